@@ -1,0 +1,104 @@
+//go:build linux || darwin
+
+package zmtp
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxVector is the most parts that are handed to the kernel one by one. More are cheaper to join.
+const maxVector = 8
+
+// directIO reads and writes a TCP socket without blocking in the system call. A read can then
+// borrow its buffer only when there are bytes, and a write can be made on the caller's goroutine.
+// The callbacks and their results are fields so that neither allocates.
+type directIO struct {
+	raw syscall.RawConn
+
+	space    func() []byte // where to read into
+	idle     func()        // called before each wait for bytes
+	readOnce func(fd uintptr) bool
+	readN    int
+	readErr  error
+
+	parts     [][]byte
+	vector    [maxVector][]byte
+	writeOnce func(fd uintptr) bool
+	writeN    int
+	writeErr  error
+}
+
+// newDirectIO returns nil if socket is no bare TCP connection.
+func newDirectIO(socket net.Conn) *directIO {
+	tcp, ok := socket.(*net.TCPConn)
+	if !ok {
+		return nil
+	}
+	raw, err := tcp.SyscallConn()
+	if err != nil {
+		return nil
+	}
+	d := &directIO{raw: raw}
+	d.readOnce = func(fd uintptr) bool {
+		for d.readErr = unix.EINTR; d.readErr == unix.EINTR; {
+			d.readN, d.readErr = unix.Read(int(fd), d.space())
+		}
+		if d.readErr == unix.EAGAIN {
+			d.idle()
+			return false
+		}
+		return true
+	}
+	d.writeOnce = func(fd uintptr) bool {
+		if len(d.parts) == 1 {
+			d.writeN, d.writeErr = unix.Write(int(fd), d.parts[0])
+		} else {
+			d.writeN, d.writeErr = unix.Writev(int(fd), d.parts)
+		}
+		return true
+	}
+	return d
+}
+
+func (d *directIO) read() (int, error) {
+	switch err := d.raw.Read(d.readOnce); {
+	case err != nil:
+		return 0, err
+	case d.readErr != nil:
+		return 0, os.NewSyscallError("read", d.readErr)
+	case d.readN == 0:
+		return 0, io.EOF
+	}
+	return d.readN, nil
+}
+
+// tryWrite writes as much of parts as the socket takes at once, which may be nothing.
+func (d *directIO) tryWrite(parts [][]byte) (int, error) {
+	if len(parts) <= maxVector {
+		d.parts = append(d.vector[:0], parts...)
+	} else {
+		chunk := chunks.Get().(*[ChunkSize]byte)
+		defer chunks.Put(chunk)
+		n := 0
+		for _, part := range parts {
+			n += copy(chunk[n:], part)
+		}
+		d.parts = append(d.vector[:0], chunk[:n])
+	}
+	err := d.raw.Write(d.writeOnce)
+	clear(d.parts)
+	switch {
+	case err != nil:
+		return 0, err
+	case d.writeErr == unix.EAGAIN || d.writeErr == unix.EINTR:
+		return 0, nil
+	case d.writeErr != nil:
+		return 0, os.NewSyscallError("write", d.writeErr)
+	}
+	return d.writeN, nil
+}

@@ -1,0 +1,141 @@
+package zmtp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+)
+
+const (
+	// ChunkSize is the most that one read takes, unless a single message is larger.
+	ChunkSize = 256 << 10
+	// restingSize is the most that a connection keeps to itself while it waits for its peer.
+	restingSize = 4 << 10
+	// largeStall ends a connection that goes silent in a large message, and so frees its memory.
+	largeStall = 15 * time.Second
+)
+
+var chunks = sync.Pool{New: func() any { return new([ChunkSize]byte) }}
+
+// inbox holds what was read and not yet consumed. It borrows a chunk only while bytes are arriving.
+type inbox struct {
+	conn   *Conn
+	direct *directIO
+	budget *budget
+
+	buf        []byte // resting, or a chunk, or the memory of one large message
+	start, end int
+	resting    []byte
+	chunk      *[ChunkSize]byte
+	reserved   int64
+}
+
+func (in *inbox) init(c *Conn, direct *directIO, b *budget) {
+	in.conn, in.direct, in.budget = c, direct, b
+	if direct != nil {
+		direct.space, direct.idle = in.space, in.rest
+	}
+}
+
+// Buffered returns the bytes that were read and not consumed. They are valid until the next Fill.
+func (c *Conn) Buffered() []byte { return c.in.buf[c.in.start:c.in.end] }
+
+// Consume drops the first n buffered bytes.
+func (c *Conn) Consume(n int) { c.in.start += n }
+
+// Fill waits for more bytes. Need is the least size of the message that the buffered bytes begin,
+// and the caller has checked it against its limit.
+func (c *Conn) Fill(need int) error {
+	in := &c.in
+	if held := in.end - in.start; held >= ChunkSize && need > len(in.buf)-in.start {
+		if err := in.enlarge(need); err != nil {
+			return err
+		}
+	}
+	n, err := in.read()
+	in.end += n
+	switch {
+	case n > 0:
+		return nil
+	case errors.Is(err, io.EOF) && in.end > in.start:
+		return fmt.Errorf("the peer left in the middle of a frame: %w", io.ErrUnexpectedEOF)
+	}
+	return err
+}
+
+func (in *inbox) read() (int, error) {
+	if in.budget != nil && in.end-in.start >= ChunkSize {
+		defer time.AfterFunc(largeStall, in.conn.interrupt).Stop()
+	}
+	if in.direct != nil {
+		return in.direct.read()
+	}
+	if in.start == in.end {
+		// This read may block for days, and there is no way to hand a chunk back meanwhile.
+		in.resting = append(in.resting[:0], make([]byte, restingSize)...)
+		in.moveTo(in.resting, nil)
+		return in.conn.socket.Read(in.buf)
+	}
+	return in.conn.socket.Read(in.space())
+}
+
+// space returns room to read into, behind the bytes that are held.
+func (in *inbox) space() []byte {
+	switch held := in.buf[in.start:in.end]; {
+	case len(held) >= ChunkSize:
+	case in.chunk != nil:
+		in.start, in.end = 0, copy(in.buf, held)
+	default:
+		chunk := chunks.Get().(*[ChunkSize]byte)
+		in.moveTo(chunk[:], chunk)
+	}
+	return in.buf[in.end:]
+}
+
+// rest gives the chunk back before a wait, unless much of a message is in it.
+func (in *inbox) rest() {
+	held := in.end - in.start
+	if held > restingSize {
+		return
+	}
+	if held > len(in.resting) {
+		in.resting = make([]byte, restingSize)
+	}
+	in.moveTo(in.resting, nil)
+}
+
+// enlarge makes room for a large message. By now its sender has paid for it with a whole chunk.
+func (in *inbox) enlarge(need int) error {
+	size := need + restingSize // for the small frames that may follow
+	in.unreserve()             // first, so that two growing messages cannot wait for each other
+	if in.budget != nil {
+		ctx, cancel := context.WithTimeout(in.budget.serving, 2*largeStall)
+		defer cancel()
+		if err := in.budget.incoming.Acquire(ctx, int64(size)); err != nil {
+			return fmt.Errorf("no memory came free for a message of %d bytes: %w", need, err)
+		}
+	}
+	in.moveTo(make([]byte, size), nil)
+	in.reserved = int64(size)
+	return nil
+}
+
+// moveTo carries the held bytes over to buf, and frees what held them.
+func (in *inbox) moveTo(buf []byte, chunk *[ChunkSize]byte) {
+	held := copy(buf, in.buf[in.start:in.end])
+	if in.chunk != nil {
+		chunks.Put(in.chunk)
+	}
+	in.unreserve()
+	in.buf, in.chunk, in.start, in.end = buf, chunk, 0, held
+}
+
+func (in *inbox) unreserve() {
+	if in.budget != nil && in.reserved > 0 {
+		in.budget.incoming.Release(in.reserved)
+	}
+	in.reserved = 0
+}

@@ -1,0 +1,142 @@
+package zmtp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// Limits bound what the peers of one process can make it hold.
+type Limits struct {
+	// Connections is the soft limit, past which a newcomer is told "too busy". An eighth more, and
+	// at least 64, are the hard limit, past which it is closed at once.
+	Connections int
+	// Message bounds a message's payload, and Request a control request, in bytes.
+	Message int
+	Request int
+	// PendingPerPeer and PendingTotal bound the bytes that wait for subscribers.
+	PendingPerPeer int64
+	PendingTotal   int64
+}
+
+// DefaultLimits returns the limits that suit most machines.
+func DefaultLimits() Limits {
+	return Limits{Connections: 16384, Message: 16 << 20, Request: 1 << 20, PendingPerPeer: 64 << 20, PendingTotal: 1 << 30}
+}
+
+func (l Limits) hardConnections() int64 { return int64(l.Connections + max(l.Connections/8, 64)) }
+
+// Service is what a port does with its peers.
+type Service struct {
+	// Name is for the log.
+	Name string
+	// Peers are the socket types that it serves. Others are refused.
+	Peers []SocketType
+	// Serve owns a connection until it returns. When ctx ends the connection is closed.
+	Serve func(ctx context.Context, c *Conn) error
+	// Busy is the reply to a request that arrives past the soft connection limit.
+	Busy []byte
+}
+
+// Server holds the limits and counts that all ports of a process share.
+type Server struct {
+	budget   budget
+	stop     context.CancelFunc
+	log      *slog.Logger
+	open     atomic.Int64
+	admitted atomic.Int64
+}
+
+// NewServer returns a server without ports.
+func NewServer(limits Limits, log *slog.Logger) *Server {
+	s := &Server{log: log}
+	s.budget.limits = limits
+	s.budget.incoming = semaphore.NewWeighted(max(512<<20, 2*int64(limits.Message)))
+	s.budget.serving, s.stop = context.WithCancel(context.Background())
+	return s
+}
+
+// Limits returns the limits that the server was made with.
+func (s *Server) Limits() Limits { return s.budget.limits }
+
+// Interrupt wakes the connections that wait for memory, so that their listeners can close.
+func (s *Server) Interrupt() { s.stop() }
+
+var errBusy = errors.New("too busy: the connection limit is reached")
+
+func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) {
+	c := newConn(socket, &s.budget)
+	err := c.Within(ctx, func() error { return s.serve(ctx, c, service) })
+	c.Close()
+	c.in.moveTo(nil, nil)
+	if err != nil && !IsHangUp(err) {
+		s.log.Warn("closed a connection", "port", service.Name, "peer", c.RemoteAddr(), "cause", err)
+	}
+}
+
+func (s *Server) serve(ctx context.Context, c *Conn, service *Service) error {
+	c.SetReadDeadline(time.Now().Add(HandshakeTimeout))
+	if err := c.hearPeer(); err != nil {
+		if isTimeout(err) {
+			return fmt.Errorf("no ZMTP handshake within %v", HandshakeTimeout)
+		}
+		return err
+	}
+	if !slices.Contains(service.Peers, c.peer) {
+		return c.refuse(fmt.Errorf("the %s port takes %v sockets, not %.32q", service.Name, service.Peers, c.peer))
+	}
+	admitted := s.admit(c)
+	defer func() {
+		if admitted {
+			s.admitted.Add(-1)
+		}
+	}()
+	if !admitted && !slices.Contains(Requesters, c.peer) {
+		return errBusy // before our READY, so a PUSH socket still holds its messages for the next try
+	}
+	if err := c.welcome(); err != nil {
+		return err
+	}
+	if !admitted {
+		if admitted = s.turnAway(c, service.Busy); !admitted {
+			return errBusy
+		}
+	}
+	c.SetReadDeadline(time.Time{})
+	return service.Serve(ctx, c)
+}
+
+func (s *Server) admit(c *Conn) bool {
+	if s.admitted.Add(1) <= int64(s.budget.limits.Connections) || c.member {
+		return true
+	}
+	s.admitted.Add(-1)
+	return false
+}
+
+// turnAway answers requests with busy, until the peer pauses or there is room for it. Closing right
+// behind the reply would swallow a prompt retry, and leave a REQ socket waiting for ever.
+func (s *Server) turnAway(c *Conn, busy []byte) (admitted bool) {
+	const pause = 35 * time.Millisecond
+	for {
+		if _, err := c.peek(1); err != nil {
+			return false
+		}
+		if s.admit(c) {
+			return true
+		}
+		c.SetReadDeadline(time.Now().Add(HandshakeTimeout))
+		request, err := c.ReceiveRequest(s.budget.limits.Request, nil)
+		if err != nil || request.Reply(busy) != nil {
+			return false
+		}
+		c.SetReadDeadline(time.Now().Add(pause))
+	}
+}

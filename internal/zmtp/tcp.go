@@ -1,0 +1,27 @@
+package zmtp
+
+import (
+	"context"
+	"net"
+	"time"
+)
+
+// keepAlive finds a peer that vanished without a word. ZMTP's PING cannot do that for stock
+// sockets: some libzmq versions drop a REQ socket that gets one.
+var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 4}
+
+// userTimeout ends a connection whose data goes unacknowledged, or whose window stays shut. It is
+// long because a paced publisher and a paused subscriber both look like that.
+const userTimeout = 2 * time.Minute
+
+// DialTCP opens a TCP connection that notices when its peer has vanished.
+func DialTCP(ctx context.Context, addr string) (net.Conn, error) {
+	dialer := net.Dialer{KeepAliveConfig: keepAlive, Control: setUserTimeout}
+	return dialer.DialContext(ctx, "tcp", addr)
+}
+
+func listenTCP(addr string) (net.Listener, error) {
+	config := net.ListenConfig{KeepAliveConfig: keepAlive, Control: setUserTimeout}
+	config.SetMultipathTCP(false) // it lacks TCP_USER_TIMEOUT, and nobody here has two paths
+	return config.Listen(context.Background(), "tcp", addr)
+}
