@@ -44,6 +44,9 @@ func (b *Broadcast) subscribe(c *Conn, subscriptions *Subscriptions, frames [][]
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	prefix, change, err := subscriptions.Apply(frames)
+	if len(subscriptions.counts) == 0 {
+		delete(b.peers, c)
+	}
 	if change != Added {
 		return err
 	}
@@ -71,7 +74,7 @@ func (b *Broadcast) Publish(frames ...[]byte) {
 	for c, subscriptions := range b.peers {
 		for prefix := range subscriptions.All {
 			if hasPrefix(frames[0], prefix) {
-				if c.Send(frames...) != nil {
+				if !c.HasRoom() || c.Send(frames...) != nil {
 					c.interrupt()
 				}
 				break

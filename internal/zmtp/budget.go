@@ -25,6 +25,9 @@ func (b *budget) allows(pending int64) bool {
 	if pending == 0 {
 		return true
 	}
+	if b == nil { // a dialled connection belongs to no server
+		return pending < DefaultLimits().PendingPerPeer
+	}
 	if pending >= b.limits.PendingPerPeer {
 		return false
 	}

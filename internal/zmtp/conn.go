@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync"
 	"syscall"
 	"time"
 )
@@ -30,12 +29,13 @@ type Conn struct {
 	member   bool
 	in       inbox
 	out      outbox
-	closed   chan struct{}
-	closing  sync.Once
+	life     context.Context // ends when the connection is closed
+	end      context.CancelFunc
 }
 
 func newConn(socket net.Conn, budget *budget) *Conn {
-	c := &Conn{socket: socket, closed: make(chan struct{})}
+	c := &Conn{socket: socket}
+	c.life, c.end = context.WithCancel(context.Background())
 	direct := newDirectIO(socket)
 	c.in.init(c, direct, budget)
 	c.out.init(c, direct, budget)
@@ -81,7 +81,7 @@ func (c *Conn) Peer() SocketType { return c.peer }
 func (c *Conn) RemoteAddr() string { return c.socket.RemoteAddr().String() }
 
 // Closed is closed once the connection is.
-func (c *Conn) Closed() <-chan struct{} { return c.closed }
+func (c *Conn) Closed() <-chan struct{} { return c.life.Done() }
 
 // Close discards what is not yet written, and waits for the writer. It may be called many times.
 func (c *Conn) Close() {
@@ -90,10 +90,8 @@ func (c *Conn) Close() {
 }
 
 func (c *Conn) interrupt() {
-	c.closing.Do(func() {
-		close(c.closed)
-		_ = c.socket.Close() // nothing can be done about a socket that fails to close
-	})
+	c.end()
+	_ = c.socket.Close() // it is closed already, or nothing can be done about it
 }
 
 // Linger lets the peer read our last words, which an early close could destroy with a reset. It

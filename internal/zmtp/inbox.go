@@ -73,11 +73,13 @@ func (in *inbox) read() (int, error) {
 	if in.direct != nil {
 		return in.direct.read()
 	}
-	if in.start == in.end {
-		// This read may block for days, and there is no way to hand a chunk back meanwhile.
-		in.resting = append(in.resting[:0], make([]byte, restingSize)...)
+	// After a short read the next may block for days, with no way to hand a chunk back meanwhile.
+	if held := in.end - in.start; held == 0 || held < restingSize && in.end < len(in.buf) {
+		if in.resting == nil {
+			in.resting = make([]byte, restingSize)
+		}
 		in.moveTo(in.resting, nil)
-		return in.conn.socket.Read(in.buf)
+		return in.conn.socket.Read(in.buf[in.end:])
 	}
 	return in.conn.socket.Read(in.space())
 }
@@ -110,16 +112,19 @@ func (in *inbox) rest() {
 // enlarge makes room for a large message. By now its sender has paid for it with a whole chunk.
 func (in *inbox) enlarge(need int) error {
 	size := need + restingSize // for the small frames that may follow
-	in.unreserve()             // first, so that two growing messages cannot wait for each other
+	// What it holds stays counted while it waits. The timeout parts messages that wait for each other.
+	total := max(int64(size), in.reserved)
 	if in.budget != nil {
-		ctx, cancel := context.WithTimeout(in.budget.serving, 2*largeStall)
+		ctx, cancel := context.WithTimeout(in.conn.life, 2*largeStall)
 		defer cancel()
-		if err := in.budget.incoming.Acquire(ctx, int64(size)); err != nil {
+		defer context.AfterFunc(in.budget.serving, cancel)()
+		if err := in.budget.incoming.Acquire(ctx, total-in.reserved); err != nil {
 			return fmt.Errorf("no memory came free for a message of %d bytes: %w", need, err)
 		}
 	}
+	in.reserved = 0 // it passes to the new buffer
 	in.moveTo(make([]byte, size), nil)
-	in.reserved = int64(size)
+	in.reserved = total
 	return nil
 }
 

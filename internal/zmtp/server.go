@@ -66,7 +66,7 @@ func NewServer(limits Limits, log *slog.Logger) *Server {
 // Limits returns the limits that the server was made with.
 func (s *Server) Limits() Limits { return s.budget.limits }
 
-// Interrupt wakes the connections that wait for memory, so that their listeners can close.
+// Interrupt wakes the connections that wait for memory, and fails every later wait.
 func (s *Server) Interrupt() { s.stop() }
 
 var errBusy = errors.New("too busy: the connection limit is reached")
@@ -133,7 +133,7 @@ func (s *Server) turnAway(c *Conn, busy []byte) (admitted bool) {
 			return true
 		}
 		c.SetReadDeadline(time.Now().Add(HandshakeTimeout))
-		request, err := c.ReceiveRequest(s.budget.limits.Request, nil)
+		request, err := c.ReceiveRequest(s.budget.limits.Request, func(error) []byte { return busy })
 		if err != nil || request.Reply(busy) != nil {
 			return false
 		}

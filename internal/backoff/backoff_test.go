@@ -1,0 +1,42 @@
+package backoff
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestDelaysDoubleWithJitterUntilReset(t *testing.T) {
+	t.Parallel()
+	b, seen := Reconnect(), map[time.Duration]bool{}
+	for range 100 {
+		for _, most := range []time.Duration{10, 20, 40, 80, 160, 320, 500, 500} {
+			most *= time.Millisecond
+			got := b.Next()
+			if got < most/2 || got > most {
+				t.Fatalf("got %v, want %v to %v", got, most/2, most)
+			}
+			seen[got] = true
+		}
+		b.Reset()
+	}
+	if len(seen) < 100 {
+		t.Errorf("only %d different delays", len(seen))
+	}
+}
+
+func TestWaitEndsWithItsDelayOrItsContext(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		b, began := Backoff{Min: time.Minute, Max: time.Hour}, time.Now()
+		if !b.Wait(t.Context()) || time.Since(began) < 30*time.Second {
+			t.Errorf("the wait ended after %v", time.Since(began))
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if began = time.Now(); b.Wait(ctx) || time.Since(began) != time.Second {
+			t.Errorf("the cancelled wait ended after %v", time.Since(began))
+		}
+	})
+}

@@ -1,0 +1,118 @@
+package zmtp
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+func expectMessage(t *testing.T, c *Conn, want ...string) {
+	t.Helper()
+	got, err := c.Receive(16 << 20)
+	must(t, err)
+	if !slices.EqualFunc(got, want, func(g []byte, w string) bool { return string(g) == w }) {
+		t.Fatalf("got %.20q, want %.20q", got, want)
+	}
+}
+
+// sendBehind writes while the test reads, and returns a function that waits for the end.
+func sendBehind(p rawPeer, wire string) (wait func()) {
+	var wg sync.WaitGroup
+	wg.Go(func() { _, _ = io.WriteString(p, wire) }) // the reader notices what is missing
+	return wg.Wait
+}
+
+func TestMessagesSplitAtEveryByte(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+		frames := []string{"key", "", string(noise(1, 256)), string(noise(2, 255))}
+		wire := rawMessage(frames...)
+		for cut := 1; cut < len(wire); cut++ {
+			p.send(wire[:cut])
+			_, err := c.peek(cut)
+			must(t, err)
+			p.send(wire[cut:])
+			expectMessage(t, c, frames...)
+		}
+	})
+}
+
+func TestMessagesAroundTheBufferSizes(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+		body := string(noise(3, 3<<20))
+		messages := [][]string{{"key", body, "time"}, {body[1:], "", body[:ChunkSize], body[2:]}, {"small"}}
+		messages = append(messages, slices.Repeat([]string{body[:100_000]}, MaxFrames))
+		for _, size := range []int{restingSize, ChunkSize} {
+			for n := size - longHeader - 3; n <= size+1; n++ {
+				messages = append(messages, []string{body[:n]}, []string{body[:n], body[:restingSize], ""})
+			}
+		}
+		var wire strings.Builder
+		for _, m := range messages { // each at the start of a buffer
+			wire.WriteString(rawMessage(m...))
+			wait := sendBehind(p, rawMessage(m...))
+			expectMessage(t, c, m...)
+			wait()
+		}
+		wait := sendBehind(p, wire.String())
+		for _, m := range messages { // each wherever the last one ended
+			expectMessage(t, c, m...)
+		}
+		wait()
+		p.send(rawMessage("last")) // a large buffer is freed by the next read
+		expectMessage(t, c, "last")
+		if !c.in.budget.incoming.TryAcquire(512 << 20) {
+			t.Error("memory is still reserved")
+		}
+	})
+}
+
+func TestAnIdleConnectionHoldsNoChunk(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+		for _, size := range []int{10, 100_000, 1 << 20} {
+			for cut := range 2 {
+				body, next := string(noise(4, size)), rawMessage("next")
+				wait := sendBehind(p, rawMessage(body)+next[:cut])
+				expectMessage(t, c, body)
+				wait()
+				eventually(t, "the large buffers to be given back", func() bool {
+					c.SetReadDeadline(time.Now().Add(10 * time.Millisecond))
+					_, err := c.Receive(100)
+					return isTimeout(err) && len(c.Buffered()) == cut &&
+						c.in.chunk == nil && c.in.reserved == 0 && cap(c.in.buf) <= restingSize
+				})
+				c.SetReadDeadline(time.Now().Add(patience))
+				p.send(next[cut:])
+				expectMessage(t, c, "next")
+			}
+		}
+	})
+}
+
+func TestAWaitForMemoryStaysCountedAndEndsOnClose(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+		memory := semaphore.NewWeighted(3 << 20)
+		c.in.budget.incoming = memory
+		must(t, memory.Acquire(t.Context(), 1<<20))
+		frame := strings.Repeat("x", 1<<20)
+		defer sendBehind(p, rawFrame(1, frame)+rawFrame(0, frame)[:longHeader])()
+		failed := make(chan error, 1)
+		go func() {
+			_, err := c.Receive(16 << 20)
+			failed <- err
+		}()
+		eventually(t, "a waiter", func() bool { return !memory.TryAcquire(0) })
+		c.Close()
+		if err := <-failed; !IsHangUp(err) || errors.Is(err, io.EOF) {
+			t.Errorf("the wait ended with %v", err)
+		}
+		if memory.TryAcquire(1 << 20) {
+			t.Error("the first frame was not counted during the wait")
+		}
+	})
+}

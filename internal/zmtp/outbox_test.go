@@ -1,0 +1,99 @@
+package zmtp
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+	"testing"
+)
+
+func TestOutboxKeepsBytesExactUnderPartialWrites(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+		for i, partSize := range []int{4 << 20, 1<<20 + 1, 512 << 10, blockSize - 1, 1000} {
+			want := noise(byte(i), 4<<20)
+			lent := slices.Clone(want)
+			must(t, c.Write(slices.Collect(slices.Chunk(lent, partSize))...))
+			clear(lent)
+			must(t, c.Write(nil, []byte("end"), nil))
+			if c.Pending() == 0 {
+				t.Fatal("the write was not partial")
+			}
+			p.expect(string(want) + "end")
+			must(t, c.AwaitPending(t.Context(), 0))
+		}
+	})
+}
+
+func TestConcurrentWritesStayWholeAndInOrder(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+		const writers, each, size = 8, 200, 3001
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		for w := range byte(writers) {
+			wg.Go(func() {
+				for i := range byte(each) {
+					if err := c.Write([]byte{w, i}, noise(w+i, size)); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		var next [writers]byte
+		record := make([]byte, 2+size)
+		for range writers * each {
+			_, err := io.ReadFull(p, record)
+			must(t, err)
+			w, i := record[0], record[1]
+			if w >= writers || i != next[w] || !bytes.Equal(record[2:], noise(w+i, size)) {
+				t.Fatalf("record %d of writer %d is damaged or out of order", i, w)
+			}
+			next[w]++
+		}
+	})
+}
+
+func TestCloseEmptiesTheBudgetAndWakesWaiters(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, c *Conn, _ rawPeer) {
+		c.out.budget.limits.PendingPerPeer = 1 << 20
+		must(t, c.Write(make([]byte, 16<<20)))
+		if c.HasRoom() || c.out.budget.pending.Load() < 1<<20 {
+			t.Fatal("the backlog is not counted")
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		if err := c.AwaitPending(ctx, 0); !errors.Is(err, context.Canceled) {
+			t.Errorf("a cancelled wait returned %v", err)
+		}
+		woken := make(chan error)
+		go func() { woken <- c.AwaitPending(t.Context(), 0) }()
+		c.Close()
+		<-c.Closed()
+		if waited, wrote := <-woken, c.Write([]byte("late")); !IsHangUp(waited) || !IsHangUp(wrote) {
+			t.Errorf("the wait returned %v, and a write %v", waited, wrote)
+		}
+		if own, all := c.Pending(), c.out.budget.pending.Load(); own != 0 || all != 0 {
+			t.Errorf("%d bytes pending, and %d in the budget", own, all)
+		}
+	})
+}
+
+func TestBudgetKeepsRoomForHealthyPeers(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		totalMiB, pending int64
+		want              bool
+	}{{0, 64<<20 - 1, true}, {0, 64 << 20, false}, {768, 1 << 20, false}, {768, 1, true}, {1024, 1, false}, {1024, 0, true}} {
+		b := budget{limits: DefaultLimits()}
+		b.pending.Store(c.totalMiB << 20)
+		if b.allows(c.pending) != c.want {
+			t.Errorf("%+v does not hold", c)
+		}
+	}
+	var dialled *budget
+	if !dialled.allows(1) || dialled.allows(64<<20) {
+		t.Error("a dialled connection does not have the default limit")
+	}
+}
