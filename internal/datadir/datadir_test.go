@@ -1,0 +1,142 @@
+package datadir
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, path string) *Dir {
+	t.Helper()
+	d, err := Open(path)
+	must(t, err)
+	t.Cleanup(func() { must(t, d.Close()) })
+	return d
+}
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Fatalf("got %v, want an error with %q", err, part)
+		}
+	}
+}
+
+func TestEverythingSurvivesReopening(t *testing.T) {
+	t.Parallel()
+	d := open(t, filepath.Join(t.TempDir(), "not", "there"))
+	if _, err := d.ReadFile("notes"); !errors.Is(err, fs.ErrNotExist) {
+		t.Fatalf("a file that was never written: %v", err)
+	}
+	var wg sync.WaitGroup
+	for range 4 {
+		wg.Go(func() {
+			if err := errors.Join(d.JoinCluster("c1"), d.WriteFile("notes", []byte("a\nb"))); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	wg.Wait()
+	must(t, os.WriteFile(d.FilePath("notes")+".tmp", []byte("cut short by a cra"), 0o600))
+	must(t, d.Close())
+	wantError(t, d.WriteFile("notes", nil), "closed")
+
+	again := open(t, d.Path())
+	notes, err := again.ReadFile("notes")
+	must(t, err)
+	if again.HostID() != d.HostID() || again.Cluster() != "c1" || string(notes) != "a\nb" {
+		t.Fatalf("got host %q, cluster %q, notes %q", again.HostID(), again.Cluster(), notes)
+	}
+	if open(t, t.TempDir()).HostID() == d.HostID() {
+		t.Fatal("two directories have one ID")
+	}
+}
+
+func TestJoinsOneClusterOnce(t *testing.T) {
+	t.Parallel()
+	d := open(t, t.TempDir())
+	must(t, d.JoinCluster("c1"))
+	must(t, os.Mkdir(d.FilePath(identityFile)+".tmp", 0o700)) // fails any further write
+	must(t, d.JoinCluster("c1"))
+	wantError(t, d.JoinCluster("c2"), d.Path(), "belongs to cluster c1")
+}
+
+func TestSecondOpenIsRefused(t *testing.T) {
+	t.Parallel()
+	d := open(t, t.TempDir())
+	_, err := Open(d.Path())
+	wantError(t, err, d.Path(), "in use by another roqd")
+}
+
+func TestDamageIsRefused(t *testing.T) {
+	t.Parallel()
+	for want, spoil := range map[string]func([]byte) []byte{
+		"is missing":        func([]byte) []byte { return nil },
+		"it is empty":       func([]byte) []byte { return []byte{} },
+		"it has no header":  func(b []byte) []byte { return make([]byte, len(b)) },
+		"checksum is wrong": func(b []byte) []byte { return b[:len(b)-1] },
+		"has format 2":      func(b []byte) []byte { return bytes.Replace(b, []byte("roq 1"), []byte("roq 2"), 1) },
+	} {
+		for _, name := range []string{identityFile, "notes"} {
+			t.Run(name+" "+want, func(t *testing.T) {
+				t.Parallel()
+				d := open(t, t.TempDir())
+				must(t, d.WriteFile("notes", []byte("content")))
+				must(t, d.Close())
+				path := d.FilePath(name)
+				data, err := os.ReadFile(path)
+				must(t, err)
+				must(t, os.Remove(path))
+				if data = spoil(data); data != nil {
+					must(t, os.WriteFile(path, data, 0o600))
+				}
+				for range 2 { // a refusal must not make the next start succeed
+					again, err := Open(d.Path())
+					if err == nil {
+						_, err = again.ReadFile("notes")
+						must(t, again.Close())
+					}
+					wantError(t, err, path, want)
+					if errors.Is(err, fs.ErrNotExist) {
+						t.Fatal("damage looks like a first start")
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestLossOfTheOnlyFileIsNoticed(t *testing.T) {
+	t.Parallel()
+	d := open(t, t.TempDir())
+	must(t, d.Close())
+	must(t, os.Remove(d.FilePath(identityFile)))
+	_, err := Open(d.Path())
+	wantError(t, err, d.FilePath(identityFile), "is missing")
+}
+
+func TestEveryFlippedBitIsNoticed(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "file")
+	data := append(header([]byte("content")), "content"...)
+	for bit := range 8 * len(data) {
+		flipped := bytes.Clone(data)
+		flipped[bit/8] ^= 1 << (bit % 8)
+		must(t, os.WriteFile(path, flipped, 0o600))
+		_, err := readChecked(path)
+		wantError(t, err, path)
+	}
+}

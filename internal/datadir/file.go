@@ -1,0 +1,104 @@
+package datadir
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// A small file is one line of text, "roq FORMAT CRC32C", followed by its content.
+const (
+	format    = 1
+	extension = ".roq"
+)
+
+const remedy = "restore the data directory from a backup, or move it away to start without its queues"
+
+// Damaged returns the error for a file whose content cannot be trusted.
+func Damaged(path, why string) error {
+	return fmt.Errorf("%s is damaged (%s): %s", path, why, remedy)
+}
+
+func lost(path string) error {
+	return fmt.Errorf("%s is missing, though it existed before: %s", path, remedy)
+}
+
+func header(content []byte) []byte {
+	return fmt.Appendf(nil, "roq %d %08x\n", format, crc32.Checksum(content, crc32.MakeTable(crc32.Castagnoli)))
+}
+
+func readChecked(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if len(data) == 0 {
+		return nil, Damaged(path, "it is empty")
+	}
+	line, content, _ := bytes.Cut(data, []byte("\n"))
+	var found int
+	if _, err := fmt.Sscanf(string(line), "roq %d", &found); err != nil {
+		return nil, Damaged(path, "it has no header")
+	}
+	if found != format {
+		return nil, fmt.Errorf("%s has format %d, and this roqd reads only format %d: run the version that wrote it, or a newer one",
+			path, found, format)
+	}
+	if !bytes.HasPrefix(data, header(content)) {
+		return nil, Damaged(path, "its checksum is wrong")
+	}
+	return content, nil
+}
+
+func writeChecked(path string, content []byte) error {
+	temporary := path + ".tmp" // one that a crash left behind is overwritten
+	err := writeSynced(temporary, append(header(content), content...))
+	if err == nil {
+		err = os.Rename(temporary, path)
+	}
+	if err == nil {
+		err = syncDir(filepath.Dir(path))
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	return nil
+}
+
+func writeSynced(path string, data []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	if _, err = file.Write(data); err == nil {
+		err = file.Sync()
+	}
+	return errors.Join(err, file.Close())
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// makeDirs is [os.MkdirAll] for directories that must outlast a power cut.
+func makeDirs(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(path)
+	if err := makeDirs(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncDir(parent)
+}
