@@ -1,0 +1,125 @@
+package client
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client/internal/control"
+)
+
+// QueueConfig describes a new queue.
+type QueueConfig struct {
+	// Name is 1 to 128 of A-Z a-z 0-9 . _ - and starts with a letter or digit.
+	Name string
+	// Host runs the queue's Monitor and first Exchange. If it is empty, the GCM chooses.
+	Host string
+	// NoPlainPorts saves the ports that only plain ZeroMQ sockets and [Client.WatchKPIs] need.
+	NoPlainPorts bool
+}
+
+// CreateQueue creates a queue with one Exchange, and returns when it is usable. It fails with
+// [ErrQueueExists] if the name is taken.
+func (c *Client) CreateQueue(ctx context.Context, config QueueConfig) error {
+	err := c.change(ctx, config.Name, bsonproto.CreateQueueRequest{
+		Cmd: bsonproto.CmdCreateQueue, Queue: config.Name, Host: config.Host, NoPlainPorts: config.NoPlainPorts,
+	})
+	if control.ReasonOf(err) == bsonproto.ReasonExists {
+		return queueError(config.Name, ErrQueueExists)
+	}
+	return err
+}
+
+// RemoveQueue removes a queue, running or stopped.
+func (c *Client) RemoveQueue(ctx context.Context, name string) error {
+	err := c.change(ctx, name, bsonproto.QueueRequest{Cmd: bsonproto.CmdRemoveQueue, Queue: name})
+	if err == nil {
+		c.forget(name)
+	}
+	return err
+}
+
+// StopQueue stops a queue, which keeps its name and ports. It fails with [ErrQueueStopped] if the
+// queue is stopped already.
+func (c *Client) StopQueue(ctx context.Context, name string) error {
+	err := c.change(ctx, name, bsonproto.QueueRequest{Cmd: bsonproto.CmdStopQueue, Queue: name})
+	return c.explainConflict(ctx, name, err)
+}
+
+// StartQueue starts a stopped queue.
+func (c *Client) StartQueue(ctx context.Context, name string) error {
+	return c.change(ctx, name, bsonproto.QueueRequest{Cmd: bsonproto.CmdStartQueue, Queue: name})
+}
+
+// AddExchange adds an Exchange to a running queue. If host is empty, the GCM chooses.
+func (c *Client) AddExchange(ctx context.Context, queue, host string) error {
+	err := c.change(ctx, queue, bsonproto.AddExchangeRequest{Cmd: bsonproto.CmdAddExchange, Queue: queue, Host: host})
+	return c.explainConflict(ctx, queue, err)
+}
+
+// SetRules replaces a queue's scaling rules. Their name must differ from that of the present ones.
+func (c *Client) SetRules(ctx context.Context, queue string, rules bsonproto.Rules) error {
+	return c.change(ctx, queue, bsonproto.SetRulesRequest{Cmd: bsonproto.CmdSetRules, Queue: queue, Rules: rules})
+}
+
+// Queue describes a queue, running or stopped. It always asks a GCM.
+func (c *Client) Queue(ctx context.Context, name string) (bsonproto.Queue, error) {
+	return c.lookup(ctx, name, 0)
+}
+
+// Queues describes all queues, in the order of their names.
+func (c *Client) Queues(ctx context.Context) ([]bsonproto.Queue, error) {
+	var reply bsonproto.QueuesReply
+	err := c.list(ctx, bsonproto.CmdListQueues, &reply)
+	return reply.Queues, err
+}
+
+// Hosts describes all hosts, in the order of their names.
+func (c *Client) Hosts(ctx context.Context) ([]bsonproto.Host, error) {
+	var reply bsonproto.HostsReply
+	err := c.list(ctx, bsonproto.CmdListHosts, &reply)
+	return reply.Hosts, err
+}
+
+// Stats returns a queue's figures over the last second.
+func (c *Client) Stats(ctx context.Context, queue string) (bsonproto.QueueStats, error) {
+	var reply bsonproto.StatsReply
+	err := c.about(ctx, queue, func(ctx context.Context) error {
+		err := c.gcms.Read(ctx, bsonproto.QueueRequest{Cmd: bsonproto.CmdStats, Queue: queue}, &reply)
+		if err == nil && len(reply.Queues) != 1 {
+			return fmt.Errorf("the GCM sent the figures of %d queues", len(reply.Queues))
+		}
+		return err
+	})
+	if err != nil {
+		return bsonproto.QueueStats{}, c.explainConflict(ctx, queue, err)
+	}
+	return reply.Queues[0], nil
+}
+
+// AllStats returns the figures of all queues over the last second, in the order of their names.
+func (c *Client) AllStats(ctx context.Context) ([]bsonproto.QueueStats, error) {
+	var reply bsonproto.StatsReply
+	err := c.list(ctx, bsonproto.CmdStats, &reply)
+	return reply.Queues, err
+}
+
+func (c *Client) change(ctx context.Context, queue string, request any) error {
+	return c.about(ctx, queue, func(ctx context.Context) error { return c.gcms.Change(ctx, request) })
+}
+
+func (c *Client) list(ctx context.Context, cmd bsonproto.Command, reply any) error {
+	return c.whileOpen(ctx, func(ctx context.Context) error { return c.gcms.Read(ctx, bsonproto.Header{Cmd: cmd}, reply) })
+}
+
+// explainConflict turns a conflict into [ErrQueueStopped] if that is its cause, which the GCM's
+// reason alone does not say.
+func (c *Client) explainConflict(ctx context.Context, name string, err error) error {
+	if control.ReasonOf(err) != bsonproto.ReasonConflict {
+		return err
+	}
+	if queue, lookupErr := c.lookup(ctx, name, 0); lookupErr == nil && !queue.Running {
+		return queueError(name, ErrQueueStopped)
+	}
+	return err
+}

@@ -1,0 +1,181 @@
+// Package client is RoQ's Go library: it manages queues, publishes, subscribes, and watches a
+// cluster's topology and KPIs.
+//
+//	c, err := client.Connect(ctx, "10.0.0.1,10.0.0.2")
+//	defer c.Close()
+//	err = c.CreateQueue(ctx, client.QueueConfig{Name: "orders"})
+//
+//	sub, err := c.Subscribe(ctx, "orders", "eu.")
+//	pub, err := c.Publisher(ctx, "orders")
+//	err = pub.Publish(ctx, []byte("eu.paris"), body)
+//	err = pub.Flush(ctx)
+//	for msg, err := range sub.Messages(ctx) { ... }
+//
+// Publishers, subscribers and watches reconnect by themselves for as long as they are open.
+package client
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client/internal/control"
+	"github.com/roq-go/roq/internal/address"
+)
+
+// Client is a handle on one cluster. It is safe for concurrent use, and a program needs only one.
+type Client struct {
+	gcms *control.GCMs
+	// ctx ends at Close, with [ErrClosed] as its cause.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	closeOnce sync.Once
+	closeErr  error
+
+	mu      sync.Mutex
+	closing bool
+	closers map[*func() error]struct{}
+	// queues holds the latest known descriptions, for when no GCM answers.
+	queues map[string]bsonproto.Queue
+}
+
+// Connect reaches a cluster through its GCMs, given as a comma-separated list of HOST or
+// HOST:LOOKUP_PORT. It fails with [ErrNoGCM] if none answers. Later calls redial as needed, and try
+// each GCM in turn. The context bounds only this call.
+func Connect(ctx context.Context, gcms string) (*Client, error) {
+	addrs, err := address.ParseGCMs(gcms, address.LookupPort)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{
+		gcms:    control.NewGCMs(addrs),
+		closers: map[*func() error]struct{}{},
+		queues:  map[string]bsonproto.Queue{},
+	}
+	if err := c.gcms.Reach(ctx); err != nil {
+		c.gcms.Close()
+		return nil, err
+	}
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	return c, nil
+}
+
+// Close closes the client's publishers, which flushes them, and its subscribers, and returns their
+// errors. Then it ends the watches and the calls in progress. Later calls fail with [ErrClosed].
+func (c *Client) Close() error {
+	c.closeOnce.Do(func() {
+		c.closeErr = c.closeTracked() // first, because a flush may need a lookup
+		c.cancel(ErrClosed)
+		c.gcms.Close()
+	})
+	return c.closeErr
+}
+
+// closeTracked runs the closers side by side, so that their timeouts do not add up.
+func (c *Client) closeTracked() error {
+	c.mu.Lock()
+	c.closing = true
+	closers := slices.Collect(maps.Keys(c.closers))
+	c.mu.Unlock()
+
+	errs := make([]error, len(closers))
+	var wg sync.WaitGroup
+	for i, closer := range closers {
+		wg.Go(func() { errs[i] = (*closer)() })
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}
+
+// track has Close call closer, unless untrack is called first. It fails once Close has begun.
+func (c *Client) track(closer func() error) (untrack func(), err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closing {
+		return nil, ErrClosed
+	}
+	c.closers[&closer] = struct{}{}
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.closers, &closer)
+	}, nil
+}
+
+// whileOpen runs call with a context that also ends at Close.
+func (c *Client) whileOpen(ctx context.Context, call func(context.Context) error) error {
+	if c.ctx.Err() != nil {
+		return ErrClosed
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(c.ctx, func() { cancel(ErrClosed) })()
+	return call(ctx)
+}
+
+// lookup asks a GCM that knows at least minRevision for a queue, and caches the answer.
+func (c *Client) lookup(ctx context.Context, name string, minRevision int64) (bsonproto.Queue, error) {
+	var reply bsonproto.QueueReply
+	err := c.about(ctx, name, func(ctx context.Context) error {
+		return c.gcms.Lookup(ctx, bsonproto.QueueRequest{Cmd: bsonproto.CmdQueue, Queue: name, MinRevision: minRevision}, &reply)
+	})
+	if err != nil {
+		return bsonproto.Queue{}, err
+	}
+	if known, ok := c.recall(name); ok && known.ID != reply.Queue.ID {
+		c.forget(name) // another queue of that name, whose revisions say nothing about this one
+	}
+	c.remember(reply.Queue)
+	return reply.Queue, nil
+}
+
+// locate is a lookup that falls back on the cache when no GCM can answer.
+func (c *Client) locate(ctx context.Context, name string) (bsonproto.Queue, error) {
+	queue, err := c.lookup(ctx, name, 0)
+	if errors.Is(err, ErrNoGCM) || control.IsPutOff(err) {
+		if known, ok := c.recall(name); ok {
+			return known, nil
+		}
+	}
+	return queue, err
+}
+
+// about makes a call that concerns one queue, and names the queue in its error.
+func (c *Client) about(ctx context.Context, queue string, call func(context.Context) error) error {
+	if err := bsonproto.CheckQueueName(queue); err != nil {
+		return err
+	}
+	err := queueError(queue, c.whileOpen(ctx, call))
+	if errors.Is(err, ErrNoQueue) {
+		c.forget(queue)
+	}
+	return err
+}
+
+// remember caches a description, unless a later one is known.
+func (c *Client) remember(queue bsonproto.Queue) {
+	queue.Exchanges = slices.Clone(queue.Exchanges) // the caller keeps its own
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if queue.Revision >= c.queues[queue.Name].Revision {
+		c.queues[queue.Name] = queue
+	}
+}
+
+func (c *Client) recall(name string) (bsonproto.Queue, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	queue, ok := c.queues[name]
+	queue.Exchanges = slices.Clone(queue.Exchanges)
+	return queue, ok
+}
+
+func (c *Client) forget(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.queues, name)
+}

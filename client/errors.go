@@ -1,0 +1,38 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client/internal/control"
+)
+
+// Errors to test for with [errors.Is]. Any other refusal by a GCM wraps a [*bsonproto.Failure].
+var (
+	// ErrNoQueue means that no queue has that name, or that it was removed.
+	ErrNoQueue = errors.New("the queue does not exist")
+	// ErrQueueExists means that the name of a new queue is taken.
+	ErrQueueExists = errors.New("the queue already exists")
+	// ErrQueueStopped means that the queue exists, and is not running.
+	ErrQueueStopped = errors.New("the queue is stopped")
+	// ErrNoPlainPorts means that the queue was created without the ports that broadcast its KPIs.
+	ErrNoPlainPorts = errors.New("the queue has no plain ports")
+	// ErrNoGCM means that none of the GCMs answered. Nothing was changed.
+	ErrNoGCM = control.ErrNoGCM
+	// ErrOutcomeUnknown means that a change was sent and no reply came. It may have been made.
+	ErrOutcomeUnknown = control.ErrOutcomeUnknown
+	// ErrClosed means that Close was called.
+	ErrClosed = errors.New("the client is closed")
+)
+
+// queueError names the queue in err, and turns a GCM's "does not exist" into [ErrNoQueue].
+func queueError(queue string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Comment == bsonproto.CommentNoQueue {
+		err = ErrNoQueue
+	}
+	return fmt.Errorf("queue %q: %w", queue, err)
+}

@@ -1,0 +1,100 @@
+// Package control is the dialling side of RoQ's public protocol: requests to the GCMs, and
+// subscriptions to broadcasts. It speaks through zmq4, so that every call tries the servers against
+// a second implementation of ZMTP, and adds what zmq4 lacks: deadlines, bounds and failover.
+package control
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/go-zeromq/zmq4"
+	"github.com/go-zeromq/zmq4/security/null"
+
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// dialTimeout covers the TCP and the ZMTP handshake.
+const dialTimeout = time.Second
+
+// conn is one connection, for one goroutine at a time. It is closed by its first error.
+type conn struct {
+	socket net.Conn
+	zmq    *zmq4.Conn
+}
+
+// dial opens every connection of this package.
+func dial(ctx context.Context, addr string, as zmq4.SocketType) (*conn, error) {
+	ctx, cancel := withPatience(ctx, dialTimeout)
+	defer cancel()
+	socket, err := zmtp.DialTCP(ctx, addr)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{socket: socket}
+	err = c.within(ctx, func() (err error) {
+		c.zmq, err = zmq4.Open(newGuard(socket), null.Security(), as, nil, false, nil)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("handshake with %s: %w", addr, err)
+	}
+	return c, nil
+}
+
+// withPatience is a timeout whose error cannot be taken for the end of the caller's own context.
+func withPatience(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %v", limit))
+}
+
+// within runs a step of zmq4 until ctx ends. zmq4 panics on some handshakes, such as one that names
+// an unknown socket type.
+func (c *conn) within(ctx context.Context, step func() error) (err error) {
+	stop := context.AfterFunc(ctx, c.close)
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("%w: %v", zmtp.ErrMalformed, p)
+		}
+		if !stop() {
+			err = context.Cause(ctx)
+		}
+		if err != nil {
+			c.close()
+		}
+	}()
+	return step()
+}
+
+// roundTrip sends a request as a REQ socket does, behind an empty frame, and returns the reply.
+func (c *conn) roundTrip(ctx context.Context, request []byte) (reply []byte, err error) {
+	err = c.within(ctx, func() error {
+		if err := c.zmq.SendMsg(zmq4.NewMsgFrom(nil, request)); err != nil {
+			return err
+		}
+		frames, err := c.receive()
+		if err != nil {
+			return err
+		}
+		if len(frames) != 2 || len(frames[0]) != 0 {
+			return fmt.Errorf("%w: a reply is one frame behind an empty one", zmtp.ErrMalformed)
+		}
+		reply = frames[1]
+		return nil
+	})
+	return reply, err
+}
+
+// receive returns the next message that is not a command.
+func (c *conn) receive() ([][]byte, error) {
+	for {
+		msg, err := c.zmq.RecvMsg()
+		if err != nil || msg.Type != zmq4.CmdMsg {
+			return msg.Frames, err
+		}
+	}
+}
+
+func (c *conn) close() {
+	_ = c.socket.Close() // nothing is left to write, and it may be closed already
+}
