@@ -1,0 +1,104 @@
+package gcm
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/state"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// adminHandler is the table of the admin port's commands.
+func (g *GCM) adminHandler(cmd bsonproto.Command) handler {
+	switch cmd {
+	case bsonproto.CmdRemoveQueue:
+		return taking(g.removeQueue)
+	case bsonproto.CmdStopQueue:
+		return taking(g.stopQueue)
+	case bsonproto.CmdCreateQueue:
+		return taking(g.createQueue)
+	case bsonproto.CmdAddExchange:
+		return taking(g.addExchange)
+	case bsonproto.CmdStartQueue:
+		return taking(g.startQueue)
+	case bsonproto.CmdSetRules:
+		return taking(g.setRules)
+	case bsonproto.CmdGetRules:
+		return taking(g.getRules)
+	case bsonproto.CmdQueue:
+		return taking(g.describeQueue)
+	case bsonproto.CmdListQueues:
+		return taking(g.listQueues)
+	case bsonproto.CmdListHosts:
+		return taking(g.listHosts)
+	case bsonproto.CmdStats:
+		return taking(g.stats)
+	default:
+		return nil
+	}
+}
+
+func (g *GCM) serveAdmin(ctx context.Context, c *zmtp.Conn) error {
+	for {
+		r, err := c.ReceiveRequest(g.config.Server.Limits().Request, refusal)
+		if err != nil {
+			return err
+		}
+		if err := g.reply(ctx, r, g.answerAdmin); err != nil {
+			return err
+		}
+	}
+}
+
+// answerAdmin returns the reply to any request on the admin port.
+func (g *GCM) answerAdmin(ctx context.Context, body []byte) []byte {
+	r, err := g.parse(body)
+	if err != nil {
+		return refusal(err)
+	}
+	switch handle := g.adminHandler(r.cmd); {
+	case handle != nil:
+		return encode(handle(ctx, r.document))
+	case g.lookupHandler(r.cmd) != nil || r.cmd == bsonproto.CmdLookupText || r.cmd == cluster.CmdRegister:
+		return refusal(invalid("command %d belongs on the lookup port: send it to port %d", r.cmd, g.config.LookupPort))
+	default:
+		return refusal(invalid("unknown command %d", r.cmd))
+	}
+}
+
+func (g *GCM) setRules(ctx context.Context, r bsonproto.SetRulesRequest) (any, error) {
+	_, err := g.commit(ctx, state.Change{SetRules: &state.SetRules{Queue: r.Queue, Rules: r.Rules}})
+	return bsonproto.Success(), err
+}
+
+func (g *GCM) getRules(_ context.Context, r bsonproto.QueueRequest) (any, error) {
+	q, err := state.Queue(g.current(), r.Queue)
+	if err != nil {
+		return nil, err
+	}
+	if q.Rules == nil {
+		return nil, bsonproto.Failf(bsonproto.ReasonConflict, "the queue %s has no scaling rules", q.Name)
+	}
+	return bsonproto.RulesReply{Reply: bsonproto.Success(), Rules: *q.Rules}, nil
+}
+
+func (g *GCM) listQueues(context.Context, bsonproto.Header) (any, error) {
+	s := g.current()
+	reply := bsonproto.QueuesReply{Reply: bsonproto.Success()}
+	for _, q := range queuesByName(s) {
+		reply.Queues = append(reply.Queues, s.Describe(q))
+	}
+	return reply, nil
+}
+
+func (g *GCM) listHosts(context.Context, bsonproto.Header) (any, error) {
+	return bsonproto.HostsReply{Reply: bsonproto.Success(), Hosts: g.view().Hosts()}, nil
+}
+
+func queuesByName(s *cluster.State) []*cluster.Queue {
+	return slices.SortedFunc(maps.Values(s.Queues), func(a, b *cluster.Queue) int { return cmp.Compare(a.Name, b.Name) })
+}

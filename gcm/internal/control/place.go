@@ -1,0 +1,133 @@
+package control
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/cluster"
+)
+
+// cpuStep is coarse, in percent, so that noise in the load does not decide a placement.
+const cpuStep = 25
+
+// Place returns the ID of the host for a new Exchange: the wanted one, or without a wish the
+// connected one with the most room. Hosts that run one of siblings come last.
+func (v View) Place(wanted string, siblings []cluster.Placement) (string, error) {
+	if wanted != "" {
+		id, err := v.resolve(wanted)
+		if err != nil {
+			return "", err
+		}
+		return id, v.CheckConnected(id)
+	}
+	var candidates []string
+	for id := range v.State.Hosts {
+		if v.isConnected(id) {
+			candidates = append(candidates, id)
+		}
+	}
+	if len(candidates) == 0 {
+		return "", bsonproto.Failf(bsonproto.ReasonUnavailable, "no host is connected to the GCM: start roqd on one, with --gcm naming this GCM")
+	}
+	shared := map[string]int{}
+	for _, p := range siblings {
+		shared[p.Host] = 1
+	}
+	counts := v.countPlacements()
+	busy := func(id string) float64 { return math.Floor(min(v.Connected[id].Load.CPUPercent, 99) / cpuStep) }
+	return slices.MinFunc(candidates, func(a, b string) int {
+		return cmp.Or(
+			cmp.Compare(shared[a], shared[b]),
+			cmp.Compare(busy(a), busy(b)),
+			cmp.Compare(counts[a].monitors+counts[a].exchanges, counts[b].monitors+counts[b].exchanges),
+			cmp.Compare(v.State.HostName(a), v.State.HostName(b)),
+		)
+	}), nil
+}
+
+// CheckConnected fails for a host that has no session.
+func (v View) CheckConnected(id string) error {
+	if v.isConnected(id) {
+		return nil
+	}
+	return bsonproto.Failf(bsonproto.ReasonUnavailable, "the host %s is not connected to the GCM: is roqd running there?", v.State.HostName(id))
+}
+
+func (v View) isConnected(id string) bool {
+	_, ok := v.Connected[id]
+	return ok
+}
+
+// resolve takes a host's name, its "ip:port", or its machine if no other host shares that.
+func (v View) resolve(wanted string) (string, error) {
+	var known, onMachine []string
+	var found string
+	for id, h := range v.State.Hosts {
+		if address.OfHost(h.Name) == address.OfHost(wanted) {
+			return id, nil
+		}
+		known = append(known, h.Name)
+		if address.Machine(h.Name) == strings.Trim(wanted, "[]") {
+			found, onMachine = id, append(onMachine, h.Name)
+		}
+	}
+	switch {
+	case len(onMachine) == 1:
+		return found, nil
+	case len(onMachine) > 1:
+		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "several hosts run on %s: name one of %s", wanted, list(onMachine))
+	case len(known) == 0:
+		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "unknown host %.270q: no host has registered yet", wanted)
+	default:
+		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "unknown host %.270q: the hosts are %s", wanted, list(known))
+	}
+}
+
+func list(names []string) string {
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ")
+}
+
+type placementCount struct{ monitors, exchanges int }
+
+// countPlacements counts what each host runs. Stopped queues take no room.
+func (v View) countPlacements() map[string]placementCount {
+	counts := map[string]placementCount{}
+	for _, q := range v.State.Queues {
+		if !q.Running {
+			continue
+		}
+		for _, p := range q.Placements() {
+			count := counts[p.Host]
+			if p.ID == cluster.MonitorID {
+				count.monitors++
+			} else {
+				count.exchanges++
+			}
+			counts[p.Host] = count
+		}
+	}
+	return counts
+}
+
+// Hosts describes all hosts, by name.
+func (v View) Hosts() []bsonproto.Host {
+	var hosts []bsonproto.Host
+	counts := v.countPlacements()
+	for id, h := range v.State.Hosts {
+		seen, hostState := v.Connected[id], bsonproto.HostUnreachable
+		if v.isConnected(id) {
+			hostState = bsonproto.HostUp
+		}
+		hosts = append(hosts, bsonproto.Host{
+			Name: h.Name, State: hostState, Version: seen.Version,
+			Monitors: counts[id].monitors, Exchanges: counts[id].exchanges,
+			CPUPercent: seen.Load.CPUPercent, RAMPercent: seen.Load.RAMPercent,
+		})
+	}
+	slices.SortFunc(hosts, func(a, b bsonproto.Host) int { return cmp.Compare(a.Name, b.Name) })
+	return hosts
+}

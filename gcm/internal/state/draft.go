@@ -1,0 +1,53 @@
+package state
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/roq-go/roq/internal/cluster"
+)
+
+// draft is the next State in the making. It shares queues and hosts with the last one, so they are
+// changed only through editQueue and editHost.
+type draft struct {
+	cluster.State
+	last    *cluster.State
+	changed bool
+}
+
+func newDraft(last *cluster.State) *draft {
+	d := &draft{State: *last, last: last}
+	d.Revision++
+	d.Hosts = make(map[string]*cluster.Host, len(last.Hosts))
+	d.Queues = make(map[string]*cluster.Queue, len(last.Queues))
+	maps.Copy(d.Hosts, last.Hosts)
+	maps.Copy(d.Queues, last.Queues)
+	return d
+}
+
+func (d *draft) editQueue(name string) *cluster.Queue {
+	if q := d.Queues[name]; q == d.last.Queues[name] {
+		own := *q
+		own.Revision, own.Exchanges, own.Blocks = d.Revision, slices.Clone(q.Exchanges), slices.Clone(q.Blocks)
+		d.Queues[name], d.changed = &own, true
+	}
+	return d.Queues[name]
+}
+
+func (d *draft) editHost(id string) *cluster.Host {
+	if h := d.Hosts[id]; h == d.last.Hosts[id] {
+		own := *h
+		own.FreedBlocks = slices.Clone(h.FreedBlocks)
+		d.Hosts[id], d.changed = &own, true
+	}
+	return d.Hosts[id]
+}
+
+// editable returns pointers to the placements of a queue that editQueue gave.
+func editable(q *cluster.Queue) []*cluster.Placement {
+	all := []*cluster.Placement{&q.Monitor}
+	for i := range q.Exchanges {
+		all = append(all, &q.Exchanges[i])
+	}
+	return all
+}

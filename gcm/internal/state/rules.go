@@ -1,0 +1,46 @@
+package state
+
+import (
+	"unicode/utf8"
+
+	"github.com/roq-go/roq/bsonproto"
+)
+
+const maxRulesName = 256
+
+// SetRules replaces a queue's scaling rules with ones of another name.
+type SetRules struct {
+	Queue string
+	Rules bsonproto.Rules
+}
+
+func (d *draft) setRules(c SetRules) error {
+	q, err := Queue(d.last, c.Queue)
+	if err != nil {
+		return err
+	}
+	if problem := problemOf(c.Rules); problem != "" {
+		return bsonproto.Failf(bsonproto.ReasonInvalid, "invalid scaling rules: %s", problem)
+	}
+	if q.Rules != nil && q.Rules.Name == c.Rules.Name {
+		return bsonproto.Failf(bsonproto.ReasonExists, "the queue %s already has rules named %q: give the new ones another name", q.Name, c.Rules.Name)
+	}
+	d.editQueue(c.Queue).Rules = &c.Rules
+	return nil
+}
+
+func problemOf(r bsonproto.Rules) string {
+	switch {
+	case r.Name == "" || len(r.Name) > maxRulesName || !utf8.ValidString(r.Name):
+		return "AUTOSCALING_NAME must be 1 to 256 bytes of UTF-8"
+	case r.Host == nil && r.Exchange == nil && r.Queue == nil:
+		return "give at least one of AUTOSCALING_HOST, AUTOSCALING_XCHANGE and AUTOSCALING_Q"
+	case r.Host != nil && (min(r.Host.CPU, r.Host.RAM) < 0 || max(r.Host.CPU, r.Host.RAM) > 100):
+		return "the limits in AUTOSCALING_HOST are percentages, from 0 (no limit) to 100"
+	case r.Exchange != nil && r.Exchange.BytesPerMinute < 0:
+		return "the limit in AUTOSCALING_XCHANGE must be positive, or 0 for none"
+	case r.Queue != nil && (r.Queue.Producers < 0 || r.Queue.BytesPerMinute < 0):
+		return "the limits in AUTOSCALING_Q must be positive, or 0 for none"
+	}
+	return ""
+}

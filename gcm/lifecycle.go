@@ -1,0 +1,139 @@
+package gcm
+
+import (
+	"context"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/gcm/internal/state"
+	"github.com/roq-go/roq/internal/ident"
+)
+
+// The commands that hosts must carry out. Each replies only when they have.
+
+func (g *GCM) createQueue(ctx context.Context, r bsonproto.CreateQueueRequest) (any, error) {
+	if err := state.CheckNewName(g.current(), r.Queue); err != nil {
+		return nil, err
+	}
+	return bsonproto.Success(), g.launch(ctx, state.LaunchCreate, r.Queue, func(v control.View) (state.Change, error) {
+		host, err := v.Place(r.Host, nil)
+		return state.Change{CreateQueue: &state.CreateQueue{Queue: r.Queue, QueueID: ident.New(), Host: host, NoPlainPorts: r.NoPlainPorts}}, err
+	})
+}
+
+func (g *GCM) addExchange(ctx context.Context, r bsonproto.AddExchangeRequest) (any, error) {
+	if _, err := state.RunningQueue(g.current(), r.Queue); err != nil {
+		return nil, err
+	}
+	return bsonproto.Success(), g.launch(ctx, state.LaunchExchange, r.Queue, func(v control.View) (state.Change, error) {
+		q, err := state.Queue(v.State, r.Queue)
+		if err != nil {
+			return state.Change{}, err
+		}
+		host, err := v.Place(r.Host, q.Exchanges)
+		return state.Change{AddExchange: &state.AddExchange{Queue: r.Queue, Host: host}}, err
+	})
+}
+
+func (g *GCM) startQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
+	if _, err := state.StoppedQueue(g.current(), r.Queue); err != nil {
+		return nil, err
+	}
+	return bsonproto.Success(), g.launch(ctx, state.LaunchStart, r.Queue, func(v control.View) (state.Change, error) {
+		q, err := state.Queue(v.State, r.Queue)
+		if err != nil {
+			return state.Change{}, err
+		}
+		for _, p := range q.Placements() {
+			if err := v.CheckConnected(p.Host); err != nil {
+				return state.Change{}, err
+			}
+		}
+		return state.Change{StartQueue: &state.StartQueue{Queue: r.Queue}}, nil
+	})
+}
+
+func (g *GCM) stopQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
+	return bsonproto.Success(), g.end(ctx, r.Queue, state.Change{StopQueue: &state.StopQueue{Queue: r.Queue}})
+}
+
+func (g *GCM) removeQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
+	return bsonproto.Success(), g.end(ctx, r.Queue, state.Change{RemoveQueue: &state.RemoveQueue{Queue: r.Queue}})
+}
+
+// plan returns the change to make, or says which host is lacking for it.
+type plan func(control.View) (state.Change, error)
+
+// launch commits a change that starts something, and undoes it if a host cannot.
+func (g *GCM) launch(ctx context.Context, kind state.Launch, queue string, plan plan) error {
+	stored, err := g.place(ctx, plan)
+	if err != nil {
+		return err
+	}
+	deadline := time.Now().Add(g.timing.effect)
+	for {
+		progress := g.settle(ctx, deadline, func(v control.View) control.Progress { return v.Launching(kind, stored.after.Queues[queue]) })
+		if progress.Overtaken {
+			return bsonproto.Failf(bsonproto.ReasonConflict, "another request stopped or removed the queue %s meanwhile", queue)
+		}
+		if progress.Failed == nil {
+			return pending(progress)
+		}
+		host, cause := g.current().HostName(progress.Failed.Host), progress.Failed.Start.Error
+		undone, err := g.commit(ctx, state.Change{RollBack: &state.RollBack{Launch: kind, Failed: *progress.Failed}})
+		if err != nil {
+			return bsonproto.Failf(bsonproto.ReasonPending, "the host %s cannot start its part (%s) and keeps trying, because undoing the change failed: %v", host, cause, err)
+		}
+		if undone.after != undone.before {
+			return bsonproto.Failf(bsonproto.ReasonUnavailable, "the host %s cannot start its part of %s, so the change was undone: %s", host, queue, cause)
+		}
+		if time.Now().After(deadline) {
+			return pending(progress)
+		}
+	}
+}
+
+func (g *GCM) place(ctx context.Context, plan plan) (outcome, error) {
+	if time.Since(g.started) < g.timing.hostGrace { // hosts are still finding a GCM that has just started
+		g.await(ctx, time.Now().Add(g.timing.hostGrace), func(v control.View) bool {
+			_, err := plan(v)
+			return err == nil
+		})
+	}
+	g.placing.Lock()
+	defer g.placing.Unlock()
+	change, err := plan(g.view())
+	if err != nil {
+		return outcome{}, err
+	}
+	return g.commit(ctx, change)
+}
+
+// end commits a change that stops or removes a queue.
+func (g *GCM) end(ctx context.Context, queue string, change state.Change) error {
+	stored, err := g.commit(ctx, change)
+	if err != nil {
+		return err
+	}
+	return pending(g.settle(ctx, time.Now().Add(g.timing.effect), func(v control.View) control.Progress {
+		return v.Ending(stored.before.Queues[queue], stored.after.Revision)
+	}))
+}
+
+// settle returns the progress once it is settled, or as it stands at the deadline.
+func (g *GCM) settle(ctx context.Context, deadline time.Time, measure func(control.View) control.Progress) (progress control.Progress) {
+	g.await(ctx, deadline, func(v control.View) bool {
+		progress = measure(v)
+		return progress.Settled()
+	})
+	return progress
+}
+
+func pending(progress control.Progress) error {
+	if progress.WaitingFor == "" {
+		return nil
+	}
+	return bsonproto.Failf(bsonproto.ReasonPending,
+		"the change is stored, and takes effect when %s has carried it out: see the log of roqd there", progress.WaitingFor)
+}

@@ -1,0 +1,123 @@
+package gcm
+
+import (
+	"context"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/state"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/version"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// lookupHandler is the table of the lookup port's BSON commands.
+func (g *GCM) lookupHandler(cmd bsonproto.Command) handler {
+	switch cmd {
+	case bsonproto.CmdLookup:
+		return taking(g.lookUp)
+	case bsonproto.CmdDescribe:
+		return taking(g.describe)
+	case bsonproto.CmdQueue:
+		return taking(g.describeQueue)
+	default:
+		return nil
+	}
+}
+
+func (g *GCM) serveLookup(ctx context.Context, c *zmtp.Conn) error {
+	for {
+		r, err := c.ReceiveRequest(g.config.Server.Limits().Request, refusal)
+		if err != nil {
+			return err
+		}
+		if register, ok := asRegister(c, r); ok {
+			return g.serveHost(ctx, c, r, register)
+		}
+		if err := g.reply(ctx, r, g.answerLookup); err != nil {
+			return err
+		}
+	}
+}
+
+func asRegister(c *zmtp.Conn, r zmtp.Request) (register cluster.Register, ok bool) {
+	ok = c.Peer() == zmtp.Dealer && len(r.Body) == 1 &&
+		bsonproto.Unmarshal(r.Body[0], &register) == nil && register.Cmd == cluster.CmdRegister
+	return register, ok
+}
+
+// answerLookup returns the reply to any request on the lookup port.
+func (g *GCM) answerLookup(ctx context.Context, body []byte) []byte {
+	r, err := g.parse(body)
+	if err != nil {
+		return refusal(err)
+	}
+	isText := r.document == nil
+	switch handle := g.lookupHandler(r.cmd); {
+	case isText && r.cmd == bsonproto.CmdLookup:
+		return encode(g.lookUp(ctx, bsonproto.QueueRequest{Queue: r.queue}))
+	case isText && r.cmd == bsonproto.CmdLookupText:
+		monitor, err := plainMonitor(g.current(), r.queue)
+		if err != nil {
+			return []byte{} // this command has no way to say why
+		}
+		return []byte(monitor + "," + monitor)
+	case handle != nil:
+		return encode(handle(ctx, r.document))
+	case r.cmd == bsonproto.CmdLookupText:
+		return refusal(invalid(`command %d is text only: send "%[1]d,QNAME"`, r.cmd))
+	case r.cmd == cluster.CmdRegister:
+		return refusal(invalid("command %d opens a host's session, and needs a well-formed document from a DEALER", r.cmd))
+	case g.adminHandler(r.cmd) != nil:
+		return refusal(invalid("command %d is an admin command: send it to port %d", r.cmd, g.config.AdminPort))
+	default:
+		return refusal(invalid("unknown command %d", r.cmd))
+	}
+}
+
+func (g *GCM) lookUp(_ context.Context, r bsonproto.QueueRequest) (any, error) {
+	s, err := g.atLeast(r.MinRevision)
+	if err != nil {
+		return nil, err
+	}
+	monitor, err := plainMonitor(s, r.Queue)
+	return bsonproto.LookupReply{Monitor: monitor, StatMonitor: monitor}, err
+}
+
+// plainMonitor returns the first port of a queue's Monitor, which also takes and broadcasts the KPIs.
+func plainMonitor(s *cluster.State, name string) (string, error) {
+	q, err := state.RunningQueue(s, name)
+	switch {
+	case err != nil:
+		return "", err
+	case q.NoPlainPorts:
+		return "", bsonproto.Failf(bsonproto.ReasonConflict, "the queue %s was created without plain ports: use the Go client or roqctl", name)
+	case !q.Monitor.Started:
+		return "", bsonproto.Failf(bsonproto.ReasonUnavailable, "the queue %s is still starting on %s: ask again", name, s.HostName(q.Monitor.Host))
+	}
+	return "tcp://" + s.Describe(q).Monitor, nil
+}
+
+func (g *GCM) describe(context.Context, bsonproto.Header) (any, error) {
+	return bsonproto.DescribeReply{Version: version.String(), AdminPort: g.config.AdminPort, TopologyPort: g.config.TopologyPort}, nil
+}
+
+func (g *GCM) describeQueue(_ context.Context, r bsonproto.QueueRequest) (any, error) {
+	s, err := g.atLeast(r.MinRevision)
+	if err != nil {
+		return nil, err
+	}
+	q, err := state.Queue(s, r.Queue)
+	if err != nil {
+		return nil, err
+	}
+	return bsonproto.QueueReply{Reply: bsonproto.Success(), Queue: s.Describe(q)}, nil
+}
+
+// atLeast returns the state, unless the caller has seen a newer one.
+func (g *GCM) atLeast(revision int64) (*cluster.State, error) {
+	s := g.current()
+	if s.Revision < revision {
+		return nil, bsonproto.Failf(bsonproto.ReasonUnavailable, "this GCM is at revision %d, and the caller has seen %d: ask again", s.Revision, revision)
+	}
+	return s, nil
+}

@@ -1,0 +1,110 @@
+package gcm
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// javaStream starts whatever Java's object serialisation writes.
+const javaStream = "\xac\xed"
+
+// request is a command that has been recognised, but not yet decoded.
+type request struct {
+	cmd bsonproto.Command
+	// document is nil for a text request, "CMD,queue".
+	document []byte
+	queue    string
+}
+
+func (g *GCM) parse(body []byte) (request, error) {
+	if bsonproto.IsDocument(body) {
+		var header bsonproto.Header
+		if err := decode(body, &header); err != nil {
+			return request{}, err
+		}
+		if header.Cmd == 0 {
+			return request{}, invalid("the request needs a command number in CMD")
+		}
+		return request{cmd: header.Cmd, document: body}, nil
+	}
+	if bytes.HasPrefix(body, []byte(javaStream)) {
+		return request{}, invalid("Java serialisation (LogicalQFactory) is not supported: send BSON commands to the admin port, %d", g.config.AdminPort)
+	}
+	number, queue, found := strings.Cut(string(body), ",")
+	cmd, err := strconv.Atoi(number)
+	if !found || err != nil {
+		return request{}, invalid(`the request %.40q is neither a whole BSON document nor text like "2000,QNAME"`, body)
+	}
+	return request{cmd: bsonproto.Command(cmd), queue: queue}, nil
+}
+
+func decode(document []byte, into any) error {
+	if err := bsonproto.Unmarshal(document, into); err != nil {
+		return invalid("cannot read the request: %.300v", err)
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return bsonproto.Failf(bsonproto.ReasonInvalid, format, args...)
+}
+
+// handler carries out one command, and returns the document to reply with.
+type handler func(ctx context.Context, document []byte) (any, error)
+
+// taking makes a handler of a function that takes its request decoded.
+func taking[Request any](handle func(context.Context, Request) (any, error)) handler {
+	return func(ctx context.Context, document []byte) (any, error) {
+		if document == nil {
+			return nil, invalid("this command takes a BSON document, not text")
+		}
+		var r Request
+		if err := decode(document, &r); err != nil {
+			return nil, err
+		}
+		return handle(ctx, r)
+	}
+}
+
+func encode(reply any, err error) []byte {
+	if err != nil {
+		return refusal(err)
+	}
+	return bsonproto.Marshal(reply)
+}
+
+func refusal(err error) []byte {
+	failure, ok := errors.AsType[*bsonproto.Failure](err)
+	if !ok {
+		failure = bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err)
+	}
+	reply := failure.Reply()
+	reply.Comment = strings.ToValidUTF8(reply.Comment, "?") // it may quote the request, and BSON readers are strict
+	return bsonproto.Marshal(reply)
+}
+
+// reply answers one request, and holds a shutdown back meanwhile.
+func (g *GCM) reply(ctx context.Context, r zmtp.Request, answer func(context.Context, []byte) []byte) error {
+	g.countInHand(+1)
+	defer g.countInHand(-1)
+	body, err := r.Single()
+	if err != nil {
+		return r.Reply(refusal(err))
+	}
+	return r.Reply(answer(ctx, body))
+}
+
+func (g *GCM) countInHand(delta int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.inHand += delta
+	if g.stopping {
+		g.changed.Broadcast()
+	}
+}
