@@ -1,0 +1,173 @@
+// Package node is one roqd: its settings, its log, and the wiring of its GCM and host manager.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/roq-go/roq/gcm"
+	"github.com/roq-go/roq/hostmgr"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/datadir"
+	"github.com/roq-go/roq/internal/version"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+const (
+	// interruptAfter is how long into a shutdown a connection may still wait for memory.
+	interruptAfter = 5 * time.Second
+	// ShutdownLimit is more than all phases of a shutdown take. A node still running then is stuck.
+	ShutdownLimit = 40 * time.Second
+)
+
+// ErrBadSettings is wrapped by the errors of [New] that only other options can cure.
+var ErrBadSettings = errors.New("bad settings")
+
+// Node is one run of a roqd.
+type Node struct {
+	options Options // shifted
+	log     *slog.Logger
+	gcmAddr string
+	dir     *datadir.Dir
+	server  *zmtp.Server
+	// parts start in this order and stop in reverse, since a draining host needs the GCM.
+	parts []part
+}
+
+// part serves until its context ends, and then releases all it holds.
+type part func(context.Context) error
+
+// New locks the data directory and binds the ports. The caller must call [Node.Run].
+func New(o Options, log *slog.Logger) (*Node, error) {
+	if err := o.Validate(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrBadSettings, err)
+	}
+	o = o.shifted()
+	gcmAddr, err := o.gcmAddress()
+	if err != nil {
+		return nil, err
+	}
+	runsGCM := o.isOwnGCM(gcmAddr, log)
+	if o.NoHost && !runsGCM {
+		return nil, fmt.Errorf("%w: --no-host leaves nothing to run, because --gcm %s is not this roqd's address (%s)",
+			ErrBadSettings, gcmAddr, address.Join(o.advertised(), o.LookupPort))
+	}
+	limits, err := o.limits(log)
+	if err != nil {
+		return nil, err
+	}
+	path, err := o.dataPath()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := datadir.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{options: o, log: log, gcmAddr: gcmAddr, dir: dir, server: zmtp.NewServer(limits, log)}
+	if err := n.bind(runsGCM); err != nil {
+		return nil, errors.Join(withRemedy(err), n.abandon())
+	}
+	return n, nil
+}
+
+func (n *Node) bind(runsGCM bool) error {
+	o, dialGCM := n.options, n.gcmAddr
+	if runsGCM {
+		g, err := gcm.New(gcm.Config{
+			Listen: o.Listen, LookupPort: o.LookupPort, AdminPort: o.AdminPort, TopologyPort: o.TopologyPort,
+			Dir: n.dir, Server: n.server, Log: n.log,
+		})
+		if err != nil {
+			return err
+		}
+		n.parts = append(n.parts, g.Run)
+		dialGCM = address.Join(o.localAddress(), o.LookupPort)
+	}
+	if o.NoHost {
+		return nil
+	}
+	h, err := hostmgr.New(hostmgr.Config{
+		Listen: o.Listen, Advertise: o.advertised(), Port: o.HostPort,
+		FirstPlainPort: o.PlainPorts.First, LastPlainPort: o.PlainPorts.Last,
+		GCMs: []string{dialGCM}, StatPeriod: o.StatPeriod, DropWhenSlow: o.SlowSubscriber == Drop,
+		Dir: n.dir, Server: n.server, Log: n.log,
+	})
+	if err != nil {
+		return err
+	}
+	n.parts = append(n.parts, h.Run)
+	if o.PlainPorts.First < 1000 || o.PlainPorts.Last > 9999 {
+		n.log.Warn("RoQ's Java client can use only plain ports of four digits; set --plain-ports if you need it",
+			"plain_ports", o.PlainPorts)
+	}
+	return nil
+}
+
+// withRemedy adds to a failure to bind what to do about it.
+func withRemedy(err error) error {
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return fmt.Errorf("%w: stop the program that has it, or move all of roqd's ports with --port-offset", err)
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return fmt.Errorf("%w: --listen must be an address of this machine; one behind NAT goes in --advertise", err)
+	}
+	return err
+}
+
+// abandon releases the parts of a node that will not run.
+func (n *Node) abandon() error {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	var errs []error
+	for _, run := range n.parts {
+		errs = append(errs, run(ended))
+	}
+	return errors.Join(append(errs, n.dir.Close())...)
+}
+
+// Run serves until ctx ends or a part fails. It then stops the parts one by one, and releases the
+// ports and the data directory.
+func (n *Node) Run(ctx context.Context) error {
+	ctx, shutDown := context.WithCancel(ctx)
+	defer shutDown()
+
+	errs := make([]error, len(n.parts))
+	stops := make([]func(), len(n.parts))
+	for i, run := range n.parts {
+		partCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		var running sync.WaitGroup
+		running.Go(func() {
+			errs[i] = run(partCtx)
+			shutDown()
+		})
+		stops[i] = func() {
+			cancel()
+			running.Wait()
+		}
+	}
+	n.logReady()
+
+	<-ctx.Done()
+	n.log.Info("shutting down")
+	interrupt := time.AfterFunc(interruptAfter, n.server.Interrupt)
+	for i := len(stops) - 1; i >= 0; i-- {
+		stops[i]()
+	}
+	interrupt.Stop()
+	n.server.Interrupt()
+	return errors.Join(append(errs, n.dir.Close())...)
+}
+
+func (n *Node) logReady() {
+	attrs := []any{"version", version.String(), "gcm", n.gcmAddr}
+	if !n.options.NoHost {
+		attrs = append(attrs, "host", n.options.HostName(), "plain_ports", n.options.PlainPorts)
+	}
+	n.log.Info("ready", append(attrs, "data_dir", n.dir.Path())...)
+}

@@ -1,0 +1,75 @@
+package node
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// Setting is one of the [Options] as people write it.
+type Setting struct {
+	// Name is the flag's, without dashes.
+	Name string
+	// Value reads and writes the field.
+	Value pflag.Value
+	Usage string
+}
+
+// Variable returns the name of the setting in the environment.
+func (s Setting) Variable() string {
+	return "ROQ_" + strings.ToUpper(strings.ReplaceAll(s.Name, "-", "_"))
+}
+
+// Settings is the one table of settings, bound to the fields of o. Flags, variables and help all
+// come from it.
+func (o *Options) Settings() []Setting {
+	return []Setting{
+		{"listen", text(&o.Listen, "IP"), "the address to bind"},
+		{"advertise", text(&o.Advertise, "HOST"), "the address that others dial (default: --listen)"},
+		{"gcm", text(&o.GCM, "HOST[:PORT]"), "the cluster's GCM; the roqd at that address runs it (default: this one)"},
+		{"data-dir", text(&o.DataDir, "DIR"), "where state is kept (default: roq/<host name> in the user's state directory)"},
+		{"no-host", bind(&o.NoHost, switchType, parseSwitch, strconv.FormatBool), "run only the GCM, and no queues"},
+
+		{"port-offset", number(&o.PortOffset, "N"), "add this to every port, and to the default port of --gcm"},
+		{"lookup-port", number(&o.LookupPort, "PORT"), "the GCM's port for lookups"},
+		{"admin-port", number(&o.AdminPort, "PORT"), "the GCM's port for admin commands"},
+		{"topology-port", number(&o.TopologyPort, "PORT"), "the GCM's port for the topology broadcast"},
+		{"host-port", number(&o.HostPort, "PORT"), "the port for Go clients and other hosts"},
+		{"plain-ports", bind(&o.PlainPorts, "LO-HI", parsePortRange, PortRange.String), "the ports that queues offer to ZeroMQ sockets"},
+
+		{"stat-period", bind(&o.StatPeriod, "DURATION", parseDuration, time.Duration.String), "how often KPIs are broadcast"},
+		{"slow-subscriber", text(&o.SlowSubscriber, "pace|drop"), "when a subscriber's buffer is full, slow the publishers or drop its messages"},
+		{"max-connections", number(&o.MaxConnections, "N"), `past this many, newcomers are told "too busy"`},
+		{"max-message", size(&o.MaxMessage), "the largest payload"},
+		{"max-request", size(&o.MaxRequest), "the largest control request"},
+		{"max-pending", size(&o.MaxPending), "the most that waits for one subscriber"},
+		{"max-pending-total", size(&o.MaxPendingTotal), "the most that waits for all subscribers"},
+
+		{"log-level", bind(&o.LogLevel, "LEVEL", parseLevel, formatLevel), "debug, info, warn or error"},
+	}
+}
+
+// AddFlags defines a flag for each setting, with the value in o as its default.
+func (o *Options) AddFlags(flags *pflag.FlagSet) {
+	for _, s := range o.Settings() {
+		flag := flags.VarPF(s.Value, s.Name, "", s.Usage)
+		if s.Value.Type() == switchType {
+			flag.NoOptDefVal = "true"
+		}
+	}
+}
+
+// Args returns the command line that makes a roqd run with o.
+func (o Options) Args() []string {
+	defaults := Defaults()
+	usual := defaults.Settings()
+	var args []string
+	for i, s := range o.Settings() {
+		if value := s.Value.String(); value != usual[i].Value.String() {
+			args = append(args, "--"+s.Name+"="+value)
+		}
+	}
+	return args
+}

@@ -1,0 +1,182 @@
+package testcluster
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/node"
+)
+
+// Node is one roqd of a cluster. It keeps its ports and data directory across restarts. Start and
+// stop it from one goroutine at a time.
+type Node struct {
+	cluster   *Cluster
+	t         testing.TB
+	options   node.Options
+	asProcess bool
+	log       transcript
+
+	current *run // nil while it is stopped
+	frozen  bool
+}
+
+// run is one life of a node.
+type run struct {
+	shutDown func()
+	ended    <-chan struct{}
+	// err may be called once the run has ended.
+	err     func() error
+	process *Process // nil inside the test binary
+}
+
+// Name returns the name of the node's host.
+func (n *Node) Name() string { return n.options.HostName() }
+
+// Options returns what the node runs with.
+func (n *Node) Options() node.Options { return n.options }
+
+// Log returns what the node has logged, in all its runs.
+func (n *Node) Log() string { return n.log.String() }
+
+// Start starts a stopped node. It waits until the node listens and, if the GCM runs, until that
+// lists the node's host as up.
+func (n *Node) Start() {
+	n.t.Helper()
+	if n.current != nil {
+		n.t.Fatalf("%s is running already", n.Name())
+	}
+	if n.asProcess {
+		n.current = n.startProcess()
+	} else {
+		n.current = n.startInside()
+	}
+	ready := n.listens
+	if gcm := n.cluster.gcm; gcm.current != nil && !gcm.frozen {
+		ready = n.isUp
+	}
+	Eventually(n.t, n.Name()+" is up", func() bool {
+		select {
+		case <-n.current.ended:
+			n.t.Fatalf("%s ended at its start: %v", n.Name(), n.current.err())
+		default:
+		}
+		return ready()
+	})
+}
+
+func (n *Node) startInside() *run {
+	n.t.Helper()
+	log := slog.New(slog.NewTextHandler(&n.log, &slog.HandlerOptions{Level: n.options.LogLevel}))
+	started, err := node.New(n.options, log)
+	if err != nil {
+		n.t.Fatalf("starting %s: %v", n.Name(), err)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		err = started.Run(ctx)
+	}()
+	return &run{shutDown: cancel, ended: ended, err: func() error { return err }}
+}
+
+func (n *Node) startProcess() *run {
+	n.t.Helper()
+	cmd := Roqd(n.t, n.options.Args()...)
+	cmd.Stderr = &n.log
+	p := start(n.t, cmd)
+	return &run{shutDown: func() { p.Signal(syscall.SIGTERM) }, ended: p.ended, err: func() error { return p.err }, process: p}
+}
+
+func (n *Node) listens() bool {
+	conn, err := net.DialTimeout("tcp", address.Join(n.options.Listen, n.options.HostPort+n.options.PortOffset), time.Second)
+	return err == nil && conn.Close() == nil
+}
+
+// isUp asks through a client of its own, which leaves no connection behind to count against a limit.
+func (n *Node) isUp() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	c, err := client.Connect(ctx, n.cluster.GCM())
+	if err != nil {
+		return false
+	}
+	defer c.Close()
+	hosts, err := c.Hosts(ctx)
+	return err == nil && (n.options.NoHost || slices.ContainsFunc(hosts, func(h bsonproto.Host) bool {
+		return h.Name == n.Name() && h.State == bsonproto.HostUp
+	}))
+}
+
+// Stop shuts the node down as SIGTERM does, and fails the test unless it ends cleanly. It does
+// nothing to a stopped node.
+func (n *Node) Stop() {
+	n.t.Helper()
+	if n.current == nil {
+		return
+	}
+	if n.frozen {
+		n.Thaw()
+	}
+	r := n.current
+	n.current = nil
+	r.shutDown()
+	select {
+	case <-r.ended:
+		if err := r.err(); err != nil {
+			n.t.Errorf("%s ended with: %v", n.Name(), err)
+		}
+	case <-time.After(node.ShutdownLimit):
+		n.t.Errorf("%s did not stop within %v", n.Name(), node.ShutdownLimit)
+		if r.process != nil {
+			r.process.Kill()
+		}
+	}
+}
+
+// Kill ends the node's process with SIGKILL, and waits until it is gone.
+func (n *Node) Kill() {
+	n.t.Helper()
+	n.process().Kill()
+	n.current, n.frozen = nil, false
+	if strings.Contains(n.Log(), "WARNING: DATA RACE") { // a killed process has no exit code to tell
+		n.t.Errorf("%s had a data race", n.Name())
+	}
+}
+
+// Freeze pauses the node's process with SIGSTOP. Its connections stay open, and go silent.
+func (n *Node) Freeze() {
+	n.t.Helper()
+	n.process().Signal(syscall.SIGSTOP)
+	n.frozen = true
+}
+
+// Thaw lets a frozen node go on.
+func (n *Node) Thaw() {
+	n.t.Helper()
+	n.process().Signal(syscall.SIGCONT)
+	n.frozen = false
+}
+
+// PID returns the ID of the node's process.
+func (n *Node) PID() int {
+	n.t.Helper()
+	return n.process().PID()
+}
+
+func (n *Node) process() *Process {
+	n.t.Helper()
+	if n.current == nil || n.current.process == nil {
+		n.t.Fatalf("%s has no process: it is stopped, or Options.Processes is not set", n.Name())
+	}
+	return n.current.process
+}
