@@ -30,10 +30,3 @@ func (g *GCM) control(ctx context.Context) {
 		}
 	}
 }
-
-func (g *GCM) wakeController() {
-	select {
-	case g.reported <- struct{}{}:
-	default: // it is due to look already
-	}
-}

@@ -57,7 +57,7 @@ type GCM struct {
 	listeners zmtp.Listeners
 	topology  *topology
 	// reported wakes the controller.
-	reported chan struct{}
+	reported wake.Bell
 
 	// placing and registering each keep a decision together with the commit that follows it.
 	placing     sync.Mutex
@@ -91,7 +91,7 @@ func New(config Config) (*GCM, error) {
 			hostGrace: 3 * time.Second, effect: 5 * time.Second, silence: 10 * time.Second,
 			topology: time.Minute, sweep: time.Minute, drain: time.Second,
 		},
-		reported:   make(chan struct{}, 1),
+		reported:   wake.NewBell(),
 		committing: make(chan struct{}, 1),
 		state:      loaded,
 		sessions:   map[string]*session{},
@@ -144,19 +144,11 @@ func (g *GCM) Run(ctx context.Context) error {
 
 // drain cuts all waits short, and lets the requests in hand get their replies.
 func (g *GCM) drain() {
-	timeout := time.After(g.timing.drain)
-	g.update(func() { g.stopping = true })
-	for {
-		g.mu.Lock()
-		inHand, changed := g.inHand, g.changed.Next()
-		g.mu.Unlock()
-		if inHand == 0 {
-			return
-		}
-		select {
-		case <-changed:
-		case <-timeout:
-			return
-		}
-	}
+	ctx, cancel := context.WithTimeout(context.Background(), g.timing.drain)
+	defer cancel()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.stopping = true
+	g.changed.Broadcast()
+	_ = g.changed.Until(ctx, &g.mu, func() bool { return g.inHand == 0 }) // a peer that does not read goes without
 }

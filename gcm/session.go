@@ -137,6 +137,6 @@ func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
 			s.keepFigures(g.state, beat)
 			s.observed.Applied, s.observed.Load, s.observed.Starts = beat.Applied, beat.Load, beat.Starts
 		})
-		g.wakeController()
+		g.reported.Ring()
 	}
 }

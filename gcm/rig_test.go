@@ -1,0 +1,217 @@
+package gcm
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/datadir"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+const patience = 20 * time.Second
+
+type doc = map[string]any
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newConfig(t testing.TB) Config {
+	dir, err := datadir.Open(t.TempDir())
+	must(t, err)
+	t.Cleanup(func() { must(t, dir.Close()) })
+	log := slog.New(slog.DiscardHandler)
+	return Config{Listen: "127.0.0.1", Dir: dir, Server: zmtp.NewServer(zmtp.DefaultLimits(), log), Log: log}
+}
+
+// rig is a GCM that runs on free loopback ports.
+type rig struct {
+	*GCM
+	t    testing.TB
+	stop func()
+}
+
+func start(t testing.TB, config Config, tune ...func(*timing)) *rig {
+	g, err := New(config)
+	must(t, err)
+	g.timing.hostGrace, g.timing.effect, g.timing.silence, g.timing.drain = 0, patience, patience, patience
+	for _, f := range tune {
+		f(&g.timing)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error, 1)
+	go func() { ended <- g.Run(ctx) }()
+	r := &rig{GCM: g, t: t, stop: sync.OnceFunc(func() { cancel(); must(t, <-ended) })}
+	t.Cleanup(r.stop)
+	return r
+}
+
+func (r *rig) dial(port int, as zmtp.SocketType) *zmtp.Conn {
+	c, err := zmtp.Dialer{}.Dial(r.t.Context(), address.Join(r.config.Listen, port), as)
+	must(r.t, err)
+	r.t.Cleanup(c.Close)
+	c.SetReadDeadline(time.Now().Add(patience))
+	return c
+}
+
+// call is a request whose reply has not been read yet.
+type call struct {
+	t testing.TB
+	c *zmtp.Conn
+}
+
+func (r *rig) send(port int, frames ...[]byte) call {
+	c := r.dial(port, zmtp.Req)
+	must(r.t, c.Send(append([][]byte{nil}, frames...)...))
+	return call{r.t, c}
+}
+
+func (r *rig) admin(request any) call { return r.send(r.config.AdminPort, bsonproto.Marshal(request)) }
+func (r *rig) lookup(request any) call {
+	return r.send(r.config.LookupPort, bsonproto.Marshal(request))
+}
+func (r *rig) text(line string) call { return r.send(r.config.LookupPort, []byte(line)) }
+
+func (r *rig) do(cmd bsonproto.Command, queue string) call {
+	return r.admin(doc{"CMD": cmd, "QName": queue})
+}
+
+func (r *rig) until(done func(control.View) bool) {
+	r.t.Helper()
+	var happened bool
+	r.await(r.t.Context(), time.Now().Add(patience), func(v control.View) bool {
+		happened = done(v)
+		return happened
+	})
+	if !happened {
+		r.t.Fatal("the awaited condition never came")
+	}
+}
+
+func (c call) is(want string) {
+	c.t.Helper()
+	if got := c.bytes(); string(got) != want {
+		c.t.Fatalf("got %q, want %q", got, want)
+	}
+}
+
+func (c call) bytes() []byte {
+	c.t.Helper()
+	frames, err := c.c.Receive(cluster.MaxDocument)
+	must(c.t, err)
+	return frames[1]
+}
+
+func (c call) succeeds() {
+	c.t.Helper()
+	c.is(string(bsonproto.Marshal(bsonproto.Success())))
+}
+
+func (c call) fails(reason bsonproto.Reason, comment string) {
+	c.t.Helper()
+	wantFailure(c.t, replyOf[bsonproto.Reply](c).Err(), reason, comment)
+}
+
+func replyOf[Reply any](c call) (reply Reply) {
+	c.t.Helper()
+	must(c.t, bsonproto.Unmarshal(c.bytes(), &reply))
+	return reply
+}
+
+func wantFailure(t testing.TB, err error, reason bsonproto.Reason, comment string) {
+	t.Helper()
+	if f, ok := errors.AsType[*bsonproto.Failure](err); !ok || f.Reason != reason || !strings.Contains(f.Comment, comment) {
+		t.Fatalf("got %#v, want %s with %q", err, reason, comment)
+	}
+}
+
+// host is the far end of a session. It does only what its test tells it to.
+type host struct {
+	t     testing.TB
+	c     *zmtp.Conn
+	id    string
+	state *cluster.State
+}
+
+func (r *rig) tryJoin(register cluster.Register) (*host, error) {
+	h := &host{t: r.t, c: r.dial(r.config.LookupPort, zmtp.Dealer), id: register.ID, state: new(cluster.State)}
+	register.Cmd = cluster.CmdRegister
+	must(r.t, wire.Send(h.c, register))
+	var reply bsonproto.Reply
+	must(r.t, wire.Receive(h.c, cluster.MaxDocument, &reply))
+	return h, reply.Err()
+}
+
+func (r *rig) join(id, name, boot string) *host {
+	h, err := r.tryJoin(cluster.Register{ID: id, Name: name, Boot: boot, Version: "v1"})
+	must(r.t, err)
+	return h
+}
+
+func (h *host) update() error {
+	var update cluster.Update
+	err := wire.Receive(h.c, cluster.MaxDocument, &update)
+	h.state = update.Apply(h.state)
+	return err
+}
+
+// starts reports on all that waits to start here, with the given error or on ports from 5500 up.
+func (h *host) starts(failure string) (starts []cluster.Start) {
+	for _, q := range h.state.Queues {
+		for _, p := range q.Placements() {
+			if q.Running && p.Host == h.id && !p.Started {
+				start := cluster.Start{Queue: q.Name, QueueID: q.ID, ID: p.ID, Epoch: p.Epoch, Error: failure}
+				if !q.NoPlainPorts {
+					start.Ports = 5500 + cluster.BlockSize*p.ID
+				}
+				starts = append(starts, start)
+			}
+		}
+	}
+	return starts
+}
+
+func (h *host) awaitWork() {
+	h.t.Helper()
+	for len(h.starts("")) == 0 {
+		must(h.t, h.update())
+	}
+}
+
+// obey answers each update until the connection is closed.
+func (h *host) obey(failure string) *host {
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for h.update() == nil {
+			if wire.Send(h.c, cluster.Heartbeat{Applied: h.state.Revision, Starts: h.starts(failure)}) != nil {
+				return
+			}
+		}
+	})
+	h.t.Cleanup(func() { h.c.Close(); wg.Wait() })
+	return h
+}
+
+func (h *host) awaitHangUp() {
+	h.t.Helper()
+	err := h.update()
+	for err == nil {
+		err = h.update()
+	}
+	if !zmtp.IsHangUp(err) {
+		h.t.Fatalf("the session was not closed: %v", err)
+	}
+}
