@@ -33,8 +33,8 @@ func same[T any](t *testing.T, got, want T) {
 	}
 }
 
-func (r *rig) queue(name string) bsonproto.Queue {
-	return replyOf[bsonproto.QueueReply](r.lookup(doc{"CMD": bsonproto.CmdQueue, "QName": name})).Queue
+func (r *rig) describeQ() bsonproto.Queue {
+	return replyOf[bsonproto.QueueReply](r.lookup(doc{"CMD": bsonproto.CmdQueue, "QName": "q"})).Queue
 }
 
 func TestAQueuesLife(t *testing.T) {
@@ -50,7 +50,7 @@ func TestAQueuesLife(t *testing.T) {
 	r.text("1007,q").is(monitorOnA + "," + monitorOnA)
 
 	r.do(grow, "q").succeeds()
-	same(t, r.queue("q").Exchanges[1], bsonproto.Exchange{
+	same(t, r.describeQ().Exchanges[1], bsonproto.Exchange{
 		ID: 2, Epoch: 2, Host: "127.0.0.2", State: bsonproto.ExchangeRunning, Front: "127.0.0.2:5508", Back: "127.0.0.2:5509",
 	})
 	same(t, replyOf[bsonproto.HostsReply](r.do(bsonproto.CmdListHosts, "")).Hosts, []bsonproto.Host{
@@ -67,7 +67,7 @@ func TestAQueuesLife(t *testing.T) {
 	r.do(stop, "q").succeeds()
 	r.text("2000,q").fails(bsonproto.ReasonConflict, "is stopped")
 	r.text("1007,q").is("")
-	same(t, r.queue("q").Exchanges[0].State, bsonproto.ExchangeStopped)
+	same(t, r.describeQ().Exchanges[0].State, bsonproto.ExchangeStopped)
 	r.do(resume, "q").succeeds()
 	r.text("2000,q").is(found)
 	r.do(remove, "q").succeeds()
@@ -83,7 +83,7 @@ func TestRestartKeepsQueuesAndPorts(t *testing.T) {
 	r := start(t, config)
 	r.join("A", "127.0.0.1", "1").obey("")
 	r.do(create, "q").succeeds()
-	before := r.queue("q")
+	before := r.describeQ()
 	r.stop()
 
 	r = start(t, config)
@@ -100,7 +100,7 @@ func TestCreateWaitsForTheFirstHost(t *testing.T) {
 	r.join("A", "127.0.0.1", "1").obey("")
 	r.join("B", "127.0.0.2", "1").obey("")
 	created.succeeds()
-	same(t, r.queue("q").Host, "127.0.0.2")
+	same(t, r.describeQ().Host, "127.0.0.2")
 }
 
 func TestRepliesWaitForTheHost(t *testing.T) {
@@ -141,11 +141,11 @@ func TestFailedStartsAreRolledBack(t *testing.T) {
 	r.admin(doc{"CMD": create, "QName": "q", "Host": "127.0.0.2"}).fails(bsonproto.ReasonUnavailable, "no free ports")
 	r.admin(doc{"CMD": create, "QName": "q", "Host": "127.0.0.1"}).succeeds()
 	r.do(grow, "q").fails(bsonproto.ReasonUnavailable, "no free ports")
-	same(t, len(r.queue("q").Exchanges), 1)
+	same(t, len(r.describeQ().Exchanges), 1)
 	r.do(stop, "q").succeeds()
 	r.join("A", "127.0.0.1", "2").obey("no free ports")
 	r.do(resume, "q").fails(bsonproto.ReasonUnavailable, "no free ports")
-	same(t, r.queue("q").Running, false)
+	same(t, r.describeQ().Running, false)
 }
 
 func TestFailedStoreChangesNothing(t *testing.T) {
