@@ -1,0 +1,62 @@
+package client_test
+
+import (
+	"errors"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+func TestAdminCallsThroughAQueuesLife(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	c, err := client.Connect(ctx, testcluster.Start(t, testcluster.Options{Hosts: 2}).GCM())
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := func(err, want error) {
+		t.Helper()
+		if !errors.Is(err, want) || err != nil && !strings.Contains(err.Error(), `"orders"`) {
+			t.Fatalf("got error %v, want %v", err, want)
+		}
+	}
+	defer func() { want(c.Close(), nil) }()
+
+	hosts, err := c.Hosts(ctx)
+	if err != nil || len(hosts) != 2 {
+		t.Fatalf("got hosts %v and error %v", hosts, err)
+	}
+	config := client.QueueConfig{Name: "orders", Host: hosts[1].Name}
+	want(c.CreateQueue(ctx, config), nil)
+	want(c.CreateQueue(ctx, config), client.ErrQueueExists)
+	want(c.AddExchange(ctx, "orders", hosts[0].Name), nil)
+	rules := bsonproto.Rules{Name: "peak", Queue: &bsonproto.QueueRule{Producers: 4}}
+	want(c.SetRules(ctx, "orders", rules), nil)
+
+	queue, err := c.Queue(ctx, "orders")
+	if err != nil || queue.Host != hosts[1].Name || len(queue.Exchanges) != 2 || !reflect.DeepEqual(queue.Rules, &rules) {
+		t.Fatalf("got %+v and error %v", queue, err)
+	}
+	if all, err := c.AllStats(ctx); err != nil || len(all) != 1 || all[0].Name != "orders" {
+		t.Fatalf("got %+v and error %v", all, err)
+	}
+	for kpi, err := range c.WatchKPIs(ctx, "orders") {
+		want(err, nil)
+		if kpi.Queue != nil && kpi.Queue.Name == "orders" {
+			break
+		}
+	}
+
+	want(c.StopQueue(ctx, "orders"), nil)
+	want(c.StopQueue(ctx, "orders"), client.ErrQueueStopped)
+	want(c.AddExchange(ctx, "orders", ""), client.ErrQueueStopped)
+	want(c.StartQueue(ctx, "orders"), nil)
+	want(c.RemoveQueue(ctx, "orders"), nil)
+	want(c.RemoveQueue(ctx, "orders"), client.ErrNoQueue)
+	_, err = c.Stats(ctx, "orders")
+	want(err, client.ErrNoQueue)
+}
