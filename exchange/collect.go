@@ -1,0 +1,112 @@
+package exchange
+
+import (
+	"github.com/roq-go/roq/exchange/internal/match"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// The frames of a message.
+const (
+	keyFrame = iota
+	idFrame
+	payloadFrame
+	timeFrame
+
+	timeSize = 8
+)
+
+// run is whole messages that lie side by side in a chunk.
+type run struct {
+	start, end int
+	tally
+}
+
+// tally counts messages and their payload bytes.
+type tally struct{ messages, bytes int64 }
+
+func (t *tally) add(u tally) {
+	t.messages += u.messages
+	t.bytes += u.bytes
+}
+
+// collector works out who gets which bytes of a chunk. It does no I/O, and reuses its memory.
+type collector struct {
+	maxPayload int
+	prefixes   match.Tree[*subscriber]
+	// matched are the subscribers whose runs the last collect filled.
+	matched []*subscriber
+	layout  zmtp.Layout
+}
+
+// collect takes messages from the start of chunk, up to the first that is incomplete or not in the
+// forwarded form, and returns what it took. Neighbours with the same subscribers are handed out as
+// one run, so a message costs one scan and one walk of the tree, however many subscribe to it.
+func (c *collector) collect(chunk []byte) run {
+	c.forget()
+	var all, current run
+	var audience *match.Node[*subscriber]
+	for layout := &c.layout; ; {
+		rest := chunk[current.end:]
+		// The caller meets any error again, when it looks at what was left.
+		if complete, _ := layout.Scan(rest, c.maxPayload+wire.Overhead); !complete || !c.forwardable(layout) {
+			break
+		}
+		if next := c.prefixes.Longest(layout.Frame(rest, keyFrame)); next != audience {
+			c.handOut(audience, current)
+			all.add(current.tally)
+			audience, current = next, run{start: current.end, end: current.end}
+		}
+		current.end += layout.Size
+		current.add(tally{1, int64(layout.FrameSize(payloadFrame))})
+	}
+	c.handOut(audience, current)
+	all.add(current.tally)
+	all.end = current.end
+	return all
+}
+
+func (c *collector) forwardable(l *zmtp.Layout) bool {
+	return (l.Frames == timeFrame || l.Frames == timeFrame+1 && l.FrameSize(timeFrame) == timeSize) &&
+		l.FrameSize(payloadFrame) <= c.maxPayload
+}
+
+func (c *collector) handOut(audience *match.Node[*subscriber], r run) {
+	for s := range audience.Subscribers {
+		if len(s.runs) == 0 {
+			c.matched, s.runs = append(c.matched, s), append(s.runs, r)
+			continue
+		}
+		switch last := &s.runs[len(s.runs)-1]; last.end {
+		case r.end: // it has this run already, by another of its prefixes
+		case r.start:
+			last.end = r.end
+			last.add(r.tally)
+		default:
+			s.runs = append(s.runs, r)
+		}
+	}
+}
+
+func (c *collector) forget() {
+	for _, s := range c.matched {
+		s.runs = s.runs[:0]
+	}
+	clear(c.matched)
+	c.matched = c.matched[:0]
+}
+
+// sample thins out the runs of s to one message in every s.sample.
+func (c *collector) sample(s *subscriber, chunk []byte) {
+	var kept []run
+	for _, r := range s.runs {
+		for at := r.start; at < r.end; at += c.layout.Size {
+			_, _ = c.layout.Scan(chunk[at:], len(chunk)) // collect has checked these
+			if s.sampled++; s.sampled == s.sample {
+				s.sampled = 0
+				kept = append(kept, run{at, at + c.layout.Size, tally{1, int64(c.layout.FrameSize(payloadFrame))}})
+			}
+		}
+	}
+	s.runs = append(s.runs[:0], kept...)
+}

@@ -1,0 +1,123 @@
+package exchange
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+const (
+	// reassureInterval is how often a publisher that is held back hears that the Exchange lives.
+	reassureInterval = 500 * time.Millisecond
+	// maxUnreadConfirms ends a publisher that sends and never reads.
+	maxUnreadConfirms = 1 << 20
+)
+
+func (x *Exchange) serveGoPublisher(c *zmtp.Conn, hello wire.Hello) error {
+	id, err := strconv.ParseUint(hello.Client, 16, 64)
+	if err != nil || id == 0 || len(hello.Client) > 16 || len(hello.Fences) > wire.MaxFences {
+		return wire.Refuse(c, bsonproto.ReasonInvalid,
+			"a publisher needs an ID of 16 hexadecimal digits, and at most %d fences", wire.MaxFences)
+	}
+	if x.stopping.reached() {
+		return x.refuseStopping(c)
+	}
+	p, welcome := x.router.joinGo(id, hello)
+	if err = wire.Send(c, welcome); err == nil {
+		stop := context.AfterFunc(x.stopping, func() { c.SetReadDeadline(time.Now()) })
+		err = x.takeBatches(c, p)
+		stop()
+	}
+	x.router.leave(p, err == nil)
+	if err != nil && x.stopping.reached() {
+		c.SetReadDeadline(time.Time{})
+		c.Linger() // so that it gets the last confirms, and resends only the rest
+		return nil
+	}
+	return err
+}
+
+// takeBatches returns nil after a goodbye.
+func (x *Exchange) takeBatches(c *zmtp.Conn, p *publisher) error {
+	for {
+		h, body, err := wire.Read(c, x.router.maxPayload+wire.Overhead)
+		switch {
+		case err != nil:
+			return err
+		case h.Kind == wire.Goodbye:
+			return nil
+		case h.Kind != wire.Batch || h.Codec != wire.Raw:
+			return fmt.Errorf("a publisher sent a frame of kind %q and codec %d", h.Kind, h.Codec)
+		}
+		if err := x.takeBatch(c, p, h, body); err != nil {
+			return err
+		}
+	}
+}
+
+func (x *Exchange) takeBatch(c *zmtp.Conn, p *publisher, h wire.Header, body []byte) error {
+	confirm := func() error {
+		if c.Pending() > maxUnreadConfirms {
+			return zmtp.ErrBacklog
+		}
+		return wire.Write(c, x.router.confirmation(p), nil)
+	}
+	select {
+	case <-x.opened.Done():
+	case <-x.stopping.Done():
+		return errEnded
+	}
+	for reassured := time.Now(); ; {
+		slow, err := x.router.forwardBatch(p, h, body)
+		if err != nil {
+			return err
+		}
+		if slow == nil {
+			return confirm()
+		}
+		if err := slow.awaitRoom(x.stopping); err != nil {
+			return err
+		}
+		if time.Since(reassured) > reassureInterval {
+			if reassured, err = time.Now(), confirm(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (x *Exchange) serveGoSubscriber(c *zmtp.Conn, hello wire.Hello) error {
+	s := &subscriber{
+		conn:   c,
+		id:     fmt.Sprintf("%.16s", hello.Client),
+		sample: hello.Sample,
+		lossy:  x.config.DropWhenSlow || hello.Lossy || hello.Sample > 1,
+	}
+	for _, prefix := range hello.Prefixes {
+		if _, err := s.prefixes.Add(string(prefix)); err != nil {
+			return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
+		}
+	}
+	err := x.router.attach(s, func(offset int64) error {
+		return wire.Send(c, wire.Welcome{Offset: offset, MaxPayload: x.router.maxPayload})
+	})
+	if errors.Is(err, errEnded) {
+		return x.refuseStopping(c)
+	}
+	if err != nil {
+		return err
+	}
+	defer x.router.detach(s)
+	for {
+		if _, _, err := wire.Read(c, wire.Overhead); err != nil {
+			return err
+		}
+		x.router.progressed(s)
+	}
+}

@@ -1,0 +1,196 @@
+package exchange
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/wire"
+)
+
+var errEnded = fmt.Errorf("the Exchange has stopped: %w", context.Canceled)
+
+// router gives messages their order. Its one lock is taken once per chunk, and held across the
+// writes, which never block: all subscribers see the same order, and an offset means one thing.
+type router struct {
+	news wake.Bell // rung when a client comes or goes
+
+	mu sync.Mutex
+	collector
+	// total.MessagesIn is also the offset of the stream.
+	total       bsonproto.Traffic
+	publishers  map[*publisher]struct{}
+	subscribers map[*subscriber]struct{}
+	senders     map[uint64]*sender
+	departed    recentNames
+	left        wake.Cond
+	ended       bool
+	parts       [][]byte
+	head        []byte
+}
+
+func newRouter(maxPayload int, news wake.Bell) *router {
+	return &router{
+		news:        news,
+		collector:   collector{maxPayload: maxPayload},
+		publishers:  map[*publisher]struct{}{},
+		subscribers: map[*subscriber]struct{}{},
+		senders:     map[uint64]*sender{},
+	}
+}
+
+func (r *router) offset() int64 { return r.total.MessagesIn }
+
+// forwardPlain forwards the messages at the start of chunk, and returns their size. If a subscriber
+// must catch up first, it forwards nothing and returns that subscriber.
+func (r *router) forwardPlain(p *publisher, chunk []byte) (size int, slow *subscriber, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ended {
+		return 0, nil, errEnded
+	}
+	taken := r.collect(chunk)
+	if slow = r.holdingBack(); slow != nil {
+		return 0, slow, nil
+	}
+	r.deliver(p, wire.Header{}, chunk, taken.tally)
+	return taken.end, nil, nil
+}
+
+// forwardBatch is forwardPlain for a Go publisher's batch, which is taken whole and only once.
+func (r *router) forwardBatch(p *publisher, batch wire.Header, body []byte) (slow *subscriber, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.ended:
+		return nil, errEnded
+	case batch.Seq < p.sender.next:
+		return nil, nil // a resend
+	case batch.Seq > p.sender.next:
+		return nil, fmt.Errorf("a batch starts at message %d, but %d is next", batch.Seq, p.sender.next)
+	}
+	taken := r.collect(body)
+	if taken.end != len(body) || taken.messages != batch.Count {
+		return nil, errors.New("a batch does not hold the messages that it declares")
+	}
+	if slow = r.holdingBack(); slow != nil {
+		return slow, nil
+	}
+	r.deliver(p, wire.Header{Publisher: p.sender.id, Seq: batch.Seq, Sent: batch.Sent}, body, taken.tally)
+	p.sender.next, p.sender.offset = batch.Seq+batch.Count, r.offset()
+	return nil, nil
+}
+
+// holdingBack returns a matched subscriber that has no room and is worth waiting for. It notes who
+// has room, so that deliver cannot drop for a subscriber that was not judged.
+func (r *router) holdingBack() *subscriber {
+	for _, s := range r.matched {
+		if s.full = !s.conn.HasRoom(); s.full && !s.lossy && s.patience() > 0 {
+			return s
+		}
+	}
+	return nil
+}
+
+func (r *router) deliver(p *publisher, head wire.Header, chunk []byte, taken tally) {
+	before := r.offset()
+	p.sent.add(taken)
+	r.total.MessagesIn += taken.messages
+	r.total.BytesIn += taken.bytes
+	head.Kind, head.Offset = wire.Messages, r.offset()
+	for _, s := range r.matched {
+		if s.sample > 1 {
+			r.sample(s, chunk)
+		}
+		var share tally
+		size := 0
+		r.parts = append(r.parts[:0], nil)
+		for _, run := range s.runs {
+			share.add(run.tally)
+			size += run.end - run.start
+			r.parts = append(r.parts, chunk[run.start:run.end])
+		}
+		switch {
+		case size == 0:
+		case s.full:
+			s.drop(share.messages)
+			r.total.Dropped += share.messages
+		default:
+			r.write(s, before, &head, size)
+			r.total.MessagesOut += share.messages
+			r.total.BytesOut += share.bytes
+		}
+		clear(r.parts)
+	}
+}
+
+// write sends r.parts, whose first place is free for a header.
+func (r *router) write(s *subscriber, before int64, head *wire.Header, size int) {
+	if s.plain {
+		s.write(r.parts[1:]...)
+		return
+	}
+	if s.owed() {
+		s.settle(before)
+	}
+	r.head = head.Append(r.head[:0], size)
+	r.parts[0], s.told = r.head, head.Offset
+	s.write(r.parts...)
+}
+
+// settleAll tells every Go subscriber with room where the stream is, and what it has missed.
+func (r *router) settleAll() {
+	for s := range r.subscribers {
+		r.settle(s)
+	}
+}
+
+func (r *router) settle(s *subscriber) {
+	if !r.ended && !s.plain && (s.owed() || s.told < r.offset()) && s.conn.HasRoom() {
+		s.settle(r.offset())
+	}
+}
+
+// end waits for the publishers to leave, or for ctx, and then ends the stream.
+func (r *router) end(ctx context.Context) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	_ = r.left.Until(ctx, &r.mu, func() bool { return len(r.publishers) == 0 }) // stragglers get errEnded
+	r.ended = true
+	for s := range r.subscribers {
+		if !s.plain {
+			s.settle(r.offset())
+			s.writeFrame(wire.Header{Kind: wire.End, Offset: r.offset()}, nil)
+		}
+		s.noteProgress()
+	}
+}
+
+// awaitSubscribers returns when each subscriber has had everything or has stalled, or ctx ends.
+func (r *router) awaitSubscribers(ctx context.Context) {
+	poll := time.NewTicker(10 * time.Millisecond)
+	defer poll.Stop()
+	for r.anyoneReads() {
+		select {
+		case <-poll.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (r *router) anyoneReads() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for s := range r.subscribers {
+		// A Go subscriber hangs up once it has read the end.
+		if (!s.plain || s.conn.Pending() > 0) && s.patience() > 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,105 @@
+package hostmgr
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/mesh"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// partWait is how long a client may be ahead of this host in knowing of a new part.
+const partWait = 250 * time.Millisecond
+
+// dispatch reads a connection's Hello, and hands the connection to the part that it names.
+func (h *Host) dispatch(ctx context.Context, c *zmtp.Conn) error {
+	c.SetReadDeadline(time.Now().Add(zmtp.HandshakeTimeout))
+	request, err := c.ReceiveRequest(h.config.Server.Limits().Request, func(err error) []byte {
+		return bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err).Reply())
+	})
+	if err != nil {
+		return err
+	}
+	c.SetReadDeadline(time.Time{})
+	var hello wire.Hello
+	if err := bsonproto.Unmarshal(request.Body[0], &hello); err != nil {
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "this port is for RoQ's Go client and other hosts: %v", err)
+	}
+	switch hello.Service {
+	case wire.Mesh:
+		return h.mesh.Serve(c)
+	case wire.Publish, wire.Subscribe:
+		if p := h.await(ctx, partKey{hello.Queue, hello.Epoch}); p != nil && p.exchange != nil {
+			return p.exchange.Serve(c, hello)
+		}
+	case wire.MonitorPublisher, wire.MonitorSubscriber:
+		if p := h.await(ctx, partKey{queue: hello.Queue}); p != nil {
+			return p.monitor.Serve(c, hello)
+		}
+	default:
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "unknown service %.32q", hello.Service)
+	}
+	return wire.Refuse(c, bsonproto.ReasonUnavailable, "that part of the queue does not run on %s", h.name)
+}
+
+func (h *Host) await(ctx context.Context, key partKey) *part {
+	ctx, cancel := context.WithTimeout(ctx, partWait)
+	defer cancel()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	_ = h.partStarted.Until(ctx, &h.mu, func() bool { return h.parts[key] != nil }) // nil says that it timed out
+	return h.parts[key]
+}
+
+func (h *Host) sendReport(host string, report cluster.Report) {
+	if report.Load = h.status.currentLoad(); host == h.name {
+		h.takeReport(report)
+	} else {
+		h.mesh.Send(host, mesh.Report, bsonproto.Marshal(report))
+	}
+}
+
+func (h *Host) takeReport(report cluster.Report) {
+	if p := h.find(partKey{queue: report.Queue}); p != nil {
+		p.stats.Report(report)
+		p.monitor.Report(report)
+	}
+}
+
+func (h *Host) sendOpen(host string, order cluster.OpenOrder) {
+	if host == h.name {
+		h.takeOpen(order)
+	} else {
+		h.mesh.Send(host, mesh.Open, bsonproto.Marshal(order))
+	}
+}
+
+func (h *Host) takeOpen(order cluster.OpenOrder) {
+	if p := h.find(partKey{order.Queue, order.Epoch}); p != nil && p.exchange != nil {
+		p.exchange.Open()
+	}
+}
+
+// receive takes a message from another host.
+func (h *Host) receive(topic mesh.Topic, body []byte) error {
+	switch topic {
+	case mesh.Report:
+		return decodeInto(body, h.takeReport)
+	case mesh.Open:
+		return decodeInto(body, h.takeOpen)
+	}
+	return fmt.Errorf("another host sent a message of unknown topic %d", topic)
+}
+
+func decodeInto[T any](body []byte, take func(T)) error {
+	var doc T
+	if err := bsonproto.Unmarshal(body, &doc); err != nil {
+		return err
+	}
+	take(doc)
+	return nil
+}

@@ -1,0 +1,107 @@
+package hostmgr
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/version"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// keepSession stays registered with one GCM until ctx ends. It returns an error only when trying
+// again cannot help.
+func (h *Host) keepSession(ctx context.Context, gcm string) error {
+	retry, warned := backoff.Reconnect(), false
+	for {
+		c, err := h.register(ctx, gcm)
+		if err == nil {
+			h.config.Log.Info("registered with the GCM", "gcm", gcm, "name", h.name)
+			retry.Reset()
+			warned = false
+			err = h.converse(ctx, c)
+			c.Close()
+		}
+		if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Reason == bsonproto.ReasonInvalid {
+			return fmt.Errorf("the GCM at %s refuses this host: %w", gcm, err)
+		}
+		if ctx.Err() == nil && !warned {
+			warned = true
+			h.config.Log.Warn("no session with the GCM; running queues carry on, and the host keeps trying", "gcm", gcm, "cause", err)
+		}
+		if !retry.Wait(ctx) {
+			return nil
+		}
+	}
+}
+
+func (h *Host) register(ctx context.Context, gcm string) (*zmtp.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*zmtp.HandshakeTimeout)
+	defer cancel()
+	c, err := zmtp.Dialer{Member: true}.Dial(ctx, gcm, zmtp.Dealer)
+	if err != nil {
+		return nil, err
+	}
+	var reply bsonproto.Reply
+	err = c.Within(ctx, func() error {
+		if err := wire.Send(c, cluster.Register{
+			Cmd: cluster.CmdRegister, Cluster: h.config.Dir.Cluster(), ID: h.id, Name: h.name, Boot: h.boot, Version: version.String(),
+		}); err != nil {
+			return err
+		}
+		if err := wire.Receive(c, wire.MaxDocument, &reply); err != nil {
+			return err
+		}
+		return reply.Err()
+	})
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (h *Host) converse(ctx context.Context, c *zmtp.Conn) error {
+	both, ctx := errgroup.WithContext(ctx)
+	both.Go(func() error { return c.Within(ctx, func() error { return h.takeUpdates(c) }) })
+	both.Go(func() error { return h.sendHeartbeats(ctx, c) })
+	return both.Wait()
+}
+
+func (h *Host) takeUpdates(c *zmtp.Conn) error {
+	for state := new(cluster.State); ; {
+		var update cluster.Update
+		if err := wire.Receive(c, cluster.MaxDocument, &update); err != nil {
+			return err
+		}
+		state = update.Apply(state)
+		if err := h.config.Dir.JoinCluster(state.Cluster); err != nil {
+			return err
+		}
+		h.offer(state)
+	}
+}
+
+func (h *Host) sendHeartbeats(ctx context.Context, c *zmtp.Conn) error {
+	ticker := time.NewTicker(cluster.HeartbeatInterval)
+	defer ticker.Stop()
+	for sent := int64(0); ; {
+		beat, news := h.status.heartbeat(&sent)
+		if err := wire.Send(c, beat); err != nil {
+			return err
+		}
+		select {
+		case <-ticker.C:
+		case <-news:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,174 @@
+// Package mesh carries messages from host to host, over one connection per direction that all
+// queues share. Like a datagram, a message may be lost, so each must be safe to send again.
+package mesh
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+const (
+	// maxBacklog bounds the bytes that wait for one host.
+	maxBacklog = 32 << 20
+	// The receiver sends a sign of life every pulse. After silence the sender dials again, which
+	// recovers from a partition far sooner than TCP's retransmissions would.
+	pulse   = 500 * time.Millisecond
+	silence = 3 * time.Second
+)
+
+// Topic says what a message is.
+type Topic byte
+
+// The topics.
+const (
+	Report Topic = iota + 1 // a cluster.Report
+	Open                    // a cluster.OpenOrder
+)
+
+// Mesh is one host's connections to the others.
+type Mesh struct {
+	receive func(Topic, []byte) error
+	log     *slog.Logger
+	ctx     context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+
+	mu    sync.Mutex
+	links map[string]*link
+}
+
+// link is the way to one host. It has a connection, or is dialling and keeps what is sent meanwhile.
+type link struct {
+	conn    *zmtp.Conn
+	waiting []byte
+}
+
+// New returns a mesh that hands what arrives to receive, which must not keep the bytes.
+func New(receive func(Topic, []byte) error, log *slog.Logger) *Mesh {
+	m := &Mesh{receive: receive, log: log, links: map[string]*link{}}
+	m.ctx, m.stop = context.WithCancel(context.Background())
+	return m
+}
+
+// Close ends the outgoing connections, and waits for their goroutines.
+func (m *Mesh) Close() {
+	m.mu.Lock()
+	m.stop()
+	m.mu.Unlock()
+	m.workers.Wait()
+}
+
+// Send queues a message for the host of this name, without blocking. It reports false if the
+// message is sure to be lost.
+func (m *Mesh) Send(host string, topic Topic, body []byte) bool {
+	head := append(zmtp.AppendHeader(nil, 1+len(body), false), byte(topic))
+	m.mu.Lock()
+	l := m.links[host]
+	if l == nil && m.ctx.Err() == nil {
+		l = new(link)
+		m.links[host] = l
+		m.workers.Go(func() { m.keep(host, l) })
+	}
+	if l == nil || l.conn == nil {
+		defer m.mu.Unlock()
+		if l == nil || len(l.waiting) > maxBacklog {
+			return false
+		}
+		l.waiting = append(append(l.waiting, head...), body...)
+		return true
+	}
+	c := l.conn
+	m.mu.Unlock()
+	return c.Pending() < maxBacklog && c.Write(head, body) == nil
+}
+
+// keep dials for as long as there is something to send, and holds the connection while it lasts.
+func (m *Mesh) keep(host string, l *link) {
+	for retry := backoff.Reconnect(); ; {
+		c, _, err := wire.Open(m.ctx, zmtp.Dialer{Member: true}, host, wire.Hello{Service: wire.Mesh})
+		if err == nil {
+			retry.Reset()
+			err = c.Within(m.ctx, func() error { return m.use(l, c) })
+			c.Close()
+		}
+		if !zmtp.IsHangUp(err) {
+			m.log.Warn("cannot reach another host", "host", host, "cause", err)
+		}
+		m.mu.Lock()
+		l.conn, l.waiting = nil, nil
+		m.mu.Unlock()
+
+		retry.Wait(m.ctx)
+		if m.dropIfUnused(host, l) {
+			return
+		}
+	}
+}
+
+func (m *Mesh) dropIfUnused(host string, l *link) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	unused := len(l.waiting) == 0 || m.ctx.Err() != nil
+	if unused {
+		delete(m.links, host)
+	}
+	return unused
+}
+
+func (m *Mesh) use(l *link, c *zmtp.Conn) error {
+	m.mu.Lock()
+	err := c.Write(l.waiting)
+	l.conn, l.waiting = c, nil
+	m.mu.Unlock()
+	for err == nil {
+		c.SetReadDeadline(time.Now().Add(silence))
+		_, err = c.Receive(wire.MaxDocument)
+	}
+	return err
+}
+
+// Serve takes over a connection that another host opened, and returns when it has ended.
+func (m *Mesh) Serve(c *zmtp.Conn) error {
+	if err := wire.Send(c, wire.Welcome{}); err != nil {
+		return err
+	}
+	var pulses sync.WaitGroup
+	defer pulses.Wait()
+	defer c.Close()
+	pulses.Go(func() { sendPulses(c) })
+	for {
+		frames, err := c.Receive(cluster.MaxDocument)
+		if err != nil {
+			return err
+		}
+		if len(frames) != 1 || len(frames[0]) == 0 {
+			return errors.New("a message between hosts is one frame that starts with its topic")
+		}
+		if err := m.receive(Topic(frames[0][0]), frames[0][1:]); err != nil {
+			return err
+		}
+	}
+}
+
+func sendPulses(c *zmtp.Conn) {
+	ticker := time.NewTicker(pulse)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			if c.Send(nil) != nil {
+				return
+			}
+		case <-c.Closed():
+			return
+		}
+	}
+}

@@ -1,0 +1,127 @@
+// Package wire is the protocol of a host's own port, which the Go client and other hosts speak.
+// A connection is a ZMTP DEALER that opens with a BSON [Hello] and gets a [Welcome]. What follows
+// depends on the service: [Notice] and [Status] with a Monitor, and binary frames that start with a
+// [Header] with an Exchange. docs/host-protocol.md describes it.
+package wire
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// Service names what a connection is for.
+type Service string
+
+// The services.
+const (
+	Publish           Service = "publish"            // to an Exchange
+	Subscribe         Service = "subscribe"          // to an Exchange
+	MonitorPublisher  Service = "monitor-publisher"  // to a Monitor
+	MonitorSubscriber Service = "monitor-subscriber" // to a Monitor
+	Mesh              Service = "mesh"               // from host to host
+)
+
+// MaxDocument bounds the BSON documents that a client takes.
+const MaxDocument = 1 << 20
+
+// Hello is a connection's first message.
+type Hello struct {
+	Service Service `bson:"service"`
+	// Queue is the queue's ID, so that a namesake is never mistaken for it.
+	Queue string `bson:"queue,omitempty"`
+	// Epoch names the Exchange's run. To a Monitor, it is the one that the publisher uses now.
+	Epoch int64 `bson:"epoch,omitempty"`
+	// Client is 16 hexadecimal digits, the same on all connections of a publisher or subscriber.
+	Client string `bson:"client,omitempty"`
+
+	// Next is the number of the first message that the publisher will send.
+	Next int64 `bson:"next,omitempty"`
+	// Fences are where the publisher left other Exchanges.
+	Fences []Position `bson:"fences,omitempty"`
+
+	Prefixes [][]byte `bson:"prefixes,omitempty"`
+	// Sample asks for one matching message in so many.
+	Sample int `bson:"sample,omitempty"`
+	// Lossy asks to lose messages sooner than slow the publishers.
+	Lossy bool `bson:"lossy,omitempty"`
+}
+
+// Welcome answers a [Hello].
+type Welcome struct {
+	bsonproto.Reply `bson:",inline"`
+	// Offset counts the messages that the Exchange took before this connection.
+	Offset      int64 `bson:"offset,omitempty"`
+	MaxPayload  int   `bson:"maxPayload,omitempty"`
+	Subscribers int   `bson:"subscribers,omitempty"`
+	// Known says that the Exchange remembers the publisher, and so can recognise a resend.
+	Known bool `bson:"known,omitempty"`
+	// StatPeriod is how often a Monitor wants a subscriber's KPI.
+	StatPeriod time.Duration `bson:"statPeriod,omitempty"`
+}
+
+// Position is a place in the stream of one run of an Exchange: after its first Offset messages.
+type Position struct {
+	Epoch  int64 `bson:"epoch"`
+	Offset int64 `bson:"offset"`
+}
+
+// Open connects to the host of this name, and introduces the caller.
+func Open(ctx context.Context, dialer zmtp.Dialer, host string, hello Hello) (*zmtp.Conn, Welcome, error) {
+	ctx, cancel := context.WithTimeout(ctx, zmtp.HandshakeTimeout)
+	defer cancel()
+	c, err := dialer.Dial(ctx, address.OfHost(host), zmtp.Dealer)
+	if err != nil {
+		return nil, Welcome{}, err
+	}
+	var welcome Welcome
+	err = c.Within(ctx, func() error {
+		if err := Send(c, hello); err != nil {
+			return err
+		}
+		if err := Receive(c, MaxDocument, &welcome); err != nil {
+			return err
+		}
+		return welcome.Err()
+	})
+	if err != nil {
+		c.Close()
+		return nil, Welcome{}, err
+	}
+	return c, welcome, nil
+}
+
+// Refuse answers a [Hello] with a failure. Being refused is ordinary while a queue changes, so it
+// returns an error only if the answer could not be sent.
+func Refuse(c *zmtp.Conn, reason bsonproto.Reason, format string, args ...any) error {
+	err := Send(c, bsonproto.Failf(reason, format, args...).Reply())
+	c.Linger()
+	return err
+}
+
+// Send queues one BSON document.
+func Send(c *zmtp.Conn, doc any) error { return c.Send(bsonproto.Marshal(doc)) }
+
+// Receive reads one BSON document.
+func Receive(c *zmtp.Conn, limit int, doc any) error {
+	frame, err := receiveOne(c, limit)
+	if err != nil {
+		return err
+	}
+	return bsonproto.Unmarshal(frame, doc)
+}
+
+func receiveOne(c *zmtp.Conn, limit int) ([]byte, error) {
+	frames, err := c.Receive(limit)
+	if err != nil {
+		return nil, err
+	}
+	if len(frames) != 1 {
+		return nil, fmt.Errorf("want one frame, got %d", len(frames))
+	}
+	return frames[0], nil
+}

@@ -1,0 +1,26 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+)
+
+// MonitorSilence is how long a client waits for a [Notice] before it looks for the Monitor again.
+// The Monitor sends one every second, empty if there is no news.
+const MonitorSilence = 2500 * time.Millisecond
+
+// Notice is what a Monitor tells a Go client.
+type Notice struct {
+	// Queue is sent at first, and after each change.
+	Queue *bsonproto.Queue `bson:"queue,omitempty"`
+	// Assigned is the epoch of the Exchange that the publisher should use.
+	Assigned int64 `bson:"assigned,omitempty"`
+}
+
+// Status is what a Go client tells a Monitor.
+type Status struct {
+	// Using is the epoch of an Exchange that the publisher chose for itself.
+	Using int64                    `bson:"using,omitempty"`
+	KPI   *bsonproto.SubscriberKPI `bson:"kpi,omitempty"`
+}

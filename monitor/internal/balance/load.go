@@ -1,0 +1,46 @@
+// Package balance decides which publisher uses which Exchange. Its functions are pure.
+package balance
+
+// Publisher is one publisher's share of a queue's load.
+type Publisher struct {
+	ID string
+	// Rate is payload bytes a second.
+	Rate float64
+}
+
+// Exchange is one Exchange, and the publishers that it has or is about to have.
+type Exchange struct {
+	Epoch int64
+	// Open is true if it takes new publishers.
+	Open       bool
+	Publishers []Publisher
+	// Rate is the sum of its publishers' rates.
+	Rate float64
+}
+
+// Add counts p toward the Exchange.
+func (x *Exchange) Add(p Publisher) {
+	x.Publishers = append(x.Publishers, p)
+	x.Rate += p.Rate
+}
+
+// quietRate is the traffic below which only the number of publishers matters.
+const quietRate = 1 << 20
+
+// LeastLoaded returns the open Exchange that suits a new publisher best, or nil if none is open.
+// Its share of the publishers and its share of the traffic count alike.
+func LeastLoaded(exchanges []*Exchange) *Exchange {
+	publishers, rate := 1.0, 0.0
+	for _, x := range exchanges {
+		publishers += float64(len(x.Publishers))
+		rate += x.Rate
+	}
+	share := func(x *Exchange) float64 { return float64(len(x.Publishers))/publishers + x.Rate/max(rate, quietRate) }
+	var best *Exchange
+	for _, x := range exchanges {
+		if x.Open && (best == nil || share(x) < share(best)) {
+			best = x
+		}
+	}
+	return best
+}

@@ -1,0 +1,130 @@
+// Package monitor is a queue's Monitor. It tells clients which Exchanges there are, and gives each
+// publisher one of them. It is never on the data path, and all that it knows is soft: a new Monitor
+// learns it again from what Exchanges and clients report.
+package monitor
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// afterSamples puts the Monitor's tick behind the Exchanges' samples.
+const afterSamples = 250 * time.Millisecond
+
+// Config describes one queue's Monitor. Its functions must not block, nor call the Monitor.
+type Config struct {
+	Queue bsonproto.Queue
+	// Listen is the address of the plain ports, and Ports the first of the block, or 0 for none.
+	Listen string
+	Ports  int
+	// StatPeriod is how often Go subscribers report, and SubscriberReport takes what they say.
+	StatPeriod       time.Duration
+	SubscriberReport func(bsonproto.SubscriberKPI) error
+	// Open ends the warm-up of an Exchange.
+	Open   func(bsonproto.Exchange)
+	Server *zmtp.Server
+	Log    *slog.Logger
+}
+
+// Monitor is one run of a queue's Monitor.
+type Monitor struct {
+	config            Config
+	ports             zmtp.Listeners
+	publisherNotices  zmtp.Broadcast
+	subscriberNotices zmtp.Broadcast
+	stopped           context.Context
+	stop              context.CancelFunc
+	serving           sync.WaitGroup
+
+	mu      sync.Mutex
+	roster  *roster
+	changed wake.Cond
+	// The Go clients' sessions.
+	publishers  map[string]*zmtp.Conn
+	subscribers map[*zmtp.Conn]struct{}
+}
+
+// New binds the plain ports. The caller must call Run.
+func New(config Config) (*Monitor, error) {
+	m := &Monitor{
+		config:      config,
+		roster:      newRoster(config.Queue),
+		publishers:  map[string]*zmtp.Conn{},
+		subscribers: map[*zmtp.Conn]struct{}{},
+	}
+	m.stopped, m.stop = context.WithCancel(context.Background())
+	if err := m.listen(); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// Run does the Monitor's periodic work until ctx ends, and then closes every connection.
+func (m *Monitor) Run(ctx context.Context) {
+	beat := time.NewTimer(wake.OnBeat(afterSamples))
+	defer beat.Stop()
+	for ctx.Err() == nil {
+		select {
+		case now := <-beat.C:
+			m.tick(now)
+			beat.Reset(wake.OnBeat(afterSamples))
+		case <-ctx.Done():
+		}
+	}
+	m.mu.Lock()
+	m.stop()
+	m.mu.Unlock()
+	m.ports.Close()
+	m.serving.Wait()
+}
+
+// StopAccepting frees the plain ports at once. Run does the rest.
+func (m *Monitor) StopAccepting() { m.ports.StopAccepting() }
+
+// Update takes the queue's latest description, and passes it on to the clients.
+func (m *Monitor) Update(queue bsonproto.Queue) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.roster.update(queue)
+	m.notifyAll(wire.Notice{Queue: &queue})
+	m.announceExchanges()
+	m.react(time.Now())
+}
+
+// Report takes an Exchange's figures.
+func (m *Monitor) Report(report cluster.Report) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.roster.record(report)
+	m.react(time.Now())
+}
+
+func (m *Monitor) tick(now time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.roster.expire(now)
+	m.notifyAll(wire.Notice{})
+	m.announceExchanges()
+	m.react(now)
+}
+
+// react opens the Exchanges that are ready, and finds one for each Go publisher that has none.
+func (m *Monitor) react(now time.Time) {
+	for _, x := range m.roster.readyToOpen(len(m.subscribers)) {
+		m.config.Open(x)
+	}
+	for id, c := range m.publishers {
+		if !m.roster.isPlaced(id) {
+			m.assign(id, c, now)
+		}
+	}
+	m.changed.Broadcast()
+}

@@ -1,0 +1,78 @@
+package monitor
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+const (
+	// assignWait holds a publisher's request through a warm-up, sooner than make it ask again.
+	assignWait     = cluster.WarmUp + 250*time.Millisecond
+	maxPublisherID = 512
+)
+
+func (m *Monitor) listen() (err error) {
+	if m.config.Ports == 0 {
+		return nil
+	}
+	at := func(port int) string { return address.Join(m.config.Listen, m.config.Ports+port) }
+	askAgain := func(error) []byte { return nil }
+	m.ports, err = m.config.Server.ListenAll(map[string]zmtp.Service{
+		at(cluster.AssignPort):           m.config.Server.Answering("Monitor", m.answer, askAgain, nil),
+		at(cluster.PublisherNoticePort):  m.publisherNotices.Service("Monitor's publisher notices"),
+		at(cluster.SubscriberNoticePort): m.subscriberNotices.Service("Monitor's subscriber notices"),
+	})
+	m.ports.Start()
+	return err
+}
+
+// answer serves the text requests of plain clients. The only refusal that they know is an empty
+// reply: they would take any other text for an address.
+func (m *Monitor) answer(ctx context.Context, request []byte) []byte {
+	code, id, _ := strings.Cut(string(request), ",")
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case code == "1":
+		return []byte(strings.Join(m.backAddresses(), ","))
+	case (code == "2" || code == "3") && id != "" && len(id) <= maxPublisherID:
+		return []byte(m.assignPlain(ctx, id))
+	}
+	m.config.Log.Warn("refused a request to the Monitor", "cause", `want "1,Hello", "2,ID" or "3,ID"`,
+		"request", string(request[:min(len(request), 64)]))
+	return nil
+}
+
+func (m *Monitor) assignPlain(ctx context.Context, id string) (front string) {
+	ctx, cancel := context.WithTimeout(ctx, assignWait)
+	defer cancel()
+	var x bsonproto.Exchange
+	_ = m.changed.Until(ctx, &m.mu, func() (ok bool) { // on a timeout, the empty reply says "ask again"
+		x, ok = m.roster.assign(id, true, time.Now())
+		return ok
+	})
+	return x.Front
+}
+
+func (m *Monitor) backAddresses() []string {
+	var backs []string
+	for _, x := range m.roster.queue.Exchanges {
+		if x.Back != "" {
+			backs = append(backs, x.Back)
+		}
+	}
+	return backs
+}
+
+// announceExchanges names every Exchange to the plain subscribers, who ignore those that they have.
+func (m *Monitor) announceExchanges() {
+	for _, back := range m.backAddresses() {
+		m.subscriberNotices.Publish([]byte("1," + back))
+	}
+}

@@ -1,0 +1,106 @@
+package monitor
+
+import (
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// Serve takes over a Go client's connection to the host's own port, and returns when it has ended.
+func (m *Monitor) Serve(c *zmtp.Conn, hello wire.Hello) error {
+	if hello.Client == "" || len(hello.Client) > maxPublisherID {
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "a client needs an ID of 1 to %d bytes", maxPublisherID)
+	}
+	if !m.join(c, hello) {
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "the Monitor has stopped")
+	}
+	defer m.serving.Done()
+	defer m.leave(c, hello.Client)
+	return c.Within(m.stopped, func() error {
+		for {
+			var status wire.Status
+			if err := wire.Receive(c, m.config.Server.Limits().Request, &status); err != nil {
+				return err
+			}
+			if err := m.takeStatus(c, hello.Client, status); err != nil {
+				return err
+			}
+		}
+	})
+}
+
+func (m *Monitor) join(c *zmtp.Conn, hello wire.Hello) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.stopped.Err() != nil {
+		return false
+	}
+	m.serving.Add(1)
+	notify(c, bsonproto.Marshal(wire.Welcome{StatPeriod: m.config.StatPeriod}))
+	notify(c, bsonproto.Marshal(wire.Notice{Queue: &m.roster.queue}))
+	if hello.Service == wire.MonitorSubscriber {
+		m.subscribers[c] = struct{}{}
+		return true
+	}
+	m.publishers[hello.Client] = c
+	if !m.adopt(hello.Client, hello.Epoch) {
+		m.assign(hello.Client, c, time.Now())
+	}
+	return true
+}
+
+func (m *Monitor) leave(c *zmtp.Conn, id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.subscribers, c)
+	if m.publishers[id] == c {
+		delete(m.publishers, id)
+		m.roster.forget(id)
+	}
+}
+
+func (m *Monitor) takeStatus(c *zmtp.Conn, id string, status wire.Status) error {
+	if status.KPI != nil {
+		return m.config.SubscriberReport(*status.KPI)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.publishers[id] == c {
+		m.adopt(id, status.Using)
+	}
+	return nil
+}
+
+// adopt accepts the Exchange that a publisher is already using, if the queue has it.
+func (m *Monitor) adopt(id string, epoch int64) bool {
+	if !m.roster.has(epoch) {
+		return false
+	}
+	m.roster.place(id, placement{epoch: epoch})
+	return true
+}
+
+func (m *Monitor) assign(id string, c *zmtp.Conn, now time.Time) {
+	if x, ok := m.roster.assign(id, false, now); ok {
+		notify(c, bsonproto.Marshal(wire.Notice{Assigned: x.Epoch}))
+	}
+}
+
+func (m *Monitor) notifyAll(notice wire.Notice) {
+	if len(m.publishers)+len(m.subscribers) == 0 {
+		return
+	}
+	doc := bsonproto.Marshal(notice)
+	for _, c := range m.publishers {
+		notify(c, doc)
+	}
+	for c := range m.subscribers {
+		notify(c, doc)
+	}
+}
+
+func notify(c *zmtp.Conn, doc []byte) {
+	_ = c.Send(doc) // a failure also ends the session's reader, and the client comes back for the news
+}

@@ -1,0 +1,151 @@
+// Package statmon is a queue's Statistics Monitor. It collects what the queue's Exchanges and
+// subscribers report, broadcasts the KPIs once a period, and keeps the live figures up to date.
+package statmon
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// afterSamples puts the end of a period behind the Exchanges' samples, so it sees the same number of them.
+const afterSamples = 250 * time.Millisecond
+
+// Config describes one queue's Statistics Monitor.
+type Config struct {
+	Queue bsonproto.Queue
+	// Listen and Port are where KPIs are broadcast and subscribers report. Port 0 means nowhere.
+	Listen string
+	Port   int
+	Period time.Duration
+	// Live is called with the queue's figures whenever they change. It must not block.
+	Live   func(bsonproto.QueueStats)
+	Server *zmtp.Server
+	Log    *slog.Logger
+}
+
+// StatMonitor is one queue's Statistics Monitor.
+type StatMonitor struct {
+	config    Config
+	ports     zmtp.Listeners
+	broadcast zmtp.Broadcast
+
+	mu     sync.Mutex
+	ledger *ledger
+}
+
+// New binds the port. The caller must call Run.
+func New(config Config) (*StatMonitor, error) {
+	s := &StatMonitor{config: config, ledger: newLedger(config.Queue, config.Port, time.Now())}
+	s.broadcast.Latest = s.latest
+	if config.Port == 0 {
+		return s, nil
+	}
+	var err error
+	s.ports, err = config.Server.ListenAll(map[string]zmtp.Service{address.Join(config.Listen, config.Port): {
+		Name: "KPI", Peers: slices.Concat(zmtp.Subscribers, zmtp.Publishers), Serve: s.serve,
+	}})
+	if err != nil {
+		return nil, err
+	}
+	s.ports.Start()
+	return s, nil
+}
+
+// Run broadcasts the KPIs until ctx ends.
+func (s *StatMonitor) Run(ctx context.Context) {
+	defer s.ports.Close()
+	if s.config.Port == 0 {
+		<-ctx.Done()
+		return
+	}
+	periods := time.NewTicker(wake.OnBeat(afterSamples) + max(s.config.Period-cluster.SampleInterval, 0))
+	defer periods.Stop()
+	for first := true; ; first = false {
+		select {
+		case <-periods.C:
+		case <-ctx.Done():
+			return
+		}
+		if first {
+			periods.Reset(s.config.Period)
+		}
+		s.mu.Lock()
+		messages := s.ledger.closePeriod()
+		s.mu.Unlock()
+		for _, m := range messages {
+			s.broadcast.Publish(m...)
+		}
+	}
+}
+
+// StopAccepting frees the port at once. Run does the rest.
+func (s *StatMonitor) StopAccepting() { s.ports.StopAccepting() }
+
+// Update takes the queue's latest description.
+func (s *StatMonitor) Update(queue bsonproto.Queue) {
+	s.change(func() { s.ledger.update(queue) })
+}
+
+// Report takes an Exchange's figures.
+func (s *StatMonitor) Report(report cluster.Report) {
+	s.change(func() { s.ledger.record(report, time.Now()) })
+}
+
+func (s *StatMonitor) change(do func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	do()
+	s.config.Live(s.ledger.live())
+}
+
+// SubscriberReport broadcasts what a subscriber says of itself.
+func (s *StatMonitor) SubscriberReport(kpi bsonproto.SubscriberKPI) error {
+	if err := checkSubscriberKPI(kpi); err != nil {
+		return err
+	}
+	kpi.Cmd = bsonproto.CmdSubscriberKPI
+	frame := bsonproto.Marshal(kpi)
+	s.mu.Lock()
+	s.ledger.keepSubscriber(kpi.Subscriber, frame)
+	s.mu.Unlock()
+	s.broadcast.Publish(frame)
+	return nil
+}
+
+func (s *StatMonitor) latest() [][][]byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ledger.latest()
+}
+
+// serve tells the port's two kinds of peer apart: those that read KPIs, and those that report one.
+func (s *StatMonitor) serve(ctx context.Context, c *zmtp.Conn) error {
+	if slices.Contains(zmtp.Subscribers, c.Peer()) {
+		return s.broadcast.Serve(ctx, c)
+	}
+	if err := c.SubscribeToAll(); err != nil {
+		return err
+	}
+	for {
+		frames, err := c.Receive(s.config.Server.Limits().Request)
+		if err != nil {
+			return err
+		}
+		kpi, err := parseSubscriberKPI(frames)
+		if err == nil {
+			err = s.SubscriberReport(kpi)
+		}
+		if err != nil {
+			s.config.Log.Warn("ignored a subscriber's report", "peer", c.RemoteAddr(), "cause", err)
+		}
+	}
+}
