@@ -1,0 +1,142 @@
+package client
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+const (
+	// batchSize is where a batch is closed. An idle publisher sends at once, so batches grow only
+	// while the connection is busy.
+	batchSize = 128 << 10
+	// window bounds the unconfirmed bytes on a connection, and with them the pause of a move.
+	window = 1 << 20
+)
+
+// batch is messages in their form on the wire. Once written it never changes, so that a resend can
+// be recognised by its first number alone.
+type batch struct {
+	first, count int64
+	bytes        []byte
+	born         time.Time
+	// epoch is the Exchange that it was last written to, or 0.
+	epoch int64
+}
+
+var batches = sync.Pool{New: func() any { return new(batch) }}
+
+// backlog is a publisher's unconfirmed messages. It does no I/O, and its publisher's lock guards it.
+type backlog struct {
+	batches []*batch
+	// written counts the batches that the present connection has had.
+	written         int
+	bytes, inFlight int
+	next            int64 // the number of the next message
+	// inUse is being read outside the lock, so its memory must not be reused.
+	inUse *batch
+}
+
+// add reports whether the message began a new batch.
+func (l *backlog) add(key, id, payload []byte) (began bool) {
+	var b *batch
+	if n := len(l.batches); n > 0 {
+		b = l.batches[n-1]
+	}
+	if began = b == nil || b.epoch != 0 || len(b.bytes)+len(key)+len(payload) > batchSize; began {
+		b = batches.Get().(*batch)
+		*b = batch{first: l.next, bytes: b.bytes[:0], born: time.Now()}
+		l.batches = append(l.batches, b)
+	}
+	before := len(b.bytes)
+	b.bytes = zmtp.AppendFrame(zmtp.AppendFrame(zmtp.AppendFrame(b.bytes, key, true), id, true), payload, false)
+	b.count++
+	l.next++
+	l.bytes += len(b.bytes) - before
+	return began
+}
+
+// oldest returns the number of the first unconfirmed message, or of the next if there is none.
+func (l *backlog) oldest() int64 {
+	if len(l.batches) == 0 {
+		return l.next
+	}
+	return l.batches[0].first
+}
+
+// take returns the next batch to write to an Exchange, or nil if there is none or the window is full.
+func (l *backlog) take(epoch int64) *batch {
+	if l.inUse = nil; l.written == len(l.batches) || l.inFlight >= window {
+		return nil
+	}
+	l.inUse = l.batches[l.written]
+	l.inUse.epoch = epoch
+	l.written++
+	l.inFlight += len(l.inUse.bytes)
+	return l.inUse
+}
+
+// rewind makes everything due for writing again, on a new connection.
+func (l *backlog) rewind() { l.written, l.inFlight, l.inUse = 0, 0, nil }
+
+// confirm drops the batches before message next.
+func (l *backlog) confirm(next int64) {
+	for len(l.batches) > 0 && l.batches[0].epoch != 0 && l.batches[0].first < next {
+		if b := l.pop(); b != l.inUse && cap(b.bytes) <= 2*batchSize {
+			batches.Put(b)
+		}
+	}
+}
+
+// abandon moves the leading batches that are chosen into failure, which it makes if that is nil.
+func (l *backlog) abandon(chosen func(*batch) bool, failure *DeliveryError, cause error) *DeliveryError {
+	var layout zmtp.Layout
+	for len(l.batches) > 0 && chosen(l.batches[0]) {
+		b := l.pop()
+		if failure == nil {
+			failure = &DeliveryError{First: b.first, Cause: cause}
+		}
+		list := &failure.InDoubt
+		if b.epoch == 0 {
+			list = &failure.Unsent
+		}
+		for rest := b.bytes; len(rest) > 0; {
+			var m Message
+			m, rest, _ = nextMessage(&layout, rest, b.born) // add wrote these
+			*list = append(*list, m)
+		}
+	}
+	return failure
+}
+
+func (l *backlog) pop() *batch {
+	b := l.batches[0]
+	l.batches[0], l.batches = nil, l.batches[1:]
+	l.bytes -= len(b.bytes)
+	if l.written > 0 {
+		l.written--
+		l.inFlight -= len(b.bytes)
+	}
+	return b
+}
+
+// trail is where a publisher's last confirmed message lies on each Exchange that it has used,
+// the latest last. Subscribers must pass these before they take what it sends elsewhere.
+type trail []wire.Position
+
+func (t *trail) note(p wire.Position) {
+	if n := len(*t); n > 0 && (*t)[n-1].Epoch == p.Epoch {
+		(*t)[n-1].Offset = max((*t)[n-1].Offset, p.Offset)
+		return
+	}
+	// An older position than these is implied by the fences in the streams between.
+	others := t.fences(p.Epoch)
+	*t = append(others[max(0, len(others)-wire.MaxFences+1):], p)
+}
+
+func (t *trail) fences(except int64) []wire.Position {
+	return slices.DeleteFunc(slices.Clone(*t), func(p wire.Position) bool { return p.Epoch == except })
+}

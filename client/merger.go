@@ -1,0 +1,211 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/wire"
+)
+
+// delivery is messages in their form on the wire, or an error.
+type delivery struct {
+	messages []byte
+	sent     time.Time
+	err      error
+}
+
+// merger joins the streams of a queue's Exchanges into one line of deliveries. A stream has passed
+// an offset once all before it is in that line, which is what makes fences work.
+type merger struct {
+	tracker *tracker
+	hello   wire.Hello
+	// everything is true if no message is filtered out, so that offsets count missed messages.
+	everything bool
+	deliveries chan delivery
+	meter      receiptMeter
+	starved    atomic.Bool // the reader waits for a delivery
+	fail       context.CancelCauseFunc
+	workers    sync.WaitGroup
+
+	// turn is held from the check for a repeat until the delivery is in line.
+	turn    sync.Mutex
+	repeats repeatFilter
+
+	mu      sync.Mutex
+	changed wake.Cond
+	streams map[int64]*stream // by epoch; one that has ended is removed
+	// lastEpoch is the highest that has been dealt with. One up to it without a stream is gone.
+	lastEpoch int64
+	// promised is set when Subscribe returns. Nothing that was missed before is a gap.
+	promised bool
+	lastErr  error // why a stream last failed to attach
+	ended    error
+}
+
+func newMerger(t *tracker, config SubscriberConfig) *merger {
+	m := &merger{
+		tracker:    t,
+		hello:      wire.Hello{Service: wire.Subscribe, Sample: config.Sample, Lossy: config.Lossy},
+		deliveries: make(chan delivery, 4),
+		streams:    map[int64]*stream{},
+	}
+	prefixes := config.Prefixes
+	if len(prefixes) == 0 {
+		prefixes = []string{""}
+	}
+	for _, prefix := range prefixes {
+		m.hello.Prefixes = append(m.hello.Prefixes, []byte(prefix))
+	}
+	m.everything = slices.Contains(prefixes, "") && config.Sample <= 1
+	return m
+}
+
+// run follows the queue until ctx ends, or the queue is gone and its streams have been read.
+func (m *merger) run(ctx context.Context) {
+	ctx, m.fail = context.WithCancelCause(ctx)
+	m.workers.Go(func() { m.tracker.run(ctx) })
+	ticker := time.NewTicker(wire.ProgressInterval)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		n := m.tracker.latest()
+		if live := m.follow(ctx, n, time.Now()); live == 0 && n.removed != nil {
+			m.fail(n.removed)
+		}
+		select {
+		case <-m.tracker.changed:
+		case <-ticker.C:
+			m.sayProgress()
+			if kpi := m.meter.report(m.tracker.id, n.statPeriod, time.Now()); kpi != nil {
+				m.tracker.tell(wire.Status{KPI: kpi})
+			}
+		case <-ctx.Done():
+		}
+	}
+	m.workers.Wait()
+	m.update(func() { m.ended = context.Cause(ctx) })
+	close(m.deliveries)
+}
+
+// follow starts a stream for each new Exchange, gives up those that are past hope, and returns the
+// number of streams.
+func (m *merger) follow(ctx context.Context, n news, now time.Time) int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if last := n.queue.LastEpoch; last > m.lastEpoch {
+		unseen := last - m.lastEpoch
+		for _, x := range n.queue.Exchanges {
+			if _, listed := n.exchange(x.Epoch); listed && x.Epoch > m.lastEpoch {
+				unseen--
+				s := newStream(ctx, m, x, now)
+				m.streams[x.Epoch] = s
+				m.workers.Go(func() { s.run(ctx) })
+			}
+		}
+		if unseen > 0 && m.promised {
+			m.workers.Go(func() { m.deliver(ctx, delivery{err: &Gap{Unknown: true}}) })
+		}
+		m.lastEpoch = last
+		m.changed.Broadcast()
+	}
+	for epoch, s := range m.streams {
+		_, listed := n.exchange(epoch)
+		s.judge(listed, now)
+	}
+	return len(m.streams)
+}
+
+// sayProgress tells all Exchanges, since a stream that waits at a fence reads nothing itself.
+func (m *merger) sayProgress() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	reads := m.meter.advanced()
+	for _, s := range m.streams {
+		reads = reads || s.fenced && m.starved.Load()
+	}
+	for _, s := range m.streams {
+		if reads && s.conn != nil && s.conn.Pending() == 0 {
+			_ = wire.Write(s.conn, wire.Header{Kind: wire.Progress}, nil) // the stream's read fails too
+		}
+	}
+}
+
+func (m *merger) awaitAttached(ctx context.Context) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	err := m.changed.Until(ctx, &m.mu, func() bool {
+		attached := len(m.streams) > 0
+		for _, s := range m.streams {
+			attached = attached && s.started
+		}
+		return attached || m.ended != nil
+	})
+	if err != nil {
+		return openingError(m.tracker.latest().queue.Name, err, m.lastErr)
+	}
+	m.promised = true
+	return m.ended
+}
+
+func (m *merger) update(change func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change()
+	m.changed.Broadcast()
+}
+
+func (m *merger) deliver(ctx context.Context, d delivery) {
+	select {
+	case m.deliveries <- d:
+	case <-ctx.Done():
+	}
+}
+
+func (m *merger) deliverOnce(ctx context.Context, h wire.Header, messages []byte) {
+	d := delivery{messages: slices.Clone(messages)}
+	if h.Sent != 0 {
+		d.sent = time.UnixMicro(h.Sent)
+	}
+	m.turn.Lock()
+	defer m.turn.Unlock()
+	if h.Publisher == 0 || m.repeats.admit(h.Publisher, h.Seq) {
+		m.deliver(ctx, d)
+	}
+}
+
+// next waits for the reader's next delivery. It reports false if there is nothing more to say.
+func (m *merger) next(ctx context.Context) (delivery, bool) {
+	m.starved.Store(true)
+	defer m.starved.Store(false)
+	select {
+	case d, open := <-m.deliveries:
+		if !open {
+			return delivery{err: m.ended}, !errors.Is(m.ended, ErrClosed)
+		}
+		m.meter.startDelivery(time.Now())
+		return d, true
+	case <-ctx.Done():
+		return delivery{}, false
+	}
+}
+
+// repeatFilter recognises a batch that its publisher sent again after a crash. It remembers at least
+// the last generationSize publishers.
+type repeatFilter struct{ recent, earlier map[uint64]int64 }
+
+const generationSize = 1 << 16
+
+func (f *repeatFilter) admit(publisher uint64, first int64) bool {
+	if first <= max(f.recent[publisher], f.earlier[publisher]) {
+		return false
+	}
+	if f.recent == nil || len(f.recent) >= generationSize {
+		f.earlier, f.recent = f.recent, map[uint64]int64{}
+	}
+	f.recent[publisher] = first
+	return true
+}

@@ -1,0 +1,72 @@
+package client
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// Message is one published message. Its bytes are the receiver's to keep, but they share memory with
+// their neighbours: copy the few that you keep for long.
+type Message struct {
+	Key []byte
+	// Publisher is the ID frame as it was sent.
+	Publisher []byte
+	Payload   []byte
+	// Sent is by the publisher's clock, for the first message of its batch. It is zero for a plain
+	// publisher that gives no time.
+	Sent time.Time
+}
+
+// nextMessage takes the first message off b, which holds whole messages in their form on the wire.
+func nextMessage(layout *zmtp.Layout, b []byte, sent time.Time) (m Message, rest []byte, err error) {
+	if complete, err := layout.Scan(b, len(b)); !complete || layout.Frames < 3 {
+		return Message{}, nil, errors.Join(errors.New("an Exchange sent a malformed message"), err)
+	}
+	if layout.Frames > 3 && layout.FrameSize(3) == 8 {
+		sent = time.UnixMilli(int64(binary.BigEndian.Uint64(layout.Frame(b, 3))))
+	}
+	return Message{Key: layout.Frame(b, 0), Publisher: layout.Frame(b, 1), Payload: layout.Frame(b, 2), Sent: sent}, b[layout.Size:], nil
+}
+
+// Gap is the error by which a subscriber learns that it has missed messages. Reading goes on.
+type Gap struct {
+	// Exchange is the ID of the Exchange that had them, or 0 if the subscriber never saw it.
+	Exchange int
+	// Dropped is their exact number, unless Unknown is set.
+	Dropped int64
+	// Unknown means that any number may be missing, even none: after a crash nobody can tell.
+	Unknown bool
+}
+
+func (g *Gap) Error() string {
+	where := fmt.Sprintf("XChange %d", g.Exchange)
+	if g.Exchange == 0 {
+		where = "an Exchange that came and went unseen"
+	}
+	if g.Unknown {
+		return "gap: an unknown number of messages from " + where + " may be lost"
+	}
+	return fmt.Sprintf("gap: missed %d messages from %s", g.Dropped, where)
+}
+
+// DeliveryError lists the messages that a publisher has given up on, each list in the order of
+// publishing. All earlier messages were confirmed, or are in an earlier DeliveryError.
+type DeliveryError struct {
+	// InDoubt were sent and not confirmed, so subscribers may or may not have them.
+	InDoubt []Message
+	// Unsent never left this process.
+	Unsent []Message
+	// First is the number of the first of them. A publisher numbers its messages from 1.
+	First int64
+	Cause error
+}
+
+func (e *DeliveryError) Error() string {
+	return fmt.Sprintf("from message %d on, %d are in doubt and %d were not sent: %v", e.First, len(e.InDoubt), len(e.Unsent), e.Cause)
+}
+
+func (e *DeliveryError) Unwrap() error { return e.Cause }

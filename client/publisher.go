@@ -1,0 +1,207 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/wire"
+)
+
+// ErrTooLarge means that a message is over a limit, and was not taken.
+var ErrTooLarge = errors.New("the message is too large")
+
+// PublisherConfig describes a publisher. Only Queue is needed.
+type PublisherConfig struct {
+	Queue string
+	// BufferBytes bounds the unconfirmed messages; past it, Publish blocks. The default is 16 MiB.
+	BufferBytes int
+	// SendTimeout is how long a connection may take no bytes, and ConfirmTimeout how long it may
+	// leave written messages unanswered. After either the publisher reconnects and sends them again.
+	// The defaults are 10 s.
+	SendTimeout, ConfirmTimeout time.Duration
+	// DeliveryTimeout is how long a message may wait through all such attempts. The default is a
+	// minute, and the limit 5 minutes. It does not run while the Exchange says that it is slowing
+	// this publisher for a subscriber.
+	DeliveryTimeout time.Duration
+}
+
+func (c *PublisherConfig) complete() error {
+	const longest = wire.PublisherMemory / 2
+	if c.BufferBytes < 0 || min(c.SendTimeout, c.ConfirmTimeout, c.DeliveryTimeout) < 0 || c.DeliveryTimeout > longest {
+		return fmt.Errorf("a publisher's limits cannot be negative, nor its DeliveryTimeout over %v", longest)
+	}
+	c.BufferBytes = cmp.Or(c.BufferBytes, 16<<20)
+	c.SendTimeout = cmp.Or(c.SendTimeout, 10*time.Second)
+	c.ConfirmTimeout = cmp.Or(c.ConfirmTimeout, 10*time.Second)
+	c.DeliveryTimeout = cmp.Or(c.DeliveryTimeout, time.Minute)
+	return nil
+}
+
+// Publisher sends messages to one queue, where subscribers get them in the order of the Publish
+// calls. It is safe for concurrent use.
+type Publisher struct {
+	config  PublisherConfig
+	id      []byte
+	tracker *tracker
+	work    wake.Bell // wakes the sender
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+	untrack func()
+
+	mu       sync.Mutex
+	changed  wake.Cond
+	backlog  backlog
+	trail    trail
+	link     *link // nil between attempts
+	welcome  wire.Welcome
+	heard    time.Time // when an Exchange last confirmed, or said why it does not
+	lastErr  error     // why the last connection failed
+	failure  *DeliveryError
+	closed   error // why Publish is refused for good
+	shutDown sync.Once
+}
+
+// Publisher opens a publisher with the default settings. The context bounds only the opening.
+func (c *Client) Publisher(ctx context.Context, queue string) (*Publisher, error) {
+	return c.PublisherWith(ctx, PublisherConfig{Queue: queue})
+}
+
+// PublisherWith opens a publisher, and returns once it has reached an Exchange.
+func (c *Client) PublisherWith(ctx context.Context, config PublisherConfig) (*Publisher, error) {
+	if err := config.complete(); err != nil {
+		return nil, err
+	}
+	id := ident.New()
+	t, err := c.newTracker(ctx, config.Queue, wire.MonitorPublisher, id)
+	if err != nil {
+		return nil, err
+	}
+	p := &Publisher{config: config, id: []byte(id), tracker: t, work: wake.NewBell(), backlog: backlog{next: 1}}
+	if err := p.start(ctx, c); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Publisher) start(ctx context.Context, c *Client) (err error) {
+	running, stop := context.WithCancel(c.ctx)
+	p.stop = stop
+	p.mu.Lock() // the client may call Close from the moment that it knows of p
+	if p.untrack, err = c.track(p.Close); err != nil {
+		p.mu.Unlock()
+		stop()
+		return err
+	}
+	p.workers.Go(func() { p.tracker.run(running) })
+	p.workers.Go(func() { p.send(running) })
+	p.workers.Go(func() { p.watchTimeouts(running) })
+
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	if err = p.changed.Until(ctx, &p.mu, func() bool { return p.welcome.MaxPayload > 0 || p.closed != nil }); err != nil {
+		err = openingError(p.config.Queue, err, p.lastErr)
+	}
+	err = cmp.Or(err, p.closed)
+	p.mu.Unlock()
+	if err != nil {
+		return errors.Join(err, p.Abort())
+	}
+	return nil
+}
+
+// Publish copies a message into the buffer, from which it is sent at once. It blocks only while the
+// buffer is full. An error means that this message was not taken. Once the publisher has given up on
+// earlier ones, Publish returns that [*DeliveryError] until Flush has reported it.
+func (p *Publisher) Publish(ctx context.Context, key, payload []byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(payload) > p.welcome.MaxPayload || len(key) > wire.MaxKey {
+		return fmt.Errorf("%w: a payload may have %d bytes and a key %d, and these have %d and %d",
+			ErrTooLarge, p.welcome.MaxPayload, wire.MaxKey, len(payload), len(key))
+	}
+	if p.backlog.bytes >= p.config.BufferBytes {
+		if err := p.changed.Until(ctx, &p.mu, func() bool {
+			return p.backlog.bytes < p.config.BufferBytes || p.failure != nil || p.closed != nil
+		}); err != nil {
+			return err
+		}
+	}
+	if p.failure != nil {
+		return new(*p.failure)
+	}
+	if p.closed != nil {
+		return p.closed
+	}
+	if p.backlog.add(key, p.id, payload) {
+		p.work.Ring()
+	}
+	return nil
+}
+
+// Flush waits until every message published so far is confirmed or given up. It reports those that
+// were given up, once, as a [*DeliveryError]. If ctx ends first, the publisher keeps trying.
+func (p *Publisher) Flush(ctx context.Context) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	end := p.backlog.next
+	if err := p.changed.Until(ctx, &p.mu, func() bool { return p.backlog.oldest() >= end }); err != nil {
+		return fmt.Errorf("messages %d to %d are not confirmed yet: %w", p.backlog.oldest(), end-1, errors.Join(err, p.lastErr))
+	}
+	if failure := p.failure; failure != nil {
+		p.failure = nil
+		return failure
+	}
+	return nil
+}
+
+// Close refuses further messages, waits like Flush, and frees the publisher.
+func (p *Publisher) Close() error {
+	p.mu.Lock()
+	p.closed = cmp.Or(p.closed, ErrClosed)
+	p.changed.Broadcast()
+	p.mu.Unlock()
+	err := p.Flush(context.Background()) // the delivery timeout bounds it
+	p.shutDown.Do(func() {
+		p.stop()
+		p.workers.Wait()
+		p.untrack()
+	})
+	return err
+}
+
+// Abort is Close without the wait: what is not confirmed yet is given up, and reported.
+func (p *Publisher) Abort() error {
+	p.end(ErrClosed)
+	return p.Close()
+}
+
+// end gives up on everything, for good.
+func (p *Publisher) end(cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = cmp.Or(p.closed, cause)
+	p.giveUp(func(*batch) bool { return true }, cause)
+}
+
+// giveUp also ends the connection if it drops anything, since an Exchange takes no skipped numbers.
+func (p *Publisher) giveUp(chosen func(*batch) bool, cause error) {
+	oldest := p.backlog.oldest()
+	p.failure = p.backlog.abandon(chosen, p.failure, cause)
+	if p.link != nil && p.backlog.oldest() != oldest {
+		p.link.cut(cause)
+	}
+	p.changed.Broadcast()
+}
+
+// MaxPayload returns the size of the largest payload that the queue takes.
+func (p *Publisher) MaxPayload() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.welcome.MaxPayload
+}

@@ -1,0 +1,197 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+const (
+	// assignmentWait is how long a publisher waits for the Monitor's choice before it makes its own.
+	// A Monitor that can be heard gets longer, since it may be waiting out a warm-up.
+	assignmentWait, warmUpWait = 500 * time.Millisecond, 3 * time.Second
+	// unreachableWait is how long it tries one Exchange before it tries another.
+	unreachableWait = 3 * time.Second
+)
+
+// link is one attempt to use an Exchange, from the dial on.
+type link struct {
+	exchange bsonproto.Exchange
+	cut      context.CancelCauseFunc
+	// The publisher's lock guards the rest.
+	conn *zmtp.Conn // nil while dialling
+	// busySince is when the connection last went from idle to having a batch in flight.
+	busySince time.Time
+	// unlisted is when the queue was first seen without this Exchange.
+	unlisted time.Time
+}
+
+// send keeps the publisher connected and its backlog moving, until ctx ends or the queue is gone.
+func (p *Publisher) send(ctx context.Context) {
+	defer p.end(ErrClosed)
+	retry := backoff.Reconnect()
+	for reached := time.Now(); ctx.Err() == nil; {
+		n := p.tracker.latest()
+		if n.removed != nil {
+			p.end(n.removed)
+			return
+		}
+		x, ok := choose(n, time.Since(reached), p.tracker.hasSession())
+		if !ok {
+			select {
+			case <-p.tracker.changed:
+			case <-time.After(assignmentWait / 2):
+			case <-ctx.Done():
+			}
+			continue
+		}
+		if x.Epoch != n.assigned {
+			p.tracker.tell(wire.Status{Using: x.Epoch})
+		}
+		connected, err := p.use(ctx, x)
+		if connected {
+			reached = time.Now()
+			retry.Reset()
+		}
+		if isFinal(err) {
+			p.end(queueError(p.config.Queue, err))
+			return
+		}
+		if err != nil {
+			retry.Wait(ctx)
+		}
+	}
+}
+
+// choose returns the Exchange to try for a publisher that has been without one for so long.
+func choose(n news, without time.Duration, monitorHeard bool) (bsonproto.Exchange, bool) {
+	assigned, ok := n.exchange(n.assigned)
+	wait := assignmentWait
+	if ok {
+		wait = unreachableWait
+	} else if monitorHeard {
+		wait = warmUpWait
+	}
+	var running []bsonproto.Exchange
+	for _, x := range n.queue.Exchanges {
+		if x.State == bsonproto.ExchangeRunning {
+			running = append(running, x)
+		}
+	}
+	if without < wait || len(running) == 0 {
+		return assigned, ok
+	}
+	return running[rand.N(len(running))], true
+}
+
+// use sends to x until the connection fails, or the publisher has left it with all confirmed.
+func (p *Publisher) use(ctx context.Context, x bsonproto.Exchange) (connected bool, err error) {
+	linkCtx, cut := context.WithCancelCause(ctx)
+	defer cut(nil)
+	l := &link{exchange: x, cut: cut}
+	p.mu.Lock()
+	p.link = l
+	hello := wire.Hello{Service: wire.Publish, Next: p.backlog.oldest(), Fences: p.trail.fences(x.Epoch)}
+	p.mu.Unlock()
+	defer func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.link, p.lastErr = nil, err
+		p.backlog.rewind()
+	}()
+
+	c, welcome, err := p.tracker.openExchange(linkCtx, x, hello)
+	if err != nil {
+		return false, err
+	}
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	defer c.Close()
+	p.connected(l, c, welcome)
+	reader.Go(func() { cut(p.takeConfirms(l)) })
+	if err := p.pump(linkCtx, l); err != nil && ctx.Err() == nil {
+		return true, fmt.Errorf("XChange %d on %s: %w", x.ID, x.Host, err)
+	}
+	_ = wire.Write(c, wire.Header{Kind: wire.Goodbye}, nil) // without it the Exchange only remembers us longer
+	return true, nil
+}
+
+func (p *Publisher) connected(l *link, c *zmtp.Conn, welcome wire.Welcome) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l.conn, p.welcome, p.lastErr = c, welcome, nil
+	if !welcome.Known {
+		p.giveUp(func(b *batch) bool { return b.epoch == l.exchange.Epoch },
+			errors.New("the Exchange has forgotten this publisher, and could not recognise a resend"))
+	}
+	p.changed.Broadcast()
+}
+
+// pump writes batches. It returns nil when the publisher is due elsewhere and nothing is in flight.
+func (p *Publisher) pump(ctx context.Context, l *link) error {
+	var head []byte
+	for {
+		n := p.tracker.latest()
+		_, due := n.exchange(n.assigned)
+		moving := due && n.assigned != l.exchange.Epoch
+
+		p.mu.Lock()
+		idle := p.backlog.written == 0
+		var b *batch
+		if !moving && ctx.Err() == nil {
+			b = p.backlog.take(l.exchange.Epoch)
+		}
+		if idle && b != nil {
+			l.busySince = time.Now()
+		}
+		p.mu.Unlock()
+
+		switch {
+		case b != nil:
+			h := wire.Header{Kind: wire.Batch, Seq: b.first, Count: b.count, Sent: b.born.UnixMicro()}
+			head = h.Append(head[:0], len(b.bytes))
+			if err := l.conn.Write(head, b.bytes); err != nil {
+				<-ctx.Done() // the reader fails too, once it has taken the confirms that are left
+				return err
+			}
+		case moving && idle:
+			return nil
+		default:
+			select {
+			case <-p.work:
+			case <-p.tracker.changed:
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}
+	}
+}
+
+func (p *Publisher) takeConfirms(l *link) error {
+	for {
+		h, _, err := wire.Read(l.conn, wire.Overhead)
+		if err != nil {
+			return err
+		}
+		if h.Kind != wire.Confirm {
+			continue
+		}
+		p.mu.Lock()
+		p.heard, p.welcome.Subscribers = time.Now(), int(h.Count)
+		p.backlog.confirm(h.Seq)
+		if h.Offset > 0 {
+			p.trail.note(wire.Position{Epoch: l.exchange.Epoch, Offset: h.Offset})
+		}
+		p.changed.Broadcast()
+		p.mu.Unlock()
+		p.work.Ring()
+	}
+}

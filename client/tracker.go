@@ -1,0 +1,215 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// openTimeout bounds the opening of a publisher or subscriber. It outlasts a failover.
+const openTimeout = 15 * time.Second
+
+// tracker keeps one publisher or subscriber informed about its queue. The news comes from the
+// Monitor, and from the GCM while the Monitor cannot be heard. With neither, the last news stands.
+type tracker struct {
+	client  *Client
+	service wire.Service
+	id      string
+	changed wake.Bell
+	doubt   wake.Bell // rung when the GCM should be asked
+
+	mu      sync.Mutex
+	news    news
+	session *zmtp.Conn
+	// hangUp ends the session, or the attempt at one.
+	hangUp context.CancelFunc
+}
+
+// news is what a tracker knows at one moment.
+type news struct {
+	queue bsonproto.Queue
+	// assigned is the epoch of the Exchange that a publisher should use.
+	assigned   int64
+	statPeriod time.Duration
+	// removed is set, for good, once the queue is.
+	removed error
+}
+
+func (n *news) exchange(epoch int64) (bsonproto.Exchange, bool) {
+	i := slices.IndexFunc(n.queue.Exchanges, func(x bsonproto.Exchange) bool { return x.Epoch == epoch })
+	if i < 0 || !n.queue.Running || n.removed != nil {
+		return bsonproto.Exchange{}, false
+	}
+	return n.queue.Exchanges[i], true
+}
+
+func (c *Client) newTracker(ctx context.Context, name string, service wire.Service, id string) (*tracker, error) {
+	queue, err := c.locate(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if !queue.Running {
+		return nil, queueError(name, ErrQueueStopped)
+	}
+	return &tracker{
+		client: c, service: service, id: id,
+		changed: wake.NewBell(), doubt: wake.NewBell(), news: news{queue: queue}, hangUp: func() {},
+	}, nil
+}
+
+func (t *tracker) latest() news {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.news
+}
+
+func (t *tracker) hasSession() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.session != nil
+}
+
+// tell sends the Monitor a status, if it can be reached. Each is repeated or replaced in time.
+func (t *tracker) tell(status wire.Status) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if status.Using != 0 {
+		t.news.assigned = status.Using
+	}
+	if t.session != nil && wire.Send(t.session, status) != nil {
+		t.hangUp()
+	}
+}
+
+// run returns when ctx ends or the queue is removed.
+func (t *tracker) run(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	var follower sync.WaitGroup
+	follower.Go(func() { t.followMonitor(ctx) })
+	t.askGCM(ctx)
+	cancel()
+	follower.Wait()
+}
+
+func (t *tracker) askGCM(ctx context.Context) {
+	pace := backoff.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
+	for {
+		select {
+		case <-t.doubt:
+		case <-ctx.Done():
+			return
+		}
+		pace.Reset()
+		for again := true; again; again = pace.Wait(ctx) && !t.hasSession() {
+			known := t.latest().queue
+			queue, err := t.client.lookup(ctx, known.Name, known.Revision)
+			if errors.Is(err, ErrNoQueue) || err == nil && queue.ID != known.ID {
+				t.update(func(n *news) { n.removed = fmt.Errorf("queue %q was removed: %w", known.Name, ErrNoQueue) })
+				return
+			}
+			if err == nil { // else what is known stands
+				t.take(wire.Notice{Queue: &queue})
+			}
+		}
+	}
+}
+
+func (t *tracker) followMonitor(ctx context.Context) {
+	for retry := backoff.Reconnect(); ctx.Err() == nil; {
+		attempt, hangUp := context.WithCancel(ctx)
+		t.mu.Lock()
+		t.hangUp = hangUp
+		known := t.news
+		t.mu.Unlock()
+
+		// A frozen host accepts a connection and then says nothing, so do not wait for the dial to fail.
+		slow := time.AfterFunc(250*time.Millisecond, t.doubt.Ring)
+		c, welcome, err := wire.Open(attempt, zmtp.Dialer{}, known.queue.Host,
+			wire.Hello{Service: t.service, Queue: known.queue.ID, Client: t.id, Epoch: known.assigned})
+		slow.Stop()
+		if err == nil {
+			retry.Reset()
+			t.listen(attempt, c, welcome)
+		}
+		t.doubt.Ring()
+		retry.Wait(attempt)
+		hangUp()
+	}
+}
+
+// listen takes notices until the session ends. Why it ended makes no difference to what comes next.
+func (t *tracker) listen(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome) {
+	defer c.Close()
+	defer context.AfterFunc(ctx, c.Close)()
+	t.update(func(n *news) { t.session, n.statPeriod = c, welcome.StatPeriod })
+	defer t.update(func(*news) { t.session = nil })
+	for {
+		var notice wire.Notice
+		c.SetReadDeadline(time.Now().Add(wire.MonitorSilence))
+		if wire.Receive(c, wire.MaxDocument, &notice) != nil {
+			return
+		}
+		if notice.Queue != nil {
+			t.client.remember(*notice.Queue)
+		}
+		t.take(notice)
+	}
+}
+
+func (t *tracker) take(notice wire.Notice) {
+	t.update(func(n *news) {
+		if q := notice.Queue; q != nil && q.Revision > n.queue.Revision {
+			if q.Host != n.queue.Host {
+				t.hangUp()
+			}
+			n.queue = *q
+		}
+		if notice.Assigned != 0 {
+			n.assigned = notice.Assigned
+		}
+	})
+}
+
+func (t *tracker) update(change func(*news)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change(&t.news)
+	t.changed.Ring()
+}
+
+// openExchange connects to x. An address that cannot be dialled is most often a wrongly advertised one.
+func (t *tracker) openExchange(ctx context.Context, x bsonproto.Exchange, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
+	hello.Queue, hello.Epoch, hello.Client = t.latest().queue.ID, x.Epoch, t.id
+	c, welcome, err := wire.Open(ctx, zmtp.Dialer{}, x.Host, hello)
+	if _, refused := errors.AsType[*bsonproto.Failure](err); refused {
+		err = fmt.Errorf("XChange %d on %s: %w", x.ID, x.Host, err)
+	} else if err != nil {
+		err = fmt.Errorf("cannot reach XChange %d at %s (if that address is wrong from here, set --advertise on its host): %w",
+			x.ID, address.OfHost(x.Host), err)
+	}
+	return c, welcome, err
+}
+
+// isFinal reports whether err is a refusal that trying again cannot change.
+func isFinal(err error) bool {
+	failure, ok := errors.AsType[*bsonproto.Failure](err)
+	return ok && failure.Reason == bsonproto.ReasonInvalid
+}
+
+// openingError explains why a publisher or subscriber did not open in time.
+func openingError(queue string, waitErr, lastErr error) error {
+	if lastErr == nil {
+		return queueError(queue, fmt.Errorf("no Exchange answered: %w", waitErr))
+	}
+	return queueError(queue, fmt.Errorf("%w: %w", waitErr, lastErr))
+}
