@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/roq-go/roq/client"
+)
+
+// completionTimeout keeps the shell from hanging on a cluster that does not answer.
+const completionTimeout = 2 * time.Second
+
+// completeQueue completes a command's first argument with the names of the queues.
+func (a *app) completeQueue(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return a.complete(cmd, typed, func(ctx context.Context, c *client.Client) (names []string, err error) {
+		queues, err := c.Queues(ctx)
+		for _, queue := range queues {
+			names = append(names, queue.Name)
+		}
+		return names, err
+	})
+}
+
+func (a *app) completeHost(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return a.complete(cmd, typed, func(ctx context.Context, c *client.Client) (names []string, err error) {
+		hosts, err := c.Hosts(ctx)
+		for _, host := range hosts {
+			names = append(names, host.Name)
+		}
+		return names, err
+	})
+}
+
+func (a *app) complete(cmd *cobra.Command, typed string,
+	list func(context.Context, *client.Client) ([]string, error),
+) ([]string, cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	defer cancel()
+	var names []string
+	c, err := client.Connect(ctx, a.gcm)
+	if err == nil {
+		names, err = list(ctx, c)
+		err = errors.Join(err, c.Close())
+	}
+	if err != nil {
+		cobra.CompDebugln(err.Error(), false)
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) })
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// addHostFlag gives cmd a --host that completes.
+func (a *app) addHostFlag(cmd *cobra.Command, host *string) {
+	cmd.Flags().StringVar(host, "host", "", "run it on the host of this `name`, as in 'roqctl host list' (default: the GCM chooses)")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("host", a.completeHost))
+}

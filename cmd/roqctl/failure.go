@@ -1,0 +1,45 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/roq-go/roq/client"
+)
+
+// failure is the error of a command that was used rightly. Any other error is a misuse.
+type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+// failed marks err as a failure, and adds what to do next. A command that concerns a queue has its
+// name first in args.
+func failed(err error, args []string) error {
+	if err == nil {
+		return nil
+	}
+	queue := "NAME"
+	if len(args) > 0 {
+		queue = args[0]
+	}
+	if next := advice(err, queue); next != "" {
+		err = fmt.Errorf("%w\n%s", err, next)
+	}
+	return failure{err}
+}
+
+func advice(err error, queue string) string {
+	switch {
+	case errors.Is(err, client.ErrOutcomeUnknown):
+		return fmt.Sprintf("Check with 'roqctl queue show %s'.", queue)
+	case errors.Is(err, client.ErrNoGCM):
+		return "Start one with 'roqd', or name another with --gcm or ROQ_GCM."
+	case errors.Is(err, client.ErrNoQueue):
+		return fmt.Sprintf("See 'roqctl queue list', or make it with 'roqctl queue create %s'.", queue)
+	case errors.Is(err, client.ErrQueueExists):
+		return fmt.Sprintf("Choose another name, or see 'roqctl queue show %s'.", queue)
+	case errors.Is(err, client.ErrQueueStopped):
+		return fmt.Sprintf("'roqctl queue start %s' starts it.", queue)
+	}
+	return ""
+}

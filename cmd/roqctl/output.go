@@ -1,0 +1,74 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"syscall"
+	"text/tabwriter"
+
+	"github.com/dustin/go-humanize"
+)
+
+// errOutputClosed means that the reader of stdout has had enough, as head does. That is no failure.
+var errOutputClosed = errors.New("stdout is closed")
+
+func outputError(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, syscall.EPIPE):
+		return errOutputClosed
+	}
+	return fmt.Errorf("cannot write the output: %w", err)
+}
+
+// print writes value as one line of JSON under --json, and text otherwise.
+func (a *app) print(value any, text string) error {
+	if a.json {
+		return outputError(newJSONEncoder(a.stdout).Encode(value))
+	}
+	_, err := io.WriteString(a.stdout, text)
+	return outputError(err)
+}
+
+func newJSONEncoder(w io.Writer) *json.Encoder {
+	enc := json.NewEncoder(w)
+	enc.SetEscapeHTML(false)
+	return enc
+}
+
+// table is rows of cells, printed in aligned columns.
+type table [][]string
+
+func (t table) String() string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range t {
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // a Builder cannot fail
+	}
+	_ = w.Flush() // nor can it here
+	return text.String()
+}
+
+// humanCount is exact below 10,000, and has three digits and a unit from there on.
+func humanCount(n int64) string {
+	if n < 10_000 {
+		return strconv.FormatInt(n, 10)
+	}
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(float64(n), 'e', 2, 64), 64) // it is a number
+	value, unit := humanize.ComputeSI(rounded)
+	return strconv.FormatFloat(value, 'g', 3, 64) + unit
+}
+
+func humanBytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+
+func runState(running bool) string {
+	if running {
+		return "running"
+	}
+	return "stopped"
+}

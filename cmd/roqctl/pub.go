@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/roq-go/roq/client"
+)
+
+func (a *app) pubCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "pub QUEUE KEY [MESSAGE]",
+		Short: "Publish a message, or each line of stdin",
+		Long: `Publish MESSAGE under KEY or, without it, one message for each line of stdin.
+
+A line ends with LF or CRLF, and an empty line is an empty message. The exit code is 0 only when
+every message is confirmed.`,
+		Example: `  roqctl pub orders eu.paris "two coffees"
+  seq 1000000 | roqctl pub orders numbers
+  roqctl pub orders temperature -- -5`,
+		Args:              takes(2, 3),
+		ValidArgsFunction: a.completeQueue,
+		RunE:              a.connected(a.publish),
+	}
+}
+
+// publishReport is the JSON of a pub whose messages were all confirmed.
+type publishReport struct {
+	Queue    string `json:"queue"`
+	Messages int64  `json:"messages"`
+	Bytes    int64  `json:"bytes"`
+}
+
+func (a *app) publish(ctx context.Context, c *client.Client, args []string) error {
+	report, key := publishReport{Queue: args[0]}, []byte(args[1])
+	p, err := c.Publisher(ctx, report.Queue)
+	if err != nil {
+		return err
+	}
+	if p.Stats().Subscribers == 0 {
+		a.notef("warning: queue %q has no subscriber, and stores nothing: start 'roqctl sub %[1]s' first", report.Queue)
+	}
+	send := func(payload []byte) error {
+		if err := p.Publish(ctx, key, payload); err != nil {
+			return err
+		}
+		report.Messages++
+		report.Bytes += int64(len(payload))
+		return nil
+	}
+	if len(args) == 3 {
+		err = send([]byte(args[2]))
+	} else {
+		stdin := interruptible(ctx, a.stdin)
+		err = errors.Join(eachLine(stdin, p.MaxPayload(), send), stdin.Close())
+	}
+	// Close flushes, so what came before a bad line or an interrupt still arrives.
+	switch closeErr := p.Close(); {
+	case closeErr != nil && !errors.Is(err, closeErr):
+		return errors.Join(err, closeErr)
+	case closeErr == nil && err != nil && report.Messages > 0:
+		return fmt.Errorf("%w\nmessages confirmed before that: %d", err, report.Messages)
+	case err != nil:
+		return err
+	}
+	return a.print(report, "")
+}

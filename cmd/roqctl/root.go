@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/address"
+)
+
+// app is what all commands share: the standard streams and the global flags.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	gcm  string
+	json bool
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := group("roqctl", "Manage a RoQ cluster, publish and subscribe", `  roqctl queue create orders
+  roqctl sub orders eu.
+  roqctl pub orders eu.paris "two coffees"
+  roqctl --gcm 10.0.0.1,10.0.0.2 queue list`,
+		a.queueCommand(), a.exchangeCommand(), a.hostCommand(),
+		a.pubCommand(), a.subCommand(), a.statsCommand(), a.topologyCommand(), a.versionCommand())
+	root.Long = root.Short + ".\n\nData goes to stdout, and notes to stderr. Exit codes: 0 done, 1 failed, 2 misused."
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	root.PersistentFlags().StringVar(&a.gcm, "gcm", "127.0.0.1", "comma-separated `list` of GCMs, each HOST or HOST:PORT (also ROQ_GCM)")
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON; a stream has one object a line (also ROQ_JSON)")
+	return root
+}
+
+// applyEnvironment sets each flag from ROQ_<FLAG>. The command line is parsed later, and so wins.
+func applyEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		name := "ROQ_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		if value := os.Getenv(name); value != "" && flag.Value.Set(value) != nil {
+			err = fmt.Errorf("%s=%q is not a valid %s for --%s", name, value, flag.Value.Type(), flag.Name)
+		}
+	})
+	return err
+}
+
+// group makes a command that only holds others. Left to itself, cobra would answer a mistyped
+// subcommand with help and exit code 0.
+func group(name, short, example string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: name, Short: short, Example: example,
+		Args:                       cobra.ArbitraryArgs,
+		SuggestionsMinimumDistance: 2,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return cmd.Help()
+			}
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return fmt.Errorf("unknown command %q: did you mean %q?", args[0], near[0])
+			}
+			return fmt.Errorf("unknown command %q", args[0])
+		},
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// takes accepts from least to most arguments, and shows the usage line otherwise.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return fmt.Errorf("too few arguments: use %s", cmd.UseLine())
+		case len(args) > most:
+			return fmt.Errorf("unexpected argument %q: use %s", args[most], cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// action is the body of a command that talks to the cluster.
+type action func(ctx context.Context, c *client.Client, args []string) error
+
+// connected runs do with a client. Whatever goes wrong from there on is a failure, not a misuse.
+func (a *app) connected(do action) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if _, err := address.ParseGCMs(a.gcm, address.LookupPort); err != nil {
+			return err
+		}
+		c, err := client.Connect(cmd.Context(), a.gcm)
+		if err == nil {
+			err = errors.Join(do(cmd.Context(), c, args), c.Close())
+		}
+		return failed(err, args)
+	}
+}
+
+// streaming is connected for a command that runs until it is interrupted, which is its normal end.
+func (a *app) streaming(do action) func(*cobra.Command, []string) error {
+	run := a.connected(do)
+	return func(cmd *cobra.Command, args []string) error {
+		err := run(cmd, args)
+		if ctx := cmd.Context(); ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
+			return nil
+		}
+		return err
+	}
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+)
+
+const (
+	// statsRow has fixed widths, since the rows to come are not known when the first is printed.
+	statsRow = "%-8s  %-8s  %5s  %5s  %8s  %10s  %9s  %11s  %9s  %9s  %8s\n"
+	// samplesPerHeader keeps a header in sight as the rows scroll by.
+	samplesPerHeader = 20
+)
+
+func (a *app) statsCommand() *cobra.Command {
+	var (
+		count uint
+		once  bool
+	)
+	cmd := &cobra.Command{
+		Use:   "stats QUEUE",
+		Short: "Show a queue's live figures, every second",
+		Long: `Show a queue's figures over the last second, until interrupted.
+
+Bytes are payload. OUT counts once per subscriber, DROPPED is what slow subscribers missed, and
+PENDING waits for them in the Exchanges. TOTAL IN counts messages since the Exchanges started.`,
+		Example:           "  roqctl stats orders\n  roqctl stats orders --once --json | jq .per_second.messages_in",
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeQueue,
+		RunE: a.streaming(func(ctx context.Context, c *client.Client, args []string) error {
+			if once {
+				count = 1
+			}
+			return a.followStats(ctx, c, args[0], count)
+		}),
+	}
+	cmd.Flags().UintVarP(&count, "count", "n", 0, "exit after `N` samples")
+	cmd.Flags().BoolVar(&once, "once", false, "exit after one sample")
+	cmd.MarkFlagsMutuallyExclusive("count", "once")
+	return cmd
+}
+
+// statsSample is one line of JSON.
+type statsSample struct {
+	Time time.Time `json:"time"`
+	bsonproto.QueueStats
+}
+
+// followStats prints count samples, or for ever if count is 0. Once it has begun, it outlasts
+// anything but the queue's removal.
+func (a *app) followStats(ctx context.Context, c *client.Client, queue string, count uint) error {
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	for shown, warned := uint(0), false; ; {
+		stats, err := c.Stats(ctx, queue)
+		switch {
+		case err == nil:
+			sample := statsSample{Time: time.Now(), QueueStats: stats}
+			if err := a.print(sample, statsRows(sample, shown%samplesPerHeader == 0)); err != nil {
+				return err
+			}
+			if shown++; shown == count {
+				return nil
+			}
+		case shown == 0 || errors.Is(err, client.ErrNoQueue) || ctx.Err() != nil:
+			return err
+		case !warned:
+			a.notef("warning: %v; trying again", err)
+		}
+		warned = err != nil
+		select {
+		case <-tick.C:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// statsRows has a row for the whole queue, and one for each Exchange if there are several.
+func statsRows(sample statsSample, withHeader bool) string {
+	var text strings.Builder
+	if withHeader {
+		fmt.Fprintf(&text, statsRow, "TIME", "EXCHANGE", "PUBS", "SUBS",
+			"MSG/S IN", "BYTES/S IN", "MSG/S OUT", "BYTES/S OUT", "DROPPED/S", "PENDING", "TOTAL IN")
+	}
+	row := func(when, exchange string, x bsonproto.ExchangeStats) {
+		rate := x.PerSecond
+		fmt.Fprintf(&text, statsRow, when, exchange, humanCount(int64(x.Publishers)), humanCount(int64(x.Subscribers)),
+			humanCount(rate.MessagesIn), humanBytes(rate.BytesIn), humanCount(rate.MessagesOut), humanBytes(rate.BytesOut),
+			humanCount(rate.Dropped), humanBytes(x.PendingBytes), humanCount(x.Total.MessagesIn))
+	}
+	all := bsonproto.ExchangeStats{Publishers: sample.Publishers, Subscribers: sample.Subscribers, PerSecond: sample.PerSecond}
+	for _, x := range sample.Exchanges {
+		all.Total = all.Total.Plus(x.Total)
+		all.PendingBytes += x.PendingBytes
+	}
+	row(sample.Time.Format(time.TimeOnly), "all", all)
+	if len(sample.Exchanges) > 1 {
+		for _, x := range sample.Exchanges {
+			row("", strconv.Itoa(x.ID), x)
+		}
+	}
+	return text.String()
+}
