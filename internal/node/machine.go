@@ -82,7 +82,8 @@ func (o Options) limits(log *slog.Logger) (zmtp.Limits, error) {
 		return zmtp.Limits{}, fmt.Errorf("cannot read the descriptor limit: %w", err)
 	}
 	connections := min(o.MaxConnections, connectionsWithin(descriptors.Cur))
-	if connections < o.MaxConnections {
+	// The default only follows the machine, and the "ready" line shows what it came to.
+	if connections < o.MaxConnections && o.MaxConnections != Defaults().MaxConnections {
 		log.Warn("lowered --max-connections to fit the descriptor limit; raise that with ulimit -n",
 			"connections", connections, "descriptors", descriptors.Cur)
 	}

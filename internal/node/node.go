@@ -169,5 +169,5 @@ func (n *Node) logReady() {
 	if !n.options.NoHost {
 		attrs = append(attrs, "host", n.options.HostName(), "plain_ports", n.options.PlainPorts)
 	}
-	n.log.Info("ready", append(attrs, "data_dir", n.dir.Path())...)
+	n.log.Info("ready", append(attrs, "max_connections", n.server.Limits().Connections, "data_dir", n.dir.Path())...)
 }
