@@ -1,0 +1,147 @@
+// Package examples_test runs the examples in this directory against a real cluster.
+package examples_test
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/node"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+func python(t *testing.T, args ...string) *exec.Cmd {
+	t.Helper()
+	return exec.Command(testcluster.NeedPython(t, "zmq", "bson"), append([]string{"-B"}, args...)...)
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantOutput(t *testing.T, p *testcluster.Process, want string) {
+	t.Helper()
+	if code := p.Wait(); code != 0 || p.Stdout() != want {
+		t.Fatalf("exit code %d; want 0, and the output\n%s", code, want)
+	}
+}
+
+func awaitOutput(t *testing.T, p *testcluster.Process, pattern string) {
+	t.Helper()
+	wanted := regexp.MustCompile(pattern)
+	testcluster.Eventually(t, "the output matches "+pattern, func() bool { return wanted.MatchString(p.Stdout()) })
+}
+
+// awaitSubscribers waits until each Exchange of the queue q has one.
+func awaitSubscribers(t *testing.T, c *client.Client, exchanges int) {
+	t.Helper()
+	testcluster.Eventually(t, "the subscriber is attached", func() bool {
+		stats, err := c.Stats(t.Context(), "q")
+		must(t, err)
+		attached := 0
+		for _, x := range stats.Exchanges {
+			attached += x.Subscribers
+		}
+		return attached == exchanges
+	})
+}
+
+func publish(t *testing.T, c *testcluster.Cluster, key, lines string) {
+	t.Helper()
+	cmd := python(t, "publish.py", c.GCM(), "q", key)
+	cmd.Stdin = strings.NewReader(lines)
+	wantOutput(t, testcluster.Spawn(t, cmd), "")
+}
+
+func wantNoQueue(t *testing.T, c *testcluster.Cluster) {
+	t.Helper()
+	if _, err := c.Client().Queue(t.Context(), "q"); !errors.Is(err, client.ErrNoQueue) {
+		t.Fatalf("describing the removed queue: %v", err)
+	}
+}
+
+func TestAdmin(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{})
+	wantOutput(t, testcluster.Spawn(t, python(t, "admin.py", c.GCM(), "q")), `created: running=True exchanges=1
+grown: running=True exchanges=2
+producers per Exchange: 50
+stopped: running=False exchanges=2
+started: running=True exchanges=2
+removed
+`)
+	wantNoQueue(t, c)
+}
+
+func TestUnknownQueue(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{})
+	p := testcluster.Spawn(t, python(t, "kpis.py", c.GCM(), "nothing"))
+	if code := p.Wait(); code != 1 || p.Stderr() != "The queue does not exist\n" {
+		t.Fatalf("exit code %d; want 1, and the GCM's comment", code)
+	}
+}
+
+func TestTopology(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{})
+	host := regexp.QuoteMeta(c.Node(0).Name())
+	p := testcluster.Spawn(t, python(t, "topology.py", c.GCM()))
+	awaitOutput(t, p, "^hosts: "+host+"\n\n")
+	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
+	awaitOutput(t, p, "queue q: running on "+host)
+	must(t, c.Client().StopQueue(t.Context(), "q"))
+	awaitOutput(t, p, "queue q: stopped on "+host)
+}
+
+func TestKPIs(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.StatPeriod = time.Second }})
+	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
+	p := testcluster.Spawn(t, python(t, "kpis.py", c.GCM(), "q"))
+	awaitOutput(t, p, `queue q:\d+: 1 Exchanges, 0 producers, 0 bytes`)
+	publish(t, c, "key", "a\nb\nc\n")
+	awaitOutput(t, p, `XChange .*: \d messages, 3 in all, load [\d.]+, [\d.]+ MiB`)
+}
+
+func TestPublishAndSubscribe(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Hosts: 2})
+	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
+	subscriber := testcluster.Spawn(t, python(t, "subscribe.py", c.GCM(), "q", "eu."))
+	awaitSubscribers(t, c.Client(), 1)
+	must(t, c.Client().AddExchange(t.Context(), "q", ""))
+	awaitSubscribers(t, c.Client(), 2)
+
+	var lines, want strings.Builder
+	for i := range 5000 {
+		fmt.Fprintf(&lines, "%d\n", i)
+		fmt.Fprintf(&want, "eu.paris %d\n", i)
+	}
+	publish(t, c, "us.boston", "filtered\n")
+	publish(t, c, "eu.paris", lines.String())
+	awaitOutput(t, subscriber, "eu.paris 4999\n")
+	if subscriber.Stdout() != want.String() {
+		t.Fatal("want the 5000 messages of eu.paris, in order, and no others")
+	}
+}
+
+func TestJava(t *testing.T) {
+	t.Parallel()
+	classPath := testcluster.NeedJava(t)
+	c := testcluster.Start(t, testcluster.Options{})
+	wantOutput(t, testcluster.Spawn(t, exec.Command("java", "-cp", classPath, "RoundTrip.java", c.GCM(), "q")), `created q
+received eu.paris hello
+received eu.rome hello
+removed q
+`)
+	wantNoQueue(t, c)
+}
