@@ -30,6 +30,7 @@ func TestLogLimitsEachMessage(t *testing.T) {
 		want("msg=flood", logBurst)
 		want("msg=news", 1)
 
+		synctest.Wait()       // orders the reads above before the timer's write
 		time.Sleep(logWindow) // on the bubble's clock
 		synctest.Wait()
 		want(`level=WARN msg="left out repeated lines" message=flood count=980`, 1)
