@@ -12,13 +12,16 @@ func TestLogLimitsEachMessage(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
+		log, flush := NewLog(&out, slog.LevelInfo)
+		limiter := log.Handler().(limitedHandler).limiter
 		want := func(text string, count int) {
 			t.Helper()
+			limiter.mu.Lock() // its timer writes to out
+			defer limiter.mu.Unlock()
 			if got := strings.Count(out.String(), text); got != count {
 				t.Fatalf("%d lines have %q; want %d:\n%s", got, text, count, &out)
 			}
 		}
-		log, flush := NewLog(&out, slog.LevelInfo)
 		flood := func(lines int) {
 			for peer := range lines {
 				log.With("peer", peer).Warn("flood")
@@ -30,7 +33,6 @@ func TestLogLimitsEachMessage(t *testing.T) {
 		want("msg=flood", logBurst)
 		want("msg=news", 1)
 
-		synctest.Wait()       // orders the reads above before the timer's write
 		time.Sleep(logWindow) // on the bubble's clock
 		synctest.Wait()
 		want(`level=WARN msg="left out repeated lines" message=flood count=980`, 1)

@@ -78,7 +78,7 @@ func (n *Node) startInside() *run {
 	// A child that any test is forking shares the last run's listeners, until it has started.
 	o := n.options
 	for _, port := range []int{o.LookupPort, o.AdminPort, o.TopologyPort, o.HostPort} {
-		Eventually(n.t, "the ports of "+n.Name()+" are free", func() bool { return canBind(port+o.PortOffset) })
+		Eventually(n.t, "the ports of "+n.Name()+" are free", func() bool { return canBind(port + o.PortOffset) })
 	}
 	log := slog.New(slog.NewTextHandler(&n.log, &slog.HandlerOptions{Level: o.LogLevel}))
 	started, err := node.New(o, log)
