@@ -2,6 +2,8 @@ package client
 
 // PublisherStats is a publisher at one moment.
 type PublisherStats struct {
+	// Exchange is the ID of the one that it is connected to, or 0.
+	Exchange int
 	// Subscribers is how many its Exchange had when it last heard from it.
 	Subscribers int
 }
@@ -10,5 +12,9 @@ type PublisherStats struct {
 func (p *Publisher) Stats() PublisherStats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return PublisherStats{Subscribers: p.welcome.Subscribers}
+	stats := PublisherStats{Subscribers: p.welcome.Subscribers}
+	if p.link != nil && p.link.conn != nil {
+		stats.Exchange = p.link.exchange.ID
+	}
+	return stats
 }

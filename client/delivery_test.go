@@ -1,0 +1,214 @@
+package client_test
+
+import (
+	"bytes"
+	"errors"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/node"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+func TestSubscriberFollowsANewExchangeOnAnotherHost(t *testing.T) {
+	t.Parallel()
+	cluster, c := withQueue(t, testcluster.Options{Hosts: 2})
+	all := subscribe(t, c, client.SubscriberConfig{}).start(t)
+	eu := subscribe(t, c, client.SubscriberConfig{Prefixes: []string{"eu.", "eu.p"}}).start(t)
+	paris := newWriter(t, c, 1, "eu.paris", 100)
+
+	must(t, c.AddExchange(t.Context(), queue, cluster.Node(1).Name()))
+	var austin *writer
+	testcluster.Eventually(t, "a publisher uses the new Exchange", func() bool {
+		if austin != nil {
+			must(t, austin.Close())
+		}
+		austin = newWriter(t, c, 2, "us.austin", 100)
+		return austin.Stats().Exchange == 2
+	})
+	for range 20 {
+		must(t, paris.publish(t.Context(), 5000))
+		must(t, austin.publish(t.Context(), 5000))
+	}
+	all.expectAll(t, paris, austin)
+	eu.expectAll(t, paris)
+}
+
+func TestPublishingRightAfterSubscribeLosesNothing(t *testing.T) {
+	t.Parallel()
+	_, c := withQueue(t, testcluster.Options{})
+	pub, err := c.Publisher(t.Context(), queue)
+	must(t, err)
+	for i := range 1000 {
+		key := strconv.Itoa(i) + "."
+		sub, err := c.Subscribe(t.Context(), queue, key)
+		must(t, err)
+		must(t, pub.Publish(t.Context(), []byte(key), []byte("first")))
+		must(t, pub.Publish(t.Context(), []byte(key), []byte("second")))
+		for m, err := range sub.Messages(t.Context()) {
+			if err != nil || string(m.Payload) != "first" {
+				t.Fatalf("try %d: got %q, %v", i, m.Payload, err)
+			}
+			break
+		}
+		must(t, sub.Close())
+	}
+}
+
+func smallBuffers(policy node.SlowPolicy) testcluster.Options {
+	return testcluster.Options{Configure: func(_ int, o *node.Options) { o.MaxPending, o.SlowSubscriber = 1<<20, policy }}
+}
+
+func TestAFrozenSubscriberIsToldWhatItMissed(t *testing.T) {
+	t.Parallel()
+	_, c := withQueue(t, smallBuffers(node.Pace))
+	frozen := subscribe(t, c, client.SubscriberConfig{})
+	healthy := subscribe(t, c, client.SubscriberConfig{}).start(t)
+	w := newWriter(t, c, 1, "k", 1000)
+	w.send(t, 60_000)
+	healthy.expectAll(t, w)
+
+	testcluster.Eventually(t, "the drops are in the figures", func() bool {
+		stats, err := c.Stats(t.Context(), queue)
+		must(t, err)
+		x := stats.Exchanges[0]
+		if x.PendingBytes > 2<<20 {
+			t.Fatalf("%d bytes are pending, with a limit of 1 MiB", x.PendingBytes)
+		}
+		return x.Total.MessagesIn == 60_000 && x.Total.Dropped > 0
+	})
+	expectAccountedFor(t, frozen.start(t), w)
+}
+
+func expectAccountedFor(t *testing.T, r *reader, w *writer) {
+	t.Helper()
+	testcluster.Eventually(t, "every message is accounted for", func() bool {
+		got := r.outcome()
+		return got.Received+got.Dropped >= w.sent.Load()
+	})
+	if got := r.outcome(); got.Received+got.Dropped != w.sent.Load() || got.Dropped == 0 || got.OutOfOrder+got.UnknownGaps > 0 {
+		t.Errorf("of %d sent, got %+v", w.sent.Load(), got)
+	}
+}
+
+// slowly makes a reader take a millisecond for every n messages.
+func slowly(n int) func() {
+	count := 0
+	return func() {
+		if count++; count%n == 0 {
+			<-time.After(time.Millisecond)
+		}
+	}
+}
+
+func TestASlowSubscriberPacesThePublisher(t *testing.T) {
+	t.Parallel()
+	_, c := withQueue(t, smallBuffers(node.Pace))
+	slow := subscribe(t, c, client.SubscriberConfig{}).start(t, slowly(20))
+	w := newWriter(t, c, 1, "k", 1000)
+	w.send(t, 40_000)
+	slow.expectAll(t, w)
+}
+
+func TestWithDropASlowSubscriberGetsGaps(t *testing.T) {
+	t.Parallel()
+	_, c := withQueue(t, smallBuffers(node.Drop))
+	slow := subscribe(t, c, client.SubscriberConfig{}).start(t, slowly(2))
+	w := newWriter(t, c, 1, "k", 10_000)
+	w.send(t, 10_000)
+	expectAccountedFor(t, slow, w)
+}
+
+func TestSamplingTakesOneInN(t *testing.T) {
+	t.Parallel()
+	_, c := withQueue(t, testcluster.Options{})
+	sampled := subscribe(t, c, client.SubscriberConfig{Sample: 10}).start(t)
+	w := newWriter(t, c, 1, "k", 16)
+	w.send(t, 1000)
+	if got := sampled.awaitLast(t, w); got.Received != 100 || got.Skipped != 900 || got.Dropped != 0 {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestTheLargestMessagePassesAndALargerOneIsRefused(t *testing.T) {
+	t.Parallel()
+	_, c := withQueue(t, testcluster.Options{})
+	sub, err := c.Subscribe(t.Context(), queue)
+	must(t, err)
+	pub, err := c.Publisher(t.Context(), queue)
+	must(t, err)
+	largest := bytes.Repeat([]byte("x"), 16<<20)
+	if err := pub.Publish(t.Context(), nil, append(largest, 'x')); !errors.Is(err, client.ErrTooLarge) {
+		t.Fatalf("got %v", err)
+	}
+	must(t, pub.Publish(t.Context(), nil, largest))
+	for m, err := range sub.Messages(t.Context()) {
+		if err != nil || !bytes.Equal(m.Payload, largest) {
+			t.Errorf("got %d bytes, %v", len(m.Payload), err)
+		}
+		break
+	}
+}
+
+func TestAGracefulRestartLosesNothing(t *testing.T) {
+	t.Parallel()
+	cluster, c := withQueue(t, testcluster.Options{})
+	r := subscribe(t, c, client.SubscriberConfig{}).start(t)
+	w := newWriter(t, c, 1, "k", 100)
+	must(t, w.publish(t.Context(), 50_000))
+	cluster.Node(0).Stop()
+	must(t, w.publish(t.Context(), 50_000))
+	cluster.Node(0).Start()
+	must(t, w.publish(t.Context(), 50_000))
+	must(t, c.StopQueue(t.Context(), queue))
+	must(t, c.StartQueue(t.Context(), queue))
+	w.send(t, 50_000)
+	r.expectAll(t, w)
+}
+
+func TestAPublisherSaysWhatItGaveUp(t *testing.T) {
+	t.Parallel()
+	_, c := withQueue(t, testcluster.Options{})
+	w := newWriterWith(t, c, client.PublisherConfig{Queue: queue, DeliveryTimeout: time.Second}, 1, "k", 16)
+	w.send(t, 5)
+	must(t, c.StopQueue(t.Context(), queue))
+	testcluster.Eventually(t, "the publisher has lost its Exchange", func() bool { return w.Stats().Exchange == 0 })
+	must(t, w.publish(t.Context(), 3))
+
+	err := w.Flush(t.Context())
+	failure, _ := errors.AsType[*client.DeliveryError](err)
+	if failure == nil || failure.First != 6 || len(failure.Unsent) != 3 || len(failure.InDoubt) != 0 ||
+		!errors.Is(err, client.ErrDeliveryTimeout) || !errors.Is(err, client.ErrQueueStopped) {
+		t.Fatalf("got %v", err)
+	}
+	must(t, w.Close())
+}
+
+func TestRemovingTheQueueEndsItsClients(t *testing.T) {
+	t.Parallel()
+	_, c := withQueue(t, testcluster.Options{})
+	r, w := subscribe(t, c, client.SubscriberConfig{}), newWriter(t, c, 1, "k", 16)
+	w.send(t, 10)
+	must(t, c.RemoveQueue(t.Context(), queue))
+	err := r.sub.Handle(t.Context(), func(m client.Message, gap *client.Gap) error { r.note(m, gap); return nil })
+	if !errors.Is(err, client.ErrNoQueue) {
+		t.Errorf("the subscriber ended with %v", err)
+	}
+	r.expectAll(t, w)
+	testcluster.Eventually(t, "the publisher refuses", func() bool { return errors.Is(w.publish(t.Context(), 1), client.ErrNoQueue) })
+}
+
+func TestASubscriberReportsItsKPI(t *testing.T) {
+	t.Parallel()
+	_, c := withQueue(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.StatPeriod = 200 * time.Millisecond }})
+	subscribe(t, c, client.SubscriberConfig{}).start(t)
+	newWriter(t, c, 1, "k", 16).send(t, 42)
+	for kpi, err := range c.WatchKPIs(t.Context(), queue) {
+		must(t, err)
+		if kpi.Subscriber != nil && kpi.Subscriber.TotalReceived == 42 {
+			return
+		}
+	}
+}
