@@ -11,8 +11,8 @@ func TestDelaysDoubleWithJitterUntilReset(t *testing.T) {
 	t.Parallel()
 	b, seen := Reconnect(), map[time.Duration]bool{}
 	for range 100 {
-		for _, most := range []time.Duration{10, 20, 40, 80, 160, 320, 500, 500} {
-			most *= time.Millisecond
+		for _, ms := range []int{10, 20, 40, 80, 160, 320, 500, 500} {
+			most := time.Duration(ms) * time.Millisecond
 			got := b.Next()
 			if got < most/2 || got > most {
 				t.Fatalf("got %v, want %v to %v", got, most/2, most)

@@ -3,6 +3,7 @@
 package zmtp
 
 import (
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -45,10 +46,10 @@ func newDirectIO(socket net.Conn) *directIO {
 	}
 	d := &directIO{raw: raw}
 	d.readOnce = func(fd uintptr) bool {
-		for d.readErr = unix.EINTR; d.readErr == unix.EINTR; {
+		for d.readErr = unix.EINTR; errors.Is(d.readErr, unix.EINTR); {
 			d.readN, d.readErr = unix.Read(int(fd), d.space())
 		}
-		if d.readErr == unix.EAGAIN {
+		if errors.Is(d.readErr, unix.EAGAIN) {
 			d.idle()
 			return false
 		}
@@ -95,7 +96,7 @@ func (d *directIO) tryWrite(parts [][]byte) (int, error) {
 	switch {
 	case err != nil:
 		return 0, err
-	case d.writeErr == unix.EAGAIN || d.writeErr == unix.EINTR:
+	case errors.Is(d.writeErr, unix.EAGAIN) || errors.Is(d.writeErr, unix.EINTR):
 		return 0, nil
 	case d.writeErr != nil:
 		return 0, os.NewSyscallError("write", d.writeErr)

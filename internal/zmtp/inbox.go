@@ -14,8 +14,10 @@ const (
 	ChunkSize = 256 << 10
 	// restingSize is the most that a connection keeps to itself while it waits for its peer.
 	restingSize = 4 << 10
-	// largeStall ends a connection that goes silent in a large message, and so frees its memory.
-	largeStall = 15 * time.Second
+	// A message that does not fit the resting buffer has largeStall to arrive, and more for each byte
+	// that does. A peer that stalls or trickles is then closed, which frees the memory.
+	largeStall   = 15 * time.Second
+	stallPerByte = time.Second / (64 << 10)
 )
 
 var chunks = sync.Pool{New: func() any { return new([ChunkSize]byte) }}
@@ -31,6 +33,7 @@ type inbox struct {
 	resting    []byte
 	chunk      *[ChunkSize]byte
 	reserved   int64
+	begun      time.Time // when the message at hand outgrew the resting buffer
 }
 
 func (in *inbox) init(c *Conn, direct *directIO, b *budget) {
@@ -44,7 +47,7 @@ func (in *inbox) init(c *Conn, direct *directIO, b *budget) {
 func (c *Conn) Buffered() []byte { return c.in.buf[c.in.start:c.in.end] }
 
 // Consume drops the first n buffered bytes.
-func (c *Conn) Consume(n int) { c.in.start += n }
+func (c *Conn) Consume(n int) { c.in.start, c.in.begun = c.in.start+n, time.Time{} }
 
 // Fill waits for more bytes. Need is the least size of the message that the buffered bytes begin,
 // and the caller has checked it against its limit.
@@ -55,7 +58,7 @@ func (c *Conn) Fill(need int) error {
 			return err
 		}
 	}
-	n, err := in.read()
+	n, err := in.readInTime()
 	in.end += n
 	switch {
 	case n > 0:
@@ -66,10 +69,23 @@ func (c *Conn) Fill(need int) error {
 	return err
 }
 
-func (in *inbox) read() (int, error) {
-	if in.budget != nil && in.end-in.start >= ChunkSize {
-		defer time.AfterFunc(largeStall, in.conn.interrupt).Stop()
+func (in *inbox) readInTime() (int, error) {
+	held := in.end - in.start
+	if in.budget == nil || held <= restingSize {
+		return in.read()
 	}
+	if in.begun.IsZero() {
+		in.begun = time.Now()
+	}
+	overdue := time.AfterFunc(largeStall+time.Duration(held)*stallPerByte-time.Since(in.begun), in.conn.interrupt)
+	n, err := in.read()
+	if !overdue.Stop() {
+		return 0, fmt.Errorf("a message stalled after %d bytes", held)
+	}
+	return n, err
+}
+
+func (in *inbox) read() (int, error) {
 	if in.direct != nil {
 		return in.direct.read()
 	}
@@ -124,7 +140,7 @@ func (in *inbox) enlarge(need int) error {
 	}
 	in.reserved = 0 // it passes to the new buffer
 	in.moveTo(make([]byte, size), nil)
-	in.reserved = total
+	in.reserved, in.begun = total, time.Time{} // the wait for memory was not the peer's doing
 	return nil
 }
 
