@@ -1,0 +1,75 @@
+package exchange
+
+import (
+	"bytes"
+	"slices"
+	"testing"
+
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+const fuzzMaxPayload = 300
+
+// FuzzCollect compares collect with a reading of the chunk one message at a time.
+func FuzzCollect(f *testing.F) {
+	message := func(key string, payloadSize int, more ...[]byte) []byte {
+		return zmtp.AppendMessage(nil, append([][]byte{[]byte(key), []byte("id"), make([]byte, payloadSize)}, more...)...)
+	}
+	good := slices.Concat(message("a", 1), message("ab", fuzzMaxPayload), message("b", 0), message("abc", 2, make([]byte, timeSize)))
+	for _, middle := range [][]byte{
+		nil, message("", 0), message("a", fuzzMaxPayload+1), message("a", 1, []byte("short")),
+		zmtp.AppendMessage(nil, []byte("a"), nil), {0x02, 0x40, 0, 0, 0, 0, 0, 0, 0}, []byte("\x04\x05\x04PING"),
+	} {
+		f.Add(slices.Concat(good, middle, good), "a", "ab", "b")
+	}
+	f.Add(good[:len(good)-1], "", "abc", "z")
+
+	f.Fuzz(func(t *testing.T, chunk []byte, first, second, third string) {
+		c := collector{maxPayload: fuzzMaxPayload}
+		prefixes := map[*subscriber][]string{
+			new(subscriber): slices.Compact([]string{first, second}),
+			new(subscriber): {second},
+			new(subscriber): {third},
+		}
+		for s, own := range prefixes {
+			for _, prefix := range own {
+				c.prefixes.Add(prefix, s)
+			}
+		}
+		c.collect(good) // must leave no trace
+		taken := c.collect(chunk)
+		if all, count := naiveShare(chunk, ""); taken != (run{0, len(all), count}) {
+			t.Fatalf("took %+v, want %d bytes and %+v", taken, len(all), count)
+		}
+		for s, own := range prefixes {
+			var got []byte
+			var count tally
+			for i, r := range s.runs {
+				if i > 0 && r.start <= s.runs[i-1].end {
+					t.Fatalf("the runs for %q touch or overlap: %+v", own, s.runs)
+				}
+				got = append(got, chunk[r.start:r.end]...)
+				count.add(r.tally)
+			}
+			want, wantCount := naiveShare(chunk, own...)
+			if !bytes.Equal(got, want) || count != wantCount || slices.Contains(c.matched, s) != (len(want) > 0) {
+				t.Fatalf("%q gets %q (%+v), want %q (%+v)", own, got, count, want, wantCount)
+			}
+		}
+	})
+}
+
+func naiveShare(chunk []byte, prefixes ...string) (share []byte, count tally) {
+	for l := new(zmtp.Layout); ; chunk = chunk[l.Size:] {
+		complete, err := l.Scan(chunk, fuzzMaxPayload+wire.Overhead)
+		if err != nil || !complete || l.Frames < 3 || l.Frames > 4 ||
+			l.FrameSize(2) > fuzzMaxPayload || l.Frames == 4 && l.FrameSize(3) != 8 {
+			return share, count
+		}
+		if slices.ContainsFunc(prefixes, func(p string) bool { return bytes.HasPrefix(l.Frame(chunk, 0), []byte(p)) }) {
+			share = append(share, chunk[:l.Size]...)
+			count.add(tally{1, int64(l.FrameSize(2))})
+		}
+	}
+}
