@@ -212,3 +212,24 @@ func TestASubscriberReportsItsKPI(t *testing.T) {
 		}
 	}
 }
+
+func TestBatchesPassASmallMessageLimit(t *testing.T) {
+	t.Parallel()
+	_, c := withQueue(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.MaxMessage = 100 }})
+	r, w := subscribe(t, c, client.SubscriberConfig{}).start(t), newWriter(t, c, 1, "k", 100)
+	w.send(t, 100_000)
+	r.expectAll(t, w)
+}
+
+func TestAStoppedQueueWaitsForAPausedSubscriber(t *testing.T) {
+	t.Parallel()
+	_, c := withQueue(t, testcluster.Options{})
+	paused, other := subscribe(t, c, client.SubscriberConfig{}), subscribe(t, c, client.SubscriberConfig{}).start(t)
+	w := newWriter(t, c, 1, "k", 1<<20)
+	w.send(t, 40)
+	must(t, c.StopQueue(t.Context(), queue))
+	must(t, c.StartQueue(t.Context(), queue))
+	w.send(t, 1) // confirmed after the warm-up, by when the pause counts as a stall
+	other.expectAll(t, w)
+	paused.start(t).expectAll(t, w)
+}

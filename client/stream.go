@@ -106,7 +106,7 @@ func (s *stream) read(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome) e
 	}
 	for offset := welcome.Offset; ; {
 		m.update(func() { s.offset, s.silentSince = offset, time.Now() })
-		h, body, err := wire.Read(c, welcome.MaxPayload+wire.Overhead+zmtp.ChunkSize)
+		h, body, err := wire.Read(c, wire.DeliveryLimit(welcome.MaxPayload))
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@
 package exchange
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
@@ -23,8 +24,10 @@ import (
 const (
 	// publisherGrace is how long a stopping Exchange reads what plain publishers had already sent.
 	publisherGrace = time.Second
-	// subscriberGrace is how long it then waits for subscribers that still read.
-	subscriberGrace = 5 * time.Second
+	// subscriberGrace is how long it then waits for subscribers that still read, and lastStall for
+	// those that do not.
+	subscriberGrace = 5 * time.Minute
+	lastStall       = 10 * time.Second
 )
 
 // Config describes one run of an Exchange.
@@ -41,6 +44,8 @@ type Config struct {
 	DropWhenSlow bool
 	// Report is called, from one goroutine, with the figures for the queue's Monitor.
 	Report func(cluster.Report)
+	// Hurry ends when the process can wait no longer for a stopping Exchange's subscribers.
+	Hurry  context.Context
 	Server *zmtp.Server
 	Log    *slog.Logger
 }
@@ -95,8 +100,8 @@ func New(config Config) (*Exchange, error) {
 	return x, nil
 }
 
-// Run reports until ctx ends. It then stops taking messages, delivers those it has for a few
-// seconds at most, and closes every connection.
+// Run reports until ctx ends. It then stops taking messages, delivers those it has, and
+// closes every connection.
 func (x *Exchange) Run(ctx context.Context) {
 	defer time.AfterFunc(x.config.WarmUp, x.Open).Stop()
 	x.report(ctx)
@@ -105,7 +110,7 @@ func (x *Exchange) Run(ctx context.Context) {
 	publishersDone, cancel := context.WithTimeout(context.Background(), publisherGrace)
 	defer cancel()
 	x.router.end(publishersDone)
-	subscribersDone, cancel := context.WithTimeout(context.Background(), subscriberGrace)
+	subscribersDone, cancel := context.WithTimeout(cmp.Or(x.config.Hurry, context.Background()), subscriberGrace)
 	defer cancel()
 	x.router.awaitSubscribers(subscribersDone)
 

@@ -2,7 +2,6 @@ package exchange
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -46,7 +45,7 @@ func (x *Exchange) serveGoPublisher(c *zmtp.Conn, hello wire.Hello) error {
 // takeBatches returns nil after a goodbye.
 func (x *Exchange) takeBatches(c *zmtp.Conn, p *publisher) error {
 	for {
-		h, body, err := wire.Read(c, x.router.maxPayload+wire.Overhead)
+		h, body, err := wire.Read(c, max(x.router.maxPayload, wire.MaxBatch)+wire.Overhead)
 		switch {
 		case err != nil:
 			return err
@@ -107,9 +106,6 @@ func (x *Exchange) serveGoSubscriber(c *zmtp.Conn, hello wire.Hello) error {
 	err := x.router.attach(s, func(offset int64) error {
 		return wire.Send(c, wire.Welcome{Offset: offset, MaxPayload: x.router.maxPayload})
 	})
-	if errors.Is(err, errEnded) {
-		return x.refuseStopping(c)
-	}
 	if err != nil {
 		return err
 	}

@@ -59,9 +59,10 @@ func (r *router) joinGo(id uint64, hello wire.Hello) (*publisher, wire.Welcome) 
 	p := &publisher{name: hello.Client, sender: s}
 	r.publishers[p] = struct{}{}
 	if len(hello.Fences) > 0 {
+		r.fences.add(hello.Fences)
 		for subscriber := range r.subscribers {
 			if !subscriber.plain {
-				subscriber.addFences(hello.Fences)
+				subscriber.fences.add(hello.Fences)
 			}
 		}
 		r.settleAll()

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
 )
 
 var errEnded = fmt.Errorf("the Exchange has stopped: %w", context.Canceled)
@@ -26,6 +28,7 @@ type router struct {
 	publishers  map[*publisher]struct{}
 	subscribers map[*subscriber]struct{}
 	senders     map[uint64]*sender
+	fences      fenceSet // all that publishers have brought
 	departed    recentNames
 	left        wake.Cond
 	ended       bool
@@ -102,6 +105,10 @@ func (r *router) deliver(p *publisher, head wire.Header, chunk []byte, taken tal
 	r.total.MessagesIn += taken.messages
 	r.total.BytesIn += taken.bytes
 	head.Kind, head.Offset = wire.Messages, r.offset()
+	shared := taken.bytes > zmtp.ChunkSize && len(r.matched) > 1
+	if shared {
+		chunk = slices.Clone(chunk) // one copy of a large message, not one in each outbox
+	}
 	for _, s := range r.matched {
 		if s.sample > 1 {
 			r.sample(s, chunk)
@@ -120,7 +127,7 @@ func (r *router) deliver(p *publisher, head wire.Header, chunk []byte, taken tal
 			s.drop(share.messages)
 			r.total.Dropped += share.messages
 		default:
-			r.write(s, before, &head, size)
+			r.write(s, before, &head, size, shared)
 			r.total.MessagesOut += share.messages
 			r.total.BytesOut += share.bytes
 		}
@@ -129,9 +136,9 @@ func (r *router) deliver(p *publisher, head wire.Header, chunk []byte, taken tal
 }
 
 // write sends r.parts, whose first place is free for a header.
-func (r *router) write(s *subscriber, before int64, head *wire.Header, size int) {
+func (r *router) write(s *subscriber, before int64, head *wire.Header, size int, shared bool) {
 	if s.plain {
-		s.write(r.parts[1:]...)
+		s.write(shared, r.parts[1:]...)
 		return
 	}
 	if s.owed() {
@@ -139,7 +146,7 @@ func (r *router) write(s *subscriber, before int64, head *wire.Header, size int)
 	}
 	r.head = head.Append(r.head[:0], size)
 	r.parts[0], s.told = r.head, head.Offset
-	s.write(r.parts...)
+	s.write(shared, r.parts...)
 }
 
 // settleAll tells every Go subscriber with room where the stream is, and what it has missed.
@@ -162,11 +169,7 @@ func (r *router) end(ctx context.Context) {
 	_ = r.left.Until(ctx, &r.mu, func() bool { return len(r.publishers) == 0 }) // stragglers get errEnded
 	r.ended = true
 	for s := range r.subscribers {
-		if !s.plain {
-			s.settle(r.offset())
-			s.writeFrame(wire.Header{Kind: wire.End, Offset: r.offset()}, nil)
-		}
-		s.noteProgress()
+		s.end(r.offset())
 	}
 }
 
@@ -188,7 +191,7 @@ func (r *router) anyoneReads() bool {
 	defer r.mu.Unlock()
 	for s := range r.subscribers {
 		// A Go subscriber hangs up once it has read the end.
-		if (!s.plain || s.conn.Pending() > 0) && s.patience() > 0 {
+		if (!s.plain || s.conn.Pending() > 0) && s.stalledFor() < lastStall {
 			return true
 		}
 	}

@@ -37,7 +37,7 @@ type subscriber struct {
 	// further: they wait here, merged, until there is room.
 	told   int64
 	missed int64
-	fences map[int64]int64
+	fences fenceSet
 }
 
 func (s *subscriber) noteProgress() {
@@ -46,12 +46,14 @@ func (s *subscriber) noteProgress() {
 }
 
 // patience returns how much longer s may hold publishers back without making progress.
-func (s *subscriber) patience() time.Duration {
+func (s *subscriber) patience() time.Duration { return stallTimeout - s.stalledFor() }
+
+func (s *subscriber) stalledFor() time.Duration {
 	last, _ := s.conn.Progress()
 	if said := s.progress.Load(); said != nil && said.After(last) {
 		last = *said
 	}
-	return stallTimeout - time.Since(last)
+	return time.Since(last)
 }
 
 // awaitRoom returns when it is worth looking at s again, and in any case within stallTimeout.
@@ -75,16 +77,19 @@ func (s *subscriber) drop(messages int64) {
 	s.missed += messages
 }
 
-func (s *subscriber) addFences(fences []wire.Position) {
-	if s.fences == nil {
-		s.fences = map[int64]int64{}
+// fenceSet is many fences merged: the furthest offset for each epoch.
+type fenceSet map[int64]int64
+
+func (set *fenceSet) add(fences []wire.Position) {
+	if *set == nil {
+		*set = fenceSet{}
 	}
 	for _, f := range fences {
-		s.fences[f.Epoch] = max(s.fences[f.Epoch], f.Offset)
+		(*set)[f.Epoch] = max((*set)[f.Epoch], f.Offset)
 	}
-	// A subscriber that stays frozen through this many Exchanges has long given up the oldest.
-	for len(s.fences) > maxHeldFences {
-		delete(s.fences, slices.Min(slices.Collect(maps.Keys(s.fences))))
+	// Nobody still reads an Exchange that so many have followed.
+	for len(*set) > maxHeldFences {
+		delete(*set, slices.Min(slices.Collect(maps.Keys(*set))))
 	}
 }
 
@@ -106,21 +111,32 @@ func (s *subscriber) settle(offset int64) {
 	s.told, s.missed, s.fences = offset, 0, nil
 }
 
-func (s *subscriber) writeFrame(h wire.Header, body []byte) {
-	s.write(h.Append(nil, len(body)), body)
+func (s *subscriber) end(offset int64) {
+	if !s.plain {
+		s.settle(offset)
+		s.writeFrame(wire.Header{Kind: wire.End, Offset: offset}, nil)
+	}
+	s.noteProgress()
 }
 
-func (s *subscriber) write(parts ...[]byte) {
-	_ = s.conn.Write(parts...) // a broken connection also fails its reader, which reports and removes it
+func (s *subscriber) writeFrame(h wire.Header, body []byte) {
+	s.write(false, h.Append(nil, len(body)), body)
+}
+
+// write takes parts that are shared if nobody will change them.
+func (s *subscriber) write(shared bool, parts ...[]byte) {
+	// A broken connection also fails its reader, which reports it and removes the subscriber.
+	if shared {
+		_ = s.conn.WriteShared(parts...)
+	} else {
+		_ = s.conn.Write(parts...)
+	}
 }
 
 // attach adds s, and calls greet with the stream's offset before anything else is written to it.
 func (r *router) attach(s *subscriber, greet func(offset int64) error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ended {
-		return errEnded
-	}
 	if err := greet(r.offset()); err != nil {
 		return err
 	}
@@ -128,6 +144,14 @@ func (r *router) attach(s *subscriber, greet func(offset int64) error) error {
 	r.subscribers[s] = struct{}{}
 	for prefix := range s.prefixes.All {
 		r.prefixes.Add(prefix, s)
+	}
+	if !s.plain {
+		// It may still be reading what these publishers sent before they came here.
+		s.fences = maps.Clone(r.fences)
+		r.settle(s)
+	}
+	if r.ended {
+		s.end(r.offset())
 	}
 	r.news.Ring()
 	return nil

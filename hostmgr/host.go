@@ -19,6 +19,9 @@ import (
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
+// deliveryGrace is how long a shutdown waits for subscribers to read what the Exchanges hold.
+const deliveryGrace = 10 * time.Second
+
 // Config describes one host.
 type Config struct {
 	// Listen is the address that is bound, and Advertise the one that others dial.
@@ -47,7 +50,8 @@ type Host struct {
 	mesh     *mesh.Mesh
 	status   *status
 	desired  wake.Bell
-	running  sync.WaitGroup // the goroutines of the parts
+	hurry    context.Context // ends when a shutdown has waited long enough for subscribers
+	running  sync.WaitGroup  // the goroutines of the parts
 
 	// mu is never held while a part is called, since parts call back.
 	mu    sync.Mutex
@@ -86,6 +90,9 @@ func New(config Config) (*Host, error) {
 func (h *Host) Run(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	var hurry context.CancelFunc
+	h.hurry, hurry = context.WithCancel(context.WithoutCancel(ctx))
+	defer hurry()
 	h.port.Start()
 	meter := newLoadMeter(h.config.Log)
 	h.status.setLoad(meter.read(ctx))
@@ -107,6 +114,7 @@ func (h *Host) Run(ctx context.Context) error {
 
 	h.port.StopAccepting()
 	h.stopParts(func(partKey, *part) bool { return true })
+	defer time.AfterFunc(deliveryGrace, hurry).Stop()
 	h.running.Wait()
 	h.port.Close()
 	h.mesh.Close()

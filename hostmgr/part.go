@@ -85,6 +85,7 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) (err error) 
 		Ports:        p.ports,
 		DropWhenSlow: h.config.DropWhenSlow,
 		Report:       func(report cluster.Report) { h.sendReport(*p.monitorHost.Load(), report) },
+		Hurry:        h.hurry,
 		Server:       h.config.Server,
 		Log:          h.config.Log.With("queue", d.queue.Name, "exchange", d.placement.ID),
 	}

@@ -50,6 +50,8 @@ const (
 	MaxKey = 32 << 10
 	// Overhead is the room for key, ID and framing beside a payload of the greatest size.
 	Overhead = 64 << 10
+	// MaxBatch bounds the body of a batch, unless that is one message.
+	MaxBatch = zmtp.ChunkSize
 	// HeaderSize is the length of an encoded [Header].
 	HeaderSize = 2 + 5*8
 	// MaxFences bounds the positions that one publisher carries.
@@ -59,6 +61,10 @@ const (
 	// PublisherMemory is how long an Exchange can recognise an absent publisher's resends.
 	PublisherMemory = 10 * time.Minute
 )
+
+// DeliveryLimit bounds a frame to a subscriber: a chunk whose messages were each given an empty ID,
+// and one message of the greatest size.
+func DeliveryLimit(maxPayload int) int { return 2*MaxBatch + maxPayload + 2*Overhead }
 
 // Header starts every frame. Messages in a body are ZMTP frames: key, publisher ID, payload, and
 // perhaps a send time, just as a plain subscriber gets them.

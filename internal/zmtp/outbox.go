@@ -27,7 +27,7 @@ type outbox struct {
 	writer  sync.WaitGroup
 
 	mu       sync.Mutex
-	queue    [][]byte // each the filled part of a block
+	queue    [][]byte // each the filled part of a block, or a longer shared part
 	writing  bool
 	err      error
 	progress time.Time
@@ -40,8 +40,12 @@ func (o *outbox) init(c *Conn, direct *directIO, b *budget) {
 
 // Write queues bytes that are already framed, as a unit, and keeps no reference to them. It is
 // for the caller to bound the outbox, with HasRoom or AwaitPending.
-func (c *Conn) Write(parts ...[]byte) error {
-	o := &c.out
+func (c *Conn) Write(parts ...[]byte) error { return c.out.write(parts, false) }
+
+// WriteShared is Write for bytes that will never change, so that large parts need not be copied.
+func (c *Conn) WriteShared(parts ...[]byte) error { return c.out.write(parts, true) }
+
+func (o *outbox) write(parts [][]byte, shared bool) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.err != nil {
@@ -56,7 +60,7 @@ func (c *Conn) Write(parts ...[]byte) error {
 	for _, part := range parts {
 		skip := min(written, len(part))
 		written -= skip
-		o.enqueue(part[skip:])
+		o.enqueue(part[skip:], shared)
 	}
 	if !o.writing && len(o.queue) > 0 {
 		o.writing, o.progress = true, time.Now()
@@ -101,13 +105,17 @@ func (c *Conn) AwaitPending(ctx context.Context, limit int64) error {
 	return c.out.err
 }
 
-func (o *outbox) enqueue(b []byte) {
+func (o *outbox) enqueue(b []byte, shared bool) {
 	if len(b) == 0 {
 		return
 	}
 	o.account(int64(len(b)))
+	if shared && len(b) > blockSize {
+		o.queue = append(o.queue, b)
+		return
+	}
 	for len(b) > 0 {
-		if len(o.queue) == 0 || len(o.queue[len(o.queue)-1]) == blockSize {
+		if len(o.queue) == 0 || len(o.queue[len(o.queue)-1]) >= blockSize {
 			o.queue = append(o.queue, blocks.Get().(*[blockSize]byte)[:0])
 		}
 		last := &o.queue[len(o.queue)-1]
@@ -142,7 +150,9 @@ func (o *outbox) drain() {
 			}
 		}
 		for _, block := range taken[:n] {
-			blocks.Put((*[blockSize]byte)(block[:blockSize]))
+			if len(block) <= blockSize {
+				blocks.Put((*[blockSize]byte)(block[:blockSize]))
+			}
 		}
 	}
 }
