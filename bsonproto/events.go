@@ -1,0 +1,44 @@
+package bsonproto
+
+import "time"
+
+// EventKind says what an [Event] is about.
+type EventKind string
+
+// The kinds of event.
+const (
+	EventScaleOut EventKind = "scale-out"
+	EventScaleIn  EventKind = "scale-in"
+	EventMove     EventKind = "move"     // publishers went to another Exchange
+	EventFailover EventKind = "failover" // a part of a lost host was restarted elsewhere
+	EventDrain    EventKind = "drain"    // a part left a host that is being drained
+	EventHost     EventKind = "host"     // a host was lost, came back, or was drained, resumed or removed
+)
+
+// Event is something that the cluster did, with its reason.
+type Event struct {
+	Time time.Time `bson:"Time" json:"time"`
+	Kind EventKind `bson:"Kind" json:"kind"`
+	// Queue is empty for an event that concerns a whole host.
+	Queue string `bson:"Queue,omitempty" json:"queue,omitempty"`
+	Text  string `bson:"Text" json:"text"`
+	// Publishers is how many a move concerns.
+	Publishers int `bson:"Publishers,omitempty" json:"publishers,omitempty"`
+}
+
+// EventsRequest asks for the recent events, or for those since an earlier reply.
+type EventsRequest struct {
+	Cmd Command `bson:"CMD"`
+	// After is the Cursor of an earlier reply.
+	After string `bson:"After,omitempty"`
+}
+
+// EventsReply lists events, oldest first.
+type EventsReply struct {
+	Reply  `bson:",inline"`
+	Events []Event `bson:"Events"`
+	Cursor string  `bson:"Cursor"`
+	// Continued is false if these are all the recent events, because After was empty or came from
+	// another run of a GCM.
+	Continued bool `bson:"Continued"`
+}
