@@ -1,11 +1,17 @@
 package client
 
+import "time"
+
 // PublisherStats is a publisher at one moment.
 type PublisherStats struct {
 	// Exchange is the ID of the one that it is connected to, or 0.
 	Exchange int
 	// Subscribers is how many its Exchange had when it last heard from it.
 	Subscribers int
+	// Moves counts its changes of Exchange.
+	Moves int64
+	// LastMovePause is how long it could write to neither Exchange in the last move.
+	LastMovePause time.Duration
 }
 
 // Stats returns the publisher's present figures.
