@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -57,9 +58,38 @@ func (c *Client) AddExchange(ctx context.Context, queue, host string) error {
 	return c.explainConflict(ctx, queue, err)
 }
 
-// SetRules replaces a queue's scaling rules. Their name must differ from that of the present ones.
+// RemoveExchange retires an Exchange, and returns when it takes no new publishers. It leaves the
+// queue's description once its publishers have moved and its subscribers have read everything.
+func (c *Client) RemoveExchange(ctx context.Context, queue string, id int) error {
+	err := c.change(ctx, queue, bsonproto.RemoveExchangeRequest{Cmd: bsonproto.CmdRemoveExchange, Queue: queue, Exchange: id})
+	return c.explainConflict(ctx, queue, err)
+}
+
+// SetRules replaces a queue's scaling rules. Rules without a name are called "default".
 func (c *Client) SetRules(ctx context.Context, queue string, rules bsonproto.Rules) error {
-	return c.change(ctx, queue, bsonproto.SetRulesRequest{Cmd: bsonproto.CmdSetRules, Queue: queue, Rules: rules})
+	rules.Name = cmp.Or(rules.Name, "default")
+	return c.change(ctx, queue, bsonproto.SetRulesRequest{Cmd: bsonproto.CmdReplaceRules, Queue: queue, Rules: rules})
+}
+
+// ClearRules stops a queue's scaling. It keeps the Exchanges that it has.
+func (c *Client) ClearRules(ctx context.Context, queue string) error {
+	return c.change(ctx, queue, bsonproto.QueueRequest{Cmd: bsonproto.CmdClearRules, Queue: queue})
+}
+
+// DrainHost begins to move a host's Monitors and Exchanges to other hosts. When all have gone,
+// [Client.Hosts] shows it as [bsonproto.HostDrained].
+func (c *Client) DrainHost(ctx context.Context, host string) error {
+	return c.changeHost(ctx, bsonproto.CmdDrainHost, host)
+}
+
+// ResumeHost lets a draining or drained host take work again.
+func (c *Client) ResumeHost(ctx context.Context, host string) error {
+	return c.changeHost(ctx, bsonproto.CmdResumeHost, host)
+}
+
+// RemoveHost makes the cluster forget a host.
+func (c *Client) RemoveHost(ctx context.Context, host string) error {
+	return c.changeHost(ctx, bsonproto.CmdRemoveHost, host)
 }
 
 // Queue describes a queue, running or stopped. It always asks a GCM.
@@ -106,6 +136,12 @@ func (c *Client) AllStats(ctx context.Context) ([]bsonproto.QueueStats, error) {
 
 func (c *Client) change(ctx context.Context, queue string, request any) error {
 	return c.about(ctx, queue, func(ctx context.Context) error { return c.gcms.Change(ctx, request) })
+}
+
+func (c *Client) changeHost(ctx context.Context, cmd bsonproto.Command, host string) error {
+	return c.whileOpen(ctx, func(ctx context.Context) error {
+		return c.gcms.Change(ctx, bsonproto.HostRequest{Cmd: cmd, Host: host})
+	})
 }
 
 func (c *Client) list(ctx context.Context, cmd bsonproto.Command, reply any) error {

@@ -1,0 +1,91 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+)
+
+const (
+	eventPollPeriod = 250 * time.Millisecond
+	// eventsRemembered is more than a GCM lists as recent.
+	eventsRemembered = 10_000
+)
+
+// Events returns the cluster's recent scaling steps, moves and failovers, oldest first.
+func (c *Client) Events(ctx context.Context) ([]bsonproto.Event, error) {
+	var reply bsonproto.EventsReply
+	err := c.list(ctx, bsonproto.CmdEvents, &reply)
+	return reply.Events, err
+}
+
+// WatchEvents yields the recent events, and then each new one. None comes twice, even if the GCM
+// restarts. Each outage is yielded as one error, and the loop goes on. It ends with ctx or Close.
+func (c *Client) WatchEvents(ctx context.Context) iter.Seq2[bsonproto.Event, error] {
+	return func(yield func(bsonproto.Event, error) bool) {
+		err := c.whileOpen(ctx, func(ctx context.Context) error {
+			c.pollEvents(ctx, yield)
+			return nil
+		})
+		if err != nil {
+			yield(bsonproto.Event{}, err)
+		}
+	}
+}
+
+func (c *Client) pollEvents(ctx context.Context, yield func(bsonproto.Event, error) bool) {
+	var history eventHistory
+	for poll, outageReported := time.Tick(eventPollPeriod), false; ; {
+		var reply bsonproto.EventsReply
+		err := c.gcms.Read(ctx, bsonproto.EventsRequest{Cmd: bsonproto.CmdEvents, After: history.cursor}, &reply)
+		switch {
+		case err == nil:
+			for _, event := range history.advance(reply) {
+				if !yield(event, nil) {
+					return
+				}
+			}
+		case errors.Is(err, ErrClosed) || ctx.Err() != nil:
+			return
+		case !outageReported && !yield(bsonproto.Event{}, err):
+			return
+		}
+		outageReported = err != nil
+		select {
+		case <-poll:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// eventHistory is what one watch has yielded.
+type eventHistory struct {
+	cursor string
+	seen   []bsonproto.Event
+}
+
+// advance returns the events of a reply that are new. A GCM that does not know the cursor starts
+// over, and then they are told by their contents: a clock may go back, so their times do not do.
+func (h *eventHistory) advance(reply bsonproto.EventsReply) (fresh []bsonproto.Event) {
+	repeats := map[bsonproto.Event]int{}
+	if !reply.Continued {
+		for _, event := range h.seen {
+			repeats[event]++
+		}
+	}
+	for _, event := range reply.Events {
+		event.Time = event.Time.UTC() // so that == compares instants
+		if repeats[event] > 0 {
+			repeats[event]--
+		} else {
+			fresh = append(fresh, event)
+		}
+	}
+	h.cursor, h.seen = reply.Cursor, append(h.seen, fresh...)
+	h.seen = h.seen[max(0, len(h.seen)-eventsRemembered):]
+	return fresh
+}
