@@ -6,13 +6,21 @@ type Publisher struct {
 	ID string
 	// Rate is payload bytes a second.
 	Rate float64
+	// Pinned is true for one that cannot be moved, or is moving already.
+	Pinned bool
 }
 
 // Exchange is one Exchange, and the publishers that it has or is about to have.
 type Exchange struct {
 	Epoch int64
 	// Open is true if it takes new publishers.
-	Open       bool
+	Open bool
+	// Retiring is true if it is on its way out. One that is neither open nor retiring is starting.
+	Retiring bool
+	// ID, Host, CPU and RAM describe it and its machine, the last two in percent.
+	ID         int
+	Host       string
+	CPU, RAM   float64
 	Publishers []Publisher
 	// Rate is the sum of its publishers' rates.
 	Rate float64

@@ -1,0 +1,141 @@
+package balance
+
+import (
+	"fmt"
+	"math"
+	"slices"
+)
+
+// The gaps between these ratios and 1 keep noise from moving publishers to and fro.
+const (
+	// wellAbove is the multiple of the mean from which an Exchange is overloaded without a limit.
+	wellAbove = 1.5
+	// clearlyBelow is the share of its source's load that a target may reach, limit or not.
+	clearlyBelow = 0.8
+	// fillTo is the share of the rate limit up to which an Exchange has room.
+	fillTo = 0.95
+	// relieveTo is the share of the rate limit at which an overloaded Exchange stops shedding.
+	relieveTo = 0.9
+)
+
+// rebalance relieves the Exchanges that are overloaded now and were so before. It applies the moves
+// to q, and returns them with the epochs that were overloaded in this sample.
+func (q *queue) rebalance(before map[int64]bool) (moves []Move, overloaded map[int64]bool) {
+	publishers, rate := q.totals(math.Inf(1))
+	size := float64(len(q.open))
+	overloaded = map[int64]bool{}
+	var reliefs []func() []Move
+	for _, x := range q.open {
+		if relief := q.relief(x, publishers/size, rate/size); relief != nil {
+			overloaded[x.Epoch] = true
+			if before[x.Epoch] {
+				reliefs = append(reliefs, relief)
+			}
+		}
+	}
+	for _, relieve := range reliefs {
+		moves = append(moves, relieve()...)
+	}
+	return moves, overloaded
+}
+
+// relief returns what would relieve x, or nil if it is not overloaded.
+func (q *queue) relief(x *Exchange, meanPublishers, meanRate float64) func() []Move {
+	limits, publishers := q.limits, len(x.Publishers)
+	anywhere := func(*Exchange) bool { return true }
+	if publishers > limits.maxProducers() {
+		reason := fmt.Sprintf("%s on XChange %d, limit %d", counted(publishers, "producer"), x.ID, limits.Producers)
+		return func() []Move { return q.shedPublishers(x, limits.Producers, anywhere, reason) }
+	}
+	if limit := limits.maxRate(); x.Rate > limit {
+		reason, ceiling := limits.tooFast(x), max(fillTo*limit, clearlyBelow*x.Rate)
+		return func() []Move { return q.shedRate(x, relieveTo*limit, ceiling, anywhere, reason) }
+	}
+
+	hot := limits.hot(x)
+	if !hot && (limits.Producers > 0 || limits.Rate > 0 || limits.MeanRate > 0) {
+		return nil
+	}
+	factor, reason := wellAbove, fmt.Sprintf("%s on XChange %d, mean %s", perSecond(x.Rate), x.ID, perSecond(meanRate))
+	if hot {
+		reason = limits.heat(x)
+		if q.hasEmpty() {
+			factor = 1 // among many Exchanges, the one added for this host hardly lowers the mean
+		}
+	}
+	cool := func(to *Exchange) bool { return !limits.hot(to) }
+	if x.Rate >= quietRate && x.Rate > factor*meanRate {
+		ceiling := min(clearlyBelow*x.Rate, fillTo*limits.maxRate())
+		return func() []Move { return q.shedRate(x, meanRate, ceiling, cool, reason) }
+	}
+	if hot && meanRate < quietRate && float64(publishers) > factor*meanPublishers {
+		return func() []Move { return q.shedPublishers(x, int(math.Ceil(meanPublishers)), cool, reason) }
+	}
+	return nil
+}
+
+// shedPublishers moves x's lightest publishers until it has goal of them, or no move evens the counts.
+func (q *queue) shedPublishers(x *Exchange, goal int, allowed func(*Exchange) bool, reason string) []Move {
+	var moves []Move
+	for i := len(x.Publishers) - 1; i >= 0 && len(x.Publishers) > goal; i-- {
+		p := x.Publishers[i]
+		if !p.movable() {
+			continue
+		}
+		// Room for one more publisher comes first: that limit is exact, and rates are not.
+		cost := func(to *Exchange) float64 {
+			n := float64(len(to.Publishers))
+			if len(to.Publishers) < q.limits.maxProducers() && to.Rate+p.Rate <= q.limits.maxRate() {
+				return -1 / (n + 1)
+			}
+			return n
+		}
+		to := q.cheapest(cost, func(to *Exchange) bool { return len(to.Publishers)+1 < len(x.Publishers) && allowed(to) })
+		if to == nil {
+			break
+		}
+		moves = append(moves, transfer(x, i, to, reason))
+	}
+	return moves
+}
+
+// shedRate moves x's heaviest publishers that fit elsewhere under ceiling, until its rate is at goal.
+func (q *queue) shedRate(x *Exchange, goal, ceiling float64, allowed func(*Exchange) bool, reason string) []Move {
+	target := func() *Exchange {
+		return q.cheapest(
+			func(to *Exchange) float64 { return to.Rate },
+			func(to *Exchange) bool { return to != x && len(to.Publishers) < q.limits.maxProducers() && allowed(to) })
+	}
+	var moves []Move
+	for i, to := 0, target(); to != nil && i < len(x.Publishers) && x.Rate > goal; {
+		p := x.Publishers[i]
+		if after := to.Rate + p.Rate; !p.movable() || p.Rate == 0 || after > ceiling || after >= x.Rate {
+			i++
+			continue
+		}
+		moves = append(moves, transfer(x, i, to, reason))
+		to = target()
+	}
+	return moves
+}
+
+// cheapest returns the allowed open Exchange that costs least, the oldest on a tie, or nil.
+func (q *queue) cheapest(cost func(*Exchange) float64, allowed func(*Exchange) bool) *Exchange {
+	var best *Exchange
+	for _, x := range q.open {
+		if allowed(x) && (best == nil || cost(x) < cost(best)) {
+			best = x
+		}
+	}
+	return best
+}
+
+// transfer moves from's publisher i, and pins it so that one decision moves it only once.
+func transfer(from *Exchange, i int, to *Exchange, reason string) Move {
+	p := from.Publishers[i]
+	from.Publishers = slices.Delete(from.Publishers, i, i+1)
+	from.Rate -= p.Rate
+	p.Pinned = true
+	to.Add(p)
+	return Move{Publisher: p.ID, From: from.Epoch, To: to.Epoch, Reason: reason}
+}

@@ -1,0 +1,102 @@
+package balance
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+)
+
+// queue is a private copy of a sample, on which moves can be tried.
+type queue struct {
+	open               []*Exchange
+	starting, retiring int
+	limits             Limits
+	// blurred is true if recent moves make the rates unreliable.
+	blurred bool
+}
+
+func newQueue(s Sample) *queue {
+	q := &queue{}
+	if s.Limits != nil {
+		q.limits = *s.Limits
+	}
+	for _, x := range sortedCopy(s.Exchanges) {
+		switch {
+		case x.Retiring:
+			q.retiring++
+		case x.Open:
+			q.open = append(q.open, x)
+		default:
+			q.starting++
+		}
+	}
+	return q
+}
+
+// sortedCopy puts the oldest Exchange and the heaviest publisher first, and adds up the rates in
+// that order, so that not even rounding depends on the order of the input.
+func sortedCopy(exchanges []*Exchange) []*Exchange {
+	copies := make([]*Exchange, len(exchanges))
+	for i, original := range exchanges {
+		x := *original
+		x.Publishers = slices.Clone(x.Publishers)
+		slices.SortFunc(x.Publishers, heaviestFirst)
+		x.Rate = 0
+		for _, p := range x.Publishers {
+			x.Rate += p.Rate
+		}
+		copies[i] = &x
+	}
+	slices.SortFunc(copies, func(a, b *Exchange) int { return cmp.Compare(a.Epoch, b.Epoch) })
+	return copies
+}
+
+func heaviestFirst(a, b Publisher) int {
+	if a.Rate != b.Rate {
+		return cmp.Compare(b.Rate, a.Rate)
+	}
+	return cmp.Compare(a.ID, b.ID)
+}
+
+// movable is false for a publisher without an ID too, as no notice could name it.
+func (p Publisher) movable() bool { return !p.Pinned && p.ID != "" }
+
+func (q *queue) size() int { return len(q.open) + q.starting }
+
+// totals adds up the publishers and their rates, counting none of them above most.
+func (q *queue) totals(most float64) (publishers, rate float64) {
+	for _, x := range q.open {
+		publishers += float64(len(x.Publishers))
+		for _, p := range x.Publishers {
+			rate += min(p.Rate, most)
+		}
+	}
+	return publishers, rate
+}
+
+func (q *queue) hasEmpty() bool {
+	return slices.ContainsFunc(q.open, func(x *Exchange) bool { return len(x.Publishers) == 0 })
+}
+
+// maxProducers is the most publishers that one Exchange should have.
+func (l Limits) maxProducers() int { return cmp.Or(l.Producers, math.MaxInt) }
+
+// maxRate is the most traffic that one Exchange should have. MeanRate counts too, or an Exchange
+// that was added for its sake would stay empty.
+func (l Limits) maxRate() float64 {
+	return min(cmp.Or(l.Rate, math.Inf(1)), cmp.Or(l.MeanRate, math.Inf(1)))
+}
+
+// hot is true if x's host is over its CPU or RAM limit.
+func (l Limits) hot(x *Exchange) bool { return over(x.CPU, l.CPU) || over(x.RAM, l.RAM) }
+
+// heat explains why x is hot.
+func (l Limits) heat(x *Exchange) string {
+	if over(x.CPU, l.CPU) {
+		return fmt.Sprintf("%.0f%% CPU on %s, limit %g%%", x.CPU, x.Host, l.CPU)
+	}
+	return fmt.Sprintf("%.0f%% RAM on %s, limit %g%%", x.RAM, x.Host, l.RAM)
+}
+
+func over(value, limit float64) bool { return limit > 0 && value > limit }
