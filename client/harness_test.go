@@ -2,10 +2,14 @@ package client_test
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/audit"
 	"github.com/roq-go/roq/internal/testcluster"
@@ -29,6 +33,53 @@ func withQueue(t *testing.T, options testcluster.Options) (*testcluster.Cluster,
 	return cluster, c
 }
 
+func describe(t *testing.T, c *client.Client) bsonproto.Queue {
+	t.Helper()
+	q, err := c.Queue(t.Context(), queue)
+	must(t, err)
+	return q
+}
+
+// awaitExchanges waits until the queue has n Exchanges, all of them running.
+func awaitExchanges(t *testing.T, c *client.Client, n int) (q bsonproto.Queue) {
+	t.Helper()
+	testcluster.Eventually(t, fmt.Sprintf("the queue has %d Exchanges", n), func() bool {
+		q = describe(t, c)
+		return len(q.Exchanges) == n &&
+			!slices.ContainsFunc(q.Exchanges, func(x bsonproto.Exchange) bool { return x.State != bsonproto.ExchangeRunning })
+	})
+	return q
+}
+
+func awaitHost(t *testing.T, c *client.Client, name string, state bsonproto.HostState) {
+	t.Helper()
+	testcluster.Eventually(t, fmt.Sprintf("%s is %s", name, state), func() bool {
+		hosts, err := c.Hosts(t.Context())
+		must(t, err)
+		return slices.ContainsFunc(hosts, func(h bsonproto.Host) bool { return h.Name == name && h.State == state })
+	})
+}
+
+func expectNothingOn(t *testing.T, q bsonproto.Queue, host string) {
+	t.Helper()
+	if q.Host == host || slices.ContainsFunc(q.Exchanges, func(x bsonproto.Exchange) bool { return x.Host == host }) {
+		t.Errorf("%s still has a part of %+v", host, q)
+	}
+}
+
+// eventTexts returns what the recent events of one kind say.
+func eventTexts(t *testing.T, c *client.Client, kind bsonproto.EventKind) (texts []string) {
+	t.Helper()
+	events, err := c.Events(t.Context())
+	must(t, err)
+	for _, e := range events {
+		if e.Kind == kind {
+			texts = append(texts, e.Text)
+		}
+	}
+	return texts
+}
+
 // writer publishes numbered messages.
 type writer struct {
 	*client.Publisher
@@ -36,6 +87,8 @@ type writer struct {
 	key     []byte
 	payload []byte
 	sent    atomic.Int64
+	// halt ends what stream began, and waits for it.
+	halt func()
 }
 
 func newWriter(t *testing.T, c *client.Client, id int64, key string, size int) *writer {
@@ -65,6 +118,51 @@ func (w *writer) send(t *testing.T, count int) {
 	t.Helper()
 	must(t, w.publish(t.Context(), count))
 	must(t, w.Flush(t.Context()))
+}
+
+// stream publishes in the background, with a pause after each burst of messages.
+func (w *writer) stream(t *testing.T, burst int, pause time.Duration) *writer {
+	halted, halt := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	w.halt = func() { halt(); running.Wait() }
+	t.Cleanup(w.halt)
+	running.Go(func() {
+		for halted.Err() == nil {
+			if err := w.publish(halted, burst); err != nil && halted.Err() == nil {
+				t.Errorf("publisher %d: %v", w.id, err)
+				return
+			}
+			<-time.After(pause)
+		}
+	})
+	return w
+}
+
+// steadyWriters starts n writers, of about 2,000 messages a second each.
+func steadyWriters(t *testing.T, c *client.Client, n int64) (writers []*writer) {
+	t.Helper()
+	for id := range n {
+		writers = append(writers, newWriter(t, c, id, "k", 100).stream(t, 10, 5*time.Millisecond))
+	}
+	return writers
+}
+
+// finish ends the writers' streams and closes them, which must leave nothing in doubt.
+func finish(t *testing.T, writers ...*writer) {
+	t.Helper()
+	for _, w := range writers {
+		w.halt()
+	}
+	for _, w := range writers {
+		must(t, w.Close())
+	}
+}
+
+func sentBy(writers []*writer) (sum int64) {
+	for _, w := range writers {
+		sum += w.sent.Load()
+	}
+	return sum
 }
 
 // reader checks numbered messages in the background.
@@ -143,13 +241,24 @@ func (r *reader) awaitLast(t *testing.T, writers ...*writer) outcome {
 	return r.outcome()
 }
 
+// awaitFlow waits until a message that is not yet published has arrived from each streaming writer.
+func (r *reader) awaitFlow(t *testing.T, writers ...*writer) {
+	t.Helper()
+	marks := map[*writer]int64{}
+	for _, w := range writers {
+		marks[w] = w.sent.Load() + 1 // this one may be on its way already
+	}
+	testcluster.Eventually(t, "messages flow", func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return !slices.ContainsFunc(writers, func(w *writer) bool { return r.ledger.Last(w.id) <= marks[w] })
+	})
+}
+
 // expectAll fails unless exactly what the writers sent arrives, in order and with no gap.
 func (r *reader) expectAll(t *testing.T, writers ...*writer) {
 	t.Helper()
-	var want outcome
-	for _, w := range writers {
-		want.Received += w.sent.Load()
-	}
+	want := outcome{Counts: audit.Counts{Received: sentBy(writers)}}
 	if got := r.awaitLast(t, writers...); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}

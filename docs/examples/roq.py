@@ -1,6 +1,8 @@
-"""What the examples share: finding the ports of a GCM and of a queue."""
+"""What the examples share: finding the ports of a GCM and of a queue, and following a Monitor."""
 
 import sys
+import time
+from collections.abc import Iterator
 from typing import Any
 
 import bson
@@ -8,6 +10,7 @@ import zmq
 
 LOOKUP = 2000
 DESCRIBE = 2100
+LOOKUP_PERIOD = 0.5  # seconds
 
 Document = dict[str, Any]
 
@@ -23,18 +26,19 @@ def connect(kind: int, address: str) -> "zmq.Socket[bytes]":
     return socket
 
 
-def ask(address: str, request: bytes) -> bytes:
-    """Make one request. Each has its own socket, since a REQ that missed a reply is stuck."""
-    with connect(zmq.REQ, address) as socket:
+def ask(address: str, request: bytes, seconds: float) -> bytes:
+    """Return the reply to one request, or nothing if it takes too long."""
+    with connect(zmq.REQ, address) as socket:  # a new one, since a REQ that missed a reply is stuck
         socket.send(request)
-        if not socket.poll(10_000):
-            sys.exit(f"no answer from {address}: is roqd running?")
-        return socket.recv()
+        return socket.recv() if socket.poll(int(seconds * 1000)) else b""
 
 
 def call(address: str, request: Document) -> Document:
     """Send a BSON command and return the reply, or exit with the cause of its failure."""
-    reply: Document = bson.decode(ask(address, bson.encode(request)))
+    answer = ask(address, bson.encode(request), seconds=10)
+    if not answer:
+        sys.exit(f"no answer from {address}: is roqd running?")
+    reply: Document = bson.decode(answer)
     if reply["RESULT"] != 0:
         sys.exit(reply["COMMENT"])
     return reply
@@ -61,3 +65,51 @@ def above(address: str, distance: int) -> str:
     """Return the address whose port is higher by distance."""
     host, _, port = address.rpartition(":")
     return f"{host}:{int(port) + distance}"
+
+
+class Monitor:
+    """A queue's Monitor, followed from host to host.
+
+    A host that freezes closes no connection, so the queue is looked up again and again. Nothing
+    waits for those replies: messages flow while the GCM is down.
+    """
+
+    def __init__(self, gcm: str, queue: str, notice_port: int) -> None:
+        self.address = queue_address(gcm, queue, "Monitor_host")
+        self._notice_port = notice_port
+        self._notices = connect(zmq.SUB, above(self.address, notice_port))
+        self._request = bson.encode({"CMD": LOOKUP, "QName": queue})
+        self._lookups = connect(zmq.DEALER, lookup_address(gcm))
+        self._next_lookup = 0.0
+
+    def ask(self, request: bytes) -> str:
+        """Return the Monitor's reply. An empty one means "ask again"."""
+        return ask(above(self.address, 1), request, seconds=3).decode()
+
+    def wait(self, source: "zmq.Socket[bytes] | int", event: int) -> bool:
+        """Report whether a socket or file is ready. Return early if the Monitor has news."""
+        watched = [(source, event), (self._notices, zmq.POLLIN), (self._lookups, zmq.POLLIN)]
+        poller = zmq.Poller()
+        for item, flags in watched:
+            poller.register(item, flags)
+        return source in dict(poller.poll(int(LOOKUP_PERIOD * 1000)))
+
+    def notices(self) -> Iterator[list[str]]:
+        """Yield the fields of each notice that has arrived."""
+        while self._notices.poll(0):
+            yield self._notices.recv().decode().split(",")
+
+    def moved(self) -> bool:
+        """Report whether the Monitor has a new address, and follow it there. Call this often."""
+        if time.monotonic() >= self._next_lookup and self._lookups.poll(0, zmq.POLLOUT):
+            self._lookups.send_multipart([b"", self._request])
+            self._next_lookup = time.monotonic() + LOOKUP_PERIOD
+        address = self.address
+        while self._lookups.poll(0):
+            reply = bson.decode(self._lookups.recv_multipart()[-1])
+            address = reply.get("Monitor_host", address).removeprefix("tcp://")
+        if address == self.address:
+            return False
+        self._notices.close()
+        self.address, self._notices = address, connect(zmq.SUB, above(address, self._notice_port))
+        return True

@@ -14,27 +14,24 @@ def main() -> None:
     parser.add_argument("prefix", nargs="?", default="")
     args = parser.parse_args()
 
-    monitor = roq.queue_address(args.gcm, args.queue, "Monitor_host")
-    notices = roq.connect(zmq.SUB, roq.above(monitor, 3))
-    messages = notices.context.socket(zmq.SUB)
-    messages.setsockopt(zmq.IPV6, notices.getsockopt(zmq.IPV6))
+    monitor = roq.Monitor(args.gcm, args.queue, notice_port=3)
+    messages: "zmq.Socket[bytes]" = zmq.Context.instance().socket(zmq.SUB)
+    messages.setsockopt(zmq.IPV6, monitor.address.startswith("["))
     messages.setsockopt(zmq.SUBSCRIBE, args.prefix.encode())
     attached: set[str] = set()
 
-    def attach(exchanges: bytes) -> None:
-        for back in set(exchanges.decode().split(",")) - attached - {""}:
+    def attach(backs: list[str]) -> None:
+        for back in set(backs) - attached - {""}:
             attached.add(back)
             messages.connect("tcp://" + back)
 
-    attach(roq.ask(roq.above(monitor, 1), b"1,Hello"))
-    poller = zmq.Poller()
-    poller.register(notices, zmq.POLLIN)
-    poller.register(messages, zmq.POLLIN)
+    attach(monitor.ask(b"1,Hello").split(","))
     while True:
-        ready = dict(poller.poll())
-        if notices in ready:
-            attach(notices.recv().removeprefix(b"1,"))
-        if messages in ready:
+        if monitor.moved():
+            attach(monitor.ask(b"1,Hello").split(","))
+        for _code, *backs in monitor.notices():  # repeated, so a missed one does no harm
+            attach(backs)
+        if monitor.wait(messages, zmq.POLLIN):
             key, _publisher, payload, *_time = messages.recv_multipart()
             print(key.decode(errors="replace"), payload.decode(errors="replace"), flush=True)
 

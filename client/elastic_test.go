@@ -1,0 +1,81 @@
+package client_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+// This is the experiment of RoQ's paper (EQS) with time compressed, and then the way back.
+func TestAQueueGrowsAndShrinksWithItsPublishers(t *testing.T) {
+	t.Parallel()
+	const publishers, subscribers, limit, most = 16, 20, 4, 4
+	_, c := withQueue(t, testcluster.Options{Hosts: 3})
+	must(t, c.SetRules(t.Context(), queue, bsonproto.Rules{
+		Name: "eqs", Queue: &bsonproto.QueueRule{Producers: limit}, Max: most, CooldownMillis: 500,
+	}))
+	var readers []*reader
+	for range subscribers {
+		readers = append(readers, subscribe(t, c, client.SubscriberConfig{}).start(t))
+	}
+
+	began := time.Now()
+	var writers []*writer
+	for id := range int64(publishers) {
+		w := newWriter(t, c, id, "k", 5000).stream(t, 1, 20*time.Millisecond)
+		writers = append(writers, w)
+		readers[0].awaitFlow(t, w)
+		awaitExchanges(t, c, (len(writers)+limit-1)/limit)
+	}
+	testcluster.Eventually(t, "the publishers are spread evenly", func() bool {
+		return !slices.ContainsFunc(describe(t, c).Exchanges, func(x bsonproto.Exchange) bool { return countOn(x, writers) != limit })
+	})
+	t.Logf("grew to %d Exchanges in %v", most, time.Since(began))
+
+	// Two stay to the end, so that the queue shrinks under traffic.
+	began = time.Now()
+	for i, w := range writers[2:] {
+		finish(t, w)
+		readers[0].awaitFlow(t, writers[i+3:]...)
+	}
+	awaitExchanges(t, c, 1)
+	t.Logf("shrank to 1 Exchange in %v", time.Since(began))
+	readers[0].awaitFlow(t, writers[:2]...)
+	finish(t, writers[:2]...)
+	for _, r := range readers {
+		r.expectAll(t, writers...)
+	}
+	t.Logf("each of %d subscribers got %d messages, through %d moves", subscribers, sentBy(writers), movesOf(writers))
+
+	for _, kind := range []bsonproto.EventKind{bsonproto.EventScaleOut, bsonproto.EventScaleIn} {
+		texts := eventTexts(t, c, kind)
+		t.Logf("%s:\n%s", kind, strings.Join(texts, "\n"))
+		if len(texts) != most-1 || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(text, "limit") }) {
+			t.Errorf("want %d events of the kind %s, each of which names the limit", most-1, kind)
+		}
+	}
+	if len(eventTexts(t, c, bsonproto.EventMove)) == 0 {
+		t.Error("no move was recorded")
+	}
+}
+
+func countOn(x bsonproto.Exchange, writers []*writer) (count int) {
+	for _, w := range writers {
+		if w.Stats().Exchange == x.ID {
+			count++
+		}
+	}
+	return count
+}
+
+func movesOf(writers []*writer) (sum int64) {
+	for _, w := range writers {
+		sum += w.Stats().Moves
+	}
+	return sum
+}

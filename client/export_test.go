@@ -1,0 +1,9 @@
+package client
+
+import "github.com/roq-go/roq/internal/wire"
+
+// MoveTo sends the publisher to the Exchange of that epoch, by the same path as a Monitor's order.
+func (p *Publisher) MoveTo(epoch int64) {
+	p.tracker.tell(wire.Status{Using: epoch})
+	p.tracker.changed.Ring()
+}

@@ -1,0 +1,139 @@
+package client_test
+
+import (
+	"cmp"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+// longSilence is longer than a GCM waits before it declares a host lost.
+const longSilence = 4 * time.Second
+
+// runAtOnce runs subtests that mostly wait, which t.Parallel would ration by the number of cores.
+func runAtOnce(t *testing.T, tests map[string]func(*testing.T)) {
+	var running sync.WaitGroup
+	for name, test := range tests {
+		running.Go(func() { t.Run(name, test) })
+	}
+	running.Wait()
+}
+
+func TestMessagesFlowAgainAfterTheLossOfAHost(t *testing.T) {
+	t.Parallel()
+	kill, freeze := (*testcluster.Node).Kill, (*testcluster.Node).Freeze
+	start, thaw := (*testcluster.Node).Start, (*testcluster.Node).Thaw
+	runAtOnce(t, map[string]func(*testing.T){
+		"killed with the only Exchange": func(t *testing.T) { loseHost(t, 1, kill, start) },
+		"killed with one of two":        func(t *testing.T) { loseHost(t, 2, kill, start) },
+		"frozen with the only Exchange": func(t *testing.T) { loseHost(t, 1, freeze, thaw) },
+		"frozen with one of two":        func(t *testing.T) { loseHost(t, 2, freeze, thaw) },
+	})
+}
+
+// loseHost takes away the host that has the Monitor and the first Exchange, and later brings it back.
+func loseHost(t *testing.T, exchanges int, fail, revive func(*testcluster.Node)) {
+	cluster, c := withQueue(t, testcluster.Options{Hosts: 2, SeparateGCM: true, Processes: true})
+	victim := cluster.Node(0)
+	if exchanges == 2 {
+		must(t, c.AddExchange(t.Context(), queue, cluster.Node(1).Name()))
+	}
+	before := awaitExchanges(t, c, exchanges)
+	readers := []*reader{subscribe(t, c, client.SubscriberConfig{}).start(t), subscribe(t, c, client.SubscriberConfig{}).start(t)}
+	writers := steadyWriters(t, c, 2)
+	awaitSpread(t, before, writers)
+	readers[0].awaitFlow(t, writers...)
+
+	failed := time.Now()
+	fail(victim)
+	awaitHost(t, c, victim.Name(), bsonproto.HostLost)
+	declared := time.Since(failed)
+	for _, r := range readers {
+		r.awaitFlow(t, writers...)
+	}
+	t.Logf("declared lost after %v; messages flowed again after %v", declared, time.Since(failed))
+	expectNothingOn(t, awaitExchanges(t, c, exchanges), victim.Name())
+	if texts := eventTexts(t, c, bsonproto.EventFailover); !strings.Contains(strings.Join(texts, "\n"), victim.Name()) {
+		t.Errorf("no failover event names %s: %q", victim.Name(), texts)
+	}
+
+	revive(victim)
+	awaitHost(t, c, victim.Name(), bsonproto.HostUp)
+	testcluster.Eventually(t, "the host has stopped what it no longer owns", func() bool {
+		return !listens(before.Monitor) && !listens(before.Exchanges[0].Front)
+	})
+	readers[0].awaitFlow(t, writers...)
+
+	finish(t, writers...)
+	for _, r := range readers {
+		got := r.awaitLast(t, writers...)
+		t.Logf("of %d sent, got %+v", sentBy(writers), got)
+		if unreported := got.Skipped > got.Dropped && got.UnknownGaps == 0; unreported || got.OutOfOrder > 0 {
+			t.Error("want no repeats, and a gap for any loss")
+		}
+	}
+}
+
+// awaitSpread puts a writer on each Exchange.
+func awaitSpread(t *testing.T, q bsonproto.Queue, writers []*writer) {
+	t.Helper()
+	for i, x := range q.Exchanges {
+		testcluster.Eventually(t, "each Exchange has a publisher", func() bool {
+			writers[i].MoveTo(x.Epoch)
+			return writers[i].Stats().Exchange == x.ID
+		})
+	}
+}
+
+func listens(address string) bool {
+	conn, err := net.DialTimeout("tcp", address, time.Second)
+	return err == nil && conn.Close() == nil
+}
+
+// ROQ_TEST_GCM_OUTAGE=1m keeps the GCM away for longer.
+func TestNobodyNoticesAnOutageOfTheGCM(t *testing.T) {
+	t.Parallel()
+	outage, err := time.ParseDuration(cmp.Or(os.Getenv("ROQ_TEST_GCM_OUTAGE"), longSilence.String()))
+	must(t, err)
+	runAtOnce(t, map[string]func(*testing.T){
+		"killed": func(t *testing.T) { loseGCM(t, outage, (*testcluster.Node).Kill, (*testcluster.Node).Start) },
+		"frozen": func(t *testing.T) { loseGCM(t, outage, (*testcluster.Node).Freeze, (*testcluster.Node).Thaw) },
+	})
+}
+
+func loseGCM(t *testing.T, outage time.Duration, fail, revive func(*testcluster.Node)) {
+	cluster, c := withExchangeOnEachHost(t, testcluster.Options{Hosts: 2, SeparateGCM: true, Processes: true})
+	before := describe(t, c)
+	r, writers := subscribe(t, c, client.SubscriberConfig{}).start(t), steadyWriters(t, c, 2)
+	awaitSpread(t, before, writers)
+	watch := func(period time.Duration) (longest time.Duration) {
+		for end := time.Now().Add(period); time.Now().Before(end); {
+			began := time.Now()
+			r.awaitFlow(t, writers...)
+			longest = max(longest, time.Since(began))
+		}
+		return longest
+	}
+
+	fail(cluster.GCMNode())
+	t.Logf("in %v without a GCM, the longest wait for the next messages was %v", outage, watch(outage))
+	revive(cluster.GCMNode())
+	t.Logf("after its return it was %v", watch(longSilence))
+
+	if after := describe(t, c); after.Host != before.Host || !slices.Equal(after.Exchanges, before.Exchanges) {
+		t.Errorf("the queue changed from %+v to %+v", before, after)
+	}
+	if texts := eventTexts(t, c, bsonproto.EventHost); strings.Contains(strings.Join(texts, "\n"), "lost") {
+		t.Errorf("a healthy host was declared lost: %q", texts)
+	}
+	finish(t, writers...)
+	r.expectAll(t, writers...)
+}
