@@ -79,7 +79,7 @@ func Decide(m Memory, s Sample) (Decision, Memory) {
 		d.Moves, m.overloaded = q.rebalance(before)
 	}
 	if s.Limits != nil {
-		m.scale(&d, q, s.At)
+		m.scale(&d, q, before, s.At)
 	}
 	if len(d.Moves) > 0 || d.Retire != 0 {
 		m.blurred = blurredSamples
@@ -98,7 +98,7 @@ func (m *Memory) noteSize(size int, now time.Duration) {
 }
 
 // scale adds at most one scaling step to d. The moves of d are already applied to q.
-func (m *Memory) scale(d *Decision, q *queue, now time.Duration) {
+func (m *Memory) scale(d *Decision, q *queue, overloadedBefore map[int64]bool, now time.Duration) {
 	wasPressed, hadSlack := m.pressed, m.slack
 	m.pressed, m.slack = false, false
 	if q.starting+q.retiring > 0 {
@@ -117,9 +117,10 @@ func (m *Memory) scale(d *Decision, q *queue, now time.Duration) {
 		}
 		return
 	}
-	if reason := q.pressure(); reason != "" {
+	if q.pressure(m.overloaded) != "" {
+		reason := q.pressure(overloadedBefore) // moves have been tried only for these
 		rested := !m.grew || now-m.grewAt >= limits.AfterScaleOut
-		if wasPressed && rested && (limits.Max == 0 || size < limits.Max) {
+		if wasPressed && reason != "" && rested && (limits.Max == 0 || size < limits.Max) {
 			d.ScaleOut, d.Reason = true, reason
 		}
 		m.pressed = !d.ScaleOut

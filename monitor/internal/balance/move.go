@@ -14,6 +14,8 @@ const (
 	clearlyBelow = 0.8
 	// fillTo is the share of the rate limit up to which an Exchange has room.
 	fillTo = 0.95
+	// swing is the multiple of its rate that a publisher needs as room, since one sample can flatter it.
+	swing = 1.2
 	// relieveTo is the share of the rate limit at which an overloaded Exchange stops shedding.
 	relieveTo = 0.9
 )
@@ -48,8 +50,11 @@ func (q *queue) relief(x *Exchange, meanPublishers, meanRate float64) func() []M
 		return func() []Move { return q.shedPublishers(x, limits.Producers, anywhere, reason) }
 	}
 	if limit := limits.maxRate(); x.Rate > limit {
-		reason, ceiling := limits.tooFast(x), max(fillTo*limit, clearlyBelow*x.Rate)
-		return func() []Move { return q.shedRate(x, relieveTo*limit, ceiling, anywhere, reason) }
+		reason, ceiling := limits.tooFast(x), clearlyBelow*x.Rate
+		fits := func(to *Exchange, p Publisher) bool {
+			return to.Rate+p.Rate <= ceiling || to.Rate+swing*p.Rate <= fillTo*limit
+		}
+		return func() []Move { return q.shedRate(x, relieveTo*limit, fits, anywhere, reason) }
 	}
 
 	hot := limits.hot(x)
@@ -66,7 +71,8 @@ func (q *queue) relief(x *Exchange, meanPublishers, meanRate float64) func() []M
 	cool := func(to *Exchange) bool { return !limits.hot(to) }
 	if x.Rate >= quietRate && x.Rate > factor*meanRate {
 		ceiling := min(clearlyBelow*x.Rate, fillTo*limits.maxRate())
-		return func() []Move { return q.shedRate(x, meanRate, ceiling, cool, reason) }
+		fits := func(to *Exchange, p Publisher) bool { return to.Rate+p.Rate <= ceiling }
+		return func() []Move { return q.shedRate(x, meanRate, fits, cool, reason) }
 	}
 	if hot && meanRate < quietRate && float64(publishers) > factor*meanPublishers {
 		return func() []Move { return q.shedPublishers(x, int(math.Ceil(meanPublishers)), cool, reason) }
@@ -99,8 +105,8 @@ func (q *queue) shedPublishers(x *Exchange, goal int, allowed func(*Exchange) bo
 	return moves
 }
 
-// shedRate moves x's heaviest publishers that fit elsewhere under ceiling, until its rate is at goal.
-func (q *queue) shedRate(x *Exchange, goal, ceiling float64, allowed func(*Exchange) bool, reason string) []Move {
+// shedRate moves x's heaviest publishers that fit elsewhere, until its rate is at goal.
+func (q *queue) shedRate(x *Exchange, goal float64, fits func(*Exchange, Publisher) bool, allowed func(*Exchange) bool, reason string) []Move {
 	target := func() *Exchange {
 		return q.cheapest(
 			func(to *Exchange) float64 { return to.Rate },
@@ -109,7 +115,7 @@ func (q *queue) shedRate(x *Exchange, goal, ceiling float64, allowed func(*Excha
 	var moves []Move
 	for i, to := 0, target(); to != nil && i < len(x.Publishers) && x.Rate > goal; {
 		p := x.Publishers[i]
-		if after := to.Rate + p.Rate; !p.movable() || p.Rate == 0 || after > ceiling || after >= x.Rate {
+		if !p.movable() || p.Rate == 0 || !fits(to, p) || to.Rate+p.Rate >= x.Rate {
 			i++
 			continue
 		}

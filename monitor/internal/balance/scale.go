@@ -10,8 +10,9 @@ import (
 // scaleInBelow is the share of every limit that one Exchange fewer must stay under.
 const scaleInBelow = 0.7
 
-// pressure says why the queue needs one more Exchange, or returns "".
-func (q *queue) pressure() string {
+// pressure says why the queue needs one more Exchange, or returns "". It holds only the
+// Exchanges in suspects against the Rate limit.
+func (q *queue) pressure(suspects map[int64]bool) string {
 	limits, size := q.limits, float64(len(q.open))
 	// No number of Exchanges satisfies a publisher that is over the limit by itself.
 	publishers, rate := q.totals(limits.MeanRate)
@@ -29,7 +30,7 @@ func (q *queue) pressure() string {
 		return "" // another would stay as empty
 	}
 	for _, x := range q.open {
-		if over(x.Rate, limits.Rate) && worthSplitting(x, limits.Rate) {
+		if suspects[x.Epoch] && over(x.Rate, limits.Rate) && worthSplitting(x, limits.Rate) {
 			return limits.tooFast(x)
 		}
 		if limits.hot(x) && len(x.Publishers) >= 2 {
