@@ -25,6 +25,9 @@ type batch struct {
 	born         time.Time
 	// epoch is the Exchange that it was last written to, or 0.
 	epoch int64
+	wrote time.Time
+	// sealed is set once it takes no more messages.
+	sealed bool
 }
 
 var batches = sync.Pool{New: func() any { return new(batch) }}
@@ -46,7 +49,7 @@ func (l *backlog) add(key, id, payload []byte) (began bool) {
 	if n := len(l.batches); n > 0 {
 		b = l.batches[n-1]
 	}
-	if began = b == nil || b.epoch != 0 || len(b.bytes)+len(key)+len(payload) > batchSize; began {
+	if began = b == nil || b.sealed || len(b.bytes)+len(key)+len(payload) > batchSize; began {
 		b = batches.Get().(*batch)
 		*b = batch{first: l.next, bytes: b.bytes[:0], born: time.Now()}
 		l.batches = append(l.batches, b)
@@ -67,13 +70,28 @@ func (l *backlog) oldest() int64 {
 	return l.batches[0].first
 }
 
+// unwritten returns the number of the first message that the present connection has not had.
+func (l *backlog) unwritten() int64 {
+	if l.written == len(l.batches) {
+		return l.next
+	}
+	return l.batches[l.written].first
+}
+
+// seal closes the open batch if it was begun before t.
+func (l *backlog) seal(t time.Time) {
+	if n := len(l.batches); n > 0 && l.batches[n-1].born.Before(t) {
+		l.batches[n-1].sealed = true
+	}
+}
+
 // take returns the next batch to write to an Exchange, or nil if there is none or the window is full.
-func (l *backlog) take(epoch int64) *batch {
+func (l *backlog) take(epoch int64, now time.Time) *batch {
 	if l.inUse = nil; l.written == len(l.batches) || l.inFlight >= window {
 		return nil
 	}
 	l.inUse = l.batches[l.written]
-	l.inUse.epoch = epoch
+	l.inUse.epoch, l.inUse.wrote, l.inUse.sealed = epoch, now, true
 	l.written++
 	l.inFlight += len(l.inUse.bytes)
 	return l.inUse
@@ -82,13 +100,16 @@ func (l *backlog) take(epoch int64) *batch {
 // rewind makes everything due for writing again, on a new connection.
 func (l *backlog) rewind() { l.written, l.inFlight, l.inUse = 0, 0, nil }
 
-// confirm drops the batches before message next.
-func (l *backlog) confirm(next int64) {
+// confirm drops the batches before message next, and returns their tally.
+func (l *backlog) confirm(next int64, now time.Time) (done tally) {
 	for len(l.batches) > 0 && l.batches[0].epoch != 0 && l.batches[0].first < next {
-		if b := l.pop(); b != l.inUse && cap(b.bytes) <= 2*batchSize {
+		b := l.pop()
+		done.add(tally{confirms: 1, confirmWait: now.Sub(b.wrote), messages: b.count, bytes: int64(len(b.bytes))})
+		if b != l.inUse && cap(b.bytes) <= 2*batchSize {
 			batches.Put(b)
 		}
 	}
+	return done
 }
 
 // abandon moves the leading batches that are chosen into failure, which it makes if that is nil.

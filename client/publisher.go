@@ -29,6 +29,11 @@ type PublisherConfig struct {
 	// minute, and the limit 5 minutes. It does not run while the Exchange says that it is slowing
 	// this publisher for a subscriber.
 	DeliveryTimeout time.Duration
+	// Compress sends batches compressed where that pays. The Exchange decompresses them.
+	Compress bool
+	// Heartbeat, if set, gets the publisher's Stats every 5 s. A slow one delays only the next call
+	// and Close, which waits for it: it must not close the publisher or the client itself.
+	Heartbeat func(PublisherStats)
 }
 
 func (c *PublisherConfig) complete() error {
@@ -58,6 +63,7 @@ type Publisher struct {
 	changed  wake.Cond
 	backlog  backlog
 	trail    trail
+	meter    meter
 	link     *link // nil between attempts
 	welcome  wire.Welcome
 	heard    time.Time // when an Exchange last confirmed, or said why it does not
@@ -82,7 +88,10 @@ func (c *Client) PublisherWith(ctx context.Context, config PublisherConfig) (*Pu
 	if err != nil {
 		return nil, err
 	}
-	p := &Publisher{config: config, id: []byte(id), tracker: t, work: wake.NewBell(), backlog: backlog{next: 1}}
+	p := &Publisher{
+		config: config, id: []byte(id), tracker: t, work: wake.NewBell(),
+		backlog: backlog{next: 1}, meter: meter{opened: time.Now()},
+	}
 	if err := p.start(ctx, c); err != nil {
 		return nil, err
 	}
@@ -101,6 +110,9 @@ func (p *Publisher) start(ctx context.Context, c *Client) (err error) {
 	p.workers.Go(func() { p.tracker.run(running) })
 	p.workers.Go(func() { p.send(running) })
 	p.workers.Go(func() { p.watchTimeouts(running) })
+	if p.config.Heartbeat != nil {
+		p.workers.Go(func() { p.beat(running) })
+	}
 
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()

@@ -106,6 +106,7 @@ func (p *Publisher) use(ctx context.Context, x bsonproto.Exchange) (connected bo
 		defer p.mu.Unlock()
 		p.link, p.lastErr = nil, err
 		p.backlog.rewind()
+		p.meter.stop(time.Now())
 	}()
 
 	c, welcome, err := p.tracker.openExchange(linkCtx, x, hello)
@@ -128,6 +129,7 @@ func (p *Publisher) connected(l *link, c *zmtp.Conn, welcome wire.Welcome) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l.conn, p.welcome, p.lastErr = c, welcome, nil
+	p.meter.reach(time.Now(), l.exchange.ID, l.exchange.Epoch)
 	if !welcome.Known {
 		p.giveUp(func(b *batch) bool { return b.epoch == l.exchange.Epoch },
 			errors.New("the Exchange has forgotten this publisher, and could not recognise a resend"))
@@ -138,27 +140,23 @@ func (p *Publisher) connected(l *link, c *zmtp.Conn, welcome wire.Welcome) {
 // pump writes batches. It returns nil when the publisher is due elsewhere and nothing is in flight.
 func (p *Publisher) pump(ctx context.Context, l *link) error {
 	var head []byte
+	var compressor wire.Compressor
 	for {
 		n := p.tracker.latest()
 		_, due := n.exchange(n.assigned)
 		moving := due && n.assigned != l.exchange.Epoch
 
-		p.mu.Lock()
-		idle := p.backlog.written == 0
-		var b *batch
-		if !moving && ctx.Err() == nil {
-			b = p.backlog.take(l.exchange.Epoch)
-		}
-		if idle && b != nil {
-			l.busySince = time.Now()
-		}
-		p.mu.Unlock()
-
+		b, idle := p.nextBatch(l, moving || ctx.Err() != nil)
 		switch {
 		case b != nil:
 			h := wire.Header{Kind: wire.Batch, Seq: b.first, Count: b.count, Sent: b.born.UnixMicro()}
-			head = h.Append(head[:0], len(b.bytes))
-			if err := l.conn.Write(head, b.bytes); err != nil {
+			body := b.bytes
+			if p.config.Compress {
+				h.Codec, body = compressor.Compress(body)
+				p.noteCompression(len(b.bytes), len(body))
+			}
+			head = h.Append(head[:0], len(body))
+			if err := l.conn.Write(head, body); err != nil {
 				<-ctx.Done() // the reader fails too, once it has taken the confirms that are left
 				return err
 			}
@@ -175,18 +173,46 @@ func (p *Publisher) pump(ctx context.Context, l *link) error {
 	}
 }
 
+// nextBatch returns the batch to write, if any, and whether nothing was in flight before it.
+func (p *Publisher) nextBatch(l *link, leaving bool) (b *batch, idle bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now, idle := time.Now(), p.backlog.written == 0
+	if leaving {
+		p.meter.stop(now)
+		return nil, idle
+	}
+	p.meter.resume() // a move may have been called off
+	if b = p.backlog.take(l.exchange.Epoch, now); b != nil {
+		p.meter.wrote(now, b)
+		if idle {
+			l.busySince = now
+		}
+	}
+	return b, idle
+}
+
+func (p *Publisher) noteCompression(raw, compressed int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.meter.add(time.Now(), tally{raw: int64(raw), compressed: int64(compressed)})
+}
+
 func (p *Publisher) takeConfirms(l *link) error {
 	for {
-		h, _, err := wire.Read(l.conn, wire.Overhead)
+		h, body, err := wire.Read(l.conn, wire.Overhead)
 		if err != nil {
 			return err
+		}
+		if h.Kind == wire.Refusal {
+			return fmt.Errorf("it refused the batch from message %d: %s", h.Seq, body)
 		}
 		if h.Kind != wire.Confirm {
 			continue
 		}
 		p.mu.Lock()
 		p.heard, p.welcome.Subscribers = time.Now(), int(h.Count)
-		p.backlog.confirm(h.Seq)
+		p.meter.add(p.heard, p.backlog.confirm(h.Seq, p.heard))
 		if h.Offset > 0 {
 			p.trail.note(wire.Position{Epoch: l.exchange.Epoch, Offset: h.Offset})
 		}

@@ -10,6 +10,8 @@ import (
 
 const (
 	timeoutCheck = 100 * time.Millisecond
+	// batchesPerTimeout is how finely a trickle of messages that cannot be sent is told apart by age.
+	batchesPerTimeout = 100
 	// lastConfirmsWait lets an Exchange that was stopped, and has not crashed, confirm what it took.
 	lastConfirmsWait = 300 * time.Millisecond
 )
@@ -39,6 +41,8 @@ func (p *Publisher) checkTimeouts(n news, now time.Time) {
 			p.link.cut(err)
 		}
 	}
+	// A batch expires as a whole, so new messages must not join one that has waited long.
+	p.backlog.seal(now.Add(-p.config.DeliveryTimeout / batchesPerTimeout))
 	expired := func(b *batch) bool { return now.Sub(latest(b.born, p.heard)) > p.config.DeliveryTimeout }
 	if len(p.backlog.batches) == 0 || !expired(p.backlog.batches[0]) {
 		return

@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -45,14 +46,14 @@ func (x *Exchange) serveGoPublisher(c *zmtp.Conn, hello wire.Hello) error {
 // takeBatches returns nil after a goodbye.
 func (x *Exchange) takeBatches(c *zmtp.Conn, p *publisher) error {
 	for {
-		h, body, err := wire.Read(c, max(x.router.maxPayload, wire.MaxBatch)+wire.Overhead)
+		h, body, err := wire.Read(c, x.batchLimit())
 		switch {
 		case err != nil:
 			return err
 		case h.Kind == wire.Goodbye:
 			return nil
-		case h.Kind != wire.Batch || h.Codec != wire.Raw:
-			return fmt.Errorf("a publisher sent a frame of kind %q and codec %d", h.Kind, h.Codec)
+		case h.Kind != wire.Batch:
+			return fmt.Errorf("a publisher sent a frame of kind %q", h.Kind)
 		}
 		if err := x.takeBatch(c, p, h, body); err != nil {
 			return err
@@ -73,7 +74,11 @@ func (x *Exchange) takeBatch(c *zmtp.Conn, p *publisher, h wire.Header, body []b
 		return errEnded
 	}
 	for reassured := time.Now(); ; {
-		slow, err := x.router.forwardBatch(p, h, body)
+		slow, err := x.decodeAndForward(p, h, body)
+		if _, refuse := errors.AsType[undecodable](err); refuse {
+			defer c.Linger()
+			return errors.Join(err, wire.Write(c, wire.Header{Kind: wire.Refusal, Seq: h.Seq}, []byte(err.Error())))
+		}
 		if err != nil {
 			return err
 		}
@@ -89,6 +94,29 @@ func (x *Exchange) takeBatch(c *zmtp.Conn, p *publisher, h wire.Header, body []b
 			}
 		}
 	}
+}
+
+func (x *Exchange) batchLimit() int { return max(x.router.maxPayload, wire.MaxBatch) + wire.Overhead }
+
+// undecodable is the error for a compressed body that cannot be used.
+type undecodable struct{ error }
+
+// decodeAndForward decodes anew at each attempt, so that a publisher that is held back holds only
+// the bytes that it sent.
+func (x *Exchange) decodeAndForward(p *publisher, h wire.Header, body []byte) (slow *subscriber, err error) {
+	if h.Codec == wire.Raw {
+		return x.router.forwardBatch(p, h, body)
+	}
+	size, err := wire.DecodedSize(h.Codec, body, x.batchLimit())
+	if err != nil {
+		return nil, undecodable{err}
+	}
+	decoded := borrowScratchOf(size)
+	defer decoded.release()
+	if err := wire.Decode(decoded.bytes, body); err != nil {
+		return nil, undecodable{err}
+	}
+	return x.router.forwardBatch(p, h, decoded.bytes)
 }
 
 func (x *Exchange) serveGoSubscriber(c *zmtp.Conn, hello wire.Hello) error {

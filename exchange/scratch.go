@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/roq-go/roq/internal/zmtp"
@@ -8,14 +9,35 @@ import (
 
 // scratch is memory for bringing a chunk into the forwarded form. It is borrowed for one chunk at a
 // time, so that an idle connection holds none.
-type scratch struct{ bytes []byte }
+type scratch struct {
+	bytes []byte
+	large bool
+}
 
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
+const maxPooledScratch = 2 * zmtp.ChunkSize
+
+var (
+	scratches      = sync.Pool{New: func() any { return new(scratch) }}
+	largeScratches = make(chan struct{}, 4)
+)
 
 func borrowScratch() *scratch { return scratches.Get().(*scratch) }
 
+// borrowScratchOf returns size bytes. A small frame can decode to a large message, so the process
+// lends only a few large ones at a time, and their holders must not wait for a peer.
+func borrowScratchOf(size int) *scratch {
+	s := borrowScratch()
+	if s.large = size > maxPooledScratch; s.large {
+		largeScratches <- struct{}{}
+	}
+	s.bytes = slices.Grow(s.bytes, size)[:size]
+	return s
+}
+
 func (s *scratch) release() {
-	if cap(s.bytes) <= 2*zmtp.ChunkSize {
+	if s.large {
+		<-largeScratches
+	} else if cap(s.bytes) <= maxPooledScratch {
 		s.bytes = s.bytes[:0]
 		scratches.Put(s)
 	}

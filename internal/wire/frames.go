@@ -24,6 +24,8 @@ const (
 	// Confirm covers all messages before Seq. The last lies at or before Offset, and Count
 	// subscribers are attached. It is repeated while the publisher is held back.
 	Confirm Kind = 'C'
+	// Refusal has as its body the reason why a batch could not be decoded. It is the last frame.
+	Refusal Kind = 'R'
 )
 
 // To a subscriber. Each of these moves its stream to Offset.
@@ -77,12 +79,6 @@ type Header struct {
 	Offset    int64
 	Sent      int64 // Unix microseconds
 }
-
-// Codec says how a batch's body is compressed.
-type Codec byte
-
-// Raw is a body that is not compressed.
-const Raw Codec = 0
 
 // Append appends the start of a frame whose body of bodySize bytes is to follow.
 func (h *Header) Append(dst []byte, bodySize int) []byte {
