@@ -162,6 +162,9 @@ func (t *tracker) listen(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome
 		if notice.Queue != nil {
 			t.client.remember(*notice.Queue)
 		}
+		if notice.Unsure {
+			t.doubt.Ring()
+		}
 		t.take(notice)
 	}
 }

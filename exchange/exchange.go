@@ -22,6 +22,10 @@ import (
 )
 
 const (
+	// lateArrivals lets publishers connect that were sent here just before the Exchange retired.
+	lateArrivals = 250 * time.Millisecond
+	// retireDeadline is how long a retiring Exchange forwards for publishers that do not move.
+	retireDeadline = 15 * time.Second
 	// publisherGrace is how long a stopping Exchange reads what plain publishers had already sent.
 	publisherGrace = time.Second
 	// subscriberGrace is how long it then waits for subscribers that still read, and lastStall for
@@ -58,7 +62,7 @@ type Exchange struct {
 	news   wake.Bell
 
 	// The stages of a run, in order. Each is entered by cancelling it.
-	opened, stopping, stopped stage
+	opened, retiring, stopping, stopped stage
 
 	mu       sync.Mutex // orders the arrival of sessions before the wait for them
 	sessions sync.WaitGroup
@@ -78,7 +82,7 @@ func (s stage) reached() bool { return s.Err() != nil }
 
 // New binds the plain ports. The caller must call Run.
 func New(config Config) (*Exchange, error) {
-	x := &Exchange{config: config, news: wake.NewBell(), opened: newStage(), stopping: newStage(), stopped: newStage()}
+	x := &Exchange{config: config, news: wake.NewBell(), opened: newStage(), retiring: newStage(), stopping: newStage(), stopped: newStage()}
 	x.router = newRouter(config.Server.Limits().Message, x.news)
 	if config.WarmUp == 0 {
 		x.opened.enter()
@@ -100,16 +104,22 @@ func New(config Config) (*Exchange, error) {
 	return x, nil
 }
 
-// Run reports until ctx ends. It then stops taking messages, delivers those it has, and
+// Run reports until ctx ends or the Exchange has retired. It then stops taking messages, delivers those it has, and
 // closes every connection.
 func (x *Exchange) Run(ctx context.Context) {
 	defer time.AfterFunc(x.config.WarmUp, x.Open).Stop()
-	x.report(ctx)
+	ctx, retired := context.WithCancel(ctx)
+	var reporter sync.WaitGroup
+	reporter.Go(func() { x.report(ctx) })
+	x.awaitRetirement(ctx)
+	retired()
+	reporter.Wait()
 
 	x.StopAccepting()
 	publishersDone, cancel := context.WithTimeout(context.Background(), publisherGrace)
 	defer cancel()
-	x.router.end(publishersDone)
+	x.router.awaitNoPublishers(publishersDone)
+	x.router.end()
 	subscribersDone, cancel := context.WithTimeout(cmp.Or(x.config.Hurry, context.Background()), subscriberGrace)
 	defer cancel()
 	x.router.awaitSubscribers(subscribersDone)
@@ -119,6 +129,24 @@ func (x *Exchange) Run(ctx context.Context) {
 	x.mu.Unlock()
 	x.ports.Close()
 	x.sessions.Wait()
+}
+
+// Retire makes Run end once the publishers have left, or have had long enough to.
+func (x *Exchange) Retire() { x.retiring.enter() }
+
+func (x *Exchange) awaitRetirement(ctx context.Context) {
+	select {
+	case <-x.retiring.Done():
+	case <-ctx.Done():
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, retireDeadline)
+	defer cancel()
+	select {
+	case <-time.After(lateArrivals):
+	case <-ctx.Done():
+	}
+	x.router.awaitNoPublishers(ctx)
 }
 
 // Open ends the warm-up, because the queue's subscribers have attached.

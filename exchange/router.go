@@ -162,11 +162,15 @@ func (r *router) settle(s *subscriber) {
 	}
 }
 
-// end waits for the publishers to leave, or for ctx, and then ends the stream.
-func (r *router) end(ctx context.Context) {
+func (r *router) awaitNoPublishers(ctx context.Context) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	_ = r.left.Until(ctx, &r.mu, func() bool { return len(r.publishers) == 0 }) // stragglers get errEnded
+}
+
+func (r *router) end() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.ended = true
 	for s := range r.subscribers {
 		s.end(r.offset())

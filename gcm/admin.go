@@ -25,7 +25,7 @@ func (g *GCM) adminHandler(cmd bsonproto.Command) handler {
 		return taking(g.addExchange)
 	case bsonproto.CmdStartQueue:
 		return taking(g.startQueue)
-	case bsonproto.CmdSetRules:
+	case bsonproto.CmdSetRules, bsonproto.CmdReplaceRules:
 		return taking(g.setRules)
 	case bsonproto.CmdGetRules:
 		return taking(g.getRules)
@@ -37,6 +37,18 @@ func (g *GCM) adminHandler(cmd bsonproto.Command) handler {
 		return taking(g.listHosts)
 	case bsonproto.CmdStats:
 		return taking(g.stats)
+	case bsonproto.CmdRemoveExchange:
+		return taking(g.removeExchange)
+	case bsonproto.CmdClearRules:
+		return taking(g.clearRules)
+	case bsonproto.CmdDrainHost:
+		return taking(g.drainHost)
+	case bsonproto.CmdResumeHost:
+		return taking(g.resumeHost)
+	case bsonproto.CmdRemoveHost:
+		return taking(g.removeHost)
+	case bsonproto.CmdEvents:
+		return taking(g.events)
 	default:
 		return nil
 	}
@@ -71,8 +83,12 @@ func (g *GCM) answerAdmin(ctx context.Context, body []byte) []byte {
 }
 
 func (g *GCM) setRules(ctx context.Context, r bsonproto.SetRulesRequest) (any, error) {
-	_, err := g.commit(ctx, state.Change{SetRules: &state.SetRules{Queue: r.Queue, Rules: r.Rules}})
-	return bsonproto.Success(), err
+	change := state.SetRules{Queue: r.Queue, Rules: r.Rules, Overwrite: r.Cmd == bsonproto.CmdReplaceRules}
+	return bsonproto.Success(), g.carryOut(ctx, r.Queue, state.Change{SetRules: &change})
+}
+
+func (g *GCM) clearRules(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
+	return bsonproto.Success(), g.carryOut(ctx, r.Queue, state.Change{ClearRules: &state.ClearRules{Queue: r.Queue}})
 }
 
 func (g *GCM) getRules(_ context.Context, r bsonproto.QueueRequest) (any, error) {

@@ -33,10 +33,18 @@ func (g *GCM) commit(ctx context.Context, change state.Change) (outcome, error) 
 	if err := store.Save(g.config.Dir, after); err != nil {
 		return outcome{}, bsonproto.Failf(bsonproto.ReasonUnavailable, "the GCM cannot store its state, so nothing was changed: %v", err)
 	}
+	var events []bsonproto.Event
 	g.update(func() {
 		g.state = after
 		g.committed.Broadcast()
+		for _, e := range after.Events {
+			if e.Revision > before.Revision {
+				events = append(events, e.Event)
+			}
+		}
 	})
+	g.record(events)
+	g.reported.Ring() // one change may call for the next
 	return outcome{before, after}, nil
 }
 
@@ -67,6 +75,10 @@ func (g *GCM) view() control.View {
 	v := control.View{State: g.state, Connected: make(map[string]control.Observed, len(g.sessions))}
 	for id, s := range g.sessions {
 		v.Connected[id] = s.observed
+	}
+	v.Silent, v.Now = map[string]bool{}, time.Now()
+	for id, silence := range g.silences {
+		v.Silent[id] = silence >= g.timing.lost
 	}
 	return v
 }

@@ -2,31 +2,68 @@ package gcm
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"time"
 
 	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/gcm/internal/state"
 )
+
+// listenStep is how often the hosts' silences are counted up.
+const listenStep = 100 * time.Millisecond
+
+var errSilent = errors.New("the host has gone silent")
 
 // control commits what the hosts' reports call for. Those that arrive during one write share the
 // next. A failed write needs no retry of its own, since hosts repeat what the state does not show.
 func (g *GCM) control(ctx context.Context) {
-	sweeps := time.NewTicker(g.timing.sweep)
+	sweeps, steps := time.NewTicker(g.timing.sweep), time.NewTicker(listenStep)
 	defer sweeps.Stop()
+	defer steps.Stop()
 	for failing := false; ; {
 		sweep := false
 		select {
 		case <-g.reported:
+		case <-steps.C:
+			if !g.countSilence() {
+				continue
+			}
 		case <-sweeps.C:
 			sweep = true
 		case <-ctx.Done():
 			return
 		}
-		for _, change := range control.Decide(g.view(), sweep) {
-			_, err := g.commit(ctx, change)
+		if changes := control.Decide(g.view(), sweep); len(changes) > 0 {
+			_, err := g.commit(ctx, state.Change{Batch: changes})
 			if err != nil && !failing && ctx.Err() == nil {
 				g.config.Log.Error("cannot record what the hosts report; will keep trying", "cause", err)
 			}
 			failing = err != nil
 		}
 	}
+}
+
+// countSilence adds one step to each host's silence, and reports whether that loses one. It counts
+// steps and not time, so a GCM that was paused does not blame the hosts for what it did not hear.
+func (g *GCM) countSilence() (lost bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	maps.DeleteFunc(g.silences, func(id string, _ time.Duration) bool { return g.state.Hosts[id] == nil })
+	for id := range g.state.Hosts {
+		silence, heard := g.silences[id]
+		if !heard {
+			silence = -g.timing.lost // it has yet to find a GCM that has just started
+		}
+		if silence >= g.timing.lost {
+			continue
+		}
+		if g.silences[id] = silence + listenStep; g.silences[id] >= g.timing.lost {
+			lost = true
+			if s := g.sessions[id]; s != nil {
+				s.end(errSilent)
+			}
+		}
+	}
+	return lost
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/control"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/gcm/internal/store"
 	"github.com/roq-go/roq/internal/address"
@@ -43,7 +44,9 @@ type timing struct {
 	silence time.Duration
 	// topology is how often the broadcast is repeated.
 	topology time.Duration
-	// sweep is how often tombstones are forgotten, however few.
+	// lost is how long a host may be silent, and twice that just after the GCM's start.
+	lost time.Duration
+	// sweep is how often the controller does its rarer work.
 	sweep time.Duration
 	// drain is how long the requests in hand may delay a shutdown.
 	drain time.Duration
@@ -68,6 +71,8 @@ type GCM struct {
 	// mu is taken last, and never held over I/O.
 	mu        sync.Mutex
 	state     *cluster.State
+	silences  map[string]time.Duration // by host ID, counting only the time that this GCM ran
+	journal   journal
 	sessions  map[string]*session // by host ID
 	inHand    int                 // requests that are being answered
 	stopping  bool
@@ -89,11 +94,13 @@ func New(config Config) (*GCM, error) {
 		config: config,
 		timing: timing{
 			hostGrace: 3 * time.Second, effect: 5 * time.Second, silence: 10 * time.Second,
-			topology: time.Minute, sweep: time.Minute, drain: time.Second,
+			topology: time.Minute, sweep: 5 * time.Second, lost: control.LostAfter, drain: time.Second,
 		},
 		reported:   wake.NewBell(),
 		committing: make(chan struct{}, 1),
 		state:      loaded,
+		silences:   map[string]time.Duration{},
+		journal:    newJournal(loaded),
 		sessions:   map[string]*session{},
 	}
 	g.topology = newTopology(g.watch)

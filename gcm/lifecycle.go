@@ -2,6 +2,7 @@ package gcm
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -32,8 +33,12 @@ func (g *GCM) addExchange(ctx context.Context, r bsonproto.AddExchangeRequest) (
 			return state.Change{}, err
 		}
 		host, err := v.Place(r.Host, q.Exchanges)
-		return state.Change{AddExchange: &state.AddExchange{Queue: r.Queue, Host: host}}, err
+		return v.ScaleOut(q, host, "an operator asked"), err
 	})
+}
+
+func (g *GCM) removeExchange(ctx context.Context, r bsonproto.RemoveExchangeRequest) (any, error) {
+	return bsonproto.Success(), g.carryOut(ctx, r.Queue, g.view().ScaleIn(r.Queue, r.Exchange, "an operator asked"))
 }
 
 func (g *GCM) startQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
@@ -45,21 +50,23 @@ func (g *GCM) startQueue(ctx context.Context, r bsonproto.QueueRequest) (any, er
 		if err != nil {
 			return state.Change{}, err
 		}
+		moves := v.Relocations(q, func(host string) bool { return v.Silent[host] || v.State.Hosts[host].Draining })
 		for _, p := range q.Placements() {
-			if err := v.CheckConnected(p.Host); err != nil {
+			moved := slices.ContainsFunc(moves, func(m state.Relocate) bool { return m.ID == p.ID })
+			if err := v.CheckConnected(p.Host); err != nil && !moved {
 				return state.Change{}, err
 			}
 		}
-		return state.Change{StartQueue: &state.StartQueue{Queue: r.Queue}}, nil
+		return state.Change{StartQueue: &state.StartQueue{Queue: r.Queue, Relocations: moves}}, nil
 	})
 }
 
 func (g *GCM) stopQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
-	return bsonproto.Success(), g.end(ctx, r.Queue, state.Change{StopQueue: &state.StopQueue{Queue: r.Queue}})
+	return bsonproto.Success(), g.carryOut(ctx, r.Queue, state.Change{StopQueue: &state.StopQueue{Queue: r.Queue}})
 }
 
 func (g *GCM) removeQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
-	return bsonproto.Success(), g.end(ctx, r.Queue, state.Change{RemoveQueue: &state.RemoveQueue{Queue: r.Queue}})
+	return bsonproto.Success(), g.carryOut(ctx, r.Queue, state.Change{RemoveQueue: &state.RemoveQueue{Queue: r.Queue}})
 }
 
 // plan returns the change to make, or says which host is lacking for it.
@@ -110,8 +117,8 @@ func (g *GCM) place(ctx context.Context, plan plan) (outcome, error) {
 	return g.commit(ctx, change)
 }
 
-// end commits a change that stops or removes a queue.
-func (g *GCM) end(ctx context.Context, queue string, change state.Change) error {
+// carryOut commits a change to a queue that starts nothing.
+func (g *GCM) carryOut(ctx context.Context, queue string, change state.Change) error {
 	stored, err := g.commit(ctx, change)
 	if err != nil {
 		return err

@@ -35,7 +35,7 @@ var errReplaced = errors.New("the host has registered again")
 func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request, r cluster.Register) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	s := &session{host: r.ID, end: end, observed: control.Observed{Version: r.Version}, figures: map[monitorRun]bsonproto.QueueStats{}}
+	s := &session{host: r.ID, end: end, observed: control.Observed{Version: r.Version, Boot: r.Boot}, figures: map[monitorRun]bsonproto.QueueStats{}}
 	if err := g.register(ctx, s, r); err != nil {
 		if request.Reply(refusal(err)) == nil {
 			c.Linger()
@@ -80,7 +80,7 @@ func (g *GCM) register(ctx context.Context, s *session, r cluster.Register) erro
 		if older := g.sessions[s.host]; older != nil {
 			older.end(errReplaced)
 		}
-		g.sessions[s.host] = s
+		g.sessions[s.host], g.silences[s.host] = s, 0
 	})
 	return nil
 }
@@ -114,8 +114,21 @@ func (g *GCM) sendUpdates(ctx context.Context, c *zmtp.Conn) error {
 		if err := c.AwaitPending(ctx, 0); err != nil {
 			return err
 		}
+		if err := pulseUntil(ctx, c, newer); err != nil {
+			return err
+		}
+	}
+}
+
+func pulseUntil(ctx context.Context, c *zmtp.Conn, newer <-chan struct{}) error {
+	for {
 		select {
 		case <-newer:
+			return nil
+		case <-time.After(cluster.PulseInterval):
+			if err := wire.Send(c, cluster.Update{Pulse: true}); err != nil {
+				return err
+			}
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -136,7 +149,10 @@ func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
 		g.update(func() {
 			s.keepFigures(g.state, beat)
 			s.observed.Applied, s.observed.Load, s.observed.Starts = beat.Applied, beat.Load, beat.Starts
+			s.observed.Wishes, s.observed.Retired, s.observed.Leaving = beat.Wishes, beat.Retired, beat.Leaving
+			g.silences[s.host] = 0
 		})
+		g.record(beat.Events)
 		g.reported.Ring()
 	}
 }

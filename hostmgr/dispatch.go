@@ -51,7 +51,7 @@ func (h *Host) await(ctx context.Context, key partKey) *part {
 	defer cancel()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	_ = h.partStarted.Until(ctx, &h.mu, func() bool { return h.parts[key] != nil }) // nil says that it timed out
+	_ = h.changed.Until(ctx, &h.mu, func() bool { return h.parts[key] != nil }) // nil says that it timed out
 	return h.parts[key]
 }
 

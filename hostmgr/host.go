@@ -54,11 +54,12 @@ type Host struct {
 	running  sync.WaitGroup  // the goroutines of the parts
 
 	// mu is never held while a part is called, since parts call back.
-	mu    sync.Mutex
-	state *cluster.State
-	parts map[partKey]*part
-	// partStarted is for a Hello that is ahead of this host.
-	partStarted wake.Cond
+	mu       sync.Mutex
+	state    *cluster.State
+	parts    map[partKey]*part
+	sessions int // with GCMs
+	// changed is broadcast for any of these.
+	changed wake.Cond
 }
 
 // New binds the host's port. The caller must call Run.
@@ -85,10 +86,10 @@ func New(config Config) (*Host, error) {
 	return h, nil
 }
 
-// Run serves until ctx ends, or a GCM refuses the host for good. It then stops its Monitors and
-// Exchanges, which deliver what they hold.
-func (h *Host) Run(ctx context.Context) error {
-	ctx, fail := context.WithCancelCause(ctx)
+// Run serves until ctx ends, or a GCM refuses the host for good. If other hosts can take over its
+// Monitors and Exchanges, it lets them. It then stops what is left, which delivers what it holds.
+func (h *Host) Run(shutdown context.Context) error {
+	ctx, fail := context.WithCancelCause(context.WithoutCancel(shutdown))
 	defer fail(nil)
 	var hurry context.CancelFunc
 	h.hurry, hurry = context.WithCancel(context.WithoutCancel(ctx))
@@ -109,7 +110,13 @@ func (h *Host) Run(ctx context.Context) error {
 		})
 	}
 	workers.Go(func() { meter.run(ctx, h.status.setLoad) })
-	h.reconcileUntil(ctx)
+	workers.Go(func() { h.reconcileUntil(ctx) })
+	select {
+	case <-shutdown.Done():
+		h.handOver(ctx)
+	case <-ctx.Done():
+	}
+	fail(nil)
 	workers.Wait()
 
 	h.port.StopAccepting()
@@ -128,7 +135,21 @@ func (h *Host) offer(state *cluster.State) {
 	if state.Revision > h.state.Revision {
 		h.state = state
 		h.desired.Ring()
+		h.changed.Broadcast()
 	}
+}
+
+func (h *Host) countSession(delta int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.sessions += delta
+	h.changed.Broadcast()
+}
+
+func (h *Host) countHosts() (count int, current bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.state.Hosts), h.sessions > 0
 }
 
 func (h *Host) currentState() *cluster.State {

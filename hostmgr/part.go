@@ -25,6 +25,8 @@ type part struct {
 	exchange *exchange.Exchange
 	// monitorHost is where the Exchange reports to.
 	monitorHost atomic.Pointer[string]
+	// retired is set when the Exchange has ended by itself.
+	retired atomic.Bool
 
 	monitor *monitor.Monitor
 	stats   *statmon.StatMonitor
@@ -34,6 +36,9 @@ func (p *part) update(state *cluster.State, d duty) {
 	p.revision = d.queue.Revision
 	if p.exchange != nil {
 		p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
+		if d.placement.Retiring {
+			p.exchange.Retire()
+		}
 		return
 	}
 	described := state.Describe(d.queue)
@@ -72,7 +77,7 @@ func (h *Host) startOn(state *cluster.State, d duty, ports int) (*part, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.parts[d.key()] = p
-	h.partStarted.Broadcast()
+	h.changed.Broadcast()
 	return p, nil
 }
 
@@ -96,7 +101,10 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) (err error) 
 		return err
 	}
 	p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
-	p.stop = h.launch(p.exchange)
+	p.stop = h.launch(p.exchange, func() {
+		p.retired.Store(true)
+		h.desired.Ring()
+	})
 	return nil
 }
 
@@ -110,18 +118,19 @@ func (h *Host) startMonitor(p *part, state *cluster.State, d duty) (err error) {
 	if err != nil {
 		return err
 	}
-	stopStats := h.launch(p.stats)
+	stopStats := h.launch(p.stats, func() {})
 	p.monitor, err = monitor.New(monitor.Config{
 		Queue: queue, Listen: h.config.Listen, Ports: p.ports,
 		StatPeriod: h.config.StatPeriod, SubscriberReport: p.stats.SubscriberReport,
-		Open:   func(x bsonproto.Exchange) { h.sendOpen(x.Host, cluster.OpenOrder{Queue: queue.ID, Epoch: x.Epoch}) },
+		Open: func(x bsonproto.Exchange) { h.sendOpen(x.Host, cluster.OpenOrder{Queue: queue.ID, Epoch: x.Epoch}) },
+		Wish: figures.wish, Record: h.status.record, Hosts: h.countHosts,
 		Server: h.config.Server, Log: log,
 	})
 	if err != nil {
 		stopStats()
 		return err
 	}
-	stopMonitor := h.launch(p.monitor)
+	stopMonitor := h.launch(p.monitor, func() {})
 	p.stop = func() {
 		stopMonitor()
 		stopStats()
@@ -136,9 +145,12 @@ type runner interface {
 }
 
 // launch runs r until stop is called, which frees r's ports and does not wait for the rest.
-func (h *Host) launch(r runner) (stop func()) {
+func (h *Host) launch(r runner, ended func()) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	h.running.Go(func() { r.Run(ctx) })
+	h.running.Go(func() {
+		r.Run(ctx)
+		ended()
+	})
 	return func() {
 		r.StopAccepting()
 		cancel()

@@ -70,6 +70,7 @@ func (h *Host) reconcile(state *cluster.State) (ok bool) {
 
 	ok = true
 	var starts []cluster.Start
+	var retired []cluster.Run
 	var changed []*part
 	for key, d := range wanted {
 		start := cluster.Start{Queue: d.queue.Name, QueueID: d.queue.ID, ID: d.placement.ID, Epoch: d.placement.Epoch}
@@ -86,6 +87,9 @@ func (h *Host) reconcile(state *cluster.State) (ok bool) {
 		if start.Ports = p.ports; !d.placement.Started || d.placement.Ports != p.ports {
 			starts = append(starts, start)
 		}
+		if p.retired.Load() {
+			retired = append(retired, cluster.Run{Queue: d.queue.Name, QueueID: d.queue.ID, Epoch: d.placement.Epoch})
+		}
 		if p.revision != d.queue.Revision {
 			p.update(state, d)
 			changed = append(changed, p)
@@ -97,7 +101,7 @@ func (h *Host) reconcile(state *cluster.State) (ok bool) {
 			p.exchange.Refresh()
 		}
 	}
-	h.status.setApplied(state.Revision, starts)
+	h.status.setApplied(state.Revision, starts, retired)
 	return ok
 }
 

@@ -16,18 +16,31 @@ import (
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
+// gcmSilence ends a session in which no pulse has come.
+const gcmSilence = 3 * cluster.PulseInterval
+
+var errRemoved = errors.New("this host was removed from the cluster")
+
 // keepSession stays registered with one GCM until ctx ends. It returns an error only when trying
 // again cannot help.
 func (h *Host) keepSession(ctx context.Context, gcm string) error {
 	retry, warned := backoff.Reconnect(), false
+	var sent told
 	for {
 		c, err := h.register(ctx, gcm)
 		if err == nil {
 			h.config.Log.Info("registered with the GCM", "gcm", gcm, "name", h.name)
 			retry.Reset()
 			warned = false
-			err = h.converse(ctx, c)
+			sent.figures = 0
+			h.countSession(+1)
+			err = h.converse(ctx, c, &sent)
+			h.countSession(-1)
 			c.Close()
+		}
+		if errors.Is(err, errRemoved) {
+			h.config.Log.Warn("this host was removed from the cluster; restart roqd to have it join again")
+			return nil
 		}
 		if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Reason == bsonproto.ReasonInvalid {
 			return fmt.Errorf("the GCM at %s refuses this host: %w", gcm, err)
@@ -68,32 +81,39 @@ func (h *Host) register(ctx context.Context, gcm string) (*zmtp.Conn, error) {
 	return c, nil
 }
 
-func (h *Host) converse(ctx context.Context, c *zmtp.Conn) error {
+func (h *Host) converse(ctx context.Context, c *zmtp.Conn, sent *told) error {
 	both, ctx := errgroup.WithContext(ctx)
 	both.Go(func() error { return c.Within(ctx, func() error { return h.takeUpdates(c) }) })
-	both.Go(func() error { return h.sendHeartbeats(ctx, c) })
+	both.Go(func() error { return h.sendHeartbeats(ctx, c, sent) })
 	return both.Wait()
 }
 
 func (h *Host) takeUpdates(c *zmtp.Conn) error {
 	for state := new(cluster.State); ; {
 		var update cluster.Update
+		c.SetReadDeadline(time.Now().Add(gcmSilence))
 		if err := wire.Receive(c, cluster.MaxDocument, &update); err != nil {
 			return err
 		}
+		if update.Pulse {
+			continue
+		}
+		member := state.Hosts[h.id] != nil
 		state = update.Apply(state)
 		if err := h.config.Dir.JoinCluster(state.Cluster); err != nil {
 			return err
 		}
-		h.offer(state)
+		if h.offer(state); member && state.Hosts[h.id] == nil {
+			return errRemoved
+		}
 	}
 }
 
-func (h *Host) sendHeartbeats(ctx context.Context, c *zmtp.Conn) error {
+func (h *Host) sendHeartbeats(ctx context.Context, c *zmtp.Conn, sent *told) error {
 	ticker := time.NewTicker(cluster.HeartbeatInterval)
 	defer ticker.Stop()
-	for sent := int64(0); ; {
-		beat, news := h.status.heartbeat(&sent)
+	for {
+		beat, news := h.status.heartbeat(sent)
 		if err := wire.Send(c, beat); err != nil {
 			return err
 		}

@@ -1,7 +1,9 @@
 package hostmgr
 
 import (
+	"maps"
 	"reflect"
+	"slices"
 	"sync"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -15,13 +17,25 @@ type status struct {
 	news    wake.Cond
 	applied int64
 	starts  []cluster.Start
+	retired []cluster.Run
+	leaving bool
+	wishes  map[*figures]cluster.Wish
+	events  []versionedEvent
 	load    cluster.Load
 	figures map[*figures]struct{}
-	// version counts the changes to figures, so that each session sends only those it has not.
+	// version counts the changes to figures and events, so that each session sends only those it has not.
 	version int64
 }
 
-// figures are the live statistics of one of this host's Monitors.
+// maxEvents bounds the events that wait for a GCM.
+const maxEvents = 256
+
+type versionedEvent struct {
+	bsonproto.Event
+	version int64
+}
+
+// figures are the live statistics and the wish of one of this host's Monitors.
 type figures struct {
 	status    *status
 	stats     bsonproto.QueueStats
@@ -29,12 +43,29 @@ type figures struct {
 	withdrawn bool
 }
 
-func newStatus() *status { return &status{figures: map[*figures]struct{}{}} }
+func newStatus() *status {
+	return &status{figures: map[*figures]struct{}{}, wishes: map[*figures]cluster.Wish{}}
+}
 
-func (s *status) setApplied(revision int64, starts []cluster.Start) {
+func (s *status) setLeaving() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.applied, s.starts = revision, starts
+	s.leaving = true
+	s.news.Broadcast()
+}
+
+func (s *status) record(e bsonproto.Event) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.version++
+	s.events = append(s.events[max(0, len(s.events)-maxEvents+1):], versionedEvent{e, s.version})
+	s.news.Broadcast()
+}
+
+func (s *status) setApplied(revision int64, starts []cluster.Start, retired []cluster.Run) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.applied, s.starts, s.retired = revision, starts, retired
 	s.news.Broadcast()
 }
 
@@ -63,26 +94,48 @@ func (f *figures) set(stats bsonproto.QueueStats) {
 	}
 }
 
+func (f *figures) wish(w *cluster.Wish) {
+	s := f.status
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w == nil || f.withdrawn {
+		delete(s.wishes, f)
+		return
+	}
+	s.wishes[f] = *w
+	s.news.Broadcast()
+}
+
 func (f *figures) withdraw() {
 	f.status.mu.Lock()
 	defer f.status.mu.Unlock()
 	f.withdrawn = true
 	delete(f.status.figures, f)
+	delete(f.status.wishes, f)
 }
 
-// heartbeat returns the status with the figures that are newer than *sent, and advances *sent.
-// The channel is closed when there is more to tell.
-func (s *status) heartbeat(sent *int64) (cluster.Heartbeat, <-chan struct{}) {
+// told holds the versions that one GCM has had. A new session needs all figures again, but no event.
+type told struct{ figures, events int64 }
+
+// heartbeat returns the status with what is newer than sent, and advances that. The channel is closed
+// when there is more to tell.
+func (s *status) heartbeat(sent *told) (cluster.Heartbeat, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	beat := cluster.Heartbeat{Applied: s.applied, Load: s.load, Starts: s.starts}
-	if *sent < s.version {
+	beat := cluster.Heartbeat{Applied: s.applied, Load: s.load, Starts: s.starts, Retired: s.retired, Leaving: s.leaving}
+	beat.Wishes = slices.Collect(maps.Values(s.wishes))
+	if sent.figures < s.version {
+		for _, e := range s.events {
+			if e.version > sent.events {
+				beat.Events = append(beat.Events, e.Event)
+			}
+		}
 		for f := range s.figures {
-			if f.version > *sent {
+			if f.version > sent.figures {
 				beat.Stats = append(beat.Stats, f.stats)
 			}
 		}
-		*sent = s.version
+		*sent = told{s.version, s.version}
 	}
 	return beat, s.news.Next()
 }

@@ -1,5 +1,6 @@
-// Package monitor is a queue's Monitor. It tells clients which Exchanges there are, and gives each
-// publisher one of them. It is never on the data path, and all that it knows is soft: a new Monitor
+// Package monitor is a queue's Monitor. It tells clients which Exchanges there are, gives each
+// publisher one of them, moves publishers, and asks for the queue to grow or shrink.
+// It is never on the data path, and all that it knows is soft: a new Monitor
 // learns it again from what Exchanges and clients report.
 package monitor
 
@@ -14,6 +15,7 @@ import (
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/monitor/internal/balance"
 )
 
 // afterSamples puts the Monitor's tick behind the Exchanges' samples.
@@ -29,7 +31,13 @@ type Config struct {
 	StatPeriod       time.Duration
 	SubscriberReport func(bsonproto.SubscriberKPI) error
 	// Open ends the warm-up of an Exchange.
-	Open   func(bsonproto.Exchange)
+	Open func(bsonproto.Exchange)
+	// Wish asks the GCM for a scaling step, in place of the last. Nil withdraws that.
+	Wish func(*cluster.Wish)
+	// Record takes an event.
+	Record func(bsonproto.Event)
+	// Hosts counts the cluster's hosts, and reports whether a GCM can be heard.
+	Hosts  func() (count int, current bool)
 	Server *zmtp.Server
 	Log    *slog.Logger
 }
@@ -46,6 +54,10 @@ type Monitor struct {
 
 	mu      sync.Mutex
 	roster  *roster
+	started time.Time
+	memory  balance.Memory
+	// newsAt is when the queue last changed.
+	newsAt  time.Time
 	changed wake.Cond
 	// The Go clients' sessions.
 	publishers  map[string]*zmtp.Conn
@@ -57,6 +69,7 @@ func New(config Config) (*Monitor, error) {
 	m := &Monitor{
 		config:      config,
 		roster:      newRoster(config.Queue),
+		started:     time.Now(),
 		publishers:  map[string]*zmtp.Conn{},
 		subscribers: map[*zmtp.Conn]struct{}{},
 	}
@@ -95,7 +108,9 @@ func (m *Monitor) Update(queue bsonproto.Queue) {
 	defer m.mu.Unlock()
 	m.roster.update(queue)
 	m.notifyAll(wire.Notice{Queue: &queue})
+	m.newsAt = time.Now()
 	m.announceExchanges()
+	m.announceLosses()
 	m.react(time.Now())
 }
 
@@ -111,12 +126,19 @@ func (m *Monitor) tick(now time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.roster.expire(now)
-	m.notifyAll(wire.Notice{})
+	hosts, current := m.config.Hosts()
+	m.notifyAll(wire.Notice{Unsure: !current})
 	m.announceExchanges()
+	if now.Sub(m.newsAt) < repeatLosses {
+		m.announceLosses()
+	}
+	m.repeatMoves()
 	m.react(now)
+	m.decide(hosts, now)
 }
 
-// react opens the Exchanges that are ready, and finds one for each Go publisher that has none.
+// react does what need not wait for a sample: it opens the Exchanges that are ready, finds one for
+// each Go publisher that has none, and empties those that retire.
 func (m *Monitor) react(now time.Time) {
 	for _, x := range m.roster.readyToOpen(len(m.subscribers)) {
 		m.config.Open(x)
@@ -125,6 +147,9 @@ func (m *Monitor) react(now time.Time) {
 		if !m.roster.isPlaced(id) {
 			m.assign(id, c, now)
 		}
+	}
+	if m.roster.anyRetiring() {
+		m.move(balance.Evacuate(m.roster.currentLoads(now)), now)
 	}
 	m.changed.Broadcast()
 }

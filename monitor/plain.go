@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,6 +13,8 @@ import (
 )
 
 const (
+	// repeatLosses is how long plain publishers that missed the loss of an Exchange keep hearing of it.
+	repeatLosses = time.Minute
 	// assignWait holds a publisher's request through a warm-up, sooner than make it ask again.
 	assignWait     = cluster.WarmUp + 250*time.Millisecond
 	maxPublisherID = 512
@@ -74,5 +77,33 @@ func (m *Monitor) backAddresses() []string {
 func (m *Monitor) announceExchanges() {
 	for _, back := range m.backAddresses() {
 		m.subscriberNotices.Publish([]byte("1," + back))
+	}
+}
+
+// announceLosses names the Exchanges that have gone. Publishers that use another ignore that.
+func (m *Monitor) announceLosses() {
+	queue := &m.roster.queue
+	for _, front := range queue.GoneFronts {
+		if !slices.ContainsFunc(queue.Exchanges, func(x bsonproto.Exchange) bool { return x.Front == front }) {
+			m.publisherNotices.Publish([]byte("2," + front))
+		}
+	}
+}
+
+func (m *Monitor) announceMove(id string, to int64) {
+	if x, ok := m.roster.exchange(to); ok && x.Front != "" {
+		m.publisherNotices.Publish([]byte("1," + id + "," + x.Front))
+	}
+}
+
+// repeatMoves is for plain publishers that were not listening yet. It spares those that have left,
+// whom a repeat would make leave the very Exchange that they were sent to.
+func (m *Monitor) repeatMoves() {
+	for epoch, report := range m.roster.reports {
+		for _, seen := range report.Stats.BusiestPublishers {
+			if p := m.roster.placements[seen.ID]; p.plain && p.moved && p.epoch != epoch && time.Since(p.at) > cluster.SampleInterval {
+				m.announceMove(seen.ID, p.epoch)
+			}
+		}
 	}
 }

@@ -3,6 +3,7 @@ package monitor
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -13,6 +14,8 @@ import (
 const (
 	// arrivalTimeout is how long a plain publisher counts where it was sent, before it is seen there.
 	arrivalTimeout = 5 * time.Second
+	// deafFor is how long a plain publisher that ignored a move is left alone.
+	deafFor = time.Minute
 	// maxPlacements bounds the plain publishers that are remembered while they are not seen.
 	maxPlacements = 1 << 16
 )
@@ -23,6 +26,7 @@ type roster struct {
 	queue      bsonproto.Queue
 	reports    map[int64]cluster.Report // by epoch
 	placements map[string]placement     // by publisher
+	deaf       map[string]time.Time     // plain publishers that ignored a move, and when
 	// loads is derived from the above, and nil when that has changed.
 	loads []*balance.Exchange
 }
@@ -32,10 +36,12 @@ type placement struct {
 	epoch int64
 	plain bool
 	at    time.Time
+	// moved is true if it was told to leave another Exchange for this one.
+	moved bool
 }
 
 func newRoster(queue bsonproto.Queue) *roster {
-	return &roster{queue: queue, reports: map[int64]cluster.Report{}, placements: map[string]placement{}}
+	return &roster{queue: queue, reports: map[int64]cluster.Report{}, placements: map[string]placement{}, deaf: map[string]time.Time{}}
 }
 
 func (r *roster) exchange(epoch int64) (bsonproto.Exchange, bool) {
@@ -77,9 +83,14 @@ func (r *roster) expire(now time.Time) {
 		if p.plain && now.Sub(p.at) > arrivalTimeout {
 			if nameless[p.epoch]--; nameless[p.epoch] < 0 {
 				r.forget(id)
+				if p.moved {
+					r.deaf[id] = now
+				}
 			}
 		}
 	}
+	maps.DeleteFunc(r.deaf, func(_ string, since time.Time) bool { return now.Sub(since) > deafFor })
+	r.loads = nil
 }
 
 func (r *roster) nameless() map[int64]int {
@@ -113,7 +124,7 @@ func (r *roster) assign(id string, plain bool, now time.Time) (bsonproto.Exchang
 	if r.isPlaced(id) {
 		r.forget(id)
 	}
-	best := balance.LeastLoaded(r.currentLoads())
+	best := balance.LeastLoaded(r.currentLoads(now))
 	if best == nil {
 		return bsonproto.Exchange{}, false
 	}
@@ -124,13 +135,17 @@ func (r *roster) assign(id string, plain bool, now time.Time) (bsonproto.Exchang
 	return r.exchange(best.Epoch)
 }
 
-func (r *roster) currentLoads() []*balance.Exchange {
+func (r *roster) currentLoads(now time.Time) []*balance.Exchange {
 	if r.loads != nil {
 		return r.loads
 	}
 	byEpoch := map[int64]*balance.Exchange{}
 	for _, x := range r.queue.Exchanges {
-		byEpoch[x.Epoch] = &balance.Exchange{Epoch: x.Epoch, Open: r.isOpen(x)}
+		load := r.reports[x.Epoch].Load
+		byEpoch[x.Epoch] = &balance.Exchange{
+			Epoch: x.Epoch, Open: r.isOpen(x), Retiring: x.State == bsonproto.ExchangeRetiring,
+			ID: x.ID, Host: x.Host, CPU: load.CPUPercent, RAM: load.RAMPercent,
+		}
 		r.loads = append(r.loads, byEpoch[x.Epoch])
 	}
 	unseen := map[int64]int{} // plain publishers that may be among an Exchange's nameless ones
@@ -148,15 +163,27 @@ func (r *roster) currentLoads() []*balance.Exchange {
 				x.Rate += rate
 			case r.isPlaced(p.ID):
 				rates[p.ID] += rate
-			default:
-				x.Add(balance.Publisher{ID: p.ID, Rate: rate})
+			default: // a Go publisher here has no session, and so cannot be told anything
+				x.Add(balance.Publisher{ID: p.ID, Rate: rate, Pinned: !p.Plain || !r.heedsNotices(p.ID)})
 			}
 		}
 	}
 	for id, p := range r.placements {
-		byEpoch[p.epoch].Add(balance.Publisher{ID: id, Rate: rates[id]})
+		byEpoch[p.epoch].Add(balance.Publisher{
+			ID: id, Rate: rates[id], Pinned: p.plain && (!r.heedsNotices(id) || p.moved && now.Sub(p.at) < arrivalTimeout),
+		})
 	}
 	return r.loads
+}
+
+// heedsNotices is false for an ID that would make a notice malformed, or that has ignored one.
+func (r *roster) heedsNotices(id string) bool {
+	_, deaf := r.deaf[id]
+	return id != "" && !deaf && !strings.Contains(id, ",")
+}
+
+func (r *roster) anyRetiring() bool {
+	return slices.ContainsFunc(r.queue.Exchanges, func(x bsonproto.Exchange) bool { return x.State == bsonproto.ExchangeRetiring })
 }
 
 func (r *roster) isOpen(x bsonproto.Exchange) bool {

@@ -16,6 +16,8 @@ type Notice struct {
 	Queue *bsonproto.Queue `bson:"queue,omitempty"`
 	// Assigned is the epoch of the Exchange that the publisher should use.
 	Assigned int64 `bson:"assigned,omitempty"`
+	// Unsure says that the Monitor cannot hear a GCM, and so may have been replaced without knowing.
+	Unsure bool `bson:"unsure,omitempty"`
 }
 
 // Status is what a Go client tells a Monitor.

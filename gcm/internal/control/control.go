@@ -3,13 +3,20 @@
 package control
 
 import (
+	"fmt"
 	"maps"
 	"math"
 	"slices"
+	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/cluster"
 )
+
+// LostAfter is how long a host may be silent. With a new Exchange's warm-up, messages flow again
+// within 5 s.
+const LostAfter = 2500 * time.Millisecond
 
 // tombstoneBatch is how many tombstones are worth a write of their own.
 const tombstoneBatch = 64
@@ -19,6 +26,10 @@ type View struct {
 	State *cluster.State
 	// Connected holds the hosts that have a session, by ID.
 	Connected map[string]Observed
+	// Silent holds the hosts that this GCM has listened for in vain for LostAfter.
+	Silent map[string]bool
+	// Now only dates events.
+	Now time.Time
 }
 
 // Observed is the latest word of one host.
@@ -27,19 +38,46 @@ type Observed struct {
 	Applied int64
 	Load    cluster.Load
 	Starts  []cluster.Start
+	Wishes  []cluster.Wish
+	Retired []cluster.Run
+	Boot    string
+	Leaving bool
 }
 
-// Decide returns the changes that the hosts' reports call for. With sweep it also does the tidying
-// that otherwise waits for a full batch.
+// Decide returns the changes that the hosts' reports call for. With sweep it also does what must not
+// be done often: tidying, and trying another host for a part that will not start.
 func Decide(v View, sweep bool) []state.Change {
-	var changes []state.Change
+	p := &plan{View: v}
 	if reports := v.news(); len(reports) > 0 {
-		changes = append(changes, state.Change{Started: &state.Started{Reports: reports}})
+		p.add(state.Change{Started: &state.Started{Reports: reports}})
+	}
+	p.markHosts()
+	p.followReports()
+	for _, name := range p.unsettledQueues() {
+		p.heal(name, sweep)
 	}
 	if heard := v.heardByAll(); len(heard) >= tombstoneBatch || sweep && len(heard) > 0 {
-		changes = append(changes, state.Change{Forget: &state.Forget{Through: heard[len(heard)-1].Revision}})
+		p.add(state.Change{Forget: &state.Forget{Through: heard[len(heard)-1].Revision}})
 	}
-	return changes
+	return p.changes
+}
+
+// plan is a View that its own changes are applied to, so that each is decided knowing the last.
+type plan struct {
+	View
+	changes []state.Change
+}
+
+// add keeps a change that has an effect. One that is refused was based on a stale report.
+func (p *plan) add(c state.Change) {
+	if next, err := state.Apply(p.State, c); err == nil && next != p.State {
+		p.State, p.changes = next, append(p.changes, c)
+	}
+}
+
+// Event returns an event of this moment.
+func (v View) Event(kind bsonproto.EventKind, queue, format string, args ...any) *bsonproto.Event {
+	return &bsonproto.Event{Time: v.Now, Kind: kind, Queue: queue, Text: fmt.Sprintf(format, args...)}
 }
 
 func (v View) news() []state.Report {

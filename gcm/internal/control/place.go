@@ -18,24 +18,36 @@ const cpuStep = 25
 // connected one with the most room. Hosts that run one of siblings come last.
 func (v View) Place(wanted string, siblings []cluster.Placement) (string, error) {
 	if wanted != "" {
-		id, err := v.resolve(wanted)
+		id, err := v.Resolve(wanted)
 		if err != nil {
 			return "", err
 		}
+		if h := v.State.Hosts[id]; v.isConnected(id) && (h.Draining || h.Leaving) {
+			return "", bsonproto.Failf(bsonproto.ReasonConflict, "the host %s is being drained: resume it, or choose another", h.Name)
+		}
 		return id, v.CheckConnected(id)
 	}
+	return v.roomiest(siblings, "")
+}
+
+func (v View) roomiest(siblings []cluster.Placement, except string) (string, error) {
 	var candidates []string
 	for id := range v.State.Hosts {
-		if v.isConnected(id) {
+		if v.CanTakeWork(id) && id != except {
 			candidates = append(candidates, id)
 		}
+	}
+	if len(candidates) == 0 && len(v.Connected) > 0 {
+		return "", bsonproto.Failf(bsonproto.ReasonUnavailable, "no other host takes work: start roqd on one, or resume a drained one")
 	}
 	if len(candidates) == 0 {
 		return "", bsonproto.Failf(bsonproto.ReasonUnavailable, "no host is connected to the GCM: start roqd on one, with --gcm naming this GCM")
 	}
 	shared := map[string]int{}
 	for _, p := range siblings {
-		shared[p.Host] = 1
+		if !p.Retiring {
+			shared[p.Host]++
+		}
 	}
 	counts := v.countPlacements()
 	busy := func(id string) float64 { return math.Floor(min(v.Connected[id].Load.CPUPercent, 99) / cpuStep) }
@@ -47,6 +59,11 @@ func (v View) Place(wanted string, siblings []cluster.Placement) (string, error)
 			cmp.Compare(v.State.HostName(a), v.State.HostName(b)),
 		)
 	}), nil
+}
+
+// CanTakeWork reports whether a host is connected, and neither drained nor leaving.
+func (v View) CanTakeWork(id string) bool {
+	return v.isConnected(id) && v.State.Hosts[id].TakesWork() && !v.Connected[id].Leaving
 }
 
 // CheckConnected fails for a host that has no session.
@@ -62,8 +79,8 @@ func (v View) isConnected(id string) bool {
 	return ok
 }
 
-// resolve takes a host's name, its "ip:port", or its machine if no other host shares that.
-func (v View) resolve(wanted string) (string, error) {
+// Resolve returns the ID of a host. It takes a host's name, its "ip:port", or its machine if no other host shares that.
+func (v View) Resolve(wanted string) (string, error) {
 	var known, onMachine []string
 	var found string
 	for id, h := range v.State.Hosts {
@@ -118,16 +135,30 @@ func (v View) Hosts() []bsonproto.Host {
 	var hosts []bsonproto.Host
 	counts := v.countPlacements()
 	for id, h := range v.State.Hosts {
-		seen, hostState := v.Connected[id], bsonproto.HostUnreachable
-		if v.isConnected(id) {
-			hostState = bsonproto.HostUp
-		}
+		seen := v.Connected[id]
 		hosts = append(hosts, bsonproto.Host{
-			Name: h.Name, State: hostState, Version: seen.Version,
+			Name: h.Name, State: hostState(h, v.isConnected(id), counts[id] == placementCount{}), Version: seen.Version,
 			Monitors: counts[id].monitors, Exchanges: counts[id].exchanges,
 			CPUPercent: seen.Load.CPUPercent, RAMPercent: seen.Load.RAMPercent,
 		})
 	}
 	slices.SortFunc(hosts, func(a, b bsonproto.Host) int { return cmp.Compare(a.Name, b.Name) })
 	return hosts
+}
+
+func hostState(h *cluster.Host, connected, empty bool) bsonproto.HostState {
+	switch {
+	case h.Draining && empty:
+		return bsonproto.HostDrained
+	case h.Leaving && !connected:
+		return bsonproto.HostStopped
+	case h.Lost:
+		return bsonproto.HostLost
+	case !connected:
+		return bsonproto.HostUnreachable
+	case h.Draining || h.Leaving:
+		return bsonproto.HostDraining
+	default:
+		return bsonproto.HostUp
+	}
 }

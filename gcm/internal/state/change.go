@@ -3,12 +3,24 @@
 package state
 
 import (
+	"slices"
+
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/cluster"
 )
 
-// Change is one step of the machine. Exactly one field is set.
+// maxEvents bounds the events that the State keeps.
+const maxEvents = 200
+
+// Change is one step of the machine. Beside Guard and Event, exactly one field is set.
 type Change struct {
+	// Guard makes the change lapse if a queue has changed since it was decided.
+	Guard *Guard `bson:",omitempty"`
+	// Event is recorded if the change has an effect.
+	Event *bsonproto.Event `bson:",omitempty"`
+
+	// Batch is many changes in one write. One that is refused is skipped.
+	Batch        []Change      `bson:",omitempty"`
 	Found        *Found        `bson:",omitempty"`
 	RegisterHost *RegisterHost `bson:",omitempty"`
 	CreateQueue  *CreateQueue  `bson:",omitempty"`
@@ -20,11 +32,29 @@ type Change struct {
 	Started      *Started      `bson:",omitempty"`
 	RollBack     *RollBack     `bson:",omitempty"`
 	Forget       *Forget       `bson:",omitempty"`
+	ClearRules   *ClearRules   `bson:",omitempty"`
+	MarkHost     *MarkHost     `bson:",omitempty"`
+	RemoveHost   *RemoveHost   `bson:",omitempty"`
+	Relocate     *Relocate     `bson:",omitempty"`
+	Retire       *Retire       `bson:",omitempty"`
+	Drop         *Drop         `bson:",omitempty"`
+}
+
+// Guard names the revision that a queue must still have.
+type Guard struct {
+	Queue    string
+	Revision int64
 }
 
 // Apply returns the State that c leads to, which is s itself if c has no effect. It never changes
 // s. An error is a [*bsonproto.Failure].
 func Apply(s *cluster.State, c Change) (*cluster.State, error) {
+	if c.Batch != nil {
+		return applyBatch(s, c.Batch), nil
+	}
+	if g := c.Guard; g != nil && (s.Queues[g.Queue] == nil || s.Queues[g.Queue].Revision != g.Revision) {
+		return s, nil
+	}
 	d := newDraft(s)
 	if err := c.applyTo(d); err != nil {
 		return nil, err
@@ -32,7 +62,20 @@ func Apply(s *cluster.State, c Change) (*cluster.State, error) {
 	if !d.changed {
 		return s, nil
 	}
+	if c.Event != nil {
+		kept := slices.Clip(d.Events[max(0, len(d.Events)-maxEvents+1):])
+		d.Events = append(kept, cluster.Event{Revision: d.Revision, Event: *c.Event})
+	}
 	return &d.State, nil
+}
+
+func applyBatch(s *cluster.State, changes []Change) *cluster.State {
+	for _, c := range changes {
+		if next, err := Apply(s, c); err == nil {
+			s = next
+		}
+	}
+	return s
 }
 
 func (c Change) applyTo(d *draft) error {
@@ -48,7 +91,7 @@ func (c Change) applyTo(d *draft) error {
 	case c.StopQueue != nil:
 		return d.stopQueue(c.StopQueue.Queue)
 	case c.StartQueue != nil:
-		return d.startQueue(c.StartQueue.Queue)
+		return d.startQueue(*c.StartQueue)
 	case c.RemoveQueue != nil:
 		return d.removeQueue(c.RemoveQueue.Queue)
 	case c.SetRules != nil:
@@ -59,6 +102,18 @@ func (c Change) applyTo(d *draft) error {
 		return d.rollBack(*c.RollBack)
 	case c.Forget != nil:
 		d.forget(*c.Forget)
+	case c.ClearRules != nil:
+		return d.clearRules(c.ClearRules.Queue)
+	case c.MarkHost != nil:
+		d.markHost(*c.MarkHost)
+	case c.RemoveHost != nil:
+		return d.removeHost(*c.RemoveHost)
+	case c.Relocate != nil:
+		d.relocate(*c.Relocate)
+	case c.Retire != nil:
+		return d.retire(*c.Retire)
+	case c.Drop != nil:
+		d.drop(*c.Drop)
 	default:
 		return bsonproto.Failf(bsonproto.ReasonInvalid, "a change of a kind that this version does not know")
 	}

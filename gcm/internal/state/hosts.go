@@ -1,6 +1,8 @@
 package state
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -15,6 +17,20 @@ type RegisterHost struct {
 	ID      string
 	Name    string
 	Boot    string
+}
+
+// MarkHost sets those of a host's flags that are not nil.
+type MarkHost struct {
+	ID string
+	// Boot, if given, must still be the host's.
+	Boot                    string
+	Lost, Leaving, Draining *bool `bson:",omitempty"`
+}
+
+// RemoveHost forgets a host that has no part left once the Relocations are made.
+type RemoveHost struct {
+	ID          string
+	Relocations []Relocate
 }
 
 // HostNamed returns the host with exactly this name, or nil. No two hosts share one.
@@ -94,11 +110,13 @@ func (d *draft) rename(host, name string) {
 }
 
 func (d *draft) reboot(host, boot string) {
-	d.editHost(host).Boot = boot
+	h := d.editHost(host)
+	h.Boot, h.Leaving = boot, false
 	for name, q := range d.Queues {
 		if !q.Running || !isPlacedOn(q, host) {
 			continue
 		}
+		d.dropRetiring(name, func(p cluster.Placement) bool { return p.Host == host })
 		q = d.editQueue(name)
 		for _, p := range editable(q) {
 			if p.Host == host {
@@ -106,6 +124,41 @@ func (d *draft) reboot(host, boot string) {
 			}
 		}
 	}
+}
+
+func (d *draft) markHost(c MarkHost) {
+	h := d.Hosts[c.ID]
+	if h == nil || c.Boot != "" && c.Boot != h.Boot {
+		return
+	}
+	lost, leaving, draining := *cmp.Or(c.Lost, &h.Lost), *cmp.Or(c.Leaving, &h.Leaving), *cmp.Or(c.Draining, &h.Draining)
+	if lost != h.Lost || leaving != h.Leaving || draining != h.Draining {
+		h = d.editHost(c.ID)
+		h.Lost, h.Leaving, h.Draining = lost, leaving, draining
+	}
+}
+
+func (d *draft) removeHost(c RemoveHost) error {
+	if d.Hosts[c.ID] == nil {
+		return nil
+	}
+	for _, r := range c.Relocations {
+		d.relocate(r)
+	}
+	isHere := func(b cluster.Block) bool { return b.Host == c.ID }
+	for _, name := range slices.Sorted(maps.Keys(d.Queues)) {
+		if isPlacedOn(d.Queues[name], c.ID) {
+			return bsonproto.Failf(bsonproto.ReasonConflict,
+				"the host %s still has a part of the queue %s: drain it first, which needs another host", d.HostName(c.ID), name)
+		}
+		if slices.ContainsFunc(d.Queues[name].Blocks, isHere) {
+			q := d.editQueue(name)
+			q.Blocks = slices.DeleteFunc(q.Blocks, isHere)
+		}
+	}
+	delete(d.Hosts, c.ID)
+	d.changed = true
+	return nil
 }
 
 func isPlacedOn(q *cluster.Queue, host string) bool {

@@ -18,13 +18,21 @@ type CreateQueue struct {
 }
 
 // AddExchange places one more Exchange on the host with the ID Host.
-type AddExchange struct{ Queue, Host string }
+type AddExchange struct {
+	Queue, Host string
+	// Replaces is the ID of an Exchange to retire once this one has started, or 0.
+	Replaces int
+}
 
 // StopQueue stops a queue, which keeps its placements and ports.
 type StopQueue struct{ Queue string }
 
 // StartQueue runs a stopped queue again, under new epochs.
-type StartQueue struct{ Queue string }
+type StartQueue struct {
+	Queue string
+	// Relocations come first, for the parts whose hosts have gone meanwhile.
+	Relocations []Relocate
+}
 
 // RemoveQueue removes a queue, running or stopped.
 type RemoveQueue struct{ Queue string }
@@ -99,7 +107,9 @@ func (d *draft) addExchange(c AddExchange) error {
 	if err := d.checkHost(c.Host); err != nil {
 		return err
 	}
-	appendExchange(d.editQueue(c.Queue), c.Host)
+	q = d.editQueue(c.Queue)
+	appendExchange(q, c.Host)
+	q.Exchanges[len(q.Exchanges)-1].Replaces = c.Replaces
 	return nil
 }
 
@@ -118,14 +128,18 @@ func (d *draft) stopQueue(name string) error {
 		return bsonproto.Failf(bsonproto.ReasonConflict, "the queue %s is already stopped", name)
 	}
 	d.editQueue(name).Running = false
+	d.dropRetiring(name, func(cluster.Placement) bool { return true })
 	return nil
 }
 
-func (d *draft) startQueue(name string) error {
-	if _, err := StoppedQueue(d.last, name); err != nil {
+func (d *draft) startQueue(c StartQueue) error {
+	if _, err := StoppedQueue(d.last, c.Queue); err != nil {
 		return err
 	}
-	q := d.editQueue(name)
+	for _, r := range c.Relocations {
+		d.relocate(r)
+	}
+	q := d.editQueue(c.Queue)
 	q.Running = true
 	for _, p := range editable(q) {
 		renew(q, p)

@@ -6,12 +6,27 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 )
 
-const maxRulesName = 256
+const (
+	maxRulesName      = 256
+	maxCooldownMillis = 30 * 24 * 3600 * 1000
+)
 
-// SetRules replaces a queue's scaling rules with ones of another name.
+// SetRules replaces a queue's scaling rules with ones of another name, or with Overwrite of any.
 type SetRules struct {
-	Queue string
-	Rules bsonproto.Rules
+	Queue     string
+	Rules     bsonproto.Rules
+	Overwrite bool
+}
+
+// ClearRules removes a queue's scaling rules. It keeps the Exchanges that it has.
+type ClearRules struct{ Queue string }
+
+func (d *draft) clearRules(name string) error {
+	q, err := Queue(d.last, name)
+	if err == nil && q.Rules != nil {
+		d.editQueue(name).Rules = nil
+	}
+	return err
 }
 
 func (d *draft) setRules(c SetRules) error {
@@ -22,7 +37,7 @@ func (d *draft) setRules(c SetRules) error {
 	if problem := problemOf(c.Rules); problem != "" {
 		return bsonproto.Failf(bsonproto.ReasonInvalid, "invalid scaling rules: %s", problem)
 	}
-	if q.Rules != nil && q.Rules.Name == c.Rules.Name {
+	if !c.Overwrite && q.Rules != nil && q.Rules.Name == c.Rules.Name {
 		return bsonproto.Failf(bsonproto.ReasonExists, "the queue %s already has rules named %q: give the new ones another name", q.Name, c.Rules.Name)
 	}
 	d.editQueue(c.Queue).Rules = &c.Rules
@@ -33,7 +48,7 @@ func problemOf(r bsonproto.Rules) string {
 	switch {
 	case r.Name == "" || len(r.Name) > maxRulesName || !utf8.ValidString(r.Name):
 		return "AUTOSCALING_NAME must be 1 to 256 bytes of UTF-8"
-	case r.Host == nil && r.Exchange == nil && r.Queue == nil:
+	case r.Host == nil && r.Exchange == nil && r.Queue == nil && r.Min == 0 && r.Max == 0:
 		return "give at least one of AUTOSCALING_HOST, AUTOSCALING_XCHANGE and AUTOSCALING_Q"
 	case r.Host != nil && (min(r.Host.CPU, r.Host.RAM) < 0 || max(r.Host.CPU, r.Host.RAM) > 100):
 		return "the limits in AUTOSCALING_HOST are percentages, from 0 (no limit) to 100"
@@ -41,6 +56,10 @@ func problemOf(r bsonproto.Rules) string {
 		return "the limit in AUTOSCALING_XCHANGE must be positive, or 0 for none"
 	case r.Queue != nil && (r.Queue.Producers < 0 || r.Queue.BytesPerMinute < 0):
 		return "the limits in AUTOSCALING_Q must be positive, or 0 for none"
+	case min(r.Min, r.Max) < 0 || max(r.Min, r.Max) > maxExchanges || r.Max > 0 && r.Min > r.Max:
+		return "the least and the most Exchanges go from 1 to 256, in that order"
+	case r.CooldownMillis < 0 || r.CooldownMillis > maxCooldownMillis:
+		return "the cooldown must be positive, and at most 30 days"
 	}
 	return ""
 }

@@ -1,0 +1,64 @@
+package gcm
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/gcm/internal/state"
+)
+
+// The commands on hosts. Each only records the wish, and the controller does the moving.
+
+func (g *GCM) drainHost(ctx context.Context, r bsonproto.HostRequest) (any, error) {
+	return g.changeHost(ctx, r.Host, "draining", func(v control.View, id string) (state.Change, error) {
+		if !slices.ContainsFunc(slices.Collect(maps.Keys(v.State.Hosts)), func(other string) bool { return other != id && v.CanTakeWork(other) }) {
+			return state.Change{}, bsonproto.Failf(bsonproto.ReasonConflict,
+				"no other host can take over from %s: start roqd on one, or resume a drained one", v.State.HostName(id))
+		}
+		return state.Change{MarkHost: &state.MarkHost{ID: id, Draining: new(true)}}, nil
+	})
+}
+
+func (g *GCM) resumeHost(ctx context.Context, r bsonproto.HostRequest) (any, error) {
+	return g.changeHost(ctx, r.Host, "resumed", func(_ control.View, id string) (state.Change, error) {
+		return state.Change{MarkHost: &state.MarkHost{ID: id, Draining: new(false)}}, nil
+	})
+}
+
+func (g *GCM) removeHost(ctx context.Context, r bsonproto.HostRequest) (any, error) {
+	return g.changeHost(ctx, r.Host, "removed", func(v control.View, id string) (state.Change, error) {
+		if v.CanTakeWork(id) {
+			return state.Change{}, bsonproto.Failf(bsonproto.ReasonConflict, "the host %s is up: drain it, or stop its roqd, first", v.State.HostName(id))
+		}
+		change := state.RemoveHost{ID: id}
+		for _, q := range queuesByName(v.State) {
+			if !q.Running {
+				change.Relocations = append(change.Relocations, v.Relocations(q, func(host string) bool { return host == id })...)
+			}
+		}
+		return state.Change{RemoveHost: &change}, nil
+	})
+}
+
+func (g *GCM) changeHost(ctx context.Context, name, verb string, decide func(v control.View, id string) (state.Change, error)) (any, error) {
+	if name == "" {
+		return nil, invalid("the request needs a host's name in Host")
+	}
+	g.placing.Lock()
+	defer g.placing.Unlock()
+	v := g.view()
+	id, err := v.Resolve(name)
+	if err != nil {
+		return nil, err
+	}
+	change, err := decide(v, id)
+	if err != nil {
+		return nil, err
+	}
+	change.Event = v.Event(bsonproto.EventHost, "", "%s the host %s: an operator asked", verb, v.State.HostName(id))
+	_, err = g.commit(ctx, change)
+	return bsonproto.Success(), err
+}

@@ -1,0 +1,88 @@
+package state
+
+import (
+	"slices"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/cluster"
+)
+
+// maxGoneFronts is more than plain publishers can fall behind by.
+const maxGoneFronts = 8
+
+// Relocate restarts a Monitor or an Exchange on the host with the ID Host. It has no effect unless
+// the placement still has this Epoch.
+type Relocate struct {
+	Queue string
+	ID    int
+	Epoch int64
+	Host  string
+}
+
+// Retire has an Exchange end, once its clients are done with it.
+type Retire struct {
+	Queue string
+	ID    int
+}
+
+// Drop forgets a retiring Exchange that has ended, or whose host is lost.
+type Drop struct{ Run cluster.Run }
+
+func (d *draft) relocate(c Relocate) {
+	isIt := func(p cluster.Placement) bool { return p.ID == c.ID && p.Epoch == c.Epoch }
+	if q := d.Queues[c.Queue]; q == nil || d.Hosts[c.Host] == nil || !slices.ContainsFunc(q.Placements(), isIt) {
+		return
+	}
+	q := d.editQueue(c.Queue)
+	for _, p := range editable(q) {
+		if !isIt(*p) {
+			continue
+		}
+		d.noteGone(q, *p)
+		p.Host, p.Ports, p.Started = c.Host, 0, false
+		if q.Running { // a stopped queue gets its epochs when it starts
+			renew(q, p)
+		}
+	}
+}
+
+func (d *draft) retire(c Retire) error {
+	q, err := RunningQueue(d.last, c.Queue)
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(q.Exchanges, func(p cluster.Placement) bool { return p.ID == c.ID })
+	switch {
+	case i < 0:
+		return bsonproto.Failf(bsonproto.ReasonInvalid, "the queue %s has no Exchange %d", q.Name, c.ID)
+	case q.Exchanges[i].Retiring:
+		return nil
+	case !slices.ContainsFunc(q.Exchanges, func(p cluster.Placement) bool { return p.ID != c.ID && p.Started && !p.Retiring }):
+		return bsonproto.Failf(bsonproto.ReasonConflict,
+			"XChange %d is the last that runs for %s: add another first, or stop the queue", c.ID, q.Name)
+	}
+	d.editQueue(c.Queue).Exchanges[i].Retiring = true
+	return nil
+}
+
+func (d *draft) drop(c Drop) {
+	if q := d.Queues[c.Run.Queue]; q != nil && q.ID == c.Run.QueueID {
+		d.dropRetiring(q.Name, func(p cluster.Placement) bool { return p.Epoch == c.Run.Epoch })
+	}
+}
+
+func (d *draft) dropRetiring(queue string, chosen func(cluster.Placement) bool) {
+	for _, p := range slices.Clone(d.Queues[queue].Exchanges) {
+		if p.Retiring && chosen(p) {
+			q := d.editQueue(queue)
+			d.noteGone(q, p)
+			q.Exchanges = slices.DeleteFunc(q.Exchanges, func(other cluster.Placement) bool { return other.ID == p.ID })
+		}
+	}
+}
+
+func (d *draft) noteGone(q *cluster.Queue, p cluster.Placement) {
+	if front := d.PlainAddress(p, cluster.FrontPort); front != "" && p.ID != cluster.MonitorID {
+		q.GoneFronts = append(slices.Clone(q.GoneFronts[max(0, len(q.GoneFronts)-maxGoneFronts+1):]), front)
+	}
+}

@@ -1,0 +1,99 @@
+package monitor
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/monitor/internal/balance"
+)
+
+const (
+	afterScaleOut = 10 * time.Second
+	beforeScaleIn = 5 * time.Minute
+	// maxNamedMoves is how many moves of one decision get an event each. More are summed up.
+	maxNamedMoves = 8
+)
+
+// decide takes this second's sample, and carries out what follows from it.
+func (m *Monitor) decide(hosts int, now time.Time) {
+	queue := &m.roster.queue
+	if queue.Rules == nil && len(queue.Exchanges) < 2 {
+		m.config.Wish(nil)
+		return
+	}
+	var decision balance.Decision
+	decision, m.memory = balance.Decide(m.memory, balance.Sample{
+		At: now.Sub(m.started), Exchanges: m.roster.currentLoads(now), Limits: limitsOf(queue.Rules, hosts),
+	})
+	m.move(decision.Moves, now)
+	var wish *cluster.Wish
+	if retiree, retire := m.roster.exchange(decision.Retire); retire || decision.ScaleOut {
+		wish = &cluster.Wish{Queue: queue.Name, Revision: queue.Revision, Retire: retiree.ID, Reason: decision.Reason}
+	}
+	m.config.Wish(wish)
+}
+
+func limitsOf(rules *bsonproto.Rules, hosts int) *balance.Limits {
+	if rules == nil {
+		return nil
+	}
+	cooldown := time.Duration(rules.CooldownMillis) * time.Millisecond
+	limits := &balance.Limits{
+		Min: max(rules.Min, 1), Max: cmp.Or(rules.Max, max(hosts, 2, rules.Min)),
+		AfterScaleOut: cmp.Or(cooldown, afterScaleOut), BeforeScaleIn: cmp.Or(cooldown, beforeScaleIn),
+	}
+	if r := rules.Host; r != nil {
+		limits.CPU, limits.RAM = float64(r.CPU), float64(r.RAM)
+	}
+	if r := rules.Exchange; r != nil {
+		limits.Rate = float64(r.BytesPerMinute) / 60
+	}
+	if r := rules.Queue; r != nil {
+		limits.Producers, limits.MeanRate = r.Producers, float64(r.BytesPerMinute)/60
+	}
+	return limits
+}
+
+// move tells each publisher where to go. From now on it counts there.
+func (m *Monitor) move(moves []balance.Move, now time.Time) {
+	for _, move := range moves {
+		c, isGo := m.publishers[move.Publisher]
+		m.roster.place(move.Publisher, placement{epoch: move.To, plain: !isGo, moved: true, at: now})
+		if isGo {
+			notify(c, bsonproto.Marshal(wire.Notice{Assigned: move.To}))
+		} else {
+			m.announceMove(move.Publisher, move.To)
+		}
+	}
+	for _, e := range m.roster.describeMoves(moves) {
+		e.Time, e.Kind, e.Queue = now, bsonproto.EventMove, m.roster.queue.Name
+		m.config.Record(e)
+	}
+}
+
+func (r *roster) describeMoves(moves []balance.Move) []bsonproto.Event {
+	id := func(epoch int64) int {
+		x, _ := r.exchange(epoch)
+		return x.ID
+	}
+	var events []bsonproto.Event
+	counts := map[int64]int{}
+	for _, m := range moves {
+		counts[m.From]++
+	}
+	for _, m := range moves {
+		if len(moves) <= maxNamedMoves {
+			events = append(events, bsonproto.Event{Publishers: 1, Text: fmt.Sprintf(
+				"moved publisher %.64q from XChange %d to XChange %d: %s", m.Publisher, id(m.From), id(m.To), m.Reason)})
+		} else if n := counts[m.From]; n > 0 {
+			delete(counts, m.From)
+			events = append(events, bsonproto.Event{Publishers: n, Text: fmt.Sprintf(
+				"moved %d of the publishers off XChange %d: %s", n, id(m.From), m.Reason)})
+		}
+	}
+	return events
+}
