@@ -37,7 +37,9 @@ func TestAQueueGrowsAndShrinksWithItsPublishers(t *testing.T) {
 	})
 	t.Logf("grew to %d Exchanges in %v", most, time.Since(began))
 
-	// Two stay to the end, so that the queue shrinks under traffic.
+	// Two stay to the end, on different Exchanges, so that the queue cannot shrink without a move.
+	apart := slices.IndexFunc(writers, func(w *writer) bool { return w.Stats().Exchange != writers[0].Stats().Exchange })
+	writers[1], writers[apart] = writers[apart], writers[1]
 	began = time.Now()
 	for i, w := range writers[2:] {
 		finish(t, w)
@@ -55,8 +57,8 @@ func TestAQueueGrowsAndShrinksWithItsPublishers(t *testing.T) {
 	for _, kind := range []bsonproto.EventKind{bsonproto.EventScaleOut, bsonproto.EventScaleIn} {
 		texts := eventTexts(t, c, kind)
 		t.Logf("%s:\n%s", kind, strings.Join(texts, "\n"))
-		if len(texts) != most-1 || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(text, "limit") }) {
-			t.Errorf("want %d events of the kind %s, each of which names the limit", most-1, kind)
+		if len(texts) != most-1 || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(text, "producers") }) {
+			t.Errorf("want %d events of the kind %s, each of which gives the producers as its reason", most-1, kind)
 		}
 	}
 	if len(eventTexts(t, c, bsonproto.EventMove)) == 0 {
