@@ -1,10 +1,13 @@
 package client_test
 
 import (
+	"context"
 	"errors"
 	"reflect"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
@@ -59,4 +62,46 @@ func TestAdminCallsThroughAQueuesLife(t *testing.T) {
 	want(c.RemoveQueue(ctx, "orders"), client.ErrNoQueue)
 	_, err = c.Stats(ctx, "orders")
 	want(err, client.ErrNoQueue)
+}
+
+func TestWatchEventsOutlastsTheGCM(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	cluster := testcluster.Start(t, testcluster.Options{Hosts: 2, SeparateGCM: true})
+	c, first, second := cluster.Client(), cluster.Node(0).Name(), cluster.Node(1).Name()
+	must(t, c.DrainHost(ctx, first))
+
+	var outages int
+	seen, stop := map[bsonproto.Event]bool{}, sync.OnceFunc(cluster.GCMNode().Stop)
+	for event, err := range c.WatchEvents(ctx) {
+		switch {
+		case err != nil && outages > 0:
+			t.Fatalf("one outage gave a second error: %v", err)
+		case err != nil:
+			outages++
+			cluster.GCMNode().Start()
+			testcluster.Eventually(t, "the first host is resumed", func() bool { return c.ResumeHost(ctx, first) == nil })
+			testcluster.Eventually(t, "the second host drains", func() bool { return c.DrainHost(ctx, second) == nil })
+		case seen[event]:
+			t.Fatalf("%+v came twice", event)
+		case outages > 0 && strings.Contains(event.Text, second):
+			return
+		default:
+			seen[event] = true
+			stop()
+		}
+	}
+	t.Fatalf("the watch ended after %d outages, with %v", outages, seen)
+}
+
+func TestAStoppedHostCanBeRemoved(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{Hosts: 2})
+	c := cluster.Client()
+	cluster.Node(1).Stop()
+	testcluster.Eventually(t, "the host is removed", func() bool { return c.RemoveHost(t.Context(), cluster.Node(1).Name()) == nil })
+	if hosts, err := c.Hosts(t.Context()); err != nil || len(hosts) != 1 || hosts[0].Name != cluster.Node(0).Name() {
+		t.Errorf("got hosts %+v and error %v", hosts, err)
+	}
 }

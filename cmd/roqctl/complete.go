@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -36,6 +37,28 @@ func (a *app) completeHost(cmd *cobra.Command, _ []string, typed string) ([]stri
 			names = append(names, host.Name)
 		}
 		return names, err
+	})
+}
+
+// completeFirstHost completes a command's first argument with the names of the hosts.
+func (a *app) completeFirstHost(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return a.completeHost(cmd, args, typed)
+}
+
+// completeExchange completes QUEUE ID.
+func (a *app) completeExchange(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if len(args) != 1 {
+		return a.completeQueue(cmd, args, typed)
+	}
+	return a.complete(cmd, typed, func(ctx context.Context, c *client.Client) (ids []string, err error) {
+		queue, err := c.Queue(ctx, args[0])
+		for _, x := range queue.Exchanges {
+			ids = append(ids, strconv.Itoa(x.ID))
+		}
+		return ids, err
 	})
 }
 

@@ -3,14 +3,19 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strconv"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
 func (a *app) exchangeCommand() *cobra.Command {
-	return group("exchange", "Manage a queue's Exchanges", "  roqctl exchange add orders", a.exchangeAddCommand())
+	return group("exchange", "Manage a queue's Exchanges", "  roqctl exchange add orders\n  roqctl exchange remove orders 2",
+		a.exchangeAddCommand(), a.exchangeRemoveCommand())
 }
 
 func (a *app) exchangeAddCommand() *cobra.Command {
@@ -30,4 +35,64 @@ func (a *app) exchangeAddCommand() *cobra.Command {
 	}
 	a.addHostFlag(cmd, &host)
 	return cmd
+}
+
+// exchangeReport is the JSON of a command that changed one Exchange.
+type exchangeReport struct {
+	Queue    string `json:"queue"`
+	Exchange int    `json:"exchange"`
+	Result   string `json:"result"`
+}
+
+func (a *app) exchangeRemoveCommand() *cobra.Command {
+	var (
+		id   int
+		wait waiting
+	)
+	cmd := &cobra.Command{
+		Use:               "remove QUEUE ID",
+		Short:             "Move an Exchange's publishers to the others, and remove it",
+		Example:           "  roqctl exchange remove orders 2\n  roqctl exchange remove orders 2 --no-wait",
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeExchange,
+		PreRunE: func(_ *cobra.Command, args []string) (err error) {
+			if id, err = strconv.Atoi(args[1]); err != nil || id < 1 {
+				return fmt.Errorf("%q is not an Exchange's ID: give a number from 'roqctl queue show %s'", args[1], args[0])
+			}
+			return wait.check()
+		},
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			report := exchangeReport{Queue: args[0], Exchange: id, Result: "retiring"}
+			if err := c.RemoveExchange(ctx, report.Queue, id); err != nil {
+				return err
+			}
+			if !wait.skip {
+				left := func(ctx context.Context) (string, error) { return leftOfExchange(ctx, c, report.Queue, id) }
+				if err := a.await(ctx, wait.timeout, "roqctl queue show "+report.Queue, left); err != nil {
+					return err
+				}
+				report.Result = "removed"
+			}
+			return a.print(report, fmt.Sprintf("%s Exchange %d of queue %s\n", report.Result, id, report.Queue))
+		}),
+	}
+	wait.addFlags(cmd)
+	return cmd
+}
+
+func leftOfExchange(ctx context.Context, c *client.Client, name string, id int) (string, error) {
+	queue, err := c.Queue(ctx, name)
+	if err != nil || !slices.ContainsFunc(queue.Exchanges, func(x bsonproto.Exchange) bool { return x.ID == id }) {
+		return "", err
+	}
+	// The figures only add detail, so the wait goes on without them.
+	if stats, err := c.Stats(ctx, name); err == nil {
+		for _, x := range stats.Exchanges {
+			if x.ID == id {
+				return fmt.Sprintf("Exchange %d is retiring, with %s and %s left", id,
+					english.Plural(x.Publishers, "publisher", ""), english.Plural(x.Subscribers, "subscriber", "")), nil
+			}
+		}
+	}
+	return fmt.Sprintf("Exchange %d is retiring", id), nil
 }

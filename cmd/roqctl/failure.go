@@ -12,6 +12,11 @@ type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
 
+// hostError is the error of a command whose first argument is a host, and not a queue.
+type hostError struct{ error }
+
+func (h hostError) Unwrap() error { return h.error }
+
 // failed marks err as a failure, and adds what to do next. A command that concerns a queue has its
 // name first in args.
 func failed(err error, args []string) error {
@@ -29,7 +34,10 @@ func failed(err error, args []string) error {
 }
 
 func advice(err error, queue string) string {
+	_, aboutHost := errors.AsType[hostError](err)
 	switch {
+	case errors.Is(err, client.ErrOutcomeUnknown) && aboutHost:
+		return "Check with 'roqctl host list'."
 	case errors.Is(err, client.ErrOutcomeUnknown):
 		return fmt.Sprintf("Check with 'roqctl queue show %s'.", queue)
 	case errors.Is(err, client.ErrNoGCM):

@@ -3,9 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -13,7 +16,10 @@ import (
 )
 
 func (a *app) hostCommand() *cobra.Command {
-	return group("host", "Inspect the cluster's hosts", "  roqctl host list", a.hostListCommand())
+	return group("host", "List, drain and remove the cluster's hosts", "  roqctl host list\n  roqctl host drain 10.0.0.2",
+		a.hostListCommand(), a.hostDrainCommand(),
+		a.hostChangeCommand("resume", "Let a drained host take work again", "resumed", (*client.Client).ResumeHost),
+		a.hostChangeCommand("remove", "Forget a host that has left for good", "removed", (*client.Client).RemoveHost))
 }
 
 func (a *app) hostListCommand() *cobra.Command {
@@ -46,4 +52,84 @@ func hostTable(hosts []bsonproto.Host) table {
 		})
 	}
 	return rows
+}
+
+// hostChangeCommand makes a command that needs only a host's name.
+func (a *app) hostChangeCommand(verb, short, done string, change func(*client.Client, context.Context, string) error) *cobra.Command {
+	return &cobra.Command{
+		Use:               verb + " HOST",
+		Short:             short,
+		Example:           "  roqctl host " + verb + " 10.0.0.2",
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeFirstHost,
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			if err := change(c, ctx, args[0]); err != nil {
+				return hostError{err}
+			}
+			return a.printHostChange(args[0], done)
+		}),
+	}
+}
+
+func (a *app) hostDrainCommand() *cobra.Command {
+	var wait waiting
+	cmd := &cobra.Command{
+		Use:   "drain HOST",
+		Short: "Move a host's Monitors and Exchanges to other hosts",
+		Long: `Move a host's Monitors and Exchanges to other hosts, and wait until it runs nothing.
+
+Clients follow by themselves. The host gets no work until 'roqctl host resume'.`,
+		Example:           "  roqctl host drain 10.0.0.2\n  roqctl host drain 10.0.0.2 --timeout 10m",
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeFirstHost,
+		PreRunE:           func(*cobra.Command, []string) error { return wait.check() },
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			host := args[0]
+			if err := c.DrainHost(ctx, host); err != nil {
+				return hostError{err}
+			}
+			if wait.skip {
+				return a.printHostChange(host, "draining")
+			}
+			if err := a.await(ctx, wait.timeout, "roqctl host list", func(ctx context.Context) (string, error) {
+				hosts, err := c.Hosts(ctx)
+				if err != nil {
+					return "", err
+				}
+				return leftOnHost(hosts, host)
+			}); err != nil {
+				return err
+			}
+			return a.printHostChange(host, "drained")
+		}),
+	}
+	wait.addFlags(cmd)
+	return cmd
+}
+
+// leftOnHost says what keeps a host from being drained, which is nothing once it is.
+func leftOnHost(hosts []bsonproto.Host, name string) (string, error) {
+	i := slices.IndexFunc(hosts, func(h bsonproto.Host) bool { return h.Name == name })
+	if i < 0 {
+		return "", fmt.Errorf("host %s is not listed any more: see 'roqctl host list'", name)
+	}
+	h := hosts[i]
+	switch {
+	case h.State == bsonproto.HostUp:
+		return "", errors.New("the drain was called off, and the host is up again: see 'roqctl events'")
+	case h.State == bsonproto.HostDrained, h.State != bsonproto.HostDraining && h.Monitors+h.Exchanges == 0:
+		return "", nil
+	}
+	return fmt.Sprintf("%s is %s, with %s and %s left", name, h.State,
+		english.Plural(h.Monitors, "Monitor", ""), english.Plural(h.Exchanges, "Exchange", "")), nil
+}
+
+// hostReport is the JSON of a command that changed a host.
+type hostReport struct {
+	Host   string `json:"host"`
+	Result string `json:"result"`
+}
+
+func (a *app) printHostChange(host, done string) error {
+	return a.print(hostReport{Host: host, Result: done}, fmt.Sprintf("%s host %s\n", done, host))
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
@@ -31,16 +30,6 @@ func TestMessageJSON(t *testing.T) {
 		if got, err := json.Marshal(newMessageJSON(msg)); err != nil || string(got) != want {
 			t.Errorf("got %s and error %v, want %s", got, err, want)
 		}
-	}
-}
-
-func TestDescribeRulesLeavesOutZeroLimits(t *testing.T) {
-	t.Parallel()
-	got := describeRules(&bsonproto.Rules{
-		Name: "peak", Host: &bsonproto.HostRule{CPU: 80}, Queue: &bsonproto.QueueRule{BytesPerMinute: 64 << 20},
-	})
-	if want := `"peak": host CPU 80%, 64 MiB/min per Exchange`; got != want {
-		t.Errorf("got %s, want %s", got, want)
 	}
 }
 

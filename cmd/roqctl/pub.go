@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/roq-go/roq/client"
 )
+
+// interruptGrace is how long an interrupted pub still waits for confirms.
+const interruptGrace = 3 * time.Second
 
 func (a *app) pubCommand() *cobra.Command {
 	return &cobra.Command{
@@ -17,7 +21,7 @@ func (a *app) pubCommand() *cobra.Command {
 		Long: `Publish MESSAGE under KEY or, without it, one message for each line of stdin.
 
 A line ends with LF or CRLF, and an empty line is an empty message. The exit code is 0 only when
-every message is confirmed.`,
+every message is confirmed. Once interrupted, it waits ` + interruptGrace.String() + ` for confirms, and says what is in doubt.`,
 		Example: `  roqctl pub orders eu.paris "two coffees"
   seq 1000000 | roqctl pub orders numbers
   roqctl pub orders temperature -- -5`,
@@ -57,8 +61,8 @@ func (a *app) publish(ctx context.Context, c *client.Client, args []string) erro
 		stdin := interruptible(ctx, a.stdin)
 		err = errors.Join(eachLine(stdin, p.MaxPayload(), send), stdin.Close())
 	}
-	// Close flushes, so what came before a bad line or an interrupt still arrives.
-	switch closeErr := p.Close(); {
+	// What came before a bad line or an interrupt still arrives.
+	switch closeErr := finishPublishing(ctx, p); {
 	case closeErr != nil && !errors.Is(err, closeErr):
 		return errors.Join(err, closeErr)
 	case closeErr == nil && err != nil && report.Messages > 0:
@@ -67,4 +71,26 @@ func (a *app) publish(ctx context.Context, c *client.Client, args []string) erro
 		return err
 	}
 	return a.print(report, "")
+}
+
+// finishPublishing waits for the confirms and closes p. After an interrupt it waits only briefly.
+func finishPublishing(ctx context.Context, p *client.Publisher) error {
+	flush := func(ctx context.Context) (settled bool, err error) {
+		err = p.Flush(ctx)
+		_, gaveUp := errors.AsType[*client.DeliveryError](err)
+		return err == nil || gaveUp, err
+	}
+	settled, err := flush(ctx)
+	if !settled {
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), interruptGrace)
+		defer cancel()
+		settled, err = flush(grace)
+	}
+	if settled {
+		return errors.Join(err, p.Close())
+	}
+	if err := p.Abort(); err != nil {
+		return fmt.Errorf("interrupted, and gave up on the confirms after %v: %w", interruptGrace, err)
+	}
+	return nil
 }

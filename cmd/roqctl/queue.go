@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -125,35 +124,11 @@ func describeQueue(q bsonproto.Queue) string {
 		{"State:", runState(q.Running)},
 		{"Host:", q.Host},
 		{"Monitor:", monitor},
-		{"Scaling:", describeRules(q.Rules)},
 	}
+	facts = append(facts, describeRules(q.Rules)...)
 	exchanges := table{{"EXCHANGE", "STATE", "HOST", "FRONT", "BACK"}}
 	for _, x := range q.Exchanges {
 		exchanges = append(exchanges, []string{strconv.Itoa(x.ID), string(x.State), x.Host, cmp.Or(x.Front, "-"), cmp.Or(x.Back, "-")})
 	}
 	return facts.String() + "\n" + exchanges.String()
-}
-
-func describeRules(rules *bsonproto.Rules) string {
-	if rules == nil {
-		return "no rules"
-	}
-	var limits []string
-	add := func(limit int64, format string, human func(int64) string) {
-		if limit > 0 {
-			limits = append(limits, fmt.Sprintf(format, human(limit)))
-		}
-	}
-	if host := rules.Host; host != nil {
-		add(int64(host.CPU), "host CPU %s%%", humanCount)
-		add(int64(host.RAM), "host RAM %s%%", humanCount)
-	}
-	if exchange := rules.Exchange; exchange != nil {
-		add(exchange.BytesPerMinute, "%s/min on any Exchange", humanBytes)
-	}
-	if queue := rules.Queue; queue != nil {
-		add(int64(queue.Producers), "%s producers per Exchange", humanCount)
-		add(queue.BytesPerMinute, "%s/min per Exchange", humanBytes)
-	}
-	return fmt.Sprintf("%q: %s", rules.Name, cmp.Or(strings.Join(limits, ", "), "no limits"))
 }

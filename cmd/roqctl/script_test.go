@@ -24,7 +24,10 @@ func TestScripts(t *testing.T) {
 		Deadline:            time.Now().Add(2 * time.Minute),
 		Cmds:                map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "await": await},
 		Setup: func(env *testscript.Env) error {
-			env.Setenv("ROQ_GCM", testcluster.Start(t, testcluster.Options{Hosts: 2}).GCM())
+			cluster := testcluster.Start(t, testcluster.Options{Hosts: 2})
+			env.Setenv("ROQ_GCM", cluster.GCM())
+			env.Setenv("HOST0", cluster.Node(0).Name())
+			env.Setenv("HOST1", cluster.Node(1).Name())
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			return nil
 		},

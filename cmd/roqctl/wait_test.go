@@ -1,0 +1,33 @@
+package main
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+)
+
+func TestAwaitOutlastsAnOutageAndSaysWhatIsLeft(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		var notes strings.Builder
+		start := time.Now()
+		err := (&app{stderr: &notes}).await(t.Context(), time.Minute, "roqctl host list", func(context.Context) (string, error) {
+			if time.Since(start) < time.Second {
+				return "", client.ErrNoGCM
+			}
+			return leftOnHost([]bsonproto.Host{{Name: "h", State: bsonproto.HostDraining, Exchanges: 1}}, "h")
+		})
+		const left = "h is draining, with 0 Monitors and 1 Exchange left\n"
+		if err == nil || !strings.HasPrefix(err.Error(), "not done after 1m0s: "+left) {
+			t.Errorf("got error %v", err)
+		}
+		if want := "waiting: no GCM answers\nwaiting: " + left; notes.String() != want {
+			t.Errorf("got notes %q, want %q", &notes, want)
+		}
+	})
+}
