@@ -4,13 +4,16 @@ GOLANGCI_LINT ?= $(firstword $(wildcard .tools/golangci-lint) golangci-lint)
 
 export CGO_ENABLED := 0
 
-.PHONY: build run test race lint fuzz help
+.PHONY: build run demo test race lint fuzz help
 
 build: ## build roqd and roqctl into bin/
 	go build -trimpath -ldflags '-X github.com/roq-go/roq/internal/version.stamped=$(VERSION)' -o bin/ ./cmd/...
 
 run: build ## start a broker; flags go in ARGS, as in ARGS='--port-offset 100'
 	exec bin/roqd $(ARGS)
+
+demo: ## watch a queue grow, survive a drained host and shrink, on three local hosts
+	go run ./internal/demo
 
 test: ## run the tests; those that lack a program skip, and name it under go test -v
 	go test ./...

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+)
+
+const (
+	refreshPeriod = 200 * time.Millisecond
+	columnWidth   = 24
+)
+
+// view prints a column for each host, a row whenever they change, and the events in between.
+type view struct {
+	hosts []string
+	start time.Time
+}
+
+func newView(hosts []string) *view { return &view{hosts: hosts, start: time.Now()} }
+
+func (v *view) headline(format string, args ...any) {
+	fmt.Printf("\n== %s\n%7s %s\n", fmt.Sprintf(format, args...), "", columns(v.hosts))
+}
+
+func (v *view) line(text string) { fmt.Printf("%5.1fs  %s\n", time.Since(v.start).Seconds(), text) }
+
+// watch prints until stop is called.
+func (v *view) watch(ctx context.Context, c *client.Client) (stop func()) {
+	fmt.Println("M is the queue's Monitor, and X1[ooo] is Exchange 1 with three publishers.")
+	ctx, cancel := context.WithCancel(ctx)
+	var watchers sync.WaitGroup
+	watchers.Go(func() {
+		for event, err := range c.WatchEvents(ctx) {
+			if err != nil {
+				v.line("  no events: " + err.Error())
+			} else {
+				v.line(fmt.Sprintf("  > %s: %s", event.Kind, event.Text))
+			}
+		}
+	})
+	watchers.Go(func() {
+		for shown := ""; pause(ctx, refreshPeriod) == nil; {
+			if row := v.look(ctx, c); row != shown && ctx.Err() == nil {
+				shown = row
+				v.line(row)
+			}
+		}
+	})
+	return func() { cancel(); watchers.Wait() }
+}
+
+func (v *view) look(ctx context.Context, c *client.Client) string {
+	q, queueErr := c.Queue(ctx, queue)
+	stats, statsErr := c.Stats(ctx, queue)
+	hosts, hostsErr := c.Hosts(ctx)
+	if err := cmp.Or(queueErr, statsErr, hostsErr); err != nil {
+		return "no picture: " + err.Error()
+	}
+	cells := make([]string, len(v.hosts))
+	for _, host := range hosts {
+		if i := slices.Index(v.hosts, host.Name); i >= 0 {
+			cells[i] = drawHost(host, q, stats)
+		}
+	}
+	return columns(cells)
+}
+
+func drawHost(host bsonproto.Host, q bsonproto.Queue, stats bsonproto.QueueStats) string {
+	publishers := map[int]int{}
+	for _, x := range stats.Exchanges {
+		publishers[x.ID] = x.Publishers
+	}
+	var parts []string
+	if q.Host == host.Name {
+		parts = append(parts, "M")
+	}
+	for _, x := range q.Exchanges {
+		if x.Host == host.Name {
+			parts = append(parts, fmt.Sprintf("X%d[%s]", x.ID, strings.Repeat("o", publishers[x.ID])))
+		}
+	}
+	if host.State != bsonproto.HostUp {
+		parts = append(parts, string(host.State))
+	}
+	return strings.Join(parts, " ")
+}
+
+func columns(cells []string) string {
+	var row strings.Builder
+	for _, cell := range cells {
+		fmt.Fprintf(&row, "| %-*s", columnWidth, cell)
+	}
+	return row.String() + "|"
+}
