@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
 )
@@ -138,11 +139,13 @@ func (m *merger) awaitAttached(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	err := m.changed.Until(ctx, &m.mu, func() bool {
-		attached := len(m.streams) > 0
-		for _, s := range m.streams {
-			attached = attached && s.started
+		// One that has not started has no publishers, and gets none before this subscriber is there.
+		n, some, all := m.tracker.latest(), false, true
+		for epoch, s := range m.streams {
+			x, _ := n.exchange(epoch)
+			some, all = some || s.started, all && (s.started || x.State == bsonproto.ExchangeStarting)
 		}
-		return attached || m.ended != nil
+		return some && all || m.ended != nil
 	})
 	if err != nil {
 		return openingError(m.tracker.latest().queue.Name, err, m.lastErr)

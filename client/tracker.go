@@ -139,7 +139,7 @@ func (t *tracker) followMonitor(ctx context.Context) {
 		slow.Stop()
 		if err == nil {
 			retry.Reset()
-			t.listen(attempt, c, welcome)
+			t.listen(attempt, c, welcome, known.assigned)
 		}
 		t.doubt.Ring()
 		retry.Wait(attempt)
@@ -148,11 +148,14 @@ func (t *tracker) followMonitor(ctx context.Context) {
 }
 
 // listen takes notices until the session ends. Why it ended makes no difference to what comes next.
-func (t *tracker) listen(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome) {
+func (t *tracker) listen(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome, declared int64) {
 	defer c.Close()
 	defer context.AfterFunc(ctx, c.Close)()
 	t.update(func(n *news) { t.session, n.statPeriod = c, welcome.StatPeriod })
 	defer t.update(func(*news) { t.session = nil })
+	if using := t.latest().assigned; using != declared {
+		t.tell(wire.Status{Using: using})
+	}
 	for {
 		var notice wire.Notice
 		c.SetReadDeadline(time.Now().Add(wire.MonitorSilence))

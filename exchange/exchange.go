@@ -108,12 +108,10 @@ func New(config Config) (*Exchange, error) {
 // closes every connection.
 func (x *Exchange) Run(ctx context.Context) {
 	defer time.AfterFunc(x.config.WarmUp, x.Open).Stop()
-	ctx, retired := context.WithCancel(ctx)
 	var reporter sync.WaitGroup
-	reporter.Go(func() { x.report(ctx) })
+	defer reporter.Wait()
+	reporter.Go(func() { x.report(x.stopped) })
 	x.awaitRetirement(ctx)
-	retired()
-	reporter.Wait()
 
 	x.StopAccepting()
 	publishersDone, cancel := context.WithTimeout(context.Background(), publisherGrace)

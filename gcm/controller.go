@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/roq-go/roq/gcm/internal/control"
@@ -66,4 +67,13 @@ func (g *GCM) countSilence() (lost bool) {
 		}
 	}
 	return lost
+}
+
+// hearFrom ends a host's silence. If all were silent, it was likely the GCM that was cut off, so the
+// others get time to come back too. The caller holds g.mu.
+func (g *GCM) hearFrom(host string) {
+	if len(g.silences) > 0 && slices.Min(slices.Collect(maps.Values(g.silences))) >= g.timing.lost {
+		clear(g.silences)
+	}
+	g.silences[host] = 0
 }

@@ -80,7 +80,8 @@ func (g *GCM) register(ctx context.Context, s *session, r cluster.Register) erro
 		if older := g.sessions[s.host]; older != nil {
 			older.end(errReplaced)
 		}
-		g.sessions[s.host], g.silences[s.host] = s, 0
+		g.sessions[s.host] = s
+		g.hearFrom(s.host)
 	})
 	return nil
 }
@@ -150,6 +151,7 @@ func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
 			s.keepFigures(g.state, beat)
 			s.observed.Applied, s.observed.Load, s.observed.Starts = beat.Applied, beat.Load, beat.Starts
 			s.observed.Wishes, s.observed.Retired, s.observed.Leaving = beat.Wishes, beat.Retired, beat.Leaving
+			s.observed.Overdue = beat.Overdue
 			g.silences[s.host] = 0
 		})
 		g.record(beat.Events)

@@ -66,6 +66,7 @@ func (h *Host) reconcileUntil(ctx context.Context) {
 // reconcile makes the host match state, and reports whether everything started.
 func (h *Host) reconcile(state *cluster.State) (ok bool) {
 	wanted := duties(state, h.id, h.boot)
+	h.bidFarewell(state)
 	h.stopParts(func(key partKey, p *part) bool { return wanted[key].placement.Epoch != p.placement.Epoch })
 
 	ok = true
@@ -103,6 +104,16 @@ func (h *Host) reconcile(state *cluster.State) (ok bool) {
 	}
 	h.status.setApplied(state.Revision, starts, retired)
 	return ok
+}
+
+// bidFarewell has each Monitor that is about to move tell its clients where to, which they could not
+// ask a GCM that stops with this host.
+func (h *Host) bidFarewell(state *cluster.State) {
+	for _, q := range state.Queues {
+		if p := h.find(partKey{queue: q.ID}); p != nil && q.Monitor.Host != h.id {
+			p.monitor.Update(state.Describe(q))
+		}
+	}
 }
 
 // stopParts frees the ports of the chosen parts before it returns. They finish in the background.

@@ -13,16 +13,16 @@ import (
 
 // status is what the host has to tell the GCMs.
 type status struct {
-	mu      sync.Mutex
-	news    wake.Cond
-	applied int64
-	starts  []cluster.Start
-	retired []cluster.Run
-	leaving bool
-	wishes  map[*figures]cluster.Wish
-	events  []versionedEvent
-	load    cluster.Load
-	figures map[*figures]struct{}
+	mu               sync.Mutex
+	news             wake.Cond
+	applied          int64
+	starts           []cluster.Start
+	retired          []cluster.Run
+	leaving, overdue bool
+	wishes           map[*figures]cluster.Wish
+	events           []versionedEvent
+	load             cluster.Load
+	figures          map[*figures]struct{}
 	// version counts the changes to figures and events, so that each session sends only those it has not.
 	version int64
 }
@@ -47,10 +47,10 @@ func newStatus() *status {
 	return &status{figures: map[*figures]struct{}{}, wishes: map[*figures]cluster.Wish{}}
 }
 
-func (s *status) setLeaving() {
+func (s *status) setLeaving(overdue bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.leaving = true
+	s.leaving, s.overdue = true, overdue
 	s.news.Broadcast()
 }
 
@@ -122,7 +122,7 @@ type told struct{ figures, events int64 }
 func (s *status) heartbeat(sent *told) (cluster.Heartbeat, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	beat := cluster.Heartbeat{Applied: s.applied, Load: s.load, Starts: s.starts, Retired: s.retired, Leaving: s.leaving}
+	beat := cluster.Heartbeat{Applied: s.applied, Load: s.load, Starts: s.starts, Retired: s.retired, Leaving: s.leaving, Overdue: s.overdue}
 	beat.Wishes = slices.Collect(maps.Values(s.wishes))
 	if sent.figures < s.version {
 		for _, e := range s.events {

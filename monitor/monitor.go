@@ -148,7 +148,7 @@ func (m *Monitor) react(now time.Time) {
 			m.assign(id, c, now)
 		}
 	}
-	if m.roster.anyRetiring() {
+	if m.roster.readyToEvacuate() {
 		m.move(balance.Evacuate(m.roster.currentLoads(now)), now)
 	}
 	m.changed.Broadcast()

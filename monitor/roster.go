@@ -68,11 +68,17 @@ func (r *roster) record(report cluster.Report) {
 		return
 	}
 	r.reports[report.Epoch], r.loads = report, nil
-	for _, seen := range report.Stats.BusiestPublishers {
-		if p := r.placements[seen.ID]; p.plain && p.epoch == report.Epoch {
-			delete(r.placements, seen.ID) // it has arrived, and the reports speak for it from now on
+	// Once a plain publisher is seen where it was sent, and only there, the reports speak for it.
+	arrived := map[string]bool{}
+	for epoch, report := range r.reports {
+		for _, seen := range report.Stats.BusiestPublishers {
+			if p := r.placements[seen.ID]; p.plain {
+				soFar, met := arrived[seen.ID]
+				arrived[seen.ID] = p.epoch == epoch && (soFar || !met)
+			}
 		}
 	}
+	maps.DeleteFunc(r.placements, func(id string, _ placement) bool { return arrived[id] })
 }
 
 // expire forgets plain publishers that never arrived. One that has connected and sent nothing has no
@@ -182,8 +188,15 @@ func (r *roster) heedsNotices(id string) bool {
 	return id != "" && !deaf && !strings.Contains(id, ",")
 }
 
-func (r *roster) anyRetiring() bool {
-	return slices.ContainsFunc(r.queue.Exchanges, func(x bsonproto.Exchange) bool { return x.State == bsonproto.ExchangeRetiring })
+// readyToEvacuate is true if an Exchange retires, and no other, such as its replacement, is about to open.
+func (r *roster) readyToEvacuate() bool {
+	retiring, warming := false, false
+	for _, x := range r.queue.Exchanges {
+		report, reported := r.reports[x.Epoch]
+		retiring = retiring || x.State == bsonproto.ExchangeRetiring
+		warming = warming || x.State == bsonproto.ExchangeRunning && reported && !report.Open
+	}
+	return retiring && !warming
 }
 
 func (r *roster) isOpen(x bsonproto.Exchange) bool {

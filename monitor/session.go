@@ -67,8 +67,9 @@ func (m *Monitor) takeStatus(c *zmtp.Conn, id string, status wire.Status) error 
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.publishers[id] == c {
-		m.adopt(id, status.Using)
+	if m.publishers[id] == c && m.adopt(id, status.Using) {
+		// An order that crossed this status would otherwise have the last word there, and not here.
+		notify(c, bsonproto.Marshal(wire.Notice{Assigned: status.Using}))
 	}
 	return nil
 }

@@ -42,6 +42,7 @@ type Observed struct {
 	Retired []cluster.Run
 	Boot    string
 	Leaving bool
+	Overdue bool
 }
 
 // Decide returns the changes that the hosts' reports call for. With sweep it also does what must not

@@ -10,6 +10,9 @@ import (
 	"github.com/roq-go/roq/internal/cluster"
 )
 
+// maxRelocations ends the search for a host that can start a part. The last one keeps trying.
+const maxRelocations = 2
+
 // markHosts records which hosts have gone silent, come back, or begun to shut down.
 func (p *plan) markHosts() {
 	for _, id := range slices.Sorted(maps.Keys(p.State.Hosts)) {
@@ -113,13 +116,14 @@ func (p *plan) heal(name string, sweep bool) {
 			p.add(state.Change{Drop: &state.Drop{Run: cluster.Run{Queue: name, QueueID: q.ID, Epoch: at.Epoch}}})
 		case p.Silent[at.Host]:
 			p.restart(q, at, bsonproto.EventFailover, host.Name+" is lost")
-		case failure != nil && sweep:
+		case failure != nil && sweep && at.Relocations < maxRelocations:
 			p.restart(q, at, bsonproto.EventFailover, fmt.Sprintf("%s cannot start it (%s)", host.Name, failure.Start.Error))
 		case at.Started && predecessor(q, at) != 0:
 			p.add(state.Change{Retire: &state.Retire{Queue: name, ID: at.Replaces}})
 		case leaving && at.ID != cluster.MonitorID:
 			p.replace(q, at)
-		case leaving && !slices.ContainsFunc(q.Exchanges, func(x cluster.Placement) bool { return x.Host == at.Host }):
+		case leaving && (p.Connected[at.Host].Overdue ||
+			!slices.ContainsFunc(q.Exchanges, func(x cluster.Placement) bool { return x.Host == at.Host })):
 			// The Monitor goes last: plain publishers hear of their moves only from where it was.
 			p.restart(q, at, bsonproto.EventDrain, host.Name+" is being drained")
 		}

@@ -40,6 +40,7 @@ func (d *draft) relocate(c Relocate) {
 		}
 		d.noteGone(q, *p)
 		p.Host, p.Ports, p.Started = c.Host, 0, false
+		p.Relocations++
 		if q.Running { // a stopped queue gets its epochs when it starts
 			renew(q, p)
 		}

@@ -48,7 +48,7 @@ func (d *draft) started(c Started) {
 		q := d.editQueue(r.Start.Queue)
 		for _, p := range editable(q) {
 			if p.ID == r.Start.ID {
-				p.Started, p.Ports = true, r.Start.Ports
+				p.Started, p.Ports, p.Relocations = true, r.Start.Ports, 0
 			}
 		}
 		if key := (blockKey{r.Host, r.Start.Ports}); key.first != 0 && owners[key] != q.Name {
