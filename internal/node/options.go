@@ -28,6 +28,7 @@ type Options struct {
 	AdminPort    int
 	TopologyPort int
 	HostPort     int
+	HTTPPort     int
 	PlainPorts   PortRange
 
 	StatPeriod      time.Duration
@@ -38,7 +39,9 @@ type Options struct {
 	MaxPending      int64
 	MaxPendingTotal int64
 
-	LogLevel slog.Level
+	LogLevel  slog.Level
+	HTTPHosts string
+	Pprof     bool
 }
 
 // PortRange includes both its ends.
@@ -64,6 +67,7 @@ func Defaults() Options {
 		AdminPort:       5003,
 		TopologyPort:    5005,
 		HostPort:        address.HostPort,
+		HTTPPort:        5080,
 		PlainPorts:      PortRange{5500, 7999},
 		StatPeriod:      time.Minute,
 		SlowSubscriber:  Pace,
@@ -85,7 +89,7 @@ func (o Options) advertised() string { return cmp.Or(o.Advertise, o.Listen) }
 
 // shifted returns the same options, with the offset worked into the ports.
 func (o Options) shifted() Options {
-	for _, port := range []*int{&o.LookupPort, &o.AdminPort, &o.TopologyPort, &o.HostPort, &o.PlainPorts.First, &o.PlainPorts.Last} {
+	for _, port := range []*int{&o.LookupPort, &o.AdminPort, &o.TopologyPort, &o.HostPort, &o.HTTPPort, &o.PlainPorts.First, &o.PlainPorts.Last} {
 		*port += o.PortOffset
 	}
 	o.PortOffset = 0
@@ -151,7 +155,7 @@ func (o Options) checkPorts() error {
 	}
 	if err := cmp.Or(
 		single("lookup-port", o.LookupPort), single("admin-port", o.AdminPort),
-		single("topology-port", o.TopologyPort), single("host-port", o.HostPort),
+		single("topology-port", o.TopologyPort), single("host-port", o.HostPort), single("http-port", o.HTTPPort),
 		inRange("plain-ports", o.PlainPorts.First), inRange("plain-ports", o.PlainPorts.Last),
 	); err != nil {
 		return err

@@ -37,6 +37,7 @@ func (o *Options) Settings() []Setting {
 		{"admin-port", number(&o.AdminPort, "PORT"), "the GCM's port for admin commands"},
 		{"topology-port", number(&o.TopologyPort, "PORT"), "the GCM's port for the topology broadcast"},
 		{"host-port", number(&o.HostPort, "PORT"), "the port for Go clients and other hosts"},
+		{"http-port", number(&o.HTTPPort, "PORT"), "the port for the dashboard, the JSON API, metrics and probes"},
 		{"plain-ports", bind(&o.PlainPorts, "LO-HI", parsePortRange, PortRange.String), "the ports that queues offer to ZeroMQ sockets"},
 
 		{"stat-period", bind(&o.StatPeriod, "DURATION", parseDuration, time.Duration.String), "how often KPIs are broadcast"},
@@ -47,6 +48,8 @@ func (o *Options) Settings() []Setting {
 		{"max-pending", size(&o.MaxPending), "the most that waits for one subscriber"},
 		{"max-pending-total", size(&o.MaxPendingTotal), "the most that waits for all subscribers"},
 
+		{"http-hosts", text(&o.HTTPHosts, "NAME,NAME"), "host names that the dashboard and API answer to, beside --advertise, localhost and IP addresses"},
+		{"pprof", bind(&o.Pprof, switchType, parseSwitch, strconv.FormatBool), "serve Go's profiles under /debug/pprof/"},
 		{"log-level", bind(&o.LogLevel, "LEVEL", parseLevel, formatLevel), "debug, info, warn or error"},
 	}
 }
