@@ -1,0 +1,79 @@
+package units
+
+import (
+	"errors"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const day = 24 * time.Hour
+
+var (
+	errDuration = errors.New("want a duration such as 500ms, 10s, 1h30m or 7d")
+	// term is one number and its unit, at the start of a text.
+	term = regexp.MustCompile(`^([0-9.]+)\s*(\pL+)\s*`)
+)
+
+// ParseDuration reads a duration such as 500ms, "2 h", 7d or 1d12h. A day is 24 hours. It refuses a
+// negative one, and any number but 0 without a unit.
+func ParseDuration(s string) (time.Duration, error) {
+	rest := strings.ToLower(strings.TrimSpace(s))
+	if rest == "0" {
+		return 0, nil
+	}
+	var total time.Duration
+	for {
+		match := term.FindStringSubmatch(rest)
+		if match == nil {
+			return 0, errDuration
+		}
+		unit, times := standardUnit(match[2])
+		d, err := time.ParseDuration(match[1] + unit)
+		if err != nil || d > (math.MaxInt64-total)/times {
+			return 0, errDuration
+		}
+		total += d * times
+		if rest = rest[len(match[0]):]; rest == "" {
+			return total, nil
+		}
+	}
+}
+
+// standardUnit expresses a unit as a multiple of one that package time knows.
+func standardUnit(name string) (unit string, times time.Duration) {
+	switch name {
+	case "d", "day", "days":
+		return "h", 24
+	case "hour", "hours":
+		return "h", 1
+	case "min", "minute", "minutes":
+		return "m", 1
+	case "sec", "second", "seconds":
+		return "s", 1
+	}
+	return name, 1
+}
+
+// FormatDuration is the inverse of [ParseDuration]. It leaves out the units that count zero.
+func FormatDuration(d time.Duration) string {
+	if d <= 0 {
+		return d.String()
+	}
+	var text string
+	take := func(unit time.Duration, name string) {
+		if d >= unit {
+			text += strconv.FormatInt(int64(d/unit), 10) + name
+			d %= unit
+		}
+	}
+	take(day, "d")
+	take(time.Hour, "h")
+	take(time.Minute, "m")
+	if d > 0 {
+		text += d.String()
+	}
+	return text
+}
