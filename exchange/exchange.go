@@ -11,6 +11,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -60,6 +61,8 @@ type Exchange struct {
 	ports  zmtp.Listeners
 	router *router
 	news   wake.Bell
+
+	malformed, paced atomic.Int64
 
 	// The stages of a run, in order. Each is entered by cancelling it.
 	opened, retiring, stopping, stopped stage

@@ -85,7 +85,7 @@ func (x *Exchange) takeBatch(c *zmtp.Conn, p *publisher, h wire.Header, body []b
 		if slow == nil {
 			return confirm()
 		}
-		if err := slow.awaitRoom(x.stopping); err != nil {
+		if err := x.pace(x.stopping, slow); err != nil {
 			return err
 		}
 		if time.Since(reassured) > reassureInterval {

@@ -71,6 +71,7 @@ func (p *plainPublisher) step(ctx context.Context) error {
 		size, err = p.forwardWithoutID(ctx, chunk)
 	default:
 		// Closing would also lose the good messages behind this one, and the socket could not tell why.
+		p.x.malformed.Add(1)
 		p.x.config.Log.Warn("discarded a malformed message", "peer", p.conn.RemoteAddr(), "cause", p.fault())
 	}
 	p.conn.Consume(size)
@@ -83,7 +84,7 @@ func (p *plainPublisher) forward(ctx context.Context, chunk []byte) (int, error)
 		if slow == nil {
 			return size, err
 		}
-		if err := slow.awaitRoom(ctx); err != nil {
+		if err := p.x.pace(ctx, slow); err != nil {
 			return 0, err
 		}
 	}

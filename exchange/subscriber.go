@@ -56,8 +56,9 @@ func (s *subscriber) stalledFor() time.Duration {
 	return time.Since(last)
 }
 
-// awaitRoom returns when it is worth looking at s again, and in any case within stallTimeout.
-func (s *subscriber) awaitRoom(ctx context.Context) error {
+// pace holds a publisher back until it is worth looking at s again, and at most for stallTimeout.
+func (x *Exchange) pace(ctx context.Context, s *subscriber) error {
+	defer func(start time.Time) { x.paced.Add(int64(time.Since(start))) }(time.Now())
 	_, shrunk := s.conn.Progress()
 	if s.conn.HasRoom() {
 		return nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
@@ -74,6 +75,7 @@ func (g *GCM) answerAdmin(ctx context.Context, body []byte) []byte {
 	}
 	switch handle := g.adminHandler(r.cmd); {
 	case handle != nil:
+		defer g.observe(r.cmd, time.Now())
 		return encode(handle(ctx, r.document))
 	case g.lookupHandler(r.cmd) != nil || r.cmd == bsonproto.CmdLookupText || r.cmd == cluster.CmdRegister:
 		return refusal(invalid("command %d belongs on the lookup port: send it to port %d", r.cmd, g.config.LookupPort))

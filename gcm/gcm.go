@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/control"
 	"github.com/roq-go/roq/gcm/internal/state"
@@ -54,11 +56,12 @@ type timing struct {
 
 // GCM manages one cluster.
 type GCM struct {
-	config    Config
-	timing    timing
-	started   time.Time
-	listeners zmtp.Listeners
-	topology  *topology
+	config       Config
+	timing       timing
+	started      time.Time
+	listeners    zmtp.Listeners
+	topology     *topology
+	adminLatency *prometheus.HistogramVec
 	// reported wakes the controller.
 	reported wake.Bell
 
@@ -69,15 +72,16 @@ type GCM struct {
 	committing chan struct{}
 
 	// mu is taken last, and never held over I/O.
-	mu        sync.Mutex
-	state     *cluster.State
-	silences  map[string]time.Duration // by host ID, counting only the time that this GCM ran
-	journal   journal
-	sessions  map[string]*session // by host ID
-	inHand    int                 // requests that are being answered
-	stopping  bool
-	committed wake.Cond // state has changed
-	changed   wake.Cond // state, a session or stopping has
+	mu          sync.Mutex
+	state       *cluster.State
+	silences    map[string]time.Duration // by host ID, counting only the time that this GCM ran
+	eventCounts map[bsonproto.EventKind]int
+	journal     journal
+	sessions    map[string]*session // by host ID
+	inHand      int                 // requests that are being answered
+	stopping    bool
+	committed   wake.Cond // state has changed
+	changed     wake.Cond // state, a session or stopping has
 }
 
 // New loads the state and binds the ports. Peers wait until [GCM.Run], which must follow.
@@ -96,12 +100,14 @@ func New(config Config) (*GCM, error) {
 			hostGrace: 3 * time.Second, effect: 5 * time.Second, silence: 10 * time.Second,
 			topology: time.Minute, sweep: 5 * time.Second, lost: control.LostAfter, drain: time.Second,
 		},
-		reported:   wake.NewBell(),
-		committing: make(chan struct{}, 1),
-		state:      loaded,
-		silences:   map[string]time.Duration{},
-		journal:    newJournal(loaded),
-		sessions:   map[string]*session{},
+		adminLatency: newAdminLatency(),
+		eventCounts:  map[bsonproto.EventKind]int{},
+		reported:     wake.NewBell(),
+		committing:   make(chan struct{}, 1),
+		state:        loaded,
+		silences:     map[string]time.Duration{},
+		journal:      newJournal(loaded),
+		sessions:     map[string]*session{},
 	}
 	g.topology = newTopology(g.watch)
 	if err = g.listen(); err == nil {

@@ -52,6 +52,7 @@ func (g *GCM) record(events []bsonproto.Event) {
 		g.config.Log.Info("event: "+string(e.Kind), "queue", e.Queue, "what", e.Text)
 		g.mu.Lock()
 		g.journal.add(e)
+		g.eventCounts[e.Kind] += max(e.Publishers, 1)
 		g.mu.Unlock()
 	}
 }

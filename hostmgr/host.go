@@ -53,9 +53,11 @@ type Host struct {
 	hurry    context.Context // ends when a shutdown has waited long enough for subscribers
 	running  sync.WaitGroup  // the goroutines of the parts
 
-	// mu is never held while a part is called, since parts call back.
-	mu       sync.Mutex
-	state    *cluster.State
+	// mu is never held while a Monitor is called, since that calls back.
+	mu    sync.Mutex
+	state *cluster.State
+	// carried holds the totals of ended Exchanges, by queue ID.
+	carried  map[string]queueCounters
 	parts    map[partKey]*part
 	sessions int // with GCMs
 	// changed is broadcast for any of these.

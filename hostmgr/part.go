@@ -16,6 +16,7 @@ import (
 
 // part is a running Exchange, or a running Monitor with its Statistics Monitor.
 type part struct {
+	queue     string // its name
 	placement cluster.Placement
 	ports     int
 	stop      func()
@@ -66,7 +67,7 @@ func (h *Host) startPart(state *cluster.State, d duty) (*part, error) {
 }
 
 func (h *Host) startOn(state *cluster.State, d duty, ports int) (*part, error) {
-	p := &part{placement: d.placement, ports: ports}
+	p := &part{queue: d.queue.Name, placement: d.placement, ports: ports}
 	start := h.startExchange
 	if d.isMonitor() {
 		start = h.startMonitor

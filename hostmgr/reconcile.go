@@ -118,14 +118,15 @@ func (h *Host) bidFarewell(state *cluster.State) {
 
 // stopParts frees the ports of the chosen parts before it returns. They finish in the background.
 func (h *Host) stopParts(chosen func(partKey, *part) bool) {
-	var stopping []*part
+	stopping := map[partKey]*part{}
 	h.mu.Lock()
 	for key, p := range h.parts {
 		if chosen(key, p) {
-			stopping = append(stopping, p)
+			stopping[key] = p
 			delete(h.parts, key)
 		}
 	}
+	h.carry(stopping)
 	h.mu.Unlock()
 	for _, p := range stopping {
 		p.stop()

@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/roq-go/roq/gcm"
 	"github.com/roq-go/roq/hostmgr"
@@ -36,7 +39,11 @@ type Node struct {
 	dir     *datadir.Dir
 	server  *zmtp.Server
 	// parts start in this order and stop in reverse, since a draining host needs the GCM.
-	parts []part
+	parts      []part
+	collectors []prometheus.Collector
+	// checks say why a part is not ready.
+	checks   []func() error
+	stopping atomic.Bool
 }
 
 // part serves until its context ends, and then releases all it holds.
@@ -86,12 +93,19 @@ func (n *Node) bind(runsGCM bool) error {
 		if err != nil {
 			return err
 		}
-		n.parts = append(n.parts, g.Run)
+		n.parts, n.collectors = append(n.parts, g.Run), append(n.collectors, g.Metrics())
 		dialGCM = address.Join(o.localAddress(), o.LookupPort)
 	}
-	if o.NoHost {
-		return nil
+	if !o.NoHost {
+		if err := n.bindHost(dialGCM); err != nil {
+			return err
+		}
 	}
+	return n.bindHTTP(dialGCM)
+}
+
+func (n *Node) bindHost(dialGCM string) error {
+	o := n.options
 	h, err := hostmgr.New(hostmgr.Config{
 		Listen: o.Listen, Advertise: o.advertised(), Port: o.HostPort,
 		FirstPlainPort: o.PlainPorts.First, LastPlainPort: o.PlainPorts.Last,
@@ -101,7 +115,7 @@ func (n *Node) bind(runsGCM bool) error {
 	if err != nil {
 		return err
 	}
-	n.parts = append(n.parts, h.Run)
+	n.parts, n.collectors, n.checks = append(n.parts, h.Run), append(n.collectors, h.Metrics()), append(n.checks, h.Ready)
 	if o.PlainPorts.First < 1000 || o.PlainPorts.Last > 9999 {
 		n.log.Warn("RoQ's Java client can use only plain ports of four digits; set --plain-ports if you need it",
 			"plain_ports", o.PlainPorts)
@@ -154,6 +168,7 @@ func (n *Node) Run(ctx context.Context) error {
 	n.logReady()
 
 	<-ctx.Done()
+	n.stopping.Store(true)
 	n.log.Info("shutting down")
 	interrupt := time.AfterFunc(interruptAfter, n.server.Interrupt)
 	for i := len(stops) - 1; i >= 0; i-- {
@@ -165,7 +180,7 @@ func (n *Node) Run(ctx context.Context) error {
 }
 
 func (n *Node) logReady() {
-	attrs := []any{"version", version.String(), "gcm", n.gcmAddr}
+	attrs := []any{"version", version.String(), "gcm", n.gcmAddr, "dashboard", "http://" + address.Join(n.options.advertised(), n.options.HTTPPort)}
 	if !n.options.NoHost {
 		attrs = append(attrs, "host", n.options.HostName(), "plain_ports", n.options.PlainPorts)
 	}

@@ -41,6 +41,11 @@ type run struct {
 // Name returns the name of the node's host.
 func (n *Node) Name() string { return n.options.HostName() }
 
+// URL returns that of the node's HTTP port, without a final slash.
+func (n *Node) URL() string {
+	return "http://" + address.Join(n.options.Listen, n.options.HTTPPort+n.options.PortOffset)
+}
+
 // Options returns what the node runs with.
 func (n *Node) Options() node.Options { return n.options }
 
@@ -77,7 +82,7 @@ func (n *Node) startInside() *run {
 	n.t.Helper()
 	// A child that any test is forking shares the last run's listeners, until it has started.
 	o := n.options
-	for _, port := range []int{o.LookupPort, o.AdminPort, o.TopologyPort, o.HostPort} {
+	for _, port := range []int{o.LookupPort, o.AdminPort, o.TopologyPort, o.HostPort, o.HTTPPort} {
 		Eventually(n.t, "the ports of "+n.Name()+" are free", func() bool { return canBind(port + o.PortOffset) })
 	}
 	log := slog.New(slog.NewTextHandler(&n.log, &slog.HandlerOptions{Level: o.LogLevel}))

@@ -18,13 +18,14 @@ const (
 	slots     = (lastPort - firstPort) / slotSize
 )
 
-// The ports of a slot. Those between the host's and the plain ones are spare.
+// The ports of a slot. Those between these and the plain ones are spare.
 const (
 	claimPort = iota
 	lookupPort
 	adminPort
 	topologyPort
 	hostPort
+	httpPort
 	firstPlainPort = 8
 )
 
@@ -36,6 +37,7 @@ func NodeOptions(t testing.TB) node.Options {
 	o := node.Defaults()
 	o.DataDir = t.TempDir()
 	o.LookupPort, o.AdminPort, o.TopologyPort, o.HostPort = slot+lookupPort, slot+adminPort, slot+topologyPort, slot+hostPort
+	o.HTTPPort = slot + httpPort
 	o.PlainPorts = node.PortRange{First: slot + firstPlainPort, Last: slot + slotSize - 1}
 	return o
 }

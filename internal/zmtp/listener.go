@@ -74,6 +74,7 @@ func (l *Listener) accept() {
 		retry.Reset()
 		if s.open.Add(1) > s.budget.limits.hardConnections() {
 			s.open.Add(-1)
+			s.overLimit.Add(1)
 			_ = socket.Close() // it was never used
 			s.log.Warn("closed a newcomer at the hard connection limit", "port", l.service.Name)
 			continue

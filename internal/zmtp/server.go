@@ -52,6 +52,17 @@ type Server struct {
 	log      *slog.Logger
 	open     atomic.Int64
 	admitted atomic.Int64
+
+	busy, overLimit, faulty atomic.Int64
+}
+
+// Counts are the open connections, and those that were turned away: as too busy, at the hard limit,
+// and for bad input.
+type Counts struct{ Open, Busy, OverLimit, Faulty int64 }
+
+// Counts returns the figures as they are now.
+func (s *Server) Counts() Counts {
+	return Counts{Open: s.open.Load(), Busy: s.busy.Load(), OverLimit: s.overLimit.Load(), Faulty: s.faulty.Load()}
 }
 
 // NewServer returns a server without ports.
@@ -76,9 +87,15 @@ func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) 
 	err := c.Within(ctx, func() error { return s.serve(ctx, c, service) })
 	c.Close()
 	c.in.moveTo(nil, nil)
-	if err != nil && !IsHangUp(err) {
-		s.log.Warn("closed a connection", "port", service.Name, "peer", c.RemoteAddr(), "cause", err)
+	switch {
+	case err == nil || IsHangUp(err):
+		return
+	case errors.Is(err, errBusy):
+		s.busy.Add(1)
+	default:
+		s.faulty.Add(1)
 	}
+	s.log.Warn("closed a connection", "port", service.Name, "peer", c.RemoteAddr(), "cause", err)
 }
 
 func (s *Server) serve(ctx context.Context, c *Conn, service *Service) error {

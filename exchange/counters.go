@@ -1,0 +1,34 @@
+package exchange
+
+import (
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+)
+
+// Counters are an Exchange's totals since its start, and its present load.
+type Counters struct {
+	bsonproto.Traffic
+	// Malformed counts the messages from plain sockets that were discarded.
+	Malformed int64
+	// Paced is the time that publishers were held back, summed over them.
+	Paced time.Duration
+
+	PendingBytes            int64
+	Publishers, Subscribers int
+}
+
+// Counters returns the figures as they are now.
+func (x *Exchange) Counters() Counters {
+	r := x.router
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c := Counters{
+		Traffic: r.total, Malformed: x.malformed.Load(), Paced: time.Duration(x.paced.Load()),
+		Publishers: len(r.publishers), Subscribers: len(r.subscribers),
+	}
+	for s := range r.subscribers {
+		c.PendingBytes += s.conn.Pending()
+	}
+	return c
+}

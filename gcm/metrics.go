@@ -1,0 +1,58 @@
+package gcm
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/metric"
+)
+
+func newAdminLatency() *prometheus.HistogramVec {
+	return prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "roq_admin_request_duration_seconds", Help: "Time to answer an admin request, by its command's code.",
+		Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
+	}, []string{"command"})
+}
+
+// observe takes only known commands, which bounds the labels.
+func (g *GCM) observe(cmd bsonproto.Command, start time.Time) {
+	g.adminLatency.WithLabelValues(strconv.Itoa(int(cmd))).Observe(time.Since(start).Seconds())
+}
+
+// Metrics returns the collector of the GCM's figures.
+func (g *GCM) Metrics() prometheus.Collector {
+	return metric.Collector(func(sink metric.Sink) {
+		g.adminLatency.Collect(sink)
+		v := g.view()
+		hosts := map[bsonproto.HostState]float64{
+			bsonproto.HostUp: 0, bsonproto.HostUnreachable: 0, bsonproto.HostLost: 0,
+			bsonproto.HostDraining: 0, bsonproto.HostDrained: 0, bsonproto.HostStopped: 0,
+		}
+		for _, h := range v.Hosts() {
+			hosts[h.State]++
+		}
+		for state, n := range hosts {
+			sink.Gauge("roq_hosts", "Hosts, by state.", n, "state", string(state))
+		}
+		queues := map[bool]float64{}
+		for _, q := range v.State.Queues {
+			queues[q.Running]++
+		}
+		sink.Gauge("roq_queues", "Queues, by state.", queues[true], "state", "running")
+		sink.Gauge("roq_queues", "Queues, by state.", queues[false], "state", "stopped")
+
+		count := func(kind bsonproto.EventKind) float64 {
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			return float64(g.eventCounts[kind])
+		}
+		const steps = "Exchanges added and retired."
+		sink.Counter("roq_scaling_steps_total", steps, count(bsonproto.EventScaleOut), "direction", "out")
+		sink.Counter("roq_scaling_steps_total", steps, count(bsonproto.EventScaleIn), "direction", "in")
+		sink.Counter("roq_moves_total", "Publishers moved to another Exchange.", count(bsonproto.EventMove))
+		sink.Counter("roq_failovers_total", "Monitors and Exchanges restarted elsewhere.", count(bsonproto.EventFailover))
+	})
+}

@@ -1,0 +1,114 @@
+package hostmgr
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/roq-go/roq/exchange"
+	"github.com/roq-go/roq/internal/metric"
+)
+
+// Ready says why the host should not be counted on, or returns nil.
+func (h *Host) Ready() error {
+	h.mu.Lock()
+	sessions, self := h.sessions, h.state.Hosts[h.id]
+	h.mu.Unlock()
+	if sessions == 0 || self == nil || self.Boot != h.boot {
+		return errors.New("not registered with a GCM")
+	}
+	return h.status.fault()
+}
+
+func (s *status) fault() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.leaving {
+		return errors.New("shutting down")
+	}
+	for _, start := range s.starts {
+		if start.Error != "" {
+			return fmt.Errorf("cannot run a part of the queue %s: %s", start.Queue, start.Error)
+		}
+	}
+	return nil
+}
+
+// queueCounters is one queue's Exchanges on this host, added up.
+type queueCounters struct {
+	exchange.Counters
+	exchanges int
+}
+
+// addTotals takes what must outlive an Exchange, so that the queue's counters never go down.
+func (q *queueCounters) addTotals(c exchange.Counters) {
+	q.Traffic = q.Plus(c.Traffic)
+	q.Malformed += c.Malformed
+	q.Paced += c.Paced
+}
+
+func (h *Host) countQueues() map[string]queueCounters {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	byName := map[string]queueCounters{}
+	for key, p := range h.parts {
+		if p.exchange == nil {
+			continue
+		}
+		sum, begun := byName[p.queue]
+		if !begun {
+			sum = h.carried[key.queue]
+		}
+		c := p.exchange.Counters()
+		sum.addTotals(c)
+		sum.PendingBytes += c.PendingBytes
+		sum.Publishers += c.Publishers
+		sum.Subscribers += c.Subscribers
+		sum.exchanges++
+		byName[p.queue] = sum
+	}
+	return byName
+}
+
+// carry keeps the totals of stopping Exchanges, for the queues that still have one here. The caller
+// holds h.mu.
+func (h *Host) carry(stopping map[partKey]*part) {
+	if len(stopping) == 0 {
+		return
+	}
+	carried := map[string]queueCounters{}
+	for key, p := range h.parts {
+		if p.exchange != nil {
+			carried[key.queue] = h.carried[key.queue]
+		}
+	}
+	for key, p := range stopping {
+		if sum, stays := carried[key.queue]; stays && p.exchange != nil {
+			sum.addTotals(p.exchange.Counters())
+			carried[key.queue] = sum
+		}
+	}
+	h.carried = carried
+}
+
+// Metrics returns the collector of the host's figures.
+func (h *Host) Metrics() prometheus.Collector {
+	return metric.Collector(func(sink metric.Sink) {
+		for name, c := range h.countQueues() {
+			counter := func(metric, help string, n int64) { sink.Counter(metric, help, float64(n), "queue", name) }
+			gauge := func(metric, help string, n int64) { sink.Gauge(metric, help, float64(n), "queue", name) }
+			counter("roq_messages_in_total", "Messages taken from publishers.", c.MessagesIn)
+			counter("roq_bytes_in_total", "Payload bytes taken from publishers.", c.BytesIn)
+			counter("roq_messages_out_total", "Messages sent, once per subscriber.", c.MessagesOut)
+			counter("roq_bytes_out_total", "Payload bytes sent, once per subscriber.", c.BytesOut)
+			counter("roq_messages_dropped_total", "Messages that a slow subscriber did not get.", c.Dropped)
+			counter("roq_messages_malformed_total", "Messages from plain sockets that were discarded.", c.Malformed)
+			sink.Counter("roq_paced_seconds_total", "Time that publishers were held back, summed over them.", c.Paced.Seconds(), "queue", name)
+			gauge("roq_pending_bytes", "Bytes that wait for subscribers.", c.PendingBytes)
+			gauge("roq_publishers", "Publishers connected to the queue's Exchanges here.", int64(c.Publishers))
+			gauge("roq_subscribers", "Subscriber connections to the queue's Exchanges here.", int64(c.Subscribers))
+			gauge("roq_exchanges", "The queue's Exchanges on this host.", int64(c.exchanges))
+		}
+	})
+}

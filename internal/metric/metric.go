@@ -1,0 +1,35 @@
+// Package metric emits figures that already exist as Prometheus samples, at scrape time.
+package metric
+
+import "github.com/prometheus/client_golang/prometheus"
+
+// Sink takes the samples of one scrape. Labels are given as name, value, name, value.
+type Sink chan<- prometheus.Metric
+
+// Collector returns a collector that calls collect at each scrape.
+func Collector(collect func(Sink)) prometheus.Collector { return collector(collect) }
+
+type collector func(Sink)
+
+// Describe declares nothing, since the series come and go with the queues.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(samples chan<- prometheus.Metric) { c(samples) }
+
+// Counter emits a value that only grows.
+func (s Sink) Counter(name, help string, value float64, labels ...string) {
+	s.emit(prometheus.CounterValue, name, help, value, labels)
+}
+
+// Gauge emits a value that goes up and down.
+func (s Sink) Gauge(name, help string, value float64, labels ...string) {
+	s.emit(prometheus.GaugeValue, name, help, value, labels)
+}
+
+func (s Sink) emit(kind prometheus.ValueType, name, help string, value float64, labels []string) {
+	named := prometheus.Labels{}
+	for i := 0; i < len(labels); i += 2 {
+		named[labels[i]] = labels[i+1]
+	}
+	s <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, named), kind, value)
+}

@@ -1,0 +1,72 @@
+package web
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+)
+
+const maxBody = 1 << 20
+
+// decode takes an empty body for an empty object.
+func decode(r *http.Request, into any) error {
+	dec := json.NewDecoder(r.Body)
+	dec.DisallowUnknownFields()
+	if err := dec.Decode(into); err != nil && !errors.Is(err, io.EOF) {
+		return fmt.Errorf("cannot read the body as JSON: %w", err)
+	}
+	if dec.More() {
+		return errors.New("the body holds more than one JSON value")
+	}
+	return nil
+}
+
+func respond(w http.ResponseWriter, r *http.Request, doc any, err error) {
+	switch {
+	case err != nil:
+		fail(w, statusOf(err), err)
+	case doc == nil:
+		w.WriteHeader(http.StatusNoContent)
+	case r.Method == http.MethodPost:
+		writeJSON(w, http.StatusCreated, doc)
+	default:
+		writeJSON(w, http.StatusOK, doc)
+	}
+}
+
+func fail(w http.ResponseWriter, status int, err error) {
+	writeJSON(w, status, map[string]string{"error": err.Error()})
+}
+
+func writeJSON(w http.ResponseWriter, status int, doc any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(doc) // fails only for a caller that has left
+}
+
+func statusOf(err error) int {
+	var reason bsonproto.Reason
+	if failure, ok := errors.AsType[*bsonproto.Failure](err); ok {
+		reason = failure.Reason
+	}
+	switch {
+	case errors.Is(err, client.ErrNoQueue):
+		return http.StatusNotFound
+	case errors.Is(err, client.ErrQueueExists), errors.Is(err, client.ErrQueueStopped), reason == bsonproto.ReasonConflict:
+		return http.StatusConflict
+	case errors.Is(err, client.ErrOutcomeUnknown), reason == bsonproto.ReasonPending:
+		return http.StatusGatewayTimeout
+	case errors.Is(err, client.ErrNoGCM), errors.Is(err, client.ErrClosed), errors.Is(err, context.DeadlineExceeded),
+		reason == bsonproto.ReasonBusy, reason == bsonproto.ReasonUnavailable:
+		return http.StatusServiceUnavailable
+	default:
+		return http.StatusBadRequest
+	}
+}
