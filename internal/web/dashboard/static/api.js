@@ -1,0 +1,52 @@
+// The JSON API and its documents.
+
+/**
+ * @typedef {{messages_in: number, bytes_in: number, messages_out: number, bytes_out: number, dropped: number}} Traffic
+ * @typedef {{id: string, messages_per_second: number}} Publisher
+ * @typedef {{id: string, pending_bytes: number, dropped: number}} Subscriber
+ * @typedef {{id: number, host: string, publishers: number, subscribers: number, per_second: Traffic, pending_bytes: number,
+ *   busiest_publishers: Publisher[] | null, slowest_subscribers: Subscriber[] | null}} ExchangeStats
+ * @typedef {{name: string, publishers: number, subscribers: number, per_second: Traffic, exchanges: ExchangeStats[] | null}} Stats
+ * @typedef {{id: number, host: string, state: string}} Exchange
+ * @typedef {{host?: {cpu_percent: number, ram_percent: number}, exchange?: {bytes_per_minute: number},
+ *   queue?: {producers: number, bytes_per_minute: number}, min?: number, max?: number, cooldown_ms?: number}} Rules
+ * @typedef {{name: string, id: string, running: boolean, host: string, exchanges: Exchange[] | null, rules?: Rules}} Queue
+ * @typedef {{name: string, state: string, version: string, monitors: number, exchanges: number, cpu_percent: number, ram_percent: number}} Host
+ * @typedef {{time: string, kind: string, queue?: string, text: string}} ClusterEvent
+ * @typedef {{key: string, publisher: string, text: string, size: number, binary: boolean}} Message
+ * @typedef {{hosts: Host[], queues: Queue[], stats: Stats[], events: ClusterEvent[]}} Cluster
+ */
+
+const POLL_TIMEOUT_MS = 4000;
+const CHANGE_TIMEOUT_MS = 60000;
+
+/**
+ * Returns the reply's document, or throws an Error that is fit to show.
+ * @param {string} method @param {string} path @param {object} [body]
+ * @returns {Promise<any>}
+ */
+export async function call(method, path, body, timeout = CHANGE_TIMEOUT_MS) {
+  const response = await fetch(`api/${path}`, {
+    method,
+    headers: body && { "Content-Type": "application/json" },
+    body: body && JSON.stringify(body),
+    signal: AbortSignal.timeout(timeout),
+  }).catch((cause) => {
+    throw new Error(`roqd at ${location.host} does not answer`, { cause });
+  });
+  const reply = response.headers.get("Content-Type")?.includes("json") ? await response.json() : undefined;
+  if (!response.ok) throw new Error(reply?.error ?? `${response.status} ${response.statusText}`);
+  return reply;
+}
+
+/** @returns {Promise<Cluster>} */
+export async function fetchCluster() {
+  const [cluster, events] = await Promise.all(["cluster", "events"].map((path) => call("GET", path, undefined, POLL_TIMEOUT_MS)));
+  return { hosts: cluster.hosts ?? [], queues: cluster.queues ?? [], stats: cluster.stats ?? [], events: events ?? [] };
+}
+
+/** @param {Queue} queue */
+export const queuePath = (queue) => `queues/${encodeURIComponent(queue.name)}`;
+
+/** @param {unknown} error */
+export const reason = (error) => (error instanceof Error ? error.message : String(error));

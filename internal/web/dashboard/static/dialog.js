@@ -1,0 +1,52 @@
+// The modal dialog in which every change is confirmed.
+
+import { reason } from "./api.js";
+import { h, render } from "./dom.js";
+import { button, hint } from "./widgets.js";
+
+/**
+ * Asks, and then acts. A failure is shown in the dialog, which stays open with what was typed.
+ * @param {{title: string, text: string, verb: string, danger?: boolean, fields?: import("./dom.js").View[],
+ *   act: (form: FormData) => Promise<unknown>}} question
+ */
+export function ask({ title, text, verb, danger = false, fields = [], act }) {
+  const dialog = document.createElement("dialog");
+  let busy = false;
+  let failure = "";
+
+  const draw = () => render(dialog, [h("form", { onsubmit: submit },
+    h("h2", {}, title),
+    hint(text),
+    h("div", { class: "fields" }, fields),
+    h("p", { class: "error", role: "alert" }, failure),
+    h("div", { class: "tools" },
+      button("Cancel", () => dialog.close()),
+      h("button", { type: "submit", class: danger ? "primary danger" : "primary", "aria-disabled": String(busy) }, verb)))]);
+
+  /** @param {Event} event */
+  async function submit(event) {
+    event.preventDefault();
+    if (busy) return;
+    [busy, failure] = [true, ""];
+    draw();
+    try {
+      await act(new FormData(/** @type {HTMLFormElement} */ (event.target)));
+      dialog.close();
+    } catch (error) {
+      [busy, failure] = [false, reason(error)];
+      draw();
+      // It may have been dismissed while the request ran.
+      if (!dialog.open) open();
+    }
+  }
+
+  function open() {
+    document.body.append(dialog);
+    dialog.showModal();
+  }
+
+  dialog.ariaLabel = title;
+  dialog.onclose = () => dialog.remove();
+  draw();
+  open();
+}

@@ -1,0 +1,23 @@
+// Numbers and names as people read them.
+
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
+
+export const count = (n = 0) => compact.format(n);
+
+export function bytes(n = 0) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(n, 1)) / 10), UNITS.length - 1);
+  return `${Number((n / 1024 ** power).toFixed(1))} ${UNITS[power]}`;
+}
+
+/** @param {number} n @param {string} noun */
+export const plural = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
+
+/** @param {string | number} time */
+export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
+
+/** Keeps both ends, since IDs often differ only in one. @param {string} text @param {number} max */
+export const shorten = (text, max) => (text.length <= max ? text : `${text.slice(0, max - 6)}…${text.slice(-5)}`);
+
+/** Spells out characters that are invisible or that reorder their neighbours. @param {string} text */
+export const visible = (text) => text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);

@@ -1,0 +1,65 @@
+// Everything about the selected queue.
+
+import { addExchange, removeExchange, removeQueue, startQueue, stopQueue } from "./actions.js";
+import { chart } from "./chart.js";
+import { h } from "./dom.js";
+import { bytes, count } from "./format.js";
+import { picture } from "./picture.js";
+import { clearRules, describeRules, editRules } from "./rules.js";
+import { slowSubscribersCard } from "./subscribers.js";
+import { badge, button, card, hint, row, table } from "./widgets.js";
+/** @import {Cluster, Host, Queue, Stats} from "./api.js" */
+/** @import {History} from "./history.js" */
+
+/** @param {Cluster} cluster @param {Queue} queue @param {History} history */
+export function queueCards(cluster, queue, history) {
+  const stats = cluster.stats.find((s) => s.name === queue.name);
+  return [
+    overviewCard(queue, stats, history),
+    card("flow", "Flow", [], picture(queue, stats, history)),
+    scalingCard(queue, stats, cluster.hosts),
+    slowSubscribersCard(stats),
+  ];
+}
+
+/** @param {Queue} queue @param {Stats | undefined} stats @param {History} history */
+function overviewCard(queue, stats, history) {
+  const rate = stats?.per_second;
+  return h("section", { key: "overview", id: "overview", class: "card" },
+    h("header", {},
+      h("h1", {}, queue.name),
+      badge(queue.running ? "running" : "stopped"),
+      h("div", { class: "tools" },
+        queue.running ? button("Stop", () => stopQueue(queue)) : button("Start", () => startQueue(queue), "primary"),
+        button("Remove", () => removeQueue(queue), "danger"))),
+    h("dl", {},
+      figure("In", count(rate?.messages_in), `msg/s · ${bytes(rate?.bytes_in)}/s`, "in"),
+      figure("Out", count(rate?.messages_out), `msg/s · ${bytes(rate?.bytes_out)}/s`, "out"),
+      figure("Dropped", count(rate?.dropped), "msg/s", rate?.dropped ? "bad" : ""),
+      figure("Publishers", count(stats?.publishers), "connected"),
+      figure("Subscribers", count(stats?.subscribers), "connected")),
+    chart(history));
+}
+
+/** @param {string} name @param {string} value @param {string} unit */
+const figure = (name, value, unit, kind = "") =>
+  h("div", { class: kind }, h("dt", {}, name), h("dd", {}, h("strong", {}, value), h("small", {}, unit)));
+
+/** @param {Queue} queue @param {Stats | undefined} stats @param {Host[]} hosts */
+function scalingCard(queue, stats, hosts) {
+  const exchanges = queue.exchanges ?? [];
+  const rows = exchanges.map((exchange) => {
+    const load = stats?.exchanges?.find((e) => e.id === exchange.id);
+    const removable = exchanges.length > 1 && exchange.state !== "retiring";
+    return row(exchange.id, String(exchange.id), exchange.host, badge(exchange.state),
+      count(load?.publishers), `${count(load?.per_second.messages_in)} msg/s`, bytes(load?.pending_bytes),
+      removable && button("Remove", () => removeExchange(queue, exchange), "small danger", `Remove Exchange ${exchange.id}`));
+  });
+  const tools = [
+    button("Add Exchange", () => addExchange(queue, hosts), "small"),
+    button("Edit rules", () => editRules(queue), "small"),
+    queue.rules && button("Clear rules", () => clearRules(queue), "small"),
+  ];
+  return card("scaling", "Scaling", tools, hint(describeRules(queue.rules)),
+    table(["Exchange", "Host", "State", "Publishers", "In", "Pending", "Action"], rows));
+}
