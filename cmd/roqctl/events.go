@@ -85,5 +85,5 @@ func concerns(event bsonproto.Event, args []string) bool {
 
 func (a *app) printEvent(event bsonproto.Event) error {
 	return a.print(event, fmt.Sprintf("%s  %-9s  %-12s  %s\n",
-		event.Time.Local().Format(time.DateTime), event.Kind, cmp.Or(event.Queue, "-"), event.Text))
+		event.Time.Local().Format(time.DateTime), event.Kind, cmp.Or(event.Queue, "-"), escape(event.Text)))
 }

@@ -29,13 +29,19 @@ func outputError(err error) error {
 // print writes value as one line of JSON under --json, and text otherwise.
 func (a *app) print(value any, text string) error {
 	if a.json {
-		return outputError(newJSONEncoder(a.stdout).Encode(value))
+		return outputError(a.jsonEncoder(a.stdout).Encode(value))
+	}
+	if a.escaping {
+		text = escapeLines(text)
 	}
 	_, err := io.WriteString(a.stdout, text)
 	return outputError(err)
 }
 
-func newJSONEncoder(w io.Writer) *json.Encoder {
+func (a *app) jsonEncoder(w io.Writer) *json.Encoder {
+	if a.escaping {
+		w = terminalJSON{w}
+	}
 	enc := json.NewEncoder(w)
 	enc.SetEscapeHTML(false)
 	return enc

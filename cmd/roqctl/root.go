@@ -19,6 +19,8 @@ import (
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
+	// escaping is set when stdout is a terminal, which must not obey what a stranger has published.
+	escaping bool
 
 	gcm  string
 	json bool
@@ -31,7 +33,7 @@ func (a *app) rootCommand() *cobra.Command {
   roqctl --gcm 10.0.0.1,10.0.0.2 queue list`,
 		a.queueCommand(), a.exchangeCommand(), a.scaleCommand(), a.hostCommand(),
 		a.pubCommand(), a.subCommand(), a.statsCommand(), a.eventsCommand(), a.topologyCommand(),
-		a.versionCommand(), a.manCommand())
+		a.topCommand(), a.benchCommand(), a.versionCommand(), a.manCommand())
 	root.Long = root.Short + ".\n\nData goes to stdout, and notes to stderr. Exit codes: 0 done, 1 failed, 2 misused."
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetOut(a.stdout)

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/units"
 )
 
 // secondsPerMinute is between the rates that people write and those that rules hold.
@@ -120,17 +121,17 @@ func parsePercent(text string) (int64, error) {
 // parseRate turns bytes a second into bytes a minute.
 func parseRate(text string) (int64, error) {
 	size := strings.TrimSuffix(text, "/s")
-	n, err := humanize.ParseBytes(size)
+	n, err := units.ParseSize(size)
 	roundedAway := n == 0 && strings.ContainsAny(size, "123456789")
 	if err != nil || roundedAway || n > math.MaxInt64/secondsPerMinute {
 		return 0, errors.New("give bytes a second, such as 500kB, 10MB or 10MiB/s")
 	}
-	return int64(n) * secondsPerMinute, nil
+	return n * secondsPerMinute, nil
 }
 
 // parseCooldown returns milliseconds.
 func parseCooldown(text string) (int64, error) {
-	d, err := time.ParseDuration(text)
+	d, err := units.ParseDuration(text)
 	if err != nil || d != 0 && d < time.Millisecond {
 		return 0, errors.New("give a time such as 30s or 5m, or 0 for the defaults")
 	}
@@ -160,7 +161,7 @@ func describeRules(rules *bsonproto.Rules) table {
 		most = strconv.Itoa(rules.Max)
 	}
 	if rules.CooldownMillis > 0 {
-		cooldown = (time.Duration(rules.CooldownMillis) * time.Millisecond).String()
+		cooldown = units.FormatDuration(time.Duration(rules.CooldownMillis) * time.Millisecond)
 	}
 	return append(rows, []string{"  Exchanges:", fmt.Sprintf("%d to %s", max(rules.Min, 1), most)}, []string{"  Cooldown:", cooldown})
 }

@@ -25,7 +25,7 @@ func (a *app) subCommand() *cobra.Command {
 
 Once "subscribed" is on stderr, every later message is printed, or reported there as missed.
 With --json, a key, publisher or payload that is not UTF-8 comes as key_base64, publisher_base64
-or payload_base64.`,
+or payload_base64. A terminal gets control characters escaped, and a pipe gets the exact bytes.`,
 		Example: `  roqctl sub orders
   roqctl sub orders eu. --count 10
   roqctl sub orders --sample 1000 --json`,
@@ -88,10 +88,13 @@ func (a *app) printMessages(ctx context.Context, s *client.Subscriber, count uin
 
 func (a *app) messageWriter(out *bufio.Writer) func(client.Message) error {
 	if a.json {
-		enc := newJSONEncoder(out)
+		enc := a.jsonEncoder(out)
 		return func(msg client.Message) error { return enc.Encode(newMessageJSON(msg)) }
 	}
 	return func(msg client.Message) error {
+		if a.escaping {
+			msg.Payload = []byte(escape(string(msg.Payload)))
+		}
 		if _, err := out.Write(msg.Payload); err != nil {
 			return err
 		}

@@ -20,7 +20,7 @@ type waiting struct {
 }
 
 func (w *waiting) addFlags(cmd *cobra.Command) {
-	cmd.Flags().DurationVar(&w.timeout, "timeout", 2*time.Minute, "fail if it is not done by then; the cluster goes on with it")
+	durationFlag(cmd.Flags(), &w.timeout, "timeout", 2*time.Minute, "fail if it is not done by then; the cluster goes on with it")
 	cmd.Flags().BoolVar(&w.skip, "no-wait", false, "exit as soon as it has begun")
 	cmd.MarkFlagsMutuallyExclusive("timeout", "no-wait")
 }

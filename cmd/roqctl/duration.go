@@ -1,0 +1,26 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/roq-go/roq/internal/units"
+)
+
+// durationValue is a flag that takes durations as roqd's settings do, such as 7d.
+type durationValue time.Duration
+
+func durationFlag(flags *pflag.FlagSet, d *time.Duration, name string, initial time.Duration, usage string) {
+	*d = initial
+	flags.Var((*durationValue)(d), name, usage)
+}
+
+func (v *durationValue) Set(text string) error {
+	d, err := units.ParseDuration(text)
+	*v = durationValue(d)
+	return err
+}
+
+func (v *durationValue) String() string { return units.FormatDuration(time.Duration(*v)) }
+func (v *durationValue) Type() string   { return "duration" }

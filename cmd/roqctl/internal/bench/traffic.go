@@ -1,0 +1,106 @@
+package bench
+
+import (
+	"context"
+	"encoding/binary"
+	"math/rand/v2"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/HdrHistogram/hdrhistogram-go"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/audit"
+)
+
+const (
+	// MinSize is the smallest payload: an audit stamp, and the send time since the run's start.
+	MinSize = audit.StampSize + 8
+	// fillerSpan is how many bytes pass before the payloads repeat.
+	fillerSpan = 4 << 20
+)
+
+// newFiller makes text to cut payloads from. Zeros, or one payload repeated, would flatter compression.
+func newFiller(size int) []byte {
+	words := strings.Fields("order customer price amount paris tokyo shipped pending 0 1 2 3 4 5 6 7 8 9")
+	random := rand.New(rand.NewPCG(1, 2))
+	filler := make([]byte, 0, fillerSpan+size)
+	for len(filler) < fillerSpan+size {
+		filler = append(filler, words[random.IntN(len(words))]...)
+	}
+	return filler
+}
+
+// sendTime is the time that the message of this turn, counted from 0 over all publishers, is
+// measured from. At a set rate it is the schedule's, so that a stall counts against every message
+// that it delays. It is not ok once the run is over.
+func (c Config) sendTime(turn int64, now time.Duration) (at time.Duration, ok bool) {
+	at = now
+	if c.Rate > 0 {
+		at = time.Duration(float64(turn) * float64(time.Second) / float64(c.Rate))
+	}
+	if c.Messages > 0 {
+		return at, turn < c.Messages
+	}
+	return at, max(at, now) < c.Duration || turn == 0
+}
+
+type sender struct {
+	publisher *client.Publisher
+	id        int64
+	sent      atomic.Int64
+}
+
+func (s *sender) send(ctx context.Context, r *run) error {
+	key, payload := []byte(r.key), make([]byte, r.Size)
+	for turn := s.id; ctx.Err() == nil; turn += int64(r.Publishers) {
+		now := time.Since(r.start)
+		at, ok := r.sendTime(turn, now)
+		if !ok {
+			return s.publisher.Flush(ctx)
+		}
+		if at > now {
+			select {
+			case <-time.After(at - now):
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}
+		copy(payload[MinSize:], r.filler[turn*int64(r.Size)%fillerSpan:])
+		audit.Stamp(payload, s.id, s.sent.Add(1))
+		binary.BigEndian.PutUint64(payload[audit.StampSize:], uint64(at))
+		if err := s.publisher.Publish(ctx, key, payload); err != nil {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}
+
+type receiver struct {
+	subscriber *client.Subscriber
+	received   atomic.Int64 // is the only field to read while it runs
+	ledger     audit.Ledger
+	latencies  *hdrhistogram.Histogram
+	last       time.Duration
+}
+
+func (s *receiver) receive(ctx context.Context, start time.Time) error {
+	return s.subscriber.Handle(ctx, func(msg client.Message, gap *client.Gap) error {
+		if gap != nil {
+			return nil // the ledger tells exactly what is missing
+		}
+		return s.note(msg.Payload, time.Since(start))
+	})
+}
+
+func (s *receiver) note(payload []byte, now time.Duration) error {
+	s.ledger.Note(payload)
+	s.received.Store(s.ledger.Received)
+	s.last = now
+	if len(payload) < MinSize {
+		return nil
+	}
+	latency := now - time.Duration(binary.BigEndian.Uint64(payload[audit.StampSize:]))
+	return s.latencies.RecordValue(min(max(latency, 0), maxLatency).Microseconds())
+}

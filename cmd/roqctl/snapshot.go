@@ -1,0 +1,159 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/roq-go/roq/bsonproto"
+)
+
+const (
+	unlimited      = math.MaxInt
+	snapshotEvents = 10
+	// minNameWidth is what a queue's name keeps in a narrow window.
+	minNameWidth = 12
+	// figuresWidth is what the other columns of the queues usually take.
+	figuresWidth = 68
+)
+
+// snapshot is what top shows. During an outage it has an Error, and the last figures that came.
+type snapshot struct {
+	Time   time.Time         `json:"time,omitzero"`
+	Error  string            `json:"error,omitempty"`
+	Hosts  []bsonproto.Host  `json:"hosts"`
+	Queues []queueLoad       `json:"queues"`
+	Events []bsonproto.Event `json:"events"`
+}
+
+type queueLoad struct {
+	bsonproto.QueueStats
+	Running bool `json:"running"`
+}
+
+func busiestFirst(queues []bsonproto.Queue, stats []bsonproto.QueueStats) []queueLoad {
+	byName := make(map[string]bsonproto.QueueStats, len(stats))
+	for _, s := range stats {
+		byName[s.Name] = s
+	}
+	loads := make([]queueLoad, len(queues))
+	for i, q := range queues {
+		loads[i] = queueLoad{QueueStats: byName[q.Name], Running: q.Running}
+		loads[i].Name = q.Name
+	}
+	slices.SortFunc(loads, func(a, b queueLoad) int {
+		return cmp.Or(cmp.Compare(b.PerSecond.MessagesIn, a.PerSecond.MessagesIn), cmp.Compare(a.Name, b.Name))
+	})
+	return loads
+}
+
+func newestFirst(events []bsonproto.Event) []bsonproto.Event {
+	latest := append([]bsonproto.Event{}, events[max(0, len(events)-snapshotEvents):]...)
+	slices.Reverse(latest)
+	return latest
+}
+
+// render returns at most height lines of at most width characters, all escaped.
+func (s snapshot) render(width, height int) []string {
+	lines := s.headline()
+	sections := [][]string{hostTable(s.Hosts).lines(), s.queueLines(width), s.eventLines()}
+	for i, rows := range shareRows(sections, height-len(lines)-len(sections)) {
+		if rows > 0 {
+			lines = append(append(lines, ""), shorten(sections[i], rows)...)
+		}
+	}
+	lines = lines[:min(len(lines), height)]
+	for i, line := range lines {
+		lines[i] = clip(escape(line), width)
+	}
+	return lines
+}
+
+func (s snapshot) headline() []string {
+	var all bsonproto.Traffic
+	for _, q := range s.Queues {
+		all = all.Plus(q.PerSecond)
+	}
+	when := s.Time.Format(time.TimeOnly)
+	switch {
+	case s.Error != "" && s.Time.IsZero():
+		return []string{"RoQ  DISCONNECTED, trying again", s.Error}
+	case s.Error != "":
+		return []string{"RoQ  DISCONNECTED, trying again; these figures are from " + when, s.Error}
+	}
+	return []string{fmt.Sprintf("RoQ  %s  %s, %s  %s msg/s in, %s out", when, english.Plural(len(s.Hosts), "host", ""),
+		english.Plural(len(s.Queues), "queue", ""), humanCount(all.MessagesIn), humanCount(all.MessagesOut))}
+}
+
+func (s snapshot) queueLines(width int) []string {
+	if len(s.Queues) == 0 {
+		return []string{"There are no queues. Make one with 'roqctl queue create NAME'."}
+	}
+	rows := table{{"QUEUE", "IN/S", "BYTES/S", "OUT/S", "DROPS/S", "PENDING", "PUBS", "SUBS", "EXCH"}}
+	for _, q := range s.Queues {
+		name, rate := clip(q.Name, max(minNameWidth, width-figuresWidth)), q.PerSecond
+		if !q.Running {
+			rows = append(rows, []string{name, "stopped", "-", "-", "-", "-", "-", "-", "-"})
+			continue
+		}
+		var pending int64
+		for _, x := range q.Exchanges {
+			pending += x.PendingBytes
+		}
+		rows = append(rows, []string{
+			name, humanCount(rate.MessagesIn), humanBytes(rate.BytesIn), humanCount(rate.MessagesOut), humanCount(rate.Dropped),
+			humanBytes(pending), strconv.Itoa(q.Publishers), strconv.Itoa(q.Subscribers), strconv.Itoa(len(q.Exchanges)),
+		})
+	}
+	return rows.lines()
+}
+
+func (s snapshot) eventLines() []string {
+	if len(s.Events) == 0 {
+		return []string{"There are no recent events."}
+	}
+	rows := table{{"TIME", "EVENT", "QUEUE", "WHAT AND WHY"}}
+	for _, e := range s.Events {
+		rows = append(rows, []string{e.Time.Local().Format(time.TimeOnly), string(e.Kind), cmp.Or(e.Queue, "-"), escape(e.Text)})
+	}
+	return rows.lines()
+}
+
+func (t table) lines() []string { return strings.Split(strings.TrimSuffix(t.String(), "\n"), "\n") }
+
+// shareRows deals the room out in turns, so that a long section cannot crowd out a short one.
+func shareRows(sections [][]string, room int) []int {
+	rows := make([]int, len(sections))
+	for dealt := true; dealt; {
+		dealt = false
+		for i, section := range sections {
+			if room > 0 && rows[i] < len(section) {
+				rows[i]++
+				room--
+				dealt = true
+			}
+		}
+	}
+	return rows
+}
+
+// shorten says how much it leaves out, if that still leaves the header and one row.
+func shorten(lines []string, rows int) []string {
+	if rows == len(lines) || rows < 3 {
+		return lines[:rows]
+	}
+	return append(lines[:rows-1:rows-1], fmt.Sprintf("… and %d more", len(lines)-rows+1))
+}
+
+func clip(text string, width int) string {
+	if runes := []rune(text); len(runes) > width {
+		return string(runes[:width-1]) + "…"
+	}
+	return text
+}
