@@ -3,9 +3,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
@@ -22,61 +24,67 @@ const (
 	exitMisused = 2
 )
 
+const description = `roqd runs one machine's share of a RoQ cluster.
+
+Every setting is a flag, a variable in the environment and a key in the TOML file of --config, in
+that order of precedence: --data-dir is ROQ_DATA_DIR and data-dir.
+
+SIGINT or SIGTERM shuts roqd down in order, and a second one ends it at once.`
+
 func main() {
 	options := node.Defaults()
-	parsed := false
+	var file string
+	var check, parsed bool
 	cmd := &cobra.Command{
-		Use: "roqd",
-		Long: `roqd runs one machine's share of a RoQ cluster.
-
-Every flag is also a variable in the environment: --data-dir is ROQ_DATA_DIR. The flag wins.
-SIGINT or SIGTERM shuts roqd down in order, and a second one ends it at once.`,
+		Use:   "roqd",
+		Short: "run one machine's share of a RoQ cluster",
+		Long:  description,
 		Example: `  roqd                                     a whole cluster on 127.0.0.1
   roqd --port-offset 100                   the same, where port 5000 is taken
-  roqd --listen 10.0.0.2 --gcm 10.0.0.1    one of several machines; 10.0.0.1 also runs the GCM`,
+  roqd --listen 10.0.0.2 --gcm 10.0.0.1    one of several machines; 10.0.0.1 also runs the GCM
+  roqd --config roqd.toml --check          validate a file, and print the settings in effect`,
 		Version:       version.String(),
 		Args:          cobra.NoArgs,
 		SilenceErrors: true,
 		SilenceUsage:  true,
-		PreRunE:       func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd, &options) },
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			origins, err := options.Load(cmd.Flags().Changed, os.Getenv, cmp.Or(file, os.Getenv("ROQ_CONFIG")))
+			if err != nil {
+				return err
+			}
 			parsed = true
-			return serve(options)
+			log, flush := node.NewLog(os.Stderr, options.LogLevel, options.LogFormat)
+			defer flush()
+			if check {
+				return origins.Explain(options.Check(os.Stdout, origins, log))
+			}
+			return origins.Explain(serve(options, log))
 		},
 	}
-	cmd.CompletionOptions.DisableDefaultCmd = true
 	cmd.Flags().SortFlags = false
+	cmd.Flags().StringVar(&file, "config", "", "read settings from this TOML `FILE` (also ROQ_CONFIG)")
+	cmd.Flags().BoolVar(&check, "check", false, "validate the settings, print them with their origins, and exit")
 	options.AddFlags(cmd.Flags())
+	cmd.AddCommand(manCommand())
 
 	switch err := cmd.Execute(); {
 	case err == nil:
 	case !parsed || errors.Is(err, node.ErrBadSettings):
 		fmt.Fprintf(os.Stderr, "roqd: %v\nRun 'roqd --help' for the flags.\n", err)
 		os.Exit(exitMisused)
+	case options.LogFormat == node.LogJSON:
+		slog.New(slog.NewJSONHandler(os.Stderr, nil)).Error("failed", "cause", err)
+		os.Exit(exitFailed)
 	default:
 		fmt.Fprintf(os.Stderr, "roqd: %v\n", err)
 		os.Exit(exitFailed)
 	}
 }
 
-// readEnvironment fills in the settings that no flag has given.
-func readEnvironment(cmd *cobra.Command, options *node.Options) error {
-	for _, s := range options.Settings() {
-		if text := os.Getenv(s.Variable()); text != "" && !cmd.Flags().Changed(s.Name) {
-			if err := s.Value.Set(text); err != nil {
-				return fmt.Errorf("invalid value %q for %s: %w", text, s.Variable(), err)
-			}
-		}
-	}
-	return nil
-}
-
 // serve runs a node until a signal comes. If it gives up on the shutdown, the process must exit.
-func serve(options node.Options) error {
+func serve(options node.Options, log *slog.Logger) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-	log, flush := node.NewLog(os.Stderr, options.LogLevel)
-	defer flush()
 
 	n, err := node.New(options, log)
 	if err != nil {

@@ -197,7 +197,7 @@ func TestMisuse(t *testing.T) {
 		"--lisen=127.0.0.1":           "unknown flag",
 		"start":                       "start",
 		"--max-message=lots":          "want a size",
-		"--listen=0.0.0.0":            "needs --advertise",
+		"--listen=127.0.0.1:1":        "without a port",
 		"--gcm=127.0.0.1,127.0.0.2":   "only one",
 		"--no-host --gcm=127.0.0.1:1": "nothing to run",
 	} {

@@ -5,26 +5,58 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
 )
 
 const (
-	// Of the lines that share a message, logBurst are written in each logWindow.
+	// Of the lines that share a message and a cause, logBurst are written in each logWindow.
 	logBurst  = 20
 	logWindow = 10 * time.Second
-	// maxMessages bounds the tallies. Further messages share one.
-	maxMessages   = 1024
-	otherMessages = "(others)"
+	// These bound the tallies, and so the log. Further messages share one, as do a message's further causes.
+	maxMessages = 256
+	maxCauses   = 16
+	others      = "(others)"
+	// maxCauseBytes is how much of a cause is compared.
+	maxCauseBytes = 512
 )
 
-// NewLog returns a log that a flood of connections cannot flood: it limits the rate of each message,
-// and says how many lines it left out. Call flush at the end, for the last of those counts.
-func NewLog(w io.Writer, level slog.Level) (log *slog.Logger, flush func()) {
-	out := slog.NewTextHandler(w, &slog.HandlerOptions{Level: level})
-	limiter := &logLimiter{summaries: slog.New(out), tallies: map[string]tally{}}
+// LogFormat is how log lines are written.
+type LogFormat string
+
+// The formats.
+const (
+	LogText LogFormat = "text"
+	LogJSON LogFormat = "json"
+)
+
+// NewLog returns a log that a flood of connections cannot flood: it limits the rate of each message
+// for each value of the attribute "cause", and says how many lines it left out. Call flush at the
+// end, for the last of those counts.
+func NewLog(w io.Writer, level slog.Level, format LogFormat) (log *slog.Logger, flush func()) {
+	options := &slog.HandlerOptions{Level: level}
+	var out slog.Handler = slog.NewTextHandler(w, options)
+	if format == LogJSON {
+		out = slog.NewJSONHandler(w, options)
+	}
+	limiter := &logLimiter{summaries: slog.New(out), tallies: map[string]map[string]tally{}}
 	return slog.New(limitedHandler{out, limiter}), limiter.endWindow
+}
+
+// particulars are what differs between two errors of one cause: quoted input, and words with a
+// digit, such as addresses, sizes and IDs.
+var particulars = regexp.MustCompile(`"(?:[^"\\]|\\.)*"?|\S*\d\S*`)
+
+func causeOf(r slog.Record) string {
+	for attr := range r.Attrs {
+		if attr.Key == "cause" {
+			cause := attr.Value.String()
+			return particulars.ReplaceAllString(cause[:min(len(cause), maxCauseBytes)], "*")
+		}
+	}
+	return ""
 }
 
 type limitedHandler struct {
@@ -33,7 +65,7 @@ type limitedHandler struct {
 }
 
 func (h limitedHandler) Handle(ctx context.Context, r slog.Record) error {
-	if !h.limiter.allow(r.Message, r.Level) {
+	if !h.limiter.allow(r.Message, causeOf(r), r.Level) {
 		return nil
 	}
 	return h.Handler.Handle(ctx, r)
@@ -52,27 +84,40 @@ type tally struct {
 	level slog.Level
 }
 
-// logLimiter counts lines by message. A window opens with its first line, so an idle log has no timer.
+// logLimiter counts lines by message and cause. A window opens with its first line, so an idle log
+// has no timer.
 type logLimiter struct {
 	summaries *slog.Logger
 
 	mu      sync.Mutex
 	window  *time.Timer
-	tallies map[string]tally
+	tallies map[string]map[string]tally
 }
 
-func (l *logLimiter) allow(message string, level slog.Level) bool {
+func (l *logLimiter) allow(message, cause string, level slog.Level) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.window == nil {
 		l.window = time.AfterFunc(logWindow, l.endWindow)
 	}
-	if _, known := l.tallies[message]; !known && len(l.tallies) >= maxMessages {
-		message = otherMessages
+	message = keyWithin(l.tallies, message, maxMessages)
+	causes := l.tallies[message]
+	if causes == nil {
+		causes = map[string]tally{}
+		l.tallies[message] = causes
 	}
-	lines := l.tallies[message].lines + 1
-	l.tallies[message] = tally{lines, level}
+	cause = keyWithin(causes, cause, maxCauses)
+	lines := causes[cause].lines + 1
+	causes[cause] = tally{lines, level}
 	return lines <= logBurst
+}
+
+// keyWithin returns key, unless that would grow m past limit.
+func keyWithin[V any](m map[string]V, key string, limit int) string {
+	if _, known := m[key]; !known && len(m) >= limit {
+		return others
+	}
+	return key
 }
 
 func (l *logLimiter) endWindow() {
@@ -83,8 +128,11 @@ func (l *logLimiter) endWindow() {
 		l.window = nil
 	}
 	for _, message := range slices.Sorted(maps.Keys(l.tallies)) {
-		if t := l.tallies[message]; t.lines > logBurst {
-			l.summaries.Log(context.Background(), t.level, "left out repeated lines", "message", message, "count", t.lines-logBurst)
+		for _, cause := range slices.Sorted(maps.Keys(l.tallies[message])) {
+			if t := l.tallies[message][cause]; t.lines > logBurst {
+				l.summaries.Log(context.Background(), t.level, "left out repeated lines",
+					"cause", cause, "message", message, "count", t.lines-logBurst)
+			}
 		}
 	}
 	clear(l.tallies)

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"fmt"
 	"log/slog"
 	"strings"
 	"testing"
@@ -12,7 +13,7 @@ func TestLogLimitsEachMessage(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
-		log, flush := NewLog(&out, slog.LevelInfo)
+		log, flush := NewLog(&out, slog.LevelInfo, LogText)
 		limiter := log.Handler().(limitedHandler).limiter
 		want := func(text string, count int) {
 			t.Helper()
@@ -35,7 +36,7 @@ func TestLogLimitsEachMessage(t *testing.T) {
 
 		time.Sleep(logWindow) // on the bubble's clock
 		synctest.Wait()
-		want(`level=WARN msg="left out repeated lines" message=flood count=980`, 1)
+		want(`level=WARN msg="left out repeated lines" cause="" message=flood count=980`, 1)
 
 		flood(logBurst + 3)
 		flush()
@@ -43,4 +44,28 @@ func TestLogLimitsEachMessage(t *testing.T) {
 		want("message=flood count=3\n", 1)
 		want("left out", 2)
 	})
+}
+
+func TestOneCauseDoesNotHideAnother(t *testing.T) {
+	t.Parallel()
+	var out strings.Builder
+	log, flush := NewLog(&out, slog.LevelInfo, LogJSON)
+	for i := range 500 {
+		log.Warn("closed", "cause", fmt.Errorf("read 127.0.0.1:%d: bad type %q", i, strings.Repeat("x", i)))
+	}
+	log.Warn("closed", "cause", "too large")
+	for i := range 500 {
+		log.Warn("varied", "cause", strings.Repeat("x", i))
+	}
+	flush()
+	for text, want := range map[string]int{
+		`"msg":"closed","cause":"read`:       logBurst,
+		`"msg":"closed","cause":"too large"`: 1,
+		`"message":"closed","count":480`:     1,
+		`"msg":"varied"`:                     maxCauses + logBurst,
+	} {
+		if got := strings.Count(out.String(), text); got != want {
+			t.Errorf("%d lines have %s; want %d", got, text, want)
+		}
+	}
 }

@@ -1,58 +1,15 @@
 package node
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
-	"strings"
 	"syscall"
-	"time"
 
-	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/zmtp"
 )
-
-const resolveTimeout = 3 * time.Second
-
-// isOwnGCM reports whether addr leads to this node's lookup port. The options must be shifted.
-func (o Options) isOwnGCM(addr string, log *slog.Logger) bool {
-	machine := address.Machine(addr)
-	if addr != address.Join(machine, o.LookupPort) {
-		return false
-	}
-	if strings.EqualFold(machine, o.advertised()) {
-		return true
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), resolveTimeout)
-	defer cancel()
-	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", machine)
-	if err != nil {
-		log.Warn("cannot resolve the GCM's name, so taking it for another machine; if it is this one, put it in --advertise",
-			"gcm", addr, "cause", err)
-	}
-	listen := netip.MustParseAddr(o.Listen)
-	return slices.ContainsFunc(ips, func(ip netip.Addr) bool {
-		ip = ip.Unmap()
-		return ip == listen || ip.String() == o.Advertise || listen.IsUnspecified() && ip.IsLoopback()
-	})
-}
-
-// localAddress is where a node dials itself. The advertised address may work only from outside.
-func (o Options) localAddress() string {
-	switch netip.MustParseAddr(o.Listen) {
-	case netip.IPv4Unspecified():
-		return "127.0.0.1"
-	case netip.IPv6Unspecified():
-		return "::1"
-	}
-	return o.Listen
-}
 
 func (o Options) dataPath() (string, error) {
 	if o.DataDir != "" {
@@ -63,6 +20,28 @@ func (o Options) dataPath() (string, error) {
 		return "", fmt.Errorf("no place for the data directory (%w): set --data-dir", err)
 	}
 	return filepath.Join(state, "roq", o.HostName()), nil
+}
+
+// warnOfNewDataDir speaks up when a change of address is about to leave a node's queues behind.
+func (o Options) warnOfNewDataDir(log *slog.Logger) {
+	path, err := o.dataPath()
+	if o.DataDir != "" || err != nil { // opening the directory reports the error
+		return
+	}
+	entries, _ := os.ReadDir(filepath.Dir(path)) // on a first start there is nothing to read
+	var others []string
+	for _, entry := range entries {
+		if entry.Name() == filepath.Base(path) {
+			return
+		}
+		if entry.IsDir() {
+			others = append(others, filepath.Join(filepath.Dir(path), entry.Name()))
+		}
+	}
+	if len(others) > 0 {
+		log.Warn("making a new data directory beside others; if this host had another address, give its old one as --data-dir to keep its queues",
+			"data_dir", path, "others", others)
+	}
 }
 
 func userStateDir() (string, error) {

@@ -51,19 +51,11 @@ type part func(context.Context) error
 
 // New locks the data directory and binds the ports. The caller must call [Node.Run].
 func New(o Options, log *slog.Logger) (*Node, error) {
-	if err := o.Validate(); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrBadSettings, err)
-	}
-	o = o.shifted()
-	gcmAddr, err := o.gcmAddress()
+	p, err := o.plan(log)
 	if err != nil {
 		return nil, err
 	}
-	runsGCM := o.isOwnGCM(gcmAddr, log)
-	if o.NoHost && !runsGCM {
-		return nil, fmt.Errorf("%w: --no-host leaves nothing to run, because --gcm %s is not this roqd's address (%s)",
-			ErrBadSettings, gcmAddr, address.Join(o.advertised(), o.LookupPort))
-	}
+	o = p.options
 	limits, err := o.limits(log)
 	if err != nil {
 		return nil, err
@@ -72,12 +64,13 @@ func New(o Options, log *slog.Logger) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	o.warnOfNewDataDir(log)
 	dir, err := datadir.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{options: o, log: log, gcmAddr: gcmAddr, dir: dir, server: zmtp.NewServer(limits, log)}
-	if err := n.bind(runsGCM); err != nil {
+	n := &Node{options: o, log: log, gcmAddr: p.gcmAddr, dir: dir, server: zmtp.NewServer(limits, log)}
+	if err := n.bind(p.runsGCM); err != nil {
 		return nil, errors.Join(withRemedy(err), n.abandon())
 	}
 	return n, nil

@@ -2,15 +2,11 @@ package node
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
-	"math"
-	"net/netip"
 	"time"
 
 	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
@@ -40,6 +36,7 @@ type Options struct {
 	MaxPendingTotal int64
 
 	LogLevel  slog.Level
+	LogFormat LogFormat
 	HTTPHosts string
 	Pprof     bool
 }
@@ -77,6 +74,7 @@ func Defaults() Options {
 		MaxPending:      limits.PendingPerPeer,
 		MaxPendingTotal: limits.PendingTotal,
 		LogLevel:        slog.LevelInfo,
+		LogFormat:       LogText,
 	}
 }
 
@@ -96,29 +94,6 @@ func (o Options) shifted() Options {
 	return o
 }
 
-// Validate names a setting that cannot work, or returns nil. It does no I/O.
-func (o Options) Validate() error {
-	return cmp.Or(o.checkPorts(), o.checkAddresses(), o.checkLimits())
-}
-
-func (o Options) checkAddresses() error {
-	listen, err := netip.ParseAddr(o.Listen)
-	if err != nil {
-		return fmt.Errorf("--listen %q: want an IP address of this machine, without a port; a host name goes in --advertise", o.Listen)
-	}
-	if listen.IsUnspecified() && o.Advertise == "" {
-		return fmt.Errorf("--listen %s needs --advertise: give the address at which clients and other hosts reach this machine", o.Listen)
-	}
-	if err := address.CheckMachine(o.advertised()); err != nil {
-		return fmt.Errorf("--advertise %q: %w, without a port", o.Advertise, err)
-	}
-	if ip, err := netip.ParseAddr(o.Advertise); err == nil && ip.IsUnspecified() {
-		return fmt.Errorf("--advertise %s: nobody can dial that; give the address at which others reach this machine", o.Advertise)
-	}
-	_, err = o.gcmAddress()
-	return err
-}
-
 // gcmAddress returns the "host:port" of the GCM's lookup port.
 func (o Options) gcmAddress() (string, error) {
 	lookupPort := o.LookupPort + o.PortOffset
@@ -133,64 +108,4 @@ func (o Options) gcmAddress() (string, error) {
 		return "", fmt.Errorf("--gcm lists %d GCMs, and this roqd supports only one: give every host the same single address", len(gcms))
 	}
 	return gcms[0], nil
-}
-
-func (o Options) checkPorts() error {
-	inRange := func(flag string, port int) error {
-		switch shifted := port + o.PortOffset; {
-		case port < 1 || port > math.MaxUint16:
-			return fmt.Errorf("--%s: %d is no port; use 1 to 65535", flag, port)
-		case shifted < 1 || shifted > math.MaxUint16:
-			return fmt.Errorf("--port-offset %d moves --%s from %d to %d; ports go from 1 to 65535", o.PortOffset, flag, port, shifted)
-		}
-		return nil
-	}
-	flagOf := map[int]string{}
-	single := func(flag string, port int) error {
-		if other, taken := flagOf[port]; taken {
-			return fmt.Errorf("--%s and --%s are both %d: give each its own port", other, flag, port)
-		}
-		flagOf[port] = flag
-		return inRange(flag, port)
-	}
-	if err := cmp.Or(
-		single("lookup-port", o.LookupPort), single("admin-port", o.AdminPort),
-		single("topology-port", o.TopologyPort), single("host-port", o.HostPort), single("http-port", o.HTTPPort),
-		inRange("plain-ports", o.PlainPorts.First), inRange("plain-ports", o.PlainPorts.Last),
-	); err != nil {
-		return err
-	}
-	if o.PlainPorts.Last-o.PlainPorts.First+1 < cluster.BlockSize {
-		return fmt.Errorf("--plain-ports %v has no room: each Monitor and each Exchange takes %d ports", o.PlainPorts, cluster.BlockSize)
-	}
-	return nil
-}
-
-func (o Options) checkLimits() error {
-	const (
-		shortestPeriod = 10 * time.Millisecond
-		largestMessage = 1 << 30
-		largestBuffer  = 1 << 40
-	)
-	if o.StatPeriod < shortestPeriod {
-		return fmt.Errorf("--stat-period %v: want at least %v", o.StatPeriod, shortestPeriod)
-	}
-	if o.SlowSubscriber != Pace && o.SlowSubscriber != Drop {
-		return fmt.Errorf("--slow-subscriber %q: want %s or %s", o.SlowSubscriber, Pace, Drop)
-	}
-	if o.MaxConnections < 1 {
-		return errors.New("--max-connections: want at least 1")
-	}
-	between := func(flag string, size, least, most int64) error {
-		if size < least || size > most {
-			return fmt.Errorf("--%s %s: want %s to %s", flag, formatSize(size), formatSize(least), formatSize(most))
-		}
-		return nil
-	}
-	return cmp.Or(
-		between("max-message", o.MaxMessage, 1, largestMessage),
-		between("max-request", o.MaxRequest, 1<<10, largestMessage),
-		between("max-pending", o.MaxPending, 1<<10, largestBuffer),
-		between("max-pending-total", o.MaxPendingTotal, 1<<10, largestBuffer),
-	)
 }

@@ -28,6 +28,7 @@ func TestEveryOptionSurvivesTheCommandLine(t *testing.T) {
 		PortOffset: -10, LookupPort: 11, AdminPort: 12, TopologyPort: 13, HostPort: 14, PlainPorts: PortRange{20, 29},
 		StatPeriod: 1500e6, SlowSubscriber: Drop, MaxConnections: 7,
 		MaxMessage: 1<<20 + 1, MaxRequest: 1536, MaxPending: 1e6, MaxPendingTotal: 3 << 30, LogLevel: slog.LevelDebug,
+		LogFormat: LogJSON, HTTPPort: 15, HTTPHosts: "a,b", Pprof: true,
 	}
 	if args, fields := want.Args(), reflect.TypeFor[Options]().NumField(); len(args) != fields {
 		t.Errorf("%d options have the %d flags %v", fields, len(args), args)
@@ -37,21 +38,11 @@ func TestEveryOptionSurvivesTheCommandLine(t *testing.T) {
 	}
 }
 
-func TestSizes(t *testing.T) {
-	t.Parallel()
-	for text, want := range map[string]int64{"4096": 4096, "64MiB": 64 << 20, "64 mb": 64e6, "1.5KiB": 1536} {
-		if o, err := parse("--max-pending", text); err != nil || o.MaxPending != want {
-			t.Errorf("%q gives %d, %v; want %d", text, o.MaxPending, err, want)
-		}
-	}
-}
-
 func TestBadSettings(t *testing.T) {
 	t.Parallel()
 	for arg, want := range map[string]string{
-		"--listen=localhost":      "goes in --advertise",
 		"--listen=127.0.0.1:5000": "without a port",
-		"--listen=::":             "needs --advertise",
+		"--log-format=xml":        "want text or json",
 		"--advertise=0.0.0.0":     "nobody can dial",
 		"--advertise=a:1":         "without a port",
 		"--gcm=,":                 "no GCM address",

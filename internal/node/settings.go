@@ -1,9 +1,7 @@
 package node
 
 import (
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
 )
@@ -13,7 +11,7 @@ type Setting struct {
 	// Name is the flag's, without dashes.
 	Name string
 	// Value reads and writes the field.
-	Value pflag.Value
+	Value *Value
 	Usage string
 }
 
@@ -22,15 +20,15 @@ func (s Setting) Variable() string {
 	return "ROQ_" + strings.ToUpper(strings.ReplaceAll(s.Name, "-", "_"))
 }
 
-// Settings is the one table of settings, bound to the fields of o. Flags, variables and help all
-// come from it.
+// Settings is the one table of settings, bound to the fields of o. Flags, variables, the file's
+// keys, the man page and the reference in docs all come from it.
 func (o *Options) Settings() []Setting {
 	return []Setting{
-		{"listen", text(&o.Listen, "IP"), "the address to bind"},
-		{"advertise", text(&o.Advertise, "HOST"), "the address that others dial (default: --listen)"},
-		{"gcm", text(&o.GCM, "HOST[:PORT]"), "the cluster's GCM; the roqd at that address runs it (default: this one)"},
+		{"listen", text(&o.Listen, "HOST"), "the IP address or host name to bind; 0.0.0.0 or :: for all"},
+		{"advertise", text(&o.Advertise, "HOST"), "the address that others dial (default: --listen, or with 0.0.0.0 or :: the machine's only address)"},
+		{"gcm", list(&o.GCM, "HOST[:PORT]"), "the cluster's GCM; the roqd at that address runs it (default: this one)"},
 		{"data-dir", text(&o.DataDir, "DIR"), "where state is kept (default: roq/<host name> in the user's state directory)"},
-		{"no-host", bind(&o.NoHost, switchType, parseSwitch, strconv.FormatBool), "run only the GCM, and no queues"},
+		{"no-host", toggle(&o.NoHost), "run only the GCM, and no queues"},
 
 		{"port-offset", number(&o.PortOffset, "N"), "add this to every port, and to the default port of --gcm"},
 		{"lookup-port", number(&o.LookupPort, "PORT"), "the GCM's port for lookups"},
@@ -38,9 +36,9 @@ func (o *Options) Settings() []Setting {
 		{"topology-port", number(&o.TopologyPort, "PORT"), "the GCM's port for the topology broadcast"},
 		{"host-port", number(&o.HostPort, "PORT"), "the port for Go clients and other hosts"},
 		{"http-port", number(&o.HTTPPort, "PORT"), "the port for the dashboard, the JSON API, metrics and probes"},
-		{"plain-ports", bind(&o.PlainPorts, "LO-HI", parsePortRange, PortRange.String), "the ports that queues offer to ZeroMQ sockets"},
+		{"plain-ports", bind(&o.PlainPorts, "LO-HI", shapeString, parsePortRange, PortRange.String), "the ports that queues offer to ZeroMQ sockets"},
 
-		{"stat-period", bind(&o.StatPeriod, "DURATION", parseDuration, time.Duration.String), "how often KPIs are broadcast"},
+		{"stat-period", duration(&o.StatPeriod), "how often KPIs are broadcast"},
 		{"slow-subscriber", text(&o.SlowSubscriber, "pace|drop"), "when a subscriber's buffer is full, slow the publishers or drop its messages"},
 		{"max-connections", number(&o.MaxConnections, "N"), `past this many, newcomers are told "too busy"`},
 		{"max-message", size(&o.MaxMessage), "the largest payload"},
@@ -48,9 +46,10 @@ func (o *Options) Settings() []Setting {
 		{"max-pending", size(&o.MaxPending), "the most that waits for one subscriber"},
 		{"max-pending-total", size(&o.MaxPendingTotal), "the most that waits for all subscribers"},
 
-		{"http-hosts", text(&o.HTTPHosts, "NAME,NAME"), "host names that the dashboard and API answer to, beside --advertise, localhost and IP addresses"},
-		{"pprof", bind(&o.Pprof, switchType, parseSwitch, strconv.FormatBool), "serve Go's profiles under /debug/pprof/"},
-		{"log-level", bind(&o.LogLevel, "LEVEL", parseLevel, formatLevel), "debug, info, warn or error"},
+		{"http-hosts", list(&o.HTTPHosts, "NAME,NAME"), "host names that the dashboard and API answer to, beside --advertise, localhost and IP addresses"},
+		{"pprof", toggle(&o.Pprof), "serve Go's profiles under /debug/pprof/"},
+		{"log-level", bind(&o.LogLevel, "LEVEL", shapeString, parseLevel, formatLevel), "debug, info, warn or error"},
+		{"log-format", text(&o.LogFormat, "text|json"), "how the log on stderr is written"},
 	}
 }
 

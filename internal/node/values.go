@@ -3,53 +3,81 @@ package node
 import (
 	"errors"
 	"log/slog"
-	"math"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-	"github.com/spf13/pflag"
+	"github.com/roq-go/roq/internal/units"
 )
 
 // switchType is what pflag calls a flag that needs no value.
 const switchType = "bool"
 
-// binding converts between one field and its text.
-type binding[T any] struct {
-	field       *T
+// shape is how a TOML file writes a value. A string, as the flag would take it, is always accepted.
+type shape int
+
+const (
+	shapeString   shape = iota
+	shapeBare           // a number or a boolean
+	shapeQuantity       // a string with a unit, or a number
+	shapeList           // an array of strings, which the flag joins with commas
+)
+
+// Value converts between one field of the [Options] and its text. It is a pflag.Value.
+type Value struct {
 	placeholder string
-	parse       func(string) (T, error)
-	format      func(T) string
+	shape       shape
+	get         func() string
+	set         func(string) error
 }
 
-func bind[T any](field *T, placeholder string, parse func(string) (T, error), format func(T) string) pflag.Value {
-	return binding[T]{field, placeholder, parse, format}
-}
+// Type returns the word that stands for the value in help.
+func (v *Value) Type() string { return v.placeholder }
 
-func (b binding[T]) Type() string   { return b.placeholder }
-func (b binding[T]) String() string { return b.format(*b.field) }
+func (v *Value) String() string { return v.get() }
 
-func (b binding[T]) Set(s string) error {
-	value, err := b.parse(s)
-	if err == nil {
-		*b.field = value
+// Set changes the field, unless the text is bad.
+func (v *Value) Set(text string) error { return v.set(text) }
+
+func bind[T any](field *T, placeholder string, shape shape, parse func(string) (T, error), format func(T) string) *Value {
+	set := func(text string) error {
+		value, err := parse(text)
+		if err == nil {
+			*field = value
+		}
+		return err
 	}
-	return err
+	return &Value{placeholder, shape, func() string { return format(*field) }, set}
 }
 
-func text[T ~string](field *T, placeholder string) pflag.Value {
-	return bind(field, placeholder, func(s string) (T, error) { return T(s), nil }, func(t T) string { return string(t) })
+func text[T ~string](field *T, placeholder string) *Value {
+	return bind(field, placeholder, shapeString, func(s string) (T, error) { return T(s), nil }, func(t T) string { return string(t) })
 }
 
-func number(field *int, placeholder string) pflag.Value {
-	return bind(field, placeholder, parseNumber, strconv.Itoa)
+func list(field *string, placeholder string) *Value {
+	v := text(field, placeholder)
+	v.shape = shapeList
+	return v
 }
 
-func size(field *int64) pflag.Value { return bind(field, "SIZE", parseSize, formatSize) }
+func number(field *int, placeholder string) *Value {
+	return bind(field, placeholder, shapeBare, parseNumber, strconv.Itoa)
+}
+
+func toggle(field *bool) *Value {
+	return bind(field, switchType, shapeBare, parseSwitch, strconv.FormatBool)
+}
+
+func size(field *int64) *Value {
+	return bind(field, "SIZE", shapeQuantity, units.ParseSize, units.FormatSize)
+}
+
+func duration(field *time.Duration) *Value {
+	return bind(field, "DURATION", shapeQuantity, units.ParseDuration, units.FormatDuration)
+}
 
 func parseNumber(s string) (int, error) {
-	n, err := strconv.ParseInt(s, 10, 32)
+	n, err := strconv.ParseInt(strings.TrimSpace(s), 10, 32)
 	if err != nil {
 		return 0, errors.New("want a whole number of at most nine digits")
 	}
@@ -64,14 +92,6 @@ func parseSwitch(s string) (bool, error) {
 	return on, nil
 }
 
-func parseDuration(s string) (time.Duration, error) {
-	d, err := time.ParseDuration(s)
-	if err != nil {
-		return 0, errors.New("want a duration such as 500ms, 10s or 1m")
-	}
-	return d, nil
-}
-
 func parsePortRange(s string) (PortRange, error) {
 	low, high, _ := strings.Cut(s, "-")
 	first, firstErr := parseNumber(low)
@@ -80,24 +100,6 @@ func parsePortRange(s string) (PortRange, error) {
 		return PortRange{}, errors.New("want a range such as 5500-7999, with the lower port first")
 	}
 	return PortRange{first, last}, nil
-}
-
-func parseSize(s string) (int64, error) {
-	n, err := humanize.ParseBytes(s)
-	// To humanize a comma separates thousands, so it would read 1,5MB as 15 MB.
-	if err != nil || n > math.MaxInt64 || strings.Contains(s, ",") {
-		return 0, errors.New("want a size such as 65536, 500kB or 1.5MiB")
-	}
-	return int64(n), nil
-}
-
-// formatSize uses a unit only where that loses nothing.
-func formatSize(n int64) string {
-	short := strings.NewReplacer(".0 ", "", " ", "").Replace(humanize.IBytes(uint64(n)))
-	if back, err := parseSize(short); err == nil && back == n {
-		return short
-	}
-	return strconv.FormatInt(n, 10)
 }
 
 func parseLevel(s string) (slog.Level, error) {

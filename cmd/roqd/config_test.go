@@ -1,0 +1,75 @@
+package main
+
+import (
+	"encoding/json"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/roq-go/roq/internal/node"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+func wantOutput(t *testing.T, p *testcluster.Process, mentions ...string) {
+	t.Helper()
+	if code := p.Wait(); code != 0 {
+		t.Fatalf("exit code %d", code)
+	}
+	output := strings.Join(strings.Fields(p.Stdout()), " ")
+	for _, text := range mentions {
+		if !strings.Contains(output, text) {
+			t.Errorf("stdout lacks %q", text)
+		}
+	}
+}
+
+func TestCheckShowsPrecedenceAndTouchesNothing(t *testing.T) {
+	t.Parallel()
+	o := testcluster.NodeOptions(t)
+	o.DataDir = filepath.Join(o.DataDir, "absent")
+	squatter, err := net.Listen("tcp", lookupAddr(o))
+	must(t, err)
+	defer squatter.Close()
+	file := filepath.Join(t.TempDir(), "roqd.toml")
+	must(t, os.WriteFile(file, []byte("max-message = 1024\nmax-request = 1024\nmax-pending = 1024\n"), 0o600))
+
+	args := append(o.Args(), "--check", "--max-message=3KiB")
+	wantOutput(t, spawn(t, args, "ROQ_CONFIG="+file, "ROQ_MAX_MESSAGE=2KiB", "ROQ_MAX_REQUEST=2KiB"),
+		`max-message = "3KiB" # flag`, `max-request = "2KiB" # ROQ_MAX_REQUEST`,
+		`max-pending = "1KiB" # `+file+":3", `stat-period = "1m" # default`)
+	if _, err := os.Stat(o.DataDir); !os.IsNotExist(err) {
+		t.Errorf("--check made the data directory (%v)", err)
+	}
+	wantExit(t, spawn(t, append(args, "--config", file+".absent"), "ROQ_CONFIG="+file), exitMisused, file+".absent")
+	wantExit(t, spawn(t, args, "ROQ_MAX_REQUEST=1"), exitMisused, "ROQ_MAX_REQUEST: ", "want 1KiB")
+}
+
+func TestJSONLog(t *testing.T) {
+	t.Parallel()
+	args := append(testcluster.NodeOptions(t).Args(), "--log-format=json")
+	first := spawn(t, args)
+	awaitLog(t, first, `"msg":"ready"`)
+	second := spawn(t, args)
+	wantExit(t, second, exitFailed, "in use")
+	first.Signal(syscall.SIGTERM)
+	wantExit(t, first, 0)
+	for line := range strings.Lines(first.Stderr() + second.Stderr()) {
+		if !json.Valid([]byte(line)) {
+			t.Errorf("not JSON: %s", line)
+		}
+	}
+}
+
+func TestManPageAndCompletion(t *testing.T) {
+	t.Parallel()
+	mentions := []string{".TH ROQD 1", `\fB\-\-config\fR \fIFILE\fR`}
+	for _, s := range new(node.Options).Settings() {
+		mentions = append(mentions, strings.ReplaceAll(`\fB--`+s.Name+`\fR`, "-", `\-`))
+	}
+	wantOutput(t, spawn(t, []string{"man"}), mentions...)
+	wantOutput(t, spawn(t, []string{"completion", "bash"}), "__start_roqd")
+	wantOutput(t, spawn(t, []string{"__complete", "--log-f"}), "--log-format")
+}
