@@ -1,13 +1,17 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 FUZZTIME ?= 10s
 GOLANGCI_LINT ?= $(firstword $(wildcard .tools/golangci-lint) golangci-lint)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+ENGINE ?= docker
+
+STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
 
 export CGO_ENABLED := 0
 
-.PHONY: build run demo test race lint fuzz help
+.PHONY: build run demo test race lint fuzz dist image help
 
 build: ## build roqd and roqctl into bin/
-	go build -trimpath -ldflags '-X github.com/roq-go/roq/internal/version.stamped=$(VERSION)' -o bin/ ./cmd/...
+	go build -trimpath -ldflags '$(STAMP)' -o bin/ ./cmd/...
 
 run: build ## start a broker; flags go in ARGS, as in ARGS='--port-offset 100'
 	exec bin/roqd $(ARGS)
@@ -33,6 +37,18 @@ fuzz: ## run each fuzz test for FUZZTIME
 			go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) $$(dirname $$file); \
 		done; \
 	done
+
+dist: .tools/nfpm ## build archives for PLATFORMS, .deb packages and checksums into dist/
+	VERSION='$(VERSION)' LDFLAGS='-s -w $(STAMP)' NFPM='$(CURDIR)/.tools/nfpm' deploy/dist.sh $(PLATFORMS)
+
+image: ## build the container image roq with ENGINE: docker, podman or buildah
+	GOOS=linux go build -trimpath -ldflags '-s -w $(STAMP)' -o dist/image/bin/ ./cmd/...
+	mkdir -p dist/image/data
+	chmod -R a+rX dist/image
+	$(ENGINE) build -f deploy/Dockerfile -t roq .
+
+.tools/nfpm:
+	GOBIN='$(CURDIR)/.tools' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -1,0 +1,55 @@
+groups:
+  - name: roq
+    rules:
+      - alert: RoqDown
+        expr: up{job="roq"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. See whether its roqd runs."
+      - alert: RoqNotReady
+        expr: roq_ready == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is not ready. Its /readyz says why."
+      - alert: RoqNoGCM
+        expr: absent(roq_hosts)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No GCM reports, so nothing scales or fails over. Start the roqd that --gcm names."
+      - alert: RoqHostLost
+        expr: max(roq_hosts{state="lost"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A host is lost. Find it with roqctl host list, and restart or remove it."
+      - alert: RoqRepeatedFailovers
+        expr: max(increase(roq_failovers_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Failovers keep happening. roqctl events gives the reasons."
+      - alert: RoqMessagesDropped
+        expr: sum by (queue) (increase(roq_messages_dropped_total[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Slow subscribers of {{ $labels.queue }} miss messages. The dashboard names them."
+      - alert: RoqPublishersHeldBack
+        expr: sum by (queue) (rate(roq_paced_seconds_total[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Publishers of {{ $labels.queue }} wait for a slow subscriber. The dashboard names it."
+      - alert: RoqConnectionsNearLimit
+        expr: roq_connections / roq_connections_limit > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} nears --max-connections. Raise it, or add a host."
+      - alert: RoqConnectionsRefused
+        expr: sum by (instance) (increase(roq_connections_refused_total{reason=~"busy|limit"}[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} turns clients away. Raise --max-connections, or add a host."

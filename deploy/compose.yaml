@@ -1,0 +1,37 @@
+# Three hosts on one Compose network. After "make image":
+#   docker compose -f deploy/compose.yaml up -d
+#   docker compose -f deploy/compose.yaml exec roq1 roqctl host list
+# The hosts advertise their service names, so clients must join that network too.
+x-roqd: &roqd
+  image: roq
+  restart: unless-stopped
+  stop_grace_period: 45s # roqd drains for up to 40 s
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  environment:
+    ROQ_LISTEN: 0.0.0.0
+    ROQ_GCM: roq1
+  healthcheck:
+    test: [CMD, roqctl, host, list]
+    interval: 10s
+
+services:
+  roq1:
+    <<: *roqd
+    command: [--advertise, roq1]
+    volumes: ["roq1:/data"]
+    ports: ["127.0.0.1:5080:5080"] # the dashboard
+  roq2:
+    <<: *roqd
+    command: [--advertise, roq2]
+    volumes: ["roq2:/data"]
+  roq3:
+    <<: *roqd
+    command: [--advertise, roq3]
+    volumes: ["roq3:/data"]
+
+volumes:
+  roq1:
+  roq2:
+  roq3:

@@ -1,0 +1,173 @@
+// Package deploy_test checks the files in this directory against the real programs. The checks
+// that need root are in check.sh.
+package deploy_test
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+func TestAlertsFireAndStayQuiet(t *testing.T) {
+	t.Parallel()
+	promtool := testcluster.NeedProgram(t, "promtool")
+	run(t, exec.Command(promtool, "check", "config", "--lint-fatal", "prometheus.yml"))
+	run(t, exec.Command(promtool, "test", "rules", "testdata/alerts_test.yml"))
+
+	cases := read(t, "testdata/alerts_test.yml")
+	for _, alert := range matches(t, `alert: (\w+)`, read(t, "alerts.yml")) {
+		if !strings.Contains(cases, "alertname: "+alert+"\n") {
+			t.Errorf("the alert %s has no test", alert)
+		}
+	}
+}
+
+func TestPromtoolAcceptsTheMetrics(t *testing.T) {
+	t.Parallel()
+	cmd := exec.Command(testcluster.NeedProgram(t, "promtool"), "check", "metrics")
+	cmd.Stdin = strings.NewReader(get(t, usedCluster(t).Node(0).URL()+"/metrics"))
+	run(t, cmd)
+}
+
+func TestEveryMetricNamedHereExists(t *testing.T) {
+	t.Parallel()
+	metrics := get(t, usedCluster(t).Node(0).URL()+"/metrics")
+	var files strings.Builder
+	for _, name := range []string{"alerts.yml", "grafana.json", "prometheus.yml", "testdata/alerts_test.yml"} {
+		files.WriteString(read(t, name))
+	}
+	for _, name := range matches(t, `\b((?:roq|process|go)_\w+)`, files.String()) {
+		if !strings.Contains(metrics, "\n"+name+" ") && !strings.Contains(metrics, "\n"+name+"{") {
+			t.Errorf("roqd exports no %s", name)
+		}
+	}
+}
+
+func TestPrometheusScrapesAndFillsEveryPanel(t *testing.T) {
+	t.Parallel()
+	query := startPrometheus(t, usedCluster(t))
+	for _, expr := range []string{
+		`sum(up{job="roq"}) == 2`,
+		`sum(roq_messages_in_total{queue="orders"}) == 1`,
+		`roq_hosts{state="up"} == 2`,
+	} {
+		testcluster.Eventually(t, expr, func() bool { return query(expr) })
+	}
+
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	if err := json.Unmarshal([]byte(read(t, "grafana.json")), &dashboard); err != nil || len(dashboard.Panels) == 0 {
+		t.Fatalf("grafana.json has %d panels: %v", len(dashboard.Panels), err)
+	}
+	variables := strings.NewReplacer("$queue", "orders", "$__rate_interval", "1m")
+	for _, panel := range dashboard.Panels {
+		for _, target := range panel.Targets {
+			expr := variables.Replace(target.Expr)
+			testcluster.Eventually(t, expr+" has data", func() bool { return query(expr) })
+		}
+	}
+}
+
+// usedCluster returns two hosts. The first has the GCM, and a queue that has taken one message.
+func usedCluster(t *testing.T) *testcluster.Cluster {
+	t.Helper()
+	cluster := testcluster.Start(t, testcluster.Options{Hosts: 2})
+	c := cluster.Client()
+	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "orders", Host: cluster.Node(0).Name()}))
+	pub, err := c.Publisher(t.Context(), "orders")
+	must(t, err)
+	must(t, pub.Publish(t.Context(), []byte("eu.paris"), []byte("hello")))
+	must(t, pub.Flush(t.Context()))
+	return cluster
+}
+
+// startPrometheus runs prometheus.yml against the cluster. The function that it returns tells
+// whether a query has any result.
+func startPrometheus(t *testing.T, cluster *testcluster.Cluster) func(expr string) bool {
+	t.Helper()
+	program := testcluster.NeedProgram(t, "prometheus")
+	targets := strings.ReplaceAll(cluster.Node(0).URL()+`", "`+cluster.Node(1).URL(), "http://", "")
+	config := strings.NewReplacer("127.0.0.1:5080", targets, "15s", "1s").Replace(read(t, "prometheus.yml"))
+	dir := t.TempDir()
+	write(t, filepath.Join(dir, "prometheus.yml"), config)
+	write(t, filepath.Join(dir, "alerts.yml"), read(t, "alerts.yml"))
+
+	cmd := exec.Command(program, "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0")
+	cmd.Dir = dir
+	process := testcluster.Spawn(t, cmd)
+	testcluster.Eventually(t, "Prometheus is ready", func() bool {
+		return strings.Contains(process.Stderr(), "ready to receive") && strings.Contains(process.Stderr(), "Listening on")
+	})
+	address := matches(t, `"Listening on".* address=(\S+)`, process.Stderr())[0]
+
+	return func(expr string) bool {
+		var reply struct{ Data struct{ Result []any } }
+		must(t, json.Unmarshal([]byte(get(t, "http://"+address+"/api/v1/query?query="+url.QueryEscape(expr))), &reply))
+		return len(reply.Data.Result) > 0
+	}
+}
+
+func get(t *testing.T, address string) string {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil)
+	must(t, err)
+	response, err := http.DefaultClient.Do(request)
+	must(t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode != http.StatusOK {
+		t.Fatalf("GET %s: %s, %v\n%s", address, response.Status, err, body)
+	}
+	return string(body)
+}
+
+// matches returns the first group of each match, and fails the test if there is none.
+func matches(t *testing.T, pattern, text string) (groups []string) {
+	t.Helper()
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		groups = append(groups, match[1])
+	}
+	if len(groups) == 0 {
+		t.Fatalf("nothing matches %s in:\n%s", pattern, text)
+	}
+	return groups
+}
+
+func run(t *testing.T, cmd *exec.Cmd) string {
+	t.Helper()
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", cmd, err, output)
+	}
+	return string(output)
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	must(t, err)
+	return string(text)
+}
+
+func write(t *testing.T, path, text string) {
+	t.Helper()
+	must(t, os.WriteFile(path, []byte(text), 0o644))
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

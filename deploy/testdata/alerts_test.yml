@@ -1,0 +1,98 @@
+# Each case is healthy for nine minutes and then goes wrong.
+rule_files: [../alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="roq",instance="a"}', values: 1x9 0x20}
+    alert_rule_test:
+      - {alertname: RoqDown, eval_time: 9m}
+      - alertname: RoqDown
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: roq, instance: a}
+            exp_annotations: {summary: "a does not answer. See whether its roqd runs."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_ready{instance="a"}', values: 1x9 0x20}
+    alert_rule_test:
+      - {alertname: RoqNotReady, eval_time: 9m}
+      - alertname: RoqNotReady
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a is not ready. Its /readyz says why."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_hosts{state="up"}', values: 3x9 stale}
+    alert_rule_test:
+      - {alertname: RoqNoGCM, eval_time: 9m}
+      - alertname: RoqNoGCM
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No GCM reports, so nothing scales or fails over. Start the roqd that --gcm names."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_hosts{state="lost"}', values: 0x9 1x20}
+      - {series: 'roq_hosts{state="up"}', values: 3x30}
+    alert_rule_test:
+      - {alertname: RoqHostLost, eval_time: 9m}
+      - alertname: RoqHostLost
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "A host is lost. Find it with roqctl host list, and restart or remove it."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_failovers_total', values: 0 0 4x7 4+1x21}
+    alert_rule_test:
+      - {alertname: RoqRepeatedFailovers, eval_time: 9m}
+      - alertname: RoqRepeatedFailovers
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Failovers keep happening. roqctl events gives the reasons."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_messages_dropped_total{queue="orders"}', values: 7x9 7+5x20}
+    alert_rule_test:
+      - {alertname: RoqMessagesDropped, eval_time: 9m}
+      - alertname: RoqMessagesDropped
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: orders}
+            exp_annotations: {summary: "Slow subscribers of orders miss messages. The dashboard names them."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_paced_seconds_total{queue="orders"}', values: 0+6x9 60+60x20}
+    alert_rule_test:
+      - {alertname: RoqPublishersHeldBack, eval_time: 9m}
+      - alertname: RoqPublishersHeldBack
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: orders}
+            exp_annotations: {summary: "Publishers of orders wait for a slow subscriber. The dashboard names it."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_connections{instance="a"}', values: 80x9 95x20}
+      - {series: 'roq_connections_limit{instance="a"}', values: 100x30}
+    alert_rule_test:
+      - {alertname: RoqConnectionsNearLimit, eval_time: 9m}
+      - alertname: RoqConnectionsNearLimit
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a nears --max-connections. Raise it, or add a host."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_connections_refused_total{instance="a",reason="busy"}', values: 0x9 0+1x20}
+      - {series: 'roq_connections_refused_total{instance="a",reason="protocol"}', values: 0+1x30}
+    alert_rule_test:
+      - {alertname: RoqConnectionsRefused, eval_time: 9m}
+      - alertname: RoqConnectionsRefused
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "a turns clients away. Raise --max-connections, or add a host."}
