@@ -71,5 +71,6 @@ func TestManPageAndCompletion(t *testing.T) {
 	}
 	wantOutput(t, spawn(t, []string{"man"}), mentions...)
 	wantOutput(t, spawn(t, []string{"completion", "bash"}), "__start_roqd")
+	wantExit(t, spawn(t, []string{"completion", "csh"}), exitMisused, "want bash, zsh or fish")
 	wantOutput(t, spawn(t, []string{"__complete", "--log-f"}), "--log-format")
 }

@@ -65,7 +65,7 @@ func main() {
 	cmd.Flags().StringVar(&file, "config", "", "read settings from this TOML `FILE` (also ROQ_CONFIG)")
 	cmd.Flags().BoolVar(&check, "check", false, "validate the settings, print them with their origins, and exit")
 	options.AddFlags(cmd.Flags())
-	cmd.AddCommand(manCommand())
+	cmd.AddCommand(manCommand(), completionCommand())
 
 	switch err := cmd.Execute(); {
 	case err == nil:

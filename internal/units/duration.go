@@ -32,10 +32,10 @@ func ParseDuration(s string) (time.Duration, error) {
 		}
 		unit, times := standardUnit(match[2])
 		d, err := time.ParseDuration(match[1] + unit)
-		if err != nil || d > (math.MaxInt64-total)/times {
+		if err != nil || int64(d) > int64(math.MaxInt64-total)/times {
 			return 0, errDuration
 		}
-		total += d * times
+		total += time.Duration(int64(d) * times)
 		if rest = rest[len(match[0]):]; rest == "" {
 			return total, nil
 		}
@@ -43,7 +43,7 @@ func ParseDuration(s string) (time.Duration, error) {
 }
 
 // standardUnit expresses a unit as a multiple of one that package time knows.
-func standardUnit(name string) (unit string, times time.Duration) {
+func standardUnit(name string) (unit string, times int64) {
 	switch name {
 	case "d", "day", "days":
 		return "h", 24
