@@ -130,6 +130,35 @@ func TestHostsAndALostConnection(t *testing.T) {
 	b.see("#status", "live")
 }
 
+func TestASubscriberThatDoesNotReadIsListed(t *testing.T) {
+	cluster := testcluster.Start(t, testcluster.Options{})
+	c, ctx := cluster.Client(), t.Context()
+	if err := c.CreateQueue(ctx, client.QueueConfig{Name: "orders"}); err != nil {
+		t.Fatal(err)
+	}
+	b := openBrowser(t, cluster.Node(0).URL())
+	sub, err := c.SubscribeWith(ctx, client.SubscriberConfig{Queue: "orders", Lossy: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer sub.Close()
+	b.see("#slow", "No subscriber is behind")
+
+	pub, err := c.Publisher(ctx, "orders")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer pub.Close()
+	payload := make([]byte, 1<<20)
+	for range 64 { // more than the sockets and the subscriber hold
+		if err := pub.Publish(ctx, []byte("key"), payload); err != nil {
+			t.Fatal(err)
+		}
+	}
+	b.see("#slow td", "MiB")
+	b.see(".picture .slow", "slow")
+}
+
 // startTraffic runs some publishers and one subscriber until stop is called, or the test ends.
 func startTraffic(t *testing.T, c *client.Client, queue string, publishers int) (stop func()) {
 	t.Helper()

@@ -17,7 +17,7 @@ export const badge = (state) => h("span", { class: `badge ${state}` }, state);
 export const hint = (text) => h("p", { class: "hint" }, text);
 
 /** @param {string[]} headings @param {View[]} rows */
-export const table = (headings, rows) => h("div", { class: "scroll" },
+export const table = (headings, rows) => h("div", { class: "scroll", tabindex: 0 },
   h("table", {}, h("thead", {}, h("tr", {}, headings.map((text) => h("th", { scope: "col" }, text)))), h("tbody", {}, rows)));
 
 /** @param {string | number} key @param {Child[]} cells */
