@@ -25,10 +25,11 @@ test: ## run the tests; those that lack a program skip, and name it under go tes
 race: ## run the tests under the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race ./...
 
-lint: ## run golangci-lint, flake8 and mypy
+lint: ## run golangci-lint, flake8, mypy and tsc
 	$(GOLANGCI_LINT) run ./...
 	flake8
 	mypy --strict --ignore-missing-imports --follow-imports=silent $$(git ls-files -co --exclude-standard '*.py')
+	npx --yes -p typescript@7.1.2 tsc -p .jsconfig.json
 
 fuzz: ## run each fuzz test for FUZZTIME
 	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' .); do \

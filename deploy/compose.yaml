@@ -12,9 +12,6 @@ x-roqd: &roqd
   environment:
     ROQ_LISTEN: 0.0.0.0
     ROQ_GCM: roq1
-  healthcheck:
-    test: [CMD, roqctl, host, list]
-    interval: 10s
 
 services:
   roq1:

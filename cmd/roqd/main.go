@@ -55,6 +55,7 @@ func main() {
 			parsed = true
 			log, flush := node.NewLog(os.Stderr, options.LogLevel, options.LogFormat)
 			defer flush()
+			node.WarnOfTypos(os.Environ(), log)
 			if check {
 				return origins.Explain(options.Check(os.Stdout, origins, log))
 			}

@@ -38,7 +38,7 @@ func readConfigFile(path string) (map[string]entry, error) {
 			line, _ := syntax.Position()
 			path += ":" + strconv.Itoa(line)
 		}
-		return nil, fmt.Errorf(`%s: %w; write each key once, as key = "value"`, path, err)
+		return nil, fmt.Errorf(`%s: %w; write each key once, as key = "value", with the quotes`, path, err)
 	}
 
 	settings := new(Options).Settings()

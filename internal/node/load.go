@@ -7,6 +7,8 @@ import (
 	"io"
 	"log/slog"
 	"strings"
+
+	"github.com/agnivade/levenshtein"
 	"text/tabwriter"
 )
 
@@ -82,4 +84,19 @@ func (o Options) Check(w io.Writer, origins Origins, log *slog.Logger) error {
 		}
 	}
 	return table.Flush()
+}
+
+// WarnOfTypos names the variables that are nearly a setting's. Others with the prefix may be roqctl's.
+func WarnOfTypos(environment []string, log *slog.Logger) {
+	const nearly = 2
+	settings := new(Options).Settings()
+	for _, variable := range environment {
+		name, _, _ := strings.Cut(variable, "=")
+		if key, ours := strings.CutPrefix(name, "ROQ_"); ours {
+			meant := nearest(settings, strings.ToLower(strings.ReplaceAll(key, "_", "-"))).Variable()
+			if distance := levenshtein.ComputeDistance(name, meant); distance > 0 && distance <= nearly {
+				log.Warn("ignored an unknown variable", "variable", name, "nearest", meant)
+			}
+		}
+	}
 }

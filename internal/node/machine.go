@@ -6,12 +6,17 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
 func (o Options) dataPath() (string, error) {
+	if rest, atHome := strings.CutPrefix(o.DataDir+"/", "~/"); atHome { // no shell has seen a file's value
+		home, err := os.UserHomeDir()
+		return filepath.Join(home, rest), err
+	}
 	if o.DataDir != "" {
 		return o.DataDir, nil
 	}

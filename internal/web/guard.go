@@ -32,7 +32,7 @@ func isOurs(host string, names []string) bool {
 		return true
 	}
 	same := func(name string) bool {
-		return strings.EqualFold(strings.TrimSpace(name), strings.TrimSuffix(host, "."))
+		return strings.EqualFold(address.Machine(strings.TrimSpace(name)), strings.TrimSuffix(host, "."))
 	}
 	return host != "" && (same("localhost") || slices.ContainsFunc(names, same))
 }

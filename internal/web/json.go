@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,11 +19,15 @@ const maxBody = 1 << 20
 func decode(r *http.Request, into any) error {
 	dec := json.NewDecoder(r.Body)
 	dec.DisallowUnknownFields()
-	if err := dec.Decode(into); err != nil && !errors.Is(err, io.EOF) {
+	err := dec.Decode(into)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s cannot be that JSON %s", cmp.Or(mismatch.Field, "the body"), mismatch.Value)
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
 		return fmt.Errorf("cannot read the body as JSON: %w", err)
 	}
-	if dec.More() {
-		return errors.New("the body holds more than one JSON value")
+	if _, err := dec.Token(); !errors.Is(err, io.EOF) {
+		return errors.New("the body goes on after its JSON value")
 	}
 	return nil
 }

@@ -61,6 +61,8 @@ func TestAHostWithoutTheGCMAdministersTheCluster(t *testing.T) {
 		{"POST /api/queues", `{"name":"../q"}`, 400, "invalid queue name"},
 		{"POST /api/queues", `{"nmae":"q"}`, 400, "nmae"},
 		{"POST /api/queues", `{"name":`, 400, "JSON"},
+		{"POST /api/queues", `{"name":"r"}}`, 400, "goes on"},
+		{"POST /api/queues", `{"name":7}`, 400, "name cannot be that JSON number"},
 		{"GET /api/queues/absent", "", 404, "does not exist"},
 		{"DELETE /api/queues/q/exchanges/1", "", 409, "the last"},
 		{"POST /api/queues/q/exchanges", "", 204, ""},
@@ -89,7 +91,7 @@ func TestAHostWithoutTheGCMAdministersTheCluster(t *testing.T) {
 func TestForeignPagesAreKeptOut(t *testing.T) {
 	t.Parallel()
 	n := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) {
-		o.HTTPHosts, o.Pprof = "roq.example", true
+		o.HTTPHosts, o.Pprof = "roq.example:5080", true
 	}}).Node(0)
 	expect(t, n, "POST /api/queues", `{"name":"q"}`, 403, "cross-origin", "Origin", "http://other.example")
 	expect(t, n, "POST /api/queues", `{"name":"q"}`, 403, "cross-origin", "Sec-Fetch-Site", "same-site")

@@ -49,7 +49,7 @@ func problemOf(r bsonproto.Rules) string {
 	case r.Name == "" || len(r.Name) > maxRulesName || !utf8.ValidString(r.Name):
 		return "AUTOSCALING_NAME must be 1 to 256 bytes of UTF-8"
 	case r.Host == nil && r.Exchange == nil && r.Queue == nil && r.Min == 0 && r.Max == 0:
-		return "give at least one of AUTOSCALING_HOST, AUTOSCALING_XCHANGE and AUTOSCALING_Q"
+		return "give a host, Exchange or queue rule, or the least or most Exchanges; to have no rules, clear them"
 	case r.Host != nil && (min(r.Host.CPU, r.Host.RAM) < 0 || max(r.Host.CPU, r.Host.RAM) > 100):
 		return "the limits in AUTOSCALING_HOST are percentages, from 0 (no limit) to 100"
 	case r.Exchange != nil && r.Exchange.BytesPerMinute < 0:
