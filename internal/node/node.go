@@ -16,7 +16,10 @@ import (
 	"github.com/roq-go/roq/gcm"
 	"github.com/roq-go/roq/hostmgr"
 	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/datadir"
+	"github.com/roq-go/roq/internal/mesh"
+	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/version"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -38,6 +41,9 @@ type Node struct {
 	gcmAddr string
 	dir     *datadir.Dir
 	server  *zmtp.Server
+	// mesh and transport are shared by the parts, and outlast them.
+	mesh      *mesh.Mesh
+	transport *replica.Transport
 	// parts start in this order and stop in reverse, since a draining host needs the GCM.
 	parts      []part
 	collectors []prometheus.Collector
@@ -70,10 +76,27 @@ func New(o Options, log *slog.Logger) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{options: o, log: log, gcmAddr: p.gcmAddr, dir: dir, server: zmtp.NewServer(limits, log)}
+	if err := n.bindMesh(); err != nil {
+		return nil, errors.Join(withRemedy(err), dir.Close())
+	}
 	if err := n.bind(p.runsGCM); err != nil {
 		return nil, errors.Join(withRemedy(err), n.abandon())
 	}
 	return n, nil
+}
+
+func (n *Node) bindMesh() (err error) {
+	o := n.options
+	n.mesh, err = mesh.Listen(mesh.Config{
+		Listen: o.Listen, Advertise: o.advertised(), Port: o.HostPort, Cluster: n.dir.Cluster, Server: n.server, Log: n.log,
+	})
+	if err != nil {
+		return err
+	}
+	send := func(host string, body []byte) bool { return n.mesh.Send(host, mesh.Raft, body) }
+	n.transport = replica.NewTransport(n.mesh.Name(), send, n.log)
+	n.mesh.Handle(mesh.Raft, n.transport.Receive)
+	return nil
 }
 
 func (n *Node) bind(runsGCM bool) error {
@@ -90,30 +113,24 @@ func (n *Node) bind(runsGCM bool) error {
 		dialGCM = address.Join(o.localAddress(), o.LookupPort)
 	}
 	if !o.NoHost {
-		if err := n.bindHost(dialGCM); err != nil {
-			return err
-		}
+		n.addHost(dialGCM)
 	}
 	return n.bindHTTP(dialGCM)
 }
 
-func (n *Node) bindHost(dialGCM string) error {
+func (n *Node) addHost(dialGCM string) {
 	o := n.options
-	h, err := hostmgr.New(hostmgr.Config{
-		Listen: o.Listen, Advertise: o.advertised(), Port: o.HostPort,
+	h := hostmgr.New(hostmgr.Config{
+		Listen: o.Listen, Mesh: n.mesh, Transport: n.transport, LookupPort: o.LookupPort, OnState: func(*cluster.State) {},
 		FirstPlainPort: o.PlainPorts.First, LastPlainPort: o.PlainPorts.Last,
 		GCMs: []string{dialGCM}, StatPeriod: o.StatPeriod, DropWhenSlow: o.SlowSubscriber == Drop,
 		Dir: n.dir, Server: n.server, Log: n.log,
 	})
-	if err != nil {
-		return err
-	}
 	n.parts, n.collectors, n.checks = append(n.parts, h.Run), append(n.collectors, h.Metrics()), append(n.checks, h.Ready)
 	if o.PlainPorts.First < 1000 || o.PlainPorts.Last > 9999 {
 		n.log.Warn("RoQ's Java client can use only plain ports of four digits; set --plain-ports if you need it",
 			"plain_ports", o.PlainPorts)
 	}
-	return nil
 }
 
 // withRemedy adds to a failure to bind what to do about it.
@@ -135,7 +152,14 @@ func (n *Node) abandon() error {
 	for _, run := range n.parts {
 		errs = append(errs, run(ended))
 	}
-	return errors.Join(append(errs, n.dir.Close())...)
+	return errors.Join(append(errs, n.release())...)
+}
+
+// release frees what the parts have shared.
+func (n *Node) release() error {
+	n.mesh.Close()
+	n.transport.Close()
+	return n.dir.Close()
 }
 
 // Run serves until ctx ends or a part fails. It then stops the parts one by one, and releases the
@@ -144,6 +168,7 @@ func (n *Node) Run(ctx context.Context) error {
 	ctx, shutDown := context.WithCancel(ctx)
 	defer shutDown()
 
+	n.mesh.Start()
 	errs := make([]error, len(n.parts))
 	stops := make([]func(), len(n.parts))
 	for i, run := range n.parts {
@@ -169,7 +194,7 @@ func (n *Node) Run(ctx context.Context) error {
 	}
 	interrupt.Stop()
 	n.server.Interrupt()
-	return errors.Join(append(errs, n.dir.Close())...)
+	return errors.Join(append(errs, n.release())...)
 }
 
 func (n *Node) logReady() {

@@ -17,6 +17,7 @@ type Options struct {
 	GCM       string
 	DataDir   string
 	NoHost    bool
+	Restore   string
 
 	// PortOffset is added to all the ports below.
 	PortOffset   int
@@ -27,6 +28,7 @@ type Options struct {
 	HTTPPort     int
 	PlainPorts   PortRange
 
+	RebuildAfter    time.Duration
 	StatPeriod      time.Duration
 	SlowSubscriber  SlowPolicy
 	MaxConnections  int
@@ -66,6 +68,7 @@ func Defaults() Options {
 		HostPort:        address.HostPort,
 		HTTPPort:        5080,
 		PlainPorts:      PortRange{5500, 7999},
+		RebuildAfter:    time.Minute,
 		StatPeriod:      time.Minute,
 		SlowSubscriber:  Pace,
 		MaxConnections:  limits.Connections,

@@ -5,19 +5,21 @@ package testcluster
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/node"
 )
 
 // Options describe a cluster. The zero value is one node inside the test binary.
 type Options struct {
-	// Hosts is at least 1. Node 0 also runs the GCM.
+	// Hosts is at least 1, and at least GCMs.
 	Hosts int
-	// SeparateGCM runs the GCM on one more node, which has no host.
+	// GCMs is how many of the first nodes also run a GCM. It is at least 1.
+	GCMs int
+	// SeparateGCM runs the first GCM on one more node, which has no host.
 	SeparateGCM bool
 	// Processes runs each node as a roqd.
 	Processes bool
@@ -28,7 +30,7 @@ type Options struct {
 // Cluster is a running cluster. Its methods, and those of its nodes, fail the test on any error.
 type Cluster struct {
 	t     testing.TB
-	gcm   *Node
+	gcms  []*Node
 	hosts []*Node
 
 	mu     sync.Mutex
@@ -44,23 +46,30 @@ func Start(t testing.TB, options Options) *Cluster {
 		first = -1
 	}
 	var nodes []*Node
-	for i := first; i < max(options.Hosts, 1); i++ {
+	gcms := max(options.GCMs, 1)
+	for i := first; i < max(options.Hosts, first+gcms, 1); i++ {
 		n := &Node{cluster: c, t: t, options: NodeOptions(t), asProcess: options.Processes}
 		n.options.NoHost = i < 0
-		if i == first {
-			c.gcm = n
-		} else {
+		nodes = append(nodes, n)
+	}
+	c.gcms, c.hosts = nodes[:gcms], nodes[-first:]
+	for i, n := range nodes {
+		if i > 0 || gcms > 1 {
 			n.options.GCM = c.GCM()
 		}
 		if options.Configure != nil {
-			options.Configure(i, &n.options)
+			options.Configure(first+i, &n.options)
 		}
-		nodes = append(nodes, n)
 	}
-	c.hosts = nodes[-first:]
 
 	t.Cleanup(func() { c.stop(nodes) })
-	for _, n := range nodes {
+	for _, n := range c.gcms { // none is ready before all have met
+		n.Launch()
+	}
+	for _, n := range c.gcms {
+		n.AwaitReady()
+	}
+	for _, n := range nodes[gcms:] {
 		n.Start()
 	}
 	return c
@@ -88,24 +97,37 @@ func (c *Cluster) stop(nodes []*Node) {
 	}
 }
 
-// GCM returns the "host:port" of the lookup port.
-func (c *Cluster) GCM() string { return c.gcmPort(c.gcm.options.LookupPort) }
-
-// AdminAddr returns the "host:port" of the admin port.
-func (c *Cluster) AdminAddr() string { return c.gcmPort(c.gcm.options.AdminPort) }
-
-// TopologyAddr returns the "host:port" of the topology broadcast.
-func (c *Cluster) TopologyAddr() string { return c.gcmPort(c.gcm.options.TopologyPort) }
-
-func (c *Cluster) gcmPort(port int) string {
-	return address.Join(c.gcm.options.Listen, port+c.gcm.options.PortOffset)
+// GCM returns the "host:port" of each GCM's lookup port, as a list for --gcm.
+func (c *Cluster) GCM() string {
+	var addrs []string
+	for _, n := range c.gcms {
+		addrs = append(addrs, n.LookupAddr())
+	}
+	return strings.Join(addrs, ",")
 }
+
+// hasMajority reports whether most of the nodes that began as GCMs are running.
+func (c *Cluster) hasMajority() bool {
+	running := 0
+	for _, n := range c.gcms {
+		if n.current != nil && !n.frozen {
+			running++
+		}
+	}
+	return running > len(c.gcms)/2
+}
+
+// AdminAddr returns the "host:port" of the first GCM's admin port.
+func (c *Cluster) AdminAddr() string { return c.gcms[0].addr(c.gcms[0].options.AdminPort) }
+
+// TopologyAddr returns the "host:port" of the first GCM's topology broadcast.
+func (c *Cluster) TopologyAddr() string { return c.gcms[0].addr(c.gcms[0].options.TopologyPort) }
 
 // Node returns host i, counted from 0.
 func (c *Cluster) Node(i int) *Node { return c.hosts[i] }
 
-// GCMNode returns the node that runs the GCM.
-func (c *Cluster) GCMNode() *Node { return c.gcm }
+// GCMNode returns the node that runs the first GCM.
+func (c *Cluster) GCMNode() *Node { return c.gcms[0] }
 
 // Client returns the cluster's one shared client, which connects at the first call.
 func (c *Cluster) Client() *client.Client {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -42,8 +44,27 @@ type run struct {
 func (n *Node) Name() string { return n.options.HostName() }
 
 // URL returns that of the node's HTTP port, without a final slash.
-func (n *Node) URL() string {
-	return "http://" + address.Join(n.options.Listen, n.options.HTTPPort+n.options.PortOffset)
+func (n *Node) URL() string { return "http://" + n.addr(n.options.HTTPPort) }
+
+// LookupAddr returns the "host:port" at which the node answers lookups, if it runs a GCM.
+func (n *Node) LookupAddr() string { return n.addr(n.options.LookupPort) }
+
+func (n *Node) addr(port int) string {
+	return address.Join(n.options.Listen, port+n.options.PortOffset)
+}
+
+// Configure changes the options for the node's next start.
+func (n *Node) Configure(change func(*node.Options)) { change(&n.options) }
+
+// Wipe empties the data directory of a stopped node, as a new disk would.
+func (n *Node) Wipe() {
+	n.t.Helper()
+	if n.current != nil {
+		n.t.Fatalf("%s must be stopped before it is wiped", n.Name())
+	}
+	if err := os.RemoveAll(n.options.DataDir); err != nil {
+		n.t.Fatal(err)
+	}
 }
 
 // Options returns what the node runs with.
@@ -52,9 +73,16 @@ func (n *Node) Options() node.Options { return n.options }
 // Log returns what the node has logged, in all its runs.
 func (n *Node) Log() string { return n.log.String() }
 
-// Start starts a stopped node. It waits until the node listens and, if the GCM runs, until that
-// lists the node's host as up.
+// Start starts a stopped node. If most GCMs then run, it waits as [Node.AwaitReady] does.
 func (n *Node) Start() {
+	n.t.Helper()
+	if n.Launch(); n.cluster.hasMajority() {
+		n.AwaitReady()
+	}
+}
+
+// Launch starts a stopped node, and waits only until it listens.
+func (n *Node) Launch() {
 	n.t.Helper()
 	if n.current != nil {
 		n.t.Fatalf("%s is running already", n.Name())
@@ -64,11 +92,26 @@ func (n *Node) Start() {
 	} else {
 		n.current = n.startInside()
 	}
-	ready := n.listens
-	if gcm := n.cluster.gcm; gcm.current != nil && !gcm.frozen {
-		ready = n.isUp
-	}
-	Eventually(n.t, n.Name()+" is up", func() bool {
+	n.await("listens", n.listens)
+}
+
+// AwaitReady waits until the node's /readyz is 200, and a GCM lists its host as up.
+func (n *Node) AwaitReady() {
+	n.t.Helper()
+	n.await("is ready", n.IsReady)
+	n.await("is up", n.isUp)
+}
+
+// IsReady reports whether the node's /readyz is 200.
+func (n *Node) IsReady() bool {
+	probe := http.Client{Timeout: time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := probe.Get(n.URL() + "/readyz")
+	return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+}
+
+func (n *Node) await(what string, ready func() bool) {
+	n.t.Helper()
+	Eventually(n.t, n.Name()+" "+what, func() bool {
 		select {
 		case <-n.current.ended:
 			n.t.Fatalf("%s ended at its start: %v", n.Name(), n.current.err())
@@ -108,7 +151,7 @@ func (n *Node) startProcess() *run {
 }
 
 func (n *Node) listens() bool {
-	conn, err := net.DialTimeout("tcp", address.Join(n.options.Listen, n.options.HostPort+n.options.PortOffset), time.Second)
+	conn, err := net.DialTimeout("tcp", n.addr(n.options.HostPort), time.Second)
 	return err == nil && conn.Close() == nil
 }
 
@@ -116,7 +159,7 @@ func (n *Node) listens() bool {
 func (n *Node) isUp() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	c, err := client.Connect(ctx, n.cluster.GCM())
+	c, err := client.Connect(ctx, n.cluster.GCM()+","+n.options.GCM)
 	if err != nil {
 		return false
 	}
