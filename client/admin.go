@@ -17,6 +17,8 @@ type QueueConfig struct {
 	Host string
 	// NoPlainPorts saves the ports that only plain ZeroMQ sockets and [Client.WatchKPIs] need.
 	NoPlainPorts bool
+	// Storage makes the queue durable. Its zero fields take their defaults, which [Client.Queue] shows.
+	Storage *bsonproto.Storage
 }
 
 // CreateQueue creates a queue with one Exchange, and returns when it is usable. It fails with
@@ -24,6 +26,7 @@ type QueueConfig struct {
 func (c *Client) CreateQueue(ctx context.Context, config QueueConfig) error {
 	err := c.change(ctx, config.Name, bsonproto.CreateQueueRequest{
 		Cmd: bsonproto.CmdCreateQueue, Queue: config.Name, Host: config.Host, NoPlainPorts: config.NoPlainPorts,
+		Storage: config.Storage,
 	})
 	if control.ReasonOf(err) == bsonproto.ReasonExists {
 		return queueError(config.Name, ErrQueueExists)
@@ -31,7 +34,13 @@ func (c *Client) CreateQueue(ctx context.Context, config QueueConfig) error {
 	return err
 }
 
-// RemoveQueue removes a queue, running or stopped.
+// SetStorage changes those of a durable queue's settings that are not zero in storage. Replicas are
+// added and removed after it returns.
+func (c *Client) SetStorage(ctx context.Context, queue string, storage bsonproto.Storage) error {
+	return c.change(ctx, queue, bsonproto.SetStorageRequest{Cmd: bsonproto.CmdSetStorage, Queue: queue, Storage: storage})
+}
+
+// RemoveQueue removes a queue, running or stopped, and deletes what it stores.
 func (c *Client) RemoveQueue(ctx context.Context, name string) error {
 	err := c.change(ctx, name, bsonproto.QueueRequest{Cmd: bsonproto.CmdRemoveQueue, Queue: name})
 	if err == nil {
@@ -59,10 +68,17 @@ func (c *Client) AddExchange(ctx context.Context, queue, host string) error {
 }
 
 // RemoveExchange retires an Exchange, and returns when it takes no new publishers. It leaves the
-// queue's description once its publishers have moved and its subscribers have read everything.
+// queue's description once its publishers have moved and its subscribers have read everything. A
+// durable one is sealed instead, and stays until retention has emptied it.
 func (c *Client) RemoveExchange(ctx context.Context, queue string, id int) error {
 	err := c.change(ctx, queue, bsonproto.RemoveExchangeRequest{Cmd: bsonproto.CmdRemoveExchange, Queue: queue, Exchange: id})
 	return c.explainConflict(ctx, queue, err)
+}
+
+// DiscardExchange removes a durable Exchange at once, and deletes its messages.
+func (c *Client) DiscardExchange(ctx context.Context, queue string, id int) error {
+	request := bsonproto.RemoveExchangeRequest{Cmd: bsonproto.CmdRemoveExchange, Queue: queue, Exchange: id, Discard: true}
+	return c.explainConflict(ctx, queue, c.change(ctx, queue, request))
 }
 
 // SetRules replaces a queue's scaling rules. Rules without a name are called "default".

@@ -15,6 +15,8 @@ const (
 	batchSize = 128 << 10
 	// window bounds the unconfirmed bytes on a connection, and with them the pause of a move.
 	window = 1 << 20
+	// durableWindow is wider, so that one fsync covers much while the next fills up.
+	durableWindow = 4 << 20
 )
 
 // batch is messages in their form on the wire. Once written it never changes, so that a resend can
@@ -38,6 +40,7 @@ type backlog struct {
 	// written counts the batches that the present connection has had.
 	written         int
 	bytes, inFlight int
+	window          int   // bounds inFlight
 	next            int64 // the number of the next message
 	// inUse is being read outside the lock, so its memory must not be reused.
 	inUse *batch
@@ -78,6 +81,26 @@ func (l *backlog) unwritten() int64 {
 	return l.batches[l.written].first
 }
 
+// doubted returns the Exchange that the oldest batch was written to, or 0.
+func (l *backlog) doubted() int64 {
+	if len(l.batches) == 0 {
+		return 0
+	}
+	return l.batches[0].epoch
+}
+
+// owesResend reports whether the next batch to write was written on an earlier connection.
+func (l *backlog) owesResend() bool {
+	return l.written < len(l.batches) && l.batches[l.written].epoch != 0
+}
+
+// clearDoubt notes that no Exchange has stored any of the batches.
+func (l *backlog) clearDoubt() {
+	for _, b := range l.batches {
+		b.epoch = 0
+	}
+}
+
 // seal closes the open batch if it was begun before t.
 func (l *backlog) seal(t time.Time) {
 	if n := len(l.batches); n > 0 && l.batches[n-1].born.Before(t) {
@@ -87,7 +110,7 @@ func (l *backlog) seal(t time.Time) {
 
 // take returns the next batch to write to an Exchange, or nil if there is none or the window is full.
 func (l *backlog) take(epoch int64, now time.Time) *batch {
-	if l.inUse = nil; l.written == len(l.batches) || l.inFlight >= window {
+	if l.inUse = nil; l.written == len(l.batches) || l.inFlight >= l.window {
 		return nil
 	}
 	l.inUse = l.batches[l.written]

@@ -158,7 +158,7 @@ func (c *Client) about(ctx context.Context, queue string, call func(context.Cont
 
 // remember caches a description, unless a later one is known.
 func (c *Client) remember(queue bsonproto.Queue) {
-	queue.Exchanges = slices.Clone(queue.Exchanges) // the caller keeps its own
+	queue = cloneQueue(queue) // the caller keeps its own
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if queue.Revision >= c.queues[queue.Name].Revision {
@@ -170,8 +170,15 @@ func (c *Client) recall(name string) (bsonproto.Queue, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	queue, ok := c.queues[name]
+	return cloneQueue(queue), ok
+}
+
+func cloneQueue(queue bsonproto.Queue) bsonproto.Queue {
 	queue.Exchanges = slices.Clone(queue.Exchanges)
-	return queue, ok
+	for i, x := range queue.Exchanges {
+		queue.Exchanges[i].Replicas = slices.Clone(x.Replicas)
+	}
+	return queue
 }
 
 func (c *Client) forget(name string) {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"net"
 	"os"
-	"slices"
+	"reflect"
 	"strings"
 	"sync"
 	"testing"
@@ -128,7 +128,7 @@ func loseGCM(t *testing.T, outage time.Duration, fail, revive func(*testcluster.
 	revive(cluster.GCMNode())
 	t.Logf("after its return it was %v", watch(longSilence))
 
-	if after := describe(t, c); after.Host != before.Host || !slices.Equal(after.Exchanges, before.Exchanges) {
+	if after := describe(t, c); after.Host != before.Host || !reflect.DeepEqual(after.Exchanges, before.Exchanges) {
 		t.Errorf("the queue changed from %+v to %+v", before, after)
 	}
 	if texts := eventTexts(t, c, bsonproto.EventHost); strings.Contains(strings.Join(texts, "\n"), "lost") {

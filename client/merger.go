@@ -13,11 +13,25 @@ import (
 	"github.com/roq-go/roq/internal/wire"
 )
 
-// delivery is messages in their form on the wire, or an error.
+// delivery is messages in their form on the wire, or an error, or only news of where a stream is.
 type delivery struct {
 	messages []byte
 	sent     time.Time
 	err      error
+
+	// On a durable queue, its count messages end at this offset of the Exchange of this epoch.
+	epoch, offset, count int64
+	// finishes lists the epochs of durable Exchanges that have nothing more to give.
+	finishes []int64
+}
+
+func (d *delivery) isBare() bool { return len(d.messages) == 0 && d.err == nil }
+
+func sentTime(h wire.Header) time.Time {
+	if h.Sent == 0 {
+		return time.Time{}
+	}
+	return time.UnixMicro(h.Sent)
 }
 
 // merger joins the streams of a queue's Exchanges into one line of deliveries. A stream has passed
@@ -25,6 +39,7 @@ type delivery struct {
 type merger struct {
 	tracker *tracker
 	hello   wire.Hello
+	origin  origin
 	// everything is true if no message is filtered out, so that offsets count missed messages.
 	everything bool
 	deliveries chan delivery
@@ -46,6 +61,9 @@ type merger struct {
 	promised bool
 	lastErr  error // why a stream last failed to attach
 	ended    error
+	// first is where the reader of a durable queue starts, and reached says that a leader has answered.
+	first   Position
+	reached bool
 }
 
 func newMerger(t *tracker, config SubscriberConfig) *merger {
@@ -98,30 +116,41 @@ func (m *merger) follow(ctx context.Context, n news, now time.Time) int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if last := n.queue.LastEpoch; last > m.lastEpoch {
-		unseen := last - m.lastEpoch
-		for _, x := range n.queue.Exchanges {
-			if _, listed := n.exchange(x.Epoch); listed && x.Epoch > m.lastEpoch {
-				unseen--
-				s := newStream(ctx, m, x, now)
-				m.streams[x.Epoch] = s
-				m.workers.Go(func() { s.run(ctx) })
-			}
-		}
-		if unseen > 0 && m.promised {
-			m.workers.Go(func() { m.deliver(ctx, delivery{err: &Gap{Unknown: true}}) })
+		if m.tracker.durable {
+			m.openLogs(ctx, n, now)
+		} else {
+			m.openStreams(ctx, n, now)
 		}
 		m.lastEpoch = last
 		m.changed.Broadcast()
 	}
 	for epoch, s := range m.streams {
-		_, listed := n.exchange(epoch)
-		s.judge(listed, now)
+		_, held := n.holds(epoch)
+		s.judge(held && (n.queue.Running || m.tracker.durable), now)
 	}
 	return len(m.streams)
 }
 
+func (m *merger) openStreams(ctx context.Context, n news, now time.Time) {
+	unseen := n.queue.LastEpoch - m.lastEpoch
+	for _, x := range n.queue.Exchanges {
+		if _, listed := n.exchange(x.Epoch); listed && x.Epoch > m.lastEpoch {
+			unseen--
+			s := newStream(ctx, m, x, now)
+			m.streams[x.Epoch] = s
+			m.workers.Go(func() { s.run(ctx) })
+		}
+	}
+	if unseen > 0 && m.promised {
+		m.workers.Go(func() { m.deliver(ctx, delivery{err: &Gap{Unknown: true}}) })
+	}
+}
+
 // sayProgress tells all Exchanges, since a stream that waits at a fence reads nothing itself.
 func (m *merger) sayProgress() {
+	if m.tracker.durable {
+		return // its subscribers hold nobody back
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	reads := m.meter.advanced()
@@ -135,10 +164,14 @@ func (m *merger) sayProgress() {
 	}
 }
 
-func (m *merger) awaitAttached(ctx context.Context) error {
+// awaitAttached returns where the reader starts.
+func (m *merger) awaitAttached(ctx context.Context) (Position, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	err := m.changed.Until(ctx, &m.mu, func() bool {
+		if m.tracker.durable {
+			return m.logsAttached() || m.ended != nil
+		}
 		// One that has not started has no publishers, and gets none before this subscriber is there.
 		n, some, all := m.tracker.latest(), false, true
 		for epoch, s := range m.streams {
@@ -148,10 +181,10 @@ func (m *merger) awaitAttached(ctx context.Context) error {
 		return some && all || m.ended != nil
 	})
 	if err != nil {
-		return openingError(m.tracker.latest().queue.Name, err, m.lastErr)
+		return Position{}, openingError(m.tracker.latest().queue.Name, err, m.lastErr)
 	}
 	m.promised = true
-	return m.ended
+	return m.first.compact(), m.ended
 }
 
 func (m *merger) update(change func()) {
@@ -162,6 +195,9 @@ func (m *merger) update(change func()) {
 }
 
 func (m *merger) deliver(ctx context.Context, d delivery) {
+	if ctx.Err() != nil {
+		return // after one that was dropped, a later one would carry the position over it
+	}
 	select {
 	case m.deliveries <- d:
 	case <-ctx.Done():
@@ -169,10 +205,7 @@ func (m *merger) deliver(ctx context.Context, d delivery) {
 }
 
 func (m *merger) deliverOnce(ctx context.Context, h wire.Header, messages []byte) {
-	d := delivery{messages: slices.Clone(messages)}
-	if h.Sent != 0 {
-		d.sent = time.UnixMicro(h.Sent)
-	}
+	d := delivery{messages: slices.Clone(messages), sent: sentTime(h)}
 	m.turn.Lock()
 	defer m.turn.Unlock()
 	if h.Publisher == 0 || m.repeats.admit(h.Publisher, h.Seq) {
@@ -189,7 +222,6 @@ func (m *merger) next(ctx context.Context) (delivery, bool) {
 		if !open {
 			return delivery{err: m.ended}, !errors.Is(m.ended, ErrClosed)
 		}
-		m.meter.startDelivery(time.Now())
 		return d, true
 	case <-ctx.Done():
 		return delivery{}, false

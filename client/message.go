@@ -34,7 +34,7 @@ func nextMessage(layout *zmtp.Layout, b []byte, sent time.Time) (m Message, rest
 
 // Gap is the error by which a subscriber learns that it has missed messages. Reading goes on.
 type Gap struct {
-	// Exchange is the ID of the Exchange that had them, or 0 if the subscriber never saw it.
+	// Exchange is the ID of the Exchange that had them, or 0 if this subscriber never saw it.
 	Exchange int
 	// Dropped is their exact number, unless Unknown is set.
 	Dropped int64
@@ -45,7 +45,7 @@ type Gap struct {
 func (g *Gap) Error() string {
 	where := fmt.Sprintf("XChange %d", g.Exchange)
 	if g.Exchange == 0 {
-		where = "an Exchange that came and went unseen"
+		where = "an Exchange that went before it was read"
 	}
 	if g.Unknown {
 		return "gap: an unknown number of messages from " + where + " may be lost"
@@ -58,7 +58,7 @@ func (g *Gap) Error() string {
 type DeliveryError struct {
 	// InDoubt were sent and not confirmed, so subscribers may or may not have them.
 	InDoubt []Message
-	// Unsent never left this process.
+	// Unsent never left this process, or were refused: no subscriber gets them.
 	Unsent []Message
 	// First is the number of the first of them. A publisher numbers its messages from 1.
 	First int64

@@ -16,6 +16,10 @@ import (
 // ErrTooLarge means that a message is over a limit, and was not taken.
 var ErrTooLarge = errors.New("the message is too large")
 
+// ErrRefused is the cause of a [DeliveryError] for messages that a durable queue has no room for.
+// None of them was stored, and the publisher can go on once Flush has reported them.
+var ErrRefused = errors.New("the queue refused the messages")
+
 // PublisherConfig describes a publisher. Only Queue is needed.
 type PublisherConfig struct {
 	Queue string
@@ -26,8 +30,8 @@ type PublisherConfig struct {
 	// The defaults are 10 s.
 	SendTimeout, ConfirmTimeout time.Duration
 	// DeliveryTimeout is how long a message may wait through all such attempts. The default is a
-	// minute, and the limit 5 minutes. It does not run while the Exchange says that it is slowing
-	// this publisher for a subscriber.
+	// minute, and the limit 5 minutes. It does not run while a transient Exchange says that it is
+	// slowing this publisher for a subscriber.
 	DeliveryTimeout time.Duration
 	// Compress sends batches compressed where that pays. The Exchange decompresses them.
 	Compress bool
@@ -58,6 +62,7 @@ type Publisher struct {
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 	untrack func()
+	route   route // the sender's own
 
 	mu       sync.Mutex
 	changed  wake.Cond
@@ -90,7 +95,10 @@ func (c *Client) PublisherWith(ctx context.Context, config PublisherConfig) (*Pu
 	}
 	p := &Publisher{
 		config: config, id: []byte(id), tracker: t, work: wake.NewBell(),
-		backlog: backlog{next: 1}, meter: meter{opened: time.Now()},
+		backlog: backlog{next: 1, window: window}, meter: meter{opened: time.Now()},
+	}
+	if t.durable {
+		p.backlog.window = durableWindow
 	}
 	if err := p.start(ctx, c); err != nil {
 		return nil, err
@@ -210,6 +218,9 @@ func (p *Publisher) giveUp(chosen func(*batch) bool, cause error) {
 	}
 	p.changed.Broadcast()
 }
+
+// Durable reports whether the queue stores what it confirms.
+func (p *Publisher) Durable() bool { return p.tracker.durable }
 
 // MaxPayload returns the size of the largest payload that the queue takes.
 func (p *Publisher) MaxPayload() int {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -37,14 +36,19 @@ type link struct {
 // send keeps the publisher connected and its backlog moving, until ctx ends or the queue is gone.
 func (p *Publisher) send(ctx context.Context) {
 	defer p.end(ErrClosed)
-	retry := backoff.Reconnect()
+	retry := redialPace(p.tracker.durable)
+	var routed int64 // the Exchange that p.route is for
 	for reached := time.Now(); ctx.Err() == nil; {
 		n := p.tracker.latest()
 		if n.removed != nil {
 			p.end(n.removed)
 			return
 		}
-		x, ok := choose(n, time.Since(reached), p.tracker.hasSession())
+		x, bound := p.boundTo(n)
+		ok := n.queue.Running
+		if !bound {
+			x, ok = choose(n, time.Since(reached), p.tracker.hasSession())
+		}
 		if !ok {
 			select {
 			case <-p.tracker.changed:
@@ -53,8 +57,11 @@ func (p *Publisher) send(ctx context.Context) {
 			}
 			continue
 		}
-		if x.Epoch != n.assigned {
+		if !bound && x.Epoch != n.assigned {
 			p.tracker.tell(wire.Status{Using: x.Epoch})
+		}
+		if x.Epoch != routed {
+			p.route, routed = route{}, x.Epoch
 		}
 		connected, err := p.use(ctx, x)
 		if connected {
@@ -71,9 +78,25 @@ func (p *Publisher) send(ctx context.Context) {
 	}
 }
 
+// boundTo returns the durable Exchange that may have stored unconfirmed batches. Only that one can
+// recognise them, so they go nowhere else: if it is gone, they are given up.
+func (p *Publisher) boundTo(n news) (bsonproto.Exchange, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	epoch := p.backlog.doubted()
+	if !p.tracker.durable || epoch == 0 {
+		return bsonproto.Exchange{}, false
+	}
+	x, held := n.holds(epoch)
+	if !held {
+		p.giveUp(func(b *batch) bool { return b.epoch == epoch }, errors.New("their Exchange was removed before it confirmed them"))
+	}
+	return x, held
+}
+
 // choose returns the Exchange to try for a publisher that has been without one for so long.
 func choose(n news, without time.Duration, monitorHeard bool) (bsonproto.Exchange, bool) {
-	assigned, ok := n.exchange(n.assigned)
+	assigned, ok := n.assignment()
 	wait := assignmentWait
 	if ok {
 		wait = unreachableWait
@@ -100,16 +123,18 @@ func (p *Publisher) use(ctx context.Context, x bsonproto.Exchange) (connected bo
 	p.mu.Lock()
 	p.link = l
 	hello := wire.Hello{Service: wire.Publish, Next: p.backlog.oldest(), Fences: p.trail.fences(x.Epoch)}
+	hello.Resend = p.backlog.doubted() == x.Epoch
 	p.mu.Unlock()
 	defer func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.link, p.lastErr = nil, err
+		p.route.lost(err)
 		p.backlog.rewind()
 		p.meter.stop(time.Now())
 	}()
 
-	c, welcome, err := p.tracker.openExchange(linkCtx, x, hello)
+	c, welcome, err := p.route.open(linkCtx, p.tracker, x, hello)
 	if err != nil {
 		return false, err
 	}
@@ -131,8 +156,10 @@ func (p *Publisher) connected(l *link, c *zmtp.Conn, welcome wire.Welcome) {
 	l.conn, p.welcome, p.lastErr = c, welcome, nil
 	p.meter.reach(time.Now(), l.exchange.ID, l.exchange.Epoch)
 	if !welcome.Known {
-		p.giveUp(func(b *batch) bool { return b.epoch == l.exchange.Epoch },
-			errors.New("the Exchange has forgotten this publisher, and could not recognise a resend"))
+		// A durable Exchange forgets only with time, so it has never had a batch that is recent.
+		p.giveUp(func(b *batch) bool {
+			return b.epoch == l.exchange.Epoch && (!p.tracker.durable || time.Since(b.born) > wire.PublisherMemory/2)
+		}, errors.New("the Exchange has forgotten this publisher, and could not recognise a resend"))
 	}
 	p.changed.Broadcast()
 }
@@ -143,10 +170,10 @@ func (p *Publisher) pump(ctx context.Context, l *link) error {
 	var compressor wire.Compressor
 	for {
 		n := p.tracker.latest()
-		_, due := n.exchange(n.assigned)
+		_, due := n.assignment()
 		moving := due && n.assigned != l.exchange.Epoch
 
-		b, idle := p.nextBatch(l, moving || ctx.Err() != nil)
+		b, idle := p.nextBatch(ctx, l, moving)
 		switch {
 		case b != nil:
 			h := wire.Header{Kind: wire.Batch, Seq: b.first, Count: b.count, Sent: b.born.UnixMicro()}
@@ -173,14 +200,14 @@ func (p *Publisher) pump(ctx context.Context, l *link) error {
 	}
 }
 
-// nextBatch returns the batch to write, if any, and whether nothing was in flight before it.
-func (p *Publisher) nextBatch(l *link, leaving bool) (b *batch, idle bool) {
+// nextBatch returns the batch to write, if any, and whether the Exchange owed no confirm before it.
+func (p *Publisher) nextBatch(ctx context.Context, l *link, moving bool) (b *batch, idle bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now, idle := time.Now(), p.backlog.written == 0
-	if leaving {
+	if resend := p.tracker.durable && p.backlog.owesResend(); ctx.Err() != nil || moving && !resend {
 		p.meter.stop(now)
-		return nil, idle
+		return nil, idle && !resend
 	}
 	p.meter.resume() // a move may have been called off
 	if b = p.backlog.take(l.exchange.Epoch, now); b != nil {
@@ -200,24 +227,51 @@ func (p *Publisher) noteCompression(raw, compressed int) {
 
 func (p *Publisher) takeConfirms(l *link) error {
 	for {
-		h, body, err := wire.Read(l.conn, wire.Overhead)
+		h, body, err := readFrame(l.conn, wire.Overhead, p.tracker.durable)
 		if err != nil {
 			return err
 		}
-		if h.Kind == wire.Refusal {
+		switch {
+		case h.Kind == wire.Confirm:
+			p.takeConfirm(l, h)
+		case h.Kind == wire.Refusal && h.Count == 1:
+			return p.takeRefusal(l, h, string(body))
+		case h.Kind == wire.Refusal:
 			return fmt.Errorf("it refused the batch from message %d: %s", h.Seq, body)
 		}
-		if h.Kind != wire.Confirm {
-			continue
-		}
-		p.mu.Lock()
-		p.heard, p.welcome.Subscribers = time.Now(), int(h.Count)
-		p.meter.add(p.heard, p.backlog.confirm(h.Seq, p.heard))
-		if h.Offset > 0 {
-			p.trail.note(wire.Position{Epoch: l.exchange.Epoch, Offset: h.Offset})
-		}
-		p.changed.Broadcast()
-		p.mu.Unlock()
-		p.work.Ring()
 	}
+}
+
+func (p *Publisher) takeConfirm(l *link, h wire.Header) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.welcome.Subscribers = int(h.Count)
+	p.settle(l, h)
+}
+
+// takeRefusal gives up on all that h does not confirm. The leader answers for what was written to
+// its predecessors too.
+func (p *Publisher) takeRefusal(l *link, h wire.Header, reason string) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.settle(l, h)
+	cause := fmt.Errorf("%w: %s", ErrRefused, reason)
+	p.backlog.clearDoubt()
+	p.giveUp(func(*batch) bool { return true }, cause)
+	return cause
+}
+
+// settle drops the batches that h confirms, and moves the trail under the same lock.
+func (p *Publisher) settle(l *link, h wire.Header) {
+	now := time.Now()
+	done := p.backlog.confirm(h.Seq, now)
+	if done.confirms > 0 || !p.tracker.durable { // a leader's pulse promises no progress
+		p.heard = now
+	}
+	p.meter.add(now, done)
+	if h.Offset > 0 {
+		p.trail.note(wire.Position{Epoch: l.exchange.Epoch, Offset: h.Offset})
+	}
+	p.changed.Broadcast()
+	p.work.Ring()
 }

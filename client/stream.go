@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -28,6 +27,7 @@ type stream struct {
 	// wanted ends when the stream is given up for good.
 	wanted context.Context
 	giveUp context.CancelFunc
+	route  route // its goroutine's own
 
 	conn    *zmtp.Conn
 	started bool  // it has been attached at least once
@@ -38,6 +38,8 @@ type stream struct {
 	// excused is true while it holds up no fence, because its silence was reported as a gap.
 	excused bool
 	fenced  bool
+	// placed is true once the stream of a durable Exchange knows the offset at which it starts.
+	placed bool
 }
 
 func newStream(ctx context.Context, m *merger, x bsonproto.Exchange, now time.Time) *stream {
@@ -67,27 +69,36 @@ func (s *stream) run(ctx context.Context) {
 	m := s.merger
 	defer s.giveUp()
 	defer m.update(func() { delete(m.streams, s.exchange.Epoch) })
-	for retry := backoff.Reconnect(); ; {
-		c, welcome, err := m.tracker.openExchange(s.wanted, s.exchange, m.hello)
+	open, read := s.open, s.read
+	if m.tracker.durable {
+		open, read = s.openLog, s.readLog
+	}
+	for retry := redialPace(m.tracker.durable); ; {
+		c, welcome, err := open()
 		if err == nil {
 			retry.Reset()
-			if err = s.read(ctx, c, welcome); err == nil {
+			if err = read(ctx, c, welcome); err == nil {
 				return
 			}
+			s.route.lost(err)
 		}
 		if isFinal(err) {
 			m.fail(queueError(m.tracker.latest().queue.Name, err))
 			return
 		}
 		var owed bool
-		m.update(func() { m.lastErr, owed = err, m.promised || s.started })
+		m.update(func() { m.lastErr, owed = err, m.promised || s.started || s.placed })
 		if !retry.Wait(s.wanted) {
 			if owed {
-				s.reportGap(ctx, 0, true)
+				m.deliver(ctx, delivery{err: &Gap{Exchange: s.exchange.ID, Unknown: true}, finishes: []int64{s.exchange.Epoch}})
 			}
 			return
 		}
 	}
+}
+
+func (s *stream) open() (*zmtp.Conn, wire.Welcome, error) {
+	return s.route.open(s.wanted, s.merger.tracker, s.exchange, s.merger.hello)
 }
 
 // read returns nil at the end marker.
@@ -139,6 +150,14 @@ func (s *stream) reportGap(ctx context.Context, dropped int64, unknown bool) {
 	s.merger.deliver(ctx, delivery{err: &Gap{Exchange: s.exchange.ID, Dropped: dropped, Unknown: unknown}})
 }
 
+// hasPassed reports whether a fence at this position lets s go on. The caller holds the merger's lock.
+func (s *stream) hasPassed(at wire.Position) bool {
+	if other := s.merger.streams[at.Epoch]; other != nil {
+		return other == s || other.excused || other.offset >= at.Offset
+	}
+	return at.Epoch <= s.merger.lastEpoch
+}
+
 // waitAtFence returns when the other stream has passed the position, has gone, or has been silent for
 // too long. Fences follow real time, so two streams cannot wait for each other.
 func (s *stream) waitAtFence(ctx context.Context, at wire.Position) {
@@ -147,12 +166,7 @@ func (s *stream) waitAtFence(ctx context.Context, at wire.Position) {
 	defer m.mu.Unlock()
 	s.fenced = true
 	defer func() { s.fenced = false }()
-	passed := func() bool {
-		if other := m.streams[at.Epoch]; other != nil {
-			return other == s || other.excused || other.offset >= at.Offset
-		}
-		return at.Epoch <= m.lastEpoch
-	}
+	passed := func() bool { return s.hasPassed(at) }
 	for since := time.Now(); !passed() && ctx.Err() == nil; {
 		step, cancel := context.WithTimeout(ctx, fenceSilence/10)
 		err := m.changed.Until(step, &m.mu, passed)

@@ -22,6 +22,8 @@ type SubscriberConfig struct {
 	Sample int
 	// Lossy makes a subscriber that falls behind get gaps, and never slow the publishers.
 	Lossy bool
+	// From is where to begin in a durable queue. Without it, that is now.
+	From Start
 }
 
 // Subscriber receives a queue's messages from all its Exchanges, each publisher's in order. One
@@ -34,9 +36,10 @@ type Subscriber struct {
 	reading atomic.Bool
 
 	// The reader's own: what is left of the delivery at hand.
-	rest   []byte
-	sent   time.Time
+	hand   delivery
 	layout zmtp.Layout
+	// position lies before what is left in hand. It is zero on a transient queue.
+	position Position
 }
 
 // Subscribe opens a subscriber to the keys that start with one of prefixes, or to all keys. Every
@@ -55,8 +58,18 @@ func (c *Client) SubscribeWith(ctx context.Context, config SubscriberConfig) (*S
 	if err != nil {
 		return nil, err
 	}
+	var from origin
+	if config.From != nil {
+		from = config.From.origin()
+	}
+	if err := from.check(t.latest().queue); err != nil {
+		return nil, queueError(config.Queue, err)
+	}
 	running, stop := context.WithCancelCause(c.ctx)
 	s := &Subscriber{merger: newMerger(t, config), stop: stop, done: make(chan struct{})}
+	if t.durable {
+		s.merger.beginAt(from, t.latest())
+	}
 	untrack, err := c.track(s.Close)
 	if err != nil {
 		stop(nil)
@@ -69,7 +82,7 @@ func (c *Client) SubscribeWith(ctx context.Context, config SubscriberConfig) (*S
 	}()
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	if err := s.merger.awaitAttached(ctx); err != nil {
+	if s.position, err = s.merger.awaitAttached(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -88,19 +101,50 @@ func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 		for ctx.Err() == nil && !s.closed.Load() {
 			var m Message
 			var err error
-			if len(s.rest) > 0 {
-				if m, s.rest, err = nextMessage(&s.layout, s.rest, s.sent); err == nil {
+			switch hand := &s.hand; {
+			case len(hand.messages) > 0:
+				if m, hand.messages, err = nextMessage(&s.layout, hand.messages, hand.sent); err == nil {
+					hand.count--
 					s.merger.meter.count(m.Sent)
 				}
-			} else if d, ok := s.merger.next(ctx); !ok {
-				break
-			} else if s.rest, s.sent, err = d.messages, d.sent, d.err; err == nil {
+			case hand.err != nil:
+				err, hand.err = hand.err, nil
+			default:
+				d, ok := s.merger.next(ctx)
+				if !ok {
+					return
+				}
+				s.take(d)
 				continue
 			}
 			if !yield(m, err) || err != nil && !isGap(err) {
 				return
 			}
 		}
+	}
+}
+
+// take replaces the delivery at hand, which is used up.
+func (s *Subscriber) take(d delivery) {
+	s.advance()
+	s.hand = d
+	s.merger.meter.startDelivery(time.Now())
+}
+
+// advance moves the position over what has been yielded of the delivery at hand.
+func (s *Subscriber) advance() {
+	d := &s.hand
+	if !s.merger.tracker.durable || d.err != nil {
+		return
+	}
+	if d.epoch != 0 {
+		s.position.offsets[d.epoch] = d.offset - d.count
+	}
+	for _, epoch := range d.finishes {
+		s.position.offsets[epoch] = finished
+	}
+	if len(d.finishes) > 0 {
+		s.position = s.position.compact()
 	}
 }
 
@@ -125,7 +169,21 @@ func (s *Subscriber) Handle(ctx context.Context, handler func(Message, *Gap) err
 
 // Buffered tells the reading goroutine whether more is ready without waiting, so that it can batch
 // its own output.
-func (s *Subscriber) Buffered() bool { return len(s.rest) > 0 || len(s.merger.deliveries) > 0 }
+func (s *Subscriber) Buffered() bool {
+	for s.hand.isBare() && len(s.merger.deliveries) > 0 {
+		s.take(<-s.merger.deliveries)
+	}
+	return !s.hand.isBare()
+}
+
+// Position tells the reading goroutine where it is in a durable queue: a subscriber that starts
+// there gets just what this one has not yielded yet. It is still valid after Close. On a transient
+// queue it is zero.
+func (s *Subscriber) Position() Position {
+	s.Buffered() // takes in the offsets that streams have reached with nothing to deliver
+	s.advance()
+	return s.position.compact()
+}
 
 // Close frees the subscriber, and ends a loop that reads it.
 func (s *Subscriber) Close() error {

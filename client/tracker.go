@@ -25,6 +25,7 @@ type tracker struct {
 	client  *Client
 	service wire.Service
 	id      string
+	durable bool
 	changed wake.Bell
 	doubt   wake.Bell // rung when the GCM should be asked
 
@@ -45,12 +46,27 @@ type news struct {
 	removed error
 }
 
+// exchange returns the Exchange of that epoch, if the queue has it and runs.
 func (n *news) exchange(epoch int64) (bsonproto.Exchange, bool) {
+	if !n.queue.Running {
+		return bsonproto.Exchange{}, false
+	}
+	return n.holds(epoch)
+}
+
+// holds also finds an Exchange of a stopped queue, where a durable one keeps its epoch and messages.
+func (n *news) holds(epoch int64) (bsonproto.Exchange, bool) {
 	i := slices.IndexFunc(n.queue.Exchanges, func(x bsonproto.Exchange) bool { return x.Epoch == epoch })
-	if i < 0 || !n.queue.Running || n.removed != nil {
+	if i < 0 || n.removed != nil {
 		return bsonproto.Exchange{}, false
 	}
 	return n.queue.Exchanges[i], true
+}
+
+// assignment returns the Exchange that a publisher should use, if that takes newcomers.
+func (n *news) assignment() (bsonproto.Exchange, bool) {
+	x, ok := n.exchange(n.assigned)
+	return x, ok && x.State != bsonproto.ExchangeSealed
 }
 
 func (c *Client) newTracker(ctx context.Context, name string, service wire.Service, id string) (*tracker, error) {
@@ -62,7 +78,7 @@ func (c *Client) newTracker(ctx context.Context, name string, service wire.Servi
 		return nil, queueError(name, ErrQueueStopped)
 	}
 	return &tracker{
-		client: c, service: service, id: id,
+		client: c, service: service, id: id, durable: queue.Storage != nil,
 		changed: wake.NewBell(), doubt: wake.NewBell(), news: news{queue: queue}, hangUp: func() {},
 	}, nil
 }
@@ -193,15 +209,15 @@ func (t *tracker) update(change func(*news)) {
 	t.changed.Ring()
 }
 
-// openExchange connects to x. An address that cannot be dialled is most often a wrongly advertised one.
-func (t *tracker) openExchange(ctx context.Context, x bsonproto.Exchange, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
+// openExchange connects to x on one host. An address that cannot be dialled is most often a wrongly advertised one.
+func (t *tracker) openExchange(ctx context.Context, x bsonproto.Exchange, host string, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
 	hello.Queue, hello.Epoch, hello.Client = t.latest().queue.ID, x.Epoch, t.id
-	c, welcome, err := wire.Open(ctx, zmtp.Dialer{}, x.Host, hello)
+	c, welcome, err := wire.Open(ctx, zmtp.Dialer{}, host, hello)
 	if _, refused := errors.AsType[*bsonproto.Failure](err); refused {
-		err = fmt.Errorf("XChange %d on %s: %w", x.ID, x.Host, err)
+		err = fmt.Errorf("XChange %d on %s: %w", x.ID, host, err)
 	} else if err != nil {
 		err = fmt.Errorf("cannot reach XChange %d at %s (if that address is wrong from here, set --advertise on its host): %w",
-			x.ID, address.OfHost(x.Host), err)
+			x.ID, address.OfHost(host), err)
 	}
 	return c, welcome, err
 }

@@ -1,0 +1,127 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/wire"
+)
+
+// Start is where a subscriber of a durable queue begins: [FromStart], [FromTime] or a [Position].
+type Start interface{ origin() origin }
+
+// origin is a Start in the terms of the wire. Saved is set only if it resumes.
+type origin struct {
+	from   wire.Start
+	micros int64
+	saved  Position
+}
+
+func (o origin) origin() origin { return o }
+
+// FromStart begins with the oldest message that is still stored.
+const FromStart oldest = true
+
+type oldest bool
+
+func (oldest) origin() origin { return origin{from: wire.FromOffset} }
+
+// FromTime begins with the oldest stored message that an Exchange took at or after t, by its own clock.
+func FromTime(t time.Time) Start { return origin{from: wire.FromTime, micros: t.UnixMicro()} }
+
+func (o origin) resumes() bool { return o.saved.queue != "" }
+
+// check says why a subscriber of this queue cannot begin at o.
+func (o origin) check(queue bsonproto.Queue) error {
+	switch {
+	case o.from != wire.FromNow && queue.Storage == nil:
+		return errors.New("it is transient, and stores nothing to replay: use a durable queue")
+	case o.resumes() && o.saved.queue != queue.ID:
+		return errors.New("the position belongs to another queue, or to an earlier one of this name: start without it")
+	}
+	return nil
+}
+
+// Position is a place in a durable queue, from which a later subscriber can go on. It is saved as
+// a short text. As a [Start], the zero Position means now.
+type Position struct {
+	queue string // its ID
+	// offsets has what was read of each Exchange, by epoch. One without an entry is finished if its
+	// epoch is at most floor, and else unread.
+	offsets map[int64]int64
+	floor   int64
+}
+
+// finished is the offset of an Exchange that has nothing more to give.
+const finished = -1
+
+func (p Position) origin() origin {
+	if p.queue == "" {
+		return origin{}
+	}
+	return origin{from: wire.FromOffset, saved: p}
+}
+
+func (p Position) offset(epoch int64) int64 {
+	if offset, ok := p.offsets[epoch]; ok || epoch > p.floor {
+		return offset
+	}
+	return finished
+}
+
+// compact returns a copy with as few entries as can say the same.
+func (p Position) compact() Position {
+	for {
+		if _, ok := p.offsets[p.floor+1]; !ok {
+			break
+		}
+		p.floor++
+	}
+	p.offsets = maps.Clone(p.offsets)
+	maps.DeleteFunc(p.offsets, func(epoch, offset int64) bool { return offset == finished && epoch <= p.floor })
+	return p
+}
+
+// String returns the text of MarshalText, which is empty for the zero Position.
+func (p Position) String() string {
+	if p.queue == "" {
+		return ""
+	}
+	text := fmt.Appendf(nil, "%s/%d", p.queue, p.floor)
+	for _, epoch := range slices.Sorted(maps.Keys(p.offsets)) {
+		text = fmt.Appendf(text, "/%d:%d", epoch, p.offsets[epoch])
+	}
+	return string(text)
+}
+
+// MarshalText never fails.
+func (p Position) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
+
+// UnmarshalText takes only what MarshalText can have written.
+func (p *Position) UnmarshalText(text []byte) error {
+	valid := true
+	number := func(digits string, least int64) int64 {
+		n, err := strconv.ParseInt(digits, 10, 64)
+		valid = valid && err == nil && n >= least
+		return n
+	}
+	var read Position
+	if fields := strings.Split(string(text), "/"); len(fields) > 1 {
+		read = Position{queue: fields[0], floor: number(fields[1], 0), offsets: map[int64]int64{}}
+		for _, field := range fields[2:] {
+			epoch, offset, _ := strings.Cut(field, ":")
+			read.offsets[number(epoch, 1)] = number(offset, finished)
+		}
+	}
+	if !valid || read.String() != string(text) {
+		return fmt.Errorf("%.80q is not a subscriber's position", text)
+	}
+	*p = read
+	return nil
+}

@@ -1,0 +1,150 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// This file has what a subscriber does differently on a durable queue. There every message has an
+// offset that lasts, so nothing is guessed: a stream resumes exactly, and a fence is waited out.
+
+// beginAt sets where the subscriber starts. Unless it resumes, the offsets in the queue's present
+// Exchanges are known only once their streams have attached.
+func (m *merger) beginAt(o origin, n news) {
+	m.origin, m.first = o, o.saved.compact()
+	if !o.resumes() {
+		m.first = Position{queue: n.queue.ID, floor: n.queue.LastEpoch, offsets: map[int64]int64{}}
+	}
+}
+
+// openLogs starts a stream for each Exchange that is new in n, and reports those that went unread.
+// The caller holds the lock, so no fence is judged before all of these streams exist.
+func (m *merger) openLogs(ctx context.Context, n news, now time.Time) {
+	var unread []int64
+	for epoch := m.lastEpoch + 1; epoch <= n.queue.LastEpoch; epoch++ {
+		x, listed := n.holds(epoch)
+		offset := m.first.offset(epoch)
+		unplaced := !m.origin.resumes() && epoch <= m.first.floor
+		switch {
+		case listed && (unplaced || offset != finished):
+			s := newStream(ctx, m, x, now)
+			s.offset, s.placed = max(offset, 0), !unplaced
+			m.streams[epoch] = s
+			m.workers.Go(func() { s.run(ctx) })
+		case offset != finished:
+			unread = append(unread, epoch)
+		}
+	}
+	if len(unread) > 0 {
+		m.workers.Go(func() { m.deliver(ctx, delivery{err: &Gap{Unknown: true}, finishes: unread}) })
+	}
+}
+
+// logsAttached reports whether Subscribe may return: every stream knows where it starts, and at
+// least one is being served.
+func (m *merger) logsAttached() bool {
+	for _, s := range m.streams {
+		if !s.placed {
+			return false
+		}
+	}
+	return m.reached
+}
+
+// openLog connects to the Exchange's leader, and asks for what comes after the stream's offset.
+func (s *stream) openLog() (*zmtp.Conn, wire.Welcome, error) {
+	m := s.merger
+	n := m.tracker.latest()
+	if !n.queue.Running {
+		return nil, wire.Welcome{}, ErrQueueStopped
+	}
+	x, listed := n.holds(s.exchange.Epoch)
+	if !listed {
+		x = s.exchange
+	}
+	hello := m.hello
+	if hello.From, hello.Time = m.origin.from, m.origin.micros; s.placed {
+		hello.From, hello.Time, hello.Offset = wire.FromOffset, 0, s.offset
+	}
+	return s.route.open(s.wanted, m.tracker, x, hello)
+}
+
+// readLog returns nil at the end marker.
+func (s *stream) readLog(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome) error {
+	m := s.merger
+	defer c.Close()
+	defer context.AfterFunc(s.wanted, c.Close)()
+	defer m.update(func() { s.conn, s.silentSince = nil, time.Now() })
+	if welcome.Offset < s.offset {
+		return fmt.Errorf("XChange %d has had %d messages, and the position lies after %d", s.exchange.ID, welcome.Offset, s.offset)
+	}
+	m.update(func() {
+		if !s.placed {
+			s.placed, s.offset, m.first.offsets[s.exchange.Epoch] = true, welcome.Offset, welcome.Offset
+		}
+		s.conn, s.silentSince, m.reached = c, time.Time{}, true
+	})
+	s.pass(ctx, s.skipTo(welcome.Offset, welcome.Offset-s.offset))
+	for {
+		h, body, err := readFrame(c, wire.DeliveryLimit(welcome.MaxPayload), true)
+		if err != nil {
+			return err
+		}
+		switch h.Kind {
+		case wire.Messages:
+			s.pass(ctx, delivery{messages: slices.Clone(body), sent: sentTime(h), count: h.Count, offset: h.Offset})
+		case wire.Mark:
+			if h.Offset > s.offset {
+				s.pass(ctx, s.skipTo(h.Offset, h.Count))
+			}
+		case wire.Fence:
+			if h.Offset > s.offset { // another stream may be waiting for just this
+				s.pass(ctx, s.skipTo(h.Offset, 0))
+			}
+			s.waitOutFence(ctx, wire.Positions(body))
+		case wire.End:
+			s.pass(ctx, s.skipTo(max(h.Offset, s.offset), h.Offset-s.offset))
+			m.deliver(ctx, delivery{finishes: []int64{s.exchange.Epoch}})
+			return nil
+		}
+	}
+}
+
+// skipTo returns the delivery that moves the reader to offset, past so many that are no longer stored.
+func (s *stream) skipTo(offset, lost int64) delivery {
+	d := delivery{offset: offset}
+	if lost > 0 && s.merger.everything {
+		d.err = &Gap{Exchange: s.exchange.ID, Dropped: lost}
+	} else if lost > 0 {
+		d.err = &Gap{Exchange: s.exchange.ID, Unknown: true}
+	}
+	return d
+}
+
+// pass puts d in line. A bare offset takes its turn too: if it overtook another stream's messages,
+// a position could lie beyond a fence and before what that fence waits for.
+func (s *stream) pass(ctx context.Context, d delivery) {
+	d.epoch = s.exchange.Epoch
+	s.merger.deliver(ctx, d)
+	s.merger.update(func() { s.offset = d.offset })
+}
+
+// waitOutFence returns when the other streams have passed the positions, or are gone.
+func (s *stream) waitOutFence(ctx context.Context, positions []wire.Position) {
+	m := s.merger
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, at := range positions {
+		if at.Epoch > m.lastEpoch {
+			m.tracker.doubt.Ring()
+		}
+		if m.changed.Until(ctx, &m.mu, func() bool { return s.hasPassed(at) }) != nil {
+			return
+		}
+	}
+}
