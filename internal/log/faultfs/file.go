@@ -1,0 +1,123 @@
+package faultfs
+
+import (
+	"io"
+	"io/fs"
+	"slices"
+	"syscall"
+)
+
+type inode struct {
+	isDir   bool
+	content []byte // as programs see it
+	durable []byte // as the disk has it
+	pending []edit // what the next Sync stores
+}
+
+// edit writes data at pos, or truncates there.
+type edit struct {
+	pos      int64
+	data     []byte
+	truncate bool
+}
+
+func (e edit) apply(content []byte) []byte {
+	if missing := e.pos + int64(len(e.data)) - int64(len(content)); missing > 0 {
+		content = append(content, make([]byte, missing)...)
+	}
+	if e.truncate {
+		return content[:e.pos]
+	}
+	copy(content[e.pos:], e.data)
+	return content
+}
+
+func (n *inode) edit(e edit) {
+	n.content = e.apply(n.content)
+	n.pending = append(n.pending, e)
+}
+
+type file struct {
+	fs     *FS
+	path   string
+	node   *inode
+	closed bool
+}
+
+func (f *file) call(op Op, do func(injected error) error) error {
+	return f.fs.call(op, f.path, func(injected error) error {
+		if f.closed {
+			return fs.ErrClosed
+		}
+		return do(injected)
+	})
+}
+
+func (f *file) ReadAt(buffer []byte, pos int64) (n int, err error) {
+	err = f.call(Read, func(injected error) error {
+		if injected == nil && pos < int64(len(f.node.content)) {
+			n = copy(buffer, f.node.content[pos:])
+		}
+		return injected
+	})
+	if err == nil && n < len(buffer) {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func (f *file) WriteParts(pos int64, parts ...[]byte) error {
+	return f.call(Write, func(err error) error {
+		data := slices.Concat(parts...)
+		if err != nil {
+			data = data[:len(data)/2]
+		}
+		if f.fs.capacity >= 0 {
+			room := int64(len(f.node.content)) - pos + max(f.fs.capacity-f.fs.used(), 0)
+			if room < int64(len(data)) {
+				data, err = data[:max(room, 0)], syscall.ENOSPC
+			}
+		}
+		if len(data) > 0 {
+			f.node.edit(edit{pos: pos, data: data})
+		}
+		return err
+	})
+}
+
+func (f *file) Size() (size int64, err error) {
+	err = f.call(Size, func(injected error) error {
+		size = int64(len(f.node.content))
+		return injected
+	})
+	return size, err
+}
+
+func (f *file) Truncate(size int64) error {
+	return f.call(Truncate, func(injected error) error {
+		if injected == nil {
+			f.node.edit(edit{pos: size, truncate: true})
+		}
+		return injected
+	})
+}
+
+func (f *file) Sync() error {
+	return f.call(Sync, func(injected error) error {
+		for _, e := range f.node.pending {
+			if injected == nil || e.truncate { // a failure loses pages, not the journal
+				f.node.durable = e.apply(f.node.durable)
+			}
+		}
+		f.node.pending = nil
+		return injected
+	})
+}
+
+func (f *file) Close() error {
+	return f.call(Close, func(injected error) error {
+		f.closed = true
+		f.fs.openFiles--
+		return injected
+	})
+}

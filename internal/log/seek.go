@@ -1,0 +1,102 @@
+package log
+
+import "io/fs"
+
+// SeekOffset returns where to read on after message number offset: the entry
+// that holds it in its middle, or the first after the one that ends with it,
+// even if that has no messages. The result is from Base.Index+1 to Last.Index+1.
+func (l *Log) SeekOffset(offset int64) (index uint64, err error) {
+	l.reading.RLock()
+	defer l.reading.RUnlock()
+	v := l.view()
+	if offset <= v.base().Offset {
+		return v.base().Index + 1, nil
+	}
+	reached := func(b boundary) bool { return b.Offset >= offset }
+	_, after, err := l.find(v, v.search(reached), reached)
+	if err != nil {
+		return 0, err
+	}
+	if after.Offset > offset {
+		return after.Index, nil
+	}
+	return after.Index + 1, nil
+}
+
+// SeekTime returns the number of messages before the first entry with a Time of
+// micros or later, or Last.Offset if there is none.
+func (l *Log) SeekTime(micros int64) (offset int64, err error) {
+	l.reading.RLock()
+	defer l.reading.RUnlock()
+	v := l.view()
+	reached := func(b boundary) bool { return b.Time >= micros }
+	before, _, err := l.find(v, v.search(reached), reached)
+	return before.Offset, err
+}
+
+// SeekSize returns the offset at the first boundary between entries after which
+// at most bytes are stored, the entries' headers included.
+func (l *Log) SeekSize(bytes int64) (offset int64, err error) {
+	l.reading.RLock()
+	defer l.reading.RUnlock()
+	v := l.view()
+	for i := len(v.closed); i >= 0; i-- {
+		s := v.segment(i)
+		if s.entryBytes() > bytes {
+			_, after, err := l.find(v, i, func(b boundary) bool { return s.End.Pos-b.Pos <= bytes })
+			return after.Offset, err
+		}
+		bytes -= s.entryBytes()
+	}
+	return v.base().Offset, nil
+}
+
+// BytesAfter estimates, without I/O, the bytes stored after message number
+// offset. It is exact from Base.Offset down, and 0 from Last.Offset up.
+func (l *Log) BytesAfter(offset int64) int64 {
+	v := l.view()
+	if offset >= v.last().Offset {
+		return 0
+	}
+	offset = max(offset, v.base().Offset)
+	reached := func(b boundary) bool { return b.Offset >= offset }
+	i, marks := v.search(reached), v.marks
+	if i < len(v.closed) {
+		marks, _ = l.indexes.peek(v.closed[i]) // without it, the segment's two ends have to do
+	}
+	before, after := marks.around(v.segment(i), reached)
+	bytes := v.segment(i).End.Pos - before.Pos
+	if offset > before.Offset {
+		share := float64(offset-before.Offset) / float64(after.Offset-before.Offset)
+		bytes -= int64(share * float64(after.Pos-before.Pos))
+	}
+	for i++; i <= len(v.closed); i++ {
+		bytes += v.segment(i).entryBytes()
+	}
+	return bytes
+}
+
+// find returns the boundaries around the first entry of segment i that reaches
+// a goal. If none does, both are the segment's end.
+func (l *Log) find(v view, i int, reached goal) (before, after boundary, err error) {
+	if l.closed {
+		return before, after, fs.ErrClosed
+	}
+	if s := v.segment(i); s.empty() || !reached(s.End) {
+		return s.End, s.End, nil
+	}
+	scan, err := l.scanNear(v, i, reached)
+	if err != nil {
+		return before, after, err
+	}
+	defer scan.Close()
+	for {
+		before = scan.at
+		if _, err := scan.next(); err != nil {
+			return boundary{}, boundary{}, err
+		}
+		if reached(scan.at) {
+			return before, scan.at, nil
+		}
+	}
+}
