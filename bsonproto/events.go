@@ -12,6 +12,7 @@ const (
 	EventMove     EventKind = "move"     // publishers went to another Exchange
 	EventFailover EventKind = "failover" // a part of a lost host was restarted elsewhere
 	EventDrain    EventKind = "drain"    // a part left a host that is being drained
+	EventReplica  EventKind = "replica"  // a copy of a durable Exchange was added, moved or found damaged
 	EventHost     EventKind = "host"     // a host was lost, came back, or was drained, resumed or removed
 )
 

@@ -1,6 +1,8 @@
 package exchange
 
 import (
+	"errors"
+
 	"github.com/roq-go/roq/exchange/internal/match"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
@@ -20,6 +22,8 @@ const (
 type run struct {
 	start, end int
 	tally
+	// first counts the chunk's messages before it.
+	first int64
 }
 
 // tally counts messages and their payload bytes.
@@ -55,7 +59,7 @@ func (c *collector) collect(chunk []byte) run {
 		if next := c.prefixes.Longest(layout.Frame(rest, keyFrame)); next != audience {
 			c.handOut(audience, current)
 			all.add(current.tally)
-			audience, current = next, run{start: current.end, end: current.end}
+			audience, current = next, run{start: current.end, end: current.end, first: all.messages}
 		}
 		current.end += layout.Size
 		current.add(tally{1, int64(layout.FrameSize(payloadFrame))})
@@ -64,6 +68,25 @@ func (c *collector) collect(chunk []byte) run {
 	all.add(current.tally)
 	all.end = current.end
 	return all
+}
+
+// collectBatch is collect for a Go publisher's batch, which must be whole.
+func (c *collector) collectBatch(batch wire.Header, body []byte) (tally, error) {
+	taken := c.collect(body)
+	if taken.end != len(body) || taken.messages != batch.Count || batch.Count == 0 {
+		return tally{}, errors.New("a batch does not hold the messages that it declares")
+	}
+	return taken.tally, nil
+}
+
+func (c *collector) resubscribe(s *subscriber, prefix string, change zmtp.Change) {
+	switch change {
+	case zmtp.Added:
+		c.prefixes.Add(prefix, s)
+	case zmtp.Removed:
+		c.prefixes.Remove(prefix, s)
+	case zmtp.Unchanged:
+	}
 }
 
 func (c *collector) forwardable(l *zmtp.Layout) bool {
@@ -100,11 +123,11 @@ func (c *collector) forget() {
 func (c *collector) sample(s *subscriber, chunk []byte) {
 	var kept []run
 	for _, r := range s.runs {
-		for at := r.start; at < r.end; at += c.layout.Size {
+		for at, n := r.start, r.first; at < r.end; at, n = at+c.layout.Size, n+1 {
 			_, _ = c.layout.Scan(chunk[at:], len(chunk)) // collect has checked these
 			if s.sampled++; s.sampled == s.sample {
 				s.sampled = 0
-				kept = append(kept, run{at, at + c.layout.Size, tally{1, int64(c.layout.FrameSize(payloadFrame))}})
+				kept = append(kept, run{at, at + c.layout.Size, tally{1, int64(c.layout.FrameSize(payloadFrame))}, n})
 			}
 		}
 	}

@@ -39,7 +39,7 @@ func FuzzCollect(f *testing.F) {
 		}
 		c.collect(good) // must leave no trace
 		taken := c.collect(chunk)
-		if all, count := naiveShare(chunk, ""); taken != (run{0, len(all), count}) {
+		if all, count := naiveShare(chunk, ""); taken != (run{end: len(all), tally: count}) {
 			t.Fatalf("took %+v, want %d bytes and %+v", taken, len(all), count)
 		}
 		for s, own := range prefixes {

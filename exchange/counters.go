@@ -14,18 +14,22 @@ type Counters struct {
 	// Paced is the time that publishers were held back, summed over them.
 	Paced time.Duration
 
-	PendingBytes            int64
-	Publishers, Subscribers int
+	PendingBytes, StoredBytes int64
+	Publishers, Subscribers   int
 }
 
 // Counters returns the figures as they are now.
 func (x *Exchange) Counters() Counters {
+	var stored int64
+	if x.store != nil {
+		_, stored = x.store.Retained()
+	}
 	r := x.router
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c := Counters{
 		Traffic: r.total, Malformed: x.malformed.Load(), Paced: time.Duration(x.paced.Load()),
-		Publishers: len(r.publishers), Subscribers: len(r.subscribers),
+		Publishers: len(r.publishers), Subscribers: len(r.subscribers), StoredBytes: stored,
 	}
 	for s := range r.subscribers {
 		c.PendingBytes += s.conn.Pending()

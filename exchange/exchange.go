@@ -9,12 +9,14 @@ package exchange
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/stored"
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/wake"
@@ -49,6 +51,8 @@ type Config struct {
 	DropWhenSlow bool
 	// Report is called, from one goroutine, with the figures for the queue's Monitor.
 	Report func(cluster.Report)
+	// Durable is nil for a transient queue. With it, Ports is left to [Exchange.Bind].
+	Durable *Durable
 	// Hurry ends when the process can wait no longer for a stopping Exchange's subscribers.
 	Hurry  context.Context
 	Server *zmtp.Server
@@ -58,9 +62,12 @@ type Config struct {
 // Exchange is one run of an Exchange.
 type Exchange struct {
 	config Config
-	ports  zmtp.Listeners
+	store  *stored.Store // nil for a transient queue
 	router *router
 	news   wake.Bell
+
+	binding sync.Mutex
+	ports   zmtp.Listeners
 
 	malformed, paced atomic.Int64
 
@@ -69,6 +76,8 @@ type Exchange struct {
 
 	mu       sync.Mutex // orders the arrival of sessions before the wait for them
 	sessions sync.WaitGroup
+	// paused is entered while a durable queue is stopped, and replaced when it starts.
+	paused stage
 }
 
 type stage struct {
@@ -83,39 +92,71 @@ func newStage() stage {
 
 func (s stage) reached() bool { return s.Err() != nil }
 
-// New binds the plain ports. The caller must call Run.
-func New(config Config) (*Exchange, error) {
-	x := &Exchange{config: config, news: wake.NewBell(), opened: newStage(), retiring: newStage(), stopping: newStage(), stopped: newStage()}
+// New binds the plain ports, and opens a durable Exchange's log. The caller must call Run.
+func New(config Config) (_ *Exchange, err error) {
+	x := &Exchange{
+		config: config, news: wake.NewBell(),
+		opened: newStage(), retiring: newStage(), stopping: newStage(), stopped: newStage(), paused: newStage(),
+	}
 	x.router = newRouter(config.Server.Limits().Message, x.news)
 	if config.WarmUp == 0 {
 		x.opened.enter()
 	}
-	if config.Ports == 0 {
-		return x, nil
+	if d := config.Durable; d != nil {
+		member := d.Replica
+		member.Changed = func() {
+			x.news.Ring()
+			d.Replica.Changed()
+		}
+		x.paused.enter() // until Configure
+		x.store, err = stored.Open(member, d.DiskFault)
+		return x, err
 	}
-	at := func(port int) string { return address.Join(config.Listen, config.Ports+port) }
-	var err error
-	x.ports, err = config.Server.ListenAll(map[string]zmtp.Service{
-		at(cluster.FrontPort): {Name: "Exchange front", Peers: zmtp.Publishers, Serve: x.servePlainPublisher},
-		at(cluster.BackPort):  {Name: "Exchange back", Peers: zmtp.Subscribers, Serve: x.servePlainSubscriber},
-		at(cluster.LeavePort): config.Server.Answering("Exchange leave", x.answerLeave, refuseLeave, refuseLeave(nil)),
-	})
-	if err != nil {
-		return nil, err
-	}
-	x.ports.Start()
-	return x, nil
+	return x, x.Bind(config.Ports)
 }
 
-// Run reports until ctx ends or the Exchange has retired. It then stops taking messages, delivers those it has, and
-// closes every connection.
-func (x *Exchange) Run(ctx context.Context) {
+// Bind closes the plain ports, and opens the block that starts at ports, unless that is 0. A durable
+// Exchange has them only on the replica that should lead.
+func (x *Exchange) Bind(ports int) (err error) {
+	x.binding.Lock()
+	defer x.binding.Unlock()
+	x.ports.Close()
+	if x.ports = nil; ports == 0 || x.stopping.reached() {
+		return nil
+	}
+	at := func(port int) string { return address.Join(x.config.Listen, ports+port) }
+	x.ports, err = x.config.Server.ListenAll(map[string]zmtp.Service{
+		at(cluster.FrontPort): {Name: "Exchange front", Peers: zmtp.Publishers, Serve: x.servePlainPublisher},
+		at(cluster.BackPort):  {Name: "Exchange back", Peers: zmtp.Subscribers, Serve: x.servePlainSubscriber},
+		at(cluster.LeavePort): x.config.Server.Answering("Exchange leave", x.answerLeave, refuseLeave, refuseLeave(nil)),
+	})
+	x.ports.Start()
+	return err
+}
+
+// Run serves until ctx ends, a transient Exchange has retired, or a replica fails, which is the only
+// error. It then closes every connection.
+func (x *Exchange) Run(ctx context.Context) (err error) {
 	defer time.AfterFunc(x.config.WarmUp, x.Open).Stop()
 	var reporter sync.WaitGroup
 	defer reporter.Wait()
 	reporter.Go(func() { x.report(x.stopped) })
-	x.awaitRetirement(ctx)
+	if x.store != nil {
+		err = x.runReplica(ctx)
+	} else {
+		x.awaitRetirement(ctx)
+		x.deliverTheRest()
+	}
+	x.StopAccepting()
+	x.mu.Lock()
+	x.stopped.enter()
+	x.mu.Unlock()
+	err = errors.Join(err, x.Bind(0))
+	x.sessions.Wait()
+	return err
+}
 
+func (x *Exchange) deliverTheRest() {
 	x.StopAccepting()
 	publishersDone, cancel := context.WithTimeout(context.Background(), publisherGrace)
 	defer cancel()
@@ -124,12 +165,6 @@ func (x *Exchange) Run(ctx context.Context) {
 	subscribersDone, cancel := context.WithTimeout(cmp.Or(x.config.Hurry, context.Background()), subscriberGrace)
 	defer cancel()
 	x.router.awaitSubscribers(subscribersDone)
-
-	x.mu.Lock()
-	x.stopped.enter()
-	x.mu.Unlock()
-	x.ports.Close()
-	x.sessions.Wait()
 }
 
 // Retire makes Run end once the publishers have left, or have had long enough to.
@@ -161,6 +196,8 @@ func (x *Exchange) Refresh() { x.news.Ring() }
 
 // StopAccepting frees the plain ports at once, and turns publishers away. Run does the rest.
 func (x *Exchange) StopAccepting() {
+	x.binding.Lock()
+	defer x.binding.Unlock()
 	x.ports.StopAccepting()
 	x.stopping.enter()
 }
@@ -177,6 +214,9 @@ func (x *Exchange) Serve(c *zmtp.Conn, hello wire.Hello) error {
 	defer x.sessions.Done()
 
 	return c.Within(x.stopped, func() error {
+		if x.store != nil {
+			return x.serveDurable(c, hello)
+		}
 		if hello.Service == wire.Publish {
 			return x.serveGoPublisher(c, hello)
 		}

@@ -19,11 +19,18 @@ const (
 	maxUnreadConfirms = 1 << 20
 )
 
-func (x *Exchange) serveGoPublisher(c *zmtp.Conn, hello wire.Hello) error {
+func publisherID(hello wire.Hello) (uint64, error) {
 	id, err := strconv.ParseUint(hello.Client, 16, 64)
 	if err != nil || id == 0 || len(hello.Client) > 16 || len(hello.Fences) > wire.MaxFences {
-		return wire.Refuse(c, bsonproto.ReasonInvalid,
-			"a publisher needs an ID of 16 hexadecimal digits, and at most %d fences", wire.MaxFences)
+		return 0, fmt.Errorf("a publisher needs an ID of 16 hexadecimal digits, and at most %d fences", wire.MaxFences)
+	}
+	return id, nil
+}
+
+func (x *Exchange) serveGoPublisher(c *zmtp.Conn, hello wire.Hello) error {
+	id, err := publisherID(hello)
+	if err != nil {
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
 	}
 	if x.stopping.reached() {
 		return x.refuseStopping(c)
@@ -31,7 +38,7 @@ func (x *Exchange) serveGoPublisher(c *zmtp.Conn, hello wire.Hello) error {
 	p, welcome := x.router.joinGo(id, hello)
 	if err = wire.Send(c, welcome); err == nil {
 		stop := context.AfterFunc(x.stopping, func() { c.SetReadDeadline(time.Now()) })
-		err = x.takeBatches(c, p)
+		err = x.takeBatches(c, func(h wire.Header, body []byte) error { return x.takeBatch(c, p, h, body) })
 		stop()
 	}
 	x.router.leave(p, err == nil)
@@ -44,7 +51,7 @@ func (x *Exchange) serveGoPublisher(c *zmtp.Conn, hello wire.Hello) error {
 }
 
 // takeBatches returns nil after a goodbye.
-func (x *Exchange) takeBatches(c *zmtp.Conn, p *publisher) error {
+func (x *Exchange) takeBatches(c *zmtp.Conn, take func(wire.Header, []byte) error) error {
 	for {
 		h, body, err := wire.Read(c, x.batchLimit())
 		switch {
@@ -55,7 +62,12 @@ func (x *Exchange) takeBatches(c *zmtp.Conn, p *publisher) error {
 		case h.Kind != wire.Batch:
 			return fmt.Errorf("a publisher sent a frame of kind %q", h.Kind)
 		}
-		if err := x.takeBatch(c, p, h, body); err != nil {
+		err = take(h, body)
+		if _, refuse := errors.AsType[undecodable](err); refuse {
+			err = errors.Join(err, wire.Write(c, wire.Header{Kind: wire.Refusal, Seq: h.Seq}, []byte(err.Error())))
+			c.Linger()
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -74,11 +86,12 @@ func (x *Exchange) takeBatch(c *zmtp.Conn, p *publisher, h wire.Header, body []b
 		return errEnded
 	}
 	for reassured := time.Now(); ; {
-		slow, err := x.decodeAndForward(p, h, body)
-		if _, refuse := errors.AsType[undecodable](err); refuse {
-			defer c.Linger()
-			return errors.Join(err, wire.Write(c, wire.Header{Kind: wire.Refusal, Seq: h.Seq}, []byte(err.Error())))
-		}
+		// Decoding anew at each attempt, a publisher that is held back holds only the bytes that it sent.
+		var slow *subscriber
+		err := x.decoded(h, body, func(body []byte) (err error) {
+			slow, err = x.router.forwardBatch(p, h, body)
+			return err
+		})
 		if err != nil {
 			return err
 		}
@@ -101,25 +114,24 @@ func (x *Exchange) batchLimit() int { return max(x.router.maxPayload, wire.MaxBa
 // undecodable is the error for a compressed body that cannot be used.
 type undecodable struct{ error }
 
-// decodeAndForward decodes anew at each attempt, so that a publisher that is held back holds only
-// the bytes that it sent.
-func (x *Exchange) decodeAndForward(p *publisher, h wire.Header, body []byte) (slow *subscriber, err error) {
+// decoded calls use with a batch's messages, which it must not keep.
+func (x *Exchange) decoded(h wire.Header, body []byte, use func([]byte) error) error {
 	if h.Codec == wire.Raw {
-		return x.router.forwardBatch(p, h, body)
+		return use(body)
 	}
 	size, err := wire.DecodedSize(h.Codec, body, x.batchLimit())
 	if err != nil {
-		return nil, undecodable{err}
+		return undecodable{err}
 	}
 	decoded := borrowScratchOf(size)
 	defer decoded.release()
 	if err := wire.Decode(decoded.bytes, body); err != nil {
-		return nil, undecodable{err}
+		return undecodable{err}
 	}
-	return x.router.forwardBatch(p, h, decoded.bytes)
+	return use(decoded.bytes)
 }
 
-func (x *Exchange) serveGoSubscriber(c *zmtp.Conn, hello wire.Hello) error {
+func (x *Exchange) newGoSubscriber(c *zmtp.Conn, hello wire.Hello) (*subscriber, error) {
 	s := &subscriber{
 		conn:   c,
 		id:     fmt.Sprintf("%.16s", hello.Client),
@@ -128,10 +140,18 @@ func (x *Exchange) serveGoSubscriber(c *zmtp.Conn, hello wire.Hello) error {
 	}
 	for _, prefix := range hello.Prefixes {
 		if _, err := s.prefixes.Add(string(prefix)); err != nil {
-			return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
+			return nil, err
 		}
 	}
-	err := x.router.attach(s, func(offset int64) error {
+	return s, nil
+}
+
+func (x *Exchange) serveGoSubscriber(c *zmtp.Conn, hello wire.Hello) error {
+	s, err := x.newGoSubscriber(c, hello)
+	if err != nil {
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
+	}
+	err = x.router.attach(s, func(offset int64) error {
 		return wire.Send(c, wire.Welcome{Offset: offset, MaxPayload: x.router.maxPayload})
 	})
 	if err != nil {

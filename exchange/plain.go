@@ -30,8 +30,8 @@ func (x *Exchange) servePlainPublisher(ctx context.Context, c *zmtp.Conn) error 
 	if err := c.SubscribeToAll(); err != nil {
 		return err
 	}
-	p := &plainPublisher{x: x, conn: c}
-	x.router.joinPlain(&p.publisher)
+	p := &plainPublisher{publisher: publisher{plain: true}, x: x, conn: c}
+	x.router.join(&p.publisher)
 	defer x.router.leave(&p.publisher, false)
 	select {
 	case <-x.opened.Done():
@@ -79,6 +79,9 @@ func (p *plainPublisher) step(ctx context.Context) error {
 }
 
 func (p *plainPublisher) forward(ctx context.Context, chunk []byte) (int, error) {
+	if p.x.store != nil {
+		return p.storePlain(ctx, chunk)
+	}
 	for {
 		size, slow, err := p.x.router.forwardPlain(&p.publisher, chunk)
 		if slow == nil {
@@ -134,7 +137,10 @@ func publisherName(frame []byte) string {
 	return string(utf16.Decode(units))
 }
 
-func (x *Exchange) servePlainSubscriber(_ context.Context, c *zmtp.Conn) error {
+func (x *Exchange) servePlainSubscriber(ctx context.Context, c *zmtp.Conn) error {
+	if x.store != nil {
+		return x.servePlainReader(ctx, c)
+	}
 	s := &subscriber{conn: c, id: c.RemoteAddr(), plain: true, lossy: x.config.DropWhenSlow}
 	defer x.router.detach(s)
 	// It counts as attached from its first subscription: publishers let in sooner would pass it by.

@@ -13,8 +13,9 @@ const maxAbsentSenders = 100_000
 // publisher is one publisher's connection. The router's lock guards it.
 type publisher struct {
 	// name is empty for a plain publisher until its first message.
-	name string
-	// sender is nil for a plain publisher.
+	name  string
+	plain bool
+	// sender is set for a Go publisher of a transient queue.
 	sender *sender
 	// leaving is set once a plain publisher has said so. It is still forwarded, but not counted.
 	leaving bool
@@ -31,7 +32,7 @@ type sender struct {
 	lastSeen    time.Time
 }
 
-func (r *router) joinPlain(p *publisher) {
+func (r *router) join(p *publisher) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.publishers[p] = struct{}{}
@@ -102,7 +103,7 @@ func (r *router) announceLeaving(name string) bool {
 	defer r.mu.Unlock()
 	known := slices.Contains(r.departed, name)
 	for p := range r.publishers {
-		if p.sender == nil && p.name == name && name != "" {
+		if p.plain && p.name == name && name != "" {
 			p.leaving, known = true, true
 		}
 	}

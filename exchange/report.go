@@ -39,7 +39,7 @@ func (x *Exchange) report(ctx context.Context) {
 		report := x.router.describe(&m)
 		report.Queue, report.Epoch, report.Open = x.config.QueueID, x.config.Epoch, x.opened.reached()
 		report.Stats.ID = x.config.ID
-		if asked || time.Since(lastAt) > repeatReport || !reflect.DeepEqual(report, last) {
+		if x.speaksFor(&report) && (asked || time.Since(lastAt) > repeatReport || !reflect.DeepEqual(report, last)) {
 			last, lastAt = report, time.Now()
 			report.Age = time.Since(start)
 			x.config.Report(report)
@@ -58,6 +58,17 @@ func (x *Exchange) report(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// speaksFor adds what a durable Exchange stores, and reports false for a replica that does not lead.
+func (x *Exchange) speaksFor(report *cluster.Report) bool {
+	if x.store == nil {
+		return true
+	}
+	report.Member = int64(x.config.Durable.Replica.Member)
+	report.Stats.StoredMessages, report.Stats.StoredBytes = x.store.Retained()
+	_, leads := x.store.Term()
+	return leads
 }
 
 // tick is the router's work once a second.
@@ -108,7 +119,7 @@ func (r *router) list() (report cluster.Report) {
 	for p := range r.publishers {
 		if !p.leaving {
 			stats.BusiestPublishers = append(stats.BusiestPublishers, bsonproto.PublisherStats{
-				ID: p.name, Plain: p.sender == nil, MessagesPerSecond: p.perSecond.messages, BytesPerSecond: p.perSecond.bytes,
+				ID: p.name, Plain: p.plain, MessagesPerSecond: p.perSecond.messages, BytesPerSecond: p.perSecond.bytes,
 			})
 		}
 	}

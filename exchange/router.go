@@ -2,7 +2,6 @@ package exchange
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -76,14 +75,14 @@ func (r *router) forwardBatch(p *publisher, batch wire.Header, body []byte) (slo
 	case batch.Seq > p.sender.next:
 		return nil, fmt.Errorf("a batch starts at message %d, but %d is next", batch.Seq, p.sender.next)
 	}
-	taken := r.collect(body)
-	if taken.end != len(body) || taken.messages != batch.Count {
-		return nil, errors.New("a batch does not hold the messages that it declares")
+	taken, err := r.collectBatch(batch, body)
+	if err != nil {
+		return nil, err
 	}
 	if slow = r.holdingBack(); slow != nil {
 		return slow, nil
 	}
-	r.deliver(p, wire.Header{Publisher: p.sender.id, Seq: batch.Seq, Sent: batch.Sent}, body, taken.tally)
+	r.deliver(p, wire.Header{Publisher: p.sender.id, Seq: batch.Seq, Sent: batch.Sent}, body, taken)
 	p.sender.next, p.sender.offset = batch.Seq+batch.Count, r.offset()
 	return nil, nil
 }
@@ -99,11 +98,15 @@ func (r *router) holdingBack() *subscriber {
 	return nil
 }
 
-func (r *router) deliver(p *publisher, head wire.Header, chunk []byte, taken tally) {
-	before := r.offset()
+func (r *router) take(p *publisher, taken tally) {
 	p.sent.add(taken)
 	r.total.MessagesIn += taken.messages
 	r.total.BytesIn += taken.bytes
+}
+
+func (r *router) deliver(p *publisher, head wire.Header, chunk []byte, taken tally) {
+	before := r.offset()
+	r.take(p, taken)
 	head.Kind, head.Offset = wire.Messages, r.offset()
 	shared := taken.bytes > zmtp.ChunkSize && len(r.matched) > 1
 	if shared {
@@ -157,7 +160,7 @@ func (r *router) settleAll() {
 }
 
 func (r *router) settle(s *subscriber) {
-	if !r.ended && !s.plain && (s.owed() || s.told < r.offset()) && s.conn.HasRoom() {
+	if !r.ended && !s.plain && !s.reads && (s.owed() || s.told < r.offset()) && s.conn.HasRoom() {
 		s.settle(r.offset())
 	}
 }

@@ -19,10 +19,12 @@ const maxHeldFences = 1024
 
 // subscriber is one subscriber's connection. The router's lock guards what is not atomic.
 type subscriber struct {
-	conn     *zmtp.Conn
-	id       string
-	plain    bool
-	lossy    bool
+	conn  *zmtp.Conn
+	id    string
+	plain bool
+	lossy bool
+	// reads is true if it is fed from a log, and not by the router.
+	reads    bool
 	sample   int
 	prefixes zmtp.Subscriptions
 	// progress is when a Go subscriber last said that it reads.
@@ -172,13 +174,7 @@ func (r *router) detach(s *subscriber) {
 func (r *router) resubscribe(s *subscriber, prefix string, change zmtp.Change) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch change {
-	case zmtp.Added:
-		r.prefixes.Add(prefix, s)
-	case zmtp.Removed:
-		r.prefixes.Remove(prefix, s)
-	case zmtp.Unchanged:
-	}
+	r.collector.resubscribe(s, prefix, change)
 }
 
 func (r *router) progressed(s *subscriber) {

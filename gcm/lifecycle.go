@@ -1,7 +1,9 @@
 package gcm
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -17,15 +19,50 @@ func (g *GCM) createQueue(ctx context.Context, r bsonproto.CreateQueueRequest) (
 	if err := state.CheckNewName(g.current(), r.Queue); err != nil {
 		return nil, err
 	}
-	return bsonproto.Success(), g.launch(ctx, state.LaunchCreate, r.Queue, func(v control.View) (state.Change, error) {
-		host, err := v.Place(r.Host, nil)
-		return state.Change{CreateQueue: &state.CreateQueue{Queue: r.Queue, QueueID: ident.New(), Host: host, NoPlainPorts: r.NoPlainPorts}}, err
+	create := state.CreateQueue{Queue: r.Queue, QueueID: ident.New(), NoPlainPorts: r.NoPlainPorts}
+	err := g.launch(ctx, state.LaunchCreate, r.Queue, func(v control.View) (_ state.Change, err error) {
+		if create.Host, err = v.Place(r.Host, nil); err != nil || r.Storage == nil {
+			return state.Change{CreateQueue: &create}, err
+		}
+		usual := bsonproto.Storage{Replicas: 1}
+		if v.Workers() >= 3 {
+			usual.Replicas = 3
+		}
+		storage, err := state.CompleteStorage(*r.Storage, usual)
+		create.Storage, create.Others = &storage, v.PlaceReplicas(create.Host, storage.Replicas, nil)
+		return state.Change{CreateQueue: &create}, cmp.Or(err, checkRoomFor(v, storage.Replicas))
 	})
+	if err == nil && create.Storage != nil {
+		return bsonproto.StorageReply{Reply: bsonproto.Success(), Storage: *create.Storage}, nil
+	}
+	return bsonproto.Success(), err
+}
+
+func checkRoomFor(v control.View, replicas int) error {
+	if replicas > v.Workers() {
+		return bsonproto.Failf(bsonproto.ReasonConflict, "%d replicas need as many hosts, and %d take work", replicas, v.Workers())
+	}
+	return nil
+}
+
+func (g *GCM) setStorage(ctx context.Context, r bsonproto.SetStorageRequest) (any, error) {
+	v := g.view()
+	if q := v.State.Queues[r.Queue]; q != nil && q.Storage != nil && r.Storage.Replicas > q.Storage.Replicas {
+		if err := checkRoomFor(v, r.Storage.Replicas); err != nil {
+			return nil, err
+		}
+	}
+	return bsonproto.Success(), g.carryOut(ctx, r.Queue, state.Change{SetStorage: &state.SetStorage{Queue: r.Queue, Storage: r.Storage}})
 }
 
 func (g *GCM) addExchange(ctx context.Context, r bsonproto.AddExchangeRequest) (any, error) {
-	if _, err := state.RunningQueue(g.current(), r.Queue); err != nil {
+	v := g.view()
+	q, err := state.RunningQueue(v.State, r.Queue)
+	if err != nil {
 		return nil, err
+	}
+	if unseal, can := v.Unseal(q, "an operator asked"); can && r.Host == "" {
+		return bsonproto.Success(), g.carryOut(ctx, r.Queue, unseal)
 	}
 	return bsonproto.Success(), g.launch(ctx, state.LaunchExchange, r.Queue, func(v control.View) (state.Change, error) {
 		q, err := state.Queue(v.State, r.Queue)
@@ -38,7 +75,11 @@ func (g *GCM) addExchange(ctx context.Context, r bsonproto.AddExchangeRequest) (
 }
 
 func (g *GCM) removeExchange(ctx context.Context, r bsonproto.RemoveExchangeRequest) (any, error) {
-	return bsonproto.Success(), g.carryOut(ctx, r.Queue, g.view().ScaleIn(r.Queue, r.Exchange, "an operator asked"))
+	change := g.view().ScaleIn(r.Queue, r.Exchange, "an operator asked")
+	if change.Retire.Discard = r.Discard; r.Discard {
+		change.Event.Text = fmt.Sprintf("discarded XChange %d: an operator asked", r.Exchange)
+	}
+	return bsonproto.Success(), g.carryOut(ctx, r.Queue, change)
 }
 
 func (g *GCM) startQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
@@ -53,7 +94,7 @@ func (g *GCM) startQueue(ctx context.Context, r bsonproto.QueueRequest) (any, er
 		moves := v.Relocations(q, func(host string) bool { return v.Silent[host] || v.State.Hosts[host].Draining })
 		for _, p := range q.Placements() {
 			moved := slices.ContainsFunc(moves, func(m state.Relocate) bool { return m.ID == p.ID })
-			if err := v.CheckConnected(p.Host); err != nil && !moved {
+			if err := v.CheckConnected(p.Host); err != nil && !moved && !p.Durable() {
 				return state.Change{}, err
 			}
 		}

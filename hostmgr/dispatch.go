@@ -2,7 +2,6 @@ package hostmgr
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -15,25 +14,15 @@ import (
 // partWait is how long a client may be ahead of this host in knowing of a new part.
 const partWait = 250 * time.Millisecond
 
-// dispatch reads a connection's Hello, and hands the connection to the part that it names.
-func (h *Host) dispatch(ctx context.Context, c *zmtp.Conn) error {
-	c.SetReadDeadline(time.Now().Add(zmtp.HandshakeTimeout))
-	request, err := c.ReceiveRequest(h.config.Server.Limits().Request, func(err error) []byte {
-		return bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err).Reply())
-	})
-	if err != nil {
-		return err
-	}
-	c.SetReadDeadline(time.Time{})
-	var hello wire.Hello
-	if err := bsonproto.Unmarshal(request.Body[0], &hello); err != nil {
-		return wire.Refuse(c, bsonproto.ReasonInvalid, "this port is for RoQ's Go client and other hosts: %v", err)
-	}
+// dispatch hands a client's connection to the part that its Hello names.
+func (h *Host) dispatch(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
 	switch hello.Service {
-	case wire.Mesh:
-		return h.mesh.Serve(c)
 	case wire.Publish, wire.Subscribe:
-		if p := h.await(ctx, partKey{hello.Queue, hello.Epoch}); p != nil && p.exchange != nil {
+		p := h.await(ctx, partKey{hello.Queue, hello.Epoch})
+		if p != nil && p.failure() != nil {
+			return wire.Refuse(c, bsonproto.ReasonUnavailable, "the replica on %s has stopped: %v; %s", h.name, p.failure(), wayOut)
+		}
+		if p != nil && p.exchange != nil {
 			return p.exchange.Serve(c, hello)
 		}
 	case wire.MonitorPublisher, wire.MonitorSubscriber:
@@ -84,22 +73,14 @@ func (h *Host) takeOpen(order cluster.OpenOrder) {
 	}
 }
 
-// receive takes a message from another host.
-func (h *Host) receive(topic mesh.Topic, body []byte) error {
-	switch topic {
-	case mesh.Report:
-		return decodeInto(body, h.takeReport)
-	case mesh.Open:
-		return decodeInto(body, h.takeOpen)
+// decoding adapts take to messages from other hosts.
+func decoding[T any](take func(T)) func([]byte) error {
+	return func(body []byte) error {
+		var doc T
+		if err := bsonproto.Unmarshal(body, &doc); err != nil {
+			return err
+		}
+		take(doc)
+		return nil
 	}
-	return fmt.Errorf("another host sent a message of unknown topic %d", topic)
-}
-
-func decodeInto[T any](body []byte, take func(T)) error {
-	var doc T
-	if err := bsonproto.Unmarshal(body, &doc); err != nil {
-		return err
-	}
-	take(doc)
-	return nil
 }

@@ -2,6 +2,8 @@ package hostmgr
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/roq-go/roq/internal/cluster"
@@ -32,9 +34,15 @@ func mayLeave(state *cluster.State, id, boot string) bool {
 	if self := state.Hosts[id]; self == nil || self.Boot != boot || !self.Leaving {
 		return self == nil
 	}
+	// A replica stays where it is. Only the lead moves, if there is another to take it.
+	movable := func(d duty) bool {
+		return !d.placement.Durable() || d.placement.Host == id && slices.ContainsFunc(d.placement.Replicas, func(r cluster.Replica) bool {
+			return r.Voter && !r.Leaving && r.Fault == "" && state.Hosts[r.Host].TakesWork()
+		})
+	}
 	for _, other := range state.Hosts {
 		if other.TakesWork() {
-			return len(duties(state, id, boot)) == 0 && !monitorsStarting(state)
+			return !slices.ContainsFunc(slices.Collect(maps.Values(duties(state, id, boot))), movable) && !monitorsStarting(state)
 		}
 	}
 	return true

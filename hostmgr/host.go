@@ -9,12 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/datadir"
 	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/mesh"
+	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -24,21 +23,28 @@ const deliveryGrace = 10 * time.Second
 
 // Config describes one host.
 type Config struct {
-	// Listen is the address that is bound, and Advertise the one that others dial.
-	Listen, Advertise string
-	// Port serves Go clients and other hosts.
-	Port int
+	// Listen is the address of the plain ports.
+	Listen string
+	// Mesh is the roqd's own port, and Transport carries Raft over it. Both must outlast [Host.Run].
+	Mesh      *mesh.Mesh
+	Transport *replica.Transport
+	// LookupPort is where this roqd would run a GCM, and OnState, which must not block, is told each
+	// State so that it can.
+	LookupPort int
+	OnState    func(*cluster.State)
 	// FirstPlainPort and LastPlainPort bound the ports that queues get.
 	FirstPlainPort, LastPlainPort int
-	// GCMs are the "host:port" of the lookup ports.
+	// GCMs are the "host:port" of lookup ports. The State may name more.
 	GCMs []string
 	// StatPeriod is how often KPIs are broadcast.
 	StatPeriod time.Duration
 	// DropWhenSlow makes a subscriber with a full buffer lose messages, and not slow the publishers.
 	DropWhenSlow bool
-	Dir          *datadir.Dir
-	Server       *zmtp.Server
-	Log          *slog.Logger
+	// DiskReserve is the free space below which durable queues refuse messages.
+	DiskReserve int64
+	Dir         *datadir.Dir
+	Server      *zmtp.Server
+	Log         *slog.Logger
 }
 
 // Host is one run of a host manager.
@@ -46,12 +52,15 @@ type Host struct {
 	config   Config
 	id, boot string
 	name     string
-	port     *zmtp.Listener
 	mesh     *mesh.Mesh
 	status   *status
-	desired  wake.Bell
-	hurry    context.Context // ends when a shutdown has waited long enough for subscribers
-	running  sync.WaitGroup  // the goroutines of the parts
+	disk     *disk
+	// closing holds the stopped replicas that may still have their files open.
+	closing map[partKey]*part
+	gcms    sync.Map // the runs of the GCMs that have a session
+	desired wake.Bell
+	hurry   context.Context // ends when a shutdown has waited long enough for subscribers
+	running sync.WaitGroup  // the goroutines of the parts
 
 	// mu is never held while a Monitor is called, since that calls back.
 	mu    sync.Mutex
@@ -64,8 +73,8 @@ type Host struct {
 	changed wake.Cond
 }
 
-// New binds the host's port. The caller must call Run.
-func New(config Config) (*Host, error) {
+// New returns a host that has yet to run.
+func New(config Config) *Host {
 	h := &Host{
 		config:  config,
 		id:      config.Dir.HostID(),
@@ -73,19 +82,18 @@ func New(config Config) (*Host, error) {
 		status:  newStatus(),
 		desired: wake.NewBell(),
 		state:   new(cluster.State),
+		closing: map[partKey]*part{},
 		parts:   map[partKey]*part{},
 	}
 	var err error
-	h.port, err = config.Server.Listen(address.Join(config.Listen, config.Port), zmtp.Service{
-		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Serve: h.dispatch,
-		Busy: bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonBusy, "too busy: the host is at its connection limit").Reply()),
-	})
-	if err != nil {
-		return nil, err
+	if h.disk, err = openDisk(config.Dir, config.DiskReserve); err != nil {
+		config.Log.Warn("cannot read a queue's saved definition, which only a restore would need", "cause", err)
 	}
-	h.name = address.HostName(config.Advertise, h.port.Port())
-	h.mesh = mesh.New(h.receive, config.Log)
-	return h, nil
+	h.name, h.mesh = config.Mesh.Name(), config.Mesh
+	h.mesh.Handle(mesh.Report, decoding(h.takeReport))
+	h.mesh.Handle(mesh.Open, decoding(h.takeOpen))
+	h.mesh.HandleClients(h.dispatch)
+	return h
 }
 
 // Run serves until ctx ends, or a GCM refuses the host for good. If other hosts can take over its
@@ -96,21 +104,16 @@ func (h *Host) Run(shutdown context.Context) error {
 	var hurry context.CancelFunc
 	h.hurry, hurry = context.WithCancel(context.WithoutCancel(ctx))
 	defer hurry()
-	h.port.Start()
 	meter := newLoadMeter(h.config.Log)
 	h.status.setLoad(meter.read(ctx))
 
 	var workers sync.WaitGroup
 	var refusal error
-	var once sync.Once
-	for _, gcm := range h.config.GCMs {
-		workers.Go(func() {
-			if err := h.keepSession(ctx, gcm); err != nil {
-				once.Do(func() { refusal = err })
-				fail(err)
-			}
-		})
-	}
+	workers.Go(func() {
+		refusal = h.keepSessions(ctx)
+		fail(refusal)
+	})
+	workers.Go(func() { h.watchDisk(ctx) })
 	workers.Go(func() { meter.run(ctx, h.status.setLoad) })
 	workers.Go(func() { h.reconcileUntil(ctx) })
 	select {
@@ -121,12 +124,9 @@ func (h *Host) Run(shutdown context.Context) error {
 	fail(nil)
 	workers.Wait()
 
-	h.port.StopAccepting()
 	h.stopParts(func(partKey, *part) bool { return true })
 	defer time.AfterFunc(deliveryGrace, hurry).Stop()
 	h.running.Wait()
-	h.port.Close()
-	h.mesh.Close()
 	return refusal
 }
 
@@ -138,6 +138,9 @@ func (h *Host) offer(state *cluster.State) {
 		h.state = state
 		h.desired.Ring()
 		h.changed.Broadcast()
+		if h.config.OnState != nil {
+			h.config.OnState(state)
+		}
 	}
 }
 

@@ -2,7 +2,6 @@ package hostmgr
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -18,7 +17,7 @@ func (h *Host) Ready() error {
 	if sessions == 0 || self == nil || self.Boot != h.boot {
 		return errors.New("not registered with a GCM")
 	}
-	return h.status.fault()
+	return errors.Join(h.status.fault(), h.disk.fault())
 }
 
 func (s *status) fault() error {
@@ -27,12 +26,7 @@ func (s *status) fault() error {
 	if s.leaving {
 		return errors.New("shutting down")
 	}
-	for _, start := range s.starts {
-		if start.Error != "" {
-			return fmt.Errorf("cannot run a part of the queue %s: %s", start.Queue, start.Error)
-		}
-	}
-	return nil
+	return errors.Join(s.outcome.faults...)
 }
 
 // queueCounters is one queue's Exchanges on this host, added up.
@@ -65,6 +59,7 @@ func (h *Host) countQueues() map[string]queueCounters {
 		sum.PendingBytes += c.PendingBytes
 		sum.Publishers += c.Publishers
 		sum.Subscribers += c.Subscribers
+		sum.StoredBytes += c.StoredBytes
 		sum.exchanges++
 		byName[p.queue] = sum
 	}
@@ -105,6 +100,7 @@ func (h *Host) Metrics() prometheus.Collector {
 			counter("roq_messages_dropped_total", "Messages that a slow subscriber did not get.", c.Dropped)
 			counter("roq_messages_malformed_total", "Messages from plain sockets that were discarded.", c.Malformed)
 			sink.Counter("roq_paced_seconds_total", "Time that publishers were held back, summed over them.", c.Paced.Seconds(), "queue", name)
+			gauge("roq_stored_bytes", "Bytes that the queue's replicas here retain.", c.StoredBytes)
 			gauge("roq_pending_bytes", "Bytes that wait for subscribers.", c.PendingBytes)
 			gauge("roq_publishers", "Publishers connected to the queue's Exchanges here.", int64(c.Publishers))
 			gauge("roq_subscribers", "Subscriber connections to the queue's Exchanges here.", int64(c.Subscribers))

@@ -6,73 +6,93 @@ import (
 	"fmt"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/monitor"
 	"github.com/roq-go/roq/statmon"
 )
 
-// part is a running Exchange, or a running Monitor with its Statistics Monitor.
+// part is an Exchange, a replica of one, or a Monitor with its Statistics Monitor.
 type part struct {
-	queue     string // its name
-	placement cluster.Placement
-	ports     int
-	stop      func()
-	// revision is that of the queue as the part was last told it. Only the reconciler uses it.
+	queue         string // its name
+	epoch, member int64
+	began         time.Time
+	stop          func()
+	// Only the reconciler uses these: its block, and the revision of the queue as it was last told it.
+	ports    int
 	revision int64
 
+	// exchange is nil for a replica that could not be opened.
 	exchange *exchange.Exchange
-	// monitorHost is where the Exchange reports to.
+	// ended is closed when the Exchange has, and err then says why, if it failed.
+	ended chan struct{}
+	err   error
+	// monitorHost is where the Exchange reports to, and addresses where its group's members are.
 	monitorHost atomic.Pointer[string]
-	// retired is set when the Exchange has ended by itself.
-	retired atomic.Bool
+	addresses   atomic.Pointer[map[uint64]string]
 
 	monitor *monitor.Monitor
 	stats   *statmon.StatMonitor
 }
 
+func (p *part) hasEnded() bool {
+	select {
+	case <-p.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *part) failure() error {
+	if p.hasEnded() {
+		return p.err
+	}
+	return nil
+}
+
 func (p *part) update(state *cluster.State, d duty) {
 	p.revision = d.queue.Revision
-	if p.exchange != nil {
-		p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
-		if d.placement.Retiring {
-			p.exchange.Retire()
-		}
+	if d.isMonitor() {
+		described := state.Describe(d.queue)
+		p.stats.Update(described)
+		p.monitor.Update(described)
 		return
 	}
-	described := state.Describe(d.queue)
-	p.stats.Update(described)
-	p.monitor.Update(described)
+	p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
+	if d.placement.Durable() {
+		p.configure(state, d)
+	} else if d.placement.Retiring {
+		p.exchange.Retire()
+	}
 }
 
-// startPart starts d on the first block of plain ports that can be bound.
-func (h *Host) startPart(state *cluster.State, d duty) (*part, error) {
-	if d.queue.NoPlainPorts {
-		return h.startOn(state, d, 0)
+func (h *Host) startPart(state *cluster.State, d duty) (_ *part, err error) {
+	p := &part{
+		queue: d.queue.Name, epoch: d.placement.Epoch, member: d.replica.Member,
+		began: time.Now(), stop: func() {}, ended: make(chan struct{}),
 	}
-	first, last := h.config.FirstPlainPort, h.config.LastPlainPort
-	for block := range candidateBlocks(state, d, first, last) {
-		p, err := h.startOn(state, d, block)
-		if !errors.Is(err, syscall.EADDRINUSE) {
-			return p, err
+	start := func(ports int) error {
+		if p.ports = ports; d.isMonitor() {
+			return h.startMonitor(p, state, d)
 		}
-		if block == d.placement.Ports {
-			h.config.Log.Warn("a queue's ports are taken, so it moves to others", "queue", d.queue.Name, "cause", err)
+		return h.startExchange(p, state, d)
+	}
+	switch {
+	case d.placement.Durable():
+		if err := start(0); err != nil { // it stays as a part, so that its clients are told why
+			h.exchangeEnded(p, err)
 		}
+	case d.queue.NoPlainPorts:
+		err = start(0)
+	default:
+		_, err = h.onFreeBlock(state, d, start)
 	}
-	return nil, fmt.Errorf("no block of %d plain ports is free in %d-%d on %s: widen --plain-ports, or create the queue with --no-plain-ports",
-		cluster.BlockSize, first, last, h.name)
-}
-
-func (h *Host) startOn(state *cluster.State, d duty, ports int) (*part, error) {
-	p := &part{queue: d.queue.Name, placement: d.placement, ports: ports}
-	start := h.startExchange
-	if d.isMonitor() {
-		start = h.startMonitor
-	}
-	if err := start(p, state, d); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	h.mu.Lock()
@@ -82,7 +102,26 @@ func (h *Host) startOn(state *cluster.State, d duty, ports int) (*part, error) {
 	return p, nil
 }
 
-func (h *Host) startExchange(p *part, state *cluster.State, d duty) (err error) {
+// onFreeBlock calls bind with blocks of plain ports until one is not in use, and returns that.
+func (h *Host) onFreeBlock(state *cluster.State, d duty, bind func(ports int) error) (int, error) {
+	first, last := h.config.FirstPlainPort, h.config.LastPlainPort
+	for block := range candidateBlocks(state, d, first, last) {
+		err := bind(block)
+		if err == nil {
+			return block, nil
+		}
+		if !errors.Is(err, syscall.EADDRINUSE) {
+			return 0, err
+		}
+		if block == d.placement.Ports {
+			h.config.Log.Warn("a queue's ports are taken, so it moves to others", "queue", d.queue.Name, "cause", err)
+		}
+	}
+	return 0, fmt.Errorf("no block of %d plain ports is free in %d-%d on %s: widen --plain-ports, or create the queue with --no-plain-ports",
+		cluster.BlockSize, first, last, h.name)
+}
+
+func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 	config := exchange.Config{
 		QueueID:      d.queue.ID,
 		ID:           d.placement.ID,
@@ -95,18 +134,29 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) (err error) 
 		Server:       h.config.Server,
 		Log:          h.config.Log.With("queue", d.queue.Name, "exchange", d.placement.ID),
 	}
-	if d.placement.Epoch > 1 { // a queue's very first Exchange has no subscribers to wait for
+	if d.placement.Durable() {
+		config.Durable = h.durableConfig(state, d, p)
+	} else if d.placement.Epoch > 1 { // a queue's very first Exchange has no subscribers to wait for
 		config.WarmUp = cluster.WarmUp
 	}
-	if p.exchange, err = exchange.New(config); err != nil {
+	x, err := exchange.New(config)
+	if err != nil {
 		return err
 	}
+	p.exchange = x
 	p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
-	p.stop = h.launch(p.exchange, func() {
-		p.retired.Store(true)
-		h.desired.Ring()
-	})
+	p.stop = h.launch(x.StopAccepting, func(ctx context.Context) { h.exchangeEnded(p, x.Run(ctx)) })
 	return nil
+}
+
+func (h *Host) exchangeEnded(p *part, err error) {
+	if p.err = err; replica.IsDamage(err) {
+		h.config.Log.Error("a replica is damaged, and has stopped", "queue", p.queue, "cause", err, "remedy", wayOut)
+	} else if err != nil {
+		h.config.Log.Error("a replica has failed, and will be opened again", "queue", p.queue, "cause", err)
+	}
+	close(p.ended)
+	h.desired.Ring()
 }
 
 func (h *Host) startMonitor(p *part, state *cluster.State, d duty) (err error) {
@@ -119,7 +169,7 @@ func (h *Host) startMonitor(p *part, state *cluster.State, d duty) (err error) {
 	if err != nil {
 		return err
 	}
-	stopStats := h.launch(p.stats, func() {})
+	stopStats := h.launch(p.stats.StopAccepting, p.stats.Run)
 	p.monitor, err = monitor.New(monitor.Config{
 		Queue: queue, Listen: h.config.Listen, Ports: p.ports,
 		StatPeriod: h.config.StatPeriod, SubscriberReport: p.stats.SubscriberReport,
@@ -131,7 +181,7 @@ func (h *Host) startMonitor(p *part, state *cluster.State, d duty) (err error) {
 		stopStats()
 		return err
 	}
-	stopMonitor := h.launch(p.monitor, func() {})
+	stopMonitor := h.launch(p.monitor.StopAccepting, p.monitor.Run)
 	p.stop = func() {
 		stopMonitor()
 		stopStats()
@@ -140,20 +190,12 @@ func (h *Host) startMonitor(p *part, state *cluster.State, d duty) (err error) {
 	return nil
 }
 
-type runner interface {
-	Run(context.Context)
-	StopAccepting()
-}
-
-// launch runs r until stop is called, which frees r's ports and does not wait for the rest.
-func (h *Host) launch(r runner, ended func()) (stop func()) {
+// launch calls run until stop is called, which frees the part's ports and does not wait for the rest.
+func (h *Host) launch(freePorts func(), run func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	h.running.Go(func() {
-		r.Run(ctx)
-		ended()
-	})
+	h.running.Go(func() { run(ctx) })
 	return func() {
-		r.StopAccepting()
+		freePorts()
 		cancel()
 	}
 }

@@ -2,12 +2,16 @@ package hostmgr
 
 import (
 	"context"
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/replica"
 )
 
-// retryStart is how soon a part that failed to start is tried again.
+// retryStart is how soon a part that failed is tried again.
 const retryStart = time.Second
 
 // partKey names a part as clients do: the queue's ID and the Exchange's epoch, or 0 for the Monitor.
@@ -16,10 +20,11 @@ type partKey struct {
 	epoch int64
 }
 
-// duty is one placement on this host.
+// duty is one placement on this host, or this host's replica of one.
 type duty struct {
 	queue     *cluster.Queue
 	placement cluster.Placement
+	replica   cluster.Replica
 }
 
 func (d duty) isMonitor() bool { return d.placement.ID == cluster.MonitorID }
@@ -31,20 +36,43 @@ func (d duty) key() partKey {
 	return partKey{d.queue.ID, d.placement.Epoch}
 }
 
+func (d duty) run() cluster.Run {
+	return cluster.Run{Queue: d.queue.Name, QueueID: d.queue.ID, Epoch: d.placement.Epoch}
+}
+
 // duties returns what state asks of a host. Until it shows this boot, its epochs may have run before.
+// That is no matter for a replica, which also runs while its queue is stopped.
 func duties(state *cluster.State, hostID, boot string) map[partKey]duty {
 	all := map[partKey]duty{}
-	if host := state.Hosts[hostID]; host == nil || host.Boot != boot {
-		return all
-	}
+	host := state.Hosts[hostID]
 	for _, q := range state.Queues {
 		for _, p := range q.Placements() {
-			if d := (duty{q, p}); q.Running && p.Host == hostID {
+			r, has := replicaOn(p, hostID)
+			if d := (duty{q, p, r}); has || !p.Durable() && q.Running && p.Host == hostID && host.Boot == boot {
 				all[d.key()] = d
 			}
 		}
 	}
 	return all
+}
+
+// outcome is what one round of reconciling has to tell.
+type outcome struct {
+	cluster.Heartbeat
+	faults []error
+	retry  bool
+}
+
+// started notes the result of a start, unless the State shows it.
+func (o *outcome) started(d duty, ports int, err error) {
+	start := cluster.Start{Queue: d.queue.Name, QueueID: d.queue.ID, ID: d.placement.ID, Epoch: d.placement.Epoch, Ports: ports}
+	if err != nil {
+		start.Error, o.retry = err.Error(), true
+		o.faults = append(o.faults, fmt.Errorf("cannot run a part of the queue %s: %w", d.queue.Name, err))
+	}
+	if err != nil || !d.placement.Started || d.placement.Ports != ports {
+		o.Starts = append(o.Starts, start)
+	}
 }
 
 // reconcileUntil is the only goroutine that starts and stops parts.
@@ -57,43 +85,52 @@ func (h *Host) reconcileUntil(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if retry = nil; !h.reconcile(h.currentState()) {
+		o := h.reconcile(h.currentState())
+		h.status.setOutcome(o)
+		if retry = nil; o.retry {
 			retry = time.After(retryStart)
 		}
 	}
 }
 
-// reconcile makes the host match state, and reports whether everything started.
-func (h *Host) reconcile(state *cluster.State) (ok bool) {
+// reconcile makes the host match state.
+func (h *Host) reconcile(state *cluster.State) *outcome {
+	o := &outcome{Heartbeat: cluster.Heartbeat{Applied: state.Revision, Orphans: h.disk.orphans(state)}}
 	wanted := duties(state, h.id, h.boot)
+	maps.DeleteFunc(wanted, func(key partKey, _ duty) bool { // the State knows less of these than we do
+		return slices.ContainsFunc(o.Orphans, func(q *cluster.Queue) bool { return q.ID == key.queue })
+	})
 	h.bidFarewell(state)
-	h.stopParts(func(key partKey, p *part) bool { return wanted[key].placement.Epoch != p.placement.Epoch })
+	h.stopParts(func(key partKey, p *part) bool {
+		err := p.failure()
+		passing := err != nil && !replica.IsDamage(err) // such as a full disk
+		o.retry = o.retry || passing
+		return wanted[key].placement.Epoch != p.epoch || wanted[key].replica.Member != p.member || passing && time.Since(p.began) > retryStart
+	})
+	if err := h.buryAll(state); err != nil {
+		o.Applied, o.faults, o.retry = h.disk.buried, append(o.faults, err), true // so the tombstone stays
+	}
 
-	ok = true
-	var starts []cluster.Start
-	var retired []cluster.Run
 	var changed []*part
 	for key, d := range wanted {
-		start := cluster.Start{Queue: d.queue.Name, QueueID: d.queue.ID, ID: d.placement.ID, Epoch: d.placement.Epoch}
-		p := h.find(key)
+		p, err := h.find(key), error(nil)
 		if p == nil {
-			var err error
+			h.awaitClosed(key)
 			if p, err = h.startPart(state, d); err != nil {
 				h.config.Log.Error("cannot start a part of a queue", "queue", d.queue.Name, "exchange", d.placement.ID, "cause", err)
-				start.Error, ok = err.Error(), false
-				starts = append(starts, start)
+				o.started(d, 0, err)
 				continue
 			}
 		}
-		if start.Ports = p.ports; !d.placement.Started || d.placement.Ports != p.ports {
-			starts = append(starts, start)
-		}
-		if p.retired.Load() {
-			retired = append(retired, cluster.Run{Queue: d.queue.Name, QueueID: d.queue.ID, Epoch: d.placement.Epoch})
-		}
-		if p.revision != d.queue.Revision {
+		if p.revision != d.queue.Revision && p.failure() == nil {
 			p.update(state, d)
 			changed = append(changed, p)
+		}
+		if d.placement.Durable() {
+			h.tendReplica(state, d, p, o)
+			o.retry = o.retry || p.failure() != nil && !replica.IsDamage(p.failure())
+		} else if o.started(d, p.ports, nil); p.hasEnded() {
+			o.Retired = append(o.Retired, d.run())
 		}
 	}
 	// Only now: a Monitor here ignores the report of an Exchange that it has not heard of.
@@ -102,8 +139,7 @@ func (h *Host) reconcile(state *cluster.State) (ok bool) {
 			p.exchange.Refresh()
 		}
 	}
-	h.status.setApplied(state.Revision, starts, retired)
-	return ok
+	return o
 }
 
 // bidFarewell has each Monitor that is about to move tell its clients where to, which they could not
@@ -128,7 +164,10 @@ func (h *Host) stopParts(chosen func(partKey, *part) bool) {
 	}
 	h.carry(stopping)
 	h.mu.Unlock()
-	for _, p := range stopping {
-		p.stop()
+	maps.DeleteFunc(h.closing, func(_ partKey, p *part) bool { return p.hasEnded() })
+	for key, p := range stopping {
+		if p.stop(); p.member != 0 {
+			h.closing[key] = p
+		}
 	}
 }

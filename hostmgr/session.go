@@ -1,9 +1,11 @@
 package hostmgr
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,7 +21,43 @@ import (
 // gcmSilence ends a session in which no pulse has come.
 const gcmSilence = 3 * cluster.PulseInterval
 
-var errRemoved = errors.New("this host was removed from the cluster")
+var (
+	errRemoved = errors.New("this host was removed from the cluster")
+	errTwice   = errors.New("another address leads to the same GCM")
+)
+
+// keepSessions holds a session with each GCM that the settings or the State name, so that each knows
+// this host is alive, and none needs to be found when the leader changes.
+func (h *Host) keepSessions(ctx context.Context) error {
+	all, ctx := errgroup.WithContext(ctx)
+	sessions := map[string]context.CancelFunc{}
+	for ctx.Err() == nil {
+		h.mu.Lock()
+		wanted, changed := slices.Clone(h.config.GCMs), h.changed.Next()
+		for _, gcm := range h.state.GCMs {
+			wanted = append(wanted, gcm.Lookup)
+		}
+		h.mu.Unlock()
+		for _, gcm := range wanted {
+			if sessions[gcm] == nil {
+				session, end := context.WithCancel(ctx)
+				sessions[gcm] = end
+				all.Go(func() error { return h.keepSession(session, gcm) })
+			}
+		}
+		for gcm, end := range sessions {
+			if !slices.Contains(wanted, gcm) {
+				end()
+				delete(sessions, gcm)
+			}
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+	return all.Wait()
+}
 
 // keepSession stays registered with one GCM until ctx ends. It returns an error only when trying
 // again cannot help.
@@ -27,7 +65,10 @@ func (h *Host) keepSession(ctx context.Context, gcm string) error {
 	retry, warned := backoff.Reconnect(), false
 	var sent told
 	for {
-		c, err := h.register(ctx, gcm)
+		c, release, err := h.register(ctx, gcm)
+		if errors.Is(err, errTwice) {
+			warned = true
+		}
 		if err == nil {
 			h.config.Log.Info("registered with the GCM", "gcm", gcm, "name", h.name)
 			retry.Reset()
@@ -37,6 +78,7 @@ func (h *Host) keepSession(ctx context.Context, gcm string) error {
 			err = h.converse(ctx, c, &sent)
 			h.countSession(-1)
 			c.Close()
+			release()
 		}
 		if errors.Is(err, errRemoved) {
 			h.config.Log.Warn("this host was removed from the cluster; restart roqd to have it join again")
@@ -55,17 +97,29 @@ func (h *Host) keepSession(ctx context.Context, gcm string) error {
 	}
 }
 
-func (h *Host) register(ctx context.Context, gcm string) (*zmtp.Conn, error) {
+func (h *Host) register(ctx context.Context, gcm string) (_ *zmtp.Conn, release func(), _ error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*zmtp.HandshakeTimeout)
 	defer cancel()
 	c, err := zmtp.Dialer{Member: true}.Dial(ctx, gcm, zmtp.Dealer)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	var reply bsonproto.Reply
+	release = func() {}
 	err = c.Within(ctx, func() error {
+		var described bsonproto.DescribeReply
+		if err := errors.Join(wire.Send(c, bsonproto.Header{Cmd: bsonproto.CmdDescribe}), wire.Receive(c, wire.MaxDocument, &described)); err != nil {
+			return err
+		}
+		// A second session with one GCM would replace the first, and so on for ever.
+		run := cmp.Or(described.Run, gcm)
+		if _, twice := h.gcms.LoadOrStore(run, nil); twice {
+			return errTwice
+		}
+		release = func() { h.gcms.Delete(run) }
 		if err := wire.Send(c, cluster.Register{
 			Cmd: cluster.CmdRegister, Cluster: h.config.Dir.Cluster(), ID: h.id, Name: h.name, Boot: h.boot, Version: version.String(),
+			LookupPort: h.config.LookupPort,
 		}); err != nil {
 			return err
 		}
@@ -76,9 +130,10 @@ func (h *Host) register(ctx context.Context, gcm string) (*zmtp.Conn, error) {
 	})
 	if err != nil {
 		c.Close()
-		return nil, err
+		release()
+		return nil, nil, err
 	}
-	return c, nil
+	return c, release, nil
 }
 
 func (h *Host) converse(ctx context.Context, c *zmtp.Conn, sent *told) error {

@@ -15,9 +15,7 @@ import (
 type status struct {
 	mu               sync.Mutex
 	news             wake.Cond
-	applied          int64
-	starts           []cluster.Start
-	retired          []cluster.Run
+	outcome          *outcome
 	leaving, overdue bool
 	wishes           map[*figures]cluster.Wish
 	events           []versionedEvent
@@ -44,7 +42,7 @@ type figures struct {
 }
 
 func newStatus() *status {
-	return &status{figures: map[*figures]struct{}{}, wishes: map[*figures]cluster.Wish{}}
+	return &status{outcome: new(outcome), figures: map[*figures]struct{}{}, wishes: map[*figures]cluster.Wish{}}
 }
 
 func (s *status) setLeaving(overdue bool) {
@@ -62,10 +60,10 @@ func (s *status) record(e bsonproto.Event) {
 	s.news.Broadcast()
 }
 
-func (s *status) setApplied(revision int64, starts []cluster.Start, retired []cluster.Run) {
+func (s *status) setOutcome(o *outcome) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.applied, s.starts, s.retired = revision, starts, retired
+	s.outcome = o
 	s.news.Broadcast()
 }
 
@@ -122,7 +120,8 @@ type told struct{ figures, events int64 }
 func (s *status) heartbeat(sent *told) (cluster.Heartbeat, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	beat := cluster.Heartbeat{Applied: s.applied, Load: s.load, Starts: s.starts, Retired: s.retired, Leaving: s.leaving, Overdue: s.overdue}
+	beat := s.outcome.Heartbeat
+	beat.Load, beat.Leaving, beat.Overdue = s.load, s.leaving, s.overdue
 	beat.Wishes = slices.Collect(maps.Values(s.wishes))
 	if sent.figures < s.version {
 		for _, e := range s.events {

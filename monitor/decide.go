@@ -27,7 +27,7 @@ func (m *Monitor) decide(hosts int, now time.Time) {
 	}
 	var decision balance.Decision
 	decision, m.memory = balance.Decide(m.memory, balance.Sample{
-		At: now.Sub(m.started), Exchanges: m.roster.currentLoads(now), Limits: limitsOf(queue.Rules, hosts),
+		At: now.Sub(m.started), Exchanges: m.roster.unsealedLoads(now), Limits: limitsOf(queue.Rules, hosts),
 	})
 	m.move(decision.Moves, now)
 	var wish *cluster.Wish

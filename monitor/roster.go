@@ -149,7 +149,7 @@ func (r *roster) currentLoads(now time.Time) []*balance.Exchange {
 	for _, x := range r.queue.Exchanges {
 		load := r.reports[x.Epoch].Load
 		byEpoch[x.Epoch] = &balance.Exchange{
-			Epoch: x.Epoch, Open: r.isOpen(x), Retiring: x.State == bsonproto.ExchangeRetiring,
+			Epoch: x.Epoch, Open: r.isOpen(x), Retiring: isLeaving(x),
 			ID: x.ID, Host: x.Host, CPU: load.CPUPercent, RAM: load.RAMPercent,
 		}
 		r.loads = append(r.loads, byEpoch[x.Epoch])
@@ -193,10 +193,21 @@ func (r *roster) readyToEvacuate() bool {
 	retiring, warming := false, false
 	for _, x := range r.queue.Exchanges {
 		report, reported := r.reports[x.Epoch]
-		retiring = retiring || x.State == bsonproto.ExchangeRetiring
+		retiring = retiring || isLeaving(x)
 		warming = warming || x.State == bsonproto.ExchangeRunning && reported && !report.Open
 	}
 	return retiring && !warming
+}
+
+func isLeaving(x bsonproto.Exchange) bool {
+	return x.State == bsonproto.ExchangeRetiring || x.State == bsonproto.ExchangeSealed
+}
+
+// unsealedLoads leaves out the sealed Exchanges, which may stay for days and must not block scaling.
+func (r *roster) unsealedLoads(now time.Time) []*balance.Exchange {
+	return slices.DeleteFunc(slices.Clone(r.currentLoads(now)), func(x *balance.Exchange) bool {
+		return x.Retiring && r.queue.Storage != nil
+	})
 }
 
 func (r *roster) isOpen(x bsonproto.Exchange) bool {

@@ -64,6 +64,9 @@ func (l *ledger) record(report cluster.Report, now time.Time) {
 			a.carried = report.Stats.Total // an earlier Statistics Monitor has broadcast this much
 		}
 	}
+	if before := &a.report; before.Epoch != 0 && (before.Member != report.Member || report.Stats.Total.MessagesIn < before.Stats.Total.MessagesIn) {
+		a.carried = report.Stats.Total // a durable Exchange has a new leader, which counts for itself
+	}
 	a.report = report
 }
 

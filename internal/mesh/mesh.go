@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/wire"
@@ -31,11 +32,17 @@ type Topic byte
 const (
 	Report Topic = iota + 1 // a cluster.Report
 	Open                    // a cluster.OpenOrder
+	Raft                    // an envelope of package replica
 )
 
-// Mesh is one host's connections to the others.
+// Mesh is one roqd's own port, and its connections to the others.
 type Mesh struct {
-	receive func(Topic, []byte) error
+	name    string
+	cluster func() string
+	port    *zmtp.Listener
+	limits  zmtp.Limits
+	topics  map[Topic]func([]byte) error
+	clients func(context.Context, *zmtp.Conn, wire.Hello) error
 	log     *slog.Logger
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -51,15 +58,9 @@ type link struct {
 	waiting []byte
 }
 
-// New returns a mesh that hands what arrives to receive, which must not keep the bytes.
-func New(receive func(Topic, []byte) error, log *slog.Logger) *Mesh {
-	m := &Mesh{receive: receive, log: log, links: map[string]*link{}}
-	m.ctx, m.stop = context.WithCancel(context.Background())
-	return m
-}
-
-// Close ends the outgoing connections, and waits for their goroutines.
+// Close frees the port, ends all connections, and waits for their goroutines.
 func (m *Mesh) Close() {
+	m.port.Close()
 	m.mu.Lock()
 	m.stop()
 	m.mu.Unlock()
@@ -93,7 +94,7 @@ func (m *Mesh) Send(host string, topic Topic, body []byte) bool {
 // keep dials for as long as there is something to send, and holds the connection while it lasts.
 func (m *Mesh) keep(host string, l *link) {
 	for retry := backoff.Reconnect(); ; {
-		c, _, err := wire.Open(m.ctx, zmtp.Dialer{Member: true}, host, wire.Hello{Service: wire.Mesh})
+		c, _, err := wire.Open(m.ctx, zmtp.Dialer{Member: true}, host, wire.Hello{Service: wire.Mesh, Cluster: m.cluster()})
 		if err == nil {
 			retry.Reset()
 			err = c.Within(m.ctx, func() error { return m.use(l, c) })
@@ -135,8 +136,10 @@ func (m *Mesh) use(l *link, c *zmtp.Conn) error {
 	return err
 }
 
-// Serve takes over a connection that another host opened, and returns when it has ended.
-func (m *Mesh) Serve(c *zmtp.Conn) error {
+func (m *Mesh) serveHost(c *zmtp.Conn, hello wire.Hello) error {
+	if ours := m.cluster(); ours != "" && hello.Cluster != "" && hello.Cluster != ours {
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "%s belongs to cluster %s, not %.16s", m.name, ours, hello.Cluster)
+	}
 	if err := wire.Send(c, wire.Welcome{}); err != nil {
 		return err
 	}
@@ -145,15 +148,17 @@ func (m *Mesh) Serve(c *zmtp.Conn) error {
 	defer c.Close()
 	pulses.Go(func() { sendPulses(c) })
 	for {
-		frames, err := c.Receive(cluster.MaxDocument)
+		frames, err := c.Receive(cluster.MaxDocument + m.limits.Message)
 		if err != nil {
 			return err
 		}
 		if len(frames) != 1 || len(frames[0]) == 0 {
 			return errors.New("a message between hosts is one frame that starts with its topic")
 		}
-		if err := m.receive(Topic(frames[0][0]), frames[0][1:]); err != nil {
-			return err
+		if receive := m.topics[Topic(frames[0][0])]; receive != nil { // else it is for a part that is not here
+			if err := receive(frames[0][1:]); err != nil {
+				return err
+			}
 		}
 	}
 }

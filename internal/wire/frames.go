@@ -60,6 +60,8 @@ const (
 	MaxFences = 32
 	// ProgressInterval is how often a subscriber that reads says so.
 	ProgressInterval = 200 * time.Millisecond
+	// PulseInterval is the longest that a durable Exchange's leader is silent toward a client.
+	PulseInterval = 500 * time.Millisecond
 	// PublisherMemory is how long an Exchange can recognise an absent publisher's resends.
 	PublisherMemory = 10 * time.Minute
 )
@@ -82,7 +84,12 @@ type Header struct {
 
 // Append appends the start of a frame whose body of bodySize bytes is to follow.
 func (h *Header) Append(dst []byte, bodySize int) []byte {
-	dst = append(zmtp.AppendHeader(dst, HeaderSize+bodySize, false), byte(h.Kind), byte(h.Codec))
+	return h.AppendBare(zmtp.AppendHeader(dst, HeaderSize+bodySize, false))
+}
+
+// AppendBare appends the header alone, as [Parse] takes it.
+func (h *Header) AppendBare(dst []byte) []byte {
+	dst = append(dst, byte(h.Kind), byte(h.Codec))
 	dst = binary.BigEndian.AppendUint64(dst, h.Publisher)
 	for _, field := range [...]int64{h.Seq, h.Count, h.Offset, h.Sent} {
 		dst = binary.BigEndian.AppendUint64(dst, uint64(field))

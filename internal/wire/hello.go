@@ -36,6 +36,8 @@ type Hello struct {
 	Queue string `bson:"queue,omitempty"`
 	// Epoch names the Exchange's run. To a Monitor, it is the one that the publisher uses now.
 	Epoch int64 `bson:"epoch,omitempty"`
+	// Cluster is the ID of the cluster that another host belongs to, if it knows that yet.
+	Cluster string `bson:"cluster,omitempty"`
 	// Client is 16 hexadecimal digits, the same on all connections of a publisher or subscriber.
 	Client string `bson:"client,omitempty"`
 
@@ -44,6 +46,14 @@ type Hello struct {
 	// Fences are where the publisher left other Exchanges.
 	Fences []Position `bson:"fences,omitempty"`
 
+	// Resend says that the publisher has written batches to this Exchange that are not confirmed.
+	Resend bool `bson:"resend,omitempty"`
+
+	// From, with Offset or Time, is where a subscriber of a durable Exchange starts.
+	From   Start `bson:"from,omitempty"`
+	Offset int64 `bson:"offset,omitempty"`
+	Time   int64 `bson:"time,omitempty"` // Unix microseconds
+
 	Prefixes [][]byte `bson:"prefixes,omitempty"`
 	// Sample asks for one matching message in so many.
 	Sample int `bson:"sample,omitempty"`
@@ -51,15 +61,27 @@ type Hello struct {
 	Lossy bool `bson:"lossy,omitempty"`
 }
 
+// Start says how a subscriber's starting point is given.
+type Start string
+
+// The ways to start.
+const (
+	FromNow    Start = ""
+	FromOffset Start = "offset"
+	FromTime   Start = "time"
+)
+
 // Welcome answers a [Hello].
 type Welcome struct {
 	bsonproto.Reply `bson:",inline"`
-	// Offset counts the messages that the Exchange took before this connection.
+	// Offset counts the messages that the Exchange took before this stream starts.
 	Offset      int64 `bson:"offset,omitempty"`
 	MaxPayload  int   `bson:"maxPayload,omitempty"`
 	Subscribers int   `bson:"subscribers,omitempty"`
 	// Known says that the Exchange remembers the publisher, and so can recognise a resend.
 	Known bool `bson:"known,omitempty"`
+	// Leader, in a refusal, names the host that leads a durable Exchange, if that is known.
+	Leader string `bson:"leader,omitempty"`
 	// StatPeriod is how often a Monitor wants a subscriber's KPI.
 	StatPeriod time.Duration `bson:"statPeriod,omitempty"`
 }
@@ -90,7 +112,7 @@ func Open(ctx context.Context, dialer zmtp.Dialer, host string, hello Hello) (*z
 	})
 	if err != nil {
 		c.Close()
-		return nil, Welcome{}, err
+		return nil, welcome, err
 	}
 	return c, welcome, nil
 }

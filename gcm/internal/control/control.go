@@ -28,21 +28,25 @@ type View struct {
 	Connected map[string]Observed
 	// Silent holds the hosts that this GCM has listened for in vain for LostAfter.
 	Silent map[string]bool
+	// Abandoned holds those that have been silent for so long that their replicas are rebuilt.
+	Abandoned map[string]bool
 	// Now only dates events.
 	Now time.Time
 }
 
 // Observed is the latest word of one host.
 type Observed struct {
-	Version string
-	Applied int64
-	Load    cluster.Load
-	Starts  []cluster.Start
-	Wishes  []cluster.Wish
-	Retired []cluster.Run
-	Boot    string
-	Leaving bool
-	Overdue bool
+	Version  string
+	Applied  int64
+	Load     cluster.Load
+	Starts   []cluster.Start
+	Wishes   []cluster.Wish
+	Retired  []cluster.Run
+	Replicas []cluster.ReplicaReport
+	Orphans  []*cluster.Queue
+	Boot     string
+	Leaving  bool
+	Overdue  bool
 }
 
 // Decide returns the changes that the hosts' reports call for. With sweep it also does what must not
@@ -54,6 +58,7 @@ func Decide(v View, sweep bool) []state.Change {
 	}
 	p.markHosts()
 	p.followReports()
+	p.followReplicas()
 	for _, name := range p.unsettledQueues() {
 		p.heal(name, sweep)
 	}

@@ -47,7 +47,9 @@ func (p *plan) followReports() {
 				continue
 			}
 			change := p.ScaleIn(q.Name, wish.Retire, wish.Reason)
-			if wish.Retire == 0 {
+			if unseal, can := p.Unseal(q, wish.Reason); wish.Retire == 0 && can {
+				change = unseal
+			} else if wish.Retire == 0 {
 				target, err := p.Place("", q.Exchanges)
 				if err != nil {
 					continue // the Monitor keeps asking
@@ -62,19 +64,40 @@ func (p *plan) followReports() {
 
 func guard(q *cluster.Queue) *state.Guard { return &state.Guard{Queue: q.Name, Revision: q.Revision} }
 
+// Unseal returns the change that scales out by taking a sealed Exchange back, if there is one.
+func (v View) Unseal(q *cluster.Queue, reason string) (state.Change, bool) {
+	for _, at := range q.Exchanges {
+		if at.Durable() && at.Retiring && at.Started && !v.needsCare(q, at) {
+			return state.Change{
+				Unseal: &state.Unseal{Queue: q.Name, ID: at.ID},
+				Event:  v.Event(bsonproto.EventScaleOut, q.Name, "unsealed XChange %d: %s", at.ID, reason),
+			}, true
+		}
+	}
+	return state.Change{}, false
+}
+
 // ScaleOut returns the change that adds an Exchange on a host.
 func (v View) ScaleOut(q *cluster.Queue, host, reason string) state.Change {
+	add := &state.AddExchange{Queue: q.Name, Host: host}
+	if q.Storage != nil {
+		add.Others = v.PlaceReplicas(host, q.Storage.Replicas, q.Exchanges)
+	}
 	return state.Change{
-		AddExchange: &state.AddExchange{Queue: q.Name, Host: host},
+		AddExchange: add,
 		Event:       v.Event(bsonproto.EventScaleOut, q.Name, "added XChange %d on %s: %s", q.LastExchange+1, v.State.HostName(host), reason),
 	}
 }
 
 // ScaleIn returns the change that retires an Exchange.
 func (v View) ScaleIn(queue string, id int, reason string) state.Change {
+	verb := "retired"
+	if q := v.State.Queues[queue]; q != nil && q.Storage != nil {
+		verb = "sealed"
+	}
 	return state.Change{
 		Retire: &state.Retire{Queue: queue, ID: id},
-		Event:  v.Event(bsonproto.EventScaleIn, queue, "retired XChange %d: %s", id, reason),
+		Event:  v.Event(bsonproto.EventScaleIn, queue, "%s XChange %d: %s", verb, id, reason),
 	}
 }
 
@@ -83,7 +106,7 @@ func (p *plan) unsettledQueues() []string {
 	var names []string
 	for name, q := range p.State.Queues {
 		if slices.ContainsFunc(q.Placements(), func(at cluster.Placement) bool {
-			return !p.State.Hosts[at.Host].TakesWork() || q.Running && (!at.Started || predecessor(q, at) != 0)
+			return !p.State.Hosts[at.Host].TakesWork() || p.needsCare(q, at) || q.Running && (!at.Started || predecessor(q, at) != 0)
 		}) {
 			names = append(names, name)
 		}
@@ -102,6 +125,11 @@ func predecessor(q *cluster.Queue, at cluster.Placement) int {
 
 // heal takes a queue one step toward having every part on a host that is there and wants it.
 func (p *plan) heal(name string, sweep bool) {
+	for i, at := range p.State.Queues[name].Exchanges {
+		if q := p.State.Queues[name]; at.Durable() {
+			p.healReplicas(q, q.Exchanges[i])
+		}
+	}
 	if q := p.State.Queues[name]; !q.Running {
 		for _, move := range p.Relocations(q, func(host string) bool { return p.State.Hosts[host].Draining }) {
 			p.add(state.Change{Relocate: &move})
@@ -112,6 +140,7 @@ func (p *plan) heal(name string, sweep bool) {
 		q, host := p.State.Queues[name], p.State.Hosts[at.Host]
 		leaving := !host.TakesWork() && p.isConnected(at.Host)
 		switch failure := p.failureOf(q, at); {
+		case at.Durable():
 		case p.Silent[at.Host] && at.Retiring:
 			p.add(state.Change{Drop: &state.Drop{Run: cluster.Run{Queue: name, QueueID: q.ID, Epoch: at.Epoch}}})
 		case p.Silent[at.Host]:
@@ -123,7 +152,7 @@ func (p *plan) heal(name string, sweep bool) {
 		case leaving && at.ID != cluster.MonitorID:
 			p.replace(q, at)
 		case leaving && (p.Connected[at.Host].Overdue ||
-			!slices.ContainsFunc(q.Exchanges, func(x cluster.Placement) bool { return x.Host == at.Host })):
+			!slices.ContainsFunc(q.Exchanges, func(x cluster.Placement) bool { return x.Host == at.Host && !x.Durable() })):
 			// The Monitor goes last: plain publishers hear of their moves only from where it was.
 			p.restart(q, at, bsonproto.EventDrain, host.Name+" is being drained")
 		}
@@ -165,7 +194,7 @@ func (v View) Relocations(q *cluster.Queue, chosen func(host string) bool) []sta
 	var moves []state.Relocate
 	siblings := slices.Clone(q.Exchanges)
 	for _, at := range q.Placements() {
-		if !chosen(at.Host) {
+		if !chosen(at.Host) || at.Durable() {
 			continue
 		}
 		if target, err := v.roomiest(siblings, at.Host); err == nil {

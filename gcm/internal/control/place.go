@@ -27,13 +27,13 @@ func (v View) Place(wanted string, siblings []cluster.Placement) (string, error)
 		}
 		return id, v.CheckConnected(id)
 	}
-	return v.roomiest(siblings, "")
+	return v.roomiest(siblings)
 }
 
-func (v View) roomiest(siblings []cluster.Placement, except string) (string, error) {
+func (v View) roomiest(siblings []cluster.Placement, except ...string) (string, error) {
 	var candidates []string
 	for id := range v.State.Hosts {
-		if v.CanTakeWork(id) && id != except {
+		if v.CanTakeWork(id) && !slices.Contains(except, id) {
 			candidates = append(candidates, id)
 		}
 	}
@@ -55,7 +55,7 @@ func (v View) roomiest(siblings []cluster.Placement, except string) (string, err
 		return cmp.Or(
 			cmp.Compare(shared[a], shared[b]),
 			cmp.Compare(busy(a), busy(b)),
-			cmp.Compare(counts[a].monitors+counts[a].exchanges, counts[b].monitors+counts[b].exchanges),
+			cmp.Compare(counts[a].all(), counts[b].all()),
 			cmp.Compare(v.State.HostName(a), v.State.HostName(b)),
 		)
 	}), nil
@@ -108,7 +108,9 @@ func list(names []string) string {
 	return strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ")
 }
 
-type placementCount struct{ monitors, exchanges int }
+type placementCount struct{ monitors, exchanges, replicas, leaving int }
+
+func (c placementCount) all() int { return c.monitors + c.exchanges + c.replicas }
 
 // countPlacements counts what each host runs. Stopped queues take no room.
 func (v View) countPlacements() map[string]placementCount {
@@ -125,6 +127,13 @@ func (v View) countPlacements() map[string]placementCount {
 				count.exchanges++
 			}
 			counts[p.Host] = count
+			for _, r := range p.Replicas {
+				count := counts[r.Host]
+				if count.replicas++; r.Leaving {
+					count.leaving++
+				}
+				counts[r.Host] = count
+			}
 		}
 	}
 	return counts
@@ -137,8 +146,8 @@ func (v View) Hosts() []bsonproto.Host {
 	for id, h := range v.State.Hosts {
 		seen := v.Connected[id]
 		hosts = append(hosts, bsonproto.Host{
-			Name: h.Name, State: hostState(h, v.isConnected(id), counts[id] == placementCount{}), Version: seen.Version,
-			Monitors: counts[id].monitors, Exchanges: counts[id].exchanges,
+			Name: h.Name, State: hostState(h, v.isConnected(id), counts[id].monitors+counts[id].exchanges+counts[id].leaving == 0), Version: seen.Version,
+			Monitors: counts[id].monitors, Exchanges: counts[id].exchanges, Replicas: counts[id].replicas,
 			CPUPercent: seen.Load.CPUPercent, RAMPercent: seen.Load.RAMPercent,
 		})
 	}

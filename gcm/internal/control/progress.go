@@ -55,9 +55,9 @@ func (v View) Ending(q *cluster.Queue, revision int64) Progress {
 
 func (v View) behind(q *cluster.Queue, revision int64) []string {
 	var names []string
-	for _, p := range q.Placements() {
-		if seen, connected := v.Connected[p.Host]; connected && seen.Applied < revision {
-			names = append(names, v.State.HostName(p.Host))
+	for _, host := range q.Hosts() {
+		if seen, connected := v.Connected[host]; connected && seen.Applied < revision {
+			names = append(names, v.State.HostName(host))
 		}
 	}
 	return names

@@ -37,6 +37,11 @@ type Change struct {
 	RemoveHost   *RemoveHost   `bson:",omitempty"`
 	Relocate     *Relocate     `bson:",omitempty"`
 	Retire       *Retire       `bson:",omitempty"`
+	SetGCMs      *SetGCMs      `bson:",omitempty"`
+	SetStorage   *SetStorage   `bson:",omitempty"`
+	SetReplicas  *SetReplicas  `bson:",omitempty"`
+	Unseal       *Unseal       `bson:",omitempty"`
+	Adopt        *Adopt        `bson:",omitempty"`
 	Drop         *Drop         `bson:",omitempty"`
 }
 
@@ -114,6 +119,16 @@ func (c Change) applyTo(d *draft) error {
 		return d.retire(*c.Retire)
 	case c.Drop != nil:
 		d.drop(*c.Drop)
+	case c.SetGCMs != nil:
+		return d.setGCMs(*c.SetGCMs)
+	case c.SetStorage != nil:
+		return d.setStorage(*c.SetStorage)
+	case c.SetReplicas != nil:
+		return d.setReplicas(*c.SetReplicas)
+	case c.Unseal != nil:
+		return d.unseal(*c.Unseal)
+	case c.Adopt != nil:
+		d.adopt(*c.Adopt)
 	default:
 		return bsonproto.Failf(bsonproto.ReasonInvalid, "a change of a kind that this version does not know")
 	}

@@ -13,6 +13,7 @@ type draft struct {
 	cluster.State
 	last    *cluster.State
 	changed bool
+	members int64 // the IDs that this change has given
 }
 
 func newDraft(last *cluster.State) *draft {
@@ -28,6 +29,9 @@ func newDraft(last *cluster.State) *draft {
 func (d *draft) editQueue(name string) *cluster.Queue {
 	if q := d.Queues[name]; q == d.last.Queues[name] {
 		own := *q
+		if q.Revision < d.Restored {
+			own.BeforeRestore = q.Revision
+		}
 		own.Revision, own.Exchanges, own.Blocks = d.Revision, slices.Clone(q.Exchanges), slices.Clone(q.Blocks)
 		d.Queues[name], d.changed = &own, true
 	}

@@ -23,13 +23,15 @@ type Relocate struct {
 type Retire struct {
 	Queue string
 	ID    int
+	// Discard deletes a durable one at once, with its messages.
+	Discard bool
 }
 
-// Drop forgets a retiring Exchange that has ended, or whose host is lost.
+// Drop forgets a retiring Exchange that has ended, or a transient one whose host is lost.
 type Drop struct{ Run cluster.Run }
 
 func (d *draft) relocate(c Relocate) {
-	isIt := func(p cluster.Placement) bool { return p.ID == c.ID && p.Epoch == c.Epoch }
+	isIt := func(p cluster.Placement) bool { return p.ID == c.ID && p.Epoch == c.Epoch && !p.Durable() }
 	if q := d.Queues[c.Queue]; q == nil || d.Hosts[c.Host] == nil || !slices.ContainsFunc(q.Placements(), isIt) {
 		return
 	}
@@ -52,32 +54,50 @@ func (d *draft) retire(c Retire) error {
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(q.Exchanges, func(p cluster.Placement) bool { return p.ID == c.ID })
+	_, i, err := d.findExchange(c.Queue, c.ID)
 	switch {
-	case i < 0:
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "the queue %s has no Exchange %d", q.Name, c.ID)
-	case q.Exchanges[i].Retiring:
+	case err != nil:
+		return err
+	case q.Exchanges[i].Retiring && !c.Discard:
 		return nil
 	case !slices.ContainsFunc(q.Exchanges, func(p cluster.Placement) bool { return p.ID != c.ID && p.Started && !p.Retiring }):
 		return bsonproto.Failf(bsonproto.ReasonConflict,
 			"XChange %d is the last that runs for %s: add another first, or stop the queue", c.ID, q.Name)
 	}
-	d.editQueue(c.Queue).Exchanges[i].Retiring = true
+	if c.Discard && q.Storage != nil {
+		d.dropExchange(q.Name, q.Exchanges[i])
+	} else {
+		d.editQueue(c.Queue).Exchanges[i].Retiring = true
+	}
 	return nil
 }
 
 func (d *draft) drop(c Drop) {
-	if q := d.Queues[c.Run.Queue]; q != nil && q.ID == c.Run.QueueID {
-		d.dropRetiring(q.Name, func(p cluster.Placement) bool { return p.Epoch == c.Run.Epoch })
+	q := d.Queues[c.Run.Queue]
+	if q == nil || q.ID != c.Run.QueueID {
+		return
+	}
+	for _, p := range q.Exchanges {
+		// A durable one may have been unsealed just after it ended.
+		if p.Epoch == c.Run.Epoch && (p.Retiring || p.Durable() && len(q.Exchanges) > 1) {
+			d.dropExchange(q.Name, p)
+		}
+	}
+}
+
+func (d *draft) dropExchange(queue string, p cluster.Placement) {
+	q := d.editQueue(queue)
+	d.noteGone(q, p)
+	q.Exchanges = slices.DeleteFunc(q.Exchanges, func(other cluster.Placement) bool { return other.ID == p.ID })
+	for _, r := range p.Replicas {
+		d.bury(q.ID, r.Member)
 	}
 }
 
 func (d *draft) dropRetiring(queue string, chosen func(cluster.Placement) bool) {
 	for _, p := range slices.Clone(d.Queues[queue].Exchanges) {
-		if p.Retiring && chosen(p) {
-			q := d.editQueue(queue)
-			d.noteGone(q, p)
-			q.Exchanges = slices.DeleteFunc(q.Exchanges, func(other cluster.Placement) bool { return other.ID == p.ID })
+		if p.Retiring && !p.Durable() && chosen(p) {
+			d.dropExchange(queue, p)
 		}
 	}
 }

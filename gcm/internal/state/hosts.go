@@ -13,10 +13,13 @@ import (
 // that no other host is connected under that name.
 type RegisterHost struct {
 	// Cluster is the one that the host has joined before, or "".
-	Cluster string
-	ID      string
-	Name    string
-	Boot    string
+	Cluster    string
+	ID         string
+	Name       string
+	Boot       string
+	LookupPort int
+	// Replaces, if given, must be the host's Boot so far: a delayed change cannot undo a later one.
+	Replaces *string `bson:",omitempty"`
 }
 
 // MarkHost sets those of a host's flags that are not nil.
@@ -58,6 +61,9 @@ func (d *draft) registerHost(c RegisterHost) error {
 		return err
 	}
 	known, namesake := d.Hosts[c.ID], HostNamed(d.last, c.Name)
+	if known != nil && c.Replaces != nil && known.Boot != *c.Replaces && known.Boot != c.Boot {
+		return bsonproto.Failf(bsonproto.ReasonUnavailable, "the host has registered again meanwhile")
+	}
 	switch {
 	case known == nil && namesake == nil:
 		d.Hosts[c.ID], d.changed = &cluster.Host{ID: c.ID, Name: c.Name}, true
@@ -73,6 +79,7 @@ func (d *draft) registerHost(c RegisterHost) error {
 	}
 	if d.Hosts[c.ID].Boot != c.Boot {
 		d.reboot(c.ID, c.Boot)
+		d.editHost(c.ID).LookupPort = c.LookupPort
 	}
 	return nil
 }
@@ -90,6 +97,12 @@ func (d *draft) takeOver(old, successor string) {
 		for _, p := range editable(q) {
 			if p.Host == old {
 				p.Host = successor
+			}
+			p.Replicas = slices.Clone(p.Replicas)
+			for i, r := range p.Replicas {
+				if r.Host == old { // it may have voted, so it must find its log missing and not make a new one
+					p.Replicas[i].Host, p.Replicas[i].Created = successor, true
+				}
 			}
 		}
 		for i, b := range q.Blocks {
@@ -162,7 +175,7 @@ func (d *draft) removeHost(c RemoveHost) error {
 }
 
 func isPlacedOn(q *cluster.Queue, host string) bool {
-	return slices.ContainsFunc(q.Placements(), func(p cluster.Placement) bool { return p.Host == host })
+	return slices.Contains(q.Hosts(), host)
 }
 
 func (d *draft) checkHost(id string) error {

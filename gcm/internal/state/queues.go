@@ -15,6 +15,9 @@ type CreateQueue struct {
 	QueueID      string
 	Host         string
 	NoPlainPorts bool
+	// Storage makes it durable, with its further replicas on the hosts Others.
+	Storage *bsonproto.Storage `bson:",omitempty"`
+	Others  []string
 }
 
 // AddExchange places one more Exchange on the host with the ID Host.
@@ -22,6 +25,8 @@ type AddExchange struct {
 	Queue, Host string
 	// Replaces is the ID of an Exchange to retire once this one has started, or 0.
 	Replaces int
+	// Others are the hosts of a durable Exchange's further replicas.
+	Others []string
 }
 
 // StopQueue stops a queue, which keeps its placements and ports.
@@ -88,12 +93,12 @@ func (d *draft) createQueue(c CreateQueue) error {
 		return err
 	}
 	q := &cluster.Queue{
-		ID: c.QueueID, Name: c.Queue, Revision: d.Revision, Running: true, NoPlainPorts: c.NoPlainPorts,
+		ID: c.QueueID, Name: c.Queue, Revision: d.Revision, Running: true, NoPlainPorts: c.NoPlainPorts, Storage: c.Storage,
 		Monitor: cluster.Placement{ID: cluster.MonitorID, Host: c.Host, Epoch: 1},
 	}
 	appendExchange(q, c.Host)
 	d.Queues[q.Name], d.changed = q, true
-	return nil
+	return d.foundGroup(q, c.Others)
 }
 
 func (d *draft) addExchange(c AddExchange) error {
@@ -110,7 +115,7 @@ func (d *draft) addExchange(c AddExchange) error {
 	q = d.editQueue(c.Queue)
 	appendExchange(q, c.Host)
 	q.Exchanges[len(q.Exchanges)-1].Replaces = c.Replaces
-	return nil
+	return d.foundGroup(q, c.Others)
 }
 
 func appendExchange(q *cluster.Queue, host string) {
@@ -154,8 +159,10 @@ func renew(q *cluster.Queue, p *cluster.Placement) {
 		p.Epoch++
 		return
 	}
-	q.LastEpoch++
-	p.Epoch = q.LastEpoch
+	if !p.Durable() { // its offsets go on from where they were
+		q.LastEpoch++
+		p.Epoch = q.LastEpoch
+	}
 }
 
 func (d *draft) removeQueue(name string) error {
@@ -168,8 +175,7 @@ func (d *draft) removeQueue(name string) error {
 		h.FreedBlocks = append(h.FreedBlocks, b.First)
 	}
 	delete(d.Queues, name)
-	d.Tombstones = append(slices.Clip(d.Tombstones), cluster.Tombstone{Queue: q.ID, Revision: d.Revision})
-	d.changed = true
+	d.bury(q.ID, 0)
 	return nil
 }
 

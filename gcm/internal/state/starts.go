@@ -112,8 +112,7 @@ func (d *draft) rollBack(c RollBack) error {
 	case LaunchStart:
 		return d.stopQueue(name)
 	case LaunchExchange:
-		q := d.editQueue(name)
-		q.Exchanges = slices.DeleteFunc(q.Exchanges, func(p cluster.Placement) bool { return p.ID == failed.ID })
+		d.dropExchange(name, failed)
 		return nil
 	default:
 		return bsonproto.Failf(bsonproto.ReasonInvalid, "cannot roll back a launch of the kind %q", c.Launch)

@@ -1,0 +1,68 @@
+package bsonproto
+
+// Storage is how a durable queue keeps its messages. In a request, a zero field means the default,
+// or no change.
+type Storage struct {
+	// Replicas is the number of copies. The default is 3 where there are three hosts, else 1.
+	Replicas int `bson:"Replicas" json:"replicas"`
+	// MaxAgeMillis and MaxBytes bound what each Exchange keeps. The defaults are 7 days and 10 GiB.
+	MaxAgeMillis int64 `bson:"MaxAgeMillis" json:"max_age_ms"`
+	MaxBytes     int64 `bson:"MaxBytes" json:"max_bytes"`
+	// WhenFull says what happens at MaxBytes.
+	WhenFull WhenFull `bson:"WhenFull" json:"when_full"`
+}
+
+// WhenFull is a policy for an Exchange at its size limit.
+type WhenFull string
+
+// The policies.
+const (
+	DropOldest WhenFull = "drop-oldest" // the default
+	RefuseNew  WhenFull = "refuse"
+)
+
+// StorageReply gives the settings that a durable queue has come to have.
+type StorageReply struct {
+	Reply   `bson:",inline"`
+	Storage Storage `bson:"Storage"`
+}
+
+// Replica is one copy of a durable Exchange.
+type Replica struct {
+	Host  string       `bson:"Host" json:"host"`
+	State ReplicaState `bson:"State" json:"state"`
+	// Fault says why it does not run.
+	Fault string `bson:"Fault,omitempty" json:"fault,omitempty"`
+}
+
+// ReplicaState is a replica's place in its group.
+type ReplicaState string
+
+// The states of a replica.
+const (
+	ReplicaJoining ReplicaState = "joining" // it is copying the log, and has no vote yet
+	ReplicaVoting  ReplicaState = "voting"
+	ReplicaLeaving ReplicaState = "leaving"
+	ReplicaDamaged ReplicaState = "damaged"
+)
+
+// GCM describes one member of a cluster's GCM.
+type GCM struct {
+	// Host is the name of its roqd, and Lookup the "ip:port" that clients ask.
+	Host   string `bson:"Host" json:"host"`
+	Lookup string `bson:"Lookup" json:"lookup"`
+	// Role is "leader", "voter" or "learner".
+	Role string `bson:"Role" json:"role"`
+}
+
+// GCMsReply lists the members of the GCM by host.
+type GCMsReply struct {
+	Reply `bson:",inline"`
+	GCMs  []GCM `bson:"GCMs"`
+}
+
+// BackupReply holds the cluster's definitions, as the file that roqd --restore takes.
+type BackupReply struct {
+	Reply  `bson:",inline"`
+	Backup []byte `bson:"Backup"`
+}

@@ -1,0 +1,168 @@
+package exchange
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/stored"
+	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// A durable Exchange puts a log between its publishers and its subscribers. Its router only counts
+// them: publishers append (this file), and each subscriber reads at its own pace (replay.go).
+
+// Durable makes an Exchange one replica of a durable one.
+type Durable struct {
+	// Replica describes the member. Its Machine is left out.
+	Replica replica.Config
+	// DiskFault says why the disk should take no more messages, or returns nil. It must be cheap.
+	DiskFault func() error
+}
+
+// Desired is what the cluster's state asks of a durable Exchange.
+type Desired struct {
+	Revision int64
+	Members  []replica.Member
+	// Leader is the member that should lead.
+	Leader  uint64
+	Storage bsonproto.Storage
+	Sealed  bool
+	// Running is false for a stopped queue, whose replicas keep their log and serve no client.
+	Running bool
+}
+
+// Configure tells a durable Exchange what is asked of it.
+func (x *Exchange) Configure(d Desired) {
+	x.store.SetMembers(d.Revision, d.Members)
+	x.store.Prefer(d.Leader)
+	x.store.Configure(stored.Settings{Storage: d.Storage, Sealed: d.Sealed})
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if !d.Running {
+		x.paused.enter()
+	} else if x.paused.reached() {
+		x.paused = newStage()
+	}
+}
+
+// Group returns a durable Exchange's view of its group, and whether it has ended for good.
+func (x *Exchange) Group() (status replica.Status, closed bool) {
+	return x.store.Status(), x.store.Closed()
+}
+
+// runReplica returns when ctx ends, or with the replica's failure.
+func (x *Exchange) runReplica(ctx context.Context) error {
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watcher.Go(func() {
+		if x.store.AwaitClosed(ctx) == nil {
+			x.config.Durable.Replica.Changed()
+		}
+	})
+	return x.store.Run(ctx)
+}
+
+// serveDurable serves a Go client for as long as this replica leads and the queue runs.
+func (x *Exchange) serveDurable(c *zmtp.Conn, hello wire.Hello) error {
+	x.mu.Lock()
+	paused := x.paused
+	x.mu.Unlock()
+	if paused.reached() {
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "the queue is stopped")
+	}
+	term, leads := x.store.Term()
+	if !leads {
+		return x.redirect(c)
+	}
+	ctx, cancel := context.WithCancel(term)
+	defer cancel()
+	defer context.AfterFunc(paused, cancel)()
+	return c.Within(ctx, func() error {
+		if hello.Service == wire.Publish {
+			return x.serveDurablePublisher(ctx, c, hello)
+		}
+		return x.serveDurableSubscriber(ctx, c, hello)
+	})
+}
+
+func (x *Exchange) redirect(c *zmtp.Conn) error {
+	status := x.store.Status()
+	refusal := bsonproto.Failf(bsonproto.ReasonUnavailable, "XChange %d has no leader: it needs a majority of its replicas", x.config.ID)
+	if status.Leader != 0 {
+		refusal.Comment = fmt.Sprintf("XChange %d is led by %s", x.config.ID, status.LeaderAddress)
+	}
+	defer c.Linger()
+	return wire.Send(c, wire.Welcome{Reply: refusal.Reply(), Leader: status.LeaderAddress})
+}
+
+func (x *Exchange) serveDurablePublisher(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
+	id, err := publisherID(hello)
+	if err != nil {
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
+	}
+	var welcomed sync.Mutex // keeps a pulse from overtaking the welcome
+	welcomed.Lock()
+	session, err := x.store.Join(id, hello, func(next, offset int64) {
+		if welcomed.TryLock() {
+			defer welcomed.Unlock()
+			if c.Pending() < maxUnreadConfirms { // each confirm covers all before it
+				_ = wire.Write(c, wire.Header{Kind: wire.Confirm, Seq: next, Offset: offset}, nil) // the read fails too
+			}
+		}
+	})
+	if err != nil {
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "XChange %d: %v", x.config.ID, err)
+	}
+	defer session.Leave()
+	err = wire.Send(c, wire.Welcome{Known: session.Known, MaxPayload: x.router.maxPayload})
+	welcomed.Unlock()
+	if err != nil {
+		return err
+	}
+	p := &publisher{name: hello.Client}
+	x.router.join(p)
+	defer x.router.leave(p, false)
+
+	checker := collector{maxPayload: x.router.maxPayload}
+	err = x.takeBatches(c, func(h wire.Header, body []byte) error {
+		err := x.decoded(h, body, func(body []byte) error {
+			taken, err := checker.collectBatch(h, body)
+			if err != nil {
+				return err
+			}
+			fresh, err := session.Append(ctx, h, body, taken.bytes)
+			if fresh {
+				x.router.countIn(p, taken)
+			}
+			return err
+		})
+		if errors.Is(err, stored.ErrFull) {
+			defer c.Linger()
+			return errors.Join(err, wire.Write(c, wire.Header{Kind: wire.Refusal, Seq: h.Seq, Offset: session.Stored(), Count: 1}, []byte(err.Error())))
+		}
+		return err
+	})
+	if errors.Is(err, stored.ErrNotLeader) {
+		return nil
+	}
+	return err
+}
+
+// storePlain is forward for a durable Exchange.
+func (p *plainPublisher) storePlain(ctx context.Context, chunk []byte) (int, error) {
+	checker := collector{maxPayload: p.x.router.maxPayload}
+	taken := checker.collect(chunk)
+	if err := p.x.store.AppendPlain(ctx, chunk[:taken.end], taken.messages, taken.bytes); err != nil {
+		p.x.config.Log.Warn("a plain publisher's messages could not be stored", "peer", p.conn.RemoteAddr(), "messages", taken.messages)
+		return 0, err
+	}
+	p.x.router.countIn(&p.publisher, taken.tally)
+	return taken.end, nil
+}

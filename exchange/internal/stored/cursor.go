@@ -1,0 +1,132 @@
+package stored
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// readSize is about the most that a cursor returns at a time.
+const readSize = 512 << 10
+
+// Record is a frame for a subscriber, before any filter: Messages, a Fence, a Mark for messages that
+// retention took, or the End. Its body must not be changed.
+type Record struct {
+	wire.Header
+	Body []byte
+}
+
+// Cursor reads what is committed, in order. One goroutine may use it.
+type Cursor struct {
+	// Offset counts the messages before the next that it returns.
+	Offset int64
+	store  *Store
+	index  uint64 // of the next entry, or 0 if that must be sought
+}
+
+// Read returns a cursor at the point that hello asks for, or at the oldest message if that has gone.
+func (s *Store) Read(hello wire.Hello) (*Cursor, error) {
+	offset := hello.Offset
+	if hello.From == wire.FromTime {
+		var err error
+		if offset, err = s.Log().SeekTime(hello.Time); s.check(err) != nil {
+			return nil, err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if hello.From == wire.FromNow || hello.From == wire.FromTime && offset > s.ledger.Offset {
+		offset = s.ledger.Offset
+	}
+	if offset > s.ledger.Offset {
+		return nil, fmt.Errorf("the position, %d, is past this replica's last message, %d", offset, s.ledger.Offset)
+	}
+	return &Cursor{store: s, Offset: max(offset, s.ledger.Start)}, nil
+}
+
+// check stops the replica if a read has met damage, so that it is rebuilt and never served.
+func (s *Store) check(err error) error {
+	if replica.IsDamage(err) {
+		s.Fail(err)
+	}
+	return err
+}
+
+// Next waits for records, and appends them to dst. It returns none if ctx ends first.
+func (c *Cursor) Next(ctx context.Context, dst []Record) ([]Record, error) {
+	s := c.store
+	s.mu.Lock()
+	l := &s.ledger
+	// A replica that is catching up has the ledger of a later time than its log.
+	last := func() uint64 { return min(uint64(l.Index), s.Log().Last().Index) }
+	_ = s.changed.Until(ctx, &s.mu, func() bool { return c.index <= last() || l.Closed }) // the caller looks at ctx
+	if c.Offset < l.Start {
+		dst = append(dst, Record{Header: wire.Header{Kind: wire.Mark, Offset: l.Start, Count: l.Start - c.Offset}})
+		c.Offset, c.index = l.Start, 0
+	}
+	var fences []byte
+	if c.index == 0 {
+		fences = l.fencesUpTo(c.Offset)
+	}
+	end, closed := last()+1, l.Closed
+	s.mu.Unlock()
+
+	if closed {
+		return append(dst, Record{Header: wire.Header{Kind: wire.End, Offset: c.Offset}}), nil
+	}
+	if len(fences) > 0 {
+		dst = append(dst, Record{wire.Header{Kind: wire.Fence, Offset: c.Offset}, fences})
+	}
+	dst, err := c.read(dst, end)
+	if errors.Is(err, log.ErrTrimmed) {
+		c.index, err = 0, nil // the next call finds out how much has gone
+	}
+	return dst, s.check(err)
+}
+
+func (c *Cursor) read(dst []Record, end uint64) (_ []Record, err error) {
+	if c.index == 0 {
+		if c.index, err = c.store.Log().SeekOffset(c.Offset); err != nil {
+			return dst, err
+		}
+	}
+	if c.index >= end {
+		return dst, nil
+	}
+	entries, err := c.store.Log().Read(c.index, end, readSize)
+	if err != nil {
+		return dst, err
+	}
+	for _, e := range entries {
+		if e.Offset-e.Count > c.Offset {
+			return dst, log.ErrTrimmed
+		}
+		if c.index++; e.Type != replica.TypeProposal || e.Offset < c.Offset {
+			continue
+		}
+		h, body, err := wire.Parse(e.Data)
+		if err != nil {
+			return dst, err
+		}
+		if h.Kind == wire.Fence || h.Kind == wire.Messages && e.Offset > c.Offset {
+			h.Count, h.Offset = e.Offset-c.Offset, e.Offset
+			dst = append(dst, Record{h, skipMessages(body, e.Count-h.Count)})
+		}
+		c.Offset = e.Offset
+	}
+	return dst, nil
+}
+
+func skipMessages(body []byte, n int64) []byte {
+	var layout zmtp.Layout
+	for range n {
+		_, _ = layout.Scan(body, len(body)) // they were checked on the way in, and by checksum since
+		body = body[layout.Size:]
+	}
+	return body
+}

@@ -1,0 +1,111 @@
+package stored
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/wire"
+)
+
+// The records of the log are frames of package wire: Messages, whose header's Offset holds their
+// payload bytes, Fence, and these.
+const (
+	// trim drops the messages up to Offset.
+	trim wire.Kind = 't'
+	// forget drops the publishers that were last heard before Sent.
+	forget wire.Kind = 'f'
+	// closing ends a sealed Exchange that is empty. Nothing follows it.
+	closing wire.Kind = 'c'
+)
+
+const (
+	maxFences  = 1024
+	maxSenders = 100_000
+)
+
+// ledger is what the replicas agree on, beside the messages. It does no I/O and reads no clock.
+type ledger struct {
+	// Index and Offset are those of the last record.
+	Index  int64
+	Offset int64
+	// Start counts the messages that retention has dropped.
+	Start  int64
+	Closed bool
+	// Fences lets a reader that starts behind a fence obey it all the same.
+	Fences []fence
+
+	senders map[uint64]sender
+}
+
+// sender is how far a publisher's messages are stored.
+type sender struct {
+	ID     int64 // the bits of a uint64, which BSON lacks
+	Next   int64
+	Offset int64
+	Heard  int64 // Unix microseconds, by the leader's clock
+}
+
+// fence is a position in another Exchange, and where it stands in this one.
+type fence struct {
+	At    int64
+	Other wire.Position
+}
+
+func (l *ledger) apply(e log.Entry, h wire.Header, body []byte) {
+	l.Index, l.Offset = int64(e.Index), e.Offset
+	switch h.Kind {
+	case wire.Messages:
+		if h.Publisher != 0 {
+			l.senders[h.Publisher] = sender{ID: int64(h.Publisher), Next: h.Seq + h.Count, Offset: e.Offset, Heard: e.Time}
+		}
+	case wire.Fence:
+		for _, p := range wire.Positions(body) {
+			l.addFence(fence{e.Offset, p})
+		}
+	case trim:
+		l.Start = max(l.Start, h.Offset)
+	case forget:
+		maps.DeleteFunc(l.senders, func(_ uint64, s sender) bool { return s.Heard < h.Sent })
+	case closing:
+		l.Closed = true
+	}
+}
+
+// addFence keeps the list short by dropping the oldest that a later one for its epoch implies.
+func (l *ledger) addFence(f fence) {
+	if l.Fences = append(l.Fences, f); len(l.Fences) <= maxFences {
+		return
+	}
+	oldest := l.Fences[0]
+	l.Fences = l.Fences[1:]
+	if i := slices.IndexFunc(l.Fences, func(f fence) bool { return f.Other.Epoch == oldest.Other.Epoch }); i >= 0 {
+		l.Fences[i].Other.Offset = max(l.Fences[i].Other.Offset, oldest.Other.Offset)
+	}
+}
+
+// fencesUpTo returns the body of one fence that stands for all up to offset.
+func (l *ledger) fencesUpTo(offset int64) (body []byte) {
+	furthest := map[int64]int64{}
+	for _, f := range l.Fences {
+		if f.At <= offset {
+			furthest[f.Other.Epoch] = max(furthest[f.Other.Epoch], f.Other.Offset)
+		}
+	}
+	for epoch, at := range furthest {
+		body = wire.AppendPosition(body, wire.Position{Epoch: epoch, Offset: at})
+	}
+	return body
+}
+
+// forgetBefore returns the time before which publishers should be forgotten, or 0 for none. It waits
+// until one is well overdue, so that a steady trickle of them does not cost a record each.
+func (l *ledger) forgetBefore(now int64) int64 {
+	cutoff := now - wire.PublisherMemory.Microseconds()
+	for _, s := range l.senders {
+		if s.Heard < cutoff-wire.PublisherMemory.Microseconds()/10 {
+			return cutoff
+		}
+	}
+	return 0
+}

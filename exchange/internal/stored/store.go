@@ -1,0 +1,185 @@
+// Package stored is a durable Exchange's messages: the state machine on top of a Raft group whose log
+// is the message log. The leader takes batches (writer.go) and enforces retention (upkeep.go), and
+// any replica can be read (cursor.go).
+package stored
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/wire"
+)
+
+// Store is one replica.
+type Store struct {
+	*replica.Group
+	// diskFault says why the disk should take no more messages, or returns nil.
+	diskFault func() error
+
+	mu       sync.Mutex
+	changed  wake.Cond
+	ledger   ledger
+	settings Settings
+	term     *term // nil unless it leads
+}
+
+// Settings are the part of the desired state that the leader enforces.
+type Settings struct {
+	bsonproto.Storage
+	Sealed bool
+}
+
+// term is one unbroken spell of leading.
+type term struct {
+	lease replica.Lease
+	ctx   context.Context
+	end   context.CancelFunc
+	// writers are the publishers that are connected, or have batches that are not applied yet.
+	writers map[uint64]*writer
+	// unapplied counts the proposed records that hold messages.
+	unapplied int
+	closing   bool
+}
+
+// Open opens the replica. The caller must call Run.
+func Open(config replica.Config, diskFault func() error) (_ *Store, err error) {
+	s := &Store{diskFault: diskFault, ledger: ledger{senders: map[uint64]sender{}}}
+	config.Machine = machine{s}
+	s.Group, err = replica.Open(config)
+	return s, err
+}
+
+// Run takes part in the group until ctx ends, or the replica fails.
+func (s *Store) Run(ctx context.Context) error {
+	keeping, stop := context.WithCancel(ctx)
+	var keeper sync.WaitGroup
+	keeper.Go(func() { s.keep(keeping) })
+	err := s.Group.Run(ctx)
+	stop()
+	keeper.Wait()
+	machine{s}.Lead(0)
+	return err
+}
+
+// Configure takes the latest settings.
+func (s *Store) Configure(settings Settings) {
+	const segmentsPerLimit, smallest, largest = 8, 64 << 10, 64 << 20
+	s.Log().SetSegmentBytes(min(max(settings.MaxBytes/segmentsPerLimit, smallest), largest))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.settings = settings
+}
+
+// Term returns a context that lasts while this replica leads, and false if it does not.
+func (s *Store) Term() (context.Context, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.term == nil {
+		return nil, false
+	}
+	return s.term.ctx, true
+}
+
+// AwaitTerm is Term for a caller that can wait.
+func (s *Store) AwaitTerm(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.changed.Until(ctx, &s.mu, func() bool { return s.term != nil })
+}
+
+// AwaitClosed returns nil once the Exchange, sealed and empty, has ended for good.
+func (s *Store) AwaitClosed(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.changed.Until(ctx, &s.mu, func() bool { return s.ledger.Closed })
+}
+
+// Closed is AwaitClosed without the wait.
+func (s *Store) Closed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ledger.Closed
+}
+
+// Retained returns how much the replica holds.
+func (s *Store) Retained() (messages, bytes int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if messages = s.ledger.Offset - s.ledger.Start; messages == 0 {
+		return 0, 0
+	}
+	return messages, s.Log().BytesAfter(s.ledger.Start)
+}
+
+// machine is the Store as its group sees it.
+type machine struct{ *Store }
+
+func (m machine) Apply(e log.Entry) {
+	h, body, err := wire.Parse(e.Data)
+	if err != nil {
+		m.Fail(fmt.Errorf("record %d: %w", e.Index, err))
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.ledger.apply(e, h, body)
+	if h.Kind == wire.Messages && m.term != nil {
+		m.term.unapplied--
+		m.confirm(h.Publisher)
+	}
+	if h.Kind == trim && m.Group != nil {
+		m.Trim(m.ledger.Start)
+	}
+	m.changed.Broadcast()
+}
+
+// checkpoint is the ledger as it is saved.
+type checkpoint struct {
+	Ledger  ledger
+	Senders []sender
+}
+
+func (m machine) Checkpoint() []byte {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return bsonproto.Marshal(checkpoint{m.ledger, slices.Collect(maps.Values(m.ledger.senders))})
+}
+
+func (m machine) Restore(data []byte) error {
+	var saved checkpoint
+	if len(data) > 0 {
+		if err := bsonproto.Unmarshal(data, &saved); err != nil {
+			return err
+		}
+	}
+	saved.Ledger.senders = map[uint64]sender{}
+	for _, s := range saved.Senders {
+		saved.Ledger.senders[uint64(s.ID)] = s
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.ledger = saved.Ledger
+	m.changed.Broadcast()
+	return nil
+}
+
+func (m machine) Lead(lease replica.Lease) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.term != nil {
+		m.term.end()
+		m.term = nil
+	}
+	if lease != 0 {
+		m.term = &term{lease: lease, writers: map[uint64]*writer{}}
+		m.term.ctx, m.term.end = context.WithCancel(context.Background())
+	}
+	m.changed.Broadcast()
+}

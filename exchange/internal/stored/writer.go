@@ -1,0 +1,185 @@
+package stored
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/units"
+	"github.com/roq-go/roq/internal/wire"
+)
+
+// Errors of Join and Append.
+var (
+	ErrNotLeader = replica.ErrNotLeader
+	ErrSealed    = errors.New("the Exchange is sealed, and takes no new publishers")
+	// ErrFull is wrapped by the error for a batch that there is no room for.
+	ErrFull = errors.New("no room")
+)
+
+// writer is a publisher, as one term knows it.
+type writer struct {
+	// next follows its last proposed message. It is what lets a resend in only once.
+	next    int64
+	session *Session // its latest connection, or nil
+}
+
+// Session is one connection of a Go publisher.
+type Session struct {
+	// Term ends when this replica no longer leads, and the session with it.
+	Term context.Context
+	// Known says that the publisher has stored something here before.
+	Known bool
+
+	store   *Store
+	term    *term
+	id      uint64
+	confirm func(next, offset int64)
+}
+
+// Join opens a session, and puts the publisher's fences into the log. Confirm must not block. It is
+// called when more is stored, and at least every [wire.PulseInterval].
+func (s *Store) Join(id uint64, hello wire.Hello, confirm func(next, offset int64)) (*Session, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.term
+	stored, known := s.ledger.senders[id]
+	switch {
+	case t == nil:
+		return nil, ErrNotLeader
+	case s.ledger.Closed || t.closing || s.settings.Sealed && !hello.Resend:
+		return nil, ErrSealed
+	case !known && len(s.ledger.senders) >= maxSenders:
+		return nil, fmt.Errorf("%w: the Exchange has had %d publishers in %v; keep them open, or add an Exchange",
+			ErrFull, maxSenders, wire.PublisherMemory)
+	}
+	if len(hello.Fences) > 0 {
+		var body []byte
+		for _, p := range hello.Fences {
+			body = wire.AppendPosition(body, p)
+		}
+		if err := s.propose(t, record(wire.Header{Kind: wire.Fence}, body), 0); err != nil {
+			return nil, err
+		}
+	}
+	w := t.writers[id]
+	if w == nil {
+		w = new(writer)
+		t.writers[id] = w
+	}
+	w.next = max(w.next, stored.Next, hello.Next)
+	w.session = &Session{Term: t.ctx, Known: known, store: s, term: t, id: id, confirm: confirm}
+	return w.session, nil
+}
+
+// Leave ends the session.
+func (session *Session) Leave() {
+	session.store.mu.Lock()
+	defer session.store.mu.Unlock()
+	if w := session.term.writers[session.id]; w != nil && w.session == session {
+		w.session = nil // upkeep drops the writer, once nothing of it is on its way
+	}
+}
+
+// Append proposes a batch, unless it is a resend. It reports whether the batch was new.
+func (session *Session) Append(ctx context.Context, batch wire.Header, body []byte, payloadBytes int64) (bool, error) {
+	s, t := session.store, session.term
+	if err := s.AwaitRoom(ctx, t.lease); err != nil {
+		return false, err
+	}
+	data := record(wire.Header{
+		Kind: wire.Messages, Publisher: session.id, Seq: batch.Seq, Count: batch.Count, Sent: batch.Sent, Offset: payloadBytes,
+	}, body)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w := t.writers[session.id]
+	switch {
+	case s.term != t:
+		return false, ErrNotLeader
+	case w == nil || w.session != session:
+		return false, fmt.Errorf("the publisher has connected again: %w", context.Canceled)
+	case batch.Seq < w.next:
+		s.confirm(session.id)
+		return false, nil
+	case batch.Seq > w.next:
+		return false, fmt.Errorf("a batch starts at message %d, but %d is next", batch.Seq, w.next)
+	}
+	if full := s.fullness(); full != nil {
+		// The refusal must be true of all that follows, so let all that precedes it be confirmed.
+		if err := s.changed.Until(ctx, &s.mu, func() bool { return s.term != t || t.unapplied == 0 }); err != nil || s.term != t {
+			return false, ErrNotLeader
+		}
+		return false, full
+	}
+	if err := s.propose(t, data, batch.Count); err != nil {
+		return false, err
+	}
+	w.next += batch.Count
+	return true, nil
+}
+
+// Stored returns the offset after the publisher's last stored message.
+func (session *Session) Stored() int64 {
+	session.store.mu.Lock()
+	defer session.store.mu.Unlock()
+	return session.store.ledger.senders[session.id].Offset
+}
+
+// AppendPlain proposes messages that nobody will confirm or resend. Having no way to refuse them, it
+// waits while this replica does not lead, or has no room.
+func (s *Store) AppendPlain(ctx context.Context, body []byte, count, payloadBytes int64) error {
+	data := record(wire.Header{Kind: wire.Messages, Count: count, Offset: payloadBytes}, body)
+	for {
+		if err := s.AwaitRoom(ctx, s.Status().Lease); err == nil && s.tryPlain(data, count) {
+			return nil
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (s *Store) tryPlain(data []byte, count int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.term != nil && !s.term.closing && !s.ledger.Closed && s.fullness() == nil && s.propose(s.term, data, count) == nil
+}
+
+func (s *Store) fullness() error {
+	if err := s.diskFault(); err != nil {
+		return fmt.Errorf("%w: %w", ErrFull, err)
+	}
+	if limit := s.settings.MaxBytes; s.settings.WhenFull == bsonproto.RefuseNew && s.ledger.Offset > s.ledger.Start &&
+		s.Log().BytesAfter(s.ledger.Start) >= limit {
+		return fmt.Errorf("%w: the Exchange holds its limit of %s; raise --max-bytes, or wait for --max-age", ErrFull, units.FormatSize(limit))
+	}
+	return nil
+}
+
+func record(h wire.Header, body []byte) []byte {
+	return slices.Concat(h.AppendBare(make([]byte, 0, wire.HeaderSize)), body)
+}
+
+// propose is called with the lock held, so that records enter the log in the order of the checks.
+func (s *Store) propose(t *term, data []byte, count int64) error {
+	if err := s.Propose(t.lease, replica.Proposal{Count: count, Time: time.Now().UnixMicro(), Data: data}); err != nil {
+		return err
+	}
+	if count > 0 {
+		t.unapplied++
+	}
+	return nil
+}
+
+func (s *Store) confirm(id uint64) {
+	if w := s.term.writers[id]; w != nil && w.session != nil {
+		stored := s.ledger.senders[id]
+		w.session.confirm(stored.Next, stored.Offset)
+	}
+}

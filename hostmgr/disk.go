@@ -1,0 +1,145 @@
+package hostmgr
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	diskusage "github.com/shirou/gopsutil/v4/disk"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/datadir"
+	"github.com/roq-go/roq/internal/units"
+)
+
+const (
+	queuesDir      = "queues"
+	definitionFile = "queue.bson"
+)
+
+// disk is the durable queues' part of the data directory: queues/ID/MEMBER/ for each replica, and
+// queues/ID/queue.bson for the queue's last known definition. Only fault is for other goroutines than the
+// reconciler.
+type disk struct {
+	dir     *datadir.Dir
+	reserve int64
+	full    atomic.Pointer[error]
+	// saved holds the definitions, by queue ID. They outlive a GCM that is restored from an old backup.
+	saved map[string]*cluster.Queue
+	// buried is the revision of the last tombstone that was carried out.
+	buried int64
+}
+
+func openDisk(dir *datadir.Dir, reserve int64) (*disk, error) {
+	d := &disk{dir: dir, reserve: reserve, saved: map[string]*cluster.Queue{}}
+	entries, err := os.ReadDir(filepath.Join(dir.Path(), queuesDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return d, nil
+	}
+	errs := []error{err}
+	for _, entry := range entries {
+		q := new(cluster.Queue)
+		data, err := os.ReadFile(filepath.Join(d.queuePath(entry.Name()), definitionFile))
+		if err == nil {
+			err = bsonproto.Unmarshal(data, q)
+		}
+		if err == nil {
+			d.saved[q.ID] = q
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			errs = append(errs, err)
+		}
+	}
+	return d, errors.Join(errs...)
+}
+
+func (d *disk) queuePath(queueID string) string {
+	return filepath.Join(d.dir.Path(), queuesDir, queueID)
+}
+
+func (d *disk) replicaPath(queueID string, member int64) string {
+	return filepath.Join(d.queuePath(queueID), strconv.FormatInt(member, 10))
+}
+
+func (d *disk) save(q *cluster.Queue) error {
+	if old := d.saved[q.ID]; old != nil && old.Revision == q.Revision {
+		return nil
+	}
+	// No fsync: it is written again at every start, and only a restore reads it.
+	path := filepath.Join(d.queuePath(q.ID), definitionFile)
+	if err := os.WriteFile(path+".new", bsonproto.Marshal(q), 0o600); err != nil {
+		return err
+	}
+	if err := os.Rename(path+".new", path); err != nil {
+		return err
+	}
+	d.saved[q.ID] = q
+	return nil
+}
+
+// orphans returns the saved definitions that state lacks.
+func (d *disk) orphans(state *cluster.State) []*cluster.Queue {
+	var orphans []*cluster.Queue
+	for _, q := range d.saved {
+		if state.Lacks(q) {
+			orphans = append(orphans, q)
+		}
+	}
+	return orphans
+}
+
+// bury deletes what a tombstone names. Nothing else deletes stored messages.
+func (d *disk) bury(t cluster.Tombstone) error {
+	if !filepath.IsLocal(t.Queue) || filepath.Base(t.Queue) != t.Queue || t.Queue == "." {
+		return fmt.Errorf("a tombstone names the queue %q", t.Queue)
+	}
+	if t.Member != 0 {
+		if err := os.RemoveAll(d.replicaPath(t.Queue, t.Member)); err != nil {
+			return err
+		}
+		if left, err := os.ReadDir(d.queuePath(t.Queue)); err != nil || slices.ContainsFunc(left, fs.DirEntry.IsDir) {
+			return nil //nolint:nilerr // the queue was never here
+		}
+	}
+	delete(d.saved, t.Queue)
+	return os.RemoveAll(d.queuePath(t.Queue))
+}
+
+// measure notes whether the disk is down to its reserve, which is kept for trimming and elections.
+func (d *disk) measure() {
+	var fault error
+	if usage, err := diskusage.Usage(d.dir.Path()); err != nil {
+		fault = fmt.Errorf("cannot measure the disk of %s: %w", d.dir.Path(), err)
+	} else if int64(usage.Free) < d.reserve {
+		fault = fmt.Errorf("the disk of %s is full: under %s is free (--disk-reserve)", d.dir.Path(), units.FormatSize(d.reserve))
+	}
+	d.full.Store(&fault)
+}
+
+func (d *disk) fault() error {
+	if fault := d.full.Load(); fault != nil {
+		return *fault
+	}
+	return nil
+}
+
+// watchDisk looks often enough that the reserve outlasts what can be written meanwhile.
+func (h *Host) watchDisk(ctx context.Context) {
+	ticker := time.NewTicker(100 * time.Millisecond)
+	defer ticker.Stop()
+	for {
+		h.disk.measure()
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package hostmgr
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/roq-go/roq/exchange"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/replica"
+)
+
+const wayOut = "with healthy replicas on other hosts it is rebuilt from them; without, see \"Damage\" in docs/durability.md"
+
+// replicaOn returns a host's replica of p. One that replaces a damaged one there comes later in the list.
+func replicaOn(p cluster.Placement, host string) (cluster.Replica, bool) {
+	for _, r := range slices.Backward(p.Replicas) {
+		if r.Host == host {
+			return r, true
+		}
+	}
+	return cluster.Replica{}, false
+}
+
+func members(state *cluster.State, p cluster.Placement, chosen func(cluster.Replica) bool) []replica.Member {
+	var all []replica.Member
+	for _, r := range p.Replicas {
+		if chosen(r) {
+			all = append(all, replica.Member{ID: uint64(r.Member), Address: state.HostName(r.Host), Voter: true})
+		}
+	}
+	return all
+}
+
+func (h *Host) durableConfig(state *cluster.State, d duty, p *part) *exchange.Durable {
+	config := replica.Config{
+		Group: d.placement.Group, Member: uint64(d.replica.Member), Dir: h.disk.replicaPath(d.queue.ID, d.replica.Member),
+		Create: !d.replica.Created, Transport: h.config.Transport, Changed: h.desired.Ring,
+		Locate: func(member uint64) string { return (*p.addresses.Load())[member] },
+		Log:    h.config.Log.With("queue", d.queue.Name, "exchange", d.placement.ID),
+	}
+	// A founder that starts after another has been replaced cannot know them all, and joins like any other.
+	founders := members(state, d.placement, func(r cluster.Replica) bool { return r.Founder })
+	if d.replica.Founder && len(founders) == d.placement.Founders {
+		config.Founders = founders
+	}
+	p.addresses.Store(new(map[uint64]string))
+	return &exchange.Durable{Replica: config, DiskFault: h.disk.fault}
+}
+
+func (p *part) configure(state *cluster.State, d duty) {
+	addresses := map[uint64]string{}
+	for _, m := range members(state, d.placement, func(cluster.Replica) bool { return true }) {
+		addresses[m.ID] = m.Address
+	}
+	p.addresses.Store(&addresses)
+	leader, _ := replicaOn(d.placement, d.placement.Host)
+	p.exchange.Configure(exchange.Desired{
+		Revision: d.queue.Revision, Members: members(state, d.placement, func(r cluster.Replica) bool { return !r.Leaving }),
+		Leader: uint64(leader.Member), Storage: *d.queue.Storage, Sealed: d.placement.Retiring, Running: d.queue.Running,
+	})
+}
+
+// tendReplica gives the plain ports to the replica that should lead, and adds its news to the outcome.
+func (h *Host) tendReplica(state *cluster.State, d duty, p *part, o *outcome) {
+	report := cluster.ReplicaReport{Queue: d.queue.Name, Member: d.replica.Member}
+	if err := p.failure(); err != nil {
+		o.faults = append(o.faults, fmt.Errorf("a replica of the queue %s: %w", d.queue.Name, err))
+		if report.Fault = fmt.Sprintf("%v; %s", err, wayOut); d.replica.Fault == "" && replica.IsDamage(err) {
+			o.Replicas = append(o.Replicas, report)
+		}
+		return
+	}
+	if err := h.disk.save(d.queue); err != nil {
+		o.faults, o.retry = append(o.faults, err), true
+	}
+	status, closed := p.exchange.Group()
+	if status.Lease != 0 && slices.ContainsFunc(d.placement.Replicas, func(r cluster.Replica) bool { return r.Leaving || !r.Voter }) {
+		for _, m := range status.Members {
+			if m.Voter {
+				report.Voters = append(report.Voters, int64(m.ID))
+			} else {
+				report.Learners = append(report.Learners, int64(m.ID))
+			}
+		}
+	}
+	if !d.replica.Created || d.replica.Fault != "" || report.Voters != nil {
+		o.Replicas = append(o.Replicas, report)
+	}
+	if closed && status.Lease != 0 {
+		o.Retired = append(o.Retired, d.run())
+	}
+
+	home := d.placement.Host == h.id && d.queue.Running
+	var err error
+	switch wantPorts := home && !d.queue.NoPlainPorts; {
+	case wantPorts && p.ports == 0:
+		p.ports, err = h.onFreeBlock(state, d, p.exchange.Bind)
+	case !wantPorts && p.ports != 0:
+		p.ports, err = 0, p.exchange.Bind(0)
+	}
+	if home && (err != nil || status.Leader != 0) {
+		o.started(d, p.ports, err)
+	}
+}
+
+// buryAll carries out the tombstones that are new.
+func (h *Host) buryAll(state *cluster.State) error {
+	for _, t := range state.Tombstones {
+		if t.Revision <= h.disk.buried {
+			continue
+		}
+		for key, p := range h.closing {
+			if key.queue == t.Queue && (t.Member == 0 || t.Member == p.member) {
+				h.awaitClosed(key)
+			}
+		}
+		if err := h.disk.bury(t); err != nil {
+			return errors.Join(errors.New("cannot delete a removed queue's messages"), err)
+		}
+	}
+	h.disk.buried = state.Revision
+	return nil
+}
+
+// awaitClosed waits for a stopped replica to let go of its files, which takes a second at most.
+func (h *Host) awaitClosed(key partKey) {
+	if p := h.closing[key]; p != nil {
+		<-p.ended
+		delete(h.closing, key)
+	}
+}

@@ -1,0 +1,76 @@
+package mesh
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// Config describes a roqd's own port.
+type Config struct {
+	// Listen is the address that is bound, and Advertise the one that others dial.
+	Listen, Advertise string
+	Port              int
+	// Cluster returns the ID of the cluster that this roqd has joined, or "".
+	Cluster func() string
+	Server  *zmtp.Server
+	Log     *slog.Logger
+}
+
+// Listen binds the port. The parts of a roqd say what they handle, and then its owner calls Start.
+func Listen(config Config) (_ *Mesh, err error) {
+	m := &Mesh{
+		cluster: config.Cluster, limits: config.Server.Limits(), log: config.Log,
+		topics: map[Topic]func([]byte) error{}, links: map[string]*link{},
+	}
+	m.port, err = config.Server.Listen(address.Join(config.Listen, config.Port), zmtp.Service{
+		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Serve: m.dispatch,
+		Busy: bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonBusy, "too busy: the host is at its connection limit").Reply()),
+	})
+	if err != nil {
+		return nil, err
+	}
+	m.name = address.HostName(config.Advertise, m.port.Port())
+	m.ctx, m.stop = context.WithCancel(context.Background())
+	return m, nil
+}
+
+// Name returns the name by which others reach this port.
+func (m *Mesh) Name() string { return m.name }
+
+// Handle hands the messages of a topic to receive, which must not keep the bytes.
+func (m *Mesh) Handle(topic Topic, receive func([]byte) error) { m.topics[topic] = receive }
+
+// HandleClients hands serve every connection that is not from another host.
+func (m *Mesh) HandleClients(serve func(context.Context, *zmtp.Conn, wire.Hello) error) {
+	m.clients = serve
+}
+
+// Start begins to accept connections.
+func (m *Mesh) Start() { m.port.Start() }
+
+func (m *Mesh) dispatch(ctx context.Context, c *zmtp.Conn) error {
+	c.SetReadDeadline(time.Now().Add(zmtp.HandshakeTimeout))
+	request, err := c.ReceiveRequest(m.limits.Request, func(err error) []byte {
+		return bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err).Reply())
+	})
+	if err != nil {
+		return err
+	}
+	c.SetReadDeadline(time.Time{})
+	var hello wire.Hello
+	switch err := bsonproto.Unmarshal(request.Body[0], &hello); {
+	case err != nil:
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "this port is for RoQ's Go client and other hosts: %v", err)
+	case hello.Service == wire.Mesh:
+		return m.serveHost(c, hello)
+	case m.clients == nil:
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "%s runs no queues", m.name)
+	}
+	return m.clients(ctx, c, hello)
+}
