@@ -1,0 +1,24 @@
+//go:build roq_unsafe_confirm
+
+package replica
+
+// applyUnreplicated makes a leader apply, and so confirm, proposals that only its own log holds.
+// This loses confirmed messages. It exists to show that the torture test notices.
+func (n *node) applyUnreplicated() error {
+	for end := n.log.Last().Index + 1; n.reign.lease != 0 && n.applied+1 < end; {
+		entries, err := n.log.Read(n.applied+1, end, maxAppendBytes)
+		if err != nil {
+			return err
+		}
+		for _, e := range entries {
+			if e.Type != TypeProposal {
+				return nil
+			}
+			if err := n.applyEntry(e); err != nil {
+				return err
+			}
+			n.group.applied.Store(e.Index)
+		}
+	}
+	return nil
+}
