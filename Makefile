@@ -3,12 +3,14 @@ FUZZTIME ?= 10s
 GOLANGCI_LINT ?= $(firstword $(wildcard .tools/golangci-lint) golangci-lint)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 ENGINE ?= docker
+SEED ?= 1
+FAULTS ?= 40
 
 STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
 
 export CGO_ENABLED := 0
 
-.PHONY: build run demo test race lint fuzz dist image help
+.PHONY: build run demo test race lint fuzz torture torture-unsafe dist image help
 
 build: ## build roqd and roqctl into bin/
 	go build -trimpath -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -39,6 +41,13 @@ fuzz: ## run each fuzz test for FUZZTIME
 		done; \
 	done
 
+torture: build ## check a real cluster under FAULTS faults, for each SEED; needs Linux and nftables
+	@set -e; for seed in $(SEED); do go run ./internal/torture -roqd bin/roqd -seed $$seed -faults $(FAULTS); done
+
+torture-unsafe: ## show that the checker catches a roqd that confirms before it replicates
+	go build -tags roq_unsafe_confirm -o .tools/roqd-unsafe ./cmd/roqd
+	go run ./internal/torture -roqd .tools/roqd-unsafe -expect-loss
+
 dist: .tools/nfpm ## build archives for PLATFORMS, .deb packages and checksums into dist/
 	VERSION='$(VERSION)' LDFLAGS='-s -w $(STAMP)' NFPM='$(CURDIR)/.tools/nfpm' deploy/dist.sh $(PLATFORMS)
 
@@ -52,4 +61,4 @@ image: ## build the container image roq with ENGINE: docker, podman or buildah
 	GOBIN='$(CURDIR)/.tools' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 help: ## list these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+type violationKind string
+
+const (
+	lost           violationKind = "lost"
+	repeated       violationKind = "repeated"
+	reordered      violationKind = "out of order"
+	invented       violationKind = "never sent"
+	vanished       violationKind = "delivered, and then missing"
+	interrupted    violationKind = "gap or error"
+	diverged       violationKind = "replicas differ"
+	unlinearizable violationKind = "not linearizable"
+	undecided      violationKind = "too hard to check"
+)
+
+// violation is the first example of a broken promise in one place, and how often it was broken there.
+type violation struct {
+	kind    violationKind
+	where   string
+	example string
+	count   int
+}
+
+func (v violation) String() string {
+	return fmt.Sprintf("VIOLATION in %s: %s, %d times; first: %s", v.where, v.kind, v.count, v.example)
+}
+
+type violations []violation
+
+func (all *violations) add(kind violationKind, where, format string, args ...any) {
+	if i := slices.IndexFunc(*all, func(v violation) bool { return v.kind == kind && v.where == where }); i >= 0 {
+		(*all)[i].count++
+		return
+	}
+	*all = append(*all, violation{kind, where, fmt.Sprintf(format, args...), 1})
+}
+
+func (h history) check() (found violations) {
+	delivered := map[message]bool{}
+	for _, r := range h.Readings {
+		for _, m := range r.Messages {
+			delivered[m] = true
+		}
+	}
+	for _, r := range h.Readings {
+		h.checkReading(r, delivered, &found)
+	}
+	for _, id := range slices.Sorted(maps.Keys(h.Replicas)) {
+		checkReplicas(id, h.Replicas[id], &found)
+	}
+	checkAdmin(h.Admin, &found)
+	return found
+}
+
+func (h history) fateOf(m message) fate {
+	if m.Publisher < 0 || m.Publisher >= len(h.Published) || m.Number < 1 || m.Number > len(h.Published[m.Publisher]) {
+		return unsent
+	}
+	return h.Published[m.Publisher][m.Number-1]
+}
+
+func (h history) checkReading(r reading, delivered map[message]bool, found *violations) {
+	for _, text := range r.Errors {
+		found.add(interrupted, r.Name, "%s", text)
+	}
+	seen, highest := map[message]bool{}, map[int]int{}
+	for _, m := range r.Messages {
+		switch f := h.fateOf(m); {
+		case f == unsent:
+			found.add(invented, r.Name, "%+v", m)
+		case seen[m]:
+			found.add(repeated, r.Name, "%+v", m)
+		case f != confirmed: // its publisher gave it up, and so did not wait for it
+		case m.Number < highest[m.Publisher]:
+			found.add(reordered, r.Name, "%+v after number %d", m, highest[m.Publisher])
+		default:
+			highest[m.Publisher] = m.Number
+		}
+		seen[m] = true
+	}
+	for publisher, fates := range h.Published {
+		for i, f := range fates {
+			switch m := (message{publisher, i + 1}); {
+			case seen[m] || f == unsent:
+			case f == confirmed:
+				found.add(lost, r.Name, "%+v", m)
+			case delivered[m]: // in doubt, but what one subscriber got was stored, and is owed to all
+				found.add(vanished, r.Name, "%+v", m)
+			}
+		}
+	}
+}
+
+// checkReplicas compares logs up to their last message. Elections during the shutdown may add entries
+// after that, which need not have reached everyone.
+func checkReplicas(exchange int, logs []replicaLog, found *violations) {
+	where := fmt.Sprint("the Exchange ", exchange)
+	for _, other := range logs[1:] {
+		a, b := throughLastMessage(logs[0].Entries), throughLastMessage(other.Entries)
+		same := 0
+		for same < min(len(a), len(b)) && a[same] == b[same] {
+			same++
+		}
+		if same < max(len(a), len(b)) {
+			found.add(diverged, where, "after %d entries, %s has %+v and %s has %+v",
+				same, logs[0].Dir, a[same:min(same+1, len(a))], other.Dir, b[same:min(same+1, len(b))])
+		}
+	}
+}
+
+func throughLastMessage(entries []entry) []entry {
+	for len(entries) > 0 && entries[len(entries)-1].Count == 0 {
+		entries = entries[:len(entries)-1]
+	}
+	return entries
+}

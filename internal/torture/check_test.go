@@ -1,0 +1,125 @@
+package main
+
+import (
+	"slices"
+	"testing"
+	"time"
+)
+
+func expect(t *testing.T, h history, want ...violationKind) {
+	t.Helper()
+	found := h.check()
+	var got []violationKind
+	for _, v := range found {
+		got = append(got, v.kind)
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("found %v, want %v", found, want)
+	}
+}
+
+func numbered(numbers ...int) (r reading) {
+	for _, n := range numbers {
+		r.Messages = append(r.Messages, message{0, n})
+	}
+	return r
+}
+
+func TestCheckMessages(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		readings []reading
+		want     []violationKind
+	}{
+		"all that is confirmed":      {[]reading{numbered(1, 2, 5)}, nil},
+		"in doubt, once":             {[]reading{numbered(1, 2, 3, 5)}, nil},
+		"in doubt, late":             {[]reading{numbered(1, 2, 5, 3)}, nil},
+		"in doubt, twice":            {[]reading{numbered(1, 2, 3, 3, 5)}, []violationKind{repeated}},
+		"in doubt, for only one":     {[]reading{numbered(1, 2, 3, 5), numbered(1, 2, 5)}, []violationKind{vanished}},
+		"a hole":                     {[]reading{numbered(1, 5)}, []violationKind{lost}},
+		"no end":                     {[]reading{numbered(1, 2)}, []violationKind{lost}},
+		"nothing at a second reader": {[]reading{numbered(1, 2, 5), numbered()}, []violationKind{lost}},
+		"a repeat":                   {[]reading{numbered(1, 2, 1, 5)}, []violationKind{repeated}},
+		"a swap":                     {[]reading{numbered(2, 1, 5)}, []violationKind{reordered}},
+		"reported as unsent":         {[]reading{numbered(1, 2, 4, 5)}, []violationKind{invented}},
+		"never published":            {[]reading{numbered(1, 2, 5, 6)}, []violationKind{invented}},
+		"garbled":                    {[]reading{numbered(1, 2, 5, 0)}, []violationKind{invented}},
+		"a gap":                      {[]reading{numbered(1, 2, 5), {Errors: []string{"gap"}}}, []violationKind{interrupted, lost}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			expect(t, history{Published: [][]fate{{confirmed, confirmed, inDoubt, unsent, confirmed}}, Readings: c.readings}, c.want...)
+		})
+	}
+}
+
+func TestOrderIsPerPublisher(t *testing.T) {
+	t.Parallel()
+	expect(t, history{
+		Published: [][]fate{{confirmed, confirmed}, {confirmed}},
+		Readings:  []reading{{Messages: []message{{0, 1}, {0, 2}, {1, 1}}}},
+	})
+}
+
+func TestAnyFlippedBitShowsInAPayload(t *testing.T) {
+	t.Parallel()
+	m := message{2, 41}
+	if got := parseMessage(m.payload()); got != m {
+		t.Fatalf("parsed %v, want %v", got, m)
+	}
+	for bit := range 8 * len(m.payload()) {
+		payload := m.payload()
+		payload[bit/8] ^= 1 << (bit % 8)
+		if got := parseMessage(payload); got != (message{}) {
+			t.Errorf("%q passes for %v", payload, got)
+		}
+	}
+}
+
+func TestCheckReplicas(t *testing.T) {
+	t.Parallel()
+	first, second := entry{Index: 2, Term: 2, Count: 1, Checksum: 7}, entry{Index: 3, Term: 2, Count: 1, Checksum: 8}
+	against := func(entries ...entry) history {
+		good := replicaLog{Entries: []entry{first, second}}
+		return history{Replicas: map[int][]replicaLog{1: {good, good, {Entries: entries}}}}
+	}
+	expect(t, against(first, second))
+	expect(t, against(first, second, entry{Index: 4, Term: 3}))
+	expect(t, against(first, second, entry{Index: 4, Term: 3, Count: 1}), diverged)
+	expect(t, against(first, entry{Index: 3, Term: 2, Count: 1, Checksum: 9}), diverged)
+	expect(t, against(first, entry{Index: 3, Term: 3, Count: 1, Checksum: 8}), diverged)
+	expect(t, against(first), diverged)
+	expect(t, against(), diverged)
+}
+
+func TestCheckAdmin(t *testing.T) {
+	t.Parallel()
+	call := func(v verb, o outcome, began, ended time.Duration) adminCall {
+		return adminCall{Verb: v, Queue: "q", Outcome: o, Began: began, Ended: ended}
+	}
+	for name, c := range map[string]struct {
+		calls []adminCall
+		legal bool
+	}{
+		"a whole life": {[]adminCall{
+			call(stop, missing, 0, 1), call(create, done, 2, 3), call(start, isRunning, 4, 5), call(stop, done, 6, 7),
+			call(stop, isStopped, 8, 9), call(create, exists, 10, 11), call(start, done, 12, 13), call(remove, done, 14, 15),
+		}, true},
+		"created twice":          {[]adminCall{call(create, done, 0, 3), call(create, done, 1, 2)}, false},
+		"a stale refusal":        {[]adminCall{call(create, done, 0, 1), call(stop, missing, 2, 3)}, false},
+		"a concurrent refusal":   {[]adminCall{call(create, done, 0, 3), call(stop, missing, 1, 2)}, true},
+		"unknown, and never":     {[]adminCall{call(create, unknown, 0, 1), call(stop, missing, 2, 3)}, true},
+		"unknown, and late":      {[]adminCall{call(create, unknown, 0, 1), call(stop, missing, 2, 3), call(stop, done, 4, 5)}, true},
+		"unknown, and twice":     {[]adminCall{call(create, unknown, 0, 1), call(remove, done, 2, 3), call(remove, done, 4, 5)}, false},
+		"refused, and then made": {[]adminCall{call(create, notDone, 0, 1), call(stop, done, 2, 3)}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			if c.legal {
+				expect(t, history{Admin: c.calls})
+			} else {
+				expect(t, history{Admin: c.calls}, unlinearizable)
+			}
+		})
+	}
+}

@@ -1,0 +1,224 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+)
+
+const mostExchanges = 3
+
+// injector carries out faults, one at a time. Most follow at once on the last, and so strike a
+// cluster that is still recovering.
+type injector struct {
+	*cluster
+	load *load
+	// flipped is the last damage done, which counts as unhealed for as long as it is on the disk.
+	flipped *damage
+	pauses  []time.Duration
+}
+
+func (in *injector) injectAll(ctx context.Context, faults []fault) error {
+	for i, f := range faults {
+		var hosts []*host
+		for _, n := range f.order {
+			hosts = append(hosts, in.hosts[n])
+		}
+		log.Printf("fault %d of %d: %s, hosts %v, %v", i+1, len(faults), f.kind, names(hosts), f.hold)
+		if err := errors.Join(in.inject(ctx, f, hosts), ctx.Err()); err != nil {
+			return fmt.Errorf("fault %d (%s): %w", i+1, f.kind, err)
+		}
+	}
+	if slices.Sort(in.pauses); len(in.pauses) > 0 {
+		log.Printf("pauses in confirms over %d single kills: median %v, longest %v",
+			len(in.pauses), in.pauses[len(in.pauses)/2], slices.Max(in.pauses))
+	}
+	return nil
+}
+
+func names(hosts []*host) (all []string) {
+	for _, h := range hosts {
+		all = append(all, h.name)
+	}
+	return all
+}
+
+func (in *injector) inject(ctx context.Context, f fault, hosts []*host) error {
+	hold := func() error {
+		pause(ctx, f.hold)
+		return ctx.Err()
+	}
+	partition := func(from, to []*host, oneWay bool) error {
+		return errors.Join(cut(from, to, oneWay), hold(), mend(hosts))
+	}
+	switch first := hosts[0]; f.kind {
+	case kill:
+		return in.killAndTime(ctx, first)
+	case killTwo:
+		return whileDead(hosts[:2], hold)
+	case killAll:
+		return whileDead(hosts, func() error { return nil })
+	case freeze:
+		return errors.Join(first.signal(syscall.SIGSTOP), hold(), first.signal(syscall.SIGCONT))
+	case isolate:
+		return partition(hosts[:1], hosts[1:], false)
+	case split:
+		return partition(hosts[:2], hosts[2:], false)
+	case mute:
+		return partition(hosts[:1], hosts[1:], true)
+	case deafen:
+		return partition(hosts[1:], hosts[:1], true)
+	case depose:
+		return in.depose(ctx, f.choice)
+	case flip:
+		return in.loseData(ctx, first, func() (err error) {
+			in.flipped, err = flipBit(first.dataDir, f.choice)
+			return err
+		})
+	case wipe:
+		return in.loseData(ctx, first, func() error { return os.RemoveAll(first.dataDir) })
+	case scale:
+		return in.scale(ctx, f.choice)
+	case replicate:
+		return in.changeReplicas(ctx)
+	case drain:
+		return errors.Join(
+			await(ctx, "the drain begins", func(ctx context.Context) error { return in.setDraining(ctx, first, true) }),
+			hold(),
+			await(ctx, "the host is resumed", func(ctx context.Context) error { return in.setDraining(ctx, first, false) }),
+		)
+	}
+	return errors.New("no such fault")
+}
+
+func whileDead(hosts []*host, do func() error) error {
+	for _, h := range hosts {
+		if err := h.kill(); err != nil {
+			return err
+		}
+	}
+	err := do()
+	for _, h := range hosts {
+		err = errors.Join(err, h.start())
+	}
+	return err
+}
+
+func (in *injector) awaitHealed(ctx context.Context) error {
+	return await(ctx, "the cluster has healed", func(ctx context.Context) error {
+		if in.flipped != nil {
+			if err := in.flipped.checkGone(); err != nil {
+				return err
+			}
+		}
+		return in.checkHealth(ctx)
+	})
+}
+
+func (in *injector) awaitCalm(ctx context.Context) error {
+	if err := in.awaitHealed(ctx); err != nil {
+		return err
+	}
+	return in.load.awaitConfirms(ctx)
+}
+
+// killAndTime keeps the host down until confirms flow, so that its return cannot shorten the pause.
+func (in *injector) killAndTime(ctx context.Context, h *host) error {
+	if err := in.awaitCalm(ctx); err != nil {
+		return err
+	}
+	in.load.takeLongestPause()
+	return whileDead([]*host{h}, func() error {
+		err := in.load.awaitConfirms(ctx)
+		longest := in.load.takeLongestPause().Round(time.Millisecond)
+		in.pauses = append(in.pauses, longest)
+		log.Printf("  confirms paused for %v", longest)
+		return err
+	})
+}
+
+// depose lets a leader take messages that it cannot replicate, and keeps it dead until another leads.
+func (in *injector) depose(ctx context.Context, choice int) error {
+	if err := in.awaitCalm(ctx); err != nil {
+		return err
+	}
+	q, err := in.client.Queue(ctx, queueName)
+	if err != nil {
+		return err
+	}
+	open := unsealed(q)
+	name := open[choice%len(open)].Host
+	leader := in.hosts[slices.Index(names(in.hosts), name)]
+	log.Printf("  the leader is %s", name)
+	if err := cut([]*host{leader}, in.without(leader), false); err != nil {
+		return err
+	}
+	pause(ctx, 400*time.Millisecond)
+	return whileDead([]*host{leader}, func() error {
+		const twoElections = 3 * time.Second
+		electing, cancel := context.WithTimeout(ctx, twoElections)
+		defer cancel()
+		if err := in.load.awaitConfirms(electing); err != nil {
+			log.Printf("  %v", err) // no failure yet: the checker says whether anything was lost
+		}
+		return mend(in.hosts)
+	})
+}
+
+// loseData waits until all earlier damage is made good, so that only a minority ever lacks anything.
+func (in *injector) loseData(ctx context.Context, h *host, harm func() error) error {
+	if err := in.awaitHealed(ctx); err != nil {
+		return err
+	}
+	return whileDead([]*host{h}, harm)
+}
+
+func unsealed(q bsonproto.Queue) []bsonproto.Exchange {
+	return slices.DeleteFunc(slices.Clone(q.Exchanges), func(x bsonproto.Exchange) bool { return x.State == bsonproto.ExchangeSealed })
+}
+
+func (in *injector) scale(ctx context.Context, choice int) error {
+	return await(ctx, "the queue is scaled", func(ctx context.Context) error {
+		q, err := in.client.Queue(ctx, queueName)
+		if err != nil {
+			return err
+		}
+		open := unsealed(q)
+		if len(open) == 1 || len(open) < mostExchanges && choice%2 == 0 {
+			log.Print("  adding an Exchange")
+			return in.client.AddExchange(ctx, queueName, "")
+		}
+		id := open[choice/2%len(open)].ID
+		log.Printf("  removing the Exchange %d", id)
+		return in.client.RemoveExchange(ctx, queueName, id)
+	})
+}
+
+// changeReplicas goes between three and four. With fewer, one lost disk would be a lost majority.
+func (in *injector) changeReplicas(ctx context.Context) error {
+	return await(ctx, "the replicas are set", func(ctx context.Context) error {
+		q, err := in.client.Queue(ctx, queueName)
+		if err != nil {
+			return err
+		}
+		replicas := 3
+		if q.Storage.Replicas == 3 {
+			replicas = 4
+		}
+		return in.client.SetStorage(ctx, queueName, bsonproto.Storage{Replicas: replicas})
+	})
+}
+
+func (in *injector) setDraining(ctx context.Context, h *host, draining bool) error {
+	if draining {
+		return in.client.DrainHost(ctx, h.name)
+	}
+	return in.client.ResumeHost(ctx, h.name)
+}

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+)
+
+const queueName = "orders"
+
+func (o options) run(ctx context.Context, dir string) error {
+	faults := planFaults(o.seed, o.faults)
+	if o.expectLoss {
+		faults = []fault{{kind: depose}}
+	}
+	c, err := startCluster(ctx, o.roqd, dir)
+	if err != nil {
+		return err
+	}
+	h, err := record(ctx, c, o.seed, faults)
+	if err = errors.Join(err, c.stop()); err == nil {
+		h.Replicas, err = c.readReplicas()
+	}
+	err = errors.Join(err, save(h, filepath.Join(dir, "history.json")))
+
+	// What was recorded is checked even if the run broke off, since that often explains why.
+	found := h.check()
+	log.Print(h.summary())
+	for _, v := range found {
+		log.Print(v)
+	}
+	switch {
+	case o.expectLoss && slices.ContainsFunc(found, func(v violation) bool { return v.kind == lost && v.where == replayName }):
+		log.Print("the checker caught the loss, as it must")
+		return nil
+	case o.expectLoss:
+		return errors.Join(err, errors.New("the checker found no loss: was roqd built with -tags roq_unsafe_confirm?"))
+	case len(found) > 0:
+		return errors.Join(err, fmt.Errorf("%d violations", len(found)))
+	}
+	return err
+}
+
+// record injects the faults under load, and returns what the clients saw.
+func record(ctx context.Context, c *cluster, seed uint64, faults []fault) (h history, err error) {
+	err = await(ctx, "the queue is created", func(ctx context.Context) error {
+		err := c.client.CreateQueue(ctx, client.QueueConfig{Name: queueName, Storage: &bsonproto.Storage{Replicas: 3}})
+		if errors.Is(err, client.ErrQueueExists) {
+			return nil
+		}
+		return err
+	})
+	if err != nil {
+		return h, err
+	}
+	l, err := startLoad(ctx, c.client)
+	if err != nil {
+		return h, err
+	}
+	stopAdmins := startAdmins(ctx, c.gcms, seed)
+
+	in := injector{cluster: c, load: l}
+	err = in.injectAll(ctx, faults)
+	h.Admin = stopAdmins()
+	if err == nil {
+		err = in.awaitHealed(ctx)
+	}
+	if err != nil {
+		// The readers of a broken cluster would only report as lost what they cannot reach.
+		return h, errors.Join(err, l.close())
+	}
+	h.Published, h.Readings, err = l.finish(ctx)
+	c.awaitFollowers(ctx)
+	return h, err
+}
+
+func save(h history, path string) error {
+	data, err := json.Marshal(h)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, data, 0o600)
+}
