@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -80,9 +79,6 @@ func (s *stream) readLog(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome
 	defer c.Close()
 	defer context.AfterFunc(s.wanted, c.Close)()
 	defer m.update(func() { s.conn, s.silentSince = nil, time.Now() })
-	if welcome.Offset < s.offset {
-		return fmt.Errorf("XChange %d has had %d messages, and the position lies after %d", s.exchange.ID, welcome.Offset, s.offset)
-	}
 	m.update(func() {
 		if !s.placed {
 			s.placed, s.offset, m.first.offsets[s.exchange.Epoch] = true, welcome.Offset, welcome.Offset

@@ -1,0 +1,34 @@
+package client
+
+import (
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+)
+
+func TestAPositionSurvivesAsText(t *testing.T) {
+	t.Parallel()
+	p := Position{queue: "ab12", floor: 1, offsets: map[int64]int64{1: finished, 2: 500, 3: finished, 5: 7, 6: finished}}.compact()
+	const text = "ab12/3/2:500/5:7/6:-1"
+	var read Position
+	if err := read.UnmarshalText([]byte(p.String())); err != nil || read.String() != text {
+		t.Fatalf("got %q and %v, want %q", read, err, text)
+	}
+	for epoch, want := range map[int64]int64{1: finished, 2: 500, 3: finished, 4: 0, 5: 7, 6: finished, 7: 0} {
+		if got := read.offset(epoch); got != want {
+			t.Errorf("epoch %d is at %d, want %d", epoch, got, want)
+		}
+	}
+	for _, bad := range []string{"ab12", "/1", "ab12/x", "ab12/-1", "ab12/1/1", "ab12/1/0:1", "ab12/1/1:-2", "ab12/1/1:2/1:3"} {
+		if read.UnmarshalText([]byte(bad)) == nil {
+			t.Errorf("took %q", bad)
+		}
+	}
+	if err := read.UnmarshalText(nil); err != nil || read.origin().check(bsonproto.Queue{}) != nil {
+		t.Errorf("the empty text does not mean now: %v", err)
+	}
+	if FromTime(time.Time{}).origin().check(bsonproto.Queue{}) == nil {
+		t.Error("a transient queue took a time to start from")
+	}
+}
