@@ -17,39 +17,49 @@ import (
 func (g *GCM) adminHandler(cmd bsonproto.Command) handler {
 	switch cmd {
 	case bsonproto.CmdRemoveQueue:
-		return taking(g.removeQueue)
+		return changing(g, g.removeQueue)
 	case bsonproto.CmdStopQueue:
-		return taking(g.stopQueue)
+		return changing(g, g.stopQueue)
 	case bsonproto.CmdCreateQueue:
-		return taking(g.createQueue)
+		return changing(g, g.createQueue)
 	case bsonproto.CmdAddExchange:
-		return taking(g.addExchange)
+		return changing(g, g.addExchange)
 	case bsonproto.CmdStartQueue:
-		return taking(g.startQueue)
+		return changing(g, g.startQueue)
 	case bsonproto.CmdSetRules, bsonproto.CmdReplaceRules:
-		return taking(g.setRules)
+		return changing(g, g.setRules)
 	case bsonproto.CmdGetRules:
-		return taking(g.getRules)
+		return reading(g, g.getRules)
 	case bsonproto.CmdQueue:
-		return taking(g.describeQueue)
+		return reading(g, g.describeQueue)
 	case bsonproto.CmdListQueues:
-		return taking(g.listQueues)
+		return reading(g, g.listQueues)
 	case bsonproto.CmdListHosts:
-		return taking(g.listHosts)
+		return reading(g, g.listHosts)
 	case bsonproto.CmdStats:
-		return taking(g.stats)
+		return reading(g, g.stats)
 	case bsonproto.CmdRemoveExchange:
-		return taking(g.removeExchange)
+		return changing(g, g.removeExchange)
 	case bsonproto.CmdClearRules:
-		return taking(g.clearRules)
+		return changing(g, g.clearRules)
 	case bsonproto.CmdDrainHost:
-		return taking(g.drainHost)
+		return changing(g, g.drainHost)
 	case bsonproto.CmdResumeHost:
-		return taking(g.resumeHost)
+		return changing(g, g.resumeHost)
 	case bsonproto.CmdRemoveHost:
-		return taking(g.removeHost)
+		return changing(g, g.removeHost)
+	case bsonproto.CmdSetStorage:
+		return changing(g, g.setStorage)
 	case bsonproto.CmdEvents:
-		return taking(g.events)
+		return reading(g, g.events)
+	case bsonproto.CmdListGCMs:
+		return reading(g, g.listGCMs)
+	case bsonproto.CmdAddGCM:
+		return changing(g, g.addGCM)
+	case bsonproto.CmdRemoveGCM:
+		return changing(g, g.removeGCM)
+	case bsonproto.CmdBackup:
+		return reading(g, g.backUp)
 	default:
 		return nil
 	}

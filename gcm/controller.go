@@ -16,8 +16,9 @@ const listenStep = 100 * time.Millisecond
 
 var errSilent = errors.New("the host has gone silent")
 
-// control commits what the hosts' reports call for. Those that arrive during one write share the
-// next. A failed write needs no retry of its own, since hosts repeat what the state does not show.
+// control commits what the hosts' reports call for, while this GCM leads. Those that arrive during
+// one write share the next. A failed write needs no retry of its own, since hosts repeat
+// what the state does not show.
 func (g *GCM) control(ctx context.Context) {
 	sweeps, steps := time.NewTicker(g.timing.sweep), time.NewTicker(listenStep)
 	defer sweeps.Stop()
@@ -35,9 +36,13 @@ func (g *GCM) control(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		lease := g.standing().leading
+		if lease == 0 {
+			continue
+		}
 		if changes := control.Decide(g.view(), sweep); len(changes) > 0 {
-			_, err := g.commit(ctx, state.Change{Batch: changes})
-			if err != nil && !failing && ctx.Err() == nil {
+			_, err := g.commitUnder(ctx, lease, state.Change{Batch: changes})
+			if err != nil && !failing && ctx.Err() == nil && g.standing().leading == lease {
 				g.config.Log.Error("cannot record what the hosts report; will keep trying", "cause", err)
 			}
 			failing = err != nil
@@ -45,9 +50,9 @@ func (g *GCM) control(ctx context.Context) {
 	}
 }
 
-// countSilence adds one step to each host's silence, and reports whether that loses one. It counts
-// steps and not time, so a GCM that was paused does not blame the hosts for what it did not hear.
-func (g *GCM) countSilence() (lost bool) {
+// countSilence adds one step to each host's silence, and reports whether that loses or abandons one.
+// It counts steps and not time, so a GCM that was paused does not blame the hosts for what it did not hear.
+func (g *GCM) countSilence() (news bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	maps.DeleteFunc(g.silences, func(id string, _ time.Duration) bool { return g.state.Hosts[id] == nil })
@@ -56,17 +61,29 @@ func (g *GCM) countSilence() (lost bool) {
 		if !heard {
 			silence = -g.timing.lost // it has yet to find a GCM that has just started
 		}
-		if silence >= g.timing.lost {
-			continue
+		g.silences[id] = silence + listenStep
+		reaches := func(limit time.Duration) bool { return silence < limit && g.silences[id] >= limit }
+		if s := g.sessions[id]; s != nil && reaches(g.timing.lost) {
+			s.end(errSilent)
 		}
-		if g.silences[id] = silence + listenStep; g.silences[id] >= g.timing.lost {
-			lost = true
-			if s := g.sessions[id]; s != nil {
-				s.end(errSilent)
-			}
+		news = news || reaches(g.timing.lost) || reaches(g.abandonAfter())
+	}
+	if news {
+		g.changed.Broadcast()
+	}
+	return news
+}
+
+func (g *GCM) abandonAfter() time.Duration { return max(g.config.RebuildAfter, g.timing.lost) }
+
+// giveHostsAMoment keeps a new leader, which may itself have been cut off, from losing the hosts that
+// are just dialling it again. The caller holds g.mu.
+func (g *GCM) giveHostsAMoment() {
+	for id, silence := range g.silences {
+		if h := g.state.Hosts[id]; h != nil && !h.Lost && silence >= g.timing.lost {
+			g.silences[id] = g.timing.lost / 2
 		}
 	}
-	return lost
 }
 
 // hearFrom ends a host's silence. If all were silent, it was likely the GCM that was cut off, so the

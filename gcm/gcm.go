@@ -1,5 +1,9 @@
 // Package gcm is the Global Configuration Manager. It stores what should exist, tells the hosts,
 // and answers lookups and admin commands. It is never on the data path.
+//
+// A GCM is one member of a Raft group (group.go) that it has founded or joined (enter.go). Any member
+// takes changes (commit.go), all apply them (machine.go), and the leader reacts to the hosts
+// (controller.go).
 package gcm
 
 import (
@@ -14,15 +18,18 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/control"
-	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/gcm/internal/store"
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/datadir"
 	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/mesh"
+	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/zmtp"
 )
+
+// ErrRemoved ends the [GCM.Run] of a member that was removed. Its state is deleted.
+var ErrRemoved = errors.New("this GCM was removed from its group")
 
 // Config says where a GCM listens and keeps its state.
 type Config struct {
@@ -30,9 +37,22 @@ type Config struct {
 	Listen string
 	// A port of 0 takes any free one.
 	LookupPort, AdminPort, TopologyPort int
-	// Dir and Server are required. They stay the caller's, and must outlast [GCM.Run].
-	Dir    *datadir.Dir
-	Server *zmtp.Server
+	// Peers are the "host:port" of the other GCMs' lookup ports. They only say where to look.
+	Peers []string
+	// Founder lets this GCM found a cluster, once all Peers have answered that they are empty.
+	// Without Peers it always may.
+	Founder bool
+	// Invitation is the member that the State names for this host, if that is why it starts.
+	Invitation int64
+	// Restore is the path of a backup to found the cluster from, unless this GCM or a peer has state.
+	Restore string
+	// RebuildAfter is how long a host may be silent before its replicas are rebuilt. The default is a minute.
+	RebuildAfter time.Duration
+	// These are required. They stay the caller's, and must outlast [GCM.Run].
+	Dir       *datadir.Dir
+	Server    *zmtp.Server
+	Mesh      *mesh.Mesh
+	Transport *replica.Transport
 	// Log defaults to [slog.Default].
 	Log *slog.Logger
 }
@@ -52,24 +72,29 @@ type timing struct {
 	sweep time.Duration
 	// drain is how long the requests in hand may delay a shutdown.
 	drain time.Duration
+	// election is how long a change waits for a leader, and commit how long it then waits to be applied.
+	election, commit time.Duration
+	// catchUp is how long after the start a read waits for a current state.
+	catchUp time.Duration
 }
 
 // GCM manages one cluster.
 type GCM struct {
 	config       Config
 	timing       timing
+	run          string // random
 	started      time.Time
 	listeners    zmtp.Listeners
 	topology     *topology
 	adminLatency *prometheus.HistogramVec
-	// reported wakes the controller.
-	reported wake.Bell
+	// reported wakes the controller, and regrouped whoever tends the membership.
+	reported, regrouped wake.Bell
+	// backup is the State to found a group with, until there is one.
+	backup *cluster.State
 
 	// placing and registering each keep a decision together with the commit that follows it.
 	placing     sync.Mutex
 	registering sync.Mutex
-	// committing is a lock that a caller can give up waiting for.
-	committing chan struct{}
 
 	// mu is taken last, and never held over I/O.
 	mu          sync.Mutex
@@ -81,41 +106,53 @@ type GCM struct {
 	inHand      int                 // requests that are being answered
 	stopping    bool
 	committed   wake.Cond // state has changed
-	changed     wake.Cond // state, a session or stopping has
+	changed     wake.Cond // anything under mu has, or the group's status
+
+	seat      seat
+	group     *replica.Group
+	stored    uint64
+	fault     error
+	lease     replica.Lease
+	caughtUp  bool // the state has been current at some time since this member was opened
+	removed   bool
+	proposals map[int64]chan result // of this member, by ID, while someone waits
+	met       map[int64]string      // the hosts of other members, as they gave them
 }
 
 // New loads the state and binds the ports. Peers wait until [GCM.Run], which must follow.
 func New(config Config) (*GCM, error) {
-	if config.Dir == nil || config.Server == nil {
-		return nil, errors.New("gcm: Config needs a Dir and a Server")
+	if config.Dir == nil || config.Server == nil || config.Mesh == nil || config.Transport == nil {
+		return nil, errors.New("gcm: Config needs a Dir, a Server, a Mesh and a Transport")
 	}
 	config.Log = cmp.Or(config.Log, slog.Default())
-	loaded, err := store.Load(config.Dir)
-	if err != nil {
-		return nil, err
-	}
+	config.RebuildAfter = cmp.Or(config.RebuildAfter, time.Minute)
 	g := &GCM{
 		config: config,
+		run:    ident.New(),
 		timing: timing{
 			hostGrace: 3 * time.Second, effect: 5 * time.Second, silence: 10 * time.Second,
 			topology: time.Minute, sweep: 5 * time.Second, lost: control.LostAfter, drain: time.Second,
+			election: 2 * time.Second, commit: 3 * time.Second, catchUp: 800 * time.Millisecond,
 		},
 		adminLatency: newAdminLatency(),
 		eventCounts:  map[bsonproto.EventKind]int{},
 		reported:     wake.NewBell(),
-		committing:   make(chan struct{}, 1),
-		state:        loaded,
+		regrouped:    wake.NewBell(),
+		proposals:    map[int64]chan result{},
+		met:          map[int64]string{},
+		state:        new(cluster.State),
 		silences:     map[string]time.Duration{},
-		journal:      newJournal(loaded),
+		journal:      journal{id: ident.New()},
 		sessions:     map[string]*session{},
 	}
 	g.topology = newTopology(g.watch)
-	if err = g.listen(); err == nil {
-		_, err = g.commit(context.Background(), state.Change{Found: &state.Found{Cluster: ident.New()}})
+	err := g.listen()
+	if err == nil {
+		err = g.prepare()
 	}
 	if err != nil {
 		g.listeners.Close()
-		return nil, err
+		return nil, errors.Join(err, g.closeGroup())
 	}
 	return g, nil
 }
@@ -128,7 +165,7 @@ func (g *GCM) listen() error {
 	}{
 		{&g.config.LookupPort, zmtp.Service{Name: "lookup", Peers: zmtp.Requesters, Serve: g.serveLookup, Busy: busy}},
 		{&g.config.AdminPort, zmtp.Service{Name: "admin", Peers: zmtp.Requesters, Serve: g.serveAdmin, Busy: busy}},
-		{&g.config.TopologyPort, zmtp.Service{Name: "topology", Peers: zmtp.Subscribers, Serve: g.topology.serve}},
+		{&g.config.TopologyPort, zmtp.Service{Name: "topology", Peers: zmtp.Subscribers, Serve: g.serveTopology}},
 	} {
 		l, err := g.config.Server.Listen(address.Join(g.config.Listen, *p.number), p.service)
 		if err != nil {
@@ -139,10 +176,18 @@ func (g *GCM) listen() error {
 	return nil
 }
 
-// Run serves until ctx ends, and then releases all that New took. It may be called once.
-func (g *GCM) Run(ctx context.Context) error {
+// Run serves until ctx ends or the member cannot go on, and then releases all that New took. It may
+// be called once.
+func (g *GCM) Run(ctx context.Context) (err error) {
 	g.started = time.Now()
+	ctx, shutDown := context.WithCancel(ctx)
+	defer shutDown()
+	groupCtx, stopGroup := context.WithCancel(context.WithoutCancel(ctx)) // the requests in hand need the group
 	var wg sync.WaitGroup
+	wg.Go(func() {
+		defer shutDown()
+		err = g.keepGroup(groupCtx)
+	})
 	wg.Go(func() { g.control(ctx) })
 	wg.Go(func() { g.topology.follow(ctx, g.timing.topology) })
 	g.listeners.Start()
@@ -151,8 +196,9 @@ func (g *GCM) Run(ctx context.Context) error {
 	g.listeners.StopAccepting()
 	g.drain()
 	g.listeners.Close()
+	stopGroup()
 	wg.Wait()
-	return nil
+	return err
 }
 
 // drain cuts all waits short, and lets the requests in hand get their replies.

@@ -2,8 +2,8 @@ package gcm
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -148,16 +148,28 @@ func TestFailedStartsAreRolledBack(t *testing.T) {
 	same(t, r.describeQ().Running, false)
 }
 
-func TestFailedStoreChangesNothing(t *testing.T) {
+func TestAFailedLogIsOpenedAgain(t *testing.T) {
 	t.Parallel()
 	r := start(t, newConfig(t))
 	r.join("A", "127.0.0.1", "1").obey("")
-	before, obstacle := r.current(), r.config.Dir.FilePath("gcm")+".tmp"
-	must(t, os.Mkdir(obstacle, 0o700))
-	r.do(create, "q").fails(bsonproto.ReasonUnavailable, "cannot store its state")
-	same(t, r.current(), before)
-	must(t, os.Remove(obstacle))
 	r.do(create, "q").succeeds()
+	before, s := r.current(), r.standing()
+	s.group.Fail(errors.New("input/output error"))
+	r.until(func(control.View) bool { return r.standing().fault != nil })
+	r.text("1007,q").is(monitorOnA + "," + monitorOnA)
+	same(t, r.current().Queues, before.Queues)
+	r.until(func(control.View) bool { return r.Ready() == nil })
+	r.do(create, "p").succeeds()
+}
+
+func TestASilentHostIsLostAndLaterAbandoned(t *testing.T) {
+	t.Parallel()
+	config := newConfig(t)
+	config.RebuildAfter = 5 * listenStep
+	r := start(t, config, func(t *timing) { t.lost = listenStep })
+	r.join("A", "127.0.0.1", "1")
+	r.until(func(v control.View) bool { return v.Silent["A"] && !v.Abandoned["A"] })
+	r.until(func(v control.View) bool { return v.Abandoned["A"] })
 }
 
 func TestWhoMayRegister(t *testing.T) {

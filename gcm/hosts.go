@@ -43,9 +43,11 @@ func (g *GCM) removeHost(ctx context.Context, r bsonproto.HostRequest) (any, err
 	})
 }
 
+func errNoHostName() error { return invalid("the request needs a host's name in Host") }
+
 func (g *GCM) changeHost(ctx context.Context, name, verb string, decide func(v control.View, id string) (state.Change, error)) (any, error) {
 	if name == "" {
-		return nil, invalid("the request needs a host's name in Host")
+		return nil, errNoHostName()
 	}
 	g.placing.Lock()
 	defer g.placing.Unlock()

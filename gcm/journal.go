@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/ident"
 )
 
 const journalSize = 1000
@@ -20,14 +18,6 @@ type journal struct {
 	id     string
 	events []bsonproto.Event
 	count  int // of all that were ever added
-}
-
-func newJournal(s *cluster.State) journal {
-	j := journal{id: ident.New()}
-	for _, e := range s.Events {
-		j.add(e.Event)
-	}
-	return j
 }
 
 func (j *journal) add(e bsonproto.Event) {

@@ -14,11 +14,15 @@ import (
 func (g *GCM) lookupHandler(cmd bsonproto.Command) handler {
 	switch cmd {
 	case bsonproto.CmdLookup:
-		return taking(g.lookUp)
+		return reading(g, g.lookUp)
 	case bsonproto.CmdDescribe:
 		return taking(g.describe)
 	case bsonproto.CmdQueue:
-		return taking(g.describeQueue)
+		return reading(g, g.describeQueue)
+	case cmdProbe:
+		return taking(g.answerProbe)
+	case cmdJoin:
+		return changing(g, g.admit)
 	default:
 		return nil
 	}
@@ -54,10 +58,11 @@ func (g *GCM) answerLookup(ctx context.Context, body []byte) []byte {
 	isText := r.document == nil
 	switch handle := g.lookupHandler(r.cmd); {
 	case isText && r.cmd == bsonproto.CmdLookup:
-		return encode(g.lookUp(ctx, bsonproto.QueueRequest{Queue: r.queue}))
+		return encode(read(ctx, g, g.lookUp, bsonproto.QueueRequest{Queue: r.queue}))
 	case isText && r.cmd == bsonproto.CmdLookupText:
+		unfit := g.readable(ctx)
 		monitor, err := plainMonitor(g.current(), r.queue)
-		if err != nil {
+		if unfit != nil || err != nil {
 			return []byte{} // this command has no way to say why
 		}
 		return []byte(monitor + "," + monitor)
@@ -98,7 +103,7 @@ func plainMonitor(s *cluster.State, name string) (string, error) {
 }
 
 func (g *GCM) describe(context.Context, bsonproto.Header) (any, error) {
-	return bsonproto.DescribeReply{Version: version.String(), AdminPort: g.config.AdminPort, TopologyPort: g.config.TopologyPort}, nil
+	return bsonproto.DescribeReply{Version: version.String(), Run: g.run, AdminPort: g.config.AdminPort, TopologyPort: g.config.TopologyPort}, nil
 }
 
 func (g *GCM) describeQueue(_ context.Context, r bsonproto.QueueRequest) (any, error) {

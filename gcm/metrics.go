@@ -26,6 +26,11 @@ func (g *GCM) observe(cmd bsonproto.Command, start time.Time) {
 func (g *GCM) Metrics() prometheus.Collector {
 	return metric.Collector(func(sink metric.Sink) {
 		g.adminLatency.Collect(sink)
+		s, leads := g.standing(), 0.0
+		if s.leading != 0 {
+			leads = 1
+		}
+		sink.Gauge("roq_gcm_leader", "1 on the GCM that leads.", leads)
 		v := g.view()
 		hosts := map[bsonproto.HostState]float64{
 			bsonproto.HostUp: 0, bsonproto.HostUnreachable: 0, bsonproto.HostLost: 0,

@@ -55,6 +55,10 @@ func invalid(format string, args ...any) error {
 	return bsonproto.Failf(bsonproto.ReasonInvalid, format, args...)
 }
 
+func unavailable(format string, args ...any) error {
+	return bsonproto.Failf(bsonproto.ReasonUnavailable, format, args...)
+}
+
 // handler carries out one command, and returns the document to reply with.
 type handler func(ctx context.Context, document []byte) (any, error)
 
@@ -70,6 +74,33 @@ func taking[Request any](handle func(context.Context, Request) (any, error)) han
 		}
 		return handle(ctx, r)
 	}
+}
+
+// changing makes a handler whose checks see every earlier change, through whichever GCM that was made.
+func changing[Request any](g *GCM, handle func(context.Context, Request) (any, error)) handler {
+	return taking(func(ctx context.Context, r Request) (any, error) {
+		if err := g.barrier(ctx); err != nil {
+			return nil, err
+		}
+		return handle(ctx, r)
+	})
+}
+
+// reading makes a handler that answers from this member's state, and needs no majority.
+func reading[Request any](g *GCM, handle func(context.Context, Request) (any, error)) handler {
+	return taking(func(ctx context.Context, r Request) (any, error) { return read(ctx, g, handle, r) })
+}
+
+func read[Request any](ctx context.Context, g *GCM, handle func(context.Context, Request) (any, error), r Request) (any, error) {
+	if err := g.readable(ctx); err != nil {
+		return nil, err
+	}
+	caughtUp := g.isCaughtUp()
+	reply, err := handle(ctx, r)
+	if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Comment == bsonproto.CommentNoQueue && !caughtUp {
+		return nil, unavailable("this GCM knows no such queue, but has reached no majority of the GCMs since it started")
+	}
+	return reply, err
 }
 
 func encode(reply any, err error) []byte {
@@ -98,6 +129,12 @@ func (g *GCM) reply(ctx context.Context, r zmtp.Request, answer func(context.Con
 		return r.Reply(refusal(err))
 	}
 	return r.Reply(answer(ctx, body))
+}
+
+func (g *GCM) isStopping() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.stopping
 }
 
 func (g *GCM) countInHand(delta int) {

@@ -48,7 +48,7 @@ func FuzzEveryRequestGetsAReply(f *testing.F) {
 	for _, seed := range []string{"", "2000,q", "1007,q", "\xac\xed", "2003,\xff"} {
 		f.Add([]byte(seed))
 	}
-	for _, cmd := range []int{2000, 2001, 2002, 2003, 2004, 2005, 2006, 2007, 2100, 2101, 2102, 2103, 2104, 2900} {
+	for _, cmd := range []int{2000, 2001, 2002, 2003, 2004, 2005, 2006, 2007, 2100, 2101, 2102, 2103, 2104, 2113, 2114, 2115, 2116, 2900, 2901, 2902} {
 		f.Add(bsonproto.Marshal(doc{"CMD": cmd, "QName": "q", "Host": "h", "AUTOSCALING_NAME": "n", "AUTOSCALING_Q": doc{}}))
 	}
 	r := start(f, newConfig(f))

@@ -14,6 +14,8 @@ import (
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/datadir"
+	"github.com/roq-go/roq/internal/mesh"
+	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -34,7 +36,15 @@ func newConfig(t testing.TB) Config {
 	must(t, err)
 	t.Cleanup(func() { must(t, dir.Close()) })
 	log := slog.New(slog.DiscardHandler)
-	return Config{Listen: "127.0.0.1", Dir: dir, Server: zmtp.NewServer(zmtp.DefaultLimits(), log), Log: log}
+	server := zmtp.NewServer(zmtp.DefaultLimits(), log)
+	port, err := mesh.Listen(mesh.Config{Listen: "127.0.0.1", Advertise: "127.0.0.1", Cluster: dir.Cluster, Server: server, Log: log})
+	must(t, err)
+	t.Cleanup(port.Close)
+	transport := replica.NewTransport(port.Name(), func(host string, body []byte) bool { return port.Send(host, mesh.Raft, body) }, log)
+	t.Cleanup(transport.Close)
+	port.Handle(mesh.Raft, transport.Receive)
+	port.Start()
+	return Config{Listen: "127.0.0.1", Dir: dir, Server: server, Mesh: port, Transport: transport, Log: log}
 }
 
 // rig is a GCM that runs on free loopback ports.

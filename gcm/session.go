@@ -5,17 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
-	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/control"
-	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
@@ -36,7 +31,8 @@ func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request,
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	s := &session{host: r.ID, end: end, observed: control.Observed{Version: r.Version, Boot: r.Boot}, figures: map[monitorRun]bsonproto.QueueStats{}}
-	if err := g.register(ctx, s, r); err != nil {
+	postponed, err := g.register(ctx, s, r)
+	if err != nil {
 		if request.Reply(refusal(err)) == nil {
 			c.Linger()
 		}
@@ -54,52 +50,11 @@ func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request,
 	both, ctx := errgroup.WithContext(ctx)
 	both.Go(func() error { return g.sendUpdates(ctx, c) })
 	both.Go(func() error { return c.Within(ctx, func() error { return g.takeHeartbeats(c, s) }) })
-	err := both.Wait()
+	if postponed != nil {
+		both.Go(func() error { return g.registerLater(ctx, postponed) })
+	}
+	err = both.Wait()
 	g.config.Log.Info("a host's session has ended", "host", r.Name, "cause", err)
-	return nil
-}
-
-func (g *GCM) register(ctx context.Context, s *session, r cluster.Register) error {
-	if err := checkRegister(r); err != nil {
-		return err
-	}
-	g.registering.Lock()
-	defer g.registering.Unlock()
-	v := g.view()
-	if err := state.CheckCluster(v.State, r.Cluster); err != nil {
-		return err
-	}
-	if h := state.HostNamed(v.State, r.Name); h != nil && h.ID != r.ID && v.CheckConnected(h.ID) == nil {
-		return bsonproto.Failf(bsonproto.ReasonConflict, "another host is connected under the name %s: give each roqd its own --listen or --advertise", r.Name)
-	}
-	change := state.RegisterHost{Cluster: r.Cluster, ID: r.ID, Name: r.Name, Boot: r.Boot}
-	if _, err := g.commit(ctx, state.Change{RegisterHost: &change}); err != nil {
-		return err
-	}
-	g.update(func() {
-		if older := g.sessions[s.host]; older != nil {
-			older.end(errReplaced)
-		}
-		g.sessions[s.host] = s
-		g.hearFrom(s.host)
-	})
-	return nil
-}
-
-var identifier = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
-
-// checkRegister keeps out of the state what could not be stored, listed or dialled.
-func checkRegister(r cluster.Register) error {
-	const maxVersion = 128
-	if !identifier.MatchString(r.ID) || !identifier.MatchString(r.Boot) || len(r.Version) > maxVersion {
-		return bsonproto.Failf(bsonproto.ReasonInvalid,
-			"a host needs an ID and a Boot of 1 to 64 letters and digits, and a Version of at most %d bytes", maxVersion)
-	}
-	machine, full := address.Machine(r.Name), address.OfHost(r.Name)
-	port, err := strconv.ParseUint(full[strings.LastIndexByte(full, ':')+1:], 10, 16)
-	if err != nil || port == 0 || address.CheckMachine(machine) != nil || address.HostName(machine, int(port)) != r.Name {
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "invalid host name %.270q: want its address, with :PORT unless that is %d", r.Name, address.HostPort)
-	}
 	return nil
 }
 
@@ -151,7 +106,7 @@ func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
 			s.keepFigures(g.state, beat)
 			s.observed.Applied, s.observed.Load, s.observed.Starts = beat.Applied, beat.Load, beat.Starts
 			s.observed.Wishes, s.observed.Retired, s.observed.Leaving = beat.Wishes, beat.Retired, beat.Leaving
-			s.observed.Overdue = beat.Overdue
+			s.observed.Overdue, s.observed.Replicas, s.observed.Orphans = beat.Overdue, beat.Replicas, beat.Orphans
 			g.silences[s.host] = 0
 		})
 		g.record(beat.Events)

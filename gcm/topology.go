@@ -33,6 +33,14 @@ func newTopology(watch func() (*cluster.State, <-chan struct{})) *topology {
 	return t
 }
 
+// serveTopology hangs up while there is no state, which a subscriber would take for an empty cluster.
+func (g *GCM) serveTopology(ctx context.Context, c *zmtp.Conn) error {
+	if g.readable(ctx) != nil {
+		return nil //nolint:nilerr // the peer did nothing wrong, and dials again
+	}
+	return g.topology.serve(ctx, c)
+}
+
 func (t *topology) serve(ctx context.Context, c *zmtp.Conn) error {
 	t.refresh() // a newcomer must see the change that it has just made
 	return t.broadcast.Serve(ctx, c)

@@ -42,6 +42,8 @@ func main() {
 		Example: `  roqd                                     a whole cluster on 127.0.0.1
   roqd --port-offset 100                   the same, where port 5000 is taken
   roqd --listen 10.0.0.2 --gcm 10.0.0.1    one of several machines; 10.0.0.1 also runs the GCM
+  roqd --listen 10.0.0.2 --gcm 10.0.0.1,10.0.0.2,10.0.0.3
+                                           the same, with a GCM that outlives any one of the three
   roqd --config roqd.toml --check          validate a file, and print the settings in effect`,
 		Version:       version.String(),
 		Args:          cobra.NoArgs,

@@ -170,13 +170,13 @@ func TestDamagedStateFile(t *testing.T) {
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "orders"}))
 	c.Node(0).Stop()
 	o := c.Node(0).Options()
-	path := filepath.Join(o.DataDir, "gcm.roq")
+	path := filepath.Join(o.DataDir, "gcm", "member.roq")
 	good, err := os.ReadFile(path)
 	must(t, err)
 
-	for _, damaged := range []string{"", string(good[:len(good)/2]), strings.ReplaceAll(string(good), "orders", "orderz")} {
+	for _, damaged := range []string{"", string(good[:len(good)/2]), strings.ReplaceAll(string(good), "Group", "Groop")} {
 		must(t, os.WriteFile(path, []byte(damaged), 0o600))
-		wantExit(t, spawn(t, o.Args()), exitFailed, path, "damaged", "backup")
+		wantExit(t, spawn(t, o.Args()), exitFailed, path, "damaged", "--restore")
 		if left, err := os.ReadFile(path); err != nil || string(left) != damaged {
 			t.Fatalf("roqd changed the damaged file (%v)", err)
 		}
@@ -198,7 +198,7 @@ func TestMisuse(t *testing.T) {
 		"start":                       "start",
 		"--max-message=lots":          "want a size",
 		"--listen=127.0.0.1:1":        "without a port",
-		"--gcm=127.0.0.1,127.0.0.2":   "only one",
+		"--rebuild-after=0":           "more than 0",
 		"--no-host --gcm=127.0.0.1:1": "nothing to run",
 	} {
 		wantExit(t, spawn(t, append(o.Args(), strings.Fields(args)...)), exitMisused, want, "--help")

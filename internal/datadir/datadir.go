@@ -41,7 +41,7 @@ func Open(path string) (*Dir, error) {
 	}
 	path, err := filepath.Abs(path)
 	if err == nil {
-		err = makeDirs(path)
+		err = MakeDirs(path)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the data directory: %w; choose another with --data-dir", err)
@@ -62,7 +62,7 @@ func Open(path string) (*Dir, error) {
 
 func (d *Dir) loadIdentity() error {
 	path := d.FilePath(identityFile)
-	content, err := readChecked(path)
+	content, err := ReadChecked(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return d.createIdentity()
 	}
@@ -110,7 +110,7 @@ func (d *Dir) replace(name string, content []byte) error {
 	if d.lock == nil {
 		return fmt.Errorf("cannot write %s: %w", d.FilePath(name), fs.ErrClosed)
 	}
-	return writeChecked(d.FilePath(name), content)
+	return WriteChecked(d.FilePath(name), content)
 }
 
 // Path returns the directory's absolute path.
@@ -154,7 +154,7 @@ func (d *Dir) JoinCluster(id string) error {
 func (d *Dir) ReadFile(name string) ([]byte, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	content, err := readChecked(d.FilePath(name))
+	content, err := ReadChecked(d.FilePath(name))
 	if errors.Is(err, fs.ErrNotExist) && slices.Contains(d.identity.Files, name) {
 		return nil, lost(d.FilePath(name))
 	}

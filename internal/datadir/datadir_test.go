@@ -136,7 +136,7 @@ func TestEveryFlippedBitIsNoticed(t *testing.T) {
 		flipped := bytes.Clone(data)
 		flipped[bit/8] ^= 1 << (bit % 8)
 		must(t, os.WriteFile(path, flipped, 0o600))
-		_, err := readChecked(path)
+		_, err := ReadChecked(path)
 		wantError(t, err, path)
 	}
 }

@@ -18,10 +18,15 @@ const (
 
 const remedy = "restore the data directory from a backup, or move it away to start without its queues"
 
-// Damaged returns the error for a file whose content cannot be trusted.
-func Damaged(path, why string) error {
-	return fmt.Errorf("%s is damaged (%s): %s", path, why, remedy)
+// DamageError is about a file whose content cannot be trusted.
+type DamageError struct{ Path, Why string }
+
+func (e *DamageError) Error() string {
+	return fmt.Sprintf("%s is damaged (%s): %s", e.Path, e.Why, remedy)
 }
+
+// Damaged returns a [*DamageError].
+func Damaged(path, why string) error { return &DamageError{Path: path, Why: why} }
 
 func lost(path string) error {
 	return fmt.Errorf("%s is missing, though it existed before: %s", path, remedy)
@@ -31,7 +36,11 @@ func header(content []byte) []byte {
 	return fmt.Appendf(nil, "roq %d %08x\n", format, crc32.Checksum(content, crc32.MakeTable(crc32.Castagnoli)))
 }
 
-func readChecked(path string) ([]byte, error) {
+// Checked returns the bytes of a small file with this content.
+func Checked(content []byte) []byte { return append(header(content), content...) }
+
+// ReadChecked returns the content of a small file, anywhere.
+func ReadChecked(path string) ([]byte, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
@@ -54,9 +63,10 @@ func readChecked(path string) ([]byte, error) {
 	return content, nil
 }
 
-func writeChecked(path string, content []byte) error {
+// WriteChecked replaces a small file, anywhere, as [Dir.WriteFile] does.
+func WriteChecked(path string, content []byte) error {
 	temporary := path + ".tmp" // one that a crash left behind is overwritten
-	err := writeSynced(temporary, append(header(content), content...))
+	err := writeSynced(temporary, Checked(content))
 	if err == nil {
 		err = os.Rename(temporary, path)
 	}
@@ -88,13 +98,13 @@ func syncDir(path string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// makeDirs is [os.MkdirAll] for directories that must outlast a power cut.
-func makeDirs(path string) error {
+// MakeDirs is [os.MkdirAll] for directories that must outlast a power cut.
+func MakeDirs(path string) error {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	parent := filepath.Dir(path)
-	if err := makeDirs(parent); err != nil {
+	if err := MakeDirs(parent); err != nil {
 		return err
 	}
 	if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/roq-go/roq/gcm"
 	"github.com/roq-go/roq/internal/address"
 )
 
@@ -20,9 +21,12 @@ const resolveTimeout = 3 * time.Second
 type plan struct {
 	// options are shifted, and listen on an IP address.
 	options Options
-	gcmAddr string
-	runsGCM bool
+	// gcms are the lookup ports of --gcm, sorted, and peers those of them that are not this node's.
+	gcms, peers []string
 }
+
+// isListed reports whether --gcm names this node.
+func (p plan) isListed() bool { return len(p.peers) < len(p.gcms) }
 
 // plan makes every check that needs neither a port nor the data directory.
 func (o Options) plan(log *slog.Logger) (plan, error) {
@@ -33,16 +37,22 @@ func (o Options) plan(log *slog.Logger) (plan, error) {
 	if err != nil {
 		return plan{}, err
 	}
-	gcmAddr, err := o.gcmAddress()
+	gcms, err := o.gcmAddresses()
 	if err != nil {
 		return plan{}, err
 	}
-	runsGCM := o.isOwnGCM(gcmAddr, log)
-	if o.NoHost && !runsGCM {
+	p := plan{o, gcms, slices.DeleteFunc(slices.Clone(gcms), func(addr string) bool { return o.isOwnGCM(addr, log) })}
+	if o.NoHost && !p.isListed() && !o.holdsGCM() {
 		return plan{}, blame(fmt.Errorf("%w: --no-host leaves nothing to run, because --gcm %s is not this roqd's address (%s)",
-			ErrBadSettings, gcmAddr, address.Join(o.advertised(), o.LookupPort)), "no-host", "gcm")
+			ErrBadSettings, strings.Join(gcms, ","), address.Join(o.advertised(), o.LookupPort)), "no-host", "gcm")
 	}
-	return plan{o, gcmAddr, runsGCM}, nil
+	return p, nil
+}
+
+// holdsGCM reports whether the node runs a GCM whatever --gcm says.
+func (o Options) holdsGCM() bool {
+	path, err := o.dataPath()
+	return o.Restore != "" || err == nil && gcm.Exists(path)
 }
 
 // resolved returns options that listen on an IP address, and have one to advertise.

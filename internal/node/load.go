@@ -72,7 +72,7 @@ func (o Options) Check(w io.Writer, origins Origins, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	derived := map[string]string{"advertise": p.options.advertised(), "gcm": p.gcmAddr, "data-dir": dataPath}
+	derived := map[string]string{"advertise": p.options.advertised(), "gcm": strings.Join(p.gcms, ","), "data-dir": dataPath}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, s := range o.Settings() {
 		comment := cmp.Or(origins[s.Name], "default")

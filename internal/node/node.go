@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -19,6 +21,7 @@ import (
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/datadir"
 	"github.com/roq-go/roq/internal/mesh"
+	"github.com/roq-go/roq/internal/metric"
 	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/version"
 	"github.com/roq-go/roq/internal/zmtp"
@@ -38,7 +41,7 @@ var ErrBadSettings = errors.New("bad settings")
 type Node struct {
 	options Options // shifted
 	log     *slog.Logger
-	gcmAddr string
+	gcms    []string
 	dir     *datadir.Dir
 	server  *zmtp.Server
 	// mesh and transport are shared by the parts, and outlast them.
@@ -75,11 +78,11 @@ func New(o Options, log *slog.Logger) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{options: o, log: log, gcmAddr: p.gcmAddr, dir: dir, server: zmtp.NewServer(limits, log)}
+	n := &Node{options: o, log: log, gcms: p.gcms, dir: dir, server: zmtp.NewServer(limits, log)}
 	if err := n.bindMesh(); err != nil {
 		return nil, errors.Join(withRemedy(err), dir.Close())
 	}
-	if err := n.bind(p.runsGCM); err != nil {
+	if err := n.bind(p); err != nil {
 		return nil, errors.Join(withRemedy(err), n.abandon())
 	}
 	return n, nil
@@ -99,31 +102,32 @@ func (n *Node) bindMesh() (err error) {
 	return nil
 }
 
-func (n *Node) bind(runsGCM bool) error {
-	o, dialGCM := n.options, n.gcmAddr
-	if runsGCM {
-		g, err := gcm.New(gcm.Config{
-			Listen: o.Listen, LookupPort: o.LookupPort, AdminPort: o.AdminPort, TopologyPort: o.TopologyPort,
-			Dir: n.dir, Server: n.server, Log: n.log,
-		})
-		if err != nil {
+func (n *Node) bind(p plan) error {
+	o, dial := n.options, p.peers
+	member := newGCMPart(gcm.Config{
+		Listen: o.Listen, LookupPort: o.LookupPort, AdminPort: o.AdminPort, TopologyPort: o.TopologyPort,
+		Peers: p.peers, Founder: !slices.Contains(p.peers, p.gcms[0]), Restore: o.Restore, RebuildAfter: o.RebuildAfter,
+		Dir: n.dir, Server: n.server, Mesh: n.mesh, Transport: n.transport, Log: n.log,
+	})
+	if p.isListed() || o.holdsGCM() {
+		if err := member.bind(member.config); err != nil {
 			return err
 		}
-		n.parts, n.collectors = append(n.parts, g.Run), append(n.collectors, g.Metrics())
-		dialGCM = address.Join(o.localAddress(), o.LookupPort)
+		dial = append([]string{address.Join(o.localAddress(), o.LookupPort)}, dial...)
 	}
+	n.parts, n.collectors, n.checks = append(n.parts, member.run), append(n.collectors, metric.Collector(member.collect)), append(n.checks, member.ready)
 	if !o.NoHost {
-		n.addHost(dialGCM)
+		n.addHost(dial, member.onState)
 	}
-	return n.bindHTTP(dialGCM)
+	return n.bindHTTP(strings.Join(dial, ","))
 }
 
-func (n *Node) addHost(dialGCM string) {
+func (n *Node) addHost(gcms []string, onState func(*cluster.State)) {
 	o := n.options
 	h := hostmgr.New(hostmgr.Config{
-		Listen: o.Listen, Mesh: n.mesh, Transport: n.transport, LookupPort: o.LookupPort, OnState: func(*cluster.State) {},
+		Listen: o.Listen, Mesh: n.mesh, Transport: n.transport, LookupPort: o.LookupPort, OnState: onState,
 		FirstPlainPort: o.PlainPorts.First, LastPlainPort: o.PlainPorts.Last,
-		GCMs: []string{dialGCM}, StatPeriod: o.StatPeriod, DropWhenSlow: o.SlowSubscriber == Drop,
+		GCMs: gcms, StatPeriod: o.StatPeriod, DropWhenSlow: o.SlowSubscriber == Drop,
 		Dir: n.dir, Server: n.server, Log: n.log,
 	})
 	n.parts, n.collectors, n.checks = append(n.parts, h.Run), append(n.collectors, h.Metrics()), append(n.checks, h.Ready)
@@ -198,7 +202,7 @@ func (n *Node) Run(ctx context.Context) error {
 }
 
 func (n *Node) logReady() {
-	attrs := []any{"version", version.String(), "gcm", n.gcmAddr, "dashboard", "http://" + address.Join(n.options.advertised(), n.options.HTTPPort)}
+	attrs := []any{"version", version.String(), "gcm", strings.Join(n.gcms, ","), "dashboard", "http://" + address.Join(n.options.advertised(), n.options.HTTPPort)}
 	if !n.options.NoHost {
 		attrs = append(attrs, "host", n.options.HostName(), "plain_ports", n.options.PlainPorts)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/roq-go/roq/internal/address"
@@ -97,18 +98,20 @@ func (o Options) shifted() Options {
 	return o
 }
 
-// gcmAddress returns the "host:port" of the GCM's lookup port.
-func (o Options) gcmAddress() (string, error) {
+// gcmAddresses returns the "host:port" of the GCMs' lookup ports, in sorted order.
+func (o Options) gcmAddresses() ([]string, error) {
+	const most = 7
 	lookupPort := o.LookupPort + o.PortOffset
 	if o.GCM == "" {
-		return address.Join(o.advertised(), lookupPort), nil
+		return []string{address.Join(o.advertised(), lookupPort)}, nil
 	}
 	gcms, err := address.ParseGCMs(o.GCM, lookupPort)
 	if err != nil {
-		return "", fmt.Errorf("--gcm: %w", err)
+		return nil, fmt.Errorf("--gcm: %w", err)
 	}
-	if len(gcms) > 1 {
-		return "", fmt.Errorf("--gcm lists %d GCMs, and this roqd supports only one: give every host the same single address", len(gcms))
+	slices.Sort(gcms)
+	if gcms = slices.Compact(gcms); len(gcms) > most {
+		return nil, fmt.Errorf("--gcm lists %d GCMs: use one, three or five, and at most %d", len(gcms), most)
 	}
-	return gcms[0], nil
+	return gcms, nil
 }

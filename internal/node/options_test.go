@@ -24,7 +24,7 @@ func parse(args ...string) (Options, error) {
 func TestEveryOptionSurvivesTheCommandLine(t *testing.T) {
 	t.Parallel()
 	want := Options{
-		Listen: "::", Advertise: "roq.test", GCM: "gcm.test", DataDir: "/a b", NoHost: true,
+		Listen: "::", Advertise: "roq.test", GCM: "gcm.test", DataDir: "/a b", NoHost: true, Restore: "b.roq", RebuildAfter: 3e9,
 		PortOffset: -10, LookupPort: 11, AdminPort: 12, TopologyPort: 13, HostPort: 14, PlainPorts: PortRange{20, 29},
 		StatPeriod: 1500e6, SlowSubscriber: Drop, MaxConnections: 7,
 		MaxMessage: 1<<20 + 1, MaxRequest: 1536, MaxPending: 1e6, MaxPendingTotal: 3 << 30, LogLevel: slog.LevelDebug,
@@ -46,7 +46,8 @@ func TestBadSettings(t *testing.T) {
 		"--advertise=0.0.0.0":     "nobody can dial",
 		"--advertise=a:1":         "without a port",
 		"--gcm=,":                 "no GCM address",
-		"--gcm=a,b":               "only one",
+		"--gcm=a,b,c,d,e,f,g,h":   "at most 7",
+		"--rebuild-after=0":       "more than 0",
 		"--port-offset=60000":     "moves --plain-ports from 7999 to 67999",
 		"--port-offset=-5000":     "moves --lookup-port from 5000 to 0",
 		"--port-offset=1e3":       "whole number",
@@ -92,8 +93,8 @@ func TestWhoRunsTheGCM(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		addr, err := o.gcmAddress()
-		if got := o.shifted().isOwnGCM(addr, slog.New(slog.DiscardHandler)); err != nil || got != want {
+		addrs, err := o.gcmAddresses()
+		if got := o.shifted().isOwnGCM(addrs[0], slog.New(slog.DiscardHandler)); err != nil || got != want {
 			t.Errorf("%q: own GCM = %v, %v; want %v", args, got, err, want)
 		}
 	}

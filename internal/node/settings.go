@@ -26,9 +26,10 @@ func (o *Options) Settings() []Setting {
 	return []Setting{
 		{"listen", text(&o.Listen, "HOST"), "the IP address or host name to bind; 0.0.0.0 or :: for all"},
 		{"advertise", text(&o.Advertise, "HOST"), "the address that others dial (default: --listen, or with 0.0.0.0 or :: the machine's only address)"},
-		{"gcm", list(&o.GCM, "HOST[:PORT]"), "the cluster's GCM; the roqd at that address runs it (default: this one)"},
+		{"gcm", list(&o.GCM, "HOST[:PORT],..."), "the cluster's GCMs: one, three or five; the roqd at each address runs one (default: this one)"},
 		{"data-dir", text(&o.DataDir, "DIR"), "where state is kept (default: roq/<host name> in the user's state directory)"},
 		{"no-host", toggle(&o.NoHost), "run only the GCM, and no queues"},
+		{"restore", text(&o.Restore, "FILE"), "found the GCM anew from this backup, unless the data directory or another GCM has state"},
 
 		{"port-offset", number(&o.PortOffset, "N"), "add this to every port, and to the default port of --gcm"},
 		{"lookup-port", number(&o.LookupPort, "PORT"), "the GCM's port for lookups"},
@@ -38,6 +39,7 @@ func (o *Options) Settings() []Setting {
 		{"http-port", number(&o.HTTPPort, "PORT"), "the port for the dashboard, the JSON API, metrics and probes"},
 		{"plain-ports", bind(&o.PlainPorts, "LO-HI", shapeString, parsePortRange, PortRange.String), "the ports that queues offer to ZeroMQ sockets"},
 
+		{"rebuild-after", duration(&o.RebuildAfter), "how long a host may be silent before its replicas are rebuilt elsewhere"},
 		{"stat-period", duration(&o.StatPeriod), "how often KPIs are broadcast"},
 		{"slow-subscriber", text(&o.SlowSubscriber, "pace|drop"), "when a subscriber's buffer is full, slow the publishers or drop its messages"},
 		{"max-connections", number(&o.MaxConnections, "N"), `past this many, newcomers are told "too busy"`},

@@ -49,7 +49,7 @@ func (o Options) checkAddresses() error {
 	if ip, err := netip.ParseAddr(o.Advertise); err == nil && ip.IsUnspecified() {
 		return refuse("advertise", " %s: nobody can dial that; give the address at which others reach this machine", o.Advertise)
 	}
-	if _, err := o.gcmAddress(); err != nil {
+	if _, err := o.gcmAddresses(); err != nil {
 		return blame(err, "gcm")
 	}
 	return nil
@@ -95,6 +95,9 @@ func (o Options) checkLimits() error {
 	)
 	if o.StatPeriod < shortestPeriod {
 		return refuse("stat-period", " %v: want at least %v", o.StatPeriod, shortestPeriod)
+	}
+	if o.RebuildAfter <= 0 {
+		return refuse("rebuild-after", " %v: want more than 0", o.RebuildAfter)
 	}
 	if o.SlowSubscriber != Pace && o.SlowSubscriber != Drop {
 		return refuse("slow-subscriber", " %q: want %s or %s", o.SlowSubscriber, Pace, Drop)

@@ -1,0 +1,45 @@
+package gcm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/datadir"
+)
+
+// restoreShift turns the seconds of the clock into more revisions than a GCM can make in them.
+const restoreShift = 20
+
+func (g *GCM) backUp(ctx context.Context, _ bsonproto.Header) (any, error) {
+	if err := g.barrier(ctx); err != nil { // a survivor's state is the best backup that is left
+		g.config.Log.Warn("making a backup that may lack the latest changes", "cause", err)
+	}
+	return bsonproto.BackupReply{Reply: bsonproto.Success(), Backup: datadir.Checked(bsonproto.Marshal(g.current()))}, nil
+}
+
+// readBackup returns the State to found a group with. Its revision is past any that the lost GCM
+// can have reached, so that hosts and clients take it for the newer.
+func (g *GCM) readBackup() (*cluster.State, error) {
+	path, s := g.config.Restore, new(cluster.State)
+	content, err := datadir.ReadChecked(path)
+	if damage, ok := errors.AsType[*datadir.DamageError](err); ok {
+		return nil, fmt.Errorf("--restore %s: %s; give a whole file from 'roqctl gcm backup'", path, damage.Why)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--restore: %w", err)
+	}
+	if err := bsonproto.Unmarshal(content, s); err != nil || s.Cluster == "" {
+		return nil, fmt.Errorf("--restore %s: it holds no cluster; give a file from 'roqctl gcm backup'", path)
+	}
+	if joined := g.config.Dir.Cluster(); joined != "" && joined != s.Cluster {
+		return nil, fmt.Errorf("--restore %s is a backup of cluster %s, and the data directory belongs to cluster %s: use another backup or --data-dir",
+			path, s.Cluster, joined)
+	}
+	s.Revision += time.Now().Unix() << restoreShift
+	s.Restored = s.Revision
+	return s, nil
+}

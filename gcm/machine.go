@@ -1,0 +1,93 @@
+package gcm
+
+import (
+	"fmt"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/state"
+	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/replica"
+)
+
+// proposal is one entry of the GCM's log.
+type proposal struct {
+	// ID is random. It leads the proposer to its outcome.
+	ID int64
+	// Change is nil in a barrier.
+	Change *state.Change `bson:",omitempty"`
+}
+
+// machine applies the log. It has a State of its own, which goes back to a checkpoint whenever the
+// log is opened, while the one that the GCM shows never goes back.
+type machine struct {
+	gcm   *GCM
+	state *cluster.State
+}
+
+func (m *machine) Apply(e log.Entry) {
+	var p proposal
+	if err := bsonproto.Unmarshal(e.Data, &p); err != nil {
+		m.gcm.config.Log.Error("skipping a change that this version cannot read", "index", e.Index, "cause", err)
+		return
+	}
+	r := result{outcome: outcome{m.state, m.state}}
+	if p.Change != nil {
+		if r.after, r.err = state.Apply(m.state, *p.Change); r.err == nil {
+			m.state = r.after
+			m.gcm.show(m.state)
+		}
+	}
+	m.gcm.deliver(p.ID, r)
+}
+
+func (m *machine) Checkpoint() []byte { return bsonproto.Marshal(m.state) }
+
+func (m *machine) Restore(checkpoint []byte) error {
+	restored := new(cluster.State)
+	if len(checkpoint) > 0 {
+		if err := bsonproto.Unmarshal(checkpoint, restored); err != nil {
+			return fmt.Errorf("cannot read the GCM's checkpoint: %w", err)
+		}
+	}
+	m.state = restored
+	m.gcm.show(restored)
+	return nil
+}
+
+func (m *machine) Lead(lease replica.Lease) {
+	g := m.gcm
+	g.update(func() {
+		if g.lease = lease; lease != 0 {
+			g.caughtUp = true
+			g.giveHostsAMoment()
+		}
+	})
+	g.reported.Ring()
+	g.regrouped.Ring()
+}
+
+// show makes next the State that the GCM answers from and broadcasts, if it is newer.
+func (g *GCM) show(next *cluster.State) {
+	var news []bsonproto.Event
+	g.update(func() {
+		before := g.state
+		if next.Revision <= before.Revision {
+			return
+		}
+		g.state = next
+		g.committed.Broadcast()
+		for _, e := range next.Events {
+			switch {
+			case e.Revision <= before.Revision:
+			case g.caughtUp:
+				news = append(news, e.Event)
+			default: // history, which is neither logged nor counted again
+				g.journal.add(e.Event)
+			}
+		}
+	})
+	g.record(news)
+	g.reported.Ring() // one change may call for the next
+	g.regrouped.Ring()
+}

@@ -1,0 +1,134 @@
+package gcm
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/state"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/cluster"
+)
+
+// The commands on the GCM's members. Each changes State.GCMs, and the group follows (tend.go).
+
+func (g *GCM) listGCMs(context.Context, bsonproto.Header) (any, error) {
+	s, reply := g.standing(), bsonproto.GCMsReply{Reply: bsonproto.Success()}
+	for _, m := range g.current().GCMs {
+		role := "learner"
+		if s.Leader == uint64(m.Member) {
+			role = "leader"
+		} else if s.votes(m.Member) {
+			role = "voter"
+		}
+		reply.GCMs = append(reply.GCMs, bsonproto.GCM{Host: m.Host, Lookup: m.Lookup, Role: role})
+	}
+	return reply, nil
+}
+
+// addGCM puts in an entry that invites the host. That one joins under an ID of its own choice, since
+// only it can know that the ID has never voted.
+func (g *GCM) addGCM(ctx context.Context, r bsonproto.HostRequest) (any, error) {
+	if r.Host == "" {
+		return nil, errNoHostName()
+	}
+	v := g.view()
+	id, err := v.Resolve(r.Host)
+	if err != nil {
+		return nil, err
+	}
+	h := v.State.Hosts[id]
+	isThere := func(m cluster.GCM) bool { return m.Host == h.Name }
+	if slices.ContainsFunc(v.State.GCMs, isThere) {
+		return nil, bsonproto.Failf(bsonproto.ReasonExists, "the host %s has a member of the GCM already: see 'roqctl gcm list'", h.Name)
+	}
+	if err := v.CheckConnected(id); err != nil {
+		return nil, err
+	}
+	entry := cluster.GCM{Member: newID(), Host: h.Name, Lookup: address.Join(address.Machine(h.Name), h.LookupPort)}
+	if slices.ContainsFunc(v.State.GCMs, func(m cluster.GCM) bool { return m.Lookup == entry.Lookup }) {
+		return nil, bsonproto.Failf(bsonproto.ReasonConflict, "another GCM listens on %s: restart the host %s with its own --port-offset", entry.Lookup, h.Name)
+	}
+	if _, err := g.commit(ctx, state.Change{
+		SetGCMs: &state.SetGCMs{Put: &entry}, Event: v.Event(bsonproto.EventHost, "", "added a GCM on %s: an operator asked", h.Name),
+	}); err != nil {
+		return nil, err
+	}
+	if !g.awaitCondition(ctx, time.Now().Add(g.timing.effect), func() bool {
+		return slices.ContainsFunc(g.current().GCMs, func(m cluster.GCM) bool { return isThere(m) && g.standing().votes(m.Member) })
+	}) {
+		return nil, bsonproto.Failf(bsonproto.ReasonPending, "the change is stored, and the GCM on %s does not vote yet: see the log of roqd there", h.Name)
+	}
+	return bsonproto.Success(), nil
+}
+
+func (g *GCM) removeGCM(ctx context.Context, r bsonproto.HostRequest) (any, error) {
+	all := g.current().GCMs
+	leaving, err := gcmNamed(all, r.Host)
+	if err != nil {
+		return nil, err
+	}
+	if err := g.checkMajority(ctx, slices.DeleteFunc(slices.Clone(all), func(m cluster.GCM) bool { return m == leaving })); err != nil {
+		return nil, err
+	}
+	if _, err := g.commit(ctx, state.Change{
+		SetGCMs: &state.SetGCMs{Remove: leaving.Member},
+		Event:   g.view().Event(bsonproto.EventHost, "", "removed the GCM on %s: an operator asked", leaving.Host),
+	}); err != nil {
+		return nil, err
+	}
+	if !g.awaitCondition(ctx, time.Now().Add(g.timing.effect), func() bool {
+		s := g.standing()
+		return s.group != nil && !s.includes(leaving.Member) || s.Member == leaving.Member && g.wasRemoved()
+	}) {
+		return nil, bsonproto.Failf(bsonproto.ReasonPending, "the change is stored, and takes effect when all other members vote: see 'roqctl gcm list'")
+	}
+	return bsonproto.Success(), nil
+}
+
+func (g *GCM) wasRemoved() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.removed
+}
+
+// checkMajority refuses to leave the GCM to members of which too few run.
+func (g *GCM) checkMajority(ctx context.Context, members []cluster.GCM) error {
+	own, running := g.standing().Member, 0
+	var others []string
+	for _, m := range members {
+		if m.Member == own {
+			running++
+		} else {
+			others = append(others, m.Lookup)
+		}
+	}
+	if running += len(g.probe(ctx, others)); len(members) > 0 && running <= len(members)/2 {
+		return bsonproto.Failf(bsonproto.ReasonConflict,
+			"only %d of the other %d members answer, which is no majority: start or remove those that are down first", running, len(members))
+	}
+	return nil
+}
+
+// gcmNamed finds a member by its host's name, its lookup address, or a machine that has only one.
+func gcmNamed(all []cluster.GCM, wanted string) (cluster.GCM, error) {
+	if wanted == "" {
+		return cluster.GCM{}, errNoHostName()
+	}
+	var names []string
+	var onMachine []cluster.GCM
+	for _, m := range all {
+		if address.OfHost(m.Host) == address.OfHost(wanted) || m.Lookup == wanted {
+			return m, nil
+		}
+		if names = append(names, m.Host); address.Machine(m.Host) == strings.Trim(wanted, "[]") {
+			onMachine = append(onMachine, m)
+		}
+	}
+	if len(onMachine) != 1 {
+		return cluster.GCM{}, invalid("%.270q names no member of the GCM: they are %s", wanted, strings.Join(names, ", "))
+	}
+	return onMachine[0], nil
+}

@@ -1,0 +1,101 @@
+package gcm
+
+import (
+	"context"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/state"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/cluster"
+)
+
+// register gives a host its session. Without a majority a known host gets one all the same, and the
+// change that is returned is still to be made.
+func (g *GCM) register(ctx context.Context, s *session, r cluster.Register) (postponed *state.RegisterHost, err error) {
+	if err := checkRegister(r); err != nil {
+		return nil, err
+	}
+	if err := g.readable(ctx); err != nil {
+		return nil, err
+	}
+	if err := state.CheckCluster(g.current(), r.Cluster); err != nil {
+		return nil, err
+	}
+	var noMajority error
+	if !isRegistered(g.current(), r) {
+		noMajority = g.barrier(ctx)
+	}
+	g.registering.Lock()
+	defer g.registering.Unlock()
+	v := g.view()
+	if h := state.HostNamed(v.State, r.Name); h != nil && h.ID != r.ID && v.CheckConnected(h.ID) == nil {
+		return nil, bsonproto.Failf(bsonproto.ReasonConflict, "another host is connected under the name %s: give each roqd its own --listen or --advertise", r.Name)
+	}
+	change := &state.RegisterHost{Cluster: r.Cluster, ID: r.ID, Name: r.Name, Boot: r.Boot, LookupPort: r.LookupPort, Replaces: new("")}
+	known := v.State.Hosts[r.ID]
+	if known != nil {
+		*change.Replaces = known.Boot
+	}
+	switch {
+	case isRegistered(v.State, r):
+	case noMajority == nil:
+		if _, err := g.commit(ctx, state.Change{RegisterHost: change}); err != nil {
+			return nil, err
+		}
+	case known == nil:
+		return nil, noMajority
+	default:
+		postponed = change
+	}
+	g.update(func() {
+		if older := g.sessions[s.host]; older != nil {
+			older.end(errReplaced)
+		}
+		g.sessions[s.host] = s
+		g.hearFrom(s.host)
+	})
+	return postponed, nil
+}
+
+func isRegistered(s *cluster.State, r cluster.Register) bool {
+	h := s.Hosts[r.ID]
+	return h != nil && h.Boot == r.Boot && h.Name == r.Name
+}
+
+// registerLater makes a postponed change. A failure ends the session, and a live host asks again.
+func (g *GCM) registerLater(ctx context.Context, change *state.RegisterHost) error {
+	for retry := backoff.Reconnect(); g.barrier(ctx) != nil; {
+		if !retry.Wait(ctx) {
+			return context.Cause(ctx)
+		}
+	}
+	_, err := g.commit(ctx, state.Change{RegisterHost: change})
+	return err
+}
+
+var identifier = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
+
+// checkRegister keeps out of the state what could not be stored, listed or dialled.
+func checkRegister(r cluster.Register) error {
+	const maxVersion = 128
+	if !identifier.MatchString(r.ID) || !identifier.MatchString(r.Boot) || len(r.Version) > maxVersion {
+		return invalid("a host needs an ID and a Boot of 1 to 64 letters and digits, and a Version of at most %d bytes", maxVersion)
+	}
+	if int(uint16(r.LookupPort)) != r.LookupPort {
+		return invalid("a host's LookupPort cannot be %d", r.LookupPort)
+	}
+	return checkHostName(r.Name)
+}
+
+func checkHostName(name string) error {
+	machine, full := address.Machine(name), address.OfHost(name)
+	port, err := strconv.ParseUint(full[strings.LastIndexByte(full, ':')+1:], 10, 16)
+	if err != nil || port == 0 || address.CheckMachine(machine) != nil || address.HostName(machine, int(port)) != name {
+		return invalid("invalid host name %.270q: want its address, with :PORT unless that is %d", name, address.HostPort)
+	}
+	return nil
+}

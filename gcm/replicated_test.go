@@ -1,0 +1,319 @@
+package gcm_test
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/node"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantRefusal(t *testing.T, err error, reason bsonproto.Reason, comment string) {
+	t.Helper()
+	if f, ok := errors.AsType[*bsonproto.Failure](err); !ok || f.Reason != reason || !strings.Contains(f.Comment, comment) {
+		t.Fatalf("got %v, want %s with %q", err, reason, comment)
+	}
+}
+
+// through returns a client that knows only the GCM of one node.
+func through(t *testing.T, n *testcluster.Node) *client.Client {
+	t.Helper()
+	c, err := client.Connect(t.Context(), n.LookupAddr())
+	must(t, err)
+	t.Cleanup(func() { must(t, c.Close()) })
+	return c
+}
+
+// createOn makes a queue through a node's GCM, on that node's host.
+func createOn(t *testing.T, n *testcluster.Node, queue string) error {
+	t.Helper()
+	return through(t, n).CreateQueue(t.Context(), client.QueueConfig{Name: queue, Host: n.Name(), NoPlainPorts: true})
+}
+
+func awaitQueues(t *testing.T, n *testcluster.Node, want ...string) {
+	t.Helper()
+	c := through(t, n)
+	testcluster.Eventually(t, fmt.Sprint(n.Name(), " lists ", want), func() bool {
+		queues, err := c.Queues(t.Context())
+		return err == nil && slices.EqualFunc(queues, want, func(q bsonproto.Queue, name string) bool { return q.Name == name })
+	})
+}
+
+func awaitVoters(t *testing.T, want ...*testcluster.Node) {
+	t.Helper()
+	c := through(t, want[0])
+	testcluster.Eventually(t, fmt.Sprint(len(want), " GCMs vote"), func() bool {
+		members, err := c.GCMs(t.Context())
+		return err == nil && len(members) == len(want) && !slices.ContainsFunc(want, func(n *testcluster.Node) bool {
+			return !slices.ContainsFunc(members, func(m bsonproto.GCM) bool {
+				return m.Host == n.Name() && m.Lookup == n.LookupAddr() && m.Role != "learner"
+			})
+		})
+	})
+}
+
+func awaitLog(t *testing.T, n *testcluster.Node, text string) {
+	t.Helper()
+	testcluster.Eventually(t, n.Name()+" logs "+text, func() bool { return strings.Contains(n.Log(), text) })
+}
+
+func awaitNoGCM(t *testing.T, n *testcluster.Node) {
+	t.Helper()
+	awaitLog(t, n, "GCM was removed")
+	if _, err := os.Stat(gcmDir(n)); !errors.Is(err, fs.ErrNotExist) {
+		t.Fatalf("a removed GCM's directory: %v", err)
+	}
+}
+
+func gcmDir(n *testcluster.Node) string { return filepath.Join(n.Options().DataDir, "gcm") }
+
+// three returns the nodes of a cluster of three GCMs, with the one that may found it first.
+func three(t *testing.T, processes bool) []*testcluster.Node {
+	t.Helper()
+	c := testcluster.Start(t, testcluster.Options{GCMs: 3, Processes: processes})
+	return slices.SortedFunc(slices.Values([]*testcluster.Node{c.Node(0), c.Node(1), c.Node(2)}), func(a, b *testcluster.Node) int {
+		return strings.Compare(a.LookupAddr(), b.LookupAddr())
+	})
+}
+
+func TestAnyMemberAnswers(t *testing.T) {
+	t.Parallel()
+	nodes := three(t, false)
+	for i, n := range nodes {
+		queue, next := fmt.Sprint("q", i), through(t, nodes[(i+1)%3])
+		must(t, createOn(t, n, queue))
+		must(t, next.StopQueue(t.Context(), queue))
+	}
+	errs := make([]error, len(nodes))
+	var racing sync.WaitGroup
+	for i, n := range nodes {
+		c := through(t, n)
+		racing.Go(func() { errs[i] = c.CreateQueue(t.Context(), client.QueueConfig{Name: "raced"}) })
+	}
+	racing.Wait()
+	if won := slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return errors.Is(err, client.ErrQueueExists) }); len(won) != 1 || won[0] != nil {
+		t.Fatalf("three creations of one queue gave %v", errs)
+	}
+	for _, n := range nodes {
+		awaitQueues(t, n, "q0", "q1", "q2", "raced")
+	}
+}
+
+func TestEachMemberMayDie(t *testing.T) {
+	t.Parallel()
+	nodes := three(t, true)
+	for i, n := range nodes {
+		n.Kill()
+		survivor := nodes[(i+1)%3]
+		testcluster.Eventually(t, "a change is taken", func() bool { return through(t, survivor).ResumeHost(t.Context(), survivor.Name()) == nil })
+		must(t, createOn(t, survivor, fmt.Sprint("q", i)))
+		n.Start()
+	}
+	for _, n := range nodes {
+		n.Kill()
+	}
+	nodes[0].Start()
+	_, err := through(t, nodes[0]).Queue(t.Context(), "q2")
+	wantRefusal(t, err, bsonproto.ReasonUnavailable, "majority")
+	nodes[1].Start()
+	awaitQueues(t, nodes[0], "q0", "q1", "q2")
+}
+
+func TestWithoutAMajorityOnlyLookupsGoOn(t *testing.T) {
+	t.Parallel()
+	nodes := three(t, false)
+	last := nodes[0]
+	must(t, createOn(t, last, "q"))
+	nodes[1].Stop()
+	nodes[2].Stop()
+	wantRefusal(t, createOn(t, last, "p"), bsonproto.ReasonUnavailable, "no majority of the GCMs")
+	testcluster.Eventually(t, "/readyz fails", func() bool { return !last.IsReady() })
+	awaitQueues(t, last, "q")
+	_, err := through(t, last).Backup(t.Context())
+	must(t, err)
+
+	nodes[1].Start()
+	last.AwaitReady()
+	must(t, createOn(t, last, "p"))
+}
+
+func TestGrowingAndShrinking(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3})
+	a, b, c := cluster.Node(0), cluster.Node(1), cluster.Node(2)
+	must(t, createOn(t, a, "q"))
+	admin := through(t, a)
+	wantRefusal(t, admin.RemoveGCM(t.Context(), a.Name()), bsonproto.ReasonConflict, "last member")
+	wantRefusal(t, admin.RemoveGCM(t.Context(), b.Name()), bsonproto.ReasonInvalid, "names no member")
+	wantRefusal(t, admin.AddGCM(t.Context(), a.Name()), bsonproto.ReasonExists, "already")
+	wantRefusal(t, admin.AddGCM(t.Context(), "nobody"), bsonproto.ReasonInvalid, "unknown host")
+	must(t, admin.AddGCM(t.Context(), b.Name()))
+	must(t, admin.AddGCM(t.Context(), c.Name()))
+	awaitVoters(t, c, a, b)
+
+	c.Stop()
+	wantRefusal(t, admin.RemoveGCM(t.Context(), b.Name()), bsonproto.ReasonConflict, "no majority")
+	must(t, admin.RemoveGCM(t.Context(), c.Name()))
+	c.Launch() // --gcm does not name it, but its directory does
+	awaitNoGCM(t, c)
+
+	must(t, admin.RemoveGCM(t.Context(), a.Name()))
+	awaitNoGCM(t, a)
+	awaitVoters(t, b)
+	must(t, createOn(t, b, "r"))
+	must(t, through(t, b).AddGCM(t.Context(), a.Name()))
+	awaitQueues(t, a, "q", "r")
+}
+
+func TestAWipedFounderJoinsAndFoundsNothing(t *testing.T) {
+	t.Parallel()
+	nodes := three(t, false)
+	founder := nodes[0]
+	must(t, createOn(t, nodes[1], "q"))
+	for _, n := range nodes {
+		n.Stop()
+	}
+	founder.Wipe()
+	founder.Launch()
+	awaitLog(t, founder, "waiting for the other GCMs")
+	_, err := through(t, founder).Queue(t.Context(), "q")
+	wantRefusal(t, err, bsonproto.ReasonUnavailable, "no state yet")
+
+	nodes[1].Launch()
+	nodes[2].Start()
+	founder.AwaitReady()
+	awaitQueues(t, founder, "q")
+	awaitVoters(t, nodes...)
+	nodes[2].Stop() // so that the next change needs the new member's vote
+	must(t, createOn(t, founder, "p"))
+}
+
+func TestADamagedMemberRejoins(t *testing.T) {
+	t.Parallel()
+	nodes := three(t, false)
+	must(t, createOn(t, nodes[1], "q"))
+	for i, damage := range []func(dir string) error{
+		func(dir string) error { return os.RemoveAll(filepath.Join(dir, "log")) },
+		func(dir string) error { return os.Truncate(filepath.Join(dir, "member.roq"), 20) },
+	} {
+		n := nodes[i]
+		n.Stop()
+		must(t, damage(gcmDir(n)))
+		n.Start()
+		awaitLog(t, n, "rejoins as a new member")
+		_, err := os.Stat(filepath.Join(gcmDir(n)+".damaged", "member.roq"))
+		must(t, err)
+		awaitQueues(t, n, "q")
+		awaitVoters(t, nodes...)
+	}
+}
+
+func TestAnyStartOrderFoundsOneCluster(t *testing.T) {
+	t.Parallel()
+	nodes := three(t, false)
+	for _, order := range [][]int{{0, 1, 2}, {2, 1, 0}, {1, 0, 2}} {
+		for _, n := range nodes {
+			n.Stop()
+			n.Wipe()
+		}
+		for _, i := range order {
+			nodes[i].Launch()
+		}
+		awaitVoters(t, nodes...)
+		nodes[1].AwaitReady()
+		must(t, createOn(t, nodes[1], "q"))
+		awaitQueues(t, nodes[2], "q")
+	}
+}
+
+func TestAllMembersMayChangeTheirAddress(t *testing.T) {
+	t.Parallel()
+	nodes := three(t, false)
+	var lookups []string
+	for _, n := range nodes {
+		n.Stop()
+		moved := testcluster.NodeOptions(t)
+		n.Configure(func(o *node.Options) { o.LookupPort, o.HostPort = moved.LookupPort, moved.HostPort })
+		lookups = append(lookups, n.LookupAddr())
+	}
+	for _, n := range nodes {
+		n.Configure(func(o *node.Options) { o.GCM = strings.Join(lookups, ",") })
+		n.Launch()
+	}
+	awaitVoters(t, nodes...)
+}
+
+func TestBackupAndRestore(t *testing.T) {
+	t.Parallel()
+	nodes := three(t, false)
+	must(t, createOn(t, nodes[1], "saved"))
+	backup, err := through(t, nodes[2]).Backup(t.Context())
+	must(t, err)
+	file := filepath.Join(t.TempDir(), "backup.roq")
+	must(t, os.WriteFile(file, backup, 0o600))
+	must(t, createOn(t, nodes[1], "unsaved"))
+
+	for _, n := range nodes {
+		n.Stop()
+		must(t, os.RemoveAll(gcmDir(n)))
+	}
+	restorer := nodes[2]
+	restorer.Configure(func(o *node.Options) { o.Restore = file })
+	for _, n := range nodes {
+		n.Launch()
+	}
+	awaitVoters(t, nodes...)
+	awaitQueues(t, nodes[0], "saved")
+	nodes[0].AwaitReady()
+	must(t, createOn(t, nodes[0], "then"))
+
+	restorer.Stop()
+	restorer.Start()
+	awaitLog(t, restorer, "ignoring --restore, because the data directory")
+	restorer.Stop()
+	restorer.Wipe()
+	restorer.Start()
+	awaitLog(t, restorer, "ignoring --restore, because another GCM")
+	awaitQueues(t, restorer, "saved", "then")
+}
+
+func TestAnOnlyGCMNeverStartsEmpty(t *testing.T) {
+	t.Parallel()
+	n := testcluster.Start(t, testcluster.Options{Processes: true}).Node(0)
+	backup, err := through(t, n).Backup(t.Context())
+	must(t, err)
+	n.Stop()
+	refuses := func(want string, args ...string) {
+		t.Helper()
+		p := testcluster.Spawn(t, testcluster.Roqd(t, append(n.Options().Args(), args...)...))
+		if code := p.Wait(); code != 1 || !strings.Contains(p.Stderr(), want) || !strings.Contains(p.Stderr(), "--restore") {
+			t.Fatalf("roqd ended with %d, and should name %q and --restore", code, want)
+		}
+	}
+	log := filepath.Join(gcmDir(n), "log")
+	must(t, os.RemoveAll(log))
+	refuses(log)
+	must(t, os.RemoveAll(gcmDir(n)))
+	refuses("gcm is missing")
+
+	file := filepath.Join(t.TempDir(), "backup.roq")
+	refuses("no such file", "--restore", file)
+	must(t, os.WriteFile(file, backup[:len(backup)-1], 0o600))
+	refuses("checksum", "--restore", file)
+}

@@ -1,0 +1,97 @@
+package gcm
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/datadir"
+)
+
+// The GCM's part of the data directory.
+const (
+	directory        = "gcm"
+	seatFile         = "member.roq"
+	logDirectory     = "log"
+	damagedDirectory = "gcm.damaged"
+	removedDirectory = "gcm.removed"
+)
+
+// seat is a member's place in its group. Its file is written last when the directory is made.
+type seat struct {
+	Group  string
+	Member int64
+	// Since is the first revision of the State that names the member.
+	Since int64
+	// Peers are the other members' lookup ports. They outlive a damaged log.
+	Peers []string
+}
+
+// Exists reports whether a data directory holds a member of a GCM.
+func Exists(dataDir string) bool {
+	_, err := os.Lstat(filepath.Join(dataDir, directory))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (g *GCM) path(elements ...string) string {
+	return filepath.Join(g.config.Dir.Path(), filepath.Join(elements...))
+}
+
+// loadSeat returns the zero seat if the directory was never finished.
+func (g *GCM) loadSeat() (s seat, err error) {
+	path := g.path(directory, seatFile)
+	content, err := datadir.ReadChecked(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && g.config.Dir.Cluster() == "":
+		return s, os.RemoveAll(g.path(directory))
+	case errors.Is(err, fs.ErrNotExist):
+		return s, &datadir.DamageError{Path: path, Why: "it is missing"}
+	case err != nil:
+		return s, err
+	}
+	if err := bsonproto.Unmarshal(content, &s); err != nil || s.Member == 0 {
+		return seat{}, &datadir.DamageError{Path: path, Why: "it names no member"}
+	}
+	return s, nil
+}
+
+func (g *GCM) saveSeat(s seat) error {
+	if err := datadir.WriteChecked(g.path(directory, seatFile), bsonproto.Marshal(s)); err != nil {
+		return err
+	}
+	g.update(func() { g.seat = s })
+	return nil
+}
+
+// setAside gives up a damaged member, which must never vote again, so that a new one can join.
+func (g *GCM) setAside(damage error) error {
+	peers := g.peers()
+	if len(peers) == 0 {
+		if d, ok := errors.AsType[*datadir.DamageError](damage); ok {
+			damage = fmt.Errorf("%s is damaged (%s)", d.Path, d.Why)
+		}
+		return fmt.Errorf("the only GCM has lost its state: %w; move %s away, and start with --restore and a file from 'roqctl gcm backup'",
+			damage, g.path(directory))
+	}
+	g.config.Log.Error("this GCM's state is damaged, so it rejoins as a new member", "cause", damage, "kept_in", g.path(damagedDirectory))
+	g.update(func() { g.seat, g.caughtUp = seat{Peers: peers}, false })
+	return g.moveDirectory(damagedDirectory)
+}
+
+// vacate deletes the directory of a removed member. A crash leaves it whole or gone.
+func (g *GCM) vacate() error {
+	if err := g.moveDirectory(removedDirectory); err != nil {
+		return err
+	}
+	return os.RemoveAll(g.path(removedDirectory))
+}
+
+func (g *GCM) moveDirectory(name string) error {
+	if err := os.RemoveAll(g.path(name)); err != nil {
+		return err
+	}
+	return os.Rename(g.path(directory), g.path(name))
+}
