@@ -26,6 +26,7 @@ type node struct {
 	// raft has handed over. After a snapshot, position is the lower until the log has caught up.
 	applied, position uint64
 	appliedTerm       uint64
+	unapplied         window
 	members           []Member // replaced, never changed
 	revision          int64
 	unsaved           struct{ entries, bytes int } // applied since the last checkpoint
@@ -59,6 +60,7 @@ func (n *node) restore(c checkpoint) error {
 		return fmt.Errorf("restoring the checkpoint in %s: %w", n.config.Dir, err)
 	}
 	n.applied, n.members, n.revision = c.Applied, c.Members, c.Revision
+	n.unapplied = nil
 	n.position = min(c.Applied, n.log.Last().Index)
 	n.group.applied.Store(n.position)
 	return nil

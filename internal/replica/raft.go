@@ -80,7 +80,11 @@ func (s raftStorage) Term(index uint64) (uint64, error) {
 }
 
 func (s raftStorage) Entries(lo, hi, maxBytes uint64) ([]*pb.Entry, error) {
-	entries, err := s.node.log.Read(lo, hi, int(min(maxBytes, math.MaxInt32)))
+	limit := int(min(maxBytes, math.MaxInt32))
+	if entries := s.node.unapplied.read(lo, hi, limit); len(entries) > 0 {
+		return convert(entries, toRaft), nil
+	}
+	entries, err := s.node.log.Read(lo, hi, limit)
 	return convert(entries, toRaft), s.translate(err)
 }
 

@@ -66,6 +66,7 @@ func (n *node) write(entries []log.Entry) error {
 	if err := n.log.Append(entries); err != nil {
 		return err
 	}
+	n.unapplied = n.unapplied.with(entries)
 	return n.log.Sync()
 }
 
@@ -98,6 +99,7 @@ func (n *node) apply(entries []log.Entry) error {
 			released += len(e.Data) + overhead
 		}
 	}
+	n.unapplied = n.unapplied.after(n.position)
 	if released > 0 {
 		n.group.release(released)
 	}

@@ -1,0 +1,231 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+)
+
+func TestLoneVoterLeadsAtOnceAndRests(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		start := time.Now()
+		c.found(1)
+		if waited := time.Since(start); waited >= tickEvery {
+			c.t.Errorf("it waited %v to lead", waited)
+		}
+		c.write(1, 3)
+		g := c.members[1]
+		if e := c.entries(1, g.Log().Last().Index)[0]; e.Type != TypeProposal || e.Count != 1 || e.Time != start.UnixMicro() || string(e.Data) != string(proposal("w2").Data) {
+			c.t.Errorf("the log holds type %d, count %d, time %d and %.8q", e.Type, e.Count, e.Time, e.Data)
+		}
+		c.never("an idle group of one was woken", func() bool { return g.node.now > 0 })
+	})
+}
+
+func TestFailoverDiscardsWhatNoMajorityHad(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.found(1, 2, 3)
+		c.write(1, 5)
+		old := c.members[1]
+		lease := old.Status().Lease
+		c.isolate(1)
+		c.must(old.Propose(lease, proposal("doomed")))
+		leader := c.leader(2, 3)
+		c.write(leader, 5)
+		c.await("the old leader to give up", func() bool { return old.Status().Lease == 0 })
+		if err := old.Propose(lease, proposal("late")); !errors.Is(err, ErrNotLeader) {
+			c.t.Errorf("proposing under an old lease: %v", err)
+		}
+		c.drop(nil)
+		c.agree(1, 2, 3)
+		if s := old.Status(); s.Leader != leader || s.LeaderAddress != hostOf(leader) {
+			c.t.Errorf("member %d leads, but the status is %+v", leader, s)
+		}
+	})
+}
+
+func TestReturningMemberDoesNotUnseatTheLeader(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.found(1, 2, 3)
+		lease := c.members[1].Status().Lease
+		unseated := func() bool { return c.members[1].Status().Lease != lease }
+		c.isolate(3)
+		c.never("the lease ended while a follower was away", unseated)
+		c.drop(nil)
+		c.never("the lease ended when it came back", unseated)
+	})
+}
+
+func TestRestartReplaysOnlyWhatFollowsTheCheckpoint(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.found(1)
+		c.write(1, 5)
+		c.stop(1)
+		c.must(c.open(1, false))
+		c.write(c.leader(1), 3)
+		c.crash(1)
+		c.must(c.open(1, true, 1))
+		c.leader(1)
+		if r := c.members[1]; !slices.Equal(r.read(), c.written) || r.applies != 3 {
+			c.t.Errorf("at its lease it has %v, after %d calls of Apply", r.read(), r.applies)
+		}
+	})
+}
+
+func TestInitialStateReachesANewcomer(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.configure = func(config *Config) { config.Initial = []byte("seed") }
+		c.written = []string{"seed"}
+		c.found(1)
+		c.must(c.open(2, true))
+		c.setMembers(1, 1, 2)
+		c.agree(1, 2)
+	})
+}
+
+func TestStoppingLeaderHandsOver(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.found(1, 2, 3)
+		c.write(1, 2)
+		c.written = append(c.written, "last")
+		c.must(c.members[1].Propose(c.members[1].Status().Lease, proposal("last")))
+		start := time.Now()
+		c.stop(1)
+		c.leader(2, 3)
+		if waited := time.Since(start); waited >= electionTicks*tickEvery {
+			c.t.Errorf("the lead was vacant for an election timeout: %v", waited)
+		}
+		c.agree(2, 3)
+	})
+}
+
+func TestPreferWaitsForALiveMember(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.found(1, 2, 3)
+		c.crash(3)
+		c.write(1, 3)
+		lease := c.members[1].Status().Lease
+		c.prefer(3)
+		c.never("the lease ended for a dead member", func() bool { return c.members[1].Status().Lease != lease })
+		c.must(c.open(3, false))
+		c.write(c.leader(3), 3)
+		c.agree(1, 2, 3)
+	})
+}
+
+func TestFailedHandoverStartsANewLease(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.found(1, 2, 3)
+		first := c.members[1].Status().Lease
+		c.drop(func(m *pb.Message) bool { return m.GetType() == pb.MsgTimeoutNow })
+		c.prefer(2)
+		c.await("a new lease", func() bool { return c.members[1].Status().Lease > first })
+		c.write(1, 2)
+		c.drop(nil)
+		c.leader(2)
+		c.agree(1, 2, 3)
+	})
+}
+
+func TestForward(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.configure = func(config *Config) { config.Forward = config.Member != 3 }
+		c.found(1, 2, 3)
+		c.written = []string{"forwarded"}
+		c.must(c.members[2].Propose(0, proposal("forwarded")))
+		c.agree(1, 2, 3)
+		if err := c.members[3].Propose(0, proposal("x")); !errors.Is(err, ErrNotLeader) {
+			c.t.Errorf("without Forward: %v", err)
+		}
+		c.isolate(2)
+		c.await("the leader to be missed", func() bool { return c.members[2].Status().Leader == 0 })
+		if err := c.members[2].Propose(0, proposal("x")); !errors.Is(err, ErrNoLeader) {
+			c.t.Errorf("without a leader: %v", err)
+		}
+	})
+}
+
+func TestLeasesHaveNoHolesWhileTheLeadMovesOnALossyNetwork(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.found(1, 2, 3)
+		c.dropRandomly(0.15)
+		proposed := map[Lease]int{}
+		for step := 0; len(proposed) < 12; step++ {
+			if step > 50_000 {
+				c.t.Fatalf("only %d leases", len(proposed))
+			}
+			for id, r := range c.members {
+				lease := r.Status().Lease
+				if r.Propose(lease, Proposal{Count: 1, Data: fmt.Appendf(nil, "%d/%d", lease, proposed[lease])}) == nil {
+					if proposed[lease]++; proposed[lease] == 10 {
+						c.prefer(id%3 + 1)
+					}
+				}
+			}
+			if step%3 == 0 { // the other proposals race with the members
+				time.Sleep(tickEvery)
+			}
+		}
+		c.prefer(0)
+		c.drop(nil)
+		time.Sleep(3 * electionTicks * tickEvery)
+		c.written = c.members[c.leader(1, 2, 3)].read()
+		c.agree(1, 2, 3)
+
+		var current Lease
+		next := 0
+		for _, word := range c.written {
+			var lease Lease
+			var seq int
+			_, err := fmt.Sscanf(word, "%d/%d", &lease, &seq)
+			c.must(err)
+			if lease > current {
+				current, next = lease, 0
+			}
+			if lease != current || seq != next {
+				c.t.Fatalf("%s stands where %d/%d should", word, current, next)
+			}
+			next++
+		}
+		if len(c.written) < 50 {
+			c.t.Errorf("only %d proposals were applied", len(c.written))
+		}
+	})
+}
+
+func TestSilentFollowersBoundWhatIsSentAndProposed(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.configure = func(config *Config) { config.Storage.SegmentBytes = 0 }
+		c.found(1, 2)
+		c.write(1, 1)
+		sent := 0
+		c.drop(func(m *pb.Message) bool {
+			for _, e := range m.GetEntries() {
+				sent += len(e.GetData())
+			}
+			return m.GetType() == pb.MsgAppResp
+		})
+		g := c.members[1]
+		lease := g.Status().Lease
+		for range room >> 20 {
+			c.must(g.AwaitRoom(c.t.Context(), lease))
+			c.must(g.Propose(lease, Proposal{Count: 1, Data: make([]byte, 1<<20)}))
+		}
+		waited := make(chan error, 1)
+		go func() { waited <- g.AwaitRoom(c.t.Context(), lease) }()
+		if synctest.Wait(); len(waited) > 0 || sent != maxInflightBytes {
+			c.t.Fatalf("AwaitRoom returned: %t; bytes in flight: %d", len(waited) > 0, sent)
+		}
+		c.drop(nil)
+		c.must(<-waited)
+		c.stop(1)
+		if err := g.AwaitRoom(c.t.Context(), lease); !errors.Is(err, ErrNotLeader) {
+			c.t.Errorf("after the lease: %v", err)
+		}
+	})
+}
