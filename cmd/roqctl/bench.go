@@ -30,6 +30,9 @@ type benchPlan struct {
 	config    bench.Config
 	sizeTexts []string
 	sizes     []int
+	storage   storageFlags
+	// temporary describes the queue to make, but for its name.
+	temporary client.QueueConfig
 }
 
 func (a *app) benchCommand() *cobra.Command {
@@ -43,13 +46,14 @@ Without --rate, the publishers fill every buffer, and latency is mostly the wait
 latency counts from when a message was due. The exit code is 1 if any is lost or out of order.`,
 		Example: `  roqctl bench
   roqctl bench --size 64,1KiB,64KiB --publishers 4 --subscribers 2
+  roqctl bench --durable --replicas 3
   roqctl bench --rate 10000 --duration 1m --json`,
 		Args:    takes(0, 0),
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return plan.check(cmd.Flags().Changed) },
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			run := func(queue string) error { return a.runBench(ctx, c, queue, plan) }
 			if plan.config.Queue == "" {
-				return withTemporaryQueue(ctx, c, run)
+				return withTemporaryQueue(ctx, c, plan.temporary, run)
 			}
 			return run(plan.config.Queue)
 		}),
@@ -64,13 +68,21 @@ latency counts from when a message was due. The exit code is 1 if any is lost or
 	flags.Int64Var(&config.Messages, "messages", 0, "send `N` messages in each run, however long it takes")
 	flags.StringVar(&config.Queue, "queue", "", "use the existing queue of this `name` (default: a temporary one)")
 	flags.BoolVar(&config.Compress, "compress", false, "have the publishers compress their batches")
+	flags.BoolVar(&plan.storage.durable, "durable", false, "make the temporary queue durable")
+	plan.storage.addReplicas(cmd)
 	cmd.MarkFlagsMutuallyExclusive("duration", "messages")
+	cmd.MarkFlagsMutuallyExclusive("queue", "durable")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("queue", a.completeQueue))
 	return cmd
 }
 
 // check also parses the sizes.
 func (p *benchPlan) check(given func(flag string) bool) error {
+	storage, err := p.storage.forNewQueue()
+	if err != nil {
+		return err
+	}
+	p.temporary = client.QueueConfig{NoPlainPorts: true, Storage: storage}
 	for _, text := range p.sizeTexts {
 		size, err := units.ParseSize(text)
 		if err != nil {
@@ -100,11 +112,12 @@ func (p *benchPlan) check(given func(flag string) bool) error {
 
 // withTemporaryQueue lets no interrupt cut the creation or the removal short, which would leave
 // the queue behind.
-func withTemporaryQueue(ctx context.Context, c *client.Client, use func(queue string) error) error {
+func withTemporaryQueue(ctx context.Context, c *client.Client, config client.QueueConfig, use func(queue string) error) error {
 	name := "bench-" + strings.ToLower(rand.Text()[:8])
+	config.Name = name
 	creating, cancel := context.WithTimeout(context.WithoutCancel(ctx), benchQueueTimeout)
 	defer cancel()
-	err := c.CreateQueue(creating, client.QueueConfig{Name: name, NoPlainPorts: true})
+	err := c.CreateQueue(creating, config)
 	if errors.Is(err, client.ErrQueueExists) || errors.Is(err, client.ErrNoGCM) {
 		return err
 	}

@@ -46,13 +46,18 @@ type exchangeReport struct {
 
 func (a *app) exchangeRemoveCommand() *cobra.Command {
 	var (
-		id   int
-		wait waiting
+		id           int
+		wait         waiting
+		discard, yes bool
 	)
 	cmd := &cobra.Command{
-		Use:               "remove QUEUE ID",
-		Short:             "Move an Exchange's publishers to the others, and remove it",
-		Example:           "  roqctl exchange remove orders 2\n  roqctl exchange remove orders 2 --no-wait",
+		Use:   "remove QUEUE ID",
+		Short: "Move an Exchange's publishers to the others, and remove it",
+		Long: `Move an Exchange's publishers to the others, and remove it.
+
+A durable Exchange is sealed instead: it takes no new messages, can still be read, and goes when
+retention has emptied it. --discard removes it at once, with its messages.`,
+		Example:           "  roqctl exchange remove orders 2\n  roqctl exchange remove orders 2 --no-wait\n  roqctl exchange remove orders 2 --discard",
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeExchange,
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
@@ -63,10 +68,27 @@ func (a *app) exchangeRemoveCommand() *cobra.Command {
 		},
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			report := exchangeReport{Queue: args[0], Exchange: id, Result: "retiring"}
-			if err := c.RemoveExchange(ctx, report.Queue, id); err != nil {
+			queue, err := c.Queue(ctx, report.Queue)
+			if err != nil {
 				return err
 			}
-			if !wait.skip {
+			remove := c.RemoveExchange
+			if discard && isDurable(queue) {
+				remove = c.DiscardExchange
+				if !yes && hasExchange(queue, id) { // else the GCM says what is wrong
+					err = a.confirmDeletion(ctx, c, queue, id)
+				}
+			}
+			if err == nil {
+				err = remove(ctx, report.Queue, id)
+			}
+			if err != nil {
+				return err
+			}
+			if isDurable(queue) && !discard {
+				report.Result = "sealed"
+				a.notef("It keeps its messages for readers, and goes when retention has emptied it. --discard deletes them now.")
+			} else if !wait.skip {
 				left := func(ctx context.Context) (string, error) { return leftOfExchange(ctx, c, report.Queue, id) }
 				if err := a.await(ctx, wait.timeout, "roqctl queue show "+report.Queue, left); err != nil {
 					return err
@@ -77,12 +99,18 @@ func (a *app) exchangeRemoveCommand() *cobra.Command {
 		}),
 	}
 	wait.addFlags(cmd)
+	cmd.Flags().BoolVar(&discard, "discard", false, "delete a durable Exchange's messages, and do not seal it")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before deleting them")
 	return cmd
+}
+
+func hasExchange(queue bsonproto.Queue, id int) bool {
+	return slices.ContainsFunc(queue.Exchanges, func(x bsonproto.Exchange) bool { return x.ID == id })
 }
 
 func leftOfExchange(ctx context.Context, c *client.Client, name string, id int) (string, error) {
 	queue, err := c.Queue(ctx, name)
-	if err != nil || !slices.ContainsFunc(queue.Exchanges, func(x bsonproto.Exchange) bool { return x.ID == id }) {
+	if err != nil || !hasExchange(queue, id) {
 		return "", err
 	}
 	// The figures only add detail, so the wait goes on without them.

@@ -44,7 +44,7 @@ func (a *app) publish(ctx context.Context, c *client.Client, args []string) erro
 	if err != nil {
 		return err
 	}
-	if p.Stats().Subscribers == 0 {
+	if !p.Durable() && p.Stats().Subscribers == 0 {
 		a.notef("warning: queue %q has no subscriber, and stores nothing: start 'roqctl sub %[1]s' first", report.Queue)
 	}
 	send := func(payload []byte) error {

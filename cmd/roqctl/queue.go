@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -13,31 +14,63 @@ import (
 )
 
 func (a *app) queueCommand() *cobra.Command {
-	remove := a.queueChangeCommand("remove", "Remove a queue, running or stopped", "removed", (*client.Client).RemoveQueue)
-	remove.Flags().BoolP("yes", "y", false, "never ask for confirmation; a transient queue stores nothing, and needs none")
 	return group("queue", "Create, inspect, stop and remove queues", "  roqctl queue create orders\n  roqctl queue list",
-		a.queueCreateCommand(), a.queueListCommand(), a.queueShowCommand(), remove,
+		a.queueCreateCommand(), a.queueSetCommand(), a.queueListCommand(), a.queueShowCommand(), a.queueRemoveCommand(),
 		a.queueChangeCommand("stop", "Stop a queue, which keeps its name and ports", "stopped", (*client.Client).StopQueue),
 		a.queueChangeCommand("start", "Start a stopped queue", "started", (*client.Client).StartQueue))
 }
 
 func (a *app) queueCreateCommand() *cobra.Command {
-	var config client.QueueConfig
+	var (
+		config  client.QueueConfig
+		storage storageFlags
+	)
 	cmd := &cobra.Command{
-		Use:     "create NAME",
-		Short:   "Create a queue with one Exchange, and start it",
-		Example: "  roqctl queue create orders\n  roqctl queue create orders --host 10.0.0.2 --no-plain-ports",
-		Args:    takes(1, 1),
+		Use:   "create NAME",
+		Short: "Create a queue with one Exchange, and start it",
+		Example: `  roqctl queue create orders
+  roqctl queue create orders --durable --max-age 30d
+  roqctl queue create orders --host 10.0.0.2 --no-plain-ports`,
+		Args: takes(1, 1),
+		PreRunE: func(*cobra.Command, []string) (err error) {
+			config.Storage, err = storage.forNewQueue()
+			return err
+		},
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			config.Name = args[0]
 			if err := c.CreateQueue(ctx, config); err != nil {
 				return err
+			}
+			if config.Storage != nil {
+				return a.printStorageChange(ctx, c, config.Name, "created")
 			}
 			return a.printChange(config.Name, "created")
 		}),
 	}
 	a.addHostFlag(cmd, &config.Host)
 	cmd.Flags().BoolVar(&config.NoPlainPorts, "no-plain-ports", false, "open no ports for plain ZeroMQ sockets and KPIs")
+	cmd.Flags().BoolVar(&storage.durable, "durable", false, "store the messages on disk, and confirm each once most replicas have it")
+	storage.addReplicas(cmd)
+	storage.addRetention(cmd)
+	return cmd
+}
+
+func (a *app) queueRemoveCommand() *cobra.Command {
+	var yes bool
+	remove := func(c *client.Client, ctx context.Context, name string) error {
+		if !yes {
+			queue, err := c.Queue(ctx, name)
+			if err == nil && queue.Storage != nil {
+				err = a.confirmDeletion(ctx, c, queue, 0)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return c.RemoveQueue(ctx, name)
+	}
+	cmd := a.queueChangeCommand("remove", "Remove a queue, running or stopped, and what it stores", "removed", remove)
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before deleting a durable queue's messages")
 	return cmd
 }
 
@@ -60,8 +93,9 @@ func (a *app) queueChangeCommand(verb, short, done string, change func(*client.C
 
 // changeReport is the JSON of a command that changed a queue.
 type changeReport struct {
-	Queue  string `json:"queue"`
-	Result string `json:"result"`
+	Queue   string             `json:"queue"`
+	Result  string             `json:"result"`
+	Storage *bsonproto.Storage `json:"storage,omitempty"`
 }
 
 func (a *app) printChange(queue, done string) error {
@@ -84,15 +118,41 @@ func (a *app) queueListCommand() *cobra.Command {
 				a.notef("There are no queues. Make one with 'roqctl queue create NAME'.")
 				return nil
 			}
-			return a.print(queues, queueTable(queues).String())
+			stats := map[string]bsonproto.QueueStats{}
+			if slices.ContainsFunc(queues, isDurable) {
+				all, _ := c.AllStats(ctx) // without them, the amounts show as unknown
+				for _, figures := range all {
+					stats[figures.Name] = figures
+				}
+			}
+			reports := make([]queueReport, len(queues))
+			for i, q := range queues {
+				reports[i] = queueReport{q, storedIn(q, stats[q.Name], 0)}
+			}
+			return a.print(reports, queueTable(reports, slices.ContainsFunc(queues, isDurable)).String())
 		}),
 	}
 }
 
-func queueTable(queues []bsonproto.Queue) table {
+// queueReport is the JSON of a queue.
+type queueReport struct {
+	bsonproto.Queue
+	Stored *stored `json:"stored,omitempty"`
+}
+
+func isDurable(q bsonproto.Queue) bool { return q.Storage != nil }
+
+func queueTable(queues []queueReport, withStorage bool) table {
 	rows := table{{"NAME", "STATE", "HOST", "EXCHANGES", "MONITOR"}}
+	if withStorage {
+		rows[0] = append(rows[0], "REPLICAS", "STORED")
+	}
 	for _, q := range queues {
-		rows = append(rows, []string{q.Name, runState(q.Running), q.Host, strconv.Itoa(len(q.Exchanges)), cmp.Or(q.Monitor, "-")})
+		row := []string{q.Name, runState(q.Running), q.Host, strconv.Itoa(len(q.Exchanges)), cmp.Or(q.Monitor, "-")}
+		if withStorage {
+			row = append(row, describeCopies(q.Queue), q.Stored.String())
+		}
+		rows = append(rows, row)
 	}
 	return rows
 }
@@ -100,7 +160,7 @@ func queueTable(queues []bsonproto.Queue) table {
 func (a *app) queueShowCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "show NAME",
-		Short:             "Show a queue's Exchanges, ports and scaling rules",
+		Short:             "Show a queue's Exchanges, ports, replicas and scaling rules",
 		Example:           "  roqctl queue show orders\n  roqctl queue show orders --json | jq -r '.exchanges[].front'",
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeQueue,
@@ -109,12 +169,13 @@ func (a *app) queueShowCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(queue, describeQueue(queue))
+			stats := storageStats(ctx, c, queue)
+			return a.print(queueReport{queue, storedIn(queue, stats, 0)}, describeQueue(queue, stats))
 		}),
 	}
 }
 
-func describeQueue(q bsonproto.Queue) string {
+func describeQueue(q bsonproto.Queue, stats bsonproto.QueueStats) string {
 	monitor := cmp.Or(q.Monitor, "-")
 	if !q.PlainPorts {
 		monitor = "no plain ports"
@@ -125,10 +186,24 @@ func describeQueue(q bsonproto.Queue) string {
 		{"Host:", q.Host},
 		{"Monitor:", monitor},
 	}
+	if isDurable(q) {
+		facts = append(facts, table{
+			{"Replicas:", describeCopies(q)},
+			{"Keeps:", describeRetention(*q.Storage)},
+			{"Stored:", storedIn(q, stats, 0).String()},
+		}...)
+	}
 	facts = append(facts, describeRules(q.Rules)...)
 	exchanges := table{{"EXCHANGE", "STATE", "HOST", "FRONT", "BACK"}}
 	for _, x := range q.Exchanges {
 		exchanges = append(exchanges, []string{strconv.Itoa(x.ID), string(x.State), x.Host, cmp.Or(x.Front, "-"), cmp.Or(x.Back, "-")})
 	}
-	return facts.String() + "\n" + exchanges.String()
+	if !isDurable(q) {
+		return facts.String() + "\n" + exchanges.String()
+	}
+	exchanges[0] = append(exchanges[0], "STORED")
+	for i, x := range q.Exchanges {
+		exchanges[i+1] = append(exchanges[i+1], storedIn(q, stats, x.ID).String())
+	}
+	return facts.String() + "\n" + exchanges.String() + "\n" + replicaTable(q).String()
 }

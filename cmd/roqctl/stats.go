@@ -16,7 +16,7 @@ import (
 
 const (
 	// statsRow has fixed widths, since the rows to come are not known when the first is printed.
-	statsRow = "%-8s  %-8s  %5s  %5s  %8s  %10s  %9s  %11s  %9s  %9s  %8s\n"
+	statsRow = "%-8s  %-8s  %5s  %5s  %8s  %10s  %9s  %11s  %9s  %9s  %8s%s\n"
 	// samplesPerHeader keeps a header in sight as the rows scroll by.
 	samplesPerHeader = 20
 )
@@ -32,7 +32,8 @@ func (a *app) statsCommand() *cobra.Command {
 		Long: `Show a queue's figures over the last second, until interrupted.
 
 Bytes are payload. OUT counts once per subscriber, DROPPED is what slow subscribers missed, and
-PENDING waits for them in the Exchanges. TOTAL IN counts messages since the Exchanges started.`,
+PENDING waits for them in the Exchanges. TOTAL IN counts messages since the Exchanges started.
+STORED is what a durable queue retains, without counting its replicas.`,
 		Example:           "  roqctl stats orders\n  roqctl stats orders --once --json | jq .per_second.messages_in",
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeQueue,
@@ -58,6 +59,10 @@ type statsSample struct {
 // followStats prints count samples, or for ever if count is 0. Once it has begun, it outlasts
 // anything but the queue's removal.
 func (a *app) followStats(ctx context.Context, c *client.Client, queue string, count uint) error {
+	described, err := c.Queue(ctx, queue)
+	if err != nil {
+		return err
+	}
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 	for shown, warned := uint(0), false; ; {
@@ -65,7 +70,7 @@ func (a *app) followStats(ctx context.Context, c *client.Client, queue string, c
 		switch {
 		case err == nil:
 			sample := statsSample{Time: time.Now(), QueueStats: stats}
-			if err := a.print(sample, statsRows(sample, shown%samplesPerHeader == 0)); err != nil {
+			if err := a.print(sample, statsRows(sample, isDurable(described), shown%samplesPerHeader == 0)); err != nil {
 				return err
 			}
 			if shown++; shown == count {
@@ -86,22 +91,31 @@ func (a *app) followStats(ctx context.Context, c *client.Client, queue string, c
 }
 
 // statsRows has a row for the whole queue, and one for each Exchange if there are several.
-func statsRows(sample statsSample, withHeader bool) string {
+func statsRows(sample statsSample, durable, withHeader bool) string {
 	var text strings.Builder
+	storedCell := func(text string) string {
+		if !durable {
+			return ""
+		}
+		return "  " + text
+	}
 	if withHeader {
 		fmt.Fprintf(&text, statsRow, "TIME", "EXCHANGE", "PUBS", "SUBS",
-			"MSG/S IN", "BYTES/S IN", "MSG/S OUT", "BYTES/S OUT", "DROPPED/S", "PENDING", "TOTAL IN")
+			"MSG/S IN", "BYTES/S IN", "MSG/S OUT", "BYTES/S OUT", "DROPPED/S", "PENDING", "TOTAL IN", storedCell("STORED"))
 	}
 	row := func(when, exchange string, x bsonproto.ExchangeStats) {
 		rate := x.PerSecond
 		fmt.Fprintf(&text, statsRow, when, exchange, humanCount(int64(x.Publishers)), humanCount(int64(x.Subscribers)),
 			humanCount(rate.MessagesIn), humanBytes(rate.BytesIn), humanCount(rate.MessagesOut), humanBytes(rate.BytesOut),
-			humanCount(rate.Dropped), humanBytes(x.PendingBytes), humanCount(x.Total.MessagesIn))
+			humanCount(rate.Dropped), humanBytes(x.PendingBytes), humanCount(x.Total.MessagesIn),
+			storedCell((&stored{x.StoredMessages, x.StoredBytes}).String()))
 	}
 	all := bsonproto.ExchangeStats{Publishers: sample.Publishers, Subscribers: sample.Subscribers, PerSecond: sample.PerSecond}
 	for _, x := range sample.Exchanges {
 		all.Total = all.Total.Plus(x.Total)
 		all.PendingBytes += x.PendingBytes
+		all.StoredMessages += x.StoredMessages
+		all.StoredBytes += x.StoredBytes
 	}
 	row(sample.Time.Format(time.TimeOnly), "all", all)
 	if len(sample.Exchanges) > 1 {

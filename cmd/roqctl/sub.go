@@ -2,9 +2,11 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 	"unicode/utf8"
 
@@ -13,10 +15,16 @@ import (
 	"github.com/roq-go/roq/client"
 )
 
+// savePeriod is how often sub saves its position. Each save costs an fsync.
+const savePeriod = 250 * time.Millisecond
+
 func (a *app) subCommand() *cobra.Command {
 	var (
 		count  uint
 		sample int
+		from   string
+		start  client.Start
+		place  positionFile
 	)
 	cmd := &cobra.Command{
 		Use:   "sub QUEUE [PREFIX]",
@@ -25,50 +33,86 @@ func (a *app) subCommand() *cobra.Command {
 
 Once "subscribed" is on stderr, every later message is printed, or reported there as missed.
 With --json, a key, publisher or payload that is not UTF-8 comes as key_base64, publisher_base64
-or payload_base64. A terminal gets control characters escaped, and a pipe gets the exact bytes.`,
+or payload_base64. A terminal gets control characters escaped, and a pipe gets the exact bytes.
+
+A durable queue can be replayed with --from. With --position, the place is saved in a file after the
+output is written, and a later run goes on from there; --from then applies only to the first.`,
 		Example: `  roqctl sub orders
   roqctl sub orders eu. --count 10
+  roqctl sub orders --from 2h
+  roqctl sub orders --from start --position orders.pos
   roqctl sub orders --sample 1000 --json`,
 		Args:              takes(1, 2),
 		ValidArgsFunction: a.completeQueue,
-		PreRunE: func(*cobra.Command, []string) error {
+		PreRunE: func(*cobra.Command, []string) (err error) {
 			if sample < 1 {
 				return fmt.Errorf("--sample %d: give 1 or more, to get 1 message in that many", sample)
 			}
-			return nil
+			start, err = parseStart(from, time.Now())
+			return err
 		},
-		RunE: a.streaming(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.streaming(func(ctx context.Context, c *client.Client, args []string) (err error) {
 			config := client.SubscriberConfig{Queue: args[0], Prefixes: args[1:]}
 			if sample > 1 {
 				config.Sample = sample
+			}
+			if config.From, err = place.load(start); err != nil {
+				return err
 			}
 			s, err := c.SubscribeWith(ctx, config)
 			if err != nil {
 				return err
 			}
-			a.notef("subscribed")
-			return errors.Join(a.printMessages(ctx, s, count), s.Close())
+			return errors.Join(a.follow(ctx, s, count, &place), s.Close())
 		}),
 	}
 	cmd.Flags().UintVarP(&count, "count", "n", 0, "exit after `N` messages")
 	cmd.Flags().IntVar(&sample, "sample", 1, "have the Exchanges send only 1 message in `N`")
+	cmd.Flags().StringVar(&from, "from", "now", "`where` to begin in a durable queue: start, now, an RFC 3339 time, a local date, or how long ago")
+	cmd.Flags().StringVar(&place.path, "position", "", "go on from the position in this `file`, and keep it up to date")
+	cobra.CheckErr(cmd.MarkFlagFilename("position"))
 	return cmd
 }
 
-// printMessages prints count messages, or all if count is 0. Output is buffered only while more
-// messages are at hand, so a reader never waits for one that has arrived.
-func (a *app) printMessages(ctx context.Context, s *client.Subscriber, count uint) error {
+// follow prints count messages, or all if count is 0. It stops reading now and then to save its
+// position, which therefore never lies beyond what was written.
+func (a *app) follow(ctx context.Context, s *client.Subscriber, count uint, place *positionFile) error {
+	if place.path != "" && s.Position().String() == "" {
+		return errors.New("--position: the queue is transient, and stores nothing to go on with: use a durable queue")
+	}
+	if err := place.save(s.Position()); err != nil {
+		return err
+	}
+	a.notef("subscribed")
 	out := bufio.NewWriterSize(a.stdout, ioBufferSize)
+	left := cmp.Or(count, math.MaxUint)
+	for left > 0 && ctx.Err() == nil {
+		spell, cancel := context.WithTimeout(ctx, savePeriod)
+		printed, readErr := a.printMessages(spell, s, out, left)
+		cancel()
+		if err := out.Flush(); err != nil { // it also repeats the error of an earlier write
+			return outputError(err)
+		}
+		if err := errors.Join(readErr, place.save(s.Position())); err != nil {
+			return err
+		}
+		left -= printed
+	}
+	return nil
+}
+
+// printMessages prints up to limit messages. Output is buffered only while more messages are at
+// hand, so a reader never waits for one that has arrived.
+func (a *app) printMessages(ctx context.Context, s *client.Subscriber, out *bufio.Writer, limit uint) (printed uint, _ error) {
 	write := a.messageWriter(out)
-	var printed uint
 	for msg, err := range s.Messages(ctx) {
 		if err != nil {
-			if err := out.Flush(); err != nil {
-				return outputError(err)
-			}
 			gap, ok := errors.AsType[*client.Gap](err)
 			if !ok {
-				return err
+				return printed, err
+			}
+			if err := out.Flush(); err != nil {
+				return printed, err
 			}
 			a.notef("warning: %v", gap)
 			continue
@@ -76,14 +120,11 @@ func (a *app) printMessages(ctx context.Context, s *client.Subscriber, count uin
 		if err = write(msg); err == nil && !s.Buffered() {
 			err = out.Flush()
 		}
-		if err != nil {
-			return outputError(err)
-		}
-		if printed++; printed == count {
-			break
+		if printed++; err != nil || printed == limit {
+			return printed, err
 		}
 	}
-	return outputError(out.Flush())
+	return printed, nil
 }
 
 func (a *app) messageWriter(out *bufio.Writer) func(client.Message) error {

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +54,7 @@ func (a *api) routes() http.Handler {
 		"POST /api/queues/{name}/start":            byName((*client.Client).StartQueue),
 		"POST /api/queues/{name}/exchanges":        addExchange,
 		"DELETE /api/queues/{name}/exchanges/{id}": removeExchange,
+		"PUT /api/queues/{name}/storage":           setStorage,
 		"PUT /api/queues/{name}/rules":             setRules,
 		"DELETE /api/queues/{name}/rules":          byName((*client.Client).ClearRules),
 		"POST /api/hosts/{name}/drain":             byName((*client.Client).DrainHost),
@@ -116,14 +118,16 @@ func describeCluster(c call) (any, error) {
 
 func createQueue(c call) (any, error) {
 	var body struct {
-		Name         string `json:"name"`
-		Host         string `json:"host"`
-		NoPlainPorts bool   `json:"no_plain_ports"`
+		Name         string             `json:"name"`
+		Host         string             `json:"host"`
+		NoPlainPorts bool               `json:"no_plain_ports"`
+		Storage      *bsonproto.Storage `json:"storage"`
 	}
 	if err := decode(c.request, &body); err != nil {
 		return nil, err
 	}
-	if err := c.CreateQueue(c.ctx, client.QueueConfig{Name: body.Name, Host: body.Host, NoPlainPorts: body.NoPlainPorts}); err != nil {
+	config := client.QueueConfig{Name: body.Name, Host: body.Host, NoPlainPorts: body.NoPlainPorts, Storage: body.Storage}
+	if err := c.CreateQueue(c.ctx, config); err != nil {
 		return nil, err
 	}
 	return c.Queue(c.ctx, body.Name)
@@ -144,7 +148,22 @@ func removeExchange(c call) (any, error) {
 	if err != nil {
 		return nil, errors.New("an Exchange's ID is a number")
 	}
+	discard, err := strconv.ParseBool(cmp.Or(c.request.URL.Query().Get("discard"), "false"))
+	if err != nil {
+		return nil, errors.New("discard is true or false")
+	}
+	if discard {
+		return nil, c.DiscardExchange(c.ctx, c.name, id)
+	}
 	return nil, c.RemoveExchange(c.ctx, c.name, id)
+}
+
+func setStorage(c call) (any, error) {
+	var storage bsonproto.Storage
+	if err := decode(c.request, &storage); err != nil {
+		return nil, err
+	}
+	return nil, c.SetStorage(c.ctx, c.name, storage)
 }
 
 func setRules(c call) (any, error) {

@@ -11,15 +11,19 @@ const hostField = (hosts) => h("label", {}, "Host", h("select", { name: "host" }
   h("option", { value: "" }, "Let RoQ choose"),
   hosts.filter((host) => host.state === "up").map((host) => h("option", {}, host.name))));
 
+const kindField = () => h("label", {}, "Messages", h("select", { name: "durable" },
+  h("option", { value: "" }, "Transient: passed on, not stored"),
+  h("option", { value: "yes" }, "Durable: stored on disk")));
+
 /** @param {Host[]} hosts */
 export const createQueue = (hosts) => ask({
   title: "Create a queue",
   text: "A name has letters, digits, dots, dashes and underscores.",
   verb: "Create",
-  fields: [field("Name", { name: "name", required: true, maxlength: 128 }), hostField(hosts)],
+  fields: [field("Name", { name: "name", required: true, maxlength: 128 }), kindField(), hostField(hosts)],
   async act(form) {
     const name = String(form.get("name")).trim();
-    await call("POST", "queues", { name, host: form.get("host") });
+    await call("POST", "queues", { name, host: form.get("host"), storage: form.get("durable") ? {} : undefined });
     location.hash = name;
   },
 });
@@ -44,7 +48,7 @@ export const stopQueue = (queue) => ask({
 /** @param {Queue} queue */
 export const removeQueue = (queue) => ask({
   title: `Remove ${queue.name}?`,
-  text: "Its clients are disconnected, and its Exchanges and rules are deleted. This cannot be undone.",
+  text: `Its clients are disconnected, and its ${queue.storage ? "stored messages, " : ""}Exchanges and rules are deleted. This cannot be undone.`,
   verb: "Remove",
   danger: true,
   act: () => call("DELETE", queuePath(queue)),
@@ -62,7 +66,9 @@ export const addExchange = (queue, hosts) => ask({
 /** @param {Queue} queue @param {Exchange} exchange */
 export const removeExchange = (queue, exchange) => ask({
   title: `Remove Exchange ${exchange.id} of ${queue.name}?`,
-  text: "Its publishers move to the other Exchanges first.",
+  text: queue.storage
+    ? "It is sealed: its publishers move to the other Exchanges, and it goes when retention has emptied it."
+    : "Its publishers move to the other Exchanges first.",
   verb: "Remove",
   danger: true,
   act: () => call("DELETE", `${queuePath(queue)}/exchanges/${exchange.id}`),

@@ -13,6 +13,12 @@ export function bytes(n = 0) {
 /** @param {number} n @param {string} noun */
 export const plural = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
 
+/** In the largest unit that loses nothing. @param {number} ms */
+export function duration(ms) {
+  const [unit, size] = Object.entries({ day: 864e5, hour: 36e5, minute: 6e4, second: 1e3 }).find(([, n]) => ms % n === 0) ?? ["millisecond", 1];
+  return plural(ms / size, unit);
+}
+
 /** @param {string | number} time */
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
 

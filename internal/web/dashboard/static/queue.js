@@ -6,6 +6,7 @@ import { h } from "./dom.js";
 import { bytes, count } from "./format.js";
 import { picture } from "./picture.js";
 import { clearRules, describeRules, editRules } from "./rules.js";
+import { storageCard } from "./storage.js";
 import { slowSubscribersCard } from "./subscribers.js";
 import { badge, button, card, hint, row, table } from "./widgets.js";
 /** @import {Cluster, Host, Queue, Stats} from "./api.js" */
@@ -18,7 +19,7 @@ export function queueCards(cluster, queue, history) {
     overviewCard(queue, stats, history),
     card("flow", "Flow", [], picture(queue, stats, history)),
     scalingCard(queue, stats, cluster.hosts),
-    slowSubscribersCard(stats),
+    queue.storage ? storageCard(queue, queue.storage, stats) : slowSubscribersCard(stats),
   ];
 }
 
@@ -29,6 +30,7 @@ function overviewCard(queue, stats, history) {
     h("header", {},
       h("h1", {}, queue.name),
       badge(queue.running ? "running" : "stopped"),
+      queue.storage && badge("durable"),
       h("div", { class: "tools" },
         queue.running ? button("Stop", () => stopQueue(queue)) : button("Start", () => startQueue(queue), "primary"),
         button("Remove", () => removeQueue(queue), "danger"))),
@@ -50,7 +52,7 @@ function scalingCard(queue, stats, hosts) {
   const exchanges = queue.exchanges ?? [];
   const rows = exchanges.map((exchange) => {
     const load = stats?.exchanges?.find((e) => e.id === exchange.id);
-    const removable = exchanges.length > 1 && exchange.state !== "retiring";
+    const removable = exchanges.length > 1 && !["retiring", "sealed"].includes(exchange.state);
     return row(exchange.id, String(exchange.id), exchange.host, badge(exchange.state),
       count(load?.publishers), `${count(load?.per_second.messages_in)} msg/s`, bytes(load?.pending_bytes),
       removable && button("Remove", () => removeExchange(queue, exchange), "small danger", `Remove Exchange ${exchange.id}`));

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+)
+
+// confirmDeletion asks before the messages of a durable queue are deleted, or only those of the
+// Exchange of this ID if it is not 0. It asks even if the figures show none: they are a second old.
+func (a *app) confirmDeletion(ctx context.Context, c *client.Client, queue bsonproto.Queue, id int) error {
+	what := "queue " + queue.Name
+	if id != 0 {
+		what = fmt.Sprintf("Exchange %d of %s", id, what)
+	}
+	warning := "this deletes the stored messages of " + what
+	if amount := storedIn(queue, storageStats(ctx, c, queue), id); amount != nil {
+		warning += ", " + amount.String()
+	}
+	if !isTerminal(a.stdin) {
+		return fmt.Errorf("%s\nThere is no terminal to ask on: add --yes to go ahead", warning)
+	}
+	a.notef("warning: %s\nGo ahead? [y/N]", warning)
+	stdin := interruptible(ctx, a.stdin)
+	return errors.Join(readConsent(stdin), stdin.Close())
+}
+
+func readConsent(in io.Reader) error {
+	lines := bufio.NewScanner(in)
+	lines.Scan()
+	if answer := strings.ToLower(strings.TrimSpace(lines.Text())); lines.Err() == nil && (answer == "y" || answer == "yes") {
+		return nil
+	}
+	return errors.Join(errors.New("nothing was deleted"), lines.Err())
+}

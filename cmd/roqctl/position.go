@@ -1,0 +1,71 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/units"
+)
+
+// parseStart reads the value of --from. It returns nil for now.
+func parseStart(text string, now time.Time) (client.Start, error) {
+	switch text {
+	case "now":
+		return nil, nil
+	case "start":
+		return client.FromStart, nil
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, time.DateOnly} {
+		if t, err := time.ParseInLocation(layout, text, now.Location()); err == nil {
+			return client.FromTime(t), nil
+		}
+	}
+	if ago, err := units.ParseDuration(strings.TrimSuffix(text, " ago")); err == nil {
+		return client.FromTime(now.Add(-ago)), nil
+	}
+	return nil, fmt.Errorf("--from %q: give start, now, a time such as 2026-03-01T12:00:00Z, a date, or how long ago, such as 90m", text)
+}
+
+// positionFile is where sub keeps its place. Without a path it keeps none.
+type positionFile struct {
+	path  string
+	saved string
+}
+
+// load returns the saved position, or otherwise if the file is missing or empty.
+func (f *positionFile) load(otherwise client.Start) (client.Start, error) {
+	if f.path == "" {
+		return otherwise, nil
+	}
+	text, err := os.ReadFile(f.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("cannot read the position: %w", err)
+	}
+	if text = bytes.TrimSpace(text); len(text) == 0 {
+		return otherwise, nil
+	}
+	var position client.Position
+	if err := position.UnmarshalText(text); err != nil {
+		return nil, fmt.Errorf("%s: %w\nName another file with --position, or delete this one to begin at --from", f.path, err)
+	}
+	return position, nil
+}
+
+// save replaces the file in one step, so that a crash leaves the old position or the new.
+func (f *positionFile) save(position client.Position) error {
+	text := position.String()
+	if f.path == "" || text == f.saved {
+		return nil
+	}
+	if err := replaceFile(f.path, []byte(text+"\n")); err != nil {
+		return fmt.Errorf("cannot save the position in %s: %w", f.path, err)
+	}
+	f.saved = text
+	return nil
+}

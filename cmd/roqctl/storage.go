@@ -1,0 +1,198 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/units"
+)
+
+// storageFlags is the settings of a durable queue. What was not given stays zero.
+type storageFlags struct {
+	durable  bool
+	settings bsonproto.Storage
+}
+
+func (f *storageFlags) addReplicas(cmd *cobra.Command) {
+	cmd.Flags().Func("replicas", "keep `N` copies (a new queue gets 3 where there are three hosts, else 1)", func(text string) (err error) {
+		if f.settings.Replicas, err = strconv.Atoi(text); err != nil || f.settings.Replicas < 1 {
+			return errors.New("give a whole number from 1")
+		}
+		return nil
+	})
+}
+
+func (f *storageFlags) addRetention(cmd *cobra.Command) {
+	flags, s := cmd.Flags(), &f.settings
+	flags.Func("max-age", "keep messages for this `duration` (a new queue gets 7d)", func(text string) error {
+		age, err := units.ParseDuration(text)
+		if s.MaxAgeMillis = age.Milliseconds(); err == nil && s.MaxAgeMillis < 1 {
+			return errors.New("give a time above 0, such as 12h or 30d")
+		}
+		return err
+	})
+	flags.Func("max-bytes", "keep this `size` in each Exchange (a new queue gets 10GiB)", func(text string) (err error) {
+		if s.MaxBytes, err = units.ParseSize(text); err == nil && s.MaxBytes < 1 {
+			return errors.New("give a size above 0, such as 500MiB")
+		}
+		return err
+	})
+	policies := []string{string(bsonproto.DropOldest), string(bsonproto.RefuseNew)}
+	flags.Func("when-full", "the `policy` at --max-bytes: drop-oldest (that of a new queue) or refuse", func(text string) error {
+		if s.WhenFull = bsonproto.WhenFull(text); !slices.Contains(policies, text) {
+			return errors.New("give " + strings.Join(policies, " or "))
+		}
+		return nil
+	})
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("when-full", cobra.FixedCompletions(policies, cobra.ShellCompDirectiveNoFileComp)))
+}
+
+func (f *storageFlags) given() bool { return f.settings != bsonproto.Storage{} }
+
+// forNewQueue returns nil for a transient queue.
+func (f *storageFlags) forNewQueue() (*bsonproto.Storage, error) {
+	switch {
+	case f.durable:
+		return &f.settings, nil
+	case f.given():
+		return nil, errors.New("only a durable queue has replicas and retention: add --durable")
+	}
+	return nil, nil
+}
+
+func (a *app) queueSetCommand() *cobra.Command {
+	var storage storageFlags
+	cmd := &cobra.Command{
+		Use:   "set NAME",
+		Short: "Change a durable queue's replicas or retention",
+		Long: `Change a durable queue's replicas or retention. What is not given stays as it is.
+
+A lower limit deletes the messages beyond it. 'roqctl queue show' follows the change of replicas.`,
+		Example:           "  roqctl queue set orders --replicas 3\n  roqctl queue set orders --max-age 30d --max-bytes 100GiB",
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeQueue,
+		PreRunE: func(*cobra.Command, []string) error {
+			if !storage.given() {
+				return errors.New("nothing to change: give --replicas, --max-age, --max-bytes or --when-full")
+			}
+			return nil
+		},
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			if err := c.SetStorage(ctx, args[0], storage.settings); err != nil {
+				return err
+			}
+			return a.printStorageChange(ctx, c, args[0], "changed")
+		}),
+	}
+	storage.addReplicas(cmd)
+	storage.addRetention(cmd)
+	return cmd
+}
+
+// printStorageChange says which settings a durable queue has come to have.
+func (a *app) printStorageChange(ctx context.Context, c *client.Client, name, done string) error {
+	queue, err := c.Queue(ctx, name)
+	if err != nil || queue.Storage == nil {
+		a.notef("warning: cannot read the settings back: see 'roqctl queue show %s'", name)
+		return a.printChange(name, done)
+	}
+	s := *queue.Storage
+	return a.print(changeReport{Queue: name, Result: done, Storage: &s},
+		fmt.Sprintf("%s durable queue %s with %s; it keeps %s\n", done, name, english.Plural(s.Replicas, "replica", ""), describeRetention(s)))
+}
+
+func describeRetention(s bsonproto.Storage) string {
+	then := "drops the oldest"
+	if s.WhenFull == bsonproto.RefuseNew {
+		then = "refuses new messages"
+	}
+	age := units.FormatDuration(time.Duration(s.MaxAgeMillis) * time.Millisecond)
+	return fmt.Sprintf("%s and %s per Exchange, and %s when full", age, units.FormatSize(s.MaxBytes), then)
+}
+
+// stored is what Exchanges retain.
+type stored struct {
+	Messages int64 `json:"messages"`
+	Bytes    int64 `json:"bytes"`
+}
+
+// storedIn adds up a durable queue's Exchanges, or only that of this ID if it is not 0. It returns
+// nil unless each of them has reported.
+func storedIn(q bsonproto.Queue, stats bsonproto.QueueStats, id int) *stored {
+	if q.Storage == nil || !q.Running {
+		return nil
+	}
+	var sum stored
+	for _, x := range q.Exchanges {
+		if id != 0 && x.ID != id {
+			continue
+		}
+		i := slices.IndexFunc(stats.Exchanges, func(figures bsonproto.ExchangeStats) bool { return figures.ID == x.ID })
+		if i < 0 {
+			return nil
+		}
+		sum.Messages += stats.Exchanges[i].StoredMessages
+		sum.Bytes += stats.Exchanges[i].StoredBytes
+	}
+	return &sum
+}
+
+// String takes nil for an amount that is not known.
+func (s *stored) String() string {
+	if s == nil {
+		return "-"
+	}
+	return fmt.Sprintf("%s (%s msg)", humanBytes(s.Bytes), humanCount(s.Messages))
+}
+
+// storageStats returns the figures of a durable queue, if there are any. They only add detail.
+func storageStats(ctx context.Context, c *client.Client, q bsonproto.Queue) (stats bsonproto.QueueStats) {
+	if q.Storage != nil && q.Running {
+		stats, _ = c.Stats(ctx, q.Name) // without them, the amounts show as unknown
+	}
+	return stats
+}
+
+// describeCopies gives the number of replicas, and how many of all the Exchanges' are not voting.
+func describeCopies(q bsonproto.Queue) string {
+	if q.Storage == nil {
+		return "-"
+	}
+	text := strconv.Itoa(q.Storage.Replicas)
+	counts := map[bsonproto.ReplicaState]int{}
+	for _, x := range q.Exchanges {
+		for _, r := range x.Replicas {
+			counts[r.State]++
+		}
+	}
+	for _, state := range []bsonproto.ReplicaState{bsonproto.ReplicaDamaged, bsonproto.ReplicaJoining, bsonproto.ReplicaLeaving} {
+		if counts[state] > 0 {
+			text += fmt.Sprintf(", %d %s", counts[state], state)
+		}
+	}
+	return text
+}
+
+func replicaTable(q bsonproto.Queue) table {
+	rows := table{{"EXCHANGE", "REPLICA", "STATE"}}
+	for _, x := range q.Exchanges {
+		for _, r := range x.Replicas {
+			state := string(r.State)
+			if r.Fault != "" {
+				state += ": " + r.Fault
+			}
+			rows = append(rows, []string{strconv.Itoa(x.ID), r.Host, state})
+		}
+	}
+	return rows
+}
