@@ -42,11 +42,11 @@ fuzz: ## run each fuzz test for FUZZTIME
 	done
 
 torture: build ## check a real cluster under FAULTS faults, for each SEED; needs Linux and nftables
-	@set -e; for seed in $(SEED); do go run ./internal/torture -roqd bin/roqd -seed $$seed -faults $(FAULTS); done
+	@set -e; for seed in $(SEED); do go run -trimpath ./internal/torture -roqd bin/roqd -seed $$seed -faults $(FAULTS); done
 
 torture-unsafe: ## show that the checker catches a roqd that confirms before it replicates
-	go build -tags roq_unsafe_confirm -o .tools/roqd-unsafe ./cmd/roqd
-	go run ./internal/torture -roqd .tools/roqd-unsafe -expect-loss
+	go build -trimpath -tags roq_unsafe_confirm -o .tools/roqd-unsafe ./cmd/roqd
+	go run -trimpath ./internal/torture -roqd .tools/roqd-unsafe -expect-loss
 
 dist: .tools/nfpm ## build archives for PLATFORMS, .deb packages and checksums into dist/
 	VERSION='$(VERSION)' LDFLAGS='-s -w $(STAMP)' NFPM='$(CURDIR)/.tools/nfpm' deploy/dist.sh $(PLATFORMS)

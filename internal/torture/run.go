@@ -19,7 +19,8 @@ const queueName = "orders"
 func (o options) run(ctx context.Context, dir string) error {
 	faults := planFaults(o.seed, o.faults)
 	if o.expectLoss {
-		faults = []fault{{kind: depose}}
+		faults = planFaults(o.seed, 1)
+		faults[0].kind = depose
 	}
 	c, err := startCluster(ctx, o.roqd, dir)
 	if err != nil {
