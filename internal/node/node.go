@@ -127,7 +127,7 @@ func (n *Node) addHost(gcms []string, onState func(*cluster.State)) {
 	h := hostmgr.New(hostmgr.Config{
 		Listen: o.Listen, Mesh: n.mesh, Transport: n.transport, LookupPort: o.LookupPort, OnState: onState,
 		FirstPlainPort: o.PlainPorts.First, LastPlainPort: o.PlainPorts.Last,
-		GCMs: gcms, StatPeriod: o.StatPeriod, DropWhenSlow: o.SlowSubscriber == Drop,
+		GCMs: gcms, StatPeriod: o.StatPeriod, DropWhenSlow: o.SlowSubscriber == Drop, DiskReserve: o.DiskReserve,
 		Dir: n.dir, Server: n.server, Log: n.log,
 	})
 	n.parts, n.collectors, n.checks = append(n.parts, h.Run), append(n.collectors, h.Metrics()), append(n.checks, h.Ready)

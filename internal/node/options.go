@@ -29,6 +29,7 @@ type Options struct {
 	HTTPPort     int
 	PlainPorts   PortRange
 
+	DiskReserve     int64
 	RebuildAfter    time.Duration
 	StatPeriod      time.Duration
 	SlowSubscriber  SlowPolicy
@@ -69,6 +70,7 @@ func Defaults() Options {
 		HostPort:        address.HostPort,
 		HTTPPort:        5080,
 		PlainPorts:      PortRange{5500, 7999},
+		DiskReserve:     256 << 20,
 		RebuildAfter:    time.Minute,
 		StatPeriod:      time.Minute,
 		SlowSubscriber:  Pace,

@@ -24,7 +24,7 @@ func parse(args ...string) (Options, error) {
 func TestEveryOptionSurvivesTheCommandLine(t *testing.T) {
 	t.Parallel()
 	want := Options{
-		Listen: "::", Advertise: "roq.test", GCM: "gcm.test", DataDir: "/a b", NoHost: true, Restore: "b.roq", RebuildAfter: 3e9,
+		Listen: "::", Advertise: "roq.test", GCM: "gcm.test", DataDir: "/a b", NoHost: true, Restore: "b.roq", RebuildAfter: 3e9, DiskReserve: 5,
 		PortOffset: -10, LookupPort: 11, AdminPort: 12, TopologyPort: 13, HostPort: 14, PlainPorts: PortRange{20, 29},
 		StatPeriod: 1500e6, SlowSubscriber: Drop, MaxConnections: 7,
 		MaxMessage: 1<<20 + 1, MaxRequest: 1536, MaxPending: 1e6, MaxPendingTotal: 3 << 30, LogLevel: slog.LevelDebug,

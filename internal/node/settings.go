@@ -39,6 +39,7 @@ func (o *Options) Settings() []Setting {
 		{"http-port", number(&o.HTTPPort, "PORT"), "the port for the dashboard, the JSON API, metrics and probes"},
 		{"plain-ports", bind(&o.PlainPorts, "LO-HI", shapeString, parsePortRange, PortRange.String), "the ports that queues offer to ZeroMQ sockets"},
 
+		{"disk-reserve", size(&o.DiskReserve), "with less free on the disk, durable queues refuse messages"},
 		{"rebuild-after", duration(&o.RebuildAfter), "how long a host may be silent before its replicas are rebuilt elsewhere"},
 		{"stat-period", duration(&o.StatPeriod), "how often KPIs are broadcast"},
 		{"slow-subscriber", text(&o.SlowSubscriber, "pace|drop"), "when a subscriber's buffer is full, slow the publishers or drop its messages"},

@@ -1,0 +1,210 @@
+package hostmgr_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/node"
+	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+var writeFixture = flag.String("write-fixture", "", "write a data directory of today's format to this new `path`")
+
+func numbered(i int) string { return fmt.Sprintf("message %03d", i) }
+
+// store creates a durable queue that holds count messages, each in a batch of its own.
+func store(t *testing.T, c *client.Client, queue string, count int) {
+	t.Helper()
+	const century = 100 * 365 * 24 * time.Hour
+	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: queue, Storage: &bsonproto.Storage{MaxAgeMillis: century.Milliseconds()}}))
+	p, err := c.Publisher(t.Context(), queue)
+	must(t, err)
+	for i := range count {
+		must(t, errors.Join(p.Publish(t.Context(), []byte("k"), []byte(numbered(i))), p.Flush(t.Context())))
+	}
+	must(t, p.Close())
+}
+
+func expectStored(t *testing.T, c *client.Client, queue string, count int) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	sub, err := c.SubscribeWith(ctx, client.SubscriberConfig{Queue: queue, From: client.FromStart})
+	must(t, err)
+	got := 0
+	for m, err := range sub.Messages(ctx) {
+		if err != nil || string(m.Payload) != numbered(got) {
+			t.Fatalf("message %d: got %q, %v", got, m.Payload, err)
+		}
+		if got++; got == count {
+			must(t, sub.Close())
+			return
+		}
+	}
+	t.Fatalf("got %d of %d messages", got, count)
+}
+
+// damage flips a bit in the middle of a stopped node's log, and returns the file and a way back.
+func damage(t *testing.T, n *testcluster.Node) (path string, undo func()) {
+	t.Helper()
+	paths, err := filepath.Glob(filepath.Join(n.Options().DataDir, "queues", "*", "*", "*"))
+	must(t, err)
+	for _, path := range paths {
+		whole, err := os.ReadFile(path)
+		must(t, err)
+		if at := bytes.Index(whole, []byte(numbered(5))); at >= 0 {
+			broken := slices.Clone(whole)
+			broken[at] ^= 1
+			must(t, os.WriteFile(path, broken, 0o600))
+			return path, func() { must(t, os.WriteFile(path, whole, 0o600)) }
+		}
+	}
+	t.Fatalf("no log among %v", paths)
+	return "", nil
+}
+
+func TestAnOnlyReplicaThatIsDamagedStopsAndNamesTheFile(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{})
+	c, n := cluster.Client(), cluster.Node(0)
+	store(t, c, "q", 10)
+	n.Stop()
+	path, undo := damage(t, n)
+	n.Launch()
+	testcluster.Eventually(t, "the fault is shown", func() bool {
+		q, err := c.Queue(t.Context(), "q")
+		return err == nil && strings.Contains(q.Exchanges[0].Replicas[0].Fault, path)
+	})
+	if n.IsReady() {
+		t.Error("a host with a damaged replica is ready")
+	}
+	n.Stop()
+	undo()
+	n.Start()
+	expectStored(t, c, "q", 10)
+}
+
+func TestADamagedReplicaIsRebuiltFromTheOthers(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3})
+	c, n := cluster.Client(), cluster.Node(2)
+	store(t, c, "q", 50)
+	n.Stop()
+	path, _ := damage(t, n)
+	n.Launch()
+	testcluster.Eventually(t, "three replicas vote, and the damaged one is deleted", func() bool {
+		q, err := c.Queue(t.Context(), "q")
+		must(t, err)
+		_, statErr := os.Stat(path)
+		replicas := q.Exchanges[0].Replicas
+		return statErr != nil && len(replicas) == 3 &&
+			!slices.ContainsFunc(replicas, func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting })
+	})
+	expectStored(t, c, "q", 50)
+}
+
+func TestAFullDiskRefusesPublishes(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{})
+	c, n := cluster.Client(), cluster.Node(0)
+	store(t, c, "q", 3)
+	restart := func(reserve int64) {
+		n.Stop()
+		n.Configure(func(o *node.Options) { o.DiskReserve = reserve })
+		n.Launch()
+	}
+	restart(1 << 60)
+	p, err := c.Publisher(t.Context(), "q")
+	must(t, err)
+	publish := func() error { return errors.Join(p.Publish(t.Context(), nil, []byte(numbered(3))), p.Flush(t.Context())) }
+	if err := publish(); !errors.Is(err, client.ErrRefused) || !strings.Contains(err.Error(), "is full") || n.IsReady() {
+		t.Fatalf("got %v, ready: %v", err, n.IsReady())
+	}
+	restart(1)
+	must(t, publish())
+	expectStored(t, c, "q", 4)
+}
+
+func TestPlainSocketsUseADurableQueue(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Hosts: 3}).Client()
+	store(t, c, "q", 2)
+	q, err := c.Queue(t.Context(), "q")
+	must(t, err)
+	sub, err := zmtp.Dialer{}.Dial(t.Context(), q.Exchanges[0].Back, zmtp.Sub)
+	must(t, err)
+	defer sub.Close()
+	must(t, sub.Send([]byte("\x01b")))
+	testcluster.Eventually(t, "the subscriber is attached", func() bool {
+		stats, err := c.Stats(t.Context(), "q")
+		return err == nil && stats.Subscribers == 1
+	})
+	push, err := zmtp.Dialer{}.Dial(t.Context(), q.Exchanges[0].Front, zmtp.Push)
+	must(t, err)
+	defer push.Close()
+	must(t, errors.Join(push.Send([]byte("a"), []byte("id"), []byte(numbered(2))), push.Send([]byte("b"), []byte(numbered(3)))))
+	frames, err := sub.Receive(1 << 10)
+	if got := string(bytes.Join(frames, []byte("|"))); err != nil || got != "b||"+numbered(3) {
+		t.Errorf("got %q, %v", got, err)
+	}
+	expectStored(t, c, "q", 4)
+}
+
+func TestARestoreKeepsAQueueThatIsNewerThanTheBackup(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{SeparateGCM: true})
+	c, gcm := cluster.Client(), cluster.GCMNode()
+	store(t, c, "old", 3)
+	backup, err := c.Backup(t.Context())
+	must(t, err)
+	path := filepath.Join(t.TempDir(), "backup")
+	must(t, os.WriteFile(path, backup, 0o600))
+	store(t, c, "new", 4)
+
+	gcm.Stop()
+	gcm.Wipe()
+	gcm.Configure(func(o *node.Options) { o.Restore = path })
+	gcm.Start()
+	testcluster.Eventually(t, "the newer queue is adopted", func() bool {
+		_, err := c.Queue(t.Context(), "new")
+		return err == nil
+	})
+	expectStored(t, c, "old", 3)
+	expectStored(t, c, "new", 4)
+}
+
+// Each directory in testdata was written by an earlier version, and must open for ever.
+func TestStoredDataOpens(t *testing.T) {
+	t.Parallel()
+	if *writeFixture != "" {
+		cluster := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.DataDir = *writeFixture }})
+		must(t, cluster.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "transient"}))
+		store(t, cluster.Client(), "durable", 20)
+		return
+	}
+	fixtures, err := filepath.Glob("testdata/format-*")
+	if err != nil || len(fixtures) == 0 {
+		t.Fatalf("no fixtures: %v", err)
+	}
+	for _, fixture := range fixtures {
+		c := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) {
+			must(t, os.CopyFS(o.DataDir, os.DirFS(fixture)))
+		}}).Client()
+		expectStored(t, c, "durable", 20)
+		if q, err := c.Queue(t.Context(), "transient"); err != nil || !q.Running {
+			t.Errorf("%s: got %+v, %v", fixture, q, err)
+		}
+	}
+}
