@@ -151,6 +151,12 @@ func TestWithoutAMajorityOnlyLookupsGoOn(t *testing.T) {
 	nodes[1].Start()
 	last.AwaitReady()
 	must(t, createOn(t, last, "p"))
+
+	nodes[1].Stop()
+	last.Stop()
+	if strings.Contains(last.Log(), "stopping before other hosts have taken everything over") {
+		t.Error("the last node waited for a hand-over that needs a majority")
+	}
 }
 
 func TestGrowingAndShrinking(t *testing.T) {

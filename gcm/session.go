@@ -24,7 +24,10 @@ type session struct {
 	figures  map[monitorRun]bsonproto.QueueStats
 }
 
-var errReplaced = errors.New("the host has registered again")
+var (
+	errReplaced        = errors.New("the host has registered again")
+	errNobodyTakesOver = errors.New("the host is shutting down, and without a majority of the GCMs its parts cannot move")
+)
 
 // serveHost answers a Register, and then owns the connection until the session ends.
 func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request, r cluster.Register) error {
@@ -92,7 +95,7 @@ func pulseUntil(ctx context.Context, c *zmtp.Conn, newer <-chan struct{}) error 
 }
 
 func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
-	for {
+	for led := time.Now(); ; {
 		var beat cluster.Heartbeat
 		c.SetReadDeadline(time.Now().Add(g.timing.silence))
 		err := wire.Receive(c, cluster.MaxDocument, &beat)
@@ -111,5 +114,10 @@ func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
 		})
 		g.record(beat.Events)
 		g.reported.Ring()
+		if g.standing().Leader != 0 {
+			led = time.Now()
+		} else if beat.Leaving && time.Since(led) > g.timing.election {
+			return errNobodyTakesOver // a host without sessions stops waiting
+		}
 	}
 }

@@ -147,7 +147,7 @@ func TestHostStartsBeforeItsGCM(t *testing.T) {
 func TestPortInUse(t *testing.T) {
 	t.Parallel()
 	o := testcluster.NodeOptions(t)
-	for _, port := range []int{o.HostPort, o.TopologyPort, o.AdminPort, o.LookupPort} { // in reverse order of binding
+	for _, port := range []int{o.TopologyPort, o.AdminPort, o.LookupPort, o.HostPort} { // in reverse order of binding
 		squatter, err := net.Listen("tcp", address.Join(o.Listen, port))
 		must(t, err)
 		defer squatter.Close()
@@ -174,7 +174,7 @@ func TestDamagedStateFile(t *testing.T) {
 	good, err := os.ReadFile(path)
 	must(t, err)
 
-	for _, damaged := range []string{"", string(good[:len(good)/2]), strings.ReplaceAll(string(good), "Group", "Groop")} {
+	for _, damaged := range []string{"", string(good[:len(good)/2]), strings.ReplaceAll(string(good), "group", "groop")} {
 		must(t, os.WriteFile(path, []byte(damaged), 0o600))
 		wantExit(t, spawn(t, o.Args()), exitFailed, path, "damaged", "--restore")
 		if left, err := os.ReadFile(path); err != nil || string(left) != damaged {
