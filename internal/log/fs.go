@@ -114,10 +114,16 @@ func (d directory) create() error {
 			err = d.fs.Mkdir(d.path)
 		}
 	}
-	if err != nil && !errors.Is(err, fs.ErrExist) {
+	if errors.Is(err, fs.ErrExist) {
+		return parent.sync()
+	}
+	if err != nil {
 		return err
 	}
-	return parent.sync()
+	if err := parent.sync(); err != nil {
+		return errors.Join(err, d.fs.Remove(d.path)) // or the next attempt would build on it
+	}
+	return nil
 }
 
 func (d directory) read(name string) ([]byte, error) {
