@@ -32,6 +32,8 @@ type Desired struct {
 	Leader  uint64
 	Storage bsonproto.Storage
 	Sealed  bool
+	// NoRoom says why the other replicas can take no more, or is nil.
+	NoRoom error
 	// Running is false for a stopped queue, whose replicas keep their log and serve no client.
 	Running bool
 }
@@ -40,7 +42,7 @@ type Desired struct {
 func (x *Exchange) Configure(d Desired) {
 	x.store.SetMembers(d.Revision, d.Members)
 	x.store.Prefer(d.Leader)
-	x.store.Configure(stored.Settings{Storage: d.Storage, Sealed: d.Sealed})
+	x.store.Configure(stored.Settings{Storage: d.Storage, Sealed: d.Sealed, NoRoom: d.NoRoom})
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if !d.Running {

@@ -1,6 +1,7 @@
 package hostmgr
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,11 +18,13 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/datadir"
+	"github.com/roq-go/roq/internal/log"
 	"github.com/roq-go/roq/internal/units"
 )
 
 const (
 	queuesDir      = "queues"
+	damagedFile    = "damaged"
 	definitionFile = "queue.bson"
 )
 
@@ -112,6 +115,24 @@ func (d *disk) bury(t cluster.Tombstone) error {
 	return os.RemoveAll(d.queuePath(t.Queue))
 }
 
+// condemn marks a replica whose damage opening it would not show, so that it never votes again.
+func condemn(dir string, damage error) error {
+	file, err := os.OpenFile(filepath.Join(dir, damagedFile), os.O_CREATE|os.O_WRONLY|os.O_SYNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprint(file, damage)
+	return errors.Join(err, file.Close())
+}
+
+func checkCondemned(dir string) error {
+	why, err := os.ReadFile(filepath.Join(dir, damagedFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return cmp.Or(err, error(&log.DamageError{File: dir, Cause: errors.New(string(why))}))
+}
+
 // measure notes whether the disk is down to its reserve, which is kept for trimming and elections.
 func (d *disk) measure() {
 	var fault error
@@ -136,6 +157,7 @@ func (h *Host) watchDisk(ctx context.Context) {
 	defer ticker.Stop()
 	for {
 		h.disk.measure()
+		h.status.setDiskFull(h.disk.fault() != nil)
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():

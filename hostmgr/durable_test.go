@@ -128,7 +128,9 @@ func TestAFullDiskRefusesPublishes(t *testing.T) {
 	restart(1 << 60)
 	p, err := c.Publisher(t.Context(), "q")
 	must(t, err)
-	publish := func() error { return errors.Join(p.Publish(t.Context(), nil, []byte(numbered(3))), p.Flush(t.Context())) }
+	publish := func() error {
+		return errors.Join(p.Publish(t.Context(), nil, []byte(numbered(3))), p.Flush(t.Context()))
+	}
 	if err := publish(); !errors.Is(err, client.ErrRefused) || !strings.Contains(err.Error(), "is full") || n.IsReady() {
 		t.Fatalf("got %v, ready: %v", err, n.IsReady())
 	}

@@ -136,6 +136,9 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 	}
 	if d.placement.Durable() {
 		config.Durable = h.durableConfig(state, d, p)
+		if err := checkCondemned(config.Durable.Replica.Dir); err != nil {
+			return err
+		}
 	} else if d.placement.Epoch > 1 { // a queue's very first Exchange has no subscribers to wait for
 		config.WarmUp = cluster.WarmUp
 	}
@@ -145,7 +148,13 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 	}
 	p.exchange = x
 	p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
-	p.stop = h.launch(x.StopAccepting, func(ctx context.Context) { h.exchangeEnded(p, x.Run(ctx)) })
+	p.stop = h.launch(x.StopAccepting, func(ctx context.Context) {
+		err := x.Run(ctx)
+		if replica.IsDamage(err) {
+			err = errors.Join(err, condemn(config.Durable.Replica.Dir, err))
+		}
+		h.exchangeEnded(p, err)
+	})
 	return nil
 }
 

@@ -58,12 +58,23 @@ func (p *part) configure(state *cluster.State, d duty) {
 	p.exchange.Configure(exchange.Desired{
 		Revision: d.queue.Revision, Members: members(state, d.placement, func(r cluster.Replica) bool { return !r.Leaving }),
 		Leader: uint64(leader.Member), Storage: *d.queue.Storage, Sealed: d.placement.Retiring, Running: d.queue.Running,
+		NoRoom: noRoom(state, d.placement),
 	})
+}
+
+// noRoom says so if the replicas whose disks have room are no majority. To write on would use up the
+// reserve, and then not even the trimming that frees space could be committed.
+func noRoom(state *cluster.State, p cluster.Placement) error {
+	full := members(state, p, func(r cluster.Replica) bool { return r.Voter && state.Hosts[r.Host].Full })
+	if voters := members(state, p, func(r cluster.Replica) bool { return r.Voter }); len(voters) < 2 || 2*len(full) < len(voters) {
+		return nil
+	}
+	return fmt.Errorf("the disk of %s is full", full[0].Address)
 }
 
 // tendReplica gives the plain ports to the replica that should lead, and adds its news to the outcome.
 func (h *Host) tendReplica(state *cluster.State, d duty, p *part, o *outcome) {
-	report := cluster.ReplicaReport{Queue: d.queue.Name, Member: d.replica.Member}
+	report := cluster.ReplicaReport{Queue: d.queue.Name, Revision: p.revision, Member: d.replica.Member}
 	if err := p.failure(); err != nil {
 		o.faults = append(o.faults, fmt.Errorf("a replica of the queue %s: %w", d.queue.Name, err))
 		if report.Fault = fmt.Sprintf("%v; %s", err, wayOut); d.replica.Fault == "" && replica.IsDamage(err) {

@@ -13,14 +13,14 @@ import (
 
 // status is what the host has to tell the GCMs.
 type status struct {
-	mu               sync.Mutex
-	news             wake.Cond
-	outcome          *outcome
-	leaving, overdue bool
-	wishes           map[*figures]cluster.Wish
-	events           []versionedEvent
-	load             cluster.Load
-	figures          map[*figures]struct{}
+	mu                         sync.Mutex
+	news                       wake.Cond
+	outcome                    *outcome
+	leaving, overdue, diskFull bool
+	wishes                     map[*figures]cluster.Wish
+	events                     []versionedEvent
+	load                       cluster.Load
+	figures                    map[*figures]struct{}
 	// version counts the changes to figures and events, so that each session sends only those it has not.
 	version int64
 }
@@ -65,6 +65,12 @@ func (s *status) setOutcome(o *outcome) {
 	defer s.mu.Unlock()
 	s.outcome = o
 	s.news.Broadcast()
+}
+
+func (s *status) setDiskFull(full bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.diskFull = full
 }
 
 func (s *status) setLoad(load cluster.Load) {
@@ -121,7 +127,7 @@ func (s *status) heartbeat(sent *told) (cluster.Heartbeat, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	beat := s.outcome.Heartbeat
-	beat.Load, beat.Leaving, beat.Overdue = s.load, s.leaving, s.overdue
+	beat.Load, beat.Leaving, beat.Overdue, beat.Load.DiskFull = s.load, s.leaving, s.overdue, s.diskFull
 	beat.Wishes = slices.Collect(maps.Values(s.wishes))
 	if sent.figures < s.version {
 		for _, e := range s.events {

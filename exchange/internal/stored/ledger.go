@@ -15,12 +15,14 @@ const (
 	trim wire.Kind = 't'
 	// forget drops the publishers that were last heard before Sent.
 	forget wire.Kind = 'f'
+	// probe changes nothing. That it commits shows that its proposer still leads.
+	probe wire.Kind = 'p'
 	// closing ends a sealed Exchange that is empty. Nothing follows it.
 	closing wire.Kind = 'c'
 )
 
 const (
-	maxFences  = 1024
+	maxFences  = 1 << 16
 	maxSenders = 100_000
 )
 
@@ -65,6 +67,7 @@ func (l *ledger) apply(e log.Entry, h wire.Header, body []byte) {
 		}
 	case trim:
 		l.Start = max(l.Start, h.Offset)
+		l.foldFences()
 	case forget:
 		maps.DeleteFunc(l.senders, func(_ uint64, s sender) bool { return s.Heard < h.Sent })
 	case closing:
@@ -72,16 +75,24 @@ func (l *ledger) apply(e log.Entry, h wire.Header, body []byte) {
 	}
 }
 
-// addFence keeps the list short by dropping the oldest that a later one for its epoch implies.
+// addFence skips one that an earlier one implies. Past maxFences moves within the retained log it
+// skips all: a reader still meets each in the log, unless it starts behind it.
 func (l *ledger) addFence(f fence) {
-	if l.Fences = append(l.Fences, f); len(l.Fences) <= maxFences {
-		return
+	implies := func(old fence) bool { return old.Other.Epoch == f.Other.Epoch && old.Other.Offset >= f.Other.Offset }
+	if len(l.Fences) < maxFences && !slices.ContainsFunc(l.Fences, implies) {
+		l.Fences = append(l.Fences, f)
 	}
-	oldest := l.Fences[0]
-	l.Fences = l.Fences[1:]
-	if i := slices.IndexFunc(l.Fences, func(f fence) bool { return f.Other.Epoch == oldest.Other.Epoch }); i >= 0 {
-		l.Fences[i].Other.Offset = max(l.Fences[i].Other.Offset, oldest.Other.Offset)
+}
+
+// foldFences keeps, of those before the start, only the furthest for each epoch, which is the last.
+func (l *ledger) foldFences() {
+	last := map[int64]fence{}
+	for _, f := range l.Fences {
+		if f.At <= l.Start {
+			last[f.Other.Epoch] = f
+		}
 	}
+	l.Fences = slices.DeleteFunc(l.Fences, func(f fence) bool { return f.At <= l.Start && f != last[f.Other.Epoch] })
 }
 
 // fencesUpTo returns the body of one fence that stands for all up to offset.

@@ -34,6 +34,7 @@ type Store struct {
 type Settings struct {
 	bsonproto.Storage
 	Sealed bool
+	NoRoom error
 }
 
 // term is one unbroken spell of leading.
@@ -43,7 +44,7 @@ type term struct {
 	end   context.CancelFunc
 	// writers are the publishers that are connected, or have batches that are not applied yet.
 	writers map[uint64]*writer
-	// unapplied counts the proposed records that hold messages.
+	// unapplied counts the proposed records that hold messages, and probes.
 	unapplied int
 	closing   bool
 }
@@ -61,11 +62,18 @@ func (s *Store) Run(ctx context.Context) error {
 	keeping, stop := context.WithCancel(ctx)
 	var keeper sync.WaitGroup
 	keeper.Go(func() { s.keep(keeping) })
+	s.Trim(s.start()) // in case the last run ended before it could
 	err := s.Group.Run(ctx)
 	stop()
 	keeper.Wait()
 	machine{s}.Lead(0)
 	return err
+}
+
+func (s *Store) start() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ledger.Start
 }
 
 // Configure takes the latest settings.
@@ -130,7 +138,7 @@ func (m machine) Apply(e log.Entry) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.ledger.apply(e, h, body)
-	if h.Kind == wire.Messages && m.term != nil {
+	if (h.Kind == wire.Messages || h.Kind == probe) && m.term != nil {
 		m.term.unapplied--
 		m.confirm(h.Publisher)
 	}

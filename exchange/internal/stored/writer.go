@@ -1,6 +1,7 @@
 package stored
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,7 +110,12 @@ func (session *Session) Append(ctx context.Context, batch wire.Header, body []by
 		return false, fmt.Errorf("a batch starts at message %d, but %d is next", batch.Seq, w.next)
 	}
 	if full := s.fullness(); full != nil {
-		// The refusal must be true of all that follows, so let all that precedes it be confirmed.
+		// The refusal must be true of all that follows. So let all that precedes it be confirmed, and
+		// make sure that no other leader has been taking this publisher's batches.
+		if err := s.propose(t, record(wire.Header{Kind: probe}, nil), 0); err != nil {
+			return false, err
+		}
+		t.unapplied++
 		if err := s.changed.Until(ctx, &s.mu, func() bool { return s.term != t || t.unapplied == 0 }); err != nil || s.term != t {
 			return false, ErrNotLeader
 		}
@@ -152,7 +158,7 @@ func (s *Store) tryPlain(data []byte, count int64) bool {
 }
 
 func (s *Store) fullness() error {
-	if err := s.diskFault(); err != nil {
+	if err := cmp.Or(s.diskFault(), s.settings.NoRoom); err != nil {
 		return fmt.Errorf("%w: %w", ErrFull, err)
 	}
 	if limit := s.settings.MaxBytes; s.settings.WhenFull == bsonproto.RefuseNew && s.ledger.Offset > s.ledger.Start &&

@@ -28,6 +28,8 @@ func (p *plan) markHosts() {
 		case seen.Leaving && !h.Leaving:
 			mark.Leaving, mark.Boot = new(true), seen.Boot
 			change.Event = p.Event(bsonproto.EventHost, "", "the host %s is shutting down", h.Name)
+		case p.isConnected(id) && seen.Load.DiskFull != h.Full:
+			mark.Full = new(seen.Load.DiskFull)
 		default:
 			continue
 		}

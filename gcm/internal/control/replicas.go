@@ -62,7 +62,7 @@ func (p *plan) followReplica(q *cluster.Queue, at cluster.Placement, i int, repo
 	if r.Created, r.Fault = true, report.Fault; r.Fault != "" {
 		text = fmt.Sprintf("the replica of XChange %d on %s is damaged: %s", at.ID, p.State.HostName(r.Host), r.Fault)
 	}
-	settled := len(report.Voters) > 0
+	settled := len(report.Voters) > 0 && report.Revision == q.Revision // an older report may predate a promotion
 	for i, r := range replicas {
 		replicas[i].Voter = r.Voter || slices.Contains(report.Voters, r.Member)
 		settled = settled && (r.Leaving || slices.Contains(report.Voters, r.Member))

@@ -26,8 +26,8 @@ type RegisterHost struct {
 type MarkHost struct {
 	ID string
 	// Boot, if given, must still be the host's.
-	Boot                    string
-	Lost, Leaving, Draining *bool `bson:",omitempty"`
+	Boot                          string
+	Lost, Leaving, Draining, Full *bool `bson:",omitempty"`
 }
 
 // RemoveHost forgets a host that has no part left once the Relocations are made.
@@ -115,9 +115,13 @@ func (d *draft) takeOver(old, successor string) {
 
 func (d *draft) rename(host, name string) {
 	d.editHost(host).Name = name
+	d.touchQueuesOn(host) // their addresses change
+}
+
+func (d *draft) touchQueuesOn(host string) {
 	for _, q := range d.Queues {
 		if isPlacedOn(q, host) {
-			d.editQueue(q.Name) // its addresses change, so it needs a new Revision
+			d.editQueue(q.Name)
 		}
 	}
 }
@@ -143,6 +147,10 @@ func (d *draft) markHost(c MarkHost) {
 	h := d.Hosts[c.ID]
 	if h == nil || c.Boot != "" && c.Boot != h.Boot {
 		return
+	}
+	if c.Full != nil && *c.Full != h.Full {
+		d.editHost(c.ID).Full = *c.Full
+		d.touchQueuesOn(c.ID) // their leaders must hear of it
 	}
 	lost, leaving, draining := *cmp.Or(c.Lost, &h.Lost), *cmp.Or(c.Leaving, &h.Leaving), *cmp.Or(c.Draining, &h.Draining)
 	if lost != h.Lost || leaving != h.Leaving || draining != h.Draining {

@@ -159,8 +159,13 @@ func (d *draft) findExchange(queue string, id int) (*cluster.Queue, int, error) 
 
 func (d *draft) adopt(c Adopt) {
 	q := *c.Queue
-	if !d.last.Lacks(&q) || slices.ContainsFunc(q.Hosts(), func(host string) bool { return d.Hosts[host] == nil }) {
+	if !d.last.Lacks(&q) {
 		return
+	}
+	for _, id := range q.Hosts() {
+		if d.Hosts[id] == nil { // it says its name when it registers, or is lost like any other
+			d.Hosts[id] = &cluster.Host{ID: id, Name: id + ".invalid"}
+		}
 	}
 	if known := d.QueueWithID(q.ID); known != nil {
 		q.Name, q.Blocks = known.Name, known.Blocks
