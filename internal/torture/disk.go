@@ -144,20 +144,29 @@ func logSize(dir string) (size int64, _ error) {
 	return size, nil
 }
 
-// readReplicas reads the logs of a stopped cluster.
-func (c *cluster) readReplicas() (map[int][]replicaLog, error) {
+// readReplicas adds to h what the disks of a stopped cluster hold.
+func (c *cluster) readReplicas(h *history) error {
 	groups, err := c.replicaDirs()
-	logs := map[int][]replicaLog{}
+	if err != nil {
+		return err
+	}
+	h.Replicas = map[int][]replicaLog{}
 	for id, dirs := range groups {
 		for _, dir := range dirs {
 			entries, err := readLog(dir)
 			if err != nil {
-				return nil, err
+				return err
 			}
-			logs[id] = append(logs[id], replicaLog{dir, entries})
+			h.Replicas[id] = append(h.Replicas[id], replicaLog{dir, entries})
 		}
 	}
-	return logs, err
+	q, err := c.definition()
+	for id := 1; id <= q.LastExchange; id++ {
+		if groups[id] == nil {
+			h.Deleted = append(h.Deleted, id)
+		}
+	}
+	return err
 }
 
 func readLog(dir string) (all []entry, _ error) {

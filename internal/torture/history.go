@@ -13,7 +13,9 @@ type history struct {
 	Readings  []reading
 	// Replicas are by the ID of their Exchange.
 	Replicas map[int][]replicaLog
-	Admin    []adminCall
+	// Deleted are the IDs of the Exchanges that were sealed while empty, and so have gone.
+	Deleted []int
+	Admin   []adminCall
 }
 
 // fate is what a publisher was told of a message.
@@ -45,7 +47,9 @@ func parseMessage(payload []byte) (m message) {
 type reading struct {
 	Name     string
 	Messages []message
-	// Errors include gaps, for which the queue's retention leaves no excuse.
+	// UnknownGaps has the Exchange of each gap of unknown size, or 0 for one that the reader never saw.
+	UnknownGaps []int
+	// Errors include all other gaps, for which the queue's retention leaves no excuse.
 	Errors []string
 }
 

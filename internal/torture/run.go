@@ -28,7 +28,7 @@ func (o options) run(ctx context.Context, dir string) error {
 	}
 	h, err := record(ctx, c, o.seed, faults)
 	if err = errors.Join(err, c.stop()); err == nil {
-		h.Replicas, err = c.readReplicas()
+		err = c.readReplicas(&h)
 	}
 	err = errors.Join(err, save(h, filepath.Join(dir, "history.json")))
 
