@@ -11,7 +11,7 @@ x-roqd: &roqd
   security_opt: ["no-new-privileges:true"]
   environment:
     ROQ_LISTEN: 0.0.0.0
-    ROQ_GCM: roq1
+    ROQ_GCM: roq1,roq2,roq3
 
 services:
   roq1:

@@ -61,7 +61,7 @@ spec:
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: ROQ_GCM # for roqd, and for roqctl under kubectl exec
-              value: roq-0.roq.$(POD_NAMESPACE).svc
+              value: roq-0.roq.$(POD_NAMESPACE).svc,roq-1.roq.$(POD_NAMESPACE).svc,roq-2.roq.$(POD_NAMESPACE).svc
           ports:
             - {name: lookup, containerPort: 5000}
             - {name: admin, containerPort: 5003}

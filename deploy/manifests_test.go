@@ -56,8 +56,10 @@ func TestCompose(t *testing.T) {
 	for name, service := range file.Services {
 		checkSettings(t, service.Command, service.Environment, name)
 		outlastsShutdown(t, service.Grace)
-		if _, found := file.Services[service.Environment["ROQ_GCM"]]; !found {
-			t.Errorf("the GCM of %s is no service", name)
+		for gcm := range strings.SplitSeq(service.Environment["ROQ_GCM"], ",") {
+			if _, found := file.Services[gcm]; !found {
+				t.Errorf("the GCM %q of %s is no service", gcm, name)
+			}
 		}
 	}
 }
@@ -111,7 +113,7 @@ func TestKubernetes(t *testing.T) {
 	}
 	args := firstPod.Replace(strings.Join(container.Args, " "))
 	checkSettings(t, strings.Fields(args), env, "roq-0.roq.shop.svc")
-	if advertised := matches(t, `--advertise=(\S+)`, args)[0]; advertised != env["ROQ_GCM"] {
+	if advertised := matches(t, `--advertise=(\S+)`, args)[0]; !strings.HasPrefix(env["ROQ_GCM"], advertised+",") {
 		t.Errorf("no pod runs the GCM at %s: the first is %s", env["ROQ_GCM"], advertised)
 	}
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/datadir"
 )
@@ -39,7 +40,6 @@ func (g *GCM) readBackup() (*cluster.State, error) {
 		return nil, fmt.Errorf("--restore %s is a backup of cluster %s, and the data directory belongs to cluster %s: use another backup or --data-dir",
 			path, s.Cluster, joined)
 	}
-	s.Revision += time.Now().Unix() << restoreShift
-	s.Restored = s.Revision
+	state.Restore(s, time.Now().Unix()<<restoreShift)
 	return s, nil
 }

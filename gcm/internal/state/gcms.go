@@ -56,3 +56,19 @@ func (d *draft) setGCMs(c SetGCMs) error {
 	d.GCMs, d.changed = next, !slices.Equal(next, d.GCMs)
 	return nil
 }
+
+// Restore turns a backup, which it changes, into the first State of a new GCM. Hosts and clients may
+// have seen later revisions and epochs than the backup has, so both jump ahead.
+func Restore(backup *cluster.State, jump int64) {
+	backup.Revision += jump
+	backup.Restored = backup.Revision
+	for _, q := range backup.Queues {
+		if q.Storage != nil {
+			continue // its hosts know better, and say so
+		}
+		q.Revision, q.LastEpoch, q.Monitor.Epoch = backup.Revision, q.LastEpoch+jump, q.Monitor.Epoch+jump
+		for _, p := range editable(q) {
+			renew(q, p)
+		}
+	}
+}
