@@ -11,7 +11,7 @@ const heartbeatInterval = 5 * time.Second
 type PublisherStats struct {
 	// Exchange is the ID of the one that it is connected to, or 0.
 	Exchange int
-	// Subscribers is how many its Exchange had when it last heard from it.
+	// Subscribers is how many its Exchange had when it last heard from it. A durable one does not say.
 	Subscribers int
 
 	// Buffered messages wait to be written. Those in flight are written, and wait for a confirm.

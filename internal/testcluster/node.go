@@ -210,6 +210,9 @@ func (n *Node) Kill() {
 func (n *Node) Freeze() {
 	n.t.Helper()
 	n.process().Signal(syscall.SIGSTOP)
+	if _, err := syscall.Wait4(n.PID(), nil, syscall.WUNTRACED, nil); err != nil { // the signal takes a moment
+		n.t.Fatalf("waiting for %s to stop: %v", n.Name(), err)
+	}
 	n.frozen = true
 }
 
