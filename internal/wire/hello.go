@@ -27,7 +27,7 @@ const (
 )
 
 // MaxDocument bounds the BSON documents that a client takes.
-const MaxDocument = 1 << 20
+const MaxDocument = 4 << 20
 
 // Hello is a connection's first message.
 type Hello struct {
@@ -53,6 +53,10 @@ type Hello struct {
 	From   Start `bson:"from,omitempty"`
 	Offset int64 `bson:"offset,omitempty"`
 	Time   int64 `bson:"time,omitempty"` // Unix microseconds
+
+	// Group is a worker's, or the one whose dead jobs Action is for.
+	Group  string `bson:"group,omitempty"`
+	Action Action `bson:"action,omitempty"`
 
 	Prefixes [][]byte `bson:"prefixes,omitempty"`
 	// Sample asks for one matching message in so many.
