@@ -7,10 +7,12 @@ SEED ?= 1
 FAULTS ?= 40
 
 STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
+MYPY = mypy --strict --ignore-missing-imports --follow-imports=silent
+NODE_MODULES = zeromq@6.8.0 typescript@7.1.2 @types/node@26.6.6
 
 export CGO_ENABLED := 0
 
-.PHONY: build run demo test race lint fuzz torture torture-unsafe dist image help
+.PHONY: build run demo test race lint node-modules fuzz torture torture-unsafe dist image help
 
 build: ## build roqd and roqctl into bin/
 	go build -trimpath -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -27,11 +29,15 @@ test: ## run the tests; those that lack a program skip, and name it under go tes
 race: ## run the tests under the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race ./...
 
-lint: ## run golangci-lint, flake8, mypy and tsc
+lint: node-modules ## run golangci-lint, flake8, mypy and tsc
 	$(GOLANGCI_LINT) run ./...
 	flake8
-	mypy --strict --ignore-missing-imports --follow-imports=silent $$(git ls-files -co --exclude-standard '*.py')
-	npx --yes -p typescript@7.1.2 tsc -p .jsconfig.json
+	$(MYPY) $$(git ls-files -co --exclude-standard '*.py' ':!docs/examples/gateway')
+	$(MYPY) docs/examples/gateway # apart, since its modules have the same names as others
+	.tools/node_modules/.bin/tsc -p .jsconfig.json
+
+node-modules: ## install tsc, and what the Node.js example needs, into .tools/
+	npm install --prefix .tools --no-save --no-package-lock --no-audit --no-fund --ignore-scripts --prefer-offline $(NODE_MODULES)
 
 fuzz: ## run each fuzz test for FUZZTIME
 	@set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' .); do \

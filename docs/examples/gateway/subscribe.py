@@ -1,0 +1,12 @@
+"""Prints the messages whose key has a prefix. Arguments: HOST:PORT QUEUE/[PREFIX]"""
+
+import sys
+
+import zmq
+
+sub = zmq.Context().socket(zmq.SUB)
+sub.connect(f"tcp://{sys.argv[1]}")
+sub.subscribe(sys.argv[2])
+while True:
+    topic, payload = sub.recv_multipart()
+    print(topic.decode(errors="replace"), payload.decode(errors="replace"), flush=True)
