@@ -1,7 +1,7 @@
 # Three hosts on one Compose network. After "make image":
 #   docker compose -f deploy/compose.yaml up -d
 #   docker compose -f deploy/compose.yaml exec roq1 roqctl host list
-# The hosts advertise their service names, so clients must join that network too.
+# The hosts advertise their service names, so clients must join that network, or use the gateway.
 x-roqd: &roqd
   image: roq
   restart: unless-stopped
@@ -18,7 +18,7 @@ services:
     <<: *roqd
     command: [--advertise, roq1]
     volumes: ["roq1:/data"]
-    ports: ["127.0.0.1:5080:5080"] # the dashboard
+    ports: ["127.0.0.1:5080:5080", "127.0.0.1:5200:5200"] # the dashboard and the gateway
   roq2:
     <<: *roqd
     command: [--advertise, roq2]

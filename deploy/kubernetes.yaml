@@ -11,6 +11,7 @@ spec:
   ports:
     - {name: lookup, port: 5000}
     - {name: http, port: 5080}
+    - {name: gateway, port: 5200}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -68,6 +69,7 @@ spec:
             - {name: topology, containerPort: 5005}
             - {name: http, containerPort: 5080}
             - {name: host, containerPort: 5100}
+            - {name: gateway, containerPort: 5200}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
