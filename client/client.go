@@ -1,5 +1,5 @@
-// Package client is RoQ's Go library: it manages queues, publishes, subscribes, and watches a
-// cluster's topology and KPIs.
+// Package client is RoQ's Go library: it manages queues, publishes, subscribes, works on jobs,
+// and watches a cluster's topology and KPIs.
 //
 //	c, err := client.Connect(ctx, "10.0.0.1,10.0.0.2")
 //	defer c.Close()
@@ -41,6 +41,8 @@ type Client struct {
 	closers map[*func() error]struct{}
 	// queues holds the latest known descriptions, for when no GCM answers.
 	queues map[string]bsonproto.Queue
+	// callers holds what the calls to each queue share.
+	callers map[string]*caller
 }
 
 // Connect reaches a cluster through its GCMs, given as a comma-separated list of HOST or
@@ -55,6 +57,7 @@ func Connect(ctx context.Context, gcms string) (*Client, error) {
 		gcms:    control.NewGCMs(addrs),
 		closers: map[*func() error]struct{}{},
 		queues:  map[string]bsonproto.Queue{},
+		callers: map[string]*caller{},
 	}
 	if err := c.gcms.Reach(ctx); err != nil {
 		c.gcms.Close()
@@ -174,6 +177,10 @@ func (c *Client) recall(name string) (bsonproto.Queue, bool) {
 }
 
 func cloneQueue(queue bsonproto.Queue) bsonproto.Queue {
+	queue.Groups = slices.Clone(queue.Groups)
+	for i, group := range queue.Groups {
+		queue.Groups[i].Prefixes = slices.Clone(group.Prefixes)
+	}
 	queue.Exchanges = slices.Clone(queue.Exchanges)
 	for i, x := range queue.Exchanges {
 		queue.Exchanges[i].Replicas = slices.Clone(x.Replicas)

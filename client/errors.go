@@ -18,6 +18,10 @@ var (
 	ErrQueueStopped = errors.New("the queue is stopped")
 	// ErrNoPlainPorts means that the queue was created without the ports that broadcast its KPIs.
 	ErrNoPlainPorts = errors.New("the queue has no plain ports")
+	// ErrNoGroup means that the queue has no group of that name, or that it was removed.
+	ErrNoGroup = errors.New("the group does not exist")
+	// ErrJobDead means that a call's job has used up its attempts.
+	ErrJobDead = errors.New("the job is dead")
 	// ErrNoGCM means that none of the GCMs answered. Nothing was changed.
 	ErrNoGCM = control.ErrNoGCM
 	// ErrOutcomeUnknown means that a change was sent and no reply came. It may have been made.

@@ -74,7 +74,8 @@ type Publisher struct {
 	heard    time.Time // when an Exchange last confirmed, or said why it does not
 	lastErr  error     // why the last connection failed
 	failure  *DeliveryError
-	closed   error // why Publish is refused for good
+	awaited  map[int64]error // the messages that store waits for, and why each was given up
+	closed   error           // why Publish is refused for good
 	shutDown sync.Once
 }
 
@@ -95,7 +96,7 @@ func (c *Client) PublisherWith(ctx context.Context, config PublisherConfig) (*Pu
 	}
 	p := &Publisher{
 		config: config, id: []byte(id), tracker: t, work: wake.NewBell(),
-		backlog: backlog{next: 1, window: window}, meter: meter{opened: time.Now()},
+		backlog: backlog{next: 1, window: window}, meter: meter{opened: time.Now()}, awaited: map[int64]error{},
 	}
 	if t.durable {
 		p.backlog.window = durableWindow
@@ -141,6 +142,28 @@ func (p *Publisher) start(ctx context.Context, c *Client) (err error) {
 func (p *Publisher) Publish(ctx context.Context, key, payload []byte) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.add(ctx, key, p.id, payload)
+}
+
+// store publishes one message and waits for it to be confirmed. Unlike Flush it reports on just that
+// message, so goroutines that use nothing else can share a publisher.
+func (p *Publisher) store(ctx context.Context, key, id, payload []byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.failure = nil // its messages' own calls report it
+	if err := p.add(ctx, key, id, payload); err != nil {
+		return err
+	}
+	n := p.backlog.next - 1
+	p.awaited[n] = nil
+	defer delete(p.awaited, n)
+	if err := p.changed.Until(ctx, &p.mu, func() bool { return p.backlog.oldest() > n }); err != nil {
+		return errors.Join(err, p.lastErr)
+	}
+	return p.awaited[n]
+}
+
+func (p *Publisher) add(ctx context.Context, key, id, payload []byte) error {
 	if len(payload) > p.welcome.MaxPayload || len(key) > wire.MaxKey {
 		return fmt.Errorf("%w: a payload may have %d bytes and a key %d, and these have %d and %d",
 			ErrTooLarge, p.welcome.MaxPayload, wire.MaxKey, len(payload), len(key))
@@ -158,7 +181,7 @@ func (p *Publisher) Publish(ctx context.Context, key, payload []byte) error {
 	if p.closed != nil {
 		return p.closed
 	}
-	if p.backlog.add(key, p.id, payload) {
+	if p.backlog.add(key, id, payload) {
 		p.work.Ring()
 	}
 	return nil
@@ -213,6 +236,11 @@ func (p *Publisher) end(cause error) {
 func (p *Publisher) giveUp(chosen func(*batch) bool, cause error) {
 	oldest := p.backlog.oldest()
 	p.failure = p.backlog.abandon(chosen, p.failure, cause)
+	for n := range p.awaited {
+		if oldest <= n && n < p.backlog.oldest() {
+			p.awaited[n] = cause
+		}
+	}
 	if p.link != nil && p.backlog.oldest() != oldest {
 		p.link.cut(cause)
 	}

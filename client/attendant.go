@@ -1,0 +1,124 @@
+package client
+
+import (
+	"context"
+	"sync"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// attendant keeps a connection to the leader of each of a durable queue's Exchanges.
+type attendant struct {
+	tracker *tracker
+	hello   wire.Hello
+	// serve uses a connection until that fails.
+	serve func(bsonproto.Exchange, *zmtp.Conn, wire.Welcome) error
+	// review sees each new description of the queue, and ends run by returning an error.
+	review func(bsonproto.Queue) error
+
+	mu      sync.Mutex
+	lastErr error
+}
+
+// run returns why it ended: ctx did, the queue was removed, or an Exchange refused for good.
+func (a *attendant) run(ctx context.Context) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	running.Go(func() { a.tracker.run(ctx) })
+	for attended := map[int64]context.CancelFunc{}; ; {
+		known := a.tracker.latest()
+		if known.removed != nil {
+			return known.removed
+		}
+		if err := a.review(known.queue); err != nil {
+			return err
+		}
+		for epoch, leave := range attended {
+			if _, ok := known.holds(epoch); !ok {
+				leave()
+				delete(attended, epoch)
+			}
+		}
+		for _, x := range known.queue.Exchanges {
+			if attended[x.Epoch] == nil {
+				wanted, leave := context.WithCancel(ctx)
+				attended[x.Epoch] = leave
+				running.Go(func() {
+					if err := a.attend(wanted, x.Epoch); err != nil {
+						end(queueError(known.queue.Name, err))
+					}
+				})
+			}
+		}
+		select {
+		case <-a.tracker.changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// attend reconnects to one Exchange until ctx ends. It fails only with a final refusal.
+func (a *attendant) attend(ctx context.Context, epoch int64) error {
+	var way route
+	for retry := redialPace(true); ctx.Err() == nil; retry.Wait(ctx) {
+		known := a.tracker.latest()
+		x, ok := known.exchange(epoch)
+		if !ok {
+			continue // the queue is stopped
+		}
+		c, welcome, err := way.open(ctx, a.tracker, x, a.hello)
+		if isFinal(err) {
+			return err
+		}
+		if err == nil {
+			retry.Reset()
+			err = c.Within(ctx, func() error { return a.serve(x, c, welcome) })
+			c.Close()
+			way.lost(err)
+		}
+		a.mu.Lock()
+		a.lastErr = err
+		a.mu.Unlock()
+	}
+	return nil
+}
+
+// trouble returns why a connection last failed.
+func (a *attendant) trouble() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.lastErr
+}
+
+// workFrames reads a leader's frames for one of the services of work queues.
+type workFrames struct {
+	conn   *zmtp.Conn
+	limit  int
+	layout zmtp.Layout
+}
+
+func newWorkFrames(c *zmtp.Conn, welcome wire.Welcome) *workFrames {
+	return &workFrames{conn: c, limit: max(wire.DeliveryLimit(welcome.MaxPayload), wire.MaxDocument)}
+}
+
+// next returns a frame whose body is valid until the next call. Before it waits, it calls idle. A
+// frame that has arrived already costs no deadline and no allocation.
+func (f *workFrames) next(idle func() error) (wire.Header, []byte, error) {
+	b := f.conn.Buffered()
+	f.layout = zmtp.Layout{}
+	if whole, err := f.layout.Scan(b, f.limit); whole && err == nil && !f.layout.Command && f.layout.Frames == 1 {
+		f.conn.Consume(f.layout.Size)
+		return wire.Parse(f.layout.Frame(b, 0))
+	}
+	if idle != nil {
+		if err := idle(); err != nil {
+			return wire.Header{}, nil, err
+		}
+	}
+	return readFrame(f.conn, f.limit, true)
+}

@@ -1,0 +1,165 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/backoff"
+)
+
+var errTransient = errors.New("work queues need a durable queue: create it with --durable")
+
+// GroupConfig describes a group, whose workers share a durable queue's messages as jobs. Only Queue
+// and Name are needed.
+type GroupConfig struct {
+	Queue, Name string
+	// Prefixes select jobs by the start of their key. None means all.
+	Prefixes []string
+	// MaxAttempts is how often a job is tried before it is dead. The default is 5.
+	MaxAttempts int
+	// AckTimeout is how long a job may be with a worker that does not extend it. The default is 30 s.
+	AckTimeout time.Duration
+	// FromNow skips the messages that the queue already has.
+	FromNow bool
+	// Results names a durable queue that the workers store their results in.
+	Results string
+}
+
+// ackTimeoutMillis rounds up, so that a short timeout is not taken for the default.
+func (g GroupConfig) ackTimeoutMillis() int64 {
+	return (g.AckTimeout + time.Millisecond - 1).Milliseconds()
+}
+
+// agrees fails if a setting that is given differs from the group's.
+func (g GroupConfig) agrees(has bsonproto.Group) error {
+	differs := func(setting string, has, want any) error {
+		return queueError(g.Queue, fmt.Errorf("group %q exists with %s %v, not %v: leave that setting out, or remove the group first",
+			g.Name, setting, has, want))
+	}
+	set := func(prefixes []string) string {
+		return fmt.Sprintf("%q", slices.Compact(slices.Sorted(slices.Values(prefixes))))
+	}
+	switch {
+	case len(g.Prefixes) > 0 && set(g.Prefixes) != set(has.Prefixes):
+		return differs("the prefixes", set(has.Prefixes), set(g.Prefixes))
+	case g.MaxAttempts != 0 && g.MaxAttempts != has.MaxAttempts:
+		return differs("max attempts", has.MaxAttempts, g.MaxAttempts)
+	case g.AckTimeout != 0 && g.ackTimeoutMillis() != has.AckTimeoutMillis:
+		return differs("the ack timeout", ackTimeoutOf(has), g.AckTimeout)
+	case g.FromNow && has.FromMicros == 0:
+		return differs("its start at", "the oldest message", "now")
+	case g.Results != "" && g.Results != has.Results:
+		return differs("the results queue", fmt.Sprintf("%q", has.Results), fmt.Sprintf("%q", g.Results))
+	}
+	return nil
+}
+
+func ackTimeoutOf(group bsonproto.Group) time.Duration {
+	return time.Duration(group.AckTimeoutMillis) * time.Millisecond
+}
+
+func findGroup(queue bsonproto.Queue, name string) (bsonproto.Group, error) {
+	if queue.Storage == nil {
+		return bsonproto.Group{}, queueError(queue.Name, errTransient)
+	}
+	i := slices.IndexFunc(queue.Groups, func(g bsonproto.Group) bool { return g.Name == name })
+	if i < 0 {
+		return bsonproto.Group{}, groupError(queue.Name, name, ErrNoGroup)
+	}
+	return queue.Groups[i], nil
+}
+
+func groupError(queue, group string, err error) error {
+	return queueError(queue, fmt.Errorf("group %q: %w", group, err))
+}
+
+// CreateGroup creates a group, whose jobs then wait for its workers. If the group exists, it only
+// checks that the settings which are not zero are the group's.
+func (c *Client) CreateGroup(ctx context.Context, config GroupConfig) error {
+	_, err := c.createGroup(ctx, config)
+	return err
+}
+
+// createGroup returns a description of the queue that has the group.
+func (c *Client) createGroup(ctx context.Context, config GroupConfig) (queue bsonproto.Queue, err error) {
+	if config.MaxAttempts < 0 || config.AckTimeout < 0 {
+		return queue, errors.New("a group's attempts and ack timeout cannot be negative")
+	}
+	err = c.change(ctx, config.Queue, bsonproto.GroupRequest{
+		Cmd: bsonproto.CmdCreateGroup, Queue: config.Queue, FromNow: config.FromNow,
+		Group: bsonproto.Group{
+			Name: config.Name, Prefixes: config.Prefixes, MaxAttempts: config.MaxAttempts,
+			AckTimeoutMillis: config.ackTimeoutMillis(), Results: config.Results,
+		},
+	})
+	if err != nil {
+		return queue, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	// The GCM that answers a lookup may not have heard of the change yet.
+	for pace := (backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}); ; {
+		if queue, err = c.lookup(ctx, config.Queue, 0); err != nil {
+			return queue, err
+		}
+		group, err := findGroup(queue, config.Name)
+		if err == nil {
+			return queue, config.agrees(group)
+		}
+		if !pace.Wait(ctx) {
+			return queue, err
+		}
+	}
+}
+
+// RemoveGroup removes a group with its waiting and dead jobs, and ends its workers. It fails with
+// [ErrNoGroup] if there is none of that name.
+func (c *Client) RemoveGroup(ctx context.Context, queue, group string) error {
+	err := c.change(ctx, queue, bsonproto.GroupRequest{Cmd: bsonproto.CmdRemoveGroup, Queue: queue, Group: bsonproto.Group{Name: group}})
+	if isFinal(err) { // the GCM's reason alone does not say that the group is unknown
+		if known, lookupErr := c.lookup(ctx, queue, 0); lookupErr == nil {
+			if _, missing := findGroup(known, group); missing != nil {
+				return missing
+			}
+		}
+	}
+	return err
+}
+
+// SetValue sets one of the values that a queue keeps for its workers. There may be
+// [bsonproto.MaxValues], of [bsonproto.MaxValueSize] bytes each.
+func (c *Client) SetValue(ctx context.Context, queue, name string, value []byte) error {
+	if len(value) > bsonproto.MaxValueSize {
+		return queueError(queue, fmt.Errorf("a value may have %d bytes, and %q has %d", bsonproto.MaxValueSize, name, len(value)))
+	}
+	return c.change(ctx, queue, bsonproto.ValueRequest{Cmd: bsonproto.CmdSetValue, Queue: queue, Value: bsonproto.Value{Name: name, Value: value}})
+}
+
+// RemoveValue removes a shared value.
+func (c *Client) RemoveValue(ctx context.Context, queue, name string) error {
+	return c.change(ctx, queue, bsonproto.ValueRequest{Cmd: bsonproto.CmdRemoveValue, Queue: queue, Value: bsonproto.Value{Name: name}})
+}
+
+// Values returns a queue's shared values by name.
+func (c *Client) Values(ctx context.Context, queue string) (map[string][]byte, error) {
+	var reply bsonproto.ValuesReply
+	err := c.about(ctx, queue, func(ctx context.Context) error {
+		return c.gcms.Read(ctx, bsonproto.QueueRequest{Cmd: bsonproto.CmdListValues, Queue: queue}, &reply)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return valuesByName(reply.Values), nil
+}
+
+func valuesByName(values []bsonproto.Value) map[string][]byte {
+	byName := make(map[string][]byte, len(values))
+	for _, v := range values {
+		byName[v.Name] = v.Value
+	}
+	return byName
+}

@@ -1,0 +1,177 @@
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// Jobs are allocated in slabs, of so many tasks and so many bytes.
+const (
+	taskSlab = 32
+	byteSlab = 16 << 10
+)
+
+// receive takes what one connection brings, until that fails.
+func (w *worker) receive(x bsonproto.Exchange, c *zmtp.Conn, welcome wire.Welcome) error {
+	in := intake{worker: w, exchange: x, source: w.attach(x.Epoch, c), maxResult: cmp.Or(welcome.MaxPayload, wire.MaxBatch)}
+	defer w.detach(x.Epoch, in.source)
+	for frames, handOver := newWorkFrames(c, welcome), in.handOver; ; {
+		h, body, err := frames.next(handOver)
+		if err != nil {
+			return err
+		}
+		if h.Kind == wire.Job {
+			err = in.add(h, body)
+		} else if err = handOver(); err == nil {
+			err = w.note(x.Epoch, h, body)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (w *worker) attach(epoch int64, c *zmtp.Conn) *source {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s := cmp.Or(w.sources[epoch], new(source))
+	w.sources[epoch] = s
+	s.conn, s.told = c, -1
+	w.changed.Broadcast()
+	w.unsent.Ring()
+	return s
+}
+
+func (w *worker) detach(epoch int64, s *source) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s.conn, s.ended, s.requests = nil, false, nil
+	w.slots.lose(epoch)
+	w.changed.Broadcast()
+	w.unsent.Ring()
+}
+
+// note deals with a frame that is not a job.
+func (w *worker) note(epoch int64, h wire.Header, body []byte) error {
+	if h.Kind == wire.Values {
+		return w.values.update(body)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch h.Kind {
+	case wire.Offer:
+		w.slots.offer(epoch, h.Count)
+	case wire.Served:
+		w.slots.served(epoch)
+	default:
+		return nil
+	}
+	w.unsent.Ring()
+	return nil
+}
+
+// intake gathers the jobs that arrive together, so that the worker is locked once for all of them.
+type intake struct {
+	worker    *worker
+	exchange  bsonproto.Exchange
+	source    *source
+	maxResult int
+
+	gathered []*task
+	layout   zmtp.Layout
+	tasks    []task
+	bytes    []byte
+}
+
+func (in *intake) add(h wire.Header, body []byte) error {
+	if len(in.bytes) < len(body) {
+		in.bytes = make([]byte, max(len(body), byteSlab))
+	}
+	if len(in.tasks) == 0 {
+		in.tasks = make([]task, taskSlab)
+	}
+	n := copy(in.bytes, body)
+	m, _, err := nextMessage(&in.layout, in.bytes[:n:n], sentAt(h))
+	if err != nil {
+		return err
+	}
+	t := &in.tasks[0]
+	in.tasks, in.bytes = in.tasks[1:], in.bytes[n:]
+	t.job = Job{Message: m, Attempt: int(h.Seq), Exchange: in.exchange.ID, Offset: h.Offset, AckTimeout: ackTimeoutOf(in.worker.group)}
+	t.source, t.offset = in.source, h.Offset
+	if hasCaller(m) {
+		t.maxResult = in.maxResult
+	}
+	in.gathered = append(in.gathered, t)
+	return nil
+}
+
+func sentAt(h wire.Header) time.Time {
+	if h.Sent == 0 {
+		return time.Time{}
+	}
+	return time.UnixMicro(h.Sent)
+}
+
+func (in *intake) handOver() error {
+	if len(in.gathered) == 0 {
+		return nil
+	}
+	w := in.worker
+	values := w.values.current()
+	for _, t := range in.gathered {
+		t.job.Values = values
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.slots.fill(in.exchange.Epoch, len(in.gathered)) {
+		return errors.New("an Exchange sent more jobs than it was asked for")
+	}
+	w.pool.tasks = append(w.pool.tasks, in.gathered...)
+	clear(in.gathered)
+	in.gathered = in.gathered[:0]
+	w.rouse()
+	return nil
+}
+
+// sharedValues keeps the newest of the values that the Exchanges send.
+type sharedValues struct {
+	notify func(map[string][]byte)
+
+	// mu is held while notify runs, so that no job overtakes it.
+	mu       sync.Mutex
+	revision int64
+	byName   map[string][]byte // nil until the first have come
+}
+
+func (v *sharedValues) update(body []byte) error {
+	var sent wire.SharedValues
+	if err := bsonproto.Unmarshal(bytes.Clone(body), &sent); err != nil {
+		return err
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	before := v.byName
+	if before != nil && sent.Revision <= v.revision {
+		return nil
+	}
+	v.revision, v.byName = sent.Revision, valuesByName(sent.Values)
+	if v.notify != nil && (before == nil || !maps.EqualFunc(before, v.byName, bytes.Equal)) {
+		v.notify(v.byName)
+	}
+	return nil
+}
+
+func (v *sharedValues) current() map[string][]byte {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.byName
+}
