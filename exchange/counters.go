@@ -15,21 +15,25 @@ type Counters struct {
 	Paced time.Duration
 
 	PendingBytes, StoredBytes int64
-	Publishers, Subscribers   int
+	// Groups is set on a durable Exchange's leader.
+	Groups                  []bsonproto.GroupStats
+	Publishers, Subscribers int
 }
 
 // Counters returns the figures as they are now.
 func (x *Exchange) Counters() Counters {
 	var stored int64
+	var groups []bsonproto.GroupStats
 	if x.store != nil {
 		_, stored = x.store.Retained()
+		groups = x.store.GroupStats()
 	}
 	r := x.router
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c := Counters{
 		Traffic: r.total, Malformed: x.malformed.Load(), Paced: time.Duration(x.paced.Load()),
-		Publishers: len(r.publishers), Subscribers: len(r.subscribers), StoredBytes: stored,
+		Publishers: len(r.publishers), Subscribers: len(r.subscribers), StoredBytes: stored, Groups: groups,
 	}
 	for s := range r.subscribers {
 		c.PendingBytes += s.conn.Pending()

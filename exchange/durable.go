@@ -32,6 +32,8 @@ type Desired struct {
 	Leader  uint64
 	Storage bsonproto.Storage
 	Sealed  bool
+	Groups  []bsonproto.Group
+	Values  wire.SharedValues
 	// NoRoom says why the other replicas can take no more, or is nil.
 	NoRoom error
 	// Running is false for a stopped queue, whose replicas keep their log and serve no client.
@@ -40,9 +42,10 @@ type Desired struct {
 
 // Configure tells a durable Exchange what is asked of it.
 func (x *Exchange) Configure(d Desired) {
+	x.workers.share(d.Values)
 	x.store.SetMembers(d.Revision, d.Members)
 	x.store.Prefer(d.Leader)
-	x.store.Configure(stored.Settings{Storage: d.Storage, Sealed: d.Sealed, NoRoom: d.NoRoom})
+	x.store.Configure(stored.Settings{Storage: d.Storage, Sealed: d.Sealed, NoRoom: d.NoRoom, Groups: d.Groups, Revision: d.Revision})
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if !d.Running {
@@ -87,10 +90,16 @@ func (x *Exchange) serveDurable(c *zmtp.Conn, hello wire.Hello) error {
 	defer cancel()
 	defer context.AfterFunc(paused, cancel)()
 	return c.Within(ctx, func() error {
-		if hello.Service == wire.Publish {
+		switch hello.Service {
+		case wire.Publish:
 			return x.serveDurablePublisher(ctx, c, hello)
+		case wire.Work, wire.Dead:
+			return x.serveGroup(ctx, c, hello)
+		case wire.Results:
+			return x.serveCaller(ctx, c, hello)
+		default:
+			return x.serveDurableSubscriber(ctx, c, hello)
 		}
-		return x.serveDurableSubscriber(ctx, c, hello)
 	})
 }
 

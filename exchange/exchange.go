@@ -69,6 +69,8 @@ type Exchange struct {
 	binding sync.Mutex
 	ports   zmtp.Listeners
 
+	workers workers
+
 	malformed, paced atomic.Int64
 
 	// The stages of a run, in order. Each is entered by cancelling it.
@@ -214,13 +216,16 @@ func (x *Exchange) Serve(c *zmtp.Conn, hello wire.Hello) error {
 	defer x.sessions.Done()
 
 	return c.Within(x.stopped, func() error {
-		if x.store != nil {
+		switch {
+		case x.store != nil:
 			return x.serveDurable(c, hello)
-		}
-		if hello.Service == wire.Publish {
+		case hello.Service == wire.Publish:
 			return x.serveGoPublisher(c, hello)
+		case hello.Service == wire.Subscribe:
+			return x.serveGoSubscriber(c, hello)
+		default:
+			return wire.Refuse(c, bsonproto.ReasonInvalid, "the queue is transient, and work needs one created with --durable")
 		}
-		return x.serveGoSubscriber(c, hello)
 	})
 }
 

@@ -67,6 +67,7 @@ func (x *Exchange) speaksFor(report *cluster.Report) bool {
 	}
 	report.Member = int64(x.config.Durable.Replica.Member)
 	report.Stats.StoredMessages, report.Stats.StoredBytes = x.store.Retained()
+	report.Stats.Groups = x.store.GroupStats()
 	_, leads := x.store.Term()
 	return leads
 }

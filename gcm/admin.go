@@ -50,6 +50,12 @@ func (g *GCM) adminHandler(cmd bsonproto.Command) handler {
 		return changing(g, g.removeHost)
 	case bsonproto.CmdSetStorage:
 		return changing(g, g.setStorage)
+	case bsonproto.CmdCreateGroup, bsonproto.CmdRemoveGroup:
+		return changing(g, g.editGroup)
+	case bsonproto.CmdSetValue, bsonproto.CmdRemoveValue:
+		return changing(g, g.editValue)
+	case bsonproto.CmdListValues:
+		return reading(g, g.listValues)
 	case bsonproto.CmdEvents:
 		return reading(g, g.events)
 	case bsonproto.CmdListGCMs:

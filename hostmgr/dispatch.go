@@ -17,7 +17,7 @@ const partWait = 250 * time.Millisecond
 // dispatch hands a client's connection to the part that its Hello names.
 func (h *Host) dispatch(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
 	switch hello.Service {
-	case wire.Publish, wire.Subscribe:
+	case wire.Publish, wire.Subscribe, wire.Work, wire.Results, wire.Dead:
 		p := h.await(ctx, partKey{hello.Queue, hello.Epoch})
 		if p != nil && p.failure() != nil {
 			return wire.Refuse(c, bsonproto.ReasonUnavailable, "the replica on %s has stopped: %v; %s", h.name, p.failure(), wayOut)
@@ -28,6 +28,10 @@ func (h *Host) dispatch(ctx context.Context, c *zmtp.Conn, hello wire.Hello) err
 	case wire.MonitorPublisher, wire.MonitorSubscriber:
 		if p := h.await(ctx, partKey{queue: hello.Queue}); p != nil {
 			return p.monitor.Serve(c, hello)
+		}
+	case wire.KPIs:
+		if p := h.await(ctx, partKey{queue: hello.Queue}); p != nil {
+			return p.stats.Serve(ctx, c)
 		}
 	default:
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "unknown service %.32q", hello.Service)

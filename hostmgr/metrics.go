@@ -5,6 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange"
 	"github.com/roq-go/roq/internal/metric"
 )
@@ -60,6 +61,7 @@ func (h *Host) countQueues() map[string]queueCounters {
 		sum.Publishers += c.Publishers
 		sum.Subscribers += c.Subscribers
 		sum.StoredBytes += c.StoredBytes
+		sum.Groups = bsonproto.AddGroups(sum.Groups, c.Groups)
 		sum.exchanges++
 		byName[p.queue] = sum
 	}
@@ -105,6 +107,14 @@ func (h *Host) Metrics() prometheus.Collector {
 			gauge("roq_publishers", "Publishers connected to the queue's Exchanges here.", int64(c.Publishers))
 			gauge("roq_subscribers", "Subscriber connections to the queue's Exchanges here.", int64(c.Subscribers))
 			gauge("roq_exchanges", "The queue's Exchanges on this host.", int64(c.exchanges))
+			for _, g := range c.Groups {
+				for state, n := range map[string]int64{"waiting": g.Waiting, "in_flight": g.InFlight, "dead": g.Dead} {
+					sink.Gauge("roq_group_jobs", "A group's jobs at the Exchanges that are led from here.", float64(n),
+						"queue", name, "group", g.Name, "state", state)
+				}
+				sink.Gauge("roq_group_oldest_job_seconds", "The age of a group's oldest job that is neither done nor dead.",
+					float64(g.OldestMillis)/1000, "queue", name, "group", g.Name)
+			}
 		}
 	})
 }

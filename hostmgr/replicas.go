@@ -8,6 +8,7 @@ import (
 	"github.com/roq-go/roq/exchange"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/wire"
 )
 
 const wayOut = "with healthy replicas on other hosts it is rebuilt from them; without, see \"Damage\" in docs/durability.md"
@@ -59,6 +60,7 @@ func (p *part) configure(state *cluster.State, d duty) {
 		Revision: d.queue.Revision, Members: members(state, d.placement, func(r cluster.Replica) bool { return !r.Leaving }),
 		Leader: uint64(leader.Member), Storage: *d.queue.Storage, Sealed: d.placement.Retiring, Running: d.queue.Running,
 		NoRoom: noRoom(state, d.placement),
+		Groups: d.queue.Groups, Values: wire.SharedValues{Revision: d.queue.ValuesRevision, Values: d.queue.Values},
 	})
 }
 

@@ -43,9 +43,6 @@ func newLedger(queue bsonproto.Queue, port int, now time.Time) *ledger {
 
 func (l *ledger) update(queue bsonproto.Queue) {
 	l.queue = queue
-	if l.port == 0 { // no period will ever close
-		maps.DeleteFunc(l.accounts, func(epoch int64, _ *account) bool { return !l.runs(epoch) })
-	}
 }
 
 func (l *ledger) runs(epoch int64) bool {
@@ -80,6 +77,7 @@ func (l *ledger) live() bsonproto.QueueStats {
 		share.ID, share.Host = x.ID, x.Host
 		share.BusiestPublishers = share.BusiestPublishers[:min(len(share.BusiestPublishers), bsonproto.MaxListed)]
 		stats.Exchanges = append(stats.Exchanges, share)
+		stats.Groups = bsonproto.AddGroups(stats.Groups, share.Groups)
 		stats.Publishers += share.Publishers
 		stats.Subscribers = max(stats.Subscribers, share.Subscribers) // each attaches to all Exchanges
 		stats.PerSecond = stats.PerSecond.Plus(share.PerSecond)

@@ -13,6 +13,7 @@ import (
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
@@ -22,7 +23,7 @@ const afterSamples = 250 * time.Millisecond
 // Config describes one queue's Statistics Monitor.
 type Config struct {
 	Queue bsonproto.Queue
-	// Listen and Port are where KPIs are broadcast and subscribers report. Port 0 means nowhere.
+	// Listen and Port are where KPIs are broadcast and subscribers report. Port 0 means none.
 	Listen string
 	Port   int
 	Period time.Duration
@@ -37,6 +38,8 @@ type StatMonitor struct {
 	config    Config
 	ports     zmtp.Listeners
 	broadcast zmtp.Broadcast
+	stopped   context.Context
+	stop      context.CancelFunc
 
 	mu     sync.Mutex
 	ledger *ledger
@@ -45,6 +48,7 @@ type StatMonitor struct {
 // New binds the port. The caller must call Run.
 func New(config Config) (*StatMonitor, error) {
 	s := &StatMonitor{config: config, ledger: newLedger(config.Queue, config.Port, time.Now())}
+	s.stopped, s.stop = context.WithCancel(context.Background())
 	s.broadcast.Latest = s.latest
 	if config.Port == 0 {
 		return s, nil
@@ -63,10 +67,7 @@ func New(config Config) (*StatMonitor, error) {
 // Run broadcasts the KPIs until ctx ends.
 func (s *StatMonitor) Run(ctx context.Context) {
 	defer s.ports.Close()
-	if s.config.Port == 0 {
-		<-ctx.Done()
-		return
-	}
+	defer s.stop()
 	periods := time.NewTicker(wake.OnBeat(afterSamples) + max(s.config.Period-cluster.SampleInterval, 0))
 	defer periods.Stop()
 	for first := true; ; first = false {
@@ -125,6 +126,15 @@ func (s *StatMonitor) latest() [][][]byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.ledger.latest()
+}
+
+// Serve takes over a connection to the host's own port, which is how the KPIs of a queue without plain
+// ports are read. From the welcome on, it is a subscriber like any other.
+func (s *StatMonitor) Serve(ctx context.Context, c *zmtp.Conn) error {
+	if err := wire.Send(c, wire.Welcome{}); err != nil {
+		return err
+	}
+	return c.Within(s.stopped, func() error { return s.broadcast.Serve(ctx, c) })
 }
 
 // serve tells the port's two kinds of peer apart: those that read KPIs, and those that report one.

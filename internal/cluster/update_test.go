@@ -2,9 +2,10 @@ package cluster
 
 import (
 	"maps"
-	"reflect"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -42,8 +43,8 @@ func TestDiffThenApplyGivesTheLaterState(t *testing.T) {
 			}
 			before := maps.Clone(received.Queues)
 			got := update.Apply(received)
-			if !reflect.DeepEqual(got, next) {
-				t.Fatalf("got %+v, want %+v", got, next)
+			if diff := cmp.Diff(next, got, cmpopts.EquateEmpty()); diff != "" { // an empty list may come back as none
+				t.Fatal(diff)
 			}
 			if !maps.Equal(before, received.Queues) {
 				t.Fatal("Apply changed the earlier State")

@@ -23,6 +23,7 @@ const (
 	Subscribe         Service = "subscribe"          // to an Exchange
 	MonitorPublisher  Service = "monitor-publisher"  // to a Monitor
 	MonitorSubscriber Service = "monitor-subscriber" // to a Monitor
+	KPIs              Service = "kpis"               // to a Statistics Monitor
 	Mesh              Service = "mesh"               // from host to host
 )
 

@@ -19,6 +19,8 @@ const readSize = 512 << 10
 type Record struct {
 	wire.Header
 	Body []byte
+	// Time is when the Exchange took it, in Unix microseconds.
+	Time int64
 }
 
 // Cursor reads what is committed, in order. One goroutine may use it.
@@ -80,7 +82,7 @@ func (c *Cursor) Next(ctx context.Context, dst []Record) ([]Record, error) {
 		return append(dst, Record{Header: wire.Header{Kind: wire.End, Offset: c.Offset}}), nil
 	}
 	if len(fences) > 0 {
-		dst = append(dst, Record{wire.Header{Kind: wire.Fence, Offset: c.Offset}, fences})
+		dst = append(dst, Record{Header: wire.Header{Kind: wire.Fence, Offset: c.Offset}, Body: fences})
 	}
 	dst, err := c.read(dst, end)
 	if errors.Is(err, log.ErrTrimmed) {
@@ -115,7 +117,7 @@ func (c *Cursor) read(dst []Record, end uint64) (_ []Record, err error) {
 		}
 		if h.Kind == wire.Fence || h.Kind == wire.Messages && e.Offset > c.Offset {
 			h.Count, h.Offset = e.Offset-c.Offset, e.Offset
-			dst = append(dst, Record{h, skipMessages(body, e.Count-h.Count)})
+			dst = append(dst, Record{h, skipMessages(body, e.Count-h.Count), e.Time})
 		}
 		c.Offset = e.Offset
 	}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/internal/log"
 	"github.com/roq-go/roq/internal/wire"
 )
@@ -17,6 +18,9 @@ const (
 	forget wire.Kind = 'f'
 	// probe changes nothing. That it commits shows that its proposer still leads.
 	probe wire.Kind = 'p'
+	// progress has a jobs.Delta of the group with the ID Seq, and ungroup forgets that group.
+	progress wire.Kind = 'g'
+	ungroup  wire.Kind = 'u'
 	// closing ends a sealed Exchange that is empty. Nothing follows it.
 	closing wire.Kind = 'c'
 )
@@ -38,6 +42,7 @@ type ledger struct {
 	Fences []fence
 
 	senders map[uint64]sender
+	groups  map[int64]*jobs.State // by ID
 }
 
 // sender is how far a publisher's messages are stored.
@@ -54,7 +59,7 @@ type fence struct {
 	Other wire.Position
 }
 
-func (l *ledger) apply(e log.Entry, h wire.Header, body []byte) {
+func (l *ledger) apply(e log.Entry, h wire.Header, body []byte) error {
 	l.Index, l.Offset = int64(e.Index), e.Offset
 	switch h.Kind {
 	case wire.Messages:
@@ -72,7 +77,24 @@ func (l *ledger) apply(e log.Entry, h wire.Header, body []byte) {
 		maps.DeleteFunc(l.senders, func(_ uint64, s sender) bool { return s.Heard < h.Sent })
 	case closing:
 		l.Closed = true
+	case progress:
+		return l.applyProgress(h.Seq, body)
+	case ungroup:
+		delete(l.groups, h.Seq)
 	}
+	return nil
+}
+
+func (l *ledger) applyProgress(group int64, body []byte) error {
+	delta, err := jobs.ParseDelta(body)
+	if err != nil {
+		return err
+	}
+	if l.groups[group] == nil {
+		l.groups[group] = new(jobs.State)
+	}
+	l.groups[group].Apply(delta)
+	return nil
 }
 
 // addFence skips one that an earlier one implies. Past maxFences moves within the retained log it

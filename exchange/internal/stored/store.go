@@ -9,8 +9,11 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/internal/log"
 	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/wake"
@@ -23,11 +26,17 @@ type Store struct {
 	// diskFault says why the disk should take no more messages, or returns nil.
 	diskFault func() error
 
-	mu       sync.Mutex
-	changed  wake.Cond
-	ledger   ledger
-	settings Settings
-	term     *term // nil unless it leads
+	dispatching sync.WaitGroup
+	asideBytes  atomic.Int64
+	callers     callers
+
+	mu sync.Mutex
+	// unfinished is the offset from which groups needed the log when that was last looked at.
+	unfinished int64
+	changed    wake.Cond
+	ledger     ledger
+	settings   Settings
+	term       *term // nil unless it leads
 }
 
 // Settings are the part of the desired state that the leader enforces.
@@ -35,6 +44,9 @@ type Settings struct {
 	bsonproto.Storage
 	Sealed bool
 	NoRoom error
+	// Groups are the queue's at Revision.
+	Groups   []bsonproto.Group
+	Revision int64
 }
 
 // term is one unbroken spell of leading.
@@ -45,13 +57,14 @@ type term struct {
 	// writers are the publishers that are connected, or have batches that are not applied yet.
 	writers map[uint64]*writer
 	// unapplied counts the proposed records that hold messages, and probes.
-	unapplied int
-	closing   bool
+	unapplied   int
+	closing     bool
+	dispatchers map[int64]*Dispatcher // by their group's ID
 }
 
 // Open opens the replica. The caller must call Run.
 func Open(config replica.Config, diskFault func() error) (_ *Store, err error) {
-	s := &Store{diskFault: diskFault, ledger: ledger{senders: map[uint64]sender{}}}
+	s := &Store{diskFault: diskFault, ledger: ledger{senders: map[uint64]sender{}, groups: map[int64]*jobs.State{}}}
 	config.Machine = machine{s}
 	s.Group, err = replica.Open(config)
 	return s, err
@@ -63,11 +76,28 @@ func (s *Store) Run(ctx context.Context) error {
 	var keeper sync.WaitGroup
 	keeper.Go(func() { s.keep(keeping) })
 	s.Trim(s.start()) // in case the last run ended before it could
-	err := s.Group.Run(ctx)
+	running, leave := context.WithCancel(context.WithoutCancel(ctx))
+	defer leave()
+	keeper.Go(func() {
+		<-keeping.Done()
+		s.recordLastAcks()
+		leave()
+	})
+	err := s.Group.Run(running)
 	stop()
 	keeper.Wait()
 	machine{s}.Lead(0)
+	s.dispatching.Wait()
 	return err
+}
+
+// recordLastAcks keeps the jobs that were just done from running again after a graceful stop.
+func (s *Store) recordLastAcks() {
+	ctx, cancel := context.WithTimeout(context.Background(), 300*time.Millisecond)
+	defer cancel()
+	for _, d := range s.dispatchers() {
+		_ = d.Commit(ctx) // else they do, which is allowed
+	}
 }
 
 func (s *Store) start() int64 {
@@ -83,6 +113,8 @@ func (s *Store) Configure(settings Settings) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.settings = settings
+	s.unfinished = 0 // a new group may need more
+	s.lookAtGroups()
 }
 
 // Term returns a context that lasts while this replica leads, and false if it does not.
@@ -131,13 +163,20 @@ type machine struct{ *Store }
 
 func (m machine) Apply(e log.Entry) {
 	h, body, err := wire.Parse(e.Data)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err == nil {
+		err = m.ledger.apply(e, h, body)
+	}
 	if err != nil {
 		m.Fail(fmt.Errorf("record %d: %w", e.Index, err))
 		return
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.ledger.apply(e, h, body)
+	if h.Kind == progress && m.term != nil && m.term.dispatchers[h.Seq] != nil {
+		d := m.term.dispatchers[h.Seq]
+		d.applied++
+		d.work.Ring()
+	}
 	if (h.Kind == wire.Messages || h.Kind == probe) && m.term != nil {
 		m.term.unapplied--
 		m.confirm(h.Publisher)
@@ -152,12 +191,22 @@ func (m machine) Apply(e log.Entry) {
 type checkpoint struct {
 	Ledger  ledger
 	Senders []sender
+	Groups  []savedGroup
+}
+
+type savedGroup struct {
+	ID    int64
+	State []byte // a jobs.Delta
 }
 
 func (m machine) Checkpoint() []byte {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return bsonproto.Marshal(checkpoint{m.ledger, slices.Collect(maps.Values(m.ledger.senders))})
+	saved := checkpoint{Ledger: m.ledger, Senders: slices.Collect(maps.Values(m.ledger.senders))}
+	for id, state := range m.ledger.groups {
+		saved.Groups = append(saved.Groups, savedGroup{id, state.Whole().Append(nil)})
+	}
+	return bsonproto.Marshal(saved)
 }
 
 func (m machine) Restore(data []byte) error {
@@ -167,7 +216,12 @@ func (m machine) Restore(data []byte) error {
 			return err
 		}
 	}
-	saved.Ledger.senders = map[uint64]sender{}
+	saved.Ledger.senders, saved.Ledger.groups = map[uint64]sender{}, map[int64]*jobs.State{}
+	for _, g := range saved.Groups {
+		if err := saved.Ledger.applyProgress(g.ID, g.State); err != nil {
+			return err
+		}
+	}
 	for _, s := range saved.Senders {
 		saved.Ledger.senders[uint64(s.ID)] = s
 	}
@@ -186,8 +240,9 @@ func (m machine) Lead(lease replica.Lease) {
 		m.term = nil
 	}
 	if lease != 0 {
-		m.term = &term{lease: lease, writers: map[uint64]*writer{}}
+		m.term = &term{lease: lease, writers: map[uint64]*writer{}, dispatchers: map[int64]*Dispatcher{}}
 		m.term.ctx, m.term.end = context.WithCancel(context.Background())
+		m.lookAtGroups()
 	}
 	m.changed.Broadcast()
 }

@@ -60,13 +60,17 @@ func (s *Store) enforceRetention(now time.Time) error {
 	if t == nil || t.closing || l.Closed {
 		return nil
 	}
-	if cut = min(cut, l.Offset); cut > l.Start {
+	if id, removed := s.removedGroup(); removed {
+		return s.propose(t, record(wire.Header{Kind: ungroup, Seq: id}, nil), 0)
+	}
+	finished, jobsLeft := s.finished()
+	if cut = min(cut, finished); cut > l.Start {
 		return s.propose(t, record(wire.Header{Kind: trim, Offset: cut}, nil), 0)
 	}
 	if before := l.forgetBefore(now.UnixMicro()); before != 0 {
 		return s.propose(t, record(wire.Header{Kind: forget, Sent: before}, nil), 0)
 	}
-	if s.settings.Sealed && l.Start == l.Offset && t.unapplied == 0 && len(t.writers) == 0 {
+	if s.settings.Sealed && l.Start == l.Offset && !jobsLeft && t.unapplied == 0 && len(t.writers) == 0 {
 		t.closing = true
 		return s.propose(t, record(wire.Header{Kind: closing}, nil), 0)
 	}

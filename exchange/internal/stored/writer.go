@@ -161,11 +161,21 @@ func (s *Store) fullness() error {
 	if err := cmp.Or(s.diskFault(), s.settings.NoRoom); err != nil {
 		return fmt.Errorf("%w: %w", ErrFull, err)
 	}
-	if limit := s.settings.MaxBytes; s.settings.WhenFull == bsonproto.RefuseNew && s.ledger.Offset > s.ledger.Start &&
-		s.Log().BytesAfter(s.ledger.Start) >= limit {
+	if limit := s.settings.MaxBytes; s.settings.WhenFull == bsonproto.RefuseNew && s.overLimit(s.ledger.Start) {
 		return fmt.Errorf("%w: the Exchange holds its limit of %s; raise --max-bytes, or wait for --max-age", ErrFull, units.FormatSize(limit))
 	}
+	if len(s.settings.Groups) > 0 && s.overLimit(s.unfinished) {
+		// Only now is it worth going through the jobs.
+		if s.unfinished, _ = s.finished(); s.overLimit(s.unfinished) {
+			return fmt.Errorf("%w: the Exchange holds its limit of %s in jobs that a group has not finished; add workers, or raise --max-bytes",
+				ErrFull, units.FormatSize(s.settings.MaxBytes))
+		}
+	}
 	return nil
+}
+
+func (s *Store) overLimit(after int64) bool {
+	return s.ledger.Offset > after && s.Log().BytesAfter(after) >= s.settings.MaxBytes
 }
 
 func record(h wire.Header, body []byte) []byte {

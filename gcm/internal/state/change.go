@@ -42,6 +42,8 @@ type Change struct {
 	SetReplicas  *SetReplicas  `bson:",omitempty"`
 	Unseal       *Unseal       `bson:",omitempty"`
 	Adopt        *Adopt        `bson:",omitempty"`
+	EditGroup    *EditGroup    `bson:",omitempty"`
+	EditValue    *EditValue    `bson:",omitempty"`
 	Drop         *Drop         `bson:",omitempty"`
 }
 
@@ -129,6 +131,10 @@ func (c Change) applyTo(d *draft) error {
 		return d.unseal(*c.Unseal)
 	case c.Adopt != nil:
 		d.adopt(*c.Adopt)
+	case c.EditGroup != nil:
+		return d.editGroup(*c.EditGroup)
+	case c.EditValue != nil:
+		return d.editValue(*c.EditValue)
 	default:
 		return bsonproto.Failf(bsonproto.ReasonInvalid, "a change of a kind that this version does not know")
 	}

@@ -1,0 +1,313 @@
+package stored
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+const (
+	// jobTick is how often deadlines and back-offs are looked at, and lazyTicks how often a cursor is
+	// recorded that has only passed messages for others.
+	jobTick   = 50 * time.Millisecond
+	lazyTicks = 10
+	// maxAsideBytes bounds an Exchange's copies of dead jobs, which are part of every checkpoint.
+	maxAsideBytes = 8 << 20
+	loadsPerTick  = 4096
+)
+
+// Dispatcher is the I/O around one group's [jobs.Board], for one term: it feeds the board from the
+// log, and records its progress there. Its lock is taken before the store's.
+type Dispatcher struct {
+	// Life ends with the term, or when the group is removed.
+	Life  context.Context
+	end   context.CancelFunc
+	store *Store
+	term  *term
+	group bsonproto.Group
+	ready chan struct{} // closed once there is a board
+	work  wake.Bell
+
+	mu       sync.Mutex
+	board    *jobs.Board
+	hungry   wake.Cond
+	aside    int64 // its share of the store's asideBytes
+	proposed int64
+	// applied counts those of its records that are. The store's lock guards it.
+	applied int64
+}
+
+func newDispatcher(s *Store, t *term, group bsonproto.Group) *Dispatcher {
+	d := &Dispatcher{store: s, term: t, group: group, ready: make(chan struct{}), work: wake.NewBell()}
+	d.Life, d.end = context.WithCancel(t.ctx)
+	return d
+}
+
+// Do calls change with the board and the time, and then acts on what it did.
+func (d *Dispatcher) Do(change func(board *jobs.Board, now int64)) {
+	d.with(func(board *jobs.Board, now int64) {
+		change(board, now)
+		board.MakeOffers(now)
+		d.store.asideBytes.Add(board.AsideBytes - d.aside)
+		if d.aside = board.AsideBytes; board.WantsMore() {
+			d.hungry.Broadcast()
+		}
+	})
+	d.work.Ring()
+}
+
+func (d *Dispatcher) with(use func(board *jobs.Board, now int64)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.board != nil {
+		use(d.board, time.Now().UnixMicro())
+	}
+}
+
+func (d *Dispatcher) run() {
+	defer d.end()
+	cursor, err := d.takeOver()
+	if err == nil {
+		var feeder sync.WaitGroup
+		feeder.Go(func() { d.failOn(d.feed(cursor)) })
+		d.failOn(d.tend())
+		d.end()
+		feeder.Wait()
+		d.with(func(*jobs.Board, int64) { d.store.asideBytes.Add(-d.aside); d.board = nil })
+	}
+	d.failOn(err)
+}
+
+func (d *Dispatcher) failOn(err error) {
+	if err != nil && d.Life.Err() == nil && !errors.Is(err, ErrNotLeader) {
+		d.store.Fail(err)
+	}
+}
+
+func (d *Dispatcher) takeOver() (*Cursor, error) {
+	s := d.store
+	first, err := s.Log().SeekTime(d.group.FromMicros)
+	if err != nil {
+		return nil, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	state := s.ledger.groups[d.group.ID]
+	if state == nil {
+		state = &jobs.State{Cursor: max(min(first, s.ledger.Offset), s.ledger.Start)}
+		if err := d.propose(state.Whole()); err != nil {
+			return nil, err
+		}
+	}
+	d.board = jobs.NewBoard(d.group, state, time.Now().UnixMicro())
+	d.board.Ended = s.callers.tell
+	close(d.ready)
+	return &Cursor{store: s, Offset: state.Cursor}, nil
+}
+
+// feed reads ahead of the workers.
+func (d *Dispatcher) feed(cursor *Cursor) (err error) {
+	var records []Record
+	var matched []jobs.Message
+	for {
+		d.mu.Lock()
+		err = d.hungry.Until(d.Life, &d.mu, d.board.WantsMore)
+		d.mu.Unlock()
+		if err == nil {
+			records, err = cursor.Next(d.Life, records[:0])
+		}
+		if err != nil || d.Life.Err() != nil {
+			return err
+		}
+		for _, r := range records {
+			if r.Kind == wire.End {
+				return nil
+			}
+			matched = d.appendJobs(matched, r)
+		}
+		d.Do(func(board *jobs.Board, _ int64) {
+			for _, m := range matched {
+				board.Add(m)
+			}
+			board.Scanned = cursor.Offset
+		})
+		clear(records)
+		clear(matched)
+		matched = matched[:0]
+	}
+}
+
+func (d *Dispatcher) appendJobs(dst []jobs.Message, r Record) []jobs.Message {
+	if r.Kind != wire.Messages {
+		return dst
+	}
+	var layout zmtp.Layout
+	sparse := len(d.group.Prefixes) > 0
+	for body, offset := r.Body, r.Offset-r.Count+1; len(body) > 0; body, offset = body[layout.Size:], offset+1 {
+		m := scanJob(&layout, body)
+		m.Offset, m.Time = offset, r.Time
+		key := layout.Frame(body, 0)
+		if !sparse {
+			dst = append(dst, m)
+		} else if slices.ContainsFunc(d.group.Prefixes, func(p string) bool { return len(key) >= len(p) && string(key[:len(p)]) == p }) {
+			m.Bytes = slices.Clone(m.Bytes) // or each might keep a whole batch in memory
+			dst = append(dst, m)
+		}
+	}
+	return dst
+}
+
+func scanJob(layout *zmtp.Layout, body []byte) jobs.Message {
+	_, _ = layout.Scan(body, len(body)) // it was checked on the way in, and by checksum since
+	m := jobs.Message{Bytes: body[:layout.Size]}
+	if id := layout.Frame(body, 1); len(id) <= 64 && bytes.HasPrefix(id, []byte(wire.CallPrefix)) {
+		m.Caller = string(id)
+	}
+	return m
+}
+
+// tend does what time brings about, and records progress: at once, but one record at a time, so that
+// a record covers all the acks that came during the last one's fsync.
+func (d *Dispatcher) tend() error {
+	var tick <-chan time.Time
+	for ticks := 0; ; {
+		lazily := true
+		select {
+		case <-d.work:
+		case <-tick:
+			ticks++
+			tick, lazily = nil, ticks%lazyTicks != 0
+			if err := d.loadDue(); err != nil {
+				return err
+			}
+		case <-d.Life.Done():
+			return nil
+		}
+		if err := d.record(lazily, false); err != nil {
+			return err
+		}
+		d.with(func(board *jobs.Board, _ int64) {
+			if tick == nil && !board.Idle() {
+				tick = time.After(jobTick)
+			}
+		})
+	}
+}
+
+func (d *Dispatcher) loadDue() error {
+	room := func() bool { return d.store.asideBytes.Load() < maxAsideBytes }
+	var due []jobs.Job
+	d.Do(func(board *jobs.Board, now int64) {
+		board.Expire(now)
+		due = board.Due(now, loadsPerTick, room())
+	})
+	reader := d.Reader()
+	for _, job := range due {
+		m, err := reader(job)
+		if errors.Is(err, log.ErrTrimmed) {
+			continue // it was acked meanwhile
+		}
+		if err != nil {
+			return err
+		}
+		more := true
+		if d.Do(func(board *jobs.Board, _ int64) { more = board.Load(m, room()) }); !more {
+			break
+		}
+	}
+	return nil
+}
+
+// Reader returns a function that gives a job's message. It is quick for jobs in the order of offsets.
+func (d *Dispatcher) Reader() func(jobs.Job) (jobs.Message, error) {
+	var rest []byte // the messages after offset at, in the entry that was read last
+	var at, end int64
+	var layout zmtp.Layout
+	return func(job jobs.Job) (jobs.Message, error) {
+		body := job.Copy
+		if body == nil {
+			if job.Offset <= at || job.Offset > end {
+				e, err := d.store.entryOf(job.Offset)
+				if err != nil {
+					return jobs.Message{}, err
+				}
+				rest, at, end = e.Data[wire.HeaderSize:], e.Offset-e.Count, e.Offset
+			}
+			rest, at = skipMessages(rest, job.Offset-1-at), job.Offset-1
+			body = rest
+		}
+		m := scanJob(&layout, body)
+		m.Offset, m.Time, m.Bytes = job.Offset, job.Time, slices.Clone(m.Bytes)
+		return m, nil
+	}
+}
+
+// entryOf returns the entry that holds the message at offset.
+func (s *Store) entryOf(offset int64) (log.Entry, error) {
+	index, err := s.Log().SeekOffset(offset - 1)
+	for err == nil {
+		var entries []log.Entry
+		entries, err = s.Log().Read(index, index+64, 1)
+		for _, e := range entries {
+			if index++; e.Offset-e.Count >= offset {
+				return log.Entry{}, log.ErrTrimmed
+			} else if e.Offset >= offset {
+				return e, nil
+			}
+		}
+	}
+	return log.Entry{}, s.check(err)
+}
+
+// record proposes the board's changes, unless its last record is still on its way and they can wait.
+func (d *Dispatcher) record(lazily, urgent bool) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.store.mu.Lock()
+	defer d.store.mu.Unlock()
+	if d.board == nil || d.Life.Err() != nil {
+		return ErrNotLeader
+	}
+	if d.applied < d.proposed && !urgent {
+		return nil
+	}
+	if delta, changed := d.board.Delta(lazily); changed {
+		return d.propose(delta)
+	}
+	return nil
+}
+
+func (d *Dispatcher) propose(delta jobs.Delta) error {
+	h := wire.Header{Kind: progress, Seq: d.group.ID}
+	d.proposed++
+	return d.store.propose(d.term, delta.Append(h.AppendBare(nil)), 0)
+}
+
+// Commit returns when all that the board has done so far is replicated.
+func (d *Dispatcher) Commit(ctx context.Context) error {
+	if err := d.record(false, true); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	proposed := d.proposed
+	d.mu.Unlock()
+	s := d.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.changed.Until(ctx, &s.mu, func() bool { return d.applied >= proposed || d.Life.Err() != nil }); err != nil {
+		return err
+	}
+	return d.Life.Err()
+}

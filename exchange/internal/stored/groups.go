@@ -1,0 +1,161 @@
+package stored
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/internal/wire"
+)
+
+// ErrNoGroup means that this Exchange does not know a group, or not yet.
+var ErrNoGroup = errors.New("the group is not known here")
+
+// lookAtGroups makes the term's dispatchers match the settings. The caller holds the lock.
+func (s *Store) lookAtGroups() {
+	t := s.term
+	if t == nil {
+		return
+	}
+	for id, d := range t.dispatchers {
+		if !s.settings.defines(id) {
+			d.end()
+			delete(t.dispatchers, id)
+		}
+	}
+	for _, group := range s.settings.Groups {
+		if t.dispatchers[group.ID] == nil {
+			d := newDispatcher(s, t, group)
+			t.dispatchers[group.ID] = d
+			s.dispatching.Go(d.run)
+		}
+	}
+}
+
+// defines goes by the group's ID, which is the revision that created it.
+func (s *Settings) defines(id int64) bool {
+	return slices.ContainsFunc(s.Groups, func(g bsonproto.Group) bool { return g.ID == id })
+}
+
+// removedGroup returns a group in the ledger that the settings are new enough to know, and lack.
+func (s *Store) removedGroup() (int64, bool) {
+	for id := range s.ledger.groups {
+		if id <= s.settings.Revision && !s.settings.defines(id) {
+			return id, true
+		}
+	}
+	return 0, false
+}
+
+// finished returns the offset up to which no group needs the log, and whether any has jobs left.
+func (s *Store) finished() (offset int64, jobsLeft bool) {
+	offset = s.ledger.Offset
+	for _, state := range s.ledger.groups {
+		offset, jobsLeft = min(offset, state.Finished()), jobsLeft || len(state.Jobs) > 0
+	}
+	for _, group := range s.settings.Groups {
+		if s.ledger.groups[group.ID] == nil {
+			return s.ledger.Start, true // it has yet to say where it starts
+		}
+	}
+	return offset, jobsLeft
+}
+
+// Dispatcher returns the leader's dispatcher of a group.
+func (s *Store) Dispatcher(ctx context.Context, name string) (*Dispatcher, error) {
+	for _, d := range s.dispatchers() {
+		if d.group.Name == name {
+			select {
+			case <-d.ready:
+				return d, nil
+			case <-d.Life.Done():
+			case <-ctx.Done():
+			}
+		}
+	}
+	return nil, ErrNoGroup
+}
+
+func (s *Store) dispatchers() (all []*Dispatcher) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, group := range s.settings.Groups {
+		if s.term != nil {
+			all = append(all, s.term.dispatchers[group.ID])
+		}
+	}
+	return all
+}
+
+// GroupStats returns the figures of the groups, if this replica leads.
+func (s *Store) GroupStats() (all []bsonproto.GroupStats) {
+	end := s.Log().Last().Offset
+	for _, d := range s.dispatchers() {
+		d.with(func(board *jobs.Board, now int64) {
+			stats := board.Stats(end, now)
+			stats.Name = d.group.Name
+			all = append(all, stats)
+		})
+	}
+	return all
+}
+
+// maxKeptOutcomes and maxKeptBytes bound the results that wait for a caller to connect.
+const maxKeptOutcomes, maxKeptBytes = 4096, 32 << 20
+
+// callers passes the outcomes of jobs on to those who wait for them.
+type callers struct {
+	mu        sync.Mutex
+	waiting   map[string]*func(jobs.Outcome) // by the caller's ID
+	kept      []jobs.Outcome
+	keptBytes int
+}
+
+func callerOf(o jobs.Outcome) string {
+	id := o.Caller[len(wire.CallPrefix):]
+	return id[:min(len(id), 16)]
+}
+
+func (c *callers) tell(o jobs.Outcome) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if send := c.waiting[callerOf(o)]; send != nil {
+		(*send)(o)
+		return
+	}
+	o.Body = slices.Clone(o.Body)
+	c.kept, c.keptBytes = append(c.kept, o), c.keptBytes+len(o.Body)
+	for len(c.kept) > maxKeptOutcomes || c.keptBytes > maxKeptBytes {
+		c.keptBytes -= len(c.kept[0].Body)
+		c.kept[0], c.kept = jobs.Outcome{}, c.kept[1:]
+	}
+}
+
+// AwaitOutcomes calls send, which must not block, for each job of a caller's, until leave is called.
+func (s *Store) AwaitOutcomes(caller string, send func(jobs.Outcome)) (leave func()) {
+	c := &s.callers
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.waiting == nil {
+		c.waiting = map[string]*func(jobs.Outcome){}
+	}
+	c.waiting[caller] = &send
+	c.kept = slices.DeleteFunc(c.kept, func(o jobs.Outcome) bool {
+		if callerOf(o) != caller {
+			return false
+		}
+		c.keptBytes -= len(o.Body)
+		send(o)
+		return true
+	})
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.waiting[caller] == &send {
+			delete(c.waiting, caller)
+		}
+	}
+}
