@@ -15,7 +15,7 @@ type QueueConfig struct {
 	Name string
 	// Host runs the queue's Monitor and first Exchange. If it is empty, the GCM chooses.
 	Host string
-	// NoPlainPorts saves the ports that only plain ZeroMQ sockets and [Client.WatchKPIs] need.
+	// NoPlainPorts saves the ports that only plain ZeroMQ sockets need.
 	NoPlainPorts bool
 	// Storage makes the queue durable. Its zero fields take their defaults, which [Client.Queue] shows.
 	Storage *bsonproto.Storage

@@ -233,3 +233,16 @@ func TestAStoppedQueueWaitsForAPausedSubscriber(t *testing.T) {
 	other.expectAll(t, w)
 	paused.start(t).expectAll(t, w)
 }
+
+func TestAQueueWithoutPlainPortsHasKPIsToo(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.StatPeriod = 200 * time.Millisecond }}).Client()
+	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: queue, NoPlainPorts: true}))
+	newWriter(t, c, 1, "k", 16).send(t, 42)
+	for kpi, err := range c.WatchKPIs(t.Context(), queue) {
+		must(t, err)
+		if kpi.Exchange != nil && kpi.Exchange.TotalBytes == 42*16 {
+			return
+		}
+	}
+}

@@ -16,8 +16,6 @@ var (
 	ErrQueueExists = errors.New("the queue already exists")
 	// ErrQueueStopped means that the queue exists, and is not running.
 	ErrQueueStopped = errors.New("the queue is stopped")
-	// ErrNoPlainPorts means that the queue was created without the ports that broadcast its KPIs.
-	ErrNoPlainPorts = errors.New("the queue has no plain ports")
 	// ErrNoGroup means that the queue has no group of that name, or that it was removed.
 	ErrNoGroup = errors.New("the group does not exist")
 	// ErrJobDead means that a call's job has used up its attempts.

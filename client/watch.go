@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client/internal/control"
 	"github.com/roq-go/roq/internal/backoff"
 )
 
@@ -60,33 +59,17 @@ type SubscriberKPI struct {
 // WatchTopology yields the topology at once, on each change, and every minute. It reconnects for
 // ever: each outage is yielded as one error, and the loop goes on. The loop ends with ctx or Close.
 func (c *Client) WatchTopology(ctx context.Context) iter.Seq2[Topology, error] {
-	return watchFeed(ctx, c, c.gcms.Topology, decodeTopology)
+	return watchFeed(ctx, c, func(ctx context.Context) (feed, error) { return c.gcms.Topology(ctx) }, decodeTopology)
 }
 
 // WatchKPIs yields a queue's latest reports at once, and new ones every period. It reconnects for
 // ever: each outage, such as a stopped queue, is yielded as one error, and the loop goes on. The
-// loop ends with ctx or Close, or after yielding [ErrNoQueue], [ErrNoPlainPorts] or an invalid name.
+// loop ends with ctx or Close, or after yielding [ErrNoQueue] or an invalid name.
 func (c *Client) WatchKPIs(ctx context.Context, queue string) iter.Seq2[KPI, error] {
 	if err := bsonproto.CheckQueueName(queue); err != nil {
 		return func(yield func(KPI, error) bool) { yield(KPI{}, err) }
 	}
-	return watchFeed(ctx, c, func(ctx context.Context) (*control.Feed, error) { return c.openKPIs(ctx, queue) }, decodeKPI)
-}
-
-func (c *Client) openKPIs(ctx context.Context, name string) (*control.Feed, error) {
-	queue, err := c.locate(ctx, name)
-	switch {
-	case err != nil:
-		return nil, err
-	case !queue.PlainPorts:
-		return nil, queueError(name, fmt.Errorf("%w, so it broadcasts no KPIs: ask for its Stats", ErrNoPlainPorts))
-	case !queue.Running:
-		return nil, queueError(name, ErrQueueStopped)
-	case queue.Monitor == "":
-		return nil, queueError(name, errors.New("its Monitor has not started yet"))
-	}
-	feed, err := control.OpenFeed(ctx, queue.Monitor)
-	return feed, queueError(name, err)
+	return watchFeed(ctx, c, func(ctx context.Context) (feed, error) { return c.openKPIs(ctx, queue) }, decodeKPI)
 }
 
 // errUnknownBroadcast marks a message from a later version of the server, which a watch skips.
@@ -94,7 +77,7 @@ var errUnknownBroadcast = errors.New("unknown broadcast")
 
 // watchFeed yields the decoded messages of a feed, and opens it again whenever it fails.
 func watchFeed[T any](ctx context.Context, c *Client,
-	open func(context.Context) (*control.Feed, error), decode func([][]byte) (T, error),
+	open func(context.Context) (feed, error), decode func([][]byte) (T, error),
 ) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		var none T
@@ -110,7 +93,7 @@ func watchFeed[T any](ctx context.Context, c *Client,
 				switch {
 				case err == nil || errors.Is(err, ErrClosed) || ctx.Err() != nil:
 					return nil
-				case errors.Is(err, ErrNoQueue) || errors.Is(err, ErrNoPlainPorts):
+				case errors.Is(err, ErrNoQueue):
 					return err
 				case !outageReported && !yield(none, err):
 					return nil
@@ -128,7 +111,7 @@ func watchFeed[T any](ctx context.Context, c *Client,
 }
 
 // readFeed hands messages to take until the feed fails, or until take returns false.
-func readFeed(ctx context.Context, open func(context.Context) (*control.Feed, error), take func([][]byte) bool) error {
+func readFeed(ctx context.Context, open func(context.Context) (feed, error), take func([][]byte) bool) error {
 	feed, err := open(ctx)
 	if err != nil {
 		return err

@@ -87,19 +87,6 @@ func TestWatchKPIsParsesAndFollowsTheMonitor(t *testing.T) {
 	}
 }
 
-func TestWatchKPIsNeedsPlainPorts(t *testing.T) {
-	t.Parallel()
-	c, gcm := connectToScript(t)
-	gcm.reply.Store(&bsonproto.QueueReply{Queue: bsonproto.Queue{Name: "q", Running: true}})
-	var errs []error
-	for _, err := range c.WatchKPIs(t.Context(), "q") {
-		errs = append(errs, err)
-	}
-	if len(errs) != 1 || !errors.Is(errs[0], ErrNoPlainPorts) {
-		t.Fatalf("got %v", errs)
-	}
-}
-
 func TestCloseEndsAWatch(t *testing.T) {
 	t.Parallel()
 	c, gcm := connectToScript(t)

@@ -48,7 +48,11 @@ func start(t testing.TB) *rig {
 	})
 	must(t, err)
 	var running sync.WaitGroup
-	running.Go(func() { r.exchange.Run(t.Context()) })
+	running.Go(func() {
+		if err := r.exchange.Run(t.Context()); err != nil {
+			t.Error(err)
+		}
+	})
 	t.Cleanup(running.Wait)
 
 	host, err := server.Listen(address.Join(loopback, 0), zmtp.Service{Name: "host", Peers: zmtp.Requesters, Serve: r.dispatch})
