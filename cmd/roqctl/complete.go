@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,4 +85,29 @@ func (a *app) complete(cmd *cobra.Command, typed string,
 func (a *app) addHostFlag(cmd *cobra.Command, host *string) {
 	cmd.Flags().StringVar(host, "host", "", "run it on the host of this `name`, as in 'roqctl host list' (default: the GCM chooses)")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("host", a.completeHost))
+}
+
+// completeGroup completes QUEUE GROUP.
+func (a *app) completeGroup(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if len(args) != 1 {
+		return a.completeQueue(cmd, args, typed)
+	}
+	return a.complete(cmd, typed, func(ctx context.Context, c *client.Client) (names []string, err error) {
+		queue, err := c.Queue(ctx, args[0])
+		for _, g := range queue.Groups {
+			names = append(names, g.Name)
+		}
+		return names, err
+	})
+}
+
+// completeValue completes QUEUE NAME.
+func (a *app) completeValue(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if len(args) != 1 {
+		return a.completeQueue(cmd, args, typed)
+	}
+	return a.complete(cmd, typed, func(ctx context.Context, c *client.Client) ([]string, error) {
+		values, err := c.Values(ctx, args[0])
+		return slices.Sorted(maps.Keys(values)), err
+	})
 }

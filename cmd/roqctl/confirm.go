@@ -23,6 +23,11 @@ func (a *app) confirmDeletion(ctx context.Context, c *client.Client, queue bsonp
 	if amount := storedIn(queue, storageStats(ctx, c, queue), id); amount != nil {
 		warning += ", " + amount.String()
 	}
+	return a.confirm(ctx, warning)
+}
+
+// confirm gives a warning, and fails unless the person at the terminal agrees to go ahead.
+func (a *app) confirm(ctx context.Context, warning string) error {
 	if !isTerminal(a.stdin) {
 		return fmt.Errorf("%s\nThere is no terminal to ask on: add --yes to go ahead", warning)
 	}

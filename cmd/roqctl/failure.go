@@ -44,6 +44,10 @@ func advice(err error, queue string) string {
 		return "Start one with 'roqd', or name another with --gcm or ROQ_GCM."
 	case errors.Is(err, client.ErrNoQueue):
 		return fmt.Sprintf("See 'roqctl queue list', or make it with 'roqctl queue create %s'.", queue)
+	case errors.Is(err, client.ErrNoGroup):
+		return fmt.Sprintf("See 'roqctl group list %s'.", queue)
+	case errors.Is(err, client.ErrJobDead):
+		return fmt.Sprintf("See 'roqctl group dead list %s GROUP'.", queue)
 	case errors.Is(err, client.ErrQueueExists):
 		return fmt.Sprintf("Choose another name, or see 'roqctl queue show %s'.", queue)
 	case errors.Is(err, client.ErrRefused):

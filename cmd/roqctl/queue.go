@@ -94,6 +94,8 @@ func (a *app) queueChangeCommand(verb, short, done string, change func(*client.C
 // changeReport is the JSON of a command that changed a queue.
 type changeReport struct {
 	Queue   string             `json:"queue"`
+	Group   string             `json:"group,omitempty"`
+	Value   string             `json:"value,omitempty"`
 	Result  string             `json:"result"`
 	Storage *bsonproto.Storage `json:"storage,omitempty"`
 }

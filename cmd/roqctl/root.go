@@ -33,6 +33,7 @@ func (a *app) rootCommand() *cobra.Command {
   roqctl --gcm 10.0.0.1,10.0.0.2 queue list`,
 		a.queueCommand(), a.exchangeCommand(), a.scaleCommand(), a.hostCommand(), a.gcmCommand(),
 		a.pubCommand(), a.subCommand(), a.statsCommand(), a.eventsCommand(), a.topologyCommand(),
+		a.workCommand(), a.callCommand(), a.groupCommand(), a.valueCommand(),
 		a.topCommand(), a.benchCommand(), a.versionCommand(), a.manCommand())
 	root.Long = root.Short + ".\n\nData goes to stdout, and notes to stderr. Exit codes: 0 done, 1 failed, 2 misused."
 	root.SilenceErrors, root.SilenceUsage = true, true

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"net"
 	"os/exec"
 	"regexp"
 	"strconv"
@@ -22,13 +23,16 @@ func TestScripts(t *testing.T) {
 		Dir:                 "testdata",
 		RequireExplicitExec: true,
 		Deadline:            time.Now().Add(2 * time.Minute),
-		Cmds:                map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "await": await},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"exits": exits, "await": await, "listen-udp": listenUDP, "datagrams": datagrams,
+		},
 		Setup: func(env *testscript.Env) error {
 			cluster := testcluster.Start(t, testcluster.Options{Hosts: 2})
 			env.Setenv("ROQ_GCM", cluster.GCM())
 			env.Setenv("HOST0", cluster.Node(0).Name())
 			env.Setenv("HOST1", cluster.Node(1).Name())
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			env.Values[receiver{}] = new(net.Conn)
 			return nil
 		},
 	})
@@ -51,6 +55,32 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 		case <-poll:
 		case <-deadline:
 			ts.Fatalf("no match for %q in:\n%s", args[0], ts.ReadFile(args[1]))
+		}
+	}
+}
+
+// receiver is the key of a script's UDP socket.
+type receiver struct{}
+
+// listenUDP is "listen-udp": it opens a loopback socket, and puts its address in $UDP.
+func listenUDP(ts *testscript.TestScript, _ bool, _ []string) {
+	conn, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	ts.Check(err)
+	ts.Defer(func() { ts.Check(conn.Close()) })
+	*ts.Value(receiver{}).(*net.Conn) = conn
+	ts.Setenv("UDP", conn.LocalAddr().String())
+}
+
+// datagrams is "datagrams TEXT...": those must be the next ones at $UDP.
+func datagrams(ts *testscript.TestScript, _ bool, args []string) {
+	conn := *ts.Value(receiver{}).(*net.Conn)
+	ts.Check(conn.SetReadDeadline(time.Now().Add(20 * time.Second)))
+	buffer := make([]byte, 1<<16)
+	for _, want := range args {
+		n, err := conn.Read(buffer)
+		ts.Check(err)
+		if got := string(buffer[:n]); got != want {
+			ts.Fatalf("got the datagram %q, want %q", got, want)
 		}
 	}
 }

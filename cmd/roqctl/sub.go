@@ -23,6 +23,7 @@ func (a *app) subCommand() *cobra.Command {
 		count  uint
 		sample int
 		from   string
+		udp    string
 		start  client.Start
 		place  positionFile
 	)
@@ -36,17 +37,25 @@ With --json, a key, publisher or payload that is not UTF-8 comes as key_base64, 
 or payload_base64. A terminal gets control characters escaped, and a pipe gets the exact bytes.
 
 A durable queue can be replayed with --from. With --position, the place is saved in a file after the
-output is written, and a later run goes on from there; --from then applies only to the first.`,
+output is written, and a later run goes on from there; --from then applies only to the first.
+
+With --udp, each payload is sent as one datagram instead. One that is too large is skipped and counted.`,
 		Example: `  roqctl sub orders
   roqctl sub orders eu. --count 10
   roqctl sub orders --from 2h
   roqctl sub orders --from start --position orders.pos
+  roqctl sub metrics --udp 127.0.0.1:8125
   roqctl sub orders --sample 1000 --json`,
 		Args:              takes(1, 2),
 		ValidArgsFunction: a.completeQueue,
-		PreRunE: func(*cobra.Command, []string) (err error) {
+		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if sample < 1 {
 				return fmt.Errorf("--sample %d: give 1 or more, to get 1 message in that many", sample)
+			}
+			if cmd.Flags().Changed("udp") {
+				if err := checkUDPAddress(udp); err != nil {
+					return err
+				}
 			}
 			start, err = parseStart(from, time.Now())
 			return err
@@ -59,24 +68,41 @@ output is written, and a later run goes on from there; --from then applies only 
 			if config.From, err = place.load(start); err != nil {
 				return err
 			}
+			out := bufio.NewWriterSize(a.stdout, ioBufferSize)
+			write := a.messageWriter(out)
+			if udp != "" {
+				f, dialErr := a.dialUDP(ctx, udp)
+				if dialErr != nil {
+					return dialErr
+				}
+				defer func() { err = errors.Join(err, f.close()) }()
+				write = f.send
+			}
 			s, err := c.SubscribeWith(ctx, config)
 			if err != nil {
 				return err
 			}
-			return errors.Join(a.follow(ctx, s, count, &place), s.Close())
+			return errors.Join(a.follow(ctx, s, output{out, write}, count, &place), s.Close())
 		}),
 	}
 	cmd.Flags().UintVarP(&count, "count", "n", 0, "exit after `N` messages")
 	cmd.Flags().IntVar(&sample, "sample", 1, "have the Exchanges send only 1 message in `N`")
 	cmd.Flags().StringVar(&from, "from", "now", "`where` to begin in a durable queue: start, now, an RFC 3339 time, a local date, or how long ago")
 	cmd.Flags().StringVar(&place.path, "position", "", "go on from the position in this `file`, and keep it up to date")
+	cmd.Flags().StringVar(&udp, "udp", "", "send each payload as a datagram to `HOST:PORT`, and print nothing")
 	cobra.CheckErr(cmd.MarkFlagFilename("position"))
 	return cmd
 }
 
+// output is where sub puts its messages: write passes one on, and Flush what that has buffered.
+type output struct {
+	*bufio.Writer
+	write func(client.Message) error
+}
+
 // follow prints count messages, or all if count is 0. It stops reading now and then to save its
 // position, which therefore never lies beyond what was written.
-func (a *app) follow(ctx context.Context, s *client.Subscriber, count uint, place *positionFile) error {
+func (a *app) follow(ctx context.Context, s *client.Subscriber, out output, count uint, place *positionFile) error {
 	if place.path != "" && s.Position().String() == "" {
 		return errors.New("--position: the queue is transient, and stores nothing to go on with: use a durable queue")
 	}
@@ -84,7 +110,6 @@ func (a *app) follow(ctx context.Context, s *client.Subscriber, count uint, plac
 		return err
 	}
 	a.notef("subscribed")
-	out := bufio.NewWriterSize(a.stdout, ioBufferSize)
 	left := cmp.Or(count, math.MaxUint)
 	for left > 0 && ctx.Err() == nil {
 		spell, cancel := context.WithTimeout(ctx, savePeriod)
@@ -103,8 +128,7 @@ func (a *app) follow(ctx context.Context, s *client.Subscriber, count uint, plac
 
 // printMessages prints up to limit messages. Output is buffered only while more messages are at
 // hand, so a reader never waits for one that has arrived.
-func (a *app) printMessages(ctx context.Context, s *client.Subscriber, out *bufio.Writer, limit uint) (printed uint, _ error) {
-	write := a.messageWriter(out)
+func (a *app) printMessages(ctx context.Context, s *client.Subscriber, out output, limit uint) (printed uint, _ error) {
 	for msg, err := range s.Messages(ctx) {
 		if err != nil {
 			gap, ok := errors.AsType[*client.Gap](err)
@@ -117,7 +141,7 @@ func (a *app) printMessages(ctx context.Context, s *client.Subscriber, out *bufi
 			a.notef("warning: %v", gap)
 			continue
 		}
-		if err = write(msg); err == nil && !s.Buffered() {
+		if err = out.write(msg); err == nil && !s.Buffered() {
 			err = out.Flush()
 		}
 		if printed++; err != nil || printed == limit {

@@ -7,14 +7,16 @@
  * @typedef {{id: number, host: string, publishers: number, subscribers: number, per_second: Traffic, pending_bytes: number,
  *   stored_messages?: number, stored_bytes?: number,
  *   busiest_publishers: Publisher[] | null, slowest_subscribers: Subscriber[] | null}} ExchangeStats
- * @typedef {{name: string, publishers: number, subscribers: number, per_second: Traffic, exchanges: ExchangeStats[] | null}} Stats
+ * @typedef {{name: string, waiting: number, in_flight: number, dead: number, workers: number, oldest_ms: number}} GroupStats
+ * @typedef {{name: string, publishers: number, subscribers: number, per_second: Traffic, exchanges: ExchangeStats[] | null,
+ *   groups?: GroupStats[]}} Stats
  * @typedef {{host: string, state: string, fault?: string}} Replica
  * @typedef {{id: number, host: string, state: string, replicas?: Replica[]}} Exchange
  * @typedef {{replicas: number, max_age_ms: number, max_bytes: number, when_full: string}} Storage
  * @typedef {{host?: {cpu_percent: number, ram_percent: number}, exchange?: {bytes_per_minute: number},
  *   queue?: {producers: number, bytes_per_minute: number}, min?: number, max?: number, cooldown_ms?: number}} Rules
  * @typedef {{name: string, id: string, running: boolean, host: string, exchanges: Exchange[] | null, rules?: Rules,
- *   storage?: Storage}} Queue
+ *   storage?: Storage, groups?: {name: string}[]}} Queue
  * @typedef {{name: string, state: string, version: string, monitors: number, exchanges: number, cpu_percent: number, ram_percent: number}} Host
  * @typedef {{time: string, kind: string, queue?: string, text: string}} ClusterEvent
  * @typedef {{key: string, publisher: string, text: string, size: number, binary: boolean}} Message

@@ -19,6 +19,12 @@ export function duration(ms) {
   return plural(ms / size, unit);
 }
 
+/** Rounded down, in the largest unit that it has two of. @param {number} ms */
+export function age(ms) {
+  const [unit, size] = Object.entries({ d: 864e5, h: 36e5, min: 6e4 }).find(([, n]) => ms >= 2 * n) ?? ["s", 1e3];
+  return `${Math.floor(ms / size)} ${unit}`;
+}
+
 /** @param {string | number} time */
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
 

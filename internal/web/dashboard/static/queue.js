@@ -4,6 +4,7 @@ import { addExchange, removeExchange, removeQueue, startQueue, stopQueue } from 
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { bytes, count } from "./format.js";
+import { groupsCard } from "./groups.js";
 import { picture } from "./picture.js";
 import { clearRules, describeRules, editRules } from "./rules.js";
 import { storageCard } from "./storage.js";
@@ -17,6 +18,7 @@ export function queueCards(cluster, queue, history) {
   const stats = cluster.stats.find((s) => s.name === queue.name);
   return [
     overviewCard(queue, stats, history),
+    ...(queue.storage ? [groupsCard(queue, stats)] : []),
     card("flow", "Flow", [], picture(queue, stats, history)),
     scalingCard(queue, stats, cluster.hosts),
     queue.storage ? storageCard(queue, queue.storage, stats) : slowSubscribersCard(stats),

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"github.com/roq-go/roq/client"
+)
+
+func (a *app) deadCommand() *cobra.Command {
+	return group("dead", "List, retry and purge the jobs that used up their attempts",
+		"  roqctl group dead list orders mail\n  roqctl group dead retry orders mail",
+		a.deadListCommand(), a.deadPurgeCommand(),
+		a.deadChangeCommand("retry", "Give all dead jobs to the workers again", "retried", (*client.Client).RetryDead))
+}
+
+// deadJobReport is the JSON of a dead job.
+type deadJobReport struct {
+	messageJSON
+	Exchange int    `json:"exchange"`
+	Offset   int64  `json:"offset"`
+	Attempts int    `json:"attempts"`
+	Error    string `json:"error"`
+}
+
+func (a *app) deadListCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "list QUEUE GROUP",
+		Aliases:           []string{"ls"},
+		Short:             "List the dead jobs with their last errors; --json adds the payloads",
+		Example:           "  roqctl group dead list orders mail\n  roqctl group dead list orders mail --json | jq -r '.[].payload'",
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeGroup,
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			jobs, err := c.DeadJobs(ctx, args[0], args[1])
+			if err != nil {
+				return err
+			}
+			if len(jobs) == 0 && !a.json {
+				a.notef("There are no dead jobs.")
+				return nil
+			}
+			reports, rows := []deadJobReport{}, table{{"EXCHANGE", "OFFSET", "KEY", "SIZE", "ATTEMPTS", "ERROR"}}
+			for _, job := range jobs {
+				reports = append(reports, deadJobReport{newMessageJSON(job.Message), job.Exchange, job.Offset, job.Attempts, job.Error})
+				rows = append(rows, []string{
+					strconv.Itoa(job.Exchange), strconv.FormatInt(job.Offset, 10), escape(string(job.Key)),
+					humanBytes(int64(len(job.Payload))), strconv.Itoa(job.Attempts), escape(job.Error),
+				})
+			}
+			return a.print(reports, rows.String())
+		}),
+	}
+}
+
+func (a *app) deadPurgeCommand() *cobra.Command {
+	var yes bool
+	purge := func(c *client.Client, ctx context.Context, queue, name string) (int, error) {
+		_, err := findGroup(ctx, c, queue, name)
+		if err == nil && !yes {
+			err = a.confirm(ctx, "this deletes all dead jobs of group "+name)
+		}
+		if err != nil {
+			return 0, err
+		}
+		return c.PurgeDead(ctx, queue, name)
+	}
+	cmd := a.deadChangeCommand("purge", "Delete all dead jobs", "purged", purge)
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
+	return cmd
+}
+
+// deadChangeReport is the JSON of a retry or a purge.
+type deadChangeReport struct {
+	changeReport
+	Jobs int `json:"jobs"`
+}
+
+func (a *app) deadChangeCommand(verb, short, done string, change func(*client.Client, context.Context, string, string) (int, error)) *cobra.Command {
+	return &cobra.Command{
+		Use:               verb + " QUEUE GROUP",
+		Short:             short,
+		Example:           "  roqctl group dead " + verb + " orders mail",
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeGroup,
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			jobs, err := change(c, ctx, args[0], args[1])
+			if err != nil {
+				return err
+			}
+			report := deadChangeReport{changeReport{Queue: args[0], Group: args[1], Result: done}, jobs}
+			return a.print(report, fmt.Sprintf("%s %s\n", done, english.Plural(jobs, "dead job", "")))
+		}),
+	}
+}

@@ -1,0 +1,189 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/units"
+)
+
+func (a *app) groupCommand() *cobra.Command {
+	return group("group", "Manage the groups of workers that share a queue's jobs",
+		"  roqctl group list orders\n  roqctl group dead list orders mail",
+		a.groupCreateCommand(), a.groupListCommand(), a.groupShowCommand(), a.groupRemoveCommand(), a.deadCommand())
+}
+
+func (a *app) groupCreateCommand() *cobra.Command {
+	var settings groupFlags
+	cmd := &cobra.Command{
+		Use:               "create QUEUE GROUP",
+		Short:             "Create a group, whose jobs are kept until its workers come",
+		Example:           "  roqctl group create orders mail\n  roqctl group create orders tax --prefix eu. --from now --results taxed",
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeQueue,
+		PreRunE:           func(cmd *cobra.Command, _ []string) error { return settings.check(cmd) },
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			queue, err := c.Queue(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			if slices.ContainsFunc(queue.Groups, func(g bsonproto.Group) bool { return g.Name == args[1] }) {
+				return fmt.Errorf("group %q exists: choose another name, or see 'roqctl group show %s %[1]s'", args[1], args[0])
+			}
+			if err := c.CreateGroup(ctx, settings.config(args[0], args[1])); err != nil {
+				return err
+			}
+			return a.printGroupChange(args[0], args[1], "created")
+		}),
+	}
+	a.addGroupFlags(cmd, &settings)
+	return cmd
+}
+
+func (a *app) groupListCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "list QUEUE",
+		Aliases:           []string{"ls"},
+		Short:             "List a queue's groups and their jobs",
+		Example:           "  roqctl group list orders\n  roqctl group list orders --json | jq '.[].stats.waiting'",
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeQueue,
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			groups, err := groupsOf(ctx, c, args[0])
+			if err != nil {
+				return err
+			}
+			if len(groups) == 0 && !a.json {
+				a.notef("There are no groups. Make one with 'roqctl work %s GROUP -- COMMAND'.", args[0])
+				return nil
+			}
+			rows := table{{"NAME", "WAITING", "IN FLIGHT", "DEAD", "WORKERS", "OLDEST"}}
+			for _, g := range groups {
+				rows = append(rows, append([]string{g.Name}, g.figures()...))
+			}
+			return a.print(groups, rows.String())
+		}),
+	}
+}
+
+func (a *app) groupShowCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "show QUEUE GROUP",
+		Short:             "Show a group's settings and jobs",
+		Example:           "  roqctl group show orders mail",
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeGroup,
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			g, err := findGroup(ctx, c, args[0], args[1])
+			if err != nil {
+				return err
+			}
+			return a.print(g, g.facts().String())
+		}),
+	}
+}
+
+func (a *app) groupRemoveCommand() *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use:               "remove QUEUE GROUP",
+		Short:             "Remove a group, with its progress and its dead jobs",
+		Example:           "  roqctl group remove orders mail",
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeGroup,
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			g, err := findGroup(ctx, c, args[0], args[1])
+			if err == nil && !yes {
+				err = a.confirm(ctx, fmt.Sprintf("this deletes the progress and the dead jobs of group %s, and stops its workers", g.Name))
+			}
+			if err != nil {
+				return err
+			}
+			if err := c.RemoveGroup(ctx, args[0], g.Name); err != nil {
+				return err
+			}
+			return a.printGroupChange(args[0], g.Name, "removed")
+		}),
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
+	return cmd
+}
+
+func (a *app) printGroupChange(queue, name, done string) error {
+	return a.print(changeReport{Queue: queue, Group: name, Result: done}, fmt.Sprintf("%s group %s of queue %s\n", done, name, queue))
+}
+
+// groupReport is the JSON of a group. It has no figures while no Exchange reports any.
+type groupReport struct {
+	bsonproto.Group
+	Stats *bsonproto.GroupStats `json:"stats,omitempty"`
+}
+
+func groupsOf(ctx context.Context, c *client.Client, name string) ([]groupReport, error) {
+	queue, err := c.Queue(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	stats := storageStats(ctx, c, queue).Groups
+	reports := make([]groupReport, len(queue.Groups))
+	for i, g := range queue.Groups {
+		reports[i].Group = g
+		if at := slices.IndexFunc(stats, func(s bsonproto.GroupStats) bool { return s.Name == g.Name }); at >= 0 {
+			reports[i].Stats = &stats[at]
+		}
+	}
+	return reports, nil
+}
+
+func findGroup(ctx context.Context, c *client.Client, queue, name string) (groupReport, error) {
+	groups, err := groupsOf(ctx, c, queue)
+	if at := slices.IndexFunc(groups, func(g groupReport) bool { return g.Name == name }); at >= 0 {
+		return groups[at], nil
+	}
+	return groupReport{}, cmp.Or(err, fmt.Errorf("%w: %q", client.ErrNoGroup, name))
+}
+
+// figures are the waiting, in flight and dead jobs, the workers, and the age of the oldest job.
+func (g groupReport) figures() []string {
+	s := g.Stats
+	if s == nil {
+		return []string{"-", "-", "-", "-", "-"}
+	}
+	oldest := "-"
+	if s.Waiting+s.InFlight > 0 {
+		oldest = (time.Duration(s.OldestMillis) * time.Millisecond).Round(time.Second).String()
+	}
+	return []string{humanCount(s.Waiting), humanCount(s.InFlight), humanCount(s.Dead), strconv.Itoa(s.Workers), oldest}
+}
+
+func (g groupReport) facts() table {
+	prefixes, from := "all keys", "start"
+	if len(g.Prefixes) > 0 {
+		prefixes = strings.Trim(fmt.Sprintf("%q", g.Prefixes), "[]")
+	}
+	if g.FromMicros != 0 {
+		from = time.UnixMicro(g.FromMicros).Format(time.RFC3339)
+	}
+	facts := table{
+		{"Name:", g.Name},
+		{"Prefixes:", prefixes},
+		{"From:", from},
+		{"Max attempts:", strconv.Itoa(g.MaxAttempts)},
+		{"Ack timeout:", units.FormatDuration(time.Duration(g.AckTimeoutMillis) * time.Millisecond)},
+		{"Results:", cmp.Or(g.Results, "-")},
+	}
+	figures := g.figures()
+	for i, label := range []string{"Waiting:", "In flight:", "Dead:", "Workers:", "Oldest:"} {
+		facts = append(facts, []string{label, figures[i]})
+	}
+	return facts
+}

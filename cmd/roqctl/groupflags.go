@@ -1,0 +1,52 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/roq-go/roq/client"
+)
+
+// groupFlags are the settings of a group. One that is left at zero takes the existing group's, or the default.
+type groupFlags struct {
+	prefixes      []string
+	maxAttempts   int
+	ackTimeout    time.Duration
+	from, results string
+}
+
+func (a *app) addGroupFlags(cmd *cobra.Command, g *groupFlags) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&g.prefixes, "prefix", nil, "take only the keys that start with this `text`; may be repeated")
+	flags.IntVar(&g.maxAttempts, "max-attempts", 0, "a job is dead after `N` attempts (default 5)")
+	durationFlag(flags, &g.ackTimeout, "ack-timeout", 0, "send a job again when its worker is silent for this long (default 30s)")
+	flags.Lookup("ack-timeout").DefValue = "0" // which pflag does not print
+	flags.StringVar(&g.from, "from", "start", "`where` a new group begins: start or now")
+	flags.StringVar(&g.results, "results", "", "store the results in this durable `queue`")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("from", cobra.FixedCompletions([]string{"start", "now"}, cobra.ShellCompDirectiveNoFileComp)))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("results", func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		return a.completeQueue(cmd, nil, typed)
+	}))
+}
+
+func (g *groupFlags) check(cmd *cobra.Command) error {
+	switch given := cmd.Flags().Changed; {
+	case g.from != "start" && g.from != "now":
+		return fmt.Errorf("--from %q: give start or now", g.from)
+	case given("max-attempts") && g.maxAttempts < 1:
+		return fmt.Errorf("--max-attempts %d: give 1 or more", g.maxAttempts)
+	case given("ack-timeout") && g.ackTimeout < time.Millisecond:
+		return errors.New("--ack-timeout is too short: give a duration such as 30s")
+	}
+	return nil
+}
+
+func (g *groupFlags) config(queue, name string) client.GroupConfig {
+	return client.GroupConfig{
+		Queue: queue, Name: name, Prefixes: g.prefixes, MaxAttempts: g.maxAttempts,
+		AckTimeout: g.ackTimeout, FromNow: g.from == "now", Results: g.results,
+	}
+}

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/wire"
+)
+
+func runScript(t *testing.T, script, key string) (string, error) {
+	t.Helper()
+	p := program{argv: []string{"sh", "-c", script}, maxResult: 1000}
+	result, err := p.run(t.Context(), &client.Job{Message: client.Message{Key: []byte(key)}})
+	return string(result), err
+}
+
+func TestAKeyWithANULReachesTheCommand(t *testing.T) {
+	t.Parallel()
+	if got, err := runScript(t, `printf %s "$ROQ_KEY"`, "a\x00b"); got != `a\0b` || err != nil {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestAnErrorKeepsTheEndOfStderr(t *testing.T) {
+	t.Parallel()
+	_, err := runScript(t, "seq 100000 >&2; exit 7", "")
+	if err == nil {
+		t.Fatal("the job succeeded")
+	}
+	if text := err.Error(); !strings.HasPrefix(text, "exit status 7: ") || !strings.HasSuffix(text, "99999\n100000") || len(text) > wire.MaxError {
+		t.Errorf("got %q", text)
+	}
+}
+
+func TestTheCommandLeadsItsOwnProcessGroup(t *testing.T) {
+	t.Parallel()
+	if _, err := runScript(t, "kill -0 -$$", ""); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestTheValuesArePrivateAndRemoved(t *testing.T) {
+	t.Parallel()
+	got, err := runScript(t, `ls -ld "$ROQ_VALUES"; printf %s "$ROQ_VALUES"`, "")
+	listing, dir, _ := strings.Cut(got, "\n")
+	if err != nil || !strings.HasPrefix(listing, "drwx------") {
+		t.Fatalf("got %q, %v", got, err)
+	}
+	if _, err := os.Stat(dir); !os.IsNotExist(err) {
+		t.Errorf("after the job, %s gives %v", dir, err)
+	}
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+)
+
+func (a *app) valueCommand() *cobra.Command {
+	return group("value", "Keep small named values for a queue's workers",
+		"  roqctl value set orders rate 0.2\n  roqctl value list orders",
+		a.valueSetCommand(), a.valueGetCommand(), a.valueListCommand(), a.valueRemoveCommand())
+}
+
+// valueReport is the JSON of a shared value.
+type valueReport struct {
+	Name        string  `json:"name"`
+	Size        int     `json:"size"`
+	Value       *string `json:"value,omitempty"`
+	ValueBase64 []byte  `json:"value_base64,omitempty"`
+}
+
+func newValueReport(name string, value []byte) valueReport {
+	report := valueReport{Name: name, Size: len(value)}
+	report.Value, report.ValueBase64 = textOrBytes(value)
+	return report
+}
+
+func (a *app) valueSetCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "set QUEUE NAME [VALUE]",
+		Short:             "Set a value, from stdin if none is given",
+		Example:           "  roqctl value set orders rate 0.2\n  roqctl value set orders template < mail.txt",
+		Args:              takes(2, 3),
+		ValidArgsFunction: a.completeValue,
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			value, err := a.readValue(ctx, args[2:])
+			if err != nil {
+				return err
+			}
+			if len(value) > bsonproto.MaxValueSize {
+				return fmt.Errorf("the value is larger than %s: keep it elsewhere, and share its address", humanBytes(bsonproto.MaxValueSize))
+			}
+			if err := c.SetValue(ctx, args[0], args[1], value); err != nil {
+				return err
+			}
+			return a.printValueChange(args[0], args[1], "set")
+		}),
+	}
+}
+
+// readValue returns the argument if there is one, or else enough of stdin to tell if that is too large.
+func (a *app) readValue(ctx context.Context, given []string) ([]byte, error) {
+	if len(given) > 0 {
+		return []byte(given[0]), nil
+	}
+	if isTerminal(a.stdin) {
+		a.notef("Type the value, and end it with Ctrl-D.")
+	}
+	stdin := interruptible(ctx, a.stdin)
+	value, err := io.ReadAll(io.LimitReader(stdin, bsonproto.MaxValueSize+1))
+	return value, errors.Join(err, stdin.Close())
+}
+
+func (a *app) valueGetCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "get QUEUE NAME",
+		Short:             "Print a value",
+		Example:           "  roqctl value get orders template > mail.txt",
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeValue,
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			values, err := c.Values(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			value, ok := values[args[1]]
+			if !ok {
+				return fmt.Errorf("queue %q has no value %q: see 'roqctl value list %[1]s'", args[0], args[1])
+			}
+			return a.printBytes(newValueReport(args[1], value), value)
+		}),
+	}
+}
+
+func (a *app) valueListCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "list QUEUE",
+		Aliases:           []string{"ls"},
+		Short:             "List a queue's values",
+		Example:           "  roqctl value list orders",
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeQueue,
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			values, err := c.Values(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			if len(values) == 0 && !a.json {
+				a.notef("There are no values. Set one with 'roqctl value set %s NAME VALUE'.", args[0])
+				return nil
+			}
+			reports, rows := []valueReport{}, table{{"NAME", "SIZE"}}
+			for _, name := range slices.Sorted(maps.Keys(values)) {
+				reports = append(reports, newValueReport(name, values[name]))
+				rows = append(rows, []string{name, humanBytes(int64(len(values[name])))})
+			}
+			return a.print(reports, rows.String())
+		}),
+	}
+}
+
+func (a *app) valueRemoveCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "remove QUEUE NAME",
+		Short:             "Remove a value",
+		Example:           "  roqctl value remove orders rate",
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeValue,
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			if err := c.RemoveValue(ctx, args[0], args[1]); err != nil {
+				return err
+			}
+			return a.printValueChange(args[0], args[1], "removed")
+		}),
+	}
+}
+
+func (a *app) printValueChange(queue, name, done string) error {
+	return a.print(changeReport{Queue: queue, Value: name, Result: done}, fmt.Sprintf("%s value %s of queue %s\n", done, name, queue))
+}

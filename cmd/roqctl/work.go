@@ -1,0 +1,122 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"github.com/roq-go/roq/client"
+)
+
+func (a *app) workCommand() *cobra.Command {
+	var (
+		settings    groupFlags
+		concurrency int
+		handler     program
+	)
+	cmd := &cobra.Command{
+		Use:   "work QUEUE GROUP [flags] -- COMMAND [ARGUMENT...]",
+		Short: "Run a command for each job of a group",
+		Long: `Run COMMAND for each job of GROUP, until interrupted. The group is created if it is new.
+
+COMMAND runs without a shell. It gets the payload on stdin, and ROQ_QUEUE, ROQ_GROUP, ROQ_KEY and
+ROQ_ATTEMPT in its environment. ROQ_VALUES names a directory with a file for each shared value.
+Exit status 0 finishes the job, with stdout as its result. After any other it is tried again.
+
+"working" is on stderr once jobs can arrive. On SIGTERM or Ctrl-C, the running jobs finish first.
+With --json, each attempt is reported on stdout.`,
+		Example: `  roqctl work photos resize --concurrency 4 -- convert - -resize 50% -
+  roqctl work orders mail --prefix eu. --max-attempts 3 -- ./send-mail
+  roqctl work orders audit -- sh -c 'grep -f "$ROQ_VALUES/patterns"'`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.ArgsLenAtDash() != 2 || len(args) < 3 {
+				return fmt.Errorf("give a queue, a group, -- and a command: use %s", cmd.UseLine())
+			}
+			return nil
+		},
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			if len(args) >= 2 {
+				return nil, cobra.ShellCompDirectiveDefault
+			}
+			return a.completeGroup(cmd, args, typed)
+		},
+		PreRunE: func(cmd *cobra.Command, args []string) error {
+			if concurrency < 1 {
+				return fmt.Errorf("--concurrency %d: give 1 or more", concurrency)
+			}
+			handler = program{queue: args[0], group: args[1], argv: args[2:]}
+			return cmp.Or(settings.check(cmd), failed(checkStartable(args[2]), args))
+		},
+		RunE: a.streaming(func(ctx context.Context, c *client.Client, args []string) (err error) {
+			config := client.WorkerConfig{GroupConfig: settings.config(args[0], args[1]), Concurrency: concurrency}
+			if handler.maxResult, err = resultLimit(ctx, c, config.Queue); err != nil {
+				return err
+			}
+			return a.work(ctx, c, config, handler)
+		}),
+	}
+	cmd.Flags().IntVarP(&concurrency, "concurrency", "c", 1, "run up to `N` jobs at once")
+	a.addGroupFlags(cmd, &settings)
+	return cmd
+}
+
+// resultLimit is the queue's message limit, which only a connection to an Exchange tells.
+func resultLimit(ctx context.Context, c *client.Client, queue string) (int, error) {
+	p, err := c.Publisher(ctx, queue)
+	if err != nil {
+		return 0, err
+	}
+	return p.MaxPayload(), p.Close()
+}
+
+// work runs jobs until ctx ends. It also stops at a fault of this worker, which would otherwise use
+// up the attempts of one sound job after another.
+func (a *app) work(ctx context.Context, c *client.Client, config client.WorkerConfig, handler program) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var (
+		mu    sync.Mutex // guards fault and stdout
+		fault error
+	)
+	config.Ready = func() { a.notef("working") }
+	err := c.Work(ctx, config, func(ctx context.Context, job *client.Job) ([]byte, error) {
+		result, err := handler.run(ctx, job)
+		mu.Lock()
+		defer mu.Unlock()
+		if errors.Is(err, errCannotStart) {
+			fault = cmp.Or(fault, err)
+		}
+		if fault = cmp.Or(fault, a.reportAttempt(job, err)); fault != nil {
+			stop()
+		}
+		return result, err
+	})
+	return cmp.Or(err, fault)
+}
+
+// attemptReport is the JSON of one run of a worker's command.
+type attemptReport struct {
+	Key       *string `json:"key,omitempty"`
+	KeyBase64 []byte  `json:"key_base64,omitempty"`
+	Exchange  int     `json:"exchange"`
+	Offset    int64   `json:"offset"`
+	Attempt   int     `json:"attempt"`
+	Error     string  `json:"error,omitempty"`
+}
+
+func (a *app) reportAttempt(job *client.Job, outcome error) error {
+	report := attemptReport{Exchange: job.Exchange, Offset: job.Offset, Attempt: job.Attempt}
+	report.Key, report.KeyBase64 = textOrBytes(job.Key)
+	if outcome != nil {
+		report.Error = outcome.Error()
+		a.notef("job %q failed on attempt %d: %v", job.Key, job.Attempt, outcome)
+	}
+	if !a.json {
+		return nil
+	}
+	return a.print(report, "")
+}
