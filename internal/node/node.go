@@ -1,4 +1,4 @@
-// Package node is one roqd: its settings, its log, and the wiring of its GCM and host manager.
+// Package node is one roqd: its settings, its log, and the wiring of its GCM, host manager and gateway.
 package node
 
 import (
@@ -20,6 +20,7 @@ import (
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/datadir"
+	"github.com/roq-go/roq/internal/gateway"
 	"github.com/roq-go/roq/internal/mesh"
 	"github.com/roq-go/roq/internal/metric"
 	"github.com/roq-go/roq/internal/replica"
@@ -118,6 +119,9 @@ func (n *Node) bind(p plan) error {
 	n.parts, n.collectors, n.checks = append(n.parts, member.run), append(n.collectors, metric.Collector(member.collect)), append(n.checks, member.ready)
 	if !o.NoHost {
 		n.addHost(dial, member.onState)
+		if err := n.bindGateway(strings.Join(dial, ",")); err != nil {
+			return err
+		}
 	}
 	return n.bindHTTP(strings.Join(dial, ","))
 }
@@ -135,6 +139,17 @@ func (n *Node) addHost(gcms []string, onState func(*cluster.State)) {
 		n.log.Warn("RoQ's Java client can use only plain ports of four digits; set --plain-ports if you need it",
 			"plain_ports", o.PlainPorts)
 	}
+}
+
+// bindGateway makes the gateway the part that stops first, so that it can flush to this host too.
+func (n *Node) bindGateway(gcms string) error {
+	g, err := gateway.New(gateway.Config{
+		Addr: address.Join(n.options.Listen, n.options.GatewayPort), GCMs: gcms, Server: n.server, Log: n.log,
+	})
+	if err == nil {
+		n.parts, n.collectors = append(n.parts, g.Run), append(n.collectors, g.Metrics())
+	}
+	return err
 }
 
 // withRemedy adds to a failure to bind what to do about it.
@@ -204,7 +219,8 @@ func (n *Node) Run(ctx context.Context) error {
 func (n *Node) logReady() {
 	attrs := []any{"version", version.String(), "gcm", strings.Join(n.gcms, ","), "dashboard", "http://" + address.Join(n.options.advertised(), n.options.HTTPPort)}
 	if !n.options.NoHost {
-		attrs = append(attrs, "host", n.options.HostName(), "plain_ports", n.options.PlainPorts)
+		attrs = append(attrs, "host", n.options.HostName(),
+			"gateway", "tcp://"+address.Join(n.options.advertised(), n.options.GatewayPort), "plain_ports", n.options.PlainPorts)
 	}
 	n.log.Info("ready", append(attrs, "max_connections", n.server.Limits().Connections, "data_dir", n.dir.Path())...)
 }

@@ -27,6 +27,7 @@ type Options struct {
 	TopologyPort int
 	HostPort     int
 	HTTPPort     int
+	GatewayPort  int
 	PlainPorts   PortRange
 
 	DiskReserve     int64
@@ -69,6 +70,7 @@ func Defaults() Options {
 		TopologyPort:    5005,
 		HostPort:        address.HostPort,
 		HTTPPort:        5080,
+		GatewayPort:     5200,
 		PlainPorts:      PortRange{5500, 7999},
 		DiskReserve:     256 << 20,
 		RebuildAfter:    time.Minute,
@@ -93,7 +95,7 @@ func (o Options) advertised() string { return cmp.Or(o.Advertise, o.Listen) }
 
 // shifted returns the same options, with the offset worked into the ports.
 func (o Options) shifted() Options {
-	for _, port := range []*int{&o.LookupPort, &o.AdminPort, &o.TopologyPort, &o.HostPort, &o.HTTPPort, &o.PlainPorts.First, &o.PlainPorts.Last} {
+	for _, port := range []*int{&o.LookupPort, &o.AdminPort, &o.TopologyPort, &o.HostPort, &o.HTTPPort, &o.GatewayPort, &o.PlainPorts.First, &o.PlainPorts.Last} {
 		*port += o.PortOffset
 	}
 	o.PortOffset = 0

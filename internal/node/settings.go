@@ -36,6 +36,7 @@ func (o *Options) Settings() []Setting {
 		{"admin-port", number(&o.AdminPort, "PORT"), "the GCM's port for admin commands"},
 		{"topology-port", number(&o.TopologyPort, "PORT"), "the GCM's port for the topology broadcast"},
 		{"host-port", number(&o.HostPort, "PORT"), "the port for Go clients and other hosts"},
+		{"gateway-port", number(&o.GatewayPort, "PORT"), "the port where any ZeroMQ socket can publish, subscribe and work"},
 		{"http-port", number(&o.HTTPPort, "PORT"), "the port for the dashboard, the JSON API, metrics and probes"},
 		{"plain-ports", bind(&o.PlainPorts, "LO-HI", shapeString, parsePortRange, PortRange.String), "the ports that queues offer to ZeroMQ sockets"},
 

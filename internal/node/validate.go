@@ -77,6 +77,7 @@ func (o Options) checkPorts() error {
 	if err := cmp.Or(
 		single("lookup-port", o.LookupPort), single("admin-port", o.AdminPort),
 		single("topology-port", o.TopologyPort), single("host-port", o.HostPort), single("http-port", o.HTTPPort),
+		single("gateway-port", o.GatewayPort),
 		inRange("plain-ports", o.PlainPorts.First), inRange("plain-ports", o.PlainPorts.Last),
 	); err != nil {
 		return err

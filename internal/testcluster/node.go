@@ -46,6 +46,9 @@ func (n *Node) Name() string { return n.options.HostName() }
 // URL returns that of the node's HTTP port, without a final slash.
 func (n *Node) URL() string { return "http://" + n.addr(n.options.HTTPPort) }
 
+// GatewayAddr returns the "host:port" of the node's gateway, if it runs a host.
+func (n *Node) GatewayAddr() string { return n.addr(n.options.GatewayPort) }
+
 // LookupAddr returns the "host:port" at which the node answers lookups, if it runs a GCM.
 func (n *Node) LookupAddr() string { return n.addr(n.options.LookupPort) }
 
@@ -125,7 +128,7 @@ func (n *Node) startInside() *run {
 	n.t.Helper()
 	// A child that any test is forking shares the last run's listeners, until it has started.
 	o := n.options
-	for _, port := range []int{o.LookupPort, o.AdminPort, o.TopologyPort, o.HostPort, o.HTTPPort} {
+	for _, port := range []int{o.LookupPort, o.AdminPort, o.TopologyPort, o.HostPort, o.HTTPPort, o.GatewayPort} {
 		Eventually(n.t, "the ports of "+n.Name()+" are free", func() bool { return canBind(port + o.PortOffset) })
 	}
 	log := slog.New(slog.NewTextHandler(&n.log, &slog.HandlerOptions{Level: o.LogLevel}))

@@ -26,6 +26,7 @@ const (
 	topologyPort
 	hostPort
 	httpPort
+	gatewayPort
 	firstPlainPort = 8
 )
 
@@ -37,7 +38,7 @@ func NodeOptions(t testing.TB) node.Options {
 	o := node.Defaults()
 	o.DataDir = t.TempDir()
 	o.LookupPort, o.AdminPort, o.TopologyPort, o.HostPort = slot+lookupPort, slot+adminPort, slot+topologyPort, slot+hostPort
-	o.HTTPPort = slot + httpPort
+	o.HTTPPort, o.GatewayPort = slot+httpPort, slot+gatewayPort
 	o.PlainPorts = node.PortRange{First: slot + firstPlainPort, Last: slot + slotSize - 1}
 	return o
 }

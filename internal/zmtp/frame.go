@@ -20,7 +20,7 @@ const (
 // MaxFrames is the most frames that a message may have.
 const MaxFrames = 16
 
-// Errors for bytes that are no acceptable message. The stream cannot be read past one.
+// Errors for bytes that are no acceptable message. Only [Conn.SkipMessage] reads past the first two.
 var (
 	ErrTooLarge      = errors.New("message too large")
 	ErrTooManyFrames = fmt.Errorf("message has more than %d frames", MaxFrames)

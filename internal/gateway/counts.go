@@ -1,0 +1,66 @@
+package gateway
+
+import (
+	"errors"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/metric"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+var errMalformed = errors.New("malformed message")
+
+// counts are the gateway's figures.
+type counts struct {
+	log                                   *slog.Logger
+	in, out                               atomic.Int64
+	noQueue, malformed, tooLarge, givenUp atomic.Int64
+	gaps, dropped                         atomic.Int64
+}
+
+// undeliverable counts and logs n messages. The attributes say whose they were.
+func (c *counts) undeliverable(n int, cause error, attrs ...any) {
+	count := &c.givenUp
+	switch {
+	case isAbsent(cause):
+		count = &c.noQueue
+	case errors.Is(cause, errMalformed), errors.Is(cause, zmtp.ErrTooManyFrames):
+		count = &c.malformed
+	case errors.Is(cause, client.ErrTooLarge), errors.Is(cause, zmtp.ErrTooLarge):
+		count = &c.tooLarge
+	}
+	count.Add(int64(n))
+	c.log.Warn("the gateway could not deliver messages", append(attrs, "messages", n, "cause", cause)...)
+}
+
+func isAbsent(err error) bool {
+	return errors.Is(err, client.ErrNoQueue) || errors.Is(err, client.ErrQueueStopped)
+}
+
+func (c *counts) gap(queue, peer string, gap *client.Gap) {
+	c.gaps.Add(1)
+	c.dropped.Add(gap.Dropped)
+	c.log.Warn("a subscriber of the gateway has missed messages", "queue", queue, "peer", peer, "cause", gap)
+}
+
+// Metrics returns the collector of the gateway's figures.
+func (g *Gateway) Metrics() prometheus.Collector { return metric.Collector(g.counts.collect) }
+
+func (c *counts) collect(sink metric.Sink) {
+	for direction, count := range map[string]*atomic.Int64{"in": &c.in, "out": &c.out} {
+		sink.Counter("roq_gateway_messages_total", "Messages that the gateway has published (in) or sent to sockets (out).",
+			float64(count.Load()), "direction", direction)
+	}
+	for reason, count := range map[string]*atomic.Int64{
+		"no_queue": &c.noQueue, "malformed": &c.malformed, "too_large": &c.tooLarge, "given_up": &c.givenUp,
+	} {
+		sink.Counter("roq_gateway_undeliverable_total", "Messages that the gateway could not deliver to a queue, by reason.",
+			float64(count.Load()), "reason", reason)
+	}
+	sink.Counter("roq_gateway_gaps_total", "Gaps in what the gateway's subscribers have read.", float64(c.gaps.Load()))
+	sink.Counter("roq_gateway_dropped_total", "Messages in those gaps whose size is known.", float64(c.dropped.Load()))
+}

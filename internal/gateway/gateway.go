@@ -1,0 +1,122 @@
+// Package gateway lets a stock ZeroMQ socket publish, subscribe and work, with no lookup. It is a
+// client of the cluster like any other, so queues scale and fail over behind it.
+package gateway
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+// The timed phases of a shutdown.
+const (
+	readLimit  = 3 * time.Second // for what senders have on its way
+	flushLimit = 5 * time.Second // for the confirms of what was taken
+)
+
+// Config describes a gateway.
+type Config struct {
+	// Addr is the "host:port" to bind.
+	Addr string
+	// GCMs is the list that the gateway's client connects to, when it is first needed.
+	GCMs   string
+	Server *zmtp.Server
+	Log    *slog.Logger
+}
+
+// Gateway serves one port.
+type Gateway struct {
+	config   Config
+	listener *zmtp.Listener
+	cluster  *cluster
+	outlets  *outlets
+	counts   *counts
+	// stopping ends when the shutdown begins.
+	stopping context.Context
+	stop     context.CancelFunc
+
+	mu      sync.Mutex
+	senders int // connections that may publish
+	left    wake.Cond
+}
+
+// New binds the port. The caller must call [Gateway.Run].
+func New(config Config) (*Gateway, error) {
+	g := &Gateway{config: config, counts: &counts{log: config.Log}}
+	listener, err := config.Server.Listen(config.Addr, zmtp.Service{
+		Name: "gateway", Peers: slices.Concat(zmtp.Publishers, zmtp.Subscribers, zmtp.Requesters),
+		Serve: g.serve, Busy: []byte(replyFailure),
+	})
+	if err != nil {
+		return nil, err
+	}
+	g.listener, g.cluster = listener, newCluster(config.GCMs, config.Log)
+	g.outlets = newOutlets(g.cluster, g.counts)
+	g.stopping, g.stop = context.WithCancel(context.Background())
+	return g, nil
+}
+
+// Run serves until ctx ends. It then takes what senders have on its way, and has that confirmed.
+func (g *Gateway) Run(ctx context.Context) error {
+	var watcher sync.WaitGroup
+	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
+	watcher.Go(func() { g.cluster.watch(watching) })
+	g.listener.Start()
+	<-ctx.Done()
+
+	g.listener.StopAccepting()
+	g.stop()
+	g.awaitSenders()
+	g.outlets.close(flushLimit)
+	g.listener.Close()
+	stopWatching()
+	watcher.Wait()
+	return g.cluster.close()
+}
+
+func (g *Gateway) awaitSenders() {
+	ctx, cancel := context.WithTimeout(context.Background(), readLimit)
+	defer cancel()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.left.Until(ctx, &g.mu, func() bool { return g.senders == 0 }) != nil {
+		g.config.Log.Warn("the gateway stops before all senders have finished", "connections", g.senders)
+	}
+}
+
+func (g *Gateway) countSender(change int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.senders += change
+	g.left.Broadcast()
+}
+
+func (g *Gateway) serve(ctx context.Context, c *zmtp.Conn) error {
+	if slices.Contains(zmtp.Subscribers, c.Peer()) {
+		return g.serveSubscriber(ctx, c)
+	}
+	g.countSender(1)
+	defer g.countSender(-1)
+	if slices.Contains(zmtp.Publishers, c.Peer()) {
+		return g.servePusher(ctx, c)
+	}
+
+	// These peers learn the fate of each message, so a shutdown stops reading and answers the rest.
+	defer context.AfterFunc(g.stopping, func() { c.SetReadDeadline(time.Now()) })()
+	serve := g.serveDealer
+	if c.Peer() == zmtp.Req {
+		serve = g.serveRequester
+	}
+	err := serve(ctx, c)
+	if g.stopping.Err() == nil {
+		return err
+	}
+	c.SetReadDeadline(time.Time{})
+	c.Linger()
+	return nil
+}
