@@ -110,7 +110,6 @@ func newWorkFrames(c *zmtp.Conn, welcome wire.Welcome) *workFrames {
 // frame that has arrived already costs no deadline and no allocation.
 func (f *workFrames) next(idle func() error) (wire.Header, []byte, error) {
 	b := f.conn.Buffered()
-	f.layout = zmtp.Layout{}
 	if whole, err := f.layout.Scan(b, f.limit); whole && err == nil && !f.layout.Command && f.layout.Frames == 1 {
 		f.conn.Consume(f.layout.Size)
 		return wire.Parse(f.layout.Frame(b, 0))

@@ -1,0 +1,287 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+func expectError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("got %v, want an error with %q", err, text)
+	}
+}
+
+func expectIs(t *testing.T, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Errorf("got %v, want %v", err, want)
+	}
+}
+
+func TestWithNoFaultsEachJobRunsOnce(t *testing.T) {
+	t.Parallel()
+	const jobs = 100_000
+	_, c := withDurableQueue(t, testcluster.Options{Hosts: 2}, bsonproto.Storage{})
+	r := newRuns(jobs)
+	var workers []hired
+	for _, concurrency := range []int{1, 50, 1000} {
+		workers = append(workers, hire(t, c, client.WorkerConfig{Concurrency: concurrency}, r.handle))
+	}
+	spread(t, c, 3, jobs)
+	r.await(t, jobs)
+	awaitSettled(t, c, 0)
+	for _, w := range workers {
+		w.dismiss(t)
+	}
+	for n := range r.each {
+		if count := r.each[n].Load(); count != 1 {
+			t.Fatalf("job %d ran %d times", n, count)
+		}
+	}
+}
+
+func TestEachGroupGetsItsOwnJobs(t *testing.T) {
+	t.Parallel()
+	_, c := withJobs(t)
+	submit(t, c, "eu.old", "us.old")
+	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: queue, Name: "new", FromNow: true}))
+	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: queue, Name: "eu", Prefixes: []string{"eu."}}))
+	submit(t, c, "us.new", "eu.new")
+	for name, want := range map[string][]string{
+		"all": {"eu.old#1", "us.old#1", "us.new#1", "eu.new#1"},
+		"eu":  {"eu.old#1", "eu.new#1"},
+		"new": {"us.new#1", "eu.new#1"},
+	} {
+		s := newSeen()
+		w := hire(t, c, with(client.GroupConfig{Name: name}), s.ack)
+		s.expect(t, want...)
+		if w.dismiss(t); len(s) > 0 {
+			t.Errorf("group %s also got %s", name, (<-s).Key)
+		}
+	}
+}
+
+func TestAPoisonJobDiesAndHoldsNothingUp(t *testing.T) {
+	t.Parallel()
+	_, c := withJobs(t)
+	s := newSeen()
+	submit(t, c, "poison", "a", "b")
+	hire(t, c, with(client.GroupConfig{MaxAttempts: 2}), func(_ context.Context, job *client.Job) ([]byte, error) {
+		switch s <- *job; {
+		case string(job.Key) != "poison":
+			return nil, nil
+		case job.Attempt == 1:
+			panic("at first")
+		}
+		return nil, errors.New("at last")
+	})
+	expectDead := func(want string) {
+		t.Helper()
+		dead, err := c.DeadJobs(t.Context(), queue, group)
+		must(t, err)
+		var got string
+		for _, d := range dead {
+			got += fmt.Sprintf("%s %s %d %s", d.Key, d.Payload, d.Attempts, d.Error)
+		}
+		if got != want {
+			t.Fatalf("the dead jobs are %q, want %q", got, want)
+		}
+	}
+	s.expect(t, "poison#1", "a#1", "b#1", "poison#2")
+	awaitSettled(t, c, 1)
+	expectDead("poison poison 2 at last")
+	if n, err := c.RetryDead(t.Context(), queue, group); n != 1 || err != nil {
+		t.Fatalf("retried %d: %v", n, err)
+	}
+	s.expect(t, "poison#1", "poison#2")
+	testcluster.Eventually(t, "it is dead again", func() bool {
+		dead, err := c.DeadJobs(t.Context(), queue, group)
+		return err == nil && len(dead) == 1
+	})
+	if n, err := c.PurgeDead(t.Context(), queue, group); n != 1 || err != nil {
+		t.Fatalf("purged %d: %v", n, err)
+	}
+	expectDead("")
+}
+
+func TestANackedJobWaitsOutItsDelay(t *testing.T) {
+	t.Parallel()
+	const delay = 2 * time.Second // well over the first back-off
+	_, c := withJobs(t)
+	times := make(chan time.Time, 2)
+	submit(t, c, "a")
+	hire(t, c, client.WorkerConfig{}, func(_ context.Context, job *client.Job) ([]byte, error) {
+		if times <- time.Now(); job.Attempt == 1 {
+			return nil, client.RetryAfter(delay, errors.New("busy"))
+		}
+		return nil, nil
+	})
+	if first, second := receive(t, times), receive(t, times); second.Sub(first) < delay {
+		t.Errorf("it came back after %v", second.Sub(first))
+	}
+}
+
+func TestASlowJobIsExtendedEvenWhileItsWorkerStops(t *testing.T) {
+	t.Parallel()
+	const timeout = time.Second
+	_, c := withJobs(t)
+	s, release := newSeen(), make(chan struct{})
+	submit(t, c, "slow")
+	slow := hire(t, c, with(client.GroupConfig{AckTimeout: timeout}), s.hold(t, release))
+	s.expect(t, "slow#1")
+	hire(t, c, client.WorkerConfig{}, s.ack)
+	slow.stop()
+	awaitGroup(t, c, "the job has outlived three timeouts", func(g bsonproto.GroupStats) bool {
+		return g.OldestMillis > 3*timeout.Milliseconds() || len(s) > 0
+	})
+	close(release)
+	must(t, slow.result())
+	if awaitSettled(t, c, 0); len(s) > 0 {
+		t.Errorf("the job ran again: %+v", <-s)
+	}
+}
+
+func TestALostWorkersJobIsSentAgain(t *testing.T) {
+	t.Parallel()
+	cluster, c := withJobs(t)
+	s, doomed := newSeen(), anotherClient(t, cluster)
+	submit(t, c, "a")
+	w := hire(t, doomed, with(client.GroupConfig{AckTimeout: time.Hour}), s.hold(t, nil))
+	s.expect(t, "a#1")
+	must(t, doomed.Close())
+	expectIs(t, w.result(), client.ErrClosed)
+	hire(t, c, client.WorkerConfig{}, s.ack)
+	s.expect(t, "a#2")
+}
+
+func TestOneSlotStarvesNoExchangeAndHoardsNoJob(t *testing.T) {
+	t.Parallel()
+	const jobs = 400
+	_, c := withJobs(t)
+	spread(t, c, 4, jobs)
+	s, step, r := newSeen(), make(chan struct{}), newRuns(jobs)
+	hire(t, c, client.WorkerConfig{}, s.hold(t, step))
+	taken := 0
+	for served := map[int]bool{}; ; step <- struct{}{} {
+		served[receive(t, s).Exchange] = true
+		if taken++; len(served) == 4 {
+			break
+		}
+		if taken == jobs/8 {
+			t.Fatalf("%d jobs came from only %v", taken, served)
+		}
+	}
+	// The first worker is stuck in one job, and all the others must be free to go elsewhere.
+	hire(t, c, client.WorkerConfig{}, r.handle)
+	r.await(t, jobs-taken)
+}
+
+func TestAJobGoesToTheWorkerWithTheMostRoom(t *testing.T) {
+	t.Parallel()
+	_, c := withJobs(t)
+	small, large := newSeen(), newSeen()
+	hire(t, c, client.WorkerConfig{Concurrency: 2}, small.hold(t, nil))
+	hire(t, c, client.WorkerConfig{Concurrency: 10}, large.hold(t, nil))
+	hire(t, c, client.WorkerConfig{Concurrency: 3}, small.hold(t, nil))
+	awaitGroup(t, c, "there are three workers", func(g bsonproto.GroupStats) bool { return g.Workers == 3 })
+	for _, key := range strings.Fields("a b c d e") {
+		submit(t, c, key)
+		large.expect(t, key+"#1")
+	}
+}
+
+func TestValuesComeBeforeTheFirstJobAndOnChange(t *testing.T) {
+	t.Parallel()
+	_, c := withJobs(t)
+	must(t, c.SetValue(t.Context(), queue, "rule", []byte("old")))
+	submit(t, c, "a")
+	s, changes := newSeen(), make(chan string, 10)
+	var told atomic.Bool
+	hire(t, c, client.WorkerConfig{OnValues: func(values map[string][]byte) {
+		changes <- fmt.Sprintf("%s", values)
+		told.Store(true)
+	}}, func(ctx context.Context, job *client.Job) ([]byte, error) {
+		if !told.Load() {
+			t.Error("a job came before the values")
+		}
+		return s.ack(ctx, job)
+	})
+	expect := func(want string) {
+		t.Helper()
+		change := receive(t, changes)
+		submit(t, c, "next")
+		listed, err := c.Values(t.Context(), queue)
+		must(t, err)
+		if got := fmt.Sprintf("%s %s %s", change, receive(t, s).Values, listed); got != want+" "+want+" "+want {
+			t.Fatalf("the callback, the job and the list have %s, want %s", got, want)
+		}
+	}
+	if first := receive(t, s); string(first.Values["rule"]) != "old" {
+		t.Errorf("the first job has the values %s", first.Values)
+	}
+	expect("map[rule:old]")
+	must(t, c.SetValue(t.Context(), queue, "rule", []byte("new")))
+	expect("map[rule:new]")
+	must(t, c.RemoveValue(t.Context(), queue, "rule"))
+	expect("map[]")
+	expectError(t, c.SetValue(t.Context(), queue, "big", make([]byte, bsonproto.MaxValueSize+1)), "65536")
+}
+
+func TestWorkSaysWhyItCannotGoOn(t *testing.T) {
+	t.Parallel()
+	_, c := withJobs(t)
+	ctx, ack := t.Context(), newSeen().ack
+	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: "transient"}))
+	expectError(t, c.Work(ctx, with(client.GroupConfig{Queue: "transient", Name: group}), ack), "--durable")
+	expectError(t, c.CreateGroup(ctx, client.GroupConfig{Queue: "transient", Name: group}), "--durable")
+	_, err := c.Call(ctx, "transient", nil, nil)
+	expectError(t, err, "--durable")
+	_, err = c.DeadJobs(ctx, queue, group)
+	expectIs(t, err, client.ErrNoGroup)
+	expectIs(t, c.RemoveGroup(ctx, queue, group), client.ErrNoGroup)
+
+	first, second := hire(t, c, client.WorkerConfig{}, ack), hire(t, c, with(client.GroupConfig{Name: "second"}), ack)
+	expectError(t, c.Work(ctx, with(client.GroupConfig{Queue: queue, Name: group, MaxAttempts: 9}), ack), "max attempts 5, not 9")
+	must(t, c.RemoveGroup(ctx, queue, group))
+	expectIs(t, first.result(), client.ErrNoGroup)
+	must(t, c.RemoveQueue(ctx, queue))
+	expectIs(t, second.result(), client.ErrNoQueue)
+}
+
+// BenchmarkWork consumes and acks a backlog, with the server in the same process.
+func BenchmarkWork(b *testing.B) {
+	c := testcluster.Start(b, testcluster.Options{}).Client()
+	ctx, stop := context.WithCancel(b.Context())
+	defer stop()
+	must(b, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: &bsonproto.Storage{}}))
+	p, err := c.Publisher(ctx, queue)
+	must(b, err)
+	key, payload := []byte("k"), make([]byte, 100)
+	for range b.N {
+		if err := p.Publish(ctx, key, payload); err != nil {
+			b.Fatal(err)
+		}
+	}
+	must(b, p.Close())
+	var done atomic.Int64
+	b.ResetTimer()
+	config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: queue, Name: group}, Concurrency: 1000}
+	must(b, c.Work(ctx, config, func(context.Context, *client.Job) ([]byte, error) {
+		if done.Add(1) == int64(b.N) {
+			stop()
+		}
+		return nil, nil
+	}))
+	b.StopTimer()
+	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "jobs/s")
+}
