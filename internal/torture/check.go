@@ -15,6 +15,7 @@ const (
 	invented       violationKind = "never sent"
 	vanished       violationKind = "delivered, and then missing"
 	interrupted    violationKind = "gap or error"
+	unfinished     violationKind = "neither done nor dead"
 	diverged       violationKind = "replicas differ"
 	unlinearizable violationKind = "not linearizable"
 	undecided      violationKind = "too hard to check"
@@ -51,6 +52,9 @@ func (h history) check() (found violations) {
 	}
 	for _, r := range h.Readings {
 		h.checkReading(r, delivered, &found)
+	}
+	if h.Jobs != nil {
+		h.checkJobs(delivered, &found)
 	}
 	for _, id := range slices.Sorted(maps.Keys(h.Replicas)) {
 		checkReplicas(id, h.Replicas[id], &found)
@@ -101,6 +105,28 @@ func (h history) checkReading(r reading, delivered map[message]bool, found *viol
 				found.add(vanished, r.Name, "%+v", m)
 			}
 		}
+	}
+}
+
+// checkJobs allows repeats and any order, since a group promises only that each job ends.
+func (h history) checkJobs(delivered map[message]bool, found *violations) {
+	const where = "the group"
+	ended := map[message]bool{}
+	for _, m := range slices.Concat(h.Jobs.Done, h.Jobs.Dead) {
+		if h.fateOf(m) == unsent {
+			found.add(invented, where, "%+v", m)
+		}
+		ended[m] = true
+	}
+	for publisher, fates := range h.Published {
+		for i, f := range fates {
+			if m := (message{publisher, i + 1}); !ended[m] && (f == confirmed || delivered[m]) {
+				found.add(unfinished, where, "%+v", m)
+			}
+		}
+	}
+	if h.Jobs.Left > 0 {
+		found.add(unfinished, "the group's figures", "%d jobs are waiting or in flight", h.Jobs.Left)
 	}
 }
 

@@ -53,6 +53,33 @@ func TestCheckMessages(t *testing.T) {
 	}
 }
 
+func TestCheckJobs(t *testing.T) {
+	t.Parallel()
+	of := func(numbers ...int) []message { return numbered(numbers...).Messages }
+	for name, c := range map[string]struct {
+		jobs     jobs
+		readings []reading
+		want     []violationKind
+	}{
+		"all done, in any order":    {jobs: jobs{Done: of(5, 1, 2)}},
+		"done twice":                {jobs: jobs{Done: of(1, 2, 2, 5)}},
+		"one dead":                  {jobs: jobs{Done: of(1, 5), Dead: of(2)}},
+		"dead after a lost ack":     {jobs: jobs{Done: of(1, 2, 5), Dead: of(2)}},
+		"in doubt, and done":        {jobs: jobs{Done: of(1, 2, 3, 5)}},
+		"one lost":                  {jobs: jobs{Done: of(1), Dead: of(5)}, want: []violationKind{unfinished}},
+		"none run":                  {want: []violationKind{unfinished}},
+		"in doubt, read, never run": {jobs{Done: of(1, 2, 5)}, []reading{numbered(1, 2, 3, 5)}, []violationKind{unfinished}},
+		"run, but never settled":    {jobs: jobs{Done: of(1, 2, 5), Left: 1}, want: []violationKind{unfinished}},
+		"reported as unsent":        {jobs: jobs{Done: of(1, 2, 4, 5)}, want: []violationKind{invented}},
+		"dead and garbled":          {jobs: jobs{Done: of(1, 2, 5), Dead: of(0)}, want: []violationKind{invented}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			expect(t, history{Published: [][]fate{{confirmed, confirmed, inDoubt, unsent, confirmed}}, Readings: c.readings, Jobs: &c.jobs}, c.want...)
+		})
+	}
+}
+
 func TestOnlyADeletedExchangeExcusesAGap(t *testing.T) {
 	t.Parallel()
 	gap := func(id int) []reading { return []reading{{UnknownGaps: []int{id}}} }

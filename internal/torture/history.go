@@ -11,6 +11,8 @@ type history struct {
 	// Published has, for each publisher, the fates of its messages from number 1 on.
 	Published [][]fate
 	Readings  []reading
+	// Jobs is nil if the run broke off before the group was read.
+	Jobs *jobs
 	// Replicas are by the ID of their Exchange.
 	Replicas map[int][]replicaLog
 	// Deleted are the IDs of the Exchanges that were sealed while empty, and so have gone.
@@ -51,6 +53,26 @@ type reading struct {
 	UnknownGaps []int
 	// Errors include all other gaps, for which the queue's retention leaves no excuse.
 	Errors []string
+}
+
+// jobs is what became of the messages in the queue's group.
+type jobs struct {
+	// Done has a message each time that a handler succeeded with it. A lost ack makes that happen twice.
+	Done []message
+	Dead []message
+	// Left counts those that the group still had waiting or in flight.
+	Left int64
+}
+
+func (j *jobs) summary() string {
+	if j == nil {
+		return "no jobs"
+	}
+	distinct := map[message]bool{}
+	for _, m := range j.Done {
+		distinct[m] = true
+	}
+	return fmt.Sprintf("%d jobs done in %d runs, and %d dead", len(distinct), len(j.Done), len(j.Dead))
 }
 
 type replicaLog struct {
@@ -108,7 +130,7 @@ func (h history) summary() string {
 	for _, group := range h.Replicas {
 		logs += len(group)
 	}
-	return fmt.Sprintf("checked %d confirmed messages, %d in doubt and %d unsent at %d readers; %d replicas of %d Exchanges; %d admin calls (%d done, %d unknown)",
+	return fmt.Sprintf("checked %d confirmed messages, %d in doubt and %d unsent at %d readers; %d replicas of %d Exchanges; %d admin calls (%d done, %d unknown); %s",
 		fates[confirmed], fates[inDoubt]+fates[unsettled], fates[unsent], len(h.Readings), logs, len(h.Replicas),
-		len(h.Admin), outcomes[done], outcomes[unknown])
+		len(h.Admin), outcomes[done], outcomes[unknown], h.Jobs.summary())
 }

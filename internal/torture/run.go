@@ -62,6 +62,11 @@ func record(ctx context.Context, c *cluster, seed uint64, faults []fault) (h his
 	if err != nil {
 		return h, err
 	}
+	workers, err := startCrew(ctx, c, seed)
+	if err != nil {
+		return h, err
+	}
+	defer workers.stop()
 	l, err := startLoad(ctx, c.client)
 	if err != nil {
 		return h, err
@@ -79,8 +84,10 @@ func record(ctx context.Context, c *cluster, seed uint64, faults []fault) (h his
 		return h, errors.Join(err, l.close())
 	}
 	h.Published, h.Readings, err = l.finish(ctx)
+	var jobsErr error
+	h.Jobs, jobsErr = workers.finish(ctx, c.client)
 	c.awaitFollowers(ctx)
-	return h, err
+	return h, errors.Join(err, jobsErr)
 }
 
 func save(h history, path string) error {
