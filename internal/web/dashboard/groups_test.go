@@ -50,6 +50,7 @@ func TestADurableQueueShowsItsStorageAndGroups(t *testing.T) {
 
 	b.await(`/^mail,3,1,2,1,\d+ s$/.test([...document.querySelectorAll("#groups td")].map((e) => e.textContent).join())`)
 	b.see("#storage", "1 replica.")
+	b.see("#storage", "Unfinished jobs are never dropped")
 	b.see("#storage .badge", "voting")
 	b.await(`document.querySelector("#storage td:nth-child(2)").textContent === "6"`)
 	run(b, chromedp.EmulateViewport(1280, 1500))

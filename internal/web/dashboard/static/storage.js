@@ -14,7 +14,8 @@ export function storageCard(queue, storage, stats) {
   });
   const whenFull = storage.when_full === "refuse" ? "refuses new messages" : "drops the oldest";
   const retention = `Each Exchange keeps ${duration(storage.max_age_ms)} and ${bytes(storage.max_bytes)}, and ${whenFull} when full.`;
-  return card("storage", "Storage", [], hint(`${plural(storage.replicas, "replica")}. ${retention}`),
+  const jobs = queue.groups?.length && storage.when_full !== "refuse" ? " Unfinished jobs are never dropped: new messages are refused instead." : "";
+  return card("storage", "Storage", [], hint(`${plural(storage.replicas, "replica")}. ${retention}${jobs}`),
     table(["Exchange", "Messages", "Size", "Replicas"], rows));
 }
 
