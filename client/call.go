@@ -75,7 +75,7 @@ func (c *Client) callerOf(queue string) (*caller, error) {
 	}
 	k := &caller{id: ident.New(), opened: make(chan struct{}), done: make(chan struct{}), waiting: map[int64]chan<- callOutcome{}}
 	ctx, stop := context.WithCancelCause(c.ctx)
-	closer := func() error {
+	closer := func() error { //nolint:unparam // Close wants an error of each closer
 		stop(ErrClosed)
 		<-k.done
 		return nil

@@ -186,17 +186,26 @@ func TestOneSlotStarvesNoExchangeAndHoardsNoJob(t *testing.T) {
 	r.await(t, jobs-taken)
 }
 
-func TestAJobGoesToTheWorkerWithTheMostRoom(t *testing.T) {
+// An offer that is not answered within 100 ms goes to others too, so a stall may send a job astray.
+// By chance or by turns, the largest worker would get a third.
+func TestJobsGoToTheWorkerWithTheMostRoom(t *testing.T) {
 	t.Parallel()
+	const jobs = 40
 	_, c := withJobs(t)
-	small, large := newSeen(), newSeen()
-	hire(t, c, client.WorkerConfig{Concurrency: 2}, small.hold(t, nil))
-	hire(t, c, client.WorkerConfig{Concurrency: 10}, large.hold(t, nil))
-	hire(t, c, client.WorkerConfig{Concurrency: 3}, small.hold(t, nil))
+	for _, concurrency := range []int{2, 10, 3} {
+		hire(t, c, client.WorkerConfig{Concurrency: concurrency}, func(context.Context, *client.Job) ([]byte, error) {
+			return fmt.Append(nil, concurrency), nil
+		})
+	}
 	awaitGroup(t, c, "there are three workers", func(g bsonproto.GroupStats) bool { return g.Workers == 3 })
-	for _, key := range strings.Fields("a b c d e") {
-		submit(t, c, key)
-		large.expect(t, key+"#1")
+	served := map[string]int{}
+	for range jobs {
+		by, err := c.Call(t.Context(), queue, []byte("k"), nil)
+		must(t, err)
+		served[string(by)]++
+	}
+	if t.Logf("jobs by concurrency: %v", served); served["10"] < jobs*3/4 {
+		t.Error("the largest worker got too few")
 	}
 }
 
