@@ -90,7 +90,7 @@ func (w *crew) shift(ctx context.Context, length time.Duration, cutOff bool) err
 	pause(ctx, 20*time.Millisecond)
 	err = c.Close()
 	cancel()
-	<-ended // it can only complain of the closed client
+	<-ended //nolint:errcheck // it can only complain of the closed client
 	return err
 }
 

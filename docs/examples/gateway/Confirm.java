@@ -2,7 +2,6 @@ import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
-import org.zeromq.SocketType;
 import org.zeromq.ZContext;
 import org.zeromq.ZMQ;
 import org.zeromq.ZMsg;
@@ -15,7 +14,7 @@ public class Confirm {
     public static void main(String[] args) throws IOException {
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         try (var context = new ZContext()) {
-            ZMQ.Socket dealer = context.createSocket(SocketType.DEALER);
+            ZMQ.Socket dealer = context.createSocket(ZMQ.DEALER);
             dealer.setReceiveTimeOut(TIMEOUT_MILLIS);
             dealer.connect("tcp://" + args[0]);
 
@@ -41,7 +40,7 @@ public class Confirm {
             throw new IOException("the gateway is silent: unconfirmed lines may or may not be stored");
         }
         if (!reply.popString().equals("OK")) {
-            var parts = reply.stream().map(frame -> frame.getString(StandardCharsets.UTF_8));
+            var parts = reply.stream().map(frame -> new String(frame.getData(), StandardCharsets.UTF_8));
             throw new IOException(String.join(": ", parts.toList()));
         }
     }

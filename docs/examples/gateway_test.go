@@ -1,0 +1,221 @@
+package examples_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/node"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+// startDurable returns the gateway of a host that has the durable queue q.
+func startDurable(t *testing.T) (gateway string, _ *client.Client) {
+	t.Helper()
+	c := testcluster.Start(t, testcluster.Options{})
+	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &bsonproto.Storage{Replicas: 1}}))
+	return c.Node(0).GatewayAddr(), c.Client()
+}
+
+func call(t *testing.T, c *client.Client, payload string) (string, error) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	result, err := c.Call(ctx, "q", []byte("k"), []byte(payload))
+	return string(result), err
+}
+
+func wantResult(t *testing.T, c *client.Client, payload, want string) {
+	t.Helper()
+	if got, err := call(t, c, payload); err != nil || got != want {
+		t.Fatalf("the result for %q is %q, %v; want %q", payload, got, err, want)
+	}
+}
+
+// numberedLines returns the numbers from 1 to n, each on a line after the prefix.
+func numberedLines(prefix string, n int) string {
+	var lines strings.Builder
+	for i := range n {
+		fmt.Fprintf(&lines, "%s%d\n", prefix, i+1)
+	}
+	return lines.String()
+}
+
+func TestGatewayLosesNothingWhileTheQueueScalesOutAndIn(t *testing.T) {
+	t.Parallel()
+	for name, storage := range map[string]*bsonproto.Storage{"transient": nil, "durable": {Replicas: 1}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := testcluster.Start(t, testcluster.Options{Hosts: 2})
+			admin := c.Client()
+			must(t, admin.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: storage}))
+			p := &pair{t: t, Cluster: c}
+			p.subscriber = testcluster.Spawn(t, python(t, "gateway/subscribe.py", c.Node(1).GatewayAddr(), "q/"))
+			awaitSubscribers(t, admin, 1)
+			cmd := python(t, "gateway/publish.py", c.Node(0).GatewayAddr(), "q/k")
+			input, err := cmd.StdinPipe()
+			must(t, err)
+			p.input, p.publisher = input, testcluster.Spawn(t, cmd)
+
+			// Each step runs under traffic, and is over only when a later message has arrived.
+			step := func(do func() error) {
+				done := make(chan error, 1)
+				go func() { done <- do() }()
+				p.publishUntil("the queue is scaled", func() bool { return len(done) == 1 })
+				must(t, <-done)
+				next := fmt.Sprintf("q/k %d\n", p.sent+1)
+				p.publishUntil("messages flow", func() bool { return strings.Contains(p.subscriber.Stdout(), next) })
+			}
+			// Each round removes the Exchange that it began with, so the publisher must move.
+			for range 3 {
+				q, err := admin.Queue(t.Context(), "q")
+				must(t, err)
+				open := slices.IndexFunc(q.Exchanges, func(x bsonproto.Exchange) bool { return x.State == bsonproto.ExchangeRunning })
+				step(func() error { return admin.AddExchange(t.Context(), "q", "") })
+				step(func() error { return admin.RemoveExchange(t.Context(), "q", q.Exchanges[open].ID) })
+			}
+
+			must(t, input.Close())
+			wantOutput(t, p.publisher, "")
+			awaitOutput(t, p.subscriber, fmt.Sprintf("q/k %d\n", p.sent))
+			if p.subscriber.Stdout() != numberedLines("q/k ", p.sent) {
+				t.Fatalf("want each of the %d messages once, in order", p.sent)
+			}
+			t.Logf("all %d messages arrived in order", p.sent)
+		})
+	}
+}
+
+func TestGatewayKPIs(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.StatPeriod = time.Second }})
+	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
+	p := testcluster.Spawn(t, python(t, "gateway/kpis.py", c.Node(0).GatewayAddr(), "q"))
+	publish(t, c, "key", "a\nb\nc\n")
+	awaitOutput(t, p, `"TotalProcessed": "?3\b`)
+}
+
+func TestGatewayPythonWorker(t *testing.T) {
+	t.Parallel()
+	gateway, c := startDurable(t)
+	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "squares", MaxAttempts: 1}))
+	testcluster.Spawn(t, python(t, "gateway/worker.py", gateway, "q/squares"))
+	if _, err := call(t, c, "twelve"); !errors.Is(err, client.ErrJobDead) || !strings.Contains(err.Error(), "not a whole number") {
+		t.Fatalf("got %v; want a dead job, with the worker's error", err)
+	}
+	wantResult(t, c, "12", "144")
+}
+
+func TestGatewayPythonWorkerOnATransientQueue(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{})
+	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
+	p := testcluster.Spawn(t, python(t, "gateway/worker.py", c.Node(0).GatewayAddr(), "q/squares"))
+	if code := p.Wait(); code != 1 || !strings.Contains(p.Stderr(), "--durable") {
+		t.Fatalf("exit code %d; want 1, and the advice to use --durable", code)
+	}
+}
+
+func TestGatewayNodeWorker(t *testing.T) {
+	t.Parallel()
+	program := testcluster.NeedProgram(t, "node")
+	modules, err := filepath.Abs("../../.tools/node_modules")
+	must(t, err)
+	needFile(t, filepath.Join(modules, "zeromq"), "run make node-modules")
+	gateway, c := startDurable(t)
+	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "greeters"}))
+	must(t, c.SetValue(t.Context(), "q", "greeting", []byte("Bonjour")))
+	cmd := exec.Command(program, "gateway/greeter.js", gateway, "q/greeters")
+	cmd.Env = append(os.Environ(), "NODE_PATH="+modules)
+	testcluster.Spawn(t, cmd)
+	wantResult(t, c, "Zoé", "Bonjour, Zoé")
+
+	must(t, c.RemoveValue(t.Context(), "q", "greeting"))
+	testcluster.Eventually(t, "the worker has lost the value", func() bool {
+		result, err := call(t, c, "Ada")
+		must(t, err)
+		return result == "Hello, Ada"
+	})
+}
+
+func TestGatewayJavaConfirms(t *testing.T) {
+	t.Parallel()
+	const lines = 1000 // several windows
+	classPath := testcluster.NeedJava(t)
+	gateway, c := startDurable(t)
+	confirm := func(topic string) *testcluster.Process {
+		cmd := exec.Command("java", "-cp", classPath, "gateway/Confirm.java", gateway, topic)
+		cmd.Stdin = strings.NewReader(numberedLines("", lines))
+		return testcluster.Spawn(t, cmd)
+	}
+	wantOutput(t, confirm("q/k"), fmt.Sprintln(lines, "confirmed"))
+
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	sub, err := c.SubscribeWith(ctx, client.SubscriberConfig{Queue: "q", From: client.FromStart})
+	must(t, err)
+	defer sub.Close()
+	stored := 0
+	for m, err := range sub.Messages(ctx) {
+		if stored++; err != nil || string(m.Payload) != strconv.Itoa(stored) {
+			t.Fatalf("message %d is %q, %v", stored, m.Payload, err)
+		}
+		if stored == lines {
+			break
+		}
+	}
+	if stored != lines {
+		t.Fatalf("%d of the confirmed lines are stored", stored)
+	}
+
+	if p := confirm("nothing/k"); p.Wait() != 1 || !strings.Contains(p.Stderr(), "line 1: ") {
+		t.Fatal("want exit code 1 for an unknown queue, and the line that failed")
+	}
+}
+
+func TestGatewayCReplaysAndResumes(t *testing.T) {
+	t.Parallel()
+	compiler := testcluster.NeedProgram(t, "cc")
+	needFile(t, "/usr/include/zmq.h", "install libzmq3-dev")
+	program := filepath.Join(t.TempDir(), "replay")
+	wantOutput(t, testcluster.Spawn(t, exec.Command(compiler, "-Wall", "-Wextra", "-Werror", "-o", program, "gateway/replay.c", "-lzmq")), "")
+	gateway, c := startDurable(t)
+	pub, err := c.Publisher(t.Context(), "q")
+	must(t, err)
+	for _, key := range []string{"eu.paris", "us.boston", "eu.rome"} {
+		must(t, pub.Publish(t.Context(), []byte(key), []byte("hello")))
+	}
+	must(t, pub.Close())
+
+	all := testcluster.Spawn(t, exec.Command(program, gateway, "q/eu.", "start"))
+	awaitOutput(t, all, "^READY\nMSG\tq/eu.paris\thello\t.+\nMSG\tq/eu.rome\thello\t.+\n$")
+	afterParis := strings.Split(strings.Split(all.Stdout(), "\n")[1], "\t")[3]
+	rest := testcluster.Spawn(t, exec.Command(program, gateway, "q/eu.", afterParis))
+	awaitOutput(t, rest, "^READY\nMSG\tq/eu.rome\thello\t.+\n$")
+
+	if p := testcluster.Spawn(t, exec.Command(program, gateway, "q/", "yesterday")); p.Wait() != 1 || !strings.HasPrefix(p.Stdout(), "ERROR\t") {
+		t.Fatal("want exit code 1 for a bad start, and the gateway's error")
+	}
+}
+
+// needFile skips the test without that file, as testcluster.NeedProgram does without a program.
+func needFile(t *testing.T, path, remedy string) {
+	t.Helper()
+	if _, err := os.Stat(path); err != nil {
+		stop := t.Skipf
+		if os.Getenv("ROQ_TEST_NO_SKIP") == "1" {
+			stop = t.Fatalf
+		}
+		stop("this test needs %s: %s", path, remedy)
+	}
+}
