@@ -53,3 +53,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} turns clients away. Raise --max-connections, or add a host."
+      - alert: RoqJobsStuck
+        expr: max by (queue, group) (roq_group_oldest_job_seconds) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs of {{ $labels.queue }}/{{ $labels.group }} are over 10 minutes old. See its workers with roqctl group show."

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testcluster"
 )
@@ -70,7 +71,7 @@ func TestPrometheusScrapesAndFillsEveryPanel(t *testing.T) {
 	if err := json.Unmarshal([]byte(read(t, "grafana.json")), &dashboard); err != nil || len(dashboard.Panels) == 0 {
 		t.Fatalf("grafana.json has %d panels: %v", len(dashboard.Panels), err)
 	}
-	variables := strings.NewReplacer("$queue", "orders", "$__rate_interval", "1m")
+	variables := strings.NewReplacer("$queue", "orders|jobs", "$__rate_interval", "1m")
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
 			expr := variables.Replace(target.Expr)
@@ -79,7 +80,8 @@ func TestPrometheusScrapesAndFillsEveryPanel(t *testing.T) {
 	}
 }
 
-// usedCluster returns two hosts. The first has the GCM, and a queue that has taken one message.
+// usedCluster returns two hosts. The first has the GCM, a queue that has taken one message, and a
+// durable one with a group.
 func usedCluster(t *testing.T) *testcluster.Cluster {
 	t.Helper()
 	cluster := testcluster.Start(t, testcluster.Options{Hosts: 2})
@@ -89,6 +91,11 @@ func usedCluster(t *testing.T) *testcluster.Cluster {
 	must(t, err)
 	must(t, pub.Publish(t.Context(), []byte("eu.paris"), []byte("hello")))
 	must(t, pub.Flush(t.Context()))
+	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "jobs", Host: cluster.Node(0).Name(), Storage: &bsonproto.Storage{Replicas: 1}}))
+	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "jobs", Name: "mailers"}))
+	testcluster.Eventually(t, "the group is reported", func() bool {
+		return strings.Contains(get(t, cluster.Node(0).URL()+"/metrics"), `group="mailers"`)
+	})
 	return cluster
 }
 

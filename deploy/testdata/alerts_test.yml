@@ -96,3 +96,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: a}
             exp_annotations: {summary: "a turns clients away. Raise --max-connections, or add a host."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_group_oldest_job_seconds{instance="a",queue="q",group="g"}', values: 1x9 60+60x20}
+      - {series: 'roq_group_oldest_job_seconds{instance="b",queue="q",group="g"}', values: 1x30}
+      - {series: 'roq_group_oldest_job_seconds{instance="a",queue="q",group="slow"}', values: 400x30}
+      - {series: 'roq_group_oldest_job_seconds{instance="b",queue="q",group="slow"}', values: 400x30}
+    alert_rule_test:
+      - {alertname: RoqJobsStuck, eval_time: 9m}
+      - alertname: RoqJobsStuck
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: q, group: g}
+            exp_annotations: {summary: "Jobs of q/g are over 10 minutes old. See its workers with roqctl group show."}
