@@ -20,7 +20,12 @@ const (
 // dealer serves a DEALER socket, whose messages start with a verb.
 type dealer struct {
 	sender
+	// unanswered and its answerer begin with the first PUB, so a mere worker holds no large buffer.
 	unanswered chan publication
+	answerer   sync.WaitGroup
+	answerErr  error
+	// served outlasts the reading, so that what was taken is still answered.
+	served context.Context
 	// tasks are the socket's worker and its replay, of which it may have one each.
 	tasks              sync.WaitGroup
 	working, replaying atomic.Bool
@@ -61,17 +66,16 @@ func (r replier) send(ctx context.Context, verb string, frames ...[]byte) error 
 }
 
 func (g *Gateway) serveDealer(ctx context.Context, c *zmtp.Conn) error {
-	d := &dealer{sender: sender{g: g, conn: c}, unanswered: make(chan publication, maxUnanswered)}
-	var answerer sync.WaitGroup
-	var answerErr error
-	answerer.Go(func() { answerErr = d.answer(ctx) })
+	d := &dealer{sender: sender{g: g, conn: c}, served: ctx}
 	present, leave := context.WithCancel(ctx)
 	err := d.read(present)
 	leave()
-	close(d.unanswered)
-	answerer.Wait()
+	if d.unanswered != nil {
+		close(d.unanswered)
+	}
+	d.answerer.Wait()
 	d.tasks.Wait()
-	return errors.Join(err, answerErr)
+	return errors.Join(err, d.answerErr)
 }
 
 func (d *dealer) read(ctx context.Context) error {
@@ -123,6 +127,10 @@ func (d *dealer) pub(ctx context.Context, to replier, args [][]byte, fault error
 		p.err = d.discard(fault)
 	} else {
 		p.receipt, p.err = d.publish(ctx, args[1], args[2])
+	}
+	if d.unanswered == nil {
+		d.unanswered = make(chan publication, maxUnanswered)
+		d.answerer.Go(func() { d.answerErr = d.answer(d.served) })
 	}
 	d.unanswered <- p // answer reads on to the end, whatever happens
 	return nil

@@ -1,0 +1,112 @@
+package gateway_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+func TestPrefixesAreCountedAndDeliverOnce(t *testing.T) {
+	r := start(t, 1)
+	r.transient("q")
+	r.transient("other")
+	sub := r.dial(zmtp.Sub)
+	for _, topic := range []string{"q/a", "q/ab", "q/b", "q/b", "q/c", "other/"} {
+		sub.subscribe(topic)
+	}
+	r.awaitLog(attached, 2)
+	r.publish("q/abc", "q/d", "q/c")
+	sub.expectTopics("q/abc", "q/c")
+	r.publish("other/x")
+	sub.expectTopics("other/x")
+
+	sub.unsubscribe("q/a")
+	sub.unsubscribe("q/b")
+	sub.unsubscribe("other/")
+	sub.subscribe("q/d")
+	sub.subscribe("q") // its warning shows that those before it have been read
+	r.awaitLog("has no slash", 1)
+	r.publish("other/x", "q/a", "q/ab", "q/b", "q/d")
+	sub.expectTopics("q/ab", "q/b", "q/d")
+}
+
+func TestQueuesThatComeLaterArePickedUp(t *testing.T) {
+	r := start(t, 1)
+	r.durable("stopped")
+	r.publish("stopped/old")
+	r.must(r.Client().StopQueue(t.Context(), "stopped"))
+	sub := r.dial(zmtp.Sub)
+	sub.subscribe("q/")
+	sub.subscribe("stopped/")
+	r.awaitLog("waits for its queue", 2)
+	direct := func(queue, key string) {
+		pub, err := r.Client().Publisher(t.Context(), queue)
+		r.must(err)
+		r.must(pub.Publish(t.Context(), []byte(key), []byte(queue+"/"+key)))
+		r.must(pub.Close())
+		sub.expectTopics(queue + "/" + key)
+	}
+	for _, key := range []string{"created", "recreated"} {
+		r.durable("q")
+		direct("q", key)
+		r.must(r.Client().RemoveQueue(t.Context(), "q"))
+	}
+	r.must(r.Client().StartQueue(t.Context(), "stopped"))
+	direct("stopped", "new")
+}
+
+func TestASocketThatStopsReadingHasCountedGaps(t *testing.T) {
+	r := start(t, 1)
+	r.transient("q")
+	sub, req := r.dial(zmtp.Sub), r.dial(zmtp.Req)
+	sub.subscribe("q/")
+	r.awaitLog(attached, 1)
+	const sent = 400
+	payload := strings.Repeat("x", maxMessage/4)
+	for range sent {
+		req.send("", "q/k", payload)
+		req.expect("", "0")
+	}
+	received := make(chan struct{}, sent)
+	go func() { // until the socket is closed
+		defer close(received)
+		for {
+			if _, err := sub.conn.Receive(maxMessage); err != nil {
+				return
+			}
+			received <- struct{}{}
+		}
+	}()
+	testcluster.Eventually(t, "each message is received or counted", func() bool {
+		dropped := int(r.metric("roq_gateway_dropped_total"))
+		return dropped > 0 && dropped+len(received) == sent
+	})
+}
+
+func TestKPIsFollowTheMonitor(t *testing.T) {
+	r := start(t, 2)
+	sub := r.dial(zmtp.Sub)
+	sub.subscribe("$kpi/q")
+	r.transient("q")
+	awaitKPI := func(host string) {
+		var queue bsonproto.Queue
+		testcluster.Eventually(t, "the Monitor is on "+host, func() bool {
+			var err error
+			queue, err = r.Client().Queue(t.Context(), "q")
+			return err == nil && queue.Host == host && queue.Monitor != ""
+		})
+		_, port, _ := strings.Cut(queue.Monitor, ":")
+		testcluster.Eventually(t, "its KPI arrives", func() bool {
+			frames := sub.receive()
+			var kpi bsonproto.QueueKPI
+			r.must(bsonproto.Unmarshal([]byte(frames[1]), &kpi))
+			return frames[0] == "$kpi/q" && kpi.Cmd == bsonproto.CmdQueueKPI && kpi.Queue == "q:"+port && kpi.Exchanges == "1"
+		})
+	}
+	awaitKPI(r.Node(0).Name())
+	r.must(r.Client().DrainHost(t.Context(), r.Node(0).Name()))
+	awaitKPI(r.node.Name())
+}
