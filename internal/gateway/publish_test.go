@@ -147,10 +147,11 @@ func TestAFullPublisherStopsTheReading(t *testing.T) {
 }
 
 func TestRefusedMessagesAreNeverConfirmed(t *testing.T) {
-	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.DiskReserve = 1 << 60 }})
-	r := rig{Cluster: cluster, t: t, node: cluster.Node(0)}
+	r := start(t, 1)
 	r.durable("q")
+	r.node.Stop()
+	r.node.Configure(func(o *node.Options) { o.DiskReserve = 1 << 60 })
+	r.node.Launch() // it never becomes ready
 	d := r.dial(zmtp.Dealer)
 	const sent = 2000
 	for n := range sent {
