@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client/internal/control"
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/wake"
@@ -71,6 +72,10 @@ func (n *news) assignment() (bsonproto.Exchange, bool) {
 
 func (c *Client) newTracker(ctx context.Context, name string, service wire.Service, id string) (*tracker, error) {
 	queue, err := c.locate(ctx, name)
+	// A GCM that has just restarted puts lookups off for a moment.
+	for retry, start := backoff.Reconnect(), time.Now(); control.IsPutOff(err) && time.Since(start) < openTimeout && retry.Wait(ctx); {
+		queue, err = c.locate(ctx, name)
+	}
 	if err != nil {
 		return nil, err
 	}
