@@ -5,7 +5,7 @@
 x-roqd: &roqd
   image: roq
   restart: unless-stopped
-  stop_grace_period: 45s # roqd drains for up to 40 s
+  stop_grace_period: 55s # roqd drains for up to 50 s
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]

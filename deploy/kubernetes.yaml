@@ -31,7 +31,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "5080"
     spec:
-      terminationGracePeriodSeconds: 45 # roqd drains for up to 40 s
+      terminationGracePeriodSeconds: 55 # roqd drains for up to 50 s
       automountServiceAccountToken: false
       # Service links would set ROQ_* variables, which roqd reads as settings.
       enableServiceLinks: false

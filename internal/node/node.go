@@ -32,7 +32,7 @@ const (
 	// interruptAfter is how long into a shutdown a connection may still wait for memory.
 	interruptAfter = 5 * time.Second
 	// ShutdownLimit is more than all phases of a shutdown take. A node still running then is stuck.
-	ShutdownLimit = 40 * time.Second
+	ShutdownLimit = 50 * time.Second
 )
 
 // ErrBadSettings is wrapped by the errors of [New] that only other options can cure.
