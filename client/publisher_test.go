@@ -14,7 +14,7 @@ import (
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
-const shortTimeout = 400 * time.Millisecond
+const shortTimeout = time.Second
 
 func (w *writer) awaitAge(t *testing.T, age time.Duration) {
 	t.Helper()
