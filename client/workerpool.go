@@ -1,6 +1,7 @@
 package client
 
 import (
+	"errors"
 	"sync"
 
 	"github.com/roq-go/roq/internal/wire"
@@ -58,20 +59,37 @@ func (w *worker) run(r *runner) {
 		r.task, p.tasks[0], p.tasks = t, nil, p.tasks[1:]
 		w.rouse()
 		w.mu.Unlock()
-		verdict := t.verdict(t.perform(w.alive, w.handle, w.results))
+		result, err := t.perform(w.alive, w.handle, w.results)
+		verdict := t.verdict(result, err)
 		w.mu.Lock()
 		r.task = nil
-		w.finish(t, verdict)
+		w.owe(t, verdict)
+		if err != nil {
+			w.awaitOverrun(err)
+		}
+		w.slots.finish()
+		w.unsent.Ring()
 	}
 	w.mu.Unlock()
 }
 
-func (w *worker) finish(t *task, verdict []byte) {
+// awaitOverrun is called with the lock held, and lets go of it while it waits.
+func (w *worker) awaitOverrun(err error) {
+	if overrun, ok := errors.AsType[*wire.Overrun](err); ok {
+		w.mu.Unlock()
+		defer w.mu.Lock()
+		w.unsent.Ring()
+		select {
+		case <-overrun.Over:
+		case <-w.alive.Done():
+		}
+	}
+}
+
+func (w *worker) owe(t *task, verdict []byte) {
 	if s := t.source; verdict == nil {
 		s.acks = wire.AppendOffset(s.acks, t.offset)
 	} else {
 		s.verdicts = append(s.verdicts, verdict...)
 	}
-	w.slots.finish()
-	w.unsent.Ring()
 }

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"maps"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/wire"
@@ -45,6 +45,7 @@ func (w *worker) attach(epoch int64, c *zmtp.Conn) *source {
 	s := cmp.Or(w.sources[epoch], new(source))
 	w.sources[epoch] = s
 	s.conn, s.told = c, -1
+	w.extendRunning() // which claims those of an earlier connection
 	w.changed.Broadcast()
 	w.unsent.Ring()
 	return s
@@ -62,6 +63,7 @@ func (w *worker) detach(epoch int64, s *source) {
 // note deals with a frame that is not a job.
 func (w *worker) note(epoch int64, h wire.Header, body []byte) error {
 	if h.Kind == wire.Values {
+		defer w.unsent.Ring()
 		return w.values.update(body)
 	}
 	w.mu.Lock()
@@ -99,7 +101,7 @@ func (in *intake) add(h wire.Header, body []byte) error {
 		in.tasks = make([]task, taskSlab)
 	}
 	n := copy(in.bytes, body)
-	m, _, err := nextMessage(&in.layout, in.bytes[:n:n], sentAt(h))
+	m, _, err := nextMessage(&in.layout, in.bytes[:n:n], sentTime(h))
 	if err != nil {
 		return err
 	}
@@ -112,13 +114,6 @@ func (in *intake) add(h wire.Header, body []byte) error {
 	}
 	in.gathered = append(in.gathered, t)
 	return nil
-}
-
-func sentAt(h wire.Header) time.Time {
-	if h.Sent == 0 {
-		return time.Time{}
-	}
-	return time.UnixMicro(h.Sent)
 }
 
 func (in *intake) handOver() error {
@@ -144,7 +139,8 @@ func (in *intake) handOver() error {
 
 // sharedValues keeps the newest of the values that the Exchanges send.
 type sharedValues struct {
-	notify func(map[string][]byte)
+	notify    func(map[string][]byte)
+	notifying atomic.Bool
 
 	// mu is held while notify runs, so that no job overtakes it.
 	mu       sync.Mutex
@@ -165,6 +161,8 @@ func (v *sharedValues) update(body []byte) error {
 	}
 	v.revision, v.byName = sent.Revision, valuesByName(sent.Values)
 	if v.notify != nil && (before == nil || !maps.EqualFunc(before, v.byName, bytes.Equal)) {
+		v.notifying.Store(true)
+		defer v.notifying.Store(false)
 		v.notify(v.byName)
 	}
 	return nil

@@ -67,7 +67,9 @@ func (w *worker) report() {
 		select {
 		case <-w.unsent:
 		case <-extend.C:
+			w.mu.Lock()
 			w.extendRunning()
+			w.mu.Unlock()
 		case <-w.alive.Done():
 			return
 		}
@@ -80,9 +82,8 @@ func (w *worker) report() {
 	}
 }
 
+// extendRunning is called with the lock held.
 func (w *worker) extendRunning() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	for _, r := range w.pool.runners {
 		if t := r.task; t != nil && t.source.conn != nil {
 			t.source.extensions = wire.AppendOffset(t.source.extensions, t.offset)
@@ -97,7 +98,7 @@ func (w *worker) compose(letters []letter, buffer []byte) ([]letter, []byte) {
 	free := 0
 	if w.stopping {
 		w.changed.Broadcast()
-	} else {
+	} else if !w.values.notifying.Load() { // jobs would only wait for that, with their time running
 		w.answerOffers()
 		free = w.slots.free
 	}

@@ -132,7 +132,8 @@ func TestOnlyAnExtendedJobOutlivesItsTimeout(t *testing.T) {
 			}
 		}
 	}()
-	d.expect("JOB", "*", "q/forgotten", "q/forgotten", "2")
+	// Both slots of the first worker stay taken, so the second attempt is for another.
+	r.worker(2*time.Second).expect("JOB", "*", "q/forgotten", "q/forgotten", "2")
 	d.send("ACK", forgotten)
 	d.expect("ERROR", "*"+forgotten)
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -26,6 +27,8 @@ type jobs struct {
 type loan struct {
 	verdict  chan verdict
 	extended wake.Bell
+	// release is set once the job has timed out, and frees its slot.
+	release context.CancelFunc
 }
 
 type verdict struct {
@@ -53,9 +56,26 @@ func (j *jobs) decide(id string, v verdict) error {
 	if !ok {
 		return unknownJob(id)
 	}
-	delete(j.lent, id)
+	if delete(j.lent, id); l.release != nil {
+		l.release()
+		return unknownJob(id)
+	}
 	l.verdict <- v
 	return nil
+}
+
+// recall takes back a job that has timed out, unless its verdict has just come. The channel is closed
+// when the socket answers it after all, or ctx ends.
+func (j *jobs) recall(ctx context.Context, id string) (over <-chan struct{}, overdue bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	l, ok := j.lent[id]
+	if !ok {
+		return nil, false
+	}
+	ctx, l.release = context.WithCancel(ctx)
+	j.lent[id] = l
+	return ctx.Done(), true
 }
 
 func unknownJob(id string) error {
@@ -98,7 +118,7 @@ func (j *jobs) extend(args [][]byte) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	l, ok := j.lent[string(args[0])]
-	if !ok {
+	if !ok || l.release != nil {
 		return unknownJob(string(args[0]))
 	}
 	l.extended.Ring()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/wire"
 )
 
 const maxConcurrency = 4096
@@ -80,7 +81,9 @@ func (w *worker) handle(ctx context.Context, job *client.Job) ([]byte, error) {
 		case <-l.extended:
 			deadline.Reset(job.AckTimeout)
 		case <-deadline.C:
-			cause = fmt.Errorf("the worker did not answer within %v", job.AckTimeout)
+			if over, overdue := w.d.jobs.recall(ctx, id); overdue {
+				return nil, &wire.Overrun{Cause: fmt.Errorf("the worker did not answer within %v", job.AckTimeout), Over: over}
+			}
 		case <-ctx.Done():
 			cause = errWorkerLeft
 		}

@@ -18,6 +18,8 @@ const (
 	readyBytes = 512 << 10
 
 	firstBackoff, longestBackoff = 250_000, 60_000_000
+	// reconnectGrace lets a worker that has lost its leader find the next, and claim or ack its jobs.
+	reconnectGrace = 2_000_000
 )
 
 // Message is a job with its bytes, in their form on the wire.
@@ -88,8 +90,7 @@ func NewBoard(group bsonproto.Group, s *State, now int64) *Board {
 		e := &entry{Job: j, known: true}
 		b.jobs[offset] = e
 		if b.countAside(e, +1); !j.Dead && j.NotBefore == 0 {
-			// Its worker may be back in a moment, with an ack.
-			b.fail(e, "its Exchange changed leader", 4*firstBackoff, now)
+			b.fail(e, "its Exchange changed leader", max(backoff(e), reconnectGrace), now)
 		}
 	}
 	return b
@@ -150,7 +151,7 @@ func (b *Board) Load(m Message, room bool) bool {
 
 // Ack ends a job, whoever says so: a worker that comes late has done the work all the same.
 func (b *Board) Ack(offset int64, result []byte) {
-	if e := b.jobs[offset]; e != nil && !e.Dead {
+	if e := b.jobs[offset]; e != nil {
 		if b.remove(e); e.Caller != "" {
 			b.Ended(Outcome{Caller: e.Caller, Body: result})
 		}
@@ -169,34 +170,48 @@ func (b *Board) remove(e *entry) {
 // Nack takes back a job that w has. A delay of 0 means the usual back-off.
 func (b *Board) Nack(w *Worker, offset int64, why string, delay, now int64) {
 	if e := b.jobs[offset]; e != nil && e.worker == w {
-		b.fail(e, why, delay, now)
+		b.reject(e, why, delay, now)
 	}
 }
 
-// Extend gives w the whole time again for a job.
+// Extend gives w the whole time again for a job. One that nobody has is w's again: it has reconnected,
+// and is still at it.
 func (b *Board) Extend(w *Worker, offset, now int64) {
-	if e := b.jobs[offset]; e != nil && e.worker == w {
-		e.deadline = now + b.ackTimeout
+	e := b.jobs[offset]
+	if e == nil || e.Dead || e.worker != nil && e.worker != w {
+		return
 	}
+	if e.worker == nil {
+		e.worker, e.NotBefore, e.loaded, b.dirty[offset] = w, 0, false, struct{}{}
+	}
+	e.deadline = now + b.ackTimeout
 }
 
 // Expire takes back the jobs whose time is up.
 func (b *Board) Expire(now int64) {
 	for _, e := range b.jobs {
 		if e.worker != nil && e.deadline <= now {
-			b.fail(e, "it was not acked in time", 0, now)
+			b.reject(e, "it was not acked in time", 0, now)
 		}
 	}
 }
 
+func backoff(e *entry) int64 {
+	return min(int64(firstBackoff)<<min(max(e.Attempts-1, 0), 16), longestBackoff)
+}
+
+// reject is fail for an attempt that is known to be over, so the last one need not wait.
+func (b *Board) reject(e *entry, why string, delay, now int64) {
+	if e.Attempts >= b.maxAttempts {
+		delay = 0
+	} else if delay <= 0 {
+		delay = backoff(e)
+	}
+	b.fail(e, why, delay, now)
+}
+
 func (b *Board) fail(e *entry, why string, delay, now int64) {
 	const longestDelay = 365 * 24 * 3600 * 1_000_000
-	if delay <= 0 {
-		delay = min(int64(firstBackoff)<<min(max(e.Attempts-1, 0), 16), longestBackoff)
-	}
-	if e.Attempts >= b.maxAttempts {
-		delay = 0 // it is due to be set aside
-	}
 	e.worker, e.NotBefore, e.Error = nil, now+min(delay, longestDelay), why[:min(len(why), wire.MaxError)]
 	b.dirty[e.Offset] = struct{}{}
 }

@@ -57,6 +57,29 @@ func TestPendingJobsAreCapped(t *testing.T) {
 	}
 }
 
+func TestAWorkerKeepsItsJobsThroughAChangeOfLeader(t *testing.T) {
+	old, state := boardWith(2), new(State)
+	old.Take(new(Worker), 2, 0, func(Message, int64) {})
+	delta, _ := old.Delta(false)
+	state.Apply(delta)
+
+	lastAttempt := bsonproto.Group{MaxAttempts: 1, AckTimeoutMillis: 60_000}
+	b := NewBoard(lastAttempt, state, 0)
+	if due := b.Due(reconnectGrace-1, 9, true); len(due) > 0 {
+		t.Fatalf("%v were due before their worker could be back", due)
+	}
+	b.Extend(new(Worker), 1, 1)
+	due := b.Due(reconnectGrace, 9, true)
+	if len(due) != 1 || due[0].Offset != 2 {
+		t.Fatalf("due: %v", due)
+	}
+	b.Load(Message{Offset: 2, Bytes: []byte("x")}, true)
+	b.Ack(2, nil) // late, but done
+	if stats := b.Stats(2, 0); stats != (bsonproto.GroupStats{InFlight: 1}) || b.AsideBytes != 0 {
+		t.Errorf("got %+v, and %d bytes aside", stats, b.AsideBytes)
+	}
+}
+
 // Whatever workers do, and whenever the leader changes, the replicated state loses no job.
 func TestEveryJobIsDoneOrAccountedFor(t *testing.T) {
 	const jobs = 12
@@ -74,12 +97,13 @@ func TestEveryJobIsDoneOrAccountedFor(t *testing.T) {
 			},
 			"ack": func(t *rapid.T) {
 				o := offset.Draw(t, "offset")
-				acked[o] = acked[o] || b.jobs[o] != nil && !b.jobs[o].Dead
+				acked[o] = acked[o] || b.jobs[o] != nil
 				b.Ack(o, nil)
 			},
-			"nack":  func(t *rapid.T) { b.Nack(w, offset.Draw(t, "offset"), "no", 0, now) },
-			"leave": func(*rapid.T) { b.Leave(w, now) },
-			"retry": func(*rapid.T) { b.Revive(false, now) },
+			"nack":   func(t *rapid.T) { b.Nack(w, offset.Draw(t, "offset"), "no", 0, now) },
+			"extend": func(t *rapid.T) { b.Extend(w, offset.Draw(t, "offset"), now) },
+			"leave":  func(*rapid.T) { b.Leave(w, now) },
+			"retry":  func(*rapid.T) { b.Revive(false, now) },
 			"wait": func(t *rapid.T) {
 				now += 700_000
 				b.Expire(now)

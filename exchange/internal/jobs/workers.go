@@ -27,7 +27,7 @@ func (b *Board) Leave(w *Worker, now int64) {
 	b.workers = slices.DeleteFunc(b.workers, func(other *Worker) bool { return other == w })
 	for _, e := range b.jobs {
 		if e.worker == w {
-			b.fail(e, "its worker disconnected", 0, now)
+			b.fail(e, "its worker disconnected", backoff(e), now)
 		}
 	}
 }
@@ -72,11 +72,11 @@ func (b *Board) Take(w *Worker, slots, now int64, send func(m Message, attempt i
 		var m Message
 		var e *entry
 		if len(b.again.messages) > 0 {
-			if m = b.again.pop(); b.jobs[m.Offset] == nil { // acked meanwhile
+			m = b.again.pop()
+			if e = b.jobs[m.Offset]; e == nil || !e.loaded { // acked or claimed meanwhile
 				slots++
 				continue
 			}
-			e = b.jobs[m.Offset]
 		} else {
 			m = b.fresh.pop()
 			e = &entry{Job: Job{Offset: m.Offset, Time: m.Time, Caller: m.Caller}}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -106,7 +107,7 @@ func (d *Dispatcher) takeOver() (*Cursor, error) {
 	defer s.mu.Unlock()
 	state := s.ledger.groups[d.group.ID]
 	if state == nil {
-		state = &jobs.State{Cursor: max(min(first, s.ledger.Offset), s.ledger.Start)}
+		state = &jobs.State{Cursor: max(min(first, s.ledger.Offset), s.ledger.Start, d.term.trimmed)}
 		if err := d.propose(state.Whole()); err != nil {
 			return nil, err
 		}
@@ -259,7 +260,7 @@ func (s *Store) entryOf(offset int64) (log.Entry, error) {
 	index, err := s.Log().SeekOffset(offset - 1)
 	for err == nil {
 		var entries []log.Entry
-		entries, err = s.Log().Read(index, index+64, 1)
+		entries, err = s.Log().Read(index, math.MaxInt64, readSize)
 		for _, e := range entries {
 			if index++; e.Offset-e.Count >= offset {
 				return log.Entry{}, log.ErrTrimmed

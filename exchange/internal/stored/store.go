@@ -57,7 +57,9 @@ type term struct {
 	// writers are the publishers that are connected, or have batches that are not applied yet.
 	writers map[uint64]*writer
 	// unapplied counts the proposed records that hold messages, and probes.
-	unapplied   int
+	unapplied int
+	// trimmed is the furthest trim that was proposed.
+	trimmed     int64
 	closing     bool
 	dispatchers map[int64]*Dispatcher // by their group's ID
 }

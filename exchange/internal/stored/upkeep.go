@@ -65,6 +65,7 @@ func (s *Store) enforceRetention(now time.Time) error {
 	}
 	finished, jobsLeft := s.finished()
 	if cut = min(cut, finished); cut > l.Start {
+		t.trimmed = max(t.trimmed, cut)
 		return s.propose(t, record(wire.Header{Kind: trim, Offset: cut}, nil), 0)
 	}
 	if before := l.forgetBefore(now.UnixMicro()); before != 0 {

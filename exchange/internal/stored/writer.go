@@ -167,7 +167,8 @@ func (s *Store) fullness() error {
 	if len(s.settings.Groups) > 0 && s.overLimit(s.unfinished) {
 		// Only now is it worth going through the jobs.
 		if s.unfinished, _ = s.finished(); s.overLimit(s.unfinished) {
-			return fmt.Errorf("%w: the Exchange holds its limit of %s in jobs that a group has not finished; add workers, or raise --max-bytes",
+			return fmt.Errorf("%w: the Exchange holds its limit of %s in jobs that a group has not finished; "+
+				"add workers, retry or purge its dead jobs, or raise --max-bytes",
 				ErrFull, units.FormatSize(s.settings.MaxBytes))
 		}
 	}
