@@ -71,16 +71,17 @@ func (g *Gateway) Run(ctx context.Context) error {
 
 	g.listener.StopAccepting()
 	g.stop()
-	g.awaitSenders()
+	g.awaitSenders(readLimit)
 	g.outlets.close(flushLimit)
+	g.awaitSenders(time.Second) // for the answers that this has settled
 	g.listener.Close()
 	stopWatching()
 	watcher.Wait()
 	return g.cluster.close()
 }
 
-func (g *Gateway) awaitSenders() {
-	ctx, cancel := context.WithTimeout(context.Background(), readLimit)
+func (g *Gateway) awaitSenders(limit time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	g.mu.Lock()
 	defer g.mu.Unlock()

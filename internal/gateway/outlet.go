@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +14,9 @@ import (
 
 // errRetired tells a sender to ask for the queue's next outlet.
 var errRetired = errors.New("the publisher is closed")
+
+// inUse is the lastUsed of an outlet that is opening or flushing, and so would be slow to evict.
+const inUse = math.MaxInt64
 
 // outlet is the one publisher that all connections share for a queue.
 type outlet struct {
@@ -38,8 +42,10 @@ type outlet struct {
 
 // round is the messages that one Flush answers for.
 type round struct {
-	done    chan struct{}
-	failure *client.DeliveryError
+	done chan struct{}
+	// err is set if the messages from number first on were given up. It holds none of their bytes.
+	err   error
+	first int64
 }
 
 // receipt tells what has become of one message.
@@ -64,8 +70,8 @@ func (r receipt) await(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if failure := r.round.failure; failure != nil && r.number >= failure.First {
-		return failure
+	if r.number >= r.round.first {
+		return r.round.err
 	}
 	return nil
 }
@@ -122,13 +128,15 @@ func (o *outlet) confirm(ctx context.Context, idleLimit time.Duration, clock *at
 		}
 		return o.publisher.Abort()
 	}
+	o.lastUsed.Store(clock.Add(1))
 	idle := time.NewTimer(idleLimit)
 	defer idle.Stop()
 	for ctx.Err() == nil {
 		select {
 		case <-o.work:
-			o.lastUsed.Store(clock.Add(1))
+			o.lastUsed.Store(inUse)
 			o.settle(flush)
+			o.lastUsed.Store(clock.Add(1))
 			idle.Reset(idleLimit)
 		case <-idle.C:
 			o.retire()
@@ -153,7 +161,9 @@ func (o *outlet) settle(flush func() error) {
 	}
 	for _, r := range rounds {
 		if r != nil {
-			r.failure = failure
+			if failed {
+				r.first, r.err = failure.First, errors.New(failure.Error())
+			}
 			close(r.done)
 		}
 	}

@@ -124,7 +124,7 @@ func (all *outlets) find(queue []byte) (found, evicted *outlet, err error) {
 		queue: string(queue), counts: all.counts, abort: all.abort, retire: retire,
 		opened: make(chan struct{}), done: make(chan struct{}), work: wake.NewBell(),
 	}
-	o.lastUsed.Store(all.clock.Add(1))
+	o.lastUsed.Store(inUse)
 	all.byQueue[o.queue] = o
 	all.running.Go(func() { all.run(ctx, o) })
 	return o, nil, nil

@@ -140,10 +140,8 @@ func (f *feed) start(queueID string) client.Start {
 		return f.position
 	case f.missed || f.queueID != "":
 		return client.FromStart
-	case f.tried:
-		return client.FromTime(f.since)
 	}
-	return nil
+	return client.FromTime(f.since)
 }
 
 // relayMessages runs one subscriber to its end. While the socket is full it reads nothing, and so is

@@ -178,7 +178,8 @@ func (c *Conn) HandleCommand(frame []byte) (subscription []byte, err error) {
 	case name == "CANCEL":
 		return append([]byte{unsubscribe}, body...), nil
 	case name == "PING" && len(body) >= ttlSize && c.Pending() == 0: // any traffic counts as an answer
-		return nil, c.Write(appendCommand(nil, "PONG", body[ttlSize:min(len(body), ttlSize+maxContext)]))
+		// Even if that fails, as after EndWrites, the messages behind the PING are still to be read.
+		_ = c.Write(appendCommand(nil, "PONG", body[ttlSize:min(len(body), ttlSize+maxContext)]))
 	}
 	return nil, nil
 }
