@@ -80,8 +80,12 @@ func (g *GCM) abandonAfter() time.Duration { return max(g.config.RebuildAfter, g
 // are just dialling it again. The caller holds g.mu.
 func (g *GCM) giveHostsAMoment() {
 	for id, silence := range g.silences {
-		if h := g.state.Hosts[id]; h != nil && !h.Lost && silence >= g.timing.lost {
+		switch h := g.state.Hosts[id]; {
+		case h == nil || h.Lost:
+		case silence >= g.timing.lost:
 			g.silences[id] = g.timing.lost / 2
+		default:
+			g.silences[id] = min(silence, g.timing.lost*3/4)
 		}
 	}
 }

@@ -95,10 +95,10 @@ func read[Request any](ctx context.Context, g *GCM, handle func(context.Context,
 	if err := g.readable(ctx); err != nil {
 		return nil, err
 	}
-	caughtUp := g.isCaughtUp()
+	caughtUp := g.isCaughtUp() && g.standing().Leader != 0
 	reply, err := handle(ctx, r)
 	if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Comment == bsonproto.CommentNoQueue && !caughtUp {
-		return nil, unavailable("this GCM knows no such queue, but has reached no majority of the GCMs since it started")
+		return nil, unavailable("this GCM knows no such queue, but is not in touch with a majority of the GCMs")
 	}
 	return reply, err
 }

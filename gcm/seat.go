@@ -73,7 +73,8 @@ func (g *GCM) setAside(damage error) error {
 		if d, ok := errors.AsType[*datadir.DamageError](damage); ok {
 			damage = fmt.Errorf("%s is damaged (%s)", d.Path, d.Why)
 		}
-		return fmt.Errorf("the only GCM has lost its state: %w; move %s away, and start with --restore and a file from 'roqctl gcm backup'",
+		return fmt.Errorf("this GCM has lost its state, and knows no other: %w; if the cluster has other GCMs, name them in --gcm; "+
+			"only if all are lost, move %s away, and start with --restore and a file from 'roqctl gcm backup'",
 			damage, g.path(directory))
 	}
 	g.config.Log.Error("this GCM's state is damaged, so it rejoins as a new member", "cause", damage, "kept_in", g.path(damagedDirectory))

@@ -82,6 +82,8 @@ func (g *GCM) readable(ctx context.Context) error {
 	switch s := g.standing(); {
 	case g.current().Cluster == "":
 		return unavailable("this GCM has no state yet: it is waiting for the other GCMs")
+	case g.current().Revision < s.Since:
+		return unavailable("this GCM has just joined, and is still catching up with the others")
 	case s.group == nil || s.Applied < s.stored:
 		return unavailable("this GCM has restarted, and needs a majority of the GCMs to tell which of its changes count")
 	}
