@@ -11,6 +11,8 @@ MYPY = mypy --strict --ignore-missing-imports --follow-imports=silent
 NODE_MODULES = zeromq@6.8.0 typescript@7.1.2 @types/node@26.6.6
 
 export CGO_ENABLED := 0
+# Property tests draw the same cases each time. RAPID_SEED=0 draws new ones.
+export RAPID_SEED ?= 1
 
 .PHONY: build run demo test race lint node-modules fuzz torture torture-unsafe dist image help
 
