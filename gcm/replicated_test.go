@@ -250,11 +250,13 @@ func TestAnyStartOrderFoundsOneCluster(t *testing.T) {
 
 func TestAllMembersMayChangeTheirAddress(t *testing.T) {
 	t.Parallel()
+	// Claimed first, these ports are released last: another test must not get them while a node dials them.
+	elsewhere := []node.Options{testcluster.NodeOptions(t), testcluster.NodeOptions(t), testcluster.NodeOptions(t)}
 	nodes := three(t, false)
 	var lookups []string
-	for _, n := range nodes {
+	for i, n := range nodes {
 		n.Stop()
-		moved := testcluster.NodeOptions(t)
+		moved := elsewhere[i]
 		n.Configure(func(o *node.Options) { o.LookupPort, o.HostPort = moved.LookupPort, moved.HostPort })
 		lookups = append(lookups, n.LookupAddr())
 	}

@@ -210,3 +210,17 @@ func TestStoredDataOpens(t *testing.T) {
 		}
 	}
 }
+
+func TestAHostOutlastsAStrangerAtItsGCMsAddress(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{SeparateGCM: true})
+	store(t, cluster.Client(), "q", 1)
+	p, err := cluster.Client().Publisher(t.Context(), "q")
+	must(t, err)
+	gcm := cluster.GCMNode()
+	gcm.Stop()
+	gcm.Wipe()
+	gcm.Start()
+	testcluster.Eventually(t, "the host is refused", func() bool { return strings.Contains(cluster.Node(0).Log(), "a GCM refuses this host") })
+	must(t, errors.Join(p.Publish(t.Context(), nil, []byte(numbered(1))), p.Close()))
+}

@@ -85,7 +85,11 @@ func (h *Host) keepSession(ctx context.Context, gcm string) error {
 			return nil
 		}
 		if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Reason == bsonproto.ReasonInvalid {
-			return fmt.Errorf("the GCM at %s refuses this host: %w", gcm, err)
+			// A stranger at one GCM's old address is no reason to stop queues that run.
+			if len(h.config.GCMs) == 1 && h.currentState().Revision == 0 {
+				return fmt.Errorf("the GCM at %s refuses this host: %w", gcm, err)
+			}
+			h.config.Log.Error("a GCM refuses this host", "gcm", gcm, "cause", err)
 		}
 		if ctx.Err() == nil && !warned {
 			warned = true
