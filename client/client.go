@@ -24,11 +24,14 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client/internal/control"
 	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/zmtp"
 )
 
 // Client is a handle on one cluster. It is safe for concurrent use, and a program needs only one.
 type Client struct {
-	gcms *control.GCMs
+	gcms   *control.GCMs
+	dialer zmtp.Dialer
 	// ctx ends at Close, with [ErrClosed] as its cause.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -49,12 +52,18 @@ type Client struct {
 // HOST:LOOKUP_PORT. It fails with [ErrNoGCM] if none answers. Later calls redial as needed, and try
 // each GCM in turn. The context bounds only this call.
 func Connect(ctx context.Context, gcms string) (*Client, error) {
+	return ConnectAs(ctx, gcms, nil)
+}
+
+// ConnectAs is [Connect] for a secured cluster. With nil credentials it is the same as Connect.
+func ConnectAs(ctx context.Context, gcms string, credentials *Credentials) (*Client, error) {
 	addrs, err := address.ParseGCMs(gcms, address.LookupPort)
 	if err != nil {
 		return nil, err
 	}
 	c := &Client{
 		gcms:    control.NewGCMs(addrs),
+		dialer:  zmtp.Dialer{Credentials: (*auth.Credentials)(credentials)},
 		closers: map[*func() error]struct{}{},
 		queues:  map[string]bsonproto.Queue{},
 		callers: map[string]*caller{},

@@ -24,6 +24,9 @@ var (
 	ErrNoGCM = control.ErrNoGCM
 	// ErrOutcomeUnknown means that a change was sent and no reply came. It may have been made.
 	ErrOutcomeUnknown = control.ErrOutcomeUnknown
+	// ErrRefused means that the cluster does not know the caller, or that it lacks the right. It is
+	// final, unlike a timeout, which the client answers by trying again.
+	ErrRefused = bsonproto.ErrRefused
 	// ErrClosed means that Close was called.
 	ErrClosed = errors.New("the client is closed")
 )

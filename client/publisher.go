@@ -16,9 +16,9 @@ import (
 // ErrTooLarge means that a message is over a limit, and was not taken.
 var ErrTooLarge = errors.New("the message is too large")
 
-// ErrRefused is the cause of a [DeliveryError] for messages that a durable queue has no room for.
+// ErrNoRoom is the cause of a [DeliveryError] for messages that a durable queue has no room for.
 // None of them was stored, and the publisher can go on once Flush has reported them.
-var ErrRefused = errors.New("the queue refused the messages")
+var ErrNoRoom = errors.New("the queue refused the messages")
 
 // PublisherConfig describes a publisher. Only Queue is needed.
 type PublisherConfig struct {

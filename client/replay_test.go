@@ -195,7 +195,7 @@ func TestAFullQueueRefusesAndSaysWhat(t *testing.T) {
 		err = w.publish(t.Context(), 1)
 	}
 	failure, ok := errors.AsType[*client.DeliveryError](w.Flush(t.Context()))
-	if !ok || !errors.Is(err, client.ErrRefused) || !strings.Contains(failure.Error(), "limit") || len(failure.InDoubt) > 0 ||
+	if !ok || !errors.Is(err, client.ErrNoRoom) || !strings.Contains(failure.Error(), "limit") || len(failure.InDoubt) > 0 ||
 		failure.First+int64(len(failure.Unsent)) != w.sent.Load()+1 {
 		t.Fatalf("after %d messages, got %v and then %v", w.sent.Load(), err, failure)
 	}

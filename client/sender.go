@@ -255,7 +255,7 @@ func (p *Publisher) takeRefusal(l *link, h wire.Header, reason string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.settle(l, h)
-	cause := fmt.Errorf("%w: %s", ErrRefused, reason)
+	cause := fmt.Errorf("%w: %s", ErrNoRoom, reason)
 	p.backlog.clearDoubt()
 	p.giveUp(func(*batch) bool { return true }, cause)
 	return cause

@@ -49,7 +49,7 @@ func TestAFullQueueKeepsUnfinishedJobsAndTakesAcks(t *testing.T) {
 			err = p.Flush(t.Context())
 		}
 	}
-	expectIs(t, err, client.ErrRefused)
+	expectIs(t, err, client.ErrNoRoom)
 	failure, ok := err.(*client.DeliveryError) //nolint:errorlint // a publisher returns it as it is
 	if !ok {
 		t.FailNow()

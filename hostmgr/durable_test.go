@@ -131,7 +131,7 @@ func TestAFullDiskRefusesPublishes(t *testing.T) {
 	publish := func() error {
 		return errors.Join(p.Publish(t.Context(), nil, []byte(numbered(3))), p.Flush(t.Context()))
 	}
-	if err := publish(); !errors.Is(err, client.ErrRefused) || !strings.Contains(err.Error(), "is full") || n.IsReady() {
+	if err := publish(); !errors.Is(err, client.ErrNoRoom) || !strings.Contains(err.Error(), "is full") || n.IsReady() {
 		t.Fatalf("got %v, ready: %v", err, n.IsReady())
 	}
 	restart(1)

@@ -50,7 +50,7 @@ func advice(err error, queue string) string {
 		return fmt.Sprintf("See 'roqctl group dead list %s GROUP'.", queue)
 	case errors.Is(err, client.ErrQueueExists):
 		return fmt.Sprintf("Choose another name, or see 'roqctl queue show %s'.", queue)
-	case errors.Is(err, client.ErrRefused):
+	case errors.Is(err, client.ErrNoRoom):
 		return fmt.Sprintf("Free some disk space, or raise the limit with 'roqctl queue set %s --max-bytes SIZE'.", queue)
 	case errors.Is(err, client.ErrQueueStopped):
 		return fmt.Sprintf("'roqctl queue start %s' starts it.", queue)

@@ -9,6 +9,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/roq-go/roq/internal/auth"
 )
 
 const (
@@ -27,6 +29,7 @@ type Conn struct {
 	peer     SocketType
 	version2 bool
 	member   bool
+	caller   *auth.Caller
 	in       inbox
 	out      outbox
 	life     context.Context // ends when the connection is closed
@@ -34,7 +37,7 @@ type Conn struct {
 }
 
 func newConn(socket net.Conn, budget *budget) *Conn {
-	c := &Conn{socket: socket}
+	c := &Conn{socket: socket, caller: auth.Anyone()}
 	c.life, c.end = context.WithCancel(context.Background())
 	direct := newDirectIO(socket)
 	c.in.init(c, direct, budget)
@@ -46,6 +49,8 @@ func newConn(socket net.Conn, budget *budget) *Conn {
 type Dialer struct {
 	// Member says that the caller is a part of the cluster, not a client.
 	Member bool
+	// Credentials, if set, make the connection a secured one.
+	Credentials *auth.Credentials
 }
 
 // Dial connects to addr and completes the handshake as a socket of the given type.
@@ -76,6 +81,9 @@ func (c *Conn) Within(ctx context.Context, step func() error) error {
 
 // Peer returns the socket type of the other end.
 func (c *Conn) Peer() SocketType { return c.peer }
+
+// Caller returns who has dialled a connection that was accepted.
+func (c *Conn) Caller() *auth.Caller { return c.caller }
 
 // RemoteAddr returns the address of the other end.
 func (c *Conn) RemoteAddr() string { return c.socket.RemoteAddr().String() }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/roq-go/roq/internal/auth"
 )
 
 // Limits bound what the peers of one process can make it hold.
@@ -39,6 +41,10 @@ type Service struct {
 	Name string
 	// Peers are the socket types that it serves. Others are refused.
 	Peers []SocketType
+	// Need is what a peer must meet, for Queue, before it is served. NeedOf, if set, chooses that by its type.
+	Need   auth.Need
+	NeedOf func(SocketType) auth.Need
+	Queue  string
 	// Serve owns a connection until it returns. When ctx ends the connection is closed.
 	Serve func(ctx context.Context, c *Conn) error
 	// Busy is the reply to a request that arrives past the soft connection limit.
@@ -48,6 +54,7 @@ type Service struct {
 // Server holds the limits and counts that all ports of a process share.
 type Server struct {
 	budget   budget
+	gate     *auth.Gate
 	stop     context.CancelFunc
 	log      *slog.Logger
 	open     atomic.Int64
@@ -73,6 +80,15 @@ func NewServer(limits Limits, log *slog.Logger) *Server {
 	s.budget.serving, s.stop = context.WithCancel(context.Background())
 	return s
 }
+
+// Secure makes every port ask who its peers are, unless gate is nil. It must come before Listen.
+func (s *Server) Secure(gate *auth.Gate) { s.gate = gate }
+
+// Gate returns nil on a server without security.
+func (s *Server) Gate() *auth.Gate { return s.gate }
+
+// Dialer returns the dialer with which this process reaches the other parts of its cluster.
+func (s *Server) Dialer() Dialer { return Dialer{Member: true, Credentials: s.gate.HostCredentials()} }
 
 // Limits returns the limits that the server was made with.
 func (s *Server) Limits() Limits { return s.budget.limits }

@@ -1,0 +1,49 @@
+package bsonproto
+
+// Commands about users, on the admin port.
+const (
+	CmdAddUser    Command = 2122 // [AddUserRequest]
+	CmdListUsers  Command = 2123 // [Header], answered by [UsersReply]
+	CmdRemoveUser Command = 2124 // [RemoveUserRequest]
+)
+
+// Rights says what a user may do. Each list holds patterns of queue names, in which * stands for any
+// characters. What concerns the whole cluster needs the pattern "*".
+type Rights struct {
+	Publish   []string `bson:"Publish,omitempty" json:"publish,omitempty"`
+	Subscribe []string `bson:"Subscribe,omitempty" json:"subscribe,omitempty"`
+	Observe   []string `bson:"Observe,omitempty" json:"observe,omitempty"`
+	// Admin includes the other three.
+	Admin []string `bson:"Admin,omitempty" json:"admin,omitempty"`
+}
+
+// User is a user as it is listed.
+type User struct {
+	Name      string `bson:"Name" json:"name"`
+	Rights    Rights `bson:"Rights" json:"rights"`
+	HasSecret bool   `bson:"HasSecret" json:"has_secret"`
+	// CurveKey is its CURVE public key in Z85, if it has one.
+	CurveKey string `bson:"CurveKey,omitempty" json:"curve_key,omitempty"`
+}
+
+// AddUserRequest adds a user with a secret, a CURVE key or both.
+type AddUserRequest struct {
+	Cmd    Command `bson:"CMD"`
+	Name   string  `bson:"Name"`
+	Rights Rights  `bson:"Rights"`
+	// SecretHash is the SHA-256 of a random secret, in hexadecimal. The secret stays with the caller.
+	SecretHash string `bson:"SecretHash,omitempty"`
+	CurveKey   string `bson:"CurveKey,omitempty"`
+}
+
+// RemoveUserRequest removes a user, and closes its connections.
+type RemoveUserRequest struct {
+	Cmd  Command `bson:"CMD"`
+	Name string  `bson:"Name"`
+}
+
+// UsersReply lists the users by name.
+type UsersReply struct {
+	Reply `bson:",inline"`
+	Users []User `bson:"Users"`
+}
