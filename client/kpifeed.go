@@ -49,7 +49,7 @@ func (c *Client) openKPIs(ctx context.Context, name string) (feed, error) {
 		return nil, err
 	}
 	f := new(kpiFeed)
-	if f.feed, err = openMonitorFeed(ctx, queue); err != nil {
+	if f.feed, err = c.openMonitorFeed(ctx, queue); err != nil {
 		return nil, queueError(name, err)
 	}
 	f.moved, f.stop = context.WithCancelCause(ctx)
@@ -68,12 +68,12 @@ func (c *Client) openKPIs(ctx context.Context, name string) (feed, error) {
 	return f, nil
 }
 
-func openMonitorFeed(ctx context.Context, queue bsonproto.Queue) (feed, error) {
+func (c *Client) openMonitorFeed(ctx context.Context, queue bsonproto.Queue) (feed, error) {
 	switch {
 	case !queue.Running:
 		return nil, ErrQueueStopped
 	case !queue.PlainPorts:
-		conn, _, err := wire.Open(ctx, zmtp.Dialer{}, queue.Host, wire.Hello{Service: wire.KPIs, Queue: queue.ID})
+		conn, _, err := wire.Open(ctx, c.dialer, queue.Host, wire.Hello{Service: wire.KPIs, Queue: queue.ID})
 		if err == nil {
 			_ = conn.Send([]byte{1}) // subscribes to all; if it fails, so does the first read
 		}

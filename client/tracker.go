@@ -155,7 +155,7 @@ func (t *tracker) followMonitor(ctx context.Context) {
 
 		// A frozen host accepts a connection and then says nothing, so do not wait for the dial to fail.
 		slow := time.AfterFunc(250*time.Millisecond, t.doubt.Ring)
-		c, welcome, err := wire.Open(attempt, zmtp.Dialer{}, known.queue.Host,
+		c, welcome, err := wire.Open(attempt, t.client.dialer, known.queue.Host,
 			wire.Hello{Service: t.service, Queue: known.queue.ID, Client: t.id, Epoch: known.assigned})
 		slow.Stop()
 		if err == nil {
@@ -217,7 +217,7 @@ func (t *tracker) update(change func(*news)) {
 // openExchange connects to x on one host. An address that cannot be dialled is most often a wrongly advertised one.
 func (t *tracker) openExchange(ctx context.Context, x bsonproto.Exchange, host string, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
 	hello.Queue, hello.Epoch, hello.Client = t.latest().queue.ID, x.Epoch, t.id
-	c, welcome, err := wire.Open(ctx, zmtp.Dialer{}, host, hello)
+	c, welcome, err := wire.Open(ctx, t.client.dialer, host, hello)
 	if _, refused := errors.AsType[*bsonproto.Failure](err); refused {
 		err = fmt.Errorf("XChange %d on %s: %w", x.ID, host, err)
 	} else if err != nil {
