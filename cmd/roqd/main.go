@@ -29,7 +29,10 @@ const description = `roqd runs one machine's share of a RoQ cluster.
 Every setting is a flag, a variable in the environment and a key in the TOML file of --config, in
 that order of precedence: --data-dir is ROQ_DATA_DIR and data-dir.
 
-SIGINT or SIGTERM shuts roqd down in order, and a second one ends it at once.`
+SIGINT or SIGTERM shuts roqd down in order, and a second one ends it at once. SIGHUP reloads the
+bundle of --security.
+
+Where other machines can reach it, roqd starts only with --security or --insecure.`
 
 func main() {
 	options := node.Defaults()
@@ -41,8 +44,9 @@ func main() {
 		Long:  description,
 		Example: `  roqd                                     a whole cluster on 127.0.0.1
   roqd --port-offset 100                   the same, where port 5000 is taken
-  roqd --listen 10.0.0.2 --gcm 10.0.0.1    one of several machines; 10.0.0.1 also runs the GCM
-  roqd --listen 10.0.0.2 --gcm 10.0.0.1,10.0.0.2,10.0.0.3
+  roqd --listen 10.0.0.2 --security /etc/roq/security --gcm 10.0.0.1
+                                           one of several machines; 10.0.0.1 also runs the GCM
+  roqd --listen 10.0.0.2 --security /etc/roq/security --gcm 10.0.0.1,10.0.0.2,10.0.0.3
                                            the same, with a GCM that outlives any one of the three
   roqd --config roqd.toml --check          validate a file, and print the settings in effect`,
 		Version:       version.String(),
@@ -72,6 +76,9 @@ func main() {
 
 	switch err := cmd.Execute(); {
 	case err == nil:
+	case errors.Is(err, node.ErrUnprotected):
+		fmt.Fprintf(os.Stderr, "roqd: %v\n", err)
+		os.Exit(exitMisused)
 	case !parsed || errors.Is(err, node.ErrBadSettings):
 		fmt.Fprintf(os.Stderr, "roqd: %v\nRun 'roqd --help' for the flags.\n", err)
 		os.Exit(exitMisused)
@@ -88,6 +95,8 @@ func main() {
 func serve(options node.Options, log *slog.Logger) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	reloads := make(chan os.Signal, 1)
+	signal.Notify(reloads, syscall.SIGHUP)
 
 	n, err := node.New(options, log)
 	if err != nil {
@@ -98,11 +107,15 @@ func serve(options node.Options, log *slog.Logger) error {
 	ended := make(chan error, 1)
 	go func() { ended <- n.Run(ctx) }()
 
-	select {
-	case err := <-ended:
-		return err
-	case <-signals:
-		shutDown()
+	for ctx.Err() == nil {
+		select {
+		case err := <-ended:
+			return err
+		case <-reloads:
+			n.Reload()
+		case <-signals:
+			shutDown()
+		}
 	}
 	select {
 	case err := <-ended:

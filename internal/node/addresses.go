@@ -13,6 +13,7 @@ import (
 
 	"github.com/roq-go/roq/gcm"
 	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/auth"
 )
 
 const resolveTimeout = 3 * time.Second
@@ -23,6 +24,8 @@ type plan struct {
 	options Options
 	// gcms are the lookup ports of --gcm, sorted, and peers those of them that are not this node's.
 	gcms, peers []string
+	// gate is nil without security.
+	gate *auth.Gate
 }
 
 // isListed reports whether --gcm names this node.
@@ -41,12 +44,16 @@ func (o Options) plan(log *slog.Logger) (plan, error) {
 	if err != nil {
 		return plan{}, err
 	}
-	p := plan{o, gcms, slices.DeleteFunc(slices.Clone(gcms), func(addr string) bool { return o.isOwnGCM(addr, log) })}
+	if o.Security, err = expandHome(o.Security); err != nil {
+		return plan{}, refuse("security", ": %w", err)
+	}
+	p := plan{options: o, gcms: gcms, peers: slices.DeleteFunc(slices.Clone(gcms), func(addr string) bool { return o.isOwnGCM(addr, log) })}
 	if o.NoHost && !p.isListed() && !o.holdsGCM() {
 		return plan{}, blame(fmt.Errorf("%w: --no-host leaves nothing to run, because --gcm %s is not this roqd's address (%s)",
 			ErrBadSettings, strings.Join(gcms, ","), address.Join(o.advertised(), o.LookupPort)), "no-host", "gcm")
 	}
-	return p, nil
+	p.gate, err = o.openGate(log)
+	return p, err
 }
 
 // holdsGCM reports whether the node runs a GCM whatever --gcm says.
@@ -58,12 +65,19 @@ func (o Options) holdsGCM() bool {
 // resolved returns options that listen on an IP address, and have one to advertise.
 func (o Options) resolved(log *slog.Logger) (Options, error) {
 	listen, err := netip.ParseAddr(o.Listen)
-	if err != nil {
+	isName := err != nil
+	if isName {
 		ips, err := lookUp(o.Listen)
 		if err != nil {
 			return o, refuse("listen", " %s: %w; give an IP address, and put the name in --advertise", o.Listen, err)
 		}
-		if listen = slices.MinFunc(ips, netip.Addr.Compare); !listen.IsUnspecified() { // IPv4 sorts first
+		listen = slices.MinFunc(ips, netip.Addr.Compare) // IPv4 sorts first
+	}
+	if err := o.checkExposure(listen); err != nil {
+		return o, err
+	}
+	if isName {
+		if !listen.IsUnspecified() {
 			o.Advertise = cmp.Or(o.Advertise, o.Listen)
 		}
 		log.Info("resolved --listen", "name", o.Listen, "address", listen)

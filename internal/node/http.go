@@ -20,7 +20,7 @@ func (n *Node) bindHTTP(gcms string) error {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))...)
 	server, err := web.New(web.Config{
 		Addr: address.Join(o.Listen, o.HTTPPort), Names: append(strings.Split(o.HTTPHosts, ","), o.advertised()),
-		GCMs: gcms, Metrics: registry, Ready: n.ready, Pprof: o.Pprof, Log: n.log,
+		GCMs: gcms, Gate: n.server.Gate(), Metrics: registry, Ready: n.ready, Pprof: o.Pprof, Log: n.log,
 	})
 	if err == nil {
 		n.parts = append([]part{server.Run}, n.parts...)
@@ -46,6 +46,9 @@ func (n *Node) collect(sink metric.Sink) {
 	}
 	sink.Gauge("roq_ready", "1 when /readyz is 200.", ready)
 	sink.Gauge("roq_build_info", "Always 1.", 1, "version", version.String())
+	if gate := n.server.Gate(); gate != nil {
+		sink.Gauge("roq_certificate_expiry_timestamp_seconds", "When this host's certificate ends, in Unix time.", float64(gate.Expiry().Unix()))
+	}
 	counts := n.server.Counts()
 	sink.Gauge("roq_connections", "Open connections on all ZeroMQ ports.", float64(counts.Open))
 	sink.Gauge("roq_connections_limit", "The soft connection limit.", float64(n.server.Limits().Connections))

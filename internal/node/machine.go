@@ -12,13 +12,18 @@ import (
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
-func (o Options) dataPath() (string, error) {
-	if rest, atHome := strings.CutPrefix(o.DataDir+"/", "~/"); atHome { // no shell has seen a file's value
+// expandHome does for a path from a file what a shell does for a flag's.
+func expandHome(path string) (string, error) {
+	if rest, atHome := strings.CutPrefix(path+"/", "~/"); atHome {
 		home, err := os.UserHomeDir()
 		return filepath.Join(home, rest), err
 	}
+	return path, nil
+}
+
+func (o Options) dataPath() (string, error) {
 	if o.DataDir != "" {
-		return o.DataDir, nil
+		return expandHome(o.DataDir)
 	}
 	state, err := userStateDir()
 	if err != nil {

@@ -79,12 +79,19 @@ func New(o Options, log *slog.Logger) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := o.checkHistory(dir); err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
 	n := &Node{options: o, log: log, gcms: p.gcms, dir: dir, server: zmtp.NewServer(limits, log)}
+	n.server.Secure(p.gate)
 	if err := n.bindMesh(); err != nil {
 		return nil, errors.Join(withRemedy(err), dir.Close())
 	}
 	if err := n.bind(p); err != nil {
 		return nil, errors.Join(withRemedy(err), n.abandon())
+	}
+	if err := n.markSecured(); err != nil {
+		return nil, errors.Join(err, n.abandon())
 	}
 	return n, nil
 }
@@ -105,6 +112,9 @@ func (n *Node) bindMesh() (err error) {
 
 func (n *Node) bind(p plan) error {
 	o, dial := n.options, p.peers
+	if p.gate != nil {
+		n.parts = append(n.parts, n.watchExpiry)
+	}
 	member := newGCMPart(gcm.Config{
 		Listen: o.Listen, LookupPort: o.LookupPort, AdminPort: o.AdminPort, TopologyPort: o.TopologyPort,
 		Peers: p.peers, Founder: !slices.Contains(p.peers, p.gcms[0]), Restore: o.Restore, RebuildAfter: o.RebuildAfter,
@@ -217,7 +227,7 @@ func (n *Node) Run(ctx context.Context) error {
 }
 
 func (n *Node) logReady() {
-	attrs := []any{"version", version.String(), "gcm", strings.Join(n.gcms, ","), "dashboard", "http://" + address.Join(n.options.advertised(), n.options.HTTPPort)}
+	attrs := []any{"version", version.String(), "gcm", strings.Join(n.gcms, ","), "dashboard", n.options.URL()}
 	if !n.options.NoHost {
 		attrs = append(attrs, "host", n.options.HostName(),
 			"gateway", "tcp://"+address.Join(n.options.advertised(), n.options.GatewayPort), "plain_ports", n.options.PlainPorts)

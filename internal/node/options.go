@@ -20,6 +20,10 @@ type Options struct {
 	NoHost    bool
 	Restore   string
 
+	// Security is the directory of the host's bundle.
+	Security string
+	Insecure bool
+
 	// PortOffset is added to all the ports below.
 	PortOffset   int
 	LookupPort   int
@@ -89,6 +93,15 @@ func Defaults() Options {
 // HostName returns the name by which the cluster knows this node's host.
 func (o Options) HostName() string {
 	return address.HostName(o.advertised(), o.HostPort+o.PortOffset)
+}
+
+// URL returns that of the node's HTTP port, without a final slash.
+func (o Options) URL() string {
+	scheme := "http://"
+	if o.Security != "" {
+		scheme = "https://"
+	}
+	return scheme + address.Join(o.advertised(), o.HTTPPort+o.PortOffset)
 }
 
 func (o Options) advertised() string { return cmp.Or(o.Advertise, o.Listen) }

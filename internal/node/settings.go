@@ -31,6 +31,9 @@ func (o *Options) Settings() []Setting {
 		{"no-host", toggle(&o.NoHost), "run only the GCM, and no queues"},
 		{"restore", text(&o.Restore, "FILE"), "found the GCM anew from this backup, unless the data directory or another GCM has state"},
 
+		{"security", text(&o.Security, "DIR"), "encrypt every port and ask for a login, with this host's bundle from 'roqctl security init'"},
+		{"insecure", toggle(&o.Insecure), "run without security, even where other machines can reach the ports"},
+
 		{"port-offset", number(&o.PortOffset, "N"), "add this to every port, and to the default port of --gcm"},
 		{"lookup-port", number(&o.LookupPort, "PORT"), "the GCM's port for lookups"},
 		{"admin-port", number(&o.AdminPort, "PORT"), "the GCM's port for admin commands"},

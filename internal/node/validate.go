@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"net/netip"
@@ -29,7 +30,14 @@ func refuse(setting, format string, args ...any) error {
 
 // Validate names a setting that cannot work, or returns nil. It does no I/O.
 func (o Options) Validate() error {
-	return cmp.Or(o.checkPorts(), o.checkAddresses(), o.checkLimits(), o.checkLog())
+	return cmp.Or(o.checkPorts(), o.checkAddresses(), o.checkLimits(), o.checkLog(), o.checkSecurity())
+}
+
+func (o Options) checkSecurity() error {
+	if o.Security != "" && o.Insecure {
+		return blame(errors.New("--security and --insecure contradict each other: give one"), "security", "insecure")
+	}
+	return nil
 }
 
 func (o Options) checkLog() error {

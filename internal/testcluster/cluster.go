@@ -23,24 +23,33 @@ type Options struct {
 	SeparateGCM bool
 	// Processes runs each node as a roqd.
 	Processes bool
+	// Secure gives the nodes a bundle. [Cluster.Client] is then the first admin.
+	Secure bool
 	// Configure changes the options of node i before it starts. A separate GCM's i is -1.
 	Configure func(i int, o *node.Options)
 }
 
 // Cluster is a running cluster. Its methods, and those of its nodes, fail the test on any error.
 type Cluster struct {
-	t     testing.TB
-	gcms  []*Node
-	hosts []*Node
+	t                  testing.TB
+	nodes, gcms, hosts []*Node
 
-	mu     sync.Mutex
-	client *client.Client
+	securityDir string
+	admin       *client.Credentials // nil without security
+
+	mu      sync.Mutex
+	client  *client.Client
+	clients []*client.Client // that one, and those of users
 }
 
 // Start returns a cluster whose hosts are all up. The nodes' logs are printed if the test fails.
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t}
+	var bundle string
+	if options.Secure {
+		bundle = c.secure()
+	}
 	first := 0
 	if options.SeparateGCM {
 		first = -1
@@ -49,10 +58,10 @@ func Start(t testing.TB, options Options) *Cluster {
 	gcms := max(options.GCMs, 1)
 	for i := first; i < max(options.Hosts, first+gcms, 1); i++ {
 		n := &Node{cluster: c, t: t, options: NodeOptions(t), asProcess: options.Processes}
-		n.options.NoHost = i < 0
+		n.options.NoHost, n.options.Security = i < 0, bundle
 		nodes = append(nodes, n)
 	}
-	c.gcms, c.hosts = nodes[:gcms], nodes[-first:]
+	c.nodes, c.gcms, c.hosts = nodes, nodes[:gcms], nodes[-first:]
 	for i, n := range nodes {
 		if i > 0 || gcms > 1 {
 			n.options.GCM = c.GCM()
@@ -62,7 +71,7 @@ func Start(t testing.TB, options Options) *Cluster {
 		}
 	}
 
-	t.Cleanup(func() { c.stop(nodes) })
+	t.Cleanup(c.stop)
 	for _, n := range c.gcms { // none is ready before all have met
 		n.Launch()
 	}
@@ -75,23 +84,23 @@ func Start(t testing.TB, options Options) *Cluster {
 	return c
 }
 
-// stop ends the client, then the hosts, then the GCM.
-func (c *Cluster) stop(nodes []*Node) {
-	for _, n := range nodes {
+// stop ends the clients, then the hosts, then the GCM.
+func (c *Cluster) stop() {
+	for _, n := range c.nodes {
 		if n.frozen {
 			n.Thaw()
 		}
 	}
-	if c.client != nil {
-		if err := c.client.Close(); err != nil {
+	for _, connected := range c.clients {
+		if err := connected.Close(); err != nil {
 			c.t.Logf("closing the cluster's client: %v", err) // expected, of a test that took a host away
 		}
 	}
-	for _, n := range slices.Backward(nodes) {
+	for _, n := range slices.Backward(c.nodes) {
 		n.Stop()
 	}
 	if c.t.Failed() {
-		for _, n := range nodes {
+		for _, n := range c.nodes {
 			c.t.Logf("log of %s:\n%s", n.Name(), n.Log())
 		}
 	}
@@ -135,13 +144,20 @@ func (c *Cluster) Client() *client.Client {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.client == nil {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
-		defer cancel()
-		connected, err := client.Connect(ctx, c.GCM())
-		if err != nil {
-			c.t.Fatalf("connecting to the cluster: %v", err)
-		}
-		c.client = connected
+		c.client = c.connect(c.admin)
 	}
 	return c.client
+}
+
+// connect needs the lock.
+func (c *Cluster) connect(credentials *client.Credentials) *client.Client {
+	c.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	connected, err := client.ConnectAs(ctx, c.GCM(), credentials)
+	if err != nil {
+		c.t.Fatalf("connecting to the cluster: %v", err)
+	}
+	c.clients = append(c.clients, connected)
+	return connected
 }

@@ -44,7 +44,11 @@ type run struct {
 func (n *Node) Name() string { return n.options.HostName() }
 
 // URL returns that of the node's HTTP port, without a final slash.
-func (n *Node) URL() string { return "http://" + n.addr(n.options.HTTPPort) }
+func (n *Node) URL() string {
+	o := n.options
+	o.Advertise = "" // a test may advertise what it cannot dial
+	return o.URL()
+}
 
 // GatewayAddr returns the "host:port" of the node's gateway, if it runs a host.
 func (n *Node) GatewayAddr() string { return n.addr(n.options.GatewayPort) }
@@ -107,9 +111,19 @@ func (n *Node) AwaitReady() {
 
 // IsReady reports whether the node's /readyz is 200.
 func (n *Node) IsReady() bool {
-	probe := http.Client{Timeout: time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
-	response, err := probe.Get(n.URL() + "/readyz")
-	return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+	request, err := http.NewRequest(http.MethodGet, n.URL()+"/readyz", nil)
+	return err == nil && n.probe(request) == http.StatusOK
+}
+
+// probe returns the status of the reply, or 0 if none comes.
+func (n *Node) probe(request *http.Request) int {
+	prober := n.cluster.HTTPClient()
+	prober.Timeout = time.Second
+	response, err := prober.Do(request)
+	if err != nil || response.Body.Close() != nil {
+		return 0
+	}
+	return response.StatusCode
 }
 
 func (n *Node) await(what string, ready func() bool) {
@@ -162,7 +176,7 @@ func (n *Node) listens() bool {
 func (n *Node) isUp() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	c, err := client.Connect(ctx, n.cluster.GCM()+","+n.options.GCM)
+	c, err := client.ConnectAs(ctx, n.cluster.GCM()+","+n.options.GCM, n.cluster.admin)
 	if err != nil {
 		return false
 	}
@@ -224,6 +238,12 @@ func (n *Node) Thaw() {
 	n.t.Helper()
 	n.process().Signal(syscall.SIGCONT)
 	n.frozen = false
+}
+
+// Reload sends the node's process SIGHUP.
+func (n *Node) Reload() {
+	n.t.Helper()
+	n.process().Signal(syscall.SIGHUP)
 }
 
 // PID returns the ID of the node's process.

@@ -3,6 +3,7 @@ package web
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -15,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
 
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/web/dashboard"
 )
 
@@ -29,7 +31,9 @@ type Config struct {
 	// Names are the host names, beside localhost, that browsers may use for it.
 	Names []string
 	// GCMs is the list that the API connects to.
-	GCMs    string
+	GCMs string
+	// Gate, if set, makes the port speak TLS and ask for a login.
+	Gate    *auth.Gate
 	Metrics prometheus.Gatherer
 	// Ready says why the node should not be counted on, or returns nil.
 	Ready func() error
@@ -50,7 +54,11 @@ func New(config Config) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("HTTP port: %w", err)
 	}
-	s := &Server{listener: netutil.LimitListener(listener, maxConnections), api: newAPI(config.GCMs)}
+	listener = netutil.LimitListener(listener, maxConnections)
+	if config.Gate != nil {
+		listener = tls.NewListener(listener, config.Gate.ServerTLS(false))
+	}
+	s := &Server{listener: listener, api: newAPI(config.GCMs)}
 	s.http = &http.Server{
 		Handler:           routes(config, s.api),
 		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 10 * time.Second,
