@@ -1,0 +1,135 @@
+package curve
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+
+	"golang.org/x/crypto/nacl/box"
+)
+
+// The flags of a ZMTP frame.
+const (
+	flagMore    = 1
+	flagLong    = 2
+	flagCommand = 4
+)
+
+// The flags inside a MESSAGE's box. The second is not in the RFC: it is how libzmq carries the
+// commands of ZMTP 3.1, such as SUBSCRIBE and PING.
+const (
+	boxedMore    = 1
+	boxedCommand = 2
+)
+
+const (
+	shortHeader = 2
+	longHeader  = 9
+
+	// largestFrame keeps every size within an int of 32 bits.
+	largestFrame = 1 << 29
+	maxMetadata  = 8 << 10
+)
+
+// Every command starts with its name, which starts with its length.
+const (
+	helloName    = "\x05HELLO"
+	welcomeName  = "\x07WELCOME"
+	initiateName = "\x08INITIATE"
+	readyName    = "\x05READY"
+	messageName  = "\x07MESSAGE"
+	errorName    = "\x05ERROR"
+)
+
+const (
+	keySize        = 32
+	shortNonceSize = 8
+	longNonceSize  = 16
+
+	version       = "\x01\x00"
+	paddingSize   = 72 // makes HELLO longer than WELCOME, so that a server amplifies nothing
+	signatureSize = 64
+
+	// tokenSize is that of a cookie and of a vouch, which both box two keys under a long nonce.
+	tokenSize       = longNonceSize + box.Overhead + 2*keySize
+	countedOverhead = shortNonceSize + box.Overhead
+
+	helloSize       = len(helloName) + len(version) + paddingSize + keySize + countedOverhead + signatureSize
+	welcomeSize     = len(welcomeName) + longNonceSize + box.Overhead + keySize + tokenSize
+	minInitiateSize = len(initiateName) + tokenSize + countedOverhead + keySize + tokenSize
+	minReadySize    = len(readyName) + countedOverhead
+	messageOverhead = len(messageName) + countedOverhead + 1
+)
+
+// header is what precedes the body of a ZMTP frame.
+type header struct {
+	flags  byte // without flagLong
+	length int  // of the header itself
+	size   uint64
+}
+
+// parseHeader reports false if b is too short to hold the header that it starts.
+func parseHeader(b []byte) (header, bool) {
+	switch {
+	case len(b) >= shortHeader && b[0]&flagLong == 0:
+		return header{b[0], shortHeader, uint64(b[1])}, true
+	case len(b) >= longHeader:
+		return header{b[0] &^ flagLong, longHeader, binary.BigEndian.Uint64(b[1:])}, true
+	}
+	return header{}, false
+}
+
+func headerLength(size int) int {
+	if size < 256 {
+		return shortHeader
+	}
+	return longHeader
+}
+
+func appendHeader(dst []byte, flags byte, size int) []byte {
+	if headerLength(size) == shortHeader {
+		return append(dst, flags, byte(size))
+	}
+	return binary.BigEndian.AppendUint64(append(dst, flags|flagLong), uint64(size))
+}
+
+func hasName(command []byte, name string) bool {
+	return len(command) >= len(name) && string(command[:len(name)]) == name
+}
+
+func writeCommand(w io.Writer, command []byte) error {
+	_, err := w.Write(append(appendHeader(nil, flagCommand, len(command)), command...))
+	return err
+}
+
+// readCommand reads one command of the handshake, and not a byte more. It returns what follows the
+// name. Least and most bound the command's size with its name.
+func readCommand(r io.Reader, name string, least, most int) ([]byte, error) {
+	var start [longHeader]byte
+	_, err := io.ReadFull(r, start[:shortHeader])
+	if err == nil && start[0]&flagLong != 0 {
+		_, err = io.ReadFull(r, start[shortHeader:])
+	}
+	if err != nil {
+		return nil, err
+	}
+	h, _ := parseHeader(start[:]) // start has room for either form
+	// Any short command may be an ERROR, whose reason is worth reading.
+	if h.flags != flagCommand || h.size > uint64(max(most, len(errorName)+256)) {
+		return nil, fmt.Errorf("%w: a frame of %d bytes with flags %#02x in place of %s", ErrInvalid, h.size, h.flags, name[1:])
+	}
+	command, err := io.ReadAll(io.LimitReader(r, int64(h.size)))
+	switch {
+	case err != nil:
+		return nil, err
+	case len(command) < int(h.size):
+		return nil, io.ErrUnexpectedEOF
+	case hasName(command, errorName) && len(command) > len(errorName):
+		return nil, fmt.Errorf("the peer refused the connection: %q", command[len(errorName)+1:])
+	case !hasName(command, name):
+		return nil, fmt.Errorf("%w: another command in place of %s", ErrInvalid, name[1:])
+	case len(command) < least || len(command) > most:
+		return nil, fmt.Errorf("%w: %s cannot have %d bytes", ErrInvalid, name[1:], len(command))
+	}
+	return command[len(name):], nil
+}

@@ -1,0 +1,75 @@
+package curve
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+)
+
+// batchSize is how many plain bytes are boxed for one write on the socket.
+const batchSize = 128 << 10
+
+// writer turns plain frames into MESSAGE commands.
+type writer struct {
+	mu      sync.Mutex
+	key     boxKey
+	purpose string
+	nonces  sequence
+	plain   buffer // between writes, the start of a frame whose rest is to come
+	sealed  buffer
+	failed  error
+}
+
+func (w *writer) write(socket io.Writer, p []byte) (n int, _ error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.failed != nil {
+		return 0, w.failed
+	}
+	for batch := range slices.Chunk(p, batchSize) {
+		w.plain.append(batch)
+		if w.failed = w.sealWholeFrames(); w.failed == nil && w.sealed.len() > 0 {
+			_, w.failed = socket.Write(w.sealed.bytes())
+		}
+		w.sealed.release()
+		if w.failed != nil {
+			w.plain.release()
+			return n, w.failed
+		}
+		n += len(batch)
+	}
+	return n, nil
+}
+
+func (w *writer) sealWholeFrames() error {
+	for {
+		b := w.plain.bytes()
+		h, ok := parseHeader(b)
+		if ok && h.size > largestFrame {
+			return fmt.Errorf("%w: cannot send %d bytes, and the limit is %d", ErrTooLarge, h.size, largestFrame)
+		}
+		end := h.length + int(h.size)
+		if !ok || end > len(b) {
+			return nil
+		}
+		// The box holds a byte of flags and the body, so the flags replace the header's last byte.
+		contents := b[h.length-1 : end]
+		contents[0] = 0
+		if h.flags&flagMore != 0 {
+			contents[0] |= boxedMore
+		}
+		if h.flags&flagCommand != 0 {
+			contents[0] |= boxedCommand
+		}
+		// The frame around the box has no flags: libzmq would add them to those inside.
+		size := messageOverhead + int(h.size)
+		message := append(appendHeader(w.sealed.room(longHeader + size)[:0], 0, size), messageName...)
+		message, err := w.nonces.seal(message, contents, w.purpose, &w.key)
+		if err != nil {
+			return err
+		}
+		w.sealed.add(len(message))
+		w.plain.consume(end)
+	}
+}
