@@ -18,6 +18,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/stored"
 	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
@@ -39,6 +40,8 @@ const (
 
 // Config describes one run of an Exchange.
 type Config struct {
+	// Queue is the name that rights are checked for.
+	Queue   string
 	QueueID string
 	ID      int
 	Epoch   int64
@@ -127,10 +130,13 @@ func (x *Exchange) Bind(ports int) (err error) {
 		return nil
 	}
 	at := func(port int) string { return address.Join(x.config.Listen, ports+port) }
+	queue := x.config.Queue
+	leave := x.config.Server.Answering("Exchange leave", x.answerLeave, refuseLeave, refuseLeave(nil))
+	leave.Need, leave.Queue = auth.Publish, queue
 	x.ports, err = x.config.Server.ListenAll(map[string]zmtp.Service{
-		at(cluster.FrontPort): {Name: "Exchange front", Peers: zmtp.Publishers, Serve: x.servePlainPublisher},
-		at(cluster.BackPort):  {Name: "Exchange back", Peers: zmtp.Subscribers, Serve: x.servePlainSubscriber},
-		at(cluster.LeavePort): x.config.Server.Answering("Exchange leave", x.answerLeave, refuseLeave, refuseLeave(nil)),
+		at(cluster.FrontPort): {Name: "Exchange front", Peers: zmtp.Publishers, Need: auth.Publish, Queue: queue, Serve: x.servePlainPublisher},
+		at(cluster.BackPort):  {Name: "Exchange back", Peers: zmtp.Subscribers, Need: auth.Subscribe, Queue: queue, Serve: x.servePlainSubscriber},
+		at(cluster.LeavePort): leave,
 	})
 	x.ports.Start()
 	return err

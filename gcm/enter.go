@@ -89,7 +89,7 @@ func (g *GCM) enter(ctx context.Context) error {
 		for _, peer := range slices.DeleteFunc(replies, func(r probeReply) bool { return r.Revision == 0 }) {
 			var reply joinReply
 			request.Cluster = g.config.Dir.Cluster()
-			if obstacle = ask(ctx, peer.addr, g.timing.election+g.timing.commit, request, &reply); obstacle != nil {
+			if obstacle = g.ask(ctx, peer.addr, g.timing.election+g.timing.commit, request, &reply); obstacle != nil {
 				continue
 			}
 			switch obstacle = reply.Err(); {

@@ -3,7 +3,7 @@
 //
 // A GCM is one member of a Raft group (group.go) that it has founded or joined (enter.go). Any member
 // takes changes (commit.go), all apply them (machine.go), and the leader reacts to the hosts
-// (controller.go).
+// (controller.go). commands.go lists what it can be asked, and who may ask.
 package gcm
 
 import (
@@ -19,6 +19,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/control"
 	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/datadir"
 	"github.com/roq-go/roq/internal/ident"
@@ -82,6 +83,7 @@ type timing struct {
 type GCM struct {
 	config       Config
 	timing       timing
+	commands     map[bsonproto.Command]command
 	run          string // random
 	started      time.Time
 	listeners    zmtp.Listeners
@@ -145,7 +147,7 @@ func New(config Config) (*GCM, error) {
 		journal:      journal{id: ident.New()},
 		sessions:     map[string]*session{},
 	}
-	g.topology = newTopology(g.watch)
+	g.commands, g.topology = g.commandTable(), newTopology(g.watch)
 	err := g.listen()
 	if err == nil {
 		err = g.prepare()
@@ -163,9 +165,9 @@ func (g *GCM) listen() error {
 		number  *int
 		service zmtp.Service
 	}{
-		{&g.config.LookupPort, zmtp.Service{Name: "lookup", Peers: zmtp.Requesters, Serve: g.serveLookup, Busy: busy}},
-		{&g.config.AdminPort, zmtp.Service{Name: "admin", Peers: zmtp.Requesters, Serve: g.serveAdmin, Busy: busy}},
-		{&g.config.TopologyPort, zmtp.Service{Name: "topology", Peers: zmtp.Subscribers, Serve: g.serveTopology}},
+		{&g.config.LookupPort, zmtp.Service{Name: "lookup", Peers: zmtp.Requesters, Need: auth.Login, Serve: g.serveLookup, Busy: busy}},
+		{&g.config.AdminPort, zmtp.Service{Name: "admin", Peers: zmtp.Requesters, Need: auth.Login, Serve: g.serveAdmin, Busy: busy}},
+		{&g.config.TopologyPort, zmtp.Service{Name: "topology", Peers: zmtp.Subscribers, Need: auth.Observe, Queue: auth.WholeCluster, Serve: g.serveTopology}},
 	} {
 		l, err := g.config.Server.Listen(address.Join(g.config.Listen, *p.number), p.service)
 		if err != nil {
@@ -189,6 +191,7 @@ func (g *GCM) Run(ctx context.Context) (err error) {
 		err = g.keepGroup(groupCtx)
 	})
 	wg.Go(func() { g.control(ctx) })
+	wg.Go(func() { g.keepUsers(ctx) })
 	wg.Go(func() { g.topology.follow(ctx, g.timing.topology) })
 	g.listeners.Start()
 

@@ -62,6 +62,8 @@ func (g *GCM) Ready() error {
 		return errors.New("the GCM is catching up with the others")
 	case slices.ContainsFunc(s.Members, func(m replica.Member) bool { return m.Address == g.config.Mesh.Name() && m.ID != uint64(s.Member) }):
 		return errors.New("the GCM is still replacing its former self")
+	case g.config.Server.Gate().AwaitsUsers():
+		return errors.New("the GCM does not know the cluster's users yet")
 	}
 	return nil
 }

@@ -10,73 +10,45 @@ import (
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
-// lookupHandler is the table of the lookup port's BSON commands.
-func (g *GCM) lookupHandler(cmd bsonproto.Command) handler {
-	switch cmd {
-	case bsonproto.CmdLookup:
-		return reading(g, g.lookUp)
-	case bsonproto.CmdDescribe:
-		return taking(g.describe)
-	case bsonproto.CmdQueue:
-		return reading(g, g.describeQueue)
-	case cmdProbe:
-		return taking(g.answerProbe)
-	case cmdJoin:
-		return changing(g, g.admit)
-	default:
-		return nil
-	}
-}
-
 func (g *GCM) serveLookup(ctx context.Context, c *zmtp.Conn) error {
 	for {
 		r, err := c.ReceiveRequest(g.config.Server.Limits().Request, refusal)
 		if err != nil {
 			return err
 		}
-		if register, ok := asRegister(c, r); ok {
+		if register, ok := g.asRegister(c, r); ok {
 			return g.serveHost(ctx, c, r, register)
 		}
-		if err := g.reply(ctx, r, g.answerLookup); err != nil {
+		if err := g.reply(ctx, lookupPort, c.Caller(), r); err != nil {
 			return err
 		}
 	}
 }
 
-func asRegister(c *zmtp.Conn, r zmtp.Request) (register cluster.Register, ok bool) {
+// asRegister reports whether r opens a session. If it may not, [GCM.answer] says why.
+func (g *GCM) asRegister(c *zmtp.Conn, r zmtp.Request) (register cluster.Register, ok bool) {
 	ok = c.Peer() == zmtp.Dealer && len(r.Body) == 1 &&
-		bsonproto.Unmarshal(r.Body[0], &register) == nil && register.Cmd == cluster.CmdRegister
+		bsonproto.Unmarshal(r.Body[0], &register) == nil && register.Cmd == cluster.CmdRegister &&
+		g.commands[register.Cmd].check(request{caller: c.Caller(), document: r.Body[0]}) == nil
 	return register, ok
 }
 
-// answerLookup returns the reply to any request on the lookup port.
-func (g *GCM) answerLookup(ctx context.Context, body []byte) []byte {
-	r, err := g.parse(body)
+func explainRegister(_ context.Context, r request) (any, error) {
+	return nil, invalid("command %d opens a host's session, and needs a well-formed document from a DEALER", r.cmd)
+}
+
+func (g *GCM) lookUpText(ctx context.Context, r request) (any, error) {
+	if r.document != nil {
+		return nil, invalid(`command %d is text only: send "%[1]d,QNAME"`, r.cmd)
+	}
+	if err := g.readable(ctx); err != nil {
+		return nil, err
+	}
+	monitor, err := plainMonitor(g.current(), r.queue)
 	if err != nil {
-		return refusal(err)
+		return nil, err
 	}
-	isText := r.document == nil
-	switch handle := g.lookupHandler(r.cmd); {
-	case isText && r.cmd == bsonproto.CmdLookup:
-		return encode(read(ctx, g, g.lookUp, bsonproto.QueueRequest{Queue: r.queue}))
-	case isText && r.cmd == bsonproto.CmdLookupText:
-		unfit := g.readable(ctx)
-		monitor, err := plainMonitor(g.current(), r.queue)
-		if unfit != nil || err != nil {
-			return []byte{} // this command has no way to say why
-		}
-		return []byte(monitor + "," + monitor)
-	case handle != nil:
-		return encode(handle(ctx, r.document))
-	case r.cmd == bsonproto.CmdLookupText:
-		return refusal(invalid(`command %d is text only: send "%[1]d,QNAME"`, r.cmd))
-	case r.cmd == cluster.CmdRegister:
-		return refusal(invalid("command %d opens a host's session, and needs a well-formed document from a DEALER", r.cmd))
-	case g.adminHandler(r.cmd) != nil:
-		return refusal(invalid("command %d is an admin command: send it to port %d", r.cmd, g.config.AdminPort))
-	default:
-		return refusal(invalid("unknown command %d", r.cmd))
-	}
+	return monitor + "," + monitor, nil
 }
 
 func (g *GCM) lookUp(_ context.Context, r bsonproto.QueueRequest) (any, error) {

@@ -50,6 +50,8 @@ type probeReply struct {
 	Revision int64
 	// Members are those that its State or its group names.
 	Members []int64
+	// UsersRevision is that of the State by which it lets users in, or 0.
+	UsersRevision int64
 
 	addr string
 }
@@ -73,6 +75,7 @@ func (g *GCM) answerProbe(_ context.Context, r probeRequest) (any, error) {
 	g.meet(r.From)
 	s, current := g.standing(), g.current()
 	reply := probeReply{Reply: bsonproto.Success(), From: g.card(), Empty: g.config.Dir.Cluster() == "" && current.Cluster == ""}
+	reply.UsersRevision = g.config.Server.Gate().Revision()
 	if s.group != nil && len(s.Members) > 0 {
 		reply.Revision = current.Revision
 	}
@@ -91,7 +94,7 @@ func (g *GCM) probe(ctx context.Context, addrs []string) []probeReply {
 	var asking sync.WaitGroup
 	for i, addr := range addrs {
 		asking.Go(func() {
-			if err := ask(ctx, addr, probeTimeout, probeRequest{Cmd: cmdProbe, From: g.card()}, &replies[i]); err != nil {
+			if err := g.ask(ctx, addr, probeTimeout, probeRequest{Cmd: cmdProbe, From: g.card()}, &replies[i]); err != nil {
 				g.config.Log.Debug("another GCM does not answer", "gcm", addr, "cause", err)
 			} else if replies[i].Err() == nil {
 				replies[i].addr = addr
@@ -103,10 +106,10 @@ func (g *GCM) probe(ctx context.Context, addrs []string) []probeReply {
 	return slices.DeleteFunc(replies, func(r probeReply) bool { return r.addr == "" })
 }
 
-func ask(ctx context.Context, addr string, timeout time.Duration, request, reply any) error {
+func (g *GCM) ask(ctx context.Context, addr string, timeout time.Duration, request, reply any) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	c, err := zmtp.Dialer{Member: true}.Dial(ctx, addr, zmtp.Dealer)
+	c, err := g.config.Server.Dialer().Dial(ctx, addr, zmtp.Dealer)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
@@ -16,13 +17,27 @@ const javaStream = "\xac\xed"
 
 // request is a command that has been recognised, but not yet decoded.
 type request struct {
-	cmd bsonproto.Command
+	caller *auth.Caller
+	cmd    bsonproto.Command
 	// document is nil for a text request, "CMD,queue".
 	document []byte
 	queue    string
 }
 
-func (g *GCM) parse(body []byte) (request, error) {
+// queueName reads QName with the tag and the decoder that the handlers' types have, so that a document
+// which repeats the field cannot have one name checked and another acted on.
+func (r request) queueName() (string, error) {
+	if r.document == nil {
+		return r.queue, nil
+	}
+	var named struct {
+		Queue string `bson:"QName"`
+	}
+	err := decode(r.document, &named)
+	return named.Queue, err
+}
+
+func (g *GCM) parse(caller *auth.Caller, body []byte) (request, error) {
 	if bsonproto.IsDocument(body) {
 		var header bsonproto.Header
 		if err := decode(body, &header); err != nil {
@@ -31,7 +46,7 @@ func (g *GCM) parse(body []byte) (request, error) {
 		if header.Cmd == 0 {
 			return request{}, invalid("the request needs a command number in CMD")
 		}
-		return request{cmd: header.Cmd, document: body}, nil
+		return request{caller: caller, cmd: header.Cmd, document: body}, nil
 	}
 	if bytes.HasPrefix(body, []byte(javaStream)) {
 		return request{}, invalid("Java serialisation (LogicalQFactory) is not supported: send BSON commands to the admin port, %d", g.config.AdminPort)
@@ -41,7 +56,7 @@ func (g *GCM) parse(body []byte) (request, error) {
 	if !found || err != nil {
 		return request{}, invalid(`the request %.40q is neither a whole BSON document nor text like "2000,QNAME"`, body)
 	}
-	return request{cmd: bsonproto.Command(cmd), queue: queue}, nil
+	return request{caller: caller, cmd: bsonproto.Command(cmd), queue: queue}, nil
 }
 
 func decode(document []byte, into any) error {
@@ -60,19 +75,39 @@ func unavailable(format string, args ...any) error {
 }
 
 // handler carries out one command, and returns the document to reply with.
-type handler func(ctx context.Context, document []byte) (any, error)
+type handler func(context.Context, request) (any, error)
 
 // taking makes a handler of a function that takes its request decoded.
 func taking[Request any](handle func(context.Context, Request) (any, error)) handler {
-	return func(ctx context.Context, document []byte) (any, error) {
-		if document == nil {
+	return func(ctx context.Context, r request) (any, error) {
+		if r.document == nil {
 			return nil, invalid("this command takes a BSON document, not text")
 		}
-		var r Request
-		if err := decode(document, &r); err != nil {
+		var decoded Request
+		if err := decode(r.document, &decoded); err != nil {
 			return nil, err
 		}
+		return handle(ctx, decoded)
+	}
+}
+
+// alsoAsText lets the handler of a [bsonproto.QueueRequest] take "CMD,queue".
+func alsoAsText(handle handler) handler {
+	return func(ctx context.Context, r request) (any, error) {
+		if r.document == nil {
+			r.document = bsonproto.Marshal(bsonproto.QueueRequest{Cmd: r.cmd, Queue: r.queue})
+		}
 		return handle(ctx, r)
+	}
+}
+
+// withCaller is [changing] or [reading] for a function that must know who asks.
+func withCaller[Request any](
+	g *GCM, kind func(*GCM, func(context.Context, Request) (any, error)) handler,
+	handle func(context.Context, *auth.Caller, Request) (any, error),
+) handler {
+	return func(ctx context.Context, r request) (any, error) {
+		return kind(g, func(ctx context.Context, decoded Request) (any, error) { return handle(ctx, r.caller, decoded) })(ctx, r)
 	}
 }
 
@@ -88,19 +123,17 @@ func changing[Request any](g *GCM, handle func(context.Context, Request) (any, e
 
 // reading makes a handler that answers from this member's state, and needs no majority.
 func reading[Request any](g *GCM, handle func(context.Context, Request) (any, error)) handler {
-	return taking(func(ctx context.Context, r Request) (any, error) { return read(ctx, g, handle, r) })
-}
-
-func read[Request any](ctx context.Context, g *GCM, handle func(context.Context, Request) (any, error), r Request) (any, error) {
-	if err := g.readable(ctx); err != nil {
-		return nil, err
-	}
-	caughtUp := g.isCaughtUp() && g.standing().Leader != 0
-	reply, err := handle(ctx, r)
-	if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Comment == bsonproto.CommentNoQueue && !caughtUp {
-		return nil, unavailable("this GCM knows no such queue, but is not in touch with a majority of the GCMs")
-	}
-	return reply, err
+	return taking(func(ctx context.Context, r Request) (any, error) {
+		if err := g.readable(ctx); err != nil {
+			return nil, err
+		}
+		current := g.isCurrent()
+		reply, err := handle(ctx, r)
+		if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Comment == bsonproto.CommentNoQueue && !current {
+			return nil, unavailable("this GCM knows no such queue, but is not in touch with a majority of the GCMs")
+		}
+		return reply, err
+	})
 }
 
 func encode(reply any, err error) []byte {
@@ -121,14 +154,14 @@ func refusal(err error) []byte {
 }
 
 // reply answers one request, and holds a shutdown back meanwhile.
-func (g *GCM) reply(ctx context.Context, r zmtp.Request, answer func(context.Context, []byte) []byte) error {
+func (g *GCM) reply(ctx context.Context, on port, caller *auth.Caller, r zmtp.Request) error {
 	g.countInHand(+1)
 	defer g.countInHand(-1)
 	body, err := r.Single()
 	if err != nil {
 		return r.Reply(refusal(err))
 	}
-	return r.Reply(answer(ctx, body))
+	return r.Reply(g.answer(ctx, on, caller, body))
 }
 
 func (g *GCM) isStopping() bool {

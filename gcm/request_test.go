@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/auth"
 )
 
 func TestBadRequestsGetTheirReason(t *testing.T) {
@@ -54,8 +55,8 @@ func FuzzEveryRequestGetsAReply(f *testing.F) {
 	r := start(f, newConfig(f))
 	r.text("1007,q").is("") // Run has begun
 	f.Fuzz(func(t *testing.T, body []byte) {
-		answers := [][]byte{r.answerAdmin(t.Context(), body)}
-		if answer := r.answerLookup(t.Context(), body); len(answer) > 0 || !bytes.Contains(body, []byte("1007,")) {
+		answers := [][]byte{r.answer(t.Context(), adminPort, auth.Anyone(), body)}
+		if answer := r.answer(t.Context(), lookupPort, auth.Anyone(), body); len(answer) > 0 || !bytes.Contains(body, []byte("1007,")) {
 			answers = append(answers, answer)
 		}
 		for _, answer := range answers {

@@ -65,27 +65,30 @@ func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request,
 // and no backlog.
 func (g *GCM) sendUpdates(ctx context.Context, c *zmtp.Conn) error {
 	for sent := new(cluster.State); ; {
+		current := g.isCurrent()
 		next, newer := g.watch()
-		if err := wire.Send(c, cluster.Diff(sent, next)); err != nil {
+		update := cluster.Diff(sent, next)
+		update.Unsure = !current
+		if err := wire.Send(c, update); err != nil {
 			return err
 		}
 		sent = next
 		if err := c.AwaitPending(ctx, 0); err != nil {
 			return err
 		}
-		if err := pulseUntil(ctx, c, newer); err != nil {
+		if err := g.pulseUntil(ctx, c, newer); err != nil {
 			return err
 		}
 	}
 }
 
-func pulseUntil(ctx context.Context, c *zmtp.Conn, newer <-chan struct{}) error {
+func (g *GCM) pulseUntil(ctx context.Context, c *zmtp.Conn, newer <-chan struct{}) error {
 	for {
 		select {
 		case <-newer:
 			return nil
 		case <-time.After(cluster.PulseInterval):
-			if err := wire.Send(c, cluster.Update{Pulse: true}); err != nil {
+			if err := wire.Send(c, cluster.Update{Pulse: true, Unsure: !g.isCurrent()}); err != nil {
 				return err
 			}
 		case <-ctx.Done():

@@ -6,6 +6,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/cluster"
 )
 
@@ -33,7 +34,7 @@ func (s *session) keepFigures(desired *cluster.State, beat cluster.Heartbeat) {
 	}
 }
 
-func (g *GCM) stats(_ context.Context, r bsonproto.QueueRequest) (any, error) {
+func (g *GCM) stats(_ context.Context, caller *auth.Caller, r bsonproto.QueueRequest) (any, error) {
 	s := g.current()
 	reply := bsonproto.StatsReply{Reply: bsonproto.Success()}
 	if r.Queue != "" {
@@ -45,7 +46,7 @@ func (g *GCM) stats(_ context.Context, r bsonproto.QueueRequest) (any, error) {
 		return reply, nil
 	}
 	for _, q := range queuesByName(s) {
-		if q.Running {
+		if q.Running && caller.May(auth.Observe, q.Name) {
 			reply.Queues = append(reply.Queues, g.figuresOf(s, q))
 		}
 	}

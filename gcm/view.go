@@ -73,6 +73,9 @@ func (g *GCM) isCaughtUp() bool {
 	return g.caughtUp
 }
 
+// isCurrent reports whether this member hears of changes as they are made.
+func (g *GCM) isCurrent() bool { return g.isCaughtUp() && g.standing().Leader != 0 }
+
 // readable says why the state is not fit to answer from. One that has not caught up since the start
 // will do if it holds all that this member ever stored, so that lookups need no majority.
 func (g *GCM) readable(ctx context.Context) error {

@@ -14,28 +14,42 @@ import (
 // partWait is how long a client may be ahead of this host in knowing of a new part.
 const partWait = 250 * time.Millisecond
 
-// dispatch hands a client's connection to the part that its Hello names.
+// dispatch hands a client's connection to the part that its Hello names, if it has the right to that
+// part's queue.
 func (h *Host) dispatch(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
+	key := partKey{queue: hello.Queue}
+	var serve func(*part) error
 	switch hello.Service {
 	case wire.Publish, wire.Subscribe, wire.Work, wire.Results, wire.Dead:
-		p := h.await(ctx, partKey{hello.Queue, hello.Epoch})
-		if p != nil && p.failure() != nil {
-			return wire.Refuse(c, bsonproto.ReasonUnavailable, "the replica on %s has stopped: %v; %s", h.name, p.failure(), wayOut)
-		}
-		if p != nil && p.exchange != nil {
-			return p.exchange.Serve(c, hello)
-		}
+		key.epoch, serve = hello.Epoch, func(p *part) error { return h.serveExchange(p, c, hello) }
 	case wire.MonitorPublisher, wire.MonitorSubscriber:
-		if p := h.await(ctx, partKey{queue: hello.Queue}); p != nil {
-			return p.monitor.Serve(c, hello)
-		}
+		serve = func(p *part) error { return p.monitor.Serve(c, hello) }
 	case wire.KPIs:
-		if p := h.await(ctx, partKey{queue: hello.Queue}); p != nil {
-			return p.stats.Serve(ctx, c)
-		}
+		serve = func(p *part) error { return p.stats.Serve(ctx, c) }
 	default:
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "unknown service %.32q", hello.Service)
 	}
+	p := h.await(ctx, key)
+	if p == nil {
+		return h.refuseAbsent(c)
+	}
+	if err := wire.Authorize(c, hello, p.queue); err != nil {
+		return err
+	}
+	return serve(p)
+}
+
+func (h *Host) serveExchange(p *part, c *zmtp.Conn, hello wire.Hello) error {
+	if err := p.failure(); err != nil {
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "the replica on %s has stopped: %v; %s", h.name, err, wayOut)
+	}
+	if p.exchange == nil {
+		return h.refuseAbsent(c)
+	}
+	return p.exchange.Serve(c, hello)
+}
+
+func (h *Host) refuseAbsent(c *zmtp.Conn) error {
 	return wire.Refuse(c, bsonproto.ReasonUnavailable, "that part of the queue does not run on %s", h.name)
 }
 

@@ -18,6 +18,9 @@ func (h *Host) Ready() error {
 	if sessions == 0 || self == nil || self.Boot != h.boot {
 		return errors.New("not registered with a GCM")
 	}
+	if h.config.Server.Gate().AwaitsUsers() {
+		return errors.New("the cluster's users are not known yet")
+	}
 	return errors.Join(h.status.fault(), h.disk.fault())
 }
 

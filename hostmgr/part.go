@@ -123,6 +123,7 @@ func (h *Host) onFreeBlock(state *cluster.State, d duty, bind func(ports int) er
 
 func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 	config := exchange.Config{
+		Queue:        d.queue.Name,
 		QueueID:      d.queue.ID,
 		ID:           d.placement.ID,
 		Epoch:        d.placement.Epoch,

@@ -75,7 +75,7 @@ func (h *Host) keepSession(ctx context.Context, gcm string) error {
 			warned = false
 			sent.figures = 0
 			h.countSession(+1)
-			err = h.converse(ctx, c, &sent)
+			err = h.converse(ctx, gcm, c, &sent)
 			h.countSession(-1)
 			c.Close()
 			release()
@@ -104,7 +104,7 @@ func (h *Host) keepSession(ctx context.Context, gcm string) error {
 func (h *Host) register(ctx context.Context, gcm string) (_ *zmtp.Conn, release func(), _ error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*zmtp.HandshakeTimeout)
 	defer cancel()
-	c, err := zmtp.Dialer{Member: true}.Dial(ctx, gcm, zmtp.Dealer)
+	c, err := h.config.Server.Dialer().Dial(ctx, gcm, zmtp.Dealer)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -140,14 +140,16 @@ func (h *Host) register(ctx context.Context, gcm string) (_ *zmtp.Conn, release 
 	return c, release, nil
 }
 
-func (h *Host) converse(ctx context.Context, c *zmtp.Conn, sent *told) error {
+func (h *Host) converse(ctx context.Context, gcm string, c *zmtp.Conn, sent *told) error {
 	both, ctx := errgroup.WithContext(ctx)
-	both.Go(func() error { return c.Within(ctx, func() error { return h.takeUpdates(c) }) })
+	both.Go(func() error { return c.Within(ctx, func() error { return h.takeUpdates(gcm, c) }) })
 	both.Go(func() error { return h.sendHeartbeats(ctx, c, sent) })
 	return both.Wait()
 }
 
-func (h *Host) takeUpdates(c *zmtp.Conn) error {
+func (h *Host) takeUpdates(gcm string, c *zmtp.Conn) error {
+	gate := h.config.Server.Gate()
+	defer gate.SetCurrent(gcm, false)
 	for state := new(cluster.State); ; {
 		var update cluster.Update
 		c.SetReadDeadline(time.Now().Add(gcmSilence))
@@ -155,6 +157,7 @@ func (h *Host) takeUpdates(c *zmtp.Conn) error {
 			return err
 		}
 		if update.Pulse {
+			gate.SetCurrent(gcm, !update.Unsure)
 			continue
 		}
 		member := state.Hosts[h.id] != nil
@@ -162,6 +165,8 @@ func (h *Host) takeUpdates(c *zmtp.Conn) error {
 		if err := h.config.Dir.JoinCluster(state.Cluster); err != nil {
 			return err
 		}
+		gate.SetUsers(state.Revision, state.Users) // before the heartbeat says that the State is applied
+		gate.SetCurrent(gcm, !update.Unsure)
 		if h.offer(state); member && state.Hosts[h.id] == nil {
 			return errRemoved
 		}

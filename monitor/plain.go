@@ -8,6 +8,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -25,20 +26,36 @@ func (m *Monitor) listen() (err error) {
 		return nil
 	}
 	at := func(port int) string { return address.Join(m.config.Listen, m.config.Ports+port) }
-	askAgain := func(error) []byte { return nil }
+	service := func(name string, peers []zmtp.SocketType, need auth.Need, serve func(context.Context, *zmtp.Conn) error) zmtp.Service {
+		return zmtp.Service{Name: name, Peers: peers, Need: need, Queue: m.config.Queue.Name, Serve: serve}
+	}
 	m.ports, err = m.config.Server.ListenAll(map[string]zmtp.Service{
-		at(cluster.AssignPort):           m.config.Server.Answering("Monitor", m.answer, askAgain, nil),
-		at(cluster.PublisherNoticePort):  m.publisherNotices.Service("Monitor's publisher notices"),
-		at(cluster.SubscriberNoticePort): m.subscriberNotices.Service("Monitor's subscriber notices"),
+		at(cluster.AssignPort):           service("Monitor", zmtp.Requesters, auth.Publish|auth.Subscribe, m.serveRequests),
+		at(cluster.PublisherNoticePort):  service("Monitor's publisher notices", zmtp.Subscribers, auth.Publish, m.publisherNotices.Serve),
+		at(cluster.SubscriberNoticePort): service("Monitor's subscriber notices", zmtp.Subscribers, auth.Subscribe, m.subscriberNotices.Serve),
 	})
 	m.ports.Start()
 	return err
 }
 
+func (m *Monitor) serveRequests(ctx context.Context, c *zmtp.Conn) error {
+	answer := func(ctx context.Context, request []byte) []byte { return m.answer(ctx, c.Caller(), request) }
+	askAgain := func(error) []byte { return nil }
+	return m.config.Server.Answering("Monitor", answer, askAgain, nil).Serve(ctx, c)
+}
+
 // answer serves the text requests of plain clients. The only refusal that they know is an empty
 // reply: they would take any other text for an address.
-func (m *Monitor) answer(ctx context.Context, request []byte) []byte {
+func (m *Monitor) answer(ctx context.Context, caller *auth.Caller, request []byte) []byte {
 	code, id, _ := strings.Cut(string(request), ",")
+	need := auth.Publish
+	if code == "1" {
+		need = auth.Subscribe
+	}
+	if err := caller.Check(need, m.config.Queue.Name); err != nil {
+		m.config.Log.Warn("refused a request to the Monitor", "cause", err)
+		return nil
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch {

@@ -24,7 +24,7 @@ func (m *Monitor) Serve(c *zmtp.Conn, hello wire.Hello) error {
 			if err := wire.Receive(c, m.config.Server.Limits().Request, &status); err != nil {
 				return err
 			}
-			if err := m.takeStatus(c, hello.Client, status); err != nil {
+			if err := m.takeStatus(c, hello, status); err != nil {
 				return err
 			}
 		}
@@ -61,13 +61,13 @@ func (m *Monitor) leave(c *zmtp.Conn, id string) {
 	}
 }
 
-func (m *Monitor) takeStatus(c *zmtp.Conn, id string, status wire.Status) error {
-	if status.KPI != nil {
+func (m *Monitor) takeStatus(c *zmtp.Conn, hello wire.Hello, status wire.Status) error {
+	if status.KPI != nil && hello.Service == wire.MonitorSubscriber { // a publisher may lack the right
 		return m.config.SubscriberReport(*status.KPI)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.publishers[id] == c && m.adopt(id, status.Using) {
+	if m.publishers[hello.Client] == c && m.adopt(hello.Client, status.Using) {
 		// An order that crossed this status would otherwise have the last word there, and not here.
 		notify(c, bsonproto.Marshal(wire.Notice{Assigned: status.Using}))
 	}

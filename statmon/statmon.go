@@ -11,6 +11,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
@@ -55,7 +56,7 @@ func New(config Config) (*StatMonitor, error) {
 	}
 	var err error
 	s.ports, err = config.Server.ListenAll(map[string]zmtp.Service{address.Join(config.Listen, config.Port): {
-		Name: "KPI", Peers: slices.Concat(zmtp.Subscribers, zmtp.Publishers), Serve: s.serve,
+		Name: "KPI", Peers: slices.Concat(zmtp.Subscribers, zmtp.Publishers), NeedOf: needOf, Queue: config.Queue.Name, Serve: s.serve,
 	}})
 	if err != nil {
 		return nil, err
@@ -135,6 +136,14 @@ func (s *StatMonitor) Serve(ctx context.Context, c *zmtp.Conn) error {
 		return err
 	}
 	return c.Within(s.stopped, func() error { return s.broadcast.Serve(ctx, c) })
+}
+
+// needOf lets observers read the KPIs, and subscribers report theirs.
+func needOf(peer zmtp.SocketType) auth.Need {
+	if slices.Contains(zmtp.Subscribers, peer) {
+		return auth.Observe
+	}
+	return auth.Subscribe
 }
 
 // serve tells the port's two kinds of peer apart: those that read KPIs, and those that report one.

@@ -61,7 +61,7 @@ func (c *Caller) Valid() context.Context { return c.valid }
 // May reports whether [Caller.Check] would pass.
 func (c *Caller) May(need Need, queue string) bool {
 	has := func(right Need, patterns []string) bool {
-		return need&right != 0 && slices.ContainsFunc(patterns, func(p string) bool { return matches(p, queue) })
+		return need&right != 0 && matchesAny(patterns, queue)
 	}
 	return c.trusted || c.valid.Err() == nil && (need&Login != 0 || has(AnyRight, c.rights.Admin) ||
 		has(Publish, c.rights.Publish) || has(Subscribe, c.rights.Subscribe) || has(Observe, c.rights.Observe))
@@ -84,9 +84,11 @@ func (c *Caller) Check(need Need, queue string) error {
 	return Refused("the user %s lacks the right to %v on the queue %.128q", c.name, need, queue)
 }
 
-func matches(pattern, queue string) bool {
-	matched, _ := path.Match(pattern, queue) // no pattern that [User.Check] passes is malformed
-	return matched || pattern == WholeCluster
+func matchesAny(patterns []string, queue string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, _ := path.Match(pattern, queue) // no pattern that [User.Check] passes is malformed
+		return matched || pattern == WholeCluster
+	})
 }
 
 // Refused returns the failure that tells a peer not to try again.

@@ -55,6 +55,9 @@ func (u User) Check() error {
 	return err
 }
 
+// AdministersCluster reports whether u may do everything that a user can.
+func (u User) AdministersCluster() bool { return matchesAny(u.Rights.Admin, WholeCluster) }
+
 // NewSecret returns a secret with at least 128 random bits.
 func NewSecret() string { return rand.Text() }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/wire"
@@ -41,6 +42,7 @@ type Mesh struct {
 	cluster func() string
 	port    *zmtp.Listener
 	limits  zmtp.Limits
+	dialer  zmtp.Dialer
 	topics  map[Topic]func([]byte) error
 	clients func(context.Context, *zmtp.Conn, wire.Hello) error
 	log     *slog.Logger
@@ -94,7 +96,7 @@ func (m *Mesh) Send(host string, topic Topic, body []byte) bool {
 // keep dials for as long as there is something to send, and holds the connection while it lasts.
 func (m *Mesh) keep(host string, l *link) {
 	for retry := backoff.Reconnect(); ; {
-		c, _, err := wire.Open(m.ctx, zmtp.Dialer{Member: true}, host, wire.Hello{Service: wire.Mesh, Cluster: m.cluster()})
+		c, _, err := wire.Open(m.ctx, m.dialer, host, wire.Hello{Service: wire.Mesh, Cluster: m.cluster()})
 		if err == nil {
 			retry.Reset()
 			err = c.Within(m.ctx, func() error { return m.use(l, c) })
@@ -137,6 +139,9 @@ func (m *Mesh) use(l *link, c *zmtp.Conn) error {
 }
 
 func (m *Mesh) serveHost(c *zmtp.Conn, hello wire.Hello) error {
+	if err := wire.Authorize(c, hello, auth.WholeCluster); err != nil {
+		return err
+	}
 	if ours := m.cluster(); ours != "" && hello.Cluster != "" && hello.Cluster != ours {
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "%s belongs to cluster %s, not %.16s", m.name, ours, hello.Cluster)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -25,11 +26,11 @@ type Config struct {
 // Listen binds the port. The parts of a roqd say what they handle, and then its owner calls Start.
 func Listen(config Config) (_ *Mesh, err error) {
 	m := &Mesh{
-		cluster: config.Cluster, limits: config.Server.Limits(), log: config.Log,
+		cluster: config.Cluster, limits: config.Server.Limits(), dialer: config.Server.Dialer(), log: config.Log,
 		topics: map[Topic]func([]byte) error{}, links: map[string]*link{},
 	}
 	m.port, err = config.Server.Listen(address.Join(config.Listen, config.Port), zmtp.Service{
-		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Serve: m.dispatch,
+		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Need: auth.Login, Serve: m.dispatch,
 		Busy: bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonBusy, "too busy: the host is at its connection limit").Reply()),
 	})
 	if err != nil {

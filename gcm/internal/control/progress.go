@@ -53,6 +53,17 @@ func (v View) Ending(q *cluster.Queue, revision int64) Progress {
 	return Progress{WaitingFor: list(v.behind(q, revision))}
 }
 
+// Spreading returns the progress of a change, at revision, that concerns every host with a session.
+func (v View) Spreading(revision int64) Progress {
+	var names []string
+	for host, seen := range v.Connected {
+		if seen.Applied < revision && v.State.Hosts[host] != nil {
+			names = append(names, v.State.HostName(host))
+		}
+	}
+	return Progress{WaitingFor: list(names)}
+}
+
 func (v View) behind(q *cluster.Queue, revision int64) []string {
 	var names []string
 	for _, host := range q.Hosts() {

@@ -44,6 +44,8 @@ type Change struct {
 	Adopt        *Adopt        `bson:",omitempty"`
 	EditGroup    *EditGroup    `bson:",omitempty"`
 	EditValue    *EditValue    `bson:",omitempty"`
+	AddUser      *AddUser      `bson:",omitempty"`
+	RemoveUser   *RemoveUser   `bson:",omitempty"`
 	Drop         *Drop         `bson:",omitempty"`
 }
 
@@ -135,6 +137,10 @@ func (c Change) applyTo(d *draft) error {
 		return d.editGroup(*c.EditGroup)
 	case c.EditValue != nil:
 		return d.editValue(*c.EditValue)
+	case c.AddUser != nil:
+		return d.addUser(*c.AddUser)
+	case c.RemoveUser != nil:
+		return d.removeUser(*c.RemoveUser)
 	default:
 		return bsonproto.Failf(bsonproto.ReasonInvalid, "a change of a kind that this version does not know")
 	}

@@ -1,0 +1,130 @@
+package gcm
+
+import (
+	"context"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/cluster"
+)
+
+// port is a set of the ports that take commands.
+type port uint8
+
+const (
+	lookupPort port = 1 << iota
+	adminPort
+)
+
+// scope says what a command's need must be met for.
+type scope uint8
+
+const (
+	onCluster scope = iota
+	// onQueue is the queue in QName.
+	onQueue
+	// onQueueIfNamed lets any user ask without a name. The handler then leaves out what it may not see.
+	onQueueIfNamed
+)
+
+// command is one row of the table of all that a GCM can be asked.
+type command struct {
+	name   string
+	ports  port
+	need   auth.Need
+	scope  scope
+	logged bool
+	handle handler
+}
+
+func (g *GCM) commandTable() map[bsonproto.Command]command {
+	const logged, quiet = true, false
+	return map[bsonproto.Command]command{
+		bsonproto.CmdDescribe:   {"describe", lookupPort, auth.Login, onCluster, quiet, taking(g.describe)},
+		bsonproto.CmdLookup:     {"look up", lookupPort, auth.AnyRight, onQueue, quiet, alsoAsText(reading(g, g.lookUp))},
+		bsonproto.CmdLookupText: {"look up", lookupPort, auth.AnyRight, onQueue, quiet, g.lookUpText},
+		bsonproto.CmdQueue:      {"show queue", lookupPort | adminPort, auth.AnyRight, onQueue, quiet, reading(g, g.describeQueue)},
+
+		cluster.CmdRegister: {"register host", lookupPort, auth.Host, onCluster, quiet, explainRegister},
+		cmdProbe:            {"probe GCM", lookupPort, auth.Host, onCluster, quiet, taking(g.answerProbe)},
+		cmdJoin:             {"join GCM", lookupPort, auth.Host, onCluster, logged, changing(g, g.admit)},
+
+		bsonproto.CmdCreateQueue:    {"create queue", adminPort, auth.Admin, onQueue, logged, changing(g, g.createQueue)},
+		bsonproto.CmdRemoveQueue:    {"remove queue", adminPort, auth.Admin, onQueue, logged, changing(g, g.removeQueue)},
+		bsonproto.CmdStopQueue:      {"stop queue", adminPort, auth.Admin, onQueue, logged, changing(g, g.stopQueue)},
+		bsonproto.CmdStartQueue:     {"start queue", adminPort, auth.Admin, onQueue, logged, changing(g, g.startQueue)},
+		bsonproto.CmdSetStorage:     {"set storage", adminPort, auth.Admin, onQueue, logged, changing(g, g.setStorage)},
+		bsonproto.CmdAddExchange:    {"add exchange", adminPort, auth.Admin, onQueue, logged, changing(g, g.addExchange)},
+		bsonproto.CmdRemoveExchange: {"remove exchange", adminPort, auth.Admin, onQueue, logged, changing(g, g.removeExchange)},
+		bsonproto.CmdSetRules:       {"set rules", adminPort, auth.Admin, onQueue, logged, changing(g, g.setRules)},
+		bsonproto.CmdReplaceRules:   {"replace rules", adminPort, auth.Admin, onQueue, logged, changing(g, g.setRules)},
+		bsonproto.CmdClearRules:     {"clear rules", adminPort, auth.Admin, onQueue, logged, changing(g, g.clearRules)},
+		bsonproto.CmdGetRules:       {"show rules", adminPort, auth.Observe, onQueue, quiet, reading(g, g.getRules)},
+		bsonproto.CmdListQueues:     {"list queues", adminPort, auth.Login, onCluster, quiet, withCaller(g, reading, g.listQueues)},
+		bsonproto.CmdStats:          {"show stats", adminPort, auth.Observe, onQueueIfNamed, quiet, withCaller(g, reading, g.stats)},
+
+		bsonproto.CmdCreateGroup: {"create group", adminPort, auth.Subscribe, onQueue, logged, withCaller(g, changing, g.createGroup)},
+		bsonproto.CmdRemoveGroup: {"remove group", adminPort, auth.Admin, onQueue, logged, changing(g, g.removeGroup)},
+		bsonproto.CmdSetValue:    {"set value", adminPort, auth.Publish, onQueue, logged, changing(g, g.editValue)},
+		bsonproto.CmdRemoveValue: {"remove value", adminPort, auth.Publish, onQueue, logged, changing(g, g.editValue)},
+		bsonproto.CmdListValues:  {"list values", adminPort, auth.Publish | auth.Subscribe, onQueue, quiet, reading(g, g.listValues)},
+
+		bsonproto.CmdListHosts:  {"list hosts", adminPort, auth.Observe, onCluster, quiet, reading(g, g.listHosts)},
+		bsonproto.CmdListGCMs:   {"list GCMs", adminPort, auth.Observe, onCluster, quiet, reading(g, g.listGCMs)},
+		bsonproto.CmdEvents:     {"list events", adminPort, auth.Observe, onCluster, quiet, reading(g, g.events)},
+		bsonproto.CmdDrainHost:  {"drain host", adminPort, auth.Admin, onCluster, logged, changing(g, g.drainHost)},
+		bsonproto.CmdResumeHost: {"resume host", adminPort, auth.Admin, onCluster, logged, changing(g, g.resumeHost)},
+		bsonproto.CmdRemoveHost: {"remove host", adminPort, auth.Admin, onCluster, logged, changing(g, g.removeHost)},
+		bsonproto.CmdAddGCM:     {"add GCM", adminPort, auth.Admin, onCluster, logged, changing(g, g.addGCM)},
+		bsonproto.CmdRemoveGCM:  {"remove GCM", adminPort, auth.Admin, onCluster, logged, changing(g, g.removeGCM)},
+		bsonproto.CmdBackup:     {"back up", adminPort, auth.Admin, onCluster, logged, reading(g, g.backUp)},
+		bsonproto.CmdAddUser:    {"add user", adminPort, auth.Admin, onCluster, logged, changing(g, g.addUser)},
+		bsonproto.CmdRemoveUser: {"remove user", adminPort, auth.Admin, onCluster, logged, withCaller(g, changing, g.removeUser)},
+		bsonproto.CmdListUsers:  {"list users", adminPort, auth.Admin, onCluster, quiet, reading(g, g.listUsers)},
+	}
+}
+
+// check says why the caller may not give this command.
+func (c command) check(r request) error {
+	if c.scope == onCluster {
+		return r.caller.Check(c.need, auth.WholeCluster)
+	}
+	queue, err := r.queueName()
+	switch {
+	case err != nil:
+		return err
+	case c.scope == onQueueIfNamed && queue == "":
+		return r.caller.Check(auth.Login, auth.WholeCluster)
+	}
+	return r.caller.Check(c.need, queue)
+}
+
+// answer returns the reply to any request. It is the only caller of the handlers.
+func (g *GCM) answer(ctx context.Context, on port, caller *auth.Caller, body []byte) []byte {
+	r, err := g.parse(caller, body)
+	if err != nil {
+		return refusal(err)
+	}
+	c, known := g.commands[r.cmd]
+	switch {
+	case !known:
+		return refusal(invalid("unknown command %d", r.cmd))
+	case c.ports&on == 0 && on == adminPort:
+		return refusal(invalid("command %d belongs on the lookup port: send it to port %d", r.cmd, g.config.LookupPort))
+	case c.ports&on == 0:
+		return refusal(invalid("command %d is an admin command: send it to port %d", r.cmd, g.config.AdminPort))
+	case on == adminPort:
+		defer g.observe(r.cmd, time.Now())
+	}
+	var reply any
+	if err = c.check(r); err == nil {
+		reply, err = c.handle(ctx, r)
+	}
+	g.audit(c, r, err)
+	if r.cmd == bsonproto.CmdLookupText && r.document == nil {
+		text, _ := reply.(string) // empty after a failure: this command has no way to say why
+		return []byte(text)
+	}
+	return encode(reply, err)
+}
