@@ -2,13 +2,12 @@ package curve
 
 import (
 	"crypto/rand"
-	"crypto/subtle"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 
+	"golang.org/x/crypto/curve25519"
 	"golang.org/x/crypto/nacl/box"
 	"golang.org/x/crypto/nacl/secretbox"
 
@@ -33,19 +32,13 @@ var errNoncesSpent = errors.New("this CURVE connection has used up its nonces; c
 // boxKey seals and opens boxes. With a key that two sides have agreed on, a secretbox is a box.
 type boxKey = [keySize]byte
 
-// lowOrderKey is what every point of low order, such as zero, agrees on with every secret key.
-// Anyone could open its boxes.
-var lowOrderKey = sync.OnceValue(func() (key boxKey) {
-	box.Precompute(&key, new([keySize]byte), new([keySize]byte))
-	return key
-})
-
 // agree returns the key of the boxes between the owners of two keys.
 func agree(public, secret auth.Key) (key boxKey, _ error) {
-	box.Precompute(&key, (*[keySize]byte)(&public), (*[keySize]byte)(&secret))
-	if known := lowOrderKey(); subtle.ConstantTimeCompare(key[:], known[:]) == 1 {
+	// Anyone could compute the key for a point of low order, and Precompute panics on one.
+	if _, err := curve25519.X25519(secret[:], public[:]); err != nil {
 		return boxKey{}, fmt.Errorf("%w: a public key of low order", ErrInvalid)
 	}
+	box.Precompute(&key, (*[keySize]byte)(&public), (*[keySize]byte)(&secret))
 	return key, nil
 }
 
