@@ -12,6 +12,8 @@
 //	for msg, err := range sub.Messages(ctx) { ... }
 //
 // Publishers, subscribers and watches reconnect by themselves for as long as they are open.
+//
+// A secured cluster takes [LoadCredentials] and [ConnectAs]. What it refuses ends with [ErrRefused].
 package client
 
 import (
@@ -62,7 +64,7 @@ func ConnectAs(ctx context.Context, gcms string, credentials *Credentials) (*Cli
 		return nil, err
 	}
 	c := &Client{
-		gcms:    control.NewGCMs(addrs),
+		gcms:    control.NewGCMs(addrs, (*auth.Credentials)(credentials)),
 		dialer:  zmtp.Dialer{Credentials: (*auth.Credentials)(credentials)},
 		closers: map[*func() error]struct{}{},
 		queues:  map[string]bsonproto.Queue{},

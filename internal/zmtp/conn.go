@@ -3,14 +3,15 @@ package zmtp
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os"
 	"syscall"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/curve"
 )
 
 const (
@@ -25,7 +26,8 @@ var ErrBacklog = errors.New("the peer does not read what it is sent")
 // Conn is one ZMTP connection. One goroutine reads it, and any number write. Writing never blocks:
 // what the socket does not take at once waits in the connection's outbox.
 type Conn struct {
-	socket   net.Conn
+	socket   net.Conn    // below any cipher, so closing it never blocks
+	curve    *curve.Conn // set once a CURVE peer has shown its key
 	peer     SocketType
 	version2 bool
 	member   bool
@@ -43,30 +45,6 @@ func newConn(socket net.Conn, budget *budget) *Conn {
 	c.in.init(c, direct, budget)
 	c.out.init(c, direct, budget)
 	return c
-}
-
-// Dialer opens connections to RoQ's own ports.
-type Dialer struct {
-	// Member says that the caller is a part of the cluster, not a client.
-	Member bool
-	// Credentials, if set, make the connection a secured one.
-	Credentials *auth.Credentials
-}
-
-// Dial connects to addr and completes the handshake as a socket of the given type.
-func (d Dialer) Dial(ctx context.Context, addr string, as SocketType) (*Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, HandshakeTimeout)
-	defer cancel()
-	socket, err := DialTCP(ctx, addr)
-	if err != nil {
-		return nil, err
-	}
-	c := newConn(socket, nil)
-	if err := c.Within(ctx, func() error { return c.introduce(as, d.Member) }); err != nil {
-		c.Close()
-		return nil, fmt.Errorf("handshake with %s: %w", addr, err)
-	}
-	return c, nil
 }
 
 // Within runs step, and closes the connection if ctx ends first.
@@ -119,6 +97,12 @@ func (c *Conn) Linger() {
 
 // EndWrites empties the outbox, then tells the peer that nothing more will come.
 func (c *Conn) EndWrites(ctx context.Context) error {
+	if err := c.AwaitPending(ctx, 0); err != nil {
+		return err
+	}
+	if err := c.out.endCipher(); err != nil {
+		return err
+	}
 	if err := c.AwaitPending(ctx, 0); err != nil {
 		return err
 	}
@@ -224,5 +208,7 @@ func IsHangUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) || errors.Is(err, context.Canceled) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
+
+func isRefusal(err error) bool { return errors.Is(err, bsonproto.ErrRefused) }
 
 func isTimeout(err error) bool { return errors.Is(err, os.ErrDeadlineExceeded) }

@@ -27,6 +27,8 @@ type inbox struct {
 	conn   *Conn
 	direct *directIO
 	budget *budget
+	// carrier is set on a secured connection, and reads the socket in place of direct.
+	carrier *carrier
 
 	buf        []byte // resting, or a chunk, or the memory of one large message
 	start, end int
@@ -88,6 +90,9 @@ func (in *inbox) readInTime() (int, error) {
 func (in *inbox) read() (int, error) {
 	if in.direct != nil {
 		return in.direct.read()
+	}
+	if in.carrier != nil {
+		return in.carrier.readFor(in)
 	}
 	// After a short read the next may block for days, with no way to hand a chunk back meanwhile.
 	if held := in.end - in.start; held == 0 || held < restingSize && in.end < len(in.buf) {
@@ -152,6 +157,14 @@ func (in *inbox) moveTo(buf []byte, chunk *[ChunkSize]byte) {
 	}
 	in.unreserve()
 	in.buf, in.chunk, in.start, in.end = buf, chunk, 0, held
+}
+
+// release frees the memory of a connection that is over.
+func (in *inbox) release() {
+	in.moveTo(nil, nil)
+	if in.carrier != nil {
+		in.carrier.in.release()
+	}
 }
 
 func (in *inbox) unreserve() {

@@ -9,25 +9,24 @@ import (
 )
 
 const (
-	blockSize      = 32 << 10
 	blocksPerWrite = 32
 	// progressInterval is how often a blocked write is tried again. The kernel wakes a writer only
 	// when much of its buffer is free, which would make a slow reader look like a stalled one.
 	progressInterval = 200 * time.Millisecond
 )
 
-var blocks = sync.Pool{New: func() any { return new([blockSize]byte) }}
-
 // outbox holds what the socket has not taken yet. Its goroutine runs only while it holds something.
 type outbox struct {
 	conn    *Conn
 	direct  *directIO
 	budget  *budget
+	carrier *carrier // set on a secured connection
 	pending atomic.Int64
 	writer  sync.WaitGroup
 
 	mu       sync.Mutex
-	queue    [][]byte // each the filled part of a block, or a longer shared part
+	queue    blockList
+	sealed   blockList // encrypted already, and ahead of queue
 	writing  bool
 	err      error
 	progress time.Time
@@ -52,21 +51,30 @@ func (o *outbox) write(parts [][]byte, shared bool) error {
 		return o.err
 	}
 	written := 0
-	if !o.writing && o.direct != nil {
-		if written, o.err = o.direct.tryWrite(parts); o.err != nil {
-			return o.err
-		}
+	switch {
+	case o.writing || o.direct == nil:
+	case o.carrier == nil:
+		written, o.err = o.direct.tryWrite(parts)
+	case blockList(parts).size() <= blockSize:
+		o.err, parts = o.writeSealed(parts), nil
+	}
+	if o.err != nil {
+		return o.err
 	}
 	for _, part := range parts {
 		skip := min(written, len(part))
 		written -= skip
 		o.enqueue(part[skip:], shared)
 	}
-	if !o.writing && len(o.queue) > 0 {
+	o.startWriter()
+	return nil
+}
+
+func (o *outbox) startWriter() {
+	if !o.writing && len(o.queue)+len(o.sealed) > 0 {
 		o.writing, o.progress = true, time.Now()
 		o.writer.Go(o.drain)
 	}
-	return nil
 }
 
 // Pending returns the number of bytes in the outbox.
@@ -110,18 +118,14 @@ func (o *outbox) enqueue(b []byte, shared bool) {
 		return
 	}
 	o.account(int64(len(b)))
-	if shared && len(b) > blockSize {
-		o.queue = append(o.queue, b)
-		return
-	}
-	for len(b) > 0 {
-		if len(o.queue) == 0 || len(o.queue[len(o.queue)-1]) >= blockSize {
-			o.queue = append(o.queue, blocks.Get().(*[blockSize]byte)[:0])
+	for shared && len(b) > blockSize {
+		n := len(b)
+		if o.carrier != nil {
+			n = min(n, sharedPiece)
 		}
-		last := &o.queue[len(o.queue)-1]
-		n := min(len(b), blockSize-len(*last))
-		*last, b = append(*last, b[:n]...), b[n:]
+		o.queue, b = append(o.queue, b[:n]), b[n:]
 	}
+	o.queue = o.queue.add(b)
 }
 
 func (o *outbox) account(bytes int64) {
@@ -134,12 +138,18 @@ func (o *outbox) account(bytes int64) {
 func (o *outbox) drain() {
 	var taken, scratch [blocksPerWrite][]byte
 	for {
-		n := o.take(taken[:])
-		if n == 0 {
+		batch, plain := o.take(taken[:])
+		if len(batch) == 0 {
 			return
 		}
+		if plain && o.carrier != nil {
+			var err error
+			if batch, err = o.sealBatch(batch); err != nil {
+				return
+			}
+		}
 		// Writing consumes its list of buffers, so it gets a copy.
-		for rest := net.Buffers(append(scratch[:0], taken[:n]...)); len(rest) > 0; {
+		for rest := net.Buffers(append(scratch[:0], batch...)); len(rest) > 0; {
 			_ = o.conn.socket.SetWriteDeadline(time.Now().Add(progressInterval)) // if closed, the write fails too
 			written, err := rest.WriteTo(o.conn.socket)
 			if isTimeout(err) {
@@ -149,18 +159,22 @@ func (o *outbox) drain() {
 				return
 			}
 		}
-		for _, block := range taken[:n] {
-			if len(block) <= blockSize {
-				blocks.Put((*[blockSize]byte)(block[:blockSize]))
-			}
-		}
+		batch.recycle()
 	}
 }
 
-// take moves the first blocks into dst. When there are none, the writer's work is over.
-func (o *outbox) take(dst [][]byte) int {
+// take returns what is sealed, or else moves the first blocks into dst. When there is neither, the
+// writer's work is over.
+func (o *outbox) take(dst blockList) (batch blockList, plain bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if len(o.sealed) > 0 {
+		batch, o.sealed = o.sealed, nil
+		return batch, false
+	}
+	if o.carrier != nil {
+		dst = dst[:blocksPerSeal]
+	}
 	n := copy(dst, o.queue)
 	clear(o.queue[:n])
 	o.queue = o.queue[n:]
@@ -168,7 +182,7 @@ func (o *outbox) take(dst [][]byte) int {
 		o.queue, o.writing = nil, false
 		_ = o.conn.socket.SetWriteDeadline(time.Time{}) // if closed, the next write fails too
 	}
-	return n
+	return dst[:n], true
 }
 
 func (o *outbox) wrote(bytes int64, err error) {
@@ -178,7 +192,7 @@ func (o *outbox) wrote(bytes int64, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if err != nil {
-		o.err, o.queue, bytes = err, nil, o.pending.Load()
+		o.err, o.queue, o.sealed, bytes = err, nil, nil, o.pending.Load()
 	}
 	o.account(-bytes)
 	o.progress = time.Now()

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/auth"
 )
 
@@ -45,7 +46,8 @@ type Service struct {
 	Need   auth.Need
 	NeedOf func(SocketType) auth.Need
 	Queue  string
-	// Serve owns a connection until it returns. When ctx ends the connection is closed.
+	// Serve owns a connection until it returns. When ctx ends, or the user is removed, the
+	// connection is closed. A refusal that it returns counts as one.
 	Serve func(ctx context.Context, c *Conn) error
 	// Busy is the reply to a request that arrives past the soft connection limit.
 	Busy []byte
@@ -55,26 +57,27 @@ type Service struct {
 type Server struct {
 	budget   budget
 	gate     *auth.Gate
+	lanes    lanes
 	stop     context.CancelFunc
 	log      *slog.Logger
 	open     atomic.Int64
 	admitted atomic.Int64
 
-	busy, overLimit, faulty atomic.Int64
+	busy, overLimit, faulty, refused atomic.Int64
 }
 
 // Counts are the open connections, and those that were turned away: as too busy, at the hard limit,
-// and for bad input.
-type Counts struct{ Open, Busy, OverLimit, Faulty int64 }
+// for bad input, and for a failed login or a missing right.
+type Counts struct{ Open, Busy, OverLimit, Faulty, Refused int64 }
 
 // Counts returns the figures as they are now.
 func (s *Server) Counts() Counts {
-	return Counts{Open: s.open.Load(), Busy: s.busy.Load(), OverLimit: s.overLimit.Load(), Faulty: s.faulty.Load()}
+	return Counts{Open: s.open.Load(), Busy: s.busy.Load(), OverLimit: s.overLimit.Load(), Faulty: s.faulty.Load(), Refused: s.refused.Load()}
 }
 
 // NewServer returns a server without ports.
 func NewServer(limits Limits, log *slog.Logger) *Server {
-	s := &Server{log: log}
+	s := &Server{log: log, lanes: newLanes()}
 	s.budget.limits = limits
 	s.budget.incoming = semaphore.NewWeighted(max(512<<20, 2*int64(limits.Message)))
 	s.budget.serving, s.stop = context.WithCancel(context.Background())
@@ -102,11 +105,13 @@ func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) 
 	c := newConn(socket, &s.budget)
 	err := c.Within(ctx, func() error { return s.serve(ctx, c, service) })
 	c.Close()
-	c.in.moveTo(nil, nil)
+	c.in.release()
 	switch {
+	case isRefusal(err):
+		s.refused.Add(1)
 	case err == nil || IsHangUp(err):
 		return
-	case errors.Is(err, errBusy):
+	case errors.Is(err, errBusy) || errors.Is(err, errCrowded) || isUnavailable(err):
 		s.busy.Add(1)
 	default:
 		s.faulty.Add(1)
@@ -114,9 +119,19 @@ func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) 
 	s.log.Warn("closed a connection", "port", service.Name, "peer", c.RemoteAddr(), "cause", err)
 }
 
-func (s *Server) serve(ctx context.Context, c *Conn, service *Service) error {
+func isUnavailable(err error) bool {
+	failure, ok := errors.AsType[*bsonproto.Failure](err)
+	return ok && failure.Reason == bsonproto.ReasonUnavailable
+}
+
+// hear runs the handshake up to our READY, and refuses a peer that the service is not for.
+func (s *Server) hear(c *Conn, service *Service) error {
 	c.SetReadDeadline(time.Now().Add(HandshakeTimeout))
-	if err := c.hearPeer(); err != nil {
+	hear := (*Conn).hearPeer
+	if s.gate != nil {
+		hear = s.hearSecured
+	}
+	if err := hear(c); err != nil {
 		if isTimeout(err) {
 			return fmt.Errorf("no ZMTP handshake within %v", HandshakeTimeout)
 		}
@@ -125,6 +140,22 @@ func (s *Server) serve(ctx context.Context, c *Conn, service *Service) error {
 	if !slices.Contains(service.Peers, c.peer) {
 		return c.refuse(fmt.Errorf("the %s port takes %v sockets, not %.32q", service.Name, service.Peers, c.peer))
 	}
+	need := service.Need
+	if service.NeedOf != nil {
+		need = service.NeedOf(c.peer)
+	}
+	if err := c.caller.Check(need, service.Queue); err != nil {
+		return c.refuse(err)
+	}
+	c.member = c.member && c.caller.May(auth.Host, auth.WholeCluster)
+	return nil
+}
+
+func (s *Server) serve(ctx context.Context, c *Conn, service *Service) error {
+	if err := s.hear(c, service); err != nil {
+		return err
+	}
+	defer context.AfterFunc(c.caller.Valid(), c.interrupt)()
 	admitted := s.admit(c)
 	defer func() {
 		if admitted {
@@ -143,7 +174,7 @@ func (s *Server) serve(ctx context.Context, c *Conn, service *Service) error {
 		}
 	}
 	c.SetReadDeadline(time.Time{})
-	return service.Serve(ctx, c)
+	return service.Serve(context.WithValue(ctx, callerKey{}, c.caller), c)
 }
 
 func (s *Server) admit(c *Conn) bool {

@@ -5,36 +5,62 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"time"
 
 	"github.com/go-zeromq/zmq4"
-	"github.com/go-zeromq/zmq4/security/null"
 
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
-// dialTimeout covers the TCP and the ZMTP handshake.
-const dialTimeout = time.Second
+const (
+	// dialTimeout covers the TCP and the ZMTP handshake.
+	dialTimeout = time.Second
+	// A secured handshake may queue behind thousands of others, and has as long as the server gives it.
+	// Its TCP connection has less, so that a machine that is off is soon passed over.
+	securedConnectTimeout = 2 * time.Second
+)
 
 // conn is one connection, for one goroutine at a time. It is closed by its first error.
 type conn struct {
-	socket net.Conn
+	socket net.Conn // below TLS, so closing it never blocks
 	zmq    *zmq4.Conn
 }
 
 // dial opens every connection of this package.
-func dial(ctx context.Context, addr string, as zmq4.SocketType) (*conn, error) {
-	ctx, cancel := withPatience(ctx, dialTimeout)
+func dial(ctx context.Context, addr string, as zmq4.SocketType, credentials *auth.Credentials) (*conn, error) {
+	hello, err := zmtp.PlainHello(credentials)
+	if err != nil {
+		return nil, err
+	}
+	toConnect, inAll := dialTimeout, dialTimeout
+	if credentials != nil {
+		toConnect, inAll = securedConnectTimeout, zmtp.HandshakeTimeout
+	}
+	ctx, cancel := withPatience(ctx, inAll)
 	defer cancel()
-	socket, err := zmtp.DialTCP(ctx, addr)
+	connecting, cancelConnecting := withPatience(ctx, toConnect)
+	defer cancelConnecting()
+	socket, err := zmtp.DialTCP(connecting, addr)
 	if err != nil {
 		return nil, err
 	}
 	c := &conn{socket: socket}
 	err = c.within(ctx, func() (err error) {
-		c.zmq, err = zmq4.Open(newGuard(socket), null.Security(), as, nil, false, nil)
+		stream := socket
+		if credentials != nil {
+			if stream, err = zmtp.StartTLS(socket, credentials); err != nil {
+				return err
+			}
+		}
+		c.zmq, err = zmq4.Open(newGuard(stream), mechanism{hello}, as, nil, false, nil)
+		if refusal, ok := errors.AsType[*bsonproto.Failure](err); ok {
+			return refusal // without zmq4's wrapping, which tells a user nothing
+		}
 		return err
 	})
 	if err != nil {

@@ -83,7 +83,7 @@ func TestMisbehavingServerGivesAnError(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			feed, err := OpenFeed(t.Context(), serveBytes(t, test.script, test.hangUp))
+			feed, err := OpenFeed(t.Context(), serveBytes(t, test.script, test.hangUp), nil)
 			if err == nil {
 				_, err = feed.Next(t.Context())
 			}
@@ -102,7 +102,7 @@ func TestFeedPassesMessagesAndSkipsCommands(t *testing.T) {
 	for range messages {
 		script = zmtp.AppendMessage(append(script, command("\x04PING\x00\x00")...), want...)
 	}
-	feed, err := OpenFeed(t.Context(), serveBytes(t, script, false))
+	feed, err := OpenFeed(t.Context(), serveBytes(t, script, false), nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/go-zeromq/zmq4"
+
+	"github.com/roq-go/roq/internal/auth"
 )
 
 // Feed is a subscription to everything that one port broadcasts.
@@ -13,9 +15,9 @@ type Feed struct {
 	conn *conn
 }
 
-// OpenFeed subscribes at addr.
-func OpenFeed(ctx context.Context, addr string) (*Feed, error) {
-	c, err := dial(ctx, addr, zmq4.Sub)
+// OpenFeed subscribes at addr. A cluster without security takes nil credentials.
+func OpenFeed(ctx context.Context, addr string, credentials *auth.Credentials) (*Feed, error) {
+	c, err := dial(ctx, addr, zmq4.Sub, credentials)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/backoff"
 )
 
@@ -24,16 +25,20 @@ const (
 )
 
 // GCMs sends each request to the first GCM that can answer it, starting with the last one that did.
-// A refusal is returned as a [*bsonproto.Failure]. Calls may be concurrent, and do not wait for
-// each other.
+// A refusal, of the request or of the login, is final and holds a [*bsonproto.Failure]. Calls may
+// be concurrent, and do not wait for each other.
 type GCMs struct {
-	addrs    []string // of the lookup ports
-	lastGood atomic.Int64
-	pool     pool
+	addrs       []string // of the lookup ports
+	credentials *auth.Credentials
+	lastGood    atomic.Int64
+	pool        pool
 }
 
-// NewGCMs takes the "host:port" of at least one lookup port. It dials nothing yet.
-func NewGCMs(addrs []string) *GCMs { return &GCMs{addrs: addrs} }
+// NewGCMs takes the "host:port" of at least one lookup port, and nil credentials for a cluster
+// without security. It dials nothing yet.
+func NewGCMs(addrs []string, credentials *auth.Credentials) *GCMs {
+	return &GCMs{addrs: addrs, credentials: credentials}
+}
 
 // Close closes the idle connections. Calls in progress end with their contexts.
 func (g *GCMs) Close() { g.pool.close() }
@@ -70,7 +75,7 @@ func (g *GCMs) Change(ctx context.Context, request any) error {
 		if err != nil {
 			return err
 		}
-		c, err := dial(ctx, at.admin, zmq4.Req)
+		c, err := dial(ctx, at.admin, zmq4.Req, g.credentials)
 		if err != nil {
 			return err
 		}
@@ -91,7 +96,7 @@ func (g *GCMs) Topology(ctx context.Context) (feed *Feed, err error) {
 	err = g.failOver(ctx, func(gcm string) error {
 		at, err := g.describe(ctx, gcm)
 		if err == nil {
-			feed, err = OpenFeed(ctx, at.topology)
+			feed, err = OpenFeed(ctx, at.topology, g.credentials)
 		}
 		return err
 	})
@@ -153,28 +158,30 @@ func (g *GCMs) describe(ctx context.Context, gcm string) (ports, error) {
 }
 
 // ask sends a request that may be repeated. If an idle connection fails it, a fresh one is tried.
+// The timeout is for the answer: a dial has its own.
 func (g *GCMs) ask(ctx context.Context, addr string, timeout time.Duration, request, reply any) error {
-	ctx, cancel := withPatience(ctx, timeout)
-	defer cancel()
-	askOn := func(c *conn) error {
-		err := call(ctx, c, request, reply)
+	askOn := func(c *conn) (timedOut bool, err error) {
+		ctx, cancel := withPatience(ctx, timeout)
+		defer cancel()
+		err = call(ctx, c, request, reply)
 		if (err == nil || isRefusal(err)) && ReasonOf(err) != bsonproto.ReasonBusy {
 			g.pool.put(addr, c)
 		} else {
 			c.close()
 		}
-		return err
+		return ctx.Err() != nil, err
 	}
 	if c := g.pool.take(addr); c != nil {
-		if err := askOn(c); err == nil || isRefusal(err) || ctx.Err() != nil {
+		if timedOut, err := askOn(c); err == nil || isRefusal(err) || timedOut {
 			return err
 		}
 	}
-	c, err := dial(ctx, addr, zmq4.Req)
+	c, err := dial(ctx, addr, zmq4.Req, g.credentials)
 	if err != nil {
 		return err
 	}
-	return askOn(c)
+	_, err = askOn(c)
+	return err
 }
 
 // call makes one request, and decodes a successful answer into reply.

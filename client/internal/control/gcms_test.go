@@ -67,7 +67,7 @@ func always(reply any) func(int64) any { return func(int64) any { return reply }
 func refusal(reason bsonproto.Reason) bsonproto.Reply { return bsonproto.Failf(reason, "no").Reply() }
 
 func newGCMs(t *testing.T, addrs ...string) *GCMs {
-	g := NewGCMs(addrs)
+	g := NewGCMs(addrs, nil)
 	t.Cleanup(g.Close)
 	return g
 }
