@@ -17,7 +17,9 @@ import (
 
 func python(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
-	return exec.Command(testcluster.NeedPython(t, "zmq", "bson"), append([]string{"-B"}, args...)...)
+	cmd := exec.Command(testcluster.NeedPython(t, "zmq", "bson"), append([]string{"-B"}, args...)...)
+	cmd.Env = append(cmd.Environ(), "ROQ_CREDENTIALS=") // a developer's own are for another cluster
+	return cmd
 }
 
 func must(t *testing.T, err error) {
@@ -68,16 +70,18 @@ func wantNoQueue(t *testing.T, c *testcluster.Cluster) {
 	}
 }
 
-func TestAdmin(t *testing.T) {
-	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{})
-	wantOutput(t, testcluster.Spawn(t, python(t, "admin.py", c.GCM(), "q")), `created: running=True exchanges=1
+const adminSteps = `created: running=True exchanges=1
 grown: running=True exchanges=2
 producers per Exchange: 50
 stopped: running=False exchanges=2
 started: running=True exchanges=2
 removed
-`)
+`
+
+func TestAdmin(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{})
+	wantOutput(t, testcluster.Spawn(t, python(t, "admin.py", c.GCM(), "q")), adminSteps)
 	wantNoQueue(t, c)
 }
 

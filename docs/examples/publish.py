@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import zmq
 
 import roq
+from gateway import credentials
 
 PATIENCE = 30  # seconds
 
@@ -21,7 +22,7 @@ class Link:
         self.front = front
         # Ending a context is the only way to wait until a socket has sent everything. A PUSH blocks
         # when the queue slows it down, where a PUB would drop messages.
-        self.socket: "zmq.Socket[bytes]" = zmq.Context().socket(zmq.PUSH)
+        self.socket: "zmq.Socket[bytes]" = credentials.context().socket(zmq.PUSH)
         self.socket.setsockopt(zmq.IPV6, front.startswith("["))
         self.socket.connect("tcp://" + front)
 

@@ -8,16 +8,19 @@ from typing import Any
 import bson
 import zmq
 
+from gateway import credentials
+
 LOOKUP = 2000
 DESCRIBE = 2100
 LOOKUP_PERIOD = 0.5  # seconds
+CONTEXT = credentials.context()
 
 Document = dict[str, Any]
 
 
 def connect(kind: int, address: str) -> "zmq.Socket[bytes]":
     """Return a socket that is connecting to "host:port". A SUB takes every message."""
-    socket: "zmq.Socket[bytes]" = zmq.Context.instance().socket(kind)
+    socket: "zmq.Socket[bytes]" = CONTEXT.socket(kind)
     socket.setsockopt(zmq.IPV6, address.startswith("["))
     socket.setsockopt(zmq.LINGER, 0)
     if kind == zmq.SUB:

@@ -15,7 +15,7 @@ def main() -> None:
     args = parser.parse_args()
 
     monitor = roq.Monitor(args.gcm, args.queue, notice_port=3)
-    messages: "zmq.Socket[bytes]" = zmq.Context.instance().socket(zmq.SUB)
+    messages: "zmq.Socket[bytes]" = roq.CONTEXT.socket(zmq.SUB)
     messages.setsockopt(zmq.IPV6, monitor.address.startswith("["))
     messages.setsockopt(zmq.SUBSCRIBE, args.prefix.encode())
     attached: set[str] = set()

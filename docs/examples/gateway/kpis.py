@@ -6,7 +6,9 @@ import sys
 import bson
 import zmq
 
-sub = zmq.Context().socket(zmq.SUB)
+import credentials
+
+sub = credentials.context().socket(zmq.SUB)
 sub.connect(f"tcp://{sys.argv[1]}")
 sub.subscribe(f"$kpi/{sys.argv[2]}")
 while True:

@@ -4,7 +4,9 @@ import sys
 
 import zmq
 
-sub = zmq.Context().socket(zmq.SUB)
+import credentials
+
+sub = credentials.context().socket(zmq.SUB)
 sub.connect(f"tcp://{sys.argv[1]}")
 sub.subscribe(sys.argv[2])
 while True:

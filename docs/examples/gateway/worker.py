@@ -4,7 +4,9 @@ import sys
 
 import zmq
 
-dealer = zmq.Context().socket(zmq.DEALER)
+import credentials
+
+dealer = credentials.context().socket(zmq.DEALER)
 # A new connection is not a worker yet, so WORK is sent on each.
 connections = dealer.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED)
 dealer.connect(f"tcp://{sys.argv[1]}")

@@ -1,0 +1,131 @@
+package examples_test
+
+import (
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/node"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+// secured is a secured cluster with the queue q, and two users who have one right each on it.
+type secured struct {
+	*testcluster.Cluster
+	t              *testing.T
+	gateway        string
+	writer, reader testcluster.User
+}
+
+func startSecured(t *testing.T, storage *bsonproto.Storage) secured {
+	t.Helper()
+	testcluster.NeedPython(t, "zmq", "bson")
+	c := testcluster.Start(t, testcluster.Options{Secure: true, Configure: func(_ int, o *node.Options) { o.StatPeriod = time.Second }})
+	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: storage}))
+	return secured{
+		Cluster: c, t: t, gateway: c.Node(0).GatewayAddr(),
+		writer: c.AddUser("writer", bsonproto.Rights{Publish: []string{"q"}}),
+		reader: c.AddUser("reader", bsonproto.Rights{Subscribe: []string{"q"}}),
+	}
+}
+
+// command returns a Python program that has the user's credentials. The zero user has none.
+func (s secured) command(user testcluster.User, args ...string) *exec.Cmd {
+	cmd := python(s.t, args...)
+	cmd.Env = append(cmd.Env, "ROQ_CREDENTIALS="+user.Path, "PYTHONPATH=.")
+	return cmd
+}
+
+func (s secured) spawn(user testcluster.User, args ...string) *testcluster.Process {
+	return testcluster.Spawn(s.t, s.command(user, args...))
+}
+
+// feed runs a publishing example to its end.
+func (s secured) feed(lines string, args ...string) {
+	s.t.Helper()
+	cmd := s.command(s.writer, args...)
+	cmd.Stdin = strings.NewReader(lines)
+	wantOutput(s.t, testcluster.Spawn(s.t, cmd), "")
+}
+
+func TestCurvePublishAndSubscribe(t *testing.T) {
+	t.Parallel()
+	s := startSecured(t, nil)
+	plain := s.spawn(s.reader, "subscribe.py", s.GCM(), "q", "eu.")
+	awaitSubscribers(t, s.Client(), 1)
+	viaGateway := s.spawn(s.reader, "gateway/subscribe.py", s.gateway, "q/eu.")
+	awaitSubscribers(t, s.Client(), 2)
+
+	s.feed("filtered\n", "publish.py", s.GCM(), "q", "us.boston")
+	s.feed(numberedLines("", 2000), "publish.py", s.GCM(), "q", "eu.paris")
+	awaitOutput(t, plain, "eu.paris 2000\n")
+	s.feed(numberedLines("", 2000), "gateway/publish.py", s.gateway, "q/eu.rome")
+	for queue, subscriber := range map[string]*testcluster.Process{"": plain, "q/": viaGateway} {
+		awaitOutput(t, subscriber, "eu.rome 2000\n")
+		if subscriber.Stdout() != numberedLines(queue+"eu.paris ", 2000)+numberedLines(queue+"eu.rome ", 2000) {
+			t.Errorf("want the messages of %seu., in order, and no others", queue)
+		}
+	}
+}
+
+func TestCurveLargeMessagesAndHeartbeats(t *testing.T) {
+	t.Parallel()
+	s := startSecured(t, nil)
+	both := s.AddUser("both", bsonproto.Rights{Publish: []string{"q"}, Subscribe: []string{"q"}})
+	q, err := s.Client().Queue(t.Context(), "q")
+	must(t, err)
+	x := q.Exchanges[0]
+	plain := s.spawn(both, "testdata/sizes.py", x.Front, x.Back, "plain", "publisher")
+	viaGateway := s.spawn(both, "testdata/sizes.py", s.gateway, s.gateway, "q/gateway")
+	wantOutput(t, plain, "10 intact\n")
+	wantOutput(t, viaGateway, "10 intact\n")
+}
+
+func TestCurveWorker(t *testing.T) {
+	t.Parallel()
+	s := startSecured(t, &bsonproto.Storage{Replicas: 1})
+	must(t, s.Client().CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "squares"}))
+	s.spawn(s.reader, "gateway/worker.py", s.gateway, "q/squares")
+	wantResult(t, s.Client(), "12", "144")
+}
+
+func TestCurveKPIsAndTopology(t *testing.T) {
+	t.Parallel()
+	s := startSecured(t, nil)
+	observer := s.AddUser("observer", bsonproto.Rights{Observe: []string{"*"}})
+	plain := s.spawn(observer, "kpis.py", s.GCM(), "q")
+	viaGateway := s.spawn(observer, "gateway/kpis.py", s.gateway, "q")
+	topology := s.spawn(observer, "topology.py", s.GCM())
+	s.feed("a\nb\nc\n", "publish.py", s.GCM(), "q", "key")
+	awaitOutput(t, plain, `XChange .*: \d messages, 3 in all`)
+	awaitOutput(t, viaGateway, `"TotalProcessed": "?3\b`)
+	awaitOutput(t, topology, "queue q: running on "+regexp.QuoteMeta(s.Node(0).Name()))
+}
+
+func TestCurveAdmin(t *testing.T) {
+	t.Parallel()
+	s := startSecured(t, nil)
+	owner := s.AddUser("owner", bsonproto.Rights{Admin: []string{"team-*"}})
+	wantOutput(t, s.spawn(owner, "admin.py", s.GCM(), "team-a"), adminSteps)
+	if p := s.spawn(owner, "admin.py", s.GCM(), "other"); p.Wait() != 1 || p.Stdout() != "" || !strings.Contains(p.Stderr(), "owner") {
+		t.Fatal("want exit code 1 for a queue outside the user's pattern, and a refusal that names the user")
+	}
+}
+
+func TestCurveExample(t *testing.T) {
+	t.Parallel()
+	s := startSecured(t, nil)
+	subscriber := s.subscribe()
+	confirm := func(user testcluster.User, text string) *testcluster.Process {
+		return s.spawn(testcluster.User{}, "gateway/curve.py", s.gateway, user.Path, "q/k", text)
+	}
+	if p := confirm(s.reader, "forbidden"); p.Wait() != 1 || !strings.Contains(p.Stderr(), "publish") {
+		t.Fatal("want exit code 1 for a user who may not publish, and the right that it lacks")
+	}
+	wantOutput(t, confirm(s.writer, "hello"), "confirmed\n")
+	s.wantDelivered(subscriber, "q/k hello\n")
+}
