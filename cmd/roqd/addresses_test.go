@@ -139,17 +139,23 @@ func TestNewDefaultDataDirectoryBesideAnother(t *testing.T) {
 // spawnIsolated runs roqd in a network namespace of its own, which has the addresses and no DNS.
 func spawnIsolated(t *testing.T, addresses string, args ...string) *testcluster.Process {
 	t.Helper()
+	return spawnIsolatedAfter(t, "for a in "+addresses+"; do ip address add $a dev lo; done", args...)
+}
+
+// spawnIsolatedAfter lets a shell command prepare the namespace, whose mounts are its own too.
+func spawnIsolatedAfter(t *testing.T, setup string, args ...string) *testcluster.Process {
+	t.Helper()
 	unshare := testcluster.NeedProgram(t, "unshare")
 	testcluster.NeedProgram(t, "ip")
-	if out, err := exec.Command(unshare, "-Urn", "ip", "link", "set", "lo", "up").CombinedOutput(); err != nil {
+	if out, err := exec.Command(unshare, "-Urnm", "ip", "link", "set", "lo", "up").CombinedOutput(); err != nil {
 		if os.Getenv("ROQ_TEST_NO_SKIP") != "1" {
 			t.Skipf("this test needs network namespaces: %s", out)
 		}
 		t.Fatalf("cannot make a network namespace: %s", out)
 	}
-	const script = `ip link set lo up; for a in $0; do ip address add $a dev lo; done; exec "$@"`
-	cmd := testcluster.Roqd(t, append(args, "--data-dir", t.TempDir())...)
-	cmd.Path, cmd.Args = unshare, append([]string{unshare, "-Urn", "sh", "-ec", script, addresses}, cmd.Args...)
+	script := "ip link set lo up; " + setup + `; exec "$@"`
+	cmd := testcluster.Roqd(t, append([]string{"--data-dir", t.TempDir()}, args...)...)
+	cmd.Path, cmd.Args = unshare, append([]string{unshare, "-Urnm", "sh", "-ec", script, "sh"}, cmd.Args...)
 	return testcluster.Spawn(t, cmd)
 }
 
@@ -162,9 +168,9 @@ func TestListenOnAllInterfaces(t *testing.T) {
 		"--listen=0.0.0.0 --advertise=198.51.100.1 --gcm=192.0.2.1": "198.51.100.1",
 		"--listen=0.0.0.0 --advertise=roq-0.test --gcm=roq-0.test":  "roq-0.test",
 	} {
-		awaitLog(t, spawnIsolated(t, addresses, strings.Fields(args)...), `msg="a host has connected" host=`+host+" ")
+		awaitLog(t, spawnIsolated(t, addresses, strings.Fields(args+" --insecure")...), `msg="a host has connected" host=`+host+" ")
 	}
-	wantExit(t, spawnIsolated(t, addresses+" 192.0.2.2", "--listen=0.0.0.0"), exitMisused, "[192.0.2.1 192.0.2.2]", "--advertise")
+	wantExit(t, spawnIsolated(t, addresses+" 192.0.2.2", "--listen=0.0.0.0", "--insecure"), exitMisused, "[192.0.2.1 192.0.2.2]", "--advertise")
 }
 
 func TestGCMNameThatDoesNotResolve(t *testing.T) {

@@ -12,8 +12,9 @@ import (
 
 // cluster is the gateway's client, which connects at its first use, and its news of the topology.
 type cluster struct {
-	gcms string
-	log  *slog.Logger
+	gcms        string
+	credentials *client.Credentials
+	log         *slog.Logger
 	// turn is held while connecting. Unlike a mutex, the wait for it can be cancelled.
 	turn      chan struct{}
 	connected chan struct{} // closed once client is set
@@ -23,8 +24,8 @@ type cluster struct {
 	changed wake.Cond
 }
 
-func newCluster(gcms string, log *slog.Logger) *cluster {
-	return &cluster{gcms: gcms, log: log, turn: make(chan struct{}, 1), connected: make(chan struct{})}
+func newCluster(gcms string, credentials *client.Credentials, log *slog.Logger) *cluster {
+	return &cluster{gcms: gcms, credentials: credentials, log: log, turn: make(chan struct{}, 1), connected: make(chan struct{})}
 }
 
 func (c *cluster) connect(ctx context.Context) (*client.Client, error) {
@@ -35,7 +36,7 @@ func (c *cluster) connect(ctx context.Context) (*client.Client, error) {
 		return nil, ctx.Err()
 	}
 	if c.client == nil {
-		connected, err := client.Connect(ctx, c.gcms)
+		connected, err := client.ConnectAs(ctx, c.gcms, c.credentials)
 		if err != nil {
 			return nil, err
 		}

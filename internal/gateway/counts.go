@@ -19,6 +19,7 @@ type counts struct {
 	log                                   *slog.Logger
 	in, out                               atomic.Int64
 	noQueue, malformed, tooLarge, givenUp atomic.Int64
+	refused, refusedReads                 atomic.Int64
 	gaps, dropped                         atomic.Int64
 }
 
@@ -26,6 +27,8 @@ type counts struct {
 func (c *counts) undeliverable(n int, cause error, attrs ...any) {
 	count := &c.givenUp
 	switch {
+	case errors.Is(cause, client.ErrRefused):
+		count = &c.refused
 	case isAbsent(cause):
 		count = &c.noQueue
 	case errors.Is(cause, errMalformed), errors.Is(cause, zmtp.ErrTooManyFrames):
@@ -56,11 +59,12 @@ func (c *counts) collect(sink metric.Sink) {
 			float64(count.Load()), "direction", direction)
 	}
 	for reason, count := range map[string]*atomic.Int64{
-		"no_queue": &c.noQueue, "malformed": &c.malformed, "too_large": &c.tooLarge, "given_up": &c.givenUp,
+		"no_queue": &c.noQueue, "malformed": &c.malformed, "too_large": &c.tooLarge, "given_up": &c.givenUp, "refused": &c.refused,
 	} {
 		sink.Counter("roq_gateway_undeliverable_total", "Messages that the gateway could not deliver to a queue, by reason.",
 			float64(count.Load()), "reason", reason)
 	}
+	sink.Counter("roq_gateway_refused_reads_total", "Subscriptions, WORKs and REPLAYs whose user lacked the right.", float64(c.refusedReads.Load()))
 	sink.Counter("roq_gateway_gaps_total", "Gaps in what the gateway's subscribers have read.", float64(c.gaps.Load()))
 	sink.Counter("roq_gateway_dropped_total", "Messages in those gaps whose size is known.", float64(c.dropped.Load()))
 }

@@ -66,7 +66,7 @@ func (r replier) send(ctx context.Context, verb string, frames ...[]byte) error 
 }
 
 func (g *Gateway) serveDealer(ctx context.Context, c *zmtp.Conn) error {
-	d := &dealer{sender: sender{g: g, conn: c}, served: ctx}
+	d := &dealer{sender: g.newSender(c), served: ctx}
 	present, leave := context.WithCancel(ctx)
 	err := d.read(present)
 	leave()

@@ -1,5 +1,6 @@
 // Package gateway lets a stock ZeroMQ socket publish, subscribe and work, with no lookup. It is a
-// client of the cluster like any other, so queues scale and fail over behind it.
+// client of the cluster like any other, so queues scale and fail over behind it. That client dials
+// as the host, so the gateway checks each connection's rights itself.
 package gateway
 
 import (
@@ -9,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -50,12 +53,13 @@ func New(config Config) (*Gateway, error) {
 	g := &Gateway{config: config, counts: &counts{log: config.Log}}
 	listener, err := config.Server.Listen(config.Addr, zmtp.Service{
 		Name: "gateway", Peers: slices.Concat(zmtp.Publishers, zmtp.Subscribers, zmtp.Requesters),
-		Serve: g.serve, Busy: []byte(replyFailure),
+		Need: auth.Login, Serve: g.serve, Busy: []byte(replyFailure),
 	})
 	if err != nil {
 		return nil, err
 	}
-	g.listener, g.cluster = listener, newCluster(config.GCMs, config.Log)
+	asHost := (*client.Credentials)(config.Server.Gate().HostCredentials())
+	g.listener, g.cluster = listener, newCluster(config.GCMs, asHost, config.Log)
 	g.outlets = newOutlets(g.cluster, g.counts)
 	g.stopping, g.stop = context.WithCancel(context.Background())
 	return g, nil

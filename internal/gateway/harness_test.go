@@ -12,6 +12,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/node"
 	"github.com/roq-go/roq/internal/testcluster"
 	"github.com/roq-go/roq/internal/zmtp"
@@ -24,15 +25,23 @@ type rig struct {
 	*testcluster.Cluster
 	t    *testing.T
 	node *testcluster.Node
+	// user, if set, is who dials.
+	user *auth.Credentials
 }
 
 func start(t *testing.T, hosts int) rig {
 	t.Helper()
+	return startWith(t, testcluster.Options{Hosts: hosts})
+}
+
+func startWith(t *testing.T, options testcluster.Options) rig {
+	t.Helper()
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: hosts, Configure: func(_ int, o *node.Options) {
+	options.Configure = func(_ int, o *node.Options) {
 		o.MaxMessage, o.MaxPending, o.StatPeriod, o.LogLevel = maxMessage, 4*maxMessage, time.Second, slog.LevelDebug
-	}})
-	return rig{Cluster: cluster, t: t, node: cluster.Node(hosts - 1)}
+	}
+	cluster := testcluster.Start(t, options)
+	return rig{Cluster: cluster, t: t, node: cluster.Node(options.Hosts - 1)}
 }
 
 func (r rig) must(err error) {
@@ -70,7 +79,12 @@ func (r rig) awaitLog(text string, times int) {
 
 func (r rig) metric(series string) float64 {
 	r.t.Helper()
-	response, err := http.Get(r.node.URL() + "/metrics")
+	request, err := http.NewRequest(http.MethodGet, r.node.URL()+"/metrics", nil)
+	r.must(err)
+	if r.node.Options().Security != "" {
+		request.SetBasicAuth(r.Admin().User, r.Admin().Secret)
+	}
+	response, err := r.HTTPClient().Do(request)
 	r.must(err)
 	defer response.Body.Close()
 	page, err := io.ReadAll(response.Body)
@@ -89,7 +103,7 @@ type socket struct {
 
 func (r rig) dial(as zmtp.SocketType) socket {
 	r.t.Helper()
-	conn, err := zmtp.Dialer{}.Dial(r.t.Context(), r.node.GatewayAddr(), as)
+	conn, err := zmtp.Dialer{Credentials: r.user}.Dial(r.t.Context(), r.node.GatewayAddr(), as)
 	r.must(err)
 	r.t.Cleanup(conn.Close)
 	return socket{rig: r, conn: conn}

@@ -109,9 +109,6 @@ func (all *outlets) find(queue []byte) (found, evicted *outlet, err error) {
 	if m, ok := all.misses[string(queue)]; ok && m.holds() {
 		return nil, nil, m.err
 	}
-	if err := checkQueue(string(queue)); err != nil {
-		return nil, nil, err
-	}
 	if len(all.byQueue) >= all.most {
 		evicted = slices.MinFunc(slices.Collect(maps.Values(all.byQueue)), func(a, b *outlet) int {
 			return cmp.Compare(a.lastUsed.Load(), b.lastUsed.Load())

@@ -20,9 +20,14 @@ const (
 
 // sender publishes the messages of one connection.
 type sender struct {
-	g    *Gateway
-	conn *zmtp.Conn
-	last *outlet // saves looking up a run of messages to one queue
+	g       *Gateway
+	conn    *zmtp.Conn
+	permits permits
+	last    *outlet // saves checking and looking up a run of messages to one queue
+}
+
+func (g *Gateway) newSender(c *zmtp.Conn) sender {
+	return sender{g: g, conn: c, permits: permits{caller: c.Caller()}}
 }
 
 // splitTopic splits "queue/rest" at its first slash.
@@ -50,7 +55,7 @@ func (s *sender) publish(ctx context.Context, topic, payload []byte) (receipt, e
 	queue, key, err := splitTopic(topic)
 	for err == nil {
 		if s.last == nil || s.last.queue != string(queue) {
-			if s.last, err = s.g.outlets.get(ctx, queue); err != nil {
+			if s.last, err = s.outlet(ctx, queue); err != nil {
 				break
 			}
 		}
@@ -64,6 +69,14 @@ func (s *sender) publish(ctx context.Context, topic, payload []byte) (receipt, e
 		}
 	}
 	return receipt{}, s.discard(err)
+}
+
+// outlet is a connection's only way to an outlet, which all users share.
+func (s *sender) outlet(ctx context.Context, queue []byte) (*outlet, error) {
+	if err := s.permits.check(queue); err != nil {
+		return nil, err
+	}
+	return s.g.outlets.get(ctx, queue)
 }
 
 // discard counts and logs one message, and returns the cause.
@@ -89,7 +102,7 @@ func (g *Gateway) servePusher(ctx context.Context, c *zmtp.Conn) error {
 	// A socket that sees our end of the stream keeps its later messages for its next connection,
 	// while we read those that are on their way.
 	defer context.AfterFunc(g.stopping, func() { _ = c.EndWrites(ctx) })() // failing, it is closed anyway
-	s, limit := sender{g: g, conn: c}, g.messageLimit()
+	s, limit := g.newSender(c), g.messageLimit()
 	var layout zmtp.Layout
 	for ctx.Err() == nil {
 		chunk := c.Buffered()
@@ -137,7 +150,7 @@ func (s *sender) receive() (frames [][]byte, fault, err error) {
 
 // serveRequester answers each message of a REQ socket once it is confirmed.
 func (g *Gateway) serveRequester(ctx context.Context, c *zmtp.Conn) error {
-	s := sender{g: g, conn: c}
+	s := g.newSender(c)
 	for {
 		frames, fault, err := s.receive()
 		if err != nil {

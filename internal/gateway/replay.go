@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/auth"
 )
 
 func (d *dealer) replay(ctx context.Context, to replier, args [][]byte) error {
@@ -16,6 +17,9 @@ func (d *dealer) replay(ctx context.Context, to replier, args [][]byte) error {
 	}
 	queue, prefix, err := splitTopic(args[0])
 	if err != nil {
+		return err
+	}
+	if err := d.g.admit(d.conn, auth.Subscribe, string(queue)); err != nil {
 		return err
 	}
 	config := client.SubscriberConfig{Queue: string(queue)}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
@@ -58,7 +59,7 @@ func (g *Gateway) serveSubscriber(ctx context.Context, c *zmtp.Conn) error {
 		case err != nil:
 			return err
 		case change == zmtp.Added:
-			if err := s.add(ctx, topic); err != nil {
+			if err := s.add(ctx, topic); err != nil && !errors.Is(err, client.ErrRefused) { // admit logs those
 				g.config.Log.Warn("the gateway ignores a subscription", "peer", c.RemoteAddr(), "cause", err)
 			}
 		case change == zmtp.Removed:
@@ -71,17 +72,18 @@ func (g *Gateway) serveSubscriber(ctx context.Context, c *zmtp.Conn) error {
 type subscription struct {
 	feed, queue, prefix string
 	kpis                bool
+	need                auth.Need
 }
 
 func parseSubscription(topic string) (subscription, error) {
 	if queue, ok := strings.CutPrefix(topic, kpiTopic); ok {
-		return subscription{feed: topic, queue: queue, kpis: true}, checkQueue(queue)
+		return subscription{feed: topic, queue: queue, kpis: true, need: auth.Observe}, checkQueue(queue)
 	}
 	queue, prefix, found := strings.Cut(topic, "/")
 	if !found {
 		return subscription{}, fmt.Errorf(`%.80q has no slash: subscribe to "QUEUE/" or "QUEUE/PREFIX"`, topic)
 	}
-	return subscription{feed: queue, queue: queue, prefix: prefix}, checkQueue(queue)
+	return subscription{feed: queue, queue: queue, prefix: prefix, need: auth.Subscribe}, checkQueue(queue)
 }
 
 func (s *subscriber) add(ctx context.Context, topic string) error {
@@ -92,6 +94,9 @@ func (s *subscriber) add(ctx context.Context, topic string) error {
 	if f, ok := s.feeds[wanted.feed]; ok {
 		f.filter.add(wanted.prefix)
 		return nil
+	}
+	if err := s.g.admit(s.conn, wanted.need, wanted.queue); err != nil {
+		return err
 	}
 	if len(s.feeds) >= maxFeeds {
 		return fmt.Errorf("a socket may subscribe to %d queues: use another for %q", maxFeeds, wanted.queue)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/wire"
 )
 
@@ -33,6 +34,9 @@ func (d *dealer) work(ctx context.Context, to replier, args [][]byte) error {
 	}
 	queue, group, err := splitTopic(args[0])
 	if err != nil {
+		return err
+	}
+	if err := d.g.admit(d.conn, auth.Subscribe, string(queue)); err != nil {
 		return err
 	}
 	config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: string(queue), Name: string(group)}}

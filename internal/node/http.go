@@ -52,7 +52,9 @@ func (n *Node) collect(sink metric.Sink) {
 	counts := n.server.Counts()
 	sink.Gauge("roq_connections", "Open connections on all ZeroMQ ports.", float64(counts.Open))
 	sink.Gauge("roq_connections_limit", "The soft connection limit.", float64(n.server.Limits().Connections))
-	for reason, count := range map[string]int64{"busy": counts.Busy, "limit": counts.OverLimit, "protocol": counts.Faulty} {
+	for reason, count := range map[string]int64{
+		"busy": counts.Busy, "limit": counts.OverLimit, "protocol": counts.Faulty, "security": counts.Refused,
+	} {
 		sink.Counter("roq_connections_refused_total", "Connections that were turned away or closed, by reason.", float64(count), "reason", reason)
 	}
 }

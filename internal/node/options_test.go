@@ -28,13 +28,17 @@ func TestEveryOptionSurvivesTheCommandLine(t *testing.T) {
 		PortOffset: -10, LookupPort: 11, AdminPort: 12, TopologyPort: 13, HostPort: 14, PlainPorts: PortRange{20, 29},
 		StatPeriod: 1500e6, SlowSubscriber: Drop, MaxConnections: 7,
 		MaxMessage: 1<<20 + 1, MaxRequest: 1536, MaxPending: 1e6, MaxPendingTotal: 3 << 30, LogLevel: slog.LevelDebug,
-		LogFormat: LogJSON, HTTPPort: 15, GatewayPort: 16, HTTPHosts: "a,b", Pprof: true,
+		LogFormat: LogJSON, HTTPPort: 15, GatewayPort: 16, HTTPHosts: "a,b", Pprof: true, Security: "bundle", Insecure: true,
 	}
 	if args, fields := want.Args(), reflect.TypeFor[Options]().NumField(); len(args) != fields {
 		t.Errorf("%d options have the %d flags %v", fields, len(args), args)
 	}
-	if got, err := parse(want.Args()...); err != nil || got != want {
-		t.Errorf("%v gives %+v, %v", want.Args(), got, err)
+	secured, open := want, want
+	secured.Insecure, open.Security = false, "" // they exclude each other
+	for _, want := range []Options{secured, open} {
+		if got, err := parse(want.Args()...); err != nil || got != want {
+			t.Errorf("%v gives %+v, %v", want.Args(), got, err)
+		}
 	}
 }
 

@@ -32,8 +32,8 @@ func (o Options) checkExposure(listen netip.Addr) error {
 	if listen.IsLoopback() || o.Security != "" || o.Insecure {
 		return nil
 	}
-	return blame(fmt.Errorf("%w: with --listen %s, anyone who reaches this machine could read and delete every queue.\n"+
-		"Add --security DIR ('roqctl security init' makes one for each host), or --insecure on a network that you trust.",
+	return blame(fmt.Errorf("%w: with --listen %s, anyone who reaches this machine could read and delete every queue\n"+
+		"Add --security DIR ('roqctl security init' makes one for each host), or --insecure on a network that you trust",
 		ErrUnprotected, o.Listen), "listen")
 }
 
@@ -46,8 +46,8 @@ func (o Options) checkHistory(dir *datadir.Dir) error {
 	case err != nil || o.Security != "" || o.Insecure:
 		return err
 	}
-	return fmt.Errorf("%w: the data directory %s has run with it.\n"+
-		"Add --security DIR as before, or --insecure to open its queues to everyone.", ErrUnprotected, dir.Path())
+	return fmt.Errorf("%w: the data directory %s has run with it\n"+
+		"Add --security DIR as before, or --insecure to open its queues to everyone", ErrUnprotected, dir.Path())
 }
 
 // markSecured leaves what [Options.checkHistory] looks for.

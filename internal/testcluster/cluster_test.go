@@ -2,12 +2,14 @@ package testcluster_test
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"testing"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testcluster"
 )
@@ -67,4 +69,18 @@ func TestChildrenDieWithTheTestBinary(t *testing.T) {
 		pipeEnded <- err
 	}()
 	testcluster.Eventually(t, "the child has died", func() bool { return len(pipeEnded) > 0 })
+}
+
+func TestSecuredClusters(t *testing.T) {
+	t.Parallel()
+	for _, processes := range []bool{false, true} {
+		cluster := testcluster.Start(t, testcluster.Options{Hosts: 2, SeparateGCM: true, Secure: true, Processes: processes})
+		ann := cluster.ClientAs(cluster.AddUser("ann", bsonproto.Rights{Admin: []string{"q"}}))
+		if err := ann.CreateQueue(t.Context(), client.QueueConfig{Name: "q"}); err != nil {
+			t.Error(err)
+		}
+		if err := ann.CreateQueue(t.Context(), client.QueueConfig{Name: "r"}); !errors.Is(err, client.ErrRefused) {
+			t.Errorf("creating another's queue gets: %v", err)
+		}
+	}
 }

@@ -7,21 +7,16 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
-	"sync"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
-// api is the JSON API. It is an ordinary client of the GCM, so it works on any host and can do
-// nothing that the admin port cannot.
+// api is the JSON API. It is an ordinary client of the GCM, in the name of whoever asks, so it works
+// on any host and can do nothing that they could not do at the admin port.
 type api struct {
-	gcms  string
-	peeks chan struct{}
-
-	mu     sync.Mutex
-	client *client.Client
-	closed bool
+	clients *clients
+	peeks   chan struct{}
 }
 
 // call is one request, with what most handlers need of it.
@@ -35,11 +30,12 @@ type call struct {
 // handler returns the document to reply with, or nil for none.
 type handler func(call) (any, error)
 
-func newAPI(gcms string) *api { return &api{gcms: gcms, peeks: make(chan struct{}, maxPeeks)} }
+func newAPI(config Config) *api {
+	return &api{clients: newClients(config.GCMs, config.Log), peeks: make(chan struct{}, maxPeeks)}
+}
 
-func (a *api) routes() http.Handler {
-	mux := http.NewServeMux()
-	for pattern, handle := range map[string]handler{
+func (a *api) handlers() map[string]handler {
+	return map[string]handler{
 		"GET /api/cluster":                         describeCluster,
 		"GET /api/hosts":                           func(c call) (any, error) { return list(c.Hosts(c.ctx)) },
 		"GET /api/queues":                          func(c call) (any, error) { return list(c.Queues(c.ctx)) },
@@ -63,40 +59,20 @@ func (a *api) routes() http.Handler {
 		"/api/": func(c call) (any, error) {
 			return nil, fmt.Errorf("the API has no %s %.200s", c.request.Method, c.request.URL.Path)
 		},
-	} {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			r.Body = http.MaxBytesReader(w, r.Body, maxBody)
-			var doc any
-			c, err := a.connect(r.Context())
-			if err == nil {
-				doc, err = handle(call{c, r.Context(), r, r.PathValue("name")})
-			}
-			respond(w, r, doc, err)
-		})
 	}
-	return mux
 }
 
-// connect dials at the first need, since the GCM may start after this roqd.
-func (a *api) connect(ctx context.Context) (_ *client.Client, err error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.closed {
-		return nil, client.ErrClosed
+func (a *api) serve(handle handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
+		var doc any
+		c, err := a.clients.borrow(r.Context(), visitorOf(r))
+		if err == nil {
+			defer a.clients.giveBack(c)
+			doc, err = handle(call{c.Client, r.Context(), r, r.PathValue("name")})
+		}
+		respond(w, r, doc, err)
 	}
-	if a.client == nil {
-		a.client, err = client.Connect(ctx, a.gcms)
-	}
-	return a.client, err
-}
-
-func (a *api) close() error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.closed = true; a.client == nil {
-		return nil
-	}
-	return a.client.Close()
 }
 
 func byName(do func(*client.Client, context.Context, string) error) handler {

@@ -62,6 +62,8 @@ func statusOf(err error) int {
 		reason = failure.Reason
 	}
 	switch {
+	case errors.Is(err, client.ErrRefused):
+		return http.StatusForbidden
 	case errors.Is(err, client.ErrNoQueue):
 		return http.StatusNotFound
 	case errors.Is(err, client.ErrQueueExists), errors.Is(err, client.ErrQueueStopped), reason == bsonproto.ReasonConflict:

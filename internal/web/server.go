@@ -6,18 +6,17 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log"
 	"log/slog"
 	"net"
 	"net/http"
-	"net/http/pprof"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
 
 	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/web/dashboard"
 )
 
 const (
@@ -58,50 +57,37 @@ func New(config Config) (*Server, error) {
 	if config.Gate != nil {
 		listener = tls.NewListener(listener, config.Gate.ServerTLS(false))
 	}
-	s := &Server{listener: listener, api: newAPI(config.GCMs)}
+	s := &Server{listener: listener, api: newAPI(config)}
+	mux := http.NewServeMux()
+	for pattern, handler := range routes(config, s.api) {
+		mux.Handle(pattern, handler)
+	}
 	s.http = &http.Server{
-		Handler:           routes(config, s.api),
+		Handler:           mux,
 		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 10 * time.Second,
 		WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
-		ErrorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelWarn),
+		ErrorLog: log.New(serverLog{config.Log}, "", 0),
 	}
 	return s, nil
 }
 
-func routes(config Config, api *api) http.Handler {
-	guarded := http.NewServeMux()
-	guarded.Handle("/", dashboard.Handler())
-	guarded.Handle("/api/", api.routes())
-	if config.Pprof {
-		guarded.HandleFunc("/debug/pprof/", pprof.Index)
-		guarded.HandleFunc("/debug/pprof/profile", pprof.Profile)
-		guarded.HandleFunc("/debug/pprof/trace", pprof.Trace)
-	}
-	open := http.NewServeMux()
-	open.Handle("/", guard(config.Names, guarded))
-	open.Handle("GET /metrics", promhttp.HandlerFor(config.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
-	open.Handle("GET /healthz", probe(func() error { return nil }))
-	open.Handle("GET /readyz", probe(config.Ready))
-	return open
-}
+// serverLog gives net/http's complaints one message. Theirs hold the peer's address, so failed TLS
+// handshakes would use up the messages that the log tells apart.
+type serverLog struct{ log *slog.Logger }
 
-func probe(check func() error) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
-		if err := check(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		_, _ = fmt.Fprintln(w, "ok") // a prober that has left needs no answer
-	}
+func (l serverLog) Write(line []byte) (int, error) {
+	l.log.Warn("an HTTP connection has failed", "cause", strings.TrimSpace(string(line)))
+	return len(line), nil
 }
 
 // Run serves until ctx ends.
 func (s *Server) Run(ctx context.Context) error {
+	defer s.api.clients.close()
 	served := make(chan error, 1)
 	go func() { served <- s.http.Serve(s.listener) }()
 	select {
 	case err := <-served:
-		return errors.Join(err, s.api.close())
+		return err
 	case <-ctx.Done():
 	}
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
@@ -113,5 +99,5 @@ func (s *Server) Run(ctx context.Context) error {
 	if ended := <-served; !errors.Is(ended, http.ErrServerClosed) {
 		err = errors.Join(err, ended)
 	}
-	return errors.Join(err, s.api.close())
+	return err
 }

@@ -130,23 +130,17 @@ func TestMetricsCountExactlyAndGoWithTheQueue(t *testing.T) {
 	t.Parallel()
 	cluster := testcluster.Start(t, testcluster.Options{})
 	n, c, ctx := cluster.Node(0), cluster.Client(), t.Context()
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	must(c.CreateQueue(ctx, client.QueueConfig{Name: "q"}))
+	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: "q"}))
 	_, err := c.Subscribe(ctx, "q", "a")
-	must(err)
+	must(t, err)
 	p, err := c.Publisher(ctx, "q")
-	must(err)
+	must(t, err)
 	for _, key := range []string{"a", "a", "b"} {
-		must(p.Publish(ctx, []byte(key), []byte("12345")))
+		must(t, p.Publish(ctx, []byte(key), []byte("12345")))
 	}
-	must(p.Flush(ctx))
-	must(c.AddExchange(ctx, "q", ""))
-	must(c.RemoveExchange(ctx, "q", 1))
+	must(t, p.Flush(ctx))
+	must(t, c.AddExchange(ctx, "q", ""))
+	must(t, c.RemoveExchange(ctx, "q", 1))
 	var metrics string
 	testcluster.Eventually(t, "the first Exchange has gone", func() bool {
 		_, metrics = ask(t, n, "GET /metrics", "")
@@ -161,7 +155,7 @@ func TestMetricsCountExactlyAndGoWithTheQueue(t *testing.T) {
 		}
 	}
 	page, err := os.ReadFile("../../docs/monitoring.md")
-	must(err)
+	must(t, err)
 	for _, m := range regexp.MustCompile(`# TYPE (roq_\w+)`).FindAllStringSubmatch(metrics, -1) {
 		if !strings.Contains(string(page), "`"+m[1]+"`") {
 			t.Errorf("%s is not documented", m[1])
@@ -172,12 +166,12 @@ func TestMetricsCountExactlyAndGoWithTheQueue(t *testing.T) {
 		done := make(chan string, 1)
 		go func() { _, text := ask(t, n, "GET /api/queues/q/peek?prefix=z", ""); done <- text }()
 		for len(done) == 0 {
-			must(p.Publish(ctx, []byte("z"), []byte{0xff}))
-			must(p.Flush(ctx))
+			must(t, p.Publish(ctx, []byte("z"), []byte{0xff}))
+			must(t, p.Flush(ctx))
 		}
 		return strings.Contains(<-done, `"text":"/w==","size":1,"binary":true`)
 	})
-	must(c.RemoveQueue(ctx, "q"))
+	must(t, c.RemoveQueue(ctx, "q"))
 	if _, metrics = ask(t, n, "GET /metrics", ""); strings.Contains(metrics, `queue="q"`) {
 		t.Error("a removed queue still has series")
 	}

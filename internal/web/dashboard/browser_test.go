@@ -27,7 +27,7 @@ type browser struct {
 }
 
 // openBrowser loads url. At its end the test fails if a script threw, or broke the page's security policy.
-func openBrowser(t *testing.T, url string) browser {
+func openBrowser(t *testing.T, url string, extra ...chromedp.ExecAllocatorOption) browser {
 	t.Helper()
 	options := slices.Concat(chromedp.DefaultExecAllocatorOptions[:], []chromedp.ExecAllocatorOption{
 		chromedp.ExecPath(testcluster.NeedProgram(t, "chromium")),
@@ -35,7 +35,7 @@ func openBrowser(t *testing.T, url string) browser {
 		chromedp.Flag("disable-quic", true),
 		chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), // as root, Chromium does not start with one
-	})
+	}, extra)
 	// Not t.Context, which ends before the last look at the page.
 	ctx, cancel := context.WithTimeout(context.Background(), browserLifetime)
 	t.Cleanup(cancel)

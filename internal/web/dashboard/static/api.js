@@ -32,7 +32,8 @@ const CHANGE_TIMEOUT_MS = 60000;
  * @returns {Promise<any>}
  */
 export async function call(method, path, body, timeout = CHANGE_TIMEOUT_MS) {
-  const response = await fetch(`api/${path}`, {
+  // Not a relative URL, which would inherit a login from the page's, and fetch refuses those.
+  const response = await fetch(new URL(`api/${path}`, location.origin + location.pathname), {
     method,
     headers: body && { "Content-Type": "application/json" },
     body: body && JSON.stringify(body),
