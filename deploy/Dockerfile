@@ -1,4 +1,5 @@
 # Build it with "make image", which first compiles the static programs into dist/image.
+# To listen beyond loopback, mount a bundle that user 65532 can read, and name it with --security.
 FROM scratch
 COPY dist/image/bin /bin
 # A new volume takes its owner from this empty directory.

@@ -59,3 +59,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Jobs of {{ $labels.queue }}/{{ $labels.group }} are over 10 minutes old. See its workers with roqctl group show."
+      - alert: RoqCertificateExpiring
+        expr: roq_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} ends within 30 days. Renew it, and send roqd SIGHUP."

@@ -56,7 +56,8 @@ eventually() {
 	done
 }
 
-ready() { inside "$1" curl -fsS --noproxy '*' --max-time 2 "http://$2:5080/readyz"; }
+# fetch NAMESPACE URL CURL_OPTION...
+fetch() { inside "$1" curl -fsS --noproxy '*' --max-time 2 "${@:2}"; }
 
 # expect_hello NAMESPACE ROQCTL... starts the subscriber that got_hello waits for.
 expect_hello() {
@@ -71,9 +72,9 @@ got_hello() {
 	[[ $(<received) == hello ]] || fail "the subscriber printed '$(<received)', not 'hello'"
 }
 
-# quick_start NAMESPACE ADDRESS ROQCTL... runs the README's commands, once the broker is ready.
+# quick_start NAMESPACE URL ROQCTL... runs the README's commands, once the broker is ready.
 quick_start() {
-	eventually ready "$1" "$2"
+	eventually fetch "$1" "$2/readyz"
 	inside "$1" "${@:3}" queue create orders
 	expect_hello "$1" "${@:3}"
 	inside "$1" "${@:3}" pub orders eu.paris hello
@@ -84,7 +85,7 @@ check_deb() {
 	local root=$scratch/root file
 	make -s -C "$repo" dist PLATFORMS="linux/$(go env GOARCH)"
 	(cd "$repo/dist" && sha256sum --check --quiet SHA256SUMS)
-	mkdir -p "$root/var/lib/dpkg"
+	mkdir -p "$root/var/lib/dpkg" "$root/etc"
 	# The last option undoes the filters by which slim systems skip man pages.
 	local dpkg=(dpkg --root="$root" --log=/dev/null --force-script-chrootless --path-include='*')
 	"${dpkg[@]}" --install "$repo"/dist/*.deb
@@ -93,10 +94,11 @@ check_deb() {
 		[[ -s $root/usr/share/$file ]] || fail "the .deb lacks /usr/share/$file"
 	done
 	cmp "$repo/deploy/roqd.service" "$root/lib/systemd/system/roqd.service"
+	grep -q ^roq: "$root/etc/passwd" || fail "the .deb does not make the user roq"
 
 	new_namespace deb
 	start deb "$root/usr/bin/roqd" --config "$root/etc/roq/roqd.toml" --data-dir "$scratch/deb-data"
-	quick_start deb 127.0.0.1 "$root/usr/bin/roqctl"
+	quick_start deb http://127.0.0.1:5080 "$root/usr/bin/roqctl"
 
 	cp "$root/usr/bin/roqctl" "$scratch/roqctl"
 	"${dpkg[@]}" --purge roq
@@ -108,7 +110,7 @@ check_go_install() {
 	GOBIN=$scratch/gobin go install -C clone -trimpath ./cmd/... # -trimpath shares the build cache with make
 	new_namespace source
 	start source gobin/roqd
-	quick_start source 127.0.0.1 gobin/roqctl
+	quick_start source http://127.0.0.1:5080 gobin/roqctl
 }
 
 check_other_module() {
@@ -119,12 +121,16 @@ check_other_module() {
 	[[ $(inside source consumer/consumer) == hello ]] || fail "the program did not get its message"
 }
 
-# The image runs with the flags, volume and ports of the manual's "docker run" line. A machine at
+# The image runs with the flags, bundle and ports of the manual's "docker run" line. A machine at
 # 10.0.0.1 forwards those ports to it as Docker does, and the client can reach nothing else.
 check_image() {
-	local line ports container
+	local line ports mount container
 	line=$(grep '^docker run ' "$repo/docs/operations.md")
 	ports=$(grep -oP -- '-p \K[0-9-]+' <<<"$line" | paste -sd,)
+	mount=$(grep -oP -- '-v /etc/roq/security:\K\S+' <<<"$line")
+	"$scratch/roqctl" security init secrets --hosts 10.0.0.1 >/dev/null
+	install -o 65532 -m 400 -D -t bundle secrets/10.0.0.1/*
+	local -x ROQ_CREDENTIALS=$scratch/secrets/admin.creds CURL_CA_BUNDLE=$scratch/secrets/ca.pem
 	make -s -C "$repo" image ENGINE="${buildah[*]}"
 	container=$("${buildah[@]}" from --pull-never roq)
 
@@ -148,13 +154,16 @@ check_image() {
 		}
 	EOF
 
+	local run=("${buildah[@]}" run --isolation chroot --volume "$scratch/bundle:$mount" "$container" --)
+	[[ $(inside container "${run[@]}" roqd --listen 0.0.0.0 --advertise 10.0.0.1 2>&1) == *--insecure* ]] ||
+		fail "the image does not ask for --security or --insecure"
 	# shellcheck disable=SC2086 # the flags are to be split
-	start container "${buildah[@]}" run --isolation chroot "$container" -- roqd ${line#* roq }
-	quick_start client 10.0.0.1 env ROQ_GCM=10.0.0.1 "$scratch/roqctl"
-	inside client curl -fsS --noproxy '*' http://10.0.0.1:5080/api/queues | grep -q orders ||
-		fail "the API does not list the queue"
+	start container "${run[@]}" roqd ${line#* roq }
+	quick_start client https://10.0.0.1:5080 env ROQ_GCM=10.0.0.1 "$scratch/roqctl"
+	fetch client https://10.0.0.1:5080/api/queues --user "admin:$(grep -oP '"secret": "\K\w+' "$ROQ_CREDENTIALS")" |
+		grep -q orders || fail "the API does not list the queue"
 	through_plain_ports
-	inside container "${buildah[@]}" run --isolation chroot "$container" -- roqctl host list
+	inside container "${run[@]}" roqctl --credentials "${mount%:ro}" host list
 	[[ $(ip netns pids "roq-$$-container" | xargs ps -o uid=,comm= -p) =~ 65532\ +roqd ]] ||
 		fail "roqd does not run as user 65532"
 }

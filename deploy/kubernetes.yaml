@@ -1,4 +1,7 @@
 # Three hosts, for clients inside the Kubernetes cluster. Set the image to where you pushed it.
+# A StatefulSet gives all its pods one Secret, so they share a bundle:
+#   roqctl security init secrets --hosts roq
+#   kubectl create secret generic roq-bundle --from-file secrets/roq
 apiVersion: v1
 kind: Service
 metadata:
@@ -29,6 +32,7 @@ spec:
       labels: {app.kubernetes.io/name: roq}
       annotations:
         prometheus.io/scrape: "true"
+        prometheus.io/scheme: https
         prometheus.io/port: "5080"
     spec:
       terminationGracePeriodSeconds: 55 # roqd drains for up to 50 s
@@ -55,6 +59,7 @@ spec:
             - --listen=0.0.0.0
             - --advertise=$(POD_NAME).roq.$(POD_NAMESPACE).svc
             - --data-dir=/data
+            - --security=/security
             - --max-pending-total=512MiB # stays well under the memory limit
           env:
             - name: POD_NAME
@@ -63,6 +68,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: ROQ_GCM # for roqd, and for roqctl under kubectl exec
               value: roq-0.roq.$(POD_NAMESPACE).svc,roq-1.roq.$(POD_NAMESPACE).svc,roq-2.roq.$(POD_NAMESPACE).svc
+            - name: ROQ_CREDENTIALS # for roqctl under kubectl exec
+              value: /security
           ports:
             - {name: lookup, containerPort: 5000}
             - {name: admin, containerPort: 5003}
@@ -71,10 +78,10 @@ spec:
             - {name: host, containerPort: 5100}
             - {name: gateway, containerPort: 5200}
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: HTTPS}
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: http, scheme: HTTPS}
             periodSeconds: 2
           resources:
             requests: {cpu: 500m, memory: 1Gi}
@@ -85,6 +92,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: data, mountPath: /data}
+            - {name: bundle, mountPath: /security, readOnly: true}
+      volumes:
+        - name: bundle
+          secret:
+            secretName: roq-bundle
+            defaultMode: 0440 # root owns the files, and roqd reads them through fsGroup
   volumeClaimTemplates:
     - metadata:
         name: data

@@ -2,8 +2,10 @@ package deploy_test
 
 import (
 	"maps"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/roq-go/roq/internal/node"
+	"github.com/roq-go/roq/internal/pki"
 	"github.com/roq-go/roq/internal/testcluster"
 )
 
@@ -34,7 +37,8 @@ func TestConfigFile(t *testing.T) {
 	checkSettings(t, []string{"--config", "roqd.toml"}, nil, "/var/lib/roq")
 
 	uncommented := filepath.Join(t.TempDir(), "roqd.toml")
-	write(t, uncommented, strings.NewReplacer("#listen", "listen", "#gcm", "gcm").Replace(read(t, "roqd.toml")))
+	edit := strings.NewReplacer("#listen", "listen", "#gcm", "gcm", "#security", "security", "/etc/roq/security", newBundle(t, "10.0.0.2"))
+	write(t, uncommented, edit.Replace(read(t, "roqd.toml")))
 	checkSettings(t, []string{"--config", uncommented}, nil, "10.0.0.1")
 }
 
@@ -47,6 +51,8 @@ func TestCompose(t *testing.T) {
 			Command     []string
 			Environment map[string]string
 			Grace       string `yaml:"stop_grace_period"`
+			Volumes     []string
+			Healthcheck struct{ Test []string }
 		}
 	}
 	must(t, yaml.Unmarshal(output, &file))
@@ -54,6 +60,11 @@ func TestCompose(t *testing.T) {
 		t.Fatalf("got %d services, want 3", len(file.Services))
 	}
 	for name, service := range file.Services {
+		mount := "/secrets/" + name + ":" + service.Environment["ROQ_SECURITY"] + ":ro"
+		if !slices.ContainsFunc(service.Volumes, func(v string) bool { return strings.HasSuffix(v, mount) }) {
+			t.Errorf("%s does not mount its bundle: %v", name, service.Volumes)
+		}
+		service.Environment["ROQ_SECURITY"] = newBundle(t, name)
 		checkSettings(t, service.Command, service.Environment, name)
 		outlastsShutdown(t, service.Grace)
 		for gcm := range strings.SplitSeq(service.Environment["ROQ_GCM"], ",") {
@@ -61,6 +72,14 @@ func TestCompose(t *testing.T) {
 				t.Errorf("the GCM %q of %s is no service", gcm, name)
 			}
 		}
+	}
+
+	host := testcluster.Start(t, testcluster.Options{Secure: true}).Node(0)
+	check := strings.NewReplacer("CMD roqctl", "run ../cmd/roqctl", "127.0.0.1", host.LookupAddr())
+	cmd := exec.Command("go", strings.Fields(check.Replace(strings.Join(file.Services["roq1"].Healthcheck.Test, " ")))...)
+	cmd.Env = append(os.Environ(), "ROQ_CREDENTIALS="+host.Options().Security)
+	if output := run(t, cmd); !strings.Contains(output, host.Name()) {
+		t.Errorf("the health check prints:\n%s", output)
 	}
 }
 
@@ -112,18 +131,39 @@ func TestKubernetes(t *testing.T) {
 		env[variable.Name] = firstPod.Replace(variable.Value)
 	}
 	args := firstPod.Replace(strings.Join(container.Args, " "))
+	mount := matches(t, `name: bundle, mountPath: ([/\w]+)`, manifest)[0]
+	args = strings.Replace(args, "--security="+mount, "--security="+asSecretVolume(t, newBundle(t, "roq")), 1)
 	checkSettings(t, strings.Fields(args), env, "roq-0.roq.shop.svc")
 	if advertised := matches(t, `--advertise=(\S+)`, args)[0]; !strings.HasPrefix(env["ROQ_GCM"], advertised+",") {
 		t.Errorf("no pod runs the GCM at %s: the first is %s", env["ROQ_GCM"], advertised)
 	}
 
-	host := testcluster.Start(t, testcluster.Options{}).Node(0)
-	testcluster.Eventually(t, "the host is ready", func() bool {
-		return strings.Contains(get(t, host.URL()+"/metrics"), "\nroq_ready 1\n")
-	})
-	for _, probe := range matches(t, `httpGet: \{path: (/\w+)`, manifest) {
-		get(t, host.URL()+probe)
+	cluster := testcluster.Start(t, testcluster.Options{Secure: true})
+	for _, probe := range matches(t, `httpGet: (.*)`, manifest) {
+		path := matches(t, `path: (/\w+).* scheme: HTTPS`, probe)[0]
+		getFrom(t, cluster, testcluster.User{}, path) // the kubelet has no login
 	}
+}
+
+func newBundle(t *testing.T, host string) string {
+	t.Helper()
+	dir := filepath.Join(t.TempDir(), "secrets")
+	must(t, pki.Init(dir, pki.Options{Hosts: []string{host}}))
+	return filepath.Join(dir, host)
+}
+
+// asSecretVolume lays a bundle out as the kubelet does: links to files that the group may read.
+func asSecretVolume(t *testing.T, bundle string) string {
+	t.Helper()
+	volume := t.TempDir()
+	must(t, os.Symlink(bundle, filepath.Join(volume, "..data")))
+	files, err := os.ReadDir(bundle)
+	must(t, err)
+	for _, file := range files {
+		must(t, os.Chmod(filepath.Join(bundle, file.Name()), 0o440))
+		must(t, os.Symlink(filepath.Join("..data", file.Name()), filepath.Join(volume, file.Name())))
+	}
+	return volume
 }
 
 // checkSettings wants roqd --check to pass, and to print a value that shows the settings were read.

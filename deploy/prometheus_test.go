@@ -16,13 +16,14 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/pki"
 	"github.com/roq-go/roq/internal/testcluster"
 )
 
 func TestAlertsFireAndStayQuiet(t *testing.T) {
 	t.Parallel()
 	promtool := testcluster.NeedProgram(t, "promtool")
-	run(t, exec.Command(promtool, "check", "config", "--lint-fatal", "prometheus.yml"))
 	run(t, exec.Command(promtool, "test", "rules", "testdata/alerts_test.yml"))
 
 	cases := read(t, "testdata/alerts_test.yml")
@@ -36,13 +37,15 @@ func TestAlertsFireAndStayQuiet(t *testing.T) {
 func TestPromtoolAcceptsTheMetrics(t *testing.T) {
 	t.Parallel()
 	cmd := exec.Command(testcluster.NeedProgram(t, "promtool"), "check", "metrics")
-	cmd.Stdin = strings.NewReader(get(t, usedCluster(t).Node(0).URL()+"/metrics"))
+	cluster, scraper := usedCluster(t)
+	cmd.Stdin = strings.NewReader(getFrom(t, cluster, scraper, "/metrics"))
 	run(t, cmd)
 }
 
 func TestEveryMetricNamedHereExists(t *testing.T) {
 	t.Parallel()
-	metrics := get(t, usedCluster(t).Node(0).URL()+"/metrics")
+	cluster, scraper := usedCluster(t)
+	metrics := getFrom(t, cluster, scraper, "/metrics")
 	var files strings.Builder
 	for _, name := range []string{"alerts.yml", "grafana.json", "prometheus.yml", "testdata/alerts_test.yml"} {
 		files.WriteString(read(t, name))
@@ -56,7 +59,8 @@ func TestEveryMetricNamedHereExists(t *testing.T) {
 
 func TestPrometheusScrapesAndFillsEveryPanel(t *testing.T) {
 	t.Parallel()
-	query := startPrometheus(t, usedCluster(t))
+	cluster, scraper := usedCluster(t)
+	query := startPrometheus(t, cluster, scraper)
 	for _, expr := range []string{
 		`sum(up{job="roq"}) == 2`,
 		`sum(roq_messages_in_total{queue="orders"}) == 1`,
@@ -80,11 +84,12 @@ func TestPrometheusScrapesAndFillsEveryPanel(t *testing.T) {
 	}
 }
 
-// usedCluster returns two hosts. The first has the GCM, a queue that has taken one message, and a
-// durable one with a group.
-func usedCluster(t *testing.T) *testcluster.Cluster {
+// usedCluster returns two secured hosts, and the user that prometheus.yml names. The first host has
+// the GCM, a queue that has taken one message, and a durable one with a group.
+func usedCluster(t *testing.T) (*testcluster.Cluster, testcluster.User) {
 	t.Helper()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 2})
+	cluster := testcluster.Start(t, testcluster.Options{Hosts: 2, Secure: true})
+	scraper := cluster.AddUser("prometheus", bsonproto.Rights{Observe: []string{"*"}})
 	c := cluster.Client()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "orders", Host: cluster.Node(0).Name()}))
 	pub, err := c.Publisher(t.Context(), "orders")
@@ -94,21 +99,24 @@ func usedCluster(t *testing.T) *testcluster.Cluster {
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "jobs", Host: cluster.Node(0).Name(), Storage: &bsonproto.Storage{Replicas: 1}}))
 	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "jobs", Name: "mailers"}))
 	testcluster.Eventually(t, "the group is reported", func() bool {
-		return strings.Contains(get(t, cluster.Node(0).URL()+"/metrics"), `group="mailers"`)
+		return strings.Contains(getFrom(t, cluster, scraper, "/metrics"), `group="mailers"`)
 	})
-	return cluster
+	return cluster, scraper
 }
 
 // startPrometheus runs prometheus.yml against the cluster. The function that it returns tells
 // whether a query has any result.
-func startPrometheus(t *testing.T, cluster *testcluster.Cluster) func(expr string) bool {
+func startPrometheus(t *testing.T, cluster *testcluster.Cluster, scraper testcluster.User) func(expr string) bool {
 	t.Helper()
 	program := testcluster.NeedProgram(t, "prometheus")
-	targets := strings.ReplaceAll(cluster.Node(0).URL()+`", "`+cluster.Node(1).URL(), "http://", "")
+	targets := strings.ReplaceAll(cluster.Node(0).URL()+`", "`+cluster.Node(1).URL(), "https://", "")
 	config := strings.NewReplacer("127.0.0.1:5080", targets, "15s", "1s").Replace(read(t, "prometheus.yml"))
 	dir := t.TempDir()
 	write(t, filepath.Join(dir, "prometheus.yml"), config)
 	write(t, filepath.Join(dir, "alerts.yml"), read(t, "alerts.yml"))
+	write(t, filepath.Join(dir, "roq-ca.pem"), scraper.CA)
+	write(t, filepath.Join(dir, "roq.secret"), scraper.Secret+"\n")
+	run(t, exec.Command(testcluster.NeedProgram(t, "promtool"), "check", "config", "--lint-fatal", filepath.Join(dir, "prometheus.yml")))
 
 	cmd := exec.Command(program, "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0")
 	cmd.Dir = dir
@@ -120,16 +128,29 @@ func startPrometheus(t *testing.T, cluster *testcluster.Cluster) func(expr strin
 
 	return func(expr string) bool {
 		var reply struct{ Data struct{ Result []any } }
-		must(t, json.Unmarshal([]byte(get(t, "http://"+address+"/api/v1/query?query="+url.QueryEscape(expr))), &reply))
+		must(t, json.Unmarshal([]byte(get(t, http.DefaultClient, "http://"+address+"/api/v1/query?query="+url.QueryEscape(expr))), &reply))
 		return len(reply.Data.Result) > 0
 	}
 }
 
-func get(t *testing.T, address string) string {
+// getFrom asks the cluster's first host, and logs in unless the user is empty.
+func getFrom(t *testing.T, cluster *testcluster.Cluster, user testcluster.User, path string) string {
+	t.Helper()
+	admin, err := auth.LoadCredentials(filepath.Join(cluster.SecurityDir(), pki.AdminFile))
+	must(t, err)
+	address, err := url.Parse(cluster.Node(0).URL() + path)
+	must(t, err)
+	if user.User != "" {
+		address.User = url.UserPassword(user.User, user.Secret)
+	}
+	return get(t, &http.Client{Transport: &http.Transport{TLSClientConfig: admin.TLS(), DisableKeepAlives: true}}, address.String())
+}
+
+func get(t *testing.T, via *http.Client, address string) string {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil)
 	must(t, err)
-	response, err := http.DefaultClient.Do(request)
+	response, err := via.Do(request)
 	must(t, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)

@@ -13,6 +13,7 @@ contents:
   - {src: roqd, dst: /usr/bin/roqd}
   - {src: roqctl, dst: /usr/bin/roqctl}
   - {src: deploy/roqd.service, dst: /lib/systemd/system/roqd.service}
+  - {src: deploy/roq.sysusers, dst: /usr/lib/sysusers.d/roq.conf}
   - {src: deploy/roqd.toml, dst: /etc/roq/roqd.toml, type: config|noreplace}
   - {src: man/*, dst: /usr/share/man/man1/}
   - {src: completions/bash/*, dst: /usr/share/bash-completion/completions/}

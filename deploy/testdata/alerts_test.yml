@@ -109,3 +109,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, queue: q, group: g}
             exp_annotations: {summary: "Jobs of q/g are over 10 minutes old. See its workers with roqctl group show."}
+  - interval: 1m
+    input_series: # the test's clock starts at 0, and this is 30 days and 10 minutes
+      - {series: 'roq_certificate_expiry_timestamp_seconds{instance="a"}', values: 2592600x30}
+    alert_rule_test:
+      - {alertname: RoqCertificateExpiring, eval_time: 9m}
+      - alertname: RoqCertificateExpiring
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The certificate of a ends within 30 days. Renew it, and send roqd SIGHUP."}
