@@ -26,33 +26,29 @@ func (m *Monitor) listen() (err error) {
 		return nil
 	}
 	at := func(port int) string { return address.Join(m.config.Listen, m.config.Ports+port) }
-	service := func(name string, peers []zmtp.SocketType, need auth.Need, serve func(context.Context, *zmtp.Conn) error) zmtp.Service {
-		return zmtp.Service{Name: name, Peers: peers, Need: need, Queue: m.config.Queue.Name, Serve: serve}
+	needing := func(need auth.Need, service zmtp.Service) zmtp.Service {
+		service.Need, service.Queue = need, m.config.Queue.Name
+		return service
 	}
+	askAgain := func(error) []byte { return nil }
 	m.ports, err = m.config.Server.ListenAll(map[string]zmtp.Service{
-		at(cluster.AssignPort):           service("Monitor", zmtp.Requesters, auth.Publish|auth.Subscribe, m.serveRequests),
-		at(cluster.PublisherNoticePort):  service("Monitor's publisher notices", zmtp.Subscribers, auth.Publish, m.publisherNotices.Serve),
-		at(cluster.SubscriberNoticePort): service("Monitor's subscriber notices", zmtp.Subscribers, auth.Subscribe, m.subscriberNotices.Serve),
+		at(cluster.AssignPort):           needing(auth.Publish|auth.Subscribe, m.config.Server.Answering("Monitor", m.answer, askAgain, nil)),
+		at(cluster.PublisherNoticePort):  needing(auth.Publish, m.publisherNotices.Service("Monitor's publisher notices")),
+		at(cluster.SubscriberNoticePort): needing(auth.Subscribe, m.subscriberNotices.Service("Monitor's subscriber notices")),
 	})
 	m.ports.Start()
 	return err
 }
 
-func (m *Monitor) serveRequests(ctx context.Context, c *zmtp.Conn) error {
-	answer := func(ctx context.Context, request []byte) []byte { return m.answer(ctx, c.Caller(), request) }
-	askAgain := func(error) []byte { return nil }
-	return m.config.Server.Answering("Monitor", answer, askAgain, nil).Serve(ctx, c)
-}
-
 // answer serves the text requests of plain clients. The only refusal that they know is an empty
 // reply: they would take any other text for an address.
-func (m *Monitor) answer(ctx context.Context, caller *auth.Caller, request []byte) []byte {
+func (m *Monitor) answer(ctx context.Context, request []byte) []byte {
 	code, id, _ := strings.Cut(string(request), ",")
 	need := auth.Publish
 	if code == "1" {
 		need = auth.Subscribe
 	}
-	if err := caller.Check(need, m.config.Queue.Name); err != nil {
+	if err := zmtp.CallerOf(ctx).Check(need, m.config.Queue.Name); err != nil {
 		m.config.Log.Warn("refused a request to the Monitor", "cause", err)
 		return nil
 	}
