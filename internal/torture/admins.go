@@ -21,13 +21,13 @@ const (
 )
 
 // startAdmins has one client for each GCM contend for a few names, until stop returns their calls.
-func startAdmins(ctx context.Context, gcms []string, seed uint64) (stop func() []adminCall) {
+func startAdmins(ctx context.Context, c *cluster, seed uint64) (stop func() []adminCall) {
 	ctx, cancel := context.WithCancel(ctx)
-	admins := make([]admin, len(gcms))
+	admins := make([]admin, len(c.gcms))
 	began := time.Now()
 	var running sync.WaitGroup
-	for i, gcm := range gcms {
-		admins[i] = admin{id: i, began: began}
+	for i, gcm := range c.gcms {
+		admins[i] = admin{id: i, began: began, user: c.admin}
 		running.Go(func() { admins[i].run(ctx, gcm, rand.New(rand.NewPCG(seed, uint64(i)+1))) })
 	}
 	return func() (calls []adminCall) {
@@ -43,6 +43,7 @@ func startAdmins(ctx context.Context, gcms []string, seed uint64) (stop func() [
 type admin struct {
 	id     int
 	began  time.Time
+	user   *client.Credentials
 	client *client.Client
 	calls  []adminCall
 }
@@ -50,7 +51,7 @@ type admin struct {
 func (a *admin) run(ctx context.Context, gcm string, random *rand.Rand) {
 	for a.client == nil {
 		var err error
-		if a.client, err = client.Connect(ctx, gcm); err != nil && !pause(ctx, time.Second) {
+		if a.client, err = client.ConnectAs(ctx, gcm, a.user); err != nil && !pause(ctx, time.Second) {
 			return
 		}
 	}

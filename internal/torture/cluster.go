@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/pki"
 )
 
 const (
@@ -80,8 +81,10 @@ func (h *host) kill() error {
 }
 
 type cluster struct {
-	hosts  []*host
-	gcms   []string
+	hosts []*host
+	gcms  []string
+	// admin is the user of every client. The cluster is secured, so that the faults strike TLS too.
+	admin  *client.Credentials
 	client *client.Client
 }
 
@@ -91,17 +94,26 @@ func startCluster(ctx context.Context, roqd, dir string) (*cluster, error) {
 		return nil, err
 	}
 	c := &cluster{}
+	var names []string
 	for i := range hostCount {
 		name := fmt.Sprintf("10.77.0.%d", i+1)
+		names = append(names, name)
 		path := filepath.Join(dir, name)
 		c.hosts = append(c.hosts, &host{name: name, dataDir: path, logFile: path + ".log", namespace: path + ".net"})
-		if i < gcmCount {
-			c.gcms = append(c.gcms, name)
-		}
 	}
+	security := filepath.Join(dir, "security") // outside the data directories, which faults wipe
+	err := pki.Init(security, pki.Options{Hosts: names})
+	if err != nil {
+		return nil, err
+	}
+	if c.admin, err = client.LoadCredentials(filepath.Join(security, pki.AdminFile)); err != nil {
+		return nil, err
+	}
+	c.gcms = names[:gcmCount]
 	gcms := strings.Join(c.gcms, ",")
 	for i, h := range c.hosts {
-		h.args = h.inside(roqd, "--listen", h.name, "--gcm", gcms, "--data-dir", h.dataDir, "--rebuild-after", "2s")
+		h.args = h.inside(roqd, "--listen", h.name, "--gcm", gcms, "--data-dir", h.dataDir, "--rebuild-after", "2s",
+			"--security", filepath.Join(security, h.name))
 		if err := h.plugIn(fmt.Sprint("host", i)); err != nil {
 			return nil, err
 		}
@@ -111,7 +123,7 @@ func startCluster(ctx context.Context, roqd, dir string) (*cluster, error) {
 	}
 	return c, await(ctx, "the cluster is up", func(ctx context.Context) (err error) {
 		if c.client == nil {
-			if c.client, err = client.Connect(ctx, gcms); err != nil {
+			if c.client, err = client.ConnectAs(ctx, gcms, c.admin); err != nil {
 				return err
 			}
 		}

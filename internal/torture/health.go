@@ -9,6 +9,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/auth"
 )
 
 // checkHealth says why the cluster could not yet afford to lose a disk, or returns nil.
@@ -33,25 +34,25 @@ func (c *cluster) checkHealth(ctx context.Context) error {
 
 func (c *cluster) checkHosts(ctx context.Context) error {
 	for _, h := range c.hosts {
-		if err := errors.Join(h.checkAlive(), h.checkReady(ctx)); err != nil {
+		if err := errors.Join(h.checkAlive(), c.checkReady(ctx, h)); err != nil {
 			return err
 		}
 	}
 	// Each is asked, since only one that has lost its log knows so at once.
 	for _, gcm := range c.gcms {
-		if err := checkGCM(ctx, gcm); err != nil {
+		if err := c.checkGCM(ctx, gcm); err != nil {
 			return fmt.Errorf("the GCM %s: %w", gcm, err)
 		}
 	}
 	return nil
 }
 
-func (h *host) checkReady(ctx context.Context) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+h.name+":5080/readyz", nil)
+func (c *cluster) checkReady(ctx context.Context, h *host) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+h.name+":5080/readyz", nil)
 	if err != nil {
 		return err
 	}
-	direct := http.Transport{DisableKeepAlives: true}
+	direct := http.Transport{DisableKeepAlives: true, TLSClientConfig: (*auth.Credentials)(c.admin).TLS()}
 	reply, err := direct.RoundTrip(request)
 	if err != nil {
 		return err
@@ -63,13 +64,13 @@ func (h *host) checkReady(ctx context.Context) error {
 	return nil
 }
 
-func checkGCM(ctx context.Context, address string) error {
-	c, err := client.Connect(ctx, address)
+func (c *cluster) checkGCM(ctx context.Context, address string) error {
+	asker, err := client.ConnectAs(ctx, address, c.admin)
 	if err != nil {
 		return err
 	}
-	defer c.Close()
-	members, err := c.GCMs(ctx)
+	defer asker.Close()
+	members, err := asker.GCMs(ctx)
 	if err != nil {
 		return err
 	}
@@ -80,7 +81,7 @@ func checkGCM(ctx context.Context, address string) error {
 	if len(members) != gcmCount || roles["leader"] != 1 || roles["voter"] != gcmCount-1 {
 		return fmt.Errorf("its members are %v", members)
 	}
-	hosts, err := c.Hosts(ctx)
+	hosts, err := asker.Hosts(ctx)
 	if err != nil {
 		return err
 	}

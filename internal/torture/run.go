@@ -71,7 +71,7 @@ func record(ctx context.Context, c *cluster, seed uint64, faults []fault) (h his
 	if err != nil {
 		return h, err
 	}
-	stopAdmins := startAdmins(ctx, c.gcms, seed)
+	stopAdmins := startAdmins(ctx, c, seed)
 
 	in := injector{cluster: c, load: l}
 	err = in.injectAll(ctx, faults)

@@ -31,6 +31,7 @@ func groupConfig() client.GroupConfig {
 // crew is the group's workers, which keep being replaced.
 type crew struct {
 	gcms    string
+	user    *client.Credentials
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
@@ -43,7 +44,7 @@ func startCrew(ctx context.Context, c *cluster, seed uint64) (*crew, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &crew{gcms: strings.Join(c.gcms, ",")}
+	w := &crew{gcms: strings.Join(c.gcms, ","), user: c.admin}
 	ctx, w.cancel = context.WithCancel(ctx)
 	for i := range workerCount {
 		random := rand.New(rand.NewPCG(seed, uint64(gcmCount+1+i))) // the admins have the lower streams
@@ -63,7 +64,7 @@ func startCrew(ctx context.Context, c *cluster, seed uint64) (*crew, error) {
 // shift is the life of one worker. It ends in good order, or as in a crash: its handlers stall, and
 // its connections close with those jobs unanswered.
 func (w *crew) shift(ctx context.Context, length time.Duration, cutOff bool) error {
-	c, err := client.Connect(ctx, w.gcms)
+	c, err := client.ConnectAs(ctx, w.gcms, w.user)
 	if err != nil {
 		return err
 	}
