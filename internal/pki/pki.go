@@ -3,20 +3,13 @@
 package pki
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
+	"cmp"
 	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/json"
-	"encoding/pem"
 	"errors"
-	"net"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/auth"
@@ -28,105 +21,75 @@ const (
 	caKeyFile = "ca.key"
 )
 
-const (
-	caLifetime   = 10 * 365 * 24 * time.Hour
-	hostLifetime = 2 * 365 * 24 * time.Hour
-	// clockSkew backdates certificates, for hosts whose clock is behind.
-	clockSkew = time.Hour
-)
+const firstAdmin = "admin"
 
 // Options describe a new cluster.
 type Options struct {
-	// Hosts each get a bundle, in a directory of their name.
+	// Hosts are each HOST or HOST:PORT, and each get a bundle in a directory of that name.
 	Hosts []string
+	// Name is the DNS name that marks the cluster's hosts. The default is a random one.
+	Name string
+	// CACert is the PEM file of a CA to use in place of a new one, with its chain. CAKey is that of its
+	// key, which is not copied. Without the key, each bundle gets a request for the CA to sign.
+	CACert, CAKey string
 }
 
-// Init fills dir.
-func Init(dir string, o Options) error {
-	secret, adminKey, serverKey := auth.NewSecret(), auth.NewSecretKey(), auth.NewSecretKey()
-	cluster := auth.Cluster{
-		Name: strings.ToLower(rand.Text()[:12]) + ".roq.internal", CurveSecretKey: serverKey.Z85(),
-		FirstAdmin: auth.User{
-			Name: "admin", Rights: bsonproto.Rights{Admin: []string{auth.WholeCluster}},
-			SecretHash: auth.HashSecret(secret), CurveKey: adminKey.Public().Z85(),
-		},
+// Check finds what is wrong with o without reading a file.
+func (o Options) Check() error {
+	if name := strings.ToLower(o.Name); name != "" && (name == localhost || !isDNSName(name)) {
+		return fmt.Errorf("invalid cluster name %.80q: use a DNS name that nothing else has, such as roq.example.com", o.Name)
 	}
-	caPEM, caKey, err := issue(&x509.Certificate{
-		Subject: pkix.Name{CommonName: "CA of " + cluster.Name}, NotAfter: time.Now().Add(caLifetime),
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
-	}, nil)
+	if o.CAKey != "" && o.CACert == "" {
+		return errors.New("a CA's key needs its certificate: add --ca-cert")
+	}
+	_, err := parseHosts(o.Hosts)
+	return err
+}
+
+// Init fills dir, which it makes if need be. If it fails, it leaves dir as it was.
+func Init(dir string, o Options) error {
+	if err := o.Check(); err != nil {
+		return err
+	}
+	content, err := newCluster(o)
 	if err != nil {
 		return err
 	}
-	admin := auth.CredentialsFile{
-		User: "admin", Secret: secret, CurvePublicKey: adminKey.Public().Z85(), CurveSecretKey: adminKey.Z85(),
-		CurveServerKey: serverKey.Public().Z85(), Cluster: cluster.Name, CA: string(caPEM),
+	if path := filepath.Join(dir, caKeyFile); o.CACert != "" && exists(path) {
+		return existsError(path) // Open would take it for this CA's key
 	}
-	err = writeAll(dir, map[string][]byte{auth.CAFile: caPEM, caKeyFile: caKey, auth.ClusterFile: asJSON(cluster), AdminFile: asJSON(admin)})
-	for _, host := range o.Hosts {
-		if err == nil {
-			err = AddHost(dir, host)
-		}
+	existed := exists(dir)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if err = content.create(dir); err != nil && !existed {
+		_ = os.Remove(dir) // it stays only if another run is filling it
 	}
 	return err
 }
 
-// AddHost writes a bundle for one more host into a directory that [Init] filled.
-func AddHost(dir, host string) error {
-	var cluster auth.Cluster
-	if err := auth.ReadJSON(filepath.Join(dir, auth.ClusterFile), &cluster); err != nil {
-		return err
-	}
-	caPEM, err := os.ReadFile(filepath.Join(dir, auth.CAFile))
-	if err != nil {
-		return err
-	}
-	ca, err := tls.LoadX509KeyPair(filepath.Join(dir, auth.CAFile), filepath.Join(dir, caKeyFile))
-	if err != nil {
-		return err
-	}
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: host}, NotAfter: time.Now().Add(hostLifetime), DNSNames: []string{cluster.Name},
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-	}
-	if ip := net.ParseIP(host); ip != nil {
-		template.IPAddresses = []net.IP{ip}
+func newCluster(o Options) (_ files, err error) {
+	secret, adminKey, serverKey := auth.NewSecret(), auth.NewSecretKey(), auth.NewSecretKey()
+	d := &Directory{cluster: auth.Cluster{
+		Name: strings.ToLower(cmp.Or(o.Name, rand.Text()[:12]+".roq.internal")), CurveSecretKey: serverKey.Z85(),
+		FirstAdmin: auth.User{
+			Name: firstAdmin, Rights: bsonproto.Rights{Admin: []string{auth.WholeCluster}},
+			SecretHash: auth.HashSecret(secret), CurveKey: adminKey.Public().Z85(),
+		},
+	}}
+	content := files{auth.ClusterFile: asJSON(d.cluster)}
+	if o.CACert == "" {
+		d.ca, content[caKeyFile], err = newAuthority(d.cluster.Name)
 	} else {
-		template.DNSNames = append(template.DNSNames, host)
+		d.ca, err = readAuthority(o.CACert, o.CAKey)
 	}
-	cert, key, err := issue(template, &ca)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return writeAll(filepath.Join(dir, host), map[string][]byte{
-		auth.CAFile: caPEM, auth.CertFile: cert, auth.KeyFile: key, auth.ClusterFile: asJSON(cluster),
+	content[auth.CAFile] = encodeCertificates(d.ca.trusted...)
+	content[AdminFile] = asJSON(auth.CredentialsFile{
+		User: firstAdmin, Secret: secret, CurvePublicKey: adminKey.Public().Z85(), CurveSecretKey: adminKey.Z85(),
+		CurveServerKey: serverKey.Public().Z85(), Cluster: d.cluster.Name, CA: string(content[auth.CAFile]),
 	})
-}
-
-// issue makes a key and its certificate, which signs itself if ca is nil.
-func issue(template *x509.Certificate, ca *tls.Certificate) (certPEM, keyPEM []byte, _ error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, nil, err
-	}
-	if template.NotBefore = time.Now().Add(-clockSkew); ca == nil {
-		ca = &tls.Certificate{Leaf: template, PrivateKey: key}
-	}
-	cert, certErr := x509.CreateCertificate(rand.Reader, template, ca.Leaf, key.Public(), ca.PrivateKey)
-	der, keyErr := x509.MarshalPKCS8PrivateKey(key)
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), errors.Join(certErr, keyErr)
-}
-
-func asJSON(v any) []byte {
-	data, _ := json.MarshalIndent(v, "", "  ") // these types hold only strings
-	return append(data, '\n')
-}
-
-func writeAll(dir string, files map[string][]byte) error {
-	errs := []error{os.MkdirAll(dir, 0o700)}
-	for name, data := range files {
-		errs = append(errs, os.WriteFile(filepath.Join(dir, name), data, 0o600))
-	}
-	return errors.Join(errs...)
+	return content, d.addBundles(content, o.Hosts)
 }
