@@ -5,13 +5,16 @@ import (
 	"sync"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
 // attendant keeps a connection to the leader of each of a durable queue's Exchanges.
 type attendant struct {
+	// tracker is run by the attendant's owner, and changed is the one of its bells that is for the attendant.
 	tracker *tracker
+	changed wake.Bell
 	hello   wire.Hello
 	// serve uses a connection until that fails.
 	serve func(bsonproto.Exchange, *zmtp.Conn, wire.Welcome) error
@@ -22,17 +25,16 @@ type attendant struct {
 	lastErr error
 }
 
-// run returns why it ended: ctx did, the queue was removed, or an Exchange refused for good.
+// run returns why it ended: ctx did, the queue was removed, or the cluster refused for good.
 func (a *attendant) run(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	running.Go(func() { a.tracker.run(ctx) })
 	for attended := map[int64]context.CancelFunc{}; ; {
 		known := a.tracker.latest()
-		if known.removed != nil {
-			return known.removed
+		if known.ended != nil {
+			return known.ended
 		}
 		if err := a.review(known.queue); err != nil {
 			return err
@@ -55,7 +57,7 @@ func (a *attendant) run(ctx context.Context) error {
 			}
 		}
 		select {
-		case <-a.tracker.changed:
+		case <-a.changed:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

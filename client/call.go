@@ -7,16 +7,15 @@ import (
 	"sync"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
 // caller is the publisher and the connections for results that all calls to one queue share.
 type caller struct {
-	id string
-	// opened is closed once publisher is set, and done once err is.
+	// opened is closed once id and publisher are set, and done once err is.
 	opened, done chan struct{}
+	id           string
 	publisher    *Publisher
 	err          error
 
@@ -31,7 +30,8 @@ type callOutcome struct {
 }
 
 // Call publishes a job and returns its result, which is empty if the worker gave none. With several
-// groups, the first to finish counts. A dead job gives [ErrJobDead] with its last error.
+// groups, the first to finish counts. A dead job gives [ErrJobDead] with its last error. It needs
+// only the right to publish.
 //
 // Give ctx a deadline: a job waits for as long as no group or worker takes it, and a result can be
 // lost with the host that holds it. Giving up on a call does not withdraw its job.
@@ -73,7 +73,7 @@ func (c *Client) callerOf(queue string) (*caller, error) {
 	if k := c.callers[queue]; k != nil {
 		return k, nil
 	}
-	k := &caller{id: ident.New(), opened: make(chan struct{}), done: make(chan struct{}), waiting: map[int64]chan<- callOutcome{}}
+	k := &caller{opened: make(chan struct{}), done: make(chan struct{}), waiting: map[int64]chan<- callOutcome{}}
 	ctx, stop := context.WithCancelCause(c.ctx)
 	closer := func() error { //nolint:unparam // Close wants an error of each closer
 		stop(ErrClosed)
@@ -93,20 +93,22 @@ func (c *Client) callerOf(queue string) (*caller, error) {
 	return k, nil
 }
 
-func (k *caller) run(ctx context.Context, c *Client, queue string) error {
-	t, err := c.newTracker(ctx, queue, wire.MonitorSubscriber, k.id)
-	if err != nil {
-		return err
-	}
-	if !t.durable {
-		return queueError(queue, errTransient)
-	}
+func (k *caller) run(ctx context.Context, c *Client, queue string) (err error) {
 	if k.publisher, err = c.Publisher(ctx, queue); err != nil {
 		return err
 	}
 	defer k.publisher.Abort() //nolint:errcheck // each call reports on its own message
+	// A tracker of its own would count as a second publisher, or need the right to subscribe.
+	t := k.publisher.tracker
+	if !t.durable {
+		return queueError(queue, errTransient)
+	}
+	k.id = t.id
 	close(k.opened)
-	a := attendant{tracker: t, hello: wire.Hello{Service: wire.Results}, serve: k.receive, review: func(bsonproto.Queue) error { return nil }}
+	a := attendant{
+		tracker: t, changed: t.echo, hello: wire.Hello{Service: wire.Results},
+		serve: k.receive, review: func(bsonproto.Queue) error { return nil },
+	}
 	return a.run(ctx)
 }
 

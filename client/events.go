@@ -23,12 +23,12 @@ func (c *Client) Events(ctx context.Context) ([]bsonproto.Event, error) {
 }
 
 // WatchEvents yields the recent events, and then each new one. None comes twice, even if the GCM
-// restarts. Each outage is yielded as one error, and the loop goes on. It ends with ctx or Close.
+// restarts. Each outage is yielded as one error, and the loop goes on. It ends with ctx or Close, or
+// after yielding [ErrRefused].
 func (c *Client) WatchEvents(ctx context.Context) iter.Seq2[bsonproto.Event, error] {
 	return func(yield func(bsonproto.Event, error) bool) {
 		err := c.whileOpen(ctx, func(ctx context.Context) error {
-			c.pollEvents(ctx, yield)
-			return nil
+			return c.pollEvents(ctx, yield)
 		})
 		if err != nil {
 			yield(bsonproto.Event{}, err)
@@ -36,7 +36,8 @@ func (c *Client) WatchEvents(ctx context.Context) iter.Seq2[bsonproto.Event, err
 	}
 }
 
-func (c *Client) pollEvents(ctx context.Context, yield func(bsonproto.Event, error) bool) {
+// pollEvents fails only with a refusal.
+func (c *Client) pollEvents(ctx context.Context, yield func(bsonproto.Event, error) bool) error {
 	var history eventHistory
 	for poll, outageReported := time.Tick(eventPollPeriod), false; ; {
 		var reply bsonproto.EventsReply
@@ -45,19 +46,21 @@ func (c *Client) pollEvents(ctx context.Context, yield func(bsonproto.Event, err
 		case err == nil:
 			for _, event := range history.advance(reply) {
 				if !yield(event, nil) {
-					return
+					return nil
 				}
 			}
 		case errors.Is(err, ErrClosed) || ctx.Err() != nil:
-			return
+			return nil
+		case errors.Is(err, ErrRefused):
+			return err
 		case !outageReported && !yield(bsonproto.Event{}, err):
-			return
+			return nil
 		}
 		outageReported = err != nil
 		select {
 		case <-poll:
 		case <-ctx.Done():
-			return
+			return nil
 		}
 	}
 }

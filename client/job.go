@@ -20,6 +20,8 @@ type Job struct {
 	Offset   int64
 	// AckTimeout is the group's.
 	AckTimeout time.Duration
+	// MaxResult is the size of the largest result that a caller can get: the queue's message limit.
+	MaxResult int
 	// Values are the queue's shared values when the job arrived. They must not be changed.
 	Values map[string][]byte
 }

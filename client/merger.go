@@ -84,7 +84,8 @@ func newMerger(t *tracker, config SubscriberConfig) *merger {
 	return m
 }
 
-// run follows the queue until ctx ends, or the queue is gone and its streams have been read.
+// run follows the queue until ctx ends, the subscriber is refused, or the queue is gone and its
+// streams have been read.
 func (m *merger) run(ctx context.Context) {
 	ctx, m.fail = context.WithCancelCause(ctx)
 	m.workers.Go(func() { m.tracker.run(ctx) })
@@ -92,8 +93,9 @@ func (m *merger) run(ctx context.Context) {
 	defer ticker.Stop()
 	for ctx.Err() == nil {
 		n := m.tracker.latest()
-		if live := m.follow(ctx, n, time.Now()); live == 0 && n.removed != nil {
-			m.fail(n.removed)
+		// A refusal comes first, so that the streams which it ends report no gaps.
+		if errors.Is(n.ended, ErrRefused) || m.follow(ctx, n, time.Now()) == 0 && n.ended != nil {
+			m.fail(n.ended)
 		}
 		select {
 		case <-m.tracker.changed:

@@ -139,6 +139,9 @@ func (p *Publisher) start(ctx context.Context, c *Client) (err error) {
 // Publish copies a message into the buffer, from which it is sent at once. It blocks only while the
 // buffer is full. An error means that this message was not taken. Once the publisher has given up on
 // earlier ones, Publish returns that [*DeliveryError] until Flush has reported it.
+//
+// A refusal, as when the user is removed, ends the publisher: it gives up on all that is unconfirmed,
+// and every later Publish fails with [ErrRefused].
 func (p *Publisher) Publish(ctx context.Context, key, payload []byte) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()

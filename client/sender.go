@@ -33,15 +33,16 @@ type link struct {
 	unlisted time.Time
 }
 
-// send keeps the publisher connected and its backlog moving, until ctx ends or the queue is gone.
+// send keeps the publisher connected and its backlog moving, until ctx ends, the queue is gone or
+// the publisher is refused.
 func (p *Publisher) send(ctx context.Context) {
 	defer p.end(ErrClosed)
 	retry := redialPace(p.tracker.durable)
 	var routed int64 // the Exchange that p.route is for
 	for reached := time.Now(); ctx.Err() == nil; {
 		n := p.tracker.latest()
-		if n.removed != nil {
-			p.end(n.removed)
+		if n.ended != nil {
+			p.end(n.ended)
 			return
 		}
 		x, bound := p.boundTo(n)
@@ -69,7 +70,9 @@ func (p *Publisher) send(ctx context.Context) {
 			retry.Reset()
 		}
 		if isFinal(err) {
-			p.end(queueError(p.config.Queue, err))
+			err = queueError(p.config.Queue, err)
+			p.end(err)
+			p.tracker.end(err) // for the calls that share it
 			return
 		}
 		if err != nil {

@@ -89,8 +89,8 @@ func (c *Client) SubscribeWith(ctx context.Context, config SubscriberConfig) (*S
 }
 
 // Messages yields messages until ctx ends or the subscriber is closed. A [*Gap] arrives as an error,
-// and the loop goes on. Any other error, such as [ErrNoQueue], is the last thing yielded. After
-// leaving a loop, a new one goes on with the next message.
+// and the loop goes on. Any other error, such as [ErrNoQueue] or [ErrRefused], is the last thing
+// yielded. After leaving a loop, a new one goes on with the next message.
 func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
 		if s.reading.Swap(true) {

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,7 @@ type tracker struct {
 	id      string
 	durable bool
 	changed wake.Bell
+	echo    wake.Bell // rung with changed, for the calls that share a publisher's tracker
 	doubt   wake.Bell // rung when the GCM should be asked
 
 	mu      sync.Mutex
@@ -43,8 +45,8 @@ type news struct {
 	// assigned is the epoch of the Exchange that a publisher should use.
 	assigned   int64
 	statPeriod time.Duration
-	// removed is set, for good, once the queue is.
-	removed error
+	// ended is set, for good, once the queue is removed or the cluster has refused the caller.
+	ended error
 }
 
 // exchange returns the Exchange of that epoch, if the queue has it and runs.
@@ -58,7 +60,7 @@ func (n *news) exchange(epoch int64) (bsonproto.Exchange, bool) {
 // holds also finds an Exchange of a stopped queue, where a durable one keeps its epoch and messages.
 func (n *news) holds(epoch int64) (bsonproto.Exchange, bool) {
 	i := slices.IndexFunc(n.queue.Exchanges, func(x bsonproto.Exchange) bool { return x.Epoch == epoch })
-	if i < 0 || n.removed != nil {
+	if i < 0 || n.ended != nil {
 		return bsonproto.Exchange{}, false
 	}
 	return n.queue.Exchanges[i], true
@@ -84,7 +86,7 @@ func (c *Client) newTracker(ctx context.Context, name string, service wire.Servi
 	}
 	return &tracker{
 		client: c, service: service, id: id, durable: queue.Storage != nil,
-		changed: wake.NewBell(), doubt: wake.NewBell(), news: news{queue: queue}, hangUp: func() {},
+		changed: wake.NewBell(), echo: wake.NewBell(), doubt: wake.NewBell(), news: news{queue: queue}, hangUp: func() {},
 	}, nil
 }
 
@@ -112,11 +114,11 @@ func (t *tracker) tell(status wire.Status) {
 	}
 }
 
-// run returns when ctx ends or the queue is removed.
+// run returns when ctx ends, the queue is removed or the caller is refused.
 func (t *tracker) run(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	var follower sync.WaitGroup
-	follower.Go(func() { t.followMonitor(ctx) })
+	follower.Go(func() { t.followMonitor(ctx); cancel() })
 	t.askGCM(ctx)
 	cancel()
 	follower.Wait()
@@ -135,7 +137,11 @@ func (t *tracker) askGCM(ctx context.Context) {
 			known := t.latest().queue
 			queue, err := t.client.lookup(ctx, known.Name, known.Revision)
 			if errors.Is(err, ErrNoQueue) || err == nil && queue.ID != known.ID {
-				t.update(func(n *news) { n.removed = fmt.Errorf("queue %q was removed: %w", known.Name, ErrNoQueue) })
+				t.end(fmt.Errorf("queue %q was removed: %w", known.Name, ErrNoQueue))
+				return
+			}
+			if errors.Is(err, ErrRefused) {
+				t.end(err)
 				return
 			}
 			if err == nil { // else what is known stands
@@ -158,6 +164,11 @@ func (t *tracker) followMonitor(ctx context.Context) {
 		c, welcome, err := wire.Open(attempt, t.client.dialer, known.queue.Host,
 			wire.Hello{Service: t.service, Queue: known.queue.ID, Client: t.id, Epoch: known.assigned})
 		slow.Stop()
+		if errors.Is(err, ErrRefused) {
+			t.end(queueError(known.queue.Name, err))
+			hangUp()
+			return
+		}
 		if err == nil {
 			retry.Reset()
 			t.listen(attempt, c, welcome, known.assigned)
@@ -212,6 +223,11 @@ func (t *tracker) update(change func(*news)) {
 	defer t.mu.Unlock()
 	change(&t.news)
 	t.changed.Ring()
+	t.echo.Ring()
+}
+
+func (t *tracker) end(cause error) {
+	t.update(func(n *news) { n.ended = cmp.Or(n.ended, cause) })
 }
 
 // openExchange connects to x on one host. An address that cannot be dialled is most often a wrongly advertised one.
@@ -229,8 +245,7 @@ func (t *tracker) openExchange(ctx context.Context, x bsonproto.Exchange, host s
 
 // isFinal reports whether err is a refusal that trying again cannot change.
 func isFinal(err error) bool {
-	failure, ok := errors.AsType[*bsonproto.Failure](err)
-	return ok && failure.Reason == bsonproto.ReasonInvalid
+	return errors.Is(err, ErrRefused) || control.ReasonOf(err) == bsonproto.ReasonInvalid
 }
 
 // openingError explains why a publisher or subscriber did not open in time.

@@ -57,14 +57,15 @@ type SubscriberKPI struct {
 }
 
 // WatchTopology yields the topology at once, on each change, and every minute. It reconnects for
-// ever: each outage is yielded as one error, and the loop goes on. The loop ends with ctx or Close.
+// ever: each outage is yielded as one error, and the loop goes on. The loop ends with ctx or Close,
+// or after yielding [ErrRefused].
 func (c *Client) WatchTopology(ctx context.Context) iter.Seq2[Topology, error] {
 	return watchFeed(ctx, c, func(ctx context.Context) (feed, error) { return c.gcms.Topology(ctx) }, decodeTopology)
 }
 
 // WatchKPIs yields a queue's latest reports at once, and new ones every period. It reconnects for
 // ever: each outage, such as a stopped queue, is yielded as one error, and the loop goes on. The
-// loop ends with ctx or Close, or after yielding [ErrNoQueue] or an invalid name.
+// loop ends with ctx or Close, or after yielding [ErrNoQueue], [ErrRefused] or an invalid name.
 func (c *Client) WatchKPIs(ctx context.Context, queue string) iter.Seq2[KPI, error] {
 	if err := bsonproto.CheckQueueName(queue); err != nil {
 		return func(yield func(KPI, error) bool) { yield(KPI{}, err) }
@@ -93,7 +94,7 @@ func watchFeed[T any](ctx context.Context, c *Client,
 				switch {
 				case err == nil || errors.Is(err, ErrClosed) || ctx.Err() != nil:
 					return nil
-				case errors.Is(err, ErrNoQueue):
+				case errors.Is(err, ErrNoQueue) || errors.Is(err, ErrRefused):
 					return err
 				case !outageReported && !yield(none, err):
 					return nil

@@ -64,8 +64,9 @@ type worker struct {
 // until it is dead; see [RetryAfter]. After a fault, a job may run more than once.
 //
 // When ctx ends, Work lets the running handlers finish, acks them and returns nil. It fails with
-// [ErrNoGroup], [ErrNoQueue] or [ErrClosed] if the group, the queue or the client goes, and only then
-// is the handlers' context cancelled.
+// [ErrNoGroup], [ErrNoQueue], [ErrRefused] or [ErrClosed] if the group, the queue, the user or the
+// client goes, and only then is the handlers' context cancelled. It needs the right to subscribe, and
+// to publish to the group's Results queue if there is one.
 func (c *Client) Work(ctx context.Context, config WorkerConfig, handler func(ctx context.Context, job *Job) (result []byte, err error)) error {
 	if config.Concurrency < 0 || handler == nil {
 		return errors.New("a worker needs a handler, and its concurrency cannot be negative")
@@ -84,6 +85,7 @@ func (c *Client) Work(ctx context.Context, config WorkerConfig, handler func(ctx
 	alive, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer context.AfterFunc(c.ctx, func() { end(ErrClosed) })()
 	w.alive = alive
+	w.running.Go(func() { w.attendant.tracker.run(alive) })
 	w.running.Go(func() { end(w.attendant.run(alive)) })
 	w.running.Go(w.report)
 
@@ -117,7 +119,9 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handle jobH
 		unsent: wake.NewBell(), slots: slots{free: config.Concurrency}, sources: map[int64]*source{},
 	}
 	w.pool.roused.L = &w.mu
-	w.attendant = attendant{tracker: t, hello: wire.Hello{Service: wire.Work, Group: group.Name}, serve: w.receive, review: w.review}
+	w.attendant = attendant{
+		tracker: t, changed: t.changed, hello: wire.Hello{Service: wire.Work, Group: group.Name}, serve: w.receive, review: w.review,
+	}
 	if group.Results != "" {
 		if w.results, err = c.Publisher(ctx, group.Results); err != nil {
 			return nil, fmt.Errorf("the results of group %q: %w", group.Name, err)

@@ -107,7 +107,10 @@ func (in *intake) add(h wire.Header, body []byte) error {
 	}
 	t := &in.tasks[0]
 	in.tasks, in.bytes = in.tasks[1:], in.bytes[n:]
-	t.job = Job{Message: m, Attempt: int(h.Seq), Exchange: in.exchange.ID, Offset: h.Offset, AckTimeout: ackTimeoutOf(in.worker.group)}
+	t.job = Job{
+		Message: m, Attempt: int(h.Seq), Exchange: in.exchange.ID, Offset: h.Offset,
+		AckTimeout: ackTimeoutOf(in.worker.group), MaxResult: in.maxResult,
+	}
 	t.source, t.offset = in.source, h.Offset
 	if hasCaller(m) {
 		t.maxResult = in.maxResult
