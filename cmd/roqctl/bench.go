@@ -118,7 +118,7 @@ func withTemporaryQueue(ctx context.Context, c *client.Client, config client.Que
 	creating, cancel := context.WithTimeout(context.WithoutCancel(ctx), benchQueueTimeout)
 	defer cancel()
 	err := c.CreateQueue(creating, config)
-	if errors.Is(err, client.ErrQueueExists) || errors.Is(err, client.ErrNoGCM) {
+	if errors.Is(err, client.ErrQueueExists) || errors.Is(err, client.ErrNoGCM) || errors.Is(err, client.ErrRefused) {
 		return err
 	}
 	if err == nil {

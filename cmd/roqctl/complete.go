@@ -17,6 +17,11 @@ import (
 // completionTimeout keeps the shell from hanging on a cluster that does not answer.
 const completionTimeout = 2 * time.Second
 
+// completePath leaves it to the shell.
+func completePath(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	return nil, cobra.ShellCompDirectiveDefault
+}
+
 // completeQueue completes a command's first argument with the names of the queues.
 func (a *app) completeQueue(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	if len(args) > 0 {
@@ -69,7 +74,7 @@ func (a *app) complete(cmd *cobra.Command, typed string,
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	var names []string
-	c, err := client.Connect(ctx, a.gcm)
+	c, err := a.connect(ctx)
 	if err == nil {
 		names, err = list(ctx, c)
 		err = errors.Join(err, c.Close())
@@ -96,6 +101,20 @@ func (a *app) completeGroup(cmd *cobra.Command, args []string, typed string) ([]
 		queue, err := c.Queue(ctx, args[0])
 		for _, g := range queue.Groups {
 			names = append(names, g.Name)
+		}
+		return names, err
+	})
+}
+
+// completeUser completes a command's first argument with the names of the users.
+func (a *app) completeUser(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return a.complete(cmd, typed, func(ctx context.Context, c *client.Client) (names []string, err error) {
+		users, err := c.Users(ctx)
+		for _, user := range users {
+			names = append(names, user.Name)
 		}
 		return names, err
 	})

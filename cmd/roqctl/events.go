@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -68,6 +69,9 @@ func (a *app) showEvents(ctx context.Context, c *client.Client, args []string) e
 
 func (a *app) followEvents(ctx context.Context, c *client.Client, args []string) error {
 	for event, err := range c.WatchEvents(ctx) {
+		if errors.Is(err, client.ErrRefused) {
+			return err
+		}
 		if err != nil {
 			a.notef("warning: %v; trying again", err)
 		} else if concerns(event, args) {

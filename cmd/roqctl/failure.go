@@ -17,6 +17,11 @@ type hostError struct{ error }
 
 func (h hostError) Unwrap() error { return h.error }
 
+// userError is the error of a command whose first argument is a user.
+type userError struct{ error }
+
+func (u userError) Unwrap() error { return u.error }
+
 // failed marks err as a failure, and adds what to do next. A command that concerns a queue has its
 // name first in args.
 func failed(err error, args []string) error {
@@ -33,9 +38,19 @@ func failed(err error, args []string) error {
 	return failure{err}
 }
 
+func (a *app) refusalAdvice() string {
+	if a.credentials == "" {
+		return "Give your credentials with --credentials FILE, or ROQ_CREDENTIALS."
+	}
+	return fmt.Sprintf("The credentials were those in %s. An admin sees the users and their rights with 'roqctl user list'.", a.credentials)
+}
+
 func advice(err error, queue string) string {
 	_, aboutHost := errors.AsType[hostError](err)
+	_, aboutUser := errors.AsType[userError](err)
 	switch {
+	case errors.Is(err, client.ErrOutcomeUnknown) && aboutUser:
+		return "Check with 'roqctl user list'."
 	case errors.Is(err, client.ErrOutcomeUnknown) && aboutHost:
 		return "Check with 'roqctl host list'."
 	case errors.Is(err, client.ErrOutcomeUnknown):

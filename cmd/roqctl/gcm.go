@@ -67,14 +67,12 @@ type backupReport struct {
 
 func (a *app) gcmBackupCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "backup FILE",
-		Short:   "Save the cluster's definitions, for roqd --restore",
-		Long:    "Save the cluster's definitions, for roqd --restore. The file holds no messages.",
-		Example: "  roqctl gcm backup cluster.roq",
-		Args:    takes(1, 1),
-		ValidArgsFunction: func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-			return nil, cobra.ShellCompDirectiveDefault
-		},
+		Use:               "backup FILE",
+		Short:             "Save the cluster's definitions, for roqd --restore",
+		Long:              "Save the cluster's definitions, for roqd --restore. The file holds no messages.",
+		Example:           "  roqctl gcm backup cluster.roq",
+		Args:              takes(1, 1),
+		ValidArgsFunction: completePath,
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			backup, err := c.Backup(ctx)
 			if err != nil {

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/roq-go/roq/client"
 )
 
 const (
@@ -36,6 +38,9 @@ func (a *app) run(ctx context.Context, args []string) int {
 		return exitDone
 	}
 	a.notef("roqctl: %v", err)
+	if errors.Is(err, client.ErrRefused) {
+		a.notef("%s", a.refusalAdvice())
+	}
 	if _, failed := errors.AsType[failure](err); failed {
 		return exitFailed
 	}

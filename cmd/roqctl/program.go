@@ -32,7 +32,6 @@ var errCannotStart = errors.New("cannot start the command")
 type program struct {
 	queue, group string
 	argv         []string
-	maxResult    int
 }
 
 // run returns the command's stdout, or an error with its exit status and the end of its stderr.
@@ -47,7 +46,7 @@ func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 		return nil, fmt.Errorf("%w: %w", errCannotStart, err)
 	}
 
-	stdout, stderr := &tail{limit: p.maxResult}, &tail{limit: stderrKept}
+	stdout, stderr := &tail{limit: job.MaxResult}, &tail{limit: stderrKept}
 	// The handler's context must not kill the command: a job that has begun is finished.
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), p.argv[0], p.argv[1:]...) //nolint:gosec // running the user's command is the point
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(job.Payload), stdout, stderr
@@ -68,8 +67,8 @@ func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 		}
 		return nil, err
 	}
-	if stdout.total > int64(p.maxResult) {
-		return nil, fmt.Errorf("the command wrote %d bytes to stdout, and a result may have %d: write less there", stdout.total, p.maxResult)
+	if stdout.total > int64(job.MaxResult) {
+		return nil, fmt.Errorf("the command wrote %d bytes to stdout, and a result may have %d: write less there", stdout.total, job.MaxResult)
 	}
 	return stdout.bytes(), nil
 }

@@ -11,8 +11,8 @@ import (
 
 func runScript(t *testing.T, script, key string) (string, error) {
 	t.Helper()
-	p := program{argv: []string{"sh", "-c", script}, maxResult: 1000}
-	result, err := p.run(t.Context(), &client.Job{Message: client.Message{Key: []byte(key)}})
+	p := program{argv: []string{"sh", "-c", script}}
+	result, err := p.run(t.Context(), &client.Job{Message: client.Message{Key: []byte(key)}, MaxResult: 1000})
 	return string(result), err
 }
 

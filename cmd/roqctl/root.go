@@ -22,8 +22,9 @@ type app struct {
 	// escaping is set when stdout is a terminal, which must not obey what a stranger has published.
 	escaping bool
 
-	gcm  string
-	json bool
+	gcm         string
+	credentials string
+	json        bool
 }
 
 func (a *app) rootCommand() *cobra.Command {
@@ -33,7 +34,7 @@ func (a *app) rootCommand() *cobra.Command {
   roqctl --gcm 10.0.0.1,10.0.0.2 queue list`,
 		a.queueCommand(), a.exchangeCommand(), a.scaleCommand(), a.hostCommand(), a.gcmCommand(),
 		a.pubCommand(), a.subCommand(), a.statsCommand(), a.eventsCommand(), a.topologyCommand(),
-		a.workCommand(), a.callCommand(), a.groupCommand(), a.valueCommand(),
+		a.workCommand(), a.callCommand(), a.groupCommand(), a.valueCommand(), a.securityCommand(), a.userCommand(),
 		a.topCommand(), a.benchCommand(), a.versionCommand(), a.manCommand())
 	root.Long = root.Short + ".\n\nData goes to stdout, and notes to stderr. Exit codes: 0 done, 1 failed, 2 misused."
 	root.SilenceErrors, root.SilenceUsage = true, true
@@ -41,6 +42,9 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetErr(a.stderr)
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.PersistentFlags().StringVar(&a.gcm, "gcm", "127.0.0.1", "comma-separated `list` of GCMs, each HOST or HOST:PORT (also ROQ_GCM)")
+	root.PersistentFlags().StringVar(&a.credentials, "credentials", "",
+		"for a secured cluster, the `path` of a user's file or of a host's bundle (also ROQ_CREDENTIALS)")
+	cobra.CheckErr(root.RegisterFlagCompletionFunc("credentials", completePath))
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON; a stream has one object a line (also ROQ_JSON)")
 	return root
 }
@@ -93,13 +97,24 @@ func takes(least, most int) cobra.PositionalArgs {
 // action is the body of a command that talks to the cluster.
 type action func(ctx context.Context, c *client.Client, args []string) error
 
+func (a *app) connect(ctx context.Context) (*client.Client, error) {
+	if a.credentials == "" {
+		return client.Connect(ctx, a.gcm)
+	}
+	credentials, err := client.LoadCredentials(a.credentials)
+	if err != nil {
+		return nil, fmt.Errorf("%w\nCheck --credentials or ROQ_CREDENTIALS", err)
+	}
+	return client.ConnectAs(ctx, a.gcm, credentials)
+}
+
 // connected runs do with a client. Whatever goes wrong from there on is a failure, not a misuse.
 func (a *app) connected(do action) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		if _, err := address.ParseGCMs(a.gcm, address.LookupPort); err != nil {
 			return err
 		}
-		c, err := client.Connect(cmd.Context(), a.gcm)
+		c, err := a.connect(cmd.Context())
 		if err == nil {
 			err = errors.Join(do(cmd.Context(), c, args), c.Close())
 		}

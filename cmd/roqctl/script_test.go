@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"testing"
@@ -11,23 +12,38 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/roq-go/roq/internal/pki"
 	"github.com/roq-go/roq/internal/testcluster"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"roqctl": main}) }
 
-// TestScripts runs each script in testdata against a cluster of its own, of two hosts.
 func TestScripts(t *testing.T) {
 	t.Parallel()
+	runScripts(t, "testdata", false)
+}
+
+// TestSecuredScripts have the admin's credentials in $ADMIN, and none in $ROQ_CREDENTIALS.
+func TestSecuredScripts(t *testing.T) {
+	t.Parallel()
+	runScripts(t, "testdata/secured", true)
+}
+
+// runScripts runs each script in dir against a cluster of its own, of two hosts.
+func runScripts(t *testing.T, dir string, secure bool) {
+	t.Helper()
 	testscript.Run(t, testscript.Params{
-		Dir:                 "testdata",
+		Dir:                 dir,
 		RequireExplicitExec: true,
 		Deadline:            time.Now().Add(2 * time.Minute),
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits": exits, "await": await, "listen-udp": listenUDP, "datagrams": datagrams,
 		},
 		Setup: func(env *testscript.Env) error {
-			cluster := testcluster.Start(t, testcluster.Options{Hosts: 2})
+			cluster := testcluster.Start(t, testcluster.Options{Hosts: 2, Secure: secure})
+			if secure {
+				env.Setenv("ADMIN", filepath.Join(cluster.SecurityDir(), pki.AdminFile))
+			}
 			env.Setenv("ROQ_GCM", cluster.GCM())
 			env.Setenv("HOST0", cluster.Node(0).Name())
 			env.Setenv("HOST1", cluster.Node(1).Name())

@@ -57,7 +57,7 @@ type statsSample struct {
 }
 
 // followStats prints count samples, or for ever if count is 0. Once it has begun, it outlasts
-// anything but the queue's removal.
+// anything but the queue's removal, or a refusal.
 func (a *app) followStats(ctx context.Context, c *client.Client, queue string, count uint) error {
 	described, err := c.Queue(ctx, queue)
 	if err != nil {
@@ -76,7 +76,7 @@ func (a *app) followStats(ctx context.Context, c *client.Client, queue string, c
 			if shown++; shown == count {
 				return nil
 			}
-		case shown == 0 || errors.Is(err, client.ErrNoQueue) || ctx.Err() != nil:
+		case shown == 0 || errors.Is(err, client.ErrNoQueue) || errors.Is(err, client.ErrRefused) || ctx.Err() != nil:
 			return err
 		case !warned:
 			a.notef("warning: %v; trying again", err)

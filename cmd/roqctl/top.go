@@ -46,22 +46,25 @@ Without a terminal, or with --json or --count, it prints one snapshot a second.`
 	return cmd
 }
 
-// eachSnapshot calls take every second, until it returns false or ctx ends.
-func eachSnapshot(ctx context.Context, c *client.Client, take func(snapshot) bool) {
+// eachSnapshot calls take every second, until it returns false or ctx ends. It fails only with a refusal.
+func eachSnapshot(ctx context.Context, c *client.Client, take func(snapshot) bool) error {
 	var last snapshot
 	for tick := time.Tick(time.Second); ; {
-		if next, err := takeSnapshot(ctx, c); err != nil {
+		switch next, err := takeSnapshot(ctx, c); {
+		case errors.Is(err, client.ErrRefused):
+			return err
+		case err != nil:
 			last.Error = err.Error()
-		} else {
+		default:
 			last = next
 		}
 		if ctx.Err() != nil || !take(last) {
-			return
+			return nil //nolint:nilerr // that is its normal end
 		}
 		select {
 		case <-tick:
 		case <-ctx.Done():
-			return
+			return nil
 		}
 	}
 }
@@ -87,19 +90,23 @@ func takeSnapshot(ctx context.Context, c *client.Client) (snapshot, error) {
 
 func (a *app) printSnapshots(ctx context.Context, c *client.Client, count uint) (err error) {
 	var shown uint
-	eachSnapshot(ctx, c, func(s snapshot) bool {
+	refusal := eachSnapshot(ctx, c, func(s snapshot) bool {
 		err = a.print(s, strings.Join(s.render(unlimited, unlimited), "\n")+"\n\n")
 		shown++
 		return err == nil && shown != count
 	})
-	return err
+	return errors.Join(err, refusal)
 }
 
 // liveTop takes the terminal over, and gives it back as it was.
 func (a *app) liveTop(ctx context.Context, c *client.Client, screen int) (err error) {
 	ctx, quit := context.WithCancel(ctx)
 	var workers sync.WaitGroup
-	defer workers.Wait()
+	var refusal error
+	defer func() {
+		workers.Wait()
+		err = errors.Join(err, refusal)
+	}()
 	defer quit()
 	if keyboard, ok := terminalOf(a.stdin); ok {
 		before, rawErr := term.MakeRaw(keyboard)
@@ -112,7 +119,8 @@ func (a *app) liveTop(ctx context.Context, c *client.Client, screen int) (err er
 	// Snapshots come from the side, so that keys and resizing work while a GCM is silent.
 	snapshots := make(chan snapshot)
 	workers.Go(func() {
-		eachSnapshot(ctx, c, func(s snapshot) bool {
+		defer quit()
+		refusal = eachSnapshot(ctx, c, func(s snapshot) bool {
 			select {
 			case snapshots <- s:
 			case <-ctx.Done():

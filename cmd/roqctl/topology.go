@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"time"
@@ -47,6 +48,9 @@ func (a *app) showTopology(ctx context.Context, c *client.Client, _ []string) er
 func (a *app) watchTopology(ctx context.Context, c *client.Client, _ []string) error {
 	var shown *client.Topology
 	for topology, err := range c.WatchTopology(ctx) {
+		if errors.Is(err, client.ErrRefused) {
+			return err
+		}
 		if err != nil {
 			a.notef("warning: %v; trying again", err)
 			shown = nil

@@ -51,26 +51,14 @@ With --json, each attempt is reported on stdout.`,
 			handler = program{queue: args[0], group: args[1], argv: args[2:]}
 			return cmp.Or(settings.check(cmd), failed(checkStartable(args[2]), args))
 		},
-		RunE: a.streaming(func(ctx context.Context, c *client.Client, args []string) (err error) {
+		RunE: a.streaming(func(ctx context.Context, c *client.Client, args []string) error {
 			config := client.WorkerConfig{GroupConfig: settings.config(args[0], args[1]), Concurrency: concurrency}
-			if handler.maxResult, err = resultLimit(ctx, c, config.Queue); err != nil {
-				return err
-			}
 			return a.work(ctx, c, config, handler)
 		}),
 	}
 	cmd.Flags().IntVarP(&concurrency, "concurrency", "c", 1, "run up to `N` jobs at once")
 	a.addGroupFlags(cmd, &settings)
 	return cmd
-}
-
-// resultLimit is the queue's message limit, which only a connection to an Exchange tells.
-func resultLimit(ctx context.Context, c *client.Client, queue string) (int, error) {
-	p, err := c.Publisher(ctx, queue)
-	if err != nil {
-		return 0, err
-	}
-	return p.MaxPayload(), p.Close()
 }
 
 // work runs jobs until ctx ends. It also stops at a fault of this worker, which would otherwise use
