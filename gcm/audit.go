@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/auth"
 )
 
 // audit logs who asked for a change and what came of it, and every refusal.
@@ -19,9 +20,9 @@ func (g *GCM) audit(c command, r request, err error) {
 	case refused:
 		log.Warn("refused a command", "cause", err)
 	case err == nil:
-		log.Info("admin change", "outcome", "done")
+		log.Info(auth.ChangeLogged, "outcome", "done")
 	case hasReason(err, bsonproto.ReasonPending):
-		log.Info("admin change", "outcome", "pending", "cause", err)
+		log.Info(auth.ChangeLogged, "outcome", "pending", "cause", err)
 	default:
 		log.Info("an admin command failed", "outcome", "failed", "cause", err)
 	}
@@ -47,7 +48,7 @@ func (r request) target() string {
 		}
 	}
 	if named.Exchange != 0 {
-		parts = append(parts, fmt.Sprint("XChange ", named.Exchange))
+		parts = append(parts, fmt.Sprint("Exchange ", named.Exchange))
 	}
 	return strings.Join(parts, " ")
 }

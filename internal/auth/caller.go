@@ -31,6 +31,9 @@ const (
 // WholeCluster stands in for a queue's name in what concerns them all. Only the pattern "*" matches it.
 const WholeCluster = "*"
 
+// ChangeLogged is the message of the log line that says who changed what.
+const ChangeLogged = "admin change"
+
 func (n Need) String() string {
 	var names []string
 	for i, name := range []string{"publish", "subscribe", "observe", "admin", "login"} {

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/roq-go/roq/internal/auth"
 )
 
 const (
@@ -34,7 +36,7 @@ const (
 
 // NewLog returns a log that a flood of connections cannot flood: it limits the rate of each message
 // for each value of the attribute "cause", and says how many lines it left out. Call flush at the
-// end, for the last of those counts.
+// end, for the last of those counts. Admin changes are never left out.
 func NewLog(w io.Writer, level slog.Level, format LogFormat) (log *slog.Logger, flush func()) {
 	options := &slog.HandlerOptions{Level: level}
 	var out slog.Handler = slog.NewTextHandler(w, options)
@@ -65,7 +67,7 @@ type limitedHandler struct {
 }
 
 func (h limitedHandler) Handle(ctx context.Context, r slog.Record) error {
-	if !h.limiter.allow(r.Message, causeOf(r), r.Level) {
+	if r.Message != auth.ChangeLogged && !h.limiter.allow(r.Message, causeOf(r), r.Level) {
 		return nil
 	}
 	return h.Handler.Handle(ctx, r)

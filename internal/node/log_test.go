@@ -69,3 +69,16 @@ func TestOneCauseDoesNotHideAnother(t *testing.T) {
 		}
 	}
 }
+
+func TestNoAdminChangeIsLeftOut(t *testing.T) {
+	t.Parallel()
+	var out strings.Builder
+	log, flush := NewLog(&out, slog.LevelInfo, LogText)
+	for range 3 * logBurst {
+		log.Info("admin change")
+	}
+	flush()
+	if got := strings.Count(out.String(), `msg="admin change"`); got != 3*logBurst {
+		t.Fatalf("%d of %d changes were logged", got, 3*logBurst)
+	}
+}
