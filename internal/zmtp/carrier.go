@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/roq-go/roq/internal/curve"
 )
 
 // maxUnasked bounds what a cipher may write of its own accord, such as answers to key updates,
@@ -25,6 +27,8 @@ type carrier struct {
 	// cipher is nil until the handshake is over.
 	cipher  net.Conn
 	readErr error
+	// unopened is for a CURVE frame, which the cipher holds until it is whole.
+	unopened lease
 
 	mu      sync.Mutex // a cipher also writes while it is read
 	sealed  blockList
@@ -34,10 +38,10 @@ type carrier struct {
 
 // newCarrier takes over the reading of c's socket, with what is buffered. A dialler has no turn.
 func (c *Conn) newCarrier(turn *turn) *carrier {
-	k := &carrier{Conn: c.socket, in: c.in, turn: turn}
+	k := &carrier{Conn: c.socket, in: c.in, turn: turn, unopened: lease{conn: c, budget: c.in.budget}}
 	k.in.init(c, c.in.direct, nil)
 	k.in.rest()
-	c.in = inbox{conn: c, budget: c.in.budget, carrier: k}
+	c.in = inbox{lease: k.unopened, carrier: k}
 	return k
 }
 
@@ -89,16 +93,36 @@ func (k *carrier) fill() error {
 func (k *carrier) readFor(in *inbox) (int, error) {
 	for k.readErr == nil {
 		if n := k.open(in.space()); n > 0 {
+			k.unopened.unreserve()
+			k.unopened.begun = time.Time{}
 			return n, nil
 		}
 		if in.rest(); k.readErr != nil {
 			break
 		}
-		if err := k.fill(); err != nil {
+		if err := k.fillFrame(); err != nil {
 			return 0, err
 		}
 	}
 	return 0, k.readErr
+}
+
+// fillFrame is fill, with the bounds of a large message for one that the cipher holds.
+func (k *carrier) fillFrame() error {
+	var held, size int
+	if boxes, ok := k.cipher.(*curve.Conn); ok {
+		held, size = boxes.Unopened()
+	}
+	if held == 0 {
+		return k.fill()
+	}
+	if held >= ChunkSize {
+		if err := k.unopened.reserve(size); err != nil {
+			return err
+		}
+	}
+	_, err := k.unopened.inTime(held, func() (int, error) { return 0, k.fill() })
+	return err
 }
 
 // open gathers many reads, since each yields one record at most.

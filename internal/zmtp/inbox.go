@@ -1,7 +1,6 @@
 package zmtp
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,19 +13,14 @@ const (
 	ChunkSize = 256 << 10
 	// restingSize is the most that a connection keeps to itself while it waits for its peer.
 	restingSize = 4 << 10
-	// A message that does not fit the resting buffer has largeStall to arrive, and more for each byte
-	// that does. A peer that stalls or trickles is then closed, which frees the memory.
-	largeStall   = 15 * time.Second
-	stallPerByte = time.Second / (64 << 10)
 )
 
 var chunks = sync.Pool{New: func() any { return new([ChunkSize]byte) }}
 
 // inbox holds what was read and not yet consumed. It borrows a chunk only while bytes are arriving.
 type inbox struct {
-	conn   *Conn
+	lease
 	direct *directIO
-	budget *budget
 	// carrier is set on a secured connection, and reads the socket in place of direct.
 	carrier *carrier
 
@@ -34,8 +28,6 @@ type inbox struct {
 	start, end int
 	resting    []byte
 	chunk      *[ChunkSize]byte
-	reserved   int64
-	begun      time.Time // when the message at hand outgrew the resting buffer
 }
 
 func (in *inbox) init(c *Conn, direct *directIO, b *budget) {
@@ -72,19 +64,10 @@ func (c *Conn) Fill(need int) error {
 }
 
 func (in *inbox) readInTime() (int, error) {
-	held := in.end - in.start
-	if in.budget == nil || held <= restingSize {
-		return in.read()
+	if held := in.end - in.start; held > restingSize {
+		return in.inTime(held, in.read)
 	}
-	if in.begun.IsZero() {
-		in.begun = time.Now()
-	}
-	overdue := time.AfterFunc(largeStall+time.Duration(held)*stallPerByte-time.Since(in.begun), in.conn.interrupt)
-	n, err := in.read()
-	if !overdue.Stop() {
-		return 0, fmt.Errorf("a message stalled after %d bytes", held)
-	}
-	return n, err
+	return in.read()
 }
 
 func (in *inbox) read() (int, error) {
@@ -133,19 +116,13 @@ func (in *inbox) rest() {
 // enlarge makes room for a large message. By now its sender has paid for it with a whole chunk.
 func (in *inbox) enlarge(need int) error {
 	size := need + restingSize // for the small frames that may follow
-	// What it holds stays counted while it waits. The timeout parts messages that wait for each other.
-	total := max(int64(size), in.reserved)
-	if in.budget != nil {
-		ctx, cancel := context.WithTimeout(in.conn.life, 2*largeStall)
-		defer cancel()
-		defer context.AfterFunc(in.budget.serving, cancel)()
-		if err := in.budget.incoming.Acquire(ctx, total-in.reserved); err != nil {
-			return fmt.Errorf("no memory came free for a message of %d bytes: %w", need, err)
-		}
+	if err := in.reserve(size); err != nil {
+		return err
 	}
+	reserved := in.reserved
 	in.reserved = 0 // it passes to the new buffer
 	in.moveTo(make([]byte, size), nil)
-	in.reserved, in.begun = total, time.Time{} // the wait for memory was not the peer's doing
+	in.reserved = reserved
 	return nil
 }
 
@@ -164,12 +141,6 @@ func (in *inbox) release() {
 	in.moveTo(nil, nil)
 	if in.carrier != nil {
 		in.carrier.in.release()
+		in.carrier.unopened.unreserve()
 	}
-}
-
-func (in *inbox) unreserve() {
-	if in.budget != nil && in.reserved > 0 {
-		in.budget.incoming.Release(in.reserved)
-	}
-	in.reserved = 0
 }

@@ -55,7 +55,7 @@ func (o *outbox) write(parts [][]byte, shared bool) error {
 	case o.writing || o.direct == nil:
 	case o.carrier == nil:
 		written, o.err = o.direct.tryWrite(parts)
-	case blockList(parts).size() <= blockSize:
+	case sealsAtOnce(parts, shared):
 		o.err, parts = o.writeSealed(parts), nil
 	}
 	if o.err != nil {

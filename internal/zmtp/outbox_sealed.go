@@ -9,17 +9,26 @@ const (
 	sharedPiece   = 2 * blockSize
 )
 
-// writeSealed is the secured form of the write on the caller's goroutine, for up to a block of
-// bytes. What the socket does not take of them waits in o.sealed.
-func (o *outbox) writeSealed(parts [][]byte) error {
-	block := blocks.Get().(*[blockSize]byte)
-	defer blocks.Put(block)
-	joined := block[:0] // to make one record
-	for _, part := range parts {
-		joined = append(joined, part...)
+// sealsAtOnce reports whether a write is encrypted on the caller's goroutine, which saves a copy and
+// a wake-up. Large shared parts need no copy, and are better encrypted for many peers side by side.
+func sealsAtOnce(parts blockList, shared bool) bool {
+	size := parts.size()
+	return size <= blockSize || !shared && size <= ChunkSize
+}
+
+// writeSealed encrypts parts and tries the socket. What that does not take waits in o.sealed.
+func (o *outbox) writeSealed(parts blockList) error {
+	if len(parts) > 1 && (parts.size() <= blockSize || len(parts) > blocksPerSeal) { // or each would be a record
+		chunk := chunks.Get().(*[ChunkSize]byte)
+		defer chunks.Put(chunk)
+		joined := chunk[:0]
+		for _, part := range parts {
+			joined = append(joined, part...)
+		}
+		parts = blockList{joined}
 	}
-	var room [2][]byte
-	sealed, err := o.carrier.seal(room[:0], joined)
+	var room [blocksPerSeal][]byte
+	sealed, err := o.carrier.seal(room[:0], parts...)
 	defer sealed.recycle()
 	if err != nil || len(sealed) == 0 {
 		return err

@@ -3,31 +3,44 @@ package zmtp
 import (
 	"context"
 	"errors"
+	"net"
 	"runtime"
 
 	"golang.org/x/sync/semaphore"
 )
 
 // maxTurnWait leaves a handshake that gets its turn the time to finish. Without it, an overloaded
-// server would compute only for peers that are about to give up.
+// process would compute only for peers that are about to give up.
 const maxTurnWait = HandshakeTimeout / 2
 
 var errCrowded = errors.New("too busy: too many handshakes are waiting")
 
-// lanes bound the handshakes that compute at one time, so that a storm of them leaves processors to
-// the established traffic. Hosts have their own lane, and do not queue behind clients.
-type lanes struct{ clients, hosts *semaphore.Weighted }
+// dialLane is for the users' dials of the whole process, since the processors are shared too.
+var dialLane = newLane(halfTheProcessors())
 
-func newLanes() lanes {
-	return lanes{clients: semaphore.NewWeighted(int64(max(1, runtime.GOMAXPROCS(0)/2))), hosts: semaphore.NewWeighted(1)}
+// lane bounds the handshakes that compute at one time, so that a storm of them leaves processors to
+// the established traffic. Newcomers join its queue one by one, through the door, so handshakes that
+// have begun finish before many more begin.
+type lane struct{ door, slots *semaphore.Weighted }
+
+func newLane(slots int) *lane {
+	return &lane{door: semaphore.NewWeighted(1), slots: semaphore.NewWeighted(int64(slots))}
 }
+
+func halfTheProcessors() int { return max(1, runtime.GOMAXPROCS(0)/2) }
+
+// lanes are a server's. Hosts do not queue behind clients.
+type lanes struct{ clients, hosts *lane }
+
+func newLanes() lanes { return lanes{clients: newLane(halfTheProcessors()), hosts: newLane(1)} }
 
 // turn is one handshake's place in a lane. It is given up before every wait for the peer, so a slow
 // or silent one holds nothing. A nil turn never waits.
 type turn struct {
 	life context.Context
 	// lane is nil while the work at hand is cheap.
-	lane, held *semaphore.Weighted
+	lane, held *lane
+	begun      bool
 }
 
 func (t *turn) take() error {
@@ -36,16 +49,43 @@ func (t *turn) take() error {
 	}
 	ctx, cancel := context.WithTimeoutCause(t.life, maxTurnWait, errCrowded)
 	defer cancel()
-	if t.lane.Acquire(ctx, 1) != nil {
+	if !t.begun {
+		if t.lane.door.Acquire(ctx, 1) != nil {
+			return context.Cause(ctx)
+		}
+		defer t.lane.door.Release(1)
+	}
+	if t.lane.slots.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
-	t.held = t.lane
+	t.held, t.begun = t.lane, true
 	return nil
 }
 
 func (t *turn) yield() {
 	if t != nil && t.held != nil {
-		t.held.Release(1)
+		t.held.slots.Release(1)
 		t.held = nil
 	}
+}
+
+// end makes all later calls do nothing.
+func (t *turn) end() {
+	t.yield()
+	t.lane = nil
+}
+
+// inTurns is a dialler's socket, on which it has its turn between one read and the next.
+type inTurns struct {
+	net.Conn
+	turn *turn
+}
+
+func (s inTurns) Read(p []byte) (int, error) {
+	s.turn.yield()
+	n, err := s.Conn.Read(p)
+	if err != nil {
+		return n, err
+	}
+	return n, s.turn.take()
 }

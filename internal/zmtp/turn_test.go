@@ -6,8 +6,6 @@ import (
 	"net"
 	"testing"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/roq-go/roq/internal/auth"
 )
 
@@ -19,7 +17,7 @@ func (deaf) Read([]byte) (int, error) { return 0, errors.ErrUnsupported }
 func TestPeersThatFallSilentHoldNoTurn(t *testing.T) {
 	t.Parallel()
 	s := newSecuredServer(t, DefaultLimits())
-	s.lanes.clients = semaphore.NewWeighted(1)
+	s.lanes.clients = newLane(1)
 	l := s.start(t, s.whoAmI(auth.Login, ""))
 	openings := []string{"", "\x16\x03\x01", greeting3("\x01", "CURVE") + "\x04\xc8\x05HELLO"}
 	for _, opening := range openings {
@@ -42,8 +40,8 @@ func TestPeersThatFallSilentHoldNoTurn(t *testing.T) {
 func TestHostsGetInWhileClientsWaitForTheirTurn(t *testing.T) {
 	t.Parallel()
 	s := newSecuredServer(t, DefaultLimits())
-	s.lanes.clients = semaphore.NewWeighted(1)
-	must(t, s.lanes.clients.Acquire(t.Context(), 1))
+	s.lanes.clients = newLane(1)
+	must(t, s.lanes.clients.slots.Acquire(t.Context(), 1))
 	l := s.start(t, s.whoAmI(auth.Login, ""))
 
 	host, err := dialAs(t, s.Dialer(), l)
@@ -54,7 +52,7 @@ func TestHostsGetInWhileClientsWaitForTheirTurn(t *testing.T) {
 	}
 	eventually(t, "it to count as busy", func() bool { return s.Counts().Busy == 1 })
 
-	s.lanes.clients.Release(1)
+	s.lanes.clients.slots.Release(1)
 	user, err := dialAs(t, s.ann(), l)
 	must(t, err)
 	expectAnswer(t, user, "ann")

@@ -53,7 +53,7 @@ func dial(ctx context.Context, addr string, as zmq4.SocketType, credentials *aut
 	err = c.within(ctx, func() (err error) {
 		stream := socket
 		if credentials != nil {
-			if stream, err = zmtp.StartTLS(socket, credentials); err != nil {
+			if stream, err = zmtp.StartTLS(ctx, socket, credentials); err != nil {
 				return err
 			}
 		}

@@ -1,0 +1,84 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/pki"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+func newGate(t *testing.T) *auth.Gate {
+	t.Helper()
+	dir := filepath.Join(t.TempDir(), "security")
+	if err := pki.Init(dir, pki.Options{Hosts: []string{"a"}}); err != nil {
+		t.Fatal(err)
+	}
+	gate, err := auth.OpenGate(filepath.Join(dir, "a"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	gate.SetUsers(1, []auth.User{{Name: "ann", SecretHash: auth.HashSecret("right")}})
+	return gate
+}
+
+// startSecuredGCM says yes to all who log in.
+func startSecuredGCM(t *testing.T, gate *auth.Gate) (addr string) {
+	t.Helper()
+	server := zmtp.NewServer(zmtp.DefaultLimits(), slog.New(slog.DiscardHandler))
+	server.Secure(gate)
+	service := server.Answering("lookup", func(context.Context, []byte) []byte { return bsonproto.Marshal(bsonproto.Success()) }, nil, nil)
+	service.Need = auth.Login
+	listener, err := server.Listen("127.0.0.1:0", service)
+	if err != nil {
+		t.Fatal(err)
+	}
+	listener.Start()
+	t.Cleanup(listener.Close)
+	return address.Join("127.0.0.1", listener.Port())
+}
+
+func TestUsersAndHostsLogInPastADeadGCM(t *testing.T) {
+	t.Parallel()
+	gate := newGate(t)
+	for _, credentials := range []*auth.Credentials{gate.UserCredentials("ann", "right"), gate.HostCredentials()} {
+		g := NewGCMs([]string{serveBytes(t, nil, true), startSecuredGCM(t, gate)}, credentials)
+		if err := lookUp(t.Context(), g); err != nil {
+			t.Error(err)
+		}
+		g.Close()
+	}
+}
+
+func TestARefusedLoginIsFinalAndSaysWhy(t *testing.T) {
+	t.Parallel()
+	gate := newGate(t)
+	secured, open := startSecuredGCM(t, gate), startGCM(t, always(bsonproto.Success()))
+	for _, test := range []struct {
+		addr        string
+		credentials *auth.Credentials
+		want        string
+	}{
+		{secured, nil, "this cluster is secured: give credentials"},
+		{secured, gate.UserCredentials("ann", "wrong"), "wrong user or secret"},
+		{secured, newGate(t).UserCredentials("ann", "right"), "bad certificate"},
+		{open.addr, gate.UserCredentials("ann", "right"), "this cluster runs without security"},
+	} {
+		g := NewGCMs([]string{serveBytes(t, nil, true), test.addr, open.addr}, test.credentials)
+		err := lookUp(t.Context(), g)
+		if !errors.Is(err, bsonproto.ErrRefused) || errors.Is(err, ErrNoGCM) || !strings.Contains(err.Error(), test.want) {
+			t.Errorf("got %v, want a refusal that says %q", err, test.want)
+		}
+		g.Close()
+	}
+	if asked := open.asked.Load(); asked != 0 {
+		t.Errorf("the next GCM was asked %d times after a refusal", asked)
+	}
+}
