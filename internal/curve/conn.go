@@ -41,6 +41,13 @@ func (c *Conn) ClientKey() auth.Key { return c.clientKey }
 // Metadata returns the peer's ZMTP properties, as a plain READY would carry them.
 func (c *Conn) Metadata() []byte { return c.metadata }
 
+// Unopened returns how much has arrived of a frame that is not yet whole, and the size that it
+// declares, which is within the limit. It is for the reader, after a Read that returned nothing.
+func (c *Conn) Unopened() (held, size int) {
+	h, _ := parseHeader(c.in.sealed.bytes()) // of half a header, the size is 0
+	return c.in.sealed.len(), int(h.size)
+}
+
 // SetLimit sets the most bytes that the body of a frame from the peer may have. It is 1 MiB at first.
 func (c *Conn) SetLimit(maxFrame int) { c.limit.Store(int64(min(max(maxFrame, 0), largestFrame))) }
 

@@ -5,6 +5,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/curve"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -101,7 +103,12 @@ func (g *Gateway) countSender(change int) {
 	g.left.Broadcast()
 }
 
-func (g *Gateway) serve(ctx context.Context, c *zmtp.Conn) error {
+func (g *Gateway) serve(ctx context.Context, c *zmtp.Conn) (err error) {
+	defer func() {
+		if errors.Is(err, curve.ErrTooLarge) { // it cannot be skipped, so it ends the connection
+			g.counts.tooLarge.Add(1)
+		}
+	}()
 	if slices.Contains(zmtp.Subscribers, c.Peer()) {
 		return g.serveSubscriber(ctx, c)
 	}
@@ -117,7 +124,7 @@ func (g *Gateway) serve(ctx context.Context, c *zmtp.Conn) error {
 	if c.Peer() == zmtp.Req {
 		serve = g.serveRequester
 	}
-	err := serve(ctx, c)
+	err = serve(ctx, c)
 	if g.stopping.Err() == nil {
 		return err
 	}

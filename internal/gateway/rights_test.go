@@ -221,3 +221,18 @@ func TestPermitsAreBounded(t *testing.T) {
 		}
 	}
 }
+
+func TestAWorkerNeedsTheRightToPublishItsResults(t *testing.T) {
+	admin := startSecured(t)
+	admin.durable("q")
+	admin.durable("results")
+	admin.must(admin.Client().CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "g", Results: "results"}))
+	rights := bsonproto.Rights{Subscribe: []string{"q"}}
+	without := admin.as(admin.AddUser("without", rights)).dial(zmtp.Dealer)
+	without.send("WORK", "q/g")
+	without.expect("ERROR", `*lacks the right to publish on the queue "results"`)
+	rights.Publish = []string{"results"}
+	with := admin.as(admin.AddUser("with", rights)).dial(zmtp.Dealer)
+	with.send("WORK", "q/g")
+	with.expect("READY")
+}

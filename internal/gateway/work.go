@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/wire"
@@ -57,6 +58,9 @@ func (w *worker) run(ctx context.Context, config client.WorkerConfig) error {
 	if err != nil {
 		return err
 	}
+	if err := w.admitResults(ctx, c, config.GroupConfig); err != nil {
+		return err
+	}
 	// A failed write needs no handling here: the reader meets the broken connection too, and ends ctx.
 	w.greet = sync.OnceFunc(func() { _ = w.to.send(ctx, "READY") })
 	config.Ready = w.greet
@@ -69,6 +73,32 @@ func (w *worker) run(ctx context.Context, config client.WorkerConfig) error {
 		_ = w.to.send(ctx, "VALUES", frames...)
 	}
 	return c.Work(ctx, config, func(_ context.Context, job *client.Job) ([]byte, error) { return w.handle(ctx, job) })
+}
+
+// admitResults keeps a worker from publishing, by its results, where its user may not. A new group is
+// created first, so that nobody can slip in another between the check and the work.
+func (w *worker) admitResults(ctx context.Context, c *client.Client, config client.GroupConfig) error {
+	if w.d.conn.Caller().May(auth.Publish, auth.WholeCluster) {
+		return nil
+	}
+	for created := false; ; created = true {
+		queue, err := c.Queue(ctx, config.Queue)
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(queue.Groups, func(g bsonproto.Group) bool { return g.Name == config.Name })
+		switch {
+		case i >= 0 && queue.Groups[i].Results == "":
+			return nil
+		case i >= 0:
+			return w.d.g.admit(w.d.conn, auth.Publish, queue.Groups[i].Results)
+		case created:
+			return client.ErrNoGroup
+		}
+		if err := c.CreateGroup(ctx, config); err != nil {
+			return err
+		}
+	}
 }
 
 // handle keeps the job's deadline itself, since the client extends it for as long as this runs.

@@ -75,8 +75,12 @@ func (d Dialer) introduce(ctx context.Context, c *Conn, as SocketType) error {
 	return c.readMetadata("READY")
 }
 
+// ErrUntrusted means that a server did not prove to be of the cluster. Unlike a refusal, it says
+// nothing about the caller or the other hosts, and a new certificate may cure it.
+var ErrUntrusted = errors.New("the server is not trusted")
+
 // StartTLS runs a client's TLS handshake, and the caller closes socket when ctx ends. A server that is
-// not of the credentials' cluster, or has no security, is a refusal.
+// not of the credentials' cluster, or has no security, is [ErrUntrusted].
 func StartTLS(ctx context.Context, socket net.Conn, credentials *auth.Credentials) (net.Conn, error) {
 	config := credentials.TLS()
 	config.DynamicRecordSizingDisabled = true
@@ -91,10 +95,10 @@ func StartTLS(ctx context.Context, socket net.Conn, credentials *auth.Credential
 	cipher := tls.Client(inTurns{socket, turn}, config)
 	err := cipher.Handshake()
 	if bad, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return nil, auth.Refused("bad certificate: the server is not of the cluster that the credentials are for, or must renew it: %v", bad.Err)
+		return nil, fmt.Errorf("%w: bad certificate: it is not of the cluster that the credentials are for, or must be renewed: %w", ErrUntrusted, bad.Err)
 	}
 	if other, ok := errors.AsType[tls.RecordHeaderError](err); ok && other.RecordHeader[0] == signatureStart {
-		return nil, auth.Refused("this cluster runs without security: leave the credentials out, or start roqd with --security")
+		return nil, fmt.Errorf("%w: this cluster runs without security: leave the credentials out, or start roqd with --security", ErrUntrusted)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("TLS: %w", err)

@@ -54,11 +54,16 @@ func TestADialIsRefusedWithTheReason(t *testing.T) {
 		{s.ann(), s.start(t, byType), "lacks the right to observe"},
 		{s.ann(), s.start(t, s.echo()), "only a host"},
 		{as("ann", strings.Repeat("x", 256)), login, "longer than 255"},
-		{Dialer{Credentials: newGate(t).HostCredentials()}, login, "bad certificate"},
-		{s.ann(), open.start(t, open.echo()), "this cluster runs without security"},
 	} {
 		_, err := dialAs(t, test.dialer, test.port)
 		expectRefusal(t, err, test.want)
+	}
+	_, foreign := dialAs(t, Dialer{Credentials: newGate(t).HostCredentials()}, login)
+	_, unsecured := dialAs(t, s.ann(), open.start(t, open.echo()))
+	for _, err := range []error{foreign, unsecured} {
+		if !errors.Is(err, ErrUntrusted) || errors.Is(err, bsonproto.ErrRefused) {
+			t.Errorf("got %v, want a server that is not trusted", err)
+		}
 	}
 	if _, err := s.dialCurve(t, auth.NewSecretKey(), login); err == nil || !strings.Contains(err.Error(), "no user has this CURVE key") {
 		t.Errorf("an unknown key got %v", err)

@@ -13,6 +13,7 @@ import (
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/zmtp"
 )
 
 const (
@@ -45,10 +46,19 @@ func (g *GCMs) Close() { g.pool.close() }
 
 // Reach returns nil if a GCM answers.
 func (g *GCMs) Reach(ctx context.Context) error {
-	return g.failOver(ctx, func(gcm string) error {
+	err := g.failOver(ctx, func(gcm string) error {
 		_, err := g.describe(ctx, gcm)
 		return err
 	})
+	// When no GCM has ever been trusted, the fault is most likely in the credentials.
+	if silent, ok := errors.AsType[*noGCMError](err); ok {
+		for _, cause := range silent.causes {
+			if errors.Is(cause, zmtp.ErrUntrusted) {
+				return auth.Refused("%v", cause)
+			}
+		}
+	}
+	return err
 }
 
 // Lookup asks the lookup port.

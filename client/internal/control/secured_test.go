@@ -68,8 +68,6 @@ func TestARefusedLoginIsFinalAndSaysWhy(t *testing.T) {
 	}{
 		{secured, nil, "this cluster is secured: give credentials"},
 		{secured, gate.UserCredentials("ann", "wrong"), "wrong user or secret"},
-		{secured, newGate(t).UserCredentials("ann", "right"), "bad certificate"},
-		{open.addr, gate.UserCredentials("ann", "right"), "this cluster runs without security"},
 	} {
 		g := NewGCMs([]string{serveBytes(t, nil, true), test.addr, open.addr}, test.credentials)
 		err := lookUp(t.Context(), g)
@@ -80,5 +78,28 @@ func TestARefusedLoginIsFinalAndSaysWhy(t *testing.T) {
 	}
 	if asked := open.asked.Load(); asked != 0 {
 		t.Errorf("the next GCM was asked %d times after a refusal", asked)
+	}
+}
+
+func TestAGCMThatIsNotTrustedIsPassedOver(t *testing.T) {
+	t.Parallel()
+	gate := newGate(t)
+	ann, good := gate.UserCredentials("ann", "right"), startSecuredGCM(t, gate)
+	for why, bad := range map[string]string{
+		"bad certificate":       startSecuredGCM(t, newGate(t)),
+		"runs without security": startGCM(t, always(bsonproto.Success())).addr,
+	} {
+		both, alone := NewGCMs([]string{bad, good}, ann), NewGCMs([]string{bad}, ann)
+		if err := lookUp(t.Context(), both); err != nil {
+			t.Errorf("with a good GCM behind it: %v", err)
+		}
+		if err := alone.Reach(t.Context()); !errors.Is(err, bsonproto.ErrRefused) || !strings.Contains(err.Error(), why) {
+			t.Errorf("the first contact gets %v, want a refusal that says %q", err, why)
+		}
+		if err := lookUp(t.Context(), alone); !errors.Is(err, ErrNoGCM) || !strings.Contains(err.Error(), why) {
+			t.Errorf("a later call gets %v, want an error that is retried and says %q", err, why)
+		}
+		both.Close()
+		alone.Close()
 	}
 }
