@@ -39,7 +39,7 @@ func benchmarkStream(b *testing.B, c *client.Client, size int) {
 		left, errDone := b.N+1, errors.New("all have arrived")
 		err := sub.Handle(b.Context(), func(_ client.Message, gap *client.Gap) error {
 			if gap != nil {
-				return fmt.Errorf("a gap: %+v", gap)
+				return gap
 			}
 			if left--; left == 0 {
 				return errDone

@@ -2,6 +2,8 @@ package client_test
 
 import (
 	"errors"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,6 +17,14 @@ import (
 )
 
 const crowdQueue = "crowd"
+
+// crowdSize is smaller under the race detector, with which one process cannot do the work of 2,000.
+func crowdSize() int {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return 100
+	}
+	return 2000
+}
 
 // crowd is many clients, each with connections of its own and one subscriber.
 type crowd struct {
@@ -113,7 +123,7 @@ func TestTwoThousandTLSClientsComeBackWhileAStreamContinues(t *testing.T) {
 
 	var c *crowd
 	measure("all connected", func() {
-		c = gather(t, cluster.GCM(), credentials, 2000)
+		c = gather(t, cluster.GCM(), credentials, crowdSize())
 		c.callRoll(t, caller, 1)
 	})
 	// With their host gone, all turn at the same moment to the one that carries the stream.
