@@ -5,6 +5,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 ENGINE ?= docker
 SEED ?= 1
 FAULTS ?= 40
+SOAK ?= 20m
 
 STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
 MYPY = mypy --strict --ignore-missing-imports --follow-imports=silent
@@ -14,7 +15,7 @@ export CGO_ENABLED := 0
 # Property tests draw the same cases each time. RAPID_SEED=0 draws new ones.
 export RAPID_SEED ?= 1
 
-.PHONY: build run demo test race lint node-modules fuzz torture torture-unsafe dist image help
+.PHONY: build run demo test race lint node-modules fuzz torture torture-unsafe scale soak dist image help
 
 build: ## build roqd and roqctl into bin/
 	go build -trimpath -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -55,6 +56,12 @@ torture: build ## check a real cluster under FAULTS faults, for each SEED; needs
 torture-unsafe: ## show that the checker catches a roqd that confirms before it replicates
 	go build -trimpath -tags roq_unsafe_confirm -o .tools/roqd-unsafe ./cmd/roqd
 	go run -trimpath ./internal/torture -roqd .tools/roqd-unsafe -expect-loss
+
+scale: build ## measure many connections, queues and frozen subscribers, and a large log; ARGS names cases
+	go run ./internal/scale -roqd bin/roqd $(ARGS)
+
+soak: build ## check that goroutines, descriptors and heap stay flat under churn, for SOAK
+	go run ./internal/scale -roqd bin/roqd -soak $(SOAK)
 
 dist: .tools/nfpm ## build archives for PLATFORMS, .deb packages and checksums into dist/
 	VERSION='$(VERSION)' LDFLAGS='-s -w $(STAMP)' NFPM='$(CURDIR)/.tools/nfpm' deploy/dist.sh $(PLATFORMS)

@@ -1,0 +1,88 @@
+// Command scale checks on a real roqd that cost grows no faster than the work. It runs each case at
+// a tenth of its size and then whole, prints the figures, and fails if one misses its target.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// scaleCase is one measurement. Each run has a rig of its own.
+type scaleCase struct {
+	name string
+	size int
+	unit string
+	run  func(ctx context.Context, r *rig, size int) (figures, error)
+}
+
+func cases() []scaleCase {
+	return []scaleCase{}
+}
+
+func main() {
+	roqd := flag.String("roqd", "bin/roqd", "the `program` to measure")
+	size := flag.Int("size", 0, "run each case once, at this size")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := runCases(ctx, *roqd, flag.Args(), *size)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "scale:", err)
+		os.Exit(1)
+	}
+}
+
+func runCases(ctx context.Context, roqd string, names []string, size int) error {
+	chosen, err := choose(names)
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, c := range chosen {
+		sizes := []int{c.size / 10, c.size}
+		if size > 0 {
+			sizes = []int{size}
+		}
+		for _, size := range sizes {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			if err := c.measure(ctx, roqd, size); err != nil {
+				failures = append(failures, fmt.Errorf("%s at %d: %w", c.name, size, err))
+			}
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// choose returns the cases that are named, or all.
+func choose(names []string) (chosen []scaleCase, err error) {
+	var known []string
+	for _, c := range cases() {
+		if known = append(known, c.name); len(names) == 0 || slices.Contains(names, c.name) {
+			chosen = append(chosen, c)
+		}
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return nil, fmt.Errorf("there is no case %q: choose from %v", name, known)
+		}
+	}
+	return chosen, nil
+}
+
+func (c scaleCase) measure(ctx context.Context, roqd string, size int) error {
+	began := time.Now()
+	return withRig(roqd, func(r *rig) error {
+		found, err := c.run(ctx, r, size)
+		fmt.Printf("%s: %d %s, in %v\n%v", c.name, size, c.unit, time.Since(began).Round(time.Second), found)
+		return errors.Join(err, found.misses())
+	})
+}
