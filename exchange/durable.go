@@ -8,7 +8,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/stored"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/hosting"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -16,36 +16,22 @@ import (
 // A durable Exchange puts a log between its publishers and its subscribers. Its router only counts
 // them: publishers append (this file), and each subscriber reads at its own pace (replay.go).
 
-// Durable makes an Exchange one replica of a durable one.
-type Durable struct {
-	// Replica describes the member. Its Machine is left out.
-	Replica replica.Config
-	// DiskFault says why the disk should take no more messages, or returns nil. It must be cheap.
-	DiskFault func() error
+func (x *Exchange) openReplica() (err error) {
+	member := *x.config.Replica
+	member.Changed = func() {
+		x.news.Ring()
+		x.config.Replica.Changed()
+	}
+	x.paused.enter() // until the first update
+	x.store, err = stored.Open(member, x.config.DiskFault)
+	return err
 }
 
-// Desired is what the cluster's state asks of a durable Exchange.
-type Desired struct {
-	Revision int64
-	Members  []replica.Member
-	// Leader is the member that should lead.
-	Leader  uint64
-	Storage bsonproto.Storage
-	Sealed  bool
-	Groups  []bsonproto.Group
-	Values  wire.SharedValues
-	// NoRoom says why the other replicas can take no more, or is nil.
-	NoRoom error
-	// Running is false for a stopped queue, whose replicas keep their log and serve no client.
-	Running bool
-}
-
-// Configure tells a durable Exchange what is asked of it.
-func (x *Exchange) Configure(d Desired) {
+func (x *Exchange) updateReplica(d hosting.Desired) {
 	x.workers.share(d.Values)
 	x.store.SetMembers(d.Revision, d.Members)
 	x.store.Prefer(d.Leader)
-	x.store.Configure(stored.Settings{Storage: d.Storage, Sealed: d.Sealed, NoRoom: d.NoRoom, Groups: d.Groups, Revision: d.Revision})
+	x.store.Configure(stored.Settings{Storage: d.Storage, Sealed: d.Retiring, NoRoom: d.NoRoom, Groups: d.Groups, Revision: d.Revision})
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if !d.Running {
@@ -53,11 +39,6 @@ func (x *Exchange) Configure(d Desired) {
 	} else if x.paused.reached() {
 		x.paused = newStage()
 	}
-}
-
-// Group returns a durable Exchange's view of its group, and whether it has ended for good.
-func (x *Exchange) Group() (status replica.Status, closed bool) {
-	return x.store.Status(), x.store.Closed()
 }
 
 // runReplica returns when ctx ends, or with the replica's failure.
@@ -68,7 +49,7 @@ func (x *Exchange) runReplica(ctx context.Context) error {
 	defer cancel()
 	watcher.Go(func() {
 		if x.store.AwaitClosed(ctx) == nil {
-			x.config.Durable.Replica.Changed()
+			x.config.Replica.Changed()
 		}
 	})
 	return x.store.Run(ctx)

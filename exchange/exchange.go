@@ -20,6 +20,8 @@ import (
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/hosting"
+	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
@@ -48,14 +50,17 @@ type Config struct {
 	// Listen is the address of the plain ports, and Ports the first of them, or 0 for none.
 	Listen string
 	Ports  int
-	// WarmUp is the longest that publishers are held back at the start. See [Exchange.Open].
-	WarmUp time.Duration
+	// WarmUp holds publishers back until it ends, so that subscribers can attach first. It may be nil.
+	WarmUp context.Context
 	// DropWhenSlow makes a subscriber with a full buffer lose messages, and not slow the publishers.
 	DropWhenSlow bool
 	// Report is called, from one goroutine, with the figures for the queue's Monitor.
 	Report func(cluster.Report)
-	// Durable is nil for a transient queue. With it, Ports is left to [Exchange.Bind].
-	Durable *Durable
+	// Replica, without its Machine, makes this a member of a durable Exchange. Ports is then left to
+	// [Exchange.Bind].
+	Replica *replica.Config
+	// DiskFault says why the disk should take no more messages, or returns nil. It must be cheap.
+	DiskFault func() error
 	// Hurry ends when the process can wait no longer for a stopping Exchange's subscribers.
 	Hurry  context.Context
 	Server *zmtp.Server
@@ -104,20 +109,18 @@ func New(config Config) (_ *Exchange, err error) {
 		opened: newStage(), retiring: newStage(), stopping: newStage(), stopped: newStage(), paused: newStage(),
 	}
 	x.router = newRouter(config.Server.Limits().Message, x.news)
-	if config.WarmUp == 0 {
+	if config.WarmUp == nil {
 		x.opened.enter()
 	}
-	if d := config.Durable; d != nil {
-		member := d.Replica
-		member.Changed = func() {
-			x.news.Ring()
-			d.Replica.Changed()
-		}
-		x.paused.enter() // until Configure
-		x.store, err = stored.Open(member, d.DiskFault)
-		return x, err
+	if config.Replica != nil {
+		err = x.openReplica()
+	} else {
+		err = x.Bind(config.Ports)
 	}
-	return x, x.Bind(config.Ports)
+	if err != nil {
+		return nil, err
+	}
+	return x, nil
 }
 
 // Bind closes the plain ports, and opens the block that starts at ports, unless that is 0. A durable
@@ -145,7 +148,9 @@ func (x *Exchange) Bind(ports int) (err error) {
 // Run serves until ctx ends, a transient Exchange has retired, or a replica fails, which is the only
 // error. It then closes every connection.
 func (x *Exchange) Run(ctx context.Context) (err error) {
-	defer time.AfterFunc(x.config.WarmUp, x.Open).Stop()
+	if x.config.WarmUp != nil {
+		defer context.AfterFunc(x.config.WarmUp, x.open)()
+	}
 	var reporter sync.WaitGroup
 	defer reporter.Wait()
 	reporter.Go(func() { x.report(x.stopped) })
@@ -175,9 +180,18 @@ func (x *Exchange) deliverTheRest() {
 	x.router.awaitSubscribers(subscribersDone)
 }
 
-// Retire makes Run end once the publishers have left, or have had long enough to.
-func (x *Exchange) Retire() { x.retiring.enter() }
+// Update tells the Exchange what is asked of it. It answers with a report, for a Monitor that may
+// have missed the last.
+func (x *Exchange) Update(desired hosting.Desired) {
+	if x.store != nil {
+		x.updateReplica(desired)
+	} else if desired.Retiring {
+		x.retiring.enter()
+	}
+	x.news.Ring()
+}
 
+// awaitRetirement returns once a retiring Exchange's publishers have left, or have had long enough to.
 func (x *Exchange) awaitRetirement(ctx context.Context) {
 	select {
 	case <-x.retiring.Done():
@@ -193,14 +207,10 @@ func (x *Exchange) awaitRetirement(ctx context.Context) {
 	x.router.awaitNoPublishers(ctx)
 }
 
-// Open ends the warm-up, because the queue's subscribers have attached.
-func (x *Exchange) Open() {
+func (x *Exchange) open() {
 	x.opened.enter()
 	x.news.Ring()
 }
-
-// Refresh asks for a report now, for a Monitor that may have missed the last.
-func (x *Exchange) Refresh() { x.news.Ring() }
 
 // StopAccepting frees the plain ports at once, and turns publishers away. Run does the rest.
 func (x *Exchange) StopAccepting() {

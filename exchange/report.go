@@ -65,7 +65,7 @@ func (x *Exchange) speaksFor(report *cluster.Report) bool {
 	if x.store == nil {
 		return true
 	}
-	report.Member = int64(x.config.Durable.Replica.Member)
+	report.Member = int64(x.config.Replica.Member)
 	report.Stats.StoredMessages, report.Stats.StoredBytes = x.store.Retained()
 	report.Stats.Groups = x.store.GroupStats()
 	_, leads := x.store.Term()

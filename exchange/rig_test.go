@@ -13,6 +13,7 @@ import (
 	"github.com/roq-go/roq/exchange"
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/hosting"
 	"github.com/roq-go/roq/internal/testcluster"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
@@ -74,7 +75,7 @@ func (r *rig) dispatch(_ context.Context, c *zmtp.Conn) error {
 func (r *rig) await(what string, cond func(bsonproto.ExchangeStats) bool) {
 	r.t.Helper()
 	testcluster.Eventually(r.t, what, func() bool {
-		r.exchange.Refresh()
+		r.exchange.Update(hosting.Desired{}) // for a report now
 		return cond(r.report.Load().Stats)
 	})
 }

@@ -25,7 +25,7 @@ func (h *Host) dispatch(ctx context.Context, c *zmtp.Conn, hello wire.Hello) err
 	case wire.MonitorPublisher, wire.MonitorSubscriber:
 		serve = func(p *part) error { return p.monitor.Serve(c, hello) }
 	case wire.KPIs:
-		serve = func(p *part) error { return p.stats.Serve(ctx, c) }
+		serve = func(p *part) error { return p.stats.Serve(c, hello) }
 	default:
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "unknown service %.32q", hello.Service)
 	}
@@ -86,8 +86,8 @@ func (h *Host) sendOpen(host string, order cluster.OpenOrder) {
 }
 
 func (h *Host) takeOpen(order cluster.OpenOrder) {
-	if p := h.find(partKey{order.Queue, order.Epoch}); p != nil && p.exchange != nil {
-		p.exchange.Open()
+	if p := h.find(partKey{order.Queue, order.Epoch}); p != nil {
+		p.endWarmUp()
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/exchange"
+	"github.com/roq-go/roq/internal/hosting"
 	"github.com/roq-go/roq/internal/metric"
 )
 
@@ -35,12 +35,12 @@ func (s *status) fault() error {
 
 // queueCounters is one queue's Exchanges on this host, added up.
 type queueCounters struct {
-	exchange.Counters
+	hosting.Counters
 	exchanges int
 }
 
 // addTotals takes what must outlive an Exchange, so that the queue's counters never go down.
-func (q *queueCounters) addTotals(c exchange.Counters) {
+func (q *queueCounters) addTotals(c hosting.Counters) {
 	q.Traffic = q.Plus(c.Traffic)
 	q.Malformed += c.Malformed
 	q.Paced += c.Paced
@@ -58,7 +58,7 @@ func (h *Host) countQueues() map[string]queueCounters {
 		if !begun {
 			sum = h.carried[key.queue]
 		}
-		c := p.exchange.Counters()
+		c := p.exchange.Status().Counters
 		sum.addTotals(c)
 		sum.PendingBytes += c.PendingBytes
 		sum.Publishers += c.Publishers
@@ -85,7 +85,7 @@ func (h *Host) carry(stopping map[partKey]*part) {
 	}
 	for key, p := range stopping {
 		if sum, stays := carried[key.queue]; stays && p.exchange != nil {
-			sum.addTotals(p.exchange.Counters())
+			sum.addTotals(p.exchange.Status().Counters)
 			carried[key.queue] = sum
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/hosting"
 	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/monitor"
 	"github.com/roq-go/roq/statmon"
@@ -22,6 +23,8 @@ type part struct {
 	epoch, member int64
 	began         time.Time
 	stop          func()
+	// endWarmUp lets publishers in, because the queue's subscribers have attached.
+	endWarmUp func()
 	// Only the reconciler uses these: its block, and the revision of the queue as it was last told it.
 	ports    int
 	revision int64
@@ -65,16 +68,16 @@ func (p *part) update(state *cluster.State, d duty) {
 	}
 	p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
 	if d.placement.Durable() {
-		p.configure(state, d)
-	} else if d.placement.Retiring {
-		p.exchange.Retire()
+		p.updateReplica(state, d)
+	} else {
+		p.exchange.Update(hosting.Desired{Retiring: d.placement.Retiring})
 	}
 }
 
 func (h *Host) startPart(state *cluster.State, d duty) (_ *part, err error) {
 	p := &part{
 		queue: d.queue.Name, epoch: d.placement.Epoch, member: d.replica.Member,
-		began: time.Now(), stop: func() {}, ended: make(chan struct{}),
+		began: time.Now(), stop: func() {}, endWarmUp: func() {}, ended: make(chan struct{}),
 	}
 	start := func(ports int) error {
 		if p.ports = ports; d.isMonitor() {
@@ -136,12 +139,12 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 		Log:          h.config.Log.With("queue", d.queue.Name, "exchange", d.placement.ID),
 	}
 	if d.placement.Durable() {
-		config.Durable = h.durableConfig(state, d, p)
-		if err := checkCondemned(config.Durable.Replica.Dir); err != nil {
+		config.Replica, config.DiskFault = h.replicaConfig(state, d, p), h.disk.fault
+		if err := checkCondemned(config.Replica.Dir); err != nil {
 			return err
 		}
 	} else if d.placement.Epoch > 1 { // a queue's very first Exchange has no subscribers to wait for
-		config.WarmUp = cluster.WarmUp
+		config.WarmUp, p.endWarmUp = context.WithTimeout(context.Background(), cluster.WarmUp)
 	}
 	x, err := exchange.New(config)
 	if err != nil {
@@ -149,10 +152,9 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 	}
 	p.exchange = x
 	p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
-	p.stop = h.launch(x.StopAccepting, func(ctx context.Context) {
-		err := x.Run(ctx)
+	p.stop = h.launch(x, func(err error) {
 		if replica.IsDamage(err) {
-			err = errors.Join(err, condemn(config.Durable.Replica.Dir, err))
+			err = errors.Join(err, condemn(config.Replica.Dir, err))
 		}
 		h.exchangeEnded(p, err)
 	})
@@ -179,7 +181,12 @@ func (h *Host) startMonitor(p *part, state *cluster.State, d duty) (err error) {
 	if err != nil {
 		return err
 	}
-	stopStats := h.launch(p.stats.StopAccepting, p.stats.Run)
+	ended := func(err error) {
+		if err != nil {
+			log.Error("a Monitor has failed", "cause", err)
+		}
+	}
+	stopStats := h.launch(p.stats, ended)
 	p.monitor, err = monitor.New(monitor.Config{
 		Queue: queue, Listen: h.config.Listen, Ports: p.ports,
 		StatPeriod: h.config.StatPeriod, SubscriberReport: p.stats.SubscriberReport,
@@ -191,7 +198,7 @@ func (h *Host) startMonitor(p *part, state *cluster.State, d duty) (err error) {
 		stopStats()
 		return err
 	}
-	stopMonitor := h.launch(p.monitor.StopAccepting, p.monitor.Run)
+	stopMonitor := h.launch(p.monitor, ended)
 	p.stop = func() {
 		stopMonitor()
 		stopStats()
@@ -200,12 +207,18 @@ func (h *Host) startMonitor(p *part, state *cluster.State, d duty) (err error) {
 	return nil
 }
 
-// launch calls run until stop is called, which frees the part's ports and does not wait for the rest.
-func (h *Host) launch(freePorts func(), run func(context.Context)) (stop func()) {
+// server is an Exchange, a Monitor or a Statistics Monitor.
+type server interface {
+	Run(context.Context) error
+	StopAccepting()
+}
+
+// launch runs s until stop is called, which frees its ports and does not wait for the rest.
+func (h *Host) launch(s server, ended func(error)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	h.running.Go(func() { run(ctx) })
+	h.running.Go(func() { ended(s.Run(ctx)) })
 	return func() {
-		freePorts()
+		s.StopAccepting()
 		cancel()
 	}
 }

@@ -1,6 +1,7 @@
 package hostmgr
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -111,8 +112,9 @@ func (h *Host) reconcile(state *cluster.State) *outcome {
 		o.Applied, o.faults, o.retry = h.disk.buried, append(o.faults, err), true // so the tombstone stays
 	}
 
-	var changed []*part
-	for key, d := range wanted {
+	// Monitors go first: one ignores the report of an Exchange that it has not heard of.
+	for _, key := range slices.SortedFunc(maps.Keys(wanted), func(a, b partKey) int { return cmp.Compare(a.epoch, b.epoch) }) {
+		d := wanted[key]
 		p, err := h.find(key), error(nil)
 		if p == nil {
 			h.awaitClosed(key)
@@ -124,19 +126,12 @@ func (h *Host) reconcile(state *cluster.State) *outcome {
 		}
 		if p.revision != d.queue.Revision && p.failure() == nil {
 			p.update(state, d)
-			changed = append(changed, p)
 		}
 		if d.placement.Durable() {
 			h.tendReplica(state, d, p, o)
 			o.retry = o.retry || p.failure() != nil && !replica.IsDamage(p.failure())
 		} else if o.started(d, p.ports, nil); p.hasEnded() {
 			o.Retired = append(o.Retired, d.run())
-		}
-	}
-	// Only now: a Monitor here ignores the report of an Exchange that it has not heard of.
-	for _, p := range changed {
-		if p.exchange != nil {
-			p.exchange.Refresh()
 		}
 	}
 	return o

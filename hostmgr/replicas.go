@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/roq-go/roq/exchange"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/hosting"
 	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/wire"
 )
@@ -33,7 +33,7 @@ func members(state *cluster.State, p cluster.Placement, chosen func(cluster.Repl
 	return all
 }
 
-func (h *Host) durableConfig(state *cluster.State, d duty, p *part) *exchange.Durable {
+func (h *Host) replicaConfig(state *cluster.State, d duty, p *part) *replica.Config {
 	config := replica.Config{
 		Group: d.placement.Group, Member: uint64(d.replica.Member), Dir: h.disk.replicaPath(d.queue.ID, d.replica.Member),
 		Create: !d.replica.Created, Transport: h.config.Transport, Changed: h.desired.Ring,
@@ -46,19 +46,19 @@ func (h *Host) durableConfig(state *cluster.State, d duty, p *part) *exchange.Du
 		config.Founders = founders
 	}
 	p.addresses.Store(new(map[uint64]string))
-	return &exchange.Durable{Replica: config, DiskFault: h.disk.fault}
+	return &config
 }
 
-func (p *part) configure(state *cluster.State, d duty) {
+func (p *part) updateReplica(state *cluster.State, d duty) {
 	addresses := map[uint64]string{}
 	for _, m := range members(state, d.placement, func(cluster.Replica) bool { return true }) {
 		addresses[m.ID] = m.Address
 	}
 	p.addresses.Store(&addresses)
 	leader, _ := replicaOn(d.placement, d.placement.Host)
-	p.exchange.Configure(exchange.Desired{
+	p.exchange.Update(hosting.Desired{
 		Revision: d.queue.Revision, Members: members(state, d.placement, func(r cluster.Replica) bool { return !r.Leaving }),
-		Leader: uint64(leader.Member), Storage: *d.queue.Storage, Sealed: d.placement.Retiring, Running: d.queue.Running,
+		Leader: uint64(leader.Member), Storage: *d.queue.Storage, Retiring: d.placement.Retiring, Running: d.queue.Running,
 		NoRoom: noRoom(state, d.placement),
 		Groups: d.queue.Groups, Values: wire.SharedValues{Revision: d.queue.ValuesRevision, Values: d.queue.Values},
 	})
@@ -87,9 +87,9 @@ func (h *Host) tendReplica(state *cluster.State, d duty, p *part, o *outcome) {
 	if err := h.disk.save(d.queue); err != nil {
 		o.faults, o.retry = append(o.faults, err), true
 	}
-	status, closed := p.exchange.Group()
-	if status.Lease != 0 && slices.ContainsFunc(d.placement.Replicas, func(r cluster.Replica) bool { return r.Leaving || !r.Voter }) {
-		for _, m := range status.Members {
+	status := p.exchange.Status()
+	if status.Replica.Lease != 0 && slices.ContainsFunc(d.placement.Replicas, func(r cluster.Replica) bool { return r.Leaving || !r.Voter }) {
+		for _, m := range status.Replica.Members {
 			if m.Voter {
 				report.Voters = append(report.Voters, int64(m.ID))
 			} else {
@@ -100,7 +100,7 @@ func (h *Host) tendReplica(state *cluster.State, d duty, p *part, o *outcome) {
 	if !d.replica.Created || d.replica.Fault != "" || report.Voters != nil {
 		o.Replicas = append(o.Replicas, report)
 	}
-	if closed && status.Lease != 0 {
+	if status.Closed && status.Replica.Lease != 0 {
 		o.Retired = append(o.Retired, d.run())
 	}
 
@@ -112,7 +112,7 @@ func (h *Host) tendReplica(state *cluster.State, d duty, p *part, o *outcome) {
 	case !wantPorts && p.ports != 0:
 		p.ports, err = 0, p.exchange.Bind(0)
 	}
-	if home && (err != nil || status.Leader != 0) {
+	if home && (err != nil || status.Replica.Leader != 0) {
 		o.started(d, p.ports, err)
 	}
 }

@@ -81,7 +81,7 @@ func New(config Config) (*Monitor, error) {
 }
 
 // Run does the Monitor's periodic work until ctx ends, and then closes every connection.
-func (m *Monitor) Run(ctx context.Context) {
+func (m *Monitor) Run(ctx context.Context) error {
 	beat := time.NewTimer(wake.OnBeat(afterSamples))
 	defer beat.Stop()
 	for ctx.Err() == nil {
@@ -97,6 +97,7 @@ func (m *Monitor) Run(ctx context.Context) {
 	m.mu.Unlock()
 	m.ports.Close()
 	m.serving.Wait()
+	return nil
 }
 
 // StopAccepting frees the plain ports at once. Run does the rest.

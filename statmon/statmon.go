@@ -5,13 +5,10 @@ package statmon
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
@@ -51,22 +48,14 @@ func New(config Config) (*StatMonitor, error) {
 	s := &StatMonitor{config: config, ledger: newLedger(config.Queue, config.Port, time.Now())}
 	s.stopped, s.stop = context.WithCancel(context.Background())
 	s.broadcast.Latest = s.latest
-	if config.Port == 0 {
-		return s, nil
-	}
-	var err error
-	s.ports, err = config.Server.ListenAll(map[string]zmtp.Service{address.Join(config.Listen, config.Port): {
-		Name: "KPI", Peers: slices.Concat(zmtp.Subscribers, zmtp.Publishers), NeedOf: needOf, Queue: config.Queue.Name, Serve: s.serve,
-	}})
-	if err != nil {
+	if err := s.listen(); err != nil {
 		return nil, err
 	}
-	s.ports.Start()
 	return s, nil
 }
 
-// Run broadcasts the KPIs until ctx ends.
-func (s *StatMonitor) Run(ctx context.Context) {
+// Run broadcasts the KPIs until ctx ends, and then closes every connection.
+func (s *StatMonitor) Run(ctx context.Context) error {
 	defer s.ports.Close()
 	defer s.stop()
 	periods := time.NewTicker(wake.OnBeat(afterSamples) + max(s.config.Period-cluster.SampleInterval, 0))
@@ -75,7 +64,7 @@ func (s *StatMonitor) Run(ctx context.Context) {
 		select {
 		case <-periods.C:
 		case <-ctx.Done():
-			return
+			return nil
 		}
 		if first {
 			periods.Reset(s.config.Period)
@@ -131,40 +120,9 @@ func (s *StatMonitor) latest() [][][]byte {
 
 // Serve takes over a connection to the host's own port, which is how the KPIs of a queue without plain
 // ports are read. From the welcome on, it is a subscriber like any other.
-func (s *StatMonitor) Serve(ctx context.Context, c *zmtp.Conn) error {
+func (s *StatMonitor) Serve(c *zmtp.Conn, _ wire.Hello) error {
 	if err := wire.Send(c, wire.Welcome{}); err != nil {
 		return err
 	}
-	return c.Within(s.stopped, func() error { return s.broadcast.Serve(ctx, c) })
-}
-
-// needOf lets observers read the KPIs, and subscribers report theirs.
-func needOf(peer zmtp.SocketType) auth.Need {
-	if slices.Contains(zmtp.Subscribers, peer) {
-		return auth.Observe
-	}
-	return auth.Subscribe
-}
-
-// serve tells the port's two kinds of peer apart: those that read KPIs, and those that report one.
-func (s *StatMonitor) serve(ctx context.Context, c *zmtp.Conn) error {
-	if slices.Contains(zmtp.Subscribers, c.Peer()) {
-		return s.broadcast.Serve(ctx, c)
-	}
-	if err := c.SubscribeToAll(); err != nil {
-		return err
-	}
-	for {
-		frames, err := c.Receive(s.config.Server.Limits().Request)
-		if err != nil {
-			return err
-		}
-		kpi, err := parseSubscriberKPI(frames)
-		if err == nil {
-			err = s.SubscriberReport(kpi)
-		}
-		if err != nil {
-			s.config.Log.Warn("ignored a subscriber's report", "peer", c.RemoteAddr(), "cause", err)
-		}
-	}
+	return c.Within(s.stopped, func() error { return s.broadcast.Serve(s.stopped, c) })
 }

@@ -1,0 +1,24 @@
+package exchange
+
+import (
+	"time"
+
+	"github.com/roq-go/roq/internal/hosting"
+)
+
+// Status returns the figures as they are now.
+func (x *Exchange) Status() (status hosting.Status) {
+	if x.store != nil {
+		status.Replica, status.Closed, status.Groups = x.store.Status(), x.store.Closed(), x.store.GroupStats()
+		_, status.StoredBytes = x.store.Retained()
+	}
+	status.Malformed, status.Paced = x.malformed.Load(), time.Duration(x.paced.Load())
+	r := x.router
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	status.Traffic, status.Publishers, status.Subscribers = r.total, len(r.publishers), len(r.subscribers)
+	for s := range r.subscribers {
+		status.PendingBytes += s.conn.Pending()
+	}
+	return status
+}

@@ -1,0 +1,49 @@
+// Package hosting is what a host manager asks of an Exchange that it runs, and what it learns of it.
+package hosting
+
+import (
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/wire"
+)
+
+// Desired is what the cluster's state asks of an Exchange. A transient one heeds only Retiring.
+type Desired struct {
+	// Retiring makes a transient Exchange end once its publishers have left, and seals a durable one.
+	Retiring bool
+	// Running is false for a stopped queue, whose replicas keep their log and serve no client.
+	Running  bool
+	Revision int64
+	Members  []replica.Member
+	// Leader is the member that should lead.
+	Leader  uint64
+	Storage bsonproto.Storage
+	Groups  []bsonproto.Group
+	Values  wire.SharedValues
+	// NoRoom says why the other replicas can take no more, or is nil.
+	NoRoom error
+}
+
+// Status is how an Exchange is doing.
+type Status struct {
+	Counters
+	// Replica is a durable Exchange's view of its group, and Closed whether that has ended for good.
+	Replica replica.Status
+	Closed  bool
+}
+
+// Counters are an Exchange's totals since its start, and its present load.
+type Counters struct {
+	bsonproto.Traffic
+	// Malformed counts the messages from plain sockets that were discarded.
+	Malformed int64
+	// Paced is the time that publishers were held back, summed over them.
+	Paced time.Duration
+
+	PendingBytes, StoredBytes int64
+	// Groups is set on a durable Exchange's leader.
+	Groups                  []bsonproto.GroupStats
+	Publishers, Subscribers int
+}
