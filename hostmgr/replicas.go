@@ -11,7 +11,7 @@ import (
 	"github.com/roq-go/roq/internal/wire"
 )
 
-const wayOut = "with healthy replicas on other hosts it is rebuilt from them; without, see \"Damage\" in docs/durability.md"
+const wayOut = "with healthy replicas on other hosts it is rebuilt from them; without, see \"Damage\" in docs/operations.md"
 
 // replicaOn returns a host's replica of p. One that replaces a damaged one there comes later in the list.
 func replicaOn(p cluster.Placement, host string) (cluster.Replica, bool) {

@@ -1,6 +1,6 @@
 // Package log stores a sequence of entries in checksummed, append-only
 // segment files. What was synced survives any crash, and damage to it is
-// reported, never served or skipped. docs/storage-format.md describes the files.
+// reported, never served or skipped. docs/architecture.md describes the files.
 package log
 
 import (

@@ -1,5 +1,5 @@
 // Torture runs a real cluster under load and seeded faults, and checks what its clients saw.
-// docs/testing.md says how to use it.
+// docs/contributing.md says how to use it.
 package main
 
 import (
