@@ -2,6 +2,7 @@ package gcm
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -28,60 +29,72 @@ const (
 	onQueueIfNamed
 )
 
+// access says how current the State must be before a command is handled.
+type access uint8
+
+const (
+	stateless access = iota
+	// reading answers from this member's State, and needs no majority.
+	reading
+	// changing sees every earlier change, through whichever GCM that was made.
+	changing
+)
+
 // command is one row of the table of all that a GCM can be asked.
 type command struct {
-	name   string
-	ports  port
-	need   auth.Need
-	scope  scope
-	logged bool
-	handle handler
+	name    string
+	ports   port
+	need    auth.Need
+	scope   scope
+	logged  bool
+	access  access
+	handler handler
 }
 
 func (g *GCM) commandTable() map[bsonproto.Command]command {
 	const logged, quiet = true, false
 	return map[bsonproto.Command]command{
-		bsonproto.CmdDescribe:   {"describe", lookupPort, auth.Login, onCluster, quiet, taking(g.describe)},
-		bsonproto.CmdLookup:     {"look up", lookupPort, auth.AnyRight, onQueue, quiet, alsoAsText(reading(g, g.lookUp))},
-		bsonproto.CmdLookupText: {"look up", lookupPort, auth.AnyRight, onQueue, quiet, g.lookUpText},
-		bsonproto.CmdQueue:      {"show queue", lookupPort | adminPort, auth.AnyRight, onQueue, quiet, reading(g, g.describeQueue)},
+		bsonproto.CmdDescribe:   {"describe", lookupPort, auth.Login, onCluster, quiet, stateless, taking(g.describe)},
+		bsonproto.CmdLookup:     {"look up", lookupPort, auth.AnyRight, onQueue, quiet, reading, alsoAsText(taking(g.lookUp))},
+		bsonproto.CmdLookupText: {"look up", lookupPort, auth.AnyRight, onQueue, quiet, reading, g.lookUpText},
+		bsonproto.CmdQueue:      {"show queue", lookupPort | adminPort, auth.AnyRight, onQueue, quiet, reading, taking(g.describeQueue)},
 
-		cluster.CmdRegister: {"register host", lookupPort, auth.Host, onCluster, quiet, explainRegister},
-		cmdProbe:            {"probe GCM", lookupPort, auth.Host, onCluster, quiet, taking(g.answerProbe)},
-		cmdJoin:             {"join GCM", lookupPort, auth.Host, onCluster, logged, changing(g, g.admit)},
+		cluster.CmdRegister: {"register host", lookupPort, auth.Host, onCluster, quiet, stateless, explainRegister},
+		cmdProbe:            {"probe GCM", lookupPort, auth.Host, onCluster, quiet, stateless, taking(g.answerProbe)},
+		cmdJoin:             {"join GCM", lookupPort, auth.Host, onCluster, logged, changing, taking(g.admit)},
 
-		bsonproto.CmdCreateQueue:    {"create queue", adminPort, auth.Admin, onQueue, logged, changing(g, g.createQueue)},
-		bsonproto.CmdRemoveQueue:    {"remove queue", adminPort, auth.Admin, onQueue, logged, changing(g, g.removeQueue)},
-		bsonproto.CmdStopQueue:      {"stop queue", adminPort, auth.Admin, onQueue, logged, changing(g, g.stopQueue)},
-		bsonproto.CmdStartQueue:     {"start queue", adminPort, auth.Admin, onQueue, logged, changing(g, g.startQueue)},
-		bsonproto.CmdSetStorage:     {"set storage", adminPort, auth.Admin, onQueue, logged, changing(g, g.setStorage)},
-		bsonproto.CmdAddExchange:    {"add exchange", adminPort, auth.Admin, onQueue, logged, changing(g, g.addExchange)},
-		bsonproto.CmdRemoveExchange: {"remove exchange", adminPort, auth.Admin, onQueue, logged, changing(g, g.removeExchange)},
-		bsonproto.CmdSetRules:       {"set rules", adminPort, auth.Admin, onQueue, logged, changing(g, g.setRules)},
-		bsonproto.CmdReplaceRules:   {"replace rules", adminPort, auth.Admin, onQueue, logged, changing(g, g.setRules)},
-		bsonproto.CmdClearRules:     {"clear rules", adminPort, auth.Admin, onQueue, logged, changing(g, g.clearRules)},
-		bsonproto.CmdGetRules:       {"show rules", adminPort, auth.Observe, onQueue, quiet, reading(g, g.getRules)},
-		bsonproto.CmdListQueues:     {"list queues", adminPort, auth.Login, onCluster, quiet, withCaller(g, reading, g.listQueues)},
-		bsonproto.CmdStats:          {"show stats", adminPort, auth.Observe, onQueueIfNamed, quiet, withCaller(g, reading, g.stats)},
+		bsonproto.CmdCreateQueue:    {"create queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.createQueue)},
+		bsonproto.CmdRemoveQueue:    {"remove queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.removeQueue)},
+		bsonproto.CmdStopQueue:      {"stop queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.stopQueue)},
+		bsonproto.CmdStartQueue:     {"start queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.startQueue)},
+		bsonproto.CmdSetStorage:     {"set storage", adminPort, auth.Admin, onQueue, logged, changing, taking(g.setStorage)},
+		bsonproto.CmdAddExchange:    {"add exchange", adminPort, auth.Admin, onQueue, logged, changing, taking(g.addExchange)},
+		bsonproto.CmdRemoveExchange: {"remove exchange", adminPort, auth.Admin, onQueue, logged, changing, taking(g.removeExchange)},
+		bsonproto.CmdSetRules:       {"set rules", adminPort, auth.Admin, onQueue, logged, changing, taking(g.setRules)},
+		bsonproto.CmdReplaceRules:   {"replace rules", adminPort, auth.Admin, onQueue, logged, changing, taking(g.setRules)},
+		bsonproto.CmdClearRules:     {"clear rules", adminPort, auth.Admin, onQueue, logged, changing, taking(g.clearRules)},
+		bsonproto.CmdGetRules:       {"show rules", adminPort, auth.Observe, onQueue, quiet, reading, taking(g.getRules)},
+		bsonproto.CmdListQueues:     {"list queues", adminPort, auth.Login, onCluster, quiet, reading, takingCaller(g.listQueues)},
+		bsonproto.CmdStats:          {"show stats", adminPort, auth.Observe, onQueueIfNamed, quiet, reading, takingCaller(g.stats)},
 
-		bsonproto.CmdCreateGroup: {"create group", adminPort, auth.Subscribe, onQueue, logged, withCaller(g, changing, g.createGroup)},
-		bsonproto.CmdRemoveGroup: {"remove group", adminPort, auth.Admin, onQueue, logged, changing(g, g.removeGroup)},
-		bsonproto.CmdSetValue:    {"set value", adminPort, auth.Publish, onQueue, logged, changing(g, g.editValue)},
-		bsonproto.CmdRemoveValue: {"remove value", adminPort, auth.Publish, onQueue, logged, changing(g, g.editValue)},
-		bsonproto.CmdListValues:  {"list values", adminPort, auth.Publish | auth.Subscribe, onQueue, quiet, reading(g, g.listValues)},
+		bsonproto.CmdCreateGroup: {"create group", adminPort, auth.Subscribe, onQueue, logged, changing, takingCaller(g.createGroup)},
+		bsonproto.CmdRemoveGroup: {"remove group", adminPort, auth.Admin, onQueue, logged, changing, taking(g.removeGroup)},
+		bsonproto.CmdSetValue:    {"set value", adminPort, auth.Publish, onQueue, logged, changing, taking(g.editValue)},
+		bsonproto.CmdRemoveValue: {"remove value", adminPort, auth.Publish, onQueue, logged, changing, taking(g.editValue)},
+		bsonproto.CmdListValues:  {"list values", adminPort, auth.Publish | auth.Subscribe, onQueue, quiet, reading, taking(g.listValues)},
 
-		bsonproto.CmdListHosts:  {"list hosts", adminPort, auth.Observe, onCluster, quiet, reading(g, g.listHosts)},
-		bsonproto.CmdListGCMs:   {"list GCMs", adminPort, auth.Observe, onCluster, quiet, reading(g, g.listGCMs)},
-		bsonproto.CmdEvents:     {"list events", adminPort, auth.Observe, onCluster, quiet, reading(g, g.events)},
-		bsonproto.CmdDrainHost:  {"drain host", adminPort, auth.Admin, onCluster, logged, changing(g, g.drainHost)},
-		bsonproto.CmdResumeHost: {"resume host", adminPort, auth.Admin, onCluster, logged, changing(g, g.resumeHost)},
-		bsonproto.CmdRemoveHost: {"remove host", adminPort, auth.Admin, onCluster, logged, changing(g, g.removeHost)},
-		bsonproto.CmdAddGCM:     {"add GCM", adminPort, auth.Admin, onCluster, logged, changing(g, g.addGCM)},
-		bsonproto.CmdRemoveGCM:  {"remove GCM", adminPort, auth.Admin, onCluster, logged, changing(g, g.removeGCM)},
-		bsonproto.CmdBackup:     {"back up", adminPort, auth.Admin, onCluster, logged, reading(g, g.backUp)},
-		bsonproto.CmdAddUser:    {"add user", adminPort, auth.Admin, onCluster, logged, changing(g, g.addUser)},
-		bsonproto.CmdRemoveUser: {"remove user", adminPort, auth.Admin, onCluster, logged, withCaller(g, changing, g.removeUser)},
-		bsonproto.CmdListUsers:  {"list users", adminPort, auth.Admin, onCluster, quiet, reading(g, g.listUsers)},
+		bsonproto.CmdListHosts:  {"list hosts", adminPort, auth.Observe, onCluster, quiet, reading, taking(g.listHosts)},
+		bsonproto.CmdListGCMs:   {"list GCMs", adminPort, auth.Observe, onCluster, quiet, reading, taking(g.listGCMs)},
+		bsonproto.CmdEvents:     {"list events", adminPort, auth.Observe, onCluster, quiet, reading, taking(g.events)},
+		bsonproto.CmdDrainHost:  {"drain host", adminPort, auth.Admin, onCluster, logged, changing, taking(g.drainHost)},
+		bsonproto.CmdResumeHost: {"resume host", adminPort, auth.Admin, onCluster, logged, changing, taking(g.resumeHost)},
+		bsonproto.CmdRemoveHost: {"remove host", adminPort, auth.Admin, onCluster, logged, changing, taking(g.removeHost)},
+		bsonproto.CmdAddGCM:     {"add GCM", adminPort, auth.Admin, onCluster, logged, changing, taking(g.addGCM)},
+		bsonproto.CmdRemoveGCM:  {"remove GCM", adminPort, auth.Admin, onCluster, logged, changing, taking(g.removeGCM)},
+		bsonproto.CmdBackup:     {"back up", adminPort, auth.Admin, onCluster, logged, reading, taking(g.backUp)},
+		bsonproto.CmdAddUser:    {"add user", adminPort, auth.Admin, onCluster, logged, changing, taking(g.addUser)},
+		bsonproto.CmdRemoveUser: {"remove user", adminPort, auth.Admin, onCluster, logged, changing, takingCaller(g.removeUser)},
+		bsonproto.CmdListUsers:  {"list users", adminPort, auth.Admin, onCluster, quiet, reading, taking(g.listUsers)},
 	}
 }
 
@@ -100,7 +113,7 @@ func (c command) check(r request) error {
 	return r.caller.Check(c.need, queue)
 }
 
-// answer returns the reply to any request. It is the only caller of the handlers.
+// answer returns the reply to any request.
 func (g *GCM) answer(ctx context.Context, on port, caller *auth.Caller, body []byte) []byte {
 	r, err := g.parse(caller, body)
 	if err != nil {
@@ -119,7 +132,7 @@ func (g *GCM) answer(ctx context.Context, on port, caller *auth.Caller, body []b
 	}
 	var reply any
 	if err = c.check(r); err == nil {
-		reply, err = c.handle(ctx, r)
+		reply, err = g.handle(ctx, c, r)
 	}
 	g.audit(c, r, err)
 	if r.cmd == bsonproto.CmdLookupText && r.document == nil {
@@ -127,4 +140,24 @@ func (g *GCM) answer(ctx context.Context, on port, caller *auth.Caller, body []b
 		return []byte(text)
 	}
 	return encode(reply, err)
+}
+
+// handle is the only caller of the handlers. It first waits for the State that the command needs.
+func (g *GCM) handle(ctx context.Context, c command, r request) (reply any, err error) {
+	switch c.access {
+	case changing:
+		err = g.barrier(ctx)
+	case reading:
+		err = g.readable(ctx)
+	case stateless:
+	}
+	if err != nil {
+		return nil, err
+	}
+	mayBeStale := c.access == reading && !g.isCurrent()
+	reply, err = c.handler(ctx, r)
+	if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Comment == bsonproto.CommentNoQueue && mayBeStale {
+		return nil, unavailable("this GCM knows no such queue, but is not in touch with a majority of the GCMs")
+	}
+	return reply, err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/datadir"
 	"github.com/roq-go/roq/internal/ident"
 )
 
@@ -37,7 +38,7 @@ type joinReply struct {
 
 // prepare opens or founds whatever needs no word from another GCM.
 func (g *GCM) prepare() (err error) {
-	exists := Exists(g.config.Dir.Path())
+	exists := datadir.HoldsGCM(g.config.Dir.Path())
 	if exists {
 		err = g.resume()
 		exists = g.standing().Member != 0 || g.config.Dir.Cluster() != "" // else its making was cut short
@@ -100,7 +101,7 @@ func (g *GCM) enter(ctx context.Context) error {
 			case hasReason(obstacle, bsonproto.ReasonInvalid):
 				return fmt.Errorf("the GCM at %s refuses this one: %w", peer.addr, obstacle)
 			case hasReason(obstacle, bsonproto.ReasonConflict) && request.Invitation != 0:
-				return ErrRemoved
+				return errRemoved
 			}
 		}
 		if !warned && time.Since(began) > complainAfter {

@@ -29,8 +29,7 @@ import (
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
-// ErrRemoved ends the [GCM.Run] of a member that was removed. Its state is deleted.
-var ErrRemoved = errors.New("this GCM was removed from its group")
+var errRemoved = errors.New("this GCM was removed from its group")
 
 // Config says where a GCM listens and keeps its state.
 type Config struct {
@@ -179,7 +178,7 @@ func (g *GCM) listen() error {
 }
 
 // Run serves until ctx ends or the member cannot go on, and then releases all that New took. It may
-// be called once.
+// be called once. If it returns nil before ctx has ended, the member was removed, and its state deleted.
 func (g *GCM) Run(ctx context.Context) (err error) {
 	g.started = time.Now()
 	ctx, shutDown := context.WithCancel(ctx)
@@ -201,6 +200,9 @@ func (g *GCM) Run(ctx context.Context) (err error) {
 	g.listeners.Close()
 	stopGroup()
 	wg.Wait()
+	if errors.Is(err, errRemoved) {
+		return nil
+	}
 	return err
 }
 

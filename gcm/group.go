@@ -159,7 +159,7 @@ func (g *GCM) keepGroup(ctx context.Context) error {
 			err = g.runGroup(ctx)
 		}
 		switch {
-		case errors.Is(err, ErrRemoved):
+		case errors.Is(err, errRemoved):
 			if failure := g.vacate(); failure != nil {
 				return fmt.Errorf("cannot delete the state of a removed GCM: %w", failure)
 			}

@@ -37,12 +37,9 @@ func explainRegister(_ context.Context, r request) (any, error) {
 	return nil, invalid("command %d opens a host's session, and needs a well-formed document from a DEALER", r.cmd)
 }
 
-func (g *GCM) lookUpText(ctx context.Context, r request) (any, error) {
+func (g *GCM) lookUpText(_ context.Context, r request) (any, error) {
 	if r.document != nil {
 		return nil, invalid(`command %d is text only: send "%[1]d,QNAME"`, r.cmd)
-	}
-	if err := g.readable(ctx); err != nil {
-		return nil, err
 	}
 	monitor, err := plainMonitor(g.current(), r.queue)
 	if err != nil {

@@ -79,6 +79,11 @@ type handler func(context.Context, request) (any, error)
 
 // taking makes a handler of a function that takes its request decoded.
 func taking[Request any](handle func(context.Context, Request) (any, error)) handler {
+	return takingCaller(func(ctx context.Context, _ *auth.Caller, r Request) (any, error) { return handle(ctx, r) })
+}
+
+// takingCaller is [taking] for a function that must know who asks.
+func takingCaller[Request any](handle func(context.Context, *auth.Caller, Request) (any, error)) handler {
 	return func(ctx context.Context, r request) (any, error) {
 		if r.document == nil {
 			return nil, invalid("this command takes a BSON document, not text")
@@ -87,7 +92,7 @@ func taking[Request any](handle func(context.Context, Request) (any, error)) han
 		if err := decode(r.document, &decoded); err != nil {
 			return nil, err
 		}
-		return handle(ctx, decoded)
+		return handle(ctx, r.caller, decoded)
 	}
 }
 
@@ -99,41 +104,6 @@ func alsoAsText(handle handler) handler {
 		}
 		return handle(ctx, r)
 	}
-}
-
-// withCaller is [changing] or [reading] for a function that must know who asks.
-func withCaller[Request any](
-	g *GCM, kind func(*GCM, func(context.Context, Request) (any, error)) handler,
-	handle func(context.Context, *auth.Caller, Request) (any, error),
-) handler {
-	return func(ctx context.Context, r request) (any, error) {
-		return kind(g, func(ctx context.Context, decoded Request) (any, error) { return handle(ctx, r.caller, decoded) })(ctx, r)
-	}
-}
-
-// changing makes a handler whose checks see every earlier change, through whichever GCM that was made.
-func changing[Request any](g *GCM, handle func(context.Context, Request) (any, error)) handler {
-	return taking(func(ctx context.Context, r Request) (any, error) {
-		if err := g.barrier(ctx); err != nil {
-			return nil, err
-		}
-		return handle(ctx, r)
-	})
-}
-
-// reading makes a handler that answers from this member's state, and needs no majority.
-func reading[Request any](g *GCM, handle func(context.Context, Request) (any, error)) handler {
-	return taking(func(ctx context.Context, r Request) (any, error) {
-		if err := g.readable(ctx); err != nil {
-			return nil, err
-		}
-		current := g.isCurrent()
-		reply, err := handle(ctx, r)
-		if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Comment == bsonproto.CommentNoQueue && !current {
-			return nil, unavailable("this GCM knows no such queue, but is not in touch with a majority of the GCMs")
-		}
-		return reply, err
-	})
 }
 
 func encode(reply any, err error) []byte {

@@ -13,7 +13,7 @@ import (
 
 // The GCM's part of the data directory.
 const (
-	directory        = "gcm"
+	directory        = datadir.GCM
 	seatFile         = "member.roq"
 	logDirectory     = "log"
 	damagedDirectory = "gcm.damaged"
@@ -28,12 +28,6 @@ type seat struct {
 	Since int64
 	// Peers are the other members' lookup ports. They outlive a damaged log.
 	Peers []string
-}
-
-// Exists reports whether a data directory holds a member of a GCM.
-func Exists(dataDir string) bool {
-	_, err := os.Lstat(filepath.Join(dataDir, directory))
-	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func (g *GCM) path(elements ...string) string {

@@ -11,7 +11,7 @@ import (
 )
 
 // tend keeps the group, the seat and this member's entry in line with State.GCMs. It returns
-// [ErrRemoved] once the group has done without this member.
+// [errRemoved] once the group has done without this member.
 func (g *GCM) tend(ctx context.Context) error {
 	ticker := time.NewTicker(tendInterval)
 	defer ticker.Stop()
@@ -28,7 +28,7 @@ func (g *GCM) tend(ctx context.Context) error {
 		case <-ticker.C:
 			if g.isRemoved(ctx) {
 				g.update(func() { g.removed = true })
-				return ErrRemoved
+				return errRemoved
 			}
 			g.correctEntry(ctx)
 		case <-ctx.Done():

@@ -16,6 +16,15 @@ import (
 
 const identityFile = "identity"
 
+// GCM names the subdirectory in which a member of the GCM keeps its state.
+const GCM = "gcm"
+
+// HoldsGCM reports whether the data directory at path has a member of a GCM. It need not be open.
+func HoldsGCM(path string) bool {
+	_, err := os.Lstat(filepath.Join(path, GCM))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
 // identity is the content of the identity file.
 type identity struct {
 	HostID  string `json:"host_id"`

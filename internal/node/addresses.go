@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/roq-go/roq/gcm"
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/datadir"
 )
 
 const resolveTimeout = 3 * time.Second
@@ -59,7 +59,7 @@ func (o Options) plan(log *slog.Logger) (plan, error) {
 // holdsGCM reports whether the node runs a GCM whatever --gcm says.
 func (o Options) holdsGCM() bool {
 	path, err := o.dataPath()
-	return o.Restore != "" || err == nil && gcm.Exists(path)
+	return o.Restore != "" || err == nil && datadir.HoldsGCM(path)
 }
 
 // resolved returns options that listen on an IP address, and have one to advertise.

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -44,7 +43,7 @@ func (p *gcmPart) run(ctx context.Context) error {
 	retry := backoff.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}
 	for {
 		if g := p.running.Load(); g != nil {
-			if err := g.Run(ctx); !errors.Is(err, gcm.ErrRemoved) {
+			if err := g.Run(ctx); err != nil || ctx.Err() != nil {
 				return err
 			}
 			p.running.Store(nil)

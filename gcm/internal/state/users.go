@@ -32,7 +32,7 @@ func (d *draft) addUser(c AddUser) error {
 	case c.First && len(d.Users) > 0:
 		return nil
 	case err != nil:
-		return invalid("%v", err)
+		return bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err)
 	case found:
 		return bsonproto.Failf(bsonproto.ReasonExists, "the user %s exists: remove it first, or choose another name", user.Name)
 	case holder >= 0:
@@ -48,7 +48,7 @@ func (d *draft) addUser(c AddUser) error {
 func (d *draft) removeUser(c RemoveUser) error {
 	i, found := d.findUser(c.Name)
 	if !found {
-		return invalid("there is no user %.80q: see 'roqctl user list'", c.Name)
+		return bsonproto.Failf(bsonproto.ReasonInvalid, "there is no user %.80q: see 'roqctl user list'", c.Name)
 	}
 	rest := slices.Delete(slices.Clone(d.Users), i, i+1)
 	switch {
