@@ -23,7 +23,11 @@ type scaleCase struct {
 }
 
 func cases() []scaleCase {
-	return []scaleCase{}
+	return []scaleCase{
+		{"queues", 1000, "queues", manyQueues},
+		{"replicated-queues", 1000, "queues on three hosts", replicatedQueues},
+		{"biglog", 10_000, "MB", bigLog},
+	}
 }
 
 func main() {
