@@ -37,9 +37,7 @@ func (x *Exchange) servePlainPublisher(ctx context.Context, c *zmtp.Conn) error 
 	case <-x.opened.Done():
 	case <-x.stopping.Done():
 	}
-	// A socket that sees our end of the stream keeps its later messages for its next connection,
-	// while we read those that are on their way.
-	defer context.AfterFunc(x.stopping, func() { _ = c.EndWrites(ctx) })() // failing, it is closed anyway
+	defer c.EndWritesWhen(x.stopping)()
 	for {
 		if err := p.step(ctx); err != nil {
 			return err

@@ -90,8 +90,9 @@ func (r *router) forwardBatch(p *publisher, batch wire.Header, body []byte) (slo
 // holdingBack returns a matched subscriber that has no room and is worth waiting for. It notes who
 // has room, so that deliver cannot drop for a subscriber that was not judged.
 func (r *router) holdingBack() *subscriber {
+	var round zmtp.Round
 	for _, s := range r.matched {
-		if s.full = !s.conn.HasRoom(); s.full && !s.lossy && s.patience() > 0 {
+		if s.full = !round.Admit(s.conn, s.span()); s.full && !s.lossy && s.patience() > 0 {
 			return s
 		}
 	}

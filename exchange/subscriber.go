@@ -42,6 +42,9 @@ type subscriber struct {
 	fences fenceSet
 }
 
+// span is the most that its share of the chunk at hand can take.
+func (s *subscriber) span() int { return s.runs[len(s.runs)-1].end - s.runs[0].start }
+
 func (s *subscriber) noteProgress() {
 	now := time.Now()
 	s.progress.Store(&now)
@@ -62,7 +65,7 @@ func (s *subscriber) stalledFor() time.Duration {
 func (x *Exchange) pace(ctx context.Context, s *subscriber) error {
 	defer func(start time.Time) { x.paced.Add(int64(time.Since(start))) }(time.Now())
 	_, shrunk := s.conn.Progress()
-	if s.conn.HasRoom() {
+	if s.conn.Pending() == 0 {
 		return nil
 	}
 	stalled := time.NewTimer(s.patience())

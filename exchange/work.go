@@ -60,36 +60,22 @@ func post(c *zmtp.Conn, h wire.Header, body []byte) {
 }
 
 // pulse shows the client that this leader lives, until the returned function is called.
-func pulse(ctx context.Context, c *zmtp.Conn) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var pulsing sync.WaitGroup
-	pulsing.Go(func() {
-		ticker := time.NewTicker(wire.PulseInterval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				post(c, wire.Header{Kind: wire.Mark}, nil)
-			case <-ctx.Done():
-				return
-			}
-		}
+func pulse(c *zmtp.Conn) (stop func()) {
+	return c.StartPulse(wire.PulseInterval, func() error {
+		post(c, wire.Header{Kind: wire.Mark}, nil)
+		return nil
 	})
-	return func() {
-		cancel()
-		pulsing.Wait()
-	}
 }
 
 func (x *Exchange) serveGroup(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
 	d, err := x.store.Dispatcher(ctx, hello.Group)
 	if err != nil {
-		return wire.Refuse(c, bsonproto.ReasonUnavailable, "XChange %d: %v", x.config.ID, err)
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d: %v", x.config.ID, err)
 	}
 	if err := wire.Send(c, wire.Welcome{MaxPayload: x.router.maxPayload}); err != nil {
 		return err
 	}
-	defer pulse(ctx, c)()
+	defer pulse(c)()
 	return c.Within(d.Life, func() error {
 		if hello.Service == wire.Dead {
 			return serveDead(ctx, c, d, hello.Action)
@@ -202,7 +188,7 @@ func (x *Exchange) serveCaller(ctx context.Context, c *zmtp.Conn, hello wire.Hel
 	if err := wire.Send(c, wire.Welcome{MaxPayload: x.router.maxPayload}); err != nil {
 		return err
 	}
-	defer pulse(ctx, c)()
+	defer pulse(c)()
 	defer x.store.AwaitOutcomes(hello.Client, func(o jobs.Outcome) {
 		h := wire.Header{Kind: wire.Result}
 		h.Seq, _ = strconv.ParseInt(o.Caller[strings.LastIndexByte(o.Caller, ':')+1:], 10, 64) // no call has number 0

@@ -64,6 +64,7 @@ func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request,
 // sendUpdates lets the outbox drain before it looks at the state, so a slow host gets fewer updates
 // and no backlog.
 func (g *GCM) sendUpdates(ctx context.Context, c *zmtp.Conn) error {
+	pulse := func() error { return wire.Send(c, cluster.Update{Pulse: true, Unsure: !g.isCurrent()}) }
 	for sent := new(cluster.State); ; {
 		current := g.isCurrent()
 		next, newer := g.watch()
@@ -76,23 +77,8 @@ func (g *GCM) sendUpdates(ctx context.Context, c *zmtp.Conn) error {
 		if err := c.AwaitPending(ctx, 0); err != nil {
 			return err
 		}
-		if err := g.pulseUntil(ctx, c, newer); err != nil {
+		if err := zmtp.Pulse(ctx, newer, cluster.PulseInterval, pulse); err != nil {
 			return err
-		}
-	}
-}
-
-func (g *GCM) pulseUntil(ctx context.Context, c *zmtp.Conn, newer <-chan struct{}) error {
-	for {
-		select {
-		case <-newer:
-			return nil
-		case <-time.After(cluster.PulseInterval):
-			if err := wire.Send(c, cluster.Update{Pulse: true, Unsure: !g.isCurrent()}); err != nil {
-				return err
-			}
-		case <-ctx.Done():
-			return context.Cause(ctx)
 		}
 	}
 }

@@ -99,9 +99,7 @@ func (g *Gateway) servePusher(ctx context.Context, c *zmtp.Conn) error {
 	if err := c.SubscribeToAll(); err != nil {
 		return err
 	}
-	// A socket that sees our end of the stream keeps its later messages for its next connection,
-	// while we read those that are on their way.
-	defer context.AfterFunc(g.stopping, func() { _ = c.EndWrites(ctx) })() // failing, it is closed anyway
+	defer c.EndWritesWhen(g.stopping)()
 	s, limit := g.newSender(c), g.messageLimit()
 	var layout zmtp.Layout
 	for ctx.Err() == nil {

@@ -148,10 +148,8 @@ func (m *Mesh) serveHost(c *zmtp.Conn, hello wire.Hello) error {
 	if err := wire.Send(c, wire.Welcome{}); err != nil {
 		return err
 	}
-	var pulses sync.WaitGroup
-	defer pulses.Wait()
 	defer c.Close()
-	pulses.Go(func() { sendPulses(c) })
+	defer c.StartPulse(pulse, func() error { return c.Send(nil) })()
 	for {
 		frames, err := c.Receive(cluster.MaxDocument + m.limits.Message)
 		if err != nil {
@@ -164,21 +162,6 @@ func (m *Mesh) serveHost(c *zmtp.Conn, hello wire.Hello) error {
 			if err := receive(frames[0][1:]); err != nil {
 				return err
 			}
-		}
-	}
-}
-
-func sendPulses(c *zmtp.Conn) {
-	ticker := time.NewTicker(pulse)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			if c.Send(nil) != nil {
-				return
-			}
-		case <-c.Closed():
-			return
 		}
 	}
 }

@@ -83,13 +83,6 @@ func (b *Broadcast) Publish(frames ...[]byte) {
 	}
 }
 
-// HasSubscribers reports whether a message could reach anyone.
-func (b *Broadcast) HasSubscribers() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return len(b.peers) > 0
-}
-
 func hasPrefix(b []byte, prefix string) bool {
 	return len(b) >= len(prefix) && string(b[:len(prefix)]) == prefix
 }

@@ -2,6 +2,12 @@ package zmtp
 
 import "testing"
 
+func (b *Broadcast) hasSubscribers() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.peers) > 0
+}
+
 func subscriber(t *testing.T, l *Listener, prefix string) rawPeer {
 	t.Helper()
 	p := join(t, l, "SUB", "PUB")
@@ -33,12 +39,12 @@ func TestSubscriptionsAreCountedInBothEncodings(t *testing.T) {
 			p.expect(rawMessage("abc"))
 		}
 		p.sync()
-		if b.HasSubscribers() != step.subscribed {
-			t.Fatalf("step %d: HasSubscribers is not %v", i, step.subscribed)
+		if b.hasSubscribers() != step.subscribed {
+			t.Fatalf("step %d: hasSubscribers is not %v", i, step.subscribed)
 		}
 	}
 	must(t, p.Close())
-	eventually(t, "the subscriber to be forgotten", func() bool { return !b.HasSubscribers() })
+	eventually(t, "the subscriber to be forgotten", func() bool { return !b.hasSubscribers() })
 }
 
 func TestBroadcastSendsTheLatestThenWhatMatches(t *testing.T) {

@@ -112,6 +112,13 @@ func (c *Conn) EndWrites(ctx context.Context) error {
 	return nil
 }
 
+// EndWritesWhen calls EndWrites once stopping ends, unless cancel comes first. A ZeroMQ socket that
+// sees our end of the stream keeps its later messages for its next connection, while we read those
+// that are on their way.
+func (c *Conn) EndWritesWhen(stopping context.Context) (cancel func() bool) {
+	return context.AfterFunc(stopping, func() { _ = c.EndWrites(c.life) }) // failing, it is closed anyway
+}
+
 // SetReadDeadline bounds the reads that follow, and one in progress. The zero time lifts the bound.
 func (c *Conn) SetReadDeadline(t time.Time) {
 	_ = c.socket.SetReadDeadline(t) // fails only on a closed socket, which the next read reports

@@ -30,7 +30,7 @@ func (d Dialer) Dial(ctx context.Context, addr string, as SocketType) (*Conn, er
 		return nil, err
 	}
 	c := newConn(socket, nil)
-	if err := c.Within(ctx, func() error { return d.introduce(ctx, c, as) }); err != nil {
+	if err := c.Within(ctx, func() error { return d.introduce(c, as) }); err != nil {
 		c.Close()
 		return nil, fmt.Errorf("handshake with %s: %w", addr, err)
 	}
@@ -38,7 +38,7 @@ func (d Dialer) Dial(ctx context.Context, addr string, as SocketType) (*Conn, er
 }
 
 // introduce runs the dialling side of a handshake. It says all that it has to say at once.
-func (d Dialer) introduce(ctx context.Context, c *Conn, as SocketType) error {
+func (d Dialer) introduce(c *Conn, as SocketType) error {
 	metadata := appendProperty(nil, "Socket-Type", string(as))
 	if d.Member {
 		metadata = appendProperty(metadata, memberProperty, "1")
@@ -52,7 +52,7 @@ func (d Dialer) introduce(ctx context.Context, c *Conn, as SocketType) error {
 		mechanism, opening = mechanismPlain, appendCommand(appendCommand(nil, "HELLO", hello), "INITIATE", metadata)
 	}
 	if d.Credentials != nil {
-		cipher, err := StartTLS(ctx, c.newCarrier(nil), d.Credentials)
+		cipher, err := StartTLS(c.newCarrier(nil), d.Credentials)
 		if err != nil {
 			return err
 		}
@@ -79,20 +79,15 @@ func (d Dialer) introduce(ctx context.Context, c *Conn, as SocketType) error {
 // nothing about the caller or the other hosts, and a new certificate may cure it.
 var ErrUntrusted = errors.New("the server is not trusted")
 
-// StartTLS runs a client's TLS handshake, and the caller closes socket when ctx ends. A server that is
+// StartTLS runs a client's TLS handshake, and the caller closes socket to end it. A server that is
 // not of the credentials' cluster, or has no security, is [ErrUntrusted].
-func StartTLS(ctx context.Context, socket net.Conn, credentials *auth.Credentials) (net.Conn, error) {
+func StartTLS(socket net.Conn, credentials *auth.Credentials) (net.Conn, error) {
 	config := credentials.TLS()
 	config.DynamicRecordSizingDisabled = true
-	turn := &turn{life: ctx, lane: dialLane}
-	defer turn.end()
 	if user, _ := credentials.Login(); user == "" {
-		config.NextProtos, turn.lane = []string{hostProtocol}, nil
+		config.NextProtos = []string{hostProtocol}
 	}
-	if err := turn.take(); err != nil {
-		return nil, err
-	}
-	cipher := tls.Client(inTurns{socket, turn}, config)
+	cipher := tls.Client(socket, config)
 	err := cipher.Handshake()
 	if bad, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return nil, fmt.Errorf("%w: bad certificate: it is not of the cluster that the credentials are for, or must be renewed: %w", ErrUntrusted, bad.Err)

@@ -2,6 +2,7 @@ package zmtp
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -81,7 +82,21 @@ func (o *outbox) startWriter() {
 func (c *Conn) Pending() int64 { return c.out.pending.Load() }
 
 // HasRoom reports whether the outbox is within the server's limits, for one peer and for all.
-func (c *Conn) HasRoom() bool { return c.out.budget.allows(c.Pending()) }
+func (c *Conn) HasRoom() bool { return c.out.budget.allows(c.Pending(), 0) }
+
+// Round judges the peers of a write to many. It counts what those before will get, so that they do
+// not all take the same room. The zero value is ready for use.
+type Round struct{ promised int64 }
+
+// Admit reports whether c has room, and if so counts on size bytes being written to it.
+func (r *Round) Admit(c *Conn, size int) bool {
+	pending := c.Pending()
+	room := c.out.budget.allows(pending, r.promised)
+	if room && pending > 0 { // as a rule, an empty outbox stays empty
+		r.promised += int64(size)
+	}
+	return room
+}
 
 // Progress returns when the socket last took bytes from the outbox, and a channel that is closed
 // when it next does, or fails.
@@ -153,14 +168,27 @@ func (o *outbox) drain() {
 			_ = o.conn.socket.SetWriteDeadline(time.Now().Add(progressInterval)) // if closed, the write fails too
 			written, err := rest.WriteTo(o.conn.socket)
 			if isTimeout(err) {
-				err = nil
+				err = o.judgeStall(written)
 			}
 			if o.wrote(written, err); err != nil {
+				if errors.Is(err, errOverdrawn) {
+					o.conn.interrupt()
+				}
 				return
 			}
 		}
 		batch.recycle()
 	}
+}
+
+// judgeStall follows a write that has timed out. The cluster's own connections are never evicted.
+func (o *outbox) judgeStall(written int64) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if written == 0 && o.budget.evicts(time.Since(o.progress)) && !o.conn.member {
+		return errOverdrawn
+	}
+	return nil
 }
 
 // take returns what is sealed, or else moves the first blocks into dst. When there is neither, the

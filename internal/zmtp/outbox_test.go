@@ -85,15 +85,48 @@ func TestBudgetKeepsRoomForHealthyPeers(t *testing.T) {
 	for _, c := range []struct {
 		totalMiB, pending int64
 		want              bool
-	}{{0, 64<<20 - 1, true}, {0, 64 << 20, false}, {768, 1 << 20, false}, {768, 1, true}, {1024, 1, false}, {1024, 0, true}} {
+	}{{0, 64<<20 - 1, true}, {0, 64 << 20, false}, {768, 1 << 20, false}, {768, 1, true}, {896, 1, false}, {1024, 0, true}} {
 		b := budget{limits: DefaultLimits()}
 		b.pending.Store(c.totalMiB << 20)
-		if b.allows(c.pending) != c.want {
+		if b.allows(c.pending, 0) != c.want {
 			t.Errorf("%+v does not hold", c)
 		}
 	}
 	var dialled *budget
-	if !dialled.allows(1) || dialled.allows(64<<20) {
+	if !dialled.allows(1, 0) || dialled.allows(64<<20, 0) {
 		t.Error("a dialled connection does not have the default limit")
 	}
+}
+
+func TestARoundDoesNotGiveTheSameRoomTwice(t *testing.T) {
+	t.Parallel()
+	b := &budget{limits: DefaultLimits()}
+	b.pending.Store(760 << 20)
+	var behind, healthy Conn
+	behind.out.budget, healthy.out.budget = b, b
+	behind.out.pending.Store(modestBacklog)
+	var round Round
+	admitted := 0
+	for range 100 {
+		if round.Admit(&behind, 1<<20) {
+			admitted++
+		}
+	}
+	if admitted != 8 || !round.Admit(&healthy, 1<<20) {
+		t.Errorf("%d writes of 1 MiB went into 8 MiB, or an empty outbox has no room", admitted)
+	}
+}
+
+func TestAStalledPeerIsClosedWhileTheTotalIsPassed(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, c *Conn, _ rawPeer) {
+		c.out.budget.limits.PendingTotal = 1 << 20
+		must(t, c.Write(make([]byte, 16<<20)))
+		if err := c.AwaitPending(t.Context(), 0); !errors.Is(err, errOverdrawn) {
+			t.Fatalf("the wait returned %v", err)
+		}
+		<-c.Closed()
+		if held := c.out.budget.pending.Load(); held != 0 {
+			t.Errorf("%d bytes are still pending", held)
+		}
+	})
 }

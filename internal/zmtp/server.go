@@ -66,7 +66,7 @@ type Server struct {
 	busy, overLimit, faulty, refused atomic.Int64
 }
 
-// Counts are the open connections, and those that were turned away: as too busy, at the hard limit,
+// Counts are the open connections, and those that were turned away: as too busy, at a hard limit,
 // for bad input, and for a failed login or a missing right.
 type Counts struct{ Open, Busy, OverLimit, Faulty, Refused int64 }
 
@@ -74,6 +74,9 @@ type Counts struct{ Open, Busy, OverLimit, Faulty, Refused int64 }
 func (s *Server) Counts() Counts {
 	return Counts{Open: s.open.Load(), Busy: s.busy.Load(), OverLimit: s.overLimit.Load(), Faulty: s.faulty.Load(), Refused: s.refused.Load()}
 }
+
+// Pending returns the bytes that wait for all peers.
+func (s *Server) Pending() int64 { return s.budget.pending.Load() }
 
 // NewServer returns a server without ports.
 func NewServer(limits Limits, log *slog.Logger) *Server {
@@ -107,6 +110,9 @@ func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) 
 	c.Close()
 	c.in.release()
 	switch {
+	case errors.Is(c.out.err, errOverdrawn): // Close has waited for the writer
+		err = errOverdrawn
+		s.overLimit.Add(1)
 	case isRefusal(err):
 		s.refused.Add(1)
 	case err == nil || IsHangUp(err):

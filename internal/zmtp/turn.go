@@ -3,7 +3,6 @@ package zmtp
 import (
 	"context"
 	"errors"
-	"net"
 	"runtime"
 
 	"golang.org/x/sync/semaphore"
@@ -14,9 +13,6 @@ import (
 const maxTurnWait = HandshakeTimeout / 2
 
 var errCrowded = errors.New("too busy: too many handshakes are waiting")
-
-// dialLane is for the users' dials of the whole process, since the processors are shared too.
-var dialLane = newLane(halfTheProcessors())
 
 // lane bounds the handshakes that compute at one time, so that a storm of them leaves processors to
 // the established traffic. Newcomers join its queue one by one, through the door, so handshakes that
@@ -67,25 +63,4 @@ func (t *turn) yield() {
 		t.held.slots.Release(1)
 		t.held = nil
 	}
-}
-
-// end makes all later calls do nothing.
-func (t *turn) end() {
-	t.yield()
-	t.lane = nil
-}
-
-// inTurns is a dialler's socket, on which it has its turn between one read and the next.
-type inTurns struct {
-	net.Conn
-	turn *turn
-}
-
-func (s inTurns) Read(p []byte) (int, error) {
-	s.turn.yield()
-	n, err := s.Conn.Read(p)
-	if err != nil {
-		return n, err
-	}
-	return n, s.turn.take()
 }
