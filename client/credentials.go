@@ -2,7 +2,7 @@ package client
 
 import "github.com/roq-go/roq/internal/auth"
 
-// Credentials say who the caller is, and which cluster it trusts.
+// Credentials say who the caller is, and which cluster it trusts. They come from [LoadCredentials].
 type Credentials auth.Credentials
 
 // LoadCredentials reads a file that "roqctl security init" or "roqctl user add" wrote. A host's

@@ -63,7 +63,7 @@ func (c *Client) askAboutDead(ctx context.Context, queue, group string, action w
 			})
 			conn.Close()
 			if err != nil {
-				return groupError(queue, group, fmt.Errorf("XChange %d did not finish the %s, so ask again: %w", x.ID, action, err))
+				return groupError(queue, group, fmt.Errorf("the %s did not finish at Exchange %d, so ask again: %w", action, x.ID, err))
 			}
 		}
 		return nil

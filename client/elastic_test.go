@@ -57,8 +57,8 @@ func TestAQueueGrowsAndShrinksWithItsPublishers(t *testing.T) {
 	for _, kind := range []bsonproto.EventKind{bsonproto.EventScaleOut, bsonproto.EventScaleIn} {
 		texts := eventTexts(t, c, kind)
 		t.Logf("%s:\n%s", kind, strings.Join(texts, "\n"))
-		if len(texts) != most-1 || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(text, "producers") }) {
-			t.Errorf("want %d events of the kind %s, each of which gives the producers as its reason", most-1, kind)
+		if len(texts) != most-1 || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(text, "publishers") }) {
+			t.Errorf("want %d events of the kind %s, each of which gives the publishers as its reason", most-1, kind)
 		}
 	}
 	if len(eventTexts(t, c, bsonproto.EventMove)) == 0 {

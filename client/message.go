@@ -43,7 +43,7 @@ type Gap struct {
 }
 
 func (g *Gap) Error() string {
-	where := fmt.Sprintf("XChange %d", g.Exchange)
+	where := fmt.Sprintf("Exchange %d", g.Exchange)
 	if g.Exchange == 0 {
 		where = "an Exchange that went before it was read"
 	}

@@ -147,7 +147,7 @@ func (p *Publisher) use(ctx context.Context, x bsonproto.Exchange) (connected bo
 	p.connected(l, c, welcome)
 	reader.Go(func() { cut(p.takeConfirms(l)) })
 	if err := p.pump(linkCtx, l); err != nil && ctx.Err() == nil {
-		return true, fmt.Errorf("XChange %d on %s: %w", x.ID, x.Host, err)
+		return true, fmt.Errorf("at Exchange %d on %s: %w", x.ID, x.Host, err)
 	}
 	_ = wire.Write(c, wire.Header{Kind: wire.Goodbye}, nil) // without it the Exchange only remembers us longer
 	return true, nil

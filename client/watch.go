@@ -29,18 +29,18 @@ type KPI struct {
 
 // QueueKPI is a whole queue in one period.
 type QueueKPI struct {
-	Name      string
-	Exchanges int
-	Producers int
-	Bytes     int64 // of payload
+	Name       string
+	Exchanges  int
+	Publishers int
+	Bytes      int64 // of payload
 }
 
 // ExchangeKPI is one Exchange in one period.
 type ExchangeKPI struct {
-	ID        string
-	Queue     string
-	Period    int64 // counted from 0
-	Producers int
+	ID         string
+	Queue      string
+	Period     int64 // counted from 0
+	Publishers int
 	// Messages and Bytes, of payload, count this period. The totals include it.
 	Messages, TotalMessages int64
 	Bytes, TotalBytes       int64
@@ -186,10 +186,10 @@ func (d *kpiDecoder) queue(frames [][]byte) *QueueKPI {
 	d.frames(frames, &doc)
 	name, _, _ := strings.Cut(doc.Queue, ":") // the Monitor's port follows
 	return &QueueKPI{
-		Name:      name,
-		Exchanges: int(d.integer(doc.Exchanges)),
-		Producers: int(d.integer(doc.Producers)),
-		Bytes:     d.integer(doc.Throughput),
+		Name:       name,
+		Exchanges:  int(d.integer(doc.Exchanges)),
+		Publishers: int(d.integer(doc.Producers)),
+		Bytes:      d.integer(doc.Throughput),
 	}
 }
 
@@ -205,7 +205,7 @@ func (d *kpiDecoder) exchange(frames [][]byte) *ExchangeKPI {
 		ID:            id.Exchange,
 		Queue:         id.Queue,
 		Period:        d.integer(counts.Minute),
-		Producers:     int(d.integer(counts.Producers)),
+		Publishers:    int(d.integer(counts.Producers)),
 		Messages:      d.integer(counts.Processed),
 		TotalMessages: d.integer(counts.TotalProcessed),
 		Bytes:         bytes,

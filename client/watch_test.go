@@ -61,7 +61,7 @@ func TestWatchKPIsParsesAndFollowsTheMonitor(t *testing.T) {
 		bsonFrames(bsonproto.QueueKPI{Cmd: 23, Queue: "q:5500", Exchanges: "2", Producers: "3", Throughput: "5000000000"}))
 	wantError()
 	wantError()
-	want(KPI{Queue: &QueueKPI{Name: "q", Exchanges: 2, Producers: 3, Bytes: 5e9}})
+	want(KPI{Queue: &QueueKPI{Name: "q", Exchanges: 2, Publishers: 3, Bytes: 5e9}})
 
 	first.Close()
 	wantError()
@@ -71,7 +71,7 @@ func TestWatchKPIsParsesAndFollowsTheMonitor(t *testing.T) {
 			bsonproto.ExchangeHostKPI{Cmd: 22, CPU: "0.25", Memory: "17"}),
 		bsonFrames(bsonproto.SubscriberKPI{Cmd: 31, Minute: "4", TotalReceived: "9", Received: "8", Subscriber: "a,b", MeanLatency: "1.5"}))
 	want(KPI{Exchange: &ExchangeKPI{
-		ID: "XChange 1", Queue: "q", Period: 4, Producers: 1,
+		ID: "XChange 1", Queue: "q", Period: 4, Publishers: 1,
 		Messages: 10, TotalMessages: 30, Bytes: 100, TotalBytes: 300, LoadAverage: 0.25, MemoryMiB: 17,
 	}})
 	want(KPI{Subscriber: &SubscriberKPI{ID: "a,b", Period: 4, Received: 8, TotalReceived: 9, MeanLatency: 1500 * time.Microsecond}})

@@ -86,9 +86,9 @@ func (x *Exchange) serveDurable(c *zmtp.Conn, hello wire.Hello) error {
 
 func (x *Exchange) redirect(c *zmtp.Conn) error {
 	status := x.store.Status()
-	refusal := bsonproto.Failf(bsonproto.ReasonUnavailable, "XChange %d has no leader: it needs a majority of its replicas", x.config.ID)
+	refusal := bsonproto.Failf(bsonproto.ReasonUnavailable, "Exchange %d has no leader: it needs a majority of its replicas", x.config.ID)
 	if status.Leader != 0 {
-		refusal.Comment = fmt.Sprintf("XChange %d is led by %s", x.config.ID, status.LeaderAddress)
+		refusal.Comment = fmt.Sprintf("Exchange %d is led by %s", x.config.ID, status.LeaderAddress)
 	}
 	defer c.Linger()
 	return wire.Send(c, wire.Welcome{Reply: refusal.Reply(), Leader: status.LeaderAddress})
@@ -110,7 +110,7 @@ func (x *Exchange) serveDurablePublisher(ctx context.Context, c *zmtp.Conn, hell
 		}
 	})
 	if err != nil {
-		return wire.Refuse(c, bsonproto.ReasonUnavailable, "XChange %d: %v", x.config.ID, err)
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d: %v", x.config.ID, err)
 	}
 	defer session.Leave()
 	err = wire.Send(c, wire.Welcome{Known: session.Known, MaxPayload: x.router.maxPayload})

@@ -107,7 +107,7 @@ func (r *router) describe(m *meter) cluster.Report {
 	slices.SortFunc(stats.SlowestSubscribers, func(a, b bsonproto.SubscriberStats) int {
 		return cmp.Or(cmp.Compare(b.PendingBytes, a.PendingBytes), cmp.Compare(b.Dropped, a.Dropped), cmp.Compare(a.ID, b.ID))
 	})
-	stats.SlowestSubscribers = stats.SlowestSubscribers[:min(stats.Subscribers, bsonproto.MaxListed)]
+	stats.SlowestSubscribers = stats.SlowestSubscribers[:min(stats.Subscribers, cluster.MaxListed)]
 	return report
 }
 

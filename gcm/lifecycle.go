@@ -77,7 +77,7 @@ func (g *GCM) addExchange(ctx context.Context, r bsonproto.AddExchangeRequest) (
 func (g *GCM) removeExchange(ctx context.Context, r bsonproto.RemoveExchangeRequest) (any, error) {
 	change := g.view().ScaleIn(r.Queue, r.Exchange, "an operator asked")
 	if change.Retire.Discard = r.Discard; r.Discard {
-		change.Event.Text = fmt.Sprintf("discarded XChange %d: an operator asked", r.Exchange)
+		change.Event.Text = fmt.Sprintf("discarded Exchange %d: an operator asked", r.Exchange)
 	}
 	return bsonproto.Success(), g.carryOut(ctx, r.Queue, change)
 }

@@ -53,7 +53,7 @@ func limitsOf(rules *bsonproto.Rules, hosts int) *balance.Limits {
 		limits.Rate = float64(r.BytesPerMinute) / 60
 	}
 	if r := rules.Queue; r != nil {
-		limits.Producers, limits.MeanRate = r.Producers, float64(r.BytesPerMinute)/60
+		limits.Publishers, limits.MeanRate = r.Producers, float64(r.BytesPerMinute)/60
 	}
 	return limits
 }
@@ -88,11 +88,11 @@ func (r *roster) describeMoves(moves []balance.Move) []bsonproto.Event {
 	for _, m := range moves {
 		if len(moves) <= maxNamedMoves {
 			events = append(events, bsonproto.Event{Publishers: 1, Text: fmt.Sprintf(
-				"moved publisher %.64q from XChange %d to XChange %d: %s", m.Publisher, id(m.From), id(m.To), m.Reason)})
+				"moved publisher %.64q from Exchange %d to Exchange %d: %s", m.Publisher, id(m.From), id(m.To), m.Reason)})
 		} else if n := counts[m.From]; n > 0 {
 			delete(counts, m.From)
 			events = append(events, bsonproto.Event{Publishers: n, Text: fmt.Sprintf(
-				"moved %d of the publishers off XChange %d: %s", n, id(m.From), m.Reason)})
+				"moved %d of the publishers off Exchange %d: %s", n, id(m.From), m.Reason)})
 		}
 	}
 	return events

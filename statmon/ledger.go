@@ -75,9 +75,9 @@ func (l *ledger) live() bsonproto.QueueStats {
 			share = a.report.Stats
 		}
 		share.ID, share.Host = x.ID, x.Host
-		share.BusiestPublishers = share.BusiestPublishers[:min(len(share.BusiestPublishers), bsonproto.MaxListed)]
+		share.BusiestPublishers = share.BusiestPublishers[:min(len(share.BusiestPublishers), cluster.MaxListed)]
 		stats.Exchanges = append(stats.Exchanges, share)
-		stats.Groups = bsonproto.AddGroups(stats.Groups, share.Groups)
+		stats.Groups = cluster.AddGroups(stats.Groups, share.Groups)
 		stats.Publishers += share.Publishers
 		stats.Subscribers = max(stats.Subscribers, share.Subscribers) // each attaches to all Exchanges
 		stats.PerSecond = stats.PerSecond.Plus(share.PerSecond)

@@ -53,7 +53,7 @@ func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 	cmd.Env = append(os.Environ(), "ROQ_QUEUE="+p.queue, "ROQ_GROUP="+p.group, "ROQ_VALUES="+dir,
 		"ROQ_ATTEMPT="+strconv.Itoa(job.Attempt),
 		"ROQ_KEY="+strings.ReplaceAll(string(job.Key), "\x00", `\0`)) // the environment cannot hold a NUL
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of the reach of the terminal's Ctrl-C
+	cmd.SysProcAttr = ownProcessGroup() // out of the reach of the terminal's Ctrl-C
 	cmd.WaitDelay = pipeGrace
 	if err := cmd.Start(); errors.Is(err, syscall.E2BIG) {
 		return nil, fmt.Errorf("the key of %d bytes does not fit in the environment: %w", len(job.Key), err)

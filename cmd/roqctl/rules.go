@@ -150,7 +150,7 @@ func describeRules(rules *bsonproto.Rules) table {
 		}
 	}
 	host, exchange, queue := orZero(rules.Host), orZero(rules.Exchange), orZero(rules.Queue)
-	limit("  Max producers:", int64(queue.Producers), fmt.Sprintf("%d per Exchange", queue.Producers))
+	limit("  Max publishers:", int64(queue.Producers), fmt.Sprintf("%d per Exchange", queue.Producers))
 	limit("  Max throughput:", exchange.BytesPerMinute, humanRate(exchange.BytesPerMinute)+" on any Exchange")
 	limit("  Max mean throughput:", queue.BytesPerMinute, humanRate(queue.BytesPerMinute)+" per Exchange")
 	limit("  Max CPU:", int64(host.CPU), fmt.Sprintf("%d%% of a host", host.CPU))

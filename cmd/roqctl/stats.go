@@ -22,10 +22,7 @@ const (
 )
 
 func (a *app) statsCommand() *cobra.Command {
-	var (
-		count uint
-		once  bool
-	)
+	var count uint
 	cmd := &cobra.Command{
 		Use:   "stats QUEUE",
 		Short: "Show a queue's live figures, every second",
@@ -34,19 +31,14 @@ func (a *app) statsCommand() *cobra.Command {
 Bytes are payload. OUT counts once per subscriber, DROPPED is what slow subscribers missed, and
 PENDING waits for them in the Exchanges. TOTAL IN counts messages since the Exchanges started.
 STORED is what a durable queue retains, without counting its replicas.`,
-		Example:           "  roqctl stats orders\n  roqctl stats orders --once --json | jq .per_second.messages_in",
+		Example:           "  roqctl stats orders\n  roqctl stats orders --count 1 --json | jq .per_second.messages_in",
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeQueue,
 		RunE: a.streaming(func(ctx context.Context, c *client.Client, args []string) error {
-			if once {
-				count = 1
-			}
 			return a.followStats(ctx, c, args[0], count)
 		}),
 	}
 	cmd.Flags().UintVarP(&count, "count", "n", 0, "exit after `N` samples")
-	cmd.Flags().BoolVar(&once, "once", false, "exit after one sample")
-	cmd.MarkFlagsMutuallyExclusive("count", "once")
 	return cmd
 }
 

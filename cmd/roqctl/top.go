@@ -9,7 +9,6 @@ import (
 	"os/signal"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -146,7 +145,7 @@ func awaitQuitKey(keyboard io.Reader) {
 // redraw paints the screen for each snapshot, and each new size of the window.
 func (a *app) redraw(ctx context.Context, screen int, snapshots <-chan snapshot) error {
 	resized := make(chan os.Signal, 1)
-	signal.Notify(resized, syscall.SIGWINCH)
+	notifyOfResize(resized)
 	defer signal.Stop(resized)
 	for shown := (snapshot{}); ; {
 		select {

@@ -72,7 +72,7 @@ func (v View) Unseal(q *cluster.Queue, reason string) (state.Change, bool) {
 		if at.Durable() && at.Retiring && at.Started && !v.needsCare(q, at) {
 			return state.Change{
 				Unseal: &state.Unseal{Queue: q.Name, ID: at.ID},
-				Event:  v.Event(bsonproto.EventScaleOut, q.Name, "unsealed XChange %d: %s", at.ID, reason),
+				Event:  v.Event(bsonproto.EventScaleOut, q.Name, "unsealed Exchange %d: %s", at.ID, reason),
 			}, true
 		}
 	}
@@ -87,7 +87,7 @@ func (v View) ScaleOut(q *cluster.Queue, host, reason string) state.Change {
 	}
 	return state.Change{
 		AddExchange: add,
-		Event:       v.Event(bsonproto.EventScaleOut, q.Name, "added XChange %d on %s: %s", q.LastExchange+1, v.State.HostName(host), reason),
+		Event:       v.Event(bsonproto.EventScaleOut, q.Name, "added Exchange %d on %s: %s", q.LastExchange+1, v.State.HostName(host), reason),
 	}
 }
 
@@ -99,7 +99,7 @@ func (v View) ScaleIn(queue string, id int, reason string) state.Change {
 	}
 	return state.Change{
 		Retire: &state.Retire{Queue: queue, ID: id},
-		Event:  v.Event(bsonproto.EventScaleIn, queue, "%s XChange %d: %s", verb, id, reason),
+		Event:  v.Event(bsonproto.EventScaleIn, queue, "%s Exchange %d: %s", verb, id, reason),
 	}
 }
 
@@ -165,7 +165,7 @@ func (p *plan) heal(name string, sweep bool) {
 func (p *plan) restart(q *cluster.Queue, at cluster.Placement, kind bsonproto.EventKind, reason string) {
 	part, siblings := "the Monitor", []cluster.Placement(nil)
 	if at.ID != cluster.MonitorID {
-		part, siblings = fmt.Sprintf("XChange %d", at.ID), q.Exchanges
+		part, siblings = fmt.Sprintf("Exchange %d", at.ID), q.Exchanges
 	}
 	if target, err := p.roomiest(siblings, at.Host); err == nil {
 		p.add(state.Change{
@@ -184,7 +184,7 @@ func (p *plan) replace(q *cluster.Queue, old cluster.Placement) {
 		p.add(state.Change{
 			Guard:       guard(q),
 			AddExchange: &state.AddExchange{Queue: q.Name, Host: target, Replaces: old.ID},
-			Event: p.Event(bsonproto.EventDrain, q.Name, "added XChange %d on %s in place of XChange %d: %s is being drained",
+			Event: p.Event(bsonproto.EventDrain, q.Name, "added Exchange %d on %s in place of Exchange %d: %s is being drained",
 				q.LastExchange+1, p.State.HostName(target), old.ID, p.State.HostName(old.Host)),
 		})
 	}

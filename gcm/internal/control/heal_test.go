@@ -81,7 +81,7 @@ func TestALostHostsPartsRestartElsewhere(t *testing.T) {
 	w.expect("0@a/1 1@a/1")
 	w.silence("a")
 	w.expect("0@b/2? 1@c/2?", "lost the host a: silent for 2.5s",
-		"restarted the Monitor on b: a is lost", "restarted XChange 1 on c: a is lost")
+		"restarted the Monitor on b: a is lost", "restarted Exchange 1 on c: a is lost")
 	if got := w.State.Queues["q"].GoneFronts; !slices.Equal(got, []string{"a:6004"}) {
 		t.Errorf("gone: %v", got)
 	}
@@ -100,7 +100,7 @@ func TestWithNowhereToGoPartsStay(t *testing.T) {
 func TestADrainReplacesTheExchangeAndMovesTheMonitorLast(t *testing.T) {
 	w := newWorld(t)
 	w.report("a", func(o *Observed) { o.Leaving = true })
-	w.expect("0@a/1 1@a/1 2@b/2?", "the host a is shutting down", "added XChange 2 on b in place of XChange 1: a is being drained")
+	w.expect("0@a/1 1@a/1 2@b/2?", "the host a is shutting down", "added Exchange 2 on b in place of Exchange 1: a is being drained")
 	w.expect("0@a/1 1@a/1 2@b/2?")
 	w.startAll()
 	w.expect("0@a/1 1@a/1! 2@b/2")
@@ -118,11 +118,11 @@ func TestAWishIsGrantedOnce(t *testing.T) {
 	wish(1)
 	w.expect("0@a/1 1@a/1") // the last Exchange never retires
 	wish(0)
-	w.expect("0@a/1 1@a/1 2@b/2?", "added XChange 2 on b: why")
+	w.expect("0@a/1 1@a/1 2@b/2?", "added Exchange 2 on b: why")
 	w.startAll()
 	w.expect("0@a/1 1@a/1 2@b/2")
 	wish(2)
-	w.expect("0@a/1 1@a/1 2@b/2!", "retired XChange 2: why")
+	w.expect("0@a/1 1@a/1 2@b/2!", "retired Exchange 2: why")
 	w.silence("b")
 	w.expect("0@a/1 1@a/1", "lost the host b: silent for 2.5s")
 }

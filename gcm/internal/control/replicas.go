@@ -60,7 +60,7 @@ func (p *plan) followReplica(q *cluster.Queue, at cluster.Placement, i int, repo
 	replicas, text := slices.Clone(at.Replicas), ""
 	r := &replicas[i]
 	if r.Created, r.Fault = true, report.Fault; r.Fault != "" {
-		text = fmt.Sprintf("the replica of XChange %d on %s is damaged: %s", at.ID, p.State.HostName(r.Host), r.Fault)
+		text = fmt.Sprintf("the replica of Exchange %d on %s is damaged: %s", at.ID, p.State.HostName(r.Host), r.Fault)
 	}
 	settled := len(report.Voters) > 0 && report.Revision == q.Revision // an older report may predate a promotion
 	for i, r := range replicas {
@@ -92,7 +92,7 @@ func (p *plan) setReplicas(q *cluster.Queue, at cluster.Placement, replicas []cl
 		return
 	}
 	if text == "" && home != at.Host {
-		text = fmt.Sprintf("XChange %d is now led from %s: %s", at.ID, p.State.HostName(home), p.whyNot(at.Host))
+		text = fmt.Sprintf("Exchange %d is now led from %s: %s", at.ID, p.State.HostName(home), p.whyNot(at.Host))
 	}
 	change := state.Change{Guard: guard(q), SetReplicas: &state.SetReplicas{Queue: q.Name, ID: at.ID, Host: home, Replicas: replicas}}
 	if text != "" {
@@ -140,7 +140,7 @@ func (p *plan) healReplicas(q *cluster.Queue, at cluster.Placement) {
 	case 2*healthy <= voters || worst < 0:
 	case staying > want:
 		replicas[worst].Leaving = true
-		text = fmt.Sprintf("removing the replica of XChange %d on %s: the queue is to have %d", at.ID, p.State.HostName(replicas[worst].Host), want)
+		text = fmt.Sprintf("removing the replica of Exchange %d on %s: the queue is to have %d", at.ID, p.State.HostName(replicas[worst].Host), want)
 	case staying < want || p.unfitness(at, replicas[worst]) >= mustGo:
 		target, err := p.roomiest(q.Exchanges, occupied...)
 		if err != nil {
@@ -151,7 +151,7 @@ func (p *plan) healReplicas(q *cluster.Queue, at cluster.Placement) {
 			old.Leaving, reason = true, p.whyNot(old.Host)
 		}
 		replicas = append(replicas, cluster.Replica{Host: target})
-		text = fmt.Sprintf("adding a replica of XChange %d on %s: %s", at.ID, p.State.HostName(target), reason)
+		text = fmt.Sprintf("adding a replica of Exchange %d on %s: %s", at.ID, p.State.HostName(target), reason)
 	}
 	if text == "" && p.Silent[at.Host] {
 		kind = bsonproto.EventFailover

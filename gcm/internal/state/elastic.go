@@ -62,7 +62,7 @@ func (d *draft) retire(c Retire) error {
 		return nil
 	case !slices.ContainsFunc(q.Exchanges, func(p cluster.Placement) bool { return p.ID != c.ID && p.Started && !p.Retiring }):
 		return bsonproto.Failf(bsonproto.ReasonConflict,
-			"XChange %d is the last that runs for %s: add another first, or stop the queue", c.ID, q.Name)
+			"Exchange %d is the last that runs for %s: add another first, or stop the queue", c.ID, q.Name)
 	}
 	if c.Discard && q.Storage != nil {
 		d.dropExchange(q.Name, q.Exchanges[i])

@@ -7,9 +7,9 @@ import (
 
 // Limits are a queue's scaling rules, with the defaults filled in. A limit of 0 means none.
 type Limits struct {
-	// Producers and MeanRate limit the mean over the Exchanges, and Rate each one. Rates are payload
+	// Publishers and MeanRate limit the mean over the Exchanges, and Rate each one. Rates are payload
 	// bytes a second.
-	Producers      int
+	Publishers     int
 	MeanRate, Rate float64
 	// CPU and RAM limit each Exchange's host, in percent.
 	CPU, RAM float64
@@ -33,7 +33,7 @@ type Decision struct {
 	// ScaleOut asks for one more Exchange, and Retire names the epoch of one to remove.
 	ScaleOut bool
 	Retire   int64
-	// Reason explains either, as in "9 producers per Exchange, limit 4".
+	// Reason explains either, as in "9 publishers per Exchange, limit 4".
 	Reason string
 }
 

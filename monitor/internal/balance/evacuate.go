@@ -36,7 +36,7 @@ func Evacuate(exchanges []*Exchange) []Move {
 			return nil
 		}
 		to.Add(p.Publisher)
-		moves = append(moves, Move{p.ID, p.from.Epoch, to.Epoch, fmt.Sprintf("XChange %d is retiring", p.from.ID)})
+		moves = append(moves, Move{p.ID, p.from.Epoch, to.Epoch, fmt.Sprintf("Exchange %d is retiring", p.from.ID)})
 	}
 	return moves
 }

@@ -79,8 +79,8 @@ func (q *queue) hasEmpty() bool {
 	return slices.ContainsFunc(q.open, func(x *Exchange) bool { return len(x.Publishers) == 0 })
 }
 
-// maxProducers is the most publishers that one Exchange should have.
-func (l Limits) maxProducers() int { return cmp.Or(l.Producers, math.MaxInt) }
+// maxPublishers is the most publishers that one Exchange should have.
+func (l Limits) maxPublishers() int { return cmp.Or(l.Publishers, math.MaxInt) }
 
 // maxRate is the most traffic that one Exchange should have. MeanRate counts too, or an Exchange
 // that was added for its sake would stay empty.

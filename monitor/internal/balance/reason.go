@@ -5,7 +5,7 @@ import (
 	"math"
 )
 
-// counted writes "1 producer" or "4.5 producers". It rounds up, so that a mean that is just over
+// counted writes "1 publisher" or "4.5 publishers". It rounds up, so that a mean that is just over
 // its limit does not read as equal to it.
 func counted[N int | float64](n N, noun string) string {
 	if n == 1 {
@@ -26,5 +26,5 @@ func perSecond(rate float64) string {
 }
 
 func (l Limits) tooFast(x *Exchange) string {
-	return fmt.Sprintf("%s on XChange %d, limit %s", perSecond(x.Rate), x.ID, perSecond(l.maxRate()))
+	return fmt.Sprintf("%s on Exchange %d, limit %s", perSecond(x.Rate), x.ID, perSecond(l.maxRate()))
 }

@@ -16,8 +16,8 @@ func (q *queue) pressure(suspects map[int64]bool) string {
 	limits, size := q.limits, float64(len(q.open))
 	// No number of Exchanges satisfies a publisher that is over the limit by itself.
 	publishers, rate := q.totals(limits.MeanRate)
-	if over(publishers/size, float64(limits.Producers)) {
-		return fmt.Sprintf("%s per Exchange, limit %d", counted(publishers/size, "producer"), limits.Producers)
+	if over(publishers/size, float64(limits.Publishers)) {
+		return fmt.Sprintf("%s per Exchange, limit %d", counted(publishers/size, "publisher"), limits.Publishers)
 	}
 	if q.blurred {
 		return ""
@@ -58,7 +58,7 @@ func (q *queue) spare() (*Exchange, string) {
 	limits, fewer := q.limits, float64(len(q.open)-1)
 	publishers, rate := q.totals(limits.maxRate())
 	near := func(value, limit float64) bool { return limit > 0 && value >= scaleInBelow*limit }
-	if near(publishers/fewer, float64(limits.Producers)) || near(rate/fewer, limits.maxRate()) {
+	if near(publishers/fewer, float64(limits.Publishers)) || near(rate/fewer, limits.maxRate()) {
 		return nil, ""
 	}
 	for _, x := range q.open {
@@ -71,7 +71,7 @@ func (q *queue) spare() (*Exchange, string) {
 		if q.fitsWithout(x) {
 			_, actual := q.totals(math.Inf(1))
 			return x, fmt.Sprintf("%s and %s fit on %s",
-				counted(publishers, "producer"), perSecond(actual), counted(fewer, "Exchange"))
+				counted(publishers, "publisher"), perSecond(actual), counted(fewer, "Exchange"))
 		}
 	}
 	return nil, ""
@@ -110,7 +110,7 @@ func (q *queue) fitsWithout(retiree *Exchange) bool {
 	for _, p := range retiree.Publishers {
 		to := LeastLoaded(others)
 		to.Add(p)
-		if len(to.Publishers) > q.limits.maxProducers() || p.Rate > 0 && to.Rate > fillTo*q.limits.maxRate() {
+		if len(to.Publishers) > q.limits.maxPublishers() || p.Rate > 0 && to.Rate > fillTo*q.limits.maxRate() {
 			return false
 		}
 	}

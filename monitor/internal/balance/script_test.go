@@ -14,7 +14,7 @@ import (
 
 // TestScripts runs testdata/*.txt, where a line is a comment or one of:
 //
-//	limits producers=4 rate=10    a new Monitor with these rules, or with "none"
+//	limits publishers=4 rate=10    a new Monitor with these rules, or with "none"
 //	7: a=2 b! | starting => out   the sample of second 7, and its decision ("-" for nothing)
 //
 // Bars part the Exchanges, numbered from 1. Rates are in MB/s, "!" pins a publisher, and "?" is one
@@ -105,7 +105,7 @@ func parseLimits(t *testing.T, rules string) *Limits {
 		v[name] = value
 	}
 	return &Limits{
-		Producers: int(v["producers"]), MeanRate: v["mean"] * 1e6, Rate: v["rate"] * 1e6,
+		Publishers: int(v["publishers"]), MeanRate: v["mean"] * 1e6, Rate: v["rate"] * 1e6,
 		CPU: v["cpu"], RAM: v["ram"], Min: int(v["min"]), Max: int(v["max"]),
 		AfterScaleOut: time.Duration(v["out"]) * time.Second, BeforeScaleIn: time.Duration(v["in"]) * time.Second,
 	}

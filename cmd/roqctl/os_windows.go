@@ -1,0 +1,13 @@
+package main
+
+import (
+	"os"
+	"syscall"
+)
+
+// notifyOfResize has no signal to ask for, so a new size shows with the next snapshot.
+func notifyOfResize(chan<- os.Signal) {}
+
+func ownProcessGroup() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{CreationFlags: syscall.CREATE_NEW_PROCESS_GROUP}
+}

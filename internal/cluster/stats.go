@@ -1,0 +1,27 @@
+package cluster
+
+import (
+	"slices"
+
+	"github.com/roq-go/roq/bsonproto"
+)
+
+// MaxListed bounds the lists of clients in a [bsonproto.ExchangeStats].
+const MaxListed = 32
+
+// AddGroups adds one Exchange's figures to those of others, by name.
+func AddGroups(sum, more []bsonproto.GroupStats) []bsonproto.GroupStats {
+	for _, s := range more {
+		i := slices.IndexFunc(sum, func(t bsonproto.GroupStats) bool { return t.Name == s.Name })
+		if i < 0 {
+			sum = append(sum, s)
+			continue
+		}
+		sum[i].Waiting += s.Waiting
+		sum[i].InFlight += s.InFlight
+		sum[i].Dead += s.Dead
+		sum[i].Workers = max(sum[i].Workers, s.Workers) // each is attached to every Exchange
+		sum[i].OldestMillis = max(sum[i].OldestMillis, s.OldestMillis)
+	}
+	return sum
+}
