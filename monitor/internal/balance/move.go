@@ -45,9 +45,9 @@ func (q *queue) rebalance(before map[int64]bool) (moves []Move, overloaded map[i
 func (q *queue) relief(x *Exchange, meanPublishers, meanRate float64) func() []Move {
 	limits, publishers := q.limits, len(x.Publishers)
 	anywhere := func(*Exchange) bool { return true }
-	if publishers > limits.maxProducers() {
-		reason := fmt.Sprintf("%s on XChange %d, limit %d", counted(publishers, "producer"), x.ID, limits.Producers)
-		return func() []Move { return q.shedPublishers(x, limits.Producers, anywhere, reason) }
+	if publishers > limits.maxPublishers() {
+		reason := fmt.Sprintf("%s on Exchange %d, limit %d", counted(publishers, "publisher"), x.ID, limits.Publishers)
+		return func() []Move { return q.shedPublishers(x, limits.Publishers, anywhere, reason) }
 	}
 	if limit := limits.maxRate(); x.Rate > limit {
 		reason, ceiling := limits.tooFast(x), clearlyBelow*x.Rate
@@ -58,10 +58,10 @@ func (q *queue) relief(x *Exchange, meanPublishers, meanRate float64) func() []M
 	}
 
 	hot := limits.hot(x)
-	if !hot && (limits.Producers > 0 || limits.Rate > 0 || limits.MeanRate > 0) {
+	if !hot && (limits.Publishers > 0 || limits.Rate > 0 || limits.MeanRate > 0) {
 		return nil
 	}
-	factor, reason := wellAbove, fmt.Sprintf("%s on XChange %d, mean %s", perSecond(x.Rate), x.ID, perSecond(meanRate))
+	factor, reason := wellAbove, fmt.Sprintf("%s on Exchange %d, mean %s", perSecond(x.Rate), x.ID, perSecond(meanRate))
 	if hot {
 		reason = limits.heat(x)
 		if q.hasEmpty() {
@@ -91,7 +91,7 @@ func (q *queue) shedPublishers(x *Exchange, goal int, allowed func(*Exchange) bo
 		// Room for one more publisher comes first: that limit is exact, and rates are not.
 		cost := func(to *Exchange) float64 {
 			n := float64(len(to.Publishers))
-			if len(to.Publishers) < q.limits.maxProducers() && to.Rate+p.Rate <= q.limits.maxRate() {
+			if len(to.Publishers) < q.limits.maxPublishers() && to.Rate+p.Rate <= q.limits.maxRate() {
 				return -1 / (n + 1)
 			}
 			return n
@@ -110,7 +110,9 @@ func (q *queue) shedRate(x *Exchange, goal float64, fits func(*Exchange, Publish
 	target := func() *Exchange {
 		return q.cheapest(
 			func(to *Exchange) float64 { return to.Rate },
-			func(to *Exchange) bool { return to != x && len(to.Publishers) < q.limits.maxProducers() && allowed(to) })
+			func(to *Exchange) bool {
+				return to != x && len(to.Publishers) < q.limits.maxPublishers() && allowed(to)
+			})
 	}
 	var moves []Move
 	for i, to := 0, target(); to != nil && i < len(x.Publishers) && x.Rate > goal; {

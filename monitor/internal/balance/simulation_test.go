@@ -101,8 +101,8 @@ func (s *simulation) wantExchanges(least, most int) {
 
 func TestSteadyLoadConvergesAndThenShrinks(t *testing.T) {
 	for name, limits := range map[string]Limits{
-		"producers": {Producers: 100, Min: 2},
-		"rate":      {Rate: simulatedLimit, Min: 2},
+		"publishers": {Publishers: 100, Min: 2},
+		"rate":       {Rate: simulatedLimit, Min: 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -111,7 +111,7 @@ func TestSteadyLoadConvergesAndThenShrinks(t *testing.T) {
 			s.settle(900, 120)
 			s.wantExchanges(80, simulatedHosts)
 			for _, x := range s.exchanges {
-				if len(x.Publishers) > limits.maxProducers() || x.Rate > limits.maxRate() {
+				if len(x.Publishers) > limits.maxPublishers() || x.Rate > limits.maxRate() {
 					t.Errorf("an Exchange is left with %d publishers and %s", len(x.Publishers), perSecond(x.Rate))
 				}
 			}
