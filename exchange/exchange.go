@@ -2,7 +2,7 @@
 // subscribers whose prefixes match its key.
 //
 // A publisher's goroutine does all the work for its messages. It reads a chunk (plain.go,
-// native.go), finds the runs of bytes that each subscriber wants (collect.go), and makes one write
+// gopublisher.go), finds the runs of bytes that each subscriber wants (collect.go), and makes one write
 // to each (router.go, subscriber.go). Nothing is allocated, locked or timed per message.
 package exchange
 
@@ -246,5 +246,5 @@ func (x *Exchange) Serve(c *zmtp.Conn, hello wire.Hello) error {
 }
 
 func (x *Exchange) refuseStopping(c *zmtp.Conn) error {
-	return wire.Refuse(c, bsonproto.ReasonUnavailable, "XChange %d is stopping", x.config.ID)
+	return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d is stopping", x.config.ID)
 }

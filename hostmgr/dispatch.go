@@ -66,7 +66,7 @@ func (h *Host) sendReport(host string, report cluster.Report) {
 	if report.Load = h.status.currentLoad(); host == h.name {
 		h.takeReport(report)
 	} else {
-		h.mesh.Send(host, mesh.Report, bsonproto.Marshal(report))
+		h.config.Mesh.Send(host, mesh.Report, bsonproto.Marshal(report))
 	}
 }
 
@@ -81,7 +81,7 @@ func (h *Host) sendOpen(host string, order cluster.OpenOrder) {
 	if host == h.name {
 		h.takeOpen(order)
 	} else {
-		h.mesh.Send(host, mesh.Open, bsonproto.Marshal(order))
+		h.config.Mesh.Send(host, mesh.Open, bsonproto.Marshal(order))
 	}
 }
 

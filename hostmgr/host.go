@@ -5,6 +5,7 @@ package hostmgr
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -52,7 +53,6 @@ type Host struct {
 	config   Config
 	id, boot string
 	name     string
-	mesh     *mesh.Mesh
 	status   *status
 	disk     *disk
 	// closing holds the stopped replicas that may still have their files open.
@@ -79,6 +79,7 @@ func New(config Config) *Host {
 		config:  config,
 		id:      config.Dir.HostID(),
 		boot:    ident.New(),
+		name:    config.Mesh.Name(),
 		status:  newStatus(),
 		desired: wake.NewBell(),
 		state:   new(cluster.State),
@@ -89,10 +90,9 @@ func New(config Config) *Host {
 	if h.disk, err = openDisk(config.Dir, config.DiskReserve); err != nil {
 		config.Log.Warn("cannot read a queue's saved definition, which only a restore would need", "cause", err)
 	}
-	h.name, h.mesh = config.Mesh.Name(), config.Mesh
-	h.mesh.Handle(mesh.Report, decoding(h.takeReport))
-	h.mesh.Handle(mesh.Open, decoding(h.takeOpen))
-	h.mesh.HandleClients(h.dispatch)
+	config.Mesh.Handle(mesh.Report, decoding(h.takeReport))
+	config.Mesh.Handle(mesh.Open, decoding(h.takeOpen))
+	config.Mesh.HandleClients(h.dispatch)
 	return h
 }
 
@@ -167,4 +167,18 @@ func (h *Host) find(key partKey) *part {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.parts[key]
+}
+
+// Ready says why the host should not be counted on, or returns nil.
+func (h *Host) Ready() error {
+	h.mu.Lock()
+	sessions, self := h.sessions, h.state.Hosts[h.id]
+	h.mu.Unlock()
+	if sessions == 0 || self == nil || self.Boot != h.boot {
+		return errors.New("not registered with a GCM")
+	}
+	if h.config.Server.Gate().AwaitsUsers() {
+		return errors.New("the cluster's users are not known yet")
+	}
+	return errors.Join(h.status.fault(), h.disk.fault())
 }

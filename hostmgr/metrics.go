@@ -1,37 +1,12 @@
 package hostmgr
 
 import (
-	"errors"
-
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/hosting"
 	"github.com/roq-go/roq/internal/metric"
 )
-
-// Ready says why the host should not be counted on, or returns nil.
-func (h *Host) Ready() error {
-	h.mu.Lock()
-	sessions, self := h.sessions, h.state.Hosts[h.id]
-	h.mu.Unlock()
-	if sessions == 0 || self == nil || self.Boot != h.boot {
-		return errors.New("not registered with a GCM")
-	}
-	if h.config.Server.Gate().AwaitsUsers() {
-		return errors.New("the cluster's users are not known yet")
-	}
-	return errors.Join(h.status.fault(), h.disk.fault())
-}
-
-func (s *status) fault() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.leaving {
-		return errors.New("shutting down")
-	}
-	return errors.Join(s.outcome.faults...)
-}
 
 // queueCounters is one queue's Exchanges on this host, added up.
 type queueCounters struct {
@@ -64,7 +39,7 @@ func (h *Host) countQueues() map[string]queueCounters {
 		sum.Publishers += c.Publishers
 		sum.Subscribers += c.Subscribers
 		sum.StoredBytes += c.StoredBytes
-		sum.Groups = bsonproto.AddGroups(sum.Groups, c.Groups)
+		sum.Groups = cluster.AddGroups(sum.Groups, c.Groups)
 		sum.exchanges++
 		byName[p.queue] = sum
 	}

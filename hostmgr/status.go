@@ -1,6 +1,7 @@
 package hostmgr
 
 import (
+	"errors"
 	"maps"
 	"reflect"
 	"slices"
@@ -143,4 +144,13 @@ func (s *status) heartbeat(sent *told) (cluster.Heartbeat, <-chan struct{}) {
 		*sent = told{s.version, s.version}
 	}
 	return beat, s.news.Next()
+}
+
+func (s *status) fault() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.leaving {
+		return errors.New("shutting down")
+	}
+	return errors.Join(s.outcome.faults...)
 }
