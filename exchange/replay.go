@@ -46,9 +46,10 @@ func (x *Exchange) serveDurableSubscriber(ctx context.Context, c *zmtp.Conn, hel
 	}
 	cursor, err := x.store.Read(hello)
 	if err != nil {
-		return wire.Refuse(c, bsonproto.ReasonUnavailable, "XChange %d: %v", x.config.ID, err)
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d: %v", x.config.ID, err)
 	}
-	if err := wire.Send(c, wire.Welcome{Offset: cursor.Offset, MaxPayload: maxStoredPayload}); err != nil {
+	// The log may hold messages from under a higher limit, but the connection ends with this leader's term.
+	if err := wire.Send(c, wire.Welcome{Offset: cursor.Offset, MaxPayload: max(x.router.maxPayload, cursor.Largest)}); err != nil {
 		return err
 	}
 	return x.newReader(s).run(ctx, cursor, func() error {

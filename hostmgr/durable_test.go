@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,8 +18,6 @@ import (
 	"github.com/roq-go/roq/internal/testcluster"
 	"github.com/roq-go/roq/internal/zmtp"
 )
-
-var writeFixture = flag.String("write-fixture", "", "write a data directory of today's format to this new `path`")
 
 func numbered(i int) string { return fmt.Sprintf("message %03d", i) }
 
@@ -187,30 +184,6 @@ func TestARestoreKeepsAQueueThatIsNewerThanTheBackup(t *testing.T) {
 	expectStored(t, c, "new", 4)
 }
 
-// Each directory in testdata was written by an earlier version, and must open for ever.
-func TestStoredDataOpens(t *testing.T) {
-	t.Parallel()
-	if *writeFixture != "" {
-		cluster := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.DataDir = *writeFixture }})
-		must(t, cluster.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "transient"}))
-		store(t, cluster.Client(), "durable", 20)
-		return
-	}
-	fixtures, err := filepath.Glob("testdata/format-*")
-	if err != nil || len(fixtures) == 0 {
-		t.Fatalf("no fixtures: %v", err)
-	}
-	for _, fixture := range fixtures {
-		c := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) {
-			must(t, os.CopyFS(o.DataDir, os.DirFS(fixture)))
-		}}).Client()
-		expectStored(t, c, "durable", 20)
-		if q, err := c.Queue(t.Context(), "transient"); err != nil || !q.Running {
-			t.Errorf("%s: got %+v, %v", fixture, q, err)
-		}
-	}
-}
-
 func TestAHostOutlastsAStrangerAtItsGCMsAddress(t *testing.T) {
 	t.Parallel()
 	cluster := testcluster.Start(t, testcluster.Options{SeparateGCM: true})
@@ -223,4 +196,31 @@ func TestAHostOutlastsAStrangerAtItsGCMsAddress(t *testing.T) {
 	gcm.Start()
 	testcluster.Eventually(t, "the host is refused", func() bool { return strings.Contains(cluster.Node(0).Log(), "a GCM refuses this host") })
 	must(t, errors.Join(p.Publish(t.Context(), nil, []byte(numbered(1))), p.Close()))
+}
+
+func TestAMessageOutlastsTheLimitThatLetItIn(t *testing.T) {
+	t.Parallel()
+	large := bytes.Repeat([]byte("x"), 2<<20)
+	cluster := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.MaxMessage = int64(len(large)) }})
+	c, n := cluster.Client(), cluster.Node(0)
+	store(t, c, "q", 0)
+	p, err := c.Publisher(t.Context(), "q")
+	must(t, err)
+	must(t, errors.Join(p.Publish(t.Context(), nil, large), p.Close()))
+	n.Stop()
+	n.Configure(func(o *node.Options) { o.MaxMessage = 1000 })
+	n.Start()
+
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	sub, err := c.SubscribeWith(ctx, client.SubscriberConfig{Queue: "q", From: client.FromStart})
+	must(t, err)
+	for m, err := range sub.Messages(ctx) {
+		if err != nil || !bytes.Equal(m.Payload, large) {
+			t.Fatalf("got %d bytes, %v", len(m.Payload), err)
+		}
+		must(t, sub.Close())
+		return
+	}
+	t.Fatal("the message did not arrive")
 }

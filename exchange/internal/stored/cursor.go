@@ -27,8 +27,10 @@ type Record struct {
 type Cursor struct {
 	// Offset counts the messages before the next that it returns.
 	Offset int64
-	store  *Store
-	index  uint64 // of the next entry, or 0 if that must be sought
+	// Largest bounds the bodies of the records that were there when it was made.
+	Largest int
+	store   *Store
+	index   uint64 // of the next entry, or 0 if that must be sought
 }
 
 // Read returns a cursor at the point that hello asks for, or at the oldest message if that has gone.
@@ -48,7 +50,8 @@ func (s *Store) Read(hello wire.Hello) (*Cursor, error) {
 	if offset > s.ledger.Offset {
 		return nil, fmt.Errorf("the position, %d, is past this replica's last message, %d", offset, s.ledger.Offset)
 	}
-	return &Cursor{store: s, Offset: max(offset, s.ledger.Start)}, nil
+	largest := max(s.ledger.Largest, len(s.ledger.fencesUpTo(s.ledger.Offset)))
+	return &Cursor{store: s, Offset: max(offset, s.ledger.Start), Largest: largest}, nil
 }
 
 // check stops the replica if a read has met damage, so that it is rebuilt and never served.

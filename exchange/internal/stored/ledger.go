@@ -1,6 +1,7 @@
 package stored
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -38,6 +39,8 @@ type ledger struct {
 	// Start counts the messages that retention has dropped.
 	Start  int64
 	Closed bool
+	// Largest is the size of the largest batch that was ever stored.
+	Largest int
 	// Fences lets a reader that starts behind a fence obey it all the same.
 	Fences []fence
 
@@ -63,6 +66,7 @@ func (l *ledger) apply(e log.Entry, h wire.Header, body []byte) error {
 	l.Index, l.Offset = int64(e.Index), e.Offset
 	switch h.Kind {
 	case wire.Messages:
+		l.Largest = max(l.Largest, len(body))
 		if h.Publisher != 0 {
 			l.senders[h.Publisher] = sender{ID: int64(h.Publisher), Next: h.Seq + h.Count, Offset: e.Offset, Heard: e.Time}
 		}
@@ -81,6 +85,9 @@ func (l *ledger) apply(e log.Entry, h wire.Header, body []byte) error {
 		return l.applyProgress(h.Seq, body)
 	case ungroup:
 		delete(l.groups, h.Seq)
+	case probe:
+	default: // to skip it would set this replica apart from those that know it
+		return fmt.Errorf("its kind, %q, is unknown to this roqd: run the version that wrote it, or a newer one", h.Kind)
 	}
 	return nil
 }

@@ -1,0 +1,146 @@
+package hostmgr_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/node"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+var writeFixture = flag.String("write-fixture", "", "write data directories of today's format to this new `path`, and to path-crashed")
+
+// What the fixtures hold. The group has done the first messages but one, which is dead.
+const (
+	storedMessages = 20
+	deadMessage    = 3
+	triedMessages  = 10
+	userSecret     = "the-secret-of-a-stored-user" //nolint:gosec // it opens only the fixtures
+)
+
+func storedGroup() client.GroupConfig {
+	return client.GroupConfig{Queue: "durable", Name: "workers", Prefixes: []string{"k"}, MaxAttempts: 1, AckTimeout: time.Minute}
+}
+
+func storedRights() bsonproto.Rights { return bsonproto.Rights{Subscribe: []string{"durable"}} }
+
+// Each directory in testdata was written by an earlier version, and must open for ever. One that
+// stopped cleanly has its state in checkpoints, and one that crashed has it in the logs' entries.
+func TestStoredDataOpens(t *testing.T) {
+	t.Parallel()
+	if *writeFixture != "" {
+		writeFixtures(t, *writeFixture)
+		return
+	}
+	fixtures, err := filepath.Glob("testdata/format-*")
+	if err != nil || len(fixtures) == 0 {
+		t.Fatalf("no fixtures: %v", err)
+	}
+	for _, fixture := range fixtures {
+		t.Run(filepath.Base(fixture), func(t *testing.T) {
+			t.Parallel()
+			cluster := testcluster.Start(t, testcluster.Options{Secure: true})
+			n := cluster.Node(0)
+			n.Stop()
+			n.Wipe()
+			must(t, os.CopyFS(n.Options().DataDir, os.DirFS(fixture)))
+			n.Launch() // Start would log in as the new bundle's admin, who is a stranger to the stored cluster
+			testcluster.Eventually(t, "the node is ready", n.IsReady)
+			c := storedUser(t, cluster, "keeper")
+			if q, err := c.Queue(t.Context(), "transient"); err != nil || !q.Running {
+				t.Errorf("got %+v, %v", q, err)
+			}
+			expectStoredRights(t, c)
+			expectStored(t, storedUser(t, cluster, "reader"), "durable", storedMessages)
+			expectStoredWork(t, c)
+		})
+	}
+}
+
+func writeFixtures(t *testing.T, path string) {
+	cluster := testcluster.Start(t, testcluster.Options{Secure: true, Configure: func(_ int, o *node.Options) { o.DataDir = path }})
+	c, ctx := cluster.Client(), t.Context()
+	must(t, c.AddUser(ctx, client.UserConfig{Name: "keeper", Rights: bsonproto.Rights{Admin: []string{"*"}}, Secret: userSecret}))
+	must(t, c.AddUser(ctx, client.UserConfig{Name: "reader", Rights: storedRights(), Secret: userSecret}))
+	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: "transient"}))
+	store(t, c, "durable", triedMessages)
+	must(t, c.SetValue(ctx, "durable", "colour", []byte("green")))
+	work(t, c, triedMessages)
+	p, err := c.Publisher(ctx, "durable")
+	must(t, err)
+	for i := triedMessages; i < storedMessages; i++ {
+		must(t, p.Publish(ctx, []byte("k"), []byte(numbered(i))))
+	}
+	must(t, p.Close())
+	testcluster.Eventually(t, "the dead job is listed", func() bool {
+		dead, err := c.DeadJobs(ctx, "durable", "workers")
+		return err == nil && len(dead) == 1
+	})
+	must(t, os.CopyFS(path+"-crashed", os.DirFS(path)))
+	cluster.Node(0).Stop()
+	must(t, errors.Join(os.Remove(filepath.Join(path, "lock")), os.Remove(filepath.Join(path+"-crashed", "lock"))))
+}
+
+// work handles count of the group's jobs, and returns their payloads.
+func work(t *testing.T, c *client.Client, count int) (payloads []string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	must(t, c.Work(ctx, client.WorkerConfig{GroupConfig: storedGroup()}, func(_ context.Context, job *client.Job) ([]byte, error) {
+		if payloads = append(payloads, string(job.Payload)); len(payloads) == count {
+			cancel()
+		}
+		if string(job.Payload) == numbered(deadMessage) {
+			return nil, errors.New("it cannot be done")
+		}
+		return nil, nil
+	}))
+	return payloads
+}
+
+func expectStoredWork(t *testing.T, c *client.Client) {
+	t.Helper()
+	if values, err := c.Values(t.Context(), "durable"); err != nil || !reflect.DeepEqual(values, map[string][]byte{"colour": []byte("green")}) {
+		t.Errorf("the values are %q, %v", values, err)
+	}
+	dead, err := c.DeadJobs(t.Context(), "durable", "workers")
+	if err != nil || len(dead) != 1 || string(dead[0].Payload) != numbered(deadMessage) || dead[0].Attempts != 1 || dead[0].Error != "it cannot be done" {
+		t.Errorf("the dead jobs are %+v, %v", dead, err)
+	}
+	var want []string
+	for i := triedMessages; i < storedMessages; i++ {
+		want = append(want, numbered(i))
+	}
+	if got := work(t, c, len(want)); !slices.Equal(got, want) {
+		t.Errorf("the group goes on with %q, want %q", got, want)
+	}
+}
+
+func expectStoredRights(t *testing.T, c *client.Client) {
+	t.Helper()
+	users, err := c.Users(t.Context())
+	if err != nil || !slices.ContainsFunc(users, func(u bsonproto.User) bool { return u.Name == "reader" && reflect.DeepEqual(u.Rights, storedRights()) }) {
+		t.Errorf("the users are %+v, %v", users, err)
+	}
+}
+
+// storedUser logs in with the secret whose hash the fixture holds.
+func storedUser(t *testing.T, cluster *testcluster.Cluster, name string) *client.Client {
+	t.Helper()
+	user := cluster.Admin()
+	user.User, user.Secret, user.Path = name, userSecret, filepath.Join(t.TempDir(), name+".creds")
+	file, err := json.Marshal(user.CredentialsFile)
+	must(t, err)
+	must(t, os.WriteFile(user.Path, file, 0o600))
+	return cluster.ClientAs(user)
+}
