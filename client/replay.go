@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -24,7 +25,7 @@ func (m *merger) beginAt(o origin, n news) {
 // openLogs starts a stream for each Exchange that is new in n, and reports those that went unread.
 // The caller holds the lock, so no fence is judged before all of these streams exist.
 func (m *merger) openLogs(ctx context.Context, n news, now time.Time) {
-	var unread []int64
+	var gone delivery
 	for epoch := m.lastEpoch + 1; epoch <= n.queue.LastEpoch; epoch++ {
 		x, listed := n.holds(epoch)
 		offset := m.first.offset(epoch)
@@ -36,12 +37,20 @@ func (m *merger) openLogs(ctx context.Context, n news, now time.Time) {
 			m.streams[epoch] = s
 			m.workers.Go(func() { s.run(ctx) })
 		case offset != finished:
-			unread = append(unread, epoch)
+			gone.finishes = append(gone.finishes, epoch)
+			if !n.endsAt(epoch, offset) {
+				gone.err = &Gap{Unknown: true}
+			}
 		}
 	}
-	if len(unread) > 0 {
-		m.workers.Go(func() { m.deliver(ctx, delivery{err: &Gap{Unknown: true}, finishes: unread}) })
+	if len(gone.finishes) > 0 {
+		m.workers.Go(func() { m.deliver(ctx, gone) })
 	}
+}
+
+// endsAt reports whether a durable Exchange that has gone is known to have had nothing past offset.
+func (n *news) endsAt(epoch, offset int64) bool {
+	return slices.Contains(n.queue.Ends, bsonproto.End{Epoch: epoch, Offset: offset})
 }
 
 // logsAttached reports whether Subscribe may return: every stream knows where it starts, and at

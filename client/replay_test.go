@@ -218,3 +218,30 @@ func TestADiscardedExchangeIsAGapInAPosition(t *testing.T) {
 	publishNumbers(t, c, 4, 5)
 	expectNext(t, from(t, c, at), "4", "5")
 }
+
+func TestAnExchangeThatWentIsAGapOnlyForThoseWhoMissedSomething(t *testing.T) {
+	t.Parallel()
+	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	publishNumbers(t, c, 1, 2)
+	behind, atTheEnd := expectNext(t, from(t, c, client.FromStart), "1"), expectNext(t, from(t, c, client.FromStart), "1", "2")
+	must(t, c.AddExchange(t.Context(), queue, ""))
+	must(t, c.RemoveExchange(t.Context(), queue, 1))
+	must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{MaxAgeMillis: 1000}))
+	awaitExchanges(t, c, 1)
+	must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{MaxAgeMillis: 3_600_000}))
+	publishNumbers(t, c, 3, 3)
+	expectNext(t, from(t, c, atTheEnd), "3")
+
+	var gaps int
+	for m, err := range from(t, c, behind).Messages(t.Context()) {
+		if gap, ok := errors.AsType[*client.Gap](err); ok && gap.Unknown {
+			gaps++
+			break
+		} else if string(m.Payload) != "3" {
+			t.Fatalf("got %q and %v", m.Payload, err)
+		}
+	}
+	if gaps != 1 {
+		t.Error("the reader that missed a message heard of no gap")
+	}
+}

@@ -89,8 +89,12 @@ func (s *stream) run(ctx context.Context) {
 		var owed bool
 		m.update(func() { m.lastErr, owed = err, m.promised || s.started || s.placed })
 		if !retry.Wait(s.wanted) {
+			last := delivery{finishes: []int64{s.exchange.Epoch}}
+			if n := m.tracker.latest(); !n.endsAt(s.exchange.Epoch, s.offset) {
+				last.err = &Gap{Exchange: s.exchange.ID, Unknown: true}
+			}
 			if owed {
-				m.deliver(ctx, delivery{err: &Gap{Exchange: s.exchange.ID, Unknown: true}, finishes: []int64{s.exchange.Epoch}})
+				m.deliver(ctx, last)
 			}
 			return
 		}

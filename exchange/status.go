@@ -9,7 +9,7 @@ import (
 // Status returns the figures as they are now.
 func (x *Exchange) Status() (status hosting.Status) {
 	if x.store != nil {
-		status.Replica, status.Closed, status.Groups = x.store.Status(), x.store.Closed(), x.store.GroupStats()
+		status.Replica, status.End, status.Groups = x.store.Status(), x.store.End(), x.store.GroupStats()
 		_, status.StoredBytes = x.store.Retained()
 	}
 	status.Malformed, status.Paced = x.malformed.Load(), time.Duration(x.paced.Load())

@@ -100,8 +100,10 @@ func (h *Host) tendReplica(state *cluster.State, d duty, p *part, o *outcome) {
 	if !d.replica.Created || d.replica.Fault != "" || report.Voters != nil {
 		o.Replicas = append(o.Replicas, report)
 	}
-	if status.Closed && status.Replica.Lease != 0 {
-		o.Retired = append(o.Retired, d.run())
+	if status.End != nil && status.Replica.Lease != 0 {
+		run := d.run()
+		run.End = status.End
+		o.Retired = append(o.Retired, run)
 	}
 
 	home := d.placement.Host == h.id && d.queue.Running

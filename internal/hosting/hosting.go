@@ -29,9 +29,9 @@ type Desired struct {
 // Status is how an Exchange is doing.
 type Status struct {
 	Counters
-	// Replica is a durable Exchange's view of its group, and Closed whether that has ended for good.
+	// Replica is a durable Exchange's view of its group, and End its last offset, once it has ended for good.
 	Replica replica.Status
-	Closed  bool
+	End     *int64
 }
 
 // Counters are an Exchange's totals since its start, and its present load.

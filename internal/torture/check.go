@@ -74,12 +74,6 @@ func (h history) checkReading(r reading, delivered map[message]bool, found *viol
 	for _, text := range r.Errors {
 		found.add(interrupted, r.Name, "%s", text)
 	}
-	// A reader that was cut off when an Exchange went cannot know that it was empty, and must say so.
-	for _, id := range r.UnknownGaps {
-		if excused := slices.Contains(h.Deleted, id) || id == 0 && len(h.Deleted) > 0; !excused {
-			found.add(interrupted, r.Name, "a gap of unknown size in the Exchange %d", id)
-		}
-	}
 	seen, highest := map[message]bool{}, map[int]int{}
 	for _, m := range r.Messages {
 		switch f := h.fateOf(m); {

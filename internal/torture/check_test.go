@@ -80,16 +80,6 @@ func TestCheckJobs(t *testing.T) {
 	}
 }
 
-func TestOnlyADeletedExchangeExcusesAGap(t *testing.T) {
-	t.Parallel()
-	gap := func(id int) []reading { return []reading{{UnknownGaps: []int{id}}} }
-	expect(t, history{Readings: gap(2), Deleted: []int{2}})
-	expect(t, history{Readings: gap(0), Deleted: []int{2}})
-	expect(t, history{Readings: gap(1), Deleted: []int{2}}, interrupted)
-	expect(t, history{Readings: gap(0)}, interrupted)
-	expect(t, history{Readings: gap(2), Deleted: []int{2}, Published: [][]fate{{confirmed}}}, lost)
-}
-
 func TestOrderIsPerPublisher(t *testing.T) {
 	t.Parallel()
 	expect(t, history{

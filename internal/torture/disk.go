@@ -160,13 +160,7 @@ func (c *cluster) readReplicas(h *history) error {
 			h.Replicas[id] = append(h.Replicas[id], replicaLog{dir, entries})
 		}
 	}
-	q, err := c.definition()
-	for id := 1; id <= q.LastExchange; id++ {
-		if groups[id] == nil {
-			h.Deleted = append(h.Deleted, id)
-		}
-	}
-	return err
+	return nil
 }
 
 func readLog(dir string) (all []entry, _ error) {

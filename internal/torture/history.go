@@ -15,9 +15,7 @@ type history struct {
 	Jobs *jobs
 	// Replicas are by the ID of their Exchange.
 	Replicas map[int][]replicaLog
-	// Deleted are the IDs of the Exchanges that were sealed while empty, and so have gone.
-	Deleted []int
-	Admin   []adminCall
+	Admin    []adminCall
 }
 
 // fate is what a publisher was told of a message.
@@ -49,8 +47,6 @@ func parseMessage(payload []byte) (m message) {
 type reading struct {
 	Name     string
 	Messages []message
-	// UnknownGaps has the Exchange of each gap of unknown size, or 0 for one that the reader never saw.
-	UnknownGaps []int
 	// Errors include all other gaps, for which the queue's retention leaves no excuse.
 	Errors []string
 }

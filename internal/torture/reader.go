@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"sync"
@@ -42,11 +41,7 @@ func (r *reader) note(received client.Message, err error) {
 	defer r.mu.Unlock()
 	if err != nil {
 		log.Printf("  %s: %v", r.reading.Name, err)
-		if gap, ok := errors.AsType[*client.Gap](err); ok && gap.Unknown {
-			r.reading.UnknownGaps = append(r.reading.UnknownGaps, gap.Exchange)
-		} else {
-			r.reading.Errors = append(r.reading.Errors, err.Error())
-		}
+		r.reading.Errors = append(r.reading.Errors, err.Error())
 		return
 	}
 	m := parseMessage(received.Payload)

@@ -143,11 +143,14 @@ func (s *Store) AwaitClosed(ctx context.Context) error {
 	return s.changed.Until(ctx, &s.mu, func() bool { return s.ledger.Closed })
 }
 
-// Closed is AwaitClosed without the wait.
-func (s *Store) Closed() bool {
+// End returns the last offset once the Exchange has closed, and nil before.
+func (s *Store) End() *int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ledger.Closed
+	if !s.ledger.Closed {
+		return nil
+	}
+	return new(s.ledger.Offset)
 }
 
 // Retained returns how much the replica holds.

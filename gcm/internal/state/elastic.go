@@ -10,6 +10,9 @@ import (
 // maxGoneFronts is more than plain publishers can fall behind by.
 const maxGoneFronts = 8
 
+// maxEnds bounds a queue's description. A reader that is further behind gets a gap of unknown size.
+const maxEnds = 64
+
 // Relocate restarts a Monitor or an Exchange on the host with the ID Host. It has no effect unless
 // the placement still has this Epoch.
 type Relocate struct {
@@ -81,6 +84,10 @@ func (d *draft) drop(c Drop) {
 		// A durable one may have been unsealed just after it ended.
 		if p.Epoch == c.Run.Epoch && (p.Retiring || p.Durable() && len(q.Exchanges) > 1) {
 			d.dropExchange(q.Name, p)
+			if c.Run.End != nil {
+				edited := d.editQueue(q.Name)
+				edited.Ends = appendKeeping(edited.Ends, bsonproto.End{Epoch: p.Epoch, Offset: *c.Run.End}, maxEnds)
+			}
 		}
 	}
 }
@@ -104,6 +111,11 @@ func (d *draft) dropRetiring(queue string, chosen func(cluster.Placement) bool) 
 
 func (d *draft) noteGone(q *cluster.Queue, p cluster.Placement) {
 	if front := d.PlainAddress(p, cluster.FrontPort); front != "" && p.ID != cluster.MonitorID {
-		q.GoneFronts = append(slices.Clone(q.GoneFronts[max(0, len(q.GoneFronts)-maxGoneFronts+1):]), front)
+		q.GoneFronts = appendKeeping(q.GoneFronts, front, maxGoneFronts)
 	}
+}
+
+// appendKeeping returns a new list, which ends with item and holds at most limit.
+func appendKeeping[T any](list []T, item T, limit int) []T {
+	return append(slices.Clone(list[max(0, len(list)-limit+1):]), item)
 }
