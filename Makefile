@@ -15,7 +15,7 @@ export CGO_ENABLED := 0
 # Property tests draw the same cases each time. RAPID_SEED=0 draws new ones.
 export RAPID_SEED ?= 1
 
-.PHONY: build run demo test race lint node-modules fuzz torture torture-unsafe scale soak dist image help
+.PHONY: build run demo test race surface lint node-modules fuzz torture torture-unsafe scale soak dist image help
 
 build: ## build roqd and roqctl into bin/
 	go build -trimpath -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -31,6 +31,9 @@ test: ## run the tests; those that lack a program skip, and name it under go tes
 
 race: ## run the tests under the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race ./...
+
+surface: ## add what is new in the public API, flags, JSON and metrics to internal/surface/listings
+	go test -run '^TestSurface' ./internal/surface ./internal/web ./cmd/roqd ./cmd/roqctl -update
 
 lint: node-modules ## run golangci-lint, flake8, mypy and tsc
 	$(GOLANGCI_LINT) run ./...

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -62,13 +61,4 @@ The exit code is 1 if the job ends up dead or the time runs out. Giving up does 
 	}
 	durationFlag(cmd.Flags(), &timeout, "timeout", 30*time.Second, "how long to wait for the result; 0 for no limit")
 	return cmd
-}
-
-// printBytes is print for what a program may read back: only a terminal gets a line feed added.
-func (a *app) printBytes(value any, data []byte) error {
-	text := string(data)
-	if a.escaping && text != "" && !strings.HasSuffix(text, "\n") {
-		text += "\n"
-	}
-	return a.print(value, text)
 }

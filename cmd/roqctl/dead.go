@@ -20,7 +20,7 @@ func (a *app) deadCommand() *cobra.Command {
 
 // deadJobReport is the JSON of a dead job.
 type deadJobReport struct {
-	messageJSON
+	messageReport
 	Exchange int    `json:"exchange"`
 	Offset   int64  `json:"offset"`
 	Attempts int    `json:"attempts"`
@@ -46,7 +46,7 @@ func (a *app) deadListCommand() *cobra.Command {
 			}
 			reports, rows := []deadJobReport{}, table{{"EXCHANGE", "OFFSET", "KEY", "SIZE", "ATTEMPTS", "ERROR"}}
 			for _, job := range jobs {
-				reports = append(reports, deadJobReport{newMessageJSON(job.Message), job.Exchange, job.Offset, job.Attempts, job.Error})
+				reports = append(reports, deadJobReport{newMessageReport(job.Message), job.Exchange, job.Offset, job.Attempts, job.Error})
 				rows = append(rows, []string{
 					strconv.Itoa(job.Exchange), strconv.FormatInt(job.Offset, 10), escape(string(job.Key)),
 					humanBytes(int64(len(job.Payload))), strconv.Itoa(job.Attempts), escape(job.Error),

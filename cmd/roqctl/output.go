@@ -38,6 +38,15 @@ func (a *app) print(value any, text string) error {
 	return outputError(err)
 }
 
+// printBytes is print for what a program may read back: only a terminal gets a line feed added.
+func (a *app) printBytes(value any, data []byte) error {
+	text := string(data)
+	if a.escaping && text != "" && !strings.HasSuffix(text, "\n") {
+		text += "\n"
+	}
+	return a.print(value, text)
+}
+
 func (a *app) jsonEncoder(w io.Writer) *json.Encoder {
 	if a.escaping {
 		w = terminalJSON{w}

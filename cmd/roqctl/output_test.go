@@ -27,7 +27,7 @@ func TestMessageJSON(t *testing.T) {
 		`{"key_base64":"/g==","publisher":"","payload_base64":"/wA="}`:             {Key: []byte{0xfe}, Payload: []byte{0xff, 0}},
 		`{"key":"","publisher":"","payload":"a\nb"}`:                               {Payload: []byte("a\nb"), Sent: time.UnixMilli(1 << 60)},
 	} {
-		if got, err := json.Marshal(newMessageJSON(msg)); err != nil || string(got) != want {
+		if got, err := json.Marshal(newMessageReport(msg)); err != nil || string(got) != want {
 			t.Errorf("got %s and error %v, want %s", got, err, want)
 		}
 	}

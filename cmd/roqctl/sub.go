@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math"
 	"time"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -154,7 +153,7 @@ func (a *app) printMessages(ctx context.Context, s *client.Subscriber, out outpu
 func (a *app) messageWriter(out *bufio.Writer) func(client.Message) error {
 	if a.json {
 		enc := a.jsonEncoder(out)
-		return func(msg client.Message) error { return enc.Encode(newMessageJSON(msg)) }
+		return func(msg client.Message) error { return enc.Encode(newMessageReport(msg)) }
 	}
 	return func(msg client.Message) error {
 		if a.escaping {
@@ -165,34 +164,4 @@ func (a *app) messageWriter(out *bufio.Writer) func(client.Message) error {
 		}
 		return out.WriteByte('\n')
 	}
-}
-
-// messageJSON has one field of each pair, because a JSON string can hold only UTF-8.
-type messageJSON struct {
-	Key             *string   `json:"key,omitempty"`
-	KeyBase64       []byte    `json:"key_base64,omitempty"`
-	Publisher       *string   `json:"publisher,omitempty"`
-	PublisherBase64 []byte    `json:"publisher_base64,omitempty"`
-	Sent            time.Time `json:"sent,omitzero"`
-	Payload         *string   `json:"payload,omitempty"`
-	PayloadBase64   []byte    `json:"payload_base64,omitempty"`
-}
-
-func newMessageJSON(msg client.Message) messageJSON {
-	var m messageJSON
-	m.Key, m.KeyBase64 = textOrBytes(msg.Key)
-	m.Publisher, m.PublisherBase64 = textOrBytes(msg.Publisher)
-	m.Payload, m.PayloadBase64 = textOrBytes(msg.Payload)
-	// A plain publisher may send any eight bytes as its time, and JSON's years have four digits.
-	if sent := msg.Sent.UTC(); sent.Year() >= 0 && sent.Year() <= 9999 {
-		m.Sent = sent
-	}
-	return m
-}
-
-func textOrBytes(b []byte) (*string, []byte) {
-	if utf8.Valid(b) {
-		return new(string(b)), nil
-	}
-	return nil, b
 }

@@ -179,7 +179,6 @@ func (a *app) userListCommand() *cobra.Command {
 func (a *app) userRemoveCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "remove NAME",
-		Aliases:           []string{"rm"},
 		Short:             "Remove a user, and close its connections",
 		Example:           "  roqctl user remove shop",
 		Args:              takes(1, 1),

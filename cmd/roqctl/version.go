@@ -6,6 +6,11 @@ import (
 	"github.com/roq-go/roq/internal/version"
 )
 
+// versionReport is the JSON of roqctl's version.
+type versionReport struct {
+	Version string `json:"version"`
+}
+
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",
@@ -13,7 +18,7 @@ func (a *app) versionCommand() *cobra.Command {
 		Example: "  roqctl version",
 		Args:    takes(0, 0),
 		RunE: func(*cobra.Command, []string) error {
-			return failed(a.print(map[string]string{"version": version.String()}, "roqctl "+version.String()+"\n"), nil)
+			return failed(a.print(versionReport{version.String()}, "roqctl "+version.String()+"\n"), nil)
 		},
 	}
 }

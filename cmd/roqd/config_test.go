@@ -65,9 +65,9 @@ func TestJSONLog(t *testing.T) {
 
 func TestManPageAndCompletion(t *testing.T) {
 	t.Parallel()
-	mentions := []string{".TH ROQD 1", `\fB\-\-config\fR \fIFILE\fR`}
+	mentions := []string{".TH ROQD 1", `.B \-\-config FILE`, `.B \-\-listen HOST`, "(default 127.0.0.1)"}
 	for _, s := range new(node.Options).Settings() {
-		mentions = append(mentions, strings.ReplaceAll(`\fB--`+s.Name+`\fR`, "-", `\-`))
+		mentions = append(mentions, strings.ReplaceAll(".B --"+s.Name, "-", `\-`))
 	}
 	wantOutput(t, spawn(t, []string{"man"}), mentions...)
 	wantOutput(t, spawn(t, []string{"completion", "bash"}), "__start_roqd")

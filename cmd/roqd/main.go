@@ -35,9 +35,36 @@ bundle of --security.
 Where other machines can reach it, roqd starts only with --security or --insecure.`
 
 func main() {
-	options := node.Defaults()
-	var file string
-	var check, parsed bool
+	d := newDaemon()
+	switch err := d.command().Execute(); {
+	case err == nil:
+	case errors.Is(err, node.ErrUnprotected):
+		fmt.Fprintf(os.Stderr, "roqd: %v\n", err)
+		os.Exit(exitMisused)
+	case !d.parsed || errors.Is(err, node.ErrBadSettings):
+		fmt.Fprintf(os.Stderr, "roqd: %v\nRun 'roqd --help' for the flags.\n", err)
+		os.Exit(exitMisused)
+	case d.options.LogFormat == node.LogJSON:
+		slog.New(slog.NewJSONHandler(os.Stderr, nil)).Error("failed", "cause", err)
+		os.Exit(exitFailed)
+	default:
+		fmt.Fprintf(os.Stderr, "roqd: %v\n", err)
+		os.Exit(exitFailed)
+	}
+}
+
+// daemon is what one command line asks for.
+type daemon struct {
+	options node.Options
+	file    string
+	check   bool
+	// parsed is set once all settings have been read. An error before that is a misuse.
+	parsed bool
+}
+
+func newDaemon() *daemon { return &daemon{options: node.Defaults()} }
+
+func (d *daemon) command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "roqd",
 		Short: "run one machine's share of a RoQ cluster",
@@ -53,42 +80,29 @@ func main() {
 		Args:          cobra.NoArgs,
 		SilenceErrors: true,
 		SilenceUsage:  true,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			origins, err := options.Load(cmd.Flags().Changed, os.Getenv, cmp.Or(file, os.Getenv("ROQ_CONFIG")))
-			if err != nil {
-				return err
-			}
-			parsed = true
-			log, flush := node.NewLog(os.Stderr, options.LogLevel, options.LogFormat)
-			defer flush()
-			node.WarnOfTypos(os.Environ(), log)
-			if check {
-				return origins.Explain(options.Check(os.Stdout, origins, log))
-			}
-			return origins.Explain(serve(options, log))
-		},
+		RunE:          d.run,
 	}
 	cmd.Flags().SortFlags = false
-	cmd.Flags().StringVar(&file, "config", "", "read settings from this TOML `FILE` (also ROQ_CONFIG)")
-	cmd.Flags().BoolVar(&check, "check", false, "validate the settings, print them with their origins, and exit")
-	options.AddFlags(cmd.Flags())
+	cmd.Flags().StringVar(&d.file, "config", "", "read settings from this TOML `FILE` (also ROQ_CONFIG)")
+	cmd.Flags().BoolVar(&d.check, "check", false, "validate the settings, print them with their origins, and exit")
+	d.options.AddFlags(cmd.Flags())
 	cmd.AddCommand(manCommand(), completionCommand())
+	return cmd
+}
 
-	switch err := cmd.Execute(); {
-	case err == nil:
-	case errors.Is(err, node.ErrUnprotected):
-		fmt.Fprintf(os.Stderr, "roqd: %v\n", err)
-		os.Exit(exitMisused)
-	case !parsed || errors.Is(err, node.ErrBadSettings):
-		fmt.Fprintf(os.Stderr, "roqd: %v\nRun 'roqd --help' for the flags.\n", err)
-		os.Exit(exitMisused)
-	case options.LogFormat == node.LogJSON:
-		slog.New(slog.NewJSONHandler(os.Stderr, nil)).Error("failed", "cause", err)
-		os.Exit(exitFailed)
-	default:
-		fmt.Fprintf(os.Stderr, "roqd: %v\n", err)
-		os.Exit(exitFailed)
+func (d *daemon) run(cmd *cobra.Command, _ []string) error {
+	origins, err := d.options.Load(cmd.Flags().Changed, os.Getenv, cmp.Or(d.file, os.Getenv("ROQ_CONFIG")))
+	if err != nil {
+		return err
 	}
+	d.parsed = true
+	log, flush := node.NewLog(os.Stderr, d.options.LogLevel, d.options.LogFormat)
+	defer flush()
+	node.WarnOfTypos(os.Environ(), log)
+	if d.check {
+		return origins.Explain(d.options.Check(os.Stdout, origins, log))
+	}
+	return origins.Explain(serve(d.options, log))
 }
 
 // serve runs a node until a signal comes. If it gives up on the shutdown, the process must exit.

@@ -82,6 +82,12 @@ func byName(do func(*client.Client, context.Context, string) error) handler {
 // list makes an empty list [] and not null.
 func list[T any](items []T, err error) ([]T, error) { return append([]T{}, items...), err }
 
+type clusterReply struct {
+	Hosts  []bsonproto.Host       `json:"hosts"`
+	Queues []bsonproto.Queue      `json:"queues"`
+	Stats  []bsonproto.QueueStats `json:"stats"`
+}
+
 func describeCluster(c call) (any, error) {
 	hosts, err := list(c.Hosts(c.ctx))
 	if err != nil {
@@ -89,16 +95,18 @@ func describeCluster(c call) (any, error) {
 	}
 	queues, queuesErr := list(c.Queues(c.ctx))
 	stats, statsErr := list(c.AllStats(c.ctx))
-	return map[string]any{"hosts": hosts, "queues": queues, "stats": stats}, errors.Join(queuesErr, statsErr)
+	return clusterReply{hosts, queues, stats}, errors.Join(queuesErr, statsErr)
+}
+
+type queueBody struct {
+	Name         string             `json:"name"`
+	Host         string             `json:"host"`
+	NoPlainPorts bool               `json:"no_plain_ports"`
+	Storage      *bsonproto.Storage `json:"storage"`
 }
 
 func createQueue(c call) (any, error) {
-	var body struct {
-		Name         string             `json:"name"`
-		Host         string             `json:"host"`
-		NoPlainPorts bool               `json:"no_plain_ports"`
-		Storage      *bsonproto.Storage `json:"storage"`
-	}
+	var body queueBody
 	if err := decode(c.request, &body); err != nil {
 		return nil, err
 	}
@@ -109,10 +117,12 @@ func createQueue(c call) (any, error) {
 	return c.Queue(c.ctx, body.Name)
 }
 
+type exchangeBody struct {
+	Host string `json:"host"`
+}
+
 func addExchange(c call) (any, error) {
-	var body struct {
-		Host string `json:"host"`
-	}
+	var body exchangeBody
 	if err := decode(c.request, &body); err != nil {
 		return nil, err
 	}

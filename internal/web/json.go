@@ -45,8 +45,12 @@ func respond(w http.ResponseWriter, r *http.Request, doc any, err error) {
 	}
 }
 
+type errorReply struct {
+	Error string `json:"error"`
+}
+
 func fail(w http.ResponseWriter, status int, err error) {
-	writeJSON(w, status, map[string]string{"error": err.Error()})
+	writeJSON(w, status, errorReply{err.Error()})
 }
 
 func writeJSON(w http.ResponseWriter, status int, doc any) {

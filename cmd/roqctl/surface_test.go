@@ -1,0 +1,60 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/cmd/roqctl/internal/bench"
+	"github.com/roq-go/roq/internal/surface"
+)
+
+func TestSurfaceOfCommands(t *testing.T) {
+	t.Parallel()
+	root := new(app).rootCommand()
+	root.InitDefaultCompletionCmd()
+	surface.Check(t, "roqctl", surface.Commands(root))
+}
+
+// printedTypes has what each command prints under --json.
+func printedTypes() map[string]any {
+	change, host := changeReport{}, hostReport{}
+	return map[string]any{
+		"queue create": change, "queue set": change, "queue stop": change, "queue start": change, "queue remove": change,
+		"queue list": []queueReport{}, "queue show": queueReport{},
+		"exchange add": change, "exchange remove": exchangeReport{},
+		"scale set": bsonproto.Rules{}, "scale show": bsonproto.Rules{}, "scale clear": change,
+		"host list": []bsonproto.Host{}, "host drain": host, "host resume": host, "host remove": host,
+		"gcm list": []bsonproto.GCM{}, "gcm add": host, "gcm remove": host, "gcm backup": backupReport{},
+		"group create": change, "group remove": change, "group list": []groupReport{}, "group show": groupReport{},
+		"group dead list": []deadJobReport{}, "group dead retry": deadChangeReport{}, "group dead purge": deadChangeReport{},
+		"value set": change, "value remove": change, "value get": valueReport{}, "value list": []valueReport{},
+		"security init": bundlesReport{}, "security add-host": bundlesReport{}, "security key": keyReport{},
+		"user add": userReport{}, "user remove": userReport{}, "user list": []bsonproto.User{},
+		"pub": publishReport{}, "sub": messageReport{}, "work": attemptReport{}, "call": callReport{},
+		"stats": statsSample{}, "events": bsonproto.Event{}, "topology": client.Topology{}, "top": snapshot{},
+		"bench": bench.Result{}, "version": versionReport{}, "man": nil,
+	}
+}
+
+func TestSurfaceOfJSON(t *testing.T) {
+	t.Parallel()
+	var lines []string
+	var visit func(*cobra.Command)
+	visit = func(cmd *cobra.Command) {
+		for _, child := range cmd.Commands() {
+			visit(child)
+		}
+		name := strings.TrimPrefix(cmd.CommandPath(), "roqctl ")
+		value, known := printedTypes()[name]
+		if !known && !cmd.HasSubCommands() {
+			t.Errorf("add %q to printedTypes", name)
+		}
+		lines = append(lines, surface.JSON(name+":", value)...)
+	}
+	visit(new(app).rootCommand())
+	surface.Check(t, "roqctl-json", lines)
+}
