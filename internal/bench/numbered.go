@@ -1,0 +1,98 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"sync/atomic"
+)
+
+// The payloads of the library cases are a number, a byte that marks the last one, and filler.
+const (
+	lastMarkAt = 8
+	fillerAt   = 9
+)
+
+func newPayload() []byte {
+	payload := make([]byte, payloadSize)
+	for i := fillerAt; i < len(payload); i++ {
+		payload[i] = byte(i)
+	}
+	return payload
+}
+
+func stamp(payload []byte, number int64, last bool) {
+	binary.LittleEndian.PutUint64(payload, uint64(number))
+	payload[lastMarkAt] = 0
+	if last {
+		payload[lastMarkAt] = 1
+	}
+}
+
+// numberOf returns a payload's number, unless its length or filler differs from the model's.
+func numberOf(payload, model []byte) (int64, error) {
+	if len(payload) != len(model) || !bytes.Equal(payload[fillerAt:], model[fillerAt:]) {
+		return 0, fmt.Errorf("%w: the payload is %.60q", errWrongMessage, payload)
+	}
+	return int64(binary.LittleEndian.Uint64(payload)), nil
+}
+
+// A check takes each payload that arrives, and says when it has had all.
+type check func(payload []byte) (done bool, err error)
+
+// inOrder wants every number from 0 up to that of the last payload.
+func inOrder() check {
+	model, due := newPayload(), int64(0)
+	return func(payload []byte) (bool, error) {
+		number, err := numberOf(payload, model)
+		if err != nil {
+			return false, err
+		}
+		if number != due {
+			return false, fmt.Errorf("%w: %d came in place of %d", errWrongMessage, number, due)
+		}
+		due++
+		return payload[lastMarkAt] == 1, nil
+	}
+}
+
+// onceEach wants every number below count, in any order. It is safe for concurrent use.
+func onceEach(count int64) check {
+	model, seen := newPayload(), make([]atomic.Bool, count)
+	var taken atomic.Int64
+	return func(payload []byte) (bool, error) {
+		number, err := numberOf(payload, model)
+		if err != nil {
+			return false, err
+		}
+		if number < 0 || number >= count || seen[number].Swap(true) {
+			return false, fmt.Errorf("%w: %d came twice, or was never sent", errWrongMessage, number)
+		}
+		return taken.Add(1) == count, nil
+	}
+}
+
+// A verdict is the first end of a check that a library calls back.
+type verdict chan error
+
+func newVerdict() verdict { return make(verdict, 1) }
+
+// note takes what a check has returned.
+func (v verdict) note(done bool, err error) {
+	if done || err != nil {
+		select {
+		case v <- err:
+		default:
+		}
+	}
+}
+
+func (v verdict) wait(ctx context.Context) error {
+	select {
+	case err := <-v:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/roq-go/roq/client"
+)
+
+const workerConcurrency = 1000
+
+type roqLibrary struct {
+	client    *client.Client
+	publisher *client.Publisher
+	key       []byte
+}
+
+func openRoQ(ctx context.Context, t *turn, replicas int) (library, error) {
+	cluster, err := startRoQ(ctx, t, replicas)
+	if err != nil {
+		return nil, err
+	}
+	publisher, err := cluster.client.Publisher(ctx, queueName)
+	if err != nil {
+		return nil, err
+	}
+	t.atEnd(publisher.Abort) // after a failure, closing would wait for confirms
+	return &roqLibrary{cluster.client, publisher, []byte(libraryKey)}, nil
+}
+
+func (l *roqLibrary) publish(ctx context.Context, payload []byte) error {
+	return l.publisher.Publish(ctx, l.key, payload)
+}
+
+func (l *roqLibrary) flush(ctx context.Context) error { return l.publisher.Flush(ctx) }
+
+func (l *roqLibrary) subscribe(ctx context.Context, take check) (func(context.Context) error, error) {
+	sub, err := l.client.Subscribe(ctx, queueName, keyPrefix)
+	return func(ctx context.Context) error { return receiveAll(ctx, sub, take) }, err
+}
+
+func (l *roqLibrary) replay(ctx context.Context, take check) error {
+	sub, err := l.client.SubscribeWith(ctx, client.SubscriberConfig{Queue: queueName, From: client.FromStart})
+	if err != nil {
+		return err
+	}
+	return receiveAll(ctx, sub, take)
+}
+
+func receiveAll(ctx context.Context, sub *client.Subscriber, take check) error {
+	for message, err := range sub.Messages(ctx) {
+		if err != nil {
+			return err
+		}
+		if done, err := take(message.Payload); done || err != nil {
+			return err
+		}
+	}
+	return errors.New("the last message did not come")
+}
+
+func (l *roqLibrary) work(ctx context.Context, take check) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	group, ctx := errgroup.WithContext(ctx)
+	end := newVerdict()
+	group.Go(func() error {
+		defer stop()
+		return end.wait(ctx)
+	})
+	group.Go(func() error {
+		config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: queueName, Name: queueName}, Concurrency: workerConcurrency}
+		return l.client.Work(ctx, config, func(_ context.Context, job *client.Job) ([]byte, error) {
+			end.note(take(job.Payload))
+			return nil, nil
+		})
+	})
+	return group.Wait()
+}
