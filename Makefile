@@ -1,6 +1,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 FUZZTIME ?= 10s
-GOLANGCI_LINT ?= $(firstword $(wildcard .tools/golangci-lint) golangci-lint)
+GOLANGCI_LINT ?= $(firstword $(wildcard $(CURDIR)/.tools/golangci-lint) golangci-lint)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 ENGINE ?= docker
 SEED ?= 1
@@ -15,7 +15,7 @@ export CGO_ENABLED := 0
 # Property tests draw the same cases each time. RAPID_SEED=0 draws new ones.
 export RAPID_SEED ?= 1
 
-.PHONY: build run demo test race surface lint node-modules fuzz torture torture-unsafe scale soak dist image help
+.PHONY: build run demo test race surface lint node-modules fuzz torture torture-unsafe bench scale soak dist image help
 
 build: ## build roqd and roqctl into bin/
 	go build -trimpath -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -37,6 +37,7 @@ surface: ## add what is new in the public API, flags, JSON and metrics to intern
 
 lint: node-modules ## run golangci-lint, flake8, mypy and tsc
 	$(GOLANGCI_LINT) run ./...
+	cd internal/bench && GOOS=linux $(GOLANGCI_LINT) run ./...
 	flake8
 	$(MYPY) $$(git ls-files -co --exclude-standard '*.py' ':!docs/examples/gateway')
 	$(MYPY) docs/examples/gateway # apart, since its modules have the same names as others
@@ -65,6 +66,10 @@ scale: build ## measure many connections, queues and frozen subscribers, and a l
 
 soak: build ## check that goroutines, descriptors and heap stay flat under churn, for SOAK
 	go run ./internal/scale -roqd bin/roqd -soak $(SOAK)
+
+bench: ## measure RoQ against NATS, libzmq and a bare relay; needs Linux; ARGS=-help lists the flags
+	go -C internal/bench build -o '$(CURDIR)/.tools/bench/' .
+	.tools/bench/bench $(ARGS)
 
 dist: .tools/nfpm ## build archives for PLATFORMS, .deb packages and checksums into dist/
 	VERSION='$(VERSION)' LDFLAGS='-s -w $(STAMP)' NFPM='$(CURDIR)/.tools/nfpm' deploy/dist.sh $(PLATFORMS)
