@@ -42,7 +42,7 @@ func mayLeave(state *cluster.State, id, boot string) bool {
 	}
 	for _, other := range state.Hosts {
 		if other.TakesWork() {
-			return !slices.ContainsFunc(slices.Collect(maps.Values(duties(state, id, boot))), movable) && !monitorsStarting(state)
+			return !slices.ContainsFunc(slices.Collect(maps.Values(duties(state, state.Queues, id, boot))), movable) && !monitorsStarting(state)
 		}
 	}
 	return true

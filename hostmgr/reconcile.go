@@ -41,12 +41,12 @@ func (d duty) run() cluster.Run {
 	return cluster.Run{Queue: d.queue.Name, QueueID: d.queue.ID, Epoch: d.placement.Epoch}
 }
 
-// duties returns what state asks of a host. Until it shows this boot, its epochs may have run before.
-// That is no matter for a replica, which also runs while its queue is stopped.
-func duties(state *cluster.State, hostID, boot string) map[partKey]duty {
+// duties returns what some queues of state ask of a host. Until it shows this boot, its epochs may have
+// run before. That is no matter for a replica, which also runs while its queue is stopped.
+func duties(state *cluster.State, queues map[string]*cluster.Queue, hostID, boot string) map[partKey]duty {
 	all := map[partKey]duty{}
 	host := state.Hosts[hostID]
-	for _, q := range state.Queues {
+	for _, q := range queues {
 		for _, p := range q.Placements() {
 			r, has := replicaOn(p, hostID)
 			if d := (duty{q, p, r}); has || !p.Durable() && q.Running && p.Host == hostID && host.Boot == boot {
@@ -79,6 +79,7 @@ func (o *outcome) started(d duty, ports int, err error) {
 // reconcileUntil is the only goroutine that starts and stops parts.
 func (h *Host) reconcileUntil(ctx context.Context) {
 	var retry <-chan time.Time
+	var next agenda
 	for {
 		select {
 		case <-h.desired:
@@ -86,7 +87,10 @@ func (h *Host) reconcileUntil(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		o := h.reconcile(h.currentState())
+		state := h.currentState()
+		queues, removed := next.due(state, h.id)
+		o := h.reconcile(state, queues, removed)
+		next = agendaAfter(state, queues, o)
 		h.status.setOutcome(o)
 		if retry = nil; o.retry {
 			retry = time.After(retryStart)
@@ -94,15 +98,18 @@ func (h *Host) reconcileUntil(ctx context.Context) {
 	}
 }
 
-// reconcile makes the host match state.
-func (h *Host) reconcile(state *cluster.State) *outcome {
+// reconcile makes the host match state, in the queues that are due and those that were removed.
+func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue, removed map[string]bool) *outcome {
 	o := &outcome{Heartbeat: cluster.Heartbeat{Applied: state.Revision, Orphans: h.disk.orphans(state)}}
-	wanted := duties(state, h.id, h.boot)
+	wanted := duties(state, queues, h.id, h.boot)
 	maps.DeleteFunc(wanted, func(key partKey, _ duty) bool { // the State knows less of these than we do
 		return slices.ContainsFunc(o.Orphans, func(q *cluster.Queue) bool { return q.ID == key.queue })
 	})
-	h.bidFarewell(state)
+	h.bidFarewell(state, queues)
 	h.stopParts(func(key partKey, p *part) bool {
+		if queues[key.queue] == nil {
+			return removed[key.queue]
+		}
 		err := p.failure()
 		passing := err != nil && !replica.IsDamage(err) // such as a full disk
 		o.retry = o.retry || passing
@@ -139,8 +146,8 @@ func (h *Host) reconcile(state *cluster.State) *outcome {
 
 // bidFarewell has each Monitor that is about to move tell its clients where to, which they could not
 // ask a GCM that stops with this host.
-func (h *Host) bidFarewell(state *cluster.State) {
-	for _, q := range state.Queues {
+func (h *Host) bidFarewell(state *cluster.State, queues map[string]*cluster.Queue) {
+	for _, q := range queues {
 		if p := h.find(partKey{queue: q.ID}); p != nil && q.Monitor.Host != h.id {
 			p.monitor.Update(state.Describe(q))
 		}

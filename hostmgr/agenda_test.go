@@ -1,0 +1,43 @@
+package hostmgr
+
+import (
+	"maps"
+	"slices"
+	"testing"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/cluster"
+)
+
+func TestOnlyQueuesThatMayNeedSomethingAreDue(t *testing.T) {
+	t.Parallel()
+	stateOf := func(boot string, queues ...cluster.Queue) *cluster.State {
+		s := &cluster.State{Hosts: map[string]*cluster.Host{"h": {Boot: boot}}, Queues: map[string]*cluster.Queue{}}
+		for _, q := range queues {
+			s.Queues[q.Name] = &q
+		}
+		return s
+	}
+	named := func(name string) cluster.Queue { return cluster.Queue{Name: name, ID: name} }
+	idle, edited, failed, durable, retiring := named("idle"), named("edited"), named("failed"), named("durable"), named("retiring")
+	durable.Storage, retiring.Exchanges = new(bsonproto.Storage), []cluster.Placement{{Retiring: true}}
+
+	first := stateOf("boot", idle, edited, failed, durable, retiring, named("gone"), named("reborn"))
+	queues, _ := agenda{}.due(first, "h")
+	if len(queues) != len(first.Queues) {
+		t.Fatalf("the first round looks at %d queues", len(queues))
+	}
+	next := agendaAfter(first, queues, &outcome{Heartbeat: cluster.Heartbeat{Starts: []cluster.Start{{Queue: "failed"}}}})
+
+	edited.Revision++
+	queues, removed := next.due(stateOf("boot", idle, edited, failed, durable, retiring, named("new"), cluster.Queue{Name: "reborn", ID: "again"}), "h")
+	if got := slices.Sorted(maps.Keys(queues)); !slices.Equal(got, []string{"again", "durable", "edited", "failed", "new", "retiring"}) {
+		t.Errorf("due: %v", got)
+	}
+	if got := slices.Sorted(maps.Keys(removed)); !slices.Equal(got, []string{"gone", "reborn"}) {
+		t.Errorf("removed: %v", got)
+	}
+	if queues, _ := next.due(stateOf("another boot", idle), "h"); queues["idle"] == nil {
+		t.Error("a new boot leaves an unchanged queue out")
+	}
+}
