@@ -49,6 +49,7 @@ type Log struct {
 	current      atomic.Pointer[view]
 	indexes      indexCache
 	tail         tail
+	timeFound    atomic.Pointer[timeFound]
 
 	// reading is held shared throughout a read, and exclusively to publish a view
 	// that lacks something. After that nobody can be reading what it lacks.

@@ -256,3 +256,26 @@ func BenchmarkAppendAndSync(b *testing.B) {
 		must(b, errors.Join(l.Append(entries), l.Sync(), l.Trim(last.Offset, last.Index)))
 	}
 }
+
+func TestSeekingOneEntryByTimeAgainReadsNothing(t *testing.T) {
+	t.Parallel()
+	disk := faultfs.New()
+	l := create(t, log.Options{FS: disk})
+	defer l.Close()
+	must(t, l.Append([]log.Entry{{Index: 1, Term: 1, Count: 1, Time: 100}, {Index: 2, Term: 1, Count: 1, Time: 200}}))
+	seek := func(micros, want int64) {
+		t.Helper()
+		if got, err := l.SeekTime(micros); err != nil || got != want {
+			t.Fatalf("SeekTime(%d) = %d, %v; want %d", micros, got, err, want)
+		}
+	}
+	seek(101, 1)
+	reads := record(disk, faultfs.Read, "")
+	if seek(200, 1); len(*reads) > 0 {
+		t.Fatalf("read %v", *reads)
+	}
+	seek(100, 0)
+	seek(150, 1)
+	must(t, l.Append([]log.Entry{{Index: 2, Term: 2, Count: 1, Time: 120}}))
+	seek(150, 2)
+}

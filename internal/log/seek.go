@@ -23,14 +23,27 @@ func (l *Log) SeekOffset(offset int64) (index uint64, err error) {
 	return after.Index + 1, nil
 }
 
+// timeFound is the last answer of SeekTime. Retention keeps asking, and a log at rest should not be
+// read for that.
+type timeFound struct {
+	in            *view
+	before, after boundary
+}
+
 // SeekTime returns the number of messages before the first entry with a Time of
 // micros or later, or Last.Offset if there is none.
 func (l *Log) SeekTime(micros int64) (offset int64, err error) {
 	l.reading.RLock()
 	defer l.reading.RUnlock()
-	v := l.view()
+	v := l.current.Load()
 	reached := func(b boundary) bool { return b.Time >= micros }
-	before, _, err := l.find(v, v.search(reached), reached)
+	if f := l.timeFound.Load(); f != nil && f.in == v && !l.closed && !reached(f.before) && reached(f.after) {
+		return f.before.Offset, nil
+	}
+	before, after, err := l.find(*v, v.search(reached), reached)
+	if err == nil {
+		l.timeFound.Store(&timeFound{v, before, after})
+	}
 	return before.Offset, err
 }
 
