@@ -1,7 +1,5 @@
 package bsonproto
 
-import "slices"
-
 // Commands of work queues, on the admin port.
 const (
 	CmdCreateGroup Command = 2117 // [GroupRequest]; it changes nothing if the name exists
@@ -56,14 +54,6 @@ type GroupStats struct {
 	OldestMillis int64 `bson:"OldestMillis" json:"oldest_ms"`
 }
 
-// plus returns the figures of two Exchanges together. Each worker is attached to both.
-func (s GroupStats) plus(t GroupStats) GroupStats {
-	return GroupStats{
-		Name: t.Name, Waiting: s.Waiting + t.Waiting, InFlight: s.InFlight + t.InFlight, Dead: s.Dead + t.Dead,
-		Workers: max(s.Workers, t.Workers), OldestMillis: max(s.OldestMillis, t.OldestMillis),
-	}
-}
-
 // Value is a small named value that a queue keeps for its workers.
 type Value struct {
 	Name  string `bson:"Name"`
@@ -81,16 +71,4 @@ type ValueRequest struct {
 type ValuesReply struct {
 	Reply  `bson:",inline"`
 	Values []Value `bson:"Values"`
-}
-
-// AddGroups adds one Exchange's figures to those of others, by name.
-func AddGroups(sum, more []GroupStats) []GroupStats {
-	for _, s := range more {
-		if i := slices.IndexFunc(sum, func(t GroupStats) bool { return t.Name == s.Name }); i >= 0 {
-			sum[i] = sum[i].plus(s)
-		} else {
-			sum = append(sum, s)
-		}
-	}
-	return sum
 }
