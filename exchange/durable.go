@@ -77,7 +77,7 @@ func (x *Exchange) serveDurable(c *zmtp.Conn, hello wire.Hello) error {
 		case wire.Work, wire.Dead:
 			return x.serveGroup(ctx, c, hello)
 		case wire.Results:
-			return x.serveCaller(ctx, c, hello)
+			return x.serveCaller(c, hello)
 		default:
 			return x.serveDurableSubscriber(ctx, c, hello)
 		}

@@ -184,7 +184,7 @@ func listDead(ctx context.Context, c *zmtp.Conn, d *stored.Dispatcher) (count in
 }
 
 // serveCaller sends the outcomes of one client's calls.
-func (x *Exchange) serveCaller(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
+func (x *Exchange) serveCaller(c *zmtp.Conn, hello wire.Hello) error {
 	if err := wire.Send(c, wire.Welcome{MaxPayload: x.router.maxPayload}); err != nil {
 		return err
 	}
