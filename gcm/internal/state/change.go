@@ -75,7 +75,7 @@ func Apply(s *cluster.State, c Change) (*cluster.State, error) {
 		kept := slices.Clip(d.Events[max(0, len(d.Events)-maxEvents+1):])
 		d.Events = append(kept, cluster.Event{Revision: d.Revision, Event: *c.Event})
 	}
-	return &d.State, nil
+	return new(d.State), nil // a pointer into the draft would keep every earlier State alive
 }
 
 func applyBatch(s *cluster.State, changes []Change) *cluster.State {
