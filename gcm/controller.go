@@ -17,8 +17,7 @@ const listenStep = 100 * time.Millisecond
 var errSilent = errors.New("the host has gone silent")
 
 // control commits what the hosts' reports call for, while this GCM leads. Those that arrive during
-// one write share the next. A failed write needs no retry of its own, since hosts repeat
-// what the state does not show.
+// one write share the next. After a failed write it decides again at each step.
 func (g *GCM) control(ctx context.Context) {
 	sweeps, steps := time.NewTicker(g.timing.sweep), time.NewTicker(listenStep)
 	defer sweeps.Stop()
@@ -28,7 +27,7 @@ func (g *GCM) control(ctx context.Context) {
 		select {
 		case <-g.reported:
 		case <-steps.C:
-			if !g.countSilence() {
+			if !g.countSilence() && !failing {
 				continue
 			}
 		case <-sweeps.C:
@@ -40,13 +39,14 @@ func (g *GCM) control(ctx context.Context) {
 		if lease == 0 {
 			continue
 		}
+		var err error
 		if changes := control.Decide(g.view(), sweep); len(changes) > 0 {
-			_, err := g.commitUnder(ctx, lease, state.Change{Batch: changes})
-			if err != nil && !failing && ctx.Err() == nil && g.standing().leading == lease {
-				g.config.Log.Error("cannot record what the hosts report; will keep trying", "cause", err)
-			}
-			failing = err != nil
+			_, err = g.commitUnder(ctx, lease, state.Change{Batch: changes})
 		}
+		if err != nil && !failing && ctx.Err() == nil && g.standing().leading == lease {
+			g.config.Log.Error("cannot record what the hosts report; will keep trying", "cause", err)
+		}
+		failing = err != nil
 	}
 }
 

@@ -44,6 +44,7 @@ func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request,
 	defer g.update(func() {
 		if g.sessions[s.host] == s {
 			delete(g.sessions, s.host)
+			g.reported.Ring()
 		}
 	})
 	if err := request.Reply(bsonproto.Marshal(bsonproto.Success())); err != nil {
@@ -84,7 +85,7 @@ func (g *GCM) sendUpdates(ctx context.Context, c *zmtp.Conn) error {
 }
 
 func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
-	for led := time.Now(); ; {
+	for led, first := time.Now(), true; ; first = false {
 		var beat cluster.Heartbeat
 		c.SetReadDeadline(time.Now().Add(g.timing.silence))
 		err := wire.Receive(c, cluster.MaxDocument, &beat)
@@ -94,15 +95,20 @@ func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
 		if err != nil {
 			return err
 		}
+		var news bool
 		g.update(func() {
+			before := s.observed
 			s.keepFigures(g.state, beat)
 			s.observed.Applied, s.observed.Load, s.observed.Starts = beat.Applied, beat.Load, beat.Starts
 			s.observed.Wishes, s.observed.Retired, s.observed.Leaving = beat.Wishes, beat.Retired, beat.Leaving
 			s.observed.Overdue, s.observed.Replicas, s.observed.Orphans = beat.Overdue, beat.Replicas, beat.Orphans
+			news = first || g.silences[s.host] >= g.timing.lost || s.observed.IsNewsAfter(before)
 			g.silences[s.host] = 0
 		})
 		g.record(beat.Events)
-		g.reported.Ring()
+		if news { // a decision looks at every queue
+			g.reported.Ring()
+		}
 		if g.standing().Leader != 0 {
 			led = time.Now()
 		} else if beat.Leaving && time.Since(led) > g.timing.election {

@@ -21,6 +21,7 @@ type topology struct {
 	watch     func() (*cluster.State, <-chan struct{})
 	broadcast zmtp.Broadcast
 	latest    atomic.Pointer[[][]byte]
+	watchers  atomic.Int64
 
 	mu    sync.Mutex // keeps messages in the order of their states
 	shown *cluster.State
@@ -42,6 +43,8 @@ func (g *GCM) serveTopology(ctx context.Context, c *zmtp.Conn) error {
 }
 
 func (t *topology) serve(ctx context.Context, c *zmtp.Conn) error {
+	t.watchers.Add(1)
+	defer t.watchers.Add(-1)
 	t.refresh() // a newcomer must see the change that it has just made
 	return t.broadcast.Serve(ctx, c)
 }
@@ -65,13 +68,13 @@ func (t *topology) follow(ctx context.Context, period time.Duration) {
 	}
 }
 
-// refresh publishes the topology if it has changed, and returns a channel that is closed when it
-// may have again.
+// refresh publishes the topology if it has changed and anyone watches, and returns a channel that is
+// closed when it may have changed again.
 func (t *topology) refresh() <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s, newer := t.watch()
-	if s == t.shown {
+	if s == t.shown || t.watchers.Load() == 0 {
 		return newer
 	}
 	t.shown = s

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"time"
 
@@ -47,6 +48,13 @@ type Observed struct {
 	Boot     string
 	Leaving  bool
 	Overdue  bool
+}
+
+// IsNewsAfter reports whether o may call for a change that before did not. How busy a host is only
+// chooses between hosts.
+func (o Observed) IsNewsAfter(before Observed) bool {
+	o.Load, before.Load = cluster.Load{DiskFull: o.Load.DiskFull}, cluster.Load{DiskFull: before.Load.DiskFull}
+	return !reflect.DeepEqual(o, before)
 }
 
 // Decide returns the changes that the hosts' reports call for. With sweep it also does what must not

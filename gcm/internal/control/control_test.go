@@ -82,3 +82,16 @@ func TestTombstonesWaitForEveryHostAndABatch(t *testing.T) {
 		}
 	}
 }
+
+func TestABusierHostIsNoNewsAndAFullDiskIs(t *testing.T) {
+	t.Parallel()
+	before := Observed{Applied: 7}
+	if (Observed{Applied: 7, Load: cluster.Load{CPUPercent: 90}}).IsNewsAfter(before) {
+		t.Error("a change of load wakes the controller")
+	}
+	for _, o := range []Observed{{Applied: 8}, {Applied: 7, Load: cluster.Load{DiskFull: true}}, {Applied: 7, Wishes: []cluster.Wish{{}}}} {
+		if !o.IsNewsAfter(before) {
+			t.Errorf("%+v is no news", o)
+		}
+	}
+}

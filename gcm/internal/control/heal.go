@@ -107,9 +107,10 @@ func (v View) ScaleIn(queue string, id int, reason string) state.Change {
 func (p *plan) unsettledQueues() []string {
 	var names []string
 	for name, q := range p.State.Queues {
-		if slices.ContainsFunc(q.Placements(), func(at cluster.Placement) bool {
+		unsettled := func(at cluster.Placement) bool {
 			return !p.State.Hosts[at.Host].TakesWork() || p.needsCare(q, at) || q.Running && (!at.Started || predecessor(q, at) != 0)
-		}) {
+		}
+		if unsettled(q.Monitor) || slices.ContainsFunc(q.Exchanges, unsettled) {
 			names = append(names, name)
 		}
 	}
