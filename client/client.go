@@ -22,11 +22,13 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client/internal/control"
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
@@ -131,6 +133,25 @@ func (c *Client) whileOpen(ctx context.Context, call func(context.Context) error
 	return call(ctx)
 }
 
+// open connects to a service on a host. The wait for a turn to dial does not count against patience.
+func (c *Client) open(ctx context.Context, host string, patience time.Duration, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
+	var conn *zmtp.Conn
+	var deadline time.Time
+	addr := address.OfHost(host)
+	if err := control.Dial(ctx, addr, func() (err error) {
+		deadline = time.Now().Add(patience)
+		ctx, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		conn, err = c.dialer.Dial(ctx, addr, zmtp.Dealer)
+		return err
+	}); err != nil {
+		return nil, wire.Welcome{}, err
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	return wire.Greet(ctx, conn, hello)
+}
+
 // lookup asks a GCM that knows at least minRevision for a queue, and caches the answer.
 func (c *Client) lookup(ctx context.Context, name string, minRevision int64) (bsonproto.Queue, error) {
 	var reply bsonproto.QueueReply
@@ -188,7 +209,7 @@ func (c *Client) recall(name string) (bsonproto.Queue, bool) {
 }
 
 func cloneQueue(queue bsonproto.Queue) bsonproto.Queue {
-	queue.Groups = slices.Clone(queue.Groups)
+	queue.Groups, queue.Ends = slices.Clone(queue.Groups), slices.Clone(queue.Ends)
 	for i, group := range queue.Groups {
 		queue.Groups[i].Prefixes = slices.Clone(group.Prefixes)
 	}

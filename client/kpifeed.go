@@ -73,7 +73,7 @@ func (c *Client) openMonitorFeed(ctx context.Context, queue bsonproto.Queue) (fe
 	case !queue.Running:
 		return nil, ErrQueueStopped
 	case !queue.PlainPorts:
-		conn, _, err := wire.Open(ctx, c.dialer, queue.Host, wire.Hello{Service: wire.KPIs, Queue: queue.ID})
+		conn, _, err := c.open(ctx, queue.Host, zmtp.HandshakeTimeout, wire.Hello{Service: wire.KPIs, Queue: queue.ID})
 		if err == nil {
 			_ = conn.Send([]byte{1}) // subscribes to all; if it fails, so does the first read
 		}

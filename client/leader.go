@@ -59,9 +59,9 @@ func (r *route) candidates(x bsonproto.Exchange) []string {
 // open connects to x. For a durable one it asks each replica at most once, and follows their hints.
 func (r *route) open(ctx context.Context, t *tracker, x bsonproto.Exchange, hello wire.Hello) (c *zmtp.Conn, welcome wire.Welcome, err error) {
 	if !t.durable {
-		return t.openExchange(ctx, x, x.Host, hello)
+		return t.openExchange(ctx, x, x.Host, zmtp.HandshakeTimeout, hello)
 	}
-	patience := replicaPatience * time.Duration(1+r.slowRounds/roundsPerPatience)
+	patience := min(replicaPatience*time.Duration(1+r.slowRounds/roundsPerPatience), zmtp.HandshakeTimeout)
 	var tried []string
 	var refusal error
 	slow := false
@@ -71,10 +71,9 @@ func (r *route) open(ctx context.Context, t *tracker, x bsonproto.Exchange, hell
 			continue
 		}
 		tried = append(tried, host)
-		attempt, cancel := context.WithTimeout(ctx, patience)
-		c, welcome, err = t.openExchange(attempt, x, host, hello)
-		late := attempt.Err() != nil
-		cancel()
+		began := time.Now()
+		c, welcome, err = t.openExchange(ctx, x, host, patience, hello)
+		late := time.Since(began) >= patience
 		switch _, refused := errors.AsType[*bsonproto.Failure](err); {
 		case err == nil:
 			*r = route{good: host}
@@ -96,7 +95,7 @@ func (r *route) open(ctx context.Context, t *tracker, x bsonproto.Exchange, hell
 	case refusal != nil:
 		err = refusal
 	case err == nil:
-		err = errors.Join(fmt.Errorf("no replica of XChange %d was asked", x.ID), ctx.Err())
+		err = errors.Join(fmt.Errorf("no replica of Exchange %d was asked", x.ID), ctx.Err())
 	}
 	return nil, wire.Welcome{}, err
 }

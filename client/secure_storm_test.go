@@ -1,6 +1,7 @@
 package client_test
 
 import (
+	"context"
 	"errors"
 	"runtime/debug"
 	"slices"
@@ -30,22 +31,23 @@ func crowdSize() int {
 type crowd struct {
 	// heard holds the latest roll call that each member has received.
 	heard []atomic.Int32
+	// repeats counts the calls that were made again.
+	repeats atomic.Int64
 }
 
-// gather connects the members, a few at a time. They leave when the test ends.
+// gather connects the members, all at once. They leave when the test ends.
 func gather(t *testing.T, gcm string, credentials *client.Credentials, size int) *crowd {
 	c := &crowd{heard: make([]atomic.Int32, size)}
 	var members sync.WaitGroup
 	t.Cleanup(members.Wait)
 	var joining errgroup.Group
-	joining.SetLimit(16)
 	for i := range size {
 		joining.Go(func() error {
-			member, err := client.ConnectAs(t.Context(), gcm, credentials)
+			member, err := insist(c, func() (*client.Client, error) { return client.ConnectAs(t.Context(), gcm, credentials) })
 			if err != nil {
 				return err
 			}
-			sub, err := member.Subscribe(t.Context(), crowdQueue)
+			sub, err := insist(c, func() (*client.Subscriber, error) { return member.Subscribe(t.Context(), crowdQueue) })
 			if err != nil {
 				return errors.Join(err, member.Close())
 			}
@@ -58,7 +60,21 @@ func gather(t *testing.T, gcm string, credentials *client.Credentials, size int)
 		})
 	}
 	must(t, joining.Wait())
+	t.Logf("%d calls timed out, and were made again", c.repeats.Load())
 	return c
+}
+
+// insist repeats a call that times out, since a busy machine needs longer for all the handshakes than
+// one call may take.
+func insist[T any](c *crowd, call func() (T, error)) (T, error) {
+	const tries = 10
+	for try := 1; ; try++ {
+		result, err := call()
+		if try == tries || !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, client.ErrNoGCM) {
+			return result, err
+		}
+		c.repeats.Add(1)
+	}
 }
 
 func (c *crowd) ear(member int) func(client.Message, *client.Gap) error {

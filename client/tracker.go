@@ -134,21 +134,40 @@ func (t *tracker) askGCM(ctx context.Context) {
 		}
 		pace.Reset()
 		for again := true; again; again = pace.Wait(ctx) && !t.hasSession() {
-			known := t.latest().queue
-			queue, err := t.client.lookup(ctx, known.Name, known.Revision)
-			if errors.Is(err, ErrNoQueue) || err == nil && queue.ID != known.ID {
-				t.end(fmt.Errorf("queue %q was removed: %w", known.Name, ErrNoQueue))
-				return
+			if !t.hasSession() && t.waitOutCrowd(ctx) {
+				continue
 			}
-			if errors.Is(err, ErrRefused) {
-				t.end(err)
+			if t.client.gcms.Poll(ctx, func() bool { return t.refresh(ctx) }) != nil || t.latest().ended != nil {
 				return
-			}
-			if err == nil { // else what is known stands
-				t.take(wire.Notice{Queue: &queue})
 			}
 		}
 	}
+}
+
+// waitOutCrowd pauses if the Monitor's host is up and the process has many dials to it ahead. A lookup
+// would then say nothing new, and only slow them.
+func (t *tracker) waitOutCrowd(ctx context.Context) (waited bool) {
+	pause := backoff.Backoff{Min: time.Second, Max: time.Second}
+	return control.IsCrowded(address.OfHost(t.latest().queue.Host)) && pause.Wait(ctx)
+}
+
+// refresh looks the queue up, and reports whether that took a GCM. Without a session it will be called
+// again, so for now what another of the client's trackers has learnt will do.
+func (t *tracker) refresh(ctx context.Context) (asked bool) {
+	known := t.latest().queue
+	if cached, _ := t.client.recall(known.Name); cached.ID == known.ID && cached.Revision > known.Revision && !t.hasSession() {
+		t.take(wire.Notice{Queue: &cached})
+		return false
+	}
+	switch queue, err := t.client.lookup(ctx, known.Name, known.Revision); {
+	case errors.Is(err, ErrNoQueue) || err == nil && queue.ID != known.ID:
+		t.end(fmt.Errorf("queue %q was removed: %w", known.Name, ErrNoQueue))
+	case errors.Is(err, ErrRefused):
+		t.end(err)
+	case err == nil: // else what is known stands
+		t.take(wire.Notice{Queue: &queue})
+	}
+	return true
 }
 
 func (t *tracker) followMonitor(ctx context.Context) {
@@ -159,9 +178,15 @@ func (t *tracker) followMonitor(ctx context.Context) {
 		known := t.news
 		t.mu.Unlock()
 
+		if !known.queue.Running { // so it has no Monitor, until a lookup says otherwise
+			t.doubt.Ring()
+			<-attempt.Done()
+			retry.Reset()
+			continue
+		}
 		// A frozen host accepts a connection and then says nothing, so do not wait for the dial to fail.
 		slow := time.AfterFunc(250*time.Millisecond, t.doubt.Ring)
-		c, welcome, err := wire.Open(attempt, t.client.dialer, known.queue.Host,
+		c, welcome, err := t.client.open(attempt, known.queue.Host, zmtp.HandshakeTimeout,
 			wire.Hello{Service: t.service, Queue: known.queue.ID, Client: t.id, Epoch: known.assigned})
 		slow.Stop()
 		if errors.Is(err, ErrRefused) {
@@ -200,14 +225,16 @@ func (t *tracker) listen(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome
 		if notice.Unsure {
 			t.doubt.Ring()
 		}
-		t.take(notice)
+		if notice.Queue != nil || notice.Assigned != 0 { // a bare pulse wakes nobody
+			t.take(notice)
+		}
 	}
 }
 
 func (t *tracker) take(notice wire.Notice) {
 	t.update(func(n *news) {
 		if q := notice.Queue; q != nil && q.Revision > n.queue.Revision {
-			if q.Host != n.queue.Host {
+			if q.Host != n.queue.Host || q.Running && !n.queue.Running && t.session == nil {
 				t.hangUp()
 			}
 			n.queue = *q
@@ -231,13 +258,13 @@ func (t *tracker) end(cause error) {
 }
 
 // openExchange connects to x on one host. An address that cannot be dialled is most often a wrongly advertised one.
-func (t *tracker) openExchange(ctx context.Context, x bsonproto.Exchange, host string, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
+func (t *tracker) openExchange(ctx context.Context, x bsonproto.Exchange, host string, patience time.Duration, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
 	hello.Queue, hello.Epoch, hello.Client = t.latest().queue.ID, x.Epoch, t.id
-	c, welcome, err := wire.Open(ctx, t.client.dialer, host, hello)
+	c, welcome, err := t.client.open(ctx, host, patience, hello)
 	if _, refused := errors.AsType[*bsonproto.Failure](err); refused {
-		err = fmt.Errorf("XChange %d on %s: %w", x.ID, host, err)
+		err = fmt.Errorf("at Exchange %d on %s: %w", x.ID, host, err)
 	} else if err != nil {
-		err = fmt.Errorf("cannot reach XChange %d at %s (if that address is wrong from here, set --advertise on its host): %w",
+		err = fmt.Errorf("cannot reach Exchange %d at %s (if that address is wrong from here, set --advertise on its host): %w",
 			x.ID, address.OfHost(host), err)
 	}
 	return c, welcome, err

@@ -1,7 +1,7 @@
 // Package wire is the protocol of a host's own port, which the Go client and other hosts speak.
 // A connection is a ZMTP DEALER that opens with a BSON [Hello] and gets a [Welcome]. What follows
 // depends on the service: [Notice] and [Status] with a Monitor, and binary frames that start with a
-// [Header] with an Exchange. docs/host-protocol.md describes it.
+// [Header] with an Exchange. docs/protocol.md describes it.
 package wire
 
 import (
@@ -105,8 +105,13 @@ func Open(ctx context.Context, dialer zmtp.Dialer, host string, hello Hello) (*z
 	if err != nil {
 		return nil, Welcome{}, err
 	}
+	return Greet(ctx, c, hello)
+}
+
+// Greet is the part of [Open] that follows the dial. It closes c if it fails.
+func Greet(ctx context.Context, c *zmtp.Conn, hello Hello) (*zmtp.Conn, Welcome, error) {
 	var welcome Welcome
-	err = c.Within(ctx, func() error {
+	err := c.Within(ctx, func() error {
 		if err := Send(c, hello); err != nil {
 			return err
 		}

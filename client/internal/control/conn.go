@@ -32,11 +32,19 @@ type conn struct {
 }
 
 // dial opens every connection of this package.
-func dial(ctx context.Context, addr string, as zmq4.SocketType, credentials *auth.Credentials) (*conn, error) {
+func dial(ctx context.Context, addr string, as zmq4.SocketType, credentials *auth.Credentials) (c *conn, err error) {
 	hello, err := zmtp.PlainHello(credentials)
 	if err != nil {
 		return nil, err
 	}
+	err = Dial(ctx, addr, func() (err error) {
+		c, err = connect(ctx, addr, as, credentials, hello)
+		return err
+	})
+	return c, err
+}
+
+func connect(ctx context.Context, addr string, as zmq4.SocketType, credentials *auth.Credentials, hello []byte) (*conn, error) {
 	toConnect, inAll := dialTimeout, dialTimeout
 	if credentials != nil {
 		toConnect, inAll = securedConnectTimeout, zmtp.HandshakeTimeout
@@ -53,7 +61,7 @@ func dial(ctx context.Context, addr string, as zmq4.SocketType, credentials *aut
 	err = c.within(ctx, func() (err error) {
 		stream := socket
 		if credentials != nil {
-			if stream, err = zmtp.StartTLS(ctx, socket, credentials); err != nil {
+			if stream, err = zmtp.StartTLS(socket, credentials); err != nil {
 				return err
 			}
 		}
