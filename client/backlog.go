@@ -149,7 +149,7 @@ func (l *backlog) abandon(chosen func(*batch) bool, failure *DeliveryError, caus
 		}
 		for rest := b.bytes; len(rest) > 0; {
 			var m Message
-			m, rest, _ = nextMessage(&layout, rest, b.born) // add wrote these
+			rest, _ = m.cut(&layout, rest, b.born) // add wrote these
 			*list = append(*list, m)
 		}
 	}

@@ -101,7 +101,8 @@ func readDead(frames *workFrames, exchange int) (jobs []DeadJob, count int, err 
 		case h.Count < 0 || h.Count > int64(len(body)):
 			return nil, 0, errors.New("it sent a malformed dead job")
 		}
-		m, _, err := nextMessage(&layout, bytes.Clone(body[h.Count:]), sentTime(h))
+		var m Message
+		_, err = m.cut(&layout, bytes.Clone(body[h.Count:]), sentTime(h))
 		if err != nil {
 			return nil, 0, err
 		}

@@ -21,15 +21,17 @@ type Message struct {
 	Sent time.Time
 }
 
-// nextMessage takes the first message off b, which holds whole messages in their form on the wire.
-func nextMessage(layout *zmtp.Layout, b []byte, sent time.Time) (m Message, rest []byte, err error) {
+// cut makes m the first message of b, which holds whole messages in their form on the wire. It fills
+// m in place, since copying a Message costs about as much as finding one.
+func (m *Message) cut(layout *zmtp.Layout, b []byte, sent time.Time) (rest []byte, err error) {
 	if complete, err := layout.Scan(b, len(b)); !complete || layout.Frames < 3 {
-		return Message{}, nil, errors.Join(errors.New("an Exchange sent a malformed message"), err)
+		return nil, errors.Join(errors.New("an Exchange sent a malformed message"), err)
 	}
+	m.Key, m.Publisher, m.Payload, m.Sent = layout.Frame(b, 0), layout.Frame(b, 1), layout.Frame(b, 2), sent
 	if layout.Frames > 3 && layout.FrameSize(3) == 8 {
-		sent = time.UnixMilli(int64(binary.BigEndian.Uint64(layout.Frame(b, 3))))
+		m.Sent = time.UnixMilli(int64(binary.BigEndian.Uint64(layout.Frame(b, 3))))
 	}
-	return Message{Key: layout.Frame(b, 0), Publisher: layout.Frame(b, 1), Payload: layout.Frame(b, 2), Sent: sent}, b[layout.Size:], nil
+	return b[layout.Size:], nil
 }
 
 // Gap is the error by which a subscriber learns that it has missed messages. Reading goes on.

@@ -87,12 +87,12 @@ func TestAThousandMovesAtFullSpeedLoseNothing(t *testing.T) {
 	eu := subscribe(t, c, client.SubscriberConfig{Prefixes: []string{"eu."}}).start(t)
 	var writers []*writer
 	for id, key := range []string{"eu.paris", "eu.rome", "us.austin", "us.boston"} {
-		config := client.PublisherConfig{Queue: queue, BufferBytes: 128 << 10} // a paced move waits for all of it
+		config := client.PublisherConfig{Queue: queue, BufferBytes: 32 << 10} // a paced move waits for all of it
 		writers = append(writers, newWriterWith(t, c, config, int64(id), key, 200).stream(t, 1000, 0))
 	}
 	logPauses(t, "at full speed", shuffle(t, random, exchanges, writers, 200))
 
-	late := []latecomer{joinLate(t, c, writers, slowly(500))}
+	late := []latecomer{joinLate(t, c, writers, slowly(125))}
 	var pauses []time.Duration
 	for range 4 {
 		pauses = append(pauses, shuffle(t, random, exchanges, writers, 252)...)

@@ -10,11 +10,16 @@ import (
 
 // receiptMeter counts what a subscriber's program has read, for KPI 31 and for progress reports.
 type receiptMeter struct {
+	// received is brought up to date at the end of a delivery, and at the first message after the
+	// merger has looked, so that the others cost no atomic write.
 	received atomic.Int64
+	looked   atomic.Bool
 	// A delivery's latency is that of its first message, so that no message costs a clock reading.
 	latencyMicros, latencies atomic.Int64
 
-	// The reader's own: when the delivery at hand was taken, until its latency has been counted.
+	// The reader's own: its count, and when the delivery at hand was taken, until its latency has
+	// been counted.
+	read  int64
 	taken time.Time
 
 	// The merger's own.
@@ -25,8 +30,10 @@ type receiptMeter struct {
 
 func (r *receiptMeter) startDelivery(now time.Time) { r.taken = now }
 
-func (r *receiptMeter) count(sent time.Time) {
-	r.received.Add(1)
+func (r *receiptMeter) count(sent time.Time, lastOfDelivery bool) {
+	if r.read++; lastOfDelivery || r.looked.Load() {
+		r.share()
+	}
 	if !r.taken.IsZero() && !sent.IsZero() {
 		r.latencyMicros.Add(max(r.taken.Sub(sent).Microseconds(), 0))
 		r.latencies.Add(1)
@@ -34,9 +41,15 @@ func (r *receiptMeter) count(sent time.Time) {
 	}
 }
 
+func (r *receiptMeter) share() {
+	r.looked.Store(false)
+	r.received.Store(r.read)
+}
+
 // advanced reports whether anything was read since the last call.
 func (r *receiptMeter) advanced() bool {
 	before := r.atProgress
+	r.looked.Store(true)
 	r.atProgress = r.received.Load()
 	return r.atProgress != before
 }

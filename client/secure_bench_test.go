@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testcluster"
@@ -33,6 +35,7 @@ func benchmarkStream(b *testing.B, c *client.Client, size int) {
 	must(b, p.Flush(b.Context()))
 	b.SetBytes(int64(size))
 	b.ResetTimer()
+	ctx, before := b.Context(), processorTime(b)
 
 	var reader sync.WaitGroup
 	reader.Go(func() {
@@ -51,8 +54,17 @@ func benchmarkStream(b *testing.B, c *client.Client, size int) {
 		}
 	})
 	for range b.N {
-		must(b, p.Publish(b.Context(), nil, payload))
+		if err := p.Publish(ctx, nil, payload); err != nil { // must would cost more than Publish does
+			b.Fatal(err)
+		}
 	}
 	reader.Wait()
 	b.StopTimer()
+	b.ReportMetric(float64(processorTime(b)-before)/float64(b.N), "client-cpu-ns/op")
+}
+
+func processorTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

@@ -98,27 +98,31 @@ func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 			return
 		}
 		defer s.reading.Store(false)
+		defer s.merger.meter.share()
 		for ctx.Err() == nil && !s.closed.Load() {
-			var m Message
-			var err error
 			switch hand := &s.hand; {
 			case len(hand.messages) > 0:
-				if m, hand.messages, err = nextMessage(&s.layout, hand.messages, hand.sent); err == nil {
-					hand.count--
-					s.merger.meter.count(m.Sent)
+				var m Message
+				if hand.messages, hand.err = m.cut(&s.layout, hand.messages, hand.sent); hand.err != nil {
+					continue
+				}
+				hand.count--
+				s.merger.meter.count(m.Sent, len(hand.messages) == 0)
+				if !yield(m, nil) {
+					return
 				}
 			case hand.err != nil:
-				err, hand.err = hand.err, nil
+				err := hand.err
+				hand.err = nil
+				if !yield(Message{}, err) || !isGap(err) {
+					return
+				}
 			default:
 				d, ok := s.merger.next(ctx)
 				if !ok {
 					return
 				}
 				s.take(d)
-				continue
-			}
-			if !yield(m, err) || err != nil && !isGap(err) {
-				return
 			}
 		}
 	}
@@ -157,7 +161,9 @@ func isGap(err error) bool {
 // ends or the subscriber is closed, and else the first error of the handler or of the subscription.
 func (s *Subscriber) Handle(ctx context.Context, handler func(Message, *Gap) error) error {
 	for m, err := range s.Messages(ctx) {
-		if gap, ok := errors.AsType[*Gap](err); ok || err == nil {
+		if err == nil {
+			err = handler(m, nil)
+		} else if gap, ok := errors.AsType[*Gap](err); ok {
 			err = handler(m, gap)
 		}
 		if err != nil {

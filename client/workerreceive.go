@@ -101,8 +101,8 @@ func (in *intake) add(h wire.Header, body []byte) error {
 		in.tasks = make([]task, taskSlab)
 	}
 	n := copy(in.bytes, body)
-	m, _, err := nextMessage(&in.layout, in.bytes[:n:n], sentTime(h))
-	if err != nil {
+	var m Message
+	if _, err := m.cut(&in.layout, in.bytes[:n:n], sentTime(h)); err != nil {
 		return err
 	}
 	t := &in.tasks[0]
