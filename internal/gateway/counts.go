@@ -44,10 +44,11 @@ func isAbsent(err error) bool {
 	return errors.Is(err, client.ErrNoQueue) || errors.Is(err, client.ErrQueueStopped)
 }
 
-func (c *counts) gap(queue, peer string, gap *client.Gap) {
-	c.gaps.Add(1)
-	c.dropped.Add(gap.Dropped)
-	c.log.Warn("a subscriber of the gateway has missed messages", "queue", queue, "peer", peer, "cause", gap)
+// gap counts and logs a gap that so many sockets have. The attributes say whose it is.
+func (c *counts) gap(gap *client.Gap, sockets int, attrs ...any) {
+	c.gaps.Add(int64(sockets))
+	c.dropped.Add(int64(sockets) * gap.Dropped)
+	c.log.Warn("a subscriber of the gateway has missed messages", append(attrs, "sockets", sockets, "cause", gap)...)
 }
 
 // Metrics returns the collector of the gateway's figures.

@@ -29,9 +29,11 @@ type Config struct {
 	// Addr is the "host:port" to bind.
 	Addr string
 	// GCMs is the list that the gateway's client connects to, when it is first needed.
-	GCMs   string
-	Server *zmtp.Server
-	Log    *slog.Logger
+	GCMs string
+	// DropWhenSlow makes a socket with a full buffer lose messages, and not slow the publishers.
+	DropWhenSlow bool
+	Server       *zmtp.Server
+	Log          *slog.Logger
 }
 
 // Gateway serves one port.
@@ -40,6 +42,7 @@ type Gateway struct {
 	listener *zmtp.Listener
 	cluster  *cluster
 	outlets  *outlets
+	feeds    *feeds
 	counts   *counts
 	// stopping ends when the shutdown begins.
 	stopping context.Context
@@ -63,6 +66,7 @@ func New(config Config) (*Gateway, error) {
 	asHost := (*client.Credentials)(config.Server.Gate().HostCredentials())
 	g.listener, g.cluster = listener, newCluster(config.GCMs, asHost, config.Log)
 	g.outlets = newOutlets(g.cluster, g.counts)
+	g.feeds = &feeds{g: g, shared: map[string]*feed{}}
 	g.stopping, g.stop = context.WithCancel(context.Background())
 	return g, nil
 }
@@ -81,6 +85,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	g.outlets.close(flushLimit)
 	g.awaitSenders(time.Second) // for the answers that this has settled
 	g.listener.Close()
+	g.feeds.running.Wait()
 	stopWatching()
 	watcher.Wait()
 	return g.cluster.close()

@@ -5,30 +5,48 @@ import (
 	"errors"
 	"net"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/zmtp"
 )
 
 // kpiTopic and a queue's name make the topic of its KPIs. No queue's name starts with a dollar.
 const kpiTopic = "$kpi/"
 
+// watchKPIs brings a queue's KPIs to a socket until stop is called. Each socket has its own watch,
+// which begins with the latest reports.
+func (g *Gateway) watchKPIs(ctx context.Context, socket *zmtp.Conn, queue string) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() {
+		g.cluster.retry(ctx, func(c *client.Client) error { return relayKPIs(ctx, c, socket, queue) }, func(err error) {
+			g.config.Log.Debug("a watch at the gateway waits for its queue", "queue", queue, "peer", socket.RemoteAddr(), "cause", err)
+		})
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
 // relayKPIs runs one watch to its end.
-func (f *feed) relayKPIs(ctx context.Context, c *client.Client) (last error) {
+func relayKPIs(ctx context.Context, c *client.Client, socket *zmtp.Conn, queue string) (last error) {
 	port := "0"
-	for kpi, err := range c.WatchKPIs(ctx, f.queue) {
+	for kpi, err := range c.WatchKPIs(ctx, queue) {
 		if last = err; err != nil {
 			continue // the watch reconnects, or else ends
 		}
 		if kpi.Queue != nil {
-			port = monitorPort(ctx, c, f.queue, port)
+			port = monitorPort(ctx, c, queue, port)
 		}
-		frames := [][]byte{[]byte(kpiTopic + f.queue)}
+		frames := [][]byte{[]byte(kpiTopic + queue)}
 		for _, document := range kpiDocuments(kpi, port) {
 			frames = append(frames, bsonproto.Marshal(document))
 		}
-		if err := send(ctx, f.conn, frames...); err != nil {
+		if err := send(ctx, socket, frames...); err != nil {
 			return err
 		}
 	}
@@ -54,14 +72,14 @@ func kpiDocuments(kpi client.KPI, monitorPort string) []any {
 	if q := kpi.Queue; q != nil {
 		return []any{bsonproto.QueueKPI{
 			Cmd: bsonproto.CmdQueueKPI, Queue: q.Name + ":" + monitorPort,
-			Exchanges: strconv.Itoa(q.Exchanges), Producers: strconv.Itoa(q.Producers), Throughput: integer(q.Bytes),
+			Exchanges: strconv.Itoa(q.Exchanges), Producers: strconv.Itoa(q.Publishers), Throughput: integer(q.Bytes),
 		}}
 	}
 	if x := kpi.Exchange; x != nil {
 		return []any{
 			bsonproto.ExchangeIDKPI{Cmd: bsonproto.CmdExchangeID, Exchange: x.ID, Queue: x.Queue},
 			bsonproto.ExchangeCountsKPI{
-				Cmd: bsonproto.CmdExchangeCounts, Minute: integer(x.Period), Producers: strconv.Itoa(x.Producers),
+				Cmd: bsonproto.CmdExchangeCounts, Minute: integer(x.Period), Producers: strconv.Itoa(x.Publishers),
 				TotalProcessed: integer(x.TotalMessages), Processed: integer(x.Messages),
 				TotalThroughput: integer(x.TotalBytes - x.Bytes), Throughput: integer(x.Bytes),
 			},

@@ -24,10 +24,21 @@ func (b *batch) add(frames ...[]byte) { b.bytes = zmtp.AppendMessage(b.bytes, fr
 func (b *batch) addFrame(frame []byte) { b.bytes = zmtp.AppendFrame(b.bytes, frame, true) }
 
 // addMessage adds the frames "queue/key" and payload. More says that another frame follows.
-func (b *batch) addMessage(queue string, key, payload []byte, more bool) {
-	b.bytes = zmtp.AppendHeader(b.bytes, len(queue)+1+len(key), true)
-	b.bytes = append(append(append(b.bytes, queue...), '/'), key...)
-	b.bytes = zmtp.AppendFrame(b.bytes, payload, more)
+func (b *batch) addMessage(queue string, key, payload []byte, more bool) entry {
+	out := zmtp.AppendHeader(b.bytes, len(queue)+1+len(key), true)
+	out = append(append(append(out, queue...), '/'), key...)
+	start, keyEnd := len(b.bytes), len(out)
+	b.bytes = zmtp.AppendFrame(out, payload, more)
+	return entry{whole: span{start, len(b.bytes)}, key: span{keyEnd - len(key), keyEnd}}
+}
+
+// isOversize reports whether a large message has grown the memory past what reset keeps.
+func (b *batch) isOversize() bool { return cap(b.bytes) > 2*batchSize }
+
+func (b *batch) reset() {
+	if b.bytes = b.bytes[:0]; b.isOversize() {
+		b.bytes = nil
+	}
 }
 
 // flushUnless writes the batch, unless more is coming and there is room for it.
@@ -38,11 +49,8 @@ func (b *batch) flushUnless(ctx context.Context, moreComing bool) error {
 	if err := b.conn.AwaitPending(ctx, maxPending); err != nil {
 		return err
 	}
-	err := b.conn.Write(b.bytes)
-	if b.bytes = b.bytes[:0]; cap(b.bytes) > 2*batchSize {
-		b.bytes = nil
-	}
-	return err
+	defer b.reset()
+	return b.conn.Write(b.bytes)
 }
 
 // send writes one message, once the socket has room.

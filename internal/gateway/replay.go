@@ -64,7 +64,7 @@ func (d *dealer) runReplay(ctx context.Context, to replier, config client.Subscr
 	}
 	return sub.Handle(ctx, func(m client.Message, gap *client.Gap) error {
 		if gap != nil {
-			d.g.counts.gap(config.Queue, d.conn.RemoteAddr(), gap)
+			d.g.counts.gap(gap, 1, "queue", config.Queue, "peer", d.conn.RemoteAddr())
 			to.add(&out, "GAP", []byte(gapSize(gap)))
 		} else {
 			to.begin(&out, "MSG", true)

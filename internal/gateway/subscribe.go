@@ -5,49 +5,27 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
-// maxFeeds bounds the queues and KPI topics of one socket.
-const maxFeeds = 1024
+// maxSources bounds the queues and KPI topics of one socket.
+const maxSources = 1024
 
 // subscriber serves a SUB or XSUB socket.
 type subscriber struct {
-	g     *Gateway
-	conn  *zmtp.Conn
-	feeds map[string]*feed // by queue, or by KPI topic
-}
-
-// feed brings one queue's messages or KPIs to one socket. It reads the whole queue and filters here,
-// so that one prefix can come or go without disturbing the order or the position of the others.
-type feed struct {
-	g       *Gateway
-	conn    *zmtp.Conn
-	queue   string
-	filter  *filter
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-
-	// Where the next attempt begins, in a durable queue.
-	since    time.Time
-	tried    bool
-	missed   bool // the queue did not exist at some time, so all of the present one is news
-	queueID  string
-	position client.Position
+	g    *Gateway
+	conn *zmtp.Conn
+	taps map[string]*tap // by queue
+	// watches has the function that stops each queue's KPIs.
+	watches map[string]func()
 }
 
 func (g *Gateway) serveSubscriber(ctx context.Context, c *zmtp.Conn) error {
-	s := &subscriber{g: g, conn: c, feeds: map[string]*feed{}}
-	defer func() {
-		for _, f := range s.feeds {
-			f.stop()
-		}
-	}()
+	s := &subscriber{g: g, conn: c, taps: map[string]*tap{}, watches: map[string]func(){}}
+	defer s.close()
 	var subscriptions zmtp.Subscriptions
 	for {
 		frames, err := c.Receive(g.config.Server.Limits().Request)
@@ -70,20 +48,20 @@ func (g *Gateway) serveSubscriber(ctx context.Context, c *zmtp.Conn) error {
 
 // subscription is what a topic asks for.
 type subscription struct {
-	feed, queue, prefix string
-	kpis                bool
-	need                auth.Need
+	queue, prefix string
+	kpis          bool
+	need          auth.Need
 }
 
 func parseSubscription(topic string) (subscription, error) {
 	if queue, ok := strings.CutPrefix(topic, kpiTopic); ok {
-		return subscription{feed: topic, queue: queue, kpis: true, need: auth.Observe}, checkQueue(queue)
+		return subscription{queue: queue, kpis: true, need: auth.Observe}, checkQueue(queue)
 	}
 	queue, prefix, found := strings.Cut(topic, "/")
 	if !found {
 		return subscription{}, fmt.Errorf(`%.80q has no slash: subscribe to "QUEUE/" or "QUEUE/PREFIX"`, topic)
 	}
-	return subscription{feed: queue, queue: queue, prefix: prefix, need: auth.Subscribe}, checkQueue(queue)
+	return subscription{queue: queue, prefix: prefix, need: auth.Subscribe}, checkQueue(queue)
 }
 
 func (s *subscriber) add(ctx context.Context, topic string) error {
@@ -91,92 +69,43 @@ func (s *subscriber) add(ctx context.Context, topic string) error {
 	if err != nil {
 		return err
 	}
-	if f, ok := s.feeds[wanted.feed]; ok {
-		f.filter.add(wanted.prefix)
+	if t, ok := s.taps[wanted.queue]; ok && !wanted.kpis {
+		s.g.feeds.add(t, wanted.queue, wanted.prefix)
 		return nil
 	}
 	if err := s.g.admit(s.conn, wanted.need, wanted.queue); err != nil {
 		return err
 	}
-	if len(s.feeds) >= maxFeeds {
-		return fmt.Errorf("a socket may subscribe to %d queues: use another for %q", maxFeeds, wanted.queue)
+	switch {
+	case len(s.taps)+len(s.watches) >= maxSources:
+		return fmt.Errorf("a socket may subscribe to %d queues: use another for %q", maxSources, wanted.queue)
+	case wanted.kpis:
+		s.watches[wanted.queue] = s.g.watchKPIs(ctx, s.conn, wanted.queue)
+	default:
+		s.taps[wanted.queue] = &tap{conn: s.conn, prefixes: map[string]bool{}}
+		s.g.feeds.add(s.taps[wanted.queue], wanted.queue, wanted.prefix)
 	}
-	f := &feed{g: s.g, conn: s.conn, queue: wanted.queue, filter: newFilter(), since: time.Now()}
-	f.filter.add(wanted.prefix)
-	s.feeds[wanted.feed] = f
-	relay := f.relayMessages
-	if wanted.kpis {
-		relay = f.relayKPIs
-	}
-	ctx, f.cancel = context.WithCancel(ctx)
-	f.running.Go(func() {
-		s.g.cluster.retry(ctx, func(c *client.Client) error { return relay(ctx, c) }, f.noteFailure)
-	})
 	return nil
 }
 
 func (s *subscriber) remove(topic string) {
 	unwanted, err := parseSubscription(topic)
-	if f, ok := s.feeds[unwanted.feed]; err == nil && ok && f.filter.remove(unwanted.prefix) {
-		f.stop()
-		delete(s.feeds, unwanted.feed)
+	switch stop, t := s.watches[unwanted.queue], s.taps[unwanted.queue]; {
+	case err != nil:
+	case unwanted.kpis && stop != nil:
+		stop()
+		delete(s.watches, unwanted.queue)
+	case !unwanted.kpis && t != nil && s.g.feeds.remove(t, unwanted.prefix):
+		s.g.feeds.close(t)
+		delete(s.taps, unwanted.queue)
 	}
 }
 
-func (f *feed) stop() {
-	f.cancel()
-	f.running.Wait()
-}
-
-func (f *feed) noteFailure(err error) {
-	log := f.g.config.Log.Debug
-	if !f.tried {
-		log = f.g.config.Log.Info
+func (s *subscriber) close() {
+	for _, stop := range s.watches {
+		stop()
 	}
-	log("a subscription at the gateway waits for its queue", "queue", f.queue, "peer", f.conn.RemoteAddr(), "cause", err)
-	f.tried = true
-	f.missed = f.missed || errors.Is(err, client.ErrNoQueue)
-}
-
-// start chooses where to begin in the durable queue with this ID, so that no wait loses a message.
-func (f *feed) start(queueID string) client.Start {
-	switch {
-	case queueID == f.queueID:
-		return f.position
-	case f.missed || f.queueID != "":
-		return client.FromStart
+	for _, t := range s.taps {
+		s.g.feeds.close(t)
 	}
-	return client.FromTime(f.since)
-}
-
-// relayMessages runs one subscriber to its end. While the socket is full it reads nothing, and so is
-// slow in the eyes of the Exchanges.
-func (f *feed) relayMessages(ctx context.Context, c *client.Client) error {
-	config := client.SubscriberConfig{Queue: f.queue}
-	queue, err := c.Queue(ctx, f.queue)
-	switch {
-	case isAbsent(err):
-		return err
-	case err != nil && f.tried:
-		return err // without a GCM, only a start from now can use the client's cache
-	case queue.Storage != nil:
-		config.From = f.start(queue.ID)
-	}
-	sub, err := c.SubscribeWith(ctx, config)
-	if err != nil {
-		return err
-	}
-	f.g.config.Log.Debug("subscribed for a socket", "queue", f.queue, "peer", f.conn.RemoteAddr())
-	out := batch{conn: f.conn}
-	err = sub.Handle(ctx, func(m client.Message, gap *client.Gap) error {
-		if gap != nil {
-			f.g.counts.gap(f.queue, f.conn.RemoteAddr(), gap)
-		} else if f.filter.matches(m.Key) {
-			out.addMessage(f.queue, m.Key, m.Payload, false)
-			f.g.counts.out.Add(1)
-		}
-		return out.flushUnless(ctx, sub.Buffered())
-	})
-	f.queueID, f.position = queue.ID, sub.Position()
-	return errors.Join(err, out.flushUnless(ctx, false), sub.Close())
 }

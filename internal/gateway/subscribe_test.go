@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -84,6 +85,65 @@ func TestASocketThatStopsReadingHasCountedGaps(t *testing.T) {
 		dropped := int(r.metric("roq_gateway_dropped_total"))
 		return dropped > 0 && dropped+len(received) == sent
 	})
+}
+
+func TestSocketsShareOneSubscription(t *testing.T) {
+	r := start(t, 1)
+	r.transient("q")
+	a, b, all := r.dial(zmtp.Sub), r.dial(zmtp.Sub), r.dial(zmtp.Sub)
+	a.subscribe("q/a")
+	b.subscribe("q/b")
+	all.subscribe("q/")
+	r.awaitLog(attached, 3)
+	r.publish("q/a1", "q/b1", "q/c1")
+	a.expectTopics("q/a1")
+	b.expectTopics("q/b1")
+	all.expectTopics("q/a1", "q/b1", "q/c1")
+	r.awaitSubscribers("q", 1)
+
+	a.conn.Close()
+	all.conn.Close()
+	r.publish("q/a2", "q/b2")
+	b.expectTopics("q/b2")
+	b.conn.Close()
+	r.awaitSubscribers("q", 0)
+}
+
+func (r rig) awaitSubscribers(queue string, want int) {
+	r.t.Helper()
+	testcluster.Eventually(r.t, fmt.Sprint("the Exchange has subscribers: ", want), func() bool {
+		stats, err := r.Client().Stats(r.t.Context(), queue)
+		return err == nil && len(stats.Exchanges) == 1 && stats.Exchanges[0].Subscribers == want
+	})
+}
+
+func TestAStoppedSocketCostsTheOthersNothing(t *testing.T) {
+	for _, kind := range []string{"transient", "durable"} {
+		t.Run(kind, func(t *testing.T) {
+			r := start(t, 1)
+			map[string]func(string){"transient": r.transient, "durable": r.durable}[kind]("q")
+			stopped, healthy, req := r.dial(zmtp.Sub), r.dial(zmtp.Sub), r.dial(zmtp.Req)
+			stopped.subscribe("q/")
+			healthy.subscribe("q/")
+			r.awaitLog(attached, 2)
+			const sent = 100
+			payload := strings.Repeat("x", maxMessage/4)
+			for i := range sent {
+				req.send("", fmt.Sprint("q/", i), payload)
+				req.expect("", "0")
+				healthy.expect(fmt.Sprint("q/", i), payload)
+			}
+			if dropped := r.metric("roq_gateway_dropped_total"); (dropped > 0) != (kind == "transient") {
+				t.Fatalf("%v messages were dropped", dropped)
+			}
+			if kind == "durable" {
+				r.awaitSubscribers("q", 2)
+				for i := range sent {
+					stopped.expect(fmt.Sprint("q/", i), payload)
+				}
+			}
+		})
+	}
 }
 
 func TestKPIsFollowTheMonitor(t *testing.T) {

@@ -76,6 +76,7 @@ func (n *Node) addHost(gcms []string, onState func(*cluster.State)) {
 func (n *Node) bindGateway(gcms string) error {
 	g, err := gateway.New(gateway.Config{
 		Addr: address.Join(n.options.Listen, n.options.GatewayPort), GCMs: gcms, Server: n.server, Log: n.log,
+		DropWhenSlow: n.options.SlowSubscriber == Drop,
 	})
 	if err == nil {
 		n.parts, n.collectors = append(n.parts, g.Run), append(n.collectors, g.Metrics())
