@@ -24,6 +24,13 @@ type scaleCase struct {
 
 func cases() []scaleCase {
 	return []scaleCase{
+		{"plain-sub", 10_000, "idle connections", idle(plainSubs, inTheClear)},
+		{"plain-push", 10_000, "idle connections", idle(plainPushes, inTheClear)},
+		{"gateway-sub", 10_000, "idle connections", idle(gatewaySubs, inTheClear)},
+		{"gateway-push", 10_000, "idle connections", idle(gatewayPushes, inTheClear)},
+		{"go-sub", 10_000, "idle connections", idle(goSubscribers, inTheClear)},
+		{"tls-sub", 10_000, "idle connections", idle(gatewaySubs, overTLS)},
+		{"frozen", 100, "frozen subscribers", frozen},
 		{"queues", 1000, "queues", manyQueues},
 		{"replicated-queues", 1000, "queues on three hosts", replicatedQueues},
 		{"biglog", 10_000, "MB", bigLog},
@@ -33,9 +40,15 @@ func cases() []scaleCase {
 func main() {
 	roqd := flag.String("roqd", "bin/roqd", "the `program` to measure")
 	size := flag.Int("size", 0, "run each case once, at this size")
+	span := flag.Duration("soak", 0, "run no cases, but churn a cluster for this long")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := runCases(ctx, *roqd, flag.Args(), *size)
+	var err error
+	if *span > 0 {
+		err = scaleCase{name: "soak", unit: "seconds", run: soak}.measure(ctx, *roqd, int(span.Seconds()))
+	} else {
+		err = runCases(ctx, *roqd, flag.Args(), *size)
+	}
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "scale:", err)

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+)
+
+// steady is a publisher and a subscriber that last through a soak.
+type steady struct {
+	queue string
+	pub   *client.Publisher
+	sub   *client.Subscriber
+}
+
+func startSteady(ctx context.Context, c *client.Client, storage *bsonproto.Storage) (s steady, err error) {
+	if s.queue = "steady-transient"; storage != nil {
+		s.queue = "steady-durable"
+	}
+	if err := c.CreateQueue(ctx, client.QueueConfig{Name: s.queue, Storage: storage}); err != nil {
+		return s, err
+	}
+	if s.sub, err = c.Subscribe(ctx, s.queue); err != nil {
+		return s, err
+	}
+	s.pub, err = c.Publisher(ctx, s.queue)
+	return s, err
+}
+
+// run checks that each message arrives once and in order, until over is closed.
+func (s steady) run(ctx context.Context, over <-chan struct{}) error {
+	const burst, interval = 100, 100 * time.Millisecond
+	for sent := 0; ; sent += burst {
+		if err := s.carry(ctx, sent, sent+burst); err != nil {
+			return fmt.Errorf("%s: %w", s.queue, err)
+		}
+		select {
+		case <-time.After(interval):
+		case <-over:
+			fmt.Printf("%s delivered all of %d messages, in order\n", s.queue, sent+burst)
+			return nil
+		}
+	}
+}
+
+func (s steady) carry(ctx context.Context, first, end int) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := publishNumbers(ctx, s.pub, "k", first, end); err != nil {
+		return err
+	}
+	return expectNumbers(first, end, func() ([]byte, error) { return next(ctx, s.sub) })
+}
+
+// publishNumbers has the messages from first up to end confirmed.
+func publishNumbers(ctx context.Context, pub *client.Publisher, key string, first, end int) error {
+	for i := first; i < end; i++ {
+		if err := pub.Publish(ctx, []byte(key), numbered(i, 128)); err != nil {
+			return err
+		}
+	}
+	return pub.Flush(ctx)
+}
