@@ -75,32 +75,50 @@ func createQueues(ctx context.Context, r *rig, size, replicas int) (figures, err
 	if err != nil {
 		return nil, err
 	}
-	took := make([]time.Duration, size)
-	for i := range size {
-		config := client.QueueConfig{Name: queueName(i), NoPlainPorts: true}
-		if i%durableEvery == 0 {
-			config.Storage = &bsonproto.Storage{Replicas: replicas}
-		}
-		began := time.Now()
-		if err := c.CreateQueue(ctx, config); err != nil {
+	tenth := max(size/10, 1)
+	var found figures
+	for first := 0; first < size; first += tenth {
+		end := min(first+tenth, size)
+		median, cpu, err := timeCreates(ctx, c, r.hosts[0], first, end, replicas)
+		if err != nil {
 			return nil, err
 		}
-		took[i] = time.Since(began)
+		if first == 0 || end == size {
+			name := fmt.Sprintf("creates %d to %d", first+1, end)
+			found = append(found,
+				figure{name: name + ", median", value: median.Seconds() * 1000, unit: "ms"},
+				figure{name: name + ", CPU of each", value: cpu.Seconds() * 1000, unit: "ms"})
+		}
 	}
 	for i := range size {
 		if err := passMessage(ctx, c, queueName(i)); err != nil {
 			return nil, fmt.Errorf("%s: %w", queueName(i), err)
 		}
 	}
-	tenth := max(size/10, 1)
-	return figures{
-		{name: "create, median of the first tenth", value: medianMillis(took[:tenth]), unit: "ms"},
-		{name: "create, median of the last tenth", value: medianMillis(took[size-tenth:]), unit: "ms"},
-	}, nil
+	return found, nil
 }
 
-func medianMillis(times []time.Duration) float64 {
-	return slices.Sorted(slices.Values(times))[len(times)/2].Seconds() * 1000
+// timeCreates also returns the host's CPU time per queue, which other work on the machine moves less.
+func timeCreates(ctx context.Context, c *client.Client, host *roqd, first, end, replicas int) (median, cpu time.Duration, err error) {
+	before, err := host.cpu(ctx)
+	if err != nil {
+		return 0, 0, err
+	}
+	var took []time.Duration
+	for i := first; i < end; i++ {
+		config := client.QueueConfig{Name: queueName(i), NoPlainPorts: true}
+		if i%durableEvery == 0 {
+			config.Storage = &bsonproto.Storage{Replicas: replicas}
+		}
+		began := time.Now()
+		if err := c.CreateQueue(ctx, config); err != nil {
+			return 0, 0, err
+		}
+		took = append(took, time.Since(began))
+	}
+	slices.Sort(took)
+	after, err := host.cpu(ctx)
+	return took[len(took)/2], (after - before) / time.Duration(len(took)), err
 }
 
 func passMessage(ctx context.Context, c *client.Client, queue string) (err error) {
