@@ -73,7 +73,7 @@ func TestAHostWithoutTheGCMAdministersTheCluster(t *testing.T) {
 		{"GET /api/queues/absent", "", 404, "does not exist"},
 		{"DELETE /api/queues/q/exchanges/1", "", 409, "the last"},
 		{"POST /api/queues/q/exchanges", "", 204, ""},
-		{"GET /api/events", "", 200, "added XChange 2"},
+		{"GET /api/events", "", 200, "added Exchange 2"},
 		{"DELETE /api/queues/q/exchanges/2", "", 204, ""},
 		{"PUT /api/queues/q/rules", `{"queue":{"producers":4},"max":6}`, 204, ""},
 		{"GET /api/queues/q", "", 200, `"producers":4`},
@@ -154,7 +154,7 @@ func TestMetricsCountExactlyAndGoWithTheQueue(t *testing.T) {
 			t.Errorf("no line %s", line)
 		}
 	}
-	page, err := os.ReadFile("../../docs/monitoring.md")
+	page, err := os.ReadFile("../../docs/operations.md")
 	must(t, err)
 	for _, m := range regexp.MustCompile(`# TYPE (roq_\w+)`).FindAllStringSubmatch(metrics, -1) {
 		if !strings.Contains(string(page), "`"+m[1]+"`") {
