@@ -105,7 +105,7 @@ type workFrames struct {
 }
 
 func newWorkFrames(c *zmtp.Conn, welcome wire.Welcome) *workFrames {
-	return &workFrames{conn: c, limit: max(wire.DeliveryLimit(welcome.MaxPayload), wire.MaxDocument)}
+	return &workFrames{conn: c, limit: max(wire.DeliveryLimit(max(welcome.MaxPayload, welcome.Largest)), wire.MaxDocument)}
 }
 
 // next returns a frame whose body is valid until the next call. Before it waits, it calls idle. A

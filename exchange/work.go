@@ -72,7 +72,7 @@ func (x *Exchange) serveGroup(ctx context.Context, c *zmtp.Conn, hello wire.Hell
 	if err != nil {
 		return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d: %v", x.config.ID, err)
 	}
-	if err := wire.Send(c, wire.Welcome{MaxPayload: x.router.maxPayload}); err != nil {
+	if err := wire.Send(c, wire.Welcome{MaxPayload: x.router.maxPayload, Largest: x.store.Largest()}); err != nil {
 		return err
 	}
 	defer pulse(c)()

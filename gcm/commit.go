@@ -35,6 +35,9 @@ func (g *GCM) commit(ctx context.Context, change state.Change) (outcome, error) 
 
 // commitUnder drops the change if the lease is over. Without a lease, it goes to whoever leads.
 func (g *GCM) commitUnder(ctx context.Context, lease replica.Lease, change state.Change) (outcome, error) {
+	if change.IsUnknown() { // in the log, it would stop every member
+		return outcome{}, errors.New("an empty change cannot be committed")
+	}
 	p := proposal{ID: newID(), Change: &change}
 	applied, forget := g.expect(p.ID)
 	defer forget()

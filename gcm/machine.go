@@ -1,6 +1,7 @@
 package gcm
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -18,6 +19,8 @@ type proposal struct {
 	Change *state.Change `bson:",omitempty"`
 }
 
+var errNewerChange = errors.New("this roqd cannot read a change in the GCM's log: run the version that wrote it, or a newer one")
+
 // machine applies the log. It has a State of its own, which goes back to a checkpoint whenever the
 // log is opened, while the one that the GCM shows never goes back.
 type machine struct {
@@ -25,11 +28,13 @@ type machine struct {
 	state *cluster.State
 }
 
-func (m *machine) Apply(e log.Entry) {
+func (m *machine) Apply(e log.Entry) error {
 	var p proposal
 	if err := bsonproto.Unmarshal(e.Data, &p); err != nil {
-		m.gcm.config.Log.Error("skipping a change that this version cannot read", "index", e.Index, "cause", err)
-		return
+		return fmt.Errorf("%w: %w", errNewerChange, err)
+	}
+	if p.Change != nil && p.Change.IsUnknown() {
+		return errNewerChange
 	}
 	r := result{outcome: outcome{m.state, m.state}}
 	if p.Change != nil {
@@ -39,6 +44,7 @@ func (m *machine) Apply(e log.Entry) {
 		}
 	}
 	m.gcm.deliver(p.ID, r)
+	return nil
 }
 
 func (m *machine) Checkpoint() []byte { return bsonproto.Marshal(m.state) }

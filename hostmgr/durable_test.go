@@ -200,7 +200,7 @@ func TestAHostOutlastsAStrangerAtItsGCMsAddress(t *testing.T) {
 
 func TestAMessageOutlastsTheLimitThatLetItIn(t *testing.T) {
 	t.Parallel()
-	large := bytes.Repeat([]byte("x"), 2<<20)
+	large := bytes.Repeat([]byte("x"), 5<<20)
 	cluster := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.MaxMessage = int64(len(large)) }})
 	c, n := cluster.Client(), cluster.Node(0)
 	store(t, c, "q", 0)
@@ -213,6 +213,15 @@ func TestAMessageOutlastsTheLimitThatLetItIn(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
+	working, done := context.WithCancel(ctx)
+	defer done()
+	must(t, c.Work(working, client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: "q", Name: "g"}}, func(_ context.Context, job *client.Job) ([]byte, error) {
+		if bytes.Equal(job.Payload, large) {
+			done()
+		}
+		return nil, nil
+	}))
+	must(t, ctx.Err()) // else no worker got it
 	sub, err := c.SubscribeWith(ctx, client.SubscriberConfig{Queue: "q", From: client.FromStart})
 	must(t, err)
 	for m, err := range sub.Messages(ctx) {

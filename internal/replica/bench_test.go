@@ -17,10 +17,11 @@ type counter struct {
 	done   chan struct{}
 }
 
-func (c counter) Apply(e log.Entry) {
+func (c counter) Apply(e log.Entry) error {
 	if e.Offset == c.last {
 		close(c.done)
 	}
+	return nil
 }
 func (counter) Checkpoint() []byte   { return nil }
 func (counter) Restore([]byte) error { return nil }

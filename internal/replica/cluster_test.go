@@ -32,7 +32,7 @@ type journal struct {
 	lease   Lease
 }
 
-func (j *journal) Apply(e log.Entry) {
+func (j *journal) Apply(e log.Entry) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	word, _, _ := strings.Cut(string(e.Data), " ")
@@ -41,6 +41,7 @@ func (j *journal) Apply(e log.Entry) {
 	if e.Offset != int64(len(j.words)) {
 		j.t.Errorf("proposal %d, %s, has offset %d", len(j.words), word, e.Offset)
 	}
+	return nil
 }
 
 func (j *journal) Checkpoint() []byte { return []byte(strings.Join(j.read(), " ")) }

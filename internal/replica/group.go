@@ -60,8 +60,9 @@ type Lease uint64
 // Machine is the state that follows from the log. It is called only from Open and from Run's
 // goroutine, and may call the Group's methods that do not block.
 type Machine interface {
-	// Apply takes the committed proposals, in order. It may keep Data, but not change it.
-	Apply(log.Entry)
+	// Apply takes the committed proposals, in order. It may keep Data, but not change it. An error
+	// stops the member, since to skip a proposal would set it apart from the others.
+	Apply(log.Entry) error
 	// Checkpoint returns the state for Restore.
 	Checkpoint() []byte
 	// Restore replaces the state. A member that has none yet is given nil.

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"fmt"
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
@@ -115,7 +116,9 @@ func (n *node) applyEntry(e log.Entry) error {
 	n.unsaved.bytes += len(e.Data)
 	switch e.Type {
 	case TypeProposal:
-		n.config.Machine.Apply(e)
+		if err := n.config.Machine.Apply(e); err != nil {
+			return fmt.Errorf("record %d: %w", e.Index, err)
+		}
 	case typeMembership:
 		c, err := decodeChange(e.Data)
 		if err != nil {

@@ -83,6 +83,8 @@ type Welcome struct {
 	Offset      int64 `bson:"offset,omitempty"`
 	MaxPayload  int   `bson:"maxPayload,omitempty"`
 	Subscribers int   `bson:"subscribers,omitempty"`
+	// Largest bounds the jobs that are stored, which an earlier MaxPayload may have let in.
+	Largest int `bson:"largest,omitempty"`
 	// Known says that the Exchange remembers the publisher, and so can recognise a resend.
 	Known bool `bson:"known,omitempty"`
 	// Leader, in a refusal, names the host that leads a durable Exchange, if that is known.

@@ -5,7 +5,6 @@ package stored
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -153,6 +152,13 @@ func (s *Store) End() *int64 {
 	return new(s.ledger.Offset)
 }
 
+// Largest bounds the messages that are stored, which an earlier, higher limit may have let in.
+func (s *Store) Largest() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ledger.Largest
+}
+
 // Retained returns how much the replica holds.
 func (s *Store) Retained() (messages, bytes int64) {
 	s.mu.Lock()
@@ -166,7 +172,7 @@ func (s *Store) Retained() (messages, bytes int64) {
 // machine is the Store as its group sees it.
 type machine struct{ *Store }
 
-func (m machine) Apply(e log.Entry) {
+func (m machine) Apply(e log.Entry) error {
 	h, body, err := wire.Parse(e.Data)
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -174,8 +180,7 @@ func (m machine) Apply(e log.Entry) {
 		err = m.ledger.apply(e, h, body)
 	}
 	if err != nil {
-		m.Fail(fmt.Errorf("record %d: %w", e.Index, err))
-		return
+		return err
 	}
 	if h.Kind == progress && m.term != nil && m.term.dispatchers[h.Seq] != nil {
 		d := m.term.dispatchers[h.Seq]
@@ -190,6 +195,7 @@ func (m machine) Apply(e log.Entry) {
 		m.Trim(m.ledger.Start)
 	}
 	m.changed.Broadcast()
+	return nil
 }
 
 // checkpoint is the ledger as it is saved.

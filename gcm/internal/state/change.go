@@ -3,6 +3,7 @@
 package state
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -47,6 +48,12 @@ type Change struct {
 	AddUser      *AddUser      `bson:",omitempty"`
 	RemoveUser   *RemoveUser   `bson:",omitempty"`
 	Drop         *Drop         `bson:",omitempty"`
+}
+
+// IsUnknown reports whether c, or a part of it, was decoded from a kind that this version lacks.
+func (c Change) IsUnknown() bool {
+	c.Guard, c.Event = nil, nil
+	return reflect.ValueOf(c).IsZero() || slices.ContainsFunc(c.Batch, Change.IsUnknown)
 }
 
 // Guard names the revision that a queue must still have.

@@ -1,0 +1,24 @@
+package gcm
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/log"
+)
+
+func TestAChangeFromANewerVersionIsNotSkipped(t *testing.T) {
+	t.Parallel()
+	type document = map[string]any
+	newer := document{"splitqueue": document{"queue": "orders"}, "event": document{}}
+	for _, data := range [][]byte{
+		[]byte("no BSON"),
+		bsonproto.Marshal(document{"change": newer}),
+		bsonproto.Marshal(document{"change": document{"batch": []document{{"stopqueue": document{}}, newer}}}),
+	} {
+		if err := new(machine).Apply(log.Entry{Data: data}); !errors.Is(err, errNewerChange) {
+			t.Errorf("%q: got %v", data, err)
+		}
+	}
+}
