@@ -16,7 +16,7 @@ import (
 const (
 	// repeatReport is how often a report is sent although nothing has changed.
 	repeatReport = 5 * time.Second
-	// reportSpacing, per publisher listed, keeps a storm of connections from becoming one of reports.
+	// reportSpacing, per client, keeps a storm of connections from becoming one of reports.
 	reportSpacing    = 20 * time.Microsecond
 	minReportSpacing = 5 * time.Millisecond
 )
@@ -45,7 +45,7 @@ func (x *Exchange) report(ctx context.Context) {
 			x.config.Report(report)
 		}
 		if asked {
-			time.Sleep(max(minReportSpacing, reportSpacing*time.Duration(len(report.Stats.BusiestPublishers))))
+			time.Sleep(max(minReportSpacing, reportSpacing*time.Duration(len(report.Stats.BusiestPublishers)+report.Stats.Subscribers)))
 		}
 		select {
 		case <-x.news:
