@@ -76,14 +76,14 @@ func (a *app) initSecurity(dir string, options pki.Options) error {
 	if err != nil {
 		return err
 	}
-	a.notef("\nKeep %s private, and copy to each host only its own bundle. Start the first host, and then the others:", dir)
-	gcm := shellWord(machineOf(bundles[0].Host))
-	for i, bundle := range bundles {
-		if i == 0 {
-			a.notef("  %s", roqdCommand(bundle))
-		} else {
-			a.notef("  %s --gcm %s", roqdCommand(bundle), gcm)
-		}
+	a.notef("\nKeep %s private, and copy to each host only its own bundle. Then start them:", dir)
+	gcm := machineOf(bundles[0].Host)
+	if len(bundles) >= 3 { // three GCMs outlast the loss of one, and two do not
+		gcm += "," + machineOf(bundles[1].Host) + "," + machineOf(bundles[2].Host)
+	}
+	gcm = shellWord(gcm)
+	for _, bundle := range bundles {
+		a.notef("  %s --gcm %s", roqdCommand(bundle), gcm)
 	}
 	a.notef("Then add users, as the admin:\n  export ROQ_GCM=%s ROQ_CREDENTIALS=%s\n  roqctl user add NAME --publish QUEUE", gcm, shellWord(admin))
 	return nil
