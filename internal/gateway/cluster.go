@@ -47,17 +47,18 @@ func (c *cluster) connect(ctx context.Context) (*client.Client, error) {
 }
 
 // watch announces the changes of the topology, from the first connection until ctx ends.
-func (c *cluster) watch(ctx context.Context) {
+func (c *cluster) watch(ctx context.Context, seen func(client.Topology)) {
 	select {
 	case <-c.connected:
 	case <-ctx.Done():
 		return
 	}
-	for _, err := range c.client.WatchTopology(ctx) {
+	for topology, err := range c.client.WatchTopology(ctx) {
 		if err != nil {
 			c.log.Debug("the gateway has lost the topology", "cause", err)
 			continue
 		}
+		seen(topology)
 		c.mu.Lock()
 		c.changed.Broadcast()
 		c.mu.Unlock()

@@ -75,7 +75,7 @@ func New(config Config) (*Gateway, error) {
 func (g *Gateway) Run(ctx context.Context) error {
 	var watcher sync.WaitGroup
 	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
-	watcher.Go(func() { g.cluster.watch(watching) })
+	watcher.Go(func() { g.cluster.watch(watching, g.outlets.retireAbsent) })
 	g.listener.Start()
 	<-ctx.Done()
 

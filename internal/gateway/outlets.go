@@ -162,6 +162,20 @@ func (all *outlets) openPublisher(queue string) (publisher *client.Publisher, er
 	}
 }
 
+// retireAbsent frees the outlets of queues that are gone. If the topology is behind, an outlet is
+// only flushed and opened again.
+func (all *outlets) retireAbsent(topology client.Topology) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	absent := maps.Clone(all.byQueue)
+	for _, queue := range topology.Queues {
+		delete(absent, queue.Name)
+	}
+	for _, o := range absent {
+		o.retire()
+	}
+}
+
 // close flushes all outlets, and gives up on what is not confirmed within limit.
 func (all *outlets) close(limit time.Duration) {
 	all.mu.Lock()

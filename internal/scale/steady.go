@@ -23,10 +23,14 @@ func startSteady(ctx context.Context, c *client.Client, storage *bsonproto.Stora
 	if err := c.CreateQueue(ctx, client.QueueConfig{Name: s.queue, Storage: storage}); err != nil {
 		return s, err
 	}
-	if s.sub, err = c.Subscribe(ctx, s.queue); err != nil {
+	if s.pub, err = c.Publisher(ctx, s.queue); err != nil {
 		return s, err
 	}
-	s.pub, err = c.Publisher(ctx, s.queue)
+	// A log keeps its newest entries in memory. Were that still filling, it would look like a leak.
+	if err := publishNumbers(ctx, s.pub, "k", 0, 16*mebibyte/128); err != nil {
+		return s, err
+	}
+	s.sub, err = c.Subscribe(ctx, s.queue)
 	return s, err
 }
 
