@@ -138,7 +138,11 @@ func (c *Client) open(ctx context.Context, host string, patience time.Duration, 
 	var conn *zmtp.Conn
 	var deadline time.Time
 	addr := address.OfHost(host)
-	if err := control.Dial(ctx, addr, func() (err error) {
+	line := addr
+	if patience < zmtp.HandshakeTimeout {
+		line = "probes of " + addr // they must not wait behind dials that give a dead host longer
+	}
+	if err := control.Dial(ctx, line, func() (err error) {
 		deadline = time.Now().Add(patience)
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()

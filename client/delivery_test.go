@@ -57,6 +57,34 @@ func TestPublishingRightAfterSubscribeLosesNothing(t *testing.T) {
 	}
 }
 
+func TestBorrowedBytesLastUntilTheNextMessage(t *testing.T) {
+	t.Parallel()
+	_, c := withQueue(t, testcluster.Options{})
+	sub, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: queue, Borrow: true})
+	must(t, err)
+	pub, err := c.Publisher(t.Context(), queue)
+	must(t, err)
+	const sent = 250
+	payload := func(n int) []byte { return bytes.Repeat([]byte{byte(n)}, 100<<10) }
+	for n := range sent {
+		must(t, pub.Publish(t.Context(), nil, payload(n)))
+	}
+	must(t, pub.Close())
+	n := 0
+	for m, err := range sub.Messages(t.Context()) {
+		must(t, err)
+		if n < sent-1 { // this takes the next delivery in hand, and makes room for one more
+			testcluster.Eventually(t, "more is buffered", sub.Buffered)
+		}
+		if !bytes.Equal(m.Payload, payload(n)) {
+			t.Fatalf("message %d has changed", n)
+		}
+		if n++; n == sent {
+			break
+		}
+	}
+}
+
 func smallBuffers(policy node.SlowPolicy) testcluster.Options {
 	return testcluster.Options{Configure: func(_ int, o *node.Options) { o.MaxPending, o.SlowSubscriber = 1<<20, policy }}
 }

@@ -13,27 +13,6 @@ import (
 	"github.com/roq-go/roq/internal/wire"
 )
 
-// delivery is messages in their form on the wire, or an error, or only news of where a stream is.
-type delivery struct {
-	messages []byte
-	sent     time.Time
-	err      error
-
-	// On a durable queue, its count messages end at this offset of the Exchange of this epoch.
-	epoch, offset, count int64
-	// finishes lists the epochs of durable Exchanges that have nothing more to give.
-	finishes []int64
-}
-
-func (d *delivery) isBare() bool { return len(d.messages) == 0 && d.err == nil }
-
-func sentTime(h wire.Header) time.Time {
-	if h.Sent == 0 {
-		return time.Time{}
-	}
-	return time.UnixMicro(h.Sent)
-}
-
 // merger joins the streams of a queue's Exchanges into one line of deliveries. A stream has passed
 // an offset once all before it is in that line, which is what makes fences work.
 type merger struct {
@@ -42,6 +21,7 @@ type merger struct {
 	origin  origin
 	// everything is true if no message is filtered out, so that offsets count missed messages.
 	everything bool
+	borrows    bool
 	deliveries chan delivery
 	meter      receiptMeter
 	starved    atomic.Bool // the reader waits for a delivery
@@ -69,6 +49,7 @@ type merger struct {
 func newMerger(t *tracker, config SubscriberConfig) *merger {
 	m := &merger{
 		tracker:    t,
+		borrows:    config.Borrow,
 		hello:      wire.Hello{Service: wire.Subscribe, Sample: config.Sample, Lossy: config.Lossy},
 		deliveries: make(chan delivery, 4),
 		streams:    map[int64]*stream{},
@@ -207,7 +188,7 @@ func (m *merger) deliver(ctx context.Context, d delivery) {
 }
 
 func (m *merger) deliverOnce(ctx context.Context, h wire.Header, messages []byte) {
-	d := delivery{messages: slices.Clone(messages), sent: sentTime(h)}
+	d := m.newDelivery(h, messages)
 	m.turn.Lock()
 	defer m.turn.Unlock()
 	if h.Publisher == 0 || m.repeats.admit(h.Publisher, h.Seq) {

@@ -10,7 +10,7 @@ import (
 )
 
 // Message is one published message. Its bytes are the receiver's to keep, but they share memory with
-// their neighbours: copy the few that you keep for long.
+// their neighbours: copy the few that you keep for long. See also [SubscriberConfig.Borrow].
 type Message struct {
 	Key []byte
 	// Publisher is the ID frame as it was sent.

@@ -102,7 +102,9 @@ func (s *stream) readLog(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome
 		}
 		switch h.Kind {
 		case wire.Messages:
-			s.pass(ctx, delivery{messages: slices.Clone(body), sent: sentTime(h), count: h.Count, offset: h.Offset})
+			d := m.newDelivery(h, body)
+			d.count, d.offset = h.Count, h.Offset
+			s.pass(ctx, d)
 		case wire.Mark:
 			if h.Offset > s.offset {
 				s.pass(ctx, s.skipTo(h.Offset, h.Count))

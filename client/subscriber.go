@@ -24,6 +24,9 @@ type SubscriberConfig struct {
 	Lossy bool
 	// From is where to begin in a durable queue. Without it, that is now.
 	From Start
+	// Borrow makes a message's bytes valid only until the next is asked for. Their memory is then
+	// used again, which spares a busy subscriber the garbage collector.
+	Borrow bool
 }
 
 // Subscriber receives a queue's messages from all its Exchanges, each publisher's in order. One
@@ -38,6 +41,8 @@ type Subscriber struct {
 	// The reader's own: what is left of the delivery at hand.
 	hand   delivery
 	layout zmtp.Layout
+	// spent is the memory of the delivery before, which the program may still be reading.
+	spent *loan
 	// position lies before what is left in hand. It is zero on a transient queue.
 	position Position
 }
@@ -131,6 +136,10 @@ func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 // take replaces the delivery at hand, which is used up.
 func (s *Subscriber) take(d delivery) {
 	s.advance()
+	if s.hand.loan != nil {
+		s.spent.repay()
+		s.spent = s.hand.loan
+	}
 	s.hand = d
 	s.merger.meter.startDelivery(time.Now())
 }

@@ -137,7 +137,7 @@ func (t *tracker) askGCM(ctx context.Context) {
 			if !t.hasSession() && t.waitOutCrowd(ctx) {
 				continue
 			}
-			if t.client.gcms.Poll(ctx, func() bool { return t.refresh(ctx) }) != nil || t.latest().ended != nil {
+			if t.client.gcms.Poll(ctx, t.latest().queue.Running, func() bool { return t.refresh(ctx) }) != nil || t.latest().ended != nil {
 				return
 			}
 		}

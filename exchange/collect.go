@@ -45,26 +45,34 @@ type collector struct {
 
 // collect takes messages from the start of chunk, up to the first that is incomplete or not in the
 // forwarded form, and returns what it took. Neighbours with the same subscribers are handed out as
-// one run, so a message costs one scan and one walk of the tree, however many subscribe to it.
+// one run, so a message costs one scan and at most one walk of the tree, however many subscribe to it.
 func (c *collector) collect(chunk []byte) run {
 	c.forget()
 	var all, current run
-	var audience *match.Node[*subscriber]
+	audience := c.prefixes.Find(nil)
 	for layout := &c.layout; ; {
 		rest := chunk[current.end:]
-		// The caller meets any error again, when it looks at what was left.
-		if complete, _ := layout.Scan(rest, c.maxPayload+wire.Overhead); !complete || !c.forwardable(layout) {
-			break
+		key, payloadSize, size := zmtp.ScanSmall(rest)
+		if size == 0 || payloadSize > c.maxPayload {
+			// The caller meets any error again, when it looks at what was left.
+			if complete, _ := layout.Scan(rest, c.maxPayload+wire.Overhead); !complete || !c.forwardable(layout) {
+				break
+			}
+			key, payloadSize, size = layout.Frame(rest, keyFrame), layout.FrameSize(payloadFrame), layout.Size
 		}
-		if next := c.prefixes.Longest(layout.Frame(rest, keyFrame)); next != audience {
-			c.handOut(audience, current)
-			all.add(current.tally)
-			audience, current = next, run{start: current.end, end: current.end, first: all.messages}
+		if !audience.Covers(key) {
+			next := c.prefixes.Find(key)
+			if next.Node != audience.Node {
+				c.handOut(audience.Node, current)
+				all.add(current.tally)
+				current = run{start: current.end, end: current.end, first: all.messages}
+			}
+			audience = next
 		}
-		current.end += layout.Size
-		current.add(tally{1, int64(layout.FrameSize(payloadFrame))})
+		current.end += size
+		current.add(tally{1, int64(payloadSize)})
 	}
-	c.handOut(audience, current)
+	c.handOut(audience.Node, current)
 	all.add(current.tally)
 	all.end = current.end
 	return all
@@ -95,6 +103,9 @@ func (c *collector) forwardable(l *zmtp.Layout) bool {
 }
 
 func (c *collector) handOut(audience *match.Node[*subscriber], r run) {
+	if r.messages == 0 {
+		return
+	}
 	for s := range audience.Subscribers {
 		if len(s.runs) == 0 {
 			c.matched, s.runs = append(c.matched, s), append(s.runs, r)

@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"testing"
 
@@ -71,5 +72,26 @@ func naiveShare(chunk []byte, prefixes ...string) (share []byte, count tally) {
 			share = append(share, chunk[:l.Size]...)
 			count.add(tally{1, int64(l.FrameSize(2))})
 		}
+	}
+}
+
+// BenchmarkCollect is the Exchange's own work for a message, without the system calls around it.
+func BenchmarkCollect(b *testing.B) {
+	for _, sizes := range []int{1, 50} {
+		b.Run(fmt.Sprint(sizes, " sizes"), func(b *testing.B) {
+			const count = 1000
+			var chunk []byte
+			for i := range count {
+				chunk = zmtp.AppendMessage(chunk, fmt.Appendf(nil, "eu.%03d", i%400), []byte("publisher"), make([]byte, 128+i*i%sizes))
+			}
+			c := collector{maxPayload: 1 << 20}
+			c.prefixes.Add("eu.", new(subscriber))
+			for b.Loop() {
+				if taken := c.collect(chunk); taken.messages != count {
+					b.Fatalf("took %d messages", taken.messages)
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*count), "ns/message")
+		})
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/roq-go/roq/internal/wire"
@@ -17,7 +16,7 @@ const stallTimeout = time.Second
 
 const maxHeldFences = 1024
 
-// subscriber is one subscriber's connection. The router's lock guards what is not atomic.
+// subscriber is one subscriber's connection. The router's lock guards it.
 type subscriber struct {
 	conn  *zmtp.Conn
 	id    string
@@ -27,8 +26,6 @@ type subscriber struct {
 	reads    bool
 	sample   int
 	prefixes zmtp.Subscriptions
-	// progress is when a Go subscriber last said that it reads.
-	progress atomic.Pointer[time.Time]
 
 	runs    []run // its share of the chunk at hand
 	full    bool  // whether it had no room for that share
@@ -45,19 +42,11 @@ type subscriber struct {
 // span is the most that its share of the chunk at hand can take.
 func (s *subscriber) span() int { return s.runs[len(s.runs)-1].end - s.runs[0].start }
 
-func (s *subscriber) noteProgress() {
-	now := time.Now()
-	s.progress.Store(&now)
-}
-
 // patience returns how much longer s may hold publishers back without making progress.
 func (s *subscriber) patience() time.Duration { return stallTimeout - s.stalledFor() }
 
 func (s *subscriber) stalledFor() time.Duration {
 	last, _ := s.conn.Progress()
-	if said := s.progress.Load(); said != nil && said.After(last) {
-		last = *said
-	}
 	return time.Since(last)
 }
 
@@ -122,7 +111,7 @@ func (s *subscriber) end(offset int64) {
 		s.settle(offset)
 		s.writeFrame(wire.Header{Kind: wire.End, Offset: offset}, nil)
 	}
-	s.noteProgress()
+	s.conn.NoteProgress()
 }
 
 func (s *subscriber) writeFrame(h wire.Header, body []byte) {
@@ -181,7 +170,7 @@ func (r *router) resubscribe(s *subscriber, prefix string, change zmtp.Change) {
 }
 
 func (r *router) progressed(s *subscriber) {
-	s.noteProgress()
+	s.conn.NoteProgress()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if s.owed() {

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 	"sync"
@@ -30,16 +31,16 @@ type span struct{ start, end int }
 // entry locates one message of a batch, and its key.
 type entry struct{ whole, key span }
 
-func (s *share) add(message span) {
+func (s *share) add(run span, messages int) {
 	switch last := len(s.runs) - 1; {
-	case last < 0 || s.runs[last].end < message.start:
-		s.runs = append(s.runs, message)
-	case s.runs[last].end == message.start:
-		s.runs[last].end = message.end
+	case last < 0 || s.runs[last].end < run.start:
+		s.runs = append(s.runs, run)
+	case s.runs[last].end == run.start:
+		s.runs[last].end = run.end
 	default:
-		return // it has this message already, by another of its prefixes
+		return // it has these already, by another of its prefixes
 	}
-	s.messages++
+	s.messages += int64(messages)
 }
 
 func (s *share) reset() { s.runs, s.messages = s.runs[:0], 0 }
@@ -108,13 +109,21 @@ func (a *audience) size() int {
 	return len(a.shares)
 }
 
-// divide appends to matched the shares that get some of the batch. A message costs one look-up for
-// each length of prefix, however many taps do not want it.
+// divide appends to matched the shares that get some of the batch. Neighbours that no prefix tells
+// apart cost one look-up for each length of prefix, however many taps do not want them.
 func (a *audience) divide(matched []*share, batch []byte, entries []entry) []*share {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, e := range entries {
-		key := batch[e.key.start:e.key.end]
+	if len(a.lengths) == 0 {
+		return matched
+	}
+	longest := a.lengths[len(a.lengths)-1]
+	stem := func(e entry) []byte { return batch[e.key.start:min(e.key.end, e.key.start+longest)] }
+	for len(entries) > 0 {
+		key, count := stem(entries[0]), 1
+		for count < len(entries) && bytes.Equal(stem(entries[count]), key) {
+			count++
+		}
 		for _, n := range a.lengths {
 			if n > len(key) {
 				break
@@ -123,9 +132,10 @@ func (a *audience) divide(matched []*share, batch []byte, entries []entry) []*sh
 				if s.messages == 0 {
 					matched = append(matched, s)
 				}
-				s.add(e.whole)
+				s.add(span{entries[0].whole.start, entries[count-1].whole.end}, count)
 			}
 		}
+		entries = entries[count:]
 	}
 	return matched
 }

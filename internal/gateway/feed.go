@@ -72,13 +72,15 @@ func (f *feed) start(queueID string) client.Start {
 
 // relay runs one subscriber to its end.
 func (f *feed) relay(ctx context.Context, c *client.Client) error {
-	config := client.SubscriberConfig{Queue: f.queue}
+	config := client.SubscriberConfig{Queue: f.queue, Borrow: true}
 	queue, err := c.Queue(ctx, f.queue)
 	switch {
 	case isAbsent(err):
 		return err
+	case err != nil && f.durable:
+		config.From = f.position // without a GCM, the client's cache must do
 	case err != nil && f.tried:
-		return err // without a GCM, only a start from now can use the client's cache
+		return err
 	case queue.Storage != nil:
 		config.From = f.start(queue.ID)
 	}
@@ -116,7 +118,8 @@ func (f *feed) flush(ctx context.Context) {
 				f.write(s)
 			}
 		case f.durable: // the rest can wait in the log, where it slows nobody
-			if f.write(s); c.Pending() > maxLag || !c.HasRoom() {
+			lags := c.Pending() > maxLag // judged first, or one large message would split off every socket
+			if f.write(s); lags || !c.HasRoom() {
 				f.g.feeds.split(s.tap, f, f.sub.Position())
 			}
 		case f.pace(ctx, c, deadline):

@@ -82,7 +82,8 @@ func (all *feeds) split(t *tap, from *feed, position client.Position) {
 	}
 	all.leave(t)
 	t.feed = all.newFeed(from.queue)
-	t.feed.private, t.feed.tried, t.feed.queueID, t.feed.position = true, true, from.queueID, position
+	t.feed.private, t.feed.tried, t.feed.durable = true, true, true
+	t.feed.queueID, t.feed.position = from.queueID, position
 	for prefix := range t.prefixes {
 		t.feed.audience.add(t, prefix)
 	}

@@ -34,10 +34,11 @@ type outlet struct {
 	done     chan struct{} // closed when all is flushed, and the next outlet may open
 	lastUsed atomic.Int64  // in rounds of all outlets
 
-	mu     sync.Mutex
-	closed bool
-	taken  int64  // the number that the publisher gave the last message
-	round  *round // that new messages join, or nil
+	mu      sync.Mutex
+	closed  bool
+	taken   int64  // the number that the publisher gave the last message
+	counted int64  // how many of them are in the metrics
+	round   *round // that new messages join, or nil
 }
 
 // round is the messages that one Flush answers for.
@@ -173,6 +174,7 @@ func (o *outlet) endRound() *round {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	r := o.round
-	o.round = nil
+	o.counts.in.Add(o.taken - o.counted)
+	o.round, o.counted = nil, o.taken
 	return r
 }

@@ -61,7 +61,6 @@ func (s *sender) publish(ctx context.Context, topic, payload []byte) (receipt, e
 		}
 		var r receipt
 		if r, err = s.last.publish(ctx, key, payload); err == nil {
-			s.g.counts.in.Add(1)
 			return r, nil
 		}
 		if errors.Is(err, errRetired) {
@@ -102,7 +101,7 @@ func (g *Gateway) servePusher(ctx context.Context, c *zmtp.Conn) error {
 	defer c.EndWritesWhen(g.stopping)()
 	s, limit := g.newSender(c), g.messageLimit()
 	var layout zmtp.Layout
-	for ctx.Err() == nil {
+	for {
 		chunk := c.Buffered()
 		complete, err := layout.Scan(chunk, limit)
 		switch {
@@ -120,7 +119,6 @@ func (g *Gateway) servePusher(ctx context.Context, c *zmtp.Conn) error {
 			return err
 		}
 	}
-	return nil
 }
 
 // push fails only for a broken command. A bad message is counted, since its socket cannot be told.

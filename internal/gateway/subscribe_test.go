@@ -146,6 +146,25 @@ func TestAStoppedSocketCostsTheOthersNothing(t *testing.T) {
 	}
 }
 
+func TestASocketThatLagsWhileTheGCMIsDownCatchesUp(t *testing.T) {
+	r := startWith(t, testcluster.Options{Hosts: 1, SeparateGCM: true})
+	r.durable("q")
+	stopped, req := r.dial(zmtp.Sub), r.dial(zmtp.Req)
+	stopped.subscribe("q/")
+	r.awaitLog(attached, 1)
+	const sent = 100
+	payload := strings.Repeat("x", maxMessage/4)
+	for i := range sent {
+		req.send("", fmt.Sprint("q/", i), payload)
+		if req.expect("", "0"); i == 0 {
+			r.GCMNode().Stop()
+		}
+	}
+	for i := range sent {
+		stopped.expect(fmt.Sprint("q/", i), payload)
+	}
+}
+
 func TestKPIsFollowTheMonitor(t *testing.T) {
 	r := start(t, 2)
 	sub := r.dial(zmtp.Sub)

@@ -120,6 +120,21 @@ func (l *Layout) Scan(b []byte, limit int) (complete bool, err error) {
 	return false, ErrTooManyFrames
 }
 
+// ScanSmall is [Layout.Scan] for the commonest message, three frames of under 256 bytes, at much less
+// cost. It returns a size of 0 for any other, and near the end of b.
+func ScanSmall(b []byte) (first []byte, lastSize, size int) {
+	if len(b) < 3*(shortHeader+255) {
+		return nil, 0, 0
+	}
+	second := shortHeader + int(b[1])
+	third := second + shortHeader + int(b[second+1])
+	if b[0] != flagMore || b[second] != flagMore || b[third] != 0 {
+		return nil, 0, 0
+	}
+	lastSize = int(b[third+1])
+	return b[shortHeader:second], lastSize, third + shortHeader + lastSize
+}
+
 // Frame returns the body of frame i, given the buffer that was scanned.
 func (l *Layout) Frame(b []byte, i int) []byte {
 	return b[l.bounds[i].start:l.bounds[i].end:l.bounds[i].end]

@@ -52,3 +52,30 @@ func TestScanLimitsAreExact(t *testing.T) {
 		t.Error("one frame too many was taken")
 	}
 }
+
+func TestScanSmallAgreesWithScan(t *testing.T) {
+	t.Parallel()
+	longest, padding := strings.Repeat("x", 255), strings.Repeat("\x00", 1000)
+	for _, test := range []struct {
+		frames []string
+		small  bool
+	}{
+		{[]string{"key", "id", "payload"}, true},
+		{[]string{"", "", ""}, true},
+		{[]string{longest, longest, longest}, true},
+		{[]string{longest + "x", "id", "payload"}, false},
+		{[]string{"key", longest + "x", "payload"}, false},
+		{[]string{"key", "id", longest + "x"}, false},
+		{[]string{"key", "payload"}, false},
+		{[]string{"key", "id", "payload", "time"}, false},
+	} {
+		wire := []byte(rawMessage(test.frames...))
+		first, lastSize, size := ScanSmall(append(wire, padding...))
+		if small := size > 0; small != test.small || small && (string(first) != test.frames[0] || lastSize != len(test.frames[2]) || size != len(wire)) {
+			t.Errorf("%.8q: got %.8q, %d and %d", test.frames, first, lastSize, size)
+		}
+		if _, _, size := ScanSmall(wire[:len(wire)-1]); size != 0 {
+			t.Errorf("%.8q: took a message that is cut short", test.frames)
+		}
+	}
+}

@@ -110,6 +110,13 @@ func (c *Conn) Progress() (last time.Time, next <-chan struct{}) {
 	return o.progress, o.shrunk
 }
 
+// NoteProgress counts the peer's own word that it reads, which its socket may show only much later.
+func (c *Conn) NoteProgress() {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	c.out.progress = time.Now()
+}
+
 // AwaitPending waits until the outbox holds at most limit bytes.
 func (c *Conn) AwaitPending(ctx context.Context, limit int64) error {
 	for c.Pending() > limit {

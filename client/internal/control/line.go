@@ -70,9 +70,10 @@ func IsCrowded(addr string) bool {
 }
 
 // Poll runs one of the many lookups that wait for a change, at a rate that is bounded for the whole
-// process. One that turns out not to ask a GCM does not count.
-func (g *GCMs) Poll(ctx context.Context, poll func() (asked bool)) error {
-	l, err := lines.enter(ctx, g.pollLine())
+// process. One that turns out not to ask a GCM does not count. Those that are not urgent have a line
+// of their own.
+func (g *GCMs) Poll(ctx context.Context, urgent bool, poll func() (asked bool)) error {
+	l, err := lines.enter(ctx, g.pollLine(urgent))
 	if err != nil {
 		return err
 	}
@@ -84,7 +85,7 @@ func (g *GCMs) Poll(ctx context.Context, poll func() (asked bool)) error {
 	return nil
 }
 
-func (g *GCMs) pollLine() string { return fmt.Sprint("polls of ", g.addrs) }
+func (g *GCMs) pollLine(urgent bool) string { return fmt.Sprint("polls of ", g.addrs, urgent) }
 
 // enter waits for a place, in the order of arrival.
 func (s *lineSet) enter(ctx context.Context, name string) (*line, error) {

@@ -95,11 +95,11 @@ func TestPollsThatAskAreRationed(t *testing.T) {
 			asks bool
 			want time.Duration
 		}{{false, 0}, {true, 9 * rest}} {
-			took, errs := crowdOf(10*places, func() error { return g.Poll(t.Context(), func() bool { return c.asks }) })
+			took, errs := crowdOf(10*places, func() error { return g.Poll(t.Context(), true, func() bool { return c.asks }) })
 			if err := errors.Join(errs...); err != nil || took != c.want {
 				t.Errorf("got %v and %v, want %v", took, err, c.want)
 			}
 		}
-		expectNoLine(t, g.pollLine())
+		expectNoLine(t, g.pollLine(true))
 	})
 }

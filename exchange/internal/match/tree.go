@@ -19,22 +19,42 @@ type Node[S comparable] struct {
 	subscribers []S
 }
 
-// Longest returns the longest prefix of key that has subscribers, or nil. Keys for which it returns
-// the same node have the same subscribers.
-func (t *Tree[S]) Longest(key []byte) *Node[S] {
-	var longest *Node[S]
-	for n := &t.root; ; {
+// Match is the answer for a key. Keys with the same Node have the same subscribers.
+type Match[S comparable] struct {
+	// Node is the longest prefix that has subscribers, or nil.
+	Node *Node[S]
+	// stem is as much of the key as decided that. With open, any ending leads to the same Node.
+	stem []byte
+	open bool
+}
+
+// Covers reports whether m is known to be the answer for key too, which is cheaper than to find out.
+// That holds until the tree or the bytes of m's own key change.
+func (m *Match[S]) Covers(key []byte) bool {
+	if m.open && len(key) > len(m.stem) {
+		key = key[:len(m.stem)]
+	}
+	return string(key) == string(m.stem)
+}
+
+// Find walks the tree along key.
+func (t *Tree[S]) Find(key []byte) (m Match[S]) {
+	for n, at := &t.root, 0; ; at += len(n.label) {
 		if len(n.subscribers) > 0 {
-			longest = n
+			m.Node = n
 		}
-		if len(key) == 0 {
-			return longest
+		if len(n.children) == 0 {
+			return Match[S]{m.Node, key[:at], true}
 		}
-		n = n.child(key[0])
-		if n == nil || len(key) < len(n.label) || string(key[:len(n.label)]) != n.label {
-			return longest
+		if at == len(key) {
+			return Match[S]{m.Node, key, false}
 		}
-		key = key[len(n.label):]
+		if n = n.child(key[at]); n == nil {
+			return Match[S]{m.Node, key[:at+1], true}
+		}
+		if end := at + len(n.label); end > len(key) || string(key[at:end]) != n.label {
+			return Match[S]{m.Node, key[:min(end, len(key))], end <= len(key)}
+		}
 	}
 }
 

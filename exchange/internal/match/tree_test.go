@@ -69,8 +69,21 @@ func checkKey(t *rapid.T, tree *Tree[int], held []subscription, key string) {
 		}
 	}
 	slices.Sort(want)
-	if got := slices.Sorted(tree.Longest([]byte(key)).Subscribers); !slices.Equal(got, want) {
+	m := tree.Find([]byte(key))
+	if got := slices.Sorted(m.Node.Subscribers); !slices.Equal(got, want) {
 		t.Fatalf("%q matches %v, want %v", key, got, want)
+	}
+	if !m.Covers([]byte(key)) {
+		t.Fatalf("the match of %q does not cover it", key)
+	}
+	others := []string{key + "a", key + "b", key[:len(key)/2]}
+	for _, s := range held {
+		others = append(others, s.prefix)
+	}
+	for _, other := range others {
+		if m.Covers([]byte(other)) && tree.Find([]byte(other)).Node != m.Node {
+			t.Fatalf("the match of %q covers %q, which has other subscribers", key, other)
+		}
 	}
 }
 
