@@ -34,11 +34,10 @@ type outlet struct {
 	done     chan struct{} // closed when all is flushed, and the next outlet may open
 	lastUsed atomic.Int64  // in rounds of all outlets
 
-	mu      sync.Mutex
-	closed  bool
-	taken   int64  // the number that the publisher gave the last message
-	counted int64  // how many of them are in the metrics
-	round   *round // that new messages join, or nil
+	mu     sync.Mutex
+	closed bool
+	taken  int64  // the number that the publisher gave the last message
+	round  *round // that new messages join, or nil
 }
 
 // round is the messages that one Flush answers for.
@@ -174,7 +173,6 @@ func (o *outlet) endRound() *round {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	r := o.round
-	o.counts.in.Add(o.taken - o.counted)
-	o.round, o.counted = nil, o.taken
+	o.round = nil
 	return r
 }

@@ -61,6 +61,7 @@ func (s *sender) publish(ctx context.Context, topic, payload []byte) (receipt, e
 		}
 		var r receipt
 		if r, err = s.last.publish(ctx, key, payload); err == nil {
+			s.g.counts.in.Add(1)
 			return r, nil
 		}
 		if errors.Is(err, errRetired) {

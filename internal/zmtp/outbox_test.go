@@ -12,6 +12,7 @@ import (
 
 func TestOutboxKeepsBytesExactUnderPartialWrites(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+		must(t, p.SetReadBuffer(128<<10)) // or the kernel may grow it to hold a whole write
 		for i, partSize := range []int{4 << 20, 1<<20 + 1, 512 << 10, blockSize - 1, 1000} {
 			want := noise(byte(i), 4<<20)
 			lent := slices.Clone(want)
