@@ -77,15 +77,18 @@ func naiveShare(chunk []byte, prefixes ...string) (share []byte, count tally) {
 
 // BenchmarkCollect is the Exchange's own work for a message, without the system calls around it.
 func BenchmarkCollect(b *testing.B) {
-	for _, sizes := range []int{1, 50} {
-		b.Run(fmt.Sprint(sizes, " sizes"), func(b *testing.B) {
+	for _, others := range []int{0, 10_000} {
+		b.Run(fmt.Sprint(others, " other prefixes"), func(b *testing.B) {
 			const count = 1000
 			var chunk []byte
 			for i := range count {
-				chunk = zmtp.AppendMessage(chunk, fmt.Appendf(nil, "eu.%03d", i%400), []byte("publisher"), make([]byte, 128+i*i%sizes))
+				chunk = zmtp.AppendMessage(chunk, fmt.Appendf(nil, "eu.%03d", i%400), []byte("publisher"), make([]byte, 128+i*i%50))
 			}
 			c := collector{maxPayload: 1 << 20}
 			c.prefixes.Add("eu.", new(subscriber))
+			for i := range others {
+				c.prefixes.Add(fmt.Sprintf("eu.%03d.%d", i%400, i), new(subscriber))
+			}
 			for b.Loop() {
 				if taken := c.collect(chunk); taken.messages != count {
 					b.Fatalf("took %d messages", taken.messages)

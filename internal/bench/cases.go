@@ -31,10 +31,12 @@ type contender struct {
 	run  func(context.Context, *turn) (sample, error)
 }
 
+const crowdedKeys = 400
+
 func benchmarks() []benchmark {
 	single := traffic{size: payloadSize, keys: 1, publishers: 1, subscribers: 1}
 	keys, publishers, subscribers, large := single, single, single, single
-	keys.keys = 400
+	keys.keys = crowdedKeys
 	publishers.publishers = 16
 	subscribers.subscribers = 8
 	large.size, large.subscribers = 5000, 20

@@ -14,7 +14,9 @@
 //
 // The socket cases measure no client library. They write bytes that were encoded beforehand, about
 // 100 kB at a time, and compare what arrives with bytes that were too. Every contender has the same
-// window of unreceived messages, about 4 MB. The relay shows what this load can reach.
+// window of unreceived messages, about 4 MB. The relay shows what this load can reach. Subscribers
+// have one prefix, which covers all keys. Each of the 10,000 other subscriptions is a key with more
+// behind it, which makes a broker look at every byte of every key.
 //
 // # Fairness
 //

@@ -21,6 +21,8 @@ type library interface {
 	replay(context.Context, check) error
 	// work acks each stored message, until the check is done and the broker has the acks.
 	work(context.Context, check) error
+	// checkAcks fails until the broker reports that no job is left.
+	checkAcks(context.Context) error
 }
 
 // A libraryLoad measures a broker through its library.
@@ -90,5 +92,9 @@ func working(ctx context.Context, t *turn, lib library) (sample, error) {
 		return sample{}, err
 	}
 	jobs := onceEach(stored)
-	return t.measure(ctx, func() (int64, error) { return stored, lib.work(ctx, jobs) })
+	measured, err := t.measure(ctx, func() (int64, error) { return stored, lib.work(ctx, jobs) })
+	if err != nil {
+		return sample{}, err
+	}
+	return measured, t.await(ctx, "all jobs to be acked", lib.checkAcks)
 }

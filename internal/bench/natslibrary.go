@@ -177,3 +177,6 @@ func consume(ctx context.Context, consumer jetstream.Consumer, handle func(jetst
 	defer consuming.Stop()
 	return end.wait(ctx)
 }
+
+// checkAcks has nothing left to do: work ends by asking the server.
+func (l *natsLibrary) checkAcks(context.Context) error { return nil }

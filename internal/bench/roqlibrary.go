@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"golang.org/x/sync/errgroup"
 
@@ -78,4 +79,12 @@ func (l *roqLibrary) work(ctx context.Context, take check) error {
 		})
 	})
 	return group.Wait()
+}
+
+func (l *roqLibrary) checkAcks(ctx context.Context) error {
+	stats, err := l.client.Stats(ctx, queueName)
+	if err == nil && (len(stats.Groups) != 1 || stats.Groups[0].Waiting+stats.Groups[0].InFlight+stats.Groups[0].Dead > 0) {
+		return fmt.Errorf("jobs are left: %+v", stats.Groups)
+	}
+	return err
 }

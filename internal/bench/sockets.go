@@ -79,12 +79,13 @@ func dial(ctx context.Context, t *turn, addr string, greet func(net.Conn) error)
 }
 
 // addBystanders makes subscriptions that the load does not match, a hundred on each connection.
+// Each begins with one of its keys, so only the end of a key tells that it does not match.
 func (s *sockets) addBystanders(ctx context.Context, t *turn, e entrance, subscriptions int) error {
 	const perConnection = 100
 	for first := 0; first < subscriptions; first += perConnection {
 		var prefixes []string
 		for i := first; i < min(first+perConnection, subscriptions); i++ {
-			prefixes = append(prefixes, fmt.Sprintf("b%05d.", i))
+			prefixes = append(prefixes, fmt.Sprintf("%s%03d.%02d", keyPrefix, i%crowdedKeys, i/crowdedKeys))
 		}
 		c, err := dial(ctx, t, e.back, func(c net.Conn) error { return e.dialect.greetAsSubscriber(c, prefixes...) })
 		if err != nil {

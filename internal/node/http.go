@@ -51,7 +51,7 @@ func (n *Node) collect(sink metric.Sink) {
 	}
 	counts := n.server.Counts()
 	sink.Gauge("roq_connections", "Open connections on all ZeroMQ ports.", float64(counts.Open))
-	sink.Gauge("roq_buffered_bytes", "Bytes that wait for all peers, which --max-pending-total bounds.", float64(n.server.Pending()))
+	sink.Gauge("roq_buffered_bytes", "Bytes that wait for all peers, against --max-pending-total.", float64(n.server.Pending()))
 	sink.Gauge("roq_connections_limit", "The soft connection limit.", float64(n.server.Limits().Connections))
 	for reason, count := range map[string]int64{
 		"busy": counts.Busy, "limit": counts.OverLimit, "protocol": counts.Faulty, "security": counts.Refused,

@@ -51,7 +51,7 @@ func (o *Options) Settings() []Setting {
 		{"max-message", size(&o.MaxMessage), "the largest payload"},
 		{"max-request", size(&o.MaxRequest), "the largest control request"},
 		{"max-pending", size(&o.MaxPending), "the most that waits for one subscriber"},
-		{"max-pending-total", size(&o.MaxPendingTotal), "the most that waits for all subscribers"},
+		{"max-pending-total", size(&o.MaxPendingTotal), "how much may wait for all subscribers"},
 
 		{"http-hosts", list(&o.HTTPHosts, "NAME,NAME"), "host names that the dashboard and API answer to, beside --advertise, localhost and IP addresses"},
 		{"pprof", toggle(&o.Pprof), "serve Go's profiles under /debug/pprof/"},

@@ -12,6 +12,8 @@ type figure struct {
 	value float64
 	unit  string
 	limit float64
+	// perUnit marks a cost for each unit of size, which should not grow with the size.
+	perUnit bool
 }
 
 type figures []figure
@@ -40,4 +42,15 @@ func (all figures) misses() (err error) {
 		}
 	}
 	return err
+}
+
+// against returns how each cost per unit compares with that at a tenth of the size. One that grew
+// with the size would be ten times as high, and noise can make it twice.
+func (all figures) against(tenth figures) (ratios figures) {
+	for i, f := range all {
+		if f.perUnit && i < len(tenth) && tenth[i].value > 0 {
+			ratios = append(ratios, figure{name: f.name, value: f.value / tenth[i].value, unit: "× the tenth's", limit: 2})
+		}
+	}
+	return ratios
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -16,37 +15,6 @@ const (
 	inTheClear = false
 	overTLS    = true
 )
-
-// stage is one host with one transient queue.
-type stage struct {
-	*rig
-	host     *roqd
-	client   *client.Client
-	pub      *client.Publisher
-	exchange bsonproto.Exchange
-}
-
-const stageQueue = "q"
-
-func newStage(ctx context.Context, r *rig, flags ...string) (s stage, err error) {
-	s.rig = r
-	if s.host, err = r.start(ctx, flags...); err != nil {
-		return s, err
-	}
-	if s.client, err = r.connect(ctx); err != nil {
-		return s, err
-	}
-	if err := s.client.CreateQueue(ctx, client.QueueConfig{Name: stageQueue}); err != nil {
-		return s, err
-	}
-	queue, err := s.client.Queue(ctx, stageQueue)
-	if err != nil {
-		return s, err
-	}
-	s.exchange = queue.Exchanges[0]
-	s.pub, err = s.client.Publisher(ctx, stageQueue)
-	return s, err
-}
 
 // crowd opens n connections, each of which carries a message.
 type crowd func(ctx context.Context, s stage, n int) error
@@ -83,11 +51,11 @@ func idle(open crowd, secured bool) func(context.Context, *rig, int) (figures, e
 		}
 		each := func(total float64) float64 { return total / float64(n) }
 		return figures{
-			{name: "RSS", value: each(after.rss-before.rss) / 1e3, unit: "kB each", limit: target},
+			{name: "RSS", value: each(after.rss-before.rss) / 1e3, unit: "kB each", limit: target, perUnit: true},
 			{name: "live heap", value: each(after.heap-before.heap) / 1e3, unit: "kB each"},
 			{name: "stacks", value: each(after.stacks-before.stacks) / 1e3, unit: "kB each"},
 			{name: "goroutines", value: each(after.goroutines - before.goroutines), unit: "each"},
-			{name: "CPU to connect and carry one", value: each(float64(spent.Microseconds())), unit: "µs each"},
+			{name: "CPU to connect and carry one", value: each(float64(spent.Microseconds())), unit: "µs each", perUnit: true},
 			{name: "CPU when idle", value: cpu, unit: "% of a core"},
 		}, errors.Join(err, cpuErr)
 	}

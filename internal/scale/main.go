@@ -45,7 +45,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
 	if *span > 0 {
-		err = scaleCase{name: "soak", unit: "seconds", run: soak}.measure(ctx, *roqd, int(span.Seconds()))
+		_, err = scaleCase{name: "soak", unit: "seconds", run: soak}.measure(ctx, *roqd, int(span.Seconds()), nil)
 	} else {
 		err = runCases(ctx, *roqd, flag.Args(), *size)
 	}
@@ -67,11 +67,12 @@ func runCases(ctx context.Context, roqd string, names []string, size int) error 
 		if size > 0 {
 			sizes = []int{size}
 		}
+		var smaller figures
 		for _, size := range sizes {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			if err := c.measure(ctx, roqd, size); err != nil {
+			if smaller, err = c.measure(ctx, roqd, size, smaller); err != nil {
 				failures = append(failures, fmt.Errorf("%s at %d: %w", c.name, size, err))
 			}
 		}
@@ -95,11 +96,13 @@ func choose(names []string) (chosen []scaleCase, err error) {
 	return chosen, nil
 }
 
-func (c scaleCase) measure(ctx context.Context, roqd string, size int) error {
+func (c scaleCase) measure(ctx context.Context, roqd string, size int, tenth figures) (found figures, err error) {
 	began := time.Now()
-	return withRig(roqd, func(r *rig) error {
-		found, err := c.run(ctx, r, size)
+	err = withRig(roqd, func(r *rig) (err error) {
+		found, err = c.run(ctx, r, size)
+		found = append(found, found.against(tenth)...)
 		fmt.Printf("%s: %d %s, in %v\n%v", c.name, size, c.unit, time.Since(began).Round(time.Second), found)
 		return errors.Join(err, found.misses())
 	})
+	return found, err
 }

@@ -87,7 +87,7 @@ func createQueues(ctx context.Context, r *rig, size, replicas int) (figures, err
 			name := fmt.Sprintf("creates %d to %d", first+1, end)
 			found = append(found,
 				figure{name: name + ", median", value: median.Seconds() * 1000, unit: "ms"},
-				figure{name: name + ", CPU of each", value: cpu.Seconds() * 1000, unit: "ms"})
+				figure{name: name + ", CPU of each", value: cpu.Seconds() * 1000, unit: "ms", perUnit: true})
 		}
 	}
 	for i := range size {

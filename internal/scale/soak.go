@@ -118,7 +118,7 @@ func lesser(a, b usage) usage {
 }
 
 // growth compares the median of the last quarter of the samples with that of the second. The first is
-// the warm-up. One goroutine or descriptor lost in each round would pass the limits within a minute.
+// the warm-up. One goroutine or descriptor lost in each round would exceed the limits within a minute.
 func growth(samples []usage) figures {
 	quarter := len(samples) / 4
 	of := func(read func(usage) float64) float64 {

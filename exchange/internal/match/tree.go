@@ -3,7 +3,7 @@
 package match
 
 import (
-	"bytes"
+	"cmp"
 	"slices"
 )
 
@@ -12,10 +12,12 @@ type Tree[S comparable] struct{ root Node[S] }
 
 // Node is one prefix.
 type Node[S comparable] struct {
-	label       string // what it adds to its parent's prefix
-	parent      *Node[S]
-	firstBytes  []byte // of the children's labels
-	children    []*Node[S]
+	label    string // what it adds to its parent's prefix
+	parent   *Node[S]
+	children []*Node[S]
+	// places has, for each byte from lowest on, one more than the index of the child that starts with it.
+	places      []uint16
+	lowest      byte
 	subscribers []S
 }
 
@@ -52,7 +54,7 @@ func (t *Tree[S]) Find(key []byte) (m Match[S]) {
 		if n = n.child(key[at]); n == nil {
 			return Match[S]{m.Node, key[:at+1], true}
 		}
-		if end := at + len(n.label); end > len(key) || string(key[at:end]) != n.label {
+		if end := at + len(n.label); end > at+1 && (end > len(key) || string(key[at:end]) != n.label) {
 			return Match[S]{m.Node, key[:min(end, len(key))], end <= len(key)}
 		}
 	}
@@ -101,16 +103,8 @@ func (t *Tree[S]) Remove(prefix string, s S) {
 }
 
 func (n *Node[S]) child(first byte) *Node[S] {
-	switch len(n.firstBytes) {
-	case 0:
-	case 1: // the usual case, and cheaper than a call
-		if n.firstBytes[0] == first {
-			return n.children[0]
-		}
-	default:
-		if i := bytes.IndexByte(n.firstBytes, first); i >= 0 {
-			return n.children[i]
-		}
+	if i := int(first - n.lowest); i < len(n.places) && n.places[i] > 0 {
+		return n.children[n.places[i]-1]
 	}
 	return nil
 }
@@ -118,12 +112,27 @@ func (n *Node[S]) child(first byte) *Node[S] {
 // adopt makes child a child of n, in place of one that starts with the same byte.
 func (n *Node[S]) adopt(child *Node[S]) *Node[S] {
 	child.parent = n
-	if i := bytes.IndexByte(n.firstBytes, child.label[0]); i >= 0 {
-		n.children[i] = child
-	} else {
-		n.firstBytes, n.children = append(n.firstBytes, child.label[0]), append(n.children, child)
-	}
+	n.disown(child.label[0])
+	n.children = append(n.children, child)
+	n.index()
 	return child
+}
+
+func (n *Node[S]) disown(first byte) {
+	n.children = slices.DeleteFunc(n.children, func(child *Node[S]) bool { return child.label[0] == first })
+}
+
+// index follows each change of the children.
+func (n *Node[S]) index() {
+	if n.places = nil; len(n.children) == 0 {
+		return
+	}
+	slices.SortFunc(n.children, func(a, b *Node[S]) int { return cmp.Compare(a.label[0], b.label[0]) })
+	n.lowest = n.children[0].label[0]
+	n.places = make([]uint16, 1+int(n.children[len(n.children)-1].label[0]-n.lowest))
+	for i, child := range n.children {
+		n.places[child.label[0]-n.lowest] = uint16(i + 1)
+	}
 }
 
 // split puts a node for the first bytes of n's label above n, and returns it.
@@ -141,9 +150,8 @@ func (n *Node[S]) prune() {
 	}
 	switch parent := n.parent; len(n.children) {
 	case 0:
-		i := bytes.IndexByte(parent.firstBytes, n.label[0])
-		parent.firstBytes = slices.Delete(parent.firstBytes, i, i+1)
-		parent.children = slices.Delete(parent.children, i, i+1)
+		parent.disown(n.label[0])
+		parent.index()
 		parent.prune()
 	case 1:
 		n.children[0].label = n.label + n.children[0].label

@@ -55,7 +55,7 @@ func TestTreeAgreesWithANaiveMatcher(t *testing.T) {
 		for _, s := range rapid.Permutation(slices.Clone(held)).Draw(t, "last removals") {
 			remove(s)
 		}
-		if root := tree.root; len(root.children)+len(root.firstBytes)+len(root.subscribers) > 0 {
+		if root := tree.root; len(root.children)+len(root.places)+len(root.subscribers) > 0 {
 			t.Fatalf("with every subscription removed, the root is %+v", root)
 		}
 	})
