@@ -32,6 +32,9 @@ import (
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
+// maxRemembered bounds the cache of queues, which does not hear of every removal.
+const maxRemembered = 2048
+
 // Client is a handle on one cluster. It is safe for concurrent use, and a program needs only one.
 type Client struct {
 	gcms   *control.GCMs
@@ -200,7 +203,14 @@ func (c *Client) remember(queue bsonproto.Queue) {
 	queue = cloneQueue(queue) // the caller keeps its own
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if queue.Revision >= c.queues[queue.Name].Revision {
+	known, ok := c.queues[queue.Name]
+	if !ok && len(c.queues) >= maxRemembered {
+		for name := range c.queues { // any will do: open publishers and subscribers keep their own
+			delete(c.queues, name)
+			break
+		}
+	}
+	if queue.Revision >= known.Revision {
 		c.queues[queue.Name] = queue
 	}
 }

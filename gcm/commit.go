@@ -83,7 +83,7 @@ func (g *GCM) propose(lease replica.Lease, p proposal) error {
 	if group == nil {
 		return errors.New("the log is not open")
 	}
-	return group.Propose(lease, replica.Proposal{Data: bsonproto.Marshal(p)})
+	return group.Propose(lease, replica.Proposal{Count: 1, Data: bsonproto.Marshal(p)})
 }
 
 func (g *GCM) cannotCommit() error {

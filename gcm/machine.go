@@ -19,6 +19,9 @@ type proposal struct {
 	Change *state.Change `bson:",omitempty"`
 }
 
+// trimEvery is in bytes of changes. The log holds one to two times as much.
+const trimEvery = 1 << 20
+
 var errNewerChange = errors.New("this roqd cannot read a change in the GCM's log: run the version that wrote it, or a newer one")
 
 // machine applies the log. It has a State of its own, which goes back to a checkpoint whenever the
@@ -26,6 +29,9 @@ var errNewerChange = errors.New("this roqd cannot read a change in the GCM's log
 type machine struct {
 	gcm   *GCM
 	state *cluster.State
+	// sinceMark counts the bytes that were applied after the offset mark.
+	mark      int64
+	sinceMark int
 }
 
 func (m *machine) Apply(e log.Entry) error {
@@ -44,7 +50,19 @@ func (m *machine) Apply(e log.Entry) error {
 		}
 	}
 	m.gcm.deliver(p.ID, r)
+	m.trim(e)
 	return nil
+}
+
+// trim keeps the log short. What it leaves lets a member that is a little behind do without a snapshot.
+func (m *machine) trim(applied log.Entry) {
+	if m.sinceMark += len(applied.Data); m.sinceMark < trimEvery {
+		return
+	}
+	if group := m.gcm.standing().group; group != nil {
+		group.Trim(m.mark)
+	}
+	m.mark, m.sinceMark = applied.Offset, 0
 }
 
 func (m *machine) Checkpoint() []byte { return bsonproto.Marshal(m.state) }

@@ -1,6 +1,7 @@
 package gcm_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -208,6 +209,44 @@ func TestAWipedFounderJoinsAndFoundsNothing(t *testing.T) {
 	awaitVoters(t, nodes...)
 	nodes[2].Stop() // so that the next change needs the new member's vote
 	must(t, createOn(t, founder, "p"))
+}
+
+func TestTheLogStaysShortAndMembersThatMissedItCatchUp(t *testing.T) {
+	t.Parallel()
+	nodes := three(t, false)
+	c := through(t, nodes[0])
+	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &bsonproto.Storage{Replicas: 3}}))
+	nodes[2].Stop()
+	var value []byte
+	for i := range 100 { // 6 MiB in all
+		value = bytes.Repeat([]byte{byte(i)}, bsonproto.MaxValueSize)
+		testcluster.Eventually(t, "the value is set", func() bool { return c.SetValue(t.Context(), "q", "v", value) == nil })
+	}
+	testcluster.Eventually(t, "the log is trimmed", func() bool {
+		segments, err := filepath.Glob(filepath.Join(gcmDir(nodes[0]), "log", "*.seg"))
+		must(t, err)
+		return len(segments) > 0 && len(segments) <= 10 // of 256 KiB each
+	})
+	hasValue := func(n *testcluster.Node) {
+		c := through(t, n)
+		testcluster.Eventually(t, n.Name()+" has the last value", func() bool {
+			values, err := c.Values(t.Context(), "q")
+			return err == nil && bytes.Equal(values["v"], value)
+		})
+	}
+	nodes[2].Start()
+	hasValue(nodes[2])
+	nodes[1].Stop()
+	nodes[1].Wipe()
+	nodes[1].Start()
+	hasValue(nodes[1])
+	for _, n := range nodes {
+		n.Stop()
+	}
+	nodes[0].Launch()
+	nodes[2].Launch()
+	nodes[0].AwaitReady()
+	hasValue(nodes[0])
 }
 
 func TestADamagedMemberRejoins(t *testing.T) {

@@ -37,6 +37,7 @@ func isDamage(err error) bool { return errors.As(err, new(*DamageError)) }
 type Options struct {
 	FS           FS    // nil: OS
 	SegmentBytes int64 // 0: 64 MiB
+	TailBytes    int   // how much of the newest entries stays in memory; 0: 8 MiB
 }
 
 // Log is an open log. One goroutine at a time may call Append, Sync, Trim,
@@ -70,6 +71,7 @@ func newLog(dir string, o Options) *Log {
 	}
 	l := &Log{dir: directory{o.FS, filepath.Clean(dir)}}
 	l.SetSegmentBytes(o.SegmentBytes)
+	l.tail.limit = o.TailBytes
 	return l
 }
 

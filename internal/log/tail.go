@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"container/list"
 	"sync"
 )
@@ -24,6 +25,7 @@ var allTails struct {
 type tail struct {
 	entries []Entry
 	bytes   int
+	limit   int
 	place   *list.Element // in allTails.byAge
 }
 
@@ -39,7 +41,7 @@ func (t *tail) add(entries []Entry) {
 	for _, e := range entries {
 		t.account(cachedEntryBytes + len(e.Data))
 	}
-	for t.bytes > maxTailBytes {
+	for t.bytes > cmp.Or(t.limit, maxTailBytes) {
 		t.dropOldest()
 	}
 	for allTails.bytes > maxAllTailsBytes {
