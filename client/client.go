@@ -161,9 +161,13 @@ func (c *Client) open(ctx context.Context, host string, patience time.Duration, 
 
 // lookup asks a GCM that knows at least minRevision for a queue, and caches the answer.
 func (c *Client) lookup(ctx context.Context, name string, minRevision int64) (bsonproto.Queue, error) {
+	return c.lookupBy(ctx, c.gcms.Lookup, name, minRevision)
+}
+
+func (c *Client) lookupBy(ctx context.Context, ask func(ctx context.Context, request, reply any) error, name string, minRevision int64) (bsonproto.Queue, error) {
 	var reply bsonproto.QueueReply
 	err := c.about(ctx, name, func(ctx context.Context) error {
-		return c.gcms.Lookup(ctx, bsonproto.QueueRequest{Cmd: bsonproto.CmdQueue, Queue: name, MinRevision: minRevision}, &reply)
+		return ask(ctx, bsonproto.QueueRequest{Cmd: bsonproto.CmdQueue, Queue: name, MinRevision: minRevision}, &reply)
 	})
 	if err != nil {
 		return bsonproto.Queue{}, err
@@ -177,7 +181,11 @@ func (c *Client) lookup(ctx context.Context, name string, minRevision int64) (bs
 
 // locate is a lookup that falls back on the cache when no GCM can answer.
 func (c *Client) locate(ctx context.Context, name string) (bsonproto.Queue, error) {
-	queue, err := c.lookup(ctx, name, 0)
+	ask := c.gcms.Lookup
+	if _, ok := c.recall(name); ok {
+		ask = c.gcms.Glance
+	}
+	queue, err := c.lookupBy(ctx, ask, name, 0)
 	if errors.Is(err, ErrNoGCM) || control.IsPutOff(err) {
 		if known, ok := c.recall(name); ok {
 			return known, nil

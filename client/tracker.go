@@ -159,7 +159,7 @@ func (t *tracker) refresh(ctx context.Context) (asked bool) {
 		t.take(wire.Notice{Queue: &cached})
 		return false
 	}
-	switch queue, err := t.client.lookup(ctx, known.Name, known.Revision); {
+	switch queue, err := t.client.lookupBy(ctx, t.client.gcms.Glance, known.Name, known.Revision); {
 	case errors.Is(err, ErrNoQueue) || err == nil && queue.ID != known.ID:
 		t.end(fmt.Errorf("queue %q was removed: %w", known.Name, ErrNoQueue))
 	case errors.Is(err, ErrRefused):

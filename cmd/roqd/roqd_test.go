@@ -218,7 +218,7 @@ func TestEnvironmentAndOffset(t *testing.T) {
 	const offset = 5000
 	actual, state := testcluster.NodeOptions(t), t.TempDir()
 	o := actual
-	for _, port := range []*int{&o.LookupPort, &o.AdminPort, &o.TopologyPort, &o.HostPort, &o.PlainPorts.First, &o.PlainPorts.Last} {
+	for _, port := range []*int{&o.LookupPort, &o.AdminPort, &o.TopologyPort, &o.HostPort, &o.HTTPPort, &o.GatewayPort, &o.PlainPorts.First, &o.PlainPorts.Last} {
 		*port -= offset
 	}
 	o.DataDir = ""

@@ -79,7 +79,7 @@ func connect(ctx context.Context, addr string, as zmq4.SocketType, credentials *
 
 // withPatience is a timeout whose error cannot be taken for the end of the caller's own context.
 func withPatience(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %v", limit))
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w within %v", errNoAnswer, limit))
 }
 
 // within runs a step of zmq4 until ctx ends. zmq4 panics on some handshakes, such as one that names

@@ -15,6 +15,14 @@ var (
 	ErrOutcomeUnknown = errors.New("the outcome is unknown")
 )
 
+var errNoAnswer = errors.New("no answer")
+
+// isSlow reports whether a GCM that did not answer in time may be there all the same.
+func isSlow(err error) bool {
+	silent, ok := errors.AsType[*noGCMError](err)
+	return ok && errors.Is(errors.Join(silent.causes...), errNoAnswer)
+}
+
 // noGCMError is an [ErrNoGCM] that names the addresses and what went wrong at them.
 type noGCMError struct {
 	addrs  []string

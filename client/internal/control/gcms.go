@@ -21,7 +21,7 @@ const (
 	readTimeout   = 5 * time.Second
 	// changeTimeout leaves time for the answer to a change that took its full ten seconds.
 	changeTimeout = 12 * time.Second
-	// busyPatience is how long a call goes on asking GCMs that are too busy.
+	// busyPatience is how long a call goes on asking GCMs that are too busy, or too slow.
 	busyPatience = 3 * time.Second
 )
 
@@ -64,6 +64,11 @@ func (g *GCMs) Reach(ctx context.Context) error {
 // Lookup asks the lookup port.
 func (g *GCMs) Lookup(ctx context.Context, request, reply any) error {
 	return g.failOver(ctx, func(gcm string) error { return g.ask(ctx, gcm, lookupTimeout, request, reply) })
+}
+
+// Glance is Lookup for a caller that can do without the answer: it asks each GCM only once.
+func (g *GCMs) Glance(ctx context.Context, request, reply any) error {
+	return g.tryEach(ctx, func(gcm string) error { return g.ask(ctx, gcm, lookupTimeout, request, reply) })
 }
 
 // Read sends the admin port a request that changes nothing, and so may be repeated.
@@ -113,12 +118,12 @@ func (g *GCMs) Topology(ctx context.Context) (feed *Feed, err error) {
 	return feed, err
 }
 
-// failOver makes rounds of attempts for as long as a GCM is too busy, up to busyPatience.
+// failOver makes rounds of attempts for as long as a GCM is too busy or too slow, up to busyPatience.
 func (g *GCMs) failOver(ctx context.Context, attempt func(gcm string) error) error {
 	pause, start := backoff.Reconnect(), time.Now()
 	for {
 		err := g.tryEach(ctx, attempt)
-		if ReasonOf(err) != bsonproto.ReasonBusy || time.Since(start) > busyPatience {
+		if ReasonOf(err) != bsonproto.ReasonBusy && !isSlow(err) || time.Since(start) > busyPatience {
 			return err
 		}
 		if !pause.Wait(ctx) {

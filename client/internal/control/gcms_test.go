@@ -139,6 +139,25 @@ func TestPendingChangeIsNotRepeated(t *testing.T) {
 	}
 }
 
+func TestAnOnlyGCMThatIsLateOnceIsAskedAgain(t *testing.T) {
+	t.Parallel()
+	again := make(chan struct{})
+	gcm := startGCM(t, func(n int64) any {
+		if n == 1 {
+			select {
+			case <-again:
+			case <-t.Context().Done():
+			}
+		} else if n == 2 {
+			close(again)
+		}
+		return bsonproto.Success()
+	})
+	if err := lookUp(t.Context(), newGCMs(t, gcm.addr)); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestBusyIsRetried(t *testing.T) {
 	t.Parallel()
 	gcm := startGCM(t, func(n int64) any {
