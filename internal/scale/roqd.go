@@ -136,14 +136,13 @@ func (d *roqd) usage(ctx context.Context) (usage, error) {
 	if err != nil {
 		return usage{}, err
 	}
-	for range 2 { // a sync.Pool outlives one collection
-		if _, err := d.get(ctx, "/debug/pprof/heap?gc=1"); err != nil {
-			return usage{}, err
-		}
+	heap, err := d.liveHeap(ctx)
+	if err != nil {
+		return usage{}, err
 	}
 	m, err := d.metrics(ctx)
 	return usage{
-		rss: before["process_resident_memory_bytes"], heap: m["go_memstats_heap_alloc_bytes"], stacks: m["go_memstats_stack_inuse_bytes"],
+		rss: before["process_resident_memory_bytes"], heap: heap, stacks: m["go_memstats_stack_inuse_bytes"],
 		goroutines: m["go_goroutines"], descriptors: m["process_open_fds"], connections: m["roq_connections"],
 	}, err
 }
@@ -170,4 +169,21 @@ func (d *roqd) cpuPercent(ctx context.Context, span time.Duration) (float64, err
 	}
 	after, err := d.cpu(ctx)
 	return 100 * float64(after-before) / float64(time.Since(began)), err
+}
+
+// liveHeap returns the bytes that are in use right after a collection. The metrics would add the
+// garbage of writing the profile that brought it about, which grows with the stacks ever sampled.
+func (d *roqd) liveHeap(ctx context.Context) (size float64, err error) {
+	if _, err := d.get(ctx, "/debug/pprof/heap?gc=1"); err != nil { // a sync.Pool outlives one collection
+		return 0, err
+	}
+	profile, err := d.get(ctx, "/debug/pprof/heap?gc=1&debug=1")
+	if err != nil {
+		return 0, err
+	}
+	_, figure, _ := strings.Cut(string(profile), "\n# HeapAlloc = ")
+	if _, err := fmt.Sscan(figure, &size); err != nil {
+		return 0, fmt.Errorf("the heap profile gives no HeapAlloc: %w", err)
+	}
+	return size, nil
 }
