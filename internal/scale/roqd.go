@@ -181,7 +181,7 @@ func (d *roqd) liveHeap(ctx context.Context) (size float64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	_, figure, _ := strings.Cut(string(profile), "\n# HeapAlloc = ")
+	_, figure, _ := strings.Cut(profile, "\n# HeapAlloc = ")
 	if _, err := fmt.Sscan(figure, &size); err != nil {
 		return 0, fmt.Errorf("the heap profile gives no HeapAlloc: %w", err)
 	}

@@ -143,12 +143,13 @@ func TestAnOnlyGCMThatIsLateOnceIsAskedAgain(t *testing.T) {
 	t.Parallel()
 	again := make(chan struct{})
 	gcm := startGCM(t, func(n int64) any {
-		if n == 1 {
+		switch n {
+		case 1:
 			select {
 			case <-again:
 			case <-t.Context().Done():
 			}
-		} else if n == 2 {
+		case 2:
 			close(again)
 		}
 		return bsonproto.Success()
