@@ -9,6 +9,8 @@ SOAK ?= 20m
 
 STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
 MYPY = mypy --strict --ignore-missing-imports --follow-imports=silent
+# These are pure, or only drive other processes.
+NOTHING_TO_RACE = bsonproto|gcm/internal/(control|state)|monitor/internal/balance|internal/(capture|cluster|manual|surface)
 NODE_MODULES = zeromq@6.8.0 typescript@7.1.2 @types/node@26.6.6
 
 export CGO_ENABLED := 0
@@ -30,7 +32,7 @@ test: ## run the tests; those that lack a program skip, and name it under go tes
 	go test ./...
 
 race: ## run the tests under the race detector, which needs a C compiler
-	CGO_ENABLED=1 go test -race ./...
+	CGO_ENABLED=1 go test -race $$(go list ./... | grep -Ev '/($(NOTHING_TO_RACE))$$')
 
 surface: ## add what is new in the public API, flags, JSON and metrics to internal/surface/listings
 	go test -run '^TestSurface' ./internal/surface ./internal/web ./cmd/roqd ./cmd/roqctl -update

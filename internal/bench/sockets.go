@@ -87,6 +87,7 @@ func (s *sockets) addBystanders(ctx context.Context, t *turn, e entrance, subscr
 		for i := first; i < min(first+perConnection, subscriptions); i++ {
 			prefixes = append(prefixes, fmt.Sprintf("%s%03d.%02d", keyPrefix, i%crowdedKeys, i/crowdedKeys))
 		}
+		prefixes = append(prefixes, fmt.Sprintf("knock%05d", first)) // for nobody else
 		c, err := dial(ctx, t, e.back, func(c net.Conn) error { return e.dialect.greetAsSubscriber(c, prefixes...) })
 		if err != nil {
 			return err
