@@ -53,23 +53,34 @@ func expectStored(t *testing.T, c *client.Client, queue string, count int) {
 	t.Fatalf("got %d of %d messages", got, count)
 }
 
-// damage flips a bit in the middle of a stopped node's log, and returns the file and a way back.
-func damage(t *testing.T, n *testcluster.Node) (path string, undo func()) {
+// segmentWith returns the path and the bytes of the node's segment that holds text, or "" if none does.
+func segmentWith(t *testing.T, n *testcluster.Node, text string) (path string, whole []byte) {
 	t.Helper()
-	paths, err := filepath.Glob(filepath.Join(n.Options().DataDir, "queues", "*", "*", "*"))
+	paths, err := filepath.Glob(filepath.Join(n.Options().DataDir, "queues", "*", "*", "*.seg"))
 	must(t, err)
 	for _, path := range paths {
 		whole, err := os.ReadFile(path)
-		must(t, err)
-		if at := bytes.Index(whole, []byte(numbered(5))); at >= 0 {
-			broken := slices.Clone(whole)
-			broken[at] ^= 1
-			must(t, os.WriteFile(path, broken, 0o600))
-			return path, func() { must(t, os.WriteFile(path, whole, 0o600)) }
+		if !errors.Is(err, os.ErrNotExist) { // a running replica replaces its segment at a snapshot
+			must(t, err)
+		}
+		if bytes.Contains(whole, []byte(text)) {
+			return path, whole
 		}
 	}
-	t.Fatalf("no log among %v", paths)
 	return "", nil
+}
+
+// damage flips a bit in the middle of a stopped node's log, and returns the file and a way back.
+func damage(t *testing.T, n *testcluster.Node) (path string, undo func()) {
+	t.Helper()
+	path, whole := segmentWith(t, n, numbered(5))
+	if path == "" {
+		t.Fatalf("no log on %s holds %q", n.Name(), numbered(5))
+	}
+	broken := slices.Clone(whole)
+	broken[bytes.Index(whole, []byte(numbered(5)))] ^= 1
+	must(t, os.WriteFile(path, broken, 0o600))
+	return path, func() { must(t, os.WriteFile(path, whole, 0o600)) }
 }
 
 func TestAnOnlyReplicaThatIsDamagedStopsAndNamesTheFile(t *testing.T) {
@@ -98,6 +109,10 @@ func TestADamagedReplicaIsRebuiltFromTheOthers(t *testing.T) {
 	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3})
 	c, n := cluster.Client(), cluster.Node(2)
 	store(t, c, "q", 50)
+	testcluster.Eventually(t, "this replica has all messages too", func() bool { // a confirm needs only the other two
+		path, _ := segmentWith(t, n, numbered(49))
+		return path != ""
+	})
 	n.Stop()
 	path, _ := damage(t, n)
 	n.Launch()
