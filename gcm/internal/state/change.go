@@ -79,8 +79,7 @@ func Apply(s *cluster.State, c Change) (*cluster.State, error) {
 		return s, nil
 	}
 	if c.Event != nil {
-		kept := slices.Clip(d.Events[max(0, len(d.Events)-maxEvents+1):])
-		d.Events = append(kept, cluster.Event{Revision: d.Revision, Event: *c.Event})
+		d.Events = appendKeeping(d.Events, cluster.Event{Revision: d.Revision, Event: *c.Event}, maxEvents)
 	}
 	return new(d.State), nil // a pointer into the draft would keep every earlier State alive
 }

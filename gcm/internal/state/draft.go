@@ -55,3 +55,8 @@ func editable(q *cluster.Queue) []*cluster.Placement {
 	}
 	return all
 }
+
+// appendKeeping returns a new list, which ends with item and holds at most limit.
+func appendKeeping[T any](list []T, item T, limit int) []T {
+	return append(slices.Clip(list[max(0, len(list)-limit+1):]), item)
+}

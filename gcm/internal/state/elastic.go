@@ -114,8 +114,3 @@ func (d *draft) noteGone(q *cluster.Queue, p cluster.Placement) {
 		q.GoneFronts = appendKeeping(q.GoneFronts, front, maxGoneFronts)
 	}
 }
-
-// appendKeeping returns a new list, which ends with item and holds at most limit.
-func appendKeeping[T any](list []T, item T, limit int) []T {
-	return append(slices.Clone(list[max(0, len(list)-limit+1):]), item)
-}
