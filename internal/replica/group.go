@@ -112,6 +112,10 @@ type Status struct {
 	Members       []Member
 	// Applied is the index up to which the log is synced here, committed and applied.
 	Applied uint64
+	// Damage says what is damaged in this member's log and awaits repair. It is "" if nothing is.
+	Damage string
+	// Behind lists, on a leader, the members that have been silent or catching up for over 2 s.
+	Behind []uint64
 }
 
 // Group is this host's member of a group. Its methods are for any goroutine: they leave word for
@@ -258,7 +262,7 @@ func (g *Group) Status() Status {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	status := g.status
-	status.Members = slices.Clone(status.Members)
+	status.Members, status.Behind = slices.Clone(status.Members), slices.Clone(status.Behind)
 	status.Applied = g.applied.Load()
 	return status
 }
@@ -317,7 +321,8 @@ func (g *Group) publish(status Status, forwarding bool) {
 	old := g.status
 	g.status, g.forwarding = status, forwarding
 	g.mu.Unlock()
-	if old.Leader != status.Leader || old.LeaderAddress != status.LeaderAddress || !slices.Equal(old.Members, status.Members) {
+	if old.Leader != status.Leader || old.LeaderAddress != status.LeaderAddress || !slices.Equal(old.Members, status.Members) ||
+		old.Damage != status.Damage || !slices.Equal(old.Behind, status.Behind) {
 		g.changed()
 	}
 }

@@ -28,6 +28,8 @@ type reign struct {
 	changing     bool // a membership change is proposed and not yet applied
 	handover     *handover
 	calmUntil    int
+	lags         map[uint64]lag
+	behind       []uint64 // replaced, never changed
 }
 
 // handover first lets the ended lease's proposals commit, and then asks raft to transfer.

@@ -130,6 +130,9 @@ func (n *node) turn() error {
 	if err := n.handleReady(); err != nil {
 		return err
 	}
+	if mail.tick && n.reign.term != 0 {
+		n.measureLags()
+	}
 	if mail.trim != nil {
 		if err := n.trim(*mail.trim); err != nil {
 			return err
@@ -162,7 +165,7 @@ func (n *node) campaignEarly() error {
 
 func (n *node) publish() {
 	leader := n.raft.BasicStatus().Lead
-	status := Status{Leader: leader, Lease: n.reign.lease, Members: n.members}
+	status := Status{Leader: leader, Lease: n.reign.lease, Members: n.members, Behind: n.reign.behind}
 	if leader != raft.None {
 		status.LeaderAddress = n.address(leader)
 	}

@@ -2,6 +2,8 @@ package replica
 
 import (
 	"fmt"
+	"slices"
+
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
@@ -127,6 +129,9 @@ func (n *node) applyEntry(e log.Entry) error {
 		n.raft.ApplyConfChange(c.confChange())
 		n.members, n.revision = c.applyTo(n.members), c.Revision
 		n.reign.changing, n.reign.recentCommit = false, e.Index
+		if c.kind == pb.ConfChangeRemoveNode { // a group of one gets no tick at which to notice
+			n.reign.behind = slices.DeleteFunc(slices.Clone(n.reign.behind), func(id uint64) bool { return id == c.id })
+		}
 		return n.saveProgress()
 	}
 	return nil
