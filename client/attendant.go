@@ -74,14 +74,14 @@ func (a *attendant) attend(ctx context.Context, epoch int64) error {
 			continue // the queue is stopped
 		}
 		c, welcome, err := way.open(ctx, a.tracker, x, a.hello)
-		if isFinal(err) {
-			return err
-		}
 		if err == nil {
 			retry.Reset()
 			err = c.Within(ctx, func() error { return a.serve(x, c, welcome) })
 			c.Close()
 			way.lost(err)
+		}
+		if isFinal(err) {
+			return err
 		}
 		a.mu.Lock()
 		a.lastErr = err
@@ -108,9 +108,18 @@ func newWorkFrames(c *zmtp.Conn, welcome wire.Welcome) *workFrames {
 	return &workFrames{conn: c, limit: max(wire.DeliveryLimit(max(welcome.MaxPayload, welcome.Largest)), wire.MaxDocument)}
 }
 
-// next returns a frame whose body is valid until the next call. Before it waits, it calls idle. A
-// frame that has arrived already costs no deadline and no allocation.
+// next returns a frame other than a pulse. Its body is valid until the next call.
 func (f *workFrames) next(idle func() error) (wire.Header, []byte, error) {
+	for {
+		h, body, err := f.read(idle)
+		if err != nil || h.Kind != wire.Mark {
+			return h, body, err
+		}
+	}
+}
+
+// read calls idle before it waits. A frame that has arrived already costs no deadline and no allocation.
+func (f *workFrames) read(idle func() error) (wire.Header, []byte, error) {
 	b := f.conn.Buffered()
 	if whole, err := f.layout.Scan(b, f.limit); whole && err == nil && !f.layout.Command && f.layout.Frames == 1 {
 		f.conn.Consume(f.layout.Size)

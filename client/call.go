@@ -119,7 +119,7 @@ func (k *caller) receive(_ bsonproto.Exchange, c *zmtp.Conn, welcome wire.Welcom
 			return err
 		}
 		if h.Kind != wire.Result {
-			continue
+			return h.Kind.Unexpected()
 		}
 		switch outcome := k.forget(h.Seq); {
 		case outcome == nil: // answered before, or given up

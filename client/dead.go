@@ -97,7 +97,7 @@ func readDead(frames *workFrames, exchange int) (jobs []DeadJob, count int, err 
 		case h.Kind == wire.Served:
 			return jobs, int(h.Count), nil
 		case h.Kind != wire.Job:
-			continue
+			return nil, 0, h.Kind.Unexpected()
 		case h.Count < 0 || h.Count > int64(len(body)):
 			return nil, 0, errors.New("it sent a malformed dead job")
 		}

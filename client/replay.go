@@ -118,6 +118,8 @@ func (s *stream) readLog(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome
 			s.pass(ctx, s.skipTo(max(h.Offset, s.offset), h.Offset-s.offset))
 			m.deliver(ctx, delivery{finishes: []int64{s.exchange.Epoch}})
 			return nil
+		default:
+			return h.Kind.Unexpected()
 		}
 	}
 }

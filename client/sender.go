@@ -241,6 +241,8 @@ func (p *Publisher) takeConfirms(l *link) error {
 			return p.takeRefusal(l, h, string(body))
 		case h.Kind == wire.Refusal:
 			return fmt.Errorf("it refused the batch from message %d: %s", h.Seq, body)
+		default:
+			return h.Kind.Unexpected()
 		}
 	}
 }

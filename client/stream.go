@@ -143,6 +143,8 @@ func (s *stream) read(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome) e
 			}
 		case wire.End:
 			return nil
+		default:
+			return h.Kind.Unexpected()
 		}
 	}
 }

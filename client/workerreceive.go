@@ -74,7 +74,7 @@ func (w *worker) note(epoch int64, h wire.Header, body []byte) error {
 	case wire.Served:
 		w.slots.served(epoch)
 	default:
-		return nil
+		return h.Kind.Unexpected()
 	}
 	w.unsent.Ring()
 	return nil

@@ -31,7 +31,7 @@ func (x *Exchange) updateReplica(d hosting.Desired) {
 	x.workers.share(d.Values)
 	x.store.SetMembers(d.Revision, d.Members)
 	x.store.Prefer(d.Leader)
-	x.store.Configure(stored.Settings{Storage: d.Storage, Sealed: d.Retiring, NoRoom: d.NoRoom, Groups: d.Groups, Revision: d.Revision})
+	x.store.Configure(stored.Settings{Level: d.Level, Storage: d.Storage, Sealed: d.Retiring, NoRoom: d.NoRoom, Groups: d.Groups, Revision: d.Revision})
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if !d.Running {
@@ -113,7 +113,7 @@ func (x *Exchange) serveDurablePublisher(ctx context.Context, c *zmtp.Conn, hell
 		return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d: %v", x.config.ID, err)
 	}
 	defer session.Leave()
-	err = wire.Send(c, wire.Welcome{Known: session.Known, MaxPayload: x.router.maxPayload})
+	err = wire.Accept(c, wire.Welcome{Known: session.Known, MaxPayload: x.router.maxPayload})
 	welcomed.Unlock()
 	if err != nil {
 		return err

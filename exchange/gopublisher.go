@@ -36,7 +36,7 @@ func (x *Exchange) serveGoPublisher(c *zmtp.Conn, hello wire.Hello) error {
 		return x.refuseStopping(c)
 	}
 	p, welcome := x.router.joinGo(id, hello)
-	if err = wire.Send(c, welcome); err == nil {
+	if err = wire.Accept(c, welcome); err == nil {
 		stop := context.AfterFunc(x.stopping, func() { c.SetReadDeadline(time.Now()) })
 		err = x.takeBatches(c, func(h wire.Header, body []byte) error { return x.takeBatch(c, p, h, body) })
 		stop()

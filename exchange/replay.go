@@ -49,13 +49,10 @@ func (x *Exchange) serveDurableSubscriber(ctx context.Context, c *zmtp.Conn, hel
 		return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d: %v", x.config.ID, err)
 	}
 	// The log may hold messages from under a higher limit, but the connection ends with this leader's term.
-	if err := wire.Send(c, wire.Welcome{Offset: cursor.Offset, MaxPayload: max(x.router.maxPayload, cursor.Largest)}); err != nil {
+	if err := wire.Accept(c, wire.Welcome{Offset: cursor.Offset, MaxPayload: max(x.router.maxPayload, cursor.Largest)}); err != nil {
 		return err
 	}
-	return x.newReader(s).run(ctx, cursor, func() error {
-		_, _, err := wire.Read(c, wire.Overhead)
-		return err
-	})
+	return x.newReader(s).run(ctx, cursor, func() error { return readProgress(c) })
 }
 
 func (x *Exchange) servePlainReader(ctx context.Context, c *zmtp.Conn) error {

@@ -72,7 +72,7 @@ func (x *Exchange) serveGroup(ctx context.Context, c *zmtp.Conn, hello wire.Hell
 	if err != nil {
 		return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d: %v", x.config.ID, err)
 	}
-	if err := wire.Send(c, wire.Welcome{MaxPayload: x.router.maxPayload, Largest: x.store.Largest()}); err != nil {
+	if err := wire.Accept(c, wire.Welcome{MaxPayload: x.router.maxPayload, Largest: x.store.Largest()}); err != nil {
 		return err
 	}
 	defer pulse(c)()
@@ -185,7 +185,7 @@ func listDead(ctx context.Context, c *zmtp.Conn, d *stored.Dispatcher) (count in
 
 // serveCaller sends the outcomes of one client's calls.
 func (x *Exchange) serveCaller(c *zmtp.Conn, hello wire.Hello) error {
-	if err := wire.Send(c, wire.Welcome{MaxPayload: x.router.maxPayload}); err != nil {
+	if err := wire.Accept(c, wire.Welcome{MaxPayload: x.router.maxPayload}); err != nil {
 		return err
 	}
 	defer pulse(c)()
@@ -198,7 +198,7 @@ func (x *Exchange) serveCaller(c *zmtp.Conn, hello wire.Hello) error {
 		post(c, h, o.Body)
 	})()
 	for {
-		if _, _, err := wire.Read(c, wire.Overhead); err != nil {
+		if err := readProgress(c); err != nil {
 			return err
 		}
 	}

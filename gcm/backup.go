@@ -10,6 +10,7 @@ import (
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/datadir"
+	"github.com/roq-go/roq/internal/level"
 )
 
 // restoreShift turns the seconds of the clock into more revisions than a GCM can make in them.
@@ -19,7 +20,8 @@ func (g *GCM) backUp(ctx context.Context, _ bsonproto.Header) (any, error) {
 	if err := g.barrier(ctx); err != nil { // a survivor's state is the best backup that is left
 		g.config.Log.Warn("making a backup that may lack the latest changes", "cause", err)
 	}
-	return bsonproto.BackupReply{Reply: bsonproto.Success(), Backup: datadir.Checked(bsonproto.Marshal(g.current()))}, nil
+	s := g.current()
+	return bsonproto.BackupReply{Reply: bsonproto.Success(), Backup: datadir.Checked(level.Of(s.Level), bsonproto.Marshal(s))}, nil
 }
 
 // readBackup returns the State to found a group with. Its revision is past any that the lost GCM
@@ -33,12 +35,15 @@ func (g *GCM) readBackup() (*cluster.State, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--restore: %w", err)
 	}
-	if err := bsonproto.Unmarshal(content, s); err != nil || s.Cluster == "" {
+	if err := level.Decode(content, s); err != nil || s.Cluster == "" {
 		return nil, fmt.Errorf("--restore %s: it holds no cluster; give a file from 'roqctl gcm backup'", path)
 	}
 	if joined := g.config.Dir.Cluster(); joined != "" && joined != s.Cluster {
 		return nil, fmt.Errorf("--restore %s is a backup of cluster %s, and the data directory belongs to cluster %s: use another backup or --data-dir",
 			path, s.Cluster, joined)
+	}
+	if reached := g.config.Dir.Level(); reached > level.Of(s.Level) {
+		s.Level = reached // The queues' logs are newer than the backup.
 	}
 	state.Restore(s, time.Now().Unix()<<restoreShift)
 	return s, nil

@@ -10,6 +10,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/replica"
 )
 
@@ -37,6 +38,9 @@ func (g *GCM) commit(ctx context.Context, change state.Change) (outcome, error) 
 func (g *GCM) commitUnder(ctx context.Context, lease replica.Lease, change state.Change) (outcome, error) {
 	if change.IsUnknown() { // in the log, it would stop every member
 		return outcome{}, errors.New("an empty change cannot be committed")
+	}
+	if err := g.requireLevel(ctx, level.Needed(change)); err != nil {
+		return outcome{}, err
 	}
 	p := proposal{ID: newID(), Change: &change}
 	applied, forget := g.expect(p.ID)

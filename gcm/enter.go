@@ -1,6 +1,7 @@
 package gcm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/datadir"
 	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/level"
 )
 
 // How a GCM without state comes by some: it joins a group, or founds one.
@@ -26,6 +28,8 @@ type joinRequest struct {
 	// Cluster is the one that the data directory has joined before, or "".
 	Cluster string
 	Entry   cluster.GCM
+	// Level is that of its version.
+	Level int
 	// Invitation is the member that an operator's add has put in the State for this host, or 0.
 	Invitation int64
 }
@@ -63,7 +67,7 @@ func (g *GCM) prepare() (err error) {
 func (g *GCM) found() error {
 	first := g.backup
 	if g.backup = nil; first == nil {
-		first = &cluster.State{Cluster: ident.New(), Revision: 1}
+		first = &cluster.State{Cluster: ident.New(), Revision: 1, Level: level.Current}
 	} else {
 		g.config.Log.Info("restoring the cluster from a backup", "file", g.config.Restore, "queues", len(first.Queues))
 	}
@@ -74,7 +78,7 @@ func (g *GCM) found() error {
 
 // enter returns when this GCM has a seat, ctx has ended, or trying again cannot help.
 func (g *GCM) enter(ctx context.Context) error {
-	request := joinRequest{Cmd: cmdJoin, Entry: g.entry(newID()), Invitation: g.config.Invitation}
+	request := joinRequest{Cmd: cmdJoin, Entry: g.entry(newID()), Level: level.Current, Invitation: g.config.Invitation}
 	g.config.Invitation = 0 // it is good for one seat
 	retry, began, warned := backoff.Backoff{Min: 10 * time.Millisecond, Max: tendInterval}, time.Now(), false
 	for {
@@ -132,7 +136,7 @@ func (g *GCM) admit(ctx context.Context, r joinRequest) (any, error) {
 	if err != nil || lookups[0] != r.Entry.Lookup || r.Entry.Member <= 0 || checkHostName(r.Entry.Host) != nil {
 		return nil, invalid("a GCM that joins needs a member's ID, a host's name and a lookup address")
 	}
-	if err := state.CheckCluster(g.current(), r.Cluster); err != nil {
+	if err := cmp.Or(state.CheckCluster(g.current(), r.Cluster), level.Admit(g.current().Level, r.Level)); err != nil {
 		return nil, err
 	}
 	change := state.SetGCMs{Remove: r.Invitation, Put: &r.Entry}

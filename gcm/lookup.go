@@ -6,6 +6,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/version"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -72,7 +73,7 @@ func plainMonitor(s *cluster.State, name string) (string, error) {
 }
 
 func (g *GCM) describe(context.Context, bsonproto.Header) (any, error) {
-	return bsonproto.DescribeReply{Version: version.String(), Run: g.run, AdminPort: g.config.AdminPort, TopologyPort: g.config.TopologyPort}, nil
+	return bsonproto.DescribeReply{Version: version.String(), Level: level.Current, Run: g.run, AdminPort: g.config.AdminPort, TopologyPort: g.config.TopologyPort}, nil
 }
 
 func (g *GCM) describeQueue(_ context.Context, r bsonproto.QueueRequest) (any, error) {

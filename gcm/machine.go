@@ -7,6 +7,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/log"
 	"github.com/roq-go/roq/internal/replica"
 )
@@ -36,7 +37,7 @@ type machine struct {
 
 func (m *machine) Apply(e log.Entry) error {
 	var p proposal
-	if err := bsonproto.Unmarshal(e.Data, &p); err != nil {
+	if err := level.Decode(e.Data, &p); err != nil {
 		return fmt.Errorf("%w: %w", errNewerChange, err)
 	}
 	if p.Change != nil && p.Change.IsUnknown() {
@@ -45,8 +46,9 @@ func (m *machine) Apply(e log.Entry) error {
 	r := result{outcome: outcome{m.state, m.state}}
 	if p.Change != nil {
 		if r.after, r.err = state.Apply(m.state, *p.Change); r.err == nil {
-			m.state = r.after
-			m.gcm.show(m.state)
+			if err := m.moveTo(r.after); err != nil {
+				return err
+			}
 		}
 	}
 	m.gcm.deliver(p.ID, r)
@@ -70,12 +72,20 @@ func (m *machine) Checkpoint() []byte { return bsonproto.Marshal(m.state) }
 func (m *machine) Restore(checkpoint []byte) error {
 	restored := new(cluster.State)
 	if len(checkpoint) > 0 {
-		if err := bsonproto.Unmarshal(checkpoint, restored); err != nil {
+		if err := level.Decode(checkpoint, restored); err != nil {
 			return fmt.Errorf("cannot read the GCM's checkpoint: %w", err)
 		}
 	}
-	m.state = restored
-	m.gcm.show(restored)
+	return m.moveTo(restored)
+}
+
+// moveTo marks the data directory with the State's level before anything can act on that level.
+func (m *machine) moveTo(next *cluster.State) error {
+	if err := m.gcm.config.Dir.RaiseLevel(next.Level); err != nil {
+		return err
+	}
+	m.state = next
+	m.gcm.show(next)
 	return nil
 }
 

@@ -14,6 +14,7 @@ func TestAChangeFromANewerVersionIsNotSkipped(t *testing.T) {
 	newer := document{"splitqueue": document{"queue": "orders"}, "event": document{}}
 	for _, data := range [][]byte{
 		[]byte("no BSON"),
+		bsonproto.Marshal(document{"change": document{"stopqueue": document{"queue": "orders", "gently": true}}}),
 		bsonproto.Marshal(document{"change": newer}),
 		bsonproto.Marshal(document{"change": document{"batch": []document{{"stopqueue": document{}}, newer}}}),
 	} {

@@ -12,6 +12,7 @@ import (
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -44,6 +45,8 @@ type probeRequest struct {
 type probeReply struct {
 	bsonproto.Reply `bson:",inline"`
 	From            card
+	// Level is that of its version.
+	Level int
 	// Empty says that the data directory has never been in a cluster.
 	Empty bool
 	// Revision is that of its State, or 0 if it has none.
@@ -74,7 +77,7 @@ func (g *GCM) peers() []string {
 func (g *GCM) answerProbe(_ context.Context, r probeRequest) (any, error) {
 	g.meet(r.From)
 	s, current := g.standing(), g.current()
-	reply := probeReply{Reply: bsonproto.Success(), From: g.card(), Empty: g.config.Dir.Cluster() == "" && current.Cluster == ""}
+	reply := probeReply{Reply: bsonproto.Success(), From: g.card(), Level: level.Current, Empty: g.config.Dir.Cluster() == "" && current.Cluster == ""}
 	reply.UsersRevision = g.config.Server.Gate().Revision()
 	if s.group != nil && len(s.Members) > 0 {
 		reply.Revision = current.Revision

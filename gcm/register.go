@@ -1,6 +1,7 @@
 package gcm
 
 import (
+	"cmp"
 	"context"
 	"regexp"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/level"
 )
 
 // register gives a host its session. Without a majority a known host gets one all the same, and the
@@ -22,7 +24,7 @@ func (g *GCM) register(ctx context.Context, s *session, r cluster.Register) (pos
 	if err := g.readable(ctx); err != nil {
 		return nil, err
 	}
-	if err := state.CheckCluster(g.current(), r.Cluster); err != nil {
+	if err := cmp.Or(state.CheckCluster(g.current(), r.Cluster), level.Admit(g.current().Level, r.Level)); err != nil {
 		return nil, err
 	}
 	var noMajority error

@@ -1,6 +1,7 @@
 package gcm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/datadir"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/mesh"
 	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/wire"
@@ -37,7 +39,7 @@ func newConfig(t testing.TB) Config {
 	t.Cleanup(func() { must(t, dir.Close()) })
 	log := slog.New(slog.DiscardHandler)
 	server := zmtp.NewServer(zmtp.DefaultLimits(), log)
-	port, err := mesh.Listen(mesh.Config{Listen: "127.0.0.1", Advertise: "127.0.0.1", Cluster: dir.Cluster, Server: server, Log: log})
+	port, err := mesh.Listen(mesh.Config{Listen: "127.0.0.1", Advertise: "127.0.0.1", Cluster: dir.Cluster, Level: dir.Level, Server: server, Log: log})
 	must(t, err)
 	t.Cleanup(port.Close)
 	transport := replica.NewTransport(port.Name(), func(host string, body []byte) bool { return port.Send(host, mesh.Raft, body) }, log)
@@ -158,7 +160,7 @@ type host struct {
 
 func (r *rig) tryJoin(register cluster.Register) (*host, error) {
 	h := &host{t: r.t, c: r.dial(r.config.LookupPort, zmtp.Dealer), id: register.ID, state: new(cluster.State)}
-	register.Cmd = cluster.CmdRegister
+	register.Cmd, register.Level = cluster.CmdRegister, cmp.Or(register.Level, level.Current)
 	must(r.t, wire.Send(h.c, register))
 	var reply bsonproto.Reply
 	must(r.t, wire.Receive(h.c, cluster.MaxDocument, &reply))

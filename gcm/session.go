@@ -12,6 +12,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/control"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -33,7 +34,7 @@ var (
 func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request, r cluster.Register) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	s := &session{host: r.ID, end: end, observed: control.Observed{Version: r.Version, Boot: r.Boot}, figures: map[monitorRun]bsonproto.QueueStats{}}
+	s := &session{host: r.ID, end: end, observed: control.Observed{Version: r.Version, Level: r.Level, Boot: r.Boot}, figures: map[monitorRun]bsonproto.QueueStats{}}
 	postponed, err := g.register(ctx, s, r)
 	if err != nil {
 		if request.Reply(refusal(err)) == nil {
@@ -52,7 +53,7 @@ func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request,
 	}
 	g.config.Log.Info("a host has connected", "host", r.Name, "version", r.Version)
 	both, ctx := errgroup.WithContext(ctx)
-	both.Go(func() error { return g.sendUpdates(ctx, c) })
+	both.Go(func() error { return g.sendUpdates(ctx, c, r.Level) })
 	both.Go(func() error { return c.Within(ctx, func() error { return g.takeHeartbeats(c, s) }) })
 	if postponed != nil {
 		both.Go(func() error { return g.registerLater(ctx, postponed) })
@@ -64,11 +65,14 @@ func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request,
 
 // sendUpdates lets the outbox drain before it looks at the state, so a slow host gets fewer updates
 // and no backlog.
-func (g *GCM) sendUpdates(ctx context.Context, c *zmtp.Conn) error {
+func (g *GCM) sendUpdates(ctx context.Context, c *zmtp.Conn, hostLevel int) error {
 	pulse := func() error { return wire.Send(c, cluster.Update{Pulse: true, Unsure: !g.isCurrent()}) }
 	for sent := new(cluster.State); ; {
 		current := g.isCurrent()
 		next, newer := g.watch()
+		if err := level.Admit(next.Level, hostLevel); err != nil {
+			return err // The host registered just as the level rose.
+		}
 		update := cluster.Diff(sent, next)
 		update.Unsure = !current
 		if err := wire.Send(c, update); err != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/roq-go/roq/exchange"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/hosting"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/monitor"
 	"github.com/roq-go/roq/statmon"
 )
@@ -64,6 +65,6 @@ func (p *part) update(state *cluster.State, d duty) {
 	if d.placement.Durable() {
 		p.updateReplica(state, d)
 	} else {
-		p.exchange.Update(hosting.Desired{Retiring: d.placement.Retiring})
+		p.exchange.Update(hosting.Desired{Level: level.Of(state.Level), Retiring: d.placement.Retiring})
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/hosting"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/wire"
 )
@@ -57,6 +58,7 @@ func (p *part) updateReplica(state *cluster.State, d duty) {
 	p.addresses.Store(&addresses)
 	leader, _ := replicaOn(d.placement, d.placement.Host)
 	p.exchange.Update(hosting.Desired{
+		Level:    level.Of(state.Level),
 		Revision: d.queue.Revision, Members: members(state, d.placement, func(r cluster.Replica) bool { return !r.Leaving }),
 		Leader: uint64(leader.Member), Storage: *d.queue.Storage, Retiring: d.placement.Retiring, Running: d.queue.Running,
 		NoRoom: noRoom(state, d.placement),

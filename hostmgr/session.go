@@ -13,6 +13,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/version"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
@@ -123,7 +124,7 @@ func (h *Host) register(ctx context.Context, gcm string) (_ *zmtp.Conn, release 
 		release = func() { h.gcms.Delete(run) }
 		if err := wire.Send(c, cluster.Register{
 			Cmd: cluster.CmdRegister, Cluster: h.config.Dir.Cluster(), ID: h.id, Name: h.name, Boot: h.boot, Version: version.String(),
-			LookupPort: h.config.LookupPort,
+			Level: level.Current, LookupPort: h.config.LookupPort,
 		}); err != nil {
 			return err
 		}
@@ -153,7 +154,7 @@ func (h *Host) takeUpdates(gcm string, c *zmtp.Conn) error {
 	for state := new(cluster.State); ; {
 		var update cluster.Update
 		c.SetReadDeadline(time.Now().Add(gcmSilence))
-		if err := wire.Receive(c, cluster.MaxDocument, &update); err != nil {
+		if err := wire.ReceiveWhole(c, cluster.MaxDocument, &update); err != nil {
 			return err
 		}
 		if update.Pulse {
@@ -163,6 +164,9 @@ func (h *Host) takeUpdates(gcm string, c *zmtp.Conn) error {
 		member := state.Hosts[h.id] != nil
 		state = update.Apply(state)
 		if err := h.config.Dir.JoinCluster(state.Cluster); err != nil {
+			return err
+		}
+		if err := h.config.Dir.RaiseLevel(state.Level); err != nil {
 			return err
 		}
 		gate.SetUsers(state.Revision, state.Users) // before the heartbeat says that the State is applied

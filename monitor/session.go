@@ -38,7 +38,7 @@ func (m *Monitor) join(c *zmtp.Conn, hello wire.Hello) bool {
 		return false
 	}
 	m.serving.Add(1)
-	notify(c, bsonproto.Marshal(wire.Welcome{StatPeriod: m.config.StatPeriod}))
+	_ = wire.Accept(c, wire.Welcome{StatPeriod: m.config.StatPeriod}) // A failure also ends the session's reader.
 	notify(c, bsonproto.Marshal(wire.Notice{Queue: &m.roster.queue}))
 	if hello.Service == wire.MonitorSubscriber {
 		m.subscribers[c] = struct{}{}

@@ -121,7 +121,7 @@ func (s *StatMonitor) latest() [][][]byte {
 // Serve takes over a connection to the host's own port, which is how the KPIs of a queue without plain
 // ports are read. From the welcome on, it is a subscriber like any other.
 func (s *StatMonitor) Serve(c *zmtp.Conn, _ wire.Hello) error {
-	if err := wire.Send(c, wire.Welcome{}); err != nil {
+	if err := wire.Accept(c, wire.Welcome{}); err != nil {
 		return err
 	}
 	return c.Within(s.stopped, func() error { return s.broadcast.Serve(s.stopped, c) })

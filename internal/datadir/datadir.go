@@ -12,6 +12,9 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
+
+	"github.com/roq-go/roq/internal/level"
 )
 
 const identityFile = "identity"
@@ -36,6 +39,8 @@ type identity struct {
 // Dir is an open data directory. It is safe for concurrent use.
 type Dir struct {
 	path string
+	// level is the format of the identity file, which is what keeps an older roqd out.
+	level atomic.Int64
 
 	mu       sync.Mutex
 	lock     *lock // nil once closed
@@ -60,6 +65,7 @@ func Open(path string) (*Dir, error) {
 		return nil, err
 	}
 	d := &Dir{path: path, lock: held}
+	d.level.Store(level.First)
 	if err = d.loadIdentity(); err == nil {
 		err = held.sign()
 	}
@@ -71,13 +77,14 @@ func Open(path string) (*Dir, error) {
 
 func (d *Dir) loadIdentity() error {
 	path := d.FilePath(identityFile)
-	content, err := ReadChecked(path)
+	content, format, err := readFormatted(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return d.createIdentity()
 	}
 	if err != nil {
 		return err
 	}
+	d.level.Store(int64(format))
 	if err := json.Unmarshal(content, &d.identity); err != nil {
 		return Damaged(path, err.Error())
 	}
@@ -101,25 +108,26 @@ func (d *Dir) createIdentity() error {
 	if d.lock.previousHolder != "" || slices.ContainsFunc(entries, isOurs) {
 		return lost(d.FilePath(identityFile))
 	}
-	return d.storeIdentity(identity{HostID: rand.Text()})
+	return d.storeIdentity(level.First, identity{HostID: rand.Text()})
 }
 
-func (d *Dir) storeIdentity(next identity) error {
+func (d *Dir) storeIdentity(format int, next identity) error {
 	content, err := json.Marshal(next)
 	if err == nil {
-		err = d.replace(identityFile, content)
+		err = d.replace(identityFile, format, content)
 	}
 	if err == nil {
 		d.identity = next
+		d.level.Store(int64(format))
 	}
 	return err
 }
 
-func (d *Dir) replace(name string, content []byte) error {
+func (d *Dir) replace(name string, format int, content []byte) error {
 	if d.lock == nil {
 		return fmt.Errorf("cannot write %s: %w", d.FilePath(name), fs.ErrClosed)
 	}
-	return WriteChecked(d.FilePath(name), content)
+	return writeFormatted(d.FilePath(name), format, content)
 }
 
 // Path returns the directory's absolute path.
@@ -155,7 +163,20 @@ func (d *Dir) JoinCluster(id string) error {
 	}
 	next := d.identity
 	next.Cluster = id
-	return d.storeIdentity(next)
+	return d.storeIdentity(d.Level(), next)
+}
+
+// Level returns the highest level that the directory's cluster is known to have reached.
+func (d *Dir) Level() int { return int(d.level.Load()) }
+
+// RaiseLevel records the cluster's level. From then on, a version below it cannot open the directory.
+func (d *Dir) RaiseLevel(to int) error {
+	if to <= d.Level() {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.storeIdentity(max(to, d.Level()), d.identity)
 }
 
 // ReadFile returns what WriteFile last stored. The error is [fs.ErrNotExist] only if the file was
@@ -178,7 +199,7 @@ func (d *Dir) ReadFile(name string) ([]byte, error) {
 func (d *Dir) WriteFile(name string, content []byte) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := d.replace(name, content); err != nil {
+	if err := d.replace(name, level.First, content); err != nil {
 		return err
 	}
 	return d.remember(name)
@@ -190,7 +211,7 @@ func (d *Dir) remember(name string) error {
 	}
 	next := d.identity
 	next.Files = append(slices.Clip(next.Files), name)
-	return d.storeIdentity(next)
+	return d.storeIdentity(d.Level(), next)
 }
 
 // Close releases the lock. It may be called many times.

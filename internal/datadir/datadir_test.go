@@ -88,7 +88,7 @@ func TestDamageIsRefused(t *testing.T) {
 		"it is empty":       func([]byte) []byte { return []byte{} },
 		"it has no header":  func(b []byte) []byte { return make([]byte, len(b)) },
 		"checksum is wrong": func(b []byte) []byte { return b[:len(b)-1] },
-		"has format 2":      func(b []byte) []byte { return bytes.Replace(b, []byte("roq 1"), []byte("roq 2"), 1) },
+		"has format 3":      func(b []byte) []byte { return bytes.Replace(b, []byte("roq 1"), []byte("roq 3"), 1) },
 	} {
 		for _, name := range []string{identityFile, "notes"} {
 			t.Run(name+" "+want, func(t *testing.T) {
@@ -131,7 +131,7 @@ func TestLossOfTheOnlyFileIsNoticed(t *testing.T) {
 func TestEveryFlippedBitIsNoticed(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "file")
-	data := append(header([]byte("content")), "content"...)
+	data := append(header(1, []byte("content")), "content"...)
 	for bit := range 8 * len(data) {
 		flipped := bytes.Clone(data)
 		flipped[bit/8] ^= 1 << (bit % 8)

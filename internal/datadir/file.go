@@ -8,13 +8,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/roq-go/roq/internal/level"
 )
 
 // A small file is one line of text, "roq FORMAT CRC32C", followed by its content.
-const (
-	format    = 1
-	extension = ".roq"
-)
+// The format is the level that a reader needs.
+const extension = ".roq"
 
 const remedy = "restore the data directory from a backup, or move it away to start without its queues"
 
@@ -32,41 +32,49 @@ func lost(path string) error {
 	return fmt.Errorf("%s is missing, though it existed before: %s", path, remedy)
 }
 
-func header(content []byte) []byte {
+func header(format int, content []byte) []byte {
 	return fmt.Appendf(nil, "roq %d %08x\n", format, crc32.Checksum(content, crc32.MakeTable(crc32.Castagnoli)))
 }
 
 // Checked returns the bytes of a small file with this content.
-func Checked(content []byte) []byte { return append(header(content), content...) }
+func Checked(format int, content []byte) []byte { return append(header(format, content), content...) }
 
 // ReadChecked returns the content of a small file, anywhere.
 func ReadChecked(path string) ([]byte, error) {
+	content, _, err := readFormatted(path)
+	return content, err
+}
+
+func readFormatted(path string) (content []byte, format int, err error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	if len(data) == 0 {
-		return nil, Damaged(path, "it is empty")
+		return nil, 0, Damaged(path, "it is empty")
 	}
 	line, content, _ := bytes.Cut(data, []byte("\n"))
-	var found int
-	if _, err := fmt.Sscanf(string(line), "roq %d", &found); err != nil {
-		return nil, Damaged(path, "it has no header")
+	if _, err := fmt.Sscanf(string(line), "roq %d", &format); err != nil {
+		return nil, 0, Damaged(path, "it has no header")
 	}
-	if found != format {
-		return nil, fmt.Errorf("%s has format %d, and this roqd reads only format %d: run the version that wrote it, or a newer one",
-			path, found, format)
+	if format < level.First || format > level.Current {
+		return nil, 0, fmt.Errorf("%s has format %d, and this roqd reads only formats %d to %d: run the version that wrote it, or a newer one",
+			path, format, level.First, level.Current)
 	}
-	if !bytes.HasPrefix(data, header(content)) {
-		return nil, Damaged(path, "its checksum is wrong")
+	if !bytes.HasPrefix(data, header(format, content)) {
+		return nil, 0, Damaged(path, "its checksum is wrong")
 	}
-	return content, nil
+	return content, format, nil
 }
 
 // WriteChecked replaces a small file, anywhere, as [Dir.WriteFile] does.
 func WriteChecked(path string, content []byte) error {
+	return writeFormatted(path, level.First, content)
+}
+
+func writeFormatted(path string, format int, content []byte) error {
 	temporary := path + ".tmp" // one that a crash left behind is overwritten
-	err := writeSynced(temporary, Checked(content))
+	err := writeSynced(temporary, Checked(format, content))
 	if err == nil {
 		err = os.Rename(temporary, path)
 	}

@@ -11,6 +11,8 @@ import (
 
 // Desired is what the cluster's state asks of an Exchange. A transient one heeds only Retiring.
 type Desired struct {
+	// Level is the cluster's. The Exchange stores and sends nothing above it.
+	Level int
 	// Retiring makes a transient Exchange end once its publishers have left, and seals a durable one.
 	Retiring bool
 	// Running is false for a stopped queue, whose replicas keep their log and serve no client.

@@ -3,8 +3,10 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -40,6 +43,7 @@ const (
 type Mesh struct {
 	name    string
 	cluster func() string
+	level   func() int
 	port    *zmtp.Listener
 	limits  zmtp.Limits
 	dialer  zmtp.Dialer
@@ -96,10 +100,10 @@ func (m *Mesh) Send(host string, topic Topic, body []byte) bool {
 // keep dials for as long as there is something to send, and holds the connection while it lasts.
 func (m *Mesh) keep(host string, l *link) {
 	for retry := backoff.Reconnect(); ; {
-		c, _, err := wire.Open(m.ctx, m.dialer, host, wire.Hello{Service: wire.Mesh, Cluster: m.cluster()})
+		c, welcome, err := wire.Open(m.ctx, m.dialer, host, wire.Hello{Service: wire.Mesh, Cluster: m.cluster()})
 		if err == nil {
 			retry.Reset()
-			err = c.Within(m.ctx, func() error { return m.use(l, c) })
+			err = c.Within(m.ctx, func() error { return m.use(l, c, welcome.Level) })
 			c.Close()
 		}
 		if !zmtp.IsHangUp(err) {
@@ -126,7 +130,10 @@ func (m *Mesh) dropIfUnused(host string, l *link) bool {
 	return unused
 }
 
-func (m *Mesh) use(l *link, c *zmtp.Conn) error {
+func (m *Mesh) use(l *link, c *zmtp.Conn, theirs int) error {
+	if err := level.Admit(m.level(), theirs); err != nil {
+		return err
+	}
 	m.mu.Lock()
 	err := c.Write(l.waiting)
 	l.conn, l.waiting = c, nil
@@ -134,6 +141,7 @@ func (m *Mesh) use(l *link, c *zmtp.Conn) error {
 	for err == nil {
 		c.SetReadDeadline(time.Now().Add(silence))
 		_, err = c.Receive(wire.MaxDocument)
+		err = cmp.Or(err, level.Admit(m.level(), theirs))
 	}
 	return err
 }
@@ -145,7 +153,10 @@ func (m *Mesh) serveHost(c *zmtp.Conn, hello wire.Hello) error {
 	if ours := m.cluster(); ours != "" && hello.Cluster != "" && hello.Cluster != ours {
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "%s belongs to cluster %s, not %.16s", m.name, ours, hello.Cluster)
 	}
-	if err := wire.Send(c, wire.Welcome{}); err != nil {
+	if err := level.Admit(m.level(), hello.Level); err != nil {
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
+	}
+	if err := wire.Accept(c, wire.Welcome{}); err != nil {
 		return err
 	}
 	defer c.Close()
@@ -158,10 +169,19 @@ func (m *Mesh) serveHost(c *zmtp.Conn, hello wire.Hello) error {
 		if len(frames) != 1 || len(frames[0]) == 0 {
 			return errors.New("a message between hosts is one frame that starts with its topic")
 		}
-		if receive := m.topics[Topic(frames[0][0])]; receive != nil { // else it is for a part that is not here
-			if err := receive(frames[0][1:]); err != nil {
-				return err
-			}
+		if err := m.deliver(Topic(frames[0][0]), frames[0][1:]); err != nil {
+			return err
 		}
+	}
+}
+
+func (m *Mesh) deliver(topic Topic, body []byte) error {
+	switch receive := m.topics[topic]; {
+	case receive != nil:
+		return receive(body)
+	case topic == Report || topic == Open:
+		return nil // These are for a host, and this roqd runs only a GCM.
+	default:
+		return fmt.Errorf("the topic %d is unknown to this version of RoQ", topic)
 	}
 }

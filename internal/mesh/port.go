@@ -19,14 +19,16 @@ type Config struct {
 	Port              int
 	// Cluster returns the ID of the cluster that this roqd has joined, or "".
 	Cluster func() string
-	Server  *zmtp.Server
-	Log     *slog.Logger
+	// Level returns that cluster's level. Hosts below it are refused.
+	Level  func() int
+	Server *zmtp.Server
+	Log    *slog.Logger
 }
 
 // Listen binds the port. The parts of a roqd say what they handle, and then its owner calls Start.
 func Listen(config Config) (_ *Mesh, err error) {
 	m := &Mesh{
-		cluster: config.Cluster, limits: config.Server.Limits(), dialer: config.Server.Dialer(), log: config.Log,
+		cluster: config.Cluster, level: config.Level, limits: config.Server.Limits(), dialer: config.Server.Dialer(), log: config.Log,
 		topics: map[Topic]func([]byte) error{}, links: map[string]*link{},
 	}
 	m.port, err = config.Server.Listen(address.Join(config.Listen, config.Port), zmtp.Service{
@@ -64,8 +66,10 @@ func (m *Mesh) dispatch(ctx context.Context, c *zmtp.Conn) error {
 		return err
 	}
 	c.SetReadDeadline(time.Time{})
-	var hello wire.Hello
-	switch err := bsonproto.Unmarshal(request.Body[0], &hello); {
+	hello, err := wire.ParseHello(request.Body[0])
+	switch {
+	case err != nil && hello.Service != "":
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "%s cannot serve this client: %v", m.name, err)
 	case err != nil:
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "this port is for RoQ's Go client and other hosts: %v", err)
 	case hello.Service == wire.Mesh:

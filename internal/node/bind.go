@@ -20,7 +20,7 @@ import (
 func (n *Node) bindMesh() (err error) {
 	o := n.options
 	n.mesh, err = mesh.Listen(mesh.Config{
-		Listen: o.Listen, Advertise: o.advertised(), Port: o.HostPort, Cluster: n.dir.Cluster, Server: n.server, Log: n.log,
+		Listen: o.Listen, Advertise: o.advertised(), Port: o.HostPort, Cluster: n.dir.Cluster, Level: n.dir.Level, Server: n.server, Log: n.log,
 	})
 	if err != nil {
 		return err

@@ -5,11 +5,17 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
 // Kind says what a frame between a Go client and an Exchange is, and which fields it uses.
 type Kind byte
+
+// Unexpected returns the error for a frame that its reader does not know. Reconnecting cannot cure it.
+func (k Kind) Unexpected() error {
+	return bsonproto.Failf(bsonproto.ReasonInvalid, "a frame of the kind %q is unknown to this version of RoQ: upgrade it", byte(k))
+}
 
 // From a publisher.
 const (

@@ -11,6 +11,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
@@ -33,6 +34,8 @@ const MaxDocument = 4 << 20
 // Hello is a connection's first message.
 type Hello struct {
 	Service Service `bson:"service"`
+	// Level is that of the caller's version, which [Greet] sets.
+	Level int `bson:"level,omitempty"`
 	// Queue is the queue's ID, so that a namesake is never mistaken for it.
 	Queue string `bson:"queue,omitempty"`
 	// Epoch names the Exchange's run. To a Monitor, it is the one that the publisher uses now.
@@ -79,6 +82,8 @@ const (
 // Welcome answers a [Hello].
 type Welcome struct {
 	bsonproto.Reply `bson:",inline"`
+	// Level is that of the host's version, which [Accept] sets.
+	Level int `bson:"level,omitempty"`
 	// Offset counts the messages that the Exchange took before this stream starts.
 	Offset      int64 `bson:"offset,omitempty"`
 	MaxPayload  int   `bson:"maxPayload,omitempty"`
@@ -113,6 +118,7 @@ func Open(ctx context.Context, dialer zmtp.Dialer, host string, hello Hello) (*z
 // Greet is the part of [Open] that follows the dial. It closes c if it fails.
 func Greet(ctx context.Context, c *zmtp.Conn, hello Hello) (*zmtp.Conn, Welcome, error) {
 	var welcome Welcome
+	hello.Level = level.Current
 	err := c.Within(ctx, func() error {
 		if err := Send(c, hello); err != nil {
 			return err
@@ -127,6 +133,25 @@ func Greet(ctx context.Context, c *zmtp.Conn, hello Hello) (*zmtp.Conn, Welcome,
 		return nil, welcome, err
 	}
 	return c, welcome, nil
+}
+
+// ParseHello fails on an option that this version does not know.
+func ParseHello(data []byte) (Hello, error) {
+	var hello Hello
+	if err := level.Decode(data, &hello); err != nil {
+		return hello, err
+	}
+	if hello.From != FromNow && hello.From != FromOffset && hello.From != FromTime {
+		return hello, fmt.Errorf("the start %.32q is unknown to this version of RoQ", hello.From)
+	}
+	hello.Level = level.Of(hello.Level)
+	return hello, nil
+}
+
+// Accept answers a [Hello] with success.
+func Accept(c *zmtp.Conn, welcome Welcome) error {
+	welcome.Level = level.Current
+	return Send(c, welcome)
 }
 
 // Refuse answers a [Hello] with a failure. Being refused is ordinary while a queue changes, so it
@@ -147,6 +172,15 @@ func Receive(c *zmtp.Conn, limit int, doc any) error {
 		return err
 	}
 	return bsonproto.Unmarshal(frame, doc)
+}
+
+// ReceiveWhole is [Receive] for a document in which an unknown field is an error.
+func ReceiveWhole(c *zmtp.Conn, limit int, doc any) error {
+	frame, err := receiveOne(c, limit)
+	if err != nil {
+		return err
+	}
+	return level.Decode(frame, doc)
 }
 
 func receiveOne(c *zmtp.Conn, limit int) ([]byte, error) {

@@ -26,6 +26,9 @@ const (
 	closing wire.Kind = 'c'
 )
 
+// levels has the kinds of record that came after the first level, with the level that each needs.
+var levels = map[wire.Kind]int{}
+
 const (
 	maxFences  = 1 << 16
 	maxSenders = 100_000

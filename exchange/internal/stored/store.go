@@ -13,6 +13,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/log"
 	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/wake"
@@ -41,6 +42,8 @@ type Store struct {
 // Settings are the part of the desired state that the leader enforces.
 type Settings struct {
 	bsonproto.Storage
+	// Level is the cluster's.
+	Level  int
 	Sealed bool
 	NoRoom error
 	// Groups are the queue's at Revision.
@@ -223,7 +226,7 @@ func (m machine) Checkpoint() []byte {
 func (m machine) Restore(data []byte) error {
 	var saved checkpoint
 	if len(data) > 0 {
-		if err := bsonproto.Unmarshal(data, &saved); err != nil {
+		if err := level.Decode(data, &saved); err != nil {
 			return err
 		}
 	}

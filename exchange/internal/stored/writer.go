@@ -185,6 +185,9 @@ func record(h wire.Header, body []byte) []byte {
 
 // propose is called with the lock held, so that records enter the log in the order of the checks.
 func (s *Store) propose(t *term, data []byte, count int64) error {
+	if kind := wire.Kind(data[0]); !s.mayStore(kind) {
+		return fmt.Errorf("a record of the kind %q needs level %d: see 'roqctl cluster status'", byte(kind), levels[kind])
+	}
 	if err := s.Propose(t.lease, replica.Proposal{Count: count, Time: time.Now().UnixMicro(), Data: data}); err != nil {
 		return err
 	}
@@ -193,6 +196,9 @@ func (s *Store) propose(t *term, data []byte, count int64) error {
 	}
 	return nil
 }
+
+// mayStore reports whether every host can read a kind of record.
+func (s *Store) mayStore(kind wire.Kind) bool { return levels[kind] <= s.settings.Level }
 
 func (s *Store) confirm(id uint64) {
 	if w := s.term.writers[id]; w != nil && w.session != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/level"
 )
 
 // LostAfter is how long a host may be silent. With a new Exchange's warm-up, messages flow again
@@ -38,6 +39,7 @@ type View struct {
 // Observed is the latest word of one host.
 type Observed struct {
 	Version  string
+	Level    int
 	Applied  int64
 	Load     cluster.Load
 	Starts   []cluster.Start
@@ -82,8 +84,12 @@ type plan struct {
 	changes []state.Change
 }
 
-// add keeps a change that has an effect. One that is refused was based on a stale report.
+// add keeps a change that has an effect. One that is refused was based on a stale report, and one
+// above the cluster's level waits.
 func (p *plan) add(c state.Change) {
+	if level.Needed(c) > level.Of(p.State.Level) {
+		return
+	}
 	if next, err := state.Apply(p.State, c); err == nil && next != p.State {
 		p.State, p.changes = next, append(p.changes, c)
 	}

@@ -13,7 +13,8 @@ import (
 // maxEvents bounds the events that the State keeps.
 const maxEvents = 200
 
-// Change is one step of the machine. Beside Guard and Event, exactly one field is set.
+// Change is one step of the machine. Beside Guard and Event, exactly one field is set. A kind
+// or a field that came with a later level has a tag for [level.Needed].
 type Change struct {
 	// Guard makes the change lapse if a queue has changed since it was decided.
 	Guard *Guard `bson:",omitempty"`
@@ -48,6 +49,7 @@ type Change struct {
 	AddUser      *AddUser      `bson:",omitempty"`
 	RemoveUser   *RemoveUser   `bson:",omitempty"`
 	Drop         *Drop         `bson:",omitempty"`
+	RaiseLevel   *RaiseLevel   `bson:",omitempty"`
 }
 
 // IsUnknown reports whether c, or a part of it, was decoded from a kind that this version lacks.
@@ -129,6 +131,8 @@ func (c Change) applyTo(d *draft) error {
 		return d.retire(*c.Retire)
 	case c.Drop != nil:
 		d.drop(*c.Drop)
+	case c.RaiseLevel != nil:
+		d.raiseLevel(*c.RaiseLevel)
 	case c.SetGCMs != nil:
 		return d.setGCMs(*c.SetGCMs)
 	case c.SetStorage != nil:

@@ -1,0 +1,68 @@
+package gcm
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/internal/level"
+)
+
+// raiseLevel returns when the cluster has this version's level, or ctx ends.
+func (g *GCM) raiseLevel(ctx context.Context) {
+	ticker := time.NewTicker(tendInterval)
+	defer ticker.Stop()
+	for g.current().Level < level.Current {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		lease := g.standing().leading
+		if lease == 0 {
+			continue
+		}
+		v := g.view()
+		if len(g.holdingBack(ctx, v)) > 0 {
+			continue
+		}
+		if _, err := g.commitUnder(ctx, lease, v.RaiseLevel()); err != nil && ctx.Err() == nil {
+			g.config.Log.Warn("cannot raise the cluster's level; will keep trying", "cause", err)
+		}
+	}
+}
+
+// holdingBack names the hosts that keep the cluster below this version's level. It asks the other
+// GCMs, because one that runs no host has no session.
+func (g *GCM) holdingBack(ctx context.Context, v control.View) []string {
+	if v.State.Level >= level.Current {
+		return nil
+	}
+	own := g.standing()
+	levels := map[int64]int{own.Member: level.Current}
+	for _, r := range g.probe(ctx, own.Peers) {
+		if r.From.Group == own.Group {
+			levels[r.From.Member] = r.Level
+		}
+	}
+	return v.HoldingBack(levels)
+}
+
+// requireLevel is the gate in front of all that an older host would drop or misread.
+func (g *GCM) requireLevel(ctx context.Context, needed int) error {
+	if needed <= level.Of(g.current().Level) {
+		return nil
+	}
+	names := g.holdingBack(ctx, g.view())
+	if len(names) == 0 && g.awaitCondition(ctx, time.Now().Add(g.timing.election), func() bool { return g.current().Level >= needed }) {
+		return nil
+	}
+	if len(names) == 0 {
+		return unavailable("this needs level %d, which the cluster is about to reach: ask again", needed)
+	}
+	return bsonproto.Failf(bsonproto.ReasonConflict,
+		"this needs level %d, and these hosts hold the cluster at level %d: %s; upgrade and start them, or remove them",
+		needed, level.Of(g.current().Level), strings.Join(names, ", "))
+}
