@@ -30,6 +30,8 @@ type batch struct {
 	wrote time.Time
 	// sealed is set once it takes no more messages.
 	sealed bool
+	// goroutines are those that must hear of it, if it is given up.
+	goroutines []int64
 }
 
 var batches = sync.Pool{New: func() any { return new(batch) }}
@@ -54,7 +56,7 @@ func (l *backlog) add(key, id, payload []byte) (began bool) {
 	}
 	if began = b == nil || b.sealed || len(b.bytes)+len(key)+len(payload) > batchSize; began {
 		b = batches.Get().(*batch)
-		*b = batch{first: l.next, bytes: b.bytes[:0], born: time.Now()}
+		*b = batch{first: l.next, bytes: b.bytes[:0], goroutines: b.goroutines[:0], born: time.Now()}
 		l.batches = append(l.batches, b)
 	}
 	before := len(b.bytes)
@@ -63,6 +65,17 @@ func (l *backlog) add(key, id, payload []byte) (began bool) {
 	l.next++
 	l.bytes += len(b.bytes) - before
 	return began
+}
+
+// involve notes that a goroutine has published the last message.
+func (l *backlog) involve(goroutine int64) {
+	if len(l.batches) == 0 {
+		return
+	}
+	b := l.batches[len(l.batches)-1]
+	if n := len(b.goroutines); n == 0 || b.goroutines[n-1] != goroutine {
+		b.goroutines = append(b.goroutines, goroutine)
+	}
 }
 
 // oldest returns the number of the first unconfirmed message, or of the next if there is none.
@@ -136,12 +149,15 @@ func (l *backlog) confirm(next int64, now time.Time) (done tally) {
 }
 
 // abandon moves the leading batches that are chosen into failure, which it makes if that is nil.
-func (l *backlog) abandon(chosen func(*batch) bool, failure *DeliveryError, cause error) *DeliveryError {
+func (l *backlog) abandon(chosen func(*batch) bool, failure *DeliveryError, cause error, owed *losses) *DeliveryError {
 	var layout zmtp.Layout
 	for len(l.batches) > 0 && chosen(l.batches[0]) {
 		b := l.pop()
 		if failure == nil {
 			failure = &DeliveryError{First: b.first, Cause: cause}
+		}
+		for _, goroutine := range b.goroutines {
+			owed.owe(goroutine, failure)
 		}
 		list := &failure.InDoubt
 		if b.epoch == 0 {

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/petermattis/goid"
+
 	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
@@ -71,9 +73,11 @@ type Publisher struct {
 	meter    meter
 	link     *link // nil between attempts
 	welcome  wire.Welcome
-	heard    time.Time // when an Exchange last confirmed, or said why it does not
-	lastErr  error     // why the last connection failed
-	failure  *DeliveryError
+	heard    time.Time      // when an Exchange last confirmed, or said why it does not
+	lastErr  error          // why the last connection failed
+	failure  *DeliveryError // what no Flush has reported yet
+	losses   losses
+	flushing map[int64]int64 // by goroutine, the number of the first message that its Flush does not wait for
 	awaited  map[int64]error // the messages that store waits for, and why each was given up
 	closed   error           // why Publish is refused for good
 	shutDown sync.Once
@@ -97,6 +101,7 @@ func (c *Client) PublisherWith(ctx context.Context, config PublisherConfig) (*Pu
 	p := &Publisher{
 		config: config, id: []byte(id), tracker: t, work: wake.NewBell(),
 		backlog: backlog{next: 1, window: window}, meter: meter{opened: time.Now()}, awaited: map[int64]error{},
+		flushing: map[int64]int64{},
 	}
 	if t.durable {
 		p.backlog.window = durableWindow
@@ -145,7 +150,11 @@ func (p *Publisher) start(ctx context.Context, c *Client) (err error) {
 func (p *Publisher) Publish(ctx context.Context, key, payload []byte) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.add(ctx, key, p.id, payload)
+	if err := p.add(ctx, key, p.id, payload); err != nil {
+		return err
+	}
+	p.backlog.involve(goid.Get())
+	return nil
 }
 
 // store publishes one message and waits for it to be confirmed. Unlike Flush it reports on just that
@@ -191,17 +200,26 @@ func (p *Publisher) add(ctx context.Context, key, id, payload []byte) error {
 }
 
 // Flush waits until every message published so far is confirmed or given up. It reports those that
-// were given up, once, as a [*DeliveryError]. If ctx ends first, the publisher keeps trying.
+// were given up as a [*DeliveryError]. If ctx ends first, the publisher keeps trying.
+//
+// A failure is reported to the next Flush, to every Flush that was waiting for one of its messages,
+// and to the next Flush of each goroutine that published one. They get the same error, each once.
 func (p *Publisher) Flush(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	end := p.backlog.next
+	end, self := p.backlog.next, goid.Get()
+	p.flushing[self] = end
+	defer delete(p.flushing, self)
 	if err := p.changed.Until(ctx, &p.mu, func() bool { return p.backlog.oldest() >= end }); err != nil {
 		return fmt.Errorf("messages %d to %d are not confirmed yet: %w", p.backlog.oldest(), end-1, errors.Join(err, p.lastErr))
 	}
-	if failure := p.failure; failure != nil {
-		p.failure = nil
-		return failure
+	own, unreported := p.losses.take(self), p.failure
+	p.failure = nil
+	switch {
+	case own != nil && unreported != nil && own != unreported:
+		return errors.Join(own, unreported)
+	case own != nil || unreported != nil:
+		return cmp.Or(own, unreported)
 	}
 	return nil
 }
@@ -238,7 +256,12 @@ func (p *Publisher) end(cause error) {
 // giveUp also ends the connection if it drops anything, since an Exchange takes no skipped numbers.
 func (p *Publisher) giveUp(chosen func(*batch) bool, cause error) {
 	oldest := p.backlog.oldest()
-	p.failure = p.backlog.abandon(chosen, p.failure, cause)
+	p.failure = p.backlog.abandon(chosen, p.failure, cause, &p.losses)
+	for goroutine, end := range p.flushing {
+		if oldest < min(end, p.backlog.oldest()) {
+			p.losses.owe(goroutine, p.failure)
+		}
+	}
 	for n := range p.awaited {
 		if oldest <= n && n < p.backlog.oldest() {
 			p.awaited[n] = cause

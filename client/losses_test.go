@@ -1,0 +1,87 @@
+package client_test
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+func TestEveryGoroutineHearsThatItsMessageWasGivenUp(t *testing.T) {
+	t.Parallel()
+	for _, together := range []bool{true, false} {
+		t.Run(fmt.Sprint("flushing together: ", together), func(t *testing.T) {
+			t.Parallel()
+			_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+			ctx := t.Context()
+			p, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, DeliveryTimeout: 500 * time.Millisecond})
+			must(t, err)
+			must(t, c.StopQueue(ctx, queue))
+			var published, all sync.WaitGroup
+			var turn sync.Mutex
+			published.Add(4)
+			for i := range 4 {
+				all.Go(func() {
+					err := p.Publish(ctx, []byte("k"), []byte{byte(i)})
+					published.Done()
+					published.Wait()
+					if !together {
+						turn.Lock()
+						defer turn.Unlock()
+					}
+					if _, failed := errors.AsType[*client.DeliveryError](errors.Join(err, p.Flush(ctx))); !failed {
+						t.Errorf("goroutine %d was not told", i)
+					}
+					if err := p.Flush(ctx); err != nil {
+						t.Errorf("goroutine %d was told twice: %v", i, err)
+					}
+				})
+			}
+			all.Wait()
+			must(t, p.Close())
+		})
+	}
+}
+
+func TestASharedPublisherConfirmsNothingThatAFullQueueRefused(t *testing.T) {
+	t.Parallel()
+	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{MaxBytes: 64 << 10, WhenFull: bsonproto.RefuseNew})
+	ctx := t.Context()
+	p, err := c.Publisher(ctx, queue)
+	must(t, err)
+	var confirmed sync.Map
+	var all sync.WaitGroup
+	for i := range 8 {
+		all.Go(func() {
+			for n := range 40 {
+				key := fmt.Sprint(i, "/", n)
+				if errors.Join(p.Publish(ctx, []byte(key), make([]byte, 1000)), p.Flush(ctx)) == nil {
+					confirmed.Store(key, nil)
+				}
+			}
+		})
+	}
+	all.Wait()
+	must(t, errors.Join(p.Close(), c.SetStorage(ctx, queue, bsonproto.Storage{MaxBytes: 1 << 20})))
+	publishNumbers(t, c, 3, 3)
+	stored := 0
+	for m, err := range from(t, c, client.FromStart).Messages(ctx) {
+		must(t, err)
+		if string(m.Key) == "fizz" {
+			break
+		}
+		stored++
+		confirmed.Delete(string(m.Key))
+	}
+	if stored == 0 || stored == 8*40 {
+		t.Errorf("%d messages are stored, so the queue never became full", stored)
+	}
+	for key := range confirmed.Range {
+		t.Errorf("%s was confirmed, and is not stored", key)
+	}
+}
