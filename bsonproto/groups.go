@@ -26,8 +26,11 @@ type Group struct {
 	MaxAttempts int `bson:"MaxAttempts" json:"max_attempts"`
 	// AckTimeoutMillis is how long a worker has for a job, unless it extends that. The default is 30 s.
 	AckTimeoutMillis int64 `bson:"AckTimeoutMillis" json:"ack_timeout_ms"`
-	// FromMicros is the Unix time of its first job. 0 means the oldest retained message.
+	// FromMicros is the Unix time at which it was created to start from now. 0 means that it starts
+	// with the oldest retained message.
 	FromMicros int64 `bson:"FromMicros,omitempty" json:"from_us,omitempty"`
+	// Starts are where the Exchanges stood at that moment. The GCM sets them.
+	Starts []End `bson:"Starts,omitempty" json:"-" level:"2"`
 	// Results names a durable queue that its workers store their results in.
 	Results string `bson:"Results,omitempty" json:"results,omitempty"`
 }
@@ -37,7 +40,7 @@ type GroupRequest struct {
 	Cmd   Command `bson:"CMD"`
 	Queue string  `bson:"QName"`
 	Group Group   `bson:"Group"`
-	// FromNow has the GCM set the group's FromMicros by its own clock.
+	// FromNow leaves out the messages that are confirmed already.
 	FromNow bool `bson:"FromNow,omitempty"`
 }
 

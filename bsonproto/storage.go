@@ -27,6 +27,12 @@ type StorageReply struct {
 	Storage Storage `bson:"Storage"`
 }
 
+// PreviewReply says how many stored messages a change of settings would delete at once.
+type PreviewReply struct {
+	Reply   `bson:",inline"`
+	Deletes int64 `bson:"Deletes"`
+}
+
 // Replica is one copy of a durable Exchange.
 type Replica struct {
 	Host  string       `bson:"Host" json:"host"`

@@ -35,9 +35,18 @@ func (c *Client) CreateQueue(ctx context.Context, config QueueConfig) error {
 }
 
 // SetStorage changes those of a durable queue's settings that are not zero in storage. Replicas are
-// added and removed after it returns.
+// added and removed after it returns. A lower limit deletes messages: see [Client.PreviewStorage].
 func (c *Client) SetStorage(ctx context.Context, queue string, storage bsonproto.Storage) error {
 	return c.change(ctx, queue, bsonproto.SetStorageRequest{Cmd: bsonproto.CmdSetStorage, Queue: queue, Storage: storage})
+}
+
+// PreviewStorage returns how many stored messages [Client.SetStorage] would delete now. It changes nothing.
+func (c *Client) PreviewStorage(ctx context.Context, queue string, storage bsonproto.Storage) (deletes int64, err error) {
+	var reply bsonproto.PreviewReply
+	err = c.about(ctx, queue, func(ctx context.Context) error {
+		return c.gcms.Read(ctx, bsonproto.SetStorageRequest{Cmd: bsonproto.CmdPreviewStorage, Queue: queue, Storage: storage}, &reply)
+	})
+	return reply.Deletes, err
 }
 
 // RemoveQueue removes a queue, running or stopped, and deletes what it stores.

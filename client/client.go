@@ -234,6 +234,7 @@ func cloneQueue(queue bsonproto.Queue) bsonproto.Queue {
 	queue.Groups, queue.Ends = slices.Clone(queue.Groups), slices.Clone(queue.Ends)
 	for i, group := range queue.Groups {
 		queue.Groups[i].Prefixes = slices.Clone(group.Prefixes)
+		queue.Groups[i].Starts = slices.Clone(group.Starts)
 	}
 	queue.Exchanges = slices.Clone(queue.Exchanges)
 	for i, x := range queue.Exchanges {

@@ -18,6 +18,8 @@ type delivery struct {
 
 	// On a durable queue, its count messages end at this offset of the Exchange of this epoch.
 	epoch, offset, count int64
+	// history is that of the messages up to offset.
+	history int64
 	// finishes lists the epochs of durable Exchanges that have nothing more to give.
 	finishes []int64
 }

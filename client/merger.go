@@ -44,6 +44,8 @@ type merger struct {
 	// first is where the reader of a durable queue starts, and reached says that a leader has answered.
 	first   Position
 	reached bool
+	// trimmed says that retention had passed the time at which it was to start.
+	trimmed bool
 }
 
 func newMerger(t *tracker, config SubscriberConfig) *merger {

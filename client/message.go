@@ -42,12 +42,18 @@ type Gap struct {
 	Dropped int64
 	// Unknown means that any number may be missing, even none: after a crash nobody can tell.
 	Unknown bool
+	// Rewound counts messages that were read before, and that the Exchange has lost since, by a restore
+	// from a backup or a salvage. Reading goes on with what it has stored in their place.
+	Rewound int64
 }
 
 func (g *Gap) Error() string {
 	where := fmt.Sprintf("Exchange %d", g.Exchange)
 	if g.Exchange == 0 {
 		where = "an Exchange that went before it was read"
+	}
+	if g.Rewound > 0 {
+		return fmt.Sprintf("gap: %s was restored or salvaged, and has lost the last %d messages that were read; going on with those that it stored in their place", where, g.Rewound)
 	}
 	if g.Unknown {
 		return "gap: an unknown number of messages from " + where + " may be lost"
@@ -56,7 +62,8 @@ func (g *Gap) Error() string {
 }
 
 // DeliveryError lists the messages that a publisher has given up on, each list in the order of
-// publishing. All earlier messages were confirmed, or are in an earlier DeliveryError.
+// publishing. All earlier messages were confirmed, or are in an earlier DeliveryError. The lists are
+// empty if another goroutine's Flush has had them, and the publisher has failed again since.
 type DeliveryError struct {
 	// InDoubt were sent and not confirmed, so subscribers may or may not have them.
 	InDoubt []Message
@@ -68,6 +75,9 @@ type DeliveryError struct {
 }
 
 func (e *DeliveryError) Error() string {
+	if len(e.InDoubt)+len(e.Unsent) == 0 {
+		return fmt.Sprintf("messages from %d on were given up: %v", e.First, e.Cause)
+	}
 	return fmt.Sprintf("from message %d on, %d are in doubt and %d were not sent: %v", e.First, len(e.InDoubt), len(e.Unsent), e.Cause)
 }
 

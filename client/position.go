@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -48,14 +49,17 @@ func (o origin) check(queue bsonproto.Queue) error {
 	return nil
 }
 
-// Position is a place in a durable queue, from which a later subscriber can go on. It is saved as
+// Position is a place in a durable queue, from which a later subscriber can go on. If the queue has
+// lost its end since, as by a restore, that subscriber gets a [Gap] or an error. It is saved as
 // a short text. As a [Start], the zero Position means now.
 type Position struct {
 	queue string // its ID
 	// offsets has what was read of each Exchange, by epoch. One without an entry is finished if its
 	// epoch is at most floor, and else unread.
 	offsets map[int64]int64
-	floor   int64
+	// histories has, by epoch, the history of the last message that was read, where that is known.
+	histories map[int64]int64
+	floor     int64
 }
 
 // finished is the offset of an Exchange that has nothing more to give.
@@ -85,8 +89,18 @@ func (p Position) compact() Position {
 	}
 	p.offsets = maps.Clone(p.offsets)
 	maps.DeleteFunc(p.offsets, func(epoch, offset int64) bool { return offset == finished && epoch <= p.floor })
+	histories := map[int64]int64{}
+	for epoch, history := range p.histories {
+		if p.offsets[epoch] > 0 && history != 0 {
+			histories[epoch] = history
+		}
+	}
+	p.histories = histories
 	return p
 }
+
+// historyBase keeps a history's ID short.
+const historyBase = 36
 
 // String returns the text of MarshalText, which is empty for the zero Position.
 func (p Position) String() string {
@@ -96,6 +110,9 @@ func (p Position) String() string {
 	text := fmt.Appendf(nil, "%s/%d", p.queue, p.floor)
 	for _, epoch := range slices.Sorted(maps.Keys(p.offsets)) {
 		text = fmt.Appendf(text, "/%d:%d", epoch, p.offsets[epoch])
+		if history := p.histories[epoch]; history != 0 {
+			text = strconv.AppendInt(append(text, ':'), history, historyBase)
+		}
 	}
 	return string(text)
 }
@@ -106,17 +123,20 @@ func (p Position) MarshalText() ([]byte, error) { return []byte(p.String()), nil
 // UnmarshalText takes only what MarshalText can have written.
 func (p *Position) UnmarshalText(text []byte) error {
 	valid := true
-	number := func(digits string, least int64) int64 {
-		n, err := strconv.ParseInt(digits, 10, 64)
+	number := func(digits string, base int, least int64) int64 {
+		n, err := strconv.ParseInt(digits, base, 64)
 		valid = valid && err == nil && n >= least
 		return n
 	}
 	var read Position
 	if fields := strings.Split(string(text), "/"); len(fields) > 1 {
-		read = Position{queue: fields[0], floor: number(fields[1], 0), offsets: map[int64]int64{}}
+		read = Position{queue: fields[0], floor: number(fields[1], 10, 0), offsets: map[int64]int64{}, histories: map[int64]int64{}}
 		for _, field := range fields[2:] {
-			epoch, offset, _ := strings.Cut(field, ":")
-			read.offsets[number(epoch, 1)] = number(offset, finished)
+			digits, rest, _ := strings.Cut(field, ":")
+			offset, history, _ := strings.Cut(rest, ":")
+			epoch := number(digits, 10, 1)
+			read.offsets[epoch] = number(offset, 10, finished)
+			read.histories[epoch] = number(cmp.Or(history, "0"), historyBase, 0)
 		}
 	}
 	if !valid || read.String() != string(text) {

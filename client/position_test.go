@@ -9,8 +9,10 @@ import (
 
 func TestAPositionSurvivesAsText(t *testing.T) {
 	t.Parallel()
-	p := Position{queue: "ab12", floor: 1, offsets: map[int64]int64{1: finished, 2: 500, 3: finished, 5: 7, 6: finished}}.compact()
-	const text = "ab12/3/2:500/5:7/6:-1"
+	p := Position{queue: "ab12", floor: 1, offsets: map[int64]int64{1: finished, 2: 500, 3: finished, 5: 7, 6: finished}}
+	p.histories = map[int64]int64{1: 9, 5: 71}
+	p = p.compact()
+	const text = "ab12/3/2:500/5:7:1z/6:-1"
 	var read Position
 	if err := read.UnmarshalText([]byte(p.String())); err != nil || read.String() != text {
 		t.Fatalf("got %q and %v, want %q", read, err, text)
@@ -20,7 +22,7 @@ func TestAPositionSurvivesAsText(t *testing.T) {
 			t.Errorf("epoch %d is at %d, want %d", epoch, got, want)
 		}
 	}
-	for _, bad := range []string{"ab12", "/1", "ab12/x", "ab12/-1", "ab12/1/1", "ab12/1/0:1", "ab12/1/1:-2", "ab12/1/1:2/1:3"} {
+	for _, bad := range []string{"ab12", "/1", "ab12/x", "ab12/-1", "ab12/1/1", "ab12/1/0:1", "ab12/1/1:-2", "ab12/1/1:2:", "ab12/1/1:2:0", "ab12/1/1:2:3:4", "ab12/1/1:2/1:3"} {
 		if read.UnmarshalText([]byte(bad)) == nil {
 			t.Errorf("took %q", bad)
 		}

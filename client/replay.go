@@ -18,7 +18,7 @@ import (
 func (m *merger) beginAt(o origin, n news) {
 	m.origin, m.first = o, o.saved.compact()
 	if !o.resumes() {
-		m.first = Position{queue: n.queue.ID, floor: n.queue.LastEpoch, offsets: map[int64]int64{}}
+		m.first = Position{queue: n.queue.ID, floor: n.queue.LastEpoch, offsets: map[int64]int64{}, histories: map[int64]int64{}}
 	}
 }
 
@@ -30,12 +30,19 @@ func (m *merger) openLogs(ctx context.Context, n news, now time.Time) {
 		x, listed := n.holds(epoch)
 		offset := m.first.offset(epoch)
 		unplaced := !m.origin.resumes() && epoch <= m.first.floor
+		// Only a sealed Exchange can have ended, so any other has come back with a restore.
+		restored := listed && !unplaced && offset == finished && x.State != bsonproto.ExchangeSealed
 		switch {
-		case listed && (unplaced || offset != finished):
+		case listed && (unplaced || offset != finished || restored):
 			s := newStream(ctx, m, x, now)
-			s.offset, s.placed = max(offset, 0), !unplaced
+			s.offset, s.history, s.placed = max(offset, 0), m.first.histories[epoch], !unplaced
 			m.streams[epoch] = s
-			m.workers.Go(func() { s.run(ctx) })
+			m.workers.Go(func() {
+				if restored {
+					s.pass(ctx, delivery{err: &Gap{Exchange: x.ID, Unknown: true}})
+				}
+				s.run(ctx)
+			})
 		case offset != finished:
 			gone.finishes = append(gone.finishes, epoch)
 			if !n.endsAt(epoch, offset) {
@@ -77,7 +84,7 @@ func (s *stream) openLog() (*zmtp.Conn, wire.Welcome, error) {
 	}
 	hello := m.hello
 	if hello.From, hello.Time = m.origin.from, m.origin.micros; s.placed {
-		hello.From, hello.Time, hello.Offset = wire.FromOffset, 0, s.offset
+		hello.From, hello.Time, hello.Offset, hello.History = wire.FromOffset, 0, s.offset, s.history
 	}
 	return s.route.open(s.wanted, m.tracker, x, hello)
 }
@@ -91,10 +98,17 @@ func (s *stream) readLog(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome
 	m.update(func() {
 		if !s.placed {
 			s.placed, s.offset, m.first.offsets[s.exchange.Epoch] = true, welcome.Offset, welcome.Offset
+			m.first.histories[s.exchange.Epoch] = welcome.History
+			m.trimmed = m.trimmed || welcome.Trimmed
 		}
 		s.conn, s.silentSince, m.reached = c, time.Time{}, true
 	})
-	s.pass(ctx, s.skipTo(welcome.Offset, welcome.Offset-s.offset))
+	s.history = welcome.History
+	start := s.skipTo(welcome.Offset, welcome.Offset-s.offset)
+	if welcome.Rewound > 0 {
+		start.err = &Gap{Exchange: s.exchange.ID, Unknown: true, Rewound: welcome.Rewound}
+	}
+	s.pass(ctx, start)
 	for {
 		h, body, err := readFrame(c, wire.DeliveryLimit(welcome.MaxPayload), true)
 		if err != nil {
@@ -109,6 +123,11 @@ func (s *stream) readLog(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome
 			if h.Offset > s.offset {
 				s.pass(ctx, s.skipTo(h.Offset, h.Count))
 			}
+		case wire.History:
+			if h.Offset > s.offset {
+				s.pass(ctx, s.skipTo(h.Offset, 0))
+			}
+			s.history = h.Seq
 		case wire.Fence:
 			if h.Offset > s.offset { // another stream may be waiting for just this
 				s.pass(ctx, s.skipTo(h.Offset, 0))
@@ -138,7 +157,7 @@ func (s *stream) skipTo(offset, lost int64) delivery {
 // pass puts d in line. A bare offset takes its turn too: if it overtook another stream's messages,
 // a position could lie beyond a fence and before what that fence waits for.
 func (s *stream) pass(ctx context.Context, d delivery) {
-	d.epoch = s.exchange.Epoch
+	d.epoch, d.history = s.exchange.Epoch, s.history
 	s.merger.deliver(ctx, d)
 	s.merger.update(func() { s.offset = d.offset })
 }

@@ -40,6 +40,8 @@ type stream struct {
 	fenced  bool
 	// placed is true once the stream of a durable Exchange knows the offset at which it starts.
 	placed bool
+	// history is that of the durable Exchange's messages at hand. It is the goroutine's own.
+	history int64
 }
 
 func newStream(ctx context.Context, m *merger, x bsonproto.Exchange, now time.Time) *stream {

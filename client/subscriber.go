@@ -151,6 +151,10 @@ func (s *Subscriber) advance() {
 		return
 	}
 	if d.epoch != 0 {
+		// A delivery that has not been begun leaves the position in the history before it.
+		if d.count == 0 || d.offset-d.count != s.position.offsets[d.epoch] {
+			s.position.histories[d.epoch] = d.history
+		}
 		s.position.offsets[d.epoch] = d.offset - d.count
 	}
 	for _, epoch := range d.finishes {
@@ -198,6 +202,14 @@ func (s *Subscriber) Position() Position {
 	s.Buffered() // takes in the offsets that streams have reached with nothing to deliver
 	s.advance()
 	return s.position.compact()
+}
+
+// Trimmed reports whether retention had passed the time that [FromTime] named, so that the subscriber
+// began with a later message.
+func (s *Subscriber) Trimmed() bool {
+	s.merger.mu.Lock()
+	defer s.merger.mu.Unlock()
+	return s.merger.trimmed
 }
 
 // Close frees the subscriber, and ends a loop that reads it.

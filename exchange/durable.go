@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,9 @@ func (x *Exchange) updateReplica(d hosting.Desired) {
 	x.workers.share(d.Values)
 	x.store.SetMembers(d.Revision, d.Members)
 	x.store.Prefer(d.Leader)
-	x.store.Configure(stored.Settings{Level: d.Level, Storage: d.Storage, Sealed: d.Retiring, NoRoom: d.NoRoom, Groups: d.Groups, Revision: d.Revision})
+	x.store.Configure(stored.Settings{
+		Level: d.Level, Epoch: x.config.Epoch, Storage: d.Storage, Sealed: d.Retiring, NoRoom: d.NoRoom, Groups: d.Groups, Revision: d.Revision,
+	})
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if !d.Running {
@@ -57,6 +60,9 @@ func (x *Exchange) runReplica(ctx context.Context) error {
 
 // serveDurable serves a Go client for as long as this replica leads and the queue runs.
 func (x *Exchange) serveDurable(c *zmtp.Conn, hello wire.Hello) error {
+	if hello.Service == wire.Measure { // A stopped queue has messages too.
+		return x.serveMeasure(c, hello)
+	}
 	x.mu.Lock()
 	paused := x.paused
 	x.mu.Unlock()
@@ -84,6 +90,18 @@ func (x *Exchange) serveDurable(c *zmtp.Conn, hello wire.Hello) error {
 	})
 }
 
+func (x *Exchange) serveMeasure(c *zmtp.Conn, hello wire.Hello) error {
+	end, excess, err := x.store.Measure(x.stopped, *cmp.Or(hello.Limits, new(bsonproto.Storage)))
+	if errors.Is(err, stored.ErrNotLeader) {
+		return x.redirect(c)
+	}
+	if err != nil {
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d: %v", x.config.ID, err)
+	}
+	defer c.Linger()
+	return wire.Accept(c, wire.Welcome{Offset: end, Excess: excess})
+}
+
 func (x *Exchange) redirect(c *zmtp.Conn) error {
 	status := x.store.Status()
 	refusal := bsonproto.Failf(bsonproto.ReasonUnavailable, "Exchange %d has no leader: it needs a majority of its replicas", x.config.ID)
@@ -95,7 +113,7 @@ func (x *Exchange) redirect(c *zmtp.Conn) error {
 }
 
 func (x *Exchange) serveDurablePublisher(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
-	id, err := publisherID(hello)
+	id, err := publisherID(c, hello)
 	if err != nil {
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
 	}

@@ -80,6 +80,8 @@ type Exchange struct {
 	workers workers
 
 	malformed, paced atomic.Int64
+	// level is the cluster's.
+	level atomic.Int64
 
 	// The stages of a run, in order. Each is entered by cancelling it.
 	opened, retiring, stopping, stopped stage
@@ -183,6 +185,7 @@ func (x *Exchange) deliverTheRest() {
 // Update tells the Exchange what is asked of it. It answers with a report, for a Monitor that may
 // have missed the last.
 func (x *Exchange) Update(desired hosting.Desired) {
+	x.level.Store(int64(desired.Level))
 	if x.store != nil {
 		x.updateReplica(desired)
 	} else if desired.Retiring {

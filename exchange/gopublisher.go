@@ -2,12 +2,15 @@ package exchange
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"strconv"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/stored"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -19,16 +22,21 @@ const (
 	maxUnreadConfirms = 1 << 20
 )
 
-func publisherID(hello wire.Hello) (uint64, error) {
+// publisherID binds the ID that a publisher claims to its user. Every subscriber sees the claimed one.
+func publisherID(c *zmtp.Conn, hello wire.Hello) (stored.PublisherID, error) {
 	id, err := strconv.ParseUint(hello.Client, 16, 64)
 	if err != nil || id == 0 || len(hello.Client) > 16 || len(hello.Fences) > wire.MaxFences {
-		return 0, fmt.Errorf("a publisher needs an ID of 16 hexadecimal digits, and at most %d fences", wire.MaxFences)
+		return stored.PublisherID{}, fmt.Errorf("a publisher needs an ID of 16 hexadecimal digits, and at most %d fences", wire.MaxFences)
 	}
-	return id, nil
+	if !c.Caller().IsUser() {
+		return stored.PublisherID{Claimed: id, Owned: id}, nil
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%016x%s", id, c.Caller().Name()))
+	return stored.PublisherID{Claimed: id, Owned: binary.BigEndian.Uint64(sum[:]) | 1}, nil
 }
 
 func (x *Exchange) serveGoPublisher(c *zmtp.Conn, hello wire.Hello) error {
-	id, err := publisherID(hello)
+	id, err := publisherID(c, hello)
 	if err != nil {
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
 	}
@@ -74,6 +82,7 @@ func (x *Exchange) takeBatches(c *zmtp.Conn, take func(wire.Header, []byte) erro
 }
 
 func (x *Exchange) takeBatch(c *zmtp.Conn, p *publisher, h wire.Header, body []byte) error {
+	h.Publisher = p.sender.id.At(int(x.level.Load()))
 	confirm := func() error {
 		if c.Pending() > maxUnreadConfirms {
 			return zmtp.ErrBacklog

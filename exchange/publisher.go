@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/roq-go/roq/exchange/internal/stored"
 	"github.com/roq-go/roq/internal/wire"
 )
 
@@ -25,7 +26,7 @@ type publisher struct {
 
 // sender is what is remembered of a Go publisher across its connections, to recognise resends.
 type sender struct {
-	id          uint64
+	id          stored.PublisherID
 	next        int64 // the number of its next new message
 	offset      int64 // of the stream, after its last message
 	connections int
@@ -47,13 +48,13 @@ func (r *router) name(p *publisher, name string) {
 }
 
 // joinGo adds a Go publisher, and puts its fences into the stream ahead of its messages.
-func (r *router) joinGo(id uint64, hello wire.Hello) (*publisher, wire.Welcome) {
+func (r *router) joinGo(id stored.PublisherID, hello wire.Hello) (*publisher, wire.Welcome) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s, known := r.senders[id]
+	s, known := r.senders[id.Owned]
 	if !known {
 		s = &sender{id: id}
-		r.senders[id] = s
+		r.senders[id.Owned] = s
 	}
 	s.next = max(s.next, hello.Next) // it may have sent the ones between elsewhere, or given them up
 	s.connections++
@@ -89,7 +90,7 @@ func (r *router) leave(p *publisher, goodbye bool) {
 		s.connections--
 		s.lastSeen = time.Now()
 		if s.connections == 0 && (goodbye || len(r.senders) > len(r.publishers)+maxAbsentSenders) {
-			delete(r.senders, s.id)
+			delete(r.senders, s.id.Owned)
 		}
 		r.settleAll() // subscribers that wait at its fence elsewhere need to hear this offset
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/stored"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -21,6 +22,8 @@ const readAhead = 256 << 10
 type reader struct {
 	*subscriber
 	x *Exchange
+	// level is that of a Go subscriber's version.
+	level int
 
 	mu sync.Mutex // a plain subscriber changes its prefixes while it is fed
 	collector
@@ -44,15 +47,23 @@ func (x *Exchange) serveDurableSubscriber(ctx context.Context, c *zmtp.Conn, hel
 	if err != nil {
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
 	}
-	cursor, err := x.store.Read(hello)
+	cursor, err := x.store.Read(ctx, hello)
+	if errors.Is(err, stored.ErrOtherHistory) {
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
+	}
 	if err != nil {
 		return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d: %v", x.config.ID, err)
 	}
 	// The log may hold messages from under a higher limit, but the connection ends with this leader's term.
-	if err := wire.Accept(c, wire.Welcome{Offset: cursor.Offset, MaxPayload: max(x.router.maxPayload, cursor.Largest)}); err != nil {
+	if err := wire.Accept(c, wire.Welcome{
+		Offset: cursor.Offset, MaxPayload: max(x.router.maxPayload, cursor.Largest),
+		History: cursor.History, Rewound: cursor.Rewound, Trimmed: cursor.Trimmed,
+	}); err != nil {
 		return err
 	}
-	return x.newReader(s).run(ctx, cursor, func() error { return readProgress(c) })
+	r := x.newReader(s)
+	r.level = hello.Level
+	return r.run(ctx, cursor, func() error { return readProgress(c) })
 }
 
 func (x *Exchange) servePlainReader(ctx context.Context, c *zmtp.Conn) error {
@@ -60,7 +71,7 @@ func (x *Exchange) servePlainReader(ctx context.Context, c *zmtp.Conn) error {
 	if err := r.takeSubscription(); err != nil { // the cursor must not pass messages before it has one
 		return err
 	}
-	cursor, err := x.store.Read(wire.Hello{From: wire.FromNow})
+	cursor, err := x.store.Read(ctx, wire.Hello{From: wire.FromNow})
 	if err != nil {
 		return err
 	}
@@ -127,7 +138,7 @@ func (r *reader) send(record stored.Record) {
 		if record.Kind == wire.Fence { // a stream that waits must count as having passed all before
 			r.send(stored.Record{Header: wire.Header{Kind: wire.Mark, Offset: record.Offset}})
 		}
-		if !r.plain {
+		if !r.plain && (record.Kind != wire.History || r.level > level.First) {
 			r.writeFrame(record.Header, record.Body)
 		}
 		return

@@ -82,7 +82,7 @@ func (r *router) forwardBatch(p *publisher, batch wire.Header, body []byte) (slo
 	if slow = r.holdingBack(); slow != nil {
 		return slow, nil
 	}
-	r.deliver(p, wire.Header{Publisher: p.sender.id, Seq: batch.Seq, Sent: batch.Sent}, body, taken)
+	r.deliver(p, wire.Header{Publisher: batch.Publisher, Seq: batch.Seq, Sent: batch.Sent}, body, taken)
 	p.sender.next, p.sender.offset = batch.Seq+batch.Count, r.offset()
 	return nil, nil
 }

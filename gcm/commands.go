@@ -68,6 +68,7 @@ func (g *GCM) commandTable() map[bsonproto.Command]command {
 		bsonproto.CmdStopQueue:      {"stop queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.stopQueue)},
 		bsonproto.CmdStartQueue:     {"start queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.startQueue)},
 		bsonproto.CmdSetStorage:     {"set storage", adminPort, auth.Admin, onQueue, logged, changing, taking(g.setStorage)},
+		bsonproto.CmdPreviewStorage: {"preview storage", adminPort, auth.Admin, onQueue, quiet, reading, taking(g.previewStorage)},
 		bsonproto.CmdAddExchange:    {"add exchange", adminPort, auth.Admin, onQueue, logged, changing, taking(g.addExchange)},
 		bsonproto.CmdRemoveExchange: {"remove exchange", adminPort, auth.Admin, onQueue, logged, changing, taking(g.removeExchange)},
 		bsonproto.CmdSetRules:       {"set rules", adminPort, auth.Admin, onQueue, logged, changing, taking(g.setRules)},

@@ -2,11 +2,13 @@ package gcm
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/level"
 )
 
 // The commands of work queues.
@@ -18,10 +20,31 @@ func (g *GCM) createGroup(ctx context.Context, caller *auth.Caller, r bsonproto.
 			return nil, err
 		}
 	}
+	r.Group.Starts = nil
 	if r.FromNow {
-		r.Group.FromMicros = time.Now().UnixMicro()
+		if err := g.startNow(ctx, r.Queue, &r.Group); err != nil {
+			return nil, err
+		}
 	}
 	return bsonproto.Success(), g.carryOut(ctx, r.Queue, state.Change{EditGroup: &state.EditGroup{Queue: r.Queue, Group: r.Group}})
+}
+
+// startNow gives a new group the present offsets as its start, since no clock can say where that is.
+func (g *GCM) startNow(ctx context.Context, queue string, group *bsonproto.Group) error {
+	s := g.current()
+	q, err := state.DurableQueue(s, queue)
+	if err != nil || slices.ContainsFunc(q.Groups, func(old bsonproto.Group) bool { return old.Name == group.Name }) {
+		return err
+	}
+	group.FromMicros, group.Starts = time.Now().UnixMicro(), make([]bsonproto.End, len(q.Exchanges))
+	if err := g.requireLevel(ctx, level.Needed(group)); err != nil {
+		return err
+	}
+	all, err := g.measure(ctx, s, q, nil)
+	for i, m := range all {
+		group.Starts[i] = m.end
+	}
+	return err
 }
 
 func (g *GCM) removeGroup(ctx context.Context, r bsonproto.GroupRequest) (any, error) {

@@ -20,7 +20,7 @@ func (h *Host) dispatch(ctx context.Context, c *zmtp.Conn, hello wire.Hello) err
 	key := partKey{queue: hello.Queue}
 	var serve func(*part) error
 	switch hello.Service {
-	case wire.Publish, wire.Subscribe, wire.Work, wire.Results, wire.Dead:
+	case wire.Publish, wire.Subscribe, wire.Work, wire.Results, wire.Dead, wire.Measure:
 		key.epoch, serve = hello.Epoch, func(p *part) error { return h.serveExchange(p, c, hello) }
 	case wire.MonitorPublisher, wire.MonitorSubscriber:
 		serve = func(p *part) error { return p.monitor.Serve(c, hello) }

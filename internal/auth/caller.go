@@ -58,6 +58,9 @@ func Anyone() *Caller { return &Caller{name: "anonymous", trusted: true, valid: 
 // Name is for the log. A host's starts with "host ", which no user's can.
 func (c *Caller) Name() string { return c.name }
 
+// IsUser is false for a host, and in a cluster without security.
+func (c *Caller) IsUser() bool { return !c.trusted }
+
 // Valid ends when the user is removed.
 func (c *Caller) Valid() context.Context { return c.valid }
 

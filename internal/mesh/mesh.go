@@ -42,6 +42,7 @@ const (
 // Mesh is one roqd's own port, and its connections to the others.
 type Mesh struct {
 	name    string
+	local   string // the address that the port is bound to
 	cluster func() string
 	level   func() int
 	port    *zmtp.Listener

@@ -38,13 +38,25 @@ func Listen(config Config) (_ *Mesh, err error) {
 	if err != nil {
 		return nil, err
 	}
-	m.name = address.HostName(config.Advertise, m.port.Port())
+	m.name, m.local = address.HostName(config.Advertise, m.port.Port()), address.Join(config.Listen, m.port.Port())
 	m.ctx, m.stop = context.WithCancel(context.Background())
 	return m, nil
 }
 
 // Name returns the name by which others reach this port.
 func (m *Mesh) Name() string { return m.name }
+
+// Ask opens a service on a host for the sake of its answer, and hangs up.
+func (m *Mesh) Ask(ctx context.Context, host string, hello wire.Hello) (wire.Welcome, error) {
+	if host == m.name {
+		host = m.local // The advertised address may work only from outside.
+	}
+	c, welcome, err := wire.Open(ctx, m.dialer, host, hello)
+	if err == nil {
+		c.Close()
+	}
+	return welcome, err
+}
 
 // Handle hands the messages of a topic to receive, which must not keep the bytes.
 func (m *Mesh) Handle(topic Topic, receive func([]byte) error) { m.topics[topic] = receive }

@@ -43,6 +43,8 @@ const (
 	Mark Kind = 'O'
 	// Fence has positions in other streams as its body, to be passed before this one goes on.
 	Fence Kind = 'F'
+	// History says that what follows is of the history Seq. A subscriber gets it from level 2 on.
+	History Kind = 'H'
 	// End is the stream's last frame.
 	End Kind = 'E'
 )

@@ -25,6 +25,7 @@ const (
 	MonitorPublisher  Service = "monitor-publisher"  // to a Monitor
 	MonitorSubscriber Service = "monitor-subscriber" // to a Monitor
 	KPIs              Service = "kpis"               // to a Statistics Monitor
+	Measure           Service = "measure"            // from a GCM to a durable Exchange's leader
 	Mesh              Service = "mesh"               // from host to host
 )
 
@@ -57,6 +58,10 @@ type Hello struct {
 	From   Start `bson:"from,omitempty"`
 	Offset int64 `bson:"offset,omitempty"`
 	Time   int64 `bson:"time,omitempty"` // Unix microseconds
+	// History is that of the message at Offset, if it is known.
+	History int64 `bson:"history,omitempty"`
+	// Limits are those whose effect is to be measured.
+	Limits *bsonproto.Storage `bson:"limits,omitempty"`
 
 	// Group is a worker's, or the one whose dead jobs Action is for.
 	Group  string `bson:"group,omitempty"`
@@ -90,6 +95,13 @@ type Welcome struct {
 	Subscribers int   `bson:"subscribers,omitempty"`
 	// Largest bounds the jobs that are stored, which an earlier MaxPayload may have let in.
 	Largest int `bson:"largest,omitempty"`
+	// History is that of the message at Offset. Rewound counts the messages that a subscriber has had
+	// from another history, and Trimmed says that retention has passed the time that it asked for.
+	History int64 `bson:"history,omitempty"`
+	Rewound int64 `bson:"rewound,omitempty"`
+	Trimmed bool  `bson:"trimmed,omitempty"`
+	// Excess counts the messages that the limits in the Hello would delete.
+	Excess int64 `bson:"excess,omitempty"`
 	// Known says that the Exchange remembers the publisher, and so can recognise a resend.
 	Known bool `bson:"known,omitempty"`
 	// Leader, in a refusal, names the host that leads a durable Exchange, if that is known.

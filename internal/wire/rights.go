@@ -22,7 +22,7 @@ func (h Hello) need() auth.Need {
 		return auth.Admin
 	case KPIs:
 		return auth.Observe
-	default: // Mesh
+	default: // Mesh and Measure
 		return auth.Host
 	}
 }

@@ -3,7 +3,6 @@ package stored
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/roq-go/roq/internal/log"
 	"github.com/roq-go/roq/internal/replica"
@@ -14,7 +13,7 @@ import (
 // readSize is about the most that a cursor returns at a time.
 const readSize = 512 << 10
 
-// Record is a frame for a subscriber, before any filter: Messages, a Fence, a Mark for messages that
+// Record is a frame for a subscriber, before any filter: Messages, a Fence, a History, a Mark for messages that
 // retention took, or the End. Its body must not be changed.
 type Record struct {
 	wire.Header
@@ -29,29 +28,63 @@ type Cursor struct {
 	Offset int64
 	// Largest bounds the bodies of the records that were there when it was made.
 	Largest int
-	store   *Store
-	index   uint64 // of the next entry, or 0 if that must be sought
+	// These say where it began: in which history, how far before the position that was asked for, and
+	// whether retention had passed the time that was asked for.
+	History, Rewound int64
+	Trimmed          bool
+	store            *Store
+	index            uint64 // of the next entry, or 0 if that must be sought
 }
 
+// ErrOtherHistory means that a position was not made from this log as it is now.
+var ErrOtherHistory = errors.New("the position lies in a history that the Exchange does not have, as after a restore " +
+	"from a backup or a salvage: start without it, from the start or from a time")
+
 // Read returns a cursor at the point that hello asks for, or at the oldest message if that has gone.
-func (s *Store) Read(hello wire.Hello) (*Cursor, error) {
-	offset := hello.Offset
+// A position in a history that this log has left goes back to where they parted.
+func (s *Store) Read(ctx context.Context, hello wire.Hello) (_ *Cursor, err error) {
+	var offset int64
 	if hello.From == wire.FromTime {
-		var err error
-		if offset, err = s.Log().SeekTime(hello.Time); s.check(err) != nil {
+		offset, err = s.Log().SeekTime(hello.Time)
+		if s.check(err) != nil {
 			return nil, err
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if hello.From == wire.FromNow || hello.From == wire.FromTime && offset > s.ledger.Offset {
-		offset = s.ledger.Offset
+	l, c := &s.ledger, &Cursor{store: s}
+	switch hello.From {
+	case wire.FromNow:
+		offset = l.Offset
+	case wire.FromTime:
+		// Where the log begins at the very offset, the time of the message before it is not known.
+		c.Trimmed = offset < l.Start || offset > 0 && offset == s.Log().Base().Offset
+		offset = min(offset, l.Offset)
+	case wire.FromOffset:
+		offset, err = s.resumeAt(ctx, hello)
+		if err != nil {
+			return nil, err
+		}
 	}
-	if offset > s.ledger.Offset {
-		return nil, fmt.Errorf("the position, %d, is past this replica's last message, %d", offset, s.ledger.Offset)
+	c.Offset, c.Largest = max(offset, l.Start), max(l.Largest, len(l.fencesUpTo(l.Offset)))
+	c.History, c.Rewound = l.historyAt(c.Offset), max(hello.Offset-offset, 0)
+	return c, nil
+}
+
+// resumeAt returns the offset from which a reader goes on. The caller holds the lock.
+func (s *Store) resumeAt(ctx context.Context, hello wire.Hello) (int64, error) {
+	if shared, known := s.ledger.shared(hello.Offset, hello.History); known && shared == hello.Offset {
+		return shared, nil
 	}
-	largest := max(s.ledger.Largest, len(s.ledger.fencesUpTo(s.ledger.Offset)))
-	return &Cursor{store: s, Offset: max(offset, s.ledger.Start), Largest: largest}, nil
+	// A leader that has been replaced without knowing lacks the end of the same history.
+	if err := s.confirmLead(ctx, s.term); err != nil {
+		return 0, err
+	}
+	shared, known := s.ledger.shared(hello.Offset, hello.History)
+	if !known {
+		return 0, ErrOtherHistory
+	}
+	return shared, nil
 }
 
 // check stops the replica if a read has met damage, so that it is rebuilt and never served.
@@ -71,6 +104,7 @@ func (c *Cursor) Next(ctx context.Context, dst []Record) ([]Record, error) {
 	last := func() uint64 { return min(uint64(l.Index), s.Log().Last().Index) }
 	_ = s.changed.Until(ctx, &s.mu, func() bool { return c.index <= last() || l.Closed }) // the caller looks at ctx
 	if c.Offset < l.Start {
+		dst = append(dst, Record{Header: wire.Header{Kind: wire.History, Offset: c.Offset, Seq: l.historyAt(l.Start)}})
 		dst = append(dst, Record{Header: wire.Header{Kind: wire.Mark, Offset: l.Start, Count: l.Start - c.Offset}})
 		c.Offset, c.index = l.Start, 0
 	}
@@ -118,7 +152,7 @@ func (c *Cursor) read(dst []Record, end uint64) (_ []Record, err error) {
 		if err != nil {
 			return dst, err
 		}
-		if h.Kind == wire.Fence || h.Kind == wire.Messages && e.Offset > c.Offset {
+		if h.Kind == wire.Fence || h.Kind == wire.History || h.Kind == wire.Messages && e.Offset > c.Offset {
 			h.Count, h.Offset = e.Offset-c.Offset, e.Offset
 			dst = append(dst, Record{h, skipMessages(body, e.Count-h.Count), e.Time})
 		}

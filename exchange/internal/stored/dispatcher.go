@@ -97,7 +97,7 @@ func (d *Dispatcher) failOn(err error) {
 
 func (d *Dispatcher) takeOver() (*Cursor, error) {
 	s := d.store
-	first, err := s.Log().SeekTime(d.group.FromMicros)
+	first, err := s.startOf(d.group)
 	if err != nil {
 		return nil, err
 	}

@@ -35,6 +35,21 @@ func (s *Store) lookAtGroups() {
 	}
 }
 
+// startOf returns the offset after which a group's jobs begin.
+func (s *Store) startOf(group bsonproto.Group) (int64, error) {
+	if len(group.Starts) == 0 { // It starts at the oldest message or, if it is of format 1, at a time.
+		return s.Log().SeekTime(group.FromMicros)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, start := range group.Starts {
+		if start.Epoch == s.settings.Epoch {
+			return start.Offset, nil
+		}
+	}
+	return 0, nil // This Exchange is newer than the group.
+}
+
 // defines goes by the group's ID, which is the revision that created it.
 func (s *Settings) defines(id int64) bool {
 	return slices.ContainsFunc(s.Groups, func(g bsonproto.Group) bool { return g.ID == id })

@@ -11,12 +11,14 @@ import (
 )
 
 // The records of the log are frames of package wire: Messages, whose header's Offset holds their
-// payload bytes, Fence, and these.
+// payload bytes, Fence, History, and these.
 const (
 	// trim drops the messages up to Offset.
 	trim wire.Kind = 't'
-	// forget drops the publishers that were last heard before Sent.
-	forget wire.Kind = 'f'
+	// forget drops the publishers whose last message is at or before Offset. Logs of format 1 have
+	// forgetByTime in its place, which drops those that were last heard before Sent.
+	forget       wire.Kind = 'x'
+	forgetByTime wire.Kind = 'f'
 	// probe changes nothing. That it commits shows that its proposer still leads.
 	probe wire.Kind = 'p'
 	// progress has a jobs.Delta of the group with the ID Seq, and ungroup forgets that group.
@@ -27,7 +29,7 @@ const (
 )
 
 // levels has the kinds of record that came after the first level, with the level that each needs.
-var levels = map[wire.Kind]int{}
+var levels = map[wire.Kind]int{wire.History: 2, forget: 2}
 
 const (
 	maxFences  = 1 << 16
@@ -46,6 +48,8 @@ type ledger struct {
 	Largest int
 	// Fences lets a reader that starts behind a fence obey it all the same.
 	Fences []fence
+	// Histories are those that have retained messages, oldest first.
+	Histories []history `bson:",omitempty"`
 
 	senders map[uint64]sender
 	groups  map[int64]*jobs.State // by ID
@@ -80,7 +84,11 @@ func (l *ledger) apply(e log.Entry, h wire.Header, body []byte) error {
 	case trim:
 		l.Start = max(l.Start, h.Offset)
 		l.foldFences()
+	case wire.History:
+		l.beginHistory(h.Seq)
 	case forget:
+		maps.DeleteFunc(l.senders, func(_ uint64, s sender) bool { return s.Offset <= h.Offset })
+	case forgetByTime:
 		maps.DeleteFunc(l.senders, func(_ uint64, s sender) bool { return s.Heard < h.Sent })
 	case closing:
 		l.Closed = true
@@ -141,14 +149,12 @@ func (l *ledger) fencesUpTo(offset int64) (body []byte) {
 	return body
 }
 
-// forgetBefore returns the time before which publishers should be forgotten, or 0 for none. It waits
-// until one is well overdue, so that a steady trickle of them does not cost a record each.
-func (l *ledger) forgetBefore(now int64) int64 {
-	cutoff := now - wire.PublisherMemory.Microseconds()
+// hasSenderUpTo reports whether a publisher has stored nothing after offset.
+func (l *ledger) hasSenderUpTo(offset int64) bool {
 	for _, s := range l.senders {
-		if s.Heard < cutoff-wire.PublisherMemory.Microseconds()/10 {
-			return cutoff
+		if s.Offset <= offset {
+			return true
 		}
 	}
-	return 0
+	return false
 }

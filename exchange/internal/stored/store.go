@@ -37,11 +37,17 @@ type Store struct {
 	ledger     ledger
 	settings   Settings
 	term       *term // nil unless it leads
+	// opened is where the steady time of ages and milestones counts from.
+	opened     time.Time
+	ages       ageClock
+	milestones milestones
 }
 
 // Settings are the part of the desired state that the leader enforces.
 type Settings struct {
 	bsonproto.Storage
+	// Epoch is the Exchange's.
+	Epoch int64
 	// Level is the cluster's.
 	Level  int
 	Sealed bool
@@ -58,8 +64,11 @@ type term struct {
 	end   context.CancelFunc
 	// writers are the publishers that are connected, or have batches that are not applied yet.
 	writers map[uint64]*writer
-	// unapplied counts the proposed records that hold messages, and probes.
+	// unapplied counts the proposed records that hold messages.
 	unapplied int
+	// probes counts the probes that were proposed, and probed those that were applied.
+	probes, probed int
+	hasHistory     bool
 	// trimmed is the furthest trim that was proposed.
 	trimmed     int64
 	closing     bool
@@ -69,6 +78,8 @@ type term struct {
 // Open opens the replica. The caller must call Run.
 func Open(config replica.Config, diskFault func() error) (_ *Store, err error) {
 	s := &Store{diskFault: diskFault, ledger: ledger{senders: map[uint64]sender{}, groups: map[int64]*jobs.State{}}}
+	s.opened = time.Now()
+	s.ages.lead = s.opened.Round(0)
 	config.Machine = machine{s}
 	s.Group, err = replica.Open(config)
 	return s, err
@@ -190,7 +201,10 @@ func (m machine) Apply(e log.Entry) error {
 		d.applied++
 		d.work.Ring()
 	}
-	if (h.Kind == wire.Messages || h.Kind == probe) && m.term != nil {
+	if h.Kind == probe && m.term != nil {
+		m.term.probed++
+	}
+	if h.Kind == wire.Messages && m.term != nil {
 		m.term.unapplied--
 		m.confirm(h.Publisher)
 	}

@@ -23,7 +23,7 @@ func (s *Store) keep(ctx context.Context) {
 			return
 		}
 		s.pulse()
-		if err := s.enforceRetention(time.Now()); err != nil && !errors.Is(err, ErrNotLeader) && !errors.Is(err, log.ErrTrimmed) {
+		if err := s.tidy(time.Now(), time.Since(s.opened)); err != nil && !errors.Is(err, ErrNotLeader) && !errors.Is(err, log.ErrTrimmed) {
 			s.Fail(err)
 		}
 	}
@@ -36,54 +36,90 @@ func (s *Store) pulse() {
 		return
 	}
 	for id, w := range s.term.writers {
-		if s.confirm(id); w.session == nil && (s.term.unapplied == 0 || s.ledger.senders[id].Next >= w.next) {
+		s.confirm(id)
+		if w.session == nil && (s.term.unapplied == 0 || s.ledger.senders[id].Next >= w.next) {
 			delete(s.term.writers, id)
 		}
 	}
 }
 
-func (s *Store) enforceRetention(now time.Time) error {
+// tidy proposes all the records that are due.
+func (s *Store) tidy(wall time.Time, steady time.Duration) error {
 	s.mu.Lock()
-	settings, empty := s.settings, s.ledger.Start == s.ledger.Offset
+	limits := s.settings.Storage
 	s.mu.Unlock()
-	var cut int64
-	if !empty && settings.MaxAgeMillis > 0 {
-		var err error
-		if cut, err = s.expired(settings.Storage, now); err != nil {
-			return err
-		}
+	cut, err := s.expired(limits, wall, steady)
+	if err != nil {
+		return err
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t, l := s.term, &s.ledger
-	if t == nil || t.closing || l.Closed {
+	t := s.term
+	if t == nil || t.closing || s.ledger.Closed {
 		return nil
 	}
-	if id, removed := s.removedGroup(); removed {
-		return s.propose(t, record(wire.Header{Kind: ungroup, Seq: id}, nil), 0)
-	}
-	finished, jobsLeft := s.finished()
-	if cut = min(cut, finished); cut > l.Start {
-		t.trimmed = max(t.trimmed, cut)
-		return s.propose(t, record(wire.Header{Kind: trim, Offset: cut}, nil), 0)
-	}
-	if before := l.forgetBefore(now.UnixMicro()); before != 0 {
-		return s.propose(t, record(wire.Header{Kind: forget, Sent: before}, nil), 0)
-	}
-	if s.settings.Sealed && l.Start == l.Offset && !jobsLeft && t.unapplied == 0 && len(t.writers) == 0 {
-		t.closing = true
-		return s.propose(t, record(wire.Header{Kind: closing}, nil), 0)
+	for _, h := range s.dueRecords(t, cut, steady) {
+		if err := s.propose(t, record(h, nil), 0); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
+// dueRecords takes the offset up to which retention would drop messages. The caller holds the lock.
+func (s *Store) dueRecords(t *term, cut int64, steady time.Duration) (due []wire.Header) {
+	l := &s.ledger
+	if id, removed := s.removedGroup(); removed {
+		due = append(due, wire.Header{Kind: ungroup, Seq: id})
+	}
+	finished, jobsLeft := s.finished()
+	cut = min(cut, finished)
+	if cut > l.Start {
+		t.trimmed = max(t.trimmed, cut)
+		due = append(due, wire.Header{Kind: trim, Offset: cut})
+	}
+	old := s.milestones.pass(steady, wire.PublisherMemory, l.Offset)
+	if old > 0 && s.mayStore(forget) && l.hasSenderUpTo(old) {
+		due = append(due, wire.Header{Kind: forget, Offset: old})
+	}
+	if s.settings.Sealed && l.Start == l.Offset && !jobsLeft && t.unapplied == 0 && len(t.writers) == 0 {
+		t.closing = true
+		due = append(due, wire.Header{Kind: closing})
+	}
+	return due
+}
+
 // expired returns the offset up to which messages are too old, or too many.
-func (s *Store) expired(limits bsonproto.Storage, now time.Time) (int64, error) {
-	byAge, err := s.Log().SeekTime(now.UnixMicro() - limits.MaxAgeMillis*1000)
+func (s *Store) expired(limits bsonproto.Storage, wall time.Time, steady time.Duration) (int64, error) {
+	maxAge := time.Duration(limits.MaxAgeMillis) * time.Millisecond
+	s.mu.Lock()
+	now := s.ages.now(wall, steady, time.Duration(s.settings.MaxAgeMillis)*time.Millisecond)
+	empty := s.ledger.Start == s.ledger.Offset
+	s.mu.Unlock()
+	if empty || maxAge == 0 {
+		return 0, nil
+	}
+	byAge, err := s.Log().SeekTime(now.Add(-maxAge).UnixMicro())
 	if err != nil || limits.WhenFull == bsonproto.RefuseNew {
 		return byAge, err
 	}
 	bySize, err := s.Log().SeekSize(limits.MaxBytes)
 	return max(byAge, bySize), err
+}
+
+// Measure returns the offset after the last confirmed message, and how many messages would be deleted
+// at once under other limits.
+func (s *Store) Measure(ctx context.Context, limits bsonproto.Storage) (end, excess int64, err error) {
+	cut, err := s.expired(limits, time.Now(), time.Since(s.opened))
+	if s.check(err) != nil {
+		return 0, 0, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.confirmLead(ctx, s.term); err != nil {
+		return 0, 0, err
+	}
+	finished, _ := s.finished()
+	return s.ledger.Offset, max(min(cut, finished)-s.ledger.Start, 0), nil
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/units"
 	"github.com/roq-go/roq/internal/wire"
@@ -36,19 +37,43 @@ type Session struct {
 	// Known says that the publisher has stored something here before.
 	Known bool
 
-	store   *Store
-	term    *term
+	store     *Store
+	term      *term
+	publisher PublisherID
+	// id is the one of the publisher's IDs that its batches are stored under.
 	id      uint64
 	confirm func(next, offset int64)
 }
 
+// PublisherID is the ID that a publisher has chosen, and the one that this comes to for its user. No
+// other user can have the second, which is the one to use from level 2 on.
+type PublisherID struct{ Claimed, Owned uint64 }
+
+// At returns the ID that hosts at this level know the publisher by.
+func (p PublisherID) At(clusterLevel int) uint64 {
+	if clusterLevel > level.First {
+		return p.Owned
+	}
+	return p.Claimed
+}
+
+// sender returns how far a publisher's messages are stored. It looks under both IDs, since a
+// publisher may be open while the level rises.
+func (l *ledger) sender(p PublisherID) (_ sender, known bool) {
+	claimed, owned := l.senders[p.Claimed], l.senders[p.Owned]
+	if claimed.Next > owned.Next {
+		return claimed, true
+	}
+	return owned, owned.ID != 0
+}
+
 // Join opens a session, and puts the publisher's fences into the log. Confirm must not block. It is
 // called when more is stored, and at least every [wire.PulseInterval].
-func (s *Store) Join(id uint64, hello wire.Hello, confirm func(next, offset int64)) (*Session, error) {
+func (s *Store) Join(p PublisherID, hello wire.Hello, confirm func(next, offset int64)) (*Session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t := s.term
-	stored, known := s.ledger.senders[id]
+	t, id := s.term, p.At(s.settings.Level)
+	stored, known := s.ledger.sender(p)
 	switch {
 	case t == nil:
 		return nil, ErrNotLeader
@@ -73,7 +98,10 @@ func (s *Store) Join(id uint64, hello wire.Hello, confirm func(next, offset int6
 		t.writers[id] = w
 	}
 	w.next = max(w.next, stored.Next, hello.Next)
-	w.session = &Session{Term: t.ctx, Known: known, store: s, term: t, id: id, confirm: confirm}
+	if earlier := t.writers[p.Claimed]; earlier != nil {
+		w.next = max(w.next, earlier.next)
+	}
+	w.session = &Session{Term: t.ctx, Known: known, store: s, term: t, publisher: p, id: id, confirm: confirm}
 	return w.session, nil
 }
 
@@ -103,6 +131,8 @@ func (session *Session) Append(ctx context.Context, batch wire.Header, body []by
 		return false, ErrNotLeader
 	case w == nil || w.session != session:
 		return false, fmt.Errorf("the publisher has connected again: %w", context.Canceled)
+	case session.id != session.publisher.At(s.settings.Level):
+		return false, fmt.Errorf("the cluster's level has risen: %w", context.Canceled)
 	case batch.Seq < w.next:
 		s.confirm(session.id)
 		return false, nil
@@ -112,14 +142,7 @@ func (session *Session) Append(ctx context.Context, batch wire.Header, body []by
 	if full := s.fullness(); full != nil {
 		// The refusal must be true of all that follows. So let all that precedes it be confirmed, and
 		// make sure that no other leader has been taking this publisher's batches.
-		if err := s.propose(t, record(wire.Header{Kind: probe}, nil), 0); err != nil {
-			return false, err
-		}
-		t.unapplied++
-		if err := s.changed.Until(ctx, &s.mu, func() bool { return s.term != t || t.unapplied == 0 }); err != nil || s.term != t {
-			return false, ErrNotLeader
-		}
-		return false, full
+		return false, cmp.Or(s.confirmLead(ctx, t), full)
 	}
 	if err := s.propose(t, data, batch.Count); err != nil {
 		return false, err
@@ -132,7 +155,26 @@ func (session *Session) Append(ctx context.Context, batch wire.Header, body []by
 func (session *Session) Stored() int64 {
 	session.store.mu.Lock()
 	defer session.store.mu.Unlock()
-	return session.store.ledger.senders[session.id].Offset
+	stored, _ := session.store.ledger.sender(session.publisher)
+	return stored.Offset
+}
+
+// confirmLead returns nil once all that the term has proposed so far is applied, which shows that no
+// other leader had replaced it. The caller holds the lock.
+func (s *Store) confirmLead(ctx context.Context, t *term) error {
+	if t == nil {
+		return ErrNotLeader
+	}
+	if err := s.propose(t, record(wire.Header{Kind: probe}, nil), 0); err != nil {
+		return err
+	}
+	t.probes++
+	probes := t.probes
+	err := s.changed.Until(ctx, &s.mu, func() bool { return s.term != t || t.probed >= probes })
+	if err != nil || s.term != t {
+		return ErrNotLeader
+	}
+	return nil
 }
 
 // AppendPlain proposes messages that nobody will confirm or resend. Having no way to refuse them, it
@@ -188,6 +230,11 @@ func (s *Store) propose(t *term, data []byte, count int64) error {
 	if kind := wire.Kind(data[0]); !s.mayStore(kind) {
 		return fmt.Errorf("a record of the kind %q needs level %d: see 'roqctl cluster status'", byte(kind), levels[kind])
 	}
+	if count > 0 {
+		if err := s.beginHistory(t); err != nil {
+			return err
+		}
+	}
 	if err := s.Propose(t.lease, replica.Proposal{Count: count, Time: time.Now().UnixMicro(), Data: data}); err != nil {
 		return err
 	}
@@ -202,7 +249,7 @@ func (s *Store) mayStore(kind wire.Kind) bool { return levels[kind] <= s.setting
 
 func (s *Store) confirm(id uint64) {
 	if w := s.term.writers[id]; w != nil && w.session != nil {
-		stored := s.ledger.senders[id]
+		stored, _ := s.ledger.sender(w.session.publisher)
 		w.session.confirm(stored.Next, stored.Offset)
 	}
 }

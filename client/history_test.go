@@ -1,0 +1,188 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+func numbers(first, last int) (texts []string) {
+	for n := first; n <= last; n++ {
+		texts = append(texts, strconv.Itoa(n))
+	}
+	return texts
+}
+
+// backUp copies a node's data directory as it is now, and returns what puts the copy back.
+func backUp(t *testing.T, n *testcluster.Node) (restore func()) {
+	t.Helper()
+	backup := t.TempDir()
+	must(t, os.CopyFS(backup, os.DirFS(n.Options().DataDir)))
+	return func() {
+		n.Stop()
+		n.Wipe()
+		must(t, os.CopyFS(n.Options().DataDir, os.DirFS(backup)))
+		n.Start()
+	}
+}
+
+func TestAPositionPastARestoredEndIsNotTrusted(t *testing.T) {
+	t.Parallel()
+	cluster, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	n := cluster.Node(0)
+	publishNumbers(t, c, 1, 100)
+	before := expectNext(t, from(t, c, client.FromStart), numbers(1, 98)...)
+	restoreLive := backUp(t, n) // The leader goes on, so the backup ends within its history.
+	publishNumbers(t, c, 101, 120)
+	sameHistory := expectNext(t, from(t, c, before), numbers(99, 120)...)
+	n.Stop()
+	n.Start()
+	publishNumbers(t, c, 121, 125)
+	laterHistory := expectNext(t, from(t, c, sameHistory), numbers(121, 125)...)
+	text := sameHistory.String()
+	var noHistory client.Position
+	must(t, noHistory.UnmarshalText([]byte(text[:strings.LastIndexByte(text, ':')])))
+
+	restoreLive()
+	refused := func(position client.Position) {
+		t.Helper()
+		_, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: queue, From: position})
+		if err == nil || !strings.Contains(err.Error(), "restore") {
+			t.Errorf("from %v: got %v, want an error that names a restore", position, err)
+		}
+	}
+	refused(noHistory)
+	publishNumbers(t, c, 201, 230)
+	refused(laterHistory)
+	gap := (&client.Gap{Exchange: 1, Unknown: true, Rewound: 20}).Error()
+	afterGap := expectNext(t, from(t, c, sameHistory), gap)
+	end := expectNext(t, from(t, c, afterGap), numbers(201, 230)...)
+	expectNext(t, from(t, c, before), "99", "100", "201")
+	publishNumbers(t, c, 231, 231)
+	expectNext(t, from(t, c, end), "231")
+}
+
+func TestAPositionOutlivesLeadersAndRetention(t *testing.T) {
+	t.Parallel()
+	cluster, c := withDurableQueue(t, testcluster.Options{Hosts: 3, GCMs: 3}, bsonproto.Storage{})
+	var positions []client.Position
+	filtered := from(t, c, client.FromStart, "fizz")
+	for i := range 3 {
+		publishNumbers(t, c, 3*i+1, 3*i+3)
+		positions = append(positions, expectNext(t, filtered, strconv.Itoa(3*i+3)))
+		cluster.Node(i).Stop()
+		cluster.Node(i).Start()
+	}
+	expectNext(t, from(t, c, positions[0]), numbers(4, 9)...)
+	must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{MaxAgeMillis: 1}))
+	testcluster.Eventually(t, "all is dropped", func() bool {
+		s, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: queue, From: client.FromTime(time.Unix(1, 0))})
+		must(t, err)
+		defer s.Close()
+		return s.Trimmed() && strings.Contains(s.Position().String(), ":9:")
+	})
+	must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{MaxAgeMillis: 60_000}))
+	publishNumbers(t, c, 10, 10)
+	afterGap := expectNext(t, from(t, c, positions[0]), (&client.Gap{Exchange: 1, Dropped: 6}).Error())
+	expectNext(t, from(t, c, afterGap), "10")
+	expectNext(t, from(t, c, positions[2]), "10")
+}
+
+func TestAGroupFromNowGoesByOffsetsAfterTheClockHasSteppedBack(t *testing.T) {
+	t.Parallel()
+	cluster, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	n := cluster.Node(0)
+	n.Stop()
+	dirs, err := filepath.Glob(filepath.Join(n.Options().DataDir, "queues", "*", "[0-9]*"))
+	must(t, err)
+	l, err := log.Open(dirs[0], log.Options{})
+	must(t, err)
+	ahead := log.Entry{Index: l.Last().Index + 1, Term: l.Last().Term, Time: time.Now().Add(time.Hour).UnixMicro()}
+	must(t, errors.Join(l.Append([]log.Entry{ahead}), l.Close()))
+	n.Start()
+
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	publishNumbers(t, c, 1, 5)
+	group := client.GroupConfig{Queue: queue, Name: "g", FromNow: true}
+	must(t, errors.Join(c.StopQueue(ctx, queue), c.CreateGroup(ctx, group), c.StartQueue(ctx, queue)))
+	publishNumbers(t, c, 6, 8)
+	var got []string
+	must(t, c.Work(ctx, client.WorkerConfig{GroupConfig: group}, func(_ context.Context, job *client.Job) ([]byte, error) {
+		got = append(got, string(job.Payload))
+		if len(got) == 3 {
+			cancel()
+		}
+		return nil, nil
+	}))
+	if !slices.Equal(got, numbers(6, 8)) {
+		t.Errorf("the group got %q", got)
+	}
+}
+
+func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
+	t.Parallel()
+	for name, storage := range map[string]*bsonproto.Storage{"transient": nil, "durable": {}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster, ctx := testcluster.Start(t, testcluster.Options{Secure: true}), t.Context()
+			c := cluster.Client()
+			must(t, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: storage}))
+			s, err := c.Subscribe(ctx, queue)
+			must(t, err)
+			p, err := c.Publisher(ctx, queue)
+			must(t, err)
+			must(t, errors.Join(p.Publish(ctx, nil, []byte("first")), p.Flush(ctx)))
+			var id string
+			for m := range s.Messages(ctx) {
+				id = string(m.Publisher)
+				break
+			}
+
+			credentials, err := auth.LoadCredentials(cluster.AddUser("other", bsonproto.Rights{Publish: []string{queue}}).Path)
+			must(t, err)
+			q := describe(t, c)
+			conn, _, err := wire.Open(ctx, zmtp.Dialer{Credentials: credentials}, q.Host,
+				wire.Hello{Service: wire.Publish, Queue: q.ID, Epoch: q.Exchanges[0].Epoch, Client: id, Next: 1000})
+			must(t, err)
+			defer conn.Close()
+			must(t, wire.Write(conn, wire.Header{Kind: wire.Batch, Seq: 1000, Count: 1}, zmtp.AppendMessage(nil, nil, []byte(id), []byte("other"))))
+			expectNext(t, s, "other")
+
+			must(t, errors.Join(p.Publish(ctx, nil, []byte("second")), p.Close()))
+			expectNext(t, s, "second")
+		})
+	}
+}
+
+func TestAnUnknownOptionIsRefused(t *testing.T) {
+	t.Parallel()
+	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	q := describe(t, c)
+	for option, value := range map[string]string{"from": "yesterday", "colour": "green"} {
+		conn, err := zmtp.Dialer{}.Dial(t.Context(), address.OfHost(q.Host), zmtp.Dealer)
+		must(t, err)
+		defer conn.Close()
+		var welcome wire.Welcome
+		must(t, wire.Send(conn, map[string]any{"service": wire.Subscribe, "queue": q.ID, "epoch": 1, option: value}))
+		must(t, wire.Receive(conn, wire.MaxDocument, &welcome))
+		if welcome.Reason != bsonproto.ReasonInvalid || !strings.Contains(welcome.Comment, "unknown to this version") {
+			t.Errorf("%s: got %+v", option, welcome)
+		}
+	}
+}
