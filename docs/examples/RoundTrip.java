@@ -49,13 +49,13 @@ public class RoundTrip {
     }
 
     void exchangeMessages(String monitor) {
-        ZMQ.Socket subscriber = context.createSocket(ZMQ.SUB);
+        ZMQ.Socket subscriber = open(ZMQ.SUB);
         subscriber.subscribe("eu.".getBytes(UTF_8));
         for (String back : askMonitor(monitor, "1,Hello").split(",")) {
             subscriber.connect("tcp://" + back);
         }
         // A PUSH blocks when the queue slows it down, where a PUB would drop messages.
-        ZMQ.Socket publisher = context.createSocket(ZMQ.PUSH);
+        ZMQ.Socket publisher = open(ZMQ.PUSH);
         publisher.connect("tcp://" + askMonitor(monitor, "2," + publisherID));
         awaitSubscription(publisher, subscriber);
 
@@ -114,7 +114,7 @@ public class RoundTrip {
 
     /** Each request has its own socket, since a REQ that missed a reply is stuck. */
     byte[] ask(String address, byte[] request) {
-        ZMQ.Socket socket = context.createSocket(ZMQ.REQ);
+        ZMQ.Socket socket = open(ZMQ.REQ);
         socket.setReceiveTimeOut(TIMEOUT_MS);
         socket.connect("tcp://" + address);
         socket.send(request, 0);
@@ -122,6 +122,16 @@ public class RoundTrip {
         context.destroySocket(socket);
         check(reply != null, "no answer from " + address + ": is roqd running?");
         return reply;
+    }
+
+    /** Without keep-alives, a socket that only listens never learns that its connection is gone. */
+    ZMQ.Socket open(int type) {
+        ZMQ.Socket socket = context.createSocket(type);
+        socket.setTCPKeepAlive(1);
+        socket.setTCPKeepAliveIdle(10);
+        socket.setTCPKeepAliveInterval(5);
+        socket.setTCPKeepAliveCount(24);
+        return socket;
     }
 
     static String host(String address) {

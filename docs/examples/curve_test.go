@@ -9,6 +9,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/node"
 	"github.com/roq-go/roq/internal/testcluster"
 )
@@ -125,6 +126,11 @@ func TestCurveExample(t *testing.T) {
 	}
 	if p := confirm(s.reader, "forbidden"); p.Wait() != 1 || !strings.Contains(p.Stderr(), "publish") {
 		t.Fatal("want exit code 1 for a user who may not publish, and the right that it lacks")
+	}
+	key := auth.NewSecretKey()
+	stranger := changed(t, s.writer, func(f *auth.CredentialsFile) { f.CurvePublicKey, f.CurveSecretKey = key.Public().Z85(), key.Z85() })
+	if p := confirm(stranger, "unknown"); p.Wait() != 1 || !strings.Contains(p.Stderr(), "has refused the key") {
+		t.Fatal("want exit code 1 for an unknown key, from libzmq's authentication event")
 	}
 	wantOutput(t, confirm(s.writer, "hello"), "confirmed\n")
 	s.wantDelivered(subscriber, "q/k hello\n")

@@ -183,12 +183,18 @@ func TestGatewayJavaConfirms(t *testing.T) {
 	}
 }
 
-func TestGatewayCReplaysAndResumes(t *testing.T) {
-	t.Parallel()
+func compileReplay(t *testing.T) (program string) {
+	t.Helper()
 	compiler := testcluster.NeedProgram(t, "cc")
 	needFile(t, "/usr/include/zmq.h", "install libzmq3-dev")
-	program := filepath.Join(t.TempDir(), "replay")
+	program = filepath.Join(t.TempDir(), "replay")
 	wantOutput(t, testcluster.Spawn(t, exec.Command(compiler, "-Wall", "-Wextra", "-Werror", "-o", program, "gateway/replay.c", "-lzmq")), "")
+	return program
+}
+
+func TestGatewayCReplaysAndResumes(t *testing.T) {
+	t.Parallel()
+	program := compileReplay(t)
 	gateway, c := startDurable(t)
 	pub, err := c.Publisher(t.Context(), "q")
 	must(t, err)
@@ -205,6 +211,19 @@ func TestGatewayCReplaysAndResumes(t *testing.T) {
 
 	if p := testcluster.Spawn(t, exec.Command(program, gateway, "q/", "yesterday")); p.Wait() != 1 || !strings.HasPrefix(p.Stdout(), "ERROR\t") {
 		t.Fatal("want exit code 1 for a bad start, and the gateway's error")
+	}
+}
+
+func TestGatewayCEndsWithItsConnection(t *testing.T) {
+	t.Parallel()
+	program := compileReplay(t)
+	c := testcluster.Start(t, testcluster.Options{})
+	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &bsonproto.Storage{Replicas: 1}}))
+	p := testcluster.Spawn(t, exec.Command(program, c.Node(0).GatewayAddr(), "q/", "start"))
+	awaitOutput(t, p, "^READY\n")
+	c.Node(0).Stop()
+	if p.Wait() != 1 || !strings.Contains(p.Stderr(), "the connection was lost") {
+		t.Fatal("want exit code 1, and the advice to start again")
 	}
 }
 

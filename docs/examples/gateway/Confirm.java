@@ -16,6 +16,10 @@ public class Confirm {
         try (var context = new ZContext()) {
             ZMQ.Socket dealer = context.createSocket(ZMQ.DEALER);
             dealer.setReceiveTimeOut(TIMEOUT_MILLIS);
+            dealer.setTCPKeepAlive(1);
+            dealer.setTCPKeepAliveIdle(10);
+            dealer.setTCPKeepAliveInterval(5);
+            dealer.setTCPKeepAliveCount(24);
             dealer.connect("tcp://" + args[0]);
 
             int sent = 0;

@@ -1,4 +1,4 @@
-"""Gives sockets the CURVE keys of the file that ROQ_CREDENTIALS names, if it names one."""
+"""Gives sockets keep-alives, and the CURVE keys of the file that ROQ_CREDENTIALS may name."""
 
 import json
 import os
@@ -8,8 +8,13 @@ import zmq
 
 
 def context() -> "zmq.Context[zmq.Socket[bytes]]":
-    """Return a new context. Its sockets inherit the keys."""
+    """Return a new context. Its sockets inherit these options."""
     context = zmq.Context()
+    # Without keep-alives, a socket that only listens never learns that its connection is gone.
+    context.setsockopt(zmq.TCP_KEEPALIVE, 1)
+    context.setsockopt(zmq.TCP_KEEPALIVE_IDLE, 10)
+    context.setsockopt(zmq.TCP_KEEPALIVE_INTVL, 5)
+    context.setsockopt(zmq.TCP_KEEPALIVE_CNT, 24)
     if path := os.environ.get("ROQ_CREDENTIALS"):
         keys = json.loads(Path(path).read_text())
         if "curve_secret_key" not in keys:

@@ -4,7 +4,8 @@ const { Dealer } = require("zeromq");
 
 async function main() {
   const [gateway, group] = process.argv.slice(2);
-  const dealer = new Dealer();
+  // Without keep-alives, a socket that only listens never learns that its connection is gone.
+  const dealer = new Dealer({ tcpKeepalive: 1, tcpKeepaliveIdle: 10, tcpKeepaliveInterval: 5, tcpKeepaliveCount: 24 });
   // A new connection is not a worker yet, so WORK is sent on each.
   dealer.events.on("handshake", () => dealer.send(["WORK", group]));
   dealer.connect(`tcp://${gateway}`);

@@ -12,6 +12,10 @@ static void check(int ok, const char *what) {
     }
 }
 
+static void set_option(void *socket, int option, int value) {
+    check(zmq_setsockopt(socket, option, &value, sizeof value) == 0, "setting an option");
+}
+
 static void send_text(void *socket, const char *text, int flags) {
     check(zmq_send(socket, text, strlen(text), flags) >= 0, "sending");
 }
@@ -40,13 +44,29 @@ int main(int argc, char **argv) {
     }
     char address[300];
     snprintf(address, sizeof address, "tcp://%s", argv[1]);
-    void *dealer = zmq_socket(zmq_ctx_new(), ZMQ_DEALER);
-    check(dealer != NULL && zmq_connect(dealer, address) == 0, address);
+    void *context = zmq_ctx_new();
+    void *dealer = zmq_socket(context, ZMQ_DEALER);
+    check(dealer != NULL, "opening a socket");
+    // Without keep-alives, a socket that only listens never learns that its connection is gone.
+    set_option(dealer, ZMQ_TCP_KEEPALIVE, 1);
+    set_option(dealer, ZMQ_TCP_KEEPALIVE_IDLE, 10);
+    set_option(dealer, ZMQ_TCP_KEEPALIVE_INTVL, 5);
+    set_option(dealer, ZMQ_TCP_KEEPALIVE_CNT, 24);
+    void *events = zmq_socket(context, ZMQ_PAIR);
+    check(zmq_socket_monitor(dealer, "inproc://events", ZMQ_EVENT_DISCONNECTED) == 0 &&
+              zmq_connect(events, "inproc://events") == 0, "watching the socket");
+    check(zmq_connect(dealer, address) == 0, address);
 
     send_text(dealer, "REPLAY", ZMQ_SNDMORE);
     send_text(dealer, argv[2], ZMQ_SNDMORE);
     send_text(dealer, argv[3], 0);
-    while (!print_message(dealer)) {
-    }
+    zmq_pollitem_t ready[] = {{dealer, 0, ZMQ_POLLIN, 0}, {events, 0, ZMQ_POLLIN, 0}};
+    do {
+        check(zmq_poll(ready, 2, -1) > 0, "waiting");
+        if (!ready[0].revents) { // a replay ends with its connection
+            fprintf(stderr, "the connection was lost: start again from the last position\n");
+            return 1;
+        }
+    } while (!print_message(dealer));
     return 1;
 }
