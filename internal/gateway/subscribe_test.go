@@ -10,7 +10,7 @@ import (
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
-func TestPrefixesAreCountedAndDeliverOnce(t *testing.T) {
+func TestPrefixesAreASetAndDeliverOnce(t *testing.T) {
 	r := start(t, 1)
 	r.transient("q")
 	r.transient("other")
@@ -31,7 +31,7 @@ func TestPrefixesAreCountedAndDeliverOnce(t *testing.T) {
 	sub.subscribe("q") // its warning shows that those before it have been read
 	r.awaitLog("has no slash", 1)
 	r.publish("other/x", "q/a", "q/ab", "q/b", "q/d")
-	sub.expectTopics("q/ab", "q/b", "q/d")
+	sub.expectTopics("q/ab", "q/d")
 }
 
 func TestQueuesThatComeLaterArePickedUp(t *testing.T) {

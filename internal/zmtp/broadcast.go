@@ -44,7 +44,7 @@ func (b *Broadcast) subscribe(c *Conn, subscriptions *Subscriptions, frames [][]
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	prefix, change, err := subscriptions.Apply(frames)
-	if len(subscriptions.counts) == 0 {
+	if len(subscriptions.prefixes) == 0 {
 		delete(b.peers, c)
 	}
 	if change != Added {

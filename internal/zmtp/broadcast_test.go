@@ -16,7 +16,7 @@ func subscriber(t *testing.T, l *Listener, prefix string) rawPeer {
 	return p
 }
 
-func TestSubscriptionsAreCountedInBothEncodings(t *testing.T) {
+func TestSubscriptionsAreASetInBothEncodings(t *testing.T) {
 	t.Parallel()
 	b := new(Broadcast)
 	p := join(t, newTestServer(DefaultLimits()).start(t, b.Service("news")), "XSUB", "PUB")
@@ -27,7 +27,8 @@ func TestSubscriptionsAreCountedInBothEncodings(t *testing.T) {
 		{rawMessage("\x00a"), false},
 		{rawMessage("\x01a"), true},
 		{rawFrame(4, "\x09SUBSCRIBEa"), true},
-		{rawMessage("\x00a"), true},
+		{rawMessage("\x00a"), false},
+		{rawMessage("\x01a"), true},
 		{rawFrame(4, "\x06CANCELa"), false},
 		{rawMessage("\x02a") + rawMessage("") + rawMessage("\x01a", "more"), false},
 		{rawFrame(4, "\x09SUBSCRIBEa"), true},

@@ -14,7 +14,7 @@ import (
 
 func TestCiphersCarryEverySizeInOrderAndHalfClose(t *testing.T) {
 	onBothCiphers(t, func(t *testing.T, s securedServer, accepted, dialled *Conn) {
-		sizes := []int{0, 1, 255, 256, 16 << 10, blockSize - longHeader, blockSize, 3, sharedPiece + 1, ChunkSize, 5 << 20, 7}
+		sizes := []int{1, 0, 255, 256, 16 << 10, blockSize - longHeader, blockSize, 3, sharedPiece + 1, ChunkSize, 5 << 20, 7}
 		for _, ends := range [][2]*Conn{{accepted, dialled}, {dialled, accepted}} {
 			from, to := ends[0], ends[1]
 			for i, size := range sizes {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -31,6 +32,7 @@ type Conn struct {
 	peer     SocketType
 	version2 bool
 	member   bool
+	spoken   bool // the peer has sent a message
 	caller   *auth.Caller
 	in       inbox
 	out      outbox
@@ -152,6 +154,11 @@ func (c *Conn) Receive(limit int) ([][]byte, error) {
 			return nil, err
 		}
 		if !layout.Command {
+			probe := c.isProbe(&layout)
+			c.spoken = true
+			if probe {
+				continue
+			}
 			return layout.frames(b), nil
 		}
 		subscription, err := c.HandleCommand(layout.Frame(b, 0))
@@ -162,6 +169,12 @@ func (c *Conn) Receive(limit int) ([][]byte, error) {
 			return [][]byte{subscription}, nil
 		}
 	}
+}
+
+// isProbe recognises the empty frame with which ZMQ_PROBE_ROUTER opens a connection. It is no request,
+// and an answer to it would be taken for the answer to the next.
+func (c *Conn) isProbe(message *Layout) bool {
+	return !c.spoken && message.Frames == 1 && message.FrameSize(0) == 0 && slices.Contains(Requesters, c.peer)
 }
 
 // HandleCommand answers a PING, turns SUBSCRIBE and CANCEL into their form as messages, and ignores

@@ -28,6 +28,10 @@ const (
 	mechanismPlain = "PLAIN"
 	mechanismCurve = "CURVE"
 
+	// statusDenied is ZAP's code for a failed login. As the whole reason of an ERROR it makes libzmq
+	// raise its authentication event, and libzmq shows no other reason to its program.
+	statusDenied = "400"
+
 	socketTypeProperty = "socket-type"
 	// memberProperty marks a connection between the parts of a cluster, which is never "too busy".
 	memberProperty = "x-roq-member"
@@ -181,6 +185,9 @@ func (c *Conn) refuse(reason error) error {
 	}
 	text := fmt.Sprintf("%.250s", strings.ToValidUTF8(reason.Error(), "?"))
 	text = text[:min(len(text), 255)]
+	if c.curve != nil && isRefusal(reason) {
+		text = statusDenied
+	}
 	err := c.Write(appendCommand(nil, "ERROR", appendShortString(nil, text)))
 	c.Linger()
 	return errors.Join(reason, err)

@@ -65,9 +65,10 @@ func TestADialIsRefusedWithTheReason(t *testing.T) {
 			t.Errorf("got %v, want a server that is not trusted", err)
 		}
 	}
-	if _, err := s.dialCurve(t, auth.NewSecretKey(), login); err == nil || !strings.Contains(err.Error(), "no user has this CURVE key") {
+	if _, err := s.dialCurve(t, auth.NewSecretKey(), login); err == nil || !strings.Contains(err.Error(), `"400"`) {
 		t.Errorf("an unknown key got %v", err)
 	}
+	s.awaitLog(t, "no user has this CURVE key")
 	const refusedByTheServer = 8
 	eventually(t, "the refusals to be counted", func() bool { return s.Counts().Refused == refusedByTheServer && s.Counts().Open == 0 })
 	s.mu.Lock()

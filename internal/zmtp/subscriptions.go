@@ -18,10 +18,11 @@ const (
 var ErrTooManySubscriptions = fmt.Errorf("more than %d subscriptions, or %d bytes of them, on one connection",
 	MaxSubscriptions, MaxSubscriptionBytes)
 
-// Subscriptions counts one peer's prefixes: one that was subscribed twice must be cancelled twice.
+// Subscriptions is the set of one peer's prefixes. They are not counted here: libzmq passes on every
+// subscription to a prefix, but only the last of its cancellations.
 type Subscriptions struct {
-	counts map[string]int
-	bytes  int
+	prefixes map[string]bool
+	bytes    int
 }
 
 // Change is the effect of a message on a peer's set of prefixes.
@@ -44,38 +45,33 @@ func (s *Subscriptions) Apply(frames [][]byte) (prefix string, change Change, er
 		change, err = s.Add(prefix)
 		return prefix, change, err
 	}
-	switch s.counts[prefix] {
-	case 0:
-	case 1:
-		delete(s.counts, prefix)
-		s.bytes -= len(prefix)
-		change = Removed
-	default:
-		s.counts[prefix]--
+	if !s.prefixes[prefix] {
+		return prefix, Unchanged, nil
 	}
-	return prefix, change, nil
+	delete(s.prefixes, prefix)
+	s.bytes -= len(prefix)
+	return prefix, Removed, nil
 }
 
-// Add subscribes to prefix once more.
+// Add subscribes to prefix.
 func (s *Subscriptions) Add(prefix string) (Change, error) {
-	if s.counts[prefix] > 0 {
-		s.counts[prefix]++
+	if s.prefixes[prefix] {
 		return Unchanged, nil
 	}
-	if len(s.counts) >= MaxSubscriptions || s.bytes+len(prefix) > MaxSubscriptionBytes {
+	if len(s.prefixes) >= MaxSubscriptions || s.bytes+len(prefix) > MaxSubscriptionBytes {
 		return Unchanged, ErrTooManySubscriptions
 	}
-	if s.counts == nil {
-		s.counts = map[string]int{}
+	if s.prefixes == nil {
+		s.prefixes = map[string]bool{}
 	}
-	s.counts[prefix] = 1
+	s.prefixes[prefix] = true
 	s.bytes += len(prefix)
 	return Added, nil
 }
 
 // All yields each prefix once.
 func (s *Subscriptions) All(yield func(string) bool) {
-	for prefix := range s.counts {
+	for prefix := range s.prefixes {
 		if !yield(prefix) {
 			return
 		}
