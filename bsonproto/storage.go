@@ -3,9 +3,10 @@ package bsonproto
 // Storage is how a durable queue keeps its messages. In a request, a zero field means the default,
 // or no change.
 type Storage struct {
-	// Replicas is the number of copies. The default is 3 where there are three hosts, else 1.
+	// Replicas is the number of copies. The default is 1 until the cluster has three hosts, and then 3.
 	Replicas int `bson:"Replicas" json:"replicas"`
-	// MaxAgeMillis and MaxBytes bound what each Exchange keeps. The defaults are 7 days and 10 GiB.
+	// MaxAgeMillis and MaxBytes bound what each Exchange keeps. The defaults are 7 days, and 10 GiB
+	// or half of a smaller disk.
 	MaxAgeMillis int64 `bson:"MaxAgeMillis" json:"max_age_ms"`
 	MaxBytes     int64 `bson:"MaxBytes" json:"max_bytes"`
 	// WhenFull says what happens at MaxBytes.

@@ -104,6 +104,7 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
+          # A durable queue's default retention is at most half of what this leaves beside --disk-reserve.
           requests: {storage: 1Gi}
 ---
 apiVersion: policy/v1

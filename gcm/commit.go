@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/control"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/level"
@@ -40,6 +41,9 @@ func (g *GCM) commitUnder(ctx context.Context, lease replica.Lease, change state
 		return outcome{}, errors.New("an empty change cannot be committed")
 	}
 	if err := g.requireLevel(ctx, level.Needed(change)); err != nil {
+		return outcome{}, err
+	}
+	if err := control.CheckSize(g.current(), change); err != nil {
 		return outcome{}, err
 	}
 	p := proposal{ID: newID(), Change: &change}

@@ -1,7 +1,6 @@
 package gcm
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -21,16 +20,11 @@ func (g *GCM) createQueue(ctx context.Context, r bsonproto.CreateQueueRequest) (
 	}
 	create := state.CreateQueue{Queue: r.Queue, QueueID: ident.New(), NoPlainPorts: r.NoPlainPorts}
 	err := g.launch(ctx, state.LaunchCreate, r.Queue, func(v control.View) (_ state.Change, err error) {
-		if create.Host, err = v.Place(r.Host, nil); err != nil || r.Storage == nil {
-			return state.Change{CreateQueue: &create}, err
+		create.Host, err = v.Place(r.Host, nil)
+		if err == nil && r.Storage != nil {
+			err = v.PlanStorage(&create, *r.Storage)
 		}
-		usual := bsonproto.Storage{Replicas: 1}
-		if v.Workers() >= 3 {
-			usual.Replicas = 3
-		}
-		storage, err := state.CompleteStorage(*r.Storage, usual)
-		create.Storage, create.Others = &storage, v.PlaceReplicas(create.Host, storage.Replicas, nil)
-		return state.Change{CreateQueue: &create}, cmp.Or(err, checkRoomFor(v, storage.Replicas))
+		return state.Change{CreateQueue: &create}, err
 	})
 	if err == nil && create.Storage != nil {
 		return bsonproto.StorageReply{Reply: bsonproto.Success(), Storage: *create.Storage}, nil
@@ -38,17 +32,10 @@ func (g *GCM) createQueue(ctx context.Context, r bsonproto.CreateQueueRequest) (
 	return bsonproto.Success(), err
 }
 
-func checkRoomFor(v control.View, replicas int) error {
-	if replicas > v.Workers() {
-		return bsonproto.Failf(bsonproto.ReasonConflict, "%d replicas need as many hosts, and %d take work", replicas, v.Workers())
-	}
-	return nil
-}
-
 func (g *GCM) setStorage(ctx context.Context, r bsonproto.SetStorageRequest) (any, error) {
 	v := g.view()
 	if q := v.State.Queues[r.Queue]; q != nil && q.Storage != nil && r.Storage.Replicas > q.Storage.Replicas {
-		if err := checkRoomFor(v, r.Storage.Replicas); err != nil {
+		if err := v.CheckReplicas(r.Storage.Replicas); err != nil {
 			return nil, err
 		}
 	}
@@ -70,7 +57,10 @@ func (g *GCM) addExchange(ctx context.Context, r bsonproto.AddExchangeRequest) (
 			return state.Change{}, err
 		}
 		host, err := v.Place(r.Host, q.Exchanges)
-		return v.ScaleOut(q, host, "an operator asked"), err
+		if err != nil {
+			return state.Change{}, err
+		}
+		return v.ScaleOut(q, host, "an operator asked")
 	})
 }
 

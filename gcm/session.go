@@ -34,7 +34,7 @@ var (
 func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request, r cluster.Register) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	s := &session{host: r.ID, end: end, observed: control.Observed{Version: r.Version, Level: r.Level, Boot: r.Boot}, figures: map[monitorRun]bsonproto.QueueStats{}}
+	s := &session{host: r.ID, end: end, observed: control.Observed{Version: r.Version, Level: r.Level, Capacity: r.Capacity, Boot: r.Boot}, figures: map[monitorRun]bsonproto.QueueStats{}}
 	postponed, err := g.register(ctx, s, r)
 	if err != nil {
 		if request.Reply(refusal(err)) == nil {

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
+	diskusage "github.com/shirou/gopsutil/v4/disk"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -124,7 +126,7 @@ func (h *Host) register(ctx context.Context, gcm string) (_ *zmtp.Conn, release 
 		release = func() { h.gcms.Delete(run) }
 		if err := wire.Send(c, cluster.Register{
 			Cmd: cluster.CmdRegister, Cluster: h.config.Dir.Cluster(), ID: h.id, Name: h.name, Boot: h.boot, Version: version.String(),
-			Level: level.Current, LookupPort: h.config.LookupPort,
+			Level: level.Current, LookupPort: h.config.LookupPort, Capacity: h.capacity(),
 		}); err != nil {
 			return err
 		}
@@ -141,6 +143,15 @@ func (h *Host) register(ctx context.Context, gcm string) (_ *zmtp.Conn, release 
 	return c, release, nil
 }
 
+// capacity returns 0 for a disk that cannot be measured, which makes the host unready too.
+func (h *Host) capacity() int64 {
+	usage, err := diskusage.Usage(h.config.Dir.Path())
+	if err != nil {
+		return 0
+	}
+	return max(int64(usage.Total)-h.config.DiskReserve, 0)
+}
+
 func (h *Host) converse(ctx context.Context, gcm string, c *zmtp.Conn, sent *told) error {
 	both, ctx := errgroup.WithContext(ctx)
 	both.Go(func() error { return c.Within(ctx, func() error { return h.takeUpdates(gcm, c) }) })
@@ -152,9 +163,8 @@ func (h *Host) takeUpdates(gcm string, c *zmtp.Conn) error {
 	gate := h.config.Server.Gate()
 	defer gate.SetCurrent(gcm, false)
 	for state := new(cluster.State); ; {
-		var update cluster.Update
-		c.SetReadDeadline(time.Now().Add(gcmSilence))
-		if err := wire.ReceiveWhole(c, cluster.MaxDocument, &update); err != nil {
+		update, err := receiveUpdate(c)
+		if err != nil {
 			return err
 		}
 		if update.Pulse {
@@ -173,6 +183,17 @@ func (h *Host) takeUpdates(gcm string, c *zmtp.Conn) error {
 		gate.SetCurrent(gcm, !update.Unsure)
 		if h.offer(state); member && state.Hosts[h.id] == nil {
 			return errRemoved
+		}
+	}
+}
+
+// receiveUpdate waits for as long as bytes arrive, since a whole State may take long on a slow link.
+func receiveUpdate(c *zmtp.Conn) (update cluster.Update, err error) {
+	for had := 0; ; had = len(c.Buffered()) {
+		c.SetReadDeadline(time.Now().Add(gcmSilence))
+		err = wire.ReceiveWhole(c, cluster.MaxDocument, &update)
+		if !errors.Is(err, os.ErrDeadlineExceeded) || len(c.Buffered()) == had {
+			return update, err
 		}
 	}
 }

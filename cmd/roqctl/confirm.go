@@ -8,6 +8,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
@@ -24,6 +26,21 @@ func (a *app) confirmDeletion(ctx context.Context, c *client.Client, queue bsonp
 		warning += ", " + amount.String()
 	}
 	return a.confirm(ctx, warning)
+}
+
+// confirmStorage asks before a change of settings that would delete stored messages, or might.
+func (a *app) confirmStorage(ctx context.Context, c *client.Client, queue string, settings bsonproto.Storage) error {
+	if settings == (bsonproto.Storage{Replicas: settings.Replicas}) {
+		return nil
+	}
+	deletes, err := c.PreviewStorage(ctx, queue, settings)
+	if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Reason == bsonproto.ReasonUnavailable {
+		return a.confirm(ctx, fmt.Sprintf("this may delete stored messages of queue %s, which cannot be counted now: %v", queue, failure))
+	}
+	if err != nil || deletes == 0 {
+		return err
+	}
+	return a.confirm(ctx, fmt.Sprintf("this deletes %s of queue %s", english.Plural(int(deletes), "stored message", ""), queue))
 }
 
 // confirm gives a warning, and fails unless the person at the terminal agrees to go ahead.

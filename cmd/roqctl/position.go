@@ -13,23 +13,39 @@ import (
 	"github.com/roq-go/roq/internal/units"
 )
 
-// parseStart reads the value of --from. It returns nil for now.
-func parseStart(text string, now time.Time) (client.Start, error) {
+// parseStart reads the value of --from. It returns nil for now, and the instant if one is meant.
+func parseStart(text string, now time.Time) (_ client.Start, instant time.Time, _ error) {
 	switch text {
 	case "now":
-		return nil, nil
+		return nil, instant, nil
 	case "start":
-		return client.FromStart, nil
+		return client.FromStart, instant, nil
 	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, time.DateOnly} {
 		if t, err := time.ParseInLocation(layout, text, now.Location()); err == nil {
-			return client.FromTime(t), nil
+			return client.FromTime(t), t, nil
 		}
 	}
-	if ago, err := units.ParseDuration(strings.TrimSuffix(text, " ago")); err == nil {
-		return client.FromTime(now.Add(-ago)), nil
+	ago, err := units.ParseDuration(strings.TrimSuffix(text, " ago"))
+	if errors.Is(err, units.ErrMonths) {
+		return nil, instant, fmt.Errorf("--from %q: %w", text, err)
 	}
-	return nil, fmt.Errorf("--from %q: give start, now, a time such as 2026-03-01T12:00:00Z, a date, or how long ago, such as 90m", text)
+	if err != nil {
+		return nil, instant, fmt.Errorf("--from %q: give start, now, a time such as 2026-03-01T12:00:00Z, a date, or how long ago, such as 90m", text)
+	}
+	return client.FromTime(now.Add(-ago)), now.Add(-ago), nil
+}
+
+// noteInstant says how --from was understood, and where the subscriber could not begin there.
+func (a *app) noteInstant(s *client.Subscriber, instant time.Time) {
+	text := instant.Local().Format(time.RFC3339)
+	a.notef("starting from %s", text)
+	switch {
+	case s.Trimmed():
+		a.notef("warning: retention has passed %s, so this begins with the oldest message that is left", text)
+	case instant.After(time.Now()):
+		a.notef("warning: %s is in the future, so this begins now", text)
+	}
 }
 
 // positionFile is where sub keeps its place. Without a path it keeps none.

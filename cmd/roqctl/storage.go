@@ -24,7 +24,7 @@ type storageFlags struct {
 }
 
 func (f *storageFlags) addReplicas(cmd *cobra.Command) {
-	cmd.Flags().Func("replicas", "keep `N` copies (a new queue gets 3 where there are three hosts, else 1)", func(text string) (err error) {
+	cmd.Flags().Func("replicas", "keep `N` copies (default: 1 until the cluster has three hosts, and then 3)", func(text string) (err error) {
 		if f.settings.Replicas, err = strconv.Atoi(text); err != nil || f.settings.Replicas < 1 {
 			return errors.New("give a whole number from 1")
 		}
@@ -41,7 +41,7 @@ func (f *storageFlags) addRetention(cmd *cobra.Command) {
 		}
 		return err
 	})
-	flags.Func("max-bytes", "keep this `size` in each Exchange (a new queue gets 10GiB)", func(text string) (err error) {
+	flags.Func("max-bytes", "keep this `size` in each Exchange (a new queue gets 10GiB, or half of a smaller disk)", func(text string) (err error) {
 		if s.MaxBytes, err = units.ParseSize(text); err == nil && s.MaxBytes < 1 {
 			return errors.New("give a size above 0, such as 500MiB")
 		}
@@ -71,13 +71,17 @@ func (f *storageFlags) forNewQueue() (*bsonproto.Storage, error) {
 }
 
 func (a *app) queueSetCommand() *cobra.Command {
-	var storage storageFlags
+	var (
+		storage storageFlags
+		yes     bool
+	)
 	cmd := &cobra.Command{
 		Use:   "set NAME",
 		Short: "Change a durable queue's replicas or retention",
 		Long: `Change a durable queue's replicas or retention. What is not given stays as it is.
 
-A lower limit deletes the messages beyond it. 'roqctl queue show' follows the change of replicas.`,
+If a lower limit would delete stored messages, it says how many, and asks first.
+'roqctl queue show' follows the change of replicas.`,
 		Example:           "  roqctl queue set orders --replicas 3\n  roqctl queue set orders --max-age 30d --max-bytes 100GiB",
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeQueue,
@@ -88,6 +92,11 @@ A lower limit deletes the messages beyond it. 'roqctl queue show' follows the ch
 			return nil
 		},
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			if !yes {
+				if err := a.confirmStorage(ctx, c, args[0], storage.settings); err != nil {
+					return err
+				}
+			}
 			if err := c.SetStorage(ctx, args[0], storage.settings); err != nil {
 				return err
 			}
@@ -96,6 +105,7 @@ A lower limit deletes the messages beyond it. 'roqctl queue show' follows the ch
 	}
 	storage.addReplicas(cmd)
 	storage.addRetention(cmd)
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before deleting messages")
 	return cmd
 }
 

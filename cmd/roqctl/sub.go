@@ -19,12 +19,13 @@ const savePeriod = 250 * time.Millisecond
 
 func (a *app) subCommand() *cobra.Command {
 	var (
-		count  uint
-		sample int
-		from   string
-		udp    string
-		start  client.Start
-		place  positionFile
+		count   uint
+		sample  int
+		from    string
+		udp     string
+		start   client.Start
+		instant time.Time
+		place   positionFile
 	)
 	cmd := &cobra.Command{
 		Use:   "sub QUEUE [PREFIX]",
@@ -56,7 +57,7 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
 					return err
 				}
 			}
-			start, err = parseStart(from, time.Now())
+			start, instant, err = parseStart(from, time.Now())
 			return err
 		},
 		RunE: a.streaming(func(ctx context.Context, c *client.Client, args []string) (err error) {
@@ -80,6 +81,9 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
 			s, err := c.SubscribeWith(ctx, config)
 			if err != nil {
 				return err
+			}
+			if _, resumes := config.From.(client.Position); !resumes && !instant.IsZero() {
+				a.noteInstant(s, instant)
 			}
 			return errors.Join(a.follow(ctx, s, output{out, write}, count, &place), s.Close())
 		}),

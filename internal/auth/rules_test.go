@@ -79,6 +79,7 @@ func commandRows() []commandRow {
 		{2122, "admin", "admin *", doc{"Name": "keyless"}, "needs a secret"},
 		{2123, "admin", "admin *", nil, ""},
 		{2124, "admin", "admin *", doc{"Name": "none"}, "no user"},
+		{2126, "admin", "admin", queue, ""},
 	}
 }
 
@@ -100,6 +101,7 @@ func serviceRows() []serviceRow {
 		{wire.Dead, wire.Retry, "admin"},
 		{wire.Dead, wire.Purge, "admin"},
 		{wire.KPIs, "", "observe"},
+		{wire.Measure, "", hostsOnly},
 		{wire.Mesh, "", hostsOnly},
 	}
 }

@@ -12,14 +12,21 @@ import (
 const day = 24 * time.Hour
 
 var (
+	// ErrMonths is the error for an ambiguous unit.
+	ErrMonths   = errors.New("the unit M could mean minutes or months: write minutes as m or min, and a month as 30d")
 	errDuration = errors.New("want a duration such as 500ms, 10s, 1h30m or 7d")
 	// term is one number and its unit, at the start of a text.
 	term = regexp.MustCompile(`^([0-9.]+)\s*(\pL+)\s*`)
+	// months is a capital M that no hours precede, as they do in 1H30M.
+	months = regexp.MustCompile(`^[^hH]*[0-9.]\s*M(\PL|$)`)
 )
 
 // ParseDuration reads a duration such as 500ms, "2 h", 7d or 1d12h. A day is 24 hours. It refuses a
-// negative one, and any number but 0 without a unit.
+// negative one, any number but 0 without a unit, and an M that could mean months.
 func ParseDuration(s string) (time.Duration, error) {
+	if months.MatchString(s) {
+		return 0, ErrMonths
+	}
 	rest := strings.ToLower(strings.TrimSpace(s))
 	if rest == "0" {
 		return 0, nil

@@ -25,13 +25,13 @@ func TestDurations(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string]string{
 		"0": "0s", "7d": "7d", "36h": "1d12h", "1d 12h": "1d12h", "2 h": "2h", "1.5D": "1d12h",
-		"5 min": "5m", "90s": "1m30s", "1500ms": "1.5s", "7 days": "7d",
+		"5 min": "5m", "90s": "1m30s", "1500ms": "1.5s", "7 days": "7d", "1H30M": "1h30m", "5MIN": "5m", "20MS": "20ms",
 	} {
 		if got, err := ParseDuration(text); err != nil || FormatDuration(got) != want {
 			t.Errorf("%q gives %v, %v; want %s", text, got, err, want)
 		}
 	}
-	for _, text := range []string{"", "60", "-1s", "1 2h", "1h30", "d", "1,5h", "1y", "106752d", "106751d24h"} {
+	for _, text := range []string{"", "60", "-1s", "1 2h", "1h30", "d", "1,5h", "1y", "1M", "6 M", "1M2d", "1d1M", "1mo", "106752d", "106751d24h"} {
 		if got, err := ParseDuration(text); err == nil {
 			t.Errorf("%q gives %v; want an error", text, got)
 		}

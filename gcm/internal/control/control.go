@@ -40,6 +40,7 @@ type View struct {
 type Observed struct {
 	Version  string
 	Level    int
+	Capacity int64
 	Applied  int64
 	Load     cluster.Load
 	Starts   []cluster.Start
@@ -69,6 +70,7 @@ func Decide(v View, sweep bool) []state.Change {
 	p.markHosts()
 	p.followReports()
 	p.followReplicas()
+	p.growReplicas()
 	for _, name := range p.unsettledQueues() {
 		p.heal(name, sweep)
 	}

@@ -56,7 +56,10 @@ func (p *plan) followReports() {
 				if err != nil {
 					continue // the Monitor keeps asking
 				}
-				change = p.ScaleOut(q, target, wish.Reason)
+				change, err = p.ScaleOut(q, target, wish.Reason)
+				if err != nil {
+					continue
+				}
 			}
 			change.Guard = guard(q)
 			p.add(change)
@@ -80,15 +83,18 @@ func (v View) Unseal(q *cluster.Queue, reason string) (state.Change, bool) {
 }
 
 // ScaleOut returns the change that adds an Exchange on a host.
-func (v View) ScaleOut(q *cluster.Queue, host, reason string) state.Change {
+func (v View) ScaleOut(q *cluster.Queue, host, reason string) (state.Change, error) {
 	add := &state.AddExchange{Queue: q.Name, Host: host}
 	if q.Storage != nil {
+		if err := v.CheckReplicas(min(q.Storage.Replicas, len(v.State.Hosts))); err != nil {
+			return state.Change{}, err
+		}
 		add.Others = v.PlaceReplicas(host, q.Storage.Replicas, q.Exchanges)
 	}
 	return state.Change{
 		AddExchange: add,
 		Event:       v.Event(bsonproto.EventScaleOut, q.Name, "added Exchange %d on %s: %s", q.LastExchange+1, v.State.HostName(host), reason),
-	}
+	}, nil
 }
 
 // ScaleIn returns the change that retires an Exchange.

@@ -23,8 +23,8 @@ func (v View) PlaceReplicas(first string, replicas int, siblings []cluster.Place
 	return taken[1:]
 }
 
-// Workers counts the hosts that take work.
-func (v View) Workers() (n int) {
+// workers counts the hosts that take work.
+func (v View) workers() (n int) {
 	for id := range v.State.Hosts {
 		if v.CanTakeWork(id) {
 			n++

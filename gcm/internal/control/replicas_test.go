@@ -15,7 +15,7 @@ func newDurableWorld(t *testing.T, hosts ...string) *world {
 	w := newWorld(t)
 	w.Abandoned = map[string]bool{}
 	w.apply(state.Change{CreateQueue: &state.CreateQueue{
-		Queue: "d", QueueID: "D", Host: hosts[0], Others: hosts[1:], Storage: &bsonproto.Storage{Replicas: len(hosts)},
+		Queue: "d", QueueID: "D", Host: hosts[0], Others: hosts[1:], Storage: &bsonproto.Storage{Replicas: len(hosts), MaxBytes: 1 << 30},
 	}})
 	return w
 }

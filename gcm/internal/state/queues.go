@@ -18,6 +18,8 @@ type CreateQueue struct {
 	// Storage makes it durable, with its further replicas on the hosts Others.
 	Storage *bsonproto.Storage `bson:",omitempty"`
 	Others  []string
+	// DefaultReplicas lets its replicas grow with the cluster.
+	DefaultReplicas bool `bson:",omitempty" level:"2"`
 }
 
 // AddExchange places one more Exchange on the host with the ID Host.
@@ -94,7 +96,7 @@ func (d *draft) createQueue(c CreateQueue) error {
 	}
 	q := &cluster.Queue{
 		ID: c.QueueID, Name: c.Queue, Revision: d.Revision, Running: true, NoPlainPorts: c.NoPlainPorts, Storage: c.Storage,
-		Monitor: cluster.Placement{ID: cluster.MonitorID, Host: c.Host, Epoch: 1},
+		DefaultReplicas: c.DefaultReplicas, Monitor: cluster.Placement{ID: cluster.MonitorID, Host: c.Host, Epoch: 1},
 	}
 	appendExchange(q, c.Host)
 	d.Queues[q.Name], d.changed = q, true

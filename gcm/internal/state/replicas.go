@@ -12,7 +12,6 @@ import (
 const (
 	defaultMaxAgeMillis = 7 * 24 * 3600 * 1000
 	longestMaxAgeMillis = 100 * 365 * 24 * 3600 * 1000
-	defaultMaxBytes     = 10 << 30
 	smallestMaxBytes    = 64 << 10
 	maxReplicas         = 7
 )
@@ -46,7 +45,7 @@ func CompleteStorage(given, old bsonproto.Storage) (bsonproto.Storage, error) {
 	s := bsonproto.Storage{
 		Replicas:     cmp.Or(given.Replicas, old.Replicas),
 		MaxAgeMillis: cmp.Or(given.MaxAgeMillis, old.MaxAgeMillis, defaultMaxAgeMillis),
-		MaxBytes:     cmp.Or(given.MaxBytes, old.MaxBytes, defaultMaxBytes),
+		MaxBytes:     cmp.Or(given.MaxBytes, old.MaxBytes),
 		WhenFull:     cmp.Or(given.WhenFull, old.WhenFull, bsonproto.DropOldest),
 	}
 	var problem string
@@ -74,8 +73,10 @@ func (d *draft) setStorage(c SetStorage) error {
 		return bsonproto.Failf(bsonproto.ReasonInvalid, "the queue %s stores nothing: only one created with --durable has these settings", q.Name)
 	}
 	storage, err := CompleteStorage(c.Storage, *q.Storage)
-	if err == nil && storage != *q.Storage {
-		d.editQueue(c.Queue).Storage = &storage
+	isDefault := q.DefaultReplicas && c.Storage.Replicas == 0
+	if err == nil && (storage != *q.Storage || isDefault != q.DefaultReplicas) {
+		q = d.editQueue(c.Queue)
+		q.Storage, q.DefaultReplicas = &storage, isDefault
 	}
 	return err
 }
