@@ -10,11 +10,13 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/node"
 	"github.com/roq-go/roq/internal/version"
 )
@@ -116,6 +118,8 @@ func serve(options node.Options, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	// Tests run many nodes in one process, so the runtime's limit is set here. A lower GOMEMLIMIT stays.
+	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), memory.RuntimeLimit(n.MemoryLimit())))
 	ctx, shutDown := context.WithCancel(context.Background())
 	defer shutDown()
 	ended := make(chan error, 1)

@@ -48,6 +48,9 @@ func (c *Conn) Unopened() (held, size int) {
 	return c.in.sealed.len(), int(h.size)
 }
 
+// Unread returns how much of an opened frame Read has yet to yield. It is for the reader.
+func (c *Conn) Unread() int { return c.in.plain.len() }
+
 // SetLimit sets the most bytes that the body of a frame from the peer may have. It is 1 MiB at first.
 func (c *Conn) SetLimit(maxFrame int) { c.limit.Store(int64(min(max(maxFrame, 0), largestFrame))) }
 

@@ -32,7 +32,7 @@ func Listen(config Config) (_ *Mesh, err error) {
 		topics: map[Topic]func([]byte) error{}, links: map[string]*link{},
 	}
 	m.port, err = config.Server.Listen(address.Join(config.Listen, config.Port), zmtp.Service{
-		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Need: auth.Login, Serve: m.dispatch,
+		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Need: auth.Login, Serve: m.dispatch, Role: zmtp.HostPort,
 		Busy: bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonBusy, "too busy: the host is at its connection limit").Reply()),
 	})
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 // bindHTTP makes the HTTP port the part that stops last, so that probes answer through a drain.
 func (n *Node) bindHTTP(gcms string) error {
 	o, registry := n.options, prometheus.NewRegistry()
-	registry.MustRegister(append(n.collectors, metric.Collector(n.collect),
+	registry.MustRegister(append(n.collectors, metric.Collector(n.collect), metric.Collector(n.collectMemory),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))...)
 	server, err := web.New(web.Config{
 		Addr: address.Join(o.Listen, o.HTTPPort), Names: append(strings.Split(o.HTTPHosts, ","), o.advertised()),

@@ -8,8 +8,10 @@ import (
 	"log/slog"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"text/tabwriter"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/roq-go/roq/internal/units"
 )
 
 const fromFlag = "flag"
@@ -72,7 +74,13 @@ func (o Options) Check(w io.Writer, origins Origins, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	derived := map[string]string{"advertise": p.options.advertised(), "gcm": strings.Join(p.gcms, ","), "data-dir": dataPath}
+	maxMemory, err := o.memoryLimit(log)
+	if err != nil {
+		return err
+	}
+	derived := map[string]string{
+		"advertise": p.options.advertised(), "gcm": strings.Join(p.gcms, ","), "data-dir": dataPath, "max-memory": units.FormatSize(maxMemory),
+	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, s := range o.Settings() {
 		comment := cmp.Or(origins[s.Name], "default")

@@ -3,6 +3,7 @@ package node
 import (
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -76,8 +77,17 @@ func (o Options) limits(log *slog.Logger) (zmtp.Limits, error) {
 		log.Warn("lowered --max-connections to fit the descriptor limit; raise that with ulimit -n",
 			"connections", connections, "descriptors", descriptors.Cur)
 	}
+	maxMemory, err := o.memoryLimit(log)
+	if err != nil {
+		return zmtp.Limits{}, err
+	}
+	affordable := int(min(maxMemory/memoryPerConnection, math.MaxInt32))
+	if affordable < connections && o.MaxConnections != Defaults().MaxConnections {
+		log.Warn("lowered --max-connections to fit --max-memory", "connections", affordable)
+	}
 	return zmtp.Limits{
-		Connections:    connections,
+		Memory:         maxMemory,
+		Connections:    min(connections, affordable),
 		Message:        int(o.MaxMessage),
 		Request:        int(o.MaxRequest),
 		PendingPerPeer: o.MaxPending,

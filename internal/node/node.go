@@ -16,6 +16,7 @@ import (
 	"github.com/roq-go/roq/internal/datadir"
 	"github.com/roq-go/roq/internal/mesh"
 	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/units"
 	"github.com/roq-go/roq/internal/version"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -147,5 +148,6 @@ func (n *Node) logReady() {
 		attrs = append(attrs, "host", n.options.HostName(),
 			"gateway", "tcp://"+address.Join(n.options.advertised(), n.options.GatewayPort), "plain_ports", n.options.PlainPorts)
 	}
-	n.log.Info("ready", append(attrs, "max_connections", n.server.Limits().Connections, "data_dir", n.dir.Path())...)
+	n.log.Info("ready", append(attrs, "max_connections", n.server.Limits().Connections,
+		"max_memory", units.FormatSize(n.MemoryLimit()), "data_dir", n.dir.Path())...)
 }

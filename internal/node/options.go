@@ -34,11 +34,13 @@ type Options struct {
 	GatewayPort  int
 	PlainPorts   PortRange
 
-	DiskReserve     int64
-	RebuildAfter    time.Duration
-	StatPeriod      time.Duration
-	SlowSubscriber  SlowPolicy
-	MaxConnections  int
+	DiskReserve    int64
+	RebuildAfter   time.Duration
+	StatPeriod     time.Duration
+	SlowSubscriber SlowPolicy
+	MaxConnections int
+	// MaxMemory is 0 for half of what the machine or the cgroup has.
+	MaxMemory       int64
 	MaxMessage      int64
 	MaxRequest      int64
 	MaxPending      int64

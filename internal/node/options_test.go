@@ -27,7 +27,7 @@ func TestEveryOptionSurvivesTheCommandLine(t *testing.T) {
 		Listen: "::", Advertise: "roq.test", GCM: "gcm.test", DataDir: "/a b", NoHost: true, Restore: "b.roq", RebuildAfter: 3e9, DiskReserve: 5,
 		PortOffset: -10, LookupPort: 11, AdminPort: 12, TopologyPort: 13, HostPort: 14, PlainPorts: PortRange{20, 29},
 		StatPeriod: 1500e6, SlowSubscriber: Drop, MaxConnections: 7,
-		MaxMessage: 1<<20 + 1, MaxRequest: 1536, MaxPending: 1e6, MaxPendingTotal: 3 << 30, LogLevel: slog.LevelDebug,
+		MaxMemory: 2 << 30, MaxMessage: 1<<20 + 1, MaxRequest: 1536, MaxPending: 1e6, MaxPendingTotal: 3 << 30, LogLevel: slog.LevelDebug,
 		LogFormat: LogJSON, HTTPPort: 15, GatewayPort: 16, HTTPHosts: "a,b", Pprof: true, Security: "bundle", Insecure: true,
 	}
 	if args, fields := want.Args(), reflect.TypeFor[Options]().NumField(); len(args) != fields {
@@ -65,6 +65,8 @@ func TestBadSettings(t *testing.T) {
 		"--slow-subscriber=block": "want pace or drop",
 		"--max-connections=0":     "at least 1",
 		"--max-message=2GiB":      "want 1B to 1GiB",
+		"--max-memory=256MiB":     "too small for --max-message 16MiB",
+		"--max-memory=0":          "want more than 0",
 		"--max-message=-1":        "want a size",
 		"--max-message=1,5MB":     "want a size",
 		"--max-pending=9EiB":      "want a size",

@@ -48,6 +48,7 @@ func (o *Options) Settings() []Setting {
 		{"stat-period", duration(&o.StatPeriod), "how often KPIs are broadcast"},
 		{"slow-subscriber", text(&o.SlowSubscriber, "pace|drop"), "when a subscriber's buffer is full, slow the publishers or drop its messages"},
 		{"max-connections", number(&o.MaxConnections, "N"), `past this many, newcomers are told "too busy"`},
+		{"max-memory", optionalSize(&o.MaxMemory), "the most memory that roqd uses; near it, clients are slowed (default: half of the cgroup's limit, or of the machine)"},
 		{"max-message", size(&o.MaxMessage), "the largest payload"},
 		{"max-request", size(&o.MaxRequest), "the largest control request"},
 		{"max-pending", size(&o.MaxPending), "the most that waits for one subscriber"},

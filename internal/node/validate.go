@@ -125,5 +125,6 @@ func (o Options) checkLimits() error {
 		between("max-request", o.MaxRequest, 1<<10, largestMessage),
 		between("max-pending", o.MaxPending, 1<<10, largestBuffer),
 		between("max-pending-total", o.MaxPendingTotal, 1<<10, largestBuffer),
+		o.checkMemory(),
 	)
 }

@@ -72,6 +72,27 @@ func size(field *int64) *Value {
 	return bind(field, "SIZE", shapeQuantity, units.ParseSize, units.FormatSize)
 }
 
+// optionalSize is a size that is written as nothing while it is left to its default.
+func optionalSize(field *int64) *Value {
+	parse := func(s string) (int64, error) {
+		if s == "" {
+			return 0, nil
+		}
+		n, err := units.ParseSize(s)
+		if err == nil && n == 0 {
+			err = errors.New("want more than 0, or leave it out for the default")
+		}
+		return n, err
+	}
+	format := func(n int64) string {
+		if n == 0 {
+			return ""
+		}
+		return units.FormatSize(n)
+	}
+	return bind(field, "SIZE", shapeQuantity, parse, format)
+}
+
 func duration(field *time.Duration) *Value {
 	return bind(field, "DURATION", shapeQuantity, units.ParseDuration, units.FormatDuration)
 }

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	"github.com/roq-go/roq/internal/memory"
 )
 
 const (
@@ -14,22 +14,38 @@ const (
 	modestBacklog = 1 << 20
 	// overdraftGrace is how long a peer may read nothing while the outboxes are over their total.
 	overdraftGrace = 2 * time.Second
+	// A peer that holds memory which others wait for may read nothing for stockGrace, since libzmq
+	// reads in bursts. A Go client has briefGrace, and so has every peer once a crowd waits.
+	stockGrace, briefGrace = 10 * time.Second, time.Second
+	crowd                  = 16
 )
 
-var errOverdrawn = errors.New("the peer reads nothing, and the buffers of all subscribers are over --max-pending-total")
+var (
+	errOverdrawn = errors.New("the peer reads nothing, and the buffers of all subscribers are over --max-pending-total")
+	errHoarding  = errors.New("the peer reads nothing, and others need the memory that waits for it: see --max-memory")
+)
 
 // budget bounds the memory that all of a server's connections hold together.
 type budget struct {
 	limits  Limits
 	pending atomic.Int64 // in all outboxes
-	// incoming is for messages larger than a chunk. Waits for it end with serving.
-	incoming *semaphore.Weighted
-	serving  context.Context
+	memory  *memory.Budget
+	// serving ends the waits for memory.
+	serving context.Context
+}
+
+// pool returns nil for a dialled connection.
+func (b *budget) pool(use memory.Use) *memory.Pool {
+	if b == nil {
+		return nil
+	}
+	return b.memory.Pool(use)
 }
 
 // allows reports whether an outbox that holds pending bytes may take more, once all have grown by
 // promised. So that stalled peers cannot crowd out healthy ones, the last quarter of the total is
-// for those that hold little, and the last eighth for those that hold nothing.
+// for those that hold little, and the last eighth for those that hold nothing. The last quarter of
+// the process's memory is kept in the same way.
 func (b *budget) allows(pending, promised int64) bool {
 	if pending == 0 {
 		return true
@@ -41,11 +57,55 @@ func (b *budget) allows(pending, promised int64) bool {
 		return false
 	}
 	total, eighth := b.pending.Load()+promised, b.limits.PendingTotal/8
-	return total < 6*eighth || total < 7*eighth && pending < modestBacklog
+	free := b.memory.Free() - promised
+	return total < 6*eighth && free > b.memory.Shared()/4 || total < 7*eighth && free > 0 && pending < modestBacklog
 }
 
-// evicts reports whether a peer that has read nothing for so long must go. Only a write shows that a
-// peer has stalled, so first writes to very many can pass the total, and this brings it back.
-func (b *budget) evicts(stalled time.Duration) bool {
-	return b != nil && stalled > overdraftGrace && b.pending.Load() > b.limits.PendingTotal
+// stall describes a peer whose socket takes nothing.
+type stall struct {
+	lasted time.Duration
+	// stock is false for RoQ's Go client.
+	stock bool
+	// waiting counts those that wait for the kinds of memory that are held for this peer.
+	waiting int
+}
+
+// eviction returns why a stalled peer must go, or nil. Only a write shows that a peer has stalled, so
+// first writes to very many can pass the limits, and this brings them back.
+func (b *budget) eviction(s stall) error {
+	grace := briefGrace
+	if s.stock && s.waiting <= crowd {
+		grace = stockGrace
+	}
+	switch {
+	case b == nil:
+	case s.lasted > overdraftGrace && b.pending.Load() > b.limits.PendingTotal:
+		return errOverdrawn
+	case s.lasted > overdraftGrace && b.memory.Overdrawn(), s.lasted > grace && s.waiting > 0:
+		return errHoarding
+	}
+	return nil
+}
+
+func isEviction(err error) bool { return errors.Is(err, errOverdrawn) || errors.Is(err, errHoarding) }
+
+// drawOn moves a connection whose handshake is over to the pools that it will use. Source holds what
+// its writers are about to write, and may be nil.
+func (c *Conn) drawOn(in, out, source *memory.Pool) {
+	c.in.drawOn(in)
+	if k := c.in.carrier; k != nil {
+		k.in.drawOn(in)
+		k.unopened.drawOn(in)
+	}
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	c.out.pool, c.out.source = out, source
+}
+
+// closeLeases is for a dialled connection, whose reader does not say when it has finished.
+func (c *Conn) closeLeases() {
+	c.in.memory.Close()
+	if k := c.in.carrier; k != nil {
+		k.in.memory.Close()
+	}
 }

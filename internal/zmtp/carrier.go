@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/internal/curve"
+	"github.com/roq-go/roq/internal/memory"
 )
 
 // maxUnasked bounds what a cipher may write of its own accord, such as answers to key updates,
@@ -39,6 +40,7 @@ type carrier struct {
 // newCarrier takes over the reading of c's socket, with what is buffered. A dialler has no turn.
 func (c *Conn) newCarrier(turn *turn) *carrier {
 	k := &carrier{Conn: c.socket, in: c.in, turn: turn, unopened: lease{conn: c, budget: c.in.budget}}
+	k.unopened.drawOn(c.in.budget.pool(memory.Incoming))
 	k.in.init(c, c.in.direct, nil)
 	k.in.rest()
 	c.in = inbox{lease: k.unopened, carrier: k}
@@ -93,8 +95,7 @@ func (k *carrier) fill() error {
 func (k *carrier) readFor(in *inbox) (int, error) {
 	for k.readErr == nil {
 		if n := k.open(in.space()); n > 0 {
-			k.unopened.unreserve()
-			k.unopened.begun = time.Time{}
+			k.noteOpened()
 			return n, nil
 		}
 		if in.rest(); k.readErr != nil {
@@ -107,6 +108,14 @@ func (k *carrier) readFor(in *inbox) (int, error) {
 	return 0, k.readErr
 }
 
+// noteOpened frees the memory of a CURVE frame, once the cipher has handed all of it over.
+func (k *carrier) noteOpened() {
+	k.unopened.begun = time.Time{}
+	if boxes, ok := k.cipher.(*curve.Conn); ok && boxes.Unread() == 0 {
+		k.unopened.unreserve()
+	}
+}
+
 // fillFrame is fill, with the bounds of a large message for one that the cipher holds.
 func (k *carrier) fillFrame() error {
 	var held, size int
@@ -117,7 +126,7 @@ func (k *carrier) fillFrame() error {
 		return k.fill()
 	}
 	if held >= ChunkSize {
-		if err := k.unopened.reserve(size); err != nil {
+		if err := k.unopened.reserveLarge(2 * size); err != nil { // as it came, and opened
 			return err
 		}
 	}

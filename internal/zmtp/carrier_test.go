@@ -89,7 +89,7 @@ func TestASecuredConnectionWaitsWithoutAChunkAndOutlivesADeadline(t *testing.T) 
 
 func TestHalfAFrameCountsAgainstTheBudgetUntilItsConnectionEnds(t *testing.T) {
 	t.Parallel()
-	const size, all = 4 << 20, 512 << 20
+	const size = 4 << 20
 	s := newSecuredServer(t, DefaultLimits())
 	c, err := s.dialCurve(t, s.annsKey, s.start(t, Service{Peers: Requesters, Need: auth.Login, Serve: func(_ context.Context, c *Conn) error {
 		_, err := c.Receive(2 * size)
@@ -98,14 +98,7 @@ func TestHalfAFrameCountsAgainstTheBudgetUntilItsConnectionEnds(t *testing.T) {
 	must(t, err)
 	_, err = c.socket.Write(AppendFrame(nil, noise(1, size), false)[:size/2]) // past the cipher
 	must(t, err)
-	isFree := func(bytes int64) bool {
-		free := s.budget.incoming.TryAcquire(bytes)
-		if free {
-			s.budget.incoming.Release(bytes)
-		}
-		return free
-	}
-	eventually(t, "the frame to be counted", func() bool { return !isFree(all - size + 1) })
+	eventually(t, "the frame to be counted", func() bool { return held(s.Memory()) >= size })
 	c.Close()
-	eventually(t, "its memory to be free", func() bool { return isFree(all) })
+	eventually(t, "its memory to be free", func() bool { return held(s.Memory()) == 0 })
 }

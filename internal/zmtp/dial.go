@@ -9,6 +9,7 @@ import (
 	"net"
 
 	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/memory"
 )
 
 // Dialer opens connections to RoQ's own ports.
@@ -18,6 +19,8 @@ type Dialer struct {
 	Member bool
 	// Credentials, if set, make the connection a secured one.
 	Credentials *auth.Credentials
+	// Memory, if set, is the pool that what the connection receives draws on.
+	Memory *memory.Pool
 }
 
 // Dial connects to addr and completes the handshake as a socket of the given type. If trying again
@@ -34,7 +37,23 @@ func (d Dialer) Dial(ctx context.Context, addr string, as SocketType) (*Conn, er
 		c.Close()
 		return nil, fmt.Errorf("handshake with %s: %w", addr, err)
 	}
+	if d.Memory != nil {
+		d.count(c)
+	}
 	return c, nil
+}
+
+// count has the connection's buffers counted until it is closed. A client counts what it sends itself.
+func (d Dialer) count(c *Conn) {
+	var out *memory.Pool
+	if d.Member {
+		out = d.Memory
+	}
+	c.drawOn(d.Memory, out, nil)
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	c.member = d.Member
+	context.AfterFunc(c.life, c.closeLeases)
 }
 
 // introduce runs the dialling side of a handshake. It says all that it has to say at once.

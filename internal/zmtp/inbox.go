@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/roq-go/roq/internal/memory"
 )
 
 const (
@@ -32,6 +35,9 @@ type inbox struct {
 
 func (in *inbox) init(c *Conn, direct *directIO, b *budget) {
 	in.conn, in.direct, in.budget = c, direct, b
+	if b != nil {
+		in.memory = b.pool(memory.Incoming).Lease()
+	}
 	if direct != nil {
 		direct.space, direct.idle = in.space, in.rest
 	}
@@ -47,10 +53,8 @@ func (c *Conn) Consume(n int) { c.in.start, c.in.begun = c.in.start+n, time.Time
 // and the caller has checked it against its limit.
 func (c *Conn) Fill(need int) error {
 	in := &c.in
-	if held := in.end - in.start; held >= ChunkSize && need > len(in.buf)-in.start {
-		if err := in.enlarge(need); err != nil {
-			return err
-		}
+	if err := in.makeRoom(need); err != nil {
+		return err
 	}
 	n, err := in.readInTime()
 	in.end += n
@@ -64,7 +68,7 @@ func (c *Conn) Fill(need int) error {
 }
 
 func (in *inbox) readInTime() (int, error) {
-	if held := in.end - in.start; held > restingSize {
+	if held := in.end - in.start; held >= restingSize {
 		return in.inTime(held, in.read)
 	}
 	return in.read()
@@ -79,68 +83,127 @@ func (in *inbox) read() (int, error) {
 	}
 	// After a short read the next may block for days, with no way to hand a chunk back meanwhile.
 	if held := in.end - in.start; held == 0 || held < restingSize && in.end < len(in.buf) {
-		if in.resting == nil {
-			in.resting = make([]byte, restingSize)
-		}
-		in.moveTo(in.resting, nil)
+		in.moveToResting()
 		return in.conn.socket.Read(in.buf[in.end:])
 	}
 	return in.conn.socket.Read(in.space())
 }
 
-// space returns room to read into, behind the bytes that are held.
-func (in *inbox) space() []byte {
-	switch held := in.buf[in.start:in.end]; {
-	case len(held) >= ChunkSize:
-	case in.chunk != nil:
-		in.start, in.end = 0, copy(in.buf, held)
+// makeRoom waits for the memory that the message at hand cannot do without.
+func (in *inbox) makeRoom(need int) error {
+	held := in.end - in.start
+	if in.isLarge() && !in.fillsLarge() {
+		in.moveToResting()
+	}
+	switch {
+	case in.fillsLarge() || held >= ChunkSize:
+		if need > len(in.buf)-in.start {
+			return in.enlarge(need)
+		}
+	case held < restingSize || in.chunk != nil || in.borrowChunk():
+	case need > ChunkSize:
+		return in.enlarge(need)
 	default:
-		chunk := chunks.Get().(*[ChunkSize]byte)
-		in.moveTo(chunk[:], chunk)
+		if err := in.reserve(ChunkSize); err != nil {
+			return err
+		}
+		in.moveToChunk()
+	}
+	return nil
+}
+
+func (in *inbox) isLarge() bool { return len(in.buf) > ChunkSize }
+
+// fillsLarge reports whether the message for which a large buffer was made is still in it.
+func (in *inbox) fillsLarge() bool {
+	return in.isLarge() && (in.start == 0 || in.end-in.start > restingSize)
+}
+
+// space returns room to read into, behind the bytes that are held. While memory is short that is
+// only the resting buffer, so that a sender which is held back holds no chunk.
+func (in *inbox) space() []byte {
+	switch {
+	case in.isLarge():
+	case in.chunk != nil:
+		in.start, in.end = 0, copy(in.buf, in.buf[in.start:in.end])
+	case !in.borrowChunk():
+		in.moveToResting()
 	}
 	return in.buf[in.end:]
 }
 
-// rest gives the chunk back before a wait, unless much of a message is in it.
-func (in *inbox) rest() {
-	held := in.end - in.start
-	if held > restingSize {
-		return
+// borrowChunk moves to a chunk, if the budget can spare one.
+func (in *inbox) borrowChunk() bool {
+	if !in.memory.TrySpare(ChunkSize) {
+		return false
 	}
-	if held > len(in.resting) {
-		in.resting = make([]byte, restingSize)
-	}
-	in.moveTo(in.resting, nil)
+	in.reserved = ChunkSize
+	in.moveToChunk()
+	return true
 }
 
-// enlarge makes room for a large message. By now its sender has paid for it with a whole chunk.
+// rest gives the chunk back before a wait, unless much of a message is in it.
+func (in *inbox) rest() {
+	switch held := in.end - in.start; {
+	case held == 0:
+		in.moveTo(in.resting, nil)
+		in.unreserve()
+	case held < restingSize:
+		in.moveToResting()
+	}
+}
+
+// enlarge makes room for a large message. By now its sender has paid for it with a full buffer.
 func (in *inbox) enlarge(need int) error {
 	size := need + restingSize // for the small frames that may follow
-	if err := in.reserve(size); err != nil {
+	if in.carrier != nil && in.carrier.unopened.reserved > 0 {
+		// The cipher holds the whole frame already, and lets go of it only when that is read.
+		in.reserved = size
+		in.memory.Set(size)
+	} else if err := in.reserveLarge(size); err != nil {
 		return err
 	}
-	reserved := in.reserved
-	in.reserved = 0 // it passes to the new buffer
 	in.moveTo(make([]byte, size), nil)
-	in.reserved = reserved
 	return nil
 }
 
-// moveTo carries the held bytes over to buf, and frees what held them.
+func (in *inbox) moveToChunk() {
+	chunk := chunks.Get().(*[ChunkSize]byte)
+	in.moveTo(chunk[:], chunk)
+}
+
+func (in *inbox) moveToResting() {
+	if in.resting == nil {
+		in.resting = make([]byte, restingSize)
+	}
+	in.moveTo(in.resting, nil)
+	in.unreserve()
+}
+
+// moveTo carries the held bytes over to buf, and frees the chunk that held them.
 func (in *inbox) moveTo(buf []byte, chunk *[ChunkSize]byte) {
 	held := copy(buf, in.buf[in.start:in.end])
 	if in.chunk != nil {
 		chunks.Put(in.chunk)
 	}
-	in.unreserve()
 	in.buf, in.chunk, in.start, in.end = buf, chunk, 0, held
 }
 
 // release frees the memory of a connection that is over.
 func (in *inbox) release() {
 	in.moveTo(nil, nil)
+	in.unreserve()
 	if in.carrier != nil {
 		in.carrier.in.release()
 		in.carrier.unopened.unreserve()
 	}
+}
+
+// Keep returns bytes that a connection has received, in memory that its next read will not change.
+// Those beyond a chunk need no copy, since each large message has a buffer of its own.
+func Keep(received []byte) []byte {
+	if len(received) > ChunkSize {
+		return received
+	}
+	return slices.Clone(received)
 }

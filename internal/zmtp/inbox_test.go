@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	"github.com/roq-go/roq/internal/memory"
 )
 
 func expectMessage(t *testing.T, c *Conn, want ...string) {
@@ -20,6 +20,9 @@ func expectMessage(t *testing.T, c *Conn, want ...string) {
 		t.Fatalf("got %.20q, want %.20q", got, want)
 	}
 }
+
+// held returns the bytes that all pools hold.
+func held(b *memory.Budget) int64 { return b.Shared() - b.Free() }
 
 // sendBehind writes while the test reads, and returns a function that waits for the end.
 func sendBehind(p rawPeer, wire string) (wait func()) {
@@ -66,7 +69,7 @@ func TestMessagesAroundTheBufferSizes(t *testing.T) {
 		wait()
 		p.send(rawMessage("last")) // a large buffer is freed by the next read
 		expectMessage(t, c, "last")
-		if !c.in.budget.incoming.TryAcquire(512 << 20) {
+		if held(c.in.budget.memory) > ChunkSize {
 			t.Error("memory is still reserved")
 		}
 	})
@@ -96,9 +99,12 @@ func TestAnIdleConnectionHoldsNoChunk(t *testing.T) {
 
 func TestAWaitForMemoryStaysCountedAndEndsOnClose(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
-		memory := semaphore.NewWeighted(3 << 20)
-		c.in.budget.incoming = memory
-		must(t, memory.Acquire(t.Context(), 1<<20))
+		budget := c.in.budget.memory
+		pool := budget.Pool(memory.Incoming)
+		other, rest := pool.Lease(), budget.Pool(memory.Jobs).Lease()
+		other.Set(14 << 20) // which leaves the reserve room for one frame
+		rest.Set(int(budget.Shared()))
+		before := held(budget)
 		frame := strings.Repeat("x", 1<<20)
 		defer sendBehind(p, rawFrame(1, frame)+rawFrame(0, frame)[:longHeader])()
 		failed := make(chan error, 1)
@@ -106,12 +112,12 @@ func TestAWaitForMemoryStaysCountedAndEndsOnClose(t *testing.T) {
 			_, err := c.Receive(16 << 20)
 			failed <- err
 		}()
-		eventually(t, "a waiter", func() bool { return !memory.TryAcquire(0) })
+		eventually(t, "a waiter", func() bool { _, large := pool.Waiting(); return large > 0 })
 		c.Close()
 		if err := <-failed; !IsHangUp(err) || errors.Is(err, io.EOF) {
 			t.Errorf("the wait ended with %v", err)
 		}
-		if memory.TryAcquire(1 << 20) {
+		if held(budget)-before < 1<<20 {
 			t.Error("the first frame was not counted during the wait")
 		}
 	})

@@ -2,7 +2,6 @@ package zmtp
 
 import (
 	"context"
-	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -32,6 +31,7 @@ type outbox struct {
 	err      error
 	progress time.Time
 	shrunk   chan struct{}
+	outboxMemory
 }
 
 func (o *outbox) init(c *Conn, direct *directIO, b *budget) {
@@ -65,6 +65,9 @@ func (o *outbox) write(parts [][]byte, shared bool) error {
 	for _, part := range parts {
 		skip := min(written, len(part))
 		written -= skip
+		if shared && len(part)-skip > blockSize {
+			o.pin(part, len(part)-skip)
+		}
 		o.enqueue(part[skip:], shared)
 	}
 	o.startWriter()
@@ -151,7 +154,7 @@ func (o *outbox) enqueue(b []byte, shared bool) {
 }
 
 func (o *outbox) account(bytes int64) {
-	o.pending.Add(bytes)
+	o.recount(o.pending.Add(bytes))
 	if o.budget != nil {
 		o.budget.pending.Add(bytes)
 	}
@@ -178,7 +181,7 @@ func (o *outbox) drain() {
 				err = o.judgeStall(written)
 			}
 			if o.wrote(written, err); err != nil {
-				if errors.Is(err, errOverdrawn) {
+				if isEviction(err) {
 					o.conn.interrupt()
 				}
 				return
@@ -186,16 +189,6 @@ func (o *outbox) drain() {
 		}
 		batch.recycle()
 	}
-}
-
-// judgeStall follows a write that has timed out. The cluster's own connections are never evicted.
-func (o *outbox) judgeStall(written int64) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if written == 0 && o.budget.evicts(time.Since(o.progress)) && !o.conn.member {
-		return errOverdrawn
-	}
-	return nil
 }
 
 // take returns what is sealed, or else moves the first blocks into dst. When there is neither, the
@@ -229,6 +222,7 @@ func (o *outbox) wrote(bytes int64, err error) {
 	if err != nil {
 		o.err, o.queue, o.sealed, bytes = err, nil, nil, o.pending.Load()
 	}
+	o.sent += bytes
 	o.account(-bytes)
 	o.progress = time.Now()
 	if o.shrunk != nil {

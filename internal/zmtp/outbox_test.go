@@ -87,7 +87,7 @@ func TestBudgetKeepsRoomForHealthyPeers(t *testing.T) {
 		totalMiB, pending int64
 		want              bool
 	}{{0, 64<<20 - 1, true}, {0, 64 << 20, false}, {768, 1 << 20, false}, {768, 1, true}, {896, 1, false}, {1024, 0, true}} {
-		b := budget{limits: DefaultLimits()}
+		b := &newTestServer(DefaultLimits()).budget
 		b.pending.Store(c.totalMiB << 20)
 		if b.allows(c.pending, 0) != c.want {
 			t.Errorf("%+v does not hold", c)
@@ -101,7 +101,7 @@ func TestBudgetKeepsRoomForHealthyPeers(t *testing.T) {
 
 func TestARoundDoesNotGiveTheSameRoomTwice(t *testing.T) {
 	t.Parallel()
-	b := &budget{limits: DefaultLimits()}
+	b := &newTestServer(DefaultLimits()).budget
 	b.pending.Store(760 << 20)
 	var behind, healthy Conn
 	behind.out.budget, healthy.out.budget = b, b

@@ -10,10 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/memory"
 )
 
 // Limits bound what the peers of one process can make it hold.
@@ -27,11 +26,13 @@ type Limits struct {
 	// PendingPerPeer and PendingTotal bound the bytes that wait for subscribers.
 	PendingPerPeer int64
 	PendingTotal   int64
+	// Memory bounds the whole process, and so all its buffers together.
+	Memory int64
 }
 
 // DefaultLimits returns the limits that suit most machines.
 func DefaultLimits() Limits {
-	return Limits{Connections: 16384, Message: 16 << 20, Request: 1 << 20, PendingPerPeer: 64 << 20, PendingTotal: 1 << 30}
+	return Limits{Connections: 16384, Message: 16 << 20, Request: 1 << 20, PendingPerPeer: 64 << 20, PendingTotal: 1 << 30, Memory: 4 << 30}
 }
 
 func (l Limits) hardConnections() int64 { return int64(l.Connections + max(l.Connections/8, 64)) }
@@ -51,7 +52,19 @@ type Service struct {
 	Serve func(ctx context.Context, c *Conn) error
 	// Busy is the reply to a request that arrives past the soft connection limit.
 	Busy []byte
+	// Role says which pools of memory its connections draw on.
+	Role Role
 }
+
+// Role is the place of a port on a message's way.
+type Role int
+
+// The roles.
+const (
+	StockPort   Role = iota // for stock sockets, with nothing between them and the queue
+	HostPort                // for RoQ's Go client, and other hosts
+	GatewayPort             // for stock sockets, with a Go client behind it
+)
 
 // Server holds the limits and counts that all ports of a process share.
 type Server struct {
@@ -63,26 +76,32 @@ type Server struct {
 	open     atomic.Int64
 	admitted atomic.Int64
 
-	busy, overLimit, faulty, refused atomic.Int64
+	busy, overLimit, faulty, refused, evicted atomic.Int64
 }
 
 // Counts are the open connections, and those that were turned away: as too busy, at a hard limit,
-// for bad input, and for a failed login or a missing right.
-type Counts struct{ Open, Busy, OverLimit, Faulty, Refused int64 }
+// for bad input, for a failed login or a missing right, and to free memory.
+type Counts struct{ Open, Busy, OverLimit, Faulty, Refused, Evicted int64 }
 
 // Counts returns the figures as they are now.
 func (s *Server) Counts() Counts {
-	return Counts{Open: s.open.Load(), Busy: s.busy.Load(), OverLimit: s.overLimit.Load(), Faulty: s.faulty.Load(), Refused: s.refused.Load()}
+	return Counts{
+		Open: s.open.Load(), Busy: s.busy.Load(), OverLimit: s.overLimit.Load(), Faulty: s.faulty.Load(), Refused: s.refused.Load(),
+		Evicted: s.evicted.Load(),
+	}
 }
 
 // Pending returns the bytes that wait for all peers.
 func (s *Server) Pending() int64 { return s.budget.pending.Load() }
 
+// Memory returns the budget that all buffers of the process draw on.
+func (s *Server) Memory() *memory.Budget { return s.budget.memory }
+
 // NewServer returns a server without ports.
 func NewServer(limits Limits, log *slog.Logger) *Server {
 	s := &Server{log: log, lanes: newLanes()}
 	s.budget.limits = limits
-	s.budget.incoming = semaphore.NewWeighted(max(512<<20, 2*int64(limits.Message)))
+	s.budget.memory = memory.NewBudget(limits.Memory, int64(limits.Message))
 	s.budget.serving, s.stop = context.WithCancel(context.Background())
 	return s
 }
@@ -94,7 +113,9 @@ func (s *Server) Secure(gate *auth.Gate) { s.gate = gate }
 func (s *Server) Gate() *auth.Gate { return s.gate }
 
 // Dialer returns the dialer with which this process reaches the other parts of its cluster.
-func (s *Server) Dialer() Dialer { return Dialer{Member: true, Credentials: s.gate.HostCredentials()} }
+func (s *Server) Dialer() Dialer {
+	return Dialer{Member: true, Credentials: s.gate.HostCredentials(), Memory: s.budget.pool(memory.Hosts)}
+}
 
 // Limits returns the limits that the server was made with.
 func (s *Server) Limits() Limits { return s.budget.limits }
@@ -113,6 +134,9 @@ func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) 
 	case errors.Is(c.out.err, errOverdrawn): // Close has waited for the writer
 		err = errOverdrawn
 		s.overLimit.Add(1)
+	case errors.Is(c.out.err, errHoarding):
+		err = errHoarding
+		s.evicted.Add(1)
 	case isRefusal(err):
 		s.refused.Add(1)
 	case err == nil || IsHangUp(err):
@@ -161,6 +185,7 @@ func (s *Server) serve(ctx context.Context, c *Conn, service *Service) error {
 	if err := s.hear(c, service); err != nil {
 		return err
 	}
+	s.assignPools(c, service.Role)
 	defer context.AfterFunc(c.caller.Valid(), c.interrupt)()
 	admitted := s.admit(c)
 	defer func() {
@@ -181,6 +206,21 @@ func (s *Server) serve(ctx context.Context, c *Conn, service *Service) error {
 	}
 	c.SetReadDeadline(time.Time{})
 	return service.Serve(context.WithValue(ctx, callerKey{}, c.caller), c)
+}
+
+func (s *Server) assignPools(c *Conn, role Role) {
+	pool := s.budget.pool
+	switch {
+	case c.member:
+		c.drawOn(pool(memory.Hosts), pool(memory.Hosts), nil)
+	case role == GatewayPort:
+		c.drawOn(pool(memory.GatewayIn), pool(memory.GatewayOut), pool(memory.GatewaySubscribe))
+	default:
+		c.drawOn(pool(memory.Incoming), pool(memory.Outgoing), nil)
+	}
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	c.out.goClient = role == HostPort
 }
 
 func (s *Server) admit(c *Conn) bool {

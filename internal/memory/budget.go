@@ -1,0 +1,150 @@
+// Package memory bounds the bytes that the buffers of one roqd hold together.
+//
+// A [Budget] has a [Pool] for each step on a message's way. The pools draw on one shared amount, and
+// each also has a reserve that no other can take. A holder waits only for a pool further along the
+// way, so the last step can always move, and no wait is circular.
+package memory
+
+import (
+	"container/list"
+	"sync"
+	"sync/atomic"
+)
+
+// Large is the size above which a buffer is large. Small and large buffers have separate reserves
+// and separate lines, so a small one never waits behind a large one.
+const Large = 512 << 10
+
+const (
+	// base is for the program itself, and for the newest entries of all logs.
+	base = 128 << 20
+	// reservedMessages is how many of the largest messages the reserves, and copies in passing, can hold.
+	reservedMessages = 12
+	leastShared      = 64 << 20
+	leastReserve     = 2 << 20
+)
+
+// Least returns the smallest limit that can carry messages of this size.
+func Least(message int64) int64 { return base + leastShared + reservedMessages*message }
+
+// RuntimeLimit returns the limit for Go's runtime. The rest is for the program's code, and for the
+// garbage that is made while a collection runs.
+func RuntimeLimit(limit int64) int64 { return limit - limit/8 - 32<<20 }
+
+// Use is a step on a message's way.
+type Use int
+
+// The uses, the last step first. Memory that comes free is offered in this order.
+const (
+	Hosts            Use = iota // traffic between hosts, which is counted and never waits
+	GatewayOut                  // what waits for the gateway's sockets
+	GatewaySubscribe            // what the gateway has received from Exchanges
+	Outgoing                    // what waits for the peers of all other ports
+	Jobs                        // jobs that are read ahead of the workers
+	Storing                     // batches that are proposed and not yet applied
+	Scratch                     // reads from a log, and decompression
+	Incoming                    // what is arriving on all ports but the gateway's
+	GatewayPublish              // what the gateway has published, until it is confirmed
+	GatewayIn                   // what is arriving at the gateway
+	uses
+)
+
+// shares names each use, and says how many eighths of the shared amount it may take.
+var shares = [uses]struct {
+	name    string
+	eighths int64
+}{
+	Hosts:            {"hosts", 8},
+	GatewayOut:       {"gateway_out", 7},
+	GatewaySubscribe: {"gateway_subscribe", 3},
+	Outgoing:         {"outgoing", 7},
+	Jobs:             {"jobs", 2},
+	Storing:          {"storing", 2},
+	Scratch:          {"scratch", 2},
+	Incoming:         {"incoming", 3},
+	GatewayPublish:   {"gateway_publish", 2},
+	GatewayIn:        {"gateway_in", 3},
+}
+
+// Budget is the memory of one roqd. A nil Budget has no bounds, and nor have its pools.
+type Budget struct {
+	limit, shared, reserve, ceiling int64
+	// used is changed only under the lock.
+	used atomic.Int64
+
+	mu      sync.Mutex
+	pools   [uses]Pool
+	waiting int
+}
+
+// NewBudget divides limit, which should be at least [Least] of message.
+func NewBudget(limit, message int64) *Budget {
+	// The other two fifths are for connections, and for garbage.
+	shared := max(limit-base-reservedMessages*message, leastShared) / 5 * 3
+	b := &Budget{limit: limit, shared: shared, reserve: max(limit/256, leastReserve), ceiling: shared + shared/4 + 4*message}
+	for use := range b.pools {
+		b.pools[use] = Pool{budget: b, most: shared / 8 * shares[use].eighths, pins: map[*byte]*pin{}}
+	}
+	return b
+}
+
+// Pool returns the pool of a use.
+func (b *Budget) Pool(use Use) *Pool {
+	if b == nil {
+		return nil
+	}
+	return &b.pools[use]
+}
+
+// Limit returns the limit that the budget was made with.
+func (b *Budget) Limit() int64 { return b.limit }
+
+// Shared returns the bytes that the pools may take beyond their reserves.
+func (b *Budget) Shared() int64 { return b.shared }
+
+// Tight reports whether three quarters of the shared amount are in use. Nobody should then read ahead.
+func (b *Budget) Tight() bool { return b != nil && b.used.Load() > b.shared/4*3 }
+
+// Free returns what is left of the shared amount, which may be less than nothing.
+func (b *Budget) Free() int64 { return b.shared - b.used.Load() }
+
+// Overdrawn reports whether buffers that cannot wait have taken far more than the shared amount.
+func (b *Budget) Overdrawn() bool { return b != nil && b.used.Load() > b.ceiling }
+
+// Usage is the state of one pool.
+type Usage struct {
+	Name  string
+	Bytes int64
+	// Waiting counts the leases that wait now, and Waits all that ever have.
+	Waiting int
+	Waits   int64
+}
+
+// Usage returns the state of every pool.
+func (b *Budget) Usage() []Usage {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	all := make([]Usage, uses)
+	for use := range all {
+		p := &b.pools[use]
+		all[use] = Usage{Name: shares[use].name, Bytes: p.used(), Waiting: p.small.line.Len() + p.large.line.Len(), Waits: p.waits}
+	}
+	return all
+}
+
+// grant serves the waiting leases that now fit. The caller holds the lock.
+func (b *Budget) grant() {
+	for use := 0; b.waiting > 0 && use < len(b.pools); use++ {
+		p := &b.pools[use]
+		for _, line := range [...]*list.List{&p.small.line, &p.large.line} {
+			for line.Len() > 0 {
+				l := line.Front().Value.(*Lease)
+				if !p.fits(l, l.wanted) {
+					break
+				}
+				l.leaveLine()
+				l.resize(l.wanted)
+			}
+		}
+	}
+}

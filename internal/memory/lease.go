@@ -1,0 +1,131 @@
+package memory
+
+import (
+	"container/list"
+	"context"
+)
+
+// Lease is the right to hold one buffer. It can be resized and used again, and any goroutine may
+// release it. It must not be copied while it waits. The zero value has no bounds.
+type Lease struct {
+	pool *Pool
+
+	// The budget's lock guards the rest.
+	size   int64
+	closed bool
+	// While the lease waits, it has a place in a line, and left is closed when it leaves that.
+	wanted int64
+	place  *list.Element
+	left   chan struct{}
+}
+
+// Try makes the lease hold at least size bytes, unless it would have to wait.
+func (l *Lease) Try(size int) bool {
+	if l.pool == nil {
+		return true
+	}
+	l.pool.budget.mu.Lock()
+	defer l.pool.budget.mu.Unlock()
+	return l.try(int64(size))
+}
+
+// TrySpare is Try for a buffer that only adds speed. It leaves half of the pool, and the reserves,
+// to the buffers that are needed.
+func (l *Lease) TrySpare(size int) bool {
+	p := l.pool
+	if p == nil {
+		return true
+	}
+	p.budget.mu.Lock()
+	defer p.budget.mu.Unlock()
+	spare := p.small.used+int64(size) <= p.budget.reserve/2 || p.used() < p.most/2 && !p.Tight()
+	return spare && l.try(int64(size))
+}
+
+// Wait makes the lease hold at least size bytes. If ctx ends first, the lease keeps its place in
+// line for another Wait, until it is released.
+func (l *Lease) Wait(ctx context.Context, size int) error {
+	p := l.pool
+	if p == nil {
+		return nil
+	}
+	p.budget.mu.Lock()
+	defer p.budget.mu.Unlock()
+	for !l.try(int64(size)) {
+		if l.place == nil || l.wanted != int64(size) {
+			l.leaveLine()
+			l.wanted, l.left, l.place = int64(size), make(chan struct{}), p.lane(int64(size)).line.PushBack(l)
+			p.budget.waiting++
+			p.waits++
+			p.budget.grant()
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		left := l.left
+		p.budget.mu.Unlock()
+		select {
+		case <-left:
+		case <-ctx.Done():
+		}
+		p.budget.mu.Lock()
+	}
+	return nil
+}
+
+// Set makes the lease hold just size bytes, whatever the budget has left. It is for a buffer that
+// exists already, or must not wait.
+func (l *Lease) Set(size int) { l.set(int64(size), false) }
+
+// Release gives back what the lease holds, and its place in line.
+func (l *Lease) Release() { l.set(0, false) }
+
+// Close is Release for good: whatever is asked of the lease later succeeds, and counts nothing.
+func (l *Lease) Close() { l.set(0, true) }
+
+func (l *Lease) set(size int64, last bool) {
+	if l.pool == nil {
+		return
+	}
+	l.pool.budget.mu.Lock()
+	defer l.pool.budget.mu.Unlock()
+	if l.closed {
+		return
+	}
+	l.closed = last
+	l.leaveLine()
+	l.resize(size)
+	l.pool.budget.grant()
+}
+
+func (l *Lease) try(size int64) bool {
+	if l.closed || size <= l.size {
+		return true
+	}
+	if l.place != nil || l.pool.lane(size).line.Len() > 0 || !l.pool.fits(l, size) {
+		return false
+	}
+	held := l.size
+	l.resize(size)
+	if held > 0 { // it may have left room among the small buffers
+		l.pool.budget.grant()
+	}
+	return true
+}
+
+func (l *Lease) resize(size int64) {
+	p := l.pool
+	p.lane(l.size).used -= l.size
+	p.lane(size).used += size
+	p.budget.used.Add(size - l.size)
+	l.size = size
+}
+
+func (l *Lease) leaveLine() {
+	if l.place != nil {
+		l.pool.lane(l.wanted).line.Remove(l.place)
+		l.pool.budget.waiting--
+		l.place = nil
+		close(l.left)
+	}
+}

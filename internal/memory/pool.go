@@ -1,0 +1,102 @@
+package memory
+
+import "container/list"
+
+// Pool is the part of a budget that one use holds. The budget's lock guards it.
+type Pool struct {
+	budget *Budget
+	// most bounds what it takes of the shared amount.
+	most         int64
+	small, large lane
+	pins         map[*byte]*pin // by the last byte of their buffer
+	waits        int64
+}
+
+// lane is a pool's buffers of one size class, and the leases that wait for one.
+type lane struct {
+	used int64
+	line list.List
+}
+
+// pin is a buffer that several holders share.
+type pin struct {
+	lease   Lease
+	holders int
+}
+
+// Lease returns an empty lease.
+func (p *Pool) Lease() Lease { return Lease{pool: p} }
+
+// Tight is [Budget.Tight].
+func (p *Pool) Tight() bool { return p != nil && p.budget.Tight() }
+
+// Waiting returns how many leases wait for small buffers, and how many for large ones.
+func (p *Pool) Waiting() (small, large int) {
+	if p == nil {
+		return 0, 0
+	}
+	p.budget.mu.Lock()
+	defer p.budget.mu.Unlock()
+	return p.small.line.Len(), p.large.line.Len()
+}
+
+// Count adds small buffers that exist already, or with a negative size takes them off again.
+func (p *Pool) Count(size int64) {
+	if p == nil || size == 0 {
+		return
+	}
+	p.budget.mu.Lock()
+	defer p.budget.mu.Unlock()
+	p.small.used += size
+	p.budget.used.Add(size)
+	if size < 0 {
+		p.budget.grant()
+	}
+}
+
+// Pin counts the buffer that part lies in, until unpin is called. A buffer that is pinned many times
+// counts once, from the first of its pinned parts to its end.
+func (p *Pool) Pin(part []byte) (unpin func()) {
+	if p == nil {
+		return func() {}
+	}
+	b, last := p.budget, &part[:cap(part)][cap(part)-1]
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	shared := p.pins[last]
+	if shared == nil {
+		shared = &pin{lease: p.Lease()}
+		p.pins[last] = shared
+	}
+	shared.holders++
+	shared.lease.resize(max(shared.lease.size, int64(cap(part))))
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		shared.holders--
+		if shared.holders == 0 {
+			delete(p.pins, last)
+			shared.lease.resize(0)
+			b.grant()
+		}
+	}
+}
+
+func (p *Pool) used() int64 { return p.small.used + p.large.used }
+
+func (p *Pool) lane(size int64) *lane {
+	if size > Large {
+		return &p.large
+	}
+	return &p.small
+}
+
+// fits reports whether l may grow to size. A lane that holds nothing else takes a buffer of any size.
+func (p *Pool) fits(l *Lease, size int64) bool {
+	b, others := p.budget, p.lane(size).used
+	if p.lane(l.size) == p.lane(size) {
+		others -= l.size
+	}
+	growth := size - l.size
+	return others == 0 || others+size <= b.reserve || p.used()+growth <= p.most && b.used.Load()+growth <= b.shared
+}

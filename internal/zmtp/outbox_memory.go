@@ -1,0 +1,87 @@
+package zmtp
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/roq-go/roq/internal/memory"
+)
+
+// outboxMemory is an outbox's share of the process's memory. The outbox's lock guards it.
+type outboxMemory struct {
+	// pool counts what the outbox holds, and source what its writers are about to write.
+	pool, source *memory.Pool
+	// goClient is set if the peer is RoQ's own client, which reconnects and resumes by itself.
+	goClient bool
+	// blocked counts the writers that wait in AwaitRoom.
+	blocked atomic.Int32
+
+	pins []pin // the oldest first
+	// pinned is the sum of the pins' sizes, and copied is what the pool counts beside them.
+	pinned, copied int64
+	sent           int64
+}
+
+// pin keeps a shared buffer counted until the outbox has sent so many bytes in all.
+type pin struct {
+	size, until int64
+	large       bool
+	unpin       func()
+}
+
+// Outgoing returns the pool that counts the outbox. Whoever writes more than [memory.Large] at once
+// should hold a lease of it until the write returns.
+func (c *Conn) Outgoing() *memory.Pool {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	return c.out.pool
+}
+
+// AwaitRoom is AwaitPending for a writer that holds messages meanwhile. If the peer reads nothing
+// while others wait for that memory, the connection is closed.
+func (c *Conn) AwaitRoom(ctx context.Context, limit int64) error {
+	c.out.blocked.Add(1)
+	defer c.out.blocked.Add(-1)
+	return c.AwaitPending(ctx, limit)
+}
+
+// pin counts a shared part, whose last unsent bytes are about to be queued.
+func (o *outbox) pin(part []byte, unsent int) {
+	size := int64(unsent)
+	o.pins = append(o.pins, pin{size, o.sent + o.pending.Load() + size, cap(part) > memory.Large, o.pool.Pin(part)})
+	o.pinned += size
+}
+
+// recount brings the pool up to date, after the outbox has come to hold pending bytes.
+func (o *outbox) recount(pending int64) {
+	for len(o.pins) > 0 && (pending == 0 || o.pins[0].until <= o.sent) {
+		o.pins[0].unpin()
+		o.pinned -= o.pins[0].size
+		o.pins[0], o.pins = pin{}, o.pins[1:]
+	}
+	if o.pool != nil {
+		copied := max(pending-o.pinned, 0)
+		o.pool.Count(copied - o.copied)
+		o.copied = copied
+	}
+}
+
+// judgeStall follows a write that has timed out. The cluster's own connections are never evicted.
+func (o *outbox) judgeStall(written int64) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if written > 0 || o.conn.member {
+		return nil
+	}
+	s := stall{lasted: time.Since(o.progress), stock: !o.goClient}
+	if slices.ContainsFunc(o.pins, func(p pin) bool { return p.large }) {
+		_, s.waiting = o.pool.Waiting()
+	}
+	if o.blocked.Load() > 0 {
+		small, large := o.source.Waiting()
+		s.waiting += small + large
+	}
+	return o.budget.eviction(s)
+}
