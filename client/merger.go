@@ -25,6 +25,7 @@ type merger struct {
 	deliveries chan delivery
 	meter      receiptMeter
 	starved    atomic.Bool // the reader waits for a delivery
+	busy       atomic.Bool // the reader has called KeepAlive since the last report of progress
 	fail       context.CancelCauseFunc
 	workers    sync.WaitGroup
 
@@ -138,7 +139,8 @@ func (m *merger) sayProgress() {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	reads := m.meter.advanced()
+	busy := m.busy.Swap(false)
+	reads := m.meter.advanced() || busy
 	for _, s := range m.streams {
 		reads = reads || s.fenced && m.starved.Load()
 	}

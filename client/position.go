@@ -14,13 +14,14 @@ import (
 	"github.com/roq-go/roq/internal/wire"
 )
 
-// Start is where a subscriber of a durable queue begins: [FromStart], [FromTime] or a [Position].
+// Start is where a subscriber of a durable queue begins: [FromStart], [FromTime], [Since] or a [Position].
 type Start interface{ origin() origin }
 
 // origin is a Start in the terms of the wire. Saved is set only if it resumes.
 type origin struct {
 	from   wire.Start
 	micros int64
+	since  time.Time
 	saved  Position
 }
 
@@ -35,6 +36,11 @@ func (oldest) origin() origin { return origin{from: wire.FromOffset} }
 
 // FromTime begins with the oldest stored message that an Exchange took at or after t, by its own clock.
 func FromTime(t time.Time) Start { return origin{from: wire.FromTime, micros: t.UnixMicro()} }
+
+// Since is "from now" for a subscriber that opens late, as after waiting for its queue. It begins where
+// the queue was when this process got t from [time.Now], and no wall clock has a say in that. If
+// messages were arriving at t, it may begin earlier by a quarter of the time that has passed.
+func Since(t time.Time) Start { return origin{from: wire.FromTime, micros: t.UnixMicro(), since: t} }
 
 func (o origin) resumes() bool { return o.saved.queue != "" }
 

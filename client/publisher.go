@@ -35,6 +35,11 @@ type PublisherConfig struct {
 	// minute, and the limit 5 minutes. It does not run while a transient Exchange says that it is
 	// slowing this publisher for a subscriber.
 	DeliveryTimeout time.Duration
+	// KeepTrying gives no message up while the queue exists and the user may publish to it, however long
+	// it is full, stopped or unavailable. Publish, Flush and Close block meanwhile, and Abort ends that.
+	// A message in doubt is sent again even where its Exchange can no longer recognise it, which after
+	// 5 minutes may store it twice.
+	KeepTrying bool
 	// Compress sends batches compressed where that pays. The Exchange decompresses them.
 	Compress bool
 	// Heartbeat, if set, gets the publisher's Stats every 5 s. A slow one delays only the next call
@@ -230,7 +235,7 @@ func (p *Publisher) Close() error {
 	p.closed = cmp.Or(p.closed, ErrClosed)
 	p.changed.Broadcast()
 	p.mu.Unlock()
-	err := p.Flush(context.Background()) // the delivery timeout bounds it
+	err := p.Flush(context.Background()) // the delivery timeout bounds it, or else Abort
 	p.shutDown.Do(func() {
 		p.stop()
 		p.workers.Wait()
@@ -251,6 +256,20 @@ func (p *Publisher) end(cause error) {
 	defer p.mu.Unlock()
 	p.closed = cmp.Or(p.closed, cause)
 	p.giveUp(func(*batch) bool { return true }, cause)
+}
+
+// fail gives up on the leading batches that are chosen. A publisher that keeps trying takes them
+// for unsent instead.
+func (p *Publisher) fail(chosen func(*batch) bool, cause error) {
+	if !p.config.KeepTrying {
+		p.giveUp(chosen, cause)
+		return
+	}
+	for _, b := range p.backlog.batches {
+		if chosen(b) {
+			b.epoch = 0
+		}
+	}
 }
 
 // giveUp also ends the connection if it drops anything, since an Exchange takes no skipped numbers.

@@ -83,8 +83,10 @@ func (s *stream) openLog() (*zmtp.Conn, wire.Welcome, error) {
 		x = s.exchange
 	}
 	hello := m.hello
-	if hello.From, hello.Time = m.origin.from, m.origin.micros; s.placed {
-		hello.From, hello.Time, hello.Offset, hello.History = wire.FromOffset, 0, s.offset, s.history
+	if s.placed {
+		hello.From, hello.Offset, hello.History = wire.FromOffset, s.offset, s.history
+	} else {
+		hello.From, hello.Time, hello.Since = m.origin.from, m.origin.micros, m.origin.since
 	}
 	return s.route.open(s.wanted, m.tracker, x, hello)
 }

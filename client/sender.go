@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -19,6 +20,8 @@ const (
 	assignmentWait, warmUpWait = 500 * time.Millisecond, 3 * time.Second
 	// unreachableWait is how long it tries one Exchange before it tries another.
 	unreachableWait = 3 * time.Second
+	// noRoomPause lies between the offers of the same messages to a full queue.
+	noRoomPause = time.Second
 )
 
 // link is one attempt to use an Exchange, from the dial on.
@@ -75,7 +78,10 @@ func (p *Publisher) send(ctx context.Context) {
 			p.tracker.end(err) // for the calls that share it
 			return
 		}
-		if err != nil {
+		if p.config.KeepTrying && errors.Is(err, ErrNoRoom) {
+			pause := backoff.Backoff{Min: noRoomPause, Max: noRoomPause}
+			pause.Wait(ctx)
+		} else if err != nil {
 			retry.Wait(ctx)
 		}
 	}
@@ -92,7 +98,7 @@ func (p *Publisher) boundTo(n news) (bsonproto.Exchange, bool) {
 	}
 	x, held := n.holds(epoch)
 	if !held {
-		p.giveUp(func(b *batch) bool { return b.epoch == epoch }, errors.New("their Exchange was removed before it confirmed them"))
+		p.fail(func(b *batch) bool { return b.epoch == epoch }, errors.New("their Exchange was removed before it confirmed them"))
 	}
 	return x, held
 }
@@ -160,7 +166,7 @@ func (p *Publisher) connected(l *link, c *zmtp.Conn, welcome wire.Welcome) {
 	p.meter.reach(time.Now(), l.exchange.ID, l.exchange.Epoch)
 	if !welcome.Known {
 		// A durable Exchange forgets only with time, so it has never had a batch that is recent.
-		p.giveUp(func(b *batch) bool {
+		p.fail(func(b *batch) bool {
 			return b.epoch == l.exchange.Epoch && (!p.tracker.durable || time.Since(b.born) > wire.PublisherMemory/2)
 		}, errors.New("the Exchange has forgotten this publisher, and could not recognise a resend"))
 	}
@@ -262,7 +268,7 @@ func (p *Publisher) takeRefusal(l *link, h wire.Header, reason string) error {
 	p.settle(l, h)
 	cause := fmt.Errorf("%w: %s", ErrNoRoom, reason)
 	p.backlog.clearDoubt()
-	p.giveUp(func(*batch) bool { return true }, cause)
+	p.fail(func(*batch) bool { return true }, cause)
 	return cause
 }
 

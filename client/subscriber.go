@@ -195,6 +195,11 @@ func (s *Subscriber) Buffered() bool {
 	return !s.hand.isBare()
 }
 
+// KeepAlive tells the Exchanges of a transient queue that the program is still busy with what it has
+// read. Called twice a second, it keeps them slowing the publishers, where they would take the
+// subscriber for stalled and drop its messages. Any goroutine may call it.
+func (s *Subscriber) KeepAlive() { s.merger.busy.Store(true) }
+
 // Position tells the reading goroutine where it is in a durable queue: a subscriber that starts
 // there gets just what this one has not yielded yet. It is still valid after Close. On a transient
 // queue it is zero.

@@ -41,6 +41,9 @@ func (p *Publisher) checkTimeouts(n news, now time.Time) {
 			p.link.cut(err)
 		}
 	}
+	if p.config.KeepTrying {
+		return
+	}
 	// A batch expires as a whole, so new messages must not join one that has waited long.
 	p.backlog.seal(now.Add(-p.config.DeliveryTimeout / batchesPerTimeout))
 	expired := func(b *batch) bool { return now.Sub(latest(b.born, p.heard)) > p.config.DeliveryTimeout }

@@ -199,7 +199,7 @@ func (r *router) anyoneReads() bool {
 	defer r.mu.Unlock()
 	for s := range r.subscribers {
 		// A Go subscriber hangs up once it has read the end.
-		if (!s.plain || s.conn.Pending() > 0) && s.stalledFor() < lastStall {
+		if (!s.plain || s.conn.Pending() > 0) && s.stalledFor() < s.stallLimit(lastStall) {
 			return true
 		}
 	}

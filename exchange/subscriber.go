@@ -10,7 +10,7 @@ import (
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
-// stallTimeout is how long a subscriber with a full buffer may make no progress, and still slow
+// stallTimeout is how long a Go subscriber with a full buffer may make no progress, and still slow
 // the publishers.
 const stallTimeout = time.Second
 
@@ -43,7 +43,15 @@ type subscriber struct {
 func (s *subscriber) span() int { return s.runs[len(s.runs)-1].end - s.runs[0].start }
 
 // patience returns how much longer s may hold publishers back without making progress.
-func (s *subscriber) patience() time.Duration { return stallTimeout - s.stalledFor() }
+func (s *subscriber) patience() time.Duration { return s.stallLimit(stallTimeout) - s.stalledFor() }
+
+// stallLimit lengthens a limit for a stock socket, which cannot say that it reads.
+func (s *subscriber) stallLimit(limit time.Duration) time.Duration {
+	if s.plain {
+		return max(limit, zmtp.StockStall)
+	}
+	return limit
+}
 
 func (s *subscriber) stalledFor() time.Duration {
 	last, _ := s.conn.Progress()
@@ -57,7 +65,7 @@ func (x *Exchange) pace(ctx context.Context, s *subscriber) error {
 	if s.conn.Pending() == 0 {
 		return nil
 	}
-	stalled := time.NewTimer(s.patience())
+	stalled := time.NewTimer(min(s.patience(), stallTimeout))
 	defer stalled.Stop()
 	select {
 	case <-shrunk:

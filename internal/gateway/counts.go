@@ -51,6 +51,15 @@ func (c *counts) gap(gap *client.Gap, sockets int, attrs ...any) {
 	c.log.Warn("a subscriber of the gateway has missed messages", append(attrs, "sockets", sockets, "cause", gap)...)
 }
 
+// cutOff counts a gap for a reader whose connection this side has ended, as when the peer has vanished.
+// Its socket reconnects in silence, and what was on its way is gone.
+func (c *counts) cutOff(conn *zmtp.Conn, readErr error) {
+	if cause := conn.CutOff(readErr); cause != nil {
+		c.gaps.Add(1)
+		c.log.Warn("a subscriber of the gateway was cut off, and misses messages", "peer", conn.RemoteAddr(), "cause", cause)
+	}
+}
+
 // Metrics returns the collector of the gateway's figures.
 func (g *Gateway) Metrics() prometheus.Collector { return metric.Collector(g.counts.collect) }
 

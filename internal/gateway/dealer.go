@@ -30,6 +30,8 @@ type dealer struct {
 	tasks              sync.WaitGroup
 	working, replaying atomic.Bool
 	jobs               jobs
+	// replayed is set once the socket has sent REPLAY.
+	replayed bool
 }
 
 // publication is a PUB that waits for its answer.
@@ -69,6 +71,9 @@ func (g *Gateway) serveDealer(ctx context.Context, c *zmtp.Conn) error {
 	d := &dealer{sender: g.newSender(c), served: ctx}
 	present, leave := context.WithCancel(ctx)
 	err := d.read(present)
+	if d.replayed {
+		g.counts.cutOff(c, err)
+	}
 	leave()
 	if d.unanswered != nil {
 		close(d.unanswered)
@@ -105,6 +110,7 @@ func (d *dealer) obey(ctx context.Context, to replier, frames [][]byte, fault er
 	case fault != nil:
 		return fault
 	case verb == "REPLAY":
+		d.replayed = true
 		return d.replay(ctx, to, args)
 	case verb == "WORK":
 		return d.work(ctx, to, args)

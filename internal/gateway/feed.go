@@ -8,18 +8,12 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
-const (
-	// stallLimit is how long a socket may read nothing, and still slow a transient queue.
-	stallLimit = time.Second
-	// paceLimit is how long one batch may wait for slow sockets. It is well below the time after which
-	// an Exchange takes the feed itself for stalled, and drops messages for all its sockets.
-	paceLimit = 400 * time.Millisecond
-	// maxLag is how much of a durable queue may wait for a socket on the shared feed.
-	maxLag = 1 << 20
-)
+// maxLag is how much of a durable queue may wait for a socket on the shared feed.
+const maxLag = 1 << 20
 
 // feed brings one queue's messages to its taps. It reads the whole queue and filters here, so that
 // one prefix can come or go without disturbing the order or the position of the others.
@@ -67,7 +61,7 @@ func (f *feed) start(queueID string) client.Start {
 	case f.missed || f.queueID != "":
 		return client.FromStart
 	}
-	return client.FromTime(f.since)
+	return client.Since(f.since)
 }
 
 // relay runs one subscriber to its end.
@@ -110,7 +104,6 @@ func (f *feed) relay(ctx context.Context, c *client.Client) error {
 // flush gives each socket its share of the batch, in one write.
 func (f *feed) flush(ctx context.Context) {
 	f.matched = f.audience.divide(f.matched[:0], f.batch.bytes, f.entries)
-	deadline := time.Now().Add(paceLimit)
 	for _, s := range f.matched {
 		switch c := s.tap.conn; {
 		case f.private:
@@ -122,7 +115,7 @@ func (f *feed) flush(ctx context.Context) {
 			if f.write(s); lags || !c.HasRoom() {
 				f.g.feeds.split(s.tap, f, f.sub.Position())
 			}
-		case f.pace(ctx, c, deadline):
+		case f.pace(ctx, c):
 			f.write(s)
 		default:
 			f.drop(s)
@@ -134,19 +127,18 @@ func (f *feed) flush(ctx context.Context) {
 	f.batch.reset()
 }
 
-// pace waits for a socket that is behind and still reads, which slows the queue's publishers, and
-// reports whether it has room. Pacing starts at half of the buffer, so the rest absorbs a pause.
-func (f *feed) pace(ctx context.Context, c *zmtp.Conn, deadline time.Time) (room bool) {
-	isBehind := func() bool { return !c.HasRoom() || c.Pending() > f.g.config.Server.Limits().PendingPerPeer/2 }
-	for !f.g.config.DropWhenSlow && isBehind() && ctx.Err() == nil {
+// pace waits for a socket that is full and still reads, which slows the queue's publishers, and
+// reports whether it has room.
+func (f *feed) pace(ctx context.Context, c *zmtp.Conn) (room bool) {
+	for !f.g.config.DropWhenSlow && !c.HasRoom() && ctx.Err() == nil {
 		last, next := c.Progress()
-		patience := min(time.Until(deadline), stallLimit-time.Since(last))
-		if patience <= 0 || !isBehind() {
+		if time.Since(last) >= zmtp.StockStall || c.HasRoom() {
 			break
 		}
+		f.sub.KeepAlive() // An Exchange would otherwise drop the messages of all the feed's sockets.
 		select {
 		case <-next:
-		case <-time.After(patience):
+		case <-time.After(wire.ProgressInterval):
 		case <-ctx.Done():
 		}
 	}

@@ -21,6 +21,7 @@ import (
 // The timed phases of a shutdown.
 const (
 	readLimit  = 3 * time.Second // for what senders have on its way
+	readRounds = 3               // how often that is granted while messages flow
 	flushLimit = 5 * time.Second // for the confirms of what was taken
 )
 
@@ -44,6 +45,8 @@ type Gateway struct {
 	outlets  *outlets
 	feeds    *feeds
 	counts   *counts
+	// pushOutlets are for PUSH sockets, whose messages are never given up.
+	pushOutlets *outlets
 	// stopping ends when the shutdown begins.
 	stopping context.Context
 	stop     context.CancelFunc
@@ -65,7 +68,8 @@ func New(config Config) (*Gateway, error) {
 	}
 	asHost := (*client.Credentials)(config.Server.Gate().HostCredentials())
 	g.listener, g.cluster = listener, newCluster(config.GCMs, asHost, config.Log)
-	g.outlets = newOutlets(g.cluster, g.counts)
+	g.outlets, g.pushOutlets = newOutlets(g.cluster, g.counts), newOutlets(g.cluster, g.counts)
+	g.pushOutlets.keepTrying = true
 	g.feeds = &feeds{g: g, shared: map[string]*feed{}}
 	g.stopping, g.stop = context.WithCancel(context.Background())
 	return g, nil
@@ -75,15 +79,20 @@ func New(config Config) (*Gateway, error) {
 func (g *Gateway) Run(ctx context.Context) error {
 	var watcher sync.WaitGroup
 	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
-	watcher.Go(func() { g.cluster.watch(watching, g.outlets.retireAbsent) })
+	watcher.Go(func() { g.cluster.watch(watching, g.retireAbsent) })
 	g.listener.Start()
 	<-ctx.Done()
 
 	g.listener.StopAccepting()
 	g.stop()
-	g.awaitSenders(readLimit)
+	g.drainSenders()
+	var flushing sync.WaitGroup
+	flushing.Go(func() { g.pushOutlets.close(flushLimit) })
 	g.outlets.close(flushLimit)
-	g.awaitSenders(time.Second) // for the answers that this has settled
+	flushing.Wait()
+	if left := g.awaitSenders(time.Second); left > 0 { // for the answers that this has settled
+		g.config.Log.Warn("the gateway stops before all senders have finished", "connections", left)
+	}
 	g.listener.Close()
 	g.feeds.running.Wait()
 	stopWatching()
@@ -91,14 +100,29 @@ func (g *Gateway) Run(ctx context.Context) error {
 	return g.cluster.close()
 }
 
-func (g *Gateway) awaitSenders(limit time.Duration) {
+func (g *Gateway) retireAbsent(topology client.Topology) {
+	g.outlets.retireAbsent(topology)
+	g.pushOutlets.retireAbsent(topology)
+}
+
+// drainSenders waits for the senders to finish, for as long as their queues take messages.
+func (g *Gateway) drainSenders() {
+	for range readRounds {
+		taken := g.counts.in.Load()
+		if g.awaitSenders(readLimit) == 0 || g.counts.in.Load() == taken {
+			return
+		}
+	}
+}
+
+// awaitSenders returns how many are left after limit.
+func (g *Gateway) awaitSenders(limit time.Duration) int {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.left.Until(ctx, &g.mu, func() bool { return g.senders == 0 }) != nil {
-		g.config.Log.Warn("the gateway stops before all senders have finished", "connections", g.senders)
-	}
+	_ = g.left.Until(ctx, &g.mu, func() bool { return g.senders == 0 }) // The count tells the outcome.
+	return g.senders
 }
 
 func (g *Gateway) countSender(change int) {

@@ -122,7 +122,7 @@ func (o *outlet) offer(key, payload []byte) (receipt, error) {
 // confirm settles round after round, until the outlet is retired or idle. Then it closes the publisher.
 func (o *outlet) confirm(ctx context.Context, idleLimit time.Duration, clock *atomic.Int64) {
 	flush := func() error {
-		err := o.publisher.Flush(o.abort) // the delivery timeout bounds it
+		err := o.publisher.Flush(o.abort) // the delivery timeout bounds it, or else the shutdown
 		if _, reported := errors.AsType[*client.DeliveryError](err); err == nil || reported {
 			return err
 		}

@@ -36,6 +36,8 @@ type outlets struct {
 	counts    *counts
 	most      int
 	idleLimit time.Duration
+	// keepTrying is for senders that cannot be told of a failure.
+	keepTrying bool
 
 	open, abort       context.Context
 	retireAll, giveUp context.CancelFunc
@@ -154,7 +156,7 @@ func (all *outlets) openPublisher(queue string) (publisher *client.Publisher, er
 	for pause := backoff.Reconnect(); ; {
 		var c *client.Client
 		if c, err = all.cluster.connect(ctx); err == nil {
-			publisher, err = c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, BufferBytes: outletBuffer})
+			publisher, err = c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, BufferBytes: outletBuffer, KeepTrying: all.keepTrying})
 		}
 		if err == nil || isAbsent(err) || !pause.Wait(ctx) {
 			return publisher, err

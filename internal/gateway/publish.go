@@ -24,10 +24,16 @@ type sender struct {
 	conn    *zmtp.Conn
 	permits permits
 	last    *outlet // saves checking and looking up a run of messages to one queue
+	// absences is set for a PUSH, which is held back where other sockets get a failure.
+	absences *absences
 }
 
 func (g *Gateway) newSender(c *zmtp.Conn) sender {
-	return sender{g: g, conn: c, permits: permits{caller: c.Caller()}}
+	s := sender{g: g, conn: c, permits: permits{caller: c.Caller()}}
+	if c.Peer() == zmtp.Push {
+		s.absences = &absences{limit: absenceLimit}
+	}
+	return s
 }
 
 // splitTopic splits "queue/rest" at its first slash.
@@ -75,6 +81,9 @@ func (s *sender) publish(ctx context.Context, topic, payload []byte) (receipt, e
 func (s *sender) outlet(ctx context.Context, queue []byte) (*outlet, error) {
 	if err := s.permits.check(queue); err != nil {
 		return nil, err
+	}
+	if s.absences != nil {
+		return s.holdUntilOpen(ctx, queue)
 	}
 	return s.g.outlets.get(ctx, queue)
 }

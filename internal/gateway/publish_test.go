@@ -126,14 +126,15 @@ func TestShutdownFlushesWhatPushersHaveSent(t *testing.T) {
 func TestAFullPublisherStopsTheReading(t *testing.T) {
 	r := start(t, 1)
 	r.durable("q")
-	r.publish("q/first")
-	r.must(r.Client().StopQueue(t.Context(), "q"))
 	const sent, size, buffered = 128, maxMessage / 2, 8
 	push, payload := r.dial(zmtp.Push), strings.Repeat("x", size)
+	taken := func() float64 { return r.metric(`roq_gateway_messages_total{direction="in"}`) - 1 }
+	push.send("q/first", "")
+	testcluster.Eventually(t, "the queue is open", func() bool { return taken() == 0 })
+	r.must(r.Client().StopQueue(t.Context(), "q"))
 	for range sent {
 		push.send("q/k", payload)
 	}
-	taken := func() float64 { return r.metric(`roq_gateway_messages_total{direction="in"}`) - 1 }
 	testcluster.Eventually(t, "the buffer is full", func() bool { return taken() >= buffered })
 	if n, waiting := taken(), push.conn.Pending(); n > sent/2 || waiting == 0 {
 		t.Fatalf("the gateway took %v messages, and %d bytes wait at the sender", n, waiting)

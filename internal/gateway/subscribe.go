@@ -30,6 +30,9 @@ func (g *Gateway) serveSubscriber(ctx context.Context, c *zmtp.Conn) error {
 	for {
 		frames, err := c.Receive(g.config.Server.Limits().Request)
 		if err != nil {
+			if len(s.taps) > 0 {
+				g.counts.cutOff(c, err)
+			}
 			return err
 		}
 		topic, change, err := subscriptions.Apply(frames)

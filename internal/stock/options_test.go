@@ -19,7 +19,7 @@ func TestSubscribingTwiceAndCancellingTwiceEndsTheSubscription(t *testing.T) {
 				r := start(t, testcluster.Options{})
 				create(r)
 				way := r.route(name)
-				steps := strings.ReplaceAll("+@first,+@gone,+@gone,-@gone,-@gone,+@kept,+@kept,-@kept,+@ready", "@", way.topic)
+				steps := strings.ReplaceAll("+@first,wait,+@gone,+@gone,-@gone,-@gone,+@kept,+@kept,-@kept,+@ready", "@", way.topic)
 				sub := r.spawn("listen", way.out, set("steps", steps))
 				testcluster.Eventually(t, "all steps have taken effect", func() bool {
 					r.publish("first", "ready")

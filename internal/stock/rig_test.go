@@ -93,6 +93,17 @@ func (r rig) wantOutput(p *testcluster.Process, want string) {
 	}
 }
 
+// wantSent waits for a PUSH to end, and checks that it needed only one connection.
+func (r rig) wantSent(push *testcluster.Process) {
+	r.t.Helper()
+	if push.Wait() != 0 || strings.Contains(push.Stdout(), "disconnected") {
+		r.t.Fatal("want the PUSH to send everything, and never be disconnected")
+	}
+}
+
+// letPass is for the tests whose subject is the length of a wait.
+func (r rig) letPass(d time.Duration) { <-time.After(d) }
+
 func (r rig) awaitSubscribers(n int) {
 	r.t.Helper()
 	testcluster.Eventually(r.t, "the subscribers are attached", func() bool {

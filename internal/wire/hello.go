@@ -58,6 +58,10 @@ type Hello struct {
 	From   Start `bson:"from,omitempty"`
 	Offset int64 `bson:"offset,omitempty"`
 	Time   int64 `bson:"time,omitempty"` // Unix microseconds
+	// Ago says how long ago Time was, by a steady clock, and then counts in its place. [Greet] sets it
+	// from Since, if that is not zero.
+	Ago   time.Duration `bson:"ago,omitempty"`
+	Since time.Time     `bson:"-"`
 	// History is that of the message at Offset, if it is known.
 	History int64 `bson:"history,omitempty"`
 	// Limits are those whose effect is to be measured.
@@ -131,6 +135,9 @@ func Open(ctx context.Context, dialer zmtp.Dialer, host string, hello Hello) (*z
 func Greet(ctx context.Context, c *zmtp.Conn, hello Hello) (*zmtp.Conn, Welcome, error) {
 	var welcome Welcome
 	hello.Level = level.Current
+	if !hello.Since.IsZero() {
+		hello.Ago = max(time.Since(hello.Since), 1)
+	}
 	err := c.Within(ctx, func() error {
 		if err := Send(c, hello); err != nil {
 			return err

@@ -81,6 +81,7 @@ func (l *Listener) accept() {
 		}
 		l.handlers.Go(func() {
 			defer s.open.Add(-1)
+			defer tolerateShutWindow(socket)()
 			s.handle(l.serving, socket, &l.service)
 		})
 	}

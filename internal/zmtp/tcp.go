@@ -10,9 +10,9 @@ import (
 // sockets: some libzmq versions drop a REQ socket that gets one.
 var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 4}
 
-// userTimeout ends a connection whose data goes unacknowledged, or whose window stays shut. It is
-// long because a paced publisher and a paused subscriber both look like that.
-const userTimeout = 2 * time.Minute
+// userTimeout ends a connection whose data goes unacknowledged, or whose window stays shut. Only tests
+// change it.
+var userTimeout = 2 * time.Minute
 
 // DialTCP opens a TCP connection that notices when its peer has vanished.
 func DialTCP(ctx context.Context, addr string) (net.Conn, error) {

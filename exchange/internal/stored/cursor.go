@@ -3,6 +3,7 @@ package stored
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/roq-go/roq/internal/log"
 	"github.com/roq-go/roq/internal/replica"
@@ -44,6 +45,10 @@ var ErrOtherHistory = errors.New("the position lies in a history that the Exchan
 // A position in a history that this log has left goes back to where they parted.
 func (s *Store) Read(ctx context.Context, hello wire.Hello) (_ *Cursor, err error) {
 	var offset int64
+	asked := time.Since(s.opened) - hello.Ago
+	if hello.Ago > 0 {
+		hello.From = wire.FromNow
+	}
 	if hello.From == wire.FromTime {
 		offset, err = s.Log().SeekTime(hello.Time)
 		if s.check(err) != nil {
@@ -56,6 +61,9 @@ func (s *Store) Read(ctx context.Context, hello wire.Hello) (_ *Cursor, err erro
 	switch hello.From {
 	case wire.FromNow:
 		offset = l.Offset
+		if hello.Ago > 0 {
+			offset = s.arrivals.offsetAt(asked, l.Offset)
+		}
 	case wire.FromTime:
 		// Where the log begins at the very offset, the time of the message before it is not known.
 		c.Trimmed = offset < l.Start || offset > 0 && offset == s.Log().Base().Offset

@@ -6,6 +6,7 @@ package stored
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -41,6 +42,9 @@ type Store struct {
 	opened     time.Time
 	ages       ageClock
 	milestones milestones
+	// arrivals leave out the entries up to inherited, which an earlier run wrote.
+	arrivals  arrivals
+	inherited uint64
 }
 
 // Settings are the part of the desired state that the leader enforces.
@@ -81,8 +85,13 @@ func Open(config replica.Config, diskFault func() error) (_ *Store, err error) {
 	s.opened = time.Now()
 	s.ages.lead = s.opened.Round(0)
 	config.Machine = machine{s}
+	s.inherited = math.MaxUint64 // Opening may apply entries.
 	s.Group, err = replica.Open(config)
-	return s, err
+	if err != nil {
+		return s, err
+	}
+	s.inherited = s.Log().Last().Index
+	return s, nil
 }
 
 // Run takes part in the group until ctx ends, or the replica fails.
@@ -195,6 +204,9 @@ func (m machine) Apply(e log.Entry) error {
 	}
 	if err != nil {
 		return err
+	}
+	if e.Count > 0 && e.Index > m.inherited {
+		m.arrivals.add(time.Since(m.opened), e.Offset-e.Count)
 	}
 	if h.Kind == progress && m.term != nil && m.term.dispatchers[h.Seq] != nil {
 		d := m.term.dispatchers[h.Seq]

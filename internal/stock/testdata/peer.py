@@ -108,9 +108,10 @@ def read(topic: str, count: str, rate: str = "0", slow: str = "0", start: str = 
 def listen(steps: str) -> None:
     """Subscribe to each +PREFIX and cancel each -PREFIX. Then print the keys that arrive."""
     socket = connect(zmq.SUB)
-    socket.subscribe(steps.split(",")[0][1:])
-    say(socket.recv_multipart()[0].decode())  # So the connection is up, and carries each step.
-    for step in steps.split(",")[1:]:
+    for step in steps.split(","):
+        if step == "wait":  # Only a connection that is up carries each later step by itself.
+            say(socket.recv_multipart()[0].decode())
+            continue
         (socket.subscribe if step[0] == "+" else socket.unsubscribe)(step[1:])
     while True:
         say(socket.recv_multipart()[0].decode())
