@@ -53,7 +53,7 @@ func overwrite(t failer, disk log.FS, path string, data []byte) {
 	t.Helper()
 	file, err := disk.Open(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	must(t, err)
-	must(t, errors.Join(file.WriteParts(0, data), file.Close()))
+	must(t, errors.Join(file.WriteParts(0, data), file.Sync(), file.Close()))
 }
 
 func openAndCompare(disk log.FS, m model) error {

@@ -38,6 +38,10 @@ func (b boundary) after(e Entry) boundary {
 	return boundary{Point{e.Index, e.Term, e.Offset}, e.Time, b.Pos + int64(e.storedBytes())}
 }
 
+func (b boundary) isFollowedBy(e Entry) bool {
+	return e.Index == b.Index+1 && e.Count >= 0 && e.Offset == b.Offset+e.Count && e.Time >= b.Time
+}
+
 // encodeEntries returns the parts of one write. Large Data is a part by itself, uncopied.
 func encodeEntries(entries []Entry) [][]byte {
 	size := len(entries) * entryHeaderBytes

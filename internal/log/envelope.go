@@ -17,6 +17,7 @@ const (
 	indexMagic     = "RoQI"
 	manifestMagic  = "RoQM"
 	watermarkMagic = "RoQW"
+	lastMagic      = "RoQL"
 	savedMagic     = "RoQF"
 )
 

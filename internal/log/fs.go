@@ -31,6 +31,10 @@ type File interface {
 	Truncate(size int64) error
 	// Sync makes the file's content and size durable, but not its name.
 	Sync() error
+	// Punch frees the bytes between two positions, which then read as zeros. It may be [errors.ErrUnsupported].
+	Punch(from, to int64) error
+	// Uncache advises the system to drop its copy of the bytes between two positions.
+	Uncache(from, to int64)
 }
 
 // OS returns the operating system's file system.
@@ -89,8 +93,9 @@ func (f osFile) Size() (int64, error) {
 
 // directory is where one log keeps its files.
 type directory struct {
-	fs   FS
-	path string
+	fs    FS
+	path  string
+	spare *Spare
 }
 
 const temporarySuffix = ".tmp"
@@ -107,7 +112,7 @@ func (d directory) damage(name string, cause error) error {
 
 // create makes the directory and its missing parents, durably.
 func (d directory) create() error {
-	parent := directory{d.fs, filepath.Dir(d.path)}
+	parent := directory{fs: d.fs, path: filepath.Dir(d.path)}
 	err := d.fs.Mkdir(d.path)
 	if errors.Is(err, fs.ErrNotExist) && parent.path != d.path {
 		if err = parent.create(); err == nil {
@@ -136,6 +141,7 @@ func (d directory) read(name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	d.spare.expect(int(size))
 	content := make([]byte, size)
 	_, err = io.ReadFull(io.NewSectionReader(file, 0, size), content)
 	return content, err
@@ -152,6 +158,14 @@ func (d directory) write(name string, content []byte) error {
 
 // replace leaves the old content or the new after a crash, and the new once it has returned.
 func (d directory) replace(name string, content []byte) error {
+	d.spare.expect(len(content))
+	if err := d.spare.Write(func() error { return d.writeAndRename(name, content) }); err != nil {
+		return err
+	}
+	return d.sync()
+}
+
+func (d directory) writeAndRename(name string, content []byte) error {
 	temporary := name + temporarySuffix
 	file, err := d.open(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
@@ -163,10 +177,7 @@ func (d directory) replace(name string, content []byte) error {
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	if err := d.fs.Rename(d.join(temporary), d.join(name)); err != nil {
-		return err
-	}
-	return d.sync()
+	return d.fs.Rename(d.join(temporary), d.join(name))
 }
 
 // remove deletes those of the named files that exist.

@@ -52,3 +52,18 @@ func (f osFile) Sync() error {
 	}
 	return nil
 }
+
+func (f osFile) Punch(from, to int64) error {
+	var err error = unix.EINTR
+	for errors.Is(err, unix.EINTR) {
+		err = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, from, to-from)
+	}
+	if err != nil {
+		return &fs.PathError{Op: "punch", Path: f.Name(), Err: err}
+	}
+	return nil
+}
+
+func (f osFile) Uncache(from, to int64) {
+	_ = unix.Fadvise(int(f.Fd()), from, to-from, unix.FADV_DONTNEED) // it is only advice
+}

@@ -39,8 +39,8 @@ func (x sparseIndex) search(reached goal) int {
 // around returns the known boundaries of s that lie nearest to a goal on either side.
 func (x sparseIndex) around(s segment, reached goal) (before, after boundary) {
 	before, after = s.Start, s.End
-	i := x.search(reached)
-	if i > 0 {
+	i := x.search(func(b boundary) bool { return b.Pos > s.Start.Pos && reached(b) })
+	if i > 0 && x[i-1].Pos > s.Start.Pos {
 		before = x[i-1]
 	}
 	if i < len(x) {
@@ -63,21 +63,25 @@ func (d directory) readIndex(s segment) (sparseIndex, bool) {
 	return marks, unpack(body, marks)
 }
 
-func (d directory) rebuildIndex(s segment) (sparseIndex, error) {
-	scan, err := d.scan(s, s.Start)
+// indexOf reads all of a segment. whole is false if it has holes.
+func (l *Log) indexOf(v view, s segment) (marks sparseIndex, whole bool, _ error) {
+	scan, err := l.dir.scan(s, s.Start, v.terms, l.repairable())
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	defer scan.Close()
-	var marks sparseIndex
-	for scan.more() {
-		if _, err := scan.next(); err != nil {
-			return nil, err
-		}
-		marks = marks.noting(scan.at)
+	return scan.index()
+}
+
+func (l *Log) loadIndex(v view, s segment) (sparseIndex, error) {
+	if marks, ok := l.dir.readIndex(s); ok {
+		return marks, nil
 	}
-	_ = d.writeIndex(s, marks) // reading must work on a full disk; the price is another rebuild
-	return marks, nil
+	marks, whole, err := l.indexOf(v, s)
+	if whole {
+		_ = l.dir.writeIndex(s, marks) // reading must work on a full disk; the price is another rebuild
+	}
+	return marks, err
 }
 
 // indexCache keeps the indexes of the closed segments that were last read.
@@ -105,7 +109,15 @@ func (c *indexCache) peek(s segment) (sparseIndex, bool) {
 	return nil, false
 }
 
-func (c *indexCache) get(dir directory, s segment) (sparseIndex, error) {
+func (c *indexCache) forget(s segment) {
+	c.loading.Lock()
+	defer c.loading.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.loaded = slices.DeleteFunc(c.loaded, func(index loadedIndex) bool { return index.segment == s })
+}
+
+func (c *indexCache) get(s segment, load func() (sparseIndex, error)) (sparseIndex, error) {
 	if marks, ok := c.peek(s); ok {
 		return marks, nil
 	}
@@ -114,12 +126,9 @@ func (c *indexCache) get(dir directory, s segment) (sparseIndex, error) {
 	if marks, ok := c.peek(s); ok {
 		return marks, nil
 	}
-	marks, ok := dir.readIndex(s)
-	if !ok {
-		var err error
-		if marks, err = dir.rebuildIndex(s); err != nil {
-			return nil, err
-		}
+	marks, err := load()
+	if err != nil {
+		return nil, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -38,10 +38,20 @@ type Options struct {
 	FS           FS    // nil: OS
 	SegmentBytes int64 // 0: 64 MiB
 	TailBytes    int   // how much of the newest entries stays in memory; 0: 8 MiB
+	// Repairable, if set, is asked whether damage to entries leaves a [Hole] in a log that goes on,
+	// and whether a trim may end inside a segment. Once true it must stay so.
+	Repairable func() bool
+	// Damaged, if set, is called when a read meets a new hole. It must not block.
+	Damaged func()
+	// Spare gives room on a full disk to all writes but those of entries with a Count. With Vital
+	// it does to those too.
+	Spare *Spare
+	Vital bool
 }
 
 // Log is an open log. One goroutine at a time may call Append, Sync, Trim,
-// Reset, SaveFile and Close; any may call the rest, and never waits for an fsync.
+// TrimClosely, Reset, Patch, RestoreManifest, SaveFile and Close;
+// any may call the rest, and never waits for an fsync.
 // After a failed write or fsync, the Log falls back to what was synced and
 // refuses all further writes: close it and open it again.
 type Log struct {
@@ -51,6 +61,9 @@ type Log struct {
 	indexes      indexCache
 	tail         tail
 	timeFound    atomic.Pointer[timeFound]
+	holes        holeList
+	isRepairable func() bool
+	vital        bool
 
 	// reading is held shared throughout a read, and exclusively to publish a view
 	// that lacks something. After that nobody can be reading what it lacks.
@@ -59,9 +72,11 @@ type Log struct {
 
 	// The rest is the writer's.
 	generation    uint64 // the manifest's
+	listedTerms   int    // in the manifest
 	synced        view
 	activeFile    File // nil, or the active segment of synced
 	watermarkFile File
+	lastFile      File  // nil until it is written
 	refusal       error // why there can be no more writes
 }
 
@@ -69,10 +84,19 @@ func newLog(dir string, o Options) *Log {
 	if o.FS == nil {
 		o.FS = OS()
 	}
-	l := &Log{dir: directory{o.FS, filepath.Clean(dir)}}
+	l := &Log{dir: directory{o.FS, filepath.Clean(dir), o.Spare}, isRepairable: o.Repairable, vital: o.Vital}
+	l.holes.found = o.Damaged
 	l.SetSegmentBytes(o.SegmentBytes)
 	l.tail.limit = o.TailBytes
 	return l
+}
+
+// repairable returns where to note holes, or nil if the log is to have none.
+func (l *Log) repairable() *holeList {
+	if l.isRepairable == nil || !l.isRepairable() {
+		return nil
+	}
+	return &l.holes
 }
 
 // SetSegmentBytes sets the size from which the next Append starts a new segment; 0 is the default.
@@ -88,6 +112,9 @@ func (l *Log) Close() error {
 		if err = l.Sync(); err == nil {
 			err = l.watermarkFile.Sync()
 		}
+		if err == nil && l.lastFile != nil {
+			err = l.lastFile.Sync()
+		}
 	}
 	l.refusal = fs.ErrClosed
 	l.reading.Lock()
@@ -99,7 +126,7 @@ func (l *Log) Close() error {
 
 func (l *Log) closeFiles() error {
 	var err error
-	for _, file := range []File{l.activeFile, l.watermarkFile} {
+	for _, file := range []File{l.activeFile, l.watermarkFile, l.lastFile} {
 		if file != nil {
 			err = errors.Join(err, file.Close())
 		}
@@ -115,5 +142,6 @@ func (l *Log) publish(v view) {
 	l.reading.Lock()
 	defer l.reading.Unlock()
 	l.current.Store(&v)
+	l.holes.keep(v)
 	l.tail.keep(v.base().Index, v.last().Index)
 }

@@ -9,12 +9,13 @@ import (
 const (
 	manifestName  = "manifest"
 	watermarkName = "watermark"
+	lastName      = "last"
 )
 
 // manifestHead starts the manifest, the file that says which segments are the
 // log. Replacing it is the one atomic step of a rotation, cut, Trim or Reset.
 type manifestHead struct {
-	Generation      uint64 // rises with every manifest; a new segment takes it as its Number
+	Generation      uint64 // rises whenever the segments change; a new segment takes it as its Number
 	Segments, Terms uint32
 }
 
@@ -65,4 +66,19 @@ func (d directory) syncedPos(generation uint64, active segment) (int64, error) {
 		return 0, d.damage(manifestName, errors.New("it is older than the watermark"))
 	}
 	return max(w.Pos, active.End.Pos), nil
+}
+
+// knownEnd returns the last boundary of the manifest's active segment that is known without reading
+// that. The file "last" is written like the watermark, and lets a log open whose end is damaged.
+func (d directory) knownEnd(generation uint64, active segment) (boundary, error) {
+	body, err := d.load(lastName, lastMagic)
+	if err != nil && !isDamage(err) && !errors.Is(err, fs.ErrNotExist) {
+		return boundary{}, err
+	}
+	var written uint64
+	var end boundary
+	if !unpack(body, &written, &end) || written != generation || end.Term != active.End.Term || end.Pos < active.End.Pos {
+		return active.End, nil
+	}
+	return end, nil
 }

@@ -166,10 +166,11 @@ func (m *model) seekSize(size int64) int64 {
 
 // machine has one method for each action that rapid may take.
 type machine struct {
-	model model
-	disk  *faultfs.FS
-	log   *log.Log
-	term  uint64
+	model      model
+	disk       *faultfs.FS
+	log        *log.Log
+	term       uint64
+	repairable bool
 }
 
 func TestLogAgreesWithAModel(t *testing.T) {
@@ -185,7 +186,12 @@ func TestLogAgreesWithAModel(t *testing.T) {
 }
 
 func (m *machine) options(t *rapid.T) log.Options {
-	return log.Options{FS: m.disk, SegmentBytes: rapid.SampledFrom([]int64{1, 500, 200_000, 0}).Draw(t, "segment")}
+	m.repairable = m.repairable || rapid.Bool().Draw(t, "repairable")
+	repairable := m.repairable
+	return log.Options{
+		FS: m.disk, SegmentBytes: rapid.SampledFrom([]int64{1, 500, 200_000, 0}).Draw(t, "segment"),
+		Repairable: func() bool { return repairable },
+	}
 }
 
 func (m *machine) appendAt(t *rapid.T, first uint64) {
@@ -221,7 +227,7 @@ func (m *machine) AppendAndSync(t *rapid.T) {
 
 func (m *machine) Trim(t *rapid.T) {
 	offset, index := rapid.Int64Range(m.model.base.Offset, m.model.last().Offset).Draw(t, "offset"), m.anyEntry(t)
-	must(t, m.log.Trim(offset, index))
+	must(t, rapid.SampledFrom([]func(int64, uint64) error{m.log.Trim, m.log.TrimClosely}).Draw(t, "how")(offset, index))
 	if base := m.log.Base(); base.Offset > offset || base.Index > index {
 		t.Fatalf("Trim(%d, %d) went as far as %v", offset, index, base)
 	}
@@ -286,7 +292,7 @@ func (m *machine) Check(t *rapid.T) {
 	if got, err := m.log.SeekSize(size); err != nil || got != m.model.seekSize(size) {
 		t.Fatalf("SeekSize = %d, %v; want %d", got, err, m.model.seekSize(size))
 	}
-	if n := m.disk.OpenFiles(); n != 2 {
-		t.Fatalf("%d files are open, want 2", n)
+	if n := m.disk.OpenFiles(); n != 2 && (n != 3 || !m.repairable) {
+		t.Fatalf("%d files are open", n)
 	}
 }

@@ -48,18 +48,8 @@ func (l *Log) load() error {
 	if err != nil {
 		return err
 	}
-	generation, v, err := l.dir.readManifest()
-	if errors.Is(err, fs.ErrNotExist) && holdsLog(files) {
-		return l.dir.damage(manifestName, errMissing)
-	}
+	v, syncedPos, err := l.loadView(files)
 	if err != nil {
-		return err
-	}
-	l.generation = generation
-	if v.active.End.Pos, err = l.dir.syncedPos(generation, v.active); err != nil {
-		return err
-	}
-	if err := l.dir.checkSizes(v, files); err != nil {
 		return err
 	}
 	// The last process may have died between renaming a file and syncing its name.
@@ -72,28 +62,57 @@ func (l *Log) load() error {
 	if l.watermarkFile, err = l.dir.open(watermarkName, os.O_WRONLY|os.O_CREATE); err != nil {
 		return err
 	}
-	if err := l.openActive(v.active); err != nil {
+	synced := v.active
+	synced.End.Pos = syncedPos
+	if err := l.openActive(synced); err != nil {
 		return err
 	}
-	return l.recoverActive(v, max(files[v.active.name()], segmentHeaderBytes))
+	if err := l.recoverActive(v, syncedPos, files[v.active.name()]); err != nil {
+		return err
+	}
+	return l.dir.punch(v.segment(0)) // in case the last process died before it could
+}
+
+// loadView returns the log as far as it is known without reading a segment, and how much of the active one was synced.
+func (l *Log) loadView(files map[string]int64) (v view, syncedPos int64, err error) {
+	l.generation, v, err = l.dir.readManifest()
+	if errors.Is(err, fs.ErrNotExist) && holdsLog(files) {
+		err = l.dir.damage(manifestName, errMissing)
+	}
+	if err != nil {
+		return v, 0, err
+	}
+	l.listedTerms = len(v.terms)
+	if syncedPos, err = l.dir.syncedPos(l.generation, v.active); err != nil {
+		return v, 0, err
+	}
+	if l.repairable() != nil {
+		if v.active.End, err = l.dir.knownEnd(l.generation, v.active); err != nil {
+			return v, 0, err
+		}
+	}
+	return v, max(syncedPos, v.active.End.Pos), l.checkSizes(v, syncedPos, files)
 }
 
 // openActive opens s for writing. A segment is entered in the manifest before
 // its file is made, so an empty one may still lack its name or its header.
-func (l *Log) openActive(s segment) (err error) {
-	if l.activeFile, err = l.dir.open(s.name(), os.O_RDWR|os.O_CREATE); err != nil || !s.empty() {
+func (l *Log) openActive(s segment) error {
+	err := l.dir.spare.Write(func() (err error) {
+		l.activeFile, err = l.dir.open(s.name(), os.O_RDWR|os.O_CREATE)
+		return err
+	})
+	if err != nil || !s.empty() {
 		return err
 	}
-	if err := l.activeFile.WriteParts(0, s.header()); err != nil {
+	if err := l.dir.spare.Write(func() error { return l.activeFile.WriteParts(0, s.header()) }); err != nil {
 		return err
 	}
 	return l.dir.sync()
 }
 
 // recoverActive keeps the entries that are whole, and makes them durable.
-func (l *Log) recoverActive(v view, fileBytes int64) error {
-	syncedPos := v.last().Pos
-	v, err := l.dir.replay(v, fileBytes)
+func (l *Log) recoverActive(v view, syncedPos, fileBytes int64) error {
+	v, err := l.replay(v, syncedPos, fileBytes)
 	if err != nil {
 		return err
 	}
@@ -110,16 +129,31 @@ func (l *Log) recoverActive(v view, fileBytes int64) error {
 	return l.writeWatermark()
 }
 
-// replay reads the active segment into v. What is broken beyond v's end is a torn tail.
-func (d directory) replay(v view, fileBytes int64) (view, error) {
-	syncedPos, whole := v.last().Pos, v.active
-	whole.End.Pos = fileBytes
-	scan, err := d.scan(whole, whole.Start)
+// replay reads the active segment into v. What is broken beyond syncedPos is a torn tail.
+func (l *Log) replay(v view, syncedPos, fileBytes int64) (_ view, err error) {
+	if !v.active.empty() {
+		if v.marks, _, err = l.indexOf(v, v.active); err != nil {
+			return view{}, err
+		}
+	}
+	for _, h := range l.Holes() {
+		if h.segment == v.active.Number && errors.Is(h, errForeign) {
+			return view{}, h.cause // nothing can be appended to it
+		}
+	}
+	rest := v.active
+	if rest.End.Pos = max(fileBytes, syncedPos); rest.End.Pos <= v.last().Pos {
+		return v, nil
+	}
+	scan, err := l.dir.scan(rest, v.last(), v.terms, l.repairable())
 	if err != nil {
 		return view{}, err
 	}
 	defer scan.Close()
-	v = v.cut(len(v.closed), nil, whole.Start)
+	scan.holes = nil // where the log ends is not known here, so neither is the end of a hole
+	if scan.absent != nil {
+		return view{}, scan.absent
+	}
 	for scan.more() {
 		e, err := scan.next()
 		if isDamage(err) && scan.at.Pos >= syncedPos {
@@ -148,15 +182,24 @@ func rewrite(file File, from, to int64) error {
 	return nil
 }
 
-func (d directory) checkSizes(v view, files map[string]int64) error {
+// checkSizes fails if a segment is missing or short. A repairable log reads it, to find the hole.
+func (l *Log) checkSizes(v view, syncedPos int64, files map[string]int64) error {
 	for i := range len(v.closed) + 1 {
 		s := v.segment(i)
+		want := s.End.Pos
+		if i == len(v.closed) {
+			want = max(want, syncedPos)
+		}
 		switch size, found := files[s.name()]; {
-		case s.empty():
+		case want == s.Start.Pos || size >= want:
+		case want == s.End.Pos && l.repairable() != nil:
+			if _, _, err := l.indexOf(v, s); err != nil {
+				return err
+			}
 		case !found:
-			return d.damage(s.name(), errMissing)
-		case size < s.End.Pos:
-			return d.damage(s.name(), fmt.Errorf("%w: it has %d bytes, and %d were synced", errShort, size, s.End.Pos))
+			return l.dir.damage(s.name(), errMissing)
+		default:
+			return l.dir.damage(s.name(), fmt.Errorf("%w: it has %d bytes, and %d were synced", errShort, size, want))
 		}
 	}
 	return nil

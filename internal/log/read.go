@@ -20,7 +20,7 @@ func (l *Log) Term(index uint64) (uint64, error) {
 	case index > v.last().Index:
 		return 0, beyondEnd(v, index)
 	}
-	return v.terms[v.termsThrough(index)-1].Term, nil
+	return v.terms.of(index), nil
 }
 
 func beyondEnd(v view, index uint64) error {
@@ -28,7 +28,8 @@ func beyondEnd(v view, index uint64) error {
 }
 
 // Read returns the entries from lo up to but not including hi, or to the log's
-// end. It returns as many as are stored in maxBytes, but at least one.
+// end. It returns as many as are stored in maxBytes, but at least one. It stops
+// before a hole, and returns that as the error if lo is in it.
 func (l *Log) Read(lo, hi uint64, maxBytes int) ([]Entry, error) {
 	l.reading.RLock()
 	defer l.reading.RUnlock()
@@ -84,12 +85,14 @@ func (l *Log) fillFromSegment(v view, b *batch) error {
 	}
 	defer scan.Close()
 	for !b.done() && b.next <= v.segment(i).End.Index {
-		e, err := scan.next()
-		if err != nil {
-			return err
-		}
-		if e.Index == b.next {
+		switch e, err := scan.next(); {
+		case err == nil && e.Index == b.next:
 			b.offer(e)
+		case err == nil:
+		case !IsHole(err), scan.at.Index >= b.next && len(b.entries) == 0:
+			return err
+		case scan.at.Index >= b.next:
+			b.end = b.next
 		}
 	}
 	return nil
@@ -102,12 +105,12 @@ func (l *Log) scanNear(v view, i int, reached goal) (*scanner, error) {
 		return nil, err
 	}
 	from, _ := marks.around(v.segment(i), reached)
-	return l.dir.scan(v.segment(i), from)
+	return l.dir.scan(v.segment(i), from, v.terms, l.repairable())
 }
 
 func (l *Log) marks(v view, i int) (sparseIndex, error) {
 	if i == len(v.closed) {
 		return v.marks, nil
 	}
-	return l.indexes.get(l.dir, v.closed[i])
+	return l.indexes.get(v.closed[i], func() (sparseIndex, error) { return l.loadIndex(v, v.closed[i]) })
 }

@@ -24,6 +24,11 @@ func (l *Log) LoadFile(name string) ([]byte, error) {
 	return l.dir.load(name+savedSuffix, savedMagic)
 }
 
+// LoadFile is [Log.LoadFile] for a log that is not open.
+func LoadFile(dir string, o Options, name string) ([]byte, error) {
+	return newLog(dir, o).LoadFile(name)
+}
+
 func checkFileName(name string) error {
 	if name == "" || strings.ContainsAny(name, "/\\\x00") {
 		return fmt.Errorf("%q cannot name a log's file: use a plain name, without a directory", name)

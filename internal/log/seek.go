@@ -5,6 +5,7 @@ import "io/fs"
 // SeekOffset returns where to read on after message number offset: the entry
 // that holds it in its middle, or the first after the one that ends with it,
 // even if that has no messages. The result is from Base.Index+1 to Last.Index+1.
+// For a message in a hole it is the hole's first entry.
 func (l *Log) SeekOffset(offset int64) (index uint64, err error) {
 	l.reading.RLock()
 	defer l.reading.RUnlock()
@@ -13,12 +14,12 @@ func (l *Log) SeekOffset(offset int64) (index uint64, err error) {
 		return v.base().Index + 1, nil
 	}
 	reached := func(b boundary) bool { return b.Offset >= offset }
-	_, after, err := l.find(v, v.search(reached), reached)
-	if err != nil {
+	before, after, err := l.find(v, v.search(reached), reached)
+	if ignoreHole(err) != nil {
 		return 0, err
 	}
 	if after.Offset > offset {
-		return after.Index, nil
+		return before.Index + 1, nil
 	}
 	return after.Index + 1, nil
 }
@@ -31,7 +32,8 @@ type timeFound struct {
 }
 
 // SeekTime returns the number of messages before the first entry with a Time of
-// micros or later, or Last.Offset if there is none.
+// micros or later, or Last.Offset if there is none. If that entry may be in a hole,
+// it returns the messages before the hole, and the hole as the error.
 func (l *Log) SeekTime(micros int64) (offset int64, err error) {
 	l.reading.RLock()
 	defer l.reading.RUnlock()
@@ -48,7 +50,7 @@ func (l *Log) SeekTime(micros int64) (offset int64, err error) {
 }
 
 // SeekSize returns the offset at the first boundary between entries after which
-// at most bytes are stored, the entries' headers included.
+// at most bytes are stored, the entries' headers included. A hole is kept whole.
 func (l *Log) SeekSize(bytes int64) (offset int64, err error) {
 	l.reading.RLock()
 	defer l.reading.RUnlock()
@@ -56,7 +58,10 @@ func (l *Log) SeekSize(bytes int64) (offset int64, err error) {
 	for i := len(v.closed); i >= 0; i-- {
 		s := v.segment(i)
 		if s.entryBytes() > bytes {
-			_, after, err := l.find(v, i, func(b boundary) bool { return s.End.Pos-b.Pos <= bytes })
+			before, after, err := l.find(v, i, func(b boundary) bool { return s.End.Pos-b.Pos <= bytes })
+			if IsHole(err) {
+				return before.Offset, nil
+			}
 			return after.Offset, err
 		}
 		bytes -= s.entryBytes()
@@ -90,7 +95,8 @@ func (l *Log) BytesAfter(offset int64) int64 {
 }
 
 // find returns the boundaries around the first entry of segment i that reaches
-// a goal. If none does, both are the segment's end.
+// a goal. If none does, both are the segment's end. If it is in a hole, they are
+// those around the hole, which is the error.
 func (l *Log) find(v view, i int, reached goal) (before, after boundary, err error) {
 	if l.closed {
 		return before, after, fs.ErrClosed
@@ -105,11 +111,22 @@ func (l *Log) find(v view, i int, reached goal) (before, after boundary, err err
 	defer scan.Close()
 	for {
 		before = scan.at
-		if _, err := scan.next(); err != nil {
+		_, err := scan.next()
+		if ignoreHole(err) != nil {
 			return boundary{}, boundary{}, err
 		}
 		if reached(scan.at) {
-			return before, scan.at, nil
+			return before, scan.at, err
 		}
 	}
+}
+
+// boundaryAt returns the boundary after an index, and the segment in which the next entry lies.
+func (l *Log) boundaryAt(v view, index uint64) (int, boundary, error) {
+	i := v.search(pastIndex(index))
+	b, _, err := l.find(v, i, pastIndex(index))
+	if IsHole(err) && b.Index == index {
+		err = nil
+	}
+	return i, b, err
 }

@@ -1,21 +1,20 @@
 package log
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 )
 
 const (
 	segmentSuffix      = ".seg"
 	indexSuffix        = ".idx"
 	segmentHeaderBytes = envelopeBytes + 40
-	readBufferBytes    = 64 << 10
+	segmentNumberEnd   = 16
 )
+
+var errForeign = errors.New("it is not the segment that the manifest describes")
 
 // segment describes one file of entries.
 type segment struct {
@@ -39,34 +38,6 @@ func (s segment) header() []byte {
 	return wrap(segmentMagic, pack(s.Number, s.Start.Point, s.Start.Time))
 }
 
-// scanner reads a segment's entries in order, and verifies each.
-type scanner struct {
-	dir     directory
-	segment segment
-	file    File
-	reader  *bufio.Reader
-	header  entryHeader
-	at      boundary // before the next entry
-}
-
-// scan reads s from a boundary in it up to s.End.Pos. Each scanner opens the
-// file for itself, so that a log at rest holds no descriptors for reading.
-func (d directory) scan(s segment, from boundary) (*scanner, error) {
-	file, err := d.open(s.name(), os.O_RDONLY)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, d.damage(s.name(), errMissing)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := d.checkHeader(s, file); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	rest := s.End.Pos - from.Pos
-	reader := bufio.NewReaderSize(io.NewSectionReader(file, from.Pos, rest), int(min(rest, readBufferBytes)))
-	return &scanner{dir: d, segment: s, file: file, reader: reader, at: from}, nil
-}
-
 func (d directory) checkHeader(s segment, file File) error {
 	header := make([]byte, segmentHeaderBytes)
 	n, err := file.ReadAt(header, 0)
@@ -76,49 +47,12 @@ func (d directory) checkHeader(s segment, file File) error {
 	if _, err := d.unwrap(s.name(), segmentMagic, header[:n]); err != nil {
 		return err
 	}
-	if !bytes.Equal(header, s.header()) {
-		return d.damage(s.name(), errors.New("it is not the segment that the manifest describes"))
+	expected := s.header()
+	if s.Start.Pos > segmentHeaderBytes { // its start has moved since the header was written
+		header, expected = header[:segmentNumberEnd], expected[:segmentNumberEnd]
+	}
+	if !bytes.Equal(header, expected) {
+		return d.damage(s.name(), errForeign)
 	}
 	return nil
-}
-
-func (s *scanner) Close() error { return s.file.Close() }
-
-func (s *scanner) more() bool { return s.at.Pos < s.segment.End.Pos }
-
-func (s *scanner) next() (Entry, error) {
-	if err := s.fill(s.header[:]); err != nil {
-		return Entry{}, err
-	}
-	e, size := s.header.entry(), s.header.dataBytes()
-	switch {
-	case !s.header.intact():
-		return Entry{}, s.damage(errChecksum)
-	case e.Index != s.at.Index+1 || e.Count < 0 || e.Offset != s.at.Offset+e.Count || e.Time < s.at.Time:
-		return Entry{}, s.damage(errors.New("it does not follow the entry before it"))
-	case size > min(maxDataBytes, s.segment.End.Pos-s.at.Pos-entryHeaderBytes):
-		return Entry{}, s.damage(errShort)
-	case size > 0:
-		e.Data = make([]byte, size)
-	}
-	if err := s.fill(e.Data); err != nil {
-		return Entry{}, err
-	}
-	if checksum(e.Data) != s.header.dataSum() {
-		return Entry{}, s.damage(errChecksum)
-	}
-	s.at = s.at.after(e)
-	return e, nil
-}
-
-func (s *scanner) fill(buffer []byte) error {
-	_, err := io.ReadFull(s.reader, buffer)
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return s.damage(errShort)
-	}
-	return err
-}
-
-func (s *scanner) damage(cause error) error {
-	return s.dir.damage(s.segment.name(), fmt.Errorf("entry %d at byte %d: %w", s.at.Index+1, s.at.Pos, cause))
 }

@@ -8,17 +8,33 @@ import (
 // termStart says that entries have Term from Index on.
 type termStart struct{ Index, Term uint64 }
 
+// terms says where each term starts. The first covers the log's base.
+type terms []termStart
+
+// through counts the terms that start at or before index.
+func (t terms) through(index uint64) int {
+	return sort.Search(len(t), func(i int) bool { return t[i].Index > index })
+}
+
+// of returns the term of an index, or 0 if that lies before them all.
+func (t terms) of(index uint64) uint64 {
+	if n := t.through(index); n > 0 {
+		return t[n-1].Term
+	}
+	return 0
+}
+
 // view is the shape of a log at one moment. Its methods return a new view and
 // at most append to the old one's slices, so readers need no lock to use one.
 type view struct {
 	closed []segment
 	active segment
 	marks  sparseIndex // of the active segment
-	terms  []termStart // the first covers the base
+	terms  terms
 }
 
 func emptyView(number uint64, base Point) view {
-	return view{active: newSegment(number, base, 0), terms: []termStart{{base.Index, base.Term}}}
+	return view{active: newSegment(number, base, 0), terms: terms{{base.Index, base.Term}}}
 }
 
 // segment counts from the oldest; the active one is number len(v.closed).
@@ -35,11 +51,6 @@ func (v view) last() boundary { return v.active.End }
 // search returns the first segment whose end has reached a goal, or else the active one.
 func (v view) search(reached goal) int {
 	return sort.Search(len(v.closed), func(i int) bool { return reached(v.closed[i].End) })
-}
-
-// termsThrough counts the terms that start at or before index.
-func (v view) termsThrough(index uint64) int {
-	return sort.Search(len(v.terms), func(i int) bool { return v.terms[i].Index > index })
 }
 
 func (v view) appended(e Entry) view {
@@ -66,19 +77,25 @@ func (v view) cut(i int, marks sparseIndex, end boundary) view {
 		closed: slices.Clone(v.closed[:i]),
 		active: segment{Number: s.Number, Start: s.Start, End: end},
 		marks:  slices.Clone(marks[:marks.search(pastIndex(end.Index))]),
-		terms:  slices.Clone(v.terms[:v.termsThrough(end.Index)]),
+		terms:  slices.Clone(v.terms[:v.terms.through(end.Index)]),
 	}
 }
 
-// trimmed drops the n oldest segments, which are closed.
-func (v view) trimmed(n int) view {
+// trimmed drops the n oldest segments, which are closed, and what lies before start in the next.
+func (v view) trimmed(n int, start boundary) view {
 	v.closed = slices.Clone(v.closed[n:])
-	v.terms = slices.Clone(v.terms[v.termsThrough(v.base().Index)-1:])
+	if len(v.closed) > 0 {
+		v.closed[0].Start = start
+	} else {
+		v.active.Start = start
+	}
+	v.terms = slices.Clone(v.terms[v.terms.through(start.Index)-1:])
 	return v
 }
 
-// has reports whether the segment with a number is part of the log.
-func (v view) has(number uint64) bool {
-	i := sort.Search(len(v.closed), func(i int) bool { return v.closed[i].Number >= number })
-	return v.segment(i).Number == number
+// place returns where the segment with a number is, if it is part of the log.
+func (v view) place(number uint64) int {
+	return sort.Search(len(v.closed), func(i int) bool { return v.closed[i].Number >= number })
 }
+
+func (v view) has(number uint64) bool { return v.segment(v.place(number)).Number == number }

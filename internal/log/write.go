@@ -3,10 +3,8 @@ package log
 import (
 	"errors"
 	"fmt"
+	"os"
 )
-
-// minTrimBytes keeps Trim from replacing a segment that holds only a little bookkeeping.
-const minTrimBytes = 64 << 10
 
 // Append adds consecutive entries in one write, and fills in their Offset and
 // raised Time. If the first has an Index at or below Last, the log is cut there
@@ -35,27 +33,6 @@ func (l *Log) Append(entries []Entry) error {
 
 // Sync makes all appended entries durable.
 func (l *Log) Sync() error { return l.write(l.sync) }
-
-// Trim deletes the segments whose messages are all at or below offset and whose
-// entries are all at or below maxIndex. That includes the active one, unless it
-// is small and holds no messages.
-func (l *Log) Trim(offset int64, maxIndex uint64) error {
-	return l.write(func() error {
-		needed := func(b boundary) bool { return b.Offset > offset || b.Index > maxIndex }
-		v := l.view()
-		s, n := v.active, v.search(needed)
-		if !needed(s.End) && (s.End.Offset > s.Start.Offset || s.entryBytes() >= minTrimBytes) {
-			v, n = v.rotated(l.generation+1), n+1
-		}
-		if n == 0 {
-			return nil
-		}
-		if err := l.sync(); err != nil {
-			return err
-		}
-		return l.commit(v.trimmed(n))
-	})
-}
 
 // Reset empties the log, which then continues from base. Saved files stay.
 func (l *Log) Reset(base Point) error {
@@ -103,13 +80,21 @@ func checkAppend(v view, entries []Entry) error {
 
 func (l *Log) extend(entries []Entry) error {
 	v := l.view()
-	pos := v.last().Pos
+	start := v.last()
 	for i := range entries {
 		e := &entries[i]
 		e.Offset, e.Time = v.last().Offset+e.Count, max(e.Time, v.last().Time)
 		v = v.appended(*e)
 	}
-	if err := l.activeFile.WriteParts(pos, encodeEntries(entries)...); err != nil {
+	parts := encodeEntries(entries)
+	write := func() error { return l.activeFile.WriteParts(start.Pos, parts...) }
+	var err error
+	if l.vital || v.last().Offset == start.Offset {
+		err = l.dir.spare.spend(!l.vital, write)
+	} else {
+		err = write()
+	}
+	if err != nil {
 		return err
 	}
 	l.tail.add(entries)
@@ -126,11 +111,32 @@ func (l *Log) sync() error {
 		return err
 	}
 	l.synced = v
+	// With every term in the manifest, the entries of a hole can be told from others of their index.
+	if len(v.terms) != l.listedTerms && l.repairable() != nil {
+		if err := l.dir.writeManifest(l.generation, v); err != nil {
+			return err
+		}
+		l.listedTerms = len(v.terms)
+	}
 	return l.writeWatermark()
 }
 
 func (l *Log) writeWatermark() error {
-	return l.watermarkFile.WriteParts(0, watermark{l.generation, l.synced.last().Pos}.encode())
+	end := l.synced.last()
+	return l.dir.spare.Write(func() (err error) {
+		if err := l.watermarkFile.WriteParts(0, watermark{l.generation, end.Pos}.encode()); err != nil {
+			return err
+		}
+		if len(l.synced.terms) != l.listedTerms || l.repairable() == nil {
+			return nil
+		}
+		if l.lastFile == nil {
+			if l.lastFile, err = l.dir.open(lastName, os.O_WRONLY|os.O_CREATE); err != nil {
+				return err
+			}
+		}
+		return l.lastFile.WriteParts(0, wrap(lastMagic, pack(l.generation, end)))
+	})
 }
 
 func (l *Log) rotate() error {
@@ -138,7 +144,7 @@ func (l *Log) rotate() error {
 		return err
 	}
 	v := l.view()
-	if err := l.dir.writeIndex(v.active, v.marks); err != nil {
+	if err := l.dir.spare.Write(func() error { return l.dir.writeIndex(v.active, v.marks) }); err != nil {
 		return err
 	}
 	return l.commit(v.rotated(l.generation + 1))
@@ -152,8 +158,7 @@ func (l *Log) cutAfter(index uint64) error {
 		return err
 	}
 	v := l.view()
-	i := v.search(pastIndex(index))
-	end, _, err := l.find(v, i, pastIndex(index))
+	i, end, err := l.boundaryAt(v, index)
 	if err != nil {
 		return err
 	}
@@ -177,14 +182,10 @@ func (l *Log) commit(next view) error {
 		return err
 	}
 	l.generation++
+	l.listedTerms = len(next.terms)
 	l.publish(next)
 	if next.active.Number != previous.active.Number {
-		file := l.activeFile
-		l.activeFile = nil
-		if err := file.Close(); err != nil {
-			return err
-		}
-		if err := l.openActive(next.active); err != nil {
+		if err := l.switchActive(next.active); err != nil {
 			return err
 		}
 	}
@@ -196,4 +197,13 @@ func (l *Log) commit(next view) error {
 		}
 	}
 	return nil
+}
+
+func (l *Log) switchActive(s segment) error {
+	file := l.activeFile
+	l.activeFile = nil
+	if err := file.Close(); err != nil {
+		return err
+	}
+	return l.openActive(s)
 }

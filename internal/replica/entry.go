@@ -15,6 +15,8 @@ const (
 	// TypeProposal marks an entry that holds a Proposal.
 	TypeProposal
 	typeMembership // holds a raftpb.ConfChange
+	// TypeLost marks an entry that stands for one that Salvage could not read. It is never applied.
+	TypeLost
 )
 
 // A raft entry has no place for a log entry's Type, Count, Time and Offset. Putting them in front

@@ -70,7 +70,8 @@ func checkMessage(m *pb.Message) error {
 	if !validID(m.GetFrom()) || m.GetFrom() == m.GetTo() && m.GetType() != pb.MsgProp {
 		return errors.New("impossible sender")
 	}
-	if (m.GetTerm() == 0) != (m.GetType() == pb.MsgProp) || max(m.GetTerm(), m.GetIndex()) > maxCounter {
+	termless := m.GetType() == pb.MsgProp || m.GetType() == msgFetch || m.GetType() == msgFetchResp
+	if (m.GetTerm() == 0) != termless || max(m.GetTerm(), m.GetIndex()) > maxCounter {
 		return errors.New("impossible term or index")
 	}
 	switch m.GetType() {
@@ -89,6 +90,7 @@ func checkMessage(m *pb.Message) error {
 			return errors.New("unexpected context")
 		}
 	case pb.MsgAppResp, pb.MsgVote, pb.MsgVoteResp, pb.MsgPreVote, pb.MsgPreVoteResp, pb.MsgTimeoutNow:
+	case msgFetch, msgFetchResp: // the log checks that what it is given fits
 	default:
 		return errors.New("unexpected type")
 	}
@@ -115,7 +117,7 @@ func checkAppend(m *pb.Message) error {
 			return errors.New("entries out of order")
 		}
 		index, term = e.Index, e.Term
-		if e.Count < 0 || e.Type > typeMembership || entry.GetType() == pb.EntryConfChangeV2 {
+		if e.Count < 0 || e.Type > TypeLost || entry.GetType() == pb.EntryConfChangeV2 {
 			return errors.New("unknown kind of entry")
 		}
 		if e.Type == typeMembership {

@@ -253,7 +253,7 @@ func TestOpenRefusesAnotherMembersDirectory(t *testing.T) {
 		c.found(1)
 		c.stop(1)
 		c.must(os.Rename(c.dirOf(1), c.dirOf(2)))
-		if err := c.open(2, true); err == nil || !strings.Contains(err.Error(), "belongs to member 1") {
+		if err := c.open(2, true); !IsDamage(err) || !strings.Contains(err.Error(), "belongs to member 1") {
 			c.t.Errorf("Open: %v", err)
 		}
 	})

@@ -38,12 +38,16 @@ var (
 	errForgot = errors.New("the replica has lost data that it once stored")
 )
 
-// IsDamage reports whether an error of Open or Run means that the member must never run again: it
-// may have forgotten an entry or a vote. After any other error it may be opened anew.
+// IsDamage reports whether an error of Open or Run means that the member cannot run again as it is.
+// After any other error it may be opened anew. That includes a hole in its log, which is repaired.
 func IsDamage(err error) bool {
 	var damage *log.DamageError
-	return errors.As(err, &damage) || errors.Is(err, ErrMissing) || errors.Is(err, errForgot)
+	return errors.As(err, &damage) && !log.IsHole(err) || errors.Is(err, errBeyondRepair) || errors.Is(err, ErrMissing) || errors.Is(err, errForgot)
 }
+
+// HasForgotten reports whether an error of Run shows that the member has lost what it promised to
+// keep. Opening it again would not show that, and it must never vote again.
+func HasForgotten(err error) bool { return errors.Is(err, errForgot) }
 
 // Member is one replica of a group.
 type Member struct {
@@ -74,10 +78,13 @@ type Machine interface {
 
 // Config describes one member of a group.
 type Config struct {
-	Group   string
-	Member  uint64
-	Dir     string
+	Group  string
+	Member uint64
+	Dir    string
+	// Storage.Repairable must be true only once every member understands requests for repair.
 	Storage log.Options
+	// Free, if set, returns the bytes that the disk has free. A follower takes no messages beyond that.
+	Free func() int64
 	// Create makes Dir if it is missing. It must be false once the member may have run: a member
 	// that starts afresh under its old ID has forgotten what it promised.
 	Create bool
@@ -94,7 +101,9 @@ type Config struct {
 	Forward bool
 	// Changed, if set, is called when Status has changed in more than Applied. It must not block.
 	Changed func()
-	Log     *slog.Logger
+	// Repaired, if set, is told of each repair. It must not block.
+	Repaired func(what string)
+	Log      *slog.Logger
 }
 
 // Proposal is an entry to be.
@@ -128,6 +137,7 @@ type Group struct {
 	applied atomic.Uint64
 	// resting is set while ticks would change nothing.
 	resting atomic.Bool
+	repairs atomic.Int64
 
 	mu         sync.Mutex
 	mail       mail
@@ -135,6 +145,10 @@ type Group struct {
 	forwarding bool // whether proposals are taken under lease 0
 	backlog    int  // the bytes proposed under the lease and not yet applied
 	roomier    wake.Cond
+	verifying  verifying
+	ended      bool
+	// mended is broadcast when a hole may have gone.
+	mended wake.Cond
 }
 
 // mail is what has come for Run's goroutine since it last looked.
@@ -145,6 +159,9 @@ type mail struct {
 	bytes     int // of letters and forwarded
 	tick      bool
 	trim      *int64
+	closely   bool // whether to trim so
+	damaged   bool // a read has met a new hole
+	verify    int  // the number of the latest call of Verify
 	roster    *roster
 	preferred *uint64
 	failure   error
@@ -156,11 +173,13 @@ func Open(config Config) (*Group, error) {
 	if config.Log == nil {
 		config.Log = slog.New(slog.DiscardHandler)
 	}
+	g := &Group{config: config, bell: wake.NewBell()}
+	config.Storage.Damaged = func() { g.post(func(m *mail) { m.damaged = true }) }
 	s, saved, err := openStore(config)
 	if err != nil {
 		return nil, err
 	}
-	g := &Group{config: config, log: s.log, bell: wake.NewBell()}
+	g.log = s.log
 	if g.node, err = newNode(g, s, saved); err != nil {
 		return nil, errors.Join(err, s.log.Close())
 	}
@@ -177,6 +196,10 @@ func (g *Group) Run(ctx context.Context) error {
 	}
 	g.node.endLease()
 	g.publish(Status{Members: g.node.members}, false)
+	g.mu.Lock()
+	g.ended = true
+	g.mended.Broadcast()
+	g.mu.Unlock()
 	return errors.Join(err, g.log.Close())
 }
 
@@ -237,15 +260,21 @@ func (g *Group) Prefer(member uint64) {
 }
 
 // Trim has the segments deleted that are applied and hold no message after offset. It does not wait.
-func (g *Group) Trim(offset int64) {
+func (g *Group) Trim(offset int64) { g.postTrim(offset, false) }
+
+// TrimClosely is Trim for a full disk. It also frees the start of a segment that is still needed.
+func (g *Group) TrimClosely(offset int64) { g.postTrim(offset, true) }
+
+func (g *Group) postTrim(offset int64, closely bool) {
 	g.post(func(m *mail) {
 		if m.trim == nil || *m.trim < offset {
 			m.trim = &offset
 		}
+		m.closely = m.closely || closely
 	})
 }
 
-// Fail makes Run end with err. It is for a reader of Log that meets damage.
+// Fail makes Run end with err. It is for a reader of Log that meets damage other than a hole.
 func (g *Group) Fail(err error) {
 	g.post(func(m *mail) {
 		if m.failure == nil {
@@ -320,6 +349,9 @@ func (g *Group) publish(status Status, forwarding bool) {
 	g.mu.Lock()
 	old := g.status
 	g.status, g.forwarding = status, forwarding
+	if old.Damage != status.Damage {
+		g.mended.Broadcast()
+	}
 	g.mu.Unlock()
 	if old.Leader != status.Leader || old.LeaderAddress != status.LeaderAddress || !slices.Equal(old.Members, status.Members) ||
 		old.Damage != status.Damage || !slices.Equal(old.Behind, status.Behind) {

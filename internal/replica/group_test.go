@@ -109,6 +109,7 @@ func TestPreferWaitsForALiveMember(t *testing.T) {
 		c.found(1, 2, 3)
 		c.crash(3)
 		c.write(1, 3)
+		c.await("the leader to miss it", func() bool { return len(c.members[1].Status().Behind) > 0 })
 		lease := c.members[1].Status().Lease
 		c.prefer(3)
 		c.never("the lease ended for a dead member", func() bool { return c.members[1].Status().Lease != lease })

@@ -15,10 +15,11 @@ const farewell = 600 * time.Millisecond
 
 // node is the part of a Group that only Run's goroutine touches.
 type node struct {
-	group       *Group
-	config      Config
-	store       *store
-	log         *log.Log
+	group  *Group
+	config Config
+	store  *store
+	log    *log.Log
+	// raft is nil until all entries that are not applied can be read.
 	raft        *raft.RawNode
 	readFailure error
 
@@ -37,6 +38,9 @@ type node struct {
 	preferred uint64
 	stopping  bool
 	reign     reign
+	repair    repair
+	// trimmed is the furthest offset that the log has been told to trim to.
+	trimmed int64
 }
 
 func newNode(g *Group, s *store, saved checkpoint) (*node, error) {
@@ -44,15 +48,55 @@ func newNode(g *Group, s *store, saved checkpoint) (*node, error) {
 	if err := n.restore(saved); err != nil {
 		return nil, err
 	}
-	commit, err := s.knownCommit(n.position)
-	if err != nil {
-		return nil, err
-	}
 	g.status.Members = n.members
-	return n, guard(n, func() (err error) {
+	return n, n.startRaft()
+}
+
+// startRaft does nothing while a hole keeps raft from reading what it would have to apply.
+func (n *node) startRaft() error {
+	if _, stalled := n.unappliedHole(); stalled {
+		return nil
+	}
+	commit, err := n.store.knownCommit(n.position)
+	if log.IsHole(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return guard(n, func() (err error) {
 		n.raft, err = newRaft(n, commit)
 		return err
 	})
+}
+
+// awaitRaft repairs the log, and helps others to repair theirs, until raft runs or ctx ends.
+func (n *node) awaitRaft(ctx context.Context) error {
+	for n.raft == nil && ctx.Err() == nil {
+		mail := n.group.takeMail()
+		if mail.failure != nil {
+			return mail.failure
+		}
+		for _, l := range mail.letters {
+			if err := n.receive(l); err != nil {
+				return err
+			}
+		}
+		if err := n.tend(mail); err != nil {
+			return err
+		}
+		if err := n.startRaft(); err != nil {
+			return err
+		}
+		n.publish()
+		if n.raft == nil {
+			select {
+			case <-n.group.bell:
+			case <-ctx.Done():
+			}
+		}
+	}
+	return nil
 }
 
 func (n *node) restore(c checkpoint) error {
@@ -67,6 +111,9 @@ func (n *node) restore(c checkpoint) error {
 }
 
 func (n *node) run(ctx context.Context) error {
+	if err := n.awaitRaft(ctx); err != nil || n.raft == nil {
+		return err
+	}
 	if err := n.campaignEarly(); err != nil {
 		return err
 	}
@@ -133,20 +180,33 @@ func (n *node) turn() error {
 	if mail.tick && n.reign.term != 0 {
 		n.measureLags()
 	}
-	if mail.trim != nil {
-		if err := n.trim(*mail.trim); err != nil {
-			return err
-		}
-	}
-	n.roster = mail.roster.orNewer(n.roster)
-	if mail.preferred != nil {
-		n.preferred = *mail.preferred
+	if err := n.tend(mail); err != nil {
+		return err
 	}
 	if err := n.govern(mail.tick, mail.roster != nil || mail.preferred != nil); err != nil {
 		return err
 	}
 	n.publish()
 	return nil
+}
+
+// tend deals with the mail that does not need raft.
+func (n *node) tend(mail mail) error {
+	n.roster = mail.roster.orNewer(n.roster)
+	if mail.preferred != nil {
+		n.preferred = *mail.preferred
+	}
+	if mail.verify != 0 {
+		if err := n.restoreFiles(); err != nil {
+			return err
+		}
+	}
+	if mail.trim != nil {
+		if err := n.trim(*mail.trim, mail.closely); err != nil {
+			return err
+		}
+	}
+	return n.tendHoles(mail)
 }
 
 // campaignEarly spares a lone voter, and a new group, the election timeout. The first founder asks
@@ -164,8 +224,12 @@ func (n *node) campaignEarly() error {
 }
 
 func (n *node) publish() {
-	leader := n.raft.BasicStatus().Lead
+	var leader uint64
+	if n.raft != nil {
+		leader = n.raft.BasicStatus().Lead
+	}
 	status := Status{Leader: leader, Lease: n.reign.lease, Members: n.members, Behind: n.reign.behind}
+	status.Damage, _ = describeHoles(n.log.Holes())
 	if leader != raft.None {
 		status.LeaderAddress = n.address(leader)
 	}

@@ -53,6 +53,14 @@ func (n *node) sendAll(messages []*pb.Message, promises bool) {
 func (n *node) receive(l letter) error {
 	m := l.message
 	n.remember(m.GetFrom(), l.host)
+	switch {
+	case m.GetType() == msgFetch:
+		return n.answerFetch(m)
+	case m.GetType() == msgFetchResp:
+		return n.takeExcerpt(m)
+	case n.raft == nil:
+		return nil
+	}
 	if take, err := n.admit(m); !take {
 		return err
 	}
@@ -86,6 +94,8 @@ func (n *node) admit(m *pb.Message) (bool, error) {
 		return n.config.Forward, nil
 	case pb.MsgVote, pb.MsgPreVote:
 		return !empty, nil // nobody needs a newcomer's vote, so this one was wiped
+	case pb.MsgApp:
+		return n.hasRoomFor(m.GetEntries()), nil
 	case pb.MsgAppResp:
 		return m.GetIndex() <= n.log.Last().Index, nil
 	case pb.MsgHeartbeat:
@@ -101,4 +111,18 @@ func (n *node) admit(m *pb.Message) (bool, error) {
 		}
 	}
 	return true, nil
+}
+
+// hasRoomFor lets a follower on a full disk fall behind, and go on voting, where a write would end it.
+func (n *node) hasRoomFor(entries []*pb.Entry) bool {
+	if n.config.Free == nil {
+		return true
+	}
+	var bytes int64
+	for _, entry := range entries {
+		if e := fromRaft(entry); e.Count > 0 {
+			bytes += int64(len(e.Data)) + overhead
+		}
+	}
+	return bytes == 0 || bytes <= n.config.Free()
 }

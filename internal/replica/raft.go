@@ -85,6 +85,9 @@ func (s raftStorage) Entries(lo, hi, maxBytes uint64) ([]*pb.Entry, error) {
 		return convert(entries, toRaft), nil
 	}
 	entries, err := s.node.log.Read(lo, hi, limit)
+	if log.IsHole(err) && lo <= s.node.position {
+		return nil, nil // they are for another member, and raft asks again after each heartbeat
+	}
 	return convert(entries, toRaft), s.translate(err)
 }
 

@@ -152,9 +152,12 @@ func (n *node) saveProgress() error {
 	return n.store.saveCheckpoint(n.checkpoint())
 }
 
-func (n *node) trim(offset int64) error {
+func (n *node) trim(offset int64, closely bool) error {
 	if err := n.saveProgress(); err != nil {
 		return err
 	}
-	return n.log.Trim(offset, n.position)
+	if n.trimmed = max(n.trimmed, offset); closely {
+		return n.log.TrimClosely(n.trimmed, n.position)
+	}
+	return n.log.Trim(n.trimmed, n.position)
 }

@@ -111,7 +111,7 @@ func (s *store) loadBallot() error {
 		return s.damage(ballotFile, err)
 	}
 	if s.ballot.Member != self {
-		return fmt.Errorf("%s belongs to member %d, not %d: give each member a directory of its own", s.dir, s.ballot.Member, self)
+		return s.damage(ballotFile, fmt.Errorf("it belongs to member %d, not %d, so the directory is a copy of another replica's", s.ballot.Member, self))
 	}
 	return nil
 }
@@ -141,11 +141,15 @@ func (s *store) saveBallot(term, vote uint64) error {
 	if next == s.ballot {
 		return nil
 	}
-	data, err := json.Marshal(next)
+	s.ballot = next
+	return s.writeBallot()
+}
+
+func (s *store) writeBallot() error {
+	data, err := json.Marshal(s.ballot)
 	if err != nil {
 		return err
 	}
-	s.ballot = next
 	return s.log.SaveFile(ballotFile, data)
 }
 

@@ -29,6 +29,7 @@ const (
 	Write    Op = "write"
 	Size     Op = "size"
 	Truncate Op = "truncate"
+	Punch    Op = "punch"
 	Sync     Op = "sync"
 	Close    Op = "close"
 )
@@ -92,7 +93,7 @@ func (f *FS) Used() int64 {
 
 func (f *FS) used() (bytes int64) {
 	for _, node := range f.names {
-		bytes += int64(len(node.content))
+		bytes += max(int64(len(node.content))-node.punched, 0)
 	}
 	return bytes
 }

@@ -12,6 +12,7 @@ type inode struct {
 	content []byte // as programs see it
 	durable []byte // as the disk has it
 	pending []edit // what the next Sync stores
+	punched int64  // how much of content takes no room
 }
 
 // edit writes data at pos, or truncates there.
@@ -101,6 +102,19 @@ func (f *file) Truncate(size int64) error {
 		return injected
 	})
 }
+
+// Punch counts only the largest range of a file as freed, which suits ranges that start alike.
+func (f *file) Punch(from, to int64) error {
+	return f.call(Punch, func(injected error) error {
+		if bytes := min(to, int64(len(f.node.content))) - from; injected == nil && bytes > 0 {
+			f.node.edit(edit{pos: from, data: make([]byte, bytes)})
+			f.node.punched = max(f.node.punched, bytes)
+		}
+		return injected
+	})
+}
+
+func (f *file) Uncache(_, _ int64) {}
 
 func (f *file) Sync() error {
 	return f.call(Sync, func(injected error) error {
