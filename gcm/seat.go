@@ -53,7 +53,8 @@ func (g *GCM) loadSeat() (s seat, err error) {
 }
 
 func (g *GCM) saveSeat(s seat) error {
-	if err := datadir.WriteChecked(g.path(directory, seatFile), bsonproto.Marshal(s)); err != nil {
+	write := func() error { return datadir.WriteChecked(g.path(directory, seatFile), bsonproto.Marshal(s)) }
+	if err := g.config.Dir.Spare().Write(write); err != nil {
 		return err
 	}
 	g.update(func() { g.seat = s })

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -29,12 +30,13 @@ const (
 )
 
 // disk is the durable queues' part of the data directory: queues/ID/MEMBER/ for each replica, and
-// queues/ID/queue.bson for the queue's last known definition. Only fault is for other goroutines than the
+// queues/ID/queue.bson for the queue's last known definition. Only fault and free are for other goroutines than the
 // reconciler.
 type disk struct {
 	dir     *datadir.Dir
 	reserve int64
 	full    atomic.Pointer[error]
+	free    atomic.Int64
 	// saved holds the definitions, by queue ID. They outlive a GCM that is restored from an old backup.
 	saved map[string]*cluster.Queue
 	// buried is the revision of the last tombstone that was carried out.
@@ -77,10 +79,13 @@ func (d *disk) save(q *cluster.Queue) error {
 	}
 	// No fsync: it is written again at every start, and only a restore reads it.
 	path := filepath.Join(d.queuePath(q.ID), definitionFile)
-	if err := os.WriteFile(path+".new", bsonproto.Marshal(q), 0o600); err != nil {
-		return err
-	}
-	if err := os.Rename(path+".new", path); err != nil {
+	err := d.dir.Spare().Write(func() error {
+		if err := os.WriteFile(path+".new", bsonproto.Marshal(q), 0o600); err != nil {
+			return err
+		}
+		return os.Rename(path+".new", path)
+	})
+	if err != nil {
 		return err
 	}
 	d.saved[q.ID] = q
@@ -115,8 +120,8 @@ func (d *disk) bury(t cluster.Tombstone) error {
 	return os.RemoveAll(d.queuePath(t.Queue))
 }
 
-// condemn marks a replica whose damage opening it would not show, so that it never votes again.
-func condemn(dir string, damage error) error {
+// markDamaged keeps a replica whose damage opening it would not show from ever voting again.
+func markDamaged(dir string, damage error) error {
 	file, err := os.OpenFile(filepath.Join(dir, damagedFile), os.O_CREATE|os.O_WRONLY|os.O_SYNC, 0o600)
 	if err != nil {
 		return err
@@ -125,7 +130,7 @@ func condemn(dir string, damage error) error {
 	return errors.Join(err, file.Close())
 }
 
-func checkCondemned(dir string) error {
+func checkMark(dir string) error {
 	why, err := os.ReadFile(filepath.Join(dir, damagedFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -136,9 +141,13 @@ func checkCondemned(dir string) error {
 // measure notes whether the disk is down to its reserve, which is kept for trimming and elections.
 func (d *disk) measure() {
 	var fault error
-	if usage, err := diskusage.Usage(d.dir.Path()); err != nil {
+	usage, err := diskusage.Usage(d.dir.Path())
+	if err != nil {
 		fault = fmt.Errorf("cannot measure the disk of %s: %w", d.dir.Path(), err)
-	} else if int64(usage.Free) < d.reserve {
+		usage = &diskusage.UsageStat{Free: math.MaxInt64} // a follower finds out by writing
+	}
+	d.free.Store(int64(usage.Free))
+	if int64(usage.Free) < max(d.reserve, 1) {
 		fault = fmt.Errorf("the disk of %s is full: under %s is free (--disk-reserve)", d.dir.Path(), units.FormatSize(d.reserve))
 	}
 	d.full.Store(&fault)
@@ -162,6 +171,20 @@ func (h *Host) watchDisk(ctx context.Context) {
 		case <-ticker.C:
 		case <-ctx.Done():
 			return
+		}
+	}
+}
+
+// freeSpace has the replicas give up what they may, for as long as the disk is full.
+func (h *Host) freeSpace(ctx context.Context) {
+	for sleep(ctx, time.Second) == nil {
+		if h.disk.fault() == nil {
+			continue
+		}
+		for _, p := range h.replicas() {
+			if err := p.exchange.FreeSpace(); err != nil && !errors.Is(err, fs.ErrClosed) {
+				h.config.Log.Error("cannot tell what a replica may delete", "queue", p.queue, "cause", err)
+			}
 		}
 	}
 }

@@ -70,41 +70,7 @@ func segmentWith(t *testing.T, n *testcluster.Node, text string) (path string, w
 	return "", nil
 }
 
-// damage flips a bit in the middle of a stopped node's log, and returns the file and a way back.
-func damage(t *testing.T, n *testcluster.Node) (path string, undo func()) {
-	t.Helper()
-	path, whole := segmentWith(t, n, numbered(5))
-	if path == "" {
-		t.Fatalf("no log on %s holds %q", n.Name(), numbered(5))
-	}
-	broken := slices.Clone(whole)
-	broken[bytes.Index(whole, []byte(numbered(5)))] ^= 1
-	must(t, os.WriteFile(path, broken, 0o600))
-	return path, func() { must(t, os.WriteFile(path, whole, 0o600)) }
-}
-
-func TestAnOnlyReplicaThatIsDamagedStopsAndNamesTheFile(t *testing.T) {
-	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{})
-	c, n := cluster.Client(), cluster.Node(0)
-	store(t, c, "q", 10)
-	n.Stop()
-	path, undo := damage(t, n)
-	n.Launch()
-	testcluster.Eventually(t, "the fault is shown", func() bool {
-		q, err := c.Queue(t.Context(), "q")
-		return err == nil && strings.Contains(q.Exchanges[0].Replicas[0].Fault, path)
-	})
-	if n.IsReady() {
-		t.Error("a host with a damaged replica is ready")
-	}
-	n.Stop()
-	undo()
-	n.Start()
-	expectStored(t, c, "q", 10)
-}
-
-func TestADamagedReplicaIsRebuiltFromTheOthers(t *testing.T) {
+func TestAReplicaWithoutItsVoteIsRebuiltFromTheOthers(t *testing.T) {
 	t.Parallel()
 	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3})
 	c, n := cluster.Client(), cluster.Node(2)
@@ -114,7 +80,8 @@ func TestADamagedReplicaIsRebuiltFromTheOthers(t *testing.T) {
 		return path != ""
 	})
 	n.Stop()
-	path, _ := damage(t, n)
+	path, _ := segmentWith(t, n, numbered(5))
+	must(t, os.Remove(filepath.Join(filepath.Dir(path), "vote.state")))
 	n.Launch()
 	testcluster.Eventually(t, "three replicas vote, and the damaged one is deleted", func() bool {
 		q, err := c.Queue(t.Context(), "q")

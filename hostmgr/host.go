@@ -114,6 +114,8 @@ func (h *Host) Run(shutdown context.Context) error {
 		fail(refusal)
 	})
 	workers.Go(func() { h.watchDisk(ctx) })
+	workers.Go(func() { h.freeSpace(ctx) })
+	workers.Go(func() { h.scrub(ctx) })
 	workers.Go(func() { meter.run(ctx, h.status.setLoad) })
 	workers.Go(func() { h.reconcileUntil(ctx) })
 	select {

@@ -4,10 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/hosting"
 	"github.com/roq-go/roq/internal/level"
+	"github.com/roq-go/roq/internal/log"
 	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/wire"
 )
@@ -34,10 +37,18 @@ func members(state *cluster.State, p cluster.Placement, chosen func(cluster.Repl
 	return all
 }
 
+// repairs reports whether every host can answer a replica that asks for what it has lost.
+func (h *Host) repairs() bool { return h.config.Dir.Level() > level.First }
+
 func (h *Host) replicaConfig(state *cluster.State, d duty, p *part) *replica.Config {
 	config := replica.Config{
 		Group: d.placement.Group, Member: uint64(d.replica.Member), Dir: h.disk.replicaPath(d.queue.ID, d.replica.Member),
 		Create: !d.replica.Created, Transport: h.config.Transport, Changed: h.desired.Ring,
+		Storage: log.Options{Repairable: h.repairs, Spare: h.config.Dir.Spare()}, Free: h.disk.free.Load,
+		Repaired: func(what string) {
+			h.status.record(bsonproto.Event{Time: time.Now(), Kind: bsonproto.EventReplica, Queue: d.queue.Name,
+				Text: fmt.Sprintf("repaired the replica of Exchange %d on %s, which %s", d.placement.ID, h.name, what)})
+		},
 		Locate: func(member uint64) string { return (*p.addresses.Load())[member] },
 		Log:    h.config.Log.With("queue", d.queue.Name, "exchange", d.placement.ID),
 	}

@@ -81,7 +81,7 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 	}
 	if d.placement.Durable() {
 		config.Replica, config.DiskFault = h.replicaConfig(state, d, p), h.disk.fault
-		if err := checkCondemned(config.Replica.Dir); err != nil {
+		if err := checkMark(config.Replica.Dir); err != nil {
 			return err
 		}
 	} else if d.placement.Epoch > 1 { // a queue's very first Exchange has no subscribers to wait for
@@ -94,8 +94,8 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 	p.exchange = x
 	p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
 	p.stop = h.launch(x, func(err error) {
-		if replica.IsDamage(err) {
-			err = errors.Join(err, condemn(config.Replica.Dir, err))
+		if replica.HasForgotten(err) {
+			err = errors.Join(err, h.config.Dir.Spare().Write(func() error { return markDamaged(config.Replica.Dir, err) }))
 		}
 		h.exchangeEnded(p, err)
 	})

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"github.com/roq-go/roq/internal/level"
+	"github.com/roq-go/roq/internal/log"
 )
 
 const identityFile = "identity"
@@ -38,7 +39,8 @@ type identity struct {
 
 // Dir is an open data directory. It is safe for concurrent use.
 type Dir struct {
-	path string
+	path  string
+	spare *log.Spare
 	// level is the format of the identity file, which is what keeps an older roqd out.
 	level atomic.Int64
 
@@ -64,7 +66,7 @@ func Open(path string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{path: path, lock: held}
+	d := &Dir{path: path, lock: held, spare: log.NewSpare(log.OS(), filepath.Join(path, spareFile))}
 	d.level.Store(level.First)
 	if err = d.loadIdentity(); err == nil {
 		err = held.sign()
@@ -127,7 +129,7 @@ func (d *Dir) replace(name string, format int, content []byte) error {
 	if d.lock == nil {
 		return fmt.Errorf("cannot write %s: %w", d.FilePath(name), fs.ErrClosed)
 	}
-	return writeFormatted(d.FilePath(name), format, content)
+	return d.spare.Write(func() error { return writeFormatted(d.FilePath(name), format, content) })
 }
 
 // Path returns the directory's absolute path.

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,6 +34,10 @@ func (n *Node) bindMesh() (err error) {
 
 func (n *Node) bind(p plan) error {
 	o, dial := n.options, p.peers
+	n.parts = append(n.parts, func(ctx context.Context) error {
+		n.dir.KeepSpare(ctx, n.log)
+		return nil
+	})
 	if p.gate != nil {
 		n.parts = append(n.parts, n.watchExpiry)
 	}

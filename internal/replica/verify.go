@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"sort"
 
 	"github.com/roq-go/roq/internal/log"
 )
@@ -67,6 +68,13 @@ func (g *Group) AwaitRepair(ctx context.Context, hole error) {
 	_ = g.mended.Until(ctx, &g.mu, func() bool { // the caller looks at ctx
 		return !slices.ContainsFunc(g.log.Holes(), func(h log.Hole) bool { return h.From().Index < first && first <= h.To().Index })
 	})
+}
+
+// Lacks reports whether the message at offset is known to lie in a hole.
+func (g *Group) Lacks(offset int64) bool {
+	holes := g.log.Holes()
+	i := sort.Search(len(holes), func(i int) bool { return holes[i].To().Offset >= offset })
+	return i < len(holes) && holes[i].From().Offset < offset
 }
 
 // restoreFiles writes anew the small files that are damaged. They are read only at a start, and

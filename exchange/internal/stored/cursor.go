@@ -15,7 +15,7 @@ import (
 const readSize = 512 << 10
 
 // Record is a frame for a subscriber, before any filter: Messages, a Fence, a History, a Mark for messages that
-// retention took, or the End. Its body must not be changed.
+// retention or damage took, or the End. Its body must not be changed.
 type Record struct {
 	wire.Header
 	Body []byte
@@ -50,7 +50,7 @@ func (s *Store) Read(ctx context.Context, hello wire.Hello) (_ *Cursor, err erro
 		hello.From = wire.FromNow
 	}
 	if hello.From == wire.FromTime {
-		offset, err = s.Log().SeekTime(hello.Time)
+		offset, err = s.seekTime(ctx, hello.Time)
 		if s.check(err) != nil {
 			return nil, err
 		}
@@ -79,6 +79,19 @@ func (s *Store) Read(ctx context.Context, hello wire.Hello) (_ *Cursor, err erro
 	return c, nil
 }
 
+// seekTime gives a repair a moment if the answer lies in a hole.
+func (s *Store) seekTime(ctx context.Context, micros int64) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, wire.PulseInterval)
+	defer cancel()
+	for {
+		offset, err := s.Log().SeekTime(micros)
+		if !log.IsHole(err) || ctx.Err() != nil {
+			return offset, err
+		}
+		s.AwaitRepair(ctx, err)
+	}
+}
+
 // resumeAt returns the offset from which a reader goes on. The caller holds the lock.
 func (s *Store) resumeAt(ctx context.Context, hello wire.Hello) (int64, error) {
 	if shared, known := s.ledger.shared(hello.Offset, hello.History); known && shared == hello.Offset {
@@ -95,7 +108,7 @@ func (s *Store) resumeAt(ctx context.Context, hello wire.Hello) (int64, error) {
 	return shared, nil
 }
 
-// check stops the replica if a read has met damage, so that it is rebuilt and never served.
+// check stops the replica if a read has met damage that cannot be repaired, so that it is rebuilt and never served.
 func (s *Store) check(err error) error {
 	if replica.IsDamage(err) {
 		s.Fail(err)
@@ -111,10 +124,8 @@ func (c *Cursor) Next(ctx context.Context, dst []Record) ([]Record, error) {
 	// A replica that is catching up has the ledger of a later time than its log.
 	last := func() uint64 { return min(uint64(l.Index), s.Log().Last().Index) }
 	_ = s.changed.Until(ctx, &s.mu, func() bool { return c.index <= last() || l.Closed }) // the caller looks at ctx
-	if c.Offset < l.Start {
-		dst = append(dst, Record{Header: wire.Header{Kind: wire.History, Offset: c.Offset, Seq: l.historyAt(l.Start)}})
-		dst = append(dst, Record{Header: wire.Header{Kind: wire.Mark, Offset: l.Start, Count: l.Start - c.Offset}})
-		c.Offset, c.index = l.Start, 0
+	if start := max(l.Start, s.Log().Base().Offset); c.Offset < start {                   // on a full disk, the log is trimmed first
+		dst, c.index = c.skip(dst, start, l.historyAt(start)), 0
 	}
 	var fences []byte
 	if c.index == 0 {
@@ -133,7 +144,31 @@ func (c *Cursor) Next(ctx context.Context, dst []Record) ([]Record, error) {
 	if errors.Is(err, log.ErrTrimmed) {
 		c.index, err = 0, nil // the next call finds out how much has gone
 	}
+	if log.IsHole(err) {
+		s.AwaitRepair(ctx, err)
+		return dst, nil
+	}
 	return dst, s.check(err)
+}
+
+// skip moves on to an offset, with a gap for the messages before it.
+func (c *Cursor) skip(dst []Record, offset, history int64) []Record {
+	dst = append(dst, Record{Header: wire.Header{Kind: wire.History, Offset: c.Offset, Seq: history}})
+	dst = append(dst, Record{Header: wire.Header{Kind: wire.Mark, Offset: offset, Count: offset - c.Offset}})
+	c.Offset = offset
+	return dst
+}
+
+// skipLost passes an entry that a salvage could not read. It may have been a fence, or begun a history.
+func (c *Cursor) skipLost(dst []Record, e log.Entry) []Record {
+	s := c.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	dst = c.skip(dst, e.Offset, s.ledger.historyAt(e.Offset+1))
+	if fences := s.ledger.fencesUpTo(e.Offset); len(fences) > 0 {
+		dst = append(dst, Record{Header: wire.Header{Kind: wire.Fence, Offset: c.Offset}, Body: fences})
+	}
+	return dst
 }
 
 func (c *Cursor) read(dst []Record, end uint64) (_ []Record, err error) {
@@ -153,7 +188,11 @@ func (c *Cursor) read(dst []Record, end uint64) (_ []Record, err error) {
 		if e.Offset-e.Count > c.Offset {
 			return dst, log.ErrTrimmed
 		}
-		if c.index++; e.Type != replica.TypeProposal || e.Offset < c.Offset {
+		c.index++
+		if e.Type == replica.TypeLost && e.Offset >= c.Offset {
+			dst = c.skipLost(dst, e)
+		}
+		if e.Type != replica.TypeProposal || e.Offset < c.Offset {
 			continue
 		}
 		h, body, err := wire.Parse(e.Data)

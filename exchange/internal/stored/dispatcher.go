@@ -98,7 +98,7 @@ func (d *Dispatcher) failOn(err error) {
 func (d *Dispatcher) takeOver() (*Cursor, error) {
 	s := d.store
 	first, err := s.startOf(d.group)
-	if err != nil {
+	if err != nil && !log.IsHole(err) { // it then starts before the hole, and misses nothing
 		return nil, err
 	}
 	d.mu.Lock()
@@ -216,9 +216,12 @@ func (d *Dispatcher) loadDue() error {
 	})
 	reader := d.Reader()
 	for _, job := range due {
+		if job.Copy == nil && d.store.Lacks(job.Offset) {
+			continue // it is due again at each tick, until the log is repaired
+		}
 		m, err := reader(job)
-		if errors.Is(err, log.ErrTrimmed) {
-			continue // it was acked meanwhile
+		if errors.Is(err, log.ErrTrimmed) || log.IsHole(err) {
+			continue // it was acked meanwhile, or waits likewise
 		}
 		if err != nil {
 			return err
@@ -261,6 +264,9 @@ func (s *Store) entryOf(offset int64) (log.Entry, error) {
 	for err == nil {
 		var entries []log.Entry
 		entries, err = s.Log().Read(index, math.MaxInt64, readSize)
+		if h, damaged := errors.AsType[log.Hole](err); damaged && h.To().Offset < offset {
+			index, err = h.To().Index+1, nil
+		}
 		for _, e := range entries {
 			if index++; e.Offset-e.Count >= offset {
 				return log.Entry{}, log.ErrTrimmed

@@ -101,6 +101,9 @@ func (s *Store) expired(limits bsonproto.Storage, wall time.Time, steady time.Du
 		return 0, nil
 	}
 	byAge, err := s.Log().SeekTime(now.Add(-maxAge).UnixMicro())
+	if log.IsHole(err) {
+		err = nil // what lies before the hole is too old, and the rest can wait
+	}
 	if err != nil || limits.WhenFull == bsonproto.RefuseNew {
 		return byAge, err
 	}

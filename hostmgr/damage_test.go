@@ -1,0 +1,214 @@
+package hostmgr_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/node"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+// The queue q of these tests has segments of 256 KiB, and messages of 8 KiB, each in a batch of its own.
+const (
+	paddedBytes = 8 << 10
+	limitBytes  = 2 << 20
+)
+
+func padded(i int) []byte { return fmt.Appendf(nil, "%-*s", paddedBytes, numbered(i)) }
+
+func publishPadded(t *testing.T, c *client.Client, from, to int) {
+	t.Helper()
+	p, err := c.Publisher(t.Context(), "q")
+	must(t, err)
+	for i := from; i < to; i++ {
+		must(t, errors.Join(p.Publish(t.Context(), nil, padded(i)), p.Flush(t.Context())))
+	}
+	must(t, p.Close())
+}
+
+// storeSegments creates q with 100 messages, and waits until the hosts have them all.
+func storeSegments(t *testing.T, c *client.Client, hosts ...*testcluster.Node) {
+	t.Helper()
+	storage := bsonproto.Storage{Replicas: len(hosts), MaxBytes: limitBytes}
+	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Host: hosts[0].Name(), Storage: &storage}))
+	publishPadded(t, c, 0, 100)
+	for _, n := range hosts {
+		awaitHolds(t, n, 99)
+	}
+}
+
+func awaitHolds(t *testing.T, n *testcluster.Node, message int) {
+	t.Helper()
+	testcluster.Eventually(t, n.Name()+" holds "+numbered(message), func() bool {
+		path, _ := segmentWith(t, n, string(padded(message)))
+		return path != ""
+	})
+}
+
+// flip damages a message in place, whether its node runs or not, and returns the file.
+func flip(t *testing.T, n *testcluster.Node, message int) string {
+	t.Helper()
+	path, whole := segmentWith(t, n, string(padded(message)))
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	must(t, err)
+	_, err = file.WriteAt([]byte{' ' ^ 1}, int64(bytes.Index(whole, padded(message))+100))
+	must(t, errors.Join(err, file.Close()))
+	return path
+}
+
+// expectPadded reads from the start up to a message, and wants a gap for exactly those that are lost.
+func expectPadded(t *testing.T, c *client.Client, end int, lost ...int) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	sub, err := c.SubscribeWith(ctx, client.SubscriberConfig{Queue: "q", From: client.FromStart})
+	must(t, err)
+	next := 0
+	var missed []int
+	for m, err := range sub.Messages(ctx) {
+		if gap, is := errors.AsType[*client.Gap](err); is && !gap.Unknown {
+			for range gap.Dropped {
+				missed, next = append(missed, next), next+1
+			}
+		} else if err != nil || !bytes.Equal(m.Payload, padded(next)) {
+			t.Fatalf("message %d: got %.20q, %v", next, m.Payload, err)
+		} else {
+			next++
+		}
+		if next >= end {
+			break
+		}
+	}
+	if next != end || !slices.Equal(missed, lost) {
+		t.Fatalf("read up to %d of %d, with gaps for %v", next, end, missed)
+	}
+	must(t, sub.Close())
+}
+
+// expectJobs works in the group g until each message before end has been a job, but for those excepted.
+func expectJobs(t *testing.T, c *client.Client, end int, except ...int) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	var mu sync.Mutex
+	left := map[string]bool{}
+	for i := range end {
+		if !slices.Contains(except, i) {
+			left[numbered(i)] = true
+		}
+	}
+	must(t, c.Work(ctx, client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: "q", Name: "g"}}, func(_ context.Context, job *client.Job) ([]byte, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if delete(left, strings.TrimSpace(string(job.Payload))); len(left) == 0 {
+			cancel()
+		}
+		return nil, nil
+	}))
+	if len(left) > 0 {
+		t.Fatalf("%d messages never became jobs", len(left))
+	}
+}
+
+func awaitVoting(t *testing.T, c *client.Client, count int) {
+	t.Helper()
+	testcluster.Eventually(t, fmt.Sprint(count, " replicas vote"), func() bool {
+		q, err := c.Queue(t.Context(), "q")
+		return err == nil && len(q.Exchanges[0].Replicas) == count &&
+			!slices.ContainsFunc(q.Exchanges[0].Replicas, func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting })
+	})
+}
+
+func awaitEvent(t *testing.T, c *client.Client, text string) {
+	t.Helper()
+	testcluster.Eventually(t, "an event says "+text, func() bool {
+		events, err := c.Events(t.Context())
+		return err == nil && slices.ContainsFunc(events, func(e bsonproto.Event) bool { return strings.Contains(e.Text, text) })
+	})
+}
+
+// startThree returns three hosts, whose GCM runs apart from them.
+func startThree(t *testing.T) (*client.Client, []*testcluster.Node) {
+	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3, SeparateGCM: true, Configure: func(_ int, o *node.Options) { o.RebuildAfter = 3 * time.Second }})
+	return cluster.Client(), []*testcluster.Node{cluster.Node(0), cluster.Node(1), cluster.Node(2)}
+}
+
+func TestADamagedLeaderBesideAWipedHostHealsByItself(t *testing.T) {
+	t.Parallel()
+	c, hosts := startThree(t)
+	storeSegments(t, c, hosts...)
+	hosts[2].Stop()
+	hosts[2].Wipe()
+	path := flip(t, hosts[0], 5)
+	hosts[2].Start()
+	awaitHolds(t, hosts[2], 99)
+	awaitVoting(t, c, 3)
+	awaitHolds(t, hosts[0], 5)
+	if repaired, _ := segmentWith(t, hosts[0], numbered(5)); repaired != path {
+		t.Errorf("%s was replaced by %s", path, repaired)
+	}
+	publishPadded(t, c, 100, 101)
+	expectPadded(t, c, 101)
+	awaitEvent(t, c, "repaired the replica of Exchange 1 on "+hosts[0].Name())
+}
+
+func TestReadersAndGroupsWaitForRepairsOfEveryReplica(t *testing.T) {
+	t.Parallel()
+	for name, read := range map[string]func(*testing.T, *client.Client, int, ...int){"subscriber": expectPadded, "group": expectJobs} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c, hosts := startThree(t)
+			storeSegments(t, c, hosts...)
+			for _, n := range hosts {
+				n.Stop()
+			}
+			for i, n := range hosts {
+				flip(t, n, 99-i) // in the active segment
+				path, _ := segmentWith(t, n, numbered(1+34*i))
+				must(t, os.Truncate(path, int64(i)*100_000))
+			}
+			for _, n := range hosts {
+				n.Launch()
+			}
+			flip(t, hosts[0], 60) // only a read can find these
+			flip(t, hosts[2], 20)
+			read(t, c, 100)
+			awaitVoting(t, c, 3)
+		})
+	}
+}
+
+func TestTheScrubFindsWhatNobodyReads(t *testing.T) {
+	t.Parallel()
+	c, hosts := startThree(t)
+	storeSegments(t, c, hosts...)
+	hosts[1].Stop()
+	flip(t, hosts[1], 40)
+	hosts[1].Start()
+	awaitHolds(t, hosts[1], 40)
+}
+
+func TestRetentionPassesDamageInALoneReplica(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{})
+	c, n := cluster.Client(), cluster.Node(0)
+	storeSegments(t, c, n)
+	n.Stop()
+	path := flip(t, n, 0)
+	n.Start()
+	publishPadded(t, c, 100, 400)
+	testcluster.Eventually(t, "the damaged segment is gone", func() bool {
+		_, err := os.Stat(path)
+		return errors.Is(err, os.ErrNotExist)
+	})
+}
