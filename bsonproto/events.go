@@ -13,6 +13,7 @@ const (
 	EventFailover EventKind = "failover" // a part of a lost host was restarted elsewhere
 	EventDrain    EventKind = "drain"    // a part left a host that is being drained
 	EventReplica  EventKind = "replica"  // a copy of a durable Exchange was added, moved or found damaged
+	EventHealth   EventKind = "health"   // a queue's health changed, or the GCM lost or regained its majority
 	EventHost     EventKind = "host"     // a host was lost, came back, or was drained, resumed or removed
 )
 

@@ -38,7 +38,7 @@ type PreviewReply struct {
 type Replica struct {
 	Host  string       `bson:"Host" json:"host"`
 	State ReplicaState `bson:"State" json:"state"`
-	// Fault says why it does not run.
+	// Fault says why it does not run, or what is damaged.
 	Fault string `bson:"Fault,omitempty" json:"fault,omitempty"`
 }
 
@@ -47,10 +47,14 @@ type ReplicaState string
 
 // The states of a replica.
 const (
-	ReplicaJoining ReplicaState = "joining" // it is copying the log, and has no vote yet
-	ReplicaVoting  ReplicaState = "voting"
-	ReplicaLeaving ReplicaState = "leaving"
-	ReplicaDamaged ReplicaState = "damaged"
+	ReplicaJoining   ReplicaState = "joining" // it is copying the log, and has no vote yet
+	ReplicaVoting    ReplicaState = "voting"
+	ReplicaLeaving   ReplicaState = "leaving"
+	ReplicaDamaged   ReplicaState = "damaged"
+	ReplicaRepairing ReplicaState = "repairing" // it votes, and a part of its log awaits repair
+	ReplicaBehind    ReplicaState = "behind"    // its leader has not heard from it, or it is catching up
+	ReplicaLost      ReplicaState = "lost"      // its host is lost or stopped
+	ReplicaUnknown   ReplicaState = "unknown"   // its host has not reported
 )
 
 // GCM describes one member of a cluster's GCM.
@@ -60,6 +64,8 @@ type GCM struct {
 	Lookup string `bson:"Lookup" json:"lookup"`
 	// Role is "leader", "voter" or "learner".
 	Role string `bson:"Role" json:"role"`
+	// Unreachable says that it does not answer the GCM that was asked.
+	Unreachable bool `bson:"Unreachable,omitempty" json:"unreachable,omitempty"`
 }
 
 // GCMsReply lists the members of the GCM by host.

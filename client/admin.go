@@ -119,13 +119,20 @@ func (c *Client) RemoveHost(ctx context.Context, host string) error {
 
 // Queue describes a queue, running or stopped. It always asks a GCM.
 func (c *Client) Queue(ctx context.Context, name string) (bsonproto.Queue, error) {
-	return c.lookup(ctx, name, 0)
+	queue, err := c.lookup(ctx, name, 0)
+	if err != nil {
+		return queue, err
+	}
+	return withHealth(queue), nil
 }
 
 // Queues describes all queues, in the order of their names.
 func (c *Client) Queues(ctx context.Context) ([]bsonproto.Queue, error) {
 	var reply bsonproto.QueuesReply
 	err := c.list(ctx, bsonproto.CmdListQueues, &reply)
+	for i, queue := range reply.Queues {
+		reply.Queues[i] = withHealth(queue)
+	}
 	return reply.Queues, err
 }
 

@@ -175,7 +175,7 @@ func (p *Publisher) store(ctx context.Context, key, id, payload []byte) error {
 	p.awaited[n] = nil
 	defer delete(p.awaited, n)
 	if err := p.changed.Until(ctx, &p.mu, func() bool { return p.backlog.oldest() > n }); err != nil {
-		return errors.Join(err, p.lastErr)
+		return errors.Join(err, p.obstacle())
 	}
 	return p.awaited[n]
 }
@@ -189,7 +189,7 @@ func (p *Publisher) add(ctx context.Context, key, id, payload []byte) error {
 		if err := p.changed.Until(ctx, &p.mu, func() bool {
 			return p.backlog.bytes < p.config.BufferBytes || p.failure != nil || p.closed != nil
 		}); err != nil {
-			return err
+			return fmt.Errorf("the publisher's buffer is full: %w", errors.Join(err, p.obstacle()))
 		}
 	}
 	if p.failure != nil {
@@ -216,7 +216,7 @@ func (p *Publisher) Flush(ctx context.Context) error {
 	p.flushing[self] = end
 	defer delete(p.flushing, self)
 	if err := p.changed.Until(ctx, &p.mu, func() bool { return p.backlog.oldest() >= end }); err != nil {
-		return fmt.Errorf("messages %d to %d are not confirmed yet: %w", p.backlog.oldest(), end-1, errors.Join(err, p.lastErr))
+		return fmt.Errorf("messages %d to %d are not confirmed yet: %w", p.backlog.oldest(), end-1, errors.Join(err, p.obstacle()))
 	}
 	own, unreported := p.losses.take(self), p.failure
 	p.failure = nil

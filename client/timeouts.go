@@ -51,12 +51,18 @@ func (p *Publisher) checkTimeouts(n news, now time.Time) {
 		return
 	}
 	cause := ErrDeliveryTimeout
-	if !n.queue.Running {
-		cause = fmt.Errorf("%w: %w", cause, ErrQueueStopped)
-	} else if p.lastErr != nil {
-		cause = fmt.Errorf("%w: %w", cause, p.lastErr)
+	if obstacle := p.obstacle(); obstacle != nil {
+		cause = fmt.Errorf("%w: %w", cause, obstacle)
 	}
 	p.giveUp(expired, cause)
+}
+
+// obstacle says what keeps the publisher from an Exchange, or returns nil. The caller holds the lock.
+func (p *Publisher) obstacle() error {
+	if !p.tracker.latest().queue.Running {
+		return ErrQueueStopped
+	}
+	return p.lastErr
 }
 
 func (p *Publisher) linkFault(l *link, n news, now time.Time) error {

@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// repeatReport is how often a report is sent although nothing has changed.
-	repeatReport = 5 * time.Second
 	// reportSpacing, per client, keeps a storm of connections from becoming one of reports.
 	reportSpacing    = 20 * time.Microsecond
 	minReportSpacing = 5 * time.Millisecond
@@ -33,13 +31,14 @@ func (x *Exchange) report(ctx context.Context) {
 	m := meter{sampledAt: start}
 	var last cluster.Report
 	var lastAt time.Time
+	var full string
 	beat := time.NewTimer(wake.OnBeat(0))
 	defer beat.Stop()
 	for asked := true; ; {
 		report := x.router.describe(&m)
 		report.Queue, report.Epoch, report.Open = x.config.QueueID, x.config.Epoch, x.opened.reached()
 		report.Stats.ID = x.config.ID
-		if x.speaksFor(&report) && (asked || time.Since(lastAt) > repeatReport || !reflect.DeepEqual(report, last)) {
+		if x.speaksFor(&report) && (asked || time.Since(lastAt) > cluster.ReportInterval || !reflect.DeepEqual(report, last)) {
 			last, lastAt = report, time.Now()
 			report.Age = time.Since(start)
 			x.config.Report(report)
@@ -53,6 +52,10 @@ func (x *Exchange) report(ctx context.Context) {
 		case <-beat.C:
 			asked = false
 			x.router.tick(&m, time.Now())
+			if x.store != nil && x.store.Full() != full {
+				full = x.store.Full()
+				x.config.Replica.Changed()
+			}
 			beat.Reset(wake.OnBeat(0))
 		case <-ctx.Done():
 			return

@@ -10,6 +10,7 @@ import (
 func (x *Exchange) Status() (status hosting.Status) {
 	if x.store != nil {
 		status.Replica, status.End, status.Groups = x.store.Status(), x.store.End(), x.store.GroupStats()
+		status.Full = x.store.Full()
 		_, status.StoredBytes = x.store.Retained()
 	}
 	status.Malformed, status.Paced = x.malformed.Load(), time.Duration(x.paced.Load())

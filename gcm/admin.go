@@ -46,11 +46,11 @@ func (g *GCM) getRules(_ context.Context, r bsonproto.QueueRequest) (any, error)
 }
 
 func (g *GCM) listQueues(_ context.Context, caller *auth.Caller, _ bsonproto.Header) (any, error) {
-	s := g.current()
+	v := g.view()
 	reply := bsonproto.QueuesReply{Reply: bsonproto.Success()}
-	for _, q := range queuesByName(s) {
+	for _, q := range queuesByName(v.State) {
 		if caller.May(auth.AnyRight, q.Name) {
-			reply.Queues = append(reply.Queues, s.Describe(q))
+			reply.Queues = append(reply.Queues, v.Describe(q))
 		}
 	}
 	return reply, nil

@@ -192,6 +192,7 @@ func (g *GCM) Run(ctx context.Context) (err error) {
 	wg.Go(func() { g.control(ctx) })
 	wg.Go(func() { g.keepUsers(ctx) })
 	wg.Go(func() { g.raiseLevel(ctx) })
+	wg.Go(func() { g.watchHealth(ctx) })
 	wg.Go(func() { g.topology.follow(ctx, g.timing.topology) })
 	g.listeners.Start()
 

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/control"
 	"github.com/roq-go/roq/internal/level"
 )
 
@@ -25,7 +24,7 @@ func (g *GCM) raiseLevel(ctx context.Context) {
 			continue
 		}
 		v := g.view()
-		if len(g.holdingBack(ctx, v)) > 0 {
+		if len(v.HoldingBack(g.memberLevels(ctx))) > 0 {
 			continue
 		}
 		if _, err := g.commitUnder(ctx, lease, v.RaiseLevel()); err != nil && ctx.Err() == nil {
@@ -34,28 +33,12 @@ func (g *GCM) raiseLevel(ctx context.Context) {
 	}
 }
 
-// holdingBack names the hosts that keep the cluster below this version's level. It asks the other
-// GCMs, because one that runs no host has no session.
-func (g *GCM) holdingBack(ctx context.Context, v control.View) []string {
-	if v.State.Level >= level.Current {
-		return nil
-	}
-	own := g.standing()
-	levels := map[int64]int{own.Member: level.Current}
-	for _, r := range g.probe(ctx, own.Peers) {
-		if r.From.Group == own.Group {
-			levels[r.From.Member] = r.Level
-		}
-	}
-	return v.HoldingBack(levels)
-}
-
 // requireLevel is the gate in front of all that an older host would drop or misread.
 func (g *GCM) requireLevel(ctx context.Context, needed int) error {
 	if needed <= level.Of(g.current().Level) {
 		return nil
 	}
-	names := g.holdingBack(ctx, g.view())
+	names := g.view().HoldingBack(g.memberLevels(ctx))
 	if len(names) == 0 && g.awaitCondition(ctx, time.Now().Add(g.timing.election), func() bool { return g.current().Level >= needed }) {
 		return nil
 	}

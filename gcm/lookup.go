@@ -77,15 +77,15 @@ func (g *GCM) describe(context.Context, bsonproto.Header) (any, error) {
 }
 
 func (g *GCM) describeQueue(_ context.Context, r bsonproto.QueueRequest) (any, error) {
-	s, err := g.atLeast(r.MinRevision)
+	if _, err := g.atLeast(r.MinRevision); err != nil {
+		return nil, err
+	}
+	v := g.view()
+	q, err := state.Queue(v.State, r.Queue)
 	if err != nil {
 		return nil, err
 	}
-	q, err := state.Queue(s, r.Queue)
-	if err != nil {
-		return nil, err
-	}
-	return bsonproto.QueueReply{Reply: bsonproto.Success(), Queue: s.Describe(q)}, nil
+	return bsonproto.QueueReply{Reply: bsonproto.Success(), Queue: v.Describe(q)}, nil
 }
 
 // atLeast returns the state, unless the caller has seen a newer one.

@@ -10,12 +10,29 @@ import (
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/level"
 )
 
 // The commands on the GCM's members. Each changes State.GCMs, and the group follows (tend.go).
 
-func (g *GCM) listGCMs(context.Context, bsonproto.Header) (any, error) {
-	s, reply := g.standing(), bsonproto.GCMsReply{Reply: bsonproto.Success()}
+func (g *GCM) listGCMs(ctx context.Context, _ bsonproto.Header) (any, error) {
+	return bsonproto.GCMsReply{Reply: bsonproto.Success(), GCMs: g.describeGCMs(g.memberLevels(ctx))}, nil
+}
+
+// memberLevels returns the levels of the members that answer.
+func (g *GCM) memberLevels(ctx context.Context) map[int64]int {
+	own := g.standing()
+	levels := map[int64]int{own.Member: level.Current}
+	for _, r := range g.probe(ctx, own.Peers) {
+		if r.From.Group == own.Group {
+			levels[r.From.Member] = level.Of(r.Level)
+		}
+	}
+	return levels
+}
+
+func (g *GCM) describeGCMs(levels map[int64]int) (all []bsonproto.GCM) {
+	s := g.standing()
 	for _, m := range g.current().GCMs {
 		role := "learner"
 		if s.Leader == uint64(m.Member) {
@@ -23,9 +40,9 @@ func (g *GCM) listGCMs(context.Context, bsonproto.Header) (any, error) {
 		} else if s.votes(m.Member) {
 			role = "voter"
 		}
-		reply.GCMs = append(reply.GCMs, bsonproto.GCM{Host: m.Host, Lookup: m.Lookup, Role: role})
+		all = append(all, bsonproto.GCM{Host: m.Host, Lookup: m.Lookup, Role: role, Unreachable: levels[m.Member] == 0})
 	}
-	return reply, nil
+	return all
 }
 
 // addGCM puts in an entry that invites the host. That one joins under an ID of its own choice, since

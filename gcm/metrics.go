@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/metric"
 )
 
@@ -31,7 +32,15 @@ func (g *GCM) Metrics() prometheus.Collector {
 			leads = 1
 		}
 		sink.Gauge("roq_gcm_leader", "1 on the GCM that leads.", leads)
-		v := g.view()
+		v, majority := g.view(), 1.0
+		if v.NoMajority {
+			majority = 0
+		}
+		sink.Gauge("roq_gcm_majority", "1 while this GCM is in touch with a majority of the GCMs.", majority)
+		sink.Gauge("roq_cluster_level", "The level that every host has reached.", float64(level.Of(v.State.Level)))
+		for _, q := range v.Healths() {
+			sink.Gauge("roq_queue_health", "1 for each queue, under its present health.", 1, "queue", q.Name, "health", string(q.Health))
+		}
 		hosts := map[bsonproto.HostState]float64{
 			bsonproto.HostUp: 0, bsonproto.HostUnreachable: 0, bsonproto.HostLost: 0,
 			bsonproto.HostDraining: 0, bsonproto.HostDrained: 0, bsonproto.HostStopped: 0,

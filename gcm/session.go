@@ -106,6 +106,10 @@ func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
 			s.observed.Applied, s.observed.Load, s.observed.Starts = beat.Applied, beat.Load, beat.Starts
 			s.observed.Wishes, s.observed.Retired, s.observed.Leaving = beat.Wishes, beat.Retired, beat.Leaving
 			s.observed.Overdue, s.observed.Replicas, s.observed.Orphans = beat.Overdue, beat.Replicas, beat.Orphans
+			s.observed.Troubles = map[int64]cluster.Trouble{}
+			for _, t := range beat.Troubles {
+				s.observed.Troubles[t.Member] = t
+			}
 			news = first || g.silences[s.host] >= g.timing.lost || s.observed.IsNewsAfter(before)
 			g.silences[s.host] = 0
 		})

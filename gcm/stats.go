@@ -3,8 +3,10 @@ package gcm
 import (
 	"context"
 	"maps"
+	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/control"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/cluster"
@@ -35,35 +37,40 @@ func (s *session) keepFigures(desired *cluster.State, beat cluster.Heartbeat) {
 }
 
 func (g *GCM) stats(_ context.Context, caller *auth.Caller, r bsonproto.QueueRequest) (any, error) {
-	s := g.current()
+	v := g.view()
 	reply := bsonproto.StatsReply{Reply: bsonproto.Success()}
 	if r.Queue != "" {
-		q, err := state.RunningQueue(s, r.Queue)
+		q, err := state.RunningQueue(v.State, r.Queue)
 		if err != nil {
 			return nil, err
 		}
-		reply.Queues = append(reply.Queues, g.figuresOf(s, q))
+		reply.Queues = append(reply.Queues, g.figuresOf(v, q))
 		return reply, nil
 	}
-	for _, q := range queuesByName(s) {
+	for _, q := range queuesByName(v.State) {
 		if q.Running && caller.May(auth.Observe, q.Name) {
-			reply.Queues = append(reply.Queues, g.figuresOf(s, q))
+			reply.Queues = append(reply.Queues, g.figuresOf(v, q))
 		}
 	}
 	return reply, nil
 }
 
-func (g *GCM) figuresOf(s *cluster.State, q *cluster.Queue) bsonproto.QueueStats {
+// figuresOf leaves out the last report of an Exchange that is no longer there to make another.
+func (g *GCM) figuresOf(v control.View, q *cluster.Queue) bsonproto.QueueStats {
+	var reported []bsonproto.ExchangeStats
 	g.mu.Lock()
-	defer g.mu.Unlock()
 	if host := g.sessions[q.Monitor.Host]; host != nil {
-		if stats, ok := host.figures[runOf(q)]; ok {
-			return stats
+		reported = host.figures[runOf(q)].Exchanges
+	}
+	g.mu.Unlock()
+	var shares []bsonproto.ExchangeStats
+	for _, x := range v.Describe(q).Exchanges {
+		share := bsonproto.ExchangeStats{ID: x.ID, Host: x.Host, Unknown: true}
+		i := slices.IndexFunc(reported, func(s bsonproto.ExchangeStats) bool { return s.ID == x.ID })
+		if i >= 0 && x.Health != bsonproto.HealthUnavailable && x.Health != bsonproto.HealthUnknown {
+			share = reported[i]
 		}
+		shares = append(shares, share)
 	}
-	zero := bsonproto.QueueStats{Name: q.Name}
-	for _, p := range q.Exchanges {
-		zero.Exchanges = append(zero.Exchanges, bsonproto.ExchangeStats{ID: p.ID, Host: s.HostName(p.Host)})
-	}
-	return zero
+	return cluster.SumStats(q.Name, shares)
 }

@@ -30,9 +30,10 @@ func (g *GCM) watch() (*cluster.State, <-chan struct{}) {
 }
 
 func (g *GCM) view() control.View {
+	current := g.isCurrent()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	v := control.View{State: g.state, Connected: make(map[string]control.Observed, len(g.sessions))}
+	v := control.View{State: g.state, NoMajority: !current, Connected: make(map[string]control.Observed, len(g.sessions))}
 	for id, s := range g.sessions {
 		v.Connected[id] = s.observed
 	}

@@ -136,6 +136,9 @@ func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue,
 		}
 		if d.placement.Durable() {
 			h.tendReplica(state, d, p, o)
+			if trouble, ails := p.trouble(); ails {
+				o.Troubles = append(o.Troubles, trouble)
+			}
 			o.retry = o.retry || p.failure() != nil && !replica.IsDamage(p.failure())
 		} else if o.started(d, p.ports, nil); p.hasEnded() {
 			o.Retired = append(o.Retired, d.run())

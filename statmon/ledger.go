@@ -14,6 +14,9 @@ import (
 // maxKeptSubscribers bounds the subscribers' reports that a newcomer to the broadcast gets.
 const maxKeptSubscribers = 4096
 
+// staleAfter is when an Exchange's figures stop counting. It has missed two reports by then.
+const staleAfter = 2*cluster.ReportInterval + 3*time.Second
+
 // message is the frames of one broadcast.
 type message = [][]byte
 
@@ -33,6 +36,7 @@ type ledger struct {
 // account is one run of an Exchange.
 type account struct {
 	report cluster.Report
+	heard  time.Time
 	// carried is its total at the end of the last period.
 	carried bsonproto.Traffic
 }
@@ -64,29 +68,25 @@ func (l *ledger) record(report cluster.Report, now time.Time) {
 	if before := &a.report; before.Epoch != 0 && (before.Member != report.Member || report.Stats.Total.MessagesIn < before.Stats.Total.MessagesIn) {
 		a.carried = report.Stats.Total // a durable Exchange has a new leader, which counts for itself
 	}
-	a.report = report
+	a.report, a.heard = report, now
 }
 
-func (l *ledger) live() bsonproto.QueueStats {
-	stats := bsonproto.QueueStats{Name: l.queue.Name}
+func (l *ledger) live(now time.Time) bsonproto.QueueStats {
+	var shares []bsonproto.ExchangeStats
 	for _, x := range l.queue.Exchanges {
-		var share bsonproto.ExchangeStats
-		if a := l.accounts[x.Epoch]; a != nil {
+		share := bsonproto.ExchangeStats{Unknown: true}
+		if a := l.accounts[x.Epoch]; a != nil && now.Sub(a.heard) < staleAfter {
 			share = a.report.Stats
 		}
 		share.ID, share.Host = x.ID, x.Host
 		share.BusiestPublishers = share.BusiestPublishers[:min(len(share.BusiestPublishers), cluster.MaxListed)]
-		stats.Exchanges = append(stats.Exchanges, share)
-		stats.Groups = cluster.AddGroups(stats.Groups, share.Groups)
-		stats.Publishers += share.Publishers
-		stats.Subscribers = max(stats.Subscribers, share.Subscribers) // each attaches to all Exchanges
-		stats.PerSecond = stats.PerSecond.Plus(share.PerSecond)
+		shares = append(shares, share)
 	}
-	return stats
+	return cluster.SumStats(l.queue.Name, shares)
 }
 
 // closePeriod returns the period's KPIs. An Exchange that ended during it is in them a last time.
-func (l *ledger) closePeriod() []message {
+func (l *ledger) closePeriod(now time.Time) []message {
 	l.closed = nil
 	var throughput int64
 	for _, epoch := range slices.Sorted(maps.Keys(l.accounts)) {
@@ -98,7 +98,7 @@ func (l *ledger) closePeriod() []message {
 			delete(l.accounts, epoch)
 		}
 	}
-	l.closed = append(l.closed, l.queueKPI(throughput))
+	l.closed = append(l.closed, l.queueKPI(throughput, now))
 	l.period++
 	l.earlierSubscribers, l.subscribers = l.subscribers, map[string][]byte{}
 	return l.closed
@@ -127,12 +127,12 @@ func (l *ledger) exchangeKPI(a *account) message {
 	}
 }
 
-func (l *ledger) queueKPI(throughput int64) message {
+func (l *ledger) queueKPI(throughput int64, now time.Time) message {
 	return message{bsonproto.Marshal(bsonproto.QueueKPI{
 		Cmd:        bsonproto.CmdQueueKPI,
 		Queue:      fmt.Sprintf("%s:%d", l.queue.Name, l.port),
 		Exchanges:  fmt.Sprint(len(l.queue.Exchanges)),
-		Producers:  fmt.Sprint(l.live().Publishers),
+		Producers:  fmt.Sprint(l.live(now).Publishers),
 		Throughput: fmt.Sprint(throughput),
 	})}
 }
@@ -146,10 +146,10 @@ func (l *ledger) keepSubscriber(id string, frame []byte) {
 
 // latest returns what a newcomer to the broadcast gets. Before the first period has ended, that is
 // the queue as it stands.
-func (l *ledger) latest() []message {
+func (l *ledger) latest(now time.Time) []message {
 	messages := slices.Clone(l.closed)
 	if l.period == 0 {
-		messages = []message{l.queueKPI(0)}
+		messages = []message{l.queueKPI(0, now)}
 	}
 	for _, reports := range []map[string][]byte{l.earlierSubscribers, l.subscribers} {
 		for _, frame := range reports {

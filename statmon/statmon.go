@@ -41,11 +41,13 @@ type StatMonitor struct {
 
 	mu     sync.Mutex
 	ledger *ledger
+	// quiet fires when no Exchange has reported for so long that their figures are stale.
+	quiet *time.Timer
 }
 
 // New binds the port. The caller must call Run.
 func New(config Config) (*StatMonitor, error) {
-	s := &StatMonitor{config: config, ledger: newLedger(config.Queue, config.Port, time.Now())}
+	s := &StatMonitor{config: config, ledger: newLedger(config.Queue, config.Port, time.Now()), quiet: time.NewTimer(staleAfter)}
 	s.stopped, s.stop = context.WithCancel(context.Background())
 	s.broadcast.Latest = s.latest
 	if err := s.listen(); err != nil {
@@ -60,17 +62,21 @@ func (s *StatMonitor) Run(ctx context.Context) error {
 	defer s.stop()
 	periods := time.NewTicker(wake.OnBeat(afterSamples) + max(s.config.Period-cluster.SampleInterval, 0))
 	defer periods.Stop()
-	for first := true; ; first = false {
+	for first := true; ; {
 		select {
 		case <-periods.C:
+		case <-s.quiet.C:
+			s.change(func() {})
+			continue
 		case <-ctx.Done():
 			return nil
 		}
 		if first {
+			first = false
 			periods.Reset(s.config.Period)
 		}
 		s.mu.Lock()
-		messages := s.ledger.closePeriod()
+		messages := s.ledger.closePeriod(time.Now())
 		s.mu.Unlock()
 		for _, m := range messages {
 			s.broadcast.Publish(m...)
@@ -95,7 +101,8 @@ func (s *StatMonitor) change(do func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	do()
-	s.config.Live(s.ledger.live())
+	s.config.Live(s.ledger.live(time.Now()))
+	s.quiet.Reset(staleAfter)
 }
 
 // SubscriberReport broadcasts what a subscriber says of itself.
@@ -115,7 +122,7 @@ func (s *StatMonitor) SubscriberReport(kpi bsonproto.SubscriberKPI) error {
 func (s *StatMonitor) latest() [][][]byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ledger.latest()
+	return s.ledger.latest(time.Now())
 }
 
 // Serve takes over a connection to the host's own port, which is how the KPIs of a queue without plain

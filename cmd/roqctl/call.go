@@ -34,7 +34,7 @@ The exit code is 1 if the job ends up dead or the time runs out. Giving up does 
 			}
 			return nil
 		},
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.connected(a.explainingWaits(func(ctx context.Context, c *client.Client, args []string) error {
 			queue, err := c.Queue(ctx, args[0])
 			if err != nil {
 				return err
@@ -57,7 +57,7 @@ The exit code is 1 if the job ends up dead or the time runs out. Giving up does 
 			var report callReport
 			report.Result, report.ResultBase64 = textOrBytes(result)
 			return a.printBytes(report, result)
-		}),
+		})),
 	}
 	durationFlag(cmd.Flags(), &timeout, "timeout", 30*time.Second, "how long to wait for the result; 0 for no limit")
 	return cmd

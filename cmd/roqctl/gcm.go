@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
@@ -33,13 +34,20 @@ func (a *app) gcmListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			rows := table{{"HOST", "LOOKUP", "ROLE"}}
+			rows := table{{"HOST", "LOOKUP", "ROLE", "STATE"}}
 			for _, m := range members {
-				rows = append(rows, []string{m.Host, m.Lookup, m.Role})
+				rows = append(rows, []string{m.Host, m.Lookup, m.Role, gcmState(m)})
 			}
 			return a.print(members, rows.String())
 		}),
 	}
+}
+
+func gcmState(m bsonproto.GCM) string {
+	if m.Unreachable {
+		return "unreachable"
+	}
+	return "up"
 }
 
 func (a *app) gcmChangeCommand(verb, short, done string, change func(*client.Client, context.Context, string) error) *cobra.Command {

@@ -122,7 +122,7 @@ func (a *app) printGroupChange(queue, name, done string) error {
 	return a.print(changeReport{Queue: queue, Group: name, Result: done}, fmt.Sprintf("%s group %s of queue %s\n", done, name, queue))
 }
 
-// groupReport is the JSON of a group. It has no figures while no Exchange reports any.
+// groupReport is the JSON of a group. It has no figures unless every Exchange reports.
 type groupReport struct {
 	bsonproto.Group
 	Stats *bsonproto.GroupStats `json:"stats,omitempty"`
@@ -133,7 +133,10 @@ func groupsOf(ctx context.Context, c *client.Client, name string) ([]groupReport
 	if err != nil {
 		return nil, err
 	}
-	stats := storageStats(ctx, c, queue).Groups
+	var stats []bsonproto.GroupStats
+	if all := storageStats(ctx, c, queue); !all.Unknown { // A sum that lacks an Exchange would be too low.
+		stats = all.Groups
+	}
 	reports := make([]groupReport, len(queue.Groups))
 	for i, g := range queue.Groups {
 		reports[i].Group = g

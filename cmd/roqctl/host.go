@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
@@ -38,7 +39,13 @@ func (a *app) hostListCommand() *cobra.Command {
 				a.notef("There are no hosts. Start one with 'roqd --listen IP --gcm %s'.", a.gcm)
 				return nil
 			}
-			return a.print(hosts, hostTable(hosts).String())
+			text := hostTable(hosts).String()
+			for _, h := range hosts {
+				if len(h.Affects) > 0 {
+					text += fmt.Sprintf("%s is %s, which affects %s\n", h.Name, h.State, strings.Join(h.Affects, ", "))
+				}
+			}
+			return a.print(hosts, text)
 		}),
 	}
 }
@@ -46,9 +53,13 @@ func (a *app) hostListCommand() *cobra.Command {
 func hostTable(hosts []bsonproto.Host) table {
 	rows := table{{"NAME", "STATE", "MONITORS", "EXCHANGES", "CPU", "RAM", "VERSION"}}
 	for _, h := range hosts {
+		cpu, ram := fmt.Sprintf("%.0f%%", h.CPUPercent), fmt.Sprintf("%.0f%%", h.RAMPercent)
+		if h.Unknown {
+			cpu, ram = "-", "-"
+		}
 		rows = append(rows, []string{
 			h.Name, string(h.State), strconv.Itoa(h.Monitors), strconv.Itoa(h.Exchanges),
-			fmt.Sprintf("%.0f%%", h.CPUPercent), fmt.Sprintf("%.0f%%", h.RAMPercent), cmp.Or(h.Version, "-"),
+			cpu, ram, cmp.Or(h.Version, "-"),
 		})
 	}
 	return rows

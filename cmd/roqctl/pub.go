@@ -27,7 +27,7 @@ every message is confirmed. Once interrupted, it waits ` + interruptGrace.String
   roqctl pub orders temperature -- -5`,
 		Args:              takes(2, 3),
 		ValidArgsFunction: a.completeQueue,
-		RunE:              a.connected(a.publish),
+		RunE:              a.connected(a.explainingWaits(a.publish)),
 	}
 }
 

@@ -131,7 +131,13 @@ func (a *app) queueListCommand() *cobra.Command {
 			for i, q := range queues {
 				reports[i] = queueReport{q, storedIn(q, stats[q.Name], 0)}
 			}
-			return a.print(reports, queueTable(reports, slices.ContainsFunc(queues, isDurable)).String())
+			text := queueTable(reports, slices.ContainsFunc(queues, isDurable)).String()
+			for _, q := range queues {
+				if isAiling(q.Health) {
+					text += fmt.Sprintf("%s is %s: %s\n", q.Name, q.Health, escape(q.Reason))
+				}
+			}
+			return a.print(reports, text)
 		}),
 	}
 }
@@ -145,12 +151,12 @@ type queueReport struct {
 func isDurable(q bsonproto.Queue) bool { return q.Storage != nil }
 
 func queueTable(queues []queueReport, withStorage bool) table {
-	rows := table{{"NAME", "STATE", "HOST", "EXCHANGES", "MONITOR"}}
+	rows := table{{"NAME", "HEALTH", "HOST", "EXCHANGES", "MONITOR"}}
 	if withStorage {
 		rows[0] = append(rows[0], "REPLICAS", "STORED")
 	}
 	for _, q := range queues {
-		row := []string{q.Name, runState(q.Running), q.Host, strconv.Itoa(len(q.Exchanges)), cmp.Or(q.Monitor, "-")}
+		row := []string{q.Name, string(q.Health), q.Host, strconv.Itoa(len(q.Exchanges)), cmp.Or(q.Monitor, "-")}
 		if withStorage {
 			row = append(row, describeCopies(q.Queue), q.Stored.String())
 		}
@@ -177,6 +183,14 @@ func (a *app) queueShowCommand() *cobra.Command {
 	}
 }
 
+// exchangeState does not call an Exchange running that only should be.
+func exchangeState(x bsonproto.Exchange) string {
+	if x.State != bsonproto.ExchangeStarting && (x.Health == bsonproto.HealthUnavailable || x.Health == bsonproto.HealthUnknown) {
+		return string(x.Health)
+	}
+	return string(x.State)
+}
+
 func describeQueue(q bsonproto.Queue, stats bsonproto.QueueStats) string {
 	monitor := cmp.Or(q.Monitor, "-")
 	if !q.PlainPorts {
@@ -184,7 +198,7 @@ func describeQueue(q bsonproto.Queue, stats bsonproto.QueueStats) string {
 	}
 	facts := table{
 		{"Name:", q.Name},
-		{"State:", runState(q.Running)},
+		{"Health:", fmt.Sprintf("%s: %s", q.Health, escape(q.Reason))},
 		{"Host:", q.Host},
 		{"Monitor:", monitor},
 	}
@@ -198,7 +212,7 @@ func describeQueue(q bsonproto.Queue, stats bsonproto.QueueStats) string {
 	facts = append(facts, describeRules(q.Rules)...)
 	exchanges := table{{"EXCHANGE", "STATE", "HOST", "FRONT", "BACK"}}
 	for _, x := range q.Exchanges {
-		exchanges = append(exchanges, []string{strconv.Itoa(x.ID), string(x.State), x.Host, cmp.Or(x.Front, "-"), cmp.Or(x.Back, "-")})
+		exchanges = append(exchanges, []string{strconv.Itoa(x.ID), exchangeState(x), x.Host, cmp.Or(x.Front, "-"), cmp.Or(x.Back, "-")})
 	}
 	if !isDurable(q) {
 		return facts.String() + "\n" + exchanges.String()

@@ -32,7 +32,7 @@ func (a *app) rootCommand() *cobra.Command {
   roqctl sub orders eu.
   roqctl pub orders eu.paris "two coffees"
   roqctl --gcm 10.0.0.1,10.0.0.2 queue list`,
-		a.queueCommand(), a.exchangeCommand(), a.scaleCommand(), a.hostCommand(), a.gcmCommand(),
+		a.queueCommand(), a.exchangeCommand(), a.scaleCommand(), a.hostCommand(), a.gcmCommand(), a.clusterCommand(),
 		a.pubCommand(), a.subCommand(), a.statsCommand(), a.eventsCommand(), a.topologyCommand(),
 		a.workCommand(), a.callCommand(), a.groupCommand(), a.valueCommand(), a.securityCommand(), a.userCommand(),
 		a.topCommand(), a.benchCommand(), a.versionCommand(), a.manCommand())

@@ -20,7 +20,7 @@ const (
 	// minNameWidth is what a queue's name keeps in a narrow window.
 	minNameWidth = 12
 	// figuresWidth is what the other columns of the queues usually take.
-	figuresWidth = 68
+	figuresWidth = 80
 )
 
 // snapshot is what top shows. During an outage it has an Error, and the last figures that came.
@@ -34,7 +34,9 @@ type snapshot struct {
 
 type queueLoad struct {
 	bsonproto.QueueStats
-	Running bool `json:"running"`
+	Running bool             `json:"running"`
+	Health  bsonproto.Health `json:"health"`
+	Reason  string           `json:"reason"`
 }
 
 func busiestFirst(queues []bsonproto.Queue, stats []bsonproto.QueueStats) []queueLoad {
@@ -44,13 +46,21 @@ func busiestFirst(queues []bsonproto.Queue, stats []bsonproto.QueueStats) []queu
 	}
 	loads := make([]queueLoad, len(queues))
 	for i, q := range queues {
-		loads[i] = queueLoad{QueueStats: byName[q.Name], Running: q.Running}
+		loads[i] = queueLoad{QueueStats: byName[q.Name], Running: q.Running, Health: q.Health, Reason: q.Reason}
 		loads[i].Name = q.Name
 	}
 	slices.SortFunc(loads, func(a, b queueLoad) int {
-		return cmp.Or(cmp.Compare(b.PerSecond.MessagesIn, a.PerSecond.MessagesIn), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(rank(a)-rank(b), cmp.Compare(b.PerSecond.MessagesIn, a.PerSecond.MessagesIn), cmp.Compare(a.Name, b.Name))
 	})
 	return loads
+}
+
+// rank puts the queues that are not well first, so that a short window shows them.
+func rank(q queueLoad) int {
+	if isAiling(q.Health) {
+		return 0
+	}
+	return 1
 }
 
 func newestFirst(events []bsonproto.Event) []bsonproto.Event {
@@ -95,11 +105,11 @@ func (s snapshot) queueLines(width int) []string {
 	if len(s.Queues) == 0 {
 		return []string{"There are no queues. Make one with 'roqctl queue create NAME'."}
 	}
-	rows := table{{"QUEUE", "IN/S", "BYTES/S", "OUT/S", "DROPS/S", "PENDING", "PUBS", "SUBS", "EXCH"}}
+	rows := table{{"QUEUE", "HEALTH", "IN/S", "BYTES/S", "OUT/S", "DROPS/S", "PENDING", "PUBS", "SUBS", "EXCH"}}
 	for _, q := range s.Queues {
 		name, rate := clip(q.Name, max(minNameWidth, width-figuresWidth)), q.PerSecond
-		if !q.Running {
-			rows = append(rows, []string{name, "stopped", "-", "-", "-", "-", "-", "-", "-"})
+		if !q.Running || q.Unknown {
+			rows = append(rows, []string{name, string(q.Health), "-", "-", "-", "-", "-", "-", "-", "-"})
 			continue
 		}
 		var pending int64
@@ -107,7 +117,7 @@ func (s snapshot) queueLines(width int) []string {
 			pending += x.PendingBytes
 		}
 		rows = append(rows, []string{
-			name, humanCount(rate.MessagesIn), humanBytes(rate.BytesIn), humanCount(rate.MessagesOut), humanCount(rate.Dropped),
+			name, string(q.Health), humanCount(rate.MessagesIn), humanBytes(rate.BytesIn), humanCount(rate.MessagesOut), humanCount(rate.Dropped),
 			humanBytes(pending), strconv.Itoa(q.Publishers), strconv.Itoa(q.Subscribers), strconv.Itoa(len(q.Exchanges)),
 		})
 	}

@@ -14,12 +14,13 @@ func busySnapshot() snapshot {
 	noon := time.Date(2026, 1, 1, 12, 0, 0, 0, time.Local)
 	var queues []bsonproto.Queue
 	for i := range 30 {
-		queues = append(queues, bsonproto.Queue{Name: fmt.Sprintf("q%02d", i), Running: i > 0})
+		queues = append(queues, bsonproto.Queue{Name: fmt.Sprintf("q%02d", i), Running: true, Health: bsonproto.HealthOK})
 	}
+	queues[9].Health = bsonproto.HealthUnavailable
 	return snapshot{
 		Time:   noon,
 		Hosts:  []bsonproto.Host{{Name: "h", State: bsonproto.HostUp}},
-		Queues: busiestFirst(queues, []bsonproto.QueueStats{{Name: "q07", Publishers: 2, PerSecond: bsonproto.Traffic{MessagesIn: 12_345}}}),
+		Queues: busiestFirst(queues, []bsonproto.QueueStats{{Name: "q09", Unknown: true}, {Name: "q07", Publishers: 2, PerSecond: bsonproto.Traffic{MessagesIn: 12_345}}}),
 		Events: []bsonproto.Event{{Time: noon, Kind: "move", Text: "a\x1b[2J\nb"}},
 	}
 }
@@ -31,9 +32,9 @@ func TestRender(t *testing.T) {
 NAME  STATE  MONITORS  EXCHANGES  CPU  RAM  VERSION
 h     up     0         0          0%   0%   -
 
-QUEUE  IN/S     BYTES/S  OUT/S  DROPS/S  PENDING  PUBS  SUBS  EXCH
-q07    12.3k    0 B      0      0        0 B      2     0     0
-q00    stopped  -        -      -        -        -     -     -
+QUEUE  HEALTH       IN/S   BYTES/S  OUT/S  DROPS/S  PENDING  PUBS  SUBS  EXCH
+q09    unavailable  -      -        -      -        -        -     -     -
+q07    ok           12.3k  0 B      0      0        0 B      2     0     0
 … and 28 more
 
 TIME      EVENT  QUEUE  WHAT AND WHY

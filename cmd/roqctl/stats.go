@@ -30,7 +30,7 @@ func (a *app) statsCommand() *cobra.Command {
 
 Bytes are payload. OUT counts once per subscriber, DROPPED is what slow subscribers missed, and
 PENDING waits for them in the Exchanges. TOTAL IN counts messages since the Exchanges started.
-STORED is what a durable queue retains, without counting its replicas.`,
+STORED is what a durable queue retains, without counting its replicas. A dash is a figure that is not known.`,
 		Example:           "  roqctl stats orders\n  roqctl stats orders --count 1 --json | jq .per_second.messages_in",
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeQueue,
@@ -96,13 +96,17 @@ func statsRows(sample statsSample, durable, withHeader bool) string {
 			"MSG/S IN", "BYTES/S IN", "MSG/S OUT", "BYTES/S OUT", "DROPPED/S", "PENDING", "TOTAL IN", storedCell("STORED"))
 	}
 	row := func(when, exchange string, x bsonproto.ExchangeStats) {
+		if x.Unknown {
+			fmt.Fprintf(&text, statsRow, when, exchange, "-", "-", "-", "-", "-", "-", "-", "-", "-", storedCell("-"))
+			return
+		}
 		rate := x.PerSecond
 		fmt.Fprintf(&text, statsRow, when, exchange, humanCount(int64(x.Publishers)), humanCount(int64(x.Subscribers)),
 			humanCount(rate.MessagesIn), humanBytes(rate.BytesIn), humanCount(rate.MessagesOut), humanBytes(rate.BytesOut),
 			humanCount(rate.Dropped), humanBytes(x.PendingBytes), humanCount(x.Total.MessagesIn),
 			storedCell((&stored{x.StoredMessages, x.StoredBytes}).String()))
 	}
-	all := bsonproto.ExchangeStats{Publishers: sample.Publishers, Subscribers: sample.Subscribers, PerSecond: sample.PerSecond}
+	all := bsonproto.ExchangeStats{Unknown: sample.Unknown, Publishers: sample.Publishers, Subscribers: sample.Subscribers, PerSecond: sample.PerSecond}
 	for _, x := range sample.Exchanges {
 		all.Total = all.Total.Plus(x.Total)
 		all.PendingBytes += x.PendingBytes

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -148,7 +149,7 @@ func storedIn(q bsonproto.Queue, stats bsonproto.QueueStats, id int) *stored {
 			continue
 		}
 		i := slices.IndexFunc(stats.Exchanges, func(figures bsonproto.ExchangeStats) bool { return figures.ID == x.ID })
-		if i < 0 {
+		if i < 0 || stats.Exchanges[i].Unknown {
 			return nil
 		}
 		sum.Messages += stats.Exchanges[i].StoredMessages
@@ -185,8 +186,8 @@ func describeCopies(q bsonproto.Queue) string {
 			counts[r.State]++
 		}
 	}
-	for _, state := range []bsonproto.ReplicaState{bsonproto.ReplicaDamaged, bsonproto.ReplicaJoining, bsonproto.ReplicaLeaving} {
-		if counts[state] > 0 {
+	for _, state := range slices.Sorted(maps.Keys(counts)) {
+		if state != bsonproto.ReplicaVoting {
 			text += fmt.Sprintf(", %d %s", counts[state], state)
 		}
 	}

@@ -60,7 +60,7 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
 			start, instant, err = parseStart(from, time.Now())
 			return err
 		},
-		RunE: a.streaming(func(ctx context.Context, c *client.Client, args []string) (err error) {
+		RunE: a.streaming(a.explainingWaits(func(ctx context.Context, c *client.Client, args []string) (err error) {
 			config := client.SubscriberConfig{Queue: args[0], Prefixes: args[1:]}
 			if sample > 1 {
 				config.Sample = sample
@@ -86,7 +86,7 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
 				a.noteInstant(s, instant)
 			}
 			return errors.Join(a.follow(ctx, s, output{out, write}, count, &place), s.Close())
-		}),
+		})),
 	}
 	cmd.Flags().UintVarP(&count, "count", "n", 0, "exit after `N` messages")
 	cmd.Flags().IntVar(&sample, "sample", 1, "have the Exchanges send only 1 message in `N`")

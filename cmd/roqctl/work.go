@@ -51,10 +51,10 @@ With --json, each attempt is reported on stdout.`,
 			handler = program{queue: args[0], group: args[1], argv: args[2:]}
 			return cmp.Or(settings.check(cmd), failed(checkStartable(args[2]), args))
 		},
-		RunE: a.streaming(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.streaming(a.explainingWaits(func(ctx context.Context, c *client.Client, args []string) error {
 			config := client.WorkerConfig{GroupConfig: settings.config(args[0], args[1]), Concurrency: concurrency}
 			return a.work(ctx, c, config, handler)
-		}),
+		})),
 	}
 	cmd.Flags().IntVarP(&concurrency, "concurrency", "c", 1, "run up to `N` jobs at once")
 	a.addGroupFlags(cmd, &settings)

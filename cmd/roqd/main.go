@@ -37,6 +37,8 @@ bundle of --security.
 Where other machines can reach it, roqd starts only with --security or --insecure.`
 
 func main() {
+	// A crash would otherwise exit with 2, which a service manager takes for bad settings.
+	debug.SetTraceback("crash")
 	d := newDaemon()
 	switch err := d.command().Execute(); {
 	case err == nil:

@@ -265,3 +265,14 @@ func TestSecondSignalExitsAtOnce(t *testing.T) {
 	p.Signal(syscall.SIGTERM)
 	wantExit(t, p, exitFailed, "second signal")
 }
+
+func TestACrashDoesNotLookLikeBadSettings(t *testing.T) {
+	t.Parallel()
+	cmd := testcluster.Roqd(t, testcluster.NodeOptions(t).Args()...)
+	cmd.Dir = t.TempDir() // A core dump would land there.
+	p := testcluster.Spawn(t, cmd)
+	awaitLog(t, p, "msg=ready")
+	p.Signal(syscall.SIGQUIT) // The runtime ends on this as it does on a panic.
+	const bySignal = -1
+	wantExit(t, p, bySignal, "goroutine")
+}

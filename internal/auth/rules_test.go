@@ -79,6 +79,7 @@ func commandRows() []commandRow {
 		{2122, "admin", "admin *", doc{"Name": "keyless"}, "needs a secret"},
 		{2123, "admin", "admin *", nil, ""},
 		{2124, "admin", "admin *", doc{"Name": "none"}, "no user"},
+		{2125, "admin", "observe *", nil, ""},
 		{2126, "admin", "admin", queue, ""},
 	}
 }

@@ -25,3 +25,16 @@ func AddGroups(sum, more []bsonproto.GroupStats) []bsonproto.GroupStats {
 	}
 	return sum
 }
+
+// SumStats returns a queue's figures, given those of its Exchanges.
+func SumStats(queue string, exchanges []bsonproto.ExchangeStats) bsonproto.QueueStats {
+	stats := bsonproto.QueueStats{Name: queue, Exchanges: exchanges}
+	for _, x := range exchanges {
+		stats.Unknown = stats.Unknown || x.Unknown
+		stats.Groups = AddGroups(stats.Groups, x.Groups)
+		stats.Publishers += x.Publishers
+		stats.Subscribers = max(stats.Subscribers, x.Subscribers) // Each is attached to every Exchange.
+		stats.PerSecond = stats.PerSecond.Plus(x.PerSecond)
+	}
+	return stats
+}

@@ -34,6 +34,8 @@ type Status struct {
 	// Replica is a durable Exchange's view of its group, and End its last offset, once it has ended for good.
 	Replica replica.Status
 	End     *int64
+	// Full says why a leader refuses messages, or is empty.
+	Full string
 }
 
 // Counters are an Exchange's totals since its start, and its present load.

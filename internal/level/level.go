@@ -60,3 +60,11 @@ func Admit(cluster, host int) error {
 	return bsonproto.Failf(bsonproto.ReasonInvalid,
 		"the cluster is at level %d, and this version of roqd has only level %d: upgrade it", cluster, Of(host))
 }
+
+// OfCommand returns the level that a public command came with.
+func OfCommand(cmd bsonproto.Command) int {
+	if cmd > bsonproto.CmdRemoveUser {
+		return 2
+	}
+	return First
+}

@@ -37,6 +37,7 @@ func newAPI(config Config) *api {
 func (a *api) handlers() map[string]handler {
 	return map[string]handler{
 		"GET /api/cluster":                         describeCluster,
+		"GET /api/cluster/status":                  func(c call) (any, error) { return c.ClusterStatus(c.ctx) },
 		"GET /api/hosts":                           func(c call) (any, error) { return list(c.Hosts(c.ctx)) },
 		"GET /api/queues":                          func(c call) (any, error) { return list(c.Queues(c.ctx)) },
 		"GET /api/stats":                           func(c call) (any, error) { return list(c.AllStats(c.ctx)) },
@@ -51,6 +52,7 @@ func (a *api) handlers() map[string]handler {
 		"POST /api/queues/{name}/exchanges":        addExchange,
 		"DELETE /api/queues/{name}/exchanges/{id}": removeExchange,
 		"PUT /api/queues/{name}/storage":           setStorage,
+		"PUT /api/queues/{name}/storage/preview":   previewStorage,
 		"PUT /api/queues/{name}/rules":             setRules,
 		"DELETE /api/queues/{name}/rules":          byName((*client.Client).ClearRules),
 		"POST /api/hosts/{name}/drain":             byName((*client.Client).DrainHost),
@@ -150,6 +152,19 @@ func setStorage(c call) (any, error) {
 		return nil, err
 	}
 	return nil, c.SetStorage(c.ctx, c.name, storage)
+}
+
+type previewReply struct {
+	Deletes int64 `json:"deletes"`
+}
+
+func previewStorage(c call) (any, error) {
+	var storage bsonproto.Storage
+	if err := decode(c.request, &storage); err != nil {
+		return nil, err
+	}
+	deletes, err := c.PreviewStorage(c.ctx, c.name, storage)
+	return previewReply{deletes}, err
 }
 
 func setRules(c call) (any, error) {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
@@ -75,7 +77,7 @@ func (g *GCMs) Glance(ctx context.Context, request, reply any) error {
 func (g *GCMs) Read(ctx context.Context, request, reply any) error {
 	return g.failOver(ctx, func(gcm string) error {
 		at, err := g.describe(ctx, gcm)
-		if err != nil {
+		if err := cmp.Or(err, at.understands(request)); err != nil {
 			return err
 		}
 		return g.ask(ctx, at.admin, readTimeout, request, reply)
@@ -87,7 +89,7 @@ func (g *GCMs) Read(ctx context.Context, request, reply any) error {
 func (g *GCMs) Change(ctx context.Context, request any) error {
 	return g.failOver(ctx, func(gcm string) error {
 		at, err := g.describe(ctx, gcm)
-		if err != nil {
+		if err := cmp.Or(err, at.understands(request)); err != nil {
 			return err
 		}
 		c, err := dial(ctx, at.admin, zmq4.Req, g.credentials)
@@ -161,15 +163,31 @@ func (g *GCMs) tryEach(ctx context.Context, attempt func(gcm string) error) erro
 	return silent
 }
 
-// ports are the other addresses of one GCM.
-type ports struct{ admin, topology string }
+// ports are the other addresses of one GCM, and the level of its version.
+type ports struct {
+	admin, topology string
+	level           int
+}
+
+// understands puts off a request that is newer than the GCM, so that the next one is tried.
+func (p ports) understands(request any) error {
+	var header bsonproto.Header
+	if err := bsonproto.Unmarshal(bsonproto.Marshal(request), &header); err != nil {
+		return err
+	}
+	if needed := max(level.OfCommand(header.Cmd), level.Needed(request)); needed > level.Of(p.level) {
+		return bsonproto.Failf(bsonproto.ReasonUnavailable, "this needs level %d, and the GCM at %s runs a version of level %d: upgrade it",
+			needed, p.admin, level.Of(p.level))
+	}
+	return nil
+}
 
 // describe is asked before every use of a port, since a GCM may come back on other ones.
 func (g *GCMs) describe(ctx context.Context, gcm string) (ports, error) {
 	var reply bsonproto.DescribeReply
 	err := g.ask(ctx, gcm, lookupTimeout, bsonproto.Header{Cmd: bsonproto.CmdDescribe}, &reply)
 	machine := address.Machine(gcm)
-	return ports{admin: address.Join(machine, reply.AdminPort), topology: address.Join(machine, reply.TopologyPort)}, err
+	return ports{admin: address.Join(machine, reply.AdminPort), topology: address.Join(machine, reply.TopologyPort), level: reply.Level}, err
 }
 
 // ask sends a request that may be repeated. If an idle connection fails it, a fresh one is tried.

@@ -1,6 +1,7 @@
 package stored
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -77,6 +78,17 @@ func (s *Store) finished() (offset int64, jobsLeft bool) {
 		}
 	}
 	return offset, jobsLeft
+}
+
+// slowestGroup returns the name of the group that needs the most of the log. There must be one.
+func (s *Store) slowestGroup() string {
+	finished := func(g bsonproto.Group) int64 {
+		if state := s.ledger.groups[g.ID]; state != nil {
+			return state.Finished()
+		}
+		return s.ledger.Start
+	}
+	return slices.MinFunc(s.settings.Groups, func(a, b bsonproto.Group) int { return cmp.Compare(finished(a), finished(b)) }).Name
 }
 
 // Dispatcher returns the leader's dispatcher of a group.

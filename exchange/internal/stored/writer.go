@@ -199,6 +199,19 @@ func (s *Store) tryPlain(data []byte, count int64) bool {
 	return s.term != nil && !s.term.closing && !s.ledger.Closed && s.fullness() == nil && s.propose(s.term, data, count) == nil
 }
 
+// Full says why this leader refuses messages, or returns "".
+func (s *Store) Full() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.term == nil || s.settings.Sealed {
+		return ""
+	}
+	if err := s.fullness(); err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
 func (s *Store) fullness() error {
 	if err := cmp.Or(s.diskFault(), s.settings.NoRoom); err != nil {
 		return fmt.Errorf("%w: %w", ErrFull, err)
@@ -209,9 +222,9 @@ func (s *Store) fullness() error {
 	if len(s.settings.Groups) > 0 && s.overLimit(s.unfinished) {
 		// Only now is it worth going through the jobs.
 		if s.unfinished, _ = s.finished(); s.overLimit(s.unfinished) {
-			return fmt.Errorf("%w: the Exchange holds its limit of %s in jobs that a group has not finished; "+
+			return fmt.Errorf("%w: the Exchange holds its limit of %s in jobs that the group %s has not finished; "+
 				"add workers, retry or purge its dead jobs, or raise --max-bytes",
-				ErrFull, units.FormatSize(s.settings.MaxBytes))
+				ErrFull, units.FormatSize(s.settings.MaxBytes), s.slowestGroup())
 		}
 	}
 	return nil

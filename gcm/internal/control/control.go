@@ -32,6 +32,8 @@ type View struct {
 	Silent map[string]bool
 	// Abandoned holds those that have been silent for so long that their replicas are rebuilt.
 	Abandoned map[string]bool
+	// NoMajority is set while this GCM may have missed changes.
+	NoMajority bool
 	// Now only dates events.
 	Now time.Time
 }
@@ -47,6 +49,7 @@ type Observed struct {
 	Wishes   []cluster.Wish
 	Retired  []cluster.Run
 	Replicas []cluster.ReplicaReport
+	Troubles map[int64]cluster.Trouble // by member
 	Orphans  []*cluster.Queue
 	Boot     string
 	Leaving  bool

@@ -21,7 +21,7 @@ func (p *plan) markHosts() {
 		switch mark := change.MarkHost; {
 		case p.Silent[id] && !h.Lost:
 			if mark.Lost = new(true); !h.Leaving {
-				change.Event = p.Event(bsonproto.EventHost, "", "lost the host %s: silent for %v", h.Name, LostAfter)
+				change.Event = p.Event(bsonproto.EventHost, "", "lost the host %s: silent for %v%s", h.Name, LostAfter, describeAffected(p.queuesOn(id)))
 			}
 		case !p.Silent[id] && h.Lost && p.isConnected(id):
 			mark.Lost, change.Event = new(false), p.Event(bsonproto.EventHost, "", "the host %s is back", h.Name)

@@ -80,7 +80,7 @@ func TestALostHostsPartsRestartElsewhere(t *testing.T) {
 	delete(w.Connected, "a")
 	w.expect("0@a/1 1@a/1")
 	w.silence("a")
-	w.expect("0@b/2? 1@c/2?", "lost the host a: silent for 2.5s",
+	w.expect("0@b/2? 1@c/2?", "lost the host a: silent for 2.5s; it affects the queues q",
 		"restarted the Monitor on b: a is lost", "restarted Exchange 1 on c: a is lost")
 	if got := w.State.Queues["q"].GoneFronts; !slices.Equal(got, []string{"a:6004"}) {
 		t.Errorf("gone: %v", got)
@@ -94,7 +94,7 @@ func TestWithNowhereToGoPartsStay(t *testing.T) {
 	for _, host := range []string{"a", "b", "c"} {
 		w.silence(host)
 	}
-	w.expect("0@a/1 1@a/1", "lost the host a: silent for 2.5s", "lost the host b: silent for 2.5s", "lost the host c: silent for 2.5s")
+	w.expect("0@a/1 1@a/1", "lost the host a: silent for 2.5s; it affects the queues q", "lost the host b: silent for 2.5s", "lost the host c: silent for 2.5s")
 }
 
 func TestADrainReplacesTheExchangeAndMovesTheMonitorLast(t *testing.T) {
@@ -124,5 +124,5 @@ func TestAWishIsGrantedOnce(t *testing.T) {
 	wish(2)
 	w.expect("0@a/1 1@a/1 2@b/2!", "retired Exchange 2: why")
 	w.silence("b")
-	w.expect("0@a/1 1@a/1", "lost the host b: silent for 2.5s")
+	w.expect("0@a/1 1@a/1", "lost the host b: silent for 2.5s; it affects the queues q")
 }

@@ -12,6 +12,9 @@ import (
 // has the levels of the GCM's members that answer. One that is absent or leaving counts, because it
 // may come back as any version.
 func (v View) HoldingBack(gcmLevels map[int64]int) []string {
+	if v.State.Level >= level.Current {
+		return nil
+	}
 	var names []string
 	for id, h := range v.State.Hosts {
 		if seen := v.Connected[id]; seen.Level < level.Current || seen.Boot != h.Boot || seen.Leaving {

@@ -144,11 +144,15 @@ func (v View) Hosts() []bsonproto.Host {
 	var hosts []bsonproto.Host
 	counts := v.countPlacements()
 	for id, h := range v.State.Hosts {
-		seen := v.Connected[id]
+		seen, connected := v.Connected[id]
+		var affected []string
+		if !connected {
+			affected = v.queuesOn(id)
+		}
 		hosts = append(hosts, bsonproto.Host{
-			Name: h.Name, State: hostState(h, v.isConnected(id), counts[id].monitors+counts[id].exchanges+counts[id].leaving == 0), Version: seen.Version,
+			Name: h.Name, State: hostState(h, connected, counts[id].monitors+counts[id].exchanges+counts[id].leaving == 0), Version: seen.Version,
 			Monitors: counts[id].monitors, Exchanges: counts[id].exchanges, Replicas: counts[id].replicas,
-			CPUPercent: seen.Load.CPUPercent, RAMPercent: seen.Load.RAMPercent,
+			Unknown: !connected, Affects: affected, CPUPercent: seen.Load.CPUPercent, RAMPercent: seen.Load.RAMPercent,
 		})
 	}
 	slices.SortFunc(hosts, func(a, b bsonproto.Host) int { return cmp.Compare(a.Name, b.Name) })
