@@ -19,6 +19,30 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No GCM reports, so nothing scales or fails over. Start the roqd that --gcm names."
+      - alert: RoqNoGCMMajority
+        expr: max(roq_gcm_majority) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The GCMs have no majority, so nothing can change or fail over. Start the GCMs that are down."
+      - alert: RoqQueueUnavailable
+        expr: max by (queue) (roq_queue_health{health="unavailable"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.queue }} is unavailable. roqctl cluster status says why."
+      - alert: RoqQueueFull
+        expr: max by (queue) (roq_queue_health{health="full"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.queue }} is full, and refuses messages. roqctl cluster status names the disk, limit or group."
+      - alert: RoqQueueDegraded
+        expr: max by (queue) (roq_queue_health{health="degraded"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.queue }} has been short of a sound replica for 15 minutes. roqctl cluster status says why."
       - alert: RoqHostLost
         expr: max(roq_hosts{state="lost"}) > 0
         for: 1m
@@ -53,6 +77,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} turns clients away. Raise --max-connections, or add a host."
+      - alert: RoqMemoryShort
+        expr: sum by (instance) (roq_memory_waiting + increase(roq_memory_waits_total[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps waiting for memory. Raise --max-memory, or add a host."
+      - alert: RoqMemoryEvictions
+        expr: sum by (instance) (increase(roq_memory_evictions_total[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} disconnects peers that read nothing, to free memory. Fix them, or raise --max-memory."
       - alert: RoqJobsStuck
         expr: max by (queue, group) (roq_group_oldest_job_seconds) > 600
         for: 5m

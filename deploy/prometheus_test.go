@@ -65,6 +65,7 @@ func TestPrometheusScrapesAndFillsEveryPanel(t *testing.T) {
 		`sum(up{job="roq"}) == 2`,
 		`sum(roq_messages_in_total{queue="orders"}) == 1`,
 		`roq_hosts{state="up"} == 2`,
+		`roq_queue_health{queue="jobs",health="ok"} == 1`,
 	} {
 		testcluster.Eventually(t, expr, func() bool { return query(expr) })
 	}

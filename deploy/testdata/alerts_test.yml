@@ -119,3 +119,90 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "The certificate of a ends within 30 days. Renew it, and send roqd SIGHUP."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_gcm_majority{instance="a"}', values: 1x9 0x20}
+      - {series: 'roq_gcm_majority{instance="b"}', values: 0x30} # cut off, while the others have a majority
+    alert_rule_test:
+      - {alertname: RoqNoGCMMajority, eval_time: 9m}
+      - alertname: RoqNoGCMMajority
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The GCMs have no majority, so nothing can change or fail over. Start the GCMs that are down."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_queue_health{instance="a",queue="orders",health="ok"}', values: 1x9 stale}
+      - {series: 'roq_queue_health{instance="a",queue="orders",health="unavailable"}', values: _x10 1x20}
+      - {series: 'roq_queue_health{instance="b",queue="orders",health="unavailable"}', values: _x10 1x20}
+      - {series: 'roq_queue_health{instance="c",queue="orders",health="unknown"}', values: 1x30}
+      - {series: 'roq_queue_health{instance="a",queue="idle",health="stopped"}', values: 1x30}
+      - {series: 'roq_queue_health{instance="a",queue="mended",health="unavailable"}', values: _x8 1 stale}
+    alert_rule_test:
+      - {alertname: RoqQueueUnavailable, eval_time: 9m}
+      - {alertname: RoqQueueUnavailable, eval_time: 10m}
+      - alertname: RoqQueueUnavailable
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: critical, queue: orders}
+            exp_annotations: {summary: "orders is unavailable. roqctl cluster status says why."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_queue_health{instance="a",queue="orders",health="ok"}', values: 1x9 stale}
+      - {series: 'roq_queue_health{instance="a",queue="orders",health="full"}', values: _x10 1x20}
+      - {series: 'roq_queue_health{instance="b",queue="orders",health="full"}', values: _x10 1x20}
+      - {series: 'roq_queue_health{instance="c",queue="orders",health="unknown"}', values: 1x30}
+      - {series: 'roq_queue_health{instance="a",queue="idle",health="stopped"}', values: 1x30}
+      - {series: 'roq_queue_health{instance="a",queue="mended",health="full"}', values: _x8 1 stale}
+    alert_rule_test:
+      - {alertname: RoqQueueFull, eval_time: 9m}
+      - {alertname: RoqQueueFull, eval_time: 10m}
+      - alertname: RoqQueueFull
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: critical, queue: orders}
+            exp_annotations: {summary: "orders is full, and refuses messages. roqctl cluster status names the disk, limit or group."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_queue_health{instance="a",queue="orders",health="ok"}', values: 1x9 stale}
+      - {series: 'roq_queue_health{instance="a",queue="orders",health="degraded"}', values: _x10 1x20}
+      - {series: 'roq_queue_health{instance="b",queue="orders",health="degraded"}', values: _x10 1x20}
+      - {series: 'roq_queue_health{instance="c",queue="orders",health="unknown"}', values: 1x30}
+      - {series: 'roq_queue_health{instance="a",queue="idle",health="stopped"}', values: 1x30}
+      - {series: 'roq_queue_health{instance="a",queue="mended",health="degraded"}', values: _x8 1 stale}
+    alert_rule_test:
+      - {alertname: RoqQueueDegraded, eval_time: 9m}
+      - {alertname: RoqQueueDegraded, eval_time: 24m}
+      - alertname: RoqQueueDegraded
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: orders}
+            exp_annotations: {summary: "orders has been short of a sound replica for 15 minutes. roqctl cluster status says why."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_memory_waiting{instance="a",use="x"}', values: 0x9 1x20} # one long wait
+      - {series: 'roq_memory_waits_total{instance="a",use="x"}', values: 0x9 1x20}
+      - {series: 'roq_memory_waiting{instance="b",use="x"}', values: 0x30} # many short ones
+      - {series: 'roq_memory_waits_total{instance="b",use="x"}', values: 0x9 5+5x20}
+      - {series: 'roq_memory_waiting{instance="c",use="x"}', values: 0x30} # one burst
+      - {series: 'roq_memory_waits_total{instance="c",use="x"}', values: 0x9 50x20}
+    alert_rule_test:
+      - {alertname: RoqMemoryShort, eval_time: 9m}
+      - {alertname: RoqMemoryShort, eval_time: 19m}
+      - alertname: RoqMemoryShort
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a keeps waiting for memory. Raise --max-memory, or add a host."}
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: "b keeps waiting for memory. Raise --max-memory, or add a host."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_memory_evictions_total{instance="a"}', values: 2x9 2+1x20}
+    alert_rule_test:
+      - {alertname: RoqMemoryEvictions, eval_time: 9m}
+      - alertname: RoqMemoryEvictions
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a disconnects peers that read nothing, to free memory. Fix them, or raise --max-memory."}
