@@ -34,7 +34,7 @@ func (v *view) line(text string) { fmt.Printf("%5.1fs  %s\n", time.Since(v.start
 
 // watch prints until stop is called.
 func (v *view) watch(ctx context.Context, c *client.Client) (stop func()) {
-	fmt.Println("M is the queue's Monitor, and X1[ooo] is Exchange 1 with three publishers.")
+	fmt.Println("M is the queue's Monitor, X1[ooo] is Exchange 1 with three publishers, and X1[-] has not reported.")
 	ctx, cancel := context.WithCancel(ctx)
 	var watchers sync.WaitGroup
 	watchers.Go(func() {
@@ -74,9 +74,14 @@ func (v *view) look(ctx context.Context, c *client.Client) string {
 }
 
 func drawHost(host bsonproto.Host, q bsonproto.Queue, stats bsonproto.QueueStats) string {
-	publishers := map[int]int{}
+	publishers := map[int]string{}
+	for _, x := range q.Exchanges {
+		publishers[x.ID] = "-"
+	}
 	for _, x := range stats.Exchanges {
-		publishers[x.ID] = x.Publishers
+		if !x.Unknown {
+			publishers[x.ID] = strings.Repeat("o", x.Publishers)
+		}
 	}
 	var parts []string
 	if q.Host == host.Name {
@@ -84,7 +89,7 @@ func drawHost(host bsonproto.Host, q bsonproto.Queue, stats bsonproto.QueueStats
 	}
 	for _, x := range q.Exchanges {
 		if x.Host == host.Name {
-			parts = append(parts, fmt.Sprintf("X%d[%s]", x.ID, strings.Repeat("o", publishers[x.ID])))
+			parts = append(parts, fmt.Sprintf("X%d[%s]", x.ID, publishers[x.ID]))
 		}
 	}
 	if host.State != bsonproto.HostUp {
