@@ -90,6 +90,12 @@ func (b browser) see(selector, text string) {
 	b.await(find(selector, text))
 }
 
+// expectTexts waits until the texts of all that selector matches, joined by "|", are as wanted.
+func (b browser) expectTexts(selector, want string) {
+	b.t.Helper()
+	b.await(fmt.Sprintf(`[...document.querySelectorAll(%q)].map((e) => e.textContent).join("|") === %q`, selector, want))
+}
+
 func find(selector, text string) string {
 	return fmt.Sprintf("[...document.querySelectorAll(%q)].find((e) => e.textContent.includes(%q))", selector, text)
 }

@@ -47,8 +47,8 @@ func TestAQueueFromCreationToRemoval(t *testing.T) {
 	b.await(`document.querySelectorAll(".picture .host").length === 2`)
 
 	b.fill("prefix", "<scr")
-	evaluate[bool](b, `window.chartBefore = document.querySelector(".chart polyline").outerHTML; true`)
-	b.await(`document.querySelector(".chart polyline").outerHTML !== chartBefore`)
+	evaluate[bool](b, `window.chartBefore = document.querySelector(".chart").outerHTML; true`)
+	b.await(`document.querySelector(".chart").outerHTML !== chartBefore`)
 	if typed := evaluate[string](b, "String(document.activeElement.value)"); typed != "<scr" {
 		t.Errorf("after a refresh the focused field holds %q, want what was typed", typed)
 	}
@@ -77,7 +77,7 @@ func TestAQueueFromCreationToRemoval(t *testing.T) {
 	b.see("#overview .badge", "stopped")
 	b.press("#overview", "Start")
 	b.confirm("Start")
-	b.see("#overview .badge", "running")
+	b.see("#overview .badge.ok", "ok")
 
 	b.press("#overview", "Remove")
 	b.confirm("Cancel")
@@ -113,6 +113,7 @@ func checkAppearances(b browser) {
 
 func TestHostsAndALostConnection(t *testing.T) {
 	cluster := testcluster.Start(t, testcluster.Options{Hosts: 2})
+	createQueue(t, cluster, client.QueueConfig{Name: "orders", Host: cluster.Node(1).Name()})
 	b := openBrowser(t, cluster.Node(1).URL())
 	b.see("#hosts", cluster.Node(0).Name())
 	b.press("#hosts", "Drain")
@@ -122,9 +123,12 @@ func TestHostsAndALostConnection(t *testing.T) {
 	b.confirm("Resume")
 	b.await(`document.querySelectorAll("#hosts .badge.up").length === 2`)
 
+	b.await(figuresKnown)
 	cluster.Node(1).Stop()
 	b.see("#status", "disconnected")
 	b.see("#offline", "does not answer")
+	b.expectTexts("dl strong", "–|–|–|–|–")
+	b.expectTexts(green, "")
 	b.screenshot("disconnected")
 	cluster.Node(1).Start()
 	b.see("#status", "live")

@@ -4,23 +4,25 @@
  * @typedef {{messages_in: number, bytes_in: number, messages_out: number, bytes_out: number, dropped: number}} Traffic
  * @typedef {{id: string, messages_per_second: number}} Publisher
  * @typedef {{id: string, pending_bytes: number, dropped: number}} Subscriber
- * @typedef {{id: number, host: string, publishers: number, subscribers: number, per_second: Traffic, pending_bytes: number,
+ * @typedef {{id: number, host: string, unknown?: boolean, publishers: number, subscribers: number, per_second: Traffic, pending_bytes: number,
  *   stored_messages?: number, stored_bytes?: number,
  *   busiest_publishers: Publisher[] | null, slowest_subscribers: Subscriber[] | null}} ExchangeStats
  * @typedef {{name: string, waiting: number, in_flight: number, dead: number, workers: number, oldest_ms: number}} GroupStats
- * @typedef {{name: string, publishers: number, subscribers: number, per_second: Traffic, exchanges: ExchangeStats[] | null,
- *   groups?: GroupStats[]}} Stats
+ * @typedef {{name: string, unknown?: boolean, publishers?: number, subscribers?: number, per_second?: Traffic,
+ *   exchanges: ExchangeStats[] | null, groups?: GroupStats[]}} Stats
  * @typedef {{host: string, state: string, fault?: string}} Replica
- * @typedef {{id: number, host: string, state: string, replicas?: Replica[]}} Exchange
+ * @typedef {{id: number, host: string, state: string, health: string, reason: string, replicas?: Replica[]}} Exchange
  * @typedef {{replicas: number, max_age_ms: number, max_bytes: number, when_full: string}} Storage
  * @typedef {{host?: {cpu_percent: number, ram_percent: number}, exchange?: {bytes_per_minute: number},
  *   queue?: {producers: number, bytes_per_minute: number}, min?: number, max?: number, cooldown_ms?: number}} Rules
- * @typedef {{name: string, id: string, running: boolean, host: string, exchanges: Exchange[] | null, rules?: Rules,
- *   storage?: Storage, groups?: {name: string}[]}} Queue
- * @typedef {{name: string, state: string, version: string, monitors: number, exchanges: number, cpu_percent: number, ram_percent: number}} Host
+ * @typedef {{name: string, id: string, running: boolean, health: string, reason: string, host: string,
+ *   exchanges: Exchange[] | null, rules?: Rules, storage?: Storage, groups?: {name: string}[]}} Queue
+ * @typedef {{name: string, state: string, version: string, monitors: number, exchanges: number,
+ *   unknown?: boolean, affects?: string[], cpu_percent?: number, ram_percent?: number}} Host
+ * @typedef {{level: number, held_back_by: string[] | null, majority: boolean, gcms: {host: string, unreachable?: boolean}[] | null}} Status
  * @typedef {{time: string, kind: string, queue?: string, text: string}} ClusterEvent
  * @typedef {{key: string, publisher: string, text: string, size: number, binary: boolean}} Message
- * @typedef {{hosts: Host[], queues: Queue[], stats: Stats[], events: ClusterEvent[]}} Cluster
+ * @typedef {{hosts: Host[], queues: Queue[], stats: Stats[], events: ClusterEvent[], status?: Status, statusFailure?: string}} Cluster
  */
 
 const POLL_TIMEOUT_MS = 4000;
@@ -48,8 +50,11 @@ export async function call(method, path, body, timeout = CHANGE_TIMEOUT_MS) {
 
 /** @returns {Promise<Cluster>} */
 export async function fetchCluster() {
-  const [cluster, events] = await Promise.all(["cluster", "events"].map((path) => call("GET", path, undefined, POLL_TIMEOUT_MS)));
-  return { hosts: cluster.hosts ?? [], queues: cluster.queues ?? [], stats: cluster.stats ?? [], events: events ?? [] };
+  const get = (/** @type {string} */ path) => call("GET", path, undefined, POLL_TIMEOUT_MS);
+  // In mid-upgrade a GCM may have no status to give, and the rest is still worth showing.
+  const asked = get("cluster/status").then((status) => ({ status }), (error) => ({ statusFailure: reason(error) }));
+  const [cluster, events, status] = await Promise.all([get("cluster"), get("events"), asked]);
+  return { hosts: cluster.hosts ?? [], queues: cluster.queues ?? [], stats: cluster.stats ?? [], events: events ?? [], ...status };
 }
 
 /** @param {Queue} queue */

@@ -7,19 +7,31 @@ import { CHART_SPAN_MS } from "./history.js";
 
 /** @param {History} history */
 function ceiling({ samples }) {
-  const peak = Math.max(10, ...samples.flatMap((sample) => [sample.in, sample.out]));
+  const peak = Math.max(10, ...samples.flatMap((sample) => [sample.in ?? 0, sample.out ?? 0]));
   const step = 10 ** Math.floor(Math.log10(peak));
   return Math.ceil((peak * 1.05) / step) * step;
 }
 
+/** The points of one line, which breaks wherever the rate is not known. @param {History} history @param {"in" | "out"} name */
+function stretches(history, name) {
+  const top = ceiling(history);
+  const scale = (/** @type {number} */ share) => (100 - 100 * share).toFixed(2);
+  /** @type {string[][][]} */
+  const all = [[]];
+  for (const { time, [name]: rate } of history.samples) {
+    if (rate === undefined) all.push([]);
+    else all[all.length - 1].push([scale((history.time - time) / CHART_SPAN_MS), scale(rate / top)]);
+  }
+  return all.filter((stretch) => stretch.length > 0);
+}
+
 /** The bare lines, which stretch to any box. @param {History} history */
 export function sparkline(history) {
-  const top = ceiling(history);
-  const xs = history.samples.map((sample) => (100 - (100 * (history.time - sample.time)) / CHART_SPAN_MS).toFixed(2));
-  const series = /** @type {const} */ (["out", "in"]).map((name) => {
-    const points = history.samples.map((sample, i) => `${xs[i]},${(100 - (100 * sample[name]) / top).toFixed(2)}`).join(" ");
-    return h("g", { class: name }, h("polygon", { points: `${xs[0]},100 ${points} 100,100` }), h("polyline", { points }));
-  });
+  const series = /** @type {const} */ (["out", "in"]).map((name) => h("g", { class: name }, stretches(history, name).flatMap((stretch) => {
+    const points = stretch.join(" ");
+    const [left, right] = [stretch[0][0], stretch[stretch.length - 1][0]];
+    return [h("polygon", { points: `${left},100 ${points} ${right},100` }), h("polyline", { points })];
+  })));
   return h("svg", { class: "lines", viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" }, series);
 }
 

@@ -3,9 +3,18 @@
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 
-export const count = (n = 0) => compact.format(n);
+/** Stands for a figure that is not known. */
+export const DASH = "–";
 
-export function bytes(n = 0) {
+/** @param {number | undefined} n */
+export const count = (n) => (n === undefined ? DASH : compact.format(n));
+
+/** @param {number | undefined} n */
+export const byteRate = (n) => (n === undefined ? `${DASH} B/s` : `${bytes(n)}/s`);
+
+/** @param {number | undefined} n */
+export function bytes(n) {
+  if (n === undefined) return DASH;
   const power = Math.min(Math.floor(Math.log2(Math.max(n, 1)) / 10), UNITS.length - 1);
   return `${Number((n / 1024 ** power).toFixed(1))} ${UNITS[power]}`;
 }

@@ -1,6 +1,6 @@
 // The groups of workers that share a durable queue's jobs.
 
-import { age, count } from "./format.js";
+import { age, count, DASH } from "./format.js";
 import { card, hint, row, table } from "./widgets.js";
 /** @import {GroupStats, Queue, Stats} from "./api.js" */
 
@@ -14,7 +14,7 @@ export function groupsCard(queue, stats) {
 
 /** @param {GroupStats | undefined} group */
 function figures(group) {
-  if (!group) return Array(5).fill("–");
+  if (!group) return Array(5).fill(DASH);
   const { waiting, in_flight, dead, workers, oldest_ms } = group;
-  return [count(waiting), count(in_flight), count(dead), count(workers), waiting + in_flight > 0 ? age(oldest_ms) : "–"];
+  return [count(waiting), count(in_flight), count(dead), count(workers), waiting + in_flight > 0 ? age(oldest_ms) : DASH];
 }

@@ -2,12 +2,14 @@
 
 /** @import {Cluster, Stats} from "./api.js" */
 /**
- * @typedef {{time: number, in: number, out: number}} Sample
+ * @typedef {{time: number, in?: number, out?: number}} Sample
  * @typedef {{exchange: number, rate: number, seen: number, move?: {from: number, time: number}}} Placement
  * @typedef {{time: number, samples: Sample[], publishers: Map<string, Placement>}} History
  */
 
 export const CHART_SPAN_MS = 60000;
+// A hidden tab or a sleeping machine polls rarely, and the rates in between are not known.
+const MAX_PAUSE_MS = 6000;
 const MOVE_SHOWN_MS = 8000;
 // A publisher in mid-move is at no Exchange, and must be recognised when it turns up again.
 const ABSENCE_MS = 5000;
@@ -22,7 +24,8 @@ export function advance(histories, cluster, time) {
     const before = histories.get(queue.id);
     const stats = cluster.stats.find((s) => s.name === queue.name);
     const samples = (before?.samples ?? []).filter((sample) => time - sample.time <= CHART_SPAN_MS);
-    samples.push({ time, in: stats?.per_second.messages_in ?? 0, out: stats?.per_second.messages_out ?? 0 });
+    if (before && time - before.time > MAX_PAUSE_MS) samples.push({ time });
+    samples.push({ time, in: stats?.per_second?.messages_in, out: stats?.per_second?.messages_out });
     return [queue.id, { time, samples, publishers: place(before?.publishers ?? new Map(), stats, time) }];
   }));
 }

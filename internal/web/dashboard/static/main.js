@@ -4,8 +4,10 @@ import { fetchCluster, reason } from "./api.js";
 import { h, render } from "./dom.js";
 import { eventsCard } from "./events.js";
 import { clock, plural } from "./format.js";
+import { notices } from "./health.js";
 import { advance } from "./history.js";
 import { hostsCard } from "./hosts.js";
+import { known, outdated } from "./known.js";
 import { Peek } from "./peek.js";
 import { queueCards } from "./queue.js";
 import { queuesCard, welcome } from "./queues.js";
@@ -21,18 +23,19 @@ let state = { histories: new Map(), updated: 0, failure: "" };
 
 async function poll() {
   try {
-    const cluster = await fetchCluster();
-    state = { cluster, histories: advance(state.histories, cluster, performance.now()), updated: Date.now(), failure: "" };
+    const cluster = known(await fetchCluster());
+    state = { ...state, cluster, updated: Date.now(), failure: "" };
   } catch (error) {
-    state = { ...state, failure: reason(error) };
+    state = { ...state, cluster: state.cluster && outdated(state.cluster), failure: reason(error) };
   }
+  if (state.cluster) state.histories = advance(state.histories, state.cluster, performance.now());
   setTimeout(poll, POLL_MS);
   draw();
 }
 
 function draw() {
   const { cluster, failure, updated } = state;
-  const age = cluster ? ` This is the cluster as it was at ${clock(updated)}.` : "";
+  const age = cluster ? ` The last answer came at ${clock(updated)}.` : "";
   document.title = failure ? "Disconnected · RoQ" : "RoQ";
   render(page, h("div", {},
     h("header", { class: "top" },
@@ -41,6 +44,7 @@ function draw() {
       h("small", {}, cluster && `${plural(cluster.hosts.length, "host")} · ${plural(cluster.queues.length, "queue")}`),
       h("span", { id: "status", class: failure ? "badge lost" : "badge up" }, failure ? "disconnected" : cluster ? "live" : "connecting")),
     h("p", { id: "offline", role: "alert" }, failure && `Disconnected: ${failure}. Trying again.${age}`),
+    notices(cluster),
     cluster && clusterView(cluster)).children);
 }
 

@@ -1,7 +1,8 @@
 // The picture of one queue: publishers, Exchanges by host, and subscribers.
 
 import { h } from "./dom.js";
-import { bytes, count, plural, shorten, visible } from "./format.js";
+import { byteRate, count, plural, shorten, visible } from "./format.js";
+import { condition } from "./health.js";
 import { layOut, MAX_ROWS, ROW, rowY } from "./layout.js";
 import { isSlow, subscribersOf } from "./subscribers.js";
 /** @import {Queue, Stats} from "./api.js" */
@@ -20,12 +21,14 @@ export function picture(queue, stats, history) {
   const subscribers = subscriberRows(stats);
   const fullHeight = Math.max(height, (subscribers.length + 1) * ROW);
   const subscriberY = (/** @type {number} */ i) => rowY(fullHeight / 2 + 16, i, subscribers.length);
-  const label = `${plural(stats?.publishers ?? 0, "publisher")} send through ${plural(bands.length, "Exchange")} to ${plural(stats?.subscribers ?? 0, "subscriber")}`;
+  const label = stats?.publishers === undefined || stats.subscribers === undefined
+    ? `${plural(bands.length, "Exchange")}, with an unknown number of publishers and subscribers`
+    : `${plural(stats.publishers, "publisher")} send through ${plural(bands.length, "Exchange")} to ${plural(stats.subscribers, "subscriber")}`;
   return h("div", { class: "scroll", tabindex: 0, role: "img", "aria-label": label },
     h("svg", { key: queue.id, class: "picture", viewBox: `-2 0 ${WIDTH + 4} ${fullHeight}` },
-      h("text", { class: "column", x: CLIENT_WIDTH / 2, y: 12 }, stats?.publishers ? "Publishers" : "No publishers"),
+      h("text", { class: "column", x: CLIENT_WIDTH / 2, y: 12 }, heading("Publishers", stats?.publishers)),
       h("text", { class: "column", x: WIDTH / 2, y: 12 }, "Exchanges"),
-      h("text", { class: "column", x: WIDTH - CLIENT_WIDTH / 2, y: 12 }, subscribers.length ? "Subscribers" : "No subscribers"),
+      h("text", { class: "column", x: WIDTH - CLIENT_WIDTH / 2, y: 12 }, heading("Subscribers", stats?.subscribers)),
       h("g", {}, hosts.map((host) => h("g", { key: host.name, class: "host", css: at(EXCHANGE_X - 14, host.top) },
         h("rect", { width: EXCHANGE_WIDTH + 28, height: host.height, rx: 12 }),
         h("text", { x: 14, y: 19 }, shorten(host.name, 28))))),
@@ -37,6 +40,12 @@ export function picture(queue, stats, history) {
       h("g", {}, bands.map(exchangeNode)),
       h("g", {}, subscribers.map((s, i) =>
         h("g", { key: s.name, class: s.note ? "slow" : "subscriber" }, pill(SUBSCRIBER_X, subscriberY(i), s.name, s.note))))));
+}
+
+/** @param {string} clients @param {number | undefined} n */
+function heading(clients, n) {
+  if (n === undefined) return `${clients}: ${count(n)}`;
+  return n > 0 ? clients : `No ${clients.toLowerCase()}`;
 }
 
 /** @param {Stats | undefined} stats */
@@ -61,11 +70,13 @@ const unlistedNode = (band) => h("g", { key: band.exchange.id, class: "in" },
 
 /** @param {Band} band */
 function exchangeNode({ exchange, stats, y }) {
-  const load = `${count(stats?.per_second.messages_in)} msg/s · ${bytes(stats?.per_second.bytes_in)}/s`;
-  return h("g", { key: exchange.id, class: `exchange ${exchange.state}`, css: at(EXCHANGE_X, y) },
+  const load = `${count(stats?.per_second.messages_in)} msg/s · ${byteRate(stats?.per_second.bytes_in)}`;
+  const shown = condition(exchange);
+  return h("g", { key: exchange.id, class: `exchange ${shown}`, css: at(EXCHANGE_X, y) },
     h("rect", { y: -27, width: EXCHANGE_WIDTH, height: 54, rx: 9 }),
     h("text", { class: "name", x: 14, y: -4 }, `Exchange ${exchange.id}`),
-    h("text", { class: "load", x: 14, y: 15 }, exchange.state === "running" ? load : exchange.state));
+    shown !== "running" && h("text", { key: "condition", class: "condition", x: EXCHANGE_WIDTH - 10, y: -4 }, shown),
+    h("text", { class: "load", x: 14, y: 15 }, load));
 }
 
 /** @param {number} x @param {number} y @param {string} name @param {string} note */

@@ -3,14 +3,15 @@
 import { addExchange, removeExchange, removeQueue, startQueue, stopQueue } from "./actions.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
-import { bytes, count } from "./format.js";
+import { byteRate, bytes, count, DASH, visible } from "./format.js";
 import { groupsCard } from "./groups.js";
+import { condition, healthReason } from "./health.js";
 import { picture } from "./picture.js";
 import { clearRules, describeRules, editRules } from "./rules.js";
 import { storageCard } from "./storage.js";
 import { slowSubscribersCard } from "./subscribers.js";
 import { badge, button, card, hint, row, table } from "./widgets.js";
-/** @import {Cluster, Host, Queue, Stats} from "./api.js" */
+/** @import {Cluster, Exchange, Host, Queue, Stats} from "./api.js" */
 /** @import {History} from "./history.js" */
 
 /** @param {Cluster} cluster @param {Queue} queue @param {History} history */
@@ -31,14 +32,15 @@ function overviewCard(queue, stats, history) {
   return h("section", { key: "overview", id: "overview", class: "card" },
     h("header", {},
       h("h1", {}, queue.name),
-      badge(queue.running ? "running" : "stopped"),
+      badge(queue.health),
       queue.storage && badge("durable"),
       h("div", { class: "tools" },
         queue.running ? button("Stop", () => stopQueue(queue)) : button("Start", () => startQueue(queue), "primary"),
         button("Remove", () => removeQueue(queue), "danger"))),
+    healthReason(queue),
     h("dl", {},
-      figure("In", count(rate?.messages_in), `msg/s · ${bytes(rate?.bytes_in)}/s`, "in"),
-      figure("Out", count(rate?.messages_out), `msg/s · ${bytes(rate?.bytes_out)}/s`, "out"),
+      figure("In", count(rate?.messages_in), `msg/s · ${byteRate(rate?.bytes_in)}`, "in"),
+      figure("Out", count(rate?.messages_out), `msg/s · ${byteRate(rate?.bytes_out)}`, "out"),
       figure("Dropped", count(rate?.dropped), "msg/s", rate?.dropped ? "bad" : ""),
       figure("Publishers", count(stats?.publishers), "connected"),
       figure("Subscribers", count(stats?.subscribers), "connected")),
@@ -47,7 +49,14 @@ function overviewCard(queue, stats, history) {
 
 /** @param {string} name @param {string} value @param {string} unit */
 const figure = (name, value, unit, kind = "") =>
-  h("div", { class: kind }, h("dt", {}, name), h("dd", {}, h("strong", {}, value), h("small", {}, unit)));
+  h("div", { class: kind }, h("dt", {}, name), h("dd", {}, h("strong", { class: value === DASH && "hint" }, value), h("small", {}, unit)));
+
+/** @param {Exchange} exchange */
+function stateCell(exchange) {
+  const states = new Set([exchange.state, condition(exchange)]);
+  if (states.size > 1) states.delete("running");
+  return h("span", { class: "badges", title: visible(exchange.reason) }, [...states].map(badge));
+}
 
 /** @param {Queue} queue @param {Stats | undefined} stats @param {Host[]} hosts */
 function scalingCard(queue, stats, hosts) {
@@ -55,7 +64,7 @@ function scalingCard(queue, stats, hosts) {
   const rows = exchanges.map((exchange) => {
     const load = stats?.exchanges?.find((e) => e.id === exchange.id);
     const removable = exchanges.length > 1 && !["retiring", "sealed"].includes(exchange.state);
-    return row(exchange.id, String(exchange.id), exchange.host, badge(exchange.state),
+    return row(exchange.id, String(exchange.id), exchange.host, stateCell(exchange),
       count(load?.publishers), `${count(load?.per_second.messages_in)} msg/s`, bytes(load?.pending_bytes),
       removable && button("Remove", () => removeExchange(queue, exchange), "small danger", `Remove Exchange ${exchange.id}`));
   });

@@ -1,7 +1,7 @@
 // What a durable queue keeps, and where.
 
 import { h } from "./dom.js";
-import { bytes, count, duration, plural } from "./format.js";
+import { bytes, count, duration, plural, visible } from "./format.js";
 import { badge, card, hint, row, table } from "./widgets.js";
 /** @import {Queue, Replica, Stats, Storage} from "./api.js" */
 
@@ -9,7 +9,7 @@ import { badge, card, hint, row, table } from "./widgets.js";
 export function storageCard(queue, storage, stats) {
   const rows = (queue.exchanges ?? []).map((exchange) => {
     const load = stats?.exchanges?.find((e) => e.id === exchange.id);
-    return row(exchange.id, String(exchange.id), load ? count(load.stored_messages) : "–", load ? bytes(load.stored_bytes) : "–",
+    return row(exchange.id, String(exchange.id), count(load && (load.stored_messages ?? 0)), bytes(load && (load.stored_bytes ?? 0)),
       h("div", {}, (exchange.replicas ?? []).map(replicaLine)));
   });
   const whenFull = storage.when_full === "refuse" ? "refuses new messages" : "drops the oldest";
@@ -20,4 +20,4 @@ export function storageCard(queue, storage, stats) {
 }
 
 /** @param {Replica} replica */
-const replicaLine = (replica) => h("div", {}, `${replica.host} `, badge(replica.state), replica.fault ? hint(replica.fault) : undefined);
+const replicaLine = (replica) => h("div", {}, `${replica.host} `, badge(replica.state), replica.fault ? hint(visible(replica.fault)) : undefined);

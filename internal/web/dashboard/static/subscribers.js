@@ -26,5 +26,6 @@ export function subscribersOf(stats) {
 export function slowSubscribersCard(stats) {
   const rows = subscribersOf(stats).filter(isSlow)
     .map((s) => row(s.id, h("code", {}, visible(s.id)), bytes(s.pending_bytes), count(s.dropped)));
-  return card("slow", "Slow subscribers", [], rows.length ? table(["Subscriber", "Pending", "Dropped"], rows) : hint("No subscriber is behind."));
+  const none = stats && !stats.unknown ? "No subscriber is behind." : "Not known while an Exchange does not report.";
+  return card("slow", "Slow subscribers", [], rows.length ? table(["Subscriber", "Pending", "Dropped"], rows) : hint(none));
 }

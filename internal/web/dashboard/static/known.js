@@ -1,0 +1,39 @@
+// Takes out of the API's documents all that is not known, so that no view can show it.
+
+/** @import {Cluster, Exchange, Queue, Stats} from "./api.js" */
+
+/** @param {Cluster} cluster @returns {Cluster} */
+export function known(cluster) {
+  const { status } = cluster;
+  // A GCM without a majority may have missed changes. One that gives no status marks no figure as unknown.
+  const doubted = new Set(status?.majority ? [] : cluster.queues.filter((q) => q.health === "unknown").map((q) => q.name));
+  return {
+    ...cluster,
+    hosts: cluster.hosts.map((host) => (host.unknown ? { ...host, cpu_percent: undefined, ram_percent: undefined } : host)),
+    queues: cluster.queues.map((queue) => (doubted.has(queue.name) ? doubt(queue) : queue)),
+    stats: cluster.stats.filter((stats) => status || !doubted.has(stats.name)).map(knownFigures),
+  };
+}
+
+/** What is left of the last answer when no new one comes: names and settings. @param {Cluster} cluster @returns {Cluster} */
+export const outdated = (cluster) => known({
+  hosts: cluster.hosts.map((host) => ({ ...host, state: "unknown", unknown: true, affects: [] })),
+  queues: cluster.queues.map((queue) => ({ ...queue, health: "unknown", reason: "this page is disconnected" })),
+  stats: [],
+  events: cluster.events,
+});
+
+/** Sums that lack an Exchange's share are left out. @param {Stats} stats @returns {Stats} */
+const knownFigures = (stats) =>
+  (stats.unknown ? { name: stats.name, unknown: true, exchanges: (stats.exchanges ?? []).filter((e) => !e.unknown) } : stats);
+
+/** @param {Queue} queue @returns {Queue} */
+const doubt = (queue) => ({ ...queue, exchanges: (queue.exchanges ?? []).map(doubtExchange) });
+
+/** @param {Exchange} exchange @returns {Exchange} */
+const doubtExchange = (exchange) => ({
+  ...exchange,
+  health: "unknown",
+  reason: "",
+  replicas: exchange.replicas?.map((replica) => (replica.state === "voting" ? { ...replica, state: "unknown" } : replica)),
+});
