@@ -78,6 +78,10 @@ func (g *GCM) commandTable() map[bsonproto.Command]command {
 		bsonproto.CmdListQueues:     {"list queues", adminPort, auth.Login, onCluster, quiet, reading, takingCaller(g.listQueues)},
 		bsonproto.CmdStats:          {"show stats", adminPort, auth.Observe, onQueueIfNamed, quiet, reading, takingCaller(g.stats)},
 
+		bsonproto.CmdVerifyQueue:  {"verify queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.verifyQueue)},
+		bsonproto.CmdVerification: {"show verification", adminPort, auth.Admin, onQueue, quiet, changing, taking(g.verification)},
+		bsonproto.CmdSalvageQueue: {"salvage queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.salvageQueue)},
+
 		bsonproto.CmdCreateGroup: {"create group", adminPort, auth.Subscribe, onQueue, logged, changing, takingCaller(g.createGroup)},
 		bsonproto.CmdRemoveGroup: {"remove group", adminPort, auth.Admin, onQueue, logged, changing, taking(g.removeGroup)},
 		bsonproto.CmdSetValue:    {"set value", adminPort, auth.Publish, onQueue, logged, changing, taking(g.editValue)},

@@ -130,6 +130,8 @@ func markDamaged(dir string, damage error) error {
 	return errors.Join(err, file.Close())
 }
 
+func unmarkDamaged(dir string) error { return os.RemoveAll(filepath.Join(dir, damagedFile)) }
+
 func checkMark(dir string) error {
 	why, err := os.ReadFile(filepath.Join(dir, damagedFile))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -20,11 +20,15 @@ type part struct {
 	stop          func()
 	// endWarmUp lets publishers in, because the queue's subscribers have attached.
 	endWarmUp func()
-	// Only the reconciler uses these: its block, and the revision of the queue as it was last told it.
-	ports    int
-	revision int64
+	// Only the reconciler uses these: its block, the revision of the queue as it was last told it,
+	// and the latest reading of its replica.
+	ports        int
+	revision     int64
+	verification *verification
 
-	// exchange is nil for a replica that could not be opened.
+	// halted is set on a replica that is kept from running, and salvaging on one whose log is being made.
+	halted, salvaging bool
+	// exchange is nil for those, and for a replica that could not be opened.
 	exchange *exchange.Exchange
 	// ended is closed when the Exchange has, and err then says why, if it failed.
 	ended chan struct{}
@@ -53,12 +57,21 @@ func (p *part) failure() error {
 	return nil
 }
 
+// isOutdated reports whether d needs another part than p.
+func (p *part) isOutdated(d duty) bool {
+	salvaged := p.salvaging && p.hasEnded() && p.err == nil
+	return d.placement.Epoch != p.epoch || d.replica.Member != p.member || d.placement.Salvaging != p.halted || salvaged
+}
+
 func (p *part) update(state *cluster.State, d duty) {
 	p.revision = d.queue.Revision
 	if d.isMonitor() {
 		described := state.Describe(d.queue)
 		p.stats.Update(described)
 		p.monitor.Update(described)
+		return
+	}
+	if p.exchange == nil {
 		return
 	}
 	p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))

@@ -113,7 +113,7 @@ func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue,
 		err := p.failure()
 		passing := err != nil && !replica.IsDamage(err) // such as a full disk
 		o.retry = o.retry || passing
-		return wanted[key].placement.Epoch != p.epoch || wanted[key].replica.Member != p.member || passing && time.Since(p.began) > retryStart
+		return p.isOutdated(wanted[key]) || passing && time.Since(p.began) > retryStart
 	})
 	if err := h.buryAll(state); err != nil {
 		o.Applied, o.faults, o.retry = h.disk.buried, append(o.faults, err), true // so the tombstone stays
@@ -171,7 +171,9 @@ func (h *Host) stopParts(chosen func(partKey, *part) bool) {
 	h.mu.Unlock()
 	maps.DeleteFunc(h.closing, func(_ partKey, p *part) bool { return p.hasEnded() })
 	for key, p := range stopping {
-		if p.stop(); p.member != 0 {
+		p.stopVerification()
+		p.stop()
+		if p.member != 0 {
 			h.closing[key] = p
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/roq-go/roq/internal/wire"
 )
 
-const wayOut = "with healthy replicas on other hosts it is rebuilt from them; without, see \"Damage\" in docs/operations.md"
+const wayOut = "with a healthy majority on other hosts it is rebuilt from them; without, see 'roqctl queue salvage --help'"
 
 // replicaOn returns a host's replica of p. One that replaces a damaged one there comes later in the list.
 func replicaOn(p cluster.Placement, host string) (cluster.Replica, bool) {
@@ -43,7 +43,7 @@ func (h *Host) repairs() bool { return h.config.Dir.Level() > level.First }
 func (h *Host) replicaConfig(state *cluster.State, d duty, p *part) *replica.Config {
 	config := replica.Config{
 		Group: d.placement.Group, Member: uint64(d.replica.Member), Dir: h.disk.replicaPath(d.queue.ID, d.replica.Member),
-		Create: !d.replica.Created, Transport: h.config.Transport, Changed: h.desired.Ring,
+		Create: !d.replica.Created && d.replica.Salvages == 0, Transport: h.config.Transport, Changed: h.desired.Ring,
 		Storage: log.Options{Repairable: h.repairs, Spare: h.config.Dir.Spare()}, Free: h.disk.free.Load,
 		Repaired: func(what string) {
 			h.status.record(bsonproto.Event{Time: time.Now(), Kind: bsonproto.EventReplica, Queue: d.queue.Name,
@@ -90,11 +90,17 @@ func noRoom(state *cluster.State, p cluster.Placement) error {
 // tendReplica gives the plain ports to the replica that should lead, and adds its news to the outcome.
 func (h *Host) tendReplica(state *cluster.State, d duty, p *part, o *outcome) {
 	report := cluster.ReplicaReport{Queue: d.queue.Name, Revision: p.revision, Member: d.replica.Member}
+	if findings := h.tendVerification(d, p); findings != nil {
+		o.Replicas = append(o.Replicas, cluster.ReplicaReport{Queue: d.queue.Name, Member: d.replica.Member, Findings: findings})
+	}
 	if err := p.failure(); err != nil {
 		o.faults = append(o.faults, fmt.Errorf("a replica of the queue %s: %w", d.queue.Name, err))
 		if report.Fault = fmt.Sprintf("%v; %s", err, wayOut); d.replica.Fault == "" && replica.IsDamage(err) {
 			o.Replicas = append(o.Replicas, report)
 		}
+		return
+	}
+	if p.exchange == nil {
 		return
 	}
 	if err := h.disk.save(d.queue); err != nil {

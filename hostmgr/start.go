@@ -27,6 +27,8 @@ func (h *Host) startPart(state *cluster.State, d duty) (_ *part, err error) {
 		return h.startExchange(p, state, d)
 	}
 	switch {
+	case d.placement.Salvaging:
+		p.halted, p.stop = true, func() { close(p.ended) }
 	case d.placement.Durable():
 		if err := start(0); err != nil { // it stays as a part, so that its clients are told why
 			h.exchangeEnded(p, err)
@@ -81,6 +83,11 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 	}
 	if d.placement.Durable() {
 		config.Replica, config.DiskFault = h.replicaConfig(state, d, p), h.disk.fault
+		if d.replica.Salvages != 0 && !d.replica.Created {
+			if started, err := h.startSalvage(p, d, *config.Replica); started || err != nil {
+				return err
+			}
+		}
 		if err := checkMark(config.Replica.Dir); err != nil {
 			return err
 		}

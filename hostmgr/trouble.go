@@ -9,6 +9,10 @@ func (p *part) trouble() (cluster.Trouble, bool) {
 		t.Fault = err.Error()
 		return t, true
 	}
+	if p.exchange == nil {
+		t.Fault = "it is halted for a salvage"
+		return t, true
+	}
 	status := p.exchange.Status()
 	t.Damage, t.Leaderless, t.Full, t.Behind = status.Replica.Damage, status.Replica.Leader == 0, status.Full, status.Replica.Behind
 	return t, t.Damage != "" || t.Leaderless || t.Full != "" || len(t.Behind) > 0

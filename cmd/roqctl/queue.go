@@ -16,6 +16,7 @@ import (
 func (a *app) queueCommand() *cobra.Command {
 	return group("queue", "Create, inspect, stop and remove queues", "  roqctl queue create orders\n  roqctl queue list",
 		a.queueCreateCommand(), a.queueSetCommand(), a.queueListCommand(), a.queueShowCommand(), a.queueRemoveCommand(),
+		a.queueVerifyCommand(), a.queueSalvageCommand(),
 		a.queueChangeCommand("stop", "Stop a queue, which keeps its name and ports", "stopped", (*client.Client).StopQueue),
 		a.queueChangeCommand("start", "Start a stopped queue", "started", (*client.Client).StartQueue))
 }

@@ -3,10 +3,12 @@ package main
 import (
 	"errors"
 	"net"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,7 +39,7 @@ func runScripts(t *testing.T, dir string, secure bool) {
 		RequireExplicitExec: true,
 		Deadline:            time.Now().Add(2 * time.Minute),
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": exits, "await": await, "listen-udp": listenUDP, "datagrams": datagrams,
+			"exits": exits, "await": await, "listen-udp": listenUDP, "datagrams": datagrams, "damage": damage,
 		},
 		Setup: func(env *testscript.Env) error {
 			cluster := testcluster.Start(t, testcluster.Options{Hosts: 2, Secure: secure})
@@ -48,6 +50,7 @@ func runScripts(t *testing.T, dir string, secure bool) {
 			env.Setenv("HOST0", cluster.Node(0).Name())
 			env.Setenv("HOST1", cluster.Node(1).Name())
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			env.Values[hosts{}] = cluster
 			env.Values[receiver{}] = new(net.Conn)
 			return nil
 		},
@@ -98,5 +101,22 @@ func datagrams(ts *testscript.TestScript, _ bool, args []string) {
 		if got := string(buffer[:n]); got != want {
 			ts.Fatalf("got the datagram %q, want %q", got, want)
 		}
+	}
+}
+
+// hosts is the key of a script's cluster.
+type hosts struct{}
+
+// damage is "damage TEXT": it restarts the hosts, with the stored message that holds the text damaged.
+func damage(ts *testscript.TestScript, _ bool, args []string) {
+	for i := range 2 {
+		n := ts.Value(hosts{}).(*testcluster.Cluster).Node(i)
+		n.Stop()
+		paths, err := filepath.Glob(filepath.Join(n.Options().DataDir, "queues", "*", "*", "*.seg"))
+		ts.Check(err)
+		for _, path := range paths {
+			ts.Check(os.WriteFile(path, []byte(strings.Replace(ts.ReadFile(path), args[0], strings.ToUpper(args[0]), 1)), 0o600))
+		}
+		n.Start()
 	}
 }

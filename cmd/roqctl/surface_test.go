@@ -25,6 +25,7 @@ func printedTypes() map[string]any {
 	return map[string]any{
 		"queue create": change, "queue set": change, "queue stop": change, "queue start": change, "queue remove": change,
 		"queue list": []queueReport{}, "queue show": queueReport{},
+		"queue verify": bsonproto.Verification{}, "queue salvage": bsonproto.Verification{},
 		"exchange add": change, "exchange remove": exchangeReport{},
 		"scale set": bsonproto.Rules{}, "scale show": bsonproto.Rules{}, "scale clear": change,
 		"host list": []bsonproto.Host{}, "host drain": host, "host resume": host, "host remove": host,

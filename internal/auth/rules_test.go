@@ -81,6 +81,9 @@ func commandRows() []commandRow {
 		{2124, "admin", "admin *", doc{"Name": "none"}, "no user"},
 		{2125, "admin", "observe *", nil, ""},
 		{2126, "admin", "admin", queue, ""},
+		{2130, "admin", "admin", missing, noQueue},
+		{2131, "admin", "admin", missing, noQueue},
+		{2132, "admin", "admin", missing, noQueue},
 	}
 }
 

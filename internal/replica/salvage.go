@@ -17,7 +17,7 @@ func Inspect(dir string, storage log.Options, pace func(bytes int64) error) (Fin
 	f := Findings{Base: report.Base, Last: report.Last, Stalled: true}
 	f.Damage, f.Unreadable = describeHoles(report.Holes)
 	if report.Unopenable != nil {
-		f.Damage = report.Unopenable.Error()
+		f.Damage, f.OpenEnded = report.Unopenable.Error(), true
 	}
 	return f, nil
 }

@@ -16,6 +16,8 @@ type Findings struct {
 	// Damage is "" if all is intact now, and Unreadable counts the messages that are not.
 	Damage     string
 	Unreadable int64
+	// OpenEnded is set if the damage may have taken entries after Last.
+	OpenEnded bool
 	// Repaired is set if damage was found and repaired.
 	Repaired bool
 	// Stalled is set if the member takes no part in its group.

@@ -22,9 +22,10 @@ type api struct {
 // call is one request, with what most handlers need of it.
 type call struct {
 	*client.Client
-	ctx     context.Context
-	request *http.Request
-	name    string
+	ctx      context.Context
+	request  *http.Request
+	response *http.ResponseController
+	name     string
 }
 
 // handler returns the document to reply with, or nil for none.
@@ -49,6 +50,8 @@ func (a *api) handlers() map[string]handler {
 		"DELETE /api/queues/{name}":                byName((*client.Client).RemoveQueue),
 		"POST /api/queues/{name}/stop":             byName((*client.Client).StopQueue),
 		"POST /api/queues/{name}/start":            byName((*client.Client).StartQueue),
+		"POST /api/queues/{name}/verify":           unhurried(verifyQueue),
+		"POST /api/queues/{name}/salvage":          unhurried(salvageQueue),
 		"POST /api/queues/{name}/exchanges":        addExchange,
 		"DELETE /api/queues/{name}/exchanges/{id}": removeExchange,
 		"PUT /api/queues/{name}/storage":           setStorage,
@@ -71,7 +74,7 @@ func (a *api) serve(handle handler) http.HandlerFunc {
 		c, err := a.clients.borrow(r.Context(), visitorOf(r))
 		if err == nil {
 			defer a.clients.giveBack(c)
-			doc, err = handle(call{c.Client, r.Context(), r, r.PathValue("name")})
+			doc, err = handle(call{c.Client, r.Context(), r, http.NewResponseController(w), r.PathValue("name")})
 		}
 		respond(w, r, doc, err)
 	}

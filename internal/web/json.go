@@ -38,7 +38,7 @@ func respond(w http.ResponseWriter, r *http.Request, doc any, err error) {
 		fail(w, statusOf(err), err)
 	case doc == nil:
 		w.WriteHeader(http.StatusNoContent)
-	case r.Method == http.MethodPost:
+	case r.Pattern == "POST /api/queues":
 		writeJSON(w, http.StatusCreated, doc)
 	default:
 		writeJSON(w, http.StatusOK, doc)

@@ -105,6 +105,8 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		{"GET /api/queues/{name}/peek", "", "", overseer, subscriber, 200},
 		{"PUT /api/queues/{name}/storage/preview", "", `{"max_age_ms":1000}`, deputy, owner, 200},
 		{"PUT /api/queues/{name}/storage", "", `{"when_full":"refuse"}`, deputy, owner, 204},
+		{"POST /api/queues/{name}/verify", "", "", deputy, owner, 200},
+		{"POST /api/queues/{name}/salvage", "", "", deputy, owner, 200},
 		{"POST /api/queues/{name}/exchanges", "", "", deputy, owner, 204},
 		{"DELETE /api/queues/{name}/exchanges/{id}", "", "", deputy, owner, 204},
 		{"PUT /api/queues/{name}/rules", "", `{"queue":{"producers":4}}`, deputy, owner, 204},

@@ -23,6 +23,8 @@ func TestSurface(t *testing.T) {
 		"GET /api/queues/{name}/peek":            {reply: []peeked{}},
 		"POST /api/queues":                       {body: queueBody{}, reply: bsonproto.Queue{}},
 		"POST /api/queues/{name}/exchanges":      {body: exchangeBody{}},
+		"POST /api/queues/{name}/verify":         {reply: bsonproto.Verification{}},
+		"POST /api/queues/{name}/salvage":        {reply: bsonproto.Verification{}},
 		"PUT /api/queues/{name}/storage":         {body: bsonproto.Storage{}},
 		"PUT /api/queues/{name}/rules":           {body: bsonproto.Rules{}},
 	}

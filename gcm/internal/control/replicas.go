@@ -54,9 +54,14 @@ func (p *plan) followReplicas() {
 			}
 		}
 	}
+	p.finishSalvages()
 }
 
 func (p *plan) followReplica(q *cluster.Queue, at cluster.Placement, i int, report cluster.ReplicaReport) {
+	if report.Findings != nil {
+		p.followFindings(q, at, i, report.Findings)
+		return
+	}
 	replicas, text := slices.Clone(at.Replicas), ""
 	r := &replicas[i]
 	if r.Created, r.Fault = true, report.Fault; r.Fault != "" {

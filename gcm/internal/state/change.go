@@ -49,6 +49,8 @@ type Change struct {
 	AddUser      *AddUser      `bson:",omitempty"`
 	RemoveUser   *RemoveUser   `bson:",omitempty"`
 	Drop         *Drop         `bson:",omitempty"`
+	Verify       *Verify       `bson:",omitempty" level:"2"`
+	Refound      *Refound      `bson:",omitempty" level:"2"`
 	RaiseLevel   *RaiseLevel   `bson:",omitempty"`
 }
 
@@ -131,6 +133,10 @@ func (c Change) applyTo(d *draft) error {
 		return d.retire(*c.Retire)
 	case c.Drop != nil:
 		d.drop(*c.Drop)
+	case c.Verify != nil:
+		return d.verify(*c.Verify)
+	case c.Refound != nil:
+		return d.refound(*c.Refound)
 	case c.RaiseLevel != nil:
 		d.raiseLevel(*c.RaiseLevel)
 	case c.SetGCMs != nil:

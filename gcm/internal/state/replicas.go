@@ -160,6 +160,7 @@ func (d *draft) findExchange(queue string, id int) (*cluster.Queue, int, error) 
 
 func (d *draft) adopt(c Adopt) {
 	q := *c.Queue
+	q.Exchanges = slices.Clone(q.Exchanges)
 	if !d.last.Lacks(&q) {
 		return
 	}
@@ -170,10 +171,11 @@ func (d *draft) adopt(c Adopt) {
 	}
 	if known := d.QueueWithID(q.ID); known != nil {
 		q.Name, q.Blocks = known.Name, known.Blocks
+		keepSalvaged(&q, known)
 	} else if q.Blocks = nil; d.Queues[q.Name] != nil {
 		q.Name = fmt.Sprintf("%.110s-%s", q.Name, q.ID) // the backup has an earlier queue of its name
 	}
-	q.BeforeRestore, q.Revision, q.Exchanges = q.Revision, d.Revision, slices.Clone(q.Exchanges)
+	q.BeforeRestore, q.Revision = q.Revision, d.Revision
 	for _, p := range editable(&q) {
 		renew(&q, p)
 	}

@@ -1,0 +1,51 @@
+package gcm
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/gcm/internal/state"
+)
+
+// verificationWait is how long a question about a verification waits for its end.
+const verificationWait = 2 * time.Second
+
+func (g *GCM) verifyQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
+	_, err := g.commit(ctx, state.Change{Verify: &state.Verify{Queue: r.Queue}})
+	return bsonproto.Success(), err
+}
+
+func (g *GCM) verification(ctx context.Context, r bsonproto.QueueRequest) (_ any, err error) {
+	reply := bsonproto.VerificationReply{Reply: bsonproto.Success()}
+	g.await(ctx, time.Now().Add(verificationWait), func(v control.View) bool {
+		q, failure := state.StoringQueue(v.State, r.Queue)
+		if err = failure; err == nil {
+			reply.Verification, reply.Done = v.Verification(q)
+		}
+		return err != nil || reply.Done
+	})
+	return reply, err
+}
+
+func (g *GCM) salvageQueue(ctx context.Context, r bsonproto.SalvageRequest) (any, error) {
+	v := g.view()
+	q, err := state.StoringQueue(v.State, r.Queue)
+	if err != nil {
+		return nil, err
+	}
+	if len(r.Exchanges) == 0 {
+		return nil, invalid("name the Exchanges to salvage")
+	}
+	verification, _ := v.Verification(q)
+	for _, id := range r.Exchanges {
+		if !slices.ContainsFunc(verification.Exchanges, func(x bsonproto.VerifiedExchange) bool { return x.ID == id && x.Salvage != nil }) {
+			return nil, bsonproto.Failf(bsonproto.ReasonConflict,
+				"the latest verification of %s shows no need to salvage an Exchange %d, so nothing was changed: verify it again", q.Name, id)
+		}
+	}
+	_, err = g.commit(ctx, state.Change{Verify: &state.Verify{Queue: r.Queue, Halt: r.Exchanges}})
+	return bsonproto.Success(), err
+}

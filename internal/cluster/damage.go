@@ -1,0 +1,35 @@
+package cluster
+
+import "github.com/roq-go/roq/bsonproto"
+
+// Findings are what reading all of one replica has shown.
+type Findings struct {
+	// Revision is the [Replica.Verify] that they answer.
+	Revision int64
+	// Term and Index are those of the log's last entry. Index is 0 if no log could be read.
+	Term, Index int64
+	bsonproto.VerifiedLog
+	// OpenEnded is set if entries after that one may be lost.
+	OpenEnded bool
+	Damage    string
+	Repaired  bool
+	// Stalled is set if the replica takes no part in its group.
+	Stalled bool
+}
+
+// MaxDamageText bounds [Findings.Damage], which the State keeps.
+const MaxDamageText = 512
+
+// Verified returns the findings of the latest verification of r, or nil if they are not in.
+func (r Replica) Verified() *Findings {
+	if r.Findings == nil || r.Findings.Revision != r.Verify {
+		return nil
+	}
+	return r.Findings
+}
+
+// Salvaged records the latest salvage of an Exchange.
+type Salvaged struct {
+	Revision int64
+	Salvage  bsonproto.Salvage
+}
