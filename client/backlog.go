@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -30,6 +31,7 @@ type batch struct {
 	wrote time.Time
 	// sealed is set once it takes no more messages.
 	sealed bool
+	lease  memory.Lease
 	// goroutines are those that must hear of it, if it is given up.
 	goroutines []int64
 }
@@ -46,6 +48,8 @@ type backlog struct {
 	next            int64 // the number of the next message
 	// inUse is being read outside the lock, so its memory must not be reused.
 	inUse *batch
+	// pool counts the batches, and is nil except in the gateway.
+	pool *memory.Pool
 }
 
 // add reports whether the message began a new batch.
@@ -56,11 +60,14 @@ func (l *backlog) add(key, id, payload []byte) (began bool) {
 	}
 	if began = b == nil || b.sealed || len(b.bytes)+len(key)+len(payload) > batchSize; began {
 		b = batches.Get().(*batch)
-		*b = batch{first: l.next, bytes: b.bytes[:0], goroutines: b.goroutines[:0], born: time.Now()}
+		*b = batch{first: l.next, bytes: b.bytes[:0], goroutines: b.goroutines[:0], born: time.Now(), lease: l.pool.Lease()}
 		l.batches = append(l.batches, b)
 	}
-	before := len(b.bytes)
+	before, room := len(b.bytes), cap(b.bytes)
 	b.bytes = zmtp.AppendFrame(zmtp.AppendFrame(zmtp.AppendFrame(b.bytes, key, true), id, true), payload, false)
+	if began || cap(b.bytes) != room {
+		b.lease.Set(cap(b.bytes))
+	}
 	b.count++
 	l.next++
 	l.bytes += len(b.bytes) - before
@@ -76,6 +83,11 @@ func (l *backlog) involve(goroutine int64) {
 	if n := len(b.goroutines); n == 0 || b.goroutines[n-1] != goroutine {
 		b.goroutines = append(b.goroutines, goroutine)
 	}
+}
+
+// isFull reports whether the backlog holds limit bytes, or a whole batch while memory is short.
+func (l *backlog) isFull(limit int) bool {
+	return l.bytes >= limit || l.bytes >= batchSize && l.pool.Tight()
 }
 
 // oldest returns the number of the first unconfirmed message, or of the next if there is none.
@@ -175,6 +187,7 @@ func (l *backlog) abandon(chosen func(*batch) bool, failure *DeliveryError, caus
 func (l *backlog) pop() *batch {
 	b := l.batches[0]
 	l.batches[0], l.batches = nil, l.batches[1:]
+	b.lease.Release()
 	l.bytes -= len(b.bytes)
 	if l.written > 0 {
 		l.written--

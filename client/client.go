@@ -28,6 +28,7 @@ import (
 	"github.com/roq-go/roq/client/internal/control"
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -39,6 +40,8 @@ const maxRemembered = 2048
 type Client struct {
 	gcms   *control.GCMs
 	dialer zmtp.Dialer
+	// memory is nil except in the clients that roqd itself runs.
+	memory *memory.Budget
 	// ctx ends at Close, with [ErrClosed] as its cause.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -68,9 +71,11 @@ func ConnectAs(ctx context.Context, gcms string, credentials *Credentials) (*Cli
 	if err != nil {
 		return nil, err
 	}
+	budget := memory.BudgetOf(ctx)
 	c := &Client{
 		gcms:    control.NewGCMs(addrs, (*auth.Credentials)(credentials)),
-		dialer:  zmtp.Dialer{Credentials: (*auth.Credentials)(credentials)},
+		dialer:  zmtp.Dialer{Credentials: (*auth.Credentials)(credentials), Memory: budget.Pool(memory.GatewaySubscribe)},
+		memory:  budget,
 		closers: map[*func() error]struct{}{},
 		queues:  map[string]bsonproto.Queue{},
 		callers: map[string]*caller{},

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 type delivery struct {
 	messages []byte
 	loan     *loan // holds the messages of a subscriber that borrows
+	size     int   // of messages, as the window counts it
 	sent     time.Time
 	err      error
 
@@ -33,9 +33,9 @@ func (m *merger) newDelivery(h wire.Header, messages []byte) (d delivery) {
 		d.loan = loans.Get().(*loan)
 		d.messages = append(d.loan[:0], messages...)
 	} else {
-		d.messages = slices.Clone(messages)
+		d.messages = zmtp.Keep(messages)
 	}
-	d.sent = sentTime(h)
+	d.sent, d.size = sentTime(h), len(messages)
 	return d
 }
 

@@ -62,7 +62,10 @@ func (t *task) perform(ctx context.Context, handle jobHandler, results *Publishe
 			err = fmt.Errorf("the handler panicked: %v", cause)
 		}
 	}()
-	key := t.job.Key
+	var key []byte
+	if results != nil {
+		key = bytes.Clone(t.job.Key) // The key itself would keep the whole job in memory.
+	}
 	if result, err = handle(ctx, &t.job); err != nil || len(result) == 0 {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
 )
@@ -23,6 +24,7 @@ type merger struct {
 	everything bool
 	borrows    bool
 	deliveries chan delivery
+	window     *memory.Window // bounds the bytes of the deliveries
 	meter      receiptMeter
 	starved    atomic.Bool // the reader waits for a delivery
 	busy       atomic.Bool // the reader has called KeepAlive since the last report of progress
@@ -55,6 +57,7 @@ func newMerger(t *tracker, config SubscriberConfig) *merger {
 		borrows:    config.Borrow,
 		hello:      wire.Hello{Service: wire.Subscribe, Sample: config.Sample, Lossy: config.Lossy},
 		deliveries: make(chan delivery, 4),
+		window:     t.client.memory.Pool(memory.GatewaySubscribe).Window(),
 		streams:    map[int64]*stream{},
 	}
 	prefixes := config.Prefixes
@@ -92,6 +95,7 @@ func (m *merger) run(ctx context.Context) {
 		}
 	}
 	m.workers.Wait()
+	m.window.Close()
 	m.update(func() { m.ended = context.Cause(ctx) })
 	close(m.deliveries)
 }
@@ -185,9 +189,13 @@ func (m *merger) deliver(ctx context.Context, d delivery) {
 	if ctx.Err() != nil {
 		return // after one that was dropped, a later one would carry the position over it
 	}
+	m.window.Add(d.size)
 	select {
 	case m.deliveries <- d:
 	case <-ctx.Done():
+	}
+	if d.size > 0 {
+		_ = m.window.Wait(ctx) // The caller looks at ctx.
 	}
 }
 

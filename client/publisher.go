@@ -11,6 +11,7 @@ import (
 	"github.com/petermattis/goid"
 
 	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
 )
@@ -105,7 +106,7 @@ func (c *Client) PublisherWith(ctx context.Context, config PublisherConfig) (*Pu
 	}
 	p := &Publisher{
 		config: config, id: []byte(id), tracker: t, work: wake.NewBell(),
-		backlog: backlog{next: 1, window: window}, meter: meter{opened: time.Now()}, awaited: map[int64]error{},
+		backlog: backlog{next: 1, window: window, pool: c.memory.Pool(memory.GatewayPublish)}, meter: meter{opened: time.Now()}, awaited: map[int64]error{},
 		flushing: map[int64]int64{},
 	}
 	if t.durable {
@@ -185,9 +186,9 @@ func (p *Publisher) add(ctx context.Context, key, id, payload []byte) error {
 		return fmt.Errorf("%w: a payload may have %d bytes and a key %d, and these have %d and %d",
 			ErrTooLarge, p.welcome.MaxPayload, wire.MaxKey, len(payload), len(key))
 	}
-	if p.backlog.bytes >= p.config.BufferBytes {
+	if p.backlog.isFull(p.config.BufferBytes) {
 		if err := p.changed.Until(ctx, &p.mu, func() bool {
-			return p.backlog.bytes < p.config.BufferBytes || p.failure != nil || p.closed != nil
+			return !p.backlog.isFull(p.config.BufferBytes) || p.failure != nil || p.closed != nil
 		}); err != nil {
 			return fmt.Errorf("the publisher's buffer is full: %w", errors.Join(err, p.obstacle()))
 		}

@@ -192,7 +192,11 @@ func (p *Publisher) pump(ctx context.Context, l *link) error {
 				p.noteCompression(len(b.bytes), len(body))
 			}
 			head = h.Append(head[:0], len(body))
-			if err := l.conn.Write(head, body); err != nil {
+			write := l.conn.Write
+			if len(body) > 2*batchSize && h.Codec == wire.Raw { // Such a batch is not used again.
+				write = l.conn.WriteShared
+			}
+			if err := write(head, body); err != nil {
 				<-ctx.Done() // the reader fails too, once it has taken the confirms that are left
 				return err
 			}

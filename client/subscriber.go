@@ -123,6 +123,7 @@ func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 					return
 				}
 			default:
+				s.dropHand()
 				d, ok := s.merger.next(ctx)
 				if !ok {
 					return
@@ -135,6 +136,7 @@ func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 
 // take replaces the delivery at hand, which is used up.
 func (s *Subscriber) take(d delivery) {
+	s.dropHand()
 	s.advance()
 	if s.hand.loan != nil {
 		s.spent.repay()
@@ -142,6 +144,12 @@ func (s *Subscriber) take(d delivery) {
 	}
 	s.hand = d
 	s.merger.meter.startDelivery(time.Now())
+}
+
+// dropHand lets go of the memory of the delivery at hand, which is used up.
+func (s *Subscriber) dropHand() {
+	s.merger.window.Done(s.hand.size)
+	s.hand.messages, s.hand.size = nil, 0
 }
 
 // advance moves the position over what has been yielded of the delivery at hand.

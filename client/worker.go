@@ -12,6 +12,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
 )
@@ -45,6 +46,7 @@ type worker struct {
 	results   *Publisher // nil unless the group has a queue for them
 	attendant attendant
 	values    sharedValues
+	window    *memory.Window // nil except in the gateway
 	// alive ends when the worker fails or has finished. It is the handlers' context.
 	alive   context.Context
 	unsent  wake.Bell
@@ -116,7 +118,7 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handle jobH
 	}
 	w := &worker{
 		config: config, group: group, handle: handle, values: sharedValues{notify: config.OnValues},
-		unsent: wake.NewBell(), slots: slots{free: config.Concurrency}, sources: map[int64]*source{},
+		window: memory.WindowOf(ctx), unsent: wake.NewBell(), slots: slots{free: config.Concurrency}, sources: map[int64]*source{},
 	}
 	w.pool.roused.L = &w.mu
 	w.attendant = attendant{

@@ -29,7 +29,7 @@ func (w *worker) receive(x bsonproto.Exchange, c *zmtp.Conn, welcome wire.Welcom
 			return err
 		}
 		if h.Kind == wire.Job {
-			err = in.add(h, body)
+			err = errors.Join(in.add(h, body), in.awaitWindow())
 		} else if err = handOver(); err == nil {
 			err = w.note(x.Epoch, h, body)
 		}
@@ -94,19 +94,16 @@ type intake struct {
 }
 
 func (in *intake) add(h wire.Header, body []byte) error {
-	if len(in.bytes) < len(body) {
-		in.bytes = make([]byte, max(len(body), byteSlab))
-	}
 	if len(in.tasks) == 0 {
 		in.tasks = make([]task, taskSlab)
 	}
-	n := copy(in.bytes, body)
 	var m Message
-	if _, err := m.cut(&in.layout, in.bytes[:n:n], sentTime(h)); err != nil {
+	if _, err := m.cut(&in.layout, in.keep(body), sentTime(h)); err != nil {
 		return err
 	}
 	t := &in.tasks[0]
-	in.tasks, in.bytes = in.tasks[1:], in.bytes[n:]
+	in.tasks = in.tasks[1:]
+	in.worker.window.Add(len(m.Payload))
 	t.job = Job{
 		Message: m, Attempt: int(h.Seq), Exchange: in.exchange.ID, Offset: h.Offset,
 		AckTimeout: ackTimeoutOf(in.worker.group), MaxResult: in.maxResult,
@@ -117,6 +114,32 @@ func (in *intake) add(h wire.Header, body []byte) error {
 	}
 	in.gathered = append(in.gathered, t)
 	return nil
+}
+
+// keep returns body in memory that the connection will not use again.
+func (in *intake) keep(body []byte) []byte {
+	if len(body) > byteSlab {
+		return zmtp.Keep(body)
+	}
+	if len(in.bytes) < len(body) {
+		in.bytes = make([]byte, byteSlab)
+	}
+	n := copy(in.bytes, body)
+	kept := in.bytes[:n:n]
+	in.bytes = in.bytes[n:]
+	return kept
+}
+
+// awaitWindow holds the connection up while the gateway's handlers have many jobs to pass on.
+func (in *intake) awaitWindow() error {
+	w := in.worker
+	if w.window.HasRoom() {
+		return nil
+	}
+	if err := in.handOver(); err != nil {
+		return err
+	}
+	return w.window.Wait(w.alive)
 }
 
 func (in *intake) handOver() error {
@@ -131,6 +154,9 @@ func (in *intake) handOver() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.slots.fill(in.exchange.Epoch, len(in.gathered)) {
+		for _, t := range in.gathered {
+			w.window.Done(len(t.job.Payload))
+		}
 		return errors.New("an Exchange sent more jobs than it was asked for")
 	}
 	w.pool.tasks = append(w.pool.tasks, in.gathered...)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/stored"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -94,6 +95,15 @@ func (x *Exchange) takeBatch(c *zmtp.Conn, p *publisher, h wire.Header, body []b
 	case <-x.stopping.Done():
 		return errEnded
 	}
+	size := len(body)
+	if h.Codec != wire.Raw {
+		size, _ = wire.DecodedSize(h.Codec, body, x.batchLimit()) // Decoding meets any error again.
+	}
+	release, err := x.awaitOutgoing(x.stopping, size, confirm)
+	if err != nil {
+		return err
+	}
+	defer release()
 	for reassured := time.Now(); ; {
 		// Decoding anew at each attempt, a publisher that is held back holds only the bytes that it sent.
 		var slow *subscriber
@@ -118,6 +128,20 @@ func (x *Exchange) takeBatch(c *zmtp.Conn, p *publisher, h wire.Header, body []b
 	}
 }
 
+// awaitOutgoing holds a large chunk back until the subscribers' outboxes may take it, and calls
+// reassure meanwhile. Release must follow the writes.
+func (x *Exchange) awaitOutgoing(ctx context.Context, size int, reassure func() error) (release func(), err error) {
+	if size <= memory.Large {
+		return func() {}, nil
+	}
+	lease := x.config.Server.Memory().Pool(memory.Outgoing).Lease()
+	if err := lease.WaitInSteps(ctx, size, reassureInterval, reassure); err != nil {
+		lease.Release()
+		return nil, err
+	}
+	return lease.Release, nil
+}
+
 func (x *Exchange) batchLimit() int { return max(x.router.maxPayload, wire.MaxBatch) + wire.Overhead }
 
 // undecodable is the error for a compressed body that cannot be used.
@@ -131,6 +155,11 @@ func (x *Exchange) decoded(h wire.Header, body []byte, use func([]byte) error) e
 	size, err := wire.DecodedSize(h.Codec, body, x.batchLimit())
 	if err != nil {
 		return undecodable{err}
+	}
+	lease := x.config.Server.Memory().Pool(memory.Scratch).Lease() // A small frame can decode to a large message.
+	defer lease.Release()
+	if err := lease.Wait(x.stopped, size); err != nil {
+		return err
 	}
 	decoded := borrowScratchOf(size)
 	defer decoded.release()

@@ -18,6 +18,14 @@ import (
 // readAhead bounds what waits for a subscriber of a durable Exchange. The rest waits in the log.
 const readAhead = 256 << 10
 
+// pendingLimit is readAhead, or 0 while memory is short.
+func (x *Exchange) pendingLimit() int64 {
+	if x.config.Server.Memory().Tight() {
+		return 0
+	}
+	return readAhead
+}
+
 // reader feeds one subscriber from the log. It has a collector to itself, and so slows nobody.
 type reader struct {
 	*subscriber
@@ -107,6 +115,7 @@ func (r *reader) run(ctx context.Context, cursor *stored.Cursor, listen func() e
 }
 
 func (r *reader) feed(ctx context.Context, cursor *stored.Cursor) error {
+	defer cursor.Close()
 	var records []stored.Record
 	for {
 		// The mark that ends each round is also the pulse, and moves a filtered subscriber on.
@@ -121,7 +130,12 @@ func (r *reader) feed(ctx context.Context, cursor *stored.Cursor) error {
 				}
 			}
 			clear(records)
-			err = errors.Join(err, r.conn.AwaitPending(ctx, readAhead))
+			cursor.Done()
+			limit := r.x.pendingLimit()
+			if r.conn.Pending() > limit {
+				cursor.Close() // Memory that came free for it now would lie unused.
+			}
+			err = errors.Join(err, r.conn.AwaitPending(ctx, limit))
 		}
 		if cancel(); err != nil || ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
@@ -109,9 +110,9 @@ func (r *router) deliver(p *publisher, head wire.Header, chunk []byte, taken tal
 	before := r.offset()
 	r.take(p, taken)
 	head.Kind, head.Offset = wire.Messages, r.offset()
-	shared := taken.bytes > zmtp.ChunkSize && len(r.matched) > 1
-	if shared {
-		chunk = slices.Clone(chunk) // one copy of a large message, not one in each outbox
+	shared := len(chunk) > memory.Large // Its memory is never reused.
+	if !shared && taken.bytes > zmtp.ChunkSize && len(r.matched) > 1 {
+		chunk, shared = slices.Clone(chunk), true // one copy, not one in each outbox
 	}
 	for _, s := range r.matched {
 		if s.sample > 1 {

@@ -54,7 +54,7 @@ func (w *workers) join(c *zmtp.Conn) (leave func()) {
 
 // post queues a frame that must not be dropped, and so ends a connection that has no room for it.
 func post(c *zmtp.Conn, h wire.Header, body []byte) {
-	if !c.HasRoom() || wire.Write(c, h, body) != nil {
+	if c.IsFull() || wire.Write(c, h, body) != nil {
 		c.SetReadDeadline(time.Now())
 	}
 }
@@ -93,10 +93,15 @@ func (x *Exchange) serveWorker(ctx context.Context, c *zmtp.Conn, d *stored.Disp
 			board.Leave(w, now)
 		}
 	})
+	room := newJobRoom(c)
+	defer room.close()
 	for {
 		h, body, err := wire.Read(c, x.batchLimit())
 		if err != nil {
 			return err
+		}
+		if h.Kind == wire.Take && !room.await(ctx, d) {
+			h.Seq = 0 // It gets no job now, and a new offer.
 		}
 		d.Do(func(board *jobs.Board, now int64) {
 			if !joined {
@@ -105,7 +110,8 @@ func (x *Exchange) serveWorker(ctx context.Context, c *zmtp.Conn, d *stored.Disp
 			}
 			err = x.hearWorker(c, board, w, h, body, now)
 		})
-		if err := errors.Join(err, c.AwaitPending(ctx, readAhead)); err != nil {
+		room.release()
+		if err := errors.Join(err, c.AwaitPending(ctx, x.pendingLimit())); err != nil {
 			return err
 		}
 	}
@@ -118,14 +124,7 @@ func (x *Exchange) hearWorker(c *zmtp.Conn, board *jobs.Board, w *jobs.Worker, h
 		w.Free = min(max(h.Count, 0), mostFree)
 	case wire.Take:
 		w.Free = min(max(h.Count, 0), mostFree)
-		out := borrowScratch()
-		defer out.release()
-		board.Take(w, min(h.Seq, wire.MaxTake), now, func(m jobs.Message, attempt int64) {
-			job := wire.Header{Kind: wire.Job, Offset: m.Offset, Seq: attempt, Sent: m.Time}
-			out.bytes = append(job.Append(out.bytes, len(m.Bytes)), m.Bytes...)
-		})
-		out.bytes = (&wire.Header{Kind: wire.Served}).Append(out.bytes, 0)
-		return c.Write(out.bytes)
+		return sendJobs(c, board, w, min(h.Seq, wire.MaxTake), now)
 	case wire.Ack:
 		for offset := range wire.Offsets(body) {
 			board.Ack(offset, nil)
@@ -173,7 +172,8 @@ func listDead(ctx context.Context, c *zmtp.Conn, d *stored.Dispatcher) (count in
 		}
 		if err == nil {
 			h := wire.Header{Kind: wire.Job, Offset: job.Offset, Seq: job.Attempts, Count: int64(len(job.Error)), Sent: job.Time}
-			err = errors.Join(wire.Write(c, h, append([]byte(job.Error), m.Bytes...)), c.AwaitPending(ctx, readAhead))
+			head := append(h.Append(nil, len(job.Error)+len(m.Bytes)), job.Error...)
+			err = errors.Join(c.Write(head, m.Bytes), c.AwaitPending(ctx, readAhead))
 		}
 		if err != nil {
 			return 0, err

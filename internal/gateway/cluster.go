@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wake"
 )
 
@@ -15,6 +16,7 @@ type cluster struct {
 	gcms        string
 	credentials *client.Credentials
 	log         *slog.Logger
+	memory      *memory.Budget
 	// turn is held while connecting. Unlike a mutex, the wait for it can be cancelled.
 	turn      chan struct{}
 	connected chan struct{} // closed once client is set
@@ -36,7 +38,7 @@ func (c *cluster) connect(ctx context.Context) (*client.Client, error) {
 		return nil, ctx.Err()
 	}
 	if c.client == nil {
-		connected, err := client.ConnectAs(ctx, c.gcms, c.credentials)
+		connected, err := client.ConnectAs(memory.WithBudget(ctx, c.memory), c.gcms, c.credentials)
 		if err != nil {
 			return nil, err
 		}

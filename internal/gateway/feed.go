@@ -64,8 +64,24 @@ func (f *feed) start(queueID string) client.Start {
 	return client.Since(f.since)
 }
 
-// relay runs one subscriber to its end.
+// relay feeds the taps until the subscription fails. A private feed reads only while its socket does.
 func (f *feed) relay(ctx context.Context, c *client.Client) error {
+	for {
+		if f.private {
+			for _, t := range f.audience.taps() {
+				if err := t.conn.AwaitPending(ctx, f.g.pendingLimit()); err != nil {
+					return err
+				}
+			}
+		}
+		if err := f.runSubscriber(ctx, c); !errors.Is(err, errStalled) {
+			return err
+		}
+	}
+}
+
+// runSubscriber runs one subscriber to its end.
+func (f *feed) runSubscriber(ctx context.Context, c *client.Client) error {
 	config := client.SubscriberConfig{Queue: f.queue, Borrow: true}
 	queue, err := c.Queue(ctx, f.queue)
 	switch {
@@ -89,27 +105,30 @@ func (f *feed) relay(ctx context.Context, c *client.Client) error {
 		if gap != nil {
 			f.g.counts.gap(gap, f.audience.size(), "queue", f.queue)
 		} else {
+			if err := f.g.makeRoom(ctx, &f.batch, m.Payload, f.sub.KeepAlive); err != nil {
+				return err
+			}
 			f.entries = append(f.entries, f.batch.addMessage(f.queue, m.Key, m.Payload, false))
 		}
 		if len(f.batch.bytes) >= batchSize || !f.sub.Buffered() {
-			f.flush(ctx)
+			return f.flush(ctx)
 		}
 		return nil
 	})
-	f.flush(ctx)
+	err = errors.Join(err, f.flush(ctx))
 	f.position = f.sub.Position()
 	return errors.Join(err, f.sub.Close())
 }
 
-// flush gives each socket its share of the batch, in one write.
-func (f *feed) flush(ctx context.Context) {
+// flush gives each socket its share of the batch, in one write. Only a private feed can fail.
+func (f *feed) flush(ctx context.Context) error {
+	var own *zmtp.Conn
 	f.matched = f.audience.divide(f.matched[:0], f.batch.bytes, f.entries)
 	for _, s := range f.matched {
 		switch c := s.tap.conn; {
 		case f.private:
-			if c.AwaitPending(ctx, maxPending) == nil {
-				f.write(s)
-			}
+			f.write(s)
+			own = c
 		case f.durable: // the rest can wait in the log, where it slows nobody
 			lags := c.Pending() > maxLag // judged first, or one large message would split off every socket
 			if f.write(s); lags || !c.HasRoom() {
@@ -125,6 +144,10 @@ func (f *feed) flush(ctx context.Context) {
 	clear(f.matched)
 	f.entries = f.entries[:0]
 	f.batch.reset()
+	if own == nil {
+		return nil
+	}
+	return f.g.keepUp(ctx, own)
 }
 
 // pace waits for a socket that is full and still reads, which slows the queue's publishers, and

@@ -61,13 +61,14 @@ func New(config Config) (*Gateway, error) {
 	g := &Gateway{config: config, counts: &counts{log: config.Log}}
 	listener, err := config.Server.Listen(config.Addr, zmtp.Service{
 		Name: "gateway", Peers: slices.Concat(zmtp.Publishers, zmtp.Subscribers, zmtp.Requesters),
-		Need: auth.Login, Serve: g.serve, Busy: []byte(replyFailure),
+		Need: auth.Login, Serve: g.serve, Busy: []byte(replyFailure), Role: zmtp.GatewayPort,
 	})
 	if err != nil {
 		return nil, err
 	}
 	asHost := (*client.Credentials)(config.Server.Gate().HostCredentials())
 	g.listener, g.cluster = listener, newCluster(config.GCMs, asHost, config.Log)
+	g.cluster.memory = config.Server.Memory()
 	g.outlets, g.pushOutlets = newOutlets(g.cluster, g.counts), newOutlets(g.cluster, g.counts)
 	g.pushOutlets.keepTrying = true
 	g.feeds = &feeds{g: g, shared: map[string]*feed{}}

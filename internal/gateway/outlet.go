@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wake"
 )
 
@@ -22,6 +23,7 @@ const inUse = math.MaxInt64
 type outlet struct {
 	queue  string
 	counts *counts
+	pool   *memory.Pool
 	// abort ends when what is not confirmed must be given up.
 	abort context.Context
 	// opened is closed once publisher or openErr is set.
@@ -78,6 +80,13 @@ func (r receipt) await(ctx context.Context) error {
 
 // publish blocks while the publisher's buffer is full.
 func (o *outlet) publish(ctx context.Context, key, payload []byte) (receipt, error) {
+	if len(payload) > memory.Large {
+		room := o.pool.Lease() // It covers the payload until the publisher counts its copy.
+		defer room.Release()
+		if err := room.Wait(ctx, len(payload)); err != nil {
+			return receipt{}, err
+		}
+	}
 	for {
 		r, err := o.offer(key, payload)
 		if err == nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wake"
 )
 
@@ -120,7 +121,7 @@ func (all *outlets) find(queue []byte) (found, evicted *outlet, err error) {
 	}
 	ctx, retire := context.WithCancel(all.open)
 	o := &outlet{
-		queue: string(queue), counts: all.counts, abort: all.abort, retire: retire,
+		queue: string(queue), counts: all.counts, pool: all.cluster.memory.Pool(memory.GatewayPublish), abort: all.abort, retire: retire,
 		opened: make(chan struct{}), done: make(chan struct{}), work: wake.NewBell(),
 	}
 	o.lastUsed.Store(inUse)

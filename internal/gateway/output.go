@@ -2,7 +2,12 @@ package gateway
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"time"
 
+	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
@@ -10,12 +15,69 @@ const (
 	batchSize = 64 << 10
 	// maxPending is how much may wait for a socket before those who write to it wait too.
 	maxPending = 256 << 10
+	// A reader of a durable queue waits stallWait for its socket before it lets go of what it has read
+	// ahead, and only one stallStep if others need the memory.
+	stallWait, stallStep = time.Second, 50 * time.Millisecond
 )
+
+// errStalled ends a subscriber whose socket is behind. It goes on from its position when the socket
+// has caught up, and until then its messages wait in the log.
+var errStalled = errors.New("the socket is behind")
+
+// pendingLimit is maxPending, or 0 while memory is short.
+func (g *Gateway) pendingLimit() int64 {
+	if g.config.Server.Memory().Tight() {
+		return 0
+	}
+	return maxPending
+}
+
+// keepUp returns nil once the socket has room for more, or else errStalled.
+func (g *Gateway) keepUp(ctx context.Context, c *zmtp.Conn) error {
+	pool := g.config.Server.Memory().Pool(memory.GatewaySubscribe)
+	for waited := stallStep; c.Pending() > g.pendingLimit(); waited += stallStep {
+		step, cancel := context.WithTimeout(ctx, stallStep)
+		err := c.AwaitPending(step, g.pendingLimit())
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		if small, large := pool.Waiting(); waited >= stallWait || small+large > 0 || pool.Tight() {
+			return errStalled
+		}
+	}
+	return nil
+}
 
 // batch collects messages for one write. It belongs to one goroutine.
 type batch struct {
 	conn  *zmtp.Conn
 	bytes []byte
+	// room covers a large message, until the outboxes count it.
+	room *memory.Lease
+}
+
+// makeRoom waits until a large payload may be added, and calls step now and then meanwhile. The
+// batch must then be written, or reset.
+func (g *Gateway) makeRoom(ctx context.Context, b *batch, payload []byte, step func()) error {
+	if len(payload) <= memory.Large {
+		return nil
+	}
+	b.room = new(g.config.Server.Memory().Pool(memory.GatewayOut).Lease())
+	err := b.room.WaitInSteps(ctx, len(payload), wire.ProgressInterval, func() error { step(); return nil })
+	if err != nil {
+		b.releaseRoom()
+		return err
+	}
+	b.bytes = slices.Grow(b.bytes, len(payload)+wire.Overhead)
+	return nil
+}
+
+func (b *batch) releaseRoom() {
+	if b.room != nil {
+		b.room.Release()
+		b.room = nil
+	}
 }
 
 func (b *batch) add(frames ...[]byte) { b.bytes = zmtp.AppendMessage(b.bytes, frames...) }
@@ -36,6 +98,7 @@ func (b *batch) addMessage(queue string, key, payload []byte, more bool) entry {
 func (b *batch) isOversize() bool { return cap(b.bytes) > 2*batchSize }
 
 func (b *batch) reset() {
+	b.releaseRoom()
 	if b.bytes = b.bytes[:0]; b.isOversize() {
 		b.bytes = nil
 	}
@@ -49,7 +112,15 @@ func (b *batch) flushUnless(ctx context.Context, moreComing bool) error {
 	if err := b.conn.AwaitPending(ctx, maxPending); err != nil {
 		return err
 	}
+	return b.write()
+}
+
+// write writes the batch at once.
+func (b *batch) write() error {
 	defer b.reset()
+	if b.isOversize() { // It is not used again.
+		return b.conn.WriteShared(b.bytes)
+	}
 	return b.conn.Write(b.bytes)
 }
 

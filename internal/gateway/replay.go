@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/backoff"
 )
 
 func (d *dealer) replay(ctx context.Context, to replier, args [][]byte) error {
@@ -45,7 +47,7 @@ func parseStart(text string) (client.Start, error) {
 	return nil, fmt.Errorf("cannot begin at %.80q: give start, now, an RFC 3339 time or a position", text)
 }
 
-func (d *dealer) runReplay(ctx context.Context, to replier, config client.SubscriberConfig) (err error) {
+func (d *dealer) runReplay(ctx context.Context, to replier, config client.SubscriberConfig) error {
 	c, err := d.g.cluster.connect(ctx)
 	if err != nil {
 		return err
@@ -54,26 +56,66 @@ func (d *dealer) runReplay(ctx context.Context, to replier, config client.Subscr
 	if err != nil {
 		return err
 	}
-	out := batch{conn: d.conn}
-	defer func() { err = errors.Join(err, out.flushUnless(ctx, false), sub.Close()) }()
 	if sub.Position().String() == "" {
-		return fmt.Errorf("queue %q is transient, and stores nothing to replay: use a durable queue, or a SUB socket", config.Queue)
+		err = fmt.Errorf("queue %q is transient, and stores nothing to replay: use a durable queue, or a SUB socket", config.Queue)
+	} else {
+		err = to.send(ctx, "READY")
 	}
-	if err := to.send(ctx, "READY"); err != nil {
-		return err
+	if err != nil {
+		return errors.Join(err, sub.Close())
 	}
-	return sub.Handle(ctx, func(m client.Message, gap *client.Gap) error {
+	for {
+		err := errors.Join(d.passOn(ctx, to, config.Queue, sub), sub.Close())
+		if !errors.Is(err, errStalled) {
+			return err
+		}
+		config.From = sub.Position()
+		if err := d.conn.AwaitPending(ctx, d.g.pendingLimit()); err != nil {
+			return err
+		}
+		sub, err = resume(ctx, c, config)
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// resume waits for a queue that is stopped or has no leader, as a subscriber that had stayed open would.
+func resume(ctx context.Context, c *client.Client, config client.SubscriberConfig) (*client.Subscriber, error) {
+	for pause := backoff.Reconnect(); ; {
+		sub, err := c.SubscribeWith(ctx, config)
+		passes := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, client.ErrQueueStopped) || errors.Is(err, client.ErrNoGCM)
+		if !passes || !pause.Wait(ctx) {
+			return sub, err
+		}
+	}
+}
+
+// passOn writes all that it takes from sub, so that the subscriber's position is the socket's.
+func (d *dealer) passOn(ctx context.Context, to replier, queue string, sub *client.Subscriber) error {
+	out := batch{conn: d.conn}
+	err := sub.Handle(ctx, func(m client.Message, gap *client.Gap) error {
 		if gap != nil {
-			d.g.counts.gap(gap, 1, "queue", config.Queue, "peer", d.conn.RemoteAddr())
+			d.g.counts.gap(gap, 1, "queue", queue, "peer", d.conn.RemoteAddr())
 			to.add(&out, "GAP", []byte(gapSize(gap)))
 		} else {
+			if err := d.g.makeRoom(ctx, &out, m.Payload, func() {}); err != nil {
+				return err
+			}
 			to.begin(&out, "MSG", true)
-			out.addMessage(config.Queue, m.Key, m.Payload, true)
+			out.addMessage(queue, m.Key, m.Payload, true)
 			out.add([]byte(sub.Position().String()))
 			d.g.counts.out.Add(1)
 		}
-		return out.flushUnless(ctx, sub.Buffered())
+		if len(out.bytes) < batchSize && sub.Buffered() {
+			return nil
+		}
+		if err := out.write(); err != nil {
+			return err
+		}
+		return d.g.keepUp(ctx, d.conn)
 	})
+	return cmp.Or(out.write(), err)
 }
 
 func gapSize(gap *client.Gap) string {

@@ -137,10 +137,11 @@ func TestAStoppedSocketCostsTheOthersNothing(t *testing.T) {
 				t.Fatalf("%v messages were dropped", dropped)
 			}
 			if kind == "durable" {
-				r.awaitSubscribers("q", 2)
+				r.awaitSubscribers("q", 1) // Nothing is read for a socket that does not read.
 				for i := range sent {
 					stopped.expect(fmt.Sprint("q/", i), payload)
 				}
+				r.awaitSubscribers("q", 2)
 			}
 		})
 	}

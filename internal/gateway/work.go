@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wire"
 )
 
@@ -27,6 +29,8 @@ type worker struct {
 	queue string
 	// greet sends READY, which comes first whichever of the client's callbacks does.
 	greet func()
+	// window counts the jobs that are not yet written to the socket.
+	window *memory.Window
 }
 
 func (d *dealer) work(ctx context.Context, to replier, args [][]byte) error {
@@ -72,7 +76,9 @@ func (w *worker) run(ctx context.Context, config client.WorkerConfig) error {
 		w.greet()
 		_ = w.to.send(ctx, "VALUES", frames...)
 	}
-	return c.Work(ctx, config, func(_ context.Context, job *client.Job) ([]byte, error) { return w.handle(ctx, job) })
+	w.window = w.d.g.config.Server.Memory().Pool(memory.GatewaySubscribe).Window()
+	defer w.window.Close()
+	return c.Work(memory.WithWindow(ctx, w.window), config, func(_ context.Context, job *client.Job) ([]byte, error) { return w.handle(ctx, job) })
 }
 
 // admitResults keeps a worker from publishing, by its results, where its user may not. A new group is
@@ -130,14 +136,28 @@ func (w *worker) handle(ctx context.Context, job *client.Job) ([]byte, error) {
 func (w *worker) deliver(ctx context.Context, id string, job *client.Job) error {
 	ctx, cancel := context.WithTimeout(ctx, job.AckTimeout)
 	defer cancel()
+	defer w.letGo(job)
 	out := batch{conn: w.to.conn}
+	err := out.conn.AwaitRoom(ctx, w.d.g.pendingLimit())
+	if err == nil {
+		err = w.d.g.makeRoom(ctx, &out, job.Payload, func() {})
+	}
+	if err != nil {
+		return fmt.Errorf("the worker did not take the job from the gateway: %w", err)
+	}
 	w.to.begin(&out, "JOB", true)
 	out.addFrame([]byte(id))
 	out.addMessage(w.queue, job.Key, job.Payload, true)
 	out.add([]byte(strconv.Itoa(job.Attempt)))
-	if err := out.flushUnless(ctx, false); err != nil {
+	if err := out.write(); err != nil {
 		return fmt.Errorf("the worker did not take the job from the gateway: %w", err)
 	}
 	w.d.g.counts.out.Add(1)
 	return nil
+}
+
+// letGo frees a job's payload, which the gateway would otherwise hold for as long as the job runs.
+func (w *worker) letGo(job *client.Job) {
+	w.window.Done(len(job.Payload))
+	job.Key, job.Publisher, job.Payload = bytes.Clone(job.Key), bytes.Clone(job.Publisher), nil
 }

@@ -3,6 +3,7 @@ package memory
 import (
 	"container/list"
 	"context"
+	"time"
 )
 
 // Lease is the right to hold one buffer. It can be resized and used again, and any goroutine may
@@ -69,6 +70,25 @@ func (l *Lease) Wait(ctx context.Context, size int) error {
 		case <-ctx.Done():
 		}
 		p.budget.mu.Lock()
+	}
+	return nil
+}
+
+// WaitInSteps is Wait for a holder that must show signs of life. It calls step once in each interval.
+func (l *Lease) WaitInSteps(ctx context.Context, size int, interval time.Duration, step func() error) error {
+	for !l.Try(size) {
+		brief, cancel := context.WithTimeout(ctx, interval)
+		err := l.Wait(brief, size)
+		cancel()
+		if err == nil {
+			break
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if err := step(); err != nil {
+			return err
+		}
 	}
 	return nil
 }

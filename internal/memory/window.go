@@ -59,9 +59,21 @@ func (w *Window) Wait(ctx context.Context) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.shrunk.Until(ctx, &w.mu, func() bool {
-		return w.large == 0 && (w.small == 0 || w.small <= Large && !w.pool.Tight())
-	})
+	return w.shrunk.Until(ctx, &w.mu, w.hasRoom)
+}
+
+// HasRoom reports whether Wait would return at once.
+func (w *Window) HasRoom() bool {
+	if w == nil {
+		return true
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.hasRoom()
+}
+
+func (w *Window) hasRoom() bool {
+	return w.large == 0 && (w.small == 0 || w.small <= Large && !w.pool.Tight())
 }
 
 // Close takes off all that is counted, and ends the waits.

@@ -20,7 +20,7 @@ func (n *Node) bindHTTP(gcms string) error {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))...)
 	server, err := web.New(web.Config{
 		Addr: address.Join(o.Listen, o.HTTPPort), Names: append(strings.Split(o.HTTPHosts, ","), o.advertised()),
-		GCMs: gcms, Gate: n.server.Gate(), Metrics: registry, Ready: n.ready, Pprof: o.Pprof, Log: n.log,
+		GCMs: gcms, Gate: n.server.Gate(), Memory: n.server.Memory(), Metrics: registry, Ready: n.ready, Pprof: o.Pprof, Log: n.log,
 	})
 	if err == nil {
 		n.parts = append([]part{server.Run}, n.parts...)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/memory"
 )
 
 const (
@@ -32,7 +33,9 @@ type Config struct {
 	// GCMs is the list that the API connects to.
 	GCMs string
 	// Gate, if set, makes the port speak TLS and ask for a login.
-	Gate    *auth.Gate
+	Gate *auth.Gate
+	// Memory is what peeks draw on.
+	Memory  *memory.Budget
 	Metrics prometheus.Gatherer
 	// Ready says why the node should not be counted on, or returns nil.
 	Ready func() error
@@ -63,6 +66,7 @@ func New(config Config) (*Server, error) {
 		mux.Handle(pattern, handler)
 	}
 	s.http = &http.Server{
+		BaseContext:       func(net.Listener) context.Context { return memory.WithBudget(context.Background(), config.Memory) },
 		Handler:           mux,
 		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 10 * time.Second,
 		WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,

@@ -87,6 +87,10 @@ func (c *Conn) Pending() int64 { return c.out.pending.Load() }
 // HasRoom reports whether the outbox is within the server's limits, for one peer and for all.
 func (c *Conn) HasRoom() bool { return c.out.budget.allows(c.Pending(), 0) }
 
+// IsFull reports whether the outbox of an accepted connection is at the limit for one peer. Unlike
+// HasRoom, it does not depend on what others hold.
+func (c *Conn) IsFull() bool { return c.Pending() >= c.out.budget.limits.PendingPerPeer }
+
 // Round judges the peers of a write to many. It counts what those before will get, so that they do
 // not all take the same room. The zero value is ready for use.
 type Round struct{ promised int64 }

@@ -48,10 +48,13 @@ type Board struct {
 	// AsideBytes is the size of those copies.
 	AsideBytes int64
 	cursor     int64
-	// Scanned is the offset up to which the log has been read. What matched is in fresh.
+	// Scanned is the offset up to which the log has been read. What matched is in fresh. Only Take and
+	// Join lower it, to have jobs read again that were unloaded.
 	Scanned      int64
 	fresh, again queue
-	workers      []*Worker
+	// retryDue says that a job would be in again, if the board were not unloaded.
+	unloaded, retryDue bool
+	workers            []*Worker
 
 	// dirty holds the offsets whose entries the State does not show, and told its cursor.
 	dirty map[int64]struct{}
@@ -64,20 +67,6 @@ type entry struct {
 	deadline int64
 	// loaded is true while it waits in again, and known once the State has it.
 	loaded, known bool
-}
-
-// queue is messages that are ready to be sent.
-type queue struct {
-	messages []Message
-	bytes    int
-}
-
-func (q *queue) push(m Message) { q.messages, q.bytes = append(q.messages, m), q.bytes+len(m.Bytes) }
-
-func (q *queue) pop() (m Message) {
-	m, q.messages[0] = q.messages[0], m
-	q.messages, q.bytes = q.messages[1:], q.bytes-len(m.Bytes)
-	return m
 }
 
 // NewBoard takes over from the last leader. The jobs that its workers had are tried again.
@@ -107,7 +96,13 @@ func (b *Board) countAside(e *entry, sign int) {
 func (b *Board) WantsMore() bool { return b.fresh.bytes < readyBytes }
 
 // Add takes the next message of the log that is for the group.
-func (b *Board) Add(m Message) { b.fresh.push(m) }
+func (b *Board) Add(m Message) {
+	if b.unloaded {
+		b.fresh.note(m)
+	} else {
+		b.fresh.push(m)
+	}
+}
 
 // Due returns, oldest first, up to limit jobs whose message must be read and given to Load: to be tried
 // again, or to be set aside, if there is room for that.
@@ -116,6 +111,9 @@ func (b *Board) Due(now int64, limit int, room bool) []Job {
 	for _, e := range b.jobs {
 		retry := !e.Dead && e.worker == nil && !e.loaded && e.NotBefore <= now &&
 			(b.again.bytes < readyBytes || e.Attempts >= b.maxAttempts)
+		if retry && b.unloaded && e.Attempts < b.maxAttempts {
+			retry, b.retryDue = false, true
+		}
 		if retry || e.Dead && e.Copy == nil && room && b.aside < maxAside {
 			due = append(due, e.Job)
 		}
@@ -131,7 +129,7 @@ func (b *Board) Load(m Message, room bool) bool {
 	switch {
 	case e == nil || e.worker != nil || e.loaded:
 	case e.Attempts < b.maxAttempts:
-		if b.again.bytes >= readyBytes {
+		if b.again.bytes >= readyBytes || b.unloaded {
 			return false
 		}
 		e.loaded, m.Time = true, e.Time
@@ -263,7 +261,7 @@ func (b *Board) Delta(lazily bool) (Delta, bool) {
 
 // passed returns the offset up to which every message has been sent, or is not for the group.
 func (b *Board) passed() int64 {
-	if len(b.fresh.messages) > 0 {
+	if b.fresh.count > 0 {
 		return b.fresh.messages[0].Offset - 1
 	}
 	return b.Scanned
@@ -271,7 +269,7 @@ func (b *Board) passed() int64 {
 
 // Idle reports whether time alone can change nothing.
 func (b *Board) Idle() bool {
-	if b.told != b.passed() || len(b.workers) > 0 && len(b.fresh.messages) > 0 || len(b.jobs) > b.aside {
+	if b.told != b.passed() || len(b.workers) > 0 && b.fresh.count > 0 || len(b.jobs) > b.aside {
 		return false
 	}
 	for _, e := range b.jobs {
@@ -284,9 +282,9 @@ func (b *Board) Idle() bool {
 
 // Stats returns the figures, given the offset of the log's end.
 func (b *Board) Stats(end, now int64) bsonproto.GroupStats {
-	stats := bsonproto.GroupStats{Waiting: max(end-b.Scanned, 0) + int64(len(b.fresh.messages)), Workers: len(b.workers)}
+	stats := bsonproto.GroupStats{Waiting: max(end-b.Scanned, 0) + int64(b.fresh.count), Workers: len(b.workers)}
 	oldest := now
-	if len(b.fresh.messages) > 0 {
+	if b.fresh.count > 0 {
 		oldest = min(oldest, b.fresh.messages[0].Time)
 	}
 	for _, e := range b.jobs {

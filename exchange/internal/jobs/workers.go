@@ -20,7 +20,10 @@ type Worker struct {
 }
 
 // Join adds a worker.
-func (b *Board) Join(w *Worker) { b.workers = append(b.workers, w) }
+func (b *Board) Join(w *Worker) {
+	b.workers = append(b.workers, w)
+	b.reload()
+}
 
 // Leave takes back a worker's jobs.
 func (b *Board) Leave(w *Worker, now int64) {
@@ -33,7 +36,11 @@ func (b *Board) Leave(w *Worker, now int64) {
 }
 
 func (b *Board) sendable() int64 {
-	return int64(len(b.again.messages) + min(len(b.fresh.messages), max(MaxPending-len(b.jobs)+b.aside, 0)))
+	retries := b.again.count
+	if b.retryDue {
+		retries = 1
+	}
+	return int64(retries + min(b.fresh.count, max(MaxPending-len(b.jobs)+b.aside, 0)))
 }
 
 // MakeOffers offers what is ready to the best match: the workers with the most free slots, as many as
@@ -65,13 +72,15 @@ func (b *Board) MakeOffers(now int64) {
 	}
 }
 
-// Take calls send with up to slots jobs for w, those to be tried again first.
+// Take calls send with up to slots jobs for w, those to be tried again first. An unloaded board
+// has none at hand, and offers them again once they are read.
 func (b *Board) Take(w *Worker, slots, now int64, send func(m Message, attempt int64)) {
 	w.offered = 0
+	b.reload()
 	for ; slots > 0 && b.sendable() > 0; slots-- {
 		var m Message
 		var e *entry
-		if len(b.again.messages) > 0 {
+		if b.again.count > 0 {
 			m = b.again.pop()
 			if e = b.jobs[m.Offset]; e == nil || !e.loaded { // acked or claimed meanwhile
 				slots++

@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
 // readSize is about the most that a cursor returns at a time.
-const readSize = 512 << 10
+const readSize = memory.Large
 
 // Record is a frame for a subscriber, before any filter: Messages, a Fence, a History, a Mark for messages that
 // retention or damage took, or the End. Its body must not be changed.
@@ -35,6 +36,7 @@ type Cursor struct {
 	Trimmed          bool
 	store            *Store
 	index            uint64 // of the next entry, or 0 if that must be sought
+	cursorMemory
 }
 
 // ErrOtherHistory means that a position was not made from this log as it is now.
@@ -57,7 +59,7 @@ func (s *Store) Read(ctx context.Context, hello wire.Hello) (_ *Cursor, err erro
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l, c := &s.ledger, &Cursor{store: s}
+	l, c := &s.ledger, s.newCursor(0, s.memory.Pool(memory.Outgoing))
 	switch hello.From {
 	case wire.FromNow:
 		offset = l.Offset
@@ -84,7 +86,11 @@ func (s *Store) seekTime(ctx context.Context, micros int64) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, wire.PulseInterval)
 	defer cancel()
 	for {
-		offset, err := s.Log().SeekTime(micros)
+		var offset int64
+		err := s.withScratch(ctx, func() (err error) {
+			offset, err = s.Log().SeekTime(micros)
+			return err
+		})
 		if !log.IsHole(err) || ctx.Err() != nil {
 			return offset, err
 		}
@@ -116,7 +122,8 @@ func (s *Store) check(err error) error {
 	return err
 }
 
-// Next waits for records, and appends them to dst. It returns none if ctx ends first.
+// Next waits for records, and appends them to dst. It returns none if ctx ends first. Call
+// [Cursor.Done] after using them.
 func (c *Cursor) Next(ctx context.Context, dst []Record) ([]Record, error) {
 	s := c.store
 	s.mu.Lock()
@@ -140,7 +147,7 @@ func (c *Cursor) Next(ctx context.Context, dst []Record) ([]Record, error) {
 	if len(fences) > 0 {
 		dst = append(dst, Record{Header: wire.Header{Kind: wire.Fence, Offset: c.Offset}, Body: fences})
 	}
-	dst, err := c.read(dst, end)
+	dst, err := c.readWithin(ctx, dst, end)
 	if errors.Is(err, log.ErrTrimmed) {
 		c.index, err = 0, nil // the next call finds out how much has gone
 	}
@@ -171,7 +178,7 @@ func (c *Cursor) skipLost(dst []Record, e log.Entry) []Record {
 	return dst
 }
 
-func (c *Cursor) read(dst []Record, end uint64) (_ []Record, err error) {
+func (c *Cursor) read(dst []Record, end uint64, size int) (_ []Record, err error) {
 	if c.index == 0 {
 		if c.index, err = c.store.Log().SeekOffset(c.Offset); err != nil {
 			return dst, err
@@ -180,7 +187,7 @@ func (c *Cursor) read(dst []Record, end uint64) (_ []Record, err error) {
 	if c.index >= end {
 		return dst, nil
 	}
-	entries, err := c.store.Log().Read(c.index, end, readSize)
+	entries, err := c.store.Log().Read(c.index, end, size)
 	if err != nil {
 		return dst, err
 	}

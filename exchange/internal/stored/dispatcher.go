@@ -1,7 +1,6 @@
 package stored
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"math"
@@ -12,6 +11,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
@@ -42,6 +42,7 @@ type Dispatcher struct {
 	mu       sync.Mutex
 	board    *jobs.Board
 	hungry   wake.Cond
+	ahead    readAhead
 	aside    int64 // its share of the store's asideBytes
 	proposed int64
 	// applied counts those of its records that are. The store's lock guards it.
@@ -50,6 +51,8 @@ type Dispatcher struct {
 
 func newDispatcher(s *Store, t *term, group bsonproto.Group) *Dispatcher {
 	d := &Dispatcher{store: s, term: t, group: group, ready: make(chan struct{}), work: wake.NewBell()}
+	d.ahead.pool, d.ahead.interrupt = s.memory.Pool(memory.Jobs), func() {}
+	d.ahead.large = d.ahead.pool.Lease()
 	d.Life, d.end = context.WithCancel(t.ctx)
 	return d
 }
@@ -58,6 +61,7 @@ func newDispatcher(s *Store, t *term, group bsonproto.Group) *Dispatcher {
 func (d *Dispatcher) Do(change func(board *jobs.Board, now int64)) {
 	d.with(func(board *jobs.Board, now int64) {
 		change(board, now)
+		d.ahead.follow(board)
 		board.MakeOffers(now)
 		d.store.asideBytes.Add(board.AsideBytes - d.aside)
 		if d.aside = board.AsideBytes; board.WantsMore() {
@@ -84,7 +88,11 @@ func (d *Dispatcher) run() {
 		d.failOn(d.tend())
 		d.end()
 		feeder.Wait()
-		d.with(func(*jobs.Board, int64) { d.store.asideBytes.Add(-d.aside); d.board = nil })
+		d.with(func(*jobs.Board, int64) {
+			d.store.asideBytes.Add(-d.aside)
+			d.ahead.count(0, 0)
+			d.board = nil
+		})
 	}
 	d.failOn(err)
 }
@@ -97,7 +105,11 @@ func (d *Dispatcher) failOn(err error) {
 
 func (d *Dispatcher) takeOver() (*Cursor, error) {
 	s := d.store
-	first, err := s.startOf(d.group)
+	var first int64
+	err := s.withScratch(d.Life, func() (err error) {
+		first, err = s.startOf(d.group)
+		return err
+	})
 	if err != nil && !log.IsHole(err) { // it then starts before the hole, and misses nothing
 		return nil, err
 	}
@@ -115,73 +127,17 @@ func (d *Dispatcher) takeOver() (*Cursor, error) {
 	d.board = jobs.NewBoard(d.group, state, time.Now().UnixMicro())
 	d.board.Ended = s.callers.tell
 	close(d.ready)
-	return &Cursor{store: s, Offset: state.Cursor}, nil
-}
-
-// feed reads ahead of the workers.
-func (d *Dispatcher) feed(cursor *Cursor) (err error) {
-	var records []Record
-	var matched []jobs.Message
-	for {
-		d.mu.Lock()
-		err = d.hungry.Until(d.Life, &d.mu, d.board.WantsMore)
-		d.mu.Unlock()
-		if err == nil {
-			records, err = cursor.Next(d.Life, records[:0])
-		}
-		if err != nil || d.Life.Err() != nil {
-			return err
-		}
-		for _, r := range records {
-			if r.Kind == wire.End {
-				return nil
-			}
-			matched = d.appendJobs(matched, r)
-		}
-		d.Do(func(board *jobs.Board, _ int64) {
-			for _, m := range matched {
-				board.Add(m)
-			}
-			board.Scanned = cursor.Offset
-		})
-		clear(records)
-		clear(matched)
-		matched = matched[:0]
-	}
-}
-
-func (d *Dispatcher) appendJobs(dst []jobs.Message, r Record) []jobs.Message {
-	if r.Kind != wire.Messages {
-		return dst
-	}
-	var layout zmtp.Layout
-	sparse := len(d.group.Prefixes) > 0
-	for body, offset := r.Body, r.Offset-r.Count+1; len(body) > 0; body, offset = body[layout.Size:], offset+1 {
-		m := scanJob(&layout, body)
-		m.Offset, m.Time = offset, r.Time
-		key := layout.Frame(body, 0)
-		if !sparse {
-			dst = append(dst, m)
-		} else if slices.ContainsFunc(d.group.Prefixes, func(p string) bool { return len(key) >= len(p) && string(key[:len(p)]) == p }) {
-			m.Bytes = slices.Clone(m.Bytes) // or each might keep a whole batch in memory
-			dst = append(dst, m)
-		}
-	}
-	return dst
-}
-
-func scanJob(layout *zmtp.Layout, body []byte) jobs.Message {
-	_, _ = layout.Scan(body, len(body)) // it was checked on the way in, and by checksum since
-	m := jobs.Message{Bytes: body[:layout.Size]}
-	if id := layout.Frame(body, 1); len(id) <= 64 && bytes.HasPrefix(id, []byte(wire.CallPrefix)) {
-		m.Caller = string(id)
-	}
-	return m
+	return s.newCursor(state.Cursor, d.ahead.pool), nil
 }
 
 // tend does what time brings about, and records progress: at once, but one record at a time, so that
 // a record covers all the acks that came during the last one's fsync.
 func (d *Dispatcher) tend() error {
+	// A tick must not wait for memory, so the lease stays in line from one tick to the next.
+	room := d.ahead.pool.Lease()
+	defer room.Release()
+	atOnce, cancel := context.WithCancel(d.Life)
+	cancel()
 	var tick <-chan time.Time
 	for ticks := 0; ; {
 		lazily := true
@@ -190,7 +146,8 @@ func (d *Dispatcher) tend() error {
 		case <-tick:
 			ticks++
 			tick, lazily = nil, ticks%lazyTicks != 0
-			if err := d.loadDue(); err != nil {
+			d.with(func(board *jobs.Board, _ int64) { d.ahead.tick(board) })
+			if err := d.loadDue(atOnce, &room); err != nil {
 				return err
 			}
 		case <-d.Life.Done():
@@ -207,13 +164,19 @@ func (d *Dispatcher) tend() error {
 	}
 }
 
-func (d *Dispatcher) loadDue() error {
+// loadDue reads the jobs that are to be tried again or set aside. If ctx ends before the lease has
+// room for a large one, it reads none.
+func (d *Dispatcher) loadDue(ctx context.Context, lease *memory.Lease) error {
 	room := func() bool { return d.store.asideBytes.Load() < maxAsideBytes }
 	var due []jobs.Job
 	d.Do(func(board *jobs.Board, now int64) {
 		board.Expire(now)
 		due = board.Due(now, loadsPerTick, room())
 	})
+	if len(due) > 0 && d.store.Largest() > memory.Large && lease.Wait(ctx, d.store.readCost()) != nil {
+		return nil
+	}
+	defer lease.Release()
 	reader := d.Reader()
 	for _, job := range due {
 		if job.Copy == nil && d.store.Lacks(job.Offset) {

@@ -16,6 +16,7 @@ import (
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/replica"
 	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/internal/wire"
@@ -26,6 +27,7 @@ type Store struct {
 	*replica.Group
 	// diskFault says why the disk should take no more messages, or returns nil.
 	diskFault func() error
+	memory    *memory.Budget
 
 	dispatching sync.WaitGroup
 	asideBytes  atomic.Int64
@@ -70,6 +72,8 @@ type term struct {
 	writers map[uint64]*writer
 	// unapplied counts the proposed records that hold messages.
 	unapplied int
+	// storing has the memory of each of them, the oldest first.
+	storing []*memory.Lease
 	// probes counts the probes that were proposed, and probed those that were applied.
 	probes, probed int
 	hasHistory     bool
@@ -80,8 +84,8 @@ type term struct {
 }
 
 // Open opens the replica. The caller must call Run.
-func Open(config replica.Config, diskFault func() error) (_ *Store, err error) {
-	s := &Store{diskFault: diskFault, ledger: ledger{senders: map[uint64]sender{}, groups: map[int64]*jobs.State{}}}
+func Open(config replica.Config, diskFault func() error, budget *memory.Budget) (_ *Store, err error) {
+	s := &Store{diskFault: diskFault, memory: budget, ledger: ledger{senders: map[uint64]sender{}, groups: map[int64]*jobs.State{}}}
 	s.opened = time.Now()
 	s.ages.lead = s.opened.Round(0)
 	config.Machine = machine{s}
@@ -218,6 +222,7 @@ func (m machine) Apply(e log.Entry) error {
 	}
 	if h.Kind == wire.Messages && m.term != nil {
 		m.term.unapplied--
+		m.term.releaseStored(1)
 		m.confirm(h.Publisher)
 	}
 	if h.Kind == trim && m.Group != nil {
@@ -277,6 +282,7 @@ func (m machine) Lead(lease replica.Lease) {
 	defer m.mu.Unlock()
 	if m.term != nil {
 		m.term.end()
+		m.term.releaseStored(len(m.term.storing))
 		m.term = nil
 	}
 	if lease != 0 {

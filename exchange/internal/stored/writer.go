@@ -115,11 +115,20 @@ func (session *Session) Leave() {
 }
 
 // Append proposes a batch, unless it is a resend. It reports whether the batch was new.
-func (session *Session) Append(ctx context.Context, batch wire.Header, body []byte, payloadBytes int64) (bool, error) {
+func (session *Session) Append(ctx context.Context, batch wire.Header, body []byte, payloadBytes int64) (fresh bool, _ error) {
 	s, t := session.store, session.term
 	if err := s.AwaitRoom(ctx, t.lease); err != nil {
 		return false, err
 	}
+	room, err := s.awaitStoring(ctx, body)
+	if err != nil {
+		return false, err
+	}
+	defer func() {
+		if !fresh {
+			room.Release()
+		}
+	}()
 	data := record(wire.Header{
 		Kind: wire.Messages, Publisher: session.id, Seq: batch.Seq, Count: batch.Count, Sent: batch.Sent, Offset: payloadBytes,
 	}, body)
@@ -147,6 +156,7 @@ func (session *Session) Append(ctx context.Context, batch wire.Header, body []by
 	if err := s.propose(t, data, batch.Count); err != nil {
 		return false, err
 	}
+	t.storing = append(t.storing, room)
 	w.next += batch.Count
 	return true, nil
 }
@@ -180,9 +190,9 @@ func (s *Store) confirmLead(ctx context.Context, t *term) error {
 // AppendPlain proposes messages that nobody will confirm or resend. Having no way to refuse them, it
 // waits while this replica does not lead, or has no room.
 func (s *Store) AppendPlain(ctx context.Context, body []byte, count, payloadBytes int64) error {
-	data := record(wire.Header{Kind: wire.Messages, Count: count, Offset: payloadBytes}, body)
+	h := wire.Header{Kind: wire.Messages, Count: count, Offset: payloadBytes}
 	for {
-		if err := s.AwaitRoom(ctx, s.Status().Lease); err == nil && s.tryPlain(data, count) {
+		if err := s.AwaitRoom(ctx, s.Status().Lease); err == nil && s.tryPlain(ctx, h, body) {
 			return nil
 		}
 		select {
@@ -193,10 +203,31 @@ func (s *Store) AppendPlain(ctx context.Context, body []byte, count, payloadByte
 	}
 }
 
-func (s *Store) tryPlain(data []byte, count int64) bool {
+// tryPlain looks twice, so that a publisher which has to wait takes no memory and makes no copy.
+func (s *Store) tryPlain(ctx context.Context, h wire.Header, body []byte) bool {
+	s.mu.Lock()
+	open := s.takesPlain()
+	s.mu.Unlock()
+	if !open {
+		return false
+	}
+	room, err := s.awaitStoring(ctx, body)
+	if err != nil {
+		return false
+	}
+	data := record(h, body)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.term != nil && !s.term.closing && !s.ledger.Closed && s.fullness() == nil && s.propose(s.term, data, count) == nil
+	if !s.takesPlain() || s.propose(s.term, data, h.Count) != nil {
+		room.Release()
+		return false
+	}
+	s.term.storing = append(s.term.storing, room)
+	return true
+}
+
+func (s *Store) takesPlain() bool {
+	return s.term != nil && !s.term.closing && !s.ledger.Closed && s.fullness() == nil
 }
 
 // Full says why this leader refuses messages, or returns "".
