@@ -34,6 +34,21 @@ func cases() []scaleCase {
 		{"queues", 1000, "queues", manyQueues},
 		{"replicated-queues", 1000, "queues on three hosts", replicatedQueues},
 		{"biglog", 10_000, "MB", bigLog},
+		{"memory-replay-large", 20, "stalled REPLAY sockets", oneHost.under(stalledReplays(true))},
+		{"memory-replay-small", 1000, "stalled REPLAY sockets", oneHost.under(stalledReplays(false))},
+		{"memory-publishers", 100, "publishers", oneHost.under(publishers(true, 1))},
+		{"memory-groups", 64, "idle groups", oneHost.under(idleGroups)},
+		{"memory-replay-crowd", 100, "stalled REPLAY sockets", oneHost.under(stalledReplays(true))},
+		{"memory-subscribers", 40, "stalled Go subscribers", oneHost.under(stalledSubscribers(true))},
+		{"memory-subs", 100, "stalled SUB sockets", oneHost.under(stalledSubs)},
+		{"memory-workers", 60, "stalled WORK sockets", oneHost.under(stalledWorkers)},
+		{"memory-pushes", 100, "PUSH sockets", oneHost.under(pushes)},
+		{"memory-transient", 100, "publishers", oneHost.under(publishers(false, 1))},
+		{"memory-peeks", 8, "peeks at a time", oneHost.under(peeks)},
+		{"memory-tls", 100, "publishers", withTLS.under(publishers(true, 1))},
+		{"memory-replicated-replay", 20, "stalled REPLAY sockets", threeHosts.under(stalledReplays(true))},
+		{"memory-replicated", 100, "publishers", threeHosts.under(publishers(true, 1))},
+		{"memory-replicated-queues", 100, "publishers, to 50 queues", threeHosts.under(publishers(true, 50))},
 	}
 }
 

@@ -36,16 +36,26 @@ func startSteady(ctx context.Context, c *client.Client, storage *bsonproto.Stora
 
 // run checks that each message arrives once and in order, until over is closed.
 func (s steady) run(ctx context.Context, over <-chan struct{}) error {
+	sent, _, err := s.keepOn(ctx, over)
+	if err == nil {
+		fmt.Printf("%s delivered all of %d messages, in order\n", s.queue, sent)
+	}
+	return err
+}
+
+// keepOn is run, but returns the number of messages, and how long the slowest burst of them took.
+func (s steady) keepOn(ctx context.Context, over <-chan struct{}) (sent int, slowest time.Duration, _ error) {
 	const burst, interval = 100, 100 * time.Millisecond
-	for sent := 0; ; sent += burst {
+	for {
+		began := time.Now()
 		if err := s.carry(ctx, sent, sent+burst); err != nil {
-			return fmt.Errorf("%s: %w", s.queue, err)
+			return sent, slowest, fmt.Errorf("%s: %w", s.queue, err)
 		}
+		sent, slowest = sent+burst, max(slowest, time.Since(began))
 		select {
 		case <-time.After(interval):
 		case <-over:
-			fmt.Printf("%s delivered all of %d messages, in order\n", s.queue, sent+burst)
-			return nil
+			return sent, slowest, nil
 		}
 	}
 }
