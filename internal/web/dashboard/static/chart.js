@@ -30,7 +30,8 @@ export function sparkline(history) {
   const series = /** @type {const} */ (["out", "in"]).map((name) => h("g", { class: name }, stretches(history, name).flatMap((stretch) => {
     const points = stretch.join(" ");
     const [left, right] = [stretch[0][0], stretch[stretch.length - 1][0]];
-    return [h("polygon", { points: `${left},100 ${points} ${right},100` }), h("polyline", { points })];
+    // With its first point twice, a stretch of one sample is drawn as a dot.
+    return [h("polygon", { points: `${left},100 ${points} ${right},100` }), h("polyline", { points: `${stretch[0]} ${points}` })];
   })));
   return h("svg", { class: "lines", viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" }, series);
 }

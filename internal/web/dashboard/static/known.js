@@ -1,15 +1,16 @@
 // Takes out of the API's documents all that is not known, so that no view can show it.
 
-/** @import {Cluster, Exchange, Queue, Stats} from "./api.js" */
+/** @import {Cluster, Exchange, Host, Queue, Stats} from "./api.js" */
 
 /** @param {Cluster} cluster @returns {Cluster} */
 export function known(cluster) {
   const { status } = cluster;
   // A GCM without a majority may have missed changes. One that gives no status marks no figure as unknown.
   const doubted = new Set(status?.majority ? [] : cluster.queues.filter((q) => q.health === "unknown").map((q) => q.name));
+  const isSilent = (/** @type {Host} */ host) => host.unknown || (!status && host.state !== "up");
   return {
     ...cluster,
-    hosts: cluster.hosts.map((host) => (host.unknown ? { ...host, cpu_percent: undefined, ram_percent: undefined } : host)),
+    hosts: cluster.hosts.map((host) => (isSilent(host) ? { ...host, cpu_percent: undefined, ram_percent: undefined } : host)),
     queues: cluster.queues.map((queue) => (doubted.has(queue.name) ? doubt(queue) : queue)),
     stats: cluster.stats.filter((stats) => status || !doubted.has(stats.name)).map(knownFigures),
   };
@@ -17,7 +18,7 @@ export function known(cluster) {
 
 /** What is left of the last answer when no new one comes: names and settings. @param {Cluster} cluster @returns {Cluster} */
 export const outdated = (cluster) => known({
-  hosts: cluster.hosts.map((host) => ({ ...host, state: "unknown", unknown: true, affects: [] })),
+  hosts: cluster.hosts.map((host) => ({ ...host, state: "unknown", affects: [] })),
   queues: cluster.queues.map((queue) => ({ ...queue, health: "unknown", reason: "this page is disconnected" })),
   stats: [],
   events: cluster.events,
