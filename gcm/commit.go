@@ -73,7 +73,7 @@ func (g *GCM) barrier(ctx context.Context) error {
 	applied, forget := g.expect(p.ID)
 	defer forget()
 	passed := func() bool { return len(applied) > 0 || g.standing().leadsAlone() }
-	for deadline := time.Now().Add(g.timing.election); !passed(); {
+	for deadline := time.Now().Add(g.timing.election + max(time.Until(g.started), 0)); !passed(); {
 		if ctx.Err() != nil || g.isStopping() || time.Now().After(deadline) {
 			return g.cannotCommit()
 		}

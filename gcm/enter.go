@@ -32,6 +32,8 @@ type joinRequest struct {
 	Level int
 	// Invitation is the member that an operator's add has put in the State for this host, or 0.
 	Invitation int64
+	// Former is the member that this GCM was until its state was damaged, or 0.
+	Former int64
 }
 
 type joinReply struct {
@@ -60,6 +62,8 @@ func (g *GCM) prepare() (err error) {
 	case g.backup == nil && g.config.Dir.Cluster() != "":
 		return fmt.Errorf("the data directory belongs to cluster %s, and %s is missing: name that cluster's GCMs in --gcm, or, if all are lost, use --restore",
 			g.config.Dir.Cluster(), g.path(directory))
+	case g.backup == nil && g.config.FoundAfter > 0:
+		return nil
 	}
 	return g.found()
 }
@@ -78,11 +82,15 @@ func (g *GCM) found() error {
 
 // enter returns when this GCM has a seat, ctx has ended, or trying again cannot help.
 func (g *GCM) enter(ctx context.Context) error {
-	request := joinRequest{Cmd: cmdJoin, Entry: g.entry(newID()), Level: level.Current, Invitation: g.config.Invitation}
+	request := joinRequest{Cmd: cmdJoin, Entry: g.entry(newID()), Level: level.Current, Invitation: g.config.Invitation, Former: g.former}
 	g.config.Invitation = 0 // it is good for one seat
 	retry, began, warned := backoff.Backoff{Min: 10 * time.Millisecond, Max: tendInterval}, time.Now(), false
 	for {
 		peers := g.peers()
+		claim, claimed := g.currentClaim()
+		if claimed {
+			peers = slices.Compact(slices.Sorted(slices.Values(slices.Concat(peers, claim.peers))))
+		}
 		replies := g.probe(ctx, peers)
 		if ctx.Err() != nil {
 			return nil
@@ -91,6 +99,9 @@ func (g *GCM) enter(ctx context.Context) error {
 			return g.found()
 		}
 		obstacle := fmt.Errorf("%d of the %d others answer, and none has the cluster's state", len(replies), len(peers))
+		if claimed {
+			obstacle = fmt.Errorf("%w; %w", obstacle, claim.explain())
+		}
 		for _, peer := range slices.DeleteFunc(replies, func(r probeReply) bool { return r.Revision == 0 }) {
 			var reply joinReply
 			request.Cluster = g.config.Dir.Cluster()
@@ -127,7 +138,8 @@ func (g *GCM) mayFound(replies []probeReply, asked int) bool {
 		}
 		return g.backup != nil
 	}
-	return g.config.Founder && g.config.Dir.Cluster() == "" && len(replies) == asked &&
+	_, claimed := g.currentClaim()
+	return !claimed && time.Now().After(g.started) && (g.config.Founder || asked == 0) && g.config.Dir.Cluster() == "" && len(replies) == asked &&
 		!slices.ContainsFunc(replies, func(r probeReply) bool { return !r.Empty })
 }
 
@@ -140,6 +152,9 @@ func (g *GCM) admit(ctx context.Context, r joinRequest) (any, error) {
 		return nil, err
 	}
 	change := state.SetGCMs{Remove: r.Invitation, Put: &r.Entry}
+	if _, listed := state.GCMMember(g.current().GCMs, r.Former); listed {
+		change.Remove = r.Former // Its entry may have another address.
+	}
 	if _, repeated := state.GCMMember(g.current().GCMs, r.Entry.Member); repeated {
 		change.Remove = 0
 	}

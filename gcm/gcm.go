@@ -42,6 +42,8 @@ type Config struct {
 	// Founder lets this GCM found a cluster, once all Peers have answered that they are empty.
 	// Without Peers it always may.
 	Founder bool
+	// FoundAfter is how long it first listens for the hosts of an older cluster.
+	FoundAfter time.Duration
 	// Invitation is the member that the State names for this host, if that is why it starts.
 	Invitation int64
 	// Restore is the path of a backup to found the cluster from, unless this GCM or a peer has state.
@@ -80,11 +82,13 @@ type timing struct {
 
 // GCM manages one cluster.
 type GCM struct {
-	config       Config
-	timing       timing
-	commands     map[bsonproto.Command]command
-	run          string // random
+	config   Config
+	timing   timing
+	commands map[bsonproto.Command]command
+	run      string // random
+	// started is when Run began or, for a GCM without state, when it may found a cluster.
 	started      time.Time
+	failure      chan error
 	listeners    zmtp.Listeners
 	topology     *topology
 	adminLatency *prometheus.HistogramVec
@@ -92,6 +96,8 @@ type GCM struct {
 	reported, regrouped wake.Bell
 	// backup is the State to found a group with, until there is one.
 	backup *cluster.State
+	// former is the member that was last given up as damaged.
+	former int64
 
 	// placing and registering each keep a decision together with the commit that follows it.
 	placing     sync.Mutex
@@ -116,6 +122,7 @@ type GCM struct {
 	lease     replica.Lease
 	caughtUp  bool // the state has been current at some time since this member was opened
 	removed   bool
+	claim     claim
 	proposals map[int64]chan result // of this member, by ID, while someone waits
 	met       map[int64]string      // the hosts of other members, as they gave them
 }
@@ -137,6 +144,7 @@ func New(config Config) (*GCM, error) {
 		},
 		adminLatency: newAdminLatency(),
 		eventCounts:  map[bsonproto.EventKind]int{},
+		failure:      make(chan error, 1),
 		reported:     wake.NewBell(),
 		regrouped:    wake.NewBell(),
 		proposals:    map[int64]chan result{},
@@ -181,6 +189,9 @@ func (g *GCM) listen() error {
 // be called once. If it returns nil before ctx has ended, the member was removed, and its state deleted.
 func (g *GCM) Run(ctx context.Context) (err error) {
 	g.started = time.Now()
+	if g.standing().Member == 0 {
+		g.started = g.started.Add(g.config.FoundAfter)
+	}
 	ctx, shutDown := context.WithCancel(ctx)
 	defer shutDown()
 	groupCtx, stopGroup := context.WithCancel(context.WithoutCancel(ctx)) // the requests in hand need the group
@@ -196,7 +207,12 @@ func (g *GCM) Run(ctx context.Context) (err error) {
 	wg.Go(func() { g.topology.follow(ctx, g.timing.topology) })
 	g.listeners.Start()
 
-	<-ctx.Done()
+	var failure error
+	select {
+	case <-ctx.Done():
+	case failure = <-g.failure:
+		shutDown()
+	}
 	g.listeners.StopAccepting()
 	g.drain()
 	g.listeners.Close()
@@ -205,7 +221,7 @@ func (g *GCM) Run(ctx context.Context) (err error) {
 	if errors.Is(err, errRemoved) {
 		return nil
 	}
-	return err
+	return errors.Join(failure, err)
 }
 
 // drain cuts all waits short, and lets the requests in hand get their replies.

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
@@ -21,10 +22,14 @@ func (g *GCM) register(ctx context.Context, s *session, r cluster.Register) (pos
 	if err := checkRegister(r); err != nil {
 		return nil, err
 	}
+	g.noteClaim(r)
 	if err := g.readable(ctx); err != nil {
 		return nil, err
 	}
 	if err := cmp.Or(state.CheckCluster(g.current(), r.Cluster), level.Admit(g.current().Level, r.Level)); err != nil {
+		return nil, err
+	}
+	if err := g.checkNoCopy(ctx, r); err != nil {
 		return nil, err
 	}
 	var noMajority error
@@ -61,6 +66,27 @@ func (g *GCM) register(ctx context.Context, s *session, r cluster.Register) (pos
 		g.hearFrom(s.host)
 	})
 	return postponed, nil
+}
+
+// checkNoCopy refuses a host whose ID still sends heartbeats under another name.
+func (g *GCM) checkNoCopy(ctx context.Context, r cluster.Register) error {
+	heartbeats := func() int {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if s := g.sessions[r.ID]; s != nil && s.observed.Boot != r.Boot {
+			return s.heartbeats
+		}
+		return 0
+	}
+	original, before := g.current().HostName(r.ID), heartbeats()
+	if original == r.Name || before == 0 {
+		return nil
+	}
+	g.awaitCondition(ctx, time.Now().Add(g.timing.lost), func() bool { return heartbeats() == 0 || heartbeats() > before+1 })
+	if heartbeats() <= before+1 { // One may have been on its way.
+		return nil
+	}
+	return bsonproto.Failf(bsonproto.ReasonExists, "the host's data directory is a copy of the one that %s is running on", original)
 }
 
 func isRegistered(s *cluster.State, r cluster.Register) bool {

@@ -73,6 +73,7 @@ func (g *GCM) setAside(damage error) error {
 			damage, g.path(directory))
 	}
 	g.config.Log.Error("this GCM's state is damaged, so it rejoins as a new member", "cause", damage, "kept_in", g.path(damagedDirectory))
+	g.former = g.standing().Member
 	g.update(func() { g.seat, g.caughtUp = seat{Peers: peers}, false })
 	return g.moveDirectory(damagedDirectory)
 }

@@ -17,12 +17,13 @@ import (
 	"github.com/roq-go/roq/internal/zmtp"
 )
 
-// session is one host's connection. GCM.mu guards observed and figures.
+// session is one host's connection. GCM.mu guards what its heartbeats change.
 type session struct {
-	host     string // its ID
-	end      context.CancelCauseFunc
-	observed control.Observed
-	figures  map[monitorRun]bsonproto.QueueStats
+	host       string // its ID
+	end        context.CancelCauseFunc
+	heartbeats int
+	observed   control.Observed
+	figures    map[monitorRun]bsonproto.QueueStats
 }
 
 var (
@@ -102,6 +103,7 @@ func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
 		var news bool
 		g.update(func() {
 			before := s.observed
+			s.heartbeats++
 			s.keepFigures(g.state, beat)
 			s.observed.Applied, s.observed.Load, s.observed.Starts = beat.Applied, beat.Load, beat.Starts
 			s.observed.Wishes, s.observed.Retired, s.observed.Leaving = beat.Wishes, beat.Retired, beat.Leaving

@@ -88,7 +88,9 @@ func writeFixtures(t *testing.T, path string) {
 	})
 	must(t, os.CopyFS(path+"-crashed", os.DirFS(path)))
 	cluster.Node(0).Stop()
-	must(t, errors.Join(os.Remove(filepath.Join(path, "lock")), os.Remove(filepath.Join(path+"-crashed", "lock"))))
+	for _, name := range []string{"lock", "place.roq", "spare"} { // These are about this machine.
+		must(t, errors.Join(os.RemoveAll(filepath.Join(path, name)), os.RemoveAll(filepath.Join(path+"-crashed", name))))
+	}
 }
 
 // work handles count of the group's jobs, and returns their payloads.

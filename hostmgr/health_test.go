@@ -29,14 +29,6 @@ func awaitHealth(t *testing.T, c *client.Client, queue string, want bsonproto.He
 	return q
 }
 
-func awaitEventSaying(t *testing.T, c *client.Client, words string) {
-	t.Helper()
-	testcluster.Eventually(t, fmt.Sprintf("an event says %q", words), func() bool {
-		events, _ := c.Events(t.Context())
-		return slices.ContainsFunc(events, func(e bsonproto.Event) bool { return strings.Contains(e.Queue+" "+e.Text, words) })
-	})
-}
-
 func TestHealthFollowsTheLossOfHosts(t *testing.T) {
 	t.Parallel()
 	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3, Processes: true})
@@ -60,8 +52,8 @@ func TestHealthFollowsTheLossOfHosts(t *testing.T) {
 		t.Errorf("the replica on a dead host is %s", state)
 	}
 	awaitHealth(t, c, "three", bsonproto.HealthDegraded, last.Name()+" is lost")
-	awaitEventSaying(t, c, "it affects the queues lone, three")
-	awaitEventSaying(t, c, "lone unavailable: ")
+	awaitEvent(t, c, "it affects the queues lone, three")
+	awaitEvent(t, c, "unavailable: Exchange 1: it has no majority")
 
 	cluster.Node(1).Kill()
 	awaitHealth(t, c, "three", bsonproto.HealthUnavailable, "no majority")
@@ -82,7 +74,7 @@ func TestHealthFollowsTheLossOfHosts(t *testing.T) {
 	last.Start()
 	cluster.Node(1).Start()
 	awaitHealth(t, c, "three", bsonproto.HealthOK, "")
-	awaitEventSaying(t, c, "lone ok: ")
+	awaitEvent(t, c, "ok: it takes messages")
 	must(t, c.StopQueue(ctx, "three"))
 	awaitHealth(t, c, "three", bsonproto.HealthStopped, "")
 }
@@ -96,7 +88,7 @@ func TestAGCMWithoutAMajorityKnowsNoHealth(t *testing.T) {
 	cluster.Node(1).Stop()
 	cluster.Node(2).Stop()
 	awaitHealth(t, c, "q", bsonproto.HealthUnknown, "majority")
-	awaitEventSaying(t, c, "has lost touch with a majority")
+	awaitEvent(t, c, "has lost touch with a majority")
 	status, err := c.ClusterStatus(t.Context())
 	must(t, err)
 	answering := slices.DeleteFunc(slices.Clone(status.GCMs), func(m bsonproto.GCM) bool { return m.Unreachable })

@@ -36,10 +36,7 @@ func (h *Host) keepSessions(ctx context.Context) error {
 	sessions := map[string]context.CancelFunc{}
 	for ctx.Err() == nil {
 		h.mu.Lock()
-		wanted, changed := slices.Clone(h.config.GCMs), h.changed.Next()
-		for _, gcm := range h.state.GCMs {
-			wanted = append(wanted, gcm.Lookup)
-		}
+		wanted, changed := slices.Concat(h.config.GCMs, h.state.Lookups()), h.changed.Next()
 		h.mu.Unlock()
 		for _, gcm := range wanted {
 			if sessions[gcm] == nil {
@@ -87,9 +84,9 @@ func (h *Host) keepSession(ctx context.Context, gcm string) error {
 			h.config.Log.Warn("this host was removed from the cluster; restart roqd to have it join again")
 			return nil
 		}
-		if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Reason == bsonproto.ReasonInvalid {
+		if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && (failure.Reason == bsonproto.ReasonInvalid || failure.Reason == bsonproto.ReasonExists) {
 			// A stranger at one GCM's old address is no reason to stop queues that run.
-			if len(h.config.GCMs) == 1 && h.currentState().Revision == 0 {
+			if (len(h.config.GCMs) == 1 || failure.Reason == bsonproto.ReasonExists) && h.currentState().Revision == 0 {
 				return fmt.Errorf("the GCM at %s refuses this host: %w", gcm, err)
 			}
 			h.config.Log.Error("a GCM refuses this host", "gcm", gcm, "cause", err)
@@ -126,7 +123,7 @@ func (h *Host) register(ctx context.Context, gcm string) (_ *zmtp.Conn, release 
 		release = func() { h.gcms.Delete(run) }
 		if err := wire.Send(c, cluster.Register{
 			Cmd: cluster.CmdRegister, Cluster: h.config.Dir.Cluster(), ID: h.id, Name: h.name, Boot: h.boot, Version: version.String(),
-			Level: level.Current, LookupPort: h.config.LookupPort, Capacity: h.capacity(),
+			Level: level.Current, LookupPort: h.config.LookupPort, Capacity: h.capacity(), GCMs: h.currentState().Lookups(),
 		}); err != nil {
 			return err
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -115,23 +114,6 @@ func TestUnreachableAdvertisedAddress(t *testing.T) {
 		cancel()
 		if addr := address.Join(o.Advertise, o.HostPort); err == nil || !strings.Contains(err.Error(), addr) || !strings.Contains(err.Error(), "--advertise") {
 			t.Errorf("a %s gets %v; want an error that names %s and --advertise", role, err, addr)
-		}
-	}
-}
-
-func TestNewDefaultDataDirectoryBesideAnother(t *testing.T) {
-	t.Parallel()
-	o, state := testcluster.NodeOptions(t), t.TempDir()
-	o.DataDir = ""
-	old := filepath.Join(state, "roq", o.HostName())
-	for i, advertise := range []string{"", "localhost", "localhost"} {
-		o.Advertise = advertise
-		p := spawn(t, o.Args(), "XDG_STATE_HOME="+state)
-		awaitLog(t, p, "msg=ready")
-		p.Signal(syscall.SIGTERM)
-		wantExit(t, p, 0)
-		if warned := strings.Contains(p.Stderr(), "others=["+old+"]"); warned != (i == 1) {
-			t.Errorf("start %d: warned = %v", i, warned)
 		}
 	}
 }

@@ -106,7 +106,12 @@ func (d *daemon) run(cmd *cobra.Command, _ []string) error {
 	if d.check {
 		return origins.Explain(d.options.Check(os.Stdout, origins, log))
 	}
-	return origins.Explain(serve(d.options, log))
+	err = serve(d.options, log)
+	if errors.Is(err, node.ErrSecondCluster) {
+		log.Warn("starting again, to join the older cluster", "cause", err)
+		err = serve(d.options, log)
+	}
+	return origins.Explain(err)
 }
 
 // serve runs a node until a signal comes. If it gives up on the shutdown, the process must exit.

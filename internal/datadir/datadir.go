@@ -152,7 +152,7 @@ func (d *Dir) Cluster() string {
 	return d.identity.Cluster
 }
 
-// JoinCluster records the cluster that this directory belongs to. It belongs to one for good.
+// JoinCluster records the cluster that this directory belongs to. It refuses a second.
 func (d *Dir) JoinCluster(id string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()

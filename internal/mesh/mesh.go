@@ -43,6 +43,7 @@ const (
 type Mesh struct {
 	name    string
 	local   string // the address that the port is bound to
+	hostID  string
 	cluster func() string
 	level   func() int
 	port    *zmtp.Listener
@@ -157,7 +158,7 @@ func (m *Mesh) serveHost(c *zmtp.Conn, hello wire.Hello) error {
 	if err := level.Admit(m.level(), hello.Level); err != nil {
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
 	}
-	if err := wire.Accept(c, wire.Welcome{}); err != nil {
+	if err := wire.Accept(c, wire.Welcome{Host: m.hostID}); err != nil {
 		return err
 	}
 	defer c.Close()

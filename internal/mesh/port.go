@@ -17,6 +17,8 @@ type Config struct {
 	// Listen is the address that is bound, and Advertise the one that others dial.
 	Listen, Advertise string
 	Port              int
+	// HostID is that of the data directory.
+	HostID string
 	// Cluster returns the ID of the cluster that this roqd has joined, or "".
 	Cluster func() string
 	// Level returns that cluster's level. Hosts below it are refused.
@@ -28,7 +30,7 @@ type Config struct {
 // Listen binds the port. The parts of a roqd say what they handle, and then its owner calls Start.
 func Listen(config Config) (_ *Mesh, err error) {
 	m := &Mesh{
-		cluster: config.Cluster, level: config.Level, limits: config.Server.Limits(), dialer: config.Server.Dialer(), log: config.Log,
+		hostID: config.HostID, cluster: config.Cluster, level: config.Level, limits: config.Server.Limits(), dialer: config.Server.Dialer(), log: config.Log,
 		topics: map[Topic]func([]byte) error{}, links: map[string]*link{},
 	}
 	m.port, err = config.Server.Listen(address.Join(config.Listen, config.Port), zmtp.Service{

@@ -21,7 +21,7 @@ import (
 func (n *Node) bindMesh() (err error) {
 	o := n.options
 	n.mesh, err = mesh.Listen(mesh.Config{
-		Listen: o.Listen, Advertise: o.advertised(), Port: o.HostPort, Cluster: n.dir.Cluster, Level: n.dir.Level, Server: n.server, Log: n.log,
+		Listen: o.Listen, Advertise: o.advertised(), Port: o.HostPort, HostID: n.dir.HostID(), Cluster: n.dir.Cluster, Level: n.dir.Level, Server: n.server, Log: n.log,
 	})
 	if err != nil {
 		return err
@@ -43,9 +43,10 @@ func (n *Node) bind(p plan) error {
 	}
 	member := newGCMPart(gcm.Config{
 		Listen: o.Listen, LookupPort: o.LookupPort, AdminPort: o.AdminPort, TopologyPort: o.TopologyPort,
-		Peers: p.peers, Founder: !slices.Contains(p.peers, p.gcms[0]), Restore: o.Restore, RebuildAfter: o.RebuildAfter,
+		Peers: p.peers, Founder: !slices.Contains(p.peers, p.gcms[0]), FoundAfter: o.FoundAfter, Restore: o.Restore, RebuildAfter: o.RebuildAfter,
 		Dir: n.dir, Server: n.server, Mesh: n.mesh, Transport: n.transport, Log: n.log,
 	})
+	n.member = member
 	if p.isListed() || o.holdsGCM() {
 		if err := member.bind(member.config); err != nil {
 			return err

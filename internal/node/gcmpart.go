@@ -82,6 +82,13 @@ func (p *gcmPart) invitation() (config gcm.Config, invited bool) {
 	return config, config.Invitation != 0
 }
 
+func (p *gcmPart) formerHost() string {
+	if g := p.running.Load(); g != nil {
+		return g.StoredHost()
+	}
+	return ""
+}
+
 func (p *gcmPart) ready() error {
 	if g := p.running.Load(); g != nil {
 		return g.Ready()

@@ -33,28 +33,6 @@ func (o Options) dataPath() (string, error) {
 	return filepath.Join(state, "roq", o.HostName()), nil
 }
 
-// warnOfNewDataDir speaks up when a change of address is about to leave a node's queues behind.
-func (o Options) warnOfNewDataDir(log *slog.Logger) {
-	path, err := o.dataPath()
-	if o.DataDir != "" || err != nil { // opening the directory reports the error
-		return
-	}
-	entries, _ := os.ReadDir(filepath.Dir(path)) // on a first start there is nothing to read
-	var others []string
-	for _, entry := range entries {
-		if entry.Name() == filepath.Base(path) {
-			return
-		}
-		if entry.IsDir() {
-			others = append(others, filepath.Join(filepath.Dir(path), entry.Name()))
-		}
-	}
-	if len(others) > 0 {
-		log.Warn("making a new data directory beside others; if this host had another address, give its old one as --data-dir to keep its queues",
-			"data_dir", path, "others", others)
-	}
-}
-
 func userStateDir() (string, error) {
 	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
 		return dir, nil

@@ -4,6 +4,7 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/roq-go/roq/gcm"
 	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/datadir"
 	"github.com/roq-go/roq/internal/mesh"
@@ -31,6 +33,10 @@ const (
 // ErrBadSettings is wrapped by the errors of [New] that only other options can cure.
 var ErrBadSettings = errors.New("bad settings")
 
+// ErrSecondCluster is wrapped by the error of a [Node.Run] that has undone the founding of a cluster,
+// because it belongs to an older one. A new Node then joins that.
+var ErrSecondCluster = gcm.ErrSecondCluster
+
 // Node is one run of a roqd.
 type Node struct {
 	options Options // shifted
@@ -41,6 +47,7 @@ type Node struct {
 	// mesh and transport are shared by the parts, and outlast them.
 	mesh      *mesh.Mesh
 	transport *replica.Transport
+	member    *gcmPart
 	// parts start in this order and stop in reverse, since a draining host needs the GCM.
 	parts      []part
 	collectors []prometheus.Collector
@@ -67,7 +74,9 @@ func New(o Options, log *slog.Logger) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	o.warnOfNewDataDir(log)
+	if err := o.checkDefaultDataDir(path); err != nil {
+		return nil, err
+	}
 	dir, err := datadir.Open(path)
 	if err != nil {
 		return nil, err
@@ -77,16 +86,36 @@ func New(o Options, log *slog.Logger) (*Node, error) {
 	}
 	n := &Node{options: o, log: log, gcms: p.gcms, dir: dir, server: zmtp.NewServer(limits, log)}
 	n.server.Secure(p.gate)
+	last, place, err := n.checkPlace()
+	if err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
 	if err := n.bindMesh(); err != nil {
 		return nil, errors.Join(withRemedy(err), dir.Close())
 	}
 	if err := n.bind(p); err != nil {
 		return nil, errors.Join(withRemedy(err), n.abandon())
 	}
-	if err := n.markSecured(); err != nil {
+	if err := n.claimDataDir(last, place); err != nil {
 		return nil, errors.Join(err, n.abandon())
 	}
 	return n, nil
+}
+
+// claimDataDir records how and where the directory is used, once nothing else can stop the start.
+func (n *Node) claimDataDir(last, now datadir.Place) error {
+	// A directory of format 1 records no place, but its GCM knows where it ran.
+	if former := n.member.formerHost(); last.Host == "" && former != "" && former != now.Host {
+		if err := n.checkOriginal(former); err != nil {
+			return err
+		}
+	}
+	if last != now {
+		if err := n.dir.SavePlace(now); err != nil {
+			return err
+		}
+	}
+	return n.markSecured()
 }
 
 // abandon releases the parts of a node that will not run.
@@ -139,6 +168,11 @@ func (n *Node) Run(ctx context.Context) error {
 	}
 	interrupt.Stop()
 	n.server.Interrupt()
+	if errors.Is(errors.Join(errs...), ErrSecondCluster) {
+		if err := n.dir.LeaveCluster(); err != nil {
+			errs = []error{fmt.Errorf("cannot undo the founding of a second cluster: %w", err)}
+		}
+	}
 	return errors.Join(append(errs, n.release())...)
 }
 

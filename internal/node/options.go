@@ -19,6 +19,7 @@ type Options struct {
 	DataDir   string
 	NoHost    bool
 	Restore   string
+	MovedFrom string
 
 	// Security is the directory of the host's bundle.
 	Security string
@@ -35,6 +36,7 @@ type Options struct {
 	PlainPorts   PortRange
 
 	DiskReserve    int64
+	FoundAfter     time.Duration
 	RebuildAfter   time.Duration
 	StatPeriod     time.Duration
 	SlowSubscriber SlowPolicy
@@ -78,6 +80,7 @@ func Defaults() Options {
 		HTTPPort:        5080,
 		GatewayPort:     5200,
 		PlainPorts:      PortRange{5500, 7999},
+		FoundAfter:      time.Second,
 		DiskReserve:     256 << 20,
 		RebuildAfter:    time.Minute,
 		StatPeriod:      time.Minute,

@@ -25,7 +25,7 @@ func TestEveryOptionSurvivesTheCommandLine(t *testing.T) {
 	t.Parallel()
 	want := Options{
 		Listen: "::", Advertise: "roq.test", GCM: "gcm.test", DataDir: "/a b", NoHost: true, Restore: "b.roq", RebuildAfter: 3e9, DiskReserve: 5,
-		PortOffset: -10, LookupPort: 11, AdminPort: 12, TopologyPort: 13, HostPort: 14, PlainPorts: PortRange{20, 29},
+		MovedFrom: "old.test", FoundAfter: 2e9, PortOffset: -10, LookupPort: 11, AdminPort: 12, TopologyPort: 13, HostPort: 14, PlainPorts: PortRange{20, 29},
 		StatPeriod: 1500e6, SlowSubscriber: Drop, MaxConnections: 7,
 		MaxMemory: 2 << 30, MaxMessage: 1<<20 + 1, MaxRequest: 1536, MaxPending: 1e6, MaxPendingTotal: 3 << 30, LogLevel: slog.LevelDebug,
 		LogFormat: LogJSON, HTTPPort: 15, GatewayPort: 16, HTTPHosts: "a,b", Pprof: true, Security: "bundle", Insecure: true,

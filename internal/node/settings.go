@@ -31,6 +31,7 @@ func (o *Options) Settings() []Setting {
 		{"no-host", toggle(&o.NoHost), "run only the GCM, and no queues"},
 		{"restore", text(&o.Restore, "FILE"), "found the GCM anew from this backup, unless the data directory or another GCM has state"},
 
+		{"moved-from", text(&o.MovedFrom, "HOST"), "let a copied data directory take the place of this host, which is gone for good"},
 		{"security", text(&o.Security, "DIR"), "encrypt every port and ask for a login, with this host's bundle from 'roqctl security init'"},
 		{"insecure", toggle(&o.Insecure), "run without security, even where other machines can reach the ports"},
 
@@ -44,6 +45,7 @@ func (o *Options) Settings() []Setting {
 		{"plain-ports", bind(&o.PlainPorts, "LO-HI", shapeString, parsePortRange, PortRange.String), "the ports that queues offer to ZeroMQ sockets"},
 
 		{"disk-reserve", size(&o.DiskReserve), "with less free on the disk, durable queues refuse messages"},
+		{"found-after", duration(&o.FoundAfter), "how long a GCM without state listens for the hosts of an older cluster, before it founds one"},
 		{"rebuild-after", duration(&o.RebuildAfter), "how long a host may be silent before its replicas are rebuilt elsewhere"},
 		{"stat-period", duration(&o.StatPeriod), "how often KPIs are broadcast"},
 		{"slow-subscriber", text(&o.SlowSubscriber, "pace|drop"), "when a subscriber's buffer is full, slow the publishers or drop its messages"},

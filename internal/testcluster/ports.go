@@ -36,7 +36,7 @@ func NodeOptions(t testing.TB) node.Options {
 	t.Helper()
 	slot := claimSlot(t)
 	o := node.Defaults()
-	o.DataDir = t.TempDir()
+	o.DataDir, o.FoundAfter = t.TempDir(), 0
 	o.LookupPort, o.AdminPort, o.TopologyPort, o.HostPort = slot+lookupPort, slot+adminPort, slot+topologyPort, slot+hostPort
 	o.HTTPPort, o.GatewayPort = slot+httpPort, slot+gatewayPort
 	o.PlainPorts = node.PortRange{First: slot + firstPlainPort, Last: slot + slotSize - 1}

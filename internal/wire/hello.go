@@ -108,6 +108,8 @@ type Welcome struct {
 	Excess int64 `bson:"excess,omitempty"`
 	// Known says that the Exchange remembers the publisher, and so can recognise a resend.
 	Known bool `bson:"known,omitempty"`
+	// Host is the ID of a host that welcomes another.
+	Host string `bson:"host,omitempty"`
 	// Leader, in a refusal, names the host that leads a durable Exchange, if that is known.
 	Leader string `bson:"leader,omitempty"`
 	// StatPeriod is how often a Monitor wants a subscriber's KPI.
