@@ -12,6 +12,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -87,8 +88,10 @@ type GCM struct {
 	commands map[bsonproto.Command]command
 	run      string // random
 	// started is when Run began or, for a GCM without state, when it may found a cluster.
-	started      time.Time
-	failure      chan error
+	started time.Time
+	failure chan error
+	// ledAt is how long after the start a heartbeat last found the group with a leader.
+	ledAt        atomic.Int64
 	listeners    zmtp.Listeners
 	topology     *topology
 	adminLatency *prometheus.HistogramVec

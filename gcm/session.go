@@ -90,7 +90,7 @@ func (g *GCM) sendUpdates(ctx context.Context, c *zmtp.Conn, hostLevel int) erro
 }
 
 func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
-	for led, first := time.Now(), true; ; first = false {
+	for first := true; ; first = false {
 		var beat cluster.Heartbeat
 		c.SetReadDeadline(time.Now().Add(g.timing.silence))
 		err := wire.Receive(c, cluster.MaxDocument, &beat)
@@ -120,8 +120,8 @@ func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
 			g.reported.Ring()
 		}
 		if g.standing().Leader != 0 {
-			led = time.Now()
-		} else if beat.Leaving && time.Since(led) > g.timing.election {
+			g.ledAt.Store(int64(time.Since(g.started)))
+		} else if beat.Leaving && time.Since(g.started)-time.Duration(g.ledAt.Load()) > g.timing.election {
 			return errNobodyTakesOver // a host without sessions stops waiting
 		}
 	}

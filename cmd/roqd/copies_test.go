@@ -103,11 +103,11 @@ func grownCluster(t *testing.T) (*testcluster.Cluster, *client.Client) {
 	return cluster, c
 }
 
-func awaitRejoined(t *testing.T, c *client.Client) {
+func awaitRejoined(t *testing.T, c *client.Client, n *testcluster.Node) {
 	t.Helper()
 	testcluster.Eventually(t, "the wiped GCM is in its old cluster", func() bool {
 		status, err := c.ClusterStatus(t.Context())
-		return err == nil && status.Majority && len(status.GCMs) == 3 && len(status.Hosts) == 3 && len(status.Queues) == 1
+		return err == nil && status.Majority && len(status.GCMs) == 3 && len(status.Hosts) == 3 && len(status.Queues) == 1 && n.IsReady()
 	})
 }
 
@@ -118,7 +118,7 @@ func TestAWipedGCMThatListsOnlyItselfRejoins(t *testing.T) {
 	first.Kill()
 	first.Wipe()
 	first.Launch()
-	awaitRejoined(t, c)
+	awaitRejoined(t, c, first)
 }
 
 func TestASecondClusterThatIsStillUnusedGivesWay(t *testing.T) {
@@ -135,7 +135,7 @@ func TestASecondClusterThatIsStillUnusedGivesWay(t *testing.T) {
 	}
 	cluster.Node(1).Thaw()
 	cluster.Node(2).Thaw()
-	awaitRejoined(t, c)
+	awaitRejoined(t, c, first)
 }
 
 func TestAWipedOnlyGCMFoundsNothingWhileItsHostsRun(t *testing.T) {

@@ -23,6 +23,8 @@ type Options struct {
 	SeparateGCM bool
 	// Processes runs each node as a roqd.
 	Processes bool
+	// Program is the path of another roqd for them to run than this version's.
+	Program string
 	// Secure gives the nodes a bundle. [Cluster.Client] is then the first admin.
 	Secure bool
 	// Configure changes the options of node i before it starts. A separate GCM's i is -1.
@@ -57,7 +59,7 @@ func Start(t testing.TB, options Options) *Cluster {
 	var nodes []*Node
 	gcms := max(options.GCMs, 1)
 	for i := first; i < max(options.Hosts, first+gcms, 1); i++ {
-		n := &Node{cluster: c, t: t, options: NodeOptions(t), asProcess: options.Processes}
+		n := &Node{cluster: c, t: t, options: NodeOptions(t), asProcess: options.Processes, program: options.Program}
 		n.options.NoHost, n.options.Security = i < 0, bundle
 		nodes = append(nodes, n)
 	}

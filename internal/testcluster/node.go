@@ -1,6 +1,7 @@
 package testcluster
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net"
@@ -25,6 +26,7 @@ type Node struct {
 	t         testing.TB
 	options   node.Options
 	asProcess bool
+	program   string
 	log       transcript
 
 	current *run // nil while it is stopped
@@ -62,6 +64,9 @@ func (n *Node) addr(port int) string {
 
 // Configure changes the options for the node's next start.
 func (n *Node) Configure(change func(*node.Options)) { change(&n.options) }
+
+// SetProgram names the roqd for the node's next start. "" is this version's.
+func (n *Node) SetProgram(path string) { n.program = path }
 
 // Wipe empties the data directory of a stopped node, as a new disk would.
 func (n *Node) Wipe() {
@@ -162,7 +167,7 @@ func (n *Node) startInside() *run {
 func (n *Node) startProcess() *run {
 	n.t.Helper()
 	cmd := Roqd(n.t, n.options.Args()...)
-	cmd.Stderr = &n.log
+	cmd.Path, cmd.Stderr = cmp.Or(n.program, cmd.Path), &n.log
 	p := start(n.t, cmd)
 	return &run{shutDown: func() { p.Signal(syscall.SIGTERM) }, ended: p.ended, err: func() error { return p.err }, process: p}
 }

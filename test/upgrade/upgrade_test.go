@@ -1,0 +1,242 @@
+// Package upgrade_test takes a cluster from the last release to this version, with real binaries of both.
+package upgrade_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/node"
+	"github.com/roq-go/roq/internal/testcluster"
+)
+
+const release = "288b971"
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// rig is a secured cluster of three that begins as the release, and that release's roqctl.
+type rig struct {
+	*testcluster.Cluster
+	t    *testing.T
+	old  string // the directory of the release's programs
+	done string // the file to which the workers add their jobs
+
+	lines     []io.WriteCloser
+	published atomic.Int64
+	readers   []*testcluster.Process
+}
+
+func start(t *testing.T) *rig {
+	r := &rig{t: t, old: testcluster.NeedRelease(t, release), done: filepath.Join(t.TempDir(), "done")}
+	r.Cluster = testcluster.Start(t, testcluster.Options{
+		GCMs: 3, Secure: true, Processes: true, Program: r.oldRoqd(),
+		Configure: func(_ int, o *node.Options) { o.FoundAfter = node.Defaults().FoundAfter }, // The release lacks that flag.
+	})
+	return r
+}
+
+func (r *rig) oldRoqd() string { return filepath.Join(r.old, "roqd") }
+
+func (r *rig) roqctl(args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(r.old, "roqctl"), args...)
+	cmd.Env = append(os.Environ(), "ROQ_GCM="+r.GCM(), "ROQ_CREDENTIALS="+r.Admin().Path)
+	return cmd
+}
+
+func (r *rig) run(args ...string) string {
+	r.t.Helper()
+	p := testcluster.Spawn(r.t, r.roqctl(args...))
+	if code := p.Wait(); code != 0 {
+		r.t.Fatalf("roqctl %v exited with %d", args, code)
+	}
+	return p.Stdout()
+}
+
+func (r *rig) spawn(ready string, args ...string) *testcluster.Process {
+	p := testcluster.Spawn(r.t, r.roqctl(args...))
+	testcluster.Eventually(r.t, fmt.Sprint(args, " says ", ready), func() bool { return strings.Contains(p.Stderr(), ready) })
+	return p
+}
+
+// publish feeds the numbers from 1 to a publisher of each queue, until finish has them all confirmed.
+func (r *rig) publish(queues ...string) (finish func()) {
+	var publishers []*testcluster.Process
+	for _, queue := range queues {
+		cmd := r.roqctl("pub", queue, "k")
+		lines, err := cmd.StdinPipe()
+		must(r.t, err)
+		r.lines, publishers = append(r.lines, lines), append(publishers, testcluster.Spawn(r.t, cmd))
+	}
+	ctx, stop := context.WithCancel(r.t.Context())
+	var feeder sync.WaitGroup
+	feeder.Go(func() {
+		for tick := time.Tick(50 * time.Millisecond); ctx.Err() == nil; <-tick {
+			n := r.published.Add(1)
+			for _, lines := range r.lines {
+				_, _ = fmt.Fprintln(lines, n) // A publisher that has ended is found out by its exit code.
+			}
+		}
+	})
+	r.t.Cleanup(feeder.Wait)
+	return func() {
+		stop()
+		feeder.Wait()
+		for i, p := range publishers {
+			must(r.t, r.lines[i].Close())
+			if code := p.Wait(); code != 0 {
+				r.t.Errorf("the publisher of %s exited with %d", queues[i], code)
+			}
+		}
+	}
+}
+
+// awaitDelivery waits until all that was published so far has been read, and done as a job.
+func (r *rig) awaitDelivery() {
+	r.t.Helper()
+	last := int(r.published.Load())
+	for i, reader := range r.readers {
+		testcluster.Eventually(r.t, fmt.Sprintf("reader %d has message %d", i, last), func() bool {
+			return strings.Count(reader.Stdout(), "\n") >= last
+		})
+	}
+	var undone []string
+	defer func() {
+		if len(undone) > 0 {
+			r.t.Logf("these jobs are not done: %v", undone)
+		}
+	}()
+	testcluster.Eventually(r.t, fmt.Sprintf("the jobs up to %d are done", last), func() bool {
+		text, _ := os.ReadFile(r.done) // It is missing until the first job.
+		done := map[string]bool{}
+		for job := range strings.FieldsSeq(string(text)) {
+			done[job] = true
+		}
+		undone = slices.DeleteFunc(strings.Fields(numbersUpTo(last)), func(job string) bool { return done[job] })
+		return len(undone) == 0
+	})
+}
+
+func numbersUpTo(last int) string {
+	var text strings.Builder
+	for n := 1; n <= last; n++ {
+		fmt.Fprintln(&text, n)
+	}
+	return text.String()
+}
+
+func (r *rig) restart(i int, program string) {
+	r.t.Helper()
+	r.Node(i).Stop()
+	r.Node(i).SetProgram(program)
+	r.Node(i).Start()
+	r.awaitDelivery()
+}
+
+func (r *rig) awaitLevel(want int, heldBackBy ...int) {
+	r.t.Helper()
+	var names []string
+	for _, i := range heldBackBy {
+		names = append(names, r.Node(i).Name())
+	}
+	slices.Sort(names)
+	testcluster.Eventually(r.t, fmt.Sprintf("the level is %d, held back by %v", want, names), func() bool {
+		status, err := r.Client().ClusterStatus(r.t.Context())
+		return err == nil && status.Level == want && slices.Equal(status.HeldBackBy, names)
+	})
+}
+
+// expectRefused runs the release's roqd with options that the cluster must turn away.
+func (r *rig) expectRefused(o node.Options, cause string) {
+	r.t.Helper()
+	o.FoundAfter, o.Security = node.Defaults().FoundAfter, r.Node(0).Options().Security
+	p := testcluster.Spawn(r.t, exec.Command(r.oldRoqd(), o.Args()...))
+	if code := p.Wait(); code == 0 || !strings.Contains(p.Stderr(), cause) {
+		r.t.Errorf("the old roqd exited with %d, and does not say %q", code, cause)
+	}
+}
+
+func TestThreeHostsAreUpgradedUnderLoad(t *testing.T) {
+	r := start(t)
+	r.run("queue", "create", "orders", "--durable", "--host", r.Node(1).Name())
+	r.run("queue", "create", "ticks", "--host", r.Node(1).Name())
+	r.readers = append(r.readers, r.spawn("subscribed", "sub", "orders"), r.spawn("subscribed", "sub", "ticks"))
+	worker := r.spawn("working", "work", "orders", "log", "--concurrency", "4", "--", "sh", "-c", `read -r job; echo "$job" >>"$0"`, r.done)
+	finish := r.publish("orders", "ticks")
+	r.awaitDelivery()
+
+	r.restart(0, "")
+	r.awaitLevel(1, 1, 2)
+	r.restart(1, "")
+	r.awaitLevel(1, 2)
+	c, fromNow := r.Client(), client.GroupConfig{Queue: "orders", Name: "late", FromNow: true}
+	viaNew, err := client.ConnectAs(t.Context(), r.Node(0).LookupAddr(), credentials(t, r.Admin()))
+	must(t, err)
+	defer viaNew.Close()
+	if err := viaNew.CreateGroup(t.Context(), fromNow); err == nil || !strings.Contains(err.Error(), r.Node(2).Name()) {
+		t.Errorf("at level 1, got %v; want a refusal that names the old host", err)
+	}
+	must(t, viaNew.CreateQueue(t.Context(), client.QueueConfig{Name: "midway", Storage: &bsonproto.Storage{}}))
+
+	// The rollback meets all that two new hosts have stored as leaders, since the old one is drained.
+	r.run("host", "drain", r.Node(2).Name())
+	r.awaitDelivery()
+	r.run("host", "resume", r.Node(2).Name())
+	r.restart(0, r.oldRoqd())
+	r.awaitLevel(1, 0, 2)
+	r.restart(2, "")
+	r.awaitLevel(1, 0)
+	r.restart(0, "")
+	r.awaitLevel(2)
+	must(t, c.CreateGroup(t.Context(), fromNow))
+	r.restart(1, "") // The old clients go on through a change of leader at the new level.
+
+	finish()
+	r.awaitDelivery()
+	count := int(r.published.Load())
+	for i, reader := range r.readers {
+		if reader.Stdout() != numbersUpTo(count) || strings.Contains(reader.Stderr(), "gap") {
+			t.Errorf("reader %d did not get just the numbers up to %d", i, count)
+		}
+	}
+	if r.run("sub", "orders", "--from", "start", "--count", strconv.Itoa(count)) != numbersUpTo(count) {
+		t.Errorf("a replay is not just the numbers up to %d", count)
+	}
+	if dead := r.run("group", "dead", "list", "orders", "log", "--json"); dead != "[]\n" {
+		t.Errorf("jobs have died: %s", dead)
+	}
+	worker.Kill()
+	t.Logf("%d messages went through each queue", count)
+
+	stranger := testcluster.NodeOptions(t)
+	stranger.GCM = r.Node(0).LookupAddr()
+	r.expectRefused(stranger, "the cluster is at level 2")
+	stranger.GCM += "," + address.Join(stranger.Listen, stranger.LookupPort)
+	r.expectRefused(stranger, "the cluster is at level 2")
+	r.Node(2).Stop()
+	r.expectRefused(r.Node(2).Options(), "has format 2")
+}
+
+func credentials(t *testing.T, user testcluster.User) *client.Credentials {
+	t.Helper()
+	loaded, err := client.LoadCredentials(user.Path)
+	must(t, err)
+	return loaded
+}
