@@ -15,6 +15,11 @@ const (
 	invented       violationKind = "never sent"
 	vanished       violationKind = "delivered, and then missing"
 	interrupted    violationKind = "gap or error"
+	misplaced      violationKind = "at two offsets, or two at one"
+	miscounted     violationKind = "a gap that does not add up"
+	droppedEarly   violationKind = "dropped within the limit"
+	untrimmed      violationKind = "not trimmed"
+	unrotated      violationKind = "not rotated"
 	unfinished     violationKind = "neither done nor dead"
 	diverged       violationKind = "replicas differ"
 	unlinearizable violationKind = "not linearizable"
@@ -46,19 +51,21 @@ func (all *violations) add(kind violationKind, where, format string, args ...any
 func (h history) check() (found violations) {
 	delivered := map[message]bool{}
 	for _, r := range h.Readings {
-		for _, m := range r.Messages {
-			delivered[m] = true
+		for _, d := range r.Deliveries {
+			delivered[d.message] = true
 		}
 	}
+	l := mapPlaces(h.Readings, &found)
 	for _, r := range h.Readings {
-		h.checkReading(r, delivered, &found)
+		h.checkReading(r, delivered, l, &found)
 	}
 	if h.Jobs != nil {
 		h.checkJobs(delivered, &found)
 	}
-	for _, id := range slices.Sorted(maps.Keys(h.Replicas)) {
-		checkReplicas(id, h.Replicas[id], &found)
+	for _, epoch := range slices.Sorted(maps.Keys(h.Replicas)) {
+		checkReplicas(epoch, h.Replicas[epoch], &found)
 	}
+	h.checkRetention(l, &found)
 	checkAdmin(h.Admin, &found)
 	return found
 }
@@ -70,12 +77,15 @@ func (h history) fateOf(m message) fate {
 	return h.Published[m.Publisher][m.Number-1]
 }
 
-func (h history) checkReading(r reading, delivered map[message]bool, found *violations) {
+func (h history) checkReading(r reading, delivered map[message]bool, l layout, found *violations) {
 	for _, text := range r.Errors {
 		found.add(interrupted, r.Name, "%s", text)
 	}
 	seen, highest := map[message]bool{}, map[int]int{}
-	for _, m := range r.Messages {
+	reached := map[int64]int64{} // by epoch
+	for _, d := range r.Deliveries {
+		m := d.message
+		reached[d.Epoch] = max(reached[d.Epoch], d.Offset)
 		switch f := h.fateOf(m); {
 		case f == unsent:
 			found.add(invented, r.Name, "%+v", m)
@@ -89,10 +99,12 @@ func (h history) checkReading(r reading, delivered map[message]bool, found *viol
 		}
 		seen[m] = true
 	}
+	excused := h.checkGaps(r, seen, l, found)
 	for publisher, fates := range h.Published {
 		for i, f := range fates {
 			switch m := (message{publisher, i + 1}); {
-			case seen[m] || f == unsent:
+			case seen[m] || excused[m] || f == unsent:
+			case r.Partial && l.places[m].Offset >= reached[l.places[m].Epoch]:
 			case f == confirmed:
 				found.add(lost, r.Name, "%+v", m)
 			case delivered[m]: // in doubt, but what one subscriber got was stored, and is owed to all
@@ -124,21 +136,40 @@ func (h history) checkJobs(delivered map[message]bool, found *violations) {
 	}
 }
 
-// checkReplicas compares logs up to their last message. Elections during the shutdown may add entries
-// after that, which need not have reached everyone.
-func checkReplicas(exchange int, logs []replicaLog, found *violations) {
-	where := fmt.Sprint("the Exchange ", exchange)
-	for _, other := range logs[1:] {
-		a, b := throughLastMessage(logs[0].Entries), throughLastMessage(other.Entries)
-		same := 0
-		for same < min(len(a), len(b)) && a[same] == b[same] {
-			same++
-		}
-		if same < max(len(a), len(b)) {
-			found.add(diverged, where, "after %d entries, %s has %+v and %s has %+v",
-				same, logs[0].Dir, a[same:min(same+1, len(a))], other.Dir, b[same:min(same+1, len(b))])
+// checkReplicas compares logs from where both begin, up to their last message. Elections during the
+// shutdown may add entries after that, which need not have reached everyone.
+func checkReplicas(epoch int64, logs []replicaLog, found *violations) {
+	where := fmt.Sprint("the Exchange of epoch ", epoch)
+	for i, other := range logs {
+		for _, one := range logs[:i] {
+			compareLogs(where, one, other, found)
 		}
 	}
+}
+
+func compareLogs(where string, one, other replicaLog, found *violations) {
+	base := max(one.Base.Index, other.Base.Index)
+	a, b := throughLastMessage(one.entriesAfter(base)), throughLastMessage(other.entriesAfter(base))
+	same := 0
+	for same < min(len(a), len(b)) && a[same] == b[same] {
+		same++
+	}
+	if same < max(len(a), len(b)) || one.end() != other.end() {
+		found.add(diverged, where, "after entry %d, %s has %+v and ends at %d, and %s has %+v and ends at %d", base+uint64(same),
+			one.Dir, a[same:min(same+1, len(a))], one.end(), other.Dir, b[same:min(same+1, len(b))], other.end())
+	}
+}
+
+func (r replicaLog) entriesAfter(index uint64) []entry {
+	return slices.DeleteFunc(slices.Clone(r.Entries), func(e entry) bool { return e.Index <= index })
+}
+
+// end returns the offset of the last message.
+func (r replicaLog) end() int64 {
+	if len(r.Entries) == 0 {
+		return r.Base.Offset
+	}
+	return r.Entries[len(r.Entries)-1].Offset
 }
 
 func throughLastMessage(entries []entry) []entry {

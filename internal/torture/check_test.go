@@ -20,7 +20,7 @@ func expect(t *testing.T, h history, want ...violationKind) {
 
 func numbered(numbers ...int) (r reading) {
 	for _, n := range numbers {
-		r.Messages = append(r.Messages, message{0, n})
+		r.Deliveries = append(r.Deliveries, delivery{message{0, n}, place{1, int64(n)}})
 	}
 	return r
 }
@@ -55,7 +55,12 @@ func TestCheckMessages(t *testing.T) {
 
 func TestCheckJobs(t *testing.T) {
 	t.Parallel()
-	of := func(numbers ...int) []message { return numbered(numbers...).Messages }
+	of := func(numbers ...int) (all []message) {
+		for _, n := range numbers {
+			all = append(all, message{0, n})
+		}
+		return all
+	}
 	for name, c := range map[string]struct {
 		jobs     jobs
 		readings []reading
@@ -84,37 +89,22 @@ func TestOrderIsPerPublisher(t *testing.T) {
 	t.Parallel()
 	expect(t, history{
 		Published: [][]fate{{confirmed, confirmed}, {confirmed}},
-		Readings:  []reading{{Messages: []message{{0, 1}, {0, 2}, {1, 1}}}},
+		Readings:  []reading{{Deliveries: []delivery{{message{0, 1}, place{1, 1}}, {message{0, 2}, place{1, 2}}, {message{1, 1}, place{1, 3}}}}},
 	})
-}
-
-func TestAnyFlippedBitShowsInAPayload(t *testing.T) {
-	t.Parallel()
-	m := message{2, 41}
-	if got := parseMessage(m.payload()); got != m {
-		t.Fatalf("parsed %v, want %v", got, m)
-	}
-	for bit := range 8 * len(m.payload()) {
-		payload := m.payload()
-		payload[bit/8] ^= 1 << (bit % 8)
-		if got := parseMessage(payload); got != (message{}) {
-			t.Errorf("%q passes for %v", payload, got)
-		}
-	}
 }
 
 func TestCheckReplicas(t *testing.T) {
 	t.Parallel()
-	first, second := entry{Index: 2, Term: 2, Count: 1, Checksum: 7}, entry{Index: 3, Term: 2, Count: 1, Checksum: 8}
+	first, second := entry{Index: 2, Term: 2, Count: 1, Offset: 1, Checksum: 7}, entry{Index: 3, Term: 2, Count: 1, Offset: 2, Checksum: 8}
 	against := func(entries ...entry) history {
 		good := replicaLog{Entries: []entry{first, second}}
-		return history{Replicas: map[int][]replicaLog{1: {good, good, {Entries: entries}}}}
+		return history{Replicas: map[int64][]replicaLog{1: {good, good, {Entries: entries}}}}
 	}
 	expect(t, against(first, second))
-	expect(t, against(first, second, entry{Index: 4, Term: 3}))
-	expect(t, against(first, second, entry{Index: 4, Term: 3, Count: 1}), diverged)
-	expect(t, against(first, entry{Index: 3, Term: 2, Count: 1, Checksum: 9}), diverged)
-	expect(t, against(first, entry{Index: 3, Term: 3, Count: 1, Checksum: 8}), diverged)
+	expect(t, against(first, second, entry{Index: 4, Term: 3, Offset: 2}))
+	expect(t, against(first, second, entry{Index: 4, Term: 3, Count: 1, Offset: 3}), diverged)
+	expect(t, against(first, entry{Index: 3, Term: 2, Count: 1, Offset: 2, Checksum: 9}), diverged)
+	expect(t, against(first, entry{Index: 3, Term: 3, Count: 1, Offset: 2, Checksum: 8}), diverged)
 	expect(t, against(first), diverged)
 	expect(t, against(), diverged)
 }

@@ -21,11 +21,15 @@ const (
 	gcmCount  = 3
 	// patience bounds each wait for the cluster.
 	patience = 45 * time.Second
+
+	diskSuffix  = ".disk"
+	dataDirName = "data"
 )
 
 // host is one machine. One goroutine starts and stops it.
 type host struct {
 	name      string // its IP address
+	disk      string // where its file system is mounted
 	dataDir   string
 	logFile   string
 	namespace string
@@ -99,7 +103,10 @@ func startCluster(ctx context.Context, roqd, dir string) (*cluster, error) {
 		name := fmt.Sprintf("10.77.0.%d", i+1)
 		names = append(names, name)
 		path := filepath.Join(dir, name)
-		c.hosts = append(c.hosts, &host{name: name, dataDir: path, logFile: path + ".log", namespace: path + ".net"})
+		c.hosts = append(c.hosts, &host{
+			name: name, disk: path + diskSuffix, dataDir: filepath.Join(path+diskSuffix, dataDirName),
+			logFile: path + ".log", namespace: path + ".net",
+		})
 	}
 	security := filepath.Join(dir, "security") // outside the data directories, which faults wipe
 	err := pki.Init(security, pki.Options{Hosts: names})
@@ -113,8 +120,8 @@ func startCluster(ctx context.Context, roqd, dir string) (*cluster, error) {
 	gcms := strings.Join(c.gcms, ",")
 	for i, h := range c.hosts {
 		h.args = h.inside(roqd, "--listen", h.name, "--gcm", gcms, "--data-dir", h.dataDir, "--rebuild-after", "2s",
-			"--security", filepath.Join(security, h.name))
-		if err := h.plugIn(fmt.Sprint("host", i)); err != nil {
+			"--disk-reserve", diskReserve, "--security", filepath.Join(security, h.name))
+		if err := errors.Join(h.mountDisk(), h.plugIn(fmt.Sprint("host", i))); err != nil {
 			return nil, err
 		}
 		if err := h.start(); err != nil {

@@ -3,14 +3,16 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io/fs"
+	"io"
 	"log"
 	"os"
 	"path/filepath"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -18,7 +20,11 @@ import (
 	storage "github.com/roq-go/roq/internal/log"
 )
 
-const segmentPattern = "*.seg"
+const (
+	segmentPattern     = "*.seg"
+	segmentHeaderBytes = 52
+	entryHeaderBytes   = 56
+)
 
 // glob is for fixed patterns, which cannot be malformed.
 func glob(parts ...string) []string {
@@ -26,40 +32,14 @@ func glob(parts ...string) []string {
 	return paths
 }
 
-// damage is a file, and its content up to and including a flipped bit.
-type damage struct {
-	path   string
-	prefix []byte
-}
-
-// flipBit damages a log of a queue or of the GCM. It keeps to the first half of a file, which has long
-// been synced, so roqd must never take the damage for a torn tail. It returns nil if there is no log.
-func flipBit(dataDir string, choice int) (*damage, error) {
-	segments := append(glob(dataDir, "queues", "*", "*", segmentPattern), glob(dataDir, "gcm", "*", segmentPattern)...)
-	if len(segments) == 0 {
-		log.Print("  the host has no log, so this is only a kill")
-		return nil, nil
-	}
-	path := segments[choice%len(segments)]
-	data, err := os.ReadFile(path)
-	if err != nil || len(data) < 2 {
+// readAt returns fewer bytes than size if the file ends before.
+func readAt(path string, start int64, size int) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
 		return nil, err
 	}
-	bit := choice / len(segments) % (len(data) / 2 * 8)
-	data[bit/8] ^= 1 << (bit % 8)
-	log.Printf("  byte %d of %d in %s", bit/8, len(data), path)
-	return &damage{path, data[:bit/8+1]}, os.WriteFile(path, data, 0o600)
-}
-
-func (d *damage) checkGone() error {
-	data, err := os.ReadFile(d.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if bytes.HasPrefix(data, d.prefix) {
-		return fmt.Errorf("%s is still damaged", d.path)
-	}
-	return err
+	defer file.Close()
+	return io.ReadAll(io.NewSectionReader(file, start, int64(size)))
 }
 
 // definition returns the newest description of the queue that any host has saved.
@@ -85,13 +65,14 @@ func (c *cluster) definition() (newest definitions.Queue, _ error) {
 	return newest, nil
 }
 
-// replicaDirs returns the directories of each Exchange's voting replicas, and fails if one is missing.
-func (c *cluster) replicaDirs() (map[int][]string, error) {
+// replicaDirs returns the directories of each Exchange's voting replicas, by its epoch, and fails if one
+// is missing.
+func (c *cluster) replicaDirs() (map[int64][]string, error) {
 	q, err := c.definition()
 	if err != nil {
 		return nil, err
 	}
-	dirs := map[int][]string{}
+	dirs := map[int64][]string{}
 	for _, x := range q.Exchanges {
 		for _, r := range x.Replicas {
 			if !r.Voter {
@@ -104,27 +85,45 @@ func (c *cluster) replicaDirs() (map[int][]string, error) {
 			if len(found) != 1 {
 				return nil, fmt.Errorf("the member %d of the Exchange %d is on %d hosts", r.Member, x.ID, len(found))
 			}
-			dirs[x.ID] = append(dirs[x.ID], found[0])
+			dirs[x.Epoch] = append(dirs[x.Epoch], found[0])
 		}
 	}
 	return dirs, nil
 }
 
-// awaitFollowers gives a replica that lags the time to catch up, before the logs are compared.
+// awaitTrim keeps even the shortest run going until a segment of messages has been deleted.
+func (c *cluster) awaitTrim(ctx context.Context) error {
+	return await(ctx, "retention has dropped a segment", func(context.Context) error {
+		for _, h := range c.hosts {
+			for _, dir := range glob(h.dataDir, "queues", "*", "*") {
+				if startsLate(dir) {
+					return nil
+				}
+			}
+		}
+		return errors.New("every replica has its first")
+	})
+}
+
+// startsLate reports whether the header of a log's oldest segment says that messages came before it.
+func startsLate(dir string) bool {
+	const offsetField = 32
+	segments := glob(dir, segmentPattern)
+	if len(segments) == 0 {
+		return false
+	}
+	field, err := readAt(segments[0], offsetField, 8)
+	return err == nil && len(field) == 8 && binary.LittleEndian.Uint64(field) > 0
+}
+
+// awaitFollowers gives each replica the time to catch up and to be trimmed, before the logs are compared.
 func (c *cluster) awaitFollowers(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
-	err := await(ctx, "all replicas are of one size", func(context.Context) error {
+	err := await(ctx, "all replicas have settled", func(context.Context) error {
 		groups, err := c.replicaDirs()
-		for id, dirs := range groups {
-			sizes := map[int64]bool{}
-			for _, dir := range dirs {
-				size, sizeErr := logSize(dir)
-				sizes[size], err = true, errors.Join(err, sizeErr)
-			}
-			if len(sizes) > 1 {
-				return fmt.Errorf("those of the Exchange %d are not", id)
-			}
+		for _, dirs := range groups {
+			err = errors.Join(err, checkSettled(dirs))
 		}
 		return err
 	})
@@ -133,15 +132,39 @@ func (c *cluster) awaitFollowers(ctx context.Context) {
 	}
 }
 
-func logSize(dir string) (size int64, _ error) {
-	for _, path := range glob(dir, segmentPattern) {
-		info, err := os.Stat(path)
-		if err != nil {
-			return 0, err
+func checkSettled(dirs []string) error {
+	var first []byte
+	for i, dir := range dirs {
+		size, end, err := measureLog(dir)
+		if i == 0 {
+			first = end
 		}
-		size += info.Size()
+		switch {
+		case err != nil:
+			return err
+		case size > mostStoredBytes:
+			return fmt.Errorf("%s holds %d bytes", dir, size)
+		case !bytes.Equal(end, first):
+			return fmt.Errorf("%s and %s end differently", dirs[0], dir)
+		}
 	}
-	return size, nil
+	return nil
+}
+
+// measureLog returns the room that a log takes, and its last bytes, without opening it under roqd.
+func measureLog(dir string) (size int64, end []byte, _ error) {
+	for _, path := range glob(dir, segmentPattern) {
+		var info syscall.Stat_t
+		err := syscall.Stat(path, &info)
+		if err == nil && info.Size >= segmentHeaderBytes+entryHeaderBytes {
+			end, err = readAt(path, info.Size-entryHeaderBytes, entryHeaderBytes)
+		}
+		if err != nil {
+			return 0, nil, fmt.Errorf("%s: %w", path, err)
+		}
+		size += 512 * info.Blocks
+	}
+	return size, end, nil
 }
 
 // readReplicas adds to h what the disks of a stopped cluster hold.
@@ -150,31 +173,33 @@ func (c *cluster) readReplicas(h *history) error {
 	if err != nil {
 		return err
 	}
-	h.Replicas = map[int][]replicaLog{}
-	for id, dirs := range groups {
+	h.Replicas = map[int64][]replicaLog{}
+	for epoch, dirs := range groups {
 		for _, dir := range dirs {
-			entries, err := readLog(dir)
+			r, err := readLog(dir)
 			if err != nil {
 				return err
 			}
-			h.Replicas[id] = append(h.Replicas[id], replicaLog{dir, entries})
+			h.Replicas[epoch] = append(h.Replicas[epoch], r)
 		}
 	}
 	return nil
 }
 
-func readLog(dir string) (all []entry, _ error) {
+func readLog(dir string) (r replicaLog, _ error) {
 	l, err := storage.Open(dir, storage.Options{})
 	if err != nil {
-		return nil, err
+		return r, err
 	}
+	r = replicaLog{Dir: dir, Segments: len(glob(dir, segmentPattern)), Base: entry{Index: l.Base().Index, Offset: l.Base().Offset}}
 	for next, end := l.Base().Index+1, l.Last().Index+1; next < end && err == nil; {
 		var entries []storage.Entry
 		entries, err = l.Read(next, end, 1<<20)
 		for _, e := range entries {
-			all = append(all, entry{e.Index, e.Term, e.Type, e.Count, e.Offset, crc32.ChecksumIEEE(e.Data)})
+			size := int64(entryHeaderBytes + len(e.Data))
+			r.Entries = append(r.Entries, entry{e.Index, e.Term, e.Type, e.Count, e.Offset, size, crc32.ChecksumIEEE(e.Data)})
 			next++
 		}
 	}
-	return all, errors.Join(err, l.Close())
+	return r, errors.Join(err, l.Close())
 }

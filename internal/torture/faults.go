@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -27,6 +26,7 @@ type injector struct {
 
 func (in *injector) injectAll(ctx context.Context, faults []fault) error {
 	for i, f := range faults {
+		_ = in.noteRepair() // a fault that needs the repair waits for it
 		var hosts []*host
 		for _, n := range f.order {
 			hosts = append(hosts, in.hosts[n])
@@ -78,12 +78,27 @@ func (in *injector) inject(ctx context.Context, f fault, hosts []*host) error {
 	case depose:
 		return in.depose(ctx, f.choice)
 	case flip:
-		return in.loseData(ctx, first, func() (err error) {
-			in.flipped, err = flipBit(first.dataDir, f.choice)
-			return err
-		})
+		return in.loseData(ctx, first, func() error { return in.flipAny(first, f.choice) })
 	case wipe:
-		return in.loseData(ctx, first, func() error { return os.RemoveAll(first.dataDir) })
+		return in.loseData(ctx, first, first.wipe)
+	case damageLeader, damageFollower, damageAndRestart, damageAndWipe:
+		return in.damageOld(ctx, f)
+	case fillOne:
+		return whileFull(ctx, hosts[:1], func() error {
+			if f.choice%2 == 0 {
+				return hold()
+			}
+			log.Print("  restarting it meanwhile")
+			return errors.Join(whileDead(hosts[:1], func() error { return nil }), hold())
+		})
+	case fillSeveral:
+		full := hosts[:2+f.choice%(hostCount-1)]
+		return whileFull(ctx, full, func() error {
+			if len(full) == 2 { // An Exchange may still have a majority with room.
+				return hold()
+			}
+			return errors.Join(in.load.awaitRefusal(ctx), hold())
+		})
 	case scale:
 		return in.scale(ctx, f.choice)
 	case replicate:
@@ -113,12 +128,16 @@ func whileDead(hosts []*host, do func() error) error {
 
 func (in *injector) awaitHealed(ctx context.Context) error {
 	return await(ctx, "the cluster has healed", func(ctx context.Context) error {
-		if in.flipped != nil {
-			if err := in.flipped.checkGone(); err != nil {
-				return err
-			}
+		if err := in.checkHealth(ctx); err != nil {
+			return err
 		}
-		return in.checkHealth(ctx)
+		if in.flipped == nil {
+			return nil
+		}
+		if err := in.checkRepaired(ctx); err != nil {
+			return err
+		}
+		return in.checkHealth(ctx) // The damage may have gone with its whole replica.
 	})
 }
 

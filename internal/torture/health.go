@@ -21,6 +21,9 @@ func (c *cluster) checkHealth(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if q.Health != bsonproto.HealthOK {
+		return fmt.Errorf("the queue is %s: %s", q.Health, q.Reason)
+	}
 	for _, x := range q.Exchanges {
 		voteless := func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting }
 		if len(x.Replicas) != q.Storage.Replicas || slices.ContainsFunc(x.Replicas, voteless) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"time"
 )
@@ -13,8 +12,8 @@ type history struct {
 	Readings  []reading
 	// Jobs is nil if the run broke off before the group was read.
 	Jobs *jobs
-	// Replicas are by the ID of their Exchange.
-	Replicas map[int][]replicaLog
+	// Replicas are by the epoch of their Exchange, which keeps it for life.
+	Replicas map[int64][]replicaLog
 	Admin    []adminCall
 }
 
@@ -28,26 +27,26 @@ const (
 	unsent
 )
 
-// message names a message. The zero value stands for a payload that no publisher made.
-type message struct{ Publisher, Number int }
+// place is an Exchange, and the number of a message in it.
+type place struct{ Epoch, Offset int64 }
 
-// payload has a length and a content that follow from m, so that any change to it shows.
-func (m message) payload() []byte {
-	return bytes.Repeat(fmt.Appendf(nil, "%d %d;", m.Publisher, m.Number), 1+m.Number%8)
+type delivery struct {
+	message
+	place
 }
 
-func parseMessage(payload []byte) (m message) {
-	if _, err := fmt.Sscanf(string(payload), "%d %d;", &m.Publisher, &m.Number); err != nil || m.Number < 1 || !bytes.Equal(payload, m.payload()) {
-		return message{}
-	}
-	return m
-}
+// gap is a step of a reader's position over messages that it did not get. Dropped is how many it was told.
+type gap struct{ Epoch, After, Through, Dropped int64 }
 
-// reading is what one subscriber got. It had subscribed before the first message, or replayed them all.
+// reading is what one subscriber got.
 type reading struct {
-	Name     string
-	Messages []message
-	// Errors include all other gaps, for which the queue's retention leaves no excuse.
+	Name string
+	// Live is set if it had subscribed before the first message, and Partial if it left before the last.
+	Live, Partial bool
+	Deliveries    []delivery
+	// Gaps include what lay before the start of a replay.
+	Gaps []gap
+	// Errors include the gaps of unknown size, for which retention is no excuse.
 	Errors []string
 }
 
@@ -72,7 +71,10 @@ func (j *jobs) summary() string {
 }
 
 type replicaLog struct {
-	Dir     string
+	Dir      string
+	Segments int
+	// Base has the index and offset of the last entry that was trimmed.
+	Base    entry
 	Entries []entry
 }
 
@@ -80,6 +82,7 @@ type entry struct {
 	Index, Term   uint64
 	Type          uint8
 	Count, Offset int64
+	Bytes         int64
 	Checksum      uint32
 }
 
@@ -115,9 +118,13 @@ type adminCall struct {
 
 func (h history) summary() string {
 	fates, outcomes, logs := map[fate]int{}, map[outcome]int{}, 0
-	for _, published := range h.Published {
-		for _, f := range published {
+	var large, trimmed int64
+	for publisher, published := range h.Published {
+		for i, f := range published {
 			fates[f]++
+			if publisher == bulkPublisher && f == confirmed && (message{publisher, i + 1}).size() > 1<<20 {
+				large++
+			}
 		}
 	}
 	for _, call := range h.Admin {
@@ -125,8 +132,9 @@ func (h history) summary() string {
 	}
 	for _, group := range h.Replicas {
 		logs += len(group)
+		trimmed += group[0].Base.Offset
 	}
-	return fmt.Sprintf("checked %d confirmed messages, %d in doubt and %d unsent at %d readers; %d replicas of %d Exchanges; %d admin calls (%d done, %d unknown); %s",
-		fates[confirmed], fates[inDoubt]+fates[unsettled], fates[unsent], len(h.Readings), logs, len(h.Replicas),
+	return fmt.Sprintf("checked %d confirmed messages (%d large, %d trimmed), %d in doubt and %d unsent at %d readers; %d replicas of %d Exchanges; %d admin calls (%d done, %d unknown); %s",
+		fates[confirmed], large, trimmed, fates[inDoubt]+fates[unsettled], fates[unsent], len(h.Readings), logs, len(h.Replicas),
 		len(h.Admin), outcomes[done], outcomes[unknown], h.Jobs.summary())
 }

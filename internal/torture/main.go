@@ -70,7 +70,8 @@ func (o options) runAndKeepEvidence() error {
 	if err != nil {
 		return err
 	}
-	if err := o.run(ctx, dir); err != nil {
+	err = o.run(ctx, dir)
+	if err = errors.Join(err, unmountDisks(dir, err != nil)); err != nil {
 		return fmt.Errorf("seed %d: %w\nthe data and logs are in %s", o.seed, err, dir)
 	}
 	log.Printf("seed %d passed", o.seed)

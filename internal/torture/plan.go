@@ -22,7 +22,17 @@ const (
 	scale     faultKind = "scale"
 	replicate faultKind = "change replicas"
 	drain     faultKind = "drain"
+
+	damageLeader     faultKind = "damage a leader's old segment, and replay"
+	damageFollower   faultKind = "damage a follower's old segment"
+	damageAndRestart faultKind = "damage a follower's old segment, and restart it"
+	damageAndWipe    faultKind = "damage a leader's old segment, and wipe another host"
+	fillOne          faultKind = "fill a disk"
+	fillSeveral      faultKind = "fill several disks"
 )
+
+// diskFaults come in turn, so that two runs of ten faults with seeds in a row meet them all.
+var diskFaults = []faultKind{damageLeader, fillOne, damageAndWipe, damageAndRestart, fillSeveral, damageFollower}
 
 type fault struct {
 	kind faultKind
@@ -33,7 +43,8 @@ type fault struct {
 	choice int
 }
 
-// planFaults deals from a shuffled deck, so that even a short run has a wide mix.
+// planFaults deals from a shuffled deck, so that even a short run has a wide mix. Every fourth
+// fault is one of diskFaults.
 func planFaults(seed uint64, count int) []fault {
 	random := rand.New(rand.NewPCG(seed, 0))
 	deck := []faultKind{
@@ -41,12 +52,20 @@ func planFaults(seed uint64, count int) []fault {
 		flip, flip, wipe, scale, scale, scale, replicate, drain,
 	}
 	var faults []fault
+	dealt, turn := 0, 3*int(seed%2)
 	for i := range count {
-		if i%len(deck) == 0 {
+		if dealt%len(deck) == 0 {
 			random.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
 		}
+		kind := deck[dealt%len(deck)]
+		if i%4 == 1 {
+			kind = diskFaults[turn%len(diskFaults)]
+			turn++
+		} else {
+			dealt++
+		}
 		hold := time.Duration(1000+min(random.IntN(2000), random.IntN(2000))) * time.Millisecond
-		faults = append(faults, fault{deck[i%len(deck)], random.Perm(hostCount), hold, random.Int()})
+		faults = append(faults, fault{kind, random.Perm(hostCount), hold, random.Int()})
 	}
 	return faults
 }

@@ -26,7 +26,7 @@ func (o options) run(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	h, err := record(ctx, c, o.seed, faults)
+	h, err := o.record(ctx, c, faults)
 	if err = errors.Join(err, c.stop()); err == nil {
 		err = c.readReplicas(&h)
 	}
@@ -51,9 +51,9 @@ func (o options) run(ctx context.Context, dir string) error {
 }
 
 // record injects the faults under load, and returns what the clients saw.
-func record(ctx context.Context, c *cluster, seed uint64, faults []fault) (h history, err error) {
+func (o options) record(ctx context.Context, c *cluster, faults []fault) (h history, err error) {
 	err = await(ctx, "the queue is created", func(ctx context.Context) error {
-		err := c.client.CreateQueue(ctx, client.QueueConfig{Name: queueName, Storage: &bsonproto.Storage{Replicas: 3}})
+		err := c.client.CreateQueue(ctx, client.QueueConfig{Name: queueName, Storage: &bsonproto.Storage{Replicas: 3, MaxBytes: retainedBytes}})
 		if errors.Is(err, client.ErrQueueExists) {
 			return nil
 		}
@@ -62,16 +62,18 @@ func record(ctx context.Context, c *cluster, seed uint64, faults []fault) (h his
 	if err != nil {
 		return h, err
 	}
-	workers, err := startCrew(ctx, c, seed)
+	workers, err := startCrew(ctx, c, o.seed)
 	if err != nil {
 		return h, err
 	}
 	defer workers.stop()
-	l, err := startLoad(ctx, c.client)
+	// A loss that is expected must show in the replay, so retention is kept from passing it.
+	trims := !o.expectLoss
+	l, err := startLoad(ctx, c.client, trims)
 	if err != nil {
 		return h, err
 	}
-	stopAdmins := startAdmins(ctx, c, seed)
+	stopAdmins := startAdmins(ctx, c, o.seed)
 
 	in := injector{cluster: c, load: l}
 	err = in.injectAll(ctx, faults)
@@ -79,11 +81,16 @@ func record(ctx context.Context, c *cluster, seed uint64, faults []fault) (h his
 	if err == nil {
 		err = in.awaitHealed(ctx)
 	}
+	if err == nil && trims {
+		err = c.awaitTrim(ctx)
+	}
 	if err != nil {
 		// The readers of a broken cluster would only report as lost what they cannot reach.
 		return h, errors.Join(err, l.close())
 	}
+	log.Print("the cluster has healed; reading the queue")
 	h.Published, h.Readings, err = l.finish(ctx)
+	log.Print("waiting for the jobs and the replicas")
 	var jobsErr error
 	h.Jobs, jobsErr = workers.finish(ctx, c.client)
 	c.awaitFollowers(ctx)

@@ -96,7 +96,8 @@ func (w *crew) shift(ctx context.Context, length time.Duration, cutOff bool) err
 }
 
 func (w *crew) handle(m message) error {
-	if m.Number%poisonEvery == poisonEvery-1 {
+	// A large dead job would not be copied aside, and so would hold the log for good.
+	if m.Publisher != bulkPublisher && m.Number%poisonEvery == poisonEvery-1 {
 		return errors.New("poison")
 	}
 	w.mu.Lock()

@@ -1,0 +1,194 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/roq-go/roq/bsonproto"
+)
+
+// damage is a flipped bit in a file.
+type damage struct {
+	path string
+	// before and after are the bytes from start on, up to and including the one that was changed.
+	start         int64
+	before, after []byte
+	// leftAlone is set if the queue is not to be verified, because the scrub must find it or it has been.
+	leftAlone bool
+}
+
+// flipBit keeps to the first half of an active segment, which has long been synced, so roqd must never
+// take the damage for a torn tail. It writes in place, since roqd may have the file open.
+func flipBit(path string, closed bool, choice int) (*damage, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if len(data) < segmentHeaderBytes {
+		return nil, fmt.Errorf("%s has no header yet: %w", path, fs.ErrNotExist)
+	}
+	at, bit := chooseBit(data, closed, choice)
+	start := max(at-63, 0)
+	d := &damage{path: path, start: int64(start), before: slices.Clone(data[start : at+1])}
+	data[at] ^= 1 << bit
+	d.after = slices.Clone(data[start : at+1])
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	log.Printf("  byte %d of %d in %s", at, len(data), path)
+	_, err = file.WriteAt(data[at:at+1], int64(at))
+	return d, errors.Join(err, file.Close())
+}
+
+// chooseBit passes over the zeros that a trim has left at the start. Nearly all bytes are payload, so
+// one time in three it keeps to the first few, where the headers are.
+func chooseBit(segment []byte, closed bool, choice int) (at, bit int) {
+	entries := len(bytes.TrimLeft(segment[segmentHeaderBytes:], "\x00"))
+	trimmed := len(segment) - segmentHeaderBytes - entries
+	if !closed {
+		entries /= 2
+	}
+	if choice%3 == 0 {
+		entries = min(entries, 2*entryHeaderBytes)
+	}
+	choice /= 3
+	at = choice / 8 % (segmentHeaderBytes + entries)
+	if at >= segmentHeaderBytes {
+		at += trimmed
+	}
+	return at, choice % 8
+}
+
+// outcome says how the damage has gone, or fails if it is still there.
+func (d *damage) outcome() (string, error) {
+	data, err := readAt(d.path, d.start, len(d.after))
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return "", err
+	case bytes.Equal(data, d.after):
+		return "", fmt.Errorf("%s is still damaged", d.path)
+	case bytes.Equal(data, d.before):
+		return "repaired in place", nil
+	}
+	return "deleted", nil
+}
+
+// flipAny damages any log of a host that is down, the GCM's too.
+func (in *injector) flipAny(h *host, choice int) (err error) {
+	segments := append(glob(h.dataDir, "queues", "*", "*", segmentPattern), glob(h.dataDir, "gcm", "*", segmentPattern)...)
+	if len(segments) > 0 {
+		in.flipped, err = flipBit(segments[choice%len(segments)], false, choice/len(segments))
+	}
+	if len(segments) == 0 || errors.Is(err, fs.ErrNotExist) {
+		log.Print("  there is no log to damage, so this is only a kill")
+		return nil
+	}
+	return err
+}
+
+// target is a closed segment, and the hosts of its Exchange's other replicas.
+type target struct {
+	segment string
+	host    *host
+	others  []*host
+}
+
+// targets has a segment for each replica that leads, or for each that does not.
+func (c *cluster) targets(ctx context.Context, leaders bool) (all []target, _ error) {
+	q, err := c.client.Queue(ctx, queueName)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := c.replicaDirs()
+	if err != nil {
+		return nil, err
+	}
+	for _, x := range q.Exchanges {
+		for _, dir := range groups[x.Epoch] {
+			h := c.hosts[slices.IndexFunc(c.hosts, func(h *host) bool { return strings.HasPrefix(dir, h.dataDir) })]
+			others := slices.DeleteFunc(c.without(h), func(other *host) bool {
+				return !slices.ContainsFunc(x.Replicas, func(r bsonproto.Replica) bool { return r.Host == other.name })
+			})
+			// The oldest segment is spared if there is another, since retention is about to take it.
+			segments := glob(dir, segmentPattern)
+			if len(segments) > 1 && len(others) > 0 && (h.name == x.Host) == leaders {
+				all = append(all, target{segments[min(1, len(segments)-2)], h, others})
+			}
+		}
+	}
+	if len(all) == 0 {
+		return nil, errors.New("no replica has one")
+	}
+	return all, nil
+}
+
+// damageOld flips a bit in a closed segment of the queue, when all earlier damage is made good. No
+// bulk messages are sent until it has gone, or else retention would forestall the repair.
+func (in *injector) damageOld(ctx context.Context, f fault) error {
+	if err := in.awaitHealed(ctx); err != nil {
+		return err
+	}
+	in.load.bulkHeld.Store(true)
+	var t target
+	err := await(ctx, "a closed segment is damaged", func(ctx context.Context) error {
+		all, err := in.targets(ctx, f.kind == damageLeader || f.kind == damageAndWipe)
+		if err != nil {
+			return err
+		}
+		t = all[f.choice%len(all)]
+		in.flipped, err = flipBit(t.segment, true, f.choice/len(all))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	in.flipped.leftAlone = f.kind == damageAndRestart // The first scrub comes soon after a start.
+	switch f.kind {
+	case damageLeader:
+		return in.load.replayNow(ctx)
+	case damageAndRestart:
+		return whileDead([]*host{t.host}, func() error { return nil })
+	case damageAndWipe:
+		other := t.others[f.order[0]%len(t.others)]
+		log.Printf("  wiping %s", other.name)
+		return whileDead([]*host{other}, other.wipe)
+	default:
+		return nil
+	}
+}
+
+// checkRepaired is for a cluster that says it is healthy. The next scrub may be minutes away, so it
+// has the queue verified if nothing has read the damage.
+func (in *injector) checkRepaired(ctx context.Context) error {
+	err := in.noteRepair()
+	if err != nil && !in.flipped.leftAlone {
+		log.Print("  nothing has read the damage, so the queue is verified")
+		_, verifyErr := in.client.VerifyQueue(ctx, queueName)
+		in.flipped.leftAlone = verifyErr == nil
+		return errors.Join(err, verifyErr)
+	}
+	return err
+}
+
+// noteRepair fails if the last damage is still there.
+func (in *injector) noteRepair() error {
+	if in.flipped == nil {
+		return nil
+	}
+	how, err := in.flipped.outcome()
+	if err != nil {
+		return err
+	}
+	log.Printf("  the damage was %s", how)
+	in.flipped = nil
+	in.load.bulkHeld.Store(false)
+	return nil
+}

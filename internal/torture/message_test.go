@@ -1,0 +1,40 @@
+package main
+
+import (
+	"slices"
+	"testing"
+)
+
+func TestAnyFlippedBitShowsInAPayload(t *testing.T) {
+	t.Parallel()
+	m := message{2, 41}
+	if got := parseMessage(m.payload()); got != m {
+		t.Fatalf("parsed %v, want %v", got, m)
+	}
+	for bit := range 8 * len(m.payload()) {
+		payload := m.payload()
+		payload[bit/8] ^= 1 << (bit % 8)
+		if got := parseMessage(payload); got != (message{}) {
+			t.Errorf("%q passes for %v", payload, got)
+		}
+	}
+}
+
+func TestAnyChangeShowsInTheLargestPayload(t *testing.T) {
+	t.Parallel()
+	const mib = 1 << 20
+	m := message{bulkPublisher, 1}
+	whole := m.payload()
+	if got := parseMessage(whole); got != m || len(whole) != 16*mib {
+		t.Fatalf("parsed %v from %d bytes", got, len(whole))
+	}
+	for name, payload := range map[string][]byte{
+		"the last bit":        append(slices.Clone(whole[:len(whole)-1]), whole[len(whole)-1]^1),
+		"a byte less":         whole[:len(whole)-1],
+		"two parts exchanged": slices.Concat(whole[:mib], whole[2*mib:3*mib], whole[mib:2*mib], whole[3*mib:]),
+	} {
+		if got := parseMessage(payload); got != (message{}) {
+			t.Errorf("with %s, it passes for %v", name, got)
+		}
+	}
+}

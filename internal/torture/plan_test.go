@@ -1,0 +1,18 @@
+package main
+
+import (
+	"slices"
+	"testing"
+)
+
+func TestTwoShortRunsMeetEveryDiskFault(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(5) {
+		faults := slices.Concat(planFaults(seed, 10), planFaults(seed+1, 10))
+		for _, kind := range diskFaults {
+			if !slices.ContainsFunc(faults, func(f fault) bool { return f.kind == kind }) {
+				t.Errorf("the seeds %d and %d do not %s", seed, seed+1, kind)
+			}
+		}
+	}
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"maps"
+	"slices"
+)
+
+const (
+	// retainedBytes is the queue's limit, of which roqd makes a segment an eighth.
+	retainedBytes = 24 << 20
+	segmentBytes  = retainedBytes / 8
+	// mostUnreadBytes bounds the bulk messages that a live subscriber has yet to get. The rest of the
+	// limit lasts the other publishers for most of a minute, so retention never overtakes it.
+	mostUnreadBytes = largestPayload + 1<<20
+	// smallBatchBytes is more than any batch of small messages.
+	smallBatchBytes = 1 << 20
+	// largestSegment is one that was nearly full when it took all that can be on its way.
+	largestSegment = segmentBytes + mostUnreadBytes + smallBatchBytes
+	// mostStoredBytes is the limit, and the segment in which that falls.
+	mostStoredBytes = retainedBytes + largestSegment
+)
+
+// layout is where the readers have found each message.
+type layout struct {
+	places   map[message]place
+	messages map[place]message
+}
+
+// mapPlaces reports the readers that disagree, since a gap is judged by where others found its messages.
+func mapPlaces(readings []reading, found *violations) layout {
+	l := layout{map[message]place{}, map[place]message{}}
+	for _, r := range readings {
+		for _, d := range r.Deliveries {
+			at, placed := l.places[d.message]
+			other, taken := l.messages[d.place]
+			switch {
+			case !placed && !taken:
+				l.places[d.message], l.messages[d.place] = d.place, d.message
+			case placed && at != d.place:
+				found.add(misplaced, r.Name, "%+v, which was also at %+v", d, at)
+			case other != d.message:
+				found.add(misplaced, r.Name, "%+v, where %+v was too", d, other)
+			}
+		}
+	}
+	return l
+}
+
+// checkGaps returns the messages that the reading may lack.
+func (h history) checkGaps(r reading, seen map[message]bool, l layout, found *violations) map[message]bool {
+	excused := map[message]bool{}
+	for _, g := range r.Gaps {
+		if r.Live {
+			found.add(interrupted, r.Name, "%+v", g)
+			continue
+		}
+		var missed int64
+		for at := (place{g.Epoch, g.After + 1}); at.Offset <= g.Through; at.Offset++ {
+			if m, known := l.messages[at]; known && !seen[m] {
+				excused[m] = true
+				missed++
+			}
+		}
+		if missed != g.Dropped || g.Through-g.After != g.Dropped {
+			found.add(miscounted, r.Name, "%+v, in which it lacks %d messages", g, missed)
+		}
+		h.checkDue(r.Name, place{g.Epoch, g.Through}, l, found)
+	}
+	return excused
+}
+
+// checkDue reports a message that has been dropped, although it would still fit the limit.
+func (h history) checkDue(where string, dropped place, l layout, found *violations) {
+	logs := h.Replicas[dropped.Epoch]
+	if len(logs) == 0 || dropped.Offset == 0 {
+		return // Without the logs, the run has failed already.
+	}
+	longest := slices.MaxFunc(logs, func(a, b replicaLog) int { return int(a.bytesAfter(0) - b.bytesAfter(0)) })
+	// The message itself counts, and so do those after it that no log has any more.
+	bytes := longest.bytesAfter(dropped.Offset) + smallBatchBytes
+	for at := dropped; at.Offset > 0 && at.Offset <= max(longest.Base.Offset, dropped.Offset); at.Offset++ {
+		bytes += int64(l.messages[at].size())
+	}
+	if bytes <= retainedBytes {
+		found.add(droppedEarly, where, "%+v, from which on there are at most %d bytes", dropped, bytes)
+	}
+}
+
+// checkRetention holds each replica to the limit, from both sides.
+func (h history) checkRetention(l layout, found *violations) {
+	for _, epoch := range slices.Sorted(maps.Keys(h.Replicas)) {
+		for _, r := range h.Replicas[epoch] {
+			h.checkDue(r.Dir, place{epoch, r.Base.Offset}, l, found)
+			bytes := r.bytesAfter(0)
+			if bytes > mostStoredBytes {
+				found.add(untrimmed, r.Dir, "it holds %d bytes", bytes)
+			}
+			if bytes > int64(r.Segments)*largestSegment {
+				found.add(unrotated, r.Dir, "it holds %d bytes in %d segments", bytes, r.Segments)
+			}
+		}
+	}
+}
+
+// bytesAfter returns how much the log stores after the message at an offset.
+func (r replicaLog) bytesAfter(offset int64) (bytes int64) {
+	for _, e := range r.Entries {
+		if e.Offset-e.Count >= offset {
+			bytes += e.Bytes
+		}
+	}
+	return bytes
+}
