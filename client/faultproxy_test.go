@@ -16,11 +16,13 @@ import (
 )
 
 // faultProxy stands at a host's advertised address. It passes everything on, and disturbs only the
-// connections from publishers to Exchanges.
+// connections from publishers to Exchanges, and what renameMessages says.
 type faultProxy struct {
 	refusing  atomic.Bool
 	attempts  atomic.Int64 // by publishers, refused or not
 	publisher atomic.Pointer[proxied]
+	// renameMessages gives the short frames of messages to subscribers a kind that no version has.
+	renameMessages atomic.Bool
 }
 
 // proxied is one connection through the proxy.
@@ -77,7 +79,13 @@ func (p *faultProxy) serve(ctx context.Context, near net.Conn, target string) {
 	defer cut()
 	answers.Go(func() {
 		defer cut()
-		relay(near, far, func([]byte) bool { return !link.muted.Load() })
+		relay(near, far, func(chunk []byte) bool {
+			const kindAt = 2
+			if p.renameMessages.Load() && len(chunk) > wire.HeaderSize && chunk[0] == 0 && wire.Kind(chunk[kindAt]) == wire.Messages {
+				chunk[kindAt] = '?'
+			}
+			return !link.muted.Load()
+		})
 	})
 	relay(far, near, func(chunk []byte) bool {
 		if bytes.Contains(chunk, []byte("\x00"+wire.Publish+"\x00")) { // in its hello

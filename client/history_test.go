@@ -13,12 +13,8 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/log"
 	"github.com/roq-go/roq/internal/testcluster"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
 )
 
 func numbers(first, last int) (texts []string) {
@@ -132,57 +128,5 @@ func TestAGroupFromNowGoesByOffsetsAfterTheClockHasSteppedBack(t *testing.T) {
 	}))
 	if !slices.Equal(got, numbers(6, 8)) {
 		t.Errorf("the group got %q", got)
-	}
-}
-
-func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
-	t.Parallel()
-	for name, storage := range map[string]*bsonproto.Storage{"transient": nil, "durable": {}} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			cluster, ctx := testcluster.Start(t, testcluster.Options{Secure: true}), t.Context()
-			c := cluster.Client()
-			must(t, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: storage}))
-			s, err := c.Subscribe(ctx, queue)
-			must(t, err)
-			p, err := c.Publisher(ctx, queue)
-			must(t, err)
-			must(t, errors.Join(p.Publish(ctx, nil, []byte("first")), p.Flush(ctx)))
-			var id string
-			for m := range s.Messages(ctx) {
-				id = string(m.Publisher)
-				break
-			}
-
-			credentials, err := auth.LoadCredentials(cluster.AddUser("other", bsonproto.Rights{Publish: []string{queue}}).Path)
-			must(t, err)
-			q := describe(t, c)
-			conn, _, err := wire.Open(ctx, zmtp.Dialer{Credentials: credentials}, q.Host,
-				wire.Hello{Service: wire.Publish, Queue: q.ID, Epoch: q.Exchanges[0].Epoch, Client: id, Next: 1000})
-			must(t, err)
-			defer conn.Close()
-			must(t, wire.Write(conn, wire.Header{Kind: wire.Batch, Seq: 1000, Count: 1}, zmtp.AppendMessage(nil, nil, []byte(id), []byte("other"))))
-			expectNext(t, s, "other")
-
-			must(t, errors.Join(p.Publish(ctx, nil, []byte("second")), p.Close()))
-			expectNext(t, s, "second")
-		})
-	}
-}
-
-func TestAnUnknownOptionIsRefused(t *testing.T) {
-	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
-	q := describe(t, c)
-	for option, value := range map[string]string{"from": "yesterday", "colour": "green"} {
-		conn, err := zmtp.Dialer{}.Dial(t.Context(), address.OfHost(q.Host), zmtp.Dealer)
-		must(t, err)
-		defer conn.Close()
-		var welcome wire.Welcome
-		must(t, wire.Send(conn, map[string]any{"service": wire.Subscribe, "queue": q.ID, "epoch": 1, option: value}))
-		must(t, wire.Receive(conn, wire.MaxDocument, &welcome))
-		if welcome.Reason != bsonproto.ReasonInvalid || !strings.Contains(welcome.Comment, "unknown to this version") {
-			t.Errorf("%s: got %+v", option, welcome)
-		}
 	}
 }

@@ -185,18 +185,23 @@ func listDead(ctx context.Context, c *zmtp.Conn, d *stored.Dispatcher) (count in
 
 // serveCaller sends the outcomes of one client's calls.
 func (x *Exchange) serveCaller(c *zmtp.Conn, hello wire.Hello) error {
-	if err := wire.Accept(c, wire.Welcome{MaxPayload: x.router.maxPayload}); err != nil {
-		return err
-	}
-	defer pulse(c)()
-	defer x.store.AwaitOutcomes(hello.Client, func(o jobs.Outcome) {
+	accept := func() error { return wire.Accept(c, wire.Welcome{MaxPayload: x.router.maxPayload}) }
+	leave, err := x.store.AwaitOutcomes(hello.Client, c.Caller().Name(), accept, func(o jobs.Outcome) {
 		h := wire.Header{Kind: wire.Result}
 		h.Seq, _ = strconv.ParseInt(o.Caller[strings.LastIndexByte(o.Caller, ':')+1:], 10, 64) // no call has number 0
 		if o.Dead {
 			h.Count = 1
 		}
 		post(c, h, o.Body)
-	})()
+	})
+	if errors.Is(err, stored.ErrCallerTaken) {
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "%v", err)
+	}
+	if err != nil {
+		return err
+	}
+	defer leave()
+	defer pulse(c)()
 	for {
 		if err := readProgress(c); err != nil {
 			return err

@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/jobs"
-	"github.com/roq-go/roq/internal/wire"
 )
 
 // ErrNoGroup means that this Exchange does not know a group, or not yet.
@@ -128,61 +126,4 @@ func (s *Store) GroupStats() (all []bsonproto.GroupStats) {
 		})
 	}
 	return all
-}
-
-// maxKeptOutcomes and maxKeptBytes bound the results that wait for a caller to connect.
-const maxKeptOutcomes, maxKeptBytes = 4096, 32 << 20
-
-// callers passes the outcomes of jobs on to those who wait for them.
-type callers struct {
-	mu        sync.Mutex
-	waiting   map[string]*func(jobs.Outcome) // by the caller's ID
-	kept      []jobs.Outcome
-	keptBytes int
-}
-
-func callerOf(o jobs.Outcome) string {
-	id := o.Caller[len(wire.CallPrefix):]
-	return id[:min(len(id), 16)]
-}
-
-func (c *callers) tell(o jobs.Outcome) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if send := c.waiting[callerOf(o)]; send != nil {
-		(*send)(o)
-		return
-	}
-	o.Body = slices.Clone(o.Body)
-	c.kept, c.keptBytes = append(c.kept, o), c.keptBytes+len(o.Body)
-	for len(c.kept) > maxKeptOutcomes || c.keptBytes > maxKeptBytes {
-		c.keptBytes -= len(c.kept[0].Body)
-		c.kept[0], c.kept = jobs.Outcome{}, c.kept[1:]
-	}
-}
-
-// AwaitOutcomes calls send, which must not block, for each job of a caller's, until leave is called.
-func (s *Store) AwaitOutcomes(caller string, send func(jobs.Outcome)) (leave func()) {
-	c := &s.callers
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.waiting == nil {
-		c.waiting = map[string]*func(jobs.Outcome){}
-	}
-	c.waiting[caller] = &send
-	c.kept = slices.DeleteFunc(c.kept, func(o jobs.Outcome) bool {
-		if callerOf(o) != caller {
-			return false
-		}
-		c.keptBytes -= len(o.Body)
-		send(o)
-		return true
-	})
-	return func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if c.waiting[caller] == &send {
-			delete(c.waiting, caller)
-		}
-	}
 }

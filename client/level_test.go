@@ -1,0 +1,39 @@
+package client_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+func TestAnUnknownOptionIsRefused(t *testing.T) {
+	t.Parallel()
+	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	q := describe(t, c)
+	for option, value := range map[string]string{"from": "yesterday", "colour": "green"} {
+		conn, err := zmtp.Dialer{}.Dial(t.Context(), address.OfHost(q.Host), zmtp.Dealer)
+		must(t, err)
+		defer conn.Close()
+		var welcome wire.Welcome
+		must(t, wire.Send(conn, map[string]any{"service": wire.Subscribe, "queue": q.ID, "epoch": 1, option: value}))
+		must(t, wire.Receive(conn, wire.MaxDocument, &welcome))
+		if welcome.Reason != bsonproto.ReasonInvalid || !strings.Contains(welcome.Comment, "unknown to this version") {
+			t.Errorf("%s: got %+v", option, welcome)
+		}
+	}
+}
+
+func TestASubscriberEndsAtAFrameThatItDoesNotKnow(t *testing.T) {
+	t.Parallel()
+	proxy, c := withProxiedQueue(t)
+	s := subscribe(t, c, client.SubscriberConfig{}).sub
+	proxy.renameMessages.Store(true)
+	publishNumbers(t, c, 1, 1)
+	expectNext(t, s, `queue "q": `+wire.Kind('?').Unexpected().Error())
+}

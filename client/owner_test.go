@@ -1,0 +1,79 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/zmtp"
+)
+
+func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
+	t.Parallel()
+	for name, storage := range map[string]*bsonproto.Storage{"transient": nil, "durable": {}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster, ctx := testcluster.Start(t, testcluster.Options{Secure: true}), t.Context()
+			c := cluster.Client()
+			must(t, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: storage}))
+			s, err := c.Subscribe(ctx, queue)
+			must(t, err)
+			p, err := c.Publisher(ctx, queue)
+			must(t, err)
+			must(t, errors.Join(p.Publish(ctx, nil, []byte("first")), p.Flush(ctx)))
+			var id string
+			for m := range s.Messages(ctx) {
+				id = string(m.Publisher)
+				break
+			}
+
+			credentials, err := auth.LoadCredentials(cluster.AddUser("other", bsonproto.Rights{Publish: []string{queue}}).Path)
+			must(t, err)
+			q := describe(t, c)
+			conn, _, err := wire.Open(ctx, zmtp.Dialer{Credentials: credentials}, q.Host,
+				wire.Hello{Service: wire.Publish, Queue: q.ID, Epoch: q.Exchanges[0].Epoch, Client: id, Next: 1000})
+			must(t, err)
+			defer conn.Close()
+			must(t, wire.Write(conn, wire.Header{Kind: wire.Batch, Seq: 1000, Count: 1}, zmtp.AppendMessage(nil, nil, []byte(id), []byte("other"))))
+			expectNext(t, s, "other")
+
+			must(t, errors.Join(p.Publish(ctx, nil, []byte("second")), p.Close()))
+			expectNext(t, s, "second")
+		})
+	}
+}
+
+func TestAUserCannotTakeAnotherOnesResults(t *testing.T) {
+	t.Parallel()
+	cluster, c := withDurableQueue(t, testcluster.Options{Secure: true}, bsonproto.Storage{})
+	credentials, err := auth.LoadCredentials(cluster.AddUser("other", bsonproto.Rights{Publish: []string{queue}}).Path)
+	must(t, err)
+	q := describe(t, c)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	var worker sync.WaitGroup
+	defer worker.Wait()
+	defer cancel()
+	worker.Go(func() {
+		config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: queue, Name: "g"}}
+		if err := c.Work(ctx, config, func(_ context.Context, job *client.Job) ([]byte, error) { return job.Publisher, nil }); err != nil {
+			t.Error(err)
+		}
+	})
+	frame, err := c.Call(ctx, queue, nil, nil)
+	must(t, err)
+	hello := wire.Hello{Service: wire.Results, Queue: q.ID, Epoch: q.Exchanges[0].Epoch, Client: strings.Split(string(frame), ":")[1]}
+	if conn, _, err := wire.Open(ctx, zmtp.Dialer{Credentials: credentials}, q.Host, hello); err == nil {
+		defer conn.Close()
+		t.Error("another user was let in under the caller's ID")
+	}
+	_, err = c.Call(ctx, queue, nil, nil)
+	must(t, err)
+}
