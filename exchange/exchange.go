@@ -76,6 +76,11 @@ type Exchange struct {
 
 	binding sync.Mutex
 	ports   zmtp.Listeners
+	// draining is entered when the present ports are about to close, and drained is set by drainPlain.
+	draining stage
+	drained  bool
+	// hadPlain says that a plain publisher has come since the last drain.
+	hadPlain atomic.Bool
 
 	workers workers
 
@@ -128,18 +133,22 @@ func New(config Config) (_ *Exchange, err error) {
 // Bind closes the plain ports, and opens the block that starts at ports, unless that is 0. A durable
 // Exchange has them only on the replica that should lead.
 func (x *Exchange) Bind(ports int) (err error) {
+	x.drainPlain()
 	x.binding.Lock()
 	defer x.binding.Unlock()
 	x.ports.Close()
 	if x.ports = nil; ports == 0 || x.stopping.reached() {
 		return nil
 	}
+	draining, enter := context.WithCancel(x.stopping)
+	x.draining, x.drained = stage{draining, enter}, false
+	serveFront := func(ctx context.Context, c *zmtp.Conn) error { return x.servePlainPublisher(ctx, draining, c) }
 	at := func(port int) string { return address.Join(x.config.Listen, ports+port) }
 	queue := x.config.Queue
 	leave := x.config.Server.Answering("Exchange leave", x.answerLeave, refuseLeave, refuseLeave(nil))
 	leave.Need, leave.Queue = auth.Publish, queue
 	x.ports, err = x.config.Server.ListenAll(map[string]zmtp.Service{
-		at(cluster.FrontPort): {Name: "Exchange front", Peers: zmtp.Publishers, Need: auth.Publish, Queue: queue, Serve: x.servePlainPublisher},
+		at(cluster.FrontPort): {Name: "Exchange front", Peers: zmtp.Publishers, Need: auth.Publish, Queue: queue, Serve: serveFront},
 		at(cluster.BackPort):  {Name: "Exchange back", Peers: zmtp.Subscribers, Need: auth.Subscribe, Queue: queue, Serve: x.servePlainSubscriber},
 		at(cluster.LeavePort): leave,
 	})
@@ -157,7 +166,9 @@ func (x *Exchange) Run(ctx context.Context) (err error) {
 	defer reporter.Wait()
 	reporter.Go(func() { x.report(x.stopped) })
 	if x.store != nil {
-		err = x.runReplica(ctx)
+		running, cancel := x.afterDrain(ctx)
+		err = x.runReplica(running)
+		cancel()
 	} else {
 		x.awaitRetirement(ctx)
 		x.deliverTheRest()
@@ -173,6 +184,7 @@ func (x *Exchange) Run(ctx context.Context) (err error) {
 
 func (x *Exchange) deliverTheRest() {
 	x.StopAccepting()
+	x.drainPlain()
 	publishersDone, cancel := context.WithTimeout(context.Background(), publisherGrace)
 	defer cancel()
 	x.router.awaitNoPublishers(publishersDone)
@@ -187,6 +199,9 @@ func (x *Exchange) deliverTheRest() {
 func (x *Exchange) Update(desired hosting.Desired) {
 	x.level.Store(int64(desired.Level))
 	if x.store != nil {
+		if desired.Leader != x.config.Replica.Member {
+			x.drainPlain()
+		}
 		x.updateReplica(desired)
 	} else if desired.Retiring {
 		x.retiring.enter()

@@ -26,18 +26,19 @@ type plainPublisher struct {
 	named  bool
 }
 
-func (x *Exchange) servePlainPublisher(ctx context.Context, c *zmtp.Conn) error {
+func (x *Exchange) servePlainPublisher(ctx, draining context.Context, c *zmtp.Conn) error {
 	if err := c.SubscribeToAll(); err != nil {
 		return err
 	}
 	p := &plainPublisher{publisher: publisher{plain: true}, x: x, conn: c}
+	x.hadPlain.Store(true)
 	x.router.join(&p.publisher)
 	defer x.router.leave(&p.publisher, false)
 	select {
 	case <-x.opened.Done():
-	case <-x.stopping.Done():
+	case <-draining.Done():
 	}
-	defer c.EndWritesWhen(x.stopping)()
+	defer c.EndWritesWhen(draining)()
 	for {
 		if err := p.step(ctx); err != nil {
 			return err
@@ -47,15 +48,15 @@ func (x *Exchange) servePlainPublisher(ctx context.Context, c *zmtp.Conn) error 
 
 // step deals with what is at the start of the buffer: as a rule, a whole chunk of messages.
 func (p *plainPublisher) step(ctx context.Context) error {
-	chunk, layout, router := p.conn.Buffered(), &p.layout, p.x.router
-	complete, err := layout.Scan(chunk, router.maxPayload+wire.Overhead)
+	layout, router := &p.layout, p.x.router
+	complete, err := p.conn.Scan(layout, router.maxPayload+wire.Overhead)
 	if err != nil {
 		return err
 	}
 	if !complete {
 		return p.conn.Fill(layout.Size)
 	}
-	size := layout.Size
+	chunk, size := p.conn.Buffered(), layout.Size
 	switch {
 	case layout.Command:
 		_, err = p.conn.HandleCommand(layout.Frame(chunk, 0))

@@ -13,6 +13,9 @@ import (
 // defaultLimit holds until SetLimit is called.
 const defaultLimit = 1 << 20
 
+// Overhead is how much longer the body of a frame is on the wire.
+const Overhead = messageOverhead
+
 // Errors for what a peer has sent. The stream cannot go on past either.
 var (
 	ErrInvalid  = errors.New("invalid CURVE traffic")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -112,8 +113,7 @@ func (g *Gateway) servePusher(ctx context.Context, c *zmtp.Conn) error {
 	s, limit := g.newSender(c), g.messageLimit()
 	var layout zmtp.Layout
 	for {
-		chunk := c.Buffered()
-		complete, err := layout.Scan(chunk, limit)
+		complete, err := c.Scan(&layout, limit)
 		switch {
 		case isOverLimit(err):
 			_ = s.discard(err) // this socket cannot be told
@@ -122,8 +122,11 @@ func (g *Gateway) servePusher(ctx context.Context, c *zmtp.Conn) error {
 		case !complete:
 			err = c.Fill(layout.Size)
 		default:
-			err = s.push(ctx, &layout, chunk)
+			err = s.push(ctx, &layout, c.Buffered())
 			c.Consume(layout.Size)
+		}
+		if errors.Is(err, io.ErrUnexpectedEOF) {
+			_ = s.discard(err) // ZeroMQ does not send that message again.
 		}
 		if err != nil {
 			return err

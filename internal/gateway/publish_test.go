@@ -100,7 +100,7 @@ func TestShutdownFlushesWhatPushersHaveSent(t *testing.T) {
 	var stopping sync.WaitGroup
 	defer stopping.Wait()
 	stopping.Go(r.node.Stop)
-	if _, err := push.conn.Receive(1); err != io.EOF { //nolint:errorlint // a reset would be wrong
+	if _, err := push.conn.Receive(maxMessage); err != io.EOF { //nolint:errorlint // a reset would be wrong
 		t.Fatalf("got %v, want the end of the stream", err)
 	}
 	const late = 10000

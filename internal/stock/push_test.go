@@ -55,12 +55,12 @@ func TestAPUSHLosesNothingInALongOutage(t *testing.T) {
 	for _, name := range []string{"stopped", "full", "down"} {
 		t.Run(name, func(t *testing.T) {
 			r, gateway := startApart(t)
-			r.spawn("push", gateway, "topic=q/k", "count=10000", "size=10000", "rate=100")
+			r.spawn("push", gateway, "topic=q/k", "count=3000", "size=30000", "rate=100")
 			r.wantNumbers(r.subscribe(client.FromStart), 10)
 			outages[name].begin(r)
 			r.letPass(140 * time.Second)
 			outages[name].end(r)
-			r.wantNumbers(r.subscribe(client.FromStart), 10000)
+			r.wantNumbers(r.subscribe(client.FromStart), 3000)
 		})
 	}
 }
@@ -78,5 +78,5 @@ func TestAPUSHWaitsAMinuteForAMissingQueue(t *testing.T) {
 	}
 	outages["missing"].end(r)
 	r.wantNumbers(r.subscribe(client.FromStart), 100)
-	testcluster.Eventually(t, "the others are dropped", func() bool { return strings.Contains(r.Node(1).Log(), complaint) })
+	r.awaitLog(1, complaint)
 }

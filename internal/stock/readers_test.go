@@ -2,7 +2,6 @@ package stock_test
 
 import (
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -80,7 +79,7 @@ func TestANewSUBStartsAtAnOffsetAfterTheClockHasSteppedBack(t *testing.T) {
 			}
 			// The gateway takes subscriptions in order, so its complaint about the second shows that it has the first.
 			sub := r.spawn("listen", r.Node(1).GatewayAddr(), "steps=+q/,+z")
-			testcluster.Eventually(t, "the gateway has the subscription", func() bool { return strings.Contains(r.Node(1).Log(), "has no slash") })
+			r.awaitLog(1, "has no slash")
 			r.Node(1).Freeze() // So the messages are there before the gateway can attach.
 			switch state {
 			case "stopped":

@@ -2,6 +2,7 @@
 package stock_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -93,12 +94,25 @@ func (r rig) wantOutput(p *testcluster.Process, want string) {
 	}
 }
 
-// wantSent waits for a PUSH to end, and checks that it needed only one connection.
+// wantSent waits for a socket to end, and checks that it needed only one connection.
 func (r rig) wantSent(push *testcluster.Process) {
 	r.t.Helper()
-	if push.Wait() != 0 || strings.Contains(push.Stdout(), "disconnected") {
-		r.t.Fatal("want the PUSH to send everything, and never be disconnected")
+	if code := push.Wait(); code != 0 {
+		r.t.Fatalf("exit code %d", code)
 	}
+	r.wantConnected(push)
+}
+
+func (r rig) wantConnected(socket *testcluster.Process) {
+	r.t.Helper()
+	if strings.Contains(socket.Stdout(), "disconnected") {
+		r.t.Fatal("the socket has lost its connection")
+	}
+}
+
+func (r rig) awaitLog(host int, text string) {
+	r.t.Helper()
+	testcluster.Eventually(r.t, "the log has "+text, func() bool { return strings.Contains(r.Node(host).Log(), text) })
 }
 
 // letPass is for the tests whose subject is the length of a wait.
@@ -130,19 +144,33 @@ func (r rig) subscribe(from client.Start) *client.Subscriber {
 	return sub
 }
 
-// wantNumbers checks that the next messages are those from 0 to count-1, in order.
-func (r rig) wantNumbers(sub *client.Subscriber, count int) {
+// readUntil hands over the number of each message until last says so. A gap fails the test.
+func (r rig) readUntil(sub *client.Subscriber, last func(number int) bool) {
 	r.t.Helper()
 	ctx, cancel := context.WithTimeout(r.t.Context(), time.Minute)
 	defer cancel()
-	n := 0
+	number := -1
 	for m, err := range sub.Messages(ctx) {
-		if number, _, _ := strings.Cut(string(m.Payload), " "); err != nil || number != strconv.Itoa(n) {
-			r.t.Fatalf("got %q, %v in place of message %d", number, err, n)
-		}
-		if n++; n == count {
+		r.must(err)
+		digits, _, _ := bytes.Cut(m.Payload, []byte(" "))
+		number, err = strconv.Atoi(string(digits))
+		r.must(err)
+		if last(number) {
 			return
 		}
 	}
-	r.t.Fatalf("%d of %d messages arrived", n, count)
+	r.t.Fatalf("nothing came after message %d", number)
+}
+
+// wantNumbers checks that the next messages are those from 0 to count-1, in order.
+func (r rig) wantNumbers(sub *client.Subscriber, count int) {
+	r.t.Helper()
+	next := 0
+	r.readUntil(sub, func(number int) bool {
+		if number != next {
+			r.t.Fatalf("message %d came in place of %d", number, next)
+		}
+		next++
+		return next == count
+	})
 }

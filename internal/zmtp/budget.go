@@ -92,6 +92,7 @@ func isEviction(err error) bool { return errors.Is(err, errOverdrawn) || errors.
 // drawOn moves a connection whose handshake is over to the pools that it will use. Source holds what
 // its writers are about to write, and may be nil.
 func (c *Conn) drawOn(in, out, source *memory.Pool) {
+	c.inPool = in
 	c.in.drawOn(in)
 	if k := c.in.carrier; k != nil {
 		k.in.drawOn(in)

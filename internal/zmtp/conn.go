@@ -13,6 +13,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/curve"
+	"github.com/roq-go/roq/internal/memory"
 )
 
 const (
@@ -27,17 +28,20 @@ var ErrBacklog = errors.New("the peer does not read what it is sent")
 // Conn is one ZMTP connection. One goroutine reads it, and any number write. Writing never blocks:
 // what the socket does not take at once waits in the connection's outbox.
 type Conn struct {
-	socket   net.Conn    // below any cipher, so closing it never blocks
-	curve    *curve.Conn // set once a CURVE peer has shown its key
-	peer     SocketType
-	version2 bool
-	member   bool
-	spoken   bool // the peer has sent a message
-	caller   *auth.Caller
-	in       inbox
-	out      outbox
-	life     context.Context // ends when the connection is closed
-	end      context.CancelFunc
+	socket     net.Conn    // below any cipher, so closing it never blocks
+	curve      *curve.Conn // set once a CURVE peer has shown its key
+	peer       SocketType
+	takesPings bool // the peer has announced ZMTP 3.1
+	version2   bool
+	member     bool
+	spoken     bool // the peer has sent a message
+	caller     *auth.Caller
+	in         inbox
+	out        outbox
+	inPool     *memory.Pool    // for what is read
+	beats      *heartbeats     // set by answerPings
+	life       context.Context // ends when the connection is closed
+	end        context.CancelFunc
 }
 
 func newConn(socket net.Conn, budget *budget) *Conn {
@@ -114,13 +118,6 @@ func (c *Conn) EndWrites(ctx context.Context) error {
 	return nil
 }
 
-// EndWritesWhen calls EndWrites once stopping ends, unless cancel comes first. A ZeroMQ socket that
-// sees our end of the stream keeps its later messages for its next connection, while we read those
-// that are on their way.
-func (c *Conn) EndWritesWhen(stopping context.Context) (cancel func() bool) {
-	return context.AfterFunc(stopping, func() { _ = c.EndWrites(c.life) }) // failing, it is closed anyway
-}
-
 // SetReadDeadline bounds the reads that follow, and one in progress. The zero time lifts the bound.
 func (c *Conn) SetReadDeadline(t time.Time) {
 	_ = c.socket.SetReadDeadline(t) // fails only on a closed socket, which the next read reports
@@ -189,9 +186,11 @@ func (c *Conn) HandleCommand(frame []byte) (subscription []byte, err error) {
 		return append([]byte{subscribe}, body...), nil
 	case name == "CANCEL":
 		return append([]byte{unsubscribe}, body...), nil
-	case name == "PING" && len(body) >= ttlSize && c.Pending() == 0: // any traffic counts as an answer
-		// Even if that fails, as after EndWrites, the messages behind the PING are still to be read.
-		_ = c.Write(appendCommand(nil, "PONG", body[ttlSize:min(len(body), ttlSize+maxContext)]))
+	case name == "PING" && len(body) >= ttlSize:
+		if c.beats != nil {
+			c.beats.pinged.Store(true)
+		}
+		c.pong(body[ttlSize:min(len(body), ttlSize+maxContext)])
 	}
 	return nil, nil
 }
@@ -199,12 +198,12 @@ func (c *Conn) HandleCommand(frame []byte) (subscription []byte, err error) {
 // next consumes one message or command, and returns the buffer that layout refers to.
 func (c *Conn) next(layout *Layout, limit int) ([]byte, error) {
 	for {
-		b := c.Buffered()
-		complete, err := layout.Scan(b, limit)
+		complete, err := c.Scan(layout, limit)
 		if err != nil {
 			return nil, err
 		}
 		if complete {
+			b := c.Buffered()
 			c.Consume(layout.Size)
 			return b, nil
 		}

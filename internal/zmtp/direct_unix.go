@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,6 +24,7 @@ type directIO struct {
 
 	space    func() []byte // where to read into
 	idle     func()        // called before each wait for bytes
+	empty    func()        // likewise, if it is set
 	readOnce func(fd uintptr) bool
 	readN    int
 	readErr  error
@@ -51,6 +53,9 @@ func newDirectIO(socket net.Conn) *directIO {
 		}
 		if errors.Is(d.readErr, unix.EAGAIN) {
 			d.idle()
+			if d.empty != nil {
+				d.empty()
+			}
 			return false
 		}
 		return true
@@ -76,6 +81,27 @@ func (d *directIO) read() (int, error) {
 		return 0, io.EOF
 	}
 	return d.readN, nil
+}
+
+// unread returns how many bytes have arrived and are not read. A closed socket has none.
+func (d *directIO) unread() (n int) {
+	_ = d.raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unreadRequest) })
+	return n
+}
+
+// awaitBytes reports whether a read would get some at once, after waiting at most for limit.
+func (d *directIO) awaitBytes(limit time.Duration) bool {
+	_ = d.raw.Control(func(fd uintptr) { // After any error, unread still has the answer.
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, int(limit.Milliseconds()))
+	})
+	return d.unread() > 0
+}
+
+// cork has the kernel send only full packets, until the stream is ended.
+func (d *directIO) cork() {
+	_ = d.raw.Control(func(fd uintptr) { // Without it, the packets only come further apart.
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, corkOption, 1)
+	})
 }
 
 // tryWrite writes as much of parts as the socket takes at once, which may be nothing.

@@ -27,6 +27,9 @@ var (
 	ErrMalformed     = errors.New("malformed ZMTP")
 )
 
+// errInnerCommand leaves the command's place in the [Layout]'s Size, for [Conn.Scan].
+var errInnerCommand = fmt.Errorf("%w: a command inside a message", ErrMalformed)
+
 // AppendHeader appends the header of a frame of size bytes. More says that another frame follows.
 func AppendHeader(dst []byte, size int, more bool) []byte {
 	if more {
@@ -92,6 +95,10 @@ func (l *Layout) Scan(b []byte, limit int) (complete bool, err error) {
 		}
 		flags, size := b[at], uint64(b[at+1])
 		if flags > flagMore {
+			if flags == flagCommand && i > 0 && size <= maxHeartbeat {
+				l.Size = at
+				return false, errInnerCommand
+			}
 			if flags >= 2*flagCommand || flags&flagCommand != 0 && (i > 0 || flags&flagMore != 0) {
 				return false, fmt.Errorf("%w: frame flags %#02x", ErrMalformed, flags)
 			}

@@ -112,6 +112,7 @@ func (c *Conn) readMechanism() (string, error) {
 		return "", err
 	}
 	c.Consume(greetingSize)
+	c.takesPings = b[versionAt] > 3 || b[versionAt+1] > 0
 	return string(bytes.TrimRight(b[mechanismAt:mechanismAt+mechanismSize], "\x00")), nil
 }
 

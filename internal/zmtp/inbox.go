@@ -52,9 +52,21 @@ func (c *Conn) Consume(n int) { c.in.start, c.in.begun = c.in.start+n, time.Time
 // Fill waits for more bytes. Need is the least size of the message that the buffered bytes begin,
 // and the caller has checked it against its limit.
 func (c *Conn) Fill(need int) error {
-	in := &c.in
+	if c.beats != nil {
+		return c.beats.fill(need)
+	}
+	return c.in.fill(need, nil)
+}
+
+// fill takes what has been read ahead, if anything, before it turns to the socket.
+func (in *inbox) fill(need int, ahead *readAhead) error {
 	if err := in.makeRoom(need); err != nil {
 		return err
+	}
+	if ahead != nil && ahead.held > 0 {
+		n := ahead.take(in.space())
+		in.end += n
+		return nil
 	}
 	n, err := in.readInTime()
 	in.end += n

@@ -205,6 +205,9 @@ func (s *Server) serve(ctx context.Context, c *Conn, service *Service) error {
 		}
 	}
 	c.SetReadDeadline(time.Time{})
+	if service.Role != HostPort && !c.member && !slices.Contains(Subscribers, c.peer) { // A subscriber is always read.
+		defer c.answerPings()()
+	}
 	return service.Serve(context.WithValue(ctx, callerKey{}, c.caller), c)
 }
 

@@ -11,11 +11,13 @@ import (
 func (c *Conn) SkipMessage() (head [][]byte, err error) {
 	const kept = 256
 	for more := true; more; {
-		var size uint64
-		if size, more, err = c.readHeader(); err != nil {
+		size, flags, err := c.readHeader()
+		if err != nil {
 			return nil, err
 		}
-		if len(head) < MaxFrames {
+		inner := flags&flagCommand != 0 && len(head) > 0 // libzmq puts heartbeats between frames.
+		more = inner || flags&flagMore != 0
+		if !inner && len(head) < MaxFrames {
 			n := int(min(size, kept))
 			b, err := c.peek(n)
 			if err != nil {
@@ -30,23 +32,23 @@ func (c *Conn) SkipMessage() (head [][]byte, err error) {
 	return head, nil
 }
 
-func (c *Conn) readHeader() (size uint64, more bool, err error) {
+func (c *Conn) readHeader() (size uint64, flags byte, err error) {
 	b, err := c.peek(shortHeader)
 	if err != nil {
-		return 0, false, err
+		return 0, 0, err
 	}
-	more = b[0]&flagMore != 0
-	if b[0]&flagLong == 0 {
+	flags = b[0]
+	if flags&flagLong == 0 {
 		size = uint64(b[1])
 		c.Consume(shortHeader)
-		return size, more, nil
+		return size, flags, nil
 	}
 	if b, err = c.peek(longHeader); err != nil {
-		return 0, false, err
+		return 0, 0, err
 	}
 	size = binary.BigEndian.Uint64(b[1:])
 	c.Consume(longHeader)
-	return size, more, nil
+	return size, flags, nil
 }
 
 func (c *Conn) skip(size uint64) error {

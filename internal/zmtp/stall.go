@@ -16,7 +16,7 @@ func (c *Conn) CutOff(readErr error) error {
 	c.out.mu.Lock()
 	defer c.out.mu.Unlock()
 	for _, err := range []error{c.out.err, readErr} {
-		if errors.Is(err, errOverdrawn) || errors.Is(err, syscall.ETIMEDOUT) {
+		if isEviction(err) || errors.Is(err, syscall.ETIMEDOUT) {
 			return err
 		}
 	}
