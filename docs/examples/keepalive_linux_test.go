@@ -65,4 +65,7 @@ func TestTheExamplesHearAgainAfterALongNetworkFault(t *testing.T) {
 	run("nft", "delete table inet cut")
 	c.Node(0).AwaitReady()
 	awaitHeard(t, c, listeners, "after")
+	if !strings.Contains(c.Node(0).Log(), "a subscriber of the gateway was cut off") {
+		t.Error("the gateway has not reported the gap")
+	}
 }
