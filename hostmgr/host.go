@@ -105,7 +105,7 @@ func (h *Host) Run(shutdown context.Context) error {
 	h.hurry, hurry = context.WithCancel(context.WithoutCancel(ctx))
 	defer hurry()
 	meter := newLoadMeter(h.config.Log)
-	h.status.setLoad(meter.read(ctx))
+	h.status.setLoad(meter.read(ctx, time.Now()))
 
 	var workers sync.WaitGroup
 	var refusal error
