@@ -37,6 +37,7 @@ type Use int
 // The uses, the last step first. Memory that comes free is offered in this order.
 const (
 	Hosts            Use = iota // traffic between hosts, which is counted and never waits
+	Following                   // entries that wait to be written by the replicas here that do not lead
 	GatewayOut                  // what waits for the gateway's sockets
 	GatewaySubscribe            // what the gateway has received from Exchanges
 	Outgoing                    // what waits for the peers of all other ports
@@ -55,6 +56,7 @@ var shares = [uses]struct {
 	eighths int64
 }{
 	Hosts:            {"hosts", 8},
+	Following:        {"following", 2},
 	GatewayOut:       {"gateway_out", 7},
 	GatewaySubscribe: {"gateway_subscribe", 3},
 	Outgoing:         {"outgoing", 7},
@@ -83,7 +85,7 @@ func NewBudget(limit, message int64) *Budget {
 	shared := max(limit-base-reservedMessages*message, leastShared) / 5 * 3
 	b := &Budget{limit: limit, shared: shared, reserve: max(limit/256, leastReserve), ceiling: shared + shared/4 + 4*message}
 	for use := range b.pools {
-		b.pools[use] = Pool{budget: b, most: shared / 8 * shares[use].eighths, pins: map[*byte]*pin{}}
+		b.pools[use] = Pool{budget: b, most: shared / 8 * shares[use].eighths, assured: Use(use) == Following, pins: map[*byte]*pin{}}
 	}
 	return b
 }

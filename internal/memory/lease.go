@@ -13,6 +13,7 @@ type Lease struct {
 
 	// The budget's lock guards the rest.
 	size   int64
+	lane   *lane // that counts size
 	closed bool
 	// While the lease waits, it has a place in a line, and left is closed when it leaves that.
 	wanted int64
@@ -30,8 +31,8 @@ func (l *Lease) Try(size int) bool {
 	return l.try(int64(size))
 }
 
-// TrySpare is Try for a buffer that only adds speed. It leaves half of the pool, and the reserves,
-// to the buffers that are needed.
+// TrySpare is Try for an empty lease, and a buffer that only adds speed. It leaves half of the pool to
+// the buffers that are needed.
 func (l *Lease) TrySpare(size int) bool {
 	p := l.pool
 	if p == nil {
@@ -39,8 +40,11 @@ func (l *Lease) TrySpare(size int) bool {
 	}
 	p.budget.mu.Lock()
 	defer p.budget.mu.Unlock()
-	spare := p.small.used+int64(size) <= p.budget.reserve/2 || p.used() < p.most/2 && !p.Tight()
-	return spare && l.try(int64(size))
+	spare := p.spare.used+int64(size) <= p.budget.reserve || p.used() < p.most/2 && !p.Tight()
+	if spare && !l.closed {
+		l.move(int64(size), &p.spare)
+	}
+	return spare
 }
 
 // Wait makes the lease hold at least size bytes. If ctx ends first, the lease keeps its place in
@@ -133,12 +137,15 @@ func (l *Lease) try(size int64) bool {
 	return true
 }
 
-func (l *Lease) resize(size int64) {
-	p := l.pool
-	p.lane(l.size).used -= l.size
-	p.lane(size).used += size
-	p.budget.used.Add(size - l.size)
-	l.size = size
+func (l *Lease) resize(size int64) { l.move(size, l.pool.lane(size)) }
+
+func (l *Lease) move(size int64, to *lane) {
+	if l.lane != nil {
+		l.lane.used -= l.size
+	}
+	to.used += size
+	l.pool.budget.used.Add(size - l.size)
+	l.size, l.lane = size, to
 }
 
 func (l *Lease) leaveLine() {

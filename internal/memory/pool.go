@@ -6,10 +6,14 @@ import "container/list"
 type Pool struct {
 	budget *Budget
 	// most bounds what it takes of the shared amount.
-	most         int64
+	most int64
+	// assured lets it take that much whatever the others hold.
+	assured      bool
 	small, large lane
-	pins         map[*byte]*pin // by the last byte of their buffer
-	waits        int64
+	// spare is for buffers that only add speed. They do not use up the reserve of the small ones.
+	spare lane
+	pins  map[*byte]*pin // by the last byte of their buffer
+	waits int64
 }
 
 // lane is a pool's buffers of one size class, and the leases that wait for one.
@@ -82,7 +86,7 @@ func (p *Pool) Pin(part []byte) (unpin func()) {
 	}
 }
 
-func (p *Pool) used() int64 { return p.small.used + p.large.used }
+func (p *Pool) used() int64 { return p.small.used + p.large.used + p.spare.used }
 
 func (p *Pool) lane(size int64) *lane {
 	if size > Large {
@@ -94,9 +98,12 @@ func (p *Pool) lane(size int64) *lane {
 // fits reports whether l may grow to size. A lane that holds nothing else takes a buffer of any size.
 func (p *Pool) fits(l *Lease, size int64) bool {
 	b, others := p.budget, p.lane(size).used
-	if p.lane(l.size) == p.lane(size) {
+	if l.lane == p.lane(size) {
 		others -= l.size
 	}
 	growth := size - l.size
-	return others == 0 || others+size <= b.reserve || p.used()+growth <= p.most && b.used.Load()+growth <= b.shared
+	if others == 0 || others+size <= b.reserve {
+		return true
+	}
+	return p.used()+growth <= p.most && (p.assured || b.used.Load()+growth <= b.shared)
 }

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/wake"
 )
 
@@ -99,6 +100,8 @@ type Config struct {
 	Locate func(member uint64) string
 	// Forward lets any member propose, under lease 0.
 	Forward bool
+	// Memory, if set, bounds the entries that wait for all the groups that share it.
+	Memory *memory.Pool
 	// Changed, if set, is called when Status has changed in more than Applied. It must not block.
 	Changed func()
 	// Repaired, if set, is told of each repair. It must not block.
@@ -154,6 +157,7 @@ type Group struct {
 // mail is what has come for Run's goroutine since it last looked.
 type mail struct {
 	letters   []letter
+	leases    []*memory.Lease // of the letters that bring entries
 	leased    []Proposal
 	forwarded []Proposal
 	bytes     int // of letters and forwarded
@@ -198,6 +202,7 @@ func (g *Group) Run(ctx context.Context) error {
 	g.publish(Status{Members: g.node.members}, false)
 	g.mu.Lock()
 	g.ended = true
+	g.mail.release()
 	g.mended.Broadcast()
 	g.mu.Unlock()
 	return errors.Join(err, g.log.Close())
@@ -306,11 +311,26 @@ func (g *Group) post(write func(*mail)) {
 // deliver drops the letter if too much is waiting. Raft will send it again.
 func (g *Group) deliver(l letter, size int) {
 	g.post(func(m *mail) {
-		if m.bytes <= maxMail {
-			m.letters = append(m.letters, l)
-			m.bytes += size + overhead
+		if m.bytes > maxMail || g.ended {
+			return
 		}
+		if len(l.message.GetEntries()) > 0 {
+			lease := new(g.config.Memory.Lease())
+			if !lease.Try(size) {
+				return
+			}
+			m.leases = append(m.leases, lease)
+		}
+		m.letters = append(m.letters, l)
+		m.bytes += size + overhead
 	})
+}
+
+// release follows the writing of the mail's entries.
+func (m *mail) release() {
+	for _, lease := range m.leases {
+		lease.Release()
+	}
 }
 
 // tick counts once however long the group was busy, so that a stall does not look like silence.

@@ -74,6 +74,7 @@ func (n *node) startRaft() error {
 func (n *node) awaitRaft(ctx context.Context) error {
 	for n.raft == nil && ctx.Err() == nil {
 		mail := n.group.takeMail()
+		mail.release() // Without raft, no entry is kept.
 		if mail.failure != nil {
 			return mail.failure
 		}
@@ -156,6 +157,7 @@ func (n *node) work(ctx context.Context, done func() bool) error {
 // turn deals with all that came during the last one, so that a single fsync covers it.
 func (n *node) turn() error {
 	mail := n.group.takeMail()
+	defer mail.release()
 	if mail.failure != nil {
 		return mail.failure
 	}

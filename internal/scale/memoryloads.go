@@ -20,7 +20,7 @@ const (
 )
 
 func (p pressed) create(ctx context.Context, queue string, durable bool) error {
-	config := client.QueueConfig{Name: queue}
+	config := client.QueueConfig{Name: queue, NoPlainPorts: queue != loadQueue}
 	if durable {
 		config.Storage = &bsonproto.Storage{Replicas: p.pressure.hosts}
 	}
@@ -180,7 +180,10 @@ func pushes(ctx context.Context, p pressed, n int) error {
 	payload := numbered(0, p.maxMessage)
 	sockets, topics := make([]*zmtp.Conn, n), make([]string, n)
 	for i := range n {
-		name := loadQueue + strconv.Itoa(i%2*i)
+		name := loadQueue
+		if i%2 == 1 {
+			name += strconv.Itoa(i)
+		}
 		if i == 0 || i%2 == 1 {
 			if err := p.create(ctx, name, true); err != nil {
 				return err

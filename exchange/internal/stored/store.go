@@ -88,7 +88,7 @@ func Open(config replica.Config, diskFault func() error, budget *memory.Budget) 
 	s := &Store{diskFault: diskFault, memory: budget, ledger: ledger{senders: map[uint64]sender{}, groups: map[int64]*jobs.State{}}}
 	s.opened = time.Now()
 	s.ages.lead = s.opened.Round(0)
-	config.Machine = machine{s}
+	config.Machine, config.Memory = machine{s}, budget.Pool(memory.Following)
 	s.inherited = math.MaxUint64 // Opening may apply entries.
 	s.Group, err = replica.Open(config)
 	if err != nil {
