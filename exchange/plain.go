@@ -81,6 +81,11 @@ func (p *plainPublisher) forward(ctx context.Context, chunk []byte) (int, error)
 	if p.x.store != nil {
 		return p.storePlain(ctx, chunk)
 	}
+	release, err := p.x.awaitOutgoing(ctx, len(chunk), func() error { return nil })
+	if err != nil {
+		return 0, err
+	}
+	defer release()
 	for {
 		size, slow, err := p.x.router.forwardPlain(&p.publisher, chunk)
 		if slow == nil {
