@@ -127,3 +127,10 @@ func verificationTable(v bsonproto.Verification) string {
 	}
 	return rows.String()
 }
+
+func isDamagedEverywhere(x bsonproto.Exchange) bool {
+	has := func(state bsonproto.ReplicaState) bool {
+		return slices.ContainsFunc(x.Replicas, func(r bsonproto.Replica) bool { return r.State == state })
+	}
+	return has(bsonproto.ReplicaRepairing) && !has(bsonproto.ReplicaVoting)
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -41,6 +42,9 @@ func (a *app) noteObstacles(ctx context.Context, c *client.Client, queue string)
 		obstacle := ""
 		if q.Health == bsonproto.HealthUnavailable || q.Health == bsonproto.HealthStopped {
 			obstacle = fmt.Sprintf("waiting: queue %s is %s: %s", queue, q.Health, q.Reason)
+		}
+		if obstacle == "" && slices.ContainsFunc(q.Exchanges, isDamagedEverywhere) {
+			obstacle = fmt.Sprintf("warning: queue %s is damaged, and readers wait where it is: %s\nSee 'roqctl queue verify %[1]s'.", queue, q.Reason)
 		}
 		if obstacle != shown {
 			a.notef("%s", cmp.Or(obstacle, fmt.Sprintf("queue %s is available again", queue)))

@@ -150,9 +150,9 @@ func (l *Log) replay(v view, syncedPos, fileBytes int64) (_ view, err error) {
 		return view{}, err
 	}
 	defer scan.Close()
-	scan.holes = nil // where the log ends is not known here, so neither is the end of a hole
-	if scan.absent != nil {
-		return view{}, scan.absent
+	// Where the log ends is not known here, so neither is the end of a hole.
+	if err := scan.stopAtDamage(); err != nil {
+		return view{}, err
 	}
 	for scan.more() {
 		e, err := scan.next()

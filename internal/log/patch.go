@@ -119,10 +119,13 @@ func (d directory) overwrite(s segment, pos int64, entries []Entry) (err error) 
 			return err
 		}
 	}
-	if err := file.WriteParts(0, s.header()); err != nil {
-		return err
+	parts := encodeEntries(entries)
+	if pos == segmentHeaderBytes { // A page that cannot be read can only be written whole.
+		pos, parts = 0, slices.Insert(parts, 0, s.header())
+	} else if d.checkHeader(s, file) != nil {
+		err = file.WriteParts(0, s.header())
 	}
-	if err := file.WriteParts(pos, encodeEntries(entries)...); err != nil {
+	if err := errors.Join(err, file.WriteParts(pos, parts...)); err != nil {
 		return err
 	}
 	return errors.Join(file.Sync(), d.sync())

@@ -363,3 +363,61 @@ func TestATrimInsideASegmentFreesRealBlocks(t *testing.T) {
 		t.Errorf("the segment still takes %d bytes", used)
 	}
 }
+
+// badPageFS cannot read the second page of any segment, until something is written to one.
+type badPageFS struct {
+	log.FS
+	rewritten *bool
+}
+
+type badPageFile struct {
+	log.File
+	rewritten *bool
+}
+
+func (d badPageFS) Open(path string, flag int) (log.File, error) {
+	file, err := d.FS.Open(path, flag)
+	if err != nil || !strings.HasSuffix(path, ".seg") {
+		return file, err
+	}
+	return badPageFile{file, d.rewritten}, nil
+}
+
+func (f badPageFile) ReadAt(buffer []byte, pos int64) (int, error) {
+	if !*f.rewritten && pos < 8192 && pos+int64(len(buffer)) > 4096 {
+		return 0, syscall.EIO
+	}
+	return f.File.ReadAt(buffer, pos)
+}
+
+func (f badPageFile) WriteParts(pos int64, parts ...[]byte) error {
+	*f.rewritten = *f.rewritten || pos <= 4096 && pos+int64(len(slices.Concat(parts...))) >= 8192
+	return f.File.WriteParts(pos, parts...)
+}
+
+func TestAPageThatTheDiskCannotReadIsAHole(t *testing.T) {
+	t.Parallel()
+	var m model
+	m.append(run(1, 20, 1, 1000))
+	l := open(t, repairable(badPageFS{copyOf(t, m.entries, 0), new(bool)}, 0))
+	if got := readAround(t, l); len(got) != 15 || len(l.Holes()) != 1 {
+		t.Fatalf("%d entries can be read, around the holes %v", len(got), l.Holes())
+	}
+	h := l.Holes()[0]
+	_, err := l.Patch(h, log.Excerpt{Entries: m.entries[h.From().Index:]})
+	must(t, errors.Join(err, m.allows(l), l.Close()))
+}
+
+func TestReplacingAFileOnAFullDiskDoesNotUseUpTheSpare(t *testing.T) {
+	t.Parallel()
+	disk := faultfs.New()
+	o := repairable(disk, 0)
+	o.Spare = log.NewSpare(disk, "/spare")
+	must(t, o.Spare.Refill(100_000))
+	l := create(t, o)
+	for range 100 {
+		disk.SetCapacity(disk.Used()) // Another program takes whatever is free.
+		must(t, l.SaveFile("checkpoint", make([]byte, 30_000)))
+	}
+	must(t, l.Close())
+}

@@ -8,15 +8,19 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"syscall"
 )
 
-const readBufferBytes = 64 << 10
+const (
+	readBufferBytes = 64 << 10
+	pageBytes       = 4096
+)
 
 // scanner reads a segment's entries in order, and verifies each.
 type scanner struct {
 	dir     directory
 	segment segment
-	file    File
+	file    *pagedFile
 	reader  *bufio.Reader
 	header  entryHeader
 	at      boundary // before the next entry
@@ -36,7 +40,8 @@ func (d directory) scan(s segment, from boundary, t terms, holes *holeList) (*sc
 	if errors.Is(err, fs.ErrNotExist) {
 		err = d.damage(s.name(), errMissing)
 	} else if err == nil {
-		scan.file, err = file, d.checkHeader(s, file)
+		scan.file = &pagedFile{File: file, lenient: holes != nil}
+		err = d.checkHeader(s, scan.file)
 	}
 	switch {
 	case err == nil:
@@ -49,6 +54,14 @@ func (d directory) scan(s segment, from boundary, t terms, holes *holeList) (*sc
 	}
 	scan.moveTo(from)
 	return scan, nil
+}
+
+// stopAtDamage makes any damage from here on end the scan.
+func (s *scanner) stopAtDamage() error {
+	if s.absent == nil {
+		s.holes, s.file.lenient = nil, false
+	}
+	return s.absent
 }
 
 func (s *scanner) moveTo(b boundary) {
@@ -183,4 +196,28 @@ func (s *scanner) index() (marks sparseIndex, whole bool, _ error) {
 		}
 	}
 	return marks, whole, nil
+}
+
+// pagedFile can read the pages that the disk cannot as zeros, which then fail their checksums.
+type pagedFile struct {
+	File
+	lenient bool
+}
+
+func (f *pagedFile) ReadAt(buffer []byte, pos int64) (int, error) {
+	n, err := f.File.ReadAt(buffer, pos)
+	if !f.lenient || !errors.Is(err, syscall.EIO) {
+		return n, err
+	}
+	for n = 0; n < len(buffer); {
+		page := buffer[n:min(len(buffer), n+int(pageBytes-(pos+int64(n))%pageBytes))]
+		read, err := f.File.ReadAt(page, pos+int64(n))
+		if errors.Is(err, syscall.EIO) {
+			clear(page)
+		} else if err != nil {
+			return n + read, err
+		}
+		n += len(page)
+	}
+	return n, nil
 }

@@ -43,17 +43,22 @@ func (s *Spare) Refill(limit int64) error {
 	if s.held >= s.target {
 		return nil
 	}
-	err := s.withFile(func(file File) error {
-		for s.held < s.target {
-			noise := make([]byte, min(s.target-s.held, refillBytes))
-			rand.Read(noise) // zeros take no room on a file system that compresses
-			if err := file.WriteParts(s.held, noise); err != nil {
-				return err
-			}
-			s.held += int64(len(noise))
+	return ignoreFull(s.withFile(func(file File) error { return s.grow(file, s.target) }))
+}
+
+func (s *Spare) grow(file File, size int64) error {
+	for step := int64(spareStepBytes); s.held < size; step = min(2*step, refillBytes) {
+		noise := make([]byte, min(size-s.held, step))
+		rand.Read(noise) // zeros take no room on a file system that compresses
+		if err := file.WriteParts(s.held, noise); err != nil {
+			return err
 		}
-		return nil
-	})
+		s.held += int64(len(noise))
+	}
+	return nil
+}
+
+func ignoreFull(err error) error {
 	if IsFull(err) {
 		return nil
 	}
@@ -76,18 +81,19 @@ func (s *Spare) spend(sparing bool, write func() error) error {
 		floor = s.target / 2
 	}
 	failure := s.withFile(func(file File) error {
+		before := s.held
 		for step := int64(spareStepBytes); IsFull(err) && s.held > floor; step *= 2 {
 			s.held = max(s.held-step, floor)
 			if err := file.Truncate(s.held); err != nil {
 				return err
 			}
 			// A journalling file system frees blocks only when it commits.
-			if err := file.Sync(); err != nil && !IsFull(err) {
+			if err := ignoreFull(file.Sync()); err != nil {
 				return err
 			}
 			err = write()
 		}
-		return nil
+		return ignoreFull(s.grow(file, before)) // at once, before another program takes what is left over
 	})
 	return errors.Join(err, failure)
 }

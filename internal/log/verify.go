@@ -52,8 +52,10 @@ func (l *Log) verifyFrom(index, last uint64) (next uint64, bytes int64, _ error)
 	}
 	defer scan.Close()
 	if scan.file != nil {
-		scan.file.Uncache(from.Pos, to.Pos)       // or it would be memory that is verified
-		defer scan.file.Uncache(from.Pos, to.Pos) // and the cache is left to those who need it
+		if from == s.Start {
+			scan.file.Uncache(0, s.End.Pos) // or it would be memory that is verified
+		}
+		defer scan.file.Uncache(from.Pos, to.Pos) // which leaves the cache to those who need it
 	}
 	for scan.at.Pos < to.Pos {
 		if _, err := scan.next(); ignoreHole(err) != nil {

@@ -232,6 +232,9 @@ func (n *node) publish() {
 	}
 	status := Status{Leader: leader, Lease: n.reign.lease, Members: n.members, Behind: n.reign.behind}
 	status.Damage, _ = describeHoles(n.log.Holes())
+	if status.Damage != "" && n.repair.stuck {
+		status.Damage += "; no other replica has given it that"
+	}
 	if leader != raft.None {
 		status.LeaderAddress = n.address(leader)
 	}

@@ -38,6 +38,8 @@ type repair struct {
 	wait int
 	// helped is set if this round has filled anything, and unneeded if an intact leader could not.
 	helped, unneeded bool
+	// stuck is set from the end of a round that leaves holes, until a repair goes on.
+	stuck bool
 	// verified is the latest call of Verify that this round answers.
 	verified int
 
@@ -123,6 +125,7 @@ func (n *node) endRound() error {
 		n.reportRepair(fmt.Sprintf("restored %d of its records: %v", r.filled, r.cause))
 		r.cause, r.filled = nil, 0
 	}
+	r.stuck = len(holes) > 0
 	h, stalled := n.unappliedHole()
 	stalled = stalled && n.raft == nil
 	if stalled && (r.unneeded || len(n.members) < 2) {
@@ -154,7 +157,7 @@ func (n *node) patch(h log.Hole, x log.Excerpt) bool {
 	if r.cause == nil {
 		r.cause = h
 	}
-	r.filled += filled
+	r.filled, r.stuck = r.filled+filled, false
 	r.helped = r.helped || filled > 0
 	return true
 }
