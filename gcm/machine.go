@@ -20,7 +20,8 @@ type proposal struct {
 	Change *state.Change `bson:",omitempty"`
 }
 
-// trimEvery is in bytes of changes. The log holds one to two times as much.
+// trimEvery is in bytes of changes. The log holds one to two times as much. Each trim saves the whole
+// State, so half of a larger State takes its place.
 const trimEvery = 1 << 20
 
 var errNewerChange = errors.New("this roqd cannot read a change in the GCM's log: run the version that wrote it, or a newer one")
@@ -58,7 +59,8 @@ func (m *machine) Apply(e log.Entry) error {
 
 // trim keeps the log short. What it leaves lets a member that is a little behind do without a snapshot.
 func (m *machine) trim(applied log.Entry) {
-	if m.sinceMark += len(applied.Data); m.sinceMark < trimEvery {
+	m.sinceMark += len(applied.Data)
+	if m.sinceMark < trimEvery || m.sinceMark < m.state.Size()/2 {
 		return
 	}
 	if group := m.gcm.standing().group; group != nil {

@@ -95,7 +95,14 @@ func TestNoSharedValueThatIsAcceptedKeepsAHostFromComingBack(t *testing.T) {
 		if i%bsonproto.MaxValues == 0 {
 			refusal = c.CreateQueue(ctx, client.QueueConfig{Name: queue, NoPlainPorts: true, Storage: &bsonproto.Storage{}})
 		}
-		refusal = cmp.Or(refusal, c.SetValue(ctx, queue, fmt.Sprint("v", i%bsonproto.MaxValues), value))
+		testcluster.Eventually(t, "the GCM has answered for good", func() bool {
+			err := cmp.Or(refusal, c.SetValue(ctx, queue, fmt.Sprint("v", i%bsonproto.MaxValues), value))
+			if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Reason == bsonproto.ReasonPending {
+				return false // Saving so large a state can outlast a request on a busy machine.
+			}
+			refusal = err
+			return true
+		})
 	}
 	if refusal == nil || !strings.Contains(refusal.Error(), "their limit of") {
 		t.Fatalf("got %v, want the limit", refusal)
