@@ -31,8 +31,8 @@ func (l *Lease) Try(size int) bool {
 	return l.try(int64(size))
 }
 
-// TrySpare is Try for an empty lease, and a buffer that only adds speed. It leaves half of the pool to
-// the buffers that are needed.
+// TrySpare is Try for a buffer that only adds speed. It leaves half of the pool to the buffers that are
+// needed, and their reserves too, unless the lease is later made to grow in another way.
 func (l *Lease) TrySpare(size int) bool {
 	p := l.pool
 	if p == nil {
@@ -40,8 +40,12 @@ func (l *Lease) TrySpare(size int) bool {
 	}
 	p.budget.mu.Lock()
 	defer p.budget.mu.Unlock()
-	spare := p.spare.used+int64(size) <= p.budget.reserve || p.used() < p.most/2 && !p.Tight()
-	if spare && !l.closed {
+	growth := int64(size) - l.size
+	if growth <= 0 || l.closed {
+		return true
+	}
+	spare := p.spare.used+growth <= p.budget.reserve || p.used()+growth <= p.most/2 && !p.Tight()
+	if spare {
 		l.move(int64(size), &p.spare)
 	}
 	return spare
@@ -137,7 +141,13 @@ func (l *Lease) try(size int64) bool {
 	return true
 }
 
-func (l *Lease) resize(size int64) { l.move(size, l.pool.lane(size)) }
+func (l *Lease) resize(size int64) {
+	if l.lane == &l.pool.spare && size <= l.size {
+		l.move(size, l.lane)
+	} else {
+		l.move(size, l.pool.lane(size))
+	}
+}
 
 func (l *Lease) move(size int64, to *lane) {
 	if l.lane != nil {

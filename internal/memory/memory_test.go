@@ -65,6 +65,20 @@ func TestSmallBuffersWaitNeitherForLargeNorForSpareOnes(t *testing.T) {
 	}
 }
 
+func TestASpareBufferThatShrinksLeavesTheReserveAlone(t *testing.T) {
+	t.Parallel()
+	b := newBudget()
+	ahead, large := b.Pool(GatewayIn).Lease(), b.Pool(GatewayIn).Lease()
+	if !ahead.TrySpare(message) {
+		t.Fatal("an empty budget has nothing to spare")
+	}
+	ahead.Set(message / 2)
+	new(b.Pool(Outgoing).Lease()).Set(int(b.Shared()))
+	if !large.Try(message) {
+		t.Error("a message waits for what was read ahead of it")
+	}
+}
+
 func TestStalledReadersTakeNothingFromFollowers(t *testing.T) {
 	t.Parallel()
 	b := newBudget()
@@ -155,8 +169,13 @@ func TestNothingIsLostAndNobodyWaitsForNothing(t *testing.T) {
 		pick := func(t *rapid.T) *Lease { return &leases[rapid.IntRange(0, len(leases)-1).Draw(t, "lease")] }
 		size := rapid.SampledFrom([]int{1, Large, Large + 1, message, 4 * message})
 		t.Repeat(map[string]func(*rapid.T){
-			"wait":    func(t *rapid.T) { queue(pick(t), size.Draw(t, "size")) },
-			"try":     func(t *rapid.T) { pick(t).Try(size.Draw(t, "size")) },
+			"wait": func(t *rapid.T) { queue(pick(t), size.Draw(t, "size")) },
+			"try":  func(t *rapid.T) { pick(t).Try(size.Draw(t, "size")) },
+			"spare": func(t *rapid.T) {
+				l := pick(t)
+				l.Release()
+				l.TrySpare(size.Draw(t, "size"))
+			},
 			"set":     func(t *rapid.T) { pick(t).Set(size.Draw(t, "size")) },
 			"release": func(t *rapid.T) { pick(t).Release() },
 			"close":   func(t *rapid.T) { pick(t).Close() },

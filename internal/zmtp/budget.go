@@ -14,10 +14,10 @@ const (
 	modestBacklog = 1 << 20
 	// overdraftGrace is how long a peer may read nothing while the outboxes are over their total.
 	overdraftGrace = 2 * time.Second
-	// A peer that holds memory which others wait for may read nothing for stockGrace, since libzmq
-	// reads in bursts. A Go client has briefGrace, and so has every peer once a crowd waits.
-	stockGrace, briefGrace = 10 * time.Second, time.Second
-	crowd                  = 16
+	// A stock socket that holds memory which others wait for may read nothing for [StockStall]. A Go
+	// client has briefGrace, and so has every peer once a crowd waits.
+	briefGrace = time.Second
+	crowd      = 16
 )
 
 var (
@@ -75,7 +75,7 @@ type stall struct {
 func (b *budget) eviction(s stall) error {
 	grace := briefGrace
 	if s.stock && s.waiting <= crowd {
-		grace = stockGrace
+		grace = StockStall
 	}
 	switch {
 	case b == nil:
