@@ -60,7 +60,6 @@ spec:
             - --advertise=$(POD_NAME).roq.$(POD_NAMESPACE).svc
             - --data-dir=/data
             - --security=/security
-            - --max-pending-total=512MiB # stays well under the memory limit
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
