@@ -120,8 +120,9 @@ func (g *GCM) create(s seat, clusterID string, first *cluster.State) error {
 func (g *GCM) groupConfig(s seat) replica.Config {
 	return replica.Config{
 		Group: s.Group, Member: uint64(s.Member), Dir: g.path(directory, logDirectory),
-		Storage: log.Options{SegmentBytes: trimEvery / 4, TailBytes: 128 << 10, Spare: g.config.Dir.Spare(), Vital: true},
-		Machine: &machine{gcm: g, state: new(cluster.State)}, Transport: g.config.Transport, Locate: g.locate, Forward: true,
+		Storage:  log.Options{SegmentBytes: trimEvery / 4, TailBytes: 128 << 10, Spare: g.config.Dir.Spare(), Vital: true, Repairable: g.repairs},
+		Repaired: g.recordRepair,
+		Machine:  &machine{gcm: g, state: new(cluster.State)}, Transport: g.config.Transport, Locate: g.locate, Forward: true,
 		Changed: func() {
 			g.update(func() {})
 			g.regrouped.Ring()
@@ -193,6 +194,7 @@ func (g *GCM) runGroup(ctx context.Context) error {
 		verdict = g.tend(ctx)
 	})
 	tending.Go(func() { g.catchUp(ctx) })
+	tending.Go(func() { g.scrub(ctx, group) })
 	err := group.Run(ctx)
 	stop()
 	tending.Wait()
