@@ -64,7 +64,7 @@ func (g *GCM) figuresOf(v control.View, q *cluster.Queue) bsonproto.QueueStats {
 	}
 	g.mu.Unlock()
 	var shares []bsonproto.ExchangeStats
-	for _, x := range v.Describe(q).Exchanges {
+	for _, x := range v.Observe(q).Exchanges {
 		share := bsonproto.ExchangeStats{ID: x.ID, Host: x.Host, Unknown: true}
 		i := slices.IndexFunc(reported, func(s bsonproto.ExchangeStats) bool { return s.ID == x.ID })
 		if i >= 0 && x.Health != bsonproto.HealthUnavailable && x.Health != bsonproto.HealthUnknown {

@@ -17,6 +17,24 @@ var severity = []bsonproto.Health{
 
 // Describe returns q as clients see it, with its health. Nothing else decides a queue's health.
 func (v View) Describe(q *cluster.Queue) bsonproto.Queue {
+	described := v.Observe(q)
+	if !v.NoMajority {
+		return described
+	}
+	// The hosts still report, but the State that their reports are held against may be out of date.
+	described.Health, described.Reason = bsonproto.HealthUnknown, "the GCM that was asked is not in touch with a majority of the GCMs"
+	for i := range described.Exchanges {
+		x := &described.Exchanges[i]
+		x.Health, x.Reason = described.Health, described.Reason
+		for j := range x.Replicas {
+			x.Replicas[j].State = bsonproto.ReplicaUnknown
+		}
+	}
+	return described
+}
+
+// Observe is Describe by the hosts' reports alone, as if this GCM had a majority.
+func (v View) Observe(q *cluster.Queue) bsonproto.Queue {
 	described := v.State.Describe(q)
 	described.Health, described.Reason = bsonproto.HealthOK, "it takes messages"
 	for i, p := range q.Exchanges {
@@ -32,10 +50,7 @@ func (v View) Describe(q *cluster.Queue) bsonproto.Queue {
 			described.Health, described.Reason = x.Health, fmt.Sprintf("Exchange %d: %s", p.ID, x.Reason)
 		}
 	}
-	switch {
-	case v.NoMajority:
-		described.Health, described.Reason = bsonproto.HealthUnknown, "the GCM that was asked is not in touch with a majority of the GCMs"
-	case !q.Running:
+	if !q.Running {
 		described.Health, described.Reason = bsonproto.HealthStopped, "an operator stopped it"
 	}
 	return described
@@ -69,7 +84,7 @@ func (v View) exchangeHealth(q *cluster.Queue, p cluster.Placement, replicas []b
 
 func (v View) durableHealth(q *cluster.Queue, p cluster.Placement, replicas []bsonproto.Replica) (bsonproto.Health, string) {
 	var voters, running, staying int
-	var led, unknown bool
+	var led, unknown, whole bool
 	var full string
 	var ailments []string
 	for i, r := range p.Replicas {
@@ -89,10 +104,14 @@ func (v View) durableHealth(q *cluster.Queue, p cluster.Placement, replicas []bs
 		}
 		unknown = unknown || state == bsonproto.ReplicaUnknown
 		led = led || !down && state != bsonproto.ReplicaUnknown && r.Created && !trouble.Leaderless
+		whole = whole || r.Voter && state != bsonproto.ReplicaDamaged && state != bsonproto.ReplicaRepairing
 		full = cmp.Or(full, trouble.Full)
 	}
 	if staying < q.Storage.Replicas {
 		ailments = append(ailments, fmt.Sprintf("it has %d of %d replicas, and no host takes another", staying, q.Storage.Replicas))
+	}
+	if !whole {
+		ailments = append(ailments, fmt.Sprintf("no replica is whole: see 'roqctl queue verify %s'", q.Name))
 	}
 	why := strings.Join(ailments, "; ")
 	switch {
