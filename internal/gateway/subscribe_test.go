@@ -99,20 +99,20 @@ func TestSocketsShareOneSubscription(t *testing.T) {
 	a.expectTopics("q/a1")
 	b.expectTopics("q/b1")
 	all.expectTopics("q/a1", "q/b1", "q/c1")
-	r.awaitSubscribers("q", 1)
+	r.awaitSubscribers(1)
 
 	a.conn.Close()
 	all.conn.Close()
 	r.publish("q/a2", "q/b2")
 	b.expectTopics("q/b2")
 	b.conn.Close()
-	r.awaitSubscribers("q", 0)
+	r.awaitSubscribers(0)
 }
 
-func (r rig) awaitSubscribers(queue string, want int) {
+func (r rig) awaitSubscribers(want int) {
 	r.t.Helper()
 	testcluster.Eventually(r.t, fmt.Sprint("the Exchange has subscribers: ", want), func() bool {
-		stats, err := r.Client().Stats(r.t.Context(), queue)
+		stats, err := r.Client().Stats(r.t.Context(), "q")
 		return err == nil && len(stats.Exchanges) == 1 && stats.Exchanges[0].Subscribers == want
 	})
 }
@@ -137,11 +137,11 @@ func TestAStoppedSocketCostsTheOthersNothing(t *testing.T) {
 				t.Fatalf("%v messages were dropped", dropped)
 			}
 			if kind == "durable" {
-				r.awaitSubscribers("q", 1) // Nothing is read for a socket that does not read.
+				r.awaitSubscribers(1) // Nothing is read for a socket that does not read.
 				for i := range sent {
 					stopped.expect(fmt.Sprint("q/", i), payload)
 				}
-				r.awaitSubscribers("q", 2)
+				r.awaitSubscribers(2)
 			}
 		})
 	}

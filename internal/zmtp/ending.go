@@ -11,7 +11,7 @@ import (
 
 const (
 	// catchUpLimit is how long a sender that is ahead of its reader is given to empty its buffers.
-	catchUpLimit = 900 * time.Millisecond
+	catchUpLimit = 2500 * time.Millisecond
 	// libzmqBatch is how much libzmq reads or writes in one turn of its event loop.
 	libzmqBatch = 8192
 )
