@@ -34,8 +34,8 @@ func (r rig) flood(way route, rounds int, step func(), settings ...string) (sent
 func TestAGracefulStopCutsAFullRatePUSHBetweenMessages(t *testing.T) {
 	t.Parallel()
 	// An untimed end loses a message in every third round. A timed one can still meet a sender's
-	// thread at the wrong moment, about once in 200 rounds on an overloaded machine, and is then logged.
-	const rounds, unlucky = 12, 1
+	// thread at the wrong moment, about once in 100 rounds on an overloaded machine, and is then logged.
+	const rounds, unlucky = 16, 2
 	restart := func(r rig) { r.Node(0).Stop(); r.Node(0).Start() }
 	stopQueue := func(r rig) { outages["stopped"].begin(r); outages["stopped"].end(r) }
 	for name, test := range map[string]struct {

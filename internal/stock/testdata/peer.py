@@ -107,12 +107,12 @@ def read(topic: str, count: str, rate: str = "0", slow: str = "0", start: str = 
 
 def listen(steps: str) -> None:
     """Subscribe to each +PREFIX and cancel each -PREFIX. Then print the keys that arrive."""
-    socket = connect(zmq.SUB)
+    socket = connect(zmq.XSUB)  # A SUB would hide what it should not have been sent.
     for step in steps.split(","):
         if step == "wait":  # Only a connection that is up carries each later step by itself.
             say(socket.recv_multipart()[0].decode())
             continue
-        (socket.subscribe if step[0] == "+" else socket.unsubscribe)(step[1:])
+        socket.send(bytes([step[0] == "+"]) + step[1:].encode())
     while True:
         say(socket.recv_multipart()[0].decode())
 
