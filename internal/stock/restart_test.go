@@ -61,6 +61,9 @@ func TestAGracefulStopCutsAFullRatePUSHBetweenMessages(t *testing.T) {
 				if number < next {
 					t.Fatalf("message %d came after %d", number, next-1)
 				}
+				if number > next {
+					t.Logf("message %d came after %d", number, next-1)
+				}
 				lost += number - next
 				next = number + 1
 				return next == sent
