@@ -120,7 +120,7 @@ func startCluster(ctx context.Context, roqd, dir string) (*cluster, error) {
 	gcms := strings.Join(c.gcms, ",")
 	for i, h := range c.hosts {
 		h.args = h.inside(roqd, "--listen", h.name, "--gcm", gcms, "--data-dir", h.dataDir, "--rebuild-after", "2s",
-			"--disk-reserve", diskReserve, "--security", filepath.Join(security, h.name))
+			"--disk-reserve", fmt.Sprint(diskReserve), "--security", filepath.Join(security, h.name))
 		if err := errors.Join(h.mountDisk(), h.plugIn(fmt.Sprint("host", i))); err != nil {
 			return nil, err
 		}

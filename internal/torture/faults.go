@@ -92,7 +92,7 @@ func (in *injector) inject(ctx context.Context, f fault, hosts []*host) error {
 			return errors.Join(whileDead(hosts[:1], func() error { return nil }), hold())
 		})
 	case fillSeveral:
-		full := hosts[:2+f.choice%(hostCount-1)]
+		full := hosts[:hostCount-f.choice%(hostCount-1)]
 		return whileFull(ctx, full, func() error {
 			if len(full) == 2 { // An Exchange may still have a majority with room.
 				return hold()

@@ -30,7 +30,7 @@ type load struct {
 	publishing     sync.WaitGroup
 }
 
-func startLoad(ctx context.Context, c *client.Client, withBulk bool) (*load, error) {
+func startLoad(ctx context.Context, c *client.Client, workers *crew, withBulk bool) (*load, error) {
 	l := &load{client: c}
 	ctx, l.stopPublishing = context.WithCancel(ctx)
 	for i := range liveReaders {
@@ -61,20 +61,21 @@ func startLoad(ctx context.Context, c *client.Client, withBulk bool) (*load, err
 		l.publishing.Go(func() { w.publish(ctx) })
 	}
 	if withBulk {
-		l.publishing.Go(func() { l.publishBulk(ctx) })
+		l.publishing.Go(func() { l.publishBulk(ctx, workers) })
 	}
 	return l, nil
 }
 
-// publishBulk keeps pace with the live subscribers, so that none has an excuse for a gap.
-func (l *load) publishBulk(ctx context.Context) {
+// publishBulk keeps pace with the live subscribers, so that none has an excuse for a gap, and with the
+// workers, whose backlog would else keep the queue full on a slow machine.
+func (l *load) publishBulk(ctx context.Context, workers *crew) {
 	w := l.writers[bulkPublisher]
 	for pause(ctx, 100*time.Millisecond) {
-		fits := !l.bulkHeld.Load()
+		read := workers.bulkDone()
 		for _, r := range l.readers {
-			fits = fits && w.bytesThroughNext(r.highestOf(w.id)) <= mostUnreadBytes
+			read = min(read, r.highestOf(w.id))
 		}
-		if fits {
+		if !l.bulkHeld.Load() && w.bytesThroughNext(read) <= mostUnreadBytes {
 			w.publishNext(ctx)
 		}
 	}
@@ -104,13 +105,10 @@ func (l *load) lastConfirmed() (last []int) {
 	return last
 }
 
-// awaitConfirms leaves out the bulk publisher, which may be held back.
+// awaitConfirms waits until each publisher has a confirm for a message that it has yet to publish. It
+// leaves out the bulk publisher, which may be held back.
 func (l *load) awaitConfirms(ctx context.Context) error {
-	return awaitConfirmsOf(ctx, l.writers[:publisherCount])
-}
-
-// awaitConfirmsOf waits until each writer has a confirm for a message that it has yet to publish.
-func awaitConfirmsOf(ctx context.Context, writers []*writer) error {
+	writers := l.writers[:publisherCount]
 	var taken []int
 	for _, w := range writers {
 		published, _ := w.progress()
@@ -139,7 +137,7 @@ func (l *load) takeLongestPause() (longest time.Duration) {
 func (l *load) finish(ctx context.Context) (published [][]fate, readings []reading, err error) {
 	flowing, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
-	err = awaitConfirmsOf(flowing, l.writers)
+	err = l.awaitConfirms(flowing)
 	l.stopPublishing()
 	l.publishing.Wait()
 	for _, w := range l.writers {

@@ -69,7 +69,7 @@ func (o options) record(ctx context.Context, c *cluster, faults []fault) (h hist
 	defer workers.stop()
 	// A loss that is expected must show in the replay, so retention is kept from passing it.
 	trims := !o.expectLoss
-	l, err := startLoad(ctx, c.client, trims)
+	l, err := startLoad(ctx, c.client, workers, trims)
 	if err != nil {
 		return h, err
 	}

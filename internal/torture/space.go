@@ -14,7 +14,7 @@ import (
 const (
 	// diskBytes holds a replica of every Exchange at its largest, and the reserve.
 	diskBytes   = 256 << 20
-	diskReserve = "24MiB"
+	diskReserve = 24 << 20
 )
 
 // mountDisk gives the host a file system of its own, which ends with the run's mount namespace.
@@ -41,13 +41,12 @@ func (h *host) wipe() error { return os.RemoveAll(h.dataDir) }
 // fillDisk is another program. It takes the disk's last byte, and then all that comes free, until
 // release is called.
 func (h *host) fillDisk(ctx context.Context) (release func() error, _ error) {
-	file, err := os.OpenFile(filepath.Join(h.disk, "filler"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	file, err := os.Create(filepath.Join(h.disk, "filler"))
 	if err != nil {
 		return nil, err
 	}
-	// This is much quicker than writing. If roqd takes some of the room first, the writes do it all.
-	if err := takeMost(file); err != nil {
-		log.Printf("  %v", err)
+	if err := h.shrinkDisk(); err != nil {
+		return nil, errors.Join(err, file.Close())
 	}
 	chunk := make([]byte, 1<<20)
 	fill := func() error {
@@ -73,16 +72,22 @@ func (h *host) fillDisk(ctx context.Context) (release func() error, _ error) {
 	}()
 	return func() error {
 		cancel()
-		return errors.Join(<-ended, file.Close(), os.Remove(file.Name()))
+		return errors.Join(<-ended, file.Close(), os.Remove(file.Name()), h.resizeDisk(diskBytes))
 	}, nil
 }
 
-func takeMost(file *os.File) error {
+// shrinkDisk leaves a little more than the reserve, since to write all the rest would take seconds.
+func (h *host) shrinkDisk() error {
 	var disk syscall.Statfs_t
-	if err := syscall.Statfs(file.Name(), &disk); err != nil {
+	if err := syscall.Statfs(h.disk, &disk); err != nil {
 		return err
 	}
-	return command("fallocate", "--length", fmt.Sprint(disk.Bavail*uint64(disk.Bsize)/10*9), file.Name())
+	used := (disk.Blocks - disk.Bfree) * uint64(disk.Bsize)
+	return h.resizeDisk(min(used+diskReserve+largestPayload, diskBytes))
+}
+
+func (h *host) resizeDisk(bytes uint64) error {
+	return command("mount", "--options-mode=ignore", "-o", fmt.Sprint("remount,size=", bytes), h.disk)
 }
 
 func whileFull(ctx context.Context, hosts []*host, do func() error) error {

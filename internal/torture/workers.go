@@ -37,6 +37,8 @@ type crew struct {
 
 	mu   sync.Mutex
 	done []message
+	// highestBulk is the highest number of a bulk message that is done.
+	highestBulk int
 }
 
 func startCrew(ctx context.Context, c *cluster, seed uint64) (*crew, error) {
@@ -103,7 +105,16 @@ func (w *crew) handle(m message) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.done = append(w.done, m)
+	if m.Publisher == bulkPublisher {
+		w.highestBulk = max(w.highestBulk, m.Number)
+	}
 	return nil
+}
+
+func (w *crew) bulkDone() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.highestBulk
 }
 
 // finish lets the workers empty the group, and returns what became of its jobs.
