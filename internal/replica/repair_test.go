@@ -57,6 +57,9 @@ var harms = map[string]func([]byte, int) []byte{"data": flipData, "header": flip
 func (c *cluster) verify(id uint64) Findings {
 	c.t.Helper()
 	f, err := c.members[id].Verify(c.t.Context(), func(int64) error { return nil })
+	if errors.Is(err, os.ErrClosed) {
+		err = errors.Join(err, c.end(id))
+	}
 	c.must(err)
 	return f
 }
