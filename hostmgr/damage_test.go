@@ -120,11 +120,11 @@ func expectJobs(t *testing.T, c *client.Client, end int, except ...int) {
 	}
 }
 
-func awaitVoting(t *testing.T, c *client.Client, count int) {
+func awaitThreeVoters(t *testing.T, c *client.Client) {
 	t.Helper()
-	testcluster.Eventually(t, fmt.Sprint(count, " replicas vote"), func() bool {
+	testcluster.Eventually(t, "three replicas vote", func() bool {
 		q, err := c.Queue(t.Context(), "q")
-		return err == nil && len(q.Exchanges[0].Replicas) == count &&
+		return err == nil && len(q.Exchanges[0].Replicas) == 3 &&
 			!slices.ContainsFunc(q.Exchanges[0].Replicas, func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting })
 	})
 }
@@ -152,7 +152,7 @@ func TestADamagedLeaderBesideAWipedHostHealsByItself(t *testing.T) {
 	path := flip(t, hosts[0], 5)
 	hosts[2].Start()
 	awaitHolds(t, hosts[2], 99)
-	awaitVoting(t, c, 3)
+	awaitThreeVoters(t, c)
 	awaitHolds(t, hosts[0], 5)
 	if repaired, _ := segmentWith(t, hosts[0], numbered(5)); repaired != path {
 		t.Errorf("%s was replaced by %s", path, repaired)
@@ -183,7 +183,7 @@ func TestReadersAndGroupsWaitForRepairsOfEveryReplica(t *testing.T) {
 			flip(t, hosts[0], 60) // only a read can find these
 			flip(t, hosts[2], 20)
 			read(t, c, 100)
-			awaitVoting(t, c, 3)
+			awaitThreeVoters(t, c)
 		})
 	}
 }

@@ -170,14 +170,14 @@ func TestSalvageUnderLoadLosesOnlyWhatEveryReplicaHasLost(t *testing.T) {
 		must(t, errors.Join(p.Publish(t.Context(), nil, padded(end)), p.Flush(t.Context())))
 	}
 	must(t, errors.Join(<-salvaged, p.Close()))
-	awaitVoting(t, c, 3)
+	awaitThreeVoters(t, c)
 	hosts[0].Stop()
 	expectPadded(t, c, end, 50)
 }
 
 func expectOneGroup(t *testing.T, c *client.Client, old []string, hosts []*testcluster.Node) {
 	t.Helper()
-	awaitVoting(t, c, 3)
+	awaitThreeVoters(t, c)
 	for _, n := range hosts {
 		awaitHolds(t, n, 100)
 		testcluster.Eventually(t, "the replicas that were left out are deleted", func() bool {
