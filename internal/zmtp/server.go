@@ -130,7 +130,7 @@ func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) 
 	err := c.Within(ctx, func() error { return s.serve(ctx, c, service) })
 	c.Close()
 	c.in.release()
-	if cause := c.CutOff(err); cause != nil { // Only one call hears of a timeout, and that may be a write.
+	if cause := c.CutOff(err); cause != nil {
 		err = cause
 	}
 	switch {

@@ -1,7 +1,9 @@
 package zmtp
 
 import (
+	"context"
 	"errors"
+	"io"
 	"syscall"
 	"time"
 )
@@ -13,6 +15,11 @@ const StockStall = 12 * time.Second
 // CutOff returns why this side has ended the connection of a peer that had not left, or nil. It takes
 // the error of the last read.
 func (c *Conn) CutOff(readErr error) error {
+	if errors.Is(readErr, io.EOF) { // Only one call hears of a timeout, and the writer may have yet to note it.
+		ctx, cancel := context.WithTimeout(context.Background(), lingerTimeout)
+		defer cancel()
+		_ = c.AwaitPending(ctx, 0) // Its error is read below.
+	}
 	c.out.mu.Lock()
 	defer c.out.mu.Unlock()
 	for _, err := range []error{c.out.err, readErr} {
