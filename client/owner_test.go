@@ -30,7 +30,8 @@ func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
 			must(t, err)
 			must(t, errors.Join(p.Publish(ctx, nil, []byte("first")), p.Flush(ctx)))
 			var id string
-			for m := range s.Messages(ctx) {
+			for m, err := range s.Messages(ctx) {
+				must(t, err)
 				id = string(m.Publisher)
 				break
 			}

@@ -52,6 +52,7 @@ func TestAQueuesLife(t *testing.T) {
 	r.do(grow, "q").succeeds()
 	same(t, r.describeQ().Exchanges[1], bsonproto.Exchange{
 		ID: 2, Epoch: 2, Host: "127.0.0.2", State: bsonproto.ExchangeRunning, Front: "127.0.0.2:5508", Back: "127.0.0.2:5509",
+		Health: bsonproto.HealthOK, Reason: "it takes messages",
 	})
 	same(t, replyOf[bsonproto.HostsReply](r.do(bsonproto.CmdListHosts, "")).Hosts, []bsonproto.Host{
 		{Name: "127.0.0.1", State: bsonproto.HostUp, Version: "v1", Monitors: 1, Exchanges: 1},
@@ -87,6 +88,9 @@ func TestRestartKeepsQueuesAndPorts(t *testing.T) {
 	r.stop()
 
 	r = start(t, config)
+	x := &before.Exchanges[0]
+	x.Health, x.Reason = bsonproto.HealthUnknown, "its host 127.0.0.1 has not reported"
+	before.Health, before.Reason = x.Health, "Exchange 1: "+x.Reason
 	same(t, replyOf[bsonproto.QueuesReply](r.do(bsonproto.CmdListQueues, "")).Queues, []bsonproto.Queue{before})
 	r.admin(doc{"CMD": grow, "QName": "q", "Host": "127.0.0.1"}).fails(bsonproto.ReasonUnavailable, "127.0.0.1 is not connected")
 	r.do(stop, "q").succeeds()
@@ -228,7 +232,8 @@ func TestStatsAreOfThePresentRun(t *testing.T) {
 	}
 	r.do(create, "q").succeeds()
 	same(t, publishers("q"), []int{0})
-	must(t, wire.Send(h.c, cluster.Heartbeat{Stats: []bsonproto.QueueStats{{Name: "q", Publishers: 7}, {Name: "gone"}}}))
+	seven := cluster.SumStats("q", []bsonproto.ExchangeStats{{ID: 1, Publishers: 7}})
+	must(t, wire.Send(h.c, cluster.Heartbeat{Stats: []bsonproto.QueueStats{seven, {Name: "gone"}}}))
 	r.do(create, "p").succeeds() // its heartbeats come behind that one
 	same(t, publishers(""), []int{0, 7})
 	r.do(stop, "q").succeeds()

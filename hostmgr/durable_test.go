@@ -175,6 +175,10 @@ func TestAHostOutlastsAStrangerAtItsGCMsAddress(t *testing.T) {
 	gcm := cluster.GCMNode()
 	gcm.Stop()
 	gcm.Wipe()
+	// The stranger's cluster is founded elsewhere, and is in use: an unused one would give way.
+	stranger := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.DataDir = gcm.Options().DataDir }})
+	must(t, stranger.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "other"}))
+	stranger.Node(0).Stop()
 	gcm.Start()
 	testcluster.Eventually(t, "the host is refused", func() bool { return strings.Contains(cluster.Node(0).Log(), "a GCM refuses this host") })
 	must(t, errors.Join(p.Publish(t.Context(), nil, []byte(numbered(1))), p.Close()))
