@@ -152,7 +152,10 @@ func (g *GCM) admit(ctx context.Context, r joinRequest) (any, error) {
 		return nil, err
 	}
 	change := state.SetGCMs{Remove: r.Invitation, Put: &r.Entry}
-	if _, listed := state.GCMMember(g.current().GCMs, r.Former); listed {
+	if former, listed := state.GCMMember(g.current().GCMs, r.Former); listed {
+		if g.memberLevels(ctx)[r.Former] != 0 {
+			return nil, invalid("its data directory is a copy of the one that %s is running on", former.Host)
+		}
 		change.Remove = r.Former // Its entry may have another address.
 	}
 	if _, repeated := state.GCMMember(g.current().GCMs, r.Entry.Member); repeated {

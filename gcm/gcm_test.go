@@ -234,7 +234,8 @@ func TestStatsAreOfThePresentRun(t *testing.T) {
 	same(t, publishers("q"), []int{0})
 	seven := cluster.SumStats("q", []bsonproto.ExchangeStats{{ID: 1, Publishers: 7}})
 	must(t, wire.Send(h.c, cluster.Heartbeat{Stats: []bsonproto.QueueStats{seven, {Name: "gone"}}}))
-	r.do(create, "p").succeeds() // its heartbeats come behind that one
+	// Its heartbeats come behind that one. With ports it would take those of q, which would then be starting.
+	r.admin(doc{"CMD": create, "QName": "p", "NoPlainPorts": true}).succeeds()
 	same(t, publishers(""), []int{0, 7})
 	r.do(stop, "q").succeeds()
 	same(t, publishers(""), []int{0})

@@ -209,14 +209,3 @@ func (g *GCM) catchUp(ctx context.Context) {
 		}
 	}
 }
-
-// StoredHost returns the name that this member has in its stored group, or "" if it has none.
-func (g *GCM) StoredHost() string {
-	s := g.standing()
-	for _, m := range s.Members {
-		if m.ID == uint64(s.Member) {
-			return m.Address
-		}
-	}
-	return ""
-}

@@ -40,6 +40,8 @@ type card struct {
 type probeRequest struct {
 	Cmd  bsonproto.Command `bson:"CMD"`
 	From card
+	// HostID asks for the name of a host.
+	HostID string `bson:",omitempty"`
 }
 
 type probeReply struct {
@@ -47,6 +49,8 @@ type probeReply struct {
 	From            card
 	// Level is that of its version.
 	Level int
+	// HostName is that of the request's HostID, if it is known.
+	HostName string `bson:",omitempty"`
 	// Empty says that the data directory has never been in a cluster.
 	Empty bool
 	// Revision is that of its State, or 0 if it has none.
@@ -78,6 +82,7 @@ func (g *GCM) answerProbe(_ context.Context, r probeRequest) (any, error) {
 	g.meet(r.From)
 	s, current := g.standing(), g.current()
 	reply := probeReply{Reply: bsonproto.Success(), From: g.card(), Level: level.Current, Empty: g.config.Dir.Cluster() == "" && current.Cluster == ""}
+	reply.HostName = current.HostName(r.HostID)
 	reply.UsersRevision = g.config.Server.Gate().Revision()
 	if s.group != nil && len(s.Members) > 0 {
 		reply.Revision = current.Revision
@@ -93,11 +98,15 @@ func (g *GCM) answerProbe(_ context.Context, r probeRequest) (any, error) {
 
 // probe returns the answers of those that give one.
 func (g *GCM) probe(ctx context.Context, addrs []string) []probeReply {
+	return g.probeWith(ctx, addrs, probeRequest{Cmd: cmdProbe, From: g.card()})
+}
+
+func (g *GCM) probeWith(ctx context.Context, addrs []string, request probeRequest) []probeReply {
 	replies := make([]probeReply, len(addrs))
 	var asking sync.WaitGroup
 	for i, addr := range addrs {
 		asking.Go(func() {
-			if err := g.ask(ctx, addr, probeTimeout, probeRequest{Cmd: cmdProbe, From: g.card()}, &replies[i]); err != nil {
+			if err := g.ask(ctx, addr, probeTimeout, request, &replies[i]); err != nil {
 				g.config.Log.Debug("another GCM does not answer", "gcm", addr, "cause", err)
 			} else if replies[i].Err() == nil {
 				replies[i].addr = addr
@@ -140,4 +149,23 @@ func (g *GCM) locate(member uint64) string {
 	}
 	entry, _ := state.GCMMember(g.state.GCMs, int64(member))
 	return entry.Host
+}
+
+// OtherNames returns the names under which this member's log, and the other GCMs, know its host,
+// apart from its present one. It may be called before [GCM.Run], and tells the others nothing.
+func (g *GCM) OtherNames(ctx context.Context) []string {
+	s := g.standing()
+	var names []string
+	for _, m := range s.Members {
+		if m.ID == uint64(s.Member) {
+			names = append(names, m.Address)
+		}
+	}
+	if s.Member != 0 {
+		for _, r := range g.probeWith(ctx, g.peers(), probeRequest{Cmd: cmdProbe, HostID: g.config.Dir.HostID()}) {
+			names = append(names, r.HostName)
+		}
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" || name == g.config.Mesh.Name() })
 }

@@ -146,7 +146,11 @@ func (h *Host) capacity() int64 {
 	if err != nil {
 		return 0
 	}
-	return max(int64(usage.Total)-h.config.DiskReserve, 0)
+	size := int64(usage.Total)
+	if size <= h.config.DiskReserve {
+		return size // The disk takes no message until the reserve is lowered.
+	}
+	return size - h.config.DiskReserve
 }
 
 func (h *Host) converse(ctx context.Context, gcm string, c *zmtp.Conn, sent *told) error {

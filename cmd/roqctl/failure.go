@@ -66,7 +66,7 @@ func advice(err error, queue string) string {
 	case errors.Is(err, client.ErrQueueExists):
 		return fmt.Sprintf("Choose another name, or see 'roqctl queue show %s'.", queue)
 	case errors.Is(err, client.ErrNoRoom):
-		return fmt.Sprintf("Free some disk space, or raise the limit with 'roqctl queue set %s --max-bytes SIZE'.", queue)
+		return fmt.Sprintf("At the queue's limit, raise it with 'roqctl queue set %s --max-bytes SIZE'. On a full disk, free space or lower it.", queue)
 	case errors.Is(err, client.ErrQueueStopped):
 		return fmt.Sprintf("'roqctl queue start %s' starts it.", queue)
 	}

@@ -21,7 +21,7 @@ func parseStart(text string, now time.Time) (_ client.Start, instant time.Time, 
 	case "start":
 		return client.FromStart, instant, nil
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, time.DateOnly} {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateTime, "2006-01-02 15:04", time.DateOnly} {
 		if t, err := time.ParseInLocation(layout, text, now.Location()); err == nil {
 			return client.FromTime(t), t, nil
 		}
@@ -52,6 +52,8 @@ func (a *app) noteInstant(s *client.Subscriber, instant time.Time) {
 type positionFile struct {
 	path  string
 	saved string
+	// empty is set by load for a file that exists, and holds nothing.
+	empty bool
 }
 
 // load returns the saved position, or otherwise if the file is missing or empty.
@@ -63,7 +65,9 @@ func (f *positionFile) load(otherwise client.Start) (client.Start, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("cannot read the position: %w", err)
 	}
-	if text = bytes.TrimSpace(text); len(text) == 0 {
+	text = bytes.TrimSpace(text)
+	if len(text) == 0 {
+		f.empty = err == nil
 		return otherwise, nil
 	}
 	var position client.Position

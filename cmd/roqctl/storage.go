@@ -127,8 +127,12 @@ func describeRetention(s bsonproto.Storage) string {
 	if s.WhenFull == bsonproto.RefuseNew {
 		then = "refuses new messages"
 	}
+	size := units.FormatSize(s.MaxBytes)
+	if !strings.HasSuffix(size, "B") {
+		size += " bytes"
+	}
 	age := units.FormatDuration(time.Duration(s.MaxAgeMillis) * time.Millisecond)
-	return fmt.Sprintf("%s and %s per Exchange, and %s when full", age, units.FormatSize(s.MaxBytes), then)
+	return fmt.Sprintf("%s and %s per Exchange, and %s when full", age, size, then)
 }
 
 // stored is what Exchanges retain.

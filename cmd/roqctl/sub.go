@@ -68,6 +68,9 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
 			if config.From, err = place.load(start); err != nil {
 				return err
 			}
+			if place.empty {
+				a.notef("warning: %s is empty, so this begins at --from %s", place.path, from)
+			}
 			out := bufio.NewWriterSize(a.stdout, ioBufferSize)
 			write := a.messageWriter(out)
 			if udp != "" {

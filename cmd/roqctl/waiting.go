@@ -3,8 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -36,19 +36,26 @@ func (a *app) noteObstacles(ctx context.Context, c *client.Client, queue string)
 			return
 		}
 		q, err := c.Queue(ctx, queue)
-		if err != nil || q.Health == bsonproto.HealthUnknown {
-			continue // Traffic needs no GCM, and the command itself reports a queue that has gone.
+		if ctx.Err() != nil || errors.Is(err, client.ErrNoQueue) || errors.Is(err, client.ErrRefused) {
+			return // The command itself reports these.
 		}
-		obstacle := ""
-		if q.Health == bsonproto.HealthUnavailable || q.Health == bsonproto.HealthStopped {
-			obstacle = fmt.Sprintf("waiting: queue %s is %s: %s", queue, q.Health, q.Reason)
-		}
-		if obstacle == "" && slices.ContainsFunc(q.Exchanges, isDamagedEverywhere) {
-			obstacle = fmt.Sprintf("warning: queue %s is damaged, and readers wait where it is: %s\nSee 'roqctl queue verify %[1]s'.", queue, q.Reason)
-		}
-		if obstacle != shown {
-			a.notef("%s", cmp.Or(obstacle, fmt.Sprintf("queue %s is available again", queue)))
+		if obstacle := describeObstacle(queue, q, err); obstacle != shown {
+			a.notef("%s", cmp.Or(obstacle, fmt.Sprintf("queue %s is available", queue)))
 			shown = obstacle
 		}
 	}
+}
+
+// describeObstacle returns "" for a queue that serves its clients. Traffic needs no GCM, so where
+// none can tell it only warns.
+func describeObstacle(name string, q bsonproto.Queue, err error) string {
+	switch {
+	case err != nil:
+		return fmt.Sprintf("warning: no GCM can tell the health of queue %s, so nothing in it can fail over", name)
+	case q.Health == bsonproto.HealthUnknown:
+		return fmt.Sprintf("warning: the health of queue %s is unknown: %s", name, q.Reason)
+	case q.Health == bsonproto.HealthUnavailable || q.Health == bsonproto.HealthStopped:
+		return fmt.Sprintf("waiting: queue %s is %s: %s", name, q.Health, q.Reason)
+	}
+	return ""
 }

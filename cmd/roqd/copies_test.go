@@ -89,6 +89,15 @@ func TestACopyNeverDisturbsItsOriginal(t *testing.T) {
 		return err == nil && len(status.Hosts) == 4 && len(status.GCMs) == 3 && status.Queues[0].Health == bsonproto.HealthOK &&
 			slices.ContainsFunc(status.GCMs, func(m bsonproto.GCM) bool { return m.Host == copies[1].HostName() && !m.Unreachable })
 	})
+	wantExit(t, spawn(t, cluster.Node(1).Options().Args()), exitFailed, "is a copy of the one that "+copies[1].HostName()) // The old machine boots.
+	gcms, err := c.GCMs(t.Context())
+	if err != nil || len(gcms) != 3 || slices.ContainsFunc(gcms, func(m bsonproto.GCM) bool { return m.Unreachable }) {
+		t.Errorf("the GCMs have become %+v, %v", gcms, err)
+	}
+
+	empty := testcluster.NodeOptions(t)
+	empty.MovedFrom = cluster.Node(1).Name()
+	wantExit(t, spawn(t, empty.Args()), exitFailed, "holds no host")
 }
 
 func listenBeforeFounding(_ int, o *node.Options) { o.FoundAfter = node.Defaults().FoundAfter }

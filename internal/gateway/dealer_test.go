@@ -31,6 +31,8 @@ func TestMistakesGetAnError(t *testing.T) {
 	r := start(t, 1)
 	r.transient("t")
 	d := r.dial(zmtp.Dealer)
+	d.send("PUB") // An empty message that comes first is a probe, and gets no answer.
+	d.expect("ERROR", "*PUB takes")
 	for message, want := range map[string]string{
 		"": "unknown verb", "pub": "unknown verb", "PUB tag": "PUB takes", "ACK 1": "no job", "EXTEND": "EXTEND takes",
 		"NACK 1 why soon": "milliseconds", "WORK t": "no slash", "WORK t/g 0": "concurrency", "WORK t/g": "durable",

@@ -26,6 +26,9 @@ const drillAdvice = `to try a backup, see "A restore drill" in docs/operations.m
 // is now. It comes before the host's own port is bound.
 func (n *Node) checkPlace() (last, now datadir.Place, err error) {
 	last, now, err = n.dir.Places(n.options.HostName())
+	if err == nil && n.dir.Cluster() == "" && n.options.MovedFrom != "" {
+		err = refuse("moved-from", ": the data directory %s holds no host: check --data-dir, or leave the setting out", n.dir.Path())
+	}
 	if err != nil || n.dir.Cluster() == "" {
 		return last, now, err
 	}

@@ -82,11 +82,11 @@ func (p *gcmPart) invitation() (config gcm.Config, invited bool) {
 	return config, config.Invitation != 0
 }
 
-func (p *gcmPart) formerHost() string {
+func (p *gcmPart) otherNames() []string {
 	if g := p.running.Load(); g != nil {
-		return g.StoredHost()
+		return g.OtherNames(context.Background())
 	}
-	return ""
+	return nil
 }
 
 func (p *gcmPart) ready() error {

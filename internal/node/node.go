@@ -104,9 +104,9 @@ func New(o Options, log *slog.Logger) (*Node, error) {
 
 // claimDataDir records how and where the directory is used, once nothing else can stop the start.
 func (n *Node) claimDataDir(last, now datadir.Place) error {
-	// A directory of format 1 records no place, but its GCM knows where it ran.
-	if former := n.member.formerHost(); last.Host == "" && former != "" && former != now.Host {
-		if err := n.checkOriginal(former); err != nil {
+	// A directory of format 1 records no place, and an original does not know that a copy has replaced it.
+	for _, name := range n.member.otherNames() {
+		if err := n.checkOriginal(name); err != nil {
 			return err
 		}
 	}

@@ -112,7 +112,7 @@ func (s *Store) expired(limits bsonproto.Storage, wall time.Time, steady time.Du
 }
 
 // Measure returns the offset after the last confirmed message, and how many messages would be deleted
-// at once under other limits.
+// under other limits: at once, or as soon as the groups have finished them.
 func (s *Store) Measure(ctx context.Context, limits bsonproto.Storage) (end, excess int64, err error) {
 	cut, err := s.expired(limits, time.Now(), time.Since(s.opened))
 	if s.check(err) != nil {
@@ -123,6 +123,5 @@ func (s *Store) Measure(ctx context.Context, limits bsonproto.Storage) (end, exc
 	if err := s.confirmLead(ctx, s.term); err != nil {
 		return 0, 0, err
 	}
-	finished, _ := s.finished()
-	return s.ledger.Offset, max(min(cut, finished)-s.ledger.Start, 0), nil
+	return s.ledger.Offset, max(min(cut, s.ledger.Offset)-s.ledger.Start, 0), nil
 }

@@ -22,7 +22,11 @@ func (v View) Describe(q *cluster.Queue) bsonproto.Queue {
 		return described
 	}
 	// The hosts still report, but the State that their reports are held against may be out of date.
-	described.Health, described.Reason = bsonproto.HealthUnknown, "the GCM that was asked is not in touch with a majority of the GCMs"
+	reason := "the GCM that was asked is not in touch with a majority of the GCMs"
+	if described.Health != bsonproto.HealthOK {
+		reason += fmt.Sprintf("; by what it hears, the queue is %s: %s", described.Health, described.Reason)
+	}
+	described.Health, described.Reason = bsonproto.HealthUnknown, reason
 	for i := range described.Exchanges {
 		x := &described.Exchanges[i]
 		x.Health, x.Reason = described.Health, described.Reason
