@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -56,6 +57,8 @@ func describeObstacle(name string, q bsonproto.Queue, err error) string {
 		return fmt.Sprintf("warning: the health of queue %s is unknown: %s", name, q.Reason)
 	case q.Health == bsonproto.HealthUnavailable || q.Health == bsonproto.HealthStopped:
 		return fmt.Sprintf("waiting: queue %s is %s: %s", name, q.Health, q.Reason)
+	case slices.ContainsFunc(q.Exchanges, isDamagedEverywhere):
+		return fmt.Sprintf("warning: queue %s is damaged, and readers wait where it is: %s", name, q.Reason)
 	}
 	return ""
 }

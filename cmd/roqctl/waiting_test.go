@@ -18,6 +18,10 @@ func TestAWaitIsExplainedAlsoWithoutAMajorityOfGCMs(t *testing.T) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
+	damaged := bsonproto.Queue{Exchanges: []bsonproto.Exchange{{Replicas: []bsonproto.Replica{{State: bsonproto.ReplicaRepairing}}}}}
+	if got := describeObstacle("q", damaged, nil); !strings.Contains(got, "is damaged") {
+		t.Errorf("got %q", got)
+	}
 	if got := describeObstacle("q", bsonproto.Queue{}, client.ErrNoGCM); !strings.Contains(got, "no GCM") {
 		t.Errorf("got %q", got)
 	}

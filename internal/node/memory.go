@@ -17,7 +17,7 @@ const memoryPerConnection = 64 << 10
 func (o Options) checkMemory() error {
 	if least := memory.Least(o.MaxMessage); o.MaxMemory != 0 && o.MaxMemory < least {
 		return blame(fmt.Errorf("--max-memory %s is too small for --max-message %s: each step on a message's way needs room for one; "+
-			"give at least %s, or lower --max-message", units.FormatSize(o.MaxMemory), units.FormatSize(o.MaxMessage), units.FormatSize(wholeMiB(least))),
+			"give at least %s", units.FormatSize(o.MaxMemory), units.FormatSize(o.MaxMessage), units.FormatSize(wholeMiB(least))),
 			"max-memory", "max-message")
 	}
 	return nil
