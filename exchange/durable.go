@@ -73,9 +73,9 @@ func (x *Exchange) serveDurable(c *zmtp.Conn, hello wire.Hello) error {
 	if !leads {
 		return x.redirect(c)
 	}
-	ctx, cancel := context.WithCancel(term)
+	ctx, cancel := context.WithCancel(paused) // It has ended by the time that a stop is reported as done.
 	defer cancel()
-	defer context.AfterFunc(paused, cancel)()
+	defer context.AfterFunc(term, cancel)()
 	return c.Within(ctx, func() error {
 		switch hello.Service {
 		case wire.Publish:
@@ -144,7 +144,7 @@ func (x *Exchange) serveDurablePublisher(ctx context.Context, c *zmtp.Conn, hell
 	err = x.takeBatches(c, func(h wire.Header, body []byte) error {
 		err := x.decoded(h, body, func(body []byte) error {
 			taken, err := checker.collectBatch(h, body)
-			if err != nil {
+			if err := cmp.Or(err, ctx.Err()); err != nil {
 				return err
 			}
 			fresh, err := session.Append(ctx, h, body, taken.bytes)

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/wire"
 	"github.com/roq-go/roq/internal/zmtp"
 )
@@ -91,9 +92,10 @@ func (w *world) serviceAttempts() (all []attempt) {
 	for _, row := range serviceRows() {
 		hello := wire.Hello{
 			Service: row.service, Action: row.action, Queue: w.orders.ID, Epoch: w.orders.Exchanges[0].Epoch,
-			Client: "00000000000000a1", Group: "packers", Next: 1,
+			Group: "packers", Next: 1,
 		}
 		all = append(all, attempt{fmt.Sprint("service ", row.service, row.action), row.rule, func(t *testing.T, p person) error {
+			hello.Client = ident.New()
 			c, _, err := wire.Open(t.Context(), p.dialer, w.Node(0).Name(), hello)
 			if err == nil {
 				c.Close()

@@ -54,7 +54,8 @@ func (r *reader) advance() (steps []gap) {
 		if err := errors.Join(epochErr, offsetErr); err != nil {
 			r.fail(err)
 		}
-		if before := r.offsets[epoch]; offset != before {
+		const finished = -1 // It marks an Exchange that has ended, and passes no message.
+		if before := r.offsets[epoch]; offset != before && offset != finished {
 			steps, r.offsets[epoch] = append(steps, gap{epoch, before, offset, offset - before}), offset
 		}
 	}
