@@ -10,6 +10,7 @@ import (
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/node"
 	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/wire"
 )
 
 func TestSubscriberFollowsANewExchangeOnAnotherHost(t *testing.T) {
@@ -102,8 +103,10 @@ func TestAFrozenSubscriberIsToldWhatItMissed(t *testing.T) {
 		stats, err := c.Stats(t.Context(), queue)
 		must(t, err)
 		x := stats.Exchanges[0]
-		if x.PendingBytes > 2<<20 {
-			t.Fatalf("%d bytes are pending, with a limit of 1 MiB", x.PendingBytes)
+		for _, s := range x.SlowestSubscribers { // The limit is for each, and the last write may pass it.
+			if s.PendingBytes > 1<<20+wire.MaxBatch {
+				t.Fatalf("%d bytes are pending, with a limit of 1 MiB", s.PendingBytes)
+			}
 		}
 		return x.Total.MessagesIn == 60_000 && x.Total.Dropped > 0
 	})
