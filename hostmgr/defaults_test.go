@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -86,6 +87,9 @@ func TestDefaultRetentionFitsTheDisk(t *testing.T) {
 }
 
 func TestNoSharedValueThatIsAcceptedKeepsAHostFromComingBack(t *testing.T) {
+	if os.Getenv("ROQ_TEST_LONG") == "" {
+		t.Skip("this takes minutes under the race detector: set ROQ_TEST_LONG=1")
+	}
 	t.Parallel()
 	cluster := testcluster.Start(t, testcluster.Options{})
 	c, ctx, value := cluster.Client(), t.Context(), make([]byte, bsonproto.MaxValueSize)
