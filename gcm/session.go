@@ -76,7 +76,14 @@ func (g *GCM) sendUpdates(ctx context.Context, c *zmtp.Conn, hostLevel int) erro
 		}
 		update := cluster.Diff(sent, next)
 		update.Unsure = !current
-		if err := wire.Send(c, update); err != nil {
+		// A large state can take longer to encode than a host waits for a sign of life.
+		// These pulses do not call the host's state current, since it still lacks this update.
+		stop := c.StartPulse(cluster.PulseInterval, func() error {
+			return wire.Send(c, cluster.Update{Pulse: true, Unsure: true})
+		})
+		encoded := bsonproto.Marshal(update)
+		stop()
+		if err := c.Send(encoded); err != nil {
 			return err
 		}
 		sent = next
