@@ -10,7 +10,7 @@ SOAK ?= 20m
 STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
 MYPY = mypy --strict --ignore-missing-imports --follow-imports=silent
 # These are pure, or only drive other processes.
-NOTHING_TO_RACE = bsonproto|gcm/internal/(control|state)|monitor/internal/balance|internal/(capture|cluster|manual|surface)
+NOTHING_TO_RACE = bsonproto|gcm/internal/(control|state)|monitor/internal/balance|internal/(capture|cluster|manual|scale|surface)|test/upgrade
 NODE_MODULES = zeromq@6.8.0 typescript@7.1.2 @types/node@26.6.6
 
 export CGO_ENABLED := 0

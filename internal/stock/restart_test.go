@@ -2,6 +2,8 @@ package stock_test
 
 import (
 	"fmt"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,6 +51,10 @@ func TestAGracefulStopCutsAFullRatePUSHBetweenMessages(t *testing.T) {
 		"plain, stop and start of q": {"plain", false, stopQueue},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if info, ok := debug.ReadBuildInfo(); ok && test.curve &&
+				slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+				t.Skip("the race detector slows decryption until the sender outruns its socket, and then no cut is clean")
+			}
 			r := start(t, testcluster.Options{Secure: test.curve})
 			r.create(durable())
 			settings := []string{"size=100"}
