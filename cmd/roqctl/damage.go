@@ -39,10 +39,10 @@ func (a *app) queueVerifyCommand() *cobra.Command {
 
 func notIntact(v bsonproto.Verification) error {
 	next := "The cluster repairs or replaces those replicas by itself, if it has hosts for them."
-	switch {
-	case len(unreadableExchanges(v)) > 0:
+	switch unreadable := unreadableExchanges(v); {
+	case len(unreadable) > 0:
 		next = fmt.Sprintf("No replica of Exchange %d can be read. Start its hosts, or give it up with 'roqctl exchange remove %s %[1]d --discard'.",
-			unreadableExchanges(v)[0], v.Queue)
+			unreadable[0], v.Queue)
 	case salvageWarning(v) != "":
 		next = fmt.Sprintf("It cannot heal by itself. Start the hosts that are down, if any, or keep what is left with 'roqctl queue salvage %s'.", v.Queue)
 	}
