@@ -3,8 +3,6 @@ package client_test
 import (
 	"context"
 	"errors"
-	"runtime/debug"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -21,7 +19,7 @@ const crowdQueue = "crowd"
 
 // crowdSize is smaller under the race detector, with which one process cannot do the work of 2,000.
 func crowdSize() int {
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if testcluster.HasRaceDetector() {
 		return 100
 	}
 	return 2000

@@ -2,8 +2,6 @@ package stock_test
 
 import (
 	"fmt"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"testing"
 
@@ -51,8 +49,7 @@ func TestAGracefulStopCutsAFullRatePUSHBetweenMessages(t *testing.T) {
 		"plain, stop and start of q": {"plain", false, stopQueue},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if info, ok := debug.ReadBuildInfo(); ok && test.curve &&
-				slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+			if test.curve && testcluster.HasRaceDetector() {
 				t.Skip("the race detector slows decryption until the sender outruns its socket, and then no cut is clean")
 			}
 			r := start(t, testcluster.Options{Secure: test.curve})

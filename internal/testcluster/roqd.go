@@ -35,11 +35,17 @@ func buildRoqd() (string, error) {
 	}
 	path := self + ".roqd.test"
 	args := []string{"build", "-buildvcs=false", "-o", path}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if HasRaceDetector() {
 		args = append(args, "-race")
 	}
 	if out, err := exec.Command("go", append(args, "github.com/roq-go/roq/cmd/roqd")...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building roqd: %w\n%s", err, out)
 	}
 	return path, nil
+}
+
+// HasRaceDetector reports whether this test binary was built with the race detector.
+func HasRaceDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
