@@ -10,7 +10,7 @@ SOAK ?= 20m
 STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
 MYPY = mypy --strict --ignore-missing-imports --follow-imports=silent
 # These are pure, or only drive other processes.
-NOTHING_TO_RACE = bsonproto|gcm/internal/(control|state)|monitor/internal/balance|internal/(capture|cluster|manual|scale|surface)|test/upgrade
+NOTHING_TO_RACE = bsonproto|gcm/internal/(planner|state)|monitor/internal/balance|internal/protocol/cluster|test/(capture|manual|scale|surface|upgrade)
 NODE_MODULES = zeromq@6.8.0 typescript@7.1.2 @types/node@26.6.6
 
 export CGO_ENABLED := 0
@@ -26,7 +26,7 @@ run: build ## start a broker; flags go in ARGS, as in ARGS='--port-offset 100'
 	exec bin/roqd $(ARGS)
 
 demo: ## watch a queue grow, survive a drained host and shrink, on three local hosts
-	go run ./internal/demo
+	go run ./test/demo
 
 test: ## run the tests; those that lack a program skip, and name it under go test -v
 	go test ./...
@@ -34,12 +34,12 @@ test: ## run the tests; those that lack a program skip, and name it under go tes
 race: ## run the tests under the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -Ev '/($(NOTHING_TO_RACE))$$')
 
-surface: ## add what is new in the public API, flags, JSON and metrics to internal/surface/listings
-	go test -run '^TestSurface' ./internal/surface ./internal/web ./cmd/roqd ./cmd/roqctl -update
+surface: ## add what is new in the public API, flags, JSON and metrics to test/surface/listings
+	go test -run '^TestSurface' ./test/surface ./internal/front/web ./cmd/roqd ./cmd/roqctl -update
 
 lint: node-modules ## run golangci-lint, flake8, mypy and tsc
 	$(GOLANGCI_LINT) run ./...
-	cd internal/bench && GOOS=linux $(GOLANGCI_LINT) run ./...
+	cd test/bench && GOOS=linux $(GOLANGCI_LINT) run ./...
 	flake8
 	$(MYPY) $$(git ls-files -co --exclude-standard '*.py' ':!docs/examples/gateway')
 	$(MYPY) docs/examples/gateway # apart, since its modules have the same names as others
@@ -57,20 +57,20 @@ fuzz: ## run each fuzz test for FUZZTIME
 	done
 
 torture: build ## check a real cluster under FAULTS faults, for each SEED; needs Linux and nftables
-	@set -e; for seed in $(SEED); do go run -trimpath ./internal/torture -roqd bin/roqd -seed $$seed -faults $(FAULTS); done
+	@set -e; for seed in $(SEED); do go run -trimpath ./test/torture -roqd bin/roqd -seed $$seed -faults $(FAULTS); done
 
 torture-unsafe: ## show that the checker catches a roqd that confirms before it replicates
 	go build -trimpath -tags roq_unsafe_confirm -o .tools/roqd-unsafe ./cmd/roqd
-	go run -trimpath ./internal/torture -roqd .tools/roqd-unsafe -expect-loss
+	go run -trimpath ./test/torture -roqd .tools/roqd-unsafe -expect-loss
 
 scale: build ## measure many connections, queues and frozen subscribers, and a large log; ARGS names cases
-	go run ./internal/scale -roqd bin/roqd $(ARGS)
+	go run ./test/scale -roqd bin/roqd $(ARGS)
 
 soak: build ## check that goroutines, descriptors and heap stay flat under churn, for SOAK
-	go run ./internal/scale -roqd bin/roqd -soak $(SOAK)
+	go run ./test/scale -roqd bin/roqd -soak $(SOAK)
 
 bench: ## measure RoQ against NATS, libzmq and a bare relay; needs Linux; ARGS=-help lists the flags
-	go -C internal/bench build -o '$(CURDIR)/.tools/bench/' .
+	go -C test/bench build -o '$(CURDIR)/.tools/bench/' .
 	.tools/bench/bench $(ARGS)
 
 dist: .tools/nfpm ## build archives for PLATFORMS, .deb packages and checksums into dist/

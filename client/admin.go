@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client/internal/control"
+	"github.com/roq-go/roq/client/internal/gcmconn"
 )
 
 // QueueConfig describes a new queue.
@@ -28,7 +28,7 @@ func (c *Client) CreateQueue(ctx context.Context, config QueueConfig) error {
 		Cmd: bsonproto.CmdCreateQueue, Queue: config.Name, Host: config.Host, NoPlainPorts: config.NoPlainPorts,
 		Storage: config.Storage,
 	})
-	if control.ReasonOf(err) == bsonproto.ReasonExists {
+	if gcmconn.ReasonOf(err) == bsonproto.ReasonExists {
 		return queueError(config.Name, ErrQueueExists)
 	}
 	return err
@@ -183,7 +183,7 @@ func (c *Client) list(ctx context.Context, cmd bsonproto.Command, reply any) err
 // explainConflict turns a conflict into [ErrQueueStopped] if that is its cause, which the GCM's
 // reason alone does not say.
 func (c *Client) explainConflict(ctx context.Context, name string, err error) error {
-	if control.ReasonOf(err) != bsonproto.ReasonConflict {
+	if gcmconn.ReasonOf(err) != bsonproto.ReasonConflict {
 		return err
 	}
 	if queue, lookupErr := c.lookup(ctx, name, 0); lookupErr == nil && !queue.Running {

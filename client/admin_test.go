@@ -11,13 +11,13 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestAdminCallsThroughAQueuesLife(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	c, err := client.Connect(ctx, testcluster.Start(t, testcluster.Options{Hosts: 2}).GCM())
+	c, err := client.Connect(ctx, testkit.Start(t, testkit.Options{Hosts: 2}).GCM())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -68,7 +68,7 @@ func TestWatchEventsOutlastsTheGCM(t *testing.T) {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 2, SeparateGCM: true})
+	cluster := testkit.Start(t, testkit.Options{Hosts: 2, SeparateGCM: true})
 	c, first, second := cluster.Client(), cluster.Node(0).Name(), cluster.Node(1).Name()
 	must(t, c.DrainHost(ctx, first))
 
@@ -81,8 +81,8 @@ func TestWatchEventsOutlastsTheGCM(t *testing.T) {
 		case err != nil:
 			outages++
 			cluster.GCMNode().Start()
-			testcluster.Eventually(t, "the first host is resumed", func() bool { return c.ResumeHost(ctx, first) == nil })
-			testcluster.Eventually(t, "the second host drains", func() bool { return c.DrainHost(ctx, second) == nil })
+			testkit.Eventually(t, "the first host is resumed", func() bool { return c.ResumeHost(ctx, first) == nil })
+			testkit.Eventually(t, "the second host drains", func() bool { return c.DrainHost(ctx, second) == nil })
 		case seen[event]:
 			t.Fatalf("%+v came twice", event)
 		case outages > 0 && strings.Contains(event.Text, second):
@@ -97,10 +97,10 @@ func TestWatchEventsOutlastsTheGCM(t *testing.T) {
 
 func TestAStoppedHostCanBeRemoved(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 2})
+	cluster := testkit.Start(t, testkit.Options{Hosts: 2})
 	c := cluster.Client()
 	cluster.Node(1).Stop()
-	testcluster.Eventually(t, "the host is removed", func() bool { return c.RemoveHost(t.Context(), cluster.Node(1).Name()) == nil })
+	testkit.Eventually(t, "the host is removed", func() bool { return c.RemoveHost(t.Context(), cluster.Node(1).Name()) == nil })
 	if hosts, err := c.Hosts(t.Context()); err != nil || len(hosts) != 1 || hosts[0].Name != cluster.Node(0).Name() {
 		t.Errorf("got hosts %+v and error %v", hosts, err)
 	}

@@ -25,12 +25,12 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client/internal/control"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/client/internal/gcmconn"
 	"github.com/roq-go/roq/internal/memory"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // maxRemembered bounds the cache of queues, which does not hear of every removal.
@@ -38,7 +38,7 @@ const maxRemembered = 2048
 
 // Client is a handle on one cluster. It is safe for concurrent use, and a program needs only one.
 type Client struct {
-	gcms   *control.GCMs
+	gcms   *gcmconn.GCMs
 	dialer zmtp.Dialer
 	// memory is nil except in the clients that roqd itself runs.
 	memory *memory.Budget
@@ -73,7 +73,7 @@ func ConnectAs(ctx context.Context, gcms string, credentials *Credentials) (*Cli
 	}
 	budget := memory.BudgetOf(ctx)
 	c := &Client{
-		gcms:    control.NewGCMs(addrs, (*auth.Credentials)(credentials)),
+		gcms:    gcmconn.NewGCMs(addrs, (*auth.Credentials)(credentials)),
 		dialer:  zmtp.Dialer{Credentials: (*auth.Credentials)(credentials), Memory: budget.Pool(memory.GatewaySubscribe)},
 		memory:  budget,
 		closers: map[*func() error]struct{}{},
@@ -150,7 +150,7 @@ func (c *Client) open(ctx context.Context, host string, patience time.Duration, 
 	if patience < zmtp.HandshakeTimeout {
 		line = "probes of " + addr // they must not wait behind dials that give a dead host longer
 	}
-	if err := control.Dial(ctx, line, func() (err error) {
+	if err := gcmconn.Dial(ctx, line, func() (err error) {
 		deadline = time.Now().Add(patience)
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
@@ -191,7 +191,7 @@ func (c *Client) locate(ctx context.Context, name string) (bsonproto.Queue, erro
 		ask = c.gcms.Glance
 	}
 	queue, err := c.lookupBy(ctx, ask, name, 0)
-	if errors.Is(err, ErrNoGCM) || control.IsPutOff(err) {
+	if errors.Is(err, ErrNoGCM) || gcmconn.IsPutOff(err) {
 		if known, ok := c.recall(name); ok {
 			return known, nil
 		}

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // scriptedLookup is a lookup port that answers every request for a queue with the latest reply set.

@@ -1,6 +1,6 @@
 package client
 
-import "github.com/roq-go/roq/internal/auth"
+import "github.com/roq-go/roq/internal/security/auth"
 
 // Credentials say who the caller is, and which cluster it trusts. They come from [LoadCredentials].
 type Credentials auth.Credentials

@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // delivery is messages in their form on the wire, or an error, or only news of where a stream is.

@@ -8,21 +8,21 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestSubscriberFollowsANewExchangeOnAnotherHost(t *testing.T) {
 	t.Parallel()
-	cluster, c := withQueue(t, testcluster.Options{Hosts: 2})
+	cluster, c := withQueue(t, testkit.Options{Hosts: 2})
 	all := subscribe(t, c, client.SubscriberConfig{}).start(t)
 	eu := subscribe(t, c, client.SubscriberConfig{Prefixes: []string{"eu.", "eu.p"}}).start(t)
 	paris := newWriter(t, c, 1, "eu.paris", 100)
 
 	must(t, c.AddExchange(t.Context(), queue, cluster.Node(1).Name()))
 	var austin *writer
-	testcluster.Eventually(t, "a publisher uses the new Exchange", func() bool {
+	testkit.Eventually(t, "a publisher uses the new Exchange", func() bool {
 		if austin != nil {
 			must(t, austin.Close())
 		}
@@ -39,7 +39,7 @@ func TestSubscriberFollowsANewExchangeOnAnotherHost(t *testing.T) {
 
 func TestPublishingRightAfterSubscribeLosesNothing(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testcluster.Options{})
+	_, c := withQueue(t, testkit.Options{})
 	pub, err := c.Publisher(t.Context(), queue)
 	must(t, err)
 	for i := range 1000 {
@@ -60,7 +60,7 @@ func TestPublishingRightAfterSubscribeLosesNothing(t *testing.T) {
 
 func TestBorrowedBytesLastUntilTheNextMessage(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testcluster.Options{})
+	_, c := withQueue(t, testkit.Options{})
 	sub, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: queue, Borrow: true})
 	must(t, err)
 	pub, err := c.Publisher(t.Context(), queue)
@@ -75,7 +75,7 @@ func TestBorrowedBytesLastUntilTheNextMessage(t *testing.T) {
 	for m, err := range sub.Messages(t.Context()) {
 		must(t, err)
 		if n < sent-1 { // this takes the next delivery in hand, and makes room for one more
-			testcluster.Eventually(t, "more is buffered", sub.Buffered)
+			testkit.Eventually(t, "more is buffered", sub.Buffered)
 		}
 		if !bytes.Equal(m.Payload, payload(n)) {
 			t.Fatalf("message %d has changed", n)
@@ -86,20 +86,20 @@ func TestBorrowedBytesLastUntilTheNextMessage(t *testing.T) {
 	}
 }
 
-func smallBuffers(policy node.SlowPolicy) testcluster.Options {
-	return testcluster.Options{Configure: func(_ int, o *node.Options) { o.MaxPending, o.SlowSubscriber = 1<<20, policy }}
+func smallBuffers(policy daemon.SlowPolicy) testkit.Options {
+	return testkit.Options{Configure: func(_ int, o *daemon.Options) { o.MaxPending, o.SlowSubscriber = 1<<20, policy }}
 }
 
 func TestAFrozenSubscriberIsToldWhatItMissed(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, smallBuffers(node.Pace))
+	_, c := withQueue(t, smallBuffers(daemon.Pace))
 	frozen := subscribe(t, c, client.SubscriberConfig{})
 	healthy := subscribe(t, c, client.SubscriberConfig{}).start(t)
 	w := newWriter(t, c, 1, "k", 1000)
 	w.send(t, 60_000)
 	healthy.expectAll(t, w)
 
-	testcluster.Eventually(t, "the drops are in the figures", func() bool {
+	testkit.Eventually(t, "the drops are in the figures", func() bool {
 		stats, err := c.Stats(t.Context(), queue)
 		must(t, err)
 		x := stats.Exchanges[0]
@@ -115,7 +115,7 @@ func TestAFrozenSubscriberIsToldWhatItMissed(t *testing.T) {
 
 func expectAccountedFor(t *testing.T, r *reader, w *writer) {
 	t.Helper()
-	testcluster.Eventually(t, "every message is accounted for", func() bool {
+	testkit.Eventually(t, "every message is accounted for", func() bool {
 		got := r.outcome()
 		return got.Received+got.Dropped >= w.sent.Load()
 	})
@@ -136,7 +136,7 @@ func slowly(n int) func() {
 
 func TestASlowSubscriberPacesThePublisher(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, smallBuffers(node.Pace))
+	_, c := withQueue(t, smallBuffers(daemon.Pace))
 	slow := subscribe(t, c, client.SubscriberConfig{}).start(t, slowly(20))
 	w := newWriter(t, c, 1, "k", 1000)
 	w.send(t, 40_000)
@@ -145,7 +145,7 @@ func TestASlowSubscriberPacesThePublisher(t *testing.T) {
 
 func TestWithDropASlowSubscriberGetsGaps(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, smallBuffers(node.Drop))
+	_, c := withQueue(t, smallBuffers(daemon.Drop))
 	slow := subscribe(t, c, client.SubscriberConfig{}).start(t, slowly(2))
 	w := newWriter(t, c, 1, "k", 10_000)
 	w.send(t, 10_000)
@@ -154,7 +154,7 @@ func TestWithDropASlowSubscriberGetsGaps(t *testing.T) {
 
 func TestSamplingTakesOneInN(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testcluster.Options{})
+	_, c := withQueue(t, testkit.Options{})
 	sampled := subscribe(t, c, client.SubscriberConfig{Sample: 10}).start(t)
 	w := newWriter(t, c, 1, "k", 16)
 	w.send(t, 1000)
@@ -165,7 +165,7 @@ func TestSamplingTakesOneInN(t *testing.T) {
 
 func TestTheLargestMessagePassesAndALargerOneIsRefused(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testcluster.Options{})
+	_, c := withQueue(t, testkit.Options{})
 	sub, err := c.Subscribe(t.Context(), queue)
 	must(t, err)
 	pub, err := c.Publisher(t.Context(), queue)
@@ -185,7 +185,7 @@ func TestTheLargestMessagePassesAndALargerOneIsRefused(t *testing.T) {
 
 func TestAGracefulRestartLosesNothing(t *testing.T) {
 	t.Parallel()
-	cluster, c := withQueue(t, testcluster.Options{})
+	cluster, c := withQueue(t, testkit.Options{})
 	r := subscribe(t, c, client.SubscriberConfig{}).start(t)
 	w := newWriter(t, c, 1, "k", 100)
 	must(t, w.publish(t.Context(), 50_000))
@@ -201,11 +201,11 @@ func TestAGracefulRestartLosesNothing(t *testing.T) {
 
 func TestAPublisherSaysWhatItGaveUp(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testcluster.Options{})
+	_, c := withQueue(t, testkit.Options{})
 	w := newWriterWith(t, c, client.PublisherConfig{Queue: queue, DeliveryTimeout: time.Second}, 1, "k", 16)
 	w.send(t, 5)
 	must(t, c.StopQueue(t.Context(), queue))
-	testcluster.Eventually(t, "the publisher has lost its Exchange", func() bool { return w.Stats().Exchange == 0 })
+	testkit.Eventually(t, "the publisher has lost its Exchange", func() bool { return w.Stats().Exchange == 0 })
 	must(t, w.publish(t.Context(), 3))
 
 	err := w.Flush(t.Context())
@@ -219,7 +219,7 @@ func TestAPublisherSaysWhatItGaveUp(t *testing.T) {
 
 func TestRemovingTheQueueEndsItsClients(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testcluster.Options{})
+	_, c := withQueue(t, testkit.Options{})
 	r, w := subscribe(t, c, client.SubscriberConfig{}), newWriter(t, c, 1, "k", 16)
 	w.send(t, 10)
 	must(t, c.RemoveQueue(t.Context(), queue))
@@ -228,12 +228,12 @@ func TestRemovingTheQueueEndsItsClients(t *testing.T) {
 		t.Errorf("the subscriber ended with %v", err)
 	}
 	r.expectAll(t, w)
-	testcluster.Eventually(t, "the publisher refuses", func() bool { return errors.Is(w.publish(t.Context(), 1), client.ErrNoQueue) })
+	testkit.Eventually(t, "the publisher refuses", func() bool { return errors.Is(w.publish(t.Context(), 1), client.ErrNoQueue) })
 }
 
 func TestASubscriberReportsItsKPI(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.StatPeriod = 200 * time.Millisecond }})
+	_, c := withQueue(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.StatPeriod = 200 * time.Millisecond }})
 	subscribe(t, c, client.SubscriberConfig{}).start(t)
 	newWriter(t, c, 1, "k", 16).send(t, 42)
 	for kpi, err := range c.WatchKPIs(t.Context(), queue) {
@@ -246,7 +246,7 @@ func TestASubscriberReportsItsKPI(t *testing.T) {
 
 func TestBatchesPassASmallMessageLimit(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.MaxMessage = 100 }})
+	_, c := withQueue(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.MaxMessage = 100 }})
 	r, w := subscribe(t, c, client.SubscriberConfig{}).start(t), newWriter(t, c, 1, "k", 100)
 	w.send(t, 100_000)
 	r.expectAll(t, w)
@@ -254,7 +254,7 @@ func TestBatchesPassASmallMessageLimit(t *testing.T) {
 
 func TestAStoppedQueueWaitsForAPausedSubscriber(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testcluster.Options{})
+	_, c := withQueue(t, testkit.Options{})
 	paused, other := subscribe(t, c, client.SubscriberConfig{}), subscribe(t, c, client.SubscriberConfig{}).start(t)
 	w := newWriter(t, c, 1, "k", 1<<20)
 	w.send(t, 40)
@@ -267,7 +267,7 @@ func TestAStoppedQueueWaitsForAPausedSubscriber(t *testing.T) {
 
 func TestAQueueWithoutPlainPortsHasKPIsToo(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.StatPeriod = 200 * time.Millisecond }}).Client()
+	c := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.StatPeriod = 200 * time.Millisecond }}).Client()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: queue, NoPlainPorts: true}))
 	newWriter(t, c, 1, "k", 16).send(t, 42)
 	for kpi, err := range c.WatchKPIs(t.Context(), queue) {

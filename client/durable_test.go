@@ -9,14 +9,14 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // awaitReplicas waits until every Exchange has just n replicas, all voting, and none on those hosts.
 func awaitReplicas(t *testing.T, c *client.Client, n int, notOn ...string) {
 	t.Helper()
-	testcluster.Eventually(t, fmt.Sprintf("there are %d replicas, none on %v", n, notOn), func() bool {
+	testkit.Eventually(t, fmt.Sprintf("there are %d replicas, none on %v", n, notOn), func() bool {
 		return !slices.ContainsFunc(describe(t, c).Exchanges, func(x bsonproto.Exchange) bool {
 			return len(x.Replicas) != n || slices.ContainsFunc(x.Replicas, func(r bsonproto.Replica) bool {
 				return r.State != bsonproto.ReplicaVoting || slices.Contains(notOn, r.Host)
@@ -40,7 +40,7 @@ func underLoad(t *testing.T, c *client.Client, change func(writers []*writer, aw
 
 func TestAKilledHostKeepsAllThatItConfirmed(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testcluster.Options{Processes: true}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{Processes: true}, bsonproto.Storage{})
 	underLoad(t, c, func(_ []*writer, awaitFlow func()) {
 		for range 3 {
 			cluster.Node(0).Kill()
@@ -53,9 +53,9 @@ func TestAKilledHostKeepsAllThatItConfirmed(t *testing.T) {
 // The GCM is killed first, so the clients can only have found the new leader by themselves.
 func TestTheLossOfALeaderLosesAndRepeatsNothing(t *testing.T) {
 	t.Parallel()
-	lose := func(fail, revive func(*testcluster.Node)) func(*testing.T) {
+	lose := func(fail, revive func(*testkit.Node)) func(*testing.T) {
 		return func(t *testing.T) {
-			cluster, c := withDurableQueue(t, testcluster.Options{Hosts: 3, SeparateGCM: true, Processes: true}, bsonproto.Storage{})
+			cluster, c := withDurableQueue(t, testkit.Options{Hosts: 3, SeparateGCM: true, Processes: true}, bsonproto.Storage{})
 			awaitReplicas(t, c, 3)
 			underLoad(t, c, func(writers []*writer, awaitFlow func()) {
 				cluster.GCMNode().Kill()
@@ -73,14 +73,14 @@ func TestTheLossOfALeaderLosesAndRepeatsNothing(t *testing.T) {
 		}
 	}
 	runAtOnce(t, map[string]func(*testing.T){
-		"killed": lose((*testcluster.Node).Kill, (*testcluster.Node).Start),
-		"frozen": lose((*testcluster.Node).Freeze, (*testcluster.Node).Thaw),
+		"killed": lose((*testkit.Node).Kill, (*testkit.Node).Start),
+		"frozen": lose((*testkit.Node).Freeze, (*testkit.Node).Thaw),
 	})
 }
 
 func TestAPublisherInDoubtStaysWithItsExchange(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testcluster.Options{Hosts: 2, Processes: true}, bsonproto.Storage{Replicas: 1})
+	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 2, Processes: true}, bsonproto.Storage{Replicas: 1})
 	must(t, c.AddExchange(t.Context(), queue, cluster.Node(1).Name()))
 	q := awaitExchanges(t, c, 2)
 	w := newWriter(t, c, 0, "k", 100)
@@ -91,7 +91,7 @@ func TestAPublisherInDoubtStaysWithItsExchange(t *testing.T) {
 	cluster.Node(1).Freeze()
 	for _, each := range []*writer{w, hasty} {
 		must(t, each.publish(t.Context(), 1))
-		testcluster.Eventually(t, "the message is written", func() bool { return each.Stats().InFlightMessages == 1 })
+		testkit.Eventually(t, "the message is written", func() bool { return each.Stats().InFlightMessages == 1 })
 		each.MoveTo(q.Exchanges[0].Epoch)
 	}
 	must(t, w.publish(t.Context(), 10))
@@ -105,13 +105,13 @@ func TestAPublisherInDoubtStaysWithItsExchange(t *testing.T) {
 
 func TestScalingKeepsAllData(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{Hosts: 2}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{Hosts: 2}, bsonproto.Storage{})
 	underLoad(t, c, func(writers []*writer, awaitFlow func()) {
 		must(t, c.AddExchange(t.Context(), queue, ""))
 		awaitSpread(t, awaitExchanges(t, c, 2), writers)
 		awaitFlow()
 		must(t, c.RemoveExchange(t.Context(), queue, 1))
-		testcluster.Eventually(t, "the publisher has left the sealed Exchange", func() bool { return writers[0].Stats().Exchange == 2 })
+		testkit.Eventually(t, "the publisher has left the sealed Exchange", func() bool { return writers[0].Stats().Exchange == 2 })
 		awaitFlow()
 		if x := describe(t, c).Exchanges[0]; x.State != bsonproto.ExchangeSealed {
 			t.Errorf("got %+v, want it sealed", x)
@@ -124,7 +124,7 @@ func TestScalingKeepsAllData(t *testing.T) {
 
 func TestASealedExchangeGoesWithoutAGapOnceItIsEmpty(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{MaxAgeMillis: 2000})
+	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{MaxAgeMillis: 2000})
 	r, writers := subscribe(t, c, client.SubscriberConfig{}).start(t), steadyWriters(t, c, 1)
 	r.awaitFlow(t, writers...)
 	must(t, c.AddExchange(t.Context(), queue, ""))
@@ -137,17 +137,17 @@ func TestASealedExchangeGoesWithoutAGapOnceItIsEmpty(t *testing.T) {
 
 func TestStopAndStartKeepAllData(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{Hosts: 3}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{Hosts: 3}, bsonproto.Storage{})
 	underLoad(t, c, func(writers []*writer, _ func()) {
 		must(t, c.StopQueue(t.Context(), queue))
-		testcluster.Eventually(t, "a transient stream would have been given up", func() bool { return writers[0].Stats().OldestAge > 2*time.Second })
+		testkit.Eventually(t, "a transient stream would have been given up", func() bool { return writers[0].Stats().OldestAge > 2*time.Second })
 		must(t, c.StartQueue(t.Context(), queue))
 	})
 }
 
 func TestADrainKeepsAllData(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testcluster.Options{Hosts: 2, SeparateGCM: true}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 2, SeparateGCM: true}, bsonproto.Storage{})
 	underLoad(t, c, func([]*writer, func()) {
 		must(t, c.DrainHost(t.Context(), cluster.Node(0).Name()))
 		awaitHost(t, c, cluster.Node(0).Name(), bsonproto.HostDrained)
@@ -158,7 +158,7 @@ func TestADrainKeepsAllData(t *testing.T) {
 
 func TestReplicasAreAddedAndRemovedUnderLoad(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{Hosts: 3}, bsonproto.Storage{Replicas: 1})
+	_, c := withDurableQueue(t, testkit.Options{Hosts: 3}, bsonproto.Storage{Replicas: 1})
 	underLoad(t, c, func(_ []*writer, awaitFlow func()) {
 		for _, replicas := range []int{3, 2, 1} {
 			must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{Replicas: replicas}))
@@ -170,9 +170,9 @@ func TestReplicasAreAddedAndRemovedUnderLoad(t *testing.T) {
 
 func TestALostHostsReplicaIsRebuilt(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testcluster.Options{
+	cluster, c := withDurableQueue(t, testkit.Options{
 		Hosts: 4, SeparateGCM: true, Processes: true,
-		Configure: func(_ int, o *node.Options) { o.RebuildAfter = time.Second },
+		Configure: func(_ int, o *daemon.Options) { o.RebuildAfter = time.Second },
 	}, bsonproto.Storage{})
 	awaitReplicas(t, c, 3)
 	founders := describe(t, c).Exchanges[0].Replicas

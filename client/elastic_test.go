@@ -8,14 +8,14 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // This is the experiment of RoQ's paper (EQS) with time compressed, and then the way back.
 func TestAQueueGrowsAndShrinksWithItsPublishers(t *testing.T) {
 	t.Parallel()
 	const publishers, subscribers, limit, most = 16, 20, 4, 4
-	_, c := withQueue(t, testcluster.Options{Hosts: 3})
+	_, c := withQueue(t, testkit.Options{Hosts: 3})
 	must(t, c.SetRules(t.Context(), queue, bsonproto.Rules{
 		Name: "eqs", Queue: &bsonproto.QueueRule{Producers: limit}, Max: most, CooldownMillis: 500,
 	}))
@@ -32,7 +32,7 @@ func TestAQueueGrowsAndShrinksWithItsPublishers(t *testing.T) {
 		readers[0].awaitFlow(t, w)
 		awaitExchanges(t, c, (len(writers)+limit-1)/limit)
 	}
-	testcluster.Eventually(t, "the publishers are spread evenly", func() bool {
+	testkit.Eventually(t, "the publishers are spread evenly", func() bool {
 		return !slices.ContainsFunc(describe(t, c).Exchanges, func(x bsonproto.Exchange) bool { return countOn(x, writers) != limit })
 	})
 	t.Logf("grew to %d Exchanges in %v", most, time.Since(began))

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client/internal/control"
+	"github.com/roq-go/roq/client/internal/gcmconn"
 )
 
 // Errors to test for with [errors.Is]. Any other refusal by a GCM wraps a [*bsonproto.Failure].
@@ -21,9 +21,9 @@ var (
 	// ErrJobDead means that a call's job has used up its attempts.
 	ErrJobDead = errors.New("the job is dead")
 	// ErrNoGCM means that none of the GCMs answered. Nothing was changed.
-	ErrNoGCM = control.ErrNoGCM
+	ErrNoGCM = gcmconn.ErrNoGCM
 	// ErrOutcomeUnknown means that a change was sent and no reply came. It may have been made.
-	ErrOutcomeUnknown = control.ErrOutcomeUnknown
+	ErrOutcomeUnknown = gcmconn.ErrOutcomeUnknown
 	// ErrRefused means that the cluster does not know the caller, or that it lacks the right. It is
 	// final, unlike a timeout, which the client answers by trying again.
 	ErrRefused = bsonproto.ErrRefused

@@ -1,6 +1,6 @@
 package client
 
-import "github.com/roq-go/roq/internal/wire"
+import "github.com/roq-go/roq/internal/protocol/wire"
 
 // MoveTo sends the publisher to the Exchange of that epoch, by the same path as a Monitor's order.
 func (p *Publisher) MoveTo(epoch int64) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // longSilence is longer than a GCM waits before it declares a host lost.
@@ -29,8 +29,8 @@ func runAtOnce(t *testing.T, tests map[string]func(*testing.T)) {
 
 func TestMessagesFlowAgainAfterTheLossOfAHost(t *testing.T) {
 	t.Parallel()
-	kill, freeze := (*testcluster.Node).Kill, (*testcluster.Node).Freeze
-	start, thaw := (*testcluster.Node).Start, (*testcluster.Node).Thaw
+	kill, freeze := (*testkit.Node).Kill, (*testkit.Node).Freeze
+	start, thaw := (*testkit.Node).Start, (*testkit.Node).Thaw
 	runAtOnce(t, map[string]func(*testing.T){
 		"killed with the only Exchange": func(t *testing.T) { loseHost(t, 1, kill, start) },
 		"killed with one of two":        func(t *testing.T) { loseHost(t, 2, kill, start) },
@@ -40,8 +40,8 @@ func TestMessagesFlowAgainAfterTheLossOfAHost(t *testing.T) {
 }
 
 // loseHost takes away the host that has the Monitor and the first Exchange, and later brings it back.
-func loseHost(t *testing.T, exchanges int, fail, revive func(*testcluster.Node)) {
-	cluster, c := withQueue(t, testcluster.Options{Hosts: 2, SeparateGCM: true, Processes: true})
+func loseHost(t *testing.T, exchanges int, fail, revive func(*testkit.Node)) {
+	cluster, c := withQueue(t, testkit.Options{Hosts: 2, SeparateGCM: true, Processes: true})
 	victim := cluster.Node(0)
 	if exchanges == 2 {
 		must(t, c.AddExchange(t.Context(), queue, cluster.Node(1).Name()))
@@ -67,7 +67,7 @@ func loseHost(t *testing.T, exchanges int, fail, revive func(*testcluster.Node))
 
 	revive(victim)
 	awaitHost(t, c, victim.Name(), bsonproto.HostUp)
-	testcluster.Eventually(t, "the host has stopped what it no longer owns", func() bool {
+	testkit.Eventually(t, "the host has stopped what it no longer owns", func() bool {
 		return !listens(before.Monitor) && !listens(before.Exchanges[0].Front)
 	})
 	readers[0].awaitFlow(t, writers...)
@@ -86,7 +86,7 @@ func loseHost(t *testing.T, exchanges int, fail, revive func(*testcluster.Node))
 func awaitSpread(t *testing.T, q bsonproto.Queue, writers []*writer) {
 	t.Helper()
 	for i, x := range q.Exchanges {
-		testcluster.Eventually(t, "each Exchange has a publisher", func() bool {
+		testkit.Eventually(t, "each Exchange has a publisher", func() bool {
 			writers[i].MoveTo(x.Epoch)
 			return writers[i].Stats().Exchange == x.ID
 		})
@@ -104,13 +104,13 @@ func TestNobodyNoticesAnOutageOfTheGCM(t *testing.T) {
 	outage, err := time.ParseDuration(cmp.Or(os.Getenv("ROQ_TEST_GCM_OUTAGE"), longSilence.String()))
 	must(t, err)
 	runAtOnce(t, map[string]func(*testing.T){
-		"killed": func(t *testing.T) { loseGCM(t, outage, (*testcluster.Node).Kill, (*testcluster.Node).Start) },
-		"frozen": func(t *testing.T) { loseGCM(t, outage, (*testcluster.Node).Freeze, (*testcluster.Node).Thaw) },
+		"killed": func(t *testing.T) { loseGCM(t, outage, (*testkit.Node).Kill, (*testkit.Node).Start) },
+		"frozen": func(t *testing.T) { loseGCM(t, outage, (*testkit.Node).Freeze, (*testkit.Node).Thaw) },
 	})
 }
 
-func loseGCM(t *testing.T, outage time.Duration, fail, revive func(*testcluster.Node)) {
-	cluster, c := withExchangeOnEachHost(t, testcluster.Options{Hosts: 2, SeparateGCM: true, Processes: true})
+func loseGCM(t *testing.T, outage time.Duration, fail, revive func(*testkit.Node)) {
+	cluster, c := withExchangeOnEachHost(t, testkit.Options{Hosts: 2, SeparateGCM: true, Processes: true})
 	before := describe(t, c)
 	r, writers := subscribe(t, c, client.SubscriberConfig{}).start(t), steadyWriters(t, c, 2)
 	awaitSpread(t, before, writers)

@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/address"
 )
 
 // faultProxy stands at a host's advertised address. It passes everything on, and disturbs only the
@@ -35,7 +35,7 @@ type proxied struct {
 func withProxiedQueue(t *testing.T) (*faultProxy, *client.Client) {
 	t.Helper()
 	p := new(faultProxy)
-	_, c := withQueue(t, testcluster.Options{SeparateGCM: true, Configure: func(i int, o *node.Options) {
+	_, c := withQueue(t, testkit.Options{SeparateGCM: true, Configure: func(i int, o *daemon.Options) {
 		if i < 0 {
 			return
 		}
@@ -119,5 +119,5 @@ func (p *faultProxy) disconnect(t *testing.T, w *writer) {
 	t.Helper()
 	p.refusing.Store(true)
 	p.publisher.Load().cut()
-	testcluster.Eventually(t, "the publisher is disconnected", func() bool { return w.Stats().Exchange == 0 })
+	testkit.Eventually(t, "the publisher is disconnected", func() bool { return w.Stats().Exchange == 0 })
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client/internal/control"
+	"github.com/roq-go/roq/client/internal/gcmconn"
 	"github.com/roq-go/roq/internal/backoff"
 )
 
@@ -121,7 +121,7 @@ func (c *Client) createGroup(ctx context.Context, config GroupConfig) (queue bso
 // [ErrNoGroup] if there is none of that name.
 func (c *Client) RemoveGroup(ctx context.Context, queue, group string) error {
 	err := c.change(ctx, queue, bsonproto.GroupRequest{Cmd: bsonproto.CmdRemoveGroup, Queue: queue, Group: bsonproto.Group{Name: group}})
-	if control.ReasonOf(err) == bsonproto.ReasonInvalid { // the GCM's reason alone does not say that the group is unknown
+	if gcmconn.ReasonOf(err) == bsonproto.ReasonInvalid { // the GCM's reason alone does not say that the group is unknown
 		if known, lookupErr := c.lookup(ctx, queue, 0); lookupErr == nil {
 			if _, missing := findGroup(known, group); missing != nil {
 				return missing

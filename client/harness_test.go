@@ -11,8 +11,8 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/audit"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/sequence"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 const queue = "q"
@@ -25,9 +25,9 @@ func must(t testing.TB, err error) {
 }
 
 // withQueue starts a cluster, with the queue on its first host.
-func withQueue(t *testing.T, options testcluster.Options) (*testcluster.Cluster, *client.Client) {
+func withQueue(t *testing.T, options testkit.Options) (*testkit.Cluster, *client.Client) {
 	t.Helper()
-	cluster := testcluster.Start(t, options)
+	cluster := testkit.Start(t, options)
 	c := cluster.Client()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: queue, Host: cluster.Node(0).Name()}))
 	return cluster, c
@@ -43,7 +43,7 @@ func describe(t *testing.T, c *client.Client) bsonproto.Queue {
 // awaitExchanges waits until the queue has n Exchanges, all of them running.
 func awaitExchanges(t *testing.T, c *client.Client, n int) (q bsonproto.Queue) {
 	t.Helper()
-	testcluster.Eventually(t, fmt.Sprintf("the queue has %d Exchanges", n), func() bool {
+	testkit.Eventually(t, fmt.Sprintf("the queue has %d Exchanges", n), func() bool {
 		q = describe(t, c)
 		return len(q.Exchanges) == n &&
 			!slices.ContainsFunc(q.Exchanges, func(x bsonproto.Exchange) bool { return x.State != bsonproto.ExchangeRunning })
@@ -53,7 +53,7 @@ func awaitExchanges(t *testing.T, c *client.Client, n int) (q bsonproto.Queue) {
 
 func awaitHost(t *testing.T, c *client.Client, name string, state bsonproto.HostState) {
 	t.Helper()
-	testcluster.Eventually(t, fmt.Sprintf("%s is %s", name, state), func() bool {
+	testkit.Eventually(t, fmt.Sprintf("%s is %s", name, state), func() bool {
 		hosts, err := c.Hosts(t.Context())
 		must(t, err)
 		return slices.ContainsFunc(hosts, func(h bsonproto.Host) bool { return h.Name == name && h.State == state })
@@ -105,7 +105,7 @@ func newWriterWith(t *testing.T, c *client.Client, config client.PublisherConfig
 
 func (w *writer) publish(ctx context.Context, count int) error {
 	for range count {
-		audit.Stamp(w.payload, w.id, w.sent.Load()+1)
+		sequence.Stamp(w.payload, w.id, w.sent.Load()+1)
 		if err := w.Publish(ctx, w.key, w.payload); err != nil {
 			return err
 		}
@@ -170,7 +170,7 @@ type reader struct {
 	sub *client.Subscriber
 
 	mu               sync.Mutex
-	ledger           audit.Ledger
+	ledger           sequence.Ledger
 	dropped, unknown int64 // messages in gaps, and gaps of unknown size
 }
 
@@ -215,7 +215,7 @@ func (r *reader) note(m client.Message, gap *client.Gap) {
 }
 
 type outcome struct {
-	audit.Counts
+	sequence.Counts
 	Dropped, UnknownGaps int64
 }
 
@@ -228,7 +228,7 @@ func (r *reader) outcome() outcome {
 // awaitLast waits for the last message of each writer.
 func (r *reader) awaitLast(t *testing.T, writers ...*writer) outcome {
 	t.Helper()
-	testcluster.Eventually(t, "the last messages have arrived", func() bool {
+	testkit.Eventually(t, "the last messages have arrived", func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		for _, w := range writers {
@@ -248,7 +248,7 @@ func (r *reader) awaitFlow(t *testing.T, writers ...*writer) {
 	for _, w := range writers {
 		marks[w] = w.sent.Load() + 1 // this one may be on its way already
 	}
-	testcluster.Eventually(t, "messages flow", func() bool {
+	testkit.Eventually(t, "messages flow", func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		return !slices.ContainsFunc(writers, func(w *writer) bool { return r.ledger.Last(w.id) <= marks[w] })
@@ -258,7 +258,7 @@ func (r *reader) awaitFlow(t *testing.T, writers ...*writer) {
 // expectAll fails unless exactly what the writers sent arrives, in order and with no gap.
 func (r *reader) expectAll(t *testing.T, writers ...*writer) {
 	t.Helper()
-	want := outcome{Counts: audit.Counts{Received: sentBy(writers)}}
+	want := outcome{Counts: sequence.Counts{Received: sentBy(writers)}}
 	if got := r.awaitLast(t, writers...); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}

@@ -13,8 +13,8 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/log"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func numbers(first, last int) (texts []string) {
@@ -25,7 +25,7 @@ func numbers(first, last int) (texts []string) {
 }
 
 // backUp copies a node's data directory as it is now, and returns what puts the copy back.
-func backUp(t *testing.T, n *testcluster.Node) (restore func()) {
+func backUp(t *testing.T, n *testkit.Node) (restore func()) {
 	t.Helper()
 	backup := t.TempDir()
 	must(t, os.CopyFS(backup, os.DirFS(n.Options().DataDir)))
@@ -39,7 +39,7 @@ func backUp(t *testing.T, n *testcluster.Node) (restore func()) {
 
 func TestAPositionPastARestoredEndIsNotTrusted(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
 	n := cluster.Node(0)
 	publishNumbers(t, c, 1, 100)
 	before := expectNext(t, from(t, c, client.FromStart), numbers(1, 98)...)
@@ -75,7 +75,7 @@ func TestAPositionPastARestoredEndIsNotTrusted(t *testing.T) {
 
 func TestAPositionOutlivesLeadersAndRetention(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testcluster.Options{Hosts: 3, GCMs: 3}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 3, GCMs: 3}, bsonproto.Storage{})
 	var positions []client.Position
 	filtered := from(t, c, client.FromStart, "fizz")
 	for i := range 3 {
@@ -86,7 +86,7 @@ func TestAPositionOutlivesLeadersAndRetention(t *testing.T) {
 	}
 	expectNext(t, from(t, c, positions[0]), numbers(4, 9)...)
 	must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{MaxAgeMillis: 1}))
-	testcluster.Eventually(t, "all is dropped", func() bool {
+	testkit.Eventually(t, "all is dropped", func() bool {
 		s, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: queue, From: client.FromTime(time.Unix(1, 0))})
 		must(t, err)
 		defer s.Close()
@@ -101,15 +101,15 @@ func TestAPositionOutlivesLeadersAndRetention(t *testing.T) {
 
 func TestAGroupFromNowGoesByOffsetsAfterTheClockHasSteppedBack(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
 	n := cluster.Node(0)
 	n.Stop()
 	dirs, err := filepath.Glob(filepath.Join(n.Options().DataDir, "queues", "*", "[0-9]*"))
 	must(t, err)
-	l, err := log.Open(dirs[0], log.Options{})
+	l, err := commitlog.Open(dirs[0], commitlog.Options{})
 	must(t, err)
-	ahead := log.Entry{Index: l.Last().Index + 1, Term: l.Last().Term, Time: time.Now().Add(time.Hour).UnixMicro()}
-	must(t, errors.Join(l.Append([]log.Entry{ahead}), l.Close()))
+	ahead := commitlog.Entry{Index: l.Last().Index + 1, Term: l.Last().Term, Time: time.Now().Add(time.Hour).UnixMicro()}
+	must(t, errors.Join(l.Append([]commitlog.Entry{ahead}), l.Close()))
 	n.Start()
 
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)

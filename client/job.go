@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // Job is a message that one worker of a group has been given.

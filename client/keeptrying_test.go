@@ -8,12 +8,12 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestAPublisherThatKeepsTryingGivesUpOnlyWithItsQueue(t *testing.T) {
 	t.Parallel()
-	c, ctx := testcluster.Start(t, testcluster.Options{}).Client(), t.Context()
+	c, ctx := testkit.Start(t, testkit.Options{}).Client(), t.Context()
 	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: &bsonproto.Storage{Replicas: 1}}))
 	const timeout = 50 * time.Millisecond
 	pub, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, KeepTrying: true, DeliveryTimeout: timeout})

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client/internal/control"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/client/internal/gcmconn"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // monitorCheck is how often a watch looks whether the Monitor has moved. KPIs may come a minute apart,
@@ -81,7 +81,7 @@ func (c *Client) openMonitorFeed(ctx context.Context, queue bsonproto.Queue) (fe
 	case queue.Monitor == "":
 		return nil, errors.New("its Monitor has not started yet")
 	}
-	return control.OpenFeed(ctx, queue.Monitor, c.dialer.Credentials)
+	return gcmconn.OpenFeed(ctx, queue.Monitor, c.dialer.Credentials)
 }
 
 func (f *kpiFeed) Next(context.Context) ([][]byte, error) { return f.feed.Next(f.moved) }

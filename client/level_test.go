@@ -6,15 +6,15 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/testcluster"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func TestAnUnknownOptionIsRefused(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
 	q := describe(t, c)
 	for option, value := range map[string]string{"from": "yesterday", "colour": "green"} {
 		conn, err := zmtp.Dialer{}.Dial(t.Context(), address.OfHost(q.Host), zmtp.Dealer)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestEveryGoroutineHearsThatItsMessageWasGivenUp(t *testing.T) {
@@ -17,7 +17,7 @@ func TestEveryGoroutineHearsThatItsMessageWasGivenUp(t *testing.T) {
 	for _, together := range []bool{true, false} {
 		t.Run(fmt.Sprint("flushing together: ", together), func(t *testing.T) {
 			t.Parallel()
-			_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+			_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
 			ctx := t.Context()
 			p, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, DeliveryTimeout: 500 * time.Millisecond})
 			must(t, err)
@@ -50,7 +50,7 @@ func TestEveryGoroutineHearsThatItsMessageWasGivenUp(t *testing.T) {
 
 func TestASharedPublisherConfirmsNothingThatAFullQueueRefused(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{MaxBytes: 64 << 10, WhenFull: bsonproto.RefuseNew})
+	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{MaxBytes: 64 << 10, WhenFull: bsonproto.RefuseNew})
 	ctx := t.Context()
 	p, err := c.Publisher(ctx, queue)
 	must(t, err)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/wake"
-	"github.com/roq-go/roq/internal/wire"
 )
 
 // merger joins the streams of a queue's Exchanges into one line of deliveries. A stream has passed

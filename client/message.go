@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // Message is one published message. Its bytes are the receiver's to keep, but they share memory with

@@ -8,12 +8,12 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // withExchangeOnEachHost starts a cluster whose queue has its Monitor on the first host.
-func withExchangeOnEachHost(t *testing.T, options testcluster.Options) (*testcluster.Cluster, *client.Client) {
+func withExchangeOnEachHost(t *testing.T, options testkit.Options) (*testkit.Cluster, *client.Client) {
 	t.Helper()
 	cluster, c := withQueue(t, options)
 	for i := 1; i < options.Hosts; i++ {
@@ -34,7 +34,7 @@ func shuffle(t *testing.T, random *rand.Rand, exchanges []bsonproto.Exchange, wr
 			others := slices.DeleteFunc(slices.Clone(exchanges), func(x bsonproto.Exchange) bool { return x.ID == present })
 			targets[w] = others[random.IntN(len(others))]
 		}
-		testcluster.Eventually(t, "the publishers have moved", func() bool {
+		testkit.Eventually(t, "the publishers have moved", func() bool {
 			for w, x := range targets {
 				if stats := w.Stats(); stats.Exchange == x.ID {
 					pauses = append(pauses, stats.LastMovePause)
@@ -79,7 +79,7 @@ func (l latecomer) expectTheRest(t *testing.T, writers []*writer) {
 
 func TestAThousandMovesAtFullSpeedLoseNothing(t *testing.T) {
 	t.Parallel()
-	options := smallBuffers(node.Pace)
+	options := smallBuffers(daemon.Pace)
 	options.Hosts = 3
 	_, c := withExchangeOnEachHost(t, options)
 	exchanges, random := describe(t, c).Exchanges, rand.New(rand.NewPCG(1, 2))
@@ -116,7 +116,7 @@ func TestAThousandMovesAtFullSpeedLoseNothing(t *testing.T) {
 func TestARollingRestartLosesNothing(t *testing.T) {
 	t.Parallel()
 	const hosts = 3
-	cluster, c := withExchangeOnEachHost(t, testcluster.Options{Hosts: hosts, Processes: true})
+	cluster, c := withExchangeOnEachHost(t, testkit.Options{Hosts: hosts, Processes: true})
 	all := subscribe(t, c, client.SubscriberConfig{}).start(t)
 	slow := subscribe(t, c, client.SubscriberConfig{}).start(t, slowly(20))
 	eu := subscribe(t, c, client.SubscriberConfig{Prefixes: []string{"eu."}}).start(t)
@@ -149,7 +149,7 @@ func TestARollingRestartLosesNothing(t *testing.T) {
 
 func TestDrainingAHostAndRemovingAnExchangeLoseNothing(t *testing.T) {
 	t.Parallel()
-	cluster, c := withQueue(t, testcluster.Options{Hosts: 2})
+	cluster, c := withQueue(t, testkit.Options{Hosts: 2})
 	r, writers := subscribe(t, c, client.SubscriberConfig{}).start(t), steadyWriters(t, c, 4)
 	first := cluster.Node(0).Name()
 

@@ -10,10 +10,10 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/testcluster"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
@@ -21,7 +21,7 @@ func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
 	for name, storage := range map[string]*bsonproto.Storage{"transient": nil, "durable": {}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			cluster, ctx := testcluster.Start(t, testcluster.Options{Secure: true}), t.Context()
+			cluster, ctx := testkit.Start(t, testkit.Options{Secure: true}), t.Context()
 			c := cluster.Client()
 			must(t, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: storage}))
 			s, err := c.Subscribe(ctx, queue)
@@ -54,7 +54,7 @@ func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
 
 func TestAUserCannotTakeAnotherOnesResults(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testcluster.Options{Secure: true}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{Secure: true}, bsonproto.Storage{})
 	credentials, err := auth.LoadCredentials(cluster.AddUser("other", bsonproto.Rights{Publish: []string{queue}}).Path)
 	must(t, err)
 	q := describe(t, c)

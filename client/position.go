@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // Start is where a subscriber of a durable queue begins: [FromStart], [FromTime], [Since] or a [Position].

@@ -12,8 +12,8 @@ import (
 
 	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/wake"
-	"github.com/roq-go/roq/internal/wire"
 )
 
 // ErrTooLarge means that a message is over a limit, and was not taken.

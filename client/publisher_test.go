@@ -9,16 +9,16 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 const shortTimeout = time.Second
 
 func (w *writer) awaitAge(t *testing.T, age time.Duration) {
 	t.Helper()
-	testcluster.Eventually(t, "the oldest message has waited", func() bool { return w.Stats().OldestAge > age })
+	testkit.Eventually(t, "the oldest message has waited", func() bool { return w.Stats().OldestAge > age })
 }
 
 func expectGivenUp(t *testing.T, err error, first int64, inDoubt, unsent int) {
@@ -53,7 +53,7 @@ func TestADisconnectedPublisherBuffersThenBlocksAndDoesNotTimeOut(t *testing.T) 
 
 	// Both timeouts are long past, if they ran. The batch gets its full time on the new connection.
 	proxy.refusing.Store(false)
-	testcluster.Eventually(t, "it has reconnected", func() bool { return w.Stats().Exchange != 0 })
+	testkit.Eventually(t, "it has reconnected", func() bool { return w.Stats().Exchange != 0 })
 	attempts := proxy.attempts.Load()
 	w.send(t, 3*fits)
 	r.expectAll(t, w)
@@ -69,11 +69,11 @@ func TestTheConfirmTimeoutRunsFromTheWrite(t *testing.T) {
 	w := newWriterWith(t, c, client.PublisherConfig{Queue: queue, ConfirmTimeout: shortTimeout}, 1, "k", 32)
 	w.send(t, 1)
 	idle := time.Now()
-	testcluster.Eventually(t, "it has idled past the timeout", func() bool { return time.Since(idle) > 2*shortTimeout })
+	testkit.Eventually(t, "it has idled past the timeout", func() bool { return time.Since(idle) > 2*shortTimeout })
 
 	attempts, written := proxy.attempts.Load(), time.Now()
 	proxy.publisher.Load().muted.Store(true)
-	testcluster.Eventually(t, "it reconnects, though the socket takes all that it writes", func() bool {
+	testkit.Eventually(t, "it reconnects, though the socket takes all that it writes", func() bool {
 		must(t, w.publish(t.Context(), 1))
 		return proxy.attempts.Load() > attempts
 	})
@@ -151,7 +151,7 @@ func TestANewMessageDoesNotExpireWithAnOldOne(t *testing.T) {
 	must(t, w.publish(t.Context(), 1))
 	w.awaitAge(t, timeout/2)
 	must(t, w.publish(t.Context(), 1))
-	testcluster.Eventually(t, "a message is given up", func() bool { return w.Stats().BufferedMessages < 2 })
+	testkit.Eventually(t, "a message is given up", func() bool { return w.Stats().BufferedMessages < 2 })
 	expectGivenUp(t, w.publish(t.Context(), 1), 1, 0, 1)
 	expectGivenUp(t, w.Close(), 1, 0, 2)
 }
@@ -159,7 +159,7 @@ func TestANewMessageDoesNotExpireWithAnOldOne(t *testing.T) {
 func TestAPacedPublisherOutlastsItsDeliveryTimeout(t *testing.T) {
 	t.Parallel()
 	const timeout = 2 * time.Second
-	_, c := withQueue(t, smallBuffers(node.Defaults().SlowSubscriber))
+	_, c := withQueue(t, smallBuffers(daemon.Defaults().SlowSubscriber))
 	pacing, release := context.WithCancel(t.Context())
 	defer release()
 	r := subscribe(t, c, client.SubscriberConfig{}).start(t, func() {
@@ -179,7 +179,7 @@ func TestAPacedPublisherOutlastsItsDeliveryTimeout(t *testing.T) {
 
 func TestCompressedMessagesArriveWhole(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testcluster.Options{})
+	_, c := withQueue(t, testkit.Options{})
 	described, err := c.Queue(t.Context(), queue)
 	must(t, err)
 	sub := subscribe(t, c, client.SubscriberConfig{}).sub
@@ -194,7 +194,7 @@ func TestCompressedMessagesArriveWhole(t *testing.T) {
 	// Nothing acknowledges a plain subscription, so probe until it is in effect.
 	probed := make(chan error, 1)
 	go func() { _, err := plain.Receive(1 << 20); probed <- err }()
-	testcluster.Eventually(t, "a probe arrives", func() bool {
+	testkit.Eventually(t, "a probe arrives", func() bool {
 		must(t, pub.Publish(t.Context(), []byte("k"), nil))
 		return len(probed) > 0
 	})
@@ -250,7 +250,7 @@ func TestAStuckHeartbeatHoldsUpNoTimeout(t *testing.T) {
 			case <-t.Context().Done():
 			}
 		}}, 1, "k", 100)
-	testcluster.Eventually(t, "the heartbeat is called", func() bool {
+	testkit.Eventually(t, "the heartbeat is called", func() bool {
 		w.send(t, 1)
 		return len(beats) > 0
 	})
@@ -265,13 +265,13 @@ func TestAStuckHeartbeatHoldsUpNoTimeout(t *testing.T) {
 
 func TestANewRunOfTheExchangeCountsAsAMove(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testcluster.Options{})
+	_, c := withQueue(t, testkit.Options{})
 	w := newWriter(t, c, 1, "k", 32)
 	w.send(t, 1)
 	began := time.Now()
 	must(t, c.StopQueue(t.Context(), queue))
 	must(t, c.StartQueue(t.Context(), queue))
-	testcluster.Eventually(t, "it has moved", func() bool { return w.Stats().Moves > 0 })
+	testkit.Eventually(t, "it has moved", func() bool { return w.Stats().Moves > 0 })
 	if s := w.Stats(); s.Moves != 1 || s.LastMovePause <= 0 || s.LastMovePause > time.Since(began) {
 		t.Errorf("after one move: %+v", s)
 	}

@@ -13,13 +13,13 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // withDurableQueue starts a cluster, with the queue led by its first host.
-func withDurableQueue(t *testing.T, options testcluster.Options, storage bsonproto.Storage) (*testcluster.Cluster, *client.Client) {
+func withDurableQueue(t *testing.T, options testkit.Options, storage bsonproto.Storage) (*testkit.Cluster, *client.Client) {
 	t.Helper()
-	cluster := testcluster.Start(t, options)
+	cluster := testkit.Start(t, options)
 	c := cluster.Client()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: queue, Host: cluster.Node(0).Name(), Storage: &storage}))
 	return cluster, c
@@ -76,7 +76,7 @@ func from(t *testing.T, c *client.Client, start client.Start, prefixes ...string
 
 func awaitStored(t *testing.T, c *client.Client, what string, holds func(bsonproto.ExchangeStats) bool) {
 	t.Helper()
-	testcluster.Eventually(t, what, func() bool {
+	testkit.Eventually(t, what, func() bool {
 		stats, err := c.Stats(t.Context(), queue)
 		return err == nil && len(stats.Exchanges) > 0 && holds(stats.Exchanges[0])
 	})
@@ -84,7 +84,7 @@ func awaitStored(t *testing.T, c *client.Client, what string, holds func(bsonpro
 
 func TestReplayBeginsWhereItIsAsked(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
 	publishNumbers(t, c, 1, 10)
 	between, untouched := time.Now(), expectNext(t, from(t, c, nil))
 	publishNumbers(t, c, 11, 20)
@@ -98,7 +98,7 @@ func TestReplayBeginsWhereItIsAsked(t *testing.T) {
 	filtered := expectNext(t, from(t, c, client.FromStart, "fizz"), "3", "6")
 	rest := from(t, c, filtered, "fizz")
 	expectNext(t, rest, "9", "12", "15", "18")
-	testcluster.Eventually(t, "the position has passed what was filtered out", func() bool {
+	testkit.Eventually(t, "the position has passed what was filtered out", func() bool {
 		if rest.Buffered() {
 			t.Fatal("Buffered promises a message, and there is none")
 		}
@@ -113,7 +113,7 @@ func TestReplayBeginsWhereItIsAsked(t *testing.T) {
 
 func TestAStartMustSuitTheQueue(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "transient"}))
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "other", Storage: &bsonproto.Storage{}}))
 	position := from(t, c, nil).Position()
@@ -126,7 +126,7 @@ func TestAStartMustSuitTheQueue(t *testing.T) {
 
 func TestReplayKeepsOrderAcrossMoves(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
 	must(t, c.AddExchange(t.Context(), queue, ""))
 	must(t, c.AddExchange(t.Context(), queue, ""))
 	q := awaitExchanges(t, c, 3)
@@ -155,7 +155,7 @@ func TestReplayKeepsOrderAcrossMoves(t *testing.T) {
 
 func TestRetentionByAgeLeavesAGap(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
 	publishNumbers(t, c, 1, 10)
 	at := expectNext(t, from(t, c, client.FromStart), "1", "2", "3")
 	awaitStored(t, c, "all is stored", func(x bsonproto.ExchangeStats) bool { return x.StoredMessages == 10 })
@@ -173,7 +173,7 @@ func TestRetentionByAgeLeavesAGap(t *testing.T) {
 func TestRetentionBySizeLeavesAnExactGap(t *testing.T) {
 	t.Parallel()
 	const limit, count = 1 << 20, 5000
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{MaxBytes: limit})
+	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{MaxBytes: limit})
 	at := from(t, c, nil).Position()
 	w := newWriter(t, c, 0, "k", 1000)
 	w.send(t, count)
@@ -188,7 +188,7 @@ func TestRetentionBySizeLeavesAnExactGap(t *testing.T) {
 
 func TestAFullQueueRefusesAndSaysWhat(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{MaxBytes: 1 << 20, WhenFull: bsonproto.RefuseNew})
+	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{MaxBytes: 1 << 20, WhenFull: bsonproto.RefuseNew})
 	w := newWriter(t, c, 0, "k", 1000)
 	var err error
 	for err == nil && w.sent.Load() < 100_000 {
@@ -208,7 +208,7 @@ func TestAFullQueueRefusesAndSaysWhat(t *testing.T) {
 
 func TestADiscardedExchangeIsAGapInAPosition(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
 	publishNumbers(t, c, 1, 3)
 	at := expectNext(t, from(t, c, client.FromStart), "1")
 	must(t, c.AddExchange(t.Context(), queue, ""))
@@ -221,7 +221,7 @@ func TestADiscardedExchangeIsAGapInAPosition(t *testing.T) {
 
 func TestAnExchangeThatWentIsAGapOnlyForThoseWhoMissedSomething(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
 	publishNumbers(t, c, 1, 2)
 	behind, atTheEnd := expectNext(t, from(t, c, client.FromStart), "1"), expectNext(t, from(t, c, client.FromStart), "1", "2")
 	must(t, c.AddExchange(t.Context(), queue, ""))

@@ -11,11 +11,11 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // oneRightEach returns clients that may only publish to the queue, and only subscribe to it.
-func oneRightEach(cluster *testcluster.Cluster) (publishing, subscribing *client.Client) {
+func oneRightEach(cluster *testkit.Cluster) (publishing, subscribing *client.Client) {
 	return cluster.ClientAs(cluster.AddUser("writer", bsonproto.Rights{Publish: []string{queue}})),
 		cluster.ClientAs(cluster.AddUser("reader", bsonproto.Rights{Subscribe: []string{queue}}))
 }
@@ -60,7 +60,7 @@ func expectDenial(t *testing.T, what string, err error, reason string) {
 
 func TestOneRightIsEnoughToFollowAMove(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withQueue(t, testcluster.Options{Hosts: 2, Secure: true})
+	cluster, admin := withQueue(t, testkit.Options{Hosts: 2, Secure: true})
 	publishing, subscribing := oneRightEach(cluster)
 	r := subscribe(t, subscribing, client.SubscriberConfig{}).start(t)
 	writers := steadyWriters(t, publishing, 1)
@@ -78,7 +78,7 @@ func TestOneRightIsEnoughToFollowAMove(t *testing.T) {
 
 func TestOneRightIsEnoughToCallWorkAndReplay(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withDurableQueue(t, testcluster.Options{Hosts: 2, Secure: true}, bsonproto.Storage{})
+	cluster, admin := withDurableQueue(t, testkit.Options{Hosts: 2, Secure: true}, bsonproto.Storage{})
 	publishing, subscribing := oneRightEach(cluster)
 	must(t, publishing.SetValue(t.Context(), queue, "volume", []byte("11")))
 	worker := hire(t, subscribing, with(client.GroupConfig{Prefixes: []string{"call"}}), shoutBack)
@@ -89,7 +89,7 @@ func TestOneRightIsEnoughToCallWorkAndReplay(t *testing.T) {
 	first := describe(t, admin).Exchanges[0].ID
 	must(t, admin.AddExchange(t.Context(), queue, cluster.Node(1).Name()))
 	must(t, admin.RemoveExchange(t.Context(), queue, first))
-	testcluster.Eventually(t, "a call is stored in the new Exchange", func() bool {
+	testkit.Eventually(t, "a call is stored in the new Exchange", func() bool {
 		expectShout(t, publishing)
 		stats, err := admin.Stats(t.Context(), queue)
 		return err == nil && len(stats.Exchanges) == 2 && stats.Exchanges[1].StoredMessages > 0
@@ -103,7 +103,7 @@ func TestOneRightIsEnoughToCallWorkAndReplay(t *testing.T) {
 
 func TestAMissingRightIsFinal(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withDurableQueue(t, testcluster.Options{Secure: true}, bsonproto.Storage{})
+	cluster, admin := withDurableQueue(t, testkit.Options{Secure: true}, bsonproto.Storage{})
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
 	jobs := client.GroupConfig{Queue: queue, Name: group}
@@ -141,7 +141,7 @@ func TestAMissingRightIsFinal(t *testing.T) {
 
 func TestRemovingAUserEndsAllThatItRuns(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withDurableQueue(t, testcluster.Options{Secure: true}, bsonproto.Storage{})
+	cluster, admin := withDurableQueue(t, testkit.Options{Secure: true}, bsonproto.Storage{})
 	ctx := t.Context()
 	must(t, admin.CreateQueue(ctx, client.QueueConfig{Name: "transient", NoPlainPorts: true}))
 	c := cluster.ClientAs(cluster.AddUser("leaver", bsonproto.Rights{Admin: []string{"*"}}))
@@ -180,7 +180,7 @@ func TestRemovingAUserEndsAllThatItRuns(t *testing.T) {
 	}
 	for _, w := range []*writer{durable, transient} {
 		var err error
-		testcluster.Eventually(t, "the publisher fails", func() bool {
+		testkit.Eventually(t, "the publisher fails", func() bool {
 			err = errors.Join(w.publish(ctx, 1), w.Flush(ctx))
 			return err != nil
 		})
@@ -191,7 +191,7 @@ func TestRemovingAUserEndsAllThatItRuns(t *testing.T) {
 
 func TestARefusedPublisherHandsBackWhatIsUnconfirmed(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withDurableQueue(t, testcluster.Options{Secure: true}, bsonproto.Storage{})
+	cluster, admin := withDurableQueue(t, testkit.Options{Secure: true}, bsonproto.Storage{})
 	publishing, _ := oneRightEach(cluster)
 	w := newWriter(t, publishing, 1, "k", 100)
 	w.send(t, 2)
@@ -207,7 +207,7 @@ func TestARefusedPublisherHandsBackWhatIsUnconfirmed(t *testing.T) {
 }
 
 func TestExampleConnectAs(t *testing.T) {
-	cluster := testcluster.Start(t, testcluster.Options{Secure: true})
+	cluster := testkit.Start(t, testkit.Options{Secure: true})
 	t.Setenv("ROQ_GCM", cluster.GCM())
 	t.Setenv("ROQ_CREDENTIALS", filepath.Join(cluster.SecurityDir(), "admin.creds"))
 	ExampleConnectAs()
@@ -218,7 +218,7 @@ func TestExampleConnectAs(t *testing.T) {
 
 func TestASecuredHostsSilenceIsNoRefusal(t *testing.T) {
 	t.Parallel()
-	cluster, _ := withDurableQueue(t, testcluster.Options{Secure: true, Processes: true}, bsonproto.Storage{})
+	cluster, _ := withDurableQueue(t, testkit.Options{Secure: true, Processes: true}, bsonproto.Storage{})
 	publishing, subscribing := oneRightEach(cluster)
 	r, w := replay(t, subscribing), newWriter(t, publishing, 1, "k", 100)
 	w.send(t, 10)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // BenchmarkStream sends from one publisher to one subscriber through a roqd, without TLS and with.
@@ -17,7 +17,7 @@ func BenchmarkStream(b *testing.B) {
 	for _, size := range []int{128, 1 << 10, 64 << 10} {
 		for _, secure := range []bool{false, true} {
 			b.Run(fmt.Sprintf("size=%d/tls=%t", size, secure), func(b *testing.B) {
-				c := testcluster.Start(b, testcluster.Options{Secure: secure, Processes: true}).Client()
+				c := testkit.Start(b, testkit.Options{Secure: secure, Processes: true}).Client()
 				must(b, c.CreateQueue(b.Context(), client.QueueConfig{Name: queue}))
 				benchmarkStream(b, c, size)
 			})

@@ -12,14 +12,14 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 const crowdQueue = "crowd"
 
 // crowdSize is smaller under the race detector, with which one process cannot do the work of 2,000.
 func crowdSize() int {
-	if testcluster.HasRaceDetector() {
+	if testkit.HasRaceDetector() {
 		return 100
 	}
 	return 2000
@@ -108,7 +108,7 @@ func (c *crowd) callRoll(t *testing.T, p *client.Publisher, number byte) {
 
 // It is not parallel: it takes all processors, and thousands of descriptors.
 func TestTwoThousandTLSClientsComeBackWhileAStreamContinues(t *testing.T) {
-	cluster, admin := withQueue(t, testcluster.Options{Hosts: 2, Secure: true, Processes: true})
+	cluster, admin := withQueue(t, testkit.Options{Hosts: 2, Secure: true, Processes: true})
 	must(t, admin.CreateQueue(t.Context(), client.QueueConfig{Name: crowdQueue, Host: cluster.Node(1).Name()}))
 	credentials, err := client.LoadCredentials(cluster.AddUser("member", bsonproto.Rights{Subscribe: []string{crowdQueue}}).Path)
 	must(t, err)

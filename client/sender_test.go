@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/wake"
-	"github.com/roq-go/roq/internal/wire"
 )
 
 func TestOnlyATransientExchangeCanPutOffTheDeliveryTimeout(t *testing.T) {

@@ -3,7 +3,7 @@ package client
 import (
 	"slices"
 
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // slots shares a worker's concurrency among Exchanges, which it knows by their epochs. Each slot is

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 func takeAll(s *slots) (takes []claim) {

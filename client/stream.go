@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 const (

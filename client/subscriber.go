@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/internal/ident"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // SubscriberConfig describes a subscriber. Only Queue is needed.

@@ -10,12 +10,12 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client/internal/control"
-	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/client/internal/gcmconn"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 	"github.com/roq-go/roq/internal/wake"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
 )
 
 // openTimeout bounds the opening of a publisher or subscriber. It outlasts a failover.
@@ -75,7 +75,7 @@ func (n *news) assignment() (bsonproto.Exchange, bool) {
 func (c *Client) newTracker(ctx context.Context, name string, service wire.Service, id string) (*tracker, error) {
 	queue, err := c.locate(ctx, name)
 	// A GCM that has just restarted puts lookups off for a moment.
-	for retry, start := backoff.Reconnect(), time.Now(); control.IsPutOff(err) && time.Since(start) < openTimeout && retry.Wait(ctx); {
+	for retry, start := backoff.Reconnect(), time.Now(); gcmconn.IsPutOff(err) && time.Since(start) < openTimeout && retry.Wait(ctx); {
 		queue, err = c.locate(ctx, name)
 	}
 	if err != nil {
@@ -148,7 +148,7 @@ func (t *tracker) askGCM(ctx context.Context) {
 // would then say nothing new, and only slow them.
 func (t *tracker) waitOutCrowd(ctx context.Context) (waited bool) {
 	pause := backoff.Backoff{Min: time.Second, Max: time.Second}
-	return control.IsCrowded(address.OfHost(t.latest().queue.Host)) && pause.Wait(ctx)
+	return gcmconn.IsCrowded(address.OfHost(t.latest().queue.Host)) && pause.Wait(ctx)
 }
 
 // refresh looks the queue up, and reports whether that took a GCM. Without a session it will be called
@@ -272,7 +272,7 @@ func (t *tracker) openExchange(ctx context.Context, x bsonproto.Exchange, host s
 
 // isFinal reports whether err is a refusal that trying again cannot change.
 func isFinal(err error) bool {
-	return errors.Is(err, ErrRefused) || control.ReasonOf(err) == bsonproto.ReasonInvalid
+	return errors.Is(err, ErrRefused) || gcmconn.ReasonOf(err) == bsonproto.ReasonInvalid
 }
 
 // openingError explains why a publisher or subscriber did not open in time.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/security/auth"
 )
 
 // minSecret is the length of a [crypto/rand.Text]. The cluster stores a fast hash, which is safe only

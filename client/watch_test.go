@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func bsonFrames(docs ...any) (frames [][]byte) {

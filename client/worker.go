@@ -13,8 +13,8 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/wake"
-	"github.com/roq-go/roq/internal/wire"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func expectError(t *testing.T, err error, text string) {
@@ -31,7 +31,7 @@ func expectIs(t *testing.T, err, want error) {
 func TestWithNoFaultsEachJobRunsOnce(t *testing.T) {
 	t.Parallel()
 	const jobs = 100_000
-	_, c := withDurableQueue(t, testcluster.Options{Hosts: 2}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{Hosts: 2}, bsonproto.Storage{})
 	r := newRuns(jobs)
 	var workers []hired
 	for _, concurrency := range []int{1, 50, 1000} {
@@ -104,7 +104,7 @@ func TestAPoisonJobDiesAndHoldsNothingUp(t *testing.T) {
 		t.Fatalf("retried %d: %v", n, err)
 	}
 	s.expect(t, "poison#1", "poison#2")
-	testcluster.Eventually(t, "it is dead again", func() bool {
+	testkit.Eventually(t, "it is dead again", func() bool {
 		dead, err := c.DeadJobs(t.Context(), queue, group)
 		return err == nil && len(dead) == 1
 	})
@@ -269,7 +269,7 @@ func TestWorkSaysWhyItCannotGoOn(t *testing.T) {
 
 // BenchmarkWork consumes and acks a backlog, with the server in the same process.
 func BenchmarkWork(b *testing.B) {
-	c := testcluster.Start(b, testcluster.Options{}).Client()
+	c := testkit.Start(b, testkit.Options{}).Client()
 	ctx, stop := context.WithCancel(b.Context())
 	defer stop()
 	must(b, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: &bsonproto.Storage{}}))

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // pool is a worker's runners, and the tasks that wait for one. The worker's lock guards it.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestAGroupSurvivesARestart(t *testing.T) {
@@ -38,7 +38,7 @@ func TestAGroupSurvivesARestart(t *testing.T) {
 func TestAFullQueueKeepsUnfinishedJobsAndTakesAcks(t *testing.T) {
 	t.Parallel()
 	const most = 100_000
-	_, c := withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{MaxBytes: 1 << 20})
+	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{MaxBytes: 1 << 20})
 	r := newRuns(most)
 	hire(t, c, client.WorkerConfig{}, r.handle).dismiss(t) // so the Exchange knows the group
 	p, err := c.Publisher(t.Context(), queue)
@@ -58,7 +58,7 @@ func TestAFullQueueKeepsUnfinishedJobsAndTakesAcks(t *testing.T) {
 	hire(t, c, client.WorkerConfig{Concurrency: 100}, r.handle)
 	r.await(t, stored)
 	awaitSettled(t, c, 0)
-	testcluster.Eventually(t, "the queue has room again", func() bool {
+	testkit.Eventually(t, "the queue has room again", func() bool {
 		published := p.Publish(t.Context(), key, []byte("0"))
 		return p.Flush(t.Context()) == nil && published == nil
 	})
@@ -68,7 +68,7 @@ func TestNoJobIsLostWithWorkersAndHostsKilled(t *testing.T) {
 	t.Parallel()
 	const jobs, rounds, poisonEvery = 100_000, 6, 10_000
 	random := rand.New(rand.NewPCG(6, 1))
-	cluster, c := withDurableQueue(t, testcluster.Options{Hosts: 3, SeparateGCM: true, Processes: true}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 3, SeparateGCM: true, Processes: true}, bsonproto.Storage{})
 	spread(t, c, 2, jobs)
 	awaitReplicas(t, c, 3)
 
@@ -101,7 +101,7 @@ func TestNoJobIsLostWithWorkersAndHostsKilled(t *testing.T) {
 		for range jobs / (rounds + 1) {
 			permits <- struct{}{}
 		}
-		testcluster.Eventually(t, "the round is half over", func() bool { return len(permits) < jobs/rounds/2 })
+		testkit.Eventually(t, "the round is half over", func() bool { return len(permits) < jobs/rounds/2 })
 		host, worker := cluster.Node(random.IntN(3)), random.IntN(len(workers))
 		if round == 0 {
 			host = cluster.Node(0) // it surely leads an Exchange
@@ -109,13 +109,13 @@ func TestNoJobIsLostWithWorkersAndHostsKilled(t *testing.T) {
 		host.Kill()
 		must(t, workers[worker].Close())
 		replace(worker)
-		testcluster.Eventually(t, "the round is over", func() bool { return len(permits) == 0 })
+		testkit.Eventually(t, "the round is over", func() bool { return len(permits) == 0 })
 		host.Start()
 	}
 	close(permits)
 
 	var dead []client.DeadJob
-	testcluster.Eventually(t, "each job is done or dead", func() bool {
+	testkit.Eventually(t, "each job is done or dead", func() bool {
 		var err error
 		if dead, err = c.DeadJobs(t.Context(), queue, group); err != nil {
 			return false

@@ -12,16 +12,16 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 const group = "g"
 
 type handler = func(context.Context, *client.Job) ([]byte, error)
 
-func withJobs(t *testing.T) (*testcluster.Cluster, *client.Client) {
+func withJobs(t *testing.T) (*testkit.Cluster, *client.Client) {
 	t.Helper()
-	return withDurableQueue(t, testcluster.Options{}, bsonproto.Storage{})
+	return withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
 }
 
 // hired is a call of Work in the background.
@@ -59,7 +59,7 @@ func with(config client.GroupConfig) client.WorkerConfig {
 }
 
 // anotherClient is for a worker to be killed: closing it drops the connections with no goodbye.
-func anotherClient(t *testing.T, cluster *testcluster.Cluster) *client.Client {
+func anotherClient(t *testing.T, cluster *testkit.Cluster) *client.Client {
 	t.Helper()
 	c, err := client.Connect(t.Context(), cluster.GCM())
 	must(t, err)
@@ -86,7 +86,7 @@ func spread(t *testing.T, c *client.Client, exchanges, jobs int) {
 	}
 	for i, x := range awaitExchanges(t, c, exchanges).Exchanges {
 		w := newWriter(t, c, 0, "k", 100)
-		testcluster.Eventually(t, "the publisher has moved", func() bool {
+		testkit.Eventually(t, "the publisher has moved", func() bool {
 			w.MoveTo(x.Epoch)
 			return w.Stats().Exchange == x.ID
 		})
@@ -115,7 +115,7 @@ func (r *runs) handle(_ context.Context, job *client.Job) ([]byte, error) {
 
 func (r *runs) await(t *testing.T, n int) {
 	t.Helper()
-	testcluster.Eventually(t, fmt.Sprintf("%d jobs have run", n), func() bool { return r.distinct.Load() >= int64(n) })
+	testkit.Eventually(t, fmt.Sprintf("%d jobs have run", n), func() bool { return r.distinct.Load() >= int64(n) })
 }
 
 // seen passes on the jobs that a worker gets.
@@ -170,7 +170,7 @@ func (s seen) expect(t *testing.T, want ...string) {
 
 func awaitGroup(t *testing.T, c *client.Client, what string, holds func(bsonproto.GroupStats) bool) {
 	t.Helper()
-	testcluster.Eventually(t, what, func() bool {
+	testkit.Eventually(t, what, func() bool {
 		stats, err := c.Stats(t.Context(), queue)
 		return err == nil && len(stats.Groups) > 0 && holds(stats.Groups[0])
 	})

@@ -12,20 +12,20 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/pki"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/security/pki"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestSystemdUnit(t *testing.T) {
 	t.Parallel()
-	analyze := testcluster.NeedProgram(t, "systemd-analyze")
+	analyze := testkit.NeedProgram(t, "systemd-analyze")
 	unit := read(t, "roqd.service")
 	outlastsShutdown(t, matches(t, `TimeoutStopSec=(\d+)`, unit)[0]+"s")
 
 	// systemd-analyze wants the program to exist, and only warns of a key that it does not know.
 	path := filepath.Join(t.TempDir(), "roqd.service")
-	write(t, path, strings.Replace(unit, "/usr/bin/roqd", testcluster.Roqd(t).Path, 1))
+	write(t, path, strings.Replace(unit, "/usr/bin/roqd", testkit.Roqd(t).Path, 1))
 	if output := run(t, exec.Command(analyze, "verify", "--man=no", path)); strings.Contains(output, "roqd.service") {
 		t.Errorf("systemd-analyze warns:\n%s", output)
 	}
@@ -44,7 +44,7 @@ func TestConfigFile(t *testing.T) {
 
 func TestCompose(t *testing.T) {
 	t.Parallel()
-	output, err := exec.Command(testcluster.NeedProgram(t, "docker-compose"), "-f", "compose.yaml", "config").Output()
+	output, err := exec.Command(testkit.NeedProgram(t, "docker-compose"), "-f", "compose.yaml", "config").Output()
 	must(t, err)
 	var file struct {
 		Services map[string]struct {
@@ -74,7 +74,7 @@ func TestCompose(t *testing.T) {
 		}
 	}
 
-	host := testcluster.Start(t, testcluster.Options{Secure: true}).Node(0)
+	host := testkit.Start(t, testkit.Options{Secure: true}).Node(0)
 	check := strings.NewReplacer("CMD roqctl", "run ../cmd/roqctl", "127.0.0.1", host.LookupAddr())
 	cmd := exec.Command("go", strings.Fields(check.Replace(strings.Join(file.Services["roq1"].Healthcheck.Test, " ")))...)
 	cmd.Env = append(os.Environ(), "ROQ_CREDENTIALS="+host.Options().Security)
@@ -138,10 +138,10 @@ func TestKubernetes(t *testing.T) {
 		t.Errorf("no pod runs the GCM at %s: the first is %s", env["ROQ_GCM"], advertised)
 	}
 
-	cluster := testcluster.Start(t, testcluster.Options{Secure: true})
+	cluster := testkit.Start(t, testkit.Options{Secure: true})
 	for _, probe := range matches(t, `httpGet: (.*)`, manifest) {
 		path := matches(t, `path: (/\w+).* scheme: HTTPS`, probe)[0]
-		getFrom(t, cluster, testcluster.User{}, path) // the kubelet has no login
+		getFrom(t, cluster, testkit.User{}, path) // the kubelet has no login
 	}
 }
 
@@ -169,7 +169,7 @@ func asSecretVolume(t *testing.T, bundle string) string {
 // checkSettings wants roqd --check to pass, and to print a value that shows the settings were read.
 func checkSettings(t *testing.T, args []string, env map[string]string, want string) {
 	t.Helper()
-	cmd := testcluster.Roqd(t, append([]string{"--check"}, args...)...)
+	cmd := testkit.Roqd(t, append([]string{"--check"}, args...)...)
 	for name, value := range env {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
@@ -180,7 +180,7 @@ func checkSettings(t *testing.T, args []string, env map[string]string, want stri
 
 func outlastsShutdown(t *testing.T, grace string) {
 	t.Helper()
-	if limit, err := time.ParseDuration(grace); err != nil || limit <= node.ShutdownLimit {
-		t.Errorf("roqd is killed after %q, but may drain for %v", grace, node.ShutdownLimit)
+	if limit, err := time.ParseDuration(grace); err != nil || limit <= daemon.ShutdownLimit {
+		t.Errorf("roqd is killed after %q, but may drain for %v", grace, daemon.ShutdownLimit)
 	}
 }

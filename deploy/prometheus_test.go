@@ -16,14 +16,14 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/pki"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/security/pki"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestAlertsFireAndStayQuiet(t *testing.T) {
 	t.Parallel()
-	promtool := testcluster.NeedProgram(t, "promtool")
+	promtool := testkit.NeedProgram(t, "promtool")
 	run(t, exec.Command(promtool, "test", "rules", "testdata/alerts_test.yml"))
 
 	cases := read(t, "testdata/alerts_test.yml")
@@ -36,7 +36,7 @@ func TestAlertsFireAndStayQuiet(t *testing.T) {
 
 func TestPromtoolAcceptsTheMetrics(t *testing.T) {
 	t.Parallel()
-	cmd := exec.Command(testcluster.NeedProgram(t, "promtool"), "check", "metrics")
+	cmd := exec.Command(testkit.NeedProgram(t, "promtool"), "check", "metrics")
 	cluster, scraper := usedCluster(t)
 	cmd.Stdin = strings.NewReader(getFrom(t, cluster, scraper, "/metrics"))
 	run(t, cmd)
@@ -67,7 +67,7 @@ func TestPrometheusScrapesAndFillsEveryPanel(t *testing.T) {
 		`roq_hosts{state="up"} == 2`,
 		`roq_queue_health{queue="jobs",health="ok"} == 1`,
 	} {
-		testcluster.Eventually(t, expr, func() bool { return query(expr) })
+		testkit.Eventually(t, expr, func() bool { return query(expr) })
 	}
 
 	var dashboard struct {
@@ -80,16 +80,16 @@ func TestPrometheusScrapesAndFillsEveryPanel(t *testing.T) {
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
 			expr := variables.Replace(target.Expr)
-			testcluster.Eventually(t, expr+" has data", func() bool { return query(expr) })
+			testkit.Eventually(t, expr+" has data", func() bool { return query(expr) })
 		}
 	}
 }
 
 // usedCluster returns two secured hosts, and the user that prometheus.yml names. The first host has
 // the GCM, a queue that has taken one message, and a durable one with a group.
-func usedCluster(t *testing.T) (*testcluster.Cluster, testcluster.User) {
+func usedCluster(t *testing.T) (*testkit.Cluster, testkit.User) {
 	t.Helper()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 2, Secure: true})
+	cluster := testkit.Start(t, testkit.Options{Hosts: 2, Secure: true})
 	scraper := cluster.AddUser("prometheus", bsonproto.Rights{Observe: []string{"*"}})
 	c := cluster.Client()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "orders", Host: cluster.Node(0).Name()}))
@@ -99,7 +99,7 @@ func usedCluster(t *testing.T) (*testcluster.Cluster, testcluster.User) {
 	must(t, pub.Flush(t.Context()))
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "jobs", Host: cluster.Node(0).Name(), Storage: &bsonproto.Storage{Replicas: 1}}))
 	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "jobs", Name: "mailers"}))
-	testcluster.Eventually(t, "the group is reported", func() bool {
+	testkit.Eventually(t, "the group is reported", func() bool {
 		return strings.Contains(getFrom(t, cluster, scraper, "/metrics"), `group="mailers"`)
 	})
 	return cluster, scraper
@@ -107,9 +107,9 @@ func usedCluster(t *testing.T) (*testcluster.Cluster, testcluster.User) {
 
 // startPrometheus runs prometheus.yml against the cluster. The function that it returns tells
 // whether a query has any result.
-func startPrometheus(t *testing.T, cluster *testcluster.Cluster, scraper testcluster.User) func(expr string) bool {
+func startPrometheus(t *testing.T, cluster *testkit.Cluster, scraper testkit.User) func(expr string) bool {
 	t.Helper()
-	program := testcluster.NeedProgram(t, "prometheus")
+	program := testkit.NeedProgram(t, "prometheus")
 	targets := strings.ReplaceAll(cluster.Node(0).URL()+`", "`+cluster.Node(1).URL(), "https://", "")
 	config := strings.NewReplacer("127.0.0.1:5080", targets, "15s", "1s").Replace(read(t, "prometheus.yml"))
 	dir := t.TempDir()
@@ -117,12 +117,12 @@ func startPrometheus(t *testing.T, cluster *testcluster.Cluster, scraper testclu
 	write(t, filepath.Join(dir, "alerts.yml"), read(t, "alerts.yml"))
 	write(t, filepath.Join(dir, "roq-ca.pem"), scraper.CA)
 	write(t, filepath.Join(dir, "roq.secret"), scraper.Secret+"\n")
-	run(t, exec.Command(testcluster.NeedProgram(t, "promtool"), "check", "config", "--lint-fatal", filepath.Join(dir, "prometheus.yml")))
+	run(t, exec.Command(testkit.NeedProgram(t, "promtool"), "check", "config", "--lint-fatal", filepath.Join(dir, "prometheus.yml")))
 
 	cmd := exec.Command(program, "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0")
 	cmd.Dir = dir
-	process := testcluster.Spawn(t, cmd)
-	testcluster.Eventually(t, "Prometheus is ready", func() bool {
+	process := testkit.Spawn(t, cmd)
+	testkit.Eventually(t, "Prometheus is ready", func() bool {
 		return strings.Contains(process.Stderr(), "ready to receive") && strings.Contains(process.Stderr(), "Listening on")
 	})
 	address := matches(t, `"Listening on".* address=(\S+)`, process.Stderr())[0]
@@ -135,7 +135,7 @@ func startPrometheus(t *testing.T, cluster *testcluster.Cluster, scraper testclu
 }
 
 // getFrom asks the cluster's first host, and logs in unless the user is empty.
-func getFrom(t *testing.T, cluster *testcluster.Cluster, user testcluster.User, path string) string {
+func getFrom(t *testing.T, cluster *testkit.Cluster, user testkit.User, path string) string {
 	t.Helper()
 	admin, err := auth.LoadCredentials(filepath.Join(cluster.SecurityDir(), pki.AdminFile))
 	must(t, err)

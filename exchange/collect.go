@@ -4,8 +4,8 @@ import (
 	"errors"
 
 	"github.com/roq-go/roq/exchange/internal/match"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // The frames of a message.

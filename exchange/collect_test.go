@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 const fuzzMaxPayload = 300

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 func TestAnUndecodableBatchIsRefusedWithItsReason(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/roq-go/roq/exchange/internal/stored"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 // Verify reads all of a durable Exchange's replica, and has what is damaged repaired. It calls pace

@@ -17,14 +17,14 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/stored"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/hosting"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/storage/replica"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 	"github.com/roq-go/roq/internal/wake"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
 )
 
 const (

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // goPublisher connects the one Go publisher of a test, perhaps not for the first time.

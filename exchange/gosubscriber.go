@@ -4,8 +4,8 @@ import (
 	"fmt"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func (x *Exchange) newGoSubscriber(c *zmtp.Conn, hello wire.Hello) (*subscriber, error) {

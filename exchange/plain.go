@@ -10,8 +10,8 @@ import (
 	"unicode/utf16"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // maxNameBytes bounds what is kept of a plain publisher's ID.

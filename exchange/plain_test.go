@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func TestOverlappingPrefixesDeliverOnce(t *testing.T) {

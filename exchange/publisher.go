@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/exchange/internal/stored"
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // maxAbsentSenders bounds the publishers that are remembered after they vanished without a goodbye.

@@ -11,12 +11,12 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/hosting"
-	"github.com/roq-go/roq/internal/testcluster"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 const (
@@ -37,7 +37,7 @@ type rig struct {
 
 func start(t testing.TB) *rig {
 	t.Helper()
-	r := &rig{t: t, ports: testcluster.NodeOptions(t).PlainPorts.First}
+	r := &rig{t: t, ports: testkit.NodeOptions(t).PlainPorts.First}
 	r.report.Store(new(cluster.Report))
 	limits, log := zmtp.DefaultLimits(), slog.New(slog.DiscardHandler)
 	limits.Message = maxPayload
@@ -74,7 +74,7 @@ func (r *rig) dispatch(_ context.Context, c *zmtp.Conn) error {
 
 func (r *rig) await(what string, cond func(bsonproto.ExchangeStats) bool) {
 	r.t.Helper()
-	testcluster.Eventually(r.t, what, func() bool {
+	testkit.Eventually(r.t, what, func() bool {
 		r.exchange.Update(hosting.Desired{}) // for a report now
 		return cond(r.report.Load().Stats)
 	})

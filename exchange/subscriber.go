@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // stallTimeout is how long a Go subscriber with a full buffer may make no progress, and still slow

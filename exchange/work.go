@@ -12,9 +12,9 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/stored"
-	"github.com/roq-go/roq/internal/log"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // workers are the connections that are told of each change to the shared values.
@@ -167,7 +167,7 @@ func listDead(ctx context.Context, c *zmtp.Conn, d *stored.Dispatcher) (count in
 	read := d.Reader()
 	for _, job := range dead {
 		m, err := read(job)
-		if errors.Is(err, log.ErrTrimmed) {
+		if errors.Is(err, commitlog.ErrTrimmed) {
 			continue // it was purged meanwhile
 		}
 		if err == nil {

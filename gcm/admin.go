@@ -8,9 +8,9 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func (g *GCM) serveAdmin(ctx context.Context, c *zmtp.Conn) error {

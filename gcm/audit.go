@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/security/auth"
 )
 
 // audit logs who asked for a change and what came of it, and every refusal.

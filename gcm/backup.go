@@ -8,9 +8,9 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/datadir"
-	"github.com/roq-go/roq/internal/level"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/storage/datadir"
 )
 
 // restoreShift turns the seconds of the clock into more revisions than a GCM can make in them.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 // A GCM that has lost its disk, and knows no other, cannot tell that it is not new. But the hosts of its

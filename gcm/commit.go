@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/level"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 // barrierRepeat is how soon a barrier is proposed again. One that went to a dead leader is lost.
@@ -43,7 +43,7 @@ func (g *GCM) commitUnder(ctx context.Context, lease replica.Lease, change state
 	if err := g.requireLevel(ctx, level.Needed(change)); err != nil {
 		return outcome{}, err
 	}
-	if err := control.CheckSize(g.current(), change); err != nil {
+	if err := planner.CheckSize(g.current(), change); err != nil {
 		return outcome{}, err
 	}
 	p := proposal{ID: newID(), Change: &change}

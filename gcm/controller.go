@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/gcm/internal/state"
 )
 
@@ -40,7 +40,7 @@ func (g *GCM) control(ctx context.Context) {
 			continue
 		}
 		var err error
-		if changes := control.Decide(g.view(), sweep); len(changes) > 0 {
+		if changes := planner.Decide(g.view(), sweep); len(changes) > 0 {
 			_, err = g.commitUnder(ctx, lease, state.Change{Batch: changes})
 		}
 		if err != nil && !failing && ctx.Err() == nil && g.standing().leading == lease {

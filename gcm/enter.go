@@ -10,12 +10,12 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/backoff"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/datadir"
 	"github.com/roq-go/roq/internal/ident"
-	"github.com/roq-go/roq/internal/level"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/storage/datadir"
+	"github.com/roq-go/roq/internal/transport/address"
 )
 
 // How a GCM without state comes by some: it joins a group, or founds one.

@@ -18,16 +18,16 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/control"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/datadir"
+	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/internal/ident"
-	"github.com/roq-go/roq/internal/mesh"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/storage/datadir"
+	"github.com/roq-go/roq/internal/storage/replica"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/mesh"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 	"github.com/roq-go/roq/internal/wake"
-	"github.com/roq-go/roq/internal/zmtp"
 )
 
 var errRemoved = errors.New("this GCM was removed from its group")
@@ -142,7 +142,7 @@ func New(config Config) (*GCM, error) {
 		run:    ident.New(),
 		timing: timing{
 			hostGrace: 3 * time.Second, effect: 5 * time.Second, silence: 10 * time.Second,
-			topology: time.Minute, sweep: 5 * time.Second, lost: control.LostAfter, drain: time.Second,
+			topology: time.Minute, sweep: 5 * time.Second, lost: planner.LostAfter, drain: time.Second,
 			election: 2 * time.Second, commit: 3 * time.Second, catchUp: 800 * time.Millisecond,
 		},
 		adminLatency: newAdminLatency(),

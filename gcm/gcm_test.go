@@ -12,10 +12,10 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/control"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/gcm/internal/planner"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -159,10 +159,10 @@ func TestAFailedLogIsOpenedAgain(t *testing.T) {
 	r.do(create, "q").succeeds()
 	before, s := r.current(), r.standing()
 	s.group.Fail(errors.New("input/output error"))
-	r.until(func(control.View) bool { return r.standing().fault != nil })
+	r.until(func(planner.View) bool { return r.standing().fault != nil })
 	r.text("1007,q").is(monitorOnA + "," + monitorOnA)
 	same(t, r.current().Queues, before.Queues)
-	r.until(func(control.View) bool { return r.Ready() == nil })
+	r.until(func(planner.View) bool { return r.Ready() == nil })
 	r.do(create, "p").succeeds()
 }
 
@@ -172,8 +172,8 @@ func TestASilentHostIsLostAndLaterAbandoned(t *testing.T) {
 	config.RebuildAfter = 5 * listenStep
 	r := start(t, config, func(t *timing) { t.lost = listenStep })
 	r.join("A", "127.0.0.1", "1")
-	r.until(func(v control.View) bool { return v.Silent["A"] && !v.Abandoned["A"] })
-	r.until(func(v control.View) bool { return v.Abandoned["A"] })
+	r.until(func(v planner.View) bool { return v.Silent["A"] && !v.Abandoned["A"] })
+	r.until(func(v planner.View) bool { return v.Abandoned["A"] })
 }
 
 func TestWhoMayRegister(t *testing.T) {
@@ -198,9 +198,9 @@ func TestWhoMayRegister(t *testing.T) {
 	r.join("Z", "[::1]:6100", "1").c.Close()
 
 	newer.c.Close()
-	r.until(func(v control.View) bool { return len(v.Connected) == 0 })
+	r.until(func(v planner.View) bool { return len(v.Connected) == 0 })
 	r.join("W", "127.0.0.1", "1").obey("")
-	r.until(func(v control.View) bool { m := v.State.Queues["q"].Monitor; return m.Started && m.Host == "W" })
+	r.until(func(v planner.View) bool { m := v.State.Queues["q"].Monitor; return m.Started && m.Host == "W" })
 	r.text("1007,q").is(monitorOnA + "," + monitorOnA)
 }
 
@@ -208,7 +208,7 @@ func TestSilenceEndsASession(t *testing.T) {
 	t.Parallel()
 	r := start(t, newConfig(t), func(t *timing) { t.silence = 20 * time.Millisecond })
 	r.join("A", "127.0.0.1", "1").awaitHangUp()
-	r.until(func(v control.View) bool { return v.Hosts()[0].State == bsonproto.HostUnreachable })
+	r.until(func(v planner.View) bool { return v.Hosts()[0].State == bsonproto.HostUnreachable })
 }
 
 func TestTombstonesAreSwept(t *testing.T) {
@@ -217,7 +217,7 @@ func TestTombstonesAreSwept(t *testing.T) {
 	r.join("A", "127.0.0.1", "1").obey("")
 	r.do(create, "q").succeeds()
 	r.do(remove, "q").succeeds()
-	r.until(func(v control.View) bool { return len(v.State.Tombstones) == 0 })
+	r.until(func(v planner.View) bool { return len(v.State.Tombstones) == 0 })
 }
 
 func TestStatsAreOfThePresentRun(t *testing.T) {

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/internal/backoff"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/datadir"
-	"github.com/roq-go/roq/internal/log"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/datadir"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 // standing is this member's place in its group at one moment.
@@ -120,7 +120,7 @@ func (g *GCM) create(s seat, clusterID string, first *cluster.State) error {
 func (g *GCM) groupConfig(s seat) replica.Config {
 	return replica.Config{
 		Group: s.Group, Member: uint64(s.Member), Dir: g.path(directory, logDirectory),
-		Storage:  log.Options{SegmentBytes: trimEvery / 4, TailBytes: 128 << 10, Spare: g.config.Dir.Spare(), Vital: true, Repairable: g.repairs},
+		Storage:  commitlog.Options{SegmentBytes: trimEvery / 4, TailBytes: 128 << 10, Spare: g.config.Dir.Spare(), Vital: true, Repairable: g.repairs},
 		Repaired: g.recordRepair,
 		Machine:  &machine{gcm: g, state: new(cluster.State)}, Transport: g.config.Transport, Locate: g.locate, Forward: true,
 		Changed: func() {

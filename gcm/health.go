@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/control"
-	"github.com/roq-go/roq/internal/level"
+	"github.com/roq-go/roq/gcm/internal/planner"
+	"github.com/roq-go/roq/internal/protocol/level"
 )
 
 // healthInterval is how often the queues' health is looked at. A change that is seen twice is an event.
@@ -25,7 +25,7 @@ func (g *GCM) clusterStatus(ctx context.Context, _ bsonproto.Header) (any, error
 func (g *GCM) watchHealth(ctx context.Context) {
 	ticker := time.NewTicker(healthInterval)
 	defer ticker.Stop()
-	var history control.HealthHistory
+	var history planner.HealthHistory
 	for {
 		select {
 		case <-ticker.C:

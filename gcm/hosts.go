@@ -6,14 +6,14 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/gcm/internal/state"
 )
 
 // The commands on hosts. Each only records the wish, and the controller does the moving.
 
 func (g *GCM) drainHost(ctx context.Context, r bsonproto.HostRequest) (any, error) {
-	return g.changeHost(ctx, r.Host, "draining", func(v control.View, id string) (state.Change, error) {
+	return g.changeHost(ctx, r.Host, "draining", func(v planner.View, id string) (state.Change, error) {
 		if !slices.ContainsFunc(slices.Collect(maps.Keys(v.State.Hosts)), func(other string) bool { return other != id && v.CanTakeWork(other) }) {
 			return state.Change{}, bsonproto.Failf(bsonproto.ReasonConflict,
 				"no other host can take over from %s: start roqd on one, or resume a drained one", v.State.HostName(id))
@@ -23,13 +23,13 @@ func (g *GCM) drainHost(ctx context.Context, r bsonproto.HostRequest) (any, erro
 }
 
 func (g *GCM) resumeHost(ctx context.Context, r bsonproto.HostRequest) (any, error) {
-	return g.changeHost(ctx, r.Host, "resumed", func(_ control.View, id string) (state.Change, error) {
+	return g.changeHost(ctx, r.Host, "resumed", func(_ planner.View, id string) (state.Change, error) {
 		return state.Change{MarkHost: &state.MarkHost{ID: id, Draining: new(false)}}, nil
 	})
 }
 
 func (g *GCM) removeHost(ctx context.Context, r bsonproto.HostRequest) (any, error) {
-	return g.changeHost(ctx, r.Host, "removed", func(v control.View, id string) (state.Change, error) {
+	return g.changeHost(ctx, r.Host, "removed", func(v planner.View, id string) (state.Change, error) {
 		if v.CanTakeWork(id) {
 			return state.Change{}, bsonproto.Failf(bsonproto.ReasonConflict, "the host %s is up: drain it, or stop its roqd, first", v.State.HostName(id))
 		}
@@ -45,7 +45,7 @@ func (g *GCM) removeHost(ctx context.Context, r bsonproto.HostRequest) (any, err
 
 func errNoHostName() error { return invalid("the request needs a host's name in Host") }
 
-func (g *GCM) changeHost(ctx context.Context, name, verb string, decide func(v control.View, id string) (state.Change, error)) (any, error) {
+func (g *GCM) changeHost(ctx context.Context, name, verb string, decide func(v planner.View, id string) (state.Change, error)) (any, error) {
 	if name == "" {
 		return nil, errNoHostName()
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/level"
+	"github.com/roq-go/roq/internal/protocol/level"
 )
 
 // raiseLevel returns when the cluster has this version's level, or ctx ends.

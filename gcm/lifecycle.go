@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/ident"
 )
@@ -19,7 +19,7 @@ func (g *GCM) createQueue(ctx context.Context, r bsonproto.CreateQueueRequest) (
 		return nil, err
 	}
 	create := state.CreateQueue{Queue: r.Queue, QueueID: ident.New(), NoPlainPorts: r.NoPlainPorts}
-	err := g.launch(ctx, state.LaunchCreate, r.Queue, func(v control.View) (_ state.Change, err error) {
+	err := g.launch(ctx, state.LaunchCreate, r.Queue, func(v planner.View) (_ state.Change, err error) {
 		create.Host, err = v.Place(r.Host, nil)
 		if err == nil && r.Storage != nil {
 			err = v.PlanStorage(&create, *r.Storage)
@@ -51,7 +51,7 @@ func (g *GCM) addExchange(ctx context.Context, r bsonproto.AddExchangeRequest) (
 	if unseal, can := v.Unseal(q, "an operator asked"); can && r.Host == "" {
 		return bsonproto.Success(), g.carryOut(ctx, r.Queue, unseal)
 	}
-	return bsonproto.Success(), g.launch(ctx, state.LaunchExchange, r.Queue, func(v control.View) (state.Change, error) {
+	return bsonproto.Success(), g.launch(ctx, state.LaunchExchange, r.Queue, func(v planner.View) (state.Change, error) {
 		q, err := state.Queue(v.State, r.Queue)
 		if err != nil {
 			return state.Change{}, err
@@ -76,7 +76,7 @@ func (g *GCM) startQueue(ctx context.Context, r bsonproto.QueueRequest) (any, er
 	if _, err := state.StoppedQueue(g.current(), r.Queue); err != nil {
 		return nil, err
 	}
-	return bsonproto.Success(), g.launch(ctx, state.LaunchStart, r.Queue, func(v control.View) (state.Change, error) {
+	return bsonproto.Success(), g.launch(ctx, state.LaunchStart, r.Queue, func(v planner.View) (state.Change, error) {
 		q, err := state.Queue(v.State, r.Queue)
 		if err != nil {
 			return state.Change{}, err
@@ -101,7 +101,7 @@ func (g *GCM) removeQueue(ctx context.Context, r bsonproto.QueueRequest) (any, e
 }
 
 // plan returns the change to make, or says which host is lacking for it.
-type plan func(control.View) (state.Change, error)
+type plan func(planner.View) (state.Change, error)
 
 // launch commits a change that starts something, and undoes it if a host cannot.
 func (g *GCM) launch(ctx context.Context, kind state.Launch, queue string, plan plan) error {
@@ -111,7 +111,7 @@ func (g *GCM) launch(ctx context.Context, kind state.Launch, queue string, plan 
 	}
 	deadline := time.Now().Add(g.timing.effect)
 	for {
-		progress := g.settle(ctx, deadline, func(v control.View) control.Progress { return v.Launching(kind, stored.after.Queues[queue]) })
+		progress := g.settle(ctx, deadline, func(v planner.View) planner.Progress { return v.Launching(kind, stored.after.Queues[queue]) })
 		if progress.Overtaken {
 			return bsonproto.Failf(bsonproto.ReasonConflict, "another request stopped or removed the queue %s meanwhile", queue)
 		}
@@ -134,7 +134,7 @@ func (g *GCM) launch(ctx context.Context, kind state.Launch, queue string, plan 
 
 func (g *GCM) place(ctx context.Context, plan plan) (outcome, error) {
 	if time.Since(g.started) < g.timing.hostGrace { // hosts are still finding a GCM that has just started
-		g.await(ctx, time.Now().Add(g.timing.hostGrace), func(v control.View) bool {
+		g.await(ctx, time.Now().Add(g.timing.hostGrace), func(v planner.View) bool {
 			_, err := plan(v)
 			return err == nil
 		})
@@ -154,21 +154,21 @@ func (g *GCM) carryOut(ctx context.Context, queue string, change state.Change) e
 	if err != nil {
 		return err
 	}
-	return pending(g.settle(ctx, time.Now().Add(g.timing.effect), func(v control.View) control.Progress {
+	return pending(g.settle(ctx, time.Now().Add(g.timing.effect), func(v planner.View) planner.Progress {
 		return v.Ending(stored.before.Queues[queue], stored.after.Revision)
 	}))
 }
 
 // settle returns the progress once it is settled, or as it stands at the deadline.
-func (g *GCM) settle(ctx context.Context, deadline time.Time, measure func(control.View) control.Progress) (progress control.Progress) {
-	g.await(ctx, deadline, func(v control.View) bool {
+func (g *GCM) settle(ctx context.Context, deadline time.Time, measure func(planner.View) planner.Progress) (progress planner.Progress) {
+	g.await(ctx, deadline, func(v planner.View) bool {
 		progress = measure(v)
 		return progress.Settled()
 	})
 	return progress
 }
 
-func pending(progress control.Progress) error {
+func pending(progress planner.Progress) error {
 	if progress.WaitingFor == "" {
 		return nil
 	}

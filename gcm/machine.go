@@ -6,10 +6,10 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/level"
-	"github.com/roq-go/roq/internal/log"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 // proposal is one entry of the GCM's log.
@@ -36,7 +36,7 @@ type machine struct {
 	sinceMark int
 }
 
-func (m *machine) Apply(e log.Entry) error {
+func (m *machine) Apply(e commitlog.Entry) error {
 	var p proposal
 	if err := level.Decode(e.Data, &p); err != nil {
 		return fmt.Errorf("%w: %w", errNewerChange, err)
@@ -58,7 +58,7 @@ func (m *machine) Apply(e log.Entry) error {
 }
 
 // trim keeps the log short. What it leaves lets a member that is a little behind do without a snapshot.
-func (m *machine) trim(applied log.Entry) {
+func (m *machine) trim(applied commitlog.Entry) {
 	m.sinceMark += len(applied.Data)
 	if m.sinceMark < trimEvery || m.sinceMark < m.state.Size()/2 {
 		return

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
 func TestAChangeFromANewerVersionIsNotSkipped(t *testing.T) {
@@ -18,7 +18,7 @@ func TestAChangeFromANewerVersionIsNotSkipped(t *testing.T) {
 		bsonproto.Marshal(document{"change": newer}),
 		bsonproto.Marshal(document{"change": document{"batch": []document{{"stopqueue": document{}}, newer}}}),
 	} {
-		if err := new(machine).Apply(log.Entry{Data: data}); !errors.Is(err, errNewerChange) {
+		if err := new(machine).Apply(commitlog.Entry{Data: data}); !errors.Is(err, errNewerChange) {
 			t.Errorf("%q: got %v", data, err)
 		}
 	}

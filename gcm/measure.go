@@ -7,8 +7,8 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/backoff"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"golang.org/x/sync/errgroup"
 )
 

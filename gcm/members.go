@@ -8,9 +8,9 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/level"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/transport/address"
 )
 
 // The commands on the GCM's members. Each changes State.GCMs, and the group follows (tend.go).

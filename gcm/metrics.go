@@ -7,8 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/level"
 	"github.com/roq-go/roq/internal/metric"
+	"github.com/roq-go/roq/internal/protocol/level"
 )
 
 func newAdminLatency() *prometheus.HistogramVec {

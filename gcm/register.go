@@ -10,10 +10,10 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/internal/address"
 	"github.com/roq-go/roq/internal/backoff"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/level"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/transport/address"
 )
 
 // register gives a host its session. Without a majority a known host gets one all the same, and the

@@ -14,8 +14,8 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func must(t *testing.T, err error) {
@@ -33,7 +33,7 @@ func wantRefusal(t *testing.T, err error, reason bsonproto.Reason, comment strin
 }
 
 // through returns a client that knows only the GCM of one node.
-func through(t *testing.T, n *testcluster.Node) *client.Client {
+func through(t *testing.T, n *testkit.Node) *client.Client {
 	t.Helper()
 	c, err := client.Connect(t.Context(), n.LookupAddr())
 	must(t, err)
@@ -42,26 +42,26 @@ func through(t *testing.T, n *testcluster.Node) *client.Client {
 }
 
 // createOn makes a queue through a node's GCM, on that node's host.
-func createOn(t *testing.T, n *testcluster.Node, queue string) error {
+func createOn(t *testing.T, n *testkit.Node, queue string) error {
 	t.Helper()
 	return through(t, n).CreateQueue(t.Context(), client.QueueConfig{Name: queue, Host: n.Name(), NoPlainPorts: true})
 }
 
-func awaitQueues(t *testing.T, n *testcluster.Node, want ...string) {
+func awaitQueues(t *testing.T, n *testkit.Node, want ...string) {
 	t.Helper()
 	c := through(t, n)
-	testcluster.Eventually(t, fmt.Sprint(n.Name(), " lists ", want), func() bool {
+	testkit.Eventually(t, fmt.Sprint(n.Name(), " lists ", want), func() bool {
 		queues, err := c.Queues(t.Context())
 		return err == nil && slices.EqualFunc(queues, want, func(q bsonproto.Queue, name string) bool { return q.Name == name })
 	})
 }
 
-func awaitVoters(t *testing.T, want ...*testcluster.Node) {
+func awaitVoters(t *testing.T, want ...*testkit.Node) {
 	t.Helper()
 	c := through(t, want[0])
-	testcluster.Eventually(t, fmt.Sprint(len(want), " GCMs vote"), func() bool {
+	testkit.Eventually(t, fmt.Sprint(len(want), " GCMs vote"), func() bool {
 		members, err := c.GCMs(t.Context())
-		return err == nil && len(members) == len(want) && !slices.ContainsFunc(want, func(n *testcluster.Node) bool {
+		return err == nil && len(members) == len(want) && !slices.ContainsFunc(want, func(n *testkit.Node) bool {
 			return !slices.ContainsFunc(members, func(m bsonproto.GCM) bool {
 				return m.Host == n.Name() && m.Lookup == n.LookupAddr() && m.Role != "learner"
 			})
@@ -69,12 +69,12 @@ func awaitVoters(t *testing.T, want ...*testcluster.Node) {
 	})
 }
 
-func awaitLog(t *testing.T, n *testcluster.Node, text string) {
+func awaitLog(t *testing.T, n *testkit.Node, text string) {
 	t.Helper()
-	testcluster.Eventually(t, n.Name()+" logs "+text, func() bool { return strings.Contains(n.Log(), text) })
+	testkit.Eventually(t, n.Name()+" logs "+text, func() bool { return strings.Contains(n.Log(), text) })
 }
 
-func awaitNoGCM(t *testing.T, n *testcluster.Node) {
+func awaitNoGCM(t *testing.T, n *testkit.Node) {
 	t.Helper()
 	awaitLog(t, n, "GCM was removed")
 	if _, err := os.Stat(gcmDir(n)); !errors.Is(err, fs.ErrNotExist) {
@@ -82,13 +82,13 @@ func awaitNoGCM(t *testing.T, n *testcluster.Node) {
 	}
 }
 
-func gcmDir(n *testcluster.Node) string { return filepath.Join(n.Options().DataDir, "gcm") }
+func gcmDir(n *testkit.Node) string { return filepath.Join(n.Options().DataDir, "gcm") }
 
 // three returns the nodes of a cluster of three GCMs, with the one that may found it first.
-func three(t *testing.T, processes bool) []*testcluster.Node {
+func three(t *testing.T, processes bool) []*testkit.Node {
 	t.Helper()
-	c := testcluster.Start(t, testcluster.Options{GCMs: 3, Processes: processes})
-	return slices.SortedFunc(slices.Values([]*testcluster.Node{c.Node(0), c.Node(1), c.Node(2)}), func(a, b *testcluster.Node) int {
+	c := testkit.Start(t, testkit.Options{GCMs: 3, Processes: processes})
+	return slices.SortedFunc(slices.Values([]*testkit.Node{c.Node(0), c.Node(1), c.Node(2)}), func(a, b *testkit.Node) int {
 		return strings.Compare(a.LookupAddr(), b.LookupAddr())
 	})
 }
@@ -122,7 +122,7 @@ func TestEachMemberMayDie(t *testing.T) {
 	for i, n := range nodes {
 		n.Kill()
 		survivor := nodes[(i+1)%3]
-		testcluster.Eventually(t, "a change is taken", func() bool { return through(t, survivor).ResumeHost(t.Context(), survivor.Name()) == nil })
+		testkit.Eventually(t, "a change is taken", func() bool { return through(t, survivor).ResumeHost(t.Context(), survivor.Name()) == nil })
 		must(t, createOn(t, survivor, fmt.Sprint("q", i)))
 		n.Start()
 	}
@@ -144,7 +144,7 @@ func TestWithoutAMajorityOnlyLookupsGoOn(t *testing.T) {
 	nodes[1].Stop()
 	nodes[2].Stop()
 	wantRefusal(t, createOn(t, last, "p"), bsonproto.ReasonUnavailable, "no majority of the GCMs")
-	testcluster.Eventually(t, "/readyz fails", func() bool { return !last.IsReady() })
+	testkit.Eventually(t, "/readyz fails", func() bool { return !last.IsReady() })
 	awaitQueues(t, last, "q")
 	_, err := through(t, last).Backup(t.Context())
 	must(t, err)
@@ -162,7 +162,7 @@ func TestWithoutAMajorityOnlyLookupsGoOn(t *testing.T) {
 
 func TestGrowingAndShrinking(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3})
+	cluster := testkit.Start(t, testkit.Options{Hosts: 3})
 	a, b, c := cluster.Node(0), cluster.Node(1), cluster.Node(2)
 	must(t, createOn(t, a, "q"))
 	admin := through(t, a)
@@ -220,16 +220,16 @@ func TestTheLogStaysShortAndMembersThatMissedItCatchUp(t *testing.T) {
 	var value []byte
 	for i := range 100 { // 6 MiB in all
 		value = bytes.Repeat([]byte{byte(i)}, bsonproto.MaxValueSize)
-		testcluster.Eventually(t, "the value is set", func() bool { return c.SetValue(t.Context(), "q", "v", value) == nil })
+		testkit.Eventually(t, "the value is set", func() bool { return c.SetValue(t.Context(), "q", "v", value) == nil })
 	}
-	testcluster.Eventually(t, "the log is trimmed", func() bool {
+	testkit.Eventually(t, "the log is trimmed", func() bool {
 		segments, err := filepath.Glob(filepath.Join(gcmDir(nodes[0]), "log", "*.seg"))
 		must(t, err)
 		return len(segments) > 0 && len(segments) <= 10 // of 256 KiB each
 	})
-	hasValue := func(n *testcluster.Node) {
+	hasValue := func(n *testkit.Node) {
 		c := through(t, n)
-		testcluster.Eventually(t, n.Name()+" has the last value", func() bool {
+		testkit.Eventually(t, n.Name()+" has the last value", func() bool {
 			values, err := c.Values(t.Context(), "q")
 			return err == nil && bytes.Equal(values["v"], value)
 		})
@@ -290,17 +290,17 @@ func TestAnyStartOrderFoundsOneCluster(t *testing.T) {
 func TestAllMembersMayChangeTheirAddress(t *testing.T) {
 	t.Parallel()
 	// Claimed first, these ports are released last: another test must not get them while a node dials them.
-	elsewhere := []node.Options{testcluster.NodeOptions(t), testcluster.NodeOptions(t), testcluster.NodeOptions(t)}
+	elsewhere := []daemon.Options{testkit.NodeOptions(t), testkit.NodeOptions(t), testkit.NodeOptions(t)}
 	nodes := three(t, false)
 	var lookups []string
 	for i, n := range nodes {
 		n.Stop()
 		moved := elsewhere[i]
-		n.Configure(func(o *node.Options) { o.LookupPort, o.HostPort = moved.LookupPort, moved.HostPort })
+		n.Configure(func(o *daemon.Options) { o.LookupPort, o.HostPort = moved.LookupPort, moved.HostPort })
 		lookups = append(lookups, n.LookupAddr())
 	}
 	for _, n := range nodes {
-		n.Configure(func(o *node.Options) { o.GCM = strings.Join(lookups, ",") })
+		n.Configure(func(o *daemon.Options) { o.GCM = strings.Join(lookups, ",") })
 		n.Launch()
 	}
 	awaitVoters(t, nodes...)
@@ -321,7 +321,7 @@ func TestBackupAndRestore(t *testing.T) {
 		must(t, os.RemoveAll(gcmDir(n)))
 	}
 	restorer := nodes[2]
-	restorer.Configure(func(o *node.Options) { o.Restore = file })
+	restorer.Configure(func(o *daemon.Options) { o.Restore = file })
 	for _, n := range nodes {
 		n.Launch()
 	}
@@ -342,13 +342,13 @@ func TestBackupAndRestore(t *testing.T) {
 
 func TestAnOnlyGCMNeverStartsEmpty(t *testing.T) {
 	t.Parallel()
-	n := testcluster.Start(t, testcluster.Options{Processes: true}).Node(0)
+	n := testkit.Start(t, testkit.Options{Processes: true}).Node(0)
 	backup, err := through(t, n).Backup(t.Context())
 	must(t, err)
 	n.Stop()
 	refuses := func(want string, args ...string) {
 		t.Helper()
-		p := testcluster.Spawn(t, testcluster.Roqd(t, append(n.Options().Args(), args...)...))
+		p := testkit.Spawn(t, testkit.Roqd(t, append(n.Options().Args(), args...)...))
 		if code := p.Wait(); code != 1 || !strings.Contains(p.Stderr(), want) || !strings.Contains(p.Stderr(), "--restore") {
 			t.Fatalf("roqd ended with %d, and should name %q and --restore", code, want)
 		}

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // javaStream starts whatever Java's object serialisation writes.

@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/security/auth"
 )
 
 func TestBadRequestsGetTheirReason(t *testing.T) {

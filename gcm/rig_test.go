@@ -11,15 +11,15 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/control"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/datadir"
-	"github.com/roq-go/roq/internal/level"
-	"github.com/roq-go/roq/internal/mesh"
-	"github.com/roq-go/roq/internal/replica"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/gcm/internal/planner"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/datadir"
+	"github.com/roq-go/roq/internal/storage/replica"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/mesh"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 const patience = 20 * time.Second
@@ -101,10 +101,10 @@ func (r *rig) do(cmd bsonproto.Command, queue string) call {
 	return r.admin(doc{"CMD": cmd, "QName": queue})
 }
 
-func (r *rig) until(done func(control.View) bool) {
+func (r *rig) until(done func(planner.View) bool) {
 	r.t.Helper()
 	var happened bool
-	r.await(r.t.Context(), time.Now().Add(patience), func(v control.View) bool {
+	r.await(r.t.Context(), time.Now().Add(patience), func(v planner.View) bool {
 		happened = done(v)
 		return happened
 	})

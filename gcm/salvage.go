@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/gcm/internal/state"
 )
 
@@ -20,7 +20,7 @@ func (g *GCM) verifyQueue(ctx context.Context, r bsonproto.QueueRequest) (any, e
 
 func (g *GCM) verification(ctx context.Context, r bsonproto.QueueRequest) (_ any, err error) {
 	reply := bsonproto.VerificationReply{Reply: bsonproto.Success()}
-	g.await(ctx, time.Now().Add(verificationWait), func(v control.View) bool {
+	g.await(ctx, time.Now().Add(verificationWait), func(v planner.View) bool {
 		q, failure := state.StoringQueue(v.State, r.Queue)
 		if err = failure; err == nil {
 			reply.Verification, reply.Done = v.Verification(q)

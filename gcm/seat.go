@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/datadir"
+	"github.com/roq-go/roq/internal/storage/datadir"
 )
 
 // The GCM's part of the data directory.

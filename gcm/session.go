@@ -10,11 +10,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/control"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/level"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/gcm/internal/planner"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // session is one host's connection. GCM.mu guards what its heartbeats change.
@@ -22,7 +22,7 @@ type session struct {
 	host       string // its ID
 	end        context.CancelCauseFunc
 	heartbeats int
-	observed   control.Observed
+	observed   planner.Observed
 	figures    map[monitorRun]bsonproto.QueueStats
 }
 
@@ -35,7 +35,7 @@ var (
 func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request, r cluster.Register) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	s := &session{host: r.ID, end: end, observed: control.Observed{Version: r.Version, Level: r.Level, Capacity: r.Capacity, Boot: r.Boot}, figures: map[monitorRun]bsonproto.QueueStats{}}
+	s := &session{host: r.ID, end: end, observed: planner.Observed{Version: r.Version, Level: r.Level, Capacity: r.Capacity, Boot: r.Boot}, figures: map[monitorRun]bsonproto.QueueStats{}}
 	postponed, err := g.register(ctx, s, r)
 	if err != nil {
 		if request.Reply(refusal(err)) == nil {

@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/security/auth"
 )
 
 // monitorRun keys figures, so that a restarted or recreated queue does not show its old ones.
@@ -56,7 +56,7 @@ func (g *GCM) stats(_ context.Context, caller *auth.Caller, r bsonproto.QueueReq
 }
 
 // figuresOf leaves out the last report of an Exchange that is no longer there to make another.
-func (g *GCM) figuresOf(v control.View, q *cluster.Queue) bsonproto.QueueStats {
+func (g *GCM) figuresOf(v planner.View, q *cluster.Queue) bsonproto.QueueStats {
 	var reported []bsonproto.ExchangeStats
 	g.mu.Lock()
 	if host := g.sessions[q.Monitor.Host]; host != nil {

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 // tend keeps the group, the seat and this member's entry in line with State.GCMs. It returns

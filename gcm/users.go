@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/control"
+	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/internal/auth"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/security/auth"
 )
 
 func (g *GCM) addUser(ctx context.Context, r bsonproto.AddUserRequest) (any, error) {
@@ -49,13 +49,13 @@ func (g *GCM) changeUsers(ctx context.Context, change state.Change) error {
 	}
 	g.shareUsers(ctx)
 	revision, deadline := stored.after.Revision, time.Now().Add(g.timing.effect)
-	if err := pending(g.settle(ctx, deadline, func(v control.View) control.Progress { return v.Spreading(revision) })); err != nil {
+	if err := pending(g.settle(ctx, deadline, func(v planner.View) planner.Progress { return v.Spreading(revision) })); err != nil {
 		return err
 	}
 	for retry := (backoff.Backoff{Min: 5 * time.Millisecond, Max: tendInterval}); ; {
 		behind := g.gcmsBehind(ctx, revision)
 		if len(behind) == 0 || time.Now().After(deadline) || g.isStopping() || !retry.Wait(ctx) {
-			return pending(control.Progress{WaitingFor: strings.Join(behind, ", ")})
+			return pending(planner.Progress{WaitingFor: strings.Join(behind, ", ")})
 		}
 	}
 }

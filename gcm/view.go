@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/roq-go/roq/gcm/internal/control"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/gcm/internal/planner"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 // update runs change under the lock, and wakes whoever waits on a condition.
@@ -29,11 +29,11 @@ func (g *GCM) watch() (*cluster.State, <-chan struct{}) {
 	return g.state, g.committed.Next()
 }
 
-func (g *GCM) view() control.View {
+func (g *GCM) view() planner.View {
 	current := g.isCurrent()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	v := control.View{State: g.state, NoMajority: !current, Connected: make(map[string]control.Observed, len(g.sessions))}
+	v := planner.View{State: g.state, NoMajority: !current, Connected: make(map[string]planner.Observed, len(g.sessions))}
 	for id, s := range g.sessions {
 		v.Connected[id] = s.observed
 	}
@@ -45,7 +45,7 @@ func (g *GCM) view() control.View {
 }
 
 // await calls done now and after each change, until it is true, the deadline passes, or the GCM stops.
-func (g *GCM) await(ctx context.Context, deadline time.Time, done func(control.View) bool) {
+func (g *GCM) await(ctx context.Context, deadline time.Time, done func(planner.View) bool) {
 	g.awaitCondition(ctx, deadline, func() bool { return done(g.view()) })
 }
 

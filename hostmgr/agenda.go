@@ -3,7 +3,7 @@ package hostmgr
 import (
 	"slices"
 
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 // agenda spares a round of reconciling the queues that the last one left with nothing to do, so that

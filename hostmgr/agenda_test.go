@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 func TestOnlyQueuesThatMayNeedSomethingAreDue(t *testing.T) {

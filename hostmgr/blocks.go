@@ -3,7 +3,7 @@ package hostmgr
 import (
 	"iter"
 
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 // candidateBlocks yields the first ports of the blocks that d may take, best first. ZeroMQ sockets

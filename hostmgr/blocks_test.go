@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 func TestCandidateBlocksOrder(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // The queue q of these tests has segments of 256 KiB, and messages of 8 KiB, each in a batch of its own.
@@ -37,7 +37,7 @@ func publishPadded(t *testing.T, c *client.Client, from, to int) {
 }
 
 // storeSegments creates q with 100 messages, and waits until the hosts have them all.
-func storeSegments(t *testing.T, c *client.Client, hosts ...*testcluster.Node) {
+func storeSegments(t *testing.T, c *client.Client, hosts ...*testkit.Node) {
 	t.Helper()
 	storage := bsonproto.Storage{Replicas: len(hosts), MaxBytes: limitBytes}
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Host: hosts[0].Name(), Storage: &storage}))
@@ -47,16 +47,16 @@ func storeSegments(t *testing.T, c *client.Client, hosts ...*testcluster.Node) {
 	}
 }
 
-func awaitHolds(t *testing.T, n *testcluster.Node, message int) {
+func awaitHolds(t *testing.T, n *testkit.Node, message int) {
 	t.Helper()
-	testcluster.Eventually(t, n.Name()+" holds "+numbered(message), func() bool {
+	testkit.Eventually(t, n.Name()+" holds "+numbered(message), func() bool {
 		path, _ := segmentWith(t, n, string(padded(message)))
 		return path != ""
 	})
 }
 
 // flip damages a message in place, whether its node runs or not, and returns the file.
-func flip(t *testing.T, n *testcluster.Node, message int) string {
+func flip(t *testing.T, n *testkit.Node, message int) string {
 	t.Helper()
 	path, whole := segmentWith(t, n, string(padded(message)))
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
@@ -122,7 +122,7 @@ func expectJobs(t *testing.T, c *client.Client, end int, except ...int) {
 
 func awaitThreeVoters(t *testing.T, c *client.Client) {
 	t.Helper()
-	testcluster.Eventually(t, "three replicas vote", func() bool {
+	testkit.Eventually(t, "three replicas vote", func() bool {
 		q, err := c.Queue(t.Context(), "q")
 		return err == nil && len(q.Exchanges[0].Replicas) == 3 &&
 			!slices.ContainsFunc(q.Exchanges[0].Replicas, func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting })
@@ -131,16 +131,16 @@ func awaitThreeVoters(t *testing.T, c *client.Client) {
 
 func awaitEvent(t *testing.T, c *client.Client, text string) {
 	t.Helper()
-	testcluster.Eventually(t, "an event says "+text, func() bool {
+	testkit.Eventually(t, "an event says "+text, func() bool {
 		events, err := c.Events(t.Context())
 		return err == nil && slices.ContainsFunc(events, func(e bsonproto.Event) bool { return strings.Contains(e.Text, text) })
 	})
 }
 
 // startThree returns three hosts, whose GCM runs apart from them.
-func startThree(t *testing.T) (*client.Client, []*testcluster.Node) {
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3, SeparateGCM: true, Configure: func(_ int, o *node.Options) { o.RebuildAfter = 3 * time.Second }})
-	return cluster.Client(), []*testcluster.Node{cluster.Node(0), cluster.Node(1), cluster.Node(2)}
+func startThree(t *testing.T) (*client.Client, []*testkit.Node) {
+	cluster := testkit.Start(t, testkit.Options{Hosts: 3, SeparateGCM: true, Configure: func(_ int, o *daemon.Options) { o.RebuildAfter = 3 * time.Second }})
+	return cluster.Client(), []*testkit.Node{cluster.Node(0), cluster.Node(1), cluster.Node(2)}
 }
 
 func TestADamagedLeaderBesideAWipedHostHealsByItself(t *testing.T) {
@@ -200,14 +200,14 @@ func TestTheScrubFindsWhatNobodyReads(t *testing.T) {
 
 func TestRetentionPassesDamageInALoneReplica(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{})
+	cluster := testkit.Start(t, testkit.Options{})
 	c, n := cluster.Client(), cluster.Node(0)
 	storeSegments(t, c, n)
 	n.Stop()
 	path := flip(t, n, 0)
 	n.Start()
 	publishPadded(t, c, 100, 400)
-	testcluster.Eventually(t, "the damaged segment is gone", func() bool {
+	testkit.Eventually(t, "the damaged segment is gone", func() bool {
 		_, err := os.Stat(path)
 		return errors.Is(err, os.ErrNotExist)
 	})

@@ -11,14 +11,14 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 	"github.com/shirou/gopsutil/v4/disk"
 )
 
 func awaitVoters(t *testing.T, c *client.Client, queue string, voters int) {
 	t.Helper()
-	testcluster.Eventually(t, fmt.Sprintf("%s has %d voting replicas", queue, voters), func() bool {
+	testkit.Eventually(t, fmt.Sprintf("%s has %d voting replicas", queue, voters), func() bool {
 		q, err := c.Queue(t.Context(), queue)
 		return err == nil && len(q.Exchanges[0].Replicas) == voters &&
 			!slices.ContainsFunc(q.Exchanges[0].Replicas, func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting })
@@ -27,7 +27,7 @@ func awaitVoters(t *testing.T, c *client.Client, queue string, voters int) {
 
 func TestDefaultReplicasCountTheHostsThatAreDown(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3})
+	cluster := testkit.Start(t, testkit.Options{Hosts: 3})
 	c := cluster.Client()
 	cluster.Node(2).Stop()
 	store(t, c, "q", 5)
@@ -51,10 +51,10 @@ func TestDefaultReplicasCountTheHostsThatAreDown(t *testing.T) {
 
 func TestDefaultReplicasGrowWithTheCluster(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3})
+	cluster := testkit.Start(t, testkit.Options{Hosts: 3})
 	c, ctx := cluster.Client(), t.Context()
 	cluster.Node(2).Stop()
-	testcluster.Eventually(t, "the host is removed", func() bool { return c.RemoveHost(ctx, cluster.Node(2).Name()) == nil })
+	testkit.Eventually(t, "the host is removed", func() bool { return c.RemoveHost(ctx, cluster.Node(2).Name()) == nil })
 	store(t, c, "default", 5)
 	store(t, c, "set", 5)
 	one := bsonproto.Storage{Replicas: 1}
@@ -73,11 +73,11 @@ func TestDefaultRetentionFitsTheDisk(t *testing.T) {
 	t.Parallel()
 	usage, err := disk.Usage(t.TempDir())
 	must(t, err)
-	c := testcluster.Start(t, testcluster.Options{})
+	c := testkit.Start(t, testkit.Options{})
 	c.Node(0).Stop()
-	c.Node(0).Configure(func(o *node.Options) { o.DiskReserve = int64(usage.Total) - 768<<20 }) // This leaves what a volume of 1 GiB does.
+	c.Node(0).Configure(func(o *daemon.Options) { o.DiskReserve = int64(usage.Total) - 768<<20 }) // This leaves what a volume of 1 GiB does.
 	c.Node(0).Launch()
-	testcluster.Eventually(t, "the queue is created", func() bool {
+	testkit.Eventually(t, "the queue is created", func() bool {
 		return c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &bsonproto.Storage{}}) == nil
 	})
 	q, err := c.Client().Queue(t.Context(), "q")
@@ -91,7 +91,7 @@ func TestNoSharedValueThatIsAcceptedKeepsAHostFromComingBack(t *testing.T) {
 		t.Skip("this takes minutes under the race detector: set ROQ_TEST_LONG=1")
 	}
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{})
+	cluster := testkit.Start(t, testkit.Options{})
 	c, ctx, value := cluster.Client(), t.Context(), make([]byte, bsonproto.MaxValueSize)
 	var refusal error
 	for i := 0; refusal == nil && i < 65*bsonproto.MaxValues; i++ {
@@ -99,7 +99,7 @@ func TestNoSharedValueThatIsAcceptedKeepsAHostFromComingBack(t *testing.T) {
 		if i%bsonproto.MaxValues == 0 {
 			refusal = c.CreateQueue(ctx, client.QueueConfig{Name: queue, NoPlainPorts: true, Storage: &bsonproto.Storage{}})
 		}
-		testcluster.Eventually(t, "the GCM has answered for good", func() bool {
+		testkit.Eventually(t, "the GCM has answered for good", func() bool {
 			err := cmp.Or(refusal, c.SetValue(ctx, queue, fmt.Sprint("v", i%bsonproto.MaxValues), value))
 			if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Reason == bsonproto.ReasonPending {
 				return false // Saving so large a state can outlast a request on a busy machine.

@@ -17,9 +17,9 @@ import (
 	diskusage "github.com/shirou/gopsutil/v4/disk"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/datadir"
-	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/datadir"
 	"github.com/roq-go/roq/internal/units"
 )
 
@@ -137,7 +137,7 @@ func checkMark(dir string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	return cmp.Or(err, error(&log.DamageError{File: dir, Cause: errors.New(string(why))}))
+	return cmp.Or(err, error(&commitlog.DamageError{File: dir, Cause: errors.New(string(why))}))
 }
 
 // measure notes whether the disk is down to its reserve, which is kept for trimming and elections.

@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/mesh"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/mesh"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // partWait is how long a client may be ahead of this host in knowing of a new part.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func numbered(i int) string { return fmt.Sprintf("message %03d", i) }
@@ -54,7 +54,7 @@ func expectStored(t *testing.T, c *client.Client, queue string, count int) {
 }
 
 // segmentWith returns the path and the bytes of the node's segment that holds text, or "" if none does.
-func segmentWith(t *testing.T, n *testcluster.Node, text string) (path string, whole []byte) {
+func segmentWith(t *testing.T, n *testkit.Node, text string) (path string, whole []byte) {
 	t.Helper()
 	paths, err := filepath.Glob(filepath.Join(n.Options().DataDir, "queues", "*", "*", "*.seg"))
 	must(t, err)
@@ -72,10 +72,10 @@ func segmentWith(t *testing.T, n *testcluster.Node, text string) (path string, w
 
 func TestAReplicaWithoutItsVoteIsRebuiltFromTheOthers(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3})
+	cluster := testkit.Start(t, testkit.Options{Hosts: 3})
 	c, n := cluster.Client(), cluster.Node(2)
 	store(t, c, "q", 50)
-	testcluster.Eventually(t, "this replica has all messages too", func() bool { // a confirm needs only the other two
+	testkit.Eventually(t, "this replica has all messages too", func() bool { // a confirm needs only the other two
 		path, _ := segmentWith(t, n, numbered(49))
 		return path != ""
 	})
@@ -83,7 +83,7 @@ func TestAReplicaWithoutItsVoteIsRebuiltFromTheOthers(t *testing.T) {
 	path, _ := segmentWith(t, n, numbered(5))
 	must(t, os.Remove(filepath.Join(filepath.Dir(path), "vote.state")))
 	n.Launch()
-	testcluster.Eventually(t, "three replicas vote, and the damaged one is deleted", func() bool {
+	testkit.Eventually(t, "three replicas vote, and the damaged one is deleted", func() bool {
 		q, err := c.Queue(t.Context(), "q")
 		must(t, err)
 		_, statErr := os.Stat(path)
@@ -96,12 +96,12 @@ func TestAReplicaWithoutItsVoteIsRebuiltFromTheOthers(t *testing.T) {
 
 func TestAFullDiskRefusesPublishes(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{})
+	cluster := testkit.Start(t, testkit.Options{})
 	c, n := cluster.Client(), cluster.Node(0)
 	store(t, c, "q", 3)
 	restart := func(reserve int64) {
 		n.Stop()
-		n.Configure(func(o *node.Options) { o.DiskReserve = reserve })
+		n.Configure(func(o *daemon.Options) { o.DiskReserve = reserve })
 		n.Launch()
 	}
 	restart(1 << 60)
@@ -120,7 +120,7 @@ func TestAFullDiskRefusesPublishes(t *testing.T) {
 
 func TestPlainSocketsUseADurableQueue(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Hosts: 3}).Client()
+	c := testkit.Start(t, testkit.Options{Hosts: 3}).Client()
 	store(t, c, "q", 2)
 	q, err := c.Queue(t.Context(), "q")
 	must(t, err)
@@ -128,7 +128,7 @@ func TestPlainSocketsUseADurableQueue(t *testing.T) {
 	must(t, err)
 	defer sub.Close()
 	must(t, sub.Send([]byte("\x01b")))
-	testcluster.Eventually(t, "the subscriber is attached", func() bool {
+	testkit.Eventually(t, "the subscriber is attached", func() bool {
 		stats, err := c.Stats(t.Context(), "q")
 		return err == nil && stats.Subscribers == 1
 	})
@@ -145,7 +145,7 @@ func TestPlainSocketsUseADurableQueue(t *testing.T) {
 
 func TestARestoreKeepsAQueueThatIsNewerThanTheBackup(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{SeparateGCM: true})
+	cluster := testkit.Start(t, testkit.Options{SeparateGCM: true})
 	c, gcm := cluster.Client(), cluster.GCMNode()
 	store(t, c, "old", 3)
 	backup, err := c.Backup(t.Context())
@@ -156,9 +156,9 @@ func TestARestoreKeepsAQueueThatIsNewerThanTheBackup(t *testing.T) {
 
 	gcm.Stop()
 	gcm.Wipe()
-	gcm.Configure(func(o *node.Options) { o.Restore = path })
+	gcm.Configure(func(o *daemon.Options) { o.Restore = path })
 	gcm.Start()
-	testcluster.Eventually(t, "the newer queue is adopted", func() bool {
+	testkit.Eventually(t, "the newer queue is adopted", func() bool {
 		_, err := c.Queue(t.Context(), "new")
 		return err == nil
 	})
@@ -168,7 +168,7 @@ func TestARestoreKeepsAQueueThatIsNewerThanTheBackup(t *testing.T) {
 
 func TestAHostOutlastsAStrangerAtItsGCMsAddress(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{SeparateGCM: true})
+	cluster := testkit.Start(t, testkit.Options{SeparateGCM: true})
 	store(t, cluster.Client(), "q", 1)
 	p, err := cluster.Client().Publisher(t.Context(), "q")
 	must(t, err)
@@ -176,25 +176,25 @@ func TestAHostOutlastsAStrangerAtItsGCMsAddress(t *testing.T) {
 	gcm.Stop()
 	gcm.Wipe()
 	// The stranger's cluster is founded elsewhere, and is in use: an unused one would give way.
-	stranger := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.DataDir = gcm.Options().DataDir }})
+	stranger := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.DataDir = gcm.Options().DataDir }})
 	must(t, stranger.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "other"}))
 	stranger.Node(0).Stop()
 	gcm.Start()
-	testcluster.Eventually(t, "the host is refused", func() bool { return strings.Contains(cluster.Node(0).Log(), "a GCM refuses this host") })
+	testkit.Eventually(t, "the host is refused", func() bool { return strings.Contains(cluster.Node(0).Log(), "a GCM refuses this host") })
 	must(t, errors.Join(p.Publish(t.Context(), nil, []byte(numbered(1))), p.Close()))
 }
 
 func TestAMessageOutlastsTheLimitThatLetItIn(t *testing.T) {
 	t.Parallel()
 	large := bytes.Repeat([]byte("x"), 5<<20)
-	cluster := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.MaxMessage = int64(len(large)) }})
+	cluster := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.MaxMessage = int64(len(large)) }})
 	c, n := cluster.Client(), cluster.Node(0)
 	store(t, c, "q", 0)
 	p, err := c.Publisher(t.Context(), "q")
 	must(t, err)
 	must(t, errors.Join(p.Publish(t.Context(), nil, large), p.Close()))
 	n.Stop()
-	n.Configure(func(o *node.Options) { o.MaxMessage = 1000 })
+	n.Configure(func(o *daemon.Options) { o.MaxMessage = 1000 })
 	n.Start()
 
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)

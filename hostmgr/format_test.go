@@ -14,8 +14,8 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 var writeFixture = flag.String("write-fixture", "", "write data directories of today's format to this new `path`, and to path-crashed")
@@ -49,13 +49,13 @@ func TestStoredDataOpens(t *testing.T) {
 	for _, fixture := range fixtures {
 		t.Run(filepath.Base(fixture), func(t *testing.T) {
 			t.Parallel()
-			cluster := testcluster.Start(t, testcluster.Options{Secure: true})
+			cluster := testkit.Start(t, testkit.Options{Secure: true})
 			n := cluster.Node(0)
 			n.Stop()
 			n.Wipe()
 			must(t, os.CopyFS(n.Options().DataDir, os.DirFS(fixture)))
 			n.Launch() // Start would log in as the new bundle's admin, who is a stranger to the stored cluster
-			testcluster.Eventually(t, "the node is ready", n.IsReady)
+			testkit.Eventually(t, "the node is ready", n.IsReady)
 			c := storedUser(t, cluster, "keeper")
 			if q, err := c.Queue(t.Context(), "transient"); err != nil || !q.Running {
 				t.Errorf("got %+v, %v", q, err)
@@ -68,7 +68,7 @@ func TestStoredDataOpens(t *testing.T) {
 }
 
 func writeFixtures(t *testing.T, path string) {
-	cluster := testcluster.Start(t, testcluster.Options{Secure: true, Configure: func(_ int, o *node.Options) { o.DataDir = path }})
+	cluster := testkit.Start(t, testkit.Options{Secure: true, Configure: func(_ int, o *daemon.Options) { o.DataDir = path }})
 	c, ctx := cluster.Client(), t.Context()
 	must(t, c.AddUser(ctx, client.UserConfig{Name: "keeper", Rights: bsonproto.Rights{Admin: []string{"*"}}, Secret: userSecret}))
 	must(t, c.AddUser(ctx, client.UserConfig{Name: "reader", Rights: storedRights(), Secret: userSecret}))
@@ -82,7 +82,7 @@ func writeFixtures(t *testing.T, path string) {
 		must(t, p.Publish(ctx, []byte("k"), []byte(numbered(i))))
 	}
 	must(t, p.Close())
-	testcluster.Eventually(t, "the dead job is listed", func() bool {
+	testkit.Eventually(t, "the dead job is listed", func() bool {
 		dead, err := c.DeadJobs(ctx, "durable", "workers")
 		return err == nil && len(dead) == 1
 	})
@@ -137,7 +137,7 @@ func expectStoredRights(t *testing.T, c *client.Client) {
 }
 
 // storedUser logs in with the secret whose hash the fixture holds.
-func storedUser(t *testing.T, cluster *testcluster.Cluster, name string) *client.Client {
+func storedUser(t *testing.T, cluster *testkit.Cluster, name string) *client.Client {
 	t.Helper()
 	user := cluster.Admin()
 	user.User, user.Secret, user.Path = name, userSecret, filepath.Join(t.TempDir(), name+".creds")

@@ -14,8 +14,8 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 const confinedVariable = "ROQ_TEST_OWN_MOUNTS"
@@ -27,7 +27,7 @@ func confined(t *testing.T) bool {
 		return true
 	}
 	t.Parallel()
-	unshare, flags := testcluster.NeedProgram(t, "unshare"), []string{"--mount", "--map-root-user"}
+	unshare, flags := testkit.NeedProgram(t, "unshare"), []string{"--mount", "--map-root-user"}
 	if err := exec.Command(unshare, append(flags, "true")...).Run(); err != nil && os.Getenv("ROQ_TEST_NO_SKIP") != "1" {
 		t.Skipf("this test needs user namespaces: %v", err)
 	}
@@ -54,7 +54,7 @@ func mountSmallDisk(t *testing.T) smallDisk {
 	return d
 }
 
-func (d smallDisk) use(o *node.Options) {
+func (d smallDisk) use(o *daemon.Options) {
 	o.DataDir, o.DiskReserve = filepath.Join(d.path, "roq"), 1<<20
 }
 
@@ -124,7 +124,7 @@ func TestALowerLimitFreesTheActiveSegmentOnAFullDisk(t *testing.T) {
 		return
 	}
 	disk := mountSmallDisk(t)
-	cluster := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { disk.use(o) }})
+	cluster := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { disk.use(o) }})
 	c := cluster.Client()
 	storeBulk(t, c, "", 1)
 	before, stop := disk.fill(), disk.keepFull()
@@ -132,10 +132,10 @@ func TestALowerLimitFreesTheActiveSegmentOnAFullDisk(t *testing.T) {
 		t.Fatalf("a publish on the full disk: %v", err)
 	}
 	must(t, c.SetStorage(t.Context(), "q", bsonproto.Storage{MaxBytes: 4 << 20}))
-	testcluster.Eventually(t, "the other program has been given 11 MiB", func() bool { return disk.fill() > before+11<<20 })
+	testkit.Eventually(t, "the other program has been given 11 MiB", func() bool { return disk.fill() > before+11<<20 })
 	stop()
 	must(t, c.SetStorage(t.Context(), "q", bsonproto.Storage{MaxBytes: 128 << 10}))
-	testcluster.Eventually(t, "the queue takes messages again", func() bool { return publishBulk(t, c, 1) == nil })
+	testkit.Eventually(t, "the queue takes messages again", func() bool { return publishBulk(t, c, 1) == nil })
 }
 
 func TestAHostRestartsOnAFullDiskAndRemovesAQueue(t *testing.T) {
@@ -143,7 +143,7 @@ func TestAHostRestartsOnAFullDiskAndRemovesAQueue(t *testing.T) {
 		return
 	}
 	disk := mountSmallDisk(t)
-	cluster := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { disk.use(o) }})
+	cluster := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { disk.use(o) }})
 	c, n := cluster.Client(), cluster.Node(0)
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "transient"}))
 	storeBulk(t, c, "", 1)
@@ -151,7 +151,7 @@ func TestAHostRestartsOnAFullDiskAndRemovesAQueue(t *testing.T) {
 	for range 3 {
 		n.Stop()
 		n.Launch()
-		testcluster.Eventually(t, "both queues run", func() bool {
+		testkit.Eventually(t, "both queues run", func() bool {
 			queues, err := c.Queues(t.Context())
 			return err == nil && len(queues) == 2 && !n.IsReady() && errors.Is(publishBulk(t, c, 1), client.ErrNoRoom)
 		})
@@ -161,7 +161,7 @@ func TestAHostRestartsOnAFullDiskAndRemovesAQueue(t *testing.T) {
 	}
 	stop()
 	must(t, c.RemoveQueue(t.Context(), "q"))
-	testcluster.Eventually(t, "the space is free", func() bool { return disk.free() > 12<<20 && n.IsReady() })
+	testkit.Eventually(t, "the space is free", func() bool { return disk.free() > 12<<20 && n.IsReady() })
 }
 
 func TestAFollowerOnAFullDiskFreesSpaceAndCatchesUp(t *testing.T) {
@@ -169,7 +169,7 @@ func TestAFollowerOnAFullDiskFreesSpaceAndCatchesUp(t *testing.T) {
 		return
 	}
 	disk := mountSmallDisk(t)
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3, Configure: func(i int, o *node.Options) {
+	cluster := testkit.Start(t, testkit.Options{Hosts: 3, Configure: func(i int, o *daemon.Options) {
 		if i == 2 {
 			disk.use(o)
 		}

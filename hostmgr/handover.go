@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 const (

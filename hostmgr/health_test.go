@@ -9,9 +9,9 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/level"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // awaitHealth waits until a queue has a health whose reason holds some words.
@@ -22,7 +22,7 @@ func awaitHealth(t *testing.T, c *client.Client, queue string, want bsonproto.He
 			t.Logf("%s was last %s: %s", queue, q.Health, q.Reason)
 		}
 	}()
-	testcluster.Eventually(t, fmt.Sprintf("%s is %s, with %q in the reason", queue, want, words), func() bool {
+	testkit.Eventually(t, fmt.Sprintf("%s is %s, with %q in the reason", queue, want, words), func() bool {
 		q, _ = c.Queue(t.Context(), queue)
 		return q.Health == want && strings.Contains(q.Reason, words)
 	})
@@ -31,7 +31,7 @@ func awaitHealth(t *testing.T, c *client.Client, queue string, want bsonproto.He
 
 func TestHealthFollowsTheLossOfHosts(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3, Processes: true})
+	cluster := testkit.Start(t, testkit.Options{Hosts: 3, Processes: true})
 	c, ctx, last := cluster.Client(), t.Context(), cluster.Node(2)
 	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: "lone", Host: last.Name(), Storage: &bsonproto.Storage{Replicas: 1}}))
 	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: "three", Host: cluster.Node(0).Name(), Storage: &bsonproto.Storage{}}))
@@ -39,7 +39,7 @@ func TestHealthFollowsTheLossOfHosts(t *testing.T) {
 	awaitHealth(t, c, "three", bsonproto.HealthOK, "")
 	p, err := c.Publisher(ctx, "three")
 	must(t, err)
-	testcluster.Eventually(t, "a rate is shown", func() bool {
+	testkit.Eventually(t, "a rate is shown", func() bool {
 		must(t, p.Publish(ctx, nil, nil))
 		stats, err := c.Stats(ctx, "three")
 		return err == nil && stats.PerSecond.MessagesIn > 0
@@ -81,7 +81,7 @@ func TestHealthFollowsTheLossOfHosts(t *testing.T) {
 
 func TestAGCMWithoutAMajorityKnowsNoHealth(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{GCMs: 3})
+	cluster := testkit.Start(t, testkit.Options{GCMs: 3})
 	c := cluster.Client()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
 	awaitHealth(t, c, "q", bsonproto.HealthOK, "")
@@ -99,7 +99,7 @@ func TestAGCMWithoutAMajorityKnowsNoHealth(t *testing.T) {
 
 func TestAFullQueueNamesWhatFillsIt(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{})
+	cluster := testkit.Start(t, testkit.Options{})
 	c, ctx := cluster.Client(), t.Context()
 	for queue, policy := range map[string]bsonproto.WhenFull{"limit": bsonproto.RefuseNew, "group": bsonproto.DropOldest} {
 		must(t, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: &bsonproto.Storage{MaxBytes: 64 << 10, WhenFull: policy}}))
@@ -114,7 +114,7 @@ func TestAFullQueueNamesWhatFillsIt(t *testing.T) {
 	awaitHealth(t, c, "group", bsonproto.HealthOK, "")
 
 	cluster.Node(0).Stop()
-	cluster.Node(0).Configure(func(o *node.Options) { o.DiskReserve = 1 << 60 })
+	cluster.Node(0).Configure(func(o *daemon.Options) { o.DiskReserve = 1 << 60 })
 	cluster.Node(0).Launch()
 	awaitHealth(t, c, "group", bsonproto.HealthFull, "the disk of")
 }

@@ -10,13 +10,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/datadir"
 	"github.com/roq-go/roq/internal/ident"
-	"github.com/roq-go/roq/internal/mesh"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/storage/datadir"
+	"github.com/roq-go/roq/internal/storage/replica"
+	"github.com/roq-go/roq/internal/transport/mesh"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 	"github.com/roq-go/roq/internal/wake"
-	"github.com/roq-go/roq/internal/zmtp"
 )
 
 // deliveryGrace is how long a shutdown waits for subscribers to read what the Exchanges hold.

@@ -3,9 +3,9 @@ package hostmgr
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/hosting"
 	"github.com/roq-go/roq/internal/metric"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 // queueCounters is one queue's Exchanges on this host, added up.

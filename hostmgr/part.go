@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/exchange"
-	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/hosting"
-	"github.com/roq-go/roq/internal/level"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/monitor"
 	"github.com/roq-go/roq/statmon"
 )

@@ -10,21 +10,21 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/address"
 )
 
-func startWithBlocks(t *testing.T, blocks int) *testcluster.Cluster {
+func startWithBlocks(t *testing.T, blocks int) *testkit.Cluster {
 	t.Helper()
-	return testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) {
+	return testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) {
 		o.PlainPorts.Last = o.PlainPorts.First + blocks*cluster.BlockSize - 1
 	}})
 }
 
 // expectBlocks creates a queue, and checks which blocks it takes, counted from the range's start.
-func expectBlocks(t *testing.T, c *testcluster.Cluster, name string, want ...int) {
+func expectBlocks(t *testing.T, c *testkit.Cluster, name string, want ...int) {
 	t.Helper()
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: name}))
 	queue, err := c.Client().Queue(t.Context(), name)

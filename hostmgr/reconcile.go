@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 // retryStart is how soon a part that failed is tried again.

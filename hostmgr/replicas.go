@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
 	"github.com/roq-go/roq/internal/hosting"
-	"github.com/roq-go/roq/internal/level"
-	"github.com/roq-go/roq/internal/log"
-	"github.com/roq-go/roq/internal/replica"
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 const wayOut = "with a healthy majority on other hosts it is rebuilt from them; without, see 'roqctl queue salvage --help'"
@@ -44,7 +44,7 @@ func (h *Host) replicaConfig(state *cluster.State, d duty, p *part) *replica.Con
 	config := replica.Config{
 		Group: d.placement.Group, Member: uint64(d.replica.Member), Dir: h.disk.replicaPath(d.queue.ID, d.replica.Member),
 		Create: !d.replica.Created && d.replica.Salvages == 0, Transport: h.config.Transport, Changed: h.desired.Ring,
-		Storage: log.Options{Repairable: h.repairs, Spare: h.config.Dir.Spare()}, Free: h.disk.free.Load,
+		Storage: commitlog.Options{Repairable: h.repairs, Spare: h.config.Dir.Spare()}, Free: h.disk.free.Load,
 		Repaired: func(what string) {
 			h.status.record(bsonproto.Event{Time: time.Now(), Kind: bsonproto.EventReplica, Queue: d.queue.Name,
 				Text: fmt.Sprintf("repaired the replica of Exchange %d on %s, which %s", d.placement.ID, h.name, what)})

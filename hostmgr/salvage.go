@@ -11,9 +11,9 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/log"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 // verification is one reading of a replica that the GCM has asked for.
@@ -67,7 +67,7 @@ func (p *part) verify(ctx context.Context, dir string) (replica.Findings, error)
 	if p.exchange != nil && !p.hasEnded() {
 		return p.exchange.Verify(ctx, unpaced(ctx))
 	}
-	f, err := replica.Inspect(dir, log.Options{}, unpaced(ctx))
+	f, err := replica.Inspect(dir, commitlog.Options{}, unpaced(ctx))
 	f.Stalled = true
 	return f, cmp.Or(p.failure(), err)
 }
@@ -121,5 +121,5 @@ func (d *disk) takeOver(queueID string, r cluster.Replica) error {
 	if err := unmarkDamaged(to); err != nil {
 		return err
 	}
-	return log.OS().SyncDir(d.queuePath(queueID))
+	return commitlog.OS().SyncDir(d.queuePath(queueID))
 }

@@ -14,8 +14,8 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // verify wants these verdicts, in any order.
@@ -46,7 +46,7 @@ func salvage(t *testing.T, c *client.Client, v bsonproto.Verification) bsonproto
 	return *done
 }
 
-func replicaDirs(t *testing.T, n *testcluster.Node) []string {
+func replicaDirs(t *testing.T, n *testkit.Node) []string {
 	manifests, err := filepath.Glob(filepath.Join(n.Options().DataDir, "queues", "*", "*", "manifest"))
 	must(t, err)
 	for i, path := range manifests {
@@ -86,7 +86,7 @@ func TestSalvageKeepsEveryIntactMessageOfALoneReplica(t *testing.T) {
 	for _, also := range []string{"", "manifest", "checkpoint.state", "vote.state", "last"} {
 		t.Run("and "+also, func(t *testing.T) {
 			t.Parallel()
-			cluster := testcluster.Start(t, testcluster.Options{})
+			cluster := testkit.Start(t, testkit.Options{})
 			c, n := cluster.Client(), cluster.Node(0)
 			storeSegments(t, c, n)
 			must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "g"}))
@@ -120,7 +120,7 @@ func TestSalvageKeepsEveryIntactMessageOfALoneReplica(t *testing.T) {
 
 func TestAGroupGoesOnWhenAJobInFlightIsLost(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Processes: true})
+	cluster := testkit.Start(t, testkit.Options{Processes: true})
 	c, n := cluster.Client(), cluster.Node(0)
 	storeSegments(t, c, n)
 	ctx, cancel := context.WithCancel(t.Context())
@@ -138,7 +138,7 @@ func TestAGroupGoesOnWhenAJobInFlightIsLost(t *testing.T) {
 	n.Launch()
 	salvage(t, c, verify(t, c, stopped))
 	expectJobs(t, c, 100, 5)
-	testcluster.Eventually(t, "the group has nothing left", func() bool {
+	testkit.Eventually(t, "the group has nothing left", func() bool {
 		stats, err := c.Stats(t.Context(), "q")
 		return err == nil && len(stats.Groups) == 1 && stats.Groups[0].Waiting+stats.Groups[0].InFlight+stats.Groups[0].Dead == 0
 	})
@@ -175,12 +175,12 @@ func TestSalvageUnderLoadLosesOnlyWhatEveryReplicaHasLost(t *testing.T) {
 	expectPadded(t, c, end, 50)
 }
 
-func expectOneGroup(t *testing.T, c *client.Client, old []string, hosts []*testcluster.Node) {
+func expectOneGroup(t *testing.T, c *client.Client, old []string, hosts []*testkit.Node) {
 	t.Helper()
 	awaitThreeVoters(t, c)
 	for _, n := range hosts {
 		awaitHolds(t, n, 100)
-		testcluster.Eventually(t, "the replicas that were left out are deleted", func() bool {
+		testkit.Eventually(t, "the replicas that were left out are deleted", func() bool {
 			return !slices.ContainsFunc(replicaDirs(t, n), func(dir string) bool { return slices.Contains(old, dir) })
 		})
 	}
@@ -198,7 +198,7 @@ func TestSalvageRevivesAnExchangeFromAMinority(t *testing.T) {
 	hosts[1].Stop()
 	old := slices.Concat(replicaDirs(t, hosts[0]), replicaDirs(t, hosts[1]))
 	hosts[2].Launch()
-	testcluster.Eventually(t, "the survivor is back", hosts[2].IsReady)
+	testkit.Eventually(t, "the survivor is back", hosts[2].IsReady)
 	if done := salvage(t, c, verify(t, c, intact, unreachable, unreachable)); done.End != 100 || len(done.Unread) != 2 {
 		t.Errorf("got %v", done)
 	}
@@ -211,8 +211,8 @@ func TestSalvageRevivesAnExchangeFromAMinority(t *testing.T) {
 // The hosts that were left out know more of the queue than the backup, but nothing of the salvage.
 func TestASalvageAfterARestoreOutlastsTheReturnOfTheMajority(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3, GCMs: 3, Configure: func(_ int, o *node.Options) { o.RebuildAfter = time.Hour }})
-	c, hosts := cluster.Client(), []*testcluster.Node{cluster.Node(0), cluster.Node(1), cluster.Node(2)}
+	cluster := testkit.Start(t, testkit.Options{Hosts: 3, GCMs: 3, Configure: func(_ int, o *daemon.Options) { o.RebuildAfter = time.Hour }})
+	c, hosts := cluster.Client(), []*testkit.Node{cluster.Node(0), cluster.Node(1), cluster.Node(2)}
 	storeSegments(t, c, hosts...)
 	backup, err := c.Backup(t.Context())
 	must(t, err)
@@ -227,7 +227,7 @@ func TestASalvageAfterARestoreOutlastsTheReturnOfTheMajority(t *testing.T) {
 		must(t, os.RemoveAll(filepath.Join(n.Options().DataDir, "gcm")))
 	}
 
-	hosts[0].Configure(func(o *node.Options) { o.Restore = path })
+	hosts[0].Configure(func(o *daemon.Options) { o.Restore = path })
 	hosts[0].Launch()
 	hosts[0].AwaitReady()
 	salvage(t, c, verify(t, c, intact, unreachable, unreachable))

@@ -9,8 +9,8 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange"
-	"github.com/roq-go/roq/internal/cluster"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/monitor"
 	"github.com/roq-go/roq/statmon"
 )

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/wake"
 )
 

@@ -1,6 +1,6 @@
 package hostmgr
 
-import "github.com/roq-go/roq/internal/cluster"
+import "github.com/roq-go/roq/internal/protocol/cluster"
 
 // trouble returns what ails a replica, and false if it is well.
 func (p *part) trouble() (cluster.Trouble, bool) {

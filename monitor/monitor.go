@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 	"github.com/roq-go/roq/internal/wake"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
 	"github.com/roq-go/roq/monitor/internal/balance"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/monitor/internal/balance"
 )
 

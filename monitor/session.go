@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // Serve takes over a Go client's connection to the host's own port, and returns when it has ended.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 // maxKeptSubscribers bounds the subscribers' reports that a newcomer to the broadcast gets.

@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func (s *StatMonitor) listen() (err error) {

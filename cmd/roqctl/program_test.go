@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 func runScript(t *testing.T, script, key string) (string, error) {

@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestInterruptedPubGivesUpOnASilentHost(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Processes: true})
+	cluster := testkit.Start(t, testkit.Options{Processes: true})
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 	if err := cluster.Client().CreateQueue(ctx, client.QueueConfig{Name: "q"}); err != nil {

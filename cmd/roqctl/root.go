@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/address"
+	"github.com/roq-go/roq/internal/transport/address"
 )
 
 // app is what all commands share: the standard streams and the global flags.

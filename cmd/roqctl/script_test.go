@@ -14,8 +14,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/roq-go/roq/internal/pki"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/security/pki"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"roqctl": main}) }
@@ -42,7 +42,7 @@ func runScripts(t *testing.T, dir string, secure bool) {
 			"exits": exits, "await": await, "listen-udp": listenUDP, "datagrams": datagrams, "damage": damage,
 		},
 		Setup: func(env *testscript.Env) error {
-			cluster := testcluster.Start(t, testcluster.Options{Hosts: 2, Secure: secure})
+			cluster := testkit.Start(t, testkit.Options{Hosts: 2, Secure: secure})
 			if secure {
 				env.Setenv("ADMIN", filepath.Join(cluster.SecurityDir(), pki.AdminFile))
 			}
@@ -110,7 +110,7 @@ type hosts struct{}
 // damage is "damage TEXT": it restarts the hosts, with the stored message that holds the text damaged.
 func damage(ts *testscript.TestScript, _ bool, args []string) {
 	for i := range 2 {
-		n := ts.Value(hosts{}).(*testcluster.Cluster).Node(i)
+		n := ts.Value(hosts{}).(*testkit.Cluster).Node(i)
 		n.Stop()
 		paths, err := filepath.Glob(filepath.Join(n.Options().DataDir, "queues", "*", "*", "*.seg"))
 		ts.Check(err)

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/pki"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/security/pki"
 )
 
 func (a *app) securityCommand() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/cmd/roqctl/internal/bench"
-	"github.com/roq-go/roq/internal/surface"
+	"github.com/roq-go/roq/test/surface"
 )
 
 func TestSurfaceOfCommands(t *testing.T) {

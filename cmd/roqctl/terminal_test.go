@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func must(t *testing.T, err error) {
@@ -35,7 +35,7 @@ type console struct {
 }
 
 // startConsole puts stdout on the terminal too, unless pipe is given.
-func startConsole(t *testing.T, cluster *testcluster.Cluster, pipe *strings.Builder, args ...string) *console {
+func startConsole(t *testing.T, cluster *testkit.Cluster, pipe *strings.Builder, args ...string) *console {
 	t.Helper()
 	user, tty, err := pty.Open()
 	must(t, err)
@@ -87,7 +87,7 @@ func (c *console) expectExit(want int) {
 
 func TestSubEscapesOnlyForATerminal(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{})
+	cluster := testkit.Start(t, testkit.Options{})
 	must(t, cluster.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
 	var piped strings.Builder
 	text := startConsole(t, cluster, nil, "sub", "q", "-n1")
@@ -110,7 +110,7 @@ func TestSubEscapesOnlyForATerminal(t *testing.T) {
 func TestTopOutlastsAnOutageAndRestoresTheTerminal(t *testing.T) {
 	t.Parallel()
 	for _, key := range []string{"q", "\x03"} {
-		cluster := testcluster.Start(t, testcluster.Options{})
+		cluster := testkit.Start(t, testkit.Options{})
 		c := startConsole(t, cluster, nil, "top")
 		c.expect(enterScreen)
 		c.expect("1 host, 0 queues")
@@ -130,7 +130,7 @@ func TestTopOutlastsAnOutageAndRestoresTheTerminal(t *testing.T) {
 
 func TestInterruptedBenchRemovesItsQueue(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{})
+	cluster := testkit.Start(t, testkit.Options{})
 	c := startConsole(t, cluster, nil, "bench", "--rate", "100", "--duration", "1d")
 	c.expect("]   0%")
 	c.interrupt()

@@ -14,8 +14,8 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/pki"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/security/pki"
 )
 
 func (a *app) userCommand() *cobra.Command {

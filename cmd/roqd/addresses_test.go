@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // wantDelivery passes a message through the queue "q", with the Go client and by each Exchange's plain ports.
@@ -46,17 +46,17 @@ func wantDelivery(t *testing.T, c *client.Client) {
 }
 
 // startPair runs two hosts, of which the first has the GCM, and waits until both are in the cluster.
-func startPair(t *testing.T, first, second node.Options) []*testcluster.Process {
+func startPair(t *testing.T, first, second daemon.Options) []*testkit.Process {
 	t.Helper()
 	second.GCM = lookupAddr(first)
-	pair := []*testcluster.Process{spawn(t, first.Args()), spawn(t, second.Args())}
-	for _, o := range []node.Options{first, second} {
+	pair := []*testkit.Process{spawn(t, first.Args()), spawn(t, second.Args())}
+	for _, o := range []daemon.Options{first, second} {
 		awaitLog(t, pair[0], `msg="a host has connected" host=`+o.HostName())
 	}
 	return pair
 }
 
-func createOnBoth(t *testing.T, c *client.Client, first, second node.Options) {
+func createOnBoth(t *testing.T, c *client.Client, first, second daemon.Options) {
 	t.Helper()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Host: first.HostName()}))
 	must(t, c.AddExchange(t.Context(), "q", second.HostName()))
@@ -67,7 +67,7 @@ func TestClusterOnNamesAndOnIPv6(t *testing.T) {
 	for _, listen := range []string{"localhost", "::1"} {
 		t.Run(listen, func(t *testing.T) {
 			t.Parallel()
-			first, second := testcluster.NodeOptions(t), testcluster.NodeOptions(t)
+			first, second := testkit.NodeOptions(t), testkit.NodeOptions(t)
 			first.Listen, second.Listen = listen, listen
 			startPair(t, first, second)
 			c := connect(t, first)
@@ -79,7 +79,7 @@ func TestClusterOnNamesAndOnIPv6(t *testing.T) {
 
 func TestHostsKeepTheirQueuesAtNewAddresses(t *testing.T) {
 	t.Parallel()
-	first, second := testcluster.NodeOptions(t), testcluster.NodeOptions(t)
+	first, second := testkit.NodeOptions(t), testkit.NodeOptions(t)
 	pair := startPair(t, first, second)
 	c := connect(t, first)
 	createOnBoth(t, c, first, second)
@@ -91,7 +91,7 @@ func TestHostsKeepTheirQueuesAtNewAddresses(t *testing.T) {
 	first.Listen, second.Listen = "127.0.0.2", "127.0.0.2"
 	startPair(t, first, second)
 	c = connect(t, first)
-	testcluster.Eventually(t, "the queue is at the new addresses:\n"+want, func() bool { return layout(t, c) == want })
+	testkit.Eventually(t, "the queue is at the new addresses:\n"+want, func() bool { return layout(t, c) == want })
 	if hosts, err := c.Hosts(t.Context()); err != nil || len(hosts) != 2 {
 		t.Errorf("the hosts are %v, %v; want two", hosts, err)
 	}
@@ -100,7 +100,7 @@ func TestHostsKeepTheirQueuesAtNewAddresses(t *testing.T) {
 
 func TestUnreachableAdvertisedAddress(t *testing.T) {
 	t.Parallel()
-	o := testcluster.NodeOptions(t)
+	o := testkit.NodeOptions(t)
 	o.Advertise = "127.0.0.3" // nothing listens there, as behind a NAT that does not loop back
 	awaitLog(t, spawn(t, o.Args()), "a host has connected")
 	c := connect(t, o)
@@ -119,16 +119,16 @@ func TestUnreachableAdvertisedAddress(t *testing.T) {
 }
 
 // spawnIsolated runs roqd in a network namespace of its own, which has the addresses and no DNS.
-func spawnIsolated(t *testing.T, addresses string, args ...string) *testcluster.Process {
+func spawnIsolated(t *testing.T, addresses string, args ...string) *testkit.Process {
 	t.Helper()
 	return spawnIsolatedAfter(t, "for a in "+addresses+"; do ip address add $a dev lo; done", args...)
 }
 
 // spawnIsolatedAfter lets a shell command prepare the namespace, whose mounts are its own too.
-func spawnIsolatedAfter(t *testing.T, setup string, args ...string) *testcluster.Process {
+func spawnIsolatedAfter(t *testing.T, setup string, args ...string) *testkit.Process {
 	t.Helper()
-	unshare := testcluster.NeedProgram(t, "unshare")
-	testcluster.NeedProgram(t, "ip")
+	unshare := testkit.NeedProgram(t, "unshare")
+	testkit.NeedProgram(t, "ip")
 	if out, err := exec.Command(unshare, "-Urnm", "ip", "link", "set", "lo", "up").CombinedOutput(); err != nil {
 		if os.Getenv("ROQ_TEST_NO_SKIP") != "1" {
 			t.Skipf("this test needs network namespaces: %s", out)
@@ -136,9 +136,9 @@ func spawnIsolatedAfter(t *testing.T, setup string, args ...string) *testcluster
 		t.Fatalf("cannot make a network namespace: %s", out)
 	}
 	script := "ip link set lo up; " + setup + `; exec "$@"`
-	cmd := testcluster.Roqd(t, append([]string{"--data-dir", t.TempDir()}, args...)...)
+	cmd := testkit.Roqd(t, append([]string{"--data-dir", t.TempDir()}, args...)...)
 	cmd.Path, cmd.Args = unshare, append([]string{unshare, "-Urnm", "sh", "-ec", script, "sh"}, cmd.Args...)
-	return testcluster.Spawn(t, cmd)
+	return testkit.Spawn(t, cmd)
 }
 
 func TestListenOnAllInterfaces(t *testing.T) {

@@ -9,11 +9,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
-func wantOutput(t *testing.T, p *testcluster.Process, mentions ...string) {
+func wantOutput(t *testing.T, p *testkit.Process, mentions ...string) {
 	t.Helper()
 	if code := p.Wait(); code != 0 {
 		t.Fatalf("exit code %d", code)
@@ -28,7 +28,7 @@ func wantOutput(t *testing.T, p *testcluster.Process, mentions ...string) {
 
 func TestCheckShowsPrecedenceAndTouchesNothing(t *testing.T) {
 	t.Parallel()
-	o := testcluster.NodeOptions(t)
+	o := testkit.NodeOptions(t)
 	o.DataDir = filepath.Join(o.DataDir, "absent")
 	squatter, err := net.Listen("tcp", lookupAddr(o))
 	must(t, err)
@@ -49,7 +49,7 @@ func TestCheckShowsPrecedenceAndTouchesNothing(t *testing.T) {
 
 func TestJSONLog(t *testing.T) {
 	t.Parallel()
-	args := append(testcluster.NodeOptions(t).Args(), "--log-format=json")
+	args := append(testkit.NodeOptions(t).Args(), "--log-format=json")
 	first := spawn(t, args)
 	awaitLog(t, first, `"msg":"ready"`)
 	second := spawn(t, args)
@@ -66,7 +66,7 @@ func TestJSONLog(t *testing.T) {
 func TestManPageAndCompletion(t *testing.T) {
 	t.Parallel()
 	mentions := []string{".TH ROQD 1", `.B \-\-config FILE`, `.B \-\-listen HOST`, "(default 127.0.0.1)"}
-	for _, s := range new(node.Options).Settings() {
+	for _, s := range new(daemon.Options).Settings() {
 		mentions = append(mentions, strings.ReplaceAll(".B --"+s.Name, "-", `\-`))
 	}
 	wantOutput(t, spawn(t, []string{"man"}), mentions...)

@@ -10,13 +10,13 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestANewAddressDoesNotStartEmptyBesideTheOldDefaultDirectory(t *testing.T) {
 	t.Parallel()
-	o, second, env := testcluster.NodeOptions(t), testcluster.NodeOptions(t), "XDG_STATE_HOME="+t.TempDir()
+	o, second, env := testkit.NodeOptions(t), testkit.NodeOptions(t), "XDG_STATE_HOME="+t.TempDir()
 	o.DataDir, second.DataDir = "", ""
 	old := filepath.Join(strings.TrimPrefix(env, "XDG_STATE_HOME="), "roq", o.HostName())
 	p := spawn(t, o.Args(), env)
@@ -34,19 +34,19 @@ func TestANewAddressDoesNotStartEmptyBesideTheOldDefaultDirectory(t *testing.T) 
 }
 
 // copyOf returns options for a copy of a node's data directory, at other addresses.
-func copyOf(t *testing.T, n *testcluster.Node) node.Options {
+func copyOf(t *testing.T, n *testkit.Node) daemon.Options {
 	t.Helper()
-	o := testcluster.NodeOptions(t)
+	o := testkit.NodeOptions(t)
 	must(t, os.CopyFS(o.DataDir, os.DirFS(n.Options().DataDir)))
 	return o
 }
 
 func TestACopyNeverDisturbsItsOriginal(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 4, GCMs: 3})
+	cluster := testkit.Start(t, testkit.Options{Hosts: 4, GCMs: 3})
 	c := cluster.Client()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &bsonproto.Storage{}}))
-	var copies []node.Options
+	var copies []daemon.Options
 	var lookups []string
 	for i := range 4 {
 		cluster.Node(i).Stop()
@@ -84,7 +84,7 @@ func TestACopyNeverDisturbsItsOriginal(t *testing.T) {
 
 	copies[1].MovedFrom, copies[1].GCM = cluster.Node(1).Name(), lookups[1]+","+cluster.Node(0).LookupAddr()
 	spawn(t, copies[1].Args())
-	testcluster.Eventually(t, "the copy has taken its original's place", func() bool {
+	testkit.Eventually(t, "the copy has taken its original's place", func() bool {
 		status, err := c.ClusterStatus(t.Context())
 		return err == nil && len(status.Hosts) == 4 && len(status.GCMs) == 3 && status.Queues[0].Health == bsonproto.HealthOK &&
 			slices.ContainsFunc(status.GCMs, func(m bsonproto.GCM) bool { return m.Host == copies[1].HostName() && !m.Unreachable })
@@ -95,26 +95,26 @@ func TestACopyNeverDisturbsItsOriginal(t *testing.T) {
 		t.Errorf("the GCMs have become %+v, %v", gcms, err)
 	}
 
-	empty := testcluster.NodeOptions(t)
+	empty := testkit.NodeOptions(t)
 	empty.MovedFrom = cluster.Node(1).Name()
 	wantExit(t, spawn(t, empty.Args()), exitFailed, "holds no host")
 }
 
-func listenBeforeFounding(_ int, o *node.Options) { o.FoundAfter = node.Defaults().FoundAfter }
+func listenBeforeFounding(_ int, o *daemon.Options) { o.FoundAfter = daemon.Defaults().FoundAfter }
 
 // grownCluster returns three GCMs with a queue, of which the first lists only itself.
-func grownCluster(t *testing.T) (*testcluster.Cluster, *client.Client) {
+func grownCluster(t *testing.T) (*testkit.Cluster, *client.Client) {
 	t.Helper()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 3, Processes: true, Configure: listenBeforeFounding})
+	cluster := testkit.Start(t, testkit.Options{Hosts: 3, Processes: true, Configure: listenBeforeFounding})
 	c := cluster.Client()
 	must(t, errors.Join(c.AddGCM(t.Context(), cluster.Node(1).Name()), c.AddGCM(t.Context(), cluster.Node(2).Name())))
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Host: cluster.Node(1).Name()}))
 	return cluster, c
 }
 
-func awaitRejoined(t *testing.T, c *client.Client, n *testcluster.Node) {
+func awaitRejoined(t *testing.T, c *client.Client, n *testkit.Node) {
 	t.Helper()
-	testcluster.Eventually(t, "the wiped GCM is in its old cluster", func() bool {
+	testkit.Eventually(t, "the wiped GCM is in its old cluster", func() bool {
 		status, err := c.ClusterStatus(t.Context())
 		return err == nil && status.Majority && len(status.GCMs) == 3 && len(status.Hosts) == 3 && len(status.Queues) == 1 && n.IsReady()
 	})
@@ -149,12 +149,12 @@ func TestASecondClusterThatIsStillUnusedGivesWay(t *testing.T) {
 
 func TestAWipedOnlyGCMFoundsNothingWhileItsHostsRun(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Hosts: 2, Processes: true, Configure: listenBeforeFounding})
+	cluster := testkit.Start(t, testkit.Options{Hosts: 2, Processes: true, Configure: listenBeforeFounding})
 	first := cluster.Node(0)
 	first.Kill()
 	first.Wipe()
 	first.Launch()
-	testcluster.Eventually(t, "it says why it waits", func() bool {
+	testkit.Eventually(t, "it says why it waits", func() bool {
 		return strings.Contains(first.Log(), "the host "+cluster.Node(1).Name()+" looks for the GCM of cluster")
 	})
 	if first.IsReady() {

@@ -16,8 +16,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/memory"
-	"github.com/roq-go/roq/internal/node"
 	"github.com/roq-go/roq/internal/version"
 )
 
@@ -39,16 +39,16 @@ Where other machines can reach it, roqd starts only with --security or --insecur
 func main() {
 	// A crash would otherwise exit with 2, which a service manager takes for bad settings.
 	debug.SetTraceback("crash")
-	d := newDaemon()
+	d := newInvocation()
 	switch err := d.command().Execute(); {
 	case err == nil:
-	case errors.Is(err, node.ErrUnprotected):
+	case errors.Is(err, daemon.ErrUnprotected):
 		fmt.Fprintf(os.Stderr, "roqd: %v\n", err)
 		os.Exit(exitMisused)
-	case !d.parsed || errors.Is(err, node.ErrBadSettings):
+	case !d.parsed || errors.Is(err, daemon.ErrBadSettings):
 		fmt.Fprintf(os.Stderr, "roqd: %v\nRun 'roqd --help' for the flags.\n", err)
 		os.Exit(exitMisused)
-	case d.options.LogFormat == node.LogJSON:
+	case d.options.LogFormat == daemon.LogJSON:
 		slog.New(slog.NewJSONHandler(os.Stderr, nil)).Error("failed", "cause", err)
 		os.Exit(exitFailed)
 	default:
@@ -57,18 +57,18 @@ func main() {
 	}
 }
 
-// daemon is what one command line asks for.
-type daemon struct {
-	options node.Options
+// invocation is what one command line asks for.
+type invocation struct {
+	options daemon.Options
 	file    string
 	check   bool
 	// parsed is set once all settings have been read. An error before that is a misuse.
 	parsed bool
 }
 
-func newDaemon() *daemon { return &daemon{options: node.Defaults()} }
+func newInvocation() *invocation { return &invocation{options: daemon.Defaults()} }
 
-func (d *daemon) command() *cobra.Command {
+func (d *invocation) command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "roqd",
 		Short: "run one machine's share of a RoQ cluster",
@@ -94,20 +94,20 @@ func (d *daemon) command() *cobra.Command {
 	return cmd
 }
 
-func (d *daemon) run(cmd *cobra.Command, _ []string) error {
+func (d *invocation) run(cmd *cobra.Command, _ []string) error {
 	origins, err := d.options.Load(cmd.Flags().Changed, os.Getenv, cmp.Or(d.file, os.Getenv("ROQ_CONFIG")))
 	if err != nil {
 		return err
 	}
 	d.parsed = true
-	log, flush := node.NewLog(os.Stderr, d.options.LogLevel, d.options.LogFormat)
+	log, flush := daemon.NewLog(os.Stderr, d.options.LogLevel, d.options.LogFormat)
 	defer flush()
-	node.WarnOfTypos(os.Environ(), log)
+	daemon.WarnOfTypos(os.Environ(), log)
 	if d.check {
 		return origins.Explain(d.options.Check(os.Stdout, origins, log))
 	}
 	err = serve(d.options, log)
-	if errors.Is(err, node.ErrSecondCluster) {
+	if errors.Is(err, daemon.ErrSecondCluster) {
 		log.Warn("starting again, to join the older cluster", "cause", err)
 		err = serve(d.options, log)
 	}
@@ -115,13 +115,13 @@ func (d *daemon) run(cmd *cobra.Command, _ []string) error {
 }
 
 // serve runs a node until a signal comes. If it gives up on the shutdown, the process must exit.
-func serve(options node.Options, log *slog.Logger) error {
+func serve(options daemon.Options, log *slog.Logger) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
 
-	n, err := node.New(options, log)
+	n, err := daemon.New(options, log)
 	if err != nil {
 		return err
 	}
@@ -147,7 +147,7 @@ func serve(options node.Options, log *slog.Logger) error {
 		return err
 	case <-signals:
 		return errors.New("ended by a second signal; messages that were still buffered are lost")
-	case <-time.After(node.ShutdownLimit):
-		return fmt.Errorf("gave up on the shutdown after %v; messages that were still buffered are lost", node.ShutdownLimit)
+	case <-time.After(daemon.ShutdownLimit):
+		return fmt.Errorf("gave up on the shutdown after %v; messages that were still buffered are lost", daemon.ShutdownLimit)
 	}
 }

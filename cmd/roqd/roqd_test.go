@@ -13,10 +13,10 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func must(t *testing.T, err error) {
@@ -26,19 +26,19 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func spawn(t *testing.T, args []string, env ...string) *testcluster.Process {
+func spawn(t *testing.T, args []string, env ...string) *testkit.Process {
 	t.Helper()
-	cmd := testcluster.Roqd(t, args...)
+	cmd := testkit.Roqd(t, args...)
 	cmd.Env = append(cmd.Env, env...)
-	return testcluster.Spawn(t, cmd)
+	return testkit.Spawn(t, cmd)
 }
 
-func awaitLog(t *testing.T, p *testcluster.Process, text string) {
+func awaitLog(t *testing.T, p *testkit.Process, text string) {
 	t.Helper()
-	testcluster.Eventually(t, "roqd has logged "+text, func() bool { return strings.Contains(p.Stderr(), text) })
+	testkit.Eventually(t, "roqd has logged "+text, func() bool { return strings.Contains(p.Stderr(), text) })
 }
 
-func wantExit(t *testing.T, p *testcluster.Process, code int, mentions ...string) {
+func wantExit(t *testing.T, p *testkit.Process, code int, mentions ...string) {
 	t.Helper()
 	if got := p.Wait(); got != code || p.Stdout() != "" {
 		t.Errorf("exit code %d; want %d, and nothing on stdout", got, code)
@@ -50,9 +50,9 @@ func wantExit(t *testing.T, p *testcluster.Process, code int, mentions ...string
 	}
 }
 
-func lookupAddr(o node.Options) string { return address.Join(o.Listen, o.LookupPort+o.PortOffset) }
+func lookupAddr(o daemon.Options) string { return address.Join(o.Listen, o.LookupPort+o.PortOffset) }
 
-func connect(t *testing.T, o node.Options) *client.Client {
+func connect(t *testing.T, o daemon.Options) *client.Client {
 	t.Helper()
 	c, err := client.Connect(t.Context(), lookupAddr(o))
 	must(t, err)
@@ -92,7 +92,7 @@ func wantFlow(t *testing.T, x bsonproto.Exchange) {
 	defer publisher.Close()
 	defer subscriber.Close()
 	must(t, subscriber.Send([]byte{1})) // subscribe to every key
-	testcluster.Eventually(t, "a message has passed "+x.Front, func() bool {
+	testkit.Eventually(t, "a message has passed "+x.Front, func() bool {
 		must(t, publisher.Send([]byte("key"), []byte("id"), []byte("payload")))
 		subscriber.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
 		frames, err := subscriber.Receive(1 << 10)
@@ -102,7 +102,7 @@ func wantFlow(t *testing.T, x bsonproto.Exchange) {
 
 func TestQueuesSurviveKill(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Hosts: 2, Processes: true})
+	c := testkit.Start(t, testkit.Options{Hosts: 2, Processes: true})
 	admin, ctx := c.Client(), t.Context()
 	for _, name := range []string{"removed", "stopped", "running"} { // a fresh start would give other ports
 		must(t, admin.CreateQueue(ctx, client.QueueConfig{Name: name, Host: c.Node(0).Name()}))
@@ -118,7 +118,7 @@ func TestQueuesSurviveKill(t *testing.T) {
 	c.Node(0).Start()
 	c.Node(1).Start()
 
-	testcluster.Eventually(t, "the queues are as before:\n"+before, func() bool { return layout(t, admin) == before })
+	testkit.Eventually(t, "the queues are as before:\n"+before, func() bool { return layout(t, admin) == before })
 	q, err := admin.Queue(ctx, "running")
 	must(t, err)
 	if len(q.Exchanges) != 2 {
@@ -132,7 +132,7 @@ func TestQueuesSurviveKill(t *testing.T) {
 
 func TestHostStartsBeforeItsGCM(t *testing.T) {
 	t.Parallel()
-	gcm, host := testcluster.NodeOptions(t), testcluster.NodeOptions(t)
+	gcm, host := testkit.NodeOptions(t), testkit.NodeOptions(t)
 	gcm.NoHost, host.GCM = true, lookupAddr(gcm)
 	awaitLog(t, spawn(t, host.Args()), "connection refused")
 	awaitLog(t, spawn(t, gcm.Args()), "a host has connected")
@@ -146,7 +146,7 @@ func TestHostStartsBeforeItsGCM(t *testing.T) {
 
 func TestPortInUse(t *testing.T) {
 	t.Parallel()
-	o := testcluster.NodeOptions(t)
+	o := testkit.NodeOptions(t)
 	for _, port := range []int{o.TopologyPort, o.AdminPort, o.LookupPort, o.HostPort} { // in reverse order of binding
 		squatter, err := net.Listen("tcp", address.Join(o.Listen, port))
 		must(t, err)
@@ -157,8 +157,8 @@ func TestPortInUse(t *testing.T) {
 
 func TestSecondRoqdOnOneDataDirectory(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Processes: true})
-	second := testcluster.NodeOptions(t)
+	c := testkit.Start(t, testkit.Options{Processes: true})
+	second := testkit.NodeOptions(t)
 	second.DataDir = c.Node(0).Options().DataDir
 	wantExit(t, spawn(t, second.Args()), exitFailed, "in use by another roqd", strconv.Itoa(c.Node(0).PID()), "--data-dir")
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "unharmed"}))
@@ -166,7 +166,7 @@ func TestSecondRoqdOnOneDataDirectory(t *testing.T) {
 
 func TestDamagedStateFile(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Processes: true})
+	c := testkit.Start(t, testkit.Options{Processes: true})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "orders"}))
 	c.Node(0).Stop()
 	o := c.Node(0).Options()
@@ -192,7 +192,7 @@ func TestDamagedStateFile(t *testing.T) {
 
 func TestMisuse(t *testing.T) {
 	t.Parallel()
-	o := testcluster.NodeOptions(t)
+	o := testkit.NodeOptions(t)
 	for args, want := range map[string]string{
 		"--lisen=127.0.0.1":           "unknown flag",
 		"start":                       "start",
@@ -216,7 +216,7 @@ func TestVersion(t *testing.T) {
 func TestEnvironmentAndOffset(t *testing.T) {
 	t.Parallel()
 	const offset = 5000
-	actual, state := testcluster.NodeOptions(t), t.TempDir()
+	actual, state := testkit.NodeOptions(t), t.TempDir()
 	o := actual
 	for _, port := range []*int{&o.LookupPort, &o.AdminPort, &o.TopologyPort, &o.HostPort, &o.HTTPPort, &o.GatewayPort, &o.PlainPorts.First, &o.PlainPorts.Last} {
 		*port -= offset
@@ -240,7 +240,7 @@ func TestEnvironmentAndOffset(t *testing.T) {
 func TestSignalExitsZero(t *testing.T) {
 	t.Parallel()
 	for _, signal := range []os.Signal{syscall.SIGTERM, syscall.SIGINT} {
-		o := testcluster.NodeOptions(t)
+		o := testkit.NodeOptions(t)
 		p := spawn(t, o.Args())
 		awaitLog(t, p, "msg=ready")
 		must(t, connect(t, o).CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
@@ -251,7 +251,7 @@ func TestSignalExitsZero(t *testing.T) {
 
 func TestSecondSignalExitsAtOnce(t *testing.T) {
 	t.Parallel()
-	o := testcluster.NodeOptions(t)
+	o := testkit.NodeOptions(t)
 	p := spawn(t, o.Args())
 	awaitLog(t, p, "msg=ready")
 	c := connect(t, o)
@@ -268,9 +268,9 @@ func TestSecondSignalExitsAtOnce(t *testing.T) {
 
 func TestACrashDoesNotLookLikeBadSettings(t *testing.T) {
 	t.Parallel()
-	cmd := testcluster.Roqd(t, testcluster.NodeOptions(t).Args()...)
+	cmd := testkit.Roqd(t, testkit.NodeOptions(t).Args()...)
 	cmd.Dir = t.TempDir() // A core dump would land there.
-	p := testcluster.Spawn(t, cmd)
+	p := testkit.Spawn(t, cmd)
 	awaitLog(t, p, "msg=ready")
 	p.Signal(syscall.SIGQUIT) // The runtime ends on this as it does on a panic.
 	const bySignal = -1

@@ -15,23 +15,23 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/pki"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/security/pki"
+	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/address"
 )
 
 // securedOptions also returns the directory that holds the bundles "first", which is in use, and "second".
-func securedOptions(t *testing.T) (o node.Options, dir string) {
+func securedOptions(t *testing.T) (o daemon.Options, dir string) {
 	t.Helper()
-	o, dir = testcluster.NodeOptions(t), filepath.Join(t.TempDir(), "security")
+	o, dir = testkit.NodeOptions(t), filepath.Join(t.TempDir(), "security")
 	must(t, pki.Init(dir, pki.Options{Hosts: []string{"first", "second"}}))
 	o.Security = filepath.Join(dir, "first")
 	return o, dir
 }
 
-func wantWayOut(t *testing.T, p *testcluster.Process, cause string) {
+func wantWayOut(t *testing.T, p *testkit.Process, cause string) {
 	t.Helper()
 	wantExit(t, p, exitMisused)
 	lines := strings.Split(strings.TrimSuffix(p.Stderr(), "\n"), "\n")
@@ -90,10 +90,10 @@ func TestSecuredDataDoesNotComeUpOpen(t *testing.T) {
 
 func TestSIGHUPWithoutSecurityDoesNoHarm(t *testing.T) {
 	t.Parallel()
-	cluster := testcluster.Start(t, testcluster.Options{Processes: true})
+	cluster := testkit.Start(t, testkit.Options{Processes: true})
 	n := cluster.Node(0)
 	n.Reload()
-	testcluster.Eventually(t, "roqd has answered", func() bool { return strings.Contains(n.Log(), "nothing to reload") })
+	testkit.Eventually(t, "roqd has answered", func() bool { return strings.Contains(n.Log(), "nothing to reload") })
 	must(t, cluster.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
 }
 
@@ -141,7 +141,7 @@ func TestSIGHUPReloadsTheBundle(t *testing.T) {
 	}
 }
 
-func scrape(t *testing.T, o node.Options, as *auth.Credentials) string {
+func scrape(t *testing.T, o daemon.Options, as *auth.Credentials) string {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, o.URL()+"/metrics", nil)
 	must(t, err)

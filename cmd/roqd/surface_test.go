@@ -3,12 +3,12 @@ package main
 import (
 	"testing"
 
-	"github.com/roq-go/roq/internal/surface"
+	"github.com/roq-go/roq/test/surface"
 )
 
 func TestSurface(t *testing.T) {
 	t.Parallel()
-	root := newDaemon().command()
+	root := newInvocation().command()
 	root.InitDefaultVersionFlag()
 	surface.Check(t, "roqd", surface.Commands(root))
 }

@@ -8,21 +8,21 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // places is how many clients a small cluster admits, beside its host's session with the GCM.
 const places = 6
 
-func startSmallCluster(t *testing.T) *testcluster.Cluster {
+func startSmallCluster(t *testing.T) *testkit.Cluster {
 	t.Helper()
-	return testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.MaxConnections = places + 1 }})
+	return testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.MaxConnections = places + 1 }})
 }
 
 // occupy takes n places, as soon as they are free.
-func occupy(t *testing.T, c *testcluster.Cluster, n int) (release func()) {
+func occupy(t *testing.T, c *testkit.Cluster, n int) (release func()) {
 	t.Helper()
 	var held []*zmtp.Conn
 	release = func() {
@@ -31,7 +31,7 @@ func occupy(t *testing.T, c *testcluster.Cluster, n int) (release func()) {
 		}
 	}
 	t.Cleanup(release)
-	testcluster.Eventually(t, "all places are taken", func() bool {
+	testkit.Eventually(t, "all places are taken", func() bool {
 		if conn, err := (zmtp.Dialer{}).Dial(t.Context(), c.TopologyAddr(), zmtp.Sub); err == nil {
 			held = append(held, conn)
 		}
@@ -44,7 +44,7 @@ func TestBusyREQGetsInLater(t *testing.T) {
 	t.Parallel()
 	c := startSmallCluster(t)
 	release := occupy(t, c, places)
-	p := testcluster.Spawn(t, python(t, "testdata/busy_req.py", c.GCM()))
+	p := testkit.Spawn(t, python(t, "testdata/busy_req.py", c.GCM()))
 	awaitOutput(t, p, "^1101 busy\n1101 busy\n")
 	release()
 	if code := p.Wait(); code != 0 || !strings.HasSuffix(p.Stdout(), "busy\n0 in\n") {
@@ -68,9 +68,9 @@ func TestBusyPUSHGetsInLaterAndLosesNothing(t *testing.T) {
 	must(t, admin.Close())
 	release := occupy(t, c, places-1)
 
-	p := testcluster.Spawn(t, python(t, "testdata/busy_push.py", q.Exchanges[0].Front, strconv.Itoa(messages)))
+	p := testkit.Spawn(t, python(t, "testdata/busy_push.py", q.Exchanges[0].Front, strconv.Itoa(messages)))
 	refusal := regexp.MustCompile(`port="Exchange front".*too busy`)
-	testcluster.Eventually(t, "the PUSH was turned away twice", func() bool {
+	testkit.Eventually(t, "the PUSH was turned away twice", func() bool {
 		return len(refusal.FindAllString(c.Node(0).Log(), 2)) == 2
 	})
 	release()

@@ -9,23 +9,23 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // secured is a secured cluster with the queue q, and two users who have one right each on it.
 type secured struct {
-	*testcluster.Cluster
+	*testkit.Cluster
 	t              *testing.T
 	gateway        string
-	writer, reader testcluster.User
+	writer, reader testkit.User
 }
 
 func startSecured(t *testing.T, storage *bsonproto.Storage) secured {
 	t.Helper()
-	testcluster.NeedPython(t, "zmq", "bson")
-	c := testcluster.Start(t, testcluster.Options{Secure: true, Configure: func(_ int, o *node.Options) { o.StatPeriod = time.Second }})
+	testkit.NeedPython(t, "zmq", "bson")
+	c := testkit.Start(t, testkit.Options{Secure: true, Configure: func(_ int, o *daemon.Options) { o.StatPeriod = time.Second }})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: storage}))
 	return secured{
 		Cluster: c, t: t, gateway: c.Node(0).GatewayAddr(),
@@ -35,14 +35,14 @@ func startSecured(t *testing.T, storage *bsonproto.Storage) secured {
 }
 
 // command returns a Python program that has the user's credentials. The zero user has none.
-func (s secured) command(user testcluster.User, args ...string) *exec.Cmd {
+func (s secured) command(user testkit.User, args ...string) *exec.Cmd {
 	cmd := python(s.t, args...)
 	cmd.Env = append(cmd.Env, "ROQ_CREDENTIALS="+user.Path, "PYTHONPATH=.")
 	return cmd
 }
 
-func (s secured) spawn(user testcluster.User, args ...string) *testcluster.Process {
-	return testcluster.Spawn(s.t, s.command(user, args...))
+func (s secured) spawn(user testkit.User, args ...string) *testkit.Process {
+	return testkit.Spawn(s.t, s.command(user, args...))
 }
 
 // feed runs a publishing example to its end.
@@ -50,7 +50,7 @@ func (s secured) feed(lines string, args ...string) {
 	s.t.Helper()
 	cmd := s.command(s.writer, args...)
 	cmd.Stdin = strings.NewReader(lines)
-	wantOutput(s.t, testcluster.Spawn(s.t, cmd), "")
+	wantOutput(s.t, testkit.Spawn(s.t, cmd), "")
 }
 
 func TestCurvePublishAndSubscribe(t *testing.T) {
@@ -65,7 +65,7 @@ func TestCurvePublishAndSubscribe(t *testing.T) {
 	s.feed(numberedLines("", 2000), "publish.py", s.GCM(), "q", "eu.paris")
 	awaitOutput(t, plain, "eu.paris 2000\n")
 	s.feed(numberedLines("", 2000), "gateway/publish.py", s.gateway, "q/eu.rome")
-	for queue, subscriber := range map[string]*testcluster.Process{"": plain, "q/": viaGateway} {
+	for queue, subscriber := range map[string]*testkit.Process{"": plain, "q/": viaGateway} {
 		awaitOutput(t, subscriber, "eu.rome 2000\n")
 		if subscriber.Stdout() != numberedLines(queue+"eu.paris ", 2000)+numberedLines(queue+"eu.rome ", 2000) {
 			t.Errorf("want the messages of %seu., in order, and no others", queue)
@@ -121,8 +121,8 @@ func TestCurveExample(t *testing.T) {
 	t.Parallel()
 	s := startSecured(t, nil)
 	subscriber := s.subscribe()
-	confirm := func(user testcluster.User, text string) *testcluster.Process {
-		return s.spawn(testcluster.User{}, "gateway/curve.py", s.gateway, user.Path, "q/k", text)
+	confirm := func(user testkit.User, text string) *testkit.Process {
+		return s.spawn(testkit.User{}, "gateway/curve.py", s.gateway, user.Path, "q/k", text)
 	}
 	if p := confirm(s.reader, "forbidden"); p.Wait() != 1 || !strings.Contains(p.Stderr(), "publish") {
 		t.Fatal("want exit code 1 for a user who may not publish, and the right that it lacks")

@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 func python(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(testcluster.NeedPython(t, "zmq", "bson"), append([]string{"-B"}, args...)...)
+	cmd := exec.Command(testkit.NeedPython(t, "zmq", "bson"), append([]string{"-B"}, args...)...)
 	cmd.Env = append(cmd.Environ(), "ROQ_CREDENTIALS=") // a developer's own are for another cluster
 	return cmd
 }
@@ -29,23 +29,23 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func wantOutput(t *testing.T, p *testcluster.Process, want string) {
+func wantOutput(t *testing.T, p *testkit.Process, want string) {
 	t.Helper()
 	if code := p.Wait(); code != 0 || p.Stdout() != want {
 		t.Fatalf("exit code %d; want 0, and the output\n%s", code, want)
 	}
 }
 
-func awaitOutput(t *testing.T, p *testcluster.Process, pattern string) {
+func awaitOutput(t *testing.T, p *testkit.Process, pattern string) {
 	t.Helper()
 	wanted := regexp.MustCompile(pattern)
-	testcluster.Eventually(t, "the output matches "+pattern, func() bool { return wanted.MatchString(p.Stdout()) })
+	testkit.Eventually(t, "the output matches "+pattern, func() bool { return wanted.MatchString(p.Stdout()) })
 }
 
 // awaitSubscribers waits until each Exchange of the queue q has one.
 func awaitSubscribers(t *testing.T, c *client.Client, exchanges int) {
 	t.Helper()
-	testcluster.Eventually(t, "the subscriber is attached", func() bool {
+	testkit.Eventually(t, "the subscriber is attached", func() bool {
 		stats, err := c.Stats(t.Context(), "q")
 		must(t, err)
 		attached := 0
@@ -56,14 +56,14 @@ func awaitSubscribers(t *testing.T, c *client.Client, exchanges int) {
 	})
 }
 
-func publish(t *testing.T, c *testcluster.Cluster, key, lines string) {
+func publish(t *testing.T, c *testkit.Cluster, key, lines string) {
 	t.Helper()
 	cmd := python(t, "publish.py", c.GCM(), "q", key)
 	cmd.Stdin = strings.NewReader(lines)
-	wantOutput(t, testcluster.Spawn(t, cmd), "")
+	wantOutput(t, testkit.Spawn(t, cmd), "")
 }
 
-func wantNoQueue(t *testing.T, c *testcluster.Cluster) {
+func wantNoQueue(t *testing.T, c *testkit.Cluster) {
 	t.Helper()
 	if _, err := c.Client().Queue(t.Context(), "q"); !errors.Is(err, client.ErrNoQueue) {
 		t.Fatalf("describing the removed queue: %v", err)
@@ -80,15 +80,15 @@ removed
 
 func TestAdmin(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{})
-	wantOutput(t, testcluster.Spawn(t, python(t, "admin.py", c.GCM(), "q")), adminSteps)
+	c := testkit.Start(t, testkit.Options{})
+	wantOutput(t, testkit.Spawn(t, python(t, "admin.py", c.GCM(), "q")), adminSteps)
 	wantNoQueue(t, c)
 }
 
 func TestUnknownQueue(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{})
-	p := testcluster.Spawn(t, python(t, "kpis.py", c.GCM(), "nothing"))
+	c := testkit.Start(t, testkit.Options{})
+	p := testkit.Spawn(t, python(t, "kpis.py", c.GCM(), "nothing"))
 	if code := p.Wait(); code != 1 || p.Stderr() != "The queue does not exist\n" {
 		t.Fatalf("exit code %d; want 1, and the GCM's comment", code)
 	}
@@ -96,9 +96,9 @@ func TestUnknownQueue(t *testing.T) {
 
 func TestTopology(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{})
+	c := testkit.Start(t, testkit.Options{})
 	host := regexp.QuoteMeta(c.Node(0).Name())
-	p := testcluster.Spawn(t, python(t, "topology.py", c.GCM()))
+	p := testkit.Spawn(t, python(t, "topology.py", c.GCM()))
 	awaitOutput(t, p, "^hosts: "+host+"\n\n")
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
 	awaitOutput(t, p, "queue q: running on "+host)
@@ -108,9 +108,9 @@ func TestTopology(t *testing.T) {
 
 func TestKPIs(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.StatPeriod = time.Second }})
+	c := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.StatPeriod = time.Second }})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
-	p := testcluster.Spawn(t, python(t, "kpis.py", c.GCM(), "q"))
+	p := testkit.Spawn(t, python(t, "kpis.py", c.GCM(), "q"))
 	awaitOutput(t, p, `queue q:\d+: 1 Exchanges, 0 producers, 0 bytes`)
 	publish(t, c, "key", "a\nb\nc\n")
 	awaitOutput(t, p, `XChange .*: \d messages, 3 in all, load [\d.]+, [\d.]+ MiB`)
@@ -118,9 +118,9 @@ func TestKPIs(t *testing.T) {
 
 func TestPublishAndSubscribe(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Hosts: 2})
+	c := testkit.Start(t, testkit.Options{Hosts: 2})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
-	subscriber := testcluster.Spawn(t, python(t, "subscribe.py", c.GCM(), "q", "eu."))
+	subscriber := testkit.Spawn(t, python(t, "subscribe.py", c.GCM(), "q", "eu."))
 	awaitSubscribers(t, c.Client(), 1)
 	must(t, c.Client().AddExchange(t.Context(), "q", ""))
 	awaitSubscribers(t, c.Client(), 2)
@@ -140,9 +140,9 @@ func TestPublishAndSubscribe(t *testing.T) {
 
 func TestJava(t *testing.T) {
 	t.Parallel()
-	classPath := testcluster.NeedJava(t)
-	c := testcluster.Start(t, testcluster.Options{})
-	wantOutput(t, testcluster.Spawn(t, exec.Command("java", "-cp", classPath, "RoundTrip.java", c.GCM(), "q")), `created q
+	classPath := testkit.NeedJava(t)
+	c := testkit.Start(t, testkit.Options{})
+	wantOutput(t, testkit.Spawn(t, exec.Command("java", "-cp", classPath, "RoundTrip.java", c.GCM(), "q")), `created q
 received eu.paris hello
 received eu.rome hello
 removed q

@@ -9,28 +9,28 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // pair is publish.py and subscribe.py on a cluster of two hosts. The queue starts on the first.
 type pair struct {
-	*testcluster.Cluster
+	*testkit.Cluster
 	t                     *testing.T
-	publisher, subscriber *testcluster.Process
+	publisher, subscriber *testkit.Process
 	input                 io.WriteCloser
 	sent                  int
 }
 
 func startPair(t *testing.T) *pair {
 	t.Helper()
-	p := &pair{t: t, Cluster: testcluster.Start(t, testcluster.Options{Hosts: 2, SeparateGCM: true, Processes: true})}
+	p := &pair{t: t, Cluster: testkit.Start(t, testkit.Options{Hosts: 2, SeparateGCM: true, Processes: true})}
 	must(t, p.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Host: p.Node(0).Name()}))
-	p.subscriber = testcluster.Spawn(t, python(t, "subscribe.py", p.GCM(), "q"))
+	p.subscriber = testkit.Spawn(t, python(t, "subscribe.py", p.GCM(), "q"))
 	awaitSubscribers(t, p.Client(), 1)
 	cmd := python(t, "publish.py", p.GCM(), "q", "k")
 	input, err := cmd.StdinPipe()
 	must(t, err)
-	p.input, p.publisher = input, testcluster.Spawn(t, cmd)
+	p.input, p.publisher = input, testkit.Spawn(t, cmd)
 	p.awaitFlow()
 	return p
 }
@@ -38,7 +38,7 @@ func startPair(t *testing.T) *pair {
 // publishUntil keeps numbered messages coming while it waits.
 func (p *pair) publishUntil(what string, cond func() bool) {
 	p.t.Helper()
-	testcluster.Eventually(p.t, what, func() bool {
+	testkit.Eventually(p.t, what, func() bool {
 		for range 10 {
 			p.sent++
 			_, err := fmt.Fprintln(p.input, p.sent)
@@ -75,7 +75,7 @@ func (p *pair) awaitFlow() {
 }
 
 // awaitOnlyExchange waits until the queue's only Exchange is on that host.
-func (p *pair) awaitOnlyExchange(host *testcluster.Node) {
+func (p *pair) awaitOnlyExchange(host *testkit.Node) {
 	p.t.Helper()
 	p.publishUntil("the only Exchange is on "+host.Name(), func() bool {
 		q, err := p.Client().Queue(p.t.Context(), "q")
@@ -112,7 +112,7 @@ func (p *pair) expectAllFrom(first int) {
 }
 
 // survive makes a host fail, and expects every message from when they flow through the other.
-func (p *pair) survive(fail func(), survivor *testcluster.Node) {
+func (p *pair) survive(fail func(), survivor *testkit.Node) {
 	p.t.Helper()
 	failed := time.Now()
 	fail()

@@ -15,14 +15,14 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // startDurable returns the gateway of a host that has the durable queue q.
 func startDurable(t *testing.T) (gateway string, _ *client.Client) {
 	t.Helper()
-	c := testcluster.Start(t, testcluster.Options{})
+	c := testkit.Start(t, testkit.Options{})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &bsonproto.Storage{Replicas: 1}}))
 	return c.Node(0).GatewayAddr(), c.Client()
 }
@@ -56,16 +56,16 @@ func TestGatewayLosesNothingWhileTheQueueScalesOutAndIn(t *testing.T) {
 	for name, storage := range map[string]*bsonproto.Storage{"transient": nil, "durable": {Replicas: 1}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := testcluster.Start(t, testcluster.Options{Hosts: 2})
+			c := testkit.Start(t, testkit.Options{Hosts: 2})
 			admin := c.Client()
 			must(t, admin.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: storage}))
 			p := &pair{t: t, Cluster: c}
-			p.subscriber = testcluster.Spawn(t, python(t, "gateway/subscribe.py", c.Node(1).GatewayAddr(), "q/"))
+			p.subscriber = testkit.Spawn(t, python(t, "gateway/subscribe.py", c.Node(1).GatewayAddr(), "q/"))
 			awaitSubscribers(t, admin, 1)
 			cmd := python(t, "gateway/publish.py", c.Node(0).GatewayAddr(), "q/k")
 			input, err := cmd.StdinPipe()
 			must(t, err)
-			p.input, p.publisher = input, testcluster.Spawn(t, cmd)
+			p.input, p.publisher = input, testkit.Spawn(t, cmd)
 
 			// Each step runs under traffic, and is over only when a later message has arrived.
 			step := func(do func() error) {
@@ -98,9 +98,9 @@ func TestGatewayLosesNothingWhileTheQueueScalesOutAndIn(t *testing.T) {
 
 func TestGatewayKPIs(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Configure: func(_ int, o *node.Options) { o.StatPeriod = time.Second }})
+	c := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.StatPeriod = time.Second }})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
-	p := testcluster.Spawn(t, python(t, "gateway/kpis.py", c.Node(0).GatewayAddr(), "q"))
+	p := testkit.Spawn(t, python(t, "gateway/kpis.py", c.Node(0).GatewayAddr(), "q"))
 	publish(t, c, "key", "a\nb\nc\n")
 	awaitOutput(t, p, `"TotalProcessed": "?3\b`)
 }
@@ -109,7 +109,7 @@ func TestGatewayPythonWorker(t *testing.T) {
 	t.Parallel()
 	gateway, c := startDurable(t)
 	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "squares", MaxAttempts: 1}))
-	testcluster.Spawn(t, python(t, "gateway/worker.py", gateway, "q/squares"))
+	testkit.Spawn(t, python(t, "gateway/worker.py", gateway, "q/squares"))
 	if _, err := call(t, c, "twelve"); !errors.Is(err, client.ErrJobDead) || !strings.Contains(err.Error(), "not a whole number") {
 		t.Fatalf("got %v; want a dead job, with the worker's error", err)
 	}
@@ -118,9 +118,9 @@ func TestGatewayPythonWorker(t *testing.T) {
 
 func TestGatewayPythonWorkerOnATransientQueue(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{})
+	c := testkit.Start(t, testkit.Options{})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
-	p := testcluster.Spawn(t, python(t, "gateway/worker.py", c.Node(0).GatewayAddr(), "q/squares"))
+	p := testkit.Spawn(t, python(t, "gateway/worker.py", c.Node(0).GatewayAddr(), "q/squares"))
 	if code := p.Wait(); code != 1 || !strings.Contains(p.Stderr(), "--durable") {
 		t.Fatalf("exit code %d; want 1, and the advice to use --durable", code)
 	}
@@ -128,7 +128,7 @@ func TestGatewayPythonWorkerOnATransientQueue(t *testing.T) {
 
 func TestGatewayNodeWorker(t *testing.T) {
 	t.Parallel()
-	program := testcluster.NeedProgram(t, "node")
+	program := testkit.NeedProgram(t, "node")
 	modules, err := filepath.Abs("../../.tools/node_modules")
 	must(t, err)
 	needFile(t, filepath.Join(modules, "zeromq"), "run make node-modules")
@@ -137,11 +137,11 @@ func TestGatewayNodeWorker(t *testing.T) {
 	must(t, c.SetValue(t.Context(), "q", "greeting", []byte("Bonjour")))
 	cmd := exec.Command(program, "gateway/greeter.js", gateway, "q/greeters")
 	cmd.Env = append(os.Environ(), "NODE_PATH="+modules)
-	testcluster.Spawn(t, cmd)
+	testkit.Spawn(t, cmd)
 	wantResult(t, c, "Zoé", "Bonjour, Zoé")
 
 	must(t, c.RemoveValue(t.Context(), "q", "greeting"))
-	testcluster.Eventually(t, "the worker has lost the value", func() bool {
+	testkit.Eventually(t, "the worker has lost the value", func() bool {
 		result, err := call(t, c, "Ada")
 		must(t, err)
 		return result == "Hello, Ada"
@@ -151,12 +151,12 @@ func TestGatewayNodeWorker(t *testing.T) {
 func TestGatewayJavaConfirms(t *testing.T) {
 	t.Parallel()
 	const lines = 1000 // several windows
-	classPath := testcluster.NeedJava(t)
+	classPath := testkit.NeedJava(t)
 	gateway, c := startDurable(t)
-	confirm := func(topic string) *testcluster.Process {
+	confirm := func(topic string) *testkit.Process {
 		cmd := exec.Command("java", "-cp", classPath, "gateway/Confirm.java", gateway, topic)
 		cmd.Stdin = strings.NewReader(numberedLines("", lines))
-		return testcluster.Spawn(t, cmd)
+		return testkit.Spawn(t, cmd)
 	}
 	wantOutput(t, confirm("q/k"), fmt.Sprintln(lines, "confirmed"))
 
@@ -185,10 +185,10 @@ func TestGatewayJavaConfirms(t *testing.T) {
 
 func compileReplay(t *testing.T) (program string) {
 	t.Helper()
-	compiler := testcluster.NeedProgram(t, "cc")
+	compiler := testkit.NeedProgram(t, "cc")
 	needFile(t, "/usr/include/zmq.h", "install libzmq3-dev")
 	program = filepath.Join(t.TempDir(), "replay")
-	wantOutput(t, testcluster.Spawn(t, exec.Command(compiler, "-Wall", "-Wextra", "-Werror", "-o", program, "gateway/replay.c", "-lzmq")), "")
+	wantOutput(t, testkit.Spawn(t, exec.Command(compiler, "-Wall", "-Wextra", "-Werror", "-o", program, "gateway/replay.c", "-lzmq")), "")
 	return program
 }
 
@@ -203,13 +203,13 @@ func TestGatewayCReplaysAndResumes(t *testing.T) {
 	}
 	must(t, pub.Close())
 
-	all := testcluster.Spawn(t, exec.Command(program, gateway, "q/eu.", "start"))
+	all := testkit.Spawn(t, exec.Command(program, gateway, "q/eu.", "start"))
 	awaitOutput(t, all, "^READY\nMSG\tq/eu.paris\thello\t.+\nMSG\tq/eu.rome\thello\t.+\n$")
 	afterParis := strings.Split(strings.Split(all.Stdout(), "\n")[1], "\t")[3]
-	rest := testcluster.Spawn(t, exec.Command(program, gateway, "q/eu.", afterParis))
+	rest := testkit.Spawn(t, exec.Command(program, gateway, "q/eu.", afterParis))
 	awaitOutput(t, rest, "^READY\nMSG\tq/eu.rome\thello\t.+\n$")
 
-	if p := testcluster.Spawn(t, exec.Command(program, gateway, "q/", "yesterday")); p.Wait() != 1 || !strings.HasPrefix(p.Stdout(), "ERROR\t") {
+	if p := testkit.Spawn(t, exec.Command(program, gateway, "q/", "yesterday")); p.Wait() != 1 || !strings.HasPrefix(p.Stdout(), "ERROR\t") {
 		t.Fatal("want exit code 1 for a bad start, and the gateway's error")
 	}
 }
@@ -217,9 +217,9 @@ func TestGatewayCReplaysAndResumes(t *testing.T) {
 func TestGatewayCEndsWithItsConnection(t *testing.T) {
 	t.Parallel()
 	program := compileReplay(t)
-	c := testcluster.Start(t, testcluster.Options{})
+	c := testkit.Start(t, testkit.Options{})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &bsonproto.Storage{Replicas: 1}}))
-	p := testcluster.Spawn(t, exec.Command(program, c.Node(0).GatewayAddr(), "q/", "start"))
+	p := testkit.Spawn(t, exec.Command(program, c.Node(0).GatewayAddr(), "q/", "start"))
 	awaitOutput(t, p, "^READY\n")
 	c.Node(0).Stop()
 	if p.Wait() != 1 || !strings.Contains(p.Stderr(), "the connection was lost") {

@@ -8,26 +8,26 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // startListeners runs the Python examples that only listen, until each has printed something.
-func startListeners(t *testing.T) (*testcluster.Cluster, []*testcluster.Process) {
+func startListeners(t *testing.T) (*testkit.Cluster, []*testkit.Process) {
 	t.Helper()
-	c := testcluster.Start(t, testcluster.Options{})
+	c := testkit.Start(t, testkit.Options{})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
-	listeners := []*testcluster.Process{
-		testcluster.Spawn(t, python(t, "subscribe.py", c.GCM(), "q")),
-		testcluster.Spawn(t, python(t, "gateway/subscribe.py", c.Node(0).GatewayAddr(), "q/")),
+	listeners := []*testkit.Process{
+		testkit.Spawn(t, python(t, "subscribe.py", c.GCM(), "q")),
+		testkit.Spawn(t, python(t, "gateway/subscribe.py", c.Node(0).GatewayAddr(), "q/")),
 	}
 	awaitHeard(t, c, listeners, "before")
 	return c, listeners
 }
 
-func awaitHeard(t *testing.T, c *testcluster.Cluster, listeners []*testcluster.Process, word string) {
+func awaitHeard(t *testing.T, c *testkit.Cluster, listeners []*testkit.Process, word string) {
 	t.Helper()
 	for _, p := range listeners {
-		testcluster.Eventually(t, "an example prints "+word, func() bool {
+		testkit.Eventually(t, "an example prints "+word, func() bool {
 			publish(t, c, "k", word+"\n")
 			return strings.Contains(p.Stdout(), word)
 		})
@@ -39,7 +39,7 @@ func TestTheExamplesSetKeepAlives(t *testing.T) {
 	const program = `import roq, zmq
 s = roq.CONTEXT.socket(zmq.SUB)
 print(s.tcp_keepalive, s.tcp_keepalive_idle + s.tcp_keepalive_intvl * s.tcp_keepalive_cnt)`
-	wantOutput(t, testcluster.Spawn(t, python(t, "-c", program)), "1 130\n")
+	wantOutput(t, testkit.Spawn(t, python(t, "-c", program)), "1 130\n")
 }
 
 func TestTheExamplesHearAgainAfterALongNetworkFault(t *testing.T) {
@@ -49,7 +49,7 @@ func TestTheExamplesHearAgainAfterALongNetworkFault(t *testing.T) {
 	}
 	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin")
 	run := func(program string, args ...string) {
-		if out, err := exec.CommandContext(t.Context(), testcluster.NeedProgram(t, program), args...).CombinedOutput(); err != nil {
+		if out, err := exec.CommandContext(t.Context(), testkit.NeedProgram(t, program), args...).CombinedOutput(); err != nil {
 			t.Fatalf("%s: %v\n%s", program, err, out)
 		}
 	}

@@ -16,13 +16,13 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 const watchedPush = "testdata/watched_push.py"
 
-func (s secured) subscribe() *testcluster.Process {
+func (s secured) subscribe() *testkit.Process {
 	s.t.Helper()
 	subscriber := s.spawn(s.reader, "gateway/subscribe.py", s.gateway, "q/")
 	awaitSubscribers(s.t, s.Client(), 1)
@@ -30,7 +30,7 @@ func (s secured) subscribe() *testcluster.Process {
 }
 
 // wantDelivered checks all that has been delivered, by sending a last message behind it.
-func (s secured) wantDelivered(subscriber *testcluster.Process, want string) {
+func (s secured) wantDelivered(subscriber *testkit.Process, want string) {
 	s.t.Helper()
 	s.feed("last\n", "gateway/publish.py", s.gateway, "q/k")
 	awaitOutput(s.t, subscriber, "q/k last\n")
@@ -40,7 +40,7 @@ func (s secured) wantDelivered(subscriber *testcluster.Process, want string) {
 }
 
 // changed returns the user with other credentials.
-func changed(t *testing.T, user testcluster.User, change func(*auth.CredentialsFile)) testcluster.User {
+func changed(t *testing.T, user testkit.User, change func(*auth.CredentialsFile)) testkit.User {
 	t.Helper()
 	change(&user.CredentialsFile)
 	text, err := json.Marshal(user.CredentialsFile)
@@ -73,7 +73,7 @@ func TestCurveRefusesStrangers(t *testing.T) {
 	q, err := s.Client().Queue(t.Context(), "q")
 	must(t, err)
 	other := auth.NewSecretKey()
-	strangers := map[string]testcluster.User{
+	strangers := map[string]testkit.User{
 		"a NULL peer":        {},
 		"a wrong server key": changed(t, s.writer, func(f *auth.CredentialsFile) { f.CurveServerKey = other.Public().Z85() }),
 		"a wrong secret key": changed(t, s.writer, func(f *auth.CredentialsFile) { f.CurveSecretKey = other.Z85() }),

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/replica"
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 // Desired is what the cluster's state asks of an Exchange. A transient one heeds only Retiring.

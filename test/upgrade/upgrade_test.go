@@ -18,9 +18,9 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/address"
-	"github.com/roq-go/roq/internal/node"
-	"github.com/roq-go/roq/internal/testcluster"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/address"
 )
 
 const release = "288b971"
@@ -34,21 +34,21 @@ func must(t *testing.T, err error) {
 
 // rig is a secured cluster of three that begins as the release, and that release's roqctl.
 type rig struct {
-	*testcluster.Cluster
+	*testkit.Cluster
 	t    *testing.T
 	old  string // the directory of the release's programs
 	done string // the file to which the workers add their jobs
 
 	lines     []io.WriteCloser
 	published atomic.Int64
-	readers   []*testcluster.Process
+	readers   []*testkit.Process
 }
 
 func start(t *testing.T) *rig {
-	r := &rig{t: t, old: testcluster.NeedRelease(t, release), done: filepath.Join(t.TempDir(), "done")}
-	r.Cluster = testcluster.Start(t, testcluster.Options{
+	r := &rig{t: t, old: testkit.NeedRelease(t, release), done: filepath.Join(t.TempDir(), "done")}
+	r.Cluster = testkit.Start(t, testkit.Options{
 		GCMs: 3, Secure: true, Processes: true, Program: r.oldRoqd(),
-		Configure: func(_ int, o *node.Options) { o.FoundAfter = node.Defaults().FoundAfter }, // The release lacks that flag.
+		Configure: func(_ int, o *daemon.Options) { o.FoundAfter = daemon.Defaults().FoundAfter }, // The release lacks that flag.
 	})
 	return r
 }
@@ -63,27 +63,27 @@ func (r *rig) roqctl(args ...string) *exec.Cmd {
 
 func (r *rig) run(args ...string) string {
 	r.t.Helper()
-	p := testcluster.Spawn(r.t, r.roqctl(args...))
+	p := testkit.Spawn(r.t, r.roqctl(args...))
 	if code := p.Wait(); code != 0 {
 		r.t.Fatalf("roqctl %v exited with %d", args, code)
 	}
 	return p.Stdout()
 }
 
-func (r *rig) spawn(ready string, args ...string) *testcluster.Process {
-	p := testcluster.Spawn(r.t, r.roqctl(args...))
-	testcluster.Eventually(r.t, fmt.Sprint(args, " says ", ready), func() bool { return strings.Contains(p.Stderr(), ready) })
+func (r *rig) spawn(ready string, args ...string) *testkit.Process {
+	p := testkit.Spawn(r.t, r.roqctl(args...))
+	testkit.Eventually(r.t, fmt.Sprint(args, " says ", ready), func() bool { return strings.Contains(p.Stderr(), ready) })
 	return p
 }
 
 // publish feeds the numbers from 1 to a publisher of each queue, until finish has them all confirmed.
 func (r *rig) publish(queues ...string) (finish func()) {
-	var publishers []*testcluster.Process
+	var publishers []*testkit.Process
 	for _, queue := range queues {
 		cmd := r.roqctl("pub", queue, "k")
 		lines, err := cmd.StdinPipe()
 		must(r.t, err)
-		r.lines, publishers = append(r.lines, lines), append(publishers, testcluster.Spawn(r.t, cmd))
+		r.lines, publishers = append(r.lines, lines), append(publishers, testkit.Spawn(r.t, cmd))
 	}
 	ctx, stop := context.WithCancel(r.t.Context())
 	var feeder sync.WaitGroup
@@ -113,7 +113,7 @@ func (r *rig) awaitDelivery() {
 	r.t.Helper()
 	last := int(r.published.Load())
 	for i, reader := range r.readers {
-		testcluster.Eventually(r.t, fmt.Sprintf("reader %d has message %d", i, last), func() bool {
+		testkit.Eventually(r.t, fmt.Sprintf("reader %d has message %d", i, last), func() bool {
 			return strings.Count(reader.Stdout(), "\n") >= last
 		})
 	}
@@ -123,7 +123,7 @@ func (r *rig) awaitDelivery() {
 			r.t.Logf("these jobs are not done: %v", undone)
 		}
 	}()
-	testcluster.Eventually(r.t, fmt.Sprintf("the jobs up to %d are done", last), func() bool {
+	testkit.Eventually(r.t, fmt.Sprintf("the jobs up to %d are done", last), func() bool {
 		text, _ := os.ReadFile(r.done) // It is missing until the first job.
 		done := map[string]bool{}
 		for job := range strings.FieldsSeq(string(text)) {
@@ -157,17 +157,17 @@ func (r *rig) awaitLevel(want int, heldBackBy ...int) {
 		names = append(names, r.Node(i).Name())
 	}
 	slices.Sort(names)
-	testcluster.Eventually(r.t, fmt.Sprintf("the level is %d, held back by %v", want, names), func() bool {
+	testkit.Eventually(r.t, fmt.Sprintf("the level is %d, held back by %v", want, names), func() bool {
 		status, err := r.Client().ClusterStatus(r.t.Context())
 		return err == nil && status.Level == want && slices.Equal(status.HeldBackBy, names)
 	})
 }
 
 // expectRefused runs the release's roqd with options that the cluster must turn away.
-func (r *rig) expectRefused(o node.Options, cause string) {
+func (r *rig) expectRefused(o daemon.Options, cause string) {
 	r.t.Helper()
-	o.FoundAfter, o.Security = node.Defaults().FoundAfter, r.Node(0).Options().Security
-	p := testcluster.Spawn(r.t, exec.Command(r.oldRoqd(), o.Args()...))
+	o.FoundAfter, o.Security = daemon.Defaults().FoundAfter, r.Node(0).Options().Security
+	p := testkit.Spawn(r.t, exec.Command(r.oldRoqd(), o.Args()...))
 	if code := p.Wait(); code == 0 || !strings.Contains(p.Stderr(), cause) {
 		r.t.Errorf("the old roqd exited with %d, and does not say %q", code, cause)
 	}
@@ -225,7 +225,7 @@ func TestThreeHostsAreUpgradedUnderLoad(t *testing.T) {
 	worker.Kill()
 	t.Logf("%d messages went through each queue", count)
 
-	stranger := testcluster.NodeOptions(t)
+	stranger := testkit.NodeOptions(t)
 	stranger.GCM = r.Node(0).LookupAddr()
 	r.expectRefused(stranger, "the cluster is at level 2")
 	stranger.GCM += "," + address.Join(stranger.Listen, stranger.LookupPort)
@@ -234,7 +234,7 @@ func TestThreeHostsAreUpgradedUnderLoad(t *testing.T) {
 	r.expectRefused(r.Node(2).Options(), "has format 2")
 }
 
-func credentials(t *testing.T, user testcluster.User) *client.Credentials {
+func credentials(t *testing.T, user testkit.User) *client.Credentials {
 	t.Helper()
 	loaded, err := client.LoadCredentials(user.Path)
 	must(t, err)

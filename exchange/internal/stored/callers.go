@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/roq-go/roq/exchange/internal/jobs"
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // ErrCallerTaken means that another user waits for the results of a caller's ID.

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"github.com/roq-go/roq/internal/log"
 	"github.com/roq-go/roq/internal/memory"
-	"github.com/roq-go/roq/internal/replica"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/replica"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // readSize is about the most that a cursor returns at a time.
@@ -91,7 +91,7 @@ func (s *Store) seekTime(ctx context.Context, micros int64) (int64, error) {
 			offset, err = s.Log().SeekTime(micros)
 			return err
 		})
-		if !log.IsHole(err) || ctx.Err() != nil {
+		if !commitlog.IsHole(err) || ctx.Err() != nil {
 			return offset, err
 		}
 		s.AwaitRepair(ctx, err)
@@ -148,10 +148,10 @@ func (c *Cursor) Next(ctx context.Context, dst []Record) ([]Record, error) {
 		dst = append(dst, Record{Header: wire.Header{Kind: wire.Fence, Offset: c.Offset}, Body: fences})
 	}
 	dst, err := c.readWithin(ctx, dst, end)
-	if errors.Is(err, log.ErrTrimmed) {
+	if errors.Is(err, commitlog.ErrTrimmed) {
 		c.index, err = 0, nil // the next call finds out how much has gone
 	}
-	if log.IsHole(err) {
+	if commitlog.IsHole(err) {
 		s.AwaitRepair(ctx, err)
 		return dst, nil
 	}
@@ -167,7 +167,7 @@ func (c *Cursor) skip(dst []Record, offset, history int64) []Record {
 }
 
 // skipLost passes an entry that a salvage could not read. It may have been a fence, or begun a history.
-func (c *Cursor) skipLost(dst []Record, e log.Entry) []Record {
+func (c *Cursor) skipLost(dst []Record, e commitlog.Entry) []Record {
 	s := c.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -193,7 +193,7 @@ func (c *Cursor) read(dst []Record, end uint64, size int) (_ []Record, err error
 	}
 	for _, e := range entries {
 		if e.Offset-e.Count > c.Offset {
-			return dst, log.ErrTrimmed
+			return dst, commitlog.ErrTrimmed
 		}
 		c.index++
 		if e.Type == replica.TypeLost && e.Offset >= c.Offset {

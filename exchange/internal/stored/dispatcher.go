@@ -10,11 +10,11 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/jobs"
-	"github.com/roq-go/roq/internal/log"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 	"github.com/roq-go/roq/internal/wake"
-	"github.com/roq-go/roq/internal/wire"
-	"github.com/roq-go/roq/internal/zmtp"
 )
 
 const (
@@ -110,7 +110,7 @@ func (d *Dispatcher) takeOver() (*Cursor, error) {
 		first, err = s.startOf(d.group)
 		return err
 	})
-	if err != nil && !log.IsHole(err) { // it then starts before the hole, and misses nothing
+	if err != nil && !commitlog.IsHole(err) { // it then starts before the hole, and misses nothing
 		return nil, err
 	}
 	d.mu.Lock()
@@ -183,7 +183,7 @@ func (d *Dispatcher) loadDue(ctx context.Context, lease *memory.Lease) error {
 			continue // it is due again at each tick, until the log is repaired
 		}
 		m, err := reader(job)
-		if errors.Is(err, log.ErrTrimmed) || log.IsHole(err) {
+		if errors.Is(err, commitlog.ErrTrimmed) || commitlog.IsHole(err) {
 			continue // it was acked meanwhile, or waits likewise
 		}
 		if err != nil {
@@ -222,23 +222,23 @@ func (d *Dispatcher) Reader() func(jobs.Job) (jobs.Message, error) {
 }
 
 // entryOf returns the entry that holds the message at offset.
-func (s *Store) entryOf(offset int64) (log.Entry, error) {
+func (s *Store) entryOf(offset int64) (commitlog.Entry, error) {
 	index, err := s.Log().SeekOffset(offset - 1)
 	for err == nil {
-		var entries []log.Entry
+		var entries []commitlog.Entry
 		entries, err = s.Log().Read(index, math.MaxInt64, readSize)
-		if h, damaged := errors.AsType[log.Hole](err); damaged && h.To().Offset < offset {
+		if h, damaged := errors.AsType[commitlog.Hole](err); damaged && h.To().Offset < offset {
 			index, err = h.To().Index+1, nil
 		}
 		for _, e := range entries {
 			if index++; e.Offset-e.Count >= offset {
-				return log.Entry{}, log.ErrTrimmed
+				return commitlog.Entry{}, commitlog.ErrTrimmed
 			} else if e.Offset >= offset {
 				return e, nil
 			}
 		}
 	}
-	return log.Entry{}, s.check(err)
+	return commitlog.Entry{}, s.check(err)
 }
 
 // record proposes the board's changes, unless its last record is still on its way and they can wait.

@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // An offset alone does not name a message: a log that is restored from a backup, or salvaged, gives

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/exchange/internal/jobs"
-	"github.com/roq-go/roq/internal/log"
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
 // The records of the log are frames of package wire: Messages, whose header's Offset holds their
@@ -69,7 +69,7 @@ type fence struct {
 	Other wire.Position
 }
 
-func (l *ledger) apply(e log.Entry, h wire.Header, body []byte) error {
+func (l *ledger) apply(e commitlog.Entry, h wire.Header, body []byte) error {
 	l.Index, l.Offset = int64(e.Index), e.Offset
 	switch h.Kind {
 	case wire.Messages:

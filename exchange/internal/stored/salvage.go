@@ -6,14 +6,14 @@ import (
 	"sort"
 
 	"github.com/roq-go/roq/exchange/internal/jobs"
-	"github.com/roq-go/roq/internal/log"
-	"github.com/roq-go/roq/internal/replica"
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 // Salvage is [replica.Salvage] for an Exchange's log.
 func Salvage(config replica.Config, pace func(bytes int64) error) error {
-	return replica.Salvage(config, func(l *log.Log, state []byte, applied uint64) ([]byte, error) {
+	return replica.Salvage(config, func(l *commitlog.Log, state []byte, applied uint64) ([]byte, error) {
 		m := machine{new(Store)}
 		if err := m.Restore(state); err != nil {
 			return nil, err
@@ -46,14 +46,14 @@ type salvager struct {
 	// applied is the last entry that the ledger had to begin with.
 	applied uint64
 	// lost holds the lost entries that had messages, without their data.
-	lost []log.Entry
+	lost []commitlog.Entry
 	// missed is set once the ledger has had to do without an entry.
 	missed bool
 }
 
-func (r *salvager) replay(e log.Entry) error {
+func (r *salvager) replay(e commitlog.Entry) error {
 	if e.Type == replica.TypeLost && e.Count > 0 {
-		r.lost = append(r.lost, log.Entry{Offset: e.Offset, Count: e.Count})
+		r.lost = append(r.lost, commitlog.Entry{Offset: e.Offset, Count: e.Count})
 	}
 	if e.Index <= r.applied {
 		return nil
@@ -71,7 +71,7 @@ func (r *salvager) replay(e log.Entry) error {
 }
 
 // finish drops the jobs whose messages are gone.
-func (r *salvager) finish(last log.Point) {
+func (r *salvager) finish(last commitlog.Point) {
 	l := r.ledger
 	l.Index, l.Offset = int64(last.Index), last.Offset
 	for _, group := range l.groups {

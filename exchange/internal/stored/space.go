@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
 // FreeSpace deletes from this replica what retention allows, without waiting for the leader's trim.
@@ -14,7 +14,7 @@ func (s *Store) FreeSpace() error {
 	limits := s.settings.Storage
 	s.mu.Unlock()
 	cut, err := s.expired(limits, time.Now(), time.Since(s.opened))
-	if s.check(err) != nil && !errors.Is(err, log.ErrTrimmed) {
+	if s.check(err) != nil && !errors.Is(err, commitlog.ErrTrimmed) {
 		return err
 	}
 	s.mu.Lock()

@@ -14,12 +14,12 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/jobs"
-	"github.com/roq-go/roq/internal/level"
-	"github.com/roq-go/roq/internal/log"
 	"github.com/roq-go/roq/internal/memory"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/internal/wake"
-	"github.com/roq-go/roq/internal/wire"
 )
 
 // Store is one replica.
@@ -199,7 +199,7 @@ func (s *Store) Retained() (messages, bytes int64) {
 // machine is the Store as its group sees it.
 type machine struct{ *Store }
 
-func (m machine) Apply(e log.Entry) error {
+func (m machine) Apply(e commitlog.Entry) error {
 	h, body, err := wire.Parse(e.Data)
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/log"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/wake"
-	"github.com/roq-go/roq/internal/wire"
 )
 
 // keep does the leader's periodic work. What all replicas must do alike, it proposes as records.
@@ -23,7 +23,7 @@ func (s *Store) keep(ctx context.Context) {
 			return
 		}
 		s.pulse()
-		if err := s.tidy(time.Now(), time.Since(s.opened)); err != nil && !errors.Is(err, ErrNotLeader) && !errors.Is(err, log.ErrTrimmed) {
+		if err := s.tidy(time.Now(), time.Since(s.opened)); err != nil && !errors.Is(err, ErrNotLeader) && !errors.Is(err, commitlog.ErrTrimmed) {
 			s.Fail(err)
 		}
 	}
@@ -101,7 +101,7 @@ func (s *Store) expired(limits bsonproto.Storage, wall time.Time, steady time.Du
 		return 0, nil
 	}
 	byAge, err := s.Log().SeekTime(now.Add(-maxAge).UnixMicro())
-	if log.IsHole(err) {
+	if commitlog.IsHole(err) {
 		err = nil // what lies before the hole is too old, and the rest can wait
 	}
 	if err != nil || limits.WhenFull == bsonproto.RefuseNew {

@@ -4,16 +4,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/internal/level"
-	"github.com/roq-go/roq/internal/log"
-	"github.com/roq-go/roq/internal/wire"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
 func TestAQueueAtItsLimitStillForgetsPublishers(t *testing.T) {
 	t.Parallel()
 	s := &Store{ledger: ledger{senders: map[uint64]sender{}}, settings: Settings{Level: level.Current}}
 	apply := func(h wire.Header, count int64) {
-		if err := s.ledger.apply(log.Entry{Offset: s.ledger.Offset + count}, h, nil); err != nil {
+		if err := s.ledger.apply(commitlog.Entry{Offset: s.ledger.Offset + count}, h, nil); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/level"
-	"github.com/roq-go/roq/internal/replica"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/internal/units"
-	"github.com/roq-go/roq/internal/wire"
 )
 
 // Errors of Join and Append.

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 // maxEvents bounds the events that the State keeps.

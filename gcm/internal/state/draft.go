@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 // draft is the next State in the making. It shares queues and hosts with the last one, so they are

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"weak"
 
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 func TestAStateDoesNotKeepTheLastOneAlive(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 // RegisterHost records a host's name and its present process. Whoever proposes it has made sure

@@ -3,7 +3,7 @@ package state
 import (
 	"slices"
 
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 // RaiseLevel raises the cluster's level. It lapses unless Boots, by host ID, and GCMs still describe

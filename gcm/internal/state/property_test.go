@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 func drawChange(t *rapid.T, s *cluster.State, step int) Change {

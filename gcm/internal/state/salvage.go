@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 // Verify has every replica of a queue read. The Exchanges in Halt first stop their replicas, so that

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/auth"
+	"github.com/roq-go/roq/internal/security/auth"
 )
 
 // maxUsers bounds what every update to a host repeats.

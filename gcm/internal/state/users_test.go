@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/auth"
-	"github.com/roq-go/roq/internal/cluster"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/security/auth"
 )
 
 func adding(name, pattern, key string) Change {

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/internal/audit"
+	"github.com/roq-go/roq/internal/sequence"
 )
 
 func TestSendTime(t *testing.T) {
@@ -42,7 +42,7 @@ func TestResultCountsWhatWentWrong(t *testing.T) {
 		from.sent.Store(3)
 		for _, n := range test.numbers {
 			payload := make([]byte, MinSize)
-			audit.Stamp(payload, 0, n)
+			sequence.Stamp(payload, 0, n)
 			if err := to.note(payload, time.Duration(n)*100*time.Microsecond); err != nil {
 				t.Fatal(err)
 			}

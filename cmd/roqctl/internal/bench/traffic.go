@@ -11,12 +11,12 @@ import (
 	"github.com/HdrHistogram/hdrhistogram-go"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/audit"
+	"github.com/roq-go/roq/internal/sequence"
 )
 
 const (
 	// MinSize is the smallest payload: an audit stamp, and the send time since the run's start.
-	MinSize = audit.StampSize + 8
+	MinSize = sequence.StampSize + 8
 	// fillerSpan is how many bytes pass before the payloads repeat.
 	fillerSpan = 4 << 20
 )
@@ -68,8 +68,8 @@ func (s *sender) send(ctx context.Context, r *run) error {
 			}
 		}
 		copy(payload[MinSize:], r.filler[turn*int64(r.Size)%fillerSpan:])
-		audit.Stamp(payload, s.id, s.sent.Add(1))
-		binary.BigEndian.PutUint64(payload[audit.StampSize:], uint64(at))
+		sequence.Stamp(payload, s.id, s.sent.Add(1))
+		binary.BigEndian.PutUint64(payload[sequence.StampSize:], uint64(at))
 		if err := s.publisher.Publish(ctx, key, payload); err != nil {
 			return err
 		}
@@ -80,7 +80,7 @@ func (s *sender) send(ctx context.Context, r *run) error {
 type receiver struct {
 	subscriber *client.Subscriber
 	received   atomic.Int64 // is the only field to read while it runs
-	ledger     audit.Ledger
+	ledger     sequence.Ledger
 	latencies  *hdrhistogram.Histogram
 	last       time.Duration
 }
@@ -101,6 +101,6 @@ func (s *receiver) note(payload []byte, now time.Duration) error {
 	if len(payload) < MinSize {
 		return nil
 	}
-	latency := now - time.Duration(binary.BigEndian.Uint64(payload[audit.StampSize:]))
+	latency := now - time.Duration(binary.BigEndian.Uint64(payload[sequence.StampSize:]))
 	return s.latencies.RecordValue(min(max(latency, 0), maxLatency).Microseconds())
 }

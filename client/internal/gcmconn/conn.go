@@ -1,0 +1,134 @@
+// Package gcmconn is the dialling side of RoQ's public protocol: requests to the GCMs, and
+// subscriptions to broadcasts. It speaks through zmq4, so that every call tries the servers against
+// a second implementation of ZMTP, and adds what zmq4 lacks: deadlines, bounds and failover.
+package gcmconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/go-zeromq/zmq4"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/transport/zmtp"
+)
+
+const (
+	// dialTimeout covers the TCP and the ZMTP handshake.
+	dialTimeout = time.Second
+	// A secured handshake may queue behind thousands of others, and has as long as the server gives it.
+	// Its TCP connection has less, so that a machine that is off is soon passed over.
+	securedConnectTimeout = 2 * time.Second
+)
+
+// conn is one connection, for one goroutine at a time. It is closed by its first error.
+type conn struct {
+	socket net.Conn // below TLS, so closing it never blocks
+	zmq    *zmq4.Conn
+}
+
+// dial opens every connection of this package.
+func dial(ctx context.Context, addr string, as zmq4.SocketType, credentials *auth.Credentials) (c *conn, err error) {
+	hello, err := zmtp.PlainHello(credentials)
+	if err != nil {
+		return nil, err
+	}
+	err = Dial(ctx, addr, func() (err error) {
+		c, err = connect(ctx, addr, as, credentials, hello)
+		return err
+	})
+	return c, err
+}
+
+func connect(ctx context.Context, addr string, as zmq4.SocketType, credentials *auth.Credentials, hello []byte) (*conn, error) {
+	toConnect, inAll := dialTimeout, dialTimeout
+	if credentials != nil {
+		toConnect, inAll = securedConnectTimeout, zmtp.HandshakeTimeout
+	}
+	ctx, cancel := withPatience(ctx, inAll)
+	defer cancel()
+	connecting, cancelConnecting := withPatience(ctx, toConnect)
+	defer cancelConnecting()
+	socket, err := zmtp.DialTCP(connecting, addr)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{socket: socket}
+	err = c.within(ctx, func() (err error) {
+		stream := socket
+		if credentials != nil {
+			if stream, err = zmtp.StartTLS(socket, credentials); err != nil {
+				return err
+			}
+		}
+		c.zmq, err = zmq4.Open(newGuard(stream), mechanism{hello}, as, nil, false, nil)
+		if refusal, ok := errors.AsType[*bsonproto.Failure](err); ok {
+			return refusal // without zmq4's wrapping, which tells a user nothing
+		}
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("handshake with %s: %w", addr, err)
+	}
+	return c, nil
+}
+
+// withPatience is a timeout whose error cannot be taken for the end of the caller's own context.
+func withPatience(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w within %v", errNoAnswer, limit))
+}
+
+// within runs a step of zmq4 until ctx ends. zmq4 panics on some handshakes, such as one that names
+// an unknown socket type.
+func (c *conn) within(ctx context.Context, step func() error) (err error) {
+	stop := context.AfterFunc(ctx, c.close)
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("%w: %v", zmtp.ErrMalformed, p)
+		}
+		if !stop() {
+			err = context.Cause(ctx)
+		}
+		if err != nil {
+			c.close()
+		}
+	}()
+	return step()
+}
+
+// roundTrip sends a request as a REQ socket does, behind an empty frame, and returns the reply.
+func (c *conn) roundTrip(ctx context.Context, request []byte) (reply []byte, err error) {
+	err = c.within(ctx, func() error {
+		if err := c.zmq.SendMsg(zmq4.NewMsgFrom(nil, request)); err != nil {
+			return err
+		}
+		frames, err := c.receive()
+		if err != nil {
+			return err
+		}
+		if len(frames) != 2 || len(frames[0]) != 0 {
+			return fmt.Errorf("%w: a reply is one frame behind an empty one", zmtp.ErrMalformed)
+		}
+		reply = frames[1]
+		return nil
+	})
+	return reply, err
+}
+
+// receive returns the next message that is not a command.
+func (c *conn) receive() ([][]byte, error) {
+	for {
+		msg, err := c.zmq.RecvMsg()
+		if err != nil || msg.Type != zmq4.CmdMsg {
+			return msg.Frames, err
+		}
+	}
+}
+
+func (c *conn) close() {
+	_ = c.socket.Close() // nothing is left to write, and it may be closed already
+}

@@ -1,0 +1,241 @@
+package gcmconn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-zeromq/zmq4"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
+)
+
+const (
+	lookupTimeout = time.Second
+	readTimeout   = 5 * time.Second
+	// changeTimeout leaves time for the answer to a change that took its full ten seconds.
+	changeTimeout = 12 * time.Second
+	// busyPatience is how long a call goes on asking GCMs that are too busy, or too slow.
+	busyPatience = 3 * time.Second
+)
+
+// GCMs sends each request to the first GCM that can answer it, starting with the last one that did.
+// A refusal, of the request or of the login, is final and holds a [*bsonproto.Failure]. Calls may
+// be concurrent, and do not wait for each other.
+type GCMs struct {
+	addrs       []string // of the lookup ports
+	credentials *auth.Credentials
+	lastGood    atomic.Int64
+	pool        pool
+}
+
+// NewGCMs takes the "host:port" of at least one lookup port, and nil credentials for a cluster
+// without security. It dials nothing yet.
+func NewGCMs(addrs []string, credentials *auth.Credentials) *GCMs {
+	return &GCMs{addrs: addrs, credentials: credentials}
+}
+
+// Close closes the idle connections. Calls in progress end with their contexts.
+func (g *GCMs) Close() { g.pool.close() }
+
+// Reach returns nil if a GCM answers.
+func (g *GCMs) Reach(ctx context.Context) error {
+	err := g.failOver(ctx, func(gcm string) error {
+		_, err := g.describe(ctx, gcm)
+		return err
+	})
+	// When no GCM has ever been trusted, the fault is most likely in the credentials.
+	if silent, ok := errors.AsType[*noGCMError](err); ok {
+		for _, cause := range silent.causes {
+			if errors.Is(cause, zmtp.ErrUntrusted) {
+				return auth.Refused("%v", cause)
+			}
+		}
+	}
+	return err
+}
+
+// Lookup asks the lookup port.
+func (g *GCMs) Lookup(ctx context.Context, request, reply any) error {
+	return g.failOver(ctx, func(gcm string) error { return g.ask(ctx, gcm, lookupTimeout, request, reply) })
+}
+
+// Glance is Lookup for a caller that can do without the answer: it asks each GCM only once.
+func (g *GCMs) Glance(ctx context.Context, request, reply any) error {
+	return g.tryEach(ctx, func(gcm string) error { return g.ask(ctx, gcm, lookupTimeout, request, reply) })
+}
+
+// Read sends the admin port a request that changes nothing, and so may be repeated.
+func (g *GCMs) Read(ctx context.Context, request, reply any) error {
+	return g.failOver(ctx, func(gcm string) error {
+		at, err := g.describe(ctx, gcm)
+		if err := cmp.Or(err, at.understands(request)); err != nil {
+			return err
+		}
+		return g.ask(ctx, at.admin, readTimeout, request, reply)
+	})
+}
+
+// Change sends the admin port a request that must not be carried out twice. It takes a fresh
+// connection, because a stale one could not be told from a lost reply.
+func (g *GCMs) Change(ctx context.Context, request any) error {
+	return g.failOver(ctx, func(gcm string) error {
+		at, err := g.describe(ctx, gcm)
+		if err := cmp.Or(err, at.understands(request)); err != nil {
+			return err
+		}
+		c, err := dial(ctx, at.admin, zmq4.Req, g.credentials)
+		if err != nil {
+			return err
+		}
+		defer c.close()
+		ctx, cancel := withPatience(ctx, changeTimeout)
+		defer cancel()
+		err = call(ctx, c, request, new(bsonproto.Reply))
+		if err == nil || isRefusal(err) {
+			return err
+		}
+		return fmt.Errorf("%w: no reply from %s (%w); see whether the change was made before you repeat it",
+			ErrOutcomeUnknown, at.admin, err)
+	})
+}
+
+// Topology subscribes to the topology broadcast.
+func (g *GCMs) Topology(ctx context.Context) (feed *Feed, err error) {
+	err = g.failOver(ctx, func(gcm string) error {
+		at, err := g.describe(ctx, gcm)
+		if err == nil {
+			feed, err = OpenFeed(ctx, at.topology, g.credentials)
+		}
+		return err
+	})
+	return feed, err
+}
+
+// failOver makes rounds of attempts for as long as a GCM is too busy or too slow, up to busyPatience.
+func (g *GCMs) failOver(ctx context.Context, attempt func(gcm string) error) error {
+	pause, start := backoff.Reconnect(), time.Now()
+	for {
+		err := g.tryEach(ctx, attempt)
+		if ReasonOf(err) != bsonproto.ReasonBusy && !isSlow(err) || time.Since(start) > busyPatience {
+			return err
+		}
+		if !pause.Wait(ctx) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (g *GCMs) tryEach(ctx context.Context, attempt func(gcm string) error) error {
+	var putOff error // a GCM's "not now", which says more than the silence of the others
+	silent := &noGCMError{addrs: g.addrs}
+	first := int(g.lastGood.Load())
+	for n := range g.addrs {
+		i := (first + n) % len(g.addrs)
+		err := attempt(g.addrs[i])
+		switch {
+		case errors.Is(err, ErrOutcomeUnknown):
+			return err
+		case IsPutOff(err):
+			if ReasonOf(putOff) != bsonproto.ReasonBusy {
+				putOff = err
+			}
+		case err == nil || isRefusal(err):
+			g.lastGood.Store(int64(i))
+			return err
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		default:
+			silent.causes = append(silent.causes, err)
+		}
+	}
+	if putOff != nil {
+		return putOff
+	}
+	return silent
+}
+
+// ports are the other addresses of one GCM, and the level of its version.
+type ports struct {
+	admin, topology string
+	level           int
+}
+
+// understands puts off a request that is newer than the GCM, so that the next one is tried.
+func (p ports) understands(request any) error {
+	var header bsonproto.Header
+	if err := bsonproto.Unmarshal(bsonproto.Marshal(request), &header); err != nil {
+		return err
+	}
+	if needed := max(level.OfCommand(header.Cmd), level.Needed(request)); needed > level.Of(p.level) {
+		return bsonproto.Failf(bsonproto.ReasonUnavailable, "this needs level %d, and the GCM at %s runs a version of level %d: upgrade it",
+			needed, p.admin, level.Of(p.level))
+	}
+	return nil
+}
+
+// describe is asked before every use of a port, since a GCM may come back on other ones.
+func (g *GCMs) describe(ctx context.Context, gcm string) (ports, error) {
+	var reply bsonproto.DescribeReply
+	err := g.ask(ctx, gcm, lookupTimeout, bsonproto.Header{Cmd: bsonproto.CmdDescribe}, &reply)
+	machine := address.Machine(gcm)
+	return ports{admin: address.Join(machine, reply.AdminPort), topology: address.Join(machine, reply.TopologyPort), level: reply.Level}, err
+}
+
+// ask sends a request that may be repeated. If an idle connection fails it, a fresh one is tried.
+// The timeout is for the answer: a dial has its own.
+func (g *GCMs) ask(ctx context.Context, addr string, timeout time.Duration, request, reply any) error {
+	askOn := func(c *conn) (timedOut bool, err error) {
+		ctx, cancel := withPatience(ctx, timeout)
+		defer cancel()
+		err = call(ctx, c, request, reply)
+		if (err == nil || isRefusal(err)) && ReasonOf(err) != bsonproto.ReasonBusy {
+			g.pool.put(addr, c)
+		} else {
+			c.close()
+		}
+		return ctx.Err() != nil, err
+	}
+	if c := g.pool.take(addr); c != nil {
+		if timedOut, err := askOn(c); err == nil || isRefusal(err) || timedOut {
+			return err
+		}
+	}
+	c, err := dial(ctx, addr, zmq4.Req, g.credentials)
+	if err != nil {
+		return err
+	}
+	_, err = askOn(c)
+	return err
+}
+
+// call makes one request, and decodes a successful answer into reply.
+func call(ctx context.Context, c *conn, request, reply any) error {
+	data, err := c.roundTrip(ctx, bsonproto.Marshal(request))
+	if err != nil {
+		return err
+	}
+	const absent = -1
+	status := bsonproto.Reply{Result: absent}
+	if err := bsonproto.Unmarshal(data, &status); err != nil {
+		return fmt.Errorf("unreadable reply: %w", err)
+	}
+	if status.Result == absent {
+		return errors.New("unreadable reply: it has no RESULT")
+	}
+	if err := status.Err(); err != nil {
+		return err
+	}
+	if err := bsonproto.Unmarshal(data, reply); err != nil {
+		return fmt.Errorf("unreadable reply: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,198 @@
+package planner
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+)
+
+// severity orders the healths of Exchanges. A queue has that of its worst.
+var severity = []bsonproto.Health{
+	bsonproto.HealthOK, bsonproto.HealthDegraded, bsonproto.HealthFull, bsonproto.HealthUnknown, bsonproto.HealthUnavailable,
+}
+
+// Describe returns q as clients see it, with its health. Nothing else decides a queue's health.
+func (v View) Describe(q *cluster.Queue) bsonproto.Queue {
+	described := v.Observe(q)
+	if !v.NoMajority {
+		return described
+	}
+	// The hosts still report, but the State that their reports are held against may be out of date.
+	reason := "the GCM that was asked is not in touch with a majority of the GCMs"
+	if described.Health != bsonproto.HealthOK {
+		reason += fmt.Sprintf("; by what it hears, the queue is %s: %s", described.Health, described.Reason)
+	}
+	described.Health, described.Reason = bsonproto.HealthUnknown, reason
+	for i := range described.Exchanges {
+		x := &described.Exchanges[i]
+		x.Health, x.Reason = described.Health, described.Reason
+		for j := range x.Replicas {
+			x.Replicas[j].State = bsonproto.ReplicaUnknown
+		}
+	}
+	return described
+}
+
+// Observe is Describe by the hosts' reports alone, as if this GCM had a majority.
+func (v View) Observe(q *cluster.Queue) bsonproto.Queue {
+	described := v.State.Describe(q)
+	described.Health, described.Reason = bsonproto.HealthOK, "it takes messages"
+	for i, p := range q.Exchanges {
+		x := &described.Exchanges[i]
+		for j, r := range p.Replicas {
+			x.Replicas[j] = v.observeReplica(p, r, x.Replicas[j])
+		}
+		x.Health, x.Reason = v.exchangeHealth(q, p, x.Replicas)
+		if v.isAddition(q, p) {
+			continue
+		}
+		if slices.Index(severity, x.Health) > slices.Index(severity, described.Health) {
+			described.Health, described.Reason = x.Health, fmt.Sprintf("Exchange %d: %s", p.ID, x.Reason)
+		}
+	}
+	if !q.Running {
+		described.Health, described.Reason = bsonproto.HealthStopped, "an operator stopped it"
+	}
+	return described
+}
+
+// isAddition reports whether p is starting in good order beside an Exchange that runs, and so is
+// not missed yet.
+func (v View) isAddition(q *cluster.Queue, p cluster.Placement) bool {
+	return !p.Started && p.ID == q.LastExchange && p.Relocations == 0 && v.isConnected(p.Host) && v.failureOf(q, p) == nil &&
+		slices.ContainsFunc(q.Exchanges, func(other cluster.Placement) bool { return other.Started })
+}
+
+func (v View) exchangeHealth(q *cluster.Queue, p cluster.Placement, replicas []bsonproto.Replica) (bsonproto.Health, string) {
+	host := v.State.HostName(p.Host)
+	switch failure := v.failureOf(q, p); {
+	case !q.Running:
+		return bsonproto.HealthStopped, "an operator stopped the queue"
+	case p.Durable():
+		return v.durableHealth(q, p, replicas)
+	case v.isGone(p.Host):
+		return bsonproto.HealthUnavailable, fmt.Sprintf("its host %s is down", host)
+	case !v.hasReported(p.Host):
+		return bsonproto.HealthUnknown, fmt.Sprintf("its host %s has not reported", host)
+	case failure != nil:
+		return bsonproto.HealthUnavailable, fmt.Sprintf("%s cannot start it: %s", host, failure.Start.Error)
+	case !p.Started:
+		return bsonproto.HealthUnavailable, "it is starting on " + host
+	}
+	return bsonproto.HealthOK, "it takes messages"
+}
+
+func (v View) durableHealth(q *cluster.Queue, p cluster.Placement, replicas []bsonproto.Replica) (bsonproto.Health, string) {
+	var voters, running, staying int
+	var led, unknown, whole bool
+	var full string
+	var ailments []string
+	for i, r := range p.Replicas {
+		trouble, state := v.Connected[r.Host].Troubles[r.Member], replicas[i].State
+		down := state == bsonproto.ReplicaLost || state == bsonproto.ReplicaDamaged
+		if r.Voter {
+			voters++
+		}
+		if r.Voter && !down {
+			running++
+		}
+		if !r.Leaving {
+			staying++
+		}
+		if state != bsonproto.ReplicaVoting && state != bsonproto.ReplicaLeaving {
+			ailments = append(ailments, describeAilment(replicas[i]))
+		}
+		unknown = unknown || state == bsonproto.ReplicaUnknown
+		led = led || !down && state != bsonproto.ReplicaUnknown && r.Created && !trouble.Leaderless
+		whole = whole || r.Voter && state != bsonproto.ReplicaDamaged && state != bsonproto.ReplicaRepairing
+		full = cmp.Or(full, trouble.Full)
+	}
+	if staying < q.Storage.Replicas {
+		ailments = append(ailments, fmt.Sprintf("it has %d of %d replicas, and no host takes another", staying, q.Storage.Replicas))
+	}
+	if !whole {
+		ailments = append(ailments, fmt.Sprintf("no replica is whole: see 'roqctl queue verify %s'", q.Name))
+	}
+	why := strings.Join(ailments, "; ")
+	switch {
+	case 2*running <= voters:
+		return bsonproto.HealthUnavailable, "it has no majority: " + why
+	case !led && unknown:
+		return bsonproto.HealthUnknown, why
+	case !led:
+		return bsonproto.HealthUnavailable, "it has no leader: " + cmp.Or(why, "its replicas have not elected one")
+	case full != "":
+		return bsonproto.HealthFull, full
+	case why != "":
+		return bsonproto.HealthDegraded, why
+	}
+	return bsonproto.HealthOK, "it has all its replicas"
+}
+
+func describeAilment(r bsonproto.Replica) string {
+	text := fmt.Sprintf("the replica on %s is %s", r.Host, r.State)
+	if r.State == bsonproto.ReplicaUnknown {
+		text = fmt.Sprintf("the replica on %s has not reported", r.Host)
+	}
+	if r.Fault != "" {
+		text += " (" + r.Fault + ")"
+	}
+	return text
+}
+
+// observeReplica corrects what the State says of a replica by what the hosts report.
+func (v View) observeReplica(p cluster.Placement, r cluster.Replica, stated bsonproto.Replica) bsonproto.Replica {
+	isBehind := func(other cluster.Replica) bool {
+		return slices.Contains(v.Connected[other.Host].Troubles[other.Member].Behind, uint64(r.Member))
+	}
+	switch trouble := v.Connected[r.Host].Troubles[r.Member]; {
+	case r.Fault != "":
+	case v.isGone(r.Host):
+		stated.State = bsonproto.ReplicaLost
+	case !v.hasReported(r.Host):
+		stated.State = bsonproto.ReplicaUnknown
+	case trouble.Fault != "":
+		stated.State, stated.Fault = bsonproto.ReplicaDamaged, trouble.Fault
+	case trouble.Damage != "":
+		stated.State, stated.Fault = bsonproto.ReplicaRepairing, trouble.Damage
+	case stated.State == bsonproto.ReplicaVoting && slices.ContainsFunc(p.Replicas, isBehind):
+		stated.State = bsonproto.ReplicaBehind
+	}
+	return stated
+}
+
+// isGone reports whether a host is known to run nothing: it has stopped, or has been silent too long.
+func (v View) isGone(id string) bool {
+	h := v.State.Hosts[id]
+	return v.Silent[id] || !v.isConnected(id) && (h.Lost || h.Leaving)
+}
+
+func (v View) hasReported(id string) bool { return v.Connected[id].Applied > 0 }
+
+// queuesOn names the queues that have a part or a replica on a host.
+func (v View) queuesOn(id string) []string {
+	var names []string
+	for name, q := range v.State.Queues {
+		if slices.Contains(q.Hosts(), id) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// describeAffected ends the text of an event about a host.
+func describeAffected(queues []string) string {
+	const named = 10
+	switch n := len(queues); {
+	case n == 0:
+		return ""
+	case n > named:
+		return fmt.Sprintf("; it affects the queues %s and %d more", strings.Join(queues[:named], ", "), n-named)
+	}
+	return "; it affects the queues " + strings.Join(queues, ", ")
+}

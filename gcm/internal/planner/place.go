@@ -1,0 +1,177 @@
+package planner
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/transport/address"
+)
+
+// cpuStep is coarse, in percent, so that noise in the load does not decide a placement.
+const cpuStep = 25
+
+// Place returns the ID of the host for a new Exchange: the wanted one, or without a wish the
+// connected one with the most room. Hosts that run one of siblings come last.
+func (v View) Place(wanted string, siblings []cluster.Placement) (string, error) {
+	if wanted != "" {
+		id, err := v.Resolve(wanted)
+		if err != nil {
+			return "", err
+		}
+		if h := v.State.Hosts[id]; v.isConnected(id) && (h.Draining || h.Leaving) {
+			return "", bsonproto.Failf(bsonproto.ReasonConflict, "the host %s is being drained: resume it, or choose another", h.Name)
+		}
+		return id, v.CheckConnected(id)
+	}
+	return v.roomiest(siblings)
+}
+
+func (v View) roomiest(siblings []cluster.Placement, except ...string) (string, error) {
+	var candidates []string
+	for id := range v.State.Hosts {
+		if v.CanTakeWork(id) && !slices.Contains(except, id) {
+			candidates = append(candidates, id)
+		}
+	}
+	if len(candidates) == 0 && len(v.Connected) > 0 {
+		return "", bsonproto.Failf(bsonproto.ReasonUnavailable, "no other host takes work: start roqd on one, or resume a drained one")
+	}
+	if len(candidates) == 0 {
+		return "", bsonproto.Failf(bsonproto.ReasonUnavailable, "no host is connected to the GCM: start roqd on one, with --gcm naming this GCM")
+	}
+	shared := map[string]int{}
+	for _, p := range siblings {
+		if !p.Retiring {
+			shared[p.Host]++
+		}
+	}
+	counts := v.countPlacements()
+	busy := func(id string) float64 { return math.Floor(min(v.Connected[id].Load.CPUPercent, 99) / cpuStep) }
+	return slices.MinFunc(candidates, func(a, b string) int {
+		return cmp.Or(
+			cmp.Compare(shared[a], shared[b]),
+			cmp.Compare(busy(a), busy(b)),
+			cmp.Compare(counts[a].all(), counts[b].all()),
+			cmp.Compare(v.State.HostName(a), v.State.HostName(b)),
+		)
+	}), nil
+}
+
+// CanTakeWork reports whether a host is connected, and neither drained nor leaving.
+func (v View) CanTakeWork(id string) bool {
+	return v.isConnected(id) && v.State.Hosts[id].TakesWork() && !v.Connected[id].Leaving
+}
+
+// CheckConnected fails for a host that has no session.
+func (v View) CheckConnected(id string) error {
+	if v.isConnected(id) {
+		return nil
+	}
+	return bsonproto.Failf(bsonproto.ReasonUnavailable, "the host %s is not connected to the GCM: is roqd running there?", v.State.HostName(id))
+}
+
+func (v View) isConnected(id string) bool {
+	_, ok := v.Connected[id]
+	return ok
+}
+
+// Resolve returns the ID of a host. It takes a host's name, its "ip:port", or its machine if no other host shares that.
+func (v View) Resolve(wanted string) (string, error) {
+	var known, onMachine []string
+	var found string
+	for id, h := range v.State.Hosts {
+		if address.OfHost(h.Name) == address.OfHost(wanted) {
+			return id, nil
+		}
+		known = append(known, h.Name)
+		if address.Machine(h.Name) == strings.Trim(wanted, "[]") {
+			found, onMachine = id, append(onMachine, h.Name)
+		}
+	}
+	switch {
+	case len(onMachine) == 1:
+		return found, nil
+	case len(onMachine) > 1:
+		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "several hosts run on %s: name one of %s", wanted, list(onMachine))
+	case len(known) == 0:
+		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "unknown host %.270q: no host has registered yet", wanted)
+	default:
+		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "unknown host %.270q: the hosts are %s", wanted, list(known))
+	}
+}
+
+func list(names []string) string {
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ")
+}
+
+type placementCount struct{ monitors, exchanges, replicas, leaving int }
+
+func (c placementCount) all() int { return c.monitors + c.exchanges + c.replicas }
+
+// countPlacements counts what each host runs. Stopped queues take no room.
+func (v View) countPlacements() map[string]placementCount {
+	counts := map[string]placementCount{}
+	for _, q := range v.State.Queues {
+		if !q.Running {
+			continue
+		}
+		for _, p := range q.Placements() {
+			count := counts[p.Host]
+			if p.ID == cluster.MonitorID {
+				count.monitors++
+			} else {
+				count.exchanges++
+			}
+			counts[p.Host] = count
+			for _, r := range p.Replicas {
+				count := counts[r.Host]
+				if count.replicas++; r.Leaving {
+					count.leaving++
+				}
+				counts[r.Host] = count
+			}
+		}
+	}
+	return counts
+}
+
+// Hosts describes all hosts, by name.
+func (v View) Hosts() []bsonproto.Host {
+	var hosts []bsonproto.Host
+	counts := v.countPlacements()
+	for id, h := range v.State.Hosts {
+		seen, connected := v.Connected[id]
+		var affected []string
+		if !connected {
+			affected = v.queuesOn(id)
+		}
+		hosts = append(hosts, bsonproto.Host{
+			Name: h.Name, State: hostState(h, connected, counts[id].monitors+counts[id].exchanges+counts[id].leaving == 0), Version: seen.Version,
+			Monitors: counts[id].monitors, Exchanges: counts[id].exchanges, Replicas: counts[id].replicas,
+			Unknown: !connected, Affects: affected, CPUPercent: seen.Load.CPUPercent, RAMPercent: seen.Load.RAMPercent,
+		})
+	}
+	slices.SortFunc(hosts, func(a, b bsonproto.Host) int { return cmp.Compare(a.Name, b.Name) })
+	return hosts
+}
+
+func hostState(h *cluster.Host, connected, empty bool) bsonproto.HostState {
+	switch {
+	case h.Draining && empty:
+		return bsonproto.HostDrained
+	case h.Leaving && !connected:
+		return bsonproto.HostStopped
+	case h.Lost:
+		return bsonproto.HostLost
+	case !connected:
+		return bsonproto.HostUnreachable
+	case h.Draining || h.Leaving:
+		return bsonproto.HostDraining
+	default:
+		return bsonproto.HostUp
+	}
+}

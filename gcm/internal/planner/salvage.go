@@ -1,0 +1,143 @@
+package planner
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/state"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+)
+
+// Verification returns what the latest verification of q has shown, and whether that is all.
+func (v View) Verification(q *cluster.Queue) (_ bsonproto.Verification, done bool) {
+	all, done := bsonproto.Verification{Queue: q.Name, Intact: true}, true
+	for _, p := range q.Exchanges {
+		x := bsonproto.VerifiedExchange{ID: p.ID, Replicas: []bsonproto.VerifiedReplica{}}
+		for _, r := range asked(p) {
+			verified := v.verifiedReplica(r)
+			x.Replicas = append(x.Replicas, verified)
+			all.Intact = all.Intact && (verified.Verdict == bsonproto.VerdictIntact || verified.Verdict == bsonproto.VerdictRepaired)
+			if p.Salvaged != nil && r.Verify == p.Salvaged.Revision {
+				x.Salvaged = &p.Salvaged.Salvage
+			}
+		}
+		if p.Salvaging || v.awaitsFindings(p) {
+			done = false
+		} else if from, salvage := v.chooseSource(p); from != 0 && needsSalvage(p) {
+			x.Salvage = &salvage
+		}
+		all.Exchanges = append(all.Exchanges, x)
+	}
+	return all, done
+}
+
+// asked leaves out the replicas that were added after the verification began.
+func asked(p cluster.Placement) []cluster.Replica {
+	return slices.DeleteFunc(slices.Clone(p.Replicas), func(r cluster.Replica) bool { return r.Verify == 0 })
+}
+
+func (v View) awaitsFindings(p cluster.Placement) bool {
+	return slices.ContainsFunc(asked(p), func(r cluster.Replica) bool { return r.Verified() == nil && !v.Silent[r.Host] })
+}
+
+func (v View) verifiedReplica(r cluster.Replica) bsonproto.VerifiedReplica {
+	verified, f := bsonproto.VerifiedReplica{Host: v.State.HostName(r.Host), Verdict: bsonproto.VerdictIntact}, r.Verified()
+	switch {
+	case f == nil && v.Silent[r.Host]:
+		verified.Verdict = bsonproto.VerdictUnreachable
+	case f == nil:
+		verified.Verdict = bsonproto.VerdictPending
+	case f.Stalled:
+		verified.Verdict = bsonproto.VerdictStopped
+	case f.Damage != "":
+		verified.Verdict = bsonproto.VerdictDamaged
+	case f.Repaired:
+		verified.Verdict = bsonproto.VerdictRepaired
+	}
+	if f != nil {
+		verified.Damage = f.Damage
+	}
+	if f != nil && f.Index > 0 {
+		verified.Log = &f.VerifiedLog
+	}
+	return verified
+}
+
+// needsSalvage reports whether the voters that run are no majority, or none of them is whole.
+func needsSalvage(p cluster.Placement) bool {
+	var voters, running, whole int
+	for _, r := range asked(p) {
+		if !r.Voter {
+			continue
+		}
+		voters++
+		if f := r.Verified(); f != nil && !f.Stalled {
+			running++
+			if f.Damage == "" {
+				whole++
+			}
+		}
+	}
+	return 2*running <= voters || whole == 0
+}
+
+// chooseSource returns the member whose log loses the fewest messages, or 0 if no log can be read.
+func (v View) chooseSource(p cluster.Placement) (member int64, salvage bsonproto.Salvage) {
+	var read []cluster.Replica
+	for _, r := range p.Replicas {
+		if f := r.Verified(); f != nil && f.Index > 0 {
+			read = append(read, r)
+		} else if r.Created || r.Voter {
+			salvage.Unread = append(salvage.Unread, v.State.HostName(r.Host))
+		}
+	}
+	if len(read) == 0 {
+		return 0, salvage
+	}
+	// By Raft's order, the first has every confirmed message that any of them has.
+	slices.SortStableFunc(read, func(a, b cluster.Replica) int {
+		return cmp.Or(cmp.Compare(b.Findings.Term, a.Findings.Term), cmp.Compare(b.Findings.Index, a.Findings.Index))
+	})
+	later := func(r cluster.Replica) int64 { return max(read[0].Findings.End-r.Findings.End, 0) }
+	best := slices.MinFunc(read, func(a, b cluster.Replica) int {
+		return cmp.Compare(a.Findings.Unreadable+later(a), b.Findings.Unreadable+later(b))
+	})
+	salvage.Host, salvage.VerifiedLog = v.State.HostName(best.Host), best.Findings.VerifiedLog
+	salvage.Later, salvage.OpenEnded = later(best), best.Findings.OpenEnded
+	return best.Member, salvage
+}
+
+// followFindings records what a verification has shown of replica i.
+func (p *plan) followFindings(q *cluster.Queue, at cluster.Placement, i int, f *cluster.Findings) {
+	if r := at.Replicas[i]; r.Verified() != nil || r.Verify != f.Revision {
+		return
+	}
+	replicas := slices.Clone(at.Replicas)
+	replicas[i].Findings = f
+	p.add(state.Change{Guard: guard(q), SetReplicas: &state.SetReplicas{Queue: q.Name, ID: at.ID, Host: at.Host, Replicas: replicas}})
+}
+
+// finishSalvages chooses among the halted replicas, once all have been read that can be.
+func (p *plan) finishSalvages() {
+	salvaging := map[string]bool{}
+	for name, q := range p.State.Queues {
+		if slices.ContainsFunc(q.Exchanges, func(at cluster.Placement) bool { return at.Salvaging }) {
+			salvaging[name] = true
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(salvaging)) {
+		for _, at := range p.State.Queues[name].Exchanges {
+			if !at.Salvaging || p.awaitsFindings(at) {
+				continue
+			}
+			from, salvage := p.chooseSource(at)
+			event := p.Event(bsonproto.EventReplica, name, "salvaged Exchange %d: %s", at.ID, salvage)
+			if from == 0 {
+				event = p.Event(bsonproto.EventReplica, name, "gave up salvaging Exchange %d: none of its replicas can be read", at.ID)
+			}
+			p.add(state.Change{Guard: guard(p.State.Queues[name]), Event: event, Refound: &state.Refound{Queue: name, ID: at.ID, From: from, Salvage: salvage}})
+		}
+	}
+}

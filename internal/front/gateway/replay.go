@@ -1,0 +1,126 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/security/auth"
+)
+
+func (d *dealer) replay(ctx context.Context, to replier, args [][]byte) error {
+	if len(args) != 2 {
+		return errors.New("REPLAY takes queue/prefix and where to begin")
+	}
+	queue, prefix, err := splitTopic(args[0])
+	if err != nil {
+		return err
+	}
+	if err := d.g.admit(d.conn, auth.Subscribe, string(queue)); err != nil {
+		return err
+	}
+	config := client.SubscriberConfig{Queue: string(queue)}
+	if len(prefix) > 0 {
+		config.Prefixes = []string{string(prefix)}
+	}
+	if config.From, err = parseStart(string(args[1])); err != nil {
+		return err
+	}
+	return d.start(ctx, to, "REPLAY", &d.replaying, func() error { return d.runReplay(ctx, to, config) })
+}
+
+func parseStart(text string) (client.Start, error) {
+	var position client.Position
+	switch at, err := time.Parse(time.RFC3339, text); {
+	case text == "start":
+		return client.FromStart, nil
+	case err == nil:
+		return client.FromTime(at), nil
+	case text == "now", text != "" && position.UnmarshalText([]byte(text)) == nil:
+		return position, nil
+	}
+	return nil, fmt.Errorf("cannot begin at %.80q: give start, now, an RFC 3339 time or a position", text)
+}
+
+func (d *dealer) runReplay(ctx context.Context, to replier, config client.SubscriberConfig) error {
+	c, err := d.g.cluster.connect(ctx)
+	if err != nil {
+		return err
+	}
+	sub, err := c.SubscribeWith(ctx, config)
+	if err != nil {
+		return err
+	}
+	if sub.Position().String() == "" {
+		err = fmt.Errorf("queue %q is transient, and stores nothing to replay: use a durable queue, or a SUB socket", config.Queue)
+	} else {
+		err = to.send(ctx, "READY")
+	}
+	if err != nil {
+		return errors.Join(err, sub.Close())
+	}
+	for {
+		err := errors.Join(d.passOn(ctx, to, config.Queue, sub), sub.Close())
+		if !errors.Is(err, errStalled) {
+			return err
+		}
+		config.From = sub.Position()
+		if err := d.conn.AwaitPending(ctx, d.g.pendingLimit()); err != nil {
+			return err
+		}
+		sub, err = resume(ctx, c, config)
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// resume waits for a queue that is stopped or has no leader, as a subscriber that had stayed open would.
+func resume(ctx context.Context, c *client.Client, config client.SubscriberConfig) (*client.Subscriber, error) {
+	for pause := backoff.Reconnect(); ; {
+		sub, err := c.SubscribeWith(ctx, config)
+		passes := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, client.ErrQueueStopped) || errors.Is(err, client.ErrNoGCM)
+		if !passes || !pause.Wait(ctx) {
+			return sub, err
+		}
+	}
+}
+
+// passOn writes all that it takes from sub, so that the subscriber's position is the socket's.
+func (d *dealer) passOn(ctx context.Context, to replier, queue string, sub *client.Subscriber) error {
+	out := batch{conn: d.conn}
+	err := sub.Handle(ctx, func(m client.Message, gap *client.Gap) error {
+		if gap != nil {
+			d.g.counts.gap(gap, 1, "queue", queue, "peer", d.conn.RemoteAddr())
+			to.add(&out, "GAP", []byte(gapSize(gap)))
+		} else {
+			if err := d.g.makeRoom(ctx, &out, m.Payload, func() {}); err != nil {
+				return err
+			}
+			to.begin(&out, "MSG", true)
+			out.addMessage(queue, m.Key, m.Payload, true)
+			out.add([]byte(sub.Position().String()))
+			d.g.counts.out.Add(1)
+		}
+		if len(out.bytes) < batchSize && sub.Buffered() {
+			return nil
+		}
+		if err := out.write(); err != nil {
+			return err
+		}
+		return d.g.keepUp(ctx, d.conn)
+	})
+	return cmp.Or(out.write(), err)
+}
+
+func gapSize(gap *client.Gap) string {
+	if gap.Unknown {
+		return "unknown"
+	}
+	return strconv.FormatInt(gap.Dropped, 10)
+}

@@ -1,0 +1,42 @@
+package gateway
+
+import (
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/transport/zmtp"
+)
+
+// maxPermits bounds the queues for which one connection's right to publish is remembered.
+const maxPermits = 256
+
+// permits remember where a connection may publish. They cannot go stale: a user's rights never
+// change, and its connections are closed when it is removed.
+type permits struct {
+	caller   *auth.Caller
+	refusals map[string]error // by queue, and nil where it may
+}
+
+func (p *permits) check(queue []byte) error {
+	if refusal, known := p.refusals[string(queue)]; known {
+		return refusal
+	}
+	name := string(queue)
+	if err := checkQueue(name); err != nil {
+		return err
+	}
+	if p.refusals == nil || len(p.refusals) >= maxPermits {
+		p.refusals = map[string]error{}
+	}
+	p.refusals[name] = p.caller.Check(auth.Publish, name)
+	return p.refusals[name]
+}
+
+// admit must pass before the gateway's client, which may do everything, reads a queue for a
+// connection. A refusal is counted and logged, since a SUB socket cannot be told.
+func (g *Gateway) admit(c *zmtp.Conn, need auth.Need, queue string) error {
+	err := c.Caller().Check(need, queue)
+	if err != nil {
+		g.counts.refusedReads.Add(1)
+		g.config.Log.Warn("the gateway refuses to read a queue for a socket", "peer", c.RemoteAddr(), "cause", err)
+	}
+	return err
+}

@@ -1,0 +1,141 @@
+package dashboard_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+
+	"github.com/roq-go/roq/internal/testkit"
+)
+
+const (
+	browserLifetime = 3 * time.Minute
+	stepTimeout     = 30 * time.Second
+)
+
+// browser is one tab of a headless Chromium. Its methods fail the test on any error.
+type browser struct {
+	t   *testing.T
+	tab context.Context
+}
+
+// openBrowser loads url. At its end the test fails if a script threw, or broke the page's security policy.
+func openBrowser(t *testing.T, url string, extra ...chromedp.ExecAllocatorOption) browser {
+	t.Helper()
+	options := slices.Concat(chromedp.DefaultExecAllocatorOptions[:], []chromedp.ExecAllocatorOption{
+		chromedp.ExecPath(testkit.NeedProgram(t, "chromium")),
+		chromedp.DisableGPU,
+		chromedp.Flag("disable-quic", true),
+		chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0), // as root, Chromium does not start with one
+	}, extra)
+	// Not t.Context, which ends before the last look at the page.
+	ctx, cancel := context.WithTimeout(context.Background(), browserLifetime)
+	t.Cleanup(cancel)
+	ctx, stop := chromedp.NewExecAllocator(ctx, options...)
+	t.Cleanup(stop)
+	tab, closeTab := chromedp.NewContext(ctx)
+	t.Cleanup(closeTab)
+	if err := chromedp.Do(tab, chromedp.EmulateViewport(1280, 900), chromedp.Navigate(url)); err != nil {
+		t.Fatalf("open %s: %v", url, err)
+	}
+
+	b := browser{t, tab}
+	evaluate[bool](b, `window.faults = [];
+		for (const type of ["error", "unhandledrejection", "securitypolicyviolation"])
+			addEventListener(type, (e) => faults.push(String(e.message ?? e.reason ?? e.violatedDirective)));
+		true`)
+	t.Cleanup(func() {
+		if faults := evaluate[[]string](b, "faults"); len(faults) > 0 {
+			t.Errorf("the page's scripts failed: %q", faults)
+		}
+		if t.Failed() {
+			t.Logf("the page says:\n%s", evaluate[string](b, "document.body.innerText"))
+		}
+	})
+	return b
+}
+
+func run[T any](b browser, action chromedp.Action[T]) T {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.tab, stepTimeout)
+	defer cancel()
+	result, err := chromedp.Run(ctx, action)
+	if err != nil {
+		b.t.Fatal(err)
+	}
+	return result
+}
+
+func evaluate[T any](b browser, script string) T {
+	b.t.Helper()
+	return run(b, chromedp.Evaluate[T](script))
+}
+
+func (b browser) await(condition string) {
+	b.t.Helper()
+	testkit.Eventually(b.t, condition, func() bool { return evaluate[bool](b, "Boolean("+condition+")") })
+}
+
+// see waits until an element that matches selector has the text.
+func (b browser) see(selector, text string) {
+	b.t.Helper()
+	b.await(find(selector, text))
+}
+
+// expectTexts waits until the texts of all that selector matches, joined by "|", are as wanted.
+func (b browser) expectTexts(selector, want string) {
+	b.t.Helper()
+	b.await(fmt.Sprintf(`[...document.querySelectorAll(%q)].map((e) => e.textContent).join("|") === %q`, selector, want))
+}
+
+func find(selector, text string) string {
+	return fmt.Sprintf("[...document.querySelectorAll(%q)].find((e) => e.textContent.includes(%q))", selector, text)
+}
+
+// press works a button by keyboard.
+func (b browser) press(within, text string) {
+	b.t.Helper()
+	button := find(within+" button", text)
+	b.await(fmt.Sprintf("(%[1]s?.focus(), %[1]s === document.activeElement)", button))
+	run(b, chromedp.KeyEvent("\r"))
+}
+
+// confirm presses a dialog's button, and waits until the change is made.
+func (b browser) confirm(verb string) {
+	b.t.Helper()
+	b.press("dialog", verb)
+	b.await(`!document.querySelector("dialog")`)
+}
+
+// fill replaces what a field holds, by typing.
+func (b browser) fill(name, text string) {
+	b.t.Helper()
+	input := fmt.Sprintf(`document.querySelector("input[name=%s]")`, name)
+	b.await(fmt.Sprintf("(%[1]s?.focus(), %[1]s?.select(), %[1]s === document.activeElement)", input))
+	run(b, chromedp.KeyEvent(text))
+}
+
+// prefer sets a media feature, as the user's system would.
+func (b browser) prefer(feature, value string) {
+	b.t.Helper()
+	features := []*emulation.MediaFeature{{Name: feature, Value: value}}
+	if _, err := chromedp.Call(b.tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: features}); err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+// screenshot saves the window among the test's artifacts, which go test -artifacts keeps.
+func (b browser) screenshot(name string) {
+	b.t.Helper()
+	if err := os.WriteFile(filepath.Join(b.t.ArtifactDir(), name+".png"), run(b, chromedp.CaptureScreenshot()), 0o600); err != nil {
+		b.t.Fatal(err)
+	}
+}

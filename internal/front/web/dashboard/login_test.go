@@ -1,0 +1,51 @@
+package dashboard_test
+
+import (
+	"crypto/sha256"
+	"crypto/tls"
+	"encoding/base64"
+	"net/url"
+	"path/filepath"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/testkit"
+)
+
+func TestTheDashboardActsAsWhoLoggedIn(t *testing.T) {
+	cluster := testkit.Start(t, testkit.Options{Secure: true})
+	ann := cluster.AddUser("ann", bsonproto.Rights{Observe: []string{"*"}, Admin: []string{"orders"}})
+	n := cluster.Node(0)
+	page, err := url.Parse(n.URL())
+	if err != nil {
+		t.Fatal(err)
+	}
+	page.User = url.UserPassword(ann.User, ann.Secret) // answers the browser's question for a login
+	b := openBrowser(t, page.String(), trust(t, n.Options().Security))
+
+	b.press("#welcome", "Create a queue")
+	b.fill("name", "payroll")
+	b.press("dialog", "Create")
+	b.see("dialog .error", "the user ann lacks the right")
+	b.fill("name", "orders")
+	b.confirm("Create")
+	b.see("#overview h1", "orders")
+
+	defer startTraffic(t, cluster.Client(), "orders", 1)()
+	b.press("#peek", "Peek")
+	b.see("#peek td:nth-child(1)", markup)
+}
+
+// trust makes the browser accept the certificate of one bundle.
+func trust(t *testing.T, bundle string) chromedp.ExecAllocatorOption {
+	t.Helper()
+	certificate, err := tls.LoadX509KeyPair(filepath.Join(bundle, auth.CertFile), filepath.Join(bundle, auth.KeyFile))
+	if err != nil {
+		t.Fatal(err)
+	}
+	pin := sha256.Sum256(certificate.Leaf.RawSubjectPublicKeyInfo)
+	return chromedp.Flag("ignore-certificate-errors-spki-list", base64.StdEncoding.EncodeToString(pin[:]))
+}

@@ -1,0 +1,107 @@
+// Package web is a roqd's HTTP port: probes, metrics, the JSON API and the dashboard.
+package web
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/net/netutil"
+
+	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/security/auth"
+)
+
+const (
+	maxConnections = 256
+	shutdownGrace  = time.Second
+)
+
+// Config describes the HTTP port.
+type Config struct {
+	Addr string
+	// Names are the host names, beside localhost, that browsers may use for it.
+	Names []string
+	// GCMs is the list that the API connects to.
+	GCMs string
+	// Gate, if set, makes the port speak TLS and ask for a login.
+	Gate *auth.Gate
+	// Memory is what peeks draw on.
+	Memory  *memory.Budget
+	Metrics prometheus.Gatherer
+	// Ready says why the node should not be counted on, or returns nil.
+	Ready func() error
+	Pprof bool
+	Log   *slog.Logger
+}
+
+// Server is the HTTP port.
+type Server struct {
+	listener net.Listener
+	http     *http.Server
+	api      *api
+}
+
+// New binds the port. The caller must call Run.
+func New(config Config) (*Server, error) {
+	listener, err := net.Listen("tcp", config.Addr)
+	if err != nil {
+		return nil, fmt.Errorf("HTTP port: %w", err)
+	}
+	listener = netutil.LimitListener(listener, maxConnections)
+	if config.Gate != nil {
+		listener = tls.NewListener(listener, config.Gate.ServerTLS(false))
+	}
+	s := &Server{listener: listener, api: newAPI(config)}
+	mux := http.NewServeMux()
+	for pattern, handler := range routes(config, s.api) {
+		mux.Handle(pattern, handler)
+	}
+	s.http = &http.Server{
+		BaseContext:       func(net.Listener) context.Context { return memory.WithBudget(context.Background(), config.Memory) },
+		Handler:           mux,
+		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 10 * time.Second,
+		WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
+		ErrorLog: log.New(serverLog{config.Log}, "", 0),
+	}
+	return s, nil
+}
+
+// serverLog gives net/http's complaints one message. Theirs hold the peer's address, so failed TLS
+// handshakes would use up the messages that the log tells apart.
+type serverLog struct{ log *slog.Logger }
+
+func (l serverLog) Write(line []byte) (int, error) {
+	l.log.Warn("an HTTP connection has failed", "cause", strings.TrimSpace(string(line)))
+	return len(line), nil
+}
+
+// Run serves until ctx ends.
+func (s *Server) Run(ctx context.Context) error {
+	defer s.api.clients.close()
+	served := make(chan error, 1)
+	go func() { served <- s.http.Serve(s.listener) }()
+	select {
+	case err := <-served:
+		return err
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancel()
+	var err error
+	if s.http.Shutdown(grace) != nil {
+		err = s.http.Close()
+	}
+	if ended := <-served; !errors.Is(ended, http.ErrServerClosed) {
+		err = errors.Join(err, ended)
+	}
+	return err
+}

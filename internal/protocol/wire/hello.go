@@ -1,0 +1,216 @@
+// Package wire is the protocol of a host's own port, which the Go client and other hosts speak.
+// A connection is a ZMTP DEALER that opens with a BSON [Hello] and gets a [Welcome]. What follows
+// depends on the service: [Notice] and [Status] with a Monitor, and binary frames that start with a
+// [Header] with an Exchange. docs/protocol.md describes it.
+package wire
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
+)
+
+// Service names what a connection is for.
+type Service string
+
+// The services.
+const (
+	Publish           Service = "publish"            // to an Exchange
+	Subscribe         Service = "subscribe"          // to an Exchange
+	MonitorPublisher  Service = "monitor-publisher"  // to a Monitor
+	MonitorSubscriber Service = "monitor-subscriber" // to a Monitor
+	KPIs              Service = "kpis"               // to a Statistics Monitor
+	Measure           Service = "measure"            // from a GCM to a durable Exchange's leader
+	Mesh              Service = "mesh"               // from host to host
+)
+
+// MaxDocument bounds the BSON documents that a client takes.
+const MaxDocument = 4 << 20
+
+// Hello is a connection's first message.
+type Hello struct {
+	Service Service `bson:"service"`
+	// Level is that of the caller's version, which [Greet] sets.
+	Level int `bson:"level,omitempty"`
+	// Queue is the queue's ID, so that a namesake is never mistaken for it.
+	Queue string `bson:"queue,omitempty"`
+	// Epoch names the Exchange's run. To a Monitor, it is the one that the publisher uses now.
+	Epoch int64 `bson:"epoch,omitempty"`
+	// Cluster is the ID of the cluster that another host belongs to, if it knows that yet.
+	Cluster string `bson:"cluster,omitempty"`
+	// Client is 16 hexadecimal digits, the same on all connections of a publisher or subscriber.
+	Client string `bson:"client,omitempty"`
+
+	// Next is the number of the first message that the publisher will send.
+	Next int64 `bson:"next,omitempty"`
+	// Fences are where the publisher left other Exchanges.
+	Fences []Position `bson:"fences,omitempty"`
+
+	// Resend says that the publisher has written batches to this Exchange that are not confirmed.
+	Resend bool `bson:"resend,omitempty"`
+
+	// From, with Offset or Time, is where a subscriber of a durable Exchange starts.
+	From   Start `bson:"from,omitempty"`
+	Offset int64 `bson:"offset,omitempty"`
+	Time   int64 `bson:"time,omitempty"` // Unix microseconds
+	// Ago says how long ago Time was, by a steady clock, and then counts in its place. [Greet] sets it
+	// from Since, if that is not zero.
+	Ago   time.Duration `bson:"ago,omitempty"`
+	Since time.Time     `bson:"-"`
+	// History is that of the message at Offset, if it is known.
+	History int64 `bson:"history,omitempty"`
+	// Limits are those whose effect is to be measured.
+	Limits *bsonproto.Storage `bson:"limits,omitempty"`
+
+	// Group is a worker's, or the one whose dead jobs Action is for.
+	Group  string `bson:"group,omitempty"`
+	Action Action `bson:"action,omitempty"`
+
+	Prefixes [][]byte `bson:"prefixes,omitempty"`
+	// Sample asks for one matching message in so many.
+	Sample int `bson:"sample,omitempty"`
+	// Lossy asks to lose messages sooner than slow the publishers.
+	Lossy bool `bson:"lossy,omitempty"`
+}
+
+// Start says how a subscriber's starting point is given.
+type Start string
+
+// The ways to start.
+const (
+	FromNow    Start = ""
+	FromOffset Start = "offset"
+	FromTime   Start = "time"
+)
+
+// Welcome answers a [Hello].
+type Welcome struct {
+	bsonproto.Reply `bson:",inline"`
+	// Level is that of the host's version, which [Accept] sets.
+	Level int `bson:"level,omitempty"`
+	// Offset counts the messages that the Exchange took before this stream starts.
+	Offset      int64 `bson:"offset,omitempty"`
+	MaxPayload  int   `bson:"maxPayload,omitempty"`
+	Subscribers int   `bson:"subscribers,omitempty"`
+	// Largest bounds the jobs that are stored, which an earlier MaxPayload may have let in.
+	Largest int `bson:"largest,omitempty"`
+	// History is that of the message at Offset. Rewound counts the messages that a subscriber has had
+	// from another history, and Trimmed says that retention has passed the time that it asked for.
+	History int64 `bson:"history,omitempty"`
+	Rewound int64 `bson:"rewound,omitempty"`
+	Trimmed bool  `bson:"trimmed,omitempty"`
+	// Excess counts the messages that the limits in the Hello would delete.
+	Excess int64 `bson:"excess,omitempty"`
+	// Known says that the Exchange remembers the publisher, and so can recognise a resend.
+	Known bool `bson:"known,omitempty"`
+	// Host is the ID of a host that welcomes another.
+	Host string `bson:"host,omitempty"`
+	// Leader, in a refusal, names the host that leads a durable Exchange, if that is known.
+	Leader string `bson:"leader,omitempty"`
+	// StatPeriod is how often a Monitor wants a subscriber's KPI.
+	StatPeriod time.Duration `bson:"statPeriod,omitempty"`
+}
+
+// Position is a place in the stream of one run of an Exchange: after its first Offset messages.
+type Position struct {
+	Epoch  int64 `bson:"epoch"`
+	Offset int64 `bson:"offset"`
+}
+
+// Open connects to the host of this name, and introduces the caller.
+func Open(ctx context.Context, dialer zmtp.Dialer, host string, hello Hello) (*zmtp.Conn, Welcome, error) {
+	ctx, cancel := context.WithTimeout(ctx, zmtp.HandshakeTimeout)
+	defer cancel()
+	c, err := dialer.Dial(ctx, address.OfHost(host), zmtp.Dealer)
+	if err != nil {
+		return nil, Welcome{}, err
+	}
+	return Greet(ctx, c, hello)
+}
+
+// Greet is the part of [Open] that follows the dial. It closes c if it fails.
+func Greet(ctx context.Context, c *zmtp.Conn, hello Hello) (*zmtp.Conn, Welcome, error) {
+	var welcome Welcome
+	hello.Level = level.Current
+	if !hello.Since.IsZero() {
+		hello.Ago = max(time.Since(hello.Since), 1)
+	}
+	err := c.Within(ctx, func() error {
+		if err := Send(c, hello); err != nil {
+			return err
+		}
+		if err := Receive(c, MaxDocument, &welcome); err != nil {
+			return err
+		}
+		return welcome.Err()
+	})
+	if err != nil {
+		c.Close()
+		return nil, welcome, err
+	}
+	return c, welcome, nil
+}
+
+// ParseHello fails on an option that this version does not know.
+func ParseHello(data []byte) (Hello, error) {
+	var hello Hello
+	if err := level.Decode(data, &hello); err != nil {
+		return hello, err
+	}
+	if hello.From != FromNow && hello.From != FromOffset && hello.From != FromTime {
+		return hello, fmt.Errorf("the start %.32q is unknown to this version of RoQ", hello.From)
+	}
+	hello.Level = level.Of(hello.Level)
+	return hello, nil
+}
+
+// Accept answers a [Hello] with success.
+func Accept(c *zmtp.Conn, welcome Welcome) error {
+	welcome.Level = level.Current
+	return Send(c, welcome)
+}
+
+// Refuse answers a [Hello] with a failure. Being refused is ordinary while a queue changes, so it
+// returns an error only if the answer could not be sent.
+func Refuse(c *zmtp.Conn, reason bsonproto.Reason, format string, args ...any) error {
+	err := Send(c, bsonproto.Failf(reason, format, args...).Reply())
+	c.Linger()
+	return err
+}
+
+// Send queues one BSON document.
+func Send(c *zmtp.Conn, doc any) error { return c.Send(bsonproto.Marshal(doc)) }
+
+// Receive reads one BSON document.
+func Receive(c *zmtp.Conn, limit int, doc any) error {
+	frame, err := receiveOne(c, limit)
+	if err != nil {
+		return err
+	}
+	return bsonproto.Unmarshal(frame, doc)
+}
+
+// ReceiveWhole is [Receive] for a document in which an unknown field is an error.
+func ReceiveWhole(c *zmtp.Conn, limit int, doc any) error {
+	frame, err := receiveOne(c, limit)
+	if err != nil {
+		return err
+	}
+	return level.Decode(frame, doc)
+}
+
+func receiveOne(c *zmtp.Conn, limit int) ([]byte, error) {
+	frames, err := c.Receive(limit)
+	if err != nil {
+		return nil, err
+	}
+	if len(frames) != 1 {
+		return nil, fmt.Errorf("want one frame, got %d", len(frames))
+	}
+	return frames[0], nil
+}

@@ -1,0 +1,69 @@
+package commitlog
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxParts is the kernel's IOV_MAX.
+const maxParts = 1024
+
+func (f osFile) WriteParts(pos int64, parts ...[]byte) error {
+	parts = slices.DeleteFunc(slices.Clone(parts), func(part []byte) bool { return len(part) == 0 })
+	for len(parts) > 0 {
+		n, err := unix.Pwritev(int(f.Fd()), parts[:min(len(parts), maxParts)], pos)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if err == nil && n == 0 {
+			err = io.ErrShortWrite
+		}
+		if err != nil {
+			return &fs.PathError{Op: "write", Path: f.Name(), Err: err}
+		}
+		pos += int64(n)
+		parts = skipBytes(parts, n)
+	}
+	return nil
+}
+
+func skipBytes(parts [][]byte, n int) [][]byte {
+	for ; len(parts) > 0; parts = parts[1:] {
+		if n < len(parts[0]) {
+			parts[0] = parts[0][n:]
+			break
+		}
+		n -= len(parts[0])
+	}
+	return parts
+}
+
+func (f osFile) Sync() error {
+	err := unix.Fdatasync(int(f.Fd()))
+	for errors.Is(err, unix.EINTR) { // interrupted, which is not failed
+		err = unix.Fdatasync(int(f.Fd()))
+	}
+	if err != nil {
+		return &fs.PathError{Op: "fdatasync", Path: f.Name(), Err: err}
+	}
+	return nil
+}
+
+func (f osFile) Punch(from, to int64) error {
+	var err error = unix.EINTR
+	for errors.Is(err, unix.EINTR) {
+		err = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, from, to-from)
+	}
+	if err != nil {
+		return &fs.PathError{Op: "punch", Path: f.Name(), Err: err}
+	}
+	return nil
+}
+
+func (f osFile) Uncache(from, to int64) {
+	_ = unix.Fadvise(int(f.Fd()), from, to-from, unix.FADV_DONTNEED) // it is only advice
+}

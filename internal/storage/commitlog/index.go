@@ -1,0 +1,140 @@
+package commitlog
+
+import (
+	"encoding/binary"
+	"slices"
+	"sort"
+	"sync"
+)
+
+const (
+	markEveryBytes   = 64 << 10
+	maxLoadedIndexes = 8
+)
+
+// goal is false for the boundaries before some place in the log, and true from there on.
+type goal func(boundary) bool
+
+func pastIndex(index uint64) goal { return func(b boundary) bool { return b.Index > index } }
+
+// sparseIndex holds a segment's boundaries about markEveryBytes apart.
+type sparseIndex []boundary
+
+// noting is given every boundary in turn, and keeps those that are far enough apart.
+func (x sparseIndex) noting(b boundary) sparseIndex {
+	previous := int64(segmentHeaderBytes)
+	if len(x) > 0 {
+		previous = x[len(x)-1].Pos
+	}
+	if b.Pos-previous < markEveryBytes {
+		return x
+	}
+	return append(x, b)
+}
+
+func (x sparseIndex) search(reached goal) int {
+	return sort.Search(len(x), func(i int) bool { return reached(x[i]) })
+}
+
+// around returns the known boundaries of s that lie nearest to a goal on either side.
+func (x sparseIndex) around(s segment, reached goal) (before, after boundary) {
+	before, after = s.Start, s.End
+	i := x.search(func(b boundary) bool { return b.Pos > s.Start.Pos && reached(b) })
+	if i > 0 && x[i-1].Pos > s.Start.Pos {
+		before = x[i-1]
+	}
+	if i < len(x) {
+		after = x[i]
+	}
+	return before, after
+}
+
+func (d directory) writeIndex(s segment, marks sparseIndex) error {
+	return d.write(s.indexName(), wrap(indexMagic, pack(marks)))
+}
+
+// readIndex reports false if the index is unusable; the reason makes no difference.
+func (d directory) readIndex(s segment) (sparseIndex, bool) {
+	body, err := d.load(s.indexName(), indexMagic)
+	if err != nil || checksum(body) != s.IndexSum {
+		return nil, false
+	}
+	marks := make(sparseIndex, len(body)/binary.Size(boundary{}))
+	return marks, unpack(body, marks)
+}
+
+// indexOf reads all of a segment. whole is false if it has holes.
+func (l *Log) indexOf(v view, s segment) (marks sparseIndex, whole bool, _ error) {
+	scan, err := l.dir.scan(s, s.Start, v.terms, l.repairable())
+	if err != nil {
+		return nil, false, err
+	}
+	defer scan.Close()
+	return scan.index()
+}
+
+func (l *Log) loadIndex(v view, s segment) (sparseIndex, error) {
+	if marks, ok := l.dir.readIndex(s); ok {
+		return marks, nil
+	}
+	marks, whole, err := l.indexOf(v, s)
+	if whole {
+		_ = l.dir.writeIndex(s, marks) // reading must work on a full disk; the price is another rebuild
+	}
+	return marks, err
+}
+
+// indexCache keeps the indexes of the closed segments that were last read.
+type indexCache struct {
+	loading sync.Mutex // many readers of one segment cause one rebuild
+	mu      sync.Mutex
+	loaded  []loadedIndex // the most recently used is last
+}
+
+type loadedIndex struct {
+	segment segment
+	marks   sparseIndex
+}
+
+// peek does no I/O and waits for none.
+func (c *indexCache) peek(s segment) (sparseIndex, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i, index := range c.loaded {
+		if index.segment == s {
+			c.loaded = append(slices.Delete(c.loaded, i, i+1), index)
+			return index.marks, true
+		}
+	}
+	return nil, false
+}
+
+func (c *indexCache) forget(s segment) {
+	c.loading.Lock()
+	defer c.loading.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.loaded = slices.DeleteFunc(c.loaded, func(index loadedIndex) bool { return index.segment == s })
+}
+
+func (c *indexCache) get(s segment, load func() (sparseIndex, error)) (sparseIndex, error) {
+	if marks, ok := c.peek(s); ok {
+		return marks, nil
+	}
+	c.loading.Lock()
+	defer c.loading.Unlock()
+	if marks, ok := c.peek(s); ok {
+		return marks, nil
+	}
+	marks, err := load()
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.loaded) == maxLoadedIndexes {
+		c.loaded = slices.Delete(c.loaded, 0, 1)
+	}
+	c.loaded = append(c.loaded, loadedIndex{s, marks})
+	return marks, nil
+}

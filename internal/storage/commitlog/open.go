@@ -1,0 +1,231 @@
+package commitlog
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+const rewriteChunkBytes = 1 << 20
+
+// Create makes an empty log that continues from base, and dir if that is
+// missing. A crash leaves a whole log or none. If there is one, it returns fs.ErrExist.
+func Create(dir string, base Point, o Options) (*Log, error) {
+	d := newLog(dir, o).dir
+	if err := d.create(); err != nil {
+		return nil, err
+	}
+	files, err := d.fs.List(d.path)
+	if err != nil {
+		return nil, err
+	}
+	if holdsLog(files) {
+		return nil, &fs.PathError{Op: "create log", Path: dir, Err: fs.ErrExist}
+	}
+	if err := d.writeManifest(1, emptyView(1, base)); err != nil {
+		return nil, err
+	}
+	return Open(dir, o)
+}
+
+// Open opens the log in dir and cuts off a torn tail. It returns fs.ErrNotExist
+// if there is no log, or a *DamageError. Of the segments it reads only the last,
+// so damage inside the others shows when they are read.
+func Open(dir string, o Options) (*Log, error) {
+	l := newLog(dir, o)
+	if err := l.load(); err != nil {
+		return nil, errors.Join(err, l.closeFiles())
+	}
+	return l, nil
+}
+
+func (l *Log) load() error {
+	files, err := l.dir.fs.List(l.dir.path)
+	if err != nil {
+		return err
+	}
+	v, syncedPos, err := l.loadView(files)
+	if err != nil {
+		return err
+	}
+	// The last process may have died between renaming a file and syncing its name.
+	if err := l.dir.sync(); err != nil {
+		return err
+	}
+	if err := l.dir.remove(leftovers(v, files)...); err != nil {
+		return err
+	}
+	if l.watermarkFile, err = l.dir.open(watermarkName, os.O_WRONLY|os.O_CREATE); err != nil {
+		return err
+	}
+	synced := v.active
+	synced.End.Pos = syncedPos
+	if err := l.openActive(synced); err != nil {
+		return err
+	}
+	if err := l.recoverActive(v, syncedPos, files[v.active.name()]); err != nil {
+		return err
+	}
+	return l.dir.punch(v.segment(0)) // in case the last process died before it could
+}
+
+// loadView returns the log as far as it is known without reading a segment, and how much of the active one was synced.
+func (l *Log) loadView(files map[string]int64) (v view, syncedPos int64, err error) {
+	l.generation, v, err = l.dir.readManifest()
+	if errors.Is(err, fs.ErrNotExist) && holdsLog(files) {
+		err = l.dir.damage(manifestName, errMissing)
+	}
+	if err != nil {
+		return v, 0, err
+	}
+	l.listedTerms = len(v.terms)
+	if syncedPos, err = l.dir.syncedPos(l.generation, v.active); err != nil {
+		return v, 0, err
+	}
+	if l.repairable() != nil {
+		if v.active.End, err = l.dir.knownEnd(l.generation, v.active); err != nil {
+			return v, 0, err
+		}
+	}
+	return v, max(syncedPos, v.active.End.Pos), l.checkSizes(v, syncedPos, files)
+}
+
+// openActive opens s for writing. A segment is entered in the manifest before
+// its file is made, so an empty one may still lack its name or its header.
+func (l *Log) openActive(s segment) error {
+	err := l.dir.spare.Write(func() (err error) {
+		l.activeFile, err = l.dir.open(s.name(), os.O_RDWR|os.O_CREATE)
+		return err
+	})
+	if err != nil || !s.empty() {
+		return err
+	}
+	if err := l.dir.spare.Write(func() error { return l.activeFile.WriteParts(0, s.header()) }); err != nil {
+		return err
+	}
+	return l.dir.sync()
+}
+
+// recoverActive keeps the entries that are whole, and makes them durable.
+func (l *Log) recoverActive(v view, syncedPos, fileBytes int64) error {
+	v, err := l.replay(v, syncedPos, fileBytes)
+	if err != nil {
+		return err
+	}
+	if err := l.activeFile.Truncate(v.last().Pos); err != nil {
+		return err
+	}
+	if err := rewrite(l.activeFile, syncedPos, v.last().Pos); err != nil {
+		return err
+	}
+	if err := l.activeFile.Sync(); err != nil {
+		return err
+	}
+	l.publish(v)
+	return l.writeWatermark()
+}
+
+// replay reads the active segment into v. What is broken beyond syncedPos is a torn tail.
+func (l *Log) replay(v view, syncedPos, fileBytes int64) (_ view, err error) {
+	if !v.active.empty() {
+		if v.marks, _, err = l.indexOf(v, v.active); err != nil {
+			return view{}, err
+		}
+	}
+	for _, h := range l.Holes() {
+		if h.segment == v.active.Number && errors.Is(h, errForeign) {
+			return view{}, h.cause // nothing can be appended to it
+		}
+	}
+	rest := v.active
+	if rest.End.Pos = max(fileBytes, syncedPos); rest.End.Pos <= v.last().Pos {
+		return v, nil
+	}
+	scan, err := l.dir.scan(rest, v.last(), v.terms, l.repairable())
+	if err != nil {
+		return view{}, err
+	}
+	defer scan.Close()
+	// Where the log ends is not known here, so neither is the end of a hole.
+	if err := scan.stopAtDamage(); err != nil {
+		return view{}, err
+	}
+	for scan.more() {
+		e, err := scan.next()
+		if isDamage(err) && scan.at.Pos >= syncedPos {
+			break
+		}
+		if err != nil {
+			return view{}, err
+		}
+		v = v.appended(e)
+	}
+	return v, nil
+}
+
+// rewrite writes a range over itself. After a failed fsync the kernel may hold
+// pages that read well and count as written, but never reached the disk.
+func rewrite(file File, from, to int64) error {
+	for ; from < to; from += rewriteChunkBytes {
+		chunk := make([]byte, min(to-from, rewriteChunkBytes))
+		if _, err := file.ReadAt(chunk, from); err != nil {
+			return err
+		}
+		if err := file.WriteParts(from, chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkSizes fails if a segment is missing or short. A repairable log reads it, to find the hole.
+func (l *Log) checkSizes(v view, syncedPos int64, files map[string]int64) error {
+	for i := range len(v.closed) + 1 {
+		s := v.segment(i)
+		want := s.End.Pos
+		if i == len(v.closed) {
+			want = max(want, syncedPos)
+		}
+		switch size, found := files[s.name()]; {
+		case want == s.Start.Pos || size >= want:
+		case want == s.End.Pos && l.repairable() != nil:
+			if _, _, err := l.indexOf(v, s); err != nil {
+				return err
+			}
+		case !found:
+			return l.dir.damage(s.name(), errMissing)
+		default:
+			return l.dir.damage(s.name(), fmt.Errorf("%w: it has %d bytes, and %d were synced", errShort, size, want))
+		}
+	}
+	return nil
+}
+
+func holdsLog(files map[string]int64) bool {
+	for name := range files {
+		if name == manifestName || name == watermarkName || strings.HasSuffix(name, segmentSuffix) {
+			return true
+		}
+	}
+	return false
+}
+
+// leftovers names the files that a crash kept from being renamed or removed.
+func leftovers(v view, files map[string]int64) []string {
+	var names []string
+	for name := range files {
+		switch suffix := filepath.Ext(name); suffix {
+		case temporarySuffix:
+			names = append(names, name)
+		case segmentSuffix, indexSuffix:
+			if number, err := strconv.ParseUint(strings.TrimSuffix(name, suffix), 10, 64); err == nil && !v.has(number) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}

@@ -1,0 +1,101 @@
+package commitlog
+
+import (
+	"slices"
+	"sort"
+)
+
+// termStart says that entries have Term from Index on.
+type termStart struct{ Index, Term uint64 }
+
+// terms says where each term starts. The first covers the log's base.
+type terms []termStart
+
+// through counts the terms that start at or before index.
+func (t terms) through(index uint64) int {
+	return sort.Search(len(t), func(i int) bool { return t[i].Index > index })
+}
+
+// of returns the term of an index, or 0 if that lies before them all.
+func (t terms) of(index uint64) uint64 {
+	if n := t.through(index); n > 0 {
+		return t[n-1].Term
+	}
+	return 0
+}
+
+// view is the shape of a log at one moment. Its methods return a new view and
+// at most append to the old one's slices, so readers need no lock to use one.
+type view struct {
+	closed []segment
+	active segment
+	marks  sparseIndex // of the active segment
+	terms  terms
+}
+
+func emptyView(number uint64, base Point) view {
+	return view{active: newSegment(number, base, 0), terms: terms{{base.Index, base.Term}}}
+}
+
+// segment counts from the oldest; the active one is number len(v.closed).
+func (v view) segment(i int) segment {
+	if i < len(v.closed) {
+		return v.closed[i]
+	}
+	return v.active
+}
+
+func (v view) base() boundary { return v.segment(0).Start }
+func (v view) last() boundary { return v.active.End }
+
+// search returns the first segment whose end has reached a goal, or else the active one.
+func (v view) search(reached goal) int {
+	return sort.Search(len(v.closed), func(i int) bool { return reached(v.closed[i].End) })
+}
+
+func (v view) appended(e Entry) view {
+	if e.Term != v.last().Term {
+		v.terms = append(v.terms, termStart{e.Index, e.Term})
+	}
+	v.active.End = v.last().after(e)
+	v.marks = v.marks.noting(v.last())
+	return v
+}
+
+// rotated closes the active segment and starts another.
+func (v view) rotated(number uint64) view {
+	v.active.IndexSum = checksum(pack(v.marks))
+	v.closed = append(v.closed, v.active)
+	v.active, v.marks = newSegment(number, v.last().Point, v.last().Time), nil
+	return v
+}
+
+// cut ends the log at a boundary in segment i, whose index is marks.
+func (v view) cut(i int, marks sparseIndex, end boundary) view {
+	s := v.segment(i)
+	return view{
+		closed: slices.Clone(v.closed[:i]),
+		active: segment{Number: s.Number, Start: s.Start, End: end},
+		marks:  slices.Clone(marks[:marks.search(pastIndex(end.Index))]),
+		terms:  slices.Clone(v.terms[:v.terms.through(end.Index)]),
+	}
+}
+
+// trimmed drops the n oldest segments, which are closed, and what lies before start in the next.
+func (v view) trimmed(n int, start boundary) view {
+	v.closed = slices.Clone(v.closed[n:])
+	if len(v.closed) > 0 {
+		v.closed[0].Start = start
+	} else {
+		v.active.Start = start
+	}
+	v.terms = slices.Clone(v.terms[v.terms.through(start.Index)-1:])
+	return v
+}
+
+// place returns where the segment with a number is, if it is part of the log.
+func (v view) place(number uint64) int {
+	return sort.Search(len(v.closed), func(i int) bool { return v.closed[i].Number >= number })
+}
+
+func (v view) has(number uint64) bool { return v.segment(v.place(number)).Number == number }

@@ -1,0 +1,229 @@
+// Package datadir owns the directory in which roqd keeps its state: the lock, the identity of the
+// host, and small files that are replaced whole and survive a crash.
+package datadir
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+)
+
+const identityFile = "identity"
+
+// GCM names the subdirectory in which a member of the GCM keeps its state.
+const GCM = "gcm"
+
+// HoldsGCM reports whether the data directory at path has a member of a GCM. It need not be open.
+func HoldsGCM(path string) bool {
+	_, err := os.Lstat(filepath.Join(path, GCM))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// identity is the content of the identity file.
+type identity struct {
+	HostID  string `json:"host_id"`
+	Cluster string `json:"cluster,omitempty"`
+	// Files were written at some time, so the absence of one is a loss and not a first start.
+	Files []string `json:"files,omitempty"`
+}
+
+// Dir is an open data directory. It is safe for concurrent use.
+type Dir struct {
+	path  string
+	spare *commitlog.Spare
+	// level is the format of the identity file, which is what keeps an older roqd out.
+	level atomic.Int64
+
+	mu       sync.Mutex
+	lock     *lock // nil once closed
+	identity identity
+}
+
+// Open locks the directory at path, and creates it if need be. It refuses one that is in use,
+// damaged, or of an unknown format.
+func Open(path string) (*Dir, error) {
+	if path == "" {
+		return nil, errors.New("no data directory given: set --data-dir")
+	}
+	path, err := filepath.Abs(path)
+	if err == nil {
+		err = MakeDirs(path)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot create the data directory: %w; choose another with --data-dir", err)
+	}
+	held, err := acquire(path)
+	if err != nil {
+		return nil, err
+	}
+	d := &Dir{path: path, lock: held, spare: commitlog.NewSpare(commitlog.OS(), filepath.Join(path, spareFile))}
+	d.level.Store(level.First)
+	if err = d.loadIdentity(); err == nil {
+		err = held.sign()
+	}
+	if err != nil {
+		return nil, errors.Join(err, held.release())
+	}
+	return d, nil
+}
+
+func (d *Dir) loadIdentity() error {
+	path := d.FilePath(identityFile)
+	content, format, err := readFormatted(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return d.createIdentity()
+	}
+	if err != nil {
+		return err
+	}
+	d.level.Store(int64(format))
+	if err := json.Unmarshal(content, &d.identity); err != nil {
+		return Damaged(path, err.Error())
+	}
+	if d.identity.HostID == "" {
+		return Damaged(path, "it has no host ID")
+	}
+	for _, name := range d.identity.Files {
+		if _, err := os.Stat(d.FilePath(name)); errors.Is(err, fs.ErrNotExist) {
+			return lost(d.FilePath(name))
+		}
+	}
+	return nil
+}
+
+func (d *Dir) createIdentity() error {
+	entries, err := os.ReadDir(d.path)
+	if err != nil {
+		return err
+	}
+	isOurs := func(e fs.DirEntry) bool { return filepath.Ext(e.Name()) == extension }
+	if d.lock.previousHolder != "" || slices.ContainsFunc(entries, isOurs) {
+		return lost(d.FilePath(identityFile))
+	}
+	return d.storeIdentity(level.First, identity{HostID: rand.Text()})
+}
+
+func (d *Dir) storeIdentity(format int, next identity) error {
+	content, err := json.Marshal(next)
+	if err == nil {
+		err = d.replace(identityFile, format, content)
+	}
+	if err == nil {
+		d.identity = next
+		d.level.Store(int64(format))
+	}
+	return err
+}
+
+func (d *Dir) replace(name string, format int, content []byte) error {
+	if d.lock == nil {
+		return fmt.Errorf("cannot write %s: %w", d.FilePath(name), fs.ErrClosed)
+	}
+	return d.spare.Write(func() error { return writeFormatted(d.FilePath(name), format, content) })
+}
+
+// Path returns the directory's absolute path.
+func (d *Dir) Path() string { return d.path }
+
+// FilePath returns where the small file of this name is kept.
+func (d *Dir) FilePath(name string) string { return filepath.Join(d.path, name+extension) }
+
+// HostID returns the random ID that the directory got when it was created.
+func (d *Dir) HostID() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.identity.HostID
+}
+
+// Cluster returns the ID of the cluster that was joined, or "".
+func (d *Dir) Cluster() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.identity.Cluster
+}
+
+// JoinCluster records the cluster that this directory belongs to. It refuses a second.
+func (d *Dir) JoinCluster(id string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.identity.Cluster == id {
+		return nil
+	}
+	if d.identity.Cluster != "" {
+		return fmt.Errorf("the data directory %s belongs to cluster %s, not %s: check --gcm, or use another --data-dir",
+			d.path, d.identity.Cluster, id)
+	}
+	next := d.identity
+	next.Cluster = id
+	return d.storeIdentity(d.Level(), next)
+}
+
+// Level returns the highest level that the directory's cluster is known to have reached.
+func (d *Dir) Level() int { return int(d.level.Load()) }
+
+// RaiseLevel records the cluster's level. From then on, a version below it cannot open the directory.
+func (d *Dir) RaiseLevel(to int) error {
+	if to <= d.Level() {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.storeIdentity(max(to, d.Level()), d.identity)
+}
+
+// ReadFile returns what WriteFile last stored. The error is [fs.ErrNotExist] only if the file was
+// never written.
+func (d *Dir) ReadFile(name string) ([]byte, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	content, err := ReadChecked(d.FilePath(name))
+	if errors.Is(err, fs.ErrNotExist) && slices.Contains(d.identity.Files, name) {
+		return nil, lost(d.FilePath(name))
+	}
+	if err == nil {
+		err = d.remember(name) // a crash may have come between the first write and its record
+	}
+	return content, err
+}
+
+// WriteFile replaces a small file, and returns when that is on disk. After a crash the file has
+// either its old content or its new.
+func (d *Dir) WriteFile(name string, content []byte) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.replace(name, level.First, content); err != nil {
+		return err
+	}
+	return d.remember(name)
+}
+
+func (d *Dir) remember(name string) error {
+	if slices.Contains(d.identity.Files, name) {
+		return nil
+	}
+	next := d.identity
+	next.Files = append(slices.Clip(next.Files), name)
+	return d.storeIdentity(d.Level(), next)
+}
+
+// Close releases the lock. It may be called many times.
+func (d *Dir) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.lock == nil {
+		return nil
+	}
+	held := d.lock
+	d.lock = nil
+	return held.release()
+}

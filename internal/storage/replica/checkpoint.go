@@ -1,0 +1,85 @@
+package replica
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/roq-go/roq/internal/storage/commitlog"
+)
+
+// checkpoint is the outcome of all entries up to Applied. On disk and in a snapshot it is one line
+// of JSON, and then the Machine's state.
+type checkpoint struct {
+	Applied uint64 `json:"applied"`
+	// Held is an index that this member's log is known to have reached. It is 0 in a snapshot,
+	// where the log is to start anew at Base.
+	Held     uint64   `json:"held"`
+	Base     point    `json:"base"`
+	Revision int64    `json:"revision"`
+	Members  []Member `json:"members"`
+	state    []byte
+}
+
+// point is a log.Point with the names that it has on disk.
+type point struct {
+	Index  uint64 `json:"index"`
+	Term   uint64 `json:"term"`
+	Offset int64  `json:"offset"`
+}
+
+func (c checkpoint) encode() ([]byte, error) {
+	header, err := json.Marshal(c)
+	return append(append(header, '\n'), c.state...), err
+}
+
+func decodeCheckpoint(data []byte) (checkpoint, error) {
+	var c checkpoint
+	header, state, _ := bytes.Cut(data, []byte("\n"))
+	if err := json.Unmarshal(header, &c); err != nil {
+		return c, fmt.Errorf("unreadable checkpoint: %w", err)
+	}
+	if c.Base.Index == 0 || c.Applied < c.Base.Index || c.Base.Offset < 0 || len(confState(c.Members).Voters) == 0 {
+		return c, errors.New("a checkpoint needs a voter, and a state no older than its log")
+	}
+	if len(state) > 0 {
+		c.state = state
+	}
+	return c, checkIDs(c.Members)
+}
+
+// foundingCheckpoint is what all founders start from. Since it stands for entry 1, which is in
+// nobody's log, every later member starts with a snapshot.
+func foundingCheckpoint(config Config) checkpoint {
+	c := checkpoint{Applied: 1, Base: point(commitlog.Point{Index: 1, Term: 1}), state: config.Initial}
+	for _, m := range config.Founders {
+		m.Voter = true
+		c.Members = append(c.Members, m)
+	}
+	return c
+}
+
+func (c checkpoint) snapshot() (*pb.Snapshot, error) {
+	c.Held = 0
+	data, err := c.encode()
+	return &pb.Snapshot{Data: data, Metadata: c.metadata()}, err
+}
+
+func (c checkpoint) metadata() *pb.SnapshotMetadata {
+	return &pb.SnapshotMetadata{Index: new(c.Base.Index), Term: new(c.Base.Term), ConfState: confState(c.Members)}
+}
+
+func confState(members []Member) *pb.ConfState {
+	state := &pb.ConfState{AutoLeave: new(false)}
+	for _, m := range members {
+		if m.Voter {
+			state.Voters = append(state.Voters, m.ID)
+		} else {
+			state.Learners = append(state.Learners, m.ID)
+		}
+	}
+	return state
+}

@@ -1,0 +1,74 @@
+package replica
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+
+	"github.com/roq-go/roq/internal/storage/commitlog"
+)
+
+// Inspect is [Group.Verify] for a member that does not run, and so repairs nothing.
+func Inspect(dir string, storage commitlog.Options, pace func(bytes int64) error) (Findings, error) {
+	report, err := commitlog.Inspect(dir, storage, pace)
+	if err != nil {
+		return Findings{}, err
+	}
+	f := Findings{Base: report.Base, Last: report.Last, Stalled: true}
+	f.Damage, f.Unreadable = describeHoles(report.Holes)
+	if report.Unopenable != nil {
+		f.Damage, f.OpenEnded = report.Unopenable.Error(), true
+	}
+	return f, nil
+}
+
+// Replay returns a Machine's state at the end of a salvaged log, given the state up to the index
+// applied. That is nil at the log's base if the checkpoint is lost.
+type Replay func(l *commitlog.Log, state []byte, applied uint64) ([]byte, error)
+
+// Salvage makes the log in config.Dir, whichever member's it was, that of a new group whose only
+// member is config.Member. All its entries count as committed, and those that are damaged become
+// entries of TypeLost. The group needs a new name, so that no former member can reach it. After a
+// crash Salvage can be repeated.
+func Salvage(config Config, replay Replay, pace func(bytes int64) error) (err error) {
+	l, err := commitlog.Salvage(config.Dir, config.Storage, TypeLost, pace)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, l.Close()) }()
+	base, last := l.Base(), l.Last()
+	if base.Index == 0 {
+		return errors.New("the replica has never been given a log")
+	}
+	data, err := l.LoadFile(checkpointFile)
+	if err != nil && !IsDamage(err) && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	old, err := decodeCheckpoint(data)
+	if err != nil || old.Applied < base.Index || old.Applied > last.Index {
+		old = checkpoint{Applied: base.Index}
+	}
+	state, err := replay(l, old.state, old.Applied)
+	if err != nil {
+		return err
+	}
+	s := &store{dir: config.Dir, log: l, ballot: ballot{Member: config.Member, Term: last.Term}}
+	self := Member{ID: config.Member, Address: config.Transport.self, Voter: true}
+	if err := s.saveCheckpoint(checkpoint{Applied: last.Index, Held: last.Index, Base: point(base), Members: []Member{self}, state: state}); err != nil {
+		return err
+	}
+	return s.writeBallot() // last, since it is what IsSalvaged looks at
+}
+
+// IsSalvaged reports whether Salvage has finished. From then on it must not be repeated.
+func IsSalvaged(config Config) (bool, error) {
+	data, err := commitlog.LoadFile(config.Dir, config.Storage, ballotFile)
+	if IsDamage(err) || errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	var b ballot
+	if err == nil {
+		err = json.Unmarshal(data, &b)
+	}
+	return b.Member == config.Member, err
+}

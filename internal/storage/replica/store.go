@@ -1,0 +1,198 @@
+package replica
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/roq-go/roq/internal/storage/commitlog"
+)
+
+// The files beside the segments.
+const (
+	ballotFile     = "vote"
+	checkpointFile = "checkpoint"
+)
+
+// ballot is the latest term that a member has seen, and whom it voted for in it.
+type ballot struct {
+	Member uint64 `json:"member"`
+	Term   uint64 `json:"term"`
+	Vote   uint64 `json:"vote"`
+}
+
+// store is a member's directory. It knows in which order to write so that any crash can be undone.
+type store struct {
+	dir    string
+	log    *commitlog.Log
+	ballot ballot
+}
+
+// openStore returns the zero checkpoint for a member that still waits for its first snapshot.
+func openStore(config Config) (*store, checkpoint, error) {
+	if err := checkIdentity(config); err != nil {
+		return nil, checkpoint{}, err
+	}
+	l, err := commitlog.Open(config.Dir, config.Storage)
+	if errors.Is(err, fs.ErrNotExist) && !IsDamage(err) {
+		if !config.Create {
+			return nil, checkpoint{}, fmt.Errorf("%s: %w", config.Dir, ErrMissing)
+		}
+		var base point
+		if len(config.Founders) > 0 {
+			base = foundingCheckpoint(config).Base
+		}
+		l, err = commitlog.Create(config.Dir, commitlog.Point(base), config.Storage)
+	}
+	if err != nil {
+		return nil, checkpoint{}, err
+	}
+	s := &store{dir: config.Dir, log: l, ballot: ballot{Member: config.Member}}
+	saved, err := s.load(config)
+	if err != nil {
+		return nil, checkpoint{}, errors.Join(err, l.Close())
+	}
+	return s, saved, nil
+}
+
+func checkIdentity(config Config) error {
+	if config.Create && len(config.Founders) > 0 {
+		if _, ok := find(config.Founders, config.Member); !ok {
+			return fmt.Errorf("member %d is not among the founders: open it without any, and it waits to be added", config.Member)
+		}
+		return checkIDs(config.Founders)
+	}
+	return checkIDs([]Member{{ID: config.Member}})
+}
+
+func (s *store) load(config Config) (checkpoint, error) {
+	if err := s.loadBallot(); err != nil {
+		return checkpoint{}, err
+	}
+	data, err := s.log.LoadFile(checkpointFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return s.start(config)
+	}
+	if err != nil {
+		return checkpoint{}, err
+	}
+	c, err := decodeCheckpoint(data)
+	if err != nil {
+		return c, s.damage(checkpointFile, err)
+	}
+	if c.Held == 0 { // a crash may have come in the middle of install
+		if err := s.startLogAt(c.Base); err != nil {
+			return c, err
+		}
+	}
+	switch base, last := s.log.Base(), s.log.Last(); {
+	case s.ballot.Term < last.Term:
+		return c, s.damage(ballotFile, errors.New("it is missing, or older than the log"))
+	case c.Applied < base.Index:
+		return c, s.damage(checkpointFile, errors.New("it is older than the log's first entry"))
+	case last.Index < c.Held:
+		return c, fmt.Errorf("%s: %w: the log ends at entry %d, but had reached %d", s.dir, errForgot, last.Index, c.Held)
+	}
+	return c, nil
+}
+
+func (s *store) loadBallot() error {
+	data, err := s.log.LoadFile(ballotFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	self := s.ballot.Member
+	if err := json.Unmarshal(data, &s.ballot); err != nil {
+		return s.damage(ballotFile, err)
+	}
+	if s.ballot.Member != self {
+		return s.damage(ballotFile, fmt.Errorf("it belongs to member %d, not %d, so the directory is a copy of another replica's", s.ballot.Member, self))
+	}
+	return nil
+}
+
+// start deals with a directory without a checkpoint, which is in order only before the member has
+// taken any part.
+func (s *store) start(config Config) (checkpoint, error) {
+	c, last := foundingCheckpoint(config), s.log.Last().Index
+	switch {
+	case config.Create && len(config.Founders) > 0 && last <= c.Base.Index && s.ballot.Term <= c.Base.Term:
+		if err := s.saveBallot(c.Base.Term, 0); err != nil {
+			return c, err
+		}
+		return c, s.install(c)
+	case last == 0:
+		return checkpoint{}, nil
+	}
+	return c, s.damage(checkpointFile, errors.New("it is missing"))
+}
+
+func (s *store) damage(name string, cause error) error {
+	return &commitlog.DamageError{File: filepath.Join(s.dir, name), Cause: cause}
+}
+
+func (s *store) saveBallot(term, vote uint64) error {
+	next := ballot{Member: s.ballot.Member, Term: term, Vote: vote}
+	if next == s.ballot {
+		return nil
+	}
+	s.ballot = next
+	return s.writeBallot()
+}
+
+func (s *store) writeBallot() error {
+	data, err := json.Marshal(s.ballot)
+	if err != nil {
+		return err
+	}
+	return s.log.SaveFile(ballotFile, data)
+}
+
+func (s *store) saveCheckpoint(c checkpoint) error {
+	data, err := c.encode()
+	if err != nil {
+		return err
+	}
+	return s.log.SaveFile(checkpointFile, data)
+}
+
+// install saves a snapshot's checkpoint first: with that, load can finish the job.
+func (s *store) install(c checkpoint) error {
+	c.Held = 0
+	if err := s.saveCheckpoint(c); err != nil {
+		return err
+	}
+	return s.startLogAt(c.Base)
+}
+
+func (s *store) startLogAt(base point) error {
+	if s.log.Base().Index >= base.Index {
+		return nil
+	}
+	return s.log.Reset(commitlog.Point(base))
+}
+
+// knownCommit returns an index that is sure to be committed, given that applied is. The commit
+// index is not saved, but raft is safe only if a member that holds a membership change acts on the
+// one before it. A leader proposes a change only once the previous one is committed.
+func (s *store) knownCommit(applied uint64) (uint64, error) {
+	commit, latestChange := applied, applied
+	for next, end := applied+1, s.log.Last().Index+1; next < end; {
+		entries, err := s.log.Read(next, end, maxAppendBytes)
+		if err != nil {
+			return 0, err
+		}
+		for _, e := range entries {
+			if e.Type == typeMembership {
+				commit, latestChange = latestChange, e.Index
+			}
+		}
+		next += uint64(len(entries))
+	}
+	return commit, nil
+}

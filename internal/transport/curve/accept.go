@@ -1,0 +1,127 @@
+package curve
+
+import (
+	"bytes"
+	"crypto/subtle"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/roq-go/roq/internal/security/auth"
+)
+
+// Accept runs the server's side of the handshake until the client has proved its key. The caller
+// sets the deadlines. It goes on with [Conn.Ready], or refuses with a plain ERROR on socket.
+func Accept(socket net.Conn, public, secret auth.Key) (*Conn, error) {
+	c := newConn(socket)
+	server := acceptor{conn: c, public: public, secret: secret}
+	defer server.forget()
+	hello, err := readCommand(socket, helloName, helloSize, helloSize)
+	if err != nil {
+		return nil, err
+	}
+	welcome, err := server.answerHello(hello)
+	if err != nil {
+		return nil, fmt.Errorf("HELLO: %w", err)
+	}
+	if err := writeCommand(socket, welcome); err != nil {
+		return nil, err
+	}
+	initiate, err := readCommand(socket, initiateName, minInitiateSize, minInitiateSize+maxMetadata)
+	if err != nil {
+		return nil, err
+	}
+	if err := server.checkInitiate(initiate); err != nil {
+		return nil, fmt.Errorf("INITIATE: %w", err)
+	}
+	return c, nil
+}
+
+// Ready admits the client and sends it our ZMTP properties. It must precede the first Write.
+func (c *Conn) Ready(metadata []byte) error {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	ready, err := c.out.nonces.seal([]byte(readyName), metadata, forReady, &c.out.key)
+	if err != nil {
+		return err
+	}
+	return writeCommand(c.Conn, ready)
+}
+
+// acceptor is what a server knows during one handshake.
+type acceptor struct {
+	conn           *Conn
+	public, secret auth.Key
+	// cookieKey seals one cookie and opens one, so no INITIATE is good on another connection.
+	cookieKey boxKey
+}
+
+func (a *acceptor) forget() { *a = acceptor{} }
+
+// answerHello returns the WELCOME. The transient keys live on only in its cookie.
+func (a *acceptor) answerHello(hello []byte) ([]byte, error) {
+	fields := bytes.NewBuffer(hello)
+	if theirs := fields.Next(len(version)); string(theirs) != version {
+		return nil, fmt.Errorf("%w: version %d.%d, and only 1.0 is spoken here", ErrInvalid, theirs[0], theirs[1])
+	}
+	if !allZero(fields.Next(paddingSize)) {
+		return nil, fmt.Errorf("%w: the padding is not zero", ErrInvalid)
+	}
+	clientTransient := auth.Key(fields.Next(keySize))
+	key, err := agree(clientTransient, a.secret)
+	if err != nil {
+		return nil, err
+	}
+	signature, err := a.conn.in.nonces.open(nil, fields.Bytes(), forHello, &key)
+	if err != nil {
+		return nil, fmt.Errorf("%w; check the client's server key", err)
+	}
+	if !allZero(signature) {
+		return nil, fmt.Errorf("%w: the signature is not zero", ErrInvalid)
+	}
+
+	transient := auth.NewSecretKey()
+	transientPublic := transient.Public()
+	a.cookieKey = auth.NewSecretKey()
+	cookie := sealRandom(nil, slices.Concat(clientTransient[:], transient[:]), forCookie, &a.cookieKey)
+	return sealRandom([]byte(welcomeName), slices.Concat(transientPublic[:], cookie), forWelcome, &key), nil
+}
+
+// checkInitiate gives the connection its keys, if the client is who it says.
+func (a *acceptor) checkInitiate(initiate []byte) error {
+	cookie, ok := openRandom(initiate[:tokenSize], forCookie, &a.cookieKey)
+	if !ok {
+		return fmt.Errorf("%w: the cookie is not this connection's, so it was replayed or altered", ErrInvalid)
+	}
+	defer clear(cookie)
+	clientTransient, transient := auth.Key(cookie[:keySize]), auth.Key(cookie[keySize:])
+	session, err := agree(clientTransient, transient)
+	if err != nil {
+		return err
+	}
+	c := a.conn
+	plain, err := c.in.nonces.open(nil, initiate[tokenSize:], forInitiate, &session)
+	if err != nil {
+		return err
+	}
+
+	fields := bytes.NewBuffer(plain)
+	client := auth.Key(fields.Next(keySize))
+	vouchKey, err := agree(client, transient)
+	if err != nil {
+		return err
+	}
+	vouch, ok := openRandom(fields.Next(tokenSize), forVouch, &vouchKey)
+	if !ok {
+		return fmt.Errorf("%w: the vouch does not open, so the client's public and secret keys are no pair", ErrInvalid)
+	}
+	if subtle.ConstantTimeCompare(vouch, slices.Concat(clientTransient[:], a.public[:])) != 1 {
+		return fmt.Errorf("%w: the vouch is for another connection or another server", ErrInvalid)
+	}
+	c.clientKey, c.metadata = client, fields.Bytes()
+	c.in.key, c.in.purpose = session, forClientMessage
+	c.out.key, c.out.purpose = session, forServerMessage
+	return nil
+}
+
+func allZero(b []byte) bool { return bytes.Count(b, []byte{0}) == len(b) }

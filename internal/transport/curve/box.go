@@ -1,0 +1,94 @@
+package curve
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+
+	"golang.org/x/crypto/curve25519"
+	"golang.org/x/crypto/nacl/box"
+	"golang.org/x/crypto/nacl/secretbox"
+
+	"github.com/roq-go/roq/internal/security/auth"
+)
+
+// A nonce starts with the purpose of its box, so that no box can stand in for another.
+const (
+	forHello         = "CurveZMQHELLO---"
+	forInitiate      = "CurveZMQINITIATE"
+	forReady         = "CurveZMQREADY---"
+	forClientMessage = "CurveZMQMESSAGEC"
+	forServerMessage = "CurveZMQMESSAGES"
+
+	forWelcome = "WELCOME-"
+	forCookie  = "COOKIE--"
+	forVouch   = "VOUCH---"
+)
+
+var errNoncesSpent = errors.New("this CURVE connection has used up its nonces; connect again")
+
+// boxKey seals and opens boxes. With a key that two sides have agreed on, a secretbox is a box.
+type boxKey = [keySize]byte
+
+// agree returns the key of the boxes between the owners of two keys.
+func agree(public, secret auth.Key) (key boxKey, _ error) {
+	// Anyone could compute the key for a point of low order, and Precompute panics on one.
+	if _, err := curve25519.X25519(secret[:], public[:]); err != nil {
+		return boxKey{}, fmt.Errorf("%w: a public key of low order", ErrInvalid)
+	}
+	box.Precompute(&key, (*[keySize]byte)(&public), (*[keySize]byte)(&secret))
+	return key, nil
+}
+
+func makeNonce(purpose string, rest []byte) (nonce [24]byte) {
+	copy(nonce[copy(nonce[:], purpose):], rest)
+	return nonce
+}
+
+// sealRandom appends a random long nonce and a box.
+func sealRandom(dst, plain []byte, purpose string, key *boxKey) []byte {
+	var random [longNonceSize]byte
+	_, _ = rand.Read(random[:]) // it never fails
+	nonce := makeNonce(purpose, random[:])
+	return secretbox.Seal(append(dst, random[:]...), plain, &nonce, key)
+}
+
+// openRandom undoes sealRandom.
+func openRandom(sealed []byte, purpose string, key *boxKey) ([]byte, bool) {
+	nonce := makeNonce(purpose, sealed[:longNonceSize])
+	return secretbox.Open(nil, sealed[longNonceSize:], &nonce, key)
+}
+
+// sequence is the short nonces of one direction, which only ever rise.
+type sequence struct {
+	last    uint64
+	started bool
+}
+
+// seal appends the next short nonce and a box.
+func (s *sequence) seal(dst, plain []byte, purpose string, key *boxKey) ([]byte, error) {
+	if s.last == math.MaxUint64 {
+		return nil, errNoncesSpent
+	}
+	s.last++
+	dst = binary.BigEndian.AppendUint64(dst, s.last)
+	nonce := makeNonce(purpose, dst[len(dst)-shortNonceSize:])
+	return secretbox.Seal(dst, plain, &nonce, key), nil
+}
+
+// open undoes seal, and appends the contents to dst.
+func (s *sequence) open(dst, sealed []byte, purpose string, key *boxKey) ([]byte, error) {
+	count := binary.BigEndian.Uint64(sealed)
+	if s.started && count <= s.last {
+		return nil, fmt.Errorf("%w: nonce %d after %d, so a command was replayed or reordered", ErrInvalid, count, s.last)
+	}
+	nonce := makeNonce(purpose, sealed[:shortNonceSize])
+	dst, ok := secretbox.Open(dst, sealed[shortNonceSize:], &nonce, key)
+	if !ok {
+		return nil, fmt.Errorf("%w: a box does not open, so it was altered or made for another key", ErrInvalid)
+	}
+	s.last, s.started = count, true
+	return dst, nil
+}

@@ -1,0 +1,74 @@
+package curve
+
+import (
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/roq-go/roq/internal/security/auth"
+)
+
+// Dial runs the client's side of the handshake, up to the server's READY. The caller sets the deadlines.
+func Dial(socket net.Conn, serverKey, secret auth.Key, metadata []byte) (*Conn, error) {
+	c := newConn(socket)
+	c.clientKey = secret.Public()
+	transient := auth.NewSecretKey()
+	serverTransient, cookie, err := c.sayHello(serverKey, transient)
+	if err != nil {
+		return nil, err
+	}
+	session, err := agree(serverTransient, transient)
+	if err != nil {
+		return nil, err
+	}
+	c.in.key, c.in.purpose = session, forServerMessage
+	c.out.key, c.out.purpose = session, forClientMessage
+
+	vouchKey, err := agree(serverTransient, secret)
+	if err != nil {
+		return nil, err
+	}
+	transientPublic := transient.Public()
+	vouch := sealRandom(nil, slices.Concat(transientPublic[:], serverKey[:]), forVouch, &vouchKey)
+	initiate, err := c.out.nonces.seal(append([]byte(initiateName), cookie...),
+		slices.Concat(c.clientKey[:], vouch, metadata), forInitiate, &session)
+	if err != nil {
+		return nil, err
+	}
+	if err := writeCommand(socket, initiate); err != nil {
+		return nil, err
+	}
+	ready, err := readCommand(socket, readyName, minReadySize, minReadySize+maxMetadata)
+	if err != nil {
+		return nil, err
+	}
+	if c.metadata, err = c.in.nonces.open(nil, ready, forReady, &session); err != nil {
+		return nil, fmt.Errorf("READY: %w", err)
+	}
+	return c, nil
+}
+
+// sayHello sends HELLO and returns what the WELCOME holds.
+func (c *Conn) sayHello(serverKey, transient auth.Key) (serverTransient auth.Key, cookie []byte, _ error) {
+	key, err := agree(serverKey, transient)
+	if err != nil {
+		return auth.Key{}, nil, err
+	}
+	public := transient.Public()
+	hello := slices.Concat([]byte(helloName+version), make([]byte, paddingSize), public[:])
+	if hello, err = c.out.nonces.seal(hello, make([]byte, signatureSize), forHello, &key); err != nil {
+		return auth.Key{}, nil, err
+	}
+	if err := writeCommand(c.Conn, hello); err != nil {
+		return auth.Key{}, nil, err
+	}
+	welcome, err := readCommand(c.Conn, welcomeName, welcomeSize, welcomeSize)
+	if err != nil {
+		return auth.Key{}, nil, err
+	}
+	plain, ok := openRandom(welcome, forWelcome, &key)
+	if !ok {
+		return auth.Key{}, nil, fmt.Errorf("%w: WELCOME is not from the owner of the server key", ErrInvalid)
+	}
+	return auth.Key(plain[:keySize]), plain[keySize:], nil
+}

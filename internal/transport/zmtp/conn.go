@@ -1,0 +1,233 @@
+package zmtp
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/transport/curve"
+)
+
+const (
+	// maxControlBacklog is how far a peer may fall behind on what Send queues for it.
+	maxControlBacklog = 8 << 20
+	lingerTimeout     = time.Second
+)
+
+// ErrBacklog means that a peer has stopped reading.
+var ErrBacklog = errors.New("the peer does not read what it is sent")
+
+// Conn is one ZMTP connection. One goroutine reads it, and any number write. Writing never blocks:
+// what the socket does not take at once waits in the connection's outbox.
+type Conn struct {
+	socket     net.Conn    // below any cipher, so closing it never blocks
+	curve      *curve.Conn // set once a CURVE peer has shown its key
+	peer       SocketType
+	takesPings bool // the peer has announced ZMTP 3.1
+	version2   bool
+	member     bool
+	spoken     bool // the peer has sent a message
+	caller     *auth.Caller
+	in         inbox
+	out        outbox
+	inPool     *memory.Pool    // for what is read
+	beats      *heartbeats     // set by answerPings
+	life       context.Context // ends when the connection is closed
+	end        context.CancelFunc
+}
+
+func newConn(socket net.Conn, budget *budget) *Conn {
+	c := &Conn{socket: socket, caller: auth.Anyone()}
+	c.life, c.end = context.WithCancel(context.Background())
+	direct := newDirectIO(socket)
+	c.in.init(c, direct, budget)
+	c.out.init(c, direct, budget)
+	return c
+}
+
+// Within runs step, and closes the connection if ctx ends first.
+func (c *Conn) Within(ctx context.Context, step func() error) error {
+	stop := context.AfterFunc(ctx, c.interrupt)
+	err := step()
+	if !stop() {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// Peer returns the socket type of the other end.
+func (c *Conn) Peer() SocketType { return c.peer }
+
+// Caller returns who has dialled a connection that was accepted.
+func (c *Conn) Caller() *auth.Caller { return c.caller }
+
+// RemoteAddr returns the address of the other end.
+func (c *Conn) RemoteAddr() string { return c.socket.RemoteAddr().String() }
+
+// Closed is closed once the connection is.
+func (c *Conn) Closed() <-chan struct{} { return c.life.Done() }
+
+// Close discards what is not yet written, and waits for the writer. It may be called many times.
+func (c *Conn) Close() {
+	c.interrupt()
+	c.out.stop()
+}
+
+func (c *Conn) interrupt() {
+	c.end()
+	_ = c.socket.Close() // it is closed already, or nothing can be done about it
+}
+
+// Linger lets the peer read our last words, which an early close could destroy with a reset. It
+// waits a second at most, and only the reading goroutine may call it.
+func (c *Conn) Linger() {
+	ctx, cancel := context.WithTimeout(context.Background(), lingerTimeout)
+	defer cancel()
+	// Every outcome means the same here: the connection is over.
+	_ = c.Within(ctx, func() error {
+		if err := c.EndWrites(ctx); err != nil {
+			return err
+		}
+		_, err := io.Copy(io.Discard, c.socket)
+		return err
+	})
+}
+
+// EndWrites empties the outbox, then tells the peer that nothing more will come.
+func (c *Conn) EndWrites(ctx context.Context) error {
+	if err := c.AwaitPending(ctx, 0); err != nil {
+		return err
+	}
+	if err := c.out.endCipher(); err != nil {
+		return err
+	}
+	if err := c.AwaitPending(ctx, 0); err != nil {
+		return err
+	}
+	if half, ok := c.socket.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return nil
+}
+
+// SetReadDeadline bounds the reads that follow, and one in progress. The zero time lifts the bound.
+func (c *Conn) SetReadDeadline(t time.Time) {
+	_ = c.socket.SetReadDeadline(t) // fails only on a closed socket, which the next read reports
+}
+
+// Send queues one message. It closes a connection whose peer is far behind.
+func (c *Conn) Send(frames ...[]byte) error {
+	if c.Pending() > maxControlBacklog {
+		c.interrupt()
+		return ErrBacklog
+	}
+	return c.Write(AppendMessage(nil, frames...))
+}
+
+// SubscribeToAll makes a PUB or XPUB peer start sending. It does nothing to other peers.
+func (c *Conn) SubscribeToAll() error {
+	if c.peer != Pub && c.peer != XPub {
+		return nil
+	}
+	return c.Send([]byte{subscribe})
+}
+
+// Receive returns the frames of the next message, which may take limit bytes on the wire. They are
+// valid until the next read. Commands are dealt with on the way, and a subscription command is
+// returned in its older form, as a message.
+func (c *Conn) Receive(limit int) ([][]byte, error) {
+	var layout Layout
+	for {
+		b, err := c.next(&layout, limit)
+		if err != nil {
+			return nil, err
+		}
+		if !layout.Command {
+			probe := c.isProbe(&layout)
+			c.spoken = true
+			if probe {
+				continue
+			}
+			return layout.frames(b), nil
+		}
+		subscription, err := c.HandleCommand(layout.Frame(b, 0))
+		if err != nil {
+			return nil, err
+		}
+		if subscription != nil {
+			return [][]byte{subscription}, nil
+		}
+	}
+}
+
+// isProbe recognises the empty frame with which ZMQ_PROBE_ROUTER opens a connection. It is no request,
+// and an answer to it would be taken for the answer to the next.
+func (c *Conn) isProbe(message *Layout) bool {
+	return !c.spoken && message.Frames == 1 && message.FrameSize(0) == 0 && slices.Contains(Requesters, c.peer)
+}
+
+// HandleCommand answers a PING, turns SUBSCRIBE and CANCEL into their form as messages, and ignores
+// other commands, as the protocol asks.
+func (c *Conn) HandleCommand(frame []byte) (subscription []byte, err error) {
+	const ttlSize, maxContext = 2, 16
+	name, body, err := splitCommand(frame)
+	switch {
+	case err != nil:
+		return nil, err
+	case name == "SUBSCRIBE":
+		return append([]byte{subscribe}, body...), nil
+	case name == "CANCEL":
+		return append([]byte{unsubscribe}, body...), nil
+	case name == "PING" && len(body) >= ttlSize:
+		if c.beats != nil {
+			c.beats.pinged.Store(true)
+		}
+		c.pong(body[ttlSize:min(len(body), ttlSize+maxContext)])
+	}
+	return nil, nil
+}
+
+// next consumes one message or command, and returns the buffer that layout refers to.
+func (c *Conn) next(layout *Layout, limit int) ([]byte, error) {
+	for {
+		complete, err := c.Scan(layout, limit)
+		if err != nil {
+			return nil, err
+		}
+		if complete {
+			b := c.Buffered()
+			c.Consume(layout.Size)
+			return b, nil
+		}
+		if err := c.Fill(layout.Size); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (c *Conn) peek(n int) ([]byte, error) {
+	for len(c.Buffered()) < n {
+		if err := c.Fill(n); err != nil {
+			return nil, err
+		}
+	}
+	return c.Buffered(), nil
+}
+
+// IsHangUp reports whether err only says that one side has closed the connection.
+func IsHangUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) || errors.Is(err, context.Canceled) ||
+		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+func isRefusal(err error) bool { return errors.Is(err, bsonproto.ErrRefused) }
+
+func isTimeout(err error) bool { return errors.Is(err, os.ErrDeadlineExceeded) }

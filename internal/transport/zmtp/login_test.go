@@ -1,0 +1,158 @@
+package zmtp
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/security/auth"
+)
+
+func expectRefusal(t *testing.T, err error, text string) {
+	t.Helper()
+	if !errors.Is(err, bsonproto.ErrRefused) || !strings.Contains(err.Error(), text) {
+		t.Fatalf("got %v, want a refusal that says %q", err, text)
+	}
+}
+
+func TestASecuredPortKnowsItsCallers(t *testing.T) {
+	t.Parallel()
+	s := newSecuredServer(t, DefaultLimits())
+	l := s.start(t, s.whoAmI(auth.Publish, "orders"))
+	user, err := dialAs(t, s.ann(), l)
+	must(t, err)
+	expectAnswer(t, user, "ann")
+	host, err := dialAs(t, s.Dialer(), l)
+	must(t, err)
+	expectAnswer(t, host, "host a")
+	stock, err := s.dialCurve(t, s.annsKey, l)
+	must(t, err)
+	expectAnswer(t, stock, "ann")
+}
+
+func TestADialIsRefusedWithTheReason(t *testing.T) {
+	t.Parallel()
+	s, open := newSecuredServer(t, DefaultLimits()), newTestServer(DefaultLimits())
+	login := s.start(t, s.whoAmI(auth.Login, ""))
+	byType := s.whoAmI(auth.Login, "orders")
+	byType.NeedOf = func(SocketType) auth.Need { return auth.Observe }
+	as := func(user, secret string) Dialer { return Dialer{Credentials: s.gate.UserCredentials(user, secret)} }
+	for _, test := range []struct {
+		dialer Dialer
+		port   *Listener
+		want   string
+	}{
+		{Dialer{Member: true}, login, "this cluster is secured: give credentials"},
+		{as("ann", annsSecret+"!"), login, "wrong user or secret"},
+		{as(annsSecret, "ann"), login, "wrong user or secret"},
+		{as("", ""), login, "give credentials"},
+		{s.ann(), s.start(t, s.whoAmI(auth.Publish, "bills")), `lacks the right to publish on the queue "bills"`},
+		{s.ann(), s.start(t, byType), "lacks the right to observe"},
+		{s.ann(), s.start(t, s.echo()), "only a host"},
+		{as("ann", strings.Repeat("x", 256)), login, "longer than 255"},
+	} {
+		_, err := dialAs(t, test.dialer, test.port)
+		expectRefusal(t, err, test.want)
+	}
+	_, foreign := dialAs(t, Dialer{Credentials: newGate(t).HostCredentials()}, login)
+	_, unsecured := dialAs(t, s.ann(), open.start(t, open.echo()))
+	for _, err := range []error{foreign, unsecured} {
+		if !errors.Is(err, ErrUntrusted) || errors.Is(err, bsonproto.ErrRefused) {
+			t.Errorf("got %v, want a server that is not trusted", err)
+		}
+	}
+	if _, err := s.dialCurve(t, auth.NewSecretKey(), login); err == nil || !strings.Contains(err.Error(), `"400"`) {
+		t.Errorf("an unknown key got %v", err)
+	}
+	s.awaitLog(t, "no user has this CURVE key")
+	const refusedByTheServer = 8
+	eventually(t, "the refusals to be counted", func() bool { return s.Counts().Refused == refusedByTheServer && s.Counts().Open == 0 })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if strings.Contains(s.logged.String(), annsSecret) {
+		t.Errorf("the log holds a secret:\n%s", s.logged.String())
+	}
+}
+
+func TestNothingLogsInInTheClear(t *testing.T) {
+	t.Parallel()
+	s := newSecuredServer(t, DefaultLimits())
+	l := s.start(t, s.whoAmI(auth.Login, ""))
+
+	plain := connect(t, l)
+	plain.send(greeting3("\x01", "PLAIN"))
+	if got := plain.rest(); strings.Contains(got, "PLAIN") || !strings.Contains(got, "CURVE") || !strings.Contains(got, "ERROR") {
+		t.Errorf("PLAIN in the clear got %q", got)
+	}
+	old := connect(t, l)
+	old.send(signature + "\x01\x03\x00\x00")
+	if got := old.rest(); got != signature+"\x03" {
+		t.Errorf("ZMTP 2.0 got %q", got)
+	}
+	s.awaitLog(t, "ZMTP 2.0 cannot be")
+}
+
+func TestTLSPeersThatDoNotFitAreTurnedAway(t *testing.T) {
+	t.Parallel()
+	s := newSecuredServer(t, DefaultLimits())
+	l := s.start(t, s.whoAmI(auth.Login, ""))
+	foreign := newGate(t).HostCredentials().TLS().Certificates
+	for _, test := range []struct {
+		change     func(*tls.Config)
+		send, want string
+	}{
+		{func(c *tls.Config) { c.MinVersion, c.MaxVersion = tls.VersionTLS12, tls.VersionTLS12 }, "", "unsupported versions"},
+		{func(c *tls.Config) { c.Certificates = foreign }, greeting3("\x01", "NULL") + ready("REQ"), "not a certificate of this cluster"},
+		{func(*tls.Config) {}, greeting3("\x01", "CURVE"), "the security mechanism is PLAIN"},
+		{func(*tls.Config) {}, greeting3("\x01", "PLAIN") + rawFrame(4, "\x05HELLO\x03ann\x40short"), "HELLO is not a user and a secret"},
+		{func(*tls.Config) {}, greeting3("\x01", "PLAIN") + ready("REQ"), "another command in place of HELLO"},
+		{func(*tls.Config) {}, annsSecret, "does not speak ZMTP inside TLS"},
+	} {
+		config := s.ann().Credentials.TLS()
+		test.change(config)
+		peer := tls.Client(net.Conn(connect(t, l).TCPConn), config)
+		_, _ = io.WriteString(peer, test.send) // the log tells how far it came
+		if got, _ := io.ReadAll(peer); strings.Contains(string(got), "READY") {
+			t.Errorf("admitted in place of %q", test.want)
+		}
+		s.awaitLog(t, test.want)
+	}
+}
+
+func TestAHostThatKnowsNoUsersYetRefusesNobodyForGood(t *testing.T) {
+	t.Parallel()
+	s := securedServer{testServer: newTestServer(DefaultLimits())}
+	s.Secure(newGate(t))
+	if _, err := dialAs(t, s.ann(), s.start(t, s.whoAmI(auth.Login, ""))); !IsHangUp(err) {
+		t.Errorf("got %v, want a hang-up", err)
+	}
+}
+
+func TestOnlyAHostPassesTheSoftLimit(t *testing.T) {
+	t.Parallel()
+	limits := DefaultLimits()
+	limits.Connections = 0
+	s := newSecuredServer(t, limits)
+	l := s.start(t, s.whoAmI(auth.Login, ""))
+	user, err := dialAs(t, Dialer{Member: true, Credentials: s.ann().Credentials}, l)
+	must(t, err)
+	expectAnswer(t, user, "busy")
+	host, err := dialAs(t, s.Dialer(), l)
+	must(t, err)
+	expectAnswer(t, host, "host a")
+}
+
+func TestRemovingAUserClosesItsConnections(t *testing.T) {
+	onBothCiphers(t, func(t *testing.T, s securedServer, accepted, dialled *Conn) {
+		must(t, accepted.WriteShared(AppendMessage(nil, make([]byte, 12<<20)))) // a blocked writer must not delay it
+		s.gate.SetUsers(2, []auth.User{s.gate.FirstAdmin()})
+		eventually(t, "the close", func() bool { return accepted.life.Err() != nil })
+		if _, err := dialled.Receive(16 << 20); err == nil || isTimeout(err) {
+			t.Errorf("the removed user's read ended with %v", err)
+		}
+	})
+}

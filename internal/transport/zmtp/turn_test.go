@@ -1,0 +1,59 @@
+package zmtp
+
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+	"testing"
+
+	"github.com/roq-go/roq/internal/security/auth"
+)
+
+// deaf is a socket on which a TLS client gets no further than its ClientHello.
+type deaf struct{ net.Conn }
+
+func (deaf) Read([]byte) (int, error) { return 0, errors.ErrUnsupported }
+
+func TestPeersThatFallSilentHoldNoTurn(t *testing.T) {
+	t.Parallel()
+	s := newSecuredServer(t, DefaultLimits())
+	s.lanes.clients = newLane(1)
+	l := s.start(t, s.whoAmI(auth.Login, ""))
+	openings := []string{"", "\x16\x03\x01", greeting3("\x01", "CURVE") + "\x04\xc8\x05HELLO"}
+	for _, opening := range openings {
+		connect(t, l).send(opening)
+	}
+	p := connect(t, l)
+	if err := tls.Client(deaf{p}, s.ann().Credentials.TLS()).Handshake(); !errors.Is(err, errors.ErrUnsupported) {
+		t.Fatal(err)
+	}
+	p.expect("\x16")
+
+	c, err := dialAs(t, s.ann(), l)
+	must(t, err)
+	expectAnswer(t, c, "ann")
+	if open := s.Counts().Open; open != int64(len(openings))+2 {
+		t.Errorf("%d connections are open: the login had to outwait the silent ones", open)
+	}
+}
+
+func TestHostsGetInWhileClientsWaitForTheirTurn(t *testing.T) {
+	t.Parallel()
+	s := newSecuredServer(t, DefaultLimits())
+	s.lanes.clients = newLane(1)
+	must(t, s.lanes.clients.slots.Acquire(t.Context(), 1))
+	l := s.start(t, s.whoAmI(auth.Login, ""))
+
+	host, err := dialAs(t, s.Dialer(), l)
+	must(t, err)
+	expectAnswer(t, host, "host a")
+	if _, err := dialAs(t, s.ann(), l); err == nil || isRefusal(err) {
+		t.Fatalf("a client without a turn got %v, want an error that it would retry", err)
+	}
+	eventually(t, "it to count as busy", func() bool { return s.Counts().Busy == 1 })
+
+	s.lanes.clients.slots.Release(1)
+	user, err := dialAs(t, s.ann(), l)
+	must(t, err)
+	expectAnswer(t, user, "ann")
+}

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Paths are from the root of the checkout.
+const (
+	moduleDir = "test/bench"
+	// workDir holds the programs and their data. The system's temporary directory is often in memory.
+	workDir = ".tools/bench"
+)
+
+func buildGoPrograms(ctx context.Context) error {
+	if _, err := os.Stat(moduleDir); err != nil {
+		return fmt.Errorf("run \"make bench\" at the root of the checkout: %w", err)
+	}
+	into, err := filepath.Abs(workDir)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(os.Stderr, "building roqd and its peers into", workDir)
+	if err := compile(ctx, "go", "build", "-o", into+"/", "./cmd/roqd"); err != nil {
+		return err
+	}
+	return compile(ctx, "go", "-C", moduleDir, "build", "-buildvcs=false", "-o", into+"/", "./relay", "github.com/nats-io/nats-server/v2")
+}
+
+func buildProxy(ctx context.Context) error {
+	err := compile(ctx, "cc", "-O2", "-o", filepath.Join(workDir, "zmqproxy"), filepath.Join(moduleDir, "testdata/zmqproxy.c"), "-lzmq")
+	if err != nil {
+		return fmt.Errorf("install a C compiler and libzmq's headers (on Debian: gcc libc6-dev libzmq3-dev): %w", err)
+	}
+	return nil
+}
+
+func compile(ctx context.Context, compiler string, args ...string) error {
+	cmd := exec.CommandContext(ctx, compiler, args...)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%v: %w\n%s", cmd, err, out)
+	}
+	return nil
+}
+
+// inMemory reports whether dir is known to be where an fsync costs nothing.
+func inMemory(dir string) bool {
+	var fs unix.Statfs_t
+	return unix.Statfs(dir, &fs) == nil && fs.Type == unix.TMPFS_MAGIC
+}

@@ -1,0 +1,140 @@
+package surface
+
+import (
+	"fmt"
+	"go/importer"
+	"go/token"
+	"go/types"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/roq-go/roq/"
+
+func TestSurfaceOfGo(t *testing.T) {
+	t.Parallel()
+	var lines []string
+	for _, pkg := range load(t, publicPackages(t)...) {
+		lines = append(lines, describePackage(pkg)...)
+	}
+	Check(t, "go", lines)
+}
+
+// publicPackages walks the tree itself, so that "go test" sees what its cached result depends on.
+func publicPackages(t *testing.T) (paths []string) {
+	t.Helper()
+	must(t, fs.WalkDir(os.DirFS(moduleRoot(t)), ".", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && path != "." && (entry.Name() == "internal" || path == "test" || entry.Name() == "testdata" || entry.Name()[0] == '.'):
+			return fs.SkipDir
+		case strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") && !strings.HasPrefix(path, "cmd/"):
+			paths = append(paths, module+filepath.Dir(path))
+		}
+		return nil
+	}))
+	return sorted(paths)
+}
+
+// load reads the packages' types from what the compiler has left in the build cache.
+func load(t *testing.T, paths ...string) (packages []*types.Package) {
+	t.Helper()
+	list := exec.CommandContext(t.Context(), "go", slices.Concat([]string{"list", "-export", "-f", "{{.ImportPath}} {{.Export}}"}, paths)...)
+	list.Stderr = t.Output()
+	out, err := list.Output()
+	must(t, err)
+	for line := range strings.Lines(string(out)) {
+		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
+		open := func(string) (io.ReadCloser, error) { return os.Open(file) }
+		pkg, err := importer.ForCompiler(token.NewFileSet(), "gc", open).Import(path)
+		must(t, err)
+		packages = append(packages, pkg)
+	}
+	return packages
+}
+
+func describePackage(pkg *types.Package) (lines []string) {
+	for _, name := range pkg.Scope().Names() {
+		if !token.IsExported(name) {
+			continue
+		}
+		full := strings.TrimPrefix(pkg.Path(), module) + "." + name
+		switch object := pkg.Scope().Lookup(name).(type) {
+		case *types.Const:
+			lines = append(lines, fmt.Sprintf("%s const %s = %s", full, typeName(object.Type()), object.Val().ExactString()))
+		case *types.Var:
+			lines = append(lines, full+" var "+typeName(object.Type()))
+		case *types.Func:
+			lines = append(lines, full+" "+typeName(object.Type()))
+		case *types.TypeName:
+			lines = slices.Concat(lines, describeType(full, object.Type()), describeMethods(full, object.Type()))
+		}
+	}
+	return lines
+}
+
+func describeType(name string, t types.Type) []string {
+	switch underlying := t.Underlying().(type) {
+	case *types.Struct:
+		lines := []string{name + " type struct"}
+		for i := range underlying.NumFields() {
+			field, role := underlying.Field(i), "field"
+			if field.Embedded() {
+				role = "embedded"
+			}
+			if field.Exported() {
+				lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s.%s %s %s %s", name, field.Name(), role, typeName(field.Type()), underlying.Tag(i))))
+			}
+		}
+		return lines
+	case *types.Interface:
+		var methods []string // all on one line, since one more breaks those who implement it
+		for method := range underlying.Methods() {
+			if method.Exported() {
+				methods = append(methods, method.Name()+" "+typeName(method.Type()))
+			}
+		}
+		return []string{name + " type interface{" + strings.Join(methods, "; ") + "}"}
+	default:
+		return []string{name + " type " + typeName(underlying)}
+	}
+}
+
+func describeMethods(name string, t types.Type) (lines []string) {
+	onValue := types.NewMethodSet(t)
+	for selection := range types.NewMethodSet(types.NewPointer(t)).Methods() {
+		method, role := selection.Obj(), "method"
+		if onValue.Lookup(method.Pkg(), method.Name()) == nil {
+			role = "pointer method"
+		}
+		if method.Exported() {
+			lines = append(lines, fmt.Sprintf("%s.%s %s %s", name, method.Name(), role, typeName(method.Type())))
+		}
+	}
+	return lines
+}
+
+func typeName(t types.Type) string { return types.TypeString(unnamed(t), (*types.Package).Name) }
+
+// unnamed drops the names of a function's parameters and results, which no caller depends on.
+func unnamed(t types.Type) types.Type {
+	signature, ok := t.(*types.Signature)
+	if !ok || signature.TypeParams().Len() > 0 {
+		return t
+	}
+	strip := func(tuple *types.Tuple) *types.Tuple {
+		var bare []*types.Var
+		for v := range tuple.Variables() {
+			bare = append(bare, types.NewParam(token.NoPos, nil, "", unnamed(v.Type())))
+		}
+		return types.NewTuple(bare...)
+	}
+	return types.NewSignatureType(nil, nil, nil, strip(signature.Params()), strip(signature.Results()), signature.Variadic())
+}

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/security/auth"
+)
+
+// checkHealth says why the cluster could not yet afford to lose a disk, or returns nil.
+func (c *cluster) checkHealth(ctx context.Context) error {
+	if err := c.checkHosts(ctx); err != nil {
+		return err
+	}
+	q, err := c.client.Queue(ctx, queueName)
+	if err != nil {
+		return err
+	}
+	if q.Health != bsonproto.HealthOK {
+		return fmt.Errorf("the queue is %s: %s", q.Health, q.Reason)
+	}
+	for _, x := range q.Exchanges {
+		voteless := func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting }
+		if len(x.Replicas) != q.Storage.Replicas || slices.ContainsFunc(x.Replicas, voteless) {
+			return fmt.Errorf("the Exchange %d should have %d voting replicas, and has %v", x.ID, q.Storage.Replicas, x.Replicas)
+		}
+	}
+	// Until the GCM notices, a replica on a wiped disk is still listed as voting.
+	_, err = c.replicaDirs()
+	return err
+}
+
+func (c *cluster) checkHosts(ctx context.Context) error {
+	for _, h := range c.hosts {
+		if err := errors.Join(h.checkAlive(), c.checkReady(ctx, h)); err != nil {
+			return err
+		}
+	}
+	// Each is asked, since only one that has lost its log knows so at once.
+	for _, gcm := range c.gcms {
+		if err := c.checkGCM(ctx, gcm); err != nil {
+			return fmt.Errorf("the GCM %s: %w", gcm, err)
+		}
+	}
+	return nil
+}
+
+func (c *cluster) checkReady(ctx context.Context, h *host) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+h.name+":5080/readyz", nil)
+	if err != nil {
+		return err
+	}
+	direct := http.Transport{DisableKeepAlives: true, TLSClientConfig: (*auth.Credentials)(c.admin).TLS()}
+	reply, err := direct.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s is not ready: %s", h.name, reply.Status)
+	}
+	return nil
+}
+
+func (c *cluster) checkGCM(ctx context.Context, address string) error {
+	asker, err := client.ConnectAs(ctx, address, c.admin)
+	if err != nil {
+		return err
+	}
+	defer asker.Close()
+	members, err := asker.GCMs(ctx)
+	if err != nil {
+		return err
+	}
+	roles := map[string]int{}
+	for _, m := range members {
+		roles[m.Role]++
+	}
+	if len(members) != gcmCount || roles["leader"] != 1 || roles["voter"] != gcmCount-1 {
+		return fmt.Errorf("its members are %v", members)
+	}
+	hosts, err := asker.Hosts(ctx)
+	if err != nil {
+		return err
+	}
+	hosts = slices.DeleteFunc(hosts, func(h bsonproto.Host) bool { return h.State != bsonproto.HostUp })
+	if len(hosts) != hostCount {
+		return fmt.Errorf("%d hosts are up", len(hosts))
+	}
+	return nil
+}
