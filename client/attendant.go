@@ -5,16 +5,16 @@ import (
 	"sync"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 // attendant keeps a connection to the leader of each of a durable queue's Exchanges.
 type attendant struct {
 	// tracker is run by the attendant's owner, and changed is the one of its bells that is for the attendant.
 	tracker *tracker
-	changed wake.Bell
+	changed notify.Signal
 	hello   wire.Hello
 	// serve uses a connection until that fails.
 	serve func(bsonproto.Exchange, *zmtp.Conn, wire.Welcome) error

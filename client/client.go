@@ -20,6 +20,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -39,7 +40,7 @@ const maxRemembered = 2048
 // Client is a handle on one cluster. It is safe for concurrent use, and a program needs only one.
 type Client struct {
 	gcms   *gcmconn.GCMs
-	dialer zmtp.Dialer
+	dialer wire.Dialer
 	// memory is nil except in the clients that roqd itself runs.
 	memory *memory.Budget
 	// ctx ends at Close, with [ErrClosed] as its cause.
@@ -67,14 +68,30 @@ func Connect(ctx context.Context, gcms string) (*Client, error) {
 
 // ConnectAs is [Connect] for a secured cluster. With nil credentials it is the same as Connect.
 func ConnectAs(ctx context.Context, gcms string, credentials *Credentials) (*Client, error) {
-	addrs, err := address.ParseGCMs(gcms, address.LookupPort)
+	return Config{GCMs: gcms, Credentials: credentials}.Connect(ctx)
+}
+
+// Config says how to reach a cluster.
+type Config struct {
+	// GCMs is a comma-separated list of HOST or HOST:LOOKUP_PORT.
+	GCMs string
+	// Credentials are for a secured cluster.
+	Credentials *Credentials
+	// Dial, if set, opens every connection in place of TCP, as through a tunnel.
+	Dial func(ctx context.Context, addr string) (net.Conn, error)
+}
+
+// Connect is the function [Connect], with all settings.
+func (config Config) Connect(ctx context.Context) (*Client, error) {
+	addrs, err := address.ParseGCMs(config.GCMs, address.LookupPort)
 	if err != nil {
 		return nil, err
 	}
 	budget := memory.BudgetOf(ctx)
+	dialer := wire.Dialer{Socket: config.Dial, Credentials: (*auth.Credentials)(config.Credentials), Memory: budget.Pool(memory.GatewaySubscribe)}
 	c := &Client{
-		gcms:    gcmconn.NewGCMs(addrs, (*auth.Credentials)(credentials)),
-		dialer:  zmtp.Dialer{Credentials: (*auth.Credentials)(credentials), Memory: budget.Pool(memory.GatewaySubscribe)},
+		gcms:    gcmconn.NewGCMs(addrs, dialer),
+		dialer:  dialer,
 		memory:  budget,
 		closers: map[*func() error]struct{}{},
 		queues:  map[string]bsonproto.Queue{},

@@ -9,13 +9,13 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/address"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // scriptedLookup is a lookup port that answers every request for a queue with the latest reply set.
 type scriptedLookup struct {
-	*zmtp.Listener
+	*server.Listener
 	reply atomic.Pointer[bsonproto.QueueReply]
 }
 
@@ -24,7 +24,7 @@ func connectToScript(t *testing.T) (*Client, *scriptedLookup) {
 	gcm := &scriptedLookup{}
 	gcm.reply.Store(&bsonproto.QueueReply{})
 	answer := func(context.Context, []byte) []byte { return bsonproto.Marshal(gcm.reply.Load()) }
-	server := zmtp.NewServer(zmtp.DefaultLimits(), slog.New(slog.DiscardHandler))
+	server := server.New(server.DefaultLimits(), slog.New(slog.DiscardHandler))
 	var err error
 	if gcm.Listener, err = server.Listen("127.0.0.1:0", server.Answering("lookup", answer, nil, nil)); err != nil {
 		t.Fatal(err)

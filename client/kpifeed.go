@@ -81,7 +81,7 @@ func (c *Client) openMonitorFeed(ctx context.Context, queue bsonproto.Queue) (fe
 	case queue.Monitor == "":
 		return nil, errors.New("its Monitor has not started yet")
 	}
-	return gcmconn.OpenFeed(ctx, queue.Monitor, c.dialer.Credentials)
+	return gcmconn.OpenFeed(ctx, queue.Monitor, c.dialer)
 }
 
 func (f *kpiFeed) Next(context.Context) ([][]byte, error) { return f.feed.Next(f.moved) }

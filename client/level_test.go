@@ -17,7 +17,7 @@ func TestAnUnknownOptionIsRefused(t *testing.T) {
 	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
 	q := describe(t, c)
 	for option, value := range map[string]string{"from": "yesterday", "colour": "green"} {
-		conn, err := zmtp.Dialer{}.Dial(t.Context(), address.OfHost(q.Host), zmtp.Dealer)
+		conn, err := wire.Dialer{}.Dial(t.Context(), address.OfHost(q.Host), zmtp.Dealer)
 		must(t, err)
 		defer conn.Close()
 		var welcome wire.Welcome

@@ -10,8 +10,8 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 // merger joins the streams of a queue's Exchanges into one line of deliveries. A stream has passed
@@ -36,7 +36,7 @@ type merger struct {
 	repeats repeatFilter
 
 	mu      sync.Mutex
-	changed wake.Cond
+	changed notify.Cond
 	streams map[int64]*stream // by epoch; one that has ended is removed
 	// lastEpoch is the highest that has been dealt with. One up to it without a stream is gone.
 	lastEpoch int64

@@ -39,7 +39,7 @@ func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
 			credentials, err := auth.LoadCredentials(cluster.AddUser("other", bsonproto.Rights{Publish: []string{queue}}).Path)
 			must(t, err)
 			q := describe(t, c)
-			conn, _, err := wire.Open(ctx, zmtp.Dialer{Credentials: credentials}, q.Host,
+			conn, _, err := wire.Open(ctx, wire.Dialer{Credentials: credentials}, q.Host,
 				wire.Hello{Service: wire.Publish, Queue: q.ID, Epoch: q.Exchanges[0].Epoch, Client: id, Next: 1000})
 			must(t, err)
 			defer conn.Close()
@@ -71,7 +71,7 @@ func TestAUserCannotTakeAnotherOnesResults(t *testing.T) {
 	frame, err := c.Call(ctx, queue, nil, nil)
 	must(t, err)
 	hello := wire.Hello{Service: wire.Results, Queue: q.ID, Epoch: q.Exchanges[0].Epoch, Client: strings.Split(string(frame), ":")[1]}
-	if conn, _, err := wire.Open(ctx, zmtp.Dialer{Credentials: credentials}, q.Host, hello); err == nil {
+	if conn, _, err := wire.Open(ctx, wire.Dialer{Credentials: credentials}, q.Host, hello); err == nil {
 		defer conn.Close()
 		t.Error("another user was let in under the caller's ID")
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 // ErrTooLarge means that a message is over a limit, and was not taken.
@@ -66,14 +66,14 @@ type Publisher struct {
 	config  PublisherConfig
 	id      []byte
 	tracker *tracker
-	work    wake.Bell // wakes the sender
+	work    notify.Signal // wakes the sender
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 	untrack func()
 	route   route // the sender's own
 
 	mu       sync.Mutex
-	changed  wake.Cond
+	changed  notify.Cond
 	backlog  backlog
 	trail    trail
 	meter    meter
@@ -105,7 +105,7 @@ func (c *Client) PublisherWith(ctx context.Context, config PublisherConfig) (*Pu
 		return nil, err
 	}
 	p := &Publisher{
-		config: config, id: []byte(id), tracker: t, work: wake.NewBell(),
+		config: config, id: []byte(id), tracker: t, work: notify.NewSignal(),
 		backlog: backlog{next: 1, window: window, pool: c.memory.Pool(memory.GatewayPublish)}, meter: meter{opened: time.Now()}, awaited: map[int64]error{},
 		flushing: map[int64]int64{},
 	}
@@ -200,7 +200,7 @@ func (p *Publisher) add(ctx context.Context, key, id, payload []byte) error {
 		return p.closed
 	}
 	if p.backlog.add(key, id, payload) {
-		p.work.Ring()
+		p.work.Notify()
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -183,7 +184,7 @@ func TestCompressedMessagesArriveWhole(t *testing.T) {
 	described, err := c.Queue(t.Context(), queue)
 	must(t, err)
 	sub := subscribe(t, c, client.SubscriberConfig{}).sub
-	plain, err := zmtp.Dialer{}.Dial(t.Context(), described.Exchanges[0].Back, zmtp.Sub)
+	plain, err := wire.Dialer{}.Dial(t.Context(), described.Exchanges[0].Back, zmtp.Sub)
 	must(t, err)
 	defer plain.Close()
 	plain.SetReadDeadline(time.Now().Add(time.Minute))

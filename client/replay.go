@@ -171,7 +171,7 @@ func (s *stream) waitOutFence(ctx context.Context, positions []wire.Position) {
 	defer m.mu.Unlock()
 	for _, at := range positions {
 		if at.Epoch > m.lastEpoch {
-			m.tracker.doubt.Ring()
+			m.tracker.doubt.Notify()
 		}
 		if m.changed.Until(ctx, &m.mu, func() bool { return s.hasPassed(at) }) != nil {
 			return

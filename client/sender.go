@@ -288,5 +288,5 @@ func (p *Publisher) settle(l *link, h wire.Header) {
 		p.trail.note(wire.Position{Epoch: l.exchange.Epoch, Offset: h.Offset})
 	}
 	p.changed.Broadcast()
-	p.work.Ring()
+	p.work.Notify()
 }

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 func TestOnlyATransientExchangeCanPutOffTheDeliveryTimeout(t *testing.T) {
@@ -14,7 +14,7 @@ func TestOnlyATransientExchangeCanPutOffTheDeliveryTimeout(t *testing.T) {
 	for _, durable := range []bool{false, true} {
 		p := &Publisher{
 			config: PublisherConfig{DeliveryTimeout: time.Minute}, tracker: &tracker{durable: durable},
-			work: wake.NewBell(), backlog: backlog{next: 1, window: window}, meter: meter{opened: time.Now()},
+			work: notify.NewSignal(), backlog: backlog{next: 1, window: window}, meter: meter{opened: time.Now()},
 		}
 		p.meter.reach(time.Now(), 1, 1)
 		p.backlog.add([]byte("k"), nil, nil)

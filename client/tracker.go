@@ -12,10 +12,10 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client/internal/gcmconn"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 // openTimeout bounds the opening of a publisher or subscriber. It outlasts a failover.
@@ -28,9 +28,9 @@ type tracker struct {
 	service wire.Service
 	id      string
 	durable bool
-	changed wake.Bell
-	echo    wake.Bell // rung with changed, for the calls that share a publisher's tracker
-	doubt   wake.Bell // rung when the GCM should be asked
+	changed notify.Signal
+	echo    notify.Signal // rung with changed, for the calls that share a publisher's tracker
+	doubt   notify.Signal // rung when the GCM should be asked
 
 	mu      sync.Mutex
 	news    news
@@ -86,7 +86,7 @@ func (c *Client) newTracker(ctx context.Context, name string, service wire.Servi
 	}
 	return &tracker{
 		client: c, service: service, id: id, durable: queue.Storage != nil,
-		changed: wake.NewBell(), echo: wake.NewBell(), doubt: wake.NewBell(), news: news{queue: queue}, hangUp: func() {},
+		changed: notify.NewSignal(), echo: notify.NewSignal(), doubt: notify.NewSignal(), news: news{queue: queue}, hangUp: func() {},
 	}, nil
 }
 
@@ -179,13 +179,13 @@ func (t *tracker) followMonitor(ctx context.Context) {
 		t.mu.Unlock()
 
 		if !known.queue.Running { // so it has no Monitor, until a lookup says otherwise
-			t.doubt.Ring()
+			t.doubt.Notify()
 			<-attempt.Done()
 			retry.Reset()
 			continue
 		}
 		// A frozen host accepts a connection and then says nothing, so do not wait for the dial to fail.
-		slow := time.AfterFunc(250*time.Millisecond, t.doubt.Ring)
+		slow := time.AfterFunc(250*time.Millisecond, t.doubt.Notify)
 		c, welcome, err := t.client.open(attempt, known.queue.Host, zmtp.HandshakeTimeout,
 			wire.Hello{Service: t.service, Queue: known.queue.ID, Client: t.id, Epoch: known.assigned})
 		slow.Stop()
@@ -198,7 +198,7 @@ func (t *tracker) followMonitor(ctx context.Context) {
 			retry.Reset()
 			t.listen(attempt, c, welcome, known.assigned)
 		}
-		t.doubt.Ring()
+		t.doubt.Notify()
 		retry.Wait(attempt)
 		hangUp()
 	}
@@ -223,7 +223,7 @@ func (t *tracker) listen(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome
 			t.client.remember(*notice.Queue)
 		}
 		if notice.Unsure {
-			t.doubt.Ring()
+			t.doubt.Notify()
 		}
 		if notice.Queue != nil || notice.Assigned != 0 { // a bare pulse wakes nobody
 			t.take(notice)
@@ -249,8 +249,8 @@ func (t *tracker) update(change func(*news)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	change(&t.news)
-	t.changed.Ring()
-	t.echo.Ring()
+	t.changed.Notify()
+	t.echo.Notify()
 }
 
 func (t *tracker) end(cause error) {

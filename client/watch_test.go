@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/address"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func bsonFrames(docs ...any) (frames [][]byte) {
@@ -21,10 +21,10 @@ func bsonFrames(docs ...any) (frames [][]byte) {
 }
 
 // broadcastKPIs starts a port that sends messages to each subscriber, and has gcm point at it.
-func broadcastKPIs(t *testing.T, gcm *scriptedLookup, messages ...[][]byte) *zmtp.Listener {
+func broadcastKPIs(t *testing.T, gcm *scriptedLookup, messages ...[][]byte) *server.Listener {
 	t.Helper()
-	broadcast := &zmtp.Broadcast{Latest: func() [][][]byte { return messages }}
-	listener, err := zmtp.NewServer(zmtp.DefaultLimits(), slog.New(slog.DiscardHandler)).Listen("127.0.0.1:0", broadcast.Service("KPI"))
+	broadcast := &server.Broadcast{Latest: func() [][][]byte { return messages }}
+	listener, err := server.New(server.DefaultLimits(), slog.New(slog.DiscardHandler)).Listen("127.0.0.1:0", broadcast.Service("KPI"))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 const (
@@ -49,11 +49,11 @@ type worker struct {
 	window    *memory.Window // nil except in the gateway
 	// alive ends when the worker fails or has finished. It is the handlers' context.
 	alive   context.Context
-	unsent  wake.Bell
+	unsent  notify.Signal
 	running sync.WaitGroup
 
 	mu       sync.Mutex
-	changed  wake.Cond // of connections, and of anything while stopping
+	changed  notify.Cond // of connections, and of anything while stopping
 	slots    slots
 	sources  map[int64]*source // by epoch
 	pool     pool
@@ -118,7 +118,7 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handle jobH
 	}
 	w := &worker{
 		config: config, group: group, handle: handle, values: sharedValues{notify: config.OnValues},
-		window: memory.WindowOf(ctx), unsent: wake.NewBell(), slots: slots{free: config.Concurrency}, sources: map[int64]*source{},
+		window: memory.WindowOf(ctx), unsent: notify.NewSignal(), slots: slots{free: config.Concurrency}, sources: map[int64]*source{},
 	}
 	w.pool.roused.L = &w.mu
 	w.attendant = attendant{
@@ -174,7 +174,7 @@ func (w *worker) work(ctx context.Context) error {
 func (w *worker) stop() {
 	w.mu.Lock()
 	w.stopping = true
-	w.unsent.Ring()
+	w.unsent.Notify()
 	_ = w.changed.Until(w.alive, &w.mu, w.slots.idle) // if the worker fails instead, nothing below waits
 	w.mu.Unlock()
 	w.await(w.alive, farewellTimeout, func() bool {

@@ -68,7 +68,7 @@ func (w *worker) run(r *runner) {
 			w.awaitOverrun(err)
 		}
 		w.slots.finish()
-		w.unsent.Ring()
+		w.unsent.Notify()
 	}
 	w.mu.Unlock()
 }
@@ -78,7 +78,7 @@ func (w *worker) awaitOverrun(err error) {
 	if overrun, ok := errors.AsType[*wire.Overrun](err); ok {
 		w.mu.Unlock()
 		defer w.mu.Lock()
-		w.unsent.Ring()
+		w.unsent.Notify()
 		select {
 		case <-overrun.Over:
 		case <-w.alive.Done():

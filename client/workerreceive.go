@@ -47,7 +47,7 @@ func (w *worker) attach(epoch int64, c *zmtp.Conn) *source {
 	s.conn, s.told = c, -1
 	w.extendRunning() // which claims those of an earlier connection
 	w.changed.Broadcast()
-	w.unsent.Ring()
+	w.unsent.Notify()
 	return s
 }
 
@@ -57,13 +57,13 @@ func (w *worker) detach(epoch int64, s *source) {
 	s.conn, s.ended, s.requests = nil, false, nil
 	w.slots.lose(epoch)
 	w.changed.Broadcast()
-	w.unsent.Ring()
+	w.unsent.Notify()
 }
 
 // note deals with a frame that is not a job.
 func (w *worker) note(epoch int64, h wire.Header, body []byte) error {
 	if h.Kind == wire.Values {
-		defer w.unsent.Ring()
+		defer w.unsent.Notify()
 		return w.values.update(body)
 	}
 	w.mu.Lock()
@@ -76,7 +76,7 @@ func (w *worker) note(epoch int64, h wire.Header, body []byte) error {
 	default:
 		return h.Kind.Unexpected()
 	}
-	w.unsent.Ring()
+	w.unsent.Notify()
 	return nil
 }
 

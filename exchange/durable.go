@@ -9,7 +9,6 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/stored"
-	"github.com/roq-go/roq/internal/hosting"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -20,7 +19,7 @@ import (
 func (x *Exchange) openReplica() (err error) {
 	member := *x.config.Replica
 	member.Changed = func() {
-		x.news.Ring()
+		x.news.Notify()
 		x.config.Replica.Changed()
 	}
 	x.paused.enter() // until the first update
@@ -28,7 +27,7 @@ func (x *Exchange) openReplica() (err error) {
 	return err
 }
 
-func (x *Exchange) updateReplica(d hosting.Desired) {
+func (x *Exchange) updateReplica(d Desired) {
 	x.workers.share(d.Values)
 	x.store.SetMembers(d.Revision, d.Members)
 	x.store.Prefer(d.Leader)

@@ -17,14 +17,15 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/stored"
-	"github.com/roq-go/roq/internal/hosting"
+	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 const (
@@ -62,8 +63,10 @@ type Config struct {
 	// DiskFault says why the disk should take no more messages, or returns nil. It must be cheap.
 	DiskFault func() error
 	// Hurry ends when the process can wait no longer for a stopping Exchange's subscribers.
-	Hurry  context.Context
-	Server *zmtp.Server
+	Hurry context.Context
+	// Clock stamps what is stored.
+	Clock  clock.Wall
+	Server *server.Server
 	Log    *slog.Logger
 }
 
@@ -72,10 +75,10 @@ type Exchange struct {
 	config Config
 	store  *stored.Store // nil for a transient queue
 	router *router
-	news   wake.Bell
+	news   notify.Signal
 
 	binding sync.Mutex
-	ports   zmtp.Listeners
+	ports   server.Listeners
 	// draining is entered when the present ports are about to close, and drained is set by drainPlain.
 	draining stage
 	drained  bool
@@ -112,7 +115,7 @@ func (s stage) reached() bool { return s.Err() != nil }
 // New binds the plain ports, and opens a durable Exchange's log. The caller must call Run.
 func New(config Config) (_ *Exchange, err error) {
 	x := &Exchange{
-		config: config, news: wake.NewBell(),
+		config: config, news: notify.NewSignal(),
 		opened: newStage(), retiring: newStage(), stopping: newStage(), stopped: newStage(), paused: newStage(),
 	}
 	x.router = newRouter(config.Server.Limits().Message, x.news)
@@ -147,7 +150,7 @@ func (x *Exchange) Bind(ports int) (err error) {
 	queue := x.config.Queue
 	leave := x.config.Server.Answering("Exchange leave", x.answerLeave, refuseLeave, refuseLeave(nil))
 	leave.Need, leave.Queue = auth.Publish, queue
-	x.ports, err = x.config.Server.ListenAll(map[string]zmtp.Service{
+	x.ports, err = x.config.Server.ListenAll(map[string]server.Service{
 		at(cluster.FrontPort): {Name: "Exchange front", Peers: zmtp.Publishers, Need: auth.Publish, Queue: queue, Serve: serveFront},
 		at(cluster.BackPort):  {Name: "Exchange back", Peers: zmtp.Subscribers, Need: auth.Subscribe, Queue: queue, Serve: x.servePlainSubscriber},
 		at(cluster.LeavePort): leave,
@@ -196,7 +199,7 @@ func (x *Exchange) deliverTheRest() {
 
 // Update tells the Exchange what is asked of it. It answers with a report, for a Monitor that may
 // have missed the last.
-func (x *Exchange) Update(desired hosting.Desired) {
+func (x *Exchange) Update(desired Desired) {
 	x.level.Store(int64(desired.Level))
 	if x.store != nil {
 		if desired.Leader != x.config.Replica.Member {
@@ -206,7 +209,7 @@ func (x *Exchange) Update(desired hosting.Desired) {
 	} else if desired.Retiring {
 		x.retiring.enter()
 	}
-	x.news.Ring()
+	x.news.Notify()
 }
 
 // awaitRetirement returns once a retiring Exchange's publishers have left, or have had long enough to.
@@ -227,7 +230,7 @@ func (x *Exchange) awaitRetirement(ctx context.Context) {
 
 func (x *Exchange) open() {
 	x.opened.enter()
-	x.news.Ring()
+	x.news.Notify()
 }
 
 // StopAccepting frees the plain ports at once, and turns publishers away. Run does the rest.

@@ -13,6 +13,7 @@ import (
 	"github.com/roq-go/roq/exchange/internal/stored"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -29,10 +30,10 @@ func publisherID(c *zmtp.Conn, hello wire.Hello) (stored.PublisherID, error) {
 	if err != nil || id == 0 || len(hello.Client) > 16 || len(hello.Fences) > wire.MaxFences {
 		return stored.PublisherID{}, fmt.Errorf("a publisher needs an ID of 16 hexadecimal digits, and at most %d fences", wire.MaxFences)
 	}
-	if !c.Caller().IsUser() {
+	if !server.Caller(c).IsUser() {
 		return stored.PublisherID{Claimed: id, Owned: id}, nil
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%016x%s", id, c.Caller().Name()))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%016x%s", id, server.Caller(c).Name()))
 	return stored.PublisherID{Claimed: id, Owned: binary.BigEndian.Uint64(sum[:]) | 1}, nil
 }
 

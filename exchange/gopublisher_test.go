@@ -12,7 +12,7 @@ import (
 // goPublisher connects the one Go publisher of a test, perhaps not for the first time.
 func (r *rig) goPublisher() (*zmtp.Conn, wire.Welcome) {
 	r.t.Helper()
-	c, welcome, err := wire.Open(r.t.Context(), zmtp.Dialer{}, address.Join(loopback, r.goPort),
+	c, welcome, err := wire.Open(r.t.Context(), wire.Dialer{}, address.Join(loopback, r.goPort),
 		wire.Hello{Service: wire.Publish, Client: "00000000000000ab"})
 	must(r.t, err)
 	return r.own(c), welcome

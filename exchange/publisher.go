@@ -37,14 +37,14 @@ func (r *router) join(p *publisher) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.publishers[p] = struct{}{}
-	r.news.Ring()
+	r.news.Notify()
 }
 
 func (r *router) name(p *publisher, name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	p.name = name
-	r.news.Ring()
+	r.news.Notify()
 }
 
 // joinGo adds a Go publisher, and puts its fences into the stream ahead of its messages.
@@ -69,7 +69,7 @@ func (r *router) joinGo(id stored.PublisherID, hello wire.Hello) (*publisher, wi
 		}
 		r.settleAll()
 	}
-	r.news.Ring()
+	r.news.Notify()
 	return p, wire.Welcome{Known: known, MaxPayload: r.maxPayload, Subscribers: len(r.subscribers)}
 }
 
@@ -95,7 +95,7 @@ func (r *router) leave(p *publisher, goodbye bool) {
 		r.settleAll() // subscribers that wait at its fence elsewhere need to hear this offset
 	}
 	r.left.Broadcast()
-	r.news.Ring()
+	r.news.Notify()
 }
 
 // announceLeaving reports whether a plain publisher of this name is here, or has just been.
@@ -108,7 +108,7 @@ func (r *router) announceLeaving(name string) bool {
 			p.leaving, known = true, true
 		}
 	}
-	r.news.Ring()
+	r.news.Notify()
 	return known
 }
 

@@ -189,12 +189,12 @@ func (r *router) countReader(s *subscriber) (leave func()) {
 	defer r.mu.Unlock()
 	s.reads = true
 	r.subscribers[s] = struct{}{}
-	r.news.Ring()
+	r.news.Notify()
 	return func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.subscribers, s)
-		r.news.Ring()
+		r.news.Notify()
 	}
 }
 

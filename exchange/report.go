@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/cluster"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 const (
@@ -32,7 +32,7 @@ func (x *Exchange) report(ctx context.Context) {
 	var last cluster.Report
 	var lastAt time.Time
 	var full string
-	beat := time.NewTimer(wake.OnBeat(0))
+	beat := time.NewTimer(clock.UntilTick(0))
 	defer beat.Stop()
 	for asked := true; ; {
 		report := x.router.describe(&m)
@@ -56,7 +56,7 @@ func (x *Exchange) report(ctx context.Context) {
 				full = x.store.Full()
 				x.config.Replica.Changed()
 			}
-			beat.Reset(wake.OnBeat(0))
+			beat.Reset(clock.UntilTick(0))
 		case <-ctx.Done():
 			return
 		}

@@ -11,9 +11,9 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange"
-	"github.com/roq-go/roq/internal/hosting"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -39,12 +39,12 @@ func start(t testing.TB) *rig {
 	t.Helper()
 	r := &rig{t: t, ports: testkit.NodeOptions(t).PlainPorts.First}
 	r.report.Store(new(cluster.Report))
-	limits, log := zmtp.DefaultLimits(), slog.New(slog.DiscardHandler)
+	limits, log := server.DefaultLimits(), slog.New(slog.DiscardHandler)
 	limits.Message = maxPayload
-	server := zmtp.NewServer(limits, log)
+	srv := server.New(limits, log)
 	var err error
 	r.exchange, err = exchange.New(exchange.Config{
-		QueueID: "q", ID: 1, Epoch: 1, Listen: loopback, Ports: r.ports, Server: server, Log: log,
+		QueueID: "q", ID: 1, Epoch: 1, Listen: loopback, Ports: r.ports, Server: srv, Log: log,
 		Report: func(report cluster.Report) { r.report.Store(&report) },
 	})
 	must(t, err)
@@ -56,7 +56,7 @@ func start(t testing.TB) *rig {
 	})
 	t.Cleanup(running.Wait)
 
-	host, err := server.Listen(address.Join(loopback, 0), zmtp.Service{Name: "host", Peers: zmtp.Requesters, Serve: r.dispatch})
+	host, err := srv.Listen(address.Join(loopback, 0), server.Service{Name: "host", Peers: zmtp.Requesters, Serve: r.dispatch})
 	must(t, err)
 	host.Start()
 	t.Cleanup(host.Close)
@@ -75,7 +75,7 @@ func (r *rig) dispatch(_ context.Context, c *zmtp.Conn) error {
 func (r *rig) await(what string, cond func(bsonproto.ExchangeStats) bool) {
 	r.t.Helper()
 	testkit.Eventually(r.t, what, func() bool {
-		r.exchange.Update(hosting.Desired{}) // for a report now
+		r.exchange.Update(exchange.Desired{}) // for a report now
 		return cond(r.report.Load().Stats)
 	})
 }
@@ -88,7 +88,7 @@ func (r *rig) own(c *zmtp.Conn) *zmtp.Conn {
 
 func (r *rig) dial(port int, as zmtp.SocketType) *zmtp.Conn {
 	r.t.Helper()
-	c, err := zmtp.Dialer{}.Dial(r.t.Context(), address.Join(loopback, r.ports+port), as)
+	c, err := wire.Dialer{}.Dial(r.t.Context(), address.Join(loopback, r.ports+port), as)
 	must(r.t, err)
 	return r.own(c)
 }

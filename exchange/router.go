@@ -9,9 +9,9 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 var errEnded = fmt.Errorf("the Exchange has stopped: %w", context.Canceled)
@@ -19,7 +19,7 @@ var errEnded = fmt.Errorf("the Exchange has stopped: %w", context.Canceled)
 // router gives messages their order. Its one lock is taken once per chunk, and held across the
 // writes, which never block: all subscribers see the same order, and an offset means one thing.
 type router struct {
-	news wake.Bell // rung when a client comes or goes
+	news notify.Signal // rung when a client comes or goes
 
 	mu sync.Mutex
 	collector
@@ -30,13 +30,13 @@ type router struct {
 	senders     map[uint64]*sender
 	fences      fenceSet // all that publishers have brought
 	departed    recentNames
-	left        wake.Cond
+	left        notify.Cond
 	ended       bool
 	parts       [][]byte
 	head        []byte
 }
 
-func newRouter(maxPayload int, news wake.Bell) *router {
+func newRouter(maxPayload int, news notify.Signal) *router {
 	return &router{
 		news:        news,
 		collector:   collector{maxPayload: maxPayload},

@@ -2,12 +2,10 @@ package exchange
 
 import (
 	"time"
-
-	"github.com/roq-go/roq/internal/hosting"
 )
 
 // Status returns the figures as they are now.
-func (x *Exchange) Status() (status hosting.Status) {
+func (x *Exchange) Status() (status Status) {
 	if x.store != nil {
 		status.Replica, status.End, status.Groups = x.store.Status(), x.store.End(), x.store.GroupStats()
 		status.Full = x.store.Full()

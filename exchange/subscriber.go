@@ -156,7 +156,7 @@ func (r *router) attach(s *subscriber, greet func(offset int64) error) error {
 	if r.ended {
 		s.end(r.offset())
 	}
-	r.news.Ring()
+	r.news.Notify()
 	return nil
 }
 
@@ -168,7 +168,7 @@ func (r *router) detach(s *subscriber) {
 		r.prefixes.Remove(prefix, s)
 	}
 	delete(r.subscribers, s)
-	r.news.Ring()
+	r.news.Notify()
 }
 
 func (r *router) resubscribe(s *subscriber, prefix string, change zmtp.Change) {

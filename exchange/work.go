@@ -13,6 +13,7 @@ import (
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/stored"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -186,7 +187,7 @@ func listDead(ctx context.Context, c *zmtp.Conn, d *stored.Dispatcher) (count in
 // serveCaller sends the outcomes of one client's calls.
 func (x *Exchange) serveCaller(c *zmtp.Conn, hello wire.Hello) error {
 	accept := func() error { return wire.Accept(c, wire.Welcome{MaxPayload: x.router.maxPayload}) }
-	leave, err := x.store.AwaitOutcomes(hello.Client, c.Caller().Name(), accept, func(o jobs.Outcome) {
+	leave, err := x.store.AwaitOutcomes(hello.Client, server.Caller(c).Name(), accept, func(o jobs.Outcome) {
 		h := wire.Header{Kind: wire.Result}
 		h.Seq, _ = strconv.ParseInt(o.Caller[strings.LastIndexByte(o.Caller, ':')+1:], 10, 64) // no call has number 0
 		if o.Dead {

@@ -10,6 +10,7 @@ import (
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -19,7 +20,7 @@ func (g *GCM) serveAdmin(ctx context.Context, c *zmtp.Conn) error {
 		if err != nil {
 			return err
 		}
-		if err := g.reply(ctx, adminPort, c.Caller(), r); err != nil {
+		if err := g.reply(ctx, adminPort, server.Caller(c), r); err != nil {
 			return err
 		}
 	}

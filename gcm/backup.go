@@ -11,6 +11,7 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/storage/datadir"
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 // restoreShift turns the seconds of the clock into more revisions than a GCM can make in them.
@@ -28,7 +29,7 @@ func (g *GCM) backUp(ctx context.Context, _ bsonproto.Header) (any, error) {
 // can have reached, so that hosts and clients take it for the newer.
 func (g *GCM) readBackup() (*cluster.State, error) {
 	path, s := g.config.Restore, new(cluster.State)
-	content, err := datadir.ReadChecked(path)
+	content, err := datadir.ReadChecked(vfs.OS(), path)
 	if damage, ok := errors.AsType[*datadir.DamageError](err); ok {
 		return nil, fmt.Errorf("--restore %s: %s; give a whole file from 'roqctl gcm backup'", path, damage.Why)
 	}

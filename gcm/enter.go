@@ -44,7 +44,7 @@ type joinReply struct {
 
 // prepare opens or founds whatever needs no word from another GCM.
 func (g *GCM) prepare() (err error) {
-	exists := datadir.HoldsGCM(g.config.Dir.Path())
+	exists := datadir.HoldsGCM(g.config.Dir.FS(), g.config.Dir.Path())
 	if exists {
 		err = g.resume()
 		exists = g.standing().Member != 0 || g.config.Dir.Cluster() != "" // else its making was cut short

@@ -19,15 +19,17 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/planner"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/server"
+	"github.com/roq-go/roq/internal/server/hostport"
 	"github.com/roq-go/roq/internal/storage/datadir"
 	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/internal/transport/address"
-	"github.com/roq-go/roq/internal/transport/mesh"
 	"github.com/roq-go/roq/internal/transport/zmtp"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 var errRemoved = errors.New("this GCM was removed from its group")
@@ -53,9 +55,11 @@ type Config struct {
 	RebuildAfter time.Duration
 	// These are required. They stay the caller's, and must outlast [GCM.Run].
 	Dir       *datadir.Dir
-	Server    *zmtp.Server
-	Mesh      *mesh.Mesh
+	Server    *server.Server
+	Mesh      *hostport.Port
 	Transport *replica.Transport
+	// Clock stamps what is stored.
+	Clock clock.Wall
 	// Log defaults to [slog.Default].
 	Log *slog.Logger
 }
@@ -92,11 +96,11 @@ type GCM struct {
 	failure chan error
 	// ledAt is how long after the start a heartbeat last found the group with a leader.
 	ledAt        atomic.Int64
-	listeners    zmtp.Listeners
+	listeners    server.Listeners
 	topology     *topology
 	adminLatency *prometheus.HistogramVec
 	// reported wakes the controller, and regrouped whoever tends the membership.
-	reported, regrouped wake.Bell
+	reported, regrouped notify.Signal
 	// backup is the State to found a group with, until there is one.
 	backup *cluster.State
 	// former is the member that was last given up as damaged.
@@ -115,8 +119,8 @@ type GCM struct {
 	sessions    map[string]*session // by host ID
 	inHand      int                 // requests that are being answered
 	stopping    bool
-	committed   wake.Cond // state has changed
-	changed     wake.Cond // anything under mu has, or the group's status
+	committed   notify.Cond // state has changed
+	changed     notify.Cond // anything under mu has, or the group's status
 
 	seat      seat
 	group     *replica.Group
@@ -148,8 +152,8 @@ func New(config Config) (*GCM, error) {
 		adminLatency: newAdminLatency(),
 		eventCounts:  map[bsonproto.EventKind]int{},
 		failure:      make(chan error, 1),
-		reported:     wake.NewBell(),
-		regrouped:    wake.NewBell(),
+		reported:     notify.NewSignal(),
+		regrouped:    notify.NewSignal(),
 		proposals:    map[int64]chan result{},
 		met:          map[int64]string{},
 		state:        new(cluster.State),
@@ -173,11 +177,11 @@ func (g *GCM) listen() error {
 	busy := refusal(bsonproto.Failf(bsonproto.ReasonBusy, "too busy: the GCM is at its connection limit, so ask again shortly"))
 	for _, p := range []struct {
 		number  *int
-		service zmtp.Service
+		service server.Service
 	}{
-		{&g.config.LookupPort, zmtp.Service{Name: "lookup", Peers: zmtp.Requesters, Need: auth.Login, Serve: g.serveLookup, Busy: busy}},
-		{&g.config.AdminPort, zmtp.Service{Name: "admin", Peers: zmtp.Requesters, Need: auth.Login, Serve: g.serveAdmin, Busy: busy}},
-		{&g.config.TopologyPort, zmtp.Service{Name: "topology", Peers: zmtp.Subscribers, Need: auth.Observe, Queue: auth.WholeCluster, Serve: g.serveTopology}},
+		{&g.config.LookupPort, server.Service{Name: "lookup", Peers: zmtp.Requesters, Need: auth.Login, Serve: g.serveLookup, Busy: busy}},
+		{&g.config.AdminPort, server.Service{Name: "admin", Peers: zmtp.Requesters, Need: auth.Login, Serve: g.serveAdmin, Busy: busy}},
+		{&g.config.TopologyPort, server.Service{Name: "topology", Peers: zmtp.Subscribers, Need: auth.Observe, Queue: auth.WholeCluster, Serve: g.serveTopology}},
 	} {
 		l, err := g.config.Server.Listen(address.Join(g.config.Listen, *p.number), p.service)
 		if err != nil {

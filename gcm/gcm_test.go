@@ -15,6 +15,7 @@ import (
 	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -285,9 +286,9 @@ func TestTopologyIsRepeated(t *testing.T) {
 
 func TestTooBusy(t *testing.T) {
 	t.Parallel()
-	config, limits := newConfig(t), zmtp.DefaultLimits()
+	config, limits := newConfig(t), server.DefaultLimits()
 	limits.Connections = 1
-	config.Server = zmtp.NewServer(limits, config.Log)
+	config.Server = server.New(limits, config.Log)
 	r := start(t, config)
 	r.text("1007,q").is("")
 	r.do(create, "q").fails(bsonproto.ReasonBusy, "too busy")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/datadir"
 	"github.com/roq-go/roq/internal/storage/replica"
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 // standing is this member's place in its group at one moment.
@@ -97,7 +97,7 @@ func (g *GCM) reopen() error {
 
 // create makes the directory of a new member. With a first State, that founds a group of one.
 func (g *GCM) create(s seat, clusterID string, first *cluster.State) error {
-	if err := datadir.MakeDirs(g.path(directory)); err != nil {
+	if err := vfs.MkdirAll(g.config.Dir.FS(), g.path(directory)); err != nil {
 		return err
 	}
 	config := g.groupConfig(s)
@@ -108,7 +108,7 @@ func (g *GCM) create(s seat, clusterID string, first *cluster.State) error {
 	}
 	group, err := replica.Open(config)
 	if err != nil {
-		return errors.Join(err, os.RemoveAll(g.path(directory)))
+		return errors.Join(err, vfs.RemoveAll(g.config.Dir.FS(), g.path(directory)))
 	}
 	g.adopt(group)
 	if err := g.saveSeat(s); err != nil {
@@ -120,12 +120,12 @@ func (g *GCM) create(s seat, clusterID string, first *cluster.State) error {
 func (g *GCM) groupConfig(s seat) replica.Config {
 	return replica.Config{
 		Group: s.Group, Member: uint64(s.Member), Dir: g.path(directory, logDirectory),
-		Storage:  commitlog.Options{SegmentBytes: trimEvery / 4, TailBytes: 128 << 10, Spare: g.config.Dir.Spare(), Vital: true, Repairable: g.repairs},
+		Storage:  commitlog.Options{FS: g.config.Dir.FS(), SegmentBytes: trimEvery / 4, TailBytes: 128 << 10, Spare: g.config.Dir.Spare(), Vital: true, Repairable: g.repairs},
 		Repaired: g.recordRepair,
 		Machine:  &machine{gcm: g, state: new(cluster.State)}, Transport: g.config.Transport, Locate: g.locate, Forward: true,
 		Changed: func() {
 			g.update(func() {})
-			g.regrouped.Ring()
+			g.regrouped.Notify()
 		},
 		Log: g.config.Log.With("group", "gcm"),
 	}

@@ -3,7 +3,6 @@ package gcm
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
@@ -36,7 +35,7 @@ func (g *GCM) startNow(ctx context.Context, queue string, group *bsonproto.Group
 	if err != nil || slices.ContainsFunc(q.Groups, func(old bsonproto.Group) bool { return old.Name == group.Name }) {
 		return err
 	}
-	group.FromMicros, group.Starts = time.Now().UnixMicro(), make([]bsonproto.End, len(q.Exchanges))
+	group.FromMicros, group.Starts = g.config.Clock.Now().UnixMicro(), make([]bsonproto.End, len(q.Exchanges))
 	if err := g.requireLevel(ctx, level.Needed(group)); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 	"github.com/roq-go/roq/internal/version"
 )
@@ -20,7 +21,7 @@ func (g *GCM) serveLookup(ctx context.Context, c *zmtp.Conn) error {
 		if register, ok := g.asRegister(c, r); ok {
 			return g.serveHost(ctx, c, r, register)
 		}
-		if err := g.reply(ctx, lookupPort, c.Caller(), r); err != nil {
+		if err := g.reply(ctx, lookupPort, server.Caller(c), r); err != nil {
 			return err
 		}
 	}
@@ -30,7 +31,7 @@ func (g *GCM) serveLookup(ctx context.Context, c *zmtp.Conn) error {
 func (g *GCM) asRegister(c *zmtp.Conn, r zmtp.Request) (register cluster.Register, ok bool) {
 	ok = c.Peer() == zmtp.Dealer && len(r.Body) == 1 &&
 		bsonproto.Unmarshal(r.Body[0], &register) == nil && register.Cmd == cluster.CmdRegister &&
-		g.commands[register.Cmd].check(request{caller: c.Caller(), document: r.Body[0]}) == nil
+		g.commands[register.Cmd].check(request{caller: server.Caller(c), document: r.Body[0]}) == nil
 	return register, ok
 }
 

@@ -99,8 +99,8 @@ func (m *machine) Lead(lease replica.Lease) {
 			g.giveHostsAMoment()
 		}
 	})
-	g.reported.Ring()
-	g.regrouped.Ring()
+	g.reported.Notify()
+	g.regrouped.Notify()
 }
 
 // show makes next the State that the GCM answers from and broadcasts, if it is newer.
@@ -124,6 +124,6 @@ func (g *GCM) show(next *cluster.State) {
 		}
 	})
 	g.record(news)
-	g.reported.Ring() // one change may call for the next
-	g.regrouped.Ring()
+	g.reported.Notify() // one change may call for the next
+	g.regrouped.Notify()
 }

@@ -15,10 +15,12 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/server"
+	"github.com/roq-go/roq/internal/server/hostport"
 	"github.com/roq-go/roq/internal/storage/datadir"
 	"github.com/roq-go/roq/internal/storage/replica"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/transport/address"
-	"github.com/roq-go/roq/internal/transport/mesh"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -34,17 +36,17 @@ func must(t testing.TB, err error) {
 }
 
 func newConfig(t testing.TB) Config {
-	dir, err := datadir.Open(t.TempDir())
+	dir, err := datadir.Open(vfs.OS(), t.TempDir())
 	must(t, err)
 	t.Cleanup(func() { must(t, dir.Close()) })
 	log := slog.New(slog.DiscardHandler)
-	server := zmtp.NewServer(zmtp.DefaultLimits(), log)
-	port, err := mesh.Listen(mesh.Config{Listen: "127.0.0.1", Advertise: "127.0.0.1", Cluster: dir.Cluster, Level: dir.Level, Server: server, Log: log})
+	server := server.New(server.DefaultLimits(), log)
+	port, err := hostport.Listen(hostport.Config{Listen: "127.0.0.1", Advertise: "127.0.0.1", Cluster: dir.Cluster, Level: dir.Level, Server: server, Log: log})
 	must(t, err)
 	t.Cleanup(port.Close)
-	transport := replica.NewTransport(port.Name(), func(host string, body []byte) bool { return port.Send(host, mesh.Raft, body) }, log)
+	transport := replica.NewTransport(port.Name(), func(host string, body []byte) bool { return port.Send(host, hostport.Raft, body) }, log)
 	t.Cleanup(transport.Close)
-	port.Handle(mesh.Raft, transport.Receive)
+	port.Handle(hostport.Raft, transport.Receive)
 	port.Start()
 	return Config{Listen: "127.0.0.1", Dir: dir, Server: server, Mesh: port, Transport: transport, Log: log}
 }
@@ -72,7 +74,7 @@ func start(t testing.TB, config Config, tune ...func(*timing)) *rig {
 }
 
 func (r *rig) dial(port int, as zmtp.SocketType) *zmtp.Conn {
-	c, err := zmtp.Dialer{}.Dial(r.t.Context(), address.Join(r.config.Listen, port), as)
+	c, err := wire.Dialer{}.Dial(r.t.Context(), address.Join(r.config.Listen, port), as)
 	must(r.t, err)
 	r.t.Cleanup(c.Close)
 	c.SetReadDeadline(time.Now().Add(patience))

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/storage/datadir"
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 // The GCM's part of the data directory.
@@ -37,10 +37,10 @@ func (g *GCM) path(elements ...string) string {
 // loadSeat returns the zero seat if the directory was never finished.
 func (g *GCM) loadSeat() (s seat, err error) {
 	path := g.path(directory, seatFile)
-	content, err := datadir.ReadChecked(path)
+	content, err := datadir.ReadChecked(g.config.Dir.FS(), path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && g.config.Dir.Cluster() == "":
-		return s, os.RemoveAll(g.path(directory))
+		return s, vfs.RemoveAll(g.config.Dir.FS(), g.path(directory))
 	case errors.Is(err, fs.ErrNotExist):
 		return s, &datadir.DamageError{Path: path, Why: "it is missing"}
 	case err != nil:
@@ -53,7 +53,9 @@ func (g *GCM) loadSeat() (s seat, err error) {
 }
 
 func (g *GCM) saveSeat(s seat) error {
-	write := func() error { return datadir.WriteChecked(g.path(directory, seatFile), bsonproto.Marshal(s)) }
+	write := func() error {
+		return datadir.WriteChecked(g.config.Dir.FS(), g.path(directory, seatFile), bsonproto.Marshal(s))
+	}
 	if err := g.config.Dir.Spare().Write(write); err != nil {
 		return err
 	}
@@ -83,12 +85,12 @@ func (g *GCM) vacate() error {
 	if err := g.moveDirectory(removedDirectory); err != nil {
 		return err
 	}
-	return os.RemoveAll(g.path(removedDirectory))
+	return vfs.RemoveAll(g.config.Dir.FS(), g.path(removedDirectory))
 }
 
 func (g *GCM) moveDirectory(name string) error {
-	if err := os.RemoveAll(g.path(name)); err != nil {
+	if err := vfs.RemoveAll(g.config.Dir.FS(), g.path(name)); err != nil {
 		return err
 	}
-	return os.Rename(g.path(directory), g.path(name))
+	return g.config.Dir.FS().Rename(g.path(directory), g.path(name))
 }

@@ -46,7 +46,7 @@ func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request,
 	defer g.update(func() {
 		if g.sessions[s.host] == s {
 			delete(g.sessions, s.host)
-			g.reported.Ring()
+			g.reported.Notify()
 		}
 	})
 	if err := request.Reply(bsonproto.Marshal(bsonproto.Success())); err != nil {
@@ -124,7 +124,7 @@ func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
 		})
 		g.record(beat.Events)
 		if news { // a decision looks at every queue
-			g.reported.Ring()
+			g.reported.Notify()
 		}
 		if g.standing().Leader != 0 {
 			g.ledAt.Store(int64(time.Since(g.started)))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -19,7 +20,7 @@ const topologyPause = 20 * time.Millisecond
 // topology broadcasts the lists of queues and hosts.
 type topology struct {
 	watch     func() (*cluster.State, <-chan struct{})
-	broadcast zmtp.Broadcast
+	broadcast server.Broadcast
 	latest    atomic.Pointer[[][]byte]
 	watchers  atomic.Int64
 

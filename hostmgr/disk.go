@@ -6,20 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
 
-	diskusage "github.com/shirou/gopsutil/v4/disk"
-
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/datadir"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/units"
 )
 
@@ -45,14 +44,14 @@ type disk struct {
 
 func openDisk(dir *datadir.Dir, reserve int64) (*disk, error) {
 	d := &disk{dir: dir, reserve: reserve, saved: map[string]*cluster.Queue{}}
-	entries, err := os.ReadDir(filepath.Join(dir.Path(), queuesDir))
+	entries, err := dir.FS().List(filepath.Join(dir.Path(), queuesDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return d, nil
 	}
 	errs := []error{err}
-	for _, entry := range entries {
+	for id := range entries {
 		q := new(cluster.Queue)
-		data, err := os.ReadFile(filepath.Join(d.queuePath(entry.Name()), definitionFile))
+		data, err := vfs.ReadFile(dir.FS(), filepath.Join(d.queuePath(id), definitionFile))
 		if err == nil {
 			err = bsonproto.Unmarshal(data, q)
 		}
@@ -77,14 +76,8 @@ func (d *disk) save(q *cluster.Queue) error {
 	if old := d.saved[q.ID]; old != nil && old.Revision == q.Revision {
 		return nil
 	}
-	// No fsync: it is written again at every start, and only a restore reads it.
 	path := filepath.Join(d.queuePath(q.ID), definitionFile)
-	err := d.dir.Spare().Write(func() error {
-		if err := os.WriteFile(path+".new", bsonproto.Marshal(q), 0o600); err != nil {
-			return err
-		}
-		return os.Rename(path+".new", path)
-	})
+	err := d.dir.Spare().Write(func() error { return vfs.Replace(d.dir.FS(), path, bsonproto.Marshal(q)) })
 	if err != nil {
 		return err
 	}
@@ -109,31 +102,28 @@ func (d *disk) bury(t cluster.Tombstone) error {
 		return fmt.Errorf("a tombstone names the queue %q", t.Queue)
 	}
 	if t.Member != 0 {
-		if err := os.RemoveAll(d.replicaPath(t.Queue, t.Member)); err != nil {
+		if err := vfs.RemoveAll(d.dir.FS(), d.replicaPath(t.Queue, t.Member)); err != nil {
 			return err
 		}
-		if left, err := os.ReadDir(d.queuePath(t.Queue)); err != nil || slices.ContainsFunc(left, fs.DirEntry.IsDir) {
+		if left, err := d.dir.FS().List(d.queuePath(t.Queue)); err != nil || slices.Contains(slices.Collect(maps.Values(left)), vfs.IsDir) {
 			return nil //nolint:nilerr // the queue was never here
 		}
 	}
 	delete(d.saved, t.Queue)
-	return os.RemoveAll(d.queuePath(t.Queue))
+	return vfs.RemoveAll(d.dir.FS(), d.queuePath(t.Queue))
 }
 
 // markDamaged keeps a replica whose damage opening it would not show from ever voting again.
-func markDamaged(dir string, damage error) error {
-	file, err := os.OpenFile(filepath.Join(dir, damagedFile), os.O_CREATE|os.O_WRONLY|os.O_SYNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Fprint(file, damage)
-	return errors.Join(err, file.Close())
+func (d *disk) markDamaged(dir string, damage error) error {
+	return d.dir.Spare().Write(func() error { return vfs.Replace(d.dir.FS(), filepath.Join(dir, damagedFile), []byte(damage.Error())) })
 }
 
-func unmarkDamaged(dir string) error { return os.RemoveAll(filepath.Join(dir, damagedFile)) }
+func (d *disk) unmarkDamaged(dir string) error {
+	return vfs.RemoveAll(d.dir.FS(), filepath.Join(dir, damagedFile))
+}
 
-func checkMark(dir string) error {
-	why, err := os.ReadFile(filepath.Join(dir, damagedFile))
+func (d *disk) checkMark(dir string) error {
+	why, err := vfs.ReadFile(d.dir.FS(), filepath.Join(dir, damagedFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -143,13 +133,13 @@ func checkMark(dir string) error {
 // measure notes whether the disk is down to its reserve, which is kept for trimming and elections.
 func (d *disk) measure() {
 	var fault error
-	usage, err := diskusage.Usage(d.dir.Path())
+	_, free, err := d.dir.FS().Usage(d.dir.Path())
 	if err != nil {
 		fault = fmt.Errorf("cannot measure the disk of %s: %w", d.dir.Path(), err)
-		usage = &diskusage.UsageStat{Free: math.MaxInt64} // a follower finds out by writing
+		free = math.MaxInt64 // a follower finds out by writing
 	}
-	d.free.Store(int64(usage.Free))
-	if int64(usage.Free) < max(d.reserve, 1) {
+	d.free.Store(free)
+	if free < max(d.reserve, 1) {
 		fault = fmt.Errorf("the disk of %s is full: under %s is free (--disk-reserve)", d.dir.Path(), units.FormatSize(d.reserve))
 	}
 	d.full.Store(&fault)

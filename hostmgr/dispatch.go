@@ -7,7 +7,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/wire"
-	"github.com/roq-go/roq/internal/transport/mesh"
+	"github.com/roq-go/roq/internal/server/hostport"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -33,7 +33,7 @@ func (h *Host) dispatch(ctx context.Context, c *zmtp.Conn, hello wire.Hello) err
 	if p == nil {
 		return h.refuseAbsent(c)
 	}
-	if err := wire.Authorize(c, hello, p.queue); err != nil {
+	if err := hostport.Authorize(c, hello, p.queue); err != nil {
 		return err
 	}
 	return serve(p)
@@ -66,7 +66,7 @@ func (h *Host) sendReport(host string, report cluster.Report) {
 	if report.Load = h.status.currentLoad(); host == h.name {
 		h.takeReport(report)
 	} else {
-		h.config.Mesh.Send(host, mesh.Report, bsonproto.Marshal(report))
+		h.config.Mesh.Send(host, hostport.Report, bsonproto.Marshal(report))
 	}
 }
 
@@ -81,7 +81,7 @@ func (h *Host) sendOpen(host string, order cluster.OpenOrder) {
 	if host == h.name {
 		h.takeOpen(order)
 	} else {
-		h.config.Mesh.Send(host, mesh.Open, bsonproto.Marshal(order))
+		h.config.Mesh.Send(host, hostport.Open, bsonproto.Marshal(order))
 	}
 }
 

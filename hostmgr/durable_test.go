@@ -15,6 +15,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -124,7 +125,7 @@ func TestPlainSocketsUseADurableQueue(t *testing.T) {
 	store(t, c, "q", 2)
 	q, err := c.Queue(t.Context(), "q")
 	must(t, err)
-	sub, err := zmtp.Dialer{}.Dial(t.Context(), q.Exchanges[0].Back, zmtp.Sub)
+	sub, err := wire.Dialer{}.Dial(t.Context(), q.Exchanges[0].Back, zmtp.Sub)
 	must(t, err)
 	defer sub.Close()
 	must(t, sub.Send([]byte("\x01b")))
@@ -132,7 +133,7 @@ func TestPlainSocketsUseADurableQueue(t *testing.T) {
 		stats, err := c.Stats(t.Context(), "q")
 		return err == nil && stats.Subscribers == 1
 	})
-	push, err := zmtp.Dialer{}.Dial(t.Context(), q.Exchanges[0].Front, zmtp.Push)
+	push, err := wire.Dialer{}.Dial(t.Context(), q.Exchanges[0].Front, zmtp.Push)
 	must(t, err)
 	defer push.Close()
 	must(t, errors.Join(push.Send([]byte("a"), []byte("id"), []byte(numbered(2))), push.Send([]byte("b"), []byte(numbered(3)))))

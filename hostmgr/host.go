@@ -10,13 +10,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/server"
+	"github.com/roq-go/roq/internal/server/hostport"
 	"github.com/roq-go/roq/internal/storage/datadir"
 	"github.com/roq-go/roq/internal/storage/replica"
-	"github.com/roq-go/roq/internal/transport/mesh"
-	"github.com/roq-go/roq/internal/transport/zmtp"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 // deliveryGrace is how long a shutdown waits for subscribers to read what the Exchanges hold.
@@ -27,7 +28,7 @@ type Config struct {
 	// Listen is the address of the plain ports.
 	Listen string
 	// Mesh is the roqd's own port, and Transport carries Raft over it. Both must outlast [Host.Run].
-	Mesh      *mesh.Mesh
+	Mesh      *hostport.Port
 	Transport *replica.Transport
 	// LookupPort is where this roqd would run a GCM, and OnState, which must not block, is told each
 	// State so that it can.
@@ -43,9 +44,13 @@ type Config struct {
 	DropWhenSlow bool
 	// DiskReserve is the free space below which durable queues refuse messages.
 	DiskReserve int64
-	Dir         *datadir.Dir
-	Server      *zmtp.Server
-	Log         *slog.Logger
+	// Clock stamps what is stored.
+	Clock clock.Wall
+	// Load, if set, takes the place of measuring how busy the machine is.
+	Load   func() cluster.Load
+	Dir    *datadir.Dir
+	Server *server.Server
+	Log    *slog.Logger
 }
 
 // Host is one run of a host manager.
@@ -58,7 +63,7 @@ type Host struct {
 	// closing holds the stopped replicas that may still have their files open.
 	closing map[partKey]*part
 	gcms    sync.Map // the runs of the GCMs that have a session
-	desired wake.Bell
+	desired notify.Signal
 	hurry   context.Context // ends when a shutdown has waited long enough for subscribers
 	running sync.WaitGroup  // the goroutines of the parts
 
@@ -70,7 +75,7 @@ type Host struct {
 	parts    map[partKey]*part
 	sessions int // with GCMs
 	// changed is broadcast for any of these.
-	changed wake.Cond
+	changed notify.Cond
 }
 
 // New returns a host that has yet to run.
@@ -81,7 +86,7 @@ func New(config Config) *Host {
 		boot:    ident.New(),
 		name:    config.Mesh.Name(),
 		status:  newStatus(),
-		desired: wake.NewBell(),
+		desired: notify.NewSignal(),
 		state:   new(cluster.State),
 		closing: map[partKey]*part{},
 		parts:   map[partKey]*part{},
@@ -90,8 +95,8 @@ func New(config Config) *Host {
 	if h.disk, err = openDisk(config.Dir, config.DiskReserve); err != nil {
 		config.Log.Warn("cannot read a queue's saved definition, which only a restore would need", "cause", err)
 	}
-	config.Mesh.Handle(mesh.Report, decoding(h.takeReport))
-	config.Mesh.Handle(mesh.Open, decoding(h.takeOpen))
+	config.Mesh.Handle(hostport.Report, decoding(h.takeReport))
+	config.Mesh.Handle(hostport.Open, decoding(h.takeOpen))
 	config.Mesh.HandleClients(h.dispatch)
 	return h
 }
@@ -104,8 +109,12 @@ func (h *Host) Run(shutdown context.Context) error {
 	var hurry context.CancelFunc
 	h.hurry, hurry = context.WithCancel(context.WithoutCancel(ctx))
 	defer hurry()
-	meter := newLoadMeter(h.config.Log)
-	h.status.setLoad(meter.read(ctx, time.Now()))
+	load := h.config.Load
+	if load == nil {
+		meter := newLoadMeter(h.config.Log)
+		load = func() cluster.Load { return meter.read(ctx, time.Now()) }
+	}
+	h.status.setLoad(load())
 
 	var workers sync.WaitGroup
 	var refusal error
@@ -116,7 +125,11 @@ func (h *Host) Run(shutdown context.Context) error {
 	workers.Go(func() { h.watchDisk(ctx) })
 	workers.Go(func() { h.freeSpace(ctx) })
 	workers.Go(func() { h.scrub(ctx) })
-	workers.Go(func() { meter.run(ctx, h.status.setLoad) })
+	workers.Go(func() {
+		for clock.Sleep(ctx, clock.UntilTick(0)) == nil {
+			h.status.setLoad(load())
+		}
+	})
 	workers.Go(func() { h.reconcileUntil(ctx) })
 	select {
 	case <-shutdown.Done():
@@ -138,7 +151,7 @@ func (h *Host) offer(state *cluster.State) {
 	defer h.mu.Unlock()
 	if state.Revision > h.state.Revision {
 		h.state = state
-		h.desired.Ring()
+		h.desired.Notify()
 		h.changed.Broadcast()
 		if h.config.OnState != nil {
 			h.config.OnState(state)

@@ -16,7 +16,6 @@ import (
 	"github.com/shirou/gopsutil/v4/process"
 
 	"github.com/roq-go/roq/internal/protocol/cluster"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 // loadMeter measures how busy the host is. Where its cgroup has a limit, that is the use of the
@@ -38,17 +37,6 @@ type cpuReading struct{ busy, total, quota float64 }
 func newLoadMeter(log *slog.Logger) *loadMeter {
 	return &loadMeter{
 		log: log, self: process.Process{Pid: int32(os.Getpid())}, root: os.DirFS("/"), memoryLimit: memlimit.FromCgroup, began: time.Now(),
-	}
-}
-
-func (m *loadMeter) run(ctx context.Context, take func(cluster.Load)) {
-	for {
-		select {
-		case <-time.After(wake.OnBeat(0)):
-			take(m.read(ctx, time.Now()))
-		case <-ctx.Done():
-			return
-		}
 	}
 }
 

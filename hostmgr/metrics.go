@@ -3,19 +3,19 @@ package hostmgr
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/roq-go/roq/internal/hosting"
+	"github.com/roq-go/roq/exchange"
 	"github.com/roq-go/roq/internal/metric"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
 // queueCounters is one queue's Exchanges on this host, added up.
 type queueCounters struct {
-	hosting.Counters
+	exchange.Counters
 	exchanges int
 }
 
 // addTotals takes what must outlive an Exchange, so that the queue's counters never go down.
-func (q *queueCounters) addTotals(c hosting.Counters) {
+func (q *queueCounters) addTotals(c exchange.Counters) {
 	q.Traffic = q.Plus(c.Traffic)
 	q.Malformed += c.Malformed
 	q.Paced += c.Paced

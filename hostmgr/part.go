@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/exchange"
-	"github.com/roq-go/roq/internal/hosting"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/monitor"
@@ -78,6 +77,6 @@ func (p *part) update(state *cluster.State, d duty) {
 	if d.placement.Durable() {
 		p.updateReplica(state, d)
 	} else {
-		p.exchange.Update(hosting.Desired{Level: level.Of(state.Level), Retiring: d.placement.Retiring})
+		p.exchange.Update(exchange.Desired{Level: level.Of(state.Level), Retiring: d.placement.Retiring})
 	}
 }

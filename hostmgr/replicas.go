@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/hosting"
+	"github.com/roq-go/roq/exchange"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -43,8 +43,8 @@ func (h *Host) repairs() bool { return h.config.Dir.Level() > level.First }
 func (h *Host) replicaConfig(state *cluster.State, d duty, p *part) *replica.Config {
 	config := replica.Config{
 		Group: d.placement.Group, Member: uint64(d.replica.Member), Dir: h.disk.replicaPath(d.queue.ID, d.replica.Member),
-		Create: !d.replica.Created && d.replica.Salvages == 0, Transport: h.config.Transport, Changed: h.desired.Ring,
-		Storage: commitlog.Options{Repairable: h.repairs, Spare: h.config.Dir.Spare()}, Free: h.disk.free.Load,
+		Create: !d.replica.Created && d.replica.Salvages == 0, Transport: h.config.Transport, Changed: h.desired.Notify,
+		Storage: commitlog.Options{FS: h.config.Dir.FS(), Repairable: h.repairs, Spare: h.config.Dir.Spare()}, Free: h.disk.free.Load,
 		Repaired: func(what string) {
 			h.status.record(bsonproto.Event{Time: time.Now(), Kind: bsonproto.EventReplica, Queue: d.queue.Name,
 				Text: fmt.Sprintf("repaired the replica of Exchange %d on %s, which %s", d.placement.ID, h.name, what)})
@@ -68,7 +68,7 @@ func (p *part) updateReplica(state *cluster.State, d duty) {
 	}
 	p.addresses.Store(&addresses)
 	leader, _ := replicaOn(d.placement, d.placement.Host)
-	p.exchange.Update(hosting.Desired{
+	p.exchange.Update(exchange.Desired{
 		Level:    level.Of(state.Level),
 		Revision: d.queue.Revision, Members: members(state, d.placement, func(r cluster.Replica) bool { return !r.Leaving }),
 		Leader: uint64(leader.Member), Storage: *d.queue.Storage, Retiring: d.placement.Retiring, Running: d.queue.Running,

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"strings"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -14,6 +13,7 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/replica"
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 // verification is one reading of a replica that the GCM has asked for.
@@ -54,20 +54,20 @@ func (h *Host) tendVerification(d duty, p *part) *cluster.Findings {
 	p.verification = v
 	dir := h.disk.replicaPath(d.queue.ID, d.replica.Member)
 	h.running.Go(func() {
-		defer h.desired.Ring()
+		defer h.desired.Notify()
 		defer close(v.done)
-		if f, err := p.verify(ctx, dir); !errors.Is(err, fs.ErrClosed) {
+		if f, err := p.verify(ctx, h.config.Dir.FS(), dir); !errors.Is(err, fs.ErrClosed) {
 			v.findings = describeFindings(v.revision, f, err)
 		}
 	})
 	return nil
 }
 
-func (p *part) verify(ctx context.Context, dir string) (replica.Findings, error) {
+func (p *part) verify(ctx context.Context, fsys vfs.FS, dir string) (replica.Findings, error) {
 	if p.exchange != nil && !p.hasEnded() {
 		return p.exchange.Verify(ctx, unpaced(ctx))
 	}
-	f, err := replica.Inspect(dir, commitlog.Options{}, unpaced(ctx))
+	f, err := replica.Inspect(dir, commitlog.Options{FS: fsys}, unpaced(ctx))
 	f.Stalled = true
 	return f, cmp.Or(p.failure(), err)
 }
@@ -115,11 +115,11 @@ func (h *Host) startSalvage(p *part, d duty, config replica.Config) (bool, error
 // takeOver gives r the directory of the member that it salvages. It can be repeated.
 func (d *disk) takeOver(queueID string, r cluster.Replica) error {
 	from, to := d.replicaPath(queueID, r.Salvages), d.replicaPath(queueID, r.Member)
-	if err := d.dir.Spare().Write(func() error { return os.Rename(from, to) }); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := d.dir.Spare().Write(func() error { return d.dir.FS().Rename(from, to) }); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := unmarkDamaged(to); err != nil {
+	if err := d.unmarkDamaged(to); err != nil {
 		return err
 	}
-	return commitlog.OS().SyncDir(d.queuePath(queueID))
+	return d.dir.FS().SyncDir(d.queuePath(queueID))
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	diskusage "github.com/shirou/gopsutil/v4/disk"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -142,11 +141,10 @@ func (h *Host) register(ctx context.Context, gcm string) (_ *zmtp.Conn, release 
 
 // capacity returns 0 for a disk that cannot be measured, which makes the host unready too.
 func (h *Host) capacity() int64 {
-	usage, err := diskusage.Usage(h.config.Dir.Path())
+	size, _, err := h.config.Dir.FS().Usage(h.config.Dir.Path())
 	if err != nil {
 		return 0
 	}
-	size := int64(usage.Total)
 	if size <= h.config.DiskReserve {
 		return size // The disk takes no message until the reserve is lowered.
 	}

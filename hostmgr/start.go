@@ -69,6 +69,7 @@ func (h *Host) onFreeBlock(state *cluster.State, d duty, bind func(ports int) er
 
 func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 	config := exchange.Config{
+		Clock:        h.config.Clock,
 		Queue:        d.queue.Name,
 		QueueID:      d.queue.ID,
 		ID:           d.placement.ID,
@@ -88,7 +89,7 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 				return err
 			}
 		}
-		if err := checkMark(config.Replica.Dir); err != nil {
+		if err := h.disk.checkMark(config.Replica.Dir); err != nil {
 			return err
 		}
 	} else if d.placement.Epoch > 1 { // a queue's very first Exchange has no subscribers to wait for
@@ -102,7 +103,7 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 	p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
 	p.stop = h.launch(x, func(err error) {
 		if replica.HasForgotten(err) {
-			err = errors.Join(err, h.config.Dir.Spare().Write(func() error { return markDamaged(config.Replica.Dir, err) }))
+			err = errors.Join(err, h.disk.markDamaged(config.Replica.Dir, err))
 		}
 		h.exchangeEnded(p, err)
 	})
@@ -116,7 +117,7 @@ func (h *Host) exchangeEnded(p *part, err error) {
 		h.config.Log.Error("a replica has failed, and will be opened again", "queue", p.queue, "cause", err)
 	}
 	close(p.ended)
-	h.desired.Ring()
+	h.desired.Notify()
 }
 
 func (h *Host) startMonitor(p *part, state *cluster.State, d duty) (err error) {
@@ -155,14 +156,14 @@ func (h *Host) startMonitor(p *part, state *cluster.State, d duty) (err error) {
 	return nil
 }
 
-// server is an Exchange, a Monitor or a Statistics Monitor.
-type server interface {
+// runner is an Exchange, a Monitor or a Statistics Monitor.
+type runner interface {
 	Run(context.Context) error
 	StopAccepting()
 }
 
 // launch runs s until stop is called, which frees its ports and does not wait for the rest.
-func (h *Host) launch(s server, ended func(error)) (stop func()) {
+func (h *Host) launch(s runner, ended func(error)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	h.running.Go(func() { ended(s.Run(ctx)) })
 	return func() {

@@ -8,14 +8,14 @@ import (
 	"sync"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/cluster"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 // status is what the host has to tell the GCMs.
 type status struct {
 	mu                         sync.Mutex
-	news                       wake.Cond
+	news                       notify.Cond
 	outcome                    *outcome
 	leaving, overdue, diskFull bool
 	wishes                     map[*figures]cluster.Wish

@@ -64,7 +64,7 @@ func (m *Monitor) move(moves []balance.Move, now time.Time) {
 		c, isGo := m.publishers[move.Publisher]
 		m.roster.place(move.Publisher, placement{epoch: move.To, plain: !isGo, moved: true, at: now})
 		if isGo {
-			notify(c, bsonproto.Marshal(wire.Notice{Assigned: move.To}))
+			sendNotice(c, bsonproto.Marshal(wire.Notice{Assigned: move.To}))
 		} else {
 			m.announceMove(move.Publisher, move.To)
 		}

@@ -11,10 +11,12 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
-	"github.com/roq-go/roq/internal/wake"
 	"github.com/roq-go/roq/monitor/internal/balance"
 )
 
@@ -38,16 +40,16 @@ type Config struct {
 	Record func(bsonproto.Event)
 	// Hosts counts the cluster's hosts, and reports whether a GCM can be heard.
 	Hosts  func() (count int, current bool)
-	Server *zmtp.Server
+	Server *server.Server
 	Log    *slog.Logger
 }
 
 // Monitor is one run of a queue's Monitor.
 type Monitor struct {
 	config            Config
-	ports             zmtp.Listeners
-	publisherNotices  zmtp.Broadcast
-	subscriberNotices zmtp.Broadcast
+	ports             server.Listeners
+	publisherNotices  server.Broadcast
+	subscriberNotices server.Broadcast
 	stopped           context.Context
 	stop              context.CancelFunc
 	serving           sync.WaitGroup
@@ -58,7 +60,7 @@ type Monitor struct {
 	memory  balance.Memory
 	// newsAt is when the queue last changed.
 	newsAt  time.Time
-	changed wake.Cond
+	changed notify.Cond
 	// The Go clients' sessions.
 	publishers  map[string]*zmtp.Conn
 	subscribers map[*zmtp.Conn]struct{}
@@ -82,13 +84,13 @@ func New(config Config) (*Monitor, error) {
 
 // Run does the Monitor's periodic work until ctx ends, and then closes every connection.
 func (m *Monitor) Run(ctx context.Context) error {
-	beat := time.NewTimer(wake.OnBeat(afterSamples))
+	beat := time.NewTimer(clock.UntilTick(afterSamples))
 	defer beat.Stop()
 	for ctx.Err() == nil {
 		select {
 		case now := <-beat.C:
 			m.tick(now)
-			beat.Reset(wake.OnBeat(afterSamples))
+			beat.Reset(clock.UntilTick(afterSamples))
 		case <-ctx.Done():
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/address"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 const (
@@ -26,12 +26,12 @@ func (m *Monitor) listen() (err error) {
 		return nil
 	}
 	at := func(port int) string { return address.Join(m.config.Listen, m.config.Ports+port) }
-	needing := func(need auth.Need, service zmtp.Service) zmtp.Service {
+	needing := func(need auth.Need, service server.Service) server.Service {
 		service.Need, service.Queue = need, m.config.Queue.Name
 		return service
 	}
 	askAgain := func(error) []byte { return nil }
-	m.ports, err = m.config.Server.ListenAll(map[string]zmtp.Service{
+	m.ports, err = m.config.Server.ListenAll(map[string]server.Service{
 		at(cluster.AssignPort):           needing(auth.Publish|auth.Subscribe, m.config.Server.Answering("Monitor", m.answer, askAgain, nil)),
 		at(cluster.PublisherNoticePort):  needing(auth.Publish, m.publisherNotices.Service("Monitor's publisher notices")),
 		at(cluster.SubscriberNoticePort): needing(auth.Subscribe, m.subscriberNotices.Service("Monitor's subscriber notices")),
@@ -48,7 +48,7 @@ func (m *Monitor) answer(ctx context.Context, request []byte) []byte {
 	if code == "1" {
 		need = auth.Subscribe
 	}
-	if err := zmtp.CallerOf(ctx).Check(need, m.config.Queue.Name); err != nil {
+	if err := server.CallerOf(ctx).Check(need, m.config.Queue.Name); err != nil {
 		m.config.Log.Warn("refused a request to the Monitor", "cause", err)
 		return nil
 	}

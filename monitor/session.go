@@ -39,7 +39,7 @@ func (m *Monitor) join(c *zmtp.Conn, hello wire.Hello) bool {
 	}
 	m.serving.Add(1)
 	_ = wire.Accept(c, wire.Welcome{StatPeriod: m.config.StatPeriod}) // A failure also ends the session's reader.
-	notify(c, bsonproto.Marshal(wire.Notice{Queue: &m.roster.queue}))
+	sendNotice(c, bsonproto.Marshal(wire.Notice{Queue: &m.roster.queue}))
 	if hello.Service == wire.MonitorSubscriber {
 		m.subscribers[c] = struct{}{}
 		return true
@@ -69,7 +69,7 @@ func (m *Monitor) takeStatus(c *zmtp.Conn, hello wire.Hello, status wire.Status)
 	defer m.mu.Unlock()
 	if m.publishers[hello.Client] == c && m.adopt(hello.Client, status.Using) {
 		// An order that crossed this status would otherwise have the last word there, and not here.
-		notify(c, bsonproto.Marshal(wire.Notice{Assigned: status.Using}))
+		sendNotice(c, bsonproto.Marshal(wire.Notice{Assigned: status.Using}))
 	}
 	return nil
 }
@@ -85,7 +85,7 @@ func (m *Monitor) adopt(id string, epoch int64) bool {
 
 func (m *Monitor) assign(id string, c *zmtp.Conn, now time.Time) {
 	if x, ok := m.roster.assign(id, false, now); ok {
-		notify(c, bsonproto.Marshal(wire.Notice{Assigned: x.Epoch}))
+		sendNotice(c, bsonproto.Marshal(wire.Notice{Assigned: x.Epoch}))
 	}
 }
 
@@ -95,13 +95,13 @@ func (m *Monitor) notifyAll(notice wire.Notice) {
 	}
 	doc := bsonproto.Marshal(notice)
 	for _, c := range m.publishers {
-		notify(c, doc)
+		sendNotice(c, doc)
 	}
 	for c := range m.subscribers {
-		notify(c, doc)
+		sendNotice(c, doc)
 	}
 }
 
-func notify(c *zmtp.Conn, doc []byte) {
+func sendNotice(c *zmtp.Conn, doc []byte) {
 	_ = c.Send(doc) // a failure also ends the session's reader, and the client comes back for the news
 }

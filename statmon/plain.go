@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -13,7 +14,7 @@ func (s *StatMonitor) listen() (err error) {
 	if s.config.Port == 0 {
 		return nil
 	}
-	s.ports, err = s.config.Server.ListenAll(map[string]zmtp.Service{address.Join(s.config.Listen, s.config.Port): {
+	s.ports, err = s.config.Server.ListenAll(map[string]server.Service{address.Join(s.config.Listen, s.config.Port): {
 		Name: "KPI", Peers: slices.Concat(zmtp.Subscribers, zmtp.Publishers), NeedOf: needOf, Queue: s.config.Queue.Name, Serve: s.servePlain,
 	}})
 	s.ports.Start()

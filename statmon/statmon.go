@@ -9,10 +9,11 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 // afterSamples puts the end of a period behind the Exchanges' samples, so it sees the same number of them.
@@ -27,15 +28,15 @@ type Config struct {
 	Period time.Duration
 	// Live is called with the queue's figures whenever they change. It must not block.
 	Live   func(bsonproto.QueueStats)
-	Server *zmtp.Server
+	Server *server.Server
 	Log    *slog.Logger
 }
 
 // StatMonitor is one queue's Statistics Monitor.
 type StatMonitor struct {
 	config    Config
-	ports     zmtp.Listeners
-	broadcast zmtp.Broadcast
+	ports     server.Listeners
+	broadcast server.Broadcast
 	stopped   context.Context
 	stop      context.CancelFunc
 
@@ -60,7 +61,7 @@ func New(config Config) (*StatMonitor, error) {
 func (s *StatMonitor) Run(ctx context.Context) error {
 	defer s.ports.Close()
 	defer s.stop()
-	periods := time.NewTicker(wake.OnBeat(afterSamples) + max(s.config.Period-cluster.SampleInterval, 0))
+	periods := time.NewTicker(clock.UntilTick(afterSamples) + max(s.config.Period-cluster.SampleInterval, 0))
 	defer periods.Stop()
 	for first := true; ; {
 		select {

@@ -121,7 +121,7 @@ func serve(options daemon.Options, log *slog.Logger) error {
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
 
-	n, err := daemon.New(options, log)
+	n, err := daemon.New(options, daemon.System(), log)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -62,7 +63,7 @@ func connect(t *testing.T, o daemon.Options) *client.Client {
 
 func dial(t *testing.T, addr string, as zmtp.SocketType) *zmtp.Conn {
 	t.Helper()
-	conn, err := zmtp.Dialer{}.Dial(t.Context(), addr, as)
+	conn, err := wire.Dialer{}.Dial(t.Context(), addr, as)
 	must(t, err)
 	t.Cleanup(conn.Close)
 	return conn

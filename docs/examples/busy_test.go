@@ -9,6 +9,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -32,7 +33,7 @@ func occupy(t *testing.T, c *testkit.Cluster, n int) (release func()) {
 	}
 	t.Cleanup(release)
 	testkit.Eventually(t, "all places are taken", func() bool {
-		if conn, err := (zmtp.Dialer{}).Dial(t.Context(), c.TopologyAddr(), zmtp.Sub); err == nil {
+		if conn, err := (wire.Dialer{}).Dial(t.Context(), c.TopologyAddr(), zmtp.Sub); err == nil {
 			held = append(held, conn)
 		}
 		return len(held) == n
@@ -60,7 +61,7 @@ func TestBusyPUSHGetsInLaterAndLosesNothing(t *testing.T) {
 	must(t, admin.CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
 	q, err := admin.Queue(t.Context(), "q")
 	must(t, err)
-	subscriber, err := zmtp.Dialer{}.Dial(t.Context(), q.Exchanges[0].Back, zmtp.Sub)
+	subscriber, err := wire.Dialer{}.Dial(t.Context(), q.Exchanges[0].Back, zmtp.Sub)
 	must(t, err)
 	defer subscriber.Close()
 	must(t, subscriber.Send([]byte{1})) // subscribe to every key

@@ -13,6 +13,7 @@ import (
 
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/storage/datadir"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/transport/address"
 )
 
@@ -32,7 +33,7 @@ type plan struct {
 func (p plan) isListed() bool { return len(p.peers) < len(p.gcms) }
 
 // plan makes every check that needs neither a port nor the data directory.
-func (o Options) plan(log *slog.Logger) (plan, error) {
+func (o Options) plan(fsys vfs.FS, log *slog.Logger) (plan, error) {
 	if err := o.Validate(); err != nil {
 		return plan{}, fmt.Errorf("%w: %w", ErrBadSettings, err)
 	}
@@ -48,7 +49,7 @@ func (o Options) plan(log *slog.Logger) (plan, error) {
 		return plan{}, refuse("security", ": %w", err)
 	}
 	p := plan{options: o, gcms: gcms, peers: slices.DeleteFunc(slices.Clone(gcms), func(addr string) bool { return o.isOwnGCM(addr, log) })}
-	if o.NoHost && !p.isListed() && !o.holdsGCM() {
+	if o.NoHost && !p.isListed() && !o.holdsGCM(fsys) {
 		return plan{}, blame(fmt.Errorf("%w: --no-host leaves nothing to run, because --gcm %s is not this roqd's address (%s)",
 			ErrBadSettings, strings.Join(gcms, ","), address.Join(o.advertised(), o.LookupPort)), "no-host", "gcm")
 	}
@@ -57,9 +58,9 @@ func (o Options) plan(log *slog.Logger) (plan, error) {
 }
 
 // holdsGCM reports whether the node runs a GCM whatever --gcm says.
-func (o Options) holdsGCM() bool {
+func (o Options) holdsGCM(fsys vfs.FS) bool {
 	path, err := o.dataPath()
-	return o.Restore != "" || err == nil && datadir.HoldsGCM(path)
+	return o.Restore != "" || err == nil && datadir.HoldsGCM(fsys, path)
 }
 
 // resolved returns options that listen on an IP address, and have one to advertise.

@@ -13,22 +13,22 @@ import (
 	"github.com/roq-go/roq/internal/front/gateway"
 	"github.com/roq-go/roq/internal/metric"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/server/hostport"
 	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/internal/transport/address"
-	"github.com/roq-go/roq/internal/transport/mesh"
 )
 
 func (n *Node) bindMesh() (err error) {
 	o := n.options
-	n.mesh, err = mesh.Listen(mesh.Config{
+	n.mesh, err = hostport.Listen(hostport.Config{
 		Listen: o.Listen, Advertise: o.advertised(), Port: o.HostPort, HostID: n.dir.HostID(), Cluster: n.dir.Cluster, Level: n.dir.Level, Server: n.server, Log: n.log,
 	})
 	if err != nil {
 		return err
 	}
-	send := func(host string, body []byte) bool { return n.mesh.Send(host, mesh.Raft, body) }
+	send := func(host string, body []byte) bool { return n.mesh.Send(host, hostport.Raft, body) }
 	n.transport = replica.NewTransport(n.mesh.Name(), send, n.log)
-	n.mesh.Handle(mesh.Raft, n.transport.Receive)
+	n.mesh.Handle(hostport.Raft, n.transport.Receive)
 	return nil
 }
 
@@ -44,10 +44,10 @@ func (n *Node) bind(p plan) error {
 	member := newGCMPart(gcm.Config{
 		Listen: o.Listen, LookupPort: o.LookupPort, AdminPort: o.AdminPort, TopologyPort: o.TopologyPort,
 		Peers: p.peers, Founder: !slices.Contains(p.peers, p.gcms[0]), FoundAfter: o.FoundAfter, Restore: o.Restore, RebuildAfter: o.RebuildAfter,
-		Dir: n.dir, Server: n.server, Mesh: n.mesh, Transport: n.transport, Log: n.log,
+		Dir: n.dir, Server: n.server, Mesh: n.mesh, Transport: n.transport, Clock: n.env.Clock, Log: n.log,
 	})
 	n.member = member
-	if p.isListed() || o.holdsGCM() {
+	if p.isListed() || o.holdsGCM(n.env.FS) {
 		if err := member.bind(member.config); err != nil {
 			return err
 		}
@@ -69,7 +69,7 @@ func (n *Node) addHost(gcms []string, onState func(*cluster.State)) {
 		Listen: o.Listen, Mesh: n.mesh, Transport: n.transport, LookupPort: o.LookupPort, OnState: onState,
 		FirstPlainPort: o.PlainPorts.First, LastPlainPort: o.PlainPorts.Last,
 		GCMs: gcms, StatPeriod: o.StatPeriod, DropWhenSlow: o.SlowSubscriber == Drop, DiskReserve: o.DiskReserve,
-		Dir: n.dir, Server: n.server, Log: n.log,
+		Clock: n.env.Clock, Load: n.env.Load, Dir: n.dir, Server: n.server, Log: n.log,
 	})
 	n.parts, n.collectors, n.checks = append(n.parts, h.Run), append(n.collectors, h.Metrics()), append(n.checks, h.Ready)
 	if o.PlainPorts.First < 1000 || o.PlainPorts.Last > 9999 {

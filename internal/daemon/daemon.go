@@ -14,11 +14,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/roq-go/roq/gcm"
+	"github.com/roq-go/roq/internal/server"
+	"github.com/roq-go/roq/internal/server/hostport"
 	"github.com/roq-go/roq/internal/storage/datadir"
 	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/internal/transport/address"
-	"github.com/roq-go/roq/internal/transport/mesh"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 	"github.com/roq-go/roq/internal/units"
 	"github.com/roq-go/roq/internal/version"
 )
@@ -40,12 +40,13 @@ var ErrSecondCluster = gcm.ErrSecondCluster
 // Node is one run of a roqd.
 type Node struct {
 	options Options // shifted
+	env     Environment
 	log     *slog.Logger
 	gcms    []string
 	dir     *datadir.Dir
-	server  *zmtp.Server
+	server  *server.Server
 	// mesh and transport are shared by the parts, and outlast them.
-	mesh      *mesh.Mesh
+	mesh      *hostport.Port
 	transport *replica.Transport
 	member    *gcmPart
 	// parts start in this order and stop in reverse, since a draining host needs the GCM.
@@ -60,8 +61,8 @@ type Node struct {
 type part func(context.Context) error
 
 // New locks the data directory and binds the ports. The caller must call [Node.Run].
-func New(o Options, log *slog.Logger) (*Node, error) {
-	p, err := o.plan(log)
+func New(o Options, env Environment, log *slog.Logger) (*Node, error) {
+	p, err := o.plan(env.FS, log)
 	if err != nil {
 		return nil, err
 	}
@@ -77,14 +78,15 @@ func New(o Options, log *slog.Logger) (*Node, error) {
 	if err := o.checkDefaultDataDir(path); err != nil {
 		return nil, err
 	}
-	dir, err := datadir.Open(path)
+	dir, err := datadir.Open(env.FS, path)
 	if err != nil {
 		return nil, err
 	}
 	if err := o.checkHistory(dir); err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
-	n := &Node{options: o, log: log, gcms: p.gcms, dir: dir, server: zmtp.NewServer(limits, log)}
+	n := &Node{options: o, env: env, log: log, gcms: p.gcms, dir: dir, server: server.New(limits, log)}
+	n.server.UseNetwork(env.Network)
 	n.server.Secure(p.gate)
 	last, place, err := n.checkPlace()
 	if err != nil {

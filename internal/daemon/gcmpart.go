@@ -9,8 +9,8 @@ import (
 	"github.com/roq-go/roq/gcm"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/metric"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/cluster"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 // gcmPart runs a GCM for as long as this node is a member, which an operator may change at any time.
@@ -19,11 +19,11 @@ type gcmPart struct {
 	running atomic.Pointer[gcm.GCM]
 	// state is the newest that the host has heard of.
 	state atomic.Pointer[cluster.State]
-	heard wake.Bell
+	heard notify.Signal
 }
 
 func newGCMPart(config gcm.Config) *gcmPart {
-	p := &gcmPart{config: config, heard: wake.NewBell()}
+	p := &gcmPart{config: config, heard: notify.NewSignal()}
 	p.state.Store(new(cluster.State))
 	return p
 }
@@ -36,7 +36,7 @@ func (p *gcmPart) bind(config gcm.Config) error {
 
 func (p *gcmPart) onState(s *cluster.State) {
 	p.state.Store(s)
-	p.heard.Ring()
+	p.heard.Notify()
 }
 
 func (p *gcmPart) run(ctx context.Context) error {

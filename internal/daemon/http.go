@@ -19,7 +19,7 @@ func (n *Node) bindHTTP(gcms string) error {
 	registry.MustRegister(append(n.collectors, metric.Collector(n.collect), metric.Collector(n.collectMemory),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))...)
 	server, err := web.New(web.Config{
-		Addr: address.Join(o.Listen, o.HTTPPort), Names: append(strings.Split(o.HTTPHosts, ","), o.advertised()),
+		Network: n.env.Network, Addr: address.Join(o.Listen, o.HTTPPort), Names: append(strings.Split(o.HTTPHosts, ","), o.advertised()),
 		GCMs: gcms, Gate: n.server.Gate(), Memory: n.server.Memory(), Metrics: registry, Ready: n.ready, Pprof: o.Pprof, Log: n.log,
 	})
 	if err == nil {

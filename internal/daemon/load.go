@@ -11,6 +11,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/agnivade/levenshtein"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/units"
 )
 
@@ -66,7 +67,7 @@ func (origins Origins) Explain(err error) error {
 // Check validates o, and writes it to w as a TOML file whose comments give each value's origin. It
 // may resolve names, but touches no port and no data directory.
 func (o Options) Check(w io.Writer, origins Origins, log *slog.Logger) error {
-	p, err := o.plan(log)
+	p, err := o.plan(vfs.OS(), log)
 	if err != nil {
 		return err
 	}

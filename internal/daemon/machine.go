@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/roq-go/roq/internal/transport/zmtp"
+	"github.com/roq-go/roq/internal/server"
 )
 
 // expandHome does for a path from a file what a shell does for a flag's.
@@ -44,10 +44,10 @@ func userStateDir() (string, error) {
 	return filepath.Join(home, ".local", "state"), err
 }
 
-func (o Options) limits(log *slog.Logger) (zmtp.Limits, error) {
+func (o Options) limits(log *slog.Logger) (server.Limits, error) {
 	var descriptors syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors); err != nil {
-		return zmtp.Limits{}, fmt.Errorf("cannot read the descriptor limit: %w", err)
+		return server.Limits{}, fmt.Errorf("cannot read the descriptor limit: %w", err)
 	}
 	connections := min(o.MaxConnections, connectionsWithin(descriptors.Cur))
 	// The default only follows the machine, and the "ready" line shows what it came to.
@@ -57,13 +57,13 @@ func (o Options) limits(log *slog.Logger) (zmtp.Limits, error) {
 	}
 	maxMemory, err := o.memoryLimit(log)
 	if err != nil {
-		return zmtp.Limits{}, err
+		return server.Limits{}, err
 	}
 	affordable := int(min(maxMemory/memoryPerConnection, math.MaxInt32))
 	if affordable < connections && o.MaxConnections != Defaults().MaxConnections {
 		log.Warn("lowered --max-connections to fit --max-memory", "connections", affordable)
 	}
-	return zmtp.Limits{
+	return server.Limits{
 		Memory:         maxMemory,
 		Connections:    min(connections, affordable),
 		Message:        int(o.MaxMessage),

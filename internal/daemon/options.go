@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/address"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // Options are all of a roqd's settings. Start from [Defaults]; [Options.Settings] explains each.
@@ -70,7 +70,7 @@ const (
 
 // Defaults returns the options of a whole cluster on 127.0.0.1.
 func Defaults() Options {
-	limits := zmtp.DefaultLimits()
+	limits := server.DefaultLimits()
 	return Options{
 		Listen:          "127.0.0.1",
 		LookupPort:      address.LookupPort,

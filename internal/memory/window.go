@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/notify"
 )
 
 // Window keeps a connection's reader from running far ahead of whoever uses what it has read. A nil
@@ -18,7 +18,7 @@ type Window struct {
 	mu           sync.Mutex
 	small, large int64
 	closed       bool
-	shrunk       wake.Cond
+	shrunk       notify.Cond
 }
 
 // Window returns an empty window, which must be closed.

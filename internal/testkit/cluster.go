@@ -4,6 +4,7 @@ package testkit
 
 import (
 	"context"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // Options describe a cluster. The zero value is one node inside the test binary.
@@ -29,12 +31,15 @@ type Options struct {
 	Secure bool
 	// Configure changes the options of node i before it starts. A separate GCM's i is -1.
 	Configure func(i int, o *daemon.Options)
+
+	simulation *simulation
 }
 
 // Cluster is a running cluster. Its methods, and those of its nodes, fail the test on any error.
 type Cluster struct {
 	t                  testing.TB
 	nodes, gcms, hosts []*Node
+	simulation         *simulation // nil in the real world
 
 	securityDir string
 	admin       *client.Credentials // nil without security
@@ -47,7 +52,7 @@ type Cluster struct {
 // Start returns a cluster whose hosts are all up. The nodes' logs are printed if the test fails.
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t}
+	c := &Cluster{t: t, simulation: options.simulation}
 	var bundle string
 	if options.Secure {
 		bundle = c.secure()
@@ -59,7 +64,13 @@ func Start(t testing.TB, options Options) *Cluster {
 	var nodes []*Node
 	gcms := max(options.GCMs, 1)
 	for i := first; i < max(options.Hosts, first+gcms, 1); i++ {
-		n := &Node{cluster: c, t: t, options: NodeOptions(t), asProcess: options.Processes, program: options.Program}
+		n := &Node{cluster: c, t: t, asProcess: options.Processes, program: options.Program}
+		if c.simulation != nil {
+			n.machine, n.options = c.simulation.newMachine(len(nodes))
+			n.options.Insecure = !options.Secure
+		} else {
+			n.options = NodeOptions(t)
+		}
 		n.options.NoHost, n.options.Security = i < 0, bundle
 		nodes = append(nodes, n)
 	}
@@ -151,12 +162,25 @@ func (c *Cluster) Client() *client.Client {
 	return c.client
 }
 
+// Dial opens a byte stream to a node, as a client would.
+func (c *Cluster) Dial(ctx context.Context, addr string) (net.Conn, error) {
+	if c.simulation != nil {
+		return c.simulation.network.Process(c.ClientAddr()).Dial(ctx, addr)
+	}
+	return zmtp.TCP{}.Dial(ctx, addr)
+}
+
+// ClientConfig returns how a client reaches the cluster, as its first admin if it is secured.
+func (c *Cluster) ClientConfig() client.Config {
+	return client.Config{GCMs: c.GCM(), Credentials: c.admin, Dial: c.Dial}
+}
+
 // connect needs the lock.
 func (c *Cluster) connect(credentials *client.Credentials) *client.Client {
 	c.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	connected, err := client.ConnectAs(ctx, c.GCM(), credentials)
+	connected, err := client.Config{GCMs: c.GCM(), Credentials: credentials, Dial: c.Dial}.Connect(ctx)
 	if err != nil {
 		c.t.Fatalf("connecting to the cluster: %v", err)
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
 	"slices"
@@ -14,7 +13,6 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/transport/address"
 )
@@ -28,6 +26,7 @@ type Node struct {
 	asProcess bool
 	program   string
 	log       transcript
+	machine   *Machine // nil in the real world
 
 	current *run // nil while it is stopped
 	frozen  bool
@@ -38,8 +37,9 @@ type run struct {
 	shutDown func()
 	ended    <-chan struct{}
 	// err may be called once the run has ended.
-	err     func() error
-	process *Process // nil inside the test binary
+	err      func() error
+	process  *Process       // nil inside the test binary
+	logLevel *slog.LevelVar // nil in a process
 }
 
 // Name returns the name of the node's host.
@@ -74,7 +74,9 @@ func (n *Node) Wipe() {
 	if n.current != nil {
 		n.t.Fatalf("%s must be stopped before it is wiped", n.Name())
 	}
-	if err := os.RemoveAll(n.options.DataDir); err != nil {
+	if n.machine != nil {
+		n.machine.wipe()
+	} else if err := os.RemoveAll(n.options.DataDir); err != nil {
 		n.t.Fatal(err)
 	}
 }
@@ -145,13 +147,18 @@ func (n *Node) await(what string, ready func() bool) {
 
 func (n *Node) startInside() *run {
 	n.t.Helper()
-	// A child that any test is forking shares the last run's listeners, until it has started.
-	o := n.options
-	for _, port := range []int{o.LookupPort, o.AdminPort, o.TopologyPort, o.HostPort, o.HTTPPort, o.GatewayPort} {
-		Eventually(n.t, "the ports of "+n.Name()+" are free", func() bool { return canBind(port + o.PortOffset) })
+	o, env := n.options, daemon.System()
+	if n.machine != nil {
+		env = n.machine.boot()
+	} else { // A child that any test is forking shares the last run's listeners, until it has started.
+		for _, port := range []int{o.LookupPort, o.AdminPort, o.TopologyPort, o.HostPort, o.HTTPPort, o.GatewayPort} {
+			Eventually(n.t, "the ports of "+n.Name()+" are free", func() bool { return canBind(port + o.PortOffset) })
+		}
 	}
-	log := slog.New(slog.NewTextHandler(&n.log, &slog.HandlerOptions{Level: o.LogLevel}))
-	started, err := daemon.New(o, log)
+	logLevel := new(slog.LevelVar)
+	logLevel.Set(o.LogLevel)
+	log := slog.New(slog.NewTextHandler(&n.log, &slog.HandlerOptions{Level: logLevel}))
+	started, err := daemon.New(o, env, log)
 	if err != nil {
 		n.t.Fatalf("starting %s: %v", n.Name(), err)
 	}
@@ -161,7 +168,7 @@ func (n *Node) startInside() *run {
 		defer close(ended)
 		err = started.Run(ctx)
 	}()
-	return &run{shutDown: cancel, ended: ended, err: func() error { return err }}
+	return &run{logLevel: logLevel, shutDown: cancel, ended: ended, err: func() error { return err }}
 }
 
 func (n *Node) startProcess() *run {
@@ -173,7 +180,9 @@ func (n *Node) startProcess() *run {
 }
 
 func (n *Node) listens() bool {
-	conn, err := net.DialTimeout("tcp", n.addr(n.options.HostPort), time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	conn, err := n.cluster.Dial(ctx, n.addr(n.options.HostPort))
 	return err == nil && conn.Close() == nil
 }
 
@@ -181,7 +190,9 @@ func (n *Node) listens() bool {
 func (n *Node) isUp() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	c, err := client.ConnectAs(ctx, n.cluster.GCM()+","+n.options.GCM, n.cluster.admin)
+	config := n.cluster.ClientConfig()
+	config.GCMs += "," + n.options.GCM
+	c, err := config.Connect(ctx)
 	if err != nil {
 		return false
 	}
@@ -221,27 +232,40 @@ func (n *Node) Stop() {
 // Kill ends the node's process with SIGKILL, and waits until it is gone.
 func (n *Node) Kill() {
 	n.t.Helper()
-	n.process().Kill()
+	if n.machine != nil {
+		n.killSimulated()
+	} else {
+		n.process().Kill()
+	}
 	n.current, n.frozen = nil, false
 	if strings.Contains(n.Log(), "WARNING: DATA RACE") { // a killed process has no exit code to tell
 		n.t.Errorf("%s had a data race", n.Name())
 	}
 }
 
-// Freeze pauses the node's process with SIGSTOP. Its connections stay open, and go silent.
+// Freeze pauses the node's process with SIGSTOP. Its connections stay open, and go silent. A
+// simulated node is unplugged instead, so its timers go on.
 func (n *Node) Freeze() {
 	n.t.Helper()
+	n.frozen = true
+	if n.machine != nil {
+		n.cluster.Network().SetDown(n.machine.Addr, true)
+		return
+	}
 	n.process().Signal(syscall.SIGSTOP)
 	if _, err := syscall.Wait4(n.PID(), nil, syscall.WUNTRACED, nil); err != nil { // the signal takes a moment
 		n.t.Fatalf("waiting for %s to stop: %v", n.Name(), err)
 	}
-	n.frozen = true
 }
 
 // Thaw lets a frozen node go on.
 func (n *Node) Thaw() {
 	n.t.Helper()
-	n.process().Signal(syscall.SIGCONT)
+	if n.machine != nil {
+		n.cluster.Network().SetDown(n.machine.Addr, false)
+	} else {
+		n.process().Signal(syscall.SIGCONT)
+	}
 	n.frozen = false
 }
 

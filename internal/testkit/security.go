@@ -3,6 +3,7 @@ package testkit
 import (
 	"context"
 	"encoding/json"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -88,7 +89,7 @@ func (c *Cluster) ClientAs(user User) *client.Client {
 
 // HTTPClient returns a client that trusts the cluster's HTTP ports. It logs in as nobody, and keeps no connection.
 func (c *Cluster) HTTPClient() *http.Client {
-	transport := &http.Transport{DisableKeepAlives: true}
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) { return c.Dial(ctx, addr) }}
 	if c.admin != nil {
 		transport.TLSClientConfig = (*auth.Credentials)(c.admin).TLS()
 	}

@@ -78,7 +78,7 @@ func bindFreePorts(options *daemon.Options) (n *daemon.Node, err error) {
 	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
 	for range bindAttempts {
 		options.PortOffset = firstOffset + rand.IntN(offsets)
-		if n, err = daemon.New(*options, log); !errors.Is(err, syscall.EADDRINUSE) {
+		if n, err = daemon.New(*options, daemon.System(), log); !errors.Is(err, syscall.EADDRINUSE) {
 			break
 		}
 	}

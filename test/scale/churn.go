@@ -244,7 +244,7 @@ func (v *visit) browse(ctx context.Context) error {
 
 // breakOff leaves one connection in its handshake, and one in the middle of a message.
 func (v *visit) breakOff(ctx context.Context) error {
-	silent, err := zmtp.DialTCP(ctx, v.host.addr(hostPort))
+	silent, err := zmtp.TCP{}.Dial(ctx, v.host.addr(hostPort))
 	if err != nil {
 		return err
 	}

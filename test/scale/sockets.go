@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -16,7 +17,7 @@ const maxMessage = 1 << 20
 
 // dial opens a ZeroMQ socket, which the caller closes.
 func dial(ctx context.Context, as *client.Credentials, addr string, kind zmtp.SocketType) (*zmtp.Conn, error) {
-	return zmtp.Dialer{Credentials: (*auth.Credentials)(as)}.Dial(ctx, addr, kind)
+	return wire.Dialer{Credentials: (*auth.Credentials)(as)}.Dial(ctx, addr, kind)
 }
 
 // socket opens a ZeroMQ socket as the admin, which is closed at the end.

@@ -13,7 +13,7 @@ import (
 	"github.com/go-zeromq/zmq4"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -32,19 +32,20 @@ type conn struct {
 }
 
 // dial opens every connection of this package.
-func dial(ctx context.Context, addr string, as zmq4.SocketType, credentials *auth.Credentials) (c *conn, err error) {
-	hello, err := zmtp.PlainHello(credentials)
+func dial(ctx context.Context, addr string, as zmq4.SocketType, dialer wire.Dialer) (c *conn, err error) {
+	hello, err := zmtp.PlainHello(dialer.Credentials)
 	if err != nil {
 		return nil, err
 	}
 	err = Dial(ctx, addr, func() (err error) {
-		c, err = connect(ctx, addr, as, credentials, hello)
+		c, err = connect(ctx, addr, as, dialer, hello)
 		return err
 	})
 	return c, err
 }
 
-func connect(ctx context.Context, addr string, as zmq4.SocketType, credentials *auth.Credentials, hello []byte) (*conn, error) {
+func connect(ctx context.Context, addr string, as zmq4.SocketType, dialer wire.Dialer, hello []byte) (*conn, error) {
+	credentials := dialer.Credentials
 	toConnect, inAll := dialTimeout, dialTimeout
 	if credentials != nil {
 		toConnect, inAll = securedConnectTimeout, zmtp.HandshakeTimeout
@@ -53,7 +54,7 @@ func connect(ctx context.Context, addr string, as zmq4.SocketType, credentials *
 	defer cancel()
 	connecting, cancelConnecting := withPatience(ctx, toConnect)
 	defer cancelConnecting()
-	socket, err := zmtp.DialTCP(connecting, addr)
+	socket, err := dialer.OpenSocket(connecting, addr)
 	if err != nil {
 		return nil, err
 	}

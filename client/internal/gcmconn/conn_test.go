@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -83,7 +84,7 @@ func TestMisbehavingServerGivesAnError(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			feed, err := OpenFeed(t.Context(), serveBytes(t, test.script, test.hangUp), nil)
+			feed, err := OpenFeed(t.Context(), serveBytes(t, test.script, test.hangUp), wire.Dialer{})
 			if err == nil {
 				_, err = feed.Next(t.Context())
 			}
@@ -102,7 +103,7 @@ func TestFeedPassesMessagesAndSkipsCommands(t *testing.T) {
 	for range messages {
 		script = zmtp.AppendMessage(append(script, command("\x04PING\x00\x00")...), want...)
 	}
-	feed, err := OpenFeed(t.Context(), serveBytes(t, script, false), nil)
+	feed, err := OpenFeed(t.Context(), serveBytes(t, script, false), wire.Dialer{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -5,8 +5,7 @@ import (
 	"fmt"
 
 	"github.com/go-zeromq/zmq4"
-
-	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // Feed is a subscription to everything that one port broadcasts.
@@ -15,9 +14,9 @@ type Feed struct {
 	conn *conn
 }
 
-// OpenFeed subscribes at addr. A cluster without security takes nil credentials.
-func OpenFeed(ctx context.Context, addr string, credentials *auth.Credentials) (*Feed, error) {
-	c, err := dial(ctx, addr, zmq4.Sub, credentials)
+// OpenFeed subscribes at addr.
+func OpenFeed(ctx context.Context, addr string, dialer wire.Dialer) (*Feed, error) {
+	c, err := dial(ctx, addr, zmq4.Sub, dialer)
 	if err != nil {
 		return nil, err
 	}

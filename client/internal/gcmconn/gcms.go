@@ -13,6 +13,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -31,16 +32,16 @@ const (
 // A refusal, of the request or of the login, is final and holds a [*bsonproto.Failure]. Calls may
 // be concurrent, and do not wait for each other.
 type GCMs struct {
-	addrs       []string // of the lookup ports
-	credentials *auth.Credentials
-	lastGood    atomic.Int64
-	pool        pool
+	addrs    []string // of the lookup ports
+	dialer   wire.Dialer
+	lastGood atomic.Int64
+	pool     pool
 }
 
-// NewGCMs takes the "host:port" of at least one lookup port, and nil credentials for a cluster
+// NewGCMs takes the "host:port" of at least one lookup port.
 // without security. It dials nothing yet.
-func NewGCMs(addrs []string, credentials *auth.Credentials) *GCMs {
-	return &GCMs{addrs: addrs, credentials: credentials}
+func NewGCMs(addrs []string, dialer wire.Dialer) *GCMs {
+	return &GCMs{addrs: addrs, dialer: dialer}
 }
 
 // Close closes the idle connections. Calls in progress end with their contexts.
@@ -92,7 +93,7 @@ func (g *GCMs) Change(ctx context.Context, request any) error {
 		if err := cmp.Or(err, at.understands(request)); err != nil {
 			return err
 		}
-		c, err := dial(ctx, at.admin, zmq4.Req, g.credentials)
+		c, err := dial(ctx, at.admin, zmq4.Req, g.dialer)
 		if err != nil {
 			return err
 		}
@@ -113,7 +114,7 @@ func (g *GCMs) Topology(ctx context.Context) (feed *Feed, err error) {
 	err = g.failOver(ctx, func(gcm string) error {
 		at, err := g.describe(ctx, gcm)
 		if err == nil {
-			feed, err = OpenFeed(ctx, at.topology, g.credentials)
+			feed, err = OpenFeed(ctx, at.topology, g.dialer)
 		}
 		return err
 	})
@@ -209,7 +210,7 @@ func (g *GCMs) ask(ctx context.Context, addr string, timeout time.Duration, requ
 			return err
 		}
 	}
-	c, err := dial(ctx, addr, zmq4.Req, g.credentials)
+	c, err := dial(ctx, addr, zmq4.Req, g.dialer)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -50,8 +52,8 @@ func startGCM(t *testing.T, answer func(n int64) any) *scriptedGCM {
 			}
 		}
 	}
-	listener, err := zmtp.NewServer(zmtp.DefaultLimits(), slog.New(slog.DiscardHandler)).
-		Listen("127.0.0.1:0", zmtp.Service{Peers: zmtp.Requesters, Serve: serve})
+	listener, err := server.New(server.DefaultLimits(), slog.New(slog.DiscardHandler)).
+		Listen("127.0.0.1:0", server.Service{Peers: zmtp.Requesters, Serve: serve})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -67,7 +69,7 @@ func always(reply any) func(int64) any { return func(int64) any { return reply }
 func refusal(reason bsonproto.Reason) bsonproto.Reply { return bsonproto.Failf(reason, "no").Reply() }
 
 func newGCMs(t *testing.T, addrs ...string) *GCMs {
-	g := NewGCMs(addrs, nil)
+	g := NewGCMs(addrs, wire.Dialer{})
 	t.Cleanup(g.Close)
 	return g
 }

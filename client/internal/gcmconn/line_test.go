@@ -9,6 +9,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // crowdOf runs so many calls at once, and returns how long they took and their errors.
@@ -90,7 +92,7 @@ func TestACallerCanLeaveTheLine(t *testing.T) {
 
 func TestPollsThatAskAreRationed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := NewGCMs([]string{t.Name()}, nil)
+		g := NewGCMs([]string{t.Name()}, wire.Dialer{})
 		for _, c := range []struct {
 			asks bool
 			want time.Duration

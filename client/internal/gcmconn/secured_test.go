@@ -9,10 +9,11 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/security/pki"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/address"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func newGate(t *testing.T) *auth.Gate {
@@ -32,7 +33,7 @@ func newGate(t *testing.T) *auth.Gate {
 // startSecuredGCM says yes to all who log in.
 func startSecuredGCM(t *testing.T, gate *auth.Gate) (addr string) {
 	t.Helper()
-	server := zmtp.NewServer(zmtp.DefaultLimits(), slog.New(slog.DiscardHandler))
+	server := server.New(server.DefaultLimits(), slog.New(slog.DiscardHandler))
 	server.Secure(gate)
 	service := server.Answering("lookup", func(context.Context, []byte) []byte { return bsonproto.Marshal(bsonproto.Success()) }, nil, nil)
 	service.Need = auth.Login
@@ -49,7 +50,7 @@ func TestUsersAndHostsLogInPastADeadGCM(t *testing.T) {
 	t.Parallel()
 	gate := newGate(t)
 	for _, credentials := range []*auth.Credentials{gate.UserCredentials("ann", "right"), gate.HostCredentials()} {
-		g := NewGCMs([]string{serveBytes(t, nil, true), startSecuredGCM(t, gate)}, credentials)
+		g := NewGCMs([]string{serveBytes(t, nil, true), startSecuredGCM(t, gate)}, wire.Dialer{Credentials: credentials})
 		if err := lookUp(t.Context(), g); err != nil {
 			t.Error(err)
 		}
@@ -69,7 +70,7 @@ func TestARefusedLoginIsFinalAndSaysWhy(t *testing.T) {
 		{secured, nil, "this cluster is secured: give credentials"},
 		{secured, gate.UserCredentials("ann", "wrong"), "wrong user or secret"},
 	} {
-		g := NewGCMs([]string{serveBytes(t, nil, true), test.addr, open.addr}, test.credentials)
+		g := NewGCMs([]string{serveBytes(t, nil, true), test.addr, open.addr}, wire.Dialer{Credentials: test.credentials})
 		err := lookUp(t.Context(), g)
 		if !errors.Is(err, bsonproto.ErrRefused) || errors.Is(err, ErrNoGCM) || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("got %v, want a refusal that says %q", err, test.want)
@@ -89,7 +90,7 @@ func TestAGCMThatIsNotTrustedIsPassedOver(t *testing.T) {
 		"bad certificate":       startSecuredGCM(t, newGate(t)),
 		"runs without security": startGCM(t, always(bsonproto.Success())).addr,
 	} {
-		both, alone := NewGCMs([]string{bad, good}, ann), NewGCMs([]string{bad}, ann)
+		both, alone := NewGCMs([]string{bad, good}, wire.Dialer{Credentials: ann}), NewGCMs([]string{bad}, wire.Dialer{Credentials: ann})
 		if err := lookUp(t.Context(), both); err != nil {
 			t.Errorf("with a good GCM behind it: %v", err)
 		}

@@ -11,10 +11,10 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/transport/zmtp"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 const (
@@ -37,11 +37,11 @@ type Dispatcher struct {
 	term  *term
 	group bsonproto.Group
 	ready chan struct{} // closed once there is a board
-	work  wake.Bell
+	work  notify.Signal
 
 	mu       sync.Mutex
 	board    *jobs.Board
-	hungry   wake.Cond
+	hungry   notify.Cond
 	ahead    readAhead
 	aside    int64 // its share of the store's asideBytes
 	proposed int64
@@ -50,7 +50,7 @@ type Dispatcher struct {
 }
 
 func newDispatcher(s *Store, t *term, group bsonproto.Group) *Dispatcher {
-	d := &Dispatcher{store: s, term: t, group: group, ready: make(chan struct{}), work: wake.NewBell()}
+	d := &Dispatcher{store: s, term: t, group: group, ready: make(chan struct{}), work: notify.NewSignal()}
 	d.ahead.pool, d.ahead.interrupt = s.memory.Pool(memory.Jobs), func() {}
 	d.ahead.large = d.ahead.pool.Lease()
 	d.Life, d.end = context.WithCancel(t.ctx)
@@ -68,7 +68,7 @@ func (d *Dispatcher) Do(change func(board *jobs.Board, now int64)) {
 			d.hungry.Broadcast()
 		}
 	})
-	d.work.Ring()
+	d.work.Notify()
 }
 
 func (d *Dispatcher) with(use func(board *jobs.Board, now int64)) {

@@ -15,11 +15,11 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/replica"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 // Store is one replica.
@@ -36,7 +36,7 @@ type Store struct {
 	mu sync.Mutex
 	// unfinished is the offset from which groups needed the log when that was last looked at.
 	unfinished int64
-	changed    wake.Cond
+	changed    notify.Cond
 	ledger     ledger
 	settings   Settings
 	term       *term // nil unless it leads
@@ -215,7 +215,7 @@ func (m machine) Apply(e commitlog.Entry) error {
 	if h.Kind == progress && m.term != nil && m.term.dispatchers[h.Seq] != nil {
 		d := m.term.dispatchers[h.Seq]
 		d.applied++
-		d.work.Ring()
+		d.work.Notify()
 	}
 	if h.Kind == probe && m.term != nil {
 		m.term.probed++

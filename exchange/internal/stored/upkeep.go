@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 // keep does the leader's periodic work. What all replicas must do alike, it proposes as records.
@@ -18,7 +18,7 @@ func (s *Store) keep(ctx context.Context) {
 			return
 		}
 		select {
-		case <-time.After(wake.OnBeat(0) % wire.PulseInterval):
+		case <-time.After((clock.UntilTick(0)-1)%wire.PulseInterval + 1):
 		case <-ctx.Done():
 			return
 		}

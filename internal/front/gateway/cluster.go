@@ -8,26 +8,25 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/memory"
-	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/notify"
 )
 
 // cluster is the gateway's client, which connects at its first use, and its news of the topology.
 type cluster struct {
-	gcms        string
-	credentials *client.Credentials
-	log         *slog.Logger
-	memory      *memory.Budget
+	config client.Config
+	log    *slog.Logger
+	memory *memory.Budget
 	// turn is held while connecting. Unlike a mutex, the wait for it can be cancelled.
 	turn      chan struct{}
 	connected chan struct{} // closed once client is set
 	client    *client.Client
 
 	mu      sync.Mutex
-	changed wake.Cond
+	changed notify.Cond
 }
 
-func newCluster(gcms string, credentials *client.Credentials, log *slog.Logger) *cluster {
-	return &cluster{gcms: gcms, credentials: credentials, log: log, turn: make(chan struct{}, 1), connected: make(chan struct{})}
+func newCluster(config client.Config, log *slog.Logger) *cluster {
+	return &cluster{config: config, log: log, turn: make(chan struct{}, 1), connected: make(chan struct{})}
 }
 
 func (c *cluster) connect(ctx context.Context) (*client.Client, error) {
@@ -38,7 +37,7 @@ func (c *cluster) connect(ctx context.Context) (*client.Client, error) {
 		return nil, ctx.Err()
 	}
 	if c.client == nil {
-		connected, err := client.ConnectAs(memory.WithBudget(ctx, c.memory), c.gcms, c.credentials)
+		connected, err := c.config.Connect(memory.WithBudget(ctx, c.memory))
 		if err != nil {
 			return nil, err
 		}

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
@@ -15,7 +16,7 @@ type Sender struct{ sender }
 // NewSender returns a sender with room for most outlets, which close after idleLimit.
 func NewSender(t *testing.T, gcms string, most int, idleLimit time.Duration) *Sender {
 	log := slog.New(slog.DiscardHandler)
-	g := &Gateway{cluster: newCluster(gcms, nil, log), counts: &counts{log: log}}
+	g := &Gateway{cluster: newCluster(client.Config{GCMs: gcms}, log), counts: &counts{log: log}}
 	g.outlets = newOutlets(g.cluster, g.counts)
 	g.outlets.most, g.outlets.idleLimit = most, idleLimit
 	t.Cleanup(func() {

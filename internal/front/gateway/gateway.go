@@ -12,10 +12,11 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/curve"
 	"github.com/roq-go/roq/internal/transport/zmtp"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 // The timed phases of a shutdown.
@@ -33,14 +34,14 @@ type Config struct {
 	GCMs string
 	// DropWhenSlow makes a socket with a full buffer lose messages, and not slow the publishers.
 	DropWhenSlow bool
-	Server       *zmtp.Server
+	Server       *server.Server
 	Log          *slog.Logger
 }
 
 // Gateway serves one port.
 type Gateway struct {
 	config   Config
-	listener *zmtp.Listener
+	listener *server.Listener
 	cluster  *cluster
 	outlets  *outlets
 	feeds    *feeds
@@ -53,21 +54,21 @@ type Gateway struct {
 
 	mu      sync.Mutex
 	senders int // connections that may publish
-	left    wake.Cond
+	left    notify.Cond
 }
 
 // New binds the port. The caller must call [Gateway.Run].
 func New(config Config) (*Gateway, error) {
 	g := &Gateway{config: config, counts: &counts{log: config.Log}}
-	listener, err := config.Server.Listen(config.Addr, zmtp.Service{
+	listener, err := config.Server.Listen(config.Addr, server.Service{
 		Name: "gateway", Peers: slices.Concat(zmtp.Publishers, zmtp.Subscribers, zmtp.Requesters),
-		Need: auth.Login, Serve: g.serve, Busy: []byte(replyFailure), Role: zmtp.GatewayPort,
+		Need: auth.Login, Serve: g.serve, Busy: []byte(replyFailure), Role: server.GatewayPort,
 	})
 	if err != nil {
 		return nil, err
 	}
 	asHost := (*client.Credentials)(config.Server.Gate().HostCredentials())
-	g.listener, g.cluster = listener, newCluster(config.GCMs, asHost, config.Log)
+	g.listener, g.cluster = listener, newCluster(client.Config{GCMs: config.GCMs, Credentials: asHost, Dial: config.Server.Dialer().Socket}, config.Log)
 	g.cluster.memory = config.Server.Memory()
 	g.outlets, g.pushOutlets = newOutlets(g.cluster, g.counts), newOutlets(g.cluster, g.counts)
 	g.pushOutlets.keepTrying = true

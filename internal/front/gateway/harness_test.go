@@ -13,6 +13,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -103,7 +104,7 @@ type socket struct {
 
 func (r rig) dial(as zmtp.SocketType) socket {
 	r.t.Helper()
-	conn, err := zmtp.Dialer{Credentials: r.user}.Dial(r.t.Context(), r.node.GatewayAddr(), as)
+	conn, err := wire.Dialer{Credentials: r.user}.Dial(r.t.Context(), r.node.GatewayAddr(), as)
 	r.must(err)
 	r.t.Cleanup(conn.Close)
 	return socket{rig: r, conn: conn}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/ident"
-	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/notify"
 )
 
 // jobs are those that one socket has been sent, and has not answered. The zero value has none.
@@ -26,7 +26,7 @@ type jobs struct {
 // loan carries a socket's answers to the handler of one job.
 type loan struct {
 	verdict  chan verdict
-	extended wake.Bell
+	extended notify.Signal
 	// release is set once the job has timed out, and frees its slot.
 	release context.CancelFunc
 }
@@ -43,7 +43,7 @@ func (j *jobs) lend() (id string, l loan) {
 		j.stem, j.lent = ident.New(), map[string]loan{}
 	}
 	j.count++
-	id, l = j.stem+"-"+strconv.FormatInt(j.count, 10), loan{verdict: make(chan verdict, 1), extended: wake.NewBell()}
+	id, l = j.stem+"-"+strconv.FormatInt(j.count, 10), loan{verdict: make(chan verdict, 1), extended: notify.NewSignal()}
 	j.lent[id] = l
 	return id, l
 }
@@ -121,6 +121,6 @@ func (j *jobs) extend(args [][]byte) error {
 	if !ok || l.release != nil {
 		return unknownJob(string(args[0]))
 	}
-	l.extended.Ring()
+	l.extended.Notify()
 	return nil
 }

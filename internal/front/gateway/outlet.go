@@ -10,7 +10,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/memory"
-	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/notify"
 )
 
 // errRetired tells a sender to ask for the queue's next outlet.
@@ -31,7 +31,7 @@ type outlet struct {
 	publisher *client.Publisher
 	openErr   error
 
-	work     wake.Bell // rings when a round gets its first message
+	work     notify.Signal // rings when a round gets its first message
 	retire   context.CancelFunc
 	done     chan struct{} // closed when all is flushed, and the next outlet may open
 	lastUsed atomic.Int64  // in rounds of all outlets
@@ -123,7 +123,7 @@ func (o *outlet) offer(key, payload []byte) (receipt, error) {
 	}
 	if o.round == nil {
 		o.round = &round{done: make(chan struct{})}
-		o.work.Ring()
+		o.work.Notify()
 	}
 	return receipt{round: o.round, number: o.taken}, err
 }

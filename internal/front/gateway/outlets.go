@@ -13,7 +13,7 @@ import (
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/memory"
-	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/notify"
 )
 
 const (
@@ -122,7 +122,7 @@ func (all *outlets) find(queue []byte) (found, evicted *outlet, err error) {
 	ctx, retire := context.WithCancel(all.open)
 	o := &outlet{
 		queue: string(queue), counts: all.counts, pool: all.cluster.memory.Pool(memory.GatewayPublish), abort: all.abort, retire: retire,
-		opened: make(chan struct{}), done: make(chan struct{}), work: wake.NewBell(),
+		opened: make(chan struct{}), done: make(chan struct{}), work: notify.NewSignal(),
 	}
 	o.lastUsed.Store(inUse)
 	all.byQueue[o.queue] = o

@@ -10,6 +10,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -30,7 +31,7 @@ type sender struct {
 }
 
 func (g *Gateway) newSender(c *zmtp.Conn) sender {
-	s := sender{g: g, conn: c, permits: permits{caller: c.Caller()}}
+	s := sender{g: g, conn: c, permits: permits{caller: server.Caller(c)}}
 	if c.Peer() == zmtp.Push {
 		s.absences = &absences{limit: absenceLimit}
 	}

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -33,7 +34,7 @@ func (p *permits) check(queue []byte) error {
 // admit must pass before the gateway's client, which may do everything, reads a queue for a
 // connection. A refusal is counted and logged, since a SUB socket cannot be told.
 func (g *Gateway) admit(c *zmtp.Conn, need auth.Need, queue string) error {
-	err := c.Caller().Check(need, queue)
+	err := server.Caller(c).Check(need, queue)
 	if err != nil {
 		g.counts.refusedReads.Add(1)
 		g.config.Log.Warn("the gateway refuses to read a queue for a socket", "peer", c.RemoteAddr(), "cause", err)

@@ -13,6 +13,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/gateway"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -131,7 +132,7 @@ func TestEveryOperationNeedsItsRight(t *testing.T) {
 			admin := startSecured(t)
 			admin.durable("q")
 			with, without := admin.onlyAndAllBut(op.need, "q")
-			if _, err := (zmtp.Dialer{}).Dial(t.Context(), admin.node.GatewayAddr(), op.socket); !errors.Is(err, client.ErrRefused) {
+			if _, err := (wire.Dialer{}).Dial(t.Context(), admin.node.GatewayAddr(), op.socket); !errors.Is(err, client.ErrRefused) {
 				t.Errorf("a socket without credentials gets: %v", err)
 			}
 			admin.awaitMetric(`roq_connections_refused_total{reason="security"}`, 1)

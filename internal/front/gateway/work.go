@@ -16,6 +16,7 @@ import (
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/server"
 )
 
 const maxConcurrency = 4096
@@ -84,7 +85,7 @@ func (w *worker) run(ctx context.Context, config client.WorkerConfig) error {
 // admitResults keeps a worker from publishing, by its results, where its user may not. A new group is
 // created first, so that nobody can slip in another between the check and the work.
 func (w *worker) admitResults(ctx context.Context, c *client.Client, config client.GroupConfig) error {
-	if w.d.conn.Caller().May(auth.Publish, auth.WholeCluster) {
+	if server.Caller(w.d.conn).May(auth.Publish, auth.WholeCluster) {
 		return nil
 	}
 	for created := false; ; created = true {

@@ -32,7 +32,7 @@ type call struct {
 type handler func(call) (any, error)
 
 func newAPI(config Config) *api {
-	return &api{clients: newClients(config.GCMs, config.Log), peeks: make(chan struct{}, maxPeeks)}
+	return &api{clients: newClients(client.Config{GCMs: config.GCMs, Dial: config.Network.Dial}, config.Log), peeks: make(chan struct{}, maxPeeks)}
 }
 
 func (a *api) handlers() map[string]handler {

@@ -15,7 +15,7 @@ const maxClients = 64
 
 // clients has a client for each recent visitor, so that the cluster itself checks and logs what they do.
 type clients struct {
-	gcms    string
+	config  client.Config
 	most    int
 	log     *slog.Logger
 	closers sync.WaitGroup
@@ -38,8 +38,8 @@ type keptClient struct {
 	lastUsed time.Time
 }
 
-func newClients(gcms string, log *slog.Logger) *clients {
-	return &clients{gcms: gcms, most: maxClients, log: log, kept: map[identity]*keptClient{}}
+func newClients(config client.Config, log *slog.Logger) *clients {
+	return &clients{config: config, most: maxClients, log: log, kept: map[identity]*keptClient{}}
 }
 
 // borrow dials at the first need, since the GCM may start after this roqd. Call [clients.giveBack] afterwards.
@@ -51,7 +51,9 @@ func (all *clients) borrow(ctx context.Context, v visitor) (*keptClient, error) 
 	if c := all.take(id, nil); c != nil {
 		return c, nil
 	}
-	dialled, err := client.ConnectAs(ctx, all.gcms, v.credentials)
+	config := all.config
+	config.Credentials = v.credentials
+	dialled, err := config.Connect(ctx)
 	if err != nil {
 		return nil, err
 	}

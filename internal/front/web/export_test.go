@@ -8,19 +8,20 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // Patterns returns those of all routes.
 func Patterns() []string {
 	config := Config{Pprof: true}
-	return slices.Sorted(maps.Keys(routes(config, newAPI(config))))
+	return slices.Sorted(maps.Keys(routes(config, newAPI(Config{Network: zmtp.TCP{}}))))
 }
 
 // Clients exposes the API's clients, with a small bound.
 type Clients struct{ all *clients }
 
 func NewClients(gcms string, most int) Clients {
-	all := newClients(gcms, slog.New(slog.DiscardHandler))
+	all := newClients(client.Config{GCMs: gcms}, slog.New(slog.DiscardHandler))
 	all.most = most
 	return Clients{all}
 }

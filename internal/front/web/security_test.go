@@ -19,6 +19,7 @@ import (
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func must(t *testing.T, err error) {
@@ -182,7 +183,7 @@ func TestAHostThatIsNotReadyTellsStrangersNothing(t *testing.T) {
 	gate, err := auth.OpenGate(p.Node(0).Options().Security)
 	must(t, err)
 	addr := address.Join("127.0.0.1", testkit.NodeOptions(t).HTTPPort)
-	server, err := web.New(web.Config{
+	server, err := web.New(web.Config{Network: zmtp.TCP{},
 		Addr: addr, Gate: gate, Log: slog.New(slog.DiscardHandler),
 		Ready: func() error { return errors.New("cannot run the queue payroll") },
 	})

@@ -18,6 +18,7 @@ import (
 
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 const (
@@ -27,7 +28,8 @@ const (
 
 // Config describes the HTTP port.
 type Config struct {
-	Addr string
+	Network zmtp.Network
+	Addr    string
 	// Names are the host names, beside localhost, that browsers may use for it.
 	Names []string
 	// GCMs is the list that the API connects to.
@@ -52,7 +54,7 @@ type Server struct {
 
 // New binds the port. The caller must call Run.
 func New(config Config) (*Server, error) {
-	listener, err := net.Listen("tcp", config.Addr)
+	listener, err := config.Network.Listen(config.Addr)
 	if err != nil {
 		return nil, fmt.Errorf("HTTP port: %w", err)
 	}

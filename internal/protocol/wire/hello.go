@@ -123,7 +123,7 @@ type Position struct {
 }
 
 // Open connects to the host of this name, and introduces the caller.
-func Open(ctx context.Context, dialer zmtp.Dialer, host string, hello Hello) (*zmtp.Conn, Welcome, error) {
+func Open(ctx context.Context, dialer Dialer, host string, hello Hello) (*zmtp.Conn, Welcome, error) {
 	ctx, cancel := context.WithTimeout(ctx, zmtp.HandshakeTimeout)
 	defer cancel()
 	c, err := dialer.Dial(ctx, address.OfHost(host), zmtp.Dealer)

@@ -30,7 +30,7 @@ func logHas(t *testing.T, n *testkit.Node, pattern string) {
 
 func observer() bsonproto.Rights { return bsonproto.Rights{Observe: []string{"*"}} }
 
-func knock(t *testing.T, dialer zmtp.Dialer, n *testkit.Node) error {
+func knock(t *testing.T, dialer wire.Dialer, n *testkit.Node) error {
 	c, err := dialer.Dial(t.Context(), n.Name(), zmtp.Dealer)
 	if err == nil {
 		c.Close()
@@ -84,7 +84,7 @@ func TestUsersChangeOnAllHostsBeforeTheReply(t *testing.T) {
 		admin, secret := person{dialer: dialerOf(t, c.Admin().Path)}, auth.NewSecret()
 		o := nodes[round%3].Options()
 		addr := shifted(nodes[round%3].LookupAddr(), o.AdminPort-o.LookupPort)
-		ann := zmtp.Dialer{Credentials: gate.UserCredentials("ann", secret)}
+		ann := wire.Dialer{Credentials: gate.UserCredentials("ann", secret)}
 		add := bsonproto.AddUserRequest{Cmd: bsonproto.CmdAddUser, Name: "ann", Rights: observer(), SecretHash: auth.HashSecret(secret)}
 		must(t, admin.command(t.Context(), addr, bsonproto.Marshal(add)))
 		var open []*zmtp.Conn

@@ -62,16 +62,16 @@ func shifted(addr string, by int) string {
 // person is someone who dials the cluster.
 type person struct {
 	testkit.User
-	dialer zmtp.Dialer
+	dialer wire.Dialer
 	// grants gives the pattern of each right that a user has.
 	grants map[string]string
 	isHost bool
 }
 
-func dialerOf(t *testing.T, path string) zmtp.Dialer {
+func dialerOf(t *testing.T, path string) wire.Dialer {
 	credentials, err := auth.LoadCredentials(path)
 	must(t, err)
-	return zmtp.Dialer{Credentials: credentials}
+	return wire.Dialer{Credentials: credentials}
 }
 
 func (w *world) user(t *testing.T, name string, grants map[string]string) person {
@@ -88,7 +88,7 @@ func (w *world) people(t *testing.T) map[string]person {
 	bundle := filepath.Join(w.SecurityDir(), "127.0.0.1")
 	gate, err := auth.OpenGate(bundle)
 	must(t, err)
-	stranger := person{User: w.Admin(), dialer: zmtp.Dialer{Credentials: gate.UserCredentials("admin", auth.NewSecret())}}
+	stranger := person{User: w.Admin(), dialer: wire.Dialer{Credentials: gate.UserCredentials("admin", auth.NewSecret())}}
 	stranger.CurveSecretKey = auth.NewSecretKey().Z85()
 	all := map[string]person{"nobody": {}, "stranger": stranger, "host": {dialer: dialerOf(t, bundle), isHost: true}}
 	for _, right := range []string{"publish", "subscribe", "observe", "admin"} {

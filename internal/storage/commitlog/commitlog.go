@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 const defaultSegmentBytes = 64 << 20
@@ -35,9 +37,9 @@ func isDamage(err error) bool { return errors.As(err, new(*DamageError)) }
 
 // Options are a Log's settings. None of them is stored.
 type Options struct {
-	FS           FS    // nil: OS
-	SegmentBytes int64 // 0: 64 MiB
-	TailBytes    int   // how much of the newest entries stays in memory; 0: 8 MiB
+	FS           vfs.FS // nil: OS
+	SegmentBytes int64  // 0: 64 MiB
+	TailBytes    int    // how much of the newest entries stays in memory; 0: 8 MiB
 	// Repairable, if set, is asked whether damage to entries leaves a [Hole] in a log that goes on,
 	// and whether a trim may end inside a segment. Once true it must stay so.
 	Repairable func() bool
@@ -74,15 +76,15 @@ type Log struct {
 	generation    uint64 // the manifest's
 	listedTerms   int    // in the manifest
 	synced        view
-	activeFile    File // nil, or the active segment of synced
-	watermarkFile File
-	lastFile      File  // nil until it is written
-	refusal       error // why there can be no more writes
+	activeFile    vfs.File // nil, or the active segment of synced
+	watermarkFile vfs.File
+	lastFile      vfs.File // nil until it is written
+	refusal       error    // why there can be no more writes
 }
 
 func newLog(dir string, o Options) *Log {
 	if o.FS == nil {
-		o.FS = OS()
+		o.FS = vfs.OS()
 	}
 	l := &Log{dir: directory{o.FS, filepath.Clean(dir), o.Spare}, isRepairable: o.Repairable, vital: o.Vital}
 	l.holes.found = o.Damaged
@@ -126,7 +128,7 @@ func (l *Log) Close() error {
 
 func (l *Log) closeFiles() error {
 	var err error
-	for _, file := range []File{l.activeFile, l.watermarkFile, l.lastFile} {
+	for _, file := range []vfs.File{l.activeFile, l.watermarkFile, l.lastFile} {
 		if file != nil {
 			err = errors.Join(err, file.Close())
 		}

@@ -11,12 +11,13 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit/faultfs"
 )
 
 func seeded(seed uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, 0)) }
 
-func smallSegments(disk commitlog.FS) commitlog.Options {
+func smallSegments(disk vfs.FS) commitlog.Options {
 	return commitlog.Options{FS: disk, SegmentBytes: 300}
 }
 

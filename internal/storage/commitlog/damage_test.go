@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit/faultfs"
 )
 
@@ -37,7 +38,7 @@ func filledDisk(t failer) (*faultfs.FS, model) {
 	return disk, fill(t, create(t, smallSegments(disk)))
 }
 
-func content(t failer, disk commitlog.FS, path string) []byte {
+func content(t failer, disk vfs.FS, path string) []byte {
 	t.Helper()
 	file, err := disk.Open(path, os.O_RDONLY)
 	must(t, err)
@@ -49,14 +50,14 @@ func content(t failer, disk commitlog.FS, path string) []byte {
 	return data
 }
 
-func overwrite(t failer, disk commitlog.FS, path string, data []byte) {
+func overwrite(t failer, disk vfs.FS, path string, data []byte) {
 	t.Helper()
 	file, err := disk.Open(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	must(t, err)
 	must(t, errors.Join(file.WriteParts(0, data), file.Sync(), file.Close()))
 }
 
-func openAndCompare(disk commitlog.FS, m model) error {
+func openAndCompare(disk vfs.FS, m model) error {
 	l, err := commitlog.Open(dir, smallSegments(disk))
 	if err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit/faultfs"
 )
 
@@ -40,7 +41,7 @@ func TestFormat1(t *testing.T) {
 	files, err := disk.List(dir)
 	must(t, err)
 	for name := range files {
-		if !bytes.Equal(content(t, disk, dir+"/"+name), content(t, commitlog.OS(), "testdata/v1/"+name)) {
+		if !bytes.Equal(content(t, disk, dir+"/"+name), content(t, vfs.OS(), "testdata/v1/"+name)) {
 			t.Errorf("%s is written differently, under the same version", name)
 		}
 	}

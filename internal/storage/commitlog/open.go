@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 const rewriteChunkBytes = 1 << 20
@@ -169,7 +171,7 @@ func (l *Log) replay(v view, syncedPos, fileBytes int64) (_ view, err error) {
 
 // rewrite writes a range over itself. After a failed fsync the kernel may hold
 // pages that read well and count as written, but never reached the disk.
-func rewrite(file File, from, to int64) error {
+func rewrite(file vfs.File, from, to int64) error {
 	for ; from < to; from += rewriteChunkBytes {
 		chunk := make([]byte, min(to-from, rewriteChunkBytes))
 		if _, err := file.ReadAt(chunk, from); err != nil {
@@ -219,7 +221,7 @@ func leftovers(v view, files map[string]int64) []string {
 	var names []string
 	for name := range files {
 		switch suffix := filepath.Ext(name); suffix {
-		case temporarySuffix:
+		case vfs.TemporarySuffix:
 			names = append(names, name)
 		case segmentSuffix, indexSuffix:
 			if number, err := strconv.ParseUint(strings.TrimSuffix(name, suffix), 10, 64); err == nil && !v.has(number) {

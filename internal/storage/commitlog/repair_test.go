@@ -13,12 +13,13 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit/faultfs"
 )
 
 const lostType = 255
 
-func repairable(disk commitlog.FS, segmentBytes int64) commitlog.Options {
+func repairable(disk vfs.FS, segmentBytes int64) commitlog.Options {
 	return commitlog.Options{FS: disk, SegmentBytes: segmentBytes, Repairable: func() bool { return true }}
 }
 
@@ -35,7 +36,7 @@ func copyOf(t failer, entries []commitlog.Entry, segmentBytes int64) *faultfs.FS
 	return disk
 }
 
-func segmentsOf(t failer, disk commitlog.FS) (paths []string) {
+func segmentsOf(t failer, disk vfs.FS) (paths []string) {
 	files, err := disk.List(dir)
 	must(t, err)
 	for name := range files {
@@ -366,16 +367,16 @@ func TestATrimInsideASegmentFreesRealBlocks(t *testing.T) {
 
 // badPageFS cannot read the second page of any segment, until something is written to one.
 type badPageFS struct {
-	commitlog.FS
+	vfs.FS
 	rewritten *bool
 }
 
 type badPageFile struct {
-	commitlog.File
+	vfs.File
 	rewritten *bool
 }
 
-func (d badPageFS) Open(path string, flag int) (commitlog.File, error) {
+func (d badPageFS) Open(path string, flag int) (vfs.File, error) {
 	file, err := d.FS.Open(path, flag)
 	if err != nil || !strings.HasSuffix(path, ".seg") {
 		return file, err

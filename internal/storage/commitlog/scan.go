@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
+
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 const (
@@ -200,7 +202,7 @@ func (s *scanner) index() (marks sparseIndex, whole bool, _ error) {
 
 // pagedFile can read the pages that the disk cannot as zeros, which then fail their checksums.
 type pagedFile struct {
-	File
+	vfs.File
 	lenient bool
 }
 

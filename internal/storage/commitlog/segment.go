@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 const (
@@ -38,7 +40,7 @@ func (s segment) header() []byte {
 	return wrap(segmentMagic, pack(s.Number, s.Start.Point, s.Start.Time))
 }
 
-func (d directory) checkHeader(s segment, file File) error {
+func (d directory) checkHeader(s segment, file vfs.File) error {
 	header := make([]byte, segmentHeaderBytes)
 	n, err := file.ReadAt(header, 0)
 	if err != nil && !errors.Is(err, io.EOF) {

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 // when a disk is full the file is cut by as much as such a write needs. It is given up in small
 // steps because whatever filled the disk may take each. A nil Spare has no room to give.
 type Spare struct {
-	fs      FS
+	fs      vfs.FS
 	path    string
 	largest atomic.Int64 // of the files that may have to be replaced
 
@@ -30,7 +32,7 @@ type Spare struct {
 }
 
 // NewSpare returns the Spare in the file at path. [Spare.Refill] makes the file.
-func NewSpare(fs FS, path string) *Spare { return &Spare{fs: fs, path: path} }
+func NewSpare(fs vfs.FS, path string) *Spare { return &Spare{fs: fs, path: path} }
 
 // IsFull reports whether err is for want of room on a disk.
 func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
@@ -43,10 +45,10 @@ func (s *Spare) Refill(limit int64) error {
 	if s.held >= s.target {
 		return nil
 	}
-	return ignoreFull(s.withFile(func(file File) error { return s.grow(file, s.target) }))
+	return ignoreFull(s.withFile(func(file vfs.File) error { return s.grow(file, s.target) }))
 }
 
-func (s *Spare) grow(file File, size int64) error {
+func (s *Spare) grow(file vfs.File, size int64) error {
 	for step := int64(spareStepBytes); s.held < size; step = min(2*step, refillBytes) {
 		noise := make([]byte, min(size-s.held, step))
 		rand.Read(noise) // zeros take no room on a file system that compresses
@@ -80,7 +82,7 @@ func (s *Spare) spend(sparing bool, write func() error) error {
 	if sparing {
 		floor = s.target / 2
 	}
-	failure := s.withFile(func(file File) error {
+	failure := s.withFile(func(file vfs.File) error {
 		before := s.held
 		for step := int64(spareStepBytes); IsFull(err) && s.held > floor; step *= 2 {
 			s.held = max(s.held-step, floor)
@@ -98,7 +100,7 @@ func (s *Spare) spend(sparing bool, write func() error) error {
 	return errors.Join(err, failure)
 }
 
-func (s *Spare) withFile(use func(File) error) error {
+func (s *Spare) withFile(use func(vfs.File) error) error {
 	file, err := s.fs.Open(s.path, os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err

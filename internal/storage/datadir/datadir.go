@@ -8,7 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
+	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -16,6 +16,7 @@ import (
 
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 const identityFile = "identity"
@@ -24,10 +25,7 @@ const identityFile = "identity"
 const GCM = "gcm"
 
 // HoldsGCM reports whether the data directory at path has a member of a GCM. It need not be open.
-func HoldsGCM(path string) bool {
-	_, err := os.Lstat(filepath.Join(path, GCM))
-	return !errors.Is(err, fs.ErrNotExist)
-}
+func HoldsGCM(fsys vfs.FS, path string) bool { return vfs.Exists(fsys, filepath.Join(path, GCM)) }
 
 // identity is the content of the identity file.
 type identity struct {
@@ -39,6 +37,7 @@ type identity struct {
 
 // Dir is an open data directory. It is safe for concurrent use.
 type Dir struct {
+	fs    vfs.FS
 	path  string
 	spare *commitlog.Spare
 	// level is the format of the identity file, which is what keeps an older roqd out.
@@ -51,22 +50,22 @@ type Dir struct {
 
 // Open locks the directory at path, and creates it if need be. It refuses one that is in use,
 // damaged, or of an unknown format.
-func Open(path string) (*Dir, error) {
+func Open(fsys vfs.FS, path string) (*Dir, error) {
 	if path == "" {
 		return nil, errors.New("no data directory given: set --data-dir")
 	}
 	path, err := filepath.Abs(path)
-	if err == nil {
-		err = MakeDirs(path)
+	if err == nil && !vfs.Exists(fsys, path) {
+		err = vfs.MkdirAll(fsys, path)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the data directory: %w; choose another with --data-dir", err)
 	}
-	held, err := acquire(path)
+	held, err := acquire(fsys, path)
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{path: path, lock: held, spare: commitlog.NewSpare(commitlog.OS(), filepath.Join(path, spareFile))}
+	d := &Dir{fs: fsys, path: path, lock: held, spare: commitlog.NewSpare(fsys, filepath.Join(path, spareFile))}
 	d.level.Store(level.First)
 	if err = d.loadIdentity(); err == nil {
 		err = held.sign()
@@ -79,7 +78,7 @@ func Open(path string) (*Dir, error) {
 
 func (d *Dir) loadIdentity() error {
 	path := d.FilePath(identityFile)
-	content, format, err := readFormatted(path)
+	content, format, err := readFormatted(d.fs, path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return d.createIdentity()
 	}
@@ -94,7 +93,7 @@ func (d *Dir) loadIdentity() error {
 		return Damaged(path, "it has no host ID")
 	}
 	for _, name := range d.identity.Files {
-		if _, err := os.Stat(d.FilePath(name)); errors.Is(err, fs.ErrNotExist) {
+		if !vfs.Exists(d.fs, d.FilePath(name)) {
 			return lost(d.FilePath(name))
 		}
 	}
@@ -102,12 +101,12 @@ func (d *Dir) loadIdentity() error {
 }
 
 func (d *Dir) createIdentity() error {
-	entries, err := os.ReadDir(d.path)
+	entries, err := d.fs.List(d.path)
 	if err != nil {
 		return err
 	}
-	isOurs := func(e fs.DirEntry) bool { return filepath.Ext(e.Name()) == extension }
-	if d.lock.previousHolder != "" || slices.ContainsFunc(entries, isOurs) {
+	isOurs := func(name string) bool { return filepath.Ext(name) == extension }
+	if d.lock.previousHolder != "" || slices.ContainsFunc(slices.Collect(maps.Keys(entries)), isOurs) {
 		return lost(d.FilePath(identityFile))
 	}
 	return d.storeIdentity(level.First, identity{HostID: rand.Text()})
@@ -129,8 +128,11 @@ func (d *Dir) replace(name string, format int, content []byte) error {
 	if d.lock == nil {
 		return fmt.Errorf("cannot write %s: %w", d.FilePath(name), fs.ErrClosed)
 	}
-	return d.spare.Write(func() error { return writeFormatted(d.FilePath(name), format, content) })
+	return d.spare.Write(func() error { return writeFormatted(d.fs, d.FilePath(name), format, content) })
 }
+
+// FS returns the file system that the directory is on.
+func (d *Dir) FS() vfs.FS { return d.fs }
 
 // Path returns the directory's absolute path.
 func (d *Dir) Path() string { return d.path }
@@ -186,7 +188,7 @@ func (d *Dir) RaiseLevel(to int) error {
 func (d *Dir) ReadFile(name string) ([]byte, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	content, err := ReadChecked(d.FilePath(name))
+	content, err := ReadChecked(d.fs, d.FilePath(name))
 	if errors.Is(err, fs.ErrNotExist) && slices.Contains(d.identity.Files, name) {
 		return nil, lost(d.FilePath(name))
 	}

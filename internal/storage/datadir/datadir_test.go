@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 func must(t *testing.T, err error) {
@@ -20,7 +22,7 @@ func must(t *testing.T, err error) {
 
 func open(t *testing.T, path string) *Dir {
 	t.Helper()
-	d, err := Open(path)
+	d, err := Open(vfs.OS(), path)
 	must(t, err)
 	t.Cleanup(func() { must(t, d.Close()) })
 	return d
@@ -77,7 +79,7 @@ func TestJoinsOneClusterOnce(t *testing.T) {
 func TestSecondOpenIsRefused(t *testing.T) {
 	t.Parallel()
 	d := open(t, t.TempDir())
-	_, err := Open(d.Path())
+	_, err := Open(vfs.OS(), d.Path())
 	wantError(t, err, d.Path(), "in use by another roqd")
 }
 
@@ -104,7 +106,7 @@ func TestDamageIsRefused(t *testing.T) {
 					must(t, os.WriteFile(path, data, 0o600))
 				}
 				for range 2 { // a refusal must not make the next start succeed
-					again, err := Open(d.Path())
+					again, err := Open(vfs.OS(), d.Path())
 					if err == nil {
 						_, err = again.ReadFile("notes")
 						must(t, again.Close())
@@ -124,7 +126,7 @@ func TestLossOfTheOnlyFileIsNoticed(t *testing.T) {
 	d := open(t, t.TempDir())
 	must(t, d.Close())
 	must(t, os.Remove(d.FilePath(identityFile)))
-	_, err := Open(d.Path())
+	_, err := Open(vfs.OS(), d.Path())
 	wantError(t, err, d.FilePath(identityFile), "is missing")
 }
 
@@ -136,7 +138,7 @@ func TestEveryFlippedBitIsNoticed(t *testing.T) {
 		flipped := bytes.Clone(data)
 		flipped[bit/8] ^= 1 << (bit % 8)
 		must(t, os.WriteFile(path, flipped, 0o600))
-		_, err := ReadChecked(path)
+		_, err := ReadChecked(vfs.OS(), path)
 		wantError(t, err, path)
 	}
 }

@@ -2,14 +2,11 @@ package datadir
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"hash/crc32"
-	"io/fs"
-	"os"
-	"path/filepath"
 
 	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 // A small file is one line of text, "roq FORMAT CRC32C", followed by its content.
@@ -40,13 +37,13 @@ func header(format int, content []byte) []byte {
 func Checked(format int, content []byte) []byte { return append(header(format, content), content...) }
 
 // ReadChecked returns the content of a small file, anywhere.
-func ReadChecked(path string) ([]byte, error) {
-	content, _, err := readFormatted(path)
+func ReadChecked(fsys vfs.FS, path string) ([]byte, error) {
+	content, _, err := readFormatted(fsys, path)
 	return content, err
 }
 
-func readFormatted(path string) (content []byte, format int, err error) {
-	data, err := os.ReadFile(path)
+func readFormatted(fsys vfs.FS, path string) (content []byte, format int, err error) {
+	data, err := vfs.ReadFile(fsys, path)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -68,55 +65,13 @@ func readFormatted(path string) (content []byte, format int, err error) {
 }
 
 // WriteChecked replaces a small file, anywhere, as [Dir.WriteFile] does.
-func WriteChecked(path string, content []byte) error {
-	return writeFormatted(path, level.First, content)
+func WriteChecked(fsys vfs.FS, path string, content []byte) error {
+	return writeFormatted(fsys, path, level.First, content)
 }
 
-func writeFormatted(path string, format int, content []byte) error {
-	temporary := path + ".tmp" // one that a crash left behind is overwritten
-	err := writeSynced(temporary, Checked(format, content))
-	if err == nil {
-		err = os.Rename(temporary, path)
-	}
-	if err == nil {
-		err = syncDir(filepath.Dir(path))
-	}
-	if err != nil {
+func writeFormatted(fsys vfs.FS, path string, format int, content []byte) error {
+	if err := vfs.Replace(fsys, path, Checked(format, content)); err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, err)
 	}
 	return nil
-}
-
-func writeSynced(path string, data []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	if _, err = file.Write(data); err == nil {
-		err = file.Sync()
-	}
-	return errors.Join(err, file.Close())
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
-
-// MakeDirs is [os.MkdirAll] for directories that must outlast a power cut.
-func MakeDirs(path string) error {
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	parent := filepath.Dir(path)
-	if err := MakeDirs(parent); err != nil {
-		return err
-	}
-	if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return syncDir(parent)
 }

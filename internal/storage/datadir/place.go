@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -25,12 +26,12 @@ type Place struct {
 // Places returns where the directory was last used, which is zero if that was never recorded, and
 // where it is now, for a host of this name.
 func (d *Dir) Places(host string) (last, now Place, err error) {
-	var stat unix.Stat_t
-	if err := unix.Stat(filepath.Join(d.path, lockFile), &stat); err != nil {
+	inode, err := d.lock.file.Inode()
+	if err != nil {
 		return last, now, fmt.Errorf("cannot examine the lock of %s: %w", d.path, err)
 	}
-	now = Place{Host: host, Inode: stat.Ino}
-	content, err := ReadChecked(d.FilePath(placeFile))
+	now = Place{Host: host, Inode: inode}
+	content, err := ReadChecked(d.fs, d.FilePath(placeFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return last, now, nil
 	}
@@ -55,7 +56,7 @@ func (d *Dir) SavePlace(p Place) error {
 // not be open.
 func IsJoined(path string) bool {
 	var id identity
-	content, err := ReadChecked(filepath.Join(path, identityFile+extension))
+	content, err := ReadChecked(vfs.OS(), filepath.Join(path, identityFile+extension))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
 		return false
 	}
@@ -81,5 +82,5 @@ func (d *Dir) LeaveCluster() error {
 	if err := d.storeIdentity(level.First, next); err != nil {
 		return err
 	}
-	return os.RemoveAll(filepath.Join(d.path, GCM))
+	return vfs.RemoveAll(d.fs, filepath.Join(d.path, GCM))
 }

@@ -5,8 +5,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/shirou/gopsutil/v4/disk"
-
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
@@ -24,9 +22,9 @@ func (d *Dir) Spare() *commitlog.Spare { return d.spare }
 func (d *Dir) KeepSpare(ctx context.Context, logger *slog.Logger) {
 	ticker := time.NewTicker(refillEvery)
 	defer ticker.Stop()
-	usage, err := disk.Usage(d.path)
+	total, _, err := d.fs.Usage(d.path)
 	for err == nil && ctx.Err() == nil {
-		err = d.spare.Refill(int64(usage.Total / spareShare))
+		err = d.spare.Refill(total / spareShare)
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():

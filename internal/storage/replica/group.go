@@ -15,8 +15,8 @@ import (
 	"sync/atomic"
 
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/storage/commitlog"
-	"github.com/roq-go/roq/internal/wake"
 )
 
 const (
@@ -136,7 +136,7 @@ type Group struct {
 	config  Config
 	log     *commitlog.Log
 	node    *node
-	bell    wake.Bell
+	bell    notify.Signal
 	applied atomic.Uint64
 	// resting is set while ticks would change nothing.
 	resting atomic.Bool
@@ -147,11 +147,11 @@ type Group struct {
 	status     Status
 	forwarding bool // whether proposals are taken under lease 0
 	backlog    int  // the bytes proposed under the lease and not yet applied
-	roomier    wake.Cond
+	roomier    notify.Cond
 	verifying  verifying
 	ended      bool
 	// mended is broadcast when a hole may have gone.
-	mended wake.Cond
+	mended notify.Cond
 }
 
 // mail is what has come for Run's goroutine since it last looked.
@@ -177,7 +177,7 @@ func Open(config Config) (*Group, error) {
 	if config.Log == nil {
 		config.Log = slog.New(slog.DiscardHandler)
 	}
-	g := &Group{config: config, bell: wake.NewBell()}
+	g := &Group{config: config, bell: notify.NewSignal()}
 	config.Storage.Damaged = func() { g.post(func(m *mail) { m.damaged = true }) }
 	s, saved, err := openStore(config)
 	if err != nil {
@@ -228,7 +228,7 @@ func (g *Group) Propose(lease Lease, p Proposal) error {
 		g.mail.forwarded = append(g.mail.forwarded, p)
 		g.mail.bytes += len(p.Data) + overhead
 	}
-	g.bell.Ring()
+	g.bell.Notify()
 	return nil
 }
 
@@ -305,7 +305,7 @@ func (g *Group) post(write func(*mail)) {
 	g.mu.Lock()
 	write(&g.mail)
 	g.mu.Unlock()
-	g.bell.Ring()
+	g.bell.Notify()
 }
 
 // deliver drops the letter if too much is waiting. Raft will send it again.

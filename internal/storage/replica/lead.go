@@ -160,7 +160,7 @@ func (n *node) handOver(to uint64) {
 	if err := n.propose(n.endLease()); err != nil {
 		n.config.Log.Debug("a lease's last proposals were dropped", "cause", err)
 	}
-	n.group.bell.Ring() // an idle group goes on without waiting for a tick
+	n.group.bell.Notify() // an idle group goes on without waiting for a tick
 }
 
 func (n *node) continueHandover() {

@@ -10,7 +10,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/roq-go/roq/internal/wake"
+	"github.com/roq-go/roq/internal/notify"
 )
 
 const (
@@ -27,8 +27,8 @@ type Transport struct {
 	send    func(host string, body []byte) bool
 	log     *slog.Logger
 	buffers sync.Pool
-	joined  wake.Bell
-	batched wake.Bell
+	joined  notify.Signal
+	batched notify.Signal
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 
@@ -50,7 +50,7 @@ func NewTransport(self string, send func(host string, body []byte) bool, log *sl
 	t := &Transport{
 		self: self, send: send, log: log, stop: stop,
 		buffers: sync.Pool{New: func() any { return new([]byte) }},
-		joined:  wake.NewBell(), batched: wake.NewBell(),
+		joined:  notify.NewSignal(), batched: notify.NewSignal(),
 		groups: make(map[seat]*Group), batches: make(map[string][]byte),
 	}
 	t.workers.Go(func() { t.keepTime(ctx) })
@@ -89,7 +89,7 @@ func (t *Transport) join(g *Group) error {
 		return fmt.Errorf("member %d of group %s already runs on this host", s.member, s.group)
 	}
 	t.groups[s] = g
-	t.joined.Ring()
+	t.joined.Notify()
 	return nil
 }
 
@@ -120,7 +120,7 @@ func (t *Transport) batch(host, group string, m *pb.Message) bool {
 	envelope, ok := t.enclose(t.batches[host], group, m)
 	if ok {
 		t.batches[host] = envelope
-		t.batched.Ring()
+		t.batched.Notify()
 	}
 	return ok
 }

@@ -36,7 +36,7 @@ func (g *Group) Verify(ctx context.Context, pace func(bytes int64) error) (Findi
 	g.verifying.asked++
 	number := g.verifying.asked
 	g.mail.verify = number
-	g.bell.Ring()
+	g.bell.Notify()
 	if err := g.mended.Until(ctx, &g.mu, func() bool { return g.verifying.answered >= number || g.ended }); err != nil {
 		return Findings{}, err
 	}

@@ -8,10 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 
-	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 // Op names a kind of call.
@@ -39,11 +40,17 @@ type Hook func(op Op, path string) error
 
 // FS is a file system in which only "/" and "." exist at first. It is safe for concurrent use.
 type FS struct {
+	*disk
+	hook   Hook
+	killed bool
+}
+
+// disk is what the processes of one machine share.
+type disk struct {
 	mu        sync.Mutex
 	names     map[string]*inode // as programs see them
 	durable   map[string]*inode // as the disk has them
 	pending   []nameChange      // what lies between the two
-	hook      Hook
 	capacity  int64
 	openFiles int
 }
@@ -56,6 +63,14 @@ type nameChange struct {
 
 func (c nameChange) apply(names map[string]*inode) {
 	delete(names, c.from)
+	if c.from != "" && c.to != "" && c.node.isDir {
+		for path, node := range maps.Clone(names) {
+			if rest, inside := strings.CutPrefix(path, c.from+"/"); inside {
+				delete(names, path)
+				names[c.to+"/"+rest] = node
+			}
+		}
+	}
 	if c.to != "" {
 		names[c.to] = c.node
 	}
@@ -64,7 +79,7 @@ func (c nameChange) apply(names map[string]*inode) {
 // New returns an empty file system with unlimited room.
 func New() *FS {
 	roots := map[string]*inode{"/": {isDir: true}, ".": {isDir: true}}
-	return &FS{names: roots, durable: maps.Clone(roots), capacity: -1}
+	return &FS{disk: &disk{names: roots, durable: maps.Clone(roots), capacity: -1}}
 }
 
 // SetHook installs a hook; nil removes it. A Write that it fails stores half of
@@ -131,6 +146,9 @@ func (f *FS) call(op Op, path string, do func(injected error) error) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.killed {
+		return killedError(op, path)
+	}
 	if err := do(injected); err != nil {
 		return &fs.PathError{Op: string(op), Path: path, Err: err}
 	}
@@ -152,6 +170,16 @@ func (f *FS) change(c nameChange) {
 	f.pending = append(f.pending, c)
 }
 
+// commit makes the chosen changes of names durable.
+func (f *FS) commit(chosen func(nameChange) bool) {
+	for _, c := range f.pending {
+		if chosen(c) {
+			c.apply(f.durable)
+		}
+	}
+	f.pending = slices.DeleteFunc(f.pending, chosen)
+}
+
 func (f *FS) isDir(path string) bool { return f.names[path] != nil && f.names[path].isDir }
 
 func (f *FS) create(path string, node *inode) error {
@@ -170,13 +198,16 @@ func (f *FS) children(dir string) map[string]int64 {
 	for path, node := range f.names {
 		if path != dir && filepath.Dir(path) == dir {
 			sizes[filepath.Base(path)] = int64(len(node.content))
+			if node.isDir {
+				sizes[filepath.Base(path)] = vfs.IsDir
+			}
 		}
 	}
 	return sizes
 }
 
 // Open heeds os.O_CREATE and os.O_TRUNC.
-func (f *FS) Open(path string, flag int) (opened commitlog.File, err error) {
+func (f *FS) Open(path string, flag int) (opened vfs.File, err error) {
 	path = filepath.Clean(path)
 	err = f.callWhole(Open, path, func() error {
 		if f.names[path] == nil && flag&os.O_CREATE != 0 {
@@ -217,15 +248,18 @@ func (f *FS) Mkdir(dir string) error {
 	return f.callWhole(Mkdir, dir, func() error { return f.create(dir, &inode{isDir: true}) })
 }
 
-// Rename renames a file within its directory.
+// Rename renames a file or a directory within its parent.
 func (f *FS) Rename(from, to string) error {
 	from, to = filepath.Clean(from), filepath.Clean(to)
 	return f.callWhole(Rename, from, func() error {
 		if f.names[from] == nil {
 			return fs.ErrNotExist
 		}
-		if f.isDir(from) || filepath.Dir(from) != filepath.Dir(to) {
+		if filepath.Dir(from) != filepath.Dir(to) {
 			return syscall.ENOTSUP
+		}
+		if f.isDir(from) { // Changes are kept by path, so those inside it cannot wait beyond the rename.
+			f.commit(func(c nameChange) bool { return strings.HasPrefix(c.dir+"/", from+"/") })
 		}
 		f.change(nameChange{filepath.Dir(from), from, to, f.names[from]})
 		return nil
@@ -254,12 +288,18 @@ func (f *FS) SyncDir(dir string) error {
 		if !f.isDir(dir) {
 			return fs.ErrNotExist
 		}
-		for _, c := range f.pending {
-			if c.dir == dir {
-				c.apply(f.durable)
-			}
-		}
-		f.pending = slices.DeleteFunc(f.pending, func(c nameChange) bool { return c.dir == dir })
+		f.commit(func(c nameChange) bool { return c.dir == dir })
 		return nil
 	})
+}
+
+// Usage implements vfs.FS. Without a capacity, the disk has a terabyte.
+func (f *FS) Usage(string) (total, free int64, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	total = f.capacity
+	if total < 0 {
+		total = 1 << 40
+	}
+	return total, max(total-f.used(), 0), nil
 }

@@ -135,3 +135,11 @@ func (f *file) Close() error {
 		return injected
 	})
 }
+
+// Lock always succeeds, since one process at a time uses an FS.
+func (f *file) Lock() error { return nil }
+
+// Inode is the same for all files, since none is ever copied.
+func (f *file) Inode() (uint64, error) { return 1, nil }
+
+func (f *file) Unlock() error { return nil }

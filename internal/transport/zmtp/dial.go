@@ -21,6 +21,16 @@ type Dialer struct {
 	Credentials *auth.Credentials
 	// Memory, if set, is the pool that what the connection receives draws on.
 	Memory *memory.Pool
+	// Socket, if set, opens the byte streams in place of [TCP].
+	Socket func(ctx context.Context, addr string) (net.Conn, error)
+}
+
+// OpenSocket opens a byte stream, without any handshake.
+func (d Dialer) OpenSocket(ctx context.Context, addr string) (net.Conn, error) {
+	if d.Socket == nil {
+		return TCP{}.Dial(ctx, addr)
+	}
+	return d.Socket(ctx, addr)
 }
 
 // Dial connects to addr and completes the handshake as a socket of the given type. If trying again
@@ -28,7 +38,7 @@ type Dialer struct {
 func (d Dialer) Dial(ctx context.Context, addr string, as SocketType) (*Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, HandshakeTimeout)
 	defer cancel()
-	socket, err := DialTCP(ctx, addr)
+	socket, err := d.OpenSocket(ctx, addr)
 	if err != nil {
 		return nil, err
 	}

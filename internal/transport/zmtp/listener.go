@@ -28,7 +28,7 @@ type Listener struct {
 
 // Listen binds addr. Peers wait in the kernel's backlog until Start.
 func (s *Server) Listen(addr string, service Service) (*Listener, error) {
-	socket, err := listenTCP(addr)
+	socket, err := s.network.Listen(addr)
 	if err != nil {
 		return nil, fmt.Errorf("%s port: %w", service.Name, err)
 	}

@@ -68,6 +68,7 @@ const (
 
 // Server holds the limits and counts that all ports of a process share.
 type Server struct {
+	network  Network
 	budget   budget
 	gate     *auth.Gate
 	lanes    lanes
@@ -99,7 +100,7 @@ func (s *Server) Memory() *memory.Budget { return s.budget.memory }
 
 // NewServer returns a server without ports.
 func NewServer(limits Limits, log *slog.Logger) *Server {
-	s := &Server{log: log, lanes: newLanes()}
+	s := &Server{network: TCP{}, log: log, lanes: newLanes()}
 	s.budget.limits = limits
 	s.budget.memory = memory.NewBudget(limits.Memory, int64(limits.Message))
 	s.budget.serving, s.stop = context.WithCancel(context.Background())
@@ -109,12 +110,15 @@ func NewServer(limits Limits, log *slog.Logger) *Server {
 // Secure makes every port ask who its peers are, unless gate is nil. It must come before Listen.
 func (s *Server) Secure(gate *auth.Gate) { s.gate = gate }
 
+// UseNetwork puts another network in the place of TCP. It must come before Listen and Dialer.
+func (s *Server) UseNetwork(network Network) { s.network = network }
+
 // Gate returns nil on a server without security.
 func (s *Server) Gate() *auth.Gate { return s.gate }
 
 // Dialer returns the dialer with which this process reaches the other parts of its cluster.
 func (s *Server) Dialer() Dialer {
-	return Dialer{Member: true, Credentials: s.gate.HostCredentials(), Memory: s.budget.pool(memory.Hosts)}
+	return Dialer{Socket: s.network.Dial, Member: true, Credentials: s.gate.HostCredentials(), Memory: s.budget.pool(memory.Hosts)}
 }
 
 // Limits returns the limits that the server was made with.

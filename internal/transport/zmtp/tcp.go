@@ -14,13 +14,23 @@ var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interv
 // change it.
 var userTimeout = 2 * time.Minute
 
-// DialTCP opens a TCP connection that notices when its peer has vanished.
-func DialTCP(ctx context.Context, addr string) (net.Conn, error) {
+// Network makes byte streams. A simulation puts one in memory here.
+type Network interface {
+	Dial(ctx context.Context, addr string) (net.Conn, error)
+	Listen(addr string) (net.Listener, error)
+}
+
+// TCP is the system's network. Its connections notice when their peer has vanished.
+type TCP struct{}
+
+// Dial implements [Network].
+func (TCP) Dial(ctx context.Context, addr string) (net.Conn, error) {
 	dialer := net.Dialer{KeepAliveConfig: keepAlive, Control: setUserTimeout}
 	return dialer.DialContext(ctx, "tcp", addr)
 }
 
-func listenTCP(addr string) (net.Listener, error) {
+// Listen implements [Network].
+func (TCP) Listen(addr string) (net.Listener, error) {
 	config := net.ListenConfig{KeepAliveConfig: keepAlive, Control: setUserTimeout}
 	config.SetMultipathTCP(false) // it lacks TCP_USER_TIMEOUT, and nobody here has two paths
 	return config.Listen(context.Background(), "tcp", addr)

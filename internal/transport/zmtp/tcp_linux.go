@@ -31,7 +31,11 @@ func setTimeoutOption(fd uintptr, timeout time.Duration) error {
 // tolerateShutWindow lifts the user timeout while the peer's machine answers and only its program
 // does not read. Linux would end that connection too, and a stock socket cannot resume.
 func tolerateShutWindow(socket net.Conn) (stop func()) {
-	raw, err := socket.(*net.TCPConn).SyscallConn()
+	tcp, ok := socket.(*net.TCPConn)
+	if !ok {
+		return func() {}
+	}
+	raw, err := tcp.SyscallConn()
 	if err != nil {
 		return func() {} // It is closed already, which its first read reports.
 	}

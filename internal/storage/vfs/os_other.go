@@ -1,6 +1,6 @@
 //go:build !linux
 
-package commitlog
+package vfs
 
 import (
 	"errors"

@@ -1,22 +1,21 @@
-// Package wake has the small ways in which goroutines here wake one another.
-package wake
+// Package notify lets one goroutine tell others that something has changed.
+package notify
 
 import (
 	"context"
 	"sync"
-	"time"
 )
 
-// Bell wakes one goroutine. Rings that it has not heard yet count as one.
-type Bell chan struct{}
+// Signal wakes one goroutine, which receives from it. Notifications that it has not received yet count as one.
+type Signal chan struct{}
 
-// NewBell returns a bell that has not rung.
-func NewBell() Bell { return make(Bell, 1) }
+// NewSignal returns a signal with no notification pending.
+func NewSignal() Signal { return make(Signal, 1) }
 
-// Ring never blocks.
-func (b Bell) Ring() {
+// Notify wakes the receiver, and never blocks.
+func (s Signal) Notify() {
 	select {
-	case b <- struct{}{}:
+	case s <- struct{}{}:
 	default:
 	}
 }
@@ -57,12 +56,4 @@ func (c *Cond) Until(ctx context.Context, mu sync.Locker, done func() bool) erro
 		mu.Lock()
 	}
 	return nil
-}
-
-var processStart = time.Now()
-
-// OnBeat returns the time until the process's next whole second, plus phase. A thousand idle queues
-// that tick on the same beat wake the process once, not a thousand times.
-func OnBeat(phase time.Duration) time.Duration {
-	return time.Second - (time.Since(processStart)+time.Second-phase)%time.Second
 }

@@ -1,6 +1,6 @@
-// Package mesh carries messages from host to host, over one connection per direction that all
+// Package hostport carries messages from host to host, over one connection per direction that all
 // queues share. Like a datagram, a message may be lost, so each must be safe to send again.
-package mesh
+package hostport
 
 import (
 	"cmp"
@@ -17,6 +17,7 @@ import (
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -39,16 +40,16 @@ const (
 	Raft                    // an envelope of package replica
 )
 
-// Mesh is one roqd's own port, and its connections to the others.
-type Mesh struct {
+// Port is one roqd's own port, and its connections to the others.
+type Port struct {
 	name    string
 	local   string // the address that the port is bound to
 	hostID  string
 	cluster func() string
 	level   func() int
-	port    *zmtp.Listener
-	limits  zmtp.Limits
-	dialer  zmtp.Dialer
+	port    *server.Listener
+	limits  server.Limits
+	dialer  wire.Dialer
 	topics  map[Topic]func([]byte) error
 	clients func(context.Context, *zmtp.Conn, wire.Hello) error
 	log     *slog.Logger
@@ -67,7 +68,7 @@ type link struct {
 }
 
 // Close frees the port, ends all connections, and waits for their goroutines.
-func (m *Mesh) Close() {
+func (m *Port) Close() {
 	m.port.Close()
 	m.mu.Lock()
 	m.stop()
@@ -77,7 +78,7 @@ func (m *Mesh) Close() {
 
 // Send queues a message for the host of this name, without blocking. It reports false if the
 // message is sure to be lost.
-func (m *Mesh) Send(host string, topic Topic, body []byte) bool {
+func (m *Port) Send(host string, topic Topic, body []byte) bool {
 	head := append(zmtp.AppendHeader(nil, 1+len(body), false), byte(topic))
 	m.mu.Lock()
 	l := m.links[host]
@@ -100,7 +101,7 @@ func (m *Mesh) Send(host string, topic Topic, body []byte) bool {
 }
 
 // keep dials for as long as there is something to send, and holds the connection while it lasts.
-func (m *Mesh) keep(host string, l *link) {
+func (m *Port) keep(host string, l *link) {
 	for retry := backoff.Reconnect(); ; {
 		c, welcome, err := wire.Open(m.ctx, m.dialer, host, wire.Hello{Service: wire.Mesh, Cluster: m.cluster()})
 		if err == nil {
@@ -122,7 +123,7 @@ func (m *Mesh) keep(host string, l *link) {
 	}
 }
 
-func (m *Mesh) dropIfUnused(host string, l *link) bool {
+func (m *Port) dropIfUnused(host string, l *link) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	unused := len(l.waiting) == 0 || m.ctx.Err() != nil
@@ -132,7 +133,7 @@ func (m *Mesh) dropIfUnused(host string, l *link) bool {
 	return unused
 }
 
-func (m *Mesh) use(l *link, c *zmtp.Conn, theirs int) error {
+func (m *Port) use(l *link, c *zmtp.Conn, theirs int) error {
 	if err := level.Admit(m.level(), theirs); err != nil {
 		return err
 	}
@@ -148,8 +149,8 @@ func (m *Mesh) use(l *link, c *zmtp.Conn, theirs int) error {
 	return err
 }
 
-func (m *Mesh) serveHost(c *zmtp.Conn, hello wire.Hello) error {
-	if err := wire.Authorize(c, hello, auth.WholeCluster); err != nil {
+func (m *Port) serveHost(c *zmtp.Conn, hello wire.Hello) error {
+	if err := Authorize(c, hello, auth.WholeCluster); err != nil {
 		return err
 	}
 	if ours := m.cluster(); ours != "" && hello.Cluster != "" && hello.Cluster != ours {
@@ -177,7 +178,7 @@ func (m *Mesh) serveHost(c *zmtp.Conn, hello wire.Hello) error {
 	}
 }
 
-func (m *Mesh) deliver(topic Topic, body []byte) error {
+func (m *Port) deliver(topic Topic, body []byte) error {
 	switch receive := m.topics[topic]; {
 	case receive != nil:
 		return receive(body)

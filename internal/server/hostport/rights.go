@@ -1,26 +1,28 @@
-package wire
+package hostport
 
 import (
 	"fmt"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // need is the table of what each service asks of its caller. One that it lacks is closed to users.
-func (h Hello) need() auth.Need {
+func need(h wire.Hello) auth.Need {
 	switch h.Service {
-	case Publish, MonitorPublisher, Results:
+	case wire.Publish, wire.MonitorPublisher, wire.Results:
 		return auth.Publish
-	case Subscribe, MonitorSubscriber, Work:
+	case wire.Subscribe, wire.MonitorSubscriber, wire.Work:
 		return auth.Subscribe
-	case Dead:
-		if h.Action == List {
+	case wire.Dead:
+		if h.Action == wire.List {
 			return auth.Subscribe
 		}
 		return auth.Admin
-	case KPIs:
+	case wire.KPIs:
 		return auth.Observe
 	default: // Mesh and Measure
 		return auth.Host
@@ -29,11 +31,11 @@ func (h Hello) need() auth.Need {
 
 // Authorize checks that the caller may have the service for the queue of this name. If not, it
 // answers the Hello with the refusal, and returns that for the log.
-func Authorize(c *zmtp.Conn, hello Hello, queue string) error {
-	err := c.Caller().Check(hello.need(), queue)
+func Authorize(c *zmtp.Conn, hello wire.Hello, queue string) error {
+	err := server.Caller(c).Check(need(hello), queue)
 	if err == nil {
 		return nil
 	}
-	_ = Refuse(c, bsonproto.ReasonRefused, "%v", err) // the refusal matters more than its delivery
+	_ = wire.Refuse(c, bsonproto.ReasonRefused, "%v", err) // the refusal matters more than its delivery
 	return fmt.Errorf("refused the service %s: %w", hello.Service, err)
 }

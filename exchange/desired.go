@@ -1,5 +1,4 @@
-// Package hosting is what a host manager asks of an Exchange that it runs, and what it learns of it.
-package hosting
+package exchange
 
 import (
 	"time"

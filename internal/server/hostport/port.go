@@ -1,4 +1,4 @@
-package mesh
+package hostport
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -23,18 +24,18 @@ type Config struct {
 	Cluster func() string
 	// Level returns that cluster's level. Hosts below it are refused.
 	Level  func() int
-	Server *zmtp.Server
+	Server *server.Server
 	Log    *slog.Logger
 }
 
 // Listen binds the port. The parts of a roqd say what they handle, and then its owner calls Start.
-func Listen(config Config) (_ *Mesh, err error) {
-	m := &Mesh{
+func Listen(config Config) (_ *Port, err error) {
+	m := &Port{
 		hostID: config.HostID, cluster: config.Cluster, level: config.Level, limits: config.Server.Limits(), dialer: config.Server.Dialer(), log: config.Log,
 		topics: map[Topic]func([]byte) error{}, links: map[string]*link{},
 	}
-	m.port, err = config.Server.Listen(address.Join(config.Listen, config.Port), zmtp.Service{
-		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Need: auth.Login, Serve: m.dispatch, Role: zmtp.HostPort,
+	m.port, err = config.Server.Listen(address.Join(config.Listen, config.Port), server.Service{
+		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Need: auth.Login, Serve: m.dispatch, Role: server.HostPort,
 		Busy: bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonBusy, "too busy: the host is at its connection limit").Reply()),
 	})
 	if err != nil {
@@ -46,10 +47,10 @@ func Listen(config Config) (_ *Mesh, err error) {
 }
 
 // Name returns the name by which others reach this port.
-func (m *Mesh) Name() string { return m.name }
+func (m *Port) Name() string { return m.name }
 
 // Ask opens a service on a host for the sake of its answer, and hangs up.
-func (m *Mesh) Ask(ctx context.Context, host string, hello wire.Hello) (wire.Welcome, error) {
+func (m *Port) Ask(ctx context.Context, host string, hello wire.Hello) (wire.Welcome, error) {
 	if host == m.name {
 		host = m.local // The advertised address may work only from outside.
 	}
@@ -61,17 +62,17 @@ func (m *Mesh) Ask(ctx context.Context, host string, hello wire.Hello) (wire.Wel
 }
 
 // Handle hands the messages of a topic to receive, which must not keep the bytes.
-func (m *Mesh) Handle(topic Topic, receive func([]byte) error) { m.topics[topic] = receive }
+func (m *Port) Handle(topic Topic, receive func([]byte) error) { m.topics[topic] = receive }
 
 // HandleClients hands serve every connection that is not from another host.
-func (m *Mesh) HandleClients(serve func(context.Context, *zmtp.Conn, wire.Hello) error) {
+func (m *Port) HandleClients(serve func(context.Context, *zmtp.Conn, wire.Hello) error) {
 	m.clients = serve
 }
 
 // Start begins to accept connections.
-func (m *Mesh) Start() { m.port.Start() }
+func (m *Port) Start() { m.port.Start() }
 
-func (m *Mesh) dispatch(ctx context.Context, c *zmtp.Conn) error {
+func (m *Port) dispatch(ctx context.Context, c *zmtp.Conn) error {
 	c.SetReadDeadline(time.Now().Add(zmtp.HandshakeTimeout))
 	request, err := c.ReceiveRequest(m.limits.Request, func(err error) []byte {
 		return bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err).Reply())
