@@ -2,9 +2,7 @@ package zmtp
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
-	"time"
 
 	"github.com/roq-go/roq/internal/memory"
 )
@@ -12,17 +10,6 @@ import (
 const (
 	// modestBacklog is what a healthy subscriber may have pending for a moment.
 	modestBacklog = 1 << 20
-	// overdraftGrace is how long a peer may read nothing while the outboxes are over their total.
-	overdraftGrace = 2 * time.Second
-	// A stock socket that holds memory which others wait for may read nothing for [StockStall]. A Go
-	// client has briefGrace, and so has every peer once a crowd waits.
-	briefGrace = time.Second
-	crowd      = 16
-)
-
-var (
-	errOverdrawn = errors.New("the peer reads nothing, and the buffers of all subscribers are over --max-pending-total")
-	errHoarding  = errors.New("the peer reads nothing, and others need the memory that waits for it: see --max-memory")
 )
 
 // budget bounds the memory that all of a server's connections hold together.
@@ -60,34 +47,6 @@ func (b *budget) allows(pending, promised int64) bool {
 	free := b.memory.Free() - promised
 	return total < 6*eighth && free > b.memory.Shared()/4 || total < 7*eighth && free > 0 && pending < modestBacklog
 }
-
-// stall describes a peer whose socket takes nothing.
-type stall struct {
-	lasted time.Duration
-	// stock is false for RoQ's Go client.
-	stock bool
-	// waiting counts those that wait for the kinds of memory that are held for this peer.
-	waiting int
-}
-
-// eviction returns why a stalled peer must go, or nil. Only a write shows that a peer has stalled, so
-// first writes to very many can pass the limits, and this brings them back.
-func (b *budget) eviction(s stall) error {
-	grace := briefGrace
-	if s.stock && s.waiting <= crowd {
-		grace = StockStall
-	}
-	switch {
-	case b == nil:
-	case s.lasted > overdraftGrace && b.pending.Load() > b.limits.PendingTotal:
-		return errOverdrawn
-	case s.lasted > overdraftGrace && b.memory.Overdrawn(), s.lasted > grace && s.waiting > 0:
-		return errHoarding
-	}
-	return nil
-}
-
-func isEviction(err error) bool { return errors.Is(err, errOverdrawn) || errors.Is(err, errHoarding) }
 
 // drawOn moves a connection whose handshake is over to the pools that it will use. Source holds what
 // its writers are about to write, and may be nil.

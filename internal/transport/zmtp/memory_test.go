@@ -87,7 +87,7 @@ func TestAPeerThatReadsNothingIsClosedOnlyWhenOthersNeedItsMemory(t *testing.T) 
 		c.drawOn(nil, pool, nil)
 		c.out.goClient = true
 		must(t, c.WriteShared(make([]byte, 16<<20)))
-		brief, cancel := context.WithTimeout(t.Context(), briefGrace+3*progressInterval)
+		brief, cancel := context.WithTimeout(t.Context(), clientStall+3*progressInterval)
 		defer cancel()
 		if err := c.AwaitPending(brief, 0); !errors.Is(err, context.DeadlineExceeded) || held(budget) != 16<<20 {
 			t.Fatalf("with memory to spare, the wait returned %v and %d bytes are counted", err, held(budget))
@@ -97,7 +97,7 @@ func TestAPeerThatReadsNothingIsClosedOnlyWhenOthersNeedItsMemory(t *testing.T) 
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		defer cancel()
 		must(t, other.Wait(ctx, 16<<20))
-		if err := c.AwaitPending(ctx, 0); !errors.Is(err, errHoarding) {
+		if err := c.AwaitPending(ctx, 0); !errors.Is(err, ErrMemoryNeeded) {
 			t.Errorf("the wait returned %v", err)
 		}
 	})

@@ -1,11 +1,12 @@
 package zmtp
 
 import (
-	"context"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/roq-go/roq/internal/notify"
 )
 
 const (
@@ -30,7 +31,7 @@ type outbox struct {
 	writing  bool
 	err      error
 	progress time.Time
-	shrunk   chan struct{}
+	shrunk   notify.Cond
 	outboxMemory
 }
 
@@ -84,64 +85,6 @@ func (o *outbox) startWriter() {
 // Pending returns the number of bytes in the outbox.
 func (c *Conn) Pending() int64 { return c.out.pending.Load() }
 
-// HasRoom reports whether the outbox is within the server's limits, for one peer and for all.
-func (c *Conn) HasRoom() bool { return c.out.budget.allows(c.Pending(), 0) }
-
-// IsFull reports whether the outbox of an accepted connection is at the limit for one peer. Unlike
-// HasRoom, it does not depend on what others hold.
-func (c *Conn) IsFull() bool { return c.Pending() >= c.out.budget.limits.PendingPerPeer }
-
-// Round judges the peers of a write to many. It counts what those before will get, so that they do
-// not all take the same room. The zero value is ready for use.
-type Round struct{ promised int64 }
-
-// Admit reports whether c has room, and if so counts on size bytes being written to it.
-func (r *Round) Admit(c *Conn, size int) bool {
-	pending := c.Pending()
-	room := c.out.budget.allows(pending, r.promised)
-	if room && pending > 0 { // as a rule, an empty outbox stays empty
-		r.promised += int64(size)
-	}
-	return room
-}
-
-// Progress returns when the socket last took bytes from the outbox, and a channel that is closed
-// when it next does, or fails.
-func (c *Conn) Progress() (last time.Time, next <-chan struct{}) {
-	o := &c.out
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.shrunk == nil {
-		o.shrunk = make(chan struct{})
-	}
-	return o.progress, o.shrunk
-}
-
-// NoteProgress counts the peer's own word that it reads, which its socket may show only much later.
-func (c *Conn) NoteProgress() {
-	c.out.mu.Lock()
-	defer c.out.mu.Unlock()
-	c.out.progress = time.Now()
-}
-
-// AwaitPending waits until the outbox holds at most limit bytes.
-func (c *Conn) AwaitPending(ctx context.Context, limit int64) error {
-	for c.Pending() > limit {
-		_, next := c.Progress()
-		if c.Pending() <= limit {
-			break
-		}
-		select {
-		case <-next:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	c.out.mu.Lock()
-	defer c.out.mu.Unlock()
-	return c.out.err
-}
-
 func (o *outbox) enqueue(b []byte, shared bool) {
 	if len(b) == 0 {
 		return
@@ -182,7 +125,7 @@ func (o *outbox) drain() {
 			_ = o.conn.socket.SetWriteDeadline(time.Now().Add(progressInterval)) // if closed, the write fails too
 			written, err := rest.WriteTo(o.conn.socket)
 			if isTimeout(err) {
-				err = o.judgeStall(written)
+				err = o.checkStall(written)
 			}
 			if o.wrote(written, err); err != nil {
 				if isEviction(err) {
@@ -229,10 +172,7 @@ func (o *outbox) wrote(bytes int64, err error) {
 	o.sent += bytes
 	o.account(-bytes)
 	o.progress = time.Now()
-	if o.shrunk != nil {
-		close(o.shrunk)
-		o.shrunk = nil
-	}
+	o.shrunk.Broadcast()
 }
 
 // stop follows the closing of the socket, which makes the writer fail.

@@ -2,9 +2,7 @@ package zmtp
 
 import (
 	"context"
-	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/roq-go/roq/internal/memory"
 )
@@ -66,22 +64,4 @@ func (o *outbox) recount(pending int64) {
 		o.pool.Count(copied - o.copied)
 		o.copied = copied
 	}
-}
-
-// judgeStall follows a write that has timed out. The cluster's own connections are never evicted.
-func (o *outbox) judgeStall(written int64) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if written > 0 || o.conn.member {
-		return nil
-	}
-	s := stall{lasted: time.Since(o.progress), stock: !o.goClient}
-	if slices.ContainsFunc(o.pins, func(p pin) bool { return p.large }) {
-		_, s.waiting = o.pool.Waiting()
-	}
-	if o.blocked.Load() > 0 {
-		small, large := o.source.Waiting()
-		s.waiting += small + large
-	}
-	return o.budget.eviction(s)
 }

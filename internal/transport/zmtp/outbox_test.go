@@ -122,7 +122,7 @@ func TestAStalledPeerIsClosedWhileTheTotalIsPassed(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, c *Conn, _ rawPeer) {
 		c.out.budget.limits.PendingTotal = 1 << 20
 		must(t, c.Write(make([]byte, 16<<20)))
-		if err := c.AwaitPending(t.Context(), 0); !errors.Is(err, errOverdrawn) {
+		if err := c.AwaitPending(t.Context(), 0); !errors.Is(err, ErrOverTotal) {
 			t.Fatalf("the wait returned %v", err)
 		}
 		<-c.Closed()

@@ -138,11 +138,11 @@ func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) 
 		err = cause
 	}
 	switch {
-	case errors.Is(c.out.err, errOverdrawn): // Close has waited for the writer
-		err = errOverdrawn
+	case errors.Is(c.out.err, ErrOverTotal): // Close has waited for the writer
+		err = ErrOverTotal
 		s.overLimit.Add(1)
-	case errors.Is(c.out.err, errHoarding):
-		err = errHoarding
+	case errors.Is(c.out.err, ErrMemoryNeeded):
+		err = ErrMemoryNeeded
 		s.evicted.Add(1)
 	case isRefusal(err):
 		s.refused.Add(1)

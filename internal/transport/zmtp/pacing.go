@@ -1,0 +1,195 @@
+package zmtp
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// This file is all that RoQ does about a peer that reads slowly. A write never blocks, so the writer
+// paces itself, in one of two ways:
+//
+//   - If its messages exist only in memory, it writes while the outbox has room (HasRoom, or Round for
+//     many peers). Without room it waits in AwaitProgress, which slows the publishers. Once the peer
+//     is Stalled, it drops that peer's messages instead.
+//   - If its messages can wait in a log, it writes until the peer is Behind, and then waits in CatchUp
+//     for as long as that takes.
+//
+// In both cases, the outbox disconnects a stalled peer that holds memory which others need.
+
+const (
+	// Window is how many bytes may wait in an outbox before its peer is behind.
+	Window = 256 << 10
+	// clientStall is how long RoQ's Go client may make no progress, and still count as reading.
+	clientStall = time.Second
+	// StockStall is the same for a stock socket, which cannot say that it reads. libzmq leaves TCP
+	// alone until its program has taken 500 messages, which at 50 a second takes 10 s.
+	StockStall = 12 * time.Second
+	// overLimitStall is the same for every peer while the outboxes together are over their limit.
+	overLimitStall = 2 * time.Second
+	// manyWaiting is the number of waits for memory above which a stock socket gets only clientStall.
+	manyWaiting = 16
+)
+
+// The reasons for which an outbox disconnects its peer.
+var (
+	ErrOverTotal    = errors.New("the peer reads nothing, and the buffers of all subscribers are over --max-pending-total")
+	ErrMemoryNeeded = errors.New("the peer reads nothing, and others need the memory that waits for it: see --max-memory")
+)
+
+// HasRoom reports whether the outbox is within the limits, for one peer and for all.
+func (c *Conn) HasRoom() bool { return c.out.budget.allows(c.Pending(), 0) }
+
+// IsFull reports whether the outbox of an accepted connection is at the limit for one peer. Unlike
+// HasRoom, it does not depend on what others hold.
+func (c *Conn) IsFull() bool { return c.Pending() >= c.out.budget.limits.PendingPerPeer }
+
+// Round is HasRoom for a write to many peers. It counts what the earlier peers will get, so that
+// they are not all given the same room. The zero value is ready for use.
+type Round struct{ promised int64 }
+
+// Admit reports whether c has room, and if so counts on size bytes being written to it.
+func (r *Round) Admit(c *Conn, size int) bool {
+	pending := c.Pending()
+	room := c.out.budget.allows(pending, r.promised)
+	if room && pending > 0 { // As a rule, an empty outbox stays empty.
+		r.promised += int64(size)
+	}
+	return room
+}
+
+// Progress returns when the peer last made progress, and a channel that is closed when the socket
+// next takes bytes from the outbox, or fails.
+func (c *Conn) Progress() (last time.Time, next <-chan struct{}) {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	return c.out.progress, c.out.shrunk.Next()
+}
+
+// NoteProgress records that the peer has said that it reads, which its socket may show only much later.
+func (c *Conn) NoteProgress() {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	c.out.progress = time.Now()
+}
+
+// Stalled reports whether the peer has made no progress for so long that nobody should wait for it.
+func (c *Conn) Stalled() bool { return c.StalledFor(0) }
+
+// StalledFor reports whether the peer is [Conn.Stalled], and has made no progress for at least d.
+func (c *Conn) StalledFor(d time.Duration) bool {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	return time.Since(c.out.progress) >= max(d, c.out.stallLimit())
+}
+
+func (o *outbox) stallLimit() time.Duration {
+	if o.goClient {
+		return clientStall
+	}
+	return StockStall
+}
+
+// AwaitProgress waits until the outbox shrinks or the peer is stalled, and at most for limit. It
+// returns at once if the outbox is empty, and fails only if ctx has ended.
+func (c *Conn) AwaitProgress(ctx context.Context, limit time.Duration) error {
+	last, shrunk := c.Progress()
+	if c.Pending() == 0 {
+		return nil
+	}
+	select {
+	case <-shrunk:
+	case <-time.After(min(limit, c.out.stallLimit()-time.Since(last))):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// AwaitPending waits until the outbox holds at most limit bytes.
+func (c *Conn) AwaitPending(ctx context.Context, limit int64) error {
+	o := &c.out
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if err := o.shrunk.Until(ctx, &o.mu, func() bool { return c.Pending() <= limit }); err != nil {
+		return err
+	}
+	return o.err
+}
+
+// window is [Window], or 0 while memory is short.
+func (c *Conn) window() int64 {
+	if c.out.pool.Tight() {
+		return 0
+	}
+	return Window
+}
+
+// Behind reports whether more than a [Window] waits for the peer, or anything while memory is short.
+func (c *Conn) Behind() bool { return c.Pending() > c.window() }
+
+// CatchUp waits until the peer is not [Conn.Behind].
+func (c *Conn) CatchUp(ctx context.Context) error { return c.AwaitPending(ctx, c.window()) }
+
+// CatchUpHolding is CatchUp for a writer that holds messages meanwhile. If the peer stalls while
+// others wait for the memory of those messages, it is disconnected.
+func (c *Conn) CatchUpHolding(ctx context.Context) error { return c.AwaitRoom(ctx, c.window()) }
+
+// checkStall follows a write that has timed out, and returns why the peer must be disconnected, or
+// nil. Only a write shows that a peer has stalled, so first writes to very many peers can pass the
+// limits, and this brings the total back. The cluster's own connections are exempt.
+func (o *outbox) checkStall(written int64) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if written > 0 || o.conn.member || o.budget == nil {
+		return nil
+	}
+	waiting := 0
+	if slices.ContainsFunc(o.pins, func(p pin) bool { return p.large }) {
+		_, waiting = o.pool.Waiting()
+	}
+	if o.blocked.Load() > 0 {
+		small, large := o.source.Waiting()
+		waiting += small + large
+	}
+	return o.budget.eviction(time.Since(o.progress), o.stallLimit(), waiting)
+}
+
+// eviction decides about a peer that has read nothing for the time stalled. Waiting counts those
+// that wait for the kinds of memory that are held for it.
+func (b *budget) eviction(stalled, stallLimit time.Duration, waiting int) error {
+	if waiting > manyWaiting {
+		stallLimit = clientStall
+	}
+	switch {
+	case stalled > overLimitStall && b.pending.Load() > b.limits.PendingTotal:
+		return ErrOverTotal
+	case stalled > overLimitStall && b.memory.Overdrawn(), stalled > stallLimit && waiting > 0:
+		return ErrMemoryNeeded
+	}
+	return nil
+}
+
+func isEviction(err error) bool {
+	return errors.Is(err, ErrOverTotal) || errors.Is(err, ErrMemoryNeeded)
+}
+
+// CutOff returns why this side has ended the connection of a peer that had not left, or nil. It takes
+// the error of the last read.
+func (c *Conn) CutOff(readErr error) error {
+	if errors.Is(readErr, io.EOF) { // Only one call learns of a TCP timeout, and the writer may have yet to note it.
+		ctx, cancel := context.WithTimeout(context.Background(), lingerTimeout)
+		defer cancel()
+		_ = c.AwaitPending(ctx, 0) // Its error is read below.
+	}
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	for _, err := range []error{c.out.err, readErr} {
+		if isEviction(err) || errors.Is(err, syscall.ETIMEDOUT) {
+			return err
+		}
+	}
+	return nil
+}
