@@ -3,19 +3,9 @@ package exchange
 import (
 	"errors"
 
-	"github.com/roq-go/roq/exchange/internal/match"
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
-)
-
-// The frames of a message.
-const (
-	keyFrame = iota
-	idFrame
-	payloadFrame
-	timeFrame
-
-	timeSize = 8
 )
 
 // run is whole messages that lie side by side in a chunk.
@@ -37,10 +27,10 @@ func (t *tally) add(u tally) {
 // collector works out who gets which bytes of a chunk. It does no I/O, and reuses its memory.
 type collector struct {
 	maxPayload int
-	prefixes   match.Tree[*subscriber]
+	prefixes   message.Filter[*subscriber]
 	// matched are the subscribers whose runs the last collect filled.
 	matched []*subscriber
-	layout  zmtp.Layout
+	layout  message.Layout
 }
 
 // collect takes messages from the start of chunk, up to the first that is incomplete or not in the
@@ -52,13 +42,13 @@ func (c *collector) collect(chunk []byte) run {
 	audience := c.prefixes.Find(nil)
 	for layout := &c.layout; ; {
 		rest := chunk[current.end:]
-		key, payloadSize, size := zmtp.ScanSmall(rest)
+		key, payloadSize, size := message.ScanSmall(rest)
 		if size == 0 || payloadSize > c.maxPayload {
 			// The caller meets any error again, when it looks at what was left.
-			if complete, _ := layout.Scan(rest, c.maxPayload+wire.Overhead); !complete || !c.forwardable(layout) {
+			if complete, _ := layout.Scan(rest, c.maxPayload+wire.Overhead); !complete || !layout.Valid(c.maxPayload) {
 				break
 			}
-			key, payloadSize, size = layout.Frame(rest, keyFrame), layout.FrameSize(payloadFrame), layout.Size
+			key, payloadSize, size = layout.Key(rest), layout.PayloadSize(), layout.Size
 		}
 		if !audience.Covers(key) {
 			next := c.prefixes.Find(key)
@@ -97,12 +87,7 @@ func (c *collector) resubscribe(s *subscriber, prefix string, change zmtp.Change
 	}
 }
 
-func (c *collector) forwardable(l *zmtp.Layout) bool {
-	return (l.Frames == timeFrame || l.Frames == timeFrame+1 && l.FrameSize(timeFrame) == timeSize) &&
-		l.FrameSize(payloadFrame) <= c.maxPayload
-}
-
-func (c *collector) handOut(audience *match.Node[*subscriber], r run) {
+func (c *collector) handOut(audience *message.Node[*subscriber], r run) {
 	if r.messages == 0 {
 		return
 	}
@@ -138,7 +123,7 @@ func (c *collector) sample(s *subscriber, chunk []byte) {
 			_, _ = c.layout.Scan(chunk[at:], len(chunk)) // collect has checked these
 			if s.sampled++; s.sampled == s.sample {
 				s.sampled = 0
-				kept = append(kept, run{at, at + c.layout.Size, tally{1, int64(c.layout.FrameSize(payloadFrame))}, n})
+				kept = append(kept, run{at, at + c.layout.Size, tally{1, int64(c.layout.PayloadSize())}, n})
 			}
 		}
 	}

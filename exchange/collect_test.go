@@ -17,7 +17,7 @@ func FuzzCollect(f *testing.F) {
 	message := func(key string, payloadSize int, more ...[]byte) []byte {
 		return zmtp.AppendMessage(nil, append([][]byte{[]byte(key), []byte("id"), make([]byte, payloadSize)}, more...)...)
 	}
-	good := slices.Concat(message("a", 1), message("ab", fuzzMaxPayload), message("b", 0), message("abc", 2, make([]byte, timeSize)))
+	good := slices.Concat(message("a", 1), message("ab", fuzzMaxPayload), message("b", 0), message("abc", 2, make([]byte, 8)))
 	for _, middle := range [][]byte{
 		nil, message("", 0), message("a", fuzzMaxPayload+1), message("a", 1, []byte("short")),
 		zmtp.AppendMessage(nil, []byte("a"), nil), {0x02, 0x40, 0, 0, 0, 0, 0, 0, 0}, []byte("\x04\x05\x04PING"),

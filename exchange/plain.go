@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
-	"fmt"
 	"strconv"
 	"strings"
 	"unicode/utf16"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -57,13 +57,14 @@ func (p *plainPublisher) step(ctx context.Context) error {
 		return p.conn.Fill(layout.Size)
 	}
 	chunk, size := p.conn.Buffered(), layout.Size
+	parts := message.Layout{Layout: layout.Layout}
 	switch {
 	case layout.Command:
 		_, err = p.conn.HandleCommand(layout.Frame(chunk, 0))
-	case router.forwardable(layout):
+	case parts.Valid(router.maxPayload):
 		if !p.named {
 			p.named = true
-			router.name(&p.publisher, publisherName(layout.Frame(chunk, idFrame)))
+			router.name(&p.publisher, publisherName(parts.Publisher(chunk)))
 		}
 		size, err = p.forward(ctx, chunk)
 	case p.lacksID():
@@ -71,7 +72,7 @@ func (p *plainPublisher) step(ctx context.Context) error {
 	default:
 		// Closing would also lose the good messages behind this one, and the socket could not tell why.
 		p.x.malformed.Add(1)
-		p.x.config.Log.Warn("discarded a malformed message", "peer", p.conn.RemoteAddr(), "cause", p.fault())
+		p.x.config.Log.Warn("discarded a malformed message", "peer", p.conn.RemoteAddr(), "cause", parts.Fault(router.maxPayload))
 	}
 	p.conn.Consume(size)
 	return err
@@ -115,17 +116,6 @@ func (p *plainPublisher) forwardWithoutID(ctx context.Context, chunk []byte) (in
 	}
 	_, err := p.forward(ctx, scratch.bytes)
 	return size, err
-}
-
-func (p *plainPublisher) fault() string {
-	switch l := &p.layout; {
-	case l.Frames < 2 || l.Frames > timeFrame+1:
-		return fmt.Sprintf("it has %d frames; send key, ID, payload and perhaps a time, or key and payload", l.Frames)
-	case l.Frames > timeFrame && l.FrameSize(timeFrame) != timeSize:
-		return fmt.Sprintf("its fourth frame has %d bytes, but a send time has %d", l.FrameSize(timeFrame), timeSize)
-	default:
-		return fmt.Sprintf("its payload is over the limit of %d bytes (--max-message)", p.x.router.maxPayload)
-	}
 }
 
 // publisherName reads an ID frame, which the Java client writes in UTF-16BE and others in UTF-8.

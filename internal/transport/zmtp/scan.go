@@ -1,13 +1,18 @@
 package zmtp
 
-import "errors"
+import (
+	"bytes"
+	"errors"
+
+	"github.com/roq-go/roq/internal/message/framing"
+)
 
 // Scan is [Layout.Scan] on the buffered bytes. It deals with the PINGs and PONGs that libzmq puts
 // between the frames of a message, and takes them out, so get the bytes after calling it.
 func (c *Conn) Scan(layout *Layout, limit int) (complete bool, err error) {
 	for {
 		complete, err = layout.Scan(c.Buffered(), limit)
-		if err == nil || !errors.Is(err, errInnerCommand) {
+		if err == nil || !errors.Is(err, framing.ErrInnerCommand) {
 			return complete, err
 		}
 		b, at := c.Buffered(), layout.Size
@@ -22,16 +27,16 @@ func (c *Conn) Scan(layout *Layout, limit int) (complete bool, err error) {
 	}
 }
 
-// removeHeartbeat takes the buffered bytes up to the end of a command that starts at at.
+// removeHeartbeat handles the command b[at:], and removes it from the input buffer, which starts with b.
 func (c *Conn) removeHeartbeat(b []byte, at int) error {
 	command := b[at+shortHeader:]
-	if !hasPrefix(command, pingName) && !hasPrefix(command, pongName) {
-		return errInnerCommand
+	if !bytes.HasPrefix(command, []byte(pingName)) && !bytes.HasPrefix(command, []byte(pongName)) {
+		return framing.ErrInnerCommand
 	}
 	if _, err := c.HandleCommand(command); err != nil {
 		return err
 	}
-	if h := c.beats; h != nil { // It may be searching these bytes.
+	if h := c.beats; h != nil { // The heartbeat goroutine may be searching these bytes.
 		h.mu.Lock()
 		defer h.mu.Unlock()
 	}

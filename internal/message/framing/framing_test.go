@@ -1,6 +1,7 @@
-package zmtp
+package framing
 
 import (
+	"encoding/binary"
 	"slices"
 	"strings"
 	"testing"
@@ -8,7 +9,7 @@ import (
 
 func FuzzScan(f *testing.F) {
 	for _, seed := range []string{
-		rawMessage("key", "", "payload"), rawMessage(strings.Repeat("x", 256)), ready("REQ"),
+		rawMessage("key", "", "payload"), rawMessage(strings.Repeat("x", 256)), "\x04\x06\x05READY",
 		strings.Repeat("\x01\x00", 20), "\x02\x40\x00\x00\x00\x00\x00\x00\x00", "\x05\x00", "\x01",
 	} {
 		f.Add([]byte(seed), uint16(300))
@@ -19,7 +20,7 @@ func FuzzScan(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if complete != (whole.Size <= len(wire)) || whole.Size > int(limit)+longHeader {
+		if complete != (whole.Size <= len(wire)) || whole.Size > int(limit)+LongHeader {
 			t.Fatalf("complete is %v with size %d, of %d bytes", complete, whole.Size, len(wire))
 		}
 		if !complete {
@@ -30,9 +31,9 @@ func FuzzScan(f *testing.F) {
 				t.Fatalf("cut at %d of %d: complete %v, size %d, error %v", cut, whole.Size, done, part.Size, err)
 			}
 		}
-		again := AppendMessage(nil, whole.frames(wire)...)
+		again := AppendMessage(nil, whole.Bodies(wire)...)
 		if done, err := part.Scan(again, int(limit)); !done || err != nil ||
-			!slices.EqualFunc(part.frames(again), whole.frames(wire), slices.Equal) {
+			!slices.EqualFunc(part.Bodies(again), whole.Bodies(wire), slices.Equal) {
 			t.Fatalf("%q changed to %q when encoded again (error %v)", wire, again, err)
 		}
 	})
@@ -53,29 +54,20 @@ func TestScanLimitsAreExact(t *testing.T) {
 	}
 }
 
-func TestScanSmallAgreesWithScan(t *testing.T) {
-	t.Parallel()
-	longest, padding := strings.Repeat("x", 255), strings.Repeat("\x00", 1000)
-	for _, test := range []struct {
-		frames []string
-		small  bool
-	}{
-		{[]string{"key", "id", "payload"}, true},
-		{[]string{"", "", ""}, true},
-		{[]string{longest, longest, longest}, true},
-		{[]string{longest + "x", "id", "payload"}, false},
-		{[]string{"key", longest + "x", "payload"}, false},
-		{[]string{"key", "id", longest + "x"}, false},
-		{[]string{"key", "payload"}, false},
-		{[]string{"key", "id", "payload", "time"}, false},
-	} {
-		wire := []byte(rawMessage(test.frames...))
-		first, lastSize, size := ScanSmall(append(wire, padding...))
-		if small := size > 0; small != test.small || small && (string(first) != test.frames[0] || lastSize != len(test.frames[2]) || size != len(wire)) {
-			t.Errorf("%.8q: got %.8q, %d and %d", test.frames, first, lastSize, size)
+// rawMessage encodes a message without the code under test.
+func rawMessage(frames ...string) string {
+	var b []byte
+	for i, frame := range frames {
+		var flags byte
+		if i < len(frames)-1 {
+			flags = 1
 		}
-		if _, _, size := ScanSmall(wire[:len(wire)-1]); size != 0 {
-			t.Errorf("%.8q: took a message that is cut short", test.frames)
+		if len(frame) < 256 {
+			b = append(b, flags, byte(len(frame)))
+		} else {
+			b = binary.BigEndian.AppendUint64(append(b, flags|2), uint64(len(frame)))
 		}
+		b = append(b, frame...)
 	}
+	return string(b)
 }

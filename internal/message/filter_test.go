@@ -1,4 +1,4 @@
-package match
+package message
 
 import (
 	"slices"
@@ -13,7 +13,7 @@ type subscription struct {
 	subscriber int
 }
 
-func TestTreeAgreesWithANaiveMatcher(t *testing.T) {
+func TestFilterAgreesWithANaiveMatcher(t *testing.T) {
 	t.Parallel()
 	// Few letters and short words, so that prefixes overlap, split and merge.
 	words := rapid.StringOfN(rapid.RuneFrom([]rune("ab\x00")), 0, 5, -1)
@@ -21,17 +21,17 @@ func TestTreeAgreesWithANaiveMatcher(t *testing.T) {
 		return subscription{words.Draw(t, "prefix"), rapid.IntRange(0, 3).Draw(t, "subscriber")}
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		var tree Tree[int]
+		var filter Filter[int]
 		var held []subscription
 		remove := func(s subscription) {
-			tree.Remove(s.prefix, s.subscriber)
+			filter.Remove(s.prefix, s.subscriber)
 			held = slices.DeleteFunc(held, func(h subscription) bool { return h == s })
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"add": func(t *rapid.T) {
 				for _, s := range rapid.SliceOfN(subscriptions, 1, 3).Draw(t, "added") {
 					if !slices.Contains(held, s) {
-						tree.Add(s.prefix, s.subscriber)
+						filter.Add(s.prefix, s.subscriber)
 						held = append(held, s)
 					}
 				}
@@ -44,24 +44,24 @@ func TestTreeAgreesWithANaiveMatcher(t *testing.T) {
 			"remove any": func(t *rapid.T) { remove(subscriptions.Draw(t, "removed")) },
 			"": func(t *rapid.T) {
 				suffix := words.Draw(t, "suffix")
-				checkKey(t, &tree, held, suffix)
+				checkKey(t, &filter, held, suffix)
 				for _, s := range held {
-					checkKey(t, &tree, held, s.prefix)
-					checkKey(t, &tree, held, s.prefix+suffix)
+					checkKey(t, &filter, held, s.prefix)
+					checkKey(t, &filter, held, s.prefix+suffix)
 				}
-				checkCompact(t, &tree.root)
+				checkCompact(t, &filter.root)
 			},
 		})
 		for _, s := range rapid.Permutation(slices.Clone(held)).Draw(t, "last removals") {
 			remove(s)
 		}
-		if root := tree.root; len(root.children)+len(root.places)+len(root.subscribers) > 0 {
+		if root := filter.root; len(root.children)+len(root.childIndex)+len(root.subscribers) > 0 {
 			t.Fatalf("with every subscription removed, the root is %+v", root)
 		}
 	})
 }
 
-func checkKey(t *rapid.T, tree *Tree[int], held []subscription, key string) {
+func checkKey(t *rapid.T, filter *Filter[int], held []subscription, key string) {
 	var want []int
 	for _, s := range held {
 		if strings.HasPrefix(key, s.prefix) {
@@ -69,9 +69,12 @@ func checkKey(t *rapid.T, tree *Tree[int], held []subscription, key string) {
 		}
 	}
 	slices.Sort(want)
-	m := tree.Find([]byte(key))
+	m := filter.Find([]byte(key))
 	if got := slices.Sorted(m.Node.Subscribers); !slices.Equal(got, want) {
 		t.Fatalf("%q matches %v, want %v", key, got, want)
+	}
+	if filter.Matches([]byte(key)) != (len(want) > 0) {
+		t.Fatalf("Matches is wrong for %q, which has the subscribers %v", key, want)
 	}
 	if !m.Covers([]byte(key)) {
 		t.Fatalf("the match of %q does not cover it", key)
@@ -81,7 +84,7 @@ func checkKey(t *rapid.T, tree *Tree[int], held []subscription, key string) {
 		others = append(others, s.prefix)
 	}
 	for _, other := range others {
-		if m.Covers([]byte(other)) && tree.Find([]byte(other)).Node != m.Node {
+		if m.Covers([]byte(other)) && filter.Find([]byte(other)).Node != m.Node {
 			t.Fatalf("the match of %q covers %q, which has other subscribers", key, other)
 		}
 	}

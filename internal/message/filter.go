@@ -1,0 +1,175 @@
+package message
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Filter finds the subscribers, of type S, whose prefixes match a key. It is a radix tree, so the cost
+// depends on the key's length and on the matches, not on the number of subscriptions. The zero value
+// is empty. It is not safe for concurrent use.
+type Filter[S comparable] struct{ root Node[S] }
+
+// Node is one prefix in a [Filter].
+type Node[S comparable] struct {
+	label    string // what it adds to its parent's prefix
+	parent   *Node[S]
+	children []*Node[S]
+	// childIndex holds, for each byte from lowest on, 1 + the index of the child that starts with it, or 0.
+	childIndex  []uint16
+	lowest      byte
+	subscribers []S
+}
+
+// Match is the result of looking up a key. Keys with the same Node have the same subscribers.
+type Match[S comparable] struct {
+	// Node is the longest prefix that has subscribers, or nil.
+	Node *Node[S]
+	// examined is the part of the key that decided the result. If anySuffix is set, every key that
+	// starts with it has the same result.
+	examined  []byte
+	anySuffix bool
+}
+
+// Covers reports whether m is known to be the result for key too, which is cheaper than a second look-up.
+// It may be used until the filter, or the bytes of the key that m was found for, change.
+func (m *Match[S]) Covers(key []byte) bool {
+	if m.anySuffix && len(key) > len(m.examined) {
+		key = key[:len(m.examined)]
+	}
+	return string(key) == string(m.examined)
+}
+
+// Find looks up key.
+func (f *Filter[S]) Find(key []byte) (m Match[S]) {
+	for n, at := &f.root, 0; ; at += len(n.label) {
+		if len(n.subscribers) > 0 {
+			m.Node = n
+		}
+		if len(n.children) == 0 {
+			return Match[S]{m.Node, key[:at], true}
+		}
+		if at == len(key) {
+			return Match[S]{m.Node, key, false}
+		}
+		n = n.child(key[at])
+		if n == nil {
+			return Match[S]{m.Node, key[:at+1], true}
+		}
+		if end := at + len(n.label); end > at+1 && (end > len(key) || string(key[at:end]) != n.label) {
+			return Match[S]{m.Node, key[:min(end, len(key))], end <= len(key)}
+		}
+	}
+}
+
+// Matches reports whether key has any subscriber.
+func (f *Filter[S]) Matches(key []byte) bool { return f.Find(key).Node != nil }
+
+// Subscribers yields the subscribers of n and of every shorter prefix. A subscriber with several of
+// these prefixes is yielded once for each. A nil node has no subscribers.
+func (n *Node[S]) Subscribers(yield func(S) bool) {
+	for ; n != nil; n = n.parent {
+		for _, s := range n.subscribers {
+			if !yield(s) {
+				return
+			}
+		}
+	}
+}
+
+// Add subscribes s to a prefix that it does not have yet.
+func (f *Filter[S]) Add(prefix string, s S) {
+	n := &f.root
+	for prefix != "" {
+		next := n.child(prefix[0])
+		if next == nil {
+			next = n.setChild(&Node[S]{label: prefix})
+		} else if shared := sharedLength(next.label, prefix); shared < len(next.label) {
+			next = next.split(shared)
+		}
+		n, prefix = next, prefix[len(next.label):]
+	}
+	n.subscribers = append(n.subscribers, s)
+}
+
+// Remove undoes an Add.
+func (f *Filter[S]) Remove(prefix string, s S) {
+	n := &f.root
+	for prefix != "" {
+		n = n.child(prefix[0])
+		if n == nil || sharedLength(n.label, prefix) < len(n.label) {
+			return
+		}
+		prefix = prefix[len(n.label):]
+	}
+	if i := slices.Index(n.subscribers, s); i >= 0 {
+		n.subscribers = slices.Delete(n.subscribers, i, i+1)
+		n.prune()
+	}
+}
+
+func (n *Node[S]) child(first byte) *Node[S] {
+	if i := int(first - n.lowest); i < len(n.childIndex) && n.childIndex[i] > 0 {
+		return n.children[n.childIndex[i]-1]
+	}
+	return nil
+}
+
+// setChild makes child a child of n, in place of one that starts with the same byte.
+func (n *Node[S]) setChild(child *Node[S]) *Node[S] {
+	child.parent = n
+	n.removeChild(child.label[0])
+	n.children = append(n.children, child)
+	n.reindex()
+	return child
+}
+
+func (n *Node[S]) removeChild(first byte) {
+	n.children = slices.DeleteFunc(n.children, func(child *Node[S]) bool { return child.label[0] == first })
+}
+
+// reindex rebuilds childIndex. It must follow each change of the children.
+func (n *Node[S]) reindex() {
+	n.childIndex = nil
+	if len(n.children) == 0 {
+		return
+	}
+	slices.SortFunc(n.children, func(a, b *Node[S]) int { return cmp.Compare(a.label[0], b.label[0]) })
+	n.lowest = n.children[0].label[0]
+	n.childIndex = make([]uint16, 1+int(n.children[len(n.children)-1].label[0]-n.lowest))
+	for i, child := range n.children {
+		n.childIndex[child.label[0]-n.lowest] = uint16(i + 1)
+	}
+}
+
+// split puts a node for the first bytes of n's label above n, and returns it.
+func (n *Node[S]) split(at int) *Node[S] {
+	above := n.parent.setChild(&Node[S]{label: n.label[:at]})
+	n.label = n.label[at:]
+	above.setChild(n)
+	return above
+}
+
+// prune removes n, and then its parent, if it neither has subscribers nor branches.
+func (n *Node[S]) prune() {
+	if n.parent == nil || len(n.subscribers) > 0 {
+		return
+	}
+	switch parent := n.parent; len(n.children) {
+	case 0:
+		parent.removeChild(n.label[0])
+		parent.reindex()
+		parent.prune()
+	case 1:
+		n.children[0].label = n.label + n.children[0].label
+		parent.setChild(n.children[0])
+	}
+}
+
+func sharedLength(a, b string) int {
+	n := 0
+	for n < len(a) && n < len(b) && a[n] == b[n] {
+		n++
+	}
+	return n
+}
