@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client/internal/gcmconn"
 )
 
 // QueueConfig describes a new queue.
@@ -18,7 +17,7 @@ type QueueConfig struct {
 	// NoPlainPorts saves the ports that only plain ZeroMQ sockets need.
 	NoPlainPorts bool
 	// Storage makes the queue durable. Its zero fields take their defaults, which [Client.Queue] shows.
-	Storage *bsonproto.Storage
+	Storage *Storage
 }
 
 // CreateQueue creates a queue with one Exchange, and returns when it is usable. It fails with
@@ -28,7 +27,7 @@ func (c *Client) CreateQueue(ctx context.Context, config QueueConfig) error {
 		Cmd: bsonproto.CmdCreateQueue, Queue: config.Name, Host: config.Host, NoPlainPorts: config.NoPlainPorts,
 		Storage: config.Storage,
 	})
-	if gcmconn.ReasonOf(err) == bsonproto.ReasonExists {
+	if bsonproto.ReasonOf(err) == ReasonExists {
 		return queueError(config.Name, ErrQueueExists)
 	}
 	return err
@@ -36,12 +35,12 @@ func (c *Client) CreateQueue(ctx context.Context, config QueueConfig) error {
 
 // SetStorage changes those of a durable queue's settings that are not zero in storage. Replicas are
 // added and removed after it returns. A lower limit deletes messages: see [Client.PreviewStorage].
-func (c *Client) SetStorage(ctx context.Context, queue string, storage bsonproto.Storage) error {
+func (c *Client) SetStorage(ctx context.Context, queue string, storage Storage) error {
 	return c.change(ctx, queue, bsonproto.SetStorageRequest{Cmd: bsonproto.CmdSetStorage, Queue: queue, Storage: storage})
 }
 
 // PreviewStorage returns how many stored messages [Client.SetStorage] would delete now. It changes nothing.
-func (c *Client) PreviewStorage(ctx context.Context, queue string, storage bsonproto.Storage) (deletes int64, err error) {
+func (c *Client) PreviewStorage(ctx context.Context, queue string, storage Storage) (deletes int64, err error) {
 	var reply bsonproto.PreviewReply
 	err = c.about(ctx, queue, func(ctx context.Context) error {
 		return c.gcms.Read(ctx, bsonproto.SetStorageRequest{Cmd: bsonproto.CmdPreviewStorage, Queue: queue, Storage: storage}, &reply)
@@ -62,7 +61,7 @@ func (c *Client) RemoveQueue(ctx context.Context, name string) error {
 // queue is stopped already.
 func (c *Client) StopQueue(ctx context.Context, name string) error {
 	err := c.change(ctx, name, bsonproto.QueueRequest{Cmd: bsonproto.CmdStopQueue, Queue: name})
-	return c.explainConflict(ctx, name, err)
+	return asStopped(name, err)
 }
 
 // StartQueue starts a stopped queue.
@@ -73,7 +72,7 @@ func (c *Client) StartQueue(ctx context.Context, name string) error {
 // AddExchange adds an Exchange to a running queue. If host is empty, the GCM chooses.
 func (c *Client) AddExchange(ctx context.Context, queue, host string) error {
 	err := c.change(ctx, queue, bsonproto.AddExchangeRequest{Cmd: bsonproto.CmdAddExchange, Queue: queue, Host: host})
-	return c.explainConflict(ctx, queue, err)
+	return asStopped(queue, err)
 }
 
 // RemoveExchange retires an Exchange, and returns when it takes no new publishers. It leaves the
@@ -81,17 +80,17 @@ func (c *Client) AddExchange(ctx context.Context, queue, host string) error {
 // durable one is sealed instead, and stays until retention has emptied it.
 func (c *Client) RemoveExchange(ctx context.Context, queue string, id int) error {
 	err := c.change(ctx, queue, bsonproto.RemoveExchangeRequest{Cmd: bsonproto.CmdRemoveExchange, Queue: queue, Exchange: id})
-	return c.explainConflict(ctx, queue, err)
+	return asStopped(queue, err)
 }
 
 // DiscardExchange removes a durable Exchange at once, and deletes its messages.
 func (c *Client) DiscardExchange(ctx context.Context, queue string, id int) error {
 	request := bsonproto.RemoveExchangeRequest{Cmd: bsonproto.CmdRemoveExchange, Queue: queue, Exchange: id, Discard: true}
-	return c.explainConflict(ctx, queue, c.change(ctx, queue, request))
+	return asStopped(queue, c.change(ctx, queue, request))
 }
 
 // SetRules replaces a queue's scaling rules. Rules without a name are called "default".
-func (c *Client) SetRules(ctx context.Context, queue string, rules bsonproto.Rules) error {
+func (c *Client) SetRules(ctx context.Context, queue string, rules Rules) error {
 	rules.Name = cmp.Or(rules.Name, "default")
 	return c.change(ctx, queue, bsonproto.SetRulesRequest{Cmd: bsonproto.CmdReplaceRules, Queue: queue, Rules: rules})
 }
@@ -102,7 +101,7 @@ func (c *Client) ClearRules(ctx context.Context, queue string) error {
 }
 
 // DrainHost begins to move a host's Monitors and Exchanges to other hosts. When all have gone,
-// [Client.Hosts] shows it as [bsonproto.HostDrained].
+// [Client.Hosts] shows it as [HostDrained].
 func (c *Client) DrainHost(ctx context.Context, host string) error {
 	return c.changeHost(ctx, bsonproto.CmdDrainHost, host)
 }
@@ -118,7 +117,7 @@ func (c *Client) RemoveHost(ctx context.Context, host string) error {
 }
 
 // Queue describes a queue, running or stopped. It always asks a GCM.
-func (c *Client) Queue(ctx context.Context, name string) (bsonproto.Queue, error) {
+func (c *Client) Queue(ctx context.Context, name string) (Queue, error) {
 	queue, err := c.lookup(ctx, name, 0)
 	if err != nil {
 		return queue, err
@@ -127,7 +126,7 @@ func (c *Client) Queue(ctx context.Context, name string) (bsonproto.Queue, error
 }
 
 // Queues describes all queues, in the order of their names.
-func (c *Client) Queues(ctx context.Context) ([]bsonproto.Queue, error) {
+func (c *Client) Queues(ctx context.Context) ([]Queue, error) {
 	var reply bsonproto.QueuesReply
 	err := c.list(ctx, bsonproto.CmdListQueues, &reply)
 	for i, queue := range reply.Queues {
@@ -137,14 +136,14 @@ func (c *Client) Queues(ctx context.Context) ([]bsonproto.Queue, error) {
 }
 
 // Hosts describes all hosts, in the order of their names.
-func (c *Client) Hosts(ctx context.Context) ([]bsonproto.Host, error) {
+func (c *Client) Hosts(ctx context.Context) ([]Host, error) {
 	var reply bsonproto.HostsReply
 	err := c.list(ctx, bsonproto.CmdListHosts, &reply)
 	return reply.Hosts, err
 }
 
 // Stats returns a queue's figures over the last second.
-func (c *Client) Stats(ctx context.Context, queue string) (bsonproto.QueueStats, error) {
+func (c *Client) Stats(ctx context.Context, queue string) (QueueStats, error) {
 	var reply bsonproto.StatsReply
 	err := c.about(ctx, queue, func(ctx context.Context) error {
 		err := c.gcms.Read(ctx, bsonproto.QueueRequest{Cmd: bsonproto.CmdStats, Queue: queue}, &reply)
@@ -154,13 +153,13 @@ func (c *Client) Stats(ctx context.Context, queue string) (bsonproto.QueueStats,
 		return err
 	})
 	if err != nil {
-		return bsonproto.QueueStats{}, c.explainConflict(ctx, queue, err)
+		return QueueStats{}, asStopped(queue, err)
 	}
 	return reply.Queues[0], nil
 }
 
 // AllStats returns the figures of all queues over the last second, in the order of their names.
-func (c *Client) AllStats(ctx context.Context) ([]bsonproto.QueueStats, error) {
+func (c *Client) AllStats(ctx context.Context) ([]QueueStats, error) {
 	var reply bsonproto.StatsReply
 	err := c.list(ctx, bsonproto.CmdStats, &reply)
 	return reply.Queues, err
@@ -180,14 +179,10 @@ func (c *Client) list(ctx context.Context, cmd bsonproto.Command, reply any) err
 	return c.whileOpen(ctx, func(ctx context.Context) error { return c.gcms.Read(ctx, bsonproto.Header{Cmd: cmd}, reply) })
 }
 
-// explainConflict turns a conflict into [ErrQueueStopped] if that is its cause, which the GCM's
-// reason alone does not say.
-func (c *Client) explainConflict(ctx context.Context, name string, err error) error {
-	if gcmconn.ReasonOf(err) != bsonproto.ReasonConflict {
-		return err
-	}
-	if queue, lookupErr := c.lookup(ctx, name, 0); lookupErr == nil && !queue.Running {
-		return queueError(name, ErrQueueStopped)
+// asStopped turns a GCM's answer that the queue is stopped into [ErrQueueStopped].
+func asStopped(queue string, err error) error {
+	if bsonproto.CodeOf(err) == CodeQueueStopped {
+		return queueError(queue, ErrQueueStopped)
 	}
 	return err
 }

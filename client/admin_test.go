@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -37,7 +36,7 @@ func TestAdminCallsThroughAQueuesLife(t *testing.T) {
 	want(c.CreateQueue(ctx, config), nil)
 	want(c.CreateQueue(ctx, config), client.ErrQueueExists)
 	want(c.AddExchange(ctx, "orders", hosts[0].Name), nil)
-	rules := bsonproto.Rules{Name: "peak", Queue: &bsonproto.QueueRule{Producers: 4}}
+	rules := client.Rules{Name: "peak", Queue: &client.QueueRule{Producers: 4}}
 	want(c.SetRules(ctx, "orders", rules), nil)
 
 	queue, err := c.Queue(ctx, "orders")
@@ -73,7 +72,7 @@ func TestWatchEventsOutlastsTheGCM(t *testing.T) {
 	must(t, c.DrainHost(ctx, first))
 
 	var outages int
-	seen, stop := map[bsonproto.Event]bool{}, sync.OnceFunc(cluster.GCMNode().Stop)
+	seen, stop := map[client.Event]bool{}, sync.OnceFunc(cluster.GCMNode().Stop)
 	for event, err := range c.WatchEvents(ctx) {
 		switch {
 		case err != nil && outages > 0:

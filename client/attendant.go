@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -17,9 +16,9 @@ type attendant struct {
 	changed notify.Signal
 	hello   wire.Hello
 	// serve uses a connection until that fails.
-	serve func(bsonproto.Exchange, *zmtp.Conn, wire.Welcome) error
+	serve func(Exchange, *zmtp.Conn, wire.Welcome) error
 	// review sees each new description of the queue, and ends run by returning an error.
-	review func(bsonproto.Queue) error
+	review func(Queue) error
 
 	mu      sync.Mutex
 	lastErr error

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -107,12 +106,12 @@ func (k *caller) run(ctx context.Context, c *Client, queue string) (err error) {
 	close(k.opened)
 	a := attendant{
 		tracker: t, changed: t.echo, hello: wire.Hello{Service: wire.Results},
-		serve: k.receive, review: func(bsonproto.Queue) error { return nil },
+		serve: k.receive, review: func(Queue) error { return nil },
 	}
 	return a.run(ctx)
 }
 
-func (k *caller) receive(_ bsonproto.Exchange, c *zmtp.Conn, welcome wire.Welcome) error {
+func (k *caller) receive(_ Exchange, c *zmtp.Conn, welcome wire.Welcome) error {
 	for frames := newWorkFrames(c, welcome); ; {
 		h, body, err := frames.next(nil)
 		if err != nil {

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
@@ -65,7 +64,7 @@ func TestACallEndsWithItsContextOrItsClient(t *testing.T) {
 func TestAResultIsStoredBeforeItsJobIsDone(t *testing.T) {
 	t.Parallel()
 	_, c := withJobs(t)
-	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "results", Storage: &bsonproto.Storage{}}))
+	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "results", Storage: &client.Storage{}}))
 	hire(t, c, with(client.GroupConfig{Results: "results", MaxAttempts: 1}), shout)
 	_, err := c.Call(t.Context(), queue, []byte("k"), []byte("quiet"))
 	must(t, err)

@@ -54,7 +54,7 @@ type Client struct {
 	closing bool
 	closers map[*func() error]struct{}
 	// queues holds the latest known descriptions, for when no GCM answers.
-	queues map[string]bsonproto.Queue
+	queues map[string]Queue
 	// callers holds what the calls to each queue share.
 	callers map[string]*caller
 }
@@ -94,7 +94,7 @@ func (config Config) Connect(ctx context.Context) (*Client, error) {
 		dialer:  dialer,
 		memory:  budget,
 		closers: map[*func() error]struct{}{},
-		queues:  map[string]bsonproto.Queue{},
+		queues:  map[string]Queue{},
 		callers: map[string]*caller{},
 	}
 	if err := c.gcms.Reach(ctx); err != nil {
@@ -182,17 +182,17 @@ func (c *Client) open(ctx context.Context, host string, patience time.Duration, 
 }
 
 // lookup asks a GCM that knows at least minRevision for a queue, and caches the answer.
-func (c *Client) lookup(ctx context.Context, name string, minRevision int64) (bsonproto.Queue, error) {
+func (c *Client) lookup(ctx context.Context, name string, minRevision int64) (Queue, error) {
 	return c.lookupBy(ctx, c.gcms.Lookup, name, minRevision)
 }
 
-func (c *Client) lookupBy(ctx context.Context, ask func(ctx context.Context, request, reply any) error, name string, minRevision int64) (bsonproto.Queue, error) {
+func (c *Client) lookupBy(ctx context.Context, ask func(ctx context.Context, request, reply any) error, name string, minRevision int64) (Queue, error) {
 	var reply bsonproto.QueueReply
 	err := c.about(ctx, name, func(ctx context.Context) error {
 		return ask(ctx, bsonproto.QueueRequest{Cmd: bsonproto.CmdQueue, Queue: name, MinRevision: minRevision}, &reply)
 	})
 	if err != nil {
-		return bsonproto.Queue{}, err
+		return Queue{}, err
 	}
 	if known, ok := c.recall(name); ok && known.ID != reply.Queue.ID {
 		c.forget(name) // another queue of that name, whose revisions say nothing about this one
@@ -202,7 +202,7 @@ func (c *Client) lookupBy(ctx context.Context, ask func(ctx context.Context, req
 }
 
 // locate is a lookup that falls back on the cache when no GCM can answer.
-func (c *Client) locate(ctx context.Context, name string) (bsonproto.Queue, error) {
+func (c *Client) locate(ctx context.Context, name string) (Queue, error) {
 	ask := c.gcms.Lookup
 	if _, ok := c.recall(name); ok {
 		ask = c.gcms.Glance
@@ -229,7 +229,7 @@ func (c *Client) about(ctx context.Context, queue string, call func(context.Cont
 }
 
 // remember caches a description, unless a later one is known.
-func (c *Client) remember(queue bsonproto.Queue) {
+func (c *Client) remember(queue Queue) {
 	queue = cloneQueue(queue) // the caller keeps its own
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -245,14 +245,14 @@ func (c *Client) remember(queue bsonproto.Queue) {
 	}
 }
 
-func (c *Client) recall(name string) (bsonproto.Queue, bool) {
+func (c *Client) recall(name string) (Queue, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	queue, ok := c.queues[name]
 	return cloneQueue(queue), ok
 }
 
-func cloneQueue(queue bsonproto.Queue) bsonproto.Queue {
+func cloneQueue(queue Queue) Queue {
 	queue.Groups, queue.Ends = slices.Clone(queue.Groups), slices.Clone(queue.Ends)
 	for i, group := range queue.Groups {
 		queue.Groups[i].Prefixes = slices.Clone(group.Prefixes)

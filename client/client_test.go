@@ -48,16 +48,16 @@ func TestCacheOutlastsTheGCM(t *testing.T) {
 			t.Fatalf("got revision %d and error %v, want revision %d", queue.Revision, err, want)
 		}
 	}
-	gcm.reply.Store(&bsonproto.QueueReply{Queue: bsonproto.Queue{Name: "q", ID: "old", Revision: 50}})
+	gcm.reply.Store(&bsonproto.QueueReply{Queue: Queue{Name: "q", ID: "old", Revision: 50}})
 	wantRevision(50)
-	gcm.reply.Store(&bsonproto.QueueReply{Queue: bsonproto.Queue{Name: "q", ID: "new", Revision: 5}})
+	gcm.reply.Store(&bsonproto.QueueReply{Queue: Queue{Name: "q", ID: "new", Revision: 5}})
 	wantRevision(5)
-	gcm.reply.Store(&bsonproto.QueueReply{Reply: bsonproto.Failf(bsonproto.ReasonUnavailable, "later").Reply()})
+	gcm.reply.Store(&bsonproto.QueueReply{Reply: bsonproto.Failf(ReasonUnavailable, "later").Reply()})
 	wantRevision(5)
 
 	gcm.Close()
-	c.remember(bsonproto.Queue{Name: "q", ID: "new", Revision: 7})
-	c.remember(bsonproto.Queue{Name: "q", ID: "new", Revision: 6})
+	c.remember(Queue{Name: "q", ID: "new", Revision: 7})
+	c.remember(Queue{Name: "q", ID: "new", Revision: 6})
 	if _, err := c.Queue(t.Context(), "q"); !errors.Is(err, ErrNoGCM) {
 		t.Fatalf("Queue without a GCM returned %v", err)
 	}
@@ -72,7 +72,7 @@ func TestCacheOutlastsTheGCM(t *testing.T) {
 func TestCacheForgetsARemovedQueue(t *testing.T) {
 	t.Parallel()
 	c, gcm := connectToScript(t)
-	c.remember(bsonproto.Queue{Name: "q", Revision: 1})
+	c.remember(Queue{Name: "q", Revision: 1})
 	gcm.reply.Store(&bsonproto.QueueReply{Reply: bsonproto.Failf("", bsonproto.CommentNoQueue).Reply()})
 	if _, err := c.locate(t.Context(), "q"); !errors.Is(err, ErrNoQueue) {
 		t.Fatalf("got %v", err)

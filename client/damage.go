@@ -10,17 +10,17 @@ import (
 
 // VerifyQueue has every replica of a durable queue read from its disk, and returns what was found.
 // Damage that another replica can repair is repaired. The queue goes on working meanwhile.
-func (c *Client) VerifyQueue(ctx context.Context, queue string) (bsonproto.Verification, error) {
+func (c *Client) VerifyQueue(ctx context.Context, queue string) (Verification, error) {
 	if err := c.change(ctx, queue, bsonproto.QueueRequest{Cmd: bsonproto.CmdVerifyQueue, Queue: queue}); err != nil {
-		return bsonproto.Verification{}, err
+		return Verification{}, err
 	}
 	return c.awaitVerification(ctx, queue)
 }
 
-// SalvageQueue carries out each [bsonproto.VerifiedExchange.Salvage] of what [Client.VerifyQueue]
+// SalvageQueue carries out each [VerifiedExchange.Salvage] of what [Client.VerifyQueue]
 // has returned, and so gives up the messages that those name. It returns the verification of the
 // result, or v itself if there is nothing to salvage. Replicas are added again after it returns.
-func (c *Client) SalvageQueue(ctx context.Context, v bsonproto.Verification) (bsonproto.Verification, error) {
+func (c *Client) SalvageQueue(ctx context.Context, v Verification) (Verification, error) {
 	request := bsonproto.SalvageRequest{Cmd: bsonproto.CmdSalvageQueue, Queue: v.Queue}
 	for _, x := range v.Exchanges {
 		if x.Salvage != nil {
@@ -38,8 +38,8 @@ func (c *Client) SalvageQueue(ctx context.Context, v bsonproto.Verification) (bs
 		return after, err
 	}
 	for _, x := range after.Exchanges {
-		runs := slices.ContainsFunc(x.Replicas, func(r bsonproto.VerifiedReplica) bool {
-			return r.Verdict == bsonproto.VerdictIntact || r.Verdict == bsonproto.VerdictRepaired
+		runs := slices.ContainsFunc(x.Replicas, func(r VerifiedReplica) bool {
+			return r.Verdict == VerdictIntact || r.Verdict == VerdictRepaired
 		})
 		if slices.Contains(request.Exchanges, x.ID) && (x.Salvaged == nil || !runs) {
 			return after, fmt.Errorf("the salvage of Exchange %d of the queue %s has not brought it back: see what its replicas say", x.ID, v.Queue)
@@ -48,7 +48,7 @@ func (c *Client) SalvageQueue(ctx context.Context, v bsonproto.Verification) (bs
 	return after, nil
 }
 
-func (c *Client) awaitVerification(ctx context.Context, queue string) (bsonproto.Verification, error) {
+func (c *Client) awaitVerification(ctx context.Context, queue string) (Verification, error) {
 	for {
 		var reply bsonproto.VerificationReply
 		err := c.about(ctx, queue, func(ctx context.Context) error {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -72,7 +71,7 @@ func (c *Client) askAboutDead(ctx context.Context, queue, group string, action w
 }
 
 // awaitLeader connects to an Exchange, and waits out an election.
-func awaitLeader(ctx context.Context, t *tracker, x bsonproto.Exchange, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
+func awaitLeader(ctx context.Context, t *tracker, x Exchange, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	var way route

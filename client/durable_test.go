@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/testkit"
@@ -17,9 +16,9 @@ import (
 func awaitReplicas(t *testing.T, c *client.Client, n int, notOn ...string) {
 	t.Helper()
 	testkit.Eventually(t, fmt.Sprintf("there are %d replicas, none on %v", n, notOn), func() bool {
-		return !slices.ContainsFunc(describe(t, c).Exchanges, func(x bsonproto.Exchange) bool {
-			return len(x.Replicas) != n || slices.ContainsFunc(x.Replicas, func(r bsonproto.Replica) bool {
-				return r.State != bsonproto.ReplicaVoting || slices.Contains(notOn, r.Host)
+		return !slices.ContainsFunc(describe(t, c).Exchanges, func(x client.Exchange) bool {
+			return len(x.Replicas) != n || slices.ContainsFunc(x.Replicas, func(r client.Replica) bool {
+				return r.State != client.ReplicaVoting || slices.Contains(notOn, r.Host)
 			})
 		})
 	})
@@ -40,7 +39,7 @@ func underLoad(t *testing.T, c *client.Client, change func(writers []*writer, aw
 
 func TestAKilledHostKeepsAllThatItConfirmed(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testkit.Options{Processes: true}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{Processes: true}, client.Storage{})
 	underLoad(t, c, func(_ []*writer, awaitFlow func()) {
 		for range 3 {
 			cluster.Node(0).Kill()
@@ -55,7 +54,7 @@ func TestTheLossOfALeaderLosesAndRepeatsNothing(t *testing.T) {
 	t.Parallel()
 	lose := func(fail, revive func(*testkit.Node)) func(*testing.T) {
 		return func(t *testing.T) {
-			cluster, c := withDurableQueue(t, testkit.Options{Hosts: 3, SeparateGCM: true, Processes: true}, bsonproto.Storage{})
+			cluster, c := withDurableQueue(t, testkit.Options{Hosts: 3, SeparateGCM: true, Processes: true}, client.Storage{})
 			awaitReplicas(t, c, 3)
 			underLoad(t, c, func(writers []*writer, awaitFlow func()) {
 				cluster.GCMNode().Kill()
@@ -80,13 +79,13 @@ func TestTheLossOfALeaderLosesAndRepeatsNothing(t *testing.T) {
 
 func TestAPublisherInDoubtStaysWithItsExchange(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 2, Processes: true}, bsonproto.Storage{Replicas: 1})
+	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 2, Processes: true}, client.Storage{Replicas: 1})
 	must(t, c.AddExchange(t.Context(), queue, cluster.Node(1).Name()))
 	q := awaitExchanges(t, c, 2)
 	w := newWriter(t, c, 0, "k", 100)
 	hasty := newWriterWith(t, c, client.PublisherConfig{Queue: queue, DeliveryTimeout: longSilence}, 1, "hasty", 100)
 	for _, each := range []*writer{w, hasty} {
-		awaitSpread(t, bsonproto.Queue{Exchanges: q.Exchanges[1:]}, []*writer{each})
+		awaitSpread(t, client.Queue{Exchanges: q.Exchanges[1:]}, []*writer{each})
 	}
 	cluster.Node(1).Freeze()
 	for _, each := range []*writer{w, hasty} {
@@ -105,7 +104,7 @@ func TestAPublisherInDoubtStaysWithItsExchange(t *testing.T) {
 
 func TestScalingKeepsAllData(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{Hosts: 2}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{Hosts: 2}, client.Storage{})
 	underLoad(t, c, func(writers []*writer, awaitFlow func()) {
 		must(t, c.AddExchange(t.Context(), queue, ""))
 		awaitSpread(t, awaitExchanges(t, c, 2), writers)
@@ -113,7 +112,7 @@ func TestScalingKeepsAllData(t *testing.T) {
 		must(t, c.RemoveExchange(t.Context(), queue, 1))
 		testkit.Eventually(t, "the publisher has left the sealed Exchange", func() bool { return writers[0].Stats().Exchange == 2 })
 		awaitFlow()
-		if x := describe(t, c).Exchanges[0]; x.State != bsonproto.ExchangeSealed {
+		if x := describe(t, c).Exchanges[0]; x.State != client.ExchangeSealed {
 			t.Errorf("got %+v, want it sealed", x)
 		}
 		replay(t, c).awaitFlow(t, writers...)
@@ -124,7 +123,7 @@ func TestScalingKeepsAllData(t *testing.T) {
 
 func TestASealedExchangeGoesWithoutAGapOnceItIsEmpty(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{MaxAgeMillis: 2000})
+	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{MaxAgeMillis: 2000})
 	r, writers := subscribe(t, c, client.SubscriberConfig{}).start(t), steadyWriters(t, c, 1)
 	r.awaitFlow(t, writers...)
 	must(t, c.AddExchange(t.Context(), queue, ""))
@@ -137,7 +136,7 @@ func TestASealedExchangeGoesWithoutAGapOnceItIsEmpty(t *testing.T) {
 
 func TestStopAndStartKeepAllData(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{Hosts: 3}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{Hosts: 3}, client.Storage{})
 	underLoad(t, c, func(writers []*writer, _ func()) {
 		must(t, c.StopQueue(t.Context(), queue))
 		testkit.Eventually(t, "a transient stream would have been given up", func() bool { return writers[0].Stats().OldestAge > 2*time.Second })
@@ -147,10 +146,10 @@ func TestStopAndStartKeepAllData(t *testing.T) {
 
 func TestADrainKeepsAllData(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 2, SeparateGCM: true}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 2, SeparateGCM: true}, client.Storage{})
 	underLoad(t, c, func([]*writer, func()) {
 		must(t, c.DrainHost(t.Context(), cluster.Node(0).Name()))
-		awaitHost(t, c, cluster.Node(0).Name(), bsonproto.HostDrained)
+		awaitHost(t, c, cluster.Node(0).Name(), client.HostDrained)
 		awaitReplicas(t, c, 1, cluster.Node(0).Name())
 		cluster.Node(0).Stop()
 	})
@@ -158,10 +157,10 @@ func TestADrainKeepsAllData(t *testing.T) {
 
 func TestReplicasAreAddedAndRemovedUnderLoad(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{Hosts: 3}, bsonproto.Storage{Replicas: 1})
+	_, c := withDurableQueue(t, testkit.Options{Hosts: 3}, client.Storage{Replicas: 1})
 	underLoad(t, c, func(_ []*writer, awaitFlow func()) {
 		for _, replicas := range []int{3, 2, 1} {
-			must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{Replicas: replicas}))
+			must(t, c.SetStorage(t.Context(), queue, client.Storage{Replicas: replicas}))
 			awaitReplicas(t, c, replicas)
 			awaitFlow()
 		}
@@ -173,7 +172,7 @@ func TestALostHostsReplicaIsRebuilt(t *testing.T) {
 	cluster, c := withDurableQueue(t, testkit.Options{
 		Hosts: 4, SeparateGCM: true, Processes: true,
 		Configure: func(_ int, o *daemon.Options) { o.RebuildAfter = time.Second },
-	}, bsonproto.Storage{})
+	}, client.Storage{})
 	awaitReplicas(t, c, 3)
 	founders := describe(t, c).Exchanges[0].Replicas
 	underLoad(t, c, func([]*writer, func()) {
@@ -181,7 +180,7 @@ func TestALostHostsReplicaIsRebuilt(t *testing.T) {
 		awaitReplicas(t, c, 3, cluster.Node(0).Name())
 		// Without one more of the founders, there is a majority only with the new replica.
 		for i := 1; i < 4; i++ {
-			if slices.ContainsFunc(founders, func(r bsonproto.Replica) bool { return r.Host == cluster.Node(i).Name() }) {
+			if slices.ContainsFunc(founders, func(r client.Replica) bool { return r.Host == cluster.Node(i).Name() }) {
 				cluster.Node(i).Kill()
 				return
 			}

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -16,8 +15,8 @@ func TestAQueueGrowsAndShrinksWithItsPublishers(t *testing.T) {
 	t.Parallel()
 	const publishers, subscribers, limit, most = 16, 20, 4, 4
 	_, c := withQueue(t, testkit.Options{Hosts: 3})
-	must(t, c.SetRules(t.Context(), queue, bsonproto.Rules{
-		Name: "eqs", Queue: &bsonproto.QueueRule{Producers: limit}, Max: most, CooldownMillis: 500,
+	must(t, c.SetRules(t.Context(), queue, client.Rules{
+		Name: "eqs", Queue: &client.QueueRule{Producers: limit}, Max: most, CooldownMillis: 500,
 	}))
 	var readers []*reader
 	for range subscribers {
@@ -33,7 +32,7 @@ func TestAQueueGrowsAndShrinksWithItsPublishers(t *testing.T) {
 		awaitExchanges(t, c, (len(writers)+limit-1)/limit)
 	}
 	testkit.Eventually(t, "the publishers are spread evenly", func() bool {
-		return !slices.ContainsFunc(describe(t, c).Exchanges, func(x bsonproto.Exchange) bool { return countOn(x, writers) != limit })
+		return !slices.ContainsFunc(describe(t, c).Exchanges, func(x client.Exchange) bool { return countOn(x, writers) != limit })
 	})
 	t.Logf("grew to %d Exchanges in %v", most, time.Since(began))
 
@@ -54,19 +53,19 @@ func TestAQueueGrowsAndShrinksWithItsPublishers(t *testing.T) {
 	}
 	t.Logf("each of %d subscribers got %d messages, through %d moves", subscribers, sentBy(writers), movesOf(writers))
 
-	for _, kind := range []bsonproto.EventKind{bsonproto.EventScaleOut, bsonproto.EventScaleIn} {
+	for _, kind := range []client.EventKind{client.EventScaleOut, client.EventScaleIn} {
 		texts := eventTexts(t, c, kind)
 		t.Logf("%s:\n%s", kind, strings.Join(texts, "\n"))
 		if len(texts) != most-1 || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(text, "publishers") }) {
 			t.Errorf("want %d events of the kind %s, each of which gives the publishers as its reason", most-1, kind)
 		}
 	}
-	if len(eventTexts(t, c, bsonproto.EventMove)) == 0 {
+	if len(eventTexts(t, c, client.EventMove)) == 0 {
 		t.Error("no move was recorded")
 	}
 }
 
-func countOn(x bsonproto.Exchange, writers []*writer) (count int) {
+func countOn(x client.Exchange, writers []*writer) (count int) {
 	for _, w := range writers {
 		if w.Stats().Exchange == x.ID {
 			count++

@@ -8,7 +8,7 @@ import (
 	"github.com/roq-go/roq/client/internal/gcmconn"
 )
 
-// Errors to test for with [errors.Is]. Any other refusal by a GCM wraps a [*bsonproto.Failure].
+// Errors to test for with [errors.Is]. Any other refusal by a GCM wraps a [*Failure].
 var (
 	// ErrNoQueue means that no queue has that name, or that it was removed.
 	ErrNoQueue = errors.New("the queue does not exist")
@@ -36,7 +36,7 @@ func queueError(queue string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Comment == bsonproto.CommentNoQueue {
+	if bsonproto.CodeOf(err) == CodeNoQueue {
 		err = ErrNoQueue
 	}
 	return fmt.Errorf("queue %q: %w", queue, err)

@@ -16,7 +16,7 @@ const (
 )
 
 // Events returns the cluster's recent scaling steps, moves and failovers, oldest first.
-func (c *Client) Events(ctx context.Context) ([]bsonproto.Event, error) {
+func (c *Client) Events(ctx context.Context) ([]Event, error) {
 	var reply bsonproto.EventsReply
 	err := c.list(ctx, bsonproto.CmdEvents, &reply)
 	return reply.Events, err
@@ -25,19 +25,19 @@ func (c *Client) Events(ctx context.Context) ([]bsonproto.Event, error) {
 // WatchEvents yields the recent events, and then each new one. None comes twice, even if the GCM
 // restarts. Each outage is yielded as one error, and the loop goes on. It ends with ctx or Close, or
 // after yielding [ErrRefused].
-func (c *Client) WatchEvents(ctx context.Context) iter.Seq2[bsonproto.Event, error] {
-	return func(yield func(bsonproto.Event, error) bool) {
+func (c *Client) WatchEvents(ctx context.Context) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
 		err := c.whileOpen(ctx, func(ctx context.Context) error {
 			return c.pollEvents(ctx, yield)
 		})
 		if err != nil {
-			yield(bsonproto.Event{}, err)
+			yield(Event{}, err)
 		}
 	}
 }
 
 // pollEvents fails only with a refusal.
-func (c *Client) pollEvents(ctx context.Context, yield func(bsonproto.Event, error) bool) error {
+func (c *Client) pollEvents(ctx context.Context, yield func(Event, error) bool) error {
 	var history eventHistory
 	for poll, outageReported := time.Tick(eventPollPeriod), false; ; {
 		var reply bsonproto.EventsReply
@@ -53,7 +53,7 @@ func (c *Client) pollEvents(ctx context.Context, yield func(bsonproto.Event, err
 			return nil
 		case errors.Is(err, ErrRefused):
 			return err
-		case !outageReported && !yield(bsonproto.Event{}, err):
+		case !outageReported && !yield(Event{}, err):
 			return nil
 		}
 		outageReported = err != nil
@@ -68,13 +68,13 @@ func (c *Client) pollEvents(ctx context.Context, yield func(bsonproto.Event, err
 // eventHistory is what one watch has yielded.
 type eventHistory struct {
 	cursor string
-	seen   []bsonproto.Event
+	seen   []Event
 }
 
 // advance returns the events of a reply that are new. A GCM that does not know the cursor starts
 // over, and then they are told by their contents: a clock may go back, so their times do not do.
-func (h *eventHistory) advance(reply bsonproto.EventsReply) (fresh []bsonproto.Event) {
-	repeats := map[bsonproto.Event]int{}
+func (h *eventHistory) advance(reply bsonproto.EventsReply) (fresh []Event) {
+	repeats := map[Event]int{}
 	if !reply.Continued {
 		for _, event := range h.seen {
 			repeats[event]++

@@ -23,7 +23,7 @@ func TestEventHistoryDropsOnlyRepeats(t *testing.T) {
 	} {
 		reply := bsonproto.EventsReply{Continued: step.continued}
 		for _, second := range step.got {
-			reply.Events = append(reply.Events, bsonproto.Event{Time: time.Unix(second, 0), Kind: bsonproto.EventMove})
+			reply.Events = append(reply.Events, Event{Time: time.Unix(second, 0), Kind: EventMove})
 		}
 		var fresh []int64
 		for _, event := range history.advance(reply) {

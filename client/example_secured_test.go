@@ -8,7 +8,6 @@ import (
 	"log"
 	"os"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
@@ -30,7 +29,7 @@ func addShop(ctx context.Context, gcms, credentialsFile string) error {
 	if err != nil {
 		return err
 	}
-	shop := client.UserConfig{Name: "shop", Rights: bsonproto.Rights{Publish: []string{"orders"}}, Secret: rand.Text()}
+	shop := client.UserConfig{Name: "shop", Rights: client.Rights{Publish: []string{"orders"}}, Secret: rand.Text()}
 	if err = c.AddUser(ctx, shop); err == nil {
 		fmt.Println("the shop's secret is", shop.Secret)
 	}

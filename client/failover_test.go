@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -54,19 +53,19 @@ func loseHost(t *testing.T, exchanges int, fail, revive func(*testkit.Node)) {
 
 	failed := time.Now()
 	fail(victim)
-	awaitHost(t, c, victim.Name(), bsonproto.HostLost)
+	awaitHost(t, c, victim.Name(), client.HostLost)
 	declared := time.Since(failed)
 	for _, r := range readers {
 		r.awaitFlow(t, writers...)
 	}
 	t.Logf("declared lost after %v; messages flowed again after %v", declared, time.Since(failed))
 	expectNothingOn(t, awaitExchanges(t, c, exchanges), victim.Name())
-	if texts := eventTexts(t, c, bsonproto.EventFailover); !strings.Contains(strings.Join(texts, "\n"), victim.Name()) {
+	if texts := eventTexts(t, c, client.EventFailover); !strings.Contains(strings.Join(texts, "\n"), victim.Name()) {
 		t.Errorf("no failover event names %s: %q", victim.Name(), texts)
 	}
 
 	revive(victim)
-	awaitHost(t, c, victim.Name(), bsonproto.HostUp)
+	awaitHost(t, c, victim.Name(), client.HostUp)
 	testkit.Eventually(t, "the host has stopped what it no longer owns", func() bool {
 		return !listens(before.Monitor) && !listens(before.Exchanges[0].Front)
 	})
@@ -83,7 +82,7 @@ func loseHost(t *testing.T, exchanges int, fail, revive func(*testkit.Node)) {
 }
 
 // awaitSpread puts a writer on each Exchange.
-func awaitSpread(t *testing.T, q bsonproto.Queue, writers []*writer) {
+func awaitSpread(t *testing.T, q client.Queue, writers []*writer) {
 	t.Helper()
 	for i, x := range q.Exchanges {
 		testkit.Eventually(t, "each Exchange has a publisher", func() bool {
@@ -131,7 +130,7 @@ func loseGCM(t *testing.T, outage time.Duration, fail, revive func(*testkit.Node
 	if after := describe(t, c); after.Host != before.Host || !reflect.DeepEqual(after.Exchanges, before.Exchanges) {
 		t.Errorf("the queue changed from %+v to %+v", before, after)
 	}
-	if texts := eventTexts(t, c, bsonproto.EventHost); strings.Contains(strings.Join(texts, "\n"), "lost") {
+	if texts := eventTexts(t, c, client.EventHost); strings.Contains(strings.Join(texts, "\n"), "lost") {
 		t.Errorf("a healthy host was declared lost: %q", texts)
 	}
 	finish(t, writers...)

@@ -7,7 +7,7 @@ import (
 )
 
 // GCMs describes the members of the GCM, in the order of their hosts.
-func (c *Client) GCMs(ctx context.Context) ([]bsonproto.GCM, error) {
+func (c *Client) GCMs(ctx context.Context) ([]GCM, error) {
 	var reply bsonproto.GCMsReply
 	err := c.list(ctx, bsonproto.CmdListGCMs, &reply)
 	return reply.GCMs, err

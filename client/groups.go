@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client/internal/gcmconn"
 	"github.com/roq-go/roq/internal/backoff"
 )
 
@@ -36,7 +35,7 @@ func (g GroupConfig) ackTimeoutMillis() int64 {
 }
 
 // agrees fails if a setting that is given differs from the group's.
-func (g GroupConfig) agrees(has bsonproto.Group) error {
+func (g GroupConfig) agrees(has Group) error {
 	differs := func(setting string, has, want any) error {
 		return queueError(g.Queue, fmt.Errorf("group %q exists with %s %v, not %v: leave that setting out, or remove the group first",
 			g.Name, setting, has, want))
@@ -59,17 +58,17 @@ func (g GroupConfig) agrees(has bsonproto.Group) error {
 	return nil
 }
 
-func ackTimeoutOf(group bsonproto.Group) time.Duration {
+func ackTimeoutOf(group Group) time.Duration {
 	return time.Duration(group.AckTimeoutMillis) * time.Millisecond
 }
 
-func findGroup(queue bsonproto.Queue, name string) (bsonproto.Group, error) {
+func findGroup(queue Queue, name string) (Group, error) {
 	if queue.Storage == nil {
-		return bsonproto.Group{}, queueError(queue.Name, errTransient)
+		return Group{}, queueError(queue.Name, errTransient)
 	}
-	i := slices.IndexFunc(queue.Groups, func(g bsonproto.Group) bool { return g.Name == name })
+	i := slices.IndexFunc(queue.Groups, func(g Group) bool { return g.Name == name })
 	if i < 0 {
-		return bsonproto.Group{}, groupError(queue.Name, name, ErrNoGroup)
+		return Group{}, groupError(queue.Name, name, ErrNoGroup)
 	}
 	return queue.Groups[i], nil
 }
@@ -86,13 +85,13 @@ func (c *Client) CreateGroup(ctx context.Context, config GroupConfig) error {
 }
 
 // createGroup returns a description of the queue that has the group.
-func (c *Client) createGroup(ctx context.Context, config GroupConfig) (queue bsonproto.Queue, err error) {
+func (c *Client) createGroup(ctx context.Context, config GroupConfig) (queue Queue, err error) {
 	if config.MaxAttempts < 0 || config.AckTimeout < 0 {
 		return queue, errors.New("a group's attempts and ack timeout cannot be negative")
 	}
 	err = c.change(ctx, config.Queue, bsonproto.GroupRequest{
 		Cmd: bsonproto.CmdCreateGroup, Queue: config.Queue, FromNow: config.FromNow,
-		Group: bsonproto.Group{
+		Group: Group{
 			Name: config.Name, Prefixes: config.Prefixes, MaxAttempts: config.MaxAttempts,
 			AckTimeoutMillis: config.ackTimeoutMillis(), Results: config.Results,
 		},
@@ -120,22 +119,22 @@ func (c *Client) createGroup(ctx context.Context, config GroupConfig) (queue bso
 // RemoveGroup removes a group with its waiting and dead jobs, and ends its workers. It fails with
 // [ErrNoGroup] if there is none of that name.
 func (c *Client) RemoveGroup(ctx context.Context, queue, group string) error {
-	err := c.change(ctx, queue, bsonproto.GroupRequest{Cmd: bsonproto.CmdRemoveGroup, Queue: queue, Group: bsonproto.Group{Name: group}})
-	if gcmconn.ReasonOf(err) == bsonproto.ReasonInvalid { // the GCM's reason alone does not say that the group is unknown
-		if known, lookupErr := c.lookup(ctx, queue, 0); lookupErr == nil {
-			if _, missing := findGroup(known, group); missing != nil {
-				return missing
-			}
-		}
+	err := c.change(ctx, queue, bsonproto.GroupRequest{Cmd: bsonproto.CmdRemoveGroup, Queue: queue, Group: Group{Name: group}})
+	switch bsonproto.CodeOf(err) {
+	case CodeNoGroup:
+		return groupError(queue, group, ErrNoGroup)
+	case CodeTransient:
+		return queueError(queue, errTransient)
+	default:
+		return err
 	}
-	return err
 }
 
 // SetValue sets one of the values that a queue keeps for its workers. There may be
-// [bsonproto.MaxValues], of [bsonproto.MaxValueSize] bytes each.
+// [MaxValues], of [MaxValueSize] bytes each.
 func (c *Client) SetValue(ctx context.Context, queue, name string, value []byte) error {
-	if len(value) > bsonproto.MaxValueSize {
-		return queueError(queue, fmt.Errorf("a value may have %d bytes, and %q has %d", bsonproto.MaxValueSize, name, len(value)))
+	if len(value) > MaxValueSize {
+		return queueError(queue, fmt.Errorf("a value may have %d bytes, and %q has %d", MaxValueSize, name, len(value)))
 	}
 	return c.change(ctx, queue, bsonproto.ValueRequest{Cmd: bsonproto.CmdSetValue, Queue: queue, Value: bsonproto.Value{Name: name, Value: value}})
 }

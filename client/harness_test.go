@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/sequence"
 	"github.com/roq-go/roq/internal/testkit"
@@ -33,7 +32,7 @@ func withQueue(t *testing.T, options testkit.Options) (*testkit.Cluster, *client
 	return cluster, c
 }
 
-func describe(t *testing.T, c *client.Client) bsonproto.Queue {
+func describe(t *testing.T, c *client.Client) client.Queue {
 	t.Helper()
 	q, err := c.Queue(t.Context(), queue)
 	must(t, err)
@@ -41,34 +40,34 @@ func describe(t *testing.T, c *client.Client) bsonproto.Queue {
 }
 
 // awaitExchanges waits until the queue has n Exchanges, all of them running.
-func awaitExchanges(t *testing.T, c *client.Client, n int) (q bsonproto.Queue) {
+func awaitExchanges(t *testing.T, c *client.Client, n int) (q client.Queue) {
 	t.Helper()
 	testkit.Eventually(t, fmt.Sprintf("the queue has %d Exchanges", n), func() bool {
 		q = describe(t, c)
 		return len(q.Exchanges) == n &&
-			!slices.ContainsFunc(q.Exchanges, func(x bsonproto.Exchange) bool { return x.State != bsonproto.ExchangeRunning })
+			!slices.ContainsFunc(q.Exchanges, func(x client.Exchange) bool { return x.State != client.ExchangeRunning })
 	})
 	return q
 }
 
-func awaitHost(t *testing.T, c *client.Client, name string, state bsonproto.HostState) {
+func awaitHost(t *testing.T, c *client.Client, name string, state client.HostState) {
 	t.Helper()
 	testkit.Eventually(t, fmt.Sprintf("%s is %s", name, state), func() bool {
 		hosts, err := c.Hosts(t.Context())
 		must(t, err)
-		return slices.ContainsFunc(hosts, func(h bsonproto.Host) bool { return h.Name == name && h.State == state })
+		return slices.ContainsFunc(hosts, func(h client.Host) bool { return h.Name == name && h.State == state })
 	})
 }
 
-func expectNothingOn(t *testing.T, q bsonproto.Queue, host string) {
+func expectNothingOn(t *testing.T, q client.Queue, host string) {
 	t.Helper()
-	if q.Host == host || slices.ContainsFunc(q.Exchanges, func(x bsonproto.Exchange) bool { return x.Host == host }) {
+	if q.Host == host || slices.ContainsFunc(q.Exchanges, func(x client.Exchange) bool { return x.Host == host }) {
 		t.Errorf("%s still has a part of %+v", host, q)
 	}
 }
 
 // eventTexts returns what the recent events of one kind say.
-func eventTexts(t *testing.T, c *client.Client, kind bsonproto.EventKind) (texts []string) {
+func eventTexts(t *testing.T, c *client.Client, kind client.EventKind) (texts []string) {
 	t.Helper()
 	events, err := c.Events(t.Context())
 	must(t, err)

@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/testkit"
@@ -39,7 +38,7 @@ func backUp(t *testing.T, n *testkit.Node) (restore func()) {
 
 func TestAPositionPastARestoredEndIsNotTrusted(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
 	n := cluster.Node(0)
 	publishNumbers(t, c, 1, 100)
 	before := expectNext(t, from(t, c, client.FromStart), numbers(1, 98)...)
@@ -75,7 +74,7 @@ func TestAPositionPastARestoredEndIsNotTrusted(t *testing.T) {
 
 func TestAPositionOutlivesLeadersAndRetention(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 3, GCMs: 3}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 3, GCMs: 3}, client.Storage{})
 	var positions []client.Position
 	filtered := from(t, c, client.FromStart, "fizz")
 	for i := range 3 {
@@ -85,14 +84,14 @@ func TestAPositionOutlivesLeadersAndRetention(t *testing.T) {
 		cluster.Node(i).Start()
 	}
 	expectNext(t, from(t, c, positions[0]), numbers(4, 9)...)
-	must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{MaxAgeMillis: 1}))
+	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 1}))
 	testkit.Eventually(t, "all is dropped", func() bool {
 		s, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: queue, From: client.FromTime(time.Unix(1, 0))})
 		must(t, err)
 		defer s.Close()
 		return s.Trimmed() && strings.Contains(s.Position().String(), ":9:")
 	})
-	must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{MaxAgeMillis: 60_000}))
+	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 60_000}))
 	publishNumbers(t, c, 10, 10)
 	afterGap := expectNext(t, from(t, c, positions[0]), (&client.Gap{Exchange: 1, Dropped: 6}).Error())
 	expectNext(t, from(t, c, afterGap), "10")
@@ -101,7 +100,7 @@ func TestAPositionOutlivesLeadersAndRetention(t *testing.T) {
 
 func TestAGroupFromNowGoesByOffsetsAfterTheClockHasSteppedBack(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
 	n := cluster.Node(0)
 	n.Stop()
 	dirs, err := filepath.Glob(filepath.Join(n.Options().DataDir, "queues", "*", "[0-9]*"))

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -14,7 +13,7 @@ import (
 func TestAPublisherThatKeepsTryingGivesUpOnlyWithItsQueue(t *testing.T) {
 	t.Parallel()
 	c, ctx := testkit.Start(t, testkit.Options{}).Client(), t.Context()
-	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: &bsonproto.Storage{Replicas: 1}}))
+	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: &client.Storage{Replicas: 1}}))
 	const timeout = 50 * time.Millisecond
 	pub, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, KeepTrying: true, DeliveryTimeout: timeout})
 	must(t, err)

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client/internal/gcmconn"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -68,7 +67,7 @@ func (c *Client) openKPIs(ctx context.Context, name string) (feed, error) {
 	return f, nil
 }
 
-func (c *Client) openMonitorFeed(ctx context.Context, queue bsonproto.Queue) (feed, error) {
+func (c *Client) openMonitorFeed(ctx context.Context, queue Queue) (feed, error) {
 	switch {
 	case !queue.Running:
 		return nil, ErrQueueStopped

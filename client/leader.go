@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -44,7 +43,7 @@ type route struct {
 }
 
 // candidates returns the hosts of a durable Exchange, the likeliest leader first.
-func (r *route) candidates(x bsonproto.Exchange) []string {
+func (r *route) candidates(x Exchange) []string {
 	hosts := []string{r.good, x.Host}
 	for _, replica := range x.Replicas {
 		hosts = append(hosts, replica.Host)
@@ -57,7 +56,7 @@ func (r *route) candidates(x bsonproto.Exchange) []string {
 }
 
 // open connects to x. For a durable one it asks each replica at most once, and follows their hints.
-func (r *route) open(ctx context.Context, t *tracker, x bsonproto.Exchange, hello wire.Hello) (c *zmtp.Conn, welcome wire.Welcome, err error) {
+func (r *route) open(ctx context.Context, t *tracker, x Exchange, hello wire.Hello) (c *zmtp.Conn, welcome wire.Welcome, err error) {
 	if !t.durable {
 		return t.openExchange(ctx, x, x.Host, zmtp.HandshakeTimeout, hello)
 	}
@@ -74,7 +73,7 @@ func (r *route) open(ctx context.Context, t *tracker, x bsonproto.Exchange, hell
 		began := time.Now()
 		c, welcome, err = t.openExchange(ctx, x, host, patience, hello)
 		late := time.Since(began) >= patience
-		switch _, refused := errors.AsType[*bsonproto.Failure](err); {
+		switch _, refused := errors.AsType[*Failure](err); {
 		case err == nil:
 			*r = route{good: host}
 			return c, welcome, nil

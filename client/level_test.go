@@ -4,7 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
@@ -14,7 +13,7 @@ import (
 
 func TestAnUnknownOptionIsRefused(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
 	q := describe(t, c)
 	for option, value := range map[string]string{"from": "yesterday", "colour": "green"} {
 		conn, err := wire.Dialer{}.Dial(t.Context(), address.OfHost(q.Host), zmtp.Dealer)
@@ -23,7 +22,7 @@ func TestAnUnknownOptionIsRefused(t *testing.T) {
 		var welcome wire.Welcome
 		must(t, wire.Send(conn, map[string]any{"service": wire.Subscribe, "queue": q.ID, "epoch": 1, option: value}))
 		must(t, wire.Receive(conn, wire.MaxDocument, &welcome))
-		if welcome.Reason != bsonproto.ReasonInvalid || !strings.Contains(welcome.Comment, "unknown to this version") {
+		if welcome.Reason != client.ReasonInvalid || !strings.Contains(welcome.Comment, "unknown to this version") {
 			t.Errorf("%s: got %+v", option, welcome)
 		}
 	}

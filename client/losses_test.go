@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -17,7 +16,7 @@ func TestEveryGoroutineHearsThatItsMessageWasGivenUp(t *testing.T) {
 	for _, together := range []bool{true, false} {
 		t.Run(fmt.Sprint("flushing together: ", together), func(t *testing.T) {
 			t.Parallel()
-			_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
+			_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
 			ctx := t.Context()
 			p, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, DeliveryTimeout: 500 * time.Millisecond})
 			must(t, err)
@@ -50,7 +49,7 @@ func TestEveryGoroutineHearsThatItsMessageWasGivenUp(t *testing.T) {
 
 func TestASharedPublisherConfirmsNothingThatAFullQueueRefused(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{MaxBytes: 64 << 10, WhenFull: bsonproto.RefuseNew})
+	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{MaxBytes: 64 << 10, WhenFull: client.RefuseNew})
 	ctx := t.Context()
 	p, err := c.Publisher(ctx, queue)
 	must(t, err)
@@ -67,7 +66,7 @@ func TestASharedPublisherConfirmsNothingThatAFullQueueRefused(t *testing.T) {
 		})
 	}
 	all.Wait()
-	must(t, errors.Join(p.Close(), c.SetStorage(ctx, queue, bsonproto.Storage{MaxBytes: 1 << 20})))
+	must(t, errors.Join(p.Close(), c.SetStorage(ctx, queue, client.Storage{MaxBytes: 1 << 20})))
 	publishNumbers(t, c, 3, 3)
 	stored := 0
 	for m, err := range from(t, c, client.FromStart).Messages(ctx) {

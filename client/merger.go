@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -167,7 +166,7 @@ func (m *merger) awaitAttached(ctx context.Context) (Position, error) {
 		n, some, all := m.tracker.latest(), false, true
 		for epoch, s := range m.streams {
 			x, _ := n.exchange(epoch)
-			some, all = some || s.started, all && (s.started || x.State == bsonproto.ExchangeStarting)
+			some, all = some || s.started, all && (s.started || x.State == ExchangeStarting)
 		}
 		return some && all || m.ended != nil
 	})

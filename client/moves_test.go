@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/testkit"
@@ -25,13 +24,13 @@ func withExchangeOnEachHost(t *testing.T, options testkit.Options) (*testkit.Clu
 
 // shuffle moves all writers at once, each to another Exchange, until it has made so many moves. It
 // returns how long each paused its writer.
-func shuffle(t *testing.T, random *rand.Rand, exchanges []bsonproto.Exchange, writers []*writer, moves int) (pauses []time.Duration) {
+func shuffle(t *testing.T, random *rand.Rand, exchanges []client.Exchange, writers []*writer, moves int) (pauses []time.Duration) {
 	t.Helper()
 	for len(pauses) < moves {
-		targets := map[*writer]bsonproto.Exchange{}
+		targets := map[*writer]client.Exchange{}
 		for _, w := range writers {
 			present := w.Stats().Exchange
-			others := slices.DeleteFunc(slices.Clone(exchanges), func(x bsonproto.Exchange) bool { return x.ID == present })
+			others := slices.DeleteFunc(slices.Clone(exchanges), func(x client.Exchange) bool { return x.ID == present })
 			targets[w] = others[random.IntN(len(others))]
 		}
 		testkit.Eventually(t, "the publishers have moved", func() bool {
@@ -132,7 +131,7 @@ func TestARollingRestartLosesNothing(t *testing.T) {
 		t.Logf("host %d stopped in %v, and messages flowed without it after %v", i, stopped, time.Since(began))
 		cluster.Node(i).Start()
 		for j := range hosts {
-			awaitHost(t, c, cluster.Node(j).Name(), bsonproto.HostUp)
+			awaitHost(t, c, cluster.Node(j).Name(), client.HostUp)
 		}
 		late = append(late, joinLate(t, c, writers))
 		late[i].awaitFlow(t, writers...)
@@ -155,12 +154,12 @@ func TestDrainingAHostAndRemovingAnExchangeLoseNothing(t *testing.T) {
 
 	began := time.Now()
 	must(t, c.DrainHost(t.Context(), first))
-	awaitHost(t, c, first, bsonproto.HostDrained)
+	awaitHost(t, c, first, client.HostDrained)
 	t.Logf("drained in %v", time.Since(began))
 	drained := awaitExchanges(t, c, 1)
 	expectNothingOn(t, drained, first)
 	r.awaitFlow(t, writers...)
-	if len(eventTexts(t, c, bsonproto.EventDrain)) == 0 {
+	if len(eventTexts(t, c, client.EventDrain)) == 0 {
 		t.Error("the drain was not recorded")
 	}
 

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
@@ -18,7 +17,7 @@ import (
 
 func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
 	t.Parallel()
-	for name, storage := range map[string]*bsonproto.Storage{"transient": nil, "durable": {}} {
+	for name, storage := range map[string]*client.Storage{"transient": nil, "durable": {}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			cluster, ctx := testkit.Start(t, testkit.Options{Secure: true}), t.Context()
@@ -36,7 +35,7 @@ func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
 				break
 			}
 
-			credentials, err := auth.LoadCredentials(cluster.AddUser("other", bsonproto.Rights{Publish: []string{queue}}).Path)
+			credentials, err := auth.LoadCredentials(cluster.AddUser("other", client.Rights{Publish: []string{queue}}).Path)
 			must(t, err)
 			q := describe(t, c)
 			conn, _, err := wire.Open(ctx, wire.Dialer{Credentials: credentials}, q.Host,
@@ -54,8 +53,8 @@ func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
 
 func TestAUserCannotTakeAnotherOnesResults(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testkit.Options{Secure: true}, bsonproto.Storage{})
-	credentials, err := auth.LoadCredentials(cluster.AddUser("other", bsonproto.Rights{Publish: []string{queue}}).Path)
+	cluster, c := withDurableQueue(t, testkit.Options{Secure: true}, client.Storage{})
+	credentials, err := auth.LoadCredentials(cluster.AddUser("other", client.Rights{Publish: []string{queue}}).Path)
 	must(t, err)
 	q := describe(t, c)
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
@@ -45,7 +44,7 @@ func Since(t time.Time) Start { return origin{from: wire.FromTime, micros: t.Uni
 func (o origin) resumes() bool { return o.saved.queue != "" }
 
 // check says why a subscriber of this queue cannot begin at o.
-func (o origin) check(queue bsonproto.Queue) error {
+func (o origin) check(queue Queue) error {
 	switch {
 	case o.from != wire.FromNow && queue.Storage == nil:
 		return errors.New("it is transient, and stores nothing to replay: use a durable queue")
@@ -67,6 +66,9 @@ type Position struct {
 	histories map[int64]int64
 	floor     int64
 }
+
+// QueueID returns the [Queue.ID] of the queue that p belongs to, or "" for the zero Position.
+func (p Position) QueueID() string { return p.queue }
 
 // finished is the offset of an Exchange that has nothing more to give.
 const finished = -1

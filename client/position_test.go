@@ -3,8 +3,6 @@ package client
 import (
 	"testing"
 	"time"
-
-	"github.com/roq-go/roq/bsonproto"
 )
 
 func TestAPositionSurvivesAsText(t *testing.T) {
@@ -27,10 +25,10 @@ func TestAPositionSurvivesAsText(t *testing.T) {
 			t.Errorf("took %q", bad)
 		}
 	}
-	if err := read.UnmarshalText(nil); err != nil || read.origin().check(bsonproto.Queue{}) != nil {
+	if err := read.UnmarshalText(nil); err != nil || read.origin().check(Queue{}) != nil {
 		t.Errorf("the empty text does not mean now: %v", err)
 	}
-	if FromTime(time.Time{}).origin().check(bsonproto.Queue{}) == nil {
+	if FromTime(time.Time{}).origin().check(Queue{}) == nil {
 		t.Error("a transient queue took a time to start from")
 	}
 }

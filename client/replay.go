@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -31,7 +30,7 @@ func (m *merger) openLogs(ctx context.Context, n news, now time.Time) {
 		offset := m.first.offset(epoch)
 		unplaced := !m.origin.resumes() && epoch <= m.first.floor
 		// Only a sealed Exchange can have ended, so any other has come back with a restore.
-		restored := listed && !unplaced && offset == finished && x.State != bsonproto.ExchangeSealed
+		restored := listed && !unplaced && offset == finished && x.State != ExchangeSealed
 		switch {
 		case listed && (unplaced || offset != finished || restored):
 			s := newStream(ctx, m, x, now)
@@ -57,7 +56,7 @@ func (m *merger) openLogs(ctx context.Context, n news, now time.Time) {
 
 // endsAt reports whether a durable Exchange that has gone is known to have had nothing past offset.
 func (n *news) endsAt(epoch, offset int64) bool {
-	return slices.Contains(n.queue.Ends, bsonproto.End{Epoch: epoch, Offset: offset})
+	return slices.Contains(n.queue.Ends, End{Epoch: epoch, Offset: offset})
 }
 
 // logsAttached reports whether Subscribe may return: every stream knows where it starts, and at

@@ -11,13 +11,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
 // withDurableQueue starts a cluster, with the queue led by its first host.
-func withDurableQueue(t *testing.T, options testkit.Options, storage bsonproto.Storage) (*testkit.Cluster, *client.Client) {
+func withDurableQueue(t *testing.T, options testkit.Options, storage client.Storage) (*testkit.Cluster, *client.Client) {
 	t.Helper()
 	cluster := testkit.Start(t, options)
 	c := cluster.Client()
@@ -74,7 +73,7 @@ func from(t *testing.T, c *client.Client, start client.Start, prefixes ...string
 	return subscribe(t, c, client.SubscriberConfig{From: start, Prefixes: prefixes}).sub
 }
 
-func awaitStored(t *testing.T, c *client.Client, what string, holds func(bsonproto.ExchangeStats) bool) {
+func awaitStored(t *testing.T, c *client.Client, what string, holds func(client.ExchangeStats) bool) {
 	t.Helper()
 	testkit.Eventually(t, what, func() bool {
 		stats, err := c.Stats(t.Context(), queue)
@@ -84,7 +83,7 @@ func awaitStored(t *testing.T, c *client.Client, what string, holds func(bsonpro
 
 func TestReplayBeginsWhereItIsAsked(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
 	publishNumbers(t, c, 1, 10)
 	between, untouched := time.Now(), expectNext(t, from(t, c, nil))
 	publishNumbers(t, c, 11, 20)
@@ -113,9 +112,9 @@ func TestReplayBeginsWhereItIsAsked(t *testing.T) {
 
 func TestAStartMustSuitTheQueue(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "transient"}))
-	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "other", Storage: &bsonproto.Storage{}}))
+	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "other", Storage: &client.Storage{}}))
 	position := from(t, c, nil).Position()
 	for name, want := range map[string]string{"transient": "use a durable queue", "other": "another queue"} {
 		if _, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: name, From: position}); !strings.Contains(fmt.Sprint(err), want) {
@@ -126,7 +125,7 @@ func TestAStartMustSuitTheQueue(t *testing.T) {
 
 func TestReplayKeepsOrderAcrossMoves(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
 	must(t, c.AddExchange(t.Context(), queue, ""))
 	must(t, c.AddExchange(t.Context(), queue, ""))
 	q := awaitExchanges(t, c, 3)
@@ -155,13 +154,13 @@ func TestReplayKeepsOrderAcrossMoves(t *testing.T) {
 
 func TestRetentionByAgeLeavesAGap(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
 	publishNumbers(t, c, 1, 10)
 	at := expectNext(t, from(t, c, client.FromStart), "1", "2", "3")
-	awaitStored(t, c, "all is stored", func(x bsonproto.ExchangeStats) bool { return x.StoredMessages == 10 })
-	must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{MaxAgeMillis: 1000}))
-	awaitStored(t, c, "all has expired", func(x bsonproto.ExchangeStats) bool { return x.StoredMessages == 0 })
-	must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{MaxAgeMillis: time.Hour.Milliseconds()}))
+	awaitStored(t, c, "all is stored", func(x client.ExchangeStats) bool { return x.StoredMessages == 10 })
+	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 1000}))
+	awaitStored(t, c, "all has expired", func(x client.ExchangeStats) bool { return x.StoredMessages == 0 })
+	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: time.Hour.Milliseconds()}))
 	publishNumbers(t, c, 11, 12)
 
 	after := expectNext(t, from(t, c, at), (&client.Gap{Exchange: 1, Dropped: 7}).Error())
@@ -173,11 +172,11 @@ func TestRetentionByAgeLeavesAGap(t *testing.T) {
 func TestRetentionBySizeLeavesAnExactGap(t *testing.T) {
 	t.Parallel()
 	const limit, count = 1 << 20, 5000
-	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{MaxBytes: limit})
+	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{MaxBytes: limit})
 	at := from(t, c, nil).Position()
 	w := newWriter(t, c, 0, "k", 1000)
 	w.send(t, count)
-	awaitStored(t, c, "the oldest have gone", func(x bsonproto.ExchangeStats) bool {
+	awaitStored(t, c, "the oldest have gone", func(x client.ExchangeStats) bool {
 		return x.Total.MessagesIn == count && x.StoredMessages > 0 && x.StoredMessages <= limit/1000
 	})
 	got := subscribe(t, c, client.SubscriberConfig{From: at}).start(t).awaitLast(t, w)
@@ -188,7 +187,7 @@ func TestRetentionBySizeLeavesAnExactGap(t *testing.T) {
 
 func TestAFullQueueRefusesAndSaysWhat(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{MaxBytes: 1 << 20, WhenFull: bsonproto.RefuseNew})
+	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{MaxBytes: 1 << 20, WhenFull: client.RefuseNew})
 	w := newWriter(t, c, 0, "k", 1000)
 	var err error
 	for err == nil && w.sent.Load() < 100_000 {
@@ -201,14 +200,14 @@ func TestAFullQueueRefusesAndSaysWhat(t *testing.T) {
 	}
 	// Sending the same again repeats nothing, so none of them was stored.
 	w.sent.Store(failure.First - 1)
-	must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{MaxBytes: 1 << 30}))
+	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxBytes: 1 << 30}))
 	w.send(t, 100)
 	replay(t, c).expectAll(t, w)
 }
 
 func TestADiscardedExchangeIsAGapInAPosition(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
 	publishNumbers(t, c, 1, 3)
 	at := expectNext(t, from(t, c, client.FromStart), "1")
 	must(t, c.AddExchange(t.Context(), queue, ""))
@@ -221,14 +220,14 @@ func TestADiscardedExchangeIsAGapInAPosition(t *testing.T) {
 
 func TestAnExchangeThatWentIsAGapOnlyForThoseWhoMissedSomething(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
 	publishNumbers(t, c, 1, 2)
 	behind, atTheEnd := expectNext(t, from(t, c, client.FromStart), "1"), expectNext(t, from(t, c, client.FromStart), "1", "2")
 	must(t, c.AddExchange(t.Context(), queue, ""))
 	must(t, c.RemoveExchange(t.Context(), queue, 1))
-	must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{MaxAgeMillis: 1000}))
+	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 1000}))
 	awaitExchanges(t, c, 1)
-	must(t, c.SetStorage(t.Context(), queue, bsonproto.Storage{MaxAgeMillis: 3_600_000}))
+	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 3_600_000}))
 	publishNumbers(t, c, 3, 3)
 	expectNext(t, from(t, c, atTheEnd), "3")
 

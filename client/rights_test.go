@@ -9,15 +9,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
 // oneRightEach returns clients that may only publish to the queue, and only subscribe to it.
 func oneRightEach(cluster *testkit.Cluster) (publishing, subscribing *client.Client) {
-	return cluster.ClientAs(cluster.AddUser("writer", bsonproto.Rights{Publish: []string{queue}})),
-		cluster.ClientAs(cluster.AddUser("reader", bsonproto.Rights{Subscribe: []string{queue}}))
+	return cluster.ClientAs(cluster.AddUser("writer", client.Rights{Publish: []string{queue}})),
+		cluster.ClientAs(cluster.AddUser("reader", client.Rights{Subscribe: []string{queue}}))
 }
 
 func shoutBack(_ context.Context, job *client.Job) ([]byte, error) {
@@ -67,7 +66,7 @@ func TestOneRightIsEnoughToFollowAMove(t *testing.T) {
 	r.awaitFlow(t, writers...)
 
 	must(t, admin.DrainHost(t.Context(), cluster.Node(0).Name()))
-	awaitHost(t, admin, cluster.Node(0).Name(), bsonproto.HostDrained)
+	awaitHost(t, admin, cluster.Node(0).Name(), client.HostDrained)
 	r.awaitFlow(t, writers...)
 	finish(t, writers...)
 	r.expectAll(t, writers...)
@@ -78,7 +77,7 @@ func TestOneRightIsEnoughToFollowAMove(t *testing.T) {
 
 func TestOneRightIsEnoughToCallWorkAndReplay(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withDurableQueue(t, testkit.Options{Hosts: 2, Secure: true}, bsonproto.Storage{})
+	cluster, admin := withDurableQueue(t, testkit.Options{Hosts: 2, Secure: true}, client.Storage{})
 	publishing, subscribing := oneRightEach(cluster)
 	must(t, publishing.SetValue(t.Context(), queue, "volume", []byte("11")))
 	worker := hire(t, subscribing, with(client.GroupConfig{Prefixes: []string{"call"}}), shoutBack)
@@ -103,7 +102,7 @@ func TestOneRightIsEnoughToCallWorkAndReplay(t *testing.T) {
 
 func TestAMissingRightIsFinal(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withDurableQueue(t, testkit.Options{Secure: true}, bsonproto.Storage{})
+	cluster, admin := withDurableQueue(t, testkit.Options{Secure: true}, client.Storage{})
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
 	jobs := client.GroupConfig{Queue: queue, Name: group}
@@ -133,7 +132,7 @@ func TestAMissingRightIsFinal(t *testing.T) {
 	expectDenial(t, "WatchTopology", lastOf(publishing.WatchTopology(ctx), nil), "right to observe")
 	must(t, ctx.Err())
 
-	weak := client.UserConfig{Name: "weak", Secret: "password", Rights: bsonproto.Rights{Publish: []string{queue}}}
+	weak := client.UserConfig{Name: "weak", Secret: "password", Rights: client.Rights{Publish: []string{queue}}}
 	if err := admin.AddUser(ctx, weak); err == nil || !strings.Contains(err.Error(), "26") {
 		t.Errorf("a short secret: got %v", err)
 	}
@@ -141,10 +140,10 @@ func TestAMissingRightIsFinal(t *testing.T) {
 
 func TestRemovingAUserEndsAllThatItRuns(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withDurableQueue(t, testkit.Options{Secure: true}, bsonproto.Storage{})
+	cluster, admin := withDurableQueue(t, testkit.Options{Secure: true}, client.Storage{})
 	ctx := t.Context()
 	must(t, admin.CreateQueue(ctx, client.QueueConfig{Name: "transient", NoPlainPorts: true}))
-	c := cluster.ClientAs(cluster.AddUser("leaver", bsonproto.Rights{Admin: []string{"*"}}))
+	c := cluster.ClientAs(cluster.AddUser("leaver", client.Rights{Admin: []string{"*"}}))
 
 	running, begun := map[string]<-chan error{}, make(chan struct{})
 	running["WatchTopology"] = inBackground(func() error { return lastOf(c.WatchTopology(ctx), begun) })
@@ -191,7 +190,7 @@ func TestRemovingAUserEndsAllThatItRuns(t *testing.T) {
 
 func TestARefusedPublisherHandsBackWhatIsUnconfirmed(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withDurableQueue(t, testkit.Options{Secure: true}, bsonproto.Storage{})
+	cluster, admin := withDurableQueue(t, testkit.Options{Secure: true}, client.Storage{})
 	publishing, _ := oneRightEach(cluster)
 	w := newWriter(t, publishing, 1, "k", 100)
 	w.send(t, 2)
@@ -218,7 +217,7 @@ func TestExampleConnectAs(t *testing.T) {
 
 func TestASecuredHostsSilenceIsNoRefusal(t *testing.T) {
 	t.Parallel()
-	cluster, _ := withDurableQueue(t, testkit.Options{Secure: true, Processes: true}, bsonproto.Storage{})
+	cluster, _ := withDurableQueue(t, testkit.Options{Secure: true, Processes: true}, client.Storage{})
 	publishing, subscribing := oneRightEach(cluster)
 	r, w := replay(t, subscribing), newWriter(t, publishing, 1, "k", 100)
 	w.send(t, 10)

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -110,7 +109,7 @@ func (c *crowd) callRoll(t *testing.T, p *client.Publisher, number byte) {
 func TestTwoThousandTLSClientsComeBackWhileAStreamContinues(t *testing.T) {
 	cluster, admin := withQueue(t, testkit.Options{Hosts: 2, Secure: true, Processes: true})
 	must(t, admin.CreateQueue(t.Context(), client.QueueConfig{Name: crowdQueue, Host: cluster.Node(1).Name()}))
-	credentials, err := client.LoadCredentials(cluster.AddUser("member", bsonproto.Rights{Subscribe: []string{crowdQueue}}).Path)
+	credentials, err := client.LoadCredentials(cluster.AddUser("member", client.Rights{Subscribe: []string{crowdQueue}}).Path)
 	must(t, err)
 	caller, err := admin.PublisherWith(t.Context(), client.PublisherConfig{Queue: crowdQueue})
 	must(t, err)

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -26,7 +25,7 @@ const (
 
 // link is one attempt to use an Exchange, from the dial on.
 type link struct {
-	exchange bsonproto.Exchange
+	exchange Exchange
 	cut      context.CancelCauseFunc
 	// The publisher's lock guards the rest.
 	conn *zmtp.Conn // nil while dialling
@@ -89,12 +88,12 @@ func (p *Publisher) send(ctx context.Context) {
 
 // boundTo returns the durable Exchange that may have stored unconfirmed batches. Only that one can
 // recognise them, so they go nowhere else: if it is gone, they are given up.
-func (p *Publisher) boundTo(n news) (bsonproto.Exchange, bool) {
+func (p *Publisher) boundTo(n news) (Exchange, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	epoch := p.backlog.doubted()
 	if !p.tracker.durable || epoch == 0 {
-		return bsonproto.Exchange{}, false
+		return Exchange{}, false
 	}
 	x, held := n.holds(epoch)
 	if !held {
@@ -104,7 +103,7 @@ func (p *Publisher) boundTo(n news) (bsonproto.Exchange, bool) {
 }
 
 // choose returns the Exchange to try for a publisher that has been without one for so long.
-func choose(n news, without time.Duration, monitorHeard bool) (bsonproto.Exchange, bool) {
+func choose(n news, without time.Duration, monitorHeard bool) (Exchange, bool) {
 	assigned, ok := n.assignment()
 	wait := assignmentWait
 	if ok {
@@ -112,9 +111,9 @@ func choose(n news, without time.Duration, monitorHeard bool) (bsonproto.Exchang
 	} else if monitorHeard {
 		wait = warmUpWait
 	}
-	var running []bsonproto.Exchange
+	var running []Exchange
 	for _, x := range n.queue.Exchanges {
-		if x.State == bsonproto.ExchangeRunning {
+		if x.State == ExchangeRunning {
 			running = append(running, x)
 		}
 	}
@@ -125,7 +124,7 @@ func choose(n news, without time.Duration, monitorHeard bool) (bsonproto.Exchang
 }
 
 // use sends to x until the connection fails, or the publisher has left it with all confirmed.
-func (p *Publisher) use(ctx context.Context, x bsonproto.Exchange) (connected bool, err error) {
+func (p *Publisher) use(ctx context.Context, x Exchange) (connected bool, err error) {
 	linkCtx, cut := context.WithCancelCause(ctx)
 	defer cut(nil)
 	l := &link{exchange: x, cut: cut}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -23,7 +22,7 @@ var errGivenUp = errors.New("the Exchange was given up")
 // stream reads one run of one Exchange. The merger's lock guards the fields that change.
 type stream struct {
 	merger   *merger
-	exchange bsonproto.Exchange
+	exchange Exchange
 	// wanted ends when the stream is given up for good.
 	wanted context.Context
 	giveUp context.CancelFunc
@@ -44,7 +43,7 @@ type stream struct {
 	history int64
 }
 
-func newStream(ctx context.Context, m *merger, x bsonproto.Exchange, now time.Time) *stream {
+func newStream(ctx context.Context, m *merger, x Exchange, now time.Time) *stream {
 	s := &stream{merger: m, exchange: x, silentSince: now}
 	s.wanted, s.giveUp = context.WithCancel(ctx)
 	return s

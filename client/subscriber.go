@@ -217,6 +217,9 @@ func (s *Subscriber) Position() Position {
 	return s.position.compact()
 }
 
+// Durable reports whether the queue stores its messages, so that the subscriber has a [Position].
+func (s *Subscriber) Durable() bool { return s.merger.tracker.durable }
+
 // Trimmed reports whether retention had passed the time that [FromTime] named, so that the subscriber
 // began with a later message.
 func (s *Subscriber) Trimmed() bool {

@@ -41,7 +41,7 @@ type tracker struct {
 
 // news is what a tracker knows at one moment.
 type news struct {
-	queue bsonproto.Queue
+	queue Queue
 	// assigned is the epoch of the Exchange that a publisher should use.
 	assigned   int64
 	statPeriod time.Duration
@@ -50,26 +50,26 @@ type news struct {
 }
 
 // exchange returns the Exchange of that epoch, if the queue has it and runs.
-func (n *news) exchange(epoch int64) (bsonproto.Exchange, bool) {
+func (n *news) exchange(epoch int64) (Exchange, bool) {
 	if !n.queue.Running {
-		return bsonproto.Exchange{}, false
+		return Exchange{}, false
 	}
 	return n.holds(epoch)
 }
 
 // holds also finds an Exchange of a stopped queue, where a durable one keeps its epoch and messages.
-func (n *news) holds(epoch int64) (bsonproto.Exchange, bool) {
-	i := slices.IndexFunc(n.queue.Exchanges, func(x bsonproto.Exchange) bool { return x.Epoch == epoch })
+func (n *news) holds(epoch int64) (Exchange, bool) {
+	i := slices.IndexFunc(n.queue.Exchanges, func(x Exchange) bool { return x.Epoch == epoch })
 	if i < 0 || n.ended != nil {
-		return bsonproto.Exchange{}, false
+		return Exchange{}, false
 	}
 	return n.queue.Exchanges[i], true
 }
 
 // assignment returns the Exchange that a publisher should use, if that takes newcomers.
-func (n *news) assignment() (bsonproto.Exchange, bool) {
+func (n *news) assignment() (Exchange, bool) {
 	x, ok := n.exchange(n.assigned)
-	return x, ok && x.State != bsonproto.ExchangeSealed
+	return x, ok && x.State != ExchangeSealed
 }
 
 func (c *Client) newTracker(ctx context.Context, name string, service wire.Service, id string) (*tracker, error) {
@@ -258,10 +258,10 @@ func (t *tracker) end(cause error) {
 }
 
 // openExchange connects to x on one host. An address that cannot be dialled is most often a wrongly advertised one.
-func (t *tracker) openExchange(ctx context.Context, x bsonproto.Exchange, host string, patience time.Duration, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
+func (t *tracker) openExchange(ctx context.Context, x Exchange, host string, patience time.Duration, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
 	hello.Queue, hello.Epoch, hello.Client = t.latest().queue.ID, x.Epoch, t.id
 	c, welcome, err := t.client.open(ctx, host, patience, hello)
-	if _, refused := errors.AsType[*bsonproto.Failure](err); refused {
+	if _, refused := errors.AsType[*Failure](err); refused {
 		err = fmt.Errorf("at Exchange %d on %s: %w", x.ID, host, err)
 	} else if err != nil {
 		err = fmt.Errorf("cannot reach Exchange %d at %s (if that address is wrong from here, set --advertise on its host): %w",
@@ -272,7 +272,7 @@ func (t *tracker) openExchange(ctx context.Context, x bsonproto.Exchange, host s
 
 // isFinal reports whether err is a refusal that trying again cannot change.
 func isFinal(err error) bool {
-	return errors.Is(err, ErrRefused) || gcmconn.ReasonOf(err) == bsonproto.ReasonInvalid
+	return errors.Is(err, ErrRefused) || bsonproto.ReasonOf(err) == ReasonInvalid
 }
 
 // openingError explains why a publisher or subscriber did not open in time.

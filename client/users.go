@@ -16,7 +16,7 @@ const minSecret = 26
 type UserConfig struct {
 	// Name is 1 to 64 of A-Z a-z 0-9 . _ @ - and starts with a letter or digit.
 	Name   string
-	Rights bsonproto.Rights
+	Rights Rights
 	// Secret must be random and at least 26 characters long, as [crypto/rand.Text] makes them. Only
 	// its hash is sent.
 	Secret string
@@ -37,7 +37,7 @@ func (c *Client) AddUser(ctx context.Context, config UserConfig) error {
 }
 
 // Users describes all users, in the order of their names.
-func (c *Client) Users(ctx context.Context) ([]bsonproto.User, error) {
+func (c *Client) Users(ctx context.Context) ([]User, error) {
 	var reply bsonproto.UsersReply
 	err := c.list(ctx, bsonproto.CmdListUsers, &reply)
 	return reply.Users, err

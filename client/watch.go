@@ -16,8 +16,8 @@ import (
 
 // Topology is a cluster's queues and hosts.
 type Topology struct {
-	Queues []bsonproto.TopologyQueue `json:"queues"`
-	Hosts  []string                  `json:"hosts"`
+	Queues []TopologyQueue `json:"queues"`
+	Hosts  []string        `json:"hosts"`
 }
 
 // KPI is one report on one period, whose length roqd's --stat-period sets. Exactly one field is set.

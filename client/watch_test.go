@@ -30,7 +30,7 @@ func broadcastKPIs(t *testing.T, gcm *scriptedLookup, messages ...[][]byte) *ser
 	}
 	listener.Start()
 	t.Cleanup(listener.Close)
-	gcm.reply.Store(&bsonproto.QueueReply{Queue: bsonproto.Queue{
+	gcm.reply.Store(&bsonproto.QueueReply{Queue: Queue{
 		Name: "q", Running: true, PlainPorts: true, Monitor: address.Join("127.0.0.1", listener.Port()),
 	}})
 	return listener

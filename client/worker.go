@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/notify"
@@ -41,7 +40,7 @@ type WorkerConfig struct {
 // handle them, and one goroutine sends all that the Exchanges are told.
 type worker struct {
 	config    WorkerConfig
-	group     bsonproto.Group
+	group     Group
 	handle    jobHandler
 	results   *Publisher // nil unless the group has a queue for them
 	attendant attendant
@@ -107,7 +106,7 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handle jobH
 	}
 	group, err := findGroup(t.latest().queue, config.Name)
 	if errors.Is(err, ErrNoGroup) {
-		var queue bsonproto.Queue
+		var queue Queue
 		if queue, err = c.createGroup(ctx, config.GroupConfig); err == nil {
 			t.take(wire.Notice{Queue: &queue})
 			group, err = findGroup(queue, config.Name)
@@ -133,14 +132,14 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handle jobH
 }
 
 // review ends the worker if its group has gone, and forgets the Exchanges that have.
-func (w *worker) review(queue bsonproto.Queue) error {
+func (w *worker) review(queue Queue) error {
 	if group, err := findGroup(queue, w.group.Name); err != nil || group.ID != w.group.ID {
 		return queueError(queue.Name, fmt.Errorf("group %q was removed: %w", w.group.Name, ErrNoGroup))
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	maps.DeleteFunc(w.sources, func(epoch int64, _ *source) bool {
-		return !slices.ContainsFunc(queue.Exchanges, func(x bsonproto.Exchange) bool { return x.Epoch == epoch })
+		return !slices.ContainsFunc(queue.Exchanges, func(x Exchange) bool { return x.Epoch == epoch })
 	})
 	w.changed.Broadcast()
 	return nil

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -31,7 +30,7 @@ func expectIs(t *testing.T, err, want error) {
 func TestWithNoFaultsEachJobRunsOnce(t *testing.T) {
 	t.Parallel()
 	const jobs = 100_000
-	_, c := withDurableQueue(t, testkit.Options{Hosts: 2}, bsonproto.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{Hosts: 2}, client.Storage{})
 	r := newRuns(jobs)
 	var workers []hired
 	for _, concurrency := range []int{1, 50, 1000} {
@@ -141,7 +140,7 @@ func TestASlowJobIsExtendedEvenWhileItsWorkerStops(t *testing.T) {
 	s.expect(t, "slow#1")
 	hire(t, c, client.WorkerConfig{}, s.ack)
 	slow.stop()
-	awaitGroup(t, c, "the job has outlived three timeouts", func(g bsonproto.GroupStats) bool {
+	awaitGroup(t, c, "the job has outlived three timeouts", func(g client.GroupStats) bool {
 		return g.OldestMillis > 3*timeout.Milliseconds() || len(s) > 0
 	})
 	close(release)
@@ -197,7 +196,7 @@ func TestJobsGoToTheWorkerWithTheMostRoom(t *testing.T) {
 			return fmt.Append(nil, concurrency), nil
 		})
 	}
-	awaitGroup(t, c, "there are three workers", func(g bsonproto.GroupStats) bool { return g.Workers == 3 })
+	awaitGroup(t, c, "there are three workers", func(g client.GroupStats) bool { return g.Workers == 3 })
 	served := map[string]int{}
 	for range jobs {
 		by, err := c.Call(t.Context(), queue, []byte("k"), nil)
@@ -243,7 +242,7 @@ func TestValuesComeBeforeTheFirstJobAndOnChange(t *testing.T) {
 	expect("map[rule:new]")
 	must(t, c.RemoveValue(t.Context(), queue, "rule"))
 	expect("map[]")
-	expectError(t, c.SetValue(t.Context(), queue, "big", make([]byte, bsonproto.MaxValueSize+1)), "65536")
+	expectError(t, c.SetValue(t.Context(), queue, "big", make([]byte, client.MaxValueSize+1)), "65536")
 }
 
 func TestWorkSaysWhyItCannotGoOn(t *testing.T) {
@@ -272,7 +271,7 @@ func BenchmarkWork(b *testing.B) {
 	c := testkit.Start(b, testkit.Options{}).Client()
 	ctx, stop := context.WithCancel(b.Context())
 	defer stop()
-	must(b, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: &bsonproto.Storage{}}))
+	must(b, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: &client.Storage{}}))
 	p, err := c.Publisher(ctx, queue)
 	must(b, err)
 	key, payload := []byte("k"), make([]byte, 100)

@@ -20,7 +20,7 @@ const (
 )
 
 // receive takes what one connection brings, until that fails.
-func (w *worker) receive(x bsonproto.Exchange, c *zmtp.Conn, welcome wire.Welcome) error {
+func (w *worker) receive(x Exchange, c *zmtp.Conn, welcome wire.Welcome) error {
 	in := intake{worker: w, exchange: x, source: w.attach(x.Epoch, c), maxResult: cmp.Or(welcome.MaxPayload, wire.MaxBatch)}
 	defer w.detach(x.Epoch, in.source)
 	for frames, handOver := newWorkFrames(c, welcome), in.handOver; ; {
@@ -83,7 +83,7 @@ func (w *worker) note(epoch int64, h wire.Header, body []byte) error {
 // intake gathers the jobs that arrive together, so that the worker is locked once for all of them.
 type intake struct {
 	worker    *worker
-	exchange  bsonproto.Exchange
+	exchange  Exchange
 	source    *source
 	maxResult int
 

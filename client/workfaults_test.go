@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -38,7 +37,7 @@ func TestAGroupSurvivesARestart(t *testing.T) {
 func TestAFullQueueKeepsUnfinishedJobsAndTakesAcks(t *testing.T) {
 	t.Parallel()
 	const most = 100_000
-	_, c := withDurableQueue(t, testkit.Options{}, bsonproto.Storage{MaxBytes: 1 << 20})
+	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{MaxBytes: 1 << 20})
 	r := newRuns(most)
 	hire(t, c, client.WorkerConfig{}, r.handle).dismiss(t) // so the Exchange knows the group
 	p, err := c.Publisher(t.Context(), queue)
@@ -68,7 +67,7 @@ func TestNoJobIsLostWithWorkersAndHostsKilled(t *testing.T) {
 	t.Parallel()
 	const jobs, rounds, poisonEvery = 100_000, 6, 10_000
 	random := rand.New(rand.NewPCG(6, 1))
-	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 3, SeparateGCM: true, Processes: true}, bsonproto.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 3, SeparateGCM: true, Processes: true}, client.Storage{})
 	spread(t, c, 2, jobs)
 	awaitReplicas(t, c, 3)
 

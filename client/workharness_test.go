@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -21,7 +20,7 @@ type handler = func(context.Context, *client.Job) ([]byte, error)
 
 func withJobs(t *testing.T) (*testkit.Cluster, *client.Client) {
 	t.Helper()
-	return withDurableQueue(t, testkit.Options{}, bsonproto.Storage{})
+	return withDurableQueue(t, testkit.Options{}, client.Storage{})
 }
 
 // hired is a call of Work in the background.
@@ -168,7 +167,7 @@ func (s seen) expect(t *testing.T, want ...string) {
 	}
 }
 
-func awaitGroup(t *testing.T, c *client.Client, what string, holds func(bsonproto.GroupStats) bool) {
+func awaitGroup(t *testing.T, c *client.Client, what string, holds func(client.GroupStats) bool) {
 	t.Helper()
 	testkit.Eventually(t, what, func() bool {
 		stats, err := c.Stats(t.Context(), queue)
@@ -179,7 +178,7 @@ func awaitGroup(t *testing.T, c *client.Client, what string, holds func(bsonprot
 // awaitSettled waits until the first group has a worker, so many dead jobs and no others.
 func awaitSettled(t *testing.T, c *client.Client, dead int64) {
 	t.Helper()
-	awaitGroup(t, c, fmt.Sprintf("%d jobs are dead and the rest done", dead), func(s bsonproto.GroupStats) bool {
+	awaitGroup(t, c, fmt.Sprintf("%d jobs are dead and the rest done", dead), func(s client.GroupStats) bool {
 		return s.Workers > 0 && s.Waiting+s.InFlight == 0 && s.Dead == dead
 	})
 }

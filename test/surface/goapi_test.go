@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -17,12 +18,42 @@ const module = "github.com/roq-go/roq/"
 
 func TestSurfaceOfGo(t *testing.T) {
 	t.Parallel()
-	var lines []string
-	for _, pkg := range load(t, []string{module + "client", module + "bsonproto"}...) {
-		lines = append(lines, describePackage(pkg)...)
+	packages := load(t, module+"client", module+"bsonproto")
+	client, documents := describePackage(packages[0]), describePackage(packages[1])
+
+	// Of bsonproto, only what the client gives a name to is promised.
+	exposed := map[string]bool{}
+	for _, line := range client {
+		name, target, isAlias := strings.Cut(line, " alias ")
+		if isAlias {
+			exposed[target] = true
+		} else if name, _, isConstant := strings.Cut(name, " const "); isConstant {
+			exposed["bsonproto."+strings.TrimPrefix(name, "client.")] = true
+		}
+	}
+	lines := client
+	for _, line := range documents {
+		name := documentName.FindString(line)
+		if exposed[name] {
+			lines = append(lines, line)
+		} else if _, constant, ok := strings.Cut(line, " const "); ok && exposed[documentName.FindString(constant)] {
+			t.Errorf("the client exposes the type of %s, and lacks that constant", name)
+		}
+	}
+	for _, line := range lines {
+		if strings.HasPrefix(line, "bsonproto.Failure.Reply ") {
+			continue // Only a server has a use for the reply.
+		}
+		for _, name := range documentName.FindAllString(line, -1) {
+			if !exposed[name] {
+				t.Errorf("a user would have to import %s for: %s", name, line)
+			}
+		}
 	}
 	Check(t, "go", lines)
 }
+
+var documentName = regexp.MustCompile(`bsonproto\.\w+`)
 
 // load reads the packages' types from what the compiler has left in the build cache.
 func load(t *testing.T, paths ...string) (packages []*types.Package) {
@@ -55,6 +86,10 @@ func describePackage(pkg *types.Package) (lines []string) {
 		case *types.Func:
 			lines = append(lines, full+" "+typeName(object.Type()))
 		case *types.TypeName:
+			if object.IsAlias() {
+				lines = append(lines, full+" alias "+typeName(types.Unalias(object.Type())))
+				continue
+			}
 			lines = slices.Concat(lines, describeType(full, object.Type()), describeMethods(full, object.Type()))
 		}
 	}

@@ -1,0 +1,159 @@
+package client
+
+import "github.com/roq-go/roq/bsonproto"
+
+// This file names the documents of the protocol that the client's calls take or return, so that a
+// program needs no other package. Their fields are described in [bsonproto].
+
+// Queues and their settings.
+type (
+	Queue         = bsonproto.Queue
+	Exchange      = bsonproto.Exchange
+	ExchangeState = bsonproto.ExchangeState
+	End           = bsonproto.End
+	Replica       = bsonproto.Replica
+	ReplicaState  = bsonproto.ReplicaState
+	Storage       = bsonproto.Storage
+	WhenFull      = bsonproto.WhenFull
+	Group         = bsonproto.Group
+	Rules         = bsonproto.Rules
+	HostRule      = bsonproto.HostRule
+	ExchangeRule  = bsonproto.ExchangeRule
+	QueueRule     = bsonproto.QueueRule
+)
+
+// The cluster, its users, and what happens in it.
+type (
+	ClusterStatus = bsonproto.ClusterStatus
+	QueueHealth   = bsonproto.QueueHealth
+	Health        = bsonproto.Health
+	Host          = bsonproto.Host
+	HostState     = bsonproto.HostState
+	GCM           = bsonproto.GCM
+	TopologyQueue = bsonproto.TopologyQueue
+	Event         = bsonproto.Event
+	EventKind     = bsonproto.EventKind
+	User          = bsonproto.User
+	Rights        = bsonproto.Rights
+)
+
+// The figures that [Client.Stats] returns.
+type (
+	QueueStats              = bsonproto.QueueStats
+	ExchangeStats           = bsonproto.ExchangeStats
+	GroupStats              = bsonproto.GroupStats
+	Traffic                 = bsonproto.Traffic
+	ExchangePublisherStats  = bsonproto.PublisherStats
+	ExchangeSubscriberStats = bsonproto.SubscriberStats
+)
+
+// What [Client.VerifyQueue] finds.
+type (
+	Verification     = bsonproto.Verification
+	VerifiedExchange = bsonproto.VerifiedExchange
+	VerifiedReplica  = bsonproto.VerifiedReplica
+	VerifiedLog      = bsonproto.VerifiedLog
+	Verdict          = bsonproto.Verdict
+	Salvage          = bsonproto.Salvage
+)
+
+// A request that the cluster has turned down, and why.
+type (
+	Failure = bsonproto.Failure
+	Reason  = bsonproto.Reason
+	Code    = bsonproto.Code
+)
+
+// The values of [ExchangeState].
+const (
+	ExchangeStarting = bsonproto.ExchangeStarting
+	ExchangeRunning  = bsonproto.ExchangeRunning
+	ExchangeRetiring = bsonproto.ExchangeRetiring
+	ExchangeSealed   = bsonproto.ExchangeSealed
+	ExchangeStopped  = bsonproto.ExchangeStopped
+)
+
+// The values of [ReplicaState].
+const (
+	ReplicaJoining   = bsonproto.ReplicaJoining
+	ReplicaVoting    = bsonproto.ReplicaVoting
+	ReplicaLeaving   = bsonproto.ReplicaLeaving
+	ReplicaDamaged   = bsonproto.ReplicaDamaged
+	ReplicaRepairing = bsonproto.ReplicaRepairing
+	ReplicaBehind    = bsonproto.ReplicaBehind
+	ReplicaLost      = bsonproto.ReplicaLost
+	ReplicaUnknown   = bsonproto.ReplicaUnknown
+)
+
+// The values of [WhenFull].
+const (
+	DropOldest = bsonproto.DropOldest
+	RefuseNew  = bsonproto.RefuseNew
+)
+
+// The values of [Health].
+const (
+	HealthOK          = bsonproto.HealthOK
+	HealthDegraded    = bsonproto.HealthDegraded
+	HealthFull        = bsonproto.HealthFull
+	HealthUnavailable = bsonproto.HealthUnavailable
+	HealthStopped     = bsonproto.HealthStopped
+	HealthUnknown     = bsonproto.HealthUnknown
+)
+
+// The values of [HostState].
+const (
+	HostUp          = bsonproto.HostUp
+	HostUnreachable = bsonproto.HostUnreachable
+	HostLost        = bsonproto.HostLost
+	HostDraining    = bsonproto.HostDraining
+	HostDrained     = bsonproto.HostDrained
+	HostStopped     = bsonproto.HostStopped
+)
+
+// The values of [EventKind].
+const (
+	EventScaleOut = bsonproto.EventScaleOut
+	EventScaleIn  = bsonproto.EventScaleIn
+	EventMove     = bsonproto.EventMove
+	EventFailover = bsonproto.EventFailover
+	EventDrain    = bsonproto.EventDrain
+	EventReplica  = bsonproto.EventReplica
+	EventHealth   = bsonproto.EventHealth
+	EventHost     = bsonproto.EventHost
+)
+
+// The values of [Verdict].
+const (
+	VerdictIntact      = bsonproto.VerdictIntact
+	VerdictRepaired    = bsonproto.VerdictRepaired
+	VerdictDamaged     = bsonproto.VerdictDamaged
+	VerdictStopped     = bsonproto.VerdictStopped
+	VerdictUnreachable = bsonproto.VerdictUnreachable
+	VerdictPending     = bsonproto.VerdictPending
+)
+
+// The values of [Reason].
+const (
+	ReasonInvalid     = bsonproto.ReasonInvalid
+	ReasonExists      = bsonproto.ReasonExists
+	ReasonConflict    = bsonproto.ReasonConflict
+	ReasonBusy        = bsonproto.ReasonBusy
+	ReasonUnavailable = bsonproto.ReasonUnavailable
+	ReasonPending     = bsonproto.ReasonPending
+	ReasonRefused     = bsonproto.ReasonRefused
+)
+
+// The values of [Code].
+const (
+	CodeNoQueue      = bsonproto.CodeNoQueue
+	CodeQueueStopped = bsonproto.CodeQueueStopped
+	CodeTransient    = bsonproto.CodeTransient
+	CodeNoGroup      = bsonproto.CodeNoGroup
+)
+
+// The limits of a queue's shared values.
+const (
+	MaxValues    = bsonproto.MaxValues
+	MaxValueSize = bsonproto.MaxValueSize
+)
