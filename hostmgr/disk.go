@@ -50,6 +50,7 @@ func openDisk(dir *datadir.Dir, reserve int64) (*disk, error) {
 	}
 	errs := []error{err}
 	for id := range entries {
+		errs = append(errs, vfs.RemoveTemporaries(dir.FS(), d.queuePath(id), definitionFile))
 		q := new(cluster.Queue)
 		data, err := vfs.ReadFile(dir.FS(), filepath.Join(d.queuePath(id), definitionFile))
 		if err == nil {

@@ -35,7 +35,10 @@ func (n *Node) bindMesh() (err error) {
 func (n *Node) bind(p plan) error {
 	o, dial := n.options, p.peers
 	n.parts = append(n.parts, func(ctx context.Context) error {
-		n.dir.KeepSpare(ctx, n.log)
+		if err := n.dir.KeepSpare(ctx); err != nil {
+			n.log.Error("cannot keep spare room for a full disk", "cause", err)
+		}
+		<-ctx.Done()
 		return nil
 	})
 	if p.gate != nil {

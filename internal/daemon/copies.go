@@ -4,13 +4,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/datadir"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/transport/address"
 )
 
@@ -66,15 +68,15 @@ func (n *Node) checkOriginal(host string) error {
 
 // checkDefaultDataDir keeps a roqd whose address has changed from starting empty beside its queues. The
 // directory's name follows the address, so only the user can tell that from a second roqd.
-func (o Options) checkDefaultDataDir(path string) error {
-	if o.DataDir != "" || datadir.IsJoined(path) {
+func (o Options) checkDefaultDataDir(fsys vfs.FS, path string) error {
+	if o.DataDir != "" || datadir.IsJoined(fsys, path) {
 		return nil
 	}
-	entries, _ := os.ReadDir(filepath.Dir(path)) // On a first start there is nothing to read.
+	entries, _ := fsys.List(filepath.Dir(path)) // On a first start there is nothing to read.
 	var idle []string
-	for _, entry := range entries {
-		other := filepath.Join(filepath.Dir(path), entry.Name())
-		if datadir.IsJoined(other) && !datadir.IsInUse(other) {
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		other := filepath.Join(filepath.Dir(path), name)
+		if datadir.IsJoined(fsys, other) && !datadir.IsInUse(fsys, other) {
 			idle = append(idle, other)
 		}
 	}

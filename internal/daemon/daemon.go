@@ -75,7 +75,7 @@ func New(o Options, env Environment, log *slog.Logger) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := o.checkDefaultDataDir(path); err != nil {
+	if err := o.checkDefaultDataDir(env.FS, path); err != nil {
 		return nil, err
 	}
 	dir, err := datadir.Open(env.FS, path)

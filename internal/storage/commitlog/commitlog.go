@@ -47,7 +47,7 @@ type Options struct {
 	Damaged func()
 	// Spare gives room on a full disk to all writes but those of entries with a Count. With Vital
 	// it does to those too.
-	Spare *Spare
+	Spare *vfs.Spare
 	Vital bool
 }
 

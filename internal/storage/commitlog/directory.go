@@ -13,7 +13,7 @@ import (
 type directory struct {
 	fs    vfs.FS
 	path  string
-	spare *Spare
+	spare *vfs.Spare
 }
 
 func (d directory) join(name string) string { return filepath.Join(d.path, name) }
@@ -32,7 +32,7 @@ func (d directory) create() error { return vfs.MkdirAll(d.fs, d.path) }
 
 func (d directory) read(name string) ([]byte, error) {
 	content, err := vfs.ReadFile(d.fs, d.join(name))
-	d.spare.expect(len(content))
+	d.spare.Expect(len(content))
 	return content, err
 }
 
@@ -47,7 +47,7 @@ func (d directory) write(name string, content []byte) error {
 
 // replace leaves the old content or the new after a crash, and the new once it has returned.
 func (d directory) replace(name string, content []byte) error {
-	d.spare.expect(len(content))
+	d.spare.Expect(len(content))
 	return d.spare.Write(func() error { return vfs.Replace(d.fs, d.join(name), content) })
 }
 

@@ -220,13 +220,11 @@ func holdsLog(files map[string]int64) bool {
 func leftovers(v view, files map[string]int64) []string {
 	var names []string
 	for name := range files {
-		switch suffix := filepath.Ext(name); suffix {
-		case vfs.TemporarySuffix:
+		suffix := filepath.Ext(name)
+		number, err := strconv.ParseUint(strings.TrimSuffix(name, suffix), 10, 64)
+		isUnlisted := (suffix == segmentSuffix || suffix == indexSuffix) && err == nil && !v.has(number)
+		if isUnlisted || suffix == vfs.TemporarySuffix {
 			names = append(names, name)
-		case segmentSuffix, indexSuffix:
-			if number, err := strconv.ParseUint(strings.TrimSuffix(name, suffix), 10, 64); err == nil && !v.has(number) {
-				names = append(names, name)
-			}
 		}
 	}
 	return names

@@ -307,7 +307,7 @@ func TestAFullDiskIsFreedWithinTheActiveSegment(t *testing.T) {
 	for _, greedy := range []bool{false, true} {
 		disk := faultfs.New()
 		o := repairable(disk, 0)
-		o.Spare = commitlog.NewSpare(disk, "/spare")
+		o.Spare = vfs.NewSpare(disk, "/spare")
 		must(t, o.Spare.Refill(1<<20))
 		l := create(t, o)
 		var m model
@@ -315,7 +315,7 @@ func TestAFullDiskIsFreedWithinTheActiveSegment(t *testing.T) {
 		must(t, errors.Join(l.Append(run(1, 100, 1, 20_000)), l.Sync()))
 		full := disk.Used()
 		disk.SetCapacity(full)
-		if err := l.Append(run(101, 101, 1, 10)); !commitlog.IsFull(err) || disk.Used() != full {
+		if err := l.Append(run(101, 101, 1, 10)); !errors.Is(err, syscall.ENOSPC) || disk.Used() != full {
 			t.Fatalf("messages were given spare room: %v", err)
 		}
 		must(t, l.Close())
@@ -413,7 +413,7 @@ func TestReplacingAFileOnAFullDiskDoesNotUseUpTheSpare(t *testing.T) {
 	t.Parallel()
 	disk := faultfs.New()
 	o := repairable(disk, 0)
-	o.Spare = commitlog.NewSpare(disk, "/spare")
+	o.Spare = vfs.NewSpare(disk, "/spare")
 	must(t, o.Spare.Refill(100_000))
 	l := create(t, o)
 	for range 100 {

@@ -89,9 +89,12 @@ func (l *Log) extend(entries []Entry) error {
 	parts := encodeEntries(entries)
 	write := func() error { return l.activeFile.WriteParts(start.Pos, parts...) }
 	var err error
-	if l.vital || v.last().Offset == start.Offset {
-		err = l.dir.spare.spend(!l.vital, write)
-	} else {
+	switch {
+	case l.vital:
+		err = l.dir.spare.Write(write)
+	case v.last().Offset == start.Offset: // Entries without messages, such as a trim, must get through a full disk.
+		err = l.dir.spare.WriteWithinHalf(write)
+	default:
 		err = write()
 	}
 	if err != nil {

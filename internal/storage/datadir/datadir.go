@@ -15,7 +15,6 @@ import (
 	"sync/atomic"
 
 	"github.com/roq-go/roq/internal/protocol/level"
-	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
@@ -31,7 +30,7 @@ func HoldsGCM(fsys vfs.FS, path string) bool { return vfs.Exists(fsys, filepath.
 type identity struct {
 	HostID  string `json:"host_id"`
 	Cluster string `json:"cluster,omitempty"`
-	// Files were written at some time, so the absence of one is a loss and not a first start.
+	// Files names the small files that have been written, so that a missing one is known to be lost.
 	Files []string `json:"files,omitempty"`
 }
 
@@ -39,8 +38,8 @@ type identity struct {
 type Dir struct {
 	fs    vfs.FS
 	path  string
-	spare *commitlog.Spare
-	// level is the format of the identity file, which is what keeps an older roqd out.
+	spare *vfs.Spare
+	// level is the cluster's level. It is stored as the identity file's format, which an older roqd refuses.
 	level atomic.Int64
 
 	mu       sync.Mutex
@@ -61,23 +60,27 @@ func Open(fsys vfs.FS, path string) (*Dir, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the data directory: %w; choose another with --data-dir", err)
 	}
-	held, err := acquire(fsys, path)
+	locked, err := acquire(fsys, path)
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{fs: fsys, path: path, lock: held, spare: commitlog.NewSpare(fsys, filepath.Join(path, spareFile))}
+	d := &Dir{fs: fsys, path: path, lock: locked, spare: vfs.NewSpare(fsys, filepath.Join(path, spareFile))}
 	d.level.Store(level.First)
-	if err = d.loadIdentity(); err == nil {
-		err = held.sign()
+	err = d.loadIdentity()
+	if err == nil {
+		err = errors.Join(locked.writePID(), vfs.RemoveTemporaries(fsys, path, extension+"."))
+	}
+	if err == nil {
+		err = vfs.RemoveTemporaries(fsys, filepath.Join(path, GCM), "")
 	}
 	if err != nil {
-		return nil, errors.Join(err, held.release())
+		return nil, errors.Join(err, locked.release())
 	}
 	return d, nil
 }
 
 func (d *Dir) loadIdentity() error {
-	path := d.FilePath(identityFile)
+	path := d.filePath(identityFile)
 	content, format, err := readFormatted(d.fs, path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return d.createIdentity()
@@ -87,14 +90,14 @@ func (d *Dir) loadIdentity() error {
 	}
 	d.level.Store(int64(format))
 	if err := json.Unmarshal(content, &d.identity); err != nil {
-		return Damaged(path, err.Error())
+		return &DamageError{path, err.Error()}
 	}
 	if d.identity.HostID == "" {
-		return Damaged(path, "it has no host ID")
+		return &DamageError{path, "it has no host ID"}
 	}
 	for _, name := range d.identity.Files {
-		if !vfs.Exists(d.fs, d.FilePath(name)) {
-			return lost(d.FilePath(name))
+		if !vfs.Exists(d.fs, d.filePath(name)) {
+			return missingError(d.filePath(name))
 		}
 	}
 	return nil
@@ -107,7 +110,7 @@ func (d *Dir) createIdentity() error {
 	}
 	isOurs := func(name string) bool { return filepath.Ext(name) == extension }
 	if d.lock.previousHolder != "" || slices.ContainsFunc(slices.Collect(maps.Keys(entries)), isOurs) {
-		return lost(d.FilePath(identityFile))
+		return missingError(d.filePath(identityFile))
 	}
 	return d.storeIdentity(level.First, identity{HostID: rand.Text()})
 }
@@ -115,7 +118,7 @@ func (d *Dir) createIdentity() error {
 func (d *Dir) storeIdentity(format int, next identity) error {
 	content, err := json.Marshal(next)
 	if err == nil {
-		err = d.replace(identityFile, format, content)
+		err = d.write(identityFile, format, content)
 	}
 	if err == nil {
 		d.identity = next
@@ -124,11 +127,16 @@ func (d *Dir) storeIdentity(format int, next identity) error {
 	return err
 }
 
-func (d *Dir) replace(name string, format int, content []byte) error {
+func (d *Dir) write(name string, format int, content []byte) error {
 	if d.lock == nil {
-		return fmt.Errorf("cannot write %s: %w", d.FilePath(name), fs.ErrClosed)
+		return fmt.Errorf("cannot write %s: %w", d.filePath(name), fs.ErrClosed)
 	}
-	return d.spare.Write(func() error { return writeFormatted(d.fs, d.FilePath(name), format, content) })
+	return d.spare.Write(func() error { return writeFormatted(d.fs, d.filePath(name), format, content) })
+}
+
+// Replace writes a file below the directory atomically. On a full disk it uses the spare room.
+func (d *Dir) Replace(path string, content []byte) error {
+	return d.spare.Write(func() error { return vfs.Replace(d.fs, path, content) })
 }
 
 // FS returns the file system that the directory is on.
@@ -137,8 +145,8 @@ func (d *Dir) FS() vfs.FS { return d.fs }
 // Path returns the directory's absolute path.
 func (d *Dir) Path() string { return d.path }
 
-// FilePath returns where the small file of this name is kept.
-func (d *Dir) FilePath(name string) string { return filepath.Join(d.path, name+extension) }
+// filePath returns where the small file of this name is kept.
+func (d *Dir) filePath(name string) string { return filepath.Join(d.path, name+extension) }
 
 // HostID returns the random ID that the directory got when it was created.
 func (d *Dir) HostID() string {
@@ -154,7 +162,7 @@ func (d *Dir) Cluster() string {
 	return d.identity.Cluster
 }
 
-// JoinCluster records the cluster that this directory belongs to. It refuses a second.
+// JoinCluster records the cluster that this directory belongs to. It fails if the directory belongs to another.
 func (d *Dir) JoinCluster(id string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -188,12 +196,12 @@ func (d *Dir) RaiseLevel(to int) error {
 func (d *Dir) ReadFile(name string) ([]byte, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	content, err := ReadChecked(d.fs, d.FilePath(name))
+	content, err := ReadChecked(d.fs, d.filePath(name))
 	if errors.Is(err, fs.ErrNotExist) && slices.Contains(d.identity.Files, name) {
-		return nil, lost(d.FilePath(name))
+		return nil, missingError(d.filePath(name))
 	}
 	if err == nil {
-		err = d.remember(name) // a crash may have come between the first write and its record
+		err = d.recordFile(name) // A crash may have come between the first write and its record.
 	}
 	return content, err
 }
@@ -203,13 +211,14 @@ func (d *Dir) ReadFile(name string) ([]byte, error) {
 func (d *Dir) WriteFile(name string, content []byte) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := d.replace(name, level.First, content); err != nil {
+	if err := d.write(name, level.First, content); err != nil {
 		return err
 	}
-	return d.remember(name)
+	return d.recordFile(name)
 }
 
-func (d *Dir) remember(name string) error {
+// recordFile adds a name to the identity's list of the files that must exist.
+func (d *Dir) recordFile(name string) error {
 	if slices.Contains(d.identity.Files, name) {
 		return nil
 	}
@@ -225,7 +234,19 @@ func (d *Dir) Close() error {
 	if d.lock == nil {
 		return nil
 	}
-	held := d.lock
+	locked := d.lock
 	d.lock = nil
-	return held.release()
+	return locked.release()
+}
+
+// LeaveCluster undoes the founding of a cluster that has stored nothing.
+func (d *Dir) LeaveCluster() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	next := d.identity
+	next.Cluster = ""
+	if err := d.storeIdentity(level.First, next); err != nil {
+		return err
+	}
+	return vfs.RemoveAll(d.fs, filepath.Join(d.path, GCM))
 }

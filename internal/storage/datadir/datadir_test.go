@@ -52,7 +52,8 @@ func TestEverythingSurvivesReopening(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	must(t, os.WriteFile(d.FilePath("notes")+".tmp", []byte("cut short by a cra"), 0o600))
+	leftover, unrelated := d.filePath("notes")+".0123.tmp", filepath.Join(d.Path(), "draft.tmp")
+	must(t, errors.Join(os.WriteFile(leftover, []byte("cut short by a cra"), 0o600), os.WriteFile(unrelated, nil, 0o600)))
 	must(t, d.Close())
 	wantError(t, d.WriteFile("notes", nil), "closed")
 
@@ -61,6 +62,9 @@ func TestEverythingSurvivesReopening(t *testing.T) {
 	must(t, err)
 	if again.HostID() != d.HostID() || again.Cluster() != "c1" || string(notes) != "a\nb" {
 		t.Fatalf("got host %q, cluster %q, notes %q", again.HostID(), again.Cluster(), notes)
+	}
+	if vfs.Exists(vfs.OS(), leftover) || !vfs.Exists(vfs.OS(), unrelated) {
+		t.Error("opening must delete its own unfinished replacement, and no other file")
 	}
 	if open(t, t.TempDir()).HostID() == d.HostID() {
 		t.Fatal("two directories have one ID")
@@ -71,7 +75,7 @@ func TestJoinsOneClusterOnce(t *testing.T) {
 	t.Parallel()
 	d := open(t, t.TempDir())
 	must(t, d.JoinCluster("c1"))
-	must(t, os.Mkdir(d.FilePath(identityFile)+".tmp", 0o700)) // fails any further write
+	must(t, d.Close()) // Any further write fails.
 	must(t, d.JoinCluster("c1"))
 	wantError(t, d.JoinCluster("c2"), d.Path(), "belongs to cluster c1")
 }
@@ -81,6 +85,14 @@ func TestSecondOpenIsRefused(t *testing.T) {
 	d := open(t, t.TempDir())
 	_, err := Open(vfs.OS(), d.Path())
 	wantError(t, err, d.Path(), "in use by another roqd")
+	if !IsInUse(vfs.OS(), d.Path()) {
+		t.Error("an open directory is not in use")
+	}
+	must(t, d.Close())
+	if IsInUse(vfs.OS(), d.Path()) {
+		t.Error("a closed directory is in use")
+	}
+	open(t, d.Path())
 }
 
 func TestDamageIsRefused(t *testing.T) {
@@ -98,7 +110,7 @@ func TestDamageIsRefused(t *testing.T) {
 				d := open(t, t.TempDir())
 				must(t, d.WriteFile("notes", []byte("content")))
 				must(t, d.Close())
-				path := d.FilePath(name)
+				path := d.filePath(name)
 				data, err := os.ReadFile(path)
 				must(t, err)
 				must(t, os.Remove(path))
@@ -125,9 +137,9 @@ func TestLossOfTheOnlyFileIsNoticed(t *testing.T) {
 	t.Parallel()
 	d := open(t, t.TempDir())
 	must(t, d.Close())
-	must(t, os.Remove(d.FilePath(identityFile)))
+	must(t, os.Remove(d.filePath(identityFile)))
 	_, err := Open(vfs.OS(), d.Path())
-	wantError(t, err, d.FilePath(identityFile), "is missing")
+	wantError(t, err, d.filePath(identityFile), "is missing")
 }
 
 func TestEveryFlippedBitIsNoticed(t *testing.T) {

@@ -26,8 +26,8 @@ func acquire(fsys vfs.FS, dir string) (*lock, error) {
 		return nil, fmt.Errorf("cannot use the data directory: %w; choose another with --data-dir", err)
 	}
 	lockErr := file.Lock()
-	signature, readErr := io.ReadAll(io.NewSectionReader(file, 0, 32))
-	holder := strings.TrimSpace(string(signature))
+	pid, readErr := io.ReadAll(io.NewSectionReader(file, 0, 32))
+	holder := strings.TrimSpace(string(pid))
 	switch {
 	case errors.Is(lockErr, vfs.ErrLocked):
 		if holder != "" {
@@ -42,10 +42,21 @@ func acquire(fsys vfs.FS, dir string) (*lock, error) {
 	return nil, errors.Join(err, file.Close())
 }
 
-// sign writes this process's ID over the last, so that the file is never empty again.
-func (l *lock) sign() error {
+// writePID overwrites the previous holder's ID with this process's. It never truncates, because an empty lock file
+// means a directory that has never been used.
+func (l *lock) writePID() error {
 	return l.file.WriteParts(0, fmt.Appendf(nil, "%-10d\n", os.Getpid()))
 }
 
 // release unlocks explicitly, because a child that is being forked shares the descriptor.
 func (l *lock) release() error { return errors.Join(l.file.Unlock(), l.file.Close()) }
+
+// IsInUse reports whether a roqd has the directory at path open.
+func IsInUse(fsys vfs.FS, path string) bool {
+	file, err := fsys.Open(filepath.Join(path, lockFile), os.O_RDWR)
+	if err != nil {
+		return false
+	}
+	defer (&lock{file: file}).release() //nolint:errcheck // Nothing was written.
+	return errors.Is(file.Lock(), vfs.ErrLocked)
+}

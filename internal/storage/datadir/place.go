@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/storage/vfs"
-	"golang.org/x/sys/unix"
 )
 
 const placeFile = "place"
@@ -19,7 +18,8 @@ const placeFile = "place"
 type Place struct {
 	// Host is the name that its roqd had.
 	Host string `json:"host"`
-	// Inode is that of the lock file, which is never replaced. A copy has another.
+	// Inode is the lock file's inode. That file is never replaced, so a moved directory keeps the number, and a
+	// copy has another.
 	Inode uint64 `json:"inode"`
 }
 
@@ -31,7 +31,7 @@ func (d *Dir) Places(host string) (last, now Place, err error) {
 		return last, now, fmt.Errorf("cannot examine the lock of %s: %w", d.path, err)
 	}
 	now = Place{Host: host, Inode: inode}
-	content, err := ReadChecked(d.fs, d.FilePath(placeFile))
+	content, err := ReadChecked(d.fs, d.filePath(placeFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return last, now, nil
 	}
@@ -49,38 +49,16 @@ func (d *Dir) SavePlace(p Place) error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.replace(placeFile, level.First, content)
+	return d.write(placeFile, level.First, content)
 }
 
 // IsJoined reports whether the directory at path has been part of a cluster, or may have been. It need
 // not be open.
-func IsJoined(path string) bool {
+func IsJoined(fsys vfs.FS, path string) bool {
 	var id identity
-	content, err := ReadChecked(vfs.OS(), filepath.Join(path, identityFile+extension))
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
+	content, err := ReadChecked(fsys, filepath.Join(path, identityFile+extension))
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return false
 	}
 	return err != nil || json.Unmarshal(content, &id) != nil || id.Cluster != ""
-}
-
-// IsInUse reports whether a roqd has the directory at path open.
-func IsInUse(path string) bool {
-	file, err := os.Open(filepath.Join(path, lockFile))
-	if err != nil {
-		return false
-	}
-	defer file.Close() // That also drops the lock.
-	return errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
-}
-
-// LeaveCluster undoes the founding of a cluster that has stored nothing.
-func (d *Dir) LeaveCluster() error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	next := d.identity
-	next.Cluster = ""
-	if err := d.storeIdentity(level.First, next); err != nil {
-		return err
-	}
-	return vfs.RemoveAll(d.fs, filepath.Join(d.path, GCM))
 }

@@ -1,15 +1,13 @@
 package vfs
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 )
-
-// TemporarySuffix ends the name of an unfinished replacement.
-const TemporarySuffix = ".tmp"
 
 // ReadFile returns a file's content.
 func ReadFile(fsys FS, path string) ([]byte, error) {
@@ -22,33 +20,16 @@ func ReadFile(fsys FS, path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	content := make([]byte, size)
-	_, err = io.ReadFull(io.NewSectionReader(file, 0, size), content)
-	return content, err
+	reader, isStream := file.(io.Reader) // A pipe can be read only this way, and its size means nothing.
+	if !isStream {
+		reader = io.NewSectionReader(file, 0, size)
+	}
+	content := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+	_, err = content.ReadFrom(reader)
+	return content.Bytes(), err
 }
 
-// Replace writes a file atomically: a crash leaves the old content or the new, and the new once
-// Replace has returned.
-func Replace(fsys FS, path string, content []byte) error {
-	temporary := path + TemporarySuffix // One that a crash left behind is overwritten.
-	file, err := fsys.Open(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
-	if err != nil {
-		return err
-	}
-	err = file.WriteParts(0, content)
-	if err == nil {
-		err = file.Sync()
-	}
-	if err := errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	if err := fsys.Rename(temporary, path); err != nil {
-		return err
-	}
-	return fsys.SyncDir(filepath.Dir(path))
-}
-
-// Exists reports whether there is something at path, or may be.
+// Exists reports whether there is something at path. It also reports true if an error keeps it from finding out.
 func Exists(fsys FS, path string) bool {
 	file, err := fsys.Open(path, os.O_RDONLY)
 	if err == nil {
@@ -68,7 +49,7 @@ func MkdirAll(fsys FS, dir string) error {
 		err = fsys.Mkdir(dir)
 	}
 	if errors.Is(err, fs.ErrExist) {
-		return fsys.SyncDir(parent)
+		return fsys.SyncDir(parent) // Whoever made the directory may have died before it synced the name.
 	}
 	if err != nil {
 		return err

@@ -34,7 +34,7 @@ func (osFS) List(dir string) (map[string]int64, error) {
 	for _, entry := range entries {
 		info, err := entry.Info()
 		if errors.Is(err, fs.ErrNotExist) {
-			continue // removed since it was listed
+			continue // The entry was removed after it was listed.
 		}
 		if err != nil {
 			return nil, err

@@ -43,27 +43,28 @@ func skipBytes(parts [][]byte, n int) [][]byte {
 }
 
 func (f osFile) Sync() error {
-	err := unix.Fdatasync(int(f.Fd()))
-	for errors.Is(err, unix.EINTR) { // interrupted, which is not failed
-		err = unix.Fdatasync(int(f.Fd()))
-	}
-	if err != nil {
-		return &fs.PathError{Op: "fdatasync", Path: f.Name(), Err: err}
-	}
-	return nil
+	return f.call("fdatasync", unix.Fdatasync)
 }
 
 func (f osFile) Punch(from, to int64) error {
-	var err error = unix.EINTR
-	for errors.Is(err, unix.EINTR) {
-		err = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, from, to-from)
+	return f.call("punch", func(fd int) error {
+		return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, from, to-from)
+	})
+}
+
+// call makes a system call, and repeats it for as long as a signal interrupts it.
+func (f osFile) call(op string, systemCall func(fd int) error) error {
+	for {
+		err := systemCall(int(f.Fd()))
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return &fs.PathError{Op: op, Path: f.Name(), Err: err}
+		}
 	}
-	if err != nil {
-		return &fs.PathError{Op: "punch", Path: f.Name(), Err: err}
-	}
-	return nil
 }
 
 func (f osFile) Uncache(from, to int64) {
-	_ = unix.Fadvise(int(f.Fd()), from, to-from, unix.FADV_DONTNEED) // it is only advice
+	_ = unix.Fadvise(int(f.Fd()), from, to-from, unix.FADV_DONTNEED) // Advice that fails does no harm.
 }

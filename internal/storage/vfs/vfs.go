@@ -14,9 +14,9 @@ var ErrLocked = errors.New("the file is locked")
 
 // FS is a file system.
 type FS interface {
-	// Open takes the flags of os.OpenFile.
+	// Open takes the flags of os.OpenFile. Only the owner can use a file that it creates.
 	Open(path string, flag int) (File, error)
-	// List returns the size of everything in dir, by name. That of a directory is [IsDir].
+	// List returns the size of everything in dir, by name. A directory's size is [IsDir].
 	List(dir string) (map[string]int64, error)
 	Mkdir(dir string) error
 	Rename(from, to string) error
@@ -37,7 +37,8 @@ type File interface {
 	Truncate(size int64) error
 	// Sync makes the file's content and size durable, but not its name.
 	Sync() error
-	// Punch frees the bytes between two positions, which then read as zeros. It may be [errors.ErrUnsupported].
+	// Punch frees the bytes between two positions, which then read as zeros. It may fail with
+	// [errors.ErrUnsupported].
 	Punch(from, to int64) error
 	// Uncache advises the system to drop its copy of the bytes between two positions.
 	Uncache(from, to int64)

@@ -1,0 +1,122 @@
+package vfs
+
+import (
+	"crypto/rand"
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+)
+
+const (
+	// minSpareBytes is what a Spare keeps beyond two copies of the largest file that it has seen.
+	minSpareBytes  = 4 << 20
+	spareStepBytes = 16 << 10
+	refillBytes    = 1 << 20
+)
+
+// Spare is a file that only takes up room on a disk. To delete messages, a little must be written first, so on a
+// full disk the file is shortened by as much as such a write needs. It shrinks in small steps, because whatever
+// filled the disk may take the room that each step frees. A nil Spare has no room to give.
+type Spare struct {
+	fs      FS
+	path    string
+	largest atomic.Int64 // the size of the largest file that may have to be replaced
+
+	mu sync.Mutex
+	// size is the file's size, and target is the size that Refill last aimed at.
+	size, target int64
+}
+
+// NewSpare returns the Spare in the file at path. [Spare.Refill] makes the file.
+func NewSpare(fsys FS, path string) *Spare { return &Spare{fs: fsys, path: path} }
+
+// isFull reports whether err means that a disk or a quota is used up.
+func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+
+// Refill grows the file back, to at most limit bytes, as far as the disk has room.
+func (s *Spare) Refill(limit int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.target = min(minSpareBytes+2*s.largest.Load(), limit)
+	if s.size >= s.target {
+		return nil
+	}
+	return ignoreFull(s.withFile(func(file File) error { return s.grow(file, s.target) }))
+}
+
+func (s *Spare) grow(file File, to int64) error {
+	for step := int64(spareStepBytes); s.size < to; step = min(2*step, refillBytes) {
+		noise := make([]byte, min(to-s.size, step))
+		rand.Read(noise) // Zeros would take no room on a file system that compresses.
+		if err := file.WriteParts(s.size, noise); err != nil {
+			return err
+		}
+		s.size += int64(len(noise))
+	}
+	return nil
+}
+
+func ignoreFull(err error) error {
+	if isFull(err) {
+		return nil
+	}
+	return err
+}
+
+// Write calls write, which must be safe to repeat. While that fails on a full disk, Write frees some of the spare
+// room and calls it again.
+func (s *Spare) Write(write func() error) error { return s.retry(false, write) }
+
+// WriteWithinHalf is [Spare.Write], but leaves half of the spare room for the writes that free space.
+func (s *Spare) WriteWithinHalf(write func() error) error { return s.retry(true, write) }
+
+func (s *Spare) retry(keepHalf bool, write func() error) error {
+	err := write()
+	if s == nil || !isFull(err) {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var floor int64
+	if keepHalf {
+		floor = s.target / 2
+	}
+	failure := s.withFile(func(file File) error {
+		before := s.size
+		for step := int64(spareStepBytes); isFull(err) && s.size > floor; step *= 2 {
+			s.size = max(s.size-step, floor)
+			if err := file.Truncate(s.size); err != nil {
+				return err
+			}
+			// A journalling file system frees blocks only when it commits.
+			if err := ignoreFull(file.Sync()); err != nil {
+				return err
+			}
+			err = write()
+		}
+		// The room that is left over is taken back at once, before another program can take it.
+		return ignoreFull(s.grow(file, before))
+	})
+	return errors.Join(err, failure)
+}
+
+func (s *Spare) withFile(use func(File) error) error {
+	file, err := s.fs.Open(s.path, os.O_WRONLY|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	s.size, err = file.Size()
+	if err == nil {
+		err = use(file)
+	}
+	return errors.Join(err, file.Close())
+}
+
+// Expect notes the size of a file that may have to be replaced on a full disk.
+func (s *Spare) Expect(bytes int) {
+	if s != nil && int64(bytes) > s.largest.Load() {
+		s.largest.Store(int64(bytes)) // A size that loses a race is noted again when its file is next written.
+	}
+}
