@@ -1,5 +1,6 @@
-// Package testkit starts real RoQ clusters for tests, on free loopback ports: inside the test
-// binary, or as roqd processes that can be killed and frozen. Whatever it starts ends with the test.
+// Package testkit starts RoQ clusters: simulated ([Simulate]), inside this process, or as roqd
+// processes ([Start]). Tests use it, and so do the programs under test/, through [Run]. Whatever it
+// starts ends with the test or the [Scope].
 package testkit
 
 import (
@@ -8,14 +9,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"testing"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// Options describe a cluster. The zero value is one node inside the test binary.
+// Options describe a cluster. The zero value is one node inside this process.
 type Options struct {
 	// Hosts is at least 1, and at least GCMs.
 	Hosts int
@@ -25,8 +25,15 @@ type Options struct {
 	SeparateGCM bool
 	// Processes runs each node as a roqd.
 	Processes bool
-	// Program is the path of another roqd for them to run than this version's.
+	// Program is the path of the roqd that the processes run. If it is empty, this version's is built.
 	Program string
+	// Prefix returns a command, such as nsenter, that replaces itself with the process of node i.
+	Prefix func(i int) []string
+	// Addresses has an IP address for each node, where it uses the default ports. Without them the
+	// nodes use free ports on loopback.
+	Addresses []string
+	// KillAtEnd ends the processes with SIGKILL, which is quicker than a shutdown.
+	KillAtEnd bool
 	// Secure gives the nodes a bundle. [Cluster.Client] is then the first admin.
 	Secure bool
 	// Configure changes the options of node i before it starts. A separate GCM's i is -1.
@@ -37,45 +44,42 @@ type Options struct {
 
 // Cluster is a running cluster. Its methods, and those of its nodes, fail the test on any error.
 type Cluster struct {
-	t                  testing.TB
+	t                  T
 	nodes, gcms, hosts []*Node
-	simulation         *simulation // nil in the real world
+	// network is what the cluster's clients dial through.
+	network    zmtp.Network
+	simulation *simulation // nil unless the cluster is simulated
 
+	// These three are empty without security.
 	securityDir string
-	admin       *client.Credentials // nil without security
+	adminUser   User
+	admin       *client.Credentials
 
 	mu      sync.Mutex
 	client  *client.Client
-	clients []*client.Client // that one, and those of users
+	clients []*client.Client // all that are closed with the cluster
 }
 
 // Start returns a cluster whose hosts are all up. The nodes' logs are printed if the test fails.
-func Start(t testing.TB, options Options) *Cluster {
+func Start(t T, options Options) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, simulation: options.simulation}
-	var bundle string
-	if options.Secure {
-		bundle = c.secure()
+	c := &Cluster{t: t, network: zmtp.TCP{}, simulation: options.simulation}
+	if c.simulation != nil {
+		c.network = c.Network().Process(c.ClientAddr())
 	}
 	first := 0
 	if options.SeparateGCM {
 		first = -1
 	}
-	var nodes []*Node
 	gcms := max(options.GCMs, 1)
 	for i := first; i < max(options.Hosts, first+gcms, 1); i++ {
-		n := &Node{cluster: c, t: t, asProcess: options.Processes, program: options.Program}
-		if c.simulation != nil {
-			n.machine, n.options = c.simulation.newMachine(len(nodes))
-			n.options.Insecure = !options.Secure
-		} else {
-			n.options = NodeOptions(t)
-		}
-		n.options.NoHost, n.options.Security = i < 0, bundle
-		nodes = append(nodes, n)
+		c.addNode(i, options)
 	}
-	c.nodes, c.gcms, c.hosts = nodes, nodes[:gcms], nodes[-first:]
-	for i, n := range nodes {
+	c.gcms, c.hosts = c.nodes[:gcms], c.nodes[-first:]
+	if options.Secure {
+		c.secure(options.Addresses)
+	}
+	for i, n := range c.nodes {
 		if i > 0 || gcms > 1 {
 			n.options.GCM = c.GCM()
 		}
@@ -84,21 +88,52 @@ func Start(t testing.TB, options Options) *Cluster {
 		}
 	}
 
-	t.Cleanup(c.stop)
-	for _, n := range c.gcms { // none is ready before all have met
+	t.Cleanup(func() { c.cleanUp(options.KillAtEnd) })
+	for _, n := range c.gcms { // No GCM is ready before all have met.
 		n.Launch()
 	}
 	for _, n := range c.gcms {
 		n.AwaitReady()
 	}
-	for _, n := range nodes[gcms:] {
+	for _, n := range c.nodes[gcms:] {
 		n.Start()
 	}
 	return c
 }
 
-// stop ends the clients, then the hosts, then the GCM.
-func (c *Cluster) stop() {
+// addNode chooses the driver, the address and the data directory of node i.
+func (c *Cluster) addNode(i int, options Options) {
+	c.t.Helper()
+	n := &Node{cluster: c, t: c.t, driver: inProcess{}}
+	if options.Processes {
+		s := &subprocess{program: options.Program}
+		if options.Prefix != nil {
+			s.prefix = options.Prefix(i)
+		}
+		n.driver = s
+	}
+	switch {
+	case c.simulation != nil:
+		m := c.simulation.newMachine(len(c.nodes))
+		n.driver, n.options = m, optionsAt(m.Addr.String(), DataDir)
+	case options.Addresses != nil:
+		n.options = optionsAt(options.Addresses[len(c.nodes)], c.t.TempDir())
+	default:
+		n.options = NodeOptions(c.t)
+	}
+	n.options.NoHost = i < 0
+	c.nodes = append(c.nodes, n)
+}
+
+// optionsAt returns the options of a node that has an IP address to itself.
+func optionsAt(ip, dataDir string) daemon.Options {
+	o := daemon.Defaults()
+	o.Listen, o.Insecure, o.DataDir, o.FoundAfter = ip, true, dataDir, 0
+	return o
+}
+
+// cleanUp ends the clients, then the hosts, then the GCM.
+func (c *Cluster) cleanUp(kill bool) {
 	for _, n := range c.nodes {
 		if n.frozen {
 			n.Thaw()
@@ -106,16 +141,30 @@ func (c *Cluster) stop() {
 	}
 	for _, connected := range c.clients {
 		if err := connected.Close(); err != nil {
-			c.t.Logf("closing the cluster's client: %v", err) // expected, of a test that took a host away
+			c.t.Logf("closing the cluster's client: %v", err) // A test that took a host away expects this.
 		}
 	}
 	for _, n := range slices.Backward(c.nodes) {
+		if kill && n.current != nil {
+			n.Kill()
+		}
 		n.Stop()
 	}
 	if c.t.Failed() {
 		for _, n := range c.nodes {
 			c.t.Logf("log of %s:\n%s", n.Name(), n.Log())
 		}
+	}
+}
+
+// StopAll is [Node.Stop] for all nodes at the same moment.
+func (c *Cluster) StopAll() {
+	c.t.Helper()
+	for _, n := range c.nodes {
+		n.beginStop()
+	}
+	for _, n := range c.nodes {
+		n.awaitStop()
 	}
 }
 
@@ -132,7 +181,7 @@ func (c *Cluster) GCM() string {
 func (c *Cluster) hasMajority() bool {
 	running := 0
 	for _, n := range c.gcms {
-		if n.current != nil && !n.frozen {
+		if n.isRunning() {
 			running++
 		}
 	}
@@ -147,6 +196,9 @@ func (c *Cluster) TopologyAddr() string { return c.gcms[0].addr(c.gcms[0].option
 
 // Node returns host i, counted from 0.
 func (c *Cluster) Node(i int) *Node { return c.hosts[i] }
+
+// Hosts returns the nodes that run a host.
+func (c *Cluster) Hosts() []*Node { return c.hosts }
 
 // GCMNode returns the node that runs the first GCM.
 func (c *Cluster) GCMNode() *Node { return c.gcms[0] }
@@ -164,10 +216,7 @@ func (c *Cluster) Client() *client.Client {
 
 // Dial opens a byte stream to a node, as a client would.
 func (c *Cluster) Dial(ctx context.Context, addr string) (net.Conn, error) {
-	if c.simulation != nil {
-		return c.simulation.network.Process(c.ClientAddr()).Dial(ctx, addr)
-	}
-	return zmtp.TCP{}.Dial(ctx, addr)
+	return c.network.Dial(ctx, addr)
 }
 
 // ClientConfig returns how a client reaches the cluster, as its first admin if it is secured.
@@ -175,10 +224,10 @@ func (c *Cluster) ClientConfig() client.Config {
 	return client.Config{GCMs: c.GCM(), Credentials: c.admin, Dial: c.Dial}
 }
 
-// connect needs the lock.
+// connect returns a client that is closed with the cluster. The caller holds c.mu.
 func (c *Cluster) connect(credentials *client.Credentials) *client.Client {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	connected, err := client.Config{GCMs: c.GCM(), Credentials: credentials, Dial: c.Dial}.Connect(ctx)
 	if err != nil {

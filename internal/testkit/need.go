@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -23,7 +24,7 @@ func NeedProgram(t testing.TB, name string) string {
 func NeedPython(t testing.TB, modules ...string) string {
 	t.Helper()
 	imports := "import " + strings.Join(append([]string{"sys"}, modules...), ", ")
-	for _, name := range []string{"/usr/bin/python3", "python3"} { // only the first sees Debian's modules
+	for _, name := range []string{"/usr/bin/python3", "python3"} { // Only the first sees Debian's modules.
 		if probe := exec.Command(name, "-c", imports); probe.Run() == nil {
 			return probe.Path
 		}
@@ -44,6 +45,29 @@ func NeedJava(t testing.TB) (classPath string) {
 		}
 	}
 	return strings.Join(jars, string(os.PathListSeparator))
+}
+
+// NeedRelease returns a directory that holds the roqd and the roqctl of an earlier commit. They are
+// built from git's history once, and kept under .tools.
+func NeedRelease(t testing.TB, commit string) string {
+	t.Helper()
+	top, err := exec.Command("git", "rev-parse", "--show-toplevel").Output()
+	if err != nil || exec.Command("git", "cat-file", "-e", commit+"^{commit}").Run() != nil {
+		missing(t, "a git checkout whose history has "+commit)
+	}
+	root := strings.TrimSpace(string(top))
+	dir := filepath.Join(root, ".tools", "release-"+commit)
+	if _, err := os.Stat(dir); err == nil {
+		return dir
+	}
+	// The directory gets its name last, so that an interrupted build is not mistaken for a whole one.
+	const script = `git archive "$1" | tar -x -C "$2" && go -C "$2" build -buildvcs=false -o "$3.new/" ./cmd/... && mv "$3.new" "$3"`
+	build := exec.Command("sh", "-c", script, "sh", commit, t.TempDir(), dir)
+	build.Dir = root
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("building %s: %v\n%s", commit, err, out)
+	}
+	return dir
 }
 
 func missing(t testing.TB, what string) {

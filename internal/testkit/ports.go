@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"syscall"
-	"testing"
 
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/transport/address"
@@ -18,7 +17,7 @@ const (
 	slots     = (lastPort - firstPort) / slotSize
 )
 
-// The ports of a slot. Those between these and the plain ones are spare.
+// These are the offsets of a node's ports in its slot.
 const (
 	claimPort = iota
 	lookupPort
@@ -32,7 +31,7 @@ const (
 
 // NodeOptions returns the options of a whole cluster on one node, with a temporary data directory
 // and ports that are the test's own until it ends. The plain ports have room for seven queues.
-func NodeOptions(t testing.TB) daemon.Options {
+func NodeOptions(t T) daemon.Options {
 	t.Helper()
 	slot := claimSlot(t)
 	o := daemon.Defaults()
@@ -43,10 +42,20 @@ func NodeOptions(t testing.TB) daemon.Options {
 	return o
 }
 
-// claimSlot holds a listener on a slot's first port, which keeps other test binaries out of it too.
-func claimSlot(t testing.TB) int {
+// FreeAddrs returns count "host:port" addresses on loopback, which are the test's own until it ends.
+func FreeAddrs(t T, count int) (addrs []string) {
 	t.Helper()
-	for _, i := range rand.Perm(slots) { // at random, so that a slot rests between two tests
+	slot := claimSlot(t)
+	for i := range count {
+		addrs = append(addrs, address.Join("127.0.0.1", slot+claimPort+1+i))
+	}
+	return addrs
+}
+
+// claimSlot holds a listener on a slot's first port, which keeps other test binaries out of it too.
+func claimSlot(t T) int {
+	t.Helper()
+	for _, i := range rand.Perm(slots) { // A random order lets a slot rest between two tests.
 		slot := firstPort + i*slotSize
 		claim, err := net.Listen("tcp", address.Join("127.0.0.1", slot+claimPort))
 		if err != nil {
@@ -70,9 +79,10 @@ func allFree(first, last int) bool {
 	return true
 }
 
-// canBind does not listen: a child being forked would share the socket, and keep the port from its node.
+// canBind reports whether a port is free. It does not listen, since a child that is being forked
+// would share the socket, and keep the port from its node.
 func canBind(port int) bool {
-	syscall.ForkLock.RLock() // the socket is not marked close-on-exec
+	syscall.ForkLock.RLock() // The socket is not marked close-on-exec.
 	defer syscall.ForkLock.RUnlock()
 	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
 	if err != nil {

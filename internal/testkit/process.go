@@ -2,30 +2,32 @@ package testkit
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
-	"testing"
 	"time"
+
+	"github.com/shirou/gopsutil/v4/process"
 )
 
 // Process is a child that ends with its test, or with the test binary if that dies first.
 type Process struct {
-	t              testing.TB
+	t              T
 	cmd            *exec.Cmd
 	stdout, stderr transcript
-	ended          chan struct{}
-	err            error
+	*exit
 }
 
 // Spawn starts cmd, and records the output that cmd does not send elsewhere. At the end of the test
 // the process is killed, and its output printed if the test has failed.
-func Spawn(t testing.TB, cmd *exec.Cmd) *Process {
+func Spawn(t T, cmd *exec.Cmd) *Process {
 	t.Helper()
-	p := start(t, cmd)
+	p := startProcess(t, cmd)
 	t.Cleanup(func() {
 		p.Kill()
 		if t.Failed() {
@@ -35,35 +37,32 @@ func Spawn(t testing.TB, cmd *exec.Cmd) *Process {
 	return p
 }
 
-func start(t testing.TB, cmd *exec.Cmd) *Process {
+func startProcess(t T, cmd *exec.Cmd) *Process {
 	t.Helper()
-	p := &Process{t: t, cmd: cmd, ended: make(chan struct{})}
+	p := &Process{t: t, cmd: cmd}
 	if cmd.Stdout == nil {
 		cmd.Stdout = &p.stdout
 	}
 	if cmd.Stderr == nil {
 		cmd.Stderr = &p.stderr
 	}
-	cmd.WaitDelay = time.Second // a grandchild may hold the pipes
+	cmd.WaitDelay = time.Second // A grandchild may hold the pipes.
 	if err := cmd.Start(); err != nil {
 		t.Fatalf("starting %v: %v", cmd, err)
 	}
-	dismiss, err := watchOver(cmd.Process.Pid)
+	stopWatchdog, err := startWatchdog(cmd.Process.Pid)
 	if err != nil {
 		t.Fatalf("starting the watchdog of %v: %v", cmd, errors.Join(err, cmd.Process.Kill(), cmd.Wait()))
 	}
-	go func() {
-		defer close(p.ended)
-		p.err = errors.Join(cmd.Wait(), dismiss())
-	}()
+	p.exit = goExit(func() error { return errors.Join(cmd.Wait(), stopWatchdog()) })
 	return p
 }
 
-// watchOver has a shell kill the process if the pipe from this one closes without a word. Unlike a
-// cleanup, that survives a panic, a timeout and SIGKILL; unlike Pdeathsig, it works on macOS.
-func watchOver(pid int) (dismiss func() error, err error) {
+// startWatchdog has a shell kill the process if a pipe from this process closes with nothing written.
+// Unlike a cleanup, that survives a panic, a timeout and SIGKILL; unlike Pdeathsig, it works on macOS.
+func startWatchdog(pid int) (stopWatchdog func() error, err error) {
 	watchdog := exec.Command("sh", "-c", `read -r _ || kill -KILL "$0"`, strconv.Itoa(pid))
-	watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of the reach of Ctrl-C
+	watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C must not reach the watchdog.
 	pipe, err := watchdog.StdinPipe()
 	if err != nil {
 		return nil, err
@@ -95,7 +94,37 @@ func (p *Process) Signal(signal os.Signal) {
 func (p *Process) Kill() {
 	p.t.Helper()
 	p.Signal(syscall.SIGKILL)
-	<-p.ended
+	<-p.done
+}
+
+// abort has a Go program write its goroutines to standard error, and then kills it.
+func (p *Process) abort() {
+	p.Signal(syscall.SIGQUIT)
+	select {
+	case <-p.done:
+	case <-time.After(time.Second):
+	}
+	p.Kill()
+}
+
+// CPUTime returns the processor time that the process has used.
+func (p *Process) CPUTime() time.Duration {
+	p.t.Helper()
+	times, err := (&process.Process{Pid: int32(p.PID())}).Times()
+	must(p.t, err)
+	return time.Duration((times.User + times.System) * float64(time.Second))
+}
+
+// PeakRSS returns the most bytes that the process has had in memory. It needs Linux.
+func (p *Process) PeakRSS() uint64 {
+	p.t.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	must(p.t, err)
+	var kibibytes uint64
+	_, figure, _ := strings.Cut(string(status), "VmHWM:")
+	_, err = fmt.Sscan(figure, &kibibytes)
+	must(p.t, err)
+	return kibibytes << 10
 }
 
 // Wait returns the exit code, which is -1 after a fatal signal. It fails the test if the process
@@ -103,9 +132,9 @@ func (p *Process) Kill() {
 func (p *Process) Wait() int {
 	p.t.Helper()
 	select {
-	case <-p.ended:
-	case <-time.After(2 * patience):
-		p.t.Fatalf("%v did not end within %v", p.cmd, 2*patience)
+	case <-p.done:
+	case <-time.After(2 * timeout):
+		p.t.Fatalf("%v did not end within %v", p.cmd, 2*timeout)
 	}
 	return p.cmd.ProcessState.ExitCode()
 }

@@ -3,7 +3,6 @@ package testkit
 import (
 	"context"
 	"encoding/json"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -14,8 +13,8 @@ import (
 	"github.com/roq-go/roq/internal/security/pki"
 )
 
-// bundleHost names the one bundle that all nodes share.
-const bundleHost = "127.0.0.1"
+// sharedBundle names the one bundle that all nodes use, unless they are given addresses.
+const sharedBundle = "127.0.0.1"
 
 // User is a user of a secured cluster, with a secret and CURVE keys.
 type User struct {
@@ -24,20 +23,26 @@ type User struct {
 	Path string
 }
 
-// secure makes the cluster's CA, and returns the nodes' bundle.
-func (c *Cluster) secure() (bundle string) {
+// secure makes the cluster's CA, its first admin and the nodes' bundles.
+func (c *Cluster) secure(addresses []string) {
 	c.t.Helper()
+	if len(addresses) == 0 {
+		addresses = []string{sharedBundle}
+	}
 	c.securityDir = filepath.Join(c.t.TempDir(), "security")
-	c.must(pki.Init(c.securityDir, pki.Options{Hosts: []string{bundleHost}}))
-	c.admin = c.credentials(c.Admin())
-	return filepath.Join(c.securityDir, bundleHost)
+	must(c.t, pki.Init(c.securityDir, pki.Options{Hosts: addresses}))
+	for i, n := range c.nodes {
+		n.options.Security, n.options.Insecure = filepath.Join(c.securityDir, addresses[i%len(addresses)]), false
+	}
+	c.adminUser = c.Admin()
+	c.admin = c.Credentials(c.adminUser)
 }
 
 // SecurityDir returns what "roqctl security init" would have made, with admin.creds and ca.pem.
 func (c *Cluster) SecurityDir() string {
 	c.t.Helper()
 	if c.securityDir == "" {
-		c.t.Fatal("the cluster has no security: set Options.Secure")
+		c.t.Fatalf("the cluster has no security: set Options.Secure")
 	}
 	return c.securityDir
 }
@@ -46,7 +51,7 @@ func (c *Cluster) SecurityDir() string {
 func (c *Cluster) Admin() User {
 	c.t.Helper()
 	admin := User{Path: filepath.Join(c.SecurityDir(), pki.AdminFile)}
-	c.must(auth.ReadJSON(admin.Path, &admin.CredentialsFile))
+	must(c.t, auth.ReadJSON(admin.Path, &admin.CredentialsFile))
 	return admin
 }
 
@@ -57,14 +62,14 @@ func (c *Cluster) AddUser(name string, rights bsonproto.Rights) User {
 	user.User, user.Secret, user.Path = name, auth.NewSecret(), filepath.Join(c.t.TempDir(), name+".creds")
 	user.CurvePublicKey, user.CurveSecretKey = key.Public().Z85(), key.Z85()
 	file, err := json.Marshal(user.CredentialsFile)
-	c.must(err)
-	c.must(os.WriteFile(user.Path, file, 0o600))
+	must(c.t, err)
+	must(c.t, os.WriteFile(user.Path, file, 0o600))
 
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	c.must(c.Client().AddUser(ctx, client.UserConfig{Name: name, Rights: rights, Secret: user.Secret, CurveKey: user.CurvePublicKey}))
+	must(c.t, c.Client().AddUser(ctx, client.UserConfig{Name: name, Rights: rights, Secret: user.Secret, CurveKey: user.CurvePublicKey}))
 	for _, n := range c.nodes {
-		if n.current != nil && !n.frozen {
+		if n.isRunning() {
 			Eventually(c.t, n.Name()+" knows "+name, func() bool { return n.knows(user) || !n.IsReady() })
 		}
 	}
@@ -72,10 +77,7 @@ func (c *Cluster) AddUser(name string, rights bsonproto.Rights) User {
 }
 
 func (n *Node) knows(user User) bool {
-	request, err := http.NewRequest(http.MethodHead, n.URL()+"/", nil)
-	n.cluster.must(err)
-	request.SetBasicAuth(user.User, user.Secret)
-	status := n.probe(request)
+	status := n.probe(http.MethodHead, "/", user)
 	return status == http.StatusOK || status == http.StatusForbidden
 }
 
@@ -84,28 +86,13 @@ func (c *Cluster) ClientAs(user User) *client.Client {
 	c.t.Helper()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.connect(c.credentials(user))
+	return c.connect(c.Credentials(user))
 }
 
-// HTTPClient returns a client that trusts the cluster's HTTP ports. It logs in as nobody, and keeps no connection.
-func (c *Cluster) HTTPClient() *http.Client {
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) { return c.Dial(ctx, addr) }}
-	if c.admin != nil {
-		transport.TLSClientConfig = (*auth.Credentials)(c.admin).TLS()
-	}
-	return &http.Client{Transport: transport}
-}
-
-func (c *Cluster) credentials(user User) *client.Credentials {
+// Credentials returns what a client needs to log in as user.
+func (c *Cluster) Credentials(user User) *client.Credentials {
 	c.t.Helper()
 	credentials, err := client.LoadCredentials(user.Path)
-	c.must(err)
+	must(c.t, err)
 	return credentials
-}
-
-func (c *Cluster) must(err error) {
-	c.t.Helper()
-	if err != nil {
-		c.t.Fatal(err)
-	}
 }

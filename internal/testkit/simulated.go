@@ -1,6 +1,7 @@
 package testkit
 
 import (
+	"io"
 	"log/slog"
 	"math/rand/v2"
 	"net/netip"
@@ -52,12 +53,8 @@ func (s *simulation) address(host byte) netip.Addr {
 	return netip.AddrFrom4([4]byte{10, byte(s.subnet >> 8), byte(s.subnet), host})
 }
 
-// newMachine returns the machine with the given number, and the options of a node on it.
-func (s *simulation) newMachine(number int) (*Machine, daemon.Options) {
-	m := &Machine{Addr: s.address(byte(number + 1)), simulation: s, disk: faultfs.New()}
-	o := daemon.Defaults()
-	o.Listen, o.Insecure, o.DataDir, o.FoundAfter = m.Addr.String(), true, DataDir, 0
-	return m, o
+func (s *simulation) newMachine(number int) *Machine {
+	return &Machine{Addr: s.address(byte(number + 1)), simulation: s, disk: faultfs.New()}
 }
 
 // Network returns a simulated cluster's network.
@@ -71,6 +68,9 @@ type Machine struct {
 	Addr       netip.Addr
 	simulation *simulation
 	clockSkew  atomic.Int64
+	// run and logLevel are those of the node's current or last process. Only the Node uses them.
+	run      *run
+	logLevel *slog.LevelVar
 
 	mu sync.Mutex
 	// disk and sockets are those of the node's current or last process.
@@ -79,7 +79,7 @@ type Machine struct {
 }
 
 // Machine returns a simulated node's hardware.
-func (n *Node) Machine() *Machine { return n.machine }
+func (n *Node) Machine() *Machine { return n.driver.(*Machine) }
 
 // Disk returns the machine's files. A hook that is set on it lasts until the node's process ends.
 func (m *Machine) Disk() *faultfs.FS {
@@ -92,16 +92,17 @@ func (m *Machine) Disk() *faultfs.FS {
 func (m *Machine) StepClock(by time.Duration) { m.clockSkew.Add(int64(by)) }
 
 // CutPower stops the machine at once, and loses a random part of what its disk has not synced. Its
-// peers hear nothing. It may be called from a hook of the disk; [Node.Kill] must follow.
+// peers get no packet that says so. It may be called from a hook of the disk; [Node.Kill] must follow.
 func (m *Machine) CutPower(random *rand.Rand) {
 	m.simulation.network.SetDown(m.Addr, true)
-	m.kill()
+	m.cutOff()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.disk = m.disk.Crash(random)
 }
 
-func (m *Machine) kill() {
+// cutOff takes disk and sockets away from the node's process.
+func (m *Machine) cutOff() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.disk.Kill()
@@ -109,10 +110,11 @@ func (m *Machine) kill() {
 	m.disk = m.disk.Process()
 }
 
-func (m *Machine) wipe() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.disk = faultfs.New()
+func (m *Machine) start(_ T, o daemon.Options, log io.Writer) (_ *run, err error) {
+	m.logLevel = new(slog.LevelVar)
+	m.logLevel.Set(o.LogLevel)
+	m.run, err = runDaemon(o, m.boot(), log, m.logLevel)
+	return m.run, err
 }
 
 // boot returns the environment of a new process.
@@ -128,12 +130,25 @@ func (m *Machine) boot() daemon.Environment {
 	}
 }
 
-// killSimulated ends a node as SIGKILL would. Its goroutines cannot be stopped at once, so they are
-// cut off from network, disk and log, and end in the background.
-func (n *Node) killSimulated() {
-	r := n.current
-	n.machine.kill()
-	r.logLevel.Set(slog.LevelError + 1)
+// kill cannot stop the node's goroutines at once. So it cuts them off from network, disk and log,
+// and lets them end in the background.
+func (m *Machine) kill() error {
+	r := m.run
+	m.cutOff()
+	m.logLevel.Set(slog.LevelError + 1)
 	r.shutDown()
-	n.machine.simulation.killed.Go(func() { <-r.ended })
+	m.simulation.killed.Go(func() { <-r.done })
+	return nil
+}
+
+func (m *Machine) setFrozen(frozen bool) error {
+	m.simulation.network.SetDown(m.Addr, frozen)
+	return nil
+}
+
+func (m *Machine) wipe(string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.disk = faultfs.New()
+	return nil
 }
