@@ -1,26 +1,24 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/security/pki"
+	"github.com/roq-go/roq/internal/storage/vfs"
+	"github.com/roq-go/roq/test/faults"
 )
 
 const (
-	hostCount = 4
-	gcmCount  = 3
-	// patience bounds each wait for the cluster.
-	patience = 45 * time.Second
+	// stopLimit bounds the wait for a host to stop.
+	stopLimit = 45 * time.Second
 
 	diskSuffix  = ".disk"
 	dataDirName = "data"
@@ -39,7 +37,7 @@ type host struct {
 	exit      error // set before ended is closed
 }
 
-func (h *host) start() error {
+func (h *host) Start() error {
 	output, err := os.OpenFile(h.logFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
@@ -59,8 +57,8 @@ func (h *host) start() error {
 	return nil
 }
 
-// checkAlive fails if roqd has ended, which no fault excuses.
-func (h *host) checkAlive() error {
+// CheckAlive fails if roqd has ended, which no fault excuses.
+func (h *host) CheckAlive() error {
 	select {
 	case <-h.ended:
 		return fmt.Errorf("roqd on %s has ended by itself (%v): see %s", h.name, h.exit, h.logFile) //nolint:errorlint // exit may be nil
@@ -70,13 +68,13 @@ func (h *host) checkAlive() error {
 }
 
 func (h *host) signal(s syscall.Signal) error {
-	if err := h.checkAlive(); err != nil {
+	if err := h.CheckAlive(); err != nil {
 		return err
 	}
 	return h.process.Signal(s)
 }
 
-func (h *host) kill() error {
+func (h *host) Kill() error {
 	if err := h.signal(syscall.SIGKILL); err != nil {
 		return err
 	}
@@ -86,20 +84,18 @@ func (h *host) kill() error {
 
 type cluster struct {
 	hosts []*host
-	gcms  []string
 	// admin is the user of every client. The cluster is secured, so that the faults strike TLS too.
-	admin  *client.Credentials
-	client *client.Client
+	admin *client.Credentials
 }
 
 // startCluster leaves what it has started, if it fails, to the end of the run's namespaces.
-func startCluster(ctx context.Context, roqd, dir string) (*cluster, error) {
+func startCluster(roqd, dir string) (*cluster, error) {
 	if err := makeBridge(); err != nil {
 		return nil, err
 	}
 	c := &cluster{}
 	var names []string
-	for i := range hostCount {
+	for i := range faults.HostCount {
 		name := fmt.Sprintf("10.77.0.%d", i+1)
 		names = append(names, name)
 		path := filepath.Join(dir, name)
@@ -116,31 +112,23 @@ func startCluster(ctx context.Context, roqd, dir string) (*cluster, error) {
 	if c.admin, err = client.LoadCredentials(filepath.Join(security, pki.AdminFile)); err != nil {
 		return nil, err
 	}
-	c.gcms = names[:gcmCount]
-	gcms := strings.Join(c.gcms, ",")
+	gcms := strings.Join(names[:faults.GCMCount], ",")
 	for i, h := range c.hosts {
 		h.args = h.inside(roqd, "--listen", h.name, "--gcm", gcms, "--data-dir", h.dataDir, "--rebuild-after", "2s",
 			"--disk-reserve", fmt.Sprint(diskReserve), "--security", filepath.Join(security, h.name))
 		if err := errors.Join(h.mountDisk(), h.plugIn(fmt.Sprint("host", i))); err != nil {
 			return nil, err
 		}
-		if err := h.start(); err != nil {
+		if err := h.Start(); err != nil {
 			return nil, err
 		}
 	}
-	return c, await(ctx, "the cluster is up", func(ctx context.Context) (err error) {
-		if c.client == nil {
-			if c.client, err = client.ConnectAs(ctx, gcms, c.admin); err != nil {
-				return err
-			}
-		}
-		return c.checkHosts(ctx)
-	})
+	return c, nil
 }
 
-// stop shuts all hosts down at once, and expects each to end cleanly.
-func (c *cluster) stop() error {
-	errs := []error{c.client.Close()}
+// Stop shuts all hosts down at once, and expects each to end cleanly.
+func (c *cluster) Stop() error {
+	var errs []error
 	for _, h := range c.hosts {
 		errs = append(errs, h.signal(syscall.SIGTERM))
 	}
@@ -150,7 +138,7 @@ func (c *cluster) stop() error {
 			if h.exit != nil {
 				errs = append(errs, fmt.Errorf("roqd on %s: %w", h.name, h.exit))
 			}
-		case <-time.After(patience):
+		case <-time.After(stopLimit):
 			errs = append(errs, fmt.Errorf("roqd on %s does not stop", h.name), h.signal(syscall.SIGQUIT))
 		}
 	}
@@ -160,31 +148,16 @@ func (c *cluster) stop() error {
 	return errors.Join(errs...)
 }
 
-func (c *cluster) without(some ...*host) []*host {
-	return slices.DeleteFunc(slices.Clone(c.hosts), func(h *host) bool { return slices.Contains(some, h) })
-}
+func (h *host) IP() string             { return h.name }
+func (h *host) Freeze() error          { return h.signal(syscall.SIGSTOP) }
+func (h *host) Thaw() error            { return h.signal(syscall.SIGCONT) }
+func (h *host) Data() (vfs.FS, string) { return vfs.OS(), h.dataDir }
 
-// await polls until check returns nil. If that takes too long, it returns check's last complaint.
-func await(ctx context.Context, what string, check func(context.Context) error) error {
-	for deadline := time.Now().Add(patience); ; {
-		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
-		err := check(attempt)
-		cancel()
-		if err == nil {
-			return nil
-		}
-		if time.Now().After(deadline) || !pause(ctx, 50*time.Millisecond) {
-			return fmt.Errorf("waiting until %s: %w", what, err)
-		}
-	}
-}
+func (c *cluster) ClientConfig() client.Config { return client.Config{Credentials: c.admin} }
 
-// pause returns false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
+func (c *cluster) Hosts() (all []faults.Host) {
+	for _, h := range c.hosts {
+		all = append(all, h)
 	}
+	return all
 }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -11,25 +12,30 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"syscall"
+	"time"
+
+	"github.com/roq-go/roq/test/faults"
 )
 
 // confinedVariable marks the copy of this program that runs inside the namespaces.
 const confinedVariable = "TORTURE_CONFINED"
 
+// unit makes the largest message the largest that roqd takes.
+const unit = 1 << 20
+
 type options struct {
-	roqd       string
-	seed       uint64
-	faults     int
-	expectLoss bool
+	roqd string
+	faults.Options
 }
 
 func main() {
-	var o options
+	o := options{Options: faults.Options{Unit: unit, Pace: 10 * time.Millisecond, Logf: log.Printf}}
 	flag.StringVar(&o.roqd, "roqd", "bin/roqd", "the roqd to run")
-	flag.Uint64Var(&o.seed, "seed", 1, "chooses the faults")
-	flag.IntVar(&o.faults, "faults", 30, "how many faults to inject")
-	flag.BoolVar(&o.expectLoss, "expect-loss", false, "only isolate and kill the leader, and succeed if the checker reports loss")
+	flag.Uint64Var(&o.Seed, "seed", 1, "chooses the faults")
+	flag.IntVar(&o.Faults, "faults", 30, "how many faults to inject")
+	flag.BoolVar(&o.ExpectLoss, "expect-loss", false, "only isolate and kill the leader, and succeed if the checker reports loss")
 	flag.Parse()
 	log.SetFlags(log.Ltime | log.Lmicroseconds | log.LUTC)
 
@@ -66,14 +72,24 @@ func confine() error {
 func (o options) runAndKeepEvidence() error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	dir, err := os.MkdirTemp("", fmt.Sprintf("roq-torture-%d-", o.seed))
+	dir, err := os.MkdirTemp("", fmt.Sprintf("roq-torture-%d-", o.Seed))
 	if err != nil {
 		return err
 	}
 	err = o.run(ctx, dir)
 	if err = errors.Join(err, unmountDisks(dir, err != nil)); err != nil {
-		return fmt.Errorf("seed %d: %w\nthe data and logs are in %s", o.seed, err, dir)
+		return fmt.Errorf("seed %d: %w\nthe data and logs are in %s", o.Seed, err, dir)
 	}
-	log.Printf("seed %d passed", o.seed)
+	log.Printf("seed %d passed", o.Seed)
 	return os.RemoveAll(dir)
+}
+
+func (o options) run(ctx context.Context, dir string) error {
+	c, err := startCluster(o.roqd, dir)
+	if err != nil {
+		return err
+	}
+	history, err := faults.Run(ctx, c, o.Options)
+	data, encodeErr := json.Marshal(history)
+	return errors.Join(err, encodeErr, os.WriteFile(filepath.Join(dir, "history.json"), data, 0o600))
 }

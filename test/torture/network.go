@@ -6,6 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+
+	"github.com/roq-go/roq/test/faults"
 )
 
 // Each host has a network namespace, on a bridge in the run's own. The clients are on the bridge, and
@@ -62,35 +64,17 @@ func (h *host) plugIn(link string) error {
 	)
 }
 
-// ignore silently drops the packets from the others. With onlyCalls it drops just those of
-// connections that they opened: otherwise TCP, which needs its acknowledgements, would stall both ways.
-func (h *host) ignore(others []*host, onlyCalls bool) error {
-	var names []string
-	for _, other := range others {
-		names = append(names, other.name)
-	}
-	match := "ip saddr { " + strings.Join(names, ", ") + " }"
-	if onlyCalls {
-		match += " tcp dport " + listeningPorts
-	}
-	return command(h.inside("nft", "add rule ip faults input "+match+" drop")...)
+// Cut tells by the listening port which host has opened a connection.
+func (c *cluster) Cut(from, to faults.Host) error {
+	const rule = "add rule ip faults input ip saddr %s tcp %s " + listeningPorts + " drop"
+	return commands(
+		to.(*host).inside("nft", fmt.Sprintf(rule, from.IP(), "dport")),
+		from.(*host).inside("nft", fmt.Sprintf(rule, to.IP(), "sport")),
+	)
 }
 
-// cut keeps from from reaching to, and unless it is oneWay also the reverse.
-func cut(from, to []*host, oneWay bool) (err error) {
-	for _, h := range to {
-		err = errors.Join(err, h.ignore(from, oneWay))
-	}
-	if !oneWay {
-		for _, h := range from {
-			err = errors.Join(err, h.ignore(to, false))
-		}
-	}
-	return err
-}
-
-func mend(hosts []*host) (err error) {
-	for _, h := range hosts {
+func (c *cluster) Heal() (err error) {
+	for _, h := range c.hosts {
 		err = errors.Join(err, command(h.inside("nft", "flush chain ip faults input")...))
 	}
 	return err

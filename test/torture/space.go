@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"github.com/roq-go/roq/internal/clock"
 )
 
 const (
@@ -26,8 +27,9 @@ func (h *host) mountDisk() error {
 }
 
 // unmountDisks can first copy each data directory to beside its disk.
-func unmountDisks(dir string, keep bool) (err error) {
-	for _, disk := range glob(dir, "*"+diskSuffix) {
+func unmountDisks(dir string, keep bool) error {
+	disks, err := filepath.Glob(filepath.Join(dir, "*"+diskSuffix))
+	for _, disk := range disks {
 		if keep {
 			err = errors.Join(err, os.CopyFS(disk[:len(disk)-len(diskSuffix)], os.DirFS(filepath.Join(disk, dataDirName))))
 		}
@@ -36,11 +38,9 @@ func unmountDisks(dir string, keep bool) (err error) {
 	return err
 }
 
-func (h *host) wipe() error { return os.RemoveAll(h.dataDir) }
-
-// fillDisk is another program. It takes the disk's last byte, and then all that comes free, until
+// FillDisk is another program. It takes the disk's last byte, and then all that comes free, until
 // release is called.
-func (h *host) fillDisk(ctx context.Context) (release func() error, _ error) {
+func (h *host) FillDisk(ctx context.Context) (release func() error, _ error) {
 	file, err := os.Create(filepath.Join(h.disk, "filler"))
 	if err != nil {
 		return nil, err
@@ -65,7 +65,7 @@ func (h *host) fillDisk(ctx context.Context) (release func() error, _ error) {
 	ended := make(chan error, 1)
 	err = fill()
 	go func() {
-		for err == nil && pause(ctx, 20*time.Millisecond) {
+		for err == nil && clock.Sleep(ctx, 20*time.Millisecond) == nil {
 			err = fill()
 		}
 		ended <- err
@@ -83,39 +83,9 @@ func (h *host) shrinkDisk() error {
 		return err
 	}
 	used := (disk.Blocks - disk.Bfree) * uint64(disk.Bsize)
-	return h.resizeDisk(min(used+diskReserve+largestPayload, diskBytes))
+	return h.resizeDisk(min(used+diskReserve+16*unit, diskBytes))
 }
 
 func (h *host) resizeDisk(bytes uint64) error {
 	return command("mount", "--options-mode=ignore", "-o", fmt.Sprint("remount,size=", bytes), h.disk)
-}
-
-func whileFull(ctx context.Context, hosts []*host, do func() error) error {
-	if len(hosts) == 0 {
-		return do()
-	}
-	release, err := hosts[0].fillDisk(ctx)
-	if err != nil {
-		return err
-	}
-	log.Printf("  the disk of %s is full", hosts[0].name)
-	return errors.Join(whileFull(ctx, hosts[1:], do), release())
-}
-
-// awaitRefusal is for when no Exchange has a majority with room.
-func (l *load) awaitRefusal(ctx context.Context) error {
-	before := l.givenUp()
-	return await(ctx, "a publisher is told that its messages are not stored", func(context.Context) error {
-		if l.givenUp() == before {
-			return errors.New("none is")
-		}
-		return nil
-	})
-}
-
-func (l *load) givenUp() (count int64) {
-	for _, w := range l.writers {
-		count += w.givenUp.Load()
-	}
-	return count
 }

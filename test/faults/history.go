@@ -1,4 +1,4 @@
-package main
+package faults
 
 import (
 	"fmt"
@@ -7,6 +7,7 @@ import (
 
 // history is all that a run has recorded. The checker needs nothing else, and does no I/O.
 type history struct {
+	Unit Unit
 	// Published has, for each publisher, the fates of its messages from number 1 on.
 	Published [][]fate
 	Readings  []reading
@@ -122,7 +123,7 @@ func (h history) summary() string {
 	for publisher, published := range h.Published {
 		for i, f := range published {
 			fates[f]++
-			if publisher == bulkPublisher && f == confirmed && (message{publisher, i + 1}).size() > 1<<20 {
+			if publisher == bulkPublisher && f == confirmed && (message{publisher, i + 1}).size(h.Unit) > int64(h.Unit) {
 				large++
 			}
 		}

@@ -1,14 +1,14 @@
-package main
+package faults
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
@@ -37,12 +37,12 @@ func (c *cluster) checkHealth(ctx context.Context) error {
 
 func (c *cluster) checkHosts(ctx context.Context) error {
 	for _, h := range c.hosts {
-		if err := errors.Join(h.checkAlive(), c.checkReady(ctx, h)); err != nil {
+		if err := errors.Join(h.CheckAlive(), c.checkReady(ctx, h)); err != nil {
 			return err
 		}
 	}
 	// Each is asked, since only one that has lost its log knows so at once.
-	for _, gcm := range c.gcms {
+	for _, gcm := range c.gcms() {
 		if err := c.checkGCM(ctx, gcm); err != nil {
 			return fmt.Errorf("the GCM %s: %w", gcm, err)
 		}
@@ -50,25 +50,32 @@ func (c *cluster) checkHosts(ctx context.Context) error {
 	return nil
 }
 
-func (c *cluster) checkReady(ctx context.Context, h *host) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+h.name+":5080/readyz", nil)
+func (c *cluster) checkReady(ctx context.Context, h Host) error {
+	config, scheme := c.ClientConfig(), "http://"
+	direct := http.Transport{DisableKeepAlives: true}
+	if config.Credentials != nil {
+		scheme, direct.TLSClientConfig = "https://", (*auth.Credentials)(config.Credentials).TLS()
+	}
+	if config.Dial != nil {
+		direct.DialContext = func(ctx context.Context, _, addr string) (net.Conn, error) { return config.Dial(ctx, addr) }
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+h.IP()+":5080/readyz", nil)
 	if err != nil {
 		return err
 	}
-	direct := http.Transport{DisableKeepAlives: true, TLSClientConfig: (*auth.Credentials)(c.admin).TLS()}
 	reply, err := direct.RoundTrip(request)
 	if err != nil {
 		return err
 	}
 	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s is not ready: %s", h.name, reply.Status)
+		return fmt.Errorf("%s is not ready: %s", h.IP(), reply.Status)
 	}
 	return nil
 }
 
 func (c *cluster) checkGCM(ctx context.Context, address string) error {
-	asker, err := client.ConnectAs(ctx, address, c.admin)
+	asker, err := c.connect(ctx, address)
 	if err != nil {
 		return err
 	}
@@ -81,7 +88,7 @@ func (c *cluster) checkGCM(ctx context.Context, address string) error {
 	for _, m := range members {
 		roles[m.Role]++
 	}
-	if len(members) != gcmCount || roles["leader"] != 1 || roles["voter"] != gcmCount-1 {
+	if len(members) != GCMCount || roles["leader"] != 1 || roles["voter"] != GCMCount-1 {
 		return fmt.Errorf("its members are %v", members)
 	}
 	hosts, err := asker.Hosts(ctx)
@@ -89,7 +96,7 @@ func (c *cluster) checkGCM(ctx context.Context, address string) error {
 		return err
 	}
 	hosts = slices.DeleteFunc(hosts, func(h bsonproto.Host) bool { return h.State != bsonproto.HostUp })
-	if len(hosts) != hostCount {
+	if len(hosts) != HostCount {
 		return fmt.Errorf("%d hosts are up", len(hosts))
 	}
 	return nil

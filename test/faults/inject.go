@@ -1,15 +1,14 @@
-package main
+package faults
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/clock"
 )
 
 const mostExchanges = 3
@@ -27,36 +26,27 @@ type injector struct {
 func (in *injector) injectAll(ctx context.Context, faults []fault) error {
 	for i, f := range faults {
 		_ = in.noteRepair() // a fault that needs the repair waits for it
-		var hosts []*host
+		var hosts []Host
 		for _, n := range f.order {
 			hosts = append(hosts, in.hosts[n])
 		}
-		log.Printf("fault %d of %d: %s, hosts %v, %v", i+1, len(faults), f.kind, names(hosts), f.hold)
+		in.Logf("fault %d of %d: %s, hosts %v, %v", i+1, len(faults), f.kind, addresses(hosts), f.hold)
 		if err := errors.Join(in.inject(ctx, f, hosts), ctx.Err()); err != nil {
 			return fmt.Errorf("fault %d (%s): %w", i+1, f.kind, err)
 		}
 	}
-	if slices.Sort(in.pauses); len(in.pauses) > 0 {
-		log.Printf("pauses in confirms over %d single kills: median %v, longest %v",
+	slices.Sort(in.pauses)
+	if len(in.pauses) > 0 {
+		in.Logf("pauses in confirms over %d single kills: median %v, longest %v",
 			len(in.pauses), in.pauses[len(in.pauses)/2], slices.Max(in.pauses))
 	}
 	return nil
 }
 
-func names(hosts []*host) (all []string) {
-	for _, h := range hosts {
-		all = append(all, h.name)
-	}
-	return all
-}
-
-func (in *injector) inject(ctx context.Context, f fault, hosts []*host) error {
-	hold := func() error {
-		pause(ctx, f.hold)
-		return ctx.Err()
-	}
-	partition := func(from, to []*host, oneWay bool) error {
-		return errors.Join(cut(from, to, oneWay), hold(), mend(hosts))
+func (in *injector) inject(ctx context.Context, f fault, hosts []Host) error {
+	hold := func() error { return clock.Sleep(ctx, f.hold) }
+	partition := func(from, to []Host, oneWay bool) error {
+		return errors.Join(in.cut(from, to, oneWay), hold(), in.Heal())
 	}
 	switch first := hosts[0]; f.kind {
 	case kill:
@@ -66,7 +56,7 @@ func (in *injector) inject(ctx context.Context, f fault, hosts []*host) error {
 	case killAll:
 		return whileDead(hosts, func() error { return nil })
 	case freeze:
-		return errors.Join(first.signal(syscall.SIGSTOP), hold(), first.signal(syscall.SIGCONT))
+		return errors.Join(first.Freeze(), hold(), first.Thaw())
 	case isolate:
 		return partition(hosts[:1], hosts[1:], false)
 	case split:
@@ -79,21 +69,21 @@ func (in *injector) inject(ctx context.Context, f fault, hosts []*host) error {
 		return in.depose(ctx, f.choice)
 	case flip:
 		return in.loseData(ctx, first, func() error { return in.flipAny(first, f.choice) })
-	case wipe:
-		return in.loseData(ctx, first, first.wipe)
+	case wipeDisk:
+		return in.loseData(ctx, first, func() error { return wipe(first) })
 	case damageLeader, damageFollower, damageAndRestart, damageAndWipe:
 		return in.damageOld(ctx, f)
 	case fillOne:
-		return whileFull(ctx, hosts[:1], func() error {
+		return in.whileFull(ctx, hosts[:1], func() error {
 			if f.choice%2 == 0 {
 				return hold()
 			}
-			log.Print("  restarting it meanwhile")
+			in.Logf("  restarting it meanwhile")
 			return errors.Join(whileDead(hosts[:1], func() error { return nil }), hold())
 		})
 	case fillSeveral:
-		full := hosts[:hostCount-f.choice%(hostCount-1)]
-		return whileFull(ctx, full, func() error {
+		full := hosts[:HostCount-f.choice%(HostCount-1)]
+		return in.whileFull(ctx, full, func() error {
 			if len(full) == 2 { // An Exchange may still have a majority with room.
 				return hold()
 			}
@@ -110,20 +100,46 @@ func (in *injector) inject(ctx context.Context, f fault, hosts []*host) error {
 			await(ctx, "the host is resumed", func(ctx context.Context) error { return in.setDraining(ctx, first, false) }),
 		)
 	}
-	return errors.New("no such fault")
+	return in.injectSimulated(ctx, f, hosts)
 }
 
-func whileDead(hosts []*host, do func() error) error {
-	for _, h := range hosts {
-		if err := h.kill(); err != nil {
-			return err
+// cut keeps from from reaching to, and unless it is oneWay also the reverse.
+func (in *injector) cut(from, to []Host, oneWay bool) (err error) {
+	for _, a := range from {
+		for _, b := range to {
+			err = errors.Join(err, in.Cut(a, b))
+			if !oneWay {
+				err = errors.Join(err, in.Cut(b, a))
+			}
 		}
 	}
-	err := do()
+	return err
+}
+
+func each(hosts []Host, do func(Host) error) (err error) {
 	for _, h := range hosts {
-		err = errors.Join(err, h.start())
+		err = errors.Join(err, do(h))
 	}
 	return err
+}
+
+func whileDead(hosts []Host, do func() error) error {
+	if err := each(hosts, Host.Kill); err != nil {
+		return err
+	}
+	return errors.Join(do(), each(hosts, Host.Start))
+}
+
+func (in *injector) whileFull(ctx context.Context, hosts []Host, do func() error) error {
+	if len(hosts) == 0 {
+		return do()
+	}
+	release, err := hosts[0].FillDisk(ctx)
+	if err != nil {
+		return err
+	}
+	in.Logf("  the disk of %s is full", hosts[0].IP())
+	return errors.Join(in.whileFull(ctx, hosts[1:], do), release())
 }
 
 func (in *injector) awaitHealed(ctx context.Context) error {
@@ -149,16 +165,16 @@ func (in *injector) awaitCalm(ctx context.Context) error {
 }
 
 // killAndTime keeps the host down until confirms flow, so that its return cannot shorten the pause.
-func (in *injector) killAndTime(ctx context.Context, h *host) error {
+func (in *injector) killAndTime(ctx context.Context, h Host) error {
 	if err := in.awaitCalm(ctx); err != nil {
 		return err
 	}
 	in.load.takeLongestPause()
-	return whileDead([]*host{h}, func() error {
+	return whileDead([]Host{h}, func() error {
 		err := in.load.awaitConfirms(ctx)
 		longest := in.load.takeLongestPause().Round(time.Millisecond)
 		in.pauses = append(in.pauses, longest)
-		log.Printf("  confirms paused for %v", longest)
+		in.Logf("  confirms paused for %v", longest)
 		return err
 	})
 }
@@ -174,29 +190,29 @@ func (in *injector) depose(ctx context.Context, choice int) error {
 	}
 	open := unsealed(q)
 	name := open[choice%len(open)].Host
-	leader := in.hosts[slices.Index(names(in.hosts), name)]
-	log.Printf("  the leader is %s", name)
-	if err := cut([]*host{leader}, in.without(leader), false); err != nil {
+	leader := in.hosts[slices.Index(addresses(in.hosts), name)]
+	in.Logf("  the leader is %s", name)
+	if err := in.cut([]Host{leader}, in.without(leader), false); err != nil {
 		return err
 	}
-	pause(ctx, 400*time.Millisecond)
-	return whileDead([]*host{leader}, func() error {
+	time.Sleep(400 * time.Millisecond)
+	return whileDead([]Host{leader}, func() error {
 		const twoElections = 3 * time.Second
 		electing, cancel := context.WithTimeout(ctx, twoElections)
 		defer cancel()
 		if err := in.load.awaitConfirms(electing); err != nil {
-			log.Printf("  %v", err) // no failure yet: the checker says whether anything was lost
+			in.Logf("  %v", err) // no failure yet: the checker says whether anything was lost
 		}
-		return mend(in.hosts)
+		return in.Heal()
 	})
 }
 
 // loseData waits until all earlier damage is made good, so that only a minority ever lacks anything.
-func (in *injector) loseData(ctx context.Context, h *host, harm func() error) error {
+func (in *injector) loseData(ctx context.Context, h Host, harm func() error) error {
 	if err := in.awaitHealed(ctx); err != nil {
 		return err
 	}
-	return whileDead([]*host{h}, harm)
+	return whileDead([]Host{h}, harm)
 }
 
 func unsealed(q bsonproto.Queue) []bsonproto.Exchange {
@@ -211,11 +227,11 @@ func (in *injector) scale(ctx context.Context, choice int) error {
 		}
 		open := unsealed(q)
 		if len(open) == 1 || len(open) < mostExchanges && choice%2 == 0 {
-			log.Print("  adding an Exchange")
+			in.Logf("  adding an Exchange")
 			return in.client.AddExchange(ctx, queueName, "")
 		}
 		id := open[choice/2%len(open)].ID
-		log.Printf("  removing the Exchange %d", id)
+		in.Logf("  removing the Exchange %d", id)
 		return in.client.RemoveExchange(ctx, queueName, id)
 	})
 }
@@ -235,9 +251,9 @@ func (in *injector) changeReplicas(ctx context.Context) error {
 	})
 }
 
-func (in *injector) setDraining(ctx context.Context, h *host, draining bool) error {
+func (in *injector) setDraining(ctx context.Context, h Host, draining bool) error {
 	if draining {
-		return in.client.DrainHost(ctx, h.name)
+		return in.client.DrainHost(ctx, h.IP())
 	}
-	return in.client.ResumeHost(ctx, h.name)
+	return in.client.ResumeHost(ctx, h.IP())
 }

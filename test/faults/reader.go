@@ -1,20 +1,21 @@
-package main
+package faults
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/clock"
 )
 
 // reader is a subscriber that records all it gets.
 type reader struct {
+	options Options
 	sub     *client.Subscriber
 	running sync.WaitGroup
 	// began is where it started, and offsets is where it is, by epoch.
@@ -26,14 +27,14 @@ type reader struct {
 	highest map[int]int // by publisher
 }
 
-func startReader(ctx context.Context, c *client.Client, name string, from client.Start) (*reader, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (c *cluster) startReader(ctx context.Context, name string, from client.Start) (*reader, error) {
+	ctx, cancel := context.WithTimeout(ctx, awaitLimit)
 	defer cancel()
-	sub, err := c.SubscribeWith(ctx, client.SubscriberConfig{Queue: queueName, From: from})
+	sub, err := c.client.SubscribeWith(ctx, client.SubscriberConfig{Queue: queueName, From: from})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	r := &reader{sub: sub, reading: reading{Name: name, Live: from == nil}, highest: map[int]int{}}
+	r := &reader{options: c.Options, sub: sub, reading: reading{Name: name, Live: from == nil}, highest: map[int]int{}}
 	r.began, r.offsets = sub.Position(), map[int64]int64{}
 	r.reading.Gaps = r.advance()
 	r.running.Go(func() {
@@ -63,7 +64,7 @@ func (r *reader) advance() (steps []gap) {
 }
 
 func (r *reader) note(received client.Message, err error) {
-	m := parseMessage(received.Payload)
+	m := parseMessage(received.Payload, r.options.Unit)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	steps := r.advance()
@@ -87,7 +88,7 @@ func (r *reader) note(received client.Message, err error) {
 }
 
 func (r *reader) fail(err error) {
-	log.Printf("  %s: %v", r.reading.Name, err)
+	r.options.Logf("  %s: %v", r.reading.Name, err)
 	r.reading.Errors = append(r.reading.Errors, err.Error())
 }
 
@@ -102,7 +103,7 @@ func (r *reader) highestOf(publisher int) int {
 func (r *reader) awaitLast(ctx context.Context, last []int) bool {
 	const silence = 10 * time.Second
 	count, heard := 0, time.Now()
-	for time.Since(heard) < silence && pause(ctx, 20*time.Millisecond) {
+	for time.Since(heard) < silence && clock.Sleep(ctx, 20*time.Millisecond) == nil {
 		received, done := r.progress(last)
 		if done {
 			return true

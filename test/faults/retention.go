@@ -1,23 +1,8 @@
-package main
+package faults
 
 import (
 	"maps"
 	"slices"
-)
-
-const (
-	// retainedBytes is the queue's limit, of which roqd makes a segment an eighth.
-	retainedBytes = 24 << 20
-	segmentBytes  = retainedBytes / 8
-	// mostUnreadBytes bounds the bulk messages that a live subscriber has yet to get. The rest of the
-	// limit lasts the other publishers for most of a minute, so retention never overtakes it.
-	mostUnreadBytes = largestPayload + 1<<20
-	// smallBatchBytes is more than any batch of small messages.
-	smallBatchBytes = 1 << 20
-	// largestSegment is one that was nearly full when it took all that can be on its way.
-	largestSegment = segmentBytes + mostUnreadBytes + smallBatchBytes
-	// mostStoredBytes is the limit, and the segment in which that falls.
-	mostStoredBytes = retainedBytes + largestSegment
 )
 
 // layout is where the readers have found each message.
@@ -77,11 +62,11 @@ func (h history) checkDue(where string, dropped place, l layout, found *violatio
 	}
 	longest := slices.MaxFunc(logs, func(a, b replicaLog) int { return int(a.bytesAfter(0) - b.bytesAfter(0)) })
 	// The message itself counts, and so do those after it that no log has any more.
-	bytes := longest.bytesAfter(dropped.Offset) + smallBatchBytes
+	bytes := longest.bytesAfter(dropped.Offset) + int64(h.Unit)
 	for at := dropped; at.Offset > 0 && at.Offset <= max(longest.Base.Offset, dropped.Offset); at.Offset++ {
-		bytes += int64(l.messages[at].size())
+		bytes += l.messages[at].size(h.Unit)
 	}
-	if bytes <= retainedBytes {
+	if bytes <= h.Unit.retained() {
 		found.add(droppedEarly, where, "%+v, from which on there are at most %d bytes", dropped, bytes)
 	}
 }
@@ -92,10 +77,10 @@ func (h history) checkRetention(l layout, found *violations) {
 		for _, r := range h.Replicas[epoch] {
 			h.checkDue(r.Dir, place{epoch, r.Base.Offset}, l, found)
 			bytes := r.bytesAfter(0)
-			if bytes > mostStoredBytes {
+			if bytes > h.Unit.mostStored() {
 				found.add(untrimmed, r.Dir, "it holds %d bytes", bytes)
 			}
-			if bytes > int64(r.Segments)*largestSegment {
+			if bytes > int64(r.Segments)*h.Unit.largestSegment() {
 				found.add(unrotated, r.Dir, "it holds %d bytes in %d segments", bytes, r.Segments)
 			}
 		}

@@ -1,20 +1,22 @@
-package main
+package faults
 
 import (
 	"slices"
 	"testing"
 )
 
+const mib = 1 << 20
+
 func TestAnyFlippedBitShowsInAPayload(t *testing.T) {
 	t.Parallel()
 	m := message{2, 41}
-	if got := parseMessage(m.payload()); got != m {
+	if got := parseMessage(m.payload(mib), mib); got != m {
 		t.Fatalf("parsed %v, want %v", got, m)
 	}
-	for bit := range 8 * len(m.payload()) {
-		payload := m.payload()
+	for bit := range 8 * len(m.payload(mib)) {
+		payload := m.payload(mib)
 		payload[bit/8] ^= 1 << (bit % 8)
-		if got := parseMessage(payload); got != (message{}) {
+		if got := parseMessage(payload, mib); got != (message{}) {
 			t.Errorf("%q passes for %v", payload, got)
 		}
 	}
@@ -22,10 +24,9 @@ func TestAnyFlippedBitShowsInAPayload(t *testing.T) {
 
 func TestAnyChangeShowsInTheLargestPayload(t *testing.T) {
 	t.Parallel()
-	const mib = 1 << 20
 	m := message{bulkPublisher, 1}
-	whole := m.payload()
-	if got := parseMessage(whole); got != m || len(whole) != 16*mib {
+	whole := m.payload(mib)
+	if got := parseMessage(whole, mib); got != m || len(whole) != 16*mib {
 		t.Fatalf("parsed %v from %d bytes", got, len(whole))
 	}
 	for name, payload := range map[string][]byte{
@@ -33,7 +34,7 @@ func TestAnyChangeShowsInTheLargestPayload(t *testing.T) {
 		"a byte less":         whole[:len(whole)-1],
 		"two parts exchanged": slices.Concat(whole[:mib], whole[2*mib:3*mib], whole[mib:2*mib], whole[3*mib:]),
 	} {
-		if got := parseMessage(payload); got != (message{}) {
+		if got := parseMessage(payload, mib); got != (message{}) {
 			t.Errorf("with %s, it passes for %v", name, got)
 		}
 	}

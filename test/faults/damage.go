@@ -1,4 +1,4 @@
-package main
+package faults
 
 import (
 	"bytes"
@@ -6,17 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/roq-go/roq/bsonproto"
 )
 
 // damage is a flipped bit in a file.
 type damage struct {
-	path string
+	file
 	// before and after are the bytes from start on, up to and including the one that was changed.
 	start         int64
 	before, after []byte
@@ -26,26 +24,24 @@ type damage struct {
 
 // flipBit keeps to the first half of an active segment, which has long been synced, so roqd must never
 // take the damage for a torn tail. It writes in place, since roqd may have the file open.
-func flipBit(path string, closed bool, choice int) (*damage, error) {
-	data, err := os.ReadFile(path)
+func flipBit(segment file, closed bool, choice int) (*damage, error) {
+	data, err := segment.read()
 	if err != nil {
 		return nil, err
 	}
 	if len(data) < segmentHeaderBytes {
-		return nil, fmt.Errorf("%s has no header yet: %w", path, fs.ErrNotExist)
+		return nil, fmt.Errorf("%s has no header yet: %w", segment, fs.ErrNotExist)
 	}
 	at, bit := chooseBit(data, closed, choice)
 	start := max(at-63, 0)
-	d := &damage{path: path, start: int64(start), before: slices.Clone(data[start : at+1])}
+	d := &damage{file: segment, start: int64(start), before: slices.Clone(data[start : at+1])}
 	data[at] ^= 1 << bit
 	d.after = slices.Clone(data[start : at+1])
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	opened, err := segment.fs().Open(segment.path, os.O_WRONLY)
 	if err != nil {
 		return nil, err
 	}
-	log.Printf("  byte %d of %d in %s", at, len(data), path)
-	_, err = file.WriteAt(data[at:at+1], int64(at))
-	return d, errors.Join(err, file.Close())
+	return d, errors.Join(opened.WriteParts(int64(at), data[at:at+1]), opened.Sync(), opened.Close())
 }
 
 // chooseBit passes over the zeros that a trim has left at the start. Nearly all bytes are payload, so
@@ -69,12 +65,12 @@ func chooseBit(segment []byte, closed bool, choice int) (at, bit int) {
 
 // outcome says how the damage has gone, or fails if it is still there.
 func (d *damage) outcome() (string, error) {
-	data, err := readAt(d.path, d.start, len(d.after))
+	data, err := d.readAt(d.start, len(d.after))
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return "", err
 	case bytes.Equal(data, d.after):
-		return "", fmt.Errorf("%s is still damaged", d.path)
+		return "", fmt.Errorf("%s is still damaged", d.file)
 	case bytes.Equal(data, d.before):
 		return "repaired in place", nil
 	}
@@ -82,13 +78,13 @@ func (d *damage) outcome() (string, error) {
 }
 
 // flipAny damages any log of a host that is down, the GCM's too.
-func (in *injector) flipAny(h *host, choice int) (err error) {
-	segments := append(glob(h.dataDir, "queues", "*", "*", segmentPattern), glob(h.dataDir, "gcm", "*", segmentPattern)...)
+func (in *injector) flipAny(h Host, choice int) (err error) {
+	segments := append(dataDir(h).glob("queues", "*", "*", segmentPattern), dataDir(h).glob("gcm", "*", segmentPattern)...)
 	if len(segments) > 0 {
 		in.flipped, err = flipBit(segments[choice%len(segments)], false, choice/len(segments))
 	}
 	if len(segments) == 0 || errors.Is(err, fs.ErrNotExist) {
-		log.Print("  there is no log to damage, so this is only a kill")
+		in.Logf("  there is no log to damage, so this is only a kill")
 		return nil
 	}
 	return err
@@ -96,9 +92,8 @@ func (in *injector) flipAny(h *host, choice int) (err error) {
 
 // target is a closed segment, and the hosts of its Exchange's other replicas.
 type target struct {
-	segment string
-	host    *host
-	others  []*host
+	segment file
+	others  []Host
 }
 
 // targets has a segment for each replica that leads, or for each that does not.
@@ -113,14 +108,13 @@ func (c *cluster) targets(ctx context.Context, leaders bool) (all []target, _ er
 	}
 	for _, x := range q.Exchanges {
 		for _, dir := range groups[x.Epoch] {
-			h := c.hosts[slices.IndexFunc(c.hosts, func(h *host) bool { return strings.HasPrefix(dir, h.dataDir) })]
-			others := slices.DeleteFunc(c.without(h), func(other *host) bool {
-				return !slices.ContainsFunc(x.Replicas, func(r bsonproto.Replica) bool { return r.Host == other.name })
+			others := slices.DeleteFunc(c.without(dir.host), func(other Host) bool {
+				return !slices.ContainsFunc(x.Replicas, func(r bsonproto.Replica) bool { return r.Host == other.IP() })
 			})
 			// The oldest segment is spared if there is another, since retention is about to take it.
-			segments := glob(dir, segmentPattern)
-			if len(segments) > 1 && len(others) > 0 && (h.name == x.Host) == leaders {
-				all = append(all, target{segments[min(1, len(segments)-2)], h, others})
+			segments := dir.glob(segmentPattern)
+			if len(segments) > 1 && len(others) > 0 && (dir.host.IP() == x.Host) == leaders {
+				all = append(all, target{segments[min(1, len(segments)-2)], others})
 			}
 		}
 	}
@@ -136,7 +130,7 @@ func (in *injector) damageOld(ctx context.Context, f fault) error {
 	if err := in.awaitHealed(ctx); err != nil {
 		return err
 	}
-	in.load.bulkHeld.Store(true)
+	in.load.bulkPaused.set(true)
 	var t target
 	err := await(ctx, "a closed segment is damaged", func(ctx context.Context) error {
 		all, err := in.targets(ctx, f.kind == damageLeader || f.kind == damageAndWipe)
@@ -150,16 +144,17 @@ func (in *injector) damageOld(ctx context.Context, f fault) error {
 	if err != nil {
 		return err
 	}
+	in.Logf("  near byte %d of %v", in.flipped.start, t.segment)
 	in.flipped.leftAlone = f.kind == damageAndRestart // The first scrub comes soon after a start.
 	switch f.kind {
 	case damageLeader:
 		return in.load.replayNow(ctx)
 	case damageAndRestart:
-		return whileDead([]*host{t.host}, func() error { return nil })
+		return whileDead([]Host{t.segment.host}, func() error { return nil })
 	case damageAndWipe:
 		other := t.others[f.order[0]%len(t.others)]
-		log.Printf("  wiping %s", other.name)
-		return whileDead([]*host{other}, other.wipe)
+		in.Logf("  wiping %s", other.IP())
+		return whileDead([]Host{other}, func() error { return wipe(other) })
 	default:
 		return nil
 	}
@@ -170,7 +165,7 @@ func (in *injector) damageOld(ctx context.Context, f fault) error {
 func (in *injector) checkRepaired(ctx context.Context) error {
 	err := in.noteRepair()
 	if err != nil && !in.flipped.leftAlone {
-		log.Print("  nothing has read the damage, so the queue is verified")
+		in.Logf("  nothing has read the damage, so the queue is verified")
 		_, verifyErr := in.client.VerifyQueue(ctx, queueName)
 		in.flipped.leftAlone = verifyErr == nil
 		return errors.Join(err, verifyErr)
@@ -187,8 +182,8 @@ func (in *injector) noteRepair() error {
 	if err != nil {
 		return err
 	}
-	log.Printf("  the damage was %s", how)
+	in.Logf("  the damage was %s", how)
 	in.flipped = nil
-	in.load.bulkHeld.Store(false)
+	in.load.bulkPaused.set(false)
 	return nil
 }

@@ -1,4 +1,4 @@
-package main
+package faults
 
 import (
 	"math/rand/v2"
@@ -18,7 +18,7 @@ const (
 	deafen    faultKind = "deafen"
 	depose    faultKind = "isolate and kill the leader"
 	flip      faultKind = "flip a bit"
-	wipe      faultKind = "wipe"
+	wipeDisk  faultKind = "wipe"
 	scale     faultKind = "scale"
 	replicate faultKind = "change replicas"
 	drain     faultKind = "drain"
@@ -29,6 +29,13 @@ const (
 	damageAndWipe    faultKind = "damage a leader's old segment, and wipe another host"
 	fillOne          faultKind = "fill a disk"
 	fillSeveral      faultKind = "fill several disks"
+
+	cutPower   faultKind = "cut the power"
+	restart    faultKind = "restart gracefully"
+	delay      faultKind = "delay the network"
+	stepClock  faultKind = "step the wall clock"
+	leapClock  faultKind = "set wall clocks a month ahead, and back"
+	longOutage faultKind = "keep a host down, and all clients idle, for long"
 )
 
 // diskFaults come in turn, so that two runs of ten faults with seeds in a row meet them all.
@@ -45,11 +52,14 @@ type fault struct {
 
 // planFaults deals from a shuffled deck, so that even a short run has a wide mix. Every fourth
 // fault is one of diskFaults.
-func planFaults(seed uint64, count int) []fault {
+func planFaults(seed uint64, count int, simulated bool) []fault {
 	random := rand.New(rand.NewPCG(seed, 0))
 	deck := []faultKind{
 		kill, kill, kill, killTwo, killAll, freeze, freeze, isolate, split, mute, deafen, depose,
-		flip, flip, wipe, scale, scale, scale, replicate, drain,
+		flip, flip, wipeDisk, scale, scale, scale, replicate, drain,
+	}
+	if simulated {
+		deck = append(deck, cutPower, cutPower, cutPower, cutPower, restart, restart, delay, delay, stepClock, leapClock, longOutage)
 	}
 	var faults []fault
 	dealt, turn := 0, 3*int(seed%2)
@@ -65,7 +75,7 @@ func planFaults(seed uint64, count int) []fault {
 			dealt++
 		}
 		hold := time.Duration(1000+min(random.IntN(2000), random.IntN(2000))) * time.Millisecond
-		faults = append(faults, fault{kind, random.Perm(hostCount), hold, random.Int()})
+		faults = append(faults, fault{kind, random.Perm(HostCount), hold, random.Int()})
 	}
 	return faults
 }

@@ -1,4 +1,4 @@
-package main
+package faults
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/clock"
 )
 
 const (
@@ -21,14 +22,14 @@ const (
 )
 
 // startAdmins has one client for each GCM contend for a few names, until stop returns their calls.
-func startAdmins(ctx context.Context, c *cluster, seed uint64) (stop func() []adminCall) {
+func (l *load) startAdmins(ctx context.Context) (stop func() []adminCall) {
 	ctx, cancel := context.WithCancel(ctx)
-	admins := make([]admin, len(c.gcms))
+	admins := make([]admin, GCMCount)
 	began := time.Now()
 	var running sync.WaitGroup
-	for i, gcm := range c.gcms {
-		admins[i] = admin{id: i, began: began, user: c.admin}
-		running.Go(func() { admins[i].run(ctx, gcm, rand.New(rand.NewPCG(seed, uint64(i)+1))) })
+	for i, gcm := range l.gcms() {
+		admins[i] = admin{id: i, began: began, load: l}
+		running.Go(func() { admins[i].run(ctx, gcm, rand.New(rand.NewPCG(l.Seed, uint64(i)+1))) })
 	}
 	return func() (calls []adminCall) {
 		cancel()
@@ -43,7 +44,7 @@ func startAdmins(ctx context.Context, c *cluster, seed uint64) (stop func() []ad
 type admin struct {
 	id     int
 	began  time.Time
-	user   *client.Credentials
+	load   *load
 	client *client.Client
 	calls  []adminCall
 }
@@ -51,7 +52,8 @@ type admin struct {
 func (a *admin) run(ctx context.Context, gcm string, random *rand.Rand) {
 	for a.client == nil {
 		var err error
-		if a.client, err = client.ConnectAs(ctx, gcm, a.user); err != nil && !pause(ctx, time.Second) {
+		a.client, err = a.load.connect(ctx, gcm)
+		if err != nil && clock.Sleep(ctx, time.Second) != nil {
 			return
 		}
 	}
@@ -59,11 +61,12 @@ func (a *admin) run(ctx context.Context, gcm string, random *rand.Rand) {
 	name := func(era time.Duration, n int) string { return fmt.Sprintf("contested-%d-%d", int(era), n) }
 	verbs := []verb{create, remove, stop, start}
 	var era time.Duration
-	for pause(ctx, time.Duration(random.IntN(150))*time.Millisecond) {
-		for ; era < time.Since(a.began)/nameLife; era++ {
+	for a.load.publishingPaused.wait(ctx, time.Duration(random.Int64N(int64(15*a.load.Pace)))) {
+		if now := time.Since(a.began) / nameLife; now > era {
 			for n := range contestedNames {
 				a.call(ctx, remove, name(era, n))
 			}
+			era = now
 		}
 		a.call(ctx, verbs[random.IntN(len(verbs))], name(era, random.IntN(contestedNames)))
 	}
@@ -84,7 +87,8 @@ func (a *admin) call(ctx context.Context, v verb, queue string) {
 	case start:
 		err = a.client.StartQueue(ctx, queue)
 	}
-	if call.Ended, call.Outcome = time.Since(a.began), outcomeOf(err); err != nil {
+	call.Ended, call.Outcome = time.Since(a.began), outcomeOf(err)
+	if err != nil {
 		call.Error = err.Error()
 	}
 	a.calls = append(a.calls, call)

@@ -1,4 +1,4 @@
-package main
+package faults
 
 import (
 	"slices"
@@ -8,6 +8,7 @@ import (
 
 func expect(t *testing.T, h history, want ...violationKind) {
 	t.Helper()
+	h.Unit = mib
 	found := h.check()
 	var got []violationKind
 	for _, v := range found {

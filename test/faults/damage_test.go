@@ -1,4 +1,4 @@
-package main
+package faults
 
 import (
 	"bytes"
@@ -6,7 +6,15 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
+
+// realDisk is a host of which only the files exist.
+type realDisk struct{ Host }
+
+func (realDisk) IP() string             { return "127.0.0.1" }
+func (realDisk) Data() (vfs.FS, string) { return vfs.OS(), "" }
 
 func TestDamageCountsUntilItHasGone(t *testing.T) {
 	t.Parallel()
@@ -20,7 +28,7 @@ func TestDamageCountsUntilItHasGone(t *testing.T) {
 	}
 	restore()
 	for choice := 0; choice < 12000; choice += 997 {
-		d, err := flipBit(path, true, choice)
+		d, err := flipBit(file{realDisk{}, path}, true, choice)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -1,4 +1,4 @@
-package main
+package faults
 
 import (
 	"bytes"
@@ -7,17 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io"
-	"log"
-	"os"
-	"path/filepath"
+	"slices"
 	"strconv"
-	"syscall"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	definitions "github.com/roq-go/roq/internal/protocol/cluster"
-	storage "github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
 const (
@@ -26,37 +22,19 @@ const (
 	entryHeaderBytes   = 56
 )
 
-// glob is for fixed patterns, which cannot be malformed.
-func glob(parts ...string) []string {
-	paths, _ := filepath.Glob(filepath.Join(parts...)) // its only error is a malformed pattern
-	return paths
-}
-
-// readAt returns fewer bytes than size if the file ends before.
-func readAt(path string, start int64, size int) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return io.ReadAll(io.NewSectionReader(file, start, int64(size)))
-}
-
 // definition returns the newest description of the queue that any host has saved.
 func (c *cluster) definition() (newest definitions.Queue, _ error) {
-	for _, h := range c.hosts {
-		for _, path := range glob(h.dataDir, "queues", "*", "queue.bson") {
-			var q definitions.Queue
-			data, err := os.ReadFile(path)
-			if err == nil {
-				err = bsonproto.Unmarshal(data, &q)
-			}
-			if err != nil {
-				return newest, err
-			}
-			if q.Name == queueName && q.Revision > newest.Revision {
-				newest = q
-			}
+	for _, saved := range c.glob("queues", "*", "queue.bson") {
+		var q definitions.Queue
+		data, err := saved.read()
+		if err == nil {
+			err = bsonproto.Unmarshal(data, &q)
+		}
+		if err != nil {
+			return newest, err
+		}
+		if q.Name == queueName && q.Revision > newest.Revision {
+			newest = q
 		}
 	}
 	if newest.ID == "" {
@@ -67,21 +45,18 @@ func (c *cluster) definition() (newest definitions.Queue, _ error) {
 
 // replicaDirs returns the directories of each Exchange's voting replicas, by its epoch, and fails if one
 // is missing.
-func (c *cluster) replicaDirs() (map[int64][]string, error) {
+func (c *cluster) replicaDirs() (map[int64][]file, error) {
 	q, err := c.definition()
 	if err != nil {
 		return nil, err
 	}
-	dirs := map[int64][]string{}
+	dirs := map[int64][]file{}
 	for _, x := range q.Exchanges {
 		for _, r := range x.Replicas {
 			if !r.Voter {
 				continue
 			}
-			var found []string
-			for _, h := range c.hosts {
-				found = append(found, glob(h.dataDir, "queues", q.ID, strconv.FormatInt(r.Member, 10))...)
-			}
+			found := c.glob("queues", q.ID, strconv.FormatInt(r.Member, 10))
 			if len(found) != 1 {
 				return nil, fmt.Errorf("the member %d of the Exchange %d is on %d hosts", r.Member, x.ID, len(found))
 			}
@@ -94,25 +69,21 @@ func (c *cluster) replicaDirs() (map[int64][]string, error) {
 // awaitTrim keeps even the shortest run going until a segment of messages has been deleted.
 func (c *cluster) awaitTrim(ctx context.Context) error {
 	return await(ctx, "retention has dropped a segment", func(context.Context) error {
-		for _, h := range c.hosts {
-			for _, dir := range glob(h.dataDir, "queues", "*", "*") {
-				if startsLate(dir) {
-					return nil
-				}
-			}
+		if slices.ContainsFunc(c.glob("queues", "*", "*"), startsLate) {
+			return nil
 		}
 		return errors.New("every replica has its first")
 	})
 }
 
 // startsLate reports whether the header of a log's oldest segment says that messages came before it.
-func startsLate(dir string) bool {
+func startsLate(dir file) bool {
 	const offsetField = 32
-	segments := glob(dir, segmentPattern)
+	segments := dir.glob(segmentPattern)
 	if len(segments) == 0 {
 		return false
 	}
-	field, err := readAt(segments[0], offsetField, 8)
+	field, err := segments[0].readAt(offsetField, 8)
 	return err == nil && len(field) == 8 && binary.LittleEndian.Uint64(field) > 0
 }
 
@@ -123,16 +94,16 @@ func (c *cluster) awaitFollowers(ctx context.Context) {
 	err := await(ctx, "all replicas have settled", func(context.Context) error {
 		groups, err := c.replicaDirs()
 		for _, dirs := range groups {
-			err = errors.Join(err, checkSettled(dirs))
+			err = errors.Join(err, c.checkSettled(dirs))
 		}
 		return err
 	})
 	if err != nil {
-		log.Print(err) // the checker says whether they really differ
+		c.Logf("%v", err) // the checker says whether they really differ
 	}
 }
 
-func checkSettled(dirs []string) error {
+func (c *cluster) checkSettled(dirs []file) error {
 	var first []byte
 	for i, dir := range dirs {
 		size, end, err := measureLog(dir)
@@ -142,7 +113,7 @@ func checkSettled(dirs []string) error {
 		switch {
 		case err != nil:
 			return err
-		case size > mostStoredBytes:
+		case size > c.Unit.mostStored():
 			return fmt.Errorf("%s holds %d bytes", dir, size)
 		case !bytes.Equal(end, first):
 			return fmt.Errorf("%s and %s end differently", dirs[0], dir)
@@ -152,48 +123,48 @@ func checkSettled(dirs []string) error {
 }
 
 // measureLog returns the room that a log takes, and its last bytes, without opening it under roqd.
-func measureLog(dir string) (size int64, end []byte, _ error) {
-	for _, path := range glob(dir, segmentPattern) {
-		var info syscall.Stat_t
-		err := syscall.Stat(path, &info)
-		if err == nil && info.Size >= segmentHeaderBytes+entryHeaderBytes {
-			end, err = readAt(path, info.Size-entryHeaderBytes, entryHeaderBytes)
-		}
+func measureLog(dir file) (size int64, end []byte, _ error) {
+	for _, segment := range dir.glob(segmentPattern) {
+		data, err := segment.read()
 		if err != nil {
-			return 0, nil, fmt.Errorf("%s: %w", path, err)
+			return 0, nil, err
 		}
-		size += 512 * info.Blocks
+		entries := bytes.TrimLeft(data[min(segmentHeaderBytes, len(data)):], "\x00") // A trim leaves zeros.
+		if len(entries) >= entryHeaderBytes {
+			end = entries[len(entries)-entryHeaderBytes:]
+		}
+		size += int64(len(entries))
 	}
 	return size, end, nil
 }
 
-// readReplicas adds to h what the disks of a stopped cluster hold.
-func (c *cluster) readReplicas(h *history) error {
+// readReplicas returns what the disks of a stopped cluster hold, by the epoch of each Exchange.
+func (c *cluster) readReplicas() (map[int64][]replicaLog, error) {
 	groups, err := c.replicaDirs()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	h.Replicas = map[int64][]replicaLog{}
+	logs := map[int64][]replicaLog{}
 	for epoch, dirs := range groups {
 		for _, dir := range dirs {
 			r, err := readLog(dir)
 			if err != nil {
-				return err
+				return nil, err
 			}
-			h.Replicas[epoch] = append(h.Replicas[epoch], r)
+			logs[epoch] = append(logs[epoch], r)
 		}
 	}
-	return nil
+	return logs, nil
 }
 
-func readLog(dir string) (r replicaLog, _ error) {
-	l, err := storage.Open(dir, storage.Options{})
+func readLog(dir file) (r replicaLog, _ error) {
+	l, err := commitlog.Open(dir.path, commitlog.Options{FS: dir.fs()})
 	if err != nil {
 		return r, err
 	}
-	r = replicaLog{Dir: dir, Segments: len(glob(dir, segmentPattern)), Base: entry{Index: l.Base().Index, Offset: l.Base().Offset}}
+	r = replicaLog{Dir: dir.String(), Segments: len(dir.glob(segmentPattern)), Base: entry{Index: l.Base().Index, Offset: l.Base().Offset}}
 	for next, end := l.Base().Index+1, l.Last().Index+1; next < end && err == nil; {
-		var entries []storage.Entry
+		var entries []commitlog.Entry
 		entries, err = l.Read(next, end, 1<<20)
 		for _, e := range entries {
 			size := int64(entryHeaderBytes + len(e.Data))

@@ -1,0 +1,112 @@
+// Package faults puts a cluster under load and seeded faults, and checks what its clients saw. The
+// torture gives it real processes, and the simulation gives it a cluster in memory.
+package faults
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/storage/vfs"
+)
+
+const (
+	// HostCount is how many hosts a cluster has. The first GCMCount of them run a GCM too.
+	HostCount = 4
+	GCMCount  = 3
+	// awaitLimit bounds each wait for the cluster.
+	awaitLimit = 45 * time.Second
+)
+
+// Cluster is what a run needs of the cluster under test, whose hosts listen on the default ports.
+type Cluster interface {
+	// Hosts returns HostCount hosts, which are running.
+	Hosts() []Host
+	// ClientConfig says how an admin connects. Its GCMs are left to the run.
+	ClientConfig() client.Config
+	// Cut silently drops the packets of the connections that from opens to to.
+	Cut(from, to Host) error
+	// Heal ends all faults of the network.
+	Heal() error
+	// Stop shuts all hosts down, and fails unless each ends cleanly.
+	Stop() error
+}
+
+// Host is one machine with its roqd.
+type Host interface {
+	IP() string
+	// Start does not wait for roqd to be ready, and Kill is SIGKILL.
+	Start() error
+	Kill() error
+	// Freeze silences the host until Thaw.
+	Freeze() error
+	Thaw() error
+	// CheckAlive fails if roqd has ended by itself, which no fault excuses.
+	CheckAlive() error
+	// Data returns the file system and the path of the data directory.
+	Data() (vfs.FS, string)
+	// FillDisk takes the disk's last byte, and all that comes free, until release is called.
+	FillDisk(context.Context) (release func() error, _ error)
+}
+
+// SimulatedHost is a Host that can suffer the faults which are hard to stage on a real one.
+type SimulatedHost interface {
+	Host
+	// CutPower stops the machine in the middle of its work, and loses what random chooses of its
+	// unsynced writes. Start follows.
+	CutPower(random *rand.Rand)
+	// ShutDown is SIGTERM. Start follows.
+	ShutDown()
+	StepClock(time.Duration)
+	// Delay slows the connections to and from the host, until [Cluster.Heal].
+	Delay(time.Duration)
+}
+
+// cluster is the cluster under test, with the settings of the run.
+type cluster struct {
+	Cluster
+	Options
+	hosts  []Host
+	client *client.Client
+}
+
+// gcms returns the address of each GCM.
+func (c *cluster) gcms() []string { return addresses(c.hosts[:GCMCount]) }
+
+func (c *cluster) connect(ctx context.Context, gcms ...string) (*client.Client, error) {
+	config := c.ClientConfig()
+	config.GCMs = strings.Join(gcms, ",")
+	return config.Connect(ctx)
+}
+
+func (c *cluster) without(h Host) []Host {
+	return slices.DeleteFunc(slices.Clone(c.hosts), func(other Host) bool { return other == h })
+}
+
+func addresses(hosts []Host) (all []string) {
+	for _, h := range hosts {
+		all = append(all, h.IP())
+	}
+	return all
+}
+
+// await polls until check returns nil. If that takes too long, it returns check's last complaint.
+func await(ctx context.Context, what string, check func(context.Context) error) error {
+	deadline := time.Now().Add(awaitLimit)
+	for wait := 20 * time.Millisecond; ; wait = min(wait*3/2, 250*time.Millisecond) {
+		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
+		err := check(attempt)
+		cancel()
+		if err == nil {
+			return nil
+		}
+		if time.Now().After(deadline) || clock.Sleep(ctx, wait) != nil {
+			return fmt.Errorf("waiting until %s: %w", what, err)
+		}
+	}
+}
