@@ -1,7 +1,7 @@
 // Package wire is the protocol of a host's own port, which the Go client and other hosts speak.
 // A connection is a ZMTP DEALER that opens with a BSON [Hello] and gets a [Welcome]. What follows
-// depends on the service: [Notice] and [Status] with a Monitor, and binary frames that start with a
-// [Header] with an Exchange. docs/protocol.md describes it.
+// depends on the service: [Notice] and [Status] with a Monitor, and binary frames (see [Frame])
+// with an Exchange. docs/protocol.md describes it.
 package wire
 
 import (

@@ -1,22 +1,16 @@
 package wire
 
 import (
-	"time"
-
 	"github.com/roq-go/roq/bsonproto"
 )
 
-// MonitorSilence is how long a client waits for a [Notice] before it looks for the Monitor again.
-// The Monitor sends one every second, empty if there is no news.
-const MonitorSilence = 2500 * time.Millisecond
-
-// Notice is what a Monitor tells a Go client.
+// Notice is what a Monitor tells a Go client. It sends one every second, empty if nothing has changed.
 type Notice struct {
 	// Queue is sent at first, and after each change.
 	Queue *bsonproto.Queue `bson:"queue,omitempty"`
 	// Assigned is the epoch of the Exchange that the publisher should use.
 	Assigned int64 `bson:"assigned,omitempty"`
-	// Unsure says that the Monitor cannot hear a GCM, and so may have been replaced without knowing.
+	// Unsure says that the Monitor cannot reach a GCM, and so may have been replaced without knowing.
 	Unsure bool `bson:"unsure,omitempty"`
 }
 

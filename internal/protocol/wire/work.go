@@ -2,9 +2,11 @@ package wire
 
 import (
 	"encoding/binary"
+	"errors"
 	"iter"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/message"
 )
 
 // The services of work queues, each at a durable Exchange's leader.
@@ -14,33 +16,22 @@ const (
 	Dead    Service = "dead"
 )
 
-// From a worker.
+// The frames from a worker. A job is named by the offset of its message.
 const (
-	// Capacity says that it has Count free slots. That is advice, and reserves nothing.
 	Capacity Kind = 'K'
-	// Take answers an [Offer]: it has reserved Seq slots, and has Count more.
-	Take Kind = 'T'
-	// Ack has the offsets of finished jobs as its body, and Extend those that need more time.
-	Ack    Kind = 'A'
-	Extend Kind = 'L'
-	// Nack gives back the job at Offset, to be tried again in Sent microseconds. The body says why.
-	Nack Kind = 'N'
-	// Result acks the job at Offset, and has its result as the body. To a caller, it answers call
-	// number Seq, and Count is 1 if the job is dead and the body is its last error.
-	Result Kind = 'D'
+	Take     Kind = 'T'
+	Ack      Kind = 'A' // the body has the [Offsets] of jobs that are done
+	Extend   Kind = 'L' // the body has the [Offsets] of jobs that need more time
+	Nack     Kind = 'N'
+	Result   Kind = 'D' // also from the Exchange to a caller, as an [OutcomeFrame]
 )
 
-// To a worker.
+// The frames to a worker.
 const (
-	// Offer says that about Count jobs wait.
-	Offer Kind = 'W'
-	// Job has the message at Offset as its body, for attempt number Seq. In a list of dead jobs, the
-	// body starts with Count bytes of its last error.
-	Job Kind = 'J'
-	// Served ends the answer to a [Take], or to a request about Count dead jobs.
+	Offer  Kind = 'W'
+	Job    Kind = 'J'
 	Served Kind = 'S'
-	// Values has [SharedValues] as its body.
-	Values Kind = 'V'
+	Values Kind = 'V' // the body is [SharedValues]
 )
 
 const (
@@ -51,6 +42,128 @@ const (
 	// CallPrefix starts the ID frame, "call:CALLER:N", of a job whose result is waited for.
 	CallPrefix = "call:"
 )
+
+// CapacityFrame says how many free slots a worker has. That is advice, and reserves nothing.
+type CapacityFrame struct{ Free int64 }
+
+// Frame encodes c.
+func (c CapacityFrame) Frame() Frame { return Frame{Kind: Capacity, numbers: numbers{2: c.Free}} }
+
+// Capacity decodes a frame of the kind [Capacity].
+func (f Frame) Capacity() CapacityFrame { return CapacityFrame{Free: f.numbers[2]} }
+
+// OfferFrame tells a worker about how many jobs are waiting.
+type OfferFrame struct{ Jobs int64 }
+
+// Frame encodes o.
+func (o OfferFrame) Frame() Frame { return Frame{Kind: Offer, numbers: numbers{2: o.Jobs}} }
+
+// Offer decodes a frame of the kind [Offer].
+func (f Frame) Offer() OfferFrame { return OfferFrame{Jobs: f.numbers[2]} }
+
+// TakeFrame answers an offer. The worker has reserved slots for jobs, and has Free more.
+type TakeFrame struct {
+	Reserved, Free int64
+}
+
+// Frame encodes t.
+func (t TakeFrame) Frame() Frame {
+	return Frame{Kind: Take, numbers: numbers{1: t.Reserved, 2: t.Free}}
+}
+
+// Take decodes a frame of the kind [Take].
+func (f Frame) Take() TakeFrame { return TakeFrame{Reserved: f.numbers[1], Free: f.numbers[2]} }
+
+// JobFrame carries one job, to a worker or in a list of dead jobs.
+type JobFrame struct {
+	Offset, Attempt int64
+	// StoredMicros is the Unix time at which the Exchange stored the message.
+	StoredMicros int64
+	// Error is a dead job's last error.
+	Error string
+	// Message is a batch of one message.
+	Message message.Batch
+}
+
+// Frame encodes j.
+func (j JobFrame) Frame() Frame {
+	body := j.Message.Frames
+	if j.Error != "" {
+		body = append([]byte(j.Error), body...)
+	}
+	return Frame{Kind: Job, numbers: numbers{1: j.Attempt, 2: int64(len(j.Error)), 3: j.Offset, 4: j.StoredMicros}, Body: body}
+}
+
+// Job decodes a frame of the kind [Job].
+func (f Frame) Job() (JobFrame, error) {
+	errorSize := f.numbers[2]
+	if errorSize < 0 || errorSize > int64(len(f.Body)) {
+		return JobFrame{}, errors.New("it sent a malformed dead job")
+	}
+	return JobFrame{
+		Attempt: f.numbers[1], Offset: f.numbers[3], StoredMicros: f.numbers[4],
+		Error: string(f.Body[:errorSize]), Message: message.Batch{Frames: f.Body[errorSize:], Count: 1},
+	}, nil
+}
+
+// ServedFrame ends the answer to a take, or to an [Action], for which it counts the dead jobs.
+type ServedFrame struct{ DeadJobs int64 }
+
+// Frame encodes s.
+func (s ServedFrame) Frame() Frame { return Frame{Kind: Served, numbers: numbers{2: s.DeadJobs}} }
+
+// Served decodes a frame of the kind [Served].
+func (f Frame) Served() ServedFrame { return ServedFrame{DeadJobs: f.numbers[2]} }
+
+// NackFrame gives back a job that has failed.
+type NackFrame struct {
+	Offset int64
+	// DelayMicros is how long to wait before the next attempt. 0 asks for the usual back-off.
+	DelayMicros int64
+	Reason      []byte
+}
+
+// Frame encodes n.
+func (n NackFrame) Frame() Frame {
+	return Frame{Kind: Nack, numbers: numbers{3: n.Offset, 4: n.DelayMicros}, Body: n.Reason}
+}
+
+// Nack decodes a frame of the kind [Nack].
+func (f Frame) Nack() NackFrame {
+	return NackFrame{Offset: f.numbers[3], DelayMicros: f.numbers[4], Reason: f.Body}
+}
+
+// ResultFrame acks a job that has a caller, with its result.
+type ResultFrame struct {
+	Offset int64
+	Result []byte
+}
+
+// Frame encodes r.
+func (r ResultFrame) Frame() Frame {
+	return Frame{Kind: Result, numbers: numbers{3: r.Offset}, Body: r.Result}
+}
+
+// Result decodes a frame of the kind [Result].
+func (f Frame) Result() ResultFrame { return ResultFrame{Offset: f.numbers[3], Result: f.Body} }
+
+// OutcomeFrame tells a caller how one of its calls has ended.
+type OutcomeFrame struct {
+	Call int64
+	// Body is the result or, if the job is Dead, its last error.
+	Dead bool
+	Body []byte
+}
+
+// Frame encodes o.
+func (o OutcomeFrame) Frame() Frame {
+	return Frame{Kind: Result, numbers: numbers{1: o.Call, 2: boolNumber(o.Dead)}, Body: o.Body}
+}
+
+// Outcome decodes a frame of the kind [Result].
+func (f Frame) Outcome() OutcomeFrame {
+	return OutcomeFrame{Call: f.numbers[1], Dead: f.numbers[2] != 0, Body: f.Body}
+}
 
 // Action is what to do with a group's dead jobs.
 type Action string
@@ -73,20 +186,13 @@ func AppendOffset(dst []byte, offset int64) []byte {
 	return binary.BigEndian.AppendUint64(dst, uint64(offset))
 }
 
-// Offsets yields those in such a body.
+// Offsets yields the offsets in the body of an [Ack] or an [Extend].
 func Offsets(body []byte) iter.Seq[int64] {
 	return func(yield func(int64) bool) {
-		for ; len(body) >= 8 && yield(int64(binary.BigEndian.Uint64(body))); body = body[8:] {
-			continue
+		for ; len(body) >= 8; body = body[8:] {
+			if !yield(int64(binary.BigEndian.Uint64(body))) {
+				return
+			}
 		}
 	}
 }
-
-// Overrun is the error with which a handler gives a job back while its worker is still busy with it.
-// The slot stays taken until Over is closed, so that other jobs do not time out waiting behind it.
-type Overrun struct {
-	Cause error
-	Over  <-chan struct{}
-}
-
-func (o *Overrun) Error() string { return o.Cause.Error() }

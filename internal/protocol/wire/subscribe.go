@@ -1,0 +1,115 @@
+package wire
+
+import (
+	"encoding/binary"
+
+	"github.com/roq-go/roq/internal/message"
+)
+
+// The frames between an Exchange and a subscriber. Each frame from the Exchange has an offset: the
+// number of the Exchange's messages, matching or not, that the subscriber has passed after that frame.
+const (
+	Messages Kind = 'M'
+	Mark     Kind = 'O' // without an offset, also the heartbeat to workers and callers
+	Fence    Kind = 'F'
+	History  Kind = 'H'
+	End      Kind = 'E'
+	Progress Kind = 'P' // from the subscriber: its program is still reading, from whichever Exchange
+)
+
+// MessagesFrame carries the messages of one published batch that match the subscription.
+type MessagesFrame struct {
+	Offset int64
+	// Publisher, First and SentMicros are those of the published batch, and 0 for a plain publisher's.
+	Publisher         uint64
+	First, SentMicros int64
+	// Batch has a Count only from a durable Exchange, whose messages in one frame have consecutive offsets.
+	Batch message.Batch
+}
+
+// Frame encodes m.
+func (m MessagesFrame) Frame() Frame {
+	return Frame{Kind: Messages, numbers: numbers{int64(m.Publisher), m.First, m.Batch.Count, m.Offset, m.SentMicros}, Body: m.Batch.Frames}
+}
+
+// Messages decodes a frame of the kind [Messages].
+func (f Frame) Messages() MessagesFrame {
+	return MessagesFrame{
+		Offset: f.numbers[3], Publisher: uint64(f.numbers[0]), First: f.numbers[1], SentMicros: f.numbers[4],
+		Batch: message.Batch{Frames: f.Body, Count: f.numbers[2]},
+	}
+}
+
+// MarkFrame moves the subscriber past messages that it does not get.
+type MarkFrame struct {
+	Offset int64
+	// Missed counts those among them that were lost to it. The others did not match.
+	Missed int64
+}
+
+// Frame encodes m.
+func (m MarkFrame) Frame() Frame {
+	return Frame{Kind: Mark, numbers: numbers{2: m.Missed, 3: m.Offset}}
+}
+
+// Mark decodes a frame of the kind [Mark].
+func (f Frame) Mark() MarkFrame { return MarkFrame{Missed: f.numbers[2], Offset: f.numbers[3]} }
+
+// FenceFrame keeps a publisher's order when it moves between Exchanges. The subscriber must pass the
+// Positions in the other Exchanges' streams before it reads on in this one.
+type FenceFrame struct {
+	Offset    int64
+	Positions []Position
+}
+
+// Frame encodes p.
+func (p FenceFrame) Frame() Frame {
+	var body []byte
+	for _, position := range p.Positions {
+		body = AppendPosition(body, position)
+	}
+	return Frame{Kind: Fence, numbers: numbers{3: p.Offset}, Body: body}
+}
+
+// Fence decodes a frame of the kind [Fence].
+func (f Frame) Fence() FenceFrame {
+	return FenceFrame{Offset: f.numbers[3], Positions: Positions(f.Body)}
+}
+
+// HistoryFrame says that the messages after Offset belong to the history ID. It needs level 2.
+type HistoryFrame struct {
+	Offset, ID int64
+}
+
+// Frame encodes h.
+func (h HistoryFrame) Frame() Frame {
+	return Frame{Kind: History, numbers: numbers{1: h.ID, 3: h.Offset}}
+}
+
+// History decodes a frame of the kind [History].
+func (f Frame) History() HistoryFrame {
+	return HistoryFrame{ID: f.numbers[1], Offset: f.numbers[3]}
+}
+
+// EndFrame is the last frame of an Exchange that has ended for good.
+type EndFrame struct{ Offset int64 }
+
+// Frame encodes e.
+func (e EndFrame) Frame() Frame { return Frame{Kind: End, numbers: numbers{3: e.Offset}} }
+
+// End decodes a frame of the kind [End].
+func (f Frame) End() EndFrame { return EndFrame{Offset: f.numbers[3]} }
+
+// AppendPosition appends p to the body of a [Fence].
+func AppendPosition(dst []byte, p Position) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(dst, uint64(p.Epoch)), uint64(p.Offset))
+}
+
+// Positions returns the positions in the body of a [Fence].
+func Positions(body []byte) []Position {
+	var all []Position
+	for ; len(body) >= 16; body = body[16:] {
+		all = append(all, Position{int64(binary.BigEndian.Uint64(body)), int64(binary.BigEndian.Uint64(body[8:]))})
+	}
+	return all
+}
