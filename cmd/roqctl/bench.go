@@ -25,13 +25,13 @@ const (
 	benchQueueTimeout = 20 * time.Second
 )
 
-// benchPlan is the flags of bench: one run of config for each size.
+// benchPlan holds the flags of bench, which runs config once for each size.
 type benchPlan struct {
 	config    bench.Config
 	sizeTexts []string
 	sizes     []int
 	storage   storageFlags
-	// temporary describes the queue to make, but for its name.
+	// temporary describes the queue that is made if --queue is not given. Its name is chosen later.
 	temporary client.QueueConfig
 }
 
@@ -48,7 +48,7 @@ latency counts from when a message was due. The exit code is 1 if any is lost or
   roqctl bench --size 64,1KiB,64KiB --publishers 4 --subscribers 2
   roqctl bench --durable --replicas 3
   roqctl bench --rate 10000 --duration 1m --json`,
-		Args:    takes(0, 0),
+		Args:    argCount(0, 0),
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return plan.check(cmd.Flags().Changed) },
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			run := func(queue string) error { return a.runBench(ctx, c, queue, plan) }
@@ -72,11 +72,11 @@ latency counts from when a message was due. The exit code is 1 if any is lost or
 	plan.storage.addReplicas(cmd)
 	cmd.MarkFlagsMutuallyExclusive("duration", "messages")
 	cmd.MarkFlagsMutuallyExclusive("queue", "durable")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("queue", a.completeQueue))
+	a.completeFlag(cmd, "queue", queueNames)
 	return cmd
 }
 
-// check also parses the sizes.
+// check validates the flags, and fills in sizes and temporary.
 func (p *benchPlan) check(given func(flag string) bool) error {
 	storage, err := p.storage.forNewQueue()
 	if err != nil {
@@ -110,8 +110,8 @@ func (p *benchPlan) check(given func(flag string) bool) error {
 	return nil
 }
 
-// withTemporaryQueue lets no interrupt cut the creation or the removal short, which would leave
-// the queue behind.
+// withTemporaryQueue creates a queue, calls use, and removes the queue. An interrupt does not cut the
+// creation or the removal short, since that would leave the queue behind.
 func withTemporaryQueue(ctx context.Context, c *client.Client, config client.QueueConfig, use func(queue string) error) error {
 	name := "bench-" + strings.ToLower(rand.Text()[:8])
 	config.Name = name
@@ -128,7 +128,7 @@ func withTemporaryQueue(ctx context.Context, c *client.Client, config client.Que
 	defer cancel()
 	if left := c.RemoveQueue(removing, name); left != nil && !errors.Is(left, client.ErrNoQueue) {
 		if errors.Is(err, errOutputClosed) {
-			err = nil // it would turn this failure into a success
+			err = nil // errOutputClosed would give this failure the exit code 0.
 		}
 		return errors.Join(err, fmt.Errorf("the temporary queue is left: %w\nRemove it with 'roqctl queue remove %s'", left, name))
 	}

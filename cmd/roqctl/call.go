@@ -26,8 +26,8 @@ func (a *app) callCommand() *cobra.Command {
 
 The exit code is 1 if the job ends up dead or the time runs out. Giving up does not withdraw the job.`,
 		Example:           "  roqctl call words shout hello\n  roqctl call reports monthly 2026-03 --timeout 10m",
-		Args:              takes(3, 3),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(3, 3),
+		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(*cobra.Command, []string) error {
 			if timeout < 0 {
 				return errors.New("--timeout is negative: give 0 to wait without a limit")

@@ -9,13 +9,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client"
 	"github.com/spf13/cobra"
+
+	"github.com/roq-go/roq/client"
 )
 
 func (a *app) clusterCommand() *cobra.Command {
-	return group("cluster", "Show the state of the whole cluster", "  roqctl cluster status", a.clusterStatusCommand())
+	return parentCommand("cluster", "Show the state of the whole cluster", "  roqctl cluster status", a.clusterStatusCommand())
 }
 
 func (a *app) clusterStatusCommand() *cobra.Command {
@@ -23,7 +23,7 @@ func (a *app) clusterStatusCommand() *cobra.Command {
 		Use:     "status",
 		Short:   "Show the cluster's level and majority, and the hosts and queues that are not well",
 		Example: "  roqctl cluster status\n  roqctl cluster status --json | jq .level",
-		Args:    takes(0, 0),
+		Args:    argCount(0, 0),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			status, err := c.ClusterStatus(ctx)
 			if err != nil {
@@ -34,7 +34,7 @@ func (a *app) clusterStatusCommand() *cobra.Command {
 	}
 }
 
-func describeCluster(s bsonproto.ClusterStatus) string {
+func describeCluster(s client.ClusterStatus) string {
 	level, majority := strconv.Itoa(s.Level), "yes"
 	if len(s.HeldBackBy) > 0 {
 		level += ", held back by " + strings.Join(s.HeldBackBy, ", ")
@@ -43,36 +43,32 @@ func describeCluster(s bsonproto.ClusterStatus) string {
 		majority = "NO: nothing can change or fail over until most GCMs run"
 	}
 	var gcms, hosts, queues []string
-	absent, ailing := table{{"HOST", "STATE", "AFFECTS"}}, table{{"QUEUE", "HEALTH", "REASON"}}
+	absent, unhealthy := table{{"HOST", "STATE", "AFFECTS"}}, table{{"QUEUE", "HEALTH", "REASON"}}
 	for _, m := range s.GCMs {
 		gcms = append(gcms, gcmState(m))
 	}
 	for _, h := range s.Hosts {
 		hosts = append(hosts, string(h.State))
-		if h.State != bsonproto.HostUp {
+		if h.State != client.HostUp {
 			absent = append(absent, []string{h.Name, string(h.State), cmp.Or(strings.Join(h.Affects, ", "), "-")})
 		}
 	}
 	for _, q := range s.Queues {
 		queues = append(queues, string(q.Health))
-		if isAiling(q.Health) && s.Majority {
-			ailing = append(ailing, []string{q.Name, string(q.Health), escape(q.Reason)})
+		if isUnhealthy(q.Health) && s.Majority {
+			unhealthy = append(unhealthy, []string{q.Name, string(q.Health), escape(q.Reason)})
 		}
 	}
 	text := table{
 		{"Cluster:", s.ID}, {"Level:", level}, {"Majority:", majority},
 		{"GCMs:", countEach(gcms)}, {"Hosts:", countEach(hosts)}, {"Queues:", countEach(queues)},
 	}.String()
-	for _, rows := range []table{absent, ailing} {
+	for _, rows := range []table{absent, unhealthy} {
 		if len(rows) > 1 {
 			text += "\n" + rows.String()
 		}
 	}
 	return text
-}
-
-func isAiling(health bsonproto.Health) bool {
-	return health != bsonproto.HealthOK && health != bsonproto.HealthStopped
 }
 
 // countEach returns a text such as "1 lost, 2 up".

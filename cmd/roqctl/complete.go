@@ -17,116 +17,76 @@ import (
 // completionTimeout keeps the shell from hanging on a cluster that does not answer.
 const completionTimeout = 2 * time.Second
 
-// completePath leaves it to the shell.
+// candidates lists the values that an argument or a flag can have, given the arguments before it.
+type candidates func(ctx context.Context, c *client.Client, args []string) ([]string, error)
+
+// complete returns the shell completion of a command whose arguments come from these lists, in order.
+func (a *app) complete(lists ...candidates) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if len(args) >= len(lists) {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+		defer cancel()
+		var names []string
+		c, err := a.connect(ctx)
+		if err == nil {
+			names, err = lists[len(args)](ctx, c, args)
+			err = errors.Join(err, c.Close())
+		}
+		if err != nil {
+			cobra.CompDebugln(err.Error(), false)
+		}
+		names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) })
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+// completeFlag has the shell complete a flag of cmd from list.
+func (a *app) completeFlag(cmd *cobra.Command, flag string, list candidates) {
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		return a.complete(list)(cmd, nil, typed)
+	}))
+}
+
+// completePath leaves the completion to the shell, which offers file names.
 func completePath(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 	return nil, cobra.ShellCompDirectiveDefault
 }
 
-// completeQueue completes a command's first argument with the names of the queues.
-func (a *app) completeQueue(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	if len(args) > 0 {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	return a.complete(cmd, typed, func(ctx context.Context, c *client.Client) (names []string, err error) {
-		queues, err := c.Queues(ctx)
-		for _, queue := range queues {
-			names = append(names, queue.Name)
-		}
-		return names, err
-	})
+func queueNames(ctx context.Context, c *client.Client, _ []string) ([]string, error) {
+	queues, err := c.Queues(ctx)
+	return namesOf(queues, func(q client.Queue) string { return q.Name }), err
 }
 
-func (a *app) completeHost(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-	return a.complete(cmd, typed, func(ctx context.Context, c *client.Client) (names []string, err error) {
-		hosts, err := c.Hosts(ctx)
-		for _, host := range hosts {
-			names = append(names, host.Name)
-		}
-		return names, err
-	})
+func hostNames(ctx context.Context, c *client.Client, _ []string) ([]string, error) {
+	hosts, err := c.Hosts(ctx)
+	return namesOf(hosts, func(h client.Host) string { return h.Name }), err
 }
 
-// completeFirstHost completes a command's first argument with the names of the hosts.
-func (a *app) completeFirstHost(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	if len(args) > 0 {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	return a.completeHost(cmd, args, typed)
+func userNames(ctx context.Context, c *client.Client, _ []string) ([]string, error) {
+	users, err := c.Users(ctx)
+	return namesOf(users, func(u client.User) string { return u.Name }), err
 }
 
-// completeExchange completes QUEUE ID.
-func (a *app) completeExchange(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	if len(args) != 1 {
-		return a.completeQueue(cmd, args, typed)
-	}
-	return a.complete(cmd, typed, func(ctx context.Context, c *client.Client) (ids []string, err error) {
-		queue, err := c.Queue(ctx, args[0])
-		for _, x := range queue.Exchanges {
-			ids = append(ids, strconv.Itoa(x.ID))
-		}
-		return ids, err
-	})
+func exchangeIDs(ctx context.Context, c *client.Client, args []string) ([]string, error) {
+	queue, err := c.Queue(ctx, args[0])
+	return namesOf(queue.Exchanges, func(x client.Exchange) string { return strconv.Itoa(x.ID) }), err
 }
 
-func (a *app) complete(cmd *cobra.Command, typed string,
-	list func(context.Context, *client.Client) ([]string, error),
-) ([]string, cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
-	defer cancel()
-	var names []string
-	c, err := a.connect(ctx)
-	if err == nil {
-		names, err = list(ctx, c)
-		err = errors.Join(err, c.Close())
-	}
-	if err != nil {
-		cobra.CompDebugln(err.Error(), false)
-	}
-	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) })
-	return names, cobra.ShellCompDirectiveNoFileComp
+func groupNames(ctx context.Context, c *client.Client, args []string) ([]string, error) {
+	queue, err := c.Queue(ctx, args[0])
+	return namesOf(queue.Groups, func(g client.Group) string { return g.Name }), err
 }
 
-// addHostFlag gives cmd a --host that completes.
-func (a *app) addHostFlag(cmd *cobra.Command, host *string) {
-	cmd.Flags().StringVar(host, "host", "", "run it on the host of this `name`, as in 'roqctl host list' (default: the GCM chooses)")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("host", a.completeHost))
+func valueNames(ctx context.Context, c *client.Client, args []string) ([]string, error) {
+	values, err := c.Values(ctx, args[0])
+	return slices.Sorted(maps.Keys(values)), err
 }
 
-// completeGroup completes QUEUE GROUP.
-func (a *app) completeGroup(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	if len(args) != 1 {
-		return a.completeQueue(cmd, args, typed)
+func namesOf[T any](items []T, name func(T) string) (names []string) {
+	for _, item := range items {
+		names = append(names, name(item))
 	}
-	return a.complete(cmd, typed, func(ctx context.Context, c *client.Client) (names []string, err error) {
-		queue, err := c.Queue(ctx, args[0])
-		for _, g := range queue.Groups {
-			names = append(names, g.Name)
-		}
-		return names, err
-	})
-}
-
-// completeUser completes a command's first argument with the names of the users.
-func (a *app) completeUser(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	if len(args) > 0 {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	return a.complete(cmd, typed, func(ctx context.Context, c *client.Client) (names []string, err error) {
-		users, err := c.Users(ctx)
-		for _, user := range users {
-			names = append(names, user.Name)
-		}
-		return names, err
-	})
-}
-
-// completeValue completes QUEUE NAME.
-func (a *app) completeValue(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	if len(args) != 1 {
-		return a.completeQueue(cmd, args, typed)
-	}
-	return a.complete(cmd, typed, func(ctx context.Context, c *client.Client) ([]string, error) {
-		values, err := c.Values(ctx, args[0])
-		return slices.Sorted(maps.Keys(values)), err
-	})
+	return names
 }

@@ -5,18 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
 // confirmDeletion asks before the messages of a durable queue are deleted, or only those of the
-// Exchange of this ID if it is not 0. It asks even if the figures show none: they are a second old.
-func (a *app) confirmDeletion(ctx context.Context, c *client.Client, queue bsonproto.Queue, id int) error {
+// Exchange with this ID if it is not 0. It asks even if the figures show no message, since they are a second old.
+func (a *app) confirmDeletion(ctx context.Context, c *client.Client, queue client.Queue, id int) error {
 	what := "queue " + queue.Name
 	if id != 0 {
 		what = fmt.Sprintf("Exchange %d of %s", id, what)
@@ -29,12 +27,12 @@ func (a *app) confirmDeletion(ctx context.Context, c *client.Client, queue bsonp
 }
 
 // confirmStorage asks before a change of settings that would delete stored messages, or might.
-func (a *app) confirmStorage(ctx context.Context, c *client.Client, queue string, settings bsonproto.Storage) error {
-	if settings == (bsonproto.Storage{Replicas: settings.Replicas}) {
+func (a *app) confirmStorage(ctx context.Context, c *client.Client, queue string, settings client.Storage) error {
+	if a.yes || settings == (client.Storage{Replicas: settings.Replicas}) {
 		return nil
 	}
 	deletes, err := c.PreviewStorage(ctx, queue, settings)
-	if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Reason == bsonproto.ReasonUnavailable {
+	if failure, ok := errors.AsType[*client.Failure](err); ok && failure.Reason == client.ReasonUnavailable {
 		return a.confirm(ctx, fmt.Sprintf("this may delete stored messages of queue %s, which cannot be counted now: %v", queue, failure))
 	}
 	if err != nil || deletes == 0 {
@@ -43,18 +41,18 @@ func (a *app) confirmStorage(ctx context.Context, c *client.Client, queue string
 	return a.confirm(ctx, fmt.Sprintf("this deletes %s of queue %s", english.Plural(int(deletes), "stored message", ""), queue))
 }
 
-// confirm gives a warning, and fails unless the person at the terminal agrees to go ahead.
+// confirm fails unless --yes was given, or the person at the terminal reads the warning and agrees.
 func (a *app) confirm(ctx context.Context, warning string) error {
+	if a.yes {
+		return nil
+	}
 	if !isTerminal(a.stdin) {
 		return fmt.Errorf("%s\nThere is no terminal to ask on: add --yes to go ahead", warning)
 	}
 	a.notef("warning: %s\nGo ahead? [y/N]", warning)
 	stdin := interruptible(ctx, a.stdin)
-	return errors.Join(readConsent(stdin), stdin.Close())
-}
-
-func readConsent(in io.Reader) error {
-	lines := bufio.NewScanner(in)
+	defer stdin.Close()
+	lines := bufio.NewScanner(stdin)
 	lines.Scan()
 	if answer := strings.ToLower(strings.TrimSpace(lines.Text())); lines.Err() == nil && (answer == "y" || answer == "yes") {
 		return nil

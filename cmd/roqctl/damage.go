@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
@@ -22,8 +21,8 @@ func (a *app) queueVerifyCommand() *cobra.Command {
 		Long: "Read every replica of a durable queue from its disk, while the queue goes on working. Damage is\n" +
 			"repaired from the other replicas. The command fails unless all were read and are intact now.",
 		Example:           "  roqctl queue verify orders",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			v, err := c.VerifyQueue(ctx, args[0])
 			if err != nil {
@@ -37,7 +36,7 @@ func (a *app) queueVerifyCommand() *cobra.Command {
 	}
 }
 
-func notIntact(v bsonproto.Verification) error {
+func notIntact(v client.Verification) error {
 	next := "The cluster repairs or replaces those replicas by itself, if it has hosts for them."
 	switch unreadable := unreadableExchanges(v); {
 	case len(unreadable) > 0:
@@ -49,9 +48,9 @@ func notIntact(v bsonproto.Verification) error {
 	return fmt.Errorf("not every replica of queue %s is intact\n%s", v.Queue, next)
 }
 
-func unreadableExchanges(v bsonproto.Verification) (ids []int) {
+func unreadableExchanges(v client.Verification) (ids []int) {
 	for _, x := range v.Exchanges {
-		if len(x.Replicas) > 0 && !v.Intact && !slices.ContainsFunc(x.Replicas, func(r bsonproto.VerifiedReplica) bool { return r.Log != nil }) {
+		if len(x.Replicas) > 0 && !v.Intact && !slices.ContainsFunc(x.Replicas, func(r client.VerifiedReplica) bool { return r.Log != nil }) {
 			ids = append(ids, x.ID)
 		}
 	}
@@ -59,16 +58,15 @@ func unreadableExchanges(v bsonproto.Verification) (ids []int) {
 }
 
 func (a *app) queueSalvageCommand() *cobra.Command {
-	var yes bool
-	cmd := &cobra.Command{
+	return a.withYesFlag("do not ask before giving up messages", &cobra.Command{
 		Use:   "salvage NAME",
 		Short: "Bring back a durable queue that cannot heal, and give up what is lost",
 		Long: "Bring back each Exchange that has lost most of its replicas, or is damaged in all of them. The replica\n" +
 			"that loses the fewest messages is kept, and the others are deleted and copied anew from it. Readers\n" +
 			"get a gap for the damaged messages. The command first says what would be lost, and asks.",
 		Example:           "  roqctl queue salvage orders",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			v, err := c.VerifyQueue(ctx, args[0])
 			if err != nil {
@@ -80,14 +78,15 @@ func (a *app) queueSalvageCommand() *cobra.Command {
 				return errors.Join(a.print(v, verificationTable(v)), notIntact(v))
 			case warning == "":
 				return a.print(v, fmt.Sprintf("queue %s needs no salvage, so nothing was changed\n", v.Queue))
-			case yes:
+			case a.yes:
 				a.notef("warning: %s", warning)
 			default:
 				if err := a.confirm(ctx, warning); err != nil {
 					return err
 				}
 			}
-			if v, err = c.SalvageQueue(ctx, v); err != nil {
+			v, err = c.SalvageQueue(ctx, v)
+			if err != nil {
 				return err
 			}
 			var text strings.Builder
@@ -98,13 +97,11 @@ func (a *app) queueSalvageCommand() *cobra.Command {
 			}
 			return a.print(v, text.String())
 		}),
-	}
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before giving up messages")
-	return cmd
+	})
 }
 
-// salvageWarning is "" if no Exchange needs a salvage.
-func salvageWarning(v bsonproto.Verification) string {
+// salvageWarning says what a salvage would lose. It returns "" if no Exchange needs one.
+func salvageWarning(v client.Verification) string {
 	var lines []string
 	for _, x := range v.Exchanges {
 		if x.Salvage != nil {
@@ -114,7 +111,7 @@ func salvageWarning(v bsonproto.Verification) string {
 	return strings.Join(lines, "\n")
 }
 
-func verificationTable(v bsonproto.Verification) string {
+func verificationTable(v client.Verification) string {
 	rows := table{{"EXCHANGE", "HOST", "VERDICT", "END", "UNREADABLE", "DAMAGE"}}
 	for _, x := range v.Exchanges {
 		for _, r := range x.Replicas {
@@ -126,11 +123,4 @@ func verificationTable(v bsonproto.Verification) string {
 		}
 	}
 	return rows.String()
-}
-
-func isDamagedEverywhere(x bsonproto.Exchange) bool {
-	has := func(state bsonproto.ReplicaState) bool {
-		return slices.ContainsFunc(x.Replicas, func(r bsonproto.Replica) bool { return r.State == state })
-	}
-	return has(bsonproto.ReplicaRepairing) && !has(bsonproto.ReplicaVoting)
 }

@@ -12,9 +12,9 @@ import (
 )
 
 func (a *app) deadCommand() *cobra.Command {
-	return group("dead", "List, retry and purge the jobs that used up their attempts",
+	return parentCommand("dead", "List, retry and purge the jobs that used up their attempts",
 		"  roqctl group dead list orders mail\n  roqctl group dead retry orders mail",
-		a.deadListCommand(), a.deadPurgeCommand(),
+		a.deadListCommand(), a.withYesFlag("do not ask first", a.deadChangeCommand("purge", "Delete all dead jobs", "purged", a.purgeDead)),
 		a.deadChangeCommand("retry", "Give all dead jobs to the workers again", "retried", (*client.Client).RetryDead))
 }
 
@@ -33,16 +33,12 @@ func (a *app) deadListCommand() *cobra.Command {
 		Aliases:           []string{"ls"},
 		Short:             "List the dead jobs with their last errors; --json adds the payloads",
 		Example:           "  roqctl group dead list orders mail\n  roqctl group dead list orders mail --json | jq -r '.[].payload'",
-		Args:              takes(2, 2),
-		ValidArgsFunction: a.completeGroup,
+		Args:              argCount(2, 2),
+		ValidArgsFunction: a.complete(queueNames, groupNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			jobs, err := c.DeadJobs(ctx, args[0], args[1])
 			if err != nil {
 				return err
-			}
-			if len(jobs) == 0 && !a.json {
-				a.notef("There are no dead jobs.")
-				return nil
 			}
 			reports, rows := []deadJobReport{}, table{{"EXCHANGE", "OFFSET", "KEY", "SIZE", "ATTEMPTS", "ERROR"}}
 			for _, job := range jobs {
@@ -52,26 +48,19 @@ func (a *app) deadListCommand() *cobra.Command {
 					humanBytes(int64(len(job.Payload))), strconv.Itoa(job.Attempts), escape(job.Error),
 				})
 			}
-			return a.print(reports, rows.String())
+			return printList(a, reports, rows.String(), "There are no dead jobs.")
 		}),
 	}
 }
 
-func (a *app) deadPurgeCommand() *cobra.Command {
-	var yes bool
-	purge := func(c *client.Client, ctx context.Context, queue, name string) (int, error) {
-		_, err := findGroup(ctx, c, queue, name)
-		if err == nil && !yes {
-			err = a.confirm(ctx, "this deletes all dead jobs of group "+name)
-		}
-		if err != nil {
-			return 0, err
-		}
-		return c.PurgeDead(ctx, queue, name)
+func (a *app) purgeDead(c *client.Client, ctx context.Context, queue, group string) (int, error) { //nolint:revive // It has the shape of a method of the client.
+	if _, err := findGroup(ctx, c, queue, group); err != nil {
+		return 0, err
 	}
-	cmd := a.deadChangeCommand("purge", "Delete all dead jobs", "purged", purge)
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
-	return cmd
+	if err := a.confirm(ctx, "this deletes all dead jobs of group "+group); err != nil {
+		return 0, err
+	}
+	return c.PurgeDead(ctx, queue, group)
 }
 
 // deadChangeReport is the JSON of a retry or a purge.
@@ -85,8 +74,8 @@ func (a *app) deadChangeCommand(verb, short, done string, change func(*client.Cl
 		Use:               verb + " QUEUE GROUP",
 		Short:             short,
 		Example:           "  roqctl group dead " + verb + " orders mail",
-		Args:              takes(2, 2),
-		ValidArgsFunction: a.completeGroup,
+		Args:              argCount(2, 2),
+		ValidArgsFunction: a.complete(queueNames, groupNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			jobs, err := change(c, ctx, args[0], args[1])
 			if err != nil {

@@ -23,8 +23,8 @@ func (a *app) eventsCommand() *cobra.Command {
 
 With QUEUE, only that queue's are shown, even if it has been removed. JSON has one event a line.`,
 		Example:           "  roqctl events\n  roqctl events orders --follow\n  roqctl events --json | jq 'select(.kind == \"failover\")'",
-		Args:              takes(0, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(0, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return nil
@@ -58,7 +58,7 @@ func (a *app) showEvents(ctx context.Context, c *client.Client, args []string) e
 	}
 	if none && len(args) > 0 {
 		if _, err := c.Queue(ctx, args[0]); err != nil {
-			return err // most likely a mistyped name
+			return err // The name was most likely mistyped.
 		}
 	}
 	if none && !a.json {
@@ -83,11 +83,11 @@ func (a *app) followEvents(ctx context.Context, c *client.Client, args []string)
 	return nil
 }
 
-func concerns(event bsonproto.Event, args []string) bool {
+func concerns(event client.Event, args []string) bool {
 	return len(args) == 0 || event.Queue == args[0]
 }
 
-func (a *app) printEvent(event bsonproto.Event) error {
+func (a *app) printEvent(event client.Event) error {
 	return a.print(event, fmt.Sprintf("%s  %-9s  %-12s  %s\n",
 		event.Time.Local().Format(time.DateTime), event.Kind, cmp.Or(event.Queue, "-"), escape(event.Text)))
 }

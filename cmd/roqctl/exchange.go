@@ -9,12 +9,11 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
 func (a *app) exchangeCommand() *cobra.Command {
-	return group("exchange", "Manage a queue's Exchanges", "  roqctl exchange add orders\n  roqctl exchange remove orders 2",
+	return parentCommand("exchange", "Manage a queue's Exchanges", "  roqctl exchange add orders\n  roqctl exchange remove orders 2",
 		a.exchangeAddCommand(), a.exchangeRemoveCommand())
 }
 
@@ -24,8 +23,8 @@ func (a *app) exchangeAddCommand() *cobra.Command {
 		Use:               "add QUEUE",
 		Short:             "Add an Exchange to a running queue",
 		Example:           "  roqctl exchange add orders\n  roqctl exchange add orders --host 10.0.0.2",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := c.AddExchange(ctx, args[0], host); err != nil {
 				return err
@@ -46,9 +45,9 @@ type exchangeReport struct {
 
 func (a *app) exchangeRemoveCommand() *cobra.Command {
 	var (
-		id           int
-		wait         waiting
-		discard, yes bool
+		id      int
+		wait    waitFlags
+		discard bool
 	)
 	cmd := &cobra.Command{
 		Use:   "remove QUEUE ID",
@@ -58,10 +57,11 @@ func (a *app) exchangeRemoveCommand() *cobra.Command {
 A durable Exchange is sealed instead: it takes no new messages, can still be read, and goes when
 retention has emptied it. --discard removes it at once, with its messages.`,
 		Example:           "  roqctl exchange remove orders 2\n  roqctl exchange remove orders 2 --no-wait\n  roqctl exchange remove orders 2 --discard",
-		Args:              takes(2, 2),
-		ValidArgsFunction: a.completeExchange,
+		Args:              argCount(2, 2),
+		ValidArgsFunction: a.complete(queueNames, exchangeIDs),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
-			if id, err = strconv.Atoi(args[1]); err != nil || id < 1 {
+			id, err = strconv.Atoi(args[1])
+			if err != nil || id < 1 {
 				return fmt.Errorf("%q is not an Exchange's ID: give a number from 'roqctl queue show %s'", args[1], args[0])
 			}
 			return wait.check()
@@ -75,7 +75,7 @@ retention has emptied it. --discard removes it at once, with its messages.`,
 			remove := c.RemoveExchange
 			if discard && isDurable(queue) {
 				remove = c.DiscardExchange
-				if !yes && hasExchange(queue, id) { // else the GCM says what is wrong
+				if !a.yes && hasExchange(queue, id) { // The GCM explains an unknown ID.
 					err = a.confirmDeletion(ctx, c, queue, id)
 				}
 			}
@@ -100,14 +100,14 @@ retention has emptied it. --discard removes it at once, with its messages.`,
 	}
 	wait.addFlags(cmd)
 	cmd.Flags().BoolVar(&discard, "discard", false, "delete a durable Exchange's messages, and do not seal it")
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before deleting them")
-	return cmd
+	return a.withYesFlag("do not ask before deleting them", cmd)
 }
 
-func hasExchange(queue bsonproto.Queue, id int) bool {
-	return slices.ContainsFunc(queue.Exchanges, func(x bsonproto.Exchange) bool { return x.ID == id })
+func hasExchange(queue client.Queue, id int) bool {
+	return slices.ContainsFunc(queue.Exchanges, func(x client.Exchange) bool { return x.ID == id })
 }
 
+// leftOfExchange says what keeps a retiring Exchange from being removed, or returns "" once it is gone.
 func leftOfExchange(ctx context.Context, c *client.Client, name string, id int) (string, error) {
 	queue, err := c.Queue(ctx, name)
 	if err != nil || !hasExchange(queue, id) {

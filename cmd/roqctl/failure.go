@@ -7,20 +7,19 @@ import (
 	"github.com/roq-go/roq/client"
 )
 
-// failure is the error of a command that was used rightly. Any other error is a misuse.
+// failure is the error of a command that was used correctly. Any other error is a misuse.
 type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
 
-// hostError is the error of a command whose first argument is a host, and not a queue.
-type hostError struct{ error }
+// shownBy is the error of a change to something other than a queue. If the outcome is unknown, the
+// user is told to check with this command.
+type shownBy struct {
+	error
+	command string
+}
 
-func (h hostError) Unwrap() error { return h.error }
-
-// userError is the error of a command whose first argument is a user.
-type userError struct{ error }
-
-func (u userError) Unwrap() error { return u.error }
+func (s shownBy) Unwrap() error { return s.error }
 
 // failed marks err as a failure, and adds what to do next. A command that concerns a queue has its
 // name first in args.
@@ -46,13 +45,10 @@ func (a *app) refusalAdvice() string {
 }
 
 func advice(err error, queue string) string {
-	_, aboutHost := errors.AsType[hostError](err)
-	_, aboutUser := errors.AsType[userError](err)
+	shown, named := errors.AsType[shownBy](err)
 	switch {
-	case errors.Is(err, client.ErrOutcomeUnknown) && aboutUser:
-		return "Check with 'roqctl user list'."
-	case errors.Is(err, client.ErrOutcomeUnknown) && aboutHost:
-		return "Check with 'roqctl host list'."
+	case errors.Is(err, client.ErrOutcomeUnknown) && named:
+		return fmt.Sprintf("Check with '%s'.", shown.command)
 	case errors.Is(err, client.ErrOutcomeUnknown):
 		return fmt.Sprintf("Check with 'roqctl queue show %s'.", queue)
 	case errors.Is(err, client.ErrNoGCM):

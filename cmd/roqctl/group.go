@@ -11,13 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/units"
 )
 
 func (a *app) groupCommand() *cobra.Command {
-	return group("group", "Manage the groups of workers that share a queue's jobs",
+	return parentCommand("group", "Manage the groups of workers that share a queue's jobs",
 		"  roqctl group list orders\n  roqctl group dead list orders mail",
 		a.groupCreateCommand(), a.groupListCommand(), a.groupShowCommand(), a.groupRemoveCommand(), a.deadCommand())
 }
@@ -28,15 +27,15 @@ func (a *app) groupCreateCommand() *cobra.Command {
 		Use:               "create QUEUE GROUP",
 		Short:             "Create a group, whose jobs are kept until its workers come",
 		Example:           "  roqctl group create orders mail\n  roqctl group create orders tax --prefix eu. --from now --results taxed",
-		Args:              takes(2, 2),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(2, 2),
+		ValidArgsFunction: a.complete(queueNames),
 		PreRunE:           func(cmd *cobra.Command, _ []string) error { return settings.check(cmd) },
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			queue, err := c.Queue(ctx, args[0])
 			if err != nil {
 				return err
 			}
-			if slices.ContainsFunc(queue.Groups, func(g bsonproto.Group) bool { return g.Name == args[1] }) {
+			if slices.ContainsFunc(queue.Groups, func(g client.Group) bool { return g.Name == args[1] }) {
 				return fmt.Errorf("group %q exists: choose another name, or see 'roqctl group show %s %[1]s'", args[1], args[0])
 			}
 			if err := c.CreateGroup(ctx, settings.config(args[0], args[1])); err != nil {
@@ -55,22 +54,18 @@ func (a *app) groupListCommand() *cobra.Command {
 		Aliases:           []string{"ls"},
 		Short:             "List a queue's groups and their jobs",
 		Example:           "  roqctl group list orders\n  roqctl group list orders --json | jq '.[].stats.waiting'",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			groups, err := groupsOf(ctx, c, args[0])
 			if err != nil {
 				return err
 			}
-			if len(groups) == 0 && !a.json {
-				a.notef("There are no groups. Make one with 'roqctl work %s GROUP -- COMMAND'.", args[0])
-				return nil
-			}
 			rows := table{{"NAME", "WAITING", "IN FLIGHT", "DEAD", "WORKERS", "OLDEST"}}
 			for _, g := range groups {
 				rows = append(rows, append([]string{g.Name}, g.figures()...))
 			}
-			return a.print(groups, rows.String())
+			return printList(a, groups, rows.String(), fmt.Sprintf("There are no groups. Make one with 'roqctl work %s GROUP -- COMMAND'.", args[0]))
 		}),
 	}
 }
@@ -80,8 +75,8 @@ func (a *app) groupShowCommand() *cobra.Command {
 		Use:               "show QUEUE GROUP",
 		Short:             "Show a group's settings and jobs",
 		Example:           "  roqctl group show orders mail",
-		Args:              takes(2, 2),
-		ValidArgsFunction: a.completeGroup,
+		Args:              argCount(2, 2),
+		ValidArgsFunction: a.complete(queueNames, groupNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			g, err := findGroup(ctx, c, args[0], args[1])
 			if err != nil {
@@ -93,16 +88,15 @@ func (a *app) groupShowCommand() *cobra.Command {
 }
 
 func (a *app) groupRemoveCommand() *cobra.Command {
-	var yes bool
-	cmd := &cobra.Command{
+	return a.withYesFlag("do not ask first", &cobra.Command{
 		Use:               "remove QUEUE GROUP",
 		Short:             "Remove a group, with its progress and its dead jobs",
 		Example:           "  roqctl group remove orders mail",
-		Args:              takes(2, 2),
-		ValidArgsFunction: a.completeGroup,
+		Args:              argCount(2, 2),
+		ValidArgsFunction: a.complete(queueNames, groupNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			g, err := findGroup(ctx, c, args[0], args[1])
-			if err == nil && !yes {
+			if err == nil {
 				err = a.confirm(ctx, fmt.Sprintf("this deletes the progress and the dead jobs of group %s, and stops its workers", g.Name))
 			}
 			if err != nil {
@@ -113,9 +107,7 @@ func (a *app) groupRemoveCommand() *cobra.Command {
 			}
 			return a.printGroupChange(args[0], g.Name, "removed")
 		}),
-	}
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
-	return cmd
+	})
 }
 
 func (a *app) printGroupChange(queue, name, done string) error {
@@ -124,8 +116,8 @@ func (a *app) printGroupChange(queue, name, done string) error {
 
 // groupReport is the JSON of a group. It has no figures unless every Exchange reports.
 type groupReport struct {
-	bsonproto.Group
-	Stats *bsonproto.GroupStats `json:"stats,omitempty"`
+	client.Group
+	Stats *client.GroupStats `json:"stats,omitempty"`
 }
 
 func groupsOf(ctx context.Context, c *client.Client, name string) ([]groupReport, error) {
@@ -133,14 +125,14 @@ func groupsOf(ctx context.Context, c *client.Client, name string) ([]groupReport
 	if err != nil {
 		return nil, err
 	}
-	var stats []bsonproto.GroupStats
+	var stats []client.GroupStats
 	if all := storageStats(ctx, c, queue); !all.Unknown { // A sum that lacks an Exchange would be too low.
 		stats = all.Groups
 	}
 	reports := make([]groupReport, len(queue.Groups))
 	for i, g := range queue.Groups {
 		reports[i].Group = g
-		if at := slices.IndexFunc(stats, func(s bsonproto.GroupStats) bool { return s.Name == g.Name }); at >= 0 {
+		if at := slices.IndexFunc(stats, func(s client.GroupStats) bool { return s.Name == g.Name }); at >= 0 {
 			reports[i].Stats = &stats[at]
 		}
 	}
@@ -155,7 +147,7 @@ func findGroup(ctx context.Context, c *client.Client, queue, name string) (group
 	return groupReport{}, cmp.Or(err, fmt.Errorf("%w: %q", client.ErrNoGroup, name))
 }
 
-// figures are the waiting, in flight and dead jobs, the workers, and the age of the oldest job.
+// figures returns the cells for the waiting, in flight and dead jobs, the workers, and the age of the oldest job.
 func (g groupReport) figures() []string {
 	s := g.Stats
 	if s == nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/roq-go/roq/client"
 )
 
-// groupFlags are the settings of a group. One that is left at zero takes the existing group's, or the default.
+// groupFlags holds the settings of a group. A zero means the existing group's setting, or else the default.
 type groupFlags struct {
 	prefixes      []string
 	maxAttempts   int
@@ -23,13 +23,11 @@ func (a *app) addGroupFlags(cmd *cobra.Command, g *groupFlags) {
 	flags.StringArrayVar(&g.prefixes, "prefix", nil, "take only the keys that start with this `text`; may be repeated")
 	flags.IntVar(&g.maxAttempts, "max-attempts", 0, "a job is dead after `N` attempts (default 5)")
 	durationFlag(flags, &g.ackTimeout, "ack-timeout", 0, "send a job again when its worker is silent for this long (default 30s)")
-	flags.Lookup("ack-timeout").DefValue = "0" // which pflag does not print
+	flags.Lookup("ack-timeout").DefValue = "0" // pflag leaves this default out of the help.
 	flags.StringVar(&g.from, "from", "start", "`where` a new group begins: start or now")
 	flags.StringVar(&g.results, "results", "", "store the results in this durable `queue`")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("from", cobra.FixedCompletions([]string{"start", "now"}, cobra.ShellCompDirectiveNoFileComp)))
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("results", func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-		return a.completeQueue(cmd, nil, typed)
-	}))
+	a.completeFlag(cmd, "results", queueNames)
 }
 
 func (g *groupFlags) check(cmd *cobra.Command) error {

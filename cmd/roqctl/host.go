@@ -12,15 +12,14 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
 func (a *app) hostCommand() *cobra.Command {
-	return group("host", "List, drain and remove the cluster's hosts", "  roqctl host list\n  roqctl host drain 10.0.0.2",
+	return parentCommand("host", "List, drain and remove the cluster's hosts", "  roqctl host list\n  roqctl host drain 10.0.0.2",
 		a.hostListCommand(), a.hostDrainCommand(),
-		a.hostChangeCommand("resume", "Let a drained host take work again", "resumed", (*client.Client).ResumeHost),
-		a.hostChangeCommand("remove", "Forget a host that has left for good", "removed", (*client.Client).RemoveHost))
+		a.hostChangeCommand("host", "resume", "Let a drained host take work again", "resumed", (*client.Client).ResumeHost, a.printHostChange),
+		a.hostChangeCommand("host", "remove", "Forget a host that has left for good", "removed", (*client.Client).RemoveHost, a.printHostChange))
 }
 
 func (a *app) hostListCommand() *cobra.Command {
@@ -29,15 +28,11 @@ func (a *app) hostListCommand() *cobra.Command {
 		Aliases: []string{"ls"},
 		Short:   "List the hosts, with their load",
 		Example: "  roqctl host list\n  roqctl host list --json | jq -r '.[].name'",
-		Args:    takes(0, 0),
+		Args:    argCount(0, 0),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			hosts, err := c.Hosts(ctx)
 			if err != nil {
 				return err
-			}
-			if len(hosts) == 0 && !a.json {
-				a.notef("There are no hosts. Start one with 'roqd --listen IP --gcm %s'.", a.gcm)
-				return nil
 			}
 			text := hostTable(hosts).String()
 			for _, h := range hosts {
@@ -45,12 +40,12 @@ func (a *app) hostListCommand() *cobra.Command {
 					text += fmt.Sprintf("%s is %s, which affects %s\n", h.Name, h.State, strings.Join(h.Affects, ", "))
 				}
 			}
-			return a.print(hosts, text)
+			return printList(a, hosts, text, fmt.Sprintf("There are no hosts. Start one with 'roqd --listen IP --gcm %s'.", a.gcm))
 		}),
 	}
 }
 
-func hostTable(hosts []bsonproto.Host) table {
+func hostTable(hosts []client.Host) table {
 	rows := table{{"NAME", "STATE", "MONITORS", "EXCHANGES", "CPU", "RAM", "VERSION"}}
 	for _, h := range hosts {
 		cpu, ram := fmt.Sprintf("%.0f%%", h.CPUPercent), fmt.Sprintf("%.0f%%", h.RAMPercent)
@@ -66,24 +61,24 @@ func hostTable(hosts []bsonproto.Host) table {
 }
 
 // hostChangeCommand makes a command that needs only a host's name.
-func (a *app) hostChangeCommand(verb, short, done string, change func(*client.Client, context.Context, string) error) *cobra.Command {
+func (a *app) hostChangeCommand(parent, verb, short, done string, change changeByName, report func(host, done string) error) *cobra.Command {
 	return &cobra.Command{
 		Use:               verb + " HOST",
 		Short:             short,
-		Example:           "  roqctl host " + verb + " 10.0.0.2",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeFirstHost,
+		Example:           "  roqctl " + parent + " " + verb + " 10.0.0.2",
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(hostNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := change(c, ctx, args[0]); err != nil {
-				return hostError{err}
+				return shownBy{err, "roqctl host list"}
 			}
-			return a.printHostChange(args[0], done)
+			return report(args[0], done)
 		}),
 	}
 }
 
 func (a *app) hostDrainCommand() *cobra.Command {
-	var wait waiting
+	var wait waitFlags
 	cmd := &cobra.Command{
 		Use:   "drain HOST",
 		Short: "Move a host's Monitors and Exchanges to other hosts",
@@ -91,24 +86,25 @@ func (a *app) hostDrainCommand() *cobra.Command {
 
 Clients follow by themselves. The host gets no work until 'roqctl host resume'.`,
 		Example:           "  roqctl host drain 10.0.0.2\n  roqctl host drain 10.0.0.2 --timeout 10m",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeFirstHost,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(hostNames),
 		PreRunE:           func(*cobra.Command, []string) error { return wait.check() },
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			host := args[0]
 			if err := c.DrainHost(ctx, host); err != nil {
-				return hostError{err}
+				return shownBy{err, "roqctl host list"}
 			}
 			if wait.skip {
 				return a.printHostChange(host, "draining")
 			}
-			if err := a.await(ctx, wait.timeout, "roqctl host list", func(ctx context.Context) (string, error) {
+			left := func(ctx context.Context) (string, error) {
 				hosts, err := c.Hosts(ctx)
 				if err != nil {
 					return "", err
 				}
 				return leftOnHost(hosts, host)
-			}); err != nil {
+			}
+			if err := a.await(ctx, wait.timeout, "roqctl host list", left); err != nil {
 				return err
 			}
 			return a.printHostChange(host, "drained")
@@ -118,17 +114,17 @@ Clients follow by themselves. The host gets no work until 'roqctl host resume'.`
 	return cmd
 }
 
-// leftOnHost says what keeps a host from being drained, which is nothing once it is.
-func leftOnHost(hosts []bsonproto.Host, name string) (string, error) {
-	i := slices.IndexFunc(hosts, func(h bsonproto.Host) bool { return h.Name == name })
+// leftOnHost says what keeps a host from being drained, or returns "" once it is drained.
+func leftOnHost(hosts []client.Host, name string) (string, error) {
+	i := slices.IndexFunc(hosts, func(h client.Host) bool { return h.Name == name })
 	if i < 0 {
 		return "", fmt.Errorf("host %s is not listed any more: see 'roqctl host list'", name)
 	}
 	h := hosts[i]
 	switch {
-	case h.State == bsonproto.HostUp:
+	case h.State == client.HostUp:
 		return "", errors.New("the drain was called off, and the host is up again: see 'roqctl events'")
-	case h.State == bsonproto.HostDrained, h.State != bsonproto.HostDraining && h.Monitors+h.Exchanges == 0:
+	case h.State == client.HostDrained, h.State != client.HostDraining && h.Monitors+h.Exchanges == 0:
 		return "", nil
 	}
 	return fmt.Sprintf("%s is %s, with %s and %s left", name, h.State,

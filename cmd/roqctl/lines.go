@@ -11,11 +11,11 @@ import (
 
 const ioBufferSize = 256 << 10
 
-// eachLine calls take with every line, without its LF or CRLF. The slice is valid during the call.
+// eachLine calls handle with every line, without its LF or CRLF. The slice is valid during the call.
 // A line of more than limit bytes is an error, and is not read to its end.
-func eachLine(r io.Reader, limit int, take func(line []byte) error) error {
+func eachLine(r io.Reader, limit int, handle func(line []byte) error) error {
 	in := bufio.NewReaderSize(r, ioBufferSize)
-	var long []byte // gathers a line that is larger than the buffer
+	var long []byte // This gathers a line that is larger than the buffer.
 	for number := 1; ; number++ {
 		line, err := in.ReadSlice('\n')
 		if errors.Is(err, bufio.ErrBufferFull) {
@@ -38,7 +38,7 @@ func eachLine(r io.Reader, limit int, take func(line []byte) error) error {
 		if len(line) > limit {
 			return fmt.Errorf("line %d is longer than the message limit of %s (%d bytes): split it", number, humanBytes(int64(limit)), limit)
 		}
-		if err := take(line); err != nil {
+		if err := handle(line); err != nil {
 			return fmt.Errorf("line %d: %w", number, err)
 		}
 		if atEnd {

@@ -20,8 +20,8 @@ const (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)   // a second signal ends a command that is still flushing
-	signal.Ignore(syscall.SIGPIPE) // a closed pipe becomes a write error
+	context.AfterFunc(ctx, stop)   // A second signal ends a command that is still flushing.
+	signal.Ignore(syscall.SIGPIPE) // A closed pipe becomes a write error.
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, escaping: isTerminal(os.Stdout)}
 	os.Exit(a.run(ctx, os.Args[1:]))
 }
@@ -50,5 +50,5 @@ func (a *app) run(ctx context.Context, args []string) int {
 
 // notef writes a line for the person at the terminal.
 func (a *app) notef(format string, args ...any) {
-	_, _ = fmt.Fprintln(a.stderr, escapeLines(fmt.Sprintf(format, args...))) // there is nowhere left to report a failure
+	_, _ = fmt.Fprintln(a.stderr, escapeLines(fmt.Sprintf(format, args...))) // There is nowhere left to report a failure.
 }

@@ -7,7 +7,8 @@ import (
 	"github.com/roq-go/roq/client"
 )
 
-// messageReport has one field of each pair, because a JSON string can hold only UTF-8.
+// messageReport is the JSON of a message. Bytes that are not UTF-8 go into the Base64 field of their
+// pair, because a JSON string cannot hold them.
 type messageReport struct {
 	Key             *string   `json:"key,omitempty"`
 	KeyBase64       []byte    `json:"key_base64,omitempty"`

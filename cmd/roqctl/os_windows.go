@@ -5,7 +5,7 @@ import (
 	"syscall"
 )
 
-// notifyOfResize has no signal to ask for, so a new size shows with the next snapshot.
+// notifyOfResize does nothing, since Windows has no such signal. A new size shows with the next snapshot.
 func notifyOfResize(chan<- os.Signal) {}
 
 func ownProcessGroup() *syscall.SysProcAttr {

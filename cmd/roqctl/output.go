@@ -13,7 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// errOutputClosed means that the reader of stdout has had enough, as head does. That is no failure.
+// errOutputClosed means that the reader of stdout has closed it, as head does. That is not a failure.
 var errOutputClosed = errors.New("stdout is closed")
 
 func outputError(err error) error {
@@ -38,7 +38,16 @@ func (a *app) print(value any, text string) error {
 	return outputError(err)
 }
 
-// printBytes is print for what a program may read back: only a terminal gets a line feed added.
+// printList is like [app.print], but if the list is empty a person gets the note instead of the text.
+func printList[T any](a *app, list []T, text, noteIfEmpty string) error {
+	if len(list) == 0 && !a.json {
+		a.notef("%s", noteIfEmpty)
+		return nil
+	}
+	return a.print(list, text)
+}
+
+// printBytes is like [app.print], for data that a program may read back. Only a terminal gets a line feed added.
 func (a *app) printBytes(value any, data []byte) error {
 	text := string(data)
 	if a.escaping && text != "" && !strings.HasSuffix(text, "\n") {
@@ -56,34 +65,29 @@ func (a *app) jsonEncoder(w io.Writer) *json.Encoder {
 	return enc
 }
 
-// table is rows of cells, printed in aligned columns.
+// table holds rows of cells, printed in aligned columns.
 type table [][]string
 
 func (t table) String() string {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, row := range t {
-		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // a Builder cannot fail
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // Writing to a Builder cannot fail.
 	}
-	_ = w.Flush() // nor can it here
+	_ = w.Flush() // Writing to a Builder cannot fail.
 	return text.String()
 }
+
+func (t table) lines() []string { return strings.Split(strings.TrimSuffix(t.String(), "\n"), "\n") }
 
 // humanCount is exact below 10,000, and has three digits and a unit from there on.
 func humanCount(n int64) string {
 	if n < 10_000 {
 		return strconv.FormatInt(n, 10)
 	}
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(float64(n), 'e', 2, 64), 64) // it is a number
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(float64(n), 'e', 2, 64), 64) // FormatFloat writes a valid number.
 	value, unit := humanize.ComputeSI(rounded)
 	return strconv.FormatFloat(value, 'g', 3, 64) + unit
 }
 
 func humanBytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
-
-func runState(running bool) string {
-	if running {
-		return "running"
-	}
-	return "stopped"
-}

@@ -10,10 +10,11 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/units"
 )
 
-// parseStart reads the value of --from. It returns nil for now, and the instant if one is meant.
+// parseStart reads the value of --from. The start is nil for "now". The instant is set if the text names a time.
 func parseStart(text string, now time.Time) (_ client.Start, instant time.Time, _ error) {
 	switch text {
 	case "now":
@@ -36,7 +37,7 @@ func parseStart(text string, now time.Time) (_ client.Start, instant time.Time, 
 	return client.FromTime(now.Add(-ago)), now.Add(-ago), nil
 }
 
-// noteInstant says how --from was understood, and where the subscriber could not begin there.
+// noteInstant says how --from was understood, and warns if the subscriber could not begin there.
 func (a *app) noteInstant(s *client.Subscriber, instant time.Time) {
 	text := instant.Local().Format(time.RFC3339)
 	a.notef("starting from %s", text)
@@ -48,7 +49,7 @@ func (a *app) noteInstant(s *client.Subscriber, instant time.Time) {
 	}
 }
 
-// positionFile is where sub keeps its place. Without a path it keeps none.
+// positionFile is the file of sub --position. If path is empty, nothing is loaded or saved.
 type positionFile struct {
 	path  string
 	saved string
@@ -56,10 +57,10 @@ type positionFile struct {
 	empty bool
 }
 
-// load returns the saved position, or otherwise if the file is missing or empty.
-func (f *positionFile) load(otherwise client.Start) (client.Start, error) {
+// load returns the saved position, or fallback if the file is missing or empty.
+func (f *positionFile) load(fallback client.Start) (client.Start, error) {
 	if f.path == "" {
-		return otherwise, nil
+		return fallback, nil
 	}
 	text, err := os.ReadFile(f.path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -68,7 +69,7 @@ func (f *positionFile) load(otherwise client.Start) (client.Start, error) {
 	text = bytes.TrimSpace(text)
 	if len(text) == 0 {
 		f.empty = err == nil
-		return otherwise, nil
+		return fallback, nil
 	}
 	var position client.Position
 	if err := position.UnmarshalText(text); err != nil {
@@ -83,7 +84,7 @@ func (f *positionFile) save(position client.Position) error {
 	if f.path == "" || text == f.saved {
 		return nil
 	}
-	if err := replaceFile(f.path, []byte(text+"\n")); err != nil {
+	if err := vfs.ReplaceUserFile(f.path, []byte(text+"\n")); err != nil {
 		return fmt.Errorf("cannot save the position in %s: %w", f.path, err)
 	}
 	f.saved = text

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// stderrKept leaves room for the exit status in what is stored of a job's error.
+	// stderrKept is how much of the end of stderr goes into a job's error. It leaves room for the exit status.
 	stderrKept = wire.MaxError - 128
 	// pipeGrace is how long a finished command's own children may keep its output open.
 	pipeGrace = 2 * time.Second
@@ -41,19 +41,19 @@ func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errCannotStart, err)
 	}
-	defer func() { _ = os.RemoveAll(dir) }() // a leftover is no reason to run the job again
+	defer func() { _ = os.RemoveAll(dir) }() // A leftover directory is no reason to run the job again.
 	if err := writeValues(dir, job.Values); err != nil {
 		return nil, fmt.Errorf("%w: %w", errCannotStart, err)
 	}
 
 	stdout, stderr := &tail{limit: job.MaxResult}, &tail{limit: stderrKept}
 	// The handler's context must not kill the command: a job that has begun is finished.
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), p.argv[0], p.argv[1:]...) //nolint:gosec // running the user's command is the point
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), p.argv[0], p.argv[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(job.Payload), stdout, stderr
 	cmd.Env = append(os.Environ(), "ROQ_QUEUE="+p.queue, "ROQ_GROUP="+p.group, "ROQ_VALUES="+dir,
 		"ROQ_ATTEMPT="+strconv.Itoa(job.Attempt),
-		"ROQ_KEY="+strings.ReplaceAll(string(job.Key), "\x00", `\0`)) // the environment cannot hold a NUL
-	cmd.SysProcAttr = ownProcessGroup() // out of the reach of the terminal's Ctrl-C
+		"ROQ_KEY="+strings.ReplaceAll(string(job.Key), "\x00", `\0`)) // The environment cannot hold a NUL.
+	cmd.SysProcAttr = ownProcessGroup() // The terminal's Ctrl-C must not reach the command.
 	cmd.WaitDelay = pipeGrace
 	if err := cmd.Start(); errors.Is(err, syscall.E2BIG) {
 		return nil, fmt.Errorf("the key of %d bytes does not fit in the environment: %w", len(job.Key), err)
@@ -107,12 +107,12 @@ func checkStartable(name string) error {
 
 // readHead returns the start of a file, or nothing: a program may be executable yet unreadable.
 func readHead(path string) string {
-	file, err := os.Open(path) //nolint:gosec // the user named it
+	file, err := os.Open(path)
 	if err != nil {
 		return ""
 	}
-	defer func() { _ = file.Close() }()                   // it was only read
-	head, _ := io.ReadAll(io.LimitReader(file, headSize)) // what was read will do
+	defer file.Close()
+	head, _ := io.ReadAll(io.LimitReader(file, headSize)) // After an error, the part that was read is enough.
 	return string(head)
 }
 
@@ -125,7 +125,8 @@ type tail struct {
 
 func (t *tail) Write(b []byte) (int, error) {
 	t.total += int64(len(b))
-	if t.kept = append(t.kept, b...); len(t.kept) > 2*t.limit {
+	t.kept = append(t.kept, b...)
+	if len(t.kept) > 2*t.limit {
 		t.kept = append(t.kept[:0], t.bytes()...)
 	}
 	return len(b), nil

@@ -26,6 +26,6 @@ func (b *progressBar) erase() { b.draw("") }
 func (b *progressBar) draw(line string) {
 	if !b.hidden && line != b.drawn {
 		b.drawn = line
-		_, _ = io.WriteString(b.out, "\r"+eraseLine+line) // the work matters, and its picture does not
+		_, _ = io.WriteString(b.out, "\r"+eraseLine+line) // A bar that cannot be drawn must not stop the work.
 	}
 }

@@ -25,8 +25,8 @@ every message is confirmed. Once interrupted, it waits ` + interruptGrace.String
 		Example: `  roqctl pub orders eu.paris "two coffees"
   seq 1000000 | roqctl pub orders numbers
   roqctl pub orders temperature -- -5`,
-		Args:              takes(2, 3),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(2, 3),
+		ValidArgsFunction: a.complete(queueNames),
 		RunE:              a.connected(a.explainingWaits(a.publish)),
 	}
 }
@@ -62,7 +62,11 @@ func (a *app) publish(ctx context.Context, c *client.Client, args []string) erro
 		err = errors.Join(eachLine(stdin, p.MaxPayload(), send), stdin.Close())
 	}
 	// What came before a bad line or an interrupt still arrives.
-	switch closeErr := finishPublishing(ctx, p); {
+	closeErr := finishPublishing(ctx, p)
+	_, stoppedByFailure := errors.AsType[*client.DeliveryError](err)
+	switch {
+	case closeErr != nil && stoppedByFailure:
+		return closeErr // It is the same failure, with the final counts.
 	case closeErr != nil && !errors.Is(err, closeErr):
 		return errors.Join(err, closeErr)
 	case closeErr == nil && err != nil && report.Messages > 0:
@@ -75,18 +79,18 @@ func (a *app) publish(ctx context.Context, c *client.Client, args []string) erro
 
 // finishPublishing waits for the confirms and closes p. After an interrupt it waits only briefly.
 func finishPublishing(ctx context.Context, p *client.Publisher) error {
-	flush := func(ctx context.Context) (settled bool, err error) {
+	flush := func(ctx context.Context) (finished bool, err error) {
 		err = p.Flush(ctx)
 		_, gaveUp := errors.AsType[*client.DeliveryError](err)
 		return err == nil || gaveUp, err
 	}
-	settled, err := flush(ctx)
-	if !settled {
+	finished, err := flush(ctx)
+	if !finished {
 		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), interruptGrace)
 		defer cancel()
-		settled, err = flush(grace)
+		finished, err = flush(grace)
 	}
-	if settled {
+	if finished {
 		return errors.Join(err, p.Close())
 	}
 	if err := p.Abort(); err != nil {

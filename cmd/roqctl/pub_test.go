@@ -11,7 +11,10 @@ import (
 
 func TestInterruptedPubGivesUpOnASilentHost(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.Start(t, testkit.Options{Processes: true})
+	testkit.Simulate(t, testkit.Options{}, interruptPubToAFrozenHost)
+}
+
+func interruptPubToAFrozenHost(t *testing.T, cluster *testkit.Cluster) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 	if err := cluster.Client().CreateQueue(ctx, client.QueueConfig{Name: "q"}); err != nil {

@@ -9,14 +9,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
+const noQueues = "There are no queues. Make one with 'roqctl queue create NAME'."
+
 func (a *app) queueCommand() *cobra.Command {
-	return group("queue", "Create, inspect, stop and remove queues", "  roqctl queue create orders\n  roqctl queue list",
-		a.queueCreateCommand(), a.queueSetCommand(), a.queueListCommand(), a.queueShowCommand(), a.queueRemoveCommand(),
-		a.queueVerifyCommand(), a.queueSalvageCommand(),
+	return parentCommand("queue", "Create, inspect, stop and remove queues", "  roqctl queue create orders\n  roqctl queue list",
+		a.queueCreateCommand(), a.queueSetCommand(), a.queueListCommand(), a.queueShowCommand(), a.queueVerifyCommand(), a.queueSalvageCommand(),
+		a.withYesFlag("do not ask before deleting a durable queue's messages",
+			a.queueChangeCommand("remove", "Remove a queue, running or stopped, and what it stores", "removed", a.removeQueue)),
 		a.queueChangeCommand("stop", "Stop a queue, which keeps its name and ports", "stopped", (*client.Client).StopQueue),
 		a.queueChangeCommand("start", "Start a stopped queue", "started", (*client.Client).StartQueue))
 }
@@ -32,7 +34,7 @@ func (a *app) queueCreateCommand() *cobra.Command {
 		Example: `  roqctl queue create orders
   roqctl queue create orders --durable --max-age 30d
   roqctl queue create orders --host 10.0.0.2 --no-plain-ports`,
-		Args: takes(1, 1),
+		Args: argCount(1, 1),
 		PreRunE: func(*cobra.Command, []string) (err error) {
 			config.Storage, err = storage.forNewQueue()
 			return err
@@ -56,33 +58,31 @@ func (a *app) queueCreateCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) queueRemoveCommand() *cobra.Command {
-	var yes bool
-	remove := func(c *client.Client, ctx context.Context, name string) error {
-		if !yes {
-			queue, err := c.Queue(ctx, name)
-			if err == nil && queue.Storage != nil {
-				err = a.confirmDeletion(ctx, c, queue, 0)
-			}
-			if err != nil {
-				return err
-			}
+// removeQueue asks first if the queue is durable.
+func (a *app) removeQueue(c *client.Client, ctx context.Context, name string) error { //nolint:revive // It has the shape of a method of the client.
+	if !a.yes {
+		queue, err := c.Queue(ctx, name)
+		if err == nil && isDurable(queue) {
+			err = a.confirmDeletion(ctx, c, queue, 0)
 		}
-		return c.RemoveQueue(ctx, name)
+		if err != nil {
+			return err
+		}
 	}
-	cmd := a.queueChangeCommand("remove", "Remove a queue, running or stopped, and what it stores", "removed", remove)
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before deleting a durable queue's messages")
-	return cmd
+	return c.RemoveQueue(ctx, name)
 }
 
+// changeByName is a method of the client that changes the queue or the host of a name.
+type changeByName func(c *client.Client, ctx context.Context, name string) error
+
 // queueChangeCommand makes a command that needs only a queue's name.
-func (a *app) queueChangeCommand(verb, short, done string, change func(*client.Client, context.Context, string) error) *cobra.Command {
+func (a *app) queueChangeCommand(verb, short, done string, change changeByName) *cobra.Command {
 	return &cobra.Command{
 		Use:               verb + " NAME",
 		Short:             short,
 		Example:           "  roqctl queue " + verb + " orders",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := change(c, ctx, args[0]); err != nil {
 				return err
@@ -94,11 +94,11 @@ func (a *app) queueChangeCommand(verb, short, done string, change func(*client.C
 
 // changeReport is the JSON of a command that changed a queue.
 type changeReport struct {
-	Queue   string             `json:"queue"`
-	Group   string             `json:"group,omitempty"`
-	Value   string             `json:"value,omitempty"`
-	Result  string             `json:"result"`
-	Storage *bsonproto.Storage `json:"storage,omitempty"`
+	Queue   string          `json:"queue"`
+	Group   string          `json:"group,omitempty"`
+	Value   string          `json:"value,omitempty"`
+	Result  string          `json:"result"`
+	Storage *client.Storage `json:"storage,omitempty"`
 }
 
 func (a *app) printChange(queue, done string) error {
@@ -111,19 +111,15 @@ func (a *app) queueListCommand() *cobra.Command {
 		Aliases: []string{"ls"},
 		Short:   "List the queues",
 		Example: "  roqctl queue list\n  roqctl queue list --json | jq -r '.[].name'",
-		Args:    takes(0, 0),
+		Args:    argCount(0, 0),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			queues, err := c.Queues(ctx)
 			if err != nil {
 				return err
 			}
-			if len(queues) == 0 && !a.json {
-				a.notef("There are no queues. Make one with 'roqctl queue create NAME'.")
-				return nil
-			}
-			stats := map[string]bsonproto.QueueStats{}
+			stats := map[string]client.QueueStats{}
 			if slices.ContainsFunc(queues, isDurable) {
-				all, _ := c.AllStats(ctx) // without them, the amounts show as unknown
+				all, _ := c.AllStats(ctx) // Without the figures, the amounts show as unknown.
 				for _, figures := range all {
 					stats[figures.Name] = figures
 				}
@@ -134,22 +130,22 @@ func (a *app) queueListCommand() *cobra.Command {
 			}
 			text := queueTable(reports, slices.ContainsFunc(queues, isDurable)).String()
 			for _, q := range queues {
-				if isAiling(q.Health) {
+				if isUnhealthy(q.Health) {
 					text += fmt.Sprintf("%s is %s: %s\n", q.Name, q.Health, escape(q.Reason))
 				}
 			}
-			return a.print(reports, text)
+			return printList(a, reports, text, noQueues)
 		}),
 	}
 }
 
 // queueReport is the JSON of a queue.
 type queueReport struct {
-	bsonproto.Queue
+	client.Queue
 	Stored *stored `json:"stored,omitempty"`
 }
 
-func isDurable(q bsonproto.Queue) bool { return q.Storage != nil }
+func isDurable(q client.Queue) bool { return q.Storage != nil }
 
 func queueTable(queues []queueReport, withStorage bool) table {
 	rows := table{{"NAME", "HEALTH", "HOST", "EXCHANGES", "MONITOR"}}
@@ -159,7 +155,7 @@ func queueTable(queues []queueReport, withStorage bool) table {
 	for _, q := range queues {
 		row := []string{q.Name, string(q.Health), q.Host, strconv.Itoa(len(q.Exchanges)), cmp.Or(q.Monitor, "-")}
 		if withStorage {
-			row = append(row, describeCopies(q.Queue), q.Stored.String())
+			row = append(row, describeReplicas(q.Queue), q.Stored.String())
 		}
 		rows = append(rows, row)
 	}
@@ -171,8 +167,8 @@ func (a *app) queueShowCommand() *cobra.Command {
 		Use:               "show NAME",
 		Short:             "Show a queue's Exchanges, ports, replicas and scaling rules",
 		Example:           "  roqctl queue show orders\n  roqctl queue show orders --json | jq -r '.exchanges[].front'",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			queue, err := c.Queue(ctx, args[0])
 			if err != nil {
@@ -184,15 +180,15 @@ func (a *app) queueShowCommand() *cobra.Command {
 	}
 }
 
-// exchangeState does not call an Exchange running that only should be.
-func exchangeState(x bsonproto.Exchange) string {
-	if x.State != bsonproto.ExchangeStarting && (x.Health == bsonproto.HealthUnavailable || x.Health == bsonproto.HealthUnknown) {
+// exchangeState returns the Exchange's health in place of its desired state if it is not known to run.
+func exchangeState(x client.Exchange) string {
+	if x.State != client.ExchangeStarting && (x.Health == client.HealthUnavailable || x.Health == client.HealthUnknown) {
 		return string(x.Health)
 	}
 	return string(x.State)
 }
 
-func describeQueue(q bsonproto.Queue, stats bsonproto.QueueStats) string {
+func describeQueue(q client.Queue, stats client.QueueStats) string {
 	monitor := cmp.Or(q.Monitor, "-")
 	if !q.PlainPorts {
 		monitor = "no plain ports"
@@ -205,7 +201,7 @@ func describeQueue(q bsonproto.Queue, stats bsonproto.QueueStats) string {
 	}
 	if isDurable(q) {
 		facts = append(facts, table{
-			{"Replicas:", describeCopies(q)},
+			{"Replicas:", describeReplicas(q)},
 			{"Keeps:", describeRetention(*q.Storage)},
 			{"Stored:", storedIn(q, stats, 0).String()},
 		}...)

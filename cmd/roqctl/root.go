@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -19,16 +20,18 @@ import (
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
-	// escaping is set when stdout is a terminal, which must not obey what a stranger has published.
+	// escaping is set when stdout is a terminal, so that control characters in a message cannot act on it.
 	escaping bool
 
 	gcm         string
 	credentials string
 	json        bool
+	// yes is the --yes of the commands that ask before they delete.
+	yes bool
 }
 
 func (a *app) rootCommand() *cobra.Command {
-	root := group("roqctl", "Manage a RoQ cluster, publish and subscribe", `  roqctl queue create orders
+	root := parentCommand("roqctl", "Manage a RoQ cluster, publish and subscribe", `  roqctl queue create orders
   roqctl sub orders eu.
   roqctl pub orders eu.paris "two coffees"
   roqctl --gcm 10.0.0.1,10.0.0.2 queue list`,
@@ -53,26 +56,29 @@ func (a *app) rootCommand() *cobra.Command {
 func applyEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		name := "ROQ_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-		if value := os.Getenv(name); value != "" && flag.Value.Set(value) != nil {
+		value := os.Getenv(name)
+		if value != "" && flag.Value.Set(value) != nil {
 			err = fmt.Errorf("%s=%q is not a valid %s for --%s", name, value, flag.Value.Type(), flag.Name)
 		}
 	})
 	return err
 }
 
-// group makes a command that only holds others. Left to itself, cobra would answer a mistyped
+// parentCommand makes a command that only holds others. Left to itself, cobra would answer a mistyped
 // subcommand with help and exit code 0.
-func group(name, short, example string, commands ...*cobra.Command) *cobra.Command {
+func parentCommand(name, short, example string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: name, Short: short, Example: example,
-		Args:                       cobra.ArbitraryArgs,
-		SuggestionsMinimumDistance: 2,
+		Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return cmd.Help()
 			}
-			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-				return fmt.Errorf("unknown command %q: did you mean %q?", args[0], near[0])
+			for _, typos := range []int{1, 2} { // Cobra does not sort its suggestions by distance.
+				cmd.SuggestionsMinimumDistance = typos
+				if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+					return fmt.Errorf("unknown command %q: did you mean %q?", args[0], near[0])
+				}
 			}
 			return fmt.Errorf("unknown command %q", args[0])
 		},
@@ -81,8 +87,8 @@ func group(name, short, example string, commands ...*cobra.Command) *cobra.Comma
 	return cmd
 }
 
-// takes accepts from least to most arguments, and shows the usage line otherwise.
-func takes(least, most int) cobra.PositionalArgs {
+// argCount accepts from least to most arguments, and shows the usage line otherwise.
+func argCount(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {
 		case len(args) < least:
@@ -122,7 +128,7 @@ func (a *app) connected(do action) func(*cobra.Command, []string) error {
 	}
 }
 
-// streaming is connected for a command that runs until it is interrupted, which is its normal end.
+// streaming is like [app.connected], for a command whose normal end is an interrupt.
 func (a *app) streaming(do action) func(*cobra.Command, []string) error {
 	run := a.connected(do)
 	return func(cmd *cobra.Command, args []string) error {
@@ -131,5 +137,18 @@ func (a *app) streaming(do action) func(*cobra.Command, []string) error {
 			return nil
 		}
 		return err
+	}
+}
+
+// everySecond yields at once and then every second, until ctx ends.
+func everySecond(ctx context.Context) func(yield func() bool) {
+	return func(yield func() bool) {
+		ticks := time.Tick(time.Second)
+		for ctx.Err() == nil && yield() {
+			select {
+			case <-ticks:
+			case <-ctx.Done():
+			}
+		}
 	}
 }

@@ -11,11 +11,11 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/units"
 )
 
-// secondsPerMinute is between the rates that people write and those that rules hold.
+// secondsPerMinute converts the rates in flags, which are per second, to those in rules.
 const secondsPerMinute = 60
 
 // ruleValue is the value of one flag of scale set, in the unit of the rules.
@@ -65,13 +65,13 @@ func (f *ruleFlags) all() []ruleFlag {
 }
 
 // apply returns the old rules with the given flags in them, or nil if no limit or bound is left.
-func (f *ruleFlags) apply(old *bsonproto.Rules) *bsonproto.Rules {
+func (f *ruleFlags) apply(old *client.Rules) *client.Rules {
 	rules := orZero(old)
 	host, exchange, queue := orZero(rules.Host), orZero(rules.Exchange), orZero(rules.Queue)
 	host.CPU, host.RAM = givenOr(f.cpu, host.CPU), givenOr(f.ram, host.RAM)
 	exchange.BytesPerMinute = givenOr(f.throughput, exchange.BytesPerMinute)
 	queue.Producers = givenOr(f.producers, queue.Producers)
-	next := nilIfZero(bsonproto.Rules{
+	next := nilIfZero(client.Rules{
 		Host: nilIfZero(host), Exchange: nilIfZero(exchange), Queue: nilIfZero(queue),
 		Min: givenOr(f.min, rules.Min), Max: givenOr(f.max, rules.Max),
 	})
@@ -95,7 +95,7 @@ func nilIfZero[T comparable](value T) *T {
 	return &value
 }
 
-func checkBounds(rules *bsonproto.Rules) error {
+func checkBounds(rules *client.Rules) error {
 	if rules != nil && rules.Max > 0 && rules.Min > rules.Max {
 		return fmt.Errorf("--min %d is more than --max %d: change one of them", rules.Min, rules.Max)
 	}
@@ -129,7 +129,7 @@ func parseRate(text string) (int64, error) {
 	return n * secondsPerMinute, nil
 }
 
-// parseCooldown returns milliseconds.
+// parseCooldown turns a duration into milliseconds.
 func parseCooldown(text string) (int64, error) {
 	d, err := units.ParseDuration(text)
 	if err != nil || d != 0 && d < time.Millisecond {
@@ -139,7 +139,7 @@ func parseCooldown(text string) (int64, error) {
 }
 
 // describeRules has a row for each limit that is set, and for the bounds and the cooldown.
-func describeRules(rules *bsonproto.Rules) table {
+func describeRules(rules *client.Rules) table {
 	if rules == nil {
 		return table{{"Scaling:", "no rules"}}
 	}
@@ -166,7 +166,7 @@ func describeRules(rules *bsonproto.Rules) table {
 	return append(rows, []string{"  Exchanges:", fmt.Sprintf("%d to %s", max(rules.Min, 1), most)}, []string{"  Cooldown:", cooldown})
 }
 
-// humanRate is in bytes a second, and in the kind of unit that the limit was likely written in.
+// humanRate formats a limit as bytes a second, in decimal or binary units as it was likely written.
 func humanRate(bytesPerMinute int64) string {
 	switch n := bytesPerMinute / secondsPerMinute; {
 	case n == 0:

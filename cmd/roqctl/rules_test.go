@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
 )
 
 func TestParseRate(t *testing.T) {
@@ -24,8 +24,8 @@ func TestParseRate(t *testing.T) {
 func TestFlagsKeepTheRulesThatTheyCannotSet(t *testing.T) {
 	t.Parallel()
 	flags := ruleFlags{producers: ruleValue{n: 4, given: true}, cpu: ruleValue{given: true}}
-	got := flags.apply(&bsonproto.Rules{Name: "peak", Host: &bsonproto.HostRule{CPU: 80}, Queue: &bsonproto.QueueRule{BytesPerMinute: 600}, Max: 3})
-	want := &bsonproto.Rules{Name: "peak", Queue: &bsonproto.QueueRule{Producers: 4, BytesPerMinute: 600}, Max: 3}
+	got := flags.apply(&client.Rules{Name: "peak", Host: &client.HostRule{CPU: 80}, Queue: &client.QueueRule{BytesPerMinute: 600}, Max: 3})
+	want := &client.Rules{Name: "peak", Queue: &client.QueueRule{Producers: 4, BytesPerMinute: 600}, Max: 3}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got\n%swant\n%s", describeRules(got), describeRules(want))
 	}
@@ -33,8 +33,8 @@ func TestFlagsKeepTheRulesThatTheyCannotSet(t *testing.T) {
 
 func TestDescribeRulesLeavesOutZeroLimits(t *testing.T) {
 	t.Parallel()
-	got := describeRules(&bsonproto.Rules{
-		Name: "peak", Host: &bsonproto.HostRule{CPU: 80}, Queue: &bsonproto.QueueRule{BytesPerMinute: 60 << 20},
+	got := describeRules(&client.Rules{
+		Name: "peak", Host: &client.HostRule{CPU: 80}, Queue: &client.QueueRule{BytesPerMinute: 60 << 20},
 	}).String()
 	const want = `Scaling:                rules "peak"
   Max mean throughput:  1.0 MiB/s per Exchange

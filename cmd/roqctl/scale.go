@@ -12,7 +12,7 @@ import (
 )
 
 func (a *app) scaleCommand() *cobra.Command {
-	return group("scale", "Set the rules by which a queue grows and shrinks",
+	return parentCommand("scale", "Set the rules by which a queue grows and shrinks",
 		"  roqctl scale set orders --max-producers 100\n  roqctl scale show orders",
 		a.scaleSetCommand(), a.scaleShowCommand(), a.scaleClearCommand())
 }
@@ -29,8 +29,8 @@ would stay under 70% of every limit for the whole cooldown.`,
 		Example: `  roqctl scale set orders --max-producers 100 --max 8
   roqctl scale set orders --max-throughput 50MB/s --max-cpu 80% --cooldown 30s
   roqctl scale set orders --min 2`,
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(*cobra.Command, []string) error {
 			if !slices.ContainsFunc(flags.all(), func(f ruleFlag) bool { return f.value.given }) {
 				return errors.New("give at least one rule, such as --max-producers 100 or --min 2")
@@ -73,8 +73,8 @@ func (a *app) scaleShowCommand() *cobra.Command {
 		Use:               "show QUEUE",
 		Short:             "Show a queue's scaling rules",
 		Example:           "  roqctl scale show orders\n  roqctl scale show orders --json | jq .queue.producers",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			queue, err := c.Queue(ctx, args[0])
 			if err != nil {
@@ -90,8 +90,8 @@ func (a *app) scaleClearCommand() *cobra.Command {
 		Use:               "clear QUEUE",
 		Short:             "Remove a queue's scaling rules; it keeps the Exchanges that it has",
 		Example:           "  roqctl scale clear orders",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := c.ClearRules(ctx, args[0]); err != nil {
 				return err

@@ -18,7 +18,7 @@ import (
 )
 
 func (a *app) securityCommand() *cobra.Command {
-	return group("security", "Make the certificates and keys of a secured cluster",
+	return parentCommand("security", "Make the certificates and keys of a secured cluster",
 		"  roqctl security init secrets --hosts 10.0.0.1,10.0.0.2\n  roqctl security add-host secrets 10.0.0.3",
 		a.securityInitCommand(), a.securityAddHostCommand(), a.securityKeyCommand())
 }
@@ -41,7 +41,7 @@ It needs no running cluster, and overwrites nothing. With --ca-cert it uses your
 key, each bundle gets a signing request in place of its certificate.`,
 		Example: `  roqctl security init secrets --hosts 10.0.0.1,10.0.0.2,10.0.0.3
   roqctl security init secrets --hosts a.example.com --name roq.example.com --ca-cert ca.pem --ca-key ca.key`,
-		Args:              takes(1, 1),
+		Args:              argCount(1, 1),
 		ValidArgsFunction: completePath,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if len(options.Hosts) == 0 {
@@ -78,7 +78,7 @@ func (a *app) initSecurity(dir string, options pki.Options) error {
 	}
 	a.notef("\nKeep %s private, and copy to each host only its own bundle. Then start them:", dir)
 	gcm := machineOf(bundles[0].Host)
-	if len(bundles) >= 3 { // three GCMs outlast the loss of one, and two do not
+	if len(bundles) >= 3 { // Three GCMs survive the loss of one, and two do not.
 		gcm += "," + machineOf(bundles[1].Host) + "," + machineOf(bundles[2].Host)
 	}
 	gcm = shellWord(gcm)
@@ -98,7 +98,7 @@ func (a *app) securityAddHostCommand() *cobra.Command {
 		Use:               "add-host DIR HOST...",
 		Short:             "Make the bundles of more hosts, or renew their certificates",
 		Example:           "  roqctl security add-host secrets 10.0.0.4\n  roqctl security add-host secrets 10.0.0.1 10.0.0.2 --renew",
-		Args:              takes(2, unlimited),
+		Args:              argCount(2, unlimited),
 		ValidArgsFunction: completePath,
 		RunE: func(_ *cobra.Command, args []string) error {
 			hosts := strings.Split(strings.Join(args[1:], ","), ",")
@@ -211,7 +211,7 @@ func (a *app) securityKeyCommand() *cobra.Command {
 		Short:   "Print the cluster's CURVE public key, which stock ZeroMQ sockets need",
 		Long:    "Print the cluster's CURVE public key, which stock ZeroMQ sockets need. It is read from --credentials.",
 		Example: "  roqctl security key --credentials shop.creds",
-		Args:    takes(0, 0),
+		Args:    argCount(0, 0),
 		RunE: func(*cobra.Command, []string) error {
 			if a.credentials == "" {
 				return errors.New("the key is read from credentials: give --credentials FILE, or ROQ_CREDENTIALS")
@@ -225,7 +225,8 @@ func (a *app) securityKeyCommand() *cobra.Command {
 	}
 }
 
-// readClusterOnly returns what all users' files share. It also takes that of a user without a secret.
+// readClusterOnly returns the cluster's name, CA and public key from a host's bundle or a user's file,
+// even if that user has no secret.
 func readClusterOnly(path string) (auth.CredentialsFile, error) {
 	var file auth.CredentialsFile
 	if info, err := os.Stat(path); err == nil && info.IsDir() {

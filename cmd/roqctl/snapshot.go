@@ -6,41 +6,40 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
 )
 
 const (
 	unlimited      = math.MaxInt
 	snapshotEvents = 10
-	// minNameWidth is what a queue's name keeps in a narrow window.
+	// minNameWidth is the least width of a queue's name in a narrow window.
 	minNameWidth = 12
-	// figuresWidth is what the other columns of the queues usually take.
+	// figuresWidth is the usual width of all the other columns of the queues.
 	figuresWidth = 80
 )
 
 // snapshot is what top shows. During an outage it has an Error, and the last figures that came.
 type snapshot struct {
-	Time   time.Time         `json:"time,omitzero"`
-	Error  string            `json:"error,omitempty"`
-	Hosts  []bsonproto.Host  `json:"hosts"`
-	Queues []queueLoad       `json:"queues"`
-	Events []bsonproto.Event `json:"events"`
+	Time   time.Time      `json:"time,omitzero"`
+	Error  string         `json:"error,omitempty"`
+	Hosts  []client.Host  `json:"hosts"`
+	Queues []queueLoad    `json:"queues"`
+	Events []client.Event `json:"events"`
 }
 
 type queueLoad struct {
-	bsonproto.QueueStats
-	Running bool             `json:"running"`
-	Health  bsonproto.Health `json:"health"`
-	Reason  string           `json:"reason"`
+	client.QueueStats
+	Running bool          `json:"running"`
+	Health  client.Health `json:"health"`
+	Reason  string        `json:"reason"`
 }
 
-func busiestFirst(queues []bsonproto.Queue, stats []bsonproto.QueueStats) []queueLoad {
-	byName := make(map[string]bsonproto.QueueStats, len(stats))
+func busiestFirst(queues []client.Queue, stats []client.QueueStats) []queueLoad {
+	byName := make(map[string]client.QueueStats, len(stats))
 	for _, s := range stats {
 		byName[s.Name] = s
 	}
@@ -57,14 +56,14 @@ func busiestFirst(queues []bsonproto.Queue, stats []bsonproto.QueueStats) []queu
 
 // rank puts the queues that are not well first, so that a short window shows them.
 func rank(q queueLoad) int {
-	if isAiling(q.Health) {
+	if isUnhealthy(q.Health) {
 		return 0
 	}
 	return 1
 }
 
-func newestFirst(events []bsonproto.Event) []bsonproto.Event {
-	latest := append([]bsonproto.Event{}, events[max(0, len(events)-snapshotEvents):]...)
+func newestFirst(events []client.Event) []client.Event {
+	latest := append([]client.Event{}, events[max(0, len(events)-snapshotEvents):]...)
 	slices.Reverse(latest)
 	return latest
 }
@@ -86,7 +85,7 @@ func (s snapshot) render(width, height int) []string {
 }
 
 func (s snapshot) headline() []string {
-	var all bsonproto.Traffic
+	var all client.Traffic
 	for _, q := range s.Queues {
 		all = all.Plus(q.PerSecond)
 	}
@@ -103,7 +102,7 @@ func (s snapshot) headline() []string {
 
 func (s snapshot) queueLines(width int) []string {
 	if len(s.Queues) == 0 {
-		return []string{"There are no queues. Make one with 'roqctl queue create NAME'."}
+		return []string{noQueues}
 	}
 	rows := table{{"QUEUE", "HEALTH", "IN/S", "BYTES/S", "OUT/S", "DROPS/S", "PENDING", "PUBS", "SUBS", "EXCH"}}
 	for _, q := range s.Queues {
@@ -135,9 +134,8 @@ func (s snapshot) eventLines() []string {
 	return rows.lines()
 }
 
-func (t table) lines() []string { return strings.Split(strings.TrimSuffix(t.String(), "\n"), "\n") }
-
-// shareRows deals the room out in turns, so that a long section cannot crowd out a short one.
+// shareRows returns how many of the window's rows each section gets. They take turns, so that a long
+// section cannot crowd out a short one.
 func shareRows(sections [][]string, room int) []int {
 	rows := make([]int, len(sections))
 	for dealt := true; dealt; {
@@ -153,7 +151,8 @@ func shareRows(sections [][]string, room int) []int {
 	return rows
 }
 
-// shorten says how much it leaves out, if that still leaves the header and one row.
+// shorten cuts lines to so many rows. The last row says how many are left out, if that still leaves
+// room for the header and one line.
 func shorten(lines []string, rows int) []string {
 	if rows == len(lines) || rows < 3 {
 		return lines[:rows]

@@ -7,21 +7,21 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
 )
 
 func busySnapshot() snapshot {
 	noon := time.Date(2026, 1, 1, 12, 0, 0, 0, time.Local)
-	var queues []bsonproto.Queue
+	var queues []client.Queue
 	for i := range 30 {
-		queues = append(queues, bsonproto.Queue{Name: fmt.Sprintf("q%02d", i), Running: true, Health: bsonproto.HealthOK})
+		queues = append(queues, client.Queue{Name: fmt.Sprintf("q%02d", i), Running: true, Health: client.HealthOK})
 	}
-	queues[9].Health = bsonproto.HealthUnavailable
+	queues[9].Health = client.HealthUnavailable
 	return snapshot{
 		Time:   noon,
-		Hosts:  []bsonproto.Host{{Name: "h", State: bsonproto.HostUp}},
-		Queues: busiestFirst(queues, []bsonproto.QueueStats{{Name: "q09", Unknown: true}, {Name: "q07", Publishers: 2, PerSecond: bsonproto.Traffic{MessagesIn: 12_345}}}),
-		Events: []bsonproto.Event{{Time: noon, Kind: "move", Text: "a\x1b[2J\nb"}},
+		Hosts:  []client.Host{{Name: "h", State: client.HostUp}},
+		Queues: busiestFirst(queues, []client.QueueStats{{Name: "q09", Unknown: true}, {Name: "q07", Publishers: 2, PerSecond: client.Traffic{MessagesIn: 12_345}}}),
+		Events: []client.Event{{Time: noon, Kind: "move", Text: "a\x1b[2J\nb"}},
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
@@ -32,8 +31,8 @@ Bytes are payload. OUT counts once per subscriber, DROPPED is what slow subscrib
 PENDING waits for them in the Exchanges. TOTAL IN counts messages since the Exchanges started.
 STORED is what a durable queue retains, without counting its replicas. A dash is a figure that is not known.`,
 		Example:           "  roqctl stats orders\n  roqctl stats orders --count 1 --json | jq .per_second.messages_in",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.streaming(func(ctx context.Context, c *client.Client, args []string) error {
 			return a.followStats(ctx, c, args[0], count)
 		}),
@@ -42,22 +41,21 @@ STORED is what a durable queue retains, without counting its replicas. A dash is
 	return cmd
 }
 
-// statsSample is one line of JSON.
+// statsSample is the JSON of one second of a queue.
 type statsSample struct {
 	Time time.Time `json:"time"`
-	bsonproto.QueueStats
+	client.QueueStats
 }
 
-// followStats prints count samples, or for ever if count is 0. Once it has begun, it outlasts
-// anything but the queue's removal, or a refusal.
+// followStats prints count samples, or goes on for ever if count is 0. After the first sample, only
+// the queue's removal or a refusal makes it fail.
 func (a *app) followStats(ctx context.Context, c *client.Client, queue string, count uint) error {
 	described, err := c.Queue(ctx, queue)
 	if err != nil {
 		return err
 	}
-	tick := time.NewTicker(time.Second)
-	defer tick.Stop()
-	for shown, warned := uint(0), false; ; {
+	shown, warned := uint(0), false
+	for range everySecond(ctx) {
 		stats, err := c.Stats(ctx, queue)
 		switch {
 		case err == nil:
@@ -65,7 +63,8 @@ func (a *app) followStats(ctx context.Context, c *client.Client, queue string, c
 			if err := a.print(sample, statsRows(sample, isDurable(described), shown%samplesPerHeader == 0)); err != nil {
 				return err
 			}
-			if shown++; shown == count {
+			shown++
+			if shown == count {
 				return nil
 			}
 		case shown == 0 || errors.Is(err, client.ErrNoQueue) || errors.Is(err, client.ErrRefused) || ctx.Err() != nil:
@@ -74,12 +73,8 @@ func (a *app) followStats(ctx context.Context, c *client.Client, queue string, c
 			a.notef("warning: %v; trying again", err)
 		}
 		warned = err != nil
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
-			return nil
-		}
 	}
+	return nil
 }
 
 // statsRows has a row for the whole queue, and one for each Exchange if there are several.
@@ -95,7 +90,7 @@ func statsRows(sample statsSample, durable, withHeader bool) string {
 		fmt.Fprintf(&text, statsRow, "TIME", "EXCHANGE", "PUBS", "SUBS",
 			"MSG/S IN", "BYTES/S IN", "MSG/S OUT", "BYTES/S OUT", "DROPPED/S", "PENDING", "TOTAL IN", storedCell("STORED"))
 	}
-	row := func(when, exchange string, x bsonproto.ExchangeStats) {
+	row := func(when, exchange string, x client.ExchangeStats) {
 		if x.Unknown {
 			fmt.Fprintf(&text, statsRow, when, exchange, "-", "-", "-", "-", "-", "-", "-", "-", "-", storedCell("-"))
 			return
@@ -106,7 +101,7 @@ func statsRows(sample statsSample, durable, withHeader bool) string {
 			humanCount(rate.Dropped), humanBytes(x.PendingBytes), humanCount(x.Total.MessagesIn),
 			storedCell((&stored{x.StoredMessages, x.StoredBytes}).String()))
 	}
-	all := bsonproto.ExchangeStats{Unknown: sample.Unknown, Publishers: sample.Publishers, Subscribers: sample.Subscribers, PerSecond: sample.PerSecond}
+	all := client.ExchangeStats{Unknown: sample.Unknown, Publishers: sample.Publishers, Subscribers: sample.Subscribers, PerSecond: sample.PerSecond}
 	for _, x := range sample.Exchanges {
 		all.Total = all.Total.Plus(x.Total)
 		all.PendingBytes += x.PendingBytes

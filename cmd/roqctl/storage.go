@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,20 +12,20 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/units"
 )
 
-// storageFlags is the settings of a durable queue. What was not given stays zero.
+// storageFlags holds the settings of a durable queue. Those that were not given stay zero.
 type storageFlags struct {
 	durable  bool
-	settings bsonproto.Storage
+	settings client.Storage
 }
 
 func (f *storageFlags) addReplicas(cmd *cobra.Command) {
 	cmd.Flags().Func("replicas", "keep `N` copies (default: 1 until the cluster has three hosts, and then 3)", func(text string) (err error) {
-		if f.settings.Replicas, err = strconv.Atoi(text); err != nil || f.settings.Replicas < 1 {
+		f.settings.Replicas, err = strconv.Atoi(text)
+		if err != nil || f.settings.Replicas < 1 {
 			return errors.New("give a whole number from 1")
 		}
 		return nil
@@ -37,20 +36,23 @@ func (f *storageFlags) addRetention(cmd *cobra.Command) {
 	flags, s := cmd.Flags(), &f.settings
 	flags.Func("max-age", "keep messages for this `duration` (a new queue gets 7d)", func(text string) error {
 		age, err := units.ParseDuration(text)
-		if s.MaxAgeMillis = age.Milliseconds(); err == nil && s.MaxAgeMillis < 1 {
+		s.MaxAgeMillis = age.Milliseconds()
+		if err == nil && s.MaxAgeMillis < 1 {
 			return errors.New("give a time above 0, such as 12h or 30d")
 		}
 		return err
 	})
 	flags.Func("max-bytes", "keep this `size` in each Exchange (a new queue gets 10GiB, or half of a smaller disk)", func(text string) (err error) {
-		if s.MaxBytes, err = units.ParseSize(text); err == nil && s.MaxBytes < 1 {
+		s.MaxBytes, err = units.ParseSize(text)
+		if err == nil && s.MaxBytes < 1 {
 			return errors.New("give a size above 0, such as 500MiB")
 		}
 		return err
 	})
-	policies := []string{string(bsonproto.DropOldest), string(bsonproto.RefuseNew)}
+	policies := []string{string(client.DropOldest), string(client.RefuseNew)}
 	flags.Func("when-full", "the `policy` at --max-bytes: drop-oldest (that of a new queue) or refuse", func(text string) error {
-		if s.WhenFull = bsonproto.WhenFull(text); !slices.Contains(policies, text) {
+		s.WhenFull = client.WhenFull(text)
+		if !slices.Contains(policies, text) {
 			return errors.New("give " + strings.Join(policies, " or "))
 		}
 		return nil
@@ -58,10 +60,10 @@ func (f *storageFlags) addRetention(cmd *cobra.Command) {
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("when-full", cobra.FixedCompletions(policies, cobra.ShellCompDirectiveNoFileComp)))
 }
 
-func (f *storageFlags) given() bool { return f.settings != bsonproto.Storage{} }
+func (f *storageFlags) given() bool { return f.settings != client.Storage{} }
 
-// forNewQueue returns nil for a transient queue.
-func (f *storageFlags) forNewQueue() (*bsonproto.Storage, error) {
+// forNewQueue returns the settings of a new durable queue, or nil for a transient one.
+func (f *storageFlags) forNewQueue() (*client.Storage, error) {
 	switch {
 	case f.durable:
 		return &f.settings, nil
@@ -72,10 +74,7 @@ func (f *storageFlags) forNewQueue() (*bsonproto.Storage, error) {
 }
 
 func (a *app) queueSetCommand() *cobra.Command {
-	var (
-		storage storageFlags
-		yes     bool
-	)
+	var storage storageFlags
 	cmd := &cobra.Command{
 		Use:   "set NAME",
 		Short: "Change a durable queue's replicas or retention",
@@ -84,8 +83,8 @@ func (a *app) queueSetCommand() *cobra.Command {
 If a lower limit would delete stored messages, it says how many, and asks first.
 'roqctl queue show' follows the change of replicas.`,
 		Example:           "  roqctl queue set orders --replicas 3\n  roqctl queue set orders --max-age 30d --max-bytes 100GiB",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(*cobra.Command, []string) error {
 			if !storage.given() {
 				return errors.New("nothing to change: give --replicas, --max-age, --max-bytes or --when-full")
@@ -93,10 +92,8 @@ If a lower limit would delete stored messages, it says how many, and asks first.
 			return nil
 		},
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			if !yes {
-				if err := a.confirmStorage(ctx, c, args[0], storage.settings); err != nil {
-					return err
-				}
+			if err := a.confirmStorage(ctx, c, args[0], storage.settings); err != nil {
+				return err
 			}
 			if err := c.SetStorage(ctx, args[0], storage.settings); err != nil {
 				return err
@@ -106,11 +103,10 @@ If a lower limit would delete stored messages, it says how many, and asks first.
 	}
 	storage.addReplicas(cmd)
 	storage.addRetention(cmd)
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before deleting messages")
-	return cmd
+	return a.withYesFlag("do not ask before deleting messages", cmd)
 }
 
-// printStorageChange says which settings a durable queue has come to have.
+// printStorageChange reports a change to a durable queue, with the settings that it has now.
 func (a *app) printStorageChange(ctx context.Context, c *client.Client, name, done string) error {
 	queue, err := c.Queue(ctx, name)
 	if err != nil || queue.Storage == nil {
@@ -122,9 +118,9 @@ func (a *app) printStorageChange(ctx context.Context, c *client.Client, name, do
 		fmt.Sprintf("%s durable queue %s with %s; it keeps %s\n", done, name, english.Plural(s.Replicas, "replica", ""), describeRetention(s)))
 }
 
-func describeRetention(s bsonproto.Storage) string {
+func describeRetention(s client.Storage) string {
 	then := "drops the oldest"
-	if s.WhenFull == bsonproto.RefuseNew {
+	if s.WhenFull == client.RefuseNew {
 		then = "refuses new messages"
 	}
 	size := units.FormatSize(s.MaxBytes)
@@ -135,15 +131,15 @@ func describeRetention(s bsonproto.Storage) string {
 	return fmt.Sprintf("%s and %s per Exchange, and %s when full", age, size, then)
 }
 
-// stored is what Exchanges retain.
+// stored is the amount that durable Exchanges retain.
 type stored struct {
 	Messages int64 `json:"messages"`
 	Bytes    int64 `json:"bytes"`
 }
 
-// storedIn adds up a durable queue's Exchanges, or only that of this ID if it is not 0. It returns
+// storedIn adds up a durable queue's Exchanges, or only the one with this ID if it is not 0. It returns
 // nil unless each of them has reported.
-func storedIn(q bsonproto.Queue, stats bsonproto.QueueStats, id int) *stored {
+func storedIn(q client.Queue, stats client.QueueStats, id int) *stored {
 	if q.Storage == nil || !q.Running {
 		return nil
 	}
@@ -152,7 +148,7 @@ func storedIn(q bsonproto.Queue, stats bsonproto.QueueStats, id int) *stored {
 		if id != 0 && x.ID != id {
 			continue
 		}
-		i := slices.IndexFunc(stats.Exchanges, func(figures bsonproto.ExchangeStats) bool { return figures.ID == x.ID })
+		i := slices.IndexFunc(stats.Exchanges, func(figures client.ExchangeStats) bool { return figures.ID == x.ID })
 		if i < 0 || stats.Exchanges[i].Unknown {
 			return nil
 		}
@@ -162,7 +158,7 @@ func storedIn(q bsonproto.Queue, stats bsonproto.QueueStats, id int) *stored {
 	return &sum
 }
 
-// String takes nil for an amount that is not known.
+// String returns a dash if s is nil, which means that the amount is not known.
 func (s *stored) String() string {
 	if s == nil {
 		return "-"
@@ -171,34 +167,33 @@ func (s *stored) String() string {
 }
 
 // storageStats returns the figures of a durable queue, if there are any. They only add detail.
-func storageStats(ctx context.Context, c *client.Client, q bsonproto.Queue) (stats bsonproto.QueueStats) {
+func storageStats(ctx context.Context, c *client.Client, q client.Queue) (stats client.QueueStats) {
 	if q.Storage != nil && q.Running {
-		stats, _ = c.Stats(ctx, q.Name) // without them, the amounts show as unknown
+		stats, _ = c.Stats(ctx, q.Name) // Without the figures, the amounts show as unknown.
 	}
 	return stats
 }
 
-// describeCopies gives the number of replicas, and how many of all the Exchanges' are not voting.
-func describeCopies(q bsonproto.Queue) string {
+// describeReplicas gives a queue's replica setting, and counts by state the replicas that do not vote.
+func describeReplicas(q client.Queue) string {
 	if q.Storage == nil {
 		return "-"
 	}
-	text := strconv.Itoa(q.Storage.Replicas)
-	counts := map[bsonproto.ReplicaState]int{}
+	var notVoting []string
 	for _, x := range q.Exchanges {
 		for _, r := range x.Replicas {
-			counts[r.State]++
+			if r.State != client.ReplicaVoting {
+				notVoting = append(notVoting, string(r.State))
+			}
 		}
 	}
-	for _, state := range slices.Sorted(maps.Keys(counts)) {
-		if state != bsonproto.ReplicaVoting {
-			text += fmt.Sprintf(", %d %s", counts[state], state)
-		}
+	if len(notVoting) == 0 {
+		return strconv.Itoa(q.Storage.Replicas)
 	}
-	return text
+	return fmt.Sprintf("%d, %s", q.Storage.Replicas, countEach(notVoting))
 }
 
-func replicaTable(q bsonproto.Queue) table {
+func replicaTable(q client.Queue) table {
 	rows := table{{"EXCHANGE", "REPLICA", "STATE"}}
 	for _, x := range q.Exchanges {
 		for _, r := range x.Replicas {

@@ -25,7 +25,7 @@ func (a *app) subCommand() *cobra.Command {
 		udp     string
 		start   client.Start
 		instant time.Time
-		place   positionFile
+		saved   positionFile
 	)
 	cmd := &cobra.Command{
 		Use:   "sub QUEUE [PREFIX]",
@@ -46,8 +46,8 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
   roqctl sub orders --from start --position orders.pos
   roqctl sub metrics --udp 127.0.0.1:8125
   roqctl sub orders --sample 1000 --json`,
-		Args:              takes(1, 2),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 2),
+		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if sample < 1 {
 				return fmt.Errorf("--sample %d: give 1 or more, to get 1 message in that many", sample)
@@ -65,11 +65,12 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
 			if sample > 1 {
 				config.Sample = sample
 			}
-			if config.From, err = place.load(start); err != nil {
+			config.From, err = saved.load(start)
+			if err != nil {
 				return err
 			}
-			if place.empty {
-				a.notef("warning: %s is empty, so this begins at --from %s", place.path, from)
+			if saved.empty {
+				a.notef("warning: %s is empty, so this begins at --from %s", saved.path, from)
 			}
 			out := bufio.NewWriterSize(a.stdout, ioBufferSize)
 			write := a.messageWriter(out)
@@ -88,19 +89,19 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
 			if _, resumes := config.From.(client.Position); !resumes && !instant.IsZero() {
 				a.noteInstant(s, instant)
 			}
-			return errors.Join(a.follow(ctx, s, output{out, write}, count, &place), s.Close())
+			return errors.Join(a.follow(ctx, s, output{out, write}, count, &saved), s.Close())
 		})),
 	}
 	cmd.Flags().UintVarP(&count, "count", "n", 0, "exit after `N` messages")
 	cmd.Flags().IntVar(&sample, "sample", 1, "have the Exchanges send only 1 message in `N`")
 	cmd.Flags().StringVar(&from, "from", "now", "`where` to begin in a durable queue: start, now, an RFC 3339 time, a local date, or how long ago")
-	cmd.Flags().StringVar(&place.path, "position", "", "go on from the position in this `file`, and keep it up to date")
+	cmd.Flags().StringVar(&saved.path, "position", "", "go on from the position in this `file`, and keep it up to date")
 	cmd.Flags().StringVar(&udp, "udp", "", "send each payload as a datagram to `HOST:PORT`, and print nothing")
 	cobra.CheckErr(cmd.MarkFlagFilename("position"))
 	return cmd
 }
 
-// output is where sub puts its messages: write passes one on, and Flush what that has buffered.
+// output is where sub puts its messages. The write function may buffer them in the Writer.
 type output struct {
 	*bufio.Writer
 	write func(client.Message) error
@@ -108,23 +109,23 @@ type output struct {
 
 // follow prints count messages, or all if count is 0. It stops reading now and then to save its
 // position, which therefore never lies beyond what was written.
-func (a *app) follow(ctx context.Context, s *client.Subscriber, out output, count uint, place *positionFile) error {
-	if place.path != "" && s.Position().String() == "" {
+func (a *app) follow(ctx context.Context, s *client.Subscriber, out output, count uint, saved *positionFile) error {
+	if saved.path != "" && !s.Durable() {
 		return errors.New("--position: the queue is transient, and stores nothing to go on with: use a durable queue")
 	}
-	if err := place.save(s.Position()); err != nil {
+	if err := saved.save(s.Position()); err != nil {
 		return err
 	}
 	a.notef("subscribed")
 	left := cmp.Or(count, math.MaxUint)
 	for left > 0 && ctx.Err() == nil {
-		spell, cancel := context.WithTimeout(ctx, savePeriod)
-		printed, readErr := a.printMessages(spell, s, out, left)
+		untilSave, cancel := context.WithTimeout(ctx, savePeriod)
+		printed, readErr := a.printMessages(untilSave, s, out, left)
 		cancel()
-		if err := out.Flush(); err != nil { // it also repeats the error of an earlier write
+		if err := out.Flush(); err != nil { // Flush also returns the error of an earlier write.
 			return outputError(err)
 		}
-		if err := errors.Join(readErr, place.save(s.Position())); err != nil {
+		if err := errors.Join(readErr, saved.save(s.Position())); err != nil {
 			return err
 		}
 		left -= printed
@@ -147,10 +148,12 @@ func (a *app) printMessages(ctx context.Context, s *client.Subscriber, out outpu
 			a.notef("warning: %v", gap)
 			continue
 		}
-		if err = out.write(msg); err == nil && !s.Buffered() {
+		err = out.write(msg)
+		if err == nil && !s.Buffered() {
 			err = out.Flush()
 		}
-		if printed++; err != nil || printed == limit {
+		printed++
+		if err != nil || printed == limit {
 			return printed, err
 		}
 	}

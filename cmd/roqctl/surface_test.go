@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/cmd/roqctl/internal/bench"
 	"github.com/roq-go/roq/test/surface"
@@ -25,19 +24,19 @@ func printedTypes() map[string]any {
 	return map[string]any{
 		"queue create": change, "queue set": change, "queue stop": change, "queue start": change, "queue remove": change,
 		"queue list": []queueReport{}, "queue show": queueReport{},
-		"queue verify": bsonproto.Verification{}, "queue salvage": bsonproto.Verification{},
+		"queue verify": client.Verification{}, "queue salvage": client.Verification{},
 		"exchange add": change, "exchange remove": exchangeReport{},
-		"scale set": bsonproto.Rules{}, "scale show": bsonproto.Rules{}, "scale clear": change,
-		"host list": []bsonproto.Host{}, "host drain": host, "host resume": host, "host remove": host,
-		"cluster status": bsonproto.ClusterStatus{},
-		"gcm list":       []bsonproto.GCM{}, "gcm add": host, "gcm remove": host, "gcm backup": backupReport{},
+		"scale set": client.Rules{}, "scale show": client.Rules{}, "scale clear": change,
+		"host list": []client.Host{}, "host drain": host, "host resume": host, "host remove": host,
+		"cluster status": client.ClusterStatus{},
+		"gcm list":       []client.GCM{}, "gcm add": host, "gcm remove": host, "gcm backup": backupReport{},
 		"group create": change, "group remove": change, "group list": []groupReport{}, "group show": groupReport{},
 		"group dead list": []deadJobReport{}, "group dead retry": deadChangeReport{}, "group dead purge": deadChangeReport{},
 		"value set": change, "value remove": change, "value get": valueReport{}, "value list": []valueReport{},
 		"security init": bundlesReport{}, "security add-host": bundlesReport{}, "security key": keyReport{},
-		"user add": userReport{}, "user remove": userReport{}, "user list": []bsonproto.User{},
+		"user add": userReport{}, "user remove": userReport{}, "user list": []client.User{},
 		"pub": publishReport{}, "sub": messageReport{}, "work": attemptReport{}, "call": callReport{},
-		"stats": statsSample{}, "events": bsonproto.Event{}, "topology": client.Topology{}, "top": snapshot{},
+		"stats": statsSample{}, "events": client.Event{}, "topology": client.Topology{}, "top": snapshot{},
 		"bench": bench.Result{}, "version": versionReport{}, "man": nil,
 	}
 }

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// The alternate screen, without a cursor or line wrap.
+	// enterScreen switches to the alternate screen, and turns the cursor and line wrap off.
 	enterScreen = "\x1b[?1049h\x1b[?25l\x1b[?7l"
 	leaveScreen = "\x1b[?7h\x1b[?25h\x1b[?1049l"
 	cursorHome  = "\x1b[H"
@@ -33,8 +33,8 @@ func isTerminal(stream any) bool {
 	return ok
 }
 
-// steers tells whether a terminal would obey r, or reorder the text around it, and not show it.
-func steers(r rune) bool {
+// isControl reports whether a terminal would obey r, or reorder the text around it, instead of showing it.
+func isControl(r rune) bool {
 	return unicode.IsControl(r) || r >= utf8.RuneSelf && unicode.Is(unicode.Bidi_Control, r)
 }
 
@@ -50,9 +50,9 @@ func escape(text string) string {
 			safe.WriteString(`\r`)
 		case r == '\t':
 			safe.WriteString(`\t`)
-		case size == 1 && (r == utf8.RuneError || steers(r)):
+		case size == 1 && (r == utf8.RuneError || isControl(r)):
 			fmt.Fprintf(&safe, `\x%02x`, text[0])
-		case steers(r):
+		case isControl(r):
 			fmt.Fprintf(&safe, `\u%04x`, r)
 		default:
 			safe.WriteString(text[:size])
@@ -62,7 +62,7 @@ func escape(text string) string {
 	return safe.String()
 }
 
-// escapeLines is escape for text whose line breaks are roqctl's own.
+// escapeLines is like [escape], for text whose line breaks are roqctl's own.
 func escapeLines(text string) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
@@ -78,7 +78,7 @@ type terminalJSON struct{ out io.Writer }
 func (t terminalJSON) Write(encoded []byte) (int, error) {
 	safe := make([]byte, 0, len(encoded))
 	for _, r := range string(encoded) {
-		if r != '\n' && steers(r) {
+		if r != '\n' && isControl(r) {
 			safe = fmt.Appendf(safe, `\u%04x`, r)
 		} else {
 			safe = utf8.AppendRune(safe, r)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"reflect"
@@ -110,21 +111,24 @@ func TestSubEscapesOnlyForATerminal(t *testing.T) {
 func TestTopOutlastsAnOutageAndRestoresTheTerminal(t *testing.T) {
 	t.Parallel()
 	for _, key := range []string{"q", "\x03"} {
-		cluster := testkit.Start(t, testkit.Options{})
-		c := startConsole(t, cluster, nil, "top")
-		c.expect(enterScreen)
-		c.expect("1 host, 0 queues")
-		cluster.Node(0).Stop()
-		c.expect("DISCONNECTED")
-		cluster.Node(0).Start()
-		c.expect("1 host, 0 queues")
-		_, err := c.user.WriteString(key)
-		must(t, err)
-		c.expect(leaveScreen)
-		c.expectExit(exitDone)
-		if now, err := term.GetState(int(c.tty.Fd())); err != nil || !reflect.DeepEqual(now, c.initial) {
-			t.Errorf("after %q the terminal is %v, want %v; error %v", key, now, c.initial, err)
-		}
+		t.Run(fmt.Sprintf("%q", key), func(t *testing.T) {
+			t.Parallel()
+			cluster := testkit.Start(t, testkit.Options{})
+			c := startConsole(t, cluster, nil, "top")
+			c.expect(enterScreen)
+			c.expect("1 host, 0 queues")
+			cluster.Node(0).Stop()
+			c.expect("DISCONNECTED")
+			cluster.Node(0).Start()
+			c.expect("1 host, 0 queues")
+			_, err := c.user.WriteString(key)
+			must(t, err)
+			c.expect(leaveScreen)
+			c.expectExit(exitDone)
+			if now, err := term.GetState(int(c.tty.Fd())); err != nil || !reflect.DeepEqual(now, c.initial) {
+				t.Errorf("after %q the terminal is %v, want %v; error %v", key, now, c.initial, err)
+			}
+		})
 	}
 }
 

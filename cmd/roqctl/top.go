@@ -20,7 +20,7 @@ import (
 const (
 	// snapshotTimeout is how soon a GCM that has gone silent shows as an outage.
 	snapshotTimeout = 5 * time.Second
-	// quitKeys has Ctrl-C, which a raw terminal does not turn into a signal.
+	// quitKeys includes Ctrl-C, which a raw terminal does not turn into a signal.
 	quitKeys = "qQ\x03"
 )
 
@@ -33,7 +33,7 @@ func (a *app) topCommand() *cobra.Command {
 
 Without a terminal, or with --json or --count, it prints one snapshot a second.`,
 		Example: "  roqctl top\n  roqctl top --count 1 --json | jq -r '.queues[0].name'",
-		Args:    takes(0, 0),
+		Args:    argCount(0, 0),
 		RunE: a.streaming(func(ctx context.Context, c *client.Client, _ []string) error {
 			if screen, ok := terminalOf(a.stdout); ok && !a.json && count == 0 {
 				return a.liveTop(ctx, c, screen)
@@ -45,10 +45,10 @@ Without a terminal, or with --json or --count, it prints one snapshot a second.`
 	return cmd
 }
 
-// eachSnapshot calls take every second, until it returns false or ctx ends. It fails only with a refusal.
-func eachSnapshot(ctx context.Context, c *client.Client, take func(snapshot) bool) error {
+// eachSnapshot calls show every second, until it returns false or ctx ends. It fails only with a refusal.
+func eachSnapshot(ctx context.Context, c *client.Client, show func(snapshot) bool) error {
 	var last snapshot
-	for tick := time.Tick(time.Second); ; {
+	for range everySecond(ctx) {
 		switch next, err := takeSnapshot(ctx, c); {
 		case errors.Is(err, client.ErrRefused):
 			return err
@@ -57,15 +57,11 @@ func eachSnapshot(ctx context.Context, c *client.Client, take func(snapshot) boo
 		default:
 			last = next
 		}
-		if ctx.Err() != nil || !take(last) {
-			return nil //nolint:nilerr // that is its normal end
-		}
-		select {
-		case <-tick:
-		case <-ctx.Done():
-			return nil
+		if ctx.Err() != nil || !show(last) {
+			break
 		}
 	}
+	return nil
 }
 
 func takeSnapshot(ctx context.Context, c *client.Client) (snapshot, error) {
@@ -115,7 +111,7 @@ func (a *app) liveTop(ctx context.Context, c *client.Client, screen int) (err er
 		defer func() { err = errors.Join(err, term.Restore(keyboard, before)) }()
 		workers.Go(func() { awaitQuitKey(interruptible(ctx, a.stdin)); quit() })
 	}
-	// Snapshots come from the side, so that keys and resizing work while a GCM is silent.
+	// Another goroutine takes the snapshots, so that keys and resizing work while a GCM is silent.
 	snapshots := make(chan snapshot)
 	workers.Go(func() {
 		defer quit()
@@ -133,7 +129,7 @@ func (a *app) liveTop(ctx context.Context, c *client.Client, screen int) (err er
 	return errors.Join(a.redraw(ctx, screen, snapshots), a.control(leaveScreen))
 }
 
-// awaitQuitKey also returns when the keyboard is gone.
+// awaitQuitKey returns at one of the quitKeys, or when the keyboard cannot be read.
 func awaitQuitKey(keyboard io.Reader) {
 	for key := make([]byte, 1); !strings.Contains(quitKeys, string(key)); {
 		if _, err := keyboard.Read(key); err != nil {
@@ -156,7 +152,7 @@ func (a *app) redraw(ctx context.Context, screen int, snapshots <-chan snapshot)
 		}
 		width, height, err := term.GetSize(screen)
 		if err != nil || width == 0 || height == 0 {
-			width, height = 80, 24 // a serial line has no size
+			width, height = 80, 24 // A serial line has no size.
 		}
 		rows := make([]string, height)
 		copy(rows, shown.render(width, height))

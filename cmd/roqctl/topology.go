@@ -21,7 +21,7 @@ func (a *app) topologyCommand() *cobra.Command {
 		Use:     "topology",
 		Short:   "Show the hosts and queues that the GCM broadcasts",
 		Example: "  roqctl topology\n  roqctl topology --watch --json",
-		Args:    takes(0, 0),
+		Args:    argCount(0, 0),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if watch {
 				return a.streaming(a.watchTopology)(cmd, args)
@@ -57,7 +57,7 @@ func (a *app) watchTopology(ctx context.Context, c *client.Client, _ []string) e
 			continue
 		}
 		if reflect.DeepEqual(shown, &topology) {
-			continue // the GCM repeats itself every minute
+			continue // The GCM repeats an unchanged topology every minute.
 		}
 		shown = &topology
 		text := fmt.Sprintf("--- %s\n%s\n", time.Now().Format(time.TimeOnly), describeTopology(topology))
@@ -75,7 +75,11 @@ func describeTopology(topology client.Topology) string {
 	}
 	queues := table{{"QUEUE", "STATE", "HOST"}}
 	for _, q := range topology.Queues {
-		queues = append(queues, []string{q.Name, runState(q.Running), q.Host})
+		state := "stopped"
+		if q.Running {
+			state = "running"
+		}
+		queues = append(queues, []string{q.Name, state, q.Host})
 	}
 	return hosts.String() + "\n" + queues.String()
 }

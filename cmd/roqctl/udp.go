@@ -47,7 +47,8 @@ func (f *forwarder) send(msg client.Message) error {
 	}
 	switch {
 	case errors.Is(err, syscall.EMSGSIZE):
-		if f.tooLarge++; f.tooLarge == 1 {
+		f.tooLarge++
+		if f.tooLarge == 1 {
 			f.notef("warning: a payload of %d bytes is too large for a datagram: such are skipped, and counted at exit", len(msg.Payload))
 		}
 	case err != nil && !errors.Is(err, syscall.ECONNREFUSED):

@@ -19,7 +19,7 @@ import (
 )
 
 func (a *app) userCommand() *cobra.Command {
-	return group("user", "Add, list and remove the users of a secured cluster",
+	return parentCommand("user", "Add, list and remove the users of a secured cluster",
 		"  roqctl user add shop --publish orders\n  roqctl user list\n  roqctl user remove shop",
 		a.userAddCommand(), a.userListCommand(), a.userRemoveCommand())
 }
@@ -31,14 +31,14 @@ type userReport struct {
 	Credentials string `json:"credentials,omitempty"`
 }
 
-// userFlags are those of user add.
+// userFlags holds the flags of user add.
 type userFlags struct {
-	rights            bsonproto.Rights
+	rights            client.Rights
 	curveKey, out     string
 	noSecret, noCurve bool
 }
 
-// newUser is a user as the cluster is told of it, and the secret key that only its file holds.
+// newUser is what the cluster is told of a new user, and the CURVE secret key, which only the user's file gets.
 type newUser struct {
 	client.UserConfig
 	curveSecret string
@@ -81,7 +81,7 @@ sockets. Each right takes a queue's name, in which * stands for any characters, 
 What concerns the whole cluster needs the pattern '*'.`,
 		Example: `  roqctl user add shop --publish orders --subscribe 'shop.*'
   roqctl user add prometheus --observe '*' --no-curve --out /etc/prometheus/roq.creds`,
-		Args: takes(1, 1),
+		Args: argCount(1, 1),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			user, err = flags.newUser(args[0])
 			return err
@@ -89,7 +89,7 @@ What concerns the whole cluster needs the pattern '*'.`,
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			path := cmp.Or(flags.out, user.Name+".creds")
 			if err := a.addUser(ctx, c, user, path); err != nil {
-				return userError{err}
+				return shownBy{err, "roqctl user list"}
 			}
 			return a.print(userReport{User: user.Name, Result: "added", Credentials: path},
 				fmt.Sprintf("added the user %s, whose credentials are in %s\n", user.Name, path))
@@ -97,9 +97,7 @@ What concerns the whole cluster needs the pattern '*'.`,
 	}
 	right := func(patterns *[]string, name, usage string) {
 		cmd.Flags().StringSliceVar(patterns, name, nil, usage)
-		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-			return a.completeQueue(cmd, nil, typed)
-		}))
+		a.completeFlag(cmd, name, queueNames)
 	}
 	right(&flags.rights.Publish, "publish", "let it publish, call and set values in the queues of this `pattern`")
 	right(&flags.rights.Subscribe, "subscribe", "let it subscribe, replay and work in the queues of this `pattern`")
@@ -128,19 +126,20 @@ func (a *app) addUser(ctx context.Context, c *client.Client, user newUser, path 
 	} else if err != nil {
 		return fmt.Errorf("cannot write the credentials, so the user was not added: %w", err)
 	}
-	return settleCredentials(path, c.AddUser(ctx, user.UserConfig))
+	return removeIfNotAdded(path, c.AddUser(ctx, user.UserConfig))
 }
 
-// settleCredentials removes the file only if outcome proves that its user was not added.
-func settleCredentials(path string, outcome error) error {
-	undone := []bsonproto.Reason{
-		bsonproto.ReasonRefused, bsonproto.ReasonInvalid, bsonproto.ReasonExists, bsonproto.ReasonConflict,
-		bsonproto.ReasonBusy, bsonproto.ReasonUnavailable,
+// removeIfNotAdded removes a credentials file if outcome, the result of AddUser, proves that the user was
+// not added. It returns the error to show.
+func removeIfNotAdded(path string, outcome error) error {
+	rejected := []client.Reason{
+		client.ReasonRefused, client.ReasonInvalid, client.ReasonExists, client.ReasonConflict,
+		client.ReasonBusy, client.ReasonUnavailable,
 	}
-	switch answer, answered := errors.AsType[*bsonproto.Failure](outcome); {
+	switch {
 	case outcome == nil:
 		return nil
-	case errors.Is(outcome, client.ErrNoGCM), answered && slices.Contains(undone, answer.Reason):
+	case errors.Is(outcome, client.ErrNoGCM), slices.Contains(rejected, bsonproto.ReasonOf(outcome)):
 		return errors.Join(outcome, os.Remove(path))
 	}
 	return fmt.Errorf("%w\nThe user may have been added, so %s is kept: delete it if 'roqctl user list' lacks the user", outcome, path)
@@ -152,7 +151,7 @@ func (a *app) userListCommand() *cobra.Command {
 		Aliases: []string{"ls"},
 		Short:   "List the users and their rights",
 		Example: "  roqctl user list",
-		Args:    takes(0, 0),
+		Args:    argCount(0, 0),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			users, err := c.Users(ctx)
 			if err != nil {
@@ -181,11 +180,11 @@ func (a *app) userRemoveCommand() *cobra.Command {
 		Use:               "remove NAME",
 		Short:             "Remove a user, and close its connections",
 		Example:           "  roqctl user remove shop",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeUser,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(userNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := c.RemoveUser(ctx, args[0]); err != nil {
-				return userError{err}
+				return shownBy{err, "roqctl user list"}
 			}
 			return a.print(userReport{User: args[0], Result: "removed"}, fmt.Sprintf("removed the user %s\n", args[0]))
 		}),

@@ -10,12 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
 func (a *app) valueCommand() *cobra.Command {
-	return group("value", "Keep small named values for a queue's workers",
+	return parentCommand("value", "Keep small named values for a queue's workers",
 		"  roqctl value set orders rate 0.2\n  roqctl value list orders",
 		a.valueSetCommand(), a.valueGetCommand(), a.valueListCommand(), a.valueRemoveCommand())
 }
@@ -39,15 +38,15 @@ func (a *app) valueSetCommand() *cobra.Command {
 		Use:               "set QUEUE NAME [VALUE]",
 		Short:             "Set a value, from stdin if none is given",
 		Example:           "  roqctl value set orders rate 0.2\n  roqctl value set orders template < mail.txt",
-		Args:              takes(2, 3),
-		ValidArgsFunction: a.completeValue,
+		Args:              argCount(2, 3),
+		ValidArgsFunction: a.complete(queueNames, valueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			value, err := a.readValue(ctx, args[2:])
 			if err != nil {
 				return err
 			}
-			if len(value) > bsonproto.MaxValueSize {
-				return fmt.Errorf("the value is larger than %s: keep it elsewhere, and share its address", humanBytes(bsonproto.MaxValueSize))
+			if len(value) > client.MaxValueSize {
+				return fmt.Errorf("the value is larger than %s: keep it elsewhere, and share its address", humanBytes(client.MaxValueSize))
 			}
 			if err := c.SetValue(ctx, args[0], args[1], value); err != nil {
 				return err
@@ -66,7 +65,7 @@ func (a *app) readValue(ctx context.Context, given []string) ([]byte, error) {
 		a.notef("Type the value, and end it with Ctrl-D.")
 	}
 	stdin := interruptible(ctx, a.stdin)
-	value, err := io.ReadAll(io.LimitReader(stdin, bsonproto.MaxValueSize+1))
+	value, err := io.ReadAll(io.LimitReader(stdin, client.MaxValueSize+1))
 	return value, errors.Join(err, stdin.Close())
 }
 
@@ -75,8 +74,8 @@ func (a *app) valueGetCommand() *cobra.Command {
 		Use:               "get QUEUE NAME",
 		Short:             "Print a value",
 		Example:           "  roqctl value get orders template > mail.txt",
-		Args:              takes(2, 2),
-		ValidArgsFunction: a.completeValue,
+		Args:              argCount(2, 2),
+		ValidArgsFunction: a.complete(queueNames, valueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			values, err := c.Values(ctx, args[0])
 			if err != nil {
@@ -97,23 +96,19 @@ func (a *app) valueListCommand() *cobra.Command {
 		Aliases:           []string{"ls"},
 		Short:             "List a queue's values",
 		Example:           "  roqctl value list orders",
-		Args:              takes(1, 1),
-		ValidArgsFunction: a.completeQueue,
+		Args:              argCount(1, 1),
+		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			values, err := c.Values(ctx, args[0])
 			if err != nil {
 				return err
-			}
-			if len(values) == 0 && !a.json {
-				a.notef("There are no values. Set one with 'roqctl value set %s NAME VALUE'.", args[0])
-				return nil
 			}
 			reports, rows := []valueReport{}, table{{"NAME", "SIZE"}}
 			for _, name := range slices.Sorted(maps.Keys(values)) {
 				reports = append(reports, newValueReport(name, values[name]))
 				rows = append(rows, []string{name, humanBytes(int64(len(values[name])))})
 			}
-			return a.print(reports, rows.String())
+			return printList(a, reports, rows.String(), fmt.Sprintf("There are no values. Set one with 'roqctl value set %s NAME VALUE'.", args[0]))
 		}),
 	}
 }
@@ -123,8 +118,8 @@ func (a *app) valueRemoveCommand() *cobra.Command {
 		Use:               "remove QUEUE NAME",
 		Short:             "Remove a value",
 		Example:           "  roqctl value remove orders rate",
-		Args:              takes(2, 2),
-		ValidArgsFunction: a.completeValue,
+		Args:              argCount(2, 2),
+		ValidArgsFunction: a.complete(queueNames, valueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := c.RemoveValue(ctx, args[0], args[1]); err != nil {
 				return err

@@ -7,7 +7,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
@@ -20,7 +19,7 @@ func TestAwaitOutlastsAnOutageAndSaysWhatIsLeft(t *testing.T) {
 			if time.Since(start) < time.Second {
 				return "", client.ErrNoGCM
 			}
-			return leftOnHost([]bsonproto.Host{{Name: "h", State: bsonproto.HostDraining, Exchanges: 1}}, "h")
+			return leftOnHost([]client.Host{{Name: "h", State: client.HostDraining, Exchanges: 1}}, "h")
 		})
 		const left = "h is draining, with 0 Monitors and 1 Exchange left\n"
 		if err == nil || !strings.HasPrefix(err.Error(), "not done after 1m0s: "+left) {

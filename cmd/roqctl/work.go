@@ -42,7 +42,7 @@ With --json, each attempt is reported on stdout.`,
 			if len(args) >= 2 {
 				return nil, cobra.ShellCompDirectiveDefault
 			}
-			return a.completeGroup(cmd, args, typed)
+			return a.complete(queueNames, groupNames)(cmd, args, typed)
 		},
 		PreRunE: func(cmd *cobra.Command, args []string) error {
 			if concurrency < 1 {
@@ -62,12 +62,12 @@ With --json, each attempt is reported on stdout.`,
 }
 
 // work runs jobs until ctx ends. It also stops at a fault of this worker, which would otherwise use
-// up the attempts of one sound job after another.
+// up the attempts of one good job after another.
 func (a *app) work(ctx context.Context, c *client.Client, config client.WorkerConfig, handler program) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var (
-		mu    sync.Mutex // guards fault and stdout
+		mu    sync.Mutex // mu guards fault and stdout.
 		fault error
 	)
 	config.Ready = func() { a.notef("working") }
@@ -78,7 +78,8 @@ func (a *app) work(ctx context.Context, c *client.Client, config client.WorkerCo
 		if errors.Is(err, errCannotStart) {
 			fault = cmp.Or(fault, err)
 		}
-		if fault = cmp.Or(fault, a.reportAttempt(job, err)); fault != nil {
+		fault = cmp.Or(fault, a.reportAttempt(job, err))
+		if fault != nil {
 			stop()
 		}
 		return result, err

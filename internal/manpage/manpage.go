@@ -12,7 +12,7 @@ import (
 	"github.com/roq-go/roq/internal/version"
 )
 
-// Render has all commands in one page of roff, which refers to the page of the program seeAlso. It
+// Render returns one page of roff with all commands, which refers to the program seeAlso. The page
 // has no date, so that packages are reproducible.
 func Render(root *cobra.Command, seeAlso string) string {
 	return ".TH " + strings.ToUpper(root.Name()) + ` 1 "" "RoQ ` + roff(version.String()) + `" "RoQ Manual"` + "\n.nh\n.ad l\n" +

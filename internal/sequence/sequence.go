@@ -1,4 +1,4 @@
-// Package sequence numbers messages, and counts at a subscriber what arrived out of turn.
+// Package sequence numbers messages, and counts at a subscriber what arrived out of order.
 package sequence
 
 import "encoding/binary"
@@ -14,9 +14,9 @@ func Stamp(payload []byte, publisher, number int64) {
 
 // Counts are what a [Ledger] has seen.
 type Counts struct {
-	// Received counts the messages that came after all earlier ones of their publisher that came.
+	// Received counts the messages whose number was higher than any before from the same publisher.
 	Received int64
-	// Skipped counts the numbers that those jumped over.
+	// Skipped counts the numbers that the received messages jumped over.
 	Skipped int64
 	// OutOfOrder counts repeats, messages that came after a later one, and those without a stamp.
 	OutOfOrder int64
@@ -30,7 +30,7 @@ type Ledger struct {
 	last   map[int64]int64
 }
 
-// Note takes the payload of the next message.
+// Note counts the payload of the next message.
 func (l *Ledger) Note(payload []byte) {
 	if len(payload) < StampSize {
 		l.OutOfOrder++

@@ -11,18 +11,19 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/clock"
 )
 
 const (
 	pollPeriod = 10 * time.Millisecond
-	// patience is how long nothing may arrive, after the last confirm, before the rest is lost.
-	patience = 5 * time.Second
+	// idleTimeout is how long nothing may arrive, after the last confirm, before the rest counts as lost.
+	idleTimeout = 5 * time.Second
 )
 
 // Config describes one run.
 type Config struct {
 	Queue                   string
-	Size                    int // of a payload, at least MinSize
+	Size                    int // Size is that of a payload, and at least MinSize.
 	Publishers, Subscribers int
 	// Rate is in messages a second over all publishers. With 0 they send as fast as they can.
 	Rate int64
@@ -35,15 +36,15 @@ type Config struct {
 // run is what the publishers and subscribers of one run share.
 type run struct {
 	Config
-	key       string // is unique, so that other traffic on the queue stays out of the figures
+	key       string // key is unique, so that other traffic on the queue stays out of the figures
 	filler    []byte
 	start     time.Time
 	senders   []*sender
 	receivers []*receiver
 }
 
-// Run measures once, and tells progress which fraction is done. A loss is in the result, and is
-// no error.
+// Run measures once, and tells progress which fraction is done. Lost messages are counted in the
+// result, and are not an error.
 func Run(ctx context.Context, c *client.Client, config Config, progress func(fraction float64)) (_ Result, err error) {
 	r := &run{Config: config, key: "roqctl-bench." + rand.Text()[:8], filler: newFiller(config.Size)}
 	defer func() { err = errors.Join(err, r.close()) }()
@@ -76,7 +77,7 @@ func (r *run) open(ctx context.Context, c *client.Client) error {
 
 func (r *run) close() (err error) {
 	for _, s := range r.senders {
-		_ = s.publisher.Abort() // only a run that has failed already leaves messages unconfirmed
+		_ = s.publisher.Abort() // Only a run that has failed already leaves messages unconfirmed.
 	}
 	for _, s := range r.receivers {
 		err = errors.Join(err, s.subscriber.Close())
@@ -113,13 +114,8 @@ func (r *run) measure(ctx context.Context, progress func(float64)) error {
 // awaitDelivery returns when the publishers are done, and all has arrived or nothing more does.
 func (r *run) awaitDelivery(ctx context.Context, sending *atomic.Int64, progress func(float64)) error {
 	var before int64
-	for poll, lastActive := time.Tick(pollPeriod), time.Now(); ; {
-		select {
-		case <-poll:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-		confirmed := sending.Load() == 0 // read first, so that the counts below are final
+	for lastActive := time.Now(); clock.Sleep(ctx, pollPeriod) == nil; {
+		confirmed := sending.Load() == 0 // This is read first, so that the counts below are final.
 		sent, received := r.counts()
 		if !confirmed || received != before {
 			before, lastActive = received, time.Now()
@@ -129,10 +125,11 @@ func (r *run) awaitDelivery(ctx context.Context, sending *atomic.Int64, progress
 		} else {
 			progress(min(1, float64(time.Since(r.start))/float64(r.Duration)))
 		}
-		if confirmed && received >= sent*int64(r.Subscribers) || time.Since(lastActive) > patience {
+		if confirmed && received >= sent*int64(r.Subscribers) || time.Since(lastActive) > idleTimeout {
 			return nil
 		}
 	}
+	return context.Cause(ctx)
 }
 
 func (r *run) counts() (sent, received int64) {

@@ -26,14 +26,14 @@ type Result struct {
 	Lost       int64 `json:"lost"`
 	OutOfOrder int64 `json:"out_of_order"`
 
-	// Seconds ends with the last arrival. The rates are what one subscriber got, on average.
+	// Seconds runs from the start to the last arrival. The rates are what one subscriber got, on average.
 	Seconds           float64 `json:"seconds"`
 	MessagesPerSecond float64 `json:"messages_per_second"`
 	BytesPerSecond    float64 `json:"bytes_per_second"`
 	Latency           Latency `json:"latency_us"`
 }
 
-// Latency is in microseconds.
+// Latency holds percentiles of the time from sending to arrival, in microseconds.
 type Latency struct {
 	P50  int64 `json:"p50"`
 	P90  int64 `json:"p90"`

@@ -11,11 +11,12 @@ import (
 	"github.com/HdrHistogram/hdrhistogram-go"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/sequence"
 )
 
 const (
-	// MinSize is the smallest payload: an audit stamp, and the send time since the run's start.
+	// MinSize is the smallest payload: a sequence stamp, and the send time since the run's start.
 	MinSize = sequence.StampSize + 8
 	// fillerSpan is how many bytes pass before the payloads repeat.
 	fillerSpan = 4 << 20
@@ -32,9 +33,9 @@ func newFiller(size int) []byte {
 	return filler
 }
 
-// sendTime is the time that the message of this turn, counted from 0 over all publishers, is
-// measured from. At a set rate it is the schedule's, so that a stall counts against every message
-// that it delays. It is not ok once the run is over.
+// sendTime returns the time from which a message's latency is measured. Its turn is its number, counted
+// from 0 over all publishers. At a set rate the time is the scheduled one, so that a stall counts against
+// every message that it delays. Once the run is over, ok is false.
 func (c Config) sendTime(turn int64, now time.Duration) (at time.Duration, ok bool) {
 	at = now
 	if c.Rate > 0 {
@@ -61,10 +62,8 @@ func (s *sender) send(ctx context.Context, r *run) error {
 			return s.publisher.Flush(ctx)
 		}
 		if at > now {
-			select {
-			case <-time.After(at - now):
-			case <-ctx.Done():
-				return context.Cause(ctx)
+			if err := clock.Sleep(ctx, at-now); err != nil {
+				return err
 			}
 		}
 		copy(payload[MinSize:], r.filler[turn*int64(r.Size)%fillerSpan:])
@@ -79,7 +78,7 @@ func (s *sender) send(ctx context.Context, r *run) error {
 
 type receiver struct {
 	subscriber *client.Subscriber
-	received   atomic.Int64 // is the only field to read while it runs
+	received   atomic.Int64 // Only received may be read while the receiver runs.
 	ledger     sequence.Ledger
 	latencies  *hdrhistogram.Histogram
 	last       time.Duration
@@ -88,7 +87,7 @@ type receiver struct {
 func (s *receiver) receive(ctx context.Context, start time.Time) error {
 	return s.subscriber.Handle(ctx, func(msg client.Message, gap *client.Gap) error {
 		if gap != nil {
-			return nil // the ledger tells exactly what is missing
+			return nil // The ledger tells exactly what is missing.
 		}
 		return s.note(msg.Payload, time.Since(start))
 	})

@@ -3,6 +3,7 @@ package main
 import (
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/roq-go/roq/internal/units"
@@ -24,3 +25,15 @@ func (v *durationValue) Set(text string) error {
 
 func (v *durationValue) String() string { return units.FormatDuration(time.Duration(*v)) }
 func (v *durationValue) Type() string   { return "duration" }
+
+// addHostFlag gives cmd a --host, which the shell can complete.
+func (a *app) addHostFlag(cmd *cobra.Command, host *string) {
+	cmd.Flags().StringVar(host, "host", "", "run it on the host of this `name`, as in 'roqctl host list' (default: the GCM chooses)")
+	a.completeFlag(cmd, "host", hostNames)
+}
+
+// withYesFlag gives cmd a --yes, which answers [app.confirm] in advance.
+func (a *app) withYesFlag(usage string, cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, usage)
+	return cmd
+}

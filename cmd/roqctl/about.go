@@ -1,8 +1,11 @@
 package main
 
 import (
+	"io"
+
 	"github.com/spf13/cobra"
 
+	"github.com/roq-go/roq/internal/manpage"
 	"github.com/roq-go/roq/internal/version"
 )
 
@@ -16,9 +19,23 @@ func (a *app) versionCommand() *cobra.Command {
 		Use:     "version",
 		Short:   "Print roqctl's version; 'host list' shows those of the hosts",
 		Example: "  roqctl version",
-		Args:    takes(0, 0),
+		Args:    argCount(0, 0),
 		RunE: func(*cobra.Command, []string) error {
 			return failed(a.print(versionReport{version.String()}, "roqctl "+version.String()+"\n"), nil)
+		},
+	}
+}
+
+func (a *app) manCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "man",
+		Hidden:  true,
+		Short:   "Print the man page",
+		Example: "  roqctl man | man -l -",
+		Args:    argCount(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := io.WriteString(a.stdout, manpage.Render(cmd.Root(), "roqd"))
+			return failed(outputError(err), nil)
 		},
 	}
 }

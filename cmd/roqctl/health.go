@@ -9,11 +9,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/clock"
 )
 
-// healthPoll is how often a command that needs a queue asks after its health.
+// healthPoll is how often a command that needs a queue checks its health.
 const healthPoll = 2 * time.Second
 
 // explainingWaits runs do, and meanwhile says on stderr when the queue in its first argument can make
@@ -30,12 +30,7 @@ func (a *app) explainingWaits(do action) action {
 }
 
 func (a *app) noteObstacles(ctx context.Context, c *client.Client, queue string) {
-	for poll, shown := time.Tick(healthPoll), ""; ; {
-		select {
-		case <-poll:
-		case <-ctx.Done():
-			return
-		}
+	for shown := ""; clock.Sleep(ctx, healthPoll) == nil; {
 		q, err := c.Queue(ctx, queue)
 		if ctx.Err() != nil || errors.Is(err, client.ErrNoQueue) || errors.Is(err, client.ErrRefused) {
 			return // The command itself reports these.
@@ -47,18 +42,30 @@ func (a *app) noteObstacles(ctx context.Context, c *client.Client, queue string)
 	}
 }
 
-// describeObstacle returns "" for a queue that serves its clients. Traffic needs no GCM, so where
-// none can tell it only warns.
-func describeObstacle(name string, q bsonproto.Queue, err error) string {
+// describeObstacle says why a queue may make its clients wait, or returns "". An unknown health is only
+// a warning, because messages flow without a GCM.
+func describeObstacle(name string, q client.Queue, err error) string {
 	switch {
 	case err != nil:
 		return fmt.Sprintf("warning: no GCM can tell the health of queue %s, so nothing in it can fail over", name)
-	case q.Health == bsonproto.HealthUnknown:
+	case q.Health == client.HealthUnknown:
 		return fmt.Sprintf("warning: the health of queue %s is unknown: %s", name, q.Reason)
-	case q.Health == bsonproto.HealthUnavailable || q.Health == bsonproto.HealthStopped:
+	case q.Health == client.HealthUnavailable || q.Health == client.HealthStopped:
 		return fmt.Sprintf("waiting: queue %s is %s: %s", name, q.Health, q.Reason)
 	case slices.ContainsFunc(q.Exchanges, isDamagedEverywhere):
 		return fmt.Sprintf("warning: queue %s is damaged, and readers wait where it is: %s", name, q.Reason)
 	}
 	return ""
+}
+
+// isDamagedEverywhere reports whether an Exchange has a damaged replica and no intact one to repair it from.
+func isDamagedEverywhere(x client.Exchange) bool {
+	has := func(state client.ReplicaState) bool {
+		return slices.ContainsFunc(x.Replicas, func(r client.Replica) bool { return r.State == state })
+	}
+	return has(client.ReplicaRepairing) && !has(client.ReplicaVoting)
+}
+
+func isUnhealthy(health client.Health) bool {
+	return health != client.HealthOK && health != client.HealthStopped
 }
