@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/security/auth"
@@ -22,15 +21,15 @@ type secured struct {
 	writer, reader testkit.User
 }
 
-func startSecured(t *testing.T, storage *bsonproto.Storage) secured {
+func startSecured(t *testing.T, storage *client.Storage) secured {
 	t.Helper()
 	testkit.NeedPython(t, "zmq", "bson")
 	c := testkit.Start(t, testkit.Options{Secure: true, Configure: func(_ int, o *daemon.Options) { o.StatPeriod = time.Second }})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: storage}))
 	return secured{
 		Cluster: c, t: t, gateway: c.Node(0).GatewayAddr(),
-		writer: c.AddUser("writer", bsonproto.Rights{Publish: []string{"q"}}),
-		reader: c.AddUser("reader", bsonproto.Rights{Subscribe: []string{"q"}}),
+		writer: c.AddUser("writer", client.Rights{Publish: []string{"q"}}),
+		reader: c.AddUser("reader", client.Rights{Subscribe: []string{"q"}}),
 	}
 }
 
@@ -76,7 +75,7 @@ func TestCurvePublishAndSubscribe(t *testing.T) {
 func TestCurveLargeMessagesAndHeartbeats(t *testing.T) {
 	t.Parallel()
 	s := startSecured(t, nil)
-	both := s.AddUser("both", bsonproto.Rights{Publish: []string{"q"}, Subscribe: []string{"q"}})
+	both := s.AddUser("both", client.Rights{Publish: []string{"q"}, Subscribe: []string{"q"}})
 	q, err := s.Client().Queue(t.Context(), "q")
 	must(t, err)
 	x := q.Exchanges[0]
@@ -88,7 +87,7 @@ func TestCurveLargeMessagesAndHeartbeats(t *testing.T) {
 
 func TestCurveWorker(t *testing.T) {
 	t.Parallel()
-	s := startSecured(t, &bsonproto.Storage{Replicas: 1})
+	s := startSecured(t, &client.Storage{Replicas: 1})
 	must(t, s.Client().CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "squares"}))
 	s.spawn(s.reader, "gateway/worker.py", s.gateway, "q/squares")
 	wantResult(t, s.Client(), "12", "144")
@@ -97,7 +96,7 @@ func TestCurveWorker(t *testing.T) {
 func TestCurveKPIsAndTopology(t *testing.T) {
 	t.Parallel()
 	s := startSecured(t, nil)
-	observer := s.AddUser("observer", bsonproto.Rights{Observe: []string{"*"}})
+	observer := s.AddUser("observer", client.Rights{Observe: []string{"*"}})
 	plain := s.spawn(observer, "kpis.py", s.GCM(), "q")
 	viaGateway := s.spawn(observer, "gateway/kpis.py", s.gateway, "q")
 	topology := s.spawn(observer, "topology.py", s.GCM())
@@ -110,7 +109,7 @@ func TestCurveKPIsAndTopology(t *testing.T) {
 func TestCurveAdmin(t *testing.T) {
 	t.Parallel()
 	s := startSecured(t, nil)
-	owner := s.AddUser("owner", bsonproto.Rights{Admin: []string{"team-*"}})
+	owner := s.AddUser("owner", client.Rights{Admin: []string{"team-*"}})
 	wantOutput(t, s.spawn(owner, "admin.py", s.GCM(), "team-a"), adminSteps)
 	if p := s.spawn(owner, "admin.py", s.GCM(), "other"); p.Wait() != 1 || p.Stdout() != "" || !strings.Contains(p.Stderr(), "owner") {
 		t.Fatal("want exit code 1 for a queue outside the user's pattern, and a refusal that names the user")

@@ -3,10 +3,14 @@ package examples_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
+	"log"
+	"os"
 	"os/exec"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -14,6 +18,42 @@ import (
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/testkit"
 )
+
+// buildDir holds the compiled examples, which the tests share.
+var buildDir string
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // The tests mostly wait for other processes. The flag exists.
+	var err error
+	buildDir, err = os.MkdirTemp("", "roq-examples-")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(buildDir)
+	m.Run()
+}
+
+// compilations has the outcome of each command line that compile has run.
+var compilations sync.Map
+
+// compile runs a compiler, unless another test has run the same command.
+func compile(t *testing.T, compiler string, args ...string) {
+	t.Helper()
+	cmd := exec.Command(compiler, args...)
+	run, _ := compilations.LoadOrStore(cmd.String(), sync.OnceValues(cmd.CombinedOutput))
+	if output, err := run.(func() ([]byte, error))(); err != nil || len(output) > 0 {
+		t.Fatalf("%v: %v\n%s", cmd, err, output)
+	}
+}
+
+// java returns the command that runs a Java example. Its flags halve the cost of a short-lived JVM.
+func java(t *testing.T, class string, args ...string) *exec.Cmd {
+	t.Helper()
+	classPath := testkit.NeedJava(t)
+	compile(t, "javac", "-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC", "-proc:none", "-cp", classPath, "-d", buildDir, "RoundTrip.java", "gateway/Confirm.java")
+	classPath += string(os.PathListSeparator) + buildDir
+	return exec.Command("java", append([]string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", classPath, class}, args...)...)
+}
 
 func python(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
@@ -140,9 +180,8 @@ func TestPublishAndSubscribe(t *testing.T) {
 
 func TestJava(t *testing.T) {
 	t.Parallel()
-	classPath := testkit.NeedJava(t)
 	c := testkit.Start(t, testkit.Options{})
-	wantOutput(t, testkit.Spawn(t, exec.Command("java", "-cp", classPath, "RoundTrip.java", c.GCM(), "q")), `created q
+	wantOutput(t, testkit.Spawn(t, java(t, "RoundTrip", c.GCM(), "q")), `created q
 received eu.paris hello
 received eu.rome hello
 removed q

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -80,7 +79,7 @@ func (p *pair) awaitOnlyExchange(host *testkit.Node) {
 	p.publishUntil("the only Exchange is on "+host.Name(), func() bool {
 		q, err := p.Client().Queue(p.t.Context(), "q")
 		must(p.t, err)
-		return len(q.Exchanges) == 1 && q.Exchanges[0].Host == host.Name() && q.Exchanges[0].State == bsonproto.ExchangeRunning
+		return len(q.Exchanges) == 1 && q.Exchanges[0].Host == host.Name() && q.Exchanges[0].State == client.ExchangeRunning
 	})
 }
 

@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/testkit"
@@ -23,7 +22,7 @@ import (
 func startDurable(t *testing.T) (gateway string, _ *client.Client) {
 	t.Helper()
 	c := testkit.Start(t, testkit.Options{})
-	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &bsonproto.Storage{Replicas: 1}}))
+	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &client.Storage{Replicas: 1}}))
 	return c.Node(0).GatewayAddr(), c.Client()
 }
 
@@ -53,7 +52,7 @@ func numberedLines(prefix string, n int) string {
 
 func TestGatewayLosesNothingWhileTheQueueScalesOutAndIn(t *testing.T) {
 	t.Parallel()
-	for name, storage := range map[string]*bsonproto.Storage{"transient": nil, "durable": {Replicas: 1}} {
+	for name, storage := range map[string]*client.Storage{"transient": nil, "durable": {Replicas: 1}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := testkit.Start(t, testkit.Options{Hosts: 2})
@@ -80,7 +79,7 @@ func TestGatewayLosesNothingWhileTheQueueScalesOutAndIn(t *testing.T) {
 			for range 3 {
 				q, err := admin.Queue(t.Context(), "q")
 				must(t, err)
-				open := slices.IndexFunc(q.Exchanges, func(x bsonproto.Exchange) bool { return x.State == bsonproto.ExchangeRunning })
+				open := slices.IndexFunc(q.Exchanges, func(x client.Exchange) bool { return x.State == client.ExchangeRunning })
 				step(func() error { return admin.AddExchange(t.Context(), "q", "") })
 				step(func() error { return admin.RemoveExchange(t.Context(), "q", q.Exchanges[open].ID) })
 			}
@@ -151,10 +150,9 @@ func TestGatewayNodeWorker(t *testing.T) {
 func TestGatewayJavaConfirms(t *testing.T) {
 	t.Parallel()
 	const lines = 1000 // several windows
-	classPath := testkit.NeedJava(t)
 	gateway, c := startDurable(t)
 	confirm := func(topic string) *testkit.Process {
-		cmd := exec.Command("java", "-cp", classPath, "gateway/Confirm.java", gateway, topic)
+		cmd := java(t, "Confirm", gateway, topic)
 		cmd.Stdin = strings.NewReader(numberedLines("", lines))
 		return testkit.Spawn(t, cmd)
 	}
@@ -187,8 +185,8 @@ func compileReplay(t *testing.T) (program string) {
 	t.Helper()
 	compiler := testkit.NeedProgram(t, "cc")
 	needFile(t, "/usr/include/zmq.h", "install libzmq3-dev")
-	program = filepath.Join(t.TempDir(), "replay")
-	wantOutput(t, testkit.Spawn(t, exec.Command(compiler, "-Wall", "-Wextra", "-Werror", "-o", program, "gateway/replay.c", "-lzmq")), "")
+	program = filepath.Join(buildDir, "replay")
+	compile(t, compiler, "-Wall", "-Wextra", "-Werror", "-o", program, "gateway/replay.c", "-lzmq")
 	return program
 }
 
@@ -218,7 +216,7 @@ func TestGatewayCEndsWithItsConnection(t *testing.T) {
 	t.Parallel()
 	program := compileReplay(t)
 	c := testkit.Start(t, testkit.Options{})
-	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &bsonproto.Storage{Replicas: 1}}))
+	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &client.Storage{Replicas: 1}}))
 	p := testkit.Spawn(t, exec.Command(program, c.Node(0).GatewayAddr(), "q/", "start"))
 	awaitOutput(t, p, "^READY\n")
 	c.Node(0).Stop()
@@ -227,7 +225,7 @@ func TestGatewayCEndsWithItsConnection(t *testing.T) {
 	}
 }
 
-// needFile skips the test without that file, as testcluster.NeedProgram does without a program.
+// needFile skips the test without that file, as testkit.NeedProgram does without a program.
 func needFile(t *testing.T, path, remedy string) {
 	t.Helper()
 	if _, err := os.Stat(path); err != nil {

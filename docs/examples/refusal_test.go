@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -100,7 +100,7 @@ func TestCurveRefusesARemovedKey(t *testing.T) {
 	t.Parallel()
 	s := startSecured(t, nil)
 	subscriber := s.subscribe()
-	leaver := s.AddUser("leaver", bsonproto.Rights{Publish: []string{"q"}})
+	leaver := s.AddUser("leaver", client.Rights{Publish: []string{"q"}})
 	q, err := s.Client().Queue(t.Context(), "q")
 	must(t, err)
 	atGateway := s.spawn(leaver, watchedPush, s.gateway, "before")

@@ -2,10 +2,12 @@ package dashboard_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -16,9 +18,38 @@ import (
 )
 
 const (
-	browserLifetime = 3 * time.Minute
-	stepTimeout     = 30 * time.Second
+	tabLifetime = 3 * time.Minute
+	stepTimeout = 30 * time.Second
 )
+
+// shared is the Chromium that the tests open their tabs in. The first of them starts it.
+var shared struct {
+	once     sync.Once
+	chromium context.Context
+	stop     func()
+	err      error
+}
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // The tests mostly wait for the page's next poll. The flag exists.
+	m.Run()
+	if shared.stop != nil {
+		shared.stop()
+	}
+}
+
+// startChromium runs a headless Chromium until stop is called.
+func startChromium(program string, extra ...chromedp.ExecAllocatorOption) (chromium context.Context, stop func(), err error) {
+	allocator, free := chromedp.NewExecAllocator(context.Background(), slices.Concat(chromedp.DefaultExecAllocatorOptions[:], []chromedp.ExecAllocatorOption{
+		chromedp.ExecPath(program),
+		chromedp.DisableGPU,
+		chromedp.Flag("disable-quic", true),
+		chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0), // As root, Chromium does not start with a sandbox.
+	}, extra)...)
+	chromium, quit := chromedp.NewContext(allocator)
+	return chromium, func() { quit(); free() }, chromedp.Do(chromium)
+}
 
 // browser is one tab of a headless Chromium. Its methods fail the test on any error.
 type browser struct {
@@ -26,21 +57,22 @@ type browser struct {
 	tab context.Context
 }
 
-// openBrowser loads url. At its end the test fails if a script threw, or broke the page's security policy.
-func openBrowser(t *testing.T, url string, extra ...chromedp.ExecAllocatorOption) browser {
+// openBrowser loads url in the shared Chromium.
+func openBrowser(t *testing.T, url string) browser {
 	t.Helper()
-	options := slices.Concat(chromedp.DefaultExecAllocatorOptions[:], []chromedp.ExecAllocatorOption{
-		chromedp.ExecPath(testkit.NeedProgram(t, "chromium")),
-		chromedp.DisableGPU,
-		chromedp.Flag("disable-quic", true),
-		chromedp.Flag("disable-component-update", true),
-		chromedp.Flag("no-sandbox", os.Geteuid() == 0), // as root, Chromium does not start with one
-	}, extra)
-	// Not t.Context, which ends before the last look at the page.
-	ctx, cancel := context.WithTimeout(context.Background(), browserLifetime)
+	program := testkit.NeedProgram(t, "chromium")
+	shared.once.Do(func() { shared.chromium, shared.stop, shared.err = startChromium(program) })
+	if shared.err != nil {
+		t.Fatal(shared.err)
+	}
+	return openTab(shared.chromium, t, url)
+}
+
+// openTab loads url. At its end the test fails if a script threw, or broke the page's security policy.
+func openTab(chromium context.Context, t *testing.T, url string) browser {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(chromium, tabLifetime)
 	t.Cleanup(cancel)
-	ctx, stop := chromedp.NewExecAllocator(ctx, options...)
-	t.Cleanup(stop)
 	tab, closeTab := chromedp.NewContext(ctx)
 	t.Cleanup(closeTab)
 	if err := chromedp.Do(tab, chromedp.EmulateViewport(1280, 900), chromedp.Navigate(url)); err != nil {

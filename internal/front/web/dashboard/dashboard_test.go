@@ -16,6 +16,7 @@ import (
 const markup = "<script>alert(1)</script>"
 
 func TestAQueueFromCreationToRemoval(t *testing.T) {
+	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{
 		Hosts:     2,
 		Configure: func(_ int, o *daemon.Options) { o.StatPeriod = time.Second },
@@ -112,6 +113,7 @@ func checkAppearances(b browser) {
 }
 
 func TestHostsAndALostConnection(t *testing.T) {
+	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{Hosts: 2})
 	createQueue(t, cluster, client.QueueConfig{Name: "orders", Host: cluster.Node(1).Name()})
 	b := openBrowser(t, cluster.Node(1).URL())
@@ -135,6 +137,7 @@ func TestHostsAndALostConnection(t *testing.T) {
 }
 
 func TestASubscriberThatDoesNotReadIsListed(t *testing.T) {
+	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{})
 	c, ctx := cluster.Client(), t.Context()
 	if err := c.CreateQueue(ctx, client.QueueConfig{Name: "orders"}); err != nil {

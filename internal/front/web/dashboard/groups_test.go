@@ -8,15 +8,15 @@ import (
 
 	"github.com/chromedp/chromedp"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestADurableQueueShowsItsStorageAndGroups(t *testing.T) {
+	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{})
 	c, ctx := cluster.Client(), t.Context()
-	if err := c.CreateQueue(ctx, client.QueueConfig{Name: "orders", Storage: &bsonproto.Storage{}}); err != nil {
+	if err := c.CreateQueue(ctx, client.QueueConfig{Name: "orders", Storage: &client.Storage{}}); err != nil {
 		t.Fatal(err)
 	}
 	b := openBrowser(t, cluster.Node(0).URL())

@@ -12,7 +12,6 @@ import (
 
 	"github.com/chromedp/chromedp"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -24,10 +23,11 @@ const (
 )
 
 func TestAQueueOnADeadHostShowsNothingThatIsNotKnown(t *testing.T) {
+	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{Hosts: 3, Processes: true})
 	last := cluster.Node(2)
-	createQueue(t, cluster, client.QueueConfig{Name: "lone", Host: last.Name(), Storage: &bsonproto.Storage{Replicas: 1}})
-	createQueue(t, cluster, client.QueueConfig{Name: "three", Host: cluster.Node(0).Name(), Storage: &bsonproto.Storage{}})
+	createQueue(t, cluster, client.QueueConfig{Name: "lone", Host: last.Name(), Storage: &client.Storage{Replicas: 1}})
+	createQueue(t, cluster, client.QueueConfig{Name: "three", Host: cluster.Node(0).Name(), Storage: &client.Storage{}})
 	if err := cluster.Client().CreateGroup(t.Context(), client.GroupConfig{Queue: "lone", Name: "mail"}); err != nil {
 		t.Fatal(err)
 	}
@@ -62,8 +62,9 @@ func TestAQueueOnADeadHostShowsNothingThatIsNotKnown(t *testing.T) {
 }
 
 func TestAFullQueueSaysWhy(t *testing.T) {
+	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{})
-	createQueue(t, cluster, client.QueueConfig{Name: "orders", Storage: &bsonproto.Storage{MaxBytes: 64 << 10, WhenFull: bsonproto.RefuseNew}})
+	createQueue(t, cluster, client.QueueConfig{Name: "orders", Storage: &client.Storage{MaxBytes: 64 << 10, WhenFull: client.RefuseNew}})
 	b := openBrowser(t, cluster.Node(0).URL())
 	b.expectTexts("#storage td:is(:nth-child(2), :nth-child(3))", "0|0 B")
 
@@ -80,8 +81,9 @@ func TestAFullQueueSaysWhy(t *testing.T) {
 }
 
 func TestALostMajorityIsOnEveryPage(t *testing.T) {
+	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{GCMs: 3})
-	createQueue(t, cluster, client.QueueConfig{Name: "orders", Host: cluster.Node(0).Name(), Storage: &bsonproto.Storage{Replicas: 1}})
+	createQueue(t, cluster, client.QueueConfig{Name: "orders", Host: cluster.Node(0).Name(), Storage: &client.Storage{Replicas: 1}})
 	b := openBrowser(t, cluster.Node(0).URL())
 	b.expectTexts("main .badge", "ok|durable|running|voting")
 
@@ -102,6 +104,7 @@ func TestALostMajorityIsOnEveryPage(t *testing.T) {
 
 // A proxy gives the answers here, since only an older roqd holds the level back or has no status.
 func TestAHeldBackLevelAndAMissingStatusAreShown(t *testing.T) {
+	t.Parallel()
 	target, err := url.Parse(testkit.Start(t, testkit.Options{}).Node(0).URL())
 	if err != nil {
 		t.Fatal(err)
@@ -110,7 +113,7 @@ func TestAHeldBackLevelAndAMissingStatusAreShown(t *testing.T) {
 	mux := http.NewServeMux()
 	mux.Handle("/", httputil.NewSingleHostReverseProxy(target))
 	mux.HandleFunc("/api/cluster/status", func(w http.ResponseWriter, _ *http.Request) {
-		var reply any = bsonproto.ClusterStatus{Level: 1, Majority: true, HeldBackBy: []string{"old:5100", markup}}
+		var reply any = client.ClusterStatus{Level: 1, Majority: true, HeldBackBy: []string{"old:5100", markup}}
 		w.Header().Set("Content-Type", "application/json")
 		if refuse.Load() {
 			w.WriteHeader(http.StatusBadRequest)

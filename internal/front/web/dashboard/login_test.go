@@ -10,21 +10,27 @@ import (
 
 	"github.com/chromedp/chromedp"
 
-	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestTheDashboardActsAsWhoLoggedIn(t *testing.T) {
+	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{Secure: true})
-	ann := cluster.AddUser("ann", bsonproto.Rights{Observe: []string{"*"}, Admin: []string{"orders"}})
+	ann := cluster.AddUser("ann", client.Rights{Observe: []string{"*"}, Admin: []string{"orders"}})
 	n := cluster.Node(0)
 	page, err := url.Parse(n.URL())
 	if err != nil {
 		t.Fatal(err)
 	}
 	page.User = url.UserPassword(ann.User, ann.Secret) // answers the browser's question for a login
-	b := openBrowser(t, page.String(), trust(t, n.Options().Security))
+	chromium, stop, err := startChromium(testkit.NeedProgram(t, "chromium"), trust(t, n.Options().Security))
+	t.Cleanup(stop)
+	if err != nil {
+		t.Fatal(err)
+	}
+	b := openTab(chromium, t, page.String())
 
 	b.press("#welcome", "Create a queue")
 	b.fill("name", "payroll")
