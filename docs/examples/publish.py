@@ -12,7 +12,7 @@ import zmq
 import roq
 from gateway import credentials
 
-PATIENCE = 30  # seconds
+TIMEOUT = 30  # seconds
 
 
 class Link:
@@ -42,7 +42,7 @@ class Publisher:
 
     def assignment(self, code: str) -> str:
         """Ask for an Exchange: with code 2 at first, and with 3 after a loss."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while time.monotonic() < deadline:
             if front := self.monitor.ask(f"{code},{self.id}".encode()):
                 return front
@@ -70,7 +70,7 @@ class Publisher:
         for notice in self.monitor.notices():
             match notice:
                 case ["1", self.id, front]:
-                    self.move(front, PATIENCE)
+                    self.move(front, TIMEOUT)
                 case ["2", self.link.front]:
                     print(f"{self.link.front} is lost, and messages may be too", file=sys.stderr)
                     self.link.close(0)
@@ -106,7 +106,7 @@ def main() -> None:
     publisher = Publisher(args.gcm, args.queue)
     for line in publisher.lines(sys.stdin.fileno()):
         publisher.publish(args.key.encode(), line.removesuffix(b"\r"))
-    if not publisher.leave(PATIENCE):
+    if not publisher.leave(TIMEOUT):
         sys.exit(1)
 
 

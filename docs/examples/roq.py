@@ -90,7 +90,7 @@ class Monitor:
         return ask(above(self.address, 1), request, seconds=3).decode()
 
     def wait(self, source: "zmq.Socket[bytes] | int", event: int) -> bool:
-        """Report whether a socket or file is ready. Return early if the Monitor has news."""
+        """Report whether a socket or file is ready. Return early at a notice or a lookup reply."""
         watched = [(source, event), (self._notices, zmq.POLLIN), (self._lookups, zmq.POLLIN)]
         poller = zmq.Poller()
         for item, flags in watched:

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -60,7 +59,7 @@ func (r rig) transient(name string) {
 func (r rig) durable(name string) {
 	r.t.Helper()
 	r.must(r.Client().CreateQueue(r.t.Context(),
-		client.QueueConfig{Name: name, Host: r.Node(0).Name(), Storage: &bsonproto.Storage{Replicas: 1}}))
+		client.QueueConfig{Name: name, Host: r.Node(0).Name(), Storage: &client.Storage{Replicas: 1}}))
 }
 
 // publish has a message confirmed for each topic, with the topic as its payload.

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/gateway"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -46,7 +45,7 @@ func (r rig) awaitMetric(series string, want float64) {
 
 // onlyAndAllBut returns a user with nothing but this right on the queue, and one with all others.
 func (r rig) onlyAndAllBut(need auth.Need, queue string) (with, without rig) {
-	only, allBut := bsonproto.Rights{}, bsonproto.Rights{Admin: []string{"other"}}
+	only, allBut := client.Rights{}, client.Rights{Admin: []string{"other"}}
 	for right, lists := range map[auth.Need][2]*[]string{
 		auth.Publish:   {&only.Publish, &allBut.Publish},
 		auth.Subscribe: {&only.Subscribe, &allBut.Subscribe},
@@ -180,7 +179,7 @@ func TestRightsHoldForEachQueueOfAConnection(t *testing.T) {
 	admin.transient("q")
 	admin.transient("q2")
 	admin.publish("q/opens-its-outlet", "q2/opens-its-outlet")
-	ann := admin.as(admin.AddUser("ann", bsonproto.Rights{Publish: []string{"q"}, Subscribe: []string{"q"}}))
+	ann := admin.as(admin.AddUser("ann", client.Rights{Publish: []string{"q"}, Subscribe: []string{"q"}}))
 
 	sub, everything := ann.dial(zmtp.Sub), admin.dial(zmtp.Sub)
 	for _, topic := range []string{"", "q", "*/", "$kpi/", "q2/", "q/"} {
@@ -228,7 +227,7 @@ func TestAWorkerNeedsTheRightToPublishItsResults(t *testing.T) {
 	admin.durable("q")
 	admin.durable("results")
 	admin.must(admin.Client().CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "g", Results: "results"}))
-	rights := bsonproto.Rights{Subscribe: []string{"q"}}
+	rights := client.Rights{Subscribe: []string{"q"}}
 	without := admin.as(admin.AddUser("without", rights)).dial(zmtp.Dealer)
 	without.send("WORK", "q/g")
 	without.expect("ERROR", `*lacks the right to publish on the queue "results"`)

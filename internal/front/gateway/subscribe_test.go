@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -172,7 +173,7 @@ func TestKPIsFollowTheMonitor(t *testing.T) {
 	sub.subscribe("$kpi/q")
 	r.transient("q")
 	awaitKPI := func(host string) {
-		var queue bsonproto.Queue
+		var queue client.Queue
 		testkit.Eventually(t, "the Monitor is on "+host, func() bool {
 			var err error
 			queue, err = r.Client().Queue(t.Context(), "q")

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -93,7 +92,7 @@ func (w *worker) admitResults(ctx context.Context, c *client.Client, config clie
 		if err != nil {
 			return err
 		}
-		i := slices.IndexFunc(queue.Groups, func(g bsonproto.Group) bool { return g.Name == config.Name })
+		i := slices.IndexFunc(queue.Groups, func(g client.Group) bool { return g.Name == config.Name })
 		switch {
 		case i >= 0 && queue.Groups[i].Results == "":
 			return nil

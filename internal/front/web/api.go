@@ -3,24 +3,24 @@ package web
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
-// api is the JSON API. It is an ordinary client of the GCM, in the name of whoever asks, so it works
-// on any host and can do nothing that they could not do at the admin port.
+// api is the JSON API. It calls the GCM as an ordinary client with the login of the request. So it
+// works on any host, and a user can do nothing here that the admin port would refuse.
 type api struct {
-	clients *clients
-	peeks   chan struct{}
+	clients *clientPool
+	// peeks has an element for each peek that is under way.
+	peeks chan struct{}
 }
 
-// call is one request, with what most handlers need of it.
-type call struct {
+// apiRequest is one request, with a client that has its login. The name is that of the queue or host in its path.
+type apiRequest struct {
 	*client.Client
 	ctx      context.Context
 	request  *http.Request
@@ -29,39 +29,39 @@ type call struct {
 }
 
 // handler returns the document to reply with, or nil for none.
-type handler func(call) (any, error)
+type handler func(apiRequest) (any, error)
 
 func newAPI(config Config) *api {
-	return &api{clients: newClients(client.Config{GCMs: config.GCMs, Dial: config.Network.Dial}, config.Log), peeks: make(chan struct{}, maxPeeks)}
+	return &api{clients: newClientPool(client.Config{GCMs: config.GCMs, Dial: config.Network.Dial}, config.Log), peeks: make(chan struct{}, maxPeeks)}
 }
 
 func (a *api) handlers() map[string]handler {
 	return map[string]handler{
 		"GET /api/cluster":                         describeCluster,
-		"GET /api/cluster/status":                  func(c call) (any, error) { return c.ClusterStatus(c.ctx) },
-		"GET /api/hosts":                           func(c call) (any, error) { return list(c.Hosts(c.ctx)) },
-		"GET /api/queues":                          func(c call) (any, error) { return list(c.Queues(c.ctx)) },
-		"GET /api/stats":                           func(c call) (any, error) { return list(c.AllStats(c.ctx)) },
-		"GET /api/events":                          func(c call) (any, error) { return list(c.Events(c.ctx)) },
-		"POST /api/queues":                         createQueue,
-		"GET /api/queues/{name}":                   func(c call) (any, error) { return c.Queue(c.ctx, c.name) },
-		"GET /api/queues/{name}/stats":             func(c call) (any, error) { return c.Stats(c.ctx, c.name) },
+		"GET /api/cluster/status":                  func(c apiRequest) (any, error) { return c.ClusterStatus(c.ctx) },
+		"GET /api/hosts":                           func(c apiRequest) (any, error) { return list(c.Hosts(c.ctx)) },
+		"GET /api/queues":                          func(c apiRequest) (any, error) { return list(c.Queues(c.ctx)) },
+		"GET /api/stats":                           func(c apiRequest) (any, error) { return list(c.AllStats(c.ctx)) },
+		"GET /api/events":                          func(c apiRequest) (any, error) { return list(c.Events(c.ctx)) },
+		"POST /api/queues":                         withBody(createQueue),
+		"GET /api/queues/{name}":                   func(c apiRequest) (any, error) { return c.Queue(c.ctx, c.name) },
+		"GET /api/queues/{name}/stats":             func(c apiRequest) (any, error) { return c.Stats(c.ctx, c.name) },
 		"GET /api/queues/{name}/peek":              a.peek,
 		"DELETE /api/queues/{name}":                byName((*client.Client).RemoveQueue),
 		"POST /api/queues/{name}/stop":             byName((*client.Client).StopQueue),
 		"POST /api/queues/{name}/start":            byName((*client.Client).StartQueue),
-		"POST /api/queues/{name}/verify":           unhurried(verifyQueue),
-		"POST /api/queues/{name}/salvage":          unhurried(salvageQueue),
-		"POST /api/queues/{name}/exchanges":        addExchange,
+		"POST /api/queues/{name}/verify":           longRunning(func(c apiRequest) (any, error) { return c.VerifyQueue(c.ctx, c.name) }),
+		"POST /api/queues/{name}/salvage":          longRunning(salvageQueue),
+		"POST /api/queues/{name}/exchanges":        withBody(addExchange),
 		"DELETE /api/queues/{name}/exchanges/{id}": removeExchange,
-		"PUT /api/queues/{name}/storage":           setStorage,
-		"PUT /api/queues/{name}/storage/preview":   previewStorage,
-		"PUT /api/queues/{name}/rules":             setRules,
+		"PUT /api/queues/{name}/storage":           withBody(setStorage),
+		"PUT /api/queues/{name}/storage/preview":   withBody(previewStorage),
+		"PUT /api/queues/{name}/rules":             withBody(setRules),
 		"DELETE /api/queues/{name}/rules":          byName((*client.Client).ClearRules),
 		"POST /api/hosts/{name}/drain":             byName((*client.Client).DrainHost),
 		"POST /api/hosts/{name}/resume":            byName((*client.Client).ResumeHost),
 		"DELETE /api/hosts/{name}":                 byName((*client.Client).RemoveHost),
-		"/api/": func(c call) (any, error) {
+		"/api/": func(c apiRequest) (any, error) {
 			return nil, fmt.Errorf("the API has no %s %.200s", c.request.Method, c.request.URL.Path)
 		},
 	}
@@ -71,109 +71,53 @@ func (a *api) serve(handle handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 		var doc any
-		c, err := a.clients.borrow(r.Context(), visitorOf(r))
+		c, err := a.clients.acquire(r.Context(), loginOf(r))
 		if err == nil {
-			defer a.clients.giveBack(c)
-			doc, err = handle(call{c.Client, r.Context(), r, http.NewResponseController(w), r.PathValue("name")})
+			defer a.clients.release(c)
+			doc, err = handle(apiRequest{c.Client, r.Context(), r, http.NewResponseController(w), r.PathValue("name")})
 		}
 		respond(w, r, doc, err)
 	}
 }
 
+// withBody decodes the request's body, and passes it to handle.
+func withBody[T any](handle func(apiRequest, T) (any, error)) handler {
+	return func(c apiRequest) (any, error) {
+		var body T
+		if err := decode(c.request, &body); err != nil {
+			return nil, err
+		}
+		return handle(c, body)
+	}
+}
+
+// longRunning replaces the server's limit on the time to a reply, for a request that has whole logs read.
+func longRunning(handle handler) handler {
+	const timeout = time.Hour
+	return func(c apiRequest) (any, error) {
+		if err := c.response.SetWriteDeadline(time.Now().Add(timeout + time.Minute)); err != nil {
+			return nil, err
+		}
+		ctx, cancel := context.WithTimeout(c.ctx, timeout)
+		defer cancel()
+		c.ctx = ctx
+		return handle(c)
+	}
+}
+
+// flag reads a query parameter that is true or false, and false if it is missing.
+func (c apiRequest) flag(name string) (bool, error) {
+	value, err := strconv.ParseBool(cmp.Or(c.request.URL.Query().Get(name), "false"))
+	if err != nil {
+		return false, fmt.Errorf("%s is true or false", name)
+	}
+	return value, nil
+}
+
+// byName makes a handler of a client method that needs only the name in the path.
 func byName(do func(*client.Client, context.Context, string) error) handler {
-	return func(c call) (any, error) { return nil, do(c.Client, c.ctx, c.name) }
+	return func(c apiRequest) (any, error) { return nil, do(c.Client, c.ctx, c.name) }
 }
 
 // list makes an empty list [] and not null.
 func list[T any](items []T, err error) ([]T, error) { return append([]T{}, items...), err }
-
-type clusterReply struct {
-	Hosts  []bsonproto.Host       `json:"hosts"`
-	Queues []bsonproto.Queue      `json:"queues"`
-	Stats  []bsonproto.QueueStats `json:"stats"`
-}
-
-func describeCluster(c call) (any, error) {
-	hosts, err := list(c.Hosts(c.ctx))
-	if err != nil {
-		return nil, err
-	}
-	queues, queuesErr := list(c.Queues(c.ctx))
-	stats, statsErr := list(c.AllStats(c.ctx))
-	return clusterReply{hosts, queues, stats}, errors.Join(queuesErr, statsErr)
-}
-
-type queueBody struct {
-	Name         string             `json:"name"`
-	Host         string             `json:"host"`
-	NoPlainPorts bool               `json:"no_plain_ports"`
-	Storage      *bsonproto.Storage `json:"storage"`
-}
-
-func createQueue(c call) (any, error) {
-	var body queueBody
-	if err := decode(c.request, &body); err != nil {
-		return nil, err
-	}
-	config := client.QueueConfig{Name: body.Name, Host: body.Host, NoPlainPorts: body.NoPlainPorts, Storage: body.Storage}
-	if err := c.CreateQueue(c.ctx, config); err != nil {
-		return nil, err
-	}
-	return c.Queue(c.ctx, body.Name)
-}
-
-type exchangeBody struct {
-	Host string `json:"host"`
-}
-
-func addExchange(c call) (any, error) {
-	var body exchangeBody
-	if err := decode(c.request, &body); err != nil {
-		return nil, err
-	}
-	return nil, c.AddExchange(c.ctx, c.name, body.Host)
-}
-
-func removeExchange(c call) (any, error) {
-	id, err := strconv.Atoi(c.request.PathValue("id"))
-	if err != nil {
-		return nil, errors.New("an Exchange's ID is a number")
-	}
-	discard, err := strconv.ParseBool(cmp.Or(c.request.URL.Query().Get("discard"), "false"))
-	if err != nil {
-		return nil, errors.New("discard is true or false")
-	}
-	if discard {
-		return nil, c.DiscardExchange(c.ctx, c.name, id)
-	}
-	return nil, c.RemoveExchange(c.ctx, c.name, id)
-}
-
-func setStorage(c call) (any, error) {
-	var storage bsonproto.Storage
-	if err := decode(c.request, &storage); err != nil {
-		return nil, err
-	}
-	return nil, c.SetStorage(c.ctx, c.name, storage)
-}
-
-type previewReply struct {
-	Deletes int64 `json:"deletes"`
-}
-
-func previewStorage(c call) (any, error) {
-	var storage bsonproto.Storage
-	if err := decode(c.request, &storage); err != nil {
-		return nil, err
-	}
-	deletes, err := c.PreviewStorage(c.ctx, c.name, storage)
-	return previewReply{deletes}, err
-}
-
-func setRules(c call) (any, error) {
-	var rules bsonproto.Rules
-	if err := decode(c.request, &rules); err != nil {
-		return nil, err
-	}
-	return nil, c.SetRules(c.ctx, c.name, rules)
-}

@@ -18,20 +18,20 @@ func Patterns() []string {
 }
 
 // Clients exposes the API's clients, with a small bound.
-type Clients struct{ all *clients }
+type Clients struct{ all *clientPool }
 
 func NewClients(gcms string, most int) Clients {
-	all := newClients(client.Config{GCMs: gcms}, slog.New(slog.DiscardHandler))
-	all.most = most
+	all := newClientPool(client.Config{GCMs: gcms}, slog.New(slog.DiscardHandler))
+	all.limit = most
 	return Clients{all}
 }
 
-func (c Clients) Borrow(ctx context.Context, caller *auth.Caller) (_ *client.Client, giveBack func(), _ error) {
-	kept, err := c.all.borrow(ctx, visitor{caller: caller})
+func (c Clients) Acquire(ctx context.Context, caller *auth.Caller) (_ *client.Client, release func(), _ error) {
+	kept, err := c.all.acquire(ctx, login{caller: caller})
 	if err != nil {
 		return nil, nil, err
 	}
-	return kept.Client, func() { c.all.giveBack(kept) }, nil
+	return kept.Client, func() { c.all.release(kept) }, nil
 }
 
 func (c Clients) Close() { c.all.close() }

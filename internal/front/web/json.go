@@ -15,7 +15,7 @@ import (
 
 const maxBody = 1 << 20
 
-// decode takes an empty body for an empty object.
+// decode reads the request's body as one JSON value. An empty body counts as an empty object.
 func decode(r *http.Request, into any) error {
 	dec := json.NewDecoder(r.Body)
 	dec.DisallowUnknownFields()
@@ -57,25 +57,22 @@ func writeJSON(w http.ResponseWriter, status int, doc any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(doc) // fails only for a caller that has left
+	_ = json.NewEncoder(w).Encode(doc) // This fails only if the caller has left.
 }
 
 func statusOf(err error) int {
-	var reason bsonproto.Reason
-	if failure, ok := errors.AsType[*bsonproto.Failure](err); ok {
-		reason = failure.Reason
-	}
+	reason := bsonproto.ReasonOf(err)
 	switch {
 	case errors.Is(err, client.ErrRefused):
 		return http.StatusForbidden
 	case errors.Is(err, client.ErrNoQueue):
 		return http.StatusNotFound
-	case errors.Is(err, client.ErrQueueExists), errors.Is(err, client.ErrQueueStopped), reason == bsonproto.ReasonConflict:
+	case errors.Is(err, client.ErrQueueExists), errors.Is(err, client.ErrQueueStopped), reason == client.ReasonConflict:
 		return http.StatusConflict
-	case errors.Is(err, client.ErrOutcomeUnknown), reason == bsonproto.ReasonPending:
+	case errors.Is(err, client.ErrOutcomeUnknown), reason == client.ReasonPending:
 		return http.StatusGatewayTimeout
 	case errors.Is(err, client.ErrNoGCM), errors.Is(err, client.ErrClosed), errors.Is(err, context.DeadlineExceeded),
-		reason == bsonproto.ReasonBusy, reason == bsonproto.ReasonUnavailable:
+		reason == client.ReasonBusy, reason == client.ReasonUnavailable:
 		return http.StatusServiceUnavailable
 	default:
 		return http.StatusBadRequest

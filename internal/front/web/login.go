@@ -6,69 +6,68 @@ import (
 	"log/slog"
 	"net/http"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
 var errNoLogin = auth.Refused("log in with the user and the secret of a credentials file, by HTTP Basic authentication")
 
-// door asks who sends a request.
-type door struct {
+// authenticator finds out who has sent a request.
+type authenticator struct {
 	gate *auth.Gate
-	// anyone sends all requests if there is no gate.
+	// anyone is the caller of every request in a cluster without security, where gate is nil.
 	anyone *auth.Caller
 	log    *slog.Logger
 }
 
-// visitor is a caller, with what it takes to dial the cluster in its name.
-type visitor struct {
+// login is the caller of a request, with the credentials to connect to the cluster in the caller's name.
+type login struct {
 	caller      *auth.Caller
 	credentials *client.Credentials
 }
 
-type visitorKey struct{}
+type loginKey struct{}
 
-// visitorOf takes a request that [door.require] has let in.
-func visitorOf(r *http.Request) visitor { return r.Context().Value(visitorKey{}).(visitor) }
+// loginOf returns the login of a request that [authenticator.require] has let in.
+func loginOf(r *http.Request) login { return r.Context().Value(loginKey{}).(login) }
 
-func (d door) identify(r *http.Request) (visitor, error) {
-	if d.gate == nil {
-		return visitor{caller: d.anyone}, nil
+func (a authenticator) identify(r *http.Request) (login, error) {
+	if a.gate == nil {
+		return login{caller: a.anyone}, nil
 	}
 	user, secret, given := r.BasicAuth()
 	if !given {
-		return visitor{}, errNoLogin
+		return login{}, errNoLogin
 	}
-	caller, err := d.gate.BySecret(user, secret)
+	caller, err := a.gate.BySecret(user, secret)
 	if err != nil {
-		// Not the name, where people may have typed their secret.
-		d.log.Warn("refused an HTTP login", "peer", r.RemoteAddr, "cause", err)
-		return visitor{}, err
+		// The user's name is not logged, since people may have typed their secret there.
+		a.log.Warn("refused an HTTP login", "peer", r.RemoteAddr, "cause", err)
+		return login{}, err
 	}
-	return visitor{caller, (*client.Credentials)(d.gate.UserCredentials(user, secret))}, nil
+	return login{caller, (*client.Credentials)(a.gate.UserCredentials(user, secret))}, nil
 }
 
-// require lets in those who meet need for the whole cluster.
-func (d door) require(need auth.Need, next http.Handler) http.Handler {
+// require passes a request to next only if its caller has the right need on the whole cluster.
+func (a authenticator) require(need auth.Need, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		v, err := d.identify(r)
-		if errors.Is(err, bsonproto.ErrRefused) {
+		l, err := a.identify(r)
+		if errors.Is(err, client.ErrRefused) {
 			w.Header().Set("WWW-Authenticate", `Basic realm="RoQ", charset="UTF-8"`)
 			fail(w, http.StatusUnauthorized, err)
 		} else if err != nil {
 			fail(w, http.StatusServiceUnavailable, err)
-		} else if err := v.caller.Check(need, auth.WholeCluster); err != nil {
-			d.log.Warn("refused an HTTP request", "peer", r.RemoteAddr, "route", r.Pattern, "cause", err)
+		} else if err := l.caller.Check(need, auth.WholeCluster); err != nil {
+			a.log.Warn("refused an HTTP request", "peer", r.RemoteAddr, "route", r.Pattern, "cause", err)
 			fail(w, http.StatusForbidden, err)
 		} else {
-			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), visitorKey{}, v)))
+			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), loginKey{}, l)))
 		}
 	})
 }
 
-// mayObserve reports whether the sender of a request may learn of every queue.
-func (d door) mayObserve(r *http.Request) bool {
-	v, err := d.identify(r)
-	return err == nil && v.caller.May(auth.Observe, auth.WholeCluster)
+// mayObserve reports whether the sender of a request may observe every queue.
+func (a authenticator) mayObserve(r *http.Request) bool {
+	l, err := a.identify(r)
+	return err == nil && l.caller.May(auth.Observe, auth.WholeCluster)
 }

@@ -21,7 +21,8 @@ const (
 	peekTime     = time.Second
 )
 
-type peeked struct {
+// peekedMessage is the JSON of the beginning of a message.
+type peekedMessage struct {
 	Key       string `json:"key"`
 	Publisher string `json:"publisher"`
 	Text      string `json:"text"`
@@ -32,7 +33,7 @@ type peeked struct {
 var errEnough = errors.New("enough messages")
 
 // peek subscribes for a moment, as a lossy subscriber, which cannot slow the queue.
-func (a *api) peek(c call) (any, error) {
+func (a *api) peek(c apiRequest) (any, error) {
 	query := c.request.URL.Query()
 	sample, err := strconv.Atoi(cmp.Or(query.Get("sample"), "1"))
 	if err != nil || sample < 1 {
@@ -42,7 +43,7 @@ func (a *api) peek(c call) (any, error) {
 	case a.peeks <- struct{}{}:
 		defer func() { <-a.peeks }()
 	default:
-		return nil, bsonproto.Failf(bsonproto.ReasonBusy, "%d peeks are under way: try again in a second", maxPeeks)
+		return nil, bsonproto.Failf(client.ReasonBusy, "%d peeks are under way: try again in a second", maxPeeks)
 	}
 	sub, err := c.SubscribeWith(c.ctx, client.SubscriberConfig{Queue: c.name, Prefixes: []string{query.Get("prefix")}, Sample: sample, Lossy: true})
 	if err != nil {
@@ -50,10 +51,10 @@ func (a *api) peek(c call) (any, error) {
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, peekTime)
 	defer cancel()
-	messages := []peeked{}
+	messages := []peekedMessage{}
 	err = sub.Handle(ctx, func(m client.Message, gap *client.Gap) error {
 		if gap == nil {
-			messages = append(messages, show(m))
+			messages = append(messages, newPeekedMessage(m))
 		}
 		if len(messages) == peekMessages {
 			return errEnough
@@ -66,13 +67,13 @@ func (a *api) peek(c call) (any, error) {
 	return messages, errors.Join(err, sub.Close())
 }
 
-func show(m client.Message) peeked {
+func newPeekedMessage(m client.Message) peekedMessage {
 	head := func(b []byte) []byte { return b[:min(len(b), peekBytes)] }
-	p := peeked{Key: string(head(m.Key)), Publisher: string(head(m.Publisher)), Size: len(m.Payload), Binary: !utf8.Valid(m.Payload)}
+	p := peekedMessage{Key: string(head(m.Key)), Publisher: string(head(m.Publisher)), Size: len(m.Payload), Binary: !utf8.Valid(m.Payload)}
 	if p.Binary {
 		p.Text = base64.StdEncoding.EncodeToString(head(m.Payload))
 	} else {
-		p.Text = strings.ToValidUTF8(string(head(m.Payload)), "") // the cut may fall inside a character
+		p.Text = strings.ToValidUTF8(string(head(m.Payload)), "") // The cut may fall inside a character.
 	}
 	return p
 }

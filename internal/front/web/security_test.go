@@ -12,7 +12,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/front/web"
@@ -69,13 +68,13 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 	p := startSecured(t, 2)
 	all, q := []string{"*"}, []string{"q"}
 	var (
-		stranger   = p.AddUser("stranger", bsonproto.Rights{Admin: []string{"other"}})
-		publisher  = p.AddUser("publisher", bsonproto.Rights{Publish: q})
-		subscriber = p.AddUser("subscriber", bsonproto.Rights{Subscribe: q})
-		observer   = p.AddUser("observer", bsonproto.Rights{Observe: q})
-		owner      = p.AddUser("owner", bsonproto.Rights{Admin: q})
-		overseer   = p.AddUser("overseer", bsonproto.Rights{Observe: all})
-		deputy     = p.AddUser("deputy", bsonproto.Rights{Publish: all, Subscribe: all, Observe: all, Admin: []string{"other"}})
+		stranger   = p.AddUser("stranger", client.Rights{Admin: []string{"other"}})
+		publisher  = p.AddUser("publisher", client.Rights{Publish: q})
+		subscriber = p.AddUser("subscriber", client.Rights{Subscribe: q})
+		observer   = p.AddUser("observer", client.Rights{Observe: q})
+		owner      = p.AddUser("owner", client.Rights{Admin: q})
+		overseer   = p.AddUser("overseer", client.Rights{Observe: all})
+		deputy     = p.AddUser("deputy", client.Rights{Publish: all, Subscribe: all, Observe: all, Admin: []string{"other"}})
 		admin      = p.Admin()
 	)
 	wrongSecret := admin
@@ -145,7 +144,7 @@ func TestALoginHoldsOnlyItsOwnRights(t *testing.T) {
 	for _, name := range []string{"mine", "theirs"} {
 		p.expect(p.Admin(), "POST /api/queues", `{"name":"`+name+`"}`, 201, "")
 	}
-	ann := p.AddUser("ann", bsonproto.Rights{Admin: []string{"mine"}})
+	ann := p.AddUser("ann", client.Rights{Admin: []string{"mine"}})
 	for _, request := range []string{"GET /api/queues", "GET /api/stats"} {
 		if text := p.expect(ann, request, "", 200, `"mine"`); strings.Contains(text, "theirs") {
 			t.Errorf("%s shows another's queue: %s", request, text)
@@ -154,7 +153,7 @@ func TestALoginHoldsOnlyItsOwnRights(t *testing.T) {
 	must(t, p.Client().RemoveUser(t.Context(), "ann"))
 	p.expect(ann, "GET /api/queues", "", 401, "wrong user or secret")
 
-	again := p.AddUser("ann", bsonproto.Rights{Observe: []string{"theirs"}})
+	again := p.AddUser("ann", client.Rights{Observe: []string{"theirs"}})
 	p.expect(again, "GET /api/queues", "", 200, `"theirs"`)
 	p.expect(again, "DELETE /api/queues/mine", "", 403, "ann")
 	p.expect(ann, "GET /api/queues", "", 401, "wrong user or secret")
@@ -195,7 +194,7 @@ func TestAHostThatIsNotReadyTellsStrangersNothing(t *testing.T) {
 	p.url = "https://" + addr
 
 	p.expect(p.Admin(), "GET /api/queues", "", 503, "has not heard of the cluster's users")
-	gate.SetUsers(1, []auth.User{gate.FirstAdmin(), {Name: "ann", SecretHash: auth.HashSecret("s"), Rights: bsonproto.Rights{Admin: []string{"q"}}}})
+	gate.SetUsers(1, []auth.User{gate.FirstAdmin(), {Name: "ann", SecretHash: auth.HashSecret("s"), Rights: client.Rights{Admin: []string{"q"}}}})
 	p.expect(p.Admin(), "GET /readyz", "", 503, "payroll")
 	for _, user := range []testkit.User{nobody, {CredentialsFile: auth.CredentialsFile{User: "ann", Secret: "s"}}} {
 		if text := p.expect(user, "GET /readyz", "", 503, "not ready"); strings.Contains(text, "payroll") {

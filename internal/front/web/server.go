@@ -36,7 +36,7 @@ type Config struct {
 	GCMs string
 	// Gate, if set, makes the port speak TLS and ask for a login.
 	Gate *auth.Gate
-	// Memory is what peeks draw on.
+	// Memory is the budget for the messages that peeks receive.
 	Memory  *memory.Budget
 	Metrics prometheus.Gatherer
 	// Ready says why the node should not be counted on, or returns nil.
@@ -77,8 +77,8 @@ func New(config Config) (*Server, error) {
 	return s, nil
 }
 
-// serverLog gives net/http's complaints one message. Theirs hold the peer's address, so failed TLS
-// handshakes would use up the messages that the log tells apart.
+// serverLog logs all errors of net/http under one message. The log limits its rate for each distinct
+// message, and the texts of net/http hold the peer's address, so each would count as a new one.
 type serverLog struct{ log *slog.Logger }
 
 func (l serverLog) Write(line []byte) (int, error) {

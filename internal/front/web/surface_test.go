@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/test/surface"
 )
 
@@ -12,21 +12,21 @@ func TestSurface(t *testing.T) {
 	t.Parallel()
 	documents := map[string]struct{ body, reply any }{
 		"GET /api/cluster":                       {reply: clusterReply{}},
-		"GET /api/cluster/status":                {reply: bsonproto.ClusterStatus{}},
-		"PUT /api/queues/{name}/storage/preview": {body: bsonproto.Storage{}, reply: previewReply{}},
-		"GET /api/hosts":                         {reply: []bsonproto.Host{}},
-		"GET /api/queues":                        {reply: []bsonproto.Queue{}},
-		"GET /api/stats":                         {reply: []bsonproto.QueueStats{}},
-		"GET /api/events":                        {reply: []bsonproto.Event{}},
-		"GET /api/queues/{name}":                 {reply: bsonproto.Queue{}},
-		"GET /api/queues/{name}/stats":           {reply: bsonproto.QueueStats{}},
-		"GET /api/queues/{name}/peek":            {reply: []peeked{}},
-		"POST /api/queues":                       {body: queueBody{}, reply: bsonproto.Queue{}},
+		"GET /api/cluster/status":                {reply: client.ClusterStatus{}},
+		"PUT /api/queues/{name}/storage/preview": {body: client.Storage{}, reply: previewReply{}},
+		"GET /api/hosts":                         {reply: []client.Host{}},
+		"GET /api/queues":                        {reply: []client.Queue{}},
+		"GET /api/stats":                         {reply: []client.QueueStats{}},
+		"GET /api/events":                        {reply: []client.Event{}},
+		"GET /api/queues/{name}":                 {reply: client.Queue{}},
+		"GET /api/queues/{name}/stats":           {reply: client.QueueStats{}},
+		"GET /api/queues/{name}/peek":            {reply: []peekedMessage{}},
+		"POST /api/queues":                       {body: queueBody{}, reply: client.Queue{}},
 		"POST /api/queues/{name}/exchanges":      {body: exchangeBody{}},
-		"POST /api/queues/{name}/verify":         {reply: bsonproto.Verification{}},
-		"POST /api/queues/{name}/salvage":        {reply: bsonproto.Verification{}},
-		"PUT /api/queues/{name}/storage":         {body: bsonproto.Storage{}},
-		"PUT /api/queues/{name}/rules":           {body: bsonproto.Rules{}},
+		"POST /api/queues/{name}/verify":         {reply: client.Verification{}},
+		"POST /api/queues/{name}/salvage":        {reply: client.Verification{}},
+		"PUT /api/queues/{name}/storage":         {body: client.Storage{}},
+		"PUT /api/queues/{name}/rules":           {body: client.Rules{}},
 	}
 	lines := surface.JSON("any failure:", errorReply{})
 	for _, route := range Patterns() {

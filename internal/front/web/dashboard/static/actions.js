@@ -1,6 +1,6 @@
 // The changes that an operator can make to queues and hosts.
 
-import { call, queuePath } from "./api.js";
+import { call, hostPath, queuePath } from "./api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
 import { field } from "./widgets.js";
@@ -80,7 +80,7 @@ export const drainHost = (host) => ask({
   text: "Its Monitors and Exchanges move to other hosts, and it gets no more until you resume it.",
   verb: "Drain",
   danger: true,
-  act: () => call("POST", `hosts/${encodeURIComponent(host.name)}/drain`),
+  act: () => call("POST", `${hostPath(host)}/drain`),
 });
 
 /** @param {Host} host */
@@ -88,7 +88,7 @@ export const resumeHost = (host) => ask({
   title: `Resume ${host.name}?`,
   text: "It can be given Monitors and Exchanges again.",
   verb: "Resume",
-  act: () => call("POST", `hosts/${encodeURIComponent(host.name)}/resume`),
+  act: () => call("POST", `${hostPath(host)}/resume`),
 });
 
 /** @param {Host} host */
@@ -97,5 +97,5 @@ export const removeHost = (host) => ask({
   text: "The cluster forgets this host.",
   verb: "Remove",
   danger: true,
-  act: () => call("DELETE", `hosts/${encodeURIComponent(host.name)}`),
+  act: () => call("DELETE", hostPath(host)),
 });

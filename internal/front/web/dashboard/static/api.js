@@ -51,14 +51,17 @@ export async function call(method, path, body, timeout = CHANGE_TIMEOUT_MS) {
 /** @returns {Promise<Cluster>} */
 export async function fetchCluster() {
   const get = (/** @type {string} */ path) => call("GET", path, undefined, POLL_TIMEOUT_MS);
-  // In mid-upgrade a GCM may have no status to give, and the rest is still worth showing.
-  const asked = get("cluster/status").then((status) => ({ status }), (error) => ({ statusFailure: reason(error) }));
-  const [cluster, events, status] = await Promise.all([get("cluster"), get("events"), asked]);
+  // During an upgrade an older GCM may give no status, and the rest is still worth showing.
+  const statusRequest = get("cluster/status").then((status) => ({ status }), (error) => ({ statusFailure: reason(error) }));
+  const [cluster, events, status] = await Promise.all([get("cluster"), get("events"), statusRequest]);
   return { hosts: cluster.hosts ?? [], queues: cluster.queues ?? [], stats: cluster.stats ?? [], events: events ?? [], ...status };
 }
 
 /** @param {Queue} queue */
 export const queuePath = (queue) => `queues/${encodeURIComponent(queue.name)}`;
+
+/** @param {Host} host */
+export const hostPath = (host) => `hosts/${encodeURIComponent(host.name)}`;
 
 /** @param {unknown} error */
 export const reason = (error) => (error instanceof Error ? error.message : String(error));

@@ -5,7 +5,7 @@ import { h, render } from "./dom.js";
 import { button, hint } from "./widgets.js";
 
 /**
- * Asks, and then acts. A failure is shown in the dialog, which stays open with what was typed.
+ * Asks the question, and calls act if the user agrees. A failure is shown in the dialog, which stays open with what was typed.
  * @param {{title: string, text: string, verb: string, danger?: boolean, fields?: import("./dom.js").View[],
  *   act: (form: FormData) => Promise<unknown>}} question
  */
@@ -35,7 +35,7 @@ export function ask({ title, text, verb, danger = false, fields = [], act }) {
     } catch (error) {
       [busy, failure] = [false, reason(error)];
       draw();
-      // It may have been dismissed while the request ran.
+      // The dialog may have been dismissed while the request ran.
       if (!dialog.open) open();
     }
   }

@@ -22,13 +22,13 @@ export function bytes(n) {
 /** @param {number} n @param {string} noun */
 export const plural = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
 
-/** In the largest unit that loses nothing. @param {number} ms */
+/** Formats a duration in the largest unit that loses nothing. @param {number} ms */
 export function duration(ms) {
   const [unit, size] = Object.entries({ day: 864e5, hour: 36e5, minute: 6e4, second: 1e3 }).find(([, n]) => ms % n === 0) ?? ["millisecond", 1];
   return plural(ms / size, unit);
 }
 
-/** Rounded down, in the largest unit that it has two of. @param {number} ms */
+/** Formats an age, rounded down, in the largest unit that it has two of. @param {number} ms */
 export function age(ms) {
   const [unit, size] = Object.entries({ d: 864e5, h: 36e5, min: 6e4 }).find(([, n]) => ms >= 2 * n) ?? ["s", 1e3];
   return `${Math.floor(ms / size)} ${unit}`;
@@ -37,7 +37,7 @@ export function age(ms) {
 /** @param {string | number} time */
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
 
-/** Keeps both ends, since IDs often differ only in one. @param {string} text @param {number} max */
+/** Shortens a text in the middle, since IDs often differ only at one end. @param {string} text @param {number} max */
 export const shorten = (text, max) => (text.length <= max ? text : `${text.slice(0, max - 6)}…${text.slice(-5)}`);
 
 /** Spells out characters that are invisible or that reorder their neighbours. @param {string} text */

@@ -7,7 +7,7 @@ import { visible } from "./format.js";
 /** @param {Queue} queue */
 export const healthReason = ({ health, reason }) => h("p", { class: `reason ${health}` }, visible(reason));
 
-/** An Exchange's state is what is asked of it, so "running" needs its health to agree. @param {Exchange} exchange */
+/** Returns the word to show for an Exchange. Its state is only the desired one, so bad health replaces it. @param {Exchange} exchange */
 export const condition = ({ state, health }) => (health === "ok" || state === "starting" ? state : health);
 
 /** @param {Cluster | undefined} cluster */

@@ -11,7 +11,7 @@ export const CHART_SPAN_MS = 60000;
 // A hidden tab or a sleeping machine polls rarely, and the rates in between are not known.
 const MAX_PAUSE_MS = 6000;
 const MOVE_SHOWN_MS = 8000;
-// A publisher in mid-move is at no Exchange, and must be recognised when it turns up again.
+// A publisher that is moving is at no Exchange, and is remembered this long to recognise it at the next.
 const ABSENCE_MS = 5000;
 
 /**
@@ -36,8 +36,8 @@ function place(before, stats, time) {
   for (const exchange of stats?.exchanges ?? []) {
     for (const { id, messages_per_second: rate } of exchange.busiest_publishers ?? []) {
       // During a move both Exchanges may list the publisher. The busier one has it.
-      const rival = after.get(id);
-      if (rival?.seen === time && rival.rate >= rate) continue;
+      const other = after.get(id);
+      if (other?.seen === time && other.rate >= rate) continue;
       const was = before.get(id);
       const move = was && was.exchange !== exchange.id ? { from: was.exchange, time } : was?.move;
       after.set(id, { exchange: exchange.id, rate, seen: time, move: move && time - move.time < MOVE_SHOWN_MS ? move : undefined });

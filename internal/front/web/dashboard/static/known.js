@@ -5,18 +5,19 @@
 /** @param {Cluster} cluster @returns {Cluster} */
 export function known(cluster) {
   const { status } = cluster;
-  // A GCM without a majority may have missed changes. One that gives no status marks no figure as unknown.
-  const doubted = new Set(status?.majority ? [] : cluster.queues.filter((q) => q.health === "unknown").map((q) => q.name));
+  // A GCM without a majority may have missed changes. A GCM of an older version gives no status, and
+  // does not mark figures as unknown, so that is done here.
+  const uncertain = new Set(status?.majority ? [] : cluster.queues.filter((q) => q.health === "unknown").map((q) => q.name));
   const isSilent = (/** @type {Host} */ host) => host.unknown || (!status && host.state !== "up");
   return {
     ...cluster,
     hosts: cluster.hosts.map((host) => (isSilent(host) ? { ...host, cpu_percent: undefined, ram_percent: undefined } : host)),
-    queues: cluster.queues.map((queue) => (doubted.has(queue.name) ? doubt(queue) : queue)),
-    stats: cluster.stats.filter((stats) => status || !doubted.has(stats.name)).map(knownFigures),
+    queues: cluster.queues.map((queue) => (uncertain.has(queue.name) ? withUnknownHealth(queue) : queue)),
+    stats: cluster.stats.filter((stats) => status || !uncertain.has(stats.name)).map(knownFigures),
   };
 }
 
-/** What is left of the last answer when no new one comes: names and settings. @param {Cluster} cluster @returns {Cluster} */
+/** Returns what still holds of the last answer when no new one comes: the names and settings. @param {Cluster} cluster @returns {Cluster} */
 export const outdated = (cluster) => known({
   hosts: cluster.hosts.map((host) => ({ ...host, state: "unknown", affects: [] })),
   queues: cluster.queues.map((queue) => ({ ...queue, health: "unknown", reason: "this page is disconnected" })),
@@ -29,10 +30,10 @@ const knownFigures = (stats) =>
   (stats.unknown ? { name: stats.name, unknown: true, exchanges: (stats.exchanges ?? []).filter((e) => !e.unknown) } : stats);
 
 /** @param {Queue} queue @returns {Queue} */
-const doubt = (queue) => ({ ...queue, exchanges: (queue.exchanges ?? []).map(doubtExchange) });
+const withUnknownHealth = (queue) => ({ ...queue, exchanges: (queue.exchanges ?? []).map(exchangeWithUnknownHealth) });
 
 /** @param {Exchange} exchange @returns {Exchange} */
-const doubtExchange = (exchange) => ({
+const exchangeWithUnknownHealth = (exchange) => ({
   ...exchange,
   health: "unknown",
   reason: "",

@@ -44,10 +44,10 @@ export function layOut(queue, queueStats, history) {
   return { hosts, bands, publishers, height: y };
 }
 
-/** The middle of row i, of rows that are centred on y. @param {number} y @param {number} i @param {number} rows */
+/** Returns the middle of row i, where all rows together are centred on y. @param {number} y @param {number} i @param {number} rows */
 export const rowY = (y, i, rows) => y + (i - (rows - 1) / 2) * ROW;
 
-/** Those that have just moved are the last to be left out. @param {Exchange} exchange @param {History} history */
+/** Returns the publishers to show at an Exchange. Those that have just moved come first. @param {Exchange} exchange @param {History} history */
 function publishersAt(exchange, history) {
   return [...history.publishers]
     .map(([id, placement]) => ({ id, ...placement }))

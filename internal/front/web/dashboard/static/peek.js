@@ -21,7 +21,7 @@ export class Peek {
     const latest = this.#latest?.queueID === queue.id ? this.#latest : undefined;
     const rows = latest?.messages?.map(messageRow);
     return card("peek", "Peek", [],
-      h("form", { class: "inline", onsubmit: (event) => this.#take(event, queue) },
+      h("form", { class: "inline", onsubmit: (event) => this.#fetch(event, queue) },
         field("Key prefix", { name: "prefix", placeholder: "any key" }),
         field("One message in", { name: "sample", type: "number", min: 1, value: 1, required: true }),
         h("button", { type: "submit", "aria-disabled": String(Boolean(latest?.busy)) }, latest?.busy ? "Listening…" : "Peek")),
@@ -32,7 +32,7 @@ export class Peek {
   }
 
   /** @param {Event} event @param {Queue} queue */
-  async #take(event, queue) {
+  async #fetch(event, queue) {
     event.preventDefault();
     if (this.#latest?.busy) return;
     const form = new FormData(/** @type {HTMLFormElement} */ (event.target));

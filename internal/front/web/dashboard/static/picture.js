@@ -92,5 +92,5 @@ function wire(x1, y1, x2, y2, rate = 0) {
   return h("path", { class: rate > 0 ? "wire flowing" : "wire", d: `M${x1},${y1} C${bend},${y1} ${bend},${y2} ${x2},${y2}` });
 }
 
-/** A position as a style, so that a change of it is animated. @param {number} x @param {number} y */
+/** Returns a position as a style, so that a change of it is animated. @param {number} x @param {number} y */
 const at = (x, y) => ({ transform: `translate(${x}px, ${y}px)` });

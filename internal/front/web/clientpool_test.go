@@ -14,14 +14,14 @@ func TestClientsAreBoundedAndGoWithTheirUser(t *testing.T) {
 	t.Parallel()
 	all := web.NewClients(testkit.Start(t, testkit.Options{}).GCM(), 2)
 	defer all.Close()
-	borrow := func(caller *auth.Caller) (*client.Client, func()) {
-		c, giveBack, err := all.Borrow(t.Context(), caller)
+	acquire := func(caller *auth.Caller) (*client.Client, func()) {
+		c, release, err := all.Acquire(t.Context(), caller)
 		must(t, err)
-		return c, giveBack
+		return c, release
 	}
 	use := func(caller *auth.Caller) *client.Client {
-		c, giveBack := borrow(caller)
-		giveBack()
+		c, release := acquire(caller)
+		release()
 		return c
 	}
 	awaitClosed := func(what string, c *client.Client) {
@@ -32,8 +32,8 @@ func TestClientsAreBoundedAndGoWithTheirUser(t *testing.T) {
 	ann, err := gate.BySecret("ann", "s")
 	must(t, err)
 
-	busy, giveBack := borrow(auth.Anyone())
-	defer giveBack()
+	busy, release := acquire(auth.Anyone())
+	defer release()
 	idle, anns := use(auth.Anyone()), use(ann)
 	awaitClosed("the client that was idle longest", idle)
 	if use(ann) != anns {
