@@ -23,7 +23,7 @@ func (x *Exchange) openReplica() (err error) {
 		x.config.Replica.Changed()
 	}
 	x.paused.enter() // until the first update
-	x.store, err = stored.Open(member, x.config.DiskFault, x.config.Server.Memory())
+	x.store, err = stored.Open(member, x.config.DiskFault, x.config.Server.Memory(), x.config.Clock)
 	return err
 }
 

@@ -75,7 +75,7 @@ func (d *Dispatcher) with(use func(board *jobs.Board, now int64)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.board != nil {
-		use(d.board, time.Now().UnixMicro())
+		use(d.board, d.store.clock.Now().UnixMicro())
 	}
 }
 
@@ -124,7 +124,7 @@ func (d *Dispatcher) takeOver() (*Cursor, error) {
 			return nil, err
 		}
 	}
-	d.board = jobs.NewBoard(d.group, state, time.Now().UnixMicro())
+	d.board = jobs.NewBoard(d.group, state, d.store.clock.Now().UnixMicro())
 	d.board.Ended = s.callers.tell
 	close(d.ready)
 	return s.newCursor(state.Cursor, d.ahead.pool), nil

@@ -13,7 +13,7 @@ func (s *Store) FreeSpace() error {
 	s.mu.Lock()
 	limits := s.settings.Storage
 	s.mu.Unlock()
-	cut, err := s.expired(limits, time.Now(), time.Since(s.opened))
+	cut, err := s.expired(limits, s.clock.Now(), time.Since(s.opened))
 	if s.check(err) != nil && !errors.Is(err, commitlog.ErrTrimmed) {
 		return err
 	}

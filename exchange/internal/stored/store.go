@@ -14,6 +14,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/level"
@@ -28,6 +29,7 @@ type Store struct {
 	// diskFault says why the disk should take no more messages, or returns nil.
 	diskFault func() error
 	memory    *memory.Budget
+	clock     clock.Wall
 
 	dispatching sync.WaitGroup
 	asideBytes  atomic.Int64
@@ -84,10 +86,10 @@ type term struct {
 }
 
 // Open opens the replica. The caller must call Run.
-func Open(config replica.Config, diskFault func() error, budget *memory.Budget) (_ *Store, err error) {
-	s := &Store{diskFault: diskFault, memory: budget, ledger: ledger{senders: map[uint64]sender{}, groups: map[int64]*jobs.State{}}}
+func Open(config replica.Config, diskFault func() error, budget *memory.Budget, wall clock.Wall) (_ *Store, err error) {
+	s := &Store{diskFault: diskFault, memory: budget, clock: wall, ledger: ledger{senders: map[uint64]sender{}, groups: map[int64]*jobs.State{}}}
 	s.opened = time.Now()
-	s.ages.lead = s.opened.Round(0)
+	s.ages.lead = wall.Now().Round(0)
 	config.Machine, config.Memory = machine{s}, budget.Pool(memory.Following)
 	s.inherited = math.MaxUint64 // Opening may apply entries.
 	s.Group, err = replica.Open(config)

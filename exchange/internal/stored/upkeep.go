@@ -23,7 +23,7 @@ func (s *Store) keep(ctx context.Context) {
 			return
 		}
 		s.pulse()
-		if err := s.tidy(time.Now(), time.Since(s.opened)); err != nil && !errors.Is(err, ErrNotLeader) && !errors.Is(err, commitlog.ErrTrimmed) {
+		if err := s.tidy(s.clock.Now(), time.Since(s.opened)); err != nil && !errors.Is(err, ErrNotLeader) && !errors.Is(err, commitlog.ErrTrimmed) {
 			s.Fail(err)
 		}
 	}
@@ -114,7 +114,7 @@ func (s *Store) expired(limits bsonproto.Storage, wall time.Time, steady time.Du
 // Measure returns the offset after the last confirmed message, and how many messages would be deleted
 // under other limits: at once, or as soon as the groups have finished them.
 func (s *Store) Measure(ctx context.Context, limits bsonproto.Storage) (end, excess int64, err error) {
-	cut, err := s.expired(limits, time.Now(), time.Since(s.opened))
+	cut, err := s.expired(limits, s.clock.Now(), time.Since(s.opened))
 	if s.check(err) != nil {
 		return 0, 0, err
 	}

@@ -279,7 +279,7 @@ func (s *Store) propose(t *term, data []byte, count int64) error {
 			return err
 		}
 	}
-	if err := s.Propose(t.lease, replica.Proposal{Count: count, Time: time.Now().UnixMicro(), Data: data}); err != nil {
+	if err := s.Propose(t.lease, replica.Proposal{Count: count, Time: s.clock.Now().UnixMicro(), Data: data}); err != nil {
 		return err
 	}
 	if count > 0 {
