@@ -57,7 +57,7 @@ func (p *plainPublisher) step(ctx context.Context) error {
 		return p.conn.Fill(layout.Size)
 	}
 	chunk, size := p.conn.Buffered(), layout.Size
-	parts := message.Layout{Layout: layout.Layout}
+	parts := message.Layout{Layout: *layout}
 	switch {
 	case layout.Command:
 		_, err = p.conn.HandleCommand(layout.Frame(chunk, 0))

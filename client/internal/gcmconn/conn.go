@@ -5,14 +5,12 @@ package gcmconn
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"time"
 
 	"github.com/go-zeromq/zmq4"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -33,21 +31,20 @@ type conn struct {
 
 // dial opens every connection of this package.
 func dial(ctx context.Context, addr string, as zmq4.SocketType, dialer wire.Dialer) (c *conn, err error) {
-	hello, err := zmtp.PlainHello(dialer.Credentials)
+	login, err := dialer.Login()
 	if err != nil {
 		return nil, err
 	}
 	err = Dial(ctx, addr, func() (err error) {
-		c, err = connect(ctx, addr, as, dialer, hello)
+		c, err = connect(ctx, addr, as, dialer, login)
 		return err
 	})
 	return c, err
 }
 
-func connect(ctx context.Context, addr string, as zmq4.SocketType, dialer wire.Dialer, hello []byte) (*conn, error) {
-	credentials := dialer.Credentials
+func connect(ctx context.Context, addr string, as zmq4.SocketType, dialer wire.Dialer, login zmtp.Login) (*conn, error) {
 	toConnect, inAll := dialTimeout, dialTimeout
-	if credentials != nil {
+	if login.TLS != nil {
 		toConnect, inAll = securedConnectTimeout, zmtp.HandshakeTimeout
 	}
 	ctx, cancel := withPatience(ctx, inAll)
@@ -61,19 +58,16 @@ func connect(ctx context.Context, addr string, as zmq4.SocketType, dialer wire.D
 	c := &conn{socket: socket}
 	err = c.within(ctx, func() (err error) {
 		stream := socket
-		if credentials != nil {
-			if stream, err = zmtp.StartTLS(socket, credentials); err != nil {
+		if login.TLS != nil {
+			if stream, err = zmtp.StartTLS(socket, login.TLS); err != nil {
 				return err
 			}
 		}
-		c.zmq, err = zmq4.Open(newGuard(stream), mechanism{hello}, as, nil, false, nil)
-		if refusal, ok := errors.AsType[*bsonproto.Failure](err); ok {
-			return refusal // without zmq4's wrapping, which tells a user nothing
-		}
+		c.zmq, err = zmq4.Open(newGuard(stream), mechanism{login.Hello}, as, nil, false, nil)
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("handshake with %s: %w", addr, err)
+		return nil, wire.HandshakeError(addr, err)
 	}
 	return c, nil
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -59,7 +60,7 @@ func handshake(socketType string) []byte {
 }
 
 func declare(flags byte, size uint64) []byte {
-	return binary.BigEndian.AppendUint64([]byte{flags | flagLong}, size)
+	return binary.BigEndian.AppendUint64([]byte{flags | framing.FlagLong}, size)
 }
 
 func TestMisbehavingServerGivesAnError(t *testing.T) {
@@ -78,8 +79,8 @@ func TestMisbehavingServerGivesAnError(t *testing.T) {
 		"huge READY":          {script: append(greeting(), declare(4, 1<<40)...), want: zmtp.ErrTooLarge},
 		"frame of 2^62":       {script: slices.Concat(pub, declare(0, 1<<62)), want: zmtp.ErrTooLarge},
 		"frame of 2^64-1":     {script: slices.Concat(pub, declare(0, 1<<64-1)), want: zmtp.ErrTooLarge},
-		"frames that add up":  {script: slices.Concat(pub, []byte{flagMore, 1, 'x'}, declare(0, maxMessage)), want: zmtp.ErrTooLarge},
-		"endless frames":      {script: slices.Concat(pub, bytes.Repeat([]byte{flagMore, 0}, 1000)), want: zmtp.ErrTooManyFrames},
+		"frames that add up":  {script: slices.Concat(pub, []byte{framing.FlagMore, 1, 'x'}, declare(0, maxMessage)), want: zmtp.ErrTooLarge},
+		"endless frames":      {script: slices.Concat(pub, bytes.Repeat([]byte{framing.FlagMore, 0}, 1000)), want: zmtp.ErrTooManyFrames},
 		"frame cut short":     {script: slices.Concat(pub, []byte{0, 9, 'x'}), hangUp: true, want: io.ErrUnexpectedEOF},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -101,7 +102,7 @@ func TestFeedPassesMessagesAndSkipsCommands(t *testing.T) {
 	script := handshake("PUB")
 	const messages = 2 * zmtp.MaxFrames // the limits start afresh with each
 	for range messages {
-		script = zmtp.AppendMessage(append(script, command("\x04PING\x00\x00")...), want...)
+		script = framing.AppendMessage(append(script, command("\x04PING\x00\x00")...), want...)
 	}
 	feed, err := OpenFeed(t.Context(), serveBytes(t, script, false), wire.Dialer{})
 	if err != nil {

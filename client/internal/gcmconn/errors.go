@@ -42,17 +42,9 @@ func (e *noGCMError) Error() string {
 // Unwrap leaves the causes out: a dial that timed out would pass for the caller's own deadline.
 func (e *noGCMError) Unwrap() error { return ErrNoGCM }
 
-// ReasonOf returns the reason of a GCM's refusal, and "" for any other error.
-func ReasonOf(err error) bsonproto.Reason {
-	if failure, ok := errors.AsType[*bsonproto.Failure](err); ok {
-		return failure.Reason
-	}
-	return ""
-}
-
 // IsPutOff reports whether a GCM answered that it did nothing, and may do better later.
 func IsPutOff(err error) bool {
-	reason := ReasonOf(err)
+	reason := bsonproto.ReasonOf(err)
 	return reason == bsonproto.ReasonBusy || reason == bsonproto.ReasonUnavailable
 }
 

@@ -126,7 +126,7 @@ func (g *GCMs) failOver(ctx context.Context, attempt func(gcm string) error) err
 	pause, start := backoff.Reconnect(), time.Now()
 	for {
 		err := g.tryEach(ctx, attempt)
-		if ReasonOf(err) != bsonproto.ReasonBusy && !isSlow(err) || time.Since(start) > busyPatience {
+		if bsonproto.ReasonOf(err) != bsonproto.ReasonBusy && !isSlow(err) || time.Since(start) > busyPatience {
 			return err
 		}
 		if !pause.Wait(ctx) {
@@ -146,7 +146,7 @@ func (g *GCMs) tryEach(ctx context.Context, attempt func(gcm string) error) erro
 		case errors.Is(err, ErrOutcomeUnknown):
 			return err
 		case IsPutOff(err):
-			if ReasonOf(putOff) != bsonproto.ReasonBusy {
+			if bsonproto.ReasonOf(putOff) != bsonproto.ReasonBusy {
 				putOff = err
 			}
 		case err == nil || isRefusal(err):
@@ -198,7 +198,7 @@ func (g *GCMs) ask(ctx context.Context, addr string, timeout time.Duration, requ
 		ctx, cancel := withPatience(ctx, timeout)
 		defer cancel()
 		err = call(ctx, c, request, reply)
-		if (err == nil || isRefusal(err)) && ReasonOf(err) != bsonproto.ReasonBusy {
+		if (err == nil || isRefusal(err)) && bsonproto.ReasonOf(err) != bsonproto.ReasonBusy {
 			g.pool.put(addr, c)
 		} else {
 			c.close()

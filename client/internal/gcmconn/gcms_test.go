@@ -136,7 +136,7 @@ func TestPendingChangeIsNotRepeated(t *testing.T) {
 	t.Parallel()
 	gcm := startGCM(t, always(refusal(bsonproto.ReasonPending)))
 	err := change(t.Context(), newGCMs(t, gcm.addr, gcm.addr))
-	if ReasonOf(err) != bsonproto.ReasonPending || gcm.asked.Load() != 1 {
+	if bsonproto.ReasonOf(err) != bsonproto.ReasonPending || gcm.asked.Load() != 1 {
 		t.Fatalf("got %v after %d requests", err, gcm.asked.Load())
 	}
 }
@@ -177,7 +177,7 @@ func TestBusyIsRetried(t *testing.T) {
 func TestBusyIsGivenUp(t *testing.T) {
 	t.Parallel()
 	gcm := startGCM(t, always(refusal(bsonproto.ReasonBusy)))
-	if err := lookUp(t.Context(), newGCMs(t, gcm.addr)); ReasonOf(err) != bsonproto.ReasonBusy {
+	if err := lookUp(t.Context(), newGCMs(t, gcm.addr)); bsonproto.ReasonOf(err) != bsonproto.ReasonBusy {
 		t.Fatalf("got %v", err)
 	}
 }

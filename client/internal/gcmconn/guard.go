@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -13,11 +14,7 @@ const (
 	// maxMessage bounds a reply or a broadcast. The largest one lists every queue of a cluster.
 	maxMessage = 64 << 20
 
-	greetingSize    = 64
-	shortHeaderSize = 2
-	longHeaderSize  = 9
-	flagMore        = 1
-	flagLong        = 2
+	greetingSize = 64
 )
 
 // guard checks each frame header before zmq4 reads it. Left alone, zmq4 allocates whatever length a
@@ -47,13 +44,13 @@ func (g *guard) Read(p []byte) (int, error) {
 }
 
 func (g *guard) clearFrame() error {
-	header, err := g.in.Peek(shortHeaderSize)
+	header, err := g.in.Peek(framing.ShortHeader)
 	if err != nil {
 		return err
 	}
 	size := uint64(header[1])
-	if header[0]&flagLong != 0 {
-		if header, err = g.in.Peek(longHeaderSize); err != nil {
+	if header[0]&framing.FlagLong != 0 {
+		if header, err = g.in.Peek(framing.LongHeader); err != nil {
 			return err
 		}
 		size = binary.BigEndian.Uint64(header[1:])
@@ -66,7 +63,7 @@ func (g *guard) clearFrame() error {
 	}
 	g.cleared = len(header) + int(size)
 	g.frames, g.size = g.frames+1, g.size+int(size)
-	if header[0]&flagMore == 0 {
+	if header[0]&framing.FlagMore == 0 {
 		g.frames, g.size = 0, 0
 	}
 	return nil

@@ -49,7 +49,7 @@ func exchange(c *zmq4.Conn, name string, body []byte, want string) ([]byte, erro
 	case err != nil:
 		return nil, err
 	case answer.Name == zmq4.CmdError:
-		return nil, zmtp.Refusal(answer.Body)
+		return nil, zmtp.ParseRefusal(answer.Body)
 	case answer.Name != want:
 		return nil, fmt.Errorf("%w: command %q in place of %s", zmtp.ErrMalformed, answer.Name, want)
 	}

@@ -1,13 +1,12 @@
 package auth
 
 import (
-	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"math"
 	"strings"
 
-	"golang.org/x/crypto/curve25519"
+	"github.com/roq-go/roq/internal/transport/curve"
 )
 
 // z85 is the alphabet in which ZeroMQ prints keys (RFC 32): five digits for every four bytes.
@@ -17,19 +16,13 @@ const z85 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=
 var errBadKey = errors.New("a CURVE key is 40 characters of Z85, as zmq_curve_keypair makes them")
 
 // Key is a CURVE key, public or secret.
-type Key [32]byte
+type Key curve.Key
 
 // NewSecretKey returns a random key.
-func NewSecretKey() (k Key) {
-	_, _ = rand.Read(k[:]) // it never fails
-	return k
-}
+func NewSecretKey() Key { return curve.NewSecretKey() }
 
 // Public returns the public key that belongs to a secret one.
-func (k Key) Public() Key {
-	public, _ := curve25519.X25519(k[:], curve25519.Basepoint) // it fails only for other points
-	return Key(public)
-}
+func (k Key) Public() Key { return curve.PublicKey(k) }
 
 // Z85 returns the key as text. It is not String, so that no log prints a secret key by accident.
 func (k Key) Z85() string {

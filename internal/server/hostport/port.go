@@ -1,3 +1,5 @@
+// Package hostport is port 5100, where RoQ's Go client and the other hosts reach a roqd. It reads each
+// connection's Hello, and hands the connection to the mesh or to the host manager.
 package hostport
 
 import (
@@ -6,11 +8,21 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/mesh"
 	"github.com/roq-go/roq/internal/transport/zmtp"
+)
+
+// The topics of the mesh.
+const (
+	Report mesh.Topic = iota + 1 // a cluster.Report
+	Open                         // a cluster.OpenOrder
+	Raft                         // an envelope of package replica
 )
 
 // Config describes a roqd's own port.
@@ -28,53 +40,65 @@ type Config struct {
 	Log    *slog.Logger
 }
 
+// Port is a roqd's own port, and its end of the mesh.
+type Port struct {
+	*mesh.Mesh
+	config   Config
+	name     string
+	listener *server.Listener
+	clients  func(context.Context, *zmtp.Conn, wire.Hello) error
+}
+
 // Listen binds the port. The parts of a roqd say what they handle, and then its owner calls Start.
 func Listen(config Config) (_ *Port, err error) {
-	m := &Port{
-		hostID: config.HostID, cluster: config.Cluster, level: config.Level, limits: config.Server.Limits(), dialer: config.Server.Dialer(), log: config.Log,
-		topics: map[Topic]func([]byte) error{}, links: map[string]*link{},
-	}
-	m.port, err = config.Server.Listen(address.Join(config.Listen, config.Port), server.Service{
-		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Need: auth.Login, Serve: m.dispatch, Role: server.HostPort,
+	p := &Port{config: config}
+	p.listener, err = config.Server.Listen(address.Join(config.Listen, config.Port), server.Service{
+		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Need: auth.Login, Serve: p.dispatch, Role: server.HostPort,
 		Busy: bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonBusy, "too busy: the host is at its connection limit").Reply()),
 	})
 	if err != nil {
 		return nil, err
 	}
-	m.name, m.local = address.HostName(config.Advertise, m.port.Port()), address.Join(config.Listen, m.port.Port())
-	m.ctx, m.stop = context.WithCancel(context.Background())
-	return m, nil
+	p.name = address.HostName(config.Advertise, p.listener.Port())
+	p.Mesh = mesh.New(mesh.Config{Dial: p.dialHost, MaxMessage: cluster.MaxDocument + config.Server.Limits().Message, Log: config.Log})
+	ignore := func([]byte) error { return nil } // A roqd that runs only a GCM has no handler for these.
+	p.Handle(Report, ignore)
+	p.Handle(Open, ignore)
+	return p, nil
 }
 
 // Name returns the name by which others reach this port.
-func (m *Port) Name() string { return m.name }
+func (p *Port) Name() string { return p.name }
+
+// HandleClients hands serve every connection that is not for the mesh.
+func (p *Port) HandleClients(serve func(context.Context, *zmtp.Conn, wire.Hello) error) {
+	p.clients = serve
+}
+
+// Start begins to accept connections.
+func (p *Port) Start() { p.listener.Start() }
+
+// Close frees the port, ends all connections, and waits for their goroutines.
+func (p *Port) Close() {
+	p.listener.Close()
+	p.Mesh.Close()
+}
 
 // Ask opens a service on a host for the sake of its answer, and hangs up.
-func (m *Port) Ask(ctx context.Context, host string, hello wire.Hello) (wire.Welcome, error) {
-	if host == m.name {
-		host = m.local // The advertised address may work only from outside.
+func (p *Port) Ask(ctx context.Context, host string, hello wire.Hello) (wire.Welcome, error) {
+	if host == p.name {
+		host = address.Join(p.config.Listen, p.listener.Port()) // The advertised address may work only from outside.
 	}
-	c, welcome, err := wire.Open(ctx, m.dialer, host, hello)
+	c, welcome, err := wire.Open(ctx, p.config.Server.Dialer(), host, hello)
 	if err == nil {
 		c.Close()
 	}
 	return welcome, err
 }
 
-// Handle hands the messages of a topic to receive, which must not keep the bytes.
-func (m *Port) Handle(topic Topic, receive func([]byte) error) { m.topics[topic] = receive }
-
-// HandleClients hands serve every connection that is not from another host.
-func (m *Port) HandleClients(serve func(context.Context, *zmtp.Conn, wire.Hello) error) {
-	m.clients = serve
-}
-
-// Start begins to accept connections.
-func (m *Port) Start() { m.port.Start() }
-
-func (m *Port) dispatch(ctx context.Context, c *zmtp.Conn) error {
+func (p *Port) dispatch(ctx context.Context, c *zmtp.Conn) error {
 	c.SetReadDeadline(time.Now().Add(zmtp.HandshakeTimeout))
-	request, err := c.ReceiveRequest(m.limits.Request, func(err error) []byte {
+	request, err := c.ReceiveRequest(p.config.Server.Limits().Request, func(err error) []byte {
 		return bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err).Reply())
 	})
 	if err != nil {
@@ -84,13 +108,36 @@ func (m *Port) dispatch(ctx context.Context, c *zmtp.Conn) error {
 	hello, err := wire.ParseHello(request.Body[0])
 	switch {
 	case err != nil && hello.Service != "":
-		return wire.Refuse(c, bsonproto.ReasonInvalid, "%s cannot serve this client: %v", m.name, err)
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "%s cannot serve this client: %v", p.name, err)
 	case err != nil:
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "this port is for RoQ's Go client and other hosts: %v", err)
 	case hello.Service == wire.Mesh:
-		return m.serveHost(c, hello)
-	case m.clients == nil:
-		return wire.Refuse(c, bsonproto.ReasonUnavailable, "%s runs no queues", m.name)
+		return p.serveHost(c, hello)
+	case p.clients == nil:
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "%s runs no queues", p.name)
 	}
-	return m.clients(ctx, c, hello)
+	return p.clients(ctx, c, hello)
+}
+
+// dialHost opens a connection of the mesh, which ends once the cluster's level passes the other host's.
+func (p *Port) dialHost(ctx context.Context, host string) (*zmtp.Conn, func() error, error) {
+	c, welcome, err := wire.Open(ctx, p.config.Server.Dialer(), host, wire.Hello{Service: wire.Mesh, Cluster: p.config.Cluster()})
+	return c, func() error { return level.Admit(p.config.Level(), welcome.Level) }, err
+}
+
+// serveHost lets a host into the mesh, if it is of this cluster and of its level.
+func (p *Port) serveHost(c *zmtp.Conn, hello wire.Hello) error {
+	if err := Authorize(c, hello, auth.WholeCluster); err != nil {
+		return err
+	}
+	if ours := p.config.Cluster(); ours != "" && hello.Cluster != "" && hello.Cluster != ours {
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "%s belongs to cluster %s, not %.16s", p.name, ours, hello.Cluster)
+	}
+	if err := level.Admit(p.config.Level(), hello.Level); err != nil {
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
+	}
+	if err := wire.Accept(c, wire.Welcome{Host: p.config.HostID}); err != nil {
+		return err
+	}
+	return p.Serve(c)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// need is the table of what each service asks of its caller. One that it lacks is closed to users.
+// need returns the right that a service asks of its caller. A service that is not listed is closed to users.
 func need(h wire.Hello) auth.Need {
 	switch h.Service {
 	case wire.Publish, wire.MonitorPublisher, wire.Results:
@@ -36,6 +36,6 @@ func Authorize(c *zmtp.Conn, hello wire.Hello, queue string) error {
 	if err == nil {
 		return nil
 	}
-	_ = wire.Refuse(c, bsonproto.ReasonRefused, "%v", err) // the refusal matters more than its delivery
+	_ = wire.Refuse(c, bsonproto.ReasonRefused, "%v", err) // The refusal matters more than a failure to deliver it.
 	return fmt.Errorf("refused the service %s: %w", hello.Service, err)
 }

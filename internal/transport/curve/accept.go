@@ -6,13 +6,11 @@ import (
 	"fmt"
 	"net"
 	"slices"
-
-	"github.com/roq-go/roq/internal/security/auth"
 )
 
 // Accept runs the server's side of the handshake until the client has proved its key. The caller
 // sets the deadlines. It goes on with [Conn.Ready], or refuses with a plain ERROR on socket.
-func Accept(socket net.Conn, public, secret auth.Key) (*Conn, error) {
+func Accept(socket net.Conn, public, secret Key) (*Conn, error) {
 	c := newConn(socket)
 	server := acceptor{conn: c, public: public, secret: secret}
 	defer server.forget()
@@ -51,7 +49,7 @@ func (c *Conn) Ready(metadata []byte) error {
 // acceptor is what a server knows during one handshake.
 type acceptor struct {
 	conn           *Conn
-	public, secret auth.Key
+	public, secret Key
 	// cookieKey seals one cookie and opens one, so no INITIATE is good on another connection.
 	cookieKey boxKey
 }
@@ -67,7 +65,7 @@ func (a *acceptor) answerHello(hello []byte) ([]byte, error) {
 	if !allZero(fields.Next(paddingSize)) {
 		return nil, fmt.Errorf("%w: the padding is not zero", ErrInvalid)
 	}
-	clientTransient := auth.Key(fields.Next(keySize))
+	clientTransient := Key(fields.Next(keySize))
 	key, err := agree(clientTransient, a.secret)
 	if err != nil {
 		return nil, err
@@ -80,9 +78,9 @@ func (a *acceptor) answerHello(hello []byte) ([]byte, error) {
 		return nil, fmt.Errorf("%w: the signature is not zero", ErrInvalid)
 	}
 
-	transient := auth.NewSecretKey()
-	transientPublic := transient.Public()
-	a.cookieKey = auth.NewSecretKey()
+	transient := NewSecretKey()
+	transientPublic := PublicKey(transient)
+	a.cookieKey = NewSecretKey()
 	cookie := sealRandom(nil, slices.Concat(clientTransient[:], transient[:]), forCookie, &a.cookieKey)
 	return sealRandom([]byte(welcomeName), slices.Concat(transientPublic[:], cookie), forWelcome, &key), nil
 }
@@ -94,7 +92,7 @@ func (a *acceptor) checkInitiate(initiate []byte) error {
 		return fmt.Errorf("%w: the cookie is not this connection's, so it was replayed or altered", ErrInvalid)
 	}
 	defer clear(cookie)
-	clientTransient, transient := auth.Key(cookie[:keySize]), auth.Key(cookie[keySize:])
+	clientTransient, transient := Key(cookie[:keySize]), Key(cookie[keySize:])
 	session, err := agree(clientTransient, transient)
 	if err != nil {
 		return err
@@ -106,7 +104,7 @@ func (a *acceptor) checkInitiate(initiate []byte) error {
 	}
 
 	fields := bytes.NewBuffer(plain)
-	client := auth.Key(fields.Next(keySize))
+	client := Key(fields.Next(keySize))
 	vouchKey, err := agree(client, transient)
 	if err != nil {
 		return err

@@ -10,8 +10,6 @@ import (
 	"golang.org/x/crypto/curve25519"
 	"golang.org/x/crypto/nacl/box"
 	"golang.org/x/crypto/nacl/secretbox"
-
-	"github.com/roq-go/roq/internal/security/auth"
 )
 
 // A nonce starts with the purpose of its box, so that no box can stand in for another.
@@ -29,16 +27,31 @@ const (
 
 var errNoncesSpent = errors.New("this CURVE connection has used up its nonces; connect again")
 
+// Key is a Curve25519 key, public or secret.
+type Key = [keySize]byte
+
+// NewSecretKey returns a random key.
+func NewSecretKey() (k Key) {
+	_, _ = rand.Read(k[:]) // It never fails.
+	return k
+}
+
+// PublicKey returns the public key that belongs to a secret one.
+func PublicKey(secret Key) Key {
+	public, _ := curve25519.X25519(secret[:], curve25519.Basepoint) // It fails only for other points.
+	return Key(public)
+}
+
 // boxKey seals and opens boxes. With a key that two sides have agreed on, a secretbox is a box.
 type boxKey = [keySize]byte
 
 // agree returns the key of the boxes between the owners of two keys.
-func agree(public, secret auth.Key) (key boxKey, _ error) {
+func agree(public, secret Key) (key boxKey, _ error) {
 	// Anyone could compute the key for a point of low order, and Precompute panics on one.
 	if _, err := curve25519.X25519(secret[:], public[:]); err != nil {
 		return boxKey{}, fmt.Errorf("%w: a public key of low order", ErrInvalid)
 	}
-	box.Precompute(&key, (*[keySize]byte)(&public), (*[keySize]byte)(&secret))
+	box.Precompute(&key, &public, &secret)
 	return key, nil
 }
 

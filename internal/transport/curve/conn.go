@@ -6,8 +6,6 @@ import (
 	"errors"
 	"net"
 	"sync/atomic"
-
-	"github.com/roq-go/roq/internal/security/auth"
 )
 
 // defaultLimit holds until SetLimit is called.
@@ -25,7 +23,7 @@ var (
 // Conn is a connection whose peer has proved its key. One goroutine may read while others write.
 type Conn struct {
 	net.Conn
-	clientKey auth.Key
+	clientKey Key
 	metadata  []byte
 	limit     atomic.Int64
 	in        reader
@@ -39,7 +37,7 @@ func newConn(socket net.Conn) *Conn {
 }
 
 // ClientKey returns the permanent public key of the side that dialled.
-func (c *Conn) ClientKey() auth.Key { return c.clientKey }
+func (c *Conn) ClientKey() Key { return c.clientKey }
 
 // Metadata returns the peer's ZMTP properties, as a plain READY would carry them.
 func (c *Conn) Metadata() []byte { return c.metadata }

@@ -4,15 +4,13 @@ import (
 	"fmt"
 	"net"
 	"slices"
-
-	"github.com/roq-go/roq/internal/security/auth"
 )
 
 // Dial runs the client's side of the handshake, up to the server's READY. The caller sets the deadlines.
-func Dial(socket net.Conn, serverKey, secret auth.Key, metadata []byte) (*Conn, error) {
+func Dial(socket net.Conn, serverKey, secret Key, metadata []byte) (*Conn, error) {
 	c := newConn(socket)
-	c.clientKey = secret.Public()
-	transient := auth.NewSecretKey()
+	c.clientKey = PublicKey(secret)
+	transient := NewSecretKey()
 	serverTransient, cookie, err := c.sayHello(serverKey, transient)
 	if err != nil {
 		return nil, err
@@ -28,7 +26,7 @@ func Dial(socket net.Conn, serverKey, secret auth.Key, metadata []byte) (*Conn, 
 	if err != nil {
 		return nil, err
 	}
-	transientPublic := transient.Public()
+	transientPublic := PublicKey(transient)
 	vouch := sealRandom(nil, slices.Concat(transientPublic[:], serverKey[:]), forVouch, &vouchKey)
 	initiate, err := c.out.nonces.seal(append([]byte(initiateName), cookie...),
 		slices.Concat(c.clientKey[:], vouch, metadata), forInitiate, &session)
@@ -49,26 +47,26 @@ func Dial(socket net.Conn, serverKey, secret auth.Key, metadata []byte) (*Conn, 
 }
 
 // sayHello sends HELLO and returns what the WELCOME holds.
-func (c *Conn) sayHello(serverKey, transient auth.Key) (serverTransient auth.Key, cookie []byte, _ error) {
+func (c *Conn) sayHello(serverKey, transient Key) (serverTransient Key, cookie []byte, _ error) {
 	key, err := agree(serverKey, transient)
 	if err != nil {
-		return auth.Key{}, nil, err
+		return Key{}, nil, err
 	}
-	public := transient.Public()
+	public := PublicKey(transient)
 	hello := slices.Concat([]byte(helloName+version), make([]byte, paddingSize), public[:])
 	if hello, err = c.out.nonces.seal(hello, make([]byte, signatureSize), forHello, &key); err != nil {
-		return auth.Key{}, nil, err
+		return Key{}, nil, err
 	}
 	if err := writeCommand(c.Conn, hello); err != nil {
-		return auth.Key{}, nil, err
+		return Key{}, nil, err
 	}
 	welcome, err := readCommand(c.Conn, welcomeName, welcomeSize, welcomeSize)
 	if err != nil {
-		return auth.Key{}, nil, err
+		return Key{}, nil, err
 	}
 	plain, ok := openRandom(welcome, forWelcome, &key)
 	if !ok {
-		return auth.Key{}, nil, fmt.Errorf("%w: WELCOME is not from the owner of the server key", ErrInvalid)
+		return Key{}, nil, fmt.Errorf("%w: WELCOME is not from the owner of the server key", ErrInvalid)
 	}
-	return auth.Key(plain[:keySize]), plain[keySize:], nil
+	return Key(plain[:keySize]), plain[keySize:], nil
 }

@@ -5,14 +5,8 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/roq-go/roq/internal/message/framing"
 	"golang.org/x/crypto/nacl/box"
-)
-
-// The flags of a ZMTP frame.
-const (
-	flagMore    = 1
-	flagLong    = 2
-	flagCommand = 4
 )
 
 // The flags inside a MESSAGE's box. The second is not in the RFC: it is how libzmq carries the
@@ -23,9 +17,6 @@ const (
 )
 
 const (
-	shortHeader = 2
-	longHeader  = 9
-
 	// largestFrame keeps every size within an int of 32 bits.
 	largestFrame = 1 << 29
 	maxMetadata  = 8 << 10
@@ -63,7 +54,7 @@ const (
 
 // header is what precedes the body of a ZMTP frame.
 type header struct {
-	flags  byte // without flagLong
+	flags  byte // without framing.FlagLong
 	length int  // of the header itself
 	size   uint64
 }
@@ -71,26 +62,19 @@ type header struct {
 // parseHeader reports false if b is too short to hold the header that it starts.
 func parseHeader(b []byte) (header, bool) {
 	switch {
-	case len(b) >= shortHeader && b[0]&flagLong == 0:
-		return header{b[0], shortHeader, uint64(b[1])}, true
-	case len(b) >= longHeader:
-		return header{b[0] &^ flagLong, longHeader, binary.BigEndian.Uint64(b[1:])}, true
+	case len(b) >= framing.ShortHeader && b[0]&framing.FlagLong == 0:
+		return header{b[0], framing.ShortHeader, uint64(b[1])}, true
+	case len(b) >= framing.LongHeader:
+		return header{b[0] &^ framing.FlagLong, framing.LongHeader, binary.BigEndian.Uint64(b[1:])}, true
 	}
 	return header{}, false
 }
 
 func headerLength(size int) int {
 	if size < 256 {
-		return shortHeader
+		return framing.ShortHeader
 	}
-	return longHeader
-}
-
-func appendHeader(dst []byte, flags byte, size int) []byte {
-	if headerLength(size) == shortHeader {
-		return append(dst, flags, byte(size))
-	}
-	return binary.BigEndian.AppendUint64(append(dst, flags|flagLong), uint64(size))
+	return framing.LongHeader
 }
 
 func hasName(command []byte, name string) bool {
@@ -98,24 +82,24 @@ func hasName(command []byte, name string) bool {
 }
 
 func writeCommand(w io.Writer, command []byte) error {
-	_, err := w.Write(append(appendHeader(nil, flagCommand, len(command)), command...))
+	_, err := w.Write(append(framing.AppendFlags(nil, framing.FlagCommand, len(command)), command...))
 	return err
 }
 
 // readCommand reads one command of the handshake, and not a byte more. It returns what follows the
 // name. Least and most bound the command's size with its name.
 func readCommand(r io.Reader, name string, least, most int) ([]byte, error) {
-	var start [longHeader]byte
-	_, err := io.ReadFull(r, start[:shortHeader])
-	if err == nil && start[0]&flagLong != 0 {
-		_, err = io.ReadFull(r, start[shortHeader:])
+	var start [framing.LongHeader]byte
+	_, err := io.ReadFull(r, start[:framing.ShortHeader])
+	if err == nil && start[0]&framing.FlagLong != 0 {
+		_, err = io.ReadFull(r, start[framing.ShortHeader:])
 	}
 	if err != nil {
 		return nil, err
 	}
 	h, _ := parseHeader(start[:]) // start has room for either form
 	// Any short command may be an ERROR, whose reason is worth reading.
-	if h.flags != flagCommand || h.size > uint64(max(most, len(errorName)+256)) {
+	if h.flags != framing.FlagCommand || h.size > uint64(max(most, len(errorName)+256)) {
 		return nil, fmt.Errorf("%w: a frame of %d bytes with flags %#02x in place of %s", ErrInvalid, h.size, h.flags, name[1:])
 	}
 	command, err := io.ReadAll(io.LimitReader(r, int64(h.size)))

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/message/framing"
 )
 
 func must(t testing.TB, err error) {
@@ -20,7 +20,7 @@ func must(t testing.TB, err error) {
 }
 
 // fixedKey returns the same secret key for the same name.
-func fixedKey(name string) (k auth.Key) {
+func fixedKey(name string) (k Key) {
 	copy(k[1:], name)
 	return k
 }
@@ -36,7 +36,7 @@ func startServer(t testing.TB) (net.Conn, <-chan accepted) {
 	t.Cleanup(func() { near.Close() })
 	result := make(chan accepted, 1)
 	go func() {
-		conn, err := Accept(far, fixedKey("server").Public(), fixedKey("server"))
+		conn, err := Accept(far, PublicKey(fixedKey("server")), fixedKey("server"))
 		if err == nil {
 			err = conn.Ready([]byte("of the server"))
 		}
@@ -51,7 +51,7 @@ func startServer(t testing.TB) (net.Conn, <-chan accepted) {
 func connect(t testing.TB) (client, server *Conn) {
 	t.Helper()
 	socket, result := startServer(t)
-	client, err := Dial(socket, fixedKey("server").Public(), fixedKey("client"), []byte("of the client"))
+	client, err := Dial(socket, PublicKey(fixedKey("server")), fixedKey("client"), []byte("of the client"))
 	must(t, err)
 	r := <-result
 	must(t, r.err)
@@ -61,7 +61,7 @@ func connect(t testing.TB) (client, server *Conn) {
 func TestHandshakeTellsKeyAndMetadata(t *testing.T) {
 	t.Parallel()
 	client, server := connect(t)
-	if server.ClientKey() != fixedKey("client").Public() {
+	if server.ClientKey() != PublicKey(fixedKey("client")) {
 		t.Error("the server has learnt another key than the client's")
 	}
 	if string(server.Metadata()) != "of the client" || string(client.Metadata()) != "of the server" {
@@ -80,23 +80,23 @@ func TestSizesAreThoseOfTheRFC(t *testing.T) {
 // script is a client's handshake, field by field.
 type script struct {
 	version, padding, signature, metadata []byte
-	serverKey, transientPublic            auth.Key
-	claimed, vouchedClient, vouchedServer auth.Key
+	serverKey, transientPublic            Key
+	claimed, vouchedClient, vouchedServer Key
 	initiateNonce                         uint64
 	editHello, editInitiate               func([]byte) []byte
 }
 
 func goodScript() script {
-	server, transient := fixedKey("server").Public(), fixedKey("transient").Public()
+	server, transient := PublicKey(fixedKey("server")), PublicKey(fixedKey("transient"))
 	return script{
 		version: []byte{1, 0}, padding: make([]byte, 72), signature: make([]byte, 64),
 		serverKey: server, transientPublic: transient,
-		claimed: fixedKey("client").Public(), vouchedClient: transient, vouchedServer: server,
+		claimed: PublicKey(fixedKey("client")), vouchedClient: transient, vouchedServer: server,
 		initiateNonce: 2, editHello: bytes.Clone, editInitiate: bytes.Clone,
 	}
 }
 
-func mustAgree(t testing.TB, public auth.Key, secret string) *boxKey {
+func mustAgree(t testing.TB, public Key, secret string) *boxKey {
 	t.Helper()
 	key, err := agree(public, fixedKey(secret))
 	must(t, err)
@@ -119,7 +119,7 @@ func (s script) play(t *testing.T) error {
 		if !ok {
 			t.Fatal("WELCOME does not open")
 		}
-		theirs, cookie := auth.Key(plain[:keySize]), plain[keySize:]
+		theirs, cookie := Key(plain[:keySize]), plain[keySize:]
 		vouch := sealRandom(nil, slices.Concat(s.vouchedClient[:], s.vouchedServer[:]), forVouch, mustAgree(t, theirs, "client"))
 		initiate, err := (&sequence{last: s.initiateNonce - 1}).seal(append([]byte(initiateName), cookie...),
 			slices.Concat(s.claimed[:], vouch, s.metadata), forInitiate, mustAgree(t, theirs, "transient"))
@@ -145,7 +145,7 @@ func TestAcceptEnforcesTheRules(t *testing.T) {
 	good.editInitiate = func(b []byte) []byte { earlier = b; return b }
 	must(t, good.play(t))
 
-	other := fixedKey("other").Public()
+	other := PublicKey(fixedKey("other"))
 	for name, test := range map[string]struct {
 		change func(*script)
 		want   string
@@ -157,8 +157,8 @@ func TestAcceptEnforcesTheRules(t *testing.T) {
 		"padding":             {func(s *script) { s.padding[71] = 1 }, "padding"},
 		"signature":           {func(s *script) { s.signature[63] = 1 }, "signature"},
 		"server key":          {func(s *script) { s.serverKey = other }, "server key"},
-		"weak transient key":  {func(s *script) { s.transientPublic = auth.Key{1} }, "low order"},
-		"weak permanent key":  {func(s *script) { s.claimed = auth.Key{} }, "low order"},
+		"weak transient key":  {func(s *script) { s.transientPublic = Key{1} }, "low order"},
+		"weak permanent key":  {func(s *script) { s.claimed = Key{} }, "low order"},
 		"another's key":       {func(s *script) { s.claimed = other }, "vouch does not open"},
 		"vouch for a session": {func(s *script) { s.vouchedClient = other }, "vouch is for another"},
 		"vouch for a server":  {func(s *script) { s.vouchedServer = other }, "vouch is for another"},
@@ -195,7 +195,7 @@ func TestEveryPointOfLowOrderIsRejected(t *testing.T) {
 		must(t, err)
 		for _, ignoredBit := range []byte{0, 0x80} {
 			point[31] |= ignoredBit
-			if _, err := agree(auth.Key(point), fixedKey("server")); !errors.Is(err, ErrInvalid) {
+			if _, err := agree(Key(point), fixedKey("server")); !errors.Is(err, ErrInvalid) {
 				t.Errorf("%x: got %v", point, err)
 			}
 		}
@@ -210,7 +210,7 @@ func TestDialChecksTheServersAnswer(t *testing.T) {
 	} {
 		var wire bytes.Buffer
 		must(t, writeCommand(&wire, []byte(answer)))
-		_, err := Dial(&tape{from: &wire}, fixedKey("server").Public(), fixedKey("client"), nil)
+		_, err := Dial(&tape{from: &wire}, PublicKey(fixedKey("server")), fixedKey("client"), nil)
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v; want %q", err, want)
 		}
@@ -221,11 +221,11 @@ func FuzzAccept(f *testing.F) {
 	var hello bytes.Buffer
 	must(f, writeCommand(&hello, goodScript().hello(f)))
 	f.Add(hello.Bytes())
-	f.Add(slices.Concat(appendHeader(hello.Bytes(), flagCommand, 257), []byte(initiateName), make([]byte, 248)))
+	f.Add(slices.Concat(framing.AppendFlags(hello.Bytes(), framing.FlagCommand, 257), []byte(initiateName), make([]byte, 248)))
 	f.Add([]byte("\x06\xff\xff\xff\xff\xff\xff\xff\xff"))
 	f.Add([]byte("\x04\x06" + errorName))
 	secret := fixedKey("server")
-	public := secret.Public()
+	public := PublicKey(secret)
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		socket := &tape{from: bytes.NewReader(stream)}
 		if _, err := Accept(socket, public, secret); err == nil {

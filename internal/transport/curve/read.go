@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/roq-go/roq/internal/message/framing"
 )
 
 // readAhead is the least room for a read in the middle of a MESSAGE.
@@ -96,7 +98,7 @@ func firstMessage(b []byte, limit int) (message []byte, wireSize int, _ error) {
 	case !ok:
 		return nil, 0, nil
 	// The RFC makes MESSAGE a command, and libzmq sends it without that flag.
-	case h.flags&^flagCommand != 0 || h.size < uint64(messageOverhead):
+	case h.flags&^framing.FlagCommand != 0 || h.size < uint64(messageOverhead):
 		return nil, 0, fmt.Errorf("%w: a frame of %d bytes with flags %#02x in place of MESSAGE", ErrInvalid, h.size, h.flags)
 	case h.size > uint64(limit+messageOverhead):
 		return nil, 0, fmt.Errorf("%w: it declares %d bytes, and the limit is %d", ErrTooLarge, h.size-uint64(messageOverhead), limit)
@@ -122,12 +124,12 @@ func (r *reader) open(frame, message []byte) error {
 	switch boxed := frame[flagsAt]; boxed {
 	case 0:
 	case boxedMore:
-		flags = flagMore
+		flags = framing.FlagMore
 	case boxedCommand:
-		flags = flagCommand
+		flags = framing.FlagCommand
 	default:
 		return fmt.Errorf("%w: a MESSAGE with flags %#02x", ErrInvalid, boxed)
 	}
-	appendHeader(frame[:0], flags, size)
+	framing.AppendFlags(frame[:0], flags, size)
 	return nil
 }

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
+
+	"github.com/roq-go/roq/internal/message/framing"
 )
 
 // tape is a socket that plays back what it is given, and records what is written.
@@ -40,7 +42,7 @@ func taped(from io.Reader) (*Conn, *tape) {
 }
 
 func frame(flags byte, body string) []byte {
-	return append(appendHeader(nil, flags, len(body)), body...)
+	return append(framing.AppendFlags(nil, flags, len(body)), body...)
 }
 
 // seal returns the MESSAGE for each frame.
@@ -83,7 +85,7 @@ func TestFramesSurviveAnyCuts(t *testing.T) {
 	for i, size := range sizes {
 		body := make([]byte, size)
 		_, _ = source.Read(body) // it never fails
-		want = append(want, frame([]byte{0, flagMore, flagCommand}[i%3], string(body))...)
+		want = append(want, frame([]byte{0, framing.FlagMore, framing.FlagCommand}[i%3], string(body))...)
 	}
 	client, server := connect(t)
 	echoed := make(chan error, 2)
@@ -135,13 +137,13 @@ func TestReadStopsAtABadMessage(t *testing.T) {
 	}{
 		"replayed":         {m[0], ErrInvalid},
 		"reflected":        {reflected.written.Bytes(), ErrInvalid},
-		"altered flags":    {edited(0, flagMore), ErrInvalid},
+		"altered flags":    {edited(0, framing.FlagMore), ErrInvalid},
 		"altered name":     {edited(3, 1), ErrInvalid},
 		"altered nonce":    {edited(10, 1), ErrInvalid},
 		"altered body":     {edited(len(m[1])-1, 1), ErrInvalid},
 		"not boxed":        {frame(0, "two"), ErrInvalid},
-		"command and more": {seal(t, first, frame(flagMore|flagCommand, "two"))[1], ErrInvalid},
-		"over the limit":   {appendHeader(nil, 0, defaultLimit+messageOverhead+1), ErrTooLarge},
+		"command and more": {seal(t, first, frame(framing.FlagMore|framing.FlagCommand, "two"))[1], ErrInvalid},
+		"over the limit":   {framing.AppendFlags(nil, 0, defaultLimit+messageOverhead+1), ErrTooLarge},
 		"absurd size":      {[]byte("\x02\xff\xff\xff\xff\xff\xff\xff\xff"), ErrTooLarge},
 	} {
 		for _, room := range []int{1, 4096} {
@@ -158,12 +160,12 @@ func TestReadStopsAtABadMessage(t *testing.T) {
 
 func TestMessageMayHaveTheCommandFlag(t *testing.T) {
 	t.Parallel()
-	want := frame(flagMore, "hello")
+	want := frame(framing.FlagMore, "hello")
 	message := seal(t, want)[0]
 	if message[0] != 0 {
 		t.Errorf("sent the flags %#x, which libzmq would take for those of the contents", message[0])
 	}
-	message[0] = flagCommand
+	message[0] = framing.FlagCommand
 	c, _ := taped(bytes.NewReader(message))
 	must(t, iotest.TestReader(c, want))
 }
@@ -192,7 +194,7 @@ func TestReadSurvivesADeadlineAtEveryByte(t *testing.T) {
 func TestMemoryFollowsWhatHasArrived(t *testing.T) {
 	t.Parallel()
 	for _, arrived := range []int{1, 1 << 20} {
-		c, _ := taped(bytes.NewReader(append(appendHeader(nil, 0, largestFrame), make([]byte, arrived)...)))
+		c, _ := taped(bytes.NewReader(append(framing.AppendFlags(nil, 0, largestFrame), make([]byte, arrived)...)))
 		c.SetLimit(math.MaxInt)
 		if _, err := c.Read(make([]byte, 100)); !errors.Is(err, io.EOF) {
 			t.Fatal(err)
@@ -263,7 +265,7 @@ func BenchmarkSealAndOpen(b *testing.B) {
 
 // FuzzRead wants only frames that the peer has sealed, in their order and once at most.
 func FuzzRead(f *testing.F) {
-	frames := [][]byte{frame(flagMore, "key"), frame(0, string(make([]byte, 300))), frame(flagCommand, "\x04PING\x00\x00")}
+	frames := [][]byte{frame(framing.FlagMore, "key"), frame(0, string(make([]byte, 300))), frame(framing.FlagCommand, "\x04PING\x00\x00")}
 	m := seal(f, frames...)
 	f.Add(slices.Concat(m...), uint16(1000))
 	f.Add(slices.Concat(m[0], m[0]), uint16(0))

@@ -5,6 +5,8 @@ import (
 	"io"
 	"slices"
 	"sync"
+
+	"github.com/roq-go/roq/internal/message/framing"
 )
 
 // batchSize is how many plain bytes are boxed for one write on the socket.
@@ -56,15 +58,15 @@ func (w *writer) sealWholeFrames() error {
 		// The box holds a byte of flags and the body, so the flags replace the header's last byte.
 		contents := b[h.length-1 : end]
 		contents[0] = 0
-		if h.flags&flagMore != 0 {
+		if h.flags&framing.FlagMore != 0 {
 			contents[0] |= boxedMore
 		}
-		if h.flags&flagCommand != 0 {
+		if h.flags&framing.FlagCommand != 0 {
 			contents[0] |= boxedCommand
 		}
 		// The frame around the box has no flags: libzmq would add them to those inside.
 		size := messageOverhead + int(h.size)
-		message := append(appendHeader(w.sealed.room(longHeader + size)[:0], 0, size), messageName...)
+		message := append(framing.AppendFlags(w.sealed.room(framing.LongHeader + size)[:0], 0, size), messageName...)
 		message, err := w.nonces.seal(message, contents, w.purpose, &w.key)
 		if err != nil {
 			return err

@@ -8,64 +8,70 @@ import (
 )
 
 const (
+	// DefaultPerPeer is the usual [Budget.PerPeer], and that of every dialled connection.
+	DefaultPerPeer = 64 << 20
 	// modestBacklog is what a healthy subscriber may have pending for a moment.
 	modestBacklog = 1 << 20
 )
 
-// budget bounds the memory that all of a server's connections hold together.
-type budget struct {
-	limits  Limits
-	pending atomic.Int64 // in all outboxes
-	memory  *memory.Budget
-	// serving ends the waits for memory.
-	serving context.Context
+// Budget bounds the memory that the accepted connections of a process hold together.
+type Budget struct {
+	// PerPeer and Total bound the bytes that wait in one outbox, and in all of them.
+	PerPeer, Total int64
+	// Memory is that of the whole process.
+	Memory *memory.Budget
+	// Handshakes is the pool that a connection reads into until it has a [Profile].
+	Handshakes *memory.Pool
+	// Serving fails every wait for memory once it ends.
+	Serving context.Context
+
+	pending atomic.Int64
 }
 
-// pool returns nil for a dialled connection.
-func (b *budget) pool(use memory.Use) *memory.Pool {
-	if b == nil {
-		return nil
-	}
-	return b.memory.Pool(use)
-}
+// Pending returns the bytes that wait in all outboxes.
+func (b *Budget) Pending() int64 { return b.pending.Load() }
 
 // allows reports whether an outbox that holds pending bytes may take more, once all have grown by
 // promised. So that stalled peers cannot crowd out healthy ones, the last quarter of the total is
 // for those that hold little, and the last eighth for those that hold nothing. The last quarter of
 // the process's memory is kept in the same way.
-func (b *budget) allows(pending, promised int64) bool {
-	if pending == 0 {
+func (b *Budget) allows(pending, promised int64) bool {
+	switch {
+	case pending == 0:
 		return true
-	}
-	if b == nil { // a dialled connection belongs to no server
-		return pending < DefaultLimits().PendingPerPeer
-	}
-	if pending >= b.limits.PendingPerPeer {
+	case b == nil: // The connection was dialled.
+		return pending < DefaultPerPeer
+	case pending >= b.PerPeer:
 		return false
 	}
-	total, eighth := b.pending.Load()+promised, b.limits.PendingTotal/8
-	free := b.memory.Free() - promised
-	return total < 6*eighth && free > b.memory.Shared()/4 || total < 7*eighth && free > 0 && pending < modestBacklog
+	total, eighth := b.Pending()+promised, b.Total/8
+	free := b.Memory.Free() - promised
+	return total < 6*eighth && free > b.Memory.Shared()/4 || total < 7*eighth && free > 0 && pending < modestBacklog
 }
 
-// drawOn moves a connection whose handshake is over to the pools that it will use. Source holds what
-// its writers are about to write, and may be nil.
-func (c *Conn) drawOn(in, out, source *memory.Pool) {
-	c.inPool = in
-	c.in.drawOn(in)
-	if k := c.in.carrier; k != nil {
-		k.in.drawOn(in)
-		k.unopened.drawOn(in)
+// Profile says how a connection is treated once its handshake is over. Any of its pools may be nil.
+type Profile struct {
+	// In counts what is read, Out what waits in the outbox, and Source what its writers are about to write.
+	In, Out, Source *memory.Pool
+	// Member marks traffic between the parts of the cluster, which is what frees most other memory. It
+	// never waits for memory, and is never disconnected to free some.
+	Member bool
+	// GoClient is set if the peer is RoQ's own client, which reports its progress, and resumes by itself.
+	GoClient bool
+}
+
+// SetProfile is called once, by the reading goroutine, before any other uses the connection.
+func (c *Conn) SetProfile(p Profile) {
+	c.in.moveToPool(p.In)
+	if s := c.in.secured; s != nil {
+		s.in.moveToPool(p.In)
+		s.frame.moveToPool(p.In)
 	}
-	c.out.mu.Lock()
+	c.out.mu.Lock() // The outbox may still be writing the handshake.
 	defer c.out.mu.Unlock()
-	c.out.pool, c.out.source = out, source
+	c.profile = p
 }
 
-// closeLeases is for a dialled connection, whose reader does not say when it has finished.
-func (c *Conn) closeLeases() {
-	c.in.memory.Close()
-	if k := c.in.carrier; k != nil {
-		k.in.memory.Close()
-	}
-}
+// Outgoing returns the pool that counts the outbox. Whoever writes more than [memory.Large] at once
+// should hold a lease of it until the write returns.
+func (c *Conn) Outgoing() *memory.Pool { return c.profile.Out }

@@ -5,14 +5,11 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"slices"
 	"syscall"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/memory"
-	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/transport/curve"
 )
 
@@ -28,34 +25,39 @@ var ErrBacklog = errors.New("the peer does not read what it is sent")
 // Conn is one ZMTP connection. One goroutine reads it, and any number write. Writing never blocks:
 // what the socket does not take at once waits in the connection's outbox.
 type Conn struct {
-	socket     net.Conn    // below any cipher, so closing it never blocks
-	curve      *curve.Conn // set once a CURVE peer has shown its key
-	peer       SocketType
-	takesPings bool // the peer has announced ZMTP 3.1
-	version2   bool
-	member     bool
-	spoken     bool // the peer has sent a message
-	caller     *auth.Caller
-	in         inbox
-	out        outbox
-	inPool     *memory.Pool    // for what is read
-	beats      *heartbeats     // set by answerPings
-	life       context.Context // ends when the connection is closed
-	end        context.CancelFunc
+	// Attachment is for whoever accepted the connection, to keep what it knows of the peer.
+	Attachment any
+
+	socket  net.Conn // lies below any cipher, so closing it never blocks
+	in      inbox
+	out     outbox
+	profile Profile
+	beats   *heartbeats     // is set by AnswerPings
+	life    context.Context // ends when the connection is closed
+	end     context.CancelFunc
+	// gotMessage is set once Receive has seen a message.
+	gotMessage bool
+
+	// The handshake sets the rest.
+	curve        *curve.Conn
+	peer         SocketType
+	takesPings   bool // The peer speaks ZMTP 3.1.
+	version2     bool
+	claimsMember bool
 }
 
-func newConn(socket net.Conn, budget *budget) *Conn {
-	c := &Conn{socket: socket, caller: auth.Anyone()}
+func newConn(socket net.Conn, budget *Budget) *Conn {
+	c := &Conn{socket: socket}
 	c.life, c.end = context.WithCancel(context.Background())
 	direct := newDirectIO(socket)
 	c.in.init(c, direct, budget)
-	c.out.init(c, direct, budget)
+	c.out.conn, c.out.direct, c.out.budget = c, direct, budget
 	return c
 }
 
 // Within runs step, and closes the connection if ctx ends first.
 func (c *Conn) Within(ctx context.Context, step func() error) error {
-	stop := context.AfterFunc(ctx, c.interrupt)
+	stop := context.AfterFunc(ctx, c.Interrupt)
 	err := step()
 	if !stop() {
 		return context.Cause(ctx)
@@ -66,27 +68,25 @@ func (c *Conn) Within(ctx context.Context, step func() error) error {
 // Peer returns the socket type of the other end.
 func (c *Conn) Peer() SocketType { return c.peer }
 
-// Caller returns who has dialled a connection that was accepted.
-func (c *Conn) Caller() *auth.Caller { return c.caller }
-
 // RemoteAddr returns the address of the other end.
 func (c *Conn) RemoteAddr() string { return c.socket.RemoteAddr().String() }
 
-// Closed is closed once the connection is.
+// Closed returns a channel that is closed once the connection is.
 func (c *Conn) Closed() <-chan struct{} { return c.life.Done() }
 
 // Close discards what is not yet written, and waits for the writer. It may be called many times.
 func (c *Conn) Close() {
-	c.interrupt()
+	c.Interrupt()
 	c.out.stop()
 }
 
-func (c *Conn) interrupt() {
+// Interrupt is Close without the wait, so it may be called from anywhere.
+func (c *Conn) Interrupt() {
 	c.end()
-	_ = c.socket.Close() // it is closed already, or nothing can be done about it
+	_ = c.socket.Close() // It is closed already, or nothing can be done about it.
 }
 
-// Linger lets the peer read our last words, which an early close could destroy with a reset. It
+// Linger lets the peer read what was sent last, which an early close could destroy with a reset. It
 // waits a second at most, and only the reading goroutine may call it.
 func (c *Conn) Linger() {
 	ctx, cancel := context.WithTimeout(context.Background(), lingerTimeout)
@@ -120,16 +120,16 @@ func (c *Conn) EndWrites(ctx context.Context) error {
 
 // SetReadDeadline bounds the reads that follow, and one in progress. The zero time lifts the bound.
 func (c *Conn) SetReadDeadline(t time.Time) {
-	_ = c.socket.SetReadDeadline(t) // fails only on a closed socket, which the next read reports
+	_ = c.socket.SetReadDeadline(t) // It fails only on a closed socket, which the next read reports.
 }
 
 // Send queues one message. It closes a connection whose peer is far behind.
 func (c *Conn) Send(frames ...[]byte) error {
 	if c.Pending() > maxControlBacklog {
-		c.interrupt()
+		c.Interrupt()
 		return ErrBacklog
 	}
-	return c.Write(AppendMessage(nil, frames...))
+	return c.Write(framing.AppendMessage(nil, frames...))
 }
 
 // SubscribeToAll makes a PUB or XPUB peer start sending. It does nothing to other peers.
@@ -152,11 +152,11 @@ func (c *Conn) Receive(limit int) ([][]byte, error) {
 		}
 		if !layout.Command {
 			probe := c.isProbe(&layout)
-			c.spoken = true
+			c.gotMessage = true
 			if probe {
 				continue
 			}
-			return layout.frames(b), nil
+			return layout.Bodies(b), nil
 		}
 		subscription, err := c.HandleCommand(layout.Frame(b, 0))
 		if err != nil {
@@ -171,7 +171,7 @@ func (c *Conn) Receive(limit int) ([][]byte, error) {
 // isProbe recognises the empty frame with which ZMQ_PROBE_ROUTER opens a connection. It is no request,
 // and an answer to it would be taken for the answer to the next.
 func (c *Conn) isProbe(message *Layout) bool {
-	return !c.spoken && message.Frames == 1 && message.FrameSize(0) == 0 && slices.Contains(Requesters, c.peer)
+	return !c.gotMessage && message.Frames == 1 && message.FrameSize(0) == 0 && slices.Contains(Requesters, c.peer)
 }
 
 // HandleCommand answers a PING, turns SUBSCRIBE and CANCEL into their form as messages, and ignores
@@ -227,7 +227,3 @@ func IsHangUp(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) || errors.Is(err, context.Canceled) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
-
-func isRefusal(err error) bool { return errors.Is(err, bsonproto.ErrRefused) }
-
-func isTimeout(err error) bool { return errors.Is(err, os.ErrDeadlineExceeded) }

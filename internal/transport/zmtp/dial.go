@@ -7,81 +7,49 @@ import (
 	"fmt"
 	"math"
 	"net"
-
-	"github.com/roq-go/roq/internal/memory"
-	"github.com/roq-go/roq/internal/security/auth"
 )
 
-// Dialer opens connections to RoQ's own ports.
-type Dialer struct {
-	// Member says that the caller is a part of the cluster, not a client. A secured server believes
-	// that only of a host.
-	Member bool
-	// Credentials, if set, make the connection a secured one.
-	Credentials *auth.Credentials
-	// Memory, if set, is the pool that what the connection receives draws on.
-	Memory *memory.Pool
-	// Socket, if set, opens the byte streams in place of [TCP].
-	Socket func(ctx context.Context, addr string) (net.Conn, error)
+// Login is how the dialling side secures a connection. The zero value means no security.
+type Login struct {
+	// TLS, if set, encrypts the connection.
+	TLS *tls.Config
+	// Hello, if set, is from [PlainHello]. Without it the mechanism is NULL.
+	Hello []byte
 }
 
-// OpenSocket opens a byte stream, without any handshake.
-func (d Dialer) OpenSocket(ctx context.Context, addr string) (net.Conn, error) {
-	if d.Socket == nil {
-		return TCP{}.Dial(ctx, addr)
+// PlainHello returns the body of the HELLO command that logs a user in. Its error is a [Refusal].
+func PlainHello(user, secret string) ([]byte, error) {
+	if max(len(user), len(secret)) > math.MaxUint8 {
+		return nil, Refusal("wrong user or secret: neither can be longer than 255 bytes")
 	}
-	return d.Socket(ctx, addr)
+	return appendShortString(appendShortString(nil, user), secret), nil
 }
 
-// Dial connects to addr and completes the handshake as a socket of the given type. If trying again
-// will not help, the error matches bsonproto.ErrRefused.
-func (d Dialer) Dial(ctx context.Context, addr string, as SocketType) (*Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, HandshakeTimeout)
-	defer cancel()
-	socket, err := d.OpenSocket(ctx, addr)
-	if err != nil {
-		return nil, err
+// Open runs the dialling side's handshake on socket, as a socket of the given type. It closes socket if
+// that fails. If trying again will not help, the error is a [Refusal].
+func Open(ctx context.Context, socket net.Conn, as SocketType, login Login, profile Profile) (*Conn, error) {
+	metadata := appendProperty(nil, "Socket-Type", string(as))
+	if profile.Member {
+		metadata = appendProperty(metadata, memberProperty, "1")
 	}
 	c := newConn(socket, nil)
-	if err := c.Within(ctx, func() error { return d.introduce(c, as) }); err != nil {
+	if err := c.Within(ctx, func() error { return c.dialHandshake(login, metadata) }); err != nil {
 		c.Close()
-		return nil, fmt.Errorf("handshake with %s: %w", addr, err)
+		return nil, err
 	}
-	if d.Memory != nil {
-		d.count(c)
-	}
+	c.SetProfile(profile)
+	context.AfterFunc(c.life, c.closeLeases)
 	return c, nil
 }
 
-// count has the connection's buffers counted until it is closed. A client counts what it sends itself.
-func (d Dialer) count(c *Conn) {
-	var out *memory.Pool
-	if d.Member {
-		out = d.Memory
+// dialHandshake sends all of its side of the handshake at once, and then reads the server's.
+func (c *Conn) dialHandshake(login Login, metadata []byte) error {
+	mechanism, opening := Null, appendCommand(nil, "READY", metadata)
+	if login.Hello != nil {
+		mechanism, opening = Plain, appendCommand(appendCommand(nil, "HELLO", login.Hello), "INITIATE", metadata)
 	}
-	c.drawOn(d.Memory, out, nil)
-	c.out.mu.Lock()
-	defer c.out.mu.Unlock()
-	c.member = d.Member
-	context.AfterFunc(c.life, c.closeLeases)
-}
-
-// introduce runs the dialling side of a handshake. It says all that it has to say at once.
-func (d Dialer) introduce(c *Conn, as SocketType) error {
-	metadata := appendProperty(nil, "Socket-Type", string(as))
-	if d.Member {
-		metadata = appendProperty(metadata, memberProperty, "1")
-	}
-	hello, err := PlainHello(d.Credentials)
-	if err != nil {
-		return err
-	}
-	mechanism, opening := mechanismNull, appendCommand(nil, "READY", metadata)
-	if hello != nil {
-		mechanism, opening = mechanismPlain, appendCommand(appendCommand(nil, "HELLO", hello), "INITIATE", metadata)
-	}
-	if d.Credentials != nil {
-		cipher, err := StartTLS(c.newCarrier(nil), d.Credentials)
+	if login.TLS != nil {
+		cipher, err := StartTLS(c.newCipherSocket(unthrottled{}), login.TLS)
 		if err != nil {
 			return err
 		}
@@ -96,7 +64,7 @@ func (d Dialer) introduce(c *Conn, as SocketType) error {
 	if err := c.expectMechanism(mechanism); err != nil {
 		return err
 	}
-	if hello != nil {
+	if mechanism == Plain {
 		if _, err := c.readCommand("WELCOME"); err != nil {
 			return err
 		}
@@ -104,18 +72,22 @@ func (d Dialer) introduce(c *Conn, as SocketType) error {
 	return c.readMetadata("READY")
 }
 
+// closeLeases frees the memory of a dialled connection, whose reader does not say when it has finished.
+func (c *Conn) closeLeases() {
+	c.in.memory.Close()
+	if s := c.in.secured; s != nil {
+		s.in.memory.Close()
+	}
+}
+
 // ErrUntrusted means that a server did not prove to be of the cluster. Unlike a refusal, it says
 // nothing about the caller or the other hosts, and a new certificate may cure it.
 var ErrUntrusted = errors.New("the server is not trusted")
 
 // StartTLS runs a client's TLS handshake, and the caller closes socket to end it. A server that is
-// not of the credentials' cluster, or has no security, is [ErrUntrusted].
-func StartTLS(socket net.Conn, credentials *auth.Credentials) (net.Conn, error) {
-	config := credentials.TLS()
+// not the one that config expects, or has no security, is [ErrUntrusted].
+func StartTLS(socket net.Conn, config *tls.Config) (net.Conn, error) {
 	config.DynamicRecordSizingDisabled = true
-	if user, _ := credentials.Login(); user == "" {
-		config.NextProtos = []string{hostProtocol}
-	}
 	cipher := tls.Client(socket, config)
 	err := cipher.Handshake()
 	if bad, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
@@ -128,26 +100,4 @@ func StartTLS(socket net.Conn, credentials *auth.Credentials) (net.Conn, error) 
 		return nil, fmt.Errorf("TLS: %w", err)
 	}
 	return cipher, nil
-}
-
-// PlainHello returns the body of the HELLO command that logs a user in. It is nil for a host, and
-// without credentials: both use the NULL mechanism.
-func PlainHello(credentials *auth.Credentials) ([]byte, error) {
-	if credentials == nil {
-		return nil, nil
-	}
-	user, secret := credentials.Login()
-	switch {
-	case user == "":
-		return nil, nil
-	case max(len(user), len(secret)) > math.MaxUint8:
-		return nil, auth.Refused("wrong user or secret: neither can be longer than %d bytes", math.MaxUint8)
-	}
-	return appendShortString(appendShortString(nil, user), secret), nil
-}
-
-// Refusal returns the error that the body of an ERROR command stands for.
-func Refusal(body []byte) error {
-	text, _, _ := cutShortString(body) // without a reason it is still a refusal
-	return auth.Refused("the peer refused the connection: %s", printable(text))
 }

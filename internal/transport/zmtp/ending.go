@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/transport/curve"
 )
 
@@ -56,7 +57,7 @@ func (c *Conn) flushingPings() []byte {
 	ping := appendCommand(nil, "PING", []byte{0, 0})
 	turn := func(pings int) []byte {
 		rest := libzmqBatch - pings*(len(ping)+sealing)
-		return appendCommand(bytes.Repeat(ping, pings), padName, make([]byte, rest-longHeader-sealing-1-len(padName)))
+		return appendCommand(bytes.Repeat(ping, pings), padName, make([]byte, rest-framing.LongHeader-sealing-1-len(padName)))
 	}
 	most := (libzmqBatch - leastPad) / (len(ping) + sealing)
 	// The last turn is short, or it might fill a packet, and leave before the end of the stream.

@@ -1,20 +1,12 @@
 // Package zmtp speaks ZeroMQ's wire protocol, versions 3.1, 3.0 and 2.0, with a bound on everything
-// that a peer can make it hold. It has connections and a few serving patterns, not ZeroMQ's sockets.
+// that a peer can make it hold. It has connections, not ZeroMQ's sockets, and knows no user or command
+// of RoQ: package server decides who is let in.
 package zmtp
 
 import (
 	"fmt"
 
 	"github.com/roq-go/roq/internal/message/framing"
-)
-
-const (
-	flagMore    = framing.FlagMore
-	flagLong    = framing.FlagLong
-	flagCommand = framing.FlagCommand
-
-	shortHeader = framing.ShortHeader
-	longHeader  = framing.LongHeader
 )
 
 // MaxFrames is the most frames that a message may have.
@@ -28,9 +20,7 @@ var (
 )
 
 // Layout locates one message in a buffer.
-type Layout struct{ framing.Layout }
-
-func (l *Layout) frames(b []byte) [][]byte { return l.Bodies(b) }
+type Layout = framing.Layout
 
 // AppendHeader is [framing.AppendHeader].
 func AppendHeader(dst []byte, size int, more bool) []byte {
@@ -44,7 +34,7 @@ func AppendFrame(dst, body []byte, more bool) []byte { return framing.AppendFram
 func AppendMessage(dst []byte, frames ...[]byte) []byte { return framing.AppendMessage(dst, frames...) }
 
 func appendCommand(dst []byte, name string, body []byte) []byte {
-	dst = framing.AppendFlags(dst, flagCommand, 1+len(name)+len(body))
+	dst = framing.AppendFlags(dst, framing.FlagCommand, 1+len(name)+len(body))
 	return append(append(append(dst, byte(len(name))), name...), body...)
 }
 

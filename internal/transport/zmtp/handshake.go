@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -24,53 +23,41 @@ const (
 	greetingSize   = 64
 	maxMetadata    = 8 << 10
 
-	mechanismNull  = "NULL"
-	mechanismPlain = "PLAIN"
-	mechanismCurve = "CURVE"
-
-	// statusDenied is ZAP's code for a failed login. As the whole reason of an ERROR it makes libzmq
-	// raise its authentication event, and libzmq shows no other reason to its program.
-	statusDenied = "400"
+	// tlsHandshake is the first byte that a TLS client sends.
+	tlsHandshake = 0x16
 
 	socketTypeProperty = "socket-type"
 	// memberProperty marks a connection between the parts of a cluster, which is never "too busy".
 	memberProperty = "x-roq-member"
 )
 
+// Mechanism is a security mechanism of ZMTP 3.
+type Mechanism string
+
+// The mechanisms.
+const (
+	Null  Mechanism = "NULL"
+	Plain Mechanism = "PLAIN"
+	Curve Mechanism = "CURVE"
+)
+
+// Refusal is the error of a handshake that is not worth trying again.
+type Refusal string
+
+func (r Refusal) Error() string { return string(r) }
+
+// ParseRefusal returns the [Refusal] that the body of an ERROR command stands for.
+func ParseRefusal(body []byte) error {
+	text, _, _ := cutShortString(body) // Without a reason it is still a refusal.
+	return Refusal("the peer refused the connection: " + printable(text))
+}
+
 // greeting announces ZMTP 3.1 with a security mechanism.
-func greeting(mechanism string) []byte {
+func greeting(mechanism Mechanism) []byte {
 	g := make([]byte, greetingSize)
 	g[0], g[8], g[9], g[versionAt], g[versionAt+1] = signatureStart, 1, 0x7f, 3, 1
 	copy(g[mechanismAt:], mechanism)
 	return g
-}
-
-// hearPeer runs the listening side of a handshake up to the point where the peer has named its
-// socket type and we have not. The caller goes on with welcome or refuse.
-func (c *Conn) hearPeer() error {
-	if err := c.exchangeVersions(); err != nil {
-		return err
-	}
-	if c.version2 {
-		return c.readVersion2Greeting()
-	}
-	if err := c.Write(greeting(mechanismNull)[versionAt+1:]); err != nil {
-		return err
-	}
-	if err := c.expectMechanism(mechanismNull); err != nil {
-		return err
-	}
-	return c.readMetadata("READY")
-}
-
-// exchangeVersions stops after the major version, since a 2.0 peer would misread what follows.
-func (c *Conn) exchangeVersions() error {
-	if err := c.Write(greeting(mechanismNull)[:versionAt+1]); err != nil {
-		return err
-	}
-	theirs, err := c.peekSignature()
-	c.version2 = err == nil && theirs[versionAt] < 3
-	return err
 }
 
 func (c *Conn) peekSignature() ([]byte, error) {
@@ -83,7 +70,7 @@ func (c *Conn) peekSignature() ([]byte, error) {
 		return nil, err
 	case b[0] == signatureStart && b[signatureSize-1]&1 != 0:
 		return b, nil
-	case c.in.carrier != nil: // what came encrypted is not for the log
+	case c.in.secured != nil: // What came encrypted must not reach the log.
 		return nil, fmt.Errorf("%w: the peer does not speak ZMTP inside TLS", ErrMalformed)
 	case b[0] == tlsHandshake:
 		return nil, fmt.Errorf("%w: the peer speaks TLS, and this cluster runs without security", ErrMalformed)
@@ -91,40 +78,27 @@ func (c *Conn) peekSignature() ([]byte, error) {
 	return nil, fmt.Errorf("%w: the peer does not speak ZMTP 2.0 or later; it sent %.16q", ErrMalformed, b)
 }
 
-func (c *Conn) readVersion2Greeting() error {
-	b, err := c.peek(versionAt + 2)
-	if err != nil {
-		return err
-	}
-	number := int(b[versionAt+1])
-	c.Consume(versionAt + 2)
-	c.peer = SocketType(fmt.Sprintf("number %d", number))
-	if number < len(version2Types) {
-		c.peer = version2Types[number]
-	}
-	return nil
-}
-
 // readMechanism consumes the peer's greeting.
-func (c *Conn) readMechanism() (string, error) {
+func (c *Conn) readMechanism() (Mechanism, error) {
 	b, err := c.peek(greetingSize)
 	if err != nil {
 		return "", err
 	}
 	c.Consume(greetingSize)
 	c.takesPings = b[versionAt] > 3 || b[versionAt+1] > 0
-	return string(bytes.TrimRight(b[mechanismAt:mechanismAt+mechanismSize], "\x00")), nil
+	return Mechanism(bytes.TrimRight(b[mechanismAt:mechanismAt+mechanismSize], "\x00")), nil
 }
 
-func (c *Conn) expectMechanism(ours string) error {
+func (c *Conn) expectMechanism(ours Mechanism) error {
 	theirs, err := c.readMechanism()
 	if err == nil && theirs != ours {
-		return c.refuse(fmt.Errorf("security mechanism %q is not offered here", theirs))
+		err = fmt.Errorf("security mechanism %q is not offered here", theirs)
+		return c.refuse(err, err.Error())
 	}
 	return err
 }
 
-// readCommand returns the body of the command that a handshake has come to.
+// readCommand reads the next command of a handshake, which must have the name want, and returns its body.
 func (c *Conn) readCommand(want string) ([]byte, error) {
 	var layout Layout
 	b, err := c.next(&layout, maxMetadata)
@@ -139,8 +113,8 @@ func (c *Conn) readCommand(want string) ([]byte, error) {
 	case err != nil || name == want:
 		return body, err
 	case name == "ERROR" && len(body) > 0:
-		return nil, Refusal(body)
-	case c.in.carrier != nil: // with a wrong length, the name could run into a secret
+		return nil, ParseRefusal(body)
+	case c.in.secured != nil: // With a wrong length, the name could run into a secret.
 		return nil, fmt.Errorf("%w: another command in place of %s", ErrMalformed, want)
 	}
 	return nil, fmt.Errorf("%w: command %q in place of %s", ErrMalformed, name, want)
@@ -151,45 +125,22 @@ func (c *Conn) readMetadata(command string) error {
 	if err != nil {
 		return err
 	}
-	return c.takeMetadata(body)
+	return c.applyMetadata(body)
 }
 
-func (c *Conn) takeMetadata(body []byte) error {
+func (c *Conn) applyMetadata(body []byte) error {
 	properties, err := parseMetadata(body)
-	c.peer, c.member = SocketType(properties[socketTypeProperty]), properties[memberProperty] != ""
+	c.peer, c.claimsMember = SocketType(properties[socketTypeProperty]), properties[memberProperty] != ""
 	return err
 }
 
-// welcome completes the handshake by naming the socket type that suits the peer.
-func (c *Conn) welcome() error {
-	ours := c.peer.counterpart()
-	metadata := appendProperty(nil, "Socket-Type", string(ours))
-	if c.curve != nil {
-		err := c.curve.Ready(metadata)
-		c.encrypt(c.curve)
-		return err
-	}
-	if !c.version2 {
-		return c.Write(appendCommand(nil, "READY", metadata))
-	}
-	if err := c.Write(AppendFrame([]byte{byte(slices.Index(version2Types, ours))}, nil, false)); err != nil {
-		return err
-	}
-	_, err := c.next(new(Layout), maxMetadata) // its identity, which we have no use for
-	return err
-}
-
-// refuse ends a handshake for good: libzmq never reconnects after an ERROR. It returns reason.
-func (c *Conn) refuse(reason error) error {
+// refuse sends an ERROR with this text, lets the peer read it, and returns reason.
+func (c *Conn) refuse(reason error, text string) error {
 	if c.version2 {
-		return reason // 2.0 has no way to say why
+		return reason // ZMTP 2.0 has no way to say why.
 	}
-	text := fmt.Sprintf("%.250s", strings.ToValidUTF8(reason.Error(), "?"))
-	text = text[:min(len(text), 255)]
-	if c.curve != nil && isRefusal(reason) {
-		text = statusDenied
-	}
-	err := c.Write(appendCommand(nil, "ERROR", appendShortString(nil, text)))
+	text = fmt.Sprintf("%.250s", strings.ToValidUTF8(text, "?"))
+	err := c.Write(appendCommand(nil, "ERROR", appendShortString(nil, text[:min(len(text), 255)])))
 	c.Linger()
 	return errors.Join(reason, err)
 }

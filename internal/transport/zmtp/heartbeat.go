@@ -12,9 +12,8 @@ import (
 // here makes its kernel discard all that it has not sent yet. To tell the two apart, a connection
 // that is behind reads ahead.
 const (
-	// How the two commands start, and the most bytes that either has.
+	// pingName and pongName are how the two commands start.
 	pingName, pongName = "\x04PING", "\x04PONG"
-	maxHeartbeat       = 23
 
 	pongInterval = 100 * time.Millisecond
 	// senderBuffer is the most that a peer's kernel holds unsent, on Linux's default settings.
@@ -43,15 +42,16 @@ type heartbeats struct {
 	unseen int
 }
 
-// answerPings keeps a stock socket's heartbeats answered until stop is called, whatever the reading
+// AnswerPings keeps a stock socket's heartbeats answered until stop is called, whatever the reading
 // goroutine waits for meanwhile. That goroutine calls both.
-func (c *Conn) answerPings() (stop func()) {
+func (a *Accepted) AnswerPings() (stop func()) {
+	c := a.Conn
 	direct := c.out.direct
 	if direct == nil {
 		return func() {}
 	}
 	h := &heartbeats{opened: time.Now(), nextSearch: firstSearch}
-	h.conn, h.memory, h.unsearched = c, c.inPool.Lease(), c.Buffered()
+	h.conn, h.memory, h.unsearched = c, c.profile.In.Lease(), c.Buffered()
 	h.ticking.Lock()
 	defer h.ticking.Unlock()
 	h.behind.Store(true)

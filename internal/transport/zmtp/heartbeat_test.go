@@ -1,38 +1,44 @@
 package zmtp
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/roq-go/roq/internal/memory"
 )
 
 var rawPing = rawFrame(4, "\x04PING\x00\x00")
 
-// heldReader returns a port that reads nothing until release is called, and then reports each message.
-func heldReader(t *testing.T, s *testServer) (_ *Listener, release func(), messages <-chan string) {
+// heldReader returns a peer whose connection is not read until held ends, and then reports each
+// message. The channel is closed when the connection has been released.
+func heldReader(held context.Context, t *testing.T, budget *Budget) (rawPeer, <-chan string) {
 	t.Helper()
-	released, release := context.WithCancel(t.Context())
+	socket, p := connect(t)
+	c := Accept(socket, budget)
+	c.SetProfile(Profile{In: budget.Memory.Pool(memory.Incoming), Out: budget.Memory.Pool(memory.Outgoing)})
 	got := make(chan string, 64)
-	return s.start(t, Service{Peers: Publishers, Serve: func(_ context.Context, c *Conn) error {
-		<-released.Done()
+	go func() {
+		defer close(got)
+		defer c.Release()
+		defer c.AnswerPings()()
+		<-held.Done()
 		for {
 			frames, err := c.Receive(8 << 20)
 			if errors.Is(err, ErrTooLarge) {
 				frames, err = c.SkipMessage()
 			}
 			if err != nil {
-				return err
+				return
 			}
-			var message []string
-			for _, frame := range frames {
-				message = append(message, string(frame))
-			}
-			got <- strings.Join(message, "|")
+			got <- string(bytes.Join(frames, []byte("|")))
 		}
-	}}), release, got
+	}()
+	return p, got
 }
 
 func expectReported(t *testing.T, messages <-chan string, want string) {
@@ -42,17 +48,19 @@ func expectReported(t *testing.T, messages <-chan string, want string) {
 		if got != want {
 			t.Fatalf("got %.40q (%d bytes), want %.40q (%d bytes)", got, len(got), want, len(want))
 		}
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		t.Fatalf("%.40q did not arrive", want)
 	}
 }
 
 func TestOnlyAPeerThatPingsGetsPongsWhileItIsHeld(t *testing.T) {
 	t.Parallel()
-	s := newTestServer(DefaultLimits())
-	l, release, messages := heldReader(t, s)
+	budget := newBudget()
+	hold, release := context.WithCancel(t.Context())
+	defer release()
 	large := string(noise(1, 3<<20))
-	quiet, pinging := join(t, l, "PUSH", "PULL"), join(t, l, "PUSH", "PULL")
+	quiet, fromQuiet := heldReader(hold, t, budget)
+	pinging, fromPinging := heldReader(hold, t, budget)
 	quiet.send(rawMessage("k", large))
 	must(t, quiet.CloseWrite())
 	pinging.send(rawMessage("k", large) + rawPing)
@@ -60,13 +68,15 @@ func TestOnlyAPeerThatPingsGetsPongsWhileItIsHeld(t *testing.T) {
 		pinging.expect(rawFrame(4, "\x04PONG"))
 	}
 	release()
-	expectReported(t, messages, "k|"+large)
-	expectReported(t, messages, "k|"+large)
+	expectReported(t, fromQuiet, "k|"+large)
+	expectReported(t, fromPinging, "k|"+large)
 	if unasked, err := io.ReadAll(quiet); err != nil || len(unasked) > 0 {
 		t.Errorf("a peer without heartbeats got %q, %v", unasked, err)
 	}
-	l.Close()
-	for _, pool := range s.Memory().Usage() {
+	must(t, pinging.Close())
+	<-fromQuiet
+	<-fromPinging
+	for _, pool := range budget.Memory.Usage() {
 		if pool.Bytes != 0 {
 			t.Errorf("%d bytes of %s are still counted", pool.Bytes, pool.Name)
 		}
@@ -75,11 +85,11 @@ func TestOnlyAPeerThatPingsGetsPongsWhileItIsHeld(t *testing.T) {
 
 func TestHeartbeatsMayComeBetweenFrames(t *testing.T) {
 	t.Parallel()
-	l, release, messages := heldReader(t, newTestServer(DefaultLimits()))
+	hold, release := context.WithCancel(t.Context())
 	release()
-	p := join(t, l, "PUSH", "PULL")
+	p, messages := heldReader(hold, t, newBudget())
 	pong := rawFrame(4, "\x04PONG")
-	for _, first := range []string{"", "k", string(noise(2, restingSize-1)), string(noise(3, 2*ChunkSize))} {
+	for _, first := range []string{"", "k", string(noise(2, smallSize-1)), string(noise(3, 2*ChunkSize))} {
 		p.send(rawFrame(1, first) + rawPing[:4])
 		p.send(rawPing[4:])
 		p.expect(pong)

@@ -7,39 +7,35 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/roq-go/roq/internal/memory"
 )
 
 const (
 	// ChunkSize is the most that one read takes, unless a single message is larger.
 	ChunkSize = 256 << 10
-	// restingSize is the most that a connection keeps to itself while it waits for its peer.
-	restingSize = 4 << 10
+	// smallSize is the most that a connection keeps to itself while it waits for its peer.
+	smallSize = 4 << 10
 )
 
 var chunks = sync.Pool{New: func() any { return new([ChunkSize]byte) }}
 
 // inbox holds what was read and not yet consumed. It borrows a chunk only while bytes are arriving.
 type inbox struct {
-	lease
+	reservation
 	direct *directIO
-	// carrier is set on a secured connection, and reads the socket in place of direct.
-	carrier *carrier
+	// secured is set on a secured connection, and reads the socket in place of direct.
+	secured *cipherSocket
 
-	buf        []byte // resting, or a chunk, or the memory of one large message
+	buf        []byte // is small, or a chunk, or the memory of one large message
 	start, end int
-	resting    []byte
+	small      []byte
 	chunk      *[ChunkSize]byte
 }
 
-func (in *inbox) init(c *Conn, direct *directIO, b *budget) {
-	in.conn, in.direct, in.budget = c, direct, b
-	if b != nil {
-		in.memory = b.pool(memory.Incoming).Lease()
-	}
+func (in *inbox) init(c *Conn, direct *directIO, b *Budget) {
+	in.reservation.init(c, b)
+	in.direct = direct
 	if direct != nil {
-		direct.space, direct.idle = in.space, in.rest
+		direct.space, direct.idle = in.space, in.shrink
 	}
 }
 
@@ -80,7 +76,7 @@ func (in *inbox) fill(need int, ahead *readAhead) error {
 }
 
 func (in *inbox) readInTime() (int, error) {
-	if held := in.end - in.start; held >= restingSize {
+	if held := in.end - in.start; held >= smallSize {
 		return in.inTime(held, in.read)
 	}
 	return in.read()
@@ -90,12 +86,12 @@ func (in *inbox) read() (int, error) {
 	if in.direct != nil {
 		return in.direct.read()
 	}
-	if in.carrier != nil {
-		return in.carrier.readFor(in)
+	if in.secured != nil {
+		return in.secured.readFor(in)
 	}
 	// After a short read the next may block for days, with no way to hand a chunk back meanwhile.
-	if held := in.end - in.start; held == 0 || held < restingSize && in.end < len(in.buf) {
-		in.moveToResting()
+	if held := in.end - in.start; held == 0 || held < smallSize && in.end < len(in.buf) {
+		in.moveToSmall()
 		return in.conn.socket.Read(in.buf[in.end:])
 	}
 	return in.conn.socket.Read(in.space())
@@ -105,14 +101,14 @@ func (in *inbox) read() (int, error) {
 func (in *inbox) makeRoom(need int) error {
 	held := in.end - in.start
 	if in.isLarge() && !in.fillsLarge() {
-		in.moveToResting()
+		in.moveToSmall()
 	}
 	switch {
 	case in.fillsLarge() || held >= ChunkSize:
 		if need > len(in.buf)-in.start {
 			return in.enlarge(need)
 		}
-	case held < restingSize || in.chunk != nil || in.borrowChunk():
+	case held < smallSize || in.chunk != nil || in.borrowChunk():
 	case need > ChunkSize:
 		return in.enlarge(need)
 	default:
@@ -128,18 +124,18 @@ func (in *inbox) isLarge() bool { return len(in.buf) > ChunkSize }
 
 // fillsLarge reports whether the message for which a large buffer was made is still in it.
 func (in *inbox) fillsLarge() bool {
-	return in.isLarge() && (in.start == 0 || in.end-in.start > restingSize)
+	return in.isLarge() && (in.start == 0 || in.end-in.start > smallSize)
 }
 
 // space returns room to read into, behind the bytes that are held. While memory is short that is
-// only the resting buffer, so that a sender which is held back holds no chunk.
+// only the small buffer, so that a sender which is held back holds no chunk.
 func (in *inbox) space() []byte {
 	switch {
 	case in.isLarge():
 	case in.chunk != nil:
 		in.start, in.end = 0, copy(in.buf, in.buf[in.start:in.end])
 	case !in.borrowChunk():
-		in.moveToResting()
+		in.moveToSmall()
 	}
 	return in.buf[in.end:]
 }
@@ -154,21 +150,21 @@ func (in *inbox) borrowChunk() bool {
 	return true
 }
 
-// rest gives the chunk back before a wait, unless much of a message is in it.
-func (in *inbox) rest() {
+// shrink gives the chunk back before a wait, unless much of a message is in it.
+func (in *inbox) shrink() {
 	switch held := in.end - in.start; {
 	case held == 0:
-		in.moveTo(in.resting, nil)
+		in.moveTo(in.small, nil)
 		in.unreserve()
-	case held < restingSize:
-		in.moveToResting()
+	case held < smallSize:
+		in.moveToSmall()
 	}
 }
 
 // enlarge makes room for a large message. By now its sender has paid for it with a full buffer.
 func (in *inbox) enlarge(need int) error {
-	size := need + restingSize // for the small frames that may follow
-	if in.carrier != nil && in.carrier.unopened.reserved > 0 {
+	size := need + smallSize // for the small frames that may follow
+	if in.secured != nil && in.secured.frame.reserved > 0 {
 		// The cipher holds the whole frame already, and lets go of it only when that is read.
 		in.reserved = size
 		in.memory.Set(size)
@@ -184,11 +180,11 @@ func (in *inbox) moveToChunk() {
 	in.moveTo(chunk[:], chunk)
 }
 
-func (in *inbox) moveToResting() {
-	if in.resting == nil {
-		in.resting = make([]byte, restingSize)
+func (in *inbox) moveToSmall() {
+	if in.small == nil {
+		in.small = make([]byte, smallSize)
 	}
-	in.moveTo(in.resting, nil)
+	in.moveTo(in.small, nil)
 	in.unreserve()
 }
 
@@ -205,9 +201,9 @@ func (in *inbox) moveTo(buf []byte, chunk *[ChunkSize]byte) {
 func (in *inbox) release() {
 	in.moveTo(nil, nil)
 	in.unreserve()
-	if in.carrier != nil {
-		in.carrier.in.release()
-		in.carrier.unopened.unreserve()
+	if in.secured != nil {
+		in.secured.in.release()
+		in.secured.frame.unreserve()
 	}
 }
 

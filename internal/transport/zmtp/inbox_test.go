@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/message/framing"
 )
 
 func expectMessage(t *testing.T, c *Conn, want ...string) {
@@ -50,9 +51,9 @@ func TestMessagesAroundTheBufferSizes(t *testing.T) {
 		body := string(noise(3, 3<<20))
 		messages := [][]string{{"key", body, "time"}, {body[1:], "", body[:ChunkSize], body[2:]}, {"small"}}
 		messages = append(messages, slices.Repeat([]string{body[:100_000]}, MaxFrames))
-		for _, size := range []int{restingSize, ChunkSize} {
-			for n := size - longHeader - 3; n <= size+1; n++ {
-				messages = append(messages, []string{body[:n]}, []string{body[:n], body[:restingSize], ""})
+		for _, size := range []int{smallSize, ChunkSize} {
+			for n := size - framing.LongHeader - 3; n <= size+1; n++ {
+				messages = append(messages, []string{body[:n]}, []string{body[:n], body[:smallSize], ""})
 			}
 		}
 		var wire strings.Builder
@@ -69,7 +70,7 @@ func TestMessagesAroundTheBufferSizes(t *testing.T) {
 		wait()
 		p.send(rawMessage("last")) // a large buffer is freed by the next read
 		expectMessage(t, c, "last")
-		if held(c.in.budget.memory) > ChunkSize {
+		if held(c.in.budget.Memory) > ChunkSize {
 			t.Error("memory is still reserved")
 		}
 	})
@@ -87,9 +88,9 @@ func TestAnIdleConnectionHoldsNoChunk(t *testing.T) {
 					c.SetReadDeadline(time.Now().Add(10 * time.Millisecond))
 					_, err := c.Receive(100)
 					return isTimeout(err) && len(c.Buffered()) == cut &&
-						c.in.chunk == nil && c.in.reserved == 0 && cap(c.in.buf) <= restingSize
+						c.in.chunk == nil && c.in.reserved == 0 && cap(c.in.buf) <= smallSize
 				})
-				c.SetReadDeadline(time.Now().Add(patience))
+				c.SetReadDeadline(time.Now().Add(testTimeout))
 				p.send(next[cut:])
 				expectMessage(t, c, "next")
 			}
@@ -99,14 +100,14 @@ func TestAnIdleConnectionHoldsNoChunk(t *testing.T) {
 
 func TestAWaitForMemoryStaysCountedAndEndsOnClose(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
-		budget := c.in.budget.memory
+		budget := c.in.budget.Memory
 		pool := budget.Pool(memory.Incoming)
 		other, rest := pool.Lease(), budget.Pool(memory.Jobs).Lease()
 		other.Set(14 << 20) // which leaves the reserve room for one frame
 		rest.Set(int(budget.Shared()))
 		before := held(budget)
 		frame := strings.Repeat("x", 1<<20)
-		defer sendBehind(p, rawFrame(1, frame)+rawFrame(0, frame)[:longHeader])()
+		defer sendBehind(p, rawFrame(1, frame)+rawFrame(0, frame)[:framing.LongHeader])()
 		failed := make(chan error, 1)
 		go func() {
 			_, err := c.Receive(16 << 20)

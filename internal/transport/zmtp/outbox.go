@@ -1,7 +1,9 @@
 package zmtp
 
 import (
+	"errors"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,8 +22,8 @@ const (
 type outbox struct {
 	conn    *Conn
 	direct  *directIO
-	budget  *budget
-	carrier *carrier // set on a secured connection
+	budget  *Budget
+	secured *cipherSocket // set on a secured connection
 	pending atomic.Int64
 	writer  sync.WaitGroup
 
@@ -33,10 +35,6 @@ type outbox struct {
 	progress time.Time
 	shrunk   notify.Cond
 	outboxMemory
-}
-
-func (o *outbox) init(c *Conn, direct *directIO, b *budget) {
-	o.conn, o.direct, o.budget = c, direct, b
 }
 
 // Write queues bytes that are already framed, as a unit, and keeps no reference to them. It is
@@ -55,7 +53,7 @@ func (o *outbox) write(parts [][]byte, shared bool) error {
 	written := 0
 	switch {
 	case o.writing || o.direct == nil:
-	case o.carrier == nil:
+	case o.secured == nil:
 		written, o.err = o.direct.tryWrite(parts)
 	case sealsAtOnce(parts, shared):
 		o.err, parts = o.writeSealed(parts), nil
@@ -92,7 +90,7 @@ func (o *outbox) enqueue(b []byte, shared bool) {
 	o.account(int64(len(b)))
 	for shared && len(b) > blockSize {
 		n := len(b)
-		if o.carrier != nil {
+		if o.secured != nil {
 			n = min(n, sharedPiece)
 		}
 		o.queue, b = append(o.queue, b[:n]), b[n:]
@@ -114,7 +112,7 @@ func (o *outbox) drain() {
 		if len(batch) == 0 {
 			return
 		}
-		if plain && o.carrier != nil {
+		if plain && o.secured != nil {
 			var err error
 			if batch, err = o.sealBatch(batch); err != nil {
 				return
@@ -124,12 +122,12 @@ func (o *outbox) drain() {
 		for rest := net.Buffers(append(scratch[:0], batch...)); len(rest) > 0; {
 			_ = o.conn.socket.SetWriteDeadline(time.Now().Add(progressInterval)) // if closed, the write fails too
 			written, err := rest.WriteTo(o.conn.socket)
-			if isTimeout(err) {
+			if errors.Is(err, os.ErrDeadlineExceeded) {
 				err = o.checkStall(written)
 			}
 			if o.wrote(written, err); err != nil {
 				if isEviction(err) {
-					o.conn.interrupt()
+					o.conn.Interrupt()
 				}
 				return
 			}
@@ -147,7 +145,7 @@ func (o *outbox) take(dst blockList) (batch blockList, plain bool) {
 		batch, o.sealed = o.sealed, nil
 		return batch, false
 	}
-	if o.carrier != nil {
+	if o.secured != nil {
 		dst = dst[:blocksPerSeal]
 	}
 	n := copy(dst, o.queue)

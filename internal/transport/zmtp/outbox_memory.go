@@ -9,10 +9,6 @@ import (
 
 // outboxMemory is an outbox's share of the process's memory. The outbox's lock guards it.
 type outboxMemory struct {
-	// pool counts what the outbox holds, and source what its writers are about to write.
-	pool, source *memory.Pool
-	// goClient is set if the peer is RoQ's own client, which reconnects and resumes by itself.
-	goClient bool
 	// blocked counts the writers that wait in AwaitRoom.
 	blocked atomic.Int32
 
@@ -29,14 +25,6 @@ type pin struct {
 	unpin       func()
 }
 
-// Outgoing returns the pool that counts the outbox. Whoever writes more than [memory.Large] at once
-// should hold a lease of it until the write returns.
-func (c *Conn) Outgoing() *memory.Pool {
-	c.out.mu.Lock()
-	defer c.out.mu.Unlock()
-	return c.out.pool
-}
-
 // AwaitRoom is AwaitPending for a writer that holds messages meanwhile. If the peer reads nothing
 // while others wait for that memory, the connection is closed.
 func (c *Conn) AwaitRoom(ctx context.Context, limit int64) error {
@@ -48,7 +36,7 @@ func (c *Conn) AwaitRoom(ctx context.Context, limit int64) error {
 // pin counts a shared part, whose last unsent bytes are about to be queued.
 func (o *outbox) pin(part []byte, unsent int) {
 	size := int64(unsent)
-	o.pins = append(o.pins, pin{size, o.sent + o.pending.Load() + size, cap(part) > memory.Large, o.pool.Pin(part)})
+	o.pins = append(o.pins, pin{size, o.sent + o.pending.Load() + size, cap(part) > memory.Large, o.conn.profile.Out.Pin(part)})
 	o.pinned += size
 }
 
@@ -59,9 +47,9 @@ func (o *outbox) recount(pending int64) {
 		o.pinned -= o.pins[0].size
 		o.pins[0], o.pins = pin{}, o.pins[1:]
 	}
-	if o.pool != nil {
+	if pool := o.conn.profile.Out; pool != nil {
 		copied := max(pending-o.pinned, 0)
-		o.pool.Count(copied - o.copied)
+		pool.Count(copied - o.copied)
 		o.copied = copied
 	}
 }

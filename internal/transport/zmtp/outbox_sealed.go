@@ -28,7 +28,7 @@ func (o *outbox) writeSealed(parts blockList) error {
 		parts = blockList{joined}
 	}
 	var room [blocksPerSeal][]byte
-	sealed, err := o.carrier.seal(room[:0], parts...)
+	sealed, err := o.secured.seal(room[:0], parts...)
 	defer sealed.recycle()
 	if err != nil || len(sealed) == 0 {
 		return err
@@ -49,17 +49,17 @@ func (o *outbox) writeSealed(parts blockList) error {
 // sealBatch turns what the writer has taken into what the socket gets, which then counts as pending.
 func (o *outbox) sealBatch(plain blockList) (blockList, error) {
 	defer plain.recycle()
-	sealed, err := o.carrier.seal(make(blockList, 0, len(plain)+1), plain...)
+	sealed, err := o.secured.seal(make(blockList, 0, len(plain)+1), plain...)
 	o.wrote(plain.size()-sealed.size(), err)
 	return sealed, err
 }
 
 // endCipher queues the record with which TLS ends a direction. CURVE has none.
 func (o *outbox) endCipher() error {
-	if o.carrier == nil {
+	if o.secured == nil {
 		return nil
 	}
-	cipher, ok := o.carrier.cipher.(*tls.Conn)
+	cipher, ok := o.secured.cipher.(*tls.Conn)
 	if !ok {
 		return nil
 	}
@@ -71,7 +71,7 @@ func (o *outbox) endCipher() error {
 	if err := cipher.CloseWrite(); err != nil {
 		return err
 	}
-	last, err := o.carrier.seal(nil)
+	last, err := o.secured.seal(nil)
 	o.sealed = append(o.sealed, last...)
 	o.account(last.size())
 	o.startWriter()

@@ -58,7 +58,7 @@ func TestConcurrentWritesStayWholeAndInOrder(t *testing.T) {
 
 func TestCloseEmptiesTheBudgetAndWakesWaiters(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, c *Conn, _ rawPeer) {
-		c.out.budget.limits.PendingPerPeer = 1 << 20
+		c.out.budget.PerPeer = 1 << 20
 		must(t, c.Write(make([]byte, 16<<20)))
 		if c.HasRoom() || c.out.budget.pending.Load() < 1<<20 {
 			t.Fatal("the backlog is not counted")
@@ -87,13 +87,13 @@ func TestBudgetKeepsRoomForHealthyPeers(t *testing.T) {
 		totalMiB, pending int64
 		want              bool
 	}{{0, 64<<20 - 1, true}, {0, 64 << 20, false}, {768, 1 << 20, false}, {768, 1, true}, {896, 1, false}, {1024, 0, true}} {
-		b := &newTestServer(DefaultLimits()).budget
+		b := newBudget()
 		b.pending.Store(c.totalMiB << 20)
 		if b.allows(c.pending, 0) != c.want {
 			t.Errorf("%+v does not hold", c)
 		}
 	}
-	var dialled *budget
+	var dialled *Budget
 	if !dialled.allows(1, 0) || dialled.allows(64<<20, 0) {
 		t.Error("a dialled connection does not have the default limit")
 	}
@@ -101,7 +101,7 @@ func TestBudgetKeepsRoomForHealthyPeers(t *testing.T) {
 
 func TestARoundDoesNotGiveTheSameRoomTwice(t *testing.T) {
 	t.Parallel()
-	b := &newTestServer(DefaultLimits()).budget
+	b := newBudget()
 	b.pending.Store(760 << 20)
 	var behind, healthy Conn
 	behind.out.budget, healthy.out.budget = b, b
@@ -120,7 +120,7 @@ func TestARoundDoesNotGiveTheSameRoomTwice(t *testing.T) {
 
 func TestAStalledPeerIsClosedWhileTheTotalIsPassed(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, c *Conn, _ rawPeer) {
-		c.out.budget.limits.PendingTotal = 1 << 20
+		c.out.budget.Total = 1 << 20
 		must(t, c.Write(make([]byte, 16<<20)))
 		if err := c.AwaitPending(t.Context(), 0); !errors.Is(err, ErrOverTotal) {
 			t.Fatalf("the wait returned %v", err)

@@ -45,7 +45,7 @@ func (c *Conn) HasRoom() bool { return c.out.budget.allows(c.Pending(), 0) }
 
 // IsFull reports whether the outbox of an accepted connection is at the limit for one peer. Unlike
 // HasRoom, it does not depend on what others hold.
-func (c *Conn) IsFull() bool { return c.Pending() >= c.out.budget.limits.PendingPerPeer }
+func (c *Conn) IsFull() bool { return c.Pending() >= c.out.budget.PerPeer }
 
 // Round is HasRoom for a write to many peers. It counts what the earlier peers will get, so that
 // they are not all given the same room. The zero value is ready for use.
@@ -87,7 +87,7 @@ func (c *Conn) StalledFor(d time.Duration) bool {
 }
 
 func (o *outbox) stallLimit() time.Duration {
-	if o.goClient {
+	if o.conn.profile.GoClient {
 		return clientStall
 	}
 	return StockStall
@@ -121,7 +121,7 @@ func (c *Conn) AwaitPending(ctx context.Context, limit int64) error {
 
 // window is [Window], or 0 while memory is short.
 func (c *Conn) window() int64 {
-	if c.out.pool.Tight() {
+	if c.profile.Out.Tight() {
 		return 0
 	}
 	return Window
@@ -143,15 +143,15 @@ func (c *Conn) CatchUpHolding(ctx context.Context) error { return c.AwaitRoom(ct
 func (o *outbox) checkStall(written int64) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if written > 0 || o.conn.member || o.budget == nil {
+	if written > 0 || o.conn.profile.Member || o.budget == nil {
 		return nil
 	}
 	waiting := 0
 	if slices.ContainsFunc(o.pins, func(p pin) bool { return p.large }) {
-		_, waiting = o.pool.Waiting()
+		_, waiting = o.conn.profile.Out.Waiting()
 	}
 	if o.blocked.Load() > 0 {
-		small, large := o.source.Waiting()
+		small, large := o.conn.profile.Source.Waiting()
 		waiting += small + large
 	}
 	return o.budget.eviction(time.Since(o.progress), o.stallLimit(), waiting)
@@ -159,14 +159,14 @@ func (o *outbox) checkStall(written int64) error {
 
 // eviction decides about a peer that has read nothing for the time stalled. Waiting counts those
 // that wait for the kinds of memory that are held for it.
-func (b *budget) eviction(stalled, stallLimit time.Duration, waiting int) error {
+func (b *Budget) eviction(stalled, stallLimit time.Duration, waiting int) error {
 	if waiting > manyWaiting {
 		stallLimit = clientStall
 	}
 	switch {
-	case stalled > overLimitStall && b.pending.Load() > b.limits.PendingTotal:
+	case stalled > overLimitStall && b.pending.Load() > b.Total:
 		return ErrOverTotal
-	case stalled > overLimitStall && b.memory.Overdrawn(), stalled > stallLimit && waiting > 0:
+	case stalled > overLimitStall && b.Memory.Overdrawn(), stalled > stallLimit && waiting > 0:
 		return ErrMemoryNeeded
 	}
 	return nil

@@ -1,22 +1,22 @@
 package zmtp
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
-	"log/slog"
 	"math/rand/v2"
 	"net"
+	"os"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
+	"github.com/roq-go/roq/internal/memory"
 	"go.uber.org/goleak"
 )
 
-const patience = 30 * time.Second
+const testTimeout = 30 * time.Second
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -31,7 +31,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	tick := time.NewTicker(time.Millisecond)
 	defer tick.Stop()
-	for deadline := time.Now().Add(patience); !holds(); <-tick.C {
+	for deadline := time.Now().Add(testTimeout); !holds(); <-tick.C {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
@@ -42,50 +42,6 @@ func noise(seed byte, size int) []byte {
 	b := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{seed}).Read(b) // never fails
 	return b
-}
-
-// testServer is a Server whose log can be read.
-type testServer struct {
-	*Server
-	mu     sync.Mutex
-	logged strings.Builder
-}
-
-func newTestServer(limits Limits) *testServer {
-	s := new(testServer)
-	s.Server = NewServer(limits, slog.New(slog.NewTextHandler(s, nil)))
-	return s
-}
-
-func (s *testServer) Write(b []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.logged.Write(b)
-}
-
-func (s *testServer) awaitLog(t *testing.T, text string) {
-	t.Helper()
-	eventually(t, "the log to say "+text, func() bool {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return strings.Contains(s.logged.String(), text)
-	})
-}
-
-func (s *testServer) start(t *testing.T, service Service) *Listener {
-	t.Helper()
-	l, err := s.Listen("127.0.0.1:0", service)
-	must(t, err)
-	l.Start()
-	t.Cleanup(l.Close)
-	return l
-}
-
-func (s *testServer) echo() Service {
-	return s.Answering("echo",
-		func(_ context.Context, request []byte) []byte { return request },
-		func(err error) []byte { return []byte("refused: " + err.Error()) },
-		[]byte("busy"))
 }
 
 // rawPeer spells the protocol out by itself, so that it shares no mistake with the package.
@@ -118,22 +74,25 @@ func ready(socketType string) string {
 	return rawFrame(4, "\x05READY\x0bSocket-Type\x00\x00\x00"+string([]byte{byte(len(socketType))})+socketType)
 }
 
-func connect(t *testing.T, l *Listener) rawPeer {
-	t.Helper()
-	socket, err := net.DialTCP("tcp", nil, l.socket.Addr().(*net.TCPAddr))
-	must(t, err)
-	t.Cleanup(func() { _ = socket.Close() }) // the test may have closed it
-	must(t, socket.SetDeadline(time.Now().Add(patience)))
-	return rawPeer{socket, t}
+// newBudget has the limits that suit most machines.
+func newBudget() *Budget {
+	all := memory.NewBudget(4<<30, 16<<20)
+	return &Budget{PerPeer: DefaultPerPeer, Total: 1 << 30, Memory: all, Handshakes: all.Pool(memory.Incoming), Serving: context.Background()}
 }
 
-// join connects and completes a ZMTP 3.1 handshake.
-func join(t *testing.T, l *Listener, as, wantServer string) rawPeer {
+// connect returns the two ends of a TCP connection.
+func connect(t *testing.T) (net.Conn, rawPeer) {
 	t.Helper()
-	p := connect(t, l)
-	p.send(greeting3("\x01", "NULL") + ready(as))
-	p.expect(greeting3("\x01", "NULL") + ready(wantServer))
-	return p
+	l, err := TCP{}.Listen("127.0.0.1:0")
+	must(t, err)
+	defer l.Close()
+	peer, err := net.DialTCP("tcp", nil, l.Addr().(*net.TCPAddr))
+	must(t, err)
+	t.Cleanup(func() { _ = peer.Close() }) // The test may have closed it.
+	must(t, peer.SetDeadline(time.Now().Add(testTimeout)))
+	socket, err := l.Accept()
+	must(t, err)
+	return socket, rawPeer{peer, t}
 }
 
 func (p rawPeer) send(wire string) {
@@ -150,50 +109,23 @@ func (p rawPeer) expect(wire string) {
 	}
 }
 
-func (p rawPeer) expectEcho() {
-	p.t.Helper()
-	p.send(rawMessage("", "hello"))
-	p.expect(rawMessage("", "hello"))
-}
-
-// sync returns when the server has acted on all that was sent, and has sent nothing unexpected.
-func (p rawPeer) sync() {
-	p.t.Helper()
-	p.send(rawFrame(4, "\x04PING\x00\x00sync"))
-	p.expect(rawFrame(4, "\x04PONGsync"))
-}
-
-// rest returns all that arrives until the server closes the connection.
-func (p rawPeer) rest() string {
-	p.t.Helper()
-	var got bytes.Buffer
-	if _, err := got.ReadFrom(p); err != nil && !IsHangUp(err) {
-		p.t.Fatalf("the connection was not closed: %v", err)
-	}
-	return got.String()
-}
-
 // onBothPaths runs test on a connection past its handshake, with directIO and without.
 func onBothPaths(t *testing.T, test func(*testing.T, *Conn, rawPeer)) {
 	t.Parallel()
 	for _, path := range []string{"direct", "portable"} {
 		t.Run(path, func(t *testing.T) {
 			t.Parallel()
-			s := newTestServer(DefaultLimits())
-			l, err := s.Listen("127.0.0.1:0", Service{})
-			must(t, err)
-			defer l.Close()
-			p := connect(t, l)
-			socket, err := l.socket.Accept()
-			must(t, err)
+			socket, p := connect(t)
 			must(t, socket.(*net.TCPConn).SetWriteBuffer(128<<10))
 			if path == "portable" {
 				socket = struct{ net.Conn }{socket}
 			}
-			c := newConn(socket, &s.budget)
+			c := newConn(socket, newBudget())
 			defer c.Close()
-			c.SetReadDeadline(time.Now().Add(patience))
+			c.SetReadDeadline(time.Now().Add(testTimeout))
 			test(t, c, p)
 		})
 	}
 }
+
+func isTimeout(err error) bool { return errors.Is(err, os.ErrDeadlineExceeded) }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/transport/curve"
 )
 
@@ -77,24 +78,24 @@ func (a *readAhead) read(limit int) int {
 
 // readSocket leaves any error to the reader, who meets the end of the stream in its turn.
 func (a *readAhead) readSocket(dst []byte) int {
-	direct, k := a.conn.out.direct, a.conn.in.carrier
-	if k == nil {
+	direct, s := a.conn.out.direct, a.conn.in.secured
+	if s == nil {
 		if !direct.awaitBytes(aheadWait) {
 			return 0
 		}
 		n, _ := a.conn.socket.Read(dst)
 		return n
 	}
-	for k.readErr == nil {
-		if n := k.open(dst); n > 0 {
-			k.noteOpened()
+	for s.readErr == nil {
+		if n := s.open(dst); n > 0 {
+			s.noteOpened()
 			return n
 		}
 		var frame int
-		if boxes, ok := k.cipher.(*curve.Conn); ok {
+		if boxes, ok := s.cipher.(*curve.Conn); ok {
 			_, frame = boxes.Unopened()
 		}
-		if !a.memory.TrySpare(len(a.blocks)*aheadBlock+2*frame) || !direct.awaitBytes(aheadWait) || k.fill() != nil {
+		if !a.memory.TrySpare(len(a.blocks)*aheadBlock+2*frame) || !direct.awaitBytes(aheadWait) || s.fill() != nil {
 			break
 		}
 	}
@@ -104,7 +105,7 @@ func (a *readAhead) readSocket(dst []byte) int {
 // search looks for the start of a PING's frame, without following the frames. A payload that holds
 // one only earns its sender some PONGs.
 func (a *readAhead) search(b []byte) {
-	const pattern = shortHeader + len(pingName)
+	const pattern = framing.ShortHeader + len(pingName)
 	if a.pinged.Load() {
 		return
 	}
@@ -119,12 +120,12 @@ func (a *readAhead) search(b []byte) {
 }
 
 func hasPing(b []byte) bool {
-	for len(b) > shortHeader {
-		at := bytes.Index(b[shortHeader:], []byte(pingName))
+	for len(b) > framing.ShortHeader {
+		at := bytes.Index(b[framing.ShortHeader:], []byte(pingName))
 		if at < 0 {
 			return false
 		}
-		if b[at] == flagCommand && b[at+1] <= maxHeartbeat {
+		if b[at] == framing.FlagCommand && b[at+1] <= framing.MaxInnerCommand {
 			return true
 		}
 		b = b[at+1:]

@@ -47,7 +47,7 @@ func (c *Conn) ReceiveRequest(limit int, refusal func(error) []byte) (Request, e
 	if refusal != nil && (errors.Is(err, ErrTooLarge) || errors.Is(err, ErrTooManyFrames)) {
 		var partial Layout
 		_, _ = partial.Scan(c.Buffered(), limit) // fails again, having found the envelope
-		if c.splitEnvelope(append(partial.frames(c.Buffered()), nil)).Reply(refusal(err)) == nil {
+		if c.splitEnvelope(append(partial.Bodies(c.Buffered()), nil)).Reply(refusal(err)) == nil {
 			c.Linger()
 		}
 	}
@@ -59,27 +59,4 @@ func (c *Conn) ReceiveRequest(limit int, refusal func(error) []byte) (Request, e
 func (c *Conn) splitEnvelope(frames [][]byte) Request {
 	end := 1 + slices.IndexFunc(frames[:len(frames)-1], func(f []byte) bool { return len(f) == 0 })
 	return Request{envelope: frames[:end], Body: frames[end:], conn: c}
-}
-
-// Answering returns a service that answers each one-frame request with one frame. Refusal makes
-// the reply to any other request, and busy is [Service.Busy].
-func (s *Server) Answering(name string, answer func(context.Context, []byte) []byte, refusal func(error) []byte, busy []byte) Service {
-	serve := func(ctx context.Context, c *Conn) error {
-		for {
-			request, err := c.ReceiveRequest(s.Limits().Request, refusal)
-			if err != nil {
-				return err
-			}
-			var reply []byte
-			if body, err := request.Single(); err != nil {
-				reply = refusal(err)
-			} else {
-				reply = answer(ctx, body)
-			}
-			if err := request.Reply(reply); err != nil {
-				return err
-			}
-		}
-	}
-	return Service{Name: name, Peers: Requesters, Serve: serve, Busy: busy}
 }

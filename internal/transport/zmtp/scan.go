@@ -16,7 +16,7 @@ func (c *Conn) Scan(layout *Layout, limit int) (complete bool, err error) {
 			return complete, err
 		}
 		b, at := c.Buffered(), layout.Size
-		end := at + shortHeader + int(b[at+1])
+		end := at + framing.ShortHeader + int(b[at+1])
 		if end > len(b) {
 			layout.Size = end
 			return false, nil
@@ -29,7 +29,7 @@ func (c *Conn) Scan(layout *Layout, limit int) (complete bool, err error) {
 
 // removeHeartbeat handles the command b[at:], and removes it from the input buffer, which starts with b.
 func (c *Conn) removeHeartbeat(b []byte, at int) error {
-	command := b[at+shortHeader:]
+	command := b[at+framing.ShortHeader:]
 	if !bytes.HasPrefix(command, []byte(pingName)) && !bytes.HasPrefix(command, []byte(pongName)) {
 		return framing.ErrInnerCommand
 	}

@@ -3,6 +3,8 @@ package zmtp
 import (
 	"bytes"
 	"encoding/binary"
+
+	"github.com/roq-go/roq/internal/message/framing"
 )
 
 // SkipMessage reads past the next message, whatever its size, so that a connection can outlive one
@@ -15,8 +17,8 @@ func (c *Conn) SkipMessage() (head [][]byte, err error) {
 		if err != nil {
 			return nil, err
 		}
-		inner := flags&flagCommand != 0 && len(head) > 0 // libzmq puts heartbeats between frames.
-		more = inner || flags&flagMore != 0
+		inner := flags&framing.FlagCommand != 0 && len(head) > 0 // libzmq puts heartbeats between frames.
+		more = inner || flags&framing.FlagMore != 0
 		if !inner && len(head) < MaxFrames {
 			n := int(min(size, kept))
 			b, err := c.peek(n)
@@ -33,21 +35,21 @@ func (c *Conn) SkipMessage() (head [][]byte, err error) {
 }
 
 func (c *Conn) readHeader() (size uint64, flags byte, err error) {
-	b, err := c.peek(shortHeader)
+	b, err := c.peek(framing.ShortHeader)
 	if err != nil {
 		return 0, 0, err
 	}
 	flags = b[0]
-	if flags&flagLong == 0 {
+	if flags&framing.FlagLong == 0 {
 		size = uint64(b[1])
-		c.Consume(shortHeader)
+		c.Consume(framing.ShortHeader)
 		return size, flags, nil
 	}
-	if b, err = c.peek(longHeader); err != nil {
+	if b, err = c.peek(framing.LongHeader); err != nil {
 		return 0, 0, err
 	}
 	size = binary.BigEndian.Uint64(b[1:])
-	c.Consume(longHeader)
+	c.Consume(framing.LongHeader)
 	return size, flags, nil
 }
 

@@ -28,9 +28,9 @@ func setTimeoutOption(fd uintptr, timeout time.Duration) error {
 	return unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(timeout.Milliseconds()))
 }
 
-// tolerateShutWindow lifts the user timeout while the peer's machine answers and only its program
+// tolerateZeroWindow lifts the user timeout while the peer's machine answers and only its program
 // does not read. Linux would end that connection too, and a stock socket cannot resume.
-func tolerateShutWindow(socket net.Conn) (stop func()) {
+func tolerateZeroWindow(socket net.Conn) (stop func()) {
 	tcp, ok := socket.(*net.TCPConn)
 	if !ok {
 		return func() {}

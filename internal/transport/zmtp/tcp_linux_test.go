@@ -1,7 +1,6 @@
 package zmtp
 
 import (
-	"context"
 	"errors"
 	"os"
 	"os/exec"
@@ -48,19 +47,22 @@ func TestAPausedPeerIsKeptAndAVanishedOneIsNot(t *testing.T) {
 	userTimeout = time.Second
 	message := rawMessage(string(noise(1, 16<<20)))
 	ended := make(chan error, 3)
-	l := newTestServer(DefaultLimits()).start(t, Service{Peers: Subscribers, Serve: func(_ context.Context, c *Conn) error {
-		for {
-			_, err := c.Receive(ChunkSize)
-			if err != nil {
-				ended <- c.CutOff(err)
-				return err
+	subscribe := func() rawPeer {
+		socket, p := connect(t)
+		c := Accept(socket, newBudget())
+		go func() {
+			defer c.Release()
+			var err error
+			for err == nil {
+				if _, err = c.Receive(ChunkSize); err == nil {
+					err = c.Write([]byte(message))
+				}
 			}
-			if err := c.Write([]byte(message)); err != nil {
-				return err
-			}
-		}
-	}})
-	resumes, vanishes := join(t, l, "SUB", "PUB"), join(t, l, "SUB", "PUB")
+			ended <- c.CutOff(err)
+		}()
+		return p
+	}
+	resumes, vanishes := subscribe(), subscribe()
 	resumes.send(rawMessage("\x01"))
 	vanishes.send(rawMessage("\x01"))
 	select {
@@ -79,7 +81,7 @@ func TestAPausedPeerIsKeptAndAVanishedOneIsNot(t *testing.T) {
 			if !errors.Is(err, syscall.ETIMEDOUT) {
 				t.Fatalf("a vanished peer ended with %v", err)
 			}
-		case <-time.After(2 * patience):
+		case <-time.After(2 * testTimeout):
 			t.Fatal("a vanished peer was kept")
 		}
 	}

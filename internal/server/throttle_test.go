@@ -1,4 +1,4 @@
-package zmtp
+package server
 
 import (
 	"crypto/tls"
@@ -6,6 +6,7 @@ import (
 	"net"
 	"testing"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
@@ -14,10 +15,10 @@ type deaf struct{ net.Conn }
 
 func (deaf) Read([]byte) (int, error) { return 0, errors.ErrUnsupported }
 
-func TestPeersThatFallSilentHoldNoTurn(t *testing.T) {
+func TestPeersThatFallSilentHoldNoSlot(t *testing.T) {
 	t.Parallel()
 	s := newSecuredServer(t, DefaultLimits())
-	s.lanes.clients = newLane(1)
+	s.clientHandshakes = newLimiter(1)
 	l := s.start(t, s.whoAmI(auth.Login, ""))
 	openings := []string{"", "\x16\x03\x01", greeting3("\x01", "CURVE") + "\x04\xc8\x05HELLO"}
 	for _, opening := range openings {
@@ -37,22 +38,22 @@ func TestPeersThatFallSilentHoldNoTurn(t *testing.T) {
 	}
 }
 
-func TestHostsGetInWhileClientsWaitForTheirTurn(t *testing.T) {
+func TestHostsGetInWhileClientsWaitForASlot(t *testing.T) {
 	t.Parallel()
 	s := newSecuredServer(t, DefaultLimits())
-	s.lanes.clients = newLane(1)
-	must(t, s.lanes.clients.slots.Acquire(t.Context(), 1))
+	s.clientHandshakes = newLimiter(1)
+	must(t, s.clientHandshakes.slots.Acquire(t.Context(), 1))
 	l := s.start(t, s.whoAmI(auth.Login, ""))
 
 	host, err := dialAs(t, s.Dialer(), l)
 	must(t, err)
 	expectAnswer(t, host, "host a")
-	if _, err := dialAs(t, s.ann(), l); err == nil || isRefusal(err) {
-		t.Fatalf("a client without a turn got %v, want an error that it would retry", err)
+	if _, err := dialAs(t, s.ann(), l); err == nil || errors.Is(err, bsonproto.ErrRefused) {
+		t.Fatalf("a client without a slot got %v, want an error that it would retry", err)
 	}
 	eventually(t, "it to count as busy", func() bool { return s.Counts().Busy == 1 })
 
-	s.lanes.clients.slots.Release(1)
+	s.clientHandshakes.slots.Release(1)
 	user, err := dialAs(t, s.ann(), l)
 	must(t, err)
 	expectAnswer(t, user, "ann")

@@ -1,4 +1,4 @@
-package zmtp
+package server
 
 import (
 	"context"
@@ -47,7 +47,7 @@ func (l *Listener) Start() { l.acceptor.Go(l.accept) }
 // StopAccepting frees the port, and leaves the open connections alone.
 func (l *Listener) StopAccepting() {
 	l.stopAccepting()
-	_ = l.socket.Close() // fails only when it is closed already
+	_ = l.socket.Close() // It fails only when it is closed already.
 	l.acceptor.Wait()
 }
 
@@ -66,22 +66,21 @@ func (l *Listener) accept() {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
-		if err != nil { // out of descriptors or memory, which passes
+		if err != nil { // The process is out of descriptors or memory, which passes.
 			s.log.Warn("cannot accept connections; backing off", "port", l.service.Name, "cause", err)
 			retry.Wait(l.accepting)
 			continue
 		}
 		retry.Reset()
-		if s.open.Add(1) > s.budget.limits.hardConnections() {
+		if s.open.Add(1) > s.limits.hardConnections() {
 			s.open.Add(-1)
 			s.overLimit.Add(1)
-			_ = socket.Close() // it was never used
+			_ = socket.Close() // Nothing was written that could be lost.
 			s.log.Warn("closed a newcomer at the hard connection limit", "port", l.service.Name)
 			continue
 		}
 		l.handlers.Go(func() {
 			defer s.open.Add(-1)
-			defer tolerateShutWindow(socket)()
 			s.handle(l.serving, socket, &l.service)
 		})
 	}

@@ -1,4 +1,4 @@
-package zmtp
+package server
 
 import (
 	"context"
@@ -7,6 +7,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func serverForOne() *testServer {
@@ -37,11 +40,10 @@ func TestSoftLimit(t *testing.T) {
 		t.Errorf("a late subscriber got %q, want neither READY nor ERROR", got)
 	}
 
-	member, err := Dialer{Member: true}.Dial(t.Context(), l.socket.Addr().String(), Dealer)
+	member, err := wire.Dialer{Member: true}.Dial(t.Context(), l.socket.Addr().String(), zmtp.Dealer)
 	must(t, err)
 	defer member.Close()
-	must(t, member.Send([]byte("let me in")))
-	expectMessage(t, member, "let me in")
+	expectAnswer(t, member, "?")
 	member.Close()
 
 	waiting := join(t, l, "REQ", "REP")

@@ -1,14 +1,14 @@
-package zmtp
+package server
 
 import "testing"
 
 func (b *Broadcast) hasSubscribers() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return len(b.peers) > 0
+	return b.filter.Matches([]byte("abc"))
 }
 
-func subscriber(t *testing.T, l *Listener, prefix string) rawPeer {
+func subscribe(t *testing.T, l *Listener, prefix string) rawPeer {
 	t.Helper()
 	p := join(t, l, "SUB", "PUB")
 	p.send(rawMessage("\x01" + prefix))
@@ -71,19 +71,19 @@ func TestAStuckSubscriberIsDroppedAndHoldsNobody(t *testing.T) {
 		limits.PendingTotal = total
 		s, b := newTestServer(limits), new(Broadcast)
 		l := s.start(t, b.Service("news"))
-		stuck, healthy := subscriber(t, l, ""), subscriber(t, l, "")
+		stuck, healthy := subscribe(t, l, ""), subscribe(t, l, "")
 		const rounds, size = 256, 128 << 10
 		for i := range rounds {
 			body := noise(byte(i), size)
 			b.Publish(body)
 			healthy.expect(rawMessage(string(body)))
-			if held := s.budget.pending.Load(); held > min(total, maxControlBacklog)+4*size {
+			if held := s.Pending(); held > min(total, 8<<20)+4*size {
 				t.Fatalf("%d bytes are pending, with a total limit of %d", held, total)
 			}
 		}
 		if got := len(stuck.rest()); got >= rounds*size {
 			t.Errorf("the stuck subscriber got all %d bytes", got)
 		}
-		eventually(t, "an empty budget", func() bool { return s.budget.pending.Load() == 0 })
+		eventually(t, "an empty budget", func() bool { return s.Pending() == 0 })
 	}
 }

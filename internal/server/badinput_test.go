@@ -1,10 +1,13 @@
-package zmtp
+package server
 
 import (
 	"io"
+	"net"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func TestBadInputEndsOnlyItsOwnConnection(t *testing.T) {
@@ -38,7 +41,7 @@ func TestBadInputEndsOnlyItsOwnConnection(t *testing.T) {
 			bad.send(c.wire)
 			join(t, l, "REQ", "REP").expectEcho()
 			if c.hangUp {
-				must(t, bad.CloseWrite())
+				must(t, bad.Conn.(*net.TCPConn).CloseWrite())
 			}
 			if got := bad.rest(); c.told && !strings.Contains(got, c.logged) {
 				t.Errorf("the peer was told %q, want %q in it", got, c.logged)
@@ -55,16 +58,16 @@ func TestTooManySubscriptions(t *testing.T) {
 	for _, c := range []struct{ count, size int }{{1e6, 0}, {10, 512 << 10}} {
 		s, b := newTestServer(DefaultLimits()), new(Broadcast)
 		l := s.start(t, b.Service("news"))
-		bystander, greedy := subscriber(t, l, ""), join(t, l, "SUB", "PUB")
+		bystander, greedy := subscribe(t, l, ""), join(t, l, "SUB", "PUB")
 		var wire strings.Builder
 		for i := range c.count {
 			wire.WriteString(rawMessage("\x01" + strconv.Itoa(i) + strings.Repeat("x", c.size)))
 		}
-		if _, err := io.WriteString(greedy, wire.String()); err != nil && !IsHangUp(err) {
+		if _, err := io.WriteString(greedy, wire.String()); err != nil && !zmtp.IsHangUp(err) {
 			t.Fatal(err)
 		}
 		greedy.rest()
-		s.awaitLog(t, ErrTooManySubscriptions.Error())
+		s.awaitLog(t, zmtp.ErrTooManySubscriptions.Error())
 		b.Publish([]byte("still here"))
 		bystander.expect(rawMessage("still here"))
 	}

@@ -1,4 +1,4 @@
-package zmtp
+package server
 
 import (
 	"os"
@@ -11,7 +11,7 @@ import (
 
 func TestAcceptBacksOffWithoutDescriptors(t *testing.T) {
 	t.Parallel()
-	const inChild = "ZMTP_TEST_FEW_DESCRIPTORS"
+	const inChild = "SERVER_TEST_FEW_DESCRIPTORS"
 	if os.Getenv(inChild) == "" { // the limit is the whole process's
 		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v")
 		child.Env = append(os.Environ(), inChild+"=1")

@@ -1,15 +1,20 @@
-package zmtp
+package server
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
-	"net"
+	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/message/framing"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func expectRefusal(t *testing.T, err error, text string) {
@@ -31,7 +36,8 @@ func TestASecuredPortKnowsItsCallers(t *testing.T) {
 	expectAnswer(t, host, "host a")
 	stock, err := s.dialCurve(t, s.annsKey, l)
 	must(t, err)
-	expectAnswer(t, stock, "ann")
+	stock.send(rawMessage("?"))
+	stock.expect(rawMessage("ann"))
 }
 
 func TestADialIsRefusedWithTheReason(t *testing.T) {
@@ -39,14 +45,16 @@ func TestADialIsRefusedWithTheReason(t *testing.T) {
 	s, open := newSecuredServer(t, DefaultLimits()), newTestServer(DefaultLimits())
 	login := s.start(t, s.whoAmI(auth.Login, ""))
 	byType := s.whoAmI(auth.Login, "orders")
-	byType.NeedOf = func(SocketType) auth.Need { return auth.Observe }
-	as := func(user, secret string) Dialer { return Dialer{Credentials: s.gate.UserCredentials(user, secret)} }
+	byType.NeedOf = func(zmtp.SocketType) auth.Need { return auth.Observe }
+	as := func(user, secret string) wire.Dialer {
+		return wire.Dialer{Credentials: s.gate.UserCredentials(user, secret)}
+	}
 	for _, test := range []struct {
-		dialer Dialer
+		dialer wire.Dialer
 		port   *Listener
 		want   string
 	}{
-		{Dialer{Member: true}, login, "this cluster is secured: give credentials"},
+		{wire.Dialer{Member: true}, login, "this cluster is secured: give credentials"},
 		{as("ann", annsSecret+"!"), login, "wrong user or secret"},
 		{as(annsSecret, "ann"), login, "wrong user or secret"},
 		{as("", ""), login, "give credentials"},
@@ -58,10 +66,10 @@ func TestADialIsRefusedWithTheReason(t *testing.T) {
 		_, err := dialAs(t, test.dialer, test.port)
 		expectRefusal(t, err, test.want)
 	}
-	_, foreign := dialAs(t, Dialer{Credentials: newGate(t).HostCredentials()}, login)
+	_, foreign := dialAs(t, wire.Dialer{Credentials: newGate(t).HostCredentials()}, login)
 	_, unsecured := dialAs(t, s.ann(), open.start(t, open.echo()))
 	for _, err := range []error{foreign, unsecured} {
-		if !errors.Is(err, ErrUntrusted) || errors.Is(err, bsonproto.ErrRefused) {
+		if !errors.Is(err, zmtp.ErrUntrusted) || errors.Is(err, bsonproto.ErrRefused) {
 			t.Errorf("got %v, want a server that is not trusted", err)
 		}
 	}
@@ -114,7 +122,7 @@ func TestTLSPeersThatDoNotFitAreTurnedAway(t *testing.T) {
 	} {
 		config := s.ann().Credentials.TLS()
 		test.change(config)
-		peer := tls.Client(net.Conn(connect(t, l).TCPConn), config)
+		peer := tls.Client(connect(t, l).Conn, config)
 		_, _ = io.WriteString(peer, test.send) // the log tells how far it came
 		if got, _ := io.ReadAll(peer); strings.Contains(string(got), "READY") {
 			t.Errorf("admitted in place of %q", test.want)
@@ -127,7 +135,7 @@ func TestAHostThatKnowsNoUsersYetRefusesNobodyForGood(t *testing.T) {
 	t.Parallel()
 	s := securedServer{testServer: newTestServer(DefaultLimits())}
 	s.Secure(newGate(t))
-	if _, err := dialAs(t, s.ann(), s.start(t, s.whoAmI(auth.Login, ""))); !IsHangUp(err) {
+	if _, err := dialAs(t, s.ann(), s.start(t, s.whoAmI(auth.Login, ""))); !zmtp.IsHangUp(err) {
 		t.Errorf("got %v, want a hang-up", err)
 	}
 }
@@ -138,7 +146,7 @@ func TestOnlyAHostPassesTheSoftLimit(t *testing.T) {
 	limits.Connections = 0
 	s := newSecuredServer(t, limits)
 	l := s.start(t, s.whoAmI(auth.Login, ""))
-	user, err := dialAs(t, Dialer{Member: true, Credentials: s.ann().Credentials}, l)
+	user, err := dialAs(t, wire.Dialer{Member: true, Credentials: s.ann().Credentials}, l)
 	must(t, err)
 	expectAnswer(t, user, "busy")
 	host, err := dialAs(t, s.Dialer(), l)
@@ -147,12 +155,34 @@ func TestOnlyAHostPassesTheSoftLimit(t *testing.T) {
 }
 
 func TestRemovingAUserClosesItsConnections(t *testing.T) {
-	onBothCiphers(t, func(t *testing.T, s securedServer, accepted, dialled *Conn) {
-		must(t, accepted.WriteShared(AppendMessage(nil, make([]byte, 12<<20)))) // a blocked writer must not delay it
-		s.gate.SetUsers(2, []auth.User{s.gate.FirstAdmin()})
-		eventually(t, "the close", func() bool { return accepted.life.Err() != nil })
-		if _, err := dialled.Receive(16 << 20); err == nil || isTimeout(err) {
-			t.Errorf("the removed user's read ended with %v", err)
+	t.Parallel()
+	const size = 12 << 20
+	s := newSecuredServer(t, DefaultLimits())
+	accepted := make(chan *zmtp.Conn, 2)
+	l := s.start(t, Service{Peers: zmtp.Requesters, Need: auth.Login, Serve: func(ctx context.Context, c *zmtp.Conn) error {
+		err := c.WriteShared(framing.AppendMessage(nil, make([]byte, size))) // A blocked writer must not delay the close.
+		accepted <- c
+		<-ctx.Done()
+		return err
+	}})
+	overTLS, err := dialAs(t, s.ann(), l)
+	must(t, err)
+	overCurve, err := s.dialCurve(t, s.annsKey, l)
+	must(t, err)
+	both := []*zmtp.Conn{<-accepted, <-accepted}
+
+	s.gate.SetUsers(2, []auth.User{s.gate.FirstAdmin()})
+	for _, c := range both {
+		select {
+		case <-c.Closed():
+		case <-time.After(testTimeout):
+			t.Fatal("a connection of the removed user stayed open")
 		}
-	})
+	}
+	if _, err := overTLS.Receive(2 * size); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("over TLS, the removed user's read ended with %v", err)
+	}
+	if got := overCurve.rest(); got != "" {
+		t.Errorf("over CURVE, the removed user got %d bytes", len(got))
+	}
 }

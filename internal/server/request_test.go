@@ -1,4 +1,4 @@
-package zmtp
+package server
 
 import (
 	"strings"

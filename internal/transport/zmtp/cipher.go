@@ -1,0 +1,200 @@
+package zmtp
+
+import (
+	"errors"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/internal/transport/curve"
+)
+
+// maxUnasked bounds what a cipher may write of its own accord, such as answers to key updates,
+// while nothing is sent that would take it along.
+const maxUnasked = 16 << 10
+
+// errWouldBlock tells a cipher that no bytes have arrived. It is a timeout, which ciphers survive on reads.
+var errWouldBlock = os.ErrDeadlineExceeded
+
+// Throttle bounds how many handshakes compute at one time. A handshake acquires it before it works on
+// the peer's bytes, and releases it before it waits for the peer. Both calls may be repeated.
+type Throttle interface {
+	Acquire() error
+	Release()
+}
+
+// unthrottled is the [Throttle] of the dialling side.
+type unthrottled struct{}
+
+func (unthrottled) Acquire() error { return nil }
+func (unthrottled) Release()       {}
+
+// cipherSocket is the socket as a cipher, TLS or CURVE, sees it. During the handshake it blocks as a
+// socket does. From then on it only moves bytes in memory, and all waiting is left to the inbox and the
+// outbox: a cipher would keep their buffers while it waits, and does not survive a write that times out.
+type cipherSocket struct {
+	net.Conn
+	// in holds the encrypted bytes that have arrived.
+	in       inbox
+	throttle Throttle
+	// cipher is nil until the handshake is over.
+	cipher  net.Conn
+	readErr error
+	// frame is the memory of a CURVE frame, which the cipher holds until all of it has arrived.
+	frame reservation
+
+	mu sync.Mutex // guards the rest, since a cipher also writes while it is read
+	// sealed is the cipher's output. Unasked counts the bytes of it that no call of seal has caused.
+	sealed  blockList
+	sealing bool
+	unasked int
+}
+
+// newCipherSocket takes over the reading of c's socket, with what is buffered.
+func (c *Conn) newCipherSocket(throttle Throttle) *cipherSocket {
+	s := &cipherSocket{Conn: c.socket, in: c.in, throttle: throttle}
+	s.frame.init(c, c.in.budget)
+	s.in.init(c, c.in.direct, nil)
+	s.in.shrink()
+	c.in = inbox{reservation: s.frame, secured: s}
+	return s
+}
+
+// encrypt sends all further traffic of c through cipher, which runs on c's cipherSocket.
+func (c *Conn) encrypt(cipher net.Conn) {
+	c.out.writer.Wait() // A greeting in the clear must go first.
+	s := c.in.secured
+	s.cipher, s.in.small, c.out.secured = cipher, nil, s
+}
+
+func (s *cipherSocket) Read(p []byte) (int, error) {
+	if s.cipher == nil {
+		if err := s.awaitHandshake(); err != nil {
+			return 0, err
+		}
+	}
+	in := &s.in
+	if in.start == in.end {
+		return 0, errWouldBlock
+	}
+	n := copy(p, in.buf[in.start:in.end])
+	if in.start += n; in.start == in.end {
+		in.shrink()
+	}
+	return n, nil
+}
+
+func (s *cipherSocket) awaitHandshake() error {
+	if s.in.start == s.in.end {
+		s.throttle.Release()
+		if err := s.fill(); err != nil {
+			return err
+		}
+		s.in.shrink()
+	}
+	return s.throttle.Acquire()
+}
+
+// fill waits for bytes from the socket.
+func (s *cipherSocket) fill() error {
+	n, err := s.in.read()
+	if s.in.end += n; n > 0 {
+		return nil
+	}
+	return err
+}
+
+// readFor decrypts into the inbox all that is at hand. If that is nothing, it waits without a chunk.
+func (s *cipherSocket) readFor(in *inbox) (int, error) {
+	for s.readErr == nil {
+		if n := s.open(in.space()); n > 0 {
+			s.noteOpened()
+			return n, nil
+		}
+		if in.shrink(); s.readErr != nil {
+			break
+		}
+		if err := s.fillFrame(); err != nil {
+			return 0, err
+		}
+	}
+	return 0, s.readErr
+}
+
+// noteOpened frees the memory of a CURVE frame, once the cipher has handed all of it over.
+func (s *cipherSocket) noteOpened() {
+	s.frame.begun = time.Time{}
+	if boxes, ok := s.cipher.(*curve.Conn); ok && boxes.Unread() == 0 {
+		s.frame.unreserve()
+	}
+}
+
+// fillFrame is fill, with the bounds of a large message for one that the cipher holds.
+func (s *cipherSocket) fillFrame() error {
+	var held, size int
+	if boxes, ok := s.cipher.(*curve.Conn); ok {
+		held, size = boxes.Unopened()
+	}
+	if held == 0 {
+		return s.fill()
+	}
+	if held >= ChunkSize {
+		if err := s.frame.reserveLarge(2 * size); err != nil { // as it came, and opened
+			return err
+		}
+	}
+	_, err := s.frame.inTime(held, func() (int, error) { return 0, s.fill() })
+	return err
+}
+
+// open gathers many reads, since each yields one record at most.
+func (s *cipherSocket) open(dst []byte) (total int) {
+	for total < len(dst) {
+		n, err := s.cipher.Read(dst[total:])
+		if total += n; err != nil {
+			if !errors.Is(err, errWouldBlock) {
+				s.readErr = err
+			}
+			break
+		}
+	}
+	return total
+}
+
+func (s *cipherSocket) Write(p []byte) (int, error) {
+	if s.cipher == nil {
+		s.throttle.Release()
+		return s.Conn.Write(p)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.sealing {
+		if s.unasked += len(p); s.unasked > maxUnasked {
+			return 0, ErrBacklog
+		}
+	}
+	s.sealed = s.sealed.add(p)
+	return len(p), nil
+}
+
+// SetWriteDeadline keeps a cipher from touching the deadline, which is the outbox's.
+func (s *cipherSocket) SetWriteDeadline(time.Time) error { return nil }
+
+// seal encrypts parts, and appends to dst all that is ready for the socket.
+func (s *cipherSocket) seal(dst blockList, parts ...[]byte) (_ blockList, err error) {
+	s.mu.Lock()
+	s.sealing = true
+	s.mu.Unlock()
+	for _, part := range parts {
+		if _, err = s.cipher.Write(part); err != nil {
+			break
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	dst = append(dst, s.sealed...)
+	clear(s.sealed)
+	s.sealed, s.sealing, s.unasked = s.sealed[:0], false, 0
+	return dst, err
+}
