@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -20,12 +21,19 @@ func NeedProgram(t testing.TB, name string) string {
 	return path
 }
 
+// pythons has the path of a Python for each import statement that has worked, since trying one is slow.
+var pythons sync.Map
+
 // NeedPython returns the path of a Python that has the modules.
 func NeedPython(t testing.TB, modules ...string) string {
 	t.Helper()
 	imports := "import " + strings.Join(append([]string{"sys"}, modules...), ", ")
+	if path, ok := pythons.Load(imports); ok {
+		return path.(string)
+	}
 	for _, name := range []string{"/usr/bin/python3", "python3"} { // Only the first sees Debian's modules.
 		if probe := exec.Command(name, "-c", imports); probe.Run() == nil {
+			pythons.Store(imports, probe.Path)
 			return probe.Path
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/sequence"
 )
 
@@ -17,8 +18,8 @@ const (
 	payloadSize = 1000
 	burstSize   = 20
 	burstPeriod = 10 * time.Millisecond
-	// settleTime bounds the wait for the last confirms, and that for the last messages.
-	settleTime = 3 * time.Second
+	// finishTimeout bounds the wait for the last confirms, and that for the last messages.
+	finishTimeout = 3 * time.Second
 )
 
 // load is publishers of numbered messages, and one subscriber that checks them.
@@ -43,7 +44,7 @@ func newLoad(ctx context.Context, c *client.Client) (*load, error) {
 	}
 	l := &load{client: c}
 	l.stopReading = background(context.WithoutCancel(ctx), func(ctx context.Context) error {
-		return errors.Join(sub.Handle(ctx, l.note), sub.Close())
+		return errors.Join(sub.Handle(ctx, l.record), sub.Close())
 	})
 	return l, nil
 }
@@ -56,7 +57,7 @@ func background(ctx context.Context, work func(context.Context) error) (stop fun
 	return func() error { cancel(); return <-done }
 }
 
-func (l *load) note(m client.Message, gap *client.Gap) error {
+func (l *load) record(m client.Message, gap *client.Gap) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if gap != nil {
@@ -77,9 +78,9 @@ func (l *load) join(ctx context.Context) error {
 	id := l.joined
 	l.publishers = append(l.publishers, background(ctx, func(ctx context.Context) error {
 		err := l.publish(ctx, p, id)
-		settling, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTime)
+		flushing, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
 		defer cancel()
-		return errors.Join(err, p.Flush(settling), p.Abort())
+		return errors.Join(err, p.Flush(flushing), p.Abort())
 	}))
 	return nil
 }
@@ -92,8 +93,8 @@ func (l *load) publish(ctx context.Context, p *client.Publisher, id int64) error
 			return fmt.Errorf("publisher %d: %w", id, err)
 		}
 		l.sent.Add(1)
-		if number%burstSize == 0 && pause(ctx, burstPeriod) != nil {
-			return nil //nolint:nilerr // being stopped is how a publisher ends
+		if number%burstSize == 0 && clock.Sleep(ctx, burstPeriod) != nil {
+			return nil //nolint:nilerr // Being stopped is how a publisher ends.
 		}
 	}
 }
@@ -106,14 +107,15 @@ func (l *load) leave() error {
 }
 
 // finish ends the publishers, gives their last messages time to arrive, and counts.
-func (l *load) finish(ctx context.Context) (tally, error) {
+func (l *load) finish() (tally, error) {
 	var err error
 	for len(l.publishers) > 0 {
 		err = errors.Join(err, l.leave())
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTime)
-	defer cancel()
-	err = errors.Join(err, await(ctx, "every message has arrived", func() (bool, error) { return l.tally().lost() == 0, nil }), l.stopReading())
+	for deadline := time.Now().Add(finishTimeout); l.tally().lost() > 0 && time.Now().Before(deadline); {
+		time.Sleep(burstPeriod)
+	}
+	err = errors.Join(err, l.stopReading())
 	return l.tally(), err
 }
 
@@ -123,7 +125,7 @@ func (l *load) tally() tally {
 	return tally{sent: l.sent.Load(), received: l.ledger.Received, outOfOrder: l.ledger.OutOfOrder, gaps: l.gaps}
 }
 
-// tally counts as received only the messages that came in order.
+// tally is the count of a load's messages. Only those that came in order count as received.
 type tally struct{ sent, received, outOfOrder, gaps int64 }
 
 func (t tally) lost() int64 { return t.sent - t.received }

@@ -20,7 +20,7 @@ func TestOnlyAPerfectRunPasses(t *testing.T) {
 		for _, number := range numbers {
 			payload := make([]byte, sequence.StampSize)
 			sequence.Stamp(payload, 1, number)
-			if err := l.note(client.Message{Payload: payload}, nil); err != nil {
+			if err := l.record(client.Message{Payload: payload}, nil); err != nil {
 				t.Fatal(err)
 			}
 		}

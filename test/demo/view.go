@@ -11,6 +11,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/clock"
 )
 
 const (
@@ -23,8 +24,6 @@ type view struct {
 	hosts []string
 	start time.Time
 }
-
-func newView(hosts []string) *view { return &view{hosts: hosts, start: time.Now()} }
 
 func (v *view) headline(format string, args ...any) {
 	fmt.Printf("\n== %s\n%7s %s\n", fmt.Sprintf(format, args...), "", columns(v.hosts))
@@ -47,8 +46,8 @@ func (v *view) watch(ctx context.Context, c *client.Client) (stop func()) {
 		}
 	})
 	watchers.Go(func() {
-		for shown := ""; pause(ctx, refreshPeriod) == nil; {
-			if row := v.look(ctx, c); row != shown && ctx.Err() == nil {
+		for shown := ""; clock.Sleep(ctx, refreshPeriod) == nil; {
+			if row := v.currentRow(ctx, c); row != shown && ctx.Err() == nil {
 				shown = row
 				v.line(row)
 			}
@@ -57,7 +56,7 @@ func (v *view) watch(ctx context.Context, c *client.Client) (stop func()) {
 	return func() { cancel(); watchers.Wait() }
 }
 
-func (v *view) look(ctx context.Context, c *client.Client) string {
+func (v *view) currentRow(ctx context.Context, c *client.Client) string {
 	q, queueErr := c.Queue(ctx, queue)
 	stats, statsErr := c.Stats(ctx, queue)
 	hosts, hostsErr := c.Hosts(ctx)

@@ -44,8 +44,8 @@ func (all figures) misses() (err error) {
 	return err
 }
 
-// against returns how each cost per unit compares with that at a tenth of the size. One that grew
-// with the size would be ten times as high, and noise can make it twice.
+// against divides each cost per unit by the same cost at a tenth of the size. A cost that grew with
+// the size would be ten times as high, and noise can make it twice.
 func (all figures) against(tenth figures) (ratios figures) {
 	for i, f := range all {
 		if f.perUnit && i < len(tenth) && tenth[i].value > 0 {

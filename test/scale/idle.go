@@ -1,8 +1,6 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -11,131 +9,77 @@ import (
 )
 
 const (
+	idleQueue  = "q"
 	idleTarget = 32 // kB of RSS for each connection
 	inTheClear = false
 	overTLS    = true
 )
 
-// crowd opens n connections, each of which carries a message.
-type crowd func(ctx context.Context, s stage, n int) error
+// An opener opens n connections to idleQueue, and has each carry a message.
+type opener func(r *rig, pub *client.Publisher, n int)
 
-// idle measures what a crowd costs once it is quiet. Only without TLS is there a target.
-func idle(open crowd, secured bool) func(context.Context, *rig, int) (figures, error) {
-	return func(ctx context.Context, r *rig, n int) (figures, error) {
+// idle returns the case that measures what connections cost once they are quiet. Only without TLS is there a target.
+func idle(open opener, secure bool) func(*rig, int) {
+	return func(r *rig, n int) {
 		target := float64(idleTarget)
-		if secured {
-			if err := r.secure(); err != nil {
-				return nil, err
-			}
+		if secure {
 			target = 0
 		}
-		s, err := newStage(ctx, r)
-		if err != nil {
-			return nil, err
-		}
-		before, err := s.host.usage(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if err := open(ctx, s, n); err != nil {
-			return nil, err
-		}
-		spent, err := s.host.cpu(ctx)
-		if err = errors.Join(err, pause(ctx, 2*time.Second)); err != nil { // the last reports settle
-			return nil, err
-		}
-		cpu, cpuErr := s.host.cpuPercent(ctx, 4*time.Second)
-		after, err := s.host.usage(ctx)
-		if added := after.connections - before.connections; err == nil && added < float64(n) {
-			err = fmt.Errorf("only %v of the connections are open", added)
-		}
+		r.start(1, secure)
+		r.createQueue(client.QueueConfig{Name: idleQueue})
+		pub := r.publisher(idleQueue)
+		before := r.usage(r.host)
+		open(r, pub, n)
+		spent := r.host.Process().CPUTime()
+		r.sleep(2 * time.Second) // The last reports are still on their way.
+		cpu := r.cpuPercent(r.host, 4*time.Second)
+		after := r.usage(r.host)
 		each := func(total float64) float64 { return total / float64(n) }
-		return figures{
-			{name: "RSS", value: each(after.rss-before.rss) / 1e3, unit: "kB each", limit: target, perUnit: true},
-			{name: "live heap", value: each(after.heap-before.heap) / 1e3, unit: "kB each"},
-			{name: "stacks", value: each(after.stacks-before.stacks) / 1e3, unit: "kB each"},
-			{name: "goroutines", value: each(after.goroutines - before.goroutines), unit: "each"},
-			{name: "CPU to connect and carry one", value: each(float64(spent.Microseconds())), unit: "µs each", perUnit: true},
-			{name: "CPU when idle", value: cpu, unit: "% of a core"},
-		}, errors.Join(err, cpuErr)
+		r.report(
+			figure{name: "RSS", value: each(after.rss-before.rss) / 1e3, unit: "kB each", limit: target, perUnit: true},
+			figure{name: "live heap", value: each(after.heap-before.heap) / 1e3, unit: "kB each"},
+			figure{name: "stacks", value: each(after.stacks-before.stacks) / 1e3, unit: "kB each"},
+			figure{name: "goroutines", value: each(after.goroutines - before.goroutines), unit: "each"},
+			figure{name: "CPU to connect and carry one", value: each(float64(spent.Microseconds())), unit: "µs each", perUnit: true},
+			figure{name: "CPU when idle", value: cpu, unit: "% of a core"})
+		if added := after.connections - before.connections; added < float64(n) {
+			r.Fatalf("only %v of the connections are open", added)
+		}
 	}
 }
 
-func plainSubs(ctx context.Context, s stage, n int) error { return s.subs(ctx, s.exchange.Back, "", n) }
-
-func gatewaySubs(ctx context.Context, s stage, n int) error {
-	return s.subs(ctx, s.host.addr(gatewayPort), stageQueue+"/", n)
-}
-
-func plainPushes(ctx context.Context, s stage, n int) error {
-	return s.pushes(ctx, s.exchange.Front, "", n)
-}
-
-func gatewayPushes(ctx context.Context, s stage, n int) error {
-	return s.pushes(ctx, s.host.addr(gatewayPort), stageQueue+"/", n)
-}
-
-// keyOf returns a key that is no other's prefix.
+// keyOf returns a key that is not a prefix of any other.
 func keyOf(i int) string { return fmt.Sprintf("%d.", i) }
 
-// subs opens SUB sockets with a key each. Root is what comes before a key at this port.
-func (s stage) subs(ctx context.Context, addr, root string, n int) (err error) {
-	sockets := make([]*zmtp.Conn, n)
-	for i := range sockets {
-		if sockets[i], err = s.socket(ctx, addr, zmtp.Sub); err != nil {
-			return err
+// subSockets opens SUB sockets, each with a key of its own.
+func subSockets(find func(*rig, string) route) opener {
+	return func(r *rig, pub *client.Publisher, n int) {
+		via, sockets := find(r, idleQueue), make([]*zmtp.Conn, n)
+		for i := range sockets {
+			sockets[i] = r.socket(via.back, zmtp.Sub)
+			r.subscribe(sockets[i], via.topicPrefix+keyOf(i))
 		}
-		if err := subscribe(sockets[i], root+keyOf(i)); err != nil {
-			return err
-		}
-	}
-	for i, c := range sockets {
-		if err := awaitAttached(ctx, c, s.pub, keyOf(i)); err != nil {
-			return err
+		for i, c := range sockets {
+			r.awaitAttached(c, pub, keyOf(i))
 		}
 	}
-	return nil
 }
 
-func (s stage) pushes(ctx context.Context, addr, root string, n int) error {
-	sub, err := s.client.Subscribe(ctx, stageQueue)
-	if err != nil {
-		return err
-	}
-	for i := range n {
-		c, err := s.socket(ctx, addr, zmtp.Push)
-		if err != nil {
-			return err
-		}
-		if err := c.Send([]byte(root+keyOf(i)), numbered(i, 128)); err != nil {
-			return err
-		}
-		if err := expectOne(ctx, sub, i); err != nil {
-			return err
+func pushSockets(find func(*rig, string) route) opener {
+	return func(r *rig, _ *client.Publisher, n int) {
+		via, sub := find(r, idleQueue), r.subscriber(idleQueue)
+		for i := range n {
+			r.Must(r.socket(via.front, zmtp.Push).Send([]byte(via.topicPrefix+keyOf(i)), numbered(i, smallMessage)))
+			r.expectAtSubscriber(sub, i, i+1)
 		}
 	}
-	return nil
 }
 
 // goSubscribers opens half as many subscribers, since each is connected to the Monitor too.
-func goSubscribers(ctx context.Context, s stage, n int) error {
+func goSubscribers(r *rig, pub *client.Publisher, n int) {
 	for i := range (n + 1) / 2 {
-		sub, err := s.client.Subscribe(ctx, stageQueue, keyOf(i))
-		if err != nil {
-			return err
-		}
-		if err := s.pub.Publish(ctx, []byte(keyOf(i)), numbered(i, 128)); err != nil {
-			return err
-		}
-		if err := expectOne(ctx, sub, i); err != nil {
-			return err
-		}
+		sub := r.subscriber(idleQueue, keyOf(i))
+		r.Must(pub.Publish(r.Context(), []byte(keyOf(i)), numbered(i, smallMessage)))
+		r.expectAtSubscriber(sub, i, i+1)
 	}
-	return nil
-}
-
-func expectOne(ctx context.Context, sub *client.Subscriber, n int) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	return expectNumbers(n, n+1, func() ([]byte, error) { return next(ctx, sub) })
 }

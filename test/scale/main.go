@@ -7,11 +7,10 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"os"
-	"os/signal"
 	"slices"
-	"syscall"
 	"time"
+
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // scaleCase is one measurement. Each run has a rig of its own.
@@ -19,17 +18,18 @@ type scaleCase struct {
 	name string
 	size int
 	unit string
-	run  func(ctx context.Context, r *rig, size int) (figures, error)
+	run  func(r *rig, size int)
 }
 
 func cases() []scaleCase {
+	plain, gateway := (*rig).viaPlainPorts, (*rig).viaGateway
 	return []scaleCase{
-		{"plain-sub", 10_000, "idle connections", idle(plainSubs, inTheClear)},
-		{"plain-push", 10_000, "idle connections", idle(plainPushes, inTheClear)},
-		{"gateway-sub", 10_000, "idle connections", idle(gatewaySubs, inTheClear)},
-		{"gateway-push", 10_000, "idle connections", idle(gatewayPushes, inTheClear)},
+		{"plain-sub", 10_000, "idle connections", idle(subSockets(plain), inTheClear)},
+		{"plain-push", 10_000, "idle connections", idle(pushSockets(plain), inTheClear)},
+		{"gateway-sub", 10_000, "idle connections", idle(subSockets(gateway), inTheClear)},
+		{"gateway-push", 10_000, "idle connections", idle(pushSockets(gateway), inTheClear)},
 		{"go-sub", 10_000, "idle connections", idle(goSubscribers, inTheClear)},
-		{"tls-sub", 10_000, "idle connections", idle(gatewaySubs, overTLS)},
+		{"tls-sub", 10_000, "idle connections", idle(subSockets(gateway), overTLS)},
 		{"frozen", 100, "frozen subscribers", frozen},
 		{"queues", 1000, "queues", manyQueues},
 		{"replicated-queues", 1000, "queues on three hosts", replicatedQueues},
@@ -39,7 +39,7 @@ func cases() []scaleCase {
 		{"memory-publishers", 100, "publishers", oneHost.under(publishers(true, 1))},
 		{"memory-groups", 64, "idle groups", oneHost.under(idleGroups)},
 		{"memory-replay-crowd", 100, "stalled REPLAY sockets", oneHost.under(stalledReplays(true))},
-		{"memory-subscribers", 40, "stalled Go subscribers", oneHost.under(stalledSubscribers(true))},
+		{"memory-subscribers", 40, "stalled Go subscribers", oneHost.under(stalledSubscribers)},
 		{"memory-subs", 100, "stalled SUB sockets", oneHost.under(stalledSubs)},
 		{"memory-workers", 60, "stalled WORK sockets", oneHost.under(stalledWorkers)},
 		{"memory-pushes", 100, "PUSH sockets", oneHost.under(pushes)},
@@ -57,18 +57,13 @@ func main() {
 	size := flag.Int("size", 0, "run each case once, at this size")
 	span := flag.Duration("soak", 0, "run no cases, but churn a cluster for this long")
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	var err error
-	if *span > 0 {
-		_, err = scaleCase{name: "soak", unit: "seconds", run: soak}.measure(ctx, *roqd, int(span.Seconds()), nil)
-	} else {
-		err = runCases(ctx, *roqd, flag.Args(), *size)
-	}
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "scale:", err)
-		os.Exit(1)
-	}
+	testkit.Main("scale", func(ctx context.Context) error {
+		if *span == 0 {
+			return runCases(ctx, *roqd, flag.Args(), *size)
+		}
+		_, err := scaleCase{name: "soak", unit: "seconds", run: soak}.measure(ctx, *roqd, int(span.Seconds()), nil)
+		return err
+	})
 }
 
 func runCases(ctx context.Context, roqd string, names []string, size int) error {
@@ -87,7 +82,8 @@ func runCases(ctx context.Context, roqd string, names []string, size int) error 
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			if smaller, err = c.measure(ctx, roqd, size, smaller); err != nil {
+			smaller, err = c.measure(ctx, roqd, size, smaller)
+			if err != nil {
 				failures = append(failures, fmt.Errorf("%s at %d: %w", c.name, size, err))
 			}
 		}
@@ -99,7 +95,8 @@ func runCases(ctx context.Context, roqd string, names []string, size int) error 
 func choose(names []string) (chosen []scaleCase, err error) {
 	var known []string
 	for _, c := range cases() {
-		if known = append(known, c.name); len(names) == 0 || slices.Contains(names, c.name) {
+		known = append(known, c.name)
+		if len(names) == 0 || slices.Contains(names, c.name) {
 			chosen = append(chosen, c)
 		}
 	}
@@ -111,13 +108,19 @@ func choose(names []string) (chosen []scaleCase, err error) {
 	return chosen, nil
 }
 
+// measure runs the case once, and prints its figures, also those that a failed run has come to.
 func (c scaleCase) measure(ctx context.Context, roqd string, size int, tenth figures) (found figures, err error) {
 	began := time.Now()
-	err = withRig(roqd, func(r *rig) (err error) {
-		found, err = c.run(ctx, r, size)
-		found = append(found, found.against(tenth)...)
-		fmt.Printf("%s: %d %s, in %v\n%v", c.name, size, c.unit, time.Since(began).Round(time.Second), found)
-		return errors.Join(err, found.misses())
+	err = testkit.Run(ctx, "", func(s *testkit.Scope) {
+		r := &rig{Scope: s, program: roqd}
+		defer func() {
+			found = append(r.figures, r.figures.against(tenth)...)
+			fmt.Printf("%s: %d %s, in %v\n%v", c.name, size, c.unit, time.Since(began).Round(time.Second), found)
+			if err := found.misses(); err != nil {
+				s.Errorf("%w", err)
+			}
+		}()
+		c.run(r, size)
 	})
 	return found, err
 }

@@ -1,23 +1,17 @@
 package main
 
 import (
-	"errors"
-	"os/exec"
-	"path/filepath"
 	"testing"
+
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // These are the loads of "make scale" at a size that takes seconds. Each took roqd past the limit
 // when its buffers had no common bound.
 func TestMemoryStaysUnderTheLimit(t *testing.T) {
 	t.Parallel()
-	// The race detector would multiply the memory, so roqd is built without it.
-	program := filepath.Join(t.TempDir(), "roqd")
-	out, err := exec.Command("go", "build", "-buildvcs=false", "-o", program, "github.com/roq-go/roq/cmd/roqd").CombinedOutput()
-	if err != nil {
-		t.Fatalf("building roqd: %v\n%s", err, out)
-	}
-	small := pressure{maxMemory: 256 * mebibyte, maxMessage: 4 * mebibyte, hosts: 1}
+	program := testkit.Build(t, "roqd", false) // The race detector would multiply the memory.
+	small := memorySetting{maxMemory: 256 * mebibyte, maxMessage: 4 * mebibyte, hostCount: 1}
 	for name, c := range map[string]struct {
 		put load
 		n   int
@@ -29,12 +23,7 @@ func TestMemoryStaysUnderTheLimit(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			err := withRig(program, func(r *rig) error {
-				found, err := small.under(c.put)(t.Context(), r, c.n)
-				t.Logf("\n%v", found)
-				return errors.Join(err, found.misses())
-			})
-			if err != nil {
+			if _, err := (scaleCase{name: name, run: small.under(c.put)}).measure(t.Context(), program, c.n, nil); err != nil {
 				t.Fatal(err)
 			}
 		})

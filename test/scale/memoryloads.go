@@ -5,276 +5,184 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 const (
 	loadQueue = "load"
-	// A backlog has largeBacklog messages of the largest size, or as many bytes as two in small ones.
-	largeBacklog, smallPayload = 12, 1000
+	// A backlog has largeBacklog messages of the largest size, or as many bytes as two of those in
+	// messages of backlogPayload bytes.
+	largeBacklog, backlogPayload = 12, 1000
 )
 
-func (p pressed) create(ctx context.Context, queue string, durable bool) error {
+func (r memoryRig) create(queue string, durable bool) {
 	config := client.QueueConfig{Name: queue, NoPlainPorts: queue != loadQueue}
 	if durable {
-		config.Storage = &bsonproto.Storage{Replicas: p.pressure.hosts}
+		config.Storage = &bsonproto.Storage{Replicas: r.hostCount}
 	}
-	return p.client.CreateQueue(ctx, config)
+	r.createQueue(config)
 }
 
 // fill creates a durable queue that holds count numbered messages.
-func (p pressed) fill(ctx context.Context, queue string, count, size int) error {
-	if err := p.create(ctx, queue, true); err != nil {
-		return err
-	}
-	return p.publish(ctx, queue, count, size)
+func (r memoryRig) fill(queue string, count, size int) {
+	r.create(queue, true)
+	r.publish(queue, count, size)
 }
 
-func (p pressed) publish(ctx context.Context, queue string, count, size int) error {
-	pub, err := p.client.Publisher(ctx, queue)
-	if err != nil {
-		return err
-	}
-	for i := 0; i < count && err == nil; i++ {
-		err = pub.Publish(ctx, []byte("k"), numbered(i, size))
-	}
-	return errors.Join(err, pub.Close())
+func (r memoryRig) publish(queue string, count, size int) {
+	pub := r.publisher(queue)
+	r.publishNumbers(pub, "k", 0, count, size)
+	r.Must(pub.Close())
 }
 
-// backlog returns the number and size of the messages in a backlog.
-func (p pressed) backlog(large bool) (count, size int) {
-	if large {
-		return largeBacklog, p.maxMessage
-	}
-	return 2 * p.maxMessage / smallPayload, smallPayload
-}
-
-// dealer opens a socket at the gateway that has sent one request.
-func (p pressed) dealer(ctx context.Context, request ...string) (*zmtp.Conn, error) {
-	c, err := p.socket(ctx, p.rig.hosts[0].addr(gatewayPort), zmtp.Dealer)
-	if err != nil {
-		return nil, err
-	}
-	var frames [][]byte
-	for _, frame := range request {
-		frames = append(frames, []byte(frame))
-	}
-	return c, c.Send(frames...)
+// dealer opens a socket at the gateway, and sends a request.
+func (r memoryRig) dealer(command, topic, argument string) *zmtp.Conn {
+	c := r.socket(r.host.GatewayAddr(), zmtp.Dealer)
+	r.Must(c.Send([]byte(command), []byte(topic), []byte(argument)))
+	return c
 }
 
 // expectReplay reads count numbered messages from a socket that has sent REPLAY.
-func (p pressed) expectReplay(ctx context.Context, c *zmtp.Conn, count int) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	return c.Within(ctx, func() error {
-		return expectNumbers(0, count, func() ([]byte, error) {
-			switch frames, err := c.Receive(2 * p.maxMessage); {
-			case err != nil:
-				return nil, err
-			case string(frames[0]) == "READY":
-				return []byte(probe), nil
-			case string(frames[0]) != "MSG":
-				return nil, fmt.Errorf("a replay got %.80q", frames)
-			default:
-				return frames[2], nil
-			}
-		})
+func (r memoryRig) expectReplay(c *zmtp.Conn, count int) {
+	c.SetReadDeadline(time.Now().Add(timeout))
+	r.expectNumbers(0, count, func() ([]byte, error) {
+		switch frames, err := c.Receive(2 * r.maxMessage); {
+		case err != nil:
+			return nil, err
+		case string(frames[0]) == "READY":
+			return []byte(probe), nil
+		case string(frames[0]) != "MSG":
+			return nil, fmt.Errorf("a replay got %.80q", frames)
+		default:
+			return frames[2], nil
+		}
 	})
 }
 
 // stalledReplays are REPLAY sockets that never read, beside one that must get everything.
 func stalledReplays(large bool) load {
-	return func(ctx context.Context, p pressed, n int) error {
-		count, size := p.backlog(large)
-		err := p.fill(ctx, loadQueue, count, size)
-		var last *zmtp.Conn
-		for i := 0; i <= n && err == nil; i++ {
-			last, err = p.dealer(ctx, "REPLAY", loadQueue+"/", "start")
+	return func(r memoryRig, n int) {
+		count, size := 2*r.maxMessage/backlogPayload, backlogPayload
+		if large {
+			count, size = largeBacklog, r.maxMessage
 		}
-		if err != nil {
-			return err
+		r.fill(loadQueue, count, size)
+		for range n {
+			r.dealer("REPLAY", loadQueue+"/", "start")
 		}
-		return p.expectReplay(ctx, last, count)
+		r.expectReplay(r.dealer("REPLAY", loadQueue+"/", "start"), count)
 	}
 }
 
 // stalledSubscribers are Go subscribers that never read, beside one that must get everything.
-func stalledSubscribers(large bool) load {
-	return func(ctx context.Context, p pressed, n int) error {
-		count, size := p.backlog(large)
-		err := p.fill(ctx, loadQueue, count, size)
-		var last *client.Subscriber
-		for i := 0; i <= n && err == nil; i++ {
-			last, err = p.client.SubscribeWith(ctx, client.SubscriberConfig{Queue: loadQueue, From: client.FromStart})
-		}
-		if err != nil {
-			return err
-		}
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		return expectNumbers(0, count, func() ([]byte, error) { return next(ctx, last) })
+func stalledSubscribers(r memoryRig, n int) {
+	r.fill(loadQueue, largeBacklog, r.maxMessage)
+	for range n {
+		r.subscriberFrom(loadQueue, client.FromStart)
 	}
+	r.expectAtSubscriber(r.subscriberFrom(loadQueue, client.FromStart), 0, largeBacklog)
 }
 
 // stalledSubs are SUB sockets that never read, on a plain port and at the gateway by turns.
-func stalledSubs(ctx context.Context, p pressed, n int) error {
-	if err := p.create(ctx, loadQueue, true); err != nil {
-		return err
+func stalledSubs(r memoryRig, n int) {
+	r.create(loadQueue, true)
+	pub, routes := r.publisher(loadQueue), []route{r.viaPlainPorts(loadQueue), r.viaGateway(loadQueue)}
+	for i := range n {
+		r.attachedSocket(routes[i%2], pub)
 	}
-	queue, err := p.client.Queue(ctx, loadQueue)
-	if err != nil {
-		return err
-	}
-	pub, err := p.client.Publisher(ctx, loadQueue)
-	if err != nil {
-		return err
-	}
-	s := stage{rig: p.rig, pub: pub}
-	for i := 0; i < n && err == nil; i++ {
-		if i%2 == 0 {
-			_, err = s.attachedSocket(ctx, queue.Exchanges[0].Back, "")
-		} else {
-			_, err = s.attachedSocket(ctx, p.rig.hosts[0].addr(gatewayPort), loadQueue+"/")
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return p.publish(ctx, loadQueue, largeBacklog, p.maxMessage)
+	r.publish(loadQueue, largeBacklog, r.maxMessage)
 }
 
 // publishers each have one of the largest messages confirmed at the same moment, spread over queues.
 func publishers(durable bool, queues int) load {
-	return func(ctx context.Context, p pressed, n int) error {
+	return func(r memoryRig, n int) {
 		var pubs []*client.Publisher
 		for i := range n {
 			queue := loadQueue + strconv.Itoa(i%queues)
 			if i < queues {
-				if err := p.create(ctx, queue, durable); err != nil {
-					return err
-				}
+				r.create(queue, durable)
 			}
-			pub, err := p.client.PublisherWith(ctx, client.PublisherConfig{Queue: queue, DeliveryTimeout: patience})
-			if err != nil {
-				return err
-			}
+			pub, err := r.client.PublisherWith(r.Context(), client.PublisherConfig{Queue: queue, DeliveryTimeout: timeout})
+			r.Must(err)
 			pubs = append(pubs, pub)
 		}
 		var all errgroup.Group
-		payload := numbered(0, p.maxMessage)
+		payload := numbered(0, r.maxMessage)
 		for _, pub := range pubs {
-			all.Go(func() error { return errors.Join(pub.Publish(ctx, []byte("k"), payload), pub.Close()) })
+			all.Go(func() error { return errors.Join(pub.Publish(r.Context(), []byte("k"), payload), pub.Close()) })
 		}
-		return all.Wait()
+		r.Must(all.Wait())
 	}
 }
 
 // pushes each send one of the largest messages, and all must be stored. Half go to a plain port,
 // and the others through the gateway, each to a queue of its own.
-func pushes(ctx context.Context, p pressed, n int) error {
-	payload := numbered(0, p.maxMessage)
+func pushes(r memoryRig, n int) {
+	r.create(loadQueue, true)
+	plain, payload := r.viaPlainPorts(loadQueue), numbered(0, r.maxMessage)
 	sockets, topics := make([]*zmtp.Conn, n), make([]string, n)
 	for i := range n {
-		name := loadQueue
+		queue, addr := loadQueue, plain.front
 		if i%2 == 1 {
-			name += strconv.Itoa(i)
+			queue, addr = loadQueue+strconv.Itoa(i), r.host.GatewayAddr()
+			r.create(queue, true)
 		}
-		if i == 0 || i%2 == 1 {
-			if err := p.create(ctx, name, true); err != nil {
-				return err
-			}
-		}
-		queue, err := p.client.Queue(ctx, name)
-		if err != nil {
-			return err
-		}
-		addr := p.rig.hosts[0].addr(gatewayPort)
-		if topics[i] = name + "/k"; i%2 == 0 {
-			addr = queue.Exchanges[0].Front
-		}
-		if sockets[i], err = p.socket(ctx, addr, zmtp.Push); err != nil {
-			return err
-		}
+		sockets[i], topics[i] = r.socket(addr, zmtp.Push), queue+"/k"
 	}
 	for i, c := range sockets {
-		head := zmtp.AppendHeader(zmtp.AppendFrame(nil, []byte(topics[i]), true), len(payload), false)
-		if err := c.WriteShared(head, payload); err != nil {
-			return err
-		}
+		head := framing.AppendHeader(framing.AppendFrame(nil, []byte(topics[i]), true), len(payload), false)
+		r.Must(c.WriteShared(head, payload))
 	}
-	return await(ctx, "all is stored", func() error {
-		m, err := p.rig.hosts[0].metrics(ctx)
-		if stored := int(m["roq_stored_bytes"]) / p.maxMessage; err == nil && stored < n+16*mebibyte/p.maxMessage {
-			err = fmt.Errorf("it holds about %d messages", stored)
+	r.await("all is stored", func(context.Context) error {
+		if stored := int(r.metrics(r.host)["roq_stored_bytes"]) / r.maxMessage; stored < n+16*mebibyte/r.maxMessage {
+			return fmt.Errorf("it holds about %d messages", stored)
 		}
-		return err
+		return nil
 	})
 }
 
-// idleGroups have a backlog and no workers, but for one whose backlog is worked off.
-func idleGroups(ctx context.Context, p pressed, n int) error {
-	if err := p.fill(ctx, loadQueue, largeBacklog, p.maxMessage); err != nil {
-		return err
-	}
+func group(i int) client.GroupConfig {
+	return client.GroupConfig{Queue: loadQueue, Name: "g" + strconv.Itoa(i)}
+}
+
+// idleGroups have a backlog and no workers, except for one group, whose worker must get everything.
+func idleGroups(r memoryRig, n int) {
+	r.fill(loadQueue, largeBacklog, r.maxMessage)
 	for i := range n {
-		if err := p.client.CreateGroup(ctx, client.GroupConfig{Queue: loadQueue, Name: "g" + strconv.Itoa(i)}); err != nil {
-			return err
-		}
+		r.Must(r.client.CreateGroup(r.Context(), group(i)))
 	}
-	return p.workOff(ctx, "g0")
+	r.expectJobs(client.WorkerConfig{GroupConfig: group(0)}, largeBacklog)
 }
 
 // stalledWorkers are WORK sockets that never read, each with a group of its own, beside a worker
 // that must get everything.
-func stalledWorkers(ctx context.Context, p pressed, n int) error {
-	err := idleGroups(ctx, p, n+2)
-	for i := 0; i < n && err == nil; i++ {
-		_, err = p.dealer(ctx, "WORK", loadQueue+"/g"+strconv.Itoa(i+2), "100")
+func stalledWorkers(r memoryRig, n int) {
+	idleGroups(r, n+2)
+	for i := range n {
+		r.dealer("WORK", loadQueue+"/"+group(i+2).Name, "100")
 	}
-	if err != nil {
-		return err
-	}
-	return p.workOff(ctx, "g1")
-}
-
-func (p pressed) workOff(ctx context.Context, group string) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	done := map[int]bool{}
-	config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: loadQueue, Name: group}}
-	err := p.client.Work(ctx, config, func(_ context.Context, job *client.Job) ([]byte, error) {
-		if done[numberOf(job.Payload)] = true; len(done) == largeBacklog {
-			cancel()
-		}
-		return nil, nil
-	})
-	if err == nil && len(done) < largeBacklog {
-		err = fmt.Errorf("a worker got %d of %d jobs", len(done), largeBacklog)
-	}
-	return err
+	r.expectJobs(client.WorkerConfig{GroupConfig: group(1)}, largeBacklog)
 }
 
 // peeks look at a queue over HTTP, again and again, while large messages pass.
-func peeks(ctx context.Context, p pressed, n int) error {
-	if err := p.create(ctx, loadQueue, false); err != nil {
-		return err
-	}
-	publishing, done := context.WithCancel(ctx)
-	var all errgroup.Group
+func peeks(r memoryRig, n int) {
+	r.create(loadQueue, false)
+	publishing, done := context.WithCancel(r.Context())
 	for range n {
-		all.Go(func() (err error) {
-			for err == nil && publishing.Err() == nil {
-				_, err = p.rig.hosts[0].get(ctx, "/api/queues/"+loadQueue+"/peek")
+		wait := r.Go(func() {
+			for publishing.Err() == nil {
+				r.get(r.host, "/api/queues/"+loadQueue+"/peek")
 			}
-			return err
 		})
+		defer wait()
 	}
-	err := p.publish(ctx, loadQueue, 4*largeBacklog, p.maxMessage)
-	done()
-	return errors.Join(err, all.Wait())
+	defer done()
+	r.publish(loadQueue, 4*largeBacklog, r.maxMessage)
 }

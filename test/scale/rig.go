@@ -2,140 +2,97 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"math/rand/v2"
-	"net"
-	"net/http"
-	"os"
-	"path/filepath"
-	"slices"
-	"strconv"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/security/auth"
-	"github.com/roq-go/roq/internal/security/pki"
-	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
-const (
-	loopback = "127.0.0.1"
-	// patience bounds every wait. It is long, since other work may starve the machine.
-	patience = 2 * time.Minute
-)
+// timeout bounds every wait. It is long, since other work may starve the machine.
+const timeout = 2 * time.Minute
 
-// rig is the cluster of one run, and all that must be undone after it.
+// rig is the cluster of one run of a case, and the figures that the run has found. Like a test, a
+// run ends at its first error.
 type rig struct {
+	*testkit.Scope
 	program string
-	dir     string
-	hosts   []*roqd
-	http    *http.Client
-	// admin is nil without security.
-	admin *client.Credentials
-	undo  []func() error // to be called in reverse
+	figures figures
+
+	cluster *testkit.Cluster
+	// host is the first of hosts, and also runs the GCM.
+	host   *testkit.Node
+	hosts  []*testkit.Node
+	client *client.Client
 }
 
-// withRig gives use a rig without hosts. After a failure it shows the end of each host's log.
-func withRig(program string, use func(*rig) error) error {
-	dir, err := os.MkdirTemp("", "roq-scale-")
-	if err != nil {
-		return err
-	}
-	r := &rig{program: program, dir: dir, http: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
-	if err = use(r); err != nil {
-		for _, host := range r.hosts {
-			host.showLog()
-		}
-	}
-	for _, undo := range slices.Backward(r.undo) {
-		err = errors.Join(err, undo())
-	}
-	return errors.Join(err, os.RemoveAll(dir))
+// start starts the hosts, with roqd's defaults as configure changes them, and connects to them.
+func (r *rig) start(hosts int, secure bool, configure ...func(*daemon.Options)) {
+	r.cluster = testkit.Start(r, testkit.Options{
+		Hosts: hosts, Secure: secure, Processes: true, Program: r.program, KillAtEnd: true,
+		Configure: func(_ int, o *daemon.Options) {
+			o.Pprof, o.FoundAfter = true, daemon.Defaults().FoundAfter
+			for _, change := range configure {
+				change(o)
+			}
+		},
+	})
+	r.host, r.hosts, r.client = r.cluster.Node(0), r.cluster.Hosts(), r.connect()
 }
 
-// atEnd has undo called when the run is over, while the hosts that were started before still run.
-func (r *rig) atEnd(undo func() error) { r.undo = append(r.undo, undo) }
-
-// secure makes the hosts that start later ask for TLS and a login.
-func (r *rig) secure() (err error) {
-	if err := pki.Init(r.securityDir(), pki.Options{Hosts: []string{loopback}}); err != nil {
-		return err
-	}
-	if r.admin, err = client.LoadCredentials(filepath.Join(r.securityDir(), pki.AdminFile)); err != nil {
-		return err
-	}
-	r.http.Transport = &http.Transport{DisableKeepAlives: true, TLSClientConfig: (*auth.Credentials)(r.admin).TLS()}
-	return nil
+// connect returns a new client of the admin.
+func (r *rig) connect() *client.Client {
+	c, err := r.cluster.ClientConfig().Connect(r.Context())
+	r.Must(err)
+	r.Defer(c.Close)
+	return c
 }
 
-func (r *rig) securityDir() string { return filepath.Join(r.dir, "security") }
+func (r *rig) report(found ...figure) { r.figures = append(r.figures, found...) }
 
-// start adds a host, and returns when it is ready. The first also runs the GCM.
-func (r *rig) start(ctx context.Context, flags ...string) (*roqd, error) {
-	first, err := r.claimPorts()
-	if err != nil {
-		return nil, err
-	}
-	d := &roqd{rig: r, firstPort: first, dataDir: filepath.Join(r.dir, strconv.Itoa(first))}
-	r.hosts = append(r.hosts, d)
-	d.args = []string{"--data-dir", d.dataDir, "--gcm", r.hosts[0].addr(lookupPort), "--pprof",
-		"--plain-ports", fmt.Sprintf("%d-%d", first+firstPlainPort, first+portsPerHost-1)}
-	for name, port := range map[string]int{
-		"lookup": lookupPort, "admin": adminPort, "topology": topologyPort, "host": hostPort, "http": httpPort, "gateway": gatewayPort,
-	} {
-		d.args = append(d.args, fmt.Sprintf("--%s-port=%d", name, first+port))
-	}
-	if r.admin != nil {
-		d.args = append(d.args, "--security", filepath.Join(r.securityDir(), loopback))
-	}
-	d.args = append(d.args, flags...)
-	r.atEnd(d.kill)
-	return d, d.launch(ctx)
+// await calls check until it returns nil.
+func (r *rig) await(what string, check func(context.Context) error) {
+	r.Must(testkit.Poll(r.Context(), 20*time.Millisecond, timeout, what, check))
 }
 
-// claimPorts holds the first port of a free run, which keeps other rigs out of it. The runs lie
-// below the ports that the tests use.
-func (r *rig) claimPorts() (first int, err error) {
-	const lowest, runs = 8000, 15
-	for _, i := range rand.Perm(runs) {
-		var claim net.Listener
-		first = lowest + i*portsPerHost
-		if claim, err = net.Listen("tcp", address.Join(loopback, first)); err == nil {
-			r.atEnd(claim.Close)
-			return first, nil
-		}
-	}
-	return 0, fmt.Errorf("no run of ports from %d on is free: %w", lowest, err)
+func (r *rig) sleep(d time.Duration) { r.Must(clock.Sleep(r.Context(), d)) }
+
+// get fetches a page of a host's HTTP port. It works in a failed run too, whose figures are still read.
+func (r *rig) get(host *testkit.Node, path string) string {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	page, err := host.Get(ctx, path)
+	r.Must(err)
+	return page
 }
 
-// connect returns an admin's client, which is closed at the end.
-func (r *rig) connect(ctx context.Context) (*client.Client, error) {
-	c, err := client.ConnectAs(ctx, r.hosts[0].addr(lookupPort), r.admin)
-	if err == nil {
-		r.atEnd(c.Close)
-	}
-	return c, err
+func (r *rig) createQueue(config client.QueueConfig) {
+	r.Must(r.client.CreateQueue(r.Context(), config))
 }
 
-// await calls check until it returns nil, and else returns its last error.
-func await(ctx context.Context, what string, check func() error) error {
-	for deadline := time.Now().Add(patience); ; {
-		err := check()
-		if err == nil {
-			return nil
-		}
-		if time.Now().After(deadline) || pause(ctx, 20*time.Millisecond) != nil {
-			return fmt.Errorf("waiting until %s: %w", what, err)
-		}
-	}
+// exchange returns a queue's first Exchange.
+func (r *rig) exchange(queue string) bsonproto.Exchange {
+	q, err := r.client.Queue(r.Context(), queue)
+	r.Must(err)
+	return q.Exchanges[0]
 }
 
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+func (r *rig) publisher(queue string) *client.Publisher {
+	pub, err := r.client.Publisher(r.Context(), queue)
+	r.Must(err)
+	return pub
+}
+
+func (r *rig) subscriber(queue string, prefixes ...string) *client.Subscriber {
+	sub, err := r.client.Subscribe(r.Context(), queue, prefixes...)
+	r.Must(err)
+	return sub
+}
+
+func (r *rig) subscriberFrom(queue string, from client.Position) *client.Subscriber {
+	sub, err := r.client.SubscribeWith(r.Context(), client.SubscriberConfig{Queue: queue, From: from})
+	r.Must(err)
+	return sub
 }

@@ -1,16 +1,12 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/daemon"
 )
 
 const (
@@ -22,99 +18,53 @@ const (
 )
 
 // soak churns a secured cluster, under a steady load, and checks that the hosts do not grow.
-func soak(ctx context.Context, r *rig, seconds int) (figures, error) {
-	c, err := startSoak(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	all, ctx := errgroup.WithContext(ctx)
-	over := make(chan struct{})
-	for _, storage := range []*bsonproto.Storage{nil, {MaxBytes: 16 * mebibyte}} {
-		load, err := startSteady(ctx, c, storage)
-		if err != nil {
-			close(over)
-			return nil, errors.Join(err, all.Wait())
-		}
-		all.Go(func() error { return load.run(ctx, over) })
-	}
-	var samples []usage
-	all.Go(func() (err error) {
-		defer close(over)
-		samples, err = churnAndSample(ctx, r, c, time.Duration(seconds)*time.Second)
-		return err
-	})
-	if err := all.Wait(); err != nil {
-		return nil, err
+func soak(r *rig, seconds int) {
+	r.start(soakHosts, overTLS, func(o *daemon.Options) { o.StatPeriod = 5 * time.Second })
+	steady := r.startSteadyLoads(bsonproto.Storage{MaxBytes: 16 * mebibyte})
+	samples := r.churnAndSample(time.Duration(seconds) * time.Second)
+	for _, l := range steady {
+		l.stop()
+		fmt.Printf("%s delivered all of %d messages, in order\n", l.queue, l.sent)
 	}
 	var spent time.Duration
 	for _, host := range r.hosts {
-		cpu, err := host.cpu(context.WithoutCancel(ctx)) // Wait has ended ctx
-		if spent += cpu; err != nil {
-			return nil, err
-		}
+		spent += host.Process().CPUTime()
 	}
-	return append(growth(samples), figure{name: "CPU of all hosts", value: 100 * spent.Seconds() / float64(seconds), unit: "% of a core"}), nil
-}
-
-func startSoak(ctx context.Context, r *rig) (*client.Client, error) {
-	if err := r.secure(); err != nil {
-		return nil, err
-	}
-	for range soakHosts {
-		if _, err := r.start(ctx, "--stat-period=5s"); err != nil {
-			return nil, err
-		}
-	}
-	return r.connect(ctx)
+	r.report(growth(samples)...)
+	r.report(figure{name: "CPU of all hosts", value: 100 * spent.Seconds() / float64(seconds), unit: "% of a core"})
 }
 
 // churnAndSample samples only between two rounds of churn, when the cluster has the same queues and
 // clients each time.
-func churnAndSample(ctx context.Context, r *rig, c *client.Client, span time.Duration) (samples []usage, err error) {
+func (r *rig) churnAndSample(span time.Duration) (samples []usage) {
 	count := max(leastSamples, int(span/time.Minute))
 	fmt.Printf("%8s %7s %11s %12s %10s %8s\n", "time", "rounds", "goroutines", "descriptors", "heap, MB", "RSS, MB")
 	for began, rounds := time.Now(), 0; len(samples) < count; {
-		if err := errors.Join(churn(ctx, r, c, rounds), pause(ctx, restBetween)); err != nil {
-			return nil, fmt.Errorf("round %d: %w", rounds, err)
-		}
-		if rounds++; time.Since(began) < span*time.Duration(len(samples)+1)/time.Duration(count) {
+		r.churn(rounds)
+		rounds++
+		r.sleep(restBetween)
+		if time.Since(began) < span*time.Duration(len(samples)+1)/time.Duration(count) {
 			continue
 		}
-		u, err := settledUsage(ctx, r)
-		if err != nil {
-			return nil, err
-		}
+		u := r.leastUsage()
 		samples = append(samples, u)
 		fmt.Printf("%8v %7d %11.0f %12.0f %10.2f %8.1f\n", time.Since(began).Round(time.Second), rounds, u.goroutines, u.descriptors, u.heap/1e6, u.rss/1e6)
 	}
-	return samples, nil
+	return samples
 }
 
-// settledUsage sums over the hosts, since work moves among them. It takes the least of some readings:
-// what is only on its way out is gone in one of them, and a leak is in all.
-func settledUsage(ctx context.Context, r *rig) (least usage, err error) {
-	for i := range 3 {
-		if err := pause(ctx, time.Second); err != nil {
-			return least, err
-		}
-		var sum usage
-		for _, host := range r.hosts {
-			u, err := host.usage(ctx)
-			if err != nil {
-				return least, err
-			}
-			sum = usage{rss: sum.rss + u.rss, heap: sum.heap + u.heap, goroutines: sum.goroutines + u.goroutines, descriptors: sum.descriptors + u.descriptors}
-		}
-		if i == 0 {
-			least = sum
-		}
-		least = lesser(least, sum)
+// leastUsage returns the least of three readings: what is about to be freed is gone in one of them,
+// and a leak is in all. It sums over the hosts, since work moves among them.
+func (r *rig) leastUsage() usage {
+	read := func() usage {
+		r.sleep(time.Second)
+		return r.usage(r.hosts...)
 	}
-	return least, nil
-}
-
-func lesser(a, b usage) usage {
-	return usage{rss: min(a.rss, b.rss), heap: min(a.heap, b.heap), goroutines: min(a.goroutines, b.goroutines), descriptors: min(a.descriptors, b.descriptors)}
+	a, b, c := read(), read(), read()
+	return usage{
+		rss: min(a.rss, b.rss, c.rss), heap: min(a.heap, b.heap, c.heap),
+		goroutines: min(a.goroutines, b.goroutines, c.goroutines), descriptors: min(a.descriptors, b.descriptors, c.descriptors),
+	}
 }
 
 // growth compares the median of the last quarter of the samples with that of the second. The first is
