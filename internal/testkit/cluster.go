@@ -145,7 +145,7 @@ func (c *Cluster) cleanUp(kill bool) {
 		}
 	}
 	for _, n := range slices.Backward(c.nodes) {
-		if kill && n.current != nil {
+		if kill && n.current != nil && !n.current.HasEnded() {
 			n.Kill()
 		}
 		n.Stop()

@@ -31,7 +31,7 @@ func Spawn(t T, cmd *exec.Cmd) *Process {
 	t.Cleanup(func() {
 		p.Kill()
 		if t.Failed() {
-			t.Logf("%v\nstdout:\n%s\nstderr:\n%s", cmd, p.Stdout(), p.Stderr())
+			t.Logf("%v (%v)\nstdout:\n%s\nstderr:\n%s", cmd, cmd.ProcessState, p.Stdout(), p.Stderr())
 		}
 	})
 	return p

@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // queueName names the queue, the stream and the group of workers.
@@ -19,17 +22,6 @@ const queueName = "bench"
 // transient is the number of replicas of a queue that stores nothing.
 const transient = 0
 
-// What the ports of a block are for. The peers use the first three.
-const (
-	mainPort = iota
-	backPort // RoQ's admin port, and NATS's for routes
-	httpPort
-	topologyPort
-	hostPort
-	roqGatewayPort
-	firstPlainPort
-)
-
 // roqCluster is a running cluster with one queue.
 type roqCluster struct {
 	client   *client.Client
@@ -37,46 +29,29 @@ type roqCluster struct {
 	gateway  string
 }
 
-func startRoQ(ctx context.Context, t *turn, replicas int) (*roqCluster, error) {
-	hosts, err := t.claimPorts(max(replicas, 1))
-	if err != nil {
-		return nil, err
+func (t *turn) startRoQ(replicas int) roqCluster {
+	cluster := testkit.Start(t, testkit.Options{
+		GCMs: replicas, Processes: true, Program: filepath.Join(workDir, "roqd"), KillAtEnd: true,
+		Configure: func(_ int, o *daemon.Options) { o.Pprof, o.FoundAfter = t.profile != "", daemon.Defaults().FoundAfter },
+	})
+	t.roqds = cluster.Hosts()
+	for _, host := range t.roqds {
+		t.brokers = append(t.brokers, host.Process())
 	}
-	gcms := joinAddrs(hosts, "", mainPort)
-	for i, ports := range hosts {
-		port := func(use int) string { return strconv.Itoa(ports.port(use)) }
-		err := t.start("roqd", "--gcm", gcms, "--data-dir", filepath.Join(t.dir, strconv.Itoa(i)),
-			"--lookup-port", port(mainPort), "--admin-port", port(backPort), "--http-port", port(httpPort),
-			"--topology-port", port(topologyPort), "--host-port", port(hostPort), "--gateway-port", port(roqGatewayPort),
-			"--plain-ports", fmt.Sprintf("%d-%d", ports.port(firstPlainPort), ports.last()),
-			"--pprof="+strconv.FormatBool(t.profile != ""))
-		if err != nil {
-			return nil, err
-		}
-		t.pprofAddrs = append(t.pprofAddrs, ports.addr(httpPort))
-	}
-	if err := awaitHealth(ctx, t, hosts, "/readyz"); err != nil {
-		return nil, err
-	}
-	c, err := client.Connect(ctx, gcms)
-	if err != nil {
-		return nil, err
-	}
-	t.atEnd(c.Close)
-	exchange, err := createQueue(ctx, t, c, replicas)
-	return &roqCluster{c, exchange, hosts[0].addr(roqGatewayPort)}, err
+	c, err := client.Connect(t.Context(), cluster.GCM())
+	t.Must(err)
+	t.Defer(c.Close)
+	return roqCluster{c, t.createQueue(c, replicas), cluster.Node(0).GatewayAddr()}
 }
 
 // createQueue returns the queue's Exchange once all its replicas vote.
-func createQueue(ctx context.Context, t *turn, c *client.Client, replicas int) (exchange bsonproto.Exchange, err error) {
+func (t *turn) createQueue(c *client.Client, replicas int) (exchange bsonproto.Exchange) {
 	config := client.QueueConfig{Name: queueName}
 	if replicas != transient {
 		config.Storage = &bsonproto.Storage{Replicas: replicas}
 	}
-	if err := c.CreateQueue(ctx, config); err != nil {
-		return exchange, err
-	}
-	err = t.await(ctx, "the queue", func(ctx context.Context) error {
+	t.Must(c.CreateQueue(t.Context(), config))
+	t.await("the queue is ready", func(ctx context.Context) error {
 		queue, err := c.Queue(ctx, queueName)
 		if err != nil {
 			return err
@@ -96,105 +71,72 @@ func createQueue(ctx context.Context, t *turn, c *client.Client, replicas int) (
 		}
 		return nil
 	})
-	return exchange, err
+	return exchange
 }
 
 // startNATS returns the servers' addresses, which are also their names.
-func startNATS(ctx context.Context, t *turn, replicas int) ([]string, error) {
-	servers, err := t.claimPorts(max(replicas, 1))
-	if err != nil {
-		return nil, err
-	}
-	var addrs []string
-	for i, ports := range servers {
-		path := filepath.Join(t.dir, strconv.Itoa(i))
-		config := fmt.Sprintf("listen: %[1]q\nserver_name: %[1]q\nhttp: %[2]q\nmax_pending: 1GB\nwrite_deadline: \"1m\"\n",
-			ports.addr(mainPort), ports.addr(httpPort))
+func (t *turn) startNATS(replicas int) []string {
+	count := max(replicas, 1)
+	addrs, routes, monitors := testkit.FreeAddrs(t, count), testkit.FreeAddrs(t, count), testkit.FreeAddrs(t, count)
+	for i, addr := range addrs {
+		store := filepath.Join(t.TempDir(), "nats")
+		config := fmt.Sprintf("listen: %[1]q\nserver_name: %[1]q\nhttp: %[2]q\nmax_pending: 1GB\nwrite_deadline: \"1m\"\n", addr, monitors[i])
 		if replicas != transient {
-			config += fmt.Sprintf("jetstream { store_dir: %q }\n", path)
+			config += fmt.Sprintf("jetstream { store_dir: %q }\n", store)
 		}
-		args := []string{"--config", path + ".conf"}
+		args := []string{"--config", store + ".conf"}
 		if replicas > 1 {
-			args = append(args, "--cluster_name", queueName, "--cluster", "nats://"+ports.addr(backPort),
-				"--routes", joinAddrs(servers, "nats://", backPort))
+			args = append(args, "--cluster_name", queueName, "--cluster", "nats://"+routes[i], "--routes", "nats://"+strings.Join(routes, ",nats://"))
 		}
-		if err := os.WriteFile(path+".conf", []byte(config), 0o600); err != nil {
-			return nil, err
-		}
-		if err := t.start("nats-server", args...); err != nil {
-			return nil, err
-		}
-		addrs = append(addrs, ports.addr(mainPort))
+		t.Must(os.WriteFile(store+".conf", []byte(config), 0o600))
+		t.spawn("nats-server", args...)
 	}
-	return addrs, awaitHealth(ctx, t, servers, "/healthz")
-}
-
-func joinAddrs(blocks []portBlock, scheme string, use int) string {
-	var addrs []string
-	for _, ports := range blocks {
-		addrs = append(addrs, scheme+ports.addr(use))
+	for _, monitor := range monitors {
+		t.await("nats-server is healthy", func(ctx context.Context) error {
+			_, err := testkit.Get(ctx, "http://"+monitor+"/healthz")
+			return err
+		})
 	}
-	return strings.Join(addrs, ",")
+	return addrs
 }
 
-func awaitHealth(ctx context.Context, t *turn, servers []portBlock, path string) error {
-	return t.await(ctx, path, func(ctx context.Context) error {
-		for _, ports := range servers {
-			if _, err := get(ctx, "http://"+ports.addr(httpPort)+path); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+// spawn runs one of the programs in workDir as a process of the broker, until the turn ends.
+func (t *turn) spawn(program string, args ...string) {
+	t.brokers = append(t.brokers, testkit.Spawn(t, exec.Command(filepath.Join(workDir, program), args...)))
 }
 
-// An entrance is where raw sockets reach a broker, and how they speak to it.
-type entrance struct {
+// An endpoint is where raw sockets reach a broker, and how they speak to it.
+type endpoint struct {
 	front, back string
-	dialect     dialect
+	protocol    protocol
 }
 
-// An opener starts a broker for a socket case.
-type opener func(context.Context, *turn, traffic) (entrance, error)
+// A starter starts a broker for a socket case.
+type starter func(*turn, traffic) endpoint
 
-func plainPorts(ctx context.Context, t *turn, _ traffic) (entrance, error) {
-	cluster, err := startRoQ(ctx, t, transient)
-	if err != nil {
-		return entrance{}, err
-	}
-	return entrance{cluster.exchange.Front, cluster.exchange.Back, zmtpDialect{withID: true}}, nil
+func plainPorts(t *turn, _ traffic) endpoint {
+	exchange := t.startRoQ(transient).exchange
+	return endpoint{exchange.Front, exchange.Back, zmtpProtocol{withID: true}}
 }
 
-func gatewayPort(ctx context.Context, t *turn, _ traffic) (entrance, error) {
-	cluster, err := startRoQ(ctx, t, transient)
-	if err != nil {
-		return entrance{}, err
-	}
-	return entrance{cluster.gateway, cluster.gateway, zmtpDialect{topicStart: queueName + "/"}}, nil
+func gatewayPort(t *turn, _ traffic) endpoint {
+	gateway := t.startRoQ(transient).gateway
+	return endpoint{gateway, gateway, zmtpProtocol{topicStart: queueName + "/"}}
 }
 
-func natsPort(ctx context.Context, t *turn, _ traffic) (entrance, error) {
-	addrs, err := startNATS(ctx, t, transient)
-	if err != nil {
-		return entrance{}, err
-	}
-	return entrance{addrs[0], addrs[0], natsDialect{}}, nil
+func natsPort(t *turn, _ traffic) endpoint {
+	addr := t.startNATS(transient)[0]
+	return endpoint{addr, addr, natsProtocol{}}
 }
 
-func proxyPorts(_ context.Context, t *turn, _ traffic) (entrance, error) {
-	ports, err := t.claimPorts(1)
-	if err != nil {
-		return entrance{}, err
-	}
-	e := entrance{ports[0].addr(mainPort), ports[0].addr(backPort), zmtpDialect{}}
-	return e, t.start("zmqproxy", "tcp://"+e.front, "tcp://"+e.back)
+func proxyPorts(t *turn, _ traffic) endpoint {
+	addrs := testkit.FreeAddrs(t, 2)
+	t.spawn("zmqproxy", "tcp://"+addrs[0], "tcp://"+addrs[1])
+	return endpoint{addrs[0], addrs[1], zmtpProtocol{}}
 }
 
-func relayPorts(_ context.Context, t *turn, load traffic) (entrance, error) {
-	ports, err := t.claimPorts(1)
-	if err != nil {
-		return entrance{}, err
-	}
-	e := entrance{ports[0].addr(mainPort), ports[0].addr(backPort), relayDialect{zmtpDialect{withID: true}}}
-	return e, t.start("relay", e.front, e.back, strconv.Itoa(load.subscribers))
+func relayPorts(t *turn, load traffic) endpoint {
+	addrs := testkit.FreeAddrs(t, 2)
+	t.spawn("relay", addrs[0], addrs[1], strconv.Itoa(load.subscribers))
+	return endpoint{addrs[0], addrs[1], relayProtocol{zmtpProtocol{withID: true}}}
 }

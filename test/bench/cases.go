@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"slices"
 	"strings"
 )
@@ -15,7 +14,7 @@ const (
 	relay    = "relay"
 )
 
-// payloadSize is that of every case but one.
+// payloadSize is the size of a payload in every case but one.
 const payloadSize = 128
 
 // A benchmark is one case: a load, who runs it, and what RoQ should reach.
@@ -28,7 +27,7 @@ type benchmark struct {
 // A contender starts a broker for one turn, and loads it.
 type contender struct {
 	name string
-	run  func(context.Context, *turn) (sample, error)
+	run  func(*turn) sample
 }
 
 const crowdedKeys = 400
@@ -40,7 +39,7 @@ func benchmarks() []benchmark {
 	publishers.publishers = 16
 	subscribers.subscribers = 8
 	large.size, large.subscribers = 5000, 20
-	crowded := keys // with a single key, a broker would match once and remember
+	crowded := keys // With a single key, a broker would match once and remember the result.
 	crowded.otherSubscriptions = 10_000
 
 	onSockets := func(load socketLoad, t traffic, more ...contender) []contender {
@@ -50,31 +49,31 @@ func benchmarks() []benchmark {
 		return []contender{{roq, load.on(openRoQ, replicas)}, {natsName, load.on(openNATS, replicas)}}
 	}
 	flood := socketLoad(floodSockets)
-	fiveTimesNATS := []goal{{lead, natsName, "NATS", 5}}
+	fiveTimesNATS := []goal{{multiple, natsName, "NATS", 5}}
 
 	return []benchmark{
 		{"plain", "Plain sockets, 1 → 1",
 			onSockets(flood, single, contender{libzmq, flood.on(proxyPorts, single)}, contender{relay, flood.on(relayPorts, single)}),
-			[]goal{{lead, natsName, "NATS", 8}, {lead, libzmq, "libzmq", 8}, {share, relay, "the relay", 0.7}}},
+			[]goal{{multiple, natsName, "NATS", 8}, {multiple, libzmq, "libzmq", 8}, {share, relay, "the relay", 0.7}}},
 		{"keys", "400 keys", onSockets(flood, keys), fiveTimesNATS},
 		{"publishers", "16 publishers", onSockets(flood, publishers), fiveTimesNATS},
 		{"subscribers", "8 subscribers", onSockets(flood, subscribers), fiveTimesNATS},
 		{"large", "5 kB to 20 subscribers",
 			onSockets(flood, large, contender{relay, flood.on(relayPorts, large)}),
-			[]goal{{lead, natsName, "NATS", 1}, {share, relay, "the relay", 0.85}}},
+			[]goal{{multiple, natsName, "NATS", 1}, {share, relay, "the relay", 0.85}}},
 		{"unmatched", "10,000 other subscriptions",
 			[]contender{{roq, flood.on(plainPorts, crowded)}, {roqAlone, flood.on(plainPorts, keys)}},
 			[]goal{{share, roqAlone, "RoQ with none", 0.8}}},
-		{"client", "Go client, confirmed", inGo(endToEnd, transient), []goal{{lead, natsName, "nats.go", 4}}},
+		{"client", "Go client, confirmed", inGo(endToEnd, transient), []goal{{multiple, natsName, "nats.go", 4}}},
 		{"gateway", "Through the gateway",
 			[]contender{{roq, flood.on(gatewayPort, single)}, {libzmq, flood.on(proxyPorts, single)}},
-			[]goal{{lead, libzmq, "libzmq", 2}}},
+			[]goal{{multiple, libzmq, "libzmq", 2}}},
 		{"latency", "One message at a time", onSockets(oneAtATime, single),
 			[]goal{{medianDelay, natsName, "NATS, p50", 0.7}, {tailDelay, natsName, "NATS, p99", 1}}},
-		{"durable1", "Durable, 1 replica", inGo(storing, 1), []goal{{lead, natsName, "JetStream", 8}}},
-		{"durable3", "Durable, 3 replicas", inGo(storing, 3), []goal{{lead, natsName, "JetStream", 5}}},
-		{"replay", "Replay", inGo(replaying, 1), []goal{{lead, natsName, "JetStream", 5}}},
-		{"work", "Consume and ack", inGo(working, 1), []goal{{lead, natsName, "JetStream", 3}}},
+		{"durable1", "Durable, 1 replica", inGo(storing, 1), []goal{{multiple, natsName, "JetStream", 8}}},
+		{"durable3", "Durable, 3 replicas", inGo(storing, 3), []goal{{multiple, natsName, "JetStream", 5}}},
+		{"replay", "Replay", inGo(replaying, 1), []goal{{multiple, natsName, "JetStream", 5}}},
+		{"work", "Consume and ack", inGo(working, 1), []goal{{multiple, natsName, "JetStream", 3}}},
 	}
 }
 

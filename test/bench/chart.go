@@ -42,7 +42,7 @@ func chart(results []result) string {
 		heading string
 		kinds   []goalKind
 	}{
-		{"RoQ's throughput, as a multiple of its peer's", []goalKind{lead}},
+		{"RoQ's throughput, as a multiple of its peer's", []goalKind{multiple}},
 		{"RoQ's throughput, as a share of the limit", []goalKind{share}},
 		{"RoQ's latency, as a multiple of its peer's (shorter is better)", []goalKind{medianDelay, tailDelay}},
 	} {

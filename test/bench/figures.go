@@ -73,8 +73,8 @@ type goal struct {
 type goalKind int
 
 const (
-	lead  goalKind = iota // a rate, as a multiple of a rival's
-	share                 // a rate, as a part of a limit
+	multiple goalKind = iota // a rate, as a multiple of a rival's
+	share                    // a rate, as a part of a limit
 	medianDelay
 	tailDelay
 )

@@ -46,7 +46,7 @@ func example() result {
 		}
 		return samples
 	}
-	goals := []goal{{lead, natsName, "A & B", 3.5}, {medianDelay, natsName, "p50", 0.7}, {share, relay, "absent", 0.7}}
+	goals := []goal{{multiple, natsName, "A & B", 3.5}, {medianDelay, natsName, "p50", 0.7}, {share, relay, "absent", 0.7}}
 	return result{benchmark{title: "Case", goals: goals}, map[string][]sample{
 		roq: turns(20*time.Microsecond, 1000, 400, 300), natsName: turns(40*time.Microsecond, 100, 200, 100),
 	}}
@@ -93,7 +93,7 @@ func TestOnlyTheTableIsRewritten(t *testing.T) {
 	}
 	for _, page := range []string{"", beginMarker, endMarker, endMarker + beginMarker} {
 		if _, err := betweenMarkers(page, "new"); err == nil {
-			t.Errorf("%q was taken for a page with markers", page)
+			t.Errorf("%q was received for a page with markers", page)
 		}
 	}
 }

@@ -26,17 +26,11 @@ type library interface {
 }
 
 // A libraryLoad measures a broker through its library.
-type libraryLoad func(context.Context, *turn, library) (sample, error)
+type libraryLoad func(*turn, library) sample
 
 // on returns a contender's turn at this load.
-func (load libraryLoad) on(open func(context.Context, *turn, int) (library, error), replicas int) func(context.Context, *turn) (sample, error) {
-	return func(ctx context.Context, t *turn) (sample, error) {
-		lib, err := open(ctx, t, replicas)
-		if err != nil {
-			return sample{}, err
-		}
-		return load(ctx, t, lib)
-	}
+func (load libraryLoad) on(open func(t *turn, replicas int) library, replicas int) func(*turn) sample {
+	return func(t *turn) sample { return load(t, open(t, replicas)) }
 }
 
 // publishFor publishes numbered payloads for so long, flushes, and returns their count.
@@ -53,13 +47,11 @@ func publishFor(ctx context.Context, lib library, length time.Duration) (sent in
 	return sent, lib.flush(ctx)
 }
 
-func endToEnd(ctx context.Context, t *turn, lib library) (sample, error) {
-	receive, err := lib.subscribe(ctx, inOrder())
-	if err != nil {
-		return sample{}, err
-	}
-	return t.measure(ctx, func() (sent int64, err error) {
-		group, ctx := errgroup.WithContext(ctx)
+func endToEnd(t *turn, lib library) sample {
+	receive, err := lib.subscribe(t.Context(), inOrder())
+	t.Must(err)
+	return t.measure(func() (sent int64, err error) {
+		group, ctx := errgroup.WithContext(t.Context())
 		group.Go(func() error { return receive(ctx) })
 		group.Go(func() (err error) {
 			sent, err = publishFor(ctx, lib, t.length)
@@ -70,31 +62,23 @@ func endToEnd(ctx context.Context, t *turn, lib library) (sample, error) {
 	})
 }
 
-func storing(ctx context.Context, t *turn, lib library) (sample, error) {
-	measured, err := t.measure(ctx, func() (int64, error) { return publishFor(ctx, lib, t.length) })
-	if err != nil {
-		return sample{}, err
-	}
-	return measured, lib.replay(ctx, inOrder())
+func storing(t *turn, lib library) sample {
+	measured := t.measure(func() (int64, error) { return publishFor(t.Context(), lib, t.length) })
+	t.Must(lib.replay(t.Context(), inOrder()))
+	return measured
 }
 
-func replaying(ctx context.Context, t *turn, lib library) (sample, error) {
-	stored, err := publishFor(ctx, lib, t.length)
-	if err != nil {
-		return sample{}, err
-	}
-	return t.measure(ctx, func() (int64, error) { return stored, lib.replay(ctx, inOrder()) })
+func replaying(t *turn, lib library) sample {
+	stored, err := publishFor(t.Context(), lib, t.length)
+	t.Must(err)
+	return t.measure(func() (int64, error) { return stored, lib.replay(t.Context(), inOrder()) })
 }
 
-func working(ctx context.Context, t *turn, lib library) (sample, error) {
-	stored, err := publishFor(ctx, lib, t.length/2) // working is slower than storing
-	if err != nil {
-		return sample{}, err
-	}
+func working(t *turn, lib library) sample {
+	stored, err := publishFor(t.Context(), lib, t.length/2) // Working is slower than storing.
+	t.Must(err)
 	jobs := onceEach(stored)
-	measured, err := t.measure(ctx, func() (int64, error) { return stored, lib.work(ctx, jobs) })
-	if err != nil {
-		return sample{}, err
-	}
-	return measured, t.await(ctx, "all jobs to be acked", lib.checkAcks)
+	measured := t.measure(func() (int64, error) { return stored, lib.work(t.Context(), jobs) })
+	t.await("all jobs are acked", lib.checkAcks)
+	return measured
 }

@@ -6,10 +6,10 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
 	"regexp"
-	"syscall"
 	"time"
+
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 type options struct {
@@ -41,10 +41,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(2)
 	}
-	if err := run(o, cases); err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
+	testkit.Main("bench", func(ctx context.Context) error { return run(ctx, o, cases) })
 }
 
 // fewestTurns is the least that gives a median and a spread.
@@ -76,11 +73,8 @@ func (o options) choose() ([]benchmark, error) {
 	return chosen, nil
 }
 
-func run(o options, cases []benchmark) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-
-	if o.write { // find a fault in the page now, and not after minutes of measuring
+func run(ctx context.Context, o options, cases []benchmark) error {
+	if o.write { // A fault in the page should show now, and not after minutes of measuring.
 		if _, err := pageWith(""); err != nil {
 			return err
 		}

@@ -22,54 +22,40 @@ type natsLibrary struct {
 	addr    string
 	conn    *nats.Conn
 	js      jetstream.JetStream // nil for core NATS
-	refusal verdict
+	refusal checkResult
 }
 
-func openNATS(ctx context.Context, t *turn, replicas int) (library, error) {
-	addrs, err := startNATS(ctx, t, replicas)
-	if err != nil {
-		return nil, err
+func openNATS(t *turn, replicas int) library {
+	l := &natsLibrary{turn: t, addr: t.startNATS(replicas)[0], refusal: newCheckResult()}
+	if replicas == transient {
+		l.conn = l.connect()
+		return l
 	}
-	l := &natsLibrary{turn: t, addr: addrs[0], refusal: newVerdict()}
-	if replicas != transient {
-		if l.addr, err = l.createStream(ctx, replicas); err != nil {
-			return nil, err
-		}
-	}
-	if l.conn, err = l.connect(); err != nil || replicas == transient {
-		return l, err
-	}
+	l.addr = l.createStream(replicas)
+	l.conn = l.connect()
+	var err error
 	l.js, err = jetstream.New(l.conn, jetstream.WithPublishAsyncMaxPending(publishWindow),
-		jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, _ *nats.Msg, err error) { l.refusal.note(false, err) }))
-	return l, err
+		jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, _ *nats.Msg, err error) { l.refusal.record(false, err) }))
+	t.Must(err)
+	return l
 }
 
-func (l *natsLibrary) connect() (*nats.Conn, error) {
-	conn, err := nats.Connect(l.addr, nats.NoReconnect(), nats.Timeout(patience))
-	if err != nil {
-		return nil, err
-	}
-	l.turn.atEnd(func() error {
-		conn.Close()
-		return nil
-	})
-	return conn, nil
+func (l *natsLibrary) connect() *nats.Conn {
+	conn, err := nats.Connect(l.addr, nats.NoReconnect(), nats.Timeout(timeout))
+	l.turn.Must(err)
+	l.turn.Cleanup(conn.Close)
+	return conn
 }
 
 // createStream returns the address of the stream's leader, once all its replicas are up to date.
-func (l *natsLibrary) createStream(ctx context.Context, replicas int) (leader string, err error) {
-	conn, err := l.connect()
-	if err != nil {
-		return "", err
-	}
+func (l *natsLibrary) createStream(replicas int) (leader string) {
+	conn := l.connect()
 	defer conn.Close()
 	js, err := jetstream.New(conn)
-	if err != nil {
-		return "", err
-	}
+	l.turn.Must(err)
 	leader = l.addr
-	err = l.turn.await(ctx, "the stream", func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, 2*time.Second) // a cluster without a leader does not answer
+	l.turn.await("the stream is ready", func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Second) // A cluster without a leader does not answer.
 		defer cancel()
 		stream, err := js.CreateStream(ctx, jetstream.StreamConfig{
 			Name: queueName, Subjects: []string{libraryKey}, Storage: jetstream.FileStorage, Replicas: replicas,
@@ -81,16 +67,16 @@ func (l *natsLibrary) createStream(ctx context.Context, replicas int) (leader st
 		if err != nil {
 			return err
 		}
-		if !isWhole(info.Cluster, replicas) {
+		if !allCurrent(info.Cluster, replicas) {
 			return errors.New("not all its replicas are current")
 		}
 		leader = info.Cluster.Leader
 		return nil
 	})
-	return leader, err
+	return leader
 }
 
-func isWhole(cluster *jetstream.ClusterInfo, replicas int) bool {
+func allCurrent(cluster *jetstream.ClusterInfo, replicas int) bool {
 	if cluster == nil || cluster.Leader == "" {
 		return false
 	}
@@ -108,7 +94,7 @@ func (l *natsLibrary) publish(_ context.Context, payload []byte) error {
 		return l.conn.Publish(libraryKey, payload)
 	}
 	// The library keeps the payload until it is confirmed.
-	_, err := l.js.PublishAsync(libraryKey, bytes.Clone(payload), jetstream.WithStallWait(patience))
+	_, err := l.js.PublishAsync(libraryKey, bytes.Clone(payload), jetstream.WithStallWait(timeout))
 	return err
 }
 
@@ -118,34 +104,30 @@ func (l *natsLibrary) flush(ctx context.Context) error {
 	}
 	select {
 	case <-l.js.PublishAsyncComplete():
-		l.refusal.note(true, nil) // an earlier refusal wins
+		l.refusal.record(true, nil) // An earlier refusal still counts.
 	case <-ctx.Done():
 	}
 	return l.refusal.wait(ctx)
 }
 
-func (l *natsLibrary) subscribe(ctx context.Context, take check) (func(context.Context) error, error) {
-	conn, err := l.connect()
-	if err != nil {
-		return nil, err
-	}
-	end := newVerdict()
-	sub, err := conn.Subscribe(keyPrefix+">", func(m *nats.Msg) { end.note(take(m.Data)) })
+func (l *natsLibrary) subscribe(ctx context.Context, verify check) (func(context.Context) error, error) {
+	conn, end := l.connect(), newCheckResult()
+	sub, err := conn.Subscribe(keyPrefix+">", func(m *nats.Msg) { end.record(verify(m.Data)) })
 	if err != nil {
 		return nil, err
 	}
 	return end.wait, errors.Join(sub.SetPendingLimits(unlimited, unlimited), conn.FlushWithContext(ctx))
 }
 
-func (l *natsLibrary) replay(ctx context.Context, take check) error {
+func (l *natsLibrary) replay(ctx context.Context, verify check) error {
 	consumer, err := l.js.OrderedConsumer(ctx, queueName, jetstream.OrderedConsumerConfig{})
 	if err != nil {
 		return err
 	}
-	return consume(ctx, consumer, func(m jetstream.Msg) (bool, error) { return take(m.Data()) })
+	return consume(ctx, consumer, func(m jetstream.Msg) (bool, error) { return verify(m.Data()) })
 }
 
-func (l *natsLibrary) work(ctx context.Context, take check) error {
+func (l *natsLibrary) work(ctx context.Context, verify check) error {
 	consumer, err := l.js.CreateConsumer(ctx, queueName, jetstream.ConsumerConfig{
 		Durable: queueName, AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: unlimited,
 	})
@@ -153,24 +135,25 @@ func (l *natsLibrary) work(ctx context.Context, take check) error {
 		return err
 	}
 	err = consume(ctx, consumer, func(m jetstream.Msg) (bool, error) {
-		done, err := take(m.Data())
+		done, err := verify(m.Data())
 		return done, errors.Join(err, m.Ack())
 	})
 	if err != nil {
 		return err
 	}
-	return l.turn.await(ctx, "the acks", func(ctx context.Context) error {
+	l.turn.await("the server has the acks", func(ctx context.Context) error {
 		info, err := consumer.Info(ctx)
 		if err == nil && info.NumAckPending > 0 {
 			err = fmt.Errorf("%d are missing", info.NumAckPending)
 		}
 		return err
 	})
+	return nil
 }
 
 func consume(ctx context.Context, consumer jetstream.Consumer, handle func(jetstream.Msg) (done bool, err error)) error {
-	end := newVerdict()
-	consuming, err := consumer.Consume(func(m jetstream.Msg) { end.note(handle(m)) }, jetstream.PullMaxMessages(fetchSize))
+	end := newCheckResult()
+	consuming, err := consumer.Consume(func(m jetstream.Msg) { end.record(handle(m)) }, jetstream.PullMaxMessages(fetchSize))
 	if err != nil {
 		return err
 	}

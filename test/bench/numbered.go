@@ -38,21 +38,21 @@ func numberOf(payload, model []byte) (int64, error) {
 	return int64(binary.LittleEndian.Uint64(payload)), nil
 }
 
-// A check takes each payload that arrives, and says when it has had all.
+// A check is given each payload that arrives, and says when it has had all.
 type check func(payload []byte) (done bool, err error)
 
-// inOrder wants every number from 0 up to that of the last payload.
+// inOrder wants every number from 0 up to the one that is marked as the last.
 func inOrder() check {
-	model, due := newPayload(), int64(0)
+	model, want := newPayload(), int64(0)
 	return func(payload []byte) (bool, error) {
 		number, err := numberOf(payload, model)
 		if err != nil {
 			return false, err
 		}
-		if number != due {
-			return false, fmt.Errorf("%w: %d came in place of %d", errWrongMessage, number, due)
+		if number != want {
+			return false, fmt.Errorf("%w: %d came in place of %d", errWrongMessage, number, want)
 		}
-		due++
+		want++
 		return payload[lastMarkAt] == 1, nil
 	}
 }
@@ -60,7 +60,7 @@ func inOrder() check {
 // onceEach wants every number below count, in any order. It is safe for concurrent use.
 func onceEach(count int64) check {
 	model, seen := newPayload(), make([]atomic.Bool, count)
-	var taken atomic.Int64
+	var received atomic.Int64
 	return func(payload []byte) (bool, error) {
 		number, err := numberOf(payload, model)
 		if err != nil {
@@ -69,17 +69,17 @@ func onceEach(count int64) check {
 		if number < 0 || number >= count || seen[number].Swap(true) {
 			return false, fmt.Errorf("%w: %d came twice, or was never sent", errWrongMessage, number)
 		}
-		return taken.Add(1) == count, nil
+		return received.Add(1) == count, nil
 	}
 }
 
-// A verdict is the first end of a check that a library calls back.
-type verdict chan error
+// A checkResult carries the end of a check, or its first error, out of a library's callback.
+type checkResult chan error
 
-func newVerdict() verdict { return make(verdict, 1) }
+func newCheckResult() checkResult { return make(checkResult, 1) }
 
-// note takes what a check has returned.
-func (v verdict) note(done bool, err error) {
+// record records what a check has returned.
+func (v checkResult) record(done bool, err error) {
 	if done || err != nil {
 		select {
 		case v <- err:
@@ -88,7 +88,7 @@ func (v verdict) note(done bool, err error) {
 	}
 }
 
-func (v verdict) wait(ctx context.Context) error {
+func (v checkResult) wait(ctx context.Context) error {
 	select {
 	case err := <-v:
 		return err

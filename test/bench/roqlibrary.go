@@ -18,17 +18,12 @@ type roqLibrary struct {
 	key       []byte
 }
 
-func openRoQ(ctx context.Context, t *turn, replicas int) (library, error) {
-	cluster, err := startRoQ(ctx, t, replicas)
-	if err != nil {
-		return nil, err
-	}
-	publisher, err := cluster.client.Publisher(ctx, queueName)
-	if err != nil {
-		return nil, err
-	}
-	t.atEnd(publisher.Abort) // after a failure, closing would wait for confirms
-	return &roqLibrary{cluster.client, publisher, []byte(libraryKey)}, nil
+func openRoQ(t *turn, replicas int) library {
+	c := t.startRoQ(replicas).client
+	publisher, err := c.Publisher(t.Context(), queueName)
+	t.Must(err)
+	t.Defer(publisher.Abort) // After a failure, closing would wait for confirms.
+	return &roqLibrary{c, publisher, []byte(libraryKey)}
 }
 
 func (l *roqLibrary) publish(ctx context.Context, payload []byte) error {
@@ -37,36 +32,36 @@ func (l *roqLibrary) publish(ctx context.Context, payload []byte) error {
 
 func (l *roqLibrary) flush(ctx context.Context) error { return l.publisher.Flush(ctx) }
 
-func (l *roqLibrary) subscribe(ctx context.Context, take check) (func(context.Context) error, error) {
+func (l *roqLibrary) subscribe(ctx context.Context, verify check) (func(context.Context) error, error) {
 	sub, err := l.client.Subscribe(ctx, queueName, keyPrefix)
-	return func(ctx context.Context) error { return receiveAll(ctx, sub, take) }, err
+	return func(ctx context.Context) error { return receiveAll(ctx, sub, verify) }, err
 }
 
-func (l *roqLibrary) replay(ctx context.Context, take check) error {
+func (l *roqLibrary) replay(ctx context.Context, verify check) error {
 	sub, err := l.client.SubscribeWith(ctx, client.SubscriberConfig{Queue: queueName, From: client.FromStart})
 	if err != nil {
 		return err
 	}
-	return receiveAll(ctx, sub, take)
+	return receiveAll(ctx, sub, verify)
 }
 
-func receiveAll(ctx context.Context, sub *client.Subscriber, take check) error {
+func receiveAll(ctx context.Context, sub *client.Subscriber, verify check) error {
 	for message, err := range sub.Messages(ctx) {
 		if err != nil {
 			return err
 		}
-		if done, err := take(message.Payload); done || err != nil {
+		if done, err := verify(message.Payload); done || err != nil {
 			return err
 		}
 	}
 	return errors.New("the last message did not come")
 }
 
-func (l *roqLibrary) work(ctx context.Context, take check) error {
+func (l *roqLibrary) work(ctx context.Context, verify check) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
-	end := newVerdict()
+	end := newCheckResult()
 	group.Go(func() error {
 		defer stop()
 		return end.wait(ctx)
@@ -74,7 +69,7 @@ func (l *roqLibrary) work(ctx context.Context, take check) error {
 	group.Go(func() error {
 		config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: queueName, Name: queueName}, Concurrency: workerConcurrency}
 		return l.client.Work(ctx, config, func(_ context.Context, job *client.Job) ([]byte, error) {
-			end.note(take(job.Payload))
+			end.record(verify(job.Payload))
 			return nil, nil
 		})
 	})

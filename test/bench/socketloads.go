@@ -13,19 +13,15 @@ import (
 const windowBatches = 40
 
 // floodSockets publishes as fast as the slowest subscriber receives.
-func floodSockets(ctx context.Context, t *turn, s *sockets) (sample, error) {
-	measured, err := t.measure(ctx, func() (int64, error) { return s.flood(ctx, t.length) })
-	if err != nil {
-		return sample{}, err
-	}
-	return measured, s.finish(measured.Messages)
+func floodSockets(t *turn, s *sockets) sample {
+	return t.measure(func() (int64, error) { return s.flood(t.Context(), t.length) })
 }
 
 func (s *sockets) flood(ctx context.Context, length time.Duration) (sent int64, err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, func() {
-		if !errors.Is(context.Cause(ctx), context.Canceled) { // one has failed, so free the others
-			s.hangUp()
+		if !errors.Is(context.Cause(ctx), context.Canceled) { // One goroutine has failed, so the others must be freed.
+			s.closeAll()
 		}
 	})()
 
@@ -36,8 +32,8 @@ func (s *sockets) flood(ctx context.Context, length time.Duration) (sent int64, 
 		window := make(chan int64, windowBatches)
 		windows = append(windows, window)
 		group.Go(func() error {
-			for due := range window {
-				if err := sub.readUntil(due); err != nil {
+			for want := range window {
+				if err := sub.readUntil(want); err != nil {
 					return err
 				}
 			}
@@ -68,8 +64,8 @@ func (s *sockets) flood(ctx context.Context, length time.Duration) (sent int64, 
 	return sent, err
 }
 
-// hangUp ends the reads and writes in progress.
-func (s *sockets) hangUp() {
+// closeAll ends the reads and writes in progress.
+func (s *sockets) closeAll() {
 	for _, c := range s.publishers {
 		c.Close()
 	}
@@ -87,10 +83,10 @@ func (s *subscriber) readUntil(messages int64) error {
 	return nil
 }
 
-// oneAtATime publishes each message when the one before has arrived, and times its way.
-func oneAtATime(ctx context.Context, t *turn, s *sockets) (sample, error) {
+// oneAtATime publishes each message when the one before has arrived, and measures its delay.
+func oneAtATime(t *turn, s *sockets) sample {
 	var delays []time.Duration
-	measured, err := t.measure(ctx, func() (int64, error) {
+	measured := t.measure(func() (int64, error) {
 		for began := time.Now(); len(delays) == 0 || time.Since(began) < t.length; {
 			sentAt := time.Now()
 			if _, err := s.publishers[0].Write(s.script.piece(0, len(delays), 1)); err != nil {
@@ -103,10 +99,7 @@ func oneAtATime(ctx context.Context, t *turn, s *sockets) (sample, error) {
 		}
 		return int64(len(delays)), nil
 	})
-	if err != nil {
-		return sample{}, err
-	}
 	slices.Sort(delays)
 	measured.P50, measured.P99 = percentile(delays, 50), percentile(delays, 99)
-	return measured, s.finish(measured.Messages)
+	return measured
 }

@@ -17,119 +17,91 @@ type sockets struct {
 }
 
 // A socketLoad measures a broker through open sockets.
-type socketLoad func(context.Context, *turn, *sockets) (sample, error)
+type socketLoad func(*turn, *sockets) sample
 
 // on returns a contender's turn at this load.
-func (load socketLoad) on(open opener, tr traffic) func(context.Context, *turn) (sample, error) {
-	return func(ctx context.Context, t *turn) (sample, error) {
-		e, err := open(ctx, t, tr)
-		if err != nil {
-			return sample{}, err
-		}
-		s, err := connect(ctx, t, e, tr)
-		if err != nil {
-			return sample{}, err
-		}
-		return load(ctx, t, s)
+func (load socketLoad) on(start starter, tr traffic) func(*turn) sample {
+	return func(t *turn) sample {
+		s := t.connect(start(t, tr), tr)
+		measured := load(t, s)
+		t.Must(s.finish(measured.Messages))
+		return measured
 	}
 }
 
-func connect(ctx context.Context, t *turn, e entrance, tr traffic) (*sockets, error) {
-	s := &sockets{script: newScript(e.dialect, tr)}
+func (t *turn) connect(e endpoint, tr traffic) *sockets {
+	s := &sockets{script: newScript(e.protocol, tr)}
 	for range tr.subscribers {
-		c, err := dial(ctx, t, e.back, func(c net.Conn) error { return e.dialect.greetAsSubscriber(c, keyPrefix) })
-		if err != nil {
-			return nil, err
-		}
-		s.subscribers = append(s.subscribers, &subscriber{conn: c, follower: s.script.follower(), buffer: make([]byte, readSize)})
+		c := t.dial(e.back)
+		t.Must(e.protocol.handshakeAsSubscriber(c, keyPrefix))
+		s.subscribers = append(s.subscribers, &subscriber{conn: c, verifier: s.script.verifier(), buffer: make([]byte, readSize)})
 	}
 	for range tr.publishers {
-		c, err := dial(ctx, t, e.front, e.dialect.greetAsPublisher)
-		if err != nil {
-			return nil, err
-		}
+		c := t.dial(e.front)
+		t.Must(e.protocol.handshakeAsPublisher(c))
 		s.publishers = append(s.publishers, c)
 	}
-	if err := s.addBystanders(ctx, t, e, tr.otherSubscriptions); err != nil {
-		return nil, err
-	}
+	t.addOtherSubscriptions(e, s.publishers[0], tr.otherSubscriptions)
 	for _, sub := range s.subscribers {
-		err := s.knock(s.script.sentMarker, sub.conn, func() (bool, error) {
+		t.probe(s.publishers[0], s.script.sentMarker, sub.conn, func() (bool, error) {
 			err := sub.read()
 			return sub.attached, err
 		})
-		if err != nil {
-			return nil, err
-		}
 	}
-	return s, nil
+	return s
 }
 
-// dial returns a connection that has been greeted, and is closed when ctx or the turn ends.
-func dial(ctx context.Context, t *turn, addr string, greet func(net.Conn) error) (c net.Conn, err error) {
-	err = t.await(ctx, addr, func(ctx context.Context) (err error) {
+// dial returns a connection that is closed when the turn ends.
+func (t *turn) dial(addr string) (c net.Conn) {
+	t.await(addr+" accepts a connection", func(ctx context.Context) (err error) {
 		c, err = new(net.Dialer).DialContext(ctx, "tcp", addr)
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	context.AfterFunc(ctx, func() { c.Close() })
-	return c, greet(c)
+	context.AfterFunc(t.Context(), func() { c.Close() })
+	return c
 }
 
-// addBystanders makes subscriptions that the load does not match, a hundred on each connection.
-// Each begins with one of its keys, so only the end of a key tells that it does not match.
-func (s *sockets) addBystanders(ctx context.Context, t *turn, e entrance, subscriptions int) error {
+// addOtherSubscriptions makes subscriptions that the load does not match, a hundred on each connection.
+// Each begins with one of the load's keys, so only the end of a key tells that it does not match.
+func (t *turn) addOtherSubscriptions(e endpoint, publisher net.Conn, subscriptions int) {
 	const perConnection = 100
 	for first := 0; first < subscriptions; first += perConnection {
 		var prefixes []string
 		for i := first; i < min(first+perConnection, subscriptions); i++ {
 			prefixes = append(prefixes, fmt.Sprintf("%s%03d.%02d", keyPrefix, i%crowdedKeys, i/crowdedKeys))
 		}
-		prefixes = append(prefixes, fmt.Sprintf("knock%05d", first)) // for nobody else
-		c, err := dial(ctx, t, e.back, func(c net.Conn) error { return e.dialect.greetAsSubscriber(c, prefixes...) })
-		if err != nil {
-			return err
-		}
-		forLast, _ := e.dialect.encode(prefixes[len(prefixes)-1], 0, nil)
-		err = s.knock(forLast, c, func() (bool, error) {
+		c, ownKey := t.dial(e.back), fmt.Sprintf("probe%05d", first)
+		t.Must(e.protocol.handshakeAsSubscriber(c, append(prefixes, ownKey)...))
+		message, _ := e.protocol.encode(ownKey, 0, nil)
+		t.probe(publisher, message, c, func() (bool, error) {
 			n, err := c.Read(make([]byte, 1))
 			return n > 0, err
 		})
-		if err != nil {
-			return err
-		}
 	}
-	return nil
 }
 
-// knock publishes a message until read has it from c, since ZeroMQ confirms no subscription.
-func (s *sockets) knock(message []byte, c net.Conn, read func() (heard bool, err error)) error {
-	const pause = 5 * time.Millisecond
-	for began := time.Now(); time.Since(began) < patience; {
-		if _, err := s.publishers[0].Write(message); err != nil {
-			return err
+// probe publishes a message until read gets it from subscriber, since ZeroMQ confirms no subscription.
+func (t *turn) probe(publisher net.Conn, message []byte, subscriber net.Conn, read func() (arrived bool, err error)) {
+	for began := time.Now(); time.Since(began) < timeout; {
+		_, err := publisher.Write(message)
+		t.Must(errors.Join(err, subscriber.SetReadDeadline(time.Now().Add(5*time.Millisecond))))
+		arrived, err := read()
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Must(err)
 		}
-		if err := c.SetReadDeadline(time.Now().Add(pause)); err != nil {
-			return err
-		}
-		heard, err := read()
-		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
-			return err
-		}
-		if heard {
-			return c.SetReadDeadline(time.Time{})
+		if arrived {
+			t.Must(subscriber.SetReadDeadline(time.Time{}))
+			return
 		}
 	}
-	return errors.New("a subscription never took effect")
+	t.Fatalf("a subscription never took effect")
 }
 
 const readSize = 256 << 10
 
 // A subscriber checks all that it reads.
 type subscriber struct {
-	*follower
+	*verifier
 	conn   net.Conn
 	buffer []byte
 	held   int // bytes of an unfinished message, at the start of buffer
@@ -140,7 +112,7 @@ func (s *subscriber) read() error {
 	if err != nil {
 		return fmt.Errorf("after %d messages: %w", s.messages, err)
 	}
-	rest, err := s.follow(s.buffer[:s.held+n])
+	rest, err := s.verify(s.buffer[:s.held+n])
 	s.held = copy(s.buffer, rest)
 	return err
 }
@@ -156,7 +128,7 @@ func (s *sockets) finish(sent int64) error {
 				return err
 			}
 		}
-		if err := sub.verify(sent); err != nil {
+		if err := sub.checkCount(sent); err != nil {
 			return err
 		}
 	}

@@ -4,27 +4,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
+	"runtime/pprof"
 	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/roq-go/roq/internal/testkit"
 )
 
-// patience is how long a broker may take to start, or to deliver what it was sent.
-const patience = 30 * time.Second
+// timeout is how long a broker may take to start, or to deliver what it was sent.
+const timeout = 30 * time.Second
 
 // A turn is one run of one contender. It owns the broker's processes, ports and data.
 type turn struct {
+	*testkit.Scope
 	length  time.Duration
-	dir     string
 	profile string // the start of its profiles' paths, or empty for none
 
-	brokers    []*process
-	pprofAddrs []string
-	cleanups   []func() error
+	brokers []*testkit.Process
+	roqds   []*testkit.Node
 }
 
-// takeTurns runs a case's contenders in rounds, each of which another one begins.
+// takeTurns runs a case's contenders in rounds. A different contender begins each round.
 func takeTurns(ctx context.Context, b benchmark, o options) (result, error) {
 	r := result{b, map[string][]sample{}}
 	for round := range o.turns {
@@ -54,68 +59,65 @@ func rotated[T any](list []T, by int) []T {
 
 func (t *turn) run(ctx context.Context, c contender) (s sample, err error) {
 	// Reading back and working off a backlog take several times as long as storing it.
-	ctx, cancel := context.WithTimeoutCause(ctx, 2*patience+10*t.length, errors.New("the turn did not end: a message was lost, or the broker hangs"))
+	ctx, cancel := context.WithTimeoutCause(ctx, 2*timeout+10*t.length, errors.New("the turn did not end: a message was lost, or the broker hangs"))
 	defer cancel()
-	if t.dir, err = os.MkdirTemp(workDir, "data-"); err != nil {
-		return sample{}, err
-	}
-	if s, err = c.run(ctx, t); err != nil && ctx.Err() != nil {
-		err = errors.Join(context.Cause(ctx), err)
-	}
-	failed := err != nil
-	for _, cleanup := range slices.Backward(t.cleanups) {
-		err = errors.Join(err, cleanup())
-	}
-	if failed {
-		for _, p := range t.brokers {
-			err = errors.Join(err, p.lastWords())
-		}
-	}
-	return s, errors.Join(err, os.RemoveAll(t.dir))
+	err = testkit.Run(ctx, workDir, func(scope *testkit.Scope) {
+		t.Scope = scope
+		s = c.run(t)
+	})
+	return s, err
 }
 
-// atEnd has cleanup called when the turn is over, before those that were added earlier.
-func (t *turn) atEnd(cleanup func() error) { t.cleanups = append(t.cleanups, cleanup) }
-
 // measure times load, which returns how many messages it has moved, and reads what the broker spent on it.
-func (t *turn) measure(ctx context.Context, load func() (int64, error)) (s sample, err error) {
+func (t *turn) measure(load func() (int64, error)) (s sample) {
 	if t.profile != "" {
-		finish, startErr := t.startProfiles(ctx)
-		if startErr != nil {
-			return sample{}, startErr
-		}
-		defer func() { err = errors.Join(err, finish()) }()
+		defer t.startProfiles()()
 	}
-	before, err := usageOf(t.brokers)
-	if err != nil {
-		return sample{}, err
+	for _, p := range t.brokers {
+		s.CPU -= p.CPUTime()
 	}
 	began := time.Now()
 	messages, err := load()
-	elapsed := time.Since(began)
-	if err != nil {
-		return sample{}, err
+	s.Messages, s.Elapsed = messages, time.Since(began)
+	t.Must(err)
+	for _, p := range t.brokers {
+		s.CPU += p.CPUTime()
+		s.PeakBytes += p.PeakRSS()
 	}
-	after, err := usageOf(t.brokers)
-	return sample{Messages: messages, Elapsed: elapsed, CPU: after.cpu - before.cpu, PeakBytes: after.peakBytes}, err
+	return s
 }
 
-// await repeats attempt until it succeeds, a broker ends, or patience does.
-func (t *turn) await(ctx context.Context, what string, attempt func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	for {
+// await repeats attempt until it succeeds. It fails the turn if the broker ends, or the timeout passes.
+func (t *turn) await(what string, attempt func(context.Context) error) {
+	t.Must(testkit.Poll(t.Context(), 5*time.Millisecond, timeout, what, func(ctx context.Context) error {
 		err := attempt(ctx)
-		if slices.ContainsFunc(t.brokers, (*process).hasEnded) {
-			return fmt.Errorf("waiting for %s: the broker has ended", what)
+		if slices.ContainsFunc(t.brokers, (*testkit.Process).HasEnded) {
+			t.Fatalf("waiting until %s: the broker has ended", what)
 		}
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("waiting for %s: %w", what, err)
-		case <-time.After(5 * time.Millisecond):
-		}
+		return err
+	}))
+}
+
+// startProfiles profiles this process until finish is called, and each roqd for the turn's length,
+// which pprof's handler wants in whole seconds.
+func (t *turn) startProfiles() (finish func()) {
+	t.Must(os.MkdirAll(filepath.Dir(t.profile), 0o755))
+	own, err := os.Create(t.profile + ".load.prof")
+	t.Must(err)
+	t.Defer(own.Close)
+	t.Must(pprof.StartCPUProfile(own))
+	var fetches errgroup.Group
+	for i, roqd := range t.roqds {
+		fetches.Go(func() error {
+			profile, err := roqd.Get(t.Context(), fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", math.Ceil(t.length.Seconds())))
+			if err != nil {
+				return err
+			}
+			return os.WriteFile(fmt.Sprintf("%s.roqd%d.prof", t.profile, i+1), []byte(profile), 0o644)
+		})
+	}
+	return func() {
+		pprof.StopCPUProfile()
+		t.Must(fetches.Wait())
 	}
 }

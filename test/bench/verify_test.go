@@ -23,47 +23,47 @@ func faults() map[string]func([][]byte) [][]byte {
 	}
 }
 
-// delivery is what a perfect broker delivers when the publishers alternate, for two loops of their tapes.
+// delivery is what a perfect broker delivers when the publishers alternate, for two of their cycles.
 func delivery(s *script) (messages [][]byte) {
 	size := len(s.deliveredMarker)
 	for range 2 {
 		for at := 0; at < len(s.delivered[0]); at += size {
-			for _, tape := range s.delivered {
-				messages = append(messages, tape[at:at+size])
+			for _, cycle := range s.delivered {
+				messages = append(messages, cycle[at:at+size])
 			}
 		}
 	}
 	return messages
 }
 
-// followAll cuts the stream into reads that ignore the messages' bounds.
-func followAll(s *script, messages [][]byte, sent int) (err error) {
-	f, held := s.follower(), []byte(nil)
+// verifyAll cuts the stream into reads that ignore the messages' bounds.
+func verifyAll(s *script, messages [][]byte, sent int) (err error) {
+	f, held := s.verifier(), []byte(nil)
 	for read := range slices.Chunk(slices.Concat(s.deliveredMarker, slices.Concat(messages...), s.deliveredMarker), 4099) {
-		if held, err = f.follow(append(held, read...)); err != nil {
+		if held, err = f.verify(append(held, read...)); err != nil {
 			return err
 		}
 	}
 	if !f.ended {
 		return errors.New("the closing marker was missed")
 	}
-	return f.verify(int64(sent))
+	return f.checkCount(int64(sent))
 }
 
-func TestFollowerCatchesEachFault(t *testing.T) {
+func TestVerifierCatchesEachFault(t *testing.T) {
 	t.Parallel()
-	for _, d := range []dialect{zmtpDialect{withID: true}, zmtpDialect{topicStart: "q/"}, natsDialect{}} {
+	for _, d := range []protocol{zmtpProtocol{withID: true}, zmtpProtocol{topicStart: "q/"}, natsProtocol{}} {
 		for _, tr := range []traffic{{size: 128, keys: 400, publishers: 1}, {size: 5000, keys: 1, publishers: 2}} {
 			s := newScript(d, tr)
 			sent := len(delivery(s))
-			if err := followAll(s, slices.Insert(delivery(s), 9, []byte(natsPing)), sent); err != nil {
+			if err := verifyAll(s, slices.Insert(delivery(s), 9, []byte(natsPing)), sent); err != nil {
 				t.Errorf("%#v, %+v: a perfect delivery gave %v", d, tr, err)
 			}
 			spoilers := faults()
 			spoilers["loss of the last"] = func(m [][]byte) [][]byte { return m[:len(m)-1] }
 			spoilers["loss of a whole loop"] = func(m [][]byte) [][]byte { return m[len(m)/2:] }
 			for name, spoil := range spoilers {
-				if err := followAll(s, spoil(delivery(s)), sent); !errors.Is(err, errWrongMessage) {
+				if err := verifyAll(s, spoil(delivery(s)), sent); !errors.Is(err, errWrongMessage) {
 					t.Errorf("%#v, %+v: a %s gave %v", d, tr, name, err)
 				}
 			}
@@ -80,9 +80,9 @@ func numberedPayloads(count int64) (payloads [][]byte) {
 	return payloads
 }
 
-func outcomeOf(take check, payloads [][]byte) string {
+func outcomeOf(verify check, payloads [][]byte) string {
 	for i, payload := range payloads {
-		switch done, err := take(payload); {
+		switch done, err := verify(payload); {
 		case err != nil:
 			return "fault"
 		case done && i < len(payloads)-1:

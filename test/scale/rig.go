@@ -91,7 +91,7 @@ func (r *rig) subscriber(queue string, prefixes ...string) *client.Subscriber {
 	return sub
 }
 
-func (r *rig) subscriberFrom(queue string, from client.Position) *client.Subscriber {
+func (r *rig) subscriberFrom(queue string, from client.Start) *client.Subscriber {
 	sub, err := r.client.SubscribeWith(r.Context(), client.SubscriberConfig{Queue: queue, From: from})
 	r.Must(err)
 	return sub

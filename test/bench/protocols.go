@@ -6,47 +6,47 @@ import (
 	"io"
 	"net"
 
-	"github.com/roq-go/roq/internal/transport/zmtp"
+	"github.com/roq-go/roq/internal/message/framing"
 )
 
-// A dialect is as much of a broker's protocol as the socket cases need.
-type dialect interface {
-	greetAsPublisher(net.Conn) error
-	greetAsSubscriber(c net.Conn, prefixes ...string) error
+// A protocol is as much of a broker's protocol as the socket cases need.
+type protocol interface {
+	handshakeAsPublisher(net.Conn) error
+	handshakeAsSubscriber(c net.Conn, prefixes ...string) error
 	// encode returns a message as it is sent, and as it must arrive.
 	encode(key string, publisher int, payload []byte) (sent, delivered []byte)
 }
 
-// zmtpDialect is ZMTP 3.0 with the NULL mechanism.
-type zmtpDialect struct {
+// zmtpProtocol is ZMTP 3.0 with the NULL mechanism.
+type zmtpProtocol struct {
 	topicStart string // comes before each key
 	withID     bool   // a frame between key and payload names the publisher
 }
 
-func (zmtpDialect) greetAsPublisher(c net.Conn) error { return greetZMTP(c, "PUB") }
+func (zmtpProtocol) handshakeAsPublisher(c net.Conn) error { return handshakeZMTP(c, "PUB") }
 
-func (d zmtpDialect) greetAsSubscriber(c net.Conn, prefixes ...string) error {
-	if err := greetZMTP(c, "SUB"); err != nil {
+func (d zmtpProtocol) handshakeAsSubscriber(c net.Conn, prefixes ...string) error {
+	if err := handshakeZMTP(c, "SUB"); err != nil {
 		return err
 	}
 	var subscriptions []byte
 	for _, prefix := range prefixes {
-		subscriptions = zmtp.AppendMessage(subscriptions, []byte("\x01"+d.topicStart+prefix))
+		subscriptions = framing.AppendMessage(subscriptions, []byte("\x01"+d.topicStart+prefix))
 	}
 	_, err := c.Write(subscriptions)
 	return err
 }
 
-func (d zmtpDialect) encode(key string, publisher int, payload []byte) (sent, delivered []byte) {
+func (d zmtpProtocol) encode(key string, publisher int, payload []byte) (sent, delivered []byte) {
 	frames := [][]byte{[]byte(d.topicStart + key)}
 	if d.withID {
 		frames = append(frames, fmt.Appendf(nil, "p%02d", publisher))
 	}
-	message := zmtp.AppendMessage(nil, append(frames, payload)...)
+	message := framing.AppendMessage(nil, append(frames, payload)...)
 	return message, message
 }
 
-func greetZMTP(c net.Conn, socketType string) error {
+func handshakeZMTP(c net.Conn, socketType string) error {
 	const shortCommand = 4
 	greeting := [64]byte{0: 0xff, 9: 0x7f, 10: 3, 12: 'N', 'U', 'L', 'L'}
 	if _, err := c.Write(greeting[:]); err != nil {
@@ -70,34 +70,34 @@ func greetZMTP(c net.Conn, socketType string) error {
 	return err
 }
 
-// relayDialect has ZMTP's messages, and no handshake.
-type relayDialect struct{ zmtpDialect }
+// relayProtocol has ZMTP's messages, and no handshake.
+type relayProtocol struct{ zmtpProtocol }
 
-func (relayDialect) greetAsPublisher(net.Conn) error             { return nil }
-func (relayDialect) greetAsSubscriber(net.Conn, ...string) error { return nil }
+func (relayProtocol) handshakeAsPublisher(net.Conn) error             { return nil }
+func (relayProtocol) handshakeAsSubscriber(net.Conn, ...string) error { return nil }
 
-type natsDialect struct{}
+type natsProtocol struct{}
 
 // natsPing may come between messages. The server waits minutes for an answer, so it gets none.
 const natsPing = "PING\r\n"
 
-func (natsDialect) greetAsPublisher(c net.Conn) error { return greetNATS(c, "") }
+func (natsProtocol) handshakeAsPublisher(c net.Conn) error { return handshakeNATS(c, "") }
 
-func (natsDialect) greetAsSubscriber(c net.Conn, prefixes ...string) error {
+func (natsProtocol) handshakeAsSubscriber(c net.Conn, prefixes ...string) error {
 	var subscriptions string
 	for i, prefix := range prefixes {
 		subscriptions += fmt.Sprintf("SUB %s> %d\r\n", prefix, i+1)
 	}
-	return greetNATS(c, subscriptions)
+	return handshakeNATS(c, subscriptions)
 }
 
-func (natsDialect) encode(key string, _ int, payload []byte) (sent, delivered []byte) {
+func (natsProtocol) encode(key string, _ int, payload []byte) (sent, delivered []byte) {
 	rest := fmt.Sprintf("%d\r\n%s\r\n", len(payload), payload)
 	return []byte("PUB " + key + " " + rest), []byte("MSG " + key + " 1 " + rest)
 }
 
-// greetNATS returns once the server has carried out the commands.
-func greetNATS(c net.Conn, commands string) error {
+// handshakeNATS returns once the server has carried out the commands.
+func handshakeNATS(c net.Conn, commands string) error {
 	lines := bufio.NewReader(c)
 	if _, err := lines.ReadString('\n'); err != nil { // INFO
 		return err
