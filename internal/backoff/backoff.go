@@ -14,7 +14,7 @@ type Backoff struct {
 	delay    time.Duration
 }
 
-// Reconnect returns the pace for redialling a part of the cluster. Its longest wait is well inside
+// Reconnect returns the back-off for redialling a part of the cluster. Its longest wait is well inside
 // an Exchange's warm-up, so subscribers are back before publishers are let in.
 func Reconnect() Backoff { return Backoff{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond} }
 
@@ -25,16 +25,20 @@ func (b *Backoff) Next() time.Duration {
 }
 
 // Wait sleeps for the next delay, and reports false if ctx ended first.
-func (b *Backoff) Wait(ctx context.Context) bool {
-	timer := time.NewTimer(b.Next())
-	defer timer.Stop()
+func (b *Backoff) Wait(ctx context.Context) bool { return b.WaitOr(ctx, nil) }
+
+// WaitOr is Wait for a caller that learns from changed when a retry may succeed. That ends the wait at
+// once, and resets the delay.
+func (b *Backoff) WaitOr(ctx context.Context, changed <-chan struct{}) bool {
 	select {
-	case <-timer.C:
-		return true
+	case <-time.After(b.Next()):
+	case <-changed:
+		b.Reset()
 	case <-ctx.Done():
 		return false
 	}
+	return true
 }
 
-// Reset follows a success.
+// Reset starts again from the shortest delay. Call it after a success.
 func (b *Backoff) Reset() { b.delay = 0 }

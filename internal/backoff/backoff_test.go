@@ -40,3 +40,16 @@ func TestWaitEndsWithItsDelayOrItsContext(t *testing.T) {
 		}
 	})
 }
+
+func TestAChangeEndsTheWaitAndResetsTheDelay(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		b, changed, began := Backoff{Min: time.Minute, Max: time.Hour}, make(chan struct{}), time.Now()
+		b.Next()
+		b.Next()
+		time.AfterFunc(time.Second, func() { close(changed) })
+		if !b.WaitOr(t.Context(), changed) || time.Since(began) != time.Second || b.Next() > time.Minute {
+			t.Errorf("the wait ended after %v, or the delay was not reset", time.Since(began))
+		}
+	})
+}
