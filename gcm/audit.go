@@ -21,7 +21,7 @@ func (g *GCM) audit(c command, r request, err error) {
 		log.Warn("refused a command", "cause", err)
 	case err == nil:
 		log.Info(auth.ChangeLogged, "outcome", "done")
-	case hasReason(err, bsonproto.ReasonPending):
+	case bsonproto.ReasonOf(err) == bsonproto.ReasonPending:
 		log.Info(auth.ChangeLogged, "outcome", "pending", "cause", err)
 	default:
 		log.Info("an admin command failed", "outcome", "failed", "cause", err)
@@ -40,7 +40,7 @@ func (r request) target() string {
 		} `bson:"Group"`
 	}
 	named.Queue = r.queue
-	_ = bsonproto.Unmarshal(r.document, &named) // of a text or a broken request, log what there is
+	_ = bsonproto.Unmarshal(r.document, &named) // For a text or a malformed request, this logs what could be read.
 	var parts []string
 	for _, name := range []string{named.Queue, named.Group.Name, named.Name, named.Host} {
 		if name != "" {

@@ -4,32 +4,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/storage/datadir"
-	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
-// restoreShift turns the seconds of the clock into more revisions than a GCM can make in them.
+// restoreShift turns the clock's seconds into more revisions than a GCM can commit in that time.
 const restoreShift = 20
 
 func (g *GCM) backUp(ctx context.Context, _ bsonproto.Header) (any, error) {
-	if err := g.barrier(ctx); err != nil { // a survivor's state is the best backup that is left
+	if err := g.barrier(ctx); err != nil { // Without a majority, this member's State is the best backup that is left.
 		g.config.Log.Warn("making a backup that may lack the latest changes", "cause", err)
 	}
 	s := g.current()
 	return bsonproto.BackupReply{Reply: bsonproto.Success(), Backup: datadir.Checked(level.Of(s.Level), bsonproto.Marshal(s))}, nil
 }
 
-// readBackup returns the State to found a group with. Its revision is past any that the lost GCM
-// can have reached, so that hosts and clients take it for the newer.
+// readBackup returns the State to found a cluster with. Its revision is past any that the lost GCMs can have
+// reached, so that hosts and clients take it for the newer one.
 func (g *GCM) readBackup() (*cluster.State, error) {
 	path, s := g.config.Restore, new(cluster.State)
-	content, err := datadir.ReadChecked(vfs.OS(), path)
+	content, err := datadir.ReadChecked(g.config.Dir.FS(), path)
 	if damage, ok := errors.AsType[*datadir.DamageError](err); ok {
 		return nil, fmt.Errorf("--restore %s: %s; give a whole file from 'roqctl gcm backup'", path, damage.Why)
 	}
@@ -46,6 +44,6 @@ func (g *GCM) readBackup() (*cluster.State, error) {
 	if reached := g.config.Dir.Level(); reached > level.Of(s.Level) {
 		s.Level = reached // The queues' logs are newer than the backup.
 	}
-	state.Restore(s, time.Now().Unix()<<restoreShift)
+	state.Restore(s, g.config.Clock.Now().Unix()<<restoreShift)
 	return s, nil
 }

@@ -2,7 +2,6 @@ package gcm
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -18,14 +17,14 @@ const (
 	adminPort
 )
 
-// scope says what a command's need must be met for.
+// scope says what a caller must have a command's right on.
 type scope uint8
 
 const (
 	onCluster scope = iota
-	// onQueue is the queue in QName.
+	// onQueue asks for the right on the queue in QName.
 	onQueue
-	// onQueueIfNamed lets any user ask without a name. The handler then leaves out what it may not see.
+	// onQueueIfNamed lets any user ask without a name. The handler then leaves out what the user may not see.
 	onQueueIfNamed
 )
 
@@ -34,9 +33,9 @@ type access uint8
 
 const (
 	stateless access = iota
-	// reading answers from this member's State, and needs no majority.
+	// A reading command is answered from this member's State, and needs no majority.
 	reading
-	// changing sees every earlier change, through whichever GCM that was made.
+	// A changing command sees every earlier change, through whichever GCM that was made.
 	changing
 )
 
@@ -54,53 +53,53 @@ type command struct {
 func (g *GCM) commandTable() map[bsonproto.Command]command {
 	const logged, quiet = true, false
 	return map[bsonproto.Command]command{
-		bsonproto.CmdDescribe:   {"describe", lookupPort, auth.Login, onCluster, quiet, stateless, taking(g.describe)},
-		bsonproto.CmdLookup:     {"look up", lookupPort, auth.AnyRight, onQueue, quiet, reading, alsoAsText(taking(g.lookUp))},
+		bsonproto.CmdDescribe:   {"describe", lookupPort, auth.Login, onCluster, quiet, stateless, decoded(g.describe)},
+		bsonproto.CmdLookup:     {"look up", lookupPort, auth.AnyRight, onQueue, quiet, reading, alsoAsText(decoded(g.lookUp))},
 		bsonproto.CmdLookupText: {"look up", lookupPort, auth.AnyRight, onQueue, quiet, reading, g.lookUpText},
-		bsonproto.CmdQueue:      {"show queue", lookupPort | adminPort, auth.AnyRight, onQueue, quiet, reading, taking(g.describeQueue)},
+		bsonproto.CmdQueue:      {"show queue", lookupPort | adminPort, auth.AnyRight, onQueue, quiet, reading, decoded(g.describeQueue)},
 
-		cluster.CmdRegister: {"register host", lookupPort, auth.Host, onCluster, quiet, stateless, explainRegister},
-		cmdProbe:            {"probe GCM", lookupPort, auth.Host, onCluster, quiet, stateless, taking(g.answerProbe)},
-		cmdJoin:             {"join GCM", lookupPort, auth.Host, onCluster, logged, changing, taking(g.admit)},
+		cluster.CmdRegister: {"register host", lookupPort, auth.Host, onCluster, quiet, stateless, refuseRegister},
+		cmdProbe:            {"probe GCM", lookupPort, auth.Host, onCluster, quiet, stateless, decoded(g.answerProbe)},
+		cmdJoin:             {"join GCM", lookupPort, auth.Host, onCluster, logged, changing, decoded(g.admitMember)},
 
-		bsonproto.CmdCreateQueue:    {"create queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.createQueue)},
-		bsonproto.CmdRemoveQueue:    {"remove queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.removeQueue)},
-		bsonproto.CmdStopQueue:      {"stop queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.stopQueue)},
-		bsonproto.CmdStartQueue:     {"start queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.startQueue)},
-		bsonproto.CmdSetStorage:     {"set storage", adminPort, auth.Admin, onQueue, logged, changing, taking(g.setStorage)},
-		bsonproto.CmdPreviewStorage: {"preview storage", adminPort, auth.Admin, onQueue, quiet, reading, taking(g.previewStorage)},
-		bsonproto.CmdAddExchange:    {"add exchange", adminPort, auth.Admin, onQueue, logged, changing, taking(g.addExchange)},
-		bsonproto.CmdRemoveExchange: {"remove exchange", adminPort, auth.Admin, onQueue, logged, changing, taking(g.removeExchange)},
-		bsonproto.CmdSetRules:       {"set rules", adminPort, auth.Admin, onQueue, logged, changing, taking(g.setRules)},
-		bsonproto.CmdReplaceRules:   {"replace rules", adminPort, auth.Admin, onQueue, logged, changing, taking(g.setRules)},
-		bsonproto.CmdClearRules:     {"clear rules", adminPort, auth.Admin, onQueue, logged, changing, taking(g.clearRules)},
-		bsonproto.CmdGetRules:       {"show rules", adminPort, auth.Observe, onQueue, quiet, reading, taking(g.getRules)},
-		bsonproto.CmdListQueues:     {"list queues", adminPort, auth.Login, onCluster, quiet, reading, takingCaller(g.listQueues)},
-		bsonproto.CmdStats:          {"show stats", adminPort, auth.Observe, onQueueIfNamed, quiet, reading, takingCaller(g.stats)},
+		bsonproto.CmdCreateQueue:    {"create queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.createQueue)},
+		bsonproto.CmdRemoveQueue:    {"remove queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.removeQueue)},
+		bsonproto.CmdStopQueue:      {"stop queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.stopQueue)},
+		bsonproto.CmdStartQueue:     {"start queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.startQueue)},
+		bsonproto.CmdSetStorage:     {"set storage", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.setStorage)},
+		bsonproto.CmdPreviewStorage: {"preview storage", adminPort, auth.Admin, onQueue, quiet, reading, decoded(g.previewStorage)},
+		bsonproto.CmdAddExchange:    {"add exchange", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.addExchange)},
+		bsonproto.CmdRemoveExchange: {"remove exchange", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.removeExchange)},
+		bsonproto.CmdSetRules:       {"set rules", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.setRules)},
+		bsonproto.CmdReplaceRules:   {"replace rules", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.setRules)},
+		bsonproto.CmdClearRules:     {"clear rules", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.clearRules)},
+		bsonproto.CmdGetRules:       {"show rules", adminPort, auth.Observe, onQueue, quiet, reading, decoded(g.getRules)},
+		bsonproto.CmdListQueues:     {"list queues", adminPort, auth.Login, onCluster, quiet, reading, decodedWithCaller(g.listQueues)},
+		bsonproto.CmdStats:          {"show stats", adminPort, auth.Observe, onQueueIfNamed, quiet, reading, decodedWithCaller(g.stats)},
 
-		bsonproto.CmdVerifyQueue:  {"verify queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.verifyQueue)},
-		bsonproto.CmdVerification: {"show verification", adminPort, auth.Admin, onQueue, quiet, changing, taking(g.verification)},
-		bsonproto.CmdSalvageQueue: {"salvage queue", adminPort, auth.Admin, onQueue, logged, changing, taking(g.salvageQueue)},
+		bsonproto.CmdVerifyQueue:  {"verify queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.verifyQueue)},
+		bsonproto.CmdVerification: {"show verification", adminPort, auth.Admin, onQueue, quiet, changing, decoded(g.verification)},
+		bsonproto.CmdSalvageQueue: {"salvage queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.salvageQueue)},
 
-		bsonproto.CmdCreateGroup: {"create group", adminPort, auth.Subscribe, onQueue, logged, changing, takingCaller(g.createGroup)},
-		bsonproto.CmdRemoveGroup: {"remove group", adminPort, auth.Admin, onQueue, logged, changing, taking(g.removeGroup)},
-		bsonproto.CmdSetValue:    {"set value", adminPort, auth.Publish, onQueue, logged, changing, taking(g.editValue)},
-		bsonproto.CmdRemoveValue: {"remove value", adminPort, auth.Publish, onQueue, logged, changing, taking(g.editValue)},
-		bsonproto.CmdListValues:  {"list values", adminPort, auth.Publish | auth.Subscribe, onQueue, quiet, reading, taking(g.listValues)},
+		bsonproto.CmdCreateGroup: {"create group", adminPort, auth.Subscribe, onQueue, logged, changing, decodedWithCaller(g.createGroup)},
+		bsonproto.CmdRemoveGroup: {"remove group", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.removeGroup)},
+		bsonproto.CmdSetValue:    {"set value", adminPort, auth.Publish, onQueue, logged, changing, decoded(g.editValue)},
+		bsonproto.CmdRemoveValue: {"remove value", adminPort, auth.Publish, onQueue, logged, changing, decoded(g.editValue)},
+		bsonproto.CmdListValues:  {"list values", adminPort, auth.Publish | auth.Subscribe, onQueue, quiet, reading, decoded(g.listValues)},
 
-		bsonproto.CmdClusterStatus: {"show status", adminPort, auth.Observe, onCluster, quiet, reading, taking(g.clusterStatus)},
-		bsonproto.CmdListHosts:     {"list hosts", adminPort, auth.Observe, onCluster, quiet, reading, taking(g.listHosts)},
-		bsonproto.CmdListGCMs:      {"list GCMs", adminPort, auth.Observe, onCluster, quiet, reading, taking(g.listGCMs)},
-		bsonproto.CmdEvents:        {"list events", adminPort, auth.Observe, onCluster, quiet, reading, taking(g.events)},
-		bsonproto.CmdDrainHost:     {"drain host", adminPort, auth.Admin, onCluster, logged, changing, taking(g.drainHost)},
-		bsonproto.CmdResumeHost:    {"resume host", adminPort, auth.Admin, onCluster, logged, changing, taking(g.resumeHost)},
-		bsonproto.CmdRemoveHost:    {"remove host", adminPort, auth.Admin, onCluster, logged, changing, taking(g.removeHost)},
-		bsonproto.CmdAddGCM:        {"add GCM", adminPort, auth.Admin, onCluster, logged, changing, taking(g.addGCM)},
-		bsonproto.CmdRemoveGCM:     {"remove GCM", adminPort, auth.Admin, onCluster, logged, changing, taking(g.removeGCM)},
-		bsonproto.CmdBackup:        {"back up", adminPort, auth.Admin, onCluster, logged, reading, taking(g.backUp)},
-		bsonproto.CmdAddUser:       {"add user", adminPort, auth.Admin, onCluster, logged, changing, taking(g.addUser)},
-		bsonproto.CmdRemoveUser:    {"remove user", adminPort, auth.Admin, onCluster, logged, changing, takingCaller(g.removeUser)},
-		bsonproto.CmdListUsers:     {"list users", adminPort, auth.Admin, onCluster, quiet, reading, taking(g.listUsers)},
+		bsonproto.CmdClusterStatus: {"show status", adminPort, auth.Observe, onCluster, quiet, reading, decoded(g.clusterStatus)},
+		bsonproto.CmdListHosts:     {"list hosts", adminPort, auth.Observe, onCluster, quiet, reading, decoded(g.listHosts)},
+		bsonproto.CmdListGCMs:      {"list GCMs", adminPort, auth.Observe, onCluster, quiet, reading, decoded(g.listGCMs)},
+		bsonproto.CmdEvents:        {"list events", adminPort, auth.Observe, onCluster, quiet, reading, decoded(g.listEvents)},
+		bsonproto.CmdDrainHost:     {"drain host", adminPort, auth.Admin, onCluster, logged, changing, decoded(g.drainHost)},
+		bsonproto.CmdResumeHost:    {"resume host", adminPort, auth.Admin, onCluster, logged, changing, decoded(g.resumeHost)},
+		bsonproto.CmdRemoveHost:    {"remove host", adminPort, auth.Admin, onCluster, logged, changing, decoded(g.removeHost)},
+		bsonproto.CmdAddGCM:        {"add GCM", adminPort, auth.Admin, onCluster, logged, changing, decoded(g.addGCM)},
+		bsonproto.CmdRemoveGCM:     {"remove GCM", adminPort, auth.Admin, onCluster, logged, changing, decoded(g.removeGCM)},
+		bsonproto.CmdBackup:        {"back up", adminPort, auth.Admin, onCluster, logged, reading, decoded(g.backUp)},
+		bsonproto.CmdAddUser:       {"add user", adminPort, auth.Admin, onCluster, logged, changing, decoded(g.addUser)},
+		bsonproto.CmdRemoveUser:    {"remove user", adminPort, auth.Admin, onCluster, logged, changing, decodedWithCaller(g.removeUser)},
+		bsonproto.CmdListUsers:     {"list users", adminPort, auth.Admin, onCluster, quiet, reading, decoded(g.listUsers)},
 	}
 }
 
@@ -134,18 +133,22 @@ func (g *GCM) answer(ctx context.Context, on port, caller *auth.Caller, body []b
 	case c.ports&on == 0:
 		return refusal(invalid("command %d is an admin command: send it to port %d", r.cmd, g.config.AdminPort))
 	case on == adminPort:
-		defer g.observe(r.cmd, time.Now())
+		defer g.observeLatency(r.cmd, time.Now())
 	}
 	var reply any
-	if err = c.check(r); err == nil {
+	err = c.check(r)
+	if err == nil {
 		reply, err = g.handle(ctx, c, r)
 	}
 	g.audit(c, r, err)
 	if r.cmd == bsonproto.CmdLookupText && r.document == nil {
-		text, _ := reply.(string) // empty after a failure: this command has no way to say why
+		text, _ := reply.(string) // The text is empty after a failure, since this command has no way to say why.
 		return []byte(text)
 	}
-	return encode(reply, err)
+	if err != nil {
+		return refusal(err)
+	}
+	return bsonproto.Marshal(reply)
 }
 
 // handle is the only caller of the handlers. It first waits for the State that the command needs.
@@ -154,7 +157,7 @@ func (g *GCM) handle(ctx context.Context, c command, r request) (reply any, err 
 	case changing:
 		err = g.barrier(ctx)
 	case reading:
-		err = g.readable(ctx)
+		err = g.awaitReadable(ctx)
 	case stateless:
 	}
 	if err != nil {
@@ -162,7 +165,7 @@ func (g *GCM) handle(ctx context.Context, c command, r request) (reply any, err 
 	}
 	mayBeStale := c.access == reading && !g.isCurrent()
 	reply, err = c.handler(ctx, r)
-	if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && failure.Comment == bsonproto.CommentNoQueue && mayBeStale {
+	if mayBeStale && bsonproto.CodeOf(err) == bsonproto.CodeNoQueue {
 		return nil, unavailable("this GCM knows no such queue, but is not in touch with a majority of the GCMs")
 	}
 	return reply, err

@@ -10,10 +10,10 @@ import (
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
-// The commands of work queues.
+// This file has the commands on groups of workers, and on their shared values.
 
 func (g *GCM) createGroup(ctx context.Context, caller *auth.Caller, r bsonproto.GroupRequest) (any, error) {
-	// Otherwise it could have the workers of other users publish where it may not.
+	// Without this check, a caller could have other users' workers publish where it may not.
 	if results := r.Group.Results; results != "" {
 		if err := caller.Check(auth.Publish, results); err != nil {
 			return nil, err
@@ -21,15 +21,16 @@ func (g *GCM) createGroup(ctx context.Context, caller *auth.Caller, r bsonproto.
 	}
 	r.Group.Starts = nil
 	if r.FromNow {
-		if err := g.startNow(ctx, r.Queue, &r.Group); err != nil {
+		if err := g.startAtEnd(ctx, r.Queue, &r.Group); err != nil {
 			return nil, err
 		}
 	}
-	return bsonproto.Success(), g.carryOut(ctx, r.Queue, state.Change{EditGroup: &state.EditGroup{Queue: r.Queue, Group: r.Group}})
+	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{EditGroup: &state.EditGroup{Queue: r.Queue, Group: r.Group}})
 }
 
-// startNow gives a new group the present offsets as its start, since no clock can say where that is.
-func (g *GCM) startNow(ctx context.Context, queue string, group *bsonproto.Group) error {
+// startAtEnd gives a new group the Exchanges' present offsets as its start, since a time cannot say exactly where
+// that is.
+func (g *GCM) startAtEnd(ctx context.Context, queue string, group *bsonproto.Group) error {
 	s := g.current()
 	q, err := state.DurableQueue(s, queue)
 	if err != nil || slices.ContainsFunc(q.Groups, func(old bsonproto.Group) bool { return old.Name == group.Name }) {
@@ -48,12 +49,12 @@ func (g *GCM) startNow(ctx context.Context, queue string, group *bsonproto.Group
 
 func (g *GCM) removeGroup(ctx context.Context, r bsonproto.GroupRequest) (any, error) {
 	edit := state.EditGroup{Queue: r.Queue, Group: r.Group, Remove: true}
-	return bsonproto.Success(), g.carryOut(ctx, r.Queue, state.Change{EditGroup: &edit})
+	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{EditGroup: &edit})
 }
 
 func (g *GCM) editValue(ctx context.Context, r bsonproto.ValueRequest) (any, error) {
 	edit := state.EditValue{Queue: r.Queue, Value: r.Value, Remove: r.Cmd == bsonproto.CmdRemoveValue}
-	return bsonproto.Success(), g.carryOut(ctx, r.Queue, state.Change{EditValue: &edit})
+	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{EditValue: &edit})
 }
 
 func (g *GCM) listValues(_ context.Context, r bsonproto.QueueRequest) (any, error) {

@@ -10,13 +10,12 @@ import (
 	"github.com/roq-go/roq/gcm/internal/state"
 )
 
-// The commands on hosts. Each only records the wish, and the controller does the moving.
+// This file has the commands on hosts. Each only records the request, and the controller then moves the parts.
 
 func (g *GCM) drainHost(ctx context.Context, r bsonproto.HostRequest) (any, error) {
 	return g.changeHost(ctx, r.Host, "draining", func(v planner.View, id string) (state.Change, error) {
 		if !slices.ContainsFunc(slices.Collect(maps.Keys(v.State.Hosts)), func(other string) bool { return other != id && v.CanTakeWork(other) }) {
-			return state.Change{}, bsonproto.Failf(bsonproto.ReasonConflict,
-				"no other host can take over from %s: start roqd on one, or resume a drained one", v.State.HostName(id))
+			return state.Change{}, conflict("no other host can take over from %s: start roqd on one, or resume a drained one", v.State.HostName(id))
 		}
 		return state.Change{MarkHost: &state.MarkHost{ID: id, Draining: new(true)}}, nil
 	})
@@ -31,7 +30,7 @@ func (g *GCM) resumeHost(ctx context.Context, r bsonproto.HostRequest) (any, err
 func (g *GCM) removeHost(ctx context.Context, r bsonproto.HostRequest) (any, error) {
 	return g.changeHost(ctx, r.Host, "removed", func(v planner.View, id string) (state.Change, error) {
 		if v.CanTakeWork(id) {
-			return state.Change{}, bsonproto.Failf(bsonproto.ReasonConflict, "the host %s is up: drain it, or stop its roqd, first", v.State.HostName(id))
+			return state.Change{}, conflict("the host %s is up: drain it, or stop its roqd, first", v.State.HostName(id))
 		}
 		change := state.RemoveHost{ID: id}
 		for _, q := range queuesByName(v.State) {
@@ -63,4 +62,8 @@ func (g *GCM) changeHost(ctx context.Context, name, verb string, decide func(v p
 	change.Event = v.Event(bsonproto.EventHost, "", "%s the host %s: an operator asked", verb, v.State.HostName(id))
 	_, err = g.commit(ctx, change)
 	return bsonproto.Success(), err
+}
+
+func (g *GCM) listHosts(context.Context, bsonproto.Header) (any, error) {
+	return bsonproto.HostsReply{Reply: bsonproto.Success(), Hosts: g.view().Hosts()}, nil
 }

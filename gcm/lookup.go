@@ -7,37 +7,8 @@ import (
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
-	"github.com/roq-go/roq/internal/server"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 	"github.com/roq-go/roq/internal/version"
 )
-
-func (g *GCM) serveLookup(ctx context.Context, c *zmtp.Conn) error {
-	for {
-		r, err := c.ReceiveRequest(g.config.Server.Limits().Request, refusal)
-		if err != nil {
-			return err
-		}
-		if register, ok := g.asRegister(c, r); ok {
-			return g.serveHost(ctx, c, r, register)
-		}
-		if err := g.reply(ctx, lookupPort, server.Caller(c), r); err != nil {
-			return err
-		}
-	}
-}
-
-// asRegister reports whether r opens a session. If it may not, [GCM.answer] says why.
-func (g *GCM) asRegister(c *zmtp.Conn, r zmtp.Request) (register cluster.Register, ok bool) {
-	ok = c.Peer() == zmtp.Dealer && len(r.Body) == 1 &&
-		bsonproto.Unmarshal(r.Body[0], &register) == nil && register.Cmd == cluster.CmdRegister &&
-		g.commands[register.Cmd].check(request{caller: server.Caller(c), document: r.Body[0]}) == nil
-	return register, ok
-}
-
-func explainRegister(_ context.Context, r request) (any, error) {
-	return nil, invalid("command %d opens a host's session, and needs a well-formed document from a DEALER", r.cmd)
-}
 
 func (g *GCM) lookUpText(_ context.Context, r request) (any, error) {
 	if r.document != nil {
@@ -66,15 +37,15 @@ func plainMonitor(s *cluster.State, name string) (string, error) {
 	case err != nil:
 		return "", err
 	case q.NoPlainPorts:
-		return "", bsonproto.Failf(bsonproto.ReasonConflict, "the queue %s was created without plain ports: use the Go client or roqctl", name)
+		return "", conflict("the queue %s was created without plain ports: use the Go client or roqctl", name)
 	case !q.Monitor.Started:
-		return "", bsonproto.Failf(bsonproto.ReasonUnavailable, "the queue %s is still starting on %s: ask again", name, s.HostName(q.Monitor.Host))
+		return "", unavailable("the queue %s is still starting on %s: ask again", name, s.HostName(q.Monitor.Host))
 	}
 	return "tcp://" + s.Describe(q).Monitor, nil
 }
 
 func (g *GCM) describe(context.Context, bsonproto.Header) (any, error) {
-	return bsonproto.DescribeReply{Version: version.String(), Level: level.Current, Run: g.run, AdminPort: g.config.AdminPort, TopologyPort: g.config.TopologyPort}, nil
+	return bsonproto.DescribeReply{Version: version.String(), Level: level.Current, Run: g.runID, AdminPort: g.config.AdminPort, TopologyPort: g.config.TopologyPort}, nil
 }
 
 func (g *GCM) describeQueue(_ context.Context, r bsonproto.QueueRequest) (any, error) {
@@ -93,7 +64,7 @@ func (g *GCM) describeQueue(_ context.Context, r bsonproto.QueueRequest) (any, e
 func (g *GCM) atLeast(revision int64) (*cluster.State, error) {
 	s := g.current()
 	if s.Revision < revision {
-		return nil, bsonproto.Failf(bsonproto.ReasonUnavailable, "this GCM is at revision %d, and the caller has seen %d: ask again", s.Revision, revision)
+		return nil, unavailable("this GCM is at revision %d, and the caller has seen %d: ask again", s.Revision, revision)
 	}
 	return s, nil
 }

@@ -14,20 +14,20 @@ import (
 
 // proposal is one entry of the GCM's log.
 type proposal struct {
-	// ID is random. It leads the proposer to its outcome.
+	// ID is random, and lets the proposer find the result.
 	ID int64
 	// Change is nil in a barrier.
 	Change *state.Change `bson:",omitempty"`
 }
 
-// trimEvery is in bytes of changes. The log holds one to two times as much. Each trim saves the whole
-// State, so half of a larger State takes its place.
+// trimEvery is how many bytes of changes are applied between two trims, so the log holds one to two times as much.
+// Each trim saves the whole State, so for a large State the interval is half its size.
 const trimEvery = 1 << 20
 
 var errNewerChange = errors.New("this roqd cannot read a change in the GCM's log: run the version that wrote it, or a newer one")
 
-// machine applies the log. It has a State of its own, which goes back to a checkpoint whenever the
-// log is opened, while the one that the GCM shows never goes back.
+// machine applies the log. It has a State of its own, which goes back to a checkpoint whenever the log is opened,
+// while the State that the GCM answers from never goes back.
 type machine struct {
 	gcm   *GCM
 	state *cluster.State
@@ -44,26 +44,27 @@ func (m *machine) Apply(e commitlog.Entry) error {
 	if p.Change != nil && p.Change.IsUnknown() {
 		return errNewerChange
 	}
-	r := result{outcome: outcome{m.state, m.state}}
+	r := result{transition: transition{m.state, m.state}}
 	if p.Change != nil {
-		if r.after, r.err = state.Apply(m.state, *p.Change); r.err == nil {
+		r.after, r.err = state.Apply(m.state, *p.Change)
+		if r.err == nil {
 			if err := m.moveTo(r.after); err != nil {
 				return err
 			}
 		}
 	}
-	m.gcm.deliver(p.ID, r)
+	m.gcm.finishProposal(p.ID, r)
 	m.trim(e)
 	return nil
 }
 
-// trim keeps the log short. What it leaves lets a member that is a little behind do without a snapshot.
+// trim keeps the log short. It leaves enough that a member which is a little behind needs no snapshot.
 func (m *machine) trim(applied commitlog.Entry) {
 	m.sinceMark += len(applied.Data)
 	if m.sinceMark < trimEvery || m.sinceMark < m.state.Size()/2 {
 		return
 	}
-	if group := m.gcm.standing().group; group != nil {
+	if group := m.gcm.status().raft; group != nil {
 		group.Trim(m.mark)
 	}
 	m.mark, m.sinceMark = applied.Offset, 0
@@ -87,25 +88,25 @@ func (m *machine) moveTo(next *cluster.State) error {
 		return err
 	}
 	m.state = next
-	m.gcm.show(next)
+	m.gcm.publish(next)
 	return nil
 }
 
-func (m *machine) Lead(lease replica.Lease) {
+func (m *machine) Lead(leadership replica.Lease) {
 	g := m.gcm
 	g.update(func() {
-		if g.lease = lease; lease != 0 {
-			g.caughtUp = true
-			g.giveHostsAMoment()
+		g.member.leadership = leadership
+		if leadership != 0 {
+			g.member.caughtUp = true
+			g.silences.shorten(g.state)
 		}
 	})
-	g.reported.Notify()
-	g.regrouped.Notify()
+	g.needsDecision.Notify()
 }
 
-// show makes next the State that the GCM answers from and broadcasts, if it is newer.
-func (g *GCM) show(next *cluster.State) {
-	var news []bsonproto.Event
+// publish makes next the State that the GCM answers from and broadcasts, if it is newer.
+func (g *GCM) publish(next *cluster.State) {
+	var events []bsonproto.Event
 	g.update(func() {
 		before := g.state
 		if next.Revision <= before.Revision {
@@ -116,14 +117,13 @@ func (g *GCM) show(next *cluster.State) {
 		for _, e := range next.Events {
 			switch {
 			case e.Revision <= before.Revision:
-			case g.caughtUp:
-				news = append(news, e.Event)
-			default: // history, which is neither logged nor counted again
-				g.journal.add(e.Event)
+			case g.member.caughtUp:
+				events = append(events, e.Event)
+			default: // The log is being replayed, and its events are neither logged nor counted again.
+				g.recentEvents.add(e.Event)
 			}
 		}
 	})
-	g.record(news)
-	g.reported.Notify() // one change may call for the next
-	g.regrouped.Notify()
+	g.recordEvents(events)
+	g.needsDecision.Notify() // One change may call for the next.
 }

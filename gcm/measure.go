@@ -15,13 +15,13 @@ import (
 // measurement is what a durable Exchange's leader says of its log.
 type measurement struct {
 	end bsonproto.End
-	// excess counts the messages that other limits would delete.
+	// excess counts the messages that the proposed limits would delete.
 	excess int64
 }
 
-// measure asks the leaders of all a durable queue's Exchanges. It waits out an election.
+// measure asks the leader of each Exchange of a durable queue about its log. It waits long enough for an election.
 func (g *GCM) measure(ctx context.Context, s *cluster.State, q *cluster.Queue, limits *bsonproto.Storage) ([]measurement, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*g.timing.election)
+	ctx, cancel := context.WithTimeout(ctx, 2*electionTimeout)
 	defer cancel()
 	all := make([]measurement, len(q.Exchanges))
 	var asking errgroup.Group
@@ -43,7 +43,7 @@ func (g *GCM) askLeader(ctx context.Context, x bsonproto.Exchange, hello wire.He
 	var cause error
 	for retry := backoff.Reconnect(); ; {
 		for _, host := range hosts {
-			attempt, cancel := context.WithTimeout(ctx, g.timing.election/2) // A frozen host must leave time for the others.
+			attempt, cancel := context.WithTimeout(ctx, electionTimeout/2) // A frozen host must leave time for the others.
 			welcome, err := g.config.Mesh.Ask(attempt, host, hello)
 			cancel()
 			if err == nil {
@@ -53,7 +53,7 @@ func (g *GCM) askLeader(ctx context.Context, x bsonproto.Exchange, hello wire.He
 				cause = err
 			}
 		}
-		if hasReason(cause, bsonproto.ReasonInvalid) || !retry.Wait(ctx) {
+		if bsonproto.ReasonOf(cause) == bsonproto.ReasonInvalid || !retry.Wait(ctx) {
 			return wire.Welcome{}, unavailable("the leader of Exchange %d does not say what it holds: %v", x.ID, cause)
 		}
 	}

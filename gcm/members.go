@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
@@ -13,18 +12,18 @@ import (
 	"github.com/roq-go/roq/internal/transport/address"
 )
 
-// The commands on the GCM's members. Each changes State.GCMs, and the group follows (tend.go).
+// This file has the commands on the GCMs. Each changes State.GCMs, and the Raft group follows (reconfigure.go).
 
 func (g *GCM) listGCMs(ctx context.Context, _ bsonproto.Header) (any, error) {
 	return bsonproto.GCMsReply{Reply: bsonproto.Success(), GCMs: g.describeGCMs(g.memberLevels(ctx))}, nil
 }
 
-// memberLevels returns the levels of the members that answer.
+// memberLevels returns the levels of the members that answer, by member ID.
 func (g *GCM) memberLevels(ctx context.Context) map[int64]int {
-	own := g.standing()
+	own := g.status()
 	levels := map[int64]int{own.Member: level.Current}
 	for _, r := range g.probe(ctx, own.Peers) {
-		if r.From.Group == own.Group {
+		if r.From.RaftGroup == own.RaftGroup {
 			levels[r.From.Member] = level.Of(r.Level)
 		}
 	}
@@ -32,7 +31,7 @@ func (g *GCM) memberLevels(ctx context.Context) map[int64]int {
 }
 
 func (g *GCM) describeGCMs(levels map[int64]int) (all []bsonproto.GCM) {
-	s := g.standing()
+	s := g.status()
 	for _, m := range g.current().GCMs {
 		role := "learner"
 		if s.Leader == uint64(m.Member) {
@@ -45,7 +44,7 @@ func (g *GCM) describeGCMs(levels map[int64]int) (all []bsonproto.GCM) {
 	return all
 }
 
-// addGCM puts in an entry that invites the host. That one joins under an ID of its own choice, since
+// addGCM commits an entry that invites the host. The host's GCM then joins under an ID of its own choice, since
 // only it can know that the ID has never voted.
 func (g *GCM) addGCM(ctx context.Context, r bsonproto.HostRequest) (any, error) {
 	if r.Host == "" {
@@ -66,15 +65,15 @@ func (g *GCM) addGCM(ctx context.Context, r bsonproto.HostRequest) (any, error) 
 	}
 	entry := cluster.GCM{Member: newID(), Host: h.Name, Lookup: address.Join(address.Machine(h.Name), h.LookupPort)}
 	if slices.ContainsFunc(v.State.GCMs, func(m cluster.GCM) bool { return m.Lookup == entry.Lookup }) {
-		return nil, bsonproto.Failf(bsonproto.ReasonConflict, "another GCM listens on %s: restart the host %s with its own --port-offset", entry.Lookup, h.Name)
+		return nil, conflict("another GCM listens on %s: restart the host %s with its own --port-offset", entry.Lookup, h.Name)
 	}
 	if _, err := g.commit(ctx, state.Change{
 		SetGCMs: &state.SetGCMs{Put: &entry}, Event: v.Event(bsonproto.EventHost, "", "added a GCM on %s: an operator asked", h.Name),
 	}); err != nil {
 		return nil, err
 	}
-	if !g.awaitCondition(ctx, time.Now().Add(g.timing.effect), func() bool {
-		return slices.ContainsFunc(g.current().GCMs, func(m cluster.GCM) bool { return isThere(m) && g.standing().votes(m.Member) })
+	if !g.await(ctx, effectTimeout, func() bool {
+		return slices.ContainsFunc(g.current().GCMs, func(m cluster.GCM) bool { return isThere(m) && g.status().votes(m.Member) })
 	}) {
 		return nil, bsonproto.Failf(bsonproto.ReasonPending, "the change is stored, and the GCM on %s does not vote yet: see the log of roqd there", h.Name)
 	}
@@ -96,24 +95,18 @@ func (g *GCM) removeGCM(ctx context.Context, r bsonproto.HostRequest) (any, erro
 	}); err != nil {
 		return nil, err
 	}
-	if !g.awaitCondition(ctx, time.Now().Add(g.timing.effect), func() bool {
-		s := g.standing()
-		return s.group != nil && !s.includes(leaving.Member) || s.Member == leaving.Member && g.wasRemoved()
+	if !g.await(ctx, effectTimeout, func() bool {
+		s := g.status()
+		return s.raft != nil && !s.includes(leaving.Member) || s.Member == leaving.Member && s.removed
 	}) {
 		return nil, bsonproto.Failf(bsonproto.ReasonPending, "the change is stored, and takes effect when all other members vote: see 'roqctl gcm list'")
 	}
 	return bsonproto.Success(), nil
 }
 
-func (g *GCM) wasRemoved() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.removed
-}
-
-// checkMajority refuses to leave the GCM to members of which too few run.
+// checkMajority refuses a set of members of which no majority answers.
 func (g *GCM) checkMajority(ctx context.Context, members []cluster.GCM) error {
-	own, running := g.standing().Member, 0
+	own, running := g.status().Member, 0
 	var others []string
 	for _, m := range members {
 		if m.Member == own {
@@ -122,9 +115,9 @@ func (g *GCM) checkMajority(ctx context.Context, members []cluster.GCM) error {
 			others = append(others, m.Lookup)
 		}
 	}
-	if running += len(g.probe(ctx, others)); len(members) > 0 && running <= len(members)/2 {
-		return bsonproto.Failf(bsonproto.ReasonConflict,
-			"only %d of the other %d members answer, which is no majority: start or remove those that are down first", running, len(members))
+	running += len(g.probe(ctx, others))
+	if len(members) > 0 && running <= len(members)/2 {
+		return conflict("only %d of the other %d members answer, which is no majority: start or remove those that are down first", running, len(members))
 	}
 	return nil
 }
@@ -140,7 +133,8 @@ func gcmNamed(all []cluster.GCM, wanted string) (cluster.GCM, error) {
 		if address.OfHost(m.Host) == address.OfHost(wanted) || m.Lookup == wanted {
 			return m, nil
 		}
-		if names = append(names, m.Host); address.Machine(m.Host) == strings.Trim(wanted, "[]") {
+		names = append(names, m.Host)
+		if address.Machine(m.Host) == strings.Trim(wanted, "[]") {
 			onMachine = append(onMachine, m)
 		}
 	}

@@ -18,8 +18,8 @@ func newAdminLatency() *prometheus.HistogramVec {
 	}, []string{"command"})
 }
 
-// observe takes only known commands, which bounds the labels.
-func (g *GCM) observe(cmd bsonproto.Command, start time.Time) {
+// observeLatency must be given only known commands, which bounds the metric's labels.
+func (g *GCM) observeLatency(cmd bsonproto.Command, start time.Time) {
 	g.adminLatency.WithLabelValues(strconv.Itoa(int(cmd))).Observe(time.Since(start).Seconds())
 }
 
@@ -27,16 +27,9 @@ func (g *GCM) observe(cmd bsonproto.Command, start time.Time) {
 func (g *GCM) Metrics() prometheus.Collector {
 	return metric.Collector(func(sink metric.Sink) {
 		g.adminLatency.Collect(sink)
-		s, leads := g.standing(), 0.0
-		if s.leading != 0 {
-			leads = 1
-		}
-		sink.Gauge("roq_gcm_leader", "1 on the GCM that leads.", leads)
-		v, majority := g.view(), 1.0
-		if v.NoMajority {
-			majority = 0
-		}
-		sink.Gauge("roq_gcm_majority", "1 while this GCM is in touch with a majority of the GCMs.", majority)
+		v, oneIf := g.view(), map[bool]float64{true: 1}
+		sink.Gauge("roq_gcm_leader", "1 on the GCM that leads.", oneIf[g.status().leadership != 0])
+		sink.Gauge("roq_gcm_majority", "1 while this GCM is in touch with a majority of the GCMs.", oneIf[!v.NoMajority])
 		sink.Gauge("roq_cluster_level", "The level that every host has reached.", float64(level.Of(v.State.Level)))
 		for _, q := range v.Healths() {
 			sink.Gauge("roq_queue_health", "1 for each queue, under its present health.", 1, "queue", q.Name, "health", string(q.Health))

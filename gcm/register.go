@@ -6,24 +6,23 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/gcm/internal/state"
-	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/transport/address"
 )
 
-// register gives a host its session. Without a majority a known host gets one all the same, and the
-// change that is returned is still to be made.
+// register gives a host its session. A known host gets one even without a majority, and then the change that
+// records its restart is returned, for [GCM.registerLater].
 func (g *GCM) register(ctx context.Context, s *session, r cluster.Register) (postponed *state.RegisterHost, err error) {
 	if err := checkRegister(r); err != nil {
 		return nil, err
 	}
-	g.noteClaim(r)
-	if err := g.readable(ctx); err != nil {
+	g.recordForeignHost(r)
+	if err := g.awaitReadable(ctx); err != nil {
 		return nil, err
 	}
 	if err := cmp.Or(state.CheckCluster(g.current(), r.Cluster), level.Admit(g.current().Level, r.Level)); err != nil {
@@ -40,7 +39,7 @@ func (g *GCM) register(ctx context.Context, s *session, r cluster.Register) (pos
 	defer g.registering.Unlock()
 	v := g.view()
 	if h := state.HostNamed(v.State, r.Name); h != nil && h.ID != r.ID && v.CheckConnected(h.ID) == nil {
-		return nil, bsonproto.Failf(bsonproto.ReasonConflict, "another host is connected under the name %s: give each roqd its own --listen or --advertise", r.Name)
+		return nil, conflict("another host is connected under the name %s: give each roqd its own --listen or --advertise", r.Name)
 	}
 	change := &state.RegisterHost{Cluster: r.Cluster, ID: r.ID, Name: r.Name, Boot: r.Boot, LookupPort: r.LookupPort, Replaces: new("")}
 	known := v.State.Hosts[r.ID]
@@ -63,17 +62,18 @@ func (g *GCM) register(ctx context.Context, s *session, r cluster.Register) (pos
 			older.end(errReplaced)
 		}
 		g.sessions[s.host] = s
-		g.hearFrom(s.host)
+		g.silences.reconnected(s.host)
 	})
 	return postponed, nil
 }
 
-// checkNoCopy refuses a host whose ID still sends heartbeats under another name.
+// checkNoCopy refuses a host whose ID still sends heartbeats under another name, since its data directory is a
+// copy.
 func (g *GCM) checkNoCopy(ctx context.Context, r cluster.Register) error {
 	heartbeats := func() int {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if s := g.sessions[r.ID]; s != nil && s.observed.Boot != r.Boot {
+		if s := g.sessions[r.ID]; s != nil && s.report.Register.Boot != r.Boot {
 			return s.heartbeats
 		}
 		return 0
@@ -82,8 +82,8 @@ func (g *GCM) checkNoCopy(ctx context.Context, r cluster.Register) error {
 	if original == r.Name || before == 0 {
 		return nil
 	}
-	g.awaitCondition(ctx, time.Now().Add(g.timing.lost), func() bool { return heartbeats() == 0 || heartbeats() > before+1 })
-	if heartbeats() <= before+1 { // One may have been on its way.
+	g.await(ctx, planner.LostAfter, func() bool { return heartbeats() == 0 || heartbeats() > before+1 })
+	if heartbeats() <= before+1 { // One heartbeat may have been on its way.
 		return nil
 	}
 	return bsonproto.Failf(bsonproto.ReasonExists, "the host's data directory is a copy of the one that %s is running on", original)
@@ -94,12 +94,10 @@ func isRegistered(s *cluster.State, r cluster.Register) bool {
 	return h != nil && h.Boot == r.Boot && h.Name == r.Name
 }
 
-// registerLater makes a postponed change. A failure ends the session, and a live host asks again.
+// registerLater commits a postponed registration. A failure ends the session, and a live host registers again.
 func (g *GCM) registerLater(ctx context.Context, change *state.RegisterHost) error {
-	for retry := backoff.Reconnect(); g.barrier(ctx) != nil; {
-		if !retry.Wait(ctx) {
-			return context.Cause(ctx)
-		}
+	if err := g.awaitMajority(ctx); err != nil {
+		return err
 	}
 	_, err := g.commit(ctx, state.Change{RegisterHost: change})
 	return err
@@ -107,7 +105,7 @@ func (g *GCM) registerLater(ctx context.Context, change *state.RegisterHost) err
 
 var identifier = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
 
-// checkRegister keeps out of the state what could not be stored, listed or dialled.
+// checkRegister keeps out of the State what could not be stored, listed or dialled.
 func checkRegister(r cluster.Register) error {
 	const maxVersion = 128
 	if !identifier.MatchString(r.ID) || !identifier.MatchString(r.Boot) || len(r.Version) > maxVersion {

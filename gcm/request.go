@@ -9,7 +9,6 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/security/auth"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // javaStream starts whatever Java's object serialisation writes.
@@ -70,6 +69,10 @@ func invalid(format string, args ...any) error {
 	return bsonproto.Failf(bsonproto.ReasonInvalid, format, args...)
 }
 
+func conflict(format string, args ...any) error {
+	return bsonproto.Failf(bsonproto.ReasonConflict, format, args...)
+}
+
 func unavailable(format string, args ...any) error {
 	return bsonproto.Failf(bsonproto.ReasonUnavailable, format, args...)
 }
@@ -77,22 +80,22 @@ func unavailable(format string, args ...any) error {
 // handler carries out one command, and returns the document to reply with.
 type handler func(context.Context, request) (any, error)
 
-// taking makes a handler of a function that takes its request decoded.
-func taking[Request any](handle func(context.Context, Request) (any, error)) handler {
-	return takingCaller(func(ctx context.Context, _ *auth.Caller, r Request) (any, error) { return handle(ctx, r) })
+// decoded makes a handler of a function that takes its request as a Go value.
+func decoded[Request any](handle func(context.Context, Request) (any, error)) handler {
+	return decodedWithCaller(func(ctx context.Context, _ *auth.Caller, r Request) (any, error) { return handle(ctx, r) })
 }
 
-// takingCaller is [taking] for a function that must know who asks.
-func takingCaller[Request any](handle func(context.Context, *auth.Caller, Request) (any, error)) handler {
+// decodedWithCaller is [decoded] for a function that must know who asks.
+func decodedWithCaller[Request any](handle func(context.Context, *auth.Caller, Request) (any, error)) handler {
 	return func(ctx context.Context, r request) (any, error) {
 		if r.document == nil {
 			return nil, invalid("this command takes a BSON document, not text")
 		}
-		var decoded Request
-		if err := decode(r.document, &decoded); err != nil {
+		var typed Request
+		if err := decode(r.document, &typed); err != nil {
 			return nil, err
 		}
-		return handle(ctx, r.caller, decoded)
+		return handle(ctx, r.caller, typed)
 	}
 }
 
@@ -106,45 +109,12 @@ func alsoAsText(handle handler) handler {
 	}
 }
 
-func encode(reply any, err error) []byte {
-	if err != nil {
-		return refusal(err)
-	}
-	return bsonproto.Marshal(reply)
-}
-
 func refusal(err error) []byte {
 	failure, ok := errors.AsType[*bsonproto.Failure](err)
 	if !ok {
 		failure = bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err)
 	}
 	reply := failure.Reply()
-	reply.Comment = strings.ToValidUTF8(reply.Comment, "?") // it may quote the request, and BSON readers are strict
+	reply.Comment = strings.ToValidUTF8(reply.Comment, "?") // The comment may quote the request, and BSON readers are strict.
 	return bsonproto.Marshal(reply)
-}
-
-// reply answers one request, and holds a shutdown back meanwhile.
-func (g *GCM) reply(ctx context.Context, on port, caller *auth.Caller, r zmtp.Request) error {
-	g.countInHand(+1)
-	defer g.countInHand(-1)
-	body, err := r.Single()
-	if err != nil {
-		return r.Reply(refusal(err))
-	}
-	return r.Reply(g.answer(ctx, on, caller, body))
-}
-
-func (g *GCM) isStopping() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.stopping
-}
-
-func (g *GCM) countInHand(delta int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.inHand += delta
-	if g.stopping {
-		g.changed.Broadcast()
-	}
 }

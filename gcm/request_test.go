@@ -11,38 +11,39 @@ import (
 )
 
 func TestBadRequestsGetTheirReason(t *testing.T) {
-	t.Parallel()
-	r := start(t, newConfig(t))
-	admin, lookup := r.config.AdminPort, r.config.LookupPort
-	whole := bsonproto.Marshal(doc{"CMD": create, "QName": "x"})
-	for _, port := range []int{admin, lookup} {
-		for body, want := range map[string]string{
-			"":                           "neither a whole BSON document nor text",
-			"hello,there":                "neither a whole BSON document nor text",
-			string(whole[:len(whole)-3]): "neither a whole BSON document nor text",
-			"\xac\xed\x00\x05":           fmt.Sprint("admin port, ", admin),
-			"9999,q":                     "unknown command 9999",
-			"2101,q":                     "takes a BSON document",
+	inBubble(t, func(t *testing.T) {
+		r := start(t, newConfig(t))
+		admin, lookup := r.config.AdminPort, r.config.LookupPort
+		whole := bsonproto.Marshal(doc{"CMD": create, "QName": "x"})
+		for _, port := range []int{admin, lookup} {
+			for body, want := range map[string]string{
+				"":                           "neither a whole BSON document nor text",
+				"hello,there":                "neither a whole BSON document nor text",
+				string(whole[:len(whole)-3]): "neither a whole BSON document nor text",
+				"\xac\xed\x00\x05":           fmt.Sprint("admin port, ", admin),
+				"9999,q":                     "unknown command 9999",
+				"2101,q":                     "takes a BSON document",
 
-			string(bsonproto.Marshal(doc{})):                        "needs a command number",
-			string(bsonproto.Marshal(doc{"CMD": 2101.5})):           "whole number",
-			string(bsonproto.Marshal(doc{"CMD": 2101})):             "needs a queue's name",
-			string(bsonproto.Marshal(doc{"CMD": 2101, "QName": 7})): "QName",
-		} {
-			r.send(port, []byte(body)).fails(bsonproto.ReasonInvalid, want)
+				string(bsonproto.Marshal(doc{})):                        "needs a command number",
+				string(bsonproto.Marshal(doc{"CMD": 2101.5})):           "whole number",
+				string(bsonproto.Marshal(doc{"CMD": 2101})):             "needs a queue's name",
+				string(bsonproto.Marshal(doc{"CMD": 2101, "QName": 7})): "QName",
+			} {
+				r.send(port, []byte(body)).fails(bsonproto.ReasonInvalid, want)
+			}
+			r.send(port, whole, whole).fails(bsonproto.ReasonInvalid, "one frame")
+			r.send(port, make([]byte, r.config.Server.Limits().Request+1)).fails(bsonproto.ReasonInvalid, "too large")
 		}
-		r.send(port, whole, whole).fails(bsonproto.ReasonInvalid, "one frame")
-		r.send(port, make([]byte, r.config.Server.Limits().Request+1)).fails(bsonproto.ReasonInvalid, "too large")
-	}
-	r.send(lookup, whole).fails(bsonproto.ReasonInvalid, fmt.Sprint("send it to port ", admin))
-	r.do(bsonproto.CmdLookup, "q").fails(bsonproto.ReasonInvalid, fmt.Sprint("send it to port ", lookup))
-	r.lookup(doc{"CMD": 1007}).fails(bsonproto.ReasonInvalid, "text only")
-	r.lookup(doc{"CMD": 2900}).fails(bsonproto.ReasonInvalid, "DEALER")
-	r.do(create, "../up").fails(bsonproto.ReasonInvalid, "invalid queue name")
-	r.do(create, "q").fails(bsonproto.ReasonUnavailable, "no host is connected")
+		r.send(lookup, whole).fails(bsonproto.ReasonInvalid, fmt.Sprint("send it to port ", admin))
+		r.do(bsonproto.CmdLookup, "q").fails(bsonproto.ReasonInvalid, fmt.Sprint("send it to port ", lookup))
+		r.lookup(doc{"CMD": 1007}).fails(bsonproto.ReasonInvalid, "text only")
+		r.lookup(doc{"CMD": 2900}).fails(bsonproto.ReasonInvalid, "DEALER")
+		r.do(create, "../up").fails(bsonproto.ReasonInvalid, "invalid queue name")
+		r.do(create, "q").fails(bsonproto.ReasonUnavailable, "no host is connected")
 
-	ports := replyOf[bsonproto.DescribeReply](r.lookup(doc{"CMD": bsonproto.CmdDescribe}))
-	same(t, []int{ports.AdminPort, ports.TopologyPort}, []int{admin, r.config.TopologyPort})
+		ports := replyOf[bsonproto.DescribeReply](r.lookup(doc{"CMD": bsonproto.CmdDescribe}))
+		same(t, []int{ports.AdminPort, ports.TopologyPort}, []int{admin, r.config.TopologyPort})
+	})
 }
 
 func FuzzEveryRequestGetsAReply(f *testing.F) {

@@ -5,13 +5,16 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/netip"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/planner"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -20,11 +23,13 @@ import (
 	"github.com/roq-go/roq/internal/storage/datadir"
 	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/internal/storage/vfs"
+	"github.com/roq-go/roq/internal/testkit/faultfs"
+	"github.com/roq-go/roq/internal/testkit/memnet"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-const patience = 20 * time.Second
+const testTimeout = 5 * time.Minute
 
 type doc = map[string]any
 
@@ -35,12 +40,26 @@ func must(t testing.TB, err error) {
 	}
 }
 
+// inBubble runs test in parallel with others, and in simulated time.
+func inBubble(t *testing.T, test func(*testing.T)) {
+	t.Parallel()
+	synctest.Test(t, test)
+}
+
+// newConfig returns the Config of a GCM whose network and disk are in memory.
 func newConfig(t testing.TB) Config {
-	dir, err := datadir.Open(vfs.OS(), t.TempDir())
+	return configOn(t, newNetwork(), faultfs.New(), "/data", server.DefaultLimits())
+}
+
+func newNetwork() zmtp.Network { return memnet.New().Process(netip.MustParseAddr("127.0.0.1")) }
+
+func configOn(t testing.TB, network zmtp.Network, disk vfs.FS, path string, limits server.Limits) Config {
+	dir, err := datadir.Open(disk, path)
 	must(t, err)
 	t.Cleanup(func() { must(t, dir.Close()) })
 	log := slog.New(slog.DiscardHandler)
-	server := server.New(server.DefaultLimits(), log)
+	server := server.New(limits, log)
+	server.UseNetwork(network)
 	port, err := hostport.Listen(hostport.Config{Listen: "127.0.0.1", Advertise: "127.0.0.1", Cluster: dir.Cluster, Level: dir.Level, Server: server, Log: log})
 	must(t, err)
 	t.Cleanup(port.Close)
@@ -51,20 +70,16 @@ func newConfig(t testing.TB) Config {
 	return Config{Listen: "127.0.0.1", Dir: dir, Server: server, Mesh: port, Transport: transport, Log: log}
 }
 
-// rig is a GCM that runs on free loopback ports.
+// rig is a GCM that runs by itself, without a host manager.
 type rig struct {
 	*GCM
 	t    testing.TB
 	stop func()
 }
 
-func start(t testing.TB, config Config, tune ...func(*timing)) *rig {
+func start(t testing.TB, config Config) *rig {
 	g, err := New(config)
 	must(t, err)
-	g.timing.hostGrace, g.timing.effect, g.timing.silence, g.timing.drain = 0, patience, patience, patience
-	for _, f := range tune {
-		f(&g.timing)
-	}
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() { ended <- g.Run(ctx) }()
@@ -74,10 +89,12 @@ func start(t testing.TB, config Config, tune ...func(*timing)) *rig {
 }
 
 func (r *rig) dial(port int, as zmtp.SocketType) *zmtp.Conn {
-	c, err := wire.Dialer{}.Dial(r.t.Context(), address.Join(r.config.Listen, port), as)
+	dialer := r.config.Server.Dialer()
+	dialer.Member = false // The limit on connections is not for members of the cluster.
+	c, err := dialer.Dial(r.t.Context(), address.Join(r.config.Listen, port), as)
 	must(r.t, err)
 	r.t.Cleanup(c.Close)
-	c.SetReadDeadline(time.Now().Add(patience))
+	c.SetReadDeadline(time.Now().Add(testTimeout))
 	return c
 }
 
@@ -105,12 +122,7 @@ func (r *rig) do(cmd bsonproto.Command, queue string) call {
 
 func (r *rig) until(done func(planner.View) bool) {
 	r.t.Helper()
-	var happened bool
-	r.await(r.t.Context(), time.Now().Add(patience), func(v planner.View) bool {
-		happened = done(v)
-		return happened
-	})
-	if !happened {
+	if !r.await(r.t.Context(), testTimeout, func() bool { return done(r.view()) }) {
 		r.t.Fatal("the awaited condition never came")
 	}
 }
@@ -178,7 +190,9 @@ func (r *rig) join(id, name, boot string) *host {
 func (h *host) update() error {
 	var update cluster.Update
 	err := wire.Receive(h.c, cluster.MaxDocument, &update)
-	h.state = update.Apply(h.state)
+	if !update.Pulse {
+		h.state = update.Apply(h.state)
+	}
 	return err
 }
 
@@ -205,8 +219,19 @@ func (h *host) awaitWork() {
 	}
 }
 
-// obey answers each update until the connection is closed.
-func (h *host) obey(failure string) *host {
+// repeat sends one heartbeat again and again, until stop is called or the test ends.
+func (h *host) repeat(beat cluster.Heartbeat) (stop func()) {
+	ctx, cancel := context.WithCancel(h.t.Context())
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		clock.Every(ctx, cluster.HeartbeatInterval, func() { _ = wire.Send(h.c, beat) }) // A test sees a closed session by itself.
+	})
+	h.t.Cleanup(wg.Wait)
+	return func() { cancel(); wg.Wait() }
+}
+
+// startAll answers each update and pulse with a heartbeat, which reports all parts as started or failed.
+func (h *host) startAll(failure string) *host {
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		for h.update() == nil {

@@ -6,11 +6,10 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/gcm/internal/state"
 )
 
-// verificationWait is how long a question about a verification waits for its end.
+// verificationWait is how long a request for a verification's result waits for the verification to finish.
 const verificationWait = 2 * time.Second
 
 func (g *GCM) verifyQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
@@ -20,19 +19,22 @@ func (g *GCM) verifyQueue(ctx context.Context, r bsonproto.QueueRequest) (any, e
 
 func (g *GCM) verification(ctx context.Context, r bsonproto.QueueRequest) (_ any, err error) {
 	reply := bsonproto.VerificationReply{Reply: bsonproto.Success()}
-	g.await(ctx, time.Now().Add(verificationWait), func(v planner.View) bool {
-		q, failure := state.StoringQueue(v.State, r.Queue)
-		if err = failure; err == nil {
-			reply.Verification, reply.Done = v.Verification(q)
+	g.await(ctx, verificationWait, func() bool {
+		v := g.view()
+		q, lookupErr := state.ReplicatedQueue(v.State, r.Queue)
+		if lookupErr != nil {
+			err = lookupErr
+			return true
 		}
-		return err != nil || reply.Done
+		reply.Verification, reply.Done = v.Verification(q)
+		return reply.Done
 	})
 	return reply, err
 }
 
 func (g *GCM) salvageQueue(ctx context.Context, r bsonproto.SalvageRequest) (any, error) {
 	v := g.view()
-	q, err := state.StoringQueue(v.State, r.Queue)
+	q, err := state.ReplicatedQueue(v.State, r.Queue)
 	if err != nil {
 		return nil, err
 	}
@@ -42,8 +44,7 @@ func (g *GCM) salvageQueue(ctx context.Context, r bsonproto.SalvageRequest) (any
 	verification, _ := v.Verification(q)
 	for _, id := range r.Exchanges {
 		if !slices.ContainsFunc(verification.Exchanges, func(x bsonproto.VerifiedExchange) bool { return x.ID == id && x.Salvage != nil }) {
-			return nil, bsonproto.Failf(bsonproto.ReasonConflict,
-				"the latest verification of %s shows no need to salvage an Exchange %d, so nothing was changed: verify it again", q.Name, id)
+			return nil, conflict("the latest verification of %s shows no need to salvage an Exchange %d, so nothing was changed: verify it again", q.Name, id)
 		}
 	}
 	_, err = g.commit(ctx, state.Change{Verify: &state.Verify{Queue: r.Queue, Halt: r.Exchanges}})

@@ -1,6 +1,7 @@
 package gcm
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,29 +14,31 @@ import (
 	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
-	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
+
+// sessionTimeout ends a silent session even if its host is not in the State, and so cannot be lost.
+const sessionTimeout = 10 * time.Second
 
 // session is one host's connection. GCM.mu guards what its heartbeats change.
 type session struct {
 	host       string // its ID
 	end        context.CancelCauseFunc
 	heartbeats int
-	observed   planner.Observed
-	figures    map[monitorRun]bsonproto.QueueStats
+	report     planner.HostReport
+	stats      map[monitorRun]bsonproto.QueueStats
 }
 
 var (
-	errReplaced        = errors.New("the host has registered again")
-	errNobodyTakesOver = errors.New("the host is shutting down, and without a majority of the GCMs its parts cannot move")
+	errReplaced   = errors.New("the host has registered again")
+	errNoFailover = errors.New("the host is shutting down, and without a majority of the GCMs its parts cannot move")
 )
 
 // serveHost answers a Register, and then owns the connection until the session ends.
 func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request, r cluster.Register) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	s := &session{host: r.ID, end: end, observed: planner.Observed{Version: r.Version, Level: r.Level, Capacity: r.Capacity, Boot: r.Boot}, figures: map[monitorRun]bsonproto.QueueStats{}}
+	s := &session{host: r.ID, end: end, report: planner.HostReport{Register: r}, stats: map[monitorRun]bsonproto.QueueStats{}}
 	postponed, err := g.register(ctx, s, r)
 	if err != nil {
 		if request.Reply(refusal(err)) == nil {
@@ -46,28 +49,34 @@ func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request,
 	defer g.update(func() {
 		if g.sessions[s.host] == s {
 			delete(g.sessions, s.host)
-			g.reported.Notify()
+			g.needsDecision.Notify()
 		}
 	})
 	if err := request.Reply(bsonproto.Marshal(bsonproto.Success())); err != nil {
 		return err
 	}
 	g.config.Log.Info("a host has connected", "host", r.Name, "version", r.Version)
-	both, ctx := errgroup.WithContext(ctx)
-	both.Go(func() error { return g.sendUpdates(ctx, c, r.Level) })
-	both.Go(func() error { return c.Within(ctx, func() error { return g.takeHeartbeats(c, s) }) })
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error { return g.sendUpdates(ctx, c, r.Level) })
+	tasks.Go(func() error { return c.Within(ctx, func() error { return g.receiveHeartbeats(c, s) }) })
 	if postponed != nil {
-		both.Go(func() error { return g.registerLater(ctx, postponed) })
+		tasks.Go(func() error { return g.registerLater(ctx, postponed) })
 	}
-	err = both.Wait()
+	err = tasks.Wait()
 	g.config.Log.Info("a host's session has ended", "host", r.Name, "cause", err)
 	return nil
 }
 
-// sendUpdates lets the outbox drain before it looks at the state, so a slow host gets fewer updates
-// and no backlog.
+// sendUpdates sends the host each new State, and pulses in between. It lets the outbox drain before it looks at
+// the State again, so a slow host gets fewer updates and no backlog.
 func (g *GCM) sendUpdates(ctx context.Context, c *zmtp.Conn, hostLevel int) error {
-	pulse := func() error { return wire.Send(c, cluster.Update{Pulse: true, Unsure: !g.isCurrent()}) }
+	surePulse, unsurePulse := bsonproto.Marshal(cluster.Update{Pulse: true}), bsonproto.Marshal(cluster.Update{Pulse: true, Unsure: true})
+	pulse := func() error {
+		if g.isCurrent() {
+			return c.Send(surePulse)
+		}
+		return c.Send(unsurePulse)
+	}
 	for sent := new(cluster.State); ; {
 		current := g.isCurrent()
 		next, newer := g.watch()
@@ -76,11 +85,9 @@ func (g *GCM) sendUpdates(ctx context.Context, c *zmtp.Conn, hostLevel int) erro
 		}
 		update := cluster.Diff(sent, next)
 		update.Unsure = !current
-		// A large state can take longer to encode than a host waits for a sign of life.
-		// These pulses do not call the host's state current, since it still lacks this update.
-		stop := c.StartPulse(cluster.PulseInterval, func() error {
-			return wire.Send(c, cluster.Update{Pulse: true, Unsure: true})
-		})
+		// A large State can take longer to encode than a host waits for a pulse. These pulses are unsure, since the host
+		// still lacks this update.
+		stop := c.StartPulse(cluster.PulseInterval, func() error { return c.Send(unsurePulse) })
 		encoded := bsonproto.Marshal(update)
 		stop()
 		if err := c.Send(encoded); err != nil {
@@ -96,40 +103,53 @@ func (g *GCM) sendUpdates(ctx context.Context, c *zmtp.Conn, hostLevel int) erro
 	}
 }
 
-func (g *GCM) takeHeartbeats(c *zmtp.Conn, s *session) error {
-	for first := true; ; first = false {
-		var beat cluster.Heartbeat
-		c.SetReadDeadline(time.Now().Add(g.timing.silence))
-		err := wire.Receive(c, cluster.MaxDocument, &beat)
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return fmt.Errorf("silent for %v", g.timing.silence)
-		}
-		if err != nil {
+func (g *GCM) receiveHeartbeats(c *zmtp.Conn, s *session) error {
+	var beat cluster.Heartbeat
+	var encoded []byte
+	for {
+		c.SetReadDeadline(time.Now().Add(sessionTimeout))
+		frames, err := c.Receive(cluster.MaxDocument)
+		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return fmt.Errorf("silent for %v", sessionTimeout)
+		case err != nil:
 			return err
+		case len(frames) != 1:
+			return fmt.Errorf("want one frame, got %d", len(frames))
 		}
-		var news bool
-		g.update(func() {
-			before := s.observed
-			s.heartbeats++
-			s.keepFigures(g.state, beat)
-			s.observed.Applied, s.observed.Load, s.observed.Starts = beat.Applied, beat.Load, beat.Starts
-			s.observed.Wishes, s.observed.Retired, s.observed.Leaving = beat.Wishes, beat.Retired, beat.Leaving
-			s.observed.Overdue, s.observed.Replicas, s.observed.Orphans = beat.Overdue, beat.Replicas, beat.Orphans
-			s.observed.Troubles = map[int64]cluster.Trouble{}
-			for _, t := range beat.Troubles {
-				s.observed.Troubles[t.Member] = t
+		repeated := encoded != nil && bytes.Equal(frames[0], encoded) // An idle host repeats itself.
+		if !repeated {
+			beat, encoded = cluster.Heartbeat{}, append(encoded[:0], frames[0]...)
+			if err := bsonproto.Unmarshal(frames[0], &beat); err != nil {
+				return err
 			}
-			news = first || g.silences[s.host] >= g.timing.lost || s.observed.IsNewsAfter(before)
-			g.silences[s.host] = 0
-		})
-		g.record(beat.Events)
-		if news { // a decision looks at every queue
-			g.reported.Notify()
 		}
-		if g.standing().Leader != 0 {
-			g.ledAt.Store(int64(time.Since(g.started)))
-		} else if beat.Leaving && time.Since(g.started)-time.Duration(g.ledAt.Load()) > g.timing.election {
-			return errNobodyTakesOver // a host without sessions stops waiting
+		g.recordHeartbeat(s, beat, repeated)
+		g.recordEvents(beat.Events)
+		if g.status().Leader != 0 {
+			g.leaderSeenAt.Store(int64(time.Since(g.started)))
+		} else if beat.Leaving && time.Since(g.started)-time.Duration(g.leaderSeenAt.Load()) > electionTimeout {
+			return errNoFailover // A host without sessions stops waiting for others to take over.
 		}
+	}
+}
+
+// recordHeartbeat wakes the controller only if it may have work, since a decision looks at every queue.
+func (g *GCM) recordHeartbeat(s *session, beat cluster.Heartbeat, repeated bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s.keepStats(g.state, beat)
+	changed := s.heartbeats == 0 || g.silences[s.host] >= planner.LostAfter
+	if !repeated {
+		before := s.report
+		s.report = before.WithHeartbeat(beat)
+		changed = changed || s.report.NeedsDecision(before)
+	}
+	s.heartbeats++
+	g.silences[s.host] = 0
+	g.heartbeat.Broadcast()
+	if changed {
+		g.changed.Broadcast()
+		g.needsDecision.Notify()
 	}
 }

@@ -12,7 +12,8 @@ import (
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
-// monitorRun keys figures, so that a restarted or recreated queue does not show its old ones.
+// monitorRun identifies one run of a Monitor, so that a restarted or recreated queue does not show its old
+// statistics.
 type monitorRun struct {
 	queue, queueID string
 	epoch          int64
@@ -20,18 +21,18 @@ type monitorRun struct {
 
 func runOf(q *cluster.Queue) monitorRun { return monitorRun{q.Name, q.ID, q.Monitor.Epoch} }
 
-// keepFigures holds on to the figures of the Monitors that this host should run, and no others.
-func (s *session) keepFigures(desired *cluster.State, beat cluster.Heartbeat) {
+// keepStats stores the statistics of the Monitors that this host should run, and drops all others.
+func (s *session) keepStats(desired *cluster.State, beat cluster.Heartbeat) {
 	isHere := func(q *cluster.Queue) bool { return q != nil && q.Running && q.Monitor.Host == s.host }
-	if beat.Applied != s.observed.Applied {
-		maps.DeleteFunc(s.figures, func(run monitorRun, _ bsonproto.QueueStats) bool {
+	if beat.Applied != s.report.Applied {
+		maps.DeleteFunc(s.stats, func(run monitorRun, _ bsonproto.QueueStats) bool {
 			q := desired.Queues[run.queue]
 			return !isHere(q) || runOf(q) != run
 		})
 	}
 	for _, stats := range beat.Stats {
 		if q := desired.Queues[stats.Name]; isHere(q) {
-			s.figures[runOf(q)] = stats
+			s.stats[runOf(q)] = stats
 		}
 	}
 }
@@ -44,27 +45,28 @@ func (g *GCM) stats(_ context.Context, caller *auth.Caller, r bsonproto.QueueReq
 		if err != nil {
 			return nil, err
 		}
-		reply.Queues = append(reply.Queues, g.figuresOf(v, q))
+		reply.Queues = append(reply.Queues, g.statsOf(v, q))
 		return reply, nil
 	}
 	for _, q := range queuesByName(v.State) {
 		if q.Running && caller.May(auth.Observe, q.Name) {
-			reply.Queues = append(reply.Queues, g.figuresOf(v, q))
+			reply.Queues = append(reply.Queues, g.statsOf(v, q))
 		}
 	}
 	return reply, nil
 }
 
-// figuresOf leaves out the last report of an Exchange that is no longer there to make another.
-func (g *GCM) figuresOf(v planner.View, q *cluster.Queue) bsonproto.QueueStats {
+// statsOf returns a queue's statistics. Those of an Exchange that is unavailable are unknown, whatever it last
+// reported.
+func (g *GCM) statsOf(v planner.View, q *cluster.Queue) bsonproto.QueueStats {
 	var reported []bsonproto.ExchangeStats
 	g.mu.Lock()
 	if host := g.sessions[q.Monitor.Host]; host != nil {
-		reported = host.figures[runOf(q)].Exchanges
+		reported = host.stats[runOf(q)].Exchanges
 	}
 	g.mu.Unlock()
 	var shares []bsonproto.ExchangeStats
-	for _, x := range v.Observe(q).Exchanges {
+	for _, x := range v.DescribeByReports(q).Exchanges {
 		share := bsonproto.ExchangeStats{ID: x.ID, Host: x.Host, Unknown: true}
 		i := slices.IndexFunc(reported, func(s bsonproto.ExchangeStats) bool { return s.ID == x.ID })
 		if i >= 0 && x.Health != bsonproto.HealthUnavailable && x.Health != bsonproto.HealthUnknown {

@@ -9,23 +9,27 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// topologyPause follows each look at the state, so that a burst of changes makes few messages.
+// topologyPause follows each broadcast, so that a burst of changes makes few messages.
 const topologyPause = 20 * time.Millisecond
+
+// topologyRepeat is how often the topology is broadcast although it has not changed.
+const topologyRepeat = time.Minute
 
 // topology broadcasts the lists of queues and hosts.
 type topology struct {
-	watch     func() (*cluster.State, <-chan struct{})
-	broadcast server.Broadcast
-	latest    atomic.Pointer[[][]byte]
-	watchers  atomic.Int64
+	watch       func() (*cluster.State, <-chan struct{})
+	broadcast   server.Broadcast
+	latest      atomic.Pointer[[][]byte]
+	subscribers atomic.Int64
 
-	mu    sync.Mutex // keeps messages in the order of their states
-	shown *cluster.State
+	mu        sync.Mutex // keeps messages in the order of their states
+	published *cluster.State
 }
 
 func newTopology(watch func() (*cluster.State, <-chan struct{})) *topology {
@@ -37,48 +41,44 @@ func newTopology(watch func() (*cluster.State, <-chan struct{})) *topology {
 
 // serveTopology hangs up while there is no state, which a subscriber would take for an empty cluster.
 func (g *GCM) serveTopology(ctx context.Context, c *zmtp.Conn) error {
-	if g.readable(ctx) != nil {
-		return nil //nolint:nilerr // the peer did nothing wrong, and dials again
+	if g.awaitReadable(ctx) != nil {
+		return nil //nolint:nilerr // The peer did nothing wrong, and dials again.
 	}
 	return g.topology.serve(ctx, c)
 }
 
 func (t *topology) serve(ctx context.Context, c *zmtp.Conn) error {
-	t.watchers.Add(1)
-	defer t.watchers.Add(-1)
-	t.refresh() // a newcomer must see the change that it has just made
+	t.subscribers.Add(1)
+	defer t.subscribers.Add(-1)
+	t.refresh() // A new subscriber must see a change that it has just made.
 	return t.broadcast.Serve(ctx, c)
 }
 
-func (t *topology) follow(ctx context.Context, period time.Duration) {
-	repeats := time.NewTicker(period)
+// run publishes each change of the topology, and repeats the latest, until ctx ends.
+func (t *topology) run(ctx context.Context) {
+	repeats := time.NewTicker(topologyRepeat)
 	defer repeats.Stop()
-	for {
+	for ctx.Err() == nil {
 		select {
 		case <-t.refresh():
 		case <-repeats.C:
 			t.repeat()
 		case <-ctx.Done():
-			return
 		}
-		select {
-		case <-time.After(topologyPause):
-		case <-ctx.Done():
-			return
-		}
+		_ = clock.Sleep(ctx, topologyPause) // The loop's condition sees the end of ctx.
 	}
 }
 
-// refresh publishes the topology if it has changed and anyone watches, and returns a channel that is
-// closed when it may have changed again.
+// refresh publishes the topology if it has changed and has subscribers. It returns a channel that is closed when
+// the topology may have changed again.
 func (t *topology) refresh() <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s, newer := t.watch()
-	if s == t.shown || t.watchers.Load() == 0 {
+	if s == t.published || t.subscribers.Load() == 0 {
 		return newer
 	}
-	t.shown = s
+	t.published = s
 	if frames := topologyFrames(s); !slices.EqualFunc(frames, *t.latest.Load(), bytes.Equal) {
 		t.latest.Store(&frames)
 		t.broadcast.Publish(frames...)
@@ -89,7 +89,9 @@ func (t *topology) refresh() <-chan struct{} {
 func (t *topology) repeat() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.broadcast.Publish(*t.latest.Load()...)
+	if t.published != nil { // There is nothing to repeat before the first subscriber.
+		t.broadcast.Publish(*t.latest.Load()...)
+	}
 }
 
 func topologyFrames(s *cluster.State) [][]byte {

@@ -8,12 +8,19 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// update runs change under the lock, and wakes whoever waits on a condition.
+// update runs change under the lock, and wakes all that wait for a change.
 func (g *GCM) update(change func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	change()
 	g.changed.Broadcast()
+}
+
+// nextChange returns a channel that is closed at the next change. Call it before reading what may change.
+func (g *GCM) nextChange() <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.changed.Next()
 }
 
 func (g *GCM) current() *cluster.State {
@@ -29,66 +36,61 @@ func (g *GCM) watch() (*cluster.State, <-chan struct{}) {
 	return g.state, g.committed.Next()
 }
 
+// view returns what the planner decides by.
 func (g *GCM) view() planner.View {
-	current := g.isCurrent()
+	v := planner.View{NoMajority: !g.isCurrent(), Now: g.config.Clock.Now(), Silent: map[string]bool{}, Abandoned: map[string]bool{}}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	v := planner.View{State: g.state, NoMajority: !current, Connected: make(map[string]planner.Observed, len(g.sessions))}
+	v.State, v.Connected = g.state, make(map[string]planner.HostReport, len(g.sessions))
 	for id, s := range g.sessions {
-		v.Connected[id] = s.observed
+		v.Connected[id] = s.report
 	}
-	v.Silent, v.Abandoned, v.Now = map[string]bool{}, map[string]bool{}, time.Now()
 	for id, silence := range g.silences {
-		v.Silent[id], v.Abandoned[id] = silence >= g.timing.lost, silence >= g.abandonAfter()
+		v.Silent[id], v.Abandoned[id] = silence >= planner.LostAfter, silence >= g.config.RebuildAfter
 	}
 	return v
 }
 
-// await calls done now and after each change, until it is true, the deadline passes, or the GCM stops.
-func (g *GCM) await(ctx context.Context, deadline time.Time, done func(planner.View) bool) {
-	g.awaitCondition(ctx, deadline, func() bool { return done(g.view()) })
-}
-
-// awaitCondition is await for a condition that needs no View. It reports whether that came to hold.
-func (g *GCM) awaitCondition(ctx context.Context, deadline time.Time, done func() bool) bool {
-	ctx, cancel := context.WithDeadline(ctx, deadline)
+// await is how a request waits for a condition. It calls done now, and after each change or heartbeat,
+// and reports whether done became true before the timeout, the end of ctx, or the GCM's shutdown.
+func (g *GCM) await(ctx context.Context, timeout time.Duration, done func() bool) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for {
 		g.mu.Lock()
-		stopping, changed := g.stopping, g.changed.Next()
+		stopping, changed, heartbeat := g.member.stopping, g.changed.Next(), g.heartbeat.Next()
 		g.mu.Unlock()
 		if holds := done(); holds || stopping {
 			return holds
 		}
 		select {
 		case <-changed:
+		case <-heartbeat:
 		case <-ctx.Done():
 			return false
 		}
 	}
 }
 
-func (g *GCM) isCaughtUp() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.caughtUp
+// isCurrent reports whether this member has caught up and has a leader, and so gets changes as they are made.
+func (g *GCM) isCurrent() bool {
+	s := g.status()
+	return s.caughtUp && s.Leader != 0
 }
 
-// isCurrent reports whether this member hears of changes as they are made.
-func (g *GCM) isCurrent() bool { return g.isCaughtUp() && g.standing().Leader != 0 }
-
-// readable says why the state is not fit to answer from. One that has not caught up since the start
-// will do if it holds all that this member ever stored, so that lookups need no majority.
-func (g *GCM) readable(ctx context.Context) error {
-	if g.isCaughtUp() || g.awaitCondition(ctx, g.started.Add(g.timing.catchUp), g.isCaughtUp) {
+// awaitReadable waits briefly for a State to answer from, or says why there is none. A State that has not
+// caught up since the start will do if it holds all that this member ever stored, so lookups need no majority.
+func (g *GCM) awaitReadable(ctx context.Context) error {
+	caughtUp := func() bool { return g.status().caughtUp }
+	if caughtUp() || g.await(ctx, catchUpGrace-time.Since(g.started), caughtUp) {
 		return nil
 	}
-	switch s := g.standing(); {
+	switch s := g.status(); {
 	case g.current().Cluster == "":
 		return unavailable("this GCM has no state yet: it is waiting for the other GCMs")
 	case g.current().Revision < s.Since:
 		return unavailable("this GCM has just joined, and is still catching up with the others")
-	case s.group == nil || s.Applied < s.stored:
+	case s.raft == nil || s.Applied < s.lastStored:
 		return unavailable("this GCM has restarted, and needs a majority of the GCMs to tell which of its changes count")
 	}
 	return nil

@@ -17,10 +17,10 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{t, View{State: new(cluster.State), Connected: map[string]Observed{}, Silent: map[string]bool{}}}
+	w := &world{t, View{State: new(cluster.State), Connected: map[string]HostReport{}, Silent: map[string]bool{}}}
 	for _, id := range []string{"a", "b", "c"} {
 		w.apply(state.Change{RegisterHost: &state.RegisterHost{ID: id, Name: id, Boot: "1"}})
-		w.Connected[id] = Observed{Boot: "1"}
+		w.Connected[id] = HostReport{Register: cluster.Register{Boot: "1"}}
 	}
 	w.apply(state.Change{CreateQueue: &state.CreateQueue{Queue: "q", QueueID: "Q", Host: "a"}})
 	w.startAll()
@@ -37,15 +37,15 @@ func (w *world) apply(c state.Change) {
 	w.State = next
 }
 
-func (w *world) report(host string, edit func(*Observed)) {
-	seen := w.Connected[host]
-	edit(&seen)
-	w.Connected[host] = seen
+func (w *world) report(host string, edit func(*HostReport)) {
+	report := w.Connected[host]
+	edit(&report)
+	w.Connected[host] = report
 }
 
 func (w *world) startAll() {
 	for _, p := range w.State.Queues["q"].Placements() {
-		w.report(p.Host, func(o *Observed) {
+		w.report(p.Host, func(o *HostReport) {
 			o.Starts = append(o.Starts, cluster.Start{Queue: "q", QueueID: "Q", ID: p.ID, Epoch: p.Epoch, Ports: 6000 + 4*p.ID})
 		})
 	}
@@ -85,7 +85,7 @@ func TestALostHostsPartsRestartElsewhere(t *testing.T) {
 	if got := w.State.Queues["q"].GoneFronts; !slices.Equal(got, []string{"a:6004"}) {
 		t.Errorf("gone: %v", got)
 	}
-	w.Connected["a"], w.Silent["a"] = Observed{}, false
+	w.Connected["a"], w.Silent["a"] = HostReport{}, false
 	w.expect("0@b/2? 1@c/2?", "the host a is back")
 }
 
@@ -99,29 +99,29 @@ func TestWithNowhereToGoPartsStay(t *testing.T) {
 
 func TestADrainReplacesTheExchangeAndMovesTheMonitorLast(t *testing.T) {
 	w := newWorld(t)
-	w.report("a", func(o *Observed) { o.Leaving = true })
+	w.report("a", func(o *HostReport) { o.Leaving = true })
 	w.expect("0@a/1 1@a/1 2@b/2?", "the host a is shutting down", "added Exchange 2 on b in place of Exchange 1: a is being drained")
 	w.expect("0@a/1 1@a/1 2@b/2?")
 	w.startAll()
 	w.expect("0@a/1 1@a/1! 2@b/2")
-	w.report("a", func(o *Observed) { o.Retired = []cluster.Run{{Queue: "q", QueueID: "Q", Epoch: 1}} })
+	w.report("a", func(o *HostReport) { o.Retired = []cluster.Run{{Queue: "q", QueueID: "Q", Epoch: 1}} })
 	w.expect("0@c/2? 2@b/2", "restarted the Monitor on c: a is being drained")
 }
 
-func TestAWishIsGrantedOnce(t *testing.T) {
+func TestAScaleRequestIsGrantedOnce(t *testing.T) {
 	w := newWorld(t)
-	wish := func(retire int) {
-		w.report("a", func(o *Observed) {
+	request := func(retire int) {
+		w.report("a", func(o *HostReport) {
 			o.Wishes = []cluster.Wish{{Queue: "q", Revision: w.State.Queues["q"].Revision, Retire: retire, Reason: "why"}}
 		})
 	}
-	wish(1)
+	request(1)
 	w.expect("0@a/1 1@a/1") // the last Exchange never retires
-	wish(0)
+	request(0)
 	w.expect("0@a/1 1@a/1 2@b/2?", "added Exchange 2 on b: why")
 	w.startAll()
 	w.expect("0@a/1 1@a/1 2@b/2")
-	wish(2)
+	request(2)
 	w.expect("0@a/1 1@a/1 2@b/2!", "retired Exchange 2: why")
 	w.silence("b")
 	w.expect("0@a/1 1@a/1", "lost the host b: silent for 2.5s; it affects the queues q")

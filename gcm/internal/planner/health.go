@@ -10,18 +10,18 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// severity orders the healths of Exchanges. A queue has that of its worst.
+// severity orders the healths from best to worst. A queue has the health of its worst Exchange.
 var severity = []bsonproto.Health{
 	bsonproto.HealthOK, bsonproto.HealthDegraded, bsonproto.HealthFull, bsonproto.HealthUnknown, bsonproto.HealthUnavailable,
 }
 
 // Describe returns q as clients see it, with its health. Nothing else decides a queue's health.
 func (v View) Describe(q *cluster.Queue) bsonproto.Queue {
-	described := v.Observe(q)
+	described := v.DescribeByReports(q)
 	if !v.NoMajority {
 		return described
 	}
-	// The hosts still report, but the State that their reports are held against may be out of date.
+	// The hosts still report, but the State that their reports are compared with may be out of date.
 	reason := "the GCM that was asked is not in touch with a majority of the GCMs"
 	if described.Health != bsonproto.HealthOK {
 		reason += fmt.Sprintf("; by what it hears, the queue is %s: %s", described.Health, described.Reason)
@@ -37,14 +37,14 @@ func (v View) Describe(q *cluster.Queue) bsonproto.Queue {
 	return described
 }
 
-// Observe is Describe by the hosts' reports alone, as if this GCM had a majority.
-func (v View) Observe(q *cluster.Queue) bsonproto.Queue {
+// DescribeByReports is Describe by the hosts' reports alone, as if this GCM had a majority.
+func (v View) DescribeByReports(q *cluster.Queue) bsonproto.Queue {
 	described := v.State.Describe(q)
 	described.Health, described.Reason = bsonproto.HealthOK, "it takes messages"
 	for i, p := range q.Exchanges {
 		x := &described.Exchanges[i]
 		for j, r := range p.Replicas {
-			x.Replicas[j] = v.observeReplica(p, r, x.Replicas[j])
+			x.Replicas[j] = v.describeReplica(p, r, x.Replicas[j])
 		}
 		x.Health, x.Reason = v.exchangeHealth(q, p, x.Replicas)
 		if v.isAddition(q, p) {
@@ -60,8 +60,8 @@ func (v View) Observe(q *cluster.Queue) bsonproto.Queue {
 	return described
 }
 
-// isAddition reports whether p is starting in good order beside an Exchange that runs, and so is
-// not missed yet.
+// isAddition reports whether p is a new Exchange that is starting normally beside one that runs. Such an Exchange
+// does not lower the queue's health.
 func (v View) isAddition(q *cluster.Queue, p cluster.Placement) bool {
 	return !p.Started && p.ID == q.LastExchange && p.Relocations == 0 && v.isConnected(p.Host) && v.failureOf(q, p) == nil &&
 		slices.ContainsFunc(q.Exchanges, func(other cluster.Placement) bool { return other.Started })
@@ -88,11 +88,11 @@ func (v View) exchangeHealth(q *cluster.Queue, p cluster.Placement, replicas []b
 
 func (v View) durableHealth(q *cluster.Queue, p cluster.Placement, replicas []bsonproto.Replica) (bsonproto.Health, string) {
 	var voters, running, staying int
-	var led, unknown, whole bool
+	var hasLeader, unknown, whole bool
 	var full string
-	var ailments []string
+	var problems []string
 	for i, r := range p.Replicas {
-		trouble, state := v.Connected[r.Host].Troubles[r.Member], replicas[i].State
+		trouble, state := v.Connected[r.Host].TroubleOf[r.Member], replicas[i].State
 		down := state == bsonproto.ReplicaLost || state == bsonproto.ReplicaDamaged
 		if r.Voter {
 			voters++
@@ -104,26 +104,26 @@ func (v View) durableHealth(q *cluster.Queue, p cluster.Placement, replicas []bs
 			staying++
 		}
 		if state != bsonproto.ReplicaVoting && state != bsonproto.ReplicaLeaving {
-			ailments = append(ailments, describeAilment(replicas[i]))
+			problems = append(problems, describeProblem(replicas[i]))
 		}
 		unknown = unknown || state == bsonproto.ReplicaUnknown
-		led = led || !down && state != bsonproto.ReplicaUnknown && r.Created && !trouble.Leaderless
+		hasLeader = hasLeader || !down && state != bsonproto.ReplicaUnknown && r.Created && !trouble.Leaderless
 		whole = whole || r.Voter && state != bsonproto.ReplicaDamaged && state != bsonproto.ReplicaRepairing
 		full = cmp.Or(full, trouble.Full)
 	}
 	if staying < q.Storage.Replicas {
-		ailments = append(ailments, fmt.Sprintf("it has %d of %d replicas, and no host takes another", staying, q.Storage.Replicas))
+		problems = append(problems, fmt.Sprintf("it has %d of %d replicas, and no host takes another", staying, q.Storage.Replicas))
 	}
 	if !whole {
-		ailments = append(ailments, fmt.Sprintf("no replica is whole: see 'roqctl queue verify %s'", q.Name))
+		problems = append(problems, fmt.Sprintf("no replica is whole: see 'roqctl queue verify %s'", q.Name))
 	}
-	why := strings.Join(ailments, "; ")
+	why := strings.Join(problems, "; ")
 	switch {
 	case 2*running <= voters:
 		return bsonproto.HealthUnavailable, "it has no majority: " + why
-	case !led && unknown:
+	case !hasLeader && unknown:
 		return bsonproto.HealthUnknown, why
-	case !led:
+	case !hasLeader:
 		return bsonproto.HealthUnavailable, "it has no leader: " + cmp.Or(why, "its replicas have not elected one")
 	case full != "":
 		return bsonproto.HealthFull, full
@@ -133,7 +133,7 @@ func (v View) durableHealth(q *cluster.Queue, p cluster.Placement, replicas []bs
 	return bsonproto.HealthOK, "it has all its replicas"
 }
 
-func describeAilment(r bsonproto.Replica) string {
+func describeProblem(r bsonproto.Replica) string {
 	text := fmt.Sprintf("the replica on %s is %s", r.Host, r.State)
 	if r.State == bsonproto.ReplicaUnknown {
 		text = fmt.Sprintf("the replica on %s has not reported", r.Host)
@@ -144,12 +144,12 @@ func describeAilment(r bsonproto.Replica) string {
 	return text
 }
 
-// observeReplica corrects what the State says of a replica by what the hosts report.
-func (v View) observeReplica(p cluster.Placement, r cluster.Replica, stated bsonproto.Replica) bsonproto.Replica {
+// describeReplica corrects what the State says of a replica by what the hosts report.
+func (v View) describeReplica(p cluster.Placement, r cluster.Replica, stated bsonproto.Replica) bsonproto.Replica {
 	isBehind := func(other cluster.Replica) bool {
-		return slices.Contains(v.Connected[other.Host].Troubles[other.Member].Behind, uint64(r.Member))
+		return slices.Contains(v.Connected[other.Host].TroubleOf[other.Member].Behind, uint64(r.Member))
 	}
-	switch trouble := v.Connected[r.Host].Troubles[r.Member]; {
+	switch trouble := v.Connected[r.Host].TroubleOf[r.Member]; {
 	case r.Fault != "":
 	case v.isGone(r.Host):
 		stated.State = bsonproto.ReplicaLost
@@ -175,17 +175,10 @@ func (v View) hasReported(id string) bool { return v.Connected[id].Applied > 0 }
 
 // queuesOn names the queues that have a part or a replica on a host.
 func (v View) queuesOn(id string) []string {
-	var names []string
-	for name, q := range v.State.Queues {
-		if slices.Contains(q.Hosts(), id) {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
+	return v.queuesWhere(func(q *cluster.Queue) bool { return slices.Contains(q.Hosts(), id) })
 }
 
-// describeAffected ends the text of an event about a host.
+// describeAffected returns the end of the text of an event about a host, which lists that host's queues.
 func describeAffected(queues []string) string {
 	const named = 10
 	switch n := len(queues); {

@@ -15,7 +15,7 @@ func TestHealth(t *testing.T) {
 	trouble := func(host int, t cluster.Trouble) func(*world) {
 		return func(w *world) {
 			r := w.replicas()[host]
-			w.report(r.Host, func(o *Observed) { o.Troubles = map[int64]cluster.Trouble{r.Member: t} })
+			w.report(r.Host, func(o *HostReport) { o.TroubleOf = map[int64]cluster.Trouble{r.Member: t} })
 		}
 	}
 	lose := func(host string) func(*world) { return func(w *world) { w.silence(host) } }
@@ -44,7 +44,7 @@ func TestHealth(t *testing.T) {
 	} {
 		w := newDurableWorld(t, "a", "b", "c")
 		for _, r := range w.replicas() {
-			w.report(r.Host, func(o *Observed) {
+			w.report(r.Host, func(o *HostReport) {
 				o.Applied, o.Replicas = 1, []cluster.ReplicaReport{{Queue: "d", Member: r.Member}}
 			})
 		}
@@ -67,13 +67,13 @@ func TestHealth(t *testing.T) {
 func TestOnlyALastingChangeOfHealthIsAnEvent(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	w.report("a", func(o *Observed) { o.Applied = 1 })
+	w.report("a", func(o *HostReport) { o.Applied = 1 })
 	var history HealthHistory
 	var got []string
 	for _, lost := range []bool{false, true, false, true, true, true, false, false, false} {
 		w.Silent["a"] = lost
 		var texts []string
-		for _, e := range history.Look(w.View) {
+		for _, e := range history.Observe(w.View) {
 			texts = append(texts, e.Text)
 		}
 		got = append(got, strings.Join(texts, ";"))

@@ -17,47 +17,47 @@ func (v View) Healths() []bsonproto.QueueHealth {
 	return all
 }
 
-// HealthHistory turns changes of health into events. The zero value takes all to be well.
+// HealthHistory turns changes of health into events. The zero value assumes that all was healthy.
 type HealthHistory struct {
-	majority lasting
-	queues   map[string]lasting
+	majority debouncer
+	queues   map[string]debouncer
 }
 
-// lasting tells a change that lasts from a passing one, such as an election. "" stands for well.
-type lasting struct{ seen, told bsonproto.Health }
+// debouncer tells a lasting change of health from a passing one, such as an election. "" stands for healthy.
+type debouncer struct{ previous, reported bsonproto.Health }
 
-func (l *lasting) look(now bsonproto.Health) (news bool) {
+func (d *debouncer) observe(now bsonproto.Health) (changed bool) {
 	if now == bsonproto.HealthOK || now == bsonproto.HealthStopped {
 		now = ""
 	}
-	news = now == l.seen && now != l.told
-	l.seen = now
-	if news {
-		l.told = now
+	changed = now == d.previous && now != d.reported
+	d.previous = now
+	if changed {
+		d.reported = now
 	}
-	return news
+	return changed
 }
 
-// Look returns an event for each change that the last look saw too.
-func (h *HealthHistory) Look(v View) (events []bsonproto.Event) {
-	if v.NoMajority { // That makes every queue unknown, which one event can say.
-		if h.majority.look(bsonproto.HealthUnknown) {
+// Observe returns an event for each change of health that the previous call saw too.
+func (h *HealthHistory) Observe(v View) (events []bsonproto.Event) {
+	if v.NoMajority { // Every queue is then unknown, and one event says so for all.
+		if h.majority.observe(bsonproto.HealthUnknown) {
 			events = append(events, *v.Event(bsonproto.EventHealth, "", "this GCM has lost touch with a majority: nothing can change or fail over"))
 		}
 		return events
 	}
-	if h.majority.look(bsonproto.HealthOK) {
+	if h.majority.observe(bsonproto.HealthOK) {
 		events = append(events, *v.Event(bsonproto.EventHealth, "", "this GCM is in touch with a majority again"))
 	}
 	before := h.queues
-	h.queues = map[string]lasting{}
+	h.queues = map[string]debouncer{}
 	for _, q := range v.Healths() {
-		l := before[q.Name]
-		if l.look(q.Health) {
+		d := before[q.Name]
+		if d.observe(q.Health) {
 			events = append(events, *v.Event(bsonproto.EventHealth, q.Name, "%s: %s", q.Health, q.Reason))
 		}
-		if l != (lasting{}) {
-			h.queues[q.Name] = l
+		if d != (debouncer{}) {
+			h.queues[q.Name] = d
 		}
 	}
 	return events

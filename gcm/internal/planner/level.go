@@ -8,16 +8,16 @@ import (
 	"github.com/roq-go/roq/internal/protocol/level"
 )
 
-// HoldingBack names the hosts and GCMs that are not known to run this version's level. gcmLevels
-// has the levels of the GCM's members that answer. One that is absent or leaving counts, because it
-// may come back as any version.
+// HoldingBack names the hosts and GCMs that are not known to run this version's level. gcmLevels has the levels of
+// the GCMs that answer, by member ID. A host that is absent or leaving is named, because it may come back as any
+// version.
 func (v View) HoldingBack(gcmLevels map[int64]int) []string {
 	if v.State.Level >= level.Current {
 		return nil
 	}
 	var names []string
 	for id, h := range v.State.Hosts {
-		if seen := v.Connected[id]; seen.Level < level.Current || seen.Boot != h.Boot || seen.Leaving {
+		if report := v.Connected[id]; report.Register.Level < level.Current || report.Register.Boot != h.Boot || report.Leaving {
 			names = append(names, h.Name)
 		}
 	}

@@ -11,11 +11,11 @@ import (
 	"github.com/roq-go/roq/internal/transport/address"
 )
 
-// cpuStep is coarse, in percent, so that noise in the load does not decide a placement.
+// cpuStep is the step, in percent, to which CPU load is rounded down, so that noise does not decide a placement.
 const cpuStep = 25
 
-// Place returns the ID of the host for a new Exchange: the wanted one, or without a wish the
-// connected one with the most room. Hosts that run one of siblings come last.
+// Place returns the ID of the host for a new Exchange: the wanted one, or for "" the least loaded that takes work.
+// Hosts that run one of siblings come last.
 func (v View) Place(wanted string, siblings []cluster.Placement) (string, error) {
 	if wanted != "" {
 		id, err := v.Resolve(wanted)
@@ -27,10 +27,10 @@ func (v View) Place(wanted string, siblings []cluster.Placement) (string, error)
 		}
 		return id, v.CheckConnected(id)
 	}
-	return v.roomiest(siblings)
+	return v.leastLoaded(siblings)
 }
 
-func (v View) roomiest(siblings []cluster.Placement, except ...string) (string, error) {
+func (v View) leastLoaded(siblings []cluster.Placement, except ...string) (string, error) {
 	var candidates []string
 	for id := range v.State.Hosts {
 		if v.CanTakeWork(id) && !slices.Contains(except, id) {
@@ -79,7 +79,8 @@ func (v View) isConnected(id string) bool {
 	return ok
 }
 
-// Resolve returns the ID of a host. It takes a host's name, its "ip:port", or its machine if no other host shares that.
+// Resolve returns the ID of the host that wanted names: by its name, its "ip:port", or a machine with only one
+// host.
 func (v View) Resolve(wanted string) (string, error) {
 	var known, onMachine []string
 	var found string
@@ -96,15 +97,15 @@ func (v View) Resolve(wanted string) (string, error) {
 	case len(onMachine) == 1:
 		return found, nil
 	case len(onMachine) > 1:
-		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "several hosts run on %s: name one of %s", wanted, list(onMachine))
+		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "several hosts run on %s: name one of %s", wanted, joinNames(onMachine))
 	case len(known) == 0:
 		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "unknown host %.270q: no host has registered yet", wanted)
 	default:
-		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "unknown host %.270q: the hosts are %s", wanted, list(known))
+		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "unknown host %.270q: the hosts are %s", wanted, joinNames(known))
 	}
 }
 
-func list(names []string) string {
+func joinNames(names []string) string {
 	return strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ")
 }
 
@@ -129,7 +130,8 @@ func (v View) countPlacements() map[string]placementCount {
 			counts[p.Host] = count
 			for _, r := range p.Replicas {
 				count := counts[r.Host]
-				if count.replicas++; r.Leaving {
+				count.replicas++
+				if r.Leaving {
 					count.leaving++
 				}
 				counts[r.Host] = count
@@ -144,15 +146,15 @@ func (v View) Hosts() []bsonproto.Host {
 	var hosts []bsonproto.Host
 	counts := v.countPlacements()
 	for id, h := range v.State.Hosts {
-		seen, connected := v.Connected[id]
+		report, connected := v.Connected[id]
 		var affected []string
 		if !connected {
 			affected = v.queuesOn(id)
 		}
 		hosts = append(hosts, bsonproto.Host{
-			Name: h.Name, State: hostState(h, connected, counts[id].monitors+counts[id].exchanges+counts[id].leaving == 0), Version: seen.Version,
+			Name: h.Name, State: hostState(h, connected, counts[id].monitors+counts[id].exchanges+counts[id].leaving == 0), Version: report.Register.Version,
 			Monitors: counts[id].monitors, Exchanges: counts[id].exchanges, Replicas: counts[id].replicas,
-			Unknown: !connected, Affects: affected, CPUPercent: seen.Load.CPUPercent, RAMPercent: seen.Load.RAMPercent,
+			Unknown: !connected, Affects: affected, CPUPercent: report.Load.CPUPercent, RAMPercent: report.Load.RAMPercent,
 		})
 	}
 	slices.SortFunc(hosts, func(a, b bsonproto.Host) int { return cmp.Compare(a.Name, b.Name) })

@@ -16,81 +16,81 @@ import (
 	"github.com/roq-go/roq/internal/protocol/level"
 )
 
-// LostAfter is how long a host may be silent. With a new Exchange's warm-up, messages flow again
-// within 5 s.
+// LostAfter is how long a host may be silent before it counts as lost. Together with a new Exchange's warm-up,
+// this lets messages flow again within 5 s.
 const LostAfter = 2500 * time.Millisecond
 
 // tombstoneBatch is how many tombstones are worth a write of their own.
 const tombstoneBatch = 64
 
-// View is what should exist, beside what the hosts last said.
+// View is the State together with what the hosts last reported.
 type View struct {
 	State *cluster.State
-	// Connected holds the hosts that have a session, by ID.
-	Connected map[string]Observed
-	// Silent holds the hosts that this GCM has listened for in vain for LostAfter.
+	// Connected holds the reports of the hosts that have a session, by host ID.
+	Connected map[string]HostReport
+	// Silent holds the hosts that have sent this GCM no heartbeat for [LostAfter].
 	Silent map[string]bool
-	// Abandoned holds those that have been silent for so long that their replicas are rebuilt.
+	// Abandoned holds the hosts that have been silent for so long that their replicas are rebuilt elsewhere.
 	Abandoned map[string]bool
 	// NoMajority is set while this GCM may have missed changes.
 	NoMajority bool
-	// Now only dates events.
+	// Now is the wall-clock time. It dates events, and no decision depends on it.
 	Now time.Time
 }
 
-// Observed is the latest word of one host.
-type Observed struct {
-	Version  string
-	Level    int
-	Capacity int64
-	Applied  int64
-	Load     cluster.Load
-	Starts   []cluster.Start
-	Wishes   []cluster.Wish
-	Retired  []cluster.Run
-	Replicas []cluster.ReplicaReport
-	Troubles map[int64]cluster.Trouble // by member
-	Orphans  []*cluster.Queue
-	Boot     string
-	Leaving  bool
-	Overdue  bool
+// HostReport is what one host said when it registered, and in its latest heartbeat.
+type HostReport struct {
+	Register cluster.Register
+	// Heartbeat lacks its Stats and Events, and its Troubles are in TroubleOf, by replica ID.
+	cluster.Heartbeat
+	TroubleOf map[int64]cluster.Trouble
 }
 
-// IsNewsAfter reports whether o may call for a change that before did not. How busy a host is only
-// chooses between hosts.
-func (o Observed) IsNewsAfter(before Observed) bool {
-	o.Load, before.Load = cluster.Load{DiskFull: o.Load.DiskFull}, cluster.Load{DiskFull: before.Load.DiskFull}
-	return !reflect.DeepEqual(o, before)
+// WithHeartbeat returns the report that r becomes when the host sends beat.
+func (r HostReport) WithHeartbeat(beat cluster.Heartbeat) HostReport {
+	r.Heartbeat, r.TroubleOf = beat, map[int64]cluster.Trouble{}
+	r.Stats, r.Events, r.Troubles = nil, nil, nil
+	for _, t := range beat.Troubles {
+		r.TroubleOf[t.Member] = t
+	}
+	return r
 }
 
-// Decide returns the changes that the hosts' reports call for. With sweep it also does what must not
-// be done often: tidying, and trying another host for a part that will not start.
+// NeedsDecision reports whether r may call for a change that before did not. A change of load alone never does,
+// because the load only chooses between hosts.
+func (r HostReport) NeedsDecision(before HostReport) bool {
+	r.Load, before.Load = cluster.Load{DiskFull: r.Load.DiskFull}, cluster.Load{DiskFull: before.Load.DiskFull}
+	return !reflect.DeepEqual(r, before)
+}
+
+// Decide returns the changes that the hosts' reports call for. With sweep it also does what must not be done
+// often: dropping a few tombstones, and trying another host for a part that will not start.
 func Decide(v View, sweep bool) []state.Change {
 	p := &plan{View: v}
-	if reports := v.news(); len(reports) > 0 {
+	if reports := v.unrecordedStarts(); len(reports) > 0 {
 		p.add(state.Change{Started: &state.Started{Reports: reports}})
 	}
 	p.markHosts()
-	p.followReports()
-	p.followReplicas()
+	p.recordScaling()
+	p.recordReplicas()
 	p.growReplicas()
-	for _, name := range p.unsettledQueues() {
+	for _, name := range p.queuesWhere(p.needsHealing) {
 		p.heal(name, sweep)
 	}
-	if heard := v.heardByAll(); len(heard) >= tombstoneBatch || sweep && len(heard) > 0 {
-		p.add(state.Change{Forget: &state.Forget{Through: heard[len(heard)-1].Revision}})
+	if applied := v.appliedTombstones(); len(applied) >= tombstoneBatch || sweep && len(applied) > 0 {
+		p.add(state.Change{Forget: &state.Forget{Through: applied[len(applied)-1].Revision}})
 	}
 	return p.changes
 }
 
-// plan is a View that its own changes are applied to, so that each is decided knowing the last.
+// plan collects changes and applies each to its View, so that every decision sees the earlier ones.
 type plan struct {
 	View
 	changes []state.Change
 }
 
-// add keeps a change that has an effect. One that is refused was based on a stale report, and one
-// above the cluster's level waits.
+// add keeps c if it has an effect. A change that is refused was based on a stale report, and one above the
+// cluster's level is decided again later.
 func (p *plan) add(c state.Change) {
 	if level.Needed(c) > level.Of(p.State.Level) {
 		return
@@ -100,16 +100,16 @@ func (p *plan) add(c state.Change) {
 	}
 }
 
-// Event returns an event of this moment.
+// Event returns an event that is dated v.Now.
 func (v View) Event(kind bsonproto.EventKind, queue, format string, args ...any) *bsonproto.Event {
 	return &bsonproto.Event{Time: v.Now, Kind: kind, Queue: queue, Text: fmt.Sprintf(format, args...)}
 }
 
-func (v View) news() []state.Report {
+func (v View) unrecordedStarts() []state.Report {
 	var reports []state.Report
 	for _, host := range slices.Sorted(maps.Keys(v.Connected)) {
 		for _, start := range v.Connected[host].Starts {
-			if r := (state.Report{Host: host, Start: start}); r.IsNews(v.State) {
+			if r := (state.Report{Host: host, Start: start}); r.IsUnrecorded(v.State) {
 				reports = append(reports, r)
 			}
 		}
@@ -117,8 +117,8 @@ func (v View) news() []state.Report {
 	return reports
 }
 
-// heardByAll returns the tombstones that every host has acted on. An absent host may have missed any.
-func (v View) heardByAll() []cluster.Tombstone {
+// appliedTombstones returns the tombstones that every host has acted on. There are none while a host is absent.
+func (v View) appliedTombstones() []cluster.Tombstone {
 	applied := int64(math.MaxInt64)
 	for host := range v.State.Hosts {
 		applied = min(applied, v.Connected[host].Applied)
@@ -129,3 +129,17 @@ func (v View) heardByAll() []cluster.Tombstone {
 	}
 	return all
 }
+
+// queuesWhere returns the sorted names of the queues that match.
+func (v View) queuesWhere(match func(*cluster.Queue) bool) []string {
+	var names []string
+	for name, q := range v.State.Queues {
+		if match(q) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func guard(q *cluster.Queue) *state.Guard { return &state.Guard{Queue: q.Name, Revision: q.Revision} }

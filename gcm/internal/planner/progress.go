@@ -7,24 +7,24 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// Progress is how far a stored change is from being in effect. The zero value means that it is.
+// Progress is how far a committed change is from being in effect. The zero value means that it is in effect.
 type Progress struct {
 	// WaitingFor names the hosts that have yet to act.
 	WaitingFor string
 	// Failed is set if a host could not start its part.
 	Failed *state.Report
-	// Overtaken is set if the queue has been stopped or removed since.
-	Overtaken bool
+	// Superseded is set if another change has stopped or removed the queue meanwhile, and Stopped says which.
+	Superseded, Stopped bool
 }
 
-// Settled reports whether waiting longer is of no use.
-func (p Progress) Settled() bool { return p.WaitingFor == "" || p.Failed != nil }
+// IsFinal reports whether the change is in effect or has failed, so that there is nothing more to wait for.
+func (p Progress) IsFinal() bool { return p.WaitingFor == "" || p.Failed != nil }
 
-// Launching returns the progress of a launch, given the queue as that change left it.
-func (v View) Launching(launch state.Launch, launched *cluster.Queue) Progress {
+// LaunchProgress returns the progress of a launch, given the queue as that change left it.
+func (v View) LaunchProgress(launch state.Launch, launched *cluster.Queue) Progress {
 	q := v.State.Queues[launched.Name]
-	if q == nil || q.ID != launched.ID || !q.Running {
-		return Progress{Overtaken: true}
+	if removed := q == nil || q.ID != launched.ID; removed || !q.Running {
+		return Progress{Superseded: true, Stopped: !removed}
 	}
 	isNew := func(p cluster.Placement) bool {
 		if launch == state.LaunchExchange {
@@ -33,7 +33,7 @@ func (v View) Launching(launch state.Launch, launched *cluster.Queue) Progress {
 		return p.ID <= launched.LastExchange
 	}
 	var progress Progress
-	behind := v.behind(q, q.Revision)
+	behind := v.hostsBehind(q, q.Revision)
 	for _, p := range q.Placements() {
 		if p.Started || !isNew(p) {
 			continue
@@ -43,31 +43,31 @@ func (v View) Launching(launch state.Launch, launched *cluster.Queue) Progress {
 			progress.Failed = v.failureOf(q, p)
 		}
 	}
-	progress.WaitingFor = list(behind)
+	progress.WaitingFor = joinNames(behind)
 	return progress
 }
 
-// Ending returns the progress of the change, at revision, that stopped or removed q. A host without
-// a session does not count: it catches up when it is back.
-func (v View) Ending(q *cluster.Queue, revision int64) Progress {
-	return Progress{WaitingFor: list(v.behind(q, revision))}
+// QueueProgress returns the progress of the change to q at revision, which starts nothing. A host without a
+// session does not count, since it catches up when it is back.
+func (v View) QueueProgress(q *cluster.Queue, revision int64) Progress {
+	return Progress{WaitingFor: joinNames(v.hostsBehind(q, revision))}
 }
 
-// Spreading returns the progress of a change, at revision, that concerns every host with a session.
-func (v View) Spreading(revision int64) Progress {
+// ClusterProgress returns the progress of a change, at revision, that concerns every host with a session.
+func (v View) ClusterProgress(revision int64) Progress {
 	var names []string
-	for host, seen := range v.Connected {
-		if seen.Applied < revision && v.State.Hosts[host] != nil {
+	for host, report := range v.Connected {
+		if report.Applied < revision && v.State.Hosts[host] != nil {
 			names = append(names, v.State.HostName(host))
 		}
 	}
-	return Progress{WaitingFor: list(names)}
+	return Progress{WaitingFor: joinNames(names)}
 }
 
-func (v View) behind(q *cluster.Queue, revision int64) []string {
+func (v View) hostsBehind(q *cluster.Queue, revision int64) []string {
 	var names []string
 	for _, host := range q.Hosts() {
-		if seen, connected := v.Connected[host]; connected && seen.Applied < revision {
+		if report, connected := v.Connected[host]; connected && report.Applied < revision {
 			names = append(names, v.State.HostName(host))
 		}
 	}

@@ -14,17 +14,17 @@ import (
 func (v View) PlaceReplicas(first string, replicas int, siblings []cluster.Placement) []string {
 	taken := []string{first}
 	for len(taken) < replicas {
-		host, err := v.roomiest(siblings, taken...)
+		host, err := v.leastLoaded(siblings, taken...)
 		if err != nil {
-			break // the controller adds the others when there are hosts for them
+			break // healReplicas adds the others when there are hosts for them.
 		}
 		taken = append(taken, host)
 	}
 	return taken[1:]
 }
 
-// workers counts the hosts that take work.
-func (v View) workers() (n int) {
+// countUsableHosts counts the hosts that take work.
+func (v View) countUsableHosts() (n int) {
 	for id := range v.State.Hosts {
 		if v.CanTakeWork(id) {
 			n++
@@ -33,8 +33,8 @@ func (v View) workers() (n int) {
 	return n
 }
 
-// followReplicas records what the replicas' hosts report.
-func (p *plan) followReplicas() {
+// recordReplicas records what the replicas' hosts report.
+func (p *plan) recordReplicas() {
 	for _, host := range slices.Sorted(maps.Keys(p.Connected)) {
 		for _, orphan := range p.Connected[host].Orphans {
 			if orphan != nil {
@@ -47,9 +47,9 @@ func (p *plan) followReplicas() {
 			if q == nil {
 				continue
 			}
-			for _, at := range q.Exchanges {
-				if i := slices.IndexFunc(at.Replicas, func(r cluster.Replica) bool { return r.Member == report.Member }); i >= 0 {
-					p.followReplica(q, at, i, report)
+			for _, part := range q.Exchanges {
+				if i := slices.IndexFunc(part.Replicas, func(r cluster.Replica) bool { return r.Member == report.Member }); i >= 0 {
+					p.recordReplica(q, part, i, report)
 				}
 			}
 		}
@@ -57,56 +57,59 @@ func (p *plan) followReplicas() {
 	p.finishSalvages()
 }
 
-func (p *plan) followReplica(q *cluster.Queue, at cluster.Placement, i int, report cluster.ReplicaReport) {
+func (p *plan) recordReplica(q *cluster.Queue, part cluster.Placement, i int, report cluster.ReplicaReport) {
 	if report.Findings != nil {
-		p.followFindings(q, at, i, report.Findings)
+		p.recordFindings(q, part, i, report.Findings)
 		return
 	}
-	replicas, text := slices.Clone(at.Replicas), ""
+	replicas, text := slices.Clone(part.Replicas), ""
 	r := &replicas[i]
-	if r.Created, r.Fault = true, report.Fault; r.Fault != "" {
-		text = fmt.Sprintf("the replica of Exchange %d on %s is damaged: %s", at.ID, p.State.HostName(r.Host), r.Fault)
+	r.Created, r.Fault = true, report.Fault
+	if r.Fault != "" {
+		text = fmt.Sprintf("the replica of Exchange %d on %s is damaged: %s", part.ID, p.State.HostName(r.Host), r.Fault)
 	}
-	settled := len(report.Voters) > 0 && report.Revision == q.Revision // an older report may predate a promotion
+	// The Raft group is complete when every replica that stays is a voter. An older report may predate a promotion.
+	complete := len(report.Voters) > 0 && report.Revision == q.Revision
 	for i, r := range replicas {
 		replicas[i].Voter = r.Voter || slices.Contains(report.Voters, r.Member)
-		settled = settled && (r.Leaving || slices.Contains(report.Voters, r.Member))
+		complete = complete && (r.Leaving || slices.Contains(report.Voters, r.Member))
 	}
-	// Only the group itself can say that it no longer needs a replica.
+	// Only the Raft group itself can say that it no longer needs a replica.
 	replicas = slices.DeleteFunc(replicas, func(r cluster.Replica) bool {
-		return settled && r.Leaving && !slices.Contains(slices.Concat(report.Voters, report.Learners), r.Member)
+		return complete && r.Leaving && !slices.Contains(slices.Concat(report.Voters, report.Learners), r.Member)
 	})
-	p.setReplicas(q, at, replicas, bsonproto.EventReplica, text)
+	p.setReplicas(q, part, replicas, bsonproto.EventReplica, text)
 }
 
-// setReplicas also moves the lead, if its host can no longer have it and another can.
-func (p *plan) setReplicas(q *cluster.Queue, at cluster.Placement, replicas []cluster.Replica, kind bsonproto.EventKind, text string) {
-	home := at.Host
+// setReplicas stores an Exchange's replicas. It also chooses another host to lead, if the present one no longer
+// can.
+func (p *plan) setReplicas(q *cluster.Queue, part cluster.Placement, replicas []cluster.Replica, kind bsonproto.EventKind, text string) {
+	leaderHost := part.Host
 	fit := func(r cluster.Replica) bool { return r.Voter && !r.Leaving && r.Fault == "" }
-	stays := slices.ContainsFunc(replicas, func(r cluster.Replica) bool { return r.Host == home && fit(r) })
-	if !stays || p.Silent[home] || !p.State.Hosts[home].TakesWork() {
+	stays := slices.ContainsFunc(replicas, func(r cluster.Replica) bool { return r.Host == leaderHost && fit(r) })
+	if !stays || p.Silent[leaderHost] || !p.State.Hosts[leaderHost].TakesWork() {
 		i := slices.IndexFunc(replicas, func(r cluster.Replica) bool { return fit(r) && p.CanTakeWork(r.Host) })
-		if i < 0 && !slices.ContainsFunc(replicas, func(r cluster.Replica) bool { return r.Host == home }) {
+		if i < 0 && !slices.ContainsFunc(replicas, func(r cluster.Replica) bool { return r.Host == leaderHost }) {
 			i = slices.IndexFunc(replicas, fit)
 		}
 		if i >= 0 {
-			home = replicas[i].Host
+			leaderHost = replicas[i].Host
 		}
 	}
-	if home == at.Host && slices.Equal(replicas, at.Replicas) {
+	if leaderHost == part.Host && slices.Equal(replicas, part.Replicas) {
 		return
 	}
-	if text == "" && home != at.Host {
-		text = fmt.Sprintf("Exchange %d is now led from %s: %s", at.ID, p.State.HostName(home), p.whyNot(at.Host))
+	if text == "" && leaderHost != part.Host {
+		text = fmt.Sprintf("Exchange %d is now led from %s: %s", part.ID, p.State.HostName(leaderHost), p.whyLeaving(part.Host))
 	}
-	change := state.Change{Guard: guard(q), SetReplicas: &state.SetReplicas{Queue: q.Name, ID: at.ID, Host: home, Replicas: replicas}}
+	change := state.Change{Guard: guard(q), SetReplicas: &state.SetReplicas{Queue: q.Name, ID: part.ID, Host: leaderHost, Replicas: replicas}}
 	if text != "" {
 		change.Event = p.Event(kind, q.Name, "%s", text)
 	}
 	p.add(change)
 }
 
-func (v View) whyNot(host string) string {
+func (v View) whyLeaving(host string) string {
 	switch h := v.State.Hosts[host]; {
 	case v.Silent[host]:
 		return h.Name + " is lost"
@@ -117,10 +120,10 @@ func (v View) whyNot(host string) string {
 	}
 }
 
-// healReplicas takes a durable Exchange one step toward the right number of healthy replicas. It only
-// ever asks: the group itself adds before it removes, and does neither without a majority.
-func (p *plan) healReplicas(q *cluster.Queue, at cluster.Placement) {
-	replicas := slices.Clone(at.Replicas)
+// healReplicas takes a durable Exchange one step toward the right number of healthy replicas. It only says which
+// replicas there should be: the Raft group itself adds before it removes, and does neither without a majority.
+func (p *plan) healReplicas(q *cluster.Queue, part cluster.Placement) {
+	replicas := slices.Clone(part.Replicas)
 	var staying, voters, healthy int
 	var occupied []string
 	worst := -1
@@ -135,7 +138,8 @@ func (p *plan) healReplicas(q *cluster.Queue, at cluster.Placement) {
 			occupied = append(occupied, r.Host)
 		}
 		if !r.Leaving {
-			if staying++; worst < 0 || p.unfitness(at, r) >= p.unfitness(at, replicas[worst]) {
+			staying++
+			if worst < 0 || p.removalRank(part, r) >= p.removalRank(part, replicas[worst]) {
 				worst = i
 			}
 		}
@@ -145,47 +149,48 @@ func (p *plan) healReplicas(q *cluster.Queue, at cluster.Placement) {
 	case 2*healthy <= voters || worst < 0:
 	case staying > want:
 		replicas[worst].Leaving = true
-		text = fmt.Sprintf("removing the replica of Exchange %d on %s: the queue is to have %d", at.ID, p.State.HostName(replicas[worst].Host), want)
-	case staying < want || p.unfitness(at, replicas[worst]) >= mustGo:
-		target, err := p.roomiest(q.Exchanges, occupied...)
+		text = fmt.Sprintf("removing the replica of Exchange %d on %s: the queue is to have %d", part.ID, p.State.HostName(replicas[worst].Host), want)
+	case staying < want || p.removalRank(part, replicas[worst]) >= mustReplace:
+		target, err := p.leastLoaded(q.Exchanges, occupied...)
 		if err != nil {
 			break
 		}
 		reason := fmt.Sprintf("the queue is to have %d", want)
-		if old := &replicas[worst]; p.unfitness(at, *old) >= mustGo {
-			old.Leaving, reason = true, p.whyNot(old.Host)
+		if old := &replicas[worst]; p.removalRank(part, *old) >= mustReplace {
+			old.Leaving, reason = true, p.whyLeaving(old.Host)
 		}
 		replicas = append(replicas, cluster.Replica{Host: target})
-		text = fmt.Sprintf("adding a replica of Exchange %d on %s: %s", at.ID, p.State.HostName(target), reason)
+		text = fmt.Sprintf("adding a replica of Exchange %d on %s: %s", part.ID, p.State.HostName(target), reason)
 	}
-	if text == "" && p.Silent[at.Host] {
+	if text == "" && p.Silent[part.Host] {
 		kind = bsonproto.EventFailover
 	}
-	p.setReplicas(q, at, replicas, kind, text)
+	p.setReplicas(q, part, replicas, kind, text)
 }
 
-const mustGo = 4
+// mustReplace is the removalRank from which a replica is replaced, even if the Exchange has no more than it should.
+const mustReplace = 4
 
-// unfitness ranks replicas for removal.
-func (v View) unfitness(at cluster.Placement, r cluster.Replica) int {
+// removalRank orders the replicas of an Exchange. The one with the highest rank is removed first.
+func (v View) removalRank(part cluster.Placement, r cluster.Replica) int {
 	switch {
 	case r.Fault != "":
-		return mustGo + 1
+		return mustReplace + 1
 	case v.Abandoned[r.Host] || v.State.Hosts[r.Host].Draining:
-		return mustGo
+		return mustReplace
 	case !v.isConnected(r.Host):
 		return 3
 	case !r.Voter:
 		return 2
-	case r.Host != at.Host:
+	case r.Host != part.Host:
 		return 1
 	}
 	return 0
 }
 
-// needsCare reports whether healReplicas may have work for a durable Exchange.
-func (v View) needsCare(q *cluster.Queue, at cluster.Placement) bool {
-	return at.Durable() && (len(at.Replicas) != q.Storage.Replicas || slices.ContainsFunc(at.Replicas, func(r cluster.Replica) bool {
+// replicasNeedHealing reports whether healReplicas may have work for a durable Exchange.
+func (v View) replicasNeedHealing(q *cluster.Queue, part cluster.Placement) bool {
+	return part.Durable() && (len(part.Replicas) != q.Storage.Replicas || slices.ContainsFunc(part.Replicas, func(r cluster.Replica) bool {
 		return r.Fault != "" || r.Leaving || !v.State.Hosts[r.Host].TakesWork()
 	}))
 }

@@ -41,7 +41,7 @@ func (w *world) lead(voters ...int) {
 	for _, i := range voters {
 		report.Voters = append(report.Voters, w.replicas()[i].Member)
 	}
-	w.report(w.replicas()[0].Host, func(o *Observed) { o.Replicas = []cluster.ReplicaReport{report} })
+	w.report(w.replicas()[0].Host, func(o *HostReport) { o.Replicas = []cluster.ReplicaReport{report} })
 }
 
 func TestAReplicaIsDeletedOnlyWhenItsGroupHasLetItGo(t *testing.T) {

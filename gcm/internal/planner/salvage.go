@@ -2,7 +2,6 @@ package planner
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -10,12 +9,12 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// Verification returns what the latest verification of q has shown, and whether that is all.
+// Verification returns what the latest verification of q has found so far, and whether it has finished.
 func (v View) Verification(q *cluster.Queue) (_ bsonproto.Verification, done bool) {
 	all, done := bsonproto.Verification{Queue: q.Name, Intact: true}, true
 	for _, p := range q.Exchanges {
 		x := bsonproto.VerifiedExchange{ID: p.ID, Replicas: []bsonproto.VerifiedReplica{}}
-		for _, r := range asked(p) {
+		for _, r := range replicasUnderVerification(p) {
 			verified := v.verifiedReplica(r)
 			x.Replicas = append(x.Replicas, verified)
 			all.Intact = all.Intact && (verified.Verdict == bsonproto.VerdictIntact || verified.Verdict == bsonproto.VerdictRepaired)
@@ -33,13 +32,13 @@ func (v View) Verification(q *cluster.Queue) (_ bsonproto.Verification, done boo
 	return all, done
 }
 
-// asked leaves out the replicas that were added after the verification began.
-func asked(p cluster.Placement) []cluster.Replica {
+// replicasUnderVerification returns p's replicas, without those that were added after the verification began.
+func replicasUnderVerification(p cluster.Placement) []cluster.Replica {
 	return slices.DeleteFunc(slices.Clone(p.Replicas), func(r cluster.Replica) bool { return r.Verify == 0 })
 }
 
 func (v View) awaitsFindings(p cluster.Placement) bool {
-	return slices.ContainsFunc(asked(p), func(r cluster.Replica) bool { return r.Verified() == nil && !v.Silent[r.Host] })
+	return slices.ContainsFunc(replicasUnderVerification(p), func(r cluster.Replica) bool { return r.Verified() == nil && !v.Silent[r.Host] })
 }
 
 func (v View) verifiedReplica(r cluster.Replica) bsonproto.VerifiedReplica {
@@ -68,7 +67,7 @@ func (v View) verifiedReplica(r cluster.Replica) bsonproto.VerifiedReplica {
 // needsSalvage reports whether the voters that run are no majority, or none of them is whole.
 func needsSalvage(p cluster.Placement) bool {
 	var voters, running, whole int
-	for _, r := range asked(p) {
+	for _, r := range replicasUnderVerification(p) {
 		if !r.Voter {
 			continue
 		}
@@ -96,7 +95,7 @@ func (v View) chooseSource(p cluster.Placement) (member int64, salvage bsonproto
 	if len(read) == 0 {
 		return 0, salvage
 	}
-	// By Raft's order, the first has every confirmed message that any of them has.
+	// The logs are sorted as in a Raft election, so the first has every confirmed message that any of them has.
 	slices.SortStableFunc(read, func(a, b cluster.Replica) int {
 		return cmp.Or(cmp.Compare(b.Findings.Term, a.Findings.Term), cmp.Compare(b.Findings.Index, a.Findings.Index))
 	})
@@ -109,35 +108,31 @@ func (v View) chooseSource(p cluster.Placement) (member int64, salvage bsonproto
 	return best.Member, salvage
 }
 
-// followFindings records what a verification has shown of replica i.
-func (p *plan) followFindings(q *cluster.Queue, at cluster.Placement, i int, f *cluster.Findings) {
-	if r := at.Replicas[i]; r.Verified() != nil || r.Verify != f.Revision {
+// recordFindings records what a verification has shown of replica i.
+func (p *plan) recordFindings(q *cluster.Queue, part cluster.Placement, i int, f *cluster.Findings) {
+	if r := part.Replicas[i]; r.Verified() != nil || r.Verify != f.Revision {
 		return
 	}
-	replicas := slices.Clone(at.Replicas)
+	replicas := slices.Clone(part.Replicas)
 	replicas[i].Findings = f
-	p.add(state.Change{Guard: guard(q), SetReplicas: &state.SetReplicas{Queue: q.Name, ID: at.ID, Host: at.Host, Replicas: replicas}})
+	p.add(state.Change{Guard: guard(q), SetReplicas: &state.SetReplicas{Queue: q.Name, ID: part.ID, Host: part.Host, Replicas: replicas}})
 }
 
-// finishSalvages chooses among the halted replicas, once all have been read that can be.
+// finishSalvages chooses the replica that each salvage starts from, once every reachable replica has been
+// verified.
 func (p *plan) finishSalvages() {
-	salvaging := map[string]bool{}
-	for name, q := range p.State.Queues {
-		if slices.ContainsFunc(q.Exchanges, func(at cluster.Placement) bool { return at.Salvaging }) {
-			salvaging[name] = true
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(salvaging)) {
-		for _, at := range p.State.Queues[name].Exchanges {
-			if !at.Salvaging || p.awaitsFindings(at) {
+	isSalvaging := func(part cluster.Placement) bool { return part.Salvaging }
+	for _, name := range p.queuesWhere(func(q *cluster.Queue) bool { return slices.ContainsFunc(q.Exchanges, isSalvaging) }) {
+		for _, part := range p.State.Queues[name].Exchanges {
+			if !part.Salvaging || p.awaitsFindings(part) {
 				continue
 			}
-			from, salvage := p.chooseSource(at)
-			event := p.Event(bsonproto.EventReplica, name, "salvaged Exchange %d: %s", at.ID, salvage)
+			from, salvage := p.chooseSource(part)
+			event := p.Event(bsonproto.EventReplica, name, "salvaged Exchange %d: %s", part.ID, salvage)
 			if from == 0 {
-				event = p.Event(bsonproto.EventReplica, name, "gave up salvaging Exchange %d: none of its replicas can be read", at.ID)
+				event = p.Event(bsonproto.EventReplica, name, "gave up salvaging Exchange %d: none of its replicas can be read", part.ID)
 			}
-			p.add(state.Change{Guard: guard(p.State.Queues[name]), Event: event, Refound: &state.Refound{Queue: name, ID: at.ID, From: from, Salvage: salvage}})
+			p.add(state.Change{Guard: guard(p.State.Queues[name]), Event: event, Refound: &state.Refound{Queue: name, ID: part.ID, From: from, Salvage: salvage}})
 		}
 	}
 }

@@ -15,7 +15,7 @@ func CheckSize(s *cluster.State, c state.Change) error {
 	}
 	next, err := state.Apply(s, c)
 	if err != nil {
-		return nil //nolint:nilerr // It is refused when it is applied, by a State that may be newer.
+		return nil //nolint:nilerr // The change is judged when it is applied, to a State that may be newer.
 	}
 	if size := next.Size(); size > cluster.MaxSize && size > s.Size() {
 		return bsonproto.Failf(bsonproto.ReasonConflict,

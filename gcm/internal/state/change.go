@@ -13,17 +13,17 @@ import (
 // maxEvents bounds the events that the State keeps.
 const maxEvents = 200
 
-// Change is one step of the machine. Beside Guard and Event, exactly one field is set. A kind
-// or a field that came with a later level has a tag for [level.Needed].
+// Change is one step of the state machine. Beside Guard and Event, exactly one field is set. A new kind of change
+// is a field here, whose type implements [kind]. A kind or a field that came with a later level has a tag for
+// [level.Needed]. The GCM's log stores changes under their Go names in lower case.
 type Change struct {
-	// Guard makes the change lapse if a queue has changed since it was decided.
+	// Guard cancels the change if a queue has changed since the change was decided.
 	Guard *Guard `bson:",omitempty"`
 	// Event is recorded if the change has an effect.
 	Event *bsonproto.Event `bson:",omitempty"`
 
-	// Batch is many changes in one write. One that is refused is skipped.
+	// Batch is many changes in one write. A change in it that is refused is skipped.
 	Batch        []Change      `bson:",omitempty"`
-	Found        *Found        `bson:",omitempty"`
 	RegisterHost *RegisterHost `bson:",omitempty"`
 	CreateQueue  *CreateQueue  `bson:",omitempty"`
 	AddExchange  *AddExchange  `bson:",omitempty"`
@@ -76,16 +76,16 @@ func Apply(s *cluster.State, c Change) (*cluster.State, error) {
 		return s, nil
 	}
 	d := newDraft(s)
-	if err := c.applyTo(d); err != nil {
+	if err := c.apply(d); err != nil {
 		return nil, err
 	}
 	if !d.changed {
 		return s, nil
 	}
 	if c.Event != nil {
-		d.Events = appendKeeping(d.Events, cluster.Event{Revision: d.Revision, Event: *c.Event}, maxEvents)
+		d.Events = appendBounded(d.Events, cluster.Event{Revision: d.Revision, Event: *c.Event}, maxEvents)
 	}
-	return new(d.State), nil // a pointer into the draft would keep every earlier State alive
+	return new(d.State), nil // A pointer into the draft would keep every earlier State alive.
 }
 
 func applyBatch(s *cluster.State, changes []Change) *cluster.State {
@@ -97,77 +97,26 @@ func applyBatch(s *cluster.State, changes []Change) *cluster.State {
 	return s
 }
 
-func (c Change) applyTo(d *draft) error {
-	switch {
-	case c.Found != nil:
-		d.found(*c.Found)
-	case c.RegisterHost != nil:
-		return d.registerHost(*c.RegisterHost)
-	case c.CreateQueue != nil:
-		return d.createQueue(*c.CreateQueue)
-	case c.AddExchange != nil:
-		return d.addExchange(*c.AddExchange)
-	case c.StopQueue != nil:
-		return d.stopQueue(c.StopQueue.Queue)
-	case c.StartQueue != nil:
-		return d.startQueue(*c.StartQueue)
-	case c.RemoveQueue != nil:
-		return d.removeQueue(c.RemoveQueue.Queue)
-	case c.SetRules != nil:
-		return d.setRules(*c.SetRules)
-	case c.Started != nil:
-		d.started(*c.Started)
-	case c.RollBack != nil:
-		return d.rollBack(*c.RollBack)
-	case c.Forget != nil:
-		d.forget(*c.Forget)
-	case c.ClearRules != nil:
-		return d.clearRules(c.ClearRules.Queue)
-	case c.MarkHost != nil:
-		d.markHost(*c.MarkHost)
-	case c.RemoveHost != nil:
-		return d.removeHost(*c.RemoveHost)
-	case c.Relocate != nil:
-		d.relocate(*c.Relocate)
-	case c.Retire != nil:
-		return d.retire(*c.Retire)
-	case c.Drop != nil:
-		d.drop(*c.Drop)
-	case c.Verify != nil:
-		return d.verify(*c.Verify)
-	case c.Refound != nil:
-		return d.refound(*c.Refound)
-	case c.RaiseLevel != nil:
-		d.raiseLevel(*c.RaiseLevel)
-	case c.SetGCMs != nil:
-		return d.setGCMs(*c.SetGCMs)
-	case c.SetStorage != nil:
-		return d.setStorage(*c.SetStorage)
-	case c.SetReplicas != nil:
-		return d.setReplicas(*c.SetReplicas)
-	case c.Unseal != nil:
-		return d.unseal(*c.Unseal)
-	case c.Adopt != nil:
-		d.adopt(*c.Adopt)
-	case c.EditGroup != nil:
-		return d.editGroup(*c.EditGroup)
-	case c.EditValue != nil:
-		return d.editValue(*c.EditValue)
-	case c.AddUser != nil:
-		return d.addUser(*c.AddUser)
-	case c.RemoveUser != nil:
-		return d.removeUser(*c.RemoveUser)
-	default:
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "a change of a kind that this version does not know")
-	}
-	return nil
+// kind is implemented by the type of each field of [Change] that is a kind of change.
+type kind interface {
+	// apply edits the draft, or says why the change is refused.
+	apply(d *draft) error
 }
 
-// Found gives a new cluster its ID. Only the first one counts.
-type Found struct{ Cluster string }
-
-func (d *draft) found(c Found) {
-	if d.Cluster == "" {
-		d.Cluster, d.changed = c.Cluster, true
+// apply applies the one kind that is set in c.
+func (c Change) apply(d *draft) error {
+	for _, field := range reflect.ValueOf(c).Fields() {
+		if k, isKind := field.Interface().(kind); isKind && !field.IsNil() {
+			return k.apply(d)
+		}
 	}
+	return invalid("a change of a kind that this version does not know")
+}
+
+func invalid(format string, args ...any) *bsonproto.Failure {
+	return bsonproto.Failf(bsonproto.ReasonInvalid, format, args...)
+}
+
+func conflict(format string, args ...any) *bsonproto.Failure {
+	return bsonproto.Failf(bsonproto.ReasonConflict, format, args...)
 }

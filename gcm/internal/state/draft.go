@@ -7,13 +7,13 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// draft is the next State in the making. It shares queues and hosts with the last one, so they are
-// changed only through editQueue and editHost.
+// draft is the next State while a change is applied. It shares queues and hosts with the previous State, so they
+// are changed only through editQueue and editHost, which copy them first.
 type draft struct {
 	cluster.State
 	last    *cluster.State
 	changed bool
-	members int64 // the IDs that this change has given
+	members int64 // the number of replica IDs that this change has given out
 }
 
 func newDraft(last *cluster.State) *draft {
@@ -47,8 +47,8 @@ func (d *draft) editHost(id string) *cluster.Host {
 	return d.Hosts[id]
 }
 
-// editable returns pointers to the placements of a queue that editQueue gave.
-func editable(q *cluster.Queue) []*cluster.Placement {
+// placementPointers returns pointers to the placements of q, which must come from editQueue.
+func placementPointers(q *cluster.Queue) []*cluster.Placement {
 	all := []*cluster.Placement{&q.Monitor}
 	for i := range q.Exchanges {
 		all = append(all, &q.Exchanges[i])
@@ -56,7 +56,7 @@ func editable(q *cluster.Queue) []*cluster.Placement {
 	return all
 }
 
-// appendKeeping returns a new list, which ends with item and holds at most limit.
-func appendKeeping[T any](list []T, item T, limit int) []T {
+// appendBounded returns a new list that ends with item, and drops the oldest items beyond limit.
+func appendBounded[T any](list []T, item T, limit int) []T {
 	return append(slices.Clip(list[max(0, len(list)-limit+1):]), item)
 }

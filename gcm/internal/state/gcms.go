@@ -4,20 +4,19 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// maxGCMs leaves five members room to have two replaced.
+// maxGCMs leaves room to replace two of five members at once.
 const maxGCMs = 7
 
-// SetGCMs changes the members that the GCM should have.
+// SetGCMs changes the members that the GCMs' Raft group should have.
 type SetGCMs struct {
-	// Remove names a member that must still be there, or is 0.
+	// Remove is the ID of a member to remove, or 0. The change is refused if that member is gone already.
 	Remove int64
-	// Put takes the place of the entries with its Member, Host or Lookup.
+	// Put is added, and replaces the entries that have its Member, Host or Lookup.
 	Put *cluster.GCM `bson:",omitempty"`
-	// Move gives a member a new address. Another that was there keeps its entry, until it moves too.
+	// Move gives a member a new address. Another member at that address keeps its entry until it moves too.
 	Move *cluster.GCM `bson:",omitempty"`
 }
 
@@ -31,9 +30,9 @@ func GCMMember(all []cluster.GCM, member int64) (cluster.GCM, bool) {
 	return cluster.GCM{}, false
 }
 
-func (d *draft) setGCMs(c SetGCMs) error {
+func (c SetGCMs) apply(d *draft) error {
 	if _, found := GCMMember(d.GCMs, c.Remove); c.Remove != 0 && !found {
-		return bsonproto.Failf(bsonproto.ReasonConflict, "that member of the GCM has been removed or replaced meanwhile")
+		return conflict("that member of the GCM has been removed or replaced meanwhile")
 	}
 	next := slices.DeleteFunc(slices.Clone(d.GCMs), func(m cluster.GCM) bool {
 		return m.Member == c.Remove || c.Put != nil && (m.Member == c.Put.Member || m.Host == c.Put.Host || m.Lookup == c.Put.Lookup)
@@ -48,27 +47,27 @@ func (d *draft) setGCMs(c SetGCMs) error {
 	}
 	switch {
 	case len(next) == 0:
-		return bsonproto.Failf(bsonproto.ReasonConflict, "that is the last member of the GCM: add another first")
+		return conflict("that is the last member of the GCM: add another first")
 	case len(next) > maxGCMs:
-		return bsonproto.Failf(bsonproto.ReasonConflict, "the GCM has %d members, the most that it may have: remove one first", maxGCMs)
+		return conflict("the GCM has %d members, the most that it may have: remove one first", maxGCMs)
 	}
 	slices.SortStableFunc(next, func(a, b cluster.GCM) int { return cmp.Compare(a.Host, b.Host) })
 	d.GCMs, d.changed = next, !slices.Equal(next, d.GCMs)
 	return nil
 }
 
-// Restore turns a backup, which it changes, into the first State of a new GCM. Hosts and clients may
-// have seen later revisions and epochs than the backup has, so both jump ahead.
+// Restore edits a backup into the first State of a new GCM. Hosts and clients may have seen later revisions and
+// epochs than the backup has, so both are advanced by jump.
 func Restore(backup *cluster.State, jump int64) {
 	backup.Revision += jump
 	backup.Restored = backup.Revision
 	for _, q := range backup.Queues {
 		if q.Storage != nil {
-			continue // its hosts know better, and say so
+			continue // The hosts of a durable queue have its latest definition, and report it.
 		}
 		q.Revision, q.LastEpoch, q.Monitor.Epoch = backup.Revision, q.LastEpoch+jump, q.Monitor.Epoch+jump
-		for _, p := range editable(q) {
-			renew(q, p)
+		for _, p := range placementPointers(q) {
+			restartPlacement(q, p)
 		}
 	}
 }

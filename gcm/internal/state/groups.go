@@ -32,23 +32,14 @@ type EditValue struct {
 	Remove bool
 }
 
-// DurableQueue returns the queue of this name, if it can have groups.
-func DurableQueue(s *cluster.State, name string) (*cluster.Queue, error) {
-	q, err := Queue(s, name)
-	if err == nil && q.Storage == nil {
-		return nil, bsonproto.Failf(bsonproto.ReasonInvalid, "the queue %s is transient, and work needs one that stores its jobs: create it with --durable", name)
-	}
-	return q, err
-}
-
 func checkName(kind, name string) error {
 	if bsonproto.CheckQueueName(name) != nil {
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "invalid %s name %.140q: use 1 to 128 of A-Z a-z 0-9 . _ - and start with a letter or digit", kind, name)
+		return invalid("invalid %s name %.140q: use 1 to 128 of A-Z a-z 0-9 . _ - and start with a letter or digit", kind, name)
 	}
 	return nil
 }
 
-func (d *draft) editGroup(c EditGroup) error {
+func (c EditGroup) apply(d *draft) error {
 	q, err := DurableQueue(d.last, c.Queue)
 	if err != nil {
 		return err
@@ -57,7 +48,7 @@ func (d *draft) editGroup(c EditGroup) error {
 	i, found := slices.BinarySearchFunc(q.Groups, g.Name, func(g bsonproto.Group, name string) int { return strings.Compare(g.Name, name) })
 	switch {
 	case c.Remove && !found:
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "the queue %s has no group %.140q", q.Name, g.Name)
+		return invalid("the queue %s has no group %.140q", q.Name, g.Name).WithCode(bsonproto.CodeNoGroup)
 	case c.Remove:
 		d.editQueue(q.Name).Groups = slices.Delete(slices.Clone(q.Groups), i, i+1)
 	case !found:
@@ -74,20 +65,20 @@ func (d *draft) editGroup(c EditGroup) error {
 func (d *draft) checkGroup(q *cluster.Queue, g bsonproto.Group) error {
 	switch results := d.Queues[g.Results]; {
 	case len(q.Groups) >= maxGroups:
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "the queue %s has %d groups, the most that a queue may have", q.Name, maxGroups)
+		return invalid("the queue %s has %d groups, the most that a queue may have", q.Name, maxGroups)
 	case len(g.Prefixes) > maxPrefixes || slices.ContainsFunc(g.Prefixes, func(p string) bool { return len(p) > maxPrefixLength }):
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "a group has at most %d prefixes, of at most %d bytes each", maxPrefixes, maxPrefixLength)
+		return invalid("a group has at most %d prefixes, of at most %d bytes each", maxPrefixes, maxPrefixLength)
 	case g.MaxAttempts < 1:
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "a job needs at least one attempt")
+		return invalid("a job needs at least one attempt")
 	case g.AckTimeoutMillis < shortestAckMillis || g.AckTimeoutMillis > longestAckMillis:
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "the ack timeout goes from 100 ms to 7 days")
+		return invalid("the ack timeout goes from 100 ms to 7 days")
 	case g.Results != "" && (results == nil || results.Storage == nil || results == q):
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "results go to another queue, which must exist and be durable, and %.140q is not such a one", g.Results)
+		return invalid("results go to another queue, which must exist and be durable, and %.140q is not such a one", g.Results)
 	}
 	return nil
 }
 
-func (d *draft) editValue(c EditValue) error {
+func (c EditValue) apply(d *draft) error {
 	q, err := DurableQueue(d.last, c.Queue)
 	if err != nil {
 		return err
@@ -98,15 +89,15 @@ func (d *draft) editValue(c EditValue) error {
 	case err != nil:
 		return err
 	case c.Remove && !found:
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "the queue %s has no value %q", q.Name, v.Name)
+		return invalid("the queue %s has no value %q", q.Name, v.Name)
 	case c.Remove:
 		values = slices.Delete(values, i, i+1)
 	case len(v.Value) > bsonproto.MaxValueSize:
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "a value has at most %d bytes, and this one has %d", bsonproto.MaxValueSize, len(v.Value))
+		return invalid("a value has at most %d bytes, and this one has %d", bsonproto.MaxValueSize, len(v.Value))
 	case found:
 		values[i] = v
 	case len(values) >= bsonproto.MaxValues:
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "the queue %s has %d values, the most that a queue may have", q.Name, bsonproto.MaxValues)
+		return invalid("the queue %s has %d values, the most that a queue may have", q.Name, bsonproto.MaxValues)
 	default:
 		values = slices.Insert(values, i, v)
 	}

@@ -9,16 +9,16 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// RegisterHost records a host's name and its present process. Whoever proposes it has made sure
-// that no other host is connected under that name.
+// RegisterHost records a host's name and its current process. The proposer must have checked that no other host is
+// connected under that name.
 type RegisterHost struct {
-	// Cluster is the one that the host has joined before, or "".
+	// Cluster is the ID of the cluster that the host has joined before, or "".
 	Cluster    string
 	ID         string
 	Name       string
 	Boot       string
 	LookupPort int
-	// Replaces, if given, must be the host's Boot so far: a delayed change cannot undo a later one.
+	// Replaces, if given, must be the host's Boot so far, so that a delayed change cannot undo a later one.
 	Replaces *string `bson:",omitempty"`
 }
 
@@ -30,7 +30,7 @@ type MarkHost struct {
 	Lost, Leaving, Draining, Full *bool `bson:",omitempty"`
 }
 
-// RemoveHost forgets a host that has no part left once the Relocations are made.
+// RemoveHost removes a host that has no part left once the Relocations are made.
 type RemoveHost struct {
 	ID          string
 	Relocations []Relocate
@@ -56,36 +56,36 @@ func CheckCluster(s *cluster.State, joined string) error {
 		joined, s.Cluster)
 }
 
-func (d *draft) registerHost(c RegisterHost) error {
+func (c RegisterHost) apply(d *draft) error {
 	if err := CheckCluster(d.last, c.Cluster); err != nil {
 		return err
 	}
-	known, namesake := d.Hosts[c.ID], HostNamed(d.last, c.Name)
+	known, sameName := d.Hosts[c.ID], HostNamed(d.last, c.Name)
 	if known != nil && c.Replaces != nil && known.Boot != *c.Replaces && known.Boot != c.Boot {
 		return bsonproto.Failf(bsonproto.ReasonUnavailable, "the host has registered again meanwhile")
 	}
 	switch {
-	case known == nil && namesake == nil:
+	case known == nil && sameName == nil:
 		d.Hosts[c.ID], d.changed = &cluster.Host{ID: c.ID, Name: c.Name}, true
 	case known == nil:
-		d.takeOver(namesake.ID, c.ID)
-	case known != namesake:
-		if namesake != nil {
-			// That one has moved too. It keeps its queues, under the name that has come free, until
-			// it registers and says where it is.
-			d.rename(namesake.ID, known.Name)
+		d.replaceHost(sameName.ID, c.ID)
+	case known != sameName:
+		if sameName != nil {
+			// The host that had this name has moved too. It keeps its queues, under the name that has come free, until it
+			// registers with its new one.
+			d.rename(sameName.ID, known.Name)
 		}
 		d.rename(c.ID, c.Name)
 	}
 	if d.Hosts[c.ID].Boot != c.Boot {
-		d.reboot(c.ID, c.Boot)
+		d.recordRestart(c.ID, c.Boot)
 		d.editHost(c.ID).LookupPort = c.LookupPort
 	}
 	return nil
 }
 
-// takeOver gives all that a host had to its successor, the same machine with a new data directory.
-func (d *draft) takeOver(old, successor string) {
+// replaceHost gives all that a host had to its successor, which is the same machine with a new data directory.
+func (d *draft) replaceHost(old, successor string) {
 	h := d.editHost(old)
 	delete(d.Hosts, old)
 	h.ID, h.Boot, d.Hosts[successor] = successor, "", h
@@ -94,13 +94,13 @@ func (d *draft) takeOver(old, successor string) {
 			continue
 		}
 		q = d.editQueue(name)
-		for _, p := range editable(q) {
+		for _, p := range placementPointers(q) {
 			if p.Host == old {
 				p.Host = successor
 			}
 			p.Replicas = slices.Clone(p.Replicas)
 			for i, r := range p.Replicas {
-				if r.Host == old { // it may have voted, so it must find its log missing and not make a new one
+				if r.Host == old { // The replica may have voted, so it must find its log missing, and not create a new one.
 					p.Replicas[i].Host, p.Replicas[i].Created = successor, true
 				}
 			}
@@ -115,7 +115,7 @@ func (d *draft) takeOver(old, successor string) {
 
 func (d *draft) rename(host, name string) {
 	d.editHost(host).Name = name
-	d.touchQueuesOn(host) // their addresses change
+	d.touchQueuesOn(host) // Their addresses change.
 }
 
 func (d *draft) touchQueuesOn(host string) {
@@ -126,7 +126,8 @@ func (d *draft) touchQueuesOn(host string) {
 	}
 }
 
-func (d *draft) reboot(host, boot string) {
+// recordRestart stores a host's new Boot, and gives the parts on that host new epochs.
+func (d *draft) recordRestart(host, boot string) {
 	h := d.editHost(host)
 	h.Boot, h.Leaving = boot, false
 	for name, q := range d.Queues {
@@ -135,31 +136,32 @@ func (d *draft) reboot(host, boot string) {
 		}
 		d.dropRetiring(name, func(p cluster.Placement) bool { return p.Host == host })
 		q = d.editQueue(name)
-		for _, p := range editable(q) {
+		for _, p := range placementPointers(q) {
 			if p.Host == host {
-				renew(q, p)
+				restartPlacement(q, p)
 			}
 		}
 	}
 }
 
-func (d *draft) markHost(c MarkHost) {
+func (c MarkHost) apply(d *draft) error {
 	h := d.Hosts[c.ID]
 	if h == nil || c.Boot != "" && c.Boot != h.Boot {
-		return
+		return nil
 	}
 	if c.Full != nil && *c.Full != h.Full {
 		d.editHost(c.ID).Full = *c.Full
-		d.touchQueuesOn(c.ID) // their leaders must hear of it
+		d.touchQueuesOn(c.ID) // A new revision makes the hosts tell the queues' leaders.
 	}
 	lost, leaving, draining := *cmp.Or(c.Lost, &h.Lost), *cmp.Or(c.Leaving, &h.Leaving), *cmp.Or(c.Draining, &h.Draining)
 	if lost != h.Lost || leaving != h.Leaving || draining != h.Draining {
 		h = d.editHost(c.ID)
 		h.Lost, h.Leaving, h.Draining = lost, leaving, draining
 	}
+	return nil
 }
 
-func (d *draft) removeHost(c RemoveHost) error {
+func (c RemoveHost) apply(d *draft) error {
 	if d.Hosts[c.ID] == nil {
 		return nil
 	}

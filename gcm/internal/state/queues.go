@@ -15,10 +15,10 @@ type CreateQueue struct {
 	QueueID      string
 	Host         string
 	NoPlainPorts bool
-	// Storage makes it durable, with its further replicas on the hosts Others.
+	// Storage makes the queue durable, and Others are the hosts of its further replicas.
 	Storage *bsonproto.Storage `bson:",omitempty"`
 	Others  []string
-	// DefaultReplicas lets its replicas grow with the cluster.
+	// DefaultReplicas lets the number of replicas grow with the cluster.
 	DefaultReplicas bool `bson:",omitempty" level:"2"`
 }
 
@@ -37,7 +37,7 @@ type StopQueue struct{ Queue string }
 // StartQueue runs a stopped queue again, under new epochs.
 type StartQueue struct {
 	Queue string
-	// Relocations come first, for the parts whose hosts have gone meanwhile.
+	// Relocations are made first. They move the parts whose hosts have gone while the queue was stopped.
 	Relocations []Relocate
 }
 
@@ -50,19 +50,19 @@ type Forget struct{ Through int64 }
 // Queue returns the queue of this name.
 func Queue(s *cluster.State, name string) (*cluster.Queue, error) {
 	if name == "" {
-		return nil, bsonproto.Failf(bsonproto.ReasonInvalid, "the request needs a queue's name in QName")
+		return nil, invalid("the request needs a queue's name in QName")
 	}
 	if q := s.Queues[name]; q != nil {
 		return q, nil
 	}
-	return nil, &bsonproto.Failure{Comment: bsonproto.CommentNoQueue}
+	return nil, bsonproto.NoQueue()
 }
 
 // RunningQueue returns the queue of this name, unless it is stopped.
 func RunningQueue(s *cluster.State, name string) (*cluster.Queue, error) {
 	q, err := Queue(s, name)
 	if err == nil && !q.Running {
-		return nil, bsonproto.Failf(bsonproto.ReasonConflict, "the queue %s is stopped: start it first", name)
+		return nil, conflict("the queue %s is stopped: start it first", name).WithCode(bsonproto.CodeQueueStopped)
 	}
 	return q, err
 }
@@ -71,7 +71,25 @@ func RunningQueue(s *cluster.State, name string) (*cluster.Queue, error) {
 func StoppedQueue(s *cluster.State, name string) (*cluster.Queue, error) {
 	q, err := Queue(s, name)
 	if err == nil && q.Running {
-		return nil, bsonproto.Failf(bsonproto.ReasonConflict, "the queue %s is already running", name)
+		return nil, conflict("the queue %s is already running", name)
+	}
+	return q, err
+}
+
+// DurableQueue returns the queue of this name, if it is durable and so can have groups and shared values.
+func DurableQueue(s *cluster.State, name string) (*cluster.Queue, error) {
+	return durableQueue(s, name, "is transient, and work needs one that stores its jobs: create it with --durable")
+}
+
+// ReplicatedQueue is [DurableQueue] for the commands on replicas, whose refusal has other words.
+func ReplicatedQueue(s *cluster.State, name string) (*cluster.Queue, error) {
+	return durableQueue(s, name, "stores nothing: only one created with --durable has replicas")
+}
+
+func durableQueue(s *cluster.State, name, refusal string) (*cluster.Queue, error) {
+	q, err := Queue(s, name)
+	if err == nil && q.Storage == nil {
+		return nil, invalid("the queue %s %s", name, refusal).WithCode(bsonproto.CodeTransient)
 	}
 	return q, err
 }
@@ -79,7 +97,7 @@ func StoppedQueue(s *cluster.State, name string) (*cluster.Queue, error) {
 // CheckNewName says why a new queue cannot have this name, or returns nil.
 func CheckNewName(s *cluster.State, name string) error {
 	if err := bsonproto.CheckQueueName(name); err != nil {
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err)
+		return invalid("%v", err)
 	}
 	if s.Queues[name] != nil {
 		return bsonproto.Failf(bsonproto.ReasonExists, "the queue %s already exists", name)
@@ -87,7 +105,7 @@ func CheckNewName(s *cluster.State, name string) error {
 	return nil
 }
 
-func (d *draft) createQueue(c CreateQueue) error {
+func (c CreateQueue) apply(d *draft) error {
 	if err := CheckNewName(d.last, c.Queue); err != nil {
 		return err
 	}
@@ -100,16 +118,16 @@ func (d *draft) createQueue(c CreateQueue) error {
 	}
 	appendExchange(q, c.Host)
 	d.Queues[q.Name], d.changed = q, true
-	return d.foundGroup(q, c.Others)
+	return d.createRaftGroup(q, c.Others)
 }
 
-func (d *draft) addExchange(c AddExchange) error {
+func (c AddExchange) apply(d *draft) error {
 	q, err := RunningQueue(d.last, c.Queue)
 	if err != nil {
 		return err
 	}
 	if len(q.Exchanges) >= maxExchanges {
-		return bsonproto.Failf(bsonproto.ReasonConflict, "the queue %s has %d Exchanges, the most that a queue may have", q.Name, maxExchanges)
+		return conflict("the queue %s has %d Exchanges, the most that a queue may have", q.Name, maxExchanges)
 	}
 	if err := d.checkHost(c.Host); err != nil {
 		return err
@@ -117,7 +135,7 @@ func (d *draft) addExchange(c AddExchange) error {
 	q = d.editQueue(c.Queue)
 	appendExchange(q, c.Host)
 	q.Exchanges[len(q.Exchanges)-1].Replaces = c.Replaces
-	return d.foundGroup(q, c.Others)
+	return d.createRaftGroup(q, c.Others)
 }
 
 func appendExchange(q *cluster.Queue, host string) {
@@ -126,20 +144,20 @@ func appendExchange(q *cluster.Queue, host string) {
 	q.Exchanges = append(q.Exchanges, cluster.Placement{ID: q.LastExchange, Host: host, Epoch: q.LastEpoch})
 }
 
-func (d *draft) stopQueue(name string) error {
-	q, err := Queue(d.last, name)
+func (c StopQueue) apply(d *draft) error {
+	q, err := Queue(d.last, c.Queue)
 	if err != nil {
 		return err
 	}
 	if !q.Running {
-		return bsonproto.Failf(bsonproto.ReasonConflict, "the queue %s is already stopped", name)
+		return conflict("the queue %s is already stopped", c.Queue).WithCode(bsonproto.CodeQueueStopped)
 	}
-	d.editQueue(name).Running = false
-	d.dropRetiring(name, func(cluster.Placement) bool { return true })
+	d.editQueue(c.Queue).Running = false
+	d.dropRetiring(c.Queue, func(cluster.Placement) bool { return true })
 	return nil
 }
 
-func (d *draft) startQueue(c StartQueue) error {
+func (c StartQueue) apply(d *draft) error {
 	if _, err := StoppedQueue(d.last, c.Queue); err != nil {
 		return err
 	}
@@ -148,27 +166,27 @@ func (d *draft) startQueue(c StartQueue) error {
 	}
 	q := d.editQueue(c.Queue)
 	q.Running = true
-	for _, p := range editable(q) {
-		renew(q, p)
+	for _, p := range placementPointers(q) {
+		restartPlacement(q, p)
 	}
 	return nil
 }
 
-// renew asks for a new run of p, in the same place and on the same ports.
-func renew(q *cluster.Queue, p *cluster.Placement) {
+// restartPlacement asks for a new run of p, on the same host and ports.
+func restartPlacement(q *cluster.Queue, p *cluster.Placement) {
 	p.Started = false
 	if p.ID == cluster.MonitorID {
 		p.Epoch++
 		return
 	}
-	if !p.Durable() { // its offsets go on from where they were
+	if !p.Durable() { // A durable Exchange keeps its epoch, because its offsets never restart.
 		q.LastEpoch++
 		p.Epoch = q.LastEpoch
 	}
 }
 
-func (d *draft) removeQueue(name string) error {
-	q, err := Queue(d.last, name)
+func (c RemoveQueue) apply(d *draft) error {
+	q, err := Queue(d.last, c.Queue)
 	if err != nil {
 		return err
 	}
@@ -176,12 +194,13 @@ func (d *draft) removeQueue(name string) error {
 		h := d.editHost(b.Host)
 		h.FreedBlocks = append(h.FreedBlocks, b.First)
 	}
-	delete(d.Queues, name)
-	d.bury(q.ID, 0)
+	delete(d.Queues, c.Queue)
+	d.addTombstone(q.ID, 0)
 	return nil
 }
 
-func (d *draft) forget(c Forget) {
+func (c Forget) apply(d *draft) error {
 	d.Tombstones = slices.DeleteFunc(slices.Clone(d.Tombstones), func(t cluster.Tombstone) bool { return t.Revision <= c.Through })
 	d.changed = len(d.Tombstones) < len(d.last.Tombstones)
+	return nil
 }

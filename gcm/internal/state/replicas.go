@@ -22,8 +22,8 @@ type SetStorage struct {
 	Storage bsonproto.Storage
 }
 
-// SetReplicas replaces a durable Exchange's replicas and the host that should lead. A replica without
-// a Member is given one, and one that is left out gets a tombstone.
+// SetReplicas replaces a durable Exchange's replicas and the host that should lead. A replica without a Member
+// gets a new ID, and a replica that is left out gets a tombstone.
 type SetReplicas struct {
 	Queue    string
 	ID       int
@@ -37,7 +37,7 @@ type Unseal struct {
 	ID    int
 }
 
-// Adopt takes a queue as its hosts last knew it into a State that was restored from an older backup.
+// Adopt puts a queue's definition from a host's disk into a State that was restored from an older backup.
 type Adopt struct{ Queue *cluster.Queue }
 
 // CompleteStorage fills in the fields that given leaves at zero, from old and then from the defaults.
@@ -61,16 +61,13 @@ func CompleteStorage(given, old bsonproto.Storage) (bsonproto.Storage, error) {
 	default:
 		return s, nil
 	}
-	return s, bsonproto.Failf(bsonproto.ReasonInvalid, "%s", problem)
+	return s, invalid("%s", problem)
 }
 
-func (d *draft) setStorage(c SetStorage) error {
-	q, err := Queue(d.last, c.Queue)
+func (c SetStorage) apply(d *draft) error {
+	q, err := durableQueue(d.last, c.Queue, "stores nothing: only one created with --durable has these settings")
 	if err != nil {
 		return err
-	}
-	if q.Storage == nil {
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "the queue %s stores nothing: only one created with --durable has these settings", q.Name)
 	}
 	storage, err := CompleteStorage(c.Storage, *q.Storage)
 	isDefault := q.DefaultReplicas && c.Storage.Replicas == 0
@@ -81,8 +78,8 @@ func (d *draft) setStorage(c SetStorage) error {
 	return err
 }
 
-// foundGroup makes the newest Exchange of a durable queue a group, on its own host and on others.
-func (d *draft) foundGroup(q *cluster.Queue, others []string) error {
+// createRaftGroup gives the newest Exchange of a durable queue its replicas, on its own host and on others.
+func (d *draft) createRaftGroup(q *cluster.Queue, others []string) error {
 	if q.Storage == nil {
 		return nil
 	}
@@ -98,14 +95,14 @@ func (d *draft) foundGroup(q *cluster.Queue, others []string) error {
 	return nil
 }
 
-// newMember derives an ID from the revision, which no two changes share, not even across a restore.
+// newMember derives a replica's ID from the revision, which no two changes share, not even across a restore.
 func (d *draft) newMember() int64 {
 	const bits = 5
 	d.members++
 	return d.Revision<<bits | d.members
 }
 
-func (d *draft) setReplicas(c SetReplicas) error {
+func (c SetReplicas) apply(d *draft) error {
 	q, i, err := d.findExchange(c.Queue, c.ID)
 	if err != nil {
 		return err
@@ -123,22 +120,23 @@ func (d *draft) setReplicas(c SetReplicas) error {
 	p := &q.Exchanges[i]
 	for _, old := range p.Replicas {
 		if !slices.ContainsFunc(replicas, func(r cluster.Replica) bool { return r.Member == old.Member }) {
-			d.bury(q.ID, old.Member)
+			d.addTombstone(q.ID, old.Member)
 		}
 	}
-	if p.Replicas = replicas; p.Host != c.Host {
-		d.noteGone(q, *p)
+	p.Replicas = replicas
+	if p.Host != c.Host {
+		d.recordGoneFront(q, *p)
 		p.Host, p.Ports, p.Started = c.Host, 0, false
 	}
 	return nil
 }
 
-func (d *draft) bury(queueID string, member int64) {
+func (d *draft) addTombstone(queueID string, member int64) {
 	d.Tombstones = append(slices.Clip(d.Tombstones), cluster.Tombstone{Queue: queueID, Member: member, Revision: d.Revision})
 	d.changed = true
 }
 
-func (d *draft) unseal(c Unseal) error {
+func (c Unseal) apply(d *draft) error {
 	_, i, err := d.findExchange(c.Queue, c.ID)
 	if err == nil {
 		d.editQueue(c.Queue).Exchanges[i].Retiring = false
@@ -153,31 +151,33 @@ func (d *draft) findExchange(queue string, id int) (*cluster.Queue, int, error) 
 	}
 	i := slices.IndexFunc(q.Exchanges, func(p cluster.Placement) bool { return p.ID == id })
 	if i < 0 {
-		return nil, 0, bsonproto.Failf(bsonproto.ReasonInvalid, "the queue %s has no Exchange %d", q.Name, id)
+		return nil, 0, invalid("the queue %s has no Exchange %d", q.Name, id)
 	}
 	return q, i, nil
 }
 
-func (d *draft) adopt(c Adopt) {
+func (c Adopt) apply(d *draft) error {
 	q := *c.Queue
 	q.Exchanges = slices.Clone(q.Exchanges)
 	if !d.last.Lacks(&q) {
-		return
+		return nil
 	}
 	for _, id := range q.Hosts() {
-		if d.Hosts[id] == nil { // it says its name when it registers, or is lost like any other
+		if d.Hosts[id] == nil { // The host gives its name when it registers, or is lost like any other.
 			d.Hosts[id] = &cluster.Host{ID: id, Name: id + ".invalid"}
 		}
 	}
+	q.Blocks = nil
 	if known := d.QueueWithID(q.ID); known != nil {
 		q.Name, q.Blocks = known.Name, known.Blocks
 		keepSalvaged(&q, known)
-	} else if q.Blocks = nil; d.Queues[q.Name] != nil {
-		q.Name = fmt.Sprintf("%.110s-%s", q.Name, q.ID) // the backup has an earlier queue of its name
+	} else if d.Queues[q.Name] != nil {
+		q.Name = fmt.Sprintf("%.110s-%s", q.Name, q.ID) // The backup has an earlier queue of the same name.
 	}
 	q.BeforeRestore, q.Revision = q.Revision, d.Revision
-	for _, p := range editable(&q) {
-		renew(&q, p)
+	for _, p := range placementPointers(&q) {
+		restartPlacement(&q, p)
 	}
 	d.Queues[q.Name], d.changed = &q, true
+	return nil
 }

@@ -11,31 +11,31 @@ const (
 	maxCooldownMillis = 30 * 24 * 3600 * 1000
 )
 
-// SetRules replaces a queue's scaling rules with ones of another name, or with Overwrite of any.
+// SetRules replaces a queue's scaling rules. Without Overwrite, it is refused if the old rules have the same name.
 type SetRules struct {
 	Queue     string
 	Rules     bsonproto.Rules
 	Overwrite bool
 }
 
-// ClearRules removes a queue's scaling rules. It keeps the Exchanges that it has.
+// ClearRules removes a queue's scaling rules. The queue keeps its Exchanges.
 type ClearRules struct{ Queue string }
 
-func (d *draft) clearRules(name string) error {
-	q, err := Queue(d.last, name)
+func (c ClearRules) apply(d *draft) error {
+	q, err := Queue(d.last, c.Queue)
 	if err == nil && q.Rules != nil {
-		d.editQueue(name).Rules = nil
+		d.editQueue(c.Queue).Rules = nil
 	}
 	return err
 }
 
-func (d *draft) setRules(c SetRules) error {
+func (c SetRules) apply(d *draft) error {
 	q, err := Queue(d.last, c.Queue)
 	if err != nil {
 		return err
 	}
-	if problem := problemOf(c.Rules); problem != "" {
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "invalid scaling rules: %s", problem)
+	if problem := checkRules(c.Rules); problem != "" {
+		return invalid("invalid scaling rules: %s", problem)
 	}
 	if !c.Overwrite && q.Rules != nil && q.Rules.Name == c.Rules.Name {
 		return bsonproto.Failf(bsonproto.ReasonExists, "the queue %s already has rules named %q: give the new ones another name", q.Name, c.Rules.Name)
@@ -44,7 +44,8 @@ func (d *draft) setRules(c SetRules) error {
 	return nil
 }
 
-func problemOf(r bsonproto.Rules) string {
+// checkRules says what is wrong with r, or returns "".
+func checkRules(r bsonproto.Rules) string {
 	switch {
 	case r.Name == "" || len(r.Name) > maxRulesName || !utf8.ValidString(r.Name):
 		return "AUTOSCALING_NAME must be 1 to 256 bytes of UTF-8"

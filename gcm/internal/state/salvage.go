@@ -8,15 +8,15 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// Verify has every replica of a queue read. The Exchanges in Halt first stop their replicas, so that
-// none can confirm another message before a salvage has chosen among them.
+// Verify asks every replica of a queue to verify its log. If Halt names Exchanges, only they are verified, and
+// they first stop their replicas, so that none confirms another message before a salvage has chosen among them.
 type Verify struct {
 	Queue string
 	Halt  []int `bson:",omitempty"`
 }
 
-// Refound ends the salvage of an Exchange. The log of the member From founds a new group, and the
-// other replicas are deleted. With From 0 the salvage is given up, and the replicas run again.
+// Refound ends the salvage of an Exchange. A new Raft group starts from the log of the member From, and the other
+// replicas are deleted. With From 0 the salvage is given up, and the replicas run again.
 type Refound struct {
 	Queue   string
 	ID      int
@@ -24,17 +24,8 @@ type Refound struct {
 	Salvage bsonproto.Salvage
 }
 
-// StoringQueue returns the queue of this name if it stores messages.
-func StoringQueue(s *cluster.State, name string) (*cluster.Queue, error) {
-	q, err := Queue(s, name)
-	if err == nil && q.Storage == nil {
-		return nil, bsonproto.Failf(bsonproto.ReasonInvalid, "the queue %s stores nothing: only one created with --durable has replicas", name)
-	}
-	return q, err
-}
-
-func (d *draft) verify(c Verify) error {
-	if _, err := StoringQueue(d.last, c.Queue); err != nil {
+func (c Verify) apply(d *draft) error {
+	if _, err := ReplicatedQueue(d.last, c.Queue); err != nil {
 		return err
 	}
 	q := d.editQueue(c.Queue)
@@ -52,7 +43,7 @@ func (d *draft) verify(c Verify) error {
 	return nil
 }
 
-func (d *draft) refound(c Refound) error {
+func (c Refound) apply(d *draft) error {
 	q, i, err := d.findExchange(c.Queue, c.ID)
 	if err != nil || !q.Exchanges[i].Salvaging {
 		return err
@@ -66,22 +57,22 @@ func (d *draft) refound(c Refound) error {
 	}
 	for _, r := range p.Replicas {
 		if r.Member != c.From {
-			d.bury(q.ID, r.Member)
+			d.addTombstone(q.ID, r.Member)
 		}
 	}
 	host := p.Replicas[source].Host
 	if host != p.Host {
-		d.noteGone(q, *p)
+		d.recordGoneFront(q, *p)
 		p.Host, p.Ports = host, 0
 	}
-	// Under a new name, the group hears nothing from a replica that was left out.
+	// The Raft group gets a new name, so that it ignores the replicas that were left out.
 	p.Group, p.Founders, p.Started = fmt.Sprintf("%s-%d", q.ID, d.Revision), 1, false
 	p.Replicas = []cluster.Replica{{Member: d.newMember(), Host: host, Voter: true, Salvages: c.From, Verify: d.Revision}}
 	p.Salvaged = &cluster.Salvaged{Revision: d.Revision, Salvage: c.Salvage}
 	return nil
 }
 
-// keepSalvaged keeps a host that was left out of a salvage from bringing back the group that it knew.
+// keepSalvaged keeps a host that was left out of a salvage from bringing back the old Raft group.
 func keepSalvaged(adopted, known *cluster.Queue) {
 	for _, p := range known.Exchanges {
 		i := slices.IndexFunc(adopted.Exchanges, func(old cluster.Placement) bool { return old.ID == p.ID })

@@ -32,7 +32,7 @@ func TestScripts(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			s := new(cluster.State)
+			s := &cluster.State{Cluster: "C"}
 			for _, step := range strings.Split(string(script), "\n> ")[1:] {
 				step, _, _ = strings.Cut(step, "\n#")
 				command, want, _ := strings.Cut(strings.TrimSpace(step), "\n")

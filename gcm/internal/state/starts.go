@@ -3,18 +3,17 @@ package state
 import (
 	"slices"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// Report is a host's word on one of its placements.
+// Report is a host's outcome of starting one of its placements.
 type Report struct {
 	Host  string // its ID
 	Start cluster.Start
 }
 
-// Placement returns the placement that r is about, and false if r is stale.
-func (r Report) Placement(s *cluster.State) (cluster.Placement, bool) {
+// placement returns the placement that r is about, and false if r is stale.
+func (r Report) placement(s *cluster.State) (cluster.Placement, bool) {
 	if q := s.Queues[r.Start.Queue]; q != nil && q.ID == r.Start.QueueID {
 		for _, p := range q.Placements() {
 			if p.ID == r.Start.ID && p.Epoch == r.Start.Epoch && p.Host == r.Host {
@@ -25,16 +24,16 @@ func (r Report) Placement(s *cluster.State) (cluster.Placement, bool) {
 	return cluster.Placement{}, false
 }
 
-// IsNews reports whether r tells of a successful start that s does not show.
-func (r Report) IsNews(s *cluster.State) bool {
-	p, current := r.Placement(s)
+// IsUnrecorded reports whether r is of a successful start that s does not show yet.
+func (r Report) IsUnrecorded(s *cluster.State) bool {
+	p, current := r.placement(s)
 	return current && r.Start.Error == "" && (!p.Started || p.Ports != r.Start.Ports)
 }
 
-// Started records the reports that are news, and skips the others.
+// Started records the successful starts among Reports, and skips the others.
 type Started struct{ Reports []Report }
 
-func (d *draft) started(c Started) {
+func (c Started) apply(d *draft) error {
 	owners := map[blockKey]string{}
 	for name, q := range d.Queues {
 		for _, b := range q.Blocks {
@@ -42,21 +41,22 @@ func (d *draft) started(c Started) {
 		}
 	}
 	for _, r := range c.Reports {
-		if !r.IsNews(&d.State) {
+		if !r.IsUnrecorded(&d.State) {
 			continue
 		}
 		q := d.editQueue(r.Start.Queue)
-		for _, p := range editable(q) {
+		for _, p := range placementPointers(q) {
 			if p.ID == r.Start.ID {
 				p.Started, p.Ports, p.Relocations = true, r.Start.Ports, 0
 			}
 		}
 		if key := (blockKey{r.Host, r.Start.Ports}); key.first != 0 && owners[key] != q.Name {
-			d.release(key, owners[key])
+			d.takeBlock(key, owners[key])
 			q.Blocks = append(q.Blocks, cluster.Block{Host: key.host, First: key.first, Monitor: r.Start.ID == cluster.MonitorID})
 			owners[key] = q.Name
 		}
 	}
+	return nil
 }
 
 type blockKey struct {
@@ -64,9 +64,9 @@ type blockKey struct {
 	first int
 }
 
-// release takes a block from its host's freed ones, or from the queue that owns it. A host can take
-// an owned block only if it had not yet heard of the owner, and then what it has bound is the truth.
-func (d *draft) release(key blockKey, owner string) {
+// takeBlock removes a block from its host's freed blocks, or from the queue that owns it. A host binds an owned
+// block only if it did not know the owner yet, and then the State must follow what the host has bound.
+func (d *draft) takeBlock(key blockKey, owner string) {
 	if i := slices.Index(d.Hosts[key.host].FreedBlocks, key.first); i >= 0 {
 		h := d.editHost(key.host)
 		h.FreedBlocks = slices.Delete(h.FreedBlocks, i, i+1)
@@ -76,7 +76,7 @@ func (d *draft) release(key blockKey, owner string) {
 	}
 	q := d.editQueue(owner)
 	q.Blocks = slices.DeleteFunc(q.Blocks, func(b cluster.Block) bool { return key == blockKey{b.Host, b.First} })
-	for _, p := range editable(q) {
+	for _, p := range placementPointers(q) {
 		if key == (blockKey{p.Host, p.Ports}) {
 			p.Started, p.Ports = false, 0
 		}
@@ -93,28 +93,28 @@ const (
 	LaunchExchange Launch = "exchange"
 )
 
-// RollBack undoes a launch that a host could not carry out. It has no effect if the failure has
-// been overtaken, by a successful retry or by another change.
+// RollBack undoes a launch that a host could not carry out. It has no effect if a successful retry or another
+// change has followed the failure.
 type RollBack struct {
 	Launch Launch
 	Failed Report
 }
 
-func (d *draft) rollBack(c RollBack) error {
+func (c RollBack) apply(d *draft) error {
 	name := c.Failed.Start.Queue
-	failed, current := c.Failed.Placement(d.last)
+	failed, current := c.Failed.placement(d.last)
 	if !current || failed.Started || !d.Queues[name].Running {
 		return nil
 	}
 	switch c.Launch {
 	case LaunchCreate:
-		return d.removeQueue(name)
+		return RemoveQueue{name}.apply(d)
 	case LaunchStart:
-		return d.stopQueue(name)
+		return StopQueue{name}.apply(d)
 	case LaunchExchange:
 		d.dropExchange(name, failed)
 		return nil
 	default:
-		return bsonproto.Failf(bsonproto.ReasonInvalid, "cannot roll back a launch of the kind %q", c.Launch)
+		return invalid("cannot roll back a launch of the kind %q", c.Launch)
 	}
 }

@@ -2,25 +2,25 @@ package cluster
 
 import "github.com/roq-go/roq/bsonproto"
 
-// Findings are what reading all of one replica has shown.
+// Findings are the result of verifying one replica's whole log.
 type Findings struct {
-	// Revision is the [Replica.Verify] that they answer.
+	// Revision is the [Replica.Verify] that asked for this verification.
 	Revision int64
 	// Term and Index are those of the log's last entry. Index is 0 if no log could be read.
 	Term, Index int64
 	bsonproto.VerifiedLog
-	// OpenEnded is set if entries after that one may be lost.
+	// OpenEnded is set if entries after the last readable one may be lost.
 	OpenEnded bool
 	Damage    string
 	Repaired  bool
-	// Stalled is set if the replica takes no part in its group.
+	// Stalled is set if the replica takes no part in its Raft group.
 	Stalled bool
 }
 
 // MaxDamageText bounds [Findings.Damage], which the State keeps.
 const MaxDamageText = 512
 
-// Verified returns the findings of the latest verification of r, or nil if they are not in.
+// Verified returns the findings of r's latest verification, or nil if its host has not reported them yet.
 func (r Replica) Verified() *Findings {
 	if r.Findings == nil || r.Findings.Revision != r.Verify {
 		return nil

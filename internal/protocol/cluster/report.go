@@ -12,18 +12,18 @@ const SampleInterval = time.Second
 // ReportInterval is how often an Exchange reports although nothing has changed.
 const ReportInterval = 5 * time.Second
 
-// WarmUp is the longest that a new run of an Exchange holds publishers back, so that the queue's
-// subscribers can attach first.
+// WarmUp is the longest that a new run of an Exchange holds publishers back, so that the queue's subscribers can
+// attach first.
 const WarmUp = 2 * time.Second
 
-// Report is what an Exchange tells its Monitor and Statistics Monitor. It is sent when something
-// has changed and now and then besides, and each one replaces the last.
+// Report is what an Exchange tells its Monitor and Statistics Monitor. The Exchange sends one after each change
+// and at least every [ReportInterval], and each replaces the previous one.
 type Report struct {
 	Queue string // its ID
 	Epoch int64
-	// Member is the replica of a durable Exchange that counted this.
+	// Member is the ID of the replica that counted these figures, if the Exchange is durable.
 	Member int64
-	// Age is how long this run has lasted.
+	// Age is the time since this run of the Exchange started.
 	Age time.Duration
 	// Open is false during the warm-up.
 	Open bool
@@ -34,7 +34,7 @@ type Report struct {
 	Load             Load
 }
 
-// OpenOrder is a Monitor's word that the subscribers have attached, which ends a warm-up early.
+// OpenOrder is how a Monitor tells an Exchange that the subscribers have attached, which ends the warm-up early.
 type OpenOrder struct {
 	Queue string // its ID
 	Epoch int64

@@ -13,33 +13,32 @@ import (
 // CmdRegister opens a host's session. It is no part of the public protocol.
 const CmdRegister bsonproto.Command = 2900
 
-// HeartbeatInterval is the longest that a healthy host stays silent. It also reports at once when
-// it has news.
+// HeartbeatInterval is the longest that a healthy host stays silent. A host also reports each change at once.
 const HeartbeatInterval = 250 * time.Millisecond
 
 // PulseInterval is the longest that a GCM stays silent toward a host.
 const PulseInterval = time.Second
 
-// MaxDocument bounds a message between the parts of a cluster. It is far above [MaxSize], which a
-// State of the first level may have passed.
+// MaxDocument bounds a message between the parts of a cluster. It is far above [MaxSize], because a State of the
+// first level may be larger than that.
 const MaxDocument = 1 << 30
 
 // Register introduces a host.
 type Register struct {
 	Cmd bsonproto.Command `bson:"CMD"`
-	// Cluster is the one that the host has joined before, or "". Another cluster's GCM refuses it.
+	// Cluster is the ID of the cluster that the host has joined before, or "". Another cluster's GCM refuses the host.
 	Cluster string
 	ID      string
 	Name    string
 	Boot    string
 	Version string
-	// Level is that of its version.
+	// Level is the level of the host's version.
 	Level int
-	// LookupPort is where it would run a GCM.
+	// LookupPort is the port on which the host would run a GCM.
 	LookupPort int
-	// GCMs are the lookup ports of its cluster's GCMs, if it has heard from one of them since its start.
+	// GCMs are the lookup addresses of the host's GCMs, if it has received a State since its start.
 	GCMs []string `bson:",omitempty"`
-	// Capacity is the size of its disk, less the reserve, or 0 if that is not known.
+	// Capacity is the size of the host's disk less the reserve, or 0 if that is not known.
 	Capacity int64
 }
 
@@ -49,25 +48,25 @@ type Heartbeat struct {
 	// Applied is the revision of the newest State that the host has acted on in full.
 	Applied int64
 	Load    Load
-	// Starts are the outcomes that the State does not show yet.
+	// Starts are the outcomes of starting parts that the State does not show yet.
 	Starts []Start
 	// Stats are the figures of this host's Monitors that changed since the session's last heartbeat.
 	Stats []bsonproto.QueueStats
-	// Events are the moves that its Monitors have made since then.
+	// Events are the moves of publishers that this host's Monitors have made since the session's last heartbeat.
 	Events []bsonproto.Event
-	// Wishes are the scaling steps that its Monitors ask for.
-	Wishes []Wish
-	// Retired are its retiring Exchanges that have ended.
+	// Wishes are the scaling steps that this host's Monitors ask for.
+	Wishes []Wish `bson:"wishes"`
+	// Retired are this host's retiring Exchanges that have ended.
 	Retired []Run
-	// Replicas are the news of its replicas that the State does not show yet.
+	// Replicas are the reports of this host's replicas that the State does not show yet.
 	Replicas []ReplicaReport
-	// Troubles are those of its replicas that are not well.
+	// Troubles has an entry for each of this host's replicas that is unhealthy.
 	Troubles []Trouble `bson:",omitempty"`
-	// Orphans are the queues that it stores, and that a restored State lacks or knows less of.
+	// Orphans are the queues on this host's disk that a restored State lacks, or has an older definition of.
 	Orphans []*Queue
-	// Leaving says that the host is shutting down, and would like others to take over first.
+	// Leaving says that the host is shutting down, and waits for other hosts to take over its parts.
 	Leaving bool
-	// Overdue says that it is about to stop, whatever is left on it.
+	// Overdue says that the host has waited long enough, and is about to stop with whatever parts it still has.
 	Overdue bool
 }
 
@@ -83,28 +82,28 @@ type Run struct {
 // ReplicaReport says that a replica has its log, or why it is damaged.
 type ReplicaReport struct {
 	Queue string // its name
-	// Revision is the queue's, as the replica has been told it.
+	// Revision is the newest revision of the queue that the replica has been given.
 	Revision int64
 	Member   int64
 	Fault    string
-	// Voters and Learners are its group's members, if it leads.
+	// Voters and Learners are the members of the replica's Raft group. Only the leader reports them.
 	Voters, Learners []int64
-	// Findings answer a verification. A report that has them says nothing else.
+	// Findings are the result of a verification. A report that has them says nothing else.
 	Findings *Findings `bson:",omitempty"`
 }
 
-// Trouble is what ails one replica, as it sees that itself.
+// Trouble is what one replica reports to be wrong with it.
 type Trouble struct {
 	Member int64
-	// Fault says why it does not run, and Damage what part of its log awaits repair.
+	// Fault says why the replica does not run, and Damage what part of its log awaits repair.
 	Fault, Damage string
 	Leaderless    bool
-	// A leader says why it refuses messages, and which members are behind.
+	// Only a leader reports these: Full says why it refuses messages, and Behind lists the members that lag.
 	Full   string
 	Behind []uint64
 }
 
-// Wish is a scaling step. It lapses when the queue changes, so it is never taken twice.
+// Wish asks the GCM for one scaling step. It expires when the queue changes, so it is never granted twice.
 type Wish struct {
 	Queue    string // its name
 	Revision int64
@@ -121,7 +120,7 @@ type Start struct {
 	ID      int
 	Epoch   int64
 	Ports   int
-	// Error says why it does not run. The host keeps trying.
+	// Error says why the part does not run. The host keeps trying.
 	Error string
 }
 
@@ -130,16 +129,7 @@ type Load struct {
 	CPUPercent  float64
 	RAMPercent  float64
 	LoadAverage float64
-	// DiskFull is set when its disk is down to the reserve.
+	// DiskFull is set when the host's disk is down to the reserve.
 	DiskFull   bool
 	ProcessMiB float64
-}
-
-// Lookups returns the addresses at which a host opens its sessions.
-func (s *State) Lookups() []string {
-	var all []string
-	for _, m := range s.GCMs {
-		all = append(all, m.Lookup)
-	}
-	return all
 }

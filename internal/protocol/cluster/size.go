@@ -3,8 +3,8 @@ package cluster
 // MaxSize bounds a State's [State.Size], so that it fits a reply, a backup and a snapshot whole.
 const MaxSize = 48 << 20
 
-// Size returns about the bytes that s takes when it is encoded, with room for its parts to gain ports
-// and replicas. It is quick, since it is asked before each change that adds to s.
+// Size estimates the bytes that s takes when it is encoded, with room for its parts to gain ports and replicas. It
+// must be fast, because it is called before each change that adds to s.
 func (s *State) Size() int {
 	const perQueue, perExchange, perItem = 1 << 10, 1 << 10, 64
 	size := len(s.Tombstones) * perItem

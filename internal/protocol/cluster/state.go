@@ -3,6 +3,8 @@
 package cluster
 
 import (
+	"slices"
+
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/security/auth"
 )
@@ -14,18 +16,18 @@ type State struct {
 	Cluster string
 	// Revision grows with every change.
 	Revision int64
-	// Level is what every host understands. It is 0 at the first level.
+	// Level is the level that every host understands. It is 0 at the first level.
 	Level  int               `bson:",omitempty"`
 	Hosts  map[string]*Host  // by ID
 	Queues map[string]*Queue // by name
-	// GCMs are the members that the GCM should have.
+	// GCMs are the members that the GCMs' Raft group should have.
 	GCMs  []GCM       `bson:",omitempty"`
 	Users []auth.User `bson:",omitempty"` // by name
 	// Restored is the revision that a restore from a backup began with, or 0.
 	Restored int64 `bson:",omitempty"`
-	// Tombstones name the removed queues that some host may not have heard of yet.
+	// Tombstones name the removed queues and replicas whose removal some host may not have applied yet.
 	Tombstones []Tombstone
-	// Events are the last few that changed the State. Hosts do not get them.
+	// Events describe the last few changes of the State. They are not sent to hosts.
 	Events []Event `bson:",omitempty"`
 }
 
@@ -35,7 +37,7 @@ type Event struct {
 	Event    bsonproto.Event
 }
 
-// GCM is one member of the GCM.
+// GCM is one member of the GCMs' Raft group.
 type GCM struct {
 	Member int64
 	// Host is the name of its roqd, and Lookup its "host:port" for lookups.
@@ -45,7 +47,7 @@ type GCM struct {
 // Tombstone records that a queue or a replica was removed. Nothing else deletes stored messages.
 type Tombstone struct {
 	Queue string // its ID
-	// Member names one replica. 0 means them all.
+	// Member is the ID of the removed replica, or 0 if the whole queue was removed.
 	Member   int64 `bson:",omitempty"`
 	Revision int64
 }
@@ -55,28 +57,28 @@ type Host struct {
 	// ID is random and kept in the host's data directory, so the Name may change.
 	ID   string
 	Name string
-	// Boot is random and new with each process. A host starts nothing until it sees its own here.
-	// Registering a new one renews the host's epochs, so no epoch ever runs twice.
+	// Boot is a random ID of the host's current process. A host starts nothing until it sees its own Boot here.
+	// Registering a new Boot gives the host's parts new epochs, so no epoch ever runs twice.
 	Boot string
-	// LookupPort is where it would run a GCM.
+	// LookupPort is the port on which the host would run a GCM.
 	LookupPort int `bson:",omitempty"`
 	// FreedBlocks are the port blocks of removed queues, oldest first. They are reused last.
 	FreedBlocks []int
-	// Lost is set while it is silent, Leaving from its SIGTERM until its next Boot, and Draining from
-	// an operator's drain until resume.
+	// Lost is set while the host is silent, Leaving from its SIGTERM until its next Boot, and Draining from an
+	// operator's drain until resume.
 	Lost, Leaving, Draining bool
-	// Full is set while its disk is down to the reserve.
+	// Full is set while the host's disk is down to the reserve.
 	Full bool `bson:",omitempty"`
 }
 
-// TakesWork reports whether parts may be placed on h.
+// TakesWork reports whether Monitors, Exchanges and replicas may be placed on h.
 func (h *Host) TakesWork() bool { return !h.Lost && !h.Leaving && !h.Draining }
 
 // Queue is a queue's definition and placement.
 type Queue struct {
 	ID   string
 	Name string
-	// Revision is the State's at the last change to this queue, or to the name of one of its hosts.
+	// Revision is the State's revision at the last change to this queue, or to the name of one of its hosts.
 	Revision     int64
 	Running      bool
 	NoPlainPorts bool
@@ -85,52 +87,52 @@ type Queue struct {
 	// LastExchange and LastEpoch are the highest ID and epoch ever given to one of its Exchanges.
 	LastExchange int
 	LastEpoch    int64
-	// Blocks are all the port blocks it has ever used. Sockets reconnect for ever, so another queue
-	// gets none of them until this one is removed.
+	// Blocks are all the port blocks that the queue has ever used. Sockets reconnect for ever, so another queue gets
+	// none of them until this one is removed.
 	Blocks []Block
 	Rules  *bsonproto.Rules
-	// BeforeRestore is the Revision that it had when the State was restored.
+	// BeforeRestore is the Revision that the queue had when the State was restored.
 	BeforeRestore int64 `bson:",omitempty"`
 	// Storage is set for a durable queue.
 	Storage *bsonproto.Storage `bson:",omitempty"`
 	Groups  []bsonproto.Group  `bson:",omitempty"` // by name
 	Values  []bsonproto.Value  `bson:",omitempty"` // by name
-	// DefaultReplicas is set while it has fewer replicas than usual only for want of hosts.
+	// DefaultReplicas is set while the queue has fewer replicas than the default, only because hosts were lacking.
 	DefaultReplicas bool `bson:",omitempty" level:"2"`
 	// ValuesRevision is the Revision at the last change to Values.
 	ValuesRevision int64           `bson:",omitempty"`
 	Ends           []bsonproto.End `bson:",omitempty"`
-	// GoneFronts are the plain addresses of the last few Exchanges to leave their place.
+	// GoneFronts are the plain publishers' addresses of the last few Exchanges that were moved or removed.
 	GoneFronts []string `bson:",omitempty"`
 }
 
 // MonitorID is the [Placement.ID] of a Monitor. Exchanges count from 1.
 const MonitorID = 0
 
-// Placement puts one run of a Monitor or an Exchange on a host.
+// Placement puts one run of a Monitor or an Exchange on a host. Monitors and Exchanges are a queue's parts.
 type Placement struct {
 	ID   int
 	Host string // its ID
-	// Epoch names the run. A queue's Exchanges draw theirs from [Queue.LastEpoch], starting at 1;
-	// its Monitor counts by itself.
+	// Epoch identifies the run. A queue's Exchanges take theirs from [Queue.LastEpoch], starting at 1. Its Monitor has
+	// a count of its own.
 	Epoch int64
 	// Started is set when the host has reported this epoch running.
 	Started bool
-	// Ports is the first port of its block, or 0. It is kept when the epoch is renewed on one host.
+	// Ports is the first port of the part's block, or 0. A part that restarts on the same host keeps it.
 	Ports int
 	// Retiring is set on an Exchange that is to end once its clients are done with it.
 	Retiring bool
 	// Replaces is the ID of an Exchange that retires when this one has started, or 0.
 	Replaces int
-	// Relocations counts its moves since it last started.
+	// Relocations counts the part's moves to another host since it last started.
 	Relocations int
-	// Group names a durable Exchange's Raft group, and Replicas are its members. Host is one of
-	// theirs, which should lead. Retiring then means sealed.
+	// Group names a durable Exchange's Raft group, and Replicas are its members. Host then has the replica that should
+	// lead, and Retiring means sealed.
 	Group string `bson:",omitempty"`
-	// Founders counts the members that it began with.
+	// Founders counts the members that the Raft group began with.
 	Founders int       `bson:",omitempty"`
 	Replicas []Replica `bson:",omitempty"`
-	// Salvaging is set while its replicas are halted and read, for a salvage to choose among them.
+	// Salvaging is set while the replicas are halted and verified, so that a salvage can choose among them.
 	Salvaging bool      `bson:",omitempty" level:"2"`
 	Salvaged  *Salvaged `bson:",omitempty" level:"2"`
 }
@@ -138,24 +140,24 @@ type Placement struct {
 // Durable reports whether p is a durable Exchange.
 func (p Placement) Durable() bool { return p.Group != "" }
 
-// Replica is one member of a durable Exchange's group.
+// Replica is one member of a durable Exchange's Raft group.
 type Replica struct {
-	// Member is never used again, here or in another group.
+	// Member is the replica's ID. It is never used again, in this Raft group or in another.
 	Member int64
 	Host   string // its ID
-	// Founder is set on the group's first members.
+	// Founder is set on the Raft group's first members.
 	Founder bool
-	// Created is set when its host has made its log. From then on a missing log is damage.
+	// Created is set once the host has created the replica's log. From then on a missing log is damage.
 	Created bool
 	Voter   bool
-	// Leaving is set when it is to be removed, which happens once all the others vote.
+	// Leaving is set when the replica is to be removed, which happens once all the others vote.
 	Leaving bool
-	// Fault says why it can never run again.
+	// Fault says why the replica can never run again.
 	Fault string
-	// Verify is the revision at which it was last asked to read its log, and Findings is the answer.
+	// Verify is the revision at which the replica was last asked to verify its log, and Findings is the result.
 	Verify   int64     `bson:",omitempty" level:"2"`
 	Findings *Findings `bson:",omitempty" level:"2"`
-	// Salvages is the member of an earlier group, on the same host, whose log it founds its own with.
+	// Salvages is the member of an earlier Raft group, on the same host, whose log this replica starts from.
 	Salvages int64 `bson:",omitempty" level:"2"`
 }
 
@@ -181,7 +183,7 @@ const (
 type Block struct {
 	Host    string // its ID
 	First   int
-	Monitor bool // else it is for Exchanges
+	Monitor bool // false for a block of Exchanges
 }
 
 // Placements returns the Monitor's placement, then the Exchanges'.
@@ -195,4 +197,51 @@ func (s *State) HostName(id string) string {
 		return h.Name
 	}
 	return ""
+}
+
+// Hosts returns the IDs of the hosts that have a part or a replica of q, some more than once.
+func (q *Queue) Hosts() []string {
+	var hosts []string
+	for _, p := range q.Placements() {
+		hosts = append(hosts, p.Host)
+		for _, r := range p.Replicas {
+			hosts = append(hosts, r.Host)
+		}
+	}
+	return hosts
+}
+
+// QueueWithID returns the queue with this ID, or nil if there is none.
+func (s *State) QueueWithID(id string) *Queue {
+	for _, q := range s.Queues {
+		if q.ID == id {
+			return q
+		}
+	}
+	return nil
+}
+
+// Lookups returns the GCMs' lookup addresses, at which a host opens its sessions.
+func (s *State) Lookups() []string {
+	var all []string
+	for _, m := range s.GCMs {
+		all = append(all, m.Lookup)
+	}
+	return all
+}
+
+// Lacks reports whether s was restored from a backup that is older than saved, a queue's definition on a host's
+// disk.
+func (s *State) Lacks(saved *Queue) bool {
+	if saved.Revision >= s.Restored || slices.ContainsFunc(s.Tombstones, func(t Tombstone) bool { return t.Queue == saved.ID && t.Member == 0 }) {
+		return false
+	}
+	q := s.QueueWithID(saved.ID)
+	if q == nil {
+		return true
+	}
+	if q.Revision < s.Restored {
+		return q.Revision < saved.Revision
+	}
+	return q.BeforeRestore < saved.Revision
 }

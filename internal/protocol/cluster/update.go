@@ -8,7 +8,7 @@ type Update struct {
 	Next State
 	// Removed names the queues that the later State lacks.
 	Removed []string
-	// Pulse marks an Update that holds nothing, and only shows that the GCM is there.
+	// Pulse marks an Update that holds nothing, and only shows that the GCM is alive.
 	Pulse bool
 	// Unsure says that the GCM is out of touch with a majority, and so may have missed changes.
 	Unsure bool `bson:",omitempty"`

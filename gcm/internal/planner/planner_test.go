@@ -16,7 +16,7 @@ func fourHosts() View {
 			ID: "Q", Name: "q", Running: true,
 			Monitor: cluster.Placement{Host: "A", Epoch: 1}, Exchanges: []cluster.Placement{{ID: 1, Host: "A", Epoch: 1}},
 		}}},
-		Connected: map[string]Observed{"A": {}, "B": {Load: cluster.Load{CPUPercent: 60}}, "C": {Load: cluster.Load{CPUPercent: 20}}},
+		Connected: map[string]HostReport{"A": {}, "B": {Heartbeat: cluster.Heartbeat{Load: cluster.Load{CPUPercent: 60}}}, "C": {Heartbeat: cluster.Heartbeat{Load: cluster.Load{CPUPercent: 20}}}},
 	}
 	for id, name := range map[string]string{"A": "10.0.0.1", "B": "10.0.0.2:6100", "C": "10.0.0.3:6100", "D": "10.0.0.3:7100"} {
 		v.State.Hosts[id] = &cluster.Host{ID: id, Name: name}
@@ -51,7 +51,7 @@ func TestStartsShareOneChange(t *testing.T) {
 	t.Parallel()
 	v := fourHosts()
 	monitor, exchange := cluster.Start{Queue: "q", QueueID: "Q", Epoch: 1}, cluster.Start{Queue: "q", QueueID: "Q", ID: 1, Epoch: 1}
-	v.Connected["A"] = Observed{Starts: []cluster.Start{monitor, {Queue: "gone"}, exchange}}
+	v.Connected["A"] = HostReport{Heartbeat: cluster.Heartbeat{Starts: []cluster.Start{monitor, {Queue: "gone"}, exchange}}}
 	want := []state.Change{{Started: &state.Started{Reports: []state.Report{{Host: "A", Start: monitor}, {Host: "A", Start: exchange}}}}}
 	if got := Decide(v, false); !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v", got)
@@ -66,9 +66,9 @@ func TestTombstonesWaitForEveryHostAndABatch(t *testing.T) {
 		want    int64
 	}{{0, true, 0}, {63, false, 0}, {63, true, 63}, {64, false, 64}, {500, false, 100}} {
 		v := fourHosts()
-		v.Connected = map[string]Observed{"A": {Applied: 500}, "B": {Applied: 500}, "C": {Applied: 500}}
+		v.Connected = map[string]HostReport{"A": {Heartbeat: cluster.Heartbeat{Applied: 500}}, "B": {Heartbeat: cluster.Heartbeat{Applied: 500}}, "C": {Heartbeat: cluster.Heartbeat{Applied: 500}}}
 		if c.slowest > 0 {
-			v.Connected["D"] = Observed{Applied: c.slowest}
+			v.Connected["D"] = HostReport{Heartbeat: cluster.Heartbeat{Applied: c.slowest}}
 		}
 		for revision := range int64(100) {
 			v.State.Tombstones = append(v.State.Tombstones, cluster.Tombstone{Revision: revision + 1})
@@ -83,15 +83,15 @@ func TestTombstonesWaitForEveryHostAndABatch(t *testing.T) {
 	}
 }
 
-func TestABusierHostIsNoNewsAndAFullDiskIs(t *testing.T) {
+func TestAFullDiskNeedsADecisionAndABusierHostDoesNot(t *testing.T) {
 	t.Parallel()
-	before := Observed{Applied: 7}
-	if (Observed{Applied: 7, Load: cluster.Load{CPUPercent: 90}}).IsNewsAfter(before) {
+	before := HostReport{Heartbeat: cluster.Heartbeat{Applied: 7}}
+	if (HostReport{Heartbeat: cluster.Heartbeat{Applied: 7, Load: cluster.Load{CPUPercent: 90}}}).NeedsDecision(before) {
 		t.Error("a change of load wakes the controller")
 	}
-	for _, o := range []Observed{{Applied: 8}, {Applied: 7, Load: cluster.Load{DiskFull: true}}, {Applied: 7, Wishes: []cluster.Wish{{}}}} {
-		if !o.IsNewsAfter(before) {
-			t.Errorf("%+v is no news", o)
+	for _, o := range []HostReport{{Heartbeat: cluster.Heartbeat{Applied: 8}}, {Heartbeat: cluster.Heartbeat{Applied: 7, Load: cluster.Load{DiskFull: true}}}, {Heartbeat: cluster.Heartbeat{Applied: 7, Wishes: []cluster.Wish{{}}}}} {
+		if !o.NeedsDecision(before) {
+			t.Errorf("%+v needs no decision", o)
 		}
 	}
 }

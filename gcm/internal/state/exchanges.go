@@ -7,10 +7,10 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// maxGoneFronts is more than plain publishers can fall behind by.
+// maxGoneFronts bounds [cluster.Queue.GoneFronts]. No plain publisher misses that many moves.
 const maxGoneFronts = 8
 
-// maxEnds bounds a queue's description. A reader that is further behind gets a gap of unknown size.
+// maxEnds bounds [cluster.Queue.Ends]. A reader that is further behind gets a gap of unknown size.
 const maxEnds = 64
 
 // Relocate restarts a Monitor or an Exchange on the host with the ID Host. It has no effect unless
@@ -22,37 +22,42 @@ type Relocate struct {
 	Host  string
 }
 
-// Retire has an Exchange end, once its clients are done with it.
+// Retire asks an Exchange to end once its clients are done with it.
 type Retire struct {
 	Queue string
 	ID    int
-	// Discard deletes a durable one at once, with its messages.
+	// Discard deletes a durable Exchange at once, with its messages.
 	Discard bool
 }
 
-// Drop forgets a retiring Exchange that has ended, or a transient one whose host is lost.
+// Drop removes a retiring Exchange that has ended, or a transient one whose host is lost.
 type Drop struct{ Run cluster.Run }
 
+func (c Relocate) apply(d *draft) error {
+	d.relocate(c)
+	return nil
+}
+
 func (d *draft) relocate(c Relocate) {
-	isIt := func(p cluster.Placement) bool { return p.ID == c.ID && p.Epoch == c.Epoch && !p.Durable() }
-	if q := d.Queues[c.Queue]; q == nil || d.Hosts[c.Host] == nil || !slices.ContainsFunc(q.Placements(), isIt) {
+	matches := func(p cluster.Placement) bool { return p.ID == c.ID && p.Epoch == c.Epoch && !p.Durable() }
+	if q := d.Queues[c.Queue]; q == nil || d.Hosts[c.Host] == nil || !slices.ContainsFunc(q.Placements(), matches) {
 		return
 	}
 	q := d.editQueue(c.Queue)
-	for _, p := range editable(q) {
-		if !isIt(*p) {
+	for _, p := range placementPointers(q) {
+		if !matches(*p) {
 			continue
 		}
-		d.noteGone(q, *p)
+		d.recordGoneFront(q, *p)
 		p.Host, p.Ports, p.Started = c.Host, 0, false
 		p.Relocations++
-		if q.Running { // a stopped queue gets its epochs when it starts
-			renew(q, p)
+		if q.Running { // A stopped queue gets its epochs when it starts.
+			restartPlacement(q, p)
 		}
 	}
 }
 
-func (d *draft) retire(c Retire) error {
+func (c Retire) apply(d *draft) error {
 	q, err := RunningQueue(d.last, c.Queue)
 	if err != nil {
 		return err
@@ -75,29 +80,30 @@ func (d *draft) retire(c Retire) error {
 	return nil
 }
 
-func (d *draft) drop(c Drop) {
+func (c Drop) apply(d *draft) error {
 	q := d.Queues[c.Run.Queue]
 	if q == nil || q.ID != c.Run.QueueID {
-		return
+		return nil
 	}
 	for _, p := range q.Exchanges {
-		// A durable one may have been unsealed just after it ended.
+		// A durable Exchange may have been unsealed just after it ended.
 		if p.Epoch == c.Run.Epoch && (p.Retiring || p.Durable() && len(q.Exchanges) > 1) {
 			d.dropExchange(q.Name, p)
 			if c.Run.End != nil {
 				edited := d.editQueue(q.Name)
-				edited.Ends = appendKeeping(edited.Ends, bsonproto.End{Epoch: p.Epoch, Offset: *c.Run.End}, maxEnds)
+				edited.Ends = appendBounded(edited.Ends, bsonproto.End{Epoch: p.Epoch, Offset: *c.Run.End}, maxEnds)
 			}
 		}
 	}
+	return nil
 }
 
 func (d *draft) dropExchange(queue string, p cluster.Placement) {
 	q := d.editQueue(queue)
-	d.noteGone(q, p)
+	d.recordGoneFront(q, p)
 	q.Exchanges = slices.DeleteFunc(q.Exchanges, func(other cluster.Placement) bool { return other.ID == p.ID })
 	for _, r := range p.Replicas {
-		d.bury(q.ID, r.Member)
+		d.addTombstone(q.ID, r.Member)
 	}
 }
 
@@ -109,8 +115,9 @@ func (d *draft) dropRetiring(queue string, chosen func(cluster.Placement) bool) 
 	}
 }
 
-func (d *draft) noteGone(q *cluster.Queue, p cluster.Placement) {
+// recordGoneFront keeps the plain address that an Exchange is leaving, so that its publishers can be told.
+func (d *draft) recordGoneFront(q *cluster.Queue, p cluster.Placement) {
 	if front := d.PlainAddress(p, cluster.FrontPort); front != "" && p.ID != cluster.MonitorID {
-		q.GoneFronts = appendKeeping(q.GoneFronts, front, maxGoneFronts)
+		q.GoneFronts = appendBounded(q.GoneFronts, front, maxGoneFronts)
 	}
 }

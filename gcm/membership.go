@@ -11,22 +11,22 @@ import (
 	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
-// The GCM's part of the data directory.
+// These are the names of the GCM's files in the data directory.
 const (
 	directory        = datadir.GCM
-	seatFile         = "member.roq"
+	membershipFile   = "member.roq"
 	logDirectory     = "log"
 	damagedDirectory = "gcm.damaged"
 	removedDirectory = "gcm.removed"
 )
 
-// seat is a member's place in its group. Its file is written last when the directory is made.
-type seat struct {
-	Group  string
-	Member int64
+// membership says which member of which Raft group this GCM is. Its file is the last that a new member writes.
+type membership struct {
+	RaftGroup string `bson:"group"`
+	Member    int64
 	// Since is the first revision of the State that names the member.
 	Since int64
-	// Peers are the other members' lookup ports. They outlive a damaged log.
+	// Peers are the other members' lookup addresses. They are kept here so that they outlive a damaged log.
 	Peers []string
 }
 
@@ -34,9 +34,9 @@ func (g *GCM) path(elements ...string) string {
 	return filepath.Join(g.config.Dir.Path(), filepath.Join(elements...))
 }
 
-// loadSeat returns the zero seat if the directory was never finished.
-func (g *GCM) loadSeat() (s seat, err error) {
-	path := g.path(directory, seatFile)
+// loadMembership returns the zero membership if the member's creation was never finished.
+func (g *GCM) loadMembership() (s membership, err error) {
+	path := g.path(directory, membershipFile)
 	content, err := datadir.ReadChecked(g.config.Dir.FS(), path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && g.config.Dir.Cluster() == "":
@@ -47,24 +47,25 @@ func (g *GCM) loadSeat() (s seat, err error) {
 		return s, err
 	}
 	if err := bsonproto.Unmarshal(content, &s); err != nil || s.Member == 0 {
-		return seat{}, &datadir.DamageError{Path: path, Why: "it names no member"}
+		return membership{}, &datadir.DamageError{Path: path, Why: "it names no member"}
 	}
 	return s, nil
 }
 
-func (g *GCM) saveSeat(s seat) error {
+func (g *GCM) saveMembership(s membership) error {
 	write := func() error {
-		return datadir.WriteChecked(g.config.Dir.FS(), g.path(directory, seatFile), bsonproto.Marshal(s))
+		return datadir.WriteChecked(g.config.Dir.FS(), g.path(directory, membershipFile), bsonproto.Marshal(s))
 	}
 	if err := g.config.Dir.Spare().Write(write); err != nil {
 		return err
 	}
-	g.update(func() { g.seat = s })
+	g.update(func() { g.member.membership = s })
 	return nil
 }
 
-// setAside gives up a damaged member, which must never vote again, so that a new one can join.
-func (g *GCM) setAside(damage error) error {
+// discardDamagedMember moves a damaged member's directory aside. That member must never vote again, so the GCM
+// then joins as a new one.
+func (g *GCM) discardDamagedMember(damage error) error {
 	peers := g.peers()
 	if len(peers) == 0 {
 		if d, ok := errors.AsType[*datadir.DamageError](damage); ok {
@@ -75,13 +76,13 @@ func (g *GCM) setAside(damage error) error {
 			damage, g.path(directory))
 	}
 	g.config.Log.Error("this GCM's state is damaged, so it rejoins as a new member", "cause", damage, "kept_in", g.path(damagedDirectory))
-	g.former = g.standing().Member
-	g.update(func() { g.seat, g.caughtUp = seat{Peers: peers}, false })
+	g.formerMember = g.status().Member
+	g.update(func() { g.member.membership, g.member.caughtUp = membership{Peers: peers}, false })
 	return g.moveDirectory(damagedDirectory)
 }
 
-// vacate deletes the directory of a removed member. A crash leaves it whole or gone.
-func (g *GCM) vacate() error {
+// deleteMember deletes the directory of a removed member. A crash leaves it whole or gone.
+func (g *GCM) deleteMember() error {
 	if err := g.moveDirectory(removedDirectory); err != nil {
 		return err
 	}

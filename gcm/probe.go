@@ -17,74 +17,72 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// The commands between GCMs, on the lookup port. They are no part of the public protocol.
+// GCMs send these commands to each other's lookup ports. They are no part of the public protocol.
 const (
 	cmdProbe bsonproto.Command = 2901
 	cmdJoin  bsonproto.Command = 2902
 )
 
-const (
-	probeTimeout = 500 * time.Millisecond
-	// tendInterval is how often a member in doubt asks the others.
-	tendInterval = 250 * time.Millisecond
-)
+const probeTimeout = 500 * time.Millisecond
 
-// card introduces a member. Both sides of a probe give theirs, which is how a group finds the
-// members whose addresses have changed, even if it needs them for its majority.
-type card struct {
-	Group  string
-	Member int64
-	Host   string
+// identity introduces a member. Both sides of a probe give theirs. That is how a Raft group finds the members
+// whose addresses have changed, even if it needs them for its majority.
+type identity struct {
+	RaftGroup string `bson:"group"`
+	Member    int64
+	Host      string
 }
 
+// probeRequest asks another GCM who it is and what state it has.
 type probeRequest struct {
 	Cmd  bsonproto.Command `bson:"CMD"`
-	From card
-	// HostID asks for the name of a host.
+	From identity
+	// HostID, if set, asks for the name of the host with this ID.
 	HostID string `bson:",omitempty"`
 }
 
 type probeReply struct {
 	bsonproto.Reply `bson:",inline"`
-	From            card
-	// Level is that of its version.
+	From            identity
+	// Level is the level of the replying GCM's version.
 	Level int
-	// HostName is that of the request's HostID, if it is known.
+	// HostName is the name of the host with the request's HostID, if that is known.
 	HostName string `bson:",omitempty"`
 	// Empty says that the data directory has never been in a cluster.
 	Empty bool
-	// Revision is that of its State, or 0 if it has none.
+	// Revision is the revision of the GCM's State, or 0 if it has none.
 	Revision int64
-	// Members are those that its State or its group names.
+	// Members are the IDs that the GCM's State or its Raft group names.
 	Members []int64
-	// UsersRevision is that of the State by which it lets users in, or 0.
+	// UsersRevision is the revision of the State whose users the GCM lets in, or 0.
 	UsersRevision int64
 
-	addr string
+	addr string // where the reply came from
 }
 
-func (g *GCM) entry(member int64) cluster.GCM {
+// ownEntry returns the entry of State.GCMs that this GCM should have as the given member.
+func (g *GCM) ownEntry(member int64) cluster.GCM {
 	name := g.config.Mesh.Name()
 	return cluster.GCM{Member: member, Host: name, Lookup: address.Join(address.Machine(name), g.config.LookupPort)}
 }
 
-func (g *GCM) card() card {
-	s := g.standing()
-	return card{Group: s.Group, Member: s.Member, Host: g.config.Mesh.Name()}
+func (g *GCM) identity() identity {
+	s := g.status()
+	return identity{RaftGroup: s.RaftGroup, Member: s.Member, Host: g.config.Mesh.Name()}
 }
 
-// peers returns the lookup ports at which other GCMs may be.
-func (g *GCM) peers() []string {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(g.config.Peers, g.standing().Peers))))
+// peers returns the lookup addresses at which other GCMs may be, together with more.
+func (g *GCM) peers(more ...string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(g.config.Peers, g.status().Peers, more))))
 }
 
 func (g *GCM) answerProbe(_ context.Context, r probeRequest) (any, error) {
-	g.meet(r.From)
-	s, current := g.standing(), g.current()
-	reply := probeReply{Reply: bsonproto.Success(), From: g.card(), Level: level.Current, Empty: g.config.Dir.Cluster() == "" && current.Cluster == ""}
+	g.recordHost(r.From)
+	s, current := g.status(), g.current()
+	reply := probeReply{Reply: bsonproto.Success(), From: g.identity(), Level: level.Current, Empty: g.config.Dir.Cluster() == "" && current.Cluster == ""}
 	reply.HostName = current.HostName(r.HostID)
 	reply.UsersRevision = g.config.Server.Gate().Revision()
-	if s.group != nil && len(s.Members) > 0 {
+	if s.raft != nil && len(s.Members) > 0 {
 		reply.Revision = current.Revision
 	}
 	for _, m := range current.GCMs {
@@ -96,9 +94,9 @@ func (g *GCM) answerProbe(_ context.Context, r probeRequest) (any, error) {
 	return reply, nil
 }
 
-// probe returns the answers of those that give one.
+// probe asks the GCMs at addrs, and returns the replies of those that answer.
 func (g *GCM) probe(ctx context.Context, addrs []string) []probeReply {
-	return g.probeWith(ctx, addrs, probeRequest{Cmd: cmdProbe, From: g.card()})
+	return g.probeWith(ctx, addrs, probeRequest{Cmd: cmdProbe, From: g.identity()})
 }
 
 func (g *GCM) probeWith(ctx context.Context, addrs []string, request probeRequest) []probeReply {
@@ -106,11 +104,11 @@ func (g *GCM) probeWith(ctx context.Context, addrs []string, request probeReques
 	var asking sync.WaitGroup
 	for i, addr := range addrs {
 		asking.Go(func() {
-			if err := g.ask(ctx, addr, probeTimeout, request, &replies[i]); err != nil {
+			if err := g.callPeer(ctx, addr, probeTimeout, request, &replies[i]); err != nil {
 				g.config.Log.Debug("another GCM does not answer", "gcm", addr, "cause", err)
 			} else if replies[i].Err() == nil {
 				replies[i].addr = addr
-				g.meet(replies[i].From)
+				g.recordHost(replies[i].From)
 			}
 		})
 	}
@@ -118,7 +116,7 @@ func (g *GCM) probeWith(ctx context.Context, addrs []string, request probeReques
 	return slices.DeleteFunc(replies, func(r probeReply) bool { return r.addr == "" })
 }
 
-func (g *GCM) ask(ctx context.Context, addr string, timeout time.Duration, request, reply any) error {
+func (g *GCM) callPeer(ctx context.Context, addr string, timeout time.Duration, request, reply any) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	c, err := g.config.Server.Dialer().Dial(ctx, addr, zmtp.Dealer)
@@ -129,32 +127,33 @@ func (g *GCM) ask(ctx context.Context, addr string, timeout time.Duration, reque
 	return c.Within(ctx, func() error { return errors.Join(wire.Send(c, request), wire.Receive(c, wire.MaxDocument, reply)) })
 }
 
-// meet notes where a member of our group is.
-func (g *GCM) meet(c card) {
-	s := g.standing()
-	if c.Group != s.Group || !s.includes(c.Member) || checkHostName(c.Host) != nil {
+// recordHost records on which host a member of this Raft group is.
+func (g *GCM) recordHost(peer identity) {
+	s := g.status()
+	if peer.RaftGroup != s.RaftGroup || !s.includes(peer.Member) || checkHostName(peer.Host) != nil {
 		return
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	maps.DeleteFunc(g.met, func(member int64, _ string) bool { return !s.includes(member) })
-	g.met[c.Member] = c.Host
+	maps.DeleteFunc(g.memberHosts, func(member int64, _ string) bool { return !s.includes(member) })
+	g.memberHosts[peer.Member] = peer.Host
 }
 
+// locate tells Raft on which host a member is.
 func (g *GCM) locate(member uint64) string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if host := g.met[int64(member)]; host != "" {
+	if host := g.memberHosts[int64(member)]; host != "" {
 		return host
 	}
 	entry, _ := state.GCMMember(g.state.GCMs, int64(member))
 	return entry.Host
 }
 
-// OtherNames returns the names under which this member's log, and the other GCMs, know its host,
-// apart from its present one. It may be called before [GCM.Run], and tells the others nothing.
+// OtherNames returns the names under which this member's log, and the other GCMs, know its host, apart from the
+// present one. It may be called before [GCM.Run], and does not tell the others the present name.
 func (g *GCM) OtherNames(ctx context.Context) []string {
-	s := g.standing()
+	s := g.status()
 	var names []string
 	for _, m := range s.Members {
 		if m.ID == uint64(s.Member) {

@@ -1,0 +1,126 @@
+package gcm
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/storage/datadir"
+)
+
+// This file is how a GCM without state gets some: it joins a cluster, or founds one.
+
+// warnAfter is how long the other GCMs may take to start before that is worth a warning.
+const warnAfter = 3 * time.Second
+
+// openOrFound opens the member in the data directory, or founds a cluster if that needs no answer from another
+// GCM.
+func (g *GCM) openOrFound() (err error) {
+	exists := datadir.HoldsGCM(g.config.Dir.FS(), g.config.Dir.Path())
+	if exists {
+		err = g.openMember()
+		exists = g.status().Member != 0 || g.config.Dir.Cluster() != "" // Otherwise its creation was never finished.
+	}
+	switch {
+	case g.config.Restore == "":
+	case exists:
+		g.config.Log.Warn("ignoring --restore, because the data directory has a GCM", "dir", g.path(directory))
+	case err == nil:
+		g.backup, err = g.readBackup()
+	}
+	switch {
+	case err != nil || g.status().Member != 0 || len(g.peers()) > 0:
+		return err
+	case g.backup == nil && g.config.Dir.Cluster() != "":
+		return fmt.Errorf("the data directory belongs to cluster %s, and %s is missing: name that cluster's GCMs in --gcm, or, if all are lost, use --restore",
+			g.config.Dir.Cluster(), g.path(directory))
+	case g.backup == nil && g.config.FoundAfter > 0:
+		return nil
+	}
+	return g.found()
+}
+
+func (g *GCM) found() error {
+	first := g.backup
+	g.backup = nil
+	if first == nil {
+		first = &cluster.State{Cluster: ident.New(), Revision: 1, Level: level.Current}
+	} else {
+		g.config.Log.Info("restoring the cluster from a backup", "file", g.config.Restore, "queues", len(first.Queues))
+	}
+	s := membership{RaftGroup: ident.New(), Member: newID(), Since: first.Revision}
+	first.GCMs = []cluster.GCM{g.ownEntry(s.Member)}
+	return g.createMember(s, first.Cluster, first)
+}
+
+// joinOrFound returns when this GCM is a member, ctx has ended, or retrying cannot help.
+func (g *GCM) joinOrFound(ctx context.Context) error {
+	request := joinRequest{Cmd: cmdJoin, Entry: g.ownEntry(newID()), Level: level.Current, Invitation: g.config.Invitation, Former: g.formerMember}
+	g.config.Invitation = 0 // An invitation is valid for one membership.
+	retry, began, warned := backoff.Backoff{Min: 10 * time.Millisecond, Max: retryInterval}, time.Now(), false
+	for {
+		peers := g.peers()
+		foreign := g.lastForeignHost()
+		if foreign.isRecent() {
+			peers = g.peers(foreign.peers...)
+		}
+		replies := g.probe(ctx, peers)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if g.mayFound(replies, len(peers)) {
+			return g.found()
+		}
+		cause := fmt.Errorf("%d of the %d others answer, and none has the cluster's state", len(replies), len(peers))
+		if foreign.isRecent() {
+			cause = fmt.Errorf("%w; %w", cause, foreign.explain())
+		}
+		for _, peer := range slices.DeleteFunc(replies, func(r probeReply) bool { return r.Revision == 0 }) {
+			var reply joinReply
+			request.Cluster = g.config.Dir.Cluster()
+			cause = g.callPeer(ctx, peer.addr, electionTimeout+commitTimeout, request, &reply)
+			if cause != nil {
+				continue
+			}
+			cause = reply.Err()
+			switch {
+			case cause == nil:
+				g.config.Log.Info("joining the GCM", "through", peer.addr)
+				g.backup = nil
+				return g.createMember(reply.Membership, reply.Cluster, nil)
+			case bsonproto.ReasonOf(cause) == bsonproto.ReasonInvalid:
+				return fmt.Errorf("the GCM at %s refuses this one: %w", peer.addr, cause)
+			case bsonproto.ReasonOf(cause) == bsonproto.ReasonConflict && request.Invitation != 0:
+				return errRemoved
+			}
+		}
+		if !warned && time.Since(began) > warnAfter {
+			warned = true
+			g.config.Log.Warn("waiting for the other GCMs; a new cluster needs them all", "gcms", peers, "cause", cause)
+		}
+		if !retry.Wait(ctx) {
+			return nil
+		}
+	}
+}
+
+// mayFound reports whether this GCM may found a cluster, given the replies of the peers that it has asked. It
+// keeps a GCM that has lost its disk from founding a second one.
+func (g *GCM) mayFound(replies []probeReply, asked int) bool {
+	if g.backup != nil {
+		if i := slices.IndexFunc(replies, func(r probeReply) bool { return r.Revision > 0 }); i >= 0 {
+			g.config.Log.Warn("ignoring --restore, because another GCM has the cluster's state", "gcm", replies[i].addr)
+			g.backup = nil
+		}
+		return g.backup != nil
+	}
+	allEmpty := len(replies) == asked && !slices.ContainsFunc(replies, func(r probeReply) bool { return !r.Empty })
+	noHostObjects := time.Now().After(g.started) && !g.lastForeignHost().isRecent()
+	return (g.config.Founder || asked == 0) && g.config.Dir.Cluster() == "" && allEmpty && noHostObjects
+}

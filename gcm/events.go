@@ -1,0 +1,55 @@
+package gcm
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/roq-go/roq/bsonproto"
+)
+
+const eventLogSize = 1000
+
+// eventLog holds the recent events: those that the State keeps, and those that are not stored, such as the
+// Monitors' moves.
+type eventLog struct {
+	// id keeps a cursor from one run of a GCM from being mistaken for another run's.
+	id     string
+	events []bsonproto.Event
+	count  int // the number of events that were ever added
+}
+
+func (l *eventLog) add(e bsonproto.Event) {
+	l.events = append(l.events[max(0, len(l.events)-eventLogSize+1):], e)
+	l.count++
+}
+
+// after returns the events that follow cursor, or all if the cursor is not from this log.
+func (l *eventLog) after(cursor string) bsonproto.EventsReply {
+	reply := bsonproto.EventsReply{Reply: bsonproto.Success(), Cursor: l.id + ":" + strconv.Itoa(l.count)}
+	unseen := len(l.events)
+	if text, ours := strings.CutPrefix(cursor, l.id+":"); ours {
+		if seen, err := strconv.Atoi(text); err == nil && seen >= 0 && seen <= l.count {
+			unseen, reply.Continued = min(unseen, l.count-seen), true
+		}
+	}
+	reply.Events = slices.Clone(l.events[len(l.events)-unseen:])
+	return reply
+}
+
+func (g *GCM) recordEvents(events []bsonproto.Event) {
+	for _, e := range events {
+		g.config.Log.Info("event: "+string(e.Kind), "queue", e.Queue, "what", e.Text)
+		g.mu.Lock()
+		g.recentEvents.add(e)
+		g.eventCounts[e.Kind] += max(e.Publishers, 1)
+		g.mu.Unlock()
+	}
+}
+
+func (g *GCM) listEvents(_ context.Context, r bsonproto.EventsRequest) (any, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.recentEvents.after(r.After), nil
+}

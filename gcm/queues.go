@@ -1,0 +1,137 @@
+package gcm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/planner"
+	"github.com/roq-go/roq/gcm/internal/state"
+	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/security/auth"
+)
+
+// This file has the commands on queues. One that changes a queue replies when the hosts have carried the change
+// out.
+
+func (g *GCM) createQueue(ctx context.Context, r bsonproto.CreateQueueRequest) (any, error) {
+	if err := state.CheckNewName(g.current(), r.Queue); err != nil {
+		return nil, err
+	}
+	create := state.CreateQueue{Queue: r.Queue, QueueID: ident.New(), NoPlainPorts: r.NoPlainPorts}
+	err := g.launch(ctx, state.LaunchCreate, r.Queue, func(v planner.View) (_ state.Change, err error) {
+		create.Host, err = v.Place(r.Host, nil)
+		if err == nil && r.Storage != nil {
+			err = v.PlanStorage(&create, *r.Storage)
+		}
+		return state.Change{CreateQueue: &create}, err
+	})
+	if err == nil && create.Storage != nil {
+		return bsonproto.StorageReply{Reply: bsonproto.Success(), Storage: *create.Storage}, nil
+	}
+	return bsonproto.Success(), err
+}
+
+func (g *GCM) setStorage(ctx context.Context, r bsonproto.SetStorageRequest) (any, error) {
+	v := g.view()
+	if q := v.State.Queues[r.Queue]; q != nil && q.Storage != nil && r.Storage.Replicas > q.Storage.Replicas {
+		if err := v.CheckReplicas(r.Storage.Replicas); err != nil {
+			return nil, err
+		}
+	}
+	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{SetStorage: &state.SetStorage{Queue: r.Queue, Storage: r.Storage}})
+}
+
+func (g *GCM) addExchange(ctx context.Context, r bsonproto.AddExchangeRequest) (any, error) {
+	v := g.view()
+	q, err := state.RunningQueue(v.State, r.Queue)
+	if err != nil {
+		return nil, err
+	}
+	if unseal, can := v.Unseal(q, "an operator asked"); can && r.Host == "" {
+		return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, unseal)
+	}
+	return bsonproto.Success(), g.launch(ctx, state.LaunchExchange, r.Queue, func(v planner.View) (state.Change, error) {
+		q, err := state.Queue(v.State, r.Queue)
+		if err != nil {
+			return state.Change{}, err
+		}
+		return v.ScaleOut(q, r.Host, "an operator asked")
+	})
+}
+
+func (g *GCM) removeExchange(ctx context.Context, r bsonproto.RemoveExchangeRequest) (any, error) {
+	change := g.view().ScaleIn(r.Queue, r.Exchange, "an operator asked")
+	if r.Discard {
+		change.Retire.Discard = true
+		change.Event.Text = fmt.Sprintf("discarded Exchange %d: an operator asked", r.Exchange)
+	}
+	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, change)
+}
+
+func (g *GCM) startQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
+	if _, err := state.StoppedQueue(g.current(), r.Queue); err != nil {
+		return nil, err
+	}
+	return bsonproto.Success(), g.launch(ctx, state.LaunchStart, r.Queue, func(v planner.View) (state.Change, error) {
+		q, err := state.Queue(v.State, r.Queue)
+		if err != nil {
+			return state.Change{}, err
+		}
+		moves := v.Relocations(q, func(host string) bool { return v.Silent[host] || v.State.Hosts[host].Draining })
+		for _, p := range q.Placements() {
+			moved := slices.ContainsFunc(moves, func(m state.Relocate) bool { return m.ID == p.ID })
+			if err := v.CheckConnected(p.Host); err != nil && !moved && !p.Durable() {
+				return state.Change{}, err
+			}
+		}
+		return state.Change{StartQueue: &state.StartQueue{Queue: r.Queue, Relocations: moves}}, nil
+	})
+}
+
+func (g *GCM) stopQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
+	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{StopQueue: &state.StopQueue{Queue: r.Queue}})
+}
+
+func (g *GCM) removeQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
+	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{RemoveQueue: &state.RemoveQueue{Queue: r.Queue}})
+}
+
+func (g *GCM) setRules(ctx context.Context, r bsonproto.SetRulesRequest) (any, error) {
+	change := state.SetRules{Queue: r.Queue, Rules: r.Rules, Overwrite: r.Cmd == bsonproto.CmdReplaceRules}
+	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{SetRules: &change})
+}
+
+func (g *GCM) clearRules(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
+	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{ClearRules: &state.ClearRules{Queue: r.Queue}})
+}
+
+func (g *GCM) getRules(_ context.Context, r bsonproto.QueueRequest) (any, error) {
+	q, err := state.Queue(g.current(), r.Queue)
+	if err != nil {
+		return nil, err
+	}
+	if q.Rules == nil {
+		return nil, conflict("the queue %s has no scaling rules", q.Name)
+	}
+	return bsonproto.RulesReply{Reply: bsonproto.Success(), Rules: *q.Rules}, nil
+}
+
+func (g *GCM) listQueues(_ context.Context, caller *auth.Caller, _ bsonproto.Header) (any, error) {
+	v := g.view()
+	reply := bsonproto.QueuesReply{Reply: bsonproto.Success()}
+	for _, q := range queuesByName(v.State) {
+		if caller.May(auth.AnyRight, q.Name) {
+			reply.Queues = append(reply.Queues, v.Describe(q))
+		}
+	}
+	return reply, nil
+}
+
+func queuesByName(s *cluster.State) []*cluster.Queue {
+	return slices.SortedFunc(maps.Values(s.Queues), func(a, b *cluster.Queue) int { return cmp.Compare(a.Name, b.Name) })
+}
