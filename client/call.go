@@ -7,20 +7,18 @@ import (
 	"sync"
 
 	"github.com/roq-go/roq/internal/protocol/wire"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // caller is the publisher and the connections for results that all calls to one queue share.
 type caller struct {
-	// opened is closed once id and publisher are set, and done once err is.
+	// opened is closed once publisher is set, and done once err is.
 	opened, done chan struct{}
-	id           string
 	publisher    *Publisher
 	err          error
 
-	mu      sync.Mutex
-	last    int64
-	waiting map[int64]chan<- callOutcome
+	mu         sync.Mutex
+	lastNumber int64
+	waiting    map[int64]chan<- callOutcome // by the number of the call
 }
 
 type callOutcome struct {
@@ -47,9 +45,9 @@ func (c *Client) Call(ctx context.Context, queue string, key, payload []byte) ([
 		return nil, queueError(queue, context.Cause(ctx))
 	}
 	outcome := make(chan callOutcome, 1)
-	n := k.expect(outcome)
-	defer k.forget(n)
-	if err := k.publisher.store(ctx, key, fmt.Appendf(nil, "%s%s:%d", wire.CallPrefix, k.id, n), payload); err != nil {
+	n := k.register(outcome)
+	defer k.unregister(n)
+	if err := k.publisher.publishAndWait(ctx, key, fmt.Appendf(nil, "%s%s:%d", wire.CallPrefix, k.publisher.id, n), payload); err != nil {
 		return nil, queueError(queue, err)
 	}
 	select {
@@ -62,7 +60,7 @@ func (c *Client) Call(ctx context.Context, queue string, key, payload []byte) ([
 	}
 }
 
-// callerOf starts a queue's caller if it has none. That lasts until it fails, or the client closes.
+// callerOf returns a queue's caller, and starts one if need be. A caller lasts until it fails, or the client closes.
 func (c *Client) callerOf(queue string) (*caller, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -74,7 +72,7 @@ func (c *Client) callerOf(queue string) (*caller, error) {
 	}
 	k := &caller{opened: make(chan struct{}), done: make(chan struct{}), waiting: map[int64]chan<- callOutcome{}}
 	ctx, stop := context.WithCancelCause(c.ctx)
-	closer := func() error { //nolint:unparam // Close wants an error of each closer
+	closer := func() error { //nolint:unparam // Every closer returns an error.
 		stop(ErrClosed)
 		<-k.done
 		return nil
@@ -92,55 +90,60 @@ func (c *Client) callerOf(queue string) (*caller, error) {
 	return k, nil
 }
 
+// run opens the publisher, and receives results until the caller cannot go on.
 func (k *caller) run(ctx context.Context, c *Client, queue string) (err error) {
-	if k.publisher, err = c.Publisher(ctx, queue); err != nil {
+	k.publisher, err = c.Publisher(ctx, queue)
+	if err != nil {
 		return err
 	}
-	defer k.publisher.Abort() //nolint:errcheck // each call reports on its own message
-	// A tracker of its own would count as a second publisher, or need the right to subscribe.
-	t := k.publisher.tracker
-	if !t.durable {
+	defer func() {
+		k.publisher.end(err)
+		_ = k.publisher.Close() // Each call's receipt reports on its message.
+	}()
+	if !k.publisher.Durable() {
 		return queueError(queue, errTransient)
 	}
-	k.id = t.id
 	close(k.opened)
-	a := attendant{
-		tracker: t, changed: t.echo, hello: wire.Hello{Service: wire.Results},
-		serve: k.receive, review: func(Queue) error { return nil },
+	results := leaderConns{
+		// A tracker of its own would count as a second publisher, or need the right to subscribe.
+		tracker: k.publisher.tracker, hello: wire.Hello{Service: wire.Results},
+		serve: k.receiveResults, checkQueue: func(Queue) error { return nil },
 	}
-	return a.run(ctx)
+	return results.run(ctx)
 }
 
-func (k *caller) receive(_ Exchange, c *zmtp.Conn, welcome wire.Welcome) error {
-	for frames := newWorkFrames(c, welcome); ; {
-		h, body, err := frames.next(nil)
+func (k *caller) receiveResults(_ Exchange, frames *leaderFrames) error {
+	for {
+		frame, err := frames.next()
 		if err != nil {
 			return err
 		}
-		if h.Kind != wire.Result {
-			return h.Kind.Unexpected()
+		if frame.Kind != wire.Result {
+			return frame.Kind.Unexpected()
 		}
-		switch outcome := k.forget(h.Seq); {
-		case outcome == nil: // answered before, or given up
-		case h.Count != 0:
-			outcome <- callOutcome{err: fmt.Errorf("%w: %s", ErrJobDead, body)}
+		result := frame.Outcome()
+		outcome := k.unregister(result.Call)
+		switch {
+		case outcome == nil: // The call was answered before, or has given up.
+		case result.Dead:
+			outcome <- callOutcome{err: fmt.Errorf("%w: %s", ErrJobDead, result.Body)}
 		default:
-			outcome <- callOutcome{result: bytes.Clone(body)}
+			outcome <- callOutcome{result: bytes.Clone(result.Body)}
 		}
 	}
 }
 
-// expect returns the number of a new call.
-func (k *caller) expect(outcome chan<- callOutcome) int64 {
+// register returns the number of a new call, whose result is to be sent to outcome.
+func (k *caller) register(outcome chan<- callOutcome) int64 {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.last++
-	k.waiting[k.last] = outcome
-	return k.last
+	k.lastNumber++
+	k.waiting[k.lastNumber] = outcome
+	return k.lastNumber
 }
 
-// forget returns where call n waits, if it still does.
-func (k *caller) forget(n int64) chan<- callOutcome {
+// unregister returns the channel of call n, or nil if that no longer waits.
+func (k *caller) unregister(n int64) chan<- callOutcome {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	outcome := k.waiting[n]

@@ -44,7 +44,7 @@ func TestCacheOutlastsTheGCM(t *testing.T) {
 	c, gcm := connectToScript(t)
 	wantRevision := func(want int64) {
 		t.Helper()
-		if queue, err := c.locate(t.Context(), "q"); err != nil || queue.Revision != want {
+		if queue, err := c.lookupOrCached(t.Context(), "q"); err != nil || queue.Revision != want {
 			t.Fatalf("got revision %d and error %v, want revision %d", queue.Revision, err, want)
 		}
 	}
@@ -56,8 +56,8 @@ func TestCacheOutlastsTheGCM(t *testing.T) {
 	wantRevision(5)
 
 	gcm.Close()
-	c.remember(Queue{Name: "q", ID: "new", Revision: 7})
-	c.remember(Queue{Name: "q", ID: "new", Revision: 6})
+	c.queues.put(Queue{Name: "q", ID: "new", Revision: 7})
+	c.queues.put(Queue{Name: "q", ID: "new", Revision: 6})
 	if _, err := c.Queue(t.Context(), "q"); !errors.Is(err, ErrNoGCM) {
 		t.Fatalf("Queue without a GCM returned %v", err)
 	}
@@ -72,13 +72,13 @@ func TestCacheOutlastsTheGCM(t *testing.T) {
 func TestCacheForgetsARemovedQueue(t *testing.T) {
 	t.Parallel()
 	c, gcm := connectToScript(t)
-	c.remember(Queue{Name: "q", Revision: 1})
-	gcm.reply.Store(&bsonproto.QueueReply{Reply: bsonproto.Failf("", bsonproto.CommentNoQueue).Reply()})
-	if _, err := c.locate(t.Context(), "q"); !errors.Is(err, ErrNoQueue) {
+	c.queues.put(Queue{Name: "q", Revision: 1})
+	gcm.reply.Store(&bsonproto.QueueReply{Reply: bsonproto.NoQueue().Reply()})
+	if _, err := c.lookupOrCached(t.Context(), "q"); !errors.Is(err, ErrNoQueue) {
 		t.Fatalf("got %v", err)
 	}
 	gcm.Close()
-	if _, err := c.locate(t.Context(), "q"); !errors.Is(err, ErrNoGCM) {
+	if _, err := c.lookupOrCached(t.Context(), "q"); !errors.Is(err, ErrNoGCM) {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -87,10 +87,10 @@ func TestCloseRunsClosersWhileLookupsStillWork(t *testing.T) {
 	t.Parallel()
 	c, _ := connectToScript(t)
 	inDoubt := errors.New("in doubt")
-	var untrack func()
-	untrack, err := c.track(func() error {
-		untrack()
-		if _, err := c.lookup(t.Context(), "q", 0); err != nil {
+	var remove func()
+	remove, err := c.addCloser(func() error {
+		remove()
+		if _, err := c.lookup(t.Context(), c.gcms.Lookup, "q", 0); err != nil {
 			t.Errorf("a lookup during Close: %v", err)
 		}
 		return inDoubt
@@ -98,8 +98,8 @@ func TestCloseRunsClosersWhileLookupsStillWork(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	leave, err := c.track(func() error {
-		t.Error("an untracked closer ran")
+	leave, err := c.addCloser(func() error {
+		t.Error("an removed closer ran")
 		return nil
 	})
 	if err != nil {
@@ -110,8 +110,8 @@ func TestCloseRunsClosersWhileLookupsStillWork(t *testing.T) {
 	if err := c.Close(); !errors.Is(err, inDoubt) {
 		t.Errorf("Close returned %v", err)
 	}
-	if _, err := c.track(c.Close); !errors.Is(err, ErrClosed) {
-		t.Errorf("track after Close returned %v", err)
+	if _, err := c.addCloser(c.Close); !errors.Is(err, ErrClosed) {
+		t.Errorf("addCloser after Close returned %v", err)
 	}
 	if _, err := c.Hosts(t.Context()); !errors.Is(err, ErrClosed) {
 		t.Errorf("Hosts after Close returned %v", err)

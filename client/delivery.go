@@ -4,57 +4,63 @@ import (
 	"sync"
 	"time"
 
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// delivery is messages in their form on the wire, or an error, or only news of where a stream is.
+// delivery is one item in the queue from a subscriber's streams to the program. It has messages, or an
+// error such as a [*Gap], or only a new offset for the subscriber's [Position].
 type delivery struct {
-	messages []byte
-	loan     *loan // holds the messages of a subscriber that borrows
-	size     int   // of messages, as the window counts it
+	messages message.Batch
 	sent     time.Time
-	err      error
+	// buffer holds the messages of a subscriber with Borrow set. Otherwise it is nil.
+	buffer *pooledBuffer
+	err    error
 
-	// On a durable queue, its count messages end at this offset of the Exchange of this epoch.
-	epoch, offset, count int64
-	// history is that of the messages up to offset.
-	history int64
-	// finishes lists the epochs of durable Exchanges that have nothing more to give.
-	finishes []int64
+	// The other fields are for a durable queue. The messages end at offset in the Exchange of this
+	// epoch, and belong to this history.
+	epoch, offset, history int64
+	// finished lists the epochs of the Exchanges that have no more messages for the subscriber.
+	finished []int64
 }
 
-func (d *delivery) isBare() bool { return len(d.messages) == 0 && d.err == nil }
+func (d *delivery) size() int { return len(d.messages.Frames) }
 
-// newDelivery copies messages out of their connection's buffer. Small ones are not worth a loan,
-// which an idle subscriber would keep.
-func (m *merger) newDelivery(h wire.Header, messages []byte) (d delivery) {
-	if m.borrows && len(messages) >= smallestLoan && len(messages) <= len(loan{}) {
-		d.loan = loans.Get().(*loan)
-		d.messages = append(d.loan[:0], messages...)
+// newDelivery copies the messages of a frame out of their connection's buffer.
+func (m *merger) newDelivery(frame wire.MessagesFrame) delivery {
+	d := delivery{messages: frame.Batch, sent: timeOfMicros(frame.SentMicros), offset: frame.Offset}
+	if m.borrow && d.size() >= minPooledSize && d.size() <= len(pooledBuffer{}) {
+		d.buffer = bufferPool.Get().(*pooledBuffer)
+		d.messages.Frames = append(d.buffer[:0], frame.Batch.Frames...)
 	} else {
-		d.messages = zmtp.Keep(messages)
+		d.messages.Frames = zmtp.Keep(frame.Batch.Frames)
 	}
-	d.sent, d.size = sentTime(h), len(messages)
 	return d
 }
 
-func sentTime(h wire.Header) time.Time {
-	if h.Sent == 0 {
+// timeOfMicros converts a frame's Unix time, in which 0 means unknown.
+func timeOfMicros(micros int64) time.Time {
+	if micros == 0 {
 		return time.Time{}
 	}
-	return time.UnixMicro(h.Sent)
+	return time.UnixMicro(micros)
 }
 
-// loan is memory for one delivery after another.
-type loan [zmtp.ChunkSize]byte
+// frameLimit bounds a frame of messages from an Exchange. The largest has a full batch from a plain
+// publisher, with an empty ID added to each message, and then one message of the greatest size.
+func frameLimit(maxPayload int) int { return 2*wire.MaxBatch + maxPayload + 2*wire.Overhead }
 
-const smallestLoan = 16 << 10
+// pooledBuffer is memory that is used for one delivery after another.
+type pooledBuffer [zmtp.ChunkSize]byte
 
-var loans = sync.Pool{New: func() any { return new(loan) }}
+// minPooledSize keeps a small delivery out of a pooledBuffer, all of which an idle subscriber would hold.
+const minPooledSize = 16 << 10
 
-func (l *loan) repay() {
-	if l != nil {
-		loans.Put(l)
+var bufferPool = sync.Pool{New: func() any { return new(pooledBuffer) }}
+
+func (b *pooledBuffer) release() {
+	if b != nil {
+		bufferPool.Put(b)
 	}
 }

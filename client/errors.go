@@ -8,7 +8,7 @@ import (
 	"github.com/roq-go/roq/client/internal/gcmconn"
 )
 
-// Errors to test for with [errors.Is]. Any other refusal by a GCM wraps a [*Failure].
+// Errors to test for with [errors.Is]. Any other request that a GCM turns down gives a [*Failure].
 var (
 	// ErrNoQueue means that no queue has that name, or that it was removed.
 	ErrNoQueue = errors.New("the queue does not exist")
@@ -29,9 +29,21 @@ var (
 	ErrRefused = bsonproto.ErrRefused
 	// ErrClosed means that Close was called.
 	ErrClosed = errors.New("the client is closed")
+	// ErrTooLarge means that a message is over a limit, and was not taken.
+	ErrTooLarge = errors.New("the message is too large")
+	// ErrNoRoom is the cause of a [DeliveryError] for messages that a durable queue has no room for.
+	// None of them was stored, and the publisher can go on once Flush has reported them.
+	ErrNoRoom = errors.New("the queue refused the messages")
+	// ErrDeliveryTimeout is the cause of a [DeliveryError] for messages that waited too long.
+	ErrDeliveryTimeout = errors.New("the delivery timeout has passed")
 )
 
-// queueError names the queue in err, and turns a GCM's "does not exist" into [ErrNoQueue].
+var (
+	errTransient       = errors.New("work queues need a durable queue: create it with --durable")
+	errExchangeRemoved = errors.New("the queue no longer has this Exchange")
+)
+
+// queueError names the queue in err, and turns a GCM's [CodeNoQueue] into [ErrNoQueue].
 func queueError(queue string, err error) error {
 	if err == nil {
 		return nil
@@ -40,4 +52,23 @@ func queueError(queue string, err error) error {
 		err = ErrNoQueue
 	}
 	return fmt.Errorf("queue %q: %w", queue, err)
+}
+
+// openingError explains why a publisher, subscriber or worker did not open in time.
+func openingError(queue string, waitErr, lastErr error) error {
+	if lastErr == nil {
+		return queueError(queue, fmt.Errorf("no Exchange answered: %w", waitErr))
+	}
+	return queueError(queue, fmt.Errorf("%w: %w", waitErr, lastErr))
+}
+
+// isFailure reports whether err is a host's answer, and not a fault of the network.
+func isFailure(err error) bool {
+	_, ok := errors.AsType[*Failure](err)
+	return ok
+}
+
+// isFinal reports whether err is an answer that trying again cannot change.
+func isFinal(err error) bool {
+	return errors.Is(err, ErrRefused) || bsonproto.ReasonOf(err) == ReasonInvalid
 }

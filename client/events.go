@@ -11,14 +11,14 @@ import (
 
 const (
 	eventPollPeriod = 250 * time.Millisecond
-	// eventsRemembered is more than a GCM lists as recent.
+	// eventsRemembered bounds an eventHistory. It is more than the recent events that a GCM keeps.
 	eventsRemembered = 10_000
 )
 
 // Events returns the cluster's recent scaling steps, moves and failovers, oldest first.
 func (c *Client) Events(ctx context.Context) ([]Event, error) {
 	var reply bsonproto.EventsReply
-	err := c.list(ctx, bsonproto.CmdEvents, &reply)
+	err := c.read(ctx, bsonproto.CmdEvents, &reply)
 	return reply.Events, err
 }
 
@@ -36,7 +36,7 @@ func (c *Client) WatchEvents(ctx context.Context) iter.Seq2[Event, error] {
 	}
 }
 
-// pollEvents fails only with a refusal.
+// pollEvents yields events until ctx ends or yield returns false. It fails only with [ErrRefused].
 func (c *Client) pollEvents(ctx context.Context, yield func(Event, error) bool) error {
 	var history eventHistory
 	for poll, outageReported := time.Tick(eventPollPeriod), false; ; {
@@ -71,8 +71,8 @@ type eventHistory struct {
 	seen   []Event
 }
 
-// advance returns the events of a reply that are new. A GCM that does not know the cursor starts
-// over, and then they are told by their contents: a clock may go back, so their times do not do.
+// advance returns the events of a reply that are new. A GCM that does not know the cursor sends all
+// its recent events. The new ones are then found by their contents, since a clock may have gone back.
 func (h *eventHistory) advance(reply bsonproto.EventsReply) (fresh []Event) {
 	repeats := map[Event]int{}
 	if !reply.Continued {
@@ -81,7 +81,7 @@ func (h *eventHistory) advance(reply bsonproto.EventsReply) (fresh []Event) {
 		}
 	}
 	for _, event := range reply.Events {
-		event.Time = event.Time.UTC() // so that == compares instants
+		event.Time = event.Time.UTC() // Times compare equal only in the same zone.
 		if repeats[event] > 0 {
 			repeats[event]--
 		} else {

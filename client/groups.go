@@ -11,8 +11,6 @@ import (
 	"github.com/roq-go/roq/internal/backoff"
 )
 
-var errTransient = errors.New("work queues need a durable queue: create it with --durable")
-
 // GroupConfig describes a group, whose workers share a durable queue's messages as jobs. Only Queue
 // and Name are needed.
 type GroupConfig struct {
@@ -29,13 +27,13 @@ type GroupConfig struct {
 	Results string
 }
 
-// ackTimeoutMillis rounds up, so that a short timeout is not taken for the default.
+// ackTimeoutMillis rounds up, so that a short timeout does not become 0, which means the default.
 func (g GroupConfig) ackTimeoutMillis() int64 {
 	return (g.AckTimeout + time.Millisecond - 1).Milliseconds()
 }
 
-// agrees fails if a setting that is given differs from the group's.
-func (g GroupConfig) agrees(has Group) error {
+// checkMatches fails if a setting that g gives differs from that of the existing group.
+func (g GroupConfig) checkMatches(has Group) error {
 	differs := func(setting string, has, want any) error {
 		return queueError(g.Queue, fmt.Errorf("group %q exists with %s %v, not %v: leave that setting out, or remove the group first",
 			g.Name, setting, has, want))
@@ -89,7 +87,7 @@ func (c *Client) createGroup(ctx context.Context, config GroupConfig) (queue Que
 	if config.MaxAttempts < 0 || config.AckTimeout < 0 {
 		return queue, errors.New("a group's attempts and ack timeout cannot be negative")
 	}
-	err = c.change(ctx, config.Queue, bsonproto.GroupRequest{
+	err = c.changeQueue(ctx, config.Queue, bsonproto.GroupRequest{
 		Cmd: bsonproto.CmdCreateGroup, Queue: config.Queue, FromNow: config.FromNow,
 		Group: Group{
 			Name: config.Name, Prefixes: config.Prefixes, MaxAttempts: config.MaxAttempts,
@@ -101,16 +99,17 @@ func (c *Client) createGroup(ctx context.Context, config GroupConfig) (queue Que
 	}
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	// The GCM that answers a lookup may not have heard of the change yet.
-	for pace := (backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}); ; {
-		if queue, err = c.lookup(ctx, config.Queue, 0); err != nil {
+	// The GCM that answers a lookup may not have applied the change yet.
+	for retry := (backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}); ; {
+		queue, err = c.lookup(ctx, c.gcms.Lookup, config.Queue, 0)
+		if err != nil {
 			return queue, err
 		}
 		group, err := findGroup(queue, config.Name)
 		if err == nil {
-			return queue, config.agrees(group)
+			return queue, config.checkMatches(group)
 		}
-		if !pace.Wait(ctx) {
+		if !retry.Wait(ctx) {
 			return queue, err
 		}
 	}
@@ -119,7 +118,7 @@ func (c *Client) createGroup(ctx context.Context, config GroupConfig) (queue Que
 // RemoveGroup removes a group with its waiting and dead jobs, and ends its workers. It fails with
 // [ErrNoGroup] if there is none of that name.
 func (c *Client) RemoveGroup(ctx context.Context, queue, group string) error {
-	err := c.change(ctx, queue, bsonproto.GroupRequest{Cmd: bsonproto.CmdRemoveGroup, Queue: queue, Group: Group{Name: group}})
+	err := c.changeQueue(ctx, queue, bsonproto.GroupRequest{Cmd: bsonproto.CmdRemoveGroup, Queue: queue, Group: Group{Name: group}})
 	switch bsonproto.CodeOf(err) {
 	case CodeNoGroup:
 		return groupError(queue, group, ErrNoGroup)
@@ -128,38 +127,4 @@ func (c *Client) RemoveGroup(ctx context.Context, queue, group string) error {
 	default:
 		return err
 	}
-}
-
-// SetValue sets one of the values that a queue keeps for its workers. There may be
-// [MaxValues], of [MaxValueSize] bytes each.
-func (c *Client) SetValue(ctx context.Context, queue, name string, value []byte) error {
-	if len(value) > MaxValueSize {
-		return queueError(queue, fmt.Errorf("a value may have %d bytes, and %q has %d", MaxValueSize, name, len(value)))
-	}
-	return c.change(ctx, queue, bsonproto.ValueRequest{Cmd: bsonproto.CmdSetValue, Queue: queue, Value: bsonproto.Value{Name: name, Value: value}})
-}
-
-// RemoveValue removes a shared value.
-func (c *Client) RemoveValue(ctx context.Context, queue, name string) error {
-	return c.change(ctx, queue, bsonproto.ValueRequest{Cmd: bsonproto.CmdRemoveValue, Queue: queue, Value: bsonproto.Value{Name: name}})
-}
-
-// Values returns a queue's shared values by name.
-func (c *Client) Values(ctx context.Context, queue string) (map[string][]byte, error) {
-	var reply bsonproto.ValuesReply
-	err := c.about(ctx, queue, func(ctx context.Context) error {
-		return c.gcms.Read(ctx, bsonproto.QueueRequest{Cmd: bsonproto.CmdListValues, Queue: queue}, &reply)
-	})
-	if err != nil {
-		return nil, err
-	}
-	return valuesByName(reply.Values), nil
-}
-
-func valuesByName(values []bsonproto.Value) map[string][]byte {
-	byName := make(map[string][]byte, len(values))
-	for _, v := range values {
-		byName[v.Name] = v.Value
-	}
-	return byName
 }

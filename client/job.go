@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,15 +25,31 @@ type Job struct {
 	MaxResult int
 	// Values are the queue's shared values when the job arrived. They must not be changed.
 	Values map[string][]byte
+
+	task *task
 }
+
+// Nack gives the job back at once, as if its handler had returned err. The job's deadline is no longer
+// extended, and what the handler returns is ignored. The handler still counts against the worker's
+// Concurrency until it returns, so a worker that is stuck in one job is not sent another in its place.
+// Nack does nothing to a job that is answered already.
+func (j *Job) Nack(err error) {
+	t := j.task
+	if t == nil { // The program has made this Job itself, as in a test of its handler.
+		return
+	}
+	frame := t.answerFrame(nil, cmp.Or(err, errTryLater))
+	t.worker.mu.Lock()
+	defer t.worker.mu.Unlock()
+	t.worker.answer(t, frame)
+}
+
+var errTryLater = errors.New("the worker asked to try again later")
 
 // RetryAfter wraps a handler's error, so that the job's next attempt comes after delay, and not after
 // the usual back-off.
 func RetryAfter(delay time.Duration, err error) error {
-	if err == nil {
-		err = errors.New("the worker asked to try again later")
-	}
-	return &delayedError{err, delay}
+	return &delayedError{cmp.Or(err, errTryLater), delay}
 }
 
 type delayedError struct {
@@ -44,58 +61,70 @@ func (e *delayedError) Unwrap() error { return e.error }
 
 type jobHandler = func(ctx context.Context, job *Job) (result []byte, err error)
 
-// task is a job, with what the worker needs of it whatever the handler does to the Job.
+// task is a job, with the worker's own record of it, which the handler cannot change.
 type task struct {
 	job    Job
-	source *source
+	worker *worker
+	// outbox is that of the Exchange which sent the job.
+	outbox *outbox
 	offset int64
-	// maxResult is set if a caller waits for the result.
+	// maxResult is 0 unless a caller waits for the result.
 	maxResult int
+	// answered is set once an ack, a nack or a result is queued. The worker's lock guards it.
+	answered bool
 }
 
-func hasCaller(m Message) bool { return bytes.HasPrefix(m.Publisher, []byte(wire.CallPrefix)) }
-
-// perform runs the handler, and stores its result if results is not nil.
-func (t *task) perform(ctx context.Context, handle jobHandler, results *Publisher) (result []byte, err error) {
+// runHandler runs the handler on a task, and stores its result if the group has a queue for results.
+func (w *worker) runHandler(t *task) (result []byte, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the handler panicked: %v", cause)
 		}
 	}()
 	var key []byte
-	if results != nil {
+	if w.results != nil {
 		key = bytes.Clone(t.job.Key) // The key itself would keep the whole job in memory.
 	}
-	if result, err = handle(ctx, &t.job); err != nil || len(result) == 0 {
+	result, err = w.handler(w.ctx, &t.job)
+	if overrun, ok := errors.AsType[*wire.Overrun](err); ok {
+		t.job.Nack(err)
+		select {
+		case <-overrun.Over:
+		case <-w.ctx.Done():
+		}
+	}
+	if err != nil || len(result) == 0 {
 		return nil, err
 	}
 	if t.maxResult > 0 && len(result) > t.maxResult {
 		return nil, fmt.Errorf("a result may have %d bytes, and this has %d: see --max-message", t.maxResult, len(result))
 	}
-	if results != nil {
-		if err := results.store(ctx, key, results.id, result); err != nil {
-			return nil, fmt.Errorf("cannot store the result: %w", queueError(results.config.Queue, err))
+	if w.results != nil && !t.isAnswered() {
+		if err := w.results.publishAndWait(w.ctx, key, w.results.id, result); err != nil {
+			return nil, fmt.Errorf("cannot store the result: %w", queueError(w.group.Results, err))
 		}
 	}
 	return result, nil
 }
 
-// verdict returns the frame that reports an outcome, or nil if a plain ack says it all.
-func (t *task) verdict(result []byte, err error) []byte {
-	h := wire.Header{Kind: wire.Result, Offset: t.offset}
-	switch {
-	case err != nil:
-		text := err.Error()
-		h.Kind, result = wire.Nack, []byte(text[:min(len(text), wire.MaxError)])
-		if delayed, ok := errors.AsType[*delayedError](err); ok {
-			h.Sent = max(delayed.delay.Microseconds(), 1) // 0 would ask for the back-off
-		}
-	case t.maxResult == 0 || len(result) == 0:
-		return nil
-	}
-	return appendFrame(nil, h, result)
+func (t *task) isAnswered() bool {
+	t.worker.mu.Lock()
+	defer t.worker.mu.Unlock()
+	return t.answered
 }
 
-func appendFrame(dst []byte, h wire.Header, body []byte) []byte {
-	return append(h.Append(dst, len(body)), body...)
+// answerFrame returns the Nack or Result frame for what a handler has returned, or nil if a plain ack will do.
+func (t *task) answerFrame(result []byte, err error) []byte {
+	if err != nil {
+		text := err.Error()
+		nack := wire.NackFrame{Offset: t.offset, Reason: []byte(text[:min(len(text), wire.MaxError)])}
+		if delayed, ok := errors.AsType[*delayedError](err); ok {
+			nack.DelayMicros = max(delayed.delay.Microseconds(), 1) // A delay of 0 would ask for the usual back-off.
+		}
+		return nack.Frame().Append(nil)
+	}
+	if t.maxResult == 0 || len(result) == 0 {
+		return nil
+	}
+	return wire.ResultFrame{Offset: t.offset, Result: result}.Frame().Append(nil)
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,119 +9,100 @@ import (
 	"slices"
 	"time"
 
-	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 const (
-	// replicaPatience is how long one replica gets to answer. It grows by as much after every
-	// roundsPerPatience searches that ran out of it, so that a slow network is not shut out.
-	replicaPatience   = 700 * time.Millisecond
-	roundsPerPatience = 4
-	// leaderSilence ends a connection to a leader, which has then missed three pulses.
-	leaderSilence = 3 * wire.PulseInterval
-	silenceSteps  = 10
-	// spareHints bounds the hosts that a search tries beyond the known replicas.
-	spareHints = 2
+	// replicaTimeout is how long one replica gets to answer. It grows by as much after every
+	// searchesPerTimeout searches in which a replica timed out, so that a slow network works too.
+	replicaTimeout     = 700 * time.Millisecond
+	searchesPerTimeout = 4
+	// extraHosts bounds the hosts that a search tries beyond the known replicas.
+	extraHosts = 2
+	// leaderTimeout ends a silent connection to a leader. The wait is made in timeoutSteps steps.
+	leaderTimeout = 3 * wire.PulseInterval
+	timeoutSteps  = 10
 )
 
-var errSilent = fmt.Errorf("it was silent for %v", leaderSilence)
+var errLeaderSilent = fmt.Errorf("it was silent for %v", leaderTimeout)
 
-// redialPace is brisk for a durable queue, where the wait is for an election.
-func redialPace(durable bool) backoff.Backoff {
-	if durable {
-		return backoff.Backoff{Min: 20 * time.Millisecond, Max: 200 * time.Millisecond}
-	}
-	return backoff.Reconnect()
+// leaderConnector is the [connector] of a durable Exchange. It finds the leader among the replicas,
+// with no help from the GCM.
+type leaderConnector struct {
+	tracker *tracker
+	// lastLeader is the host that last led the Exchange, and lastSilent the one that last timed out.
+	lastLeader, lastSilent string
+	// slowSearches counts the searches since the last success in which a replica timed out.
+	slowSearches int
 }
 
-// route finds the host that serves an Exchange, with no help from the GCM. One goroutine owns it.
-type route struct {
-	// good last led the Exchange, and silent last failed to answer.
-	good, silent string
-	slowRounds   int
-}
-
-// candidates returns the hosts of a durable Exchange, the likeliest leader first.
-func (r *route) candidates(x Exchange) []string {
-	hosts := []string{r.good, x.Host}
+// candidates returns the hosts of x, the likeliest leader first. A host that has timed out comes last,
+// since asking it takes long.
+func (l *leaderConnector) candidates(x Exchange) []string {
+	hosts := []string{l.lastLeader, x.Host}
 	for _, replica := range x.Replicas {
 		hosts = append(hosts, replica.Host)
 	}
-	if !slices.Contains(hosts, r.silent) {
-		r.silent = ""
+	if !slices.Contains(hosts, l.lastSilent) {
+		l.lastSilent = ""
 	}
-	hosts = slices.DeleteFunc(hosts, func(host string) bool { return host == r.silent })
-	return slices.DeleteFunc(append(hosts, r.silent), func(host string) bool { return host == "" })
+	hosts = slices.DeleteFunc(hosts, func(host string) bool { return host == l.lastSilent })
+	return slices.DeleteFunc(append(hosts, l.lastSilent), func(host string) bool { return host == "" })
 }
 
-// open connects to x. For a durable one it asks each replica at most once, and follows their hints.
-func (r *route) open(ctx context.Context, t *tracker, x Exchange, hello wire.Hello) (c *zmtp.Conn, welcome wire.Welcome, err error) {
-	if !t.durable {
-		return t.openExchange(ctx, x, x.Host, zmtp.HandshakeTimeout, hello)
-	}
-	patience := min(replicaPatience*time.Duration(1+r.slowRounds/roundsPerPatience), zmtp.HandshakeTimeout)
+// connect asks each replica at most once. A replica that names the leader has that host asked next.
+func (l *leaderConnector) connect(ctx context.Context, x Exchange, hello wire.Hello) (*connection, error) {
+	timeout := min(replicaTimeout*time.Duration(1+l.slowSearches/searchesPerTimeout), zmtp.HandshakeTimeout)
 	var tried []string
-	var refusal error
+	var refusal, lastErr error
 	slow := false
-	for hosts := r.candidates(x); len(hosts) > 0 && len(tried) <= len(x.Replicas)+spareHints && ctx.Err() == nil; {
+	for hosts := l.candidates(x); len(hosts) > 0 && len(tried) <= len(x.Replicas)+extraHosts && ctx.Err() == nil; {
 		host := hosts[0]
-		if hosts = hosts[1:]; slices.Contains(tried, host) {
+		hosts = hosts[1:]
+		if slices.Contains(tried, host) {
 			continue
 		}
 		tried = append(tried, host)
 		began := time.Now()
-		c, welcome, err = t.openExchange(ctx, x, host, patience, hello)
-		late := time.Since(began) >= patience
-		switch _, refused := errors.AsType[*Failure](err); {
+		c, leader, err := l.tracker.connectExchange(ctx, x, host, timeout, hello)
+		switch {
 		case err == nil:
-			*r = route{good: host}
-			return c, welcome, nil
+			*l = leaderConnector{tracker: l.tracker, lastLeader: host}
+			return c, nil
 		case isFinal(err):
-			return nil, welcome, err
-		case welcome.Leader != "":
-			hosts = slices.Insert(hosts, 0, welcome.Leader)
-		case refused:
-			refusal = err // it says more than a hint, or a failed dial
-		case late:
-			r.silent, slow = host, true
+			return nil, err
+		case leader != "":
+			hosts = slices.Insert(hosts, 0, leader)
+		case isFailure(err):
+			refusal = err // A replica's own reason tells the user more than a failed dial.
+		case time.Since(began) >= timeout:
+			l.lastSilent, slow = host, true
 		}
+		lastErr = err
 	}
 	if slow {
-		r.slowRounds++
+		l.slowSearches++
 	}
-	switch {
-	case refusal != nil:
-		err = refusal
-	case err == nil:
-		err = errors.Join(fmt.Errorf("no replica of Exchange %d was asked", x.ID), ctx.Err())
+	if lastErr == nil {
+		return nil, errors.Join(fmt.Errorf("no replica of Exchange %d was asked", x.ID), ctx.Err())
 	}
-	return nil, wire.Welcome{}, err
+	return nil, cmp.Or(refusal, lastErr)
 }
 
-// lost notes why a connection ended. A frozen leader is asked last, since asking it takes long.
-func (r *route) lost(err error) {
-	if errors.Is(err, errSilent) {
-		r.silent = r.good
-	}
-}
-
-// readFrame returns an Exchange's next frame. From a durable one it waits in steps, so that a large
-// frame which still trickles in is not taken for silence.
-func readFrame(c *zmtp.Conn, limit int, durable bool) (wire.Header, []byte, error) {
-	if !durable {
-		return wire.Read(c, limit)
-	}
-	for silent, had := 0, 0; silent < silenceSteps; silent++ {
-		c.SetReadDeadline(time.Now().Add(leaderSilence / silenceSteps))
-		h, body, err := wire.Read(c, limit)
+// readFrame fails if the leader is silent for leaderTimeout. It waits in steps, so that a large frame
+// which arrives slowly does not count as silence.
+func (l *leaderConnector) readFrame(c *connection, limit int) (wire.Frame, error) {
+	for silentSteps, buffered := 0, 0; silentSteps < timeoutSteps; silentSteps++ {
+		c.SetReadDeadline(time.Now().Add(leaderTimeout / timeoutSteps))
+		frame, err := wire.ReadFrame(c.Conn, limit)
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			return h, body, err
+			return frame, err
 		}
-		if has := len(c.Buffered()); has > had {
-			silent, had = 0, has
+		if n := len(c.Buffered()); n > buffered {
+			silentSteps, buffered = 0, n
 		}
 	}
-	return wire.Header{}, nil, errSilent
+	l.lastSilent = l.lastLeader
+	return wire.Frame{}, errLeaderSilent
 }

@@ -13,51 +13,55 @@ import (
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-// merger joins the streams of a queue's Exchanges into one line of deliveries. A stream has passed
-// an offset once all before it is in that line, which is what makes fences work.
+// merger runs a [readStream] for each of a queue's Exchanges, and merges what they read into one queue
+// of deliveries.
+//
+// When a publisher moves, its new Exchange sends subscribers a fence: the position of the publisher's
+// last message on the old Exchange. The new Exchange's stream waits there until the old one's has queued
+// everything up to that position. So each publisher's messages stay in order.
 type merger struct {
 	tracker *tracker
+	reader  exchangeReader
 	hello   wire.Hello
-	origin  origin
-	// everything is true if no message is filtered out, so that offsets count missed messages.
-	everything bool
-	borrows    bool
+	// filtered is true if the subscriber has asked for only some messages.
+	filtered   bool
+	borrow     bool
 	deliveries chan delivery
-	window     *memory.Window // bounds the bytes of the deliveries
-	meter      receiptMeter
-	starved    atomic.Bool // the reader waits for a delivery
-	busy       atomic.Bool // the reader has called KeepAlive since the last report of progress
+	// window bounds the bytes of the deliveries in roqd's own clients. In other clients it is nil.
+	window *memory.Window
+	meter  readMeter
+	// programWaits is true while the program waits for a delivery.
+	programWaits atomic.Bool
+	// keptAlive is true if the program has called KeepAlive since the last report of progress.
+	keptAlive atomic.Bool
+	// fail ends the subscription with an error.
 	fail       context.CancelCauseFunc
-	workers    sync.WaitGroup
-
-	// turn is held from the check for a repeat until the delivery is in line.
-	turn    sync.Mutex
-	repeats repeatFilter
+	goroutines sync.WaitGroup
 
 	mu      sync.Mutex
 	changed notify.Cond
-	streams map[int64]*stream // by epoch; one that has ended is removed
-	// lastEpoch is the highest that has been dealt with. One up to it without a stream is gone.
+	// streams holds the streams that have not ended, by their Exchange's epoch.
+	streams map[int64]*readStream
+	// lastEpoch is the highest epoch that the merger has seen. An Exchange up to it that has no stream has ended.
 	lastEpoch int64
-	// promised is set when Subscribe returns. Nothing that was missed before is a gap.
-	promised bool
-	lastErr  error // why a stream last failed to attach
-	ended    error
-	// first is where the reader of a durable queue starts, and reached says that a leader has answered.
-	first   Position
-	reached bool
-	// trimmed says that retention had passed the time at which it was to start.
+	// subscribed is set when Subscribe returns. Messages that were missed before that are no gap.
+	subscribed bool
+	// lastErr says why a stream's last connection failed, and ended why the subscription is over.
+	lastErr, ended error
+	// start is the position at which the subscriber of a durable queue begins.
+	start Position
+	// trimmed says that retention had passed the time at which the subscriber was to begin.
 	trimmed bool
 }
 
-func newMerger(t *tracker, config SubscriberConfig) *merger {
+func newMerger(t *tracker, config SubscriberConfig, from origin) *merger {
 	m := &merger{
 		tracker:    t,
-		borrows:    config.Borrow,
+		borrow:     config.Borrow,
 		hello:      wire.Hello{Service: wire.Subscribe, Sample: config.Sample, Lossy: config.Lossy},
 		deliveries: make(chan delivery, 4),
 		window:     t.client.memory.Pool(memory.GatewaySubscribe).Window(),
-		streams:    map[int64]*stream{},
+		streams:    map[int64]*readStream{},
 	}
 	prefixes := config.Prefixes
 	if len(prefixes) == 0 {
@@ -66,7 +70,8 @@ func newMerger(t *tracker, config SubscriberConfig) *merger {
 	for _, prefix := range prefixes {
 		m.hello.Prefixes = append(m.hello.Prefixes, []byte(prefix))
 	}
-	m.everything = slices.Contains(prefixes, "") && config.Sample <= 1
+	m.filtered = !slices.Contains(prefixes, "") || config.Sample > 1
+	m.reader = t.kind.newReader(m, from)
 	return m
 }
 
@@ -74,109 +79,77 @@ func newMerger(t *tracker, config SubscriberConfig) *merger {
 // streams have been read.
 func (m *merger) run(ctx context.Context) {
 	ctx, m.fail = context.WithCancelCause(ctx)
-	m.workers.Go(func() { m.tracker.run(ctx) })
+	viewChanged := m.tracker.watch()
+	m.goroutines.Go(func() { m.tracker.run(ctx) })
 	ticker := time.NewTicker(wire.ProgressInterval)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
-		n := m.tracker.latest()
-		// A refusal comes first, so that the streams which it ends report no gaps.
-		if errors.Is(n.ended, ErrRefused) || m.follow(ctx, n, time.Now()) == 0 && n.ended != nil {
-			m.fail(n.ended)
+		view := m.tracker.view()
+		if errors.Is(view.ended, ErrRefused) { // This comes first, so that the streams which it ends report no gaps.
+			m.fail(view.ended)
+			break
+		}
+		streams := m.updateStreams(ctx, view)
+		if streams == 0 && view.ended != nil {
+			m.fail(view.ended)
 		}
 		select {
-		case <-m.tracker.changed:
+		case <-viewChanged:
 		case <-ticker.C:
-			m.sayProgress()
-			if kpi := m.meter.report(m.tracker.id, n.statPeriod, time.Now()); kpi != nil {
-				m.tracker.tell(wire.Status{KPI: kpi})
+			m.reader.reportProgress()
+			if kpi := m.meter.report(m.tracker.id, view.kpiPeriod, time.Now()); kpi != nil {
+				m.tracker.sendStatus(wire.Status{KPI: kpi})
 			}
 		case <-ctx.Done():
 		}
 	}
-	m.workers.Wait()
+	m.goroutines.Wait()
 	m.window.Close()
 	m.update(func() { m.ended = context.Cause(ctx) })
 	close(m.deliveries)
 }
 
-// follow starts a stream for each new Exchange, gives up those that are past hope, and returns the
-// number of streams.
-func (m *merger) follow(ctx context.Context, n news, now time.Time) int {
+// updateStreams starts a stream for each new Exchange, gives up on Exchanges that have gone, and returns
+// the number of streams. It holds the lock throughout, so that no fence is checked while only some of
+// the new streams exist.
+func (m *merger) updateStreams(ctx context.Context, view queueView) int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if last := n.queue.LastEpoch; last > m.lastEpoch {
-		if m.tracker.durable {
-			m.openLogs(ctx, n, now)
-		} else {
-			m.openStreams(ctx, n, now)
-		}
-		m.lastEpoch = last
+	if view.queue.LastEpoch > m.lastEpoch {
+		m.reader.startStreams(ctx, view)
+		m.lastEpoch = view.queue.LastEpoch
 		m.changed.Broadcast()
 	}
 	for epoch, s := range m.streams {
-		_, held := n.holds(epoch)
-		s.judge(held && (n.queue.Running || m.tracker.durable), now)
+		if !m.reader.lists(view, epoch) {
+			s.handleUnlisted(time.Now())
+		}
 	}
 	return len(m.streams)
 }
 
-func (m *merger) openStreams(ctx context.Context, n news, now time.Time) {
-	unseen := n.queue.LastEpoch - m.lastEpoch
-	for _, x := range n.queue.Exchanges {
-		if _, listed := n.exchange(x.Epoch); listed && x.Epoch > m.lastEpoch {
-			unseen--
-			s := newStream(ctx, m, x, now)
-			m.streams[x.Epoch] = s
-			m.workers.Go(func() { s.run(ctx) })
-		}
-	}
-	if unseen > 0 && m.promised {
-		m.workers.Go(func() { m.deliver(ctx, delivery{err: &Gap{Unknown: true}}) })
-	}
+// addStream returns a new stream for x, which the caller must run. The caller holds the lock.
+func (m *merger) addStream(ctx context.Context, x Exchange) *readStream {
+	s := &readStream{merger: m, exchange: x, connector: m.tracker.kind.newConnector(m.tracker), silentSince: time.Now()}
+	s.ctx, s.cancel = context.WithCancelCause(ctx)
+	m.streams[x.Epoch] = s
+	return s
 }
 
-// sayProgress tells all Exchanges, since a stream that waits at a fence reads nothing itself.
-func (m *merger) sayProgress() {
-	if m.tracker.durable {
-		return // its subscribers hold nobody back
-	}
+// awaitReady waits until no later message can be missed without a gap, and returns the first position.
+func (m *merger) awaitReady(ctx context.Context) (Position, error) {
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	busy := m.busy.Swap(false)
-	reads := m.meter.advanced() || busy
-	for _, s := range m.streams {
-		reads = reads || s.fenced && m.starved.Load()
+	if err := m.changed.Until(ctx, &m.mu, func() bool { return m.reader.ready() || m.ended != nil }); err != nil {
+		return Position{}, openingError(m.tracker.name, err, m.lastErr)
 	}
-	for _, s := range m.streams {
-		if reads && s.conn != nil && s.conn.Pending() == 0 {
-			_ = wire.Write(s.conn, wire.Header{Kind: wire.Progress}, nil) // the stream's read fails too
-		}
-	}
+	m.subscribed = true
+	return m.start.compact(), m.ended
 }
 
-// awaitAttached returns where the reader starts.
-func (m *merger) awaitAttached(ctx context.Context) (Position, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	err := m.changed.Until(ctx, &m.mu, func() bool {
-		if m.tracker.durable {
-			return m.logsAttached() || m.ended != nil
-		}
-		// One that has not started has no publishers, and gets none before this subscriber is there.
-		n, some, all := m.tracker.latest(), false, true
-		for epoch, s := range m.streams {
-			x, _ := n.exchange(epoch)
-			some, all = some || s.started, all && (s.started || x.State == ExchangeStarting)
-		}
-		return some && all || m.ended != nil
-	})
-	if err != nil {
-		return Position{}, openingError(m.tracker.latest().queue.Name, err, m.lastErr)
-	}
-	m.promised = true
-	return m.first.compact(), m.ended
-}
-
+// update makes a change under the lock, and wakes all that wait for one.
 func (m *merger) update(change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -184,33 +157,25 @@ func (m *merger) update(change func()) {
 	m.changed.Broadcast()
 }
 
+// deliver queues d for the program. It blocks while the queue is full, and drops d if ctx ends.
 func (m *merger) deliver(ctx context.Context, d delivery) {
 	if ctx.Err() != nil {
-		return // after one that was dropped, a later one would carry the position over it
+		return // If an earlier delivery was dropped, this one would move the position past its messages.
 	}
-	m.window.Add(d.size)
+	m.window.Add(d.size())
 	select {
 	case m.deliveries <- d:
 	case <-ctx.Done():
 	}
-	if d.size > 0 {
-		_ = m.window.Wait(ctx) // The caller looks at ctx.
+	if d.size() > 0 {
+		_ = m.window.Wait(ctx) // It fails only when ctx ends, which also ends the caller.
 	}
 }
 
-func (m *merger) deliverOnce(ctx context.Context, h wire.Header, messages []byte) {
-	d := m.newDelivery(h, messages)
-	m.turn.Lock()
-	defer m.turn.Unlock()
-	if h.Publisher == 0 || m.repeats.admit(h.Publisher, h.Seq) {
-		m.deliver(ctx, d)
-	}
-}
-
-// next waits for the reader's next delivery. It reports false if there is nothing more to say.
+// next waits for the next delivery. It returns false if ctx ends, or the subscriber is closed.
 func (m *merger) next(ctx context.Context) (delivery, bool) {
-	m.starved.Store(true)
-	defer m.starved.Store(false)
+	m.programWaits.Store(true)
+	defer m.programWaits.Store(false)
 	select {
 	case d, open := <-m.deliveries:
 		if !open {
@@ -220,21 +185,4 @@ func (m *merger) next(ctx context.Context) (delivery, bool) {
 	case <-ctx.Done():
 		return delivery{}, false
 	}
-}
-
-// repeatFilter recognises a batch that its publisher sent again after a crash. It remembers at least
-// the last generationSize publishers.
-type repeatFilter struct{ recent, earlier map[uint64]int64 }
-
-const generationSize = 1 << 16
-
-func (f *repeatFilter) admit(publisher uint64, first int64) bool {
-	if first <= max(f.recent[publisher], f.earlier[publisher]) {
-		return false
-	}
-	if f.recent == nil || len(f.recent) >= generationSize {
-		f.earlier, f.recent = f.recent, map[uint64]int64{}
-	}
-	f.recent[publisher] = first
-	return true
 }

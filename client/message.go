@@ -1,12 +1,12 @@
 package client
 
 import (
-	"encoding/binary"
-	"errors"
+	"cmp"
 	"fmt"
 	"time"
 
-	"github.com/roq-go/roq/internal/transport/zmtp"
+	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // Message is one published message. Its bytes are the receiver's to keep, but they share memory with
@@ -21,17 +21,28 @@ type Message struct {
 	Sent time.Time
 }
 
-// cut makes m the first message of b, which holds whole messages in their form on the wire. It fills
-// m in place, since copying a Message costs about as much as finding one.
-func (m *Message) cut(layout *zmtp.Layout, b []byte, sent time.Time) (rest []byte, err error) {
-	if complete, err := layout.Scan(b, len(b)); !complete || layout.Frames < 3 {
-		return nil, errors.Join(errors.New("an Exchange sent a malformed message"), err)
+// set makes m the current message of r. The message gets batchSent as its send time, unless it has its own.
+// It fills m in place, since copying a Message costs about as much as decoding one.
+func (m *Message) set(r *message.Reader, batchSent time.Time) {
+	m.Key, m.Publisher, m.Payload, m.Sent = r.Key(), r.Publisher(), r.Payload(), batchSent
+	if sent, ok := r.Sent(); ok {
+		m.Sent = sent
 	}
-	m.Key, m.Publisher, m.Payload, m.Sent = layout.Frame(b, 0), layout.Frame(b, 1), layout.Frame(b, 2), sent
-	if layout.Frames > 3 && layout.FrameSize(3) == 8 {
-		m.Sent = time.UnixMilli(int64(binary.BigEndian.Uint64(layout.Frame(b, 3))))
+}
+
+// decodeJob returns a job's message, which shares the memory of frame.Message.
+func decodeJob(r *message.Reader, frame wire.JobFrame) (m Message, err error) {
+	r.Reset(frame.Message)
+	if !r.Next() {
+		return m, malformedError(r)
 	}
-	return b[layout.Size:], nil
+	m.set(r, timeOfMicros(frame.StoredMicros))
+	return m, nil
+}
+
+// malformedError says why r has found no message.
+func malformedError(r *message.Reader) error {
+	return fmt.Errorf("an Exchange sent a %w", cmp.Or(r.Err(), message.ErrMalformed))
 }
 
 // Gap is the error by which a subscriber learns that it has missed messages. Reading goes on.
@@ -60,25 +71,3 @@ func (g *Gap) Error() string {
 	}
 	return fmt.Sprintf("gap: missed %d messages from %s", g.Dropped, where)
 }
-
-// DeliveryError lists the messages that a publisher has given up on, each list in the order of
-// publishing. All earlier messages were confirmed, or are in an earlier DeliveryError. The lists are
-// empty if another goroutine's Flush has had them, and the publisher has failed again since.
-type DeliveryError struct {
-	// InDoubt were sent and not confirmed, so subscribers may or may not have them.
-	InDoubt []Message
-	// Unsent never left this process, or were refused: no subscriber gets them.
-	Unsent []Message
-	// First is the number of the first of them. A publisher numbers its messages from 1.
-	First int64
-	Cause error
-}
-
-func (e *DeliveryError) Error() string {
-	if len(e.InDoubt)+len(e.Unsent) == 0 {
-		return fmt.Sprintf("messages from %d on were given up: %v", e.First, e.Cause)
-	}
-	return fmt.Sprintf("from message %d on, %d are in doubt and %d were not sent: %v", e.First, len(e.InDoubt), len(e.Unsent), e.Cause)
-}
-
-func (e *DeliveryError) Unwrap() error { return e.Cause }

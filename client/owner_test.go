@@ -12,7 +12,6 @@ import (
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
@@ -42,7 +41,9 @@ func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
 				wire.Hello{Service: wire.Publish, Queue: q.ID, Epoch: q.Exchanges[0].Epoch, Client: id, Next: 1000})
 			must(t, err)
 			defer conn.Close()
-			must(t, wire.Write(conn, wire.Header{Kind: wire.Batch, Seq: 1000, Count: 1}, zmtp.AppendMessage(nil, nil, []byte(id), []byte("other"))))
+			frame := wire.BatchFrame{First: 1000}
+			frame.Batch.Append(nil, []byte(id), []byte("other"))
+			must(t, frame.Frame().Write(conn))
 			expectNext(t, s, "other")
 
 			must(t, errors.Join(p.Publish(ctx, nil, []byte("second")), p.Close()))

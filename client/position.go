@@ -16,12 +16,13 @@ import (
 // Start is where a subscriber of a durable queue begins: [FromStart], [FromTime], [Since] or a [Position].
 type Start interface{ origin() origin }
 
-// origin is a Start in the terms of the wire. Saved is set only if it resumes.
+// origin is a Start in the form that a [wire.Hello] needs. The zero value means now.
 type origin struct {
-	from   wire.Start
+	start  wire.Start
 	micros int64
 	since  time.Time
-	saved  Position
+	// saved is set only for a subscriber that resumes from a Position.
+	saved Position
 }
 
 func (o origin) origin() origin { return o }
@@ -31,22 +32,22 @@ const FromStart oldest = true
 
 type oldest bool
 
-func (oldest) origin() origin { return origin{from: wire.FromOffset} }
+func (oldest) origin() origin { return origin{start: wire.FromOffset} }
 
 // FromTime begins with the oldest stored message that an Exchange took at or after t, by its own clock.
-func FromTime(t time.Time) Start { return origin{from: wire.FromTime, micros: t.UnixMicro()} }
+func FromTime(t time.Time) Start { return origin{start: wire.FromTime, micros: t.UnixMicro()} }
 
 // Since is "from now" for a subscriber that opens late, as after waiting for its queue. It begins where
 // the queue was when this process got t from [time.Now], and no wall clock has a say in that. If
 // messages were arriving at t, it may begin earlier by a quarter of the time that has passed.
-func Since(t time.Time) Start { return origin{from: wire.FromTime, micros: t.UnixMicro(), since: t} }
+func Since(t time.Time) Start { return origin{start: wire.FromTime, micros: t.UnixMicro(), since: t} }
 
 func (o origin) resumes() bool { return o.saved.queue != "" }
 
 // check says why a subscriber of this queue cannot begin at o.
 func (o origin) check(queue Queue) error {
 	switch {
-	case o.from != wire.FromNow && queue.Storage == nil:
+	case o.start != wire.FromNow && queue.Storage == nil:
 		return errors.New("it is transient, and stores nothing to replay: use a durable queue")
 	case o.resumes() && o.saved.queue != queue.ID:
 		return errors.New("the position belongs to another queue, or to an earlier one of this name: start without it")
@@ -58,26 +59,28 @@ func (o origin) check(queue Queue) error {
 // lost its end since, as by a restore, that subscriber gets a [Gap] or an error. It is saved as
 // a short text. As a [Start], the zero Position means now.
 type Position struct {
-	queue string // its ID
-	// offsets has what was read of each Exchange, by epoch. One without an entry is finished if its
-	// epoch is at most floor, and else unread.
+	queue string // the queue's ID
+	// offsets has, by epoch, how many of each Exchange's messages were read. An Exchange without an
+	// entry is finished if its epoch is at most floor, and else unread.
 	offsets map[int64]int64
-	// histories has, by epoch, the history of the last message that was read, where that is known.
+	floor   int64
+	// histories has, by epoch, the history of the last message that was read, where that is known. A
+	// history is a random ID that each new leader gives to the messages that it stores. It tells them
+	// from other messages that get the same offsets after a restore.
 	histories map[int64]int64
-	floor     int64
 }
 
 // QueueID returns the [Queue.ID] of the queue that p belongs to, or "" for the zero Position.
 func (p Position) QueueID() string { return p.queue }
 
-// finished is the offset of an Exchange that has nothing more to give.
+// finished is the offset of an Exchange that has no more messages for the subscriber.
 const finished = -1
 
 func (p Position) origin() origin {
 	if p.queue == "" {
 		return origin{}
 	}
-	return origin{from: wire.FromOffset, saved: p}
+	return origin{start: wire.FromOffset, saved: p}
 }
 
 func (p Position) offset(epoch int64) int64 {
@@ -87,7 +90,29 @@ func (p Position) offset(epoch int64) int64 {
 	return finished
 }
 
-// compact returns a copy with as few entries as can say the same.
+// advance moves p past the part of d that the program has been given. The zero Position, which a
+// transient queue's subscriber has, stays as it is.
+func (p *Position) advance(d *delivery) {
+	if p.queue == "" || d.err != nil {
+		return
+	}
+	if d.epoch != 0 {
+		offset := d.offset - d.messages.Count
+		// Until one of the delivery's messages is read, the position stays in the history before them.
+		if d.messages.Count == 0 || offset != p.offsets[d.epoch] {
+			p.histories[d.epoch] = d.history
+		}
+		p.offsets[d.epoch] = offset
+	}
+	for _, epoch := range d.finished {
+		p.offsets[epoch] = finished
+	}
+	if len(d.finished) > 0 {
+		*p = p.compact()
+	}
+}
+
+// compact returns a copy of p with as few entries as possible.
 func (p Position) compact() Position {
 	for {
 		if _, ok := p.offsets[p.floor+1]; !ok {
@@ -107,7 +132,7 @@ func (p Position) compact() Position {
 	return p
 }
 
-// historyBase keeps a history's ID short.
+// historyBase is the base in which a history is written, to keep the text short.
 const historyBase = 36
 
 // String returns the text of MarshalText, which is empty for the zero Position.

@@ -9,19 +9,14 @@ import (
 	"time"
 
 	"github.com/petermattis/goid"
-
-	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-// ErrTooLarge means that a message is over a limit, and was not taken.
-var ErrTooLarge = errors.New("the message is too large")
-
-// ErrNoRoom is the cause of a [DeliveryError] for messages that a durable queue has no room for.
-// None of them was stored, and the publisher can go on once Flush has reported them.
-var ErrNoRoom = errors.New("the queue refused the messages")
+// maxKey bounds the size of a key.
+const maxKey = 32 << 10
 
 // PublisherConfig describes a publisher. Only Queue is needed.
 type PublisherConfig struct {
@@ -41,14 +36,17 @@ type PublisherConfig struct {
 	// A message in doubt is sent again even where its Exchange can no longer recognise it, which after
 	// 5 minutes may store it twice.
 	KeepTrying bool
-	// Compress sends batches compressed where that pays. The Exchange decompresses them.
+	// Compress sends batches compressed where that makes them smaller. The Exchange decompresses them.
 	Compress bool
 	// Heartbeat, if set, gets the publisher's Stats every 5 s. A slow one delays only the next call
 	// and Close, which waits for it: it must not close the publisher or the client itself.
 	Heartbeat func(PublisherStats)
+	// OnFailure, if set, gets each message that is given up, once, before Flush or a [Receipt] reports
+	// it. The publisher waits for it: it must return soon, and must not use the publisher.
+	OnFailure func(*DeliveryError)
 }
 
-func (c *PublisherConfig) complete() error {
+func (c *PublisherConfig) fillDefaults() error {
 	const longest = wire.PublisherMemory / 2
 	if c.BufferBytes < 0 || min(c.SendTimeout, c.ConfirmTimeout, c.DeliveryTimeout) < 0 || c.DeliveryTimeout > longest {
 		return fmt.Errorf("a publisher's limits cannot be negative, nor its DeliveryTimeout over %v", longest)
@@ -63,30 +61,35 @@ func (c *PublisherConfig) complete() error {
 // Publisher sends messages to one queue, where subscribers get them in the order of the Publish
 // calls. It is safe for concurrent use.
 type Publisher struct {
-	config  PublisherConfig
-	id      []byte
-	tracker *tracker
-	work    notify.Signal // wakes the sender
-	stop    context.CancelFunc
-	workers sync.WaitGroup
-	untrack func()
-	route   route // the sender's own
+	// Publish adds a message to a batch in the sendBuffer. The goroutine that runs send chooses an
+	// Exchange, and has a sendStream write the batches there and read the confirms. A batch leaves
+	// the buffer when it is confirmed or given up.
 
-	mu       sync.Mutex
-	changed  notify.Cond
-	backlog  backlog
-	trail    trail
-	meter    meter
-	link     *link // nil between attempts
-	welcome  wire.Welcome
-	heard    time.Time      // when an Exchange last confirmed, or said why it does not
-	lastErr  error          // why the last connection failed
-	failure  *DeliveryError // what no Flush has reported yet
-	losses   losses
-	flushing map[int64]int64 // by goroutine, the number of the first message that its Flush does not wait for
-	awaited  map[int64]error // the messages that store waits for, and why each was given up
-	closed   error           // why Publish is refused for good
-	shutDown sync.Once
+	config       PublisherConfig
+	id           []byte // the tracker's, which every message carries
+	tracker      *tracker
+	policy       sendPolicy
+	stop         context.CancelFunc
+	goroutines   sync.WaitGroup
+	removeCloser func()
+	stopOnce     sync.Once
+
+	mu      sync.Mutex
+	changed notify.Cond
+	buffer  sendBuffer
+	// stream is that of the Exchange which the publisher uses, or used last. It is nil at first.
+	stream   *sendStream
+	fences   fenceList
+	failures failureReports
+	meter    sendMeter
+	// maxPayload and subscribers are as an Exchange last gave them. maxPayload is 0 until one has.
+	maxPayload, subscribers int
+	// lastProgress is when an Exchange last confirmed a batch, or said that it is slowing the publisher.
+	lastProgress time.Time
+	// lastErr says why the last connection failed. It is nil while there is a connection.
+	lastErr error
+	// ended says why the publisher takes no more messages.
+	ended error
 }
 
 // Publisher opens a publisher with the default settings. The context bounds only the opening.
@@ -96,55 +99,60 @@ func (c *Client) Publisher(ctx context.Context, queue string) (*Publisher, error
 
 // PublisherWith opens a publisher, and returns once it has reached an Exchange.
 func (c *Client) PublisherWith(ctx context.Context, config PublisherConfig) (*Publisher, error) {
-	if err := config.complete(); err != nil {
+	if err := config.fillDefaults(); err != nil {
 		return nil, err
 	}
-	id := ident.New()
-	t, err := c.newTracker(ctx, config.Queue, wire.MonitorPublisher, id)
+	t, err := c.newTracker(ctx, config.Queue, wire.MonitorPublisher)
 	if err != nil {
 		return nil, err
 	}
-	p := &Publisher{
-		config: config, id: []byte(id), tracker: t, work: notify.NewSignal(),
-		backlog: backlog{next: 1, window: window, pool: c.memory.Pool(memory.GatewayPublish)}, meter: meter{opened: time.Now()}, awaited: map[int64]error{},
-		flushing: map[int64]int64{},
-	}
-	if t.durable {
-		p.backlog.window = durableWindow
-	}
-	if err := p.start(ctx, c); err != nil {
+	p := newPublisher(config, t)
+	if err := p.start(); err != nil {
 		return nil, err
+	}
+	if err := p.awaitConnection(ctx); err != nil {
+		return nil, errors.Join(err, p.Abort())
 	}
 	return p, nil
 }
 
-func (p *Publisher) start(ctx context.Context, c *Client) (err error) {
-	running, stop := context.WithCancel(c.ctx)
-	p.stop = stop
-	p.mu.Lock() // the client may call Close from the moment that it knows of p
-	if p.untrack, err = c.track(p.Close); err != nil {
-		p.mu.Unlock()
-		stop()
+func newPublisher(config PublisherConfig, t *tracker) *Publisher {
+	return &Publisher{
+		config: config, id: []byte(t.id), tracker: t, policy: t.kind.sendPolicy(),
+		buffer:   sendBuffer{next: 1, sendable: notify.NewSignal(), pool: t.client.memory.Pool(memory.GatewayPublish)},
+		failures: failureReports{flushing: map[int64]int64{}},
+		meter:    sendMeter{opened: time.Now()},
+	}
+}
+
+func (p *Publisher) start() (err error) {
+	p.mu.Lock() // The client may call Close as soon as it has the closer.
+	defer p.mu.Unlock()
+	p.removeCloser, err = p.tracker.client.addCloser(p.Close)
+	if err != nil {
 		return err
 	}
-	p.workers.Go(func() { p.tracker.run(running) })
-	p.workers.Go(func() { p.send(running) })
-	p.workers.Go(func() { p.watchTimeouts(running) })
+	ctx, stop := context.WithCancel(p.tracker.client.ctx)
+	p.stop = stop
+	p.goroutines.Go(func() { p.tracker.run(ctx) })
+	p.goroutines.Go(func() { p.end(p.send(ctx)) })
+	// The timeouts have a goroutine of their own, since the one that sends may be stuck in a dial.
+	p.goroutines.Go(func() { clock.Every(ctx, timeoutCheckPeriod, p.checkTimeouts) })
 	if p.config.Heartbeat != nil {
-		p.workers.Go(func() { p.beat(running) })
-	}
-
-	ctx, cancel := context.WithTimeout(ctx, openTimeout)
-	defer cancel()
-	if err = p.changed.Until(ctx, &p.mu, func() bool { return p.welcome.MaxPayload > 0 || p.closed != nil }); err != nil {
-		err = openingError(p.config.Queue, err, p.lastErr)
-	}
-	err = cmp.Or(err, p.closed)
-	p.mu.Unlock()
-	if err != nil {
-		return errors.Join(err, p.Abort())
+		p.goroutines.Go(func() { p.callHeartbeat(ctx) })
 	}
 	return nil
+}
+
+func (p *Publisher) awaitConnection(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.changed.Until(ctx, &p.mu, func() bool { return p.maxPayload > 0 || p.ended != nil }); err != nil {
+		return openingError(p.config.Queue, err, p.lastErr)
+	}
+	return p.ended
 }
 
 // Publish copies a message into the buffer, from which it is sent at once. It blocks only while the
@@ -156,53 +164,69 @@ func (p *Publisher) start(ctx context.Context, c *Client) (err error) {
 func (p *Publisher) Publish(ctx context.Context, key, payload []byte) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := p.add(ctx, key, p.id, payload); err != nil {
-		return err
+	b, err := p.add(ctx, key, p.id, payload, false)
+	if err == nil {
+		b.addGoroutine(goid.Get())
 	}
-	p.backlog.involve(goid.Get())
-	return nil
+	return err
 }
 
-// store publishes one message and waits for it to be confirmed. Unlike Flush it reports on just that
-// message, so goroutines that use nothing else can share a publisher.
-func (p *Publisher) store(ctx context.Context, key, id, payload []byte) error {
+// PublishAsync is like Publish, but the returned [Receipt] alone reports what becomes of the message.
+// Flush and Close wait for the message without reporting it, and no earlier failure holds it back.
+func (p *Publisher) PublishAsync(ctx context.Context, key, payload []byte) (Receipt, error) {
+	return p.publishAs(ctx, key, p.id, payload)
+}
+
+// publishAs is PublishAsync for a message that carries the given publisher ID.
+func (p *Publisher) publishAs(ctx context.Context, key, id, payload []byte) (Receipt, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.failure = nil // its messages' own calls report it
-	if err := p.add(ctx, key, id, payload); err != nil {
-		return err
+	b, err := p.add(ctx, key, id, payload, true)
+	if err != nil {
+		return Receipt{}, err
 	}
-	n := p.backlog.next - 1
-	p.awaited[n] = nil
-	defer delete(p.awaited, n)
-	if err := p.changed.Until(ctx, &p.mu, func() bool { return p.backlog.oldest() > n }); err != nil {
-		return errors.Join(err, p.obstacle())
-	}
-	return p.awaited[n]
+	return Receipt{b.outcome}, nil
 }
 
-func (p *Publisher) add(ctx context.Context, key, id, payload []byte) error {
-	if len(payload) > p.welcome.MaxPayload || len(key) > wire.MaxKey {
-		return fmt.Errorf("%w: a payload may have %d bytes and a key %d, and these have %d and %d",
-			ErrTooLarge, p.welcome.MaxPayload, wire.MaxKey, len(payload), len(key))
+// publishAndWait publishes one message, and returns nil once it is confirmed.
+func (p *Publisher) publishAndWait(ctx context.Context, key, id, payload []byte) error {
+	receipt, err := p.publishAs(ctx, key, id, payload)
+	if err != nil {
+		return err
 	}
-	if p.backlog.isFull(p.config.BufferBytes) {
-		if err := p.changed.Until(ctx, &p.mu, func() bool {
-			return !p.backlog.isFull(p.config.BufferBytes) || p.failure != nil || p.closed != nil
-		}); err != nil {
-			return fmt.Errorf("the publisher's buffer is full: %w", errors.Join(err, p.obstacle()))
-		}
+	err = receipt.Wait(ctx)
+	if failure, ok := errors.AsType[*receiptError](err); ok {
+		return failure.cause
 	}
-	if p.failure != nil {
-		return new(*p.failure)
-	}
-	if p.closed != nil {
-		return p.closed
-	}
-	if p.backlog.add(key, id, payload) {
-		p.work.Notify()
+	if err != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return errors.Join(err, p.delayCause())
 	}
 	return nil
+}
+
+// add puts a message in the buffer once that has room, and returns its batch. The caller holds the lock.
+func (p *Publisher) add(ctx context.Context, key, id, payload []byte, withReceipt bool) (*batch, error) {
+	if len(payload) > p.maxPayload || len(key) > maxKey {
+		return nil, fmt.Errorf("%w: a payload may have %d bytes and a key %d, and these have %d and %d",
+			ErrTooLarge, p.maxPayload, maxKey, len(payload), len(key))
+	}
+	needsFlush := func() bool { return !withReceipt && p.failures.unreported != nil }
+	if p.buffer.isFull(p.config.BufferBytes) {
+		if err := p.changed.Until(ctx, &p.mu, func() bool {
+			return !p.buffer.isFull(p.config.BufferBytes) || needsFlush() || p.ended != nil
+		}); err != nil {
+			return nil, fmt.Errorf("the publisher's buffer is full: %w", errors.Join(err, p.delayCause()))
+		}
+	}
+	if needsFlush() {
+		return nil, new(*p.failures.unreported) // This is a copy, because the original may still grow.
+	}
+	if p.ended != nil {
+		return nil, p.ended
+	}
+	return p.buffer.add(key, id, payload, withReceipt), nil
 }
 
 // Flush waits until every message published so far is confirmed or given up. It reports those that
@@ -213,34 +237,26 @@ func (p *Publisher) add(ctx context.Context, key, id, payload []byte) error {
 func (p *Publisher) Flush(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	end, self := p.backlog.next, goid.Get()
-	p.flushing[self] = end
-	defer delete(p.flushing, self)
-	if err := p.changed.Until(ctx, &p.mu, func() bool { return p.backlog.oldest() >= end }); err != nil {
-		return fmt.Errorf("messages %d to %d are not confirmed yet: %w", p.backlog.oldest(), end-1, errors.Join(err, p.obstacle()))
+	end, goroutine := p.buffer.next, goid.Get()
+	p.failures.flushing[goroutine] = end
+	defer delete(p.failures.flushing, goroutine)
+	if err := p.changed.Until(ctx, &p.mu, func() bool { return p.buffer.firstUnconfirmed() >= end }); err != nil {
+		return fmt.Errorf("messages %d to %d are not confirmed yet: %w", p.buffer.firstUnconfirmed(), end-1, errors.Join(err, p.delayCause()))
 	}
-	own, unreported := p.losses.take(self), p.failure
-	p.failure = nil
-	switch {
-	case own != nil && unreported != nil && own != unreported:
-		return errors.Join(own, unreported)
-	case own != nil || unreported != nil:
-		return cmp.Or(own, unreported)
-	}
-	return nil
+	return p.failures.reportTo(goroutine)
 }
 
 // Close refuses further messages, waits like Flush, and frees the publisher.
 func (p *Publisher) Close() error {
 	p.mu.Lock()
-	p.closed = cmp.Or(p.closed, ErrClosed)
+	p.ended = cmp.Or(p.ended, ErrClosed)
 	p.changed.Broadcast()
 	p.mu.Unlock()
-	err := p.Flush(context.Background()) // the delivery timeout bounds it, or else Abort
-	p.shutDown.Do(func() {
+	err := p.Flush(context.Background()) // The delivery timeout bounds this wait, or else Abort ends it.
+	p.stopOnce.Do(func() {
 		p.stop()
-		p.workers.Wait()
-		p.untrack()
+		p.goroutines.Wait()
+		p.removeCloser()
 	})
 	return err
 }
@@ -251,54 +267,20 @@ func (p *Publisher) Abort() error {
 	return p.Close()
 }
 
-// end gives up on everything, for good.
+// end gives up on every unconfirmed message, and refuses new ones.
 func (p *Publisher) end(cause error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.closed = cmp.Or(p.closed, cause)
-	p.giveUp(func(*batch) bool { return true }, cause)
-}
-
-// fail gives up on the leading batches that are chosen. A publisher that keeps trying takes them
-// for unsent instead.
-func (p *Publisher) fail(chosen func(*batch) bool, cause error) {
-	if !p.config.KeepTrying {
-		p.giveUp(chosen, cause)
-		return
-	}
-	for _, b := range p.backlog.batches {
-		if chosen(b) {
-			b.epoch = 0
-		}
-	}
-}
-
-// giveUp also ends the connection if it drops anything, since an Exchange takes no skipped numbers.
-func (p *Publisher) giveUp(chosen func(*batch) bool, cause error) {
-	oldest := p.backlog.oldest()
-	p.failure = p.backlog.abandon(chosen, p.failure, cause, &p.losses)
-	for goroutine, end := range p.flushing {
-		if oldest < min(end, p.backlog.oldest()) {
-			p.losses.owe(goroutine, p.failure)
-		}
-	}
-	for n := range p.awaited {
-		if oldest <= n && n < p.backlog.oldest() {
-			p.awaited[n] = cause
-		}
-	}
-	if p.link != nil && p.backlog.oldest() != oldest {
-		p.link.cut(cause)
-	}
-	p.changed.Broadcast()
+	p.ended = cmp.Or(p.ended, cause)
+	p.giveUp(everyBatch, cause)
 }
 
 // Durable reports whether the queue stores what it confirms.
-func (p *Publisher) Durable() bool { return p.tracker.durable }
+func (p *Publisher) Durable() bool { return p.tracker.view().queue.Storage != nil }
 
 // MaxPayload returns the size of the largest payload that the queue takes.
 func (p *Publisher) MaxPayload() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.welcome.MaxPayload
+	return p.maxPayload
 }

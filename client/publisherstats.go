@@ -3,15 +3,17 @@ package client
 import (
 	"context"
 	"time"
+
+	"github.com/roq-go/roq/internal/clock"
 )
 
 const heartbeatInterval = 5 * time.Second
 
 // PublisherStats is a publisher at one moment. Bytes include keys and framing, before compression.
 type PublisherStats struct {
-	// Exchange is the ID of the one that it is connected to, or 0.
+	// Exchange is the ID of the Exchange that the publisher is connected to, or 0.
 	Exchange int
-	// Subscribers is how many its Exchange had when it last heard from it. A durable one does not say.
+	// Subscribers is how many that Exchange last said that it has. A durable Exchange does not say.
 	Subscribers int
 
 	// Buffered messages wait to be written. Those in flight are written, and wait for a confirm.
@@ -19,17 +21,17 @@ type PublisherStats struct {
 	InFlightMessages, InFlightBytes int64
 	// OldestAge is how long ago the oldest of either was published, or 0.
 	OldestAge time.Duration
-	// The size of the batch that was written last.
+	// LastBatchMessages and LastBatchBytes are the size of the batch that was written last.
 	LastBatchMessages, LastBatchBytes int64
 
 	// Flow covers all Exchanges.
 	Flow
-	// PerExchange has the last 8 Exchanges that it used, by ID.
+	// PerExchange has the last 8 Exchanges that the publisher used, by ID.
 	PerExchange map[int]Flow
 
-	// Moves counts its changes to another Exchange, or to a new run of the same.
+	// Moves counts the publisher's changes to another Exchange, or to one that has restarted.
 	Moves int64
-	// LastMovePause is how long it could write to neither Exchange in the last move.
+	// LastMovePause is how long the publisher could write to neither Exchange in the last move.
 	LastMovePause time.Duration
 }
 
@@ -48,29 +50,24 @@ type Flow struct {
 func (p *Publisher) Stats() PublisherStats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now, l := time.Now(), &p.backlog
+	now, b := time.Now(), &p.buffer
 	stats := p.meter.stats(now)
-	stats.Subscribers = p.welcome.Subscribers
-	if p.link != nil && p.link.conn != nil {
-		stats.Exchange = p.link.exchange.ID
+	stats.Subscribers = p.subscribers
+	if p.stream != nil && p.stream.conn != nil {
+		stats.Exchange = p.stream.conn.event.Exchange
 	}
-	stats.BufferedMessages, stats.BufferedBytes = l.next-l.unwritten(), int64(l.bytes-l.inFlight)
-	stats.InFlightMessages, stats.InFlightBytes = l.unwritten()-l.oldest(), int64(l.inFlight)
-	if len(l.batches) > 0 {
-		stats.OldestAge = now.Sub(l.batches[0].born)
+	firstUnwritten := b.firstOf(b.written)
+	stats.BufferedMessages, stats.BufferedBytes = b.next-firstUnwritten, int64(b.bytes-b.inFlight)
+	stats.InFlightMessages, stats.InFlightBytes = firstUnwritten-b.firstUnconfirmed(), int64(b.inFlight)
+	if len(b.batches) > 0 {
+		stats.OldestAge = now.Sub(b.batches[0].created)
 	}
 	return stats
 }
 
-// beat has a goroutine to itself, so that a slow Heartbeat delays only the next one.
-func (p *Publisher) beat(ctx context.Context) {
-	ticker := time.NewTicker(heartbeatInterval)
-	defer ticker.Stop()
-	for ctx.Err() == nil {
-		select {
-		case <-ticker.C:
-			p.config.Heartbeat(p.Stats())
-		case <-ctx.Done():
-		}
+// callHeartbeat has a goroutine to itself, so that a slow Heartbeat delays only the next one.
+func (p *Publisher) callHeartbeat(ctx context.Context) {
+	if clock.Sleep(ctx, heartbeatInterval) == nil {
+		clock.Every(ctx, heartbeatInterval, func() { p.config.Heartbeat(p.Stats()) })
 	}
 }

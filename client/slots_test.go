@@ -8,11 +8,11 @@ import (
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-func takeAll(s *slots) (takes []claim) {
-	for c, ok := s.take(); ok; c, ok = s.take() {
-		takes = append(takes, c)
+func reserveAll(s *slots) (shares []slotShare) {
+	for c, ok := s.reserve(); ok; c, ok = s.reserve() {
+		shares = append(shares, c)
 	}
-	return takes
+	return shares
 }
 
 func TestFreeSlotsAreSharedAmongOffers(t *testing.T) {
@@ -20,19 +20,19 @@ func TestFreeSlotsAreSharedAmongOffers(t *testing.T) {
 	for name, test := range map[string]struct {
 		free   int
 		offers []int64
-		want   []claim
+		want   []slotShare
 	}{
-		"evenly":                 {10, []int64{99, 99, 99}, []claim{{0, 4}, {1, 3}, {2, 3}}},
-		"no more than offered":   {10, []int64{1, 99}, []claim{{0, 1}, {1, 9}}},
-		"the oldest first":       {2, []int64{9, 9, 9}, []claim{{0, 1}, {1, 1}}},
-		"at least one":           {5, []int64{0}, []claim{{0, 1}}},
-		"no more than is lawful": {1 << 20, []int64{1 << 40}, []claim{{0, wire.MaxTake}}},
+		"evenly":                           {10, []int64{99, 99, 99}, []slotShare{{0, 4}, {1, 3}, {2, 3}}},
+		"no more than offered":             {10, []int64{1, 99}, []slotShare{{0, 1}, {1, 9}}},
+		"the oldest first":                 {2, []int64{9, 9, 9}, []slotShare{{0, 1}, {1, 1}}},
+		"at least one":                     {5, []int64{0}, []slotShare{{0, 1}}},
+		"no more than the protocol allows": {1 << 20, []int64{1 << 40}, []slotShare{{0, wire.MaxTake}}},
 	} {
 		s := slots{free: test.free}
 		for epoch, jobs := range test.offers {
 			s.offer(int64(epoch), jobs)
 		}
-		if got := takeAll(&s); !slices.Equal(got, test.want) {
+		if got := reserveAll(&s); !slices.Equal(got, test.want) {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)
 		}
 	}
@@ -46,10 +46,10 @@ func TestOneSlotGoesRoundTheExchanges(t *testing.T) {
 	}
 	for turn := range int64(12) {
 		epoch := turn % 4
-		if got := takeAll(&s); !slices.Equal(got, []claim{{epoch, 1}}) {
+		if got := reserveAll(&s); !slices.Equal(got, []slotShare{{epoch, 1}}) {
 			t.Fatalf("turn %d went to %v", turn, got)
 		}
-		if s.fill(epoch, 2) || s.fill(epoch+1, 1) || !s.fill(epoch, 1) || !s.served(epoch) {
+		if s.fill(epoch, 2) || s.fill(epoch+1, 1) || !s.fill(epoch, 1) || !s.release(epoch) {
 			t.Fatalf("turn %d: only the one job that was asked for should fit", turn)
 		}
 		s.offer(epoch, 99)
@@ -66,20 +66,20 @@ func TestNoSlotIsEverLostOrMade(t *testing.T) {
 		case 0:
 			s.offer(epoch, random.Int64N(10))
 		case 1:
-			s.take()
+			s.reserve()
 		case 2:
 			s.fill(epoch, 1+random.IntN(3))
 		case 3:
-			s.served(epoch)
+			s.release(epoch)
 		case 4:
-			s.lose(epoch)
+			s.disconnect(epoch)
 		case 5:
 			if s.busy > 0 {
 				s.finish()
 			}
 		}
 		sum := s.free + s.busy
-		for _, c := range s.takes {
+		for _, c := range s.reserved {
 			sum += c.count
 		}
 		if sum != total || s.free < 0 || s.idle() && s.free != total {

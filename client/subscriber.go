@@ -8,9 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // SubscriberConfig describes a subscriber. Only Queue is needed.
@@ -38,12 +37,13 @@ type Subscriber struct {
 	closed  atomic.Bool
 	reading atomic.Bool
 
-	// The reader's own: what is left of the delivery at hand.
-	hand   delivery
-	layout zmtp.Layout
-	// spent is the memory of the delivery before, which the program may still be reading.
-	spent *loan
-	// position lies before what is left in hand. It is zero on a transient queue.
+	// Only the goroutine that reads uses the other fields.
+	// current is the delivery that is being yielded. Its messages.Count is the number that are left.
+	current delivery
+	reader  message.Reader // of current.messages
+	// previous is the buffer of the delivery before, which the program may still be reading.
+	previous *pooledBuffer
+	// position catches up with current only when that is used up, or Position is called.
 	position Position
 }
 
@@ -59,7 +59,7 @@ func (c *Client) SubscribeWith(ctx context.Context, config SubscriberConfig) (*S
 	if config.Sample < 0 {
 		return nil, fmt.Errorf("cannot sample one message in %d", config.Sample)
 	}
-	t, err := c.newTracker(ctx, config.Queue, wire.MonitorSubscriber, ident.New())
+	t, err := c.newTracker(ctx, config.Queue, wire.MonitorSubscriber)
 	if err != nil {
 		return nil, err
 	}
@@ -67,27 +67,23 @@ func (c *Client) SubscribeWith(ctx context.Context, config SubscriberConfig) (*S
 	if config.From != nil {
 		from = config.From.origin()
 	}
-	if err := from.check(t.latest().queue); err != nil {
+	if err := from.check(t.view().queue); err != nil {
 		return nil, queueError(config.Queue, err)
 	}
 	running, stop := context.WithCancelCause(c.ctx)
-	s := &Subscriber{merger: newMerger(t, config), stop: stop, done: make(chan struct{})}
-	if t.durable {
-		s.merger.beginAt(from, t.latest())
-	}
-	untrack, err := c.track(s.Close)
+	s := &Subscriber{merger: newMerger(t, config, from), stop: stop, done: make(chan struct{})}
+	removeCloser, err := c.addCloser(s.Close)
 	if err != nil {
 		stop(nil)
 		return nil, err
 	}
 	go func() {
 		defer close(s.done)
-		defer untrack()
+		defer removeCloser()
 		s.merger.run(running)
 	}()
-	ctx, cancel := context.WithTimeout(ctx, openTimeout)
-	defer cancel()
-	if s.position, err = s.merger.awaitAttached(ctx); err != nil {
+	s.position, err = s.merger.awaitReady(ctx)
+	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -105,77 +101,56 @@ func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 		defer s.reading.Store(false)
 		defer s.merger.meter.share()
 		for ctx.Err() == nil && !s.closed.Load() {
-			switch hand := &s.hand; {
-			case len(hand.messages) > 0:
-				var m Message
-				if hand.messages, hand.err = m.cut(&s.layout, hand.messages, hand.sent); hand.err != nil {
+			switch d := &s.current; {
+			case s.reader.More():
+				if !s.reader.Next() {
+					d.err = malformedError(&s.reader)
 					continue
 				}
-				hand.count--
-				s.merger.meter.count(m.Sent, len(hand.messages) == 0)
+				var m Message
+				m.set(&s.reader, d.sent)
+				d.messages.Count--
+				s.merger.meter.add(m.Sent, !s.reader.More())
 				if !yield(m, nil) {
 					return
 				}
-			case hand.err != nil:
-				err := hand.err
-				hand.err = nil
-				if !yield(Message{}, err) || !isGap(err) {
+			case d.err != nil:
+				err := d.err
+				d.err = nil
+				_, isGap := errors.AsType[*Gap](err)
+				if !yield(Message{}, err) || !isGap {
 					return
 				}
 			default:
-				s.dropHand()
-				d, ok := s.merger.next(ctx)
+				s.releaseMessages()
+				next, ok := s.merger.next(ctx)
 				if !ok {
 					return
 				}
-				s.take(d)
+				s.setCurrent(next)
 			}
 		}
 	}
 }
 
-// take replaces the delivery at hand, which is used up.
-func (s *Subscriber) take(d delivery) {
-	s.dropHand()
-	s.advance()
-	if s.hand.loan != nil {
-		s.spent.repay()
-		s.spent = s.hand.loan
+// setCurrent replaces the current delivery, which is used up.
+func (s *Subscriber) setCurrent(d delivery) {
+	s.releaseMessages()
+	s.position.advance(&s.current)
+	if s.current.buffer != nil {
+		s.previous.release()
+		s.previous = s.current.buffer
 	}
-	s.hand = d
-	s.merger.meter.startDelivery(time.Now())
+	s.current = d
+	s.reader.Reset(d.messages)
+	s.merger.meter.deliveredAt = time.Now()
 }
 
-// dropHand lets go of the memory of the delivery at hand, which is used up.
-func (s *Subscriber) dropHand() {
-	s.merger.window.Done(s.hand.size)
-	s.hand.messages, s.hand.size = nil, 0
-}
-
-// advance moves the position over what has been yielded of the delivery at hand.
-func (s *Subscriber) advance() {
-	d := &s.hand
-	if !s.merger.tracker.durable || d.err != nil {
-		return
-	}
-	if d.epoch != 0 {
-		// A delivery that has not been begun leaves the position in the history before it.
-		if d.count == 0 || d.offset-d.count != s.position.offsets[d.epoch] {
-			s.position.histories[d.epoch] = d.history
-		}
-		s.position.offsets[d.epoch] = d.offset - d.count
-	}
-	for _, epoch := range d.finishes {
-		s.position.offsets[epoch] = finished
-	}
-	if len(d.finishes) > 0 {
-		s.position = s.position.compact()
-	}
-}
-
-func isGap(err error) bool {
-	_, gap := errors.AsType[*Gap](err)
-	return gap
+// releaseMessages lets go of the messages of the current delivery, which is used up.
+func (s *Subscriber) releaseMessages() {
+	s.merger.window.Done(s.current.size())
+	s.current.messages.Frames = nil
+	s.reader.Reset(s.current.messages)
 }
 
 // Handle calls handler with each message or [*Gap], as Messages yields them. It returns nil when ctx
@@ -197,28 +172,31 @@ func (s *Subscriber) Handle(ctx context.Context, handler func(Message, *Gap) err
 // Buffered tells the reading goroutine whether more is ready without waiting, so that it can batch
 // its own output.
 func (s *Subscriber) Buffered() bool {
-	for s.hand.isBare() && len(s.merger.deliveries) > 0 {
-		s.take(<-s.merger.deliveries)
+	for !s.reader.More() && s.current.err == nil {
+		if len(s.merger.deliveries) == 0 {
+			return false
+		}
+		s.setCurrent(<-s.merger.deliveries)
 	}
-	return !s.hand.isBare()
+	return true
 }
 
 // KeepAlive tells the Exchanges of a transient queue that the program is still busy with what it has
 // read. Called twice a second, it keeps them slowing the publishers, where they would take the
 // subscriber for stalled and drop its messages. Any goroutine may call it.
-func (s *Subscriber) KeepAlive() { s.merger.busy.Store(true) }
+func (s *Subscriber) KeepAlive() { s.merger.keptAlive.Store(true) }
 
 // Position tells the reading goroutine where it is in a durable queue: a subscriber that starts
 // there gets just what this one has not yielded yet. It is still valid after Close. On a transient
 // queue it is zero.
 func (s *Subscriber) Position() Position {
-	s.Buffered() // takes in the offsets that streams have reached with nothing to deliver
-	s.advance()
+	s.Buffered() // This takes in the deliveries that bring only a new offset.
+	s.position.advance(&s.current)
 	return s.position.compact()
 }
 
 // Durable reports whether the queue stores its messages, so that the subscriber has a [Position].
-func (s *Subscriber) Durable() bool { return s.merger.tracker.durable }
+func (s *Subscriber) Durable() bool { return s.merger.tracker.view().queue.Storage != nil }
 
 // Trimmed reports whether retention had passed the time that [FromTime] named, so that the subscriber
 // began with a later message.

@@ -9,74 +9,88 @@ import (
 	"sync"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client/internal/gcmconn"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// openTimeout bounds the opening of a publisher or subscriber. It outlasts a failover.
-const openTimeout = 15 * time.Second
+const (
+	// openTimeout bounds the opening of a publisher or subscriber. It outlasts a failover.
+	openTimeout = 15 * time.Second
+	// monitorTimeout ends a silent connection to a Monitor, which sends a notice every second.
+	monitorTimeout = 2500 * time.Millisecond
+)
 
-// tracker keeps one publisher or subscriber informed about its queue. The news comes from the
-// Monitor, and from the GCM while the Monitor cannot be heard. With neither, the last news stands.
-type tracker struct {
-	client  *Client
-	service wire.Service
-	id      string
-	durable bool
-	changed notify.Signal
-	echo    notify.Signal // rung with changed, for the calls that share a publisher's tracker
-	doubt   notify.Signal // rung when the GCM should be asked
-
-	mu      sync.Mutex
-	news    news
-	session *zmtp.Conn
-	// hangUp ends the session, or the attempt at one.
-	hangUp context.CancelFunc
-}
-
-// news is what a tracker knows at one moment.
-type news struct {
+// queueView is what a [tracker] knows about its queue at one moment.
+//
+// It names an Exchange by its epoch. A transient Exchange gets a new epoch each time it starts, and a
+// durable one keeps its epoch for life. Epochs count up, and a queue never uses one twice.
+type queueView struct {
 	queue Queue
 	// assigned is the epoch of the Exchange that a publisher should use.
-	assigned   int64
-	statPeriod time.Duration
+	assigned int64
+	// kpiPeriod is how often the Monitor wants a subscriber's KPI.
+	kpiPeriod time.Duration
 	// ended is set, for good, once the queue is removed or the cluster has refused the caller.
 	ended error
 }
 
-// exchange returns the Exchange of that epoch, if the queue has it and runs.
-func (n *news) exchange(epoch int64) (Exchange, bool) {
-	if !n.queue.Running {
+// exchange returns the Exchange of this epoch, if the queue has it.
+func (v *queueView) exchange(epoch int64) (Exchange, bool) {
+	i := slices.IndexFunc(v.queue.Exchanges, func(x Exchange) bool { return x.Epoch == epoch })
+	if i < 0 || v.ended != nil {
 		return Exchange{}, false
 	}
-	return n.holds(epoch)
+	return v.queue.Exchanges[i], true
 }
 
-// holds also finds an Exchange of a stopped queue, where a durable one keeps its epoch and messages.
-func (n *news) holds(epoch int64) (Exchange, bool) {
-	i := slices.IndexFunc(n.queue.Exchanges, func(x Exchange) bool { return x.Epoch == epoch })
-	if i < 0 || n.ended != nil {
-		return Exchange{}, false
-	}
-	return n.queue.Exchanges[i], true
+// runningExchange is like exchange, but finds none while the queue is stopped.
+func (v *queueView) runningExchange(epoch int64) (Exchange, bool) {
+	x, ok := v.exchange(epoch)
+	return x, ok && v.queue.Running
 }
 
-// assignment returns the Exchange that a publisher should use, if that takes newcomers.
-func (n *news) assignment() (Exchange, bool) {
-	x, ok := n.exchange(n.assigned)
+// assignment returns the Exchange that a publisher should use, if that takes messages.
+func (v *queueView) assignment() (Exchange, bool) {
+	x, ok := v.runningExchange(v.assigned)
 	return x, ok && x.State != ExchangeSealed
 }
 
-func (c *Client) newTracker(ctx context.Context, name string, service wire.Service, id string) (*tracker, error) {
-	queue, err := c.locate(ctx, name)
-	// A GCM that has just restarted puts lookups off for a moment.
+// endedAt reports whether a durable Exchange that was removed is known to have had nothing past offset.
+func (v *queueView) endedAt(epoch, offset int64) bool {
+	return slices.Contains(v.queue.Ends, End{Epoch: epoch, Offset: offset})
+}
+
+// tracker keeps the [queueView] of one publisher, subscriber or worker up to date. It follows the queue's
+// Monitor, and asks the GCM while it has no connection to the Monitor. With neither, the last view stands.
+type tracker struct {
+	client  *Client
+	service wire.Service
+	// id is the random ID by which the Monitor and the Exchanges know the tracker's owner.
+	id   string
+	name string // of the queue
+	kind queueKind
+	// needLookup is notified when the view may be out of date, so that the GCM should be asked.
+	needLookup notify.Signal
+
+	mu       sync.Mutex
+	current  queueView
+	watchers []notify.Signal
+	monitor  *connection // nil while there is none
+	// dropMonitor ends the connection to the Monitor, or the attempt at one.
+	dropMonitor context.CancelFunc
+}
+
+// newTracker looks a running queue up. The view stays as it is until the tracker is run.
+func (c *Client) newTracker(ctx context.Context, name string, service wire.Service) (*tracker, error) {
+	queue, err := c.lookupOrCached(ctx, name)
+	// A GCM that has just restarted answers for a moment that it is unavailable.
 	for retry, start := backoff.Reconnect(), time.Now(); gcmconn.IsPutOff(err) && time.Since(start) < openTimeout && retry.Wait(ctx); {
-		queue, err = c.locate(ctx, name)
+		queue, err = c.lookupOrCached(ctx, name)
 	}
 	if err != nil {
 		return nil, err
@@ -85,32 +99,39 @@ func (c *Client) newTracker(ctx context.Context, name string, service wire.Servi
 		return nil, queueError(name, ErrQueueStopped)
 	}
 	return &tracker{
-		client: c, service: service, id: id, durable: queue.Storage != nil,
-		changed: notify.NewSignal(), echo: notify.NewSignal(), doubt: notify.NewSignal(), news: news{queue: queue}, hangUp: func() {},
+		client: c, service: service, id: ident.New(), name: name, kind: kindOf(queue),
+		needLookup: notify.NewSignal(), current: queueView{queue: queue}, dropMonitor: func() {},
 	}, nil
 }
 
-func (t *tracker) latest() news {
+func (t *tracker) view() queueView {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.news
+	return t.current
 }
 
-func (t *tracker) hasSession() bool {
+// watch returns a new signal, which is notified at each change of the view.
+func (t *tracker) watch() notify.Signal {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.session != nil
+	changed := notify.NewSignal()
+	t.watchers = append(t.watchers, changed)
+	return changed
 }
 
-// tell sends the Monitor a status, if it can be reached. Each is repeated or replaced in time.
-func (t *tracker) tell(status wire.Status) {
+func (t *tracker) hasMonitor() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if status.Using != 0 {
-		t.news.assigned = status.Using
-	}
-	if t.session != nil && wire.Send(t.session, status) != nil {
-		t.hangUp()
+	return t.monitor != nil
+}
+
+// sendStatus sends the Monitor a status, if it is connected. A later status makes up for one that is lost.
+func (t *tracker) sendStatus(status wire.Status) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.current.assigned = cmp.Or(status.Using, t.current.assigned)
+	if t.monitor != nil && wire.Send(t.monitor.Conn, status) != nil {
+		t.dropMonitor()
 	}
 }
 
@@ -118,167 +139,158 @@ func (t *tracker) tell(status wire.Status) {
 func (t *tracker) run(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	var follower sync.WaitGroup
-	follower.Go(func() { t.followMonitor(ctx); cancel() })
-	t.askGCM(ctx)
+	follower.Go(func() {
+		t.followMonitor(ctx)
+		cancel()
+	})
+	t.pollGCM(ctx)
 	cancel()
 	follower.Wait()
 }
 
-func (t *tracker) askGCM(ctx context.Context) {
-	pace := backoff.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
+// pollGCM looks the queue up at each needLookup, and then repeatedly until the Monitor is connected.
+func (t *tracker) pollGCM(ctx context.Context) {
 	for {
 		select {
-		case <-t.doubt:
+		case <-t.needLookup:
 		case <-ctx.Done():
 			return
 		}
-		pace.Reset()
-		for again := true; again; again = pace.Wait(ctx) && !t.hasSession() {
-			if !t.hasSession() && t.waitOutCrowd(ctx) {
+		pause := backoff.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
+		for again := true; again; again = pause.Wait(ctx) && !t.hasMonitor() {
+			// If the Monitor's host is up and many dials to it are queued, a lookup would only slow them.
+			if !t.hasMonitor() && gcmconn.IsCrowded(address.OfHost(t.view().queue.Host)) {
+				sleepAbout(ctx, time.Second)
 				continue
 			}
-			if t.client.gcms.Poll(ctx, t.latest().queue.Running, func() bool { return t.refresh(ctx) }) != nil || t.latest().ended != nil {
+			err := t.client.gcms.Poll(ctx, t.view().queue.Running, func() bool { return t.refresh(ctx) })
+			if err != nil || t.view().ended != nil {
 				return
 			}
 		}
 	}
 }
 
-// waitOutCrowd pauses if the Monitor's host is up and the process has many dials to it ahead. A lookup
-// would then say nothing new, and only slow them.
-func (t *tracker) waitOutCrowd(ctx context.Context) (waited bool) {
-	pause := backoff.Backoff{Min: time.Second, Max: time.Second}
-	return gcmconn.IsCrowded(address.OfHost(t.latest().queue.Host)) && pause.Wait(ctx)
-}
-
-// refresh looks the queue up, and reports whether that took a GCM. Without a session it will be called
-// again, so for now what another of the client's trackers has learnt will do.
+// refresh updates the view, and reports whether it had to ask a GCM. While there is no Monitor it is
+// called repeatedly, so a newer description that another tracker has cached is enough for one call.
 func (t *tracker) refresh(ctx context.Context) (asked bool) {
-	known := t.latest().queue
-	if cached, _ := t.client.recall(known.Name); cached.ID == known.ID && cached.Revision > known.Revision && !t.hasSession() {
-		t.take(wire.Notice{Queue: &cached})
+	known := t.view().queue
+	if cached, _ := t.client.queues.get(t.name); cached.ID == known.ID && cached.Revision > known.Revision && !t.hasMonitor() {
+		t.apply(wire.Notice{Queue: &cached})
 		return false
 	}
-	switch queue, err := t.client.lookupBy(ctx, t.client.gcms.Glance, known.Name, known.Revision); {
+	switch queue, err := t.client.lookup(ctx, t.client.gcms.Glance, t.name, known.Revision); {
 	case errors.Is(err, ErrNoQueue) || err == nil && queue.ID != known.ID:
-		t.end(fmt.Errorf("queue %q was removed: %w", known.Name, ErrNoQueue))
+		t.end(fmt.Errorf("queue %q was removed: %w", t.name, ErrNoQueue))
 	case errors.Is(err, ErrRefused):
 		t.end(err)
-	case err == nil: // else what is known stands
-		t.take(wire.Notice{Queue: &queue})
+	case err == nil:
+		t.apply(wire.Notice{Queue: &queue})
 	}
 	return true
 }
 
+// followMonitor keeps a connection to the Monitor, until ctx ends or the caller is refused.
 func (t *tracker) followMonitor(ctx context.Context) {
 	for retry := backoff.Reconnect(); ctx.Err() == nil; {
-		attempt, hangUp := context.WithCancel(ctx)
+		attempt, drop := context.WithCancel(ctx)
 		t.mu.Lock()
-		t.hangUp = hangUp
-		known := t.news
+		t.dropMonitor = drop
+		view := t.current
 		t.mu.Unlock()
 
-		if !known.queue.Running { // so it has no Monitor, until a lookup says otherwise
-			t.doubt.Notify()
+		if !view.queue.Running { // A stopped queue has no Monitor. The lookup that finds it running ends the wait.
+			t.needLookup.Notify()
 			<-attempt.Done()
 			retry.Reset()
 			continue
 		}
-		// A frozen host accepts a connection and then says nothing, so do not wait for the dial to fail.
-		slow := time.AfterFunc(250*time.Millisecond, t.doubt.Notify)
-		c, welcome, err := t.client.open(attempt, known.queue.Host, zmtp.HandshakeTimeout,
-			wire.Hello{Service: t.service, Queue: known.queue.ID, Client: t.id, Epoch: known.assigned})
+		// A frozen host accepts a connection and then says nothing, so a slow dial asks for a lookup too.
+		slow := time.AfterFunc(250*time.Millisecond, t.needLookup.Notify)
+		c, _, err := t.client.connect(attempt, ConnectionEvent{Queue: t.name, Host: view.queue.Host}, zmtp.HandshakeTimeout,
+			wire.Hello{Service: t.service, Queue: view.queue.ID, Client: t.id, Epoch: view.assigned})
 		slow.Stop()
 		if errors.Is(err, ErrRefused) {
-			t.end(queueError(known.queue.Name, err))
-			hangUp()
+			t.end(queueError(t.name, err))
+			drop()
 			return
 		}
 		if err == nil {
 			retry.Reset()
-			t.listen(attempt, c, welcome, known.assigned)
+			_ = c.serve(attempt, func() error { return t.receiveNotices(c, view.assigned) }) // Any end leads to a new attempt.
 		}
-		t.doubt.Notify()
+		t.needLookup.Notify()
 		retry.Wait(attempt)
-		hangUp()
+		drop()
 	}
 }
 
-// listen takes notices until the session ends. Why it ended makes no difference to what comes next.
-func (t *tracker) listen(ctx context.Context, c *zmtp.Conn, welcome wire.Welcome, declared int64) {
-	defer c.Close()
-	defer context.AfterFunc(ctx, c.Close)()
-	t.update(func(n *news) { t.session, n.statPeriod = c, welcome.StatPeriod })
-	defer t.update(func(*news) { t.session = nil })
-	if using := t.latest().assigned; using != declared {
-		t.tell(wire.Status{Using: using})
+// receiveNotices applies the Monitor's notices until c fails. Announced is the epoch that the hello named.
+func (t *tracker) receiveNotices(c *connection, announced int64) error {
+	t.update(func(v *queueView) { t.monitor, v.kpiPeriod = c, c.welcome.StatPeriod })
+	defer t.update(func(*queueView) { t.monitor = nil })
+	if using := t.view().assigned; using != announced {
+		t.sendStatus(wire.Status{Using: using})
 	}
 	for {
 		var notice wire.Notice
-		c.SetReadDeadline(time.Now().Add(wire.MonitorSilence))
-		if wire.Receive(c, wire.MaxDocument, &notice) != nil {
-			return
+		c.SetReadDeadline(time.Now().Add(monitorTimeout))
+		if err := wire.Receive(c.Conn, wire.MaxDocument, &notice); err != nil {
+			return err
 		}
 		if notice.Queue != nil {
-			t.client.remember(*notice.Queue)
+			t.client.queues.put(*notice.Queue)
 		}
 		if notice.Unsure {
-			t.doubt.Notify()
+			t.needLookup.Notify()
 		}
-		if notice.Queue != nil || notice.Assigned != 0 { // a bare pulse wakes nobody
-			t.take(notice)
+		if notice.Queue != nil || notice.Assigned != 0 { // An empty notice is only a heartbeat.
+			t.apply(notice)
 		}
 	}
 }
 
-func (t *tracker) take(notice wire.Notice) {
-	t.update(func(n *news) {
-		if q := notice.Queue; q != nil && q.Revision > n.queue.Revision {
-			if q.Host != n.queue.Host || q.Running && !n.queue.Running && t.session == nil {
-				t.hangUp()
+func (t *tracker) apply(notice wire.Notice) {
+	t.update(func(v *queueView) {
+		if q := notice.Queue; q != nil && q.Revision > v.queue.Revision {
+			moved, started := q.Host != v.queue.Host, q.Running && !v.queue.Running
+			if moved || started && t.monitor == nil {
+				t.dropMonitor()
 			}
-			n.queue = *q
+			v.queue = *q
 		}
-		if notice.Assigned != 0 {
-			n.assigned = notice.Assigned
-		}
+		v.assigned = cmp.Or(notice.Assigned, v.assigned)
 	})
 }
 
-func (t *tracker) update(change func(*news)) {
+func (t *tracker) update(change func(*queueView)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	change(&t.news)
-	t.changed.Notify()
-	t.echo.Notify()
+	change(&t.current)
+	for _, changed := range t.watchers {
+		changed.Notify()
+	}
 }
 
 func (t *tracker) end(cause error) {
-	t.update(func(n *news) { n.ended = cmp.Or(n.ended, cause) })
+	t.update(func(v *queueView) { v.ended = cmp.Or(v.ended, cause) })
 }
 
-// openExchange connects to x on one host. An address that cannot be dialled is most often a wrongly advertised one.
-func (t *tracker) openExchange(ctx context.Context, x Exchange, host string, patience time.Duration, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
-	hello.Queue, hello.Epoch, hello.Client = t.latest().queue.ID, x.Epoch, t.id
-	c, welcome, err := t.client.open(ctx, host, patience, hello)
-	if _, refused := errors.AsType[*Failure](err); refused {
+// connectExchange is [Client.connect] for the Exchange x on one host.
+func (t *tracker) connectExchange(ctx context.Context, x Exchange, host string, timeout time.Duration, hello wire.Hello) (c *connection, leader string, err error) {
+	hello.Queue, hello.Epoch, hello.Client = t.view().queue.ID, x.Epoch, t.id
+	c, leader, err = t.client.connect(ctx, ConnectionEvent{Queue: t.name, Host: host, Exchange: x.ID}, timeout, hello)
+	if isFailure(err) {
 		err = fmt.Errorf("at Exchange %d on %s: %w", x.ID, host, err)
 	} else if err != nil {
 		err = fmt.Errorf("cannot reach Exchange %d at %s (if that address is wrong from here, set --advertise on its host): %w",
 			x.ID, address.OfHost(host), err)
 	}
-	return c, welcome, err
+	return c, leader, err
 }
 
-// isFinal reports whether err is a refusal that trying again cannot change.
-func isFinal(err error) bool {
-	return errors.Is(err, ErrRefused) || bsonproto.ReasonOf(err) == ReasonInvalid
-}
-
-// openingError explains why a publisher or subscriber did not open in time.
-func openingError(queue string, waitErr, lastErr error) error {
-	if lastErr == nil {
-		return queueError(queue, fmt.Errorf("no Exchange answered: %w", waitErr))
-	}
-	return queueError(queue, fmt.Errorf("%w: %w", waitErr, lastErr))
+// sleepAbout waits for a random time between d/2 and d, so that many clients do not wake together.
+func sleepAbout(ctx context.Context, d time.Duration) {
+	pause := backoff.Backoff{Min: d, Max: d}
+	pause.Wait(ctx)
 }

@@ -33,19 +33,17 @@ func (c *Client) AddUser(ctx context.Context, config UserConfig) error {
 		}
 		request.SecretHash = auth.HashSecret(config.Secret)
 	}
-	return c.whileOpen(ctx, func(ctx context.Context) error { return c.gcms.Change(ctx, request) })
+	return c.change(ctx, request)
 }
 
 // Users describes all users, in the order of their names.
 func (c *Client) Users(ctx context.Context) ([]User, error) {
 	var reply bsonproto.UsersReply
-	err := c.list(ctx, bsonproto.CmdListUsers, &reply)
+	err := c.read(ctx, bsonproto.CmdListUsers, &reply)
 	return reply.Users, err
 }
 
 // RemoveUser removes a user. Each host closes the user's connections as soon as it learns of that.
 func (c *Client) RemoveUser(ctx context.Context, name string) error {
-	return c.whileOpen(ctx, func(ctx context.Context) error {
-		return c.gcms.Change(ctx, bsonproto.RemoveUserRequest{Cmd: bsonproto.CmdRemoveUser, Name: name})
-	})
+	return c.change(ctx, bsonproto.RemoveUserRequest{Cmd: bsonproto.CmdRemoveUser, Name: name})
 }

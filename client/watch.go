@@ -111,8 +111,8 @@ func watchFeed[T any](ctx context.Context, c *Client,
 	}
 }
 
-// readFeed hands messages to take until the feed fails, or until take returns false.
-func readFeed(ctx context.Context, open func(context.Context) (feed, error), take func([][]byte) bool) error {
+// readFeed passes messages to handle until the feed fails, or until handle returns false.
+func readFeed(ctx context.Context, open func(context.Context) (feed, error), handle func([][]byte) bool) error {
 	feed, err := open(ctx)
 	if err != nil {
 		return err
@@ -120,7 +120,7 @@ func readFeed(ctx context.Context, open func(context.Context) (feed, error), tak
 	defer feed.Close()
 	for {
 		frames, err := feed.Next(ctx)
-		if err != nil || !take(frames) {
+		if err != nil || !handle(frames) {
 			return err
 		}
 	}
@@ -147,7 +147,8 @@ func decodeKPI(frames [][]byte) (KPI, error) {
 		kpi    KPI
 		d      kpiDecoder
 	)
-	if d.frames(frames, &header); d.err == nil {
+	d.frames(frames, &header)
+	if d.err == nil {
 		switch header.Cmd {
 		case bsonproto.CmdQueueKPI:
 			kpi.Queue = d.queue(frames)
@@ -184,7 +185,7 @@ type kpiDecoder struct{ err error }
 func (d *kpiDecoder) queue(frames [][]byte) *QueueKPI {
 	var doc bsonproto.QueueKPI
 	d.frames(frames, &doc)
-	name, _, _ := strings.Cut(doc.Queue, ":") // the Monitor's port follows
+	name, _, _ := strings.Cut(doc.Queue, ":") // The Monitor's port follows the name.
 	return &QueueKPI{
 		Name:       name,
 		Exchanges:  int(d.integer(doc.Exchanges)),
@@ -209,7 +210,7 @@ func (d *kpiDecoder) exchange(frames [][]byte) *ExchangeKPI {
 		Messages:      d.integer(counts.Processed),
 		TotalMessages: d.integer(counts.TotalProcessed),
 		Bytes:         bytes,
-		TotalBytes:    d.integer(counts.TotalThroughput) + bytes, // on the wire it leaves this period out
+		TotalBytes:    d.integer(counts.TotalThroughput) + bytes, // The total on the wire leaves this period out.
 		LoadAverage:   d.decimal(host.CPU),
 		MemoryMiB:     d.decimal(host.Memory),
 	}

@@ -78,7 +78,7 @@ func TestWatchKPIsParsesAndFollowsTheMonitor(t *testing.T) {
 
 	second.Close()
 	wantError()
-	gcm.reply.Store(&bsonproto.QueueReply{Reply: bsonproto.Failf("", bsonproto.CommentNoQueue).Reply()})
+	gcm.reply.Store(&bsonproto.QueueReply{Reply: bsonproto.NoQueue().Reply()})
 	if _, err, _ := next(); !errors.Is(err, ErrNoQueue) {
 		t.Fatalf("got %v, want ErrNoQueue", err)
 	}

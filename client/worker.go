@@ -10,17 +10,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 const (
-	// stragglerWait is how long Ready waits for the other Exchanges once one is attached.
-	stragglerWait = 2 * time.Second
-	// farewellTimeout bounds the delivery of a stopping worker's last acks. It outlasts an election.
-	farewellTimeout = 5 * time.Second
+	// otherExchangesWait is how long Ready waits for the other Exchanges once one is connected.
+	otherExchangesWait = 2 * time.Second
+	// lastAcksTimeout bounds the delivery of a stopping worker's last acks. It outlasts an election.
+	lastAcksTimeout = 5 * time.Second
 )
 
 // WorkerConfig describes a worker.
@@ -32,30 +31,33 @@ type WorkerConfig struct {
 	// OnValues, if set, gets the queue's shared values before the first job and after each change, one
 	// call at a time. No jobs arrive while it runs. It must not change the values.
 	OnValues func(map[string][]byte)
-	// Ready, if set, is called once, when the worker is attached.
+	// Ready, if set, is called once, when the worker is connected.
 	Ready func()
 }
 
 // worker runs the jobs of one call of Work. A goroutine for each Exchange receives them, runners
-// handle them, and one goroutine sends all that the Exchanges are told.
+// handle them, and one goroutine sends the answers and the requests for more.
 type worker struct {
-	config    WorkerConfig
-	group     Group
-	handle    jobHandler
-	results   *Publisher // nil unless the group has a queue for them
-	attendant attendant
-	values    sharedValues
-	window    *memory.Window // nil except in the gateway
-	// alive ends when the worker fails or has finished. It is the handlers' context.
-	alive   context.Context
-	unsent  notify.Signal
-	running sync.WaitGroup
+	config  WorkerConfig
+	group   Group
+	handler jobHandler
+	results *Publisher // nil unless the group has a queue for results
+	leaders leaderConns
+	values  workerValues
+	// window bounds the payloads that roqd's gateway has yet to pass on. In other workers it is nil.
+	window *memory.Window
+	// ctx ends when the worker fails or has finished. It is the handlers' context.
+	ctx context.Context
+	// needSend is notified when an outbox or the slots have changed.
+	needSend   notify.Signal
+	goroutines sync.WaitGroup
 
-	mu       sync.Mutex
-	changed  notify.Cond // of connections, and of anything while stopping
+	mu sync.Mutex
+	// changed is broadcast when a connection opens or ends, and while stopping, at every needSend.
+	changed  notify.Cond
 	slots    slots
-	sources  map[int64]*source // by epoch
-	pool     pool
+	outboxes map[int64]*outbox // by the Exchange's epoch
+	pool     runnerPool
 	stopping bool
 }
 
@@ -76,69 +78,69 @@ func (c *Client) Work(ctx context.Context, config WorkerConfig, handler func(ctx
 	w, err := c.newWorker(ctx, config, handler)
 	if err != nil {
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // it was told to stop before it had begun
+			return nil //nolint:nilerr // The worker was told to stop before it had begun.
 		}
 		return err
 	}
 	if w.results != nil {
-		defer w.results.Abort() //nolint:errcheck // a result that was not stored has failed its job
+		defer w.results.Abort() //nolint:errcheck // A result that was not stored has failed its job.
 	}
-	alive, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	running, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer context.AfterFunc(c.ctx, func() { end(ErrClosed) })()
-	w.alive = alive
-	w.running.Go(func() { w.attendant.tracker.run(alive) })
-	w.running.Go(func() { end(w.attendant.run(alive)) })
-	w.running.Go(w.report)
+	w.ctx = running
+	w.goroutines.Go(func() { w.leaders.tracker.run(running) })
+	w.goroutines.Go(func() { end(w.leaders.run(running)) })
+	w.goroutines.Go(w.send)
 
 	err = w.work(ctx)
 	end(err)
 	w.mu.Lock()
 	w.pool.close()
 	w.mu.Unlock()
-	w.running.Wait()
+	w.goroutines.Wait()
 	return err
 }
 
-func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handle jobHandler) (*worker, error) {
-	t, err := c.newTracker(ctx, config.Queue, wire.MonitorSubscriber, ident.New())
+func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler jobHandler) (*worker, error) {
+	t, err := c.newTracker(ctx, config.Queue, wire.MonitorSubscriber)
 	if err != nil {
 		return nil, err
 	}
-	group, err := findGroup(t.latest().queue, config.Name)
-	if errors.Is(err, ErrNoGroup) {
-		var queue Queue
-		if queue, err = c.createGroup(ctx, config.GroupConfig); err == nil {
-			t.take(wire.Notice{Queue: &queue})
-			group, err = findGroup(queue, config.Name)
+	queue := t.view().queue
+	if _, err := findGroup(queue, config.Name); errors.Is(err, ErrNoGroup) {
+		queue, err = c.createGroup(ctx, config.GroupConfig)
+		if err != nil {
+			return nil, err
 		}
+		t.apply(wire.Notice{Queue: &queue})
 	}
-	if err = cmp.Or(err, config.agrees(group)); err != nil {
+	group, err := findGroup(queue, config.Name)
+	if err := cmp.Or(err, config.checkMatches(group)); err != nil {
 		return nil, err
 	}
 	w := &worker{
-		config: config, group: group, handle: handle, values: sharedValues{notify: config.OnValues},
-		window: memory.WindowOf(ctx), unsent: notify.NewSignal(), slots: slots{free: config.Concurrency}, sources: map[int64]*source{},
+		config: config, group: group, handler: handler, values: workerValues{callback: config.OnValues},
+		window: memory.WindowOf(ctx), needSend: notify.NewSignal(), slots: slots{free: config.Concurrency}, outboxes: map[int64]*outbox{},
 	}
-	w.pool.roused.L = &w.mu
-	w.attendant = attendant{
-		tracker: t, changed: t.changed, hello: wire.Hello{Service: wire.Work, Group: group.Name}, serve: w.receive, review: w.review,
-	}
+	w.pool.wake.L = &w.mu
+	w.leaders = leaderConns{tracker: t, hello: wire.Hello{Service: wire.Work, Group: group.Name}, serve: w.receive, checkQueue: w.checkQueue}
 	if group.Results != "" {
-		if w.results, err = c.Publisher(ctx, group.Results); err != nil {
+		w.results, err = c.Publisher(ctx, group.Results)
+		if err != nil {
 			return nil, fmt.Errorf("the results of group %q: %w", group.Name, err)
 		}
 	}
 	return w, nil
 }
 
-// review ends the worker if its group has gone, and forgets the Exchanges that have.
-func (w *worker) review(queue Queue) error {
+// checkQueue fails if the worker's group was removed, and drops the outboxes of Exchanges that were.
+func (w *worker) checkQueue(queue Queue) error {
 	if group, err := findGroup(queue, w.group.Name); err != nil || group.ID != w.group.ID {
 		return queueError(queue.Name, fmt.Errorf("group %q was removed: %w", w.group.Name, ErrNoGroup))
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	maps.DeleteFunc(w.sources, func(epoch int64, _ *source) bool {
+	maps.DeleteFunc(w.outboxes, func(epoch int64, _ *outbox) bool {
 		return !slices.ContainsFunc(queue.Exchanges, func(x Exchange) bool { return x.Epoch == epoch })
 	})
 	w.changed.Broadcast()
@@ -147,38 +149,39 @@ func (w *worker) review(queue Queue) error {
 
 // work returns nil once ctx has ended and the worker has stopped in good order.
 func (w *worker) work(ctx context.Context) error {
-	wanted, cancel := context.WithCancel(ctx)
+	// either ends with ctx, or when the worker fails.
+	either, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(w.alive, cancel)()
+	defer context.AfterFunc(w.ctx, cancel)()
 
-	if w.await(wanted, openTimeout, func() bool { return w.attached() > 0 }) {
-		w.await(wanted, stragglerWait, func() bool { return w.attached() >= len(w.attendant.tracker.latest().queue.Exchanges) })
-		if w.config.Ready != nil && wanted.Err() == nil {
+	if w.await(either, openTimeout, func() bool { return w.connections() > 0 }) {
+		w.await(either, otherExchangesWait, func() bool { return w.connections() >= len(w.leaders.tracker.view().queue.Exchanges) })
+		if w.config.Ready != nil && either.Err() == nil {
 			w.config.Ready()
 		}
-		<-wanted.Done()
+		<-either.Done()
 	}
 	switch {
 	case ctx.Err() != nil:
 		w.stop()
 		return nil
-	case w.alive.Err() != nil:
-		return context.Cause(w.alive)
+	case w.ctx.Err() != nil:
+		return context.Cause(w.ctx)
 	}
-	return openingError(w.config.Queue, context.DeadlineExceeded, w.attendant.trouble())
+	return openingError(w.config.Queue, context.DeadlineExceeded, w.leaders.lastError())
 }
 
-// stop takes no more jobs, finishes those that it has, and sees their acks off. Any that cannot be
-// delivered in time have their jobs run again.
+// stop takes no more jobs, finishes those that it has, and waits until the Exchanges have read
+// their acks. A job whose ack does not arrive in time runs again.
 func (w *worker) stop() {
 	w.mu.Lock()
 	w.stopping = true
-	w.unsent.Notify()
-	_ = w.changed.Until(w.alive, &w.mu, w.slots.idle) // if the worker fails instead, nothing below waits
+	w.needSend.Notify()
+	_ = w.changed.Until(w.ctx, &w.mu, w.slots.idle) // If the worker fails instead, the next wait ends at once.
 	w.mu.Unlock()
-	w.await(w.alive, farewellTimeout, func() bool {
-		for _, s := range w.sources {
-			if s.conn != nil || s.owed() {
+	w.await(w.ctx, lastAcksTimeout, func() bool {
+		for _, o := range w.outboxes {
+			if o.conn != nil || o.hasAnswers() {
 				return false
 			}
 		}
@@ -195,9 +198,10 @@ func (w *worker) await(ctx context.Context, timeout time.Duration, done func() b
 	return w.changed.Until(ctx, &w.mu, done) == nil
 }
 
-func (w *worker) attached() (n int) {
-	for _, s := range w.sources {
-		if s.conn != nil {
+// connections counts the Exchanges that the worker is connected to. The caller holds the lock.
+func (w *worker) connections() (n int) {
+	for _, o := range w.outboxes {
+		if o.conn != nil {
 			n++
 		}
 	}

@@ -1,95 +1,66 @@
 package client
 
-import (
-	"errors"
-	"sync"
+import "sync"
 
-	"github.com/roq-go/roq/internal/protocol/wire"
-)
-
-// pool is a worker's runners, and the tasks that wait for one. The worker's lock guards it.
+// runnerPool holds a worker's runners, and the tasks that wait for one. The worker's lock guards it.
 //
-// Only one runner at a time is being roused, and it rouses the next if tasks are left. So slow
+// Only one runner at a time is being woken, and that one wakes the next if tasks are left. So slow
 // handlers soon have a runner each, while a few runners get through quick ones without ever sleeping.
-type pool struct {
+type runnerPool struct {
 	tasks   []*task
 	runners []*runner
-	roused  sync.Cond
+	wake    sync.Cond
 	asleep  int
-	rousing bool
+	waking  bool
 	closed  bool
 }
 
 // runner is a goroutine that handles one task after another.
 type runner struct{ task *task }
 
-func (p *pool) close() {
+func (p *runnerPool) close() {
 	p.closed = true
-	p.roused.Broadcast()
+	p.wake.Broadcast()
 }
 
-// rouse has another runner come for the waiting tasks. Each task has a slot, which bounds the runners.
-func (w *worker) rouse() {
+// wakeRunner wakes or starts a runner if tasks wait. Each task has a slot, which bounds the runners.
+// The caller holds the lock.
+func (w *worker) wakeRunner() {
 	p := &w.pool
-	if len(p.tasks) == 0 || p.rousing || p.closed {
+	if len(p.tasks) == 0 || p.waking || p.closed {
 		return
 	}
-	p.rousing = true
+	p.waking = true
 	if p.asleep > 0 {
 		p.asleep--
-		p.roused.Signal()
+		p.wake.Signal()
 		return
 	}
 	r := new(runner)
 	p.runners = append(p.runners, r)
-	w.running.Go(func() { w.run(r) })
+	w.goroutines.Go(func() { w.runTasks(r) })
 }
 
-func (w *worker) run(r *runner) {
+func (w *worker) runTasks(r *runner) {
 	p := &w.pool
 	w.mu.Lock()
-	for p.rousing = false; !p.closed; {
+	p.waking = false
+	for !p.closed {
 		if len(p.tasks) == 0 {
 			p.asleep++
-			p.roused.Wait()
-			p.rousing = false
+			p.wake.Wait()
+			p.waking = false
 			continue
 		}
 		t := p.tasks[0]
 		r.task, p.tasks[0], p.tasks = t, nil, p.tasks[1:]
-		w.rouse()
+		w.wakeRunner()
 		w.mu.Unlock()
-		result, err := t.perform(w.alive, w.handle, w.results)
-		verdict := t.verdict(result, err)
+		frame := t.answerFrame(w.runHandler(t))
 		w.mu.Lock()
 		r.task = nil
-		w.owe(t, verdict)
-		if err != nil {
-			w.awaitOverrun(err)
-		}
 		w.slots.finish()
-		w.unsent.Notify()
+		w.answer(t, frame)
 	}
 	w.mu.Unlock()
-}
-
-// awaitOverrun is called with the lock held, and lets go of it while it waits.
-func (w *worker) awaitOverrun(err error) {
-	if overrun, ok := errors.AsType[*wire.Overrun](err); ok {
-		w.mu.Unlock()
-		defer w.mu.Lock()
-		w.unsent.Notify()
-		select {
-		case <-overrun.Over:
-		case <-w.alive.Done():
-		}
-	}
-}
-
-func (w *worker) owe(t *task, verdict []byte) {
-	if s := t.source; verdict == nil {
-		s.acks = wire.AppendOffset(s.acks, t.offset)
-	} else {
-		s.verdicts = append(s.verdicts, verdict...)
-	}
 }

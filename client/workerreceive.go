@@ -4,201 +4,176 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"maps"
-	"sync"
-	"sync/atomic"
 
-	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// Jobs are allocated in slabs, of so many tasks and so many bytes.
+// A jobReceiver allocates memory for many jobs at once: so many tasks, and so many bytes of messages.
 const (
-	taskSlab = 32
-	byteSlab = 16 << 10
+	tasksPerSlab = 32
+	bytesPerSlab = 16 << 10
 )
 
-// receive takes what one connection brings, until that fails.
-func (w *worker) receive(x Exchange, c *zmtp.Conn, welcome wire.Welcome) error {
-	in := intake{worker: w, exchange: x, source: w.attach(x.Epoch, c), maxResult: cmp.Or(welcome.MaxPayload, wire.MaxBatch)}
-	defer w.detach(x.Epoch, in.source)
-	for frames, handOver := newWorkFrames(c, welcome), in.handOver; ; {
-		h, body, err := frames.next(handOver)
-		if err != nil {
-			return err
-		}
-		if h.Kind == wire.Job {
-			err = errors.Join(in.add(h, body), in.awaitWindow())
-		} else if err = handOver(); err == nil {
-			err = w.note(x.Epoch, h, body)
+// receive reads one connection to an Exchange until that fails, or the worker has closed it in good order.
+func (w *worker) receive(x Exchange, frames *leaderFrames) error {
+	r := jobReceiver{
+		worker: w, exchange: x, outbox: w.attach(x.Epoch, frames.conn), maxResult: cmp.Or(frames.conn.welcome.MaxPayload, wire.MaxBatch),
+	}
+	frames.beforeWait = r.dispatch
+	for {
+		frame, err := frames.next()
+		if err == nil {
+			err = r.handleFrame(frame)
 		}
 		if err != nil {
-			return err
+			return w.detach(x.Epoch, r.outbox, err)
 		}
 	}
 }
 
-func (w *worker) attach(epoch int64, c *zmtp.Conn) *source {
+// attach returns the outbox for a new connection to the Exchange of this epoch.
+func (w *worker) attach(epoch int64, c *connection) *outbox {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	s := cmp.Or(w.sources[epoch], new(source))
-	w.sources[epoch] = s
-	s.conn, s.told = c, -1
-	w.extendRunning() // which claims those of an earlier connection
+	o := cmp.Or(w.outboxes[epoch], new(outbox))
+	w.outboxes[epoch] = o
+	o.conn, o.announced = c, -1
+	w.extendRunning() // An extension tells the leader that jobs of an earlier connection are still running.
 	w.changed.Broadcast()
-	w.unsent.Notify()
-	return s
+	w.needSend.Notify()
+	return o
 }
 
-func (w *worker) detach(epoch int64, s *source) {
+// detach records that a connection has ended with err. It returns err, or nil if the worker had closed it.
+func (w *worker) detach(epoch int64, o *outbox, err error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	s.conn, s.ended, s.requests = nil, false, nil
-	w.slots.lose(epoch)
+	if o.closed {
+		err = nil
+	}
+	o.conn, o.closed, o.requests = nil, false, nil
+	w.slots.disconnect(epoch)
 	w.changed.Broadcast()
-	w.unsent.Notify()
+	w.needSend.Notify()
+	return err
 }
 
-// note deals with a frame that is not a job.
-func (w *worker) note(epoch int64, h wire.Header, body []byte) error {
-	if h.Kind == wire.Values {
-		defer w.unsent.Notify()
-		return w.values.update(body)
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	switch h.Kind {
-	case wire.Offer:
-		w.slots.offer(epoch, h.Count)
-	case wire.Served:
-		w.slots.served(epoch)
-	default:
-		return h.Kind.Unexpected()
-	}
-	w.unsent.Notify()
-	return nil
-}
-
-// intake gathers the jobs that arrive together, so that the worker is locked once for all of them.
-type intake struct {
+// jobReceiver collects the jobs that arrive together, so that the worker is locked once for all of them.
+type jobReceiver struct {
 	worker    *worker
 	exchange  Exchange
-	source    *source
+	outbox    *outbox
 	maxResult int
 
-	gathered []*task
-	layout   zmtp.Layout
-	tasks    []task
-	bytes    []byte
+	received []*task
+	reader   message.Reader
+	// taskSlab and byteSlab are the unused parts of the latest slabs.
+	taskSlab []task
+	byteSlab []byte
 }
 
-func (in *intake) add(h wire.Header, body []byte) error {
-	if len(in.tasks) == 0 {
-		in.tasks = make([]task, taskSlab)
+func (r *jobReceiver) handleFrame(frame wire.Frame) error {
+	if frame.Kind == wire.Job {
+		return errors.Join(r.add(frame), r.awaitWindow())
 	}
-	var m Message
-	if _, err := m.cut(&in.layout, in.keep(body), sentTime(h)); err != nil {
+	if err := r.dispatch(); err != nil {
 		return err
 	}
-	t := &in.tasks[0]
-	in.tasks = in.tasks[1:]
-	in.worker.window.Add(len(m.Payload))
-	t.job = Job{
-		Message: m, Attempt: int(h.Seq), Exchange: in.exchange.ID, Offset: h.Offset,
-		AckTimeout: ackTimeoutOf(in.worker.group), MaxResult: in.maxResult,
+	w := r.worker
+	defer w.needSend.Notify()
+	if frame.Kind == wire.Values {
+		return w.values.update(frame.Body)
 	}
-	t.source, t.offset = in.source, h.Offset
-	if hasCaller(m) {
-		t.maxResult = in.maxResult
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch frame.Kind {
+	case wire.Offer:
+		w.slots.offer(r.exchange.Epoch, frame.Offer().Jobs)
+	case wire.Served:
+		w.slots.release(r.exchange.Epoch)
+	default:
+		return frame.Kind.Unexpected()
 	}
-	in.gathered = append(in.gathered, t)
 	return nil
 }
 
-// keep returns body in memory that the connection will not use again.
-func (in *intake) keep(body []byte) []byte {
-	if len(body) > byteSlab {
-		return zmtp.Keep(body)
+func (r *jobReceiver) add(frame wire.Frame) error {
+	frame.Body = r.copyOf(frame.Body)
+	job, err := frame.Job()
+	if err != nil {
+		return err
 	}
-	if len(in.bytes) < len(body) {
-		in.bytes = make([]byte, byteSlab)
+	m, err := decodeJob(&r.reader, job)
+	if err != nil {
+		return err
 	}
-	n := copy(in.bytes, body)
-	kept := in.bytes[:n:n]
-	in.bytes = in.bytes[n:]
-	return kept
+	if len(r.taskSlab) == 0 {
+		r.taskSlab = make([]task, tasksPerSlab)
+	}
+	t := &r.taskSlab[0]
+	r.taskSlab = r.taskSlab[1:]
+	r.worker.window.Add(len(m.Payload))
+	t.job = Job{
+		Message: m, Attempt: int(job.Attempt), Exchange: r.exchange.ID, Offset: job.Offset,
+		AckTimeout: ackTimeoutOf(r.worker.group), MaxResult: r.maxResult, task: t,
+	}
+	t.worker, t.outbox, t.offset = r.worker, r.outbox, job.Offset
+	if bytes.HasPrefix(m.Publisher, []byte(wire.CallPrefix)) {
+		t.maxResult = r.maxResult
+	}
+	r.received = append(r.received, t)
+	return nil
 }
 
-// awaitWindow holds the connection up while the gateway's handlers have many jobs to pass on.
-func (in *intake) awaitWindow() error {
-	w := in.worker
+// copyOf returns body in memory that the connection will not use again.
+func (r *jobReceiver) copyOf(body []byte) []byte {
+	if len(body) > bytesPerSlab {
+		return zmtp.Keep(body)
+	}
+	if len(r.byteSlab) < len(body) {
+		r.byteSlab = make([]byte, bytesPerSlab)
+	}
+	n := copy(r.byteSlab, body)
+	copied := r.byteSlab[:n:n]
+	r.byteSlab = r.byteSlab[n:]
+	return copied
+}
+
+// awaitWindow stops reading the connection while the worker's window is full.
+func (r *jobReceiver) awaitWindow() error {
+	w := r.worker
 	if w.window.HasRoom() {
 		return nil
 	}
-	if err := in.handOver(); err != nil {
+	if err := r.dispatch(); err != nil {
 		return err
 	}
-	return w.window.Wait(w.alive)
+	return w.window.Wait(w.ctx)
 }
 
-func (in *intake) handOver() error {
-	if len(in.gathered) == 0 {
+// dispatch passes the received jobs to the runners.
+func (r *jobReceiver) dispatch() error {
+	if len(r.received) == 0 {
 		return nil
 	}
-	w := in.worker
+	w := r.worker
 	values := w.values.current()
-	for _, t := range in.gathered {
+	for _, t := range r.received {
 		t.job.Values = values
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.slots.fill(in.exchange.Epoch, len(in.gathered)) {
-		for _, t := range in.gathered {
+	if !w.slots.fill(r.exchange.Epoch, len(r.received)) {
+		for _, t := range r.received {
 			w.window.Done(len(t.job.Payload))
 		}
 		return errors.New("an Exchange sent more jobs than it was asked for")
 	}
-	w.pool.tasks = append(w.pool.tasks, in.gathered...)
-	clear(in.gathered)
-	in.gathered = in.gathered[:0]
-	w.rouse()
+	w.pool.tasks = append(w.pool.tasks, r.received...)
+	clear(r.received)
+	r.received = r.received[:0]
+	w.wakeRunner()
 	return nil
-}
-
-// sharedValues keeps the newest of the values that the Exchanges send.
-type sharedValues struct {
-	notify    func(map[string][]byte)
-	notifying atomic.Bool
-
-	// mu is held while notify runs, so that no job overtakes it.
-	mu       sync.Mutex
-	revision int64
-	byName   map[string][]byte // nil until the first have come
-}
-
-func (v *sharedValues) update(body []byte) error {
-	var sent wire.SharedValues
-	if err := bsonproto.Unmarshal(bytes.Clone(body), &sent); err != nil {
-		return err
-	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	before := v.byName
-	if before != nil && sent.Revision <= v.revision {
-		return nil
-	}
-	v.revision, v.byName = sent.Revision, valuesByName(sent.Values)
-	if v.notify != nil && (before == nil || !maps.EqualFunc(before, v.byName, bytes.Equal)) {
-		v.notifying.Store(true)
-		defer v.notifying.Store(false)
-		v.notify(v.byName)
-	}
-	return nil
-}
-
-func (v *sharedValues) current() map[string][]byte {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return v.byName
 }

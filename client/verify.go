@@ -11,7 +11,7 @@ import (
 // VerifyQueue has every replica of a durable queue read from its disk, and returns what was found.
 // Damage that another replica can repair is repaired. The queue goes on working meanwhile.
 func (c *Client) VerifyQueue(ctx context.Context, queue string) (Verification, error) {
-	if err := c.change(ctx, queue, bsonproto.QueueRequest{Cmd: bsonproto.CmdVerifyQueue, Queue: queue}); err != nil {
+	if err := c.changeQueue(ctx, queue, bsonproto.QueueRequest{Cmd: bsonproto.CmdVerifyQueue, Queue: queue}); err != nil {
 		return Verification{}, err
 	}
 	return c.awaitVerification(ctx, queue)
@@ -30,7 +30,7 @@ func (c *Client) SalvageQueue(ctx context.Context, v Verification) (Verification
 	if len(request.Exchanges) == 0 {
 		return v, nil
 	}
-	if err := c.change(ctx, v.Queue, request); err != nil {
+	if err := c.changeQueue(ctx, v.Queue, request); err != nil {
 		return v, err
 	}
 	after, err := c.awaitVerification(ctx, v.Queue)
@@ -48,12 +48,11 @@ func (c *Client) SalvageQueue(ctx context.Context, v Verification) (Verification
 	return after, nil
 }
 
+// awaitVerification needs no pause between its requests, since the GCM holds each for up to 2 s.
 func (c *Client) awaitVerification(ctx context.Context, queue string) (Verification, error) {
 	for {
 		var reply bsonproto.VerificationReply
-		err := c.about(ctx, queue, func(ctx context.Context) error {
-			return c.gcms.Read(ctx, bsonproto.QueueRequest{Cmd: bsonproto.CmdVerification, Queue: queue}, &reply)
-		})
+		err := c.readQueue(ctx, queue, bsonproto.QueueRequest{Cmd: bsonproto.CmdVerification, Queue: queue}, &reply)
 		if err != nil || reply.Done {
 			return reply.Verification, err
 		}

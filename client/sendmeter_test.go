@@ -15,12 +15,12 @@ func TestTheWindowAveragesAndForgets(t *testing.T) {
 		}
 	}
 	expect(0, Flow{CompressionRatio: 1})
-	w.add(0, tally{writes: 2, writeWait: 6, confirms: 1, confirmWait: 8, messages: 10, bytes: 100, raw: 90, compressed: 10})
-	w.add(time.Second, tally{writes: 1, writeWait: 9, confirms: 1, confirmWait: 2, messages: 30, bytes: 300, raw: 10, compressed: 10})
+	w.add(0, batchCounts{writes: 2, writeWait: 6, confirms: 1, confirmWait: 8, messages: 10, bytes: 100, raw: 90, compressed: 10})
+	w.add(time.Second, batchCounts{writes: 1, writeWait: 9, confirms: 1, confirmWait: 2, messages: 30, bytes: 300, raw: 10, compressed: 10})
 	expect(2*time.Second, Flow{20, 200, 5, 5, 5})
 	expect(5*time.Second, Flow{8, 80, 5, 5, 5})
 	expect(6*time.Second, Flow{6, 60, 9, 2, 1})
-	w.add(6*time.Second, tally{messages: 25, bytes: 250}) // takes the place of second 0
+	w.add(6*time.Second, batchCounts{messages: 25, bytes: 250}) // takes the place of second 0
 	expect(6500*time.Millisecond, Flow{10, 100, 9, 2, 1})
 	expect(time.Hour, Flow{CompressionRatio: 1})
 }
@@ -28,23 +28,23 @@ func TestTheWindowAveragesAndForgets(t *testing.T) {
 func TestTheMeterTimesMovesAndBoundsItsExchanges(t *testing.T) {
 	t.Parallel()
 	at := func(second int) time.Time { return time.Unix(int64(second), 0) }
-	m := meter{opened: at(0)}
-	m.reach(at(0), 1, 1)
-	m.stop(at(1))
-	m.reach(at(2), 1, 1) // a reconnect is no move
-	m.add(at(2), tally{messages: 50})
-	m.stop(at(3))
-	m.stop(at(4))
-	m.reach(at(5), 2, 2)
-	m.add(at(5), tally{messages: 5})
+	m := sendMeter{opened: at(0)}
+	m.connected(at(0), 1, 1)
+	m.pause(at(1))
+	m.connected(at(2), 1, 1) // a reconnect is no move
+	m.add(at(2), batchCounts{messages: 50})
+	m.pause(at(3))
+	m.pause(at(4))
+	m.connected(at(5), 2, 2)
+	m.add(at(5), batchCounts{messages: 5})
 	s := m.stats(at(5))
 	if s.Moves != 1 || s.LastMovePause != 2*time.Second || s.MessagesPerSecond != 11 ||
 		s.PerExchange[1].MessagesPerSecond != 10 || s.PerExchange[2].MessagesPerSecond != 1 {
 		t.Errorf("after one move: %+v", s)
 	}
 	for id := 3; id <= meteredExchanges+1; id++ {
-		m.stop(at(6))
-		m.reach(at(6), id, int64(id))
+		m.pause(at(6))
+		m.connected(at(6), id, int64(id))
 	}
 	all := m.stats(at(6)).PerExchange
 	if _, kept := all[1]; kept || len(all) != meteredExchanges {

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -12,46 +13,46 @@ const (
 	meteredExchanges = 8
 )
 
-// tally adds up what happened to batches.
-type tally struct {
+// batchCounts adds up what happened to batches.
+type batchCounts struct {
 	writes, confirms       int64 // batches
 	writeWait, confirmWait time.Duration
 	messages, bytes        int64 // confirmed
 	raw, compressed        int64 // bytes into and out of the compressor
 }
 
-func (t *tally) add(more tally) {
-	t.writes += more.writes
-	t.confirms += more.confirms
-	t.writeWait += more.writeWait
-	t.confirmWait += more.confirmWait
-	t.messages += more.messages
-	t.bytes += more.bytes
-	t.raw += more.raw
-	t.compressed += more.compressed
+func (c *batchCounts) add(more batchCounts) {
+	c.writes += more.writes
+	c.confirms += more.confirms
+	c.writeWait += more.writeWait
+	c.confirmWait += more.confirmWait
+	c.messages += more.messages
+	c.bytes += more.bytes
+	c.raw += more.raw
+	c.compressed += more.compressed
 }
 
-// movingWindow sums recent tallies. Its times are ages of the publisher, and never go back.
+// movingWindow sums recent counts. Its times are measured from the opening of the publisher.
 type movingWindow [windowSeconds + 1]struct {
 	second int64
-	tally
+	batchCounts
 }
 
-func (w *movingWindow) add(at time.Duration, t tally) {
+func (w *movingWindow) add(at time.Duration, counts batchCounts) {
 	second := int64(at / time.Second)
 	slot := &w[second%int64(len(w))]
 	if slot.second != second {
-		slot.second, slot.tally = second, tally{}
+		slot.second, slot.batchCounts = second, batchCounts{}
 	}
-	slot.add(t)
+	slot.add(counts)
 }
 
 func (w *movingWindow) flow(at time.Duration) Flow {
 	from := max(0, int64(at/time.Second)-windowSeconds)
-	var sum tally
+	var sum batchCounts
 	for _, slot := range w {
 		if slot.second >= from {
-			sum.add(slot.tally)
+			sum.add(slot.batchCounts)
 		}
 	}
 	flow := Flow{
@@ -68,16 +69,16 @@ func (w *movingWindow) flow(at time.Duration) Flow {
 	return flow
 }
 
-// meter keeps a publisher's figures. It reads no clock, and its publisher's lock guards it.
-type meter struct {
+// sendMeter keeps a publisher's figures. It reads no clock, and the publisher's lock guards it.
+type sendMeter struct {
 	opened    time.Time
 	total     movingWindow
-	exchanges []*exchangeMeter // the one in use last
+	exchanges []*exchangeMeter // The one in use comes last.
 
 	lastBatchMessages, lastBatchBytes int64
 
-	epoch         int64     // of the last Exchange that was reached
-	stopped       time.Time // since when it cannot write there; zero while it can
+	epoch         int64     // of the last Exchange that the publisher connected to
+	pausedSince   time.Time // zero while the publisher can write to an Exchange
 	moves         int64
 	lastMovePause time.Duration
 }
@@ -87,11 +88,11 @@ type exchangeMeter struct {
 	window movingWindow
 }
 
-// reach notes that an Exchange can be written to. Later tallies belong to it.
-func (m *meter) reach(now time.Time, id int, epoch int64) {
+// connected records that the publisher can write to an Exchange, to which later counts belong.
+func (m *sendMeter) connected(now time.Time, id int, epoch int64) {
 	if m.epoch != 0 && m.epoch != epoch {
 		m.moves++
-		m.lastMovePause = now.Sub(m.stopped)
+		m.lastMovePause = now.Sub(m.pausedSince)
 	}
 	m.epoch = epoch
 	m.resume()
@@ -106,27 +107,25 @@ func (m *meter) reach(now time.Time, id int, epoch int64) {
 	m.exchanges = append(m.exchanges, x)
 }
 
-// stop notes that writing has stopped, unless it had already.
-func (m *meter) stop(now time.Time) {
-	if m.stopped.IsZero() {
-		m.stopped = now
-	}
+// pause records that the publisher cannot write, unless that is known already.
+func (m *sendMeter) pause(now time.Time) {
+	m.pausedSince = cmp.Or(m.pausedSince, now)
 }
 
-func (m *meter) resume() { m.stopped = time.Time{} }
+func (m *sendMeter) resume() { m.pausedSince = time.Time{} }
 
-func (m *meter) wrote(now time.Time, b *batch) {
-	m.lastBatchMessages, m.lastBatchBytes = b.count, int64(len(b.bytes))
-	m.add(now, tally{writes: 1, writeWait: now.Sub(b.born)})
+func (m *sendMeter) wrote(now time.Time, b *batch) {
+	m.lastBatchMessages, m.lastBatchBytes = b.messages.Count, int64(b.size())
+	m.add(now, batchCounts{writes: 1, writeWait: now.Sub(b.created)})
 }
 
-func (m *meter) add(now time.Time, t tally) {
+func (m *sendMeter) add(now time.Time, counts batchCounts) {
 	at := now.Sub(m.opened)
-	m.total.add(at, t)
-	m.exchanges[len(m.exchanges)-1].window.add(at, t)
+	m.total.add(at, counts)
+	m.exchanges[len(m.exchanges)-1].window.add(at, counts)
 }
 
-func (m *meter) stats(now time.Time) PublisherStats {
+func (m *sendMeter) stats(now time.Time) PublisherStats {
 	at := now.Sub(m.opened)
 	stats := PublisherStats{
 		Flow: m.total.flow(at), PerExchange: map[int]Flow{},

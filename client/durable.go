@@ -1,0 +1,192 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/protocol/wire"
+)
+
+// durableQueue is the [queueKind] of a queue that stores its messages. Each Exchange has replicas, of
+// which the leader serves clients. A message keeps its offset, so a subscriber resumes exactly.
+type durableQueue struct{}
+
+func (durableQueue) newConnector(t *tracker) connector { return &leaderConnector{tracker: t} }
+
+// reconnectBackoff is short, because the wait is usually for an election.
+func (durableQueue) reconnectBackoff() backoff.Backoff {
+	return backoff.Backoff{Min: 20 * time.Millisecond, Max: 200 * time.Millisecond}
+}
+
+// sendPolicy has a wide window, so that many batches arrive while one fsync runs.
+func (durableQueue) sendPolicy() sendPolicy {
+	return sendPolicy{window: 4 << 20, resendToSameExchange: true, rememberedFor: wire.PublisherMemory / 2}
+}
+
+// newReader also sets the subscriber's first position. Unless the subscriber resumes from a saved one,
+// the offsets in it are filled in as the streams connect.
+func (durableQueue) newReader(m *merger, from origin) exchangeReader {
+	m.start = from.saved.compact()
+	if queue := m.tracker.view().queue; !from.resumes() {
+		m.start = Position{queue: queue.ID, floor: queue.LastEpoch, offsets: map[int64]int64{}, histories: map[int64]int64{}}
+	}
+	return &durableReader{merger: m, from: from}
+}
+
+// durableReader is the [exchangeReader] of a durable queue.
+type durableReader struct {
+	*merger
+	from origin
+	// connectedOnce is set when any leader has answered. The merger's lock guards it.
+	connectedOnce bool
+}
+
+// startStreams also reports a gap for the Exchanges that were removed before the subscriber had read them.
+func (r *durableReader) startStreams(ctx context.Context, view queueView) {
+	var removed delivery
+	for epoch := r.lastEpoch + 1; epoch <= view.queue.LastEpoch; epoch++ {
+		x, listed := view.exchange(epoch)
+		offset := r.start.offset(epoch)
+		// In an Exchange that is older than a new subscriber, the leader finds the offset to start at.
+		hasOffset := r.from.resumes() || epoch > r.start.floor
+		// Only a sealed Exchange can have been read to its end, so any other was restored from a backup.
+		restored := listed && hasOffset && offset == finished && x.State != ExchangeSealed
+		switch {
+		case listed && (!hasOffset || offset != finished || restored):
+			s := r.addStream(ctx, x)
+			s.offset, s.history, s.hasOffset = max(offset, 0), r.start.histories[epoch], hasOffset
+			r.goroutines.Go(func() {
+				if restored {
+					r.advance(ctx, s, delivery{err: &Gap{Exchange: x.ID, Unknown: true}})
+				}
+				s.run(ctx)
+			})
+		case offset != finished:
+			removed.finished = append(removed.finished, epoch)
+			if !view.endedAt(epoch, offset) {
+				removed.err = &Gap{Unknown: true}
+			}
+		}
+	}
+	if len(removed.finished) > 0 {
+		r.goroutines.Go(func() { r.deliver(ctx, removed) })
+	}
+}
+
+// lists includes the Exchanges of a stopped queue, which keep their messages.
+func (*durableReader) lists(view queueView, epoch int64) bool {
+	_, ok := view.exchange(epoch)
+	return ok
+}
+
+// ready waits until every stream knows the offset at which it starts, and one has connected.
+func (r *durableReader) ready() bool {
+	for _, s := range r.streams {
+		if !s.hasOffset {
+			return false
+		}
+	}
+	return r.connectedOnce
+}
+
+// connect asks the Exchange's leader for the messages after the stream's offset.
+func (r *durableReader) connect(s *readStream) (*connection, error) {
+	view := r.tracker.view()
+	if !view.queue.Running {
+		return nil, ErrQueueStopped
+	}
+	x, listed := view.exchange(s.exchange.Epoch)
+	if !listed {
+		x = s.exchange
+	}
+	hello := r.hello
+	if s.hasOffset {
+		hello.From, hello.Offset, hello.History = wire.FromOffset, s.offset, s.history
+	} else {
+		hello.From, hello.Time, hello.Since = r.from.start, r.from.micros, r.from.since
+	}
+	return s.connector.connect(s.ctx, x, hello)
+}
+
+func (r *durableReader) receive(ctx context.Context, s *readStream, c *connection) error {
+	r.begin(ctx, s, c)
+	for {
+		frame, err := s.connector.readFrame(c, frameLimit(c.welcome.MaxPayload))
+		if err != nil {
+			return err
+		}
+		switch frame.Kind {
+		case wire.Messages:
+			r.advance(ctx, s, r.newDelivery(frame.Messages()))
+		case wire.Mark:
+			r.skipTo(ctx, s, frame.Mark().Offset, frame.Mark().Missed)
+		case wire.History:
+			r.skipTo(ctx, s, frame.History().Offset, 0)
+			s.history = frame.History().ID
+		case wire.Fence:
+			fence := frame.Fence()
+			r.skipTo(ctx, s, fence.Offset, 0) // Another stream may be waiting for this one to reach the offset.
+			r.waitAtFences(ctx, s, fence.Positions)
+		case wire.End:
+			r.skipTo(ctx, s, frame.End().Offset, frame.End().Offset-s.offset)
+			r.deliver(ctx, delivery{finished: []int64{s.exchange.Epoch}})
+			return nil
+		default:
+			return frame.Kind.Unexpected()
+		}
+	}
+}
+
+// begin moves the stream to the offset at which a new connection starts, with a gap if that is not
+// where the stream was.
+func (r *durableReader) begin(ctx context.Context, s *readStream, c *connection) {
+	welcome, epoch := c.welcome, s.exchange.Epoch
+	r.update(func() {
+		if !s.hasOffset {
+			s.offset, s.hasOffset = welcome.Offset, true
+			r.start.offsets[epoch], r.start.histories[epoch] = welcome.Offset, welcome.History
+			r.trimmed = r.trimmed || welcome.Trimmed
+		}
+		s.conn, s.silentSince, r.connectedOnce = c, time.Time{}, true
+	})
+	s.history = welcome.History
+	d := delivery{offset: welcome.Offset, err: s.gapOf(welcome.Offset - s.offset)}
+	if welcome.Rewound > 0 {
+		d.err = &Gap{Exchange: s.exchange.ID, Unknown: true, Rewound: welcome.Rewound}
+	}
+	r.advance(ctx, s, d)
+}
+
+// skipTo moves the stream forward to offset. Of the messages on the way, lost are no longer stored,
+// and the others did not match the subscriber's prefixes.
+func (r *durableReader) skipTo(ctx context.Context, s *readStream, offset, lost int64) {
+	if offset > s.offset {
+		r.advance(ctx, s, delivery{offset: offset, err: s.gapOf(lost)})
+	}
+}
+
+// advance queues d, and then moves the stream to d's offset. An offset without messages is queued too.
+// If it overtook another stream's messages, a saved position could skip what a fence waits for.
+func (r *durableReader) advance(ctx context.Context, s *readStream, d delivery) {
+	d.epoch, d.history = s.exchange.Epoch, s.history
+	r.deliver(ctx, d)
+	r.update(func() { s.offset = d.offset })
+}
+
+// waitAtFences returns when the streams that the fences name have passed them, or have ended.
+func (r *durableReader) waitAtFences(ctx context.Context, s *readStream, fences []wire.Position) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, fence := range fences {
+		if fence.Epoch > r.lastEpoch { // The fence names an Exchange that the subscriber does not know yet.
+			r.tracker.needLookup.Notify()
+		}
+		if r.changed.Until(ctx, &r.mu, func() bool { return s.mayPass(fence) }) != nil {
+			return
+		}
+	}
+}
+
+// reportProgress does nothing, because a durable Exchange never waits for a subscriber.
+func (*durableReader) reportProgress() {}

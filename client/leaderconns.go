@@ -1,0 +1,137 @@
+package client
+
+import (
+	"context"
+	"sync"
+
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
+)
+
+// leaderConns keeps a connection to the leader of each of a durable queue's Exchanges. Workers and
+// callers use it.
+type leaderConns struct {
+	// tracker is run by the owner of the leaderConns.
+	tracker *tracker
+	hello   wire.Hello
+	// serve uses a connection until that fails.
+	serve func(Exchange, *leaderFrames) error
+	// checkQueue sees each new description of the queue, and ends run by returning an error.
+	checkQueue func(Queue) error
+
+	mu      sync.Mutex
+	lastErr error
+}
+
+// run returns why it ended: ctx did, the queue was removed, or the cluster refused for good.
+func (l *leaderConns) run(ctx context.Context) error {
+	var goroutines sync.WaitGroup
+	defer goroutines.Wait()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	viewChanged := l.tracker.watch()
+	cancels := map[int64]context.CancelFunc{} // by epoch
+	for {
+		view := l.tracker.view()
+		if view.ended != nil {
+			return view.ended
+		}
+		if err := l.checkQueue(view.queue); err != nil {
+			return err
+		}
+		for epoch, cancel := range cancels {
+			if _, ok := view.exchange(epoch); !ok {
+				cancel()
+				delete(cancels, epoch)
+			}
+		}
+		for _, x := range view.queue.Exchanges {
+			if cancels[x.Epoch] == nil {
+				ctx, cancel := context.WithCancel(ctx)
+				cancels[x.Epoch] = cancel
+				goroutines.Go(func() {
+					if err := l.stayConnected(ctx, x.Epoch); err != nil {
+						end(queueError(l.tracker.name, err))
+					}
+				})
+			}
+		}
+		select {
+		case <-viewChanged:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// stayConnected reconnects to one Exchange until ctx ends. It fails only with a final refusal.
+func (l *leaderConns) stayConnected(ctx context.Context, epoch int64) error {
+	connector := l.tracker.kind.newConnector(l.tracker)
+	for retry := l.tracker.kind.reconnectBackoff(); ctx.Err() == nil; retry.Wait(ctx) {
+		view := l.tracker.view()
+		x, ok := view.runningExchange(epoch)
+		if !ok {
+			continue
+		}
+		c, err := connector.connect(ctx, x, l.hello)
+		if err == nil {
+			retry.Reset()
+			err = c.serve(ctx, func() error { return l.serve(x, newLeaderFrames(connector, c)) })
+		}
+		if isFinal(err) {
+			return err
+		}
+		l.mu.Lock()
+		l.lastErr = err
+		l.mu.Unlock()
+	}
+	return nil
+}
+
+// lastError returns why a connection last failed.
+func (l *leaderConns) lastError() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lastErr
+}
+
+// leaderFrames reads the frames that a leader sends about jobs: to a worker, to a caller, or in a list
+// of dead jobs.
+type leaderFrames struct {
+	connector connector
+	conn      *connection
+	limit     int
+	layout    zmtp.Layout
+	// beforeWait, if set, is called when no whole frame is buffered, before the socket is read.
+	beforeWait func() error
+}
+
+func newLeaderFrames(connector connector, c *connection) *leaderFrames {
+	largest := max(c.welcome.MaxPayload, c.welcome.Largest)
+	return &leaderFrames{connector: connector, conn: c, limit: max(frameLimit(largest), wire.MaxDocument)}
+}
+
+// next returns the next frame that is not a heartbeat. Its body is valid until the next call.
+func (f *leaderFrames) next() (wire.Frame, error) {
+	for {
+		frame, err := f.read()
+		if err != nil || frame.Kind != wire.Mark {
+			return frame, err
+		}
+	}
+}
+
+// read takes a frame that is already buffered without a deadline or an allocation, since each job is a frame.
+func (f *leaderFrames) read() (wire.Frame, error) {
+	b := f.conn.Buffered()
+	if whole, err := f.layout.Scan(b, f.limit); whole && err == nil && !f.layout.Command && f.layout.Frames == 1 {
+		f.conn.Consume(f.layout.Size)
+		return wire.ParseFrame(f.layout.Frame(b, 0))
+	}
+	if f.beforeWait != nil {
+		if err := f.beforeWait(); err != nil {
+			return wire.Frame{}, err
+		}
+	}
+	return f.connector.readFrame(f.conn, f.limit)
+}

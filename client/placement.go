@@ -1,0 +1,133 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/roq-go/roq/internal/protocol/wire"
+)
+
+const (
+	// assignmentWait is how long a publisher waits for the Monitor to assign it an Exchange, before it
+	// chooses one itself. While it is connected to the Monitor it waits for warmUpWait, since the
+	// Monitor assigns nobody to an Exchange that has only just started.
+	assignmentWait, warmUpWait = 500 * time.Millisecond, 3 * time.Second
+	// unreachableWait is how long a publisher tries its assigned Exchange before it tries another.
+	unreachableWait = 3 * time.Second
+	// noRoomPause lies between the attempts to send the same messages to a full queue.
+	noRoomPause = time.Second
+)
+
+// send places the publisher on one Exchange at a time, and runs that Exchange's stream on the buffer.
+// It returns why the publisher cannot go on: ctx has ended, the queue is gone, or the user is refused.
+func (p *Publisher) send(ctx context.Context) error {
+	viewChanged, retry := p.tracker.watch(), p.tracker.kind.reconnectBackoff()
+	for lastConnected := time.Now(); ctx.Err() == nil; {
+		view := p.tracker.view()
+		if view.ended != nil {
+			return view.ended
+		}
+		x, ok := p.place(view, time.Since(lastConnected))
+		if !ok {
+			select {
+			case <-viewChanged:
+			case <-time.After(assignmentWait / 2):
+			case <-ctx.Done():
+			}
+			continue
+		}
+		connected, err := p.streamTo(x.Epoch).run(ctx, x, viewChanged)
+		if connected {
+			lastConnected = time.Now()
+			retry.Reset()
+		}
+		switch {
+		case isFinal(err):
+			err = queueError(p.config.Queue, err)
+			p.tracker.end(err) // This also ends a caller that shares the tracker.
+			return err
+		case p.config.KeepTrying && errors.Is(err, ErrNoRoom):
+			sleepAbout(ctx, noRoomPause)
+		case err != nil:
+			retry.Wait(ctx)
+		}
+	}
+	return ErrClosed
+}
+
+// streamTo returns the stream for the Exchange of this epoch, which takes over the buffer.
+func (p *Publisher) streamTo(epoch int64) *sendStream {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stream == nil || p.stream.epoch != epoch {
+		p.stream = &sendStream{publisher: p, buffer: &p.buffer, epoch: epoch, connector: p.tracker.kind.newConnector(p.tracker)}
+	}
+	return p.stream
+}
+
+// place returns the Exchange to connect to next, if there is one. It tells the Monitor if that is not the assigned one.
+func (p *Publisher) place(view queueView, disconnectedFor time.Duration) (Exchange, bool) {
+	if x, ok := p.resendTarget(view); ok {
+		return x, view.queue.Running
+	}
+	x, ok := chooseExchange(view, disconnectedFor, p.tracker.hasMonitor())
+	if ok && x.Epoch != view.assigned {
+		p.tracker.sendStatus(wire.Status{Using: x.Epoch})
+	}
+	return x, ok
+}
+
+// resendTarget returns the Exchange that unconfirmed batches must go back to, if there is one. If the
+// queue no longer has that Exchange, it gives those batches up.
+func (p *Publisher) resendTarget(view queueView) (Exchange, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	epoch := p.buffer.oldestWrittenTo()
+	if !p.policy.resendToSameExchange || epoch == 0 {
+		return Exchange{}, false
+	}
+	x, ok := view.exchange(epoch)
+	if !ok {
+		p.giveUpOrRetry(func(b *batch) bool { return b.writtenTo == epoch }, errors.New("their Exchange was removed before it confirmed them"))
+	}
+	return x, ok
+}
+
+// chooseExchange returns the assigned Exchange, or a random one if the publisher has waited too long.
+func chooseExchange(view queueView, disconnectedFor time.Duration, hasMonitor bool) (Exchange, bool) {
+	assigned, ok := view.assignment()
+	wait := assignmentWait
+	if ok {
+		wait = unreachableWait
+	} else if hasMonitor {
+		wait = warmUpWait
+	}
+	running := slices.DeleteFunc(slices.Clone(view.queue.Exchanges), func(x Exchange) bool { return x.State != ExchangeRunning })
+	if disconnectedFor < wait || len(running) == 0 {
+		return assigned, ok
+	}
+	return running[rand.N(len(running))], true
+}
+
+// fenceList has the position of a publisher's last confirmed message on each Exchange that it has used,
+// the latest last. The publisher names these fences to its next Exchange, which has subscribers read up
+// to them before they take the publisher's new messages. That keeps its order across a move.
+type fenceList []wire.Position
+
+func (f *fenceList) add(p wire.Position) {
+	if n := len(*f); n > 0 && (*f)[n-1].Epoch == p.Epoch {
+		(*f)[n-1].Offset = max((*f)[n-1].Offset, p.Offset)
+		return
+	}
+	// The oldest may be dropped, because the Exchanges that came after it have it as a fence.
+	others := f.except(p.Epoch)
+	*f = append(others[max(0, len(others)-wire.MaxFences+1):], p)
+}
+
+// except returns the fences on all Exchanges but the one of this epoch.
+func (f *fenceList) except(epoch int64) []wire.Position {
+	return slices.DeleteFunc(slices.Clone(*f), func(p wire.Position) bool { return p.Epoch == epoch })
+}

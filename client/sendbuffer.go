@@ -1,0 +1,190 @@
+package client
+
+import (
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/notify"
+)
+
+const (
+	// batchSize is the size at which a batch is full. An idle publisher sends at once, so batches grow only
+	// while the connection is busy.
+	batchSize = 128 << 10
+	// maxReusedSize bounds the memory of a batch that goes back to batchPool.
+	maxReusedSize = 2 * batchSize
+)
+
+// batch is consecutive messages that are written, confirmed and given up together. Once written it
+// never changes, so that an Exchange can recognise a resend by its first number alone.
+type batch struct {
+	messages message.Batch
+	// first is the number of the first message.
+	first   int64
+	created time.Time
+	// writtenTo is the epoch of the Exchange that the batch was last written to, or 0.
+	writtenTo int64
+	writtenAt time.Time
+	// sealed is set once the batch takes no more messages.
+	sealed bool
+	lease  memory.Lease
+
+	// Either all its messages have a Receipt, which refers to outcome, or none has. In the second
+	// case outcome is nil, and goroutines lists those whose Flush must report a failure.
+	outcome    *batchOutcome
+	goroutines []int64
+}
+
+var batchPool = sync.Pool{New: func() any { return new(batch) }}
+
+func (b *batch) size() int { return len(b.messages.Frames) }
+
+func (b *batch) addGoroutine(id int64) {
+	if n := len(b.goroutines); n == 0 || b.goroutines[n-1] != id {
+		b.goroutines = append(b.goroutines, id)
+	}
+}
+
+// sendBuffer numbers messages, and holds them in batches until they are confirmed. It does no I/O, and
+// the publisher's lock guards it.
+type sendBuffer struct {
+	batches []*batch // the oldest first
+	// written is how many of the batches were written to the present connection.
+	written int
+	// bytes is the size of all batches, and inFlight that of the written ones.
+	bytes, inFlight int
+	// next is the number that the next message gets.
+	next int64
+	// writing is the batch that is being written outside the lock, whose memory must not be reused.
+	writing *batch
+	// sendable is notified when there may be another batch to write.
+	sendable notify.Signal
+	// pool counts the batches' memory in roqd's own clients. In other clients it is nil.
+	pool *memory.Pool
+}
+
+// add appends a message to the newest batch, or to a new one, and returns that batch.
+func (s *sendBuffer) add(key, id, payload []byte, withReceipt bool) *batch {
+	var b *batch
+	if n := len(s.batches); n > 0 {
+		b = s.batches[n-1]
+	}
+	if b == nil || b.sealed || b.size()+len(key)+len(payload) > batchSize || (b.outcome != nil) != withReceipt {
+		b = s.startBatch(withReceipt)
+	}
+	size, capacity := b.size(), cap(b.messages.Frames)
+	b.messages.Append(key, id, payload)
+	if size == 0 || cap(b.messages.Frames) != capacity {
+		b.lease.Set(cap(b.messages.Frames))
+	}
+	s.next++
+	s.bytes += b.size() - size
+	return b
+}
+
+func (s *sendBuffer) startBatch(withReceipt bool) *batch {
+	b := batchPool.Get().(*batch)
+	*b = batch{
+		messages: message.Batch{Frames: b.messages.Frames[:0]}, goroutines: b.goroutines[:0],
+		first: s.next, created: time.Now(), lease: s.pool.Lease(),
+	}
+	if withReceipt {
+		b.outcome = &batchOutcome{done: make(chan struct{})}
+	}
+	s.batches = append(s.batches, b)
+	s.sendable.Notify()
+	return b
+}
+
+// isFull reports whether the buffer holds limit bytes, or a whole batch while roqd is short of memory.
+func (s *sendBuffer) isFull(limit int) bool {
+	return s.bytes >= limit || s.bytes >= batchSize && s.pool.Tight()
+}
+
+// firstUnconfirmed returns the number of the oldest message, or next if the buffer is empty.
+func (s *sendBuffer) firstUnconfirmed() int64 { return s.firstOf(0) }
+
+// firstOf returns the number of the first message of batch i, or next if there is no such batch.
+func (s *sendBuffer) firstOf(i int) int64 {
+	if i == len(s.batches) {
+		return s.next
+	}
+	return s.batches[i].first
+}
+
+// oldestWrittenTo returns the epoch of the Exchange that the oldest batch was written to, or 0.
+func (s *sendBuffer) oldestWrittenTo() int64 {
+	if len(s.batches) == 0 {
+		return 0
+	}
+	return s.batches[0].writtenTo
+}
+
+// nextIsResend reports whether the next batch to write was written to an earlier connection.
+func (s *sendBuffer) nextIsResend() bool {
+	return s.written < len(s.batches) && s.batches[s.written].writtenTo != 0
+}
+
+// markUnwritten makes the chosen batches count as if no Exchange had received them.
+func (s *sendBuffer) markUnwritten(chosen func(*batch) bool) {
+	for _, b := range s.batches {
+		if chosen(b) {
+			b.writtenTo = 0
+		}
+	}
+}
+
+// sealIfOlder seals the newest batch if it was created before t.
+func (s *sendBuffer) sealIfOlder(t time.Time) {
+	if n := len(s.batches); n > 0 && s.batches[n-1].created.Before(t) {
+		s.batches[n-1].sealed = true
+	}
+}
+
+// nextToWrite marks the next batch as written to the Exchange of this epoch, and returns it. It returns
+// nil if there is none, or if window bytes are in flight.
+func (s *sendBuffer) nextToWrite(epoch int64, window int, now time.Time) *batch {
+	s.writing = nil
+	if s.written == len(s.batches) || s.inFlight >= window {
+		return nil
+	}
+	b := s.batches[s.written]
+	b.writtenTo, b.writtenAt, b.sealed = epoch, now, true
+	s.writing = b
+	s.written++
+	s.inFlight += b.size()
+	return b
+}
+
+// rewind has the next connection start with the oldest batch.
+func (s *sendBuffer) rewind() { s.written, s.inFlight, s.writing = 0, 0, nil }
+
+// confirm removes the batches before message number next, resolves their receipts, and counts them.
+func (s *sendBuffer) confirm(next int64, now time.Time) (confirmed batchCounts) {
+	for s.oldestWrittenTo() != 0 && s.batches[0].first < next {
+		b := s.removeOldest()
+		confirmed.add(batchCounts{confirms: 1, confirmWait: now.Sub(b.writtenAt), messages: b.messages.Count, bytes: int64(b.size())})
+		if b.outcome != nil {
+			b.outcome.resolve(nil)
+		}
+		if b != s.writing && cap(b.messages.Frames) <= maxReusedSize {
+			batchPool.Put(b)
+		}
+	}
+	s.sendable.Notify()
+	return confirmed
+}
+
+func (s *sendBuffer) removeOldest() *batch {
+	b := s.batches[0]
+	s.batches[0], s.batches = nil, s.batches[1:]
+	b.lease.Release()
+	s.bytes -= b.size()
+	if s.written > 0 {
+		s.written--
+		s.inFlight -= b.size()
+	}
+	return b
+}

@@ -1,0 +1,249 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/internal/notify"
+	"github.com/roq-go/roq/internal/protocol/wire"
+)
+
+// lastConfirmsWait lets an Exchange that was stopped, and has not crashed, confirm what it has taken.
+const lastConfirmsWait = 300 * time.Millisecond
+
+// sendStream writes the batches of a buffer to one Exchange, and reads that Exchange's confirms. It
+// lasts through any number of connections.
+type sendStream struct {
+	publisher *Publisher
+	buffer    *sendBuffer
+	epoch     int64 // of the Exchange
+	connector connector
+
+	// The other fields describe the present call of run. The publisher's lock guards them.
+	cancel context.CancelCauseFunc // nil between calls
+	conn   *connection             // nil until the dial has succeeded
+	// busySince is when the connection last went from idle to having a batch in flight.
+	busySince time.Time
+	// unlistedSince is when the queue was first seen without this Exchange.
+	unlistedSince time.Time
+}
+
+// run connects to x, and sends until the connection fails. It returns nil if ctx has ended, or if the
+// publisher is assigned another Exchange and x has confirmed all that it was sent.
+func (s *sendStream) run(ctx context.Context, x Exchange, viewChanged notify.Signal) (connected bool, err error) {
+	attempt, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	hello := s.beginAttempt(cancel)
+	defer func() { s.endAttempt(err) }()
+	c, err := s.connector.connect(attempt, x, hello)
+	if err != nil {
+		return false, err
+	}
+	s.setConnected(x, c)
+
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	reader.Go(func() { cancel(s.readConfirms(c)) })
+	if err := s.writeBatches(attempt, c, viewChanged); err != nil && ctx.Err() == nil {
+		c.disconnect(err)
+		return true, fmt.Errorf("at Exchange %d on %s: %w", x.ID, x.Host, err)
+	}
+	_ = wire.Frame{Kind: wire.Goodbye}.Write(c.Conn) // If this fails, the Exchange only remembers the publisher for longer.
+	c.disconnect(nil)
+	return true, nil
+}
+
+// beginAttempt returns the hello for a new connection.
+func (s *sendStream) beginAttempt(cancel context.CancelCauseFunc) wire.Hello {
+	p := s.publisher
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s.cancel, s.unlistedSince = cancel, time.Time{}
+	return wire.Hello{
+		Service: wire.Publish, Next: s.buffer.firstUnconfirmed(), Fences: p.fences.except(s.epoch),
+		Resend: s.buffer.oldestWrittenTo() == s.epoch,
+	}
+}
+
+func (s *sendStream) endAttempt(cause error) {
+	p := s.publisher
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s.cancel, s.conn, p.lastErr = nil, nil, cause
+	s.buffer.rewind()
+	p.meter.pause(time.Now())
+}
+
+// interrupt ends the present connection or dial, if there is one. The caller holds the publisher's lock.
+func (s *sendStream) interrupt(cause error) {
+	if s.cancel != nil {
+		s.cancel(cause)
+	}
+}
+
+func (s *sendStream) setConnected(x Exchange, c *connection) {
+	p := s.publisher
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s.conn, p.lastErr = c, nil
+	p.maxPayload, p.subscribers = c.welcome.MaxPayload, c.welcome.Subscribers
+	p.meter.connected(time.Now(), x.ID, x.Epoch)
+	if !c.welcome.Known {
+		// The Exchange does not know this publisher. So a recent batch never reached it, and is safe to
+		// send again. An older batch may have been taken and then forgotten.
+		p.giveUpOrRetry(func(b *batch) bool { return b.writtenTo == s.epoch && time.Since(b.created) >= p.policy.rememberedFor },
+			errors.New("the Exchange has forgotten this publisher, and could not recognise a resend"))
+	}
+	p.changed.Broadcast()
+}
+
+// writeBatches returns nil when the publisher is assigned another Exchange and nothing is in flight.
+func (s *sendStream) writeBatches(ctx context.Context, c *connection, viewChanged notify.Signal) error {
+	var header []byte
+	var compressor wire.Compressor
+	for {
+		view := s.publisher.tracker.view()
+		_, assigned := view.assignment()
+		moving := assigned && view.assigned != s.epoch
+
+		b, drained := s.nextBatch(ctx, moving)
+		if b == nil {
+			if moving && drained {
+				return nil
+			}
+			select {
+			case <-s.buffer.sendable:
+			case <-viewChanged:
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+			continue
+		}
+		frame := wire.BatchFrame{First: b.first, SentMicros: b.created.UnixMicro(), Batch: b.messages}
+		if s.publisher.config.Compress {
+			frame.Codec, frame.Batch.Frames = compressor.Compress(b.messages.Frames)
+			s.countCompression(b.size(), len(frame.Batch.Frames))
+		}
+		header = frame.Frame().AppendHeader(header[:0], len(frame.Batch.Frames))
+		write := c.Write
+		if frame.Codec == wire.Raw && b.size() > maxReusedSize { // Its memory is never reused, so it needs no copy.
+			write = c.WriteShared
+		}
+		if err := write(header, frame.Batch.Frames); err != nil {
+			<-ctx.Done() // readConfirms fails too, once it has read the confirms that are left.
+			return err
+		}
+	}
+}
+
+// nextBatch returns the batch to write, or nil. Drained says that the Exchange has nothing left to confirm.
+// A publisher that is moving writes only the batches that no other Exchange may get.
+func (s *sendStream) nextBatch(ctx context.Context, moving bool) (b *batch, drained bool) {
+	p := s.publisher
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now, idle := time.Now(), s.buffer.written == 0
+	mustResend := p.policy.resendToSameExchange && s.buffer.nextIsResend()
+	if ctx.Err() != nil || moving && !mustResend {
+		p.meter.pause(now)
+		return nil, idle && !mustResend
+	}
+	p.meter.resume() // The Monitor may have called a move off.
+	b = s.buffer.nextToWrite(s.epoch, p.policy.window, now)
+	if b == nil {
+		return nil, idle
+	}
+	p.meter.wrote(now, b)
+	if idle {
+		s.busySince = now
+	}
+	return b, false
+}
+
+func (s *sendStream) countCompression(raw, compressed int) {
+	s.publisher.mu.Lock()
+	defer s.publisher.mu.Unlock()
+	s.publisher.meter.add(time.Now(), batchCounts{raw: int64(raw), compressed: int64(compressed)})
+}
+
+// readConfirms returns why the connection cannot go on.
+func (s *sendStream) readConfirms(c *connection) error {
+	for {
+		frame, err := s.connector.readFrame(c, wire.Overhead)
+		if err != nil {
+			return err
+		}
+		switch frame.Kind {
+		case wire.Confirm:
+			s.handleConfirm(frame.Confirm())
+		case wire.Refusal:
+			return s.handleRefusal(frame.Refusal())
+		default:
+			return frame.Kind.Unexpected()
+		}
+	}
+}
+
+func (s *sendStream) handleConfirm(confirm wire.ConfirmFrame) {
+	s.publisher.mu.Lock()
+	defer s.publisher.mu.Unlock()
+	s.publisher.subscribers = int(confirm.Subscribers)
+	s.confirm(confirm.Next, confirm.Offset)
+}
+
+// handleRefusal returns the refusal as an error. If the Exchange is full, it gives up on the refused
+// messages. None of them is in doubt, since a leader answers for what was written to earlier leaders too.
+func (s *sendStream) handleRefusal(refusal wire.RefusalFrame) error {
+	if !refusal.Full {
+		return fmt.Errorf("it refused the batch from message %d: %s", refusal.First, refusal.Reason)
+	}
+	s.publisher.mu.Lock()
+	defer s.publisher.mu.Unlock()
+	s.confirm(refusal.First, refusal.Offset)
+	cause := fmt.Errorf("%w: %s", ErrNoRoom, refusal.Reason)
+	s.buffer.markUnwritten(everyBatch)
+	s.publisher.giveUpOrRetry(everyBatch, cause)
+	return cause
+}
+
+// confirm records that the Exchange has the messages before number next, and that the last of them lies
+// at or before offset. The caller holds the publisher's lock.
+func (s *sendStream) confirm(next, offset int64) {
+	p, now := s.publisher, time.Now()
+	confirmed := s.buffer.confirm(next, now)
+	if confirmed.confirms > 0 || p.policy.emptyConfirmIsProgress {
+		p.lastProgress = now
+	}
+	p.meter.add(now, confirmed)
+	if offset > 0 {
+		p.fences.add(wire.Position{Epoch: s.epoch, Offset: offset})
+	}
+	p.changed.Broadcast()
+}
+
+// checkTimeouts interrupts a connection that is stuck, or whose Exchange has gone. The caller holds the
+// publisher's lock.
+func (s *sendStream) checkTimeouts(view queueView, now time.Time) {
+	if _, listed := view.runningExchange(s.epoch); !listed {
+		s.unlistedSince = cmp.Or(s.unlistedSince, now)
+		if s.conn == nil || now.Sub(s.unlistedSince) >= lastConfirmsWait {
+			s.interrupt(errExchangeRemoved)
+		}
+	}
+	if s.conn == nil || s.buffer.written == 0 {
+		return
+	}
+	config := &s.publisher.config
+	lastWrite, _ := s.conn.Progress()
+	silent := now.Sub(latest(s.busySince, lastWrite, s.publisher.lastProgress))
+	switch blocked := s.conn.Pending() > 0; {
+	case blocked && silent > config.SendTimeout:
+		s.interrupt(fmt.Errorf("it took no bytes for %v", config.SendTimeout))
+	case !blocked && silent > config.ConfirmTimeout:
+		s.interrupt(fmt.Errorf("it confirmed nothing for %v", config.ConfirmTimeout))
+	}
+}

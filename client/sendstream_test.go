@@ -1,0 +1,58 @@
+package client
+
+import (
+	"errors"
+	"log/slog"
+	"testing"
+	"time"
+)
+
+func TestOnlyATransientExchangeCanPutOffTheDeliveryTimeout(t *testing.T) {
+	t.Parallel()
+	for kind, wantExpired := range map[queueKind]bool{transientQueue{}: false, durableQueue{}: true} {
+		p := newOfflinePublisher(kind)
+		p.meter.connected(time.Now(), 1, 1)
+		p.buffer.add([]byte("k"), nil, nil, false)
+		p.buffer.nextToWrite(1, 1, time.Now()).created = time.Now().Add(-time.Hour)
+
+		p.streamTo(1).confirm(1, 0)
+		p.checkTimeouts()
+		if expired := errors.Is(p.failures.reportTo(0), ErrDeliveryTimeout); expired != wantExpired {
+			t.Errorf("%T: after a confirm of nothing, expired is %v", kind, expired)
+		}
+	}
+}
+
+// newOfflinePublisher returns a publisher that runs no goroutine, and takes messages.
+func newOfflinePublisher(kind queueKind) *Publisher {
+	config := PublisherConfig{DeliveryTimeout: time.Minute, BufferBytes: 1 << 20}
+	p := newPublisher(config, &tracker{kind: kind, client: &Client{log: slog.New(slog.DiscardHandler)}})
+	p.maxPayload = 100
+	return p
+}
+
+func TestPublishingAllocatesNothingPerMessage(t *testing.T) {
+	const messages = 1000
+	key, payload := []byte("k"), make([]byte, 10)
+	for name, publish := range map[string]func(*Publisher) error{
+		"Publish": func(p *Publisher) error { return p.Publish(t.Context(), key, payload) },
+		"PublishAsync": func(p *Publisher) error {
+			_, err := p.PublishAsync(t.Context(), key, payload)
+			return err
+		},
+	} {
+		p := newOfflinePublisher(durableQueue{})
+		perBatch := testing.AllocsPerRun(10, func() {
+			for range messages {
+				if err := publish(p); err != nil {
+					t.Fatal(err)
+				}
+			}
+			p.buffer.nextToWrite(1, 1, time.Now())
+			p.buffer.confirm(p.buffer.next, time.Now())
+		})
+		if perBatch > messages/20 { // A new batch grows its memory in about 20 steps.
+			t.Errorf("%s made %v allocations for %d messages", name, perBatch, messages)
+		}
+	}
+}
