@@ -2,34 +2,33 @@ package gateway
 
 import (
 	"errors"
-	"log/slog"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/relay"
 	"github.com/roq-go/roq/internal/metric"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 var errMalformed = errors.New("malformed message")
 
-// counts are the gateway's figures.
+// counts holds the gateway's figures, beside those that its relay keeps.
 type counts struct {
-	log                                   *slog.Logger
-	in, out                               atomic.Int64
-	noQueue, malformed, tooLarge, givenUp atomic.Int64
-	refused, refusedReads                 atomic.Int64
-	gaps, dropped                         atomic.Int64
+	in, refusedReads atomic.Int64
+	// These count the undeliverable messages, by reason.
+	noQueue, malformed, tooLarge, givenUp, refused atomic.Int64
 }
 
-// undeliverable counts and logs n messages. The attributes say whose they were.
-func (c *counts) undeliverable(n int, cause error, attrs ...any) {
+// countUndeliverable counts and logs n messages. The log attributes say whose they were.
+func (g *Gateway) countUndeliverable(n int, cause error, attrs ...any) {
+	c := &g.counts
 	count := &c.givenUp
 	switch {
 	case errors.Is(cause, client.ErrRefused):
 		count = &c.refused
-	case isAbsent(cause):
+	case relay.IsAbsent(cause):
 		count = &c.noQueue
 	case errors.Is(cause, errMalformed), errors.Is(cause, zmtp.ErrTooManyFrames):
 		count = &c.malformed
@@ -37,34 +36,28 @@ func (c *counts) undeliverable(n int, cause error, attrs ...any) {
 		count = &c.tooLarge
 	}
 	count.Add(int64(n))
-	c.log.Warn("the gateway could not deliver messages", append(attrs, "messages", n, "cause", cause)...)
+	g.config.Log.Warn("the gateway could not deliver messages", append(attrs, "messages", n, "cause", cause)...)
 }
 
-func isAbsent(err error) bool {
-	return errors.Is(err, client.ErrNoQueue) || errors.Is(err, client.ErrQueueStopped)
+func (g *Gateway) countFailure(queue string, failure *client.DeliveryError) {
+	g.countUndeliverable(len(failure.InDoubt)+len(failure.Unsent), failure, "queue", queue)
 }
 
-// gap counts and logs a gap that so many sockets have. The attributes say whose it is.
-func (c *counts) gap(gap *client.Gap, sockets int, attrs ...any) {
-	c.gaps.Add(int64(sockets))
-	c.dropped.Add(int64(sockets) * gap.Dropped)
-	c.log.Warn("a subscriber of the gateway has missed messages", append(attrs, "sockets", sockets, "cause", gap)...)
-}
-
-// cutOff counts a gap for a reader whose connection this side has ended, as when the peer has vanished.
-// Its socket reconnects in silence, and what was on its way is gone.
-func (c *counts) cutOff(conn *zmtp.Conn, readErr error) {
+// countCutOff counts a gap if this side has ended a reader's connection, as when the peer has vanished.
+// The reader's socket reconnects without telling its program, and what was on its way is lost.
+func (g *Gateway) countCutOff(conn *zmtp.Conn, readErr error) {
 	if cause := conn.CutOff(readErr); cause != nil {
-		c.gaps.Add(1)
-		c.log.Warn("a subscriber of the gateway was cut off, and misses messages", "peer", conn.RemoteAddr(), "cause", cause)
+		g.relay.Gaps.Add(1)
+		g.config.Log.Warn("a subscriber of the gateway was cut off, and misses messages", "peer", conn.RemoteAddr(), "cause", cause)
 	}
 }
 
 // Metrics returns the collector of the gateway's figures.
-func (g *Gateway) Metrics() prometheus.Collector { return metric.Collector(g.counts.collect) }
+func (g *Gateway) Metrics() prometheus.Collector { return metric.Collector(g.collect) }
 
-func (c *counts) collect(sink metric.Sink) {
-	for direction, count := range map[string]*atomic.Int64{"in": &c.in, "out": &c.out} {
+func (g *Gateway) collect(sink metric.Sink) {
+	c := &g.counts
+	for direction, count := range map[string]*atomic.Int64{"in": &c.in, "out": &g.relay.Out} {
 		sink.Counter("roq_gateway_messages_total", "Messages that the gateway has published (in) or sent to sockets (out).",
 			float64(count.Load()), "direction", direction)
 	}
@@ -75,6 +68,6 @@ func (c *counts) collect(sink metric.Sink) {
 			float64(count.Load()), "reason", reason)
 	}
 	sink.Counter("roq_gateway_refused_reads_total", "Subscriptions, WORKs and REPLAYs whose user lacked the right.", float64(c.refusedReads.Load()))
-	sink.Counter("roq_gateway_gaps_total", "Gaps in what the gateway's subscribers have read.", float64(c.gaps.Load()))
-	sink.Counter("roq_gateway_dropped_total", "Messages in those gaps whose size is known.", float64(c.dropped.Load()))
+	sink.Counter("roq_gateway_gaps_total", "Gaps in what the gateway's subscribers have read.", float64(g.relay.Gaps.Load()))
+	sink.Counter("roq_gateway_dropped_total", "Messages in those gaps whose size is known.", float64(g.relay.Dropped.Load()))
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/relay"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -20,13 +22,13 @@ const (
 // dealer serves a DEALER socket, whose messages start with a verb.
 type dealer struct {
 	sender
-	// unanswered and its answerer begin with the first PUB, so a mere worker holds no large buffer.
+	// unanswered and the answerer that reads it are made at the first PUB, so a worker holds no large buffer.
 	unanswered chan publication
 	answerer   sync.WaitGroup
 	answerErr  error
-	// served outlasts the reading, so that what was taken is still answered.
-	served context.Context
-	// tasks are the socket's worker and its replay, of which it may have one each.
+	// connected ends later than the reading does, so that the PUBs that were read are still answered.
+	connected context.Context
+	// tasks counts the socket's worker and its replay. It may have one of each at a time.
 	tasks              sync.WaitGroup
 	working, replaying atomic.Bool
 	jobs               jobs
@@ -34,47 +36,22 @@ type dealer struct {
 	replayed bool
 }
 
-// publication is a PUB that waits for its answer.
+// publication is a PUB that waits for its answer. It has either a receipt or an error.
 type publication struct {
 	to      replier
 	tag     []byte
-	receipt receipt
+	receipt client.Receipt
 	err     error
 }
 
-// replier answers in the style of one request: with a leading empty frame, or without.
-type replier struct {
-	conn      *zmtp.Conn
-	delimited bool
-}
-
-// begin adds the frames up to the verb. More says that others follow.
-func (r replier) begin(b *batch, verb string, more bool) {
-	if r.delimited {
-		b.bytes = zmtp.AppendFrame(b.bytes, nil, true)
-	}
-	b.bytes = append(zmtp.AppendHeader(b.bytes, len(verb), more), verb...)
-}
-
-func (r replier) add(b *batch, verb string, frames ...[]byte) {
-	r.begin(b, verb, len(frames) > 0)
-	b.add(frames...)
-}
-
-func (r replier) send(ctx context.Context, verb string, frames ...[]byte) error {
-	b := batch{conn: r.conn}
-	r.add(&b, verb, frames...)
-	return b.flushUnless(ctx, false)
-}
-
 func (g *Gateway) serveDealer(ctx context.Context, c *zmtp.Conn) error {
-	d := &dealer{sender: g.newSender(c), served: ctx}
-	present, leave := context.WithCancel(ctx)
-	err := d.read(present)
+	d := &dealer{sender: g.newSender(c), connected: ctx}
+	reading, stopTasks := context.WithCancel(ctx)
+	err := d.read(reading)
 	if d.replayed {
-		g.counts.cutOff(c, err)
+		g.countCutOff(c, err)
 	}
-	leave()
+	stopTasks()
 	if d.unanswered != nil {
 		close(d.unanswered)
 	}
@@ -93,16 +70,16 @@ func (d *dealer) read(ctx context.Context) error {
 		if to.delimited {
 			frames = frames[1:]
 		}
-		if wrong := d.obey(ctx, to, frames, fault); wrong != nil {
-			if err := to.send(ctx, "ERROR", []byte(wrong.Error())); err != nil {
+		if mistake := d.execute(ctx, to, frames, fault); mistake != nil {
+			if err := to.send(ctx, "ERROR", []byte(mistake.Error())); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-// obey carries out one message, and returns what is wrong with it.
-func (d *dealer) obey(ctx context.Context, to replier, frames [][]byte, fault error) error {
+// execute carries out one message, and returns what is wrong with it.
+func (d *dealer) execute(ctx context.Context, to replier, frames [][]byte, fault error) error {
 	verb, args := string(frames[0]), frames[1:]
 	switch {
 	case verb == "PUB":
@@ -136,36 +113,44 @@ func (d *dealer) pub(ctx context.Context, to replier, args [][]byte, fault error
 	}
 	if d.unanswered == nil {
 		d.unanswered = make(chan publication, maxUnanswered)
-		d.answerer.Go(func() { d.answerErr = d.answer(d.served) })
+		d.answerer.Go(func() { d.answerErr = d.answerAll() })
 	}
-	d.unanswered <- p // answer reads on to the end, whatever happens
+	d.unanswered <- p
 	return nil
 }
 
-// answer replies to each PUB in turn.
-func (d *dealer) answer(ctx context.Context) (err error) {
-	out := batch{conn: d.conn}
+// answerAll replies to each PUB in turn. After a failure it goes on receiving them, so that the reader never blocks.
+func (d *dealer) answerAll() (err error) {
+	var out relay.Batch
 	for p := range d.unanswered {
 		if err == nil {
-			err = p.answer(ctx, &out, len(d.unanswered) > 0)
+			err = d.answer(d.connected, p, &out)
 		}
 	}
 	return err
 }
 
-func (p publication) answer(ctx context.Context, out *batch, moreComing bool) error {
+// answer adds the reply to p to out, which it writes before any wait.
+func (d *dealer) answer(ctx context.Context, p publication, out *relay.Batch) error {
 	if p.err == nil {
-		if err := out.flushUnless(ctx, p.receipt.isSettled()); err != nil {
-			return err
+		select {
+		case <-p.receipt.Done():
+		default:
+			if err := flush(ctx, d.conn, out); err != nil {
+				return err
+			}
 		}
-		p.err = p.receipt.await(ctx)
+		p.err = p.receipt.Wait(ctx)
 	}
 	if p.err == nil {
 		p.to.add(out, "OK", p.tag)
 	} else {
 		p.to.add(out, "FAILED", p.tag, []byte(p.err.Error()))
 	}
-	return out.flushUnless(ctx, moreComing)
+	if len(d.unanswered) > 0 && !out.IsFull() {
+		return nil
+	}
+	return flush(ctx, d.conn, out)
 }
 
 // start runs a task unless busy says that one runs already. Its failure is sent as an ERROR.
@@ -177,7 +162,7 @@ func (d *dealer) start(ctx context.Context, to replier, verb string, busy *atomi
 		err := task()
 		busy.Store(false)
 		if err != nil && ctx.Err() == nil {
-			_ = to.send(ctx, "ERROR", []byte(err.Error())) // the reader meets a broken connection too
+			_ = to.send(ctx, "ERROR", []byte(err.Error())) // If the connection is broken, the reader finds out too.
 		}
 	})
 	return nil

@@ -11,58 +11,62 @@ import (
 )
 
 func TestPipelinedPubsAreAnsweredInOrder(t *testing.T) {
-	r := start(t, 1)
-	r.durable("q")
-	d := r.dial(zmtp.Dealer)
-	const count = 10000
-	for n := range count {
-		d.send("PUB", strconv.Itoa(n), "q/k", "x")
-	}
-	d.send("", "PUB", "lost", "nowhere/k", "x")
-	d.send("PUB", "large", "q/k", strings.Repeat("x", 3*maxMessage))
-	for n := range count {
-		d.expect("OK", strconv.Itoa(n))
-	}
-	d.expect("", "FAILED", "lost", "*does not exist")
-	d.expect("FAILED", "large", "*too large")
+	simulate(t, 1, func(t *testing.T, r rig) {
+		r.durable("q")
+		d := r.dial(zmtp.Dealer)
+		const count = 10000
+		for n := range count {
+			d.send("PUB", strconv.Itoa(n), "q/k", "x")
+		}
+		d.send("", "PUB", "lost", "nowhere/k", "x")
+		d.send("PUB", "large", "q/k", strings.Repeat("x", 3*maxMessage))
+		for n := range count {
+			d.expect("OK", strconv.Itoa(n))
+		}
+		d.expect("", "FAILED", "lost", "*does not exist")
+		d.expect("FAILED", "large", "*too large")
+	})
 }
 
 func TestMistakesGetAnError(t *testing.T) {
-	r := start(t, 1)
-	r.transient("t")
-	d := r.dial(zmtp.Dealer)
-	d.send("PUB") // An empty message that comes first is a probe, and gets no answer.
-	d.expect("ERROR", "*PUB takes")
-	for message, want := range map[string]string{
-		"": "unknown verb", "pub": "unknown verb", "PUB tag": "PUB takes", "ACK 1": "no job", "EXTEND": "EXTEND takes",
-		"NACK 1 why soon": "milliseconds", "WORK t": "no slash", "WORK t/g 0": "concurrency", "WORK t/g": "durable",
-		"REPLAY t/ never": "cannot begin", "REPLAY t/ now": "transient", "REPLAY none/ start": "does not exist",
-	} {
-		d.send(strings.Split(message, " ")...)
-		d.expect("ERROR", "*"+want)
-	}
+	simulate(t, 1, func(t *testing.T, r rig) {
+		r.transient("t")
+		d := r.dial(zmtp.Dealer)
+		d.send("PUB") // An empty message that comes first is a probe, and gets no answer.
+		d.expect("ERROR", "*PUB takes")
+		for message, want := range map[string]string{
+			"": "unknown verb", "pub": "unknown verb", "PUB tag": "PUB takes", "ACK 1": "no job", "EXTEND": "EXTEND takes",
+			"NACK 1 why soon": "milliseconds", "WORK t": "no slash", "WORK t/g 0": "concurrency", "WORK t/g": "durable",
+			"REPLAY t/ never": "cannot begin", "REPLAY t/ now": "transient", "REPLAY none/ start": "does not exist",
+		} {
+			d.send(strings.Split(message, " ")...)
+			d.expect("ERROR", "*"+want)
+		}
+	})
 }
 
 func TestReplay(t *testing.T) {
-	r := start(t, 1)
-	r.durable("q")
-	r.publish("q/a1", "q/b")
-	between := time.Now().Format(time.RFC3339Nano)
-	r.publish("q/a2")
-	replay := func(from string) socket {
-		d := r.dial(zmtp.Dealer)
-		d.send("REPLAY", "q/a", from)
-		d.expect("READY")
-		return d
-	}
-	position := replay("start").expect("MSG", "q/a1", "q/a1", "*")[3]
-	replay(position).expect("MSG", "q/a2", "q/a2", "*")
-	replay(between).expect("MSG", "q/a2", "q/a2", "*")
-	now := replay("now")
-	r.publish("q/a3")
-	now.expect("MSG", "q/a3", "q/a3", "*")
-	now.send("REPLAY", "q/", "now")
-	now.expect("ERROR", "*another socket")
+	simulate(t, 1, func(t *testing.T, r rig) {
+		r.durable("q")
+		r.publish("q/a1", "q/b")
+		time.Sleep(time.Second) // Simulated time does not pass by itself.
+		between := time.Now().Format(time.RFC3339Nano)
+		r.publish("q/a2")
+		replay := func(from string) socket {
+			d := r.dial(zmtp.Dealer)
+			d.send("REPLAY", "q/a", from)
+			d.expect("READY")
+			return d
+		}
+		position := replay("start").expect("MSG", "q/a1", "q/a1", "*")[3]
+		replay(position).expect("MSG", "q/a2", "q/a2", "*")
+		replay(between).expect("MSG", "q/a2", "q/a2", "*")
+		now := replay("now")
+		r.publish("q/a3")
+		now.expect("MSG", "q/a3", "q/a3", "*")
+		now.send("REPLAY", "q/", "now")
+		now.expect("ERROR", "*another socket")
+	})
 }
 
 func (r rig) worker(ackTimeout time.Duration) socket {
@@ -75,67 +79,71 @@ func (r rig) worker(ackTimeout time.Duration) socket {
 	return d
 }
 
-func startWork(t *testing.T) rig {
+func simulateWork(t *testing.T, test func(*testing.T, rig)) {
 	t.Helper()
-	r := start(t, 1)
-	r.durable("q")
-	r.must(r.Client().SetValue(t.Context(), "q", "rule", []byte("1")))
-	return r
+	simulate(t, 1, func(t *testing.T, r rig) {
+		r.durable("q")
+		r.must(r.Client().SetValue(t.Context(), "q", "rule", []byte("1")))
+		test(t, r)
+	})
 }
 
 func TestWorkerAnswersCalls(t *testing.T) {
-	r := startWork(t)
-	d := r.worker(time.Minute)
-	outcome := make(chan string, 1)
-	call := func() {
-		result, err := r.Client().Call(t.Context(), "q", []byte("k"), []byte("job"))
-		if err != nil {
-			result = []byte(err.Error())
+	simulateWork(t, func(t *testing.T, r rig) {
+		d := r.worker(time.Minute)
+		outcome := make(chan string, 1)
+		call := func() {
+			result, err := r.Client().Call(t.Context(), "q", []byte("k"), []byte("job"))
+			if err != nil {
+				result = []byte(err.Error())
+			}
+			outcome <- string(result)
 		}
-		outcome <- string(result)
-	}
-	go call()
-	d.send("NACK", d.expect("JOB", "*", "q/k", "job", "1")[1], "not yet", "10")
-	d.send("ACK", d.expect("JOB", "*", "q/k", "job", "2")[1], "answer")
-	if got := <-outcome; got != "answer" {
-		t.Errorf("the call got %q", got)
-	}
-	go call()
-	for _, attempt := range []string{"1", "2"} {
-		d.send("NACK", d.expect("JOB", "*", "q/k", "job", attempt)[1], "poison")
-	}
-	if got := <-outcome; !strings.Contains(got, "poison") {
-		t.Errorf("the call got %q", got)
-	}
-	r.must(r.Client().SetValue(t.Context(), "q", "rule", []byte("2")))
-	d.expect("VALUES", "rule", "2")
+		go call()
+		d.send("NACK", d.expect("JOB", "*", "q/k", "job", "1")[1], "not yet", "10")
+		d.send("ACK", d.expect("JOB", "*", "q/k", "job", "2")[1], "answer")
+		if got := <-outcome; got != "answer" {
+			t.Errorf("the call got %q", got)
+		}
+		go call()
+		for _, attempt := range []string{"1", "2"} {
+			d.send("NACK", d.expect("JOB", "*", "q/k", "job", attempt)[1], "poison")
+		}
+		if got := <-outcome; !strings.Contains(got, "poison") {
+			t.Errorf("the call got %q", got)
+		}
+		r.must(r.Client().SetValue(t.Context(), "q", "rule", []byte("2")))
+		d.expect("VALUES", "rule", "2")
+	})
 }
 
 func TestADepartedWorkersJobIsSentAgain(t *testing.T) {
-	r := startWork(t)
-	d := r.worker(time.Hour)
-	r.publish("q/k")
-	d.expect("JOB", "*", "q/k", "q/k", "1")
-	d.conn.Close()
-	r.worker(time.Hour).expect("JOB", "*", "q/k", "q/k", "2")
+	simulateWork(t, func(t *testing.T, r rig) {
+		d := r.worker(time.Hour)
+		r.publish("q/k")
+		d.expect("JOB", "*", "q/k", "q/k", "1")
+		d.conn.Close()
+		r.worker(time.Hour).expect("JOB", "*", "q/k", "q/k", "2")
+	})
 }
 
 func TestOnlyAnExtendedJobOutlivesItsTimeout(t *testing.T) {
-	r := startWork(t)
-	d := r.worker(2 * time.Second)
-	r.publish("q/kept")
-	kept := d.expect("JOB", "*", "q/kept", "q/kept", "1")[1]
-	r.publish("q/forgotten")
-	forgotten := d.expect("JOB", "*", "q/forgotten", "q/forgotten", "1")[1]
-	go func() { // until the socket is closed
-		for range time.Tick(100 * time.Millisecond) {
-			if d.conn.Send([]byte("EXTEND"), []byte(kept)) != nil {
-				return
+	simulateWork(t, func(t *testing.T, r rig) {
+		d := r.worker(2 * time.Second)
+		r.publish("q/kept")
+		kept := d.expect("JOB", "*", "q/kept", "q/kept", "1")[1]
+		r.publish("q/forgotten")
+		forgotten := d.expect("JOB", "*", "q/forgotten", "q/forgotten", "1")[1]
+		go func() { // until the socket is closed
+			for range time.Tick(100 * time.Millisecond) {
+				if d.conn.Send([]byte("EXTEND"), []byte(kept)) != nil {
+					return
+				}
 			}
-		}
-	}()
-	// Both slots of the first worker stay taken, so the second attempt is for another.
-	r.worker(2*time.Second).expect("JOB", "*", "q/forgotten", "q/forgotten", "2")
-	d.send("ACK", forgotten)
-	d.expect("ERROR", "*"+forgotten)
+		}()
+		// Both slots of the first worker stay taken, so the second attempt is for another.
+		r.worker(2*time.Second).expect("JOB", "*", "q/forgotten", "q/forgotten", "2")
+		d.send("ACK", forgotten)
+		d.expect("ERROR", "*"+forgotten)
+	})
 }

@@ -4,28 +4,25 @@ import (
 	"context"
 	"log/slog"
 	"testing"
-	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/relay"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
-// Sender exposes the publishing path, with small limits, to tests that need a whole cluster.
+// Sender exposes the publishing path, without a socket, to tests that need a whole cluster.
 type Sender struct{ sender }
 
-// NewSender returns a sender with room for most outlets, which close after idleLimit.
-func NewSender(t *testing.T, gcms string, most int, idleLimit time.Duration) *Sender {
-	log := slog.New(slog.DiscardHandler)
-	g := &Gateway{cluster: newCluster(client.Config{GCMs: gcms}, log), counts: &counts{log: log}}
-	g.outlets = newOutlets(g.cluster, g.counts)
-	g.outlets.most, g.outlets.idleLimit = most, idleLimit
+func NewSender(t *testing.T, gcms string) *Sender {
+	g := &Gateway{config: Config{Log: slog.New(slog.DiscardHandler)}}
+	g.relay = relay.New(relay.Config{Client: client.Config{GCMs: gcms}, OnFailure: g.countFailure, Log: g.config.Log})
 	t.Cleanup(func() {
-		g.outlets.close(flushLimit)
-		if err := g.cluster.close(); err != nil {
+		g.relay.ClosePublishers(flushTimeout)
+		if err := g.relay.Close(); err != nil {
 			t.Error(err)
 		}
 	})
-	return &Sender{sender{g: g, permits: permits{caller: auth.Anyone()}}}
+	return &Sender{sender{g: g, rights: publishRights{caller: auth.Anyone()}}}
 }
 
 func (s *Sender) Publish(ctx context.Context, topic, payload []byte) error {
@@ -33,14 +30,8 @@ func (s *Sender) Publish(ctx context.Context, topic, payload []byte) error {
 	return err
 }
 
-// Permit checks a queue, and returns how many checks are remembered.
-func (s *Sender) Permit(queue string) (int, error) {
-	err := s.permits.check([]byte(queue))
-	return len(s.permits.refusals), err
-}
-
-func (s *Sender) Outlets() int {
-	s.g.outlets.mu.Lock()
-	defer s.g.outlets.mu.Unlock()
-	return len(s.g.outlets.byQueue)
+// CheckRight checks a queue, and returns how many checks are cached.
+func (s *Sender) CheckRight(queue string) (int, error) {
+	err := s.rights.check([]byte(queue))
+	return len(s.rights.refusals), err
 }

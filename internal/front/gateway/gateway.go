@@ -1,6 +1,6 @@
-// Package gateway lets a stock ZeroMQ socket publish, subscribe and work, with no lookup. It is a
-// client of the cluster like any other, so queues scale and fail over behind it. That client dials
-// as the host, so the gateway checks each connection's rights itself.
+// Package gateway lets a stock ZeroMQ socket publish, subscribe and work, with no lookup. It translates
+// between such sockets and a Go client, which package relay shares among them, so queues scale and fail
+// over behind it. That client logs in as the host, so the gateway checks each connection's rights itself.
 package gateway
 
 import (
@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/relay"
 	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/server"
@@ -19,11 +20,14 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// The timed phases of a shutdown.
+// These bound the phases of a shutdown.
 const (
-	readLimit  = 3 * time.Second // for what senders have on its way
-	readRounds = 3               // how often that is granted while messages flow
-	flushLimit = 5 * time.Second // for the confirms of what was taken
+	// drainTimeout is how long the gateway goes on reading what senders have sent already. While
+	// messages keep coming, it does that up to drainRounds times.
+	drainTimeout = 3 * time.Second
+	drainRounds  = 3
+	// flushTimeout is how long it then waits for the confirms of what it has read.
+	flushTimeout = 5 * time.Second
 )
 
 // Config describes a gateway.
@@ -42,24 +46,21 @@ type Config struct {
 type Gateway struct {
 	config   Config
 	listener *server.Listener
-	cluster  *cluster
-	outlets  *outlets
-	feeds    *feeds
-	counts   *counts
-	// pushOutlets are for PUSH sockets, whose messages are never given up.
-	pushOutlets *outlets
+	relay    *relay.Relay
+	counts   counts
 	// stopping ends when the shutdown begins.
 	stopping context.Context
 	stop     context.CancelFunc
 
-	mu      sync.Mutex
-	senders int // connections that may publish
-	left    notify.Cond
+	mu sync.Mutex
+	// senders counts the connections that may publish.
+	senders        int
+	sendersChanged notify.Cond
 }
 
 // New binds the port. The caller must call [Gateway.Run].
 func New(config Config) (*Gateway, error) {
-	g := &Gateway{config: config, counts: &counts{log: config.Log}}
+	g := &Gateway{config: config}
 	listener, err := config.Server.Listen(config.Addr, server.Service{
 		Name: "gateway", Peers: slices.Concat(zmtp.Publishers, zmtp.Subscribers, zmtp.Requesters),
 		Need: auth.Login, Serve: g.serve, Busy: []byte(replyFailure), Role: server.GatewayPort,
@@ -68,62 +69,47 @@ func New(config Config) (*Gateway, error) {
 		return nil, err
 	}
 	asHost := (*client.Credentials)(config.Server.Gate().HostCredentials())
-	g.listener, g.cluster = listener, newCluster(client.Config{GCMs: config.GCMs, Credentials: asHost, Dial: config.Server.Dialer().Socket}, config.Log)
-	g.cluster.memory = config.Server.Memory()
-	g.outlets, g.pushOutlets = newOutlets(g.cluster, g.counts), newOutlets(g.cluster, g.counts)
-	g.pushOutlets.keepTrying = true
-	g.feeds = &feeds{g: g, shared: map[string]*feed{}}
+	g.listener, g.relay = listener, relay.New(relay.Config{
+		Client: client.Config{GCMs: config.GCMs, Credentials: asHost, Dial: config.Server.Dialer().Socket},
+		Memory: config.Server.Memory(), DropWhenSlow: config.DropWhenSlow, OnFailure: g.countFailure, Log: config.Log,
+	})
 	g.stopping, g.stop = context.WithCancel(context.Background())
 	return g, nil
 }
 
-// Run serves until ctx ends. It then takes what senders have on its way, and has that confirmed.
+// Run serves until ctx ends. It then reads what senders have sent already, and has that confirmed.
 func (g *Gateway) Run(ctx context.Context) error {
-	var watcher sync.WaitGroup
-	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
-	watcher.Go(func() { g.cluster.watch(watching, g.retireAbsent) })
 	g.listener.Start()
 	<-ctx.Done()
 
 	g.listener.StopAccepting()
 	g.stop()
 	g.drainSenders()
-	var flushing sync.WaitGroup
-	flushing.Go(func() { g.pushOutlets.close(flushLimit) })
-	g.outlets.close(flushLimit)
-	flushing.Wait()
-	if left := g.awaitSenders(time.Second); left > 0 { // for the answers that this has settled
+	g.relay.ClosePublishers(flushTimeout)
+	if left := g.awaitSenders(time.Second); left > 0 { // The senders' last replies are written meanwhile.
 		g.config.Log.Warn("the gateway stops before all senders have finished", "connections", left)
 	}
 	g.listener.Close()
-	g.feeds.running.Wait()
-	stopWatching()
-	watcher.Wait()
-	return g.cluster.close()
-}
-
-func (g *Gateway) retireAbsent(topology client.Topology) {
-	g.outlets.retireAbsent(topology)
-	g.pushOutlets.retireAbsent(topology)
+	return g.relay.Close()
 }
 
 // drainSenders waits for the senders to finish, for as long as their queues take messages.
 func (g *Gateway) drainSenders() {
-	for range readRounds {
-		taken := g.counts.in.Load()
-		if g.awaitSenders(readLimit) == 0 || g.counts.in.Load() == taken {
+	for range drainRounds {
+		published := g.counts.in.Load()
+		if g.awaitSenders(drainTimeout) == 0 || g.counts.in.Load() == published {
 			return
 		}
 	}
 }
 
-// awaitSenders returns how many are left after limit.
-func (g *Gateway) awaitSenders(limit time.Duration) int {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
+// awaitSenders waits until no sender is connected, at most for timeout, and returns how many are left.
+func (g *Gateway) awaitSenders(timeout time.Duration) int {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	_ = g.left.Until(ctx, &g.mu, func() bool { return g.senders == 0 }) // The count tells the outcome.
+	_ = g.sendersChanged.Until(ctx, &g.mu, func() bool { return g.senders == 0 }) // The count tells the outcome.
 	return g.senders
 }
 
@@ -131,12 +117,12 @@ func (g *Gateway) countSender(change int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.senders += change
-	g.left.Broadcast()
+	g.sendersChanged.Broadcast()
 }
 
 func (g *Gateway) serve(ctx context.Context, c *zmtp.Conn) (err error) {
 	defer func() {
-		if errors.Is(err, curve.ErrTooLarge) { // it cannot be skipped, so it ends the connection
+		if errors.Is(err, curve.ErrTooLarge) { // Such a message cannot be skipped, so it has ended the connection.
 			g.counts.tooLarge.Add(1)
 		}
 	}()
@@ -149,7 +135,7 @@ func (g *Gateway) serve(ctx context.Context, c *zmtp.Conn) (err error) {
 		return g.servePusher(ctx, c)
 	}
 
-	// These peers learn the fate of each message, so a shutdown stops reading and answers the rest.
+	// A REQ or a DEALER gets a reply to each message, so a shutdown can stop reading at once, and answer what it has read.
 	defer context.AfterFunc(g.stopping, func() { c.SetReadDeadline(time.Now()) })()
 	serve := g.serveDealer
 	if c.Peer() == zmtp.Req {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
@@ -29,19 +30,21 @@ type rig struct {
 	user *auth.Credentials
 }
 
-func start(t *testing.T, hosts int) rig {
+// simulate runs test on a simulated cluster, in parallel with the other tests.
+func simulate(t *testing.T, hosts int, test func(*testing.T, rig)) {
 	t.Helper()
-	return startWith(t, testkit.Options{Hosts: hosts})
+	simulateWith(t, testkit.Options{Hosts: hosts}, test)
 }
 
-func startWith(t *testing.T, options testkit.Options) rig {
+func simulateWith(t *testing.T, options testkit.Options, test func(*testing.T, rig)) {
 	t.Helper()
 	t.Parallel()
 	options.Configure = func(_ int, o *daemon.Options) {
 		o.MaxMessage, o.MaxPending, o.StatPeriod, o.LogLevel = maxMessage, 4*maxMessage, time.Second, slog.LevelDebug
 	}
-	cluster := testkit.Start(t, options)
-	return rig{Cluster: cluster, t: t, node: cluster.Node(options.Hosts - 1)}
+	testkit.Simulate(t, options, func(t *testing.T, cluster *testkit.Cluster) {
+		test(t, rig{Cluster: cluster, t: t, node: cluster.Node(options.Hosts - 1)})
+	})
 }
 
 func (r rig) must(err error) {
@@ -103,7 +106,7 @@ type socket struct {
 
 func (r rig) dial(as zmtp.SocketType) socket {
 	r.t.Helper()
-	conn, err := wire.Dialer{Credentials: r.user}.Dial(r.t.Context(), r.node.GatewayAddr(), as)
+	conn, err := wire.Dialer{Credentials: r.user, Socket: r.Dial}.Dial(r.t.Context(), r.node.GatewayAddr(), as)
 	r.must(err)
 	r.t.Cleanup(conn.Close)
 	return socket{rig: r, conn: conn}
@@ -113,7 +116,7 @@ func (s socket) send(frames ...string) {
 	s.t.Helper()
 	var message []byte
 	for i, frame := range frames {
-		message = zmtp.AppendFrame(message, []byte(frame), i < len(frames)-1)
+		message = framing.AppendFrame(message, []byte(frame), i < len(frames)-1)
 	}
 	s.must(s.conn.Write(message))
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/relay"
 )
 
 const (
@@ -14,20 +15,17 @@ const (
 	maxAbsences  = 256
 )
 
-// absences are the queues that one connection has sent to, and that do not exist.
-type absences struct {
-	limit   time.Duration
-	byQueue map[string]absence
-}
+// absences holds the queues that one connection has sent to, and that do not exist.
+type absences struct{ byQueue map[string]absence }
 
 // absence is when a queue was first found missing, and when last.
 type absence struct{ first, last time.Time }
 
-// worthWaiting reports whether a message should wait for its queue. Once the limit has passed, those
-// that follow do not, or each would hold the connection's other queues up as long again.
+// worthWaiting reports whether a message should wait for its queue. Once absenceLimit has passed,
+// later messages do not wait, or each would delay the connection's other queues for as long again.
 func (all *absences) worthWaiting(queue string, now time.Time) bool {
 	a, known := all.byQueue[queue]
-	if !known || now.Sub(a.last) > all.limit {
+	if !known || now.Sub(a.last) > absenceLimit {
 		a.first = now
 	}
 	if !known && (all.byQueue == nil || len(all.byQueue) >= maxAbsences) {
@@ -35,20 +33,20 @@ func (all *absences) worthWaiting(queue string, now time.Time) bool {
 	}
 	a.last = now
 	all.byQueue[queue] = a
-	return now.Sub(a.first) < all.limit
+	return now.Sub(a.first) < absenceLimit
 }
 
-// holdUntilOpen returns a queue's outlet for a PUSH. That socket cannot be told of a failure, so it is
+// holdUntilOpen returns a queue's publisher for a PUSH. That socket cannot be told of a failure, so it is
 // held back for as long as the queue exists.
-func (s *sender) holdUntilOpen(ctx context.Context, queue []byte) (*outlet, error) {
+func (s *sender) holdUntilOpen(ctx context.Context, queue []byte) (*relay.Publisher, error) {
 	for logged := false; ; logged = true {
-		change := s.g.cluster.nextChange()
-		o, err := s.g.pushOutlets.get(ctx, queue)
+		change := s.g.relay.NextChange()
+		p, err := s.g.relay.RetryingPublishers.Get(ctx, queue)
 		switch {
 		case err == nil:
-			delete(s.absences.byQueue, o.queue)
-			return o, nil
-		case ctx.Err() != nil, errors.Is(err, errStopping), errors.Is(err, client.ErrRefused):
+			delete(s.absences.byQueue, p.Queue)
+			return p, nil
+		case ctx.Err() != nil, errors.Is(err, relay.ErrStopping), errors.Is(err, client.ErrRefused):
 			return nil, err
 		case errors.Is(err, client.ErrNoQueue) && !s.absences.worthWaiting(string(queue), time.Now()):
 			return nil, err
@@ -57,7 +55,7 @@ func (s *sender) holdUntilOpen(ctx context.Context, queue []byte) (*outlet, erro
 		}
 		select {
 		case <-change:
-		case <-time.After(missMemory):
+		case <-time.After(relay.FailureLifetime):
 		case <-ctx.Done():
 		case <-s.conn.Closed():
 			return nil, err

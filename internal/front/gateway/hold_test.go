@@ -8,7 +8,7 @@ import (
 
 func TestAMissingQueueIsWaitedForOnceAMinute(t *testing.T) {
 	t.Parallel()
-	all, start := absences{limit: absenceLimit}, time.Now()
+	all, start := absences{}, time.Now()
 	for _, step := range []struct {
 		queue  string
 		second int

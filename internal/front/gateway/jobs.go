@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -14,68 +13,64 @@ import (
 	"github.com/roq-go/roq/internal/notify"
 )
 
-// jobs are those that one socket has been sent, and has not answered. The zero value has none.
+// jobs holds the jobs that one socket has been sent, and has not answered. The zero value has none.
 type jobs struct {
 	mu sync.Mutex
-	// IDs start with a random stem: a socket that has reconnected may still answer an old one.
-	stem  string
-	count int64
-	lent  map[string]loan
+	// idPrefix is random, because a socket that has reconnected may still answer a job of its old connection.
+	idPrefix string
+	count    int64
+	inFlight map[string]*jobInFlight // by ID
 }
 
-// loan carries a socket's answers to the handler of one job.
-type loan struct {
-	verdict  chan verdict
+// jobInFlight carries a socket's answers to the handler of one job.
+type jobInFlight struct {
+	outcome  chan outcome
 	extended notify.Signal
-	// release is set once the job has timed out, and frees its slot.
-	release context.CancelFunc
+	timedOut bool
 }
 
-type verdict struct {
+// outcome is what a job's handler returns.
+type outcome struct {
 	result []byte
 	err    error
 }
 
-func (j *jobs) lend() (id string, l loan) {
+func (j *jobs) add() (id string, job *jobInFlight) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.lent == nil {
-		j.stem, j.lent = ident.New(), map[string]loan{}
+	if j.inFlight == nil {
+		j.idPrefix, j.inFlight = ident.New(), map[string]*jobInFlight{}
 	}
 	j.count++
-	id, l = j.stem+"-"+strconv.FormatInt(j.count, 10), loan{verdict: make(chan verdict, 1), extended: notify.NewSignal()}
-	j.lent[id] = l
-	return id, l
+	id = j.idPrefix + "-" + strconv.FormatInt(j.count, 10)
+	j.inFlight[id] = &jobInFlight{outcome: make(chan outcome, 1), extended: notify.NewSignal()}
+	return id, j.inFlight[id]
 }
 
-// decide ends a loan. Only its first verdict counts.
-func (j *jobs) decide(id string, v verdict) error {
+// finish passes a job's first outcome to its handler. It fails for a later one, and for a job that has timed out.
+func (j *jobs) finish(id string, o outcome) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	l, ok := j.lent[id]
-	if !ok {
+	job, ok := j.inFlight[id]
+	if ok {
+		delete(j.inFlight, id)
+		job.outcome <- o
+	}
+	if !ok || job.timedOut {
 		return unknownJob(id)
 	}
-	if delete(j.lent, id); l.release != nil {
-		l.release()
-		return unknownJob(id)
-	}
-	l.verdict <- v
 	return nil
 }
 
-// recall takes back a job that has timed out, unless its verdict has just come. The channel is closed
-// when the socket answers it after all, or ctx ends.
-func (j *jobs) recall(ctx context.Context, id string) (over <-chan struct{}, overdue bool) {
+// timeOut marks a job as timed out. It reports false if the job has just been finished.
+func (j *jobs) timeOut(id string) bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	l, ok := j.lent[id]
-	if !ok {
-		return nil, false
+	job, ok := j.inFlight[id]
+	if ok {
+		job.timedOut = true
 	}
-	ctx, l.release = context.WithCancel(ctx)
-	j.lent[id] = l
-	return ctx.Done(), true
+	return ok
 }
 
 func unknownJob(id string) error {
@@ -86,11 +81,11 @@ func (j *jobs) ack(args [][]byte) error {
 	if len(args) < 1 || len(args) > 2 {
 		return errors.New("ACK takes a job's ID, and perhaps a result")
 	}
-	var v verdict
+	var o outcome
 	if len(args) == 2 {
-		v.result = bytes.Clone(args[1])
+		o.result = bytes.Clone(args[1])
 	}
-	return j.decide(string(args[0]), v)
+	return j.finish(string(args[0]), o)
 }
 
 func (j *jobs) nack(args [][]byte) error {
@@ -108,7 +103,7 @@ func (j *jobs) nack(args [][]byte) error {
 		}
 		cause = client.RetryAfter(time.Duration(millis)*time.Millisecond, cause)
 	}
-	return j.decide(string(args[0]), verdict{err: cause})
+	return j.finish(string(args[0]), outcome{err: cause})
 }
 
 func (j *jobs) extend(args [][]byte) error {
@@ -117,10 +112,10 @@ func (j *jobs) extend(args [][]byte) error {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	l, ok := j.lent[string(args[0])]
-	if !ok || l.release != nil {
+	job, ok := j.inFlight[string(args[0])]
+	if !ok || job.timedOut {
 		return unknownJob(string(args[0]))
 	}
-	l.extended.Notify()
+	job.extended.Notify()
 	return nil
 }

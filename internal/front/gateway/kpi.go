@@ -22,7 +22,7 @@ func (g *Gateway) watchKPIs(ctx context.Context, socket *zmtp.Conn, queue string
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
-		g.cluster.retry(ctx, func(c *client.Client) error { return relayKPIs(ctx, c, socket, queue) }, func(err error) {
+		g.relay.Retry(ctx, func(c *client.Client) error { return relayKPIs(ctx, c, socket, queue) }, func(err error) {
 			g.config.Log.Debug("a watch at the gateway waits for its queue", "queue", queue, "peer", socket.RemoteAddr(), "cause", err)
 		})
 	})
@@ -32,12 +32,13 @@ func (g *Gateway) watchKPIs(ctx context.Context, socket *zmtp.Conn, queue string
 	}
 }
 
-// relayKPIs runs one watch to its end.
+// relayKPIs sends the KPIs of one watch to a socket, and returns why the watch has ended.
 func relayKPIs(ctx context.Context, c *client.Client, socket *zmtp.Conn, queue string) (last error) {
 	port := "0"
 	for kpi, err := range c.WatchKPIs(ctx, queue) {
-		if last = err; err != nil {
-			continue // the watch reconnects, or else ends
+		last = err
+		if err != nil {
+			continue // The watch reconnects, or else ends.
 		}
 		if kpi.Queue != nil {
 			port = monitorPort(ctx, c, queue, port)
@@ -53,7 +54,7 @@ func relayKPIs(ctx context.Context, c *client.Client, socket *zmtp.Conn, queue s
 	return errors.Join(last, ctx.Err())
 }
 
-// monitorPort returns the port that a queue's KPI carries behind its name, or else the one known.
+// monitorPort returns the port of a queue's Monitor, which the queue's KPI carries. If the lookup fails, it returns known.
 func monitorPort(ctx context.Context, c *client.Client, name, known string) string {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()

@@ -9,12 +9,14 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/relay"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// The first frame of the reply to a REQ socket.
+// A reply to a REQ socket begins with one of these frames.
 const (
 	replyOK      = "0"
 	replyFailure = "1101"
@@ -22,18 +24,19 @@ const (
 
 // sender publishes the messages of one connection.
 type sender struct {
-	g       *Gateway
-	conn    *zmtp.Conn
-	permits permits
-	last    *outlet // saves checking and looking up a run of messages to one queue
+	g      *Gateway
+	conn   *zmtp.Conn
+	rights publishRights
+	// last is the publisher of the last message, so that a run of messages to one queue needs one check and one look-up.
+	last *relay.Publisher
 	// absences is set for a PUSH, which is held back where other sockets get a failure.
 	absences *absences
 }
 
 func (g *Gateway) newSender(c *zmtp.Conn) sender {
-	s := sender{g: g, conn: c, permits: permits{caller: server.Caller(c)}}
+	s := sender{g: g, conn: c, rights: publishRights{caller: server.Caller(c)}}
 	if c.Peer() == zmtp.Push {
-		s.absences = &absences{limit: absenceLimit}
+		s.absences = &absences{}
 	}
 	return s
 }
@@ -58,54 +61,58 @@ func wrongFrames(n int) error {
 	return fmt.Errorf("%w: send two frames, queue/key and payload, not %d", errMalformed, n)
 }
 
-// publish hands a message to its queue's outlet. One that is not taken is counted and logged.
-func (s *sender) publish(ctx context.Context, topic, payload []byte) (receipt, error) {
+// publish hands a message to its queue's shared publisher. A message that is not taken is counted and logged.
+func (s *sender) publish(ctx context.Context, topic, payload []byte) (client.Receipt, error) {
 	queue, key, err := splitTopic(topic)
-	for err == nil {
-		if s.last == nil || s.last.queue != string(queue) {
-			if s.last, err = s.outlet(ctx, queue); err != nil {
-				break
+	if err != nil {
+		return client.Receipt{}, s.discard(err)
+	}
+	for {
+		if s.last == nil || s.last.Queue != string(queue) {
+			s.last, err = s.publisher(ctx, queue)
+			if err != nil {
+				return client.Receipt{}, s.discard(err)
 			}
 		}
-		var r receipt
-		if r, err = s.last.publish(ctx, key, payload); err == nil {
+		switch receipt, err := s.last.Publish(ctx, key, payload); {
+		case err == nil:
 			s.g.counts.in.Add(1)
-			return r, nil
+			return receipt, nil
+		case !errors.Is(err, relay.ErrRetired):
+			return receipt, s.discard(err)
 		}
-		if errors.Is(err, errRetired) {
-			err, s.last = await(ctx, s.last.done), nil
-		}
+		s.last = nil
 	}
-	return receipt{}, s.discard(err)
 }
 
-// outlet is a connection's only way to an outlet, which all users share.
-func (s *sender) outlet(ctx context.Context, queue []byte) (*outlet, error) {
-	if err := s.permits.check(queue); err != nil {
+// publisher checks the connection's right to publish. All users share the publishers, so there must be
+// no other way to one.
+func (s *sender) publisher(ctx context.Context, queue []byte) (*relay.Publisher, error) {
+	if err := s.rights.check(queue); err != nil {
 		return nil, err
 	}
 	if s.absences != nil {
 		return s.holdUntilOpen(ctx, queue)
 	}
-	return s.g.outlets.get(ctx, queue)
+	return s.g.relay.Publishers.Get(ctx, queue)
 }
 
 // discard counts and logs one message, and returns the cause.
 func (s *sender) discard(cause error) error {
-	s.g.counts.undeliverable(1, cause, "peer", s.conn.RemoteAddr())
+	s.g.countUndeliverable(1, cause, "peer", s.conn.RemoteAddr())
 	return cause
 }
 
 // messageLimit is the most that a message may take on the wire.
 func (g *Gateway) messageLimit() int { return g.config.Server.Limits().Message + wire.Overhead }
 
-// isOverLimit tells the errors of a read after which the message can be skipped.
+// isOverLimit reports whether a read has failed at a message that is over a limit, and can be skipped.
 func isOverLimit(err error) bool {
 	return errors.Is(err, zmtp.ErrTooLarge) || errors.Is(err, zmtp.ErrTooManyFrames)
 }
 
-// servePusher reads a PUSH, PUB or XPUB socket in place. While an outlet is full it reads nothing,
-// which is how back-pressure reaches the socket.
+// servePusher publishes the messages of a PUSH, PUB or XPUB socket straight from the read buffer. While
+// a publisher is full it reads nothing, which is how back-pressure reaches the socket.
 func (g *Gateway) servePusher(ctx context.Context, c *zmtp.Conn) error {
 	if err := c.SubscribeToAll(); err != nil {
 		return err
@@ -117,7 +124,7 @@ func (g *Gateway) servePusher(ctx context.Context, c *zmtp.Conn) error {
 		complete, err := c.Scan(&layout, limit)
 		switch {
 		case isOverLimit(err):
-			_ = s.discard(err) // this socket cannot be told
+			_ = s.discard(err) // This socket cannot be told.
 			_, err = c.SkipMessage()
 		case err != nil:
 		case !complete:
@@ -135,20 +142,21 @@ func (g *Gateway) servePusher(ctx context.Context, c *zmtp.Conn) error {
 	}
 }
 
-// push fails only for a broken command. A bad message is counted, since its socket cannot be told.
+// push handles one message or ZMTP command, and fails only for a broken command.
+// A bad message is counted, since its socket cannot be told.
 func (s *sender) push(ctx context.Context, layout *zmtp.Layout, chunk []byte) (err error) {
 	switch {
 	case layout.Command:
 		_, err = s.conn.HandleCommand(layout.Frame(chunk, 0))
 	case layout.Frames == 2:
-		_, _ = s.publish(ctx, layout.Frame(chunk, 0), layout.Frame(chunk, 1))
+		_, _ = s.publish(ctx, layout.Frame(chunk, 0), layout.Frame(chunk, 1)) // A failure is counted there.
 	default:
 		_ = s.discard(wrongFrames(layout.Frames))
 	}
 	return err
 }
 
-// receive returns the next message. Of one over a limit, it returns the first frames and the fault.
+// receive returns the next message. If that is over a limit, it returns only the first frames, and says why in fault.
 func (s *sender) receive() (frames [][]byte, fault, err error) {
 	frames, err = s.conn.Receive(s.g.messageLimit())
 	if isOverLimit(err) {
@@ -177,6 +185,7 @@ func (g *Gateway) serveRequester(ctx context.Context, c *zmtp.Conn) error {
 	}
 }
 
+// request publishes the message of a REQ socket, and waits for its confirm.
 func (s *sender) request(ctx context.Context, body [][]byte, fault error) error {
 	if fault != nil {
 		return s.discard(fault)
@@ -184,9 +193,9 @@ func (s *sender) request(ctx context.Context, body [][]byte, fault error) error 
 	if len(body) != 2 {
 		return s.discard(wrongFrames(len(body)))
 	}
-	r, err := s.publish(ctx, body[0], body[1])
+	receipt, err := s.publish(ctx, body[0], body[1])
 	if err != nil {
 		return err
 	}
-	return r.await(ctx)
+	return receipt.Wait(ctx)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/front/relay"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
@@ -21,14 +22,15 @@ func (d *dealer) replay(ctx context.Context, to replier, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	if err := d.g.admit(d.conn, auth.Subscribe, string(queue)); err != nil {
+	if err := d.g.checkRight(d.conn, auth.Subscribe, string(queue)); err != nil {
 		return err
 	}
 	config := client.SubscriberConfig{Queue: string(queue)}
 	if len(prefix) > 0 {
 		config.Prefixes = []string{string(prefix)}
 	}
-	if config.From, err = parseStart(string(args[1])); err != nil {
+	config.From, err = parseStart(string(args[1]))
+	if err != nil {
 		return err
 	}
 	return d.start(ctx, to, "REPLAY", &d.replaying, func() error { return d.runReplay(ctx, to, config) })
@@ -36,19 +38,21 @@ func (d *dealer) replay(ctx context.Context, to replier, args [][]byte) error {
 
 func parseStart(text string) (client.Start, error) {
 	var position client.Position
+	notPosition := position.UnmarshalText([]byte(text))
 	switch at, err := time.Parse(time.RFC3339, text); {
 	case text == "start":
 		return client.FromStart, nil
 	case err == nil:
 		return client.FromTime(at), nil
-	case text == "now", text != "" && position.UnmarshalText([]byte(text)) == nil:
+	case text == "now", text != "" && notPosition == nil:
 		return position, nil
 	}
 	return nil, fmt.Errorf("cannot begin at %.80q: give start, now, an RFC 3339 time or a position", text)
 }
 
+// runReplay closes its subscriber whenever the socket falls behind, and opens another when it has caught up.
 func (d *dealer) runReplay(ctx context.Context, to replier, config client.SubscriberConfig) error {
-	c, err := d.g.cluster.connect(ctx)
+	c, err := d.g.relay.Client(ctx)
 	if err != nil {
 		return err
 	}
@@ -56,7 +60,7 @@ func (d *dealer) runReplay(ctx context.Context, to replier, config client.Subscr
 	if err != nil {
 		return err
 	}
-	if sub.Position().String() == "" {
+	if !sub.Durable() {
 		err = fmt.Errorf("queue %q is transient, and stores nothing to replay: use a durable queue, or a SUB socket", config.Queue)
 	} else {
 		err = to.send(ctx, "READY")
@@ -65,12 +69,12 @@ func (d *dealer) runReplay(ctx context.Context, to replier, config client.Subscr
 		return errors.Join(err, sub.Close())
 	}
 	for {
-		err := errors.Join(d.passOn(ctx, to, config.Queue, sub), sub.Close())
-		if !errors.Is(err, errStalled) {
+		err := errors.Join(d.forward(ctx, to, config.Queue, sub), sub.Close())
+		if !errors.Is(err, relay.ErrBehind) {
 			return err
 		}
 		config.From = sub.Position()
-		if err := d.conn.AwaitPending(ctx, d.g.pendingLimit()); err != nil {
+		if err := d.conn.CatchUp(ctx); err != nil {
 			return err
 		}
 		sub, err = resume(ctx, c, config)
@@ -84,38 +88,39 @@ func (d *dealer) runReplay(ctx context.Context, to replier, config client.Subscr
 func resume(ctx context.Context, c *client.Client, config client.SubscriberConfig) (*client.Subscriber, error) {
 	for pause := backoff.Reconnect(); ; {
 		sub, err := c.SubscribeWith(ctx, config)
-		passes := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, client.ErrQueueStopped) || errors.Is(err, client.ErrNoGCM)
-		if !passes || !pause.Wait(ctx) {
+		temporary := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, client.ErrQueueStopped) || errors.Is(err, client.ErrNoGCM)
+		if !temporary || !pause.Wait(ctx) {
 			return sub, err
 		}
 	}
 }
 
-// passOn writes all that it takes from sub, so that the subscriber's position is the socket's.
-func (d *dealer) passOn(ctx context.Context, to replier, queue string, sub *client.Subscriber) error {
-	out := batch{conn: d.conn}
+// forward writes every message that it has read from sub before it returns, so that a replay can go on
+// from the subscriber's position.
+func (d *dealer) forward(ctx context.Context, to replier, queue string, sub *client.Subscriber) error {
+	var out relay.Batch
 	err := sub.Handle(ctx, func(m client.Message, gap *client.Gap) error {
 		if gap != nil {
-			d.g.counts.gap(gap, 1, "queue", queue, "peer", d.conn.RemoteAddr())
+			d.g.relay.CountGap(gap, 1, "queue", queue, "peer", d.conn.RemoteAddr())
 			to.add(&out, "GAP", []byte(gapSize(gap)))
 		} else {
-			if err := d.g.makeRoom(ctx, &out, m.Payload, func() {}); err != nil {
+			if err := d.g.relay.Reserve(ctx, &out, m.Payload, func() {}); err != nil {
 				return err
 			}
 			to.begin(&out, "MSG", true)
-			out.addMessage(queue, m.Key, m.Payload, true)
-			out.add([]byte(sub.Position().String()))
-			d.g.counts.out.Add(1)
+			out.AddMessage(queue, m.Key, m.Payload, true)
+			out.Add([]byte(sub.Position().String()))
+			d.g.relay.Out.Add(1)
 		}
-		if len(out.bytes) < batchSize && sub.Buffered() {
+		if !out.IsFull() && sub.Buffered() {
 			return nil
 		}
-		if err := out.write(); err != nil {
+		if err := out.Flush(d.conn); err != nil {
 			return err
 		}
-		return d.g.keepUp(ctx, d.conn)
+		return d.g.relay.KeepUp(ctx, d.conn)
 	})
-	return cmp.Or(out.write(), err)
+	return cmp.Or(out.Flush(d.conn), err)
 }
 
 func gapSize(gap *client.Gap) string {

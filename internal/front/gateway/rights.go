@@ -6,17 +6,17 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// maxPermits bounds the queues for which one connection's right to publish is remembered.
-const maxPermits = 256
+// maxCachedRights bounds the queues for which one connection's right to publish is cached.
+const maxCachedRights = 256
 
-// permits remember where a connection may publish. They cannot go stale: a user's rights never
+// publishRights caches where a connection may publish. It cannot go stale: a user's rights never
 // change, and its connections are closed when it is removed.
-type permits struct {
+type publishRights struct {
 	caller   *auth.Caller
-	refusals map[string]error // by queue, and nil where it may
+	refusals map[string]error // by queue, and nil where the user may publish
 }
 
-func (p *permits) check(queue []byte) error {
+func (p *publishRights) check(queue []byte) error {
 	if refusal, known := p.refusals[string(queue)]; known {
 		return refusal
 	}
@@ -24,16 +24,16 @@ func (p *permits) check(queue []byte) error {
 	if err := checkQueue(name); err != nil {
 		return err
 	}
-	if p.refusals == nil || len(p.refusals) >= maxPermits {
+	if p.refusals == nil || len(p.refusals) >= maxCachedRights {
 		p.refusals = map[string]error{}
 	}
 	p.refusals[name] = p.caller.Check(auth.Publish, name)
 	return p.refusals[name]
 }
 
-// admit must pass before the gateway's client, which may do everything, reads a queue for a
+// checkRight must pass before the gateway's client, which may do everything, reads a queue for a
 // connection. A refusal is counted and logged, since a SUB socket cannot be told.
-func (g *Gateway) admit(c *zmtp.Conn, need auth.Need, queue string) error {
+func (g *Gateway) checkRight(c *zmtp.Conn, need auth.Need, queue string) error {
 	err := server.Caller(c).Check(need, queue)
 	if err != nil {
 		g.counts.refusedReads.Add(1)

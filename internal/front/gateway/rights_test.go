@@ -23,11 +23,10 @@ const (
 	refusedReads    = "roq_gateway_refused_reads_total"
 )
 
-// startSecured returns a rig that dials as the admin.
-func startSecured(t *testing.T) rig {
+// simulateSecured runs test with a rig that dials as the admin.
+func simulateSecured(t *testing.T, test func(*testing.T, rig)) {
 	t.Helper()
-	r := startWith(t, testkit.Options{Hosts: 1, Secure: true})
-	return r.as(r.Admin())
+	simulateWith(t, testkit.Options{Hosts: 1, Secure: true}, func(t *testing.T, r rig) { test(t, r.as(r.Admin())) })
 }
 
 func (r rig) as(user testkit.User) rig {
@@ -128,29 +127,30 @@ func TestEveryOperationNeedsItsRight(t *testing.T) {
 	t.Parallel()
 	for _, op := range operations() {
 		t.Run(strings.Join(append([]string{string(op.socket), op.need.String()}, op.verbs...), "-"), func(t *testing.T) {
-			admin := startSecured(t)
-			admin.durable("q")
-			with, without := admin.onlyAndAllBut(op.need, "q")
-			if _, err := (wire.Dialer{}).Dial(t.Context(), admin.node.GatewayAddr(), op.socket); !errors.Is(err, client.ErrRefused) {
-				t.Errorf("a socket without credentials gets: %v", err)
-			}
-			admin.awaitMetric(`roq_connections_refused_total{reason="security"}`, 1)
-			begin := func(r rig, user string) socket {
-				s := r.dial(op.socket)
-				s.send(strings.Split(strings.Replace(op.message, "USER", user, 1), " ")...)
-				return s
-			}
+			simulateSecured(t, func(t *testing.T, admin rig) {
+				admin.durable("q")
+				with, without := admin.onlyAndAllBut(op.need, "q")
+				if _, err := (wire.Dialer{Socket: admin.Dial}).Dial(t.Context(), admin.node.GatewayAddr(), op.socket); !errors.Is(err, client.ErrRefused) {
+					t.Errorf("a socket without credentials gets: %v", err)
+				}
+				admin.awaitMetric(`roq_connections_refused_total{reason="security"}`, 1)
+				begin := func(r rig, user string) socket {
+					s := r.dial(op.socket)
+					s.send(strings.Split(strings.Replace(op.message, "USER", user, 1), " ")...)
+					return s
+				}
 
-			refused, count := begin(without, "without"), refusedReads
-			if op.refusal != nil {
-				refused.expect(op.refusal...)
-			}
-			if op.need == auth.Publish {
-				count = refusedMessages
-			}
-			admin.awaitMetric(count, 1)
-			admin.awaitLog("the user without lacks the right to "+op.need.String(), 1)
-			op.succeed(admin, begin(with, "with"))
+				refused, count := begin(without, "without"), refusedReads
+				if op.refusal != nil {
+					refused.expect(op.refusal...)
+				}
+				if op.need == auth.Publish {
+					count = refusedMessages
+				}
+				admin.awaitMetric(count, 1)
+				admin.awaitLog("the user without lacks the right to "+op.need.String(), 1)
+				op.succeed(admin, begin(with, "with"))
+			})
 		})
 	}
 }
@@ -175,64 +175,66 @@ func TestEverySocketAndVerbHasAnOperation(t *testing.T) {
 }
 
 func TestRightsHoldForEachQueueOfAConnection(t *testing.T) {
-	admin := startSecured(t)
-	admin.transient("q")
-	admin.transient("q2")
-	admin.publish("q/opens-its-outlet", "q2/opens-its-outlet")
-	ann := admin.as(admin.AddUser("ann", client.Rights{Publish: []string{"q"}, Subscribe: []string{"q"}}))
+	simulateSecured(t, func(t *testing.T, admin rig) {
+		admin.transient("q")
+		admin.transient("q2")
+		admin.publish("q/opens-its-publisher", "q2/opens-its-publisher")
+		ann := admin.as(admin.AddUser("ann", client.Rights{Publish: []string{"q"}, Subscribe: []string{"q"}}))
 
-	sub, everything := ann.dial(zmtp.Sub), admin.dial(zmtp.Sub)
-	for _, topic := range []string{"", "q", "*/", "$kpi/", "q2/", "q/"} {
-		sub.subscribe(topic)
-	}
-	everything.subscribe("q2/")
-	admin.awaitLog(attached, 2)
-	admin.publish("q2/a")
-	everything.expectTopics("q2/a")
-
-	req := ann.dial(zmtp.Req)
-	for range 2 {
-		for _, topic := range []string{"q2/b", "q2/b", "absent/b"} {
-			req.send("", topic, topic)
-			req.expect("", "1101", "*lacks the right to publish")
+		sub, everything := ann.dial(zmtp.Sub), admin.dial(zmtp.Sub)
+		for _, topic := range []string{"", "q", "*/", "$kpi/", "q2/", "q/"} {
+			sub.subscribe(topic)
 		}
-		req.send("", "q/b", "q/b")
-		req.expect("", "0")
-		sub.expectTopics("q/b")
-	}
-	admin.publish("q2/c")
-	everything.expectTopics("q2/c")
+		everything.subscribe("q2/")
+		admin.awaitLog(attached, 2)
+		admin.publish("q2/a")
+		everything.expectTopics("q2/a")
 
-	admin.must(admin.Client().RemoveUser(t.Context(), "ann"))
-	for _, s := range []socket{sub, req} {
-		s.conn.SetReadDeadline(time.Now().Add(30 * time.Second))
-		if got, err := s.conn.Receive(maxMessage); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
-			t.Errorf("a removed user's socket gets %q, %v; want it closed", got, err)
+		req := ann.dial(zmtp.Req)
+		for range 2 {
+			for _, topic := range []string{"q2/b", "q2/b", "absent/b"} {
+				req.send("", topic, topic)
+				req.expect("", "1101", "*lacks the right to publish")
+			}
+			req.send("", "q/b", "q/b")
+			req.expect("", "0")
+			sub.expectTopics("q/b")
 		}
-	}
+		admin.publish("q2/c")
+		everything.expectTopics("q2/c")
+
+		admin.must(admin.Client().RemoveUser(t.Context(), "ann"))
+		for _, s := range []socket{sub, req} {
+			s.conn.SetReadDeadline(time.Now().Add(30 * time.Second))
+			if got, err := s.conn.Receive(maxMessage); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+				t.Errorf("a removed user's socket gets %q, %v; want it closed", got, err)
+			}
+		}
+	})
 }
 
-func TestPermitsAreBounded(t *testing.T) {
+func TestCachedRightsAreBounded(t *testing.T) {
 	t.Parallel()
-	s := gateway.NewSender(t, "", 1, time.Minute)
+	s := gateway.NewSender(t, "")
 	for n := range 1000 {
-		if remembered, err := s.Permit("q" + strconv.Itoa(n)); err != nil || remembered < 1 || remembered > 256 {
+		if remembered, err := s.CheckRight("q" + strconv.Itoa(n)); err != nil || remembered < 1 || remembered > 256 {
 			t.Fatalf("after %d queues, %d are remembered: %v", n+1, remembered, err)
 		}
 	}
 }
 
 func TestAWorkerNeedsTheRightToPublishItsResults(t *testing.T) {
-	admin := startSecured(t)
-	admin.durable("q")
-	admin.durable("results")
-	admin.must(admin.Client().CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "g", Results: "results"}))
-	rights := client.Rights{Subscribe: []string{"q"}}
-	without := admin.as(admin.AddUser("without", rights)).dial(zmtp.Dealer)
-	without.send("WORK", "q/g")
-	without.expect("ERROR", `*lacks the right to publish on the queue "results"`)
-	rights.Publish = []string{"results"}
-	with := admin.as(admin.AddUser("with", rights)).dial(zmtp.Dealer)
-	with.send("WORK", "q/g")
-	with.expect("READY")
+	simulateSecured(t, func(t *testing.T, admin rig) {
+		admin.durable("q")
+		admin.durable("results")
+		admin.must(admin.Client().CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "g", Results: "results"}))
+		rights := client.Rights{Subscribe: []string{"q"}}
+		without := admin.as(admin.AddUser("without", rights)).dial(zmtp.Dealer)
+		without.send("WORK", "q/g")
+		without.expect("ERROR", `*lacks the right to publish on the queue "results"`)
+		rights.Publish = []string{"results"}
+		with := admin.as(admin.AddUser("with", rights)).dial(zmtp.Dealer)
+		with.send("WORK", "q/g")
+		with.expect("READY")
+	})
 }

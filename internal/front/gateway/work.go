@@ -12,8 +12,9 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/relay"
 	"github.com/roq-go/roq/internal/memory"
-	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/server"
 )
@@ -22,13 +23,13 @@ const maxConcurrency = 4096
 
 var errWorkerLeft = errors.New("the worker has left the gateway")
 
-// worker stands in for a socket that has sent WORK: each handler waits for the socket's verdict.
+// worker stands in for a socket that has sent WORK: each handler waits for the socket's ACK or NACK.
 type worker struct {
 	d     *dealer
 	to    replier
 	queue string
-	// greet sends READY, which comes first whichever of the client's callbacks does.
-	greet func()
+	// sendReady sends READY once. Every callback of the client calls it, since READY must be the first reply.
+	sendReady func()
 	// window counts the jobs that are not yet written to the socket.
 	window *memory.Window
 }
@@ -41,7 +42,7 @@ func (d *dealer) work(ctx context.Context, to replier, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	if err := d.g.admit(d.conn, auth.Subscribe, string(queue)); err != nil {
+	if err := d.g.checkRight(d.conn, auth.Subscribe, string(queue)); err != nil {
 		return err
 	}
 	config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: string(queue), Name: string(group)}}
@@ -58,32 +59,34 @@ func (d *dealer) work(ctx context.Context, to replier, args [][]byte) error {
 
 // run works until ctx ends, which it does when the socket leaves.
 func (w *worker) run(ctx context.Context, config client.WorkerConfig) error {
-	c, err := w.d.g.cluster.connect(ctx)
+	c, err := w.d.g.relay.Client(ctx)
 	if err != nil {
 		return err
 	}
-	if err := w.admitResults(ctx, c, config.GroupConfig); err != nil {
+	if err := w.checkResultsRight(ctx, c, config.GroupConfig); err != nil {
 		return err
 	}
-	// A failed write needs no handling here: the reader meets the broken connection too, and ends ctx.
-	w.greet = sync.OnceFunc(func() { _ = w.to.send(ctx, "READY") })
-	config.Ready = w.greet
+	// A failed write needs no handling here: the reader finds the connection broken too, and ends ctx.
+	w.sendReady = sync.OnceFunc(func() { _ = w.to.send(ctx, "READY") })
+	config.Ready = w.sendReady
 	config.OnValues = func(values map[string][]byte) {
 		var frames [][]byte
 		for _, name := range slices.Sorted(maps.Keys(values)) {
 			frames = append(frames, []byte(name), values[name])
 		}
-		w.greet()
+		w.sendReady()
 		_ = w.to.send(ctx, "VALUES", frames...)
 	}
 	w.window = w.d.g.config.Server.Memory().Pool(memory.GatewaySubscribe).Window()
 	defer w.window.Close()
-	return c.Work(memory.WithWindow(ctx, w.window), config, func(_ context.Context, job *client.Job) ([]byte, error) { return w.handle(ctx, job) })
+	return c.Work(memory.WithWindow(ctx, w.window), config, func(handlerCtx context.Context, job *client.Job) ([]byte, error) {
+		return w.handle(ctx, handlerCtx, job)
+	})
 }
 
-// admitResults keeps a worker from publishing, by its results, where its user may not. A new group is
-// created first, so that nobody can slip in another between the check and the work.
-func (w *worker) admitResults(ctx context.Context, c *client.Client, config client.GroupConfig) error {
+// checkResultsRight checks that the worker's user may publish to the group's results queue. It creates
+// a missing group first, so that nobody can create one with another results queue after the check.
+func (w *worker) checkResultsRight(ctx context.Context, c *client.Client, config client.GroupConfig) error {
 	if server.Caller(w.d.conn).May(auth.Publish, auth.WholeCluster) {
 		return nil
 	}
@@ -97,7 +100,7 @@ func (w *worker) admitResults(ctx context.Context, c *client.Client, config clie
 		case i >= 0 && queue.Groups[i].Results == "":
 			return nil
 		case i >= 0:
-			return w.d.g.admit(w.d.conn, auth.Publish, queue.Groups[i].Results)
+			return w.d.g.checkRight(w.d.conn, auth.Publish, queue.Groups[i].Results)
 		case created:
 			return client.ErrNoGroup
 		}
@@ -107,57 +110,66 @@ func (w *worker) admitResults(ctx context.Context, c *client.Client, config clie
 	}
 }
 
-// handle keeps the job's deadline itself, since the client extends it for as long as this runs.
-func (w *worker) handle(ctx context.Context, job *client.Job) ([]byte, error) {
-	w.greet()
-	id, l := w.d.jobs.lend()
+// handle sends a job to the socket, and waits for the answer. It enforces the ack timeout itself,
+// because the client extends a job for as long as its handler runs.
+func (w *worker) handle(ctx, handlerCtx context.Context, job *client.Job) ([]byte, error) {
+	w.sendReady()
+	id, inFlight := w.d.jobs.add()
 	cause := w.deliver(ctx, id, job)
+	if cause != nil {
+		cause = fmt.Errorf("the worker did not take the job from the gateway: %w", cause)
+	}
 	deadline := time.NewTimer(job.AckTimeout)
 	defer deadline.Stop()
+	var workEnded <-chan struct{}
 	for cause == nil {
 		select {
-		case v := <-l.verdict:
-			return v.result, v.err
-		case <-l.extended:
+		case o := <-inFlight.outcome:
+			return o.result, o.err
+		case <-inFlight.extended:
 			deadline.Reset(job.AckTimeout)
 		case <-deadline.C:
-			if over, overdue := w.d.jobs.recall(ctx, id); overdue {
-				return nil, &wire.Overrun{Cause: fmt.Errorf("the worker did not answer within %v", job.AckTimeout), Over: over}
+			if w.d.jobs.timeOut(id) {
+				// The job goes back now. The handler keeps its slot until the socket answers after all,
+				// so that other jobs do not time out behind this one.
+				job.Nack(fmt.Errorf("the worker did not answer within %v", job.AckTimeout))
+				workEnded = handlerCtx.Done()
 			}
+		case <-workEnded:
+			cause = errWorkerLeft
 		case <-ctx.Done():
 			cause = errWorkerLeft
 		}
 	}
-	_ = w.d.jobs.decide(id, verdict{err: cause}) // fails if the socket's own verdict came first, which then holds
-	v := <-l.verdict
-	return v.result, v.err
+	_ = w.d.jobs.finish(id, outcome{err: cause}) // If the socket's own answer came first, that one holds.
+	o := <-inFlight.outcome
+	return o.result, o.err
 }
 
 func (w *worker) deliver(ctx context.Context, id string, job *client.Job) error {
 	ctx, cancel := context.WithTimeout(ctx, job.AckTimeout)
 	defer cancel()
-	defer w.letGo(job)
-	out := batch{conn: w.to.conn}
-	err := out.conn.AwaitRoom(ctx, w.d.g.pendingLimit())
-	if err == nil {
-		err = w.d.g.makeRoom(ctx, &out, job.Payload, func() {})
+	defer w.releasePayload(job)
+	if err := w.d.conn.CatchUpHolding(ctx); err != nil {
+		return err
 	}
-	if err != nil {
-		return fmt.Errorf("the worker did not take the job from the gateway: %w", err)
+	var out relay.Batch
+	if err := w.d.g.relay.Reserve(ctx, &out, job.Payload, func() {}); err != nil {
+		return err
 	}
 	w.to.begin(&out, "JOB", true)
-	out.addFrame([]byte(id))
-	out.addMessage(w.queue, job.Key, job.Payload, true)
-	out.add([]byte(strconv.Itoa(job.Attempt)))
-	if err := out.write(); err != nil {
-		return fmt.Errorf("the worker did not take the job from the gateway: %w", err)
+	out.Bytes = framing.AppendFrame(out.Bytes, []byte(id), true)
+	out.AddMessage(w.queue, job.Key, job.Payload, true)
+	out.Add([]byte(strconv.Itoa(job.Attempt)))
+	if err := out.Flush(w.d.conn); err != nil {
+		return err
 	}
-	w.d.g.counts.out.Add(1)
+	w.d.g.relay.Out.Add(1)
 	return nil
 }
 
-// letGo frees a job's payload, which the gateway would otherwise hold for as long as the job runs.
-func (w *worker) letGo(job *client.Job) {
+// releasePayload frees a job's payload, which the gateway would otherwise hold for as long as the job runs.
+func (w *worker) releasePayload(job *client.Job) {
 	w.window.Done(len(job.Payload))
 	job.Key, job.Publisher, job.Payload = bytes.Clone(job.Key), bytes.Clone(job.Publisher), nil
 }
