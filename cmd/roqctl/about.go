@@ -19,7 +19,6 @@ func (a *app) versionCommand() *cobra.Command {
 		Use:     "version",
 		Short:   "Print roqctl's version; 'host list' shows those of the hosts",
 		Example: "  roqctl version",
-		Args:    argCount(0, 0),
 		RunE: func(*cobra.Command, []string) error {
 			return failed(a.print(versionReport{version.String()}, "roqctl "+version.String()+"\n"), nil)
 		},
@@ -32,7 +31,6 @@ func (a *app) manCommand() *cobra.Command {
 		Hidden:  true,
 		Short:   "Print the man page",
 		Example: "  roqctl man | man -l -",
-		Args:    argCount(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			_, err := io.WriteString(a.stdout, manpage.Render(cmd.Root(), "roqd"))
 			return failed(outputError(err), nil)

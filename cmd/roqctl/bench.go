@@ -48,7 +48,6 @@ latency counts from when a message was due. The exit code is 1 if any is lost or
   roqctl bench --size 64,1KiB,64KiB --publishers 4 --subscribers 2
   roqctl bench --durable --replicas 3
   roqctl bench --rate 10000 --duration 1m --json`,
-		Args:    argCount(0, 0),
 		PreRunE: func(cmd *cobra.Command, _ []string) error { return plan.check(cmd.Flags().Changed) },
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			run := func(queue string) error { return a.runBench(ctx, c, queue, plan) }

@@ -26,7 +26,6 @@ func (a *app) callCommand() *cobra.Command {
 
 The exit code is 1 if the job ends up dead or the time runs out. Giving up does not withdraw the job.`,
 		Example:           "  roqctl call words shout hello\n  roqctl call reports monthly 2026-03 --timeout 10m",
-		Args:              argCount(3, 3),
 		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(*cobra.Command, []string) error {
 			if timeout < 0 {
@@ -34,11 +33,7 @@ The exit code is 1 if the job ends up dead or the time runs out. Giving up does 
 			}
 			return nil
 		},
-		RunE: a.connected(a.explainingWaits(func(ctx context.Context, c *client.Client, args []string) error {
-			queue, err := c.Queue(ctx, args[0])
-			if err != nil {
-				return err
-			}
+		RunE: a.connected(a.explainingWaits(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, args []string) error {
 			if isDurable(queue) && len(queue.Groups) == 0 {
 				a.notef("warning: queue %q has no group, so the job waits: start 'roqctl work %[1]s GROUP -- COMMAND'", queue.Name)
 			}
@@ -57,7 +52,7 @@ The exit code is 1 if the job ends up dead or the time runs out. Giving up does 
 			var report callReport
 			report.Result, report.ResultBase64 = textOrBytes(result)
 			return a.printBytes(report, result)
-		})),
+		}))),
 	}
 	durationFlag(cmd.Flags(), &timeout, "timeout", 30*time.Second, "how long to wait for the result; 0 for no limit")
 	return cmd

@@ -23,7 +23,6 @@ func (a *app) clusterStatusCommand() *cobra.Command {
 		Use:     "status",
 		Short:   "Show the cluster's level and majority, and the hosts and queues that are not well",
 		Example: "  roqctl cluster status\n  roqctl cluster status --json | jq .level",
-		Args:    argCount(0, 0),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			status, err := c.ClusterStatus(ctx)
 			if err != nil {

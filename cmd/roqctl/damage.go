@@ -21,7 +21,6 @@ func (a *app) queueVerifyCommand() *cobra.Command {
 		Long: "Read every replica of a durable queue from its disk, while the queue goes on working. Damage is\n" +
 			"repaired from the other replicas. The command fails unless all were read and are intact now.",
 		Example:           "  roqctl queue verify orders",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			v, err := c.VerifyQueue(ctx, args[0])
@@ -65,7 +64,6 @@ func (a *app) queueSalvageCommand() *cobra.Command {
 			"that loses the fewest messages is kept, and the others are deleted and copied anew from it. Readers\n" +
 			"get a gap for the damaged messages. The command first says what would be lost, and asks.",
 		Example:           "  roqctl queue salvage orders",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			v, err := c.VerifyQueue(ctx, args[0])

@@ -30,10 +30,8 @@ type deadJobReport struct {
 func (a *app) deadListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "list QUEUE GROUP",
-		Aliases:           []string{"ls"},
 		Short:             "List the dead jobs with their last errors; --json adds the payloads",
 		Example:           "  roqctl group dead list orders mail\n  roqctl group dead list orders mail --json | jq -r '.[].payload'",
-		Args:              argCount(2, 2),
 		ValidArgsFunction: a.complete(queueNames, groupNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			jobs, err := c.DeadJobs(ctx, args[0], args[1])
@@ -74,7 +72,6 @@ func (a *app) deadChangeCommand(verb, short, done string, change func(*client.Cl
 		Use:               verb + " QUEUE GROUP",
 		Short:             short,
 		Example:           "  roqctl group dead " + verb + " orders mail",
-		Args:              argCount(2, 2),
 		ValidArgsFunction: a.complete(queueNames, groupNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			jobs, err := change(c, ctx, args[0], args[1])

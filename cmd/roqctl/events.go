@@ -23,7 +23,6 @@ func (a *app) eventsCommand() *cobra.Command {
 
 With QUEUE, only that queue's are shown, even if it has been removed. JSON has one event a line.`,
 		Example:           "  roqctl events\n  roqctl events orders --follow\n  roqctl events --json | jq 'select(.kind == \"failover\")'",
-		Args:              argCount(0, 1),
 		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {

@@ -23,7 +23,6 @@ func (a *app) exchangeAddCommand() *cobra.Command {
 		Use:               "add QUEUE",
 		Short:             "Add an Exchange to a running queue",
 		Example:           "  roqctl exchange add orders\n  roqctl exchange add orders --host 10.0.0.2",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := c.AddExchange(ctx, args[0], host); err != nil {
@@ -57,7 +56,6 @@ func (a *app) exchangeRemoveCommand() *cobra.Command {
 A durable Exchange is sealed instead: it takes no new messages, can still be read, and goes when
 retention has emptied it. --discard removes it at once, with its messages.`,
 		Example:           "  roqctl exchange remove orders 2\n  roqctl exchange remove orders 2 --no-wait\n  roqctl exchange remove orders 2 --discard",
-		Args:              argCount(2, 2),
 		ValidArgsFunction: a.complete(queueNames, exchangeIDs),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			id, err = strconv.Atoi(args[1])
@@ -66,23 +64,18 @@ retention has emptied it. --discard removes it at once, with its messages.`,
 			}
 			return wait.check()
 		},
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.connected(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, args []string) error {
 			report := exchangeReport{Queue: args[0], Exchange: id, Result: "retiring"}
-			queue, err := c.Queue(ctx, report.Queue)
-			if err != nil {
-				return err
-			}
 			remove := c.RemoveExchange
 			if discard && isDurable(queue) {
 				remove = c.DiscardExchange
 				if !a.yes && hasExchange(queue, id) { // The GCM explains an unknown ID.
-					err = a.confirmDeletion(ctx, c, queue, id)
+					if err := a.confirmDeletion(ctx, c, queue, id); err != nil {
+						return err
+					}
 				}
 			}
-			if err == nil {
-				err = remove(ctx, report.Queue, id)
-			}
-			if err != nil {
+			if err := remove(ctx, report.Queue, id); err != nil {
 				return err
 			}
 			if isDurable(queue) && !discard {
@@ -96,7 +89,7 @@ retention has emptied it. --discard removes it at once, with its messages.`,
 				report.Result = "removed"
 			}
 			return a.print(report, fmt.Sprintf("%s Exchange %d of queue %s\n", report.Result, id, report.Queue))
-		}),
+		})),
 	}
 	wait.addFlags(cmd)
 	cmd.Flags().BoolVar(&discard, "discard", false, "delete a durable Exchange's messages, and do not seal it")

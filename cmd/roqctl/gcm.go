@@ -22,10 +22,8 @@ func (a *app) gcmCommand() *cobra.Command {
 func (a *app) gcmListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "list",
-		Aliases: []string{"ls"},
 		Short:   "List the GCM's members",
 		Example: "  roqctl gcm list",
-		Args:    argCount(0, 0),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			members, err := c.GCMs(ctx)
 			if err != nil {
@@ -64,7 +62,6 @@ func (a *app) gcmBackupCommand() *cobra.Command {
 		Short:             "Save the cluster's definitions, for roqd --restore",
 		Long:              "Save the cluster's definitions, for roqd --restore. The file holds no messages.",
 		Example:           "  roqctl gcm backup cluster.roq",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: completePath,
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			backup, err := c.Backup(ctx)

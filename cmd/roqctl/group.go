@@ -27,14 +27,9 @@ func (a *app) groupCreateCommand() *cobra.Command {
 		Use:               "create QUEUE GROUP",
 		Short:             "Create a group, whose jobs are kept until its workers come",
 		Example:           "  roqctl group create orders mail\n  roqctl group create orders tax --prefix eu. --from now --results taxed",
-		Args:              argCount(2, 2),
 		ValidArgsFunction: a.complete(queueNames),
 		PreRunE:           func(cmd *cobra.Command, _ []string) error { return settings.check(cmd) },
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			queue, err := c.Queue(ctx, args[0])
-			if err != nil {
-				return err
-			}
+		RunE: a.connected(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, args []string) error {
 			if slices.ContainsFunc(queue.Groups, func(g client.Group) bool { return g.Name == args[1] }) {
 				return fmt.Errorf("group %q exists: choose another name, or see 'roqctl group show %s %[1]s'", args[1], args[0])
 			}
@@ -42,7 +37,7 @@ func (a *app) groupCreateCommand() *cobra.Command {
 				return err
 			}
 			return a.printGroupChange(args[0], args[1], "created")
-		}),
+		})),
 	}
 	a.addGroupFlags(cmd, &settings)
 	return cmd
@@ -51,10 +46,8 @@ func (a *app) groupCreateCommand() *cobra.Command {
 func (a *app) groupListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "list QUEUE",
-		Aliases:           []string{"ls"},
 		Short:             "List a queue's groups and their jobs",
 		Example:           "  roqctl group list orders\n  roqctl group list orders --json | jq '.[].stats.waiting'",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			groups, err := groupsOf(ctx, c, args[0])
@@ -75,7 +68,6 @@ func (a *app) groupShowCommand() *cobra.Command {
 		Use:               "show QUEUE GROUP",
 		Short:             "Show a group's settings and jobs",
 		Example:           "  roqctl group show orders mail",
-		Args:              argCount(2, 2),
 		ValidArgsFunction: a.complete(queueNames, groupNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			g, err := findGroup(ctx, c, args[0], args[1])
@@ -92,7 +84,6 @@ func (a *app) groupRemoveCommand() *cobra.Command {
 		Use:               "remove QUEUE GROUP",
 		Short:             "Remove a group, with its progress and its dead jobs",
 		Example:           "  roqctl group remove orders mail",
-		Args:              argCount(2, 2),
 		ValidArgsFunction: a.complete(queueNames, groupNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			g, err := findGroup(ctx, c, args[0], args[1])

@@ -12,20 +12,18 @@ import (
 
 // groupFlags holds the settings of a group. A zero means the existing group's setting, or else the default.
 type groupFlags struct {
-	prefixes      []string
-	maxAttempts   int
-	ackTimeout    time.Duration
-	from, results string
+	client.GroupConfig
+	from string
 }
 
 func (a *app) addGroupFlags(cmd *cobra.Command, g *groupFlags) {
 	flags := cmd.Flags()
-	flags.StringArrayVar(&g.prefixes, "prefix", nil, "take only the keys that start with this `text`; may be repeated")
-	flags.IntVar(&g.maxAttempts, "max-attempts", 0, "a job is dead after `N` attempts (default 5)")
-	durationFlag(flags, &g.ackTimeout, "ack-timeout", 0, "send a job again when its worker is silent for this long (default 30s)")
+	flags.StringArrayVar(&g.Prefixes, "prefix", nil, "take only the keys that start with this `text`; may be repeated")
+	flags.IntVar(&g.MaxAttempts, "max-attempts", 0, "a job is dead after `N` attempts (default 5)")
+	durationFlag(flags, &g.AckTimeout, "ack-timeout", 0, "send a job again when its worker is silent for this long (default 30s)")
 	flags.Lookup("ack-timeout").DefValue = "0" // pflag leaves this default out of the help.
 	flags.StringVar(&g.from, "from", "start", "`where` a new group begins: start or now")
-	flags.StringVar(&g.results, "results", "", "store the results in this durable `queue`")
+	flags.StringVar(&g.Results, "results", "", "store the results in this durable `queue`")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("from", cobra.FixedCompletions([]string{"start", "now"}, cobra.ShellCompDirectiveNoFileComp)))
 	a.completeFlag(cmd, "results", queueNames)
 }
@@ -34,17 +32,15 @@ func (g *groupFlags) check(cmd *cobra.Command) error {
 	switch given := cmd.Flags().Changed; {
 	case g.from != "start" && g.from != "now":
 		return fmt.Errorf("--from %q: give start or now", g.from)
-	case given("max-attempts") && g.maxAttempts < 1:
-		return fmt.Errorf("--max-attempts %d: give 1 or more", g.maxAttempts)
-	case given("ack-timeout") && g.ackTimeout < time.Millisecond:
+	case given("max-attempts") && g.MaxAttempts < 1:
+		return fmt.Errorf("--max-attempts %d: give 1 or more", g.MaxAttempts)
+	case given("ack-timeout") && g.AckTimeout < time.Millisecond:
 		return errors.New("--ack-timeout is too short: give a duration such as 30s")
 	}
 	return nil
 }
 
 func (g *groupFlags) config(queue, name string) client.GroupConfig {
-	return client.GroupConfig{
-		Queue: queue, Name: name, Prefixes: g.prefixes, MaxAttempts: g.maxAttempts,
-		AckTimeout: g.ackTimeout, FromNow: g.from == "now", Results: g.results,
-	}
+	g.Queue, g.Name, g.FromNow = queue, name, g.from == "now"
+	return g.GroupConfig
 }

@@ -25,10 +25,8 @@ func (a *app) hostCommand() *cobra.Command {
 func (a *app) hostListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "list",
-		Aliases: []string{"ls"},
 		Short:   "List the hosts, with their load",
 		Example: "  roqctl host list\n  roqctl host list --json | jq -r '.[].name'",
-		Args:    argCount(0, 0),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			hosts, err := c.Hosts(ctx)
 			if err != nil {
@@ -66,7 +64,6 @@ func (a *app) hostChangeCommand(parent, verb, short, done string, change changeB
 		Use:               verb + " HOST",
 		Short:             short,
 		Example:           "  roqctl " + parent + " " + verb + " 10.0.0.2",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(hostNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := change(c, ctx, args[0]); err != nil {
@@ -86,7 +83,6 @@ func (a *app) hostDrainCommand() *cobra.Command {
 
 Clients follow by themselves. The host gets no work until 'roqctl host resume'.`,
 		Example:           "  roqctl host drain 10.0.0.2\n  roqctl host drain 10.0.0.2 --timeout 10m",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(hostNames),
 		PreRunE:           func(*cobra.Command, []string) error { return wait.check() },
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {

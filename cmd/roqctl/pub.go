@@ -25,7 +25,6 @@ every message is confirmed. Once interrupted, it waits ` + interruptGrace.String
 		Example: `  roqctl pub orders eu.paris "two coffees"
   seq 1000000 | roqctl pub orders numbers
   roqctl pub orders temperature -- -5`,
-		Args:              argCount(2, 3),
 		ValidArgsFunction: a.complete(queueNames),
 		RunE:              a.connected(a.explainingWaits(a.publish)),
 	}

@@ -34,7 +34,6 @@ func (a *app) queueCreateCommand() *cobra.Command {
 		Example: `  roqctl queue create orders
   roqctl queue create orders --durable --max-age 30d
   roqctl queue create orders --host 10.0.0.2 --no-plain-ports`,
-		Args: argCount(1, 1),
 		PreRunE: func(*cobra.Command, []string) (err error) {
 			config.Storage, err = storage.forNewQueue()
 			return err
@@ -81,7 +80,6 @@ func (a *app) queueChangeCommand(verb, short, done string, change changeByName) 
 		Use:               verb + " NAME",
 		Short:             short,
 		Example:           "  roqctl queue " + verb + " orders",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := change(c, ctx, args[0]); err != nil {
@@ -108,10 +106,8 @@ func (a *app) printChange(queue, done string) error {
 func (a *app) queueListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "list",
-		Aliases: []string{"ls"},
 		Short:   "List the queues",
 		Example: "  roqctl queue list\n  roqctl queue list --json | jq -r '.[].name'",
-		Args:    argCount(0, 0),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			queues, err := c.Queues(ctx)
 			if err != nil {
@@ -167,16 +163,11 @@ func (a *app) queueShowCommand() *cobra.Command {
 		Use:               "show NAME",
 		Short:             "Show a queue's Exchanges, ports, replicas and scaling rules",
 		Example:           "  roqctl queue show orders\n  roqctl queue show orders --json | jq -r '.exchanges[].front'",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(queueNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			queue, err := c.Queue(ctx, args[0])
-			if err != nil {
-				return err
-			}
+		RunE: a.connected(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, _ []string) error {
 			stats := storageStats(ctx, c, queue)
 			return a.print(queueReport{queue, storedIn(queue, stats, 0)}, describeQueue(queue, stats))
-		}),
+		})),
 	}
 }
 

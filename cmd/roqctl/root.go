@@ -1,19 +1,13 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/transport/address"
 )
 
 // app is what all commands share: the standard streams and the global flags.
@@ -64,8 +58,8 @@ func applyEnvironment(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-// parentCommand makes a command that only holds others. Left to itself, cobra would answer a mistyped
-// subcommand with help and exit code 0.
+// parentCommand makes a command that only holds others, and gives those what all commands have in
+// common. Left to itself, cobra would answer a mistyped subcommand with help and exit code 0.
 func parentCommand(name, short, example string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: name, Short: short, Example: example,
@@ -83,72 +77,28 @@ func parentCommand(name, short, example string, commands ...*cobra.Command) *cob
 			return fmt.Errorf("unknown command %q", args[0])
 		},
 	}
-	cmd.AddCommand(commands...)
+	for _, child := range commands {
+		if child.Args == nil {
+			child.Args = checkArgs
+		}
+		if child.Name() == "list" {
+			child.Aliases = []string{"ls"}
+		}
+		cmd.AddCommand(child)
+	}
 	return cmd
 }
 
-// argCount accepts from least to most arguments, and shows the usage line otherwise.
-func argCount(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		switch {
-		case len(args) < least:
-			return fmt.Errorf("too few arguments: use %s", cmd.UseLine())
-		case len(args) > most:
-			return fmt.Errorf("unexpected argument %q: use %s", args[most], cmd.UseLine())
-		}
-		return nil
+// checkArgs accepts the arguments that the command's usage line names before any flag: NAME is
+// required, [NAME] is optional, and NAME... may be repeated.
+func checkArgs(cmd *cobra.Command, args []string) error {
+	usage, _, _ := strings.Cut(cmd.Use, " --")
+	most := strings.Count(usage, " ")
+	switch {
+	case len(args) < most-strings.Count(usage, "["):
+		return fmt.Errorf("too few arguments: use %s", cmd.UseLine())
+	case len(args) > most && !strings.HasSuffix(usage, "..."):
+		return fmt.Errorf("unexpected argument %q: use %s", args[most], cmd.UseLine())
 	}
-}
-
-// action is the body of a command that talks to the cluster.
-type action func(ctx context.Context, c *client.Client, args []string) error
-
-func (a *app) connect(ctx context.Context) (*client.Client, error) {
-	if a.credentials == "" {
-		return client.Connect(ctx, a.gcm)
-	}
-	credentials, err := client.LoadCredentials(a.credentials)
-	if err != nil {
-		return nil, fmt.Errorf("%w\nCheck --credentials or ROQ_CREDENTIALS", err)
-	}
-	return client.ConnectAs(ctx, a.gcm, credentials)
-}
-
-// connected runs do with a client. Whatever goes wrong from there on is a failure, not a misuse.
-func (a *app) connected(do action) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		if _, err := address.ParseGCMs(a.gcm, address.LookupPort); err != nil {
-			return err
-		}
-		c, err := a.connect(cmd.Context())
-		if err == nil {
-			err = errors.Join(do(cmd.Context(), c, args), c.Close())
-		}
-		return failed(err, args)
-	}
-}
-
-// streaming is like [app.connected], for a command whose normal end is an interrupt.
-func (a *app) streaming(do action) func(*cobra.Command, []string) error {
-	run := a.connected(do)
-	return func(cmd *cobra.Command, args []string) error {
-		err := run(cmd, args)
-		if ctx := cmd.Context(); ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
-			return nil
-		}
-		return err
-	}
-}
-
-// everySecond yields at once and then every second, until ctx ends.
-func everySecond(ctx context.Context) func(yield func() bool) {
-	return func(yield func() bool) {
-		ticks := time.Tick(time.Second)
-		for ctx.Err() == nil && yield() {
-			select {
-			case <-ticks:
-			case <-ctx.Done():
-			}
-		}
-	}
+	return nil
 }

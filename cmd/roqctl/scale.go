@@ -29,7 +29,6 @@ would stay under 70% of every limit for the whole cooldown.`,
 		Example: `  roqctl scale set orders --max-producers 100 --max 8
   roqctl scale set orders --max-throughput 50MB/s --max-cpu 80% --cooldown 30s
   roqctl scale set orders --min 2`,
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(*cobra.Command, []string) error {
 			if !slices.ContainsFunc(flags.all(), func(f ruleFlag) bool { return f.value.given }) {
@@ -37,16 +36,11 @@ would stay under 70% of every limit for the whole cooldown.`,
 			}
 			return checkBounds(flags.apply(nil))
 		},
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			queue, err := c.Queue(ctx, args[0])
-			if err != nil {
-				return err
-			}
+		RunE: a.connected(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, _ []string) error {
 			rules := flags.apply(queue.Rules)
-			if err := checkBounds(rules); err != nil {
-				return err
-			}
+			err := checkBounds(rules)
 			switch {
+			case err != nil:
 			case rules == nil && flags.cooldown.n > 0:
 				return errors.New("a cooldown alone scales nothing: give a limit too, such as --max-producers 100")
 			case rules == nil:
@@ -58,7 +52,7 @@ would stay under 70% of every limit for the whole cooldown.`,
 				return err
 			}
 			return a.print(rules, describeRules(rules).String())
-		}),
+		})),
 	}
 	cmd.Flags().SortFlags = false
 	for _, flag := range flags.all() {
@@ -73,15 +67,10 @@ func (a *app) scaleShowCommand() *cobra.Command {
 		Use:               "show QUEUE",
 		Short:             "Show a queue's scaling rules",
 		Example:           "  roqctl scale show orders\n  roqctl scale show orders --json | jq .queue.producers",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(queueNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			queue, err := c.Queue(ctx, args[0])
-			if err != nil {
-				return err
-			}
+		RunE: a.connected(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, _ []string) error {
 			return a.print(queue.Rules, describeRules(queue.Rules).String())
-		}),
+		})),
 	}
 }
 
@@ -90,7 +79,6 @@ func (a *app) scaleClearCommand() *cobra.Command {
 		Use:               "clear QUEUE",
 		Short:             "Remove a queue's scaling rules; it keeps the Exchanges that it has",
 		Example:           "  roqctl scale clear orders",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := c.ClearRules(ctx, args[0]); err != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/security/pki"
+	"github.com/roq-go/roq/internal/transport/address"
 )
 
 func (a *app) securityCommand() *cobra.Command {
@@ -41,7 +42,6 @@ It needs no running cluster, and overwrites nothing. With --ca-cert it uses your
 key, each bundle gets a signing request in place of its certificate.`,
 		Example: `  roqctl security init secrets --hosts 10.0.0.1,10.0.0.2,10.0.0.3
   roqctl security init secrets --hosts a.example.com --name roq.example.com --ca-cert ca.pem --ca-key ca.key`,
-		Args:              argCount(1, 1),
 		ValidArgsFunction: completePath,
 		RunE: func(_ *cobra.Command, args []string) error {
 			if len(options.Hosts) == 0 {
@@ -77,9 +77,9 @@ func (a *app) initSecurity(dir string, options pki.Options) error {
 		return err
 	}
 	a.notef("\nKeep %s private, and copy to each host only its own bundle. Then start them:", dir)
-	gcm := machineOf(bundles[0].Host)
+	gcm := address.Machine(bundles[0].Host)
 	if len(bundles) >= 3 { // Three GCMs survive the loss of one, and two do not.
-		gcm += "," + machineOf(bundles[1].Host) + "," + machineOf(bundles[2].Host)
+		gcm += "," + address.Machine(bundles[1].Host) + "," + address.Machine(bundles[2].Host)
 	}
 	gcm = shellWord(gcm)
 	for _, bundle := range bundles {
@@ -98,7 +98,6 @@ func (a *app) securityAddHostCommand() *cobra.Command {
 		Use:               "add-host DIR HOST...",
 		Short:             "Make the bundles of more hosts, or renew their certificates",
 		Example:           "  roqctl security add-host secrets 10.0.0.4\n  roqctl security add-host secrets 10.0.0.1 10.0.0.2 --renew",
-		Args:              argCount(2, unlimited),
 		ValidArgsFunction: completePath,
 		RunE: func(_ *cobra.Command, args []string) error {
 			hosts := strings.Split(strings.Join(args[1:], ","), ",")
@@ -176,18 +175,11 @@ func (a *app) reportBundles(directory *pki.Directory, hosts []string, admin stri
 }
 
 func roqdCommand(bundle pki.Bundle) string {
-	command := fmt.Sprintf("roqd --security %s --listen %s", shellWord(bundle.Dir), shellWord(machineOf(bundle.Host)))
+	command := fmt.Sprintf("roqd --security %s --listen %s", shellWord(bundle.Dir), shellWord(address.Machine(bundle.Host)))
 	if _, port, err := net.SplitHostPort(bundle.Host); err == nil {
 		command += " --host-port " + port
 	}
 	return command
-}
-
-func machineOf(host string) string {
-	if machine, _, err := net.SplitHostPort(host); err == nil {
-		return machine
-	}
-	return strings.Trim(host, "[]")
 }
 
 var plainWord = regexp.MustCompile(`^[A-Za-z0-9_.,:/@-]+$`)
@@ -211,7 +203,6 @@ func (a *app) securityKeyCommand() *cobra.Command {
 		Short:   "Print the cluster's CURVE public key, which stock ZeroMQ sockets need",
 		Long:    "Print the cluster's CURVE public key, which stock ZeroMQ sockets need. It is read from --credentials.",
 		Example: "  roqctl security key --credentials shop.creds",
-		Args:    argCount(0, 0),
 		RunE: func(*cobra.Command, []string) error {
 			if a.credentials == "" {
 				return errors.New("the key is read from credentials: give --credentials FILE, or ROQ_CREDENTIALS")

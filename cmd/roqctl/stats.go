@@ -31,11 +31,10 @@ Bytes are payload. OUT counts once per subscriber, DROPPED is what slow subscrib
 PENDING waits for them in the Exchanges. TOTAL IN counts messages since the Exchanges started.
 STORED is what a durable queue retains, without counting its replicas. A dash is a figure that is not known.`,
 		Example:           "  roqctl stats orders\n  roqctl stats orders --count 1 --json | jq .per_second.messages_in",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(queueNames),
-		RunE: a.streaming(func(ctx context.Context, c *client.Client, args []string) error {
-			return a.followStats(ctx, c, args[0], count)
-		}),
+		RunE: a.streaming(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, _ []string) error {
+			return a.followStats(ctx, c, queue, count)
+		})),
 	}
 	cmd.Flags().UintVarP(&count, "count", "n", 0, "exit after `N` samples")
 	return cmd
@@ -49,18 +48,14 @@ type statsSample struct {
 
 // followStats prints count samples, or goes on for ever if count is 0. After the first sample, only
 // the queue's removal or a refusal makes it fail.
-func (a *app) followStats(ctx context.Context, c *client.Client, queue string, count uint) error {
-	described, err := c.Queue(ctx, queue)
-	if err != nil {
-		return err
-	}
+func (a *app) followStats(ctx context.Context, c *client.Client, queue client.Queue, count uint) error {
 	shown, warned := uint(0), false
 	for range everySecond(ctx) {
-		stats, err := c.Stats(ctx, queue)
+		stats, err := c.Stats(ctx, queue.Name)
 		switch {
 		case err == nil:
 			sample := statsSample{Time: time.Now(), QueueStats: stats}
-			if err := a.print(sample, statsRows(sample, isDurable(described), shown%samplesPerHeader == 0)); err != nil {
+			if err := a.print(sample, statsRows(sample, isDurable(queue), shown%samplesPerHeader == 0)); err != nil {
 				return err
 			}
 			shown++

@@ -83,7 +83,6 @@ func (a *app) queueSetCommand() *cobra.Command {
 If a lower limit would delete stored messages, it says how many, and asks first.
 'roqctl queue show' follows the change of replicas.`,
 		Example:           "  roqctl queue set orders --replicas 3\n  roqctl queue set orders --max-age 30d --max-bytes 100GiB",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(*cobra.Command, []string) error {
 			if !storage.given() {

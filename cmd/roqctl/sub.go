@@ -46,7 +46,6 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
   roqctl sub orders --from start --position orders.pos
   roqctl sub metrics --udp 127.0.0.1:8125
   roqctl sub orders --sample 1000 --json`,
-		Args:              argCount(1, 2),
 		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if sample < 1 {

@@ -33,7 +33,6 @@ func (a *app) topCommand() *cobra.Command {
 
 Without a terminal, or with --json or --count, it prints one snapshot a second.`,
 		Example: "  roqctl top\n  roqctl top --count 1 --json | jq -r '.queues[0].name'",
-		Args:    argCount(0, 0),
 		RunE: a.streaming(func(ctx context.Context, c *client.Client, _ []string) error {
 			if screen, ok := terminalOf(a.stdout); ok && !a.json && count == 0 {
 				return a.liveTop(ctx, c, screen)

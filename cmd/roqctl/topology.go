@@ -21,7 +21,6 @@ func (a *app) topologyCommand() *cobra.Command {
 		Use:     "topology",
 		Short:   "Show the hosts and queues that the GCM broadcasts",
 		Example: "  roqctl topology\n  roqctl topology --watch --json",
-		Args:    argCount(0, 0),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if watch {
 				return a.streaming(a.watchTopology)(cmd, args)

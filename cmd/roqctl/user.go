@@ -81,7 +81,6 @@ sockets. Each right takes a queue's name, in which * stands for any characters, 
 What concerns the whole cluster needs the pattern '*'.`,
 		Example: `  roqctl user add shop --publish orders --subscribe 'shop.*'
   roqctl user add prometheus --observe '*' --no-curve --out /etc/prometheus/roq.creds`,
-		Args: argCount(1, 1),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			user, err = flags.newUser(args[0])
 			return err
@@ -148,10 +147,8 @@ func removeIfNotAdded(path string, outcome error) error {
 func (a *app) userListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "list",
-		Aliases: []string{"ls"},
 		Short:   "List the users and their rights",
 		Example: "  roqctl user list",
-		Args:    argCount(0, 0),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			users, err := c.Users(ctx)
 			if err != nil {
@@ -180,7 +177,6 @@ func (a *app) userRemoveCommand() *cobra.Command {
 		Use:               "remove NAME",
 		Short:             "Remove a user, and close its connections",
 		Example:           "  roqctl user remove shop",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(userNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := c.RemoveUser(ctx, args[0]); err != nil {

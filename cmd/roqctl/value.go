@@ -38,7 +38,6 @@ func (a *app) valueSetCommand() *cobra.Command {
 		Use:               "set QUEUE NAME [VALUE]",
 		Short:             "Set a value, from stdin if none is given",
 		Example:           "  roqctl value set orders rate 0.2\n  roqctl value set orders template < mail.txt",
-		Args:              argCount(2, 3),
 		ValidArgsFunction: a.complete(queueNames, valueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			value, err := a.readValue(ctx, args[2:])
@@ -74,7 +73,6 @@ func (a *app) valueGetCommand() *cobra.Command {
 		Use:               "get QUEUE NAME",
 		Short:             "Print a value",
 		Example:           "  roqctl value get orders template > mail.txt",
-		Args:              argCount(2, 2),
 		ValidArgsFunction: a.complete(queueNames, valueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			values, err := c.Values(ctx, args[0])
@@ -93,10 +91,8 @@ func (a *app) valueGetCommand() *cobra.Command {
 func (a *app) valueListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "list QUEUE",
-		Aliases:           []string{"ls"},
 		Short:             "List a queue's values",
 		Example:           "  roqctl value list orders",
-		Args:              argCount(1, 1),
 		ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			values, err := c.Values(ctx, args[0])
@@ -118,7 +114,6 @@ func (a *app) valueRemoveCommand() *cobra.Command {
 		Use:               "remove QUEUE NAME",
 		Short:             "Remove a value",
 		Example:           "  roqctl value remove orders rate",
-		Args:              argCount(2, 2),
 		ValidArgsFunction: a.complete(queueNames, valueNames),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := c.RemoveValue(ctx, args[0], args[1]); err != nil {

@@ -8,7 +8,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/roq-go/roq/client"
@@ -51,16 +51,14 @@ type Gateway struct {
 	// stopping ends when the shutdown begins.
 	stopping context.Context
 	stop     context.CancelFunc
-
-	mu sync.Mutex
 	// senders counts the connections that may publish.
-	senders        int
-	sendersChanged notify.Cond
+	senders    atomic.Int64
+	senderLeft notify.Signal
 }
 
 // New binds the port. The caller must call [Gateway.Run].
 func New(config Config) (*Gateway, error) {
-	g := &Gateway{config: config}
+	g := &Gateway{config: config, senderLeft: notify.NewSignal()}
 	listener, err := config.Server.Listen(config.Addr, server.Service{
 		Name: "gateway", Peers: slices.Concat(zmtp.Publishers, zmtp.Subscribers, zmtp.Requesters),
 		Need: auth.Login, Serve: g.serve, Busy: []byte(replyFailure), Role: server.GatewayPort,
@@ -104,20 +102,15 @@ func (g *Gateway) drainSenders() {
 }
 
 // awaitSenders waits until no sender is connected, at most for timeout, and returns how many are left.
-func (g *Gateway) awaitSenders(timeout time.Duration) int {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	_ = g.sendersChanged.Until(ctx, &g.mu, func() bool { return g.senders == 0 }) // The count tells the outcome.
-	return g.senders
-}
-
-func (g *Gateway) countSender(change int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.senders += change
-	g.sendersChanged.Broadcast()
+func (g *Gateway) awaitSenders(timeout time.Duration) int64 {
+	for deadline := time.After(timeout); g.senders.Load() > 0; {
+		select {
+		case <-g.senderLeft:
+		case <-deadline:
+			return g.senders.Load()
+		}
+	}
+	return 0
 }
 
 func (g *Gateway) serve(ctx context.Context, c *zmtp.Conn) (err error) {
@@ -129,8 +122,9 @@ func (g *Gateway) serve(ctx context.Context, c *zmtp.Conn) (err error) {
 	if slices.Contains(zmtp.Subscribers, c.Peer()) {
 		return g.serveSubscriber(ctx, c)
 	}
-	g.countSender(1)
-	defer g.countSender(-1)
+	g.senders.Add(1)
+	defer g.senderLeft.Notify()
+	defer g.senders.Add(-1)
 	if slices.Contains(zmtp.Publishers, c.Peer()) {
 		return g.servePusher(ctx, c)
 	}
