@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"flag"
 	"net"
 	"os"
 	"os/exec"
@@ -18,7 +19,10 @@ import (
 	"github.com/roq-go/roq/internal/testkit"
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"roqctl": main}) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // The scripts mostly wait for other processes. The flag exists.
+	testscript.Main(m, map[string]func(){"roqctl": main})
+}
 
 func TestScripts(t *testing.T) {
 	t.Parallel()
