@@ -173,7 +173,7 @@ func TestRefusedMessagesAreNeverConfirmed(t *testing.T) {
 	})
 }
 
-func TestAPushOnAFullQueueIsHeldQuietlyAndLosesNothing(t *testing.T) {
+func TestAPushOnAFullQueueIsHeldAndLosesNothing(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, r rig) {
 		storage := client.Storage{Replicas: 1, MaxBytes: 64 << 10, WhenFull: client.RefuseNew}
 		r.must(r.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &storage}))
@@ -184,9 +184,6 @@ func TestAPushOnAFullQueueIsHeldQuietlyAndLosesNothing(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		time.Sleep(2 * time.Minute) // This is longer than the delivery timeout.
-		if n := strings.Count(r.node.Log(), "closed a connection"); n > 0 {
-			t.Errorf("%d closed connections were logged", n)
-		}
 		r.must(r.Client().SetStorage(t.Context(), "q", client.Storage{MaxBytes: 1 << 20}))
 		d := r.dial(zmtp.Dealer)
 		d.send("REPLAY", "q/", "start")

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
@@ -40,6 +41,7 @@ func TestQueuesThatComeLaterArePickedUp(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, r rig) {
 		r.durable("stopped")
 		r.publish("stopped/old")
+		time.Sleep(time.Second) // Simulated time does not pass by itself.
 		r.must(r.Client().StopQueue(t.Context(), "stopped"))
 		sub := r.dial(zmtp.Sub)
 		sub.subscribe("q/")

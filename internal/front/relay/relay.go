@@ -118,12 +118,7 @@ func (r *Relay) Retry(ctx context.Context, attempt func(*client.Client) error, f
 		if time.Since(began) > pause.Max {
 			pause.Reset()
 		}
-		select {
-		case <-change:
-			pause.Reset()
-		case <-time.After(pause.Next()):
-		case <-ctx.Done():
-		}
+		pause.WaitOr(ctx, change)
 	}
 }
 
