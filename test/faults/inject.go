@@ -31,7 +31,7 @@ func (in *injector) injectAll(ctx context.Context, faults []fault) error {
 			hosts = append(hosts, in.hosts[n])
 		}
 		in.Logf("fault %d of %d: %s, hosts %v, %v", i+1, len(faults), f.kind, addresses(hosts), f.hold)
-		if err := errors.Join(in.inject(ctx, f, hosts), ctx.Err()); err != nil {
+		if err := errors.Join(in.inject(ctx, f, hosts), clock.Sleep(ctx, f.rest)); err != nil {
 			return fmt.Errorf("fault %d (%s): %w", i+1, f.kind, err)
 		}
 	}

@@ -69,7 +69,7 @@ func (l *load) start(ctx context.Context, workers *workers, withBulk bool) error
 // workers, whose backlog would else keep the queue full on a slow machine.
 func (l *load) publishBulk(ctx context.Context, workers *workers) {
 	w := l.writers[bulkPublisher]
-	for l.bulkPaused.wait(ctx, 10*l.Pace) && l.publishingPaused.wait(ctx, 0) {
+	for l.bulkPaused.wait(ctx, 100*time.Millisecond) && l.publishingPaused.wait(ctx, 0) {
 		read := workers.bulkDone()
 		for _, r := range l.readers {
 			read = min(read, r.highestOf(w.id))

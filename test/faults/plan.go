@@ -46,6 +46,8 @@ type fault struct {
 	// order is a permutation of the hosts. Most faults strike the first.
 	order []int
 	hold  time.Duration
+	// rest follows the fault. A simulated host starts in no time, so without it few messages would flow.
+	rest time.Duration
 	// choice settles what depends on the state of the cluster, such as which bit to flip.
 	choice int
 }
@@ -75,7 +77,11 @@ func planFaults(seed uint64, count int, simulated bool) []fault {
 			dealt++
 		}
 		hold := time.Duration(1000+min(random.IntN(2000), random.IntN(2000))) * time.Millisecond
-		faults = append(faults, fault{kind, random.Perm(HostCount), hold, random.Int()})
+		f := fault{kind: kind, order: random.Perm(HostCount), hold: hold, choice: random.Int()}
+		if simulated {
+			f.rest = time.Duration(max(random.IntN(4000)-1500, 0)) * time.Millisecond
+		}
+		faults = append(faults, f)
 	}
 	return faults
 }

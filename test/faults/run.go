@@ -22,7 +22,7 @@ type Options struct {
 	ExpectLoss bool
 	// Unit scales the large messages and the queue's limit.
 	Unit Unit
-	// Pace is the time between two bursts of a publisher. The other clients keep in step with it.
+	// Pace is the time between two bursts of a publisher. The admins keep in step with it.
 	Pace time.Duration
 	Logf func(format string, args ...any)
 }
