@@ -46,6 +46,9 @@ func (in *injector) injectSimulated(ctx context.Context, f fault, hosts []Host) 
 			return clock.Sleep(ctx, 10*f.hold)
 		})
 	case longOutage:
+		if err := in.awaitHealed(ctx); err != nil {
+			return err
+		}
 		return whileDead(hosts[:1], func() error {
 			return in.whileIdle(ctx, func() error { return clock.Sleep(ctx, longWait) })
 		})
