@@ -4,6 +4,7 @@ GOLANGCI_LINT ?= $(firstword $(wildcard $(CURDIR)/.tools/golangci-lint) golangci
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 ENGINE ?= docker
 SEED ?= 1
+SEEDS ?= 4
 FAULTS ?= 40
 SOAK ?= 20m
 
@@ -17,7 +18,7 @@ export CGO_ENABLED := 0
 # Property tests draw the same cases each time. RAPID_SEED=0 draws new ones.
 export RAPID_SEED ?= 1
 
-.PHONY: build run demo test race surface lint node-modules fuzz torture torture-unsafe bench scale soak dist image help
+.PHONY: build run demo test race surface lint node-modules fuzz simulate simulate-unsafe torture torture-unsafe bench scale soak dist image help
 
 build: ## build roqd and roqctl into bin/
 	go build -trimpath -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -56,6 +57,12 @@ fuzz: ## run each fuzz test for FUZZTIME
 		done; \
 	done
 
+simulate: ## check simulated clusters under FAULTS faults each, for SEEDS seeds from SEED on
+	go test ./test/simulation -count 1 -timeout 0 -seed $(SEED) -seeds $(SEEDS) -faults $(FAULTS) $(ARGS)
+
+simulate-unsafe: ## show that the simulation catches a roqd that confirms before it replicates
+	go test -tags roq_unsafe_confirm ./test/simulation -count 1 -expect-loss
+
 torture: build ## check a real cluster under FAULTS faults, for each SEED; needs Linux and nftables
 	@set -e; for seed in $(SEED); do go run -trimpath ./test/torture -roqd bin/roqd -seed $$seed -faults $(FAULTS); done
 
@@ -86,4 +93,4 @@ image: ## build the container image roq with ENGINE: docker, podman or buildah
 	GOBIN='$(CURDIR)/.tools' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 help: ## list these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
