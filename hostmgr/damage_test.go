@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +14,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -32,16 +32,22 @@ func publishPadded(t *testing.T, c *client.Client, from, to int) {
 	must(t, err)
 	for i := from; i < to; i++ {
 		must(t, errors.Join(p.Publish(t.Context(), nil, padded(i)), p.Flush(t.Context())))
+		time.Sleep(time.Millisecond) // In simulated time, this lets every replica store the message before the next.
 	}
 	must(t, p.Close())
 }
 
-// storeSegments creates q with 100 messages, and waits until the hosts have them all.
+// storeSegments creates q with 100 messages, and waits until the hosts have them all. No replica falls behind, so
+// all start their segments at the same messages.
 func storeSegments(t *testing.T, c *client.Client, hosts ...*testkit.Node) {
 	t.Helper()
 	storage := bsonproto.Storage{Replicas: len(hosts), MaxBytes: limitBytes}
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Host: hosts[0].Name(), Storage: &storage}))
-	publishPadded(t, c, 0, 100)
+	publishPadded(t, c, 0, 1)
+	for _, n := range hosts {
+		awaitHolds(t, n, 0)
+	}
+	publishPadded(t, c, 1, 100)
 	for _, n := range hosts {
 		awaitHolds(t, n, 99)
 	}
@@ -53,17 +59,6 @@ func awaitHolds(t *testing.T, n *testkit.Node, message int) {
 		path, _ := segmentWith(t, n, string(padded(message)))
 		return path != ""
 	})
-}
-
-// flip damages a message in place, whether its node runs or not, and returns the file.
-func flip(t *testing.T, n *testkit.Node, message int) string {
-	t.Helper()
-	path, whole := segmentWith(t, n, string(padded(message)))
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
-	must(t, err)
-	_, err = file.WriteAt([]byte{' ' ^ 1}, int64(bytes.Index(whole, padded(message))+100))
-	must(t, errors.Join(err, file.Close()))
-	return path
 }
 
 // expectPadded reads from the start up to a message, and wants a gap for exactly those that are lost.
@@ -137,29 +132,32 @@ func awaitEvent(t *testing.T, c *client.Client, text string) {
 	})
 }
 
-// startThree returns three hosts, whose GCM runs apart from them.
-func startThree(t *testing.T) (*client.Client, []*testkit.Node) {
-	cluster := testkit.Start(t, testkit.Options{Hosts: 3, SeparateGCM: true, Configure: func(_ int, o *daemon.Options) { o.RebuildAfter = 3 * time.Second }})
-	return cluster.Client(), []*testkit.Node{cluster.Node(0), cluster.Node(1), cluster.Node(2)}
+// simulateThree runs a test on three hosts, whose GCM runs apart from them.
+func simulateThree(t *testing.T, test func(*testing.T, *client.Client, []*testkit.Node)) {
+	options := testkit.Options{Hosts: 3, SeparateGCM: true, Configure: func(_ int, o *daemon.Options) { o.RebuildAfter = 3 * time.Second }}
+	testkit.Simulate(t, options, func(t *testing.T, cluster *testkit.Cluster) {
+		test(t, cluster.Client(), []*testkit.Node{cluster.Node(0), cluster.Node(1), cluster.Node(2)})
+	})
 }
 
 func TestADamagedLeaderBesideAWipedHostHealsByItself(t *testing.T) {
 	t.Parallel()
-	c, hosts := startThree(t)
-	storeSegments(t, c, hosts...)
-	hosts[2].Stop()
-	hosts[2].Wipe()
-	path := flip(t, hosts[0], 5)
-	hosts[2].Start()
-	awaitHolds(t, hosts[2], 99)
-	awaitThreeVoters(t, c)
-	awaitHolds(t, hosts[0], 5)
-	if repaired, _ := segmentWith(t, hosts[0], numbered(5)); repaired != path {
-		t.Errorf("%s was replaced by %s", path, repaired)
-	}
-	publishPadded(t, c, 100, 101)
-	expectPadded(t, c, 101)
-	awaitEvent(t, c, "repaired the replica of Exchange 1 on "+hosts[0].Name())
+	simulateThree(t, func(t *testing.T, c *client.Client, hosts []*testkit.Node) {
+		storeSegments(t, c, hosts...)
+		hosts[2].Stop()
+		hosts[2].Wipe()
+		path := flip(t, hosts[0], 5)
+		hosts[2].Start()
+		awaitHolds(t, hosts[2], 99)
+		awaitThreeVoters(t, c)
+		awaitHolds(t, hosts[0], 5)
+		if repaired, _ := segmentWith(t, hosts[0], numbered(5)); repaired != path {
+			t.Errorf("%s was replaced by %s", path, repaired)
+		}
+		publishPadded(t, c, 100, 101)
+		expectPadded(t, c, 101)
+		awaitEvent(t, c, "repaired the replica of Exchange 1 on "+hosts[0].Name())
+	})
 }
 
 func TestReadersAndGroupsWaitForRepairsOfEveryReplica(t *testing.T) {
@@ -167,48 +165,50 @@ func TestReadersAndGroupsWaitForRepairsOfEveryReplica(t *testing.T) {
 	for name, read := range map[string]func(*testing.T, *client.Client, int, ...int){"subscriber": expectPadded, "group": expectJobs} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c, hosts := startThree(t)
-			storeSegments(t, c, hosts...)
-			for _, n := range hosts {
-				n.Stop()
-			}
-			for i, n := range hosts {
-				flip(t, n, 99-i) // in the active segment
-				path, _ := segmentWith(t, n, numbered(1+34*i))
-				must(t, os.Truncate(path, int64(i)*100_000))
-			}
-			for _, n := range hosts {
-				n.Launch()
-			}
-			flip(t, hosts[0], 60) // only a read can find these
-			flip(t, hosts[2], 20)
-			read(t, c, 100)
-			awaitThreeVoters(t, c)
+			simulateThree(t, func(t *testing.T, c *client.Client, hosts []*testkit.Node) {
+				storeSegments(t, c, hosts...)
+				for _, n := range hosts {
+					n.Stop()
+				}
+				for i, n := range hosts {
+					flip(t, n, 99-i) // in the active segment
+					path, _ := segmentWith(t, n, numbered(1+34*i))
+					truncate(t, n, path, int64(i)*100_000)
+				}
+				for _, n := range hosts {
+					n.Launch()
+				}
+				flip(t, hosts[0], 60) // only a read can find these
+				flip(t, hosts[2], 20)
+				read(t, c, 100)
+				awaitThreeVoters(t, c)
+			})
 		})
 	}
 }
 
 func TestTheScrubFindsWhatNobodyReads(t *testing.T) {
 	t.Parallel()
-	c, hosts := startThree(t)
-	storeSegments(t, c, hosts...)
-	hosts[1].Stop()
-	flip(t, hosts[1], 40)
-	hosts[1].Start()
-	awaitHolds(t, hosts[1], 40)
+	simulateThree(t, func(t *testing.T, c *client.Client, hosts []*testkit.Node) {
+		storeSegments(t, c, hosts...)
+		hosts[1].Stop()
+		flip(t, hosts[1], 40)
+		hosts[1].Start()
+		awaitHolds(t, hosts[1], 40)
+	})
 }
 
 func TestRetentionPassesDamageInALoneReplica(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.Start(t, testkit.Options{})
-	c, n := cluster.Client(), cluster.Node(0)
-	storeSegments(t, c, n)
-	n.Stop()
-	path := flip(t, n, 0)
-	n.Start()
-	publishPadded(t, c, 100, 400)
-	testkit.Eventually(t, "the damaged segment is gone", func() bool {
-		_, err := os.Stat(path)
-		return errors.Is(err, os.ErrNotExist)
+	testkit.Simulate(t, testkit.Options{}, func(t *testing.T, cluster *testkit.Cluster) {
+		c, n := cluster.Client(), cluster.Node(0)
+		storeSegments(t, c, n)
+		n.Stop()
+		path := flip(t, n, 0)
+		n.Start()
+		publishPadded(t, c, 100, 400)
+		testkit.Eventually(t, "the damaged segment is gone", func() bool {
+			return !vfs.Exists(diskOf(n), path)
+		})
 	})
 }

@@ -27,46 +27,48 @@ func awaitVoters(t *testing.T, c *client.Client, queue string, voters int) {
 
 func TestDefaultReplicasCountTheHostsThatAreDown(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.Start(t, testkit.Options{Hosts: 3})
-	c := cluster.Client()
-	cluster.Node(2).Stop()
-	store(t, c, "q", 5)
-	awaitVoters(t, c, "q", 2)
+	testkit.Simulate(t, testkit.Options{Hosts: 3}, func(t *testing.T, cluster *testkit.Cluster) {
+		c := cluster.Client()
+		cluster.Node(2).Stop()
+		store(t, c, "q", 5)
+		awaitVoters(t, c, "q", 2)
 
-	cluster.Node(1).Stop()
-	for _, err := range []error{
-		c.CreateQueue(t.Context(), client.QueueConfig{Name: "other", Storage: &bsonproto.Storage{}}),
-		c.AddExchange(t.Context(), "q", ""),
-	} {
-		if err == nil || !strings.Contains(err.Error(), cluster.Node(1).Name()) {
-			t.Errorf("without a majority: got %v, want a refusal that names the hosts", err)
+		cluster.Node(1).Stop()
+		for _, err := range []error{
+			c.CreateQueue(t.Context(), client.QueueConfig{Name: "other", Storage: &bsonproto.Storage{}}),
+			c.AddExchange(t.Context(), "q", ""),
+		} {
+			if err == nil || !strings.Contains(err.Error(), cluster.Node(1).Name()) {
+				t.Errorf("without a majority: got %v, want a refusal that names the hosts", err)
+			}
 		}
-	}
 
-	cluster.Node(1).Start()
-	cluster.Node(2).Start()
-	awaitVoters(t, c, "q", 3)
-	expectStored(t, c, "q", 5)
+		cluster.Node(1).Start()
+		cluster.Node(2).Start()
+		awaitVoters(t, c, "q", 3)
+		expectStored(t, c, "q", 5)
+	})
 }
 
 func TestDefaultReplicasGrowWithTheCluster(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.Start(t, testkit.Options{Hosts: 3})
-	c, ctx := cluster.Client(), t.Context()
-	cluster.Node(2).Stop()
-	testkit.Eventually(t, "the host is removed", func() bool { return c.RemoveHost(ctx, cluster.Node(2).Name()) == nil })
-	store(t, c, "default", 5)
-	store(t, c, "set", 5)
-	one := bsonproto.Storage{Replicas: 1}
-	must(t, errors.Join(c.SetStorage(ctx, "set", one), c.SetStorage(ctx, "default", bsonproto.Storage{MaxBytes: 1 << 20}),
-		c.CreateQueue(ctx, client.QueueConfig{Name: "given", Storage: &one})))
-	awaitVoters(t, c, "default", 1)
+	testkit.Simulate(t, testkit.Options{Hosts: 3}, func(t *testing.T, cluster *testkit.Cluster) {
+		c, ctx := cluster.Client(), t.Context()
+		cluster.Node(2).Stop()
+		testkit.Eventually(t, "the host is removed", func() bool { return c.RemoveHost(ctx, cluster.Node(2).Name()) == nil })
+		store(t, c, "default", 5)
+		store(t, c, "set", 5)
+		one := bsonproto.Storage{Replicas: 1}
+		must(t, errors.Join(c.SetStorage(ctx, "set", one), c.SetStorage(ctx, "default", bsonproto.Storage{MaxBytes: 1 << 20}),
+			c.CreateQueue(ctx, client.QueueConfig{Name: "given", Storage: &one})))
+		awaitVoters(t, c, "default", 1)
 
-	cluster.Node(2).Start()
-	awaitVoters(t, c, "default", 3)
-	awaitVoters(t, c, "set", 1)
-	awaitVoters(t, c, "given", 1)
-	expectStored(t, c, "default", 5)
+		cluster.Node(2).Start()
+		awaitVoters(t, c, "default", 3)
+		awaitVoters(t, c, "set", 1)
+		awaitVoters(t, c, "given", 1)
+		expectStored(t, c, "default", 5)
+	})
 }
 
 func TestDefaultRetentionFitsTheDisk(t *testing.T) {

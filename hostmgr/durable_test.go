@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -54,69 +54,53 @@ func expectStored(t *testing.T, c *client.Client, queue string, count int) {
 	t.Fatalf("got %d of %d messages", got, count)
 }
 
-// segmentWith returns the path and the bytes of the node's segment that holds text, or "" if none does.
-func segmentWith(t *testing.T, n *testkit.Node, text string) (path string, whole []byte) {
-	t.Helper()
-	paths, err := filepath.Glob(filepath.Join(n.Options().DataDir, "queues", "*", "*", "*.seg"))
-	must(t, err)
-	for _, path := range paths {
-		whole, err := os.ReadFile(path)
-		if !errors.Is(err, os.ErrNotExist) { // a running replica replaces its segment at a snapshot
-			must(t, err)
-		}
-		if bytes.Contains(whole, []byte(text)) {
-			return path, whole
-		}
-	}
-	return "", nil
-}
-
 func TestAReplicaWithoutItsVoteIsRebuiltFromTheOthers(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.Start(t, testkit.Options{Hosts: 3})
-	c, n := cluster.Client(), cluster.Node(2)
-	store(t, c, "q", 50)
-	testkit.Eventually(t, "this replica has all messages too", func() bool { // a confirm needs only the other two
-		path, _ := segmentWith(t, n, numbered(49))
-		return path != ""
+	testkit.Simulate(t, testkit.Options{Hosts: 3}, func(t *testing.T, cluster *testkit.Cluster) {
+		c, n := cluster.Client(), cluster.Node(2)
+		store(t, c, "q", 50)
+		testkit.Eventually(t, "this replica has all messages too", func() bool { // a confirm needs only the other two
+			path, _ := segmentWith(t, n, numbered(49))
+			return path != ""
+		})
+		n.Stop()
+		path, _ := segmentWith(t, n, numbered(5))
+		must(t, diskOf(n).Remove(filepath.Join(filepath.Dir(path), "vote.state")))
+		n.Launch()
+		testkit.Eventually(t, "three replicas vote, and the damaged one is deleted", func() bool {
+			q, err := c.Queue(t.Context(), "q")
+			must(t, err)
+			replicas := q.Exchanges[0].Replicas
+			return !vfs.Exists(diskOf(n), path) && len(replicas) == 3 &&
+				!slices.ContainsFunc(replicas, func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting })
+		})
+		expectStored(t, c, "q", 50)
 	})
-	n.Stop()
-	path, _ := segmentWith(t, n, numbered(5))
-	must(t, os.Remove(filepath.Join(filepath.Dir(path), "vote.state")))
-	n.Launch()
-	testkit.Eventually(t, "three replicas vote, and the damaged one is deleted", func() bool {
-		q, err := c.Queue(t.Context(), "q")
-		must(t, err)
-		_, statErr := os.Stat(path)
-		replicas := q.Exchanges[0].Replicas
-		return statErr != nil && len(replicas) == 3 &&
-			!slices.ContainsFunc(replicas, func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting })
-	})
-	expectStored(t, c, "q", 50)
 }
 
 func TestAFullDiskRefusesPublishes(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.Start(t, testkit.Options{})
-	c, n := cluster.Client(), cluster.Node(0)
-	store(t, c, "q", 3)
-	restart := func(reserve int64) {
-		n.Stop()
-		n.Configure(func(o *daemon.Options) { o.DiskReserve = reserve })
-		n.Launch()
-	}
-	restart(1 << 60)
-	p, err := c.Publisher(t.Context(), "q")
-	must(t, err)
-	publish := func() error {
-		return errors.Join(p.Publish(t.Context(), nil, []byte(numbered(3))), p.Flush(t.Context()))
-	}
-	if err := publish(); !errors.Is(err, client.ErrNoRoom) || !strings.Contains(err.Error(), "is full") || n.IsReady() {
-		t.Fatalf("got %v, ready: %v", err, n.IsReady())
-	}
-	restart(1)
-	must(t, publish())
-	expectStored(t, c, "q", 4)
+	testkit.Simulate(t, testkit.Options{}, func(t *testing.T, cluster *testkit.Cluster) {
+		c, n := cluster.Client(), cluster.Node(0)
+		store(t, c, "q", 3)
+		restart := func(reserve int64) {
+			n.Stop()
+			n.Configure(func(o *daemon.Options) { o.DiskReserve = reserve })
+			n.Launch()
+		}
+		restart(1 << 60)
+		p, err := c.Publisher(t.Context(), "q")
+		must(t, err)
+		publish := func() error {
+			return errors.Join(p.Publish(t.Context(), nil, []byte(numbered(3))), p.Flush(t.Context()))
+		}
+		if err := publish(); !errors.Is(err, client.ErrNoRoom) || !strings.Contains(err.Error(), "is full") || n.IsReady() {
+			t.Fatalf("got %v, ready: %v", err, n.IsReady())
+		}
+		restart(1)
+		must(t, publish())
+		expectStored(t, c, "q", 4)
+	})
 }
 
 func TestPlainSocketsUseADurableQueue(t *testing.T) {
@@ -146,25 +130,24 @@ func TestPlainSocketsUseADurableQueue(t *testing.T) {
 
 func TestARestoreKeepsAQueueThatIsNewerThanTheBackup(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.Start(t, testkit.Options{SeparateGCM: true})
-	c, gcm := cluster.Client(), cluster.GCMNode()
-	store(t, c, "old", 3)
-	backup, err := c.Backup(t.Context())
-	must(t, err)
-	path := filepath.Join(t.TempDir(), "backup")
-	must(t, os.WriteFile(path, backup, 0o600))
-	store(t, c, "new", 4)
+	testkit.Simulate(t, testkit.Options{SeparateGCM: true}, func(t *testing.T, cluster *testkit.Cluster) {
+		c, gcm := cluster.Client(), cluster.GCMNode()
+		store(t, c, "old", 3)
+		backup, err := c.Backup(t.Context())
+		must(t, err)
+		store(t, c, "new", 4)
 
-	gcm.Stop()
-	gcm.Wipe()
-	gcm.Configure(func(o *daemon.Options) { o.Restore = path })
-	gcm.Start()
-	testkit.Eventually(t, "the newer queue is adopted", func() bool {
-		_, err := c.Queue(t.Context(), "new")
-		return err == nil
+		gcm.Stop()
+		gcm.Wipe()
+		restoreFrom(t, gcm, backup)
+		gcm.Start()
+		testkit.Eventually(t, "the newer queue is adopted", func() bool {
+			_, err := c.Queue(t.Context(), "new")
+			return err == nil
+		})
+		expectStored(t, c, "old", 3)
+		expectStored(t, c, "new", 4)
 	})
-	expectStored(t, c, "old", 3)
-	expectStored(t, c, "new", 4)
 }
 
 func TestAHostOutlastsAStrangerAtItsGCMsAddress(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -102,9 +103,9 @@ func losePowerDuring(disk *faultfs.FS, random *rand.Rand, variants int, do func(
 		}
 		return nil
 	})
-	defer disk.SetHook(nil)
 	do()
-	return disks
+	disk.SetHook(nil)
+	return distinct(disks)
 }
 
 func crashes(disk *faultfs.FS, random *rand.Rand, variants int) []*faultfs.FS {
@@ -113,6 +114,22 @@ func crashes(disk *faultfs.FS, random *rand.Rand, variants int) []*faultfs.FS {
 		disks = append(disks, disk.Crash(random))
 	}
 	return disks
+}
+
+// distinct leaves out each crashed disk that holds the same log as an earlier one, and so would recover alike.
+func distinct(disks []*faultfs.FS) []*faultfs.FS {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(disks, func(disk *faultfs.FS) bool {
+		sizes, err := disk.List(dir)
+		state := fmt.Appendln(nil, err)
+		for _, name := range slices.Sorted(maps.Keys(sizes)) {
+			content, err := vfs.ReadFile(disk, dir+"/"+name)
+			state = append(fmt.Appendln(state, name, len(content), err), content...)
+		}
+		repeated := seen[string(state)]
+		seen[string(state)] = true
+		return repeated
+	})
 }
 
 // checkRecovery opens a disk, which must hold one of the models, durably, and take more.
@@ -152,7 +169,7 @@ func TestPowerLossAtAnyPointLosesNothingSynced(t *testing.T) {
 			checkRecovery(t, "during "+s.name, crashed, interrupted...)
 			checked++
 		}
-		for _, crashed := range crashes(disk, random, 40) {
+		for _, crashed := range distinct(crashes(disk, random, 40)) {
 			checkRecovery(t, "after "+s.name, crashed, after)
 			checked++
 		}
