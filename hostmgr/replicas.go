@@ -44,7 +44,7 @@ func (h *Host) replicaConfig(state *cluster.State, d duty, p *part) *replica.Con
 	config := replica.Config{
 		Group: d.placement.Group, Member: uint64(d.replica.Member), Dir: h.disk.replicaPath(d.queue.ID, d.replica.Member),
 		Create: !d.replica.Created && d.replica.Salvages == 0, Transport: h.config.Transport, Changed: h.desired.Notify,
-		Storage: commitlog.Options{FS: h.config.Dir.FS(), Repairable: h.repairs, Spare: h.config.Dir.Spare()}, Free: h.disk.free.Load,
+		Storage: commitlog.Options{FS: h.config.Dir.FS(), Repairable: h.repairs, Spare: h.config.Dir.Spare()}, DiskFree: h.disk.free.Load,
 		Repaired: func(what string) {
 			h.status.record(bsonproto.Event{Time: time.Now(), Kind: bsonproto.EventReplica, Queue: d.queue.Name,
 				Text: fmt.Sprintf("repaired the replica of Exchange %d on %s, which %s", d.placement.ID, h.name, what)})

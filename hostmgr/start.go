@@ -102,7 +102,7 @@ func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
 	p.exchange = x
 	p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
 	p.stop = h.launch(x, func(err error) {
-		if replica.HasForgotten(err) {
+		if replica.HasLostData(err) {
 			err = errors.Join(err, h.disk.markDamaged(config.Replica.Dir, err))
 		}
 		h.exchangeEnded(p, err)

@@ -1,6 +1,9 @@
-// Package commitlog stores a sequence of entries in checksummed, append-only
-// segment files. What was synced survives any crash, and damage to it is
-// reported, never served or skipped. docs/architecture.md describes the files.
+// Package commitlog stores a sequence of entries in checksummed, append-only segment files. What was synced
+// survives any crash, and damage to it is reported, never served or skipped. docs/architecture.md describes the
+// files.
+//
+// Entries are appended and synced in write.go, and read in read.go: from the cache of the newest ones (tail.go),
+// or else from a segment (scan.go). "Log" in this package always means the commit log.
 package commitlog
 
 import (
@@ -37,92 +40,94 @@ func isDamage(err error) bool { return errors.As(err, new(*DamageError)) }
 
 // Options are a Log's settings. None of them is stored.
 type Options struct {
-	FS           vfs.FS // nil: OS
-	SegmentBytes int64  // 0: 64 MiB
-	TailBytes    int    // how much of the newest entries stays in memory; 0: 8 MiB
-	// Repairable, if set, is asked whether damage to entries leaves a [Hole] in a log that goes on,
-	// and whether a trim may end inside a segment. Once true it must stay so.
+	FS           vfs.FS // nil means the operating system's
+	SegmentBytes int64  // 0 means 64 MiB
+	TailBytes    int    // how much of the newest entries stays in memory; 0 means 8 MiB
+	// Repairable, if set, says whether damaged entries become a [Hole] in a log that goes on, and whether a trim
+	// may end inside a segment. Once it has returned true it must keep doing so.
 	Repairable func() bool
 	// Damaged, if set, is called when a read meets a new hole. It must not block.
-	Damaged func()
-	// Spare gives room on a full disk to all writes but those of entries with a Count. With Vital
-	// it does to those too.
+	OnDamage func()
+	// Spare gives room on a full disk to all writes but those of entries that hold messages.
 	Spare *vfs.Spare
+	// Vital lets entries that hold messages use the Spare too.
 	Vital bool
 }
 
-// Log is an open log. One goroutine at a time may call Append, Sync, Trim,
-// TrimClosely, Reset, Patch, RestoreManifest, SaveFile and Close;
-// any may call the rest, and never waits for an fsync.
-// After a failed write or fsync, the Log falls back to what was synced and
-// refuses all further writes: close it and open it again.
+// Log is an open commit log. Only one goroutine at a time, the writer, may call Append, Sync, Trim, TrimTightly,
+// Reset, Patch, RestoreManifest, SaveFile and Close. Any goroutine may call the other methods, which never wait
+// for an fsync.
+//
+// After a failed write or fsync, the Log falls back to what was synced and refuses all further writes: close it
+// and open it again.
 type Log struct {
-	dir          directory
-	segmentBytes atomic.Int64
-	current      atomic.Pointer[view]
-	indexes      indexCache
-	tail         tail
-	timeFound    atomic.Pointer[timeFound]
-	holes        holeList
-	isRepairable func() bool
-	vital        bool
+	dir            directory
+	segmentBytes   atomic.Int64
+	current        atomic.Pointer[view] // the log as readers see it
+	indexes        indexCache
+	tail           tail
+	lastTimeSeek   atomic.Pointer[timeSeek]
+	holes          holeList
+	isRepairable   func() bool
+	alwaysUseSpare bool
 
-	// reading is held shared throughout a read, and exclusively to publish a view
-	// that lacks something. After that nobody can be reading what it lacks.
-	reading sync.RWMutex
-	closed  bool
+	// readLock is held shared throughout a read, and exclusively to install a view that drops entries. After that
+	// nobody can be reading the dropped entries, so their files can go.
+	readLock sync.RWMutex
+	closed   bool
 
-	// The rest is the writer's.
-	generation    uint64 // the manifest's
-	listedTerms   int    // in the manifest
-	synced        view
+	// Only the writer uses the remaining fields.
+	generation    uint64   // the manifest's generation
+	manifestTerms int      // how many terms the manifest lists
+	synced        view     // the log as of the last fsync
 	activeFile    vfs.File // nil, or the active segment of synced
 	watermarkFile vfs.File
-	lastFile      vfs.File // nil until it is written
-	refusal       error    // why there can be no more writes
+	lastFile      vfs.File // the file "last"; nil until it is first written
+	writeErr      error    // why there can be no more writes
 }
 
 func newLog(dir string, o Options) *Log {
 	if o.FS == nil {
 		o.FS = vfs.OS()
 	}
-	l := &Log{dir: directory{o.FS, filepath.Clean(dir), o.Spare}, isRepairable: o.Repairable, vital: o.Vital}
-	l.holes.found = o.Damaged
+	l := &Log{dir: directory{o.FS, filepath.Clean(dir), o.Spare}, isRepairable: o.Repairable, alwaysUseSpare: o.Vital}
+	l.holes.onNew = o.OnDamage
 	l.SetSegmentBytes(o.SegmentBytes)
 	l.tail.limit = o.TailBytes
 	return l
 }
 
-// repairable returns where to note holes, or nil if the log is to have none.
-func (l *Log) repairable() *holeList {
+// holesIfRepairable returns the list in which to record holes, or nil if damage is to be an error instead.
+func (l *Log) holesIfRepairable() *holeList {
 	if l.isRepairable == nil || !l.isRepairable() {
 		return nil
 	}
 	return &l.holes
 }
 
-// SetSegmentBytes sets the size from which the next Append starts a new segment; 0 is the default.
+// SetSegmentBytes sets the size at which the next Append starts a new segment. 0 means the default.
 func (l *Log) SetSegmentBytes(n int64) { l.segmentBytes.Store(cmp.Or(max(n, 0), defaultSegmentBytes)) }
 
-// Close syncs the log and its watermark, unless a write has failed, and releases it.
+// Close syncs the log and its watermark, unless a write has failed, and closes its files.
 func (l *Log) Close() error {
 	if l.closed {
 		return nil
 	}
 	var err error
-	if l.refusal == nil {
-		if err = l.Sync(); err == nil {
+	if l.writeErr == nil {
+		err = l.Sync()
+		if err == nil {
 			err = l.watermarkFile.Sync()
 		}
 		if err == nil && l.lastFile != nil {
 			err = l.lastFile.Sync()
 		}
 	}
-	l.refusal = fs.ErrClosed
-	l.reading.Lock()
+	l.writeErr = fs.ErrClosed
+	l.readLock.Lock()
 	l.closed = true
-	l.reading.Unlock()
-	l.tail.keep(0, 0)
+	l.readLock.Unlock()
+	l.tail.dropOutside(0, 0)
 	return errors.Join(err, l.closeFiles())
 }
 
@@ -138,12 +143,13 @@ func (l *Log) closeFiles() error {
 
 func (l *Log) view() view { return *l.current.Load() }
 
-// publish makes v, which is synced and may lack entries, the view of all readers.
-func (l *Log) publish(v view) {
+// setView makes v the view of all readers. All entries of v must be synced, and it may lack some that the previous
+// view had.
+func (l *Log) setView(v view) {
 	l.synced = v
-	l.reading.Lock()
-	defer l.reading.Unlock()
+	l.readLock.Lock()
+	defer l.readLock.Unlock()
 	l.current.Store(&v)
-	l.holes.keep(v)
-	l.tail.keep(v.base().Index, v.last().Index)
+	l.holes.clipTo(v)
+	l.tail.dropOutside(v.base().Index, v.last().Index)
 }

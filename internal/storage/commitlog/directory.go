@@ -28,15 +28,13 @@ func (d directory) damage(name string, cause error) error {
 	return &DamageError{File: d.join(name), Cause: cause}
 }
 
-func (d directory) create() error { return vfs.MkdirAll(d.fs, d.path) }
-
 func (d directory) read(name string) ([]byte, error) {
 	content, err := vfs.ReadFile(d.fs, d.join(name))
 	d.spare.Expect(len(content))
 	return content, err
 }
 
-// write is for files that may be lost or torn.
+// write stores a file without an fsync, so a crash may lose or tear it.
 func (d directory) write(name string, content []byte) error {
 	file, err := d.open(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
@@ -45,7 +43,7 @@ func (d directory) write(name string, content []byte) error {
 	return errors.Join(file.WriteParts(0, content), file.Close())
 }
 
-// replace leaves the old content or the new after a crash, and the new once it has returned.
+// replace writes a file atomically and durably, using the spare room on a full disk.
 func (d directory) replace(name string, content []byte) error {
 	d.spare.Expect(len(content))
 	return d.spare.Write(func() error { return vfs.Replace(d.fs, d.join(name), content) })

@@ -5,21 +5,22 @@ import "encoding/binary"
 const (
 	entryHeaderBytes = 56
 	maxDataBytes     = 1 << 30
-	// copyBelowBytes is the size under which copying Data beats giving the kernel one more part.
+	// Data smaller than copyBelowBytes is copied next to its header, which is faster than passing it to the kernel
+	// as a buffer of its own.
 	copyBelowBytes = 16 << 10
 )
 
 // Entry is one record of a Log.
 type Entry struct {
 	Index, Term uint64
-	Type        uint8  // the caller's
-	Count       int64  // messages in it; may be 0
-	Time        int64  // Unix microseconds; the log raises it to the previous entry's
-	Offset      int64  // set by the log: the messages up to and including this entry
+	Type        uint8  // means nothing to the log
+	Count       int64  // the number of messages in Data; may be 0
+	Time        int64  // Unix microseconds; Append raises it to the previous entry's if it is lower
+	Offset      int64  // set by Append: the number of messages up to and including this entry
 	Data        []byte // never changed once appended: the log may keep and hand out this very slice
 }
 
-// Point is the place just after an entry.
+// Point is the place just after an entry. Offset counts the messages up to and including that entry.
 type Point struct {
 	Index, Term uint64
 	Offset      int64
@@ -33,7 +34,7 @@ type boundary struct {
 
 func (e Entry) storedBytes() int { return entryHeaderBytes + len(e.Data) }
 
-// after returns the boundary behind e, which is stored at b.
+// after returns the boundary at the end of e, if e is stored at b.
 func (b boundary) after(e Entry) boundary {
 	return boundary{Point{e.Index, e.Term, e.Offset}, e.Time, b.Pos + int64(e.storedBytes())}
 }
@@ -42,7 +43,7 @@ func (b boundary) isFollowedBy(e Entry) bool {
 	return e.Index == b.Index+1 && e.Count >= 0 && e.Offset == b.Offset+e.Count && e.Time >= b.Time
 }
 
-// encodeEntries returns the parts of one write. Large Data is a part by itself, uncopied.
+// encodeEntries returns the buffers of one vectored write. Large Data is a buffer by itself, and is not copied.
 func encodeEntries(entries []Entry) [][]byte {
 	size := len(entries) * entryHeaderBytes
 	for _, e := range entries {
@@ -64,7 +65,8 @@ func encodeEntries(entries []Entry) [][]byte {
 	return append(parts, buffer)
 }
 
-// The header has a checksum of its own, so that a damaged length is never acted on.
+// appendEntryHeader encodes all of e but its Data. The header has a checksum of its own, so that a damaged length
+// is never acted on.
 func appendEntryHeader(out []byte, e Entry) []byte {
 	order, start := binary.LittleEndian, len(out)
 	out = order.AppendUint64(out, e.Index)
@@ -84,7 +86,7 @@ func (h *entryHeader) dataBytes() int64 { return int64(binary.LittleEndian.Uint3
 func (h *entryHeader) dataSum() uint32  { return binary.LittleEndian.Uint32(h[48:]) }
 func (h *entryHeader) intact() bool     { return checksum(h[:52]) == binary.LittleEndian.Uint32(h[52:]) }
 
-// entry returns all but the Data.
+// entry decodes the header into an Entry without Data.
 func (h *entryHeader) entry() Entry {
 	order := binary.LittleEndian
 	return Entry{

@@ -7,8 +7,8 @@ import (
 	"hash/crc32"
 )
 
-// An envelope is a magic, the format's version, a body, and a checksum of
-// those three. Everything on disk but the entries is in one.
+// An envelope is four magic bytes, the format's version, a body, and a checksum of those three.
+// Everything on disk but the entries is in an envelope.
 const (
 	formatVersion = 1
 	envelopeBytes = 12
@@ -18,7 +18,7 @@ const (
 	manifestMagic  = "RoQM"
 	watermarkMagic = "RoQW"
 	lastMagic      = "RoQL"
-	savedMagic     = "RoQF"
+	stateMagic     = "RoQF"
 )
 
 var (
@@ -72,8 +72,9 @@ func pack(values ...any) []byte {
 	var out []byte
 	for _, value := range values {
 		var err error
-		if out, err = binary.Append(out, binary.LittleEndian, value); err != nil {
-			panic(err) // a type without a fixed size, which no input can cause
+		out, err = binary.Append(out, binary.LittleEndian, value)
+		if err != nil {
+			panic(err) // Only a type without a fixed size fails, which no input can cause.
 		}
 	}
 	return out

@@ -7,9 +7,8 @@ import (
 	"sync"
 )
 
-// Hole is the error for a run of entries that damage has made unreadable, in a log that is
-// repairable. The entries around it can be read, and [Log.Patch] fills it. A Hole without entries
-// is a segment's damaged header.
+// Hole is the error for a run of entries that damage has made unreadable, in a log that is repairable. The entries
+// around it can be read, and [Log.Patch] fills it.
 type Hole struct {
 	from, to boundary
 	segment  uint64
@@ -21,6 +20,9 @@ func (h Hole) From() Point { return h.from.Point }
 
 // To returns the point after the hole's last entry.
 func (h Hole) To() Point { return h.to.Point }
+
+// IsHeader reports whether the hole has no entries, and so stands for a segment's damaged header.
+func (h Hole) IsHeader() bool { return h.from == h.to }
 
 func (h Hole) Error() string { return h.cause.Error() }
 func (h Hole) Unwrap() error { return h.cause }
@@ -35,14 +37,14 @@ func (h Hole) touches(other Hole) bool {
 	return h.segment == other.segment && h.from.Pos <= other.to.Pos && other.from.Pos <= h.to.Pos
 }
 
-// maxHoles bounds the list. A hole that drops out of it is found again by the next read.
+// maxHoles bounds a holeList. A hole that drops out of it is found again by the next read.
 const maxHoles = 4096
 
 // holeList holds the holes that reads have met, in the order of the log. No read depends on it.
 type holeList struct {
 	mu    sync.Mutex
 	holes []Hole // replaced, never changed
-	found func()
+	onNew func()
 }
 
 func (l *holeList) all() []Hole {
@@ -51,7 +53,7 @@ func (l *holeList) all() []Hole {
 	return l.holes
 }
 
-// add joins h with the holes that it touches.
+// add records a hole, merged with the known holes that it touches.
 func (l *holeList) add(h Hole) {
 	l.mu.Lock()
 	var others []Hole
@@ -76,8 +78,8 @@ func (l *holeList) add(h Hole) {
 		})
 	}
 	l.mu.Unlock()
-	if !known && l.found != nil {
-		l.found()
+	if !known && l.onNew != nil {
+		l.onNew()
 	}
 }
 
@@ -101,17 +103,17 @@ func (l *holeList) remove(filled Hole) {
 	l.holes = left
 }
 
-// keep drops what is no longer part of the log.
-func (l *holeList) keep(v view) {
+// clipTo drops the holes, and the parts of holes, that lie outside v.
+func (l *holeList) clipTo(v view) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var left []Hole
 	for _, h := range l.holes {
-		s := v.segment(v.place(h.segment))
+		s := v.segment(v.indexOfSegment(h.segment))
 		if s.Number != h.segment {
 			continue
 		}
-		header := h.from == h.to
+		header := h.IsHeader()
 		if h.from.Pos < s.Start.Pos {
 			h.from = s.Start
 		}

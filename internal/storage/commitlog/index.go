@@ -12,16 +12,17 @@ const (
 	maxLoadedIndexes = 8
 )
 
-// goal is false for the boundaries before some place in the log, and true from there on.
-type goal func(boundary) bool
+// boundaryTest describes a place in the log: it is false for the boundaries before that place, and true from there
+// on.
+type boundaryTest func(boundary) bool
 
-func pastIndex(index uint64) goal { return func(b boundary) bool { return b.Index > index } }
+func pastIndex(index uint64) boundaryTest { return func(b boundary) bool { return b.Index > index } }
 
-// sparseIndex holds a segment's boundaries about markEveryBytes apart.
+// sparseIndex holds some of a segment's boundaries, about markEveryBytes apart. They are called marks.
 type sparseIndex []boundary
 
-// noting is given every boundary in turn, and keeps those that are far enough apart.
-func (x sparseIndex) noting(b boundary) sparseIndex {
+// withBoundary is given every boundary in turn, and adds those that are far enough from the last mark.
+func (x sparseIndex) withBoundary(b boundary) sparseIndex {
 	previous := int64(segmentHeaderBytes)
 	if len(x) > 0 {
 		previous = x[len(x)-1].Pos
@@ -32,12 +33,12 @@ func (x sparseIndex) noting(b boundary) sparseIndex {
 	return append(x, b)
 }
 
-func (x sparseIndex) search(reached goal) int {
+func (x sparseIndex) search(reached boundaryTest) int {
 	return sort.Search(len(x), func(i int) bool { return reached(x[i]) })
 }
 
-// around returns the known boundaries of s that lie nearest to a goal on either side.
-func (x sparseIndex) around(s segment, reached goal) (before, after boundary) {
+// around returns the nearest known boundaries of s before and after the place at which reached becomes true.
+func (x sparseIndex) around(s segment, reached boundaryTest) (before, after boundary) {
 	before, after = s.Start, s.End
 	i := x.search(func(b boundary) bool { return b.Pos > s.Start.Pos && reached(b) })
 	if i > 0 && x[i-1].Pos > s.Start.Pos {
@@ -53,7 +54,7 @@ func (d directory) writeIndex(s segment, marks sparseIndex) error {
 	return d.write(s.indexName(), wrap(indexMagic, pack(marks)))
 }
 
-// readIndex reports false if the index is unusable; the reason makes no difference.
+// readIndex reads a closed segment's index file. It reports false if that is unusable, for whatever reason.
 func (d directory) readIndex(s segment) (sparseIndex, bool) {
 	body, err := d.load(s.indexName(), indexMagic)
 	if err != nil || checksum(body) != s.IndexSum {
@@ -63,9 +64,9 @@ func (d directory) readIndex(s segment) (sparseIndex, bool) {
 	return marks, unpack(body, marks)
 }
 
-// indexOf reads all of a segment. whole is false if it has holes.
-func (l *Log) indexOf(v view, s segment) (marks sparseIndex, whole bool, _ error) {
-	scan, err := l.dir.scan(s, s.Start, v.terms, l.repairable())
+// buildIndex reads all of a segment to make its index. whole is false if the segment has holes.
+func (l *Log) buildIndex(v view, s segment) (marks sparseIndex, whole bool, _ error) {
+	scan, err := l.dir.scan(s, s.Start, v.terms, l.holesIfRepairable())
 	if err != nil {
 		return nil, false, err
 	}
@@ -77,16 +78,16 @@ func (l *Log) loadIndex(v view, s segment) (sparseIndex, error) {
 	if marks, ok := l.dir.readIndex(s); ok {
 		return marks, nil
 	}
-	marks, whole, err := l.indexOf(v, s)
+	marks, whole, err := l.buildIndex(v, s)
 	if whole {
-		_ = l.dir.writeIndex(s, marks) // reading must work on a full disk; the price is another rebuild
+		_ = l.dir.writeIndex(s, marks) // Reading must work on a full disk, at the price of another rebuild.
 	}
 	return marks, err
 }
 
 // indexCache keeps the indexes of the closed segments that were last read.
 type indexCache struct {
-	loading sync.Mutex // many readers of one segment cause one rebuild
+	loading sync.Mutex // held during a load, so that many readers of one segment cause only one
 	mu      sync.Mutex
 	loaded  []loadedIndex // the most recently used is last
 }
@@ -96,7 +97,7 @@ type loadedIndex struct {
 	marks   sparseIndex
 }
 
-// peek does no I/O and waits for none.
+// peek returns an index if it is cached. It does no I/O and waits for none.
 func (c *indexCache) peek(s segment) (sparseIndex, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

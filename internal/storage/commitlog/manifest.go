@@ -43,8 +43,8 @@ func (d directory) readManifest() (generation uint64, v view, err error) {
 	return head.Generation, v, nil
 }
 
-// watermark says how far the active segment was synced since a manifest was
-// written. It is overwritten without an fsync, so it may lag but never leads.
+// watermark says how far the active segment has been synced since the manifest of a generation was written. It is
+// overwritten without an fsync, so it may say too little, but never too much.
 type watermark struct {
 	Generation uint64
 	Pos        int64
@@ -52,15 +52,21 @@ type watermark struct {
 
 func (w watermark) encode() []byte { return wrap(watermarkMagic, pack(w)) }
 
+// loadHint decodes a file that is overwritten without an fsync, and so may be lost or torn. It reports
+// false in that case.
+func (d directory) loadHint(name, magic string, values ...any) (bool, error) {
+	body, err := d.load(name, magic)
+	if isDamage(err) || errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil && unpack(body, values...), err
+}
+
 // syncedPos returns how many bytes of the manifest's active segment must be intact.
 func (d directory) syncedPos(generation uint64, active segment) (int64, error) {
-	body, err := d.load(watermarkName, watermarkMagic)
-	if err != nil && !isDamage(err) && !errors.Is(err, fs.ErrNotExist) {
-		return 0, err
-	}
 	var w watermark
-	if !unpack(body, &w) || w.Generation < generation {
-		return active.End.Pos, nil // lost or torn by a crash, or out of date
+	if ok, err := d.loadHint(watermarkName, watermarkMagic, &w); !ok || w.Generation < generation {
+		return active.End.Pos, err
 	}
 	if w.Generation > generation {
 		return 0, d.damage(manifestName, errors.New("it is older than the watermark"))
@@ -68,17 +74,14 @@ func (d directory) syncedPos(generation uint64, active segment) (int64, error) {
 	return max(w.Pos, active.End.Pos), nil
 }
 
-// knownEnd returns the last boundary of the manifest's active segment that is known without reading
-// that. The file "last" is written like the watermark, and lets a log open whose end is damaged.
+// knownEnd returns the last boundary of the manifest's active segment that is known without reading the
+// segment. It comes from the file "last", which lets a log open although its end is damaged.
 func (d directory) knownEnd(generation uint64, active segment) (boundary, error) {
-	body, err := d.load(lastName, lastMagic)
-	if err != nil && !isDamage(err) && !errors.Is(err, fs.ErrNotExist) {
-		return boundary{}, err
-	}
 	var written uint64
 	var end boundary
-	if !unpack(body, &written, &end) || written != generation || end.Term != active.End.Term || end.Pos < active.End.Pos {
-		return active.End, nil
+	ok, err := d.loadHint(lastName, lastMagic, &written, &end)
+	if !ok || written != generation || end.Term != active.End.Term || end.Pos < active.End.Pos {
+		return active.End, err
 	}
 	return end, nil
 }

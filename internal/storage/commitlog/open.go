@@ -14,11 +14,11 @@ import (
 
 const rewriteChunkBytes = 1 << 20
 
-// Create makes an empty log that continues from base, and dir if that is
-// missing. A crash leaves a whole log or none. If there is one, it returns fs.ErrExist.
+// Create makes an empty log that continues from base, and also dir if that is missing. A crash leaves a whole log
+// or none. If dir holds a log already, the error is fs.ErrExist.
 func Create(dir string, base Point, o Options) (*Log, error) {
 	d := newLog(dir, o).dir
-	if err := d.create(); err != nil {
+	if err := vfs.MkdirAll(d.fs, d.path); err != nil {
 		return nil, err
 	}
 	files, err := d.fs.List(d.path)
@@ -61,7 +61,8 @@ func (l *Log) load() error {
 	if err := l.dir.remove(leftovers(v, files)...); err != nil {
 		return err
 	}
-	if l.watermarkFile, err = l.dir.open(watermarkName, os.O_WRONLY|os.O_CREATE); err != nil {
+	l.watermarkFile, err = l.dir.open(watermarkName, os.O_WRONLY|os.O_CREATE)
+	if err != nil {
 		return err
 	}
 	synced := v.active
@@ -72,7 +73,7 @@ func (l *Log) load() error {
 	if err := l.recoverActive(v, syncedPos, files[v.active.name()]); err != nil {
 		return err
 	}
-	return l.dir.punch(v.segment(0)) // in case the last process died before it could
+	return l.dir.punch(v.segment(0)) // The last process may have died in the middle of a trim.
 }
 
 // loadView returns the log as far as it is known without reading a segment, and how much of the active one was synced.
@@ -84,12 +85,14 @@ func (l *Log) loadView(files map[string]int64) (v view, syncedPos int64, err err
 	if err != nil {
 		return v, 0, err
 	}
-	l.listedTerms = len(v.terms)
-	if syncedPos, err = l.dir.syncedPos(l.generation, v.active); err != nil {
+	l.manifestTerms = len(v.terms)
+	syncedPos, err = l.dir.syncedPos(l.generation, v.active)
+	if err != nil {
 		return v, 0, err
 	}
-	if l.repairable() != nil {
-		if v.active.End, err = l.dir.knownEnd(l.generation, v.active); err != nil {
+	if l.holesIfRepairable() != nil {
+		v.active.End, err = l.dir.knownEnd(l.generation, v.active)
+		if err != nil {
 			return v, 0, err
 		}
 	}
@@ -112,9 +115,9 @@ func (l *Log) openActive(s segment) error {
 	return l.dir.sync()
 }
 
-// recoverActive keeps the entries that are whole, and makes them durable.
+// recoverActive cuts the active segment after its last whole entry, and makes the entries before that durable.
 func (l *Log) recoverActive(v view, syncedPos, fileBytes int64) error {
-	v, err := l.replay(v, syncedPos, fileBytes)
+	v, err := l.scanActive(v, syncedPos, fileBytes)
 	if err != nil {
 		return err
 	}
@@ -127,32 +130,35 @@ func (l *Log) recoverActive(v view, syncedPos, fileBytes int64) error {
 	if err := l.activeFile.Sync(); err != nil {
 		return err
 	}
-	l.publish(v)
+	l.setView(v)
 	return l.writeWatermark()
 }
 
-// replay reads the active segment into v. What is broken beyond syncedPos is a torn tail.
-func (l *Log) replay(v view, syncedPos, fileBytes int64) (_ view, err error) {
+// scanActive returns v with the entries of the active segment. A broken entry beyond syncedPos is a write that a
+// crash has torn, and ends the log.
+func (l *Log) scanActive(v view, syncedPos, fileBytes int64) (_ view, err error) {
 	if !v.active.empty() {
-		if v.marks, _, err = l.indexOf(v, v.active); err != nil {
+		v.marks, _, err = l.buildIndex(v, v.active)
+		if err != nil {
 			return view{}, err
 		}
 	}
 	for _, h := range l.Holes() {
-		if h.segment == v.active.Number && errors.Is(h, errForeign) {
-			return view{}, h.cause // nothing can be appended to it
+		if h.segment == v.active.Number && errors.Is(h, errWrongSegment) {
+			return view{}, h.cause // Nothing can be appended to another segment's file.
 		}
 	}
 	rest := v.active
-	if rest.End.Pos = max(fileBytes, syncedPos); rest.End.Pos <= v.last().Pos {
+	rest.End.Pos = max(fileBytes, syncedPos)
+	if rest.End.Pos <= v.last().Pos {
 		return v, nil
 	}
-	scan, err := l.dir.scan(rest, v.last(), v.terms, l.repairable())
+	scan, err := l.dir.scan(rest, v.last(), v.terms, l.holesIfRepairable())
 	if err != nil {
 		return view{}, err
 	}
 	defer scan.Close()
-	// Where the log ends is not known here, so neither is the end of a hole.
+	// The end of the log is not known here, so the end of a hole could not be found either.
 	if err := scan.stopAtDamage(); err != nil {
 		return view{}, err
 	}
@@ -184,7 +190,8 @@ func rewrite(file vfs.File, from, to int64) error {
 	return nil
 }
 
-// checkSizes fails if a segment is missing or short. A repairable log reads it, to find the hole.
+// checkSizes fails if a segment is missing or too short. A repairable log reads such a segment instead, to find
+// its hole.
 func (l *Log) checkSizes(v view, syncedPos int64, files map[string]int64) error {
 	for i := range len(v.closed) + 1 {
 		s := v.segment(i)
@@ -194,8 +201,8 @@ func (l *Log) checkSizes(v view, syncedPos int64, files map[string]int64) error 
 		}
 		switch size, found := files[s.name()]; {
 		case want == s.Start.Pos || size >= want:
-		case want == s.End.Pos && l.repairable() != nil:
-			if _, _, err := l.indexOf(v, s); err != nil {
+		case want == s.End.Pos && l.holesIfRepairable() != nil:
+			if _, _, err := l.buildIndex(v, s); err != nil {
 				return err
 			}
 		case !found:

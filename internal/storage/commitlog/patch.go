@@ -10,13 +10,13 @@ import (
 // Excerpt is what one log has of the entries that another lacks.
 type Excerpt struct {
 	Entries []Entry
-	// Span is the stored size of all entries from the first of these to the last that was asked for.
-	// It places entries that do not start a hole, and is 0 if it is not known.
+	// Span is the stored size of all entries from the first of Entries to the last that was asked for, or 0 if
+	// that is not known. It gives the position of entries that belong in the middle of a hole.
 	Span int64
 }
 
-// Extract returns the first run of readable entries from index first up to last, as much as is
-// stored in maxBytes. It returns none if there is none.
+// Extract returns the first run of readable entries from index first up to last, as many as are stored in
+// maxBytes. The run is empty if no such entry can be read.
 func (l *Log) Extract(first uint64, last Point, maxBytes int) (Excerpt, error) {
 	for first = max(first, l.Base().Index+1); first <= min(last.Index, l.Last().Index); {
 		entries, err := l.Read(first, last.Index+1, maxBytes)
@@ -35,15 +35,16 @@ func (l *Log) Extract(first uint64, last Point, maxBytes int) (Excerpt, error) {
 
 // span returns the bytes that are stored after an index and up to last, or 0 if this log cannot tell.
 func (l *Log) span(after uint64, last Point) (bytes int64, _ error) {
-	l.reading.RLock()
-	defer l.reading.RUnlock()
+	l.readLock.RLock()
+	defer l.readLock.RUnlock()
 	v := l.view()
 	if last.Index > v.last().Index || v.terms.of(last.Index) != last.Term {
 		return 0, nil
 	}
 	i, from, err := l.boundaryAt(v, after)
 	j, to, laterErr := l.boundaryAt(v, last.Index)
-	if err = errors.Join(err, laterErr); IsHole(err) {
+	err = errors.Join(err, laterErr)
+	if IsHole(err) {
 		return 0, nil
 	}
 	for ; i < j; i, from = i+1, v.segment(i+1).Start {
@@ -56,14 +57,14 @@ func (l *Log) span(after uint64, last Point) (bytes int64, _ error) {
 // one index and term are the same in every log, so they fit exactly, and a crash can harm nothing
 // that was intact. A failure leaves the log as it was.
 func (l *Log) Patch(h Hole, x Excerpt) (int, error) {
-	if l.refusal != nil {
-		return 0, l.refusal
+	if l.writeErr != nil {
+		return 0, l.writeErr
 	}
 	v := l.view()
 	filled, entries := h.fit(x, v.terms)
-	i := v.place(h.segment)
+	i := v.indexOfSegment(h.segment)
 	s := v.segment(i)
-	if len(entries) == 0 && h.from != h.to || s.Number != h.segment || filled.from.Pos < s.Start.Pos || filled.to.Pos > s.End.Pos {
+	if len(entries) == 0 && !h.IsHeader() || s.Number != h.segment || filled.from.Pos < s.Start.Pos || filled.to.Pos > s.End.Pos {
 		return 0, nil
 	}
 	if err := l.dir.overwrite(s, filled.from.Pos, entries); err != nil {
@@ -71,7 +72,7 @@ func (l *Log) Patch(h Hole, x Excerpt) (int, error) {
 	}
 	l.holes.remove(filled)
 	if i == len(v.closed) {
-		if err := l.write(l.reopenActive); err != nil { // the file may have been deleted, and made anew
+		if err := l.mutate(l.reopenActive); err != nil { // The file may have been deleted and made anew.
 			return 0, err
 		}
 	}
@@ -95,7 +96,7 @@ func (h Hole) fit(x Excerpt, t terms) (filled Hole, entries []Entry) {
 		filled.from, filled.to = before, before
 	}
 	for _, e := range x.Entries {
-		e.Time = min(max(e.Time, filled.to.Time), h.to.Time) // a log that started later may have raised it less
+		e.Time = min(max(e.Time, filled.to.Time), h.to.Time) // A log that started later may have raised the time less.
 		after := filled.to.after(e)
 		inside := after.Index < h.to.Index && after.Offset <= h.to.Offset && after.Pos < h.to.Pos
 		ends := after.Point == h.to.Point && after.Pos == h.to.Pos
@@ -114,7 +115,7 @@ func (d directory) overwrite(s segment, pos int64, entries []Entry) (err error) 
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	if errors.Is(d.checkHeader(s, file), errForeign) { // under our header, its entries could pass for ours
+	if errors.Is(d.checkHeader(s, file), errWrongSegment) { // Under the right header, the wrong entries could pass for this segment's.
 		if err := errors.Join(file.Truncate(0), file.Sync()); err != nil {
 			return err
 		}
@@ -145,10 +146,10 @@ func (l *Log) reindex(i int) error {
 		l.indexes.forget(v.closed[i])
 		return nil
 	}
-	marks, _, err := l.indexOf(v, v.active)
+	marks, _, err := l.buildIndex(v, v.active)
 	if err == nil {
 		v.marks = marks
-		l.publish(v)
+		l.setView(v)
 	}
 	return err
 }

@@ -27,12 +27,12 @@ func beyondEnd(v view, index uint64) error {
 	return fmt.Errorf("entry %d of a log that ends at %d: %w", index, v.last().Index, ErrBeyondEnd)
 }
 
-// Read returns the entries from lo up to but not including hi, or to the log's
-// end. It returns as many as are stored in maxBytes, but at least one. It stops
-// before a hole, and returns that as the error if lo is in it.
+// Read returns the entries from lo up to but not including hi, or to the log's end. It returns as many as are
+// stored in maxBytes, but at least one. It stops before a hole, and returns the [Hole] as the error if lo is in
+// it.
 func (l *Log) Read(lo, hi uint64, maxBytes int) ([]Entry, error) {
-	l.reading.RLock()
-	defer l.reading.RUnlock()
+	l.readLock.RLock()
+	defer l.readLock.RUnlock()
 	v := l.view()
 	switch {
 	case l.closed:
@@ -44,7 +44,7 @@ func (l *Log) Read(lo, hi uint64, maxBytes int) ([]Entry, error) {
 	case lo > v.last().Index:
 		return nil, beyondEnd(v, lo)
 	}
-	b := batch{next: lo, end: min(hi, v.last().Index+1), room: maxBytes}
+	b := readBatch{next: lo, end: min(hi, v.last().Index+1), bytesLeft: maxBytes}
 	l.tail.fill(&b)
 	for !b.done() {
 		if err := l.fillFromSegment(v, &b); err != nil {
@@ -54,29 +54,31 @@ func (l *Log) Read(lo, hi uint64, maxBytes int) ([]Entry, error) {
 	return b.entries, nil
 }
 
-// batch collects the entries of one Read.
-type batch struct {
+// readBatch collects the entries of one Read.
+type readBatch struct {
 	entries   []Entry
-	next, end uint64
-	room      int
+	next, end uint64 // the index of the next entry, and the one after the last
+	bytesLeft int
 }
 
-func (b *batch) done() bool { return b.next == b.end }
+func (b *readBatch) done() bool { return b.next == b.end }
 
-// offer takes the next entry if it fits, and else ends the batch.
-func (b *batch) offer(e Entry) {
-	if len(b.entries) > 0 && e.storedBytes() > b.room {
+// add appends the next entry if it fits, and otherwise ends the batch.
+func (b *readBatch) add(e Entry) {
+	if len(b.entries) > 0 && e.storedBytes() > b.bytesLeft {
 		b.end = b.next
 		return
 	}
 	b.entries = append(b.entries, e)
 	b.next++
-	if b.room = max(b.room, 0) - e.storedBytes(); b.room < entryHeaderBytes {
+	b.bytesLeft = max(b.bytesLeft, 0) - e.storedBytes()
+	if b.bytesLeft < entryHeaderBytes {
 		b.end = b.next
 	}
 }
 
-func (l *Log) fillFromSegment(v view, b *batch) error {
+// fillFromSegment adds entries to b from the file of the segment that holds the next one.
+func (l *Log) fillFromSegment(v view, b *readBatch) error {
 	wanted := pastIndex(b.next - 1)
 	i := v.search(wanted)
 	scan, err := l.scanNear(v, i, wanted)
@@ -87,28 +89,29 @@ func (l *Log) fillFromSegment(v view, b *batch) error {
 	for !b.done() && b.next <= v.segment(i).End.Index {
 		switch e, err := scan.next(); {
 		case err == nil && e.Index == b.next:
-			b.offer(e)
-		case err == nil:
+			b.add(e)
+		case err == nil: // This entry lies between the mark and the first that is wanted.
 		case !IsHole(err), scan.at.Index >= b.next && len(b.entries) == 0:
 			return err
-		case scan.at.Index >= b.next:
+		case scan.at.Index >= b.next: // The next entry is in a hole, so the batch ends before it.
 			b.end = b.next
 		}
 	}
 	return nil
 }
 
-// scanNear scans segment i from the last indexed boundary before a goal.
-func (l *Log) scanNear(v view, i int, reached goal) (*scanner, error) {
-	marks, err := l.marks(v, i)
+// scanNear returns a scanner of segment i that starts at the last mark before reached becomes true.
+func (l *Log) scanNear(v view, i int, reached boundaryTest) (*scanner, error) {
+	marks, err := l.sparseIndexOf(v, i)
 	if err != nil {
 		return nil, err
 	}
 	from, _ := marks.around(v.segment(i), reached)
-	return l.dir.scan(v.segment(i), from, v.terms, l.repairable())
+	return l.dir.scan(v.segment(i), from, v.terms, l.holesIfRepairable())
 }
 
-func (l *Log) marks(v view, i int) (sparseIndex, error) {
+// sparseIndexOf returns the index of segment i, and loads it if need be.
+func (l *Log) sparseIndexOf(v view, i int) (sparseIndex, error) {
 	if i == len(v.closed) {
 		return v.marks, nil
 	}

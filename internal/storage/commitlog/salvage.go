@@ -21,7 +21,7 @@ type Report struct {
 
 // Inspect reads all of a log that is not open, and changes no entry. It calls pace as [Log.Verify] does.
 func Inspect(dir string, o Options, pace func(bytes int64) error) (Report, error) {
-	l, unopenable, err := survey(dir, o)
+	l, unopenable, err := openReadOnly(dir, o)
 	if err == nil {
 		err = l.Verify(pace)
 	}
@@ -31,12 +31,13 @@ func Inspect(dir string, o Options, pace func(bytes int64) error) (Report, error
 	return Report{l.Base(), l.Last(), l.Holes(), unopenable}, nil
 }
 
-// Salvage opens a log however damaged it is, and fills every hole with entries of the type lost.
-// Those keep the indexes, terms and offsets of the rest as they are. After a crash it can be repeated.
+// Salvage opens a log however damaged it is, and fills every hole with placeholder entries of the type lost. The
+// other entries keep their indexes, terms and offsets. After a crash it can be repeated.
 func Salvage(dir string, o Options, lost uint8, pace func(bytes int64) error) (*Log, error) {
-	l, unopenable, err := survey(dir, o)
+	l, unopenable, err := openReadOnly(dir, o)
 	if err == nil && unopenable != nil {
-		if err = l.dir.remove(watermarkName, lastName); err == nil {
+		err = l.dir.remove(watermarkName, lastName)
+		if err == nil {
 			err = l.dir.writeManifest(l.generation, l.view())
 		}
 	}
@@ -44,7 +45,8 @@ func Salvage(dir string, o Options, lost uint8, pace func(bytes int64) error) (*
 		return nil, err
 	}
 	o.Repairable = l.isRepairable
-	if l, err = Open(dir, o); err != nil {
+	l, err = Open(dir, o)
+	if err != nil {
 		return nil, err
 	}
 	if err := l.fillHoles(lost, pace); err != nil {
@@ -73,7 +75,7 @@ func (l *Log) fillHoles(lost uint8, pace func(bytes int64) error) error {
 	}
 }
 
-// placeholders returns entries that take up the hole exactly. The last counts all its messages.
+// placeholders returns entries that take up the hole exactly. The last of them counts all the hole's messages.
 func (h Hole) placeholders(kind uint8, t terms) []Entry {
 	n := int64(h.to.Index - h.from.Index)
 	padding := h.to.Pos - h.from.Pos - n*entryHeaderBytes
@@ -93,8 +95,8 @@ func (h Hole) placeholders(kind uint8, t terms) []Entry {
 	return entries
 }
 
-// survey returns a log that can only be read, and the damage for which Open would refuse it.
-func survey(dir string, o Options) (l *Log, unopenable, err error) {
+// openReadOnly returns a log that can only be read, and the damage for which Open would refuse it, if any.
+func openReadOnly(dir string, o Options) (l *Log, unopenable, err error) {
 	o.Repairable = func() bool { return true }
 	l = newLog(dir, o)
 	files, err := l.dir.fs.List(l.dir.path)
@@ -103,11 +105,12 @@ func survey(dir string, o Options) (l *Log, unopenable, err error) {
 	}
 	v, syncedPos, err := l.loadView(files)
 	if err == nil {
-		v, err = l.replay(v, syncedPos, files[v.active.name()])
+		v, err = l.scanActive(v, syncedPos, files[v.active.name()])
 	}
 	if isDamage(err) {
 		l, unopenable = newLog(dir, o), err
-		if v, err = l.dir.reconstruct(files); errors.Is(err, errNoSegment) {
+		v, err = l.dir.reconstruct(files)
+		if errors.Is(err, errNoSegment) {
 			err = fmt.Errorf("%w; %w", unopenable, err)
 		}
 		l.generation = v.active.Number
@@ -137,13 +140,14 @@ func (d directory) reconstruct(files map[string]int64) (v view, _ error) {
 		case v.terms == nil && known:
 			v = view{active: newSegment(number, start.Point, start.Time), terms: terms{{start.Index, start.Term}}}
 		case v.terms == nil, known && (start.Index < v.last().Index || start.Offset < v.last().Offset):
-			continue // nothing says where it belongs, or a crash has left it behind
+			continue // Nothing says where the segment belongs, or a crash has left it behind.
 		case known:
 			v = v.extendedTo(start).rotated(number)
 		default:
 			v = v.rotated(number)
 		}
-		if v, err = d.readLeniently(v, files[s.name()]); err != nil {
+		v, err = d.readLeniently(v, files[s.name()])
+		if err != nil {
 			return v, err
 		}
 	}

@@ -27,15 +27,15 @@ type scanner struct {
 	header  entryHeader
 	at      boundary // before the next entry
 
-	// holes is nil if damage ends the scan. Otherwise next returns a Hole, and goes on behind it.
+	// holes is nil if damage ends the scan. Otherwise next returns a Hole, and then goes on after it.
 	holes *holeList
 	terms terms
-	// absent says why none of the segment can be read.
-	absent error
+	// unreadable, if set, says why none of the segment can be read.
+	unreadable error
 }
 
-// scan reads s from a boundary in it up to s.End.Pos. Each scanner opens the
-// file for itself, so that a log at rest holds no descriptors for reading.
+// scan returns a scanner of s from a boundary in it up to s.End.Pos. Each scanner opens the file for itself, so
+// that an idle log holds no descriptors for reading.
 func (d directory) scan(s segment, from boundary, t terms, holes *holeList) (*scanner, error) {
 	scan := &scanner{dir: d, segment: s, holes: holes, terms: t}
 	file, err := d.open(s.name(), os.O_RDONLY)
@@ -49,8 +49,8 @@ func (d directory) scan(s segment, from boundary, t terms, holes *holeList) (*sc
 	case err == nil:
 	case holes == nil || !isDamage(err):
 		return nil, errors.Join(err, scan.Close())
-	case errors.Is(err, errMissing), errors.Is(err, errForeign):
-		scan.absent, from = err, s.Start
+	case errors.Is(err, errMissing), errors.Is(err, errWrongSegment):
+		scan.unreadable, from = err, s.Start
 	default:
 		holes.add(Hole{s.Start, s.Start, s.Number, err})
 	}
@@ -60,10 +60,10 @@ func (d directory) scan(s segment, from boundary, t terms, holes *holeList) (*sc
 
 // stopAtDamage makes any damage from here on end the scan.
 func (s *scanner) stopAtDamage() error {
-	if s.absent == nil {
+	if s.unreadable == nil {
 		s.holes, s.file.lenient = nil, false
 	}
-	return s.absent
+	return s.unreadable
 }
 
 func (s *scanner) moveTo(b boundary) {
@@ -100,8 +100,8 @@ func (s *scanner) next() (Entry, error) {
 }
 
 func (s *scanner) readEntry() (Entry, error) {
-	if s.absent != nil {
-		return Entry{}, s.absent
+	if s.unreadable != nil {
+		return Entry{}, s.unreadable
 	}
 	if err := s.fill(s.header[:]); err != nil {
 		return Entry{}, err
@@ -126,10 +126,10 @@ func (s *scanner) readEntry() (Entry, error) {
 	return e, nil
 }
 
-// endOfDamage returns the first boundary after the entry that could not be read at which reading can go on.
+// endOfDamage returns the boundary at which reading can go on, after an entry that could not be read.
 func (s *scanner) endOfDamage() (boundary, error) {
 	end := s.segment.End
-	if s.absent != nil {
+	if s.unreadable != nil {
 		return end, nil
 	}
 	// An intact header says where its entry ends, so nothing in its data can be taken for an entry.
@@ -162,8 +162,8 @@ func (s *scanner) endOfDamage() (boundary, error) {
 	return end, nil
 }
 
-// before returns the boundary in front of a header at pos, if the log can have had that entry there.
-// The boundary has the entry's time, since that of the one before is lost.
+// before returns the boundary in front of a header that was found at pos, and whether such an entry fits the log
+// there. The boundary has that entry's time, since the time of the entry before it is lost.
 func (s *scanner) before(h *entryHeader, pos int64) (boundary, bool) {
 	e, end := h.entry(), s.segment.End
 	b := boundary{Point{e.Index - 1, s.terms.of(e.Index - 1), e.Offset - e.Count}, e.Time, pos}
@@ -190,7 +190,7 @@ func (s *scanner) index() (marks sparseIndex, whole bool, _ error) {
 	for whole = true; s.more(); {
 		switch _, err := s.next(); {
 		case err == nil:
-			marks = marks.noting(s.at)
+			marks = marks.withBoundary(s.at)
 		case IsHole(err):
 			whole = false
 		default:
@@ -200,7 +200,8 @@ func (s *scanner) index() (marks sparseIndex, whole bool, _ error) {
 	return marks, whole, nil
 }
 
-// pagedFile can read the pages that the disk cannot as zeros, which then fail their checksums.
+// pagedFile is a file that, if lenient, returns zeros for the pages that the disk fails to read. The entries in
+// them then fail their checksums, and become a hole.
 type pagedFile struct {
 	vfs.File
 	lenient bool

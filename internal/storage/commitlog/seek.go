@@ -2,13 +2,12 @@ package commitlog
 
 import "io/fs"
 
-// SeekOffset returns where to read on after message number offset: the entry
-// that holds it in its middle, or the first after the one that ends with it,
-// even if that has no messages. The result is from Base.Index+1 to Last.Index+1.
-// For a message in a hole it is the hole's first entry.
+// SeekOffset returns the index of the entry at which to read on after message number offset. That is the entry
+// that holds the message, if more follow in it, and otherwise the next entry, even one without messages. The
+// result is from Base.Index+1 to Last.Index+1. For a message in a hole it is the hole's first entry.
 func (l *Log) SeekOffset(offset int64) (index uint64, err error) {
-	l.reading.RLock()
-	defer l.reading.RUnlock()
+	l.readLock.RLock()
+	defer l.readLock.RUnlock()
 	v := l.view()
 	if offset <= v.base().Offset {
 		return v.base().Index + 1, nil
@@ -24,10 +23,10 @@ func (l *Log) SeekOffset(offset int64) (index uint64, err error) {
 	return after.Index + 1, nil
 }
 
-// timeFound is the last answer of SeekTime. Retention keeps asking, and a log at rest should not be
-// read for that.
-type timeFound struct {
-	in            *view
+// timeSeek caches the last result of SeekTime. Retention asks again and again, and an idle log should not be read
+// for that.
+type timeSeek struct {
+	view          *view
 	before, after boundary
 }
 
@@ -35,16 +34,16 @@ type timeFound struct {
 // micros or later, or Last.Offset if there is none. If that entry may be in a hole,
 // it returns the messages before the hole, and the hole as the error.
 func (l *Log) SeekTime(micros int64) (offset int64, err error) {
-	l.reading.RLock()
-	defer l.reading.RUnlock()
+	l.readLock.RLock()
+	defer l.readLock.RUnlock()
 	v := l.current.Load()
 	reached := func(b boundary) bool { return b.Time >= micros }
-	if f := l.timeFound.Load(); f != nil && f.in == v && !l.closed && !reached(f.before) && reached(f.after) {
+	if f := l.lastTimeSeek.Load(); f != nil && f.view == v && !l.closed && !reached(f.before) && reached(f.after) {
 		return f.before.Offset, nil
 	}
 	before, after, err := l.find(*v, v.search(reached), reached)
 	if err == nil {
-		l.timeFound.Store(&timeFound{v, before, after})
+		l.lastTimeSeek.Store(&timeSeek{v, before, after})
 	}
 	return before.Offset, err
 }
@@ -52,8 +51,8 @@ func (l *Log) SeekTime(micros int64) (offset int64, err error) {
 // SeekSize returns the offset at the first boundary between entries after which
 // at most bytes are stored, the entries' headers included. A hole is kept whole.
 func (l *Log) SeekSize(bytes int64) (offset int64, err error) {
-	l.reading.RLock()
-	defer l.reading.RUnlock()
+	l.readLock.RLock()
+	defer l.readLock.RUnlock()
 	v := l.view()
 	for i := len(v.closed); i >= 0; i-- {
 		s := v.segment(i)
@@ -80,7 +79,7 @@ func (l *Log) BytesAfter(offset int64) int64 {
 	reached := func(b boundary) bool { return b.Offset >= offset }
 	i, marks := v.search(reached), v.marks
 	if i < len(v.closed) {
-		marks, _ = l.indexes.peek(v.closed[i]) // without it, the segment's two ends have to do
+		marks, _ = l.indexes.peek(v.closed[i]) // Without a cached index, the estimate uses the segment's two ends.
 	}
 	before, after := marks.around(v.segment(i), reached)
 	bytes := v.segment(i).End.Pos - before.Pos
@@ -94,10 +93,9 @@ func (l *Log) BytesAfter(offset int64) int64 {
 	return bytes
 }
 
-// find returns the boundaries around the first entry of segment i that reaches
-// a goal. If none does, both are the segment's end. If it is in a hole, they are
-// those around the hole, which is the error.
-func (l *Log) find(v view, i int, reached goal) (before, after boundary, err error) {
+// find returns the boundaries around the first entry of segment i at whose end reached is true. If there is none,
+// both are the segment's end. If the entry is in a hole, they are those around the hole, which is also the error.
+func (l *Log) find(v view, i int, reached boundaryTest) (before, after boundary, err error) {
 	if l.closed {
 		return before, after, fs.ErrClosed
 	}

@@ -16,14 +16,14 @@ const (
 	segmentNumberEnd   = 16
 )
 
-var errForeign = errors.New("it is not the segment that the manifest describes")
+var errWrongSegment = errors.New("it is not the segment that the manifest describes")
 
 // segment describes one file of entries.
 type segment struct {
 	// Number is never reused, so a file that a crash brings back cannot pass for a newer one.
 	Number     uint64
 	Start, End boundary
-	IndexSum   uint32 // of a closed segment: tells its index from one written before a cut
+	IndexSum   uint32 // the checksum of a closed segment's index, which tells it from an index that was written before a cut
 }
 
 func newSegment(number uint64, base Point, micros int64) segment {
@@ -50,11 +50,11 @@ func (d directory) checkHeader(s segment, file vfs.File) error {
 		return err
 	}
 	expected := s.header()
-	if s.Start.Pos > segmentHeaderBytes { // its start has moved since the header was written
+	if s.Start.Pos > segmentHeaderBytes { // A trim has moved the start since the header was written.
 		header, expected = header[:segmentNumberEnd], expected[:segmentNumberEnd]
 	}
 	if !bytes.Equal(header, expected) {
-		return d.damage(s.name(), errForeign)
+		return d.damage(s.name(), errWrongSegment)
 	}
 	return nil
 }

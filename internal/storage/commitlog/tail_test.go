@@ -18,7 +18,7 @@ func TestTailsStayWithinTheirBoundsAtTheExpenseOfIdleLogs(t *testing.T) {
 		t.Fatal("the longest idle tail was not released")
 	}
 	for i := range tails {
-		tails[i].keep(0, 0)
+		tails[i].dropOutside(0, 0)
 	}
 	if allTails.bytes != 0 {
 		t.Fatalf("%d bytes stay accounted for", allTails.bytes)

@@ -6,28 +6,28 @@ import (
 	"os"
 )
 
-// minTrimBytes keeps a trim from writing a manifest for only a little bookkeeping.
+// minTrimBytes is the least that a trim must free to be worth writing a manifest.
 const minTrimBytes = 64 << 10
 
-// Trim deletes the segments whose messages are all at or below offset and whose
-// entries are all at or below maxIndex. That includes the active one, unless it
-// is small and holds no messages. A repairable log also gives up such entries at
-// the start of the next segment, if they hold a hole, or would fill a segment of today's size.
+// Trim deletes the segments whose messages are all at or below offset and whose entries are all at or below
+// maxIndex. That includes the active one, unless it is small and holds no messages. A repairable log also frees
+// such entries at the start of the next segment, if they include a hole or would fill a segment of the current
+// size.
 func (l *Log) Trim(offset int64, maxIndex uint64) error {
 	return l.trim(offset, maxIndex, max(l.segmentBytes.Load(), minTrimBytes))
 }
 
-// TrimClosely is Trim for a disk that is full: it leaves next to nothing that could go.
-func (l *Log) TrimClosely(offset int64, maxIndex uint64) error {
+// TrimTightly is Trim for a full disk: it frees the start of a segment even for a small gain.
+func (l *Log) TrimTightly(offset int64, maxIndex uint64) error {
 	return l.trim(offset, maxIndex, minTrimBytes)
 }
 
-func (l *Log) trim(offset int64, maxIndex uint64, slack int64) error {
-	return l.write(func() error {
+func (l *Log) trim(offset int64, maxIndex uint64, minBytes int64) error {
+	return l.mutate(func() error {
 		needed := func(b boundary) bool { return b.Offset > offset || b.Index > maxIndex }
 		v := l.view()
 		s, n := v.active, v.search(needed)
-		start, err := l.startWithin(v, n, needed, slack)
+		start, err := l.startWithin(v, n, needed, minBytes)
 		if err != nil {
 			return err
 		}
@@ -41,33 +41,33 @@ func (l *Log) trim(offset int64, maxIndex uint64, slack int64) error {
 		if err := l.sync(); err != nil {
 			return err
 		}
-		if err := l.commit(v.trimmed(n, start)); err != nil {
+		if err := l.installView(v.trimmed(n, start)); err != nil {
 			return err
 		}
 		return l.dir.punch(l.view().segment(0))
 	})
 }
 
-// startWithin returns where segment i should start: before its first needed entry, if that gets rid
-// of slack bytes or of a hole, and else where it starts now.
-func (l *Log) startWithin(v view, i int, needed goal, slack int64) (boundary, error) {
+// startWithin returns where segment i should start: before its first needed entry if that frees minBytes or drops
+// a hole, and otherwise where it starts now.
+func (l *Log) startWithin(v view, i int, needed boundaryTest, minBytes int64) (boundary, error) {
 	s, holes := v.segment(i), l.Holes()
-	if l.repairable() == nil || needed(s.Start) {
+	if l.holesIfRepairable() == nil || needed(s.Start) {
 		return s.Start, nil
 	}
 	dropsHole := false
 	for _, h := range holes {
-		dropsHole = dropsHole || h.segment == s.Number && h.from != h.to && !needed(h.to)
+		dropsHole = dropsHole || h.segment == s.Number && !h.IsHeader() && !needed(h.to)
 	}
-	if !dropsHole && s.entryBytes() < slack {
+	if !dropsHole && s.entryBytes() < minBytes {
 		return s.Start, nil
 	}
-	marks, err := l.marks(v, i)
-	if _, after := marks.around(s, needed); err != nil || !dropsHole && after.Pos-s.Start.Pos < slack {
-		return s.Start, err // the usual case, which reads no entry
+	marks, err := l.sparseIndexOf(v, i)
+	if _, after := marks.around(s, needed); err != nil || !dropsHole && after.Pos-s.Start.Pos < minBytes {
+		return s.Start, err // This is the usual case, and it has read no entry.
 	}
 	start, _, err := l.find(v, i, needed)
-	if err != nil && !IsHole(err) || !dropsHole && start.Pos-s.Start.Pos < slack {
+	if err != nil && !IsHole(err) || !dropsHole && start.Pos-s.Start.Pos < minBytes {
 		return s.Start, ignoreHole(err)
 	}
 	return start, nil
@@ -80,14 +80,15 @@ func ignoreHole(err error) error {
 	return err
 }
 
-// punch frees the bytes of a segment before its start. Where that cannot be done they go with the file.
+// punch frees the bytes of a segment that lie before its start. Where the file system cannot do that, they stay
+// until the file is deleted.
 func (d directory) punch(s segment) error {
 	if s.Start.Pos == segmentHeaderBytes {
 		return nil
 	}
 	file, err := d.open(s.name(), os.O_WRONLY)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil // reading it reports that
+		return nil // A read reports the missing file.
 	}
 	if err != nil {
 		return err

@@ -5,7 +5,7 @@ import (
 	"io/fs"
 )
 
-// verifyStepBytes is about how much Verify reads while it keeps a trim waiting.
+// verifyStepBytes is about how much Verify reads under the read lock, which keeps a trim waiting.
 const verifyStepBytes = 1 << 20
 
 // Verify reads from the disk every entry that the log has now. Damage shows in [Log.Holes], or is
@@ -15,7 +15,8 @@ func (l *Log) Verify(pace func(bytes int64) error) error {
 	for next, last := uint64(0), l.Last().Index; next <= last; {
 		var bytes int64
 		var err error
-		if next, bytes, err = l.verifyFrom(next, last); err != nil {
+		next, bytes, err = l.verifyFrom(next, last)
+		if err != nil {
 			return err
 		}
 		if err := pace(bytes); err != nil {
@@ -25,10 +26,10 @@ func (l *Log) Verify(pace func(bytes int64) error) error {
 	return nil
 }
 
-// verifyFrom starts at the mark before an index, and ends at a later mark or at its segment's end.
+// verifyFrom verifies one step: from the mark before an index to a later mark, or to the segment's end.
 func (l *Log) verifyFrom(index, last uint64) (next uint64, bytes int64, _ error) {
-	l.reading.RLock()
-	defer l.reading.RUnlock()
+	l.readLock.RLock()
+	defer l.readLock.RUnlock()
 	v := l.view()
 	index = max(index, v.base().Index+1)
 	switch {
@@ -39,23 +40,23 @@ func (l *Log) verifyFrom(index, last uint64) (next uint64, bytes int64, _ error)
 	}
 	wanted := pastIndex(index - 1)
 	i := v.search(wanted)
-	marks, err := l.marks(v, i)
+	marks, err := l.sparseIndexOf(v, i)
 	if err != nil {
 		return 0, 0, err
 	}
 	s := v.segment(i)
 	from, _ := marks.around(s, wanted)
 	_, to := marks.around(s, func(b boundary) bool { return b.Pos >= from.Pos+verifyStepBytes && b.Index >= index })
-	scan, err := l.dir.scan(s, from, v.terms, l.repairable())
+	scan, err := l.dir.scan(s, from, v.terms, l.holesIfRepairable())
 	if err != nil {
 		return 0, 0, err
 	}
 	defer scan.Close()
 	if scan.file != nil {
 		if from == s.Start {
-			scan.file.Uncache(0, s.End.Pos) // or it would be memory that is verified
+			scan.file.Uncache(0, s.End.Pos) // Otherwise the page cache would be verified, and not the disk.
 		}
-		defer scan.file.Uncache(from.Pos, to.Pos) // which leaves the cache to those who need it
+		defer scan.file.Uncache(from.Pos, to.Pos) // This leaves the page cache to readers.
 	}
 	for scan.at.Pos < to.Pos {
 		if _, err := scan.next(); ignoreHole(err) != nil {
@@ -71,10 +72,10 @@ func (l *Log) RestoreManifest() (bool, error) {
 	if !isDamage(err) && !errors.Is(err, fs.ErrNotExist) {
 		return false, err
 	}
-	return true, l.write(func() error {
+	return true, l.mutate(func() error {
 		if err := l.sync(); err != nil {
 			return err
 		}
-		return l.commit(l.view())
+		return l.installView(l.view())
 	})
 }

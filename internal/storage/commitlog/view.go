@@ -11,21 +11,21 @@ type termStart struct{ Index, Term uint64 }
 // terms says where each term starts. The first covers the log's base.
 type terms []termStart
 
-// through counts the terms that start at or before index.
-func (t terms) through(index uint64) int {
+// countThrough counts the terms that start at or before index.
+func (t terms) countThrough(index uint64) int {
 	return sort.Search(len(t), func(i int) bool { return t[i].Index > index })
 }
 
 // of returns the term of an index, or 0 if that lies before them all.
 func (t terms) of(index uint64) uint64 {
-	if n := t.through(index); n > 0 {
+	if n := t.countThrough(index); n > 0 {
 		return t[n-1].Term
 	}
 	return 0
 }
 
-// view is the shape of a log at one moment. Its methods return a new view and
-// at most append to the old one's slices, so readers need no lock to use one.
+// view describes a log's segments and terms at one moment. Its methods return a new view, and at most append to
+// the old one's slices, so readers need no lock to use one.
 type view struct {
 	closed []segment
 	active segment
@@ -37,7 +37,7 @@ func emptyView(number uint64, base Point) view {
 	return view{active: newSegment(number, base, 0), terms: terms{{base.Index, base.Term}}}
 }
 
-// segment counts from the oldest; the active one is number len(v.closed).
+// segment returns segment i, counted from the oldest. The active one is number len(v.closed).
 func (v view) segment(i int) segment {
 	if i < len(v.closed) {
 		return v.closed[i]
@@ -48,17 +48,18 @@ func (v view) segment(i int) segment {
 func (v view) base() boundary { return v.segment(0).Start }
 func (v view) last() boundary { return v.active.End }
 
-// search returns the first segment whose end has reached a goal, or else the active one.
-func (v view) search(reached goal) int {
+// search returns the first segment at whose end reached is true, or else the active one.
+func (v view) search(reached boundaryTest) int {
 	return sort.Search(len(v.closed), func(i int) bool { return reached(v.closed[i].End) })
 }
 
+// appended returns the view with e added to the active segment.
 func (v view) appended(e Entry) view {
 	if e.Term != v.last().Term {
 		v.terms = append(v.terms, termStart{e.Index, e.Term})
 	}
 	v.active.End = v.last().after(e)
-	v.marks = v.marks.noting(v.last())
+	v.marks = v.marks.withBoundary(v.last())
 	return v
 }
 
@@ -77,7 +78,7 @@ func (v view) cut(i int, marks sparseIndex, end boundary) view {
 		closed: slices.Clone(v.closed[:i]),
 		active: segment{Number: s.Number, Start: s.Start, End: end},
 		marks:  slices.Clone(marks[:marks.search(pastIndex(end.Index))]),
-		terms:  slices.Clone(v.terms[:v.terms.through(end.Index)]),
+		terms:  slices.Clone(v.terms[:v.terms.countThrough(end.Index)]),
 	}
 }
 
@@ -89,13 +90,13 @@ func (v view) trimmed(n int, start boundary) view {
 	} else {
 		v.active.Start = start
 	}
-	v.terms = slices.Clone(v.terms[v.terms.through(start.Index)-1:])
+	v.terms = slices.Clone(v.terms[v.terms.countThrough(start.Index)-1:])
 	return v
 }
 
-// place returns where the segment with a number is, if it is part of the log.
-func (v view) place(number uint64) int {
+// indexOfSegment returns the position in v of the segment with a Number, if that is part of the log.
+func (v view) indexOfSegment(number uint64) int {
 	return sort.Search(len(v.closed), func(i int) bool { return v.closed[i].Number >= number })
 }
 
-func (v view) has(number uint64) bool { return v.segment(v.place(number)).Number == number }
+func (v view) has(number uint64) bool { return v.segment(v.indexOfSegment(number)).Number == number }

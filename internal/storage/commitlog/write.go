@@ -6,17 +6,17 @@ import (
 	"os"
 )
 
-// Append adds consecutive entries in one write, and fills in their Offset and
-// raised Time. If the first has an Index at or below Last, the log is cut there
-// first. The entries can be read at once, and are durable after Sync.
+// Append adds consecutive entries in one write. It sets their Offset, and raises a Time that is below the previous
+// entry's. If the first has an Index at or below Last, the entries from that index on are dropped first. The new
+// entries can be read at once, and are durable after Sync.
 func (l *Log) Append(entries []Entry) error {
-	if l.refusal != nil || len(entries) == 0 {
-		return l.refusal
+	if l.writeErr != nil || len(entries) == 0 {
+		return l.writeErr
 	}
 	if err := checkAppend(l.view(), entries); err != nil {
 		return err
 	}
-	return l.write(func() error {
+	return l.mutate(func() error {
 		if first := entries[0].Index; first <= l.Last().Index {
 			if err := l.cutAfter(first - 1); err != nil {
 				return err
@@ -27,33 +27,33 @@ func (l *Log) Append(entries []Entry) error {
 				return err
 			}
 		}
-		return l.extend(entries)
+		return l.writeEntries(entries)
 	})
 }
 
 // Sync makes all appended entries durable.
-func (l *Log) Sync() error { return l.write(l.sync) }
+func (l *Log) Sync() error { return l.mutate(l.sync) }
 
-// Reset empties the log, which then continues from base. Saved files stay.
+// Reset empties the log, which then continues from base. The files of SaveFile stay.
 func (l *Log) Reset(base Point) error {
-	return l.write(func() error { return l.commit(emptyView(l.generation+1, base)) })
+	return l.mutate(func() error { return l.installView(emptyView(l.generation+1, base)) })
 }
 
-// write runs a change, and makes its failure final: the kernel reports lost
-// pages only once, so a second fsync would succeed without having stored them.
-func (l *Log) write(change func() error) error {
-	if l.refusal != nil {
-		return l.refusal
+// mutate runs a change to the files. If that fails, the log falls back to what was synced and takes no more
+// writes: the kernel reports lost pages only once, so a second fsync would succeed without having stored them.
+func (l *Log) mutate(change func() error) error {
+	if l.writeErr != nil {
+		return l.writeErr
 	}
 	err := change()
 	if err == nil {
 		return nil
 	}
-	l.publish(l.synced)
+	l.setView(l.synced)
 	if l.activeFile != nil {
 		err = errors.Join(err, l.activeFile.Truncate(l.synced.last().Pos))
 	}
-	l.refusal = fmt.Errorf("the log takes no writes until it is reopened: %w", err)
+	l.writeErr = fmt.Errorf("the log takes no writes until it is reopened: %w", err)
 	return err
 }
 
@@ -78,7 +78,8 @@ func checkAppend(v view, entries []Entry) error {
 	return nil
 }
 
-func (l *Log) extend(entries []Entry) error {
+// writeEntries writes entries to the end of the active segment, and then shows them to readers.
+func (l *Log) writeEntries(entries []Entry) error {
 	v := l.view()
 	start := v.last()
 	for i := range entries {
@@ -90,7 +91,7 @@ func (l *Log) extend(entries []Entry) error {
 	write := func() error { return l.activeFile.WriteParts(start.Pos, parts...) }
 	var err error
 	switch {
-	case l.vital:
+	case l.alwaysUseSpare:
 		err = l.dir.spare.Write(write)
 	case v.last().Offset == start.Offset: // Entries without messages, such as a trim, must get through a full disk.
 		err = l.dir.spare.WriteWithinHalf(write)
@@ -114,27 +115,30 @@ func (l *Log) sync() error {
 		return err
 	}
 	l.synced = v
-	// With every term in the manifest, the entries of a hole can be told from others of their index.
-	if len(v.terms) != l.listedTerms && l.repairable() != nil {
+	// A new term goes into the manifest, so that a repair can check the term of each entry that it is offered.
+	if len(v.terms) != l.manifestTerms && l.holesIfRepairable() != nil {
 		if err := l.dir.writeManifest(l.generation, v); err != nil {
 			return err
 		}
-		l.listedTerms = len(v.terms)
+		l.manifestTerms = len(v.terms)
 	}
 	return l.writeWatermark()
 }
 
+// writeWatermark records how far the active segment is synced, so that a start can tell damage from a torn write.
+// A repairable log also records its last entry in the file "last".
 func (l *Log) writeWatermark() error {
 	end := l.synced.last()
 	return l.dir.spare.Write(func() (err error) {
 		if err := l.watermarkFile.WriteParts(0, watermark{l.generation, end.Pos}.encode()); err != nil {
 			return err
 		}
-		if len(l.synced.terms) != l.listedTerms || l.repairable() == nil {
+		if len(l.synced.terms) != l.manifestTerms || l.holesIfRepairable() == nil {
 			return nil
 		}
 		if l.lastFile == nil {
-			if l.lastFile, err = l.dir.open(lastName, os.O_WRONLY|os.O_CREATE); err != nil {
+			l.lastFile, err = l.dir.open(lastName, os.O_WRONLY|os.O_CREATE)
+			if err != nil {
 				return err
 			}
 		}
@@ -142,6 +146,7 @@ func (l *Log) writeWatermark() error {
 	})
 }
 
+// rotate closes the active segment, with its index, and starts a new one.
 func (l *Log) rotate() error {
 	if err := l.sync(); err != nil {
 		return err
@@ -150,7 +155,7 @@ func (l *Log) rotate() error {
 	if err := l.dir.spare.Write(func() error { return l.dir.writeIndex(v.active, v.marks) }); err != nil {
 		return err
 	}
-	return l.commit(v.rotated(l.generation + 1))
+	return l.installView(v.rotated(l.generation + 1))
 }
 
 // cutAfter drops the entries after index. The manifest goes first, or a crash
@@ -165,11 +170,11 @@ func (l *Log) cutAfter(index uint64) error {
 	if err != nil {
 		return err
 	}
-	marks, err := l.marks(v, i)
+	marks, err := l.sparseIndexOf(v, i)
 	if err != nil {
 		return err
 	}
-	if err := l.commit(v.cut(i, marks, end)); err != nil {
+	if err := l.installView(v.cut(i, marks, end)); err != nil {
 		return err
 	}
 	if err := l.activeFile.Truncate(end.Pos); err != nil {
@@ -178,15 +183,15 @@ func (l *Log) cutAfter(index uint64) error {
 	return l.activeFile.Sync()
 }
 
-// commit makes next the log, first in the manifest, then for readers, then in the files.
-func (l *Log) commit(next view) error {
+// installView makes next the log: first in the manifest, then for readers, and last in the segment files.
+func (l *Log) installView(next view) error {
 	previous := l.view()
 	if err := l.dir.writeManifest(l.generation+1, next); err != nil {
 		return err
 	}
 	l.generation++
-	l.listedTerms = len(next.terms)
-	l.publish(next)
+	l.manifestTerms = len(next.terms)
+	l.setView(next)
 	if next.active.Number != previous.active.Number {
 		if err := l.switchActive(next.active); err != nil {
 			return err

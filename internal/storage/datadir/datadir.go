@@ -3,6 +3,7 @@
 package datadir
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -18,7 +19,12 @@ import (
 	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
-const identityFile = "identity"
+const (
+	identityFile = "identity"
+	spareFile    = "spare"
+	// The spare file takes at most its disk's size divided by spareDivisor.
+	spareDivisor = 8
+)
 
 // GCM names the subdirectory in which a member of the GCM keeps its state.
 const GCM = "gcm"
@@ -249,4 +255,16 @@ func (d *Dir) LeaveCluster() error {
 		return err
 	}
 	return vfs.RemoveAll(d.fs, filepath.Join(d.path, GCM))
+}
+
+// Spare returns the room that is kept for writing when another program has filled the disk.
+func (d *Dir) Spare() *vfs.Spare { return d.spare }
+
+// KeepSpare makes the spare file, and refills it after use, until ctx ends or the disk fails.
+func (d *Dir) KeepSpare(ctx context.Context) error {
+	total, _, err := d.fs.Usage(d.path)
+	if err != nil {
+		return err
+	}
+	return d.spare.Keep(ctx, total/spareDivisor)
 }

@@ -10,11 +10,11 @@ import (
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
-// counter is a Machine that tells of its leases, and of the entry that a benchmark waits for.
+// counter is a Machine that tells of its leaderships, and of the entry that a benchmark waits for.
 type counter struct {
-	leases chan Lease
-	last   int64
-	done   chan struct{}
+	leaderships chan Lease
+	last        int64
+	done        chan struct{}
 }
 
 func (c counter) Apply(e commitlog.Entry) error {
@@ -25,9 +25,9 @@ func (c counter) Apply(e commitlog.Entry) error {
 }
 func (counter) Checkpoint() []byte   { return nil }
 func (counter) Restore([]byte) error { return nil }
-func (c counter) Lead(lease Lease) {
+func (c counter) Lead(leadership Lease) {
 	select {
-	case c.leases <- lease:
+	case c.leaderships <- leadership:
 	default:
 	}
 }
@@ -60,18 +60,18 @@ func BenchmarkPropose(b *testing.B) {
 				runs.Go(func() { check(g.Run(ctx)) })
 				first = g
 			}
-			lease, batch := <-machine.leases, make([]byte, 128<<10)
+			leadership, batch := <-machine.leaderships, make([]byte, 128<<10)
 			b.SetBytes(int64(len(batch)))
 			b.ReportAllocs()
 			b.ResetTimer()
 			for i := 0; i < b.N && !b.Failed(); i++ {
-				check(first.AwaitRoom(ctx, lease))
-				check(first.Propose(lease, Proposal{Count: 1, Data: batch}))
+				check(first.AwaitRoom(ctx, leadership))
+				check(first.Propose(leadership, Proposal{Count: 1, Data: batch}))
 			}
 			select {
 			case <-machine.done:
-			case <-machine.leases:
-				b.Error("the lease ended")
+			case <-machine.leaderships:
+				b.Error("the leadership ended")
 			}
 			b.StopTimer()
 		})

@@ -11,20 +11,20 @@ import (
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
-// checkpoint is the outcome of all entries up to Applied. On disk and in a snapshot it is one line
-// of JSON, and then the Machine's state.
+// checkpoint is the result of applying all entries up to Applied. On disk and in a snapshot it is one line of
+// JSON, and then the state machine's bytes.
 type checkpoint struct {
 	Applied uint64 `json:"applied"`
-	// Held is an index that this member's log is known to have reached. It is 0 in a snapshot,
-	// where the log is to start anew at Base.
-	Held     uint64   `json:"held"`
+	// Reached is an index that this member's commit log is known to have reached. It is 0 in a snapshot, where the
+	// commit log is to start anew at Base.
+	Reached  uint64   `json:"held"`
 	Base     point    `json:"base"`
 	Revision int64    `json:"revision"`
 	Members  []Member `json:"members"`
 	state    []byte
 }
 
-// point is a log.Point with the names that it has on disk.
+// point is a commitlog.Point with the field names that it has on disk.
 type point struct {
 	Index  uint64 `json:"index"`
 	Term   uint64 `json:"term"`
@@ -63,7 +63,7 @@ func foundingCheckpoint(config Config) checkpoint {
 }
 
 func (c checkpoint) snapshot() (*pb.Snapshot, error) {
-	c.Held = 0
+	c.Reached = 0
 	data, err := c.encode()
 	return &pb.Snapshot{Data: data, Metadata: c.metadata()}, err
 }

@@ -25,11 +25,11 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // journal is a Machine whose state is the first word of every proposal.
 type journal struct {
-	t       *testing.T
-	mu      sync.Mutex
-	words   []string
-	applies int
-	lease   Lease
+	t          *testing.T
+	mu         sync.Mutex
+	words      []string
+	applies    int
+	leadership Lease
 }
 
 func (j *journal) Apply(e commitlog.Entry) error {
@@ -53,11 +53,11 @@ func (j *journal) Restore(state []byte) error {
 	return nil
 }
 
-func (j *journal) Lead(lease Lease) {
-	if (lease == 0) == (j.lease == 0) {
-		j.t.Errorf("Lead(%d) follows Lead(%d)", lease, j.lease)
+func (j *journal) Lead(leadership Lease) {
+	if (leadership == 0) == (j.leadership == 0) {
+		j.t.Errorf("Lead(%d) follows Lead(%d)", leadership, j.leadership)
 	}
-	j.lease = lease
+	j.leadership = leadership
 }
 
 func (j *journal) read() []string {
@@ -129,7 +129,7 @@ func members(ids ...uint64) (list []Member) {
 func (c *cluster) send(host string, body []byte) bool {
 	c.mu.Lock()
 	to, lost := c.hosts[host], false
-	err := openEnvelope(body, func(_ string, l letter, _ int) { lost = lost || c.lose != nil && c.lose(l.message) })
+	err := decodeEnvelope(body, func(_ string, l inbound, _ int) { lost = lost || c.lose != nil && c.lose(l.message) })
 	c.mu.Unlock()
 	if to != nil && !lost {
 		err = to.Receive(body)
@@ -209,7 +209,7 @@ func (c *cluster) stop(id uint64) {
 	c.must(c.end(id))
 }
 
-// crash ends a member without a handover or a checkpoint.
+// crash ends a member without a transfer or a checkpoint.
 func (c *cluster) crash(id uint64) {
 	c.t.Helper()
 	crashed := errors.New("crashed")
@@ -253,7 +253,7 @@ func (c *cluster) never(what string, happened func() bool) {
 	}
 }
 
-// leader waits until one of these members has a lease.
+// leader waits until one of these members has a leadership.
 func (c *cluster) leader(among ...uint64) (leader uint64) {
 	c.t.Helper()
 	c.await(fmt.Sprint("a leader among ", among), func() bool {

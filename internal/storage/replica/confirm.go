@@ -2,5 +2,6 @@
 
 package replica
 
-// applyUnreplicated does nothing. Its namesake in confirm_unsafe.go breaks RoQ on purpose.
+// applyUnreplicated does nothing. A build for testing replaces it with the one in confirm_unsafe.go, which
+// confirms too early on purpose.
 func (*node) applyUnreplicated() error { return nil }

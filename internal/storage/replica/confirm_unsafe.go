@@ -2,11 +2,11 @@
 
 package replica
 
-// applyUnreplicated makes a leader apply, and so confirm, proposals that only its own log holds.
+// applyUnreplicated makes a leader apply, and so confirm, proposals that only its own commit log holds.
 // This loses confirmed messages. It exists to show that the torture test notices.
 func (n *node) applyUnreplicated() error {
-	for end := n.log.Last().Index + 1; n.reign.lease != 0 && n.applied+1 < end; {
-		entries, err := n.log.Read(n.applied+1, end, maxAppendBytes)
+	for end := n.log.Last().Index + 1; n.leader.leadership != 0 && n.machineApplied+1 < end; {
+		entries, err := n.log.Read(n.machineApplied+1, end, maxAppendBytes)
 		if err != nil {
 			return err
 		}
@@ -17,7 +17,7 @@ func (n *node) applyUnreplicated() error {
 			if err := n.applyEntry(e); err != nil {
 				return err
 			}
-			n.group.applied.Store(e.Index)
+			n.replica.applied.Store(e.Index)
 		}
 	}
 	return nil

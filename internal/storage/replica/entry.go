@@ -9,9 +9,9 @@ import (
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
-// The types of the entries in a group's log.
+// The types of the entries in a replica's commit log.
 const (
-	typeBarrier uint8 = iota // empty; a lease starts when one is applied
+	typeNoOp uint8 = iota // empty; a leader appends one to start a leadership
 	// TypeProposal marks an entry that holds a Proposal.
 	TypeProposal
 	typeMembership // holds a raftpb.ConfChange
@@ -19,12 +19,12 @@ const (
 	TypeLost
 )
 
-// A raft entry has no place for a log entry's Type, Count, Time and Offset. Putting them in front
-// of Data would copy it at every read, so they ride in a protobuf field of our own, the stamp,
-// which raft carries along like any field that it does not know.
+// A raft entry has no fields for the Type, Count, Time and Offset of a commit log's entry. Putting them in
+// front of Data would copy it at every read, so they are in an extra protobuf field, which raft passes on
+// like any field that it does not know.
 const (
-	stampField protowire.Number = 15
-	stampBytes                  = 1 + 3*8
+	metadataField protowire.Number = 15
+	metadataBytes                  = 1 + 3*8
 )
 
 func toRaft(e commitlog.Entry) *pb.Entry {
@@ -32,23 +32,23 @@ func toRaft(e commitlog.Entry) *pb.Entry {
 	if e.Type == typeMembership {
 		entry.Type = pb.EntryConfChange.Enum()
 	}
-	stamp := protowire.AppendTag(make([]byte, 0, 2+stampBytes), stampField, protowire.BytesType)
-	stamp = append(stamp, stampBytes, e.Type)
+	metadata := protowire.AppendTag(make([]byte, 0, 2+metadataBytes), metadataField, protowire.BytesType)
+	metadata = append(metadata, metadataBytes, e.Type)
 	for _, n := range [...]int64{e.Count, e.Time, e.Offset} {
-		stamp = binary.BigEndian.AppendUint64(stamp, uint64(n))
+		metadata = binary.BigEndian.AppendUint64(metadata, uint64(n))
 	}
-	entry.ProtoReflect().SetUnknown(stamp)
+	entry.ProtoReflect().SetUnknown(metadata)
 	return entry
 }
 
 func fromRaft(entry *pb.Entry) commitlog.Entry {
 	e := commitlog.Entry{Index: entry.GetIndex(), Term: entry.GetTerm(), Data: entry.GetData()}
-	if field := entry.ProtoReflect().GetUnknown(); len(field) == 2+stampBytes {
-		stamp := field[2:]
-		e.Type = stamp[0]
-		e.Count = int64(binary.BigEndian.Uint64(stamp[1:]))
-		e.Time = int64(binary.BigEndian.Uint64(stamp[9:]))
-		e.Offset = int64(binary.BigEndian.Uint64(stamp[17:]))
+	if field := entry.ProtoReflect().GetUnknown(); len(field) == 2+metadataBytes {
+		metadata := field[2:]
+		e.Type = metadata[0]
+		e.Count = int64(binary.BigEndian.Uint64(metadata[1:]))
+		e.Time = int64(binary.BigEndian.Uint64(metadata[9:]))
+		e.Offset = int64(binary.BigEndian.Uint64(metadata[17:]))
 	}
 	if entry.GetType() == pb.EntryConfChange {
 		e.Type = typeMembership

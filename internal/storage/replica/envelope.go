@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// An envelope is the name of the sender's host, and then any number of pairs of a group's ID and a
-// raftpb.Message. Each of these is preceded by its length as a varint.
+// An envelope is what one Transport sends to another: the name of the sender's host, and then any number of
+// pairs of a Raft group's name and a raftpb.Message. Each of these is preceded by its length as a varint.
 
 const (
 	maxHostName = 512
@@ -19,14 +19,14 @@ const (
 	maxCounter = math.MaxInt64
 )
 
-// letter is a message, and the host that it came from.
-type letter struct {
+// inbound is a Raft message, and the host that it came from.
+type inbound struct {
 	host    string
 	message *pb.Message
 }
 
-func appendMessage(envelope []byte, group string, m *pb.Message) ([]byte, error) {
-	envelope = protowire.AppendString(envelope, group)
+func appendMessage(envelope []byte, raftGroup string, m *pb.Message) ([]byte, error) {
+	envelope = protowire.AppendString(envelope, raftGroup)
 	envelope = protowire.AppendVarint(envelope, uint64(proto.Size(m)))
 	return proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(envelope, m)
 }
@@ -39,18 +39,21 @@ func cutField(envelope []byte) (field, rest []byte, err error) {
 	return field, envelope[size:], nil
 }
 
-// openEnvelope calls deliver for each message up to the first bad one. No letter refers to envelope.
-func openEnvelope(envelope []byte, deliver func(group string, l letter, size int)) error {
+// decodeEnvelope calls deliver for each message up to the first bad one. The messages share no memory with
+// envelope.
+func decodeEnvelope(envelope []byte, deliver func(raftGroup string, in inbound, size int)) error {
 	name, rest, err := cutField(envelope)
 	if err != nil || len(name) == 0 || len(name) > maxHostName {
 		return errors.New("it does not name its sender")
 	}
 	for host := string(name); len(rest) > 0; {
-		var group, encoded []byte
-		if group, rest, err = cutField(rest); err != nil {
+		var raftGroup, encoded []byte
+		raftGroup, rest, err = cutField(rest)
+		if err != nil {
 			return err
 		}
-		if encoded, rest, err = cutField(rest); err != nil {
+		encoded, rest, err = cutField(rest)
+		if err != nil {
 			return err
 		}
 		m := new(pb.Message)
@@ -60,7 +63,7 @@ func openEnvelope(envelope []byte, deliver func(group string, l letter, size int
 		if err := checkMessage(m); err != nil {
 			return fmt.Errorf("%v from %s: %w", m.GetType(), host, err)
 		}
-		deliver(string(group), letter{host: host, message: m}, len(encoded))
+		deliver(string(raftGroup), inbound{host: host, message: m}, len(encoded))
 	}
 	return nil
 }
@@ -90,7 +93,7 @@ func checkMessage(m *pb.Message) error {
 			return errors.New("unexpected context")
 		}
 	case pb.MsgAppResp, pb.MsgVote, pb.MsgVoteResp, pb.MsgPreVote, pb.MsgPreVoteResp, pb.MsgTimeoutNow:
-	case msgFetch, msgFetchResp: // the log checks that what it is given fits
+	case msgFetch, msgFetchResp: // The commit log checks that the entries it is given fit.
 	default:
 		return errors.New("unexpected type")
 	}

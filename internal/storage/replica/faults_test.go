@@ -218,8 +218,8 @@ func TestFullDiskEndsRunAndAllowsANewOpen(t *testing.T) {
 		disk.SetHook(failing(faultfs.Write, syscall.ENOSPC))
 		r := c.members[1]
 		c.must(r.Propose(r.Status().Lease, proposal("refused")))
-		if err := c.end(1); !errors.Is(err, syscall.ENOSPC) || IsDamage(err) || r.lease != 0 || disk.OpenFiles() != 0 {
-			c.t.Fatalf("Run ended with %v, lease %d and %d open files", err, r.lease, disk.OpenFiles())
+		if err := c.end(1); !errors.Is(err, syscall.ENOSPC) || IsDamage(err) || r.leadership != 0 || disk.OpenFiles() != 0 {
+			c.t.Fatalf("Run ended with %v, leadership %d and %d open files", err, r.leadership, disk.OpenFiles())
 		}
 		disk.SetHook(nil)
 		c.must(c.open(1, false))
@@ -229,7 +229,7 @@ func TestFullDiskEndsRunAndAllowsANewOpen(t *testing.T) {
 }
 
 func TestOpenFindsWhatIsLost(t *testing.T) {
-	for _, pattern := range []string{"*", ballotFile + "*", checkpointFile + "*", "*.seg"} {
+	for _, pattern := range []string{"*", voteFile + "*", checkpointFile + "*", "*.seg"} {
 		t.Run(pattern, func(t *testing.T) {
 			scenario(t, func(c *cluster) {
 				c.found(1)

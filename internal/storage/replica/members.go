@@ -10,25 +10,25 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// roster is who should be in a group. nil means that nobody has said.
-type roster struct {
+// desiredMembers says who should be in a Raft group. It is nil until SetMembers is called.
+type desiredMembers struct {
 	revision int64
 	members  []Member
 }
 
-// orNewer returns r, unless it is unusable or other is newer.
-func (r *roster) orNewer(other *roster) *roster {
-	if r == nil || len(r.members) == 0 || checkIDs(r.members) != nil || other != nil && other.revision > r.revision {
+// orNewer returns d, unless it is unusable or other is newer.
+func (d *desiredMembers) orNewer(other *desiredMembers) *desiredMembers {
+	if d == nil || len(d.members) == 0 || checkIDs(d.members) != nil || other != nil && other.revision > d.revision {
 		return other
 	}
-	return r
+	return d
 }
 
-func (r *roster) wants(id uint64) bool {
-	if r == nil {
+func (d *desiredMembers) wants(id uint64) bool {
+	if d == nil {
 		return true
 	}
-	_, ok := find(r.members, id)
+	_, ok := find(d.members, id)
 	return ok
 }
 
@@ -99,22 +99,24 @@ func (c change) applyTo(members []Member) []Member {
 	return members
 }
 
-// view is what a leader knows of its group. Its methods decide, and do nothing.
-type view struct {
+// groupView is what a leader knows of its Raft group. Its methods only decide, and change nothing.
+type groupView struct {
 	self     uint64
 	revision int64
 	members  []Member
 	progress map[uint64]progress
 }
 
+// progress is how one member is doing. match is the last entry that it is known to hold.
 type progress struct {
 	live, caughtUp bool
 	match          uint64
 }
 
-// plan returns the next membership change, or else whom to hand over to, or neither.
-func (v view) plan(want *roster, preferred uint64) (*change, uint64) {
-	if want = v.current(want); want != nil {
+// plan returns the next membership change, or else the member to transfer the lead to, or neither.
+func (v groupView) plan(want *desiredMembers, preferred uint64) (*change, uint64) {
+	want = v.unlessOutdated(want)
+	if want != nil {
 		c, complete := v.grow(want)
 		if c == nil && complete {
 			c = v.shrink(want)
@@ -135,15 +137,17 @@ func (v view) plan(want *roster, preferred uint64) (*change, uint64) {
 	return nil, 0
 }
 
-func (v view) current(want *roster) *roster {
+// unlessOutdated returns want, or nil if a later list has already changed the membership.
+func (v groupView) unlessOutdated(want *desiredMembers) *desiredMembers {
 	if want != nil && want.revision < v.revision {
 		return nil
 	}
 	return want
 }
 
-// grow also reports whether all who are wanted are voters.
-func (v view) grow(want *roster) (_ *change, complete bool) {
+// grow returns the next change that adds, moves or promotes a desired member. It also reports whether all of them
+// are voters.
+func (v groupView) grow(want *desiredMembers) (_ *change, complete bool) {
 	complete = true
 	for _, w := range want.members {
 		switch m, ok := find(v.members, w.ID); {
@@ -160,8 +164,9 @@ func (v view) grow(want *roster) (_ *change, complete bool) {
 	return nil, complete
 }
 
-// shrink keeps a member without which the live voters would be no majority.
-func (v view) shrink(want *roster) *change {
+// shrink returns the next change that removes a member. It keeps one without which the live voters would be no
+// majority.
+func (v groupView) shrink(want *desiredMembers) *change {
 	for _, m := range v.members {
 		if m.ID != v.self && !want.wants(m.ID) && v.hasMajorityWithout(m.ID) {
 			return &change{kind: pb.ConfChangeRemoveNode, id: m.ID}
@@ -170,7 +175,7 @@ func (v view) shrink(want *roster) *change {
 	return nil
 }
 
-func (v view) hasMajorityWithout(id uint64) bool {
+func (v groupView) hasMajorityWithout(id uint64) bool {
 	voters, live := 0, 0
 	for _, m := range v.members {
 		if m.Voter && m.ID != id {
@@ -183,10 +188,10 @@ func (v view) hasMajorityWithout(id uint64) bool {
 	return 2*live > voters
 }
 
-// successor returns the other live voter that is best fit to lead, or 0: one that is wanted if
-// there is any, and of those the preferred one, or else the one with the longest log.
-func (v view) successor(want *roster, preferred uint64) uint64 {
-	want = v.current(want)
+// successor returns the other live voter that is best fit to lead, or 0. A desired member comes first, then the
+// preferred one, and then the one with the most entries.
+func (v groupView) successor(want *desiredMembers, preferred uint64) uint64 {
+	want = v.unlessOutdated(want)
 	var best uint64
 	var bestRank []uint64
 	for _, m := range v.members {

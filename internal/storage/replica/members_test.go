@@ -120,11 +120,11 @@ func TestMembersAreFoundAtNewAddresses(t *testing.T) {
 func TestNoRemovalCostsTheMajority(t *testing.T) {
 	t.Parallel()
 	live := progress{live: true, caughtUp: true}
-	v := view{self: 1, members: members(1, 2, 3), progress: map[uint64]progress{1: live, 2: live}}
-	if c, successor := v.plan(&roster{members: members(1, 3)}, 0); c != nil || successor != 0 {
-		t.Errorf("with member 3 dead, the plan is %+v and a handover to %d", c, successor)
+	v := groupView{self: 1, members: members(1, 2, 3), progress: map[uint64]progress{1: live, 2: live}}
+	if c, successor := v.plan(&desiredMembers{members: members(1, 3)}, 0); c != nil || successor != 0 {
+		t.Errorf("with member 3 dead, the plan is %+v and a transfer to %d", c, successor)
 	}
-	if c, _ := v.plan(&roster{members: members(1)}, 0); c == nil || c.kind != pb.ConfChangeRemoveNode || c.id != 3 {
+	if c, _ := v.plan(&desiredMembers{members: members(1)}, 0); c == nil || c.kind != pb.ConfChangeRemoveNode || c.id != 3 {
 		t.Errorf("the dead member should go first, but the plan is %+v", c)
 	}
 }

@@ -10,89 +10,88 @@ import (
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
-// farewell bounds how long a leader that is told to stop waits for its successor.
-const farewell = 600 * time.Millisecond
+// stopTransferTimeout bounds how long a leader that is stopping waits for its successor to take the lead.
+const stopTransferTimeout = 600 * time.Millisecond
 
-// node is the part of a Group that only Run's goroutine touches.
+// node is the part of a replica that only Run's goroutine touches. It drives raft.
 type node struct {
-	group  *Group
-	config Config
-	store  *store
-	log    *commitlog.Log
+	replica *Group
+	config  Config
+	store   *store
+	log     *commitlog.Log
 	// raft is nil until all entries that are not applied can be read.
-	raft        *raft.RawNode
+	raft *raft.RawNode
+	// readFailure is the error that raft has met in reading the commit log, if any.
 	readFailure error
 
-	// applied is the last entry that the Machine's state includes, and position the last one that
-	// raft has handed over. After a snapshot, position is the lower until the log has caught up.
-	applied, position uint64
-	appliedTerm       uint64
-	unapplied         window
-	members           []Member // replaced, never changed
-	revision          int64
-	unsaved           struct{ entries, bytes int } // applied since the last checkpoint
+	// machineApplied is the last entry that the state machine includes, and raftApplied is the last that raft has
+	// delivered as committed. After a snapshot, raftApplied is lower until the commit log has caught up.
+	machineApplied, raftApplied uint64
+	appliedTerm                 uint64 // the term of the entry at raftApplied
+	unapplied                   unappliedEntries
+	members                     []Member                     // replaced, never changed
+	revision                    int64                        // of the list of members that caused the last membership change
+	unsaved                     struct{ entries, bytes int } // applied since the last checkpoint
 
-	now       int // in ticks
+	ticks     int // the node's clock
 	contacts  map[uint64]contact
-	roster    *roster
-	preferred uint64
+	desired   *desiredMembers
+	preferred uint64 // the member that should lead, or 0
 	stopping  bool
-	reign     reign
-	repair    repair
-	// trimmed is the furthest offset that the log has been told to trim to.
-	trimmed int64
+	leader    leaderState
+	repair    repairState
+	// trimOffset is the furthest offset to which a trim has been requested.
+	trimOffset int64
 }
 
-func newNode(g *Group, s *store, saved checkpoint) (*node, error) {
-	n := &node{group: g, config: g.config, store: s, log: s.log, contacts: make(map[uint64]contact)}
+func newNode(r *Group, s *store, saved checkpoint) (*node, error) {
+	n := &node{replica: r, config: r.config, store: s, log: s.log, contacts: make(map[uint64]contact)}
 	if err := n.restore(saved); err != nil {
 		return nil, err
 	}
-	g.status.Members = n.members
+	r.status.Members = n.members
 	return n, n.startRaft()
 }
 
-// startRaft does nothing while a hole keeps raft from reading what it would have to apply.
+// startRaft creates the raft node, unless a hole lies among the entries that it would have to apply.
 func (n *node) startRaft() error {
 	if _, stalled := n.unappliedHole(); stalled {
 		return nil
 	}
-	commit, err := n.store.knownCommit(n.position)
+	commit, err := n.store.knownCommit(n.raftApplied)
 	if commitlog.IsHole(err) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	return guard(n, func() (err error) {
+	return recoverPanic(n, func() (err error) {
 		n.raft, err = newRaft(n, commit)
 		return err
 	})
 }
 
-// awaitRaft repairs the log, and helps others to repair theirs, until raft runs or ctx ends.
+// awaitRaft repairs the commit log, and answers other members' requests for repair, until raft runs or ctx ends.
 func (n *node) awaitRaft(ctx context.Context) error {
 	for n.raft == nil && ctx.Err() == nil {
-		mail := n.group.takeMail()
-		mail.release() // Without raft, no entry is kept.
-		if mail.failure != nil {
-			return mail.failure
+		inbox := n.replica.takeInbox()
+		inbox.releaseMemory() // Without raft, no entry is kept.
+		if inbox.failure != nil {
+			return inbox.failure
 		}
-		for _, l := range mail.letters {
-			if err := n.receive(l); err != nil {
-				return err
-			}
+		if err := n.receiveAll(inbox.messages); err != nil {
+			return err
 		}
-		if err := n.tend(mail); err != nil {
+		if err := n.maintain(inbox); err != nil {
 			return err
 		}
 		if err := n.startRaft(); err != nil {
 			return err
 		}
-		n.publish()
+		n.publishStatus()
 		if n.raft == nil {
 			select {
-			case <-n.group.bell:
+			case <-n.replica.wake:
 			case <-ctx.Done():
 			}
 		}
@@ -104,10 +103,10 @@ func (n *node) restore(c checkpoint) error {
 	if err := n.config.Machine.Restore(c.state); err != nil {
 		return fmt.Errorf("restoring the checkpoint in %s: %w", n.config.Dir, err)
 	}
-	n.applied, n.members, n.revision = c.Applied, c.Members, c.Revision
+	n.machineApplied, n.members, n.revision = c.Applied, c.Members, c.Revision
 	n.unapplied = nil
-	n.position = min(c.Applied, n.log.Last().Index)
-	n.group.applied.Store(n.position)
+	n.raftApplied = min(c.Applied, n.log.Last().Index)
+	n.replica.applied.Store(n.raftApplied)
 	return nil
 }
 
@@ -118,26 +117,26 @@ func (n *node) run(ctx context.Context) error {
 	if err := n.campaignEarly(); err != nil {
 		return err
 	}
-	if err := n.work(ctx, func() bool { return false }); err != nil {
+	if err := n.loop(ctx, func() bool { return false }); err != nil {
 		return err
 	}
 
 	n.stopping = true
-	if n.reign.handover == nil && n.reign.term != 0 {
-		n.handOver(n.view().successor(n.roster, n.preferred))
+	if n.leader.transfer == nil && n.leader.term != 0 {
+		n.startTransfer(n.groupView().successor(n.desired, n.preferred))
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTransferTimeout)
 	defer cancel()
-	if err := n.work(ctx, n.hasLeft); err != nil {
+	if err := n.loop(ctx, n.isTransferDone); err != nil {
 		return err
 	}
-	return n.saveProgress()
+	return n.saveCheckpoint()
 }
 
-// work takes turns until ctx ends, or until raft has nothing to do and done is true.
-func (n *node) work(ctx context.Context, done func() bool) error {
+// loop processes the inbox until ctx ends, or until raft has nothing to do and done returns true.
+func (n *node) loop(ctx context.Context, done func() bool) error {
 	for ctx.Err() == nil {
-		if err := n.turn(); err != nil {
+		if err := n.processInbox(); err != nil {
 			return err
 		}
 		if n.raft.HasReady() {
@@ -147,30 +146,29 @@ func (n *node) work(ctx context.Context, done func() bool) error {
 			break
 		}
 		select {
-		case <-n.group.bell:
+		case <-n.replica.wake:
 		case <-ctx.Done():
 		}
 	}
 	return nil
 }
 
-// turn deals with all that came during the last one, so that a single fsync covers it.
-func (n *node) turn() error {
-	mail := n.group.takeMail()
-	defer mail.release()
-	if mail.failure != nil {
-		return mail.failure
+// processInbox gives raft all the work that has arrived since the last call, so that one fsync covers it, and then
+// does what raft asks for.
+func (n *node) processInbox() error {
+	inbox := n.replica.takeInbox()
+	defer inbox.releaseMemory()
+	if inbox.failure != nil {
+		return inbox.failure
 	}
-	// Nothing has happened to raft since the lease was last checked, so these go in under it.
-	n.proposeLeased(mail.leased)
-	for _, l := range mail.letters {
-		if err := n.receive(l); err != nil {
-			return err
-		}
+	// Proposals go first. Raft has had no input since the leadership was last checked, so that still holds.
+	n.proposeAsLeader(inbox.proposals)
+	if err := n.receiveAll(inbox.messages); err != nil {
+		return err
 	}
-	n.forward(mail.forwarded)
-	if mail.tick {
-		n.now++
+	n.forward(inbox.forwarded)
+	if inbox.tick {
+		n.ticks++
 		n.raft.Tick()
 		if err := n.campaignEarly(); err != nil {
 			return err
@@ -179,58 +177,59 @@ func (n *node) turn() error {
 	if err := n.handleReady(); err != nil {
 		return err
 	}
-	if mail.tick && n.reign.term != 0 {
+	if inbox.tick && n.leader.term != 0 {
 		n.measureLags()
 	}
-	if err := n.tend(mail); err != nil {
+	if err := n.maintain(inbox); err != nil {
 		return err
 	}
-	if err := n.govern(mail.tick, mail.roster != nil || mail.preferred != nil); err != nil {
+	if err := n.reconfigure(inbox.tick, inbox.desired != nil || inbox.preferred != nil); err != nil {
 		return err
 	}
-	n.publish()
+	n.publishStatus()
 	return nil
 }
 
-// tend deals with the mail that does not need raft.
-func (n *node) tend(mail mail) error {
-	n.roster = mail.roster.orNewer(n.roster)
-	if mail.preferred != nil {
-		n.preferred = *mail.preferred
+// maintain does the work in an inbox that does not need raft: verifying, trimming and repairing.
+func (n *node) maintain(inbox inbox) error {
+	n.desired = inbox.desired.orNewer(n.desired)
+	if inbox.preferred != nil {
+		n.preferred = *inbox.preferred
 	}
-	if mail.verify != 0 {
+	if inbox.verify != 0 {
 		if err := n.restoreFiles(); err != nil {
 			return err
 		}
 	}
-	if mail.trim != nil {
-		if err := n.trim(*mail.trim, mail.closely); err != nil {
+	if inbox.trim != nil {
+		if err := n.trim(*inbox.trim, inbox.tightly); err != nil {
 			return err
 		}
 	}
-	return n.tendHoles(mail)
+	return n.advanceRepair(inbox)
 }
 
-// campaignEarly spares a lone voter, and a new group, the election timeout. The first founder asks
-// at each of its first ticks, since the others may open a little later.
+// campaignEarly starts an election without waiting for the timeout, in a Raft group that is new or has one voter.
+// The first founder campaigns at each of its first ticks, since the others may start a little later.
 func (n *node) campaignEarly() error {
-	if n.now >= electionTicks {
+	if n.ticks >= electionTicks {
 		return nil
 	}
 	voters, status := confState(n.members).Voters, n.raft.BasicStatus()
 	first := len(voters) > 0 && voters[0] == n.config.Member
-	if first && (len(voters) == 1 && n.now == 0 || status.GetTerm() == 1) {
+	if first && (len(voters) == 1 && n.ticks == 0 || status.GetTerm() == 1) {
 		return n.raft.Campaign()
 	}
 	return nil
 }
 
-func (n *node) publish() {
+// publishStatus makes what the node knows visible to other goroutines.
+func (n *node) publishStatus() {
 	var leader uint64
 	if n.raft != nil {
 		leader = n.raft.BasicStatus().Lead
 	}
-	status := Status{Leader: leader, Lease: n.reign.lease, Members: n.members, Behind: n.reign.behind}
+	status := Status{Leader: leader, Lease: n.leader.leadership, Members: n.members, Behind: n.leader.behind}
 	status.Damage, _ = describeHoles(n.log.Holes())
 	if status.Damage != "" && n.repair.stuck {
 		status.Damage += "; no other replica has given it that"
@@ -238,6 +237,6 @@ func (n *node) publish() {
 	if leader != raft.None {
 		status.LeaderAddress = n.address(leader)
 	}
-	n.group.resting.Store(n.reign.lease != 0 && len(n.members) == 1)
-	n.group.publish(status, leader != raft.None && n.reign.handover == nil && !n.stopping)
+	n.replica.quiescent.Store(n.leader.leadership != 0 && len(n.members) == 1)
+	n.replica.setStatus(status, leader != raft.None && n.leader.transfer == nil && !n.stopping)
 }

@@ -11,12 +11,13 @@ import (
 // maxContacts is how many senders are remembered before those that are not members are forgotten.
 const maxContacts = 64
 
-// contact is where and when a member was last heard from.
+// contact is the host from which, and the tick at which, a member last sent a message.
 type contact struct {
 	address string
 	tick    int
 }
 
+// address returns the name of a member's host, or "" if it is unknown.
 func (n *node) address(id uint64) string {
 	if id == n.config.Member {
 		return n.config.Transport.self
@@ -33,14 +34,14 @@ func (n *node) address(id uint64) string {
 	return m.Address
 }
 
-// sendAll sends either the messages that are promises, or the others.
-func (n *node) sendAll(messages []*pb.Message, promises bool) {
+// sendAll sends either the messages that must wait for this member's fsync, or those that need not.
+func (n *node) sendAll(messages []*pb.Message, afterSync bool) {
 	for _, m := range messages {
-		if isPromise(m) != promises {
+		if mustFollowSync(m) != afterSync {
 			continue
 		}
 		host := n.address(m.GetTo())
-		if host == "" || !n.config.Transport.post(host, n.config.Group, m) {
+		if host == "" || !n.config.Transport.sendMessage(host, n.config.Group, m) {
 			n.raft.ReportUnreachable(m.GetTo())
 		}
 		if m.GetType() == pb.MsgSnap {
@@ -50,18 +51,26 @@ func (n *node) sendAll(messages []*pb.Message, promises bool) {
 	}
 }
 
-func (n *node) receive(l letter) error {
-	m := l.message
-	n.remember(m.GetFrom(), l.host)
+func (n *node) receiveAll(messages []inbound) error {
+	for _, in := range messages {
+		if err := n.receive(in.host, in.message); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n *node) receive(host string, m *pb.Message) error {
+	n.recordContact(m.GetFrom(), host)
 	switch {
 	case m.GetType() == msgFetch:
-		return n.answerFetch(m)
+		return n.handleFetch(m)
 	case m.GetType() == msgFetchResp:
-		return n.takeExcerpt(m)
+		return n.handleFetchResp(m)
 	case n.raft == nil:
 		return nil
 	}
-	if take, err := n.admit(m); !take {
+	if ok, err := n.shouldStep(m); !ok {
 		return err
 	}
 	if m.GetType() == pb.MsgTimeoutNow {
@@ -71,58 +80,60 @@ func (n *node) receive(l letter) error {
 		}
 	}
 	if err := n.raft.Step(m); err != nil {
-		n.config.Log.Debug("raft ignored a message", "type", m.GetType(), "host", l.host, "cause", err)
+		n.config.Log.Debug("raft ignored a message", "type", m.GetType(), "host", host, "cause", err)
 	}
 	return nil
 }
 
-func (n *node) remember(id uint64, host string) {
+func (n *node) recordContact(id uint64, host string) {
 	if len(n.contacts) >= maxContacts {
 		maps.DeleteFunc(n.contacts, func(id uint64, _ contact) bool {
 			_, member := find(n.members, id)
 			return !member
 		})
 	}
-	n.contacts[id] = contact{address: host, tick: n.now}
+	n.contacts[id] = contact{address: host, tick: n.ticks}
 }
 
-// admit keeps from raft what it would take on trust. It fails on proof that this member has lost data.
-func (n *node) admit(m *pb.Message) (bool, error) {
+// shouldStep reports whether raft may be given a message, since raft trusts what it is given. It fails if the
+// message proves that this member has lost data.
+func (n *node) shouldStep(m *pb.Message) (bool, error) {
 	empty := len(n.members) == 0
 	switch m.GetType() {
 	case pb.MsgProp:
 		return n.config.Forward, nil
 	case pb.MsgVote, pb.MsgPreVote:
-		return !empty, nil // nobody needs a newcomer's vote, so this one was wiped
+		return !empty, nil // A new member's vote is never needed, so an empty one that is asked has been wiped.
 	case pb.MsgApp:
 		return n.hasRoomFor(m.GetEntries()), nil
 	case pb.MsgAppResp:
 		return m.GetIndex() <= n.log.Last().Index, nil
 	case pb.MsgHeartbeat:
-		// A heartbeat's commit index is never beyond what we have told that leader that we hold.
+		// A heartbeat's commit index is never beyond what this member has acknowledged to that leader.
 		if last := n.log.Last().Index; m.GetCommit() > last && m.GetTerm() >= n.raft.BasicStatus().GetTerm() {
-			return false, fmt.Errorf("%s: %w: the log ends at entry %d, but had reached %d", n.config.Dir, errForgot, last, m.GetCommit())
+			return false, fmt.Errorf("%s: %w: the log ends at entry %d, but had reached %d", n.config.Dir, errLostData, last, m.GetCommit())
 		}
 	case pb.MsgSnap:
 		for _, voter := range m.GetSnapshot().GetMetadata().GetConfState().GetVoters() {
 			if empty && voter == n.config.Member {
-				return false, fmt.Errorf("%s: %w: it is empty, but has been a voter", n.config.Dir, errForgot)
+				return false, fmt.Errorf("%s: %w: it is empty, but has been a voter", n.config.Dir, errLostData)
 			}
 		}
 	}
 	return true, nil
 }
 
-// hasRoomFor lets a follower on a full disk fall behind, and go on voting, where a write would end it.
+// hasRoomFor reports whether the disk can take the messages in entries. A follower on a full disk drops them, and
+// so falls behind but goes on voting, where a failed write would stop it.
 func (n *node) hasRoomFor(entries []*pb.Entry) bool {
-	if n.config.Free == nil {
+	if n.config.DiskFree == nil {
 		return true
 	}
 	var bytes int64
 	for _, entry := range entries {
 		if e := fromRaft(entry); e.Count > 0 {
-			bytes += int64(len(e.Data)) + overhead
+			bytes += int64(len(e.Data)) + overheadBytes
 		}
 	}
-	return bytes == 0 || bytes <= n.config.Free()
+	return bytes == 0 || bytes <= n.config.DiskFree()
 }

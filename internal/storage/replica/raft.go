@@ -27,11 +27,11 @@ func newRaft(n *node, commit uint64) (*raft.RawNode, error) {
 	return raft.NewRawNode(&raft.Config{
 		ID:                        n.config.Member,
 		Storage:                   raftStorage{n, commit},
-		Applied:                   n.position,
+		Applied:                   n.raftApplied,
 		HeartbeatTick:             heartbeatTicks,
 		ElectionTick:              electionTicks,
 		MaxSizePerMsg:             maxAppendBytes,
-		MaxCommittedSizePerReady:  room,
+		MaxCommittedSizePerReady:  maxBacklogBytes,
 		MaxInflightBytes:          maxInflightBytes,
 		MaxInflightMsgs:           maxInflightAppends,
 		PreVote:                   true,
@@ -42,9 +42,9 @@ func newRaft(n *node, commit uint64) (*raft.RawNode, error) {
 	})
 }
 
-// guard turns a panic into an error. Raft panics when its storage fails, and on messages that
-// contradict what it knows, and neither may take the process's other groups down.
-func guard(n *node, work func() error) (err error) {
+// recoverPanic turns a panic into an error. Raft panics when its storage fails, and on messages that contradict
+// what it knows, and neither may stop the process's other replicas.
+func recoverPanic(n *node, work func() error) (err error) {
 	defer func() {
 		switch cause := recover(); {
 		case n.readFailure != nil:
@@ -57,15 +57,15 @@ func guard(n *node, work func() error) (err error) {
 	return work()
 }
 
-// raftStorage shows a node's log to raft.
+// raftStorage implements raft.Storage on a node's commit log.
 type raftStorage struct {
 	node        *node
 	firstCommit uint64
 }
 
 func (s raftStorage) InitialState() (*pb.HardState, *pb.ConfState, error) {
-	b := s.node.store.ballot
-	return &pb.HardState{Term: new(b.Term), Vote: new(b.Vote), Commit: new(s.firstCommit)}, confState(s.node.members), nil
+	saved := s.node.store.hardState
+	return &pb.HardState{Term: new(saved.Term), Vote: new(saved.Vote), Commit: new(s.firstCommit)}, confState(s.node.members), nil
 }
 
 func (s raftStorage) FirstIndex() (uint64, error) { return s.node.log.Base().Index + 1, nil }
@@ -85,22 +85,23 @@ func (s raftStorage) Entries(lo, hi, maxBytes uint64) ([]*pb.Entry, error) {
 		return convert(entries, toRaft), nil
 	}
 	entries, err := s.node.log.Read(lo, hi, limit)
-	if commitlog.IsHole(err) && lo <= s.node.position {
-		return nil, nil // they are for another member, and raft asks again after each heartbeat
+	if commitlog.IsHole(err) && lo <= s.node.raftApplied {
+		return nil, nil // These entries are for another member, and raft asks for them again after each heartbeat.
 	}
 	return convert(entries, toRaft), s.translate(err)
 }
 
-// Snapshot waits until the leader has applied an entry of its own term. Its state is then at least
-// as new as any that an earlier leader sent, so no member's state ever goes back.
+// Snapshot is unavailable until the leader has applied an entry of its own term. Its state is then at least as new
+// as any that an earlier leader sent, so no member's state ever goes back.
 func (s raftStorage) Snapshot() (*pb.Snapshot, error) {
-	if s.node.appliedTerm != s.node.store.ballot.Term {
+	if s.node.appliedTerm != s.node.store.hardState.Term {
 		return nil, raft.ErrSnapshotTemporarilyUnavailable
 	}
 	return s.node.checkpoint().snapshot()
 }
 
-// translate also keeps a failure for guard, since raft's panic may hold only its text.
+// translate returns raft's form of an error of the commit log. It also keeps a failure for recoverPanic, since
+// raft's panic may hold only its text.
 func (s raftStorage) translate(err error) error {
 	if errors.Is(err, commitlog.ErrTrimmed) {
 		return raft.ErrCompacted
@@ -111,17 +112,17 @@ func (s raftStorage) translate(err error) error {
 	return err
 }
 
-// raftLogger leaves out raft's account of each append, and puts that of each election at debug level.
-type raftLogger struct{ log *slog.Logger }
+// raftLogger drops what raft says about each append, and logs what it says about each election at debug level.
+type raftLogger struct{ logger *slog.Logger }
 
 func (raftLogger) Debug(...any)                  {}
 func (raftLogger) Debugf(string, ...any)         {}
-func (l raftLogger) Info(v ...any)               { l.log.Debug(fmt.Sprint(v...)) }
-func (l raftLogger) Infof(f string, v ...any)    { l.log.Debug(fmt.Sprintf(f, v...)) }
-func (l raftLogger) Warning(v ...any)            { l.log.Info(fmt.Sprint(v...)) }
-func (l raftLogger) Warningf(f string, v ...any) { l.log.Info(fmt.Sprintf(f, v...)) }
-func (l raftLogger) Error(v ...any)              { l.log.Error(fmt.Sprint(v...)) }
-func (l raftLogger) Errorf(f string, v ...any)   { l.log.Error(fmt.Sprintf(f, v...)) }
+func (l raftLogger) Info(v ...any)               { l.logger.Debug(fmt.Sprint(v...)) }
+func (l raftLogger) Infof(f string, v ...any)    { l.logger.Debug(fmt.Sprintf(f, v...)) }
+func (l raftLogger) Warning(v ...any)            { l.logger.Info(fmt.Sprint(v...)) }
+func (l raftLogger) Warningf(f string, v ...any) { l.logger.Info(fmt.Sprintf(f, v...)) }
+func (l raftLogger) Error(v ...any)              { l.logger.Error(fmt.Sprint(v...)) }
+func (l raftLogger) Errorf(f string, v ...any)   { l.logger.Error(fmt.Sprintf(f, v...)) }
 func (raftLogger) Fatal(v ...any)                { panic(fmt.Sprint(v...)) }
 func (raftLogger) Fatalf(f string, v ...any)     { panic(fmt.Sprintf(f, v...)) }
 func (raftLogger) Panic(v ...any)                { panic(fmt.Sprint(v...)) }

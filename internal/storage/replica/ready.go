@@ -16,16 +16,16 @@ const (
 	checkpointEntries = 10_000
 )
 
-// handleReady does what raft asks for. Whatever does not depend on the fsync comes before it, so
-// that the followers write while the leader does, and earlier entries are confirmed meanwhile.
+// handleReady does what raft asks for: it saves, sends, appends and applies. Whatever does not depend on the fsync
+// comes before it, so that the followers write while the leader does, and earlier entries are confirmed meanwhile.
 func (n *node) handleReady() error {
 	if !n.raft.HasReady() {
 		return nil
 	}
-	n.checkReign()
+	n.updateLeaderState()
 	ready := n.raft.Ready()
 	if !raft.IsEmptyHardState(ready.HardState) {
-		if err := n.store.saveBallot(ready.GetTerm(), ready.GetVote()); err != nil {
+		if err := n.store.saveHardState(ready.GetTerm(), ready.GetVote()); err != nil {
 			return err
 		}
 	}
@@ -34,9 +34,11 @@ func (n *node) handleReady() error {
 			return err
 		}
 	}
-	fresh, committed := convert(ready.Entries, fromRaft), convert(ready.CommittedEntries, fromRaft)
+	appended, committed := convert(ready.Entries, fromRaft), convert(ready.CommittedEntries, fromRaft)
+	// Of the committed entries, the first synced are on this disk already. The rest are among the new ones, and
+	// may be applied only after the fsync.
 	synced := len(committed)
-	for synced > 0 && len(fresh) > 0 && committed[synced-1].Index >= fresh[0].Index {
+	for synced > 0 && len(appended) > 0 && committed[synced-1].Index >= appended[0].Index {
 		synced--
 	}
 
@@ -44,25 +46,25 @@ func (n *node) handleReady() error {
 	if err := n.apply(committed[:synced]); err != nil {
 		return err
 	}
-	if err := n.write(fresh); err != nil {
+	if err := n.appendAndSync(appended); err != nil {
 		return err
 	}
 	n.sendAll(ready.Messages, true)
-	if err := n.apply(fresh[:len(committed)-synced]); err != nil {
+	if err := n.apply(appended[:len(committed)-synced]); err != nil {
 		return err
 	}
 	n.raft.Advance(ready)
-	n.checkReign()
+	n.updateLeaderState()
 	return n.applyUnreplicated()
 }
 
-// isPromise reports whether a message tells its recipient that something is on our disk.
-func isPromise(m *pb.Message) bool {
+// mustFollowSync reports whether a message tells its recipient that an entry or a vote is on this member's disk.
+func mustFollowSync(m *pb.Message) bool {
 	t := m.GetType()
 	return t == pb.MsgAppResp || t == pb.MsgVoteResp || t == pb.MsgPreVoteResp
 }
 
-func (n *node) write(entries []commitlog.Entry) error {
+func (n *node) appendAndSync(entries []commitlog.Entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
@@ -73,6 +75,7 @@ func (n *node) write(entries []commitlog.Entry) error {
 	return n.log.Sync()
 }
 
+// install replaces the commit log and the state with those of a snapshot from the leader.
 func (n *node) install(snapshot *pb.Snapshot) error {
 	c, err := decodeCheckpoint(snapshot.GetData())
 	if err != nil {
@@ -85,35 +88,36 @@ func (n *node) install(snapshot *pb.Snapshot) error {
 	return n.restore(c)
 }
 
+// apply is given committed entries. It skips those that the state machine already has from a snapshot.
 func (n *node) apply(entries []commitlog.Entry) error {
-	released := 0
+	appliedBytes := 0
 	for _, e := range entries {
-		n.position, n.appliedTerm = e.Index, e.Term
-		if e.Index > n.applied {
+		n.raftApplied, n.appliedTerm = e.Index, e.Term
+		if e.Index > n.machineApplied {
 			if err := n.applyEntry(e); err != nil {
 				return err
 			}
 		}
-		n.group.applied.Store(e.Index)
+		n.replica.applied.Store(e.Index)
 		switch {
-		case e.Type == typeBarrier:
-			n.passBarrier(e)
-		case e.Type == TypeProposal && n.reign.lease != 0:
-			released += len(e.Data) + overhead
+		case e.Type == typeNoOp:
+			n.startLeadership(e)
+		case e.Type == TypeProposal && n.leader.leadership != 0:
+			appliedBytes += len(e.Data) + overheadBytes
 		}
 	}
-	n.unapplied = n.unapplied.after(n.position)
-	if released > 0 {
-		n.group.release(released)
+	n.unapplied = n.unapplied.after(n.raftApplied)
+	if appliedBytes > 0 {
+		n.replica.shrinkBacklog(appliedBytes)
 	}
 	if n.unsaved.bytes >= checkpointBytes || n.unsaved.entries >= checkpointEntries {
-		return n.saveProgress()
+		return n.saveCheckpoint()
 	}
 	return nil
 }
 
 func (n *node) applyEntry(e commitlog.Entry) error {
-	n.applied = e.Index
+	n.machineApplied = e.Index
 	n.unsaved.entries++
 	n.unsaved.bytes += len(e.Data)
 	switch e.Type {
@@ -128,23 +132,24 @@ func (n *node) applyEntry(e commitlog.Entry) error {
 		}
 		n.raft.ApplyConfChange(c.confChange())
 		n.members, n.revision = c.applyTo(n.members), c.Revision
-		n.reign.changing, n.reign.recentCommit = false, e.Index
-		if c.kind == pb.ConfChangeRemoveNode { // a group of one gets no tick at which to notice
-			n.reign.behind = slices.DeleteFunc(slices.Clone(n.reign.behind), func(id uint64) bool { return id == c.id })
+		n.leader.pendingConf, n.leader.recentCommit = false, e.Index
+		if c.kind == pb.ConfChangeRemoveNode { // A Raft group of one gets no tick that would update the list.
+			n.leader.behind = slices.DeleteFunc(slices.Clone(n.leader.behind), func(id uint64) bool { return id == c.id })
 		}
-		return n.saveProgress()
+		return n.saveCheckpoint()
 	}
 	return nil
 }
 
 func (n *node) checkpoint() checkpoint {
 	return checkpoint{
-		Applied: n.applied, Held: n.position, Base: point(n.log.Base()),
+		Applied: n.machineApplied, Reached: n.raftApplied, Base: point(n.log.Base()),
 		Revision: n.revision, Members: n.members, state: n.config.Machine.Checkpoint(),
 	}
 }
 
-func (n *node) saveProgress() error {
+// saveCheckpoint saves the state, unless nothing has been applied since it was last saved.
+func (n *node) saveCheckpoint() error {
 	if n.unsaved.entries == 0 {
 		return nil
 	}
@@ -152,12 +157,14 @@ func (n *node) saveProgress() error {
 	return n.store.saveCheckpoint(n.checkpoint())
 }
 
-func (n *node) trim(offset int64, closely bool) error {
-	if err := n.saveProgress(); err != nil {
+// trim saves a checkpoint first, because a restart cannot replay the entries that are deleted.
+func (n *node) trim(offset int64, tightly bool) error {
+	if err := n.saveCheckpoint(); err != nil {
 		return err
 	}
-	if n.trimmed = max(n.trimmed, offset); closely {
-		return n.log.TrimClosely(n.trimmed, n.position)
+	n.trimOffset = max(n.trimOffset, offset)
+	if tightly {
+		return n.log.TrimTightly(n.trimOffset, n.raftApplied)
 	}
-	return n.log.Trim(n.trimmed, n.position)
+	return n.log.Trim(n.trimOffset, n.raftApplied)
 }

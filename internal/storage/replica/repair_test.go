@@ -259,7 +259,7 @@ func TestAFollowerWithoutRoomFallsBehindAndGoesOn(t *testing.T) {
 		var free atomic.Int64
 		c.configure = func(config *Config) {
 			if config.Member == 3 {
-				config.Free = free.Load
+				config.DiskFree = free.Load
 			}
 		}
 		c.found(1, 2, 3)

@@ -8,7 +8,7 @@ import (
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
-// Inspect is [Group.Verify] for a member that does not run, and so repairs nothing.
+// Inspect is Verify for a member that does not run, and so repairs nothing.
 func Inspect(dir string, storage commitlog.Options, pace func(bytes int64) error) (Findings, error) {
 	report, err := commitlog.Inspect(dir, storage, pace)
 	if err != nil {
@@ -22,14 +22,13 @@ func Inspect(dir string, storage commitlog.Options, pace func(bytes int64) error
 	return f, nil
 }
 
-// Replay returns a Machine's state at the end of a salvaged log, given the state up to the index
-// applied. That is nil at the log's base if the checkpoint is lost.
+// Replay returns the state machine's state at the end of a salvaged commit log, given its state up to the index
+// applied. If the checkpoint is lost, state is nil and applied is the commit log's base.
 type Replay func(l *commitlog.Log, state []byte, applied uint64) ([]byte, error)
 
-// Salvage makes the log in config.Dir, whichever member's it was, that of a new group whose only
-// member is config.Member. All its entries count as committed, and those that are damaged become
-// entries of TypeLost. The group needs a new name, so that no former member can reach it. After a
-// crash Salvage can be repeated.
+// Salvage gives the commit log in config.Dir, whichever member's it was, to a new Raft group whose only member is
+// config.Member. All its entries count as committed, and those that are damaged become entries of TypeLost. The
+// Raft group needs a new name, so that no former member can reach it. After a crash Salvage can be repeated.
 func Salvage(config Config, replay Replay, pace func(bytes int64) error) (err error) {
 	l, err := commitlog.Salvage(config.Dir, config.Storage, TypeLost, pace)
 	if err != nil {
@@ -52,21 +51,21 @@ func Salvage(config Config, replay Replay, pace func(bytes int64) error) (err er
 	if err != nil {
 		return err
 	}
-	s := &store{dir: config.Dir, log: l, ballot: ballot{Member: config.Member, Term: last.Term}}
+	s := &store{dir: config.Dir, log: l, hardState: hardState{Member: config.Member, Term: last.Term}}
 	self := Member{ID: config.Member, Address: config.Transport.self, Voter: true}
-	if err := s.saveCheckpoint(checkpoint{Applied: last.Index, Held: last.Index, Base: point(base), Members: []Member{self}, state: state}); err != nil {
+	if err := s.saveCheckpoint(checkpoint{Applied: last.Index, Reached: last.Index, Base: point(base), Members: []Member{self}, state: state}); err != nil {
 		return err
 	}
-	return s.writeBallot() // last, since it is what IsSalvaged looks at
+	return s.writeHardState() // This comes last, because IsSalvaged looks at it.
 }
 
 // IsSalvaged reports whether Salvage has finished. From then on it must not be repeated.
 func IsSalvaged(config Config) (bool, error) {
-	data, err := commitlog.LoadFile(config.Dir, config.Storage, ballotFile)
+	data, err := commitlog.LoadFile(config.Dir, config.Storage, voteFile)
 	if IsDamage(err) || errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
-	var b ballot
+	var b hardState
 	if err == nil {
 		err = json.Unmarshal(data, &b)
 	}

@@ -12,25 +12,26 @@ import (
 
 // The files beside the segments.
 const (
-	ballotFile     = "vote"
+	voteFile       = "vote"
 	checkpointFile = "checkpoint"
 )
 
-// ballot is the latest term that a member has seen, and whom it voted for in it.
-type ballot struct {
+// hardState is the latest term that a member has seen, and whom it voted for in that term.
+type hardState struct {
 	Member uint64 `json:"member"`
 	Term   uint64 `json:"term"`
 	Vote   uint64 `json:"vote"`
 }
 
-// store is a member's directory. It knows in which order to write so that any crash can be undone.
+// store is a member's directory. It writes in an order that lets a start recover from a crash at any point.
 type store struct {
-	dir    string
-	log    *commitlog.Log
-	ballot ballot
+	dir       string
+	log       *commitlog.Log
+	hardState hardState
 }
 
-// openStore returns the zero checkpoint for a member that still waits for its first snapshot.
+// openStore opens or creates a member's directory. The checkpoint is zero if the member still waits for its first
+// snapshot.
 func openStore(config Config) (*store, checkpoint, error) {
 	if err := checkIdentity(config); err != nil {
 		return nil, checkpoint{}, err
@@ -49,7 +50,7 @@ func openStore(config Config) (*store, checkpoint, error) {
 	if err != nil {
 		return nil, checkpoint{}, err
 	}
-	s := &store{dir: config.Dir, log: l, ballot: ballot{Member: config.Member}}
+	s := &store{dir: config.Dir, log: l, hardState: hardState{Member: config.Member}}
 	saved, err := s.load(config)
 	if err != nil {
 		return nil, checkpoint{}, errors.Join(err, l.Close())
@@ -68,12 +69,12 @@ func checkIdentity(config Config) error {
 }
 
 func (s *store) load(config Config) (checkpoint, error) {
-	if err := s.loadBallot(); err != nil {
+	if err := s.loadHardState(); err != nil {
 		return checkpoint{}, err
 	}
 	data, err := s.log.LoadFile(checkpointFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		return s.start(config)
+		return s.initialize(config)
 	}
 	if err != nil {
 		return checkpoint{}, err
@@ -82,47 +83,47 @@ func (s *store) load(config Config) (checkpoint, error) {
 	if err != nil {
 		return c, s.damage(checkpointFile, err)
 	}
-	if c.Held == 0 { // a crash may have come in the middle of install
+	if c.Reached == 0 { // A crash may have come in the middle of install.
 		if err := s.startLogAt(c.Base); err != nil {
 			return c, err
 		}
 	}
 	switch base, last := s.log.Base(), s.log.Last(); {
-	case s.ballot.Term < last.Term:
-		return c, s.damage(ballotFile, errors.New("it is missing, or older than the log"))
+	case s.hardState.Term < last.Term:
+		return c, s.damage(voteFile, errors.New("it is missing, or older than the log"))
 	case c.Applied < base.Index:
 		return c, s.damage(checkpointFile, errors.New("it is older than the log's first entry"))
-	case last.Index < c.Held:
-		return c, fmt.Errorf("%s: %w: the log ends at entry %d, but had reached %d", s.dir, errForgot, last.Index, c.Held)
+	case last.Index < c.Reached:
+		return c, fmt.Errorf("%s: %w: the log ends at entry %d, but had reached %d", s.dir, errLostData, last.Index, c.Reached)
 	}
 	return c, nil
 }
 
-func (s *store) loadBallot() error {
-	data, err := s.log.LoadFile(ballotFile)
+func (s *store) loadHardState() error {
+	data, err := s.log.LoadFile(voteFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	self := s.ballot.Member
-	if err := json.Unmarshal(data, &s.ballot); err != nil {
-		return s.damage(ballotFile, err)
+	self := s.hardState.Member
+	if err := json.Unmarshal(data, &s.hardState); err != nil {
+		return s.damage(voteFile, err)
 	}
-	if s.ballot.Member != self {
-		return s.damage(ballotFile, fmt.Errorf("it belongs to member %d, not %d, so the directory is a copy of another replica's", s.ballot.Member, self))
+	if s.hardState.Member != self {
+		return s.damage(voteFile, fmt.Errorf("it belongs to member %d, not %d, so the directory is a copy of another replica's", s.hardState.Member, self))
 	}
 	return nil
 }
 
-// start deals with a directory without a checkpoint, which is in order only before the member has
-// taken any part.
-func (s *store) start(config Config) (checkpoint, error) {
+// initialize handles a directory without a checkpoint. That is damage unless the member has never taken part in
+// its Raft group.
+func (s *store) initialize(config Config) (checkpoint, error) {
 	c, last := foundingCheckpoint(config), s.log.Last().Index
 	switch {
-	case config.Create && len(config.Founders) > 0 && last <= c.Base.Index && s.ballot.Term <= c.Base.Term:
-		if err := s.saveBallot(c.Base.Term, 0); err != nil {
+	case config.Create && len(config.Founders) > 0 && last <= c.Base.Index && s.hardState.Term <= c.Base.Term:
+		if err := s.saveHardState(c.Base.Term, 0); err != nil {
 			return c, err
 		}
 		return c, s.install(c)
@@ -136,21 +137,21 @@ func (s *store) damage(name string, cause error) error {
 	return &commitlog.DamageError{File: filepath.Join(s.dir, name), Cause: cause}
 }
 
-func (s *store) saveBallot(term, vote uint64) error {
-	next := ballot{Member: s.ballot.Member, Term: term, Vote: vote}
-	if next == s.ballot {
+func (s *store) saveHardState(term, vote uint64) error {
+	next := hardState{Member: s.hardState.Member, Term: term, Vote: vote}
+	if next == s.hardState {
 		return nil
 	}
-	s.ballot = next
-	return s.writeBallot()
+	s.hardState = next
+	return s.writeHardState()
 }
 
-func (s *store) writeBallot() error {
-	data, err := json.Marshal(s.ballot)
+func (s *store) writeHardState() error {
+	data, err := json.Marshal(s.hardState)
 	if err != nil {
 		return err
 	}
-	return s.log.SaveFile(ballotFile, data)
+	return s.log.SaveFile(voteFile, data)
 }
 
 func (s *store) saveCheckpoint(c checkpoint) error {
@@ -161,9 +162,10 @@ func (s *store) saveCheckpoint(c checkpoint) error {
 	return s.log.SaveFile(checkpointFile, data)
 }
 
-// install saves a snapshot's checkpoint first: with that, load can finish the job.
+// install saves a snapshot's checkpoint and then resets the commit log. After a crash between the two, load does
+// the reset.
 func (s *store) install(c checkpoint) error {
-	c.Held = 0
+	c.Reached = 0
 	if err := s.saveCheckpoint(c); err != nil {
 		return err
 	}

@@ -15,45 +15,45 @@ import (
 
 const (
 	tickEvery = 100 * time.Millisecond
-	// gatherFor is how long a heartbeat waits for those of other groups.
-	gatherFor = 5 * time.Millisecond
+	// heartbeatDelay is how long a heartbeat waits to be sent together with those of other Raft groups.
+	heartbeatDelay = 5 * time.Millisecond
 	// maxBatchBytes bounds the heartbeats that wait for one host.
 	maxBatchBytes = 512 << 10
 )
 
-// Transport is the clock and the post office that all groups of one host share.
+// Transport carries the Raft messages of all replicas on one host, and ticks their clocks.
 type Transport struct {
-	self    string
-	send    func(host string, body []byte) bool
-	log     *slog.Logger
-	buffers sync.Pool
-	joined  notify.Signal
-	batched notify.Signal
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	self       string
+	send       func(host string, body []byte) bool
+	logger     *slog.Logger
+	buffers    sync.Pool
+	registered notify.Signal
+	batched    notify.Signal
+	stop       context.CancelFunc
+	workers    sync.WaitGroup
 
-	mu      sync.Mutex
-	groups  map[seat]*Group
-	batches map[string][]byte // envelopes of heartbeats, by host
+	mu       sync.Mutex
+	replicas map[memberKey]*Group
+	batches  map[string][]byte // envelopes of heartbeats, by host
 }
 
-// seat names a member. One host can have two of a group, while one replaces the other.
-type seat struct {
-	group  string
-	member uint64
+// memberKey names a member. One host can have two members of a Raft group, while one replaces the other.
+type memberKey struct {
+	raftGroup string
+	member    uint64
 }
 
 // NewTransport starts a Transport for the host named self. send passes a body to Receive on another
 // host, or reports false. It may lose the body, and must neither keep it nor block.
-func NewTransport(self string, send func(host string, body []byte) bool, log *slog.Logger) *Transport {
+func NewTransport(self string, send func(host string, body []byte) bool, logger *slog.Logger) *Transport {
 	ctx, stop := context.WithCancel(context.Background())
 	t := &Transport{
-		self: self, send: send, log: log, stop: stop,
-		buffers: sync.Pool{New: func() any { return new([]byte) }},
-		joined:  notify.NewSignal(), batched: notify.NewSignal(),
-		groups: make(map[seat]*Group), batches: make(map[string][]byte),
+		self: self, send: send, logger: logger, stop: stop,
+		buffers:    sync.Pool{New: func() any { return new([]byte) }},
+		registered: notify.NewSignal(), batched: notify.NewSignal(),
+		replicas: make(map[memberKey]*Group), batches: make(map[string][]byte),
 	}
-	t.workers.Go(func() { t.keepTime(ctx) })
+	t.workers.Go(func() { t.runTicker(ctx) })
 	t.workers.Go(func() { t.sendBatches(ctx) })
 	return t
 }
@@ -61,12 +61,12 @@ func NewTransport(self string, send func(host string, body []byte) bool, log *sl
 // Receive takes a body that another Transport has sent. It neither keeps it nor blocks. Messages
 // for members that do not run here are dropped.
 func (t *Transport) Receive(body []byte) error {
-	err := openEnvelope(body, func(group string, l letter, size int) {
+	err := decodeEnvelope(body, func(raftGroup string, in inbound, size int) {
 		t.mu.Lock()
-		g := t.groups[seat{group, l.message.GetTo()}]
+		r := t.replicas[memberKey{raftGroup, in.message.GetTo()}]
 		t.mu.Unlock()
-		if g != nil {
-			g.deliver(l, size)
+		if r != nil {
+			r.deliver(in, size)
 		}
 	})
 	if err != nil {
@@ -75,49 +75,50 @@ func (t *Transport) Receive(body []byte) error {
 	return nil
 }
 
-// Close stops the Transport. Call it after every group's Run has returned.
+// Close stops the Transport. Call it after every replica's Run has returned.
 func (t *Transport) Close() {
 	t.stop()
 	t.workers.Wait()
 }
 
-func (t *Transport) join(g *Group) error {
+func (t *Transport) register(r *Group) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := seat{g.config.Group, g.config.Member}
-	if t.groups[s] != nil {
-		return fmt.Errorf("member %d of group %s already runs on this host", s.member, s.group)
+	s := memberKey{r.config.Group, r.config.Member}
+	if t.replicas[s] != nil {
+		return fmt.Errorf("member %d of group %s already runs on this host", s.member, s.raftGroup)
 	}
-	t.groups[s] = g
-	t.joined.Notify()
+	t.replicas[s] = r
+	t.registered.Notify()
 	return nil
 }
 
-func (t *Transport) leave(g *Group) {
+func (t *Transport) unregister(r *Group) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.groups, seat{g.config.Group, g.config.Member})
+	delete(t.replicas, memberKey{r.config.Group, r.config.Member})
 }
 
-// post reports false if the message is sure to be lost.
-func (t *Transport) post(host, group string, m *pb.Message) bool {
+// sendMessage sends a message to a member on another host. It reports false if the message is sure to be lost.
+func (t *Transport) sendMessage(host, raftGroup string, m *pb.Message) bool {
 	if m.GetType() == pb.MsgHeartbeat || m.GetType() == pb.MsgHeartbeatResp {
-		return t.batch(host, group, m)
+		return t.batch(host, raftGroup, m)
 	}
 	buffer := t.buffers.Get().(*[]byte)
 	defer t.buffers.Put(buffer)
 	var ok bool
-	*buffer, ok = t.enclose((*buffer)[:0], group, m)
+	*buffer, ok = t.appendToEnvelope((*buffer)[:0], raftGroup, m)
 	return ok && t.send(host, *buffer)
 }
 
-func (t *Transport) batch(host, group string, m *pb.Message) bool {
+// batch adds a heartbeat, or the response to one, to those that wait for a host.
+func (t *Transport) batch(host, raftGroup string, m *pb.Message) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(t.batches[host]) > maxBatchBytes {
 		return false
 	}
-	envelope, ok := t.enclose(t.batches[host], group, m)
+	envelope, ok := t.appendToEnvelope(t.batches[host], raftGroup, m)
 	if ok {
 		t.batches[host] = envelope
 		t.batched.Notify()
@@ -125,20 +126,20 @@ func (t *Transport) batch(host, group string, m *pb.Message) bool {
 	return ok
 }
 
-func (t *Transport) enclose(envelope []byte, group string, m *pb.Message) ([]byte, bool) {
+func (t *Transport) appendToEnvelope(envelope []byte, raftGroup string, m *pb.Message) ([]byte, bool) {
 	if len(envelope) == 0 {
 		envelope = protowire.AppendString(envelope, t.self)
 	}
-	envelope, err := appendMessage(envelope, group, m)
+	envelope, err := appendMessage(envelope, raftGroup, m)
 	if err != nil {
-		t.log.Error("cannot encode a message to a replica", "type", m.GetType(), "cause", err)
+		t.logger.Error("cannot encode a message to a replica", "type", m.GetType(), "cause", err)
 	}
 	return envelope, err == nil
 }
 
-func (t *Transport) keepTime(ctx context.Context) {
-	select { // a host that never has a group is never woken
-	case <-t.joined:
+func (t *Transport) runTicker(ctx context.Context) {
+	select { // A host that never has a replica needs no ticker.
+	case <-t.registered:
 	case <-ctx.Done():
 	}
 	ticker := time.NewTicker(tickEvery)
@@ -150,8 +151,8 @@ func (t *Transport) keepTime(ctx context.Context) {
 			return
 		}
 		t.mu.Lock()
-		for _, g := range t.groups {
-			g.tick()
+		for _, r := range t.replicas {
+			r.tick()
 		}
 		t.mu.Unlock()
 	}
@@ -164,13 +165,13 @@ func (t *Transport) sendBatches(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		time.Sleep(gatherFor)
+		time.Sleep(heartbeatDelay)
 		t.mu.Lock()
 		batches := t.batches
 		t.batches = make(map[string][]byte)
 		t.mu.Unlock()
 		for host, envelope := range batches {
-			t.send(host, envelope) // if it is lost, the next heartbeat makes up for it
+			t.send(host, envelope) // If it is lost, the next heartbeat makes up for it.
 		}
 	}
 }

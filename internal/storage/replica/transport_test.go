@@ -14,7 +14,7 @@ import (
 )
 
 func (c *cluster) envelope(group string, m *pb.Message) []byte {
-	envelope, ok := c.host(m.GetFrom()).enclose(nil, group, m)
+	envelope, ok := c.host(m.GetFrom()).appendToEnvelope(nil, group, m)
 	if !ok {
 		c.t.Fatal("cannot encode ", m)
 	}
@@ -79,7 +79,7 @@ func TestPanicInRaftEndsOnlyThatRun(t *testing.T) {
 		last := g.Log().Last()
 		m := message(pb.MsgApp, 1, 3, last.Term, commitlog.Entry{Index: 2, Term: last.Term + 1})
 		m.Index, m.LogTerm = &last.Index, &last.Term
-		g.deliver(letter{host: hostOf(1), message: m}, 0) // it contradicts a committed entry
+		g.deliver(inbound{host: hostOf(1), message: m}, 0) // it contradicts a committed entry
 		if err := c.end(3); err == nil || IsDamage(err) {
 			c.t.Fatalf("Run ended with %v", err)
 		}
@@ -97,11 +97,11 @@ func TestHeartbeatsToOneHostShareAnEnvelope(t *testing.T) {
 		transport := NewTransport("a", func(_ string, body []byte) bool { bodies <- slices.Clone(body); return true }, nil)
 		defer transport.Close()
 		for group := range cap(bodies) {
-			transport.post("b", fmt.Sprint(group), message(pb.MsgHeartbeat, 1, 2, 1))
+			transport.sendMessage("b", fmt.Sprint(group), message(pb.MsgHeartbeat, 1, 2, 1))
 		}
 		time.Sleep(tickEvery)
 		heartbeats := 0
-		if err := openEnvelope(<-bodies, func(string, letter, int) { heartbeats++ }); err != nil || heartbeats != cap(bodies) {
+		if err := decodeEnvelope(<-bodies, func(string, inbound, int) { heartbeats++ }); err != nil || heartbeats != cap(bodies) {
 			t.Errorf("the first envelope has %d heartbeats: %v", heartbeats, err)
 		}
 	})

@@ -10,7 +10,7 @@ import (
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
-// Findings are what reading all of a member's log has shown.
+// Findings are the result of reading all of a member's commit log.
 type Findings struct {
 	Base, Last commitlog.Point
 	// Damage is "" if all is intact now, and Unreadable counts the messages that are not.
@@ -20,67 +20,67 @@ type Findings struct {
 	OpenEnded bool
 	// Repaired is set if damage was found and repaired.
 	Repaired bool
-	// Stalled is set if the member takes no part in its group.
+	// Stalled is set if the member takes no part in its Raft group.
 	Stalled bool
 }
 
-// Verify reads the member's files from the disk, and returns when what it found damaged has been
-// repaired, as far as it can be. It calls pace as [log.Log.Verify] does.
-func (g *Group) Verify(ctx context.Context, pace func(bytes int64) error) (Findings, error) {
-	repairs := g.repairs.Load()
-	if err := g.log.Verify(pace); err != nil {
+// Verify reads the member's files from the disk, and returns when what it found damaged has been repaired, as far
+// as it can be. It calls pace as [commitlog.Log.Verify] does.
+func (r *Group) Verify(ctx context.Context, pace func(bytes int64) error) (Findings, error) {
+	repairs := r.repairs.Load()
+	if err := r.log.Verify(pace); err != nil {
 		return Findings{}, err
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.verifying.asked++
-	number := g.verifying.asked
-	g.mail.verify = number
-	g.bell.Notify()
-	if err := g.mended.Until(ctx, &g.mu, func() bool { return g.verifying.answered >= number || g.ended }); err != nil {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.verifyCalls.asked++
+	number := r.verifyCalls.asked
+	r.inbox.verify = number
+	r.wake.Notify()
+	if err := r.holesChanged.Until(ctx, &r.mu, func() bool { return r.verifyCalls.answered >= number || r.ended }); err != nil {
 		return Findings{}, err
 	}
-	if g.ended {
+	if r.ended {
 		return Findings{}, fs.ErrClosed
 	}
-	f := Findings{Base: g.log.Base(), Last: g.log.Last(), Repaired: g.repairs.Load() > repairs, Stalled: g.verifying.stalled}
-	f.Damage, f.Unreadable = describeHoles(g.log.Holes())
+	f := Findings{Base: r.log.Base(), Last: r.log.Last(), Repaired: r.repairs.Load() > repairs, Stalled: r.verifyCalls.stalled}
+	f.Damage, f.Unreadable = describeHoles(r.log.Holes())
 	return f, nil
 }
 
-// verifying numbers the calls of Verify.
-type verifying struct {
+// verifyCalls numbers the calls of Verify, so that each can wait for a round of repair that started after it.
+type verifyCalls struct {
 	asked, answered int
 	stalled         bool
 }
 
-func (g *Group) answerVerify(number int, stalled bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.verifying.answered, g.verifying.stalled = number, stalled
-	g.mended.Broadcast()
+func (r *Group) answerVerify(number int, stalled bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.verifyCalls.answered, r.verifyCalls.stalled = number, stalled
+	r.holesChanged.Broadcast()
 }
 
-// AwaitRepair returns once the hole that a read has met is worth another try, or ctx has ended.
-func (g *Group) AwaitRepair(ctx context.Context, hole error) {
+// AwaitRepair waits until the start of the hole that a read has met is filled or trimmed, or until ctx ends.
+func (r *Group) AwaitRepair(ctx context.Context, hole error) {
 	met, _ := errors.AsType[commitlog.Hole](hole)
 	first := met.From().Index + 1
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	_ = g.mended.Until(ctx, &g.mu, func() bool { // the caller looks at ctx
-		return !slices.ContainsFunc(g.log.Holes(), func(h commitlog.Hole) bool { return h.From().Index < first && first <= h.To().Index })
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	_ = r.holesChanged.Until(ctx, &r.mu, func() bool { // The caller checks ctx itself.
+		return !slices.ContainsFunc(r.log.Holes(), func(h commitlog.Hole) bool { return h.From().Index < first && first <= h.To().Index })
 	})
 }
 
 // Lacks reports whether the message at offset is known to lie in a hole.
-func (g *Group) Lacks(offset int64) bool {
-	holes := g.log.Holes()
+func (r *Group) Lacks(offset int64) bool {
+	holes := r.log.Holes()
 	i := sort.Search(len(holes), func(i int) bool { return holes[i].To().Offset >= offset })
 	return i < len(holes) && holes[i].From().Offset < offset
 }
 
-// restoreFiles writes anew the small files that are damaged. They are read only at a start, and
-// until then the member has what they say in memory.
+// restoreFiles rewrites the manifest, the vote and the checkpoint if they are damaged. They are read only at a
+// start, so a running member has their content in memory.
 func (n *node) restoreFiles() error {
 	restored, err := n.log.RestoreManifest()
 	if err != nil {
@@ -90,15 +90,16 @@ func (n *node) restoreFiles() error {
 		n.reportRepair("rewrote its manifest")
 	}
 	if len(n.members) == 0 {
-		return nil // it has saved nothing yet
+		return nil // A member that waits for its first snapshot has saved nothing.
 	}
 	for name, save := range map[string]func() error{
-		ballotFile:     n.store.writeBallot,
+		voteFile:       n.store.writeHardState,
 		checkpointFile: func() error { return n.store.saveCheckpoint(n.checkpoint()) },
 	} {
 		_, err := n.log.LoadFile(name)
 		if IsDamage(err) || errors.Is(err, fs.ErrNotExist) {
-			if err = save(); err == nil {
+			err = save()
+			if err == nil {
 				n.reportRepair("rewrote its " + name + " file")
 			}
 		}

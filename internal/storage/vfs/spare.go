@@ -1,18 +1,24 @@
 package vfs
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
+
+	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/notify"
 )
 
 const (
 	// minSpareBytes is what a Spare keeps beyond two copies of the largest file that it has seen.
 	minSpareBytes  = 4 << 20
 	spareStepBytes = 16 << 10
+	refillEvery    = 250 * time.Millisecond
 	refillBytes    = 1 << 20
 )
 
@@ -22,7 +28,8 @@ const (
 type Spare struct {
 	fs      FS
 	path    string
-	largest atomic.Int64 // the size of the largest file that may have to be replaced
+	largest atomic.Int64  // the size of the largest file that may have to be replaced
+	short   notify.Signal // notified when the file may be smaller than it should be
 
 	mu sync.Mutex
 	// size is the file's size, and target is the size that Refill last aimed at.
@@ -30,10 +37,26 @@ type Spare struct {
 }
 
 // NewSpare returns the Spare in the file at path. [Spare.Refill] makes the file.
-func NewSpare(fsys FS, path string) *Spare { return &Spare{fs: fsys, path: path} }
+func NewSpare(fsys FS, path string) *Spare {
+	return &Spare{fs: fsys, path: path, short: notify.NewSignal()}
+}
 
 // isFull reports whether err means that a disk or a quota is used up.
 func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+
+// Keep calls Refill at once, and again whenever the file is too small, until ctx ends or the disk fails.
+func (s *Spare) Keep(ctx context.Context, limit int64) error {
+	for {
+		if err := s.Refill(limit); err != nil || clock.Sleep(ctx, refillEvery) != nil {
+			return err
+		}
+		select {
+		case <-s.short:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
 
 // Refill grows the file back, to at most limit bytes, as far as the disk has room.
 func (s *Spare) Refill(limit int64) error {
@@ -102,7 +125,9 @@ func (s *Spare) retry(keepHalf bool, write func() error) error {
 	return errors.Join(err, failure)
 }
 
+// withFile calls use to change the file's size. Keep then looks at whether the file needs a refill.
 func (s *Spare) withFile(use func(File) error) error {
+	defer s.short.Notify()
 	file, err := s.fs.Open(s.path, os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err
@@ -118,5 +143,6 @@ func (s *Spare) withFile(use func(File) error) error {
 func (s *Spare) Expect(bytes int) {
 	if s != nil && int64(bytes) > s.largest.Load() {
 		s.largest.Store(int64(bytes)) // A size that loses a race is noted again when its file is next written.
+		s.short.Notify()
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit/faultfs"
@@ -165,4 +167,33 @@ func TestTheSpareGivesRoomOnAFullDisk(t *testing.T) {
 	if disk.Used() != size {
 		t.Errorf("the spare was refilled to %d bytes", disk.Used())
 	}
+}
+
+func TestTheSpareIsRefilledWhenThereIsRoomAgain(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		disk := faultfs.New()
+		spare := vfs.NewSpare(disk, "/spare")
+		go func() {
+			if err := spare.Keep(t.Context(), 1<<30); err != nil {
+				t.Error(err)
+			}
+		}()
+		time.Sleep(time.Minute)
+		whole := disk.Used()
+		disk.SetCapacity(whole)
+		must(t, spare.Write(func() error { return vfs.Replace(disk, "/file", make([]byte, 1000)) }))
+		time.Sleep(time.Minute)
+		disk.SetCapacity(-1)
+		must(t, disk.Remove("/file"))
+		time.Sleep(time.Second)
+		if disk.Used() != whole {
+			t.Errorf("the spare has %d of its %d bytes", disk.Used(), whole)
+		}
+		spare.Expect(500)
+		time.Sleep(time.Second)
+		if disk.Used() != whole+1000 {
+			t.Errorf("the spare has grown by %d bytes for two copies of 500", disk.Used()-whole)
+		}
+	})
 }

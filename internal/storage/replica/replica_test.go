@@ -23,7 +23,7 @@ func TestLoneVoterLeadsAtOnceAndRests(t *testing.T) {
 		if e := c.entries(1, g.Log().Last().Index)[0]; e.Type != TypeProposal || e.Count != 1 || e.Time != start.UnixMicro() || string(e.Data) != string(proposal("w2").Data) {
 			c.t.Errorf("the log holds type %d, count %d, time %d and %.8q", e.Type, e.Count, e.Time, e.Data)
 		}
-		c.never("an idle group of one was woken", func() bool { return g.node.now > 0 })
+		c.never("an idle group of one was woken", func() bool { return g.node.ticks > 0 })
 	})
 }
 
@@ -32,14 +32,14 @@ func TestFailoverDiscardsWhatNoMajorityHad(t *testing.T) {
 		c.found(1, 2, 3)
 		c.write(1, 5)
 		old := c.members[1]
-		lease := old.Status().Lease
+		leadership := old.Status().Lease
 		c.isolate(1)
-		c.must(old.Propose(lease, proposal("doomed")))
+		c.must(old.Propose(leadership, proposal("doomed")))
 		leader := c.leader(2, 3)
 		c.write(leader, 5)
 		c.await("the old leader to give up", func() bool { return old.Status().Lease == 0 })
-		if err := old.Propose(lease, proposal("late")); !errors.Is(err, ErrNotLeader) {
-			c.t.Errorf("proposing under an old lease: %v", err)
+		if err := old.Propose(leadership, proposal("late")); !errors.Is(err, ErrNotLeader) {
+			c.t.Errorf("proposing under an old leadership: %v", err)
 		}
 		c.drop(nil)
 		c.agree(1, 2, 3)
@@ -52,12 +52,12 @@ func TestFailoverDiscardsWhatNoMajorityHad(t *testing.T) {
 func TestReturningMemberDoesNotUnseatTheLeader(t *testing.T) {
 	scenario(t, func(c *cluster) {
 		c.found(1, 2, 3)
-		lease := c.members[1].Status().Lease
-		unseated := func() bool { return c.members[1].Status().Lease != lease }
+		leadership := c.members[1].Status().Lease
+		unseated := func() bool { return c.members[1].Status().Lease != leadership }
 		c.isolate(3)
-		c.never("the lease ended while a follower was away", unseated)
+		c.never("the leadership ended while a follower was away", unseated)
 		c.drop(nil)
-		c.never("the lease ended when it came back", unseated)
+		c.never("the leadership ended when it came back", unseated)
 	})
 }
 
@@ -72,7 +72,7 @@ func TestRestartReplaysOnlyWhatFollowsTheCheckpoint(t *testing.T) {
 		c.must(c.open(1, true, 1))
 		c.leader(1)
 		if r := c.members[1]; !slices.Equal(r.read(), c.written) || r.applies != 3 {
-			c.t.Errorf("at its lease it has %v, after %d calls of Apply", r.read(), r.applies)
+			c.t.Errorf("at its leadership it has %v, after %d calls of Apply", r.read(), r.applies)
 		}
 	})
 }
@@ -110,22 +110,22 @@ func TestPreferWaitsForALiveMember(t *testing.T) {
 		c.crash(3)
 		c.write(1, 3)
 		c.await("the leader to miss it", func() bool { return len(c.members[1].Status().Behind) > 0 })
-		lease := c.members[1].Status().Lease
+		leadership := c.members[1].Status().Lease
 		c.prefer(3)
-		c.never("the lease ended for a dead member", func() bool { return c.members[1].Status().Lease != lease })
+		c.never("the leadership ended for a dead member", func() bool { return c.members[1].Status().Lease != leadership })
 		c.must(c.open(3, false))
 		c.write(c.leader(3), 3)
 		c.agree(1, 2, 3)
 	})
 }
 
-func TestFailedHandoverStartsANewLease(t *testing.T) {
+func TestFailedTransferStartsANewLeadership(t *testing.T) {
 	scenario(t, func(c *cluster) {
 		c.found(1, 2, 3)
 		first := c.members[1].Status().Lease
 		c.drop(func(m *pb.Message) bool { return m.GetType() == pb.MsgTimeoutNow })
 		c.prefer(2)
-		c.await("a new lease", func() bool { return c.members[1].Status().Lease > first })
+		c.await("a new leadership", func() bool { return c.members[1].Status().Lease > first })
 		c.write(1, 2)
 		c.drop(nil)
 		c.leader(2)
@@ -151,19 +151,19 @@ func TestForward(t *testing.T) {
 	})
 }
 
-func TestLeasesHaveNoHolesWhileTheLeadMovesOnALossyNetwork(t *testing.T) {
+func TestLeadershipsHaveNoHolesWhileTheLeadMovesOnALossyNetwork(t *testing.T) {
 	scenario(t, func(c *cluster) {
 		c.found(1, 2, 3)
 		c.dropRandomly(0.15)
 		proposed := map[Lease]int{}
 		for step := 0; len(proposed) < 12; step++ {
 			if step > 50_000 {
-				c.t.Fatalf("only %d leases", len(proposed))
+				c.t.Fatalf("only %d leaderships", len(proposed))
 			}
 			for id, r := range c.members {
-				lease := r.Status().Lease
-				if r.Propose(lease, Proposal{Count: 1, Data: fmt.Appendf(nil, "%d/%d", lease, proposed[lease])}) == nil {
-					if proposed[lease]++; proposed[lease] == 10 {
+				leadership := r.Status().Lease
+				if r.Propose(leadership, Proposal{Count: 1, Data: fmt.Appendf(nil, "%d/%d", leadership, proposed[leadership])}) == nil {
+					if proposed[leadership]++; proposed[leadership] == 10 {
 						c.prefer(id%3 + 1)
 					}
 				}
@@ -181,14 +181,14 @@ func TestLeasesHaveNoHolesWhileTheLeadMovesOnALossyNetwork(t *testing.T) {
 		var current Lease
 		next := 0
 		for _, word := range c.written {
-			var lease Lease
+			var leadership Lease
 			var seq int
-			_, err := fmt.Sscanf(word, "%d/%d", &lease, &seq)
+			_, err := fmt.Sscanf(word, "%d/%d", &leadership, &seq)
 			c.must(err)
-			if lease > current {
-				current, next = lease, 0
+			if leadership > current {
+				current, next = leadership, 0
 			}
-			if lease != current || seq != next {
+			if leadership != current || seq != next {
 				c.t.Fatalf("%s stands where %d/%d should", word, current, next)
 			}
 			next++
@@ -212,21 +212,21 @@ func TestSilentFollowersBoundWhatIsSentAndProposed(t *testing.T) {
 			return m.GetType() == pb.MsgAppResp
 		})
 		g := c.members[1]
-		lease := g.Status().Lease
-		for range room >> 20 {
-			c.must(g.AwaitRoom(c.t.Context(), lease))
-			c.must(g.Propose(lease, Proposal{Count: 1, Data: make([]byte, 1<<20)}))
+		leadership := g.Status().Lease
+		for range maxBacklogBytes >> 20 {
+			c.must(g.AwaitRoom(c.t.Context(), leadership))
+			c.must(g.Propose(leadership, Proposal{Count: 1, Data: make([]byte, 1<<20)}))
 		}
 		waited := make(chan error, 1)
-		go func() { waited <- g.AwaitRoom(c.t.Context(), lease) }()
+		go func() { waited <- g.AwaitRoom(c.t.Context(), leadership) }()
 		if synctest.Wait(); len(waited) > 0 || sent != maxInflightBytes {
 			c.t.Fatalf("AwaitRoom returned: %t; bytes in flight: %d", len(waited) > 0, sent)
 		}
 		c.drop(nil)
 		c.must(<-waited)
 		c.stop(1)
-		if err := g.AwaitRoom(c.t.Context(), lease); !errors.Is(err, ErrNotLeader) {
-			c.t.Errorf("after the lease: %v", err)
+		if err := g.AwaitRoom(c.t.Context(), leadership); !errors.Is(err, ErrNotLeader) {
+			c.t.Errorf("after the leadership: %v", err)
 		}
 	})
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-const savedSuffix = ".state"
+const stateSuffix = ".state"
 
 // SaveFile stores a small checksummed file beside the segments, atomically and
 // durably. It does not sync the entries.
@@ -13,15 +13,15 @@ func (l *Log) SaveFile(name string, data []byte) error {
 	if err := checkFileName(name); err != nil {
 		return err
 	}
-	return l.write(func() error { return l.dir.replace(name+savedSuffix, wrap(savedMagic, data)) })
+	return l.mutate(func() error { return l.dir.replace(name+stateSuffix, wrap(stateMagic, data)) })
 }
 
-// LoadFile returns what SaveFile stored, fs.ErrNotExist or a *DamageError.
+// LoadFile returns what SaveFile stored. Its error may be fs.ErrNotExist or a *DamageError.
 func (l *Log) LoadFile(name string) ([]byte, error) {
 	if err := checkFileName(name); err != nil {
 		return nil, err
 	}
-	return l.dir.load(name+savedSuffix, savedMagic)
+	return l.dir.load(name+stateSuffix, stateMagic)
 }
 
 // LoadFile is [Log.LoadFile] for a log that is not open.

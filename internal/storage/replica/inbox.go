@@ -1,0 +1,70 @@
+package replica
+
+import "github.com/roq-go/roq/internal/memory"
+
+// inbox holds the work that has arrived since Run's goroutine last emptied it.
+type inbox struct {
+	messages  []inbound       // from other members
+	memory    []*memory.Lease // reserved for the entries in messages
+	proposals []Proposal      // made under the current leadership
+	forwarded []Proposal      // made for any leader
+	bytes     int             // the size of messages and forwarded
+	tick      bool
+	trim      *int64 // the offset up to which to trim
+	tightly   bool   // whether to trim as for a full disk
+	damaged   bool   // whether a read has met a new hole
+	verify    int    // the number of the latest call of Verify
+	desired   *desiredMembers
+	preferred *uint64 // the member that should lead
+	failure   error
+}
+
+// enqueue changes the inbox under the lock, and wakes Run's goroutine.
+func (r *Group) enqueue(write func(*inbox)) {
+	r.mu.Lock()
+	write(&r.inbox)
+	r.mu.Unlock()
+	r.wake.Notify()
+}
+
+// deliver queues a Raft message from another member. It drops the message if too much is waiting or there is no
+// memory for its entries, and raft then sends it again.
+func (r *Group) deliver(in inbound, size int) {
+	r.enqueue(func(m *inbox) {
+		if m.bytes > maxInboxBytes || r.ended {
+			return
+		}
+		if len(in.message.GetEntries()) > 0 {
+			reserved := new(r.config.Memory.Lease())
+			if !reserved.Try(size) {
+				return
+			}
+			m.memory = append(m.memory, reserved)
+		}
+		m.messages = append(m.messages, in)
+		m.bytes += size + overheadBytes
+	})
+}
+
+// releaseMemory is called once the received entries have been written or dropped.
+func (m *inbox) releaseMemory() {
+	for _, reserved := range m.memory {
+		reserved.Release()
+	}
+}
+
+// tick queues a tick of raft's clock. Ticks that arrive while the member is busy count as one, so that its own
+// stall does not look like the silence of others.
+func (r *Group) tick() {
+	if !r.quiescent.Load() {
+		r.enqueue(func(m *inbox) { m.tick = true })
+	}
+}
+
+func (r *Group) takeInbox() inbox {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	m := r.inbox
+	r.inbox = inbox{}
+	return m
+}

@@ -1,0 +1,112 @@
+package replica
+
+import (
+	"context"
+	"errors"
+
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	pb "go.etcd.io/raft/v3/raftpb"
+)
+
+// Proposal is the content of an entry that is yet to be appended.
+type Proposal struct {
+	// Count is the number of messages in Data, and Time is when they arrived, in Unix microseconds.
+	Count, Time int64
+	// Data belongs to the replica once it is proposed, and must not be changed.
+	Data []byte
+}
+
+// Propose queues a proposal, and never blocks. If one proposal of a leadership is applied, then so are all earlier
+// ones of that leadership, in order. A forwarded proposal may be lost without notice.
+func (r *Group) Propose(leadership Lease, p Proposal) error {
+	if p.Count < 0 {
+		return errors.New("a proposal cannot hold a negative number of messages")
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case leadership != 0 && leadership == r.status.Lease:
+		r.inbox.proposals = append(r.inbox.proposals, p)
+		r.backlog += len(p.Data) + overheadBytes
+	case leadership != 0 || !r.config.Forward:
+		return ErrNotLeader
+	case !r.forwarding || r.inbox.bytes > maxInboxBytes:
+		return ErrNoLeader
+	default:
+		r.inbox.forwarded = append(r.inbox.forwarded, p)
+		r.inbox.bytes += len(p.Data) + overheadBytes
+	}
+	r.wake.Notify()
+	return nil
+}
+
+// AwaitRoom waits until less than 16 MiB is proposed and not yet applied. Callers of Propose use it to bound the
+// memory that their proposals take. It returns ErrNotLeader when the leadership has ended.
+func (r *Group) AwaitRoom(ctx context.Context, leadership Lease) error {
+	if leadership == 0 && r.config.Forward {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	hasEnded := func() bool { return leadership == 0 || leadership != r.status.Lease }
+	if err := r.backlogShrunk.Until(ctx, &r.mu, func() bool { return hasEnded() || r.backlog < maxBacklogBytes }); err != nil {
+		return err
+	}
+	if hasEnded() {
+		return ErrNotLeader
+	}
+	return nil
+}
+
+// setLeadership changes the leadership that Propose accepts, and returns the proposals that were still queued
+// under the previous one.
+func (r *Group) setLeadership(leadership Lease) []Proposal {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	left := r.inbox.proposals
+	r.status.Lease, r.inbox.proposals, r.backlog = leadership, nil, 0
+	r.backlogShrunk.Broadcast()
+	return left
+}
+
+// shrinkBacklog notes that proposals of this size have been applied.
+func (r *Group) shrinkBacklog(bytes int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.backlog = max(0, r.backlog-bytes)
+	r.backlogShrunk.Broadcast()
+}
+
+// proposeAsLeader gives raft the proposals of the current leadership. If raft drops one, the leadership ends, so
+// that no later proposal is appended without it.
+func (n *node) proposeAsLeader(proposals []Proposal) {
+	if err := n.propose(proposals); err != nil {
+		n.renewLeadership()
+	}
+}
+
+// forward gives raft the proposals that it is to pass on to the leader.
+func (n *node) forward(proposals []Proposal) {
+	if err := n.propose(proposals); err != nil {
+		n.config.Log.Debug("proposals were dropped while the lead changed", "cause", err)
+	}
+}
+
+// propose gives proposals to raft, and stops at the first that it drops. Raft sends one append message for each
+// call of Step, so each call holds no more than fits in one.
+func (n *node) propose(proposals []Proposal) error {
+	var entries []*pb.Entry
+	size := 0
+	for i, p := range proposals {
+		entries = append(entries, toRaft(commitlog.Entry{Type: TypeProposal, Count: p.Count, Time: p.Time, Data: p.Data}))
+		size += len(p.Data) + overheadBytes
+		if i+1 < len(proposals) && size+len(proposals[i+1].Data)+overheadBytes <= maxAppendBytes {
+			continue
+		}
+		if err := n.raft.Step(&pb.Message{Type: pb.MsgProp.Enum(), From: new(n.config.Member), Entries: entries}); err != nil {
+			return err
+		}
+		entries, size = nil, 0
+	}
+	return nil
+}
