@@ -33,7 +33,7 @@ func TestCandidateBlocksOrder(t *testing.T) {
 		"no overlap in a shifted range":  {queue.Exchanges[1], 110, 137, []int{128, 134, 124}},
 		"none":                           {queue.Exchanges[1], 116, 119, nil},
 	} {
-		blocks := candidateBlocks(state, duty{queue: queue, placement: c.placement}, c.first, c.last)
+		blocks := candidateBlocks(state, assignment{queue: queue, placement: c.placement}, c.first, c.last)
 		if got := slices.Collect(blocks); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}

@@ -26,10 +26,10 @@ func cpuQuota(root fs.FS) float64 {
 		if len(fields) < 3 || fields[1] != "" && !slices.Contains(strings.Split(fields[1], ","), "cpu") {
 			continue
 		}
-		for group, last := path.Clean("/"+fields[2]), false; !last; group, last = path.Dir(group), group == "/" {
-			limit := read(path.Join("sys/fs/cgroup", group, "cpu.max"))
+		for cgroup, last := path.Clean("/"+fields[2]), false; !last; cgroup, last = path.Dir(cgroup), cgroup == "/" {
+			limit := read(path.Join("sys/fs/cgroup", cgroup, "cpu.max"))
 			if fields[1] != "" { // This is version 1.
-				dir := path.Join("sys/fs/cgroup/cpu", group)
+				dir := path.Join("sys/fs/cgroup/cpu", cgroup)
 				limit = read(dir+"/cpu.cfs_quota_us") + " " + read(dir+"/cpu.cfs_period_us")
 			}
 			var quota, period float64

@@ -7,32 +7,35 @@ import (
 	"github.com/roq-go/roq/exchange"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/monitor"
 	"github.com/roq-go/roq/statmon"
 )
 
-// part is an Exchange, a replica of one, or a Monitor with its Statistics Monitor.
-type part struct {
-	queue         string // its name
+// component is a transient Exchange, a replica of a durable one, or a Monitor with its Statistics Monitor.
+type component struct {
+	queue         string // the queue's name
 	epoch, member int64
 	began         time.Time
 	stop          func()
 	// endWarmUp lets publishers in, because the queue's subscribers have attached.
 	endWarmUp func()
-	// Only the reconciler uses these: its block, the revision of the queue as it was last told it,
-	// and the latest reading of its replica.
+	// Only the reconciler uses the next three: the first of the component's plain ports, the revision of the queue
+	// that it was last given, and the latest verification of its replica.
 	ports        int
 	revision     int64
 	verification *verification
 
-	// halted is set on a replica that is kept from running, and salvaging on one whose log is being made.
+	// halted is set on a replica that is kept from running while a salvage chooses among the replicas. salvaging
+	// is set on the chosen one while its commit log is being rewritten.
 	halted, salvaging bool
-	// exchange is nil for those, and for a replica that could not be opened.
+	// exchange is nil for a Monitor, and for a replica that is halted, salvaging or could not be opened.
 	exchange *exchange.Exchange
-	// ended is closed when the Exchange has, and err then says why, if it failed.
+	// ended is closed when the Exchange has ended. If it failed, err then says why.
 	ended chan struct{}
 	err   error
-	// monitorHost is where the Exchange reports to, and addresses where its group's members are.
+	// monitorHost is the host that the Exchange reports to, and addresses has the hosts of its Raft group's
+	// members.
 	monitorHost atomic.Pointer[string]
 	addresses   atomic.Pointer[map[uint64]string]
 
@@ -40,43 +43,51 @@ type part struct {
 	stats   *statmon.StatMonitor
 }
 
-func (p *part) hasEnded() bool {
+func (c *component) hasEnded() bool {
 	select {
-	case <-p.ended:
+	case <-c.ended:
 		return true
 	default:
 		return false
 	}
 }
 
-func (p *part) failure() error {
-	if p.hasEnded() {
-		return p.err
+// failure returns the error with which the component has ended, if it has.
+func (c *component) failure() error {
+	if c.hasEnded() {
+		return c.err
 	}
 	return nil
 }
 
-// isOutdated reports whether d needs another part than p.
-func (p *part) isOutdated(d duty) bool {
-	salvaged := p.salvaging && p.hasEnded() && p.err == nil
-	return d.placement.Epoch != p.epoch || d.replica.Member != p.member || d.placement.Salvaging != p.halted || salvaged
+// mayRetry reports whether the component has failed for a cause that may pass, such as a full disk.
+func (c *component) mayRetry() bool {
+	err := c.failure()
+	return err != nil && !replica.IsDamage(err)
 }
 
-func (p *part) update(state *cluster.State, d duty) {
-	p.revision = d.queue.Revision
-	if d.isMonitor() {
-		described := state.Describe(d.queue)
-		p.stats.Update(described)
-		p.monitor.Update(described)
+// isOutdated reports whether the assignment needs a new component in the place of this one.
+func (c *component) isOutdated(a assignment) bool {
+	salvaged := c.salvaging && c.hasEnded() && c.err == nil
+	return a.placement.Epoch != c.epoch || a.replica.Member != c.member || a.placement.Salvaging != c.halted || salvaged
+}
+
+// update gives a running component its share of a new State.
+func (c *component) update(state *cluster.State, a assignment) {
+	c.revision = a.queue.Revision
+	if a.isMonitor() {
+		described := state.Describe(a.queue)
+		c.stats.Update(described)
+		c.monitor.Update(described)
 		return
 	}
-	if p.exchange == nil {
+	if c.exchange == nil {
 		return
 	}
-	p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
-	if d.placement.Durable() {
-		p.updateReplica(state, d)
+	c.monitorHost.Store(new(state.HostName(a.queue.Monitor.Host)))
+	if a.placement.Durable() {
+		c.updateReplica(state, a)
 	} else {
-		p.exchange.Update(exchange.Desired{Level: level.Of(state.Level), Retiring: d.placement.Retiring})
+		c.exchange.Update(exchange.Desired{Level: level.Of(state.Level), Retiring: a.placement.Retiring})
 	}
 }

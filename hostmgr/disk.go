@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/datadir"
@@ -26,20 +27,23 @@ const (
 	queuesDir      = "queues"
 	damagedFile    = "damaged"
 	definitionFile = "queue.bson"
+	// measureEvery is short enough that the reserve outlasts what can be written between two measurements.
+	measureEvery = 100 * time.Millisecond
 )
 
-// disk is the durable queues' part of the data directory: queues/ID/MEMBER/ for each replica, and
-// queues/ID/queue.bson for the queue's last known definition. Only fault and free are for other goroutines than the
-// reconciler.
+// disk is the durable queues' share of the data directory: queues/ID/MEMBER/ for each replica, and
+// queues/ID/queue.bson for the queue's last known definition. Only the reconciler uses saved and
+// tombstonesApplied.
 type disk struct {
 	dir     *datadir.Dir
 	reserve int64
-	full    atomic.Pointer[error]
-	free    atomic.Int64
+	// lastFault and free are the results of the last measurement.
+	lastFault atomic.Pointer[error]
+	free      atomic.Int64
 	// saved holds the definitions, by queue ID. They outlive a GCM that is restored from an old backup.
 	saved map[string]*cluster.Queue
-	// buried is the revision of the last tombstone that was carried out.
-	buried int64
+	// tombstonesApplied is the revision of the State up to which all tombstones have been applied.
+	tombstonesApplied int64
 }
 
 func openDisk(dir *datadir.Dir, reserve int64) (*disk, error) {
@@ -73,13 +77,12 @@ func (d *disk) replicaPath(queueID string, member int64) string {
 	return filepath.Join(d.queuePath(queueID), strconv.FormatInt(member, 10))
 }
 
+// save stores a queue's definition, unless this revision is stored already.
 func (d *disk) save(q *cluster.Queue) error {
 	if old := d.saved[q.ID]; old != nil && old.Revision == q.Revision {
 		return nil
 	}
-	path := filepath.Join(d.queuePath(q.ID), definitionFile)
-	err := d.dir.Spare().Write(func() error { return vfs.Replace(d.dir.FS(), path, bsonproto.Marshal(q)) })
-	if err != nil {
+	if err := d.dir.Replace(filepath.Join(d.queuePath(q.ID), definitionFile), bsonproto.Marshal(q)); err != nil {
 		return err
 	}
 	d.saved[q.ID] = q
@@ -97,8 +100,8 @@ func (d *disk) orphans(state *cluster.State) []*cluster.Queue {
 	return orphans
 }
 
-// bury deletes what a tombstone names. Nothing else deletes stored messages.
-func (d *disk) bury(t cluster.Tombstone) error {
+// deleteData deletes the replica or the queue that a tombstone names. Nothing else deletes a replica.
+func (d *disk) deleteData(t cluster.Tombstone) error {
 	if !filepath.IsLocal(t.Queue) || filepath.Base(t.Queue) != t.Queue || t.Queue == "." {
 		return fmt.Errorf("a tombstone names the queue %q", t.Queue)
 	}
@@ -107,23 +110,20 @@ func (d *disk) bury(t cluster.Tombstone) error {
 			return err
 		}
 		if left, err := d.dir.FS().List(d.queuePath(t.Queue)); err != nil || slices.Contains(slices.Collect(maps.Values(left)), vfs.IsDir) {
-			return nil //nolint:nilerr // the queue was never here
+			return nil //nolint:nilerr // The queue was never here, or another replica of it still is.
 		}
 	}
 	delete(d.saved, t.Queue)
 	return vfs.RemoveAll(d.dir.FS(), d.queuePath(t.Queue))
 }
 
-// markDamaged keeps a replica whose damage opening it would not show from ever voting again.
+// markDamaged keeps a replica from ever voting again. It is for damage that opening the replica would not show.
 func (d *disk) markDamaged(dir string, damage error) error {
-	return d.dir.Spare().Write(func() error { return vfs.Replace(d.dir.FS(), filepath.Join(dir, damagedFile), []byte(damage.Error())) })
+	return d.dir.Replace(filepath.Join(dir, damagedFile), []byte(damage.Error()))
 }
 
-func (d *disk) unmarkDamaged(dir string) error {
-	return vfs.RemoveAll(d.dir.FS(), filepath.Join(dir, damagedFile))
-}
-
-func (d *disk) checkMark(dir string) error {
+// checkNotDamaged returns the damage that markDamaged has recorded, if any.
+func (d *disk) checkNotDamaged(dir string) error {
 	why, err := vfs.ReadFile(d.dir.FS(), filepath.Join(dir, damagedFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -137,47 +137,45 @@ func (d *disk) measure() {
 	_, free, err := d.dir.FS().Usage(d.dir.Path())
 	if err != nil {
 		fault = fmt.Errorf("cannot measure the disk of %s: %w", d.dir.Path(), err)
-		free = math.MaxInt64 // a follower finds out by writing
+		free = math.MaxInt64 // A follower then finds out by writing.
 	}
 	d.free.Store(free)
 	if free < max(d.reserve, 1) {
 		fault = fmt.Errorf("the disk of %s is full: under %s is free (--disk-reserve)", d.dir.Path(), units.FormatSize(d.reserve))
 	}
-	d.full.Store(&fault)
+	d.lastFault.Store(&fault)
 }
 
+// fault says why the disk can take no more messages, or returns nil.
 func (d *disk) fault() error {
-	if fault := d.full.Load(); fault != nil {
+	if fault := d.lastFault.Load(); fault != nil {
 		return *fault
 	}
 	return nil
 }
 
-// watchDisk looks often enough that the reserve outlasts what can be written meanwhile.
-func (h *Host) watchDisk(ctx context.Context) {
-	ticker := time.NewTicker(100 * time.Millisecond)
-	defer ticker.Stop()
-	for {
-		h.disk.measure()
-		h.status.setDiskFull(h.disk.fault() != nil)
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
+// freeSpace has the replicas delete what retention allows, once a second for as long as the disk is full.
+func (h *Host) freeSpace(ctx context.Context) {
+	for clock.Sleep(ctx, time.Second) == nil {
+		if h.disk.fault() == nil {
+			continue
+		}
+		for _, c := range h.replicas() {
+			if err := c.exchange.FreeSpace(); err != nil && !errors.Is(err, fs.ErrClosed) {
+				h.config.Logger.Error("cannot tell what a replica may delete", "queue", c.queue, "cause", err)
+			}
 		}
 	}
 }
 
-// freeSpace has the replicas give up what they may, for as long as the disk is full.
-func (h *Host) freeSpace(ctx context.Context) {
-	for sleep(ctx, time.Second) == nil {
-		if h.disk.fault() == nil {
-			continue
-		}
-		for _, p := range h.replicas() {
-			if err := p.exchange.FreeSpace(); err != nil && !errors.Is(err, fs.ErrClosed) {
-				h.config.Log.Error("cannot tell what a replica may delete", "queue", p.queue, "cause", err)
-			}
-		}
+// adoptReplicaDir gives r the directory of the member that it salvages. It can be repeated after a crash.
+func (d *disk) adoptReplicaDir(queueID string, r cluster.Replica) error {
+	from, to := d.replicaPath(queueID, r.Salvages), d.replicaPath(queueID, r.Member)
+	if err := d.dir.Spare().Write(func() error { return d.dir.FS().Rename(from, to) }); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
+	if err := vfs.RemoveAll(d.dir.FS(), filepath.Join(to, damagedFile)); err != nil {
+		return err
+	}
+	return d.dir.FS().SyncDir(d.queuePath(queueID))
 }

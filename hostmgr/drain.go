@@ -10,22 +10,22 @@ import (
 )
 
 const (
-	// overdueAfter outlasts a retiring Exchange's wait for its publishers. The Monitors, which go last,
-	// then have until handOverLimit.
-	overdueAfter  = 18 * time.Second
-	handOverLimit = 20 * time.Second
+	// overdueAfter is longer than a retiring Exchange waits for its publishers. After it the GCM moves the
+	// Monitors, which go last, and they have until drainTimeout.
+	overdueAfter = 18 * time.Second
+	drainTimeout = 20 * time.Second
 )
 
-// handOver tells the GCM that this host is leaving, and waits while its parts move elsewhere.
-func (h *Host) handOver(ctx context.Context) {
+// drain tells the GCM that this host is leaving, and waits while its components move elsewhere.
+func (h *Host) drain(ctx context.Context) {
 	h.status.setLeaving(false)
 	defer time.AfterFunc(overdueAfter, func() { h.status.setLeaving(true) }).Stop()
-	ctx, cancel := context.WithTimeout(ctx, handOverLimit)
+	ctx, cancel := context.WithTimeout(ctx, drainTimeout)
 	defer cancel()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if err := h.changed.Until(ctx, &h.mu, func() bool { return h.sessions == 0 || mayLeave(h.state, h.id, h.boot) }); err != nil {
-		h.config.Log.Warn("stopping before other hosts have taken everything over", "cause", err)
+		h.config.Logger.Warn("stopping before other hosts have taken everything over", "cause", err)
 	}
 }
 
@@ -34,21 +34,22 @@ func mayLeave(state *cluster.State, id, boot string) bool {
 	if self := state.Hosts[id]; self == nil || self.Boot != boot || !self.Leaving {
 		return self == nil
 	}
-	// A replica stays where it is. Only the lead moves, if there is another to take it.
-	movable := func(d duty) bool {
-		return !d.placement.Durable() || d.placement.Host == id && slices.ContainsFunc(d.placement.Replicas, func(r cluster.Replica) bool {
+	// A replica stays where it is. Only the lead moves, if another replica can take it.
+	movable := func(a assignment) bool {
+		return !a.placement.Durable() || a.placement.Host == id && slices.ContainsFunc(a.placement.Replicas, func(r cluster.Replica) bool {
 			return r.Voter && !r.Leaving && r.Fault == "" && state.Hosts[r.Host].TakesWork()
 		})
 	}
 	for _, other := range state.Hosts {
 		if other.TakesWork() {
-			return !slices.ContainsFunc(slices.Collect(maps.Values(duties(state, state.Queues, id, boot))), movable) && !monitorsStarting(state)
+			return !slices.ContainsFunc(slices.Collect(maps.Values(assignments(state, state.Queues, id, boot))), movable) && !monitorsStarting(state)
 		}
 	}
 	return true
 }
 
-// monitorsStarting matters to a host whose process also runs the GCM, which must record their ports.
+// monitorsStarting reports whether a Monitor that has moved is yet to start. A host whose process also runs the
+// GCM must wait for that, because the GCM has to record the new ports.
 func monitorsStarting(state *cluster.State) bool {
 	for _, q := range state.Queues {
 		if q.Running && !q.Monitor.Started && q.Monitor.Relocations == 1 && state.Hosts[q.Monitor.Host].TakesWork() {

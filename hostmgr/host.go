@@ -1,6 +1,9 @@
-// Package hostmgr is the host manager, which makes one machine's share of the cluster exist. It
-// registers with the GCM (session.go), starts and stops Monitors and Exchanges to match the desired
-// state (reconcile.go), and hands each connection on its port to its owner (dispatch.go).
+// Package hostmgr is the host manager, which makes one machine's share of the cluster exist. It registers with the
+// GCMs (session.go), starts and stops components to match the desired State (reconcile.go), and hands each
+// client's connection to the component that it is for (dispatch.go).
+//
+// A component is a transient Exchange, one replica of a durable Exchange, or a queue's Monitor together with its
+// Statistics Monitor.
 package hostmgr
 
 import (
@@ -8,6 +11,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/roq-go/roq/internal/clock"
@@ -30,10 +34,11 @@ type Config struct {
 	// Mesh is the roqd's own port, and Transport carries Raft over it. Both must outlast [Host.Run].
 	Mesh      *hostport.Port
 	Transport *replica.Transport
-	// LookupPort is where this roqd would run a GCM, and OnState, which must not block, is told each
-	// State so that it can.
+	// LookupPort is where this roqd would run a GCM.
 	LookupPort int
-	OnState    func(*cluster.State)
+	// OnState is called with each new State, so that this roqd can start a GCM when it is made a member. It must
+	// not block.
+	OnState func(*cluster.State)
 	// FirstPlainPort and LastPlainPort bound the ports that queues get.
 	FirstPlainPort, LastPlainPort int
 	// GCMs are the "host:port" of lookup ports. The State may name more.
@@ -44,13 +49,13 @@ type Config struct {
 	DropWhenSlow bool
 	// DiskReserve is the free space below which durable queues refuse messages.
 	DiskReserve int64
-	// Clock stamps what is stored.
+	// Clock gives the times that are stored or sent.
 	Clock clock.Wall
 	// Load, if set, takes the place of measuring how busy the machine is.
 	Load   func() cluster.Load
 	Dir    *datadir.Dir
 	Server *server.Server
-	Log    *slog.Logger
+	Logger *slog.Logger
 }
 
 // Host is one run of a host manager.
@@ -60,61 +65,65 @@ type Host struct {
 	name     string
 	status   *status
 	disk     *disk
-	// closing holds the stopped replicas that may still have their files open.
-	closing map[partKey]*part
-	gcms    sync.Map // the runs of the GCMs that have a session
-	desired notify.Signal
-	hurry   context.Context // ends when a shutdown has waited long enough for subscribers
-	running sync.WaitGroup  // the goroutines of the parts
+	load     atomic.Pointer[cluster.Load]
+	// closing holds the stopped replicas that may still have their files open. Only the reconciler uses it.
+	closing         map[componentKey]*component
+	connectedGCMs   sync.Map // the run IDs of the GCMs that this host has a session with
+	reconcileNeeded notify.Signal
+	// deliveryDeadline ends when a shutdown has waited long enough for subscribers.
+	deliveryDeadline context.Context
+	running          sync.WaitGroup // the goroutines of the components
 
-	// mu is never held while a Monitor is called, since that calls back.
+	// mu guards the fields below. It is never held while a Monitor is called, since that calls back.
 	mu    sync.Mutex
 	state *cluster.State
-	// carried holds the totals of ended Exchanges, by queue ID.
-	carried  map[string]queueCounters
-	parts    map[partKey]*part
-	sessions int // with GCMs
-	// changed is broadcast for any of these.
+	// endedTotals holds the totals of ended Exchanges, by queue ID.
+	endedTotals map[string]queueCounters
+	components  map[componentKey]*component
+	sessions    int // how many sessions with GCMs are open
+	// changed is broadcast when the State or the number of sessions changes, or a component starts.
 	changed notify.Cond
 }
 
 // New returns a host that has yet to run.
 func New(config Config) *Host {
 	h := &Host{
-		config:  config,
-		id:      config.Dir.HostID(),
-		boot:    ident.New(),
-		name:    config.Mesh.Name(),
-		status:  newStatus(),
-		desired: notify.NewSignal(),
-		state:   new(cluster.State),
-		closing: map[partKey]*part{},
-		parts:   map[partKey]*part{},
+		config:          config,
+		id:              config.Dir.HostID(),
+		boot:            ident.New(),
+		name:            config.Mesh.Name(),
+		status:          newStatus(),
+		reconcileNeeded: notify.NewSignal(),
+		state:           new(cluster.State),
+		closing:         map[componentKey]*component{},
+		components:      map[componentKey]*component{},
 	}
 	var err error
-	if h.disk, err = openDisk(config.Dir, config.DiskReserve); err != nil {
-		config.Log.Warn("cannot read a queue's saved definition, which only a restore would need", "cause", err)
+	h.disk, err = openDisk(config.Dir, config.DiskReserve)
+	if err != nil {
+		config.Logger.Warn("cannot read a queue's saved definition, which only a restore would need", "cause", err)
 	}
-	config.Mesh.Handle(hostport.Report, decoding(h.takeReport))
-	config.Mesh.Handle(hostport.Open, decoding(h.takeOpen))
+	config.Mesh.Handle(hostport.Report, decoding(h.handleReport))
+	config.Mesh.Handle(hostport.Open, decoding(h.handleOpen))
 	config.Mesh.HandleClients(h.dispatch)
 	return h
 }
 
-// Run serves until ctx ends, or a GCM refuses the host for good. If other hosts can take over its
-// Monitors and Exchanges, it lets them. It then stops what is left, which delivers what it holds.
+// Run serves until shutdown ends, or a GCM refuses the host for good. At a shutdown it waits for other hosts to
+// take over its Monitors and Exchanges, if they can. It then stops those that are left, which first deliver what
+// they hold.
 func (h *Host) Run(shutdown context.Context) error {
 	ctx, fail := context.WithCancelCause(context.WithoutCancel(shutdown))
 	defer fail(nil)
-	var hurry context.CancelFunc
-	h.hurry, hurry = context.WithCancel(context.WithoutCancel(ctx))
-	defer hurry()
+	var endDelivery context.CancelFunc
+	h.deliveryDeadline, endDelivery = context.WithCancel(context.WithoutCancel(ctx))
+	defer endDelivery()
 	load := h.config.Load
 	if load == nil {
-		meter := newLoadMeter(h.config.Log)
+		meter := newLoadMeter(h.config.Logger)
 		load = func() cluster.Load { return meter.read(ctx, time.Now()) }
 	}
-	h.status.setLoad(load())
+	h.load.Store(new(load()))
 
 	var workers sync.WaitGroup
 	var refusal error
@@ -122,40 +131,38 @@ func (h *Host) Run(shutdown context.Context) error {
 		refusal = h.keepSessions(ctx)
 		fail(refusal)
 	})
-	workers.Go(func() { h.watchDisk(ctx) })
+	workers.Go(func() { clock.Every(ctx, measureEvery, h.disk.measure) })
 	workers.Go(func() { h.freeSpace(ctx) })
 	workers.Go(func() { h.scrub(ctx) })
 	workers.Go(func() {
 		for clock.Sleep(ctx, clock.UntilTick(0)) == nil {
-			h.status.setLoad(load())
+			h.load.Store(new(load()))
 		}
 	})
-	workers.Go(func() { h.reconcileUntil(ctx) })
+	workers.Go(func() { h.reconcileLoop(ctx) })
 	select {
 	case <-shutdown.Done():
-		h.handOver(ctx)
+		h.drain(ctx)
 	case <-ctx.Done():
 	}
 	fail(nil)
 	workers.Wait()
 
-	h.stopParts(func(partKey, *part) bool { return true })
-	defer time.AfterFunc(deliveryGrace, hurry).Stop()
+	h.stopComponents(func(componentKey, *component) bool { return true })
+	defer time.AfterFunc(deliveryGrace, endDelivery).Stop()
 	h.running.Wait()
 	return refusal
 }
 
-// offer takes a State from one of the GCMs, unless a newer one is known.
-func (h *Host) offer(state *cluster.State) {
+// acceptState takes a State from one of the GCMs, unless a newer one is known.
+func (h *Host) acceptState(state *cluster.State) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if state.Revision > h.state.Revision {
 		h.state = state
-		h.desired.Notify()
+		h.reconcileNeeded.Notify()
 		h.changed.Broadcast()
-		if h.config.OnState != nil {
-			h.config.OnState(state)
-		}
+		h.config.OnState(state)
 	}
 }
 
@@ -166,6 +173,7 @@ func (h *Host) countSession(delta int) {
 	h.changed.Broadcast()
 }
 
+// countHosts returns the number of the cluster's hosts, and whether a session keeps that up to date.
 func (h *Host) countHosts() (count int, current bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -178,10 +186,10 @@ func (h *Host) currentState() *cluster.State {
 	return h.state
 }
 
-func (h *Host) find(key partKey) *part {
+func (h *Host) find(key componentKey) *component {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.parts[key]
+	return h.components[key]
 }
 
 // Ready says why the host should not be counted on, or returns nil.

@@ -21,9 +21,9 @@ import (
 // loadMeter measures how busy the host is. Where its cgroup has a limit, that is the use of the
 // cgroup against that limit, and else the use of the machine. A figure that cannot be read stays 0.
 type loadMeter struct {
-	log  *slog.Logger
-	self process.Process
-	// root and memoryLimit tell the cgroup's limits, which may change while it runs.
+	logger *slog.Logger
+	self   process.Process
+	// root and memoryLimit give the cgroup's limits, which may change while the host runs.
 	root        fs.FS
 	memoryLimit memlimit.Provider
 	began       time.Time
@@ -34,9 +34,9 @@ type loadMeter struct {
 // cpuReading is in seconds of processor time. Quota is 0 in a reading of the machine.
 type cpuReading struct{ busy, total, quota float64 }
 
-func newLoadMeter(log *slog.Logger) *loadMeter {
+func newLoadMeter(logger *slog.Logger) *loadMeter {
 	return &loadMeter{
-		log: log, self: process.Process{Pid: int32(os.Getpid())}, root: os.DirFS("/"), memoryLimit: memlimit.FromCgroup, began: time.Now(),
+		logger: logger, self: process.Process{Pid: int32(os.Getpid())}, root: os.DirFS("/"), memoryLimit: memlimit.FromCgroup, began: time.Now(),
 	}
 }
 
@@ -54,12 +54,12 @@ func (m *loadMeter) read(ctx context.Context, now time.Time) (l cluster.Load) {
 	}
 	if err := errors.Join(cpuErr, memErr, loadErr, ownErr); err != nil && !m.warned {
 		m.warned = true
-		m.log.Warn("cannot measure all of this host's load", "cause", err)
+		m.logger.Warn("cannot measure all of this host's load", "cause", err)
 	}
 	return l
 }
 
-// cpuPercent measures since the last reading.
+// cpuPercent returns how busy the processors have been since the last reading.
 func (m *loadMeter) cpuPercent(ctx context.Context, now time.Time) (float64, error) {
 	quota := cpuQuota(m.root)
 	var reading cpuReading

@@ -14,7 +14,7 @@ type queueCounters struct {
 	exchanges int
 }
 
-// addTotals takes what must outlive an Exchange, so that the queue's counters never go down.
+// addTotals adds the counters that must outlive an Exchange, so that the queue's counters never go down.
 func (q *queueCounters) addTotals(c exchange.Counters) {
 	q.Traffic = q.Plus(c.Traffic)
 	q.Malformed += c.Malformed
@@ -25,46 +25,46 @@ func (h *Host) countQueues() map[string]queueCounters {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	byName := map[string]queueCounters{}
-	for key, p := range h.parts {
-		if p.exchange == nil {
+	for key, c := range h.components {
+		if c.exchange == nil {
 			continue
 		}
-		sum, begun := byName[p.queue]
+		sum, begun := byName[c.queue]
 		if !begun {
-			sum = h.carried[key.queue]
+			sum = h.endedTotals[key.queue]
 		}
-		c := p.exchange.Status().Counters
-		sum.addTotals(c)
-		sum.PendingBytes += c.PendingBytes
-		sum.Publishers += c.Publishers
-		sum.Subscribers += c.Subscribers
-		sum.StoredBytes += c.StoredBytes
-		sum.Groups = cluster.AddGroups(sum.Groups, c.Groups)
+		counters := c.exchange.Status().Counters
+		sum.addTotals(counters)
+		sum.PendingBytes += counters.PendingBytes
+		sum.Publishers += counters.Publishers
+		sum.Subscribers += counters.Subscribers
+		sum.StoredBytes += counters.StoredBytes
+		sum.Groups = cluster.AddGroups(sum.Groups, counters.Groups)
 		sum.exchanges++
-		byName[p.queue] = sum
+		byName[c.queue] = sum
 	}
 	return byName
 }
 
-// carry keeps the totals of stopping Exchanges, for the queues that still have one here. The caller
+// keepTotals keeps the totals of stopping Exchanges, for the queues that still have one here. The caller
 // holds h.mu.
-func (h *Host) carry(stopping map[partKey]*part) {
+func (h *Host) keepTotals(stopping map[componentKey]*component) {
 	if len(stopping) == 0 {
 		return
 	}
-	carried := map[string]queueCounters{}
-	for key, p := range h.parts {
-		if p.exchange != nil {
-			carried[key.queue] = h.carried[key.queue]
+	totals := map[string]queueCounters{}
+	for key, c := range h.components {
+		if c.exchange != nil {
+			totals[key.queue] = h.endedTotals[key.queue]
 		}
 	}
-	for key, p := range stopping {
-		if sum, stays := carried[key.queue]; stays && p.exchange != nil {
-			sum.addTotals(p.exchange.Status().Counters)
-			carried[key.queue] = sum
+	for key, c := range stopping {
+		if sum, stays := totals[key.queue]; stays && c.exchange != nil {
+			sum.addTotals(c.exchange.Status().Counters)
+			totals[key.queue] = sum
 		}
 	}
-	h.carried = carried
+	h.endedTotals = totals
 }
 
 // Metrics returns the collector of the host's figures.

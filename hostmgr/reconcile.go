@@ -9,172 +9,184 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/internal/protocol/cluster"
-	"github.com/roq-go/roq/internal/storage/replica"
 )
 
-// retryStart is how soon a part that failed is tried again.
-const retryStart = time.Second
+// retryDelay is how soon a component that failed is started again.
+const retryDelay = time.Second
 
-// partKey names a part as clients do: the queue's ID and the Exchange's epoch, or 0 for the Monitor.
-type partKey struct {
+// componentKey names a component as clients do: by the queue's ID and the Exchange's epoch, or 0 for the Monitor.
+type componentKey struct {
 	queue string
 	epoch int64
 }
 
-// duty is one placement on this host, or this host's replica of one.
-type duty struct {
+// assignment is a component that the State wants on this host: a placement, or this host's replica of one.
+type assignment struct {
 	queue     *cluster.Queue
 	placement cluster.Placement
 	replica   cluster.Replica
 }
 
-func (d duty) isMonitor() bool { return d.placement.ID == cluster.MonitorID }
+func (a assignment) isMonitor() bool { return a.placement.ID == cluster.MonitorID }
 
-func (d duty) key() partKey {
-	if d.isMonitor() {
-		return partKey{queue: d.queue.ID}
+func (a assignment) key() componentKey {
+	if a.isMonitor() {
+		return componentKey{queue: a.queue.ID}
 	}
-	return partKey{d.queue.ID, d.placement.Epoch}
+	return componentKey{a.queue.ID, a.placement.Epoch}
 }
 
-func (d duty) run() cluster.Run {
-	return cluster.Run{Queue: d.queue.Name, QueueID: d.queue.ID, Epoch: d.placement.Epoch}
+func (a assignment) run() cluster.Run {
+	return cluster.Run{Queue: a.queue.Name, QueueID: a.queue.ID, Epoch: a.placement.Epoch}
 }
 
-// duties returns what some queues of state ask of a host. Until it shows this boot, its epochs may have
-// run before. That is no matter for a replica, which also runs while its queue is stopped.
-func duties(state *cluster.State, queues map[string]*cluster.Queue, hostID, boot string) map[partKey]duty {
-	all := map[partKey]duty{}
+// assignments returns the components that some queues of state want on a host. Monitors and transient Exchanges
+// wait until the State shows this boot of the host, because until then their epochs may have run before. A replica
+// keeps its epoch, and runs even while its queue is stopped.
+func assignments(state *cluster.State, queues map[string]*cluster.Queue, hostID, boot string) map[componentKey]assignment {
+	all := map[componentKey]assignment{}
 	host := state.Hosts[hostID]
 	for _, q := range queues {
 		for _, p := range q.Placements() {
 			r, has := replicaOn(p, hostID)
-			if d := (duty{q, p, r}); has || !p.Durable() && q.Running && p.Host == hostID && host.Boot == boot {
-				all[d.key()] = d
+			if a := (assignment{q, p, r}); has || !p.Durable() && q.Running && p.Host == hostID && host.Boot == boot {
+				all[a.key()] = a
 			}
 		}
 	}
 	return all
 }
 
-// outcome is what one round of reconciling has to tell.
-type outcome struct {
+// reconcileResult is what one round of reconciling reports to the GCMs and to the readiness probe.
+type reconcileResult struct {
 	cluster.Heartbeat
 	faults []error
 	retry  bool
 }
 
-// started notes the result of a start, unless the State shows it.
-func (o *outcome) started(d duty, ports int, err error) {
-	start := cluster.Start{Queue: d.queue.Name, QueueID: d.queue.ID, ID: d.placement.ID, Epoch: d.placement.Epoch, Ports: ports}
+// noteStart reports the result of a start, unless the State shows it already.
+func (r *reconcileResult) noteStart(a assignment, ports int, err error) {
+	start := cluster.Start{Queue: a.queue.Name, QueueID: a.queue.ID, ID: a.placement.ID, Epoch: a.placement.Epoch, Ports: ports}
 	if err != nil {
-		start.Error, o.retry = err.Error(), true
-		o.faults = append(o.faults, fmt.Errorf("cannot run a part of the queue %s: %w", d.queue.Name, err))
+		start.Error, r.retry = err.Error(), true
+		r.faults = append(r.faults, fmt.Errorf("cannot run a part of the queue %s: %w", a.queue.Name, err))
 	}
-	if err != nil || !d.placement.Started || d.placement.Ports != ports {
-		o.Starts = append(o.Starts, start)
+	if err != nil || !a.placement.Started || a.placement.Ports != ports {
+		r.Starts = append(r.Starts, start)
 	}
 }
 
-// reconcileUntil is the only goroutine that starts and stops parts.
-func (h *Host) reconcileUntil(ctx context.Context) {
+// reconcileLoop is the reconciler: the only goroutine that starts and stops components.
+func (h *Host) reconcileLoop(ctx context.Context) {
 	var retry <-chan time.Time
-	var next agenda
+	var next worklist
 	for {
 		select {
-		case <-h.desired:
+		case <-h.reconcileNeeded:
 		case <-retry:
 		case <-ctx.Done():
 			return
 		}
 		state := h.currentState()
 		queues, removed := next.due(state, h.id)
-		o := h.reconcile(state, queues, removed)
-		next = agendaAfter(state, queues, o)
-		h.status.setOutcome(o)
-		if retry = nil; o.retry {
-			retry = time.After(retryStart)
+		result := h.reconcile(state, queues, removed)
+		next = worklistAfter(state, queues, result)
+		h.status.setResult(result)
+		retry = nil
+		if result.retry {
+			retry = time.After(retryDelay)
 		}
 	}
 }
 
 // reconcile makes the host match state, in the queues that are due and those that were removed.
-func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue, removed map[string]bool) *outcome {
-	o := &outcome{Heartbeat: cluster.Heartbeat{Applied: state.Revision, Orphans: h.disk.orphans(state)}}
-	wanted := duties(state, queues, h.id, h.boot)
-	maps.DeleteFunc(wanted, func(key partKey, _ duty) bool { // the State knows less of these than we do
-		return slices.ContainsFunc(o.Orphans, func(q *cluster.Queue) bool { return q.ID == key.queue })
+func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue, removed map[string]bool) *reconcileResult {
+	result := &reconcileResult{Heartbeat: cluster.Heartbeat{Applied: state.Revision, Orphans: h.disk.orphans(state)}}
+	wanted := assignments(state, queues, h.id, h.boot)
+	// An orphan's saved definition is newer than the State's, so nothing of it runs until the GCM has adopted
+	// that.
+	maps.DeleteFunc(wanted, func(key componentKey, _ assignment) bool {
+		return slices.ContainsFunc(result.Orphans, func(q *cluster.Queue) bool { return q.ID == key.queue })
 	})
-	h.bidFarewell(state, queues)
-	h.stopParts(func(key partKey, p *part) bool {
+	h.announceMovedMonitors(state, queues)
+	h.stopComponents(func(key componentKey, c *component) bool {
 		if queues[key.queue] == nil {
 			return removed[key.queue]
 		}
-		err := p.failure()
-		passing := err != nil && !replica.IsDamage(err) // such as a full disk
-		o.retry = o.retry || passing
-		return p.isOutdated(wanted[key]) || passing && time.Since(p.began) > retryStart
+		mayRetry := c.mayRetry()
+		result.retry = result.retry || mayRetry
+		return c.isOutdated(wanted[key]) || mayRetry && time.Since(c.began) > retryDelay
 	})
-	if err := h.buryAll(state); err != nil {
-		o.Applied, o.faults, o.retry = h.disk.buried, append(o.faults, err), true // so the tombstone stays
+	if err := h.applyTombstones(state); err != nil {
+		result.Applied = h.disk.tombstonesApplied // The GCM keeps a tombstone until it is reported as applied.
+		result.faults, result.retry = append(result.faults, err), true
 	}
 
 	// Monitors go first: one ignores the report of an Exchange that it has not heard of.
-	for _, key := range slices.SortedFunc(maps.Keys(wanted), func(a, b partKey) int { return cmp.Compare(a.epoch, b.epoch) }) {
-		d := wanted[key]
-		p, err := h.find(key), error(nil)
-		if p == nil {
-			h.awaitClosed(key)
-			if p, err = h.startPart(state, d); err != nil {
-				h.config.Log.Error("cannot start a part of a queue", "queue", d.queue.Name, "exchange", d.placement.ID, "cause", err)
-				o.started(d, 0, err)
-				continue
-			}
-		}
-		if p.revision != d.queue.Revision && p.failure() == nil {
-			p.update(state, d)
-		}
-		if d.placement.Durable() {
-			h.tendReplica(state, d, p, o)
-			if trouble, ails := p.trouble(); ails {
-				o.Troubles = append(o.Troubles, trouble)
-			}
-			o.retry = o.retry || p.failure() != nil && !replica.IsDamage(p.failure())
-		} else if o.started(d, p.ports, nil); p.hasEnded() {
-			o.Retired = append(o.Retired, d.run())
-		}
+	for _, key := range slices.SortedFunc(maps.Keys(wanted), func(a, b componentKey) int { return cmp.Compare(a.epoch, b.epoch) }) {
+		h.reconcileComponent(state, wanted[key], result)
 	}
-	return o
+	return result
 }
 
-// bidFarewell has each Monitor that is about to move tell its clients where to, which they could not
-// ask a GCM that stops with this host.
-func (h *Host) bidFarewell(state *cluster.State, queues map[string]*cluster.Queue) {
+// reconcileComponent starts or updates one component, and adds its status to result.
+func (h *Host) reconcileComponent(state *cluster.State, a assignment, result *reconcileResult) {
+	c := h.find(a.key())
+	if c == nil {
+		h.awaitClosed(a.key())
+		var err error
+		c, err = h.startComponent(state, a)
+		if err != nil {
+			h.config.Logger.Error("cannot start a part of a queue", "queue", a.queue.Name, "exchange", a.placement.ID, "cause", err)
+			result.noteStart(a, 0, err)
+			return
+		}
+	}
+	if c.revision != a.queue.Revision && c.failure() == nil {
+		c.update(state, a)
+	}
+	if a.placement.Durable() {
+		h.reconcileReplica(state, a, c, result)
+		if health, isHealthy := c.replicaHealth(); !isHealthy {
+			result.Troubles = append(result.Troubles, health)
+		}
+		result.retry = result.retry || c.mayRetry()
+		return
+	}
+	result.noteStart(a, c.ports, nil)
+	if c.hasEnded() {
+		result.Retired = append(result.Retired, a.run())
+	}
+}
+
+// announceMovedMonitors has each Monitor that is about to move tell its clients where it goes. They may not be
+// able to ask the GCM, which may be stopping with this host.
+func (h *Host) announceMovedMonitors(state *cluster.State, queues map[string]*cluster.Queue) {
 	for _, q := range queues {
-		if p := h.find(partKey{queue: q.ID}); p != nil && q.Monitor.Host != h.id {
-			p.monitor.Update(state.Describe(q))
+		if c := h.find(componentKey{queue: q.ID}); c != nil && q.Monitor.Host != h.id {
+			c.monitor.Update(state.Describe(q))
 		}
 	}
 }
 
-// stopParts frees the ports of the chosen parts before it returns. They finish in the background.
-func (h *Host) stopParts(chosen func(partKey, *part) bool) {
-	stopping := map[partKey]*part{}
+// stopComponents frees the ports of the chosen components before it returns. They finish in the background.
+func (h *Host) stopComponents(chosen func(componentKey, *component) bool) {
+	stopping := map[componentKey]*component{}
 	h.mu.Lock()
-	for key, p := range h.parts {
-		if chosen(key, p) {
-			stopping[key] = p
-			delete(h.parts, key)
+	for key, c := range h.components {
+		if chosen(key, c) {
+			stopping[key] = c
+			delete(h.components, key)
 		}
 	}
-	h.carry(stopping)
+	h.keepTotals(stopping)
 	h.mu.Unlock()
-	maps.DeleteFunc(h.closing, func(_ partKey, p *part) bool { return p.hasEnded() })
-	for key, p := range stopping {
-		p.stopVerification()
-		p.stop()
-		if p.member != 0 {
-			h.closing[key] = p
+	maps.DeleteFunc(h.closing, func(_ componentKey, c *component) bool { return c.hasEnded() })
+	for key, c := range stopping {
+		c.stopVerification()
+		c.stop()
+		if c.member != 0 {
+			h.closing[key] = c
 		}
 	}
 }

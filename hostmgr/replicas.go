@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange"
@@ -15,9 +14,10 @@ import (
 	"github.com/roq-go/roq/internal/storage/replica"
 )
 
-const wayOut = "with a healthy majority on other hosts it is rebuilt from them; without, see 'roqctl queue salvage --help'"
+const damageRemedy = "with a healthy majority on other hosts it is rebuilt from them; without, see 'roqctl queue salvage --help'"
 
-// replicaOn returns a host's replica of p. One that replaces a damaged one there comes later in the list.
+// replicaOn returns a host's replica of p. If a new one is replacing a damaged one there, it returns the new one,
+// which comes later in the list.
 func replicaOn(p cluster.Placement, host string) (cluster.Replica, bool) {
 	for _, r := range slices.Backward(p.Replicas) {
 		if r.Host == host {
@@ -27,6 +27,7 @@ func replicaOn(p cluster.Placement, host string) (cluster.Replica, bool) {
 	return cluster.Replica{}, false
 }
 
+// members returns the chosen replicas of p as members of its Raft group.
 func members(state *cluster.State, p cluster.Placement, chosen func(cluster.Replica) bool) []replica.Member {
 	var all []replica.Member
 	for _, r := range p.Replicas {
@@ -37,49 +38,50 @@ func members(state *cluster.State, p cluster.Placement, chosen func(cluster.Repl
 	return all
 }
 
-// repairs reports whether every host can answer a replica that asks for what it has lost.
-func (h *Host) repairs() bool { return h.config.Dir.Level() > level.First }
+// canRepair reports whether the cluster's level lets replicas ask each other for damaged entries.
+func (h *Host) canRepair() bool { return h.config.Dir.Level() > level.First }
 
-func (h *Host) replicaConfig(state *cluster.State, d duty, p *part) *replica.Config {
+func (h *Host) replicaConfig(state *cluster.State, a assignment, c *component) *replica.Config {
 	config := replica.Config{
-		Group: d.placement.Group, Member: uint64(d.replica.Member), Dir: h.disk.replicaPath(d.queue.ID, d.replica.Member),
-		Create: !d.replica.Created && d.replica.Salvages == 0, Transport: h.config.Transport, Changed: h.desired.Notify,
-		Storage: commitlog.Options{FS: h.config.Dir.FS(), Repairable: h.repairs, Spare: h.config.Dir.Spare()}, DiskFree: h.disk.free.Load,
+		Group: a.placement.Group, Member: uint64(a.replica.Member), Dir: h.disk.replicaPath(a.queue.ID, a.replica.Member),
+		Create: !a.replica.Created && a.replica.Salvages == 0, Transport: h.config.Transport, Changed: h.reconcileNeeded.Notify,
+		Storage: commitlog.Options{FS: h.config.Dir.FS(), Repairable: h.canRepair, Spare: h.config.Dir.Spare()}, DiskFree: h.disk.free.Load,
 		Repaired: func(what string) {
-			h.status.record(bsonproto.Event{Time: time.Now(), Kind: bsonproto.EventReplica, Queue: d.queue.Name,
-				Text: fmt.Sprintf("repaired the replica of Exchange %d on %s, which %s", d.placement.ID, h.name, what)})
+			h.status.record(bsonproto.Event{Time: h.config.Clock.Now(), Kind: bsonproto.EventReplica, Queue: a.queue.Name,
+				Text: fmt.Sprintf("repaired the replica of Exchange %d on %s, which %s", a.placement.ID, h.name, what)})
 		},
-		Locate: func(member uint64) string { return (*p.addresses.Load())[member] },
-		Log:    h.config.Log.With("queue", d.queue.Name, "exchange", d.placement.ID),
+		Locate: func(member uint64) string { return (*c.addresses.Load())[member] },
+		Log:    h.config.Logger.With("queue", a.queue.Name, "exchange", a.placement.ID),
 	}
-	// A founder that starts after another has been replaced cannot know them all, and joins like any other.
-	founders := members(state, d.placement, func(r cluster.Replica) bool { return r.Founder })
-	if d.replica.Founder && len(founders) == d.placement.Founders {
+	// A founder that starts after another founder has been replaced cannot know the first members, so it joins as
+	// a new member would.
+	founders := members(state, a.placement, func(r cluster.Replica) bool { return r.Founder })
+	if a.replica.Founder && len(founders) == a.placement.Founders {
 		config.Founders = founders
 	}
-	p.addresses.Store(new(map[uint64]string))
+	c.addresses.Store(new(map[uint64]string))
 	return &config
 }
 
-func (p *part) updateReplica(state *cluster.State, d duty) {
+func (c *component) updateReplica(state *cluster.State, a assignment) {
 	addresses := map[uint64]string{}
-	for _, m := range members(state, d.placement, func(cluster.Replica) bool { return true }) {
+	for _, m := range members(state, a.placement, func(cluster.Replica) bool { return true }) {
 		addresses[m.ID] = m.Address
 	}
-	p.addresses.Store(&addresses)
-	leader, _ := replicaOn(d.placement, d.placement.Host)
-	p.exchange.Update(exchange.Desired{
+	c.addresses.Store(&addresses)
+	leader, _ := replicaOn(a.placement, a.placement.Host)
+	c.exchange.Update(exchange.Desired{
 		Level:    level.Of(state.Level),
-		Revision: d.queue.Revision, Members: members(state, d.placement, func(r cluster.Replica) bool { return !r.Leaving }),
-		Leader: uint64(leader.Member), Storage: *d.queue.Storage, Retiring: d.placement.Retiring, Running: d.queue.Running,
-		NoRoom: noRoom(state, d.placement),
-		Groups: d.queue.Groups, Values: wire.SharedValues{Revision: d.queue.ValuesRevision, Values: d.queue.Values},
+		Revision: a.queue.Revision, Members: members(state, a.placement, func(r cluster.Replica) bool { return !r.Leaving }),
+		Leader: uint64(leader.Member), Storage: *a.queue.Storage, Retiring: a.placement.Retiring, Running: a.queue.Running,
+		NoRoom: checkMajorityHasRoom(state, a.placement),
+		Groups: a.queue.Groups, Values: wire.SharedValues{Revision: a.queue.ValuesRevision, Values: a.queue.Values},
 	})
 }
 
-// noRoom says so if the replicas whose disks have room are no majority. To write on would use up the
-// reserve, and then not even the trimming that frees space could be committed.
-func noRoom(state *cluster.State, p cluster.Placement) error {
+// checkMajorityHasRoom fails if the voters whose disks have room are no majority. To write on would use up the
+// reserve, and then not even the trim that frees space could be committed.
+func checkMajorityHasRoom(state *cluster.State, p cluster.Placement) error {
 	full := members(state, p, func(r cluster.Replica) bool { return r.Voter && state.Hosts[r.Host].Full })
 	if voters := members(state, p, func(r cluster.Replica) bool { return r.Voter }); len(voters) < 2 || 2*len(full) < len(voters) {
 		return nil
@@ -87,27 +89,28 @@ func noRoom(state *cluster.State, p cluster.Placement) error {
 	return fmt.Errorf("the disk of %s is full", full[0].Address)
 }
 
-// tendReplica gives the plain ports to the replica that should lead, and adds its news to the outcome.
-func (h *Host) tendReplica(state *cluster.State, d duty, p *part, o *outcome) {
-	report := cluster.ReplicaReport{Queue: d.queue.Name, Revision: p.revision, Member: d.replica.Member}
-	if findings := h.tendVerification(d, p); findings != nil {
-		o.Replicas = append(o.Replicas, cluster.ReplicaReport{Queue: d.queue.Name, Member: d.replica.Member, Findings: findings})
+// reconcileReplica adds a replica's status to result, and binds the plain ports if this replica should lead.
+func (h *Host) reconcileReplica(state *cluster.State, a assignment, c *component, result *reconcileResult) {
+	report := cluster.ReplicaReport{Queue: a.queue.Name, Revision: c.revision, Member: a.replica.Member}
+	if findings := h.reconcileVerification(a, c); findings != nil {
+		result.Replicas = append(result.Replicas, cluster.ReplicaReport{Queue: a.queue.Name, Member: a.replica.Member, Findings: findings})
 	}
-	if err := p.failure(); err != nil {
-		o.faults = append(o.faults, fmt.Errorf("a replica of the queue %s: %w", d.queue.Name, err))
-		if report.Fault = fmt.Sprintf("%v; %s", err, wayOut); d.replica.Fault == "" && replica.IsDamage(err) {
-			o.Replicas = append(o.Replicas, report)
+	if err := c.failure(); err != nil {
+		result.faults = append(result.faults, fmt.Errorf("a replica of the queue %s: %w", a.queue.Name, err))
+		report.Fault = fmt.Sprintf("%v; %s", err, damageRemedy)
+		if a.replica.Fault == "" && replica.IsDamage(err) {
+			result.Replicas = append(result.Replicas, report)
 		}
 		return
 	}
-	if p.exchange == nil {
+	if c.exchange == nil {
 		return
 	}
-	if err := h.disk.save(d.queue); err != nil {
-		o.faults, o.retry = append(o.faults, err), true
+	if err := h.disk.save(a.queue); err != nil {
+		result.faults, result.retry = append(result.faults, err), true
 	}
-	status := p.exchange.Status()
-	if status.Replica.Lease != 0 && slices.ContainsFunc(d.placement.Replicas, func(r cluster.Replica) bool { return r.Leaving || !r.Voter }) {
+	status := c.exchange.Status()
+	if status.Replica.Lease != 0 && slices.ContainsFunc(a.placement.Replicas, func(r cluster.Replica) bool { return r.Leaving || !r.Voter }) {
 		for _, m := range status.Replica.Members {
 			if m.Voter {
 				report.Voters = append(report.Voters, int64(m.ID))
@@ -116,51 +119,64 @@ func (h *Host) tendReplica(state *cluster.State, d duty, p *part, o *outcome) {
 			}
 		}
 	}
-	if !d.replica.Created || d.replica.Fault != "" || report.Voters != nil {
-		o.Replicas = append(o.Replicas, report)
+	if !a.replica.Created || a.replica.Fault != "" || report.Voters != nil {
+		result.Replicas = append(result.Replicas, report)
 	}
 	if status.End != nil && status.Replica.Lease != 0 {
-		run := d.run()
+		run := a.run()
 		run.End = status.End
-		o.Retired = append(o.Retired, run)
+		result.Retired = append(result.Retired, run)
 	}
 
-	home := d.placement.Host == h.id && d.queue.Running
+	shouldLead := a.placement.Host == h.id && a.queue.Running
 	var err error
-	switch wantPorts := home && !d.queue.NoPlainPorts; {
-	case wantPorts && p.ports == 0:
-		p.ports, err = h.onFreeBlock(state, d, p.exchange.Bind)
-	case !wantPorts && p.ports != 0:
-		p.ports, err = 0, p.exchange.Bind(0)
+	switch wantPorts := shouldLead && !a.queue.NoPlainPorts; {
+	case wantPorts && c.ports == 0:
+		c.ports, err = h.bindFreeBlock(state, a, c.exchange.Bind)
+	case !wantPorts && c.ports != 0:
+		c.ports, err = 0, c.exchange.Bind(0)
 	}
-	if home && (err != nil || status.Replica.Leader != 0) {
-		o.started(d, p.ports, err)
+	if shouldLead && (err != nil || status.Replica.Leader != 0) {
+		result.noteStart(a, c.ports, err)
 	}
 }
 
-// buryAll carries out the tombstones that are new.
-func (h *Host) buryAll(state *cluster.State) error {
+// applyTombstones deletes the data that the new tombstones of state name.
+func (h *Host) applyTombstones(state *cluster.State) error {
 	for _, t := range state.Tombstones {
-		if t.Revision <= h.disk.buried {
+		if t.Revision <= h.disk.tombstonesApplied {
 			continue
 		}
-		for key, p := range h.closing {
-			if key.queue == t.Queue && (t.Member == 0 || t.Member == p.member) {
+		for key, c := range h.closing {
+			if key.queue == t.Queue && (t.Member == 0 || t.Member == c.member) {
 				h.awaitClosed(key)
 			}
 		}
-		if err := h.disk.bury(t); err != nil {
+		if err := h.disk.deleteData(t); err != nil {
 			return errors.Join(errors.New("cannot delete a removed queue's messages"), err)
 		}
 	}
-	h.disk.buried = state.Revision
+	h.disk.tombstonesApplied = state.Revision
 	return nil
 }
 
-// awaitClosed waits for a stopped replica to let go of its files, which takes a second at most.
-func (h *Host) awaitClosed(key partKey) {
+// awaitClosed waits for a stopped replica to close its files, which takes a second at most.
+func (h *Host) awaitClosed(key componentKey) {
 	if p := h.closing[key]; p != nil {
 		<-p.ended
 		delete(h.closing, key)
 	}
+}
+
+// replicaHealth returns what a heartbeat says of a replica. It says nothing of a healthy one.
+func (c *component) replicaHealth() (health cluster.Trouble, isHealthy bool) {
+	if err := c.failure(); err != nil {
+		return cluster.Trouble{Member: c.member, Fault: err.Error()}, false
+	}
+	if c.exchange == nil {
+		return cluster.Trouble{Member: c.member, Fault: "it is halted for a salvage"}, false
+	}
+	s := c.exchange.Status()
+	health = cluster.Trouble{Member: c.member, Damage: s.Replica.Damage, Leaderless: s.Replica.Leader == 0, Full: s.Full, Behind: s.Replica.Behind}
+	return health, health.Damage == "" && !health.Leaderless && health.Full == "" && len(health.Behind) == 0
 }

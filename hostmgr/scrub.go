@@ -5,26 +5,28 @@ import (
 	"errors"
 	"io/fs"
 	"time"
+
+	"github.com/roq-go/roq/internal/clock"
 )
 
 const (
 	// scrubBytesPerSecond paces the reading, and each step counts as scrubStepBytes at least.
 	scrubBytesPerSecond = 8 << 20
 	scrubStepBytes      = 64 << 10
-	// After a pass the scrub rests scrubRest times as long, and leastScrubRest at least.
-	scrubRest      = 10
-	leastScrubRest = 30 * time.Second
-	// firstScrub leaves the disk to a host's start.
-	firstScrub = 5 * time.Second
+	// After a pass, the scrub pauses scrubPauseFactor times as long as that took, and at least minScrubPause.
+	scrubPauseFactor = 10
+	minScrubPause    = 30 * time.Second
+	// firstScrubDelay keeps the scrub from competing with a host's start for the disk.
+	firstScrubDelay = 5 * time.Second
 )
 
-// replicas returns the parts that are running replicas.
-func (h *Host) replicas() (all []*part) {
+// replicas returns the components that are running replicas.
+func (h *Host) replicas() (all []*component) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, p := range h.parts {
-		if p.member != 0 && p.exchange != nil && !p.hasEnded() {
-			all = append(all, p)
+	for _, c := range h.components {
+		if c.member != 0 && c.exchange != nil && !c.hasEnded() {
+			all = append(all, c)
 		}
 	}
 	return all
@@ -33,27 +35,19 @@ func (h *Host) replicas() (all []*part) {
 // scrub reads every replica in turn, so that damage is repaired while another still has the data.
 func (h *Host) scrub(ctx context.Context) {
 	pace := func(bytes int64) error {
-		return sleep(ctx, time.Duration(max(bytes, scrubStepBytes))*time.Second/scrubBytesPerSecond)
+		return clock.Sleep(ctx, time.Duration(max(bytes, scrubStepBytes))*time.Second/scrubBytesPerSecond)
 	}
-	for rest := firstScrub; sleep(ctx, rest) == nil; {
-		if !h.repairs() {
+	for pause := firstScrubDelay; clock.Sleep(ctx, pause) == nil; {
+		if !h.canRepair() {
 			continue
 		}
 		began := time.Now()
-		for _, p := range h.replicas() {
-			_, err := p.exchange.Verify(ctx, pace) // the replica itself tells of damage
+		for _, c := range h.replicas() {
+			_, err := c.exchange.Verify(ctx, pace) // The replica itself reports and repairs damage.
 			if err != nil && ctx.Err() == nil && !errors.Is(err, fs.ErrClosed) {
-				h.config.Log.Error("cannot read a replica to verify it", "queue", p.queue, "cause", err)
+				h.config.Logger.Error("cannot read a replica to verify it", "queue", c.queue, "cause", err)
 			}
 		}
-		rest = max(scrubRest*time.Since(began), leastScrubRest)
+		pause = max(scrubPauseFactor*time.Since(began), minScrubPause)
 	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }

@@ -1,11 +1,13 @@
 package hostmgr
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"time"
 
@@ -20,12 +22,12 @@ import (
 	"github.com/roq-go/roq/internal/version"
 )
 
-// gcmSilence ends a session in which no pulse has come.
-const gcmSilence = 3 * cluster.PulseInterval
+// gcmTimeout ends a session in which the GCM has sent nothing, not even a pulse.
+const gcmTimeout = 3 * cluster.PulseInterval
 
 var (
-	errRemoved = errors.New("this host was removed from the cluster")
-	errTwice   = errors.New("another address leads to the same GCM")
+	errRemoved      = errors.New("this host was removed from the cluster")
+	errDuplicateGCM = errors.New("another address leads to the same GCM")
 )
 
 // keepSessions holds a session with each GCM that the settings or the State name, so that each knows
@@ -62,37 +64,37 @@ func (h *Host) keepSessions(ctx context.Context) error {
 // again cannot help.
 func (h *Host) keepSession(ctx context.Context, gcm string) error {
 	retry, warned := backoff.Reconnect(), false
-	var sent told
+	var sent sentVersions
 	for {
 		c, release, err := h.register(ctx, gcm)
-		if errors.Is(err, errTwice) {
+		if errors.Is(err, errDuplicateGCM) {
 			warned = true
 		}
 		if err == nil {
-			h.config.Log.Info("registered with the GCM", "gcm", gcm, "name", h.name)
+			h.config.Logger.Info("registered with the GCM", "gcm", gcm, "name", h.name)
 			retry.Reset()
 			warned = false
-			sent.figures = 0
+			sent.stats = 0
 			h.countSession(+1)
-			err = h.converse(ctx, gcm, c, &sent)
+			err = h.runSession(ctx, gcm, c, &sent)
 			h.countSession(-1)
 			c.Close()
 			release()
 		}
 		if errors.Is(err, errRemoved) {
-			h.config.Log.Warn("this host was removed from the cluster; restart roqd to have it join again")
+			h.config.Logger.Warn("this host was removed from the cluster; restart roqd to have it join again")
 			return nil
 		}
 		if failure, ok := errors.AsType[*bsonproto.Failure](err); ok && (failure.Reason == bsonproto.ReasonInvalid || failure.Reason == bsonproto.ReasonExists) {
-			// A stranger at one GCM's old address is no reason to stop queues that run.
+			// Another cluster's GCM at an old address is no reason to stop the queues that run here.
 			if (len(h.config.GCMs) == 1 || failure.Reason == bsonproto.ReasonExists) && h.currentState().Revision == 0 {
 				return fmt.Errorf("the GCM at %s refuses this host: %w", gcm, err)
 			}
-			h.config.Log.Error("a GCM refuses this host", "gcm", gcm, "cause", err)
+			h.config.Logger.Error("a GCM refuses this host", "gcm", gcm, "cause", err)
 		}
 		if ctx.Err() == nil && !warned {
 			warned = true
-			h.config.Log.Warn("no session with the GCM; running queues carry on, and the host keeps trying", "gcm", gcm, "cause", err)
+			h.config.Logger.Warn("no session with the GCM; running queues carry on, and the host keeps trying", "gcm", gcm, "cause", err)
 		}
 		if !retry.Wait(ctx) {
 			return nil
@@ -100,6 +102,7 @@ func (h *Host) keepSession(ctx context.Context, gcm string) error {
 	}
 }
 
+// register opens a session with a GCM. Until release is called, no second session with that GCM is opened.
 func (h *Host) register(ctx context.Context, gcm string) (_ *zmtp.Conn, release func(), _ error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*zmtp.HandshakeTimeout)
 	defer cancel()
@@ -116,10 +119,10 @@ func (h *Host) register(ctx context.Context, gcm string) (_ *zmtp.Conn, release 
 		}
 		// A second session with one GCM would replace the first, and so on for ever.
 		run := cmp.Or(described.Run, gcm)
-		if _, twice := h.gcms.LoadOrStore(run, nil); twice {
-			return errTwice
+		if _, twice := h.connectedGCMs.LoadOrStore(run, nil); twice {
+			return errDuplicateGCM
 		}
-		release = func() { h.gcms.Delete(run) }
+		release = func() { h.connectedGCMs.Delete(run) }
 		if err := wire.Send(c, cluster.Register{
 			Cmd: cluster.CmdRegister, Cluster: h.config.Dir.Cluster(), ID: h.id, Name: h.name, Boot: h.boot, Version: version.String(),
 			Level: level.Current, LookupPort: h.config.LookupPort, Capacity: h.capacity(), GCMs: h.currentState().Lookups(),
@@ -139,7 +142,8 @@ func (h *Host) register(ctx context.Context, gcm string) (_ *zmtp.Conn, release 
 	return c, release, nil
 }
 
-// capacity returns 0 for a disk that cannot be measured, which makes the host unready too.
+// capacity returns how many bytes the disk has for messages. It returns 0 for a disk that cannot be measured,
+// which makes the host unready too.
 func (h *Host) capacity() int64 {
 	size, _, err := h.config.Dir.FS().Usage(h.config.Dir.Path())
 	if err != nil {
@@ -151,18 +155,19 @@ func (h *Host) capacity() int64 {
 	return size - h.config.DiskReserve
 }
 
-func (h *Host) converse(ctx context.Context, gcm string, c *zmtp.Conn, sent *told) error {
+// runSession receives updates and sends heartbeats until either fails.
+func (h *Host) runSession(ctx context.Context, gcm string, c *zmtp.Conn, sent *sentVersions) error {
 	both, ctx := errgroup.WithContext(ctx)
-	both.Go(func() error { return c.Within(ctx, func() error { return h.takeUpdates(gcm, c) }) })
+	both.Go(func() error { return c.Within(ctx, func() error { return h.receiveUpdates(gcm, c) }) })
 	both.Go(func() error { return h.sendHeartbeats(ctx, c, sent) })
 	return both.Wait()
 }
 
-func (h *Host) takeUpdates(gcm string, c *zmtp.Conn) error {
-	gate := h.config.Server.Gate()
+func (h *Host) receiveUpdates(gcm string, c *zmtp.Conn) error {
+	gate, updates := h.config.Server.Gate(), updateReader{conn: c}
 	defer gate.SetCurrent(gcm, false)
 	for state := new(cluster.State); ; {
-		update, err := receiveUpdate(c)
+		update, err := updates.next()
 		if err != nil {
 			return err
 		}
@@ -170,7 +175,7 @@ func (h *Host) takeUpdates(gcm string, c *zmtp.Conn) error {
 			gate.SetCurrent(gcm, !update.Unsure)
 			continue
 		}
-		member := state.Hosts[h.id] != nil
+		wasMember := state.Hosts[h.id] != nil
 		state = update.Apply(state)
 		if err := h.config.Dir.JoinCluster(state.Cluster); err != nil {
 			return err
@@ -178,36 +183,64 @@ func (h *Host) takeUpdates(gcm string, c *zmtp.Conn) error {
 		if err := h.config.Dir.RaiseLevel(state.Level); err != nil {
 			return err
 		}
-		gate.SetUsers(state.Revision, state.Users) // before the heartbeat says that the State is applied
+		gate.SetUsers(state.Revision, state.Users) // This must precede the heartbeat that reports the State as applied.
 		gate.SetCurrent(gcm, !update.Unsure)
-		if h.offer(state); member && state.Hosts[h.id] == nil {
+		h.acceptState(state)
+		if wasMember && state.Hosts[h.id] == nil {
 			return errRemoved
 		}
 	}
 }
 
-// receiveUpdate waits for as long as bytes arrive, since a whole State may take long on a slow link.
-func receiveUpdate(c *zmtp.Conn) (update cluster.Update, err error) {
-	for had := 0; ; had = len(c.Buffered()) {
-		c.SetReadDeadline(time.Now().Add(gcmSilence))
-		err = wire.ReceiveWhole(c, cluster.MaxDocument, &update)
-		if !errors.Is(err, os.ErrDeadlineExceeded) || len(c.Buffered()) == had {
+// updateReader reads what a GCM sends in a session.
+type updateReader struct {
+	conn *zmtp.Conn
+	// pulse is the last pulse, and pulseFrame its bytes. An idle GCM repeats it, and it is not decoded again.
+	pulse      cluster.Update
+	pulseFrame []byte
+}
+
+// next waits for as long as bytes keep arriving, since a whole State may take long on a slow link.
+func (r *updateReader) next() (update cluster.Update, _ error) {
+	for buffered := 0; ; buffered = len(r.conn.Buffered()) {
+		r.conn.SetReadDeadline(time.Now().Add(gcmTimeout))
+		frames, err := r.conn.Receive(cluster.MaxDocument)
+		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded) && len(r.conn.Buffered()) != buffered:
+			continue
+		case err != nil:
 			return update, err
+		case len(frames) != 1:
+			return update, fmt.Errorf("want one frame, got %d", len(frames))
+		case r.pulse.Pulse && bytes.Equal(frames[0], r.pulseFrame):
+			return r.pulse, nil
 		}
+		err = level.Decode(frames[0], &update)
+		if update.Pulse {
+			r.pulse, r.pulseFrame = update, bytes.Clone(frames[0])
+		}
+		return update, err
 	}
 }
 
-func (h *Host) sendHeartbeats(ctx context.Context, c *zmtp.Conn, sent *told) error {
+func (h *Host) sendHeartbeats(ctx context.Context, c *zmtp.Conn, sent *sentVersions) error {
 	ticker := time.NewTicker(cluster.HeartbeatInterval)
 	defer ticker.Stop()
+	var last cluster.Heartbeat
+	var frame []byte
 	for {
-		beat, news := h.status.heartbeat(sent)
-		if err := wire.Send(c, beat); err != nil {
+		beat, changed := h.status.heartbeat(sent)
+		beat.Load = *h.load.Load()
+		beat.Load.DiskFull = h.disk.fault() != nil
+		if frame == nil || !reflect.DeepEqual(beat, last) { // Comparing costs an idle host less than encoding.
+			last, frame = beat, bsonproto.Marshal(beat)
+		}
+		if err := c.Send(frame); err != nil {
 			return err
 		}
 		select {
 		case <-ticker.C:
-		case <-news:
+		case <-changed:
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -3,8 +3,6 @@ package hostmgr
 import (
 	"context"
 	"errors"
-	"fmt"
-	"syscall"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -15,143 +13,126 @@ import (
 	"github.com/roq-go/roq/statmon"
 )
 
-func (h *Host) startPart(state *cluster.State, d duty) (_ *part, err error) {
-	p := &part{
-		queue: d.queue.Name, epoch: d.placement.Epoch, member: d.replica.Member,
+func (h *Host) startComponent(state *cluster.State, a assignment) (_ *component, err error) {
+	c := &component{
+		queue: a.queue.Name, epoch: a.placement.Epoch, member: a.replica.Member,
 		began: time.Now(), stop: func() {}, endWarmUp: func() {}, ended: make(chan struct{}),
 	}
 	start := func(ports int) error {
-		if p.ports = ports; d.isMonitor() {
-			return h.startMonitor(p, state, d)
+		c.ports = ports
+		if a.isMonitor() {
+			return h.startMonitor(c, state, a)
 		}
-		return h.startExchange(p, state, d)
+		return h.startExchange(c, state, a)
 	}
 	switch {
-	case d.placement.Salvaging:
-		p.halted, p.stop = true, func() { close(p.ended) }
-	case d.placement.Durable():
-		if err := start(0); err != nil { // it stays as a part, so that its clients are told why
-			h.exchangeEnded(p, err)
+	case a.placement.Salvaging:
+		c.halted, c.stop = true, func() { close(c.ended) }
+	case a.placement.Durable():
+		if err := start(0); err != nil { // The component stays, so that its clients are told why it failed.
+			h.exchangeEnded(c, err)
 		}
-	case d.queue.NoPlainPorts:
+	case a.queue.NoPlainPorts:
 		err = start(0)
 	default:
-		_, err = h.onFreeBlock(state, d, start)
+		_, err = h.bindFreeBlock(state, a, start)
 	}
 	if err != nil {
 		return nil, err
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.parts[d.key()] = p
+	h.components[a.key()] = c
 	h.changed.Broadcast()
-	return p, nil
+	return c, nil
 }
 
-// onFreeBlock calls bind with blocks of plain ports until one is not in use, and returns that.
-func (h *Host) onFreeBlock(state *cluster.State, d duty, bind func(ports int) error) (int, error) {
-	first, last := h.config.FirstPlainPort, h.config.LastPlainPort
-	for block := range candidateBlocks(state, d, first, last) {
-		err := bind(block)
-		if err == nil {
-			return block, nil
-		}
-		if !errors.Is(err, syscall.EADDRINUSE) {
-			return 0, err
-		}
-		if block == d.placement.Ports {
-			h.config.Log.Warn("a queue's ports are taken, so it moves to others", "queue", d.queue.Name, "cause", err)
-		}
-	}
-	return 0, fmt.Errorf("no block of %d plain ports is free in %d-%d on %s: widen --plain-ports, or create the queue with --no-plain-ports",
-		cluster.BlockSize, first, last, h.name)
-}
-
-func (h *Host) startExchange(p *part, state *cluster.State, d duty) error {
+func (h *Host) startExchange(c *component, state *cluster.State, a assignment) error {
 	config := exchange.Config{
 		Clock:        h.config.Clock,
-		Queue:        d.queue.Name,
-		QueueID:      d.queue.ID,
-		ID:           d.placement.ID,
-		Epoch:        d.placement.Epoch,
+		Queue:        a.queue.Name,
+		QueueID:      a.queue.ID,
+		ID:           a.placement.ID,
+		Epoch:        a.placement.Epoch,
 		Listen:       h.config.Listen,
-		Ports:        p.ports,
+		Ports:        c.ports,
 		DropWhenSlow: h.config.DropWhenSlow,
-		Report:       func(report cluster.Report) { h.sendReport(*p.monitorHost.Load(), report) },
-		Hurry:        h.hurry,
+		Report:       func(report cluster.Report) { h.sendReport(*c.monitorHost.Load(), report) },
+		Hurry:        h.deliveryDeadline,
 		Server:       h.config.Server,
-		Log:          h.config.Log.With("queue", d.queue.Name, "exchange", d.placement.ID),
+		Log:          h.config.Logger.With("queue", a.queue.Name, "exchange", a.placement.ID),
 	}
-	if d.placement.Durable() {
-		config.Replica, config.DiskFault = h.replicaConfig(state, d, p), h.disk.fault
-		if d.replica.Salvages != 0 && !d.replica.Created {
-			if started, err := h.startSalvage(p, d, *config.Replica); started || err != nil {
+	if a.placement.Durable() {
+		config.Replica, config.DiskFault = h.replicaConfig(state, a, c), h.disk.fault
+		if a.replica.Salvages != 0 && !a.replica.Created {
+			if started, err := h.startSalvage(c, a, *config.Replica); started || err != nil {
 				return err
 			}
 		}
-		if err := h.disk.checkMark(config.Replica.Dir); err != nil {
+		if err := h.disk.checkNotDamaged(config.Replica.Dir); err != nil {
 			return err
 		}
-	} else if d.placement.Epoch > 1 { // a queue's very first Exchange has no subscribers to wait for
-		config.WarmUp, p.endWarmUp = context.WithTimeout(context.Background(), cluster.WarmUp)
+	} else if a.placement.Epoch > 1 { // A queue's very first Exchange has no subscribers to wait for.
+		config.WarmUp, c.endWarmUp = context.WithTimeout(context.Background(), cluster.WarmUp)
 	}
 	x, err := exchange.New(config)
 	if err != nil {
 		return err
 	}
-	p.exchange = x
-	p.monitorHost.Store(new(state.HostName(d.queue.Monitor.Host)))
-	p.stop = h.launch(x, func(err error) {
+	c.exchange = x
+	c.monitorHost.Store(new(state.HostName(a.queue.Monitor.Host)))
+	c.stop = h.runInBackground(x, func(err error) {
 		if replica.HasLostData(err) {
 			err = errors.Join(err, h.disk.markDamaged(config.Replica.Dir, err))
 		}
-		h.exchangeEnded(p, err)
+		h.exchangeEnded(c, err)
 	})
 	return nil
 }
 
-func (h *Host) exchangeEnded(p *part, err error) {
-	if p.err = err; replica.IsDamage(err) {
-		h.config.Log.Error("a replica is damaged, and has stopped", "queue", p.queue, "cause", err, "remedy", wayOut)
+func (h *Host) exchangeEnded(c *component, err error) {
+	c.err = err
+	if replica.IsDamage(err) {
+		h.config.Logger.Error("a replica is damaged, and has stopped", "queue", c.queue, "cause", err, "remedy", damageRemedy)
 	} else if err != nil {
-		h.config.Log.Error("a replica has failed, and will be opened again", "queue", p.queue, "cause", err)
+		h.config.Logger.Error("a replica has failed, and will be opened again", "queue", c.queue, "cause", err)
 	}
-	close(p.ended)
-	h.desired.Notify()
+	close(c.ended)
+	h.reconcileNeeded.Notify()
 }
 
-func (h *Host) startMonitor(p *part, state *cluster.State, d duty) (err error) {
-	queue, log := state.Describe(d.queue), h.config.Log.With("queue", d.queue.Name)
-	figures := h.status.newFigures()
-	p.stats, err = statmon.New(statmon.Config{
-		Queue: queue, Listen: h.config.Listen, Port: p.ports, Period: h.config.StatPeriod,
-		Live: figures.set, Server: h.config.Server, Log: log,
+func (h *Host) startMonitor(c *component, state *cluster.State, a assignment) (err error) {
+	queue, logger := state.Describe(a.queue), h.config.Logger.With("queue", a.queue.Name)
+	status := h.status.newMonitorStatus()
+	c.stats, err = statmon.New(statmon.Config{
+		Queue: queue, Listen: h.config.Listen, Port: c.ports, Period: h.config.StatPeriod,
+		Live: status.setStats, Server: h.config.Server, Log: logger,
 	})
 	if err != nil {
 		return err
 	}
 	ended := func(err error) {
 		if err != nil {
-			log.Error("a Monitor has failed", "cause", err)
+			logger.Error("a Monitor has failed", "cause", err)
 		}
 	}
-	stopStats := h.launch(p.stats, ended)
-	p.monitor, err = monitor.New(monitor.Config{
-		Queue: queue, Listen: h.config.Listen, Ports: p.ports,
-		StatPeriod: h.config.StatPeriod, SubscriberReport: p.stats.SubscriberReport,
+	stopStats := h.runInBackground(c.stats, ended)
+	c.monitor, err = monitor.New(monitor.Config{
+		Queue: queue, Listen: h.config.Listen, Ports: c.ports,
+		StatPeriod: h.config.StatPeriod, SubscriberReport: c.stats.SubscriberReport,
 		Open: func(x bsonproto.Exchange) { h.sendOpen(x.Host, cluster.OpenOrder{Queue: queue.ID, Epoch: x.Epoch}) },
-		Wish: figures.wish, Record: h.status.record, Hosts: h.countHosts,
-		Server: h.config.Server, Log: log,
+		Wish: status.requestScaling, Record: h.status.record, Hosts: h.countHosts,
+		Server: h.config.Server, Log: logger,
 	})
 	if err != nil {
 		stopStats()
 		return err
 	}
-	stopMonitor := h.launch(p.monitor, ended)
-	p.stop = func() {
+	stopMonitor := h.runInBackground(c.monitor, ended)
+	c.stop = func() {
 		stopMonitor()
 		stopStats()
-		figures.withdraw()
+		status.remove()
 	}
 	return nil
 }
@@ -162,8 +143,9 @@ type runner interface {
 	StopAccepting()
 }
 
-// launch runs s until stop is called, which frees its ports and does not wait for the rest.
-func (h *Host) launch(s runner, ended func(error)) (stop func()) {
+// runInBackground runs s until stop is called, and then calls ended. stop frees the ports of s, and does not wait
+// for the rest.
+func (h *Host) runInBackground(s runner, ended func(error)) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	h.running.Go(func() { ended(s.Run(ctx)) })
 	return func() {

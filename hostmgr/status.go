@@ -12,17 +12,16 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// status is what the host has to tell the GCMs.
+// status is what the host reports to the GCMs in its heartbeats.
 type status struct {
-	mu                         sync.Mutex
-	news                       notify.Cond
-	outcome                    *outcome
-	leaving, overdue, diskFull bool
-	wishes                     map[*figures]cluster.Wish
-	events                     []versionedEvent
-	load                       cluster.Load
-	figures                    map[*figures]struct{}
-	// version counts the changes to figures and events, so that each session sends only those it has not.
+	mu               sync.Mutex
+	changed          notify.Cond
+	result           *reconcileResult
+	leaving, overdue bool
+	scaleRequests    map[*monitorStatus]cluster.Wish
+	events           []versionedEvent
+	monitors         map[*monitorStatus]struct{}
+	// version counts the changes to statistics and events, so that each session sends only the new ones.
 	version int64
 }
 
@@ -34,23 +33,26 @@ type versionedEvent struct {
 	version int64
 }
 
-// figures are the live statistics and the wish of one of this host's Monitors.
-type figures struct {
-	status    *status
-	stats     bsonproto.QueueStats
-	version   int64
-	withdrawn bool
+// monitorStatus is what one of this host's Monitors adds to the status: its queue's statistics and its request for
+// scaling.
+type monitorStatus struct {
+	status  *status
+	stats   bsonproto.QueueStats
+	version int64
+	removed bool
 }
 
 func newStatus() *status {
-	return &status{outcome: new(outcome), figures: map[*figures]struct{}{}, wishes: map[*figures]cluster.Wish{}}
+	return &status{result: new(reconcileResult), monitors: map[*monitorStatus]struct{}{}, scaleRequests: map[*monitorStatus]cluster.Wish{}}
 }
 
+// setLeaving reports that the host is shutting down. With overdue, it can wait no longer for its Exchanges to
+// retire.
 func (s *status) setLeaving(overdue bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.leaving, s.overdue = true, overdue
-	s.news.Broadcast()
+	s.changed.Broadcast()
 }
 
 func (s *status) record(e bsonproto.Event) {
@@ -58,99 +60,85 @@ func (s *status) record(e bsonproto.Event) {
 	defer s.mu.Unlock()
 	s.version++
 	s.events = append(s.events[max(0, len(s.events)-maxEvents+1):], versionedEvent{e, s.version})
-	s.news.Broadcast()
+	s.changed.Broadcast()
 }
 
-func (s *status) setOutcome(o *outcome) {
+func (s *status) setResult(result *reconcileResult) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.outcome = o
-	s.news.Broadcast()
+	s.result = result
+	s.changed.Broadcast()
 }
 
-func (s *status) setDiskFull(full bool) {
+func (s *status) newMonitorStatus() *monitorStatus { return &monitorStatus{status: s} }
+
+func (m *monitorStatus) setStats(stats bsonproto.QueueStats) {
+	s := m.status
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.diskFull = full
-}
-
-func (s *status) setLoad(load cluster.Load) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.load = load
-}
-
-func (s *status) currentLoad() cluster.Load {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.load
-}
-
-func (s *status) newFigures() *figures { return &figures{status: s} }
-
-func (f *figures) set(stats bsonproto.QueueStats) {
-	s := f.status
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !f.withdrawn && !reflect.DeepEqual(f.stats, stats) {
+	if !m.removed && !reflect.DeepEqual(m.stats, stats) {
 		s.version++
-		f.stats, f.version, s.figures[f] = stats, s.version, struct{}{}
-		s.news.Broadcast()
+		m.stats, m.version, s.monitors[m] = stats, s.version, struct{}{}
+		s.changed.Broadcast()
 	}
 }
 
-func (f *figures) wish(w *cluster.Wish) {
-	s := f.status
+// requestScaling replaces the Monitor's request. nil withdraws it.
+func (m *monitorStatus) requestScaling(request *cluster.Wish) {
+	s := m.status
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if w == nil || f.withdrawn {
-		delete(s.wishes, f)
+	if request == nil || m.removed {
+		delete(s.scaleRequests, m)
 		return
 	}
-	s.wishes[f] = *w
-	s.news.Broadcast()
+	s.scaleRequests[m] = *request
+	s.changed.Broadcast()
 }
 
-func (f *figures) withdraw() {
-	f.status.mu.Lock()
-	defer f.status.mu.Unlock()
-	f.withdrawn = true
-	delete(f.status.figures, f)
-	delete(f.status.wishes, f)
+// remove takes a stopped Monitor out of the status for good.
+func (m *monitorStatus) remove() {
+	m.status.mu.Lock()
+	defer m.status.mu.Unlock()
+	m.removed = true
+	delete(m.status.monitors, m)
+	delete(m.status.scaleRequests, m)
 }
 
-// told holds the versions that one GCM has had. A new session needs all figures again, but no event.
-type told struct{ figures, events int64 }
+// sentVersions holds the versions that one GCM has been sent. A new session needs all statistics again, but no
+// event.
+type sentVersions struct{ stats, events int64 }
 
-// heartbeat returns the status with what is newer than sent, and advances that. The channel is closed
-// when there is more to tell.
-func (s *status) heartbeat(sent *told) (cluster.Heartbeat, <-chan struct{}) {
+// heartbeat returns the status, with the statistics and events that are newer than sent, and advances sent. The
+// channel is closed when the status next changes.
+func (s *status) heartbeat(sent *sentVersions) (cluster.Heartbeat, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	beat := s.outcome.Heartbeat
-	beat.Load, beat.Leaving, beat.Overdue, beat.Load.DiskFull = s.load, s.leaving, s.overdue, s.diskFull
-	beat.Wishes = slices.Collect(maps.Values(s.wishes))
-	if sent.figures < s.version {
+	beat := s.result.Heartbeat
+	beat.Leaving, beat.Overdue = s.leaving, s.overdue
+	beat.Wishes = slices.Collect(maps.Values(s.scaleRequests))
+	if sent.stats < s.version {
 		for _, e := range s.events {
 			if e.version > sent.events {
 				beat.Events = append(beat.Events, e.Event)
 			}
 		}
-		for f := range s.figures {
-			if f.version > sent.figures {
-				beat.Stats = append(beat.Stats, f.stats)
+		for m := range s.monitors {
+			if m.version > sent.stats {
+				beat.Stats = append(beat.Stats, m.stats)
 			}
 		}
-		*sent = told{s.version, s.version}
+		*sent = sentVersions{s.version, s.version}
 	}
-	return beat, s.news.Next()
+	return beat, s.changed.Next()
 }
 
+// fault says why the host is not ready, or returns nil.
 func (s *status) fault() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.leaving {
 		return errors.New("shutting down")
 	}
-	return errors.Join(s.outcome.faults...)
+	return errors.Join(s.result.faults...)
 }

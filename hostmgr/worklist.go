@@ -6,38 +6,40 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// agenda spares a round of reconciling the queues that the last one left with nothing to do, so that
-// a change to one queue does not cost a look at the parts of all. The zero value spares none.
-type agenda struct {
+// worklist says which queues the next round of reconciling must check, so that a change to one queue does not cost
+// a look at all of them. With the zero value, all are checked.
+type worklist struct {
+	// last is the State that the previous round worked toward.
 	last *cluster.State
-	// open names the queues that need a look although the State says nothing new of them.
-	open []string
+	// pending names the queues that must be checked even if the State has not changed them.
+	pending []string
 }
 
-// agendaAfter takes a round's queues and outcome. Replicas and retiring Exchanges have news of their own.
-func agendaAfter(state *cluster.State, queues map[string]*cluster.Queue, o *outcome) agenda {
-	a := agenda{last: state}
+// worklistAfter returns the worklist that follows a round. Durable queues and retiring Exchanges stay on it,
+// because their status changes while the State does not.
+func worklistAfter(state *cluster.State, queues map[string]*cluster.Queue, result *reconcileResult) worklist {
+	w := worklist{last: state}
 	for _, q := range queues {
 		if q.Storage != nil || slices.ContainsFunc(q.Exchanges, func(p cluster.Placement) bool { return p.Retiring }) {
-			a.open = append(a.open, q.Name)
+			w.pending = append(w.pending, q.Name)
 		}
 	}
-	for _, start := range o.Starts { // it has failed, or must be told again
-		a.open = append(a.open, start.Queue)
+	for _, start := range result.Starts { // The start has failed, or the GCM has yet to record it.
+		w.pending = append(w.pending, start.Queue)
 	}
-	return a
+	return w
 }
 
-// due returns, by ID, the queues that a host must look at, and those that state no longer has.
-func (a agenda) due(state *cluster.State, hostID string) (queues map[string]*cluster.Queue, removed map[string]bool) {
+// due returns, by ID, the queues that a host must check, and those that state no longer has.
+func (w worklist) due(state *cluster.State, hostID string) (queues map[string]*cluster.Queue, removed map[string]bool) {
 	queues, removed = map[string]*cluster.Queue{}, map[string]bool{}
 	var before map[string]*cluster.Queue
-	if a.last != nil {
-		before = a.last.Queues
+	if w.last != nil {
+		before = w.last.Queues
 	}
-	all := a.last == nil || a.last.Restored != state.Restored || bootOf(a.last, hostID) != bootOf(state, hostID)
+	all := w.last == nil || w.last.Restored != state.Restored || bootOf(w.last, hostID) != bootOf(state, hostID)
 	for name, q := range state.Queues {
-		// Each GCM's session has its own copies, so unlike pointers may mean the same.
+		// Each GCM's session has its own copies, so different pointers may hold the same queue.
 		if old := before[name]; all || old != q && (old == nil || old.ID != q.ID || old.Revision != q.Revision) {
 			queues[q.ID] = q
 		}
@@ -47,7 +49,7 @@ func (a agenda) due(state *cluster.State, hostID string) (queues map[string]*clu
 			removed[old.ID] = true
 		}
 	}
-	for _, name := range a.open {
+	for _, name := range w.pending {
 		if q := state.Queues[name]; q != nil {
 			queues[q.ID] = q
 		}

@@ -23,11 +23,11 @@ func TestOnlyQueuesThatMayNeedSomethingAreDue(t *testing.T) {
 	durable.Storage, retiring.Exchanges = new(bsonproto.Storage), []cluster.Placement{{Retiring: true}}
 
 	first := stateOf("boot", idle, edited, failed, durable, retiring, named("gone"), named("reborn"))
-	queues, _ := agenda{}.due(first, "h")
+	queues, _ := worklist{}.due(first, "h")
 	if len(queues) != len(first.Queues) {
 		t.Fatalf("the first round looks at %d queues", len(queues))
 	}
-	next := agendaAfter(first, queues, &outcome{Heartbeat: cluster.Heartbeat{Starts: []cluster.Start{{Queue: "failed"}}}})
+	next := worklistAfter(first, queues, &reconcileResult{Heartbeat: cluster.Heartbeat{Starts: []cluster.Start{{Queue: "failed"}}}})
 
 	edited.Revision++
 	queues, removed := next.due(stateOf("boot", idle, edited, failed, durable, retiring, named("new"), cluster.Queue{Name: "reborn", ID: "again"}), "h")

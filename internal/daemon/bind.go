@@ -72,7 +72,7 @@ func (n *Node) addHost(gcms []string, onState func(*cluster.State)) {
 		Listen: o.Listen, Mesh: n.mesh, Transport: n.transport, LookupPort: o.LookupPort, OnState: onState,
 		FirstPlainPort: o.PlainPorts.First, LastPlainPort: o.PlainPorts.Last,
 		GCMs: gcms, StatPeriod: o.StatPeriod, DropWhenSlow: o.SlowSubscriber == Drop, DiskReserve: o.DiskReserve,
-		Clock: n.env.Clock, Load: n.env.Load, Dir: n.dir, Server: n.server, Log: n.log,
+		Clock: n.env.Clock, Load: n.env.Load, Dir: n.dir, Server: n.server, Logger: n.log,
 	})
 	n.parts, n.collectors, n.checks = append(n.parts, h.Run), append(n.collectors, h.Metrics()), append(n.checks, h.Ready)
 	if o.PlainPorts.First < 1000 || o.PlainPorts.Last > 9999 {
