@@ -13,7 +13,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -134,7 +134,7 @@ func awaitEvent(t *testing.T, c *client.Client, text string) {
 
 // simulateThree runs a test on three hosts, whose GCM runs apart from them.
 func simulateThree(t *testing.T, test func(*testing.T, *client.Client, []*testkit.Node)) {
-	options := testkit.Options{Hosts: 3, SeparateGCM: true, Configure: func(_ int, o *daemon.Options) { o.RebuildAfter = 3 * time.Second }}
+	options := testkit.Options{Hosts: 3, SeparateGCM: true, Configure: func(_ int, o *settings.Options) { o.RebuildAfter = 3 * time.Second }}
 	testkit.Simulate(t, options, func(t *testing.T, cluster *testkit.Cluster) {
 		test(t, cluster.Client(), []*testkit.Node{cluster.Node(0), cluster.Node(1), cluster.Node(2)})
 	})

@@ -9,11 +9,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/shirou/gopsutil/v4/disk"
+
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
-	"github.com/shirou/gopsutil/v4/disk"
 )
 
 func awaitVoters(t *testing.T, c *client.Client, queue string, voters int) {
@@ -77,7 +78,7 @@ func TestDefaultRetentionFitsTheDisk(t *testing.T) {
 	must(t, err)
 	c := testkit.Start(t, testkit.Options{})
 	c.Node(0).Stop()
-	c.Node(0).Configure(func(o *daemon.Options) { o.DiskReserve = int64(usage.Total) - 768<<20 }) // This leaves what a volume of 1 GiB does.
+	c.Node(0).Configure(func(o *settings.Options) { o.DiskReserve = int64(usage.Total) - 768<<20 }) // This leaves what a volume of 1 GiB does.
 	c.Node(0).Launch()
 	testkit.Eventually(t, "the queue is created", func() bool {
 		return c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &bsonproto.Storage{}}) == nil

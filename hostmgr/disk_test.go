@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -89,5 +89,5 @@ func restoreFrom(t *testing.T, n *testkit.Node, backup []byte) {
 	t.Helper()
 	const path = "/backup"
 	must(t, vfs.Replace(n.Machine().Disk(), path, backup))
-	n.Configure(func(o *daemon.Options) { o.Restore = path })
+	n.Configure(func(o *settings.Options) { o.Restore = path })
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit"
@@ -85,7 +85,7 @@ func TestAFullDiskRefusesPublishes(t *testing.T) {
 		store(t, c, "q", 3)
 		restart := func(reserve int64) {
 			n.Stop()
-			n.Configure(func(o *daemon.Options) { o.DiskReserve = reserve })
+			n.Configure(func(o *settings.Options) { o.DiskReserve = reserve })
 			n.Launch()
 		}
 		restart(1 << 60)
@@ -160,7 +160,7 @@ func TestAHostOutlastsAStrangerAtItsGCMsAddress(t *testing.T) {
 	gcm.Stop()
 	gcm.Wipe()
 	// The stranger's cluster is founded elsewhere, and is in use: an unused one would give way.
-	stranger := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.DataDir = gcm.Options().DataDir }})
+	stranger := testkit.Start(t, testkit.Options{Configure: func(_ int, o *settings.Options) { o.DataDir = gcm.Options().DataDir }})
 	must(t, stranger.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "other"}))
 	stranger.Node(0).Stop()
 	gcm.Start()
@@ -171,14 +171,14 @@ func TestAHostOutlastsAStrangerAtItsGCMsAddress(t *testing.T) {
 func TestAMessageOutlastsTheLimitThatLetItIn(t *testing.T) {
 	t.Parallel()
 	large := bytes.Repeat([]byte("x"), 5<<20)
-	cluster := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.MaxMessage = int64(len(large)) }})
+	cluster := testkit.Start(t, testkit.Options{Configure: func(_ int, o *settings.Options) { o.MaxMessage = int64(len(large)) }})
 	c, n := cluster.Client(), cluster.Node(0)
 	store(t, c, "q", 0)
 	p, err := c.Publisher(t.Context(), "q")
 	must(t, err)
 	must(t, errors.Join(p.Publish(t.Context(), nil, large), p.Close()))
 	n.Stop()
-	n.Configure(func(o *daemon.Options) { o.MaxMessage = 1000 })
+	n.Configure(func(o *settings.Options) { o.MaxMessage = 1000 })
 	n.Start()
 
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)

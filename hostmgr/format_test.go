@@ -14,7 +14,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -68,7 +68,7 @@ func TestStoredDataOpens(t *testing.T) {
 }
 
 func writeFixtures(t *testing.T, path string) {
-	cluster := testkit.Start(t, testkit.Options{Secure: true, Configure: func(_ int, o *daemon.Options) { o.DataDir = path }})
+	cluster := testkit.Start(t, testkit.Options{Secure: true, Configure: func(_ int, o *settings.Options) { o.DataDir = path }})
 	c, ctx := cluster.Client(), t.Context()
 	must(t, c.AddUser(ctx, client.UserConfig{Name: "keeper", Rights: bsonproto.Rights{Admin: []string{"*"}}, Secret: userSecret}))
 	must(t, c.AddUser(ctx, client.UserConfig{Name: "reader", Rights: storedRights(), Secret: userSecret}))

@@ -14,7 +14,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -54,7 +54,7 @@ func mountSmallDisk(t *testing.T) smallDisk {
 	return d
 }
 
-func (d smallDisk) use(o *daemon.Options) {
+func (d smallDisk) use(o *settings.Options) {
 	o.DataDir, o.DiskReserve = filepath.Join(d.path, "roq"), 1<<20
 }
 
@@ -124,7 +124,7 @@ func TestALowerLimitFreesTheActiveSegmentOnAFullDisk(t *testing.T) {
 		return
 	}
 	disk := mountSmallDisk(t)
-	cluster := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { disk.use(o) }})
+	cluster := testkit.Start(t, testkit.Options{Configure: func(_ int, o *settings.Options) { disk.use(o) }})
 	c := cluster.Client()
 	storeBulk(t, c, "", 1)
 	before, stop := disk.fill(), disk.keepFull()
@@ -143,7 +143,7 @@ func TestAHostRestartsOnAFullDiskAndRemovesAQueue(t *testing.T) {
 		return
 	}
 	disk := mountSmallDisk(t)
-	cluster := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { disk.use(o) }})
+	cluster := testkit.Start(t, testkit.Options{Configure: func(_ int, o *settings.Options) { disk.use(o) }})
 	c, n := cluster.Client(), cluster.Node(0)
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "transient"}))
 	storeBulk(t, c, "", 1)
@@ -169,7 +169,7 @@ func TestAFollowerOnAFullDiskFreesSpaceAndCatchesUp(t *testing.T) {
 		return
 	}
 	disk := mountSmallDisk(t)
-	cluster := testkit.Start(t, testkit.Options{Hosts: 3, Configure: func(i int, o *daemon.Options) {
+	cluster := testkit.Start(t, testkit.Options{Hosts: 3, Configure: func(i int, o *settings.Options) {
 		if i == 2 {
 			disk.use(o)
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -116,7 +116,7 @@ func TestAFullQueueNamesWhatFillsIt(t *testing.T) {
 		awaitHealth(t, c, "group", bsonproto.HealthOK, "")
 
 		cluster.Node(0).Stop()
-		cluster.Node(0).Configure(func(o *daemon.Options) { o.DiskReserve = 1 << 60 })
+		cluster.Node(0).Configure(func(o *settings.Options) { o.DiskReserve = 1 << 60 })
 		cluster.Node(0).Launch()
 		awaitHealth(t, c, "group", bsonproto.HealthFull, "the disk of")
 	})

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/address"
@@ -18,7 +18,7 @@ import (
 
 func startWithBlocks(t *testing.T, blocks int) *testkit.Cluster {
 	t.Helper()
-	return testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) {
+	return testkit.Start(t, testkit.Options{Configure: func(_ int, o *settings.Options) {
 		o.PlainPorts.Last = o.PlainPorts.First + blocks*cluster.BlockSize - 1
 	}})
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -208,7 +208,7 @@ func TestSalvageRevivesAnExchangeFromAMinority(t *testing.T) {
 // The hosts that were left out know more of the queue than the backup, but nothing of the salvage.
 func TestASalvageAfterARestoreOutlastsTheReturnOfTheMajority(t *testing.T) {
 	t.Parallel()
-	testkit.Simulate(t, testkit.Options{Hosts: 3, GCMs: 3, Configure: func(_ int, o *daemon.Options) { o.RebuildAfter = time.Hour }}, func(t *testing.T, cluster *testkit.Cluster) {
+	testkit.Simulate(t, testkit.Options{Hosts: 3, GCMs: 3, Configure: func(_ int, o *settings.Options) { o.RebuildAfter = time.Hour }}, func(t *testing.T, cluster *testkit.Cluster) {
 		c, hosts := cluster.Client(), []*testkit.Node{cluster.Node(0), cluster.Node(1), cluster.Node(2)}
 		storeSegments(t, c, hosts...)
 		backup, err := c.Backup(t.Context())

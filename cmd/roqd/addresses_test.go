@@ -5,12 +5,13 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -46,17 +47,17 @@ func wantDelivery(t *testing.T, c *client.Client) {
 }
 
 // startPair runs two hosts, of which the first has the GCM, and waits until both are in the cluster.
-func startPair(t *testing.T, first, second daemon.Options) []*testkit.Process {
+func startPair(t *testing.T, first, second settings.Options) []*testkit.Process {
 	t.Helper()
 	second.GCM = lookupAddr(first)
 	pair := []*testkit.Process{spawn(t, first.Args()), spawn(t, second.Args())}
-	for _, o := range []daemon.Options{first, second} {
+	for _, o := range []settings.Options{first, second} {
 		awaitLog(t, pair[0], `msg="a host has connected" host=`+o.HostName())
 	}
 	return pair
 }
 
-func createOnBoth(t *testing.T, c *client.Client, first, second daemon.Options) {
+func createOnBoth(t *testing.T, c *client.Client, first, second settings.Options) {
 	t.Helper()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Host: first.HostName()}))
 	must(t, c.AddExchange(t.Context(), "q", second.HostName()))
@@ -105,16 +106,20 @@ func TestUnreachableAdvertisedAddress(t *testing.T) {
 	awaitLog(t, spawn(t, o.Args()), "a host has connected")
 	c := connect(t, o)
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
+	var clients sync.WaitGroup
+	defer clients.Wait()
 	for role, open := range map[string]func(context.Context) error{
 		"publisher":  func(ctx context.Context) error { _, err := c.Publisher(ctx, "q"); return err },
 		"subscriber": func(ctx context.Context) error { _, err := c.Subscribe(ctx, "q"); return err },
 	} {
-		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
-		err := open(ctx)
-		cancel()
-		if addr := address.Join(o.Advertise, o.HostPort); err == nil || !strings.Contains(err.Error(), addr) || !strings.Contains(err.Error(), "--advertise") {
-			t.Errorf("a %s gets %v; want an error that names %s and --advertise", role, err, addr)
-		}
+		clients.Go(func() {
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+			defer cancel()
+			err := open(ctx)
+			if addr := address.Join(o.Advertise, o.HostPort); err == nil || !strings.Contains(err.Error(), addr) || !strings.Contains(err.Error(), "--advertise") {
+				t.Errorf("a %s gets %v; want an error that names %s and --advertise", role, err, addr)
+			}
+		})
 	}
 }
 

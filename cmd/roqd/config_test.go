@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -66,7 +66,7 @@ func TestJSONLog(t *testing.T) {
 func TestManPageAndCompletion(t *testing.T) {
 	t.Parallel()
 	mentions := []string{".TH ROQD 1", `.B \-\-config FILE`, `.B \-\-listen HOST`, "(default 127.0.0.1)"}
-	for _, s := range new(daemon.Options).Settings() {
+	for _, s := range new(settings.Options).Settings() {
 		mentions = append(mentions, strings.ReplaceAll(".B --"+s.Name, "-", `\-`))
 	}
 	wantOutput(t, spawn(t, []string{"man"}), mentions...)

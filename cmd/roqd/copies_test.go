@@ -10,7 +10,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -34,7 +34,7 @@ func TestANewAddressDoesNotStartEmptyBesideTheOldDefaultDirectory(t *testing.T) 
 }
 
 // copyOf returns options for a copy of a node's data directory, at other addresses.
-func copyOf(t *testing.T, n *testkit.Node) daemon.Options {
+func copyOf(t *testing.T, n *testkit.Node) settings.Options {
 	t.Helper()
 	o := testkit.NodeOptions(t)
 	must(t, os.CopyFS(o.DataDir, os.DirFS(n.Options().DataDir)))
@@ -46,7 +46,7 @@ func TestACopyNeverDisturbsItsOriginal(t *testing.T) {
 	cluster := testkit.Start(t, testkit.Options{Hosts: 4, GCMs: 3})
 	c := cluster.Client()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &bsonproto.Storage{}}))
-	var copies []daemon.Options
+	var copies []settings.Options
 	var lookups []string
 	for i := range 4 {
 		cluster.Node(i).Stop()
@@ -100,16 +100,15 @@ func TestACopyNeverDisturbsItsOriginal(t *testing.T) {
 	wantExit(t, spawn(t, empty.Args()), exitFailed, "holds no host")
 }
 
-func listenBeforeFounding(_ int, o *daemon.Options) { o.FoundAfter = daemon.Defaults().FoundAfter }
+func listenBeforeFounding(_ int, o *settings.Options) { o.FoundAfter = settings.Defaults().FoundAfter }
 
-// grownCluster returns three GCMs with a queue, of which the first lists only itself.
-func grownCluster(t *testing.T) (*testkit.Cluster, *client.Client) {
+// grow makes three GCMs of a cluster whose first GCM lists only itself, and creates a queue.
+func grow(t *testing.T, cluster *testkit.Cluster) *client.Client {
 	t.Helper()
-	cluster := testkit.Start(t, testkit.Options{Hosts: 3, Processes: true, Configure: listenBeforeFounding})
 	c := cluster.Client()
 	must(t, errors.Join(c.AddGCM(t.Context(), cluster.Node(1).Name()), c.AddGCM(t.Context(), cluster.Node(2).Name())))
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Host: cluster.Node(1).Name()}))
-	return cluster, c
+	return c
 }
 
 func awaitRejoined(t *testing.T, c *client.Client, n *testkit.Node) {
@@ -122,17 +121,21 @@ func awaitRejoined(t *testing.T, c *client.Client, n *testkit.Node) {
 
 func TestAWipedGCMThatListsOnlyItselfRejoins(t *testing.T) {
 	t.Parallel()
-	cluster, c := grownCluster(t)
-	first := cluster.Node(0)
-	first.Kill()
-	first.Wipe()
-	first.Launch()
-	awaitRejoined(t, c, first)
+	testkit.Simulate(t, testkit.Options{Hosts: 3, Configure: listenBeforeFounding}, func(t *testing.T, cluster *testkit.Cluster) {
+		c := grow(t, cluster)
+		first := cluster.Node(0)
+		first.Kill()
+		first.Wipe()
+		first.Launch()
+		awaitRejoined(t, c, first)
+	})
 }
 
+// This test needs processes, because it is main that starts the node again.
 func TestASecondClusterThatIsStillUnusedGivesWay(t *testing.T) {
 	t.Parallel()
-	cluster, c := grownCluster(t)
+	cluster := testkit.Start(t, testkit.Options{Hosts: 3, Processes: true, Configure: listenBeforeFounding})
+	c := grow(t, cluster)
 	first := cluster.Node(0)
 	first.Kill()
 	cluster.Node(1).Freeze()
@@ -149,17 +152,18 @@ func TestASecondClusterThatIsStillUnusedGivesWay(t *testing.T) {
 
 func TestAWipedOnlyGCMFoundsNothingWhileItsHostsRun(t *testing.T) {
 	t.Parallel()
-	cluster := testkit.Start(t, testkit.Options{Hosts: 2, Processes: true, Configure: listenBeforeFounding})
-	first := cluster.Node(0)
-	first.Kill()
-	first.Wipe()
-	first.Launch()
-	testkit.Eventually(t, "it says why it waits", func() bool {
-		return strings.Contains(first.Log(), "the host "+cluster.Node(1).Name()+" looks for the GCM of cluster")
+	testkit.Simulate(t, testkit.Options{Hosts: 2, Configure: listenBeforeFounding}, func(t *testing.T, cluster *testkit.Cluster) {
+		first := cluster.Node(0)
+		first.Kill()
+		first.Wipe()
+		first.Launch()
+		testkit.Eventually(t, "it says why it waits", func() bool {
+			return strings.Contains(first.Log(), "the host "+cluster.Node(1).Name()+" looks for the GCM of cluster")
+		})
+		if first.IsReady() {
+			t.Error("it is ready")
+		}
+		cluster.Node(1).Kill()
+		first.AwaitReady()
 	})
-	if first.IsReady() {
-		t.Error("it is ready")
-	}
-	cluster.Node(1).Kill()
-	first.AwaitReady()
 }

@@ -17,6 +17,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/logging"
+	"github.com/roq-go/roq/internal/daemon/plan"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/version"
 )
@@ -39,16 +42,16 @@ Where other machines can reach it, roqd starts only with --security or --insecur
 func main() {
 	// A crash would otherwise exit with 2, which a service manager takes for bad settings.
 	debug.SetTraceback("crash")
-	d := newInvocation()
-	switch err := d.command().Execute(); {
+	inv := newInvocation()
+	switch err := inv.command().Execute(); {
 	case err == nil:
-	case errors.Is(err, daemon.ErrUnprotected):
+	case errors.Is(err, settings.ErrUnprotected):
 		fmt.Fprintf(os.Stderr, "roqd: %v\n", err)
 		os.Exit(exitMisused)
-	case !d.parsed || errors.Is(err, daemon.ErrBadSettings):
+	case !inv.parsed || errors.Is(err, settings.ErrInvalid):
 		fmt.Fprintf(os.Stderr, "roqd: %v\nRun 'roqd --help' for the flags.\n", err)
 		os.Exit(exitMisused)
-	case d.options.LogFormat == daemon.LogJSON:
+	case inv.options.LogFormat == settings.LogJSON:
 		slog.New(slog.NewJSONHandler(os.Stderr, nil)).Error("failed", "cause", err)
 		os.Exit(exitFailed)
 	default:
@@ -59,16 +62,16 @@ func main() {
 
 // invocation is what one command line asks for.
 type invocation struct {
-	options daemon.Options
+	options settings.Options
 	file    string
 	check   bool
 	// parsed is set once all settings have been read. An error before that is a misuse.
 	parsed bool
 }
 
-func newInvocation() *invocation { return &invocation{options: daemon.Defaults()} }
+func newInvocation() *invocation { return &invocation{options: settings.Defaults()} }
 
-func (d *invocation) command() *cobra.Command {
+func (inv *invocation) command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "roqd",
 		Short: "run one machine's share of a RoQ cluster",
@@ -84,44 +87,44 @@ func (d *invocation) command() *cobra.Command {
 		Args:          cobra.NoArgs,
 		SilenceErrors: true,
 		SilenceUsage:  true,
-		RunE:          d.run,
+		RunE:          inv.run,
 	}
 	cmd.Flags().SortFlags = false
-	cmd.Flags().StringVar(&d.file, "config", "", "read settings from this TOML `FILE` (also ROQ_CONFIG)")
-	cmd.Flags().BoolVar(&d.check, "check", false, "validate the settings, print them with their origins, and exit")
-	d.options.AddFlags(cmd.Flags())
+	cmd.Flags().StringVar(&inv.file, "config", "", "read settings from this TOML `FILE` (also ROQ_CONFIG)")
+	cmd.Flags().BoolVar(&inv.check, "check", false, "validate the settings, print them with their origins, and exit")
+	inv.options.AddFlags(cmd.Flags())
 	cmd.AddCommand(manCommand(), completionCommand())
 	return cmd
 }
 
-func (d *invocation) run(cmd *cobra.Command, _ []string) error {
-	origins, err := d.options.Load(cmd.Flags().Changed, os.Getenv, cmp.Or(d.file, os.Getenv("ROQ_CONFIG")))
+func (inv *invocation) run(cmd *cobra.Command, _ []string) error {
+	origins, err := inv.options.Load(cmd.Flags().Changed, os.Getenv, cmp.Or(inv.file, os.Getenv("ROQ_CONFIG")))
 	if err != nil {
 		return err
 	}
-	d.parsed = true
-	log, flush := daemon.NewLog(os.Stderr, d.options.LogLevel, d.options.LogFormat)
+	inv.parsed = true
+	logger, flush := logging.New(os.Stderr, inv.options.LogLevel, inv.options.LogFormat == settings.LogJSON)
 	defer flush()
-	daemon.WarnOfTypos(os.Environ(), log)
-	if d.check {
-		return origins.Explain(d.options.Check(os.Stdout, origins, log))
+	settings.WarnOfTypos(os.Environ(), logger)
+	if inv.check {
+		return origins.Explain(plan.Check(os.Stdout, inv.options, origins, logger))
 	}
-	err = serve(d.options, log)
+	err = serve(inv.options, logger)
 	if errors.Is(err, daemon.ErrSecondCluster) {
-		log.Warn("starting again, to join the older cluster", "cause", err)
-		err = serve(d.options, log)
+		logger.Warn("starting again, to join the older cluster", "cause", err)
+		err = serve(inv.options, logger)
 	}
 	return origins.Explain(err)
 }
 
 // serve runs a node until a signal comes. If it gives up on the shutdown, the process must exit.
-func serve(options daemon.Options, log *slog.Logger) error {
+func serve(options settings.Options, logger *slog.Logger) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
 
-	n, err := daemon.New(options, daemon.System(), log)
+	n, err := daemon.New(options, daemon.System(), logger)
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/address"
@@ -51,9 +51,9 @@ func wantExit(t *testing.T, p *testkit.Process, code int, mentions ...string) {
 	}
 }
 
-func lookupAddr(o daemon.Options) string { return address.Join(o.Listen, o.LookupPort+o.PortOffset) }
+func lookupAddr(o settings.Options) string { return address.Join(o.Listen, o.LookupPort+o.PortOffset) }
 
-func connect(t *testing.T, o daemon.Options) *client.Client {
+func connect(t *testing.T, o settings.Options) *client.Client {
 	t.Helper()
 	c, err := client.Connect(t.Context(), lookupAddr(o))
 	must(t, err)

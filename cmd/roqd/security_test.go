@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/security/pki"
 	"github.com/roq-go/roq/internal/testkit"
@@ -23,7 +23,7 @@ import (
 )
 
 // securedOptions also returns the directory that holds the bundles "first", which is in use, and "second".
-func securedOptions(t *testing.T) (o daemon.Options, dir string) {
+func securedOptions(t *testing.T) (o settings.Options, dir string) {
 	t.Helper()
 	o, dir = testkit.NodeOptions(t), filepath.Join(t.TempDir(), "security")
 	must(t, pki.Init(dir, pki.Options{Hosts: []string{"first", "second"}}))
@@ -141,7 +141,7 @@ func TestSIGHUPReloadsTheBundle(t *testing.T) {
 	}
 }
 
-func scrape(t *testing.T, o daemon.Options, as *auth.Credentials) string {
+func scrape(t *testing.T, o settings.Options, as *auth.Credentials) string {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, o.URL()+"/metrics", nil)
 	must(t, err)

@@ -8,87 +8,104 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
 	"github.com/roq-go/roq/gcm"
 	"github.com/roq-go/roq/hostmgr"
+	"github.com/roq-go/roq/internal/daemon/bundle"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/front/gateway"
+	"github.com/roq-go/roq/internal/front/web"
 	"github.com/roq-go/roq/internal/metric"
-	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/server/hostport"
 	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/internal/transport/address"
 )
 
+// bindMesh binds the port for Go clients and other hosts, and carries Raft's messages over it.
 func (n *Node) bindMesh() (err error) {
-	o := n.options
+	o := n.plan.Options
 	n.mesh, err = hostport.Listen(hostport.Config{
-		Listen: o.Listen, Advertise: o.advertised(), Port: o.HostPort, HostID: n.dir.HostID(), Cluster: n.dir.Cluster, Level: n.dir.Level, Server: n.server, Log: n.log,
+		Listen: o.Listen, Advertise: o.Advertised(), Port: o.HostPort, HostID: n.dir.HostID(), Cluster: n.dir.Cluster, Level: n.dir.Level, Server: n.server, Log: n.logger,
 	})
 	if err != nil {
 		return err
 	}
 	send := func(host string, body []byte) bool { return n.mesh.Send(host, hostport.Raft, body) }
-	n.transport = replica.NewTransport(n.mesh.Name(), send, n.log)
+	n.transport = replica.NewTransport(n.mesh.Name(), send, n.logger)
 	n.mesh.Handle(hostport.Raft, n.transport.Receive)
 	return nil
 }
 
-func (n *Node) bind(p plan) error {
-	o, dial := n.options, p.peers
-	n.parts = append(n.parts, func(ctx context.Context) error {
+// bindServices binds the ports of all services, and lists the services for Run.
+func (n *Node) bindServices() error {
+	p, o := n.plan, n.plan.Options
+	n.services = append(n.services, func(ctx context.Context) error {
 		if err := n.dir.KeepSpare(ctx); err != nil {
-			n.log.Error("cannot keep spare room for a full disk", "cause", err)
+			n.logger.Error("cannot keep spare room for a full disk", "cause", err)
 		}
 		<-ctx.Done()
 		return nil
 	})
-	if p.gate != nil {
-		n.parts = append(n.parts, n.watchExpiry)
+	if p.Gate != nil {
+		n.services = append(n.services, func(ctx context.Context) error {
+			bundle.WatchExpiry(ctx, p.Gate, n.logger)
+			return nil
+		})
 	}
-	member := newGCMPart(gcm.Config{
+	n.gcm = newGCMRunner(gcm.Config{
 		Listen: o.Listen, LookupPort: o.LookupPort, AdminPort: o.AdminPort, TopologyPort: o.TopologyPort,
-		Peers: p.peers, Founder: !slices.Contains(p.peers, p.gcms[0]), FoundAfter: o.FoundAfter, Restore: o.Restore, RebuildAfter: o.RebuildAfter,
-		Dir: n.dir, Server: n.server, Mesh: n.mesh, Transport: n.transport, Clock: n.env.Clock, Log: n.log,
+		Peers: p.Peers, Founder: !slices.Contains(p.Peers, p.GCMs[0]), FoundAfter: o.FoundAfter, Restore: o.Restore, RebuildAfter: o.RebuildAfter,
+		Dir: n.dir, Server: n.server, Mesh: n.mesh, Transport: n.transport, Clock: n.env.Clock, Log: n.logger,
 	})
-	n.member = member
-	if p.isListed() || o.holdsGCM(n.env.FS) {
-		if err := member.bind(member.config); err != nil {
+	gcms := p.Peers // where this node's own services reach the GCMs
+	if p.RunsGCM(n.env.FS) {
+		if err := n.gcm.bind(n.gcm.config); err != nil {
 			return err
 		}
-		dial = append([]string{address.Join(o.localAddress(), o.LookupPort)}, dial...)
+		gcms = append([]string{address.Join(p.LocalAddress(), o.LookupPort)}, gcms...)
 	}
-	n.parts, n.collectors, n.checks = append(n.parts, member.run), append(n.collectors, metric.Collector(member.collect)), append(n.checks, member.ready)
+	n.add(n.gcm.run, metric.Collector(n.gcm.collect), n.gcm.ready)
 	if !o.NoHost {
-		n.addHost(dial, member.onState)
-		if err := n.bindGateway(strings.Join(dial, ",")); err != nil {
+		n.addHost(gcms)
+		if err := n.bindGateway(strings.Join(gcms, ",")); err != nil {
 			return err
 		}
 	}
-	return n.bindHTTP(strings.Join(dial, ","))
+	return n.bindHTTP(strings.Join(gcms, ","))
 }
 
-func (n *Node) addHost(gcms []string, onState func(*cluster.State)) {
-	o := n.options
+// add lists a service that has metrics and a readiness check.
+func (n *Node) add(run service, metrics prometheus.Collector, ready func() error) {
+	n.services = append(n.services, run)
+	n.collectors = append(n.collectors, metrics)
+	n.readyChecks = append(n.readyChecks, ready)
+}
+
+func (n *Node) addHost(gcms []string) {
+	o := n.plan.Options
 	h := hostmgr.New(hostmgr.Config{
-		Listen: o.Listen, Mesh: n.mesh, Transport: n.transport, LookupPort: o.LookupPort, OnState: onState,
+		Listen: o.Listen, Mesh: n.mesh, Transport: n.transport, LookupPort: o.LookupPort, OnState: n.gcm.onState,
 		FirstPlainPort: o.PlainPorts.First, LastPlainPort: o.PlainPorts.Last,
-		GCMs: gcms, StatPeriod: o.StatPeriod, DropWhenSlow: o.SlowSubscriber == Drop, DiskReserve: o.DiskReserve,
-		Clock: n.env.Clock, Load: n.env.Load, Dir: n.dir, Server: n.server, Logger: n.log,
+		GCMs: gcms, StatPeriod: o.StatPeriod, DropWhenSlow: o.SlowSubscriber == settings.Drop, DiskReserve: o.DiskReserve,
+		Clock: n.env.Clock, Load: n.env.Load, Dir: n.dir, Server: n.server, Logger: n.logger,
 	})
-	n.parts, n.collectors, n.checks = append(n.parts, h.Run), append(n.collectors, h.Metrics()), append(n.checks, h.Ready)
+	n.add(h.Run, h.Metrics(), h.Ready)
 	if o.PlainPorts.First < 1000 || o.PlainPorts.Last > 9999 {
-		n.log.Warn("RoQ's Java client can use only plain ports of four digits; set --plain-ports if you need it",
+		n.logger.Warn("RoQ's Java client can use only plain ports of four digits; set --plain-ports if you need it",
 			"plain_ports", o.PlainPorts)
 	}
 }
 
-// bindGateway makes the gateway the part that stops first, so that it can flush to this host too.
+// bindGateway makes the gateway the service that stops first, so that it can flush to this host too.
 func (n *Node) bindGateway(gcms string) error {
 	g, err := gateway.New(gateway.Config{
-		Addr: address.Join(n.options.Listen, n.options.GatewayPort), GCMs: gcms, Server: n.server, Log: n.log,
-		DropWhenSlow: n.options.SlowSubscriber == Drop,
+		Addr: address.Join(n.plan.Options.Listen, n.plan.Options.GatewayPort), GCMs: gcms, Server: n.server, Log: n.logger,
+		DropWhenSlow: n.plan.Options.SlowSubscriber == settings.Drop,
 	})
 	if err == nil {
-		n.parts, n.collectors = append(n.parts, g.Run), append(n.collectors, g.Metrics())
+		n.services, n.collectors = append(n.services, g.Run), append(n.collectors, g.Metrics())
 	}
 	return err
 }
@@ -100,6 +117,21 @@ func withRemedy(err error) error {
 		return fmt.Errorf("%w: stop the program that has it, or move all of roqd's ports with --port-offset", err)
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
 		return fmt.Errorf("%w: --listen must be an address of this machine; one behind NAT goes in --advertise", err)
+	}
+	return err
+}
+
+// bindHTTP makes the HTTP port the service that stops last, so that probes answer through a drain.
+func (n *Node) bindHTTP(gcms string) error {
+	o, registry := n.plan.Options, prometheus.NewRegistry()
+	registry.MustRegister(append(n.collectors, metric.Collector(n.collect), metric.Collector(n.collectMemory),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))...)
+	server, err := web.New(web.Config{
+		Network: n.env.Network, Addr: address.Join(o.Listen, o.HTTPPort), Names: append(strings.Split(o.HTTPHosts, ","), o.Advertised()),
+		GCMs: gcms, Gate: n.server.Gate(), Memory: n.server.Memory(), Metrics: registry, Ready: n.ready, Pprof: o.Pprof, Log: n.logger,
+	})
+	if err == nil {
+		n.services = append([]service{server.Run}, n.services...)
 	}
 	return err
 }

@@ -1,4 +1,5 @@
-// Package daemon is one roqd: its settings, its log, and the wiring of its GCM, host manager and gateway.
+// Package daemon is one running roqd. It binds the ports, wires the GCM, the host manager, the gateway and the
+// HTTP server together, and stops them in order. The packages below it prepare that start.
 package daemon
 
 import (
@@ -14,11 +15,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/roq-go/roq/gcm"
+	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/daemon/bundle"
+	"github.com/roq-go/roq/internal/daemon/dircheck"
+	"github.com/roq-go/roq/internal/daemon/plan"
+	"github.com/roq-go/roq/internal/daemon/settings"
+	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/server/hostport"
 	"github.com/roq-go/roq/internal/storage/datadir"
 	"github.com/roq-go/roq/internal/storage/replica"
+	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 	"github.com/roq-go/roq/internal/units"
 	"github.com/roq-go/roq/internal/version"
 )
@@ -30,128 +39,119 @@ const (
 	ShutdownLimit = 50 * time.Second
 )
 
-// ErrBadSettings is wrapped by the errors of [New] that only other options can cure.
-var ErrBadSettings = errors.New("bad settings")
-
 // ErrSecondCluster is wrapped by the error of a [Node.Run] that has undone the founding of a cluster,
 // because it belongs to an older one. A new Node then joins that.
 var ErrSecondCluster = gcm.ErrSecondCluster
 
-// Node is one run of a roqd.
-type Node struct {
-	options Options // shifted
-	env     Environment
-	log     *slog.Logger
-	gcms    []string
-	dir     *datadir.Dir
-	server  *server.Server
-	// mesh and transport are shared by the parts, and outlast them.
-	mesh      *hostport.Port
-	transport *replica.Transport
-	member    *gcmPart
-	// parts start in this order and stop in reverse, since a draining host needs the GCM.
-	parts      []part
-	collectors []prometheus.Collector
-	// checks say why a part is not ready.
-	checks   []func() error
-	stopping atomic.Bool
+// Environment is what a node uses of its machine. A simulation replaces each field.
+type Environment struct {
+	Network zmtp.Network
+	FS      vfs.FS
+	Clock   clock.Wall
+	// Load, if set, takes the place of measuring how busy the machine is.
+	Load func() cluster.Load
 }
 
-// part serves until its context ends, and then releases all it holds.
-type part func(context.Context) error
+// System returns the real machine.
+func System() Environment { return Environment{Network: zmtp.TCP{}, FS: vfs.OS()} }
+
+// Node is one run of a roqd.
+type Node struct {
+	plan   plan.Plan
+	env    Environment
+	logger *slog.Logger
+	dir    *datadir.Dir
+	server *server.Server
+	// mesh and transport are shared by the services, and outlast them.
+	mesh      *hostport.Port
+	transport *replica.Transport
+	gcm       *gcmRunner
+	// services start in this order and stop in reverse, since a draining host needs the GCM.
+	services   []service
+	collectors []prometheus.Collector
+	// readyChecks each say why a service is not ready, or return nil.
+	readyChecks []func() error
+	stopping    atomic.Bool
+}
+
+// service is one of the things that a node runs. It serves until its context ends, and then releases all that it
+// holds.
+type service func(context.Context) error
 
 // New locks the data directory and binds the ports. The caller must call [Node.Run].
-func New(o Options, env Environment, log *slog.Logger) (*Node, error) {
-	p, err := o.plan(env.FS, log)
+func New(o settings.Options, env Environment, logger *slog.Logger) (*Node, error) {
+	p, err := plan.New(o, env.FS, logger)
 	if err != nil {
 		return nil, err
 	}
-	o = p.options
-	limits, err := o.limits(log)
+	limits, err := p.Limits(logger)
+	if err == nil && o.DataDir == "" {
+		err = dircheck.DefaultDir(env.FS, p.DataDir)
+	}
 	if err != nil {
 		return nil, err
 	}
-	path, err := o.dataPath()
+	dir, err := datadir.Open(env.FS, p.DataDir)
 	if err != nil {
 		return nil, err
 	}
-	if err := o.checkDefaultDataDir(env.FS, path); err != nil {
-		return nil, err
-	}
-	dir, err := datadir.Open(env.FS, path)
-	if err != nil {
-		return nil, err
-	}
-	if err := o.checkHistory(dir); err != nil {
-		return nil, errors.Join(err, dir.Close())
-	}
-	n := &Node{options: o, env: env, log: log, gcms: p.gcms, dir: dir, server: server.New(limits, log)}
+	n := &Node{plan: p, env: env, logger: logger, dir: dir, server: server.New(limits, logger)}
 	n.server.UseNetwork(env.Network)
-	n.server.Secure(p.gate)
-	last, place, err := n.checkPlace()
-	if err != nil {
+	n.server.Secure(p.Gate)
+	checker := dircheck.Checker{Dir: dir, Options: p.Options, Dialer: n.server.Dialer()}
+	if err := checker.BeforeBind(); err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
 	if err := n.bindMesh(); err != nil {
 		return nil, errors.Join(withRemedy(err), dir.Close())
 	}
-	if err := n.bind(p); err != nil {
+	if err := n.bindServices(); err != nil {
 		return nil, errors.Join(withRemedy(err), n.abandon())
 	}
-	if err := n.claimDataDir(last, place); err != nil {
+	if err := checker.Claim(n.gcm.otherNames()); err != nil {
 		return nil, errors.Join(err, n.abandon())
 	}
 	return n, nil
 }
 
-// claimDataDir records how and where the directory is used, once nothing else can stop the start.
-func (n *Node) claimDataDir(last, now datadir.Place) error {
-	// A directory of format 1 records no place, and an original does not know that a copy has replaced it.
-	for _, name := range n.member.otherNames() {
-		if err := n.checkOriginal(name); err != nil {
-			return err
-		}
-	}
-	if last != now {
-		if err := n.dir.SavePlace(now); err != nil {
-			return err
-		}
-	}
-	return n.markSecured()
-}
+// Reload reads the host's bundle again, and logs the result. Open connections stay as they are.
+func (n *Node) Reload() { bundle.Reload(n.plan.Gate, n.plan.Options.Security, n.logger) }
 
-// abandon releases the parts of a node that will not run.
+// MemoryLimit returns the bytes that the node's process should stay within.
+func (n *Node) MemoryLimit() int64 { return n.server.Memory().Limit() }
+
+// abandon releases the services of a node that will not run, by running each with a context that has ended.
 func (n *Node) abandon() error {
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
 	var errs []error
-	for _, run := range n.parts {
+	for _, run := range n.services {
 		errs = append(errs, run(ended))
 	}
 	return errors.Join(append(errs, n.release())...)
 }
 
-// release frees what the parts have shared.
+// release frees what the services have shared.
 func (n *Node) release() error {
 	n.mesh.Close()
 	n.transport.Close()
 	return n.dir.Close()
 }
 
-// Run serves until ctx ends or a part fails. It then stops the parts one by one, and releases the
+// Run serves until ctx ends or a service fails. It then stops the services one by one, and releases the
 // ports and the data directory.
 func (n *Node) Run(ctx context.Context) error {
 	ctx, shutDown := context.WithCancel(ctx)
 	defer shutDown()
 
 	n.mesh.Start()
-	errs := make([]error, len(n.parts))
-	stops := make([]func(), len(n.parts))
-	for i, run := range n.parts {
-		partCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	errs := make([]error, len(n.services))
+	stops := make([]func(), len(n.services))
+	for i, run := range n.services {
+		serviceCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 		var running sync.WaitGroup
 		running.Go(func() {
-			errs[i] = run(partCtx)
+			errs[i] = run(serviceCtx)
 			shutDown()
 		})
 		stops[i] = func() {
@@ -163,7 +163,7 @@ func (n *Node) Run(ctx context.Context) error {
 
 	<-ctx.Done()
 	n.stopping.Store(true)
-	n.log.Info("shutting down")
+	n.logger.Info("shutting down")
 	interrupt := time.AfterFunc(interruptAfter, n.server.Interrupt)
 	for i := len(stops) - 1; i >= 0; i-- {
 		stops[i]()
@@ -179,11 +179,22 @@ func (n *Node) Run(ctx context.Context) error {
 }
 
 func (n *Node) logReady() {
-	attrs := []any{"version", version.String(), "gcm", strings.Join(n.gcms, ","), "dashboard", n.options.URL()}
-	if !n.options.NoHost {
-		attrs = append(attrs, "host", n.options.HostName(),
-			"gateway", "tcp://"+address.Join(n.options.advertised(), n.options.GatewayPort), "plain_ports", n.options.PlainPorts)
+	attrs := []any{"version", version.String(), "gcm", strings.Join(n.plan.GCMs, ","), "dashboard", n.plan.Options.URL()}
+	if !n.plan.Options.NoHost {
+		attrs = append(attrs, "host", n.plan.Options.HostName(),
+			"gateway", "tcp://"+address.Join(n.plan.Options.Advertised(), n.plan.Options.GatewayPort), "plain_ports", n.plan.Options.PlainPorts)
 	}
-	n.log.Info("ready", append(attrs, "max_connections", n.server.Limits().Connections,
+	n.logger.Info("ready", append(attrs, "max_connections", n.server.Limits().Connections,
 		"max_memory", units.FormatSize(n.MemoryLimit()), "data_dir", n.dir.Path())...)
+}
+
+func (n *Node) ready() error {
+	if n.stopping.Load() {
+		return errors.New("shutting down")
+	}
+	var errs []error
+	for _, check := range n.readyChecks {
+		errs = append(errs, check())
+	}
+	return errors.Join(errs...)
 }

@@ -28,3 +28,6 @@ func FormatSize(n int64) string {
 	}
 	return strconv.FormatInt(n, 10)
 }
+
+// CeilMiB rounds a size up to whole MiB.
+func CeilMiB(size int64) int64 { return (size + 1<<20 - 1) &^ (1<<20 - 1) }

@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/roq-go/roq/internal/storage/commitlog"
 	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
 // Proposal is the content of an entry that is yet to be appended.

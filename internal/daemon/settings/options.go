@@ -1,4 +1,6 @@
-package daemon
+// Package settings defines the settings of a roqd, reads them from flags, the environment and a TOML file, and
+// validates them. What they come to on a given machine is the business of package plan.
+package settings
 
 import (
 	"cmp"
@@ -97,22 +99,23 @@ func Defaults() Options {
 
 // HostName returns the name by which the cluster knows this node's host.
 func (o Options) HostName() string {
-	return address.HostName(o.advertised(), o.HostPort+o.PortOffset)
+	return address.HostName(o.Advertised(), o.HostPort+o.PortOffset)
 }
 
-// URL returns that of the node's HTTP port, without a final slash.
+// URL returns the address of the node's HTTP port, without a final slash.
 func (o Options) URL() string {
 	scheme := "http://"
 	if o.Security != "" {
 		scheme = "https://"
 	}
-	return scheme + address.Join(o.advertised(), o.HTTPPort+o.PortOffset)
+	return scheme + address.Join(o.Advertised(), o.HTTPPort+o.PortOffset)
 }
 
-func (o Options) advertised() string { return cmp.Or(o.Advertise, o.Listen) }
+// Advertised returns the address at which others reach this machine.
+func (o Options) Advertised() string { return cmp.Or(o.Advertise, o.Listen) }
 
-// shifted returns the same options, with the offset worked into the ports.
-func (o Options) shifted() Options {
+// Shifted returns the same options, with the offset added to the ports.
+func (o Options) Shifted() Options {
 	for _, port := range []*int{&o.LookupPort, &o.AdminPort, &o.TopologyPort, &o.HostPort, &o.HTTPPort, &o.GatewayPort, &o.PlainPorts.First, &o.PlainPorts.Last} {
 		*port += o.PortOffset
 	}
@@ -120,20 +123,30 @@ func (o Options) shifted() Options {
 	return o
 }
 
-// gcmAddresses returns the "host:port" of the GCMs' lookup ports, in sorted order.
-func (o Options) gcmAddresses() ([]string, error) {
+// GCMAddresses returns the "host:port" of the GCMs' lookup ports, in sorted order.
+func (o Options) GCMAddresses() ([]string, error) {
 	const most = 7
 	lookupPort := o.LookupPort + o.PortOffset
 	if o.GCM == "" {
-		return []string{address.Join(o.advertised(), lookupPort)}, nil
+		return []string{address.Join(o.Advertised(), lookupPort)}, nil
 	}
 	gcms, err := address.ParseGCMs(o.GCM, lookupPort)
 	if err != nil {
 		return nil, fmt.Errorf("--gcm: %w", err)
 	}
 	slices.Sort(gcms)
-	if gcms = slices.Compact(gcms); len(gcms) > most {
+	gcms = slices.Compact(gcms)
+	if len(gcms) > most {
 		return nil, fmt.Errorf("--gcm lists %d GCMs: use one, three or five, and at most %d", len(gcms), most)
 	}
 	return gcms, nil
 }
+
+// LogFormat is how log lines are written.
+type LogFormat string
+
+// The formats.
+const (
+	LogText LogFormat = "text"
+	LogJSON LogFormat = "json"
+)

@@ -1,31 +1,30 @@
-package daemon
+package settings_test
 
 import (
-	"flag"
-	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/roq-go/roq/internal/daemon/plan"
+	"github.com/roq-go/roq/internal/daemon/settings"
 )
 
-var update = flag.Bool("update", false, "rewrite the table in docs/configuration.md")
-
 // check loads a file, and returns the options and what --check prints.
-func check(t *testing.T, content string) (Options, string, error) {
+func check(t *testing.T, content string) (settings.Options, string, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "roqd.toml")
 	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	o := Defaults()
+	o := settings.Defaults()
 	origins, err := o.Load(func(string) bool { return false }, func(string) string { return "" }, path)
 	if err != nil {
 		return o, "", err
 	}
 	var out strings.Builder
-	err = origins.Explain(o.Check(&out, origins, slog.New(slog.DiscardHandler)))
+	err = origins.Explain(plan.Check(&out, o, origins, slog.New(slog.DiscardHandler)))
 	return o, out.String(), err
 }
 
@@ -45,7 +44,7 @@ max-request = 1e6
 max-pending = "64 mb"
 stat-period = "1d12h"
 `
-	want := Defaults()
+	want := settings.Defaults()
 	want.PortOffset, want.NoHost, want.GCM, want.HTTPHosts, want.DataDir = 1000, true, "127.0.0.1", "a.test,b.test", "/a \"b\"\\é\a"
 	want.MaxMessage, want.MaxRequest, want.MaxPending, want.StatPeriod = 4096, 1e6, 64e6, 36*3600e9
 	got, printed, err := check(t, strings.ReplaceAll(content, "\n", "\r\n"))
@@ -79,32 +78,5 @@ func TestBadFiles(t *testing.T) {
 		if _, _, err := check(t, "\ufeff# a comment\r\n\r\n"+line); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v; want %q", line, err, want)
 		}
-	}
-}
-
-func TestReferenceListsTheSettings(t *testing.T) {
-	t.Parallel()
-	const path, header = "../../docs/configuration.md", "| Setting | Value | Default | Meaning |\n|---|---|---|---|\n"
-	var want strings.Builder
-	defaults := Defaults()
-	for _, s := range defaults.Settings() {
-		value := strings.NewReplacer(switchType, "true or false", "|", " or ").Replace(s.Value.Type())
-		fmt.Fprintf(&want, "| `%s` | %s | `%s` | %s |\n", s.Name, value, s.Value.toml(), strings.ReplaceAll(s.Usage, "<", `\<`))
-	}
-	page, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	before, rest, found := strings.Cut(string(page), header)
-	table, after, _ := strings.Cut(rest, "\n\n")
-	switch {
-	case !found:
-		t.Fatalf("%s lacks the header\n%s", path, header)
-	case *update:
-		if err := os.WriteFile(path, []byte(before+header+want.String()+"\n"+after), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	case table+"\n" != want.String():
-		t.Fatalf("the table in %s is out of date: run go test ./internal/daemon -update", path)
 	}
 }

@@ -1,4 +1,5 @@
-package daemon
+// Package logging makes roqd's logger, which limits the rate of repeated lines.
+package logging
 
 import (
 	"context"
@@ -17,7 +18,8 @@ const (
 	// Of the lines that share a message and a cause, logBurst are written in each logWindow.
 	logBurst  = 20
 	logWindow = 10 * time.Second
-	// These bound the tallies, and so the log. Further messages share one, as do a message's further causes.
+	// These bound the tallies, and so the output. Further messages share one tally, as do a message's further
+	// causes.
 	maxMessages = 256
 	maxCauses   = 16
 	others      = "(others)"
@@ -25,37 +27,28 @@ const (
 	maxCauseBytes = 512
 )
 
-// LogFormat is how log lines are written.
-type LogFormat string
-
-// The formats.
-const (
-	LogText LogFormat = "text"
-	LogJSON LogFormat = "json"
-)
-
-// NewLog returns a log that a flood of connections cannot flood: it limits the rate of each message
-// for each value of the attribute "cause", and says how many lines it left out. Call flush at the
-// end, for the last of those counts. Admin changes are never left out.
-func NewLog(w io.Writer, level slog.Level, format LogFormat) (log *slog.Logger, flush func()) {
+// New returns a logger that a flood of connections cannot flood: it limits the rate of each message for each value
+// of the attribute "cause", and says how many lines it left out. Call flush at the end, for the last of those
+// counts. Admin changes are never left out.
+func New(w io.Writer, level slog.Level, asJSON bool) (logger *slog.Logger, flush func()) {
 	options := &slog.HandlerOptions{Level: level}
 	var out slog.Handler = slog.NewTextHandler(w, options)
-	if format == LogJSON {
+	if asJSON {
 		out = slog.NewJSONHandler(w, options)
 	}
-	limiter := &logLimiter{summaries: slog.New(out), tallies: map[string]map[string]tally{}}
-	return slog.New(limitedHandler{out, limiter}), limiter.endWindow
+	l := &limiter{summaries: slog.New(out), tallies: map[string]map[string]tally{}}
+	return slog.New(limitedHandler{out, l}), l.endWindow
 }
 
-// particulars are what differs between two errors of one cause: quoted input, and words with a
-// digit, such as addresses, sizes and IDs.
-var particulars = regexp.MustCompile(`"(?:[^"\\]|\\.)*"?|\S*\d\S*`)
+// variableParts matches what differs between two errors of one cause: quoted input, and words with a digit, such
+// as addresses, sizes and IDs.
+var variableParts = regexp.MustCompile(`"(?:[^"\\]|\\.)*"?|\S*\d\S*`)
 
 func causeOf(r slog.Record) string {
 	for attr := range r.Attrs {
 		if attr.Key == "cause" {
 			cause := attr.Value.String()
-			return particulars.ReplaceAllString(cause[:min(len(cause), maxCauseBytes)], "*")
+			return variableParts.ReplaceAllString(cause[:min(len(cause), maxCauseBytes)], "*")
 		}
 	}
 	return ""
@@ -63,7 +56,7 @@ func causeOf(r slog.Record) string {
 
 type limitedHandler struct {
 	slog.Handler
-	limiter *logLimiter
+	limiter *limiter
 }
 
 func (h limitedHandler) Handle(ctx context.Context, r slog.Record) error {
@@ -86,9 +79,9 @@ type tally struct {
 	level slog.Level
 }
 
-// logLimiter counts lines by message and cause. A window opens with its first line, so an idle log
+// limiter counts lines by message and cause. A window opens with its first line, so an idle logger
 // has no timer.
-type logLimiter struct {
+type limiter struct {
 	summaries *slog.Logger
 
 	mu      sync.Mutex
@@ -96,7 +89,7 @@ type logLimiter struct {
 	tallies map[string]map[string]tally
 }
 
-func (l *logLimiter) allow(message, cause string, level slog.Level) bool {
+func (l *limiter) allow(message, cause string, level slog.Level) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.window == nil {
@@ -122,7 +115,7 @@ func keyWithin[V any](m map[string]V, key string, limit int) string {
 	return key
 }
 
-func (l *logLimiter) endWindow() {
+func (l *limiter) endWindow() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.window != nil {

@@ -1,4 +1,4 @@
-package daemon
+package logging
 
 import (
 	"fmt"
@@ -13,7 +13,7 @@ func TestLogLimitsEachMessage(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
-		log, flush := NewLog(&out, slog.LevelInfo, LogText)
+		log, flush := New(&out, slog.LevelInfo, false)
 		limiter := log.Handler().(limitedHandler).limiter
 		want := func(text string, count int) {
 			t.Helper()
@@ -49,7 +49,7 @@ func TestLogLimitsEachMessage(t *testing.T) {
 func TestOneCauseDoesNotHideAnother(t *testing.T) {
 	t.Parallel()
 	var out strings.Builder
-	log, flush := NewLog(&out, slog.LevelInfo, LogJSON)
+	log, flush := New(&out, slog.LevelInfo, true)
 	for i := range 500 {
 		log.Warn("closed", "cause", fmt.Errorf("read 127.0.0.1:%d: bad type %q", i, strings.Repeat("x", i)))
 	}
@@ -73,7 +73,7 @@ func TestOneCauseDoesNotHideAnother(t *testing.T) {
 func TestNoAdminChangeIsLeftOut(t *testing.T) {
 	t.Parallel()
 	var out strings.Builder
-	log, flush := NewLog(&out, slog.LevelInfo, LogText)
+	log, flush := New(&out, slog.LevelInfo, false)
 	for range 3 * logBurst {
 		log.Info("admin change")
 	}

@@ -1,4 +1,4 @@
-package daemon
+package settings
 
 import (
 	"cmp"
@@ -43,7 +43,7 @@ func readConfigFile(path string) (map[string]entry, error) {
 
 	settings := new(Options).Settings()
 	entries := map[string]entry{}
-	var parser unstable.Parser // only it knows the lines
+	var parser unstable.Parser // Only this parser knows the line of each key.
 	for parser.Reset(data); parser.NextExpression(); {
 		key, line := keyOf(&parser)
 		origin := fmt.Sprintf("%s:%d", path, line)

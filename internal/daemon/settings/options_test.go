@@ -1,4 +1,4 @@
-package daemon
+package settings
 
 import (
 	"io"
@@ -76,41 +76,6 @@ func TestBadSettings(t *testing.T) {
 	} {
 		if _, err := parse(arg); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v; want %q", arg, err, want)
-		}
-	}
-}
-
-func TestWhoRunsTheGCM(t *testing.T) {
-	t.Parallel()
-	for args, want := range map[string]bool{
-		"":                                       true,
-		"--gcm=127.0.0.1":                        true,
-		"--gcm=localhost:5000":                   true,
-		"--gcm=127.0.0.2":                        false,
-		"--gcm=127.0.0.1:5001":                   false,
-		"--gcm=127.0.0.1 --port-offset=100":      true,
-		"--gcm=127.0.0.1:5100 --port-offset=100": true,
-		"--gcm=127.0.0.1:5000 --port-offset=100": false,
-		"--gcm=[0:0::1] --listen=::1":            true,
-		"--gcm=ROQ.test --listen=0.0.0.0 --advertise=roq.test":  true,
-		"--gcm=127.0.0.1 --listen=0.0.0.0 --advertise=roq.test": true,
-	} {
-		o, err := parse(strings.Fields(args)...)
-		if err != nil {
-			t.Fatal(err)
-		}
-		addrs, err := o.gcmAddresses()
-		if got := o.shifted().isOwnGCM(addrs[0], slog.New(slog.DiscardHandler)); err != nil || got != want {
-			t.Errorf("%q: own GCM = %v, %v; want %v", args, got, err, want)
-		}
-	}
-}
-
-func TestConnectionsFitTheDescriptors(t *testing.T) {
-	t.Parallel()
-	for descriptors, want := range map[uint64]int{64: 1, 256: 128, 1024: 682, 65536: 54613, 1<<64 - 1: 119301006} {
-		if got := connectionsWithin(descriptors); got != want {
-			t.Errorf("%d descriptors allow %d connections; want %d", descriptors, got, want)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package daemon
+package settings
 
 import (
 	"cmp"
@@ -7,12 +7,9 @@ import (
 	"io"
 	"log/slog"
 	"strings"
-
 	"text/tabwriter"
 
 	"github.com/agnivade/levenshtein"
-	"github.com/roq-go/roq/internal/storage/vfs"
-	"github.com/roq-go/roq/internal/units"
 )
 
 const fromFlag = "flag"
@@ -27,7 +24,8 @@ func (o *Options) Load(flagged func(name string) bool, getenv func(string) strin
 	var file map[string]entry
 	if path != "" {
 		var err error
-		if file, err = readConfigFile(path); err != nil {
+		file, err = readConfigFile(path)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -51,9 +49,9 @@ func (o *Options) Load(flagged func(name string) bool, getenv func(string) strin
 
 // Explain adds to an error about settings the lines and variables that gave them.
 func (origins Origins) Explain(err error) error {
-	refused, _ := errors.AsType[refusal](err) // any other error blames no setting
+	blamed, _ := errors.AsType[settingError](err) // Any other error blames no setting.
 	var places []string
-	for _, name := range refused.settings {
+	for _, name := range blamed.settings {
 		if origin := origins[name]; origin != "" && origin != fromFlag {
 			places = append(places, origin)
 		}
@@ -64,24 +62,9 @@ func (origins Origins) Explain(err error) error {
 	return fmt.Errorf("%s: %w", strings.Join(places, ", "), err)
 }
 
-// Check validates o, and writes it to w as a TOML file whose comments give each value's origin. It
-// may resolve names, but touches no port and no data directory.
-func (o Options) Check(w io.Writer, origins Origins, log *slog.Logger) error {
-	p, err := o.plan(vfs.OS(), log)
-	if err != nil {
-		return err
-	}
-	dataPath, err := p.options.dataPath()
-	if err != nil {
-		return err
-	}
-	maxMemory, err := o.memoryLimit(log)
-	if err != nil {
-		return err
-	}
-	derived := map[string]string{
-		"advertise": p.options.advertised(), "gcm": strings.Join(p.gcms, ","), "data-dir": dataPath, "max-memory": units.FormatSize(maxMemory),
-	}
+// Print writes o as a TOML file whose comments give each value's origin. For a setting that is left empty,
+// they also give what it comes to, if derived has that under the setting's name.
+func (o Options) Print(w io.Writer, origins Origins, derived map[string]string) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, s := range o.Settings() {
 		comment := cmp.Or(origins[s.Name], "default")
@@ -95,8 +78,8 @@ func (o Options) Check(w io.Writer, origins Origins, log *slog.Logger) error {
 	return table.Flush()
 }
 
-// WarnOfTypos names the variables that are nearly a setting's. Others with the prefix may be roqctl's.
-func WarnOfTypos(environment []string, log *slog.Logger) {
+// WarnOfTypos logs the variables whose names are nearly a setting's. Others that start with ROQ_ may be roqctl's.
+func WarnOfTypos(environment []string, logger *slog.Logger) {
 	const nearly = 2
 	settings := new(Options).Settings()
 	for _, variable := range environment {
@@ -104,7 +87,7 @@ func WarnOfTypos(environment []string, log *slog.Logger) {
 		if key, ours := strings.CutPrefix(name, "ROQ_"); ours {
 			meant := nearest(settings, strings.ToLower(strings.ReplaceAll(key, "_", "-"))).Variable()
 			if distance := levenshtein.ComputeDistance(name, meant); distance > 0 && distance <= nearly {
-				log.Warn("ignored an unknown variable", "variable", name, "nearest", meant)
+				logger.Warn("ignored an unknown variable", "variable", name, "nearest", meant)
 			}
 		}
 	}

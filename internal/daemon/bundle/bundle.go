@@ -1,0 +1,81 @@
+// Package bundle loads a host's security bundle, reloads it, and warns of what is wrong with it.
+package bundle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/security/auth"
+)
+
+const (
+	// expiryNotice is how long before its end a certificate is warned of, once in every expiryReminder.
+	expiryNotice   = 30 * 24 * time.Hour
+	expiryReminder = 24 * time.Hour
+)
+
+// Open returns the gate that secures a node's ports with the bundle in dir.
+func Open(dir string, logger *slog.Logger) (*auth.Gate, error) {
+	gate, err := auth.OpenGate(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w; give one host's directory, of those that 'roqctl security init' made", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	warnOfReadableSecrets(dir, logger)
+	warnOfExpiry(gate.Expiry(), logger)
+	return gate, nil
+}
+
+// Reload reads the bundle in dir again, and logs the result. Open connections stay as they are. gate is nil for a
+// node without security.
+func Reload(gate *auth.Gate, dir string, logger *slog.Logger) {
+	if gate == nil {
+		logger.Info("nothing to reload without --security")
+		return
+	}
+	if err := gate.Reload(); err != nil {
+		logger.Error("cannot reload the bundle, so keeping the old one", "cause", err)
+		return
+	}
+	logger.Info("reloaded the bundle", "expires", gate.Expiry())
+	warnOfReadableSecrets(dir, logger)
+	warnOfExpiry(gate.Expiry(), logger)
+}
+
+// WatchExpiry repeats the warning of a certificate's end until ctx ends, since a node may outlast its certificate.
+func WatchExpiry(ctx context.Context, gate *auth.Gate, logger *slog.Logger) {
+	for clock.Sleep(ctx, expiryReminder) == nil {
+		warnOfExpiry(gate.Expiry(), logger)
+	}
+}
+
+func warnOfExpiry(expiry time.Time, logger *slog.Logger) {
+	if time.Until(expiry) < expiryNotice {
+		logger.Warn("this host needs a new certificate: run 'roqctl security add-host --renew', copy the bundle here, and send SIGHUP", "expires", expiry)
+	}
+}
+
+// warnOfReadableSecrets does not mind files that their Unix group can read, since that is how containers are given
+// their secrets.
+func warnOfReadableSecrets(dir string, logger *slog.Logger) {
+	const readableByAll = 0o004
+	var readable []string
+	for _, name := range []string{auth.KeyFile, auth.ClusterFile} {
+		path := filepath.Join(dir, name)
+		if info, err := os.Stat(path); err == nil && info.Mode()&readableByAll != 0 { // Reading the file has reported any error.
+			readable = append(readable, path)
+		}
+	}
+	if len(readable) > 0 {
+		logger.Warn("every user of this machine may read secret files; chmod 600 them", "files", readable)
+	}
+}
