@@ -17,7 +17,7 @@ import (
 
 // diskOf returns the file system of a node, simulated or real.
 func diskOf(n *testkit.Node) vfs.FS {
-	if n.Machine() == nil {
+	if n.Options().DataDir != testkit.DataDir {
 		return vfs.OS()
 	}
 	return n.Machine().Disk()

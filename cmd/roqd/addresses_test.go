@@ -149,13 +149,17 @@ func spawnIsolatedAfter(t *testing.T, setup string, args ...string) *testkit.Pro
 func TestListenOnAllInterfaces(t *testing.T) {
 	t.Parallel()
 	const addresses = "192.0.2.1 2001:db8::1"
+	hosts := map[*testkit.Process]string{}
 	for args, host := range map[string]string{
 		"--listen=0.0.0.0": "192.0.2.1",
 		"--listen=::":      "2001:db8::1",
 		"--listen=0.0.0.0 --advertise=198.51.100.1 --gcm=192.0.2.1": "198.51.100.1",
 		"--listen=0.0.0.0 --advertise=roq-0.test --gcm=roq-0.test":  "roq-0.test",
 	} {
-		awaitLog(t, spawnIsolated(t, addresses, strings.Fields(args+" --insecure")...), `msg="a host has connected" host=`+host+" ")
+		hosts[spawnIsolated(t, addresses, strings.Fields(args+" --insecure")...)] = host
+	}
+	for p, host := range hosts {
+		awaitLog(t, p, `msg="a host has connected" host=`+host+" ")
 	}
 	wantExit(t, spawnIsolated(t, addresses+" 192.0.2.2", "--listen=0.0.0.0", "--insecure"), exitMisused, "[192.0.2.1 192.0.2.2]", "--advertise")
 }
