@@ -75,9 +75,12 @@ func TestCompose(t *testing.T) {
 	}
 
 	host := testkit.Start(t, testkit.Options{Secure: true}).Node(0)
-	check := strings.NewReplacer("CMD roqctl", "run ../cmd/roqctl", "127.0.0.1", host.LookupAddr())
-	cmd := exec.Command("go", strings.Fields(check.Replace(strings.Join(file.Services["roq1"].Healthcheck.Test, " ")))...)
-	cmd.Env = append(os.Environ(), "ROQ_CREDENTIALS="+host.Options().Security)
+	check := strings.Fields(strings.ReplaceAll(strings.Join(file.Services["roq1"].Healthcheck.Test, " "), "127.0.0.1", host.LookupAddr()))
+	if check[0] != "CMD" {
+		t.Fatalf("the health check %q needs a shell, which the image lacks", check)
+	}
+	cmd := testkit.Command(t, check[1], check[2:]...)
+	cmd.Env = append(cmd.Env, "ROQ_CREDENTIALS="+host.Options().Security)
 	if output := run(t, cmd); !strings.Contains(output, host.Name()) {
 		t.Errorf("the health check prints:\n%s", output)
 	}

@@ -16,8 +16,6 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/security/auth"
-	"github.com/roq-go/roq/internal/security/pki"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -137,14 +135,12 @@ func startPrometheus(t *testing.T, cluster *testkit.Cluster, scraper testkit.Use
 // getFrom asks the cluster's first host, and logs in unless the user is empty.
 func getFrom(t *testing.T, cluster *testkit.Cluster, user testkit.User, path string) string {
 	t.Helper()
-	admin, err := auth.LoadCredentials(filepath.Join(cluster.SecurityDir(), pki.AdminFile))
-	must(t, err)
 	address, err := url.Parse(cluster.Node(0).URL() + path)
 	must(t, err)
 	if user.User != "" {
 		address.User = url.UserPassword(user.User, user.Secret)
 	}
-	return get(t, &http.Client{Transport: &http.Transport{TLSClientConfig: admin.TLS(), DisableKeepAlives: true}}, address.String())
+	return get(t, cluster.HTTPClient(), address.String())
 }
 
 func get(t *testing.T, via *http.Client, address string) string {

@@ -73,7 +73,7 @@ func useCluster(t *testing.T, secure bool) map[string]string {
 func addUser(t *testing.T, cluster *testkit.Cluster, adminPath string) testkit.User {
 	t.Helper()
 	user := testkit.User{Path: filepath.Join(t.TempDir(), "user.creds")}
-	run(t, exec.Command("go", "run", "github.com/roq-go/roq/cmd/roqctl", "--gcm", cluster.GCM(), "--credentials", adminPath,
+	run(t, testkit.Command(t, "roqctl", "--gcm", cluster.GCM(), "--credentials", adminPath,
 		"user", "add", userName, "--publish", "*", "--subscribe", "*", "--observe", "*", "--out", user.Path))
 	must(t, auth.ReadJSON(user.Path, &user.CredentialsFile))
 	return user
@@ -104,7 +104,8 @@ func roundTrip(ctx context.Context, t *testing.T, c *client.Client, queue string
 	must(t, pub.Publish(ctx, []byte(messageKey), []byte(goPayload)))
 	must(t, pub.Flush(ctx))
 	for msg, err := range sub.Messages(ctx) {
-		if must(t, err); string(msg.Payload) == goPayload {
+		must(t, err)
+		if string(msg.Payload) == goPayload {
 			return
 		}
 	}

@@ -1,4 +1,4 @@
-// Torture runs a real cluster under load and seeded faults, and checks what its clients saw.
+// Command torture runs a real cluster under load and seeded faults, and checks what its clients saw.
 // docs/contributing.md says how to use it.
 package main
 
@@ -11,18 +11,18 @@ import (
 	"log"
 	"os"
 	"os/exec"
-	"os/signal"
 	"path/filepath"
 	"syscall"
 	"time"
 
+	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/test/faults"
 )
 
 // confinedVariable marks the copy of this program that runs inside the namespaces.
 const confinedVariable = "TORTURE_CONFINED"
 
-// unit makes the largest message the largest that roqd takes.
+// unit makes the largest message the largest that roqd accepts.
 const unit = 1 << 20
 
 type options struct {
@@ -39,13 +39,12 @@ func main() {
 	flag.Parse()
 	log.SetFlags(log.Ltime | log.Lmicroseconds | log.LUTC)
 
-	run := confine
-	if os.Getenv(confinedVariable) != "" && os.Getpid() == 1 {
-		run = o.runAndKeepEvidence
-	}
-	if err := run(); err != nil {
-		log.Fatalf("FAILED: %v", err)
-	}
+	testkit.Main("FAILED", func(ctx context.Context) error {
+		if os.Getenv(confinedVariable) == "" || os.Getpid() != 1 {
+			return confine()
+		}
+		return o.run(ctx)
+	})
 }
 
 // confine starts this program again in namespaces of its own. No firewall rule then touches the
@@ -69,27 +68,22 @@ func confine() error {
 	return syscall.Exec(unshare, append(append(args, self), os.Args[1:]...), os.Environ())
 }
 
-func (o options) runAndKeepEvidence() error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
+// run keeps the data, the logs and the history if it fails.
+func (o options) run(ctx context.Context) error {
 	dir, err := os.MkdirTemp("", fmt.Sprintf("roq-torture-%d-", o.Seed))
 	if err != nil {
 		return err
 	}
-	err = o.run(ctx, dir)
-	if err = errors.Join(err, unmountDisks(dir, err != nil)); err != nil {
+	err = testkit.Run(ctx, dir, func(s *testkit.Scope) {
+		history, err := faults.Run(ctx, startCluster(s, o.roqd, dir), o.Options)
+		if err != nil {
+			data, encodeErr := json.Marshal(history)
+			s.Errorf("%w", errors.Join(err, encodeErr, os.WriteFile(filepath.Join(dir, "history.json"), data, 0o600)))
+		}
+	})
+	if err := errors.Join(err, unmountDisks(dir, err != nil)); err != nil {
 		return fmt.Errorf("seed %d: %w\nthe data and logs are in %s", o.Seed, err, dir)
 	}
 	log.Printf("seed %d passed", o.Seed)
 	return os.RemoveAll(dir)
-}
-
-func (o options) run(ctx context.Context, dir string) error {
-	c, err := startCluster(o.roqd, dir)
-	if err != nil {
-		return err
-	}
-	history, err := faults.Run(ctx, c, o.Options)
-	data, encodeErr := json.Marshal(history)
-	return errors.Join(err, encodeErr, os.WriteFile(filepath.Join(dir, "history.json"), data, 0o600))
 }

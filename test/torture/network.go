@@ -10,7 +10,7 @@ import (
 	"github.com/roq-go/roq/test/faults"
 )
 
-// Each host has a network namespace, on a bridge in the run's own. The clients are on the bridge, and
+// Each host has a network namespace, on a bridge in the run's namespace. The clients are on the bridge, and
 // no partition cuts them off: a deposed leader must not confirm even to those who can reach it.
 
 const (
@@ -49,7 +49,8 @@ func (h *host) inside(args ...string) []string {
 	return append([]string{"nsenter", "--net=" + h.namespace}, args...)
 }
 
-func (h *host) plugIn(link string) error {
+// joinBridge makes the host's namespace, and connects it to the bridge by a link of that name.
+func (h *host) joinBridge(link string) error {
 	if err := os.WriteFile(h.namespace, nil, 0o600); err != nil {
 		return err
 	}
@@ -57,14 +58,14 @@ func (h *host) plugIn(link string) error {
 		[]string{"unshare", "--net=" + h.namespace, "true"},
 		[]string{"ip", "link", "add", "name", link, "type", "veth", "peer", "name", "eth0", "netns", h.namespace},
 		[]string{"ip", "link", "set", link, "master", "br0", "up"},
-		h.inside("ip", "address", "add", h.name+"/24", "dev", "eth0"),
+		h.inside("ip", "address", "add", h.ip+"/24", "dev", "eth0"),
 		h.inside("ip", "link", "set", "eth0", "up"),
 		h.inside("ip", "link", "set", "lo", "up"),
 		h.inside("nft", firewall),
 	)
 }
 
-// Cut tells by the listening port which host has opened a connection.
+// Cut drops packets at both ends. The listening port tells which host has opened a connection.
 func (c *cluster) Cut(from, to faults.Host) error {
 	const rule = "add rule ip faults input ip saddr %s tcp %s " + listeningPorts + " drop"
 	return commands(

@@ -187,7 +187,7 @@ func TestThreeHostsAreUpgradedUnderLoad(t *testing.T) {
 	r.restart(1, "")
 	r.awaitLevel(1, 2)
 	c, fromNow := r.Client(), client.GroupConfig{Queue: "orders", Name: "late", FromNow: true}
-	viaNew, err := client.ConnectAs(t.Context(), r.Node(0).LookupAddr(), credentials(t, r.Admin()))
+	viaNew, err := client.ConnectAs(t.Context(), r.Node(0).LookupAddr(), r.Credentials(r.Admin()))
 	must(t, err)
 	defer viaNew.Close()
 	if err := viaNew.CreateGroup(t.Context(), fromNow); err == nil || !strings.Contains(err.Error(), r.Node(2).Name()) {
@@ -232,11 +232,4 @@ func TestThreeHostsAreUpgradedUnderLoad(t *testing.T) {
 	r.expectRefused(stranger, "the cluster is at level 2")
 	r.Node(2).Stop()
 	r.expectRefused(r.Node(2).Options(), "has format 2")
-}
-
-func credentials(t *testing.T, user testkit.User) *client.Credentials {
-	t.Helper()
-	loaded, err := client.LoadCredentials(user.Path)
-	must(t, err)
-	return loaded
 }

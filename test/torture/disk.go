@@ -16,6 +16,9 @@ const (
 	// diskBytes holds a replica of every Exchange at its largest, and the reserve.
 	diskBytes   = 256 << 20
 	diskReserve = 24 << 20
+
+	diskSuffix  = ".disk"
+	dataDirName = "data"
 )
 
 // mountDisk gives the host a file system of its own, which ends with the run's mount namespace.
@@ -26,7 +29,7 @@ func (h *host) mountDisk() error {
 	return command("mount", "-t", "tmpfs", "-o", fmt.Sprint("mode=700,size=", diskBytes), "tmpfs", h.disk)
 }
 
-// unmountDisks can first copy each data directory to beside its disk.
+// unmountDisks removes the disks in dir. With keep, it first copies each data directory into dir.
 func unmountDisks(dir string, keep bool) error {
 	disks, err := filepath.Glob(filepath.Join(dir, "*"+diskSuffix))
 	for _, disk := range disks {
@@ -38,8 +41,8 @@ func unmountDisks(dir string, keep bool) error {
 	return err
 }
 
-// FillDisk is another program. It takes the disk's last byte, and then all that comes free, until
-// release is called.
+// FillDisk acts as another program that takes the disk's last byte, and then all that comes free,
+// until release is called.
 func (h *host) FillDisk(ctx context.Context) (release func() error, _ error) {
 	file, err := os.Create(filepath.Join(h.disk, "filler"))
 	if err != nil {
@@ -76,7 +79,7 @@ func (h *host) FillDisk(ctx context.Context) (release func() error, _ error) {
 	}, nil
 }
 
-// shrinkDisk leaves a little more than the reserve, since to write all the rest would take seconds.
+// shrinkDisk leaves little more free than the reserve, since filling the whole disk would take seconds.
 func (h *host) shrinkDisk() error {
 	var disk syscall.Statfs_t
 	if err := syscall.Statfs(h.disk, &disk); err != nil {
