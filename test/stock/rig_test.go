@@ -4,6 +4,7 @@ package stock_test
 import (
 	"bytes"
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,6 +17,12 @@ import (
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
+
+func TestMain(m *testing.M) {
+	testing.Init()
+	_ = flag.Set("test.parallel", "32") // The tests mostly wait for libzmq's timers. The flag exists.
+	m.Run()
+}
 
 // rig is a cluster whose tests use the queue q.
 type rig struct {

@@ -16,6 +16,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -28,22 +29,23 @@ type attempt struct {
 
 func TestEveryPortAndCommandKeepsItsRule(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t)
+	testkit.Simulate(t, testkit.Options{Secure: true}, func(t *testing.T, c *testkit.Cluster) { tryEverything(t, newWorld(t, c)) })
+}
+
+func tryEverything(t *testing.T, w *world) {
 	people := w.people(t)
 	for _, a := range slices.Concat(w.portAttempts(), w.commandAttempts(), w.serviceAttempts(), w.textAttempts()) {
-		t.Run(a.name, func(t *testing.T) {
-			for name, p := range people {
-				if strings.HasSuffix(a.name, "CURVE") && p.CurveSecretKey == "" {
-					continue
-				}
-				switch err := a.try(t, p); {
-				case p.meets(a.rule) && err != nil:
-					t.Errorf("%s should be served, and got: %v", name, err)
-				case !p.meets(a.rule) && !errors.Is(err, bsonproto.ErrRefused):
-					t.Errorf("%s should be refused, and got: %v", name, err)
-				}
+		for name, p := range people {
+			if strings.HasSuffix(a.name, "CURVE") && p.CurveSecretKey == "" {
+				continue
 			}
-		})
+			switch err := a.try(t, p); {
+			case p.meets(a.rule) && err != nil:
+				t.Errorf("%s: %s should be served, and got: %v", a.name, name, err)
+			case !p.meets(a.rule) && !errors.Is(err, bsonproto.ErrRefused):
+				t.Errorf("%s: %s should be refused, and got: %v", a.name, name, err)
+			}
+		}
 	}
 	for _, line := range []string{
 		`msg="refused a request to the Monitor".*the user publish-orders lacks the right to subscribe`,

@@ -3,6 +3,7 @@ package auth_test
 import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -121,7 +122,7 @@ func (w *world) portRows() []portRow {
 		{"lookup", w.addr("lookup"), zmtp.Req, anyUser},
 		{"admin", w.addr("admin"), zmtp.Req, anyUser},
 		{"topology", w.TopologyAddr(), zmtp.Sub, "observe *"},
-		{"host", w.Node(0).Name(), zmtp.Dealer, anyUser},
+		{"host", address.OfHost(w.Node(0).Name()), zmtp.Dealer, anyUser},
 		{"gateway", w.Node(0).GatewayAddr(), zmtp.Push, anyUser},
 		{"front", w.exchangePort(cluster.FrontPort), zmtp.Push, "publish"},
 		{"back", w.exchangePort(cluster.BackPort), zmtp.Sub, "subscribe"},

@@ -3,7 +3,6 @@ package auth_test
 import (
 	"context"
 	"io"
-	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -20,7 +19,7 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-const patience = 30 * time.Second
+const testTimeout = 30 * time.Second
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -35,8 +34,8 @@ type world struct {
 	orders bsonproto.Queue
 }
 
-func newWorld(t *testing.T) *world {
-	w := &world{Cluster: testkit.Start(t, testkit.Options{Secure: true})}
+func newWorld(t *testing.T, c *testkit.Cluster) *world {
+	w := &world{Cluster: c}
 	for _, name := range []string{orders, "billing"} {
 		must(t, w.Client().CreateQueue(t.Context(), client.QueueConfig{Name: name, Storage: &bsonproto.Storage{}}))
 	}
@@ -68,10 +67,10 @@ type person struct {
 	isHost bool
 }
 
-func dialerOf(t *testing.T, path string) wire.Dialer {
+func dialerOf(t *testing.T, c *testkit.Cluster, path string) wire.Dialer {
 	credentials, err := auth.LoadCredentials(path)
 	must(t, err)
-	return wire.Dialer{Credentials: credentials}
+	return wire.Dialer{Socket: c.Dial, Credentials: credentials}
 }
 
 func (w *world) user(t *testing.T, name string, grants map[string]string) person {
@@ -79,7 +78,7 @@ func (w *world) user(t *testing.T, name string, grants map[string]string) person
 	u := w.AddUser(name, bsonproto.Rights{
 		Publish: patterns("publish"), Subscribe: patterns("subscribe"), Observe: patterns("observe"), Admin: patterns("admin"),
 	})
-	return person{User: u, dialer: dialerOf(t, u.Path), grants: grants}
+	return person{User: u, dialer: dialerOf(t, w.Cluster, u.Path), grants: grants}
 }
 
 // people returns nobody, a stranger, a host, and for each right those who have only it (on orders, on
@@ -88,9 +87,9 @@ func (w *world) people(t *testing.T) map[string]person {
 	bundle := filepath.Join(w.SecurityDir(), "127.0.0.1")
 	gate, err := auth.OpenGate(bundle)
 	must(t, err)
-	stranger := person{User: w.Admin(), dialer: wire.Dialer{Credentials: gate.UserCredentials("admin", auth.NewSecret())}}
+	stranger := person{User: w.Admin(), dialer: wire.Dialer{Socket: w.Dial, Credentials: gate.UserCredentials("admin", auth.NewSecret())}}
 	stranger.CurveSecretKey = auth.NewSecretKey().Z85()
-	all := map[string]person{"nobody": {}, "stranger": stranger, "host": {dialer: dialerOf(t, bundle), isHost: true}}
+	all := map[string]person{"nobody": {dialer: wire.Dialer{Socket: w.Dial}}, "stranger": stranger, "host": {dialer: dialerOf(t, w.Cluster, bundle), isHost: true}}
 	for _, right := range []string{"publish", "subscribe", "observe", "admin"} {
 		others := map[string]string{"publish": "*", "subscribe": "*", "observe": "*", "admin": "billing"}
 		delete(others, right)
@@ -123,7 +122,7 @@ func (p person) ask(ctx context.Context, addr string, as zmtp.SocketType, reques
 		return nil, err
 	}
 	defer c.Close()
-	c.SetReadDeadline(time.Now().Add(patience))
+	c.SetReadDeadline(time.Now().Add(testTimeout))
 	if err := c.Send(append([][]byte{nil}, request...)...); err != nil {
 		return nil, err
 	}
@@ -153,10 +152,10 @@ func (p person) knockWithCurve(t *testing.T, addr string, as zmtp.SocketType) er
 	must(t, err)
 	secret, err := auth.ParseKey(p.CurveSecretKey)
 	must(t, err)
-	socket, err := net.Dial("tcp", addr)
+	socket, err := p.dialer.OpenSocket(t.Context(), addr)
 	must(t, err)
 	defer socket.Close()
-	must(t, socket.SetDeadline(time.Now().Add(patience)))
+	must(t, socket.SetDeadline(time.Now().Add(testTimeout)))
 	greeting := make([]byte, 64)
 	copy(greeting, "\xff\x00\x00\x00\x00\x00\x00\x00\x00\x7f\x03\x01CURVE")
 	_, err = socket.Write(greeting)
