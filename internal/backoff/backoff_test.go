@@ -35,7 +35,8 @@ func TestWaitEndsWithItsDelayOrItsContext(t *testing.T) {
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		if began = time.Now(); b.Wait(ctx) || time.Since(began) != time.Second {
+		began = time.Now()
+		if b.Wait(ctx) || time.Since(began) != time.Second {
 			t.Errorf("the cancelled wait ended after %v", time.Since(began))
 		}
 	})

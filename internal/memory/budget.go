@@ -12,7 +12,7 @@ import (
 )
 
 // Large is the size above which a buffer is large. Small and large buffers have separate reserves
-// and separate lines, so a small one never waits behind a large one.
+// and separate queues, so a small one never waits behind a large one.
 const Large = 512 << 10
 
 const (
@@ -20,12 +20,12 @@ const (
 	base = 128 << 20
 	// reservedMessages is how many of the largest messages the reserves, and copies in passing, can hold.
 	reservedMessages = 12
-	leastShared      = 64 << 20
-	leastReserve     = 2 << 20
+	minShared        = 64 << 20
+	minReserve       = 2 << 20
 )
 
 // Least returns the smallest limit that can carry messages of this size.
-func Least(message int64) int64 { return base + leastShared + reservedMessages*message }
+func Least(message int64) int64 { return base + minShared + reservedMessages*message }
 
 // RuntimeLimit returns the limit for Go's runtime. The rest is for the program's code, and for the
 // garbage that is made while a collection runs.
@@ -70,8 +70,10 @@ var shares = [uses]struct {
 
 // Budget is the memory of one roqd. A nil Budget has no bounds, and nor have its pools.
 type Budget struct {
+	// limit is for the whole process. Of it, the pools share shared, and each class of a pool has reserve
+	// to itself. Above ceiling, the budget is overcommitted.
 	limit, shared, reserve, ceiling int64
-	// used is changed only under the lock.
+	// used is changed only under the lock, and may be read without.
 	used atomic.Int64
 
 	mu      sync.Mutex
@@ -82,10 +84,10 @@ type Budget struct {
 // NewBudget divides limit, which should be at least [Least] of message.
 func NewBudget(limit, message int64) *Budget {
 	// The other two fifths are for connections, and for garbage.
-	shared := max(limit-base-reservedMessages*message, leastShared) / 5 * 3
-	b := &Budget{limit: limit, shared: shared, reserve: max(limit/256, leastReserve), ceiling: shared + shared/4 + 4*message}
+	shared := max(limit-base-reservedMessages*message, minShared) / 5 * 3
+	b := &Budget{limit: limit, shared: shared, reserve: max(limit/256, minReserve), ceiling: shared + shared/4 + 4*message}
 	for use := range b.pools {
-		b.pools[use] = Pool{budget: b, most: shared / 8 * shares[use].eighths, assured: Use(use) == Following, pins: map[*byte]*pin{}}
+		b.pools[use] = Pool{budget: b, limit: shared / 8 * shares[use].eighths, guaranteed: Use(use) == Following, pins: map[*byte]*pin{}}
 	}
 	return b
 }
@@ -110,8 +112,8 @@ func (b *Budget) Tight() bool { return b != nil && b.used.Load() > b.shared/4*3 
 // Free returns what is left of the shared amount, which may be less than nothing.
 func (b *Budget) Free() int64 { return b.shared - b.used.Load() }
 
-// Overdrawn reports whether buffers that cannot wait have taken far more than the shared amount.
-func (b *Budget) Overdrawn() bool { return b != nil && b.used.Load() > b.ceiling }
+// Overcommitted reports whether buffers that cannot wait have taken far more than the shared amount.
+func (b *Budget) Overcommitted() bool { return b != nil && b.used.Load() > b.ceiling }
 
 // Usage is the state of one pool.
 type Usage struct {
@@ -129,7 +131,7 @@ func (b *Budget) Usage() []Usage {
 	all := make([]Usage, uses)
 	for use := range all {
 		p := &b.pools[use]
-		all[use] = Usage{Name: shares[use].name, Bytes: p.used(), Waiting: p.small.line.Len() + p.large.line.Len(), Waits: p.waits}
+		all[use] = Usage{Name: shares[use].name, Bytes: p.used(), Waiting: p.small.waiters.Len() + p.large.waiters.Len(), Waits: p.waits}
 	}
 	return all
 }
@@ -138,13 +140,13 @@ func (b *Budget) Usage() []Usage {
 func (b *Budget) grant() {
 	for use := 0; b.waiting > 0 && use < len(b.pools); use++ {
 		p := &b.pools[use]
-		for _, line := range [...]*list.List{&p.small.line, &p.large.line} {
-			for line.Len() > 0 {
-				l := line.Front().Value.(*Lease)
+		for _, waiters := range [...]*list.List{&p.small.waiters, &p.large.waiters} {
+			for waiters.Len() > 0 {
+				l := waiters.Front().Value.(*Lease)
 				if !p.fits(l, l.wanted) {
 					break
 				}
-				l.leaveLine()
+				l.stopWaiting()
 				l.resize(l.wanted)
 			}
 		}

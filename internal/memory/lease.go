@@ -13,12 +13,12 @@ type Lease struct {
 
 	// The budget's lock guards the rest.
 	size   int64
-	lane   *lane // that counts size
+	class  *class // is where size is counted
 	closed bool
-	// While the lease waits, it has a place in a line, and left is closed when it leaves that.
+	// While the lease waits, it is queued among its class's waiters, and woken is closed when it leaves them.
 	wanted int64
-	place  *list.Element
-	left   chan struct{}
+	queued *list.Element
+	woken  chan struct{}
 }
 
 // Try makes the lease hold at least size bytes, unless it would have to wait.
@@ -44,7 +44,7 @@ func (l *Lease) TrySpare(size int) bool {
 	if growth <= 0 || l.closed {
 		return true
 	}
-	spare := p.spare.used+growth <= p.budget.reserve || p.used()+growth <= p.most/2 && !p.Tight()
+	spare := p.spare.used+growth <= p.budget.reserve || p.used()+growth <= p.limit/2 && !p.Tight()
 	if spare {
 		l.move(int64(size), &p.spare)
 	}
@@ -52,7 +52,7 @@ func (l *Lease) TrySpare(size int) bool {
 }
 
 // Wait makes the lease hold at least size bytes. If ctx ends first, the lease keeps its place in
-// line for another Wait, until it is released.
+// the queue for another Wait, until it is released.
 func (l *Lease) Wait(ctx context.Context, size int) error {
 	p := l.pool
 	if p == nil {
@@ -61,9 +61,9 @@ func (l *Lease) Wait(ctx context.Context, size int) error {
 	p.budget.mu.Lock()
 	defer p.budget.mu.Unlock()
 	for !l.try(int64(size)) {
-		if l.place == nil || l.wanted != int64(size) {
-			l.leaveLine()
-			l.wanted, l.left, l.place = int64(size), make(chan struct{}), p.lane(int64(size)).line.PushBack(l)
+		if l.queued == nil || l.wanted != int64(size) {
+			l.stopWaiting()
+			l.wanted, l.woken, l.queued = int64(size), make(chan struct{}), p.class(int64(size)).waiters.PushBack(l)
 			p.budget.waiting++
 			p.waits++
 			p.budget.grant()
@@ -71,10 +71,10 @@ func (l *Lease) Wait(ctx context.Context, size int) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		left := l.left
+		woken := l.woken
 		p.budget.mu.Unlock()
 		select {
-		case <-left:
+		case <-woken:
 		case <-ctx.Done():
 		}
 		p.budget.mu.Lock()
@@ -105,7 +105,7 @@ func (l *Lease) WaitInSteps(ctx context.Context, size int, interval time.Duratio
 // exists already, or must not wait.
 func (l *Lease) Set(size int) { l.set(int64(size), false) }
 
-// Release gives back what the lease holds, and its place in line.
+// Release gives back what the lease holds, and its place in the queue.
 func (l *Lease) Release() { l.set(0, false) }
 
 // Close is Release for good: whatever is asked of the lease later succeeds, and counts nothing.
@@ -121,7 +121,7 @@ func (l *Lease) set(size int64, last bool) {
 		return
 	}
 	l.closed = last
-	l.leaveLine()
+	l.stopWaiting()
 	l.resize(size)
 	l.pool.budget.grant()
 }
@@ -130,39 +130,39 @@ func (l *Lease) try(size int64) bool {
 	if l.closed || size <= l.size {
 		return true
 	}
-	if l.place != nil || l.pool.lane(size).line.Len() > 0 || !l.pool.fits(l, size) {
+	if l.queued != nil || l.pool.class(size).waiters.Len() > 0 || !l.pool.fits(l, size) {
 		return false
 	}
 	held := l.size
 	l.resize(size)
-	if held > 0 { // it may have left room among the small buffers
+	if held > 0 { // It may have left room among the small buffers.
 		l.pool.budget.grant()
 	}
 	return true
 }
 
 func (l *Lease) resize(size int64) {
-	if l.lane == &l.pool.spare && size <= l.size {
-		l.move(size, l.lane)
+	if l.class == &l.pool.spare && size <= l.size {
+		l.move(size, l.class)
 	} else {
-		l.move(size, l.pool.lane(size))
+		l.move(size, l.pool.class(size))
 	}
 }
 
-func (l *Lease) move(size int64, to *lane) {
-	if l.lane != nil {
-		l.lane.used -= l.size
+func (l *Lease) move(size int64, to *class) {
+	if l.class != nil {
+		l.class.used -= l.size
 	}
 	to.used += size
 	l.pool.budget.used.Add(size - l.size)
-	l.size, l.lane = size, to
+	l.size, l.class = size, to
 }
 
-func (l *Lease) leaveLine() {
-	if l.place != nil {
-		l.pool.lane(l.wanted).line.Remove(l.place)
+func (l *Lease) stopWaiting() {
+	if l.queued != nil {
+		l.pool.class(l.wanted).waiters.Remove(l.queued)
 		l.pool.budget.waiting--
-		l.place = nil
-		close(l.left)
+		l.queued = nil
+		close(l.woken)
 	}
 }

@@ -90,7 +90,7 @@ func TestStalledReadersTakeNothingFromFollowers(t *testing.T) {
 	}
 }
 
-func TestALeaseKeepsItsPlaceInLine(t *testing.T) {
+func TestALeaseKeepsItsPlaceInTheQueue(t *testing.T) {
 	t.Parallel()
 	p := newBudget().Pool(Jobs)
 	held := exhaust(p, message)
@@ -184,7 +184,7 @@ func TestNothingIsLostAndNobodyWaitsForNothing(t *testing.T) {
 				for i := range leases {
 					l := &leases[i]
 					sum += l.size
-					if l.place != nil && l.place.Prev() == nil && l.pool.fits(l, l.wanted) {
+					if l.queued != nil && l.queued.Prev() == nil && l.pool.fits(l, l.wanted) {
 						t.Fatalf("lease %d is first in line, and fits", i)
 					}
 				}

@@ -5,21 +5,21 @@ import "container/list"
 // Pool is the part of a budget that one use holds. The budget's lock guards it.
 type Pool struct {
 	budget *Budget
-	// most bounds what it takes of the shared amount.
-	most int64
-	// assured lets it take that much whatever the others hold.
-	assured      bool
-	small, large lane
+	// limit bounds what it takes of the shared amount.
+	limit int64
+	// guaranteed lets it take that much whatever the others hold.
+	guaranteed   bool
+	small, large class
 	// spare is for buffers that only add speed. They do not use up the reserve of the small ones.
-	spare lane
-	pins  map[*byte]*pin // by the last byte of their buffer
+	spare class
+	pins  map[*byte]*pin // has the last byte of each buffer as its key
 	waits int64
 }
 
-// lane is a pool's buffers of one size class, and the leases that wait for one.
-type lane struct {
-	used int64
-	line list.List
+// class is a pool's buffers of one size class, and the leases that wait for one.
+type class struct {
+	used    int64
+	waiters list.List
 }
 
 // pin is a buffer that several holders share.
@@ -41,7 +41,7 @@ func (p *Pool) Waiting() (small, large int) {
 	}
 	p.budget.mu.Lock()
 	defer p.budget.mu.Unlock()
-	return p.small.line.Len(), p.large.line.Len()
+	return p.small.waiters.Len(), p.large.waiters.Len()
 }
 
 // Count adds small buffers that exist already, or with a negative size takes them off again.
@@ -88,22 +88,22 @@ func (p *Pool) Pin(part []byte) (unpin func()) {
 
 func (p *Pool) used() int64 { return p.small.used + p.large.used + p.spare.used }
 
-func (p *Pool) lane(size int64) *lane {
+func (p *Pool) class(size int64) *class {
 	if size > Large {
 		return &p.large
 	}
 	return &p.small
 }
 
-// fits reports whether l may grow to size. A lane that holds nothing else takes a buffer of any size.
+// fits reports whether l may grow to size. A class that holds nothing else takes a buffer of any size.
 func (p *Pool) fits(l *Lease, size int64) bool {
-	b, others := p.budget, p.lane(size).used
-	if l.lane == p.lane(size) {
+	b, others := p.budget, p.class(size).used
+	if l.class == p.class(size) {
 		others -= l.size
 	}
 	growth := size - l.size
 	if others == 0 || others+size <= b.reserve {
 		return true
 	}
-	return p.used()+growth <= p.most && (p.assured || b.used.Load()+growth <= b.shared)
+	return p.used()+growth <= p.limit && (p.guaranteed || b.used.Load()+growth <= b.shared)
 }

@@ -25,11 +25,11 @@ const (
 
 // conn is one connection, for one goroutine at a time. It is closed by its first error.
 type conn struct {
-	socket net.Conn // below TLS, so closing it never blocks
+	socket net.Conn // lies below TLS, so closing it never blocks
 	zmq    *zmq4.Conn
 }
 
-// dial opens every connection of this package.
+// dial connects to addr once the limiter of dials allows it.
 func dial(ctx context.Context, addr string, as zmq4.SocketType, dialer wire.Dialer) (c *conn, err error) {
 	login, err := dialer.Login()
 	if err != nil {
@@ -43,13 +43,13 @@ func dial(ctx context.Context, addr string, as zmq4.SocketType, dialer wire.Dial
 }
 
 func connect(ctx context.Context, addr string, as zmq4.SocketType, dialer wire.Dialer, login zmtp.Login) (*conn, error) {
-	toConnect, inAll := dialTimeout, dialTimeout
+	connectLimit, totalLimit := dialTimeout, dialTimeout
 	if login.TLS != nil {
-		toConnect, inAll = securedConnectTimeout, zmtp.HandshakeTimeout
+		connectLimit, totalLimit = securedConnectTimeout, zmtp.HandshakeTimeout
 	}
-	ctx, cancel := withPatience(ctx, inAll)
+	ctx, cancel := withTimeout(ctx, totalLimit)
 	defer cancel()
-	connecting, cancelConnecting := withPatience(ctx, toConnect)
+	connecting, cancelConnecting := withTimeout(ctx, connectLimit)
 	defer cancelConnecting()
 	socket, err := dialer.OpenSocket(connecting, addr)
 	if err != nil {
@@ -59,7 +59,8 @@ func connect(ctx context.Context, addr string, as zmq4.SocketType, dialer wire.D
 	err = c.within(ctx, func() (err error) {
 		stream := socket
 		if login.TLS != nil {
-			if stream, err = zmtp.StartTLS(socket, login.TLS); err != nil {
+			stream, err = zmtp.StartTLS(socket, login.TLS)
+			if err != nil {
 				return err
 			}
 		}
@@ -72,8 +73,8 @@ func connect(ctx context.Context, addr string, as zmq4.SocketType, dialer wire.D
 	return c, nil
 }
 
-// withPatience is a timeout whose error cannot be taken for the end of the caller's own context.
-func withPatience(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+// withTimeout is a timeout whose error cannot be taken for the end of the caller's own context.
+func withTimeout(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w within %v", errNoAnswer, limit))
 }
 
@@ -125,5 +126,5 @@ func (c *conn) receive() ([][]byte, error) {
 }
 
 func (c *conn) close() {
-	_ = c.socket.Close() // nothing is left to write, and it may be closed already
+	_ = c.socket.Close() // Nothing is left to write, and it may be closed already.
 }

@@ -32,7 +32,7 @@ type noGCMError struct {
 func (e *noGCMError) Error() string {
 	text := fmt.Sprintf("%v at %s: is roqd running?", ErrNoGCM, strings.Join(e.addrs, ", "))
 	for _, cause := range e.causes {
-		if !errors.Is(cause, syscall.ECONNREFUSED) { // the question says as much
+		if !errors.Is(cause, syscall.ECONNREFUSED) { // "Is roqd running?" already says that.
 			text += fmt.Sprintf(" (%v)", cause)
 		}
 	}
@@ -48,7 +48,8 @@ func IsPutOff(err error) bool {
 	return reason == bsonproto.ReasonBusy || reason == bsonproto.ReasonUnavailable
 }
 
-func isRefusal(err error) bool {
+// isFailureReply reports whether the server has answered, and with a failure.
+func isFailureReply(err error) bool {
 	_, ok := errors.AsType[*bsonproto.Failure](err)
 	return ok
 }

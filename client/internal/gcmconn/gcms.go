@@ -24,22 +24,21 @@ const (
 	readTimeout   = 5 * time.Second
 	// changeTimeout leaves time for the answer to a change that took its full ten seconds.
 	changeTimeout = 12 * time.Second
-	// busyPatience is how long a call goes on asking GCMs that are too busy, or too slow.
-	busyPatience = 3 * time.Second
+	// retryLimit is how long a call goes on asking GCMs that are too busy, or too slow.
+	retryLimit = 3 * time.Second
 )
 
 // GCMs sends each request to the first GCM that can answer it, starting with the last one that did.
-// A refusal, of the request or of the login, is final and holds a [*bsonproto.Failure]. Calls may
+// A failure of the request or of the login is final, and is a [*bsonproto.Failure]. Calls may
 // be concurrent, and do not wait for each other.
 type GCMs struct {
-	addrs    []string // of the lookup ports
+	addrs    []string // are those of the lookup ports
 	dialer   wire.Dialer
 	lastGood atomic.Int64
 	pool     pool
 }
 
-// NewGCMs takes the "host:port" of at least one lookup port.
-// without security. It dials nothing yet.
+// NewGCMs takes the "host:port" of at least one lookup port. It dials nothing yet.
 func NewGCMs(addrs []string, dialer wire.Dialer) *GCMs {
 	return &GCMs{addrs: addrs, dialer: dialer}
 }
@@ -78,7 +77,7 @@ func (g *GCMs) Glance(ctx context.Context, request, reply any) error {
 func (g *GCMs) Read(ctx context.Context, request, reply any) error {
 	return g.failOver(ctx, func(gcm string) error {
 		at, err := g.describe(ctx, gcm)
-		if err := cmp.Or(err, at.understands(request)); err != nil {
+		if err := cmp.Or(err, at.checkLevel(request)); err != nil {
 			return err
 		}
 		return g.ask(ctx, at.admin, readTimeout, request, reply)
@@ -90,7 +89,7 @@ func (g *GCMs) Read(ctx context.Context, request, reply any) error {
 func (g *GCMs) Change(ctx context.Context, request any) error {
 	return g.failOver(ctx, func(gcm string) error {
 		at, err := g.describe(ctx, gcm)
-		if err := cmp.Or(err, at.understands(request)); err != nil {
+		if err := cmp.Or(err, at.checkLevel(request)); err != nil {
 			return err
 		}
 		c, err := dial(ctx, at.admin, zmq4.Req, g.dialer)
@@ -98,10 +97,10 @@ func (g *GCMs) Change(ctx context.Context, request any) error {
 			return err
 		}
 		defer c.close()
-		ctx, cancel := withPatience(ctx, changeTimeout)
+		ctx, cancel := withTimeout(ctx, changeTimeout)
 		defer cancel()
 		err = call(ctx, c, request, new(bsonproto.Reply))
-		if err == nil || isRefusal(err) {
+		if err == nil || isFailureReply(err) {
 			return err
 		}
 		return fmt.Errorf("%w: no reply from %s (%w); see whether the change was made before you repeat it",
@@ -121,12 +120,12 @@ func (g *GCMs) Topology(ctx context.Context) (feed *Feed, err error) {
 	return feed, err
 }
 
-// failOver makes rounds of attempts for as long as a GCM is too busy or too slow, up to busyPatience.
+// failOver repeats tryEach for as long as a GCM is too busy or too slow, up to retryLimit.
 func (g *GCMs) failOver(ctx context.Context, attempt func(gcm string) error) error {
 	pause, start := backoff.Reconnect(), time.Now()
 	for {
 		err := g.tryEach(ctx, attempt)
-		if bsonproto.ReasonOf(err) != bsonproto.ReasonBusy && !isSlow(err) || time.Since(start) > busyPatience {
+		if bsonproto.ReasonOf(err) != bsonproto.ReasonBusy && !isSlow(err) || time.Since(start) > retryLimit {
 			return err
 		}
 		if !pause.Wait(ctx) {
@@ -135,8 +134,9 @@ func (g *GCMs) failOver(ctx context.Context, attempt func(gcm string) error) err
 	}
 }
 
+// tryEach calls attempt for one GCM after another, until one gives a final answer.
 func (g *GCMs) tryEach(ctx context.Context, attempt func(gcm string) error) error {
-	var putOff error // a GCM's "not now", which says more than the silence of the others
+	var retryable error // A GCM's "not now" says more than the silence of the others.
 	silent := &noGCMError{addrs: g.addrs}
 	first := int(g.lastGood.Load())
 	for n := range g.addrs {
@@ -146,10 +146,10 @@ func (g *GCMs) tryEach(ctx context.Context, attempt func(gcm string) error) erro
 		case errors.Is(err, ErrOutcomeUnknown):
 			return err
 		case IsPutOff(err):
-			if bsonproto.ReasonOf(putOff) != bsonproto.ReasonBusy {
-				putOff = err
+			if bsonproto.ReasonOf(retryable) != bsonproto.ReasonBusy {
+				retryable = err
 			}
-		case err == nil || isRefusal(err):
+		case err == nil || isFailureReply(err):
 			g.lastGood.Store(int64(i))
 			return err
 		case ctx.Err() != nil:
@@ -158,8 +158,8 @@ func (g *GCMs) tryEach(ctx context.Context, attempt func(gcm string) error) erro
 			silent.causes = append(silent.causes, err)
 		}
 	}
-	if putOff != nil {
-		return putOff
+	if retryable != nil {
+		return retryable
 	}
 	return silent
 }
@@ -170,8 +170,8 @@ type ports struct {
 	level           int
 }
 
-// understands puts off a request that is newer than the GCM, so that the next one is tried.
-func (p ports) understands(request any) error {
+// checkLevel fails a request that is newer than the GCM as "unavailable", so that the next one is tried.
+func (p ports) checkLevel(request any) error {
 	var header bsonproto.Header
 	if err := bsonproto.Unmarshal(bsonproto.Marshal(request), &header); err != nil {
 		return err
@@ -183,7 +183,7 @@ func (p ports) understands(request any) error {
 	return nil
 }
 
-// describe is asked before every use of a port, since a GCM may come back on other ones.
+// describe asks a GCM for its ports. It comes before every use of one, since a restart may change them.
 func (g *GCMs) describe(ctx context.Context, gcm string) (ports, error) {
 	var reply bsonproto.DescribeReply
 	err := g.ask(ctx, gcm, lookupTimeout, bsonproto.Header{Cmd: bsonproto.CmdDescribe}, &reply)
@@ -195,18 +195,18 @@ func (g *GCMs) describe(ctx context.Context, gcm string) (ports, error) {
 // The timeout is for the answer: a dial has its own.
 func (g *GCMs) ask(ctx context.Context, addr string, timeout time.Duration, request, reply any) error {
 	askOn := func(c *conn) (timedOut bool, err error) {
-		ctx, cancel := withPatience(ctx, timeout)
+		ctx, cancel := withTimeout(ctx, timeout)
 		defer cancel()
 		err = call(ctx, c, request, reply)
-		if (err == nil || isRefusal(err)) && bsonproto.ReasonOf(err) != bsonproto.ReasonBusy {
+		if (err == nil || isFailureReply(err)) && bsonproto.ReasonOf(err) != bsonproto.ReasonBusy {
 			g.pool.put(addr, c)
 		} else {
 			c.close()
 		}
 		return ctx.Err() != nil, err
 	}
-	if c := g.pool.take(addr); c != nil {
-		if timedOut, err := askOn(c); err == nil || isRefusal(err) || timedOut {
+	if c := g.pool.get(addr); c != nil {
+		if timedOut, err := askOn(c); err == nil || isFailureReply(err) || timedOut {
 			return err
 		}
 	}

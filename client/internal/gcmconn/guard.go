@@ -2,7 +2,6 @@ package gcmconn
 
 import (
 	"bufio"
-	"encoding/binary"
 	"fmt"
 	"net"
 
@@ -22,48 +21,46 @@ const (
 type guard struct {
 	net.Conn
 	in *bufio.Reader
-	// cleared is how many bytes may pass before the next header.
-	cleared int
+	// allowed is how many bytes may pass before the next header.
+	allowed int
 	// frames and size count the message so far.
 	frames, size int
 }
 
 func newGuard(socket net.Conn) *guard {
-	return &guard{Conn: socket, in: bufio.NewReader(socket), cleared: greetingSize}
+	return &guard{Conn: socket, in: bufio.NewReader(socket), allowed: greetingSize}
 }
 
 func (g *guard) Read(p []byte) (int, error) {
-	if g.cleared == 0 {
-		if err := g.clearFrame(); err != nil {
+	if g.allowed == 0 {
+		if err := g.checkHeader(); err != nil {
 			return 0, err
 		}
 	}
-	n, err := g.in.Read(p[:min(len(p), g.cleared)])
-	g.cleared -= n
+	n, err := g.in.Read(p[:min(len(p), g.allowed)])
+	g.allowed -= n
 	return n, err
 }
 
-func (g *guard) clearFrame() error {
-	header, err := g.in.Peek(framing.ShortHeader)
-	if err != nil {
-		return err
-	}
-	size := uint64(header[1])
-	if header[0]&framing.FlagLong != 0 {
-		if header, err = g.in.Peek(framing.LongHeader); err != nil {
+func (g *guard) checkHeader() error {
+	header, ok := framing.Header{}, false
+	for n := framing.ShortHeader; !ok; n = framing.LongHeader {
+		b, err := g.in.Peek(n)
+		if err != nil {
 			return err
 		}
-		size = binary.BigEndian.Uint64(header[1:])
+		header, ok = framing.ParseHeader(b)
 	}
+	size := header.Size
 	if size > uint64(maxMessage-g.size) {
 		return fmt.Errorf("%w: a frame declares %d bytes, and a message may have %d", zmtp.ErrTooLarge, size, maxMessage)
 	}
 	if g.frames == zmtp.MaxFrames {
 		return zmtp.ErrTooManyFrames
 	}
-	g.cleared = len(header) + int(size)
+	g.allowed = header.Length + int(size)
 	g.frames, g.size = g.frames+1, g.size+int(size)
-	if header[0]&framing.FlagMore == 0 {
+	if header.Flags&framing.FlagMore == 0 {
 		g.frames, g.size = 0, 0
 	}
 	return nil

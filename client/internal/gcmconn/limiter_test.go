@@ -24,40 +24,40 @@ func crowdOf(size int, call func() error) (time.Duration, []error) {
 	return time.Since(began), errs
 }
 
-// expectNoLine waits out the rests, after which nothing may be left of a line.
-func expectNoLine(t *testing.T, name string) {
+// expectNoLimiter waits out the cooldowns, after which nothing may be left of a limiter.
+func expectNoLimiter(t *testing.T, name string) {
 	t.Helper()
-	time.Sleep(rest) // on the bubble's clock
+	time.Sleep(cooldown) // on the bubble's clock
 	synctest.Wait()
-	lines.mu.Lock()
-	defer lines.mu.Unlock()
-	if l := lines.byName[name]; l != nil {
-		t.Errorf("the line still has %d members", l.members)
+	limitersMu.Lock()
+	defer limitersMu.Unlock()
+	if l := limiters[name]; l != nil {
+		t.Errorf("the limiter still has %d callers", l.callers)
 	}
 }
 
 func TestACrowdDialsAFewAtATimeAndOnceEach(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var dials atomic.Int64
-		took, errs := crowdOf(10*places, func() error {
+		took, errs := crowdOf(10*slots, func() error {
 			return Dial(t.Context(), t.Name(), func() error {
 				time.Sleep(time.Second / 2)
-				if n := dials.Add(1); n == 3*places && !IsCrowded(t.Name()) {
+				if n := dials.Add(1); n == 3*slots && !IsCrowded(t.Name()) {
 					t.Error("a long line that moves is not crowded")
 				}
 				return nil
 			})
 		})
-		if err := errors.Join(errs...); err != nil || took != 5*time.Second || dials.Load() != 10*places {
+		if err := errors.Join(errs...); err != nil || took != 5*time.Second || dials.Load() != 10*slots {
 			t.Errorf("got %d dials in %v, and %v", dials.Load(), took, err)
 		}
-		expectNoLine(t, t.Name())
+		expectNoLimiter(t, t.Name())
 	})
 }
 
 func TestASilentAddressCostsACrowdOneTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		took, errs := crowdOf(10*places, func() error {
+		took, errs := crowdOf(10*slots, func() error {
 			return Dial(t.Context(), t.Name(), func() error {
 				time.Sleep(time.Second)
 				if IsCrowded(t.Name()) {
@@ -71,22 +71,22 @@ func TestASilentAddressCostsACrowdOneTimeout(t *testing.T) {
 				t.Fatalf("got %v after %v", err, took)
 			}
 		}
-		expectNoLine(t, t.Name())
+		expectNoLimiter(t, t.Name())
 	})
 }
 
-func TestACallerCanLeaveTheLine(t *testing.T) {
+func TestACallerCanStopWaiting(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		var dials atomic.Int64
-		_, errs := crowdOf(places+1, func() error {
+		_, errs := crowdOf(slots+1, func() error {
 			return Dial(ctx, t.Name(), func() error { dials.Add(1); time.Sleep(time.Minute); return nil })
 		})
-		if err := errors.Join(errs...); !errors.Is(err, context.DeadlineExceeded) || dials.Load() != places {
+		if err := errors.Join(errs...); !errors.Is(err, context.DeadlineExceeded) || dials.Load() != slots {
 			t.Errorf("got %d dials, and %v", dials.Load(), err)
 		}
-		expectNoLine(t, t.Name())
+		expectNoLimiter(t, t.Name())
 	})
 }
 
@@ -96,12 +96,12 @@ func TestPollsThatAskAreRationed(t *testing.T) {
 		for _, c := range []struct {
 			asks bool
 			want time.Duration
-		}{{false, 0}, {true, 9 * rest}} {
-			took, errs := crowdOf(10*places, func() error { return g.Poll(t.Context(), true, func() bool { return c.asks }) })
+		}{{false, 0}, {true, 9 * cooldown}} {
+			took, errs := crowdOf(10*slots, func() error { return g.Poll(t.Context(), true, func() bool { return c.asks }) })
 			if err := errors.Join(errs...); err != nil || took != c.want {
 				t.Errorf("got %v and %v, want %v", took, err, c.want)
 			}
 		}
-		expectNoLine(t, g.pollLine(true))
+		expectNoLimiter(t, g.pollLimiter(true))
 	})
 }

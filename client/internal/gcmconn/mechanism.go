@@ -9,8 +9,8 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// mechanism is the client's side of PLAIN, or of NULL if it has no hello. Those of zmq4 drop the
-// reason that an ERROR gives.
+// mechanism is the client's side of PLAIN, or of NULL if it has no hello. zmq4's own mechanisms
+// drop the reason that an ERROR gives.
 type mechanism struct{ hello []byte }
 
 func (m mechanism) Type() zmq4.SecurityType {
@@ -27,20 +27,20 @@ func (m mechanism) Handshake(c *zmq4.Conn, _ bool) error {
 	}
 	introduction := zmq4.CmdReady
 	if m.hello != nil {
-		if _, err := exchange(c, zmq4.CmdHello, m.hello, zmq4.CmdWelcome); err != nil {
+		if _, err := sendCommand(c, zmq4.CmdHello, m.hello, zmq4.CmdWelcome); err != nil {
 			return err
 		}
 		introduction = zmq4.CmdInitiate
 	}
-	theirs, err := exchange(c, introduction, metadata, zmq4.CmdReady)
+	theirs, err := sendCommand(c, introduction, metadata, zmq4.CmdReady)
 	if err != nil {
 		return err
 	}
 	return c.Peer.Meta.UnmarshalZMTP(theirs)
 }
 
-// exchange sends a command, and returns the body of the one that must answer it.
-func exchange(c *zmq4.Conn, name string, body []byte, want string) ([]byte, error) {
+// sendCommand sends a command, and returns the body of the one that must answer it.
+func sendCommand(c *zmq4.Conn, name string, body []byte, want string) ([]byte, error) {
 	if err := c.SendCmd(name, body); err != nil {
 		return nil, err
 	}

@@ -12,8 +12,8 @@ type pool struct {
 	closed bool
 }
 
-// take returns an idle connection to addr, or nil.
-func (p *pool) take(addr string) *conn {
+// get returns an idle connection to addr, or nil.
+func (p *pool) get(addr string) *conn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	conns := p.idle[addr]

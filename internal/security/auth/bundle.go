@@ -52,20 +52,24 @@ func (b *bundle) read(dir string) (err error) {
 	if err := ReadJSON(filepath.Join(dir, ClusterFile), &b.cluster); err != nil {
 		return err
 	}
-	if b.curveSecret, err = ParseKey(b.cluster.CurveSecretKey); err != nil {
+	b.curveSecret, err = ParseKey(b.cluster.CurveSecretKey)
+	if err != nil {
 		return fmt.Errorf("%s: %w", ClusterFile, err)
 	}
 	b.curvePublic = b.curveSecret.Public()
 	if err := b.cluster.FirstAdmin.Check(); err != nil {
 		return fmt.Errorf("%s: first_admin: %w", ClusterFile, err)
 	}
-	if b.caPEM, err = os.ReadFile(filepath.Join(dir, CAFile)); err != nil {
+	b.caPEM, err = os.ReadFile(filepath.Join(dir, CAFile))
+	if err != nil {
 		return err
 	}
-	if b.authorities, err = parseAuthorities(b.caPEM); err != nil {
+	b.authorities, err = parseAuthorities(b.caPEM)
+	if err != nil {
 		return fmt.Errorf("%s: %w", CAFile, err)
 	}
-	if b.certificate, err = tls.LoadX509KeyPair(filepath.Join(dir, CertFile), filepath.Join(dir, KeyFile)); err != nil {
+	b.certificate, err = tls.LoadX509KeyPair(filepath.Join(dir, CertFile), filepath.Join(dir, KeyFile))
+	if err != nil {
 		return fmt.Errorf("%s and %s: %w", CertFile, KeyFile, err)
 	}
 	chain, err := x509.ParseCertificates(slices.Concat(b.certificate.Certificate...))
@@ -92,7 +96,7 @@ func (b *bundle) checkHost(chain []*x509.Certificate, usage x509.ExtKeyUsage) er
 	return checkName(chain[0], b.cluster.Name)
 }
 
-// checkName takes no wildcard, which the CA may have given to anyone.
+// checkName looks for the cluster's exact name. It allows no wildcard, which the CA may have given to anyone.
 func checkName(certificate *x509.Certificate, cluster string) error {
 	if !slices.Contains(certificate.DNSNames, cluster) {
 		return fmt.Errorf("the certificate lacks the DNS name %q, which marks the cluster's hosts", cluster)

@@ -25,7 +25,8 @@ func sign(t *testing.T, template *x509.Certificate, ca *tls.Certificate, change 
 	public, private, err := ed25519.GenerateKey(nil)
 	must(t, err)
 	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(time.Hour)
-	if change(template); ca == nil {
+	change(template)
+	if ca == nil {
 		ca = &tls.Certificate{Leaf: template, PrivateKey: private}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf, public, ca.PrivateKey)
@@ -87,7 +88,8 @@ func TestOnlyTheClustersCertificatesMakeAHost(t *testing.T) {
 			_, err := OpenGate(writeBundle(t, t.TempDir(), ca, c.host))
 			wantError(t, err, c.want)
 			_, err = gate.ByCertificate([]*x509.Certificate{c.host.Leaf})
-			if wantError(t, err, c.want); !errors.Is(err, bsonproto.ErrRefused) {
+			wantError(t, err, c.want)
+			if !errors.Is(err, bsonproto.ErrRefused) {
 				t.Errorf("%v is no refusal", err)
 			}
 		})
@@ -108,7 +110,8 @@ func TestReloadTakesOnlyAWholeBundle(t *testing.T) {
 	showsRenewed := func() {
 		t.Helper()
 		served, err := serving.GetCertificate(nil)
-		if must(t, err); !served.Leaf.Equal(renewed.Leaf) || !dialling.TLS().Certificates[0].Leaf.Equal(renewed.Leaf) {
+		must(t, err)
+		if !served.Leaf.Equal(renewed.Leaf) || !dialling.TLS().Certificates[0].Leaf.Equal(renewed.Leaf) {
 			t.Error("the gate shows another certificate than the renewed one")
 		}
 	}
@@ -118,7 +121,8 @@ func TestReloadTakesOnlyAWholeBundle(t *testing.T) {
 		showsRenewed()
 		must(t, os.WriteFile(filepath.Join(dir, file), []byte("top secret"), 0o600))
 		err := gate.Reload()
-		if wantError(t, err, file); err != nil && strings.Contains(err.Error(), "top secret") {
+		wantError(t, err, file)
+		if err != nil && strings.Contains(err.Error(), "top secret") {
 			t.Errorf("the error quotes the file: %v", err)
 		}
 		showsRenewed()

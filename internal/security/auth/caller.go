@@ -55,13 +55,13 @@ type Caller struct {
 // Anyone returns the caller of a cluster without security, who may do everything.
 func Anyone() *Caller { return &Caller{name: "anonymous", trusted: true, valid: context.Background()} }
 
-// Name is for the log. A host's starts with "host ", which no user's can.
+// Name returns the name for the log. A host's starts with "host ", which no user's can.
 func (c *Caller) Name() string { return c.name }
 
 // IsUser is false for a host, and in a cluster without security.
 func (c *Caller) IsUser() bool { return !c.trusted }
 
-// Valid ends when the user is removed.
+// Valid returns a context that ends when the user is removed.
 func (c *Caller) Valid() context.Context { return c.valid }
 
 // May reports whether [Caller.Check] would pass.
@@ -92,7 +92,7 @@ func (c *Caller) Check(need Need, queue string) error {
 
 func matchesAny(patterns []string, queue string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := path.Match(pattern, queue) // no pattern that [User.Check] passes is malformed
+		matched, _ := path.Match(pattern, queue) // [User.Check] lets no malformed pattern in.
 		return matched || pattern == WholeCluster
 	})
 }

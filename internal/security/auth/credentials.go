@@ -40,7 +40,8 @@ func LoadCredentials(path string) (_ *Credentials, err error) {
 	if c.file.User == "" || c.file.Secret == "" || c.file.Cluster == "" {
 		return nil, fmt.Errorf("credentials: %s needs a user, a secret and a cluster; a user with only a CURVE key is for stock sockets", path)
 	}
-	if c.authorities, err = parseAuthorities([]byte(c.file.CA)); err != nil {
+	c.authorities, err = parseAuthorities([]byte(c.file.CA))
+	if err != nil {
 		return nil, fmt.Errorf("credentials: the ca in %s: %w", path, err)
 	}
 	return c, nil

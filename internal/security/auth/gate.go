@@ -8,12 +8,12 @@ import (
 	"time"
 )
 
-// Gate is a host's side of security: its bundle, and the users that it has heard of. A nil Gate
+// Gate authenticates a host's peers. It has the host's bundle, and the users that it knows. A nil Gate
 // stands for a host without security, and only the methods that say so may be called on it.
 type Gate struct {
 	dir    string
 	bundle atomic.Pointer[bundle]
-	users  roster
+	users  userTable
 }
 
 // OpenGate reads the bundle in dir. It knows no users until [Gate.SetUsers].
@@ -47,10 +47,10 @@ func (g *Gate) CurveKeys() (public, secret Key) {
 }
 
 // ServerTLS returns the configuration of a port. With forHosts it asks for a certificate, which
-// [Gate.ByCertificate] must then judge; a browser would answer that request with a dialogue.
+// [Gate.ByCertificate] must then verify; a browser would answer that request with a dialogue.
 func (g *Gate) ServerTLS(forHosts bool) *tls.Config {
 	config := &tls.Config{
-		MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true, // a ticket would outlive a reload
+		MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true, // A ticket would outlive a reload.
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &g.bundle.Load().certificate, nil },
 	}
 	if forHosts {

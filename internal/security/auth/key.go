@@ -45,7 +45,8 @@ func ParseKey(text string) (k Key, _ error) {
 		var value int64
 		for _, char := range []byte(text[5*word : 5*word+5]) {
 			digit := strings.IndexByte(z85, char)
-			if value = 85*value + int64(digit); digit < 0 || value > math.MaxUint32 {
+			value = 85*value + int64(digit)
+			if digit < 0 || value > math.MaxUint32 {
 				return Key{}, errBadKey
 			}
 		}

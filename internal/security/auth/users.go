@@ -10,8 +10,8 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 )
 
-// roster holds the users of the newest State that a host has seen.
-type roster struct {
+// userTable holds the users of the newest cluster state that a host has seen.
+type userTable struct {
 	mu       sync.RWMutex
 	revision int64
 	byName   map[string]*account
@@ -26,37 +26,37 @@ type account struct {
 	revoke context.CancelFunc
 }
 
-// SetUsers takes the users of a State, unless a later one is known, and ends the validity of those
-// that have gone. A nil Gate ignores them.
+// SetUsers replaces the users, unless a later revision is known, and cancels [Caller.Valid] of those
+// that were removed. A nil Gate ignores them.
 func (g *Gate) SetUsers(revision int64, users []User) {
 	if g == nil {
 		return
 	}
-	r := &g.users
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if revision <= r.revision {
+	t := &g.users
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if revision <= t.revision {
 		return
 	}
-	old := r.byName
-	r.revision, r.byName, r.byKey = revision, map[string]*account{}, map[string]*account{}
+	old := t.byName
+	t.revision, t.byName, t.byKey = revision, map[string]*account{}, map[string]*account{}
 	for _, u := range users {
 		a := old[u.Name]
 		if a == nil || a.Added != u.Added {
 			a = &account{User: u, caller: &Caller{name: u.Name, rights: u.Rights}}
 			a.caller.valid, a.revoke = context.WithCancel(context.Background())
 		}
-		r.byName[u.Name], r.byKey[u.CurveKey] = a, a
+		t.byName[u.Name], t.byKey[u.CurveKey] = a, a
 	}
 	for name, a := range old {
-		if r.byName[name] != a {
+		if t.byName[name] != a {
 			a.revoke()
 		}
 	}
 }
 
-// SetCurrent says whether a source of users hears of changes as they are made. While none does, a
-// stranger may be a new user, so it is told to ask again and is not refused. A nil Gate ignores it.
+// SetCurrent says whether a source of users learns of changes as they are made. While none does, an
+// unknown peer may be a new user, so it is told to ask again and is not refused. A nil Gate ignores it.
 func (g *Gate) SetCurrent(source string, current bool) {
 	if g == nil {
 		return
@@ -69,7 +69,7 @@ func (g *Gate) SetCurrent(source string, current bool) {
 	g.users.sources[source] = current
 }
 
-// Revision returns that of the users in force. It is 0 before the first, and for a nil Gate.
+// Revision returns the revision of the users in force. It is 0 before the first, and for a nil Gate.
 func (g *Gate) Revision() int64 {
 	if g == nil {
 		return 0
@@ -111,11 +111,12 @@ func (g *Gate) ByKey(key Key) (*Caller, error) {
 	return nil, g.users.unknown("no user has this CURVE key")
 }
 
-func (r *roster) unknown(why string) error {
-	if len(r.byName) == 0 { // a secured cluster always has an admin
+// unknown returns the error for a login that matches no user.
+func (t *userTable) unknown(why string) error {
+	if len(t.byName) == 0 { // A secured cluster always has an admin.
 		return bsonproto.Failf(bsonproto.ReasonUnavailable, "this host has not heard of the cluster's users yet")
 	}
-	if len(r.sources) > 0 && !slices.Contains(slices.Collect(maps.Values(r.sources)), true) {
+	if len(t.sources) > 0 && !slices.Contains(slices.Collect(maps.Values(t.sources)), true) {
 		return bsonproto.Failf(bsonproto.ReasonUnavailable, "%s, as far as this host knows: it is out of touch with the GCMs", why)
 	}
 	return Refused("%s", why)

@@ -32,7 +32,7 @@ const (
 	keyBlock         = "PRIVATE KEY"
 )
 
-// authority is the certificates that a cluster trusts, and the key of one of them if that is at hand.
+// authority is the certificates that a cluster trusts, and the key of one of them if that was given.
 type authority struct {
 	trusted []*x509.Certificate
 	key     crypto.PrivateKey
@@ -81,7 +81,7 @@ func readAuthority(certPath, keyPath string) (*authority, error) {
 }
 
 func (a *authority) readKey(path string) error {
-	keyPEM, err := os.ReadFile(path) //nolint:gosec // the operator named it
+	keyPEM, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
@@ -90,7 +90,8 @@ func (a *authority) readKey(path string) error {
 	}
 	for _, certificate := range a.trusted {
 		var pair tls.Certificate
-		if pair, err = tls.X509KeyPair(encodeCertificates(certificate), keyPEM); err == nil {
+		pair, err = tls.X509KeyPair(encodeCertificates(certificate), keyPEM)
+		if err == nil {
 			a.key, a.chain = pair.PrivateKey, chainOf(certificate, a.trusted)
 			return nil
 		}
@@ -189,10 +190,10 @@ func readCertificates(path string) ([]*x509.Certificate, error) {
 	return certificates, nil
 }
 
-// readBlocks skips those of other types, so that a key which shares a file with its certificate is
-// never passed on.
+// readBlocks returns the PEM blocks of one type. It skips the others, so that a key which shares a file
+// with its certificate is never passed on.
 func readBlocks(path, blockType string) (blocks [][]byte, _ error) {
-	data, err := os.ReadFile(path) //nolint:gosec // the operator named it
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}

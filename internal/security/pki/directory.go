@@ -46,7 +46,8 @@ func Open(dir, caKey string) (_ *Directory, err error) {
 	if own := filepath.Join(dir, caKeyFile); caKey == "" && exists(own) {
 		caKey = own
 	}
-	if d.ca, err = readAuthority(filepath.Join(dir, auth.CAFile), caKey); err != nil {
+	d.ca, err = readAuthority(filepath.Join(dir, auth.CAFile), caKey)
+	if err != nil {
 		return nil, err
 	}
 	return d, nil
@@ -105,7 +106,7 @@ func (d *Directory) Renew(names ...string) error {
 	if err := content.replace(d.path); err != nil || d.ca.key == nil {
 		return err
 	}
-	for _, h := range hosts { // an earlier request is answered now
+	for _, h := range hosts { // An earlier request is not needed any more.
 		err = errors.Join(err, os.RemoveAll(filepath.Join(d.path, h.name, requestFile)))
 	}
 	return err
@@ -119,7 +120,8 @@ func (d *Directory) certify(content files, h host, key crypto.Signer) (err error
 		content[filepath.Join(h.name, auth.CertFile)], err = d.ca.sign(request, key.Public())
 		return err
 	}
-	if request.ExtraExtensions, err = serverAndClient(); err != nil {
+	request.ExtraExtensions, err = serverAndClient()
+	if err != nil {
 		return err
 	}
 	der, err := x509.CreateCertificateRequest(rand.Reader, request, key)

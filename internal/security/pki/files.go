@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 // stagingDir holds files until all are whole. Only one run can make it, so it is a lock too.
@@ -48,7 +49,7 @@ func (f files) create(dir string) error {
 				return err
 			}
 		}
-		return syncDir(dir)
+		return vfs.OS().SyncDir(dir)
 	})
 }
 
@@ -57,7 +58,7 @@ func (f files) replace(dir string) error {
 	return f.staged(dir, func(stage string) error {
 		for _, name := range slices.Sorted(maps.Keys(f)) {
 			path := filepath.Join(dir, name)
-			if err := errors.Join(os.Rename(filepath.Join(stage, name), path), syncDir(filepath.Dir(path))); err != nil {
+			if err := errors.Join(os.Rename(filepath.Join(stage, name), path), vfs.OS().SyncDir(filepath.Dir(path))); err != nil {
 				return err
 			}
 		}
@@ -92,25 +93,18 @@ func WriteCredentials(path string, credentials auth.CredentialsFile) error {
 }
 
 func writeNew(path string, content []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600) //nolint:gosec // the operator named it
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
 		return existsError(path)
 	} else if err != nil {
 		return err
 	}
 	_, err = file.Write(content)
-	if err = errors.Join(err, file.Sync(), file.Close(), syncDir(filepath.Dir(path))); err != nil {
+	err = errors.Join(err, file.Sync(), file.Close(), vfs.OS().SyncDir(filepath.Dir(path)))
+	if err != nil {
 		return errors.Join(err, os.Remove(path))
 	}
 	return nil
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path) //nolint:gosec // the operator named it
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 func exists(path string) bool {
@@ -128,6 +122,6 @@ func asJSON(v any) []byte {
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
-	_ = encoder.Encode(v) // these types hold only strings
+	_ = encoder.Encode(v) // It cannot fail, since these types hold only strings.
 	return text.Bytes()
 }

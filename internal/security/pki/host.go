@@ -22,7 +22,7 @@ const (
 	localhost     = "localhost"
 )
 
-// label takes underscores, which the names of containers have.
+// label allows underscores, which the names of containers have.
 var label = regexp.MustCompile(`^[a-z0-9]([a-z0-9_-]{0,61}[a-z0-9])?$`)
 
 // host is a checked HOST or HOST:PORT.
@@ -55,7 +55,8 @@ func parseHost(name string) (host, error) {
 		return h, errors.New("a file beside the bundles has that name, so give the host's address instead")
 	}
 	if machine, port, err := net.SplitHostPort(h.machine); err == nil {
-		if h.port, err = strconv.ParseUint(port, 10, 16); err != nil || h.port == 0 {
+		h.port, err = strconv.ParseUint(port, 10, 16)
+		if err != nil || h.port == 0 {
 			return h, errors.New("a port is a number from 1 to 65535")
 		}
 		h.machine = machine
@@ -73,7 +74,7 @@ func parseHost(name string) (host, error) {
 	return h, nil
 }
 
-// isDNSName takes no number as the last label, since that is a mistyped address.
+// isDNSName allows no number as the last label, since that is a mistyped address.
 func isDNSName(name string) bool {
 	labels := strings.Split(name, ".")
 	return len(name) <= maxDNSName && strings.Trim(labels[len(labels)-1], "0123456789") != "" &&

@@ -56,14 +56,15 @@ func Init(dir string, o Options) error {
 		return err
 	}
 	if path := filepath.Join(dir, caKeyFile); o.CACert != "" && exists(path) {
-		return existsError(path) // Open would take it for this CA's key
+		return existsError(path) // Open would take it for this CA's key.
 	}
 	existed := exists(dir)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	if err = content.create(dir); err != nil && !existed {
-		_ = os.Remove(dir) // it stays only if another run is filling it
+	err = content.create(dir)
+	if err != nil && !existed {
+		_ = os.Remove(dir) // It stays only if another run is filling it.
 	}
 	return err
 }

@@ -68,7 +68,8 @@ func ParseGCMs(list string, defaultPort int) ([]string, error) {
 
 func withPort(addr string, port int) (string, error) {
 	if _, text, err := net.SplitHostPort(addr); err == nil {
-		if port, err = strconv.Atoi(text); err != nil || port < 1 || port > 65535 {
+		port, err = strconv.Atoi(text)
+		if err != nil || port < 1 || port > 65535 {
 			return "", errors.New("the port must be a number from 1 to 65535")
 		}
 	}

@@ -13,7 +13,7 @@ import (
 func Accept(socket net.Conn, public, secret Key) (*Conn, error) {
 	c := newConn(socket)
 	server := acceptor{conn: c, public: public, secret: secret}
-	defer server.forget()
+	defer server.eraseKeys()
 	hello, err := readCommand(socket, helloName, helloSize, helloSize)
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ type acceptor struct {
 	cookieKey boxKey
 }
 
-func (a *acceptor) forget() { *a = acceptor{} }
+func (a *acceptor) eraseKeys() { *a = acceptor{} }
 
 // answerHello returns the WELCOME. The transient keys live on only in its cookie.
 func (a *acceptor) answerHello(hello []byte) ([]byte, error) {
@@ -66,7 +66,7 @@ func (a *acceptor) answerHello(hello []byte) ([]byte, error) {
 		return nil, fmt.Errorf("%w: the padding is not zero", ErrInvalid)
 	}
 	clientTransient := Key(fields.Next(keySize))
-	key, err := agree(clientTransient, a.secret)
+	key, err := sharedKey(clientTransient, a.secret)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +93,7 @@ func (a *acceptor) checkInitiate(initiate []byte) error {
 	}
 	defer clear(cookie)
 	clientTransient, transient := Key(cookie[:keySize]), Key(cookie[keySize:])
-	session, err := agree(clientTransient, transient)
+	session, err := sharedKey(clientTransient, transient)
 	if err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (a *acceptor) checkInitiate(initiate []byte) error {
 
 	fields := bytes.NewBuffer(plain)
 	client := Key(fields.Next(keySize))
-	vouchKey, err := agree(client, transient)
+	vouchKey, err := sharedKey(client, transient)
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ const (
 	forVouch   = "VOUCH---"
 )
 
-var errNoncesSpent = errors.New("this CURVE connection has used up its nonces; connect again")
+var errNoncesExhausted = errors.New("this CURVE connection has used up its nonces; connect again")
 
 // Key is a Curve25519 key, public or secret.
 type Key = [keySize]byte
@@ -45,8 +45,8 @@ func PublicKey(secret Key) Key {
 // boxKey seals and opens boxes. With a key that two sides have agreed on, a secretbox is a box.
 type boxKey = [keySize]byte
 
-// agree returns the key of the boxes between the owners of two keys.
-func agree(public, secret Key) (key boxKey, _ error) {
+// sharedKey returns the key of the boxes between the owners of two keys.
+func sharedKey(public, secret Key) (key boxKey, _ error) {
 	// Anyone could compute the key for a point of low order, and Precompute panics on one.
 	if _, err := curve25519.X25519(secret[:], public[:]); err != nil {
 		return boxKey{}, fmt.Errorf("%w: a public key of low order", ErrInvalid)
@@ -63,7 +63,7 @@ func makeNonce(purpose string, rest []byte) (nonce [24]byte) {
 // sealRandom appends a random long nonce and a box.
 func sealRandom(dst, plain []byte, purpose string, key *boxKey) []byte {
 	var random [longNonceSize]byte
-	_, _ = rand.Read(random[:]) // it never fails
+	_, _ = rand.Read(random[:]) // It never fails.
 	nonce := makeNonce(purpose, random[:])
 	return secretbox.Seal(append(dst, random[:]...), plain, &nonce, key)
 }
@@ -83,7 +83,7 @@ type sequence struct {
 // seal appends the next short nonce and a box.
 func (s *sequence) seal(dst, plain []byte, purpose string, key *boxKey) ([]byte, error) {
 	if s.last == math.MaxUint64 {
-		return nil, errNoncesSpent
+		return nil, errNoncesExhausted
 	}
 	s.last++
 	dst = binary.BigEndian.AppendUint64(dst, s.last)

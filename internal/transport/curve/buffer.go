@@ -7,8 +7,8 @@ import (
 
 const smallestBuffer = 4 << 10
 
-// spare holds the memory that no buffer is using, by the power of two of its size.
-var spare [bits.UintSize]sync.Pool
+// freeBuffers holds the memory that no buffer is using, by the power of two of its size.
+var freeBuffers [bits.UintSize]sync.Pool
 
 // buffer is a queue of bytes that holds memory only while it holds bytes.
 type buffer struct {
@@ -32,7 +32,7 @@ func (b *buffer) room(n int) []byte {
 	}
 	memory := b.memory
 	if memory == nil || len(*memory) < b.len()+n {
-		memory = borrow(b.len() + n)
+		memory = allocate(b.len() + n)
 	}
 	length := copy(*memory, b.bytes())
 	if memory != b.memory {
@@ -51,23 +51,24 @@ func (b *buffer) append(p []byte) {
 }
 
 func (b *buffer) consume(n int) {
-	if b.start += n; b.start == b.end {
+	b.start += n
+	if b.start == b.end {
 		b.release()
 	}
 }
 
 func (b *buffer) release() {
 	if b.memory != nil {
-		spare[sizeClass(len(*b.memory))].Put(b.memory)
+		freeBuffers[sizeClass(len(*b.memory))].Put(b.memory)
 	}
 	*b = buffer{}
 }
 
 func sizeClass(size int) int { return bits.Len(uint(max(size, smallestBuffer) - 1)) }
 
-func borrow(size int) *[]byte {
+func allocate(size int) *[]byte {
 	class := sizeClass(size)
-	if memory, ok := spare[class].Get().(*[]byte); ok {
+	if memory, ok := freeBuffers[class].Get().(*[]byte); ok {
 		return memory
 	}
 	return new(make([]byte, 1<<class))

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"net"
 	"sync/atomic"
+
+	"github.com/roq-go/roq/internal/message/framing"
 )
 
 // defaultLimit holds until SetLimit is called.
@@ -45,8 +47,8 @@ func (c *Conn) Metadata() []byte { return c.metadata }
 // Unopened returns how much has arrived of a frame that is not yet whole, and the size that it
 // declares, which is within the limit. It is for the reader, after a Read that returned nothing.
 func (c *Conn) Unopened() (held, size int) {
-	h, _ := parseHeader(c.in.sealed.bytes()) // of half a header, the size is 0
-	return c.in.sealed.len(), int(h.size)
+	h, _ := framing.ParseHeader(c.in.sealed.bytes()) // Half a header gives the size 0.
+	return c.in.sealed.len(), int(h.Size)
 }
 
 // Unread returns how much of an opened frame Read has yet to yield. It is for the reader.
@@ -61,11 +63,3 @@ func (c *Conn) Read(p []byte) (int, error) { return c.in.read(c.Conn, p, int(c.l
 
 // Write takes plain frames, cut anywhere, and sends those that are whole. Any error is final.
 func (c *Conn) Write(p []byte) (int, error) { return c.out.write(c.Conn, p) }
-
-// CloseWrite tells the peer that nothing more will come, if the socket has a way to.
-func (c *Conn) CloseWrite() error {
-	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return nil
-}

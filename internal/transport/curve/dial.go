@@ -11,18 +11,18 @@ func Dial(socket net.Conn, serverKey, secret Key, metadata []byte) (*Conn, error
 	c := newConn(socket)
 	c.clientKey = PublicKey(secret)
 	transient := NewSecretKey()
-	serverTransient, cookie, err := c.sayHello(serverKey, transient)
+	serverTransient, cookie, err := c.exchangeHello(serverKey, transient)
 	if err != nil {
 		return nil, err
 	}
-	session, err := agree(serverTransient, transient)
+	session, err := sharedKey(serverTransient, transient)
 	if err != nil {
 		return nil, err
 	}
 	c.in.key, c.in.purpose = session, forServerMessage
 	c.out.key, c.out.purpose = session, forClientMessage
 
-	vouchKey, err := agree(serverTransient, secret)
+	vouchKey, err := sharedKey(serverTransient, secret)
 	if err != nil {
 		return nil, err
 	}
@@ -40,21 +40,23 @@ func Dial(socket net.Conn, serverKey, secret Key, metadata []byte) (*Conn, error
 	if err != nil {
 		return nil, err
 	}
-	if c.metadata, err = c.in.nonces.open(nil, ready, forReady, &session); err != nil {
+	c.metadata, err = c.in.nonces.open(nil, ready, forReady, &session)
+	if err != nil {
 		return nil, fmt.Errorf("READY: %w", err)
 	}
 	return c, nil
 }
 
-// sayHello sends HELLO and returns what the WELCOME holds.
-func (c *Conn) sayHello(serverKey, transient Key) (serverTransient Key, cookie []byte, _ error) {
-	key, err := agree(serverKey, transient)
+// exchangeHello sends HELLO and returns what the WELCOME holds.
+func (c *Conn) exchangeHello(serverKey, transient Key) (serverTransient Key, cookie []byte, _ error) {
+	key, err := sharedKey(serverKey, transient)
 	if err != nil {
 		return Key{}, nil, err
 	}
 	public := PublicKey(transient)
 	hello := slices.Concat([]byte(helloName+version), make([]byte, paddingSize), public[:])
-	if hello, err = c.out.nonces.seal(hello, make([]byte, signatureSize), forHello, &key); err != nil {
+	hello, err = c.out.nonces.seal(hello, make([]byte, signatureSize), forHello, &key)
+	if err != nil {
 		return Key{}, nil, err
 	}
 	if err := writeCommand(c.Conn, hello); err != nil {

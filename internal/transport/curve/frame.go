@@ -1,7 +1,6 @@
 package curve
 
 import (
-	"encoding/binary"
 	"fmt"
 	"io"
 
@@ -52,24 +51,6 @@ const (
 	messageOverhead = len(messageName) + countedOverhead + 1
 )
 
-// header is what precedes the body of a ZMTP frame.
-type header struct {
-	flags  byte // without framing.FlagLong
-	length int  // of the header itself
-	size   uint64
-}
-
-// parseHeader reports false if b is too short to hold the header that it starts.
-func parseHeader(b []byte) (header, bool) {
-	switch {
-	case len(b) >= framing.ShortHeader && b[0]&framing.FlagLong == 0:
-		return header{b[0], framing.ShortHeader, uint64(b[1])}, true
-	case len(b) >= framing.LongHeader:
-		return header{b[0] &^ framing.FlagLong, framing.LongHeader, binary.BigEndian.Uint64(b[1:])}, true
-	}
-	return header{}, false
-}
-
 func headerLength(size int) int {
 	if size < 256 {
 		return framing.ShortHeader
@@ -97,16 +78,16 @@ func readCommand(r io.Reader, name string, least, most int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	h, _ := parseHeader(start[:]) // start has room for either form
+	h, _ := framing.ParseHeader(start[:]) // There is room for either form.
 	// Any short command may be an ERROR, whose reason is worth reading.
-	if h.flags != framing.FlagCommand || h.size > uint64(max(most, len(errorName)+256)) {
-		return nil, fmt.Errorf("%w: a frame of %d bytes with flags %#02x in place of %s", ErrInvalid, h.size, h.flags, name[1:])
+	if h.Flags != framing.FlagCommand || h.Size > uint64(max(most, len(errorName)+256)) {
+		return nil, fmt.Errorf("%w: a frame of %d bytes with flags %#02x in place of %s", ErrInvalid, h.Size, h.Flags, name[1:])
 	}
-	command, err := io.ReadAll(io.LimitReader(r, int64(h.size)))
+	command, err := io.ReadAll(io.LimitReader(r, int64(h.Size)))
 	switch {
 	case err != nil:
 		return nil, err
-	case len(command) < int(h.size):
+	case len(command) < int(h.Size):
 		return nil, io.ErrUnexpectedEOF
 	case hasName(command, errorName) && len(command) > len(errorName):
 		return nil, fmt.Errorf("the peer refused the connection: %q", command[len(errorName)+1:])

@@ -96,16 +96,16 @@ func goodScript() script {
 	}
 }
 
-func mustAgree(t testing.TB, public Key, secret string) *boxKey {
+func mustShareKey(t testing.TB, public Key, secret string) *boxKey {
 	t.Helper()
-	key, err := agree(public, fixedKey(secret))
+	key, err := sharedKey(public, fixedKey(secret))
 	must(t, err)
 	return &key
 }
 
 func (s script) hello(t testing.TB) []byte {
 	start := slices.Concat([]byte(helloName), s.version, s.padding, s.transientPublic[:])
-	hello, err := new(sequence).seal(start, s.signature, forHello, mustAgree(t, s.serverKey, "transient"))
+	hello, err := new(sequence).seal(start, s.signature, forHello, mustShareKey(t, s.serverKey, "transient"))
 	must(t, err)
 	return s.editHello(hello)
 }
@@ -115,14 +115,14 @@ func (s script) play(t *testing.T) error {
 	socket, result := startServer(t)
 	_ = writeCommand(socket, s.hello(t)) // see above
 	if welcome, err := readCommand(socket, welcomeName, welcomeSize, welcomeSize); err == nil {
-		plain, ok := openRandom(welcome, forWelcome, mustAgree(t, s.serverKey, "transient"))
+		plain, ok := openRandom(welcome, forWelcome, mustShareKey(t, s.serverKey, "transient"))
 		if !ok {
 			t.Fatal("WELCOME does not open")
 		}
 		theirs, cookie := Key(plain[:keySize]), plain[keySize:]
-		vouch := sealRandom(nil, slices.Concat(s.vouchedClient[:], s.vouchedServer[:]), forVouch, mustAgree(t, theirs, "client"))
+		vouch := sealRandom(nil, slices.Concat(s.vouchedClient[:], s.vouchedServer[:]), forVouch, mustShareKey(t, theirs, "client"))
 		initiate, err := (&sequence{last: s.initiateNonce - 1}).seal(append([]byte(initiateName), cookie...),
-			slices.Concat(s.claimed[:], vouch, s.metadata), forInitiate, mustAgree(t, theirs, "transient"))
+			slices.Concat(s.claimed[:], vouch, s.metadata), forInitiate, mustShareKey(t, theirs, "transient"))
 		must(t, err)
 		_ = writeCommand(socket, s.editInitiate(initiate))    // see above
 		_, _ = readCommand(socket, readyName, 0, maxMetadata) // see above
@@ -195,7 +195,7 @@ func TestEveryPointOfLowOrderIsRejected(t *testing.T) {
 		must(t, err)
 		for _, ignoredBit := range []byte{0, 0x80} {
 			point[31] |= ignoredBit
-			if _, err := agree(Key(point), fixedKey("server")); !errors.Is(err, ErrInvalid) {
+			if _, err := sharedKey(Key(point), fixedKey("server")); !errors.Is(err, ErrInvalid) {
 				t.Errorf("%x: got %v", point, err)
 			}
 		}

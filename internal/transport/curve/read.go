@@ -16,11 +16,11 @@ type reader struct {
 	key     boxKey
 	purpose string
 	nonces  sequence
-	sealed  buffer // from the socket, not yet opened
-	plain   buffer // the rest of a frame that did not fit the caller's buffer
+	sealed  buffer // holds what has arrived and is not decrypted yet
+	plain   buffer // holds the rest of a frame that did not fit the caller's buffer
 	failed  error
-	// doorstep takes the first bytes after a silence, if the caller's buffer is smaller.
-	doorstep [512]byte
+	// small takes the first bytes of a new MESSAGE, if the caller's buffer is smaller.
+	small [512]byte
 }
 
 func (r *reader) read(socket io.Reader, p []byte, limit int) (int, error) {
@@ -40,13 +40,13 @@ func (r *reader) read(socket io.Reader, p []byte, limit int) (int, error) {
 	return 0, nil
 }
 
-// fill reads once. It waits for a new MESSAGE in scratch, so that an idle connection borrows
-// nothing, and otherwise takes memory by what has arrived, never by what a header declares.
+// fill reads once. It waits for a new MESSAGE in scratch, so that an idle connection holds no
+// buffer, and otherwise takes memory by what has arrived, never by what a header declares.
 func (r *reader) fill(socket io.Reader, scratch []byte) (err error) {
 	var n int
 	if r.sealed.len() == 0 {
-		if len(scratch) < len(r.doorstep) {
-			scratch = r.doorstep[:]
+		if len(scratch) < len(r.small) {
+			scratch = r.small[:]
 		}
 		n, err = socket.Read(scratch)
 		r.sealed.append(scratch[:n])
@@ -56,7 +56,7 @@ func (r *reader) fill(socket io.Reader, scratch []byte) (err error) {
 	}
 	switch {
 	case n > 0:
-		return nil // an error that lasts comes again
+		return nil // An error that lasts will come again.
 	case errors.Is(err, io.EOF) && r.sealed.len() > 0:
 		return fmt.Errorf("in the middle of a frame: %w", err)
 	}
@@ -80,11 +80,15 @@ func (r *reader) openArrived(p []byte, limit int) (n int, _ error) {
 		size := len(message) - messageOverhead
 		frameSize := headerLength(size) + size
 		if frameSize <= len(p)-n {
-			if r.failed = r.open(p[n:n+frameSize], message); r.failed == nil {
+			r.failed = r.open(p[n:n+frameSize], message)
+			if r.failed == nil {
 				n += frameSize
 			}
-		} else if r.failed = r.open(r.plain.room(frameSize)[:frameSize], message); r.failed == nil {
-			r.plain.add(frameSize)
+		} else {
+			r.failed = r.open(r.plain.room(frameSize)[:frameSize], message)
+			if r.failed == nil {
+				r.plain.add(frameSize)
+			}
 		}
 		r.sealed.consume(wireSize)
 	}
@@ -93,20 +97,21 @@ func (r *reader) openArrived(p []byte, limit int) (n int, _ error) {
 
 // firstMessage returns the body of the frame that b starts with, or nil until all of it is there.
 func firstMessage(b []byte, limit int) (message []byte, wireSize int, _ error) {
-	h, ok := parseHeader(b)
+	h, ok := framing.ParseHeader(b)
 	switch {
 	case !ok:
 		return nil, 0, nil
 	// The RFC makes MESSAGE a command, and libzmq sends it without that flag.
-	case h.flags&^framing.FlagCommand != 0 || h.size < uint64(messageOverhead):
-		return nil, 0, fmt.Errorf("%w: a frame of %d bytes with flags %#02x in place of MESSAGE", ErrInvalid, h.size, h.flags)
-	case h.size > uint64(limit+messageOverhead):
-		return nil, 0, fmt.Errorf("%w: it declares %d bytes, and the limit is %d", ErrTooLarge, h.size-uint64(messageOverhead), limit)
+	case h.Flags&^framing.FlagCommand != 0 || h.Size < uint64(messageOverhead):
+		return nil, 0, fmt.Errorf("%w: a frame of %d bytes with flags %#02x in place of MESSAGE", ErrInvalid, h.Size, h.Flags)
+	case h.Size > uint64(limit+messageOverhead):
+		return nil, 0, fmt.Errorf("%w: it declares %d bytes, and the limit is %d", ErrTooLarge, h.Size-uint64(messageOverhead), limit)
 	}
-	if wireSize = h.length + int(h.size); wireSize > len(b) {
+	wireSize = h.Length + int(h.Size)
+	if wireSize > len(b) {
 		return nil, 0, nil
 	}
-	return b[h.length:wireSize], wireSize, nil
+	return b[h.Length:wireSize], wireSize, nil
 }
 
 // open writes the plain frame that message holds into frame, which has exactly its size.

@@ -223,7 +223,7 @@ func TestNoncesNeverWrap(t *testing.T) {
 	c.out.nonces.last = math.MaxUint64 - 1
 	_, err := c.Write(frame(0, "last"))
 	must(t, err)
-	if _, err := c.Write(frame(0, "too many")); !errors.Is(err, errNoncesSpent) || socket.writes != 1 {
+	if _, err := c.Write(frame(0, "too many")); !errors.Is(err, errNoncesExhausted) || socket.writes != 1 {
 		t.Fatalf("got %v after %d writes", err, socket.writes)
 	}
 }

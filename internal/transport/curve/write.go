@@ -18,7 +18,7 @@ type writer struct {
 	key     boxKey
 	purpose string
 	nonces  sequence
-	plain   buffer // between writes, the start of a frame whose rest is to come
+	plain   buffer // holds, between writes, the start of a frame whose rest is to come
 	sealed  buffer
 	failed  error
 }
@@ -31,7 +31,8 @@ func (w *writer) write(socket io.Writer, p []byte) (n int, _ error) {
 	}
 	for batch := range slices.Chunk(p, batchSize) {
 		w.plain.append(batch)
-		if w.failed = w.sealWholeFrames(); w.failed == nil && w.sealed.len() > 0 {
+		w.failed = w.sealWholeFrames()
+		if w.failed == nil && w.sealed.len() > 0 {
 			_, w.failed = socket.Write(w.sealed.bytes())
 		}
 		w.sealed.release()
@@ -47,25 +48,25 @@ func (w *writer) write(socket io.Writer, p []byte) (n int, _ error) {
 func (w *writer) sealWholeFrames() error {
 	for {
 		b := w.plain.bytes()
-		h, ok := parseHeader(b)
-		if ok && h.size > largestFrame {
-			return fmt.Errorf("%w: cannot send %d bytes, and the limit is %d", ErrTooLarge, h.size, largestFrame)
+		h, ok := framing.ParseHeader(b)
+		if ok && h.Size > largestFrame {
+			return fmt.Errorf("%w: cannot send %d bytes, and the limit is %d", ErrTooLarge, h.Size, largestFrame)
 		}
-		end := h.length + int(h.size)
+		end := h.Length + int(h.Size)
 		if !ok || end > len(b) {
 			return nil
 		}
 		// The box holds a byte of flags and the body, so the flags replace the header's last byte.
-		contents := b[h.length-1 : end]
+		contents := b[h.Length-1 : end]
 		contents[0] = 0
-		if h.flags&framing.FlagMore != 0 {
+		if h.Flags&framing.FlagMore != 0 {
 			contents[0] |= boxedMore
 		}
-		if h.flags&framing.FlagCommand != 0 {
+		if h.Flags&framing.FlagCommand != 0 {
 			contents[0] |= boxedCommand
 		}
 		// The frame around the box has no flags: libzmq would add them to those inside.
-		size := messageOverhead + int(h.size)
+		size := messageOverhead + int(h.Size)
 		message := append(framing.AppendFlags(w.sealed.room(framing.LongHeader + size)[:0], 0, size), messageName...)
 		message, err := w.nonces.seal(message, contents, w.purpose, &w.key)
 		if err != nil {

@@ -71,7 +71,8 @@ func (a *Accepted) Greet(offered Mechanism) (_ Mechanism, err error) {
 	if a.version2 {
 		return "", Refusal("this cluster is secured, which ZMTP 2.0 cannot be: use libzmq 4 or later")
 	}
-	if a.mechanism, err = a.readMechanism(); err != nil {
+	a.mechanism, err = a.readMechanism()
+	if err != nil {
 		return "", err
 	}
 	ours := greeting(Null)

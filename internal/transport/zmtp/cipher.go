@@ -79,12 +79,14 @@ func (s *cipherSocket) Read(p []byte) (int, error) {
 		return 0, errWouldBlock
 	}
 	n := copy(p, in.buf[in.start:in.end])
-	if in.start += n; in.start == in.end {
+	in.start += n
+	if in.start == in.end {
 		in.shrink()
 	}
 	return n, nil
 }
 
+// awaitHandshake waits for bytes of the handshake, and then for the throttle.
 func (s *cipherSocket) awaitHandshake() error {
 	if s.in.start == s.in.end {
 		s.throttle.Release()
@@ -99,20 +101,22 @@ func (s *cipherSocket) awaitHandshake() error {
 // fill waits for bytes from the socket.
 func (s *cipherSocket) fill() error {
 	n, err := s.in.read()
-	if s.in.end += n; n > 0 {
+	s.in.end += n
+	if n > 0 {
 		return nil
 	}
 	return err
 }
 
-// readFor decrypts into the inbox all that is at hand. If that is nothing, it waits without a chunk.
-func (s *cipherSocket) readFor(in *inbox) (int, error) {
+// readInto decrypts into the inbox all that has arrived. If that is nothing, it waits without holding a chunk.
+func (s *cipherSocket) readInto(in *inbox) (int, error) {
 	for s.readErr == nil {
 		if n := s.open(in.space()); n > 0 {
 			s.noteOpened()
 			return n, nil
 		}
-		if in.shrink(); s.readErr != nil {
+		in.shrink()
+		if s.readErr != nil {
 			break
 		}
 		if err := s.fillFrame(); err != nil {
@@ -125,22 +129,22 @@ func (s *cipherSocket) readFor(in *inbox) (int, error) {
 // noteOpened frees the memory of a CURVE frame, once the cipher has handed all of it over.
 func (s *cipherSocket) noteOpened() {
 	s.frame.begun = time.Time{}
-	if boxes, ok := s.cipher.(*curve.Conn); ok && boxes.Unread() == 0 {
+	if cipher, ok := s.cipher.(*curve.Conn); ok && cipher.Unread() == 0 {
 		s.frame.unreserve()
 	}
 }
 
-// fillFrame is fill, with the bounds of a large message for one that the cipher holds.
+// fillFrame is fill, with the limits of time and memory that a large message has, if the cipher holds part of a CURVE frame.
 func (s *cipherSocket) fillFrame() error {
 	var held, size int
-	if boxes, ok := s.cipher.(*curve.Conn); ok {
-		held, size = boxes.Unopened()
+	if cipher, ok := s.cipher.(*curve.Conn); ok {
+		held, size = cipher.Unopened()
 	}
 	if held == 0 {
 		return s.fill()
 	}
 	if held >= ChunkSize {
-		if err := s.frame.reserveLarge(2 * size); err != nil { // as it came, and opened
+		if err := s.frame.reserveLarge(2 * size); err != nil { // The frame is held both encrypted and decrypted.
 			return err
 		}
 	}
@@ -148,11 +152,12 @@ func (s *cipherSocket) fillFrame() error {
 	return err
 }
 
-// open gathers many reads, since each yields one record at most.
+// open decrypts into dst. It reads the cipher many times, since each read yields one record at most.
 func (s *cipherSocket) open(dst []byte) (total int) {
 	for total < len(dst) {
 		n, err := s.cipher.Read(dst[total:])
-		if total += n; err != nil {
+		total += n
+		if err != nil {
 			if !errors.Is(err, errWouldBlock) {
 				s.readErr = err
 			}
@@ -170,7 +175,8 @@ func (s *cipherSocket) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.sealing {
-		if s.unasked += len(p); s.unasked > maxUnasked {
+		s.unasked += len(p)
+		if s.unasked > maxUnasked {
 			return 0, ErrBacklog
 		}
 	}
@@ -187,7 +193,8 @@ func (s *cipherSocket) seal(dst blockList, parts ...[]byte) (_ blockList, err er
 	s.sealing = true
 	s.mu.Unlock()
 	for _, part := range parts {
-		if _, err = s.cipher.Write(part); err != nil {
+		_, err = s.cipher.Write(part)
+		if err != nil {
 			break
 		}
 	}

@@ -28,13 +28,13 @@ type Conn struct {
 	// Attachment is for whoever accepted the connection, to keep what it knows of the peer.
 	Attachment any
 
-	socket  net.Conn // lies below any cipher, so closing it never blocks
-	in      inbox
-	out     outbox
-	profile Profile
-	beats   *heartbeats     // is set by AnswerPings
-	life    context.Context // ends when the connection is closed
-	end     context.CancelFunc
+	socket     net.Conn // lies below any cipher, so closing it never blocks
+	in         inbox
+	out        outbox
+	profile    Profile
+	heartbeats *heartbeats     // is set by AnswerPings
+	life       context.Context // ends when the connection is closed
+	end        context.CancelFunc
 	// gotMessage is set once Receive has seen a message.
 	gotMessage bool
 
@@ -168,7 +168,7 @@ func (c *Conn) Receive(limit int) ([][]byte, error) {
 	}
 }
 
-// isProbe recognises the empty frame with which ZMQ_PROBE_ROUTER opens a connection. It is no request,
+// isProbe recognises the empty frame with which ZMQ_PROBE_ROUTER opens a connection. It is not a request,
 // and an answer to it would be taken for the answer to the next.
 func (c *Conn) isProbe(message *Layout) bool {
 	return !c.gotMessage && message.Frames == 1 && message.FrameSize(0) == 0 && slices.Contains(Requesters, c.peer)
@@ -187,8 +187,8 @@ func (c *Conn) HandleCommand(frame []byte) (subscription []byte, err error) {
 	case name == "CANCEL":
 		return append([]byte{unsubscribe}, body...), nil
 	case name == "PING" && len(body) >= ttlSize:
-		if c.beats != nil {
-			c.beats.pinged.Store(true)
+		if c.heartbeats != nil {
+			c.heartbeats.pinged.Store(true)
 		}
 		c.pong(body[ttlSize:min(len(body), ttlSize+maxContext)])
 	}

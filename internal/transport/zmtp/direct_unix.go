@@ -22,9 +22,9 @@ const maxVector = 8
 type directIO struct {
 	raw syscall.RawConn
 
-	space    func() []byte // where to read into
-	idle     func()        // called before each wait for bytes
-	empty    func()        // likewise, if it is set
+	space    func() []byte // returns where to read into
+	idle     func()        // is called before each wait for bytes
+	empty    func()        // is called after idle, if it is set
 	readOnce func(fd uintptr) bool
 	readN    int
 	readErr  error
@@ -36,7 +36,7 @@ type directIO struct {
 	writeErr  error
 }
 
-// newDirectIO returns nil if socket is no bare TCP connection.
+// newDirectIO returns nil if socket is not a bare TCP connection.
 func newDirectIO(socket net.Conn) *directIO {
 	tcp, ok := socket.(*net.TCPConn)
 	if !ok {

@@ -39,9 +39,9 @@ func appendCommand(dst []byte, name string, body []byte) []byte {
 }
 
 func splitCommand(frame []byte) (name string, body []byte, err error) {
-	if len(frame) == 0 || frame[0] == 0 || int(frame[0]) >= len(frame) {
+	name, body, _ = cutShortString(frame) // Without a whole name, that is empty.
+	if name == "" {
 		return "", nil, fmt.Errorf("%w: a command without a name", ErrMalformed)
 	}
-	end := 1 + int(frame[0])
-	return string(frame[1:end]), frame[end:], nil
+	return name, body, nil
 }

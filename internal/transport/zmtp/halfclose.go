@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// catchUpLimit is how long a sender that is ahead of its reader is given to empty its buffers.
-	catchUpLimit = 2500 * time.Millisecond
+	// readAllLimit is how long a sender that is ahead of its reader is given to empty its buffers.
+	readAllLimit = 2500 * time.Millisecond
 	// libzmqBatch is how much libzmq reads or writes in one turn of its event loop.
 	libzmqBatch = 8192
 )
@@ -22,7 +22,7 @@ const (
 // that are on their way. It drops one that it has half sent, so the end is timed to fall between two.
 func (c *Conn) EndWritesWhen(stopping context.Context) (cancel func() bool) {
 	return context.AfterFunc(stopping, func() {
-		if c.takesPings && c.beats != nil && c.beats.catchUp() {
+		if c.takesPings && c.heartbeats != nil && c.heartbeats.readAll() {
 			c.out.direct.cork() // The end of the stream must arrive with the last PING.
 			_ = c.Write(c.flushingPings())
 		}
@@ -30,10 +30,10 @@ func (c *Conn) EndWritesWhen(stopping context.Context) (cancel func() bool) {
 	})
 }
 
-// catchUp reads ahead until the socket is empty, and reports whether it came to that.
-func (a *readAhead) catchUp() bool {
+// readAll reads ahead until the socket is empty, and reports whether that happened in time.
+func (a *readAhead) readAll() bool {
 	for began := time.Now(); a.conn.out.direct.unread() > 0; {
-		if time.Since(began) > catchUpLimit {
+		if time.Since(began) > readAllLimit {
 			return false
 		}
 		if a.read(maxAhead) == 0 {

@@ -56,7 +56,7 @@ func (a *Accepted) AnswerPings() (stop func()) {
 	defer h.ticking.Unlock()
 	h.behind.Store(true)
 	h.timer = time.AfterFunc(pongInterval, h.tick)
-	c.beats, direct.empty = h, h.caughtUp
+	c.heartbeats, direct.empty = h, h.caughtUp
 	return h.stop
 }
 
@@ -89,6 +89,7 @@ func (h *heartbeats) fill(need int) error {
 	return err
 }
 
+// caughtUp is called when the reader finds the socket empty.
 func (h *heartbeats) caughtUp() {
 	if h.behind.Swap(false) {
 		h.timer.Stop()
@@ -96,6 +97,7 @@ func (h *heartbeats) caughtUp() {
 	}
 }
 
+// tick runs once in each pongInterval while the reader is behind.
 func (h *heartbeats) tick() {
 	h.ticking.Lock()
 	defer h.ticking.Unlock()
@@ -112,7 +114,7 @@ func (h *heartbeats) tick() {
 	}
 }
 
-// searchAhead stops after half a tick once PONGs are due.
+// searchAhead reads ahead to find a PING. Once it has found one, it stops after half a pongInterval.
 func (h *heartbeats) searchAhead() {
 	age := time.Since(h.opened)
 	if age >= h.nextSearch && h.nextSearch < lastSearch {
@@ -132,7 +134,7 @@ func (h *heartbeats) searchAhead() {
 	}
 }
 
-// pong needs to write nothing behind other traffic, which counts as an answer too.
+// pong sends a PONG, unless other traffic is waiting, which the peer counts as an answer too.
 func (c *Conn) pong(context []byte) {
 	if c.Pending() == 0 {
 		// Even if that fails, as after EndWrites, the messages behind the PING are still to be read.

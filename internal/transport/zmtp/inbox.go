@@ -12,13 +12,14 @@ import (
 const (
 	// ChunkSize is the most that one read takes, unless a single message is larger.
 	ChunkSize = 256 << 10
-	// smallSize is the most that a connection keeps to itself while it waits for its peer.
+	// smallSize is the size of the buffer that a connection keeps while it waits for its peer.
 	smallSize = 4 << 10
 )
 
 var chunks = sync.Pool{New: func() any { return new([ChunkSize]byte) }}
 
-// inbox holds what was read and not yet consumed. It borrows a chunk only while bytes are arriving.
+// inbox holds what was read and not yet consumed. It holds a chunk, a buffer from a shared pool, only
+// while bytes are arriving.
 type inbox struct {
 	reservation
 	direct *directIO
@@ -48,19 +49,19 @@ func (c *Conn) Consume(n int) { c.in.start, c.in.begun = c.in.start+n, time.Time
 // Fill waits for more bytes. Need is the least size of the message that the buffered bytes begin,
 // and the caller has checked it against its limit.
 func (c *Conn) Fill(need int) error {
-	if c.beats != nil {
-		return c.beats.fill(need)
+	if c.heartbeats != nil {
+		return c.heartbeats.fill(need)
 	}
 	return c.in.fill(need, nil)
 }
 
-// fill takes what has been read ahead, if anything, before it turns to the socket.
+// fill adds bytes to the buffer: those that have been read ahead, if any, or else from the socket.
 func (in *inbox) fill(need int, ahead *readAhead) error {
 	if err := in.makeRoom(need); err != nil {
 		return err
 	}
 	if ahead != nil && ahead.held > 0 {
-		n := ahead.take(in.space())
+		n := ahead.moveInto(in.space())
 		in.end += n
 		return nil
 	}
@@ -87,7 +88,7 @@ func (in *inbox) read() (int, error) {
 		return in.direct.read()
 	}
 	if in.secured != nil {
-		return in.secured.readFor(in)
+		return in.secured.readInto(in)
 	}
 	// After a short read the next may block for days, with no way to hand a chunk back meanwhile.
 	if held := in.end - in.start; held == 0 || held < smallSize && in.end < len(in.buf) {
@@ -97,7 +98,7 @@ func (in *inbox) read() (int, error) {
 	return in.conn.socket.Read(in.space())
 }
 
-// makeRoom waits for the memory that the message at hand cannot do without.
+// makeRoom waits for the memory that the arriving message needs.
 func (in *inbox) makeRoom(need int) error {
 	held := in.end - in.start
 	if in.isLarge() && !in.fillsLarge() {
@@ -108,7 +109,7 @@ func (in *inbox) makeRoom(need int) error {
 		if need > len(in.buf)-in.start {
 			return in.enlarge(need)
 		}
-	case held < smallSize || in.chunk != nil || in.borrowChunk():
+	case held < smallSize || in.chunk != nil || in.tryChunk():
 	case need > ChunkSize:
 		return in.enlarge(need)
 	default:
@@ -134,14 +135,14 @@ func (in *inbox) space() []byte {
 	case in.isLarge():
 	case in.chunk != nil:
 		in.start, in.end = 0, copy(in.buf, in.buf[in.start:in.end])
-	case !in.borrowChunk():
+	case !in.tryChunk():
 		in.moveToSmall()
 	}
 	return in.buf[in.end:]
 }
 
-// borrowChunk moves to a chunk, if the budget can spare one.
-func (in *inbox) borrowChunk() bool {
+// tryChunk moves to a chunk, if the budget can spare one, and reports whether it did.
+func (in *inbox) tryChunk() bool {
 	if !in.memory.TrySpare(ChunkSize) {
 		return false
 	}
@@ -161,9 +162,10 @@ func (in *inbox) shrink() {
 	}
 }
 
-// enlarge makes room for a large message. By now its sender has paid for it with a full buffer.
+// enlarge makes room for a large message. Its sender has filled a buffer by now, so a header alone
+// cannot make the process allocate.
 func (in *inbox) enlarge(need int) error {
-	size := need + smallSize // for the small frames that may follow
+	size := need + smallSize // Small frames may follow the large one.
 	if in.secured != nil && in.secured.frame.reserved > 0 {
 		// The cipher holds the whole frame already, and lets go of it only when that is read.
 		in.reserved = size

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/notify"
 )
 
@@ -23,22 +24,37 @@ type outbox struct {
 	conn    *Conn
 	direct  *directIO
 	budget  *Budget
-	secured *cipherSocket // set on a secured connection
+	secured *cipherSocket // is set on a secured connection
 	pending atomic.Int64
 	writer  sync.WaitGroup
+	// holders counts the writers that wait in CatchUpHolding.
+	holders atomic.Int32
 
 	mu       sync.Mutex
 	queue    blockList
-	sealed   blockList // encrypted already, and ahead of queue
+	sealed   blockList // is encrypted already, and goes before queue
 	writing  bool
 	err      error
 	progress time.Time
 	shrunk   notify.Cond
-	outboxMemory
+
+	// pins are the shared buffers in the queue, the oldest first. Pinned is the sum of their sizes,
+	// and copied is what the pool counts beside them.
+	pins           []pin
+	pinned, copied int64
+	// sent counts all bytes that the socket has taken.
+	sent int64
 }
 
-// Write queues bytes that are already framed, as a unit, and keeps no reference to them. It is
-// for the caller to bound the outbox, with HasRoom or AwaitPending.
+// pin keeps a shared buffer counted until the outbox has sent so many bytes in all.
+type pin struct {
+	size, until int64
+	large       bool
+	unpin       func()
+}
+
+// Write queues bytes that are already framed, as a unit, and keeps no reference to them. The caller
+// must bound the outbox, as pacing.go describes.
 func (c *Conn) Write(parts ...[]byte) error { return c.out.write(parts, false) }
 
 // WriteShared is Write for bytes that will never change, so that large parts need not be copied.
@@ -52,7 +68,7 @@ func (o *outbox) write(parts [][]byte, shared bool) error {
 	}
 	written := 0
 	switch {
-	case o.writing || o.direct == nil:
+	case o.writing || o.direct == nil: // All of it is left to the writer.
 	case o.secured == nil:
 		written, o.err = o.direct.tryWrite(parts)
 	case sealsAtOnce(parts, shared):
@@ -98,6 +114,7 @@ func (o *outbox) enqueue(b []byte, shared bool) {
 	o.queue = o.queue.add(b)
 }
 
+// account counts bytes that were added, or with a negative number removed.
 func (o *outbox) account(bytes int64) {
 	o.recount(o.pending.Add(bytes))
 	if o.budget != nil {
@@ -105,27 +122,30 @@ func (o *outbox) account(bytes int64) {
 	}
 }
 
+// drain is the goroutine that writes the outbox to the socket.
 func (o *outbox) drain() {
 	var taken, scratch [blocksPerWrite][]byte
 	for {
-		batch, plain := o.take(taken[:])
+		batch, plain := o.nextBatch(taken[:])
 		if len(batch) == 0 {
 			return
 		}
 		if plain && o.secured != nil {
 			var err error
-			if batch, err = o.sealBatch(batch); err != nil {
+			batch, err = o.sealBatch(batch)
+			if err != nil {
 				return
 			}
 		}
 		// Writing consumes its list of buffers, so it gets a copy.
 		for rest := net.Buffers(append(scratch[:0], batch...)); len(rest) > 0; {
-			_ = o.conn.socket.SetWriteDeadline(time.Now().Add(progressInterval)) // if closed, the write fails too
+			_ = o.conn.socket.SetWriteDeadline(time.Now().Add(progressInterval)) // If the socket is closed, the write fails too.
 			written, err := rest.WriteTo(o.conn.socket)
 			if errors.Is(err, os.ErrDeadlineExceeded) {
 				err = o.checkStall(written)
 			}
-			if o.wrote(written, err); err != nil {
+			o.wrote(written, err)
+			if err != nil {
 				if isEviction(err) {
 					o.conn.Interrupt()
 				}
@@ -136,9 +156,9 @@ func (o *outbox) drain() {
 	}
 }
 
-// take returns what is sealed, or else moves the first blocks into dst. When there is neither, the
-// writer's work is over.
-func (o *outbox) take(dst blockList) (batch blockList, plain bool) {
+// nextBatch returns what is encrypted already, or else moves the first blocks into dst. When there is
+// neither, it marks the writer as ended.
+func (o *outbox) nextBatch(dst blockList) (batch blockList, plain bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if len(o.sealed) > 0 {
@@ -153,11 +173,12 @@ func (o *outbox) take(dst blockList) (batch blockList, plain bool) {
 	o.queue = o.queue[n:]
 	if n == 0 {
 		o.queue, o.writing = nil, false
-		_ = o.conn.socket.SetWriteDeadline(time.Time{}) // if closed, the next write fails too
+		_ = o.conn.socket.SetWriteDeadline(time.Time{}) // If the socket is closed, the next write fails too.
 	}
 	return dst[:n], true
 }
 
+// wrote records the result of a write, and wakes those that wait for progress. An error empties the outbox.
 func (o *outbox) wrote(bytes int64, err error) {
 	if bytes == 0 && err == nil {
 		return
@@ -173,7 +194,7 @@ func (o *outbox) wrote(bytes int64, err error) {
 	o.shrunk.Broadcast()
 }
 
-// stop follows the closing of the socket, which makes the writer fail.
+// stop fails later writes, and waits for the writer. The socket must be closed, so that the writer fails.
 func (o *outbox) stop() {
 	o.mu.Lock()
 	if o.err == nil {
@@ -181,4 +202,25 @@ func (o *outbox) stop() {
 	}
 	o.mu.Unlock()
 	o.writer.Wait()
+}
+
+// pin counts a shared part, whose last unsent bytes are about to be queued.
+func (o *outbox) pin(part []byte, unsent int) {
+	size := int64(unsent)
+	o.pins = append(o.pins, pin{size, o.sent + o.pending.Load() + size, cap(part) > memory.Large, o.conn.profile.Out.Pin(part)})
+	o.pinned += size
+}
+
+// recount brings the pool up to date, after the outbox has come to hold pending bytes.
+func (o *outbox) recount(pending int64) {
+	for len(o.pins) > 0 && (pending == 0 || o.pins[0].until <= o.sent) {
+		o.pins[0].unpin()
+		o.pinned -= o.pins[0].size
+		o.pins[0], o.pins = pin{}, o.pins[1:]
+	}
+	if pool := o.conn.profile.Out; pool != nil {
+		copied := max(pending-o.pinned, 0)
+		pool.Count(copied - o.copied)
+		o.copied = copied
+	}
 }

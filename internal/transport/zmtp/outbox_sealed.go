@@ -18,7 +18,7 @@ func sealsAtOnce(parts blockList, shared bool) bool {
 
 // writeSealed encrypts parts and tries the socket. What that does not take waits in o.sealed.
 func (o *outbox) writeSealed(parts blockList) error {
-	if len(parts) > 1 && (parts.size() <= blockSize || len(parts) > blocksPerSeal) { // or each would be a record
+	if len(parts) > 1 && (parts.size() <= blockSize || len(parts) > blocksPerSeal) { // Otherwise each would be a TLS record.
 		chunk := chunks.Get().(*[ChunkSize]byte)
 		defer chunks.Put(chunk)
 		joined := chunk[:0]
@@ -46,7 +46,7 @@ func (o *outbox) writeSealed(parts blockList) error {
 	return nil
 }
 
-// sealBatch turns what the writer has taken into what the socket gets, which then counts as pending.
+// sealBatch turns plain blocks into encrypted ones, which then count as pending in their place.
 func (o *outbox) sealBatch(plain blockList) (blockList, error) {
 	defer plain.recycle()
 	sealed, err := o.secured.seal(make(blockList, 0, len(plain)+1), plain...)

@@ -137,6 +137,13 @@ func (c *Conn) CatchUp(ctx context.Context) error { return c.AwaitPending(ctx, c
 // others wait for the memory of those messages, it is disconnected.
 func (c *Conn) CatchUpHolding(ctx context.Context) error { return c.AwaitRoom(ctx, c.window()) }
 
+// AwaitRoom is CatchUpHolding with a limit.
+func (c *Conn) AwaitRoom(ctx context.Context, limit int64) error {
+	c.out.holders.Add(1)
+	defer c.out.holders.Add(-1)
+	return c.AwaitPending(ctx, limit)
+}
+
 // checkStall follows a write that has timed out, and returns why the peer must be disconnected, or
 // nil. Only a write shows that a peer has stalled, so first writes to very many peers can pass the
 // limits, and this brings the total back. The cluster's own connections are exempt.
@@ -150,7 +157,7 @@ func (o *outbox) checkStall(written int64) error {
 	if slices.ContainsFunc(o.pins, func(p pin) bool { return p.large }) {
 		_, waiting = o.conn.profile.Out.Waiting()
 	}
-	if o.blocked.Load() > 0 {
+	if o.holders.Load() > 0 {
 		small, large := o.conn.profile.Source.Waiting()
 		waiting += small + large
 	}
@@ -166,7 +173,7 @@ func (b *Budget) eviction(stalled, stallLimit time.Duration, waiting int) error 
 	switch {
 	case stalled > overLimitStall && b.pending.Load() > b.Total:
 		return ErrOverTotal
-	case stalled > overLimitStall && b.Memory.Overdrawn(), stalled > stallLimit && waiting > 0:
+	case stalled > overLimitStall && b.Memory.Overcommitted(), stalled > stallLimit && waiting > 0:
 		return ErrMemoryNeeded
 	}
 	return nil

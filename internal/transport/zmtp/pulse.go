@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Pulse calls beat once in each interval, which shows the peer that we live. It returns nil when
+// Pulse calls beat once in each interval, to show the peer that this side is alive. It returns nil when
 // until is closed, and an error when beat fails or ctx ends.
 func Pulse(ctx context.Context, until <-chan struct{}, interval time.Duration, beat func() error) error {
 	ticker := time.NewTicker(interval)
@@ -29,7 +29,7 @@ func Pulse(ctx context.Context, until <-chan struct{}, interval time.Duration, b
 func (c *Conn) StartPulse(interval time.Duration, beat func() error) (stop func()) {
 	stopped := make(chan struct{})
 	var pulsing sync.WaitGroup
-	pulsing.Go(func() { _ = Pulse(c.life, stopped, interval, beat) }) // the reader meets a broken connection too
+	pulsing.Go(func() { _ = Pulse(c.life, stopped, interval, beat) }) // The reader reports a broken connection.
 	return func() {
 		close(stopped)
 		pulsing.Wait()

@@ -35,8 +35,8 @@ type readAhead struct {
 	unsearched, tail []byte
 }
 
-// take moves the oldest bytes into dst.
-func (a *readAhead) take(dst []byte) (n int) {
+// moveInto moves the oldest bytes into dst.
+func (a *readAhead) moveInto(dst []byte) (n int) {
 	for len(a.blocks) > 0 && n < len(dst) {
 		copied := copy(dst[n:], a.blocks[0])
 		n += copied
@@ -76,7 +76,7 @@ func (a *readAhead) read(limit int) int {
 	return n
 }
 
-// readSocket leaves any error to the reader, who meets the end of the stream in its turn.
+// readSocket leaves any error to the reader, whose own read will meet it.
 func (a *readAhead) readSocket(dst []byte) int {
 	direct, s := a.conn.out.direct, a.conn.in.secured
 	if s == nil {
@@ -92,8 +92,8 @@ func (a *readAhead) readSocket(dst []byte) int {
 			return n
 		}
 		var frame int
-		if boxes, ok := s.cipher.(*curve.Conn); ok {
-			_, frame = boxes.Unopened()
+		if cipher, ok := s.cipher.(*curve.Conn); ok {
+			_, frame = cipher.Unopened()
 		}
 		if !a.memory.TrySpare(len(a.blocks)*aheadBlock+2*frame) || !direct.awaitBytes(aheadWait) || s.fill() != nil {
 			break
@@ -103,7 +103,7 @@ func (a *readAhead) readSocket(dst []byte) int {
 }
 
 // search looks for the start of a PING's frame, without following the frames. A payload that holds
-// one only earns its sender some PONGs.
+// these bytes only causes some needless PONGs.
 func (a *readAhead) search(b []byte) {
 	const pattern = framing.ShortHeader + len(pingName)
 	if a.pinged.Load() {

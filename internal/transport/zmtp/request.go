@@ -46,7 +46,7 @@ func (c *Conn) ReceiveRequest(limit int, refusal func(error) []byte) (Request, e
 	}
 	if refusal != nil && (errors.Is(err, ErrTooLarge) || errors.Is(err, ErrTooManyFrames)) {
 		var partial Layout
-		_, _ = partial.Scan(c.Buffered(), limit) // fails again, having found the envelope
+		_, _ = partial.Scan(c.Buffered(), limit) // It fails again, but finds the envelope first.
 		if c.splitEnvelope(append(partial.Bodies(c.Buffered()), nil)).Reply(refusal(err)) == nil {
 			c.Linger()
 		}

@@ -8,11 +8,11 @@ import (
 	"github.com/roq-go/roq/internal/memory"
 )
 
-// A message that does not fit the small buffer has largeStall to arrive, and more for each byte
+// A message that does not fit the small buffer has arrivalTimeout to arrive, and more for each byte
 // that does. A peer that stalls or trickles is then closed, which frees the memory.
 const (
-	largeStall   = 15 * time.Second
-	stallPerByte = time.Second / (64 << 10)
+	arrivalTimeout = 15 * time.Second
+	arrivalPerByte = time.Second / (64 << 10)
 )
 
 // reservation is the memory that an arriving message holds, for a limited time.
@@ -46,7 +46,7 @@ func (r *reservation) inTime(held int, read func() (int, error)) (int, error) {
 	if r.begun.IsZero() {
 		r.begun = time.Now()
 	}
-	overdue := time.AfterFunc(largeStall+time.Duration(held)*stallPerByte-time.Since(r.begun), r.conn.Interrupt)
+	overdue := time.AfterFunc(arrivalTimeout+time.Duration(held)*arrivalPerByte-time.Since(r.begun), r.conn.Interrupt)
 	n, err := read()
 	if !overdue.Stop() {
 		return 0, fmt.Errorf("a message stalled after %d bytes", held)
@@ -81,7 +81,7 @@ func (r *reservation) await(size int) error {
 	}
 	if r.reserved > memory.Large || r.conn.profile.GoClient {
 		var stop context.CancelFunc
-		ctx, stop = context.WithTimeout(ctx, 2*largeStall)
+		ctx, stop = context.WithTimeout(ctx, 2*arrivalTimeout)
 		defer stop()
 	}
 	return r.memory.Wait(ctx, size)

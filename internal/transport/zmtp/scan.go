@@ -36,7 +36,7 @@ func (c *Conn) removeHeartbeat(b []byte, at int) error {
 	if _, err := c.HandleCommand(command); err != nil {
 		return err
 	}
-	if h := c.beats; h != nil { // The heartbeat goroutine may be searching these bytes.
+	if h := c.heartbeats; h != nil { // The heartbeat goroutine may be searching these bytes.
 		h.mu.Lock()
 		defer h.mu.Unlock()
 	}

@@ -2,7 +2,6 @@ package zmtp
 
 import (
 	"bytes"
-	"encoding/binary"
 
 	"github.com/roq-go/roq/internal/message/framing"
 )
@@ -13,44 +12,37 @@ import (
 func (c *Conn) SkipMessage() (head [][]byte, err error) {
 	const kept = 256
 	for more := true; more; {
-		size, flags, err := c.readHeader()
+		h, err := c.readHeader()
 		if err != nil {
 			return nil, err
 		}
-		inner := flags&framing.FlagCommand != 0 && len(head) > 0 // libzmq puts heartbeats between frames.
-		more = inner || flags&framing.FlagMore != 0
+		inner := h.Flags&framing.FlagCommand != 0 && len(head) > 0 // libzmq puts heartbeats between frames.
+		more = inner || h.Flags&framing.FlagMore != 0
 		if !inner && len(head) < MaxFrames {
-			n := int(min(size, kept))
+			n := int(min(h.Size, kept))
 			b, err := c.peek(n)
 			if err != nil {
 				return nil, err
 			}
 			head = append(head, bytes.Clone(b[:n]))
 		}
-		if err := c.skip(size); err != nil {
+		if err := c.skip(h.Size); err != nil {
 			return nil, err
 		}
 	}
 	return head, nil
 }
 
-func (c *Conn) readHeader() (size uint64, flags byte, err error) {
-	b, err := c.peek(framing.ShortHeader)
-	if err != nil {
-		return 0, 0, err
+func (c *Conn) readHeader() (framing.Header, error) {
+	for {
+		if h, ok := framing.ParseHeader(c.Buffered()); ok {
+			c.Consume(h.Length)
+			return h, nil
+		}
+		if err := c.Fill(framing.LongHeader); err != nil {
+			return framing.Header{}, err
+		}
 	}
-	flags = b[0]
-	if flags&framing.FlagLong == 0 {
-		size = uint64(b[1])
-		c.Consume(framing.ShortHeader)
-		return size, flags, nil
-	}
-	if b, err = c.peek(framing.LongHeader); err != nil {
-		return 0, 0, err
-	}
-	size = binary.BigEndian.Uint64(b[1:])
-	c.Consume(framing.LongHeader)
-	return size, flags, nil
 }
 
 func (c *Conn) skip(size uint64) error {

@@ -35,7 +35,7 @@ const (
 	Removed
 )
 
-// Apply takes a message from a subscriber. One that is no subscription changes nothing.
+// Apply acts on a message from a subscriber. One that is not a subscription changes nothing.
 func (s *Subscriptions) Apply(frames [][]byte) (prefix string, change Change, err error) {
 	if len(frames) != 1 || len(frames[0]) == 0 || frames[0][0] > subscribe {
 		return "", Unchanged, nil

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// keepAlive finds a peer that vanished without a word. ZMTP's PING cannot do that for stock
+// keepAlive finds a peer that has vanished without closing. ZMTP's PING cannot do that for stock
 // sockets: some libzmq versions drop a REQ socket that gets one.
 var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 4}
 
@@ -32,6 +32,6 @@ func (TCP) Dial(ctx context.Context, addr string) (net.Conn, error) {
 // Listen implements [Network].
 func (TCP) Listen(addr string) (net.Listener, error) {
 	config := net.ListenConfig{KeepAliveConfig: keepAlive, Control: setUserTimeout}
-	config.SetMultipathTCP(false) // it lacks TCP_USER_TIMEOUT, and nobody here has two paths
+	config.SetMultipathTCP(false) // Multipath TCP lacks TCP_USER_TIMEOUT.
 	return config.Listen(context.Background(), "tcp", addr)
 }

@@ -54,7 +54,8 @@ func TestAPausedPeerIsKeptAndAVanishedOneIsNot(t *testing.T) {
 			defer c.Release()
 			var err error
 			for err == nil {
-				if _, err = c.Receive(ChunkSize); err == nil {
+				_, err = c.Receive(ChunkSize)
+				if err == nil {
 					err = c.Write([]byte(message))
 				}
 			}
