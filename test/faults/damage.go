@@ -130,7 +130,6 @@ func (in *injector) damageOld(ctx context.Context, f fault) error {
 	if err := in.awaitHealed(ctx); err != nil {
 		return err
 	}
-	in.load.bulkPaused.set(true)
 	var t target
 	err := await(ctx, "a closed segment is damaged", func(ctx context.Context) error {
 		all, err := in.targets(ctx, f.kind == damageLeader || f.kind == damageAndWipe)
@@ -144,6 +143,7 @@ func (in *injector) damageOld(ctx context.Context, f fault) error {
 	if err != nil {
 		return err
 	}
+	in.load.bulkPaused.set(true)
 	in.Logf("  near byte %d of %v", in.flipped.start, t.segment)
 	in.flipped.leftAlone = f.kind == damageAndRestart // The first scrub comes soon after a start.
 	switch f.kind {

@@ -6,6 +6,8 @@ import (
 	"os"
 	"syscall"
 	"testing"
+
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 func TestCrashKeepsLosesAndTearsOnlyWhatIsUnsynced(t *testing.T) {
@@ -54,5 +56,21 @@ func TestASecondSyncDoesNotStoreWhatTheFirstLost(t *testing.T) {
 	disk.SetHook(nil)
 	if second := file.Sync(); !errors.Is(first, syscall.EIO) || second != nil || disk.Used() != 1 || disk.Crash(nil).Used() != 0 {
 		t.Fatalf("Sync = %v, then %v, with %d bytes stored", first, second, disk.Crash(nil).Used())
+	}
+}
+
+func TestAKilledProcessChangesNothingMore(t *testing.T) {
+	t.Parallel()
+	killed := New()
+	next := killed.Process()
+	if err := errors.Join(killed.Mkdir("/old"), vfs.Replace(killed, "/old/file", []byte("a")), killed.Rename("/old", "/new")); err != nil {
+		t.Fatal(err)
+	}
+	killed.Kill()
+	if err := vfs.Replace(killed, "/new/file", []byte("b")); err == nil {
+		t.Error("a killed process wrote a file")
+	}
+	if content, err := vfs.ReadFile(next, "/new/file"); string(content) != "a" {
+		t.Errorf("the next process reads %q, %v", content, err)
 	}
 }
