@@ -19,8 +19,7 @@ import (
 // warnAfter is how long the other GCMs may take to start before that is worth a warning.
 const warnAfter = 3 * time.Second
 
-// openOrFound opens the member in the data directory, or founds a cluster if that needs no answer from another
-// GCM.
+// openOrFound opens the member in the data directory, or founds a cluster if that needs no answer from another GCM.
 func (g *GCM) openOrFound() (err error) {
 	exists := datadir.HoldsGCM(g.config.Dir.FS(), g.config.Dir.Path())
 	if exists {

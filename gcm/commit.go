@@ -43,8 +43,7 @@ func (g *GCM) commit(ctx context.Context, change state.Change) (transition, erro
 	return g.commitAsLeader(ctx, 0, change)
 }
 
-// commitAsLeader drops the change if this member's given period of leadership has ended. With 0, any leader takes
-// it.
+// commitAsLeader drops the change if this member's given period of leadership has ended. With 0, any leader takes it.
 func (g *GCM) commitAsLeader(ctx context.Context, leadership replica.Lease, change state.Change) (transition, error) {
 	if change.IsUnknown() { // In the log, such a change would stop every member.
 		return transition{}, errors.New("an empty change cannot be committed")

@@ -20,8 +20,7 @@ type Config struct {
 	// Peers are the "host:port" of the other GCMs' lookup ports. They say where to look for the cluster, and not who
 	// its members are.
 	Peers []string
-	// Founder lets this GCM found a cluster, once all Peers have answered that they are empty. A GCM without Peers
-	// always may.
+	// Founder lets this GCM found a cluster, once all Peers have answered that they are empty. A GCM without Peers always may.
 	Founder bool
 	// FoundAfter is how long the GCM first listens for the hosts of an existing cluster.
 	FoundAfter time.Duration

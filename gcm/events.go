@@ -11,8 +11,7 @@ import (
 
 const eventLogSize = 1000
 
-// eventLog holds the recent events: those that the State keeps, and those that are not stored, such as the
-// Monitors' moves.
+// eventLog holds the recent events: those that the State keeps, and those that are not stored, such as the Monitors' moves.
 type eventLog struct {
 	// id keeps a cursor from one run of a GCM from being mistaken for another run's.
 	id     string

@@ -3,8 +3,7 @@
 //
 // A GCM is one member of a Raft group (raft.go) that it has founded or joined (bootstrap.go). Any member takes
 // changes (commit.go), and all apply them (machine.go). Every host has a session with every member (session.go),
-// and the leader reacts to what the hosts report (controller.go). commands.go lists what a GCM can be asked, and
-// who may ask.
+// and the leader reacts to what the hosts report (controller.go). commands.go lists what a GCM can be asked, and who may ask.
 package gcm
 
 import (

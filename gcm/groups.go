@@ -28,8 +28,7 @@ func (g *GCM) createGroup(ctx context.Context, caller *auth.Caller, r bsonproto.
 	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{EditGroup: &state.EditGroup{Queue: r.Queue, Group: r.Group}})
 }
 
-// startAtEnd gives a new group the Exchanges' present offsets as its start, since a time cannot say exactly where
-// that is.
+// startAtEnd gives a new group the Exchanges' present offsets as its start, since a time cannot say exactly where that is.
 func (g *GCM) startAtEnd(ctx context.Context, queue string, group *bsonproto.Group) error {
 	s := g.current()
 	q, err := state.DurableQueue(s, queue)

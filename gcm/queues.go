@@ -15,8 +15,7 @@ import (
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
-// This file has the commands on queues. One that changes a queue replies when the hosts have carried the change
-// out.
+// This file has the commands on queues. One that changes a queue replies when the hosts have carried the change out.
 
 func (g *GCM) createQueue(ctx context.Context, r bsonproto.CreateQueueRequest) (any, error) {
 	if err := state.CheckNewName(g.current(), r.Queue); err != nil {

@@ -67,8 +67,7 @@ func (g *GCM) register(ctx context.Context, s *session, r cluster.Register) (pos
 	return postponed, nil
 }
 
-// checkNoCopy refuses a host whose ID still sends heartbeats under another name, since its data directory is a
-// copy.
+// checkNoCopy refuses a host whose ID still sends heartbeats under another name, since its data directory is a copy.
 func (g *GCM) checkNoCopy(ctx context.Context, r cluster.Register) error {
 	heartbeats := func() int {
 		g.mu.Lock()

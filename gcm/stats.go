@@ -12,8 +12,7 @@ import (
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
-// monitorRun identifies one run of a Monitor, so that a restarted or recreated queue does not show its old
-// statistics.
+// monitorRun identifies one run of a Monitor, so that a restarted or recreated queue does not show its old statistics.
 type monitorRun struct {
 	queue, queueID string
 	epoch          int64
@@ -56,8 +55,7 @@ func (g *GCM) stats(_ context.Context, caller *auth.Caller, r bsonproto.QueueReq
 	return reply, nil
 }
 
-// statsOf returns a queue's statistics. Those of an Exchange that is unavailable are unknown, whatever it last
-// reported.
+// statsOf returns a queue's statistics. Those of an Exchange that is unavailable are unknown, whatever it last reported.
 func (g *GCM) statsOf(v planner.View, q *cluster.Queue) bsonproto.QueueStats {
 	var reported []bsonproto.ExchangeStats
 	g.mu.Lock()

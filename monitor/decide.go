@@ -12,29 +12,30 @@ import (
 )
 
 const (
+	// afterScaleOut and beforeScaleIn apply to rules that set no cooldown.
 	afterScaleOut = 10 * time.Second
 	beforeScaleIn = 5 * time.Minute
 	// maxNamedMoves is how many moves of one decision get an event each. More are summed up.
 	maxNamedMoves = 8
 )
 
-// decide takes this second's sample, and carries out what follows from it.
-func (m *Monitor) decide(hosts int, now time.Time) {
-	queue := &m.roster.queue
+// decide takes this second's sample of the load, moves publishers, and asks for a scaling step or withdraws the request.
+func (m *machine) decide(hosts int, now time.Time) {
+	queue := &m.table.queue
 	if queue.Rules == nil && len(queue.Exchanges) < 2 {
 		m.config.Wish(nil)
 		return
 	}
 	var decision balance.Decision
 	decision, m.memory = balance.Decide(m.memory, balance.Sample{
-		At: now.Sub(m.started), Exchanges: m.roster.unsealedLoads(now), Limits: limitsOf(queue.Rules, hosts),
+		At: now.Sub(m.started), Exchanges: m.table.unsealedLoads(now), Limits: limitsOf(queue.Rules, hosts),
 	})
 	m.move(decision.Moves, now)
-	var wish *cluster.Wish
-	if retiree, retire := m.roster.exchange(decision.Retire); retire || decision.ScaleOut {
-		wish = &cluster.Wish{Queue: queue.Name, Revision: queue.Revision, Retire: retiree.ID, Reason: decision.Reason}
+	var request *cluster.Wish
+	if retiree, retire := m.table.exchange(decision.Retire); retire || decision.ScaleOut {
+		request = &cluster.Wish{Queue: queue.Name, Revision: queue.Revision, Retire: retiree.ID, Reason: decision.Reason}
 	}
-	m.config.Wish(wish)
+	m.config.Wish(request)
 }
 
 func limitsOf(rules *bsonproto.Rules, hosts int) *balance.Limits {
@@ -58,26 +59,26 @@ func limitsOf(rules *bsonproto.Rules, hosts int) *balance.Limits {
 	return limits
 }
 
-// move tells each publisher where to go. From now on it counts there.
-func (m *Monitor) move(moves []balance.Move, now time.Time) {
+// move tells each publisher where to go. From now on the publisher counts toward that Exchange.
+func (m *machine) move(moves []balance.Move, now time.Time) {
 	for _, move := range moves {
-		c, isGo := m.publishers[move.Publisher]
-		m.roster.place(move.Publisher, placement{epoch: move.To, plain: !isGo, moved: true, at: now})
+		s, isGo := m.publishers[move.Publisher]
+		m.table.set(move.Publisher, assignment{epoch: move.To, plain: !isGo, moved: true, at: now})
 		if isGo {
-			sendNotice(c, bsonproto.Marshal(wire.Notice{Assigned: move.To}))
+			send(s, bsonproto.Marshal(wire.Notice{Assigned: move.To}))
 		} else {
 			m.announceMove(move.Publisher, move.To)
 		}
 	}
-	for _, e := range m.roster.describeMoves(moves) {
-		e.Time, e.Kind, e.Queue = now, bsonproto.EventMove, m.roster.queue.Name
+	for _, e := range m.table.describeMoves(moves) {
+		e.Time, e.Kind, e.Queue = m.config.Clock.Now(), bsonproto.EventMove, m.table.queue.Name
 		m.config.Record(e)
 	}
 }
 
-func (r *roster) describeMoves(moves []balance.Move) []bsonproto.Event {
+func (t *table) describeMoves(moves []balance.Move) []bsonproto.Event {
 	id := func(epoch int64) int {
-		x, _ := r.exchange(epoch)
+		x, _ := t.exchange(epoch)
 		return x.ID
 	}
 	var events []bsonproto.Event

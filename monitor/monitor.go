@@ -1,7 +1,8 @@
-// Package monitor is a queue's Monitor. It tells clients which Exchanges there are, gives each
-// publisher one of them, moves publishers, and asks for the queue to grow or shrink.
-// It is never on the data path, and all that it knows is soft: a new Monitor
-// learns it again from what Exchanges and clients report.
+// Package monitor is a queue's Monitor. It tells clients which Exchanges there are, gives each publisher one of
+// them, moves publishers, and asks for the queue to grow or shrink. It is never on the data path, and stores
+// nothing: a new Monitor learns all that it needs from what Exchanges and clients report.
+//
+// Go clients have sessions (session.go). Plain clients, which are stock ZeroMQ sockets, use the plain ports (plain.go).
 package monitor
 
 import (
@@ -14,13 +15,10 @@ import (
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/cluster"
-	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/server"
-	"github.com/roq-go/roq/internal/transport/zmtp"
-	"github.com/roq-go/roq/monitor/internal/balance"
 )
 
-// afterSamples puts the Monitor's tick behind the Exchanges' samples.
+// afterSamples is how long after each second the Monitor decides, so that the Exchanges' samples have arrived.
 const afterSamples = 250 * time.Millisecond
 
 // Config describes one queue's Monitor. Its functions must not block, nor call the Monitor.
@@ -34,17 +32,19 @@ type Config struct {
 	SubscriberReport func(bsonproto.SubscriberKPI) error
 	// Open ends the warm-up of an Exchange.
 	Open func(bsonproto.Exchange)
-	// Wish asks the GCM for a scaling step, in place of the last. Nil withdraws that.
+	// Wish asks the GCM for a scaling step, in place of the previous request. Nil withdraws that request.
 	Wish func(*cluster.Wish)
-	// Record takes an event.
+	// Record passes an event on to the GCM.
 	Record func(bsonproto.Event)
-	// Hosts counts the cluster's hosts, and reports whether a GCM can be heard.
-	Hosts  func() (count int, current bool)
+	// Hosts counts the cluster's hosts, and reports whether a GCM is reachable.
+	Hosts func() (count int, current bool)
+	// Clock dates events.
+	Clock  clock.Wall
 	Server *server.Server
 	Log    *slog.Logger
 }
 
-// Monitor is one run of a queue's Monitor.
+// Monitor is one run of a queue's Monitor: the connections, the lock and the clock around a [machine].
 type Monitor struct {
 	config            Config
 	ports             server.Listeners
@@ -52,29 +52,17 @@ type Monitor struct {
 	subscriberNotices server.Broadcast
 	stopped           context.Context
 	stop              context.CancelFunc
-	serving           sync.WaitGroup
+	serving           sync.WaitGroup // the Go clients' sessions
 
 	mu      sync.Mutex
-	roster  *roster
-	started time.Time
-	memory  balance.Memory
-	// newsAt is when the queue last changed.
-	newsAt  time.Time
-	changed notify.Cond
-	// The Go clients' sessions.
-	publishers  map[string]*zmtp.Conn
-	subscribers map[*zmtp.Conn]struct{}
+	machine *machine
+	changed notify.Cond // an Exchange may have opened
 }
 
 // New binds the plain ports. The caller must call Run.
 func New(config Config) (*Monitor, error) {
-	m := &Monitor{
-		config:      config,
-		roster:      newRoster(config.Queue),
-		started:     time.Now(),
-		publishers:  map[string]*zmtp.Conn{},
-		subscribers: map[*zmtp.Conn]struct{}{},
-	}
+	m := &Monitor{config: config}
+	m.machine = newMachine(config, m.publisherNotices.Publish, m.subscriberNotices.Publish, time.Now())
 	m.stopped, m.stop = context.WithCancel(context.Background())
 	if err := m.listen(); err != nil {
 		return nil, err
@@ -84,15 +72,8 @@ func New(config Config) (*Monitor, error) {
 
 // Run does the Monitor's periodic work until ctx ends, and then closes every connection.
 func (m *Monitor) Run(ctx context.Context) error {
-	beat := time.NewTimer(clock.UntilTick(afterSamples))
-	defer beat.Stop()
-	for ctx.Err() == nil {
-		select {
-		case now := <-beat.C:
-			m.tick(now)
-			beat.Reset(clock.UntilTick(afterSamples))
-		case <-ctx.Done():
-		}
+	for clock.Sleep(ctx, clock.UntilTick(afterSamples)) == nil {
+		m.step(m.machine.tick)
 	}
 	m.mu.Lock()
 	m.stop()
@@ -107,52 +88,18 @@ func (m *Monitor) StopAccepting() { m.ports.StopAccepting() }
 
 // Update takes the queue's latest description, and passes it on to the clients.
 func (m *Monitor) Update(queue bsonproto.Queue) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.roster.update(queue)
-	m.notifyAll(wire.Notice{Queue: &queue})
-	m.newsAt = time.Now()
-	m.announceExchanges()
-	m.announceLosses()
-	m.react(time.Now())
+	m.step(func(now time.Time) { m.machine.update(queue, now) })
 }
 
 // Report takes an Exchange's figures.
 func (m *Monitor) Report(report cluster.Report) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.roster.record(report)
-	m.react(time.Now())
+	m.step(func(now time.Time) { m.machine.report(report, now) })
 }
 
-func (m *Monitor) tick(now time.Time) {
+// step gives the machine one input, and wakes the plain publishers that wait for an Exchange.
+func (m *Monitor) step(input func(now time.Time)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.roster.expire(now)
-	hosts, current := m.config.Hosts()
-	m.notifyAll(wire.Notice{Unsure: !current})
-	m.announceExchanges()
-	if now.Sub(m.newsAt) < repeatLosses {
-		m.announceLosses()
-	}
-	m.repeatMoves()
-	m.react(now)
-	m.decide(hosts, now)
-}
-
-// react does what need not wait for a sample: it opens the Exchanges that are ready, finds one for
-// each Go publisher that has none, and empties those that retire.
-func (m *Monitor) react(now time.Time) {
-	for _, x := range m.roster.readyToOpen(len(m.subscribers)) {
-		m.config.Open(x)
-	}
-	for id, c := range m.publishers {
-		if !m.roster.isPlaced(id) {
-			m.assign(id, c, now)
-		}
-	}
-	if m.roster.readyToEvacuate() {
-		m.move(balance.Evacuate(m.roster.currentLoads(now)), now)
-	}
+	input(time.Now())
 	m.changed.Broadcast()
 }

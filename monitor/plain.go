@@ -2,7 +2,6 @@ package monitor
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -11,12 +10,11 @@ import (
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 const (
-	// repeatLosses is how long plain publishers that missed the loss of an Exchange keep hearing of it.
-	repeatLosses = time.Minute
-	// assignWait holds a publisher's request through a warm-up, sooner than make it ask again.
+	// assignWait is how long a publisher's request waits for an Exchange to open. It outlasts a warm-up.
 	assignWait     = cluster.WarmUp + 250*time.Millisecond
 	maxPublisherID = 512
 )
@@ -30,9 +28,8 @@ func (m *Monitor) listen() (err error) {
 		service.Need, service.Queue = need, m.config.Queue.Name
 		return service
 	}
-	askAgain := func(error) []byte { return nil }
 	m.ports, err = m.config.Server.ListenAll(map[string]server.Service{
-		at(cluster.AssignPort):           needing(auth.Publish|auth.Subscribe, m.config.Server.Answering("Monitor", m.answer, askAgain, nil)),
+		at(cluster.AssignPort):           needing(auth.Publish|auth.Subscribe, server.Service{Name: "Monitor", Peers: zmtp.Requesters, Serve: m.serveRequests}),
 		at(cluster.PublisherNoticePort):  needing(auth.Publish, m.publisherNotices.Service("Monitor's publisher notices")),
 		at(cluster.SubscriberNoticePort): needing(auth.Subscribe, m.subscriberNotices.Service("Monitor's subscriber notices")),
 	})
@@ -40,15 +37,20 @@ func (m *Monitor) listen() (err error) {
 	return err
 }
 
+func (m *Monitor) serveRequests(ctx context.Context, c *zmtp.Conn) error {
+	askAgain := func(error) []byte { return nil }
+	return server.Answer(c, func(request []byte) []byte { return m.answer(ctx, server.Caller(c), request) }, askAgain)
+}
+
 // answer serves the text requests of plain clients. The only refusal that they know is an empty
 // reply: they would take any other text for an address.
-func (m *Monitor) answer(ctx context.Context, request []byte) []byte {
+func (m *Monitor) answer(ctx context.Context, caller *auth.Caller, request []byte) []byte {
 	code, id, _ := strings.Cut(string(request), ",")
 	need := auth.Publish
 	if code == "1" {
 		need = auth.Subscribe
 	}
-	if err := server.CallerOf(ctx).Check(need, m.config.Queue.Name); err != nil {
+	if err := caller.Check(need, m.config.Queue.Name); err != nil {
 		m.config.Log.Warn("refused a request to the Monitor", "cause", err)
 		return nil
 	}
@@ -56,7 +58,7 @@ func (m *Monitor) answer(ctx context.Context, request []byte) []byte {
 	defer m.mu.Unlock()
 	switch {
 	case code == "1":
-		return []byte(strings.Join(m.backAddresses(), ","))
+		return []byte(strings.Join(m.machine.backAddresses(), ","))
 	case (code == "2" || code == "3") && id != "" && len(id) <= maxPublisherID:
 		return []byte(m.assignPlain(ctx, id))
 	}
@@ -65,58 +67,14 @@ func (m *Monitor) answer(ctx context.Context, request []byte) []byte {
 	return nil
 }
 
+// assignPlain returns the address of an Exchange for a plain publisher, or "". The caller holds m.mu.
 func (m *Monitor) assignPlain(ctx context.Context, id string) (front string) {
 	ctx, cancel := context.WithTimeout(ctx, assignWait)
 	defer cancel()
 	var x bsonproto.Exchange
-	_ = m.changed.Until(ctx, &m.mu, func() (ok bool) { // on a timeout, the empty reply says "ask again"
-		x, ok = m.roster.assign(id, true, time.Now())
+	_ = m.changed.Until(ctx, &m.mu, func() (ok bool) { // After a timeout, the empty reply makes the publisher ask again.
+		x, ok = m.machine.table.assign(id, true, time.Now())
 		return ok
 	})
 	return x.Front
-}
-
-func (m *Monitor) backAddresses() []string {
-	var backs []string
-	for _, x := range m.roster.queue.Exchanges {
-		if x.Back != "" {
-			backs = append(backs, x.Back)
-		}
-	}
-	return backs
-}
-
-// announceExchanges names every Exchange to the plain subscribers, who ignore those that they have.
-func (m *Monitor) announceExchanges() {
-	for _, back := range m.backAddresses() {
-		m.subscriberNotices.Publish([]byte("1," + back))
-	}
-}
-
-// announceLosses names the Exchanges that have gone. Publishers that use another ignore that.
-func (m *Monitor) announceLosses() {
-	queue := &m.roster.queue
-	for _, front := range queue.GoneFronts {
-		if !slices.ContainsFunc(queue.Exchanges, func(x bsonproto.Exchange) bool { return x.Front == front }) {
-			m.publisherNotices.Publish([]byte("2," + front))
-		}
-	}
-}
-
-func (m *Monitor) announceMove(id string, to int64) {
-	if x, ok := m.roster.exchange(to); ok && x.Front != "" {
-		m.publisherNotices.Publish([]byte("1," + id + "," + x.Front))
-	}
-}
-
-// repeatMoves is for plain publishers that were not listening yet. It spares those that have left,
-// whom a repeat would make leave the very Exchange that they were sent to.
-func (m *Monitor) repeatMoves() {
-	for epoch, report := range m.roster.reports {
-		for _, seen := range report.Stats.BusiestPublishers {
-			if p := m.roster.placements[seen.ID]; p.plain && p.moved && p.epoch != epoch && time.Since(p.at) > cluster.SampleInterval {
-				m.announceMove(seen.ID, p.epoch)
-			}
-		}
-	}
 }

@@ -16,7 +16,8 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// afterSamples puts the end of a period behind the Exchanges' samples, so it sees the same number of them.
+// afterSamples is how long after a second a period ends, so that every period has the same number of the
+// Exchanges' samples.
 const afterSamples = 250 * time.Millisecond
 
 // Config describes one queue's Statistics Monitor.
@@ -40,15 +41,15 @@ type StatMonitor struct {
 	stopped   context.Context
 	stop      context.CancelFunc
 
-	mu     sync.Mutex
-	ledger *ledger
-	// quiet fires when no Exchange has reported for so long that their figures are stale.
-	quiet *time.Timer
+	mu        sync.Mutex
+	collector *collector
+	// stale fires when no Exchange has reported for so long that their figures are stale.
+	stale *time.Timer
 }
 
 // New binds the port. The caller must call Run.
 func New(config Config) (*StatMonitor, error) {
-	s := &StatMonitor{config: config, ledger: newLedger(config.Queue, config.Port, time.Now()), quiet: time.NewTimer(staleAfter)}
+	s := &StatMonitor{config: config, collector: newCollector(config.Queue, config.Port, time.Now()), stale: time.NewTimer(staleAfter)}
 	s.stopped, s.stop = context.WithCancel(context.Background())
 	s.broadcast.Latest = s.latest
 	if err := s.listen(); err != nil {
@@ -66,22 +67,25 @@ func (s *StatMonitor) Run(ctx context.Context) error {
 	for first := true; ; {
 		select {
 		case <-periods.C:
-		case <-s.quiet.C:
-			s.change(func() {})
-			continue
+			if first { // The first period is shorter, so that all end just after a sample.
+				first = false
+				periods.Reset(s.config.Period)
+			}
+			s.endPeriod()
+		case <-s.stale.C:
+			s.updateLive(func() {})
 		case <-ctx.Done():
 			return nil
 		}
-		if first {
-			first = false
-			periods.Reset(s.config.Period)
-		}
-		s.mu.Lock()
-		messages := s.ledger.closePeriod(time.Now())
-		s.mu.Unlock()
-		for _, m := range messages {
-			s.broadcast.Publish(m...)
-		}
+	}
+}
+
+func (s *StatMonitor) endPeriod() {
+	s.mu.Lock()
+	messages := s.collector.closePeriod(time.Now())
+	s.mu.Unlock()
+	for _, m := range messages {
+		s.broadcast.Publish(m...)
 	}
 }
 
@@ -90,20 +94,21 @@ func (s *StatMonitor) StopAccepting() { s.ports.StopAccepting() }
 
 // Update takes the queue's latest description.
 func (s *StatMonitor) Update(queue bsonproto.Queue) {
-	s.change(func() { s.ledger.update(queue) })
+	s.updateLive(func() { s.collector.queue = queue })
 }
 
 // Report takes an Exchange's figures.
 func (s *StatMonitor) Report(report cluster.Report) {
-	s.change(func() { s.ledger.record(report, time.Now()) })
+	s.updateLive(func() { s.collector.record(report, time.Now()) })
 }
 
-func (s *StatMonitor) change(do func()) {
+// updateLive makes a change to the collector, and passes on the figures that result.
+func (s *StatMonitor) updateLive(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	do()
-	s.config.Live(s.ledger.live(time.Now()))
-	s.quiet.Reset(staleAfter)
+	change()
+	s.config.Live(s.collector.live(time.Now()))
+	s.stale.Reset(staleAfter)
 }
 
 // SubscriberReport broadcasts what a subscriber says of itself.
@@ -114,7 +119,7 @@ func (s *StatMonitor) SubscriberReport(kpi bsonproto.SubscriberKPI) error {
 	kpi.Cmd = bsonproto.CmdSubscriberKPI
 	frame := bsonproto.Marshal(kpi)
 	s.mu.Lock()
-	s.ledger.keepSubscriber(kpi.Subscriber, frame)
+	s.collector.keepSubscriber(kpi.Subscriber, frame)
 	s.mu.Unlock()
 	s.broadcast.Publish(frame)
 	return nil
@@ -123,11 +128,11 @@ func (s *StatMonitor) SubscriberReport(kpi bsonproto.SubscriberKPI) error {
 func (s *StatMonitor) latest() [][][]byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ledger.latest(time.Now())
+	return s.collector.latest(time.Now())
 }
 
-// Serve takes over a connection to the host's own port, which is how the KPIs of a queue without plain
-// ports are read. From the welcome on, it is a subscriber like any other.
+// Serve takes over a connection to the host's own port, which is how the KPIs of a queue without plain ports are
+// read. After the welcome, the peer reads the broadcast like any other.
 func (s *StatMonitor) Serve(c *zmtp.Conn, _ wire.Hello) error {
 	if err := wire.Accept(c, wire.Welcome{}); err != nil {
 		return err

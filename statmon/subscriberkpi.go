@@ -29,7 +29,7 @@ func parseSubscriberKPI(frames [][]byte) (bsonproto.SubscriberKPI, error) {
 	}, nil
 }
 
-// checkSubscriberKPI keeps out what would make the readers of the broadcast fail.
+// checkSubscriberKPI refuses a report that would make the readers of the broadcast fail.
 func checkSubscriberKPI(kpi bsonproto.SubscriberKPI) error {
 	for _, count := range []string{kpi.Minute, kpi.TotalReceived, kpi.Received} {
 		if _, err := strconv.ParseInt(count, 10, 64); err != nil || len(count) > maxNumber {

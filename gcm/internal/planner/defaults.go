@@ -12,8 +12,7 @@ import (
 // defaultReplicas is how many replicas a queue has by default, once the cluster has as many hosts.
 const defaultReplicas = 3
 
-// PlanStorage fills in the storage settings and the replicas' hosts of a new durable queue, whose Host is already
-// set.
+// PlanStorage fills in the storage settings and the replicas' hosts of a new durable queue, whose Host is already set.
 func (v View) PlanStorage(create *state.CreateQueue, given bsonproto.Storage) error {
 	defaults := bsonproto.Storage{Replicas: defaultReplicas}
 	if len(v.State.Hosts) < defaultReplicas {

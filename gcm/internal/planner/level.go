@@ -9,8 +9,7 @@ import (
 )
 
 // HoldingBack names the hosts and GCMs that are not known to run this version's level. gcmLevels has the levels of
-// the GCMs that answer, by member ID. A host that is absent or leaving is named, because it may come back as any
-// version.
+// the GCMs that answer, by member ID. A host that is absent or leaving is named, because it may come back as any version.
 func (v View) HoldingBack(gcmLevels map[int64]int) []string {
 	if v.State.Level >= level.Current {
 		return nil

@@ -79,8 +79,7 @@ func (v View) isConnected(id string) bool {
 	return ok
 }
 
-// Resolve returns the ID of the host that wanted names: by its name, its "ip:port", or a machine with only one
-// host.
+// Resolve returns the ID of the host that wanted names: by its name, its "ip:port", or a machine with only one host.
 func (v View) Resolve(wanted string) (string, error) {
 	var known, onMachine []string
 	var found string

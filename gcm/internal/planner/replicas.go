@@ -81,8 +81,7 @@ func (p *plan) recordReplica(q *cluster.Queue, part cluster.Placement, i int, re
 	p.setReplicas(q, part, replicas, bsonproto.EventReplica, text)
 }
 
-// setReplicas stores an Exchange's replicas. It also chooses another host to lead, if the present one no longer
-// can.
+// setReplicas stores an Exchange's replicas. It also chooses another host to lead, if the present one no longer can.
 func (p *plan) setReplicas(q *cluster.Queue, part cluster.Placement, replicas []cluster.Replica, kind bsonproto.EventKind, text string) {
 	leaderHost := part.Host
 	fit := func(r cluster.Replica) bool { return r.Voter && !r.Leaving && r.Fault == "" }

@@ -118,8 +118,7 @@ func (p *plan) recordFindings(q *cluster.Queue, part cluster.Placement, i int, f
 	p.add(state.Change{Guard: guard(q), SetReplicas: &state.SetReplicas{Queue: q.Name, ID: part.ID, Host: part.Host, Replicas: replicas}})
 }
 
-// finishSalvages chooses the replica that each salvage starts from, once every reachable replica has been
-// verified.
+// finishSalvages chooses the replica that each salvage starts from, once every reachable replica has been verified.
 func (p *plan) finishSalvages() {
 	isSalvaging := func(part cluster.Placement) bool { return part.Salvaging }
 	for _, name := range p.queuesWhere(func(q *cluster.Queue) bool { return slices.ContainsFunc(q.Exchanges, isSalvaging) }) {

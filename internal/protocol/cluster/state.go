@@ -230,8 +230,7 @@ func (s *State) Lookups() []string {
 	return all
 }
 
-// Lacks reports whether s was restored from a backup that is older than saved, a queue's definition on a host's
-// disk.
+// Lacks reports whether s was restored from a backup that is older than saved, a queue's definition on a host's disk.
 func (s *State) Lacks(saved *Queue) bool {
 	if saved.Revision >= s.Restored || slices.ContainsFunc(s.Tombstones, func(t Tombstone) bool { return t.Queue == saved.ID && t.Member == 0 }) {
 		return false

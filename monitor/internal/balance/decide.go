@@ -44,63 +44,63 @@ type Move struct {
 	Reason    string
 }
 
-// blurredSamples is how long a move distorts the rates: its publisher counts on both sides, or on neither.
-const blurredSamples = 2
+// samplesToSkip is how long a move distorts the rates, because its publisher counts on both Exchanges or on neither.
+const samplesToSkip = 2
 
-// Memory is what one decision leaves for the next. The zero value is a new Monitor's.
+// Memory is what one decision passes on to the next. A new Monitor starts with the zero value.
 type Memory struct {
 	// overloaded holds the epochs of the last sample's overloaded Exchanges. It is replaced, never changed.
 	overloaded map[int64]bool
-	// blurred is the number of samples still to ignore after moves.
-	blurred int
+	// skip is the number of samples whose rates are still to be ignored after moves.
+	skip int
 	// size counts the last sample's Exchanges, without the retiring ones.
 	size int
-	// pressed is true if the last sample called for one more Exchange.
-	pressed bool
-	// grew and grewAt record the last growth.
+	// wantedMore is true if the last sample called for one more Exchange.
+	wantedMore bool
+	// grew is true once the queue has gained an Exchange, and grewAt is when it last did.
 	grew   bool
 	grewAt time.Duration
-	// slack is true if one Exchange fewer would have done in every sample since slackSince.
-	slack      bool
-	slackSince time.Duration
+	// hasSurplus is true if one Exchange fewer would have done in every sample since slackSince.
+	hasSurplus   bool
+	surplusSince time.Duration
 }
 
-// Decide takes a sample once a second. It changes neither of its arguments.
+// Decide is called with one sample a second. It changes neither of its arguments.
 func Decide(m Memory, s Sample) (Decision, Memory) {
 	q := newQueue(s)
 	m.noteSize(q.size(), s.At)
-	q.blurred = m.blurred > 0
-	m.blurred = max(m.blurred-1, 0)
+	q.ratesUnreliable = m.skip > 0
+	m.skip = max(m.skip-1, 0)
 
 	var d Decision
 	before := m.overloaded
 	m.overloaded = nil
-	if !q.blurred {
+	if !q.ratesUnreliable {
 		d.Moves, m.overloaded = q.rebalance(before)
 	}
 	if s.Limits != nil {
 		m.scale(&d, q, before, s.At)
 	}
 	if len(d.Moves) > 0 || d.Retire != 0 {
-		m.blurred = blurredSamples
+		m.skip = samplesToSkip
 	}
 	return d, m
 }
 
 func (m *Memory) noteSize(size int, now time.Duration) {
-	if size > m.size && m.size > 0 { // what a new Monitor finds is not growth
+	if size > m.size && m.size > 0 { // The Exchanges that a new Monitor finds are not growth.
 		m.grew, m.grewAt = true, now
 	}
 	if size != m.size {
-		m.slack = false
+		m.hasSurplus = false
 	}
 	m.size = size
 }
 
 // scale adds at most one scaling step to d. The moves of d are already applied to q.
 func (m *Memory) scale(d *Decision, q *queue, overloadedBefore map[int64]bool, now time.Duration) {
-	wasPressed, hadSlack := m.pressed, m.slack
-	m.pressed, m.slack = false, false
+	wantedMoreBefore, hadSurplus := m.wantedMore, m.hasSurplus
+	m.wantedMore, m.hasSurplus = false, false
 	if q.starting+q.retiring > 0 {
 		return
 	}
@@ -110,35 +110,35 @@ func (m *Memory) scale(d *Decision, q *queue, overloadedBefore map[int64]bool, n
 		return
 	}
 	if limits.Max > 0 && size > limits.Max {
-		// Moves could fill the retiree, and its evacuation changes the loads anyway.
+		// The moves are dropped: they could go to the Exchange that retires, and emptying it changes the loads anyway.
 		*d = Decision{
 			Retire: q.cheapestFirst()[0].Epoch,
 			Reason: fmt.Sprintf("%s, maximum %d", counted(size, "Exchange"), limits.Max),
 		}
 		return
 	}
-	if q.pressure(m.overloaded) != "" {
-		reason := q.pressure(overloadedBefore) // moves have been tried only for these
-		rested := !m.grew || now-m.grewAt >= limits.AfterScaleOut
-		if wasPressed && reason != "" && rested && (limits.Max == 0 || size < limits.Max) {
+	if q.scaleOutReason(m.overloaded) != "" {
+		reason := q.scaleOutReason(overloadedBefore) // Moves have been tried only for these Exchanges.
+		cooledDown := !m.grew || now-m.grewAt >= limits.AfterScaleOut
+		if wantedMoreBefore && reason != "" && cooledDown && (limits.Max == 0 || size < limits.Max) {
 			d.ScaleOut, d.Reason = true, reason
 		}
-		m.pressed = !d.ScaleOut
+		m.wantedMore = !d.ScaleOut
 		return
 	}
 	if size <= max(limits.Min, 1) {
 		return
 	}
-	retiree, reason := q.spare()
+	retiree, reason := q.removable()
 	if retiree == nil {
 		return
 	}
-	if !hadSlack {
-		m.slackSince = now
+	if !hadSurplus {
+		m.surplusSince = now
 	}
-	if len(d.Moves) == 0 && now-m.slackSince >= limits.BeforeScaleIn {
+	if len(d.Moves) == 0 && now-m.surplusSince >= limits.BeforeScaleIn {
 		d.Retire, d.Reason = retiree.Epoch, reason
 		return
 	}
-	m.slack = true
+	m.hasSurplus = true
 }

@@ -5,16 +5,16 @@ import (
 	"slices"
 )
 
-// Evacuate returns the moves that empty the retiring Exchanges. It is not bound to the samples.
+// Evacuate returns the moves that empty the retiring Exchanges. Unlike [Decide], it may be called at any time.
 func Evacuate(exchanges []*Exchange) []Move {
 	if !slices.ContainsFunc(exchanges, func(x *Exchange) bool { return x.Retiring }) {
 		return nil
 	}
-	type leaver struct {
+	type evacuee struct {
 		Publisher
 		from *Exchange
 	}
-	var leavers []leaver
+	var evacuees []evacuee
 	var staying []*Exchange
 	for _, x := range sortedCopy(exchanges) {
 		if !x.Retiring {
@@ -23,14 +23,14 @@ func Evacuate(exchanges []*Exchange) []Move {
 		}
 		for _, p := range x.Publishers {
 			if p.movable() {
-				leavers = append(leavers, leaver{p, x})
+				evacuees = append(evacuees, evacuee{p, x})
 			}
 		}
 	}
-	slices.SortStableFunc(leavers, func(a, b leaver) int { return heaviestFirst(a.Publisher, b.Publisher) })
+	slices.SortStableFunc(evacuees, func(a, b evacuee) int { return heaviestFirst(a.Publisher, b.Publisher) })
 
 	var moves []Move
-	for _, p := range leavers {
+	for _, p := range evacuees {
 		to := LeastLoaded(staying)
 		if to == nil {
 			return nil

@@ -6,18 +6,18 @@ type Publisher struct {
 	ID string
 	// Rate is payload bytes a second.
 	Rate float64
-	// Pinned is true for one that cannot be moved, or is moving already.
+	// Pinned is true for a publisher that cannot be moved, or is moving already.
 	Pinned bool
 }
 
 // Exchange is one Exchange, and the publishers that it has or is about to have.
 type Exchange struct {
 	Epoch int64
-	// Open is true if it takes new publishers.
+	// Open is true if the Exchange takes new publishers.
 	Open bool
-	// Retiring is true if it is on its way out. One that is neither open nor retiring is starting.
+	// Retiring is true if the Exchange is being removed. One that is neither open nor retiring is starting.
 	Retiring bool
-	// ID, Host, CPU and RAM describe it and its machine, the last two in percent.
+	// ID and Host name the Exchange and its host, and CPU and RAM are that host's load in percent.
 	ID         int
 	Host       string
 	CPU, RAM   float64
@@ -35,8 +35,8 @@ func (x *Exchange) Add(p Publisher) {
 // quietRate is the traffic below which only the number of publishers matters.
 const quietRate = 1 << 20
 
-// LeastLoaded returns the open Exchange that suits a new publisher best, or nil if none is open.
-// Its share of the publishers and its share of the traffic count alike.
+// LeastLoaded returns the open Exchange that suits a new publisher best, or nil if none is open. An Exchange's
+// share of the publishers and its share of the traffic count alike.
 func LeastLoaded(exchanges []*Exchange) *Exchange {
 	publishers, rate := 1.0, 0.0
 	for _, x := range exchanges {

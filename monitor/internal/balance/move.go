@@ -8,14 +8,14 @@ import (
 
 // The gaps between these ratios and 1 keep noise from moving publishers to and fro.
 const (
-	// wellAbove is the multiple of the mean from which an Exchange is overloaded without a limit.
-	wellAbove = 1.5
-	// clearlyBelow is the share of its source's load that a target may reach, limit or not.
-	clearlyBelow = 0.8
+	// overloadFactor is the multiple of the mean from which an Exchange is overloaded, when no limit is set.
+	overloadFactor = 1.5
+	// maxTargetShare is the share of the source's load that the target of a move may reach, with or without a limit.
+	maxTargetShare = 0.8
 	// fillTo is the share of the rate limit up to which an Exchange has room.
 	fillTo = 0.95
-	// swing is the multiple of its rate that a publisher needs as room, since one sample can flatter it.
-	swing = 1.2
+	// rateMargin is the multiple of its rate that a publisher needs as room, since one sample can understate the rate.
+	rateMargin = 1.2
 	// relieveTo is the share of the rate limit at which an overloaded Exchange stops shedding.
 	relieveTo = 0.9
 )
@@ -28,10 +28,10 @@ func (q *queue) rebalance(before map[int64]bool) (moves []Move, overloaded map[i
 	overloaded = map[int64]bool{}
 	var reliefs []func() []Move
 	for _, x := range q.open {
-		if relief := q.relief(x, publishers/size, rate/size); relief != nil {
+		if planRelief := q.planRelief(x, publishers/size, rate/size); planRelief != nil {
 			overloaded[x.Epoch] = true
 			if before[x.Epoch] {
-				reliefs = append(reliefs, relief)
+				reliefs = append(reliefs, planRelief)
 			}
 		}
 	}
@@ -41,8 +41,8 @@ func (q *queue) rebalance(before map[int64]bool) (moves []Move, overloaded map[i
 	return moves, overloaded
 }
 
-// relief returns what would relieve x, or nil if it is not overloaded.
-func (q *queue) relief(x *Exchange, meanPublishers, meanRate float64) func() []Move {
+// planRelief returns a function that moves publishers off x, or nil if x is not overloaded.
+func (q *queue) planRelief(x *Exchange, meanPublishers, meanRate float64) func() []Move {
 	limits, publishers := q.limits, len(x.Publishers)
 	anywhere := func(*Exchange) bool { return true }
 	if publishers > limits.maxPublishers() {
@@ -50,32 +50,32 @@ func (q *queue) relief(x *Exchange, meanPublishers, meanRate float64) func() []M
 		return func() []Move { return q.shedPublishers(x, limits.Publishers, anywhere, reason) }
 	}
 	if limit := limits.maxRate(); x.Rate > limit {
-		reason, ceiling := limits.tooFast(x), clearlyBelow*x.Rate
+		reason, ceiling := limits.describeRate(x), maxTargetShare*x.Rate
 		fits := func(to *Exchange, p Publisher) bool {
-			return to.Rate+p.Rate <= ceiling || to.Rate+swing*p.Rate <= fillTo*limit
+			return to.Rate+p.Rate <= ceiling || to.Rate+rateMargin*p.Rate <= fillTo*limit
 		}
 		return func() []Move { return q.shedRate(x, relieveTo*limit, fits, anywhere, reason) }
 	}
 
-	hot := limits.hot(x)
-	if !hot && (limits.Publishers > 0 || limits.Rate > 0 || limits.MeanRate > 0) {
+	hostOverloaded := limits.isHostOverloaded(x)
+	if !hostOverloaded && (limits.Publishers > 0 || limits.Rate > 0 || limits.MeanRate > 0) {
 		return nil
 	}
-	factor, reason := wellAbove, fmt.Sprintf("%s on Exchange %d, mean %s", perSecond(x.Rate), x.ID, perSecond(meanRate))
-	if hot {
-		reason = limits.heat(x)
+	factor, reason := overloadFactor, fmt.Sprintf("%s on Exchange %d, mean %s", perSecond(x.Rate), x.ID, perSecond(meanRate))
+	if hostOverloaded {
+		reason = limits.describeHostLoad(x)
 		if q.hasEmpty() {
-			factor = 1 // among many Exchanges, the one added for this host hardly lowers the mean
+			factor = 1 // Among many Exchanges, the one that was added to relieve this host hardly lowers the mean.
 		}
 	}
-	cool := func(to *Exchange) bool { return !limits.hot(to) }
+	hostHasRoom := func(to *Exchange) bool { return !limits.isHostOverloaded(to) }
 	if x.Rate >= quietRate && x.Rate > factor*meanRate {
-		ceiling := min(clearlyBelow*x.Rate, fillTo*limits.maxRate())
+		ceiling := min(maxTargetShare*x.Rate, fillTo*limits.maxRate())
 		fits := func(to *Exchange, p Publisher) bool { return to.Rate+p.Rate <= ceiling }
-		return func() []Move { return q.shedRate(x, meanRate, fits, cool, reason) }
+		return func() []Move { return q.shedRate(x, meanRate, fits, hostHasRoom, reason) }
 	}
-	if hot && meanRate < quietRate && float64(publishers) > factor*meanPublishers {
-		return func() []Move { return q.shedPublishers(x, int(math.Ceil(meanPublishers)), cool, reason) }
+	if hostOverloaded && meanRate < quietRate && float64(publishers) > factor*meanPublishers {
+		return func() []Move { return q.shedPublishers(x, int(math.Ceil(meanPublishers)), hostHasRoom, reason) }
 	}
 	return nil
 }

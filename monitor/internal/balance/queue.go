@@ -12,8 +12,8 @@ type queue struct {
 	open               []*Exchange
 	starting, retiring int
 	limits             Limits
-	// blurred is true if recent moves make the rates unreliable.
-	blurred bool
+	// ratesUnreliable is true if recent moves make the rates unreliable.
+	ratesUnreliable bool
 }
 
 func newQueue(s Sample) *queue {
@@ -64,7 +64,7 @@ func (p Publisher) movable() bool { return !p.Pinned && p.ID != "" }
 
 func (q *queue) size() int { return len(q.open) + q.starting }
 
-// totals adds up the publishers and their rates, counting none of them above most.
+// totals adds up the publishers and their rates. A rate above most counts as most.
 func (q *queue) totals(most float64) (publishers, rate float64) {
 	for _, x := range q.open {
 		publishers += float64(len(x.Publishers))
@@ -88,11 +88,11 @@ func (l Limits) maxRate() float64 {
 	return min(cmp.Or(l.Rate, math.Inf(1)), cmp.Or(l.MeanRate, math.Inf(1)))
 }
 
-// hot is true if x's host is over its CPU or RAM limit.
-func (l Limits) hot(x *Exchange) bool { return over(x.CPU, l.CPU) || over(x.RAM, l.RAM) }
+// isHostOverloaded is true if x's host is over its CPU or RAM limit.
+func (l Limits) isHostOverloaded(x *Exchange) bool { return over(x.CPU, l.CPU) || over(x.RAM, l.RAM) }
 
-// heat explains why x is hot.
-func (l Limits) heat(x *Exchange) string {
+// describeHostLoad says which limit x's host is over.
+func (l Limits) describeHostLoad(x *Exchange) string {
 	if over(x.CPU, l.CPU) {
 		return fmt.Sprintf("%.0f%% CPU on %s, limit %g%%", x.CPU, x.Host, l.CPU)
 	}

@@ -25,6 +25,6 @@ func perSecond(rate float64) string {
 	return fmt.Sprintf("%.3g GB/s", rate)
 }
 
-func (l Limits) tooFast(x *Exchange) string {
+func (l Limits) describeRate(x *Exchange) string {
 	return fmt.Sprintf("%s on Exchange %d, limit %s", perSecond(x.Rate), x.ID, perSecond(l.maxRate()))
 }

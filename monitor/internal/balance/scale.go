@@ -7,19 +7,19 @@ import (
 	"slices"
 )
 
-// scaleInBelow is the share of every limit that one Exchange fewer must stay under.
+// scaleInBelow is the share of every limit that the load must stay under with one Exchange fewer.
 const scaleInBelow = 0.7
 
-// pressure says why the queue needs one more Exchange, or returns "". It holds only the
-// Exchanges in suspects against the Rate limit.
-func (q *queue) pressure(suspects map[int64]bool) string {
+// scaleOutReason says why the queue needs one more Exchange, or returns "". It compares only the Exchanges in
+// overloaded with the Rate limit.
+func (q *queue) scaleOutReason(overloaded map[int64]bool) string {
 	limits, size := q.limits, float64(len(q.open))
 	// No number of Exchanges satisfies a publisher that is over the limit by itself.
 	publishers, rate := q.totals(limits.MeanRate)
 	if over(publishers/size, float64(limits.Publishers)) {
 		return fmt.Sprintf("%s per Exchange, limit %d", counted(publishers/size, "publisher"), limits.Publishers)
 	}
-	if q.blurred {
+	if q.ratesUnreliable {
 		return ""
 	}
 	if over(rate/size, limits.MeanRate) {
@@ -27,14 +27,14 @@ func (q *queue) pressure(suspects map[int64]bool) string {
 		return fmt.Sprintf("%s per Exchange, limit %s", perSecond(actual/size), perSecond(limits.MeanRate))
 	}
 	if q.hasEmpty() {
-		return "" // another would stay as empty
+		return "" // Another Exchange would stay empty too.
 	}
 	for _, x := range q.open {
-		if suspects[x.Epoch] && over(x.Rate, limits.Rate) && worthSplitting(x, limits.Rate) {
-			return limits.tooFast(x)
+		if overloaded[x.Epoch] && over(x.Rate, limits.Rate) && worthSplitting(x, limits.Rate) {
+			return limits.describeRate(x)
 		}
-		if limits.hot(x) && len(x.Publishers) >= 2 {
-			return limits.heat(x)
+		if limits.isHostOverloaded(x) && len(x.Publishers) >= 2 {
+			return limits.describeHostLoad(x)
 		}
 	}
 	return ""
@@ -50,11 +50,11 @@ func worthSplitting(x *Exchange, limit float64) bool {
 		}
 	}
 	indivisible := max(heaviest, pinned)
-	return indivisible <= max(limit, clearlyBelow*x.Rate) || x.Rate-indivisible > limit
+	return indivisible <= max(limit, maxTargetShare*x.Rate) || x.Rate-indivisible > limit
 }
 
-// spare returns the Exchange that the queue could best do without, and why, or nil.
-func (q *queue) spare() (*Exchange, string) {
+// removable returns the Exchange that the queue could best do without, and why, or nil.
+func (q *queue) removable() (*Exchange, string) {
 	limits, fewer := q.limits, float64(len(q.open)-1)
 	publishers, rate := q.totals(limits.maxRate())
 	near := func(value, limit float64) bool { return limit > 0 && value >= scaleInBelow*limit }

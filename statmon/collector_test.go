@@ -63,74 +63,74 @@ func expect(t *testing.T, messages []message, want ...string) {
 func TestPeriods(t *testing.T) {
 	t.Parallel()
 	now := time.Unix(0, 0)
-	l := newLedger(queueWith(1, 2), 5500, now)
-	expect(t, l.latest(l.started), "CMD=23 QName=q:5500 XChanges=2 Producers=0 Throughput=0")
+	c := newCollector(queueWith(1, 2), 5500, now)
+	expect(t, c.latest(c.started), "CMD=23 QName=q:5500 XChanges=2 Producers=0 Throughput=0")
 
-	l.record(totals(1, 4, 40, 1), now)
-	l.record(totals(1, 10, 100, 2), now) // replaces the last
-	l.record(totals(2, 1, 7, 1), now)
-	l.record(totals(9, 99, 999, 9), now) // not one of the queue's
-	expect(t, l.closePeriod(l.started), exchangeLine(1, 0, 10, 10, 0, 100, 2), exchangeLine(2, 0, 1, 1, 0, 7, 1),
+	c.record(totals(1, 4, 40, 1), now)
+	c.record(totals(1, 10, 100, 2), now) // replaces the last
+	c.record(totals(2, 1, 7, 1), now)
+	c.record(totals(9, 99, 999, 9), now) // not one of the queue's
+	expect(t, c.closePeriod(c.started), exchangeLine(1, 0, 10, 10, 0, 100, 2), exchangeLine(2, 0, 1, 1, 0, 7, 1),
 		"CMD=23 QName=q:5500 XChanges=2 Producers=3 Throughput=107")
 
-	l.record(totals(1, 15, 160, 2), now)
-	l.record(totals(2, 3, 20, 0), now)
-	l.update(queueWith(1)) // the second Exchange is in one more period
-	expect(t, l.closePeriod(l.started), exchangeLine(1, 1, 15, 5, 100, 60, 2), exchangeLine(2, 1, 3, 2, 7, 13, 0),
+	c.record(totals(1, 15, 160, 2), now)
+	c.record(totals(2, 3, 20, 0), now)
+	c.queue = queueWith(1) // the second Exchange is in one more period
+	expect(t, c.closePeriod(c.started), exchangeLine(1, 1, 15, 5, 100, 60, 2), exchangeLine(2, 1, 3, 2, 7, 13, 0),
 		"CMD=23 QName=q:5500 XChanges=1 Producers=2 Throughput=73")
 
 	idle := []string{exchangeLine(1, 2, 15, 0, 160, 0, 2), "CMD=23 QName=q:5500 XChanges=1 Producers=2 Throughput=0"}
-	expect(t, l.closePeriod(l.started), idle...)
-	expect(t, l.latest(l.started), idle...)
+	expect(t, c.closePeriod(c.started), idle...)
+	expect(t, c.latest(c.started), idle...)
 }
 
 func TestAnOlderExchangesPastIsNotCountedAgain(t *testing.T) {
 	t.Parallel()
 	now := time.Unix(0, 0)
-	l := newLedger(queueWith(1), 5500, now)
+	c := newCollector(queueWith(1), 5500, now)
 	old := totals(1, 1000, 9000, 1)
 	old.Age = time.Hour
-	l.record(old, now)
-	l.record(totals(1, 1002, 9030, 1), now)
-	expect(t, l.closePeriod(l.started), exchangeLine(1, 0, 1002, 2, 9000, 30, 1), "CMD=23 QName=q:5500 XChanges=1 Producers=1 Throughput=30")
+	c.record(old, now)
+	c.record(totals(1, 1002, 9030, 1), now)
+	expect(t, c.closePeriod(c.started), exchangeLine(1, 0, 1002, 2, 9000, 30, 1), "CMD=23 QName=q:5500 XChanges=1 Producers=1 Throughput=30")
 }
 
 func TestASubscribersLatestReportIsKeptForTwoPeriods(t *testing.T) {
 	t.Parallel()
-	l := newLedger(queueWith(), 5500, time.Unix(0, 0))
+	c := newCollector(queueWith(), 5500, time.Unix(0, 0))
 	expectKept := func(want ...string) {
 		t.Helper()
 		var got []string
-		for _, m := range l.latest(l.started)[1:] {
+		for _, m := range c.latest(c.started)[1:] {
 			got = append(got, string(m[0]))
 		}
 		if !slices.Equal(got, want) {
-			t.Fatalf("in period %d a newcomer gets %q, want %q", l.period, got, want)
+			t.Fatalf("in period %d a newcomer gets %q, want %q", c.period, got, want)
 		}
 	}
-	l.keepSubscriber("s", []byte("old"))
-	l.closePeriod(l.started)
-	l.keepSubscriber("s", []byte("new"))
+	c.keepSubscriber("s", []byte("old"))
+	c.closePeriod(c.started)
+	c.keepSubscriber("s", []byte("new"))
 	expectKept("new")
-	l.closePeriod(l.started)
+	c.closePeriod(c.started)
 	expectKept("new")
-	l.closePeriod(l.started)
+	c.closePeriod(c.started)
 	expectKept()
 }
 
 func TestFiguresThatAreMissingOrStaleAreUnknown(t *testing.T) {
 	t.Parallel()
 	now := time.Now()
-	l := newLedger(queueWith(1, 2), 5500, now)
-	l.record(totals(1, 10, 100, 2), now)
-	if live := l.live(now); !live.Unknown || live.Exchanges[0].Unknown || !live.Exchanges[1].Unknown || live.Publishers != 2 {
+	c := newCollector(queueWith(1, 2), 5500, now)
+	c.record(totals(1, 10, 100, 2), now)
+	if live := c.live(now); !live.Unknown || live.Exchanges[0].Unknown || !live.Exchanges[1].Unknown || live.Publishers != 2 {
 		t.Errorf("with one report: %+v", live)
 	}
-	l.record(totals(2, 1, 7, 1), now.Add(staleAfter/2))
-	if live := l.live(now.Add(staleAfter / 2)); live.Unknown || live.Publishers != 3 {
+	c.record(totals(2, 1, 7, 1), now.Add(staleAfter/2))
+	if live := c.live(now.Add(staleAfter / 2)); live.Unknown || live.Publishers != 3 {
 		t.Errorf("with both: %+v", live)
 	}
-	if live := l.live(now.Add(staleAfter)); !live.Exchanges[0].Unknown || live.Publishers != 1 {
+	if live := c.live(now.Add(staleAfter)); !live.Exchanges[0].Unknown || live.Publishers != 1 {
 		t.Errorf("after a silence: %+v", live)
 	}
 }

@@ -1,0 +1,120 @@
+package monitor
+
+import (
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/monitor/internal/balance"
+)
+
+// repeatGoneFor is how long after a change the Monitor repeats which Exchanges have gone, for plain publishers that missed it.
+const repeatGoneFor = time.Minute
+
+// session is a Go client's connection. Send must not block.
+type session interface{ Send(frames ...[]byte) error }
+
+// machine is the Monitor's state machine. It takes no lock and never waits, and each input comes with its time.
+// Its outputs are the sessions, the plain clients' two broadcasts, and the functions in config.
+type machine struct {
+	config                                Config
+	toPlainPublishers, toPlainSubscribers func(frames ...[]byte)
+
+	table       *table
+	memory      balance.Memory
+	publishers  map[string]session // by ID
+	subscribers map[session]struct{}
+	// started is when the Monitor started, and updatedAt when the queue last changed.
+	started, updatedAt time.Time
+}
+
+func newMachine(config Config, toPlainPublishers, toPlainSubscribers func(...[]byte), now time.Time) *machine {
+	return &machine{
+		config: config, toPlainPublishers: toPlainPublishers, toPlainSubscribers: toPlainSubscribers,
+		table: newTable(config.Queue), publishers: map[string]session{}, subscribers: map[session]struct{}{}, started: now,
+	}
+}
+
+func (m *machine) update(queue bsonproto.Queue, now time.Time) {
+	m.table.update(queue)
+	m.updatedAt = now
+	m.notifyAll(wire.Notice{Queue: &queue})
+	m.announceExchanges()
+	m.announceGoneExchanges()
+	m.reconcile(now)
+}
+
+func (m *machine) report(report cluster.Report, now time.Time) {
+	m.table.record(report)
+	m.reconcile(now)
+}
+
+// tick is called once a second. It repeats what clients may have missed, and balances and scales the queue.
+func (m *machine) tick(now time.Time) {
+	m.table.expire(now)
+	hosts, current := m.config.Hosts()
+	m.notifyAll(wire.Notice{Unsure: !current})
+	m.announceExchanges()
+	if now.Sub(m.updatedAt) < repeatGoneFor {
+		m.announceGoneExchanges()
+	}
+	m.repeatMoves(now)
+	m.reconcile(now)
+	m.decide(hosts, now)
+}
+
+// reconcile does what need not wait for a tick: it opens the Exchanges that are ready, assigns one to
+// each Go publisher that has none, and moves the publishers off those that retire.
+func (m *machine) reconcile(now time.Time) {
+	for _, x := range m.table.readyToOpen(len(m.subscribers)) {
+		m.config.Open(x)
+	}
+	for id := range m.publishers {
+		if !m.table.isAssigned(id) {
+			m.assign(id, now)
+		}
+	}
+	if m.table.readyToEvacuate() {
+		m.move(balance.Evacuate(m.table.currentLoads(now)), now)
+	}
+}
+
+// join starts a Go client's session. A publisher keeps the Exchange that it already uses, if the queue has that.
+func (m *machine) join(s session, hello wire.Hello, now time.Time) {
+	send(s, bsonproto.Marshal(wire.Notice{Queue: &m.table.queue}))
+	if hello.Service == wire.MonitorSubscriber {
+		m.subscribers[s] = struct{}{}
+		return
+	}
+	m.publishers[hello.Client] = s
+	if m.table.hasExchange(hello.Epoch) {
+		m.table.set(hello.Client, assignment{epoch: hello.Epoch})
+	} else {
+		m.assign(hello.Client, now)
+	}
+}
+
+// leave ends a session, which a newer one of the same publisher may have replaced already.
+func (m *machine) leave(s session, id string) {
+	delete(m.subscribers, s)
+	if m.publishers[id] == s {
+		delete(m.publishers, id)
+		m.table.forget(id)
+	}
+}
+
+// publisherUses accepts an Exchange that a publisher has chosen for itself. The choice is sent back,
+// because the publisher would otherwise end up following an earlier assignment that was still on its way.
+func (m *machine) publisherUses(s session, id string, epoch int64) {
+	if m.publishers[id] == s && m.table.hasExchange(epoch) {
+		m.table.set(id, assignment{epoch: epoch})
+		send(s, bsonproto.Marshal(wire.Notice{Assigned: epoch}))
+	}
+}
+
+func (m *machine) assign(id string, now time.Time) {
+	if x, ok := m.table.assign(id, false, now); ok {
+		send(m.publishers[id], bsonproto.Marshal(wire.Notice{Assigned: x.Epoch}))
+	}
+}
