@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/security"
 	"github.com/chromedp/chromedp"
 
 	"github.com/roq-go/roq/internal/testkit"
@@ -39,17 +40,21 @@ func TestMain(m *testing.M) {
 }
 
 // startChromium runs a headless Chromium until stop is called.
-func startChromium(program string, extra ...chromedp.ExecAllocatorOption) (chromium context.Context, stop func(), err error) {
+func startChromium(program string) (chromium context.Context, stop func(), err error) {
 	allocator, free := chromedp.NewExecAllocator(context.Background(), slices.Concat(chromedp.DefaultExecAllocatorOptions[:], []chromedp.ExecAllocatorOption{
 		chromedp.ExecPath(program),
 		chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true),
 		chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), // As root, Chromium does not start with a sandbox.
-	}, extra)...)
+	})...)
 	chromium, quit := chromedp.NewContext(allocator)
 	return chromium, func() { quit(); free() }, chromedp.Do(chromium)
 }
+
+// keepsScreenshots reports whether go test was given -artifacts. Without it nobody sees the pages,
+// so they are opened in hidden tabs, which Chromium lays out but does not paint.
+func keepsScreenshots() bool { return flag.Lookup("test.artifacts").Value.String() == "true" }
 
 // browser is one tab of a headless Chromium. Its methods fail the test on any error.
 type browser struct {
@@ -57,7 +62,8 @@ type browser struct {
 	tab context.Context
 }
 
-// openBrowser loads url in the shared Chromium.
+// openBrowser loads url in a tab of the shared Chromium. At its end the test fails if a script threw,
+// or broke the page's security policy.
 func openBrowser(t *testing.T, url string) browser {
 	t.Helper()
 	program := testkit.NeedProgram(t, "chromium")
@@ -65,16 +71,14 @@ func openBrowser(t *testing.T, url string) browser {
 	if shared.err != nil {
 		t.Fatal(shared.err)
 	}
-	return openTab(shared.chromium, t, url)
-}
-
-// openTab loads url. At its end the test fails if a script threw, or broke the page's security policy.
-func openTab(chromium context.Context, t *testing.T, url string) browser {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(chromium, tabLifetime)
+	ctx, cancel := context.WithTimeout(shared.chromium, tabLifetime)
 	t.Cleanup(cancel)
-	tab, closeTab := chromedp.NewContext(ctx)
+	tab, closeTab := chromedp.NewContext(ctx, chromedp.WithNewWindow(keepsScreenshots()))
 	t.Cleanup(closeTab)
+	// A secured test cluster has a CA of its own, which Chromium does not know.
+	if _, err := chromedp.Call(tab, security.SetIgnoreCertificateErrors, security.SetIgnoreCertificateErrorsParams{Ignore: true}); err != nil {
+		t.Fatal(err)
+	}
 	if err := chromedp.Do(tab, chromedp.EmulateViewport(1280, 900), chromedp.Navigate(url)); err != nil {
 		t.Fatalf("open %s: %v", url, err)
 	}
@@ -167,6 +171,9 @@ func (b browser) prefer(feature, value string) {
 // screenshot saves the window among the test's artifacts, which go test -artifacts keeps.
 func (b browser) screenshot(name string) {
 	b.t.Helper()
+	if !keepsScreenshots() {
+		return
+	}
 	if err := os.WriteFile(filepath.Join(b.t.ArtifactDir(), name+".png"), run(b, chromedp.CaptureScreenshot()), 0o600); err != nil {
 		b.t.Fatal(err)
 	}

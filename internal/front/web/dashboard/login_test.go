@@ -1,17 +1,10 @@
 package dashboard_test
 
 import (
-	"crypto/sha256"
-	"crypto/tls"
-	"encoding/base64"
 	"net/url"
-	"path/filepath"
 	"testing"
 
-	"github.com/chromedp/chromedp"
-
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -25,12 +18,7 @@ func TestTheDashboardActsAsWhoLoggedIn(t *testing.T) {
 		t.Fatal(err)
 	}
 	page.User = url.UserPassword(ann.User, ann.Secret) // answers the browser's question for a login
-	chromium, stop, err := startChromium(testkit.NeedProgram(t, "chromium"), trust(t, n.Options().Security))
-	t.Cleanup(stop)
-	if err != nil {
-		t.Fatal(err)
-	}
-	b := openTab(chromium, t, page.String())
+	b := openBrowser(t, page.String())
 
 	b.press("#welcome", "Create a queue")
 	b.fill("name", "payroll")
@@ -43,15 +31,4 @@ func TestTheDashboardActsAsWhoLoggedIn(t *testing.T) {
 	defer startTraffic(t, cluster.Client(), "orders", 1)()
 	b.press("#peek", "Peek")
 	b.see("#peek td:nth-child(1)", markup)
-}
-
-// trust makes the browser accept the certificate of one bundle.
-func trust(t *testing.T, bundle string) chromedp.ExecAllocatorOption {
-	t.Helper()
-	certificate, err := tls.LoadX509KeyPair(filepath.Join(bundle, auth.CertFile), filepath.Join(bundle, auth.KeyFile))
-	if err != nil {
-		t.Fatal(err)
-	}
-	pin := sha256.Sum256(certificate.Leaf.RawSubjectPublicKeyInfo)
-	return chromedp.Flag("ignore-certificate-errors-spki-list", base64.StdEncoding.EncodeToString(pin[:]))
 }
