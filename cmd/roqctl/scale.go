@@ -68,7 +68,7 @@ func (a *app) scaleShowCommand() *cobra.Command {
 		Short:             "Show a queue's scaling rules",
 		Example:           "  roqctl scale show orders\n  roqctl scale show orders --json | jq .queue.producers",
 		ValidArgsFunction: a.complete(queueNames),
-		RunE: a.connected(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, _ []string) error {
+		RunE: a.connected(withQueue(func(_ context.Context, _ *client.Client, queue client.Queue, _ []string) error {
 			return a.print(queue.Rules, describeRules(queue.Rules).String())
 		})),
 	}

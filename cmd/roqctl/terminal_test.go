@@ -72,7 +72,8 @@ func (c *console) expect(want string) {
 	c.t.Helper()
 	for chunk := make([]byte, 4096); !strings.Contains(c.unread, want); {
 		n, err := c.user.Read(chunk)
-		if c.unread += string(chunk[:n]); err != nil {
+		c.unread += string(chunk[:n])
+		if err != nil {
 			c.t.Fatalf("no %q in %q: %v", want, c.unread, err)
 		}
 	}
@@ -103,7 +104,8 @@ func TestSubEscapesOnlyForATerminal(t *testing.T) {
 	must(t, errors.Join(p.Publish(t.Context(), []byte("k\x1b\x7f\u009b"), []byte(payload)), p.Close()))
 	text.expect(`é\x1b[2J\x07\r\n\x7f\u009b\x9b\xff\u202e` + "\ufffd\r\n")
 	json.expect(`{"key":"k\u001b\u007f\u009b",`)
-	if pipe.expectExit(exitDone); piped.String() != payload+"\n" {
+	pipe.expectExit(exitDone)
+	if piped.String() != payload+"\n" {
 		t.Errorf("the pipe got %q", &piped)
 	}
 }

@@ -165,7 +165,8 @@ func TestGatewayJavaConfirms(t *testing.T) {
 	defer sub.Close()
 	stored := 0
 	for m, err := range sub.Messages(ctx) {
-		if stored++; err != nil || string(m.Payload) != strconv.Itoa(stored) {
+		stored++
+		if err != nil || string(m.Payload) != strconv.Itoa(stored) {
 			t.Fatalf("message %d is %q, %v", stored, m.Payload, err)
 		}
 		if stored == lines {

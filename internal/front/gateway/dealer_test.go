@@ -11,7 +11,7 @@ import (
 )
 
 func TestPipelinedPubsAreAnsweredInOrder(t *testing.T) {
-	simulate(t, 1, func(t *testing.T, r rig) {
+	simulate(t, 1, func(_ *testing.T, r rig) {
 		r.durable("q")
 		d := r.dial(zmtp.Dealer)
 		const count = 10000
@@ -29,7 +29,7 @@ func TestPipelinedPubsAreAnsweredInOrder(t *testing.T) {
 }
 
 func TestMistakesGetAnError(t *testing.T) {
-	simulate(t, 1, func(t *testing.T, r rig) {
+	simulate(t, 1, func(_ *testing.T, r rig) {
 		r.transient("t")
 		d := r.dial(zmtp.Dealer)
 		d.send("PUB") // An empty message that comes first is a probe, and gets no answer.
@@ -46,7 +46,7 @@ func TestMistakesGetAnError(t *testing.T) {
 }
 
 func TestReplay(t *testing.T) {
-	simulate(t, 1, func(t *testing.T, r rig) {
+	simulate(t, 1, func(_ *testing.T, r rig) {
 		r.durable("q")
 		r.publish("q/a1", "q/b")
 		time.Sleep(time.Second) // Simulated time does not pass by itself.
@@ -118,7 +118,7 @@ func TestWorkerAnswersCalls(t *testing.T) {
 }
 
 func TestADepartedWorkersJobIsSentAgain(t *testing.T) {
-	simulateWork(t, func(t *testing.T, r rig) {
+	simulateWork(t, func(_ *testing.T, r rig) {
 		d := r.worker(time.Hour)
 		r.publish("q/k")
 		d.expect("JOB", "*", "q/k", "q/k", "1")
@@ -128,7 +128,7 @@ func TestADepartedWorkersJobIsSentAgain(t *testing.T) {
 }
 
 func TestOnlyAnExtendedJobOutlivesItsTimeout(t *testing.T) {
-	simulateWork(t, func(t *testing.T, r rig) {
+	simulateWork(t, func(_ *testing.T, r rig) {
 		d := r.worker(2 * time.Second)
 		r.publish("q/kept")
 		kept := d.expect("JOB", "*", "q/kept", "q/kept", "1")[1]
@@ -145,5 +145,29 @@ func TestOnlyAnExtendedJobOutlivesItsTimeout(t *testing.T) {
 		r.worker(2*time.Second).expect("JOB", "*", "q/forgotten", "q/forgotten", "2")
 		d.send("ACK", forgotten)
 		d.expect("ERROR", "*"+forgotten)
+	})
+}
+
+func TestALateAnswerFreesTheSlotOfATimedOutJob(t *testing.T) {
+	simulateWork(t, func(t *testing.T, r rig) {
+		r.must(r.Client().CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "g", AckTimeout: time.Second}))
+		d := r.dial(zmtp.Dealer)
+		d.send("WORK", "q/g", "1")
+		d.expect("READY")
+		d.expect("VALUES", "rule", "1")
+		r.publish("q/k")
+		late := d.expect("JOB", "*", "q/k", "q/k", "1")[1]
+		time.Sleep(time.Minute)
+		d.send("EXTEND", late)
+		d.expect("ERROR", "*timed out") // No job has come in the meantime.
+		d.send("ACK", late)
+		for {
+			if reply := d.receive(); reply[0] != "ERROR" { // The ACK's refusal may come before or after the job.
+				if reply[0] != "JOB" || reply[4] != "2" {
+					t.Fatalf("got %q, want the second attempt", reply)
+				}
+				return
+			}
+		}
 	})
 }

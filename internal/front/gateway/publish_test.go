@@ -121,7 +121,8 @@ func TestShutdownFlushesWhatPushersHaveSent(t *testing.T) {
 			if err != nil || string(m.Payload) != strconv.Itoa(n) {
 				t.Fatalf("message %d is %q, %v", n, m.Payload, err)
 			}
-			if n++; n == late {
+			n++
+			if n == late {
 				break
 			}
 		}

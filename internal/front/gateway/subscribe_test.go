@@ -13,7 +13,7 @@ import (
 )
 
 func TestPrefixesAreASetAndDeliverOnce(t *testing.T) {
-	simulate(t, 1, func(t *testing.T, r rig) {
+	simulate(t, 1, func(_ *testing.T, r rig) {
 		r.transient("q")
 		r.transient("other")
 		sub := r.dial(zmtp.Sub)
@@ -94,7 +94,7 @@ func TestASocketThatStopsReadingHasCountedGaps(t *testing.T) {
 }
 
 func TestSocketsShareOneSubscription(t *testing.T) {
-	simulate(t, 1, func(t *testing.T, r rig) {
+	simulate(t, 1, func(_ *testing.T, r rig) {
 		r.transient("q")
 		a, b, all := r.dial(zmtp.Sub), r.dial(zmtp.Sub), r.dial(zmtp.Sub)
 		a.subscribe("q/a")
@@ -156,7 +156,7 @@ func TestAStoppedSocketCostsTheOthersNothing(t *testing.T) {
 }
 
 func TestASocketThatLagsWhileTheGCMIsDownCatchesUp(t *testing.T) {
-	simulateWith(t, testkit.Options{Hosts: 1, SeparateGCM: true}, func(t *testing.T, r rig) {
+	simulateWith(t, testkit.Options{Hosts: 1, SeparateGCM: true}, func(_ *testing.T, r rig) {
 		r.durable("q")
 		stopped, req := r.dial(zmtp.Sub), r.dial(zmtp.Req)
 		stopped.subscribe("q/")
@@ -165,7 +165,8 @@ func TestASocketThatLagsWhileTheGCMIsDownCatchesUp(t *testing.T) {
 		payload := strings.Repeat("x", maxMessage/4)
 		for i := range sent {
 			req.send("", fmt.Sprint("q/", i), payload)
-			if req.expect("", "0"); i == 0 {
+			req.expect("", "0")
+			if i == 0 {
 				r.GCMNode().Stop()
 			}
 		}

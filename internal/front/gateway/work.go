@@ -111,7 +111,8 @@ func (w *worker) checkResultsRight(ctx context.Context, c *client.Client, config
 }
 
 // handle sends a job to the socket, and waits for the answer. It enforces the ack timeout itself,
-// because the client extends a job for as long as its handler runs.
+// because the client extends a job for as long as its handler runs. Ctx ends when the socket leaves,
+// and handlerCtx is the one that the client gives the handler.
 func (w *worker) handle(ctx, handlerCtx context.Context, job *client.Job) ([]byte, error) {
 	w.sendReady()
 	id, inFlight := w.d.jobs.add()

@@ -134,7 +134,8 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		}
 		p.expect(row.with, row.request, row.body, row.status, "")
 	}
-	if slices.Sort(covered); !slices.Equal(covered, web.Patterns()) {
+	slices.Sort(covered)
+	if !slices.Equal(covered, web.Patterns()) {
 		t.Errorf("each route needs a row:\nrows   %q\nroutes %q", covered, web.Patterns())
 	}
 }

@@ -22,7 +22,8 @@ func ask(t *testing.T, n *testkit.Node, request, body string, headers ...string)
 		t.Fatal(err)
 	}
 	for i := 0; i < len(headers); i += 2 {
-		if r.Header.Set(headers[i], headers[i+1]); headers[i] == "Host" {
+		r.Header.Set(headers[i], headers[i+1])
+		if headers[i] == "Host" {
 			r.Host = headers[i+1]
 		}
 	}
@@ -175,7 +176,8 @@ func TestMetricsCountExactlyAndGoWithTheQueue(t *testing.T) {
 		return strings.Contains(<-done, `"text":"/w==","size":1,"binary":true`)
 	})
 	must(t, c.RemoveQueue(ctx, "q"))
-	if _, metrics = ask(t, n, "GET /metrics", ""); strings.Contains(metrics, `queue="q"`) {
+	_, metrics = ask(t, n, "GET /metrics", "")
+	if strings.Contains(metrics, `queue="q"`) {
 		t.Error("a removed queue still has series")
 	}
 }

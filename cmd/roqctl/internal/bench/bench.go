@@ -36,7 +36,8 @@ type Config struct {
 // run is what the publishers and subscribers of one run share.
 type run struct {
 	Config
-	key       string // key is unique, so that other traffic on the queue stays out of the figures
+	// key is unique, so that other traffic on the queue stays out of the figures.
+	key       string
 	filler    []byte
 	start     time.Time
 	senders   []*sender
