@@ -31,8 +31,8 @@ func (r rig) flood(way route, rounds int, step func(), settings ...string) (sent
 	return sent
 }
 
+// The floods take all the processors, so they end before the other tests, whose sockets have timeouts, begin.
 func TestAGracefulStopCutsAFullRatePUSHBetweenMessages(t *testing.T) {
-	t.Parallel()
 	// An untimed end loses a message in every third round. A timed one can still meet a sender's
 	// thread at the wrong moment, about once in 100 rounds on an overloaded machine, and is then logged.
 	const rounds, unlucky = 16, 2

@@ -20,7 +20,7 @@ import (
 
 func TestMain(m *testing.M) {
 	testing.Init()
-	_ = flag.Set("test.parallel", "32") // The tests mostly wait for libzmq's timers. The flag exists.
+	_ = flag.Set("test.parallel", "16") // The tests mostly wait for libzmq's timers. The flag exists.
 	m.Run()
 }
 
@@ -32,8 +32,8 @@ type rig struct {
 
 func start(t *testing.T, options testkit.Options) rig {
 	t.Helper()
+	testkit.NeedPython(t, "zmq", "bson") // Before the tests run side by side, so that only the first one probes.
 	t.Parallel()
-	testkit.NeedPython(t, "zmq", "bson")
 	return rig{testkit.Start(t, options), t}
 }
 
