@@ -39,16 +39,10 @@ const (
 // Answering returns a service that calls [Answer] for each peer. Busy is [Service.Busy].
 func (s *Server) Answering(name string, answer func(context.Context, []byte) []byte, refusal func(error) []byte, busy []byte) Service {
 	serve := func(ctx context.Context, c *zmtp.Conn) error {
-		ctx = context.WithValue(ctx, callerKey{}, Caller(c))
 		return Answer(c, func(request []byte) []byte { return answer(ctx, request) }, refusal)
 	}
 	return Service{Name: name, Peers: zmtp.Requesters, Serve: serve, Busy: busy}
 }
-
-type callerKey struct{}
-
-// CallerOf returns who is being answered. It takes the context that [Server.Answering] passes on.
-func CallerOf(ctx context.Context) *auth.Caller { return ctx.Value(callerKey{}).(*auth.Caller) }
 
 // Answer replies to each one-frame request on c with one frame, until the connection fails. Refusal
 // makes the reply to any other request.

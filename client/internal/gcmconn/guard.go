@@ -6,7 +6,6 @@ import (
 	"net"
 
 	"github.com/roq-go/roq/internal/message/framing"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 const (
@@ -53,10 +52,10 @@ func (g *guard) checkHeader() error {
 	}
 	size := header.Size
 	if size > uint64(maxMessage-g.size) {
-		return fmt.Errorf("%w: a frame declares %d bytes, and a message may have %d", zmtp.ErrTooLarge, size, maxMessage)
+		return fmt.Errorf("%w: a frame declares %d bytes, and a message may have %d", framing.ErrTooLarge, size, maxMessage)
 	}
-	if g.frames == zmtp.MaxFrames {
-		return zmtp.ErrTooManyFrames
+	if g.frames == framing.MaxFrames {
+		return framing.ErrTooManyFrames
 	}
 	g.allowed = header.Length + int(size)
 	g.frames, g.size = g.frames+1, g.size+int(size)

@@ -17,7 +17,7 @@ import (
 const maxVector = 8
 
 // directIO reads and writes a TCP socket without blocking in the system call. A read can then
-// borrow its buffer only when there are bytes, and a write can be made on the caller's goroutine.
+// take a buffer only when there are bytes, and a write can be made on the caller's goroutine.
 // The callbacks and their results are fields so that neither allocates.
 type directIO struct {
 	raw syscall.RawConn

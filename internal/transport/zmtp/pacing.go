@@ -135,13 +135,10 @@ func (c *Conn) CatchUp(ctx context.Context) error { return c.AwaitPending(ctx, c
 
 // CatchUpHolding is CatchUp for a writer that holds messages meanwhile. If the peer stalls while
 // others wait for the memory of those messages, it is disconnected.
-func (c *Conn) CatchUpHolding(ctx context.Context) error { return c.AwaitRoom(ctx, c.window()) }
-
-// AwaitRoom is CatchUpHolding with a limit.
-func (c *Conn) AwaitRoom(ctx context.Context, limit int64) error {
+func (c *Conn) CatchUpHolding(ctx context.Context) error {
 	c.out.holders.Add(1)
 	defer c.out.holders.Add(-1)
-	return c.AwaitPending(ctx, limit)
+	return c.CatchUp(ctx)
 }
 
 // checkStall follows a write that has timed out, and returns why the peer must be disconnected, or

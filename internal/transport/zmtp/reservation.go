@@ -22,7 +22,8 @@ type reservation struct {
 	budget   *Budget
 	memory   memory.Lease
 	reserved int
-	begun    time.Time
+	// begun is when the message's time started to run, or zero.
+	begun time.Time
 }
 
 func (r *reservation) init(c *Conn, budget *Budget) {
@@ -38,7 +39,7 @@ func (r *reservation) moveToPool(pool *memory.Pool) {
 	r.memory.Set(r.reserved)
 }
 
-// inTime runs read, and closes the connection if the message of which held bytes are here is overdue.
+// inTime runs read, and closes the connection if the message is overdue. Held is how much of it has arrived.
 func (r *reservation) inTime(held int, read func() (int, error)) (int, error) {
 	if r.budget == nil {
 		return read()
