@@ -4,6 +4,7 @@ package deploy_test
 
 import (
 	"encoding/json"
+	"flag"
 	"io"
 	"net/http"
 	"net/url"
@@ -18,6 +19,11 @@ import (
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // The tests mostly wait for other programs. The flag exists.
+	m.Run()
+}
 
 func TestAlertsFireAndStayQuiet(t *testing.T) {
 	t.Parallel()
@@ -117,7 +123,8 @@ func startPrometheus(t *testing.T, cluster *testkit.Cluster, scraper testkit.Use
 	write(t, filepath.Join(dir, "roq.secret"), scraper.Secret+"\n")
 	run(t, exec.Command(testkit.NeedProgram(t, "promtool"), "check", "config", "--lint-fatal", filepath.Join(dir, "prometheus.yml")))
 
-	cmd := exec.Command(program, "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0")
+	cmd := exec.Command(program, "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0",
+		"--scrape.discovery-reload-interval=100ms")
 	cmd.Dir = dir
 	process := testkit.Spawn(t, cmd)
 	testkit.Eventually(t, "Prometheus is ready", func() bool {

@@ -59,7 +59,8 @@ func build(name string, raceDetector bool) (string, error) {
 	}
 	defer unlock()
 	path, race := fmt.Sprintf("%s.%s.race-%t.test", self, name, raceDetector), fmt.Sprint("-race=", raceDetector)
-	const copyInsteadOfRunning = `-exec=sh -c 'cp -f "$0" "$1"'`
+	// The copy is renamed into place, since another process of this test binary may be using the path.
+	const copyInsteadOfRunning = `-exec=sh -c 'cp "$0" "$1.$$" && mv -f "$1.$$" "$1"'`
 	out, err := exec.Command("go", "run", "-buildvcs=false", race, copyInsteadOfRunning, "github.com/roq-go/roq/cmd/"+name, path).CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", name, err, out)

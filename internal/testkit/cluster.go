@@ -132,7 +132,7 @@ func optionsAt(ip, dataDir string) daemon.Options {
 	return o
 }
 
-// cleanUp ends the clients, then the hosts, then the GCM.
+// cleanUp ends the clients, then the hosts, then the GCMs.
 func (c *Cluster) cleanUp(kill bool) {
 	for _, n := range c.nodes {
 		if n.frozen {
@@ -144,12 +144,15 @@ func (c *Cluster) cleanUp(kill bool) {
 			c.t.Logf("closing the cluster's client: %v", err) // A test that took a host away expects this.
 		}
 	}
-	for _, n := range slices.Backward(c.nodes) {
-		if kill && n.current != nil && !n.current.HasEnded() {
+	for _, n := range c.nodes {
+		if kill && n.isRunning() && n.CheckAlive() == nil {
 			n.Kill()
 		}
+	}
+	for _, n := range slices.Backward(c.nodes[len(c.gcms):]) {
 		n.Stop()
 	}
+	c.StopAll() // If the GCMs stopped one by one, the last would wait seconds for a majority.
 	if c.t.Failed() {
 		for _, n := range c.nodes {
 			c.t.Logf("log of %s:\n%s", n.Name(), n.Log())

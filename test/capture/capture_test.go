@@ -22,15 +22,16 @@ import (
 // confinedVariable marks the copy of the test binary that runs inside the namespace.
 const confinedVariable = "CAPTURE_CONFINED"
 
-func TestOnlySecurityHidesTheTraffic(t *testing.T) {
-	if os.Getenv(confinedVariable) == "" {
-		rerunInNamespace(t)
-		return
+func TestMain(m *testing.M) {
+	if err := os.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin"); err != nil {
+		panic(err)
 	}
-	run(t, exec.Command("ip", "link", "set", "lo", "up"))
+	m.Run()
+}
 
-	// They take turns, since each records the whole namespace.
-	t.Run("secured", func(t *testing.T) {
+func TestSecurityHidesTheTraffic(t *testing.T) {
+	t.Parallel()
+	inNamespace(t, func() {
 		packets, private := record(t, true)
 		for what, text := range private {
 			if shows(packets, text) {
@@ -38,7 +39,11 @@ func TestOnlySecurityHidesTheTraffic(t *testing.T) {
 			}
 		}
 	})
-	t.Run("open", func(t *testing.T) {
+}
+
+func TestAnOpenClusterShowsTheTraffic(t *testing.T) {
+	t.Parallel()
+	inNamespace(t, func() {
 		packets, private := record(t, false)
 		for what, text := range private {
 			if !shows(packets, text) {
@@ -67,7 +72,7 @@ func TestSearchSeesThroughEncodings(t *testing.T) {
 func shows(packets []byte, text string) bool {
 	inHex := hex.EncodeToString([]byte(text))
 	forms := []string{text, inHex, strings.ToUpper(inHex)}
-	for skip := range 3 { // Base64 takes three bytes at a time, and the text may start at any of them
+	for skip := range 3 { // Base64 takes three bytes at a time, and the text may start at any of them.
 		rest := []byte(text[skip:])
 		whole := rest[:len(rest)/3*3]
 		forms = append(forms, base64.StdEncoding.EncodeToString(whole), base64.URLEncoding.EncodeToString(whole))
@@ -75,11 +80,15 @@ func shows(packets []byte, text string) bool {
 	return slices.ContainsFunc(forms, func(form string) bool { return bytes.Contains(packets, []byte(form)) })
 }
 
-// rerunInNamespace gives the test a loopback of its own, so that it records nobody else's packets.
-func rerunInNamespace(t *testing.T) {
+// inNamespace runs the test again in a network namespace, and calls body there. So it has a loopback
+// of its own, and records nobody else's packets.
+func inNamespace(t *testing.T, body func()) {
 	t.Helper()
-	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin")
-	t.Setenv(confinedVariable, "1")
+	if os.Getenv(confinedVariable) != "" {
+		run(t, exec.Command("ip", "link", "set", "lo", "up"))
+		body()
+		return
+	}
 	testkit.NeedProgram(t, "tcpdump")
 	testkit.NeedProgram(t, "ip")
 	testkit.NeedPython(t, "zmq", "bson")
@@ -87,12 +96,14 @@ func rerunInNamespace(t *testing.T) {
 	must(t, err)
 	unshare, flags := testkit.NeedProgram(t, "unshare"), []string{"--net"}
 	if os.Geteuid() != 0 {
-		flags = append(flags, "--map-current-user", "--keep-caps") // as root, tcpdump would change to a user that is not mapped
+		flags = append(flags, "--map-current-user", "--keep-caps") // As root, tcpdump would change to a user that is not mapped.
 	}
 	if err := exec.Command(unshare, append(flags, "true")...).Run(); err != nil && os.Getenv("ROQ_TEST_NO_SKIP") != "1" {
 		t.Skipf("this test needs root or user namespaces: %v", err)
 	}
-	t.Log(run(t, exec.Command(unshare, append(flags, self, "-test.v", "-test.timeout=5m", "-test.run=^"+t.Name()+"$")...)))
+	cmd := exec.Command(unshare, append(flags, self, "-test.v", "-test.timeout=5m", "-test.run=^"+t.Name()+"$")...)
+	cmd.Env = append(os.Environ(), confinedVariable+"=1")
+	t.Log(run(t, cmd))
 }
 
 // record returns the packets of a cluster's whole life, and the private texts that were in use.
@@ -102,7 +113,7 @@ func record(t *testing.T, secure bool) (packets []byte, private map[string]strin
 	must(t, err)
 	defer file.Close()
 	cmd := exec.Command("tcpdump", "-i", "lo", "-n", "--buffer-size=65536", "--packet-buffered", "-w", "-")
-	cmd.Stdout = file // tcpdump gives up the right to open it
+	cmd.Stdout = file // tcpdump gives up the right to open the file itself.
 	tcpdump := testkit.Spawn(t, cmd)
 	testkit.Eventually(t, "tcpdump listens", func() bool { return strings.Contains(tcpdump.Stderr(), "listening on lo") })
 

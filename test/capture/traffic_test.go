@@ -42,13 +42,11 @@ func useCluster(t *testing.T, secure bool) map[string]string {
 	}
 	// An open cluster has no users, but is sent a login all the same.
 	user := testkit.User{CredentialsFile: auth.CredentialsFile{User: userName, Secret: auth.NewSecret()}}
-	c, transport := cluster.Client(), &http.Transport{DisableKeepAlives: true}
+	c := cluster.Client()
 	if secure {
 		adminPath := filepath.Join(cluster.SecurityDir(), pki.AdminFile)
 		user = addUser(t, cluster, adminPath)
-		credentials, err := auth.LoadCredentials(user.Path)
-		must(t, err)
-		c, transport.TLSClientConfig = cluster.ClientAs(user), credentials.TLS()
+		c = cluster.ClientAs(user)
 		noteSecrets(t, private, adminPath)
 		noteSecrets(t, private, user.Path)
 	}
@@ -56,15 +54,21 @@ func useCluster(t *testing.T, secure bool) map[string]string {
 
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
+	var stockClients []*testkit.Process // They run side by side, since each waits for periodic broadcasts.
 	for _, queue := range []client.QueueConfig{{Name: durableQueue, Storage: &bsonproto.Storage{Replicas: 3}}, {Name: transientQueue}} {
 		must(t, cluster.Client().CreateQueue(ctx, queue))
 		roundTrip(ctx, t, c, queue.Name)
-		run(t, exec.CommandContext(ctx, testkit.NeedPython(t, "zmq", "bson"), "testdata/stock.py", user.Path,
-			cluster.Node(1).LookupAddr(), cluster.Node(2).GatewayAddr(), queue.Name, messageKey, gatewayPayload, plainPayload))
+		stockClients = append(stockClients, testkit.Spawn(t, exec.CommandContext(ctx, testkit.NeedPython(t, "zmq", "bson"), "testdata/stock.py", user.Path,
+			cluster.Node(1).LookupAddr(), cluster.Node(2).GatewayAddr(), queue.Name, messageKey, gatewayPayload, plainPayload)))
+	}
+	for _, stock := range stockClients {
+		if code := stock.Wait(); code != 0 {
+			t.Fatalf("stock.py exited with %d", code)
+		}
 	}
 	for _, path := range []string{"/api/queues", "/metrics"} {
 		testkit.Eventually(t, path+" names the queue", func() bool {
-			return strings.Contains(get(ctx, t, transport, user, cluster.Node(0).URL()+path), durableQueue)
+			return strings.Contains(get(ctx, t, cluster.HTTPClient(), user, cluster.Node(0).URL()+path), durableQueue)
 		})
 	}
 	return private
@@ -112,12 +116,12 @@ func roundTrip(ctx context.Context, t *testing.T, c *client.Client, queue string
 	t.Fatalf("nothing came through %s", queue)
 }
 
-func get(ctx context.Context, t *testing.T, via *http.Transport, user testkit.User, url string) string {
+func get(ctx context.Context, t *testing.T, via *http.Client, user testkit.User, url string) string {
 	t.Helper()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	must(t, err)
 	request.SetBasicAuth(user.User, user.Secret)
-	response, err := via.RoundTrip(request)
+	response, err := via.Do(request)
 	must(t, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
