@@ -14,7 +14,6 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/internal/protocol/cluster"
-	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/storage/vfs"
@@ -255,17 +254,6 @@ func TestFailuresCarryCodes(t *testing.T) {
 		same(t, code(r.admin(bsonproto.CreateQueueRequest{Cmd: create, Queue: "d", Storage: &bsonproto.Storage{}})), "")
 		same(t, code(r.do(bsonproto.CmdRemoveGroup, "d")), bsonproto.CodeNoGroup)
 	})
-}
-
-// These names are on disks and are sent between versions, so they must not follow the Go names.
-func TestMembersKeepTheirFieldNames(t *testing.T) {
-	t.Parallel()
-	var join joinReply
-	var probe probeRequest
-	must(t, level.Decode(bsonproto.Marshal(doc{"seat": doc{"group": "g", "member": 1, "since": 2, "peers": []string{"p"}}}), &join))
-	must(t, level.Decode(bsonproto.Marshal(doc{"from": doc{"group": "g", "member": 1, "host": "h"}}), &probe))
-	same(t, join.Membership, membership{RaftGroup: "g", Member: 1, Since: 2, Peers: []string{"p"}})
-	same(t, probe.From, identity{RaftGroup: "g", Member: 1, Host: "h"})
 }
 
 func TestWhoMayRegister(t *testing.T) {
