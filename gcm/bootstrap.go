@@ -120,6 +120,6 @@ func (g *GCM) mayFound(replies []probeReply, asked int) bool {
 		return g.backup != nil
 	}
 	allEmpty := len(replies) == asked && !slices.ContainsFunc(replies, func(r probeReply) bool { return !r.Empty })
-	noHostObjects := time.Now().After(g.started) && !g.lastForeignHost().isRecent()
-	return (g.config.Founder || asked == 0) && g.config.Dir.Cluster() == "" && allEmpty && noHostObjects
+	noForeignHost := time.Now().After(g.started) && !g.lastForeignHost().isRecent()
+	return (g.config.Founder || asked == 0) && g.config.Dir.Cluster() == "" && allEmpty && noForeignHost
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/protocol/cluster"
@@ -51,7 +50,7 @@ func (g *GCM) commitAsLeader(ctx context.Context, leadership replica.Lease, chan
 	if err := g.requireLevel(ctx, level.Needed(change)); err != nil {
 		return transition{}, err
 	}
-	if err := planner.CheckSize(g.current(), change); err != nil {
+	if err := state.CheckSize(g.current(), change); err != nil {
 		return transition{}, err
 	}
 	p := proposal{ID: newID(), Change: &change}

@@ -30,15 +30,14 @@ type Config struct {
 	Restore string
 	// RebuildAfter is how long a host may be silent before its replicas are rebuilt. The default is a minute.
 	RebuildAfter time.Duration
-	// Dir, Server, Mesh and Transport are required. The caller owns them, and they must outlast [GCM.Run].
+	// Dir, Server, Mesh and Transport are required, and so is Log. The caller owns them, and they must outlast [GCM.Run].
 	Dir       *datadir.Dir
 	Server    *server.Server
 	Mesh      *hostport.Port
 	Transport *replica.Transport
 	// Clock dates events, the start of a group of workers, and a restore.
 	Clock clock.Wall
-	// Log defaults to [slog.Default].
-	Log *slog.Logger
+	Log   *slog.Logger
 }
 
 const (

@@ -52,7 +52,7 @@ func (g *GCM) recordForeignHost(r cluster.Register) {
 			}
 		})
 	case isMember && isUnused(s):
-		g.fail(fmt.Errorf("%w, and the host %s counts it a member of cluster %s", ErrSecondCluster, h.name, h.cluster))
+		g.shutDown(fmt.Errorf("%w, and the host %s counts it a member of cluster %s", ErrSecondCluster, h.name, h.cluster))
 	case isMember:
 		g.config.Log.Error("another cluster counts this GCM its member; keep one of the two: remove the member there, or stop this roqd and wipe its data directory",
 			"cluster", h.cluster, "host", h.name)

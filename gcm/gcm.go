@@ -3,14 +3,14 @@
 //
 // A GCM is one member of a Raft group (raft.go) that it has founded or joined (bootstrap.go). Any member takes
 // changes (commit.go), and all apply them (machine.go). Every host has a session with every member (session.go),
-// and the leader reacts to what the hosts report (controller.go). commands.go lists what a GCM can be asked, and who may ask.
+// and the leader reacts to what the hosts report (controller.go). commands.go lists all commands, with their
+// rights.
 package gcm
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,8 +35,8 @@ type GCM struct {
 	runID string
 	// started is when Run began or, for a GCM without state, when it may found a cluster.
 	started time.Time
-	// failure holds the error that [GCM.fail] ends Run with.
-	failure chan error
+	// shutDown makes Run end. Run returns the cause if that is an [ErrSecondCluster].
+	shutDown context.CancelCauseFunc
 	// leaderSeenAt is the time from started until a heartbeat last arrived while the Raft group had a leader.
 	leaderSeenAt  atomic.Int64
 	listeners     server.Listeners
@@ -74,12 +74,10 @@ func New(config Config) (*GCM, error) {
 	if config.Dir == nil || config.Server == nil || config.Mesh == nil || config.Transport == nil {
 		return nil, errors.New("gcm: Config needs a Dir, a Server, a Mesh and a Transport")
 	}
-	config.Log = cmp.Or(config.Log, slog.Default())
 	config.RebuildAfter = max(cmp.Or(config.RebuildAfter, time.Minute), planner.LostAfter)
 	g := &GCM{
 		config:        config,
 		runID:         ident.New(),
-		failure:       make(chan error, 1),
 		adminLatency:  newAdminLatency(),
 		needsDecision: notify.NewSignal(),
 		placing:       make(commitLock, 1),
@@ -111,12 +109,11 @@ func (g *GCM) Run(ctx context.Context) (err error) {
 	if g.status().Member == 0 {
 		g.started = g.started.Add(g.config.FoundAfter)
 	}
-	ctx, shutDown := context.WithCancel(ctx)
-	defer shutDown()
+	ctx, g.shutDown = context.WithCancelCause(ctx)
 	raftCtx, stopRaft := context.WithCancel(context.WithoutCancel(ctx)) // The requests in flight need the Raft group.
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		defer shutDown()
+		defer g.shutDown(nil)
 		err = g.runMember(raftCtx)
 	})
 	wg.Go(func() { g.runController(ctx) })
@@ -126,12 +123,7 @@ func (g *GCM) Run(ctx context.Context) (err error) {
 	wg.Go(func() { g.topology.run(ctx) })
 	g.listeners.Start()
 
-	var failure error
-	select {
-	case <-ctx.Done():
-	case failure = <-g.failure:
-		shutDown()
-	}
+	<-ctx.Done()
 	g.listeners.StopAccepting()
 	g.drain()
 	g.listeners.Close()
@@ -140,7 +132,10 @@ func (g *GCM) Run(ctx context.Context) (err error) {
 	if errors.Is(err, errRemoved) {
 		return nil
 	}
-	return errors.Join(failure, err)
+	if cause := context.Cause(ctx); errors.Is(cause, ErrSecondCluster) {
+		return errors.Join(cause, err)
+	}
+	return err
 }
 
 // drain cuts all waits short, and lets the requests in flight get their replies.
@@ -152,12 +147,4 @@ func (g *GCM) drain() {
 	g.member.stopping = true
 	g.changed.Broadcast()
 	_ = g.changed.Until(ctx, &g.mu, func() bool { return g.inFlight == 0 }) // A peer that does not read gets no reply.
-}
-
-// fail makes Run end with err.
-func (g *GCM) fail(err error) {
-	select {
-	case g.failure <- err:
-	default: // Run ends with an earlier failure.
-	}
 }

@@ -256,6 +256,22 @@ func TestFailuresCarryCodes(t *testing.T) {
 	})
 }
 
+func TestAnUnusedClusterGivesWayToTheOneThatCountsItsGCMAMember(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		g, err := New(newConfig(t))
+		must(t, err)
+		ended := make(chan error)
+		go func() { ended <- g.Run(t.Context()) }()
+		r := &rig{GCM: g, t: t}
+		must(t, wire.Send(r.dial(g.config.LookupPort, zmtp.Dealer), cluster.Register{
+			Cmd: cluster.CmdRegister, ID: "A", Name: "127.0.0.2", Boot: "1", Cluster: "older", GCMs: []string{g.ownEntry(0).Lookup},
+		}))
+		if err := <-ended; !errors.Is(err, ErrSecondCluster) {
+			t.Fatalf("Run returned %v", err)
+		}
+	})
+}
+
 func TestWhoMayRegister(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		r := start(t, newConfig(t))

@@ -2,8 +2,6 @@ package gcm
 
 import (
 	"context"
-	"maps"
-	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/planner"
@@ -14,7 +12,7 @@ import (
 
 func (g *GCM) drainHost(ctx context.Context, r bsonproto.HostRequest) (any, error) {
 	return g.changeHost(ctx, r.Host, "draining", func(v planner.View, id string) (state.Change, error) {
-		if !slices.ContainsFunc(slices.Collect(maps.Keys(v.State.Hosts)), func(other string) bool { return other != id && v.CanTakeWork(other) }) {
+		if len(v.UsableHosts(id)) == 0 {
 			return state.Change{}, conflict("no other host can take over from %s: start roqd on one, or resume a drained one", v.State.HostName(id))
 		}
 		return state.Change{MarkHost: &state.MarkHost{ID: id, Draining: new(true)}}, nil

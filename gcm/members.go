@@ -20,12 +20,9 @@ func (g *GCM) listGCMs(ctx context.Context, _ bsonproto.Header) (any, error) {
 
 // memberLevels returns the levels of the members that answer, by member ID.
 func (g *GCM) memberLevels(ctx context.Context) map[int64]int {
-	own := g.status()
-	levels := map[int64]int{own.Member: level.Current}
-	for _, r := range g.probe(ctx, own.Peers) {
-		if r.From.RaftGroup == own.RaftGroup {
-			levels[r.From.Member] = level.Of(r.Level)
-		}
+	levels := map[int64]int{g.status().Member: level.Current}
+	for _, r := range g.probeMembers(ctx) {
+		levels[r.From.Member] = level.Of(r.Level)
 	}
 	return levels
 }

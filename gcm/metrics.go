@@ -1,6 +1,7 @@
 package gcm
 
 import (
+	"maps"
 	"strconv"
 	"time"
 
@@ -51,15 +52,13 @@ func (g *GCM) Metrics() prometheus.Collector {
 		sink.Gauge("roq_queues", "Queues, by state.", queues[true], "state", "running")
 		sink.Gauge("roq_queues", "Queues, by state.", queues[false], "state", "stopped")
 
-		count := func(kind bsonproto.EventKind) float64 {
-			g.mu.Lock()
-			defer g.mu.Unlock()
-			return float64(g.eventCounts[kind])
-		}
+		g.mu.Lock()
+		counts := maps.Clone(g.eventCounts)
+		g.mu.Unlock()
 		const steps = "Exchanges added and retired."
-		sink.Counter("roq_scaling_steps_total", steps, count(bsonproto.EventScaleOut), "direction", "out")
-		sink.Counter("roq_scaling_steps_total", steps, count(bsonproto.EventScaleIn), "direction", "in")
-		sink.Counter("roq_moves_total", "Publishers moved to another Exchange.", count(bsonproto.EventMove))
-		sink.Counter("roq_failovers_total", "Monitors and Exchanges restarted elsewhere.", count(bsonproto.EventFailover))
+		sink.Counter("roq_scaling_steps_total", steps, float64(counts[bsonproto.EventScaleOut]), "direction", "out")
+		sink.Counter("roq_scaling_steps_total", steps, float64(counts[bsonproto.EventScaleIn]), "direction", "in")
+		sink.Counter("roq_moves_total", "Publishers moved to another Exchange.", float64(counts[bsonproto.EventMove]))
+		sink.Counter("roq_failovers_total", "Monitors and Exchanges restarted elsewhere.", float64(counts[bsonproto.EventFailover]))
 	})
 }

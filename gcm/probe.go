@@ -99,6 +99,12 @@ func (g *GCM) probe(ctx context.Context, addrs []string) []probeReply {
 	return g.probeWith(ctx, addrs, probeRequest{Cmd: cmdProbe, From: g.identity()})
 }
 
+// probeMembers returns the replies of the other members of this GCM's Raft group that answer.
+func (g *GCM) probeMembers(ctx context.Context) []probeReply {
+	s := g.status()
+	return slices.DeleteFunc(g.probe(ctx, s.Peers), func(r probeReply) bool { return r.From.RaftGroup != s.RaftGroup })
+}
+
 func (g *GCM) probeWith(ctx context.Context, addrs []string, request probeRequest) []probeReply {
 	replies := make([]probeReply, len(addrs))
 	var asking sync.WaitGroup

@@ -32,7 +32,7 @@ type memberState struct {
 	removed, stopping bool
 }
 
-// status is a copy of the member's state, together with what Raft says of its group.
+// status is a copy of the member's state, together with what Raft reports.
 type status struct {
 	memberState
 	replica.Status

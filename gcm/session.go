@@ -22,7 +22,7 @@ const sessionTimeout = 10 * time.Second
 
 // session is one host's connection. GCM.mu guards what its heartbeats change.
 type session struct {
-	host       string // its ID
+	host       string // the host's ID
 	end        context.CancelCauseFunc
 	heartbeats int
 	report     planner.HostReport

@@ -61,9 +61,8 @@ func (g *GCM) changeUsers(ctx context.Context, change state.Change) error {
 
 // gcmsBehind names the members that answer, and whose users are from a State before revision.
 func (g *GCM) gcmsBehind(ctx context.Context, revision int64) (names []string) {
-	s := g.status()
-	for _, r := range g.probe(ctx, s.Peers) {
-		if r.From.RaftGroup == s.RaftGroup && r.UsersRevision != 0 && r.UsersRevision < revision {
+	for _, r := range g.probeMembers(ctx) {
+		if r.UsersRevision != 0 && r.UsersRevision < revision {
 			names = append(names, r.From.Host)
 		}
 	}

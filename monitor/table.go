@@ -151,10 +151,10 @@ func (t *table) currentLoads(now time.Time) []*balance.Exchange {
 	}
 	byEpoch := map[int64]*balance.Exchange{}
 	for _, x := range t.queue.Exchanges {
-		load := t.reports[x.Epoch].Load
+		report := t.reports[x.Epoch]
 		byEpoch[x.Epoch] = &balance.Exchange{
-			Epoch: x.Epoch, Open: t.isOpen(x), Retiring: isLeaving(x),
-			ID: x.ID, Host: x.Host, CPU: load.CPUPercent, RAM: load.RAMPercent,
+			Epoch: x.Epoch, Open: x.State == bsonproto.ExchangeRunning && report.Open, Retiring: isLeaving(x),
+			ID: x.ID, Host: x.Host, CPU: report.Load.CPUPercent, RAM: report.Load.RAMPercent,
 		}
 		t.loads = append(t.loads, byEpoch[x.Epoch])
 	}
@@ -212,10 +212,6 @@ func (t *table) unsealedLoads(now time.Time) []*balance.Exchange {
 	return slices.DeleteFunc(slices.Clone(t.currentLoads(now)), func(x *balance.Exchange) bool {
 		return x.Retiring && t.queue.Storage != nil
 	})
-}
-
-func (t *table) isOpen(x bsonproto.Exchange) bool {
-	return x.State == bsonproto.ExchangeRunning && t.reports[x.Epoch].Open
 }
 
 // readyToOpen returns the Exchanges in warm-up that have as many subscribers, of each kind, as the queue is known

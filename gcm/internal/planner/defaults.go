@@ -62,7 +62,7 @@ func (v View) CheckReplicas(replicas int) error {
 
 // growReplicas gives the default number of replicas to the queues that were created in a smaller cluster.
 func (p *plan) growReplicas() {
-	if p.countUsableHosts() < defaultReplicas {
+	if len(p.UsableHosts()) < defaultReplicas {
 		return
 	}
 	for _, name := range p.queuesWhere(func(q *cluster.Queue) bool { return q.DefaultReplicas }) {

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -31,12 +32,7 @@ func (v View) Place(wanted string, siblings []cluster.Placement) (string, error)
 }
 
 func (v View) leastLoaded(siblings []cluster.Placement, except ...string) (string, error) {
-	var candidates []string
-	for id := range v.State.Hosts {
-		if v.CanTakeWork(id) && !slices.Contains(except, id) {
-			candidates = append(candidates, id)
-		}
-	}
+	candidates := v.UsableHosts(except...)
 	if len(candidates) == 0 && len(v.Connected) > 0 {
 		return "", bsonproto.Failf(bsonproto.ReasonUnavailable, "no other host takes work: start roqd on one, or resume a drained one")
 	}
@@ -59,6 +55,11 @@ func (v View) leastLoaded(siblings []cluster.Placement, except ...string) (strin
 			cmp.Compare(v.State.HostName(a), v.State.HostName(b)),
 		)
 	}), nil
+}
+
+// UsableHosts returns the IDs of the hosts that can take work, but for those in except.
+func (v View) UsableHosts(except ...string) []string {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(v.State.Hosts)), func(id string) bool { return !v.CanTakeWork(id) || slices.Contains(except, id) })
 }
 
 // CanTakeWork reports whether a host is connected, and neither drained nor leaving.

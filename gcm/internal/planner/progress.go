@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/roq-go/roq/gcm/internal/state"
@@ -33,7 +34,7 @@ func (v View) LaunchProgress(launch state.Launch, launched *cluster.Queue) Progr
 		return p.ID <= launched.LastExchange
 	}
 	var progress Progress
-	behind := v.hostsBehind(q, q.Revision)
+	behind := v.hostsBehind(q.Hosts(), q.Revision)
 	for _, p := range q.Placements() {
 		if p.Started || !isNew(p) {
 			continue
@@ -50,23 +51,18 @@ func (v View) LaunchProgress(launch state.Launch, launched *cluster.Queue) Progr
 // QueueProgress returns the progress of the change to q at revision, which starts nothing. A host without a
 // session does not count, since it catches up when it is back.
 func (v View) QueueProgress(q *cluster.Queue, revision int64) Progress {
-	return Progress{WaitingFor: joinNames(v.hostsBehind(q, revision))}
+	return Progress{WaitingFor: joinNames(v.hostsBehind(q.Hosts(), revision))}
 }
 
 // ClusterProgress returns the progress of a change, at revision, that concerns every host with a session.
 func (v View) ClusterProgress(revision int64) Progress {
-	var names []string
-	for host, report := range v.Connected {
-		if report.Applied < revision && v.State.Hosts[host] != nil {
-			names = append(names, v.State.HostName(host))
-		}
-	}
-	return Progress{WaitingFor: joinNames(names)}
+	return Progress{WaitingFor: joinNames(v.hostsBehind(slices.Collect(maps.Keys(v.State.Hosts)), revision))}
 }
 
-func (v View) hostsBehind(q *cluster.Queue, revision int64) []string {
+// hostsBehind names those of hosts that have a session, and have not applied revision.
+func (v View) hostsBehind(hosts []string, revision int64) []string {
 	var names []string
-	for _, host := range q.Hosts() {
+	for _, host := range hosts {
 		if report, connected := v.Connected[host]; connected && report.Applied < revision {
 			names = append(names, v.State.HostName(host))
 		}

@@ -23,16 +23,6 @@ func (v View) PlaceReplicas(first string, replicas int, siblings []cluster.Place
 	return taken[1:]
 }
 
-// countUsableHosts counts the hosts that take work.
-func (v View) countUsableHosts() (n int) {
-	for id := range v.State.Hosts {
-		if v.CanTakeWork(id) {
-			n++
-		}
-	}
-	return n
-}
-
 // recordReplicas records what the replicas' hosts report.
 func (p *plan) recordReplicas() {
 	for _, host := range slices.Sorted(maps.Keys(p.Connected)) {

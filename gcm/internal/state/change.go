@@ -8,6 +8,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/units"
 )
 
 // maxEvents bounds the events that the State keeps.
@@ -70,7 +71,12 @@ type Guard struct {
 // s. An error is a [*bsonproto.Failure].
 func Apply(s *cluster.State, c Change) (*cluster.State, error) {
 	if c.Batch != nil {
-		return applyBatch(s, c.Batch), nil
+		for _, part := range c.Batch {
+			if next, err := Apply(s, part); err == nil {
+				s = next
+			}
+		}
+		return s, nil
 	}
 	if g := c.Guard; g != nil && (s.Queues[g.Queue] == nil || s.Queues[g.Queue].Revision != g.Revision) {
 		return s, nil
@@ -88,13 +94,20 @@ func Apply(s *cluster.State, c Change) (*cluster.State, error) {
 	return new(d.State), nil // A pointer into the draft would keep every earlier State alive.
 }
 
-func applyBatch(s *cluster.State, changes []Change) *cluster.State {
-	for _, c := range changes {
-		if next, err := Apply(s, c); err == nil {
-			s = next
-		}
+// CheckSize refuses a change that would grow the State past its limit. The GCM's own changes, such as
+// a failover, are never held to it.
+func CheckSize(s *cluster.State, c Change) error {
+	if c.CreateQueue == nil && c.AddExchange == nil && c.EditGroup == nil && c.EditValue == nil && c.AddUser == nil {
+		return nil
 	}
-	return s
+	next, err := Apply(s, c)
+	if err != nil {
+		return nil //nolint:nilerr // The change is judged when it is applied, to a State that may be newer.
+	}
+	if size := next.Size(); size > cluster.MaxSize && size > s.Size() {
+		return conflict("the cluster's definitions have reached their limit of %s: remove shared values, groups or queues first", units.FormatSize(cluster.MaxSize))
+	}
+	return nil
 }
 
 // kind is implemented by the type of each field of [Change] that is a kind of change.
@@ -102,6 +115,9 @@ type kind interface {
 	// apply edits the draft, or says why the change is refused.
 	apply(d *draft) error
 }
+
+// These kinds are never refused, and return an error only to implement kind.
+var _ = []kind{Relocate{}, Drop{}, MarkHost{}, RaiseLevel{}, Forget{}, Adopt{}, Started{}}
 
 // apply applies the one kind that is set in c.
 func (c Change) apply(d *draft) error {

@@ -8,7 +8,7 @@ import (
 
 // Report is a host's outcome of starting one of its placements.
 type Report struct {
-	Host  string // its ID
+	Host  string // the host's ID
 	Start cluster.Start
 }
 

@@ -19,7 +19,7 @@ const WarmUp = 2 * time.Second
 // Report is what an Exchange tells its Monitor and Statistics Monitor. The Exchange sends one after each change
 // and at least every [ReportInterval], and each replaces the previous one.
 type Report struct {
-	Queue string // its ID
+	Queue string // the queue's ID
 	Epoch int64
 	// Member is the ID of the replica that counted these figures, if the Exchange is durable.
 	Member int64
@@ -36,6 +36,6 @@ type Report struct {
 
 // OpenOrder is how a Monitor tells an Exchange that the subscribers have attached, which ends the warm-up early.
 type OpenOrder struct {
-	Queue string // its ID
+	Queue string // the queue's ID
 	Epoch int64
 }

@@ -72,7 +72,7 @@ type Heartbeat struct {
 
 // Run names one run of an Exchange.
 type Run struct {
-	Queue   string // its name
+	Queue   string // the queue's name
 	QueueID string
 	Epoch   int64
 	// End is set for a durable Exchange that has ended, to its last offset.
@@ -81,7 +81,7 @@ type Run struct {
 
 // ReplicaReport says that a replica has its log, or why it is damaged.
 type ReplicaReport struct {
-	Queue string // its name
+	Queue string // the queue's name
 	// Revision is the newest revision of the queue that the replica has been given.
 	Revision int64
 	Member   int64
@@ -105,7 +105,7 @@ type Trouble struct {
 
 // Wish asks the GCM for one scaling step. It expires when the queue changes, so it is never granted twice.
 type Wish struct {
-	Queue    string // its name
+	Queue    string // the queue's name
 	Revision int64
 	// Retire is the ID of the Exchange to remove, or 0 to add one.
 	Retire int
@@ -114,7 +114,7 @@ type Wish struct {
 
 // Start is the outcome of starting a [Placement].
 type Start struct {
-	Queue string // its name
+	Queue string // the queue's name
 	// QueueID, ID and Epoch must all match the placement, or the report is stale.
 	QueueID string
 	ID      int

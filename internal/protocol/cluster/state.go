@@ -22,7 +22,7 @@ type State struct {
 	Queues map[string]*Queue // by name
 	// GCMs are the members that the GCMs' Raft group should have.
 	GCMs  []GCM       `bson:",omitempty"`
-	Users []auth.User `bson:",omitempty"` // by name
+	Users []auth.User `bson:",omitempty"` // sorted by name
 	// Restored is the revision that a restore from a backup began with, or 0.
 	Restored int64 `bson:",omitempty"`
 	// Tombstones name the removed queues and replicas whose removal some host may not have applied yet.
@@ -46,7 +46,7 @@ type GCM struct {
 
 // Tombstone records that a queue or a replica was removed. Nothing else deletes stored messages.
 type Tombstone struct {
-	Queue string // its ID
+	Queue string // the queue's ID
 	// Member is the ID of the removed replica, or 0 if the whole queue was removed.
 	Member   int64 `bson:",omitempty"`
 	Revision int64
@@ -83,7 +83,7 @@ type Queue struct {
 	Running      bool
 	NoPlainPorts bool
 	Monitor      Placement
-	Exchanges    []Placement // by ID
+	Exchanges    []Placement // sorted by ID
 	// LastExchange and LastEpoch are the highest ID and epoch ever given to one of its Exchanges.
 	LastExchange int
 	LastEpoch    int64
@@ -95,8 +95,8 @@ type Queue struct {
 	BeforeRestore int64 `bson:",omitempty"`
 	// Storage is set for a durable queue.
 	Storage *bsonproto.Storage `bson:",omitempty"`
-	Groups  []bsonproto.Group  `bson:",omitempty"` // by name
-	Values  []bsonproto.Value  `bson:",omitempty"` // by name
+	Groups  []bsonproto.Group  `bson:",omitempty"` // sorted by name
+	Values  []bsonproto.Value  `bson:",omitempty"` // sorted by name
 	// DefaultReplicas is set while the queue has fewer replicas than the default, only because hosts were lacking.
 	DefaultReplicas bool `bson:",omitempty" level:"2"`
 	// ValuesRevision is the Revision at the last change to Values.
@@ -112,7 +112,7 @@ const MonitorID = 0
 // Placement puts one run of a Monitor or an Exchange on a host. Monitors and Exchanges are a queue's parts.
 type Placement struct {
 	ID   int
-	Host string // its ID
+	Host string // the host's ID
 	// Epoch identifies the run. A queue's Exchanges take theirs from [Queue.LastEpoch], starting at 1. Its Monitor has
 	// a count of its own.
 	Epoch int64
@@ -144,7 +144,7 @@ func (p Placement) Durable() bool { return p.Group != "" }
 type Replica struct {
 	// Member is the replica's ID. It is never used again, in this Raft group or in another.
 	Member int64
-	Host   string // its ID
+	Host   string // the host's ID
 	// Founder is set on the Raft group's first members.
 	Founder bool
 	// Created is set once the host has created the replica's log. From then on a missing log is damage.
@@ -181,7 +181,7 @@ const (
 
 // Block is four plain ports on one host.
 type Block struct {
-	Host    string // its ID
+	Host    string // the host's ID
 	First   int
 	Monitor bool // false for a block of Exchanges
 }

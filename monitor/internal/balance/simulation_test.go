@@ -82,7 +82,8 @@ func (s *simulation) settle(deadline, calm int64) {
 	last := start
 	for s.now-last < calm {
 		before := s.actions
-		if s.step(); s.actions != before {
+		s.step()
+		if s.actions != before {
 			last = s.now
 		}
 		if last-start > deadline {
