@@ -34,8 +34,7 @@ type component struct {
 	// ended is closed when the Exchange has ended. If it failed, err then says why.
 	ended chan struct{}
 	err   error
-	// monitorHost is the host that the Exchange reports to, and addresses has the hosts of its Raft group's
-	// members.
+	// monitorHost is the host that the Exchange reports to, and addresses has the hosts of its Raft group's members.
 	monitorHost atomic.Pointer[string]
 	addresses   atomic.Pointer[map[uint64]string]
 

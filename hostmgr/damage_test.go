@@ -105,7 +105,8 @@ func expectJobs(t *testing.T, c *client.Client, end int, except ...int) {
 	must(t, c.Work(ctx, client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: "q", Name: "g"}}, func(_ context.Context, job *client.Job) ([]byte, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		if delete(left, strings.TrimSpace(string(job.Payload))); len(left) == 0 {
+		delete(left, strings.TrimSpace(string(job.Payload)))
+		if len(left) == 0 {
 			cancel()
 		}
 		return nil, nil

@@ -31,9 +31,8 @@ const (
 	measureEvery = 100 * time.Millisecond
 )
 
-// disk is the durable queues' share of the data directory: queues/ID/MEMBER/ for each replica, and
-// queues/ID/queue.bson for the queue's last known definition. Only the reconciler uses saved and
-// tombstonesApplied.
+// disk is the durable queues' share of the data directory: queues/ID/MEMBER/ for each replica, and queues/ID/queue.bson
+// for the queue's last known definition. Only the reconciler uses saved and tombstonesApplied.
 type disk struct {
 	dir     *datadir.Dir
 	reserve int64

@@ -46,7 +46,8 @@ func expectStored(t *testing.T, c *client.Client, queue string, count int) {
 		if err != nil || string(m.Payload) != numbered(got) {
 			t.Fatalf("message %d: got %q, %v", got, m.Payload, err)
 		}
-		if got++; got == count {
+		got++
+		if got == count {
 			must(t, sub.Close())
 			return
 		}

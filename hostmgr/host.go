@@ -109,9 +109,8 @@ func New(config Config) *Host {
 	return h
 }
 
-// Run serves until shutdown ends, or a GCM refuses the host for good. At a shutdown it waits for other hosts to
-// take over its Monitors and Exchanges, if they can. It then stops those that are left, which first deliver what
-// they hold.
+// Run serves until shutdown ends, or a GCM refuses the host for good. At a shutdown it waits for other hosts to take
+// over its Monitors and Exchanges, if they can. It then stops those that are left, which first deliver what they hold.
 func (h *Host) Run(shutdown context.Context) error {
 	ctx, fail := context.WithCancelCause(context.WithoutCancel(shutdown))
 	defer fail(nil)

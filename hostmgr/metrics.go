@@ -46,8 +46,7 @@ func (h *Host) countQueues() map[string]queueCounters {
 	return byName
 }
 
-// keepTotals keeps the totals of stopping Exchanges, for the queues that still have one here. The caller
-// holds h.mu.
+// keepTotals keeps the totals of stopping Exchanges, for the queues that still have one here. The caller holds h.mu.
 func (h *Host) keepTotals(stopping map[componentKey]*component) {
 	if len(stopping) == 0 {
 		return
@@ -67,7 +66,7 @@ func (h *Host) keepTotals(stopping map[componentKey]*component) {
 	h.endedTotals = totals
 }
 
-// Metrics returns the collector of the host's figures.
+// Metrics returns the collector of the host's metrics.
 func (h *Host) Metrics() prometheus.Collector {
 	return metric.Collector(func(sink metric.Sink) {
 		for name, c := range h.countQueues() {

@@ -66,8 +66,7 @@ func usedPorts(state *cluster.State, host string) map[int]bool {
 	return used
 }
 
-// bindFreeBlock calls bind with blocks of plain ports until one is not in use, and returns the first port of that
-// one.
+// bindFreeBlock calls bind with blocks of plain ports until one is not in use, and returns the first port of that one.
 func (h *Host) bindFreeBlock(state *cluster.State, a assignment, bind func(ports int) error) (int, error) {
 	first, last := h.config.FirstPlainPort, h.config.LastPlainPort
 	for block := range candidateBlocks(state, a, first, last) {

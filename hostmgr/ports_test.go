@@ -35,7 +35,8 @@ func expectBlocks(t *testing.T, c *testkit.Cluster, name string, want ...int) {
 		must(t, err)
 		got = append(got, (port-c.Node(0).Options().PlainPorts.First)/cluster.BlockSize)
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		t.Fatalf("%s took the blocks %v, want %v", name, got, want)
 	}
 }

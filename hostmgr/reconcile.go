@@ -103,8 +103,7 @@ func (h *Host) reconcileLoop(ctx context.Context) {
 func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue, removed map[string]bool) *reconcileResult {
 	result := &reconcileResult{Heartbeat: cluster.Heartbeat{Applied: state.Revision, Orphans: h.disk.orphans(state)}}
 	wanted := assignments(state, queues, h.id, h.boot)
-	// An orphan's saved definition is newer than the State's, so nothing of it runs until the GCM has adopted
-	// that.
+	// An orphan's saved definition is newer than the State's, so nothing of it runs until the GCM has adopted that.
 	maps.DeleteFunc(wanted, func(key componentKey, _ assignment) bool {
 		return slices.ContainsFunc(result.Orphans, func(q *cluster.Queue) bool { return q.ID == key.queue })
 	})
@@ -122,7 +121,7 @@ func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue,
 		result.faults, result.retry = append(result.faults, err), true
 	}
 
-	// Monitors go first: one ignores the report of an Exchange that it has not heard of.
+	// Monitors go first, because a Monitor ignores the report of an Exchange that it does not know yet.
 	for _, key := range slices.SortedFunc(maps.Keys(wanted), func(a, b componentKey) int { return cmp.Compare(a.epoch, b.epoch) }) {
 		h.reconcileComponent(state, wanted[key], result)
 	}

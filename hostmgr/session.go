@@ -60,8 +60,7 @@ func (h *Host) keepSessions(ctx context.Context) error {
 	return all.Wait()
 }
 
-// keepSession stays registered with one GCM until ctx ends. It returns an error only when trying
-// again cannot help.
+// keepSession stays registered with one GCM until ctx ends. It returns an error only when trying again cannot help.
 func (h *Host) keepSession(ctx context.Context, gcm string) error {
 	retry, warned := backoff.Reconnect(), false
 	var sent sentVersions

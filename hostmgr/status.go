@@ -46,8 +46,7 @@ func newStatus() *status {
 	return &status{result: new(reconcileResult), monitors: map[*monitorStatus]struct{}{}, scaleRequests: map[*monitorStatus]cluster.Wish{}}
 }
 
-// setLeaving reports that the host is shutting down. With overdue, it can wait no longer for its Exchanges to
-// retire.
+// setLeaving reports that the host is shutting down. With overdue, it can wait no longer for its Exchanges to retire.
 func (s *status) setLeaving(overdue bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -105,8 +104,7 @@ func (m *monitorStatus) remove() {
 	delete(m.status.scaleRequests, m)
 }
 
-// sentVersions holds the versions that one GCM has been sent. A new session needs all statistics again, but no
-// event.
+// sentVersions holds the versions that one GCM has been sent. A new session needs all statistics again, but no event.
 type sentVersions struct{ stats, events int64 }
 
 // heartbeat returns the status, with the statistics and events that are newer than sent, and advances sent. The

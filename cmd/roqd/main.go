@@ -1,5 +1,4 @@
-// Command roqd runs one machine's share of a RoQ cluster. With no flags it is a whole cluster on
-// 127.0.0.1.
+// Command roqd runs one machine's share of a RoQ cluster. With no flags it is a whole cluster on 127.0.0.1.
 package main
 
 import (

@@ -2,12 +2,14 @@ package daemon
 
 import "github.com/roq-go/roq/internal/daemon/settings"
 
-// These names belong to package settings.
-type (
-	Options    = settings.Options
-	PortRange  = settings.PortRange
-	SlowPolicy = settings.SlowPolicy
-)
+// Options is [settings.Options].
+type Options = settings.Options
+
+// PortRange is [settings.PortRange].
+type PortRange = settings.PortRange
+
+// SlowPolicy is [settings.SlowPolicy].
+type SlowPolicy = settings.SlowPolicy
 
 // These names belong to package settings.
 const (

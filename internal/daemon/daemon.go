@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -74,8 +75,7 @@ type Node struct {
 	stopping    atomic.Bool
 }
 
-// service is one of the things that a node runs. It serves until its context ends, and then releases all that it
-// holds.
+// service is one of the things that a node runs. It serves until its context ends, and then releases all that it holds.
 type service func(context.Context) error
 
 // New locks the data directory and binds the ports. The caller must call [Node.Run].
@@ -165,8 +165,8 @@ func (n *Node) Run(ctx context.Context) error {
 	n.stopping.Store(true)
 	n.logger.Info("shutting down")
 	interrupt := time.AfterFunc(interruptAfter, n.server.Interrupt)
-	for i := len(stops) - 1; i >= 0; i-- {
-		stops[i]()
+	for _, stop := range slices.Backward(stops) {
+		stop()
 	}
 	interrupt.Stop()
 	n.server.Interrupt()
@@ -179,10 +179,10 @@ func (n *Node) Run(ctx context.Context) error {
 }
 
 func (n *Node) logReady() {
-	attrs := []any{"version", version.String(), "gcm", strings.Join(n.plan.GCMs, ","), "dashboard", n.plan.Options.URL()}
-	if !n.plan.Options.NoHost {
-		attrs = append(attrs, "host", n.plan.Options.HostName(),
-			"gateway", "tcp://"+address.Join(n.plan.Options.Advertised(), n.plan.Options.GatewayPort), "plain_ports", n.plan.Options.PlainPorts)
+	o := n.plan.Options
+	attrs := []any{"version", version.String(), "gcm", strings.Join(n.plan.GCMs, ","), "dashboard", o.URL()}
+	if !o.NoHost {
+		attrs = append(attrs, "host", o.HostName(), "gateway", "tcp://"+address.Join(o.Advertised(), o.GatewayPort), "plain_ports", o.PlainPorts)
 	}
 	n.logger.Info("ready", append(attrs, "max_connections", n.server.Limits().Connections,
 		"max_memory", units.FormatSize(n.MemoryLimit()), "data_dir", n.dir.Path())...)

@@ -1,4 +1,4 @@
-// Package metric emits figures that already exist as Prometheus samples, at scrape time.
+// Package metric emits values that already exist as Prometheus samples, at scrape time.
 package metric
 
 import "github.com/prometheus/client_golang/prometheus"

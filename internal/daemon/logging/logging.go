@@ -18,8 +18,7 @@ const (
 	// Of the lines that share a message and a cause, logBurst are written in each logWindow.
 	logBurst  = 20
 	logWindow = 10 * time.Second
-	// These bound the tallies, and so the output. Further messages share one tally, as do a message's further
-	// causes.
+	// These bound the tallies, and so the output. Further messages share one tally, as do a message's further causes.
 	maxMessages = 256
 	maxCauses   = 16
 	others      = "(others)"
@@ -79,8 +78,7 @@ type tally struct {
 	level slog.Level
 }
 
-// limiter counts lines by message and cause. A window opens with its first line, so an idle logger
-// has no timer.
+// limiter counts lines by message and cause. A window opens with its first line, so an idle logger has no timer.
 type limiter struct {
 	summaries *slog.Logger
 

@@ -1,6 +1,5 @@
-// Package commitlog stores a sequence of entries in checksummed, append-only segment files. What was synced
-// survives any crash, and damage to it is reported, never served or skipped. docs/architecture.md describes the
-// files.
+// Package commitlog stores a sequence of entries in checksummed, append-only segment files. What was synced survives
+// any crash, and damage to it is reported, never served or skipped. docs/architecture.md describes the files.
 //
 // Entries are appended and synced in write.go, and read in read.go: from the cache of the newest ones (tail.go),
 // or else from a segment (scan.go). "Log" in this package always means the commit log.
@@ -54,9 +53,8 @@ type Options struct {
 	Vital bool
 }
 
-// Log is an open commit log. Only one goroutine at a time, the writer, may call Append, Sync, Trim, TrimTightly,
-// Reset, Patch, RestoreManifest, SaveFile and Close. Any goroutine may call the other methods, which never wait
-// for an fsync.
+// Log is an open commit log. Only one goroutine at a time, the writer, may call Append, Sync, Trim, TrimTightly, Reset,
+// Patch, RestoreManifest, SaveFile and Close. Any goroutine may call the other methods, which never wait for an fsync.
 //
 // After a failed write or fsync, the Log falls back to what was synced and refuses all further writes: close it
 // and open it again.

@@ -219,7 +219,8 @@ func TestCreateLeavesAWholeLogOrNone(t *testing.T) {
 // failCall fails the nth call from now, and reports whether it has come to that.
 func failCall(disk *faultfs.FS, n int) (failed func() bool) {
 	disk.SetHook(func(faultfs.Op, string) error {
-		if n--; n == -1 {
+		n--
+		if n == -1 {
 			return syscall.EIO
 		}
 		return nil

@@ -12,8 +12,7 @@ const (
 	maxLoadedIndexes = 8
 )
 
-// boundaryTest describes a place in the log: it is false for the boundaries before that place, and true from there
-// on.
+// boundaryTest describes a place in the log: it is false for the boundaries before that place, and true from there on.
 type boundaryTest func(boundary) bool
 
 func pastIndex(index uint64) boundaryTest { return func(b boundary) bool { return b.Index > index } }

@@ -272,7 +272,8 @@ func TestSeekingOneEntryByTimeAgainReadsNothing(t *testing.T) {
 	}
 	seek(101, 1)
 	reads := record(disk, faultfs.Read, "")
-	if seek(200, 1); len(*reads) > 0 {
+	seek(200, 1)
+	if len(*reads) > 0 {
 		t.Fatalf("read %v", *reads)
 	}
 	seek(100, 0)

@@ -34,9 +34,8 @@ func Create(dir string, base Point, o Options) (*Log, error) {
 	return Open(dir, o)
 }
 
-// Open opens the log in dir and cuts off a torn tail. It returns fs.ErrNotExist
-// if there is no log, or a *DamageError. Of the segments it reads only the last,
-// so damage inside the others shows when they are read.
+// Open opens the log in dir and cuts off a torn tail. It returns fs.ErrNotExist if there is no log, or a *DamageError.
+// Of the segments it reads only the last, so damage inside the others shows when they are read.
 func Open(dir string, o Options) (*Log, error) {
 	l := newLog(dir, o)
 	if err := l.load(); err != nil {

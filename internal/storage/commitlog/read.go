@@ -27,9 +27,8 @@ func beyondEnd(v view, index uint64) error {
 	return fmt.Errorf("entry %d of a log that ends at %d: %w", index, v.last().Index, ErrBeyondEnd)
 }
 
-// Read returns the entries from lo up to but not including hi, or to the log's end. It returns as many as are
-// stored in maxBytes, but at least one. It stops before a hole, and returns the [Hole] as the error if lo is in
-// it.
+// Read returns the entries from lo up to but not including hi, or to the log's end. It returns as many as are stored in
+// maxBytes, but at least one. It stops before a hole, and returns the [Hole] as the error if lo is in it.
 func (l *Log) Read(lo, hi uint64, maxBytes int) ([]Entry, error) {
 	l.readLock.RLock()
 	defer l.readLock.RUnlock()

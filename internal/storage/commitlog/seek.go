@@ -30,9 +30,8 @@ type timeSeek struct {
 	before, after boundary
 }
 
-// SeekTime returns the number of messages before the first entry with a Time of
-// micros or later, or Last.Offset if there is none. If that entry may be in a hole,
-// it returns the messages before the hole, and the hole as the error.
+// SeekTime returns the number of messages before the first entry with a Time of micros or later, or Last.Offset if
+// there is none. If that entry may be in a hole, it returns the messages before the hole, and the hole as the error.
 func (l *Log) SeekTime(micros int64) (offset int64, err error) {
 	l.readLock.RLock()
 	defer l.readLock.RUnlock()

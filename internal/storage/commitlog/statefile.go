@@ -7,8 +7,7 @@ import (
 
 const stateSuffix = ".state"
 
-// SaveFile stores a small checksummed file beside the segments, atomically and
-// durably. It does not sync the entries.
+// SaveFile stores a small checksummed file beside the segments, atomically and durably. It does not sync the entries.
 func (l *Log) SaveFile(name string, data []byte) error {
 	if err := checkFileName(name); err != nil {
 		return err

@@ -9,10 +9,9 @@ import (
 // minTrimBytes is the least that a trim must free to be worth writing a manifest.
 const minTrimBytes = 64 << 10
 
-// Trim deletes the segments whose messages are all at or below offset and whose entries are all at or below
-// maxIndex. That includes the active one, unless it is small and holds no messages. A repairable log also frees
-// such entries at the start of the next segment, if they include a hole or would fill a segment of the current
-// size.
+// Trim deletes the segments whose messages are all at or below offset and whose entries are all at or below maxIndex.
+// That includes the active one, unless it is small and holds no messages. A repairable log also frees such entries at
+// the start of the next segment, if they include a hole or would fill a segment of the current size.
 func (l *Log) Trim(offset int64, maxIndex uint64) error {
 	return l.trim(offset, maxIndex, max(l.segmentBytes.Load(), minTrimBytes))
 }

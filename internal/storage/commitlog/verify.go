@@ -8,9 +8,8 @@ import (
 // verifyStepBytes is about how much Verify reads under the read lock, which keeps a trim waiting.
 const verifyStepBytes = 1 << 20
 
-// Verify reads from the disk every entry that the log has now. Damage shows in [Log.Holes], or is
-// the error if the log is not repairable. After each step it calls pace with the bytes that it has
-// read, and ends if that fails.
+// Verify reads from the disk every entry that the log has now. Damage shows in [Log.Holes], or is the error if the log
+// is not repairable. After each step it calls pace with the bytes that it has read, and ends if that fails.
 func (l *Log) Verify(pace func(bytes int64) error) error {
 	for next, last := uint64(0), l.Last().Index; next <= last; {
 		var bytes int64

@@ -158,9 +158,8 @@ func (l *Log) rotate() error {
 	return l.installView(v.rotated(l.generation + 1))
 }
 
-// cutAfter drops the entries after index. The manifest goes first, or a crash
-// would leave a log shorter than its watermark. The truncation is synced before
-// anything is appended, or a crash could mix old entries with new ones.
+// cutAfter drops the entries after index. The manifest goes first, or a crash would leave a log shorter than its
+// watermark. The truncation is synced before anything is appended, or a crash could mix old entries with new ones.
 func (l *Log) cutAfter(index uint64) error {
 	if err := l.sync(); err != nil {
 		return err

@@ -197,8 +197,7 @@ func (d *Dir) RaiseLevel(to int) error {
 	return d.storeIdentity(max(to, d.Level()), d.identity)
 }
 
-// ReadFile returns what WriteFile last stored. The error is [fs.ErrNotExist] only if the file was
-// never written.
+// ReadFile returns what WriteFile last stored. The error is [fs.ErrNotExist] only if the file was never written.
 func (d *Dir) ReadFile(name string) ([]byte, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -52,8 +52,7 @@ func (d *Dir) SavePlace(p Place) error {
 	return d.write(placeFile, level.First, content)
 }
 
-// IsJoined reports whether the directory at path has been part of a cluster, or may have been. It need
-// not be open.
+// IsJoined reports whether the directory at path has been part of a cluster, or may have been. It need not be open.
 func IsJoined(fsys vfs.FS, path string) bool {
 	var id identity
 	content, err := ReadChecked(fsys, filepath.Join(path, identityFile+extension))

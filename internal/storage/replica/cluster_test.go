@@ -229,7 +229,8 @@ func (c *cluster) end(id uint64) error {
 
 func within(limit time.Duration, done func() bool) bool {
 	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if synctest.Wait(); done() {
+		synctest.Wait()
+		if done() {
 			return true
 		}
 	}

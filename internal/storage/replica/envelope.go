@@ -39,8 +39,7 @@ func cutField(envelope []byte) (field, rest []byte, err error) {
 	return field, envelope[size:], nil
 }
 
-// decodeEnvelope calls deliver for each message up to the first bad one. The messages share no memory with
-// envelope.
+// decodeEnvelope calls deliver for each message up to the first bad one. The messages share no memory with envelope.
 func decodeEnvelope(envelope []byte, deliver func(raftGroup string, in inbound, size int)) error {
 	name, rest, err := cutField(envelope)
 	if err != nil || len(name) == 0 || len(name) > maxHostName {

@@ -30,8 +30,8 @@ func (r *Group) enqueue(write func(*inbox)) {
 // deliver queues a Raft message from another member. It drops the message if too much is waiting or there is no
 // memory for its entries, and raft then sends it again.
 func (r *Group) deliver(in inbound, size int) {
-	r.enqueue(func(m *inbox) {
-		if m.bytes > maxInboxBytes || r.ended {
+	r.enqueue(func(box *inbox) {
+		if box.bytes > maxInboxBytes || r.ended {
 			return
 		}
 		if len(in.message.GetEntries()) > 0 {
@@ -39,16 +39,16 @@ func (r *Group) deliver(in inbound, size int) {
 			if !reserved.Try(size) {
 				return
 			}
-			m.memory = append(m.memory, reserved)
+			box.memory = append(box.memory, reserved)
 		}
-		m.messages = append(m.messages, in)
-		m.bytes += size + overheadBytes
+		box.messages = append(box.messages, in)
+		box.bytes += size + overheadBytes
 	})
 }
 
 // releaseMemory is called once the received entries have been written or dropped.
-func (m *inbox) releaseMemory() {
-	for _, reserved := range m.memory {
+func (box *inbox) releaseMemory() {
+	for _, reserved := range box.memory {
 		reserved.Release()
 	}
 }
@@ -57,14 +57,14 @@ func (m *inbox) releaseMemory() {
 // stall does not look like the silence of others.
 func (r *Group) tick() {
 	if !r.quiescent.Load() {
-		r.enqueue(func(m *inbox) { m.tick = true })
+		r.enqueue(func(box *inbox) { box.tick = true })
 	}
 }
 
 func (r *Group) takeInbox() inbox {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	m := r.inbox
+	box := r.inbox
 	r.inbox = inbox{}
-	return m
+	return box
 }

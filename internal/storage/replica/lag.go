@@ -3,11 +3,9 @@ package replica
 import "slices"
 
 const (
-	// A member is behind when it has been silent for behindTicks, or takes longer than that to store what is
-	// committed.
+	// A member is behind when it has been silent for behindTicks, or takes longer than that to store what is committed.
 	behindTicks = 20
-	// A member has recovered when it takes at most recoveredTicks. That is lower, so that its status does not
-	// flap.
+	// A member has recovered when it takes at most recoveredTicks. That is lower, so that its status does not flap.
 	recoveredTicks = behindTicks / 2
 )
 

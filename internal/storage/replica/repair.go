@@ -21,8 +21,7 @@ const (
 )
 
 const (
-	// fetchTicks is how long an answer may take, and roundTicks is the pause after a round that has filled
-	// nothing.
+	// fetchTicks is how long an answer may take, and roundTicks is the pause after a round that has filled nothing.
 	fetchTicks = 10
 	roundTicks = 10
 )
@@ -50,18 +49,17 @@ type repairState struct {
 	filled int
 }
 
-// advanceRepair starts a round when damage is found or a pause is over, and passes over a member that does not
-// answer.
-func (n *node) advanceRepair(m inbox) error {
+// advanceRepair starts a round when damage is found or a pause is over, and passes over a member that does not answer.
+func (n *node) advanceRepair(box inbox) error {
 	r := &n.repair
-	if m.tick {
+	if box.tick {
 		r.wait--
 	}
 	switch {
-	case m.damaged || m.verify != 0:
-		r.verifyCall = max(r.verifyCall, m.verify)
+	case box.damaged || box.verify != 0:
+		r.verifyCall = max(r.verifyCall, box.verify)
 		return n.startRound(true)
-	case !m.tick || r.wait > 0:
+	case !box.tick || r.wait > 0:
 		return nil
 	case len(r.peers) > 0:
 		r.peers = r.peers[1:]
@@ -210,8 +208,7 @@ func (n *node) unappliedHole() (commitlog.Hole, bool) {
 	return commitlog.Hole{}, false
 }
 
-// describeHoles returns a text for operators, which is "" if there are no holes, and the number of messages in
-// them.
+// describeHoles returns a text for operators, which is "" if there are no holes, and the number of messages in them.
 func describeHoles(holes []commitlog.Hole) (text string, messages int64) {
 	if len(holes) == 0 {
 		return "", 0

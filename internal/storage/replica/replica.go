@@ -43,9 +43,8 @@ var (
 	errLostData = errors.New("the replica has lost data that it once stored")
 )
 
-// IsDamage reports whether an error of Open or Run means that the member cannot run again as it is. After any
-// other error it may be opened again. A hole in the commit log is such another error, because the member repairs
-// it.
+// IsDamage reports whether an error of Open or Run means that the member cannot run again as it is. After any other
+// error it may be opened again. A hole in the commit log is such another error, because the member repairs it.
 func IsDamage(err error) bool {
 	var damage *commitlog.DamageError
 	return errors.As(err, &damage) && !commitlog.IsHole(err) || errors.Is(err, errBeyondRepair) || errors.Is(err, ErrMissing) || errors.Is(err, errLostData)
@@ -86,7 +85,7 @@ func Open(config Config) (*Group, error) {
 		config.Log = slog.New(slog.DiscardHandler)
 	}
 	r := &Group{config: config, wake: notify.NewSignal()}
-	config.Storage.OnDamage = func() { r.enqueue(func(m *inbox) { m.damaged = true }) }
+	config.Storage.OnDamage = func() { r.enqueue(func(box *inbox) { box.damaged = true }) }
 	s, saved, err := openStore(config)
 	if err != nil {
 		return nil, err
@@ -122,13 +121,12 @@ func (r *Group) Run(ctx context.Context) error {
 // is empty, or has a lower revision than the one that caused the last change, is ignored.
 func (r *Group) SetMembers(revision int64, want []Member) {
 	desired := &desiredMembers{revision: revision, members: slices.Clone(want)}
-	r.enqueue(func(m *inbox) { m.desired = desired.orNewer(m.desired) })
+	r.enqueue(func(box *inbox) { box.desired = desired.orNewer(box.desired) })
 }
 
-// Prefer makes the leader transfer the lead to a member once that is a live voter that has caught up. 0 prefers
-// nobody.
+// Prefer makes the leader transfer the lead to a member once that is a live voter that has caught up. 0 prefers nobody.
 func (r *Group) Prefer(member uint64) {
-	r.enqueue(func(m *inbox) { m.preferred = &member })
+	r.enqueue(func(box *inbox) { box.preferred = &member })
 }
 
 // Trim asks for the deletion of the segments that are applied and hold no message after offset. It does not wait.
@@ -138,19 +136,19 @@ func (r *Group) Trim(offset int64) { r.enqueueTrim(offset, false) }
 func (r *Group) TrimClosely(offset int64) { r.enqueueTrim(offset, true) }
 
 func (r *Group) enqueueTrim(offset int64, tightly bool) {
-	r.enqueue(func(m *inbox) {
-		if m.trim == nil || *m.trim < offset {
-			m.trim = &offset
+	r.enqueue(func(box *inbox) {
+		if box.trim == nil || *box.trim < offset {
+			box.trim = &offset
 		}
-		m.tightly = m.tightly || tightly
+		box.tightly = box.tightly || tightly
 	})
 }
 
 // Fail makes Run end with err. A reader of the commit log calls it on damage other than a hole.
 func (r *Group) Fail(err error) {
-	r.enqueue(func(m *inbox) {
-		if m.failure == nil {
-			m.failure = err
+	r.enqueue(func(box *inbox) {
+		if box.failure == nil {
+			box.failure = err
 		}
 	})
 }

@@ -163,7 +163,8 @@ func TestLeadershipsHaveNoHolesWhileTheLeadMovesOnALossyNetwork(t *testing.T) {
 			for id, r := range c.members {
 				leadership := r.Status().Lease
 				if r.Propose(leadership, Proposal{Count: 1, Data: fmt.Appendf(nil, "%d/%d", leadership, proposed[leadership])}) == nil {
-					if proposed[leadership]++; proposed[leadership] == 10 {
+					proposed[leadership]++
+					if proposed[leadership] == 10 {
 						c.prefer(id%3 + 1)
 					}
 				}
@@ -219,7 +220,8 @@ func TestSilentFollowersBoundWhatIsSentAndProposed(t *testing.T) {
 		}
 		waited := make(chan error, 1)
 		go func() { waited <- g.AwaitRoom(c.t.Context(), leadership) }()
-		if synctest.Wait(); len(waited) > 0 || sent != maxInflightBytes {
+		synctest.Wait()
+		if len(waited) > 0 || sent != maxInflightBytes {
 			c.t.Fatalf("AwaitRoom returned: %t; bytes in flight: %d", len(waited) > 0, sent)
 		}
 		c.drop(nil)

@@ -55,14 +55,14 @@ func (u userFS) SyncDir(dir string) error {
 }
 
 // RemoveTemporaries deletes the unfinished replacements that crashes have left in dir, of the files whose
-// names contain part. No [Replace] of those may be under way. A missing dir is not an error.
-func RemoveTemporaries(fsys FS, dir, part string) error {
+// names contain substring. No [Replace] of those may be under way. A missing dir is not an error.
+func RemoveTemporaries(fsys FS, dir, substring string) error {
 	sizes, err := fsys.List(dir)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
 	for name, size := range sizes {
-		if size != IsDir && strings.HasSuffix(name, TemporarySuffix) && strings.Contains(name, part) {
+		if size != IsDir && strings.HasSuffix(name, TemporarySuffix) && strings.Contains(name, substring) {
 			err = errors.Join(err, fsys.Remove(filepath.Join(dir, name)))
 		}
 	}

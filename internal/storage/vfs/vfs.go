@@ -37,8 +37,7 @@ type File interface {
 	Truncate(size int64) error
 	// Sync makes the file's content and size durable, but not its name.
 	Sync() error
-	// Punch frees the bytes between two positions, which then read as zeros. It may fail with
-	// [errors.ErrUnsupported].
+	// Punch frees the bytes between two positions, which then read as zeros. It may fail with [errors.ErrUnsupported].
 	Punch(from, to int64) error
 	// Uncache advises the system to drop its copy of the bytes between two positions.
 	Uncache(from, to int64)
