@@ -28,6 +28,8 @@ type sendStream struct {
 	conn   *connection             // nil until the dial has succeeded
 	// busySince is when the connection last went from idle to having a batch in flight.
 	busySince time.Time
+	// flushedAt is when the socket had taken all of the oldest batch in flight. ConfirmTimeout runs from then.
+	flushedAt time.Time
 	// unlistedSince is when the queue was first seen without this Exchange.
 	unlistedSince time.Time
 }
@@ -239,11 +241,17 @@ func (s *sendStream) checkTimeouts(view queueView, now time.Time) {
 	}
 	config := &s.publisher.config
 	lastWrite, _ := s.conn.Progress()
-	silent := now.Sub(latest(s.busySince, lastWrite, s.publisher.lastProgress))
-	switch blocked := s.conn.Pending() > 0; {
-	case blocked && silent > config.SendTimeout:
-		s.interrupt(fmt.Errorf("it took no bytes for %v", config.SendTimeout))
-	case !blocked && silent > config.ConfirmTimeout:
+	waitingSince := latest(s.busySince, s.publisher.lastProgress)
+	if s.conn.Pending() > 0 {
+		if now.Sub(latest(waitingSince, lastWrite)) > config.SendTimeout {
+			s.interrupt(fmt.Errorf("it took no bytes for %v", config.SendTimeout))
+		}
+		return
+	}
+	if s.flushedAt.Before(waitingSince) { // Later batches must not put the timeout off.
+		s.flushedAt = latest(waitingSince, lastWrite)
+	}
+	if now.Sub(s.flushedAt) > config.ConfirmTimeout {
 		s.interrupt(fmt.Errorf("it confirmed nothing for %v", config.ConfirmTimeout))
 	}
 }
