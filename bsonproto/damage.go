@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// Commands of the admin port that find damage, and give up what it has taken.
+// Commands of the admin port that find damaged records, and give up those that cannot be repaired.
 const (
 	CmdVerifyQueue  Command = 2130 // [QueueRequest]; the reply comes when the reading has begun
 	CmdVerification Command = 2131 // [QueueRequest], answered by [VerificationReply] when it is done, or after 2 s
@@ -63,15 +63,15 @@ type VerifiedReplica struct {
 	Verdict Verdict `bson:"Verdict" json:"verdict"`
 	// Damage names the first file that is damaged, or why the replica cannot run.
 	Damage string `bson:"Damage,omitempty" json:"damage,omitempty"`
-	// Log is nil if none could be read.
+	// Log is nil if the replica's log could not be read.
 	Log *VerifiedLog `bson:"Log,omitempty" json:"log,omitempty"`
 }
 
 // VerifiedLog is the extent of a replica's log.
 type VerifiedLog struct {
-	// End is the offset of its last message.
+	// End is the offset of the log's last message.
 	End int64 `bson:"End" json:"end"`
-	// Unreadable counts the messages before that which damage has taken.
+	// Unreadable counts the messages before End that are damaged.
 	Unreadable int64 `bson:"Unreadable" json:"unreadable"`
 }
 

@@ -18,20 +18,20 @@ const (
 // Group is a set of workers that share a durable queue's messages as jobs.
 type Group struct {
 	Name string `bson:"Name" json:"name"`
-	// ID tells it from an earlier group of the same name. The GCM sets it.
+	// ID tells this group from an earlier group of the same name. The GCM sets it.
 	ID int64 `bson:"ID" json:"id"`
-	// Prefixes select its jobs by the start of their key. None means all.
+	// Prefixes select the group's jobs by the start of their key. None means all.
 	Prefixes []string `bson:"Prefixes" json:"prefixes"`
 	// MaxAttempts is how often a job is tried before it is dead. The default is 5.
 	MaxAttempts int `bson:"MaxAttempts" json:"max_attempts"`
 	// AckTimeoutMillis is how long a worker has for a job, unless it extends that. The default is 30 s.
 	AckTimeoutMillis int64 `bson:"AckTimeoutMillis" json:"ack_timeout_ms"`
-	// FromMicros is the Unix time at which it was created to start from now. 0 means that it starts
+	// FromMicros is the Unix time at which a group that starts from now was created. 0 means that it starts
 	// with the oldest retained message.
 	FromMicros int64 `bson:"FromMicros,omitempty" json:"from_us,omitempty"`
-	// Starts are where the Exchanges stood at that moment. The GCM sets them.
+	// Starts are the Exchanges' offsets at that time. The GCM sets them.
 	Starts []End `bson:"Starts,omitempty" json:"-" level:"2"`
-	// Results names a durable queue that its workers store their results in.
+	// Results names a durable queue that the group's workers store their results in.
 	Results string `bson:"Results,omitempty" json:"results,omitempty"`
 }
 

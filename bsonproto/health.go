@@ -29,7 +29,7 @@ type ClusterStatus struct {
 	// Level is what every host understands, and HeldBackBy names the hosts that keep it from rising.
 	Level      int      `bson:"Level" json:"level"`
 	HeldBackBy []string `bson:"HeldBackBy" json:"held_back_by"`
-	// Majority is false while that GCM is out of touch with a majority, so that nothing can change.
+	// Majority is false while the GCM that was asked cannot reach a majority, so that nothing can change.
 	Majority bool          `bson:"Majority" json:"majority"`
 	GCMs     []GCM         `bson:"GCMs" json:"gcms"`
 	Hosts    []Host        `bson:"Hosts" json:"hosts"`

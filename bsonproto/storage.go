@@ -22,7 +22,7 @@ const (
 	RefuseNew  WhenFull = "refuse"
 )
 
-// StorageReply gives the settings that a durable queue has come to have.
+// StorageReply gives a durable queue's settings, with the defaults filled in.
 type StorageReply struct {
 	Reply   `bson:",inline"`
 	Storage Storage `bson:"Storage"`
@@ -38,11 +38,11 @@ type PreviewReply struct {
 type Replica struct {
 	Host  string       `bson:"Host" json:"host"`
 	State ReplicaState `bson:"State" json:"state"`
-	// Fault says why it does not run, or what is damaged.
+	// Fault says why the replica does not run, or what is damaged.
 	Fault string `bson:"Fault,omitempty" json:"fault,omitempty"`
 }
 
-// ReplicaState is a replica's place in its group.
+// ReplicaState is a replica's part in its Exchange's Raft group.
 type ReplicaState string
 
 // The states of a replica.
@@ -59,12 +59,12 @@ const (
 
 // GCM describes one member of a cluster's GCM.
 type GCM struct {
-	// Host is the name of its roqd, and Lookup the "ip:port" that clients ask.
+	// Host is the name of the member's roqd, and Lookup the "ip:port" that clients ask.
 	Host   string `bson:"Host" json:"host"`
 	Lookup string `bson:"Lookup" json:"lookup"`
 	// Role is "leader", "voter" or "learner".
 	Role string `bson:"Role" json:"role"`
-	// Unreachable says that it does not answer the GCM that was asked.
+	// Unreachable says that this member does not answer the GCM that was asked.
 	Unreachable bool `bson:"Unreachable,omitempty" json:"unreachable,omitempty"`
 }
 

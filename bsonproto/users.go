@@ -22,7 +22,7 @@ type User struct {
 	Name      string `bson:"Name" json:"name"`
 	Rights    Rights `bson:"Rights" json:"rights"`
 	HasSecret bool   `bson:"HasSecret" json:"has_secret"`
-	// CurveKey is its CURVE public key in Z85, if it has one.
+	// CurveKey is the user's CURVE public key in Z85, if it has one.
 	CurveKey string `bson:"CurveKey,omitempty" json:"curve_key,omitempty"`
 }
 

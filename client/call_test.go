@@ -22,7 +22,7 @@ func TestEachCallGetsItsOwnResult(t *testing.T) {
 	t.Parallel()
 	_, c := withJobs(t)
 	spread(t, c, 2, 0)
-	hire(t, c, client.WorkerConfig{GroupConfig: client.GroupConfig{MaxAttempts: 1}, Concurrency: 8}, shout)
+	startWorker(t, c, client.WorkerConfig{GroupConfig: client.GroupConfig{MaxAttempts: 1}, Concurrency: 8}, shout)
 	var calls sync.WaitGroup
 	for n := range 200 {
 		calls.Go(func() {
@@ -44,8 +44,8 @@ func TestEachCallGetsItsOwnResult(t *testing.T) {
 func TestACallEndsWithItsContextOrItsClient(t *testing.T) {
 	t.Parallel()
 	cluster, c := withJobs(t)
-	s, other, ended := newSeen(), anotherClient(t, cluster), make(chan error)
-	hire(t, c, client.WorkerConfig{Concurrency: 2}, s.hold(t, nil))
+	s, other, ended := newSeen(), connect(t, cluster), make(chan error)
+	startWorker(t, c, client.WorkerConfig{Concurrency: 2}, s.hold(t, nil))
 	call := func(ctx context.Context) {
 		_, err := other.Call(ctx, queue, []byte("k"), nil)
 		ended <- err
@@ -65,7 +65,7 @@ func TestAResultIsStoredBeforeItsJobIsDone(t *testing.T) {
 	t.Parallel()
 	_, c := withJobs(t)
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "results", Storage: &client.Storage{}}))
-	hire(t, c, with(client.GroupConfig{Results: "results", MaxAttempts: 1}), shout)
+	startWorker(t, c, with(client.GroupConfig{Results: "results", MaxAttempts: 1}), shout)
 	_, err := c.Call(t.Context(), queue, []byte("k"), []byte("quiet"))
 	must(t, err)
 	sub, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: "results", From: client.FromStart})

@@ -92,25 +92,26 @@ func smallBuffers(policy daemon.SlowPolicy) testkit.Options {
 
 func TestAFrozenSubscriberIsToldWhatItMissed(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, smallBuffers(daemon.Pace))
-	frozen := subscribe(t, c, client.SubscriberConfig{})
-	healthy := subscribe(t, c, client.SubscriberConfig{}).start(t)
-	w := newWriter(t, c, 1, "k", 1000)
-	w.send(t, 60_000)
-	healthy.expectAll(t, w)
+	simulateQueue(t, smallBuffers(daemon.Pace), func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		frozen := subscribe(t, c, client.SubscriberConfig{})
+		healthy := subscribe(t, c, client.SubscriberConfig{}).start(t)
+		w := newWriter(t, c, 1, "k", 1000)
+		w.send(t, 60_000)
+		healthy.expectAll(t, w)
 
-	testkit.Eventually(t, "the drops are in the figures", func() bool {
-		stats, err := c.Stats(t.Context(), queue)
-		must(t, err)
-		x := stats.Exchanges[0]
-		for _, s := range x.SlowestSubscribers { // The limit is for each, and the last write may pass it.
-			if s.PendingBytes > 1<<20+wire.MaxBatch {
-				t.Fatalf("%d bytes are pending, with a limit of 1 MiB", s.PendingBytes)
+		testkit.Eventually(t, "the drops are in the figures", func() bool {
+			stats, err := c.Stats(t.Context(), queue)
+			must(t, err)
+			x := stats.Exchanges[0]
+			for _, s := range x.SlowestSubscribers { // The limit is for each, and the last write may pass it.
+				if s.PendingBytes > 1<<20+wire.MaxBatch {
+					t.Fatalf("%d bytes are pending, with a limit of 1 MiB", s.PendingBytes)
+				}
 			}
-		}
-		return x.Total.MessagesIn == 60_000 && x.Total.Dropped > 0
+			return x.Total.MessagesIn == 60_000 && x.Total.Dropped > 0
+		})
+		expectAccountedFor(t, frozen.start(t), w)
 	})
-	expectAccountedFor(t, frozen.start(t), w)
 }
 
 func expectAccountedFor(t *testing.T, r *reader, w *writer) {
@@ -136,20 +137,22 @@ func slowly(n int) func() {
 
 func TestASlowSubscriberPacesThePublisher(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, smallBuffers(daemon.Pace))
-	slow := subscribe(t, c, client.SubscriberConfig{}).start(t, slowly(20))
-	w := newWriter(t, c, 1, "k", 1000)
-	w.send(t, 40_000)
-	slow.expectAll(t, w)
+	simulateQueue(t, smallBuffers(daemon.Pace), func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		slow := subscribe(t, c, client.SubscriberConfig{}).start(t, slowly(20))
+		w := newWriter(t, c, 1, "k", 1000)
+		w.send(t, 40_000)
+		slow.expectAll(t, w)
+	})
 }
 
 func TestWithDropASlowSubscriberGetsGaps(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, smallBuffers(daemon.Drop))
-	slow := subscribe(t, c, client.SubscriberConfig{}).start(t, slowly(2))
-	w := newWriter(t, c, 1, "k", 10_000)
-	w.send(t, 10_000)
-	expectAccountedFor(t, slow, w)
+	simulateQueue(t, smallBuffers(daemon.Drop), func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		slow := subscribe(t, c, client.SubscriberConfig{}).start(t, slowly(2))
+		w := newWriter(t, c, 1, "k", 10_000)
+		w.send(t, 10_000)
+		expectAccountedFor(t, slow, w)
+	})
 }
 
 func TestSamplingTakesOneInN(t *testing.T) {
@@ -185,36 +188,39 @@ func TestTheLargestMessagePassesAndALargerOneIsRefused(t *testing.T) {
 
 func TestAGracefulRestartLosesNothing(t *testing.T) {
 	t.Parallel()
-	cluster, c := withQueue(t, testkit.Options{})
-	r := subscribe(t, c, client.SubscriberConfig{}).start(t)
-	w := newWriter(t, c, 1, "k", 100)
-	must(t, w.publish(t.Context(), 50_000))
-	cluster.Node(0).Stop()
-	must(t, w.publish(t.Context(), 50_000))
-	cluster.Node(0).Start()
-	must(t, w.publish(t.Context(), 50_000))
-	must(t, c.StopQueue(t.Context(), queue))
-	must(t, c.StartQueue(t.Context(), queue))
-	w.send(t, 50_000)
-	r.expectAll(t, w)
+	simulateQueue(t, testkit.Options{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		r := subscribe(t, c, client.SubscriberConfig{}).start(t)
+		w := newWriter(t, c, 1, "k", 100)
+		must(t, w.publish(t.Context(), 50_000))
+		cluster.Node(0).Stop()
+		must(t, w.publish(t.Context(), 50_000))
+		cluster.Node(0).Start()
+		w.send(t, 1) // An Exchange that came and went before the subscriber saw it would be a gap.
+		must(t, w.publish(t.Context(), 50_000))
+		must(t, c.StopQueue(t.Context(), queue))
+		must(t, c.StartQueue(t.Context(), queue))
+		w.send(t, 50_000)
+		r.expectAll(t, w)
+	})
 }
 
 func TestAPublisherSaysWhatItGaveUp(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testkit.Options{})
-	w := newWriterWith(t, c, client.PublisherConfig{Queue: queue, DeliveryTimeout: time.Second}, 1, "k", 16)
-	w.send(t, 5)
-	must(t, c.StopQueue(t.Context(), queue))
-	testkit.Eventually(t, "the publisher has lost its Exchange", func() bool { return w.Stats().Exchange == 0 })
-	must(t, w.publish(t.Context(), 3))
+	simulateQueue(t, testkit.Options{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		w := newWriterWith(t, c, client.PublisherConfig{Queue: queue, DeliveryTimeout: time.Second}, 1, "k", 16)
+		w.send(t, 5)
+		must(t, c.StopQueue(t.Context(), queue))
+		testkit.Eventually(t, "the publisher has lost its Exchange", func() bool { return w.Stats().Exchange == 0 })
+		must(t, w.publish(t.Context(), 3))
 
-	err := w.Flush(t.Context())
-	failure, _ := errors.AsType[*client.DeliveryError](err)
-	if failure == nil || failure.First != 6 || len(failure.Unsent) != 3 || len(failure.InDoubt) != 0 ||
-		!errors.Is(err, client.ErrDeliveryTimeout) || !errors.Is(err, client.ErrQueueStopped) {
-		t.Fatalf("got %v", err)
-	}
-	must(t, w.Close())
+		err := w.Flush(t.Context())
+		failure, _ := errors.AsType[*client.DeliveryError](err)
+		if failure == nil || failure.First != 6 || len(failure.Unsent) != 3 || len(failure.InDoubt) != 0 ||
+			!errors.Is(err, client.ErrDeliveryTimeout) || !errors.Is(err, client.ErrQueueStopped) {
+			t.Fatalf("got %v", err)
+		}
+		must(t, w.Close())
+	})
 }
 
 func TestRemovingTheQueueEndsItsClients(t *testing.T) {
@@ -233,15 +239,16 @@ func TestRemovingTheQueueEndsItsClients(t *testing.T) {
 
 func TestASubscriberReportsItsKPI(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.StatPeriod = 200 * time.Millisecond }})
-	subscribe(t, c, client.SubscriberConfig{}).start(t)
-	newWriter(t, c, 1, "k", 16).send(t, 42)
-	for kpi, err := range c.WatchKPIs(t.Context(), queue) {
-		must(t, err)
-		if kpi.Subscriber != nil && kpi.Subscriber.TotalReceived == 42 {
-			return
+	simulateQueue(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.StatPeriod = 200 * time.Millisecond }}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		subscribe(t, c, client.SubscriberConfig{}).start(t)
+		newWriter(t, c, 1, "k", 16).send(t, 42)
+		for kpi, err := range c.WatchKPIs(t.Context(), queue) {
+			must(t, err)
+			if kpi.Subscriber != nil && kpi.Subscriber.TotalReceived == 42 {
+				return
+			}
 		}
-	}
+	})
 }
 
 func TestBatchesPassASmallMessageLimit(t *testing.T) {
@@ -254,15 +261,16 @@ func TestBatchesPassASmallMessageLimit(t *testing.T) {
 
 func TestAStoppedQueueWaitsForAPausedSubscriber(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testkit.Options{})
-	paused, other := subscribe(t, c, client.SubscriberConfig{}), subscribe(t, c, client.SubscriberConfig{}).start(t)
-	w := newWriter(t, c, 1, "k", 1<<20)
-	w.send(t, 40)
-	must(t, c.StopQueue(t.Context(), queue))
-	must(t, c.StartQueue(t.Context(), queue))
-	w.send(t, 1) // confirmed after the warm-up, by when the pause counts as a stall
-	other.expectAll(t, w)
-	paused.start(t).expectAll(t, w)
+	simulateQueue(t, testkit.Options{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		paused, other := subscribe(t, c, client.SubscriberConfig{}), subscribe(t, c, client.SubscriberConfig{}).start(t)
+		w := newWriter(t, c, 1, "k", 1<<20)
+		w.send(t, 40)
+		must(t, c.StopQueue(t.Context(), queue))
+		must(t, c.StartQueue(t.Context(), queue))
+		w.send(t, 1) // confirmed after the warm-up, by when the pause counts as a stall
+		other.expectAll(t, w)
+		paused.start(t).expectAll(t, w)
+	})
 }
 
 func TestAQueueWithoutPlainPortsHasKPIsToo(t *testing.T) {

@@ -2,11 +2,11 @@ package client
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/clock"
 )
 
 const (
@@ -27,41 +27,24 @@ func (c *Client) Events(ctx context.Context) ([]Event, error) {
 // after yielding [ErrRefused].
 func (c *Client) WatchEvents(ctx context.Context) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		err := c.whileOpen(ctx, func(ctx context.Context) error {
-			return c.pollEvents(ctx, yield)
-		})
-		if err != nil {
-			yield(Event{}, err)
-		}
-	}
-}
-
-// pollEvents yields events until ctx ends or yield returns false. It fails only with [ErrRefused].
-func (c *Client) pollEvents(ctx context.Context, yield func(Event, error) bool) error {
-	var history eventHistory
-	for poll, outageReported := time.Tick(eventPollPeriod), false; ; {
-		var reply bsonproto.EventsReply
-		err := c.gcms.Read(ctx, bsonproto.EventsRequest{Cmd: bsonproto.CmdEvents, After: history.cursor}, &reply)
-		switch {
-		case err == nil:
-			for _, event := range history.advance(reply) {
-				if !yield(event, nil) {
-					return nil
+		var history eventHistory
+		watch(ctx, c, func(ctx context.Context, yield func(Event, error) bool, alive func()) error {
+			for {
+				var reply bsonproto.EventsReply
+				if err := c.gcms.Read(ctx, bsonproto.EventsRequest{Cmd: bsonproto.CmdEvents, After: history.cursor}, &reply); err != nil {
+					return err
+				}
+				alive()
+				for _, event := range history.advance(reply) {
+					if !yield(event, nil) {
+						return nil
+					}
+				}
+				if err := clock.Sleep(ctx, eventPollPeriod); err != nil {
+					return err
 				}
 			}
-		case errors.Is(err, ErrClosed) || ctx.Err() != nil:
-			return nil
-		case errors.Is(err, ErrRefused):
-			return err
-		case !outageReported && !yield(Event{}, err):
-			return nil
-		}
-		outageReported = err != nil
-		select {
-		case <-poll:
-		case <-ctx.Done():
-			return nil
-		}
+		})(yield)
 	}
 }
 

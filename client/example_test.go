@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"log/slog"
 
 	"github.com/roq-go/roq/client"
 )
@@ -41,4 +42,42 @@ func roundTrip(ctx context.Context, c *client.Client) error {
 		return err
 	}
 	return nil
+}
+
+// This needs a roqd on this machine.
+func ExampleConfig() {
+	ctx := context.Background()
+	c, err := client.Config{
+		GCMs:   "127.0.0.1",
+		Logger: slog.Default(),
+		OnConnection: func(e client.ConnectionEvent) {
+			if e.Connected {
+				fmt.Printf("%s: connected to %s\n", e.Queue, e.Host)
+			} else if e.Cause != nil {
+				fmt.Printf("%s: lost %s: %v\n", e.Queue, e.Host, e.Cause)
+			}
+		},
+	}.Connect(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := errors.Join(storeOrder(ctx, c), c.Close()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func storeOrder(ctx context.Context, c *client.Client) error {
+	durable := client.QueueConfig{Name: "stored-orders", Storage: &client.Storage{}}
+	if err := c.CreateQueue(ctx, durable); err != nil && !errors.Is(err, client.ErrQueueExists) {
+		return err
+	}
+	pub, err := c.Publisher(ctx, durable.Name)
+	if err != nil {
+		return err
+	}
+	receipt, err := pub.PublishAsync(ctx, []byte("eu.paris"), []byte("two croissants"))
+	if err != nil {
+		return err
+	}
+	return receipt.Wait(ctx)
 }

@@ -2,7 +2,8 @@ package client_test
 
 import (
 	"cmp"
-	"net"
+	"context"
+	"fmt"
 	"os"
 	"reflect"
 	"strings"
@@ -26,21 +27,47 @@ func runAtOnce(t *testing.T, tests map[string]func(*testing.T)) {
 	running.Wait()
 }
 
-func TestMessagesFlowAgainAfterTheLossOfAHost(t *testing.T) {
+// fault takes a node away, and brings it back.
+type fault struct{ fail, revive func(*testkit.Node) }
+
+var (
+	killing  = fault{(*testkit.Node).Kill, (*testkit.Node).Start}
+	freezing = fault{(*testkit.Node).Freeze, (*testkit.Node).Thaw}
+
+	twoHosts   = testkit.Options{Hosts: 2, SeparateGCM: true}
+	threeHosts = testkit.Options{Hosts: 3, SeparateGCM: true}
+)
+
+// A stopped process accepts connections and misses its timers, which a simulated node cannot do.
+func TestFrozenProcesses(t *testing.T) {
 	t.Parallel()
-	kill, freeze := (*testkit.Node).Kill, (*testkit.Node).Freeze
-	start, thaw := (*testkit.Node).Start, (*testkit.Node).Thaw
+	start := func(t *testing.T, options testkit.Options) *testkit.Cluster {
+		options.Processes = true
+		return testkit.Start(t, options)
+	}
 	runAtOnce(t, map[string]func(*testing.T){
-		"killed with the only Exchange": func(t *testing.T) { loseHost(t, 1, kill, start) },
-		"killed with one of two":        func(t *testing.T) { loseHost(t, 2, kill, start) },
-		"frozen with the only Exchange": func(t *testing.T) { loseHost(t, 1, freeze, thaw) },
-		"frozen with one of two":        func(t *testing.T) { loseHost(t, 2, freeze, thaw) },
+		"a host":         func(t *testing.T) { loseHost(t, start(t, twoHosts), 2, freezing) },
+		"a leader":       func(t *testing.T) { loseLeader(t, start(t, threeHosts), freezing) },
+		"the GCM":        func(t *testing.T) { loseGCM(t, start(t, twoHosts), longSilence, freezing) },
+		"a secured host": func(t *testing.T) { expectSilenceIsNoRefusal(t, start(t, testkit.Options{Secure: true})) },
 	})
 }
 
+func TestMessagesFlowAgainAfterTheLossOfAHost(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]fault{"killed": killing, "unplugged": freezing} {
+		for exchanges := 1; exchanges <= 2; exchanges++ {
+			t.Run(fmt.Sprintf("%s, with one of %d Exchanges", name, exchanges), func(t *testing.T) {
+				t.Parallel()
+				testkit.Simulate(t, twoHosts, func(t *testing.T, cluster *testkit.Cluster) { loseHost(t, cluster, exchanges, fault) })
+			})
+		}
+	}
+}
+
 // loseHost takes away the host that has the Monitor and the first Exchange, and later brings it back.
-func loseHost(t *testing.T, exchanges int, fail, revive func(*testkit.Node)) {
-	cluster, c := withQueue(t, testkit.Options{Hosts: 2, SeparateGCM: true, Processes: true})
+func loseHost(t *testing.T, cluster *testkit.Cluster, exchanges int, fault fault) {
+	c := createQueue(t, cluster, nil)
 	victim := cluster.Node(0)
 	if exchanges == 2 {
 		must(t, c.AddExchange(t.Context(), queue, cluster.Node(1).Name()))
@@ -52,7 +79,7 @@ func loseHost(t *testing.T, exchanges int, fail, revive func(*testkit.Node)) {
 	readers[0].awaitFlow(t, writers...)
 
 	failed := time.Now()
-	fail(victim)
+	fault.fail(victim)
 	awaitHost(t, c, victim.Name(), client.HostLost)
 	declared := time.Since(failed)
 	for _, r := range readers {
@@ -64,10 +91,10 @@ func loseHost(t *testing.T, exchanges int, fail, revive func(*testkit.Node)) {
 		t.Errorf("no failover event names %s: %q", victim.Name(), texts)
 	}
 
-	revive(victim)
+	fault.revive(victim)
 	awaitHost(t, c, victim.Name(), client.HostUp)
 	testkit.Eventually(t, "the host has stopped what it no longer owns", func() bool {
-		return !listens(before.Monitor) && !listens(before.Exchanges[0].Front)
+		return !listens(cluster, before.Monitor) && !listens(cluster, before.Exchanges[0].Front)
 	})
 	readers[0].awaitFlow(t, writers...)
 
@@ -92,8 +119,10 @@ func awaitSpread(t *testing.T, q client.Queue, writers []*writer) {
 	}
 }
 
-func listens(address string) bool {
-	conn, err := net.DialTimeout("tcp", address, time.Second)
+func listens(cluster *testkit.Cluster, address string) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	conn, err := cluster.Dial(ctx, address)
 	return err == nil && conn.Close() == nil
 }
 
@@ -102,14 +131,12 @@ func TestNobodyNoticesAnOutageOfTheGCM(t *testing.T) {
 	t.Parallel()
 	outage, err := time.ParseDuration(cmp.Or(os.Getenv("ROQ_TEST_GCM_OUTAGE"), longSilence.String()))
 	must(t, err)
-	runAtOnce(t, map[string]func(*testing.T){
-		"killed": func(t *testing.T) { loseGCM(t, outage, (*testkit.Node).Kill, (*testkit.Node).Start) },
-		"frozen": func(t *testing.T) { loseGCM(t, outage, (*testkit.Node).Freeze, (*testkit.Node).Thaw) },
-	})
+	testkit.Simulate(t, twoHosts, func(t *testing.T, cluster *testkit.Cluster) { loseGCM(t, cluster, outage, killing) })
 }
 
-func loseGCM(t *testing.T, outage time.Duration, fail, revive func(*testkit.Node)) {
-	cluster, c := withExchangeOnEachHost(t, testkit.Options{Hosts: 2, SeparateGCM: true, Processes: true})
+func loseGCM(t *testing.T, cluster *testkit.Cluster, outage time.Duration, fault fault) {
+	c := createQueue(t, cluster, nil)
+	addExchangeOnEachHost(t, cluster)
 	before := describe(t, c)
 	r, writers := subscribe(t, c, client.SubscriberConfig{}).start(t), steadyWriters(t, c, 2)
 	awaitSpread(t, before, writers)
@@ -122,9 +149,9 @@ func loseGCM(t *testing.T, outage time.Duration, fail, revive func(*testkit.Node
 		return longest
 	}
 
-	fail(cluster.GCMNode())
+	fault.fail(cluster.GCMNode())
 	t.Logf("in %v without a GCM, the longest wait for the next messages was %v", outage, watch(outage))
-	revive(cluster.GCMNode())
+	fault.revive(cluster.GCMNode())
 	t.Logf("after its return it was %v", watch(longSilence))
 
 	if after := describe(t, c); after.Host != before.Host || !reflect.DeepEqual(after.Exchanges, before.Exchanges) {

@@ -1,6 +1,7 @@
 package client_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -16,33 +17,34 @@ func TestEveryGoroutineHearsThatItsMessageWasGivenUp(t *testing.T) {
 	for _, together := range []bool{true, false} {
 		t.Run(fmt.Sprint("flushing together: ", together), func(t *testing.T) {
 			t.Parallel()
-			_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
-			ctx := t.Context()
-			p, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, DeliveryTimeout: 500 * time.Millisecond})
-			must(t, err)
-			must(t, c.StopQueue(ctx, queue))
-			var published, all sync.WaitGroup
-			var turn sync.Mutex
-			published.Add(4)
-			for i := range 4 {
-				all.Go(func() {
-					err := p.Publish(ctx, []byte("k"), []byte{byte(i)})
-					published.Done()
-					published.Wait()
-					if !together {
-						turn.Lock()
-						defer turn.Unlock()
-					}
-					if _, failed := errors.AsType[*client.DeliveryError](errors.Join(err, p.Flush(ctx))); !failed {
-						t.Errorf("goroutine %d was not told", i)
-					}
-					if err := p.Flush(ctx); err != nil {
-						t.Errorf("goroutine %d was told twice: %v", i, err)
-					}
-				})
-			}
-			all.Wait()
-			must(t, p.Close())
+			simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+				ctx := t.Context()
+				p, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, DeliveryTimeout: 500 * time.Millisecond})
+				must(t, err)
+				must(t, c.StopQueue(ctx, queue))
+				var published, all sync.WaitGroup
+				turn := make(chan struct{}, 1)
+				published.Add(4)
+				for i := range 4 {
+					all.Go(func() {
+						err := p.Publish(ctx, []byte("k"), []byte{byte(i)})
+						published.Done()
+						published.Wait()
+						if !together {
+							turn <- struct{}{}
+							defer func() { <-turn }()
+						}
+						if _, failed := errors.AsType[*client.DeliveryError](errors.Join(err, p.Flush(ctx))); !failed {
+							t.Errorf("goroutine %d was not told", i)
+						}
+						if err := p.Flush(ctx); err != nil {
+							t.Errorf("goroutine %d was told twice: %v", i, err)
+						}
+					})
+				}
+				all.Wait()
+				must(t, p.Close())
+			})
 		})
 	}
 }
@@ -83,4 +85,32 @@ func TestASharedPublisherConfirmsNothingThatAFullQueueRefused(t *testing.T) {
 	for key := range confirmed.Range {
 		t.Errorf("%s was confirmed, and is not stored", key)
 	}
+}
+
+func TestAPublisherThatKeepsTryingGivesUpOnlyWithItsQueue(t *testing.T) {
+	t.Parallel()
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		ctx := t.Context()
+		const timeout = 50 * time.Millisecond
+		pub, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, KeepTrying: true, DeliveryTimeout: timeout})
+		must(t, err)
+		publishWhileStopped := func() {
+			must(t, c.StopQueue(ctx, queue))
+			must(t, pub.Publish(ctx, []byte("k"), nil))
+			waiting, cancel := context.WithTimeout(ctx, 10*timeout)
+			defer cancel()
+			if err := pub.Flush(waiting); !errors.Is(err, context.DeadlineExceeded) {
+				t.Fatalf("got %v, want it to wait on", err)
+			}
+		}
+		publishWhileStopped()
+		must(t, c.StartQueue(ctx, queue))
+		must(t, pub.Flush(ctx))
+
+		publishWhileStopped()
+		must(t, c.RemoveQueue(ctx, queue))
+		if err := pub.Close(); !errors.Is(err, client.ErrNoQueue) {
+			t.Fatalf("got %v, want the message given up with its queue", err)
+		}
+	})
 }

@@ -9,14 +9,13 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/address"
 )
 
-// faultProxy stands at a host's advertised address. It passes everything on, and disturbs only the
-// connections from publishers to Exchanges, and what renameMessages says.
+// faultProxy stands between a client and a simulated host. It passes everything on, and disturbs only
+// the connections from publishers to Exchanges, and what renameMessages says.
 type faultProxy struct {
 	refusing  atomic.Bool
 	attempts  atomic.Int64 // by publishers, refused or not
@@ -32,26 +31,29 @@ type proxied struct {
 	stalled atomic.Bool // the client is read no more
 }
 
-func withProxiedQueue(t *testing.T) (*faultProxy, *client.Client) {
+// simulateProxiedQueue runs a test whose client reaches the queue's host through a faultProxy.
+func simulateProxiedQueue(t *testing.T, test func(*testing.T, *faultProxy, *client.Client)) {
 	t.Helper()
-	p := new(faultProxy)
-	_, c := withQueue(t, testkit.Options{SeparateGCM: true, Configure: func(i int, o *daemon.Options) {
-		if i < 0 {
-			return
-		}
-		o.Advertise = "127.0.0.2"
-		port := o.HostPort + o.PortOffset
-		p.listen(t, address.Join(o.Advertise, port), address.Join(o.Listen, port))
-	}})
-	return p, c
+	simulateQueue(t, testkit.Options{}, func(t *testing.T, cluster *testkit.Cluster, _ *client.Client) {
+		delayClients(cluster)
+		p, host := new(faultProxy), address.OfHost(cluster.Node(0).Name())
+		proxy := p.listen(t, cluster, host)
+		test(t, p, connect(t, cluster, func(config *client.Config) {
+			config.Dial = func(ctx context.Context, addr string) (net.Conn, error) {
+				if addr == host {
+					addr = proxy
+				}
+				return cluster.Dial(ctx, addr)
+			}
+		}))
+	})
 }
 
-func (p *faultProxy) listen(t *testing.T, addr, target string) {
-	listener, err := net.Listen("tcp", addr)
-	if err != nil {
-		t.Skipf("this test needs a second loopback address: %v", err)
-	}
-	ctx, stop := context.WithCancel(context.Background()) // it outlasts the client's last flush
+// listen returns the proxy's address.
+func (p *faultProxy) listen(t *testing.T, cluster *testkit.Cluster, target string) string {
+	listener, err := cluster.Network().Process(cluster.ClientAddr()).Listen("0.0.0.0:0")
+	must(t, err)
+	ctx, stop := context.WithCancel(context.Background()) // It outlasts the client's last flush.
 	var running sync.WaitGroup
 	t.Cleanup(func() { stop(); listener.Close(); running.Wait() })
 	running.Go(func() {
@@ -60,17 +62,18 @@ func (p *faultProxy) listen(t *testing.T, addr, target string) {
 			if err != nil {
 				return
 			}
-			running.Go(func() { p.serve(ctx, near, target) })
+			running.Go(func() {
+				defer near.Close()
+				if far, err := cluster.Dial(ctx, target); err == nil {
+					p.serve(ctx, near, far)
+				}
+			})
 		}
 	})
+	return listener.Addr().String()
 }
 
-func (p *faultProxy) serve(ctx context.Context, near net.Conn, target string) {
-	defer near.Close()
-	far, err := net.Dial("tcp", target)
-	if err != nil {
-		return // the client sees a hang-up, and tries again
-	}
+func (p *faultProxy) serve(ctx context.Context, near, far net.Conn) {
 	ctx, cut := context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { near.Close(); far.Close() })
 	link := &proxied{cut: cut}

@@ -12,6 +12,7 @@ import (
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/sequence"
 	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/testkit/memnet"
 )
 
 const queue = "q"
@@ -23,13 +24,59 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// withQueue starts a cluster, with the queue on its first host.
+// scenario is the body of a test, which gets a cluster that has the queue, and its client.
+type scenario = func(*testing.T, *testkit.Cluster, *client.Client)
+
+// createQueue puts the queue on the cluster's first host. It is transient if storage is nil.
+func createQueue(t *testing.T, cluster *testkit.Cluster, storage *client.Storage) *client.Client {
+	t.Helper()
+	c := cluster.Client()
+	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: queue, Host: cluster.Node(0).Name(), Storage: storage}))
+	return c
+}
+
+// withQueue and withDurableQueue start a cluster on real sockets.
 func withQueue(t *testing.T, options testkit.Options) (*testkit.Cluster, *client.Client) {
 	t.Helper()
 	cluster := testkit.Start(t, options)
-	c := cluster.Client()
-	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: queue, Host: cluster.Node(0).Name()}))
-	return cluster, c
+	return cluster, createQueue(t, cluster, nil)
+}
+
+func withDurableQueue(t *testing.T, options testkit.Options, storage client.Storage) (*testkit.Cluster, *client.Client) {
+	t.Helper()
+	cluster := testkit.Start(t, options)
+	return cluster, createQueue(t, cluster, &storage)
+}
+
+// simulateQueue and simulateDurableQueue run a test in simulated time.
+func simulateQueue(t *testing.T, options testkit.Options, test scenario) {
+	t.Helper()
+	testkit.Simulate(t, options, func(t *testing.T, cluster *testkit.Cluster) { test(t, cluster, createQueue(t, cluster, nil)) })
+}
+
+func simulateDurableQueue(t *testing.T, options testkit.Options, storage client.Storage, test scenario) {
+	t.Helper()
+	testkit.Simulate(t, options, func(t *testing.T, cluster *testkit.Cluster) { test(t, cluster, createQueue(t, cluster, &storage)) })
+}
+
+// connect returns a client of the test's own, with the cluster's settings as configure changes them.
+func connect(t *testing.T, cluster *testkit.Cluster, configure ...func(*client.Config)) *client.Client {
+	t.Helper()
+	config := cluster.ClientConfig()
+	for _, change := range configure {
+		change(&config)
+	}
+	c, err := config.Connect(t.Context())
+	must(t, err)
+	t.Cleanup(func() { must(t, c.Close()) })
+	return c
+}
+
+// delayClients makes bytes take a millisecond between a simulated cluster's clients and its hosts.
+func delayClients(cluster *testkit.Cluster) {
+	for _, n := range cluster.Hosts() {
+		cluster.Network().SetLink(cluster.ClientAddr(), n.Machine().Addr, memnet.Link{Delay: time.Millisecond})
+	}
 }
 
 func describe(t *testing.T, c *client.Client) client.Queue {
@@ -99,7 +146,7 @@ func newWriterWith(t *testing.T, c *client.Client, config client.PublisherConfig
 	t.Helper()
 	p, err := c.PublisherWith(t.Context(), config)
 	must(t, err)
-	return &writer{Publisher: p, id: id, key: []byte(key), payload: make([]byte, size)}
+	return &writer{Publisher: p, id: id, key: []byte(key), payload: make([]byte, size), halt: func() {}}
 }
 
 func (w *writer) publish(ctx context.Context, count int) error {

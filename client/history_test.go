@@ -74,28 +74,29 @@ func TestAPositionPastARestoredEndIsNotTrusted(t *testing.T) {
 
 func TestAPositionOutlivesLeadersAndRetention(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 3, GCMs: 3}, client.Storage{})
-	var positions []client.Position
-	filtered := from(t, c, client.FromStart, "fizz")
-	for i := range 3 {
-		publishNumbers(t, c, 3*i+1, 3*i+3)
-		positions = append(positions, expectNext(t, filtered, strconv.Itoa(3*i+3)))
-		cluster.Node(i).Stop()
-		cluster.Node(i).Start()
-	}
-	expectNext(t, from(t, c, positions[0]), numbers(4, 9)...)
-	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 1}))
-	testkit.Eventually(t, "all is dropped", func() bool {
-		s, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: queue, From: client.FromTime(time.Unix(1, 0))})
-		must(t, err)
-		defer s.Close()
-		return s.Trimmed() && strings.Contains(s.Position().String(), ":9:")
+	simulateDurableQueue(t, testkit.Options{Hosts: 3, GCMs: 3}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		var positions []client.Position
+		filtered := from(t, c, client.FromStart, "fizz")
+		for i := range 3 {
+			publishNumbers(t, c, 3*i+1, 3*i+3)
+			positions = append(positions, expectNext(t, filtered, strconv.Itoa(3*i+3)))
+			cluster.Node(i).Stop()
+			cluster.Node(i).Start()
+		}
+		expectNext(t, from(t, c, positions[0]), numbers(4, 9)...)
+		must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 1}))
+		testkit.Eventually(t, "all is dropped", func() bool {
+			s, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: queue, From: client.FromTime(time.Unix(1, 0))})
+			must(t, err)
+			defer s.Close()
+			return s.Trimmed() && strings.Contains(s.Position().String(), ":9:")
+		})
+		must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 60_000}))
+		publishNumbers(t, c, 10, 10)
+		afterGap := expectNext(t, from(t, c, positions[0]), (&client.Gap{Exchange: 1, Dropped: 6}).Error())
+		expectNext(t, from(t, c, afterGap), "10")
+		expectNext(t, from(t, c, positions[2]), "10")
 	})
-	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 60_000}))
-	publishNumbers(t, c, 10, 10)
-	afterGap := expectNext(t, from(t, c, positions[0]), (&client.Gap{Exchange: 1, Dropped: 6}).Error())
-	expectNext(t, from(t, c, afterGap), "10")
-	expectNext(t, from(t, c, positions[2]), "10")
 }
 
 func TestAGroupFromNowGoesByOffsetsAfterTheClockHasSteppedBack(t *testing.T) {

@@ -86,13 +86,6 @@ func (w *worker) runHandler(t *task) (result []byte, err error) {
 		key = bytes.Clone(t.job.Key) // The key itself would keep the whole job in memory.
 	}
 	result, err = w.handler(w.ctx, &t.job)
-	if overrun, ok := errors.AsType[*wire.Overrun](err); ok {
-		t.job.Nack(err)
-		select {
-		case <-overrun.Over:
-		case <-w.ctx.Done():
-		}
-	}
 	if err != nil || len(result) == 0 {
 		return nil, err
 	}

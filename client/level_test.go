@@ -30,9 +30,10 @@ func TestAnUnknownOptionIsRefused(t *testing.T) {
 
 func TestASubscriberEndsAtAFrameThatItDoesNotKnow(t *testing.T) {
 	t.Parallel()
-	proxy, c := withProxiedQueue(t)
-	s := subscribe(t, c, client.SubscriberConfig{}).sub
-	proxy.renameMessages.Store(true)
-	publishNumbers(t, c, 1, 1)
-	expectNext(t, s, `queue "q": `+wire.Kind('?').Unexpected().Error())
+	simulateProxiedQueue(t, func(t *testing.T, proxy *faultProxy, c *client.Client) {
+		s := subscribe(t, c, client.SubscriberConfig{}).sub
+		proxy.renameMessages.Store(true)
+		publishNumbers(t, c, 1, 1)
+		expectNext(t, s, `queue "q": `+wire.Kind('?').Unexpected().Error())
+	})
 }

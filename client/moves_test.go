@@ -1,58 +1,65 @@
 package client_test
 
 import (
+	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
-// withExchangeOnEachHost starts a cluster whose queue has its Monitor on the first host.
-func withExchangeOnEachHost(t *testing.T, options testkit.Options) (*testkit.Cluster, *client.Client) {
+// addExchangeOnEachHost gives the queue, which is on the first host, an Exchange on each of the others.
+func addExchangeOnEachHost(t *testing.T, cluster *testkit.Cluster) []client.Exchange {
 	t.Helper()
-	cluster, c := withQueue(t, options)
-	for i := 1; i < options.Hosts; i++ {
-		must(t, c.AddExchange(t.Context(), queue, cluster.Node(i).Name()))
+	for _, n := range cluster.Hosts()[1:] {
+		must(t, cluster.Client().AddExchange(t.Context(), queue, n.Name()))
 	}
-	awaitExchanges(t, c, options.Hosts)
-	return cluster, c
+	return awaitExchanges(t, cluster.Client(), len(cluster.Hosts())).Exchanges
 }
 
-// shuffle moves all writers at once, each to another Exchange, until it has made so many moves. It
-// returns how long each paused its writer.
-func shuffle(t *testing.T, random *rand.Rand, exchanges []client.Exchange, writers []*writer, moves int) (pauses []time.Duration) {
-	t.Helper()
-	for len(pauses) < moves {
-		targets := map[*writer]client.Exchange{}
-		for _, w := range writers {
-			present := w.Stats().Exchange
-			others := slices.DeleteFunc(slices.Clone(exchanges), func(x client.Exchange) bool { return x.ID == present })
-			targets[w] = others[random.IntN(len(others))]
-		}
-		testkit.Eventually(t, "the publishers have moved", func() bool {
-			for w, x := range targets {
-				if stats := w.Stats(); stats.Exchange == x.ID {
-					pauses = append(pauses, stats.LastMovePause)
-					delete(targets, w)
-				} else {
-					w.MoveTo(x.Epoch) // each time, since the Monitor gives orders too
+// startMoving has each writer publish without a pause, while it moves so many times to a random other Exchange.
+func startMoving(t *testing.T, random *rand.Rand, exchanges []client.Exchange, writers []*writer, moves int) (wait func()) {
+	var running sync.WaitGroup
+	for _, w := range writers {
+		random := rand.New(rand.NewPCG(random.Uint64(), 0))
+		running.Go(func() {
+			for range moves {
+				present := w.Stats().Exchange
+				others := slices.DeleteFunc(slices.Clone(exchanges), func(x client.Exchange) bool { return x.ID == present })
+				if err := w.moveWhilePublishing(t.Context(), others[random.IntN(len(others))]); err != nil {
+					t.Errorf("publisher %d: %v", w.id, err)
+					return
 				}
 			}
-			return len(targets) == 0
 		})
 	}
-	return pauses
+	return running.Wait
 }
 
-func logPauses(t *testing.T, what string, pauses []time.Duration) {
+// moveWhilePublishing orders the move just after a burst, so that messages are buffered and in flight.
+func (w *writer) moveWhilePublishing(ctx context.Context, x client.Exchange) error {
+	const burst, mostBursts = 100, 1000
+	for range mostBursts {
+		if err := w.publish(ctx, burst); err != nil || w.Stats().Exchange == x.ID {
+			return err
+		}
+		w.MoveTo(x.Epoch) // This is repeated, since the Monitor gives orders too.
+	}
+	return fmt.Errorf("it has not moved to Exchange %d", x.ID)
+}
+
+// smallBufferWriter is soon blocked by a move, so that few messages make a move at full speed.
+func smallBufferWriter(t *testing.T, c *client.Client, id int, key string) *writer {
 	t.Helper()
-	slices.Sort(pauses)
-	n := len(pauses)
-	t.Logf("%d moves %s: the median pause is %v, the 99th percentile %v", n, what, pauses[n/2], pauses[n*99/100])
+	return newWriterWith(t, c, client.PublisherConfig{Queue: queue, BufferBytes: 32 << 10}, int64(id), key, 200)
 }
 
 // latecomer is a reader that subscribed when the writers had sent some messages already.
@@ -80,42 +87,46 @@ func TestAThousandMovesAtFullSpeedLoseNothing(t *testing.T) {
 	t.Parallel()
 	options := smallBuffers(daemon.Pace)
 	options.Hosts = 3
-	_, c := withExchangeOnEachHost(t, options)
-	exchanges, random := describe(t, c).Exchanges, rand.New(rand.NewPCG(1, 2))
-	all := subscribe(t, c, client.SubscriberConfig{}).start(t)
-	eu := subscribe(t, c, client.SubscriberConfig{Prefixes: []string{"eu."}}).start(t)
-	var writers []*writer
-	for id, key := range []string{"eu.paris", "eu.rome", "us.austin", "us.boston"} {
-		config := client.PublisherConfig{Queue: queue, BufferBytes: 32 << 10} // a paced move waits for all of it
-		writers = append(writers, newWriterWith(t, c, config, int64(id), key, 200).stream(t, 1000, 0))
-	}
-	logPauses(t, "at full speed", shuffle(t, random, exchanges, writers, 200))
+	simulateQueue(t, options, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		exchanges, random := addExchangeOnEachHost(t, cluster), rand.New(rand.NewPCG(1, 2))
+		all := subscribe(t, c, client.SubscriberConfig{}).start(t)
+		eu := subscribe(t, c, client.SubscriberConfig{Prefixes: []string{"eu."}}).start(t)
+		var writers []*writer
+		for id, key := range []string{"eu.paris", "eu.rome", "us.austin", "us.boston"} {
+			writers = append(writers, smallBufferWriter(t, c, id, key))
+		}
 
-	late := []latecomer{joinLate(t, c, writers, slowly(125))}
-	var pauses []time.Duration
-	for range 4 {
-		pauses = append(pauses, shuffle(t, random, exchanges, writers, 252)...)
-		late = append(late, joinLate(t, c, writers))
-	}
-	logPauses(t, "paced by a slow subscriber", pauses)
-	late[len(late)-1].awaitFlow(t, writers...)
+		// A subscriber joins before each later round, amid messages. The first is slow, and holds the publishers back from then on.
+		startMoving(t, random, exchanges, writers, 50)()
+		var late []latecomer
+		for _, pace := range [][]func(){{slowly(125)}, nil, nil, nil, nil} {
+			var publishing errgroup.Group
+			for _, w := range writers {
+				publishing.Go(func() error { return w.publish(t.Context(), 1000) })
+			}
+			late = append(late, joinLate(t, c, writers, pace...))
+			must(t, publishing.Wait())
+			startMoving(t, random, exchanges, writers, 51)()
+		}
 
-	finish(t, writers...)
-	all.expectAll(t, writers...)
-	eu.expectAll(t, writers[:2]...)
-	for _, l := range late {
-		l.expectTheRest(t, writers)
-	}
-	t.Logf("%d messages, %d moves", sentBy(writers), movesOf(writers))
-	if movesOf(writers) < 1000 {
-		t.Error("the publishers counted fewer than 1,000 moves")
-	}
+		finish(t, writers...)
+		all.expectAll(t, writers...)
+		eu.expectAll(t, writers[:2]...)
+		for _, l := range late {
+			l.expectTheRest(t, writers)
+		}
+		t.Logf("%d messages, %d moves", sentBy(writers), movesOf(writers))
+		if movesOf(writers) < 1000 {
+			t.Error("the publishers counted fewer than 1,000 moves")
+		}
+	})
 }
 
 func TestARollingRestartLosesNothing(t *testing.T) {
 	t.Parallel()
 	const hosts = 3
-	cluster, c := withExchangeOnEachHost(t, testkit.Options{Hosts: hosts, Processes: true})
+	cluster, c := withQueue(t, testkit.Options{Hosts: hosts, Processes: true})
+	addExchangeOnEachHost(t, cluster)
 	all := subscribe(t, c, client.SubscriberConfig{}).start(t)
 	slow := subscribe(t, c, client.SubscriberConfig{}).start(t, slowly(20))
 	eu := subscribe(t, c, client.SubscriberConfig{Prefixes: []string{"eu."}}).start(t)
@@ -148,31 +159,32 @@ func TestARollingRestartLosesNothing(t *testing.T) {
 
 func TestDrainingAHostAndRemovingAnExchangeLoseNothing(t *testing.T) {
 	t.Parallel()
-	cluster, c := withQueue(t, testkit.Options{Hosts: 2})
-	r, writers := subscribe(t, c, client.SubscriberConfig{}).start(t), steadyWriters(t, c, 4)
-	first := cluster.Node(0).Name()
+	simulateQueue(t, testkit.Options{Hosts: 2}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		r, writers := subscribe(t, c, client.SubscriberConfig{}).start(t), steadyWriters(t, c, 4)
+		first := cluster.Node(0).Name()
 
-	began := time.Now()
-	must(t, c.DrainHost(t.Context(), first))
-	awaitHost(t, c, first, client.HostDrained)
-	t.Logf("drained in %v", time.Since(began))
-	drained := awaitExchanges(t, c, 1)
-	expectNothingOn(t, drained, first)
-	r.awaitFlow(t, writers...)
-	if len(eventTexts(t, c, client.EventDrain)) == 0 {
-		t.Error("the drain was not recorded")
-	}
+		began := time.Now()
+		must(t, c.DrainHost(t.Context(), first))
+		awaitHost(t, c, first, client.HostDrained)
+		t.Logf("drained in %v", time.Since(began))
+		drained := awaitExchanges(t, c, 1)
+		expectNothingOn(t, drained, first)
+		r.awaitFlow(t, writers...)
+		if len(eventTexts(t, c, client.EventDrain)) == 0 {
+			t.Error("the drain was not recorded")
+		}
 
-	must(t, c.ResumeHost(t.Context(), first))
-	must(t, c.AddExchange(t.Context(), queue, first))
-	began = time.Now()
-	must(t, c.RemoveExchange(t.Context(), queue, drained.Exchanges[0].ID))
-	if left := awaitExchanges(t, c, 1).Exchanges[0]; left.Host != first {
-		t.Errorf("the Exchange that is left is %+v, want one on %s", left, first)
-	}
-	t.Logf("removed an Exchange in %v", time.Since(began))
-	r.awaitFlow(t, writers...)
+		must(t, c.ResumeHost(t.Context(), first))
+		must(t, c.AddExchange(t.Context(), queue, first))
+		began = time.Now()
+		must(t, c.RemoveExchange(t.Context(), queue, drained.Exchanges[0].ID))
+		if left := awaitExchanges(t, c, 1).Exchanges[0]; left.Host != first {
+			t.Errorf("the Exchange that is left is %+v, want one on %s", left, first)
+		}
+		t.Logf("removed an Exchange in %v", time.Since(began))
+		r.awaitFlow(t, writers...)
 
-	finish(t, writers...)
-	r.expectAll(t, writers...)
+		finish(t, writers...)
+		r.expectAll(t, writers...)
+	})
 }

@@ -15,15 +15,6 @@ import (
 	"github.com/roq-go/roq/internal/testkit"
 )
 
-// withDurableQueue starts a cluster, with the queue led by its first host.
-func withDurableQueue(t *testing.T, options testkit.Options, storage client.Storage) (*testkit.Cluster, *client.Client) {
-	t.Helper()
-	cluster := testkit.Start(t, options)
-	c := cluster.Client()
-	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: queue, Host: cluster.Node(0).Name(), Storage: &storage}))
-	return cluster, c
-}
-
 func replay(t *testing.T, c *client.Client) *reader {
 	t.Helper()
 	return subscribe(t, c, client.SubscriberConfig{From: client.FromStart}).start(t)
@@ -125,64 +116,68 @@ func TestAStartMustSuitTheQueue(t *testing.T) {
 
 func TestReplayKeepsOrderAcrossMoves(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
-	must(t, c.AddExchange(t.Context(), queue, ""))
-	must(t, c.AddExchange(t.Context(), queue, ""))
-	q := awaitExchanges(t, c, 3)
-	live, writers := subscribe(t, c, client.SubscriberConfig{}).start(t), steadyWriters(t, c, 3)
-	shuffle(t, rand.New(rand.NewPCG(1, 2)), q.Exchanges, writers, 150)
-	finish(t, writers...)
-	live.expectAll(t, writers...)
-	replay(t, c).expectAll(t, writers...)
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		must(t, c.AddExchange(t.Context(), queue, ""))
+		must(t, c.AddExchange(t.Context(), queue, ""))
+		q := awaitExchanges(t, c, 3)
+		live := subscribe(t, c, client.SubscriberConfig{}).start(t)
+		writers := []*writer{smallBufferWriter(t, c, 0, "k"), smallBufferWriter(t, c, 1, "k"), smallBufferWriter(t, c, 2, "k")}
+		startMoving(t, rand.New(rand.NewPCG(1, 2)), q.Exchanges, writers, 50)()
+		finish(t, writers...)
+		live.expectAll(t, writers...)
+		replay(t, c).expectAll(t, writers...)
 
-	// One subscriber after another reads a little, and hands on its position.
-	var relay reader
-	var at client.Start = client.FromStart
-	for total := sentBy(writers); relay.outcome().Received < total && !t.Failed(); {
-		s := from(t, c, at)
-		until := min(total, relay.outcome().Received+total/25+1)
-		must(t, s.Handle(t.Context(), func(m client.Message, gap *client.Gap) error {
-			if relay.note(m, gap); relay.outcome().Received == until {
-				return s.Close()
-			}
-			return nil
-		}))
-		at = s.Position()
-	}
-	relay.expectAll(t, writers...)
+		// One subscriber after another reads a little, and hands on its position.
+		var relay reader
+		var at client.Start = client.FromStart
+		for total := sentBy(writers); relay.outcome().Received < total && !t.Failed(); {
+			s := from(t, c, at)
+			until := min(total, relay.outcome().Received+total/25+1)
+			must(t, s.Handle(t.Context(), func(m client.Message, gap *client.Gap) error {
+				if relay.note(m, gap); relay.outcome().Received == until {
+					return s.Close()
+				}
+				return nil
+			}))
+			at = s.Position()
+		}
+		relay.expectAll(t, writers...)
+	})
 }
 
 func TestRetentionByAgeLeavesAGap(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
-	publishNumbers(t, c, 1, 10)
-	at := expectNext(t, from(t, c, client.FromStart), "1", "2", "3")
-	awaitStored(t, c, "all is stored", func(x client.ExchangeStats) bool { return x.StoredMessages == 10 })
-	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 1000}))
-	awaitStored(t, c, "all has expired", func(x client.ExchangeStats) bool { return x.StoredMessages == 0 })
-	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: time.Hour.Milliseconds()}))
-	publishNumbers(t, c, 11, 12)
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		publishNumbers(t, c, 1, 10)
+		at := expectNext(t, from(t, c, client.FromStart), "1", "2", "3")
+		awaitStored(t, c, "all is stored", func(x client.ExchangeStats) bool { return x.StoredMessages == 10 })
+		must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 1000}))
+		awaitStored(t, c, "all has expired", func(x client.ExchangeStats) bool { return x.StoredMessages == 0 })
+		must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: time.Hour.Milliseconds()}))
+		publishNumbers(t, c, 11, 12)
 
-	after := expectNext(t, from(t, c, at), (&client.Gap{Exchange: 1, Dropped: 7}).Error())
-	expectNext(t, from(t, c, after), "11", "12")
-	expectNext(t, from(t, c, at, "fizz"), (&client.Gap{Exchange: 1, Unknown: true}).Error(), "12")
-	expectNext(t, from(t, c, client.FromStart), "11", "12")
+		after := expectNext(t, from(t, c, at), (&client.Gap{Exchange: 1, Dropped: 7}).Error())
+		expectNext(t, from(t, c, after), "11", "12")
+		expectNext(t, from(t, c, at, "fizz"), (&client.Gap{Exchange: 1, Unknown: true}).Error(), "12")
+		expectNext(t, from(t, c, client.FromStart), "11", "12")
+	})
 }
 
 func TestRetentionBySizeLeavesAnExactGap(t *testing.T) {
 	t.Parallel()
 	const limit, count = 1 << 20, 5000
-	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{MaxBytes: limit})
-	at := from(t, c, nil).Position()
-	w := newWriter(t, c, 0, "k", 1000)
-	w.send(t, count)
-	awaitStored(t, c, "the oldest have gone", func(x client.ExchangeStats) bool {
-		return x.Total.MessagesIn == count && x.StoredMessages > 0 && x.StoredMessages <= limit/1000
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{MaxBytes: limit}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		at := from(t, c, nil).Position()
+		w := newWriter(t, c, 0, "k", 1000)
+		w.send(t, count)
+		awaitStored(t, c, "the oldest have gone", func(x client.ExchangeStats) bool {
+			return x.Total.MessagesIn == count && x.StoredMessages > 0 && x.StoredMessages <= limit/1000
+		})
+		got := subscribe(t, c, client.SubscriberConfig{From: at}).start(t).awaitLast(t, w)
+		if got.Received+got.Dropped != count || got.Dropped != got.Skipped || got.Received > limit/1000 || got.UnknownGaps+got.OutOfOrder > 0 {
+			t.Errorf("of %d sent, got %+v", count, got)
+		}
 	})
-	got := subscribe(t, c, client.SubscriberConfig{From: at}).start(t).awaitLast(t, w)
-	if got.Received+got.Dropped != count || got.Dropped != got.Skipped || got.Received > limit/1000 || got.UnknownGaps+got.OutOfOrder > 0 {
-		t.Errorf("of %d sent, got %+v", count, got)
-	}
 }
 
 func TestAFullQueueRefusesAndSaysWhat(t *testing.T) {
@@ -220,27 +215,28 @@ func TestADiscardedExchangeIsAGapInAPosition(t *testing.T) {
 
 func TestAnExchangeThatWentIsAGapOnlyForThoseWhoMissedSomething(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
-	publishNumbers(t, c, 1, 2)
-	behind, atTheEnd := expectNext(t, from(t, c, client.FromStart), "1"), expectNext(t, from(t, c, client.FromStart), "1", "2")
-	must(t, c.AddExchange(t.Context(), queue, ""))
-	must(t, c.RemoveExchange(t.Context(), queue, 1))
-	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 1000}))
-	awaitExchanges(t, c, 1)
-	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 3_600_000}))
-	publishNumbers(t, c, 3, 3)
-	expectNext(t, from(t, c, atTheEnd), "3")
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		publishNumbers(t, c, 1, 2)
+		behind, atTheEnd := expectNext(t, from(t, c, client.FromStart), "1"), expectNext(t, from(t, c, client.FromStart), "1", "2")
+		must(t, c.AddExchange(t.Context(), queue, ""))
+		must(t, c.RemoveExchange(t.Context(), queue, 1))
+		must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 1000}))
+		awaitExchanges(t, c, 1)
+		must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 3_600_000}))
+		publishNumbers(t, c, 3, 3)
+		expectNext(t, from(t, c, atTheEnd), "3")
 
-	var gaps int
-	for m, err := range from(t, c, behind).Messages(t.Context()) {
-		if gap, ok := errors.AsType[*client.Gap](err); ok && gap.Unknown {
-			gaps++
-			break
-		} else if string(m.Payload) != "3" {
-			t.Fatalf("got %q and %v", m.Payload, err)
+		var gaps int
+		for m, err := range from(t, c, behind).Messages(t.Context()) {
+			if gap, ok := errors.AsType[*client.Gap](err); ok && gap.Unknown {
+				gaps++
+				break
+			} else if string(m.Payload) != "3" {
+				t.Fatalf("got %q and %v", m.Payload, err)
+			}
 		}
-	}
-	if gaps != 1 {
-		t.Error("the reader that missed a message heard of no gap")
-	}
+		if gaps != 1 {
+			t.Error("the reader that missed a message heard of no gap")
+		}
+	})
 }

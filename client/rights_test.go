@@ -59,20 +59,21 @@ func expectDenial(t *testing.T, what string, err error, reason string) {
 
 func TestOneRightIsEnoughToFollowAMove(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withQueue(t, testkit.Options{Hosts: 2, Secure: true})
-	publishing, subscribing := oneRightEach(cluster)
-	r := subscribe(t, subscribing, client.SubscriberConfig{}).start(t)
-	writers := steadyWriters(t, publishing, 1)
-	r.awaitFlow(t, writers...)
+	simulateQueue(t, testkit.Options{Hosts: 2, Secure: true}, func(t *testing.T, cluster *testkit.Cluster, admin *client.Client) {
+		publishing, subscribing := oneRightEach(cluster)
+		r := subscribe(t, subscribing, client.SubscriberConfig{}).start(t)
+		writers := steadyWriters(t, publishing, 1)
+		r.awaitFlow(t, writers...)
 
-	must(t, admin.DrainHost(t.Context(), cluster.Node(0).Name()))
-	awaitHost(t, admin, cluster.Node(0).Name(), client.HostDrained)
-	r.awaitFlow(t, writers...)
-	finish(t, writers...)
-	r.expectAll(t, writers...)
-	if writers[0].Stats().Moves == 0 {
-		t.Error("the publisher has not moved")
-	}
+		must(t, admin.DrainHost(t.Context(), cluster.Node(0).Name()))
+		awaitHost(t, admin, cluster.Node(0).Name(), client.HostDrained)
+		r.awaitFlow(t, writers...)
+		finish(t, writers...)
+		r.expectAll(t, writers...)
+		if writers[0].Stats().Moves == 0 {
+			t.Error("the publisher has not moved")
+		}
+	})
 }
 
 func TestOneRightIsEnoughToCallWorkAndReplay(t *testing.T) {
@@ -80,7 +81,7 @@ func TestOneRightIsEnoughToCallWorkAndReplay(t *testing.T) {
 	cluster, admin := withDurableQueue(t, testkit.Options{Hosts: 2, Secure: true}, client.Storage{})
 	publishing, subscribing := oneRightEach(cluster)
 	must(t, publishing.SetValue(t.Context(), queue, "volume", []byte("11")))
-	worker := hire(t, subscribing, with(client.GroupConfig{Prefixes: []string{"call"}}), shoutBack)
+	worker := startWorker(t, subscribing, with(client.GroupConfig{Prefixes: []string{"call"}}), shoutBack)
 	expectShout(t, publishing)
 	w := newWriter(t, publishing, 1, "k", 100)
 	w.send(t, 10)
@@ -97,7 +98,7 @@ func TestOneRightIsEnoughToCallWorkAndReplay(t *testing.T) {
 	subscribe(t, subscribing, client.SubscriberConfig{From: client.FromStart, Prefixes: []string{"k"}}).start(t).expectAll(t, w)
 	_, err := subscribing.DeadJobs(t.Context(), queue, group)
 	must(t, err)
-	worker.dismiss(t)
+	worker.stopAndWait(t)
 }
 
 func TestAMissingRightIsFinal(t *testing.T) {
@@ -162,7 +163,7 @@ func TestRemovingAUserEndsAllThatItRuns(t *testing.T) {
 		})
 	}
 	jobs := newSeen()
-	running["Work"] = inBackground(hire(t, c, client.WorkerConfig{}, jobs.hold(t, nil)).result)
+	running["Work"] = inBackground(startWorker(t, c, client.WorkerConfig{}, jobs.hold(t, nil)).result)
 	running["Call"] = inBackground(func() error {
 		_, err := c.Call(ctx, queue, []byte("call"), nil)
 		return err
@@ -215,9 +216,15 @@ func TestExampleConnectAs(t *testing.T) {
 	}
 }
 
-func TestASecuredHostsSilenceIsNoRefusal(t *testing.T) {
+func TestTheExamplesRun(t *testing.T) {
 	t.Parallel()
-	cluster, _ := withDurableQueue(t, testkit.Options{Secure: true, Processes: true}, client.Storage{})
+	testkit.Simulate(t, testkit.Options{}, func(t *testing.T, cluster *testkit.Cluster) {
+		must(t, errors.Join(roundTrip(t.Context(), cluster.Client()), storeOrder(t.Context(), cluster.Client())))
+	})
+}
+
+func expectSilenceIsNoRefusal(t *testing.T, cluster *testkit.Cluster) {
+	createQueue(t, cluster, &client.Storage{})
 	publishing, subscribing := oneRightEach(cluster)
 	r, w := replay(t, subscribing), newWriter(t, publishing, 1, "k", 100)
 	w.send(t, 10)

@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/roq-go/roq/internal/backoff"
@@ -26,7 +25,7 @@ func (transientQueue) sendPolicy() sendPolicy {
 }
 
 func (transientQueue) newReader(m *merger, _ origin) exchangeReader {
-	return &transientReader{merger: m}
+	return &transientReader{merger: m, delivering: make(chan struct{}, 1)}
 }
 
 // hostConnector connects to the one host of a transient Exchange.
@@ -49,8 +48,9 @@ var errSkipped = errors.New("the Exchange was given up")
 // transientReader is the [exchangeReader] of a transient queue.
 type transientReader struct {
 	*merger
-	// deliverMu is held from the check for a duplicate until the delivery is queued.
-	deliverMu sync.Mutex
+	// delivering is a lock that is held from the check for a duplicate until the delivery is queued. It is
+	// a channel, because a wait for a mutex would stop simulated time while the program reads slowly.
+	delivering chan struct{}
 	// lastBatch has, by publisher, the first number of its latest batch. It reveals a batch that was
 	// sent again to another Exchange after a crash.
 	lastBatch recentMap[uint64, int64]
@@ -137,8 +137,8 @@ func (r *transientReader) receive(ctx context.Context, s *readStream, c *connect
 // deliverOnce delivers a batch, unless it is a duplicate.
 func (r *transientReader) deliverOnce(ctx context.Context, frame wire.MessagesFrame) {
 	d := r.newDelivery(frame)
-	r.deliverMu.Lock()
-	defer r.deliverMu.Unlock()
+	r.delivering <- struct{}{}
+	defer func() { <-r.delivering }()
 	if frame.Publisher != 0 { // A plain ZeroMQ publisher has no number, and sends nothing twice.
 		if frame.First <= r.lastBatch.get(frame.Publisher) {
 			return

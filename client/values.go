@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"sync"
 	"sync/atomic"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -48,8 +47,9 @@ type workerValues struct {
 	callback   func(map[string][]byte)
 	inCallback atomic.Bool
 
-	// mu is held while callback runs, so that no job overtakes it.
-	mu       sync.Mutex
+	// lock guards the other fields, and is held while callback runs, so that no job overtakes that. It is a
+	// channel, because a wait for a mutex would stop simulated time while the callback blocks.
+	lock     chan struct{}
 	revision int64
 	byName   map[string][]byte // nil until the first values have come
 }
@@ -59,8 +59,8 @@ func (v *workerValues) update(body []byte) error {
 	if err := bsonproto.Unmarshal(bytes.Clone(body), &sent); err != nil {
 		return err
 	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
+	v.lock <- struct{}{}
+	defer func() { <-v.lock }()
 	before := v.byName
 	if before != nil && sent.Revision <= v.revision {
 		return nil
@@ -75,7 +75,7 @@ func (v *workerValues) update(body []byte) error {
 }
 
 func (v *workerValues) current() map[string][]byte {
-	v.mu.Lock()
-	defer v.mu.Unlock()
+	v.lock <- struct{}{}
+	defer func() { <-v.lock }()
 	return v.byName
 }

@@ -119,7 +119,7 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler job
 		return nil, err
 	}
 	w := &worker{
-		config: config, group: group, handler: handler, values: workerValues{callback: config.OnValues},
+		config: config, group: group, handler: handler, values: workerValues{callback: config.OnValues, lock: make(chan struct{}, 1)},
 		window: memory.WindowOf(ctx), needSend: notify.NewSignal(), slots: slots{free: config.Concurrency}, outboxes: map[int64]*outbox{},
 	}
 	w.pool.wake.L = &w.mu

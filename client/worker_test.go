@@ -32,15 +32,15 @@ func TestWithNoFaultsEachJobRunsOnce(t *testing.T) {
 	const jobs = 100_000
 	_, c := withDurableQueue(t, testkit.Options{Hosts: 2}, client.Storage{})
 	r := newRuns(jobs)
-	var workers []hired
+	var workers []runningWorker
 	for _, concurrency := range []int{1, 50, 1000} {
-		workers = append(workers, hire(t, c, client.WorkerConfig{Concurrency: concurrency}, r.handle))
+		workers = append(workers, startWorker(t, c, client.WorkerConfig{Concurrency: concurrency}, r.handle))
 	}
 	spread(t, c, 3, jobs)
 	r.await(t, jobs)
-	awaitSettled(t, c, 0)
+	awaitJobsDone(t, c, 0)
 	for _, w := range workers {
-		w.dismiss(t)
+		w.stopAndWait(t)
 	}
 	for n := range r.each {
 		if count := r.each[n].Load(); count != 1 {
@@ -62,9 +62,9 @@ func TestEachGroupGetsItsOwnJobs(t *testing.T) {
 		"new": {"us.new#1", "eu.new#1"},
 	} {
 		s := newSeen()
-		w := hire(t, c, with(client.GroupConfig{Name: name}), s.ack)
+		w := startWorker(t, c, with(client.GroupConfig{Name: name}), s.ack)
 		s.expect(t, want...)
-		if w.dismiss(t); len(s) > 0 {
+		if w.stopAndWait(t); len(s) > 0 {
 			t.Errorf("group %s also got %s", name, (<-s).Key)
 		}
 	}
@@ -72,94 +72,125 @@ func TestEachGroupGetsItsOwnJobs(t *testing.T) {
 
 func TestAPoisonJobDiesAndHoldsNothingUp(t *testing.T) {
 	t.Parallel()
-	_, c := withJobs(t)
-	s := newSeen()
-	submit(t, c, "poison", "a", "b")
-	hire(t, c, with(client.GroupConfig{MaxAttempts: 2}), func(_ context.Context, job *client.Job) ([]byte, error) {
-		switch s <- *job; {
-		case string(job.Key) != "poison":
-			return nil, nil
-		case job.Attempt == 1:
-			panic("at first")
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		s := newSeen()
+		submit(t, c, "poison", "a", "b")
+		startWorker(t, c, with(client.GroupConfig{MaxAttempts: 2}), func(_ context.Context, job *client.Job) ([]byte, error) {
+			switch s <- *job; {
+			case string(job.Key) != "poison":
+				return nil, nil
+			case job.Attempt == 1:
+				panic("at first")
+			}
+			return nil, errors.New("at last")
+		})
+		expectDead := func(want string) {
+			t.Helper()
+			dead, err := c.DeadJobs(t.Context(), queue, group)
+			must(t, err)
+			var got string
+			for _, d := range dead {
+				got += fmt.Sprintf("%s %s %d %s", d.Key, d.Payload, d.Attempts, d.Error)
+			}
+			if got != want {
+				t.Fatalf("the dead jobs are %q, want %q", got, want)
+			}
 		}
-		return nil, errors.New("at last")
+		s.expect(t, "poison#1", "a#1", "b#1", "poison#2")
+		awaitJobsDone(t, c, 1)
+		expectDead("poison poison 2 at last")
+		if n, err := c.RetryDead(t.Context(), queue, group); n != 1 || err != nil {
+			t.Fatalf("retried %d: %v", n, err)
+		}
+		s.expect(t, "poison#1", "poison#2")
+		testkit.Eventually(t, "it is dead again", func() bool {
+			dead, err := c.DeadJobs(t.Context(), queue, group)
+			return err == nil && len(dead) == 1
+		})
+		if n, err := c.PurgeDead(t.Context(), queue, group); n != 1 || err != nil {
+			t.Fatalf("purged %d: %v", n, err)
+		}
+		expectDead("")
 	})
-	expectDead := func(want string) {
-		t.Helper()
-		dead, err := c.DeadJobs(t.Context(), queue, group)
-		must(t, err)
-		var got string
-		for _, d := range dead {
-			got += fmt.Sprintf("%s %s %d %s", d.Key, d.Payload, d.Attempts, d.Error)
-		}
-		if got != want {
-			t.Fatalf("the dead jobs are %q, want %q", got, want)
-		}
-	}
-	s.expect(t, "poison#1", "a#1", "b#1", "poison#2")
-	awaitSettled(t, c, 1)
-	expectDead("poison poison 2 at last")
-	if n, err := c.RetryDead(t.Context(), queue, group); n != 1 || err != nil {
-		t.Fatalf("retried %d: %v", n, err)
-	}
-	s.expect(t, "poison#1", "poison#2")
-	testkit.Eventually(t, "it is dead again", func() bool {
-		dead, err := c.DeadJobs(t.Context(), queue, group)
-		return err == nil && len(dead) == 1
-	})
-	if n, err := c.PurgeDead(t.Context(), queue, group); n != 1 || err != nil {
-		t.Fatalf("purged %d: %v", n, err)
-	}
-	expectDead("")
 }
 
 func TestANackedJobWaitsOutItsDelay(t *testing.T) {
 	t.Parallel()
 	const delay = 2 * time.Second // well over the first back-off
-	_, c := withJobs(t)
-	times := make(chan time.Time, 2)
-	submit(t, c, "a")
-	hire(t, c, client.WorkerConfig{}, func(_ context.Context, job *client.Job) ([]byte, error) {
-		if times <- time.Now(); job.Attempt == 1 {
-			return nil, client.RetryAfter(delay, errors.New("busy"))
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		times := make(chan time.Time, 2)
+		submit(t, c, "a")
+		startWorker(t, c, client.WorkerConfig{}, func(_ context.Context, job *client.Job) ([]byte, error) {
+			if times <- time.Now(); job.Attempt == 1 {
+				return nil, client.RetryAfter(delay, errors.New("busy"))
+			}
+			return nil, nil
+		})
+		if first, second := receive(t, times), receive(t, times); second.Sub(first) < delay {
+			t.Errorf("it came back after %v", second.Sub(first))
 		}
-		return nil, nil
 	})
-	if first, second := receive(t, times), receive(t, times); second.Sub(first) < delay {
-		t.Errorf("it came back after %v", second.Sub(first))
-	}
 }
 
 func TestASlowJobIsExtendedEvenWhileItsWorkerStops(t *testing.T) {
 	t.Parallel()
 	const timeout = time.Second
-	_, c := withJobs(t)
-	s, release := newSeen(), make(chan struct{})
-	submit(t, c, "slow")
-	slow := hire(t, c, with(client.GroupConfig{AckTimeout: timeout}), s.hold(t, release))
-	s.expect(t, "slow#1")
-	hire(t, c, client.WorkerConfig{}, s.ack)
-	slow.stop()
-	awaitGroup(t, c, "the job has outlived three timeouts", func(g client.GroupStats) bool {
-		return g.OldestMillis > 3*timeout.Milliseconds() || len(s) > 0
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		s, release := newSeen(), make(chan struct{})
+		submit(t, c, "slow")
+		slow := startWorker(t, c, with(client.GroupConfig{AckTimeout: timeout}), s.hold(t, release))
+		s.expect(t, "slow#1")
+		startWorker(t, c, client.WorkerConfig{}, s.ack)
+		slow.stop()
+		awaitGroup(t, c, "the job has outlived three timeouts", func(g client.GroupStats) bool {
+			return g.OldestMillis > 3*timeout.Milliseconds() || len(s) > 0
+		})
+		close(release)
+		must(t, slow.result())
+		if awaitJobsDone(t, c, 0); len(s) > 0 {
+			t.Errorf("the job ran again: %+v", <-s)
+		}
 	})
-	close(release)
-	must(t, slow.result())
-	if awaitSettled(t, c, 0); len(s) > 0 {
-		t.Errorf("the job ran again: %+v", <-s)
-	}
+}
+
+func TestNackGivesAJobBackAndKeepsItsSlot(t *testing.T) {
+	t.Parallel()
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "results", Storage: &client.Storage{}}))
+		s, release := newSeen(), make(chan struct{})
+		submit(t, c, "stuck", "next")
+		startWorker(t, c, with(client.GroupConfig{MaxAttempts: 1, Results: "results"}), func(ctx context.Context, job *client.Job) ([]byte, error) {
+			if string(job.Key) == "stuck" {
+				job.Nack(errors.New("it takes too long"))
+				job.Nack(errors.New("a second answer"))
+			}
+			_, err := s.hold(t, release)(ctx, job)
+			return job.Key, err
+		})
+		s.expect(t, "stuck#1")
+		time.Sleep(10 * time.Second)
+		if dead, err := c.DeadJobs(t.Context(), queue, group); err != nil || len(dead) != 1 || dead[0].Error != "it takes too long" || len(s) > 0 {
+			t.Fatalf("while the handler runs, got the dead jobs %+v, %v, and %d more jobs", dead, err, len(s))
+		}
+		close(release)
+		s.expect(t, "next#1")
+		awaitJobsDone(t, c, 1)
+		results, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: "results", From: client.FromStart})
+		must(t, err)
+		expectNext(t, results, "next")
+	})
 }
 
 func TestALostWorkersJobIsSentAgain(t *testing.T) {
 	t.Parallel()
 	cluster, c := withJobs(t)
-	s, doomed := newSeen(), anotherClient(t, cluster)
+	s, doomed := newSeen(), connect(t, cluster)
 	submit(t, c, "a")
-	w := hire(t, doomed, with(client.GroupConfig{AckTimeout: time.Hour}), s.hold(t, nil))
+	w := startWorker(t, doomed, with(client.GroupConfig{AckTimeout: time.Hour}), s.hold(t, nil))
 	s.expect(t, "a#1")
 	must(t, doomed.Close())
 	expectIs(t, w.result(), client.ErrClosed)
-	hire(t, c, client.WorkerConfig{}, s.ack)
+	startWorker(t, c, client.WorkerConfig{}, s.ack)
 	s.expect(t, "a#2")
 }
 
@@ -169,7 +200,7 @@ func TestOneSlotStarvesNoExchangeAndHoardsNoJob(t *testing.T) {
 	_, c := withJobs(t)
 	spread(t, c, 4, jobs)
 	s, step, r := newSeen(), make(chan struct{}), newRuns(jobs)
-	hire(t, c, client.WorkerConfig{}, s.hold(t, step))
+	startWorker(t, c, client.WorkerConfig{}, s.hold(t, step))
 	taken := 0
 	for served := map[int]bool{}; ; step <- struct{}{} {
 		served[receive(t, s).Exchange] = true
@@ -181,7 +212,7 @@ func TestOneSlotStarvesNoExchangeAndHoardsNoJob(t *testing.T) {
 		}
 	}
 	// The first worker is stuck in one job, and all the others must be free to go elsewhere.
-	hire(t, c, client.WorkerConfig{}, r.handle)
+	startWorker(t, c, client.WorkerConfig{}, r.handle)
 	r.await(t, jobs-taken)
 }
 
@@ -190,22 +221,23 @@ func TestOneSlotStarvesNoExchangeAndHoardsNoJob(t *testing.T) {
 func TestJobsGoToTheWorkerWithTheMostRoom(t *testing.T) {
 	t.Parallel()
 	const jobs = 40
-	_, c := withJobs(t)
-	for _, concurrency := range []int{2, 10, 3} {
-		hire(t, c, client.WorkerConfig{Concurrency: concurrency}, func(context.Context, *client.Job) ([]byte, error) {
-			return fmt.Append(nil, concurrency), nil
-		})
-	}
-	awaitGroup(t, c, "there are three workers", func(g client.GroupStats) bool { return g.Workers == 3 })
-	served := map[string]int{}
-	for range jobs {
-		by, err := c.Call(t.Context(), queue, []byte("k"), nil)
-		must(t, err)
-		served[string(by)]++
-	}
-	if t.Logf("jobs by concurrency: %v", served); served["10"] < jobs*3/4 {
-		t.Error("the largest worker got too few")
-	}
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		for _, concurrency := range []int{2, 10, 3} {
+			startWorker(t, c, client.WorkerConfig{Concurrency: concurrency}, func(context.Context, *client.Job) ([]byte, error) {
+				return fmt.Append(nil, concurrency), nil
+			})
+		}
+		awaitGroup(t, c, "there are three workers", func(g client.GroupStats) bool { return g.Workers == 3 })
+		served := map[string]int{}
+		for range jobs {
+			by, err := c.Call(t.Context(), queue, []byte("k"), nil)
+			must(t, err)
+			served[string(by)]++
+		}
+		if t.Logf("jobs by concurrency: %v", served); served["10"] < jobs*3/4 {
+			t.Error("the largest worker got too few")
+		}
+	})
 }
 
 func TestValuesComeBeforeTheFirstJobAndOnChange(t *testing.T) {
@@ -215,7 +247,7 @@ func TestValuesComeBeforeTheFirstJobAndOnChange(t *testing.T) {
 	submit(t, c, "a")
 	s, changes := newSeen(), make(chan string, 10)
 	var told atomic.Bool
-	hire(t, c, client.WorkerConfig{OnValues: func(values map[string][]byte) {
+	startWorker(t, c, client.WorkerConfig{OnValues: func(values map[string][]byte) {
 		changes <- fmt.Sprintf("%s", values)
 		told.Store(true)
 	}}, func(ctx context.Context, job *client.Job) ([]byte, error) {
@@ -257,8 +289,9 @@ func TestWorkSaysWhyItCannotGoOn(t *testing.T) {
 	_, err = c.DeadJobs(ctx, queue, group)
 	expectIs(t, err, client.ErrNoGroup)
 	expectIs(t, c.RemoveGroup(ctx, queue, group), client.ErrNoGroup)
+	expectError(t, c.RemoveGroup(ctx, "transient", group), "work queues need a durable queue")
 
-	first, second := hire(t, c, client.WorkerConfig{}, ack), hire(t, c, with(client.GroupConfig{Name: "second"}), ack)
+	first, second := startWorker(t, c, client.WorkerConfig{}, ack), startWorker(t, c, with(client.GroupConfig{Name: "second"}), ack)
 	expectError(t, c.Work(ctx, with(client.GroupConfig{Queue: queue, Name: group, MaxAttempts: 9}), ack), "max attempts 5, not 9")
 	must(t, c.RemoveGroup(ctx, queue, group))
 	expectIs(t, first.result(), client.ErrNoGroup)

@@ -13,53 +13,55 @@ import (
 
 func TestAGroupSurvivesARestart(t *testing.T) {
 	t.Parallel()
-	cluster, c := withJobs(t)
-	must(t, c.SetValue(t.Context(), queue, "rule", []byte("kept")))
-	submit(t, c, "done", "poison")
-	w := hire(t, c, with(client.GroupConfig{MaxAttempts: 1}), shout)
-	awaitSettled(t, c, 1)
-	w.dismiss(t)
-	submit(t, c, "waiting")
-	cluster.Node(0).Stop()
-	cluster.Node(0).Start()
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		must(t, c.SetValue(t.Context(), queue, "rule", []byte("kept")))
+		submit(t, c, "done", "poison")
+		w := startWorker(t, c, with(client.GroupConfig{MaxAttempts: 1}), shout)
+		awaitJobsDone(t, c, 1)
+		w.stopAndWait(t)
+		submit(t, c, "waiting")
+		cluster.Node(0).Stop()
+		cluster.Node(0).Start()
 
-	s := newSeen()
-	hire(t, c, client.WorkerConfig{}, s.ack)
-	if job := receive(t, s); string(job.Key) != "waiting" || string(job.Values["rule"]) != "kept" {
-		t.Errorf("got job %s with the values %s", job.Key, job.Values)
-	}
-	awaitSettled(t, c, 1)
-	if dead, err := c.DeadJobs(t.Context(), queue, group); err != nil || len(dead) != 1 || dead[0].Error != "it tastes bad" || len(s) > 0 {
-		t.Errorf("got the dead jobs %+v, %v, and %d more jobs", dead, err, len(s))
-	}
+		s := newSeen()
+		startWorker(t, c, client.WorkerConfig{}, s.ack)
+		if job := receive(t, s); string(job.Key) != "waiting" || string(job.Values["rule"]) != "kept" {
+			t.Errorf("got job %s with the values %s", job.Key, job.Values)
+		}
+		awaitJobsDone(t, c, 1)
+		if dead, err := c.DeadJobs(t.Context(), queue, group); err != nil || len(dead) != 1 || dead[0].Error != "it tastes bad" || len(s) > 0 {
+			t.Errorf("got the dead jobs %+v, %v, and %d more jobs", dead, err, len(s))
+		}
+	})
 }
 
 func TestAFullQueueKeepsUnfinishedJobsAndTakesAcks(t *testing.T) {
 	t.Parallel()
 	const most = 100_000
-	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{MaxBytes: 1 << 20})
-	r := newRuns(most)
-	hire(t, c, client.WorkerConfig{}, r.handle).dismiss(t) // so the Exchange knows the group
-	p, err := c.Publisher(t.Context(), queue)
-	must(t, err)
-	key, stored := make([]byte, 1000), 0
-	for ; stored < most && err == nil; stored++ {
-		if err = p.Publish(t.Context(), key, []byte(strconv.Itoa(stored))); err == nil && stored%100 == 99 {
-			err = p.Flush(t.Context())
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{MaxBytes: 1 << 20}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		r := newRuns(most)
+		startWorker(t, c, client.WorkerConfig{}, r.handle).stopAndWait(t) // so the Exchange knows the group
+		p, err := c.Publisher(t.Context(), queue)
+		must(t, err)
+		key, stored := make([]byte, 1000), 0
+		for ; stored < most && err == nil; stored++ {
+			if err = p.Publish(t.Context(), key, []byte(strconv.Itoa(stored))); err == nil && stored%100 == 99 {
+				err = p.Flush(t.Context())
+			}
 		}
-	}
-	expectIs(t, err, client.ErrNoRoom)
-	failure, ok := err.(*client.DeliveryError) //nolint:errorlint // a publisher returns it as it is
-	if !ok {
-		t.FailNow()
-	}
-	stored = int(failure.First - 1)
-	hire(t, c, client.WorkerConfig{Concurrency: 100}, r.handle)
-	r.await(t, stored)
-	awaitSettled(t, c, 0)
-	testkit.Eventually(t, "the queue has room again", func() bool {
-		published := p.Publish(t.Context(), key, []byte("0"))
-		return p.Flush(t.Context()) == nil && published == nil
+		expectIs(t, err, client.ErrNoRoom)
+		failure, ok := err.(*client.DeliveryError) //nolint:errorlint // a publisher returns it as it is
+		if !ok {
+			t.FailNow()
+		}
+		stored = int(failure.First - 1)
+		startWorker(t, c, client.WorkerConfig{Concurrency: 100}, r.handle)
+		r.await(t, stored)
+		awaitJobsDone(t, c, 0)
+		testkit.Eventually(t, "the queue has room again", func() bool {
+			published := p.Publish(t.Context(), key, []byte("0"))
+			return p.Flush(t.Context()) == nil && published == nil
+		})
 	})
 }
 
@@ -67,69 +69,70 @@ func TestNoJobIsLostWithWorkersAndHostsKilled(t *testing.T) {
 	t.Parallel()
 	const jobs, rounds, poisonEvery = 100_000, 6, 10_000
 	random := rand.New(rand.NewPCG(6, 1))
-	cluster, c := withDurableQueue(t, testkit.Options{Hosts: 3, SeparateGCM: true, Processes: true}, client.Storage{})
-	spread(t, c, 2, jobs)
-	awaitReplicas(t, c, 3)
+	simulateDurableQueue(t, testkit.Options{Hosts: 3, SeparateGCM: true}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		spread(t, c, 2, jobs)
+		awaitReplicas(t, c, 3)
 
-	// The workers stall after each round's share, so that every fault finds jobs in flight.
-	r, permits := newRuns(jobs), make(chan struct{}, jobs)
-	var started atomic.Int64
-	handle := func(ctx context.Context, job *client.Job) ([]byte, error) {
-		if n, err := strconv.Atoi(string(job.Payload)); err != nil || n%poisonEvery == 0 {
-			panic("poison")
-		}
-		started.Add(1)
-		select {
-		case <-permits:
-			return r.handle(ctx, job)
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-t.Context().Done():
-			return nil, t.Context().Err()
-		}
-	}
-	workers := make([]*client.Client, 3)
-	replace := func(i int) {
-		workers[i] = anotherClient(t, cluster)
-		hire(t, workers[i], client.WorkerConfig{Concurrency: 200}, handle)
-	}
-	for i := range workers {
-		replace(i)
-	}
-	for round := range rounds {
-		for range jobs / (rounds + 1) {
-			permits <- struct{}{}
-		}
-		testkit.Eventually(t, "the round is half over", func() bool { return len(permits) < jobs/rounds/2 })
-		host, worker := cluster.Node(random.IntN(3)), random.IntN(len(workers))
-		if round == 0 {
-			host = cluster.Node(0) // it surely leads an Exchange
-		}
-		host.Kill()
-		must(t, workers[worker].Close())
-		replace(worker)
-		testkit.Eventually(t, "the round is over", func() bool { return len(permits) == 0 })
-		host.Start()
-	}
-	close(permits)
-
-	var dead []client.DeadJob
-	testkit.Eventually(t, "each job is done or dead", func() bool {
-		var err error
-		if dead, err = c.DeadJobs(t.Context(), queue, group); err != nil {
-			return false
-		}
-		isDead := map[string]bool{}
-		for _, d := range dead {
-			isDead[string(d.Payload)] = true
-		}
-		for n := range r.each {
-			if r.each[n].Load() == 0 && !isDead[strconv.Itoa(n)] {
-				return false
+		// The workers stall after each round's share, so that every fault finds jobs in flight.
+		r, permits := newRuns(jobs), make(chan struct{}, jobs)
+		var started atomic.Int64
+		handle := func(ctx context.Context, job *client.Job) ([]byte, error) {
+			if n, err := strconv.Atoi(string(job.Payload)); err != nil || n%poisonEvery == 0 {
+				panic("poison")
+			}
+			started.Add(1)
+			select {
+			case <-permits:
+				return r.handle(ctx, job)
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			case <-t.Context().Done():
+				return nil, t.Context().Err()
 			}
 		}
-		return true
+		workers := make([]*client.Client, 3)
+		replace := func(i int) {
+			workers[i] = connect(t, cluster)
+			startWorker(t, workers[i], client.WorkerConfig{Concurrency: 200}, handle)
+		}
+		for i := range workers {
+			replace(i)
+		}
+		for round := range rounds {
+			for range jobs / (rounds + 1) {
+				permits <- struct{}{}
+			}
+			testkit.Eventually(t, "the round is half over", func() bool { return len(permits) < jobs/rounds/2 })
+			host, worker := cluster.Node(random.IntN(3)), random.IntN(len(workers))
+			if round == 0 {
+				host = cluster.Node(0) // it surely leads an Exchange
+			}
+			host.Kill()
+			must(t, workers[worker].Close())
+			replace(worker)
+			testkit.Eventually(t, "the round is over", func() bool { return len(permits) == 0 })
+			host.Start()
+		}
+		close(permits)
+
+		var dead []client.DeadJob
+		testkit.Eventually(t, "each job is done or dead", func() bool {
+			var err error
+			if dead, err = c.DeadJobs(t.Context(), queue, group); err != nil {
+				return false
+			}
+			isDead := map[string]bool{}
+			for _, d := range dead {
+				isDead[string(d.Payload)] = true
+			}
+			for n := range r.each {
+				if r.each[n].Load() == 0 && !isDead[strconv.Itoa(n)] {
+					return false
+				}
+			}
+			return true
+		})
+		awaitJobsDone(t, c, int64(len(dead)))
+		t.Logf("%d jobs were done in %d attempts, and %d are dead", r.distinct.Load(), started.Load(), len(dead))
 	})
-	awaitSettled(t, c, int64(len(dead)))
-	t.Logf("%d jobs were done in %d attempts, and %d are dead", r.distinct.Load(), started.Load(), len(dead))
 }

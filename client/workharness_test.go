@@ -23,15 +23,15 @@ func withJobs(t *testing.T) (*testkit.Cluster, *client.Client) {
 	return withDurableQueue(t, testkit.Options{}, client.Storage{})
 }
 
-// hired is a call of Work in the background.
-type hired struct {
+// runningWorker is a call of Work in the background.
+type runningWorker struct {
 	// stop ends the call's context, and result waits for it to return.
 	stop   context.CancelFunc
 	result func() error
 }
 
-// hire returns once the worker is attached. Its queue and group have defaults.
-func hire(t *testing.T, c *client.Client, config client.WorkerConfig, handle handler) hired {
+// startWorker returns once the worker is attached. Its queue and group have defaults.
+func startWorker(t *testing.T, c *client.Client, config client.WorkerConfig, handle handler) runningWorker {
 	t.Helper()
 	ctx, stop := context.WithCancel(t.Context())
 	ready, ended := make(chan struct{}), make(chan error, 1)
@@ -42,12 +42,12 @@ func hire(t *testing.T, c *client.Client, config client.WorkerConfig, handle han
 	case err := <-ended:
 		t.Fatalf("the worker ended before it was ready: %v", err)
 	}
-	h := hired{stop, sync.OnceValue(func() error { return <-ended })}
+	h := runningWorker{stop, sync.OnceValue(func() error { return <-ended })}
 	t.Cleanup(func() { _ = h.result() }) // the tests that care have looked
 	return h
 }
 
-func (h hired) dismiss(t *testing.T) {
+func (h runningWorker) stopAndWait(t *testing.T) {
 	t.Helper()
 	h.stop()
 	must(t, h.result())
@@ -55,15 +55,6 @@ func (h hired) dismiss(t *testing.T) {
 
 func with(config client.GroupConfig) client.WorkerConfig {
 	return client.WorkerConfig{GroupConfig: config}
-}
-
-// anotherClient is for a worker to be killed: closing it drops the connections with no goodbye.
-func anotherClient(t *testing.T, cluster *testkit.Cluster) *client.Client {
-	t.Helper()
-	c, err := client.Connect(t.Context(), cluster.GCM())
-	must(t, err)
-	t.Cleanup(func() { must(t, c.Close()) })
-	return c
 }
 
 // submit publishes a job for each key, which is also its payload.
@@ -175,8 +166,8 @@ func awaitGroup(t *testing.T, c *client.Client, what string, holds func(client.G
 	})
 }
 
-// awaitSettled waits until the first group has a worker, so many dead jobs and no others.
-func awaitSettled(t *testing.T, c *client.Client, dead int64) {
+// awaitJobsDone waits until the first group has a worker, so many dead jobs and no others.
+func awaitJobsDone(t *testing.T, c *client.Client, dead int64) {
 	t.Helper()
 	awaitGroup(t, c, fmt.Sprintf("%d jobs are dead and the rest done", dead), func(s client.GroupStats) bool {
 		return s.Workers > 0 && s.Waiting+s.InFlight == 0 && s.Dead == dead

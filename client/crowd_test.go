@@ -1,8 +1,14 @@
+// The thousands of handshakes in these tests cost less without the post-quantum key exchange.
+//go:debug tlsmlkem=0
+
 package client_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"os"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,40 +22,32 @@ import (
 
 const crowdQueue = "crowd"
 
-// crowdSize is smaller under the race detector, with which one process cannot do the work of 2,000.
-func crowdSize() int {
-	if testkit.HasRaceDetector() {
-		return 100
-	}
-	return 2000
-}
-
 // crowd is many clients, each with connections of its own and one subscriber.
 type crowd struct {
-	// heard holds the latest roll call that each member has received.
+	// heard holds the latest number that each member has received.
 	heard []atomic.Int32
 	// repeats counts the calls that were made again.
 	repeats atomic.Int64
 }
 
-// gather connects the members, all at once. They leave when the test ends.
-func gather(t *testing.T, gcm string, credentials *client.Credentials, size int) *crowd {
+// connectCrowd connects the members, all at once. They leave when the test ends.
+func connectCrowd(t *testing.T, config client.Config, size int) *crowd {
 	c := &crowd{heard: make([]atomic.Int32, size)}
 	var members sync.WaitGroup
 	t.Cleanup(members.Wait)
 	var joining errgroup.Group
 	for i := range size {
 		joining.Go(func() error {
-			member, err := insist(c, func() (*client.Client, error) { return client.ConnectAs(t.Context(), gcm, credentials) })
+			member, err := retryTimeouts(c, func() (*client.Client, error) { return config.Connect(t.Context()) })
 			if err != nil {
 				return err
 			}
-			sub, err := insist(c, func() (*client.Subscriber, error) { return member.Subscribe(t.Context(), crowdQueue) })
+			sub, err := retryTimeouts(c, func() (*client.Subscriber, error) { return member.Subscribe(t.Context(), crowdQueue) })
 			if err != nil {
 				return errors.Join(err, member.Close())
 			}
 			members.Go(func() {
-				if err := errors.Join(sub.Handle(t.Context(), c.ear(i)), member.Close()); err != nil {
+				if err := errors.Join(sub.Handle(t.Context(), c.handler(i)), member.Close()); err != nil {
 					t.Errorf("member %d: %v", i, err)
 				}
 			})
@@ -61,9 +59,9 @@ func gather(t *testing.T, gcm string, credentials *client.Credentials, size int)
 	return c
 }
 
-// insist repeats a call that times out, since a busy machine needs longer for all the handshakes than
+// retryTimeouts repeats a call that times out, since a busy machine needs longer for all the handshakes than
 // one call may take.
-func insist[T any](c *crowd, call func() (T, error)) (T, error) {
+func retryTimeouts[T any](c *crowd, call func() (T, error)) (T, error) {
 	const tries = 10
 	for try := 1; ; try++ {
 		result, err := call()
@@ -74,7 +72,7 @@ func insist[T any](c *crowd, call func() (T, error)) (T, error) {
 	}
 }
 
-func (c *crowd) ear(member int) func(client.Message, *client.Gap) error {
+func (c *crowd) handler(member int) func(client.Message, *client.Gap) error {
 	return func(m client.Message, gap *client.Gap) error {
 		if gap == nil {
 			c.heard[member].Store(int32(m.Payload[0]))
@@ -83,8 +81,8 @@ func (c *crowd) ear(member int) func(client.Message, *client.Gap) error {
 	}
 }
 
-// callRoll repeats a number until every member has heard it.
-func (c *crowd) callRoll(t *testing.T, p *client.Publisher, number byte) {
+// broadcast repeats a number until every member has heard it.
+func (c *crowd) broadcast(t *testing.T, p *client.Publisher, number byte) {
 	t.Helper()
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
@@ -99,18 +97,40 @@ func (c *crowd) callRoll(t *testing.T, p *client.Publisher, number byte) {
 			return
 		}
 		if time.Now().After(deadline) {
-			t.Fatalf("only %d of %d clients have heard roll call %d", heard, len(c.heard), number)
+			t.Fatalf("only %d of %d clients have heard the number %d", heard, len(c.heard), number)
 		}
 		must(t, p.Publish(t.Context(), nil, []byte{number}))
 	}
 }
 
-// It is not parallel: it takes all processors, and thousands of descriptors.
+// Bytes take time on the simulated network, so that the handshakes overlap and must wait for their turn.
 func TestTwoThousandTLSClientsComeBackWhileAStreamContinues(t *testing.T) {
-	cluster, admin := withQueue(t, testkit.Options{Hosts: 2, Secure: true, Processes: true})
-	must(t, admin.CreateQueue(t.Context(), client.QueueConfig{Name: crowdQueue, Host: cluster.Node(1).Name()}))
-	credentials, err := client.LoadCredentials(cluster.AddUser("member", client.Rights{Subscribe: []string{crowdQueue}}).Path)
+	t.Parallel()
+	size := 2000
+	if testkit.HasRaceDetector() { // With it, one process cannot do the work of 2,000.
+		size = 100
+	}
+	testkit.Simulate(t, testkit.Options{Hosts: 2, Secure: true}, func(t *testing.T, cluster *testkit.Cluster) {
+		delayClients(cluster)
+		moveCrowd(t, cluster, size)
+	})
+}
+
+// On real processes the handshakes also compete with the stream for processors. ROQ_TEST_CROWD=2000
+// makes the crowd larger.
+func TestTLSHandshakesStarveNoStream(t *testing.T) {
+	t.Parallel()
+	size, err := strconv.Atoi(cmp.Or(os.Getenv("ROQ_TEST_CROWD"), "100"))
 	must(t, err)
+	moveCrowd(t, testkit.Start(t, testkit.Options{Hosts: 2, Secure: true, Processes: true}), size)
+}
+
+// moveCrowd connects a crowd to the second host and kills that, while a stream runs through the first.
+func moveCrowd(t *testing.T, cluster *testkit.Cluster, size int) {
+	admin := createQueue(t, cluster, nil)
+	must(t, admin.CreateQueue(t.Context(), client.QueueConfig{Name: crowdQueue, Host: cluster.Node(1).Name()}))
+	member := cluster.ClientConfig()
+	member.Credentials = cluster.Credentials(cluster.AddUser("member", client.Rights{Subscribe: []string{crowdQueue}}))
 	caller, err := admin.PublisherWith(t.Context(), client.PublisherConfig{Queue: crowdQueue})
 	must(t, err)
 
@@ -136,13 +156,13 @@ func TestTwoThousandTLSClientsComeBackWhileAStreamContinues(t *testing.T) {
 
 	var c *crowd
 	measure("all connected", func() {
-		c = gather(t, cluster.GCM(), credentials, crowdSize())
-		c.callRoll(t, caller, 1)
+		c = connectCrowd(t, member, size)
+		c.broadcast(t, caller, 1)
 	})
 	// With their host gone, all turn at the same moment to the one that carries the stream.
 	measure("all came back", func() {
 		cluster.Node(1).Kill()
-		c.callRoll(t, caller, 2)
+		c.broadcast(t, caller, 2)
 	})
 
 	finish(t, writers...)
