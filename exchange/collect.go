@@ -8,7 +8,8 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// run is whole messages that lie side by side in a chunk.
+// run is whole messages that lie side by side in a chunk. A chunk is the bytes of many messages: a
+// batch, or what one read from a plain publisher has returned.
 type run struct {
 	start, end int
 	tally
@@ -27,19 +28,19 @@ func (t *tally) add(u tally) {
 // collector works out who gets which bytes of a chunk. It does no I/O, and reuses its memory.
 type collector struct {
 	maxPayload int
-	prefixes   message.Filter[*subscriber]
+	filter     message.Filter[*subscriber]
 	// matched are the subscribers whose runs the last collect filled.
 	matched []*subscriber
 	layout  message.Layout
 }
 
-// collect takes messages from the start of chunk, up to the first that is incomplete or not in the
-// forwarded form, and returns what it took. Neighbours with the same subscribers are handed out as
-// one run, so a message costs one scan and at most one walk of the tree, however many subscribe to it.
+// collect fills each subscriber's runs with its messages in chunk. It stops at the first message that
+// is incomplete or invalid, and returns all before that as one run. Neighbours with the same subscribers
+// form one run, so a message costs one scan and at most one look-up, however many subscribe to it.
 func (c *collector) collect(chunk []byte) run {
-	c.forget()
+	c.reset()
 	var all, current run
-	audience := c.prefixes.Find(nil)
+	match := c.filter.Find(nil)
 	for layout := &c.layout; ; {
 		rest := chunk[current.end:]
 		key, payloadSize, size := message.ScanSmall(rest)
@@ -50,54 +51,56 @@ func (c *collector) collect(chunk []byte) run {
 			}
 			key, payloadSize, size = layout.Key(rest), layout.PayloadSize(), layout.Size
 		}
-		if !audience.Covers(key) {
-			next := c.prefixes.Find(key)
-			if next.Node != audience.Node {
-				c.handOut(audience.Node, current)
+		if !match.Covers(key) {
+			next := c.filter.Find(key)
+			if next.Node != match.Node {
+				c.addRun(match.Node, current)
 				all.add(current.tally)
 				current = run{start: current.end, end: current.end, first: all.messages}
 			}
-			audience = next
+			match = next
 		}
 		current.end += size
 		current.add(tally{1, int64(payloadSize)})
 	}
-	c.handOut(audience.Node, current)
+	c.addRun(match.Node, current)
 	all.add(current.tally)
 	all.end = current.end
 	return all
 }
 
-// collectBatch is collect for a Go publisher's batch, which must be whole.
-func (c *collector) collectBatch(batch wire.Header, body []byte) (tally, error) {
-	taken := c.collect(body)
-	if taken.end != len(body) || taken.messages != batch.Count || batch.Count == 0 {
+// collectBatch is collect for a Go publisher's batch, all of whose messages must be valid.
+func (c *collector) collectBatch(batch message.Batch) (tally, error) {
+	valid := c.collect(batch.Frames)
+	if valid.end != len(batch.Frames) || valid.messages != batch.Count || batch.Count == 0 {
 		return tally{}, errors.New("a batch does not hold the messages that it declares")
 	}
-	return taken.tally, nil
+	return valid.tally, nil
 }
 
-func (c *collector) resubscribe(s *subscriber, prefix string, change zmtp.Change) {
+// applySubscription makes the filter follow a change to the prefixes of s.
+func (c *collector) applySubscription(s *subscriber, prefix string, change zmtp.Change) {
 	switch change {
 	case zmtp.Added:
-		c.prefixes.Add(prefix, s)
+		c.filter.Add(prefix, s)
 	case zmtp.Removed:
-		c.prefixes.Remove(prefix, s)
+		c.filter.Remove(prefix, s)
 	case zmtp.Unchanged:
 	}
 }
 
-func (c *collector) handOut(audience *message.Node[*subscriber], r run) {
+// addRun gives r to each subscriber of a prefix.
+func (c *collector) addRun(prefix *message.Node[*subscriber], r run) {
 	if r.messages == 0 {
 		return
 	}
-	for s := range audience.Subscribers {
+	for s := range prefix.Subscribers {
 		if len(s.runs) == 0 {
 			c.matched, s.runs = append(c.matched, s), append(s.runs, r)
 			continue
 		}
 		switch last := &s.runs[len(s.runs)-1]; last.end {
-		case r.end: // it has this run already, by another of its prefixes
+		case r.end: // It has this run already, by another of its prefixes.
 		case r.start:
 			last.end = r.end
 			last.add(r.tally)
@@ -107,7 +110,8 @@ func (c *collector) handOut(audience *message.Node[*subscriber], r run) {
 	}
 }
 
-func (c *collector) forget() {
+// reset clears the result of the last collect.
+func (c *collector) reset() {
 	for _, s := range c.matched {
 		s.runs = s.runs[:0]
 	}
@@ -120,8 +124,9 @@ func (c *collector) sample(s *subscriber, chunk []byte) {
 	var kept []run
 	for _, r := range s.runs {
 		for at, n := r.start, r.first; at < r.end; at, n = at+c.layout.Size, n+1 {
-			_, _ = c.layout.Scan(chunk[at:], len(chunk)) // collect has checked these
-			if s.sampled++; s.sampled == s.sample {
+			_, _ = c.layout.Scan(chunk[at:], len(chunk)) // collect has checked these messages.
+			s.sampled++
+			if s.sampled == s.sample {
 				s.sampled = 0
 				kept = append(kept, run{at, at + c.layout.Size, tally{1, int64(c.layout.PayloadSize())}, n})
 			}

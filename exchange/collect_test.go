@@ -6,21 +6,21 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/protocol/wire"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 const fuzzMaxPayload = 300
 
 // FuzzCollect compares collect with a reading of the chunk one message at a time.
 func FuzzCollect(f *testing.F) {
-	message := func(key string, payloadSize int, more ...[]byte) []byte {
-		return zmtp.AppendMessage(nil, append([][]byte{[]byte(key), []byte("id"), make([]byte, payloadSize)}, more...)...)
+	encode := func(key string, payloadSize int, more ...[]byte) []byte {
+		return framing.AppendMessage(nil, append([][]byte{[]byte(key), []byte("id"), make([]byte, payloadSize)}, more...)...)
 	}
-	good := slices.Concat(message("a", 1), message("ab", fuzzMaxPayload), message("b", 0), message("abc", 2, make([]byte, 8)))
+	good := slices.Concat(encode("a", 1), encode("ab", fuzzMaxPayload), encode("b", 0), encode("abc", 2, make([]byte, 8)))
 	for _, middle := range [][]byte{
-		nil, message("", 0), message("a", fuzzMaxPayload+1), message("a", 1, []byte("short")),
-		zmtp.AppendMessage(nil, []byte("a"), nil), {0x02, 0x40, 0, 0, 0, 0, 0, 0, 0}, []byte("\x04\x05\x04PING"),
+		nil, encode("", 0), encode("a", fuzzMaxPayload+1), encode("a", 1, []byte("short")),
+		framing.AppendMessage(nil, []byte("a"), nil), {0x02, 0x40, 0, 0, 0, 0, 0, 0, 0}, []byte("\x04\x05\x04PING"),
 	} {
 		f.Add(slices.Concat(good, middle, good), "a", "ab", "b")
 	}
@@ -35,7 +35,7 @@ func FuzzCollect(f *testing.F) {
 		}
 		for s, own := range prefixes {
 			for _, prefix := range own {
-				c.prefixes.Add(prefix, s)
+				c.filter.Add(prefix, s)
 			}
 		}
 		c.collect(good) // must leave no trace
@@ -62,7 +62,7 @@ func FuzzCollect(f *testing.F) {
 }
 
 func naiveShare(chunk []byte, prefixes ...string) (share []byte, count tally) {
-	for l := new(zmtp.Layout); ; chunk = chunk[l.Size:] {
+	for l := new(framing.Layout); ; chunk = chunk[l.Size:] {
 		complete, err := l.Scan(chunk, fuzzMaxPayload+wire.Overhead)
 		if err != nil || !complete || l.Frames < 3 || l.Frames > 4 ||
 			l.FrameSize(2) > fuzzMaxPayload || l.Frames == 4 && l.FrameSize(3) != 8 {
@@ -82,12 +82,12 @@ func BenchmarkCollect(b *testing.B) {
 			const count = 1000
 			var chunk []byte
 			for i := range count {
-				chunk = zmtp.AppendMessage(chunk, fmt.Appendf(nil, "eu.%03d", i%400), []byte("publisher"), make([]byte, 128+i*i%50))
+				chunk = framing.AppendMessage(chunk, fmt.Appendf(nil, "eu.%03d", i%400), []byte("publisher"), make([]byte, 128+i*i%50))
 			}
 			c := collector{maxPayload: 1 << 20}
-			c.prefixes.Add("eu.", new(subscriber))
+			c.filter.Add("eu.", new(subscriber))
 			for i := range others {
-				c.prefixes.Add(fmt.Sprintf("eu.%03d.%d", i%400, i), new(subscriber))
+				c.filter.Add(fmt.Sprintf("eu.%03d.%d", i%400, i), new(subscriber))
 			}
 			for b.Loop() {
 				if taken := c.collect(chunk); taken.messages != count {

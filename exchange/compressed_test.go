@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
@@ -27,10 +28,10 @@ func TestAnUndecodableBatchIsRefusedWithItsReason(t *testing.T) {
 			r := start(t)
 			sub := r.subscribe("k")
 			pub, _ := r.goPublisher()
-			must(t, wire.Write(pub, wire.Header{Kind: wire.Batch, Codec: batch.codec, Count: 100}, batch.body))
-			h, reason, err := wire.Read(pub, readLimit)
-			if err != nil || h.Kind != wire.Refusal || !strings.Contains(string(reason), batch.reason) {
-				t.Fatalf("the answer is %+v, %q, %v; want a refusal with %q", h, reason, err, batch.reason)
+			must(t, wire.BatchFrame{Codec: batch.codec, Batch: message.Batch{Frames: batch.body, Count: 100}}.Frame().Write(pub))
+			f, err := wire.ReadFrame(pub, readLimit)
+			if err != nil || f.Kind != wire.Refusal || !strings.Contains(f.Refusal().Reason, batch.reason) {
+				t.Fatalf("the answer is %q, %q, %v; want a refusal with %q", f.Kind, f.Body, err, batch.reason)
 			}
 			expectHangUp(t, pub)
 

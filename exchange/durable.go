@@ -6,172 +6,191 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/exchange/internal/stored"
+	"github.com/roq-go/roq/exchange/internal/calls"
+	"github.com/roq-go/roq/exchange/internal/dispatch"
+	"github.com/roq-go/roq/exchange/internal/msglog"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// A durable Exchange puts a log between its publishers and its subscribers. Its router only counts
-// them: publishers append (this file), and each subscriber reads at its own pace (replay.go).
+// durable is the backend that puts a replicated log between publishers and subscribers. It is one
+// replica of the Exchange, and serves clients only while it leads. Publishers append to the log
+// (durable_publish.go), each subscriber reads it at its own pace (durable_subscribe.go), and groups of
+// workers share its messages as jobs (durable_work.go).
+type durable struct {
+	*Exchange
+	replica     *replica.Group
+	store       *msglog.Store
+	dispatchers dispatch.Dispatchers
+	callers     calls.Callers
+	values      sharedValues
+	// wasFull is the store's Full at the last tick.
+	wasFull string
 
-func (x *Exchange) openReplica() (err error) {
-	member := *x.config.Replica
-	member.Changed = func() {
-		x.news.Notify()
-		x.config.Replica.Changed()
-	}
-	x.paused.enter() // until the first update
-	x.store, err = stored.Open(member, x.config.DiskFault, x.config.Server.Memory(), x.config.Clock)
-	return err
+	pauseMu sync.Mutex
+	// paused is entered while the queue is stopped, and replaced when it starts.
+	paused stage
 }
 
-func (x *Exchange) updateReplica(d Desired) {
-	x.workers.share(d.Values)
-	x.store.SetMembers(d.Revision, d.Members)
-	x.store.Prefer(d.Leader)
-	x.store.Configure(stored.Settings{
-		Level: d.Level, Epoch: x.config.Epoch, Storage: d.Storage, Sealed: d.Retiring, NoRoom: d.NoRoom, Groups: d.Groups, Revision: d.Revision,
+func openDurable(x *Exchange) (_ *durable, err error) {
+	budget := x.config.Server.Memory()
+	d := &durable{Exchange: x, paused: newStage(context.Background())}
+	d.paused.enter() // The first update says whether the queue runs.
+	d.store, err = msglog.Open(msglog.Config{
+		OpenReplica: d.openReplica, Clock: x.config.Clock, Memory: budget, DiskFault: x.config.DiskFault, StartGroup: d.dispatchers.Start,
 	})
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if !d.Running {
-		x.paused.enter()
-	} else if x.paused.reached() {
-		x.paused = newStage()
-	}
+	d.dispatchers = dispatch.Dispatchers{Store: d.store, Clock: x.config.Clock, Memory: budget, OnOutcome: d.callers.Deliver}
+	return d, err
 }
 
-// runReplica returns when ctx ends, or with the replica's failure.
-func (x *Exchange) runReplica(ctx context.Context) error {
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	watcher.Go(func() {
-		if x.store.AwaitClosed(ctx) == nil {
-			x.config.Replica.Changed()
+func (d *durable) openReplica(machine replica.Machine) (_ msglog.Replica, err error) {
+	config := *d.config.Replica
+	config.Machine, config.Memory = machine, d.config.Server.Memory().Pool(memory.Following)
+	config.Changed = func() {
+		d.reportNow.Notify()
+		d.config.Replica.Changed()
+	}
+	d.replica, err = replica.Open(config)
+	return d.replica, err
+}
+
+// run returns when ctx ends, or with the replica's failure.
+func (d *durable) run(ctx context.Context) error {
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	helpers.Go(func() {
+		select {
+		case <-ctx.Done(): // The replica runs on until the last messages and acks are stored.
+			d.drainPlain()
+			d.dispatchers.Flush()
+			stop()
+		case <-running.Done():
 		}
 	})
-	return x.store.Run(ctx)
+	helpers.Go(func() {
+		if d.store.AwaitClosed(running) == nil {
+			d.config.Replica.Changed()
+		}
+	})
+	defer d.dispatchers.Wait()
+	return d.store.Run(running)
 }
 
-// serveDurable serves a Go client for as long as this replica leads and the queue runs.
-func (x *Exchange) serveDurable(c *zmtp.Conn, hello wire.Hello) error {
-	if hello.Service == wire.Measure { // A stopped queue has messages too.
-		return x.serveMeasure(c, hello)
+func (d *durable) update(desired Desired) {
+	if desired.Leader != d.config.Replica.Member {
+		d.drainPlain()
 	}
-	x.mu.Lock()
-	paused := x.paused
-	x.mu.Unlock()
+	d.values.set(desired.Values)
+	d.replica.SetMembers(desired.Revision, desired.Members)
+	d.replica.Prefer(desired.Leader)
+	d.store.Configure(msglog.Settings{
+		Storage: desired.Storage, Epoch: d.config.Epoch, Level: desired.Level, Sealed: desired.Retiring,
+		NoRoom: desired.NoRoom, Groups: desired.Groups, Revision: desired.Revision,
+	})
+	d.pauseMu.Lock()
+	defer d.pauseMu.Unlock()
+	if !desired.Running {
+		d.paused.enter()
+	} else if d.paused.reached() {
+		d.paused = newStage(context.Background())
+	}
+}
+
+// tick tells the host when the Exchange has become full, or has room again.
+func (d *durable) tick(time.Time) {
+	if full := d.store.Status().Full; full != d.wasFull {
+		d.wasFull = full
+		d.config.Replica.Changed()
+	}
+}
+
+func (d *durable) status() Status {
+	stored := d.store.Status()
+	return Status{
+		Counters: Counters{StoredBytes: stored.Bytes, Groups: d.dispatchers.Stats()},
+		Replica:  d.replica.Status(), End: stored.End, Full: stored.Full,
+		member: d.config.Replica.Member, follows: !stored.Leads, storedMessages: stored.Messages,
+	}
+}
+
+// serve serves a Go client for as long as this replica leads and the queue runs.
+func (d *durable) serve(c *zmtp.Conn, hello wire.Hello) error {
+	if hello.Service == wire.Measure { // A stopped queue has messages too.
+		return d.serveMeasure(c, hello)
+	}
+	d.pauseMu.Lock()
+	paused := d.paused
+	d.pauseMu.Unlock()
 	if paused.reached() {
 		return wire.Refuse(c, bsonproto.ReasonUnavailable, "the queue is stopped")
 	}
-	term, leads := x.store.Term()
+	leadership, leads := d.store.Leadership()
 	if !leads {
-		return x.redirect(c)
+		return d.redirect(c)
 	}
-	ctx, cancel := context.WithCancel(paused) // It has ended by the time that a stop is reported as done.
+	// As a child of paused, ctx has ended by the time that a stop of the queue is reported as done.
+	ctx, cancel := context.WithCancel(paused)
 	defer cancel()
-	defer context.AfterFunc(term, cancel)()
+	defer context.AfterFunc(leadership, cancel)()
 	return c.Within(ctx, func() error {
 		switch hello.Service {
 		case wire.Publish:
-			return x.serveDurablePublisher(ctx, c, hello)
+			return d.servePublisher(ctx, c, hello)
 		case wire.Work, wire.Dead:
-			return x.serveGroup(ctx, c, hello)
+			return d.serveGroup(ctx, c, hello)
 		case wire.Results:
-			return x.serveCaller(c, hello)
+			return d.serveCaller(c, hello)
 		default:
-			return x.serveDurableSubscriber(ctx, c, hello)
+			return d.serveSubscriber(ctx, c, hello)
 		}
 	})
 }
 
-func (x *Exchange) serveMeasure(c *zmtp.Conn, hello wire.Hello) error {
-	end, excess, err := x.store.Measure(x.stopped, *cmp.Or(hello.Limits, new(bsonproto.Storage)))
-	if errors.Is(err, stored.ErrNotLeader) {
-		return x.redirect(c)
+// serveMeasure tells a GCM where the log ends, and how many messages the limits in hello would delete.
+func (d *durable) serveMeasure(c *zmtp.Conn, hello wire.Hello) error {
+	end, excess, err := d.store.Measure(d.stopped, *cmp.Or(hello.Limits, new(bsonproto.Storage)))
+	if errors.Is(err, msglog.ErrNotLeader) {
+		return d.redirect(c)
 	}
 	if err != nil {
-		return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d: %v", x.config.ID, err)
+		return d.refuseUnavailable(c, err)
 	}
 	defer c.Linger()
 	return wire.Accept(c, wire.Welcome{Offset: end, Excess: excess})
 }
 
-func (x *Exchange) redirect(c *zmtp.Conn) error {
-	status := x.store.Status()
-	refusal := bsonproto.Failf(bsonproto.ReasonUnavailable, "Exchange %d has no leader: it needs a majority of its replicas", x.config.ID)
+// redirect refuses a client, and names the leader if that is known.
+func (d *durable) redirect(c *zmtp.Conn) error {
+	status := d.replica.Status()
+	refusal := bsonproto.Failf(bsonproto.ReasonUnavailable, "Exchange %d has no leader: it needs a majority of its replicas", d.config.ID)
 	if status.Leader != 0 {
-		refusal.Comment = fmt.Sprintf("Exchange %d is led by %s", x.config.ID, status.LeaderAddress)
+		refusal.Comment = fmt.Sprintf("Exchange %d is led by %s", d.config.ID, status.LeaderAddress)
 	}
 	defer c.Linger()
 	return wire.Send(c, wire.Welcome{Reply: refusal.Reply(), Leader: status.LeaderAddress})
 }
 
-func (x *Exchange) serveDurablePublisher(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
-	id, err := publisherID(c, hello)
-	if err != nil {
-		return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
-	}
-	var welcomed sync.Mutex // keeps a pulse from overtaking the welcome
-	welcomed.Lock()
-	session, err := x.store.Join(id, hello, func(next, offset int64) {
-		if welcomed.TryLock() {
-			defer welcomed.Unlock()
-			if c.Pending() < maxUnreadConfirms { // each confirm covers all before it
-				_ = wire.Write(c, wire.Header{Kind: wire.Confirm, Seq: next, Offset: offset}, nil) // the read fails too
-			}
-		}
-	})
-	if err != nil {
-		return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d: %v", x.config.ID, err)
-	}
-	defer session.Leave()
-	err = wire.Accept(c, wire.Welcome{Known: session.Known, MaxPayload: x.router.maxPayload})
-	welcomed.Unlock()
-	if err != nil {
-		return err
-	}
-	p := &publisher{name: hello.Client}
-	x.router.join(p)
-	defer x.router.leave(p, false)
-
-	checker := collector{maxPayload: x.router.maxPayload}
-	err = x.takeBatches(c, func(h wire.Header, body []byte) error {
-		err := x.decoded(h, body, func(body []byte) error {
-			taken, err := checker.collectBatch(h, body)
-			if err := cmp.Or(err, ctx.Err()); err != nil {
-				return err
-			}
-			fresh, err := session.Append(ctx, h, body, taken.bytes)
-			if fresh {
-				x.router.countIn(p, taken)
-			}
-			return err
-		})
-		if errors.Is(err, stored.ErrFull) {
-			defer c.Linger()
-			return errors.Join(err, wire.Write(c, wire.Header{Kind: wire.Refusal, Seq: h.Seq, Offset: session.Stored(), Count: 1}, []byte(err.Error())))
-		}
-		return err
-	})
-	if errors.Is(err, stored.ErrNotLeader) {
-		return nil
-	}
-	return err
+func (d *durable) refuseUnavailable(c *zmtp.Conn, err error) error {
+	return wire.Refuse(c, bsonproto.ReasonUnavailable, "Exchange %d: %v", d.config.ID, err)
 }
 
-// storePlain is forward for a durable Exchange.
-func (p *plainPublisher) storePlain(ctx context.Context, chunk []byte) (int, error) {
-	checker := collector{maxPayload: p.x.router.maxPayload}
-	taken := checker.collect(chunk)
-	if err := p.x.store.AppendPlain(ctx, chunk[:taken.end], taken.messages, taken.bytes); err != nil {
-		p.x.config.Log.Warn("a plain publisher's messages could not be stored", "peer", p.conn.RemoteAddr(), "messages", taken.messages)
-		return 0, err
-	}
-	p.x.router.countIn(&p.publisher, taken.tally)
-	return taken.end, nil
+// Verify reads all of the replica's files, and has what is damaged repaired. It calls pace with the
+// bytes of each step, and ends if that fails. The Exchange must be durable.
+func (x *Exchange) Verify(ctx context.Context, pace func(bytes int64) error) (replica.Findings, error) {
+	return x.backend.(*durable).replica.Verify(ctx, pace)
+}
+
+// FreeSpace deletes all that retention allows, for a full disk. The Exchange must be durable.
+func (x *Exchange) FreeSpace() error { return x.backend.(*durable).store.FreeSpace() }
+
+// Salvage makes what can be read of a stopped replica the only replica of a new Raft group.
+func Salvage(config replica.Config, pace func(bytes int64) error) error {
+	return msglog.Salvage(config, pace)
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -25,10 +26,10 @@ func publish(t *testing.T, c *zmtp.Conn, seq, next int64, payloads ...string) {
 	for _, payload := range payloads {
 		body = append(body, encode("k", "id", payload)...)
 	}
-	must(t, wire.Write(c, wire.Header{Kind: wire.Batch, Seq: seq, Count: int64(len(payloads))}, body))
-	h, _, err := wire.Read(c, readLimit)
-	if err != nil || h.Kind != wire.Confirm || h.Seq != next {
-		t.Fatalf("the answer to batch %d is %+v, %v; want a confirm up to %d", seq, h, err, next)
+	must(t, wire.BatchFrame{First: seq, Batch: message.Batch{Frames: body, Count: int64(len(payloads))}}.Frame().Write(c))
+	f, err := wire.ReadFrame(c, readLimit)
+	if err != nil || f.Kind != wire.Confirm || f.Confirm().Next != next {
+		t.Fatalf("the answer to batch %d is %+v, %v; want a confirm up to %d", seq, f, err, next)
 	}
 }
 
@@ -74,7 +75,7 @@ func TestABadBatchIsRefusedWhole(t *testing.T) {
 			sub := r.subscribe("k")
 			pub, _ := r.goPublisher()
 			publish(t, pub, 0, 1, "before")
-			must(t, wire.Write(pub, wire.Header{Kind: wire.Batch, Seq: batch.seq, Count: batch.count}, batch.body))
+			must(t, wire.BatchFrame{First: batch.seq, Batch: message.Batch{Frames: batch.body, Count: batch.count}}.Frame().Write(pub))
 			expectHangUp(t, pub)
 
 			pub, _ = r.goPublisher()

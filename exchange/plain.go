@@ -1,15 +1,13 @@
 package exchange
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
-	"strconv"
 	"strings"
 	"unicode/utf16"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -17,12 +15,11 @@ import (
 // maxNameBytes bounds what is kept of a plain publisher's ID.
 const maxNameBytes = 512
 
-// plainPublisher reads one ZeroMQ socket on the front port.
+// plainPublisher reads one stock ZeroMQ socket on the front port.
 type plainPublisher struct {
 	publisher
 	x      *Exchange
-	conn   *zmtp.Conn
-	layout zmtp.Layout
+	layout message.Layout
 	named  bool
 }
 
@@ -30,10 +27,10 @@ func (x *Exchange) servePlainPublisher(ctx, draining context.Context, c *zmtp.Co
 	if err := c.SubscribeToAll(); err != nil {
 		return err
 	}
-	p := &plainPublisher{publisher: publisher{plain: true}, x: x, conn: c}
-	x.hadPlain.Store(true)
-	x.router.join(&p.publisher)
-	defer x.router.leave(&p.publisher, false)
+	p := &plainPublisher{publisher: publisher{conn: c, plain: true}, x: x}
+	x.plain.hadPublisher.Store(true)
+	x.clients.addPublisher(&p.publisher)
+	defer x.clients.removePublisher(&p.publisher)
 	select {
 	case <-x.opened.Done():
 	case <-draining.Done():
@@ -46,10 +43,10 @@ func (x *Exchange) servePlainPublisher(ctx, draining context.Context, c *zmtp.Co
 	}
 }
 
-// step deals with what is at the start of the buffer: as a rule, a whole chunk of messages.
+// step handles what is at the start of the connection's buffer: as a rule, a whole chunk of messages.
 func (p *plainPublisher) step(ctx context.Context) error {
-	layout, router := &p.layout, p.x.router
-	complete, err := p.conn.Scan(layout, router.maxPayload+wire.Overhead)
+	x, layout := p.x, &p.layout
+	complete, err := p.conn.Scan(&layout.Layout, x.maxPayload+wire.Overhead)
 	if err != nil {
 		return err
 	}
@@ -57,64 +54,44 @@ func (p *plainPublisher) step(ctx context.Context) error {
 		return p.conn.Fill(layout.Size)
 	}
 	chunk, size := p.conn.Buffered(), layout.Size
-	parts := message.Layout{Layout: *layout}
 	switch {
 	case layout.Command:
 		_, err = p.conn.HandleCommand(layout.Frame(chunk, 0))
-	case parts.Valid(router.maxPayload):
+	case layout.Valid(x.maxPayload):
 		if !p.named {
 			p.named = true
-			router.name(&p.publisher, publisherName(parts.Publisher(chunk)))
+			x.clients.setName(&p.publisher, publisherName(layout.Publisher(chunk)))
 		}
-		size, err = p.forward(ctx, chunk)
+		size, err = x.backend.publishPlain(ctx, &p.publisher, chunk)
 	case p.lacksID():
-		size, err = p.forwardWithoutID(ctx, chunk)
+		size, err = p.publishWithEmptyID(ctx, chunk)
 	default:
 		// Closing would also lose the good messages behind this one, and the socket could not tell why.
-		p.x.malformed.Add(1)
-		p.x.config.Log.Warn("discarded a malformed message", "peer", p.conn.RemoteAddr(), "cause", parts.Fault(router.maxPayload))
+		x.malformed.Add(1)
+		x.config.Log.Warn("discarded a malformed message", "peer", p.conn.RemoteAddr(), "cause", layout.Fault(x.maxPayload))
 	}
 	p.conn.Consume(size)
 	return err
 }
 
-func (p *plainPublisher) forward(ctx context.Context, chunk []byte) (int, error) {
-	if p.x.store != nil {
-		return p.storePlain(ctx, chunk)
-	}
-	release, err := p.x.awaitOutgoing(ctx, len(chunk), func() error { return nil })
-	if err != nil {
-		return 0, err
-	}
-	defer release()
-	for {
-		size, slow, err := p.x.router.forwardPlain(&p.publisher, chunk)
-		if slow == nil {
-			return size, err
-		}
-		if err := p.x.pace(ctx, slow); err != nil {
-			return 0, err
-		}
-	}
-}
-
+// lacksID reports whether the scanned message is a key and a payload, and would be valid with an empty ID.
 func (p *plainPublisher) lacksID() bool {
-	return p.layout.Frames == 2 && p.layout.FrameSize(1) <= p.x.router.maxPayload &&
-		p.layout.Size+2 <= p.x.router.maxPayload+wire.Overhead
+	return p.layout.Frames == 2 && p.layout.FrameSize(1) <= p.x.maxPayload &&
+		p.layout.Size+framing.ShortHeader <= p.x.maxPayload+wire.Overhead
 }
 
-// forwardWithoutID forwards the two-frame messages at the start of chunk, with an empty ID put in.
-func (p *plainPublisher) forwardWithoutID(ctx context.Context, chunk []byte) (int, error) {
-	scratch := borrowScratch()
-	defer scratch.release()
-	size := 0
+// publishWithEmptyID publishes the two-frame messages at the start of chunk, and returns their size.
+func (p *plainPublisher) publishWithEmptyID(ctx context.Context, chunk []byte) (size int, err error) {
+	buffer := getBuffer(0)
+	defer buffer.release()
+	batch := message.Batch{Frames: buffer.bytes}
 	for complete := true; complete && p.lacksID(); {
-		message := chunk[size:]
-		scratch.bytes = zmtp.AppendMessage(scratch.bytes, p.layout.Frame(message, 0), nil, p.layout.Frame(message, 1))
+		batch.Append(p.layout.Frame(chunk[size:], 0), nil, p.layout.Frame(chunk[size:], 1))
 		size += p.layout.Size
-		complete, _ = p.layout.Scan(chunk[size:], len(chunk)) // the next step meets any error again
+		complete, _ = p.layout.Scan(chunk[size:], len(chunk)) // The next step meets any error again.
 	}
-	_, err := p.forward(ctx, scratch.bytes)
+	buffer.bytes = batch.Frames
+	_, err = p.x.backend.publishPlain(ctx, &p.publisher, batch.Frames)
 	return size, err
 }
 
@@ -130,38 +107,3 @@ func publisherName(frame []byte) string {
 	}
 	return string(utf16.Decode(units))
 }
-
-func (x *Exchange) servePlainSubscriber(ctx context.Context, c *zmtp.Conn) error {
-	if x.store != nil {
-		return x.servePlainReader(ctx, c)
-	}
-	s := &subscriber{conn: c, id: c.RemoteAddr(), plain: true, lossy: x.config.DropWhenSlow}
-	defer x.router.detach(s)
-	// It counts as attached from its first subscription: publishers let in sooner would pass it by.
-	for attached := false; ; {
-		frames, err := c.Receive(x.config.Server.Limits().Request)
-		if err != nil {
-			return err
-		}
-		prefix, change, err := s.prefixes.Apply(frames)
-		switch {
-		case attached:
-			x.router.resubscribe(s, prefix, change)
-		case change == zmtp.Added:
-			attached, err = true, x.router.attach(s, func(int64) error { return nil })
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-// answerLeave answers "7,ID", with which a plain publisher says that it is going.
-func (x *Exchange) answerLeave(_ context.Context, request []byte) []byte {
-	if name, ok := bytes.CutPrefix(request, []byte("7,")); ok && x.router.announceLeaving(string(name)) {
-		return []byte(strconv.Itoa(bsonproto.ResultOK))
-	}
-	return refuseLeave(nil)
-}
-
-func refuseLeave(error) []byte { return []byte(strconv.Itoa(bsonproto.ResultFailure)) }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -89,7 +90,7 @@ func TestAMillionSubscriptionsAreRefused(t *testing.T) {
 	for thousand := range 1000 {
 		var chunk []byte
 		for i := range 1000 {
-			chunk = zmtp.AppendMessage(chunk, fmt.Appendf(nil, "\x01%d.%d", thousand, i))
+			chunk = framing.AppendMessage(chunk, fmt.Appendf(nil, "\x01%d.%d", thousand, i))
 		}
 		if greedy.Write(chunk) != nil {
 			break // refused already
@@ -119,7 +120,7 @@ func relay(t testing.TB, keys int) func() {
 	}
 	sub, pub := r.subscribe(prefixes...), r.dial(cluster.FrontPort, zmtp.Push)
 	return func() {
-		sub.SetReadDeadline(time.Now().Add(patience))
+		sub.SetReadDeadline(time.Now().Add(readTimeout))
 		must(t, pub.Write(burst))
 		for rest := burst; len(rest) > 0; {
 			must(t, sub.Fill(1))

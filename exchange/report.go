@@ -14,31 +14,33 @@ import (
 )
 
 const (
-	// reportSpacing, per client, keeps a storm of connections from becoming one of reports.
+	// reportSpacing is the pause after a report, for each client. It keeps a storm of connections from
+	// causing a storm of reports.
 	reportSpacing    = 20 * time.Microsecond
 	minReportSpacing = 5 * time.Millisecond
 )
 
-// meter turns the router's totals into rates.
+// meter turns the totals of the clients into rates.
 type meter struct {
 	sampledAt        time.Time
 	total, perSecond bsonproto.Traffic
 }
 
-// report samples the traffic every second, and reports what has changed, until ctx ends.
+// report samples the traffic every second, and reports what has changed, until ctx ends. Of a durable
+// Exchange's replicas, only the leader reports.
 func (x *Exchange) report(ctx context.Context) {
 	start := time.Now()
 	m := meter{sampledAt: start}
 	var last cluster.Report
 	var lastAt time.Time
-	var full string
-	beat := time.NewTimer(clock.UntilTick(0))
-	defer beat.Stop()
+	tick := time.NewTimer(clock.UntilTick(0))
+	defer tick.Stop()
 	for asked := true; ; {
-		report := x.router.describe(&m)
+		report, status := x.clients.describe(&m), x.backend.status()
 		report.Queue, report.Epoch, report.Open = x.config.QueueID, x.config.Epoch, x.opened.reached()
-		report.Stats.ID = x.config.ID
-		if x.speaksFor(&report) && (asked || time.Since(lastAt) > cluster.ReportInterval || !reflect.DeepEqual(report, last)) {
+		report.Member, report.Stats.ID, report.Stats.Groups = int64(status.member), x.config.ID, status.Groups
+		report.Stats.StoredMessages, report.Stats.StoredBytes = status.storedMessages, status.StoredBytes
+		if !status.follows && (asked || time.Since(lastAt) > cluster.ReportInterval || !reflect.DeepEqual(report, last)) {
 			last, lastAt = report, time.Now()
 			report.Age = time.Since(start)
 			x.config.Report(report)
@@ -47,61 +49,45 @@ func (x *Exchange) report(ctx context.Context) {
 			time.Sleep(max(minReportSpacing, reportSpacing*time.Duration(len(report.Stats.BusiestPublishers)+report.Stats.Subscribers)))
 		}
 		select {
-		case <-x.news:
+		case <-x.reportNow:
 			asked = true
-		case <-beat.C:
+		case <-tick.C:
 			asked = false
-			x.router.tick(&m, time.Now())
-			if x.store != nil && x.store.Full() != full {
-				full = x.store.Full()
-				x.config.Replica.Changed()
-			}
-			beat.Reset(clock.UntilTick(0))
+			x.clients.sampleRates(&m, time.Now())
+			x.backend.tick(time.Now())
+			tick.Reset(clock.UntilTick(0))
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// speaksFor adds what a durable Exchange stores, and reports false for a replica that does not lead.
-func (x *Exchange) speaksFor(report *cluster.Report) bool {
-	if x.store == nil {
-		return true
-	}
-	report.Member = int64(x.config.Replica.Member)
-	report.Stats.StoredMessages, report.Stats.StoredBytes = x.store.Retained()
-	report.Stats.Groups = x.store.GroupStats()
-	_, leads := x.store.Term()
-	return leads
-}
-
-// tick is the router's work once a second.
-func (r *router) tick(m *meter, now time.Time) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.settleAll()
-	r.forgetAbsentSenders(now)
+// sampleRates works out the rates since the last sample, in m and in each publisher.
+func (c *clients) sampleRates(m *meter, now time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	elapsed := now.Sub(m.sampledAt)
 	if elapsed < cluster.SampleInterval/2 {
-		return // too short to say much; the next sample covers it
+		return // So short a time says little. The next sample covers it.
 	}
 	rate := func(now, before int64) int64 { return int64(math.Round(float64(now-before) / elapsed.Seconds())) }
-	for p := range r.publishers {
+	for p := range c.publishers {
 		p.perSecond = tally{rate(p.sent.messages, p.sampled.messages), rate(p.sent.bytes, p.sampled.bytes)}
 		p.sampled = p.sent
 	}
 	m.perSecond = bsonproto.Traffic{
-		MessagesIn:  rate(r.total.MessagesIn, m.total.MessagesIn),
-		BytesIn:     rate(r.total.BytesIn, m.total.BytesIn),
-		MessagesOut: rate(r.total.MessagesOut, m.total.MessagesOut),
-		BytesOut:    rate(r.total.BytesOut, m.total.BytesOut),
-		Dropped:     rate(r.total.Dropped, m.total.Dropped),
+		MessagesIn:  rate(c.total.MessagesIn, m.total.MessagesIn),
+		BytesIn:     rate(c.total.BytesIn, m.total.BytesIn),
+		MessagesOut: rate(c.total.MessagesOut, m.total.MessagesOut),
+		BytesOut:    rate(c.total.BytesOut, m.total.BytesOut),
+		Dropped:     rate(c.total.Dropped, m.total.Dropped),
 	}
-	m.sampledAt, m.total = now, r.total
+	m.sampledAt, m.total = now, c.total
 }
 
-func (r *router) describe(m *meter) cluster.Report {
-	report := r.list()
+// describe returns the part of a report that is about the clients.
+func (c *clients) describe(m *meter) cluster.Report {
+	report := c.list()
 	stats := &report.Stats
 	stats.PerSecond, stats.Publishers = m.perSecond, len(stats.BusiestPublishers)
 	slices.SortFunc(stats.BusiestPublishers, func(a, b bsonproto.PublisherStats) int {
@@ -114,20 +100,20 @@ func (r *router) describe(m *meter) cluster.Report {
 	return report
 }
 
-// list is the part of a report that needs the lock.
-func (r *router) list() (report cluster.Report) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// list is the part of describe that needs the lock.
+func (c *clients) list() (report cluster.Report) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	stats := &report.Stats
-	stats.Total, stats.Subscribers = r.total, len(r.subscribers)
-	for p := range r.publishers {
+	stats.Total, stats.Subscribers = c.total, len(c.subscribers)
+	for p := range c.publishers {
 		if !p.leaving {
 			stats.BusiestPublishers = append(stats.BusiestPublishers, bsonproto.PublisherStats{
 				ID: p.name, Plain: p.plain, MessagesPerSecond: p.perSecond.messages, BytesPerSecond: p.perSecond.bytes,
 			})
 		}
 	}
-	for s := range r.subscribers {
+	for s := range c.subscribers {
 		pending := s.conn.Pending()
 		stats.PendingBytes += pending
 		stats.SlowestSubscribers = append(stats.SlowestSubscribers,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange"
+	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/server"
@@ -20,11 +21,11 @@ import (
 )
 
 const (
-	loopback   = "127.0.0.1"
-	maxPayload = 1000
-	readLimit  = 1 << 20
-	patience   = 30 * time.Second
-	probeKey   = "~probe"
+	loopback    = "127.0.0.1"
+	maxPayload  = 1000
+	readLimit   = 1 << 20
+	readTimeout = 30 * time.Second
+	probeKey    = "~probe"
 )
 
 // rig is one running Exchange, with its plain ports and a port for Go clients.
@@ -56,7 +57,7 @@ func start(t testing.TB) *rig {
 	})
 	t.Cleanup(running.Wait)
 
-	host, err := srv.Listen(address.Join(loopback, 0), server.Service{Name: "host", Peers: zmtp.Requesters, Serve: r.dispatch})
+	host, err := srv.Listen(address.Join(loopback, 0), server.Service{Name: "host", Role: server.HostPort, Peers: zmtp.Requesters, Serve: r.dispatch})
 	must(t, err)
 	host.Start()
 	t.Cleanup(host.Close)
@@ -82,7 +83,7 @@ func (r *rig) await(what string, cond func(bsonproto.ExchangeStats) bool) {
 
 func (r *rig) own(c *zmtp.Conn) *zmtp.Conn {
 	r.t.Cleanup(c.Close)
-	c.SetReadDeadline(time.Now().Add(patience))
+	c.SetReadDeadline(time.Now().Add(readTimeout))
 	return c
 }
 
@@ -116,7 +117,7 @@ func (r *rig) subscribe(prefixes ...string) *zmtp.Conn {
 func encode(frames ...string) []byte {
 	var message []byte
 	for i, frame := range frames {
-		message = zmtp.AppendFrame(message, []byte(frame), i < len(frames)-1)
+		message = framing.AppendFrame(message, []byte(frame), i < len(frames)-1)
 	}
 	return message
 }

@@ -26,6 +26,9 @@ func (b *Batch) Append(key, publisher, payload []byte) {
 
 // Skip returns the batch without its first n messages.
 func (b Batch) Skip(n int64) Batch {
+	if n == 0 {
+		return b
+	}
 	var r Reader
 	r.Reset(b)
 	for n > 0 && r.Next() {

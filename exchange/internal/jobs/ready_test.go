@@ -5,16 +5,16 @@ import (
 	"testing"
 )
 
-func takeAll(b *Board, w *Worker, now int64) (offsets []int64) {
-	b.Take(w, 100, now, func(m Message, _ int64) { offsets = append(offsets, m.Offset) })
+func takeAll(b *Scheduler, w *Worker, now int64) (offsets []int64) {
+	b.Assign(w, 100, now, func(m Message, _ int64) { offsets = append(offsets, m.Offset) })
 	return offsets
 }
 
-func TestAnUnloadedBoardCountsAndOffersItsJobsAndReadsThemAgain(t *testing.T) {
-	b, offered := boardWith(3), int64(0)
+func TestAnUnloadedSchedulerCountsAndOffersItsJobsAndReadsThemAgain(t *testing.T) {
+	b, offered := schedulerWith(3), int64(0)
 	w := &Worker{Free: 1, Offer: func(n int64) { offered = n }}
 	b.Join(w)
-	b.Take(w, 1, 0, func(Message, int64) {})
+	b.Assign(w, 1, 0, func(Message, int64) {})
 	b.Unload()
 	b.Add(Message{Offset: 4, Bytes: []byte("x")})
 	b.Scanned = 4
@@ -30,7 +30,7 @@ func TestAnUnloadedBoardCountsAndOffersItsJobsAndReadsThemAgain(t *testing.T) {
 
 func TestARetryOutlivesUnloading(t *testing.T) {
 	const later = longestBackoff
-	b, w := boardWith(1), new(Worker)
+	b, w := schedulerWith(1), new(Worker)
 	b.Nack(w, takeAll(b, w, 0)[0], "no", 0, 0)
 	retry := Message{Offset: 1, Bytes: []byte("x")}
 	b.Load(retry, true)

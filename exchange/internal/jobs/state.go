@@ -1,5 +1,5 @@
 // Package jobs shares one Exchange's messages among one group's workers. [State] is what the replicas
-// agree on, and [Board] is the leader's fuller picture. Neither does I/O or reads a clock: all times
+// agree on, and [Scheduler] makes the leader's decisions. Neither does I/O or reads a clock: all times
 // are Unix microseconds that the caller passes in.
 package jobs
 
@@ -12,16 +12,16 @@ import (
 
 // Job is a message that has been sent at least once, and is not done.
 type Job struct {
-	// Offset counts the Exchange's messages up to and including this one, and Time is when it came.
+	// Offset counts the Exchange's messages up to and including this one, and Time is when it was stored.
 	Offset, Time int64
 	Attempts     int64
 	// NotBefore is when it may be tried again, and 0 while a worker has it.
 	NotBefore int64
 	Dead      bool
 	Error     string
-	// Caller is the ID frame, if that names someone who waits for the result.
-	Caller string
-	// Copy is the message, once that has been set aside. Retention may then take the original.
+	// CallID is the message's publisher ID if a caller waits for the result, and otherwise empty.
+	CallID string
+	// Copy holds the message of a job that has died, so that retention may delete the original.
 	Copy []byte
 }
 
@@ -32,14 +32,14 @@ type State struct {
 	Jobs   map[int64]Job // by offset
 }
 
-// Delta is a step from one State to the next.
+// Delta is a change to a State: the new cursor, the jobs that are new or changed, and those that are done.
 type Delta struct {
 	Cursor int64
 	Put    []Job
 	Done   []int64
 }
 
-// Apply takes the step.
+// Apply changes s by d.
 func (s *State) Apply(d Delta) {
 	if s.Jobs == nil {
 		s.Jobs = map[int64]Job{}
@@ -53,8 +53,8 @@ func (s *State) Apply(d Delta) {
 	}
 }
 
-// Whole returns the step from nothing to s.
-func (s *State) Whole() Delta {
+// Snapshot returns the Delta that turns an empty State into s.
+func (s *State) Snapshot() Delta {
 	return Delta{Cursor: s.Cursor, Put: slices.Collect(maps.Values(s.Jobs))}
 }
 
@@ -82,8 +82,8 @@ func (d Delta) Append(b []byte) []byte {
 		if j.Dead {
 			dead = 1
 		}
-		put(j.Offset, j.Time, j.Attempts, j.NotBefore, dead, int64(len(j.Error)), int64(len(j.Caller)), int64(len(j.Copy)))
-		b = append(append(append(b, j.Error...), j.Caller...), j.Copy...)
+		put(j.Offset, j.Time, j.Attempts, j.NotBefore, dead, int64(len(j.Error)), int64(len(j.CallID)), int64(len(j.Copy)))
+		b = append(append(append(b, j.Error...), j.CallID...), j.Copy...)
 	}
 	put(d.Done...)
 	return b
@@ -115,7 +115,7 @@ func ParseDelta(b []byte) (d Delta, err error) {
 	for ; puts > 0 && err == nil; puts-- {
 		j := Job{Offset: number(), Time: number(), Attempts: number(), NotBefore: number(), Dead: number() != 0}
 		errorSize, callerSize, copySize := number(), number(), number()
-		j.Error, j.Caller, j.Copy = string(bytes(errorSize)), string(bytes(callerSize)), bytes(copySize)
+		j.Error, j.CallID, j.Copy = string(bytes(errorSize)), string(bytes(callerSize)), bytes(copySize)
 		d.Put = append(d.Put, j)
 	}
 	for ; done > 0 && err == nil; done-- {

@@ -185,6 +185,9 @@ func TestAPushOnAFullQueueIsHeldAndLosesNothing(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		time.Sleep(2 * time.Minute) // This is longer than the delivery timeout.
+		if n := strings.Count(r.node.Log(), "closed a connection"); n > 0 {
+			t.Errorf("%d closed connections were logged", n)
+		}
 		r.must(r.Client().SetStorage(t.Context(), "q", client.Storage{MaxBytes: 1 << 20}))
 		d := r.dial(zmtp.Dealer)
 		d.send("REPLAY", "q/", "start")

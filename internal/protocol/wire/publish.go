@@ -1,6 +1,9 @@
 package wire
 
-import "github.com/roq-go/roq/internal/message"
+import (
+	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/level"
+)
 
 // The frames between a publisher and an Exchange. A publisher numbers its messages consecutively.
 const (
@@ -68,4 +71,16 @@ func (r RefusalFrame) Frame() Frame {
 // Refusal decodes a frame of the kind [Refusal].
 func (f Frame) Refusal() RefusalFrame {
 	return RefusalFrame{First: f.numbers[1], Full: f.numbers[2] == 1, Offset: f.numbers[3], Reason: string(f.Body)}
+}
+
+// PublisherID names a Go publisher. Claimed is the ID that it has chosen. Owned is derived from that
+// and its user's name, so that no other user can have it.
+type PublisherID struct{ Claimed, Owned uint64 }
+
+// At returns the ID by which the hosts of a cluster at this level know the publisher.
+func (p PublisherID) At(clusterLevel int) uint64 {
+	if clusterLevel > level.First {
+		return p.Owned
+	}
+	return p.Claimed
 }

@@ -66,14 +66,19 @@ type FenceFrame struct {
 func (p FenceFrame) Frame() Frame {
 	var body []byte
 	for _, position := range p.Positions {
-		body = AppendPosition(body, position)
+		body = binary.BigEndian.AppendUint64(body, uint64(position.Epoch))
+		body = binary.BigEndian.AppendUint64(body, uint64(position.Offset))
 	}
 	return Frame{Kind: Fence, numbers: numbers{3: p.Offset}, Body: body}
 }
 
 // Fence decodes a frame of the kind [Fence].
 func (f Frame) Fence() FenceFrame {
-	return FenceFrame{Offset: f.numbers[3], Positions: Positions(f.Body)}
+	fence := FenceFrame{Offset: f.numbers[3]}
+	for b := f.Body; len(b) >= 16; b = b[16:] {
+		fence.Positions = append(fence.Positions, Position{int64(binary.BigEndian.Uint64(b)), int64(binary.BigEndian.Uint64(b[8:]))})
+	}
+	return fence
 }
 
 // HistoryFrame says that the messages after Offset belong to the history ID. It needs level 2.
@@ -99,17 +104,3 @@ func (e EndFrame) Frame() Frame { return Frame{Kind: End, numbers: numbers{3: e.
 
 // End decodes a frame of the kind [End].
 func (f Frame) End() EndFrame { return EndFrame{Offset: f.numbers[3]} }
-
-// AppendPosition appends p to the body of a [Fence].
-func AppendPosition(dst []byte, p Position) []byte {
-	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(dst, uint64(p.Epoch)), uint64(p.Offset))
-}
-
-// Positions returns the positions in the body of a [Fence].
-func Positions(body []byte) []Position {
-	var all []Position
-	for ; len(body) >= 16; body = body[16:] {
-		all = append(all, Position{int64(binary.BigEndian.Uint64(body)), int64(binary.BigEndian.Uint64(body[8:]))})
-	}
-	return all
-}

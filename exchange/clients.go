@@ -1,0 +1,132 @@
+package exchange
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/notify"
+	"github.com/roq-go/roq/internal/transport/zmtp"
+)
+
+// maxDeparted bounds the names that are kept of plain publishers which have disconnected.
+const maxDeparted = 256
+
+// publisher is one publisher's connection. The lock of the clients guards it.
+type publisher struct {
+	conn *zmtp.Conn
+	// name is empty for a plain publisher until its first message.
+	name  string
+	plain bool
+	// leaving is set once a plain publisher has said that it leaves. It is still read, but not reported.
+	leaving bool
+	// sent is its total, sampled that total at the last sample, and perSecond the rate before that sample.
+	sent, sampled, perSecond tally
+}
+
+// clients lists an Exchange's publishers and subscribers, and counts their traffic.
+type clients struct {
+	changed notify.Signal // notified when a client comes or goes
+
+	mu          sync.Mutex
+	total       bsonproto.Traffic
+	publishers  map[*publisher]struct{}
+	subscribers map[*subscriber]struct{}
+	// departed names the last plain publishers to disconnect, since some say only afterwards that they leave.
+	departed      []string
+	publisherLeft notify.Cond
+}
+
+func newClients(changed notify.Signal) *clients {
+	return &clients{changed: changed, publishers: map[*publisher]struct{}{}, subscribers: map[*subscriber]struct{}{}}
+}
+
+// change runs do under the lock, and has the result reported.
+func (c *clients) change(do func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	do()
+	c.changed.Notify()
+}
+
+func (c *clients) addSubscriber(s *subscriber)       { c.change(func() { c.subscribers[s] = struct{}{} }) }
+func (c *clients) removeSubscriber(s *subscriber)    { c.change(func() { delete(c.subscribers, s) }) }
+func (c *clients) addPublisher(p *publisher)         { c.change(func() { c.publishers[p] = struct{}{} }) }
+func (c *clients) setName(p *publisher, name string) { c.change(func() { p.name = name }) }
+
+func (c *clients) removePublisher(p *publisher) {
+	c.change(func() {
+		delete(c.publishers, p)
+		if p.plain && p.name != "" {
+			c.departed = append(c.departed[max(0, len(c.departed)-maxDeparted+1):], p.name)
+		}
+		c.publisherLeft.Broadcast()
+	})
+}
+
+// markLeaving reports whether a plain publisher of this name is connected, or has just been.
+func (c *clients) markLeaving(name string) (known bool) {
+	c.change(func() {
+		known = slices.Contains(c.departed, name)
+		for p := range c.publishers {
+			if p.plain && p.name == name && name != "" {
+				p.leaving, known = true, true
+			}
+		}
+	})
+	return known
+}
+
+// awaitNoPublishers returns when all publishers have left, or ctx ends.
+func (c *clients) awaitNoPublishers(ctx context.Context) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_ = c.publisherLeft.Until(ctx, &c.mu, func() bool { return len(c.publishers) == 0 })
+}
+
+// awaitPlainPublishers reports whether they have all left within limit, or no message came meanwhile.
+func (c *clients) awaitPlainPublishers(limit time.Duration) (over bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before := c.total.MessagesIn
+	err := c.publisherLeft.Until(ctx, &c.mu, func() bool {
+		for p := range c.publishers {
+			if p.plain {
+				return false
+			}
+		}
+		return true
+	})
+	return err == nil || c.total.MessagesIn == before
+}
+
+// countIn counts messages from a publisher.
+func (c *clients) countIn(p *publisher, received tally) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.countInLocked(p, received)
+}
+
+func (c *clients) countInLocked(p *publisher, received tally) {
+	p.sent.add(received)
+	c.total.MessagesIn += received.messages
+	c.total.BytesIn += received.bytes
+}
+
+// countOut counts the messages that a subscriber was sent, and those that it has missed.
+func (c *clients) countOut(s *subscriber, sent tally, dropped int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.countOutLocked(s, sent, dropped)
+}
+
+func (c *clients) countOutLocked(s *subscriber, sent tally, dropped int64) {
+	c.total.MessagesOut += sent.messages
+	c.total.BytesOut += sent.bytes
+	c.total.Dropped += dropped
+	s.dropped += dropped
+}

@@ -1,0 +1,186 @@
+package exchange
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/roq-go/roq/exchange/internal/msglog"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
+)
+
+const (
+	// maxStoredPayload lets a message be read that was stored under a higher limit than today's.
+	maxStoredPayload = 1 << 30
+	// markInterval is how often a Go subscriber gets a mark. That is its heartbeat, and also moves it
+	// past the messages that do not match.
+	markInterval = wire.PulseInterval - 100*time.Millisecond
+)
+
+// logReader sends the log to one subscriber. It has a collector to itself, and so slows nobody else.
+type logReader struct {
+	subscriber *subscriber
+	clients    *clients
+	// knowsHistories is false for a Go subscriber of level 1, which must get no History frame.
+	knowsHistories bool
+
+	mu        sync.Mutex // a plain subscriber changes its prefixes while it is being sent messages
+	collector collector
+	// headers and parts are reused from one write to the next.
+	headers []byte
+	parts   [][]byte
+}
+
+func (d *durable) newLogReader(s *subscriber) *logReader {
+	r := &logReader{subscriber: s, clients: d.clients, collector: collector{maxPayload: maxStoredPayload}}
+	for prefix := range s.prefixes.All {
+		r.collector.filter.Add(prefix, s)
+	}
+	return r
+}
+
+func (d *durable) serveSubscriber(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
+	s, err := newGoSubscriber(c, hello)
+	if err != nil {
+		return refuseInvalid(c, err)
+	}
+	cursor, welcome, err := d.store.Subscribe(ctx, hello)
+	if errors.Is(err, msglog.ErrOtherHistory) {
+		return refuseInvalid(c, err)
+	}
+	if err != nil {
+		return d.refuseUnavailable(c, err)
+	}
+	// New messages are within this host's limit, since the connection ends with its leadership.
+	welcome.MaxPayload = max(welcome.MaxPayload, d.maxPayload)
+	if err := wire.Accept(c, welcome); err != nil {
+		return err
+	}
+	r := d.newLogReader(s)
+	r.knowsHistories = hello.Level > level.First
+	return r.run(ctx, cursor, func() error { return readProgress(c) })
+}
+
+func (d *durable) servePlainSubscriber(ctx context.Context, c *zmtp.Conn) error {
+	r := d.newLogReader(newPlainSubscriber(c))
+	receive := func() error {
+		prefix, change, err := d.readSubscription(r.subscriber)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.collector.applySubscription(r.subscriber, prefix, change)
+		return err
+	}
+	if err := receive(); err != nil { // The cursor must pass no message before the first subscription.
+		return err
+	}
+	cursor, _, err := d.store.Subscribe(ctx, wire.Hello{From: wire.FromNow})
+	if err != nil {
+		return err
+	}
+	return r.run(ctx, cursor, receive)
+}
+
+// run sends the log, and calls receive again and again for what the subscriber says, until either fails.
+func (r *logReader) run(ctx context.Context, cursor *msglog.Cursor, receive func() error) error {
+	r.clients.addSubscriber(r.subscriber)
+	defer r.clients.removeSubscriber(r.subscriber)
+	both, ctx := errgroup.WithContext(ctx)
+	both.Go(func() error { return r.follow(ctx, cursor) })
+	both.Go(func() error {
+		return r.subscriber.conn.Within(ctx, func() (err error) {
+			for err == nil {
+				err = receive()
+			}
+			return err
+		})
+	})
+	return both.Wait()
+}
+
+// follow sends what the cursor reads, no faster than the subscriber takes it, until the log ends.
+func (r *logReader) follow(ctx context.Context, cursor *msglog.Cursor) error {
+	defer cursor.Release()
+	conn := r.subscriber.conn
+	var items []msglog.Item
+	for {
+		untilMark, cancel := context.WithTimeout(ctx, markInterval)
+		var err error
+		for err == nil && untilMark.Err() == nil {
+			items, err = cursor.Next(untilMark, items[:0])
+			for _, item := range items {
+				r.send(item.Frame)
+				if item.Kind == wire.End {
+					cancel()
+					return nil
+				}
+			}
+			clear(items)
+			cursor.Done()
+			if conn.Behind() {
+				cursor.Release() // Memory that it was granted during the wait would lie unused.
+			}
+			err = errors.Join(err, conn.CatchUp(ctx))
+		}
+		cancel()
+		if err := errors.Join(err, ctx.Err()); err != nil {
+			return err
+		}
+		r.send(wire.MarkFrame{Offset: cursor.Offset()}.Frame())
+	}
+}
+
+// send sends the subscriber its part of a frame. A plain subscriber gets only messages.
+func (r *logReader) send(f wire.Frame) {
+	switch f.Kind {
+	case wire.Messages:
+		r.sendMatching(f.Messages())
+		return
+	case wire.Mark:
+		if missed := f.Mark().Missed; missed > 0 {
+			r.clients.countOut(r.subscriber, tally{}, missed)
+		}
+	case wire.Fence: // A stream that waits at a fence must count as having passed all before it.
+		r.send(wire.MarkFrame{Offset: f.Fence().Offset}.Frame())
+	case wire.History:
+		if !r.knowsHistories {
+			return
+		}
+	}
+	if !r.subscriber.plain {
+		r.subscriber.writeFrame(f)
+	}
+}
+
+// sendMatching sends the matching messages of a batch. For a Go subscriber each run is a frame of its
+// own, so that it can tell every message's offset.
+func (r *logReader) sendMatching(frame wire.MessagesFrame) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s, chunk, before := r.subscriber, frame.Batch.Frames, frame.Offset-frame.Batch.Count
+	r.collector.collect(chunk)
+	if s.sample > 1 {
+		r.collector.sample(s, chunk)
+	}
+	var sent tally
+	r.parts, r.headers = r.parts[:0], r.headers[:0]
+	for _, run := range s.runs {
+		if !s.plain {
+			frame.Batch.Count, frame.Offset = run.messages, before+run.first+run.messages
+			at := len(r.headers)
+			r.headers = frame.Frame().AppendHeader(r.headers, run.end-run.start)
+			r.parts = append(r.parts, r.headers[at:])
+		}
+		r.parts = append(r.parts, chunk[run.start:run.end])
+		sent.add(run.tally)
+	}
+	if len(r.parts) > 0 {
+		s.write(true, r.parts...) // The log's bytes never change, and parts as small as headers are always copied.
+		r.clients.countOut(s, sent, 0)
+	}
+	clear(r.parts)
+}

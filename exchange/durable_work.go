@@ -1,0 +1,196 @@
+package exchange
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/calls"
+	"github.com/roq-go/roq/exchange/internal/dispatch"
+	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/server"
+	"github.com/roq-go/roq/internal/transport/zmtp"
+)
+
+// sharedValues sends a queue's shared values to its workers: when they connect, and after each change.
+type sharedValues struct {
+	mu       sync.Mutex
+	workers  map[*zmtp.Conn]struct{}
+	revision int64
+	encoded  []byte
+}
+
+func (v *sharedValues) set(values wire.SharedValues) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.encoded != nil && v.revision == values.Revision {
+		return
+	}
+	v.revision, v.encoded = values.Revision, bsonproto.Marshal(values)
+	for c := range v.workers {
+		sendOrDisconnect(c, wire.Frame{Kind: wire.Values, Body: v.encoded})
+	}
+}
+
+func (v *sharedValues) join(c *zmtp.Conn) (leave func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.workers == nil {
+		v.workers = map[*zmtp.Conn]struct{}{}
+	}
+	v.workers[c] = struct{}{}
+	sendOrDisconnect(c, wire.Frame{Kind: wire.Values, Body: v.encoded})
+	return func() {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		delete(v.workers, c)
+	}
+}
+
+// sendOrDisconnect queues a frame that must not be dropped, or ends a connection that has no room for it.
+func sendOrDisconnect(c *zmtp.Conn, f wire.Frame) {
+	if c.IsFull() || f.Write(c) != nil {
+		c.SetReadDeadline(time.Now())
+	}
+}
+
+// startHeartbeat shows the client that this leader is alive, until the returned function is called.
+func startHeartbeat(c *zmtp.Conn) (stop func()) {
+	return c.StartPulse(wire.PulseInterval, func() error {
+		sendOrDisconnect(c, wire.Frame{Kind: wire.Mark})
+		return nil
+	})
+}
+
+// serveGroup serves a worker, or a request about a group's dead jobs.
+func (d *durable) serveGroup(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
+	group, err := d.dispatchers.Find(ctx, hello.Group)
+	if err != nil {
+		return d.refuseUnavailable(c, err)
+	}
+	if err := wire.Accept(c, wire.Welcome{MaxPayload: d.maxPayload, Largest: d.store.LargestBatch()}); err != nil {
+		return err
+	}
+	defer startHeartbeat(c)()
+	return c.Within(group.Context(), func() error {
+		if hello.Service == wire.Dead {
+			return serveDead(ctx, c, group, hello.Action)
+		}
+		return d.serveWorker(ctx, c, group)
+	})
+}
+
+func (d *durable) serveWorker(ctx context.Context, c *zmtp.Conn, group *dispatch.Dispatcher) error {
+	defer d.values.join(c)()
+	w := &jobs.Worker{Offer: func(n int64) { sendOrDisconnect(c, wire.OfferFrame{Jobs: n}.Frame()) }}
+	joined := false // It joins with its first frame, which says how many free slots it has.
+	defer group.Do(func(s *jobs.Scheduler, now int64) {
+		if group.Context().Err() == nil {
+			s.Leave(w, now)
+		}
+	})
+	reservation := jobReservation{lease: c.Outgoing().Lease()}
+	defer reservation.close()
+	for {
+		f, err := wire.ReadFrame(c, d.frameLimit())
+		if err != nil {
+			return err
+		}
+		if f.Kind == wire.Take && !reservation.await(ctx, group.LargeBytes()) {
+			f = wire.TakeFrame{Free: f.Take().Free}.Frame() // It gets no job now, and a new offer.
+		}
+		group.Do(func(s *jobs.Scheduler, now int64) {
+			if !joined {
+				joined = true
+				s.Join(w)
+			}
+			err = handleWorkerFrame(c, s, w, f, now)
+		})
+		reservation.release()
+		if err := errors.Join(err, c.CatchUp(ctx)); err != nil {
+			return err
+		}
+	}
+}
+
+func handleWorkerFrame(c *zmtp.Conn, s *jobs.Scheduler, w *jobs.Worker, f wire.Frame, now int64) error {
+	const maxFree = 1 << 30
+	switch f.Kind {
+	case wire.Capacity:
+		w.Free = min(max(f.Capacity().Free, 0), maxFree)
+	case wire.Take:
+		take := f.Take()
+		w.Free = min(max(take.Free, 0), maxFree)
+		return sendJobs(c, s, w, min(take.Reserved, wire.MaxTake), now)
+	case wire.Ack:
+		for offset := range wire.Offsets(f.Body) {
+			s.Ack(offset, nil)
+		}
+	case wire.Result:
+		result := f.Result()
+		s.Ack(result.Offset, result.Result)
+	case wire.Nack:
+		nack := f.Nack()
+		reason := strings.ToValidUTF8(string(nack.Reason[:min(len(nack.Reason), wire.MaxError)]), "")
+		s.Nack(w, nack.Offset, reason, nack.DelayMicros, now)
+	case wire.Extend:
+		for offset := range wire.Offsets(f.Body) {
+			s.Extend(w, offset, now)
+		}
+	default:
+		return fmt.Errorf("a worker sent a frame of kind %q", f.Kind)
+	}
+	return nil
+}
+
+func serveDead(ctx context.Context, c *zmtp.Conn, group *dispatch.Dispatcher, action wire.Action) (err error) {
+	var count int64
+	switch action {
+	case wire.List:
+		err = group.EachDead(func(job jobs.Job, m jobs.Message) error {
+			count++
+			frame := jobFrame(m, job.Attempts)
+			frame.Error = job.Error
+			return errors.Join(frame.Frame().Write(c), c.AwaitPending(ctx, zmtp.Window))
+		})
+	case wire.Retry:
+		group.Do(func(s *jobs.Scheduler, now int64) { count = s.RetryDead(now) })
+		err = group.Commit(ctx)
+	case wire.Purge:
+		group.Do(func(s *jobs.Scheduler, _ int64) { count = s.PurgeDead() })
+		err = group.Commit(ctx)
+	default:
+		err = fmt.Errorf("unknown action %.32q for dead jobs", action)
+	}
+	if err != nil {
+		return err
+	}
+	defer c.Linger()
+	return errors.Join(wire.ServedFrame{DeadJobs: count}.Frame().Write(c), c.AwaitPending(ctx, 0))
+}
+
+// serveCaller sends the outcomes of one client's calls.
+func (d *durable) serveCaller(c *zmtp.Conn, hello wire.Hello) error {
+	accept := func() error { return wire.Accept(c, wire.Welcome{MaxPayload: d.maxPayload}) }
+	leave, err := d.callers.Join(hello.Client, server.Caller(c).Name(), accept, func(o calls.Outcome) {
+		sendOrDisconnect(c, wire.OutcomeFrame{Call: o.Number(), Dead: o.Dead, Body: o.Body}.Frame())
+	})
+	if errors.Is(err, calls.ErrCallerTaken) {
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "%v", err)
+	}
+	if err != nil {
+		return err
+	}
+	defer leave()
+	defer startHeartbeat(c)()
+	for {
+		if err := readProgress(c); err != nil {
+			return err
+		}
+	}
+}

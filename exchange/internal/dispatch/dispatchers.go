@@ -1,0 +1,105 @@
+// Package dispatch hands a durable Exchange's messages to groups of workers. On the leader, each group
+// has a [Dispatcher], which does the I/O around the decisions of a [jobs.Scheduler].
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/calls"
+	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/exchange/internal/msglog"
+	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/memory"
+)
+
+// ErrNoGroup means that this Exchange does not know a group, or not yet.
+var ErrNoGroup = errors.New("the group is not known here")
+
+// Dispatchers runs the dispatchers of one Exchange. Set the exported fields before the store runs.
+type Dispatchers struct {
+	Store  *msglog.Store
+	Clock  clock.Wall
+	Memory *memory.Budget
+	// OnOutcome is called when a job that has a caller is done or dead. It must not block.
+	OnOutcome func(calls.Outcome)
+
+	running sync.WaitGroup
+	// copiedBytes is the size of all groups' copies of dead jobs.
+	copiedBytes atomic.Int64
+
+	mu      sync.Mutex
+	byGroup map[*msglog.Group]*Dispatcher
+}
+
+// Start runs a dispatcher until the group's context ends. It is the store's StartGroup.
+func (all *Dispatchers) Start(group *msglog.Group) {
+	d := newDispatcher(all, group)
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.byGroup == nil {
+		all.byGroup = map[*msglog.Group]*Dispatcher{}
+	}
+	all.byGroup[group] = d
+	all.running.Go(func() {
+		d.run()
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		delete(all.byGroup, group)
+	})
+}
+
+// Wait returns when all dispatchers have ended. Call it after the store's Run has returned.
+func (all *Dispatchers) Wait() { all.running.Wait() }
+
+func (all *Dispatchers) list() (list []*Dispatcher) {
+	groups := all.Store.Groups()
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, group := range groups {
+		if d := all.byGroup[group]; d != nil {
+			list = append(list, d)
+		}
+	}
+	return list
+}
+
+// Find returns the dispatcher of the group with this name, once that is ready for workers.
+func (all *Dispatchers) Find(ctx context.Context, name string) (*Dispatcher, error) {
+	for _, d := range all.list() {
+		if d.group.Config.Name == name {
+			select {
+			case <-d.ready:
+				return d, nil
+			case <-d.Context().Done():
+			case <-ctx.Done():
+			}
+		}
+	}
+	return nil, ErrNoGroup
+}
+
+// Stats returns the figures of the groups, if this replica leads.
+func (all *Dispatchers) Stats() (stats []bsonproto.GroupStats) {
+	for _, d := range all.list() {
+		d.inspect(func(s *jobs.Scheduler, now int64) {
+			group := s.Stats(all.Store.LastOffset(), now)
+			group.Name = d.group.Config.Name
+			stats = append(stats, group)
+		})
+	}
+	return stats
+}
+
+// Flush tries briefly to record the last acks, so that those jobs do not run again after a graceful stop.
+func (all *Dispatchers) Flush() {
+	ctx, cancel := context.WithTimeout(context.Background(), 300*time.Millisecond)
+	defer cancel()
+	for _, d := range all.list() {
+		_ = d.Commit(ctx) // To run a job twice is allowed.
+	}
+}

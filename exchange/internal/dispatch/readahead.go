@@ -1,0 +1,144 @@
+package dispatch
+
+import (
+	"context"
+	"slices"
+
+	"github.com/roq-go/roq/exchange/internal/calls"
+	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/exchange/internal/msglog"
+	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/wire"
+)
+
+// unloadTicks is how long a scheduler may keep jobs in memory that no worker takes, while memory is short.
+const unloadTicks = 4
+
+// readAhead counts a scheduler's ready jobs in the memory budget. The dispatcher's lock guards it.
+type readAhead struct {
+	pool *memory.Pool
+	// large covers the large jobs. The pool itself counts the small ones.
+	large                  memory.Lease
+	smallBytes, largeBytes int
+	// idleTicks counts the ticks since the ready jobs last changed.
+	idleTicks int
+	// readFrom is the offset at which the read in progress began, and cancelRead ends that read.
+	readFrom   int64
+	cancelRead context.CancelFunc
+}
+
+// update must follow each change to the scheduler.
+func (r *readAhead) update(s *jobs.Scheduler) {
+	if !s.HasWorkers() {
+		s.Unload()
+	}
+	r.count(s.Held())
+	if s.Scanned < r.readFrom {
+		r.cancelRead()
+	}
+}
+
+func (r *readAhead) count(small, large int) {
+	if small != r.smallBytes {
+		r.pool.Count(int64(small - r.smallBytes))
+		r.smallBytes, r.idleTicks = small, 0
+	}
+	if large != r.largeBytes {
+		r.large.Set(large)
+		r.largeBytes, r.idleTicks = large, 0
+	}
+}
+
+// tick unloads a scheduler whose workers are busy, if others need the memory.
+func (r *readAhead) tick(s *jobs.Scheduler) {
+	r.idleTicks++
+	if r.idleTicks < unloadTicks || r.smallBytes+r.largeBytes == 0 {
+		return
+	}
+	if _, waiting := r.pool.Waiting(); waiting > 0 || r.pool.Tight() {
+		s.Unload()
+	}
+}
+
+// feed reads the log ahead of the workers, and gives the matching messages to the scheduler.
+func (d *Dispatcher) feed(cursor *msglog.Cursor) error {
+	defer cursor.Release()
+	var items []msglog.Item
+	var matched []jobs.Message
+	for {
+		reading, err := d.awaitDemand(cursor)
+		from := cursor.Offset()
+		if err == nil {
+			items, err = cursor.Next(reading, items[:0])
+		}
+		if err != nil || d.Context().Err() != nil {
+			return err
+		}
+		for _, item := range items {
+			switch item.Kind {
+			case wire.End:
+				return nil
+			case wire.Messages:
+				matched = d.appendMatching(matched, item)
+			}
+		}
+		d.Do(func(s *jobs.Scheduler, _ int64) {
+			d.ahead.cancelRead()
+			if s.Scanned != from {
+				return // The scheduler has gone back meanwhile.
+			}
+			for _, m := range matched {
+				s.Add(m)
+			}
+			s.Scanned = cursor.Offset()
+		})
+		cursor.Release()
+		clear(items)
+		clear(matched)
+		matched = matched[:0]
+	}
+}
+
+// awaitDemand waits until the scheduler wants more jobs, and moves the cursor to where those begin. It
+// returns the context for the read, which ends if the scheduler goes back.
+func (d *Dispatcher) awaitDemand(cursor *msglog.Cursor) (context.Context, error) {
+	d.mu.Lock()
+	err := d.wantsMore.Until(d.Context(), &d.mu, d.scheduler.WantsMore)
+	reading, cancel := context.WithCancel(d.Context())
+	from := d.scheduler.Scanned
+	d.ahead.readFrom, d.ahead.cancelRead = from, cancel
+	d.mu.Unlock()
+	if err != nil || from == cursor.Offset() {
+		return reading, err
+	}
+	cursor.MoveTo(from)
+	lease := d.ahead.pool.Lease()
+	defer lease.Release()
+	return reading, d.loadDue(reading, &lease) // Retries go first, and were unloaded too.
+}
+
+// appendMatching appends those of an item's messages that are jobs for the group.
+func (d *Dispatcher) appendMatching(dst []jobs.Message, item msglog.Item) []jobs.Message {
+	frame, filtered := item.Messages(), len(d.group.Config.Prefixes) > 0
+	var r message.Reader
+	r.Reset(frame.Batch)
+	for offset := frame.Offset - frame.Batch.Count + 1; r.Next(); offset++ {
+		if filtered && !d.filter.Matches(r.Key()) {
+			continue
+		}
+		m := jobs.Message{Offset: offset, Time: item.StoredMicros, Bytes: r.Encoded(), CallID: calls.ID(r.Publisher())}
+		if filtered && frame.Batch.Count > 1 {
+			m.Bytes = slices.Clone(m.Bytes) // Otherwise each job might keep a whole batch in memory.
+		}
+		dst = append(dst, m)
+	}
+	return dst
+}
+
+// LargeBytes returns the size of the large jobs that are ready to be sent.
+func (d *Dispatcher) LargeBytes() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.ahead.largeBytes
+}

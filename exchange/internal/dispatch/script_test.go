@@ -1,0 +1,193 @@
+package dispatch
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/calls"
+	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/exchange/internal/msglog"
+	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/replica"
+	"github.com/roq-go/roq/internal/testkit/faultfs"
+	"github.com/roq-go/roq/internal/testkit/script"
+)
+
+// world is the dispatchers of an Exchange with one replica, whose disk is in memory.
+type world struct {
+	*script.Script
+	disk    *faultfs.FS
+	budget  *memory.Budget
+	skew    atomic.Int64
+	groups  []bsonproto.Group
+	all     *Dispatchers
+	stop    func()
+	workers map[string]*worker
+	// crowd takes up the memory budget.
+	crowd memory.Lease
+}
+
+type worker struct {
+	jobs.Worker
+	group *Dispatcher
+}
+
+// TestScripts runs the scripts in testdata. The commands are the cases of [world.execute].
+func TestScripts(t *testing.T) {
+	t.Parallel()
+	script.Run(t, func(s *script.Script) func(script.Command) {
+		w := &world{Script: s, disk: faultfs.New(), budget: memory.NewBudget(256<<20, 1<<20), workers: map[string]*worker{}}
+		w.crowd = w.budget.Pool(memory.Hosts).Lease()
+		w.start(true)
+		s.Cleanup(func() { w.stop() })
+		return w.execute
+	})
+}
+
+func (w *world) start(create bool) {
+	log := slog.New(slog.DiscardHandler)
+	transport := replica.NewTransport("host", func(string, []byte) bool { return false }, log)
+	all := &Dispatchers{
+		Clock: func() time.Time { return time.Now().Add(time.Duration(w.skew.Load())) }, Memory: w.budget,
+		OnOutcome: func(o calls.Outcome) { w.Printf("outcome of %s: dead %v, %q", o.CallID, o.Dead, o.Body) },
+	}
+	store, err := msglog.Open(msglog.Config{
+		OpenReplica: func(machine replica.Machine) (msglog.Replica, error) {
+			return replica.Open(replica.Config{
+				Group: "q", Member: 1, Dir: "/q", Storage: commitlog.Options{FS: w.disk}, Create: create,
+				Founders: []replica.Member{{ID: 1, Address: "host"}}, Machine: machine, Transport: transport,
+			})
+		},
+		Clock: all.Clock, Memory: w.budget, DiskFault: func() error { return nil }, StartGroup: all.Start,
+	})
+	w.Must(err)
+	all.Store, w.all = store, all
+	w.configure()
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error)
+	go func() { done <- store.Run(ctx) }()
+	w.stop = func() {
+		all.Flush()
+		cancel()
+		w.Must(<-done)
+		all.Wait()
+		transport.Close()
+	}
+	for synctest.Wait(); !store.Status().Leads; synctest.Wait() {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func (w *world) configure() {
+	w.all.Store.Configure(msglog.Settings{
+		Storage: bsonproto.Storage{MaxBytes: 1 << 30, MaxAgeMillis: time.Minute.Milliseconds()},
+		Level:   2, Groups: slices.Clone(w.groups), Revision: 100,
+	})
+}
+
+func (w *world) execute(c script.Command) {
+	switch c.Name {
+	case "group":
+		w.groups = append(w.groups, bsonproto.Group{
+			ID: int64(len(w.groups) + 1), Name: c.Words[0], Prefixes: c.Words[1:],
+			MaxAttempts: int(cmp.Or(w.Int(c.Options["attempts"]), 3)), AckTimeoutMillis: 10_000,
+		})
+		w.configure()
+	case "remove-groups":
+		w.groups = nil
+		w.configure()
+	case "publish":
+		var batch message.Batch
+		for _, key := range c.Words {
+			batch.Append([]byte(key), []byte(c.Options["id"]), make([]byte, w.Int(c.Options["size"])))
+		}
+		w.Must(w.all.Store.AppendPlain(w.Context(), batch, 0))
+	case "wait":
+		time.Sleep(w.Duration(c.Words[0]))
+	case "step-clock":
+		w.skew.Add(int64(w.Duration(c.Words[0])))
+	case "restart":
+		w.stop()
+		w.start(false)
+	case "stats":
+		w.Printf("the log holds %d", w.all.Store.Status().Messages)
+		for _, g := range w.all.Stats() {
+			w.Printf("%s: waiting %d, in flight %d, dead %d, workers %d", g.Name, g.Waiting, g.InFlight, g.Dead, g.Workers)
+		}
+	case "use-all-memory":
+		w.crowd.Set(int(w.budget.Shared()))
+	case "free-memory":
+		w.crowd.Release()
+	case "join", "dead", "retry", "purge", "memory":
+		if group, err := w.all.Find(w.Context(), c.Words[0]); err != nil {
+			w.Printf("%v", err)
+		} else {
+			w.executeForGroup(group, c)
+		}
+	default:
+		worker := w.workers[c.Words[0]]
+		worker.group.Do(func(s *jobs.Scheduler, now int64) { w.executeForWorker(s, &worker.Worker, now, c) })
+	}
+}
+
+func (w *world) executeForGroup(group *Dispatcher, c script.Command) {
+	switch c.Name {
+	case "join":
+		name := c.Words[1]
+		worker := &worker{group: group}
+		worker.Free, worker.Offer = w.Int(c.Options["free"]), func(n int64) { w.Printf("%s is offered %d", name, n) }
+		w.workers[name] = worker
+		group.Do(func(s *jobs.Scheduler, _ int64) { s.Join(&worker.Worker) })
+	case "dead":
+		w.Must(group.EachDead(func(job jobs.Job, m jobs.Message) error {
+			w.Printf("job %d %s, after %d attempts: %s", job.Offset, key(m), job.Attempts, job.Error)
+			return nil
+		}))
+	case "retry":
+		group.Do(func(s *jobs.Scheduler, now int64) { w.Printf("%d retried", s.RetryDead(now)) })
+	case "purge":
+		group.Do(func(s *jobs.Scheduler, _ int64) { w.Printf("%d purged", s.PurgeDead()) })
+	case "memory":
+		usage := w.budget.Usage()[memory.Jobs]
+		w.Printf("%s: %d KiB, large: %d KiB", usage.Name, usage.Bytes>>10, group.LargeBytes()>>10)
+	}
+	w.Must(group.Commit(w.Context()))
+}
+
+func (w *world) executeForWorker(s *jobs.Scheduler, worker *jobs.Worker, now int64, c script.Command) {
+	if c.Name == "leave" {
+		s.Leave(worker, now)
+		return
+	}
+	switch n := w.Int(c.Words[1]); c.Name {
+	case "take":
+		worker.Free = 0
+		s.Assign(worker, n, now, func(m jobs.Message, attempt int64) { w.Printf("job %d %s, attempt %d", m.Offset, key(m), attempt) })
+	case "ack":
+		s.Ack(n, []byte(c.Options["result"]))
+	case "nack":
+		s.Nack(worker, n, c.Options["reason"], w.Duration(c.Options["delay"]).Microseconds(), now)
+	case "extend":
+		s.Extend(worker, n, now)
+	default:
+		w.Errorf("unknown command %q", c.Name)
+	}
+}
+
+func key(m jobs.Message) string {
+	var r message.Reader
+	r.Reset(message.Batch{Frames: m.Bytes})
+	if !r.Next() || r.More() {
+		return "that is not one message"
+	}
+	return string(r.Key())
+}

@@ -1,0 +1,93 @@
+package msglog
+
+import (
+	"context"
+
+	"github.com/roq-go/roq/exchange/internal/record"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/replica"
+)
+
+// stateMachine is the Store as its replica sees it.
+type stateMachine struct{ *Store }
+
+// Apply applies a committed record to the state, and wakes those who wait for it.
+func (s stateMachine) Apply(e commitlog.Entry) error {
+	r, err := record.Decode(e.Data)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.state.apply(e, r); err != nil {
+		return err
+	}
+	if e.Count > 0 && e.Index > s.lastAtOpen {
+		s.arrivals.add(s.uptime(), e.Offset-e.Count)
+	}
+	if _, trims := r.(record.Trim); trims && s.log != nil {
+		s.replica.Trim(s.state.Start)
+	}
+	if s.leader != nil {
+		s.finishProposal(r)
+	}
+	s.changed.Broadcast()
+	return nil
+}
+
+// finishProposal does what the leader has to do once a record that it proposed is applied.
+func (s *Store) finishProposal(r record.Record) {
+	l := s.leader
+	switch r := r.(type) {
+	case record.Messages:
+		l.unapplied[0].Release()
+		l.unapplied = l.unapplied[1:]
+		s.confirm(r.Publisher)
+	case record.Probe:
+		l.probesApplied++
+	case record.Progress:
+		if g := l.groups[r.Group]; g != nil {
+			g.applied++
+			g.Recorded.Notify()
+		}
+	}
+}
+
+// Checkpoint returns the state for Restore.
+func (s stateMachine) Checkpoint() []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state.encode()
+}
+
+// Restore replaces the state.
+func (s stateMachine) Restore(data []byte) error {
+	restored, err := decodeState(data)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.state = restored
+	s.changed.Broadcast()
+	return nil
+}
+
+// Lead ends the present leadership, if any, and begins a new one unless id is 0.
+func (s stateMachine) Lead(id replica.Lease) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.leader != nil {
+		s.leader.end()
+		for _, lease := range s.leader.unapplied {
+			lease.Release()
+		}
+		s.leader = nil
+	}
+	if id != 0 {
+		s.leader = &leadership{id: id, publishers: map[uint64]*activePublisher{}, groups: map[int64]*Group{}}
+		s.leader.ctx, s.leader.end = context.WithCancel(context.Background())
+		s.reconcileGroups()
+	}
+	s.changed.Broadcast()
+}

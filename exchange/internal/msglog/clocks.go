@@ -1,0 +1,51 @@
+package msglog
+
+import (
+	"cmp"
+	"time"
+)
+
+// ageClock is the time by which messages grow old. It follows the wall clock, but follows a step
+// forward only once that can expire no message early.
+type ageClock struct {
+	// origin is this clock's time at the uptime 0.
+	origin time.Time
+	// steppedAt is the uptime at which the wall clock was first seen ahead, or 0.
+	steppedAt time.Duration
+}
+
+// maxDrift is the largest step forward that an ageClock follows at once.
+const maxDrift = time.Second
+
+func (c *ageClock) now(wall time.Time, uptime, maxAge time.Duration) time.Time {
+	origin := wall.Round(0).Add(-uptime)
+	if origin.Sub(c.origin) > maxDrift {
+		c.steppedAt = cmp.Or(c.steppedAt, uptime)
+		if uptime-c.steppedAt < maxAge {
+			return c.origin.Add(uptime)
+		}
+	}
+	c.origin, c.steppedAt = origin, 0
+	return wall
+}
+
+// offsetSamples hold the log's offset at some recent uptimes, oldest first.
+type offsetSamples []offsetSample
+
+type offsetSample struct {
+	uptime time.Duration
+	offset int64
+}
+
+// advance takes a sample if one is due, and drops those that have reached age. It returns the offset
+// of the last that it dropped, or 0.
+func (s *offsetSamples) advance(uptime, age time.Duration, offset int64) (old int64) {
+	const perAge = 10
+	if n := len(*s); n == 0 || uptime-(*s)[n-1].uptime >= age/perAge {
+		*s = append(*s, offsetSample{uptime, offset})
+	}
+	for uptime-(*s)[0].uptime >= age {
+		old, *s = (*s)[0].offset, (*s)[1:]
+	}
+	return old
+}

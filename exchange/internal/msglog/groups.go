@@ -1,0 +1,178 @@
+package msglog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/exchange/internal/record"
+	"github.com/roq-go/roq/internal/notify"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+)
+
+// Group is the log as one group of workers uses it, during one leadership. The log keeps the group's
+// progress, and retains the messages that the group has not finished.
+type Group struct {
+	Config bsonproto.Group
+	// Context ends with the leadership, or when the group is removed.
+	Context context.Context
+	// Recorded is notified whenever a delta from Record has been applied.
+	Recorded notify.Signal
+
+	cancel context.CancelFunc
+	store  *Store
+	leader *leadership
+	// proposed and applied count the group's records. The store's lock guards them.
+	proposed, applied int64
+}
+
+// Groups returns the groups in the order of the settings, if this replica leads.
+func (s *Store) Groups() (groups []*Group) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.leader == nil {
+		return nil
+	}
+	for _, config := range s.settings.Groups {
+		groups = append(groups, s.leader.groups[config.ID])
+	}
+	return groups
+}
+
+// reconcileGroups makes the leader's groups match the settings. The caller holds the lock.
+func (s *Store) reconcileGroups() {
+	l := s.leader
+	if l == nil {
+		return
+	}
+	for id, g := range l.groups {
+		if !s.settings.hasGroup(id) {
+			g.cancel()
+			delete(l.groups, id)
+		}
+	}
+	for _, config := range s.settings.Groups {
+		if l.groups[config.ID] == nil {
+			g := &Group{Config: config, Recorded: notify.NewSignal(), store: s, leader: l}
+			g.Context, g.cancel = context.WithCancel(l.ctx)
+			l.groups[config.ID] = g
+			s.config.StartGroup(g)
+		}
+	}
+}
+
+// Resume returns a copy of the group's replicated state. For a new group, it records where that starts.
+func (g *Group) Resume() (*jobs.State, error) {
+	s := g.store
+	start, err := g.startOffset()
+	if err != nil && !commitlog.IsHole(err) { // With a hole, the group starts before it, and misses nothing.
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if stored := s.state.groups[g.Config.ID]; stored != nil {
+		return &jobs.State{Cursor: stored.Cursor, Jobs: maps.Clone(stored.Jobs)}, nil
+	}
+	first := &jobs.State{Cursor: max(min(start, s.state.Offset), s.state.Start, g.leader.trimProposed)}
+	return first, g.propose(first.Snapshot())
+}
+
+// startOffset returns the offset after which the jobs of a new group begin.
+func (g *Group) startOffset() (int64, error) {
+	s := g.store
+	if len(g.Config.Starts) == 0 { // It starts at the oldest message or, if it is of format 1, at a time.
+		return s.seekTime(g.Context, g.Config.FromMicros)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, start := range g.Config.Starts {
+		if start.Epoch == s.settings.Epoch {
+			return start.Offset, nil
+		}
+	}
+	return 0, nil // This Exchange is newer than the group.
+}
+
+// Record proposes a change to the group's state.
+func (g *Group) Record(delta jobs.Delta) error {
+	g.store.mu.Lock()
+	defer g.store.mu.Unlock()
+	return g.propose(delta)
+}
+
+func (g *Group) propose(delta jobs.Delta) error {
+	if g.Context.Err() != nil {
+		return ErrNotLeader
+	}
+	g.proposed++
+	return g.store.propose(g.leader, record.Progress{Group: g.Config.ID, Delta: delta.Append(nil)})
+}
+
+// Recording reports whether a change is proposed and not yet applied.
+func (g *Group) Recording() bool {
+	g.store.mu.Lock()
+	defer g.store.mu.Unlock()
+	return g.applied < g.proposed
+}
+
+// AwaitRecorded returns nil once the changes that were proposed so far are applied.
+func (g *Group) AwaitRecorded(ctx context.Context) error {
+	s := g.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	proposed := g.proposed
+	err := s.changed.Until(ctx, &s.mu, func() bool { return g.applied >= proposed || g.Context.Err() != nil })
+	return cmp.Or(err, g.Context.Err())
+}
+
+// Stop ends the group's Context. If err is more than a sign of that end, it also stops the replica.
+func (g *Group) Stop(err error) {
+	if err != nil && g.Context.Err() == nil && !errors.Is(err, ErrNotLeader) {
+		g.store.replica.Fail(err)
+	}
+	g.cancel()
+}
+
+func (s *Settings) hasGroup(id int64) bool {
+	return slices.ContainsFunc(s.Groups, func(g bsonproto.Group) bool { return g.ID == id })
+}
+
+// removedGroup returns a group that has state, and that the settings lack although they are new enough
+// to know it. A group's ID is the revision that created it.
+func (s *Store) removedGroup() (int64, bool) {
+	for id := range s.state.groups {
+		if id <= s.settings.Revision && !s.settings.hasGroup(id) {
+			return id, true
+		}
+	}
+	return 0, false
+}
+
+// finishedOffset returns the offset up to which no group needs the log, and whether any has jobs left.
+func (s *Store) finishedOffset() (offset int64, jobsLeft bool) {
+	for _, config := range s.settings.Groups {
+		if s.state.groups[config.ID] == nil {
+			return s.state.Start, true // It has yet to record where it starts.
+		}
+	}
+	offset = s.state.Offset
+	for _, group := range s.state.groups {
+		offset, jobsLeft = min(offset, group.Finished()), jobsLeft || len(group.Jobs) > 0
+	}
+	return offset, jobsLeft
+}
+
+// slowestGroup returns the name of the group that needs the most of the log. There must be a group.
+func (s *Store) slowestGroup() string {
+	finished := func(g bsonproto.Group) int64 {
+		if group := s.state.groups[g.ID]; group != nil {
+			return group.Finished()
+		}
+		return s.state.Start
+	}
+	return slices.MinFunc(s.settings.Groups, func(a, b bsonproto.Group) int { return cmp.Compare(finished(a), finished(b)) }).Name
+}

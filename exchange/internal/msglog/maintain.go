@@ -1,0 +1,142 @@
+package msglog
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/record"
+	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+)
+
+// maintain does the leader's periodic work. What all replicas must do alike, it proposes as records.
+func (s *Store) maintain(ctx context.Context) {
+	for s.await(ctx, func() bool { return s.leader != nil }) == nil {
+		untilPulse := (clock.UntilTick(0)-1)%wire.PulseInterval + 1
+		if clock.Sleep(ctx, untilPulse) != nil {
+			return
+		}
+		s.confirmAll()
+		if err := s.proposeDue(); err != nil && !errors.Is(err, ErrNotLeader) && !errors.Is(err, commitlog.ErrTrimmed) {
+			s.replica.Fail(err)
+		}
+	}
+}
+
+// confirmAll repeats each publisher's confirm, as a heartbeat, and forgets the publishers that have left.
+func (s *Store) confirmAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.leader == nil {
+		return
+	}
+	for id, p := range s.leader.publishers {
+		s.confirm(id)
+		if p.session == nil && (len(s.leader.unapplied) == 0 || s.state.publishers[id].Next >= p.next) {
+			delete(s.leader.publishers, id)
+		}
+	}
+}
+
+func (s *Store) proposeDue() error {
+	expired, err := s.expiredOffset(s.limits())
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l := s.leader
+	if l == nil || l.closeProposed || s.state.Closed {
+		return nil
+	}
+	for _, r := range s.dueRecords(l, expired, s.uptime()) {
+		if err := s.propose(l, r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// dueRecords returns the records that the leader must propose now, given the offset up to which
+// messages have expired. The caller holds the lock.
+func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (due []record.Record) {
+	if id, removed := s.removedGroup(); removed {
+		due = append(due, record.RemoveGroup{Group: id})
+	}
+	finished, jobsLeft := s.finishedOffset()
+	if trim := min(expired, finished); trim > s.state.Start {
+		l.trimProposed = max(l.trimProposed, trim)
+		due = append(due, record.Trim{Offset: trim})
+	}
+	forget := record.ForgetPublishers{Offset: s.samples.advance(uptime, wire.PublisherMemory, s.state.Offset)}
+	if forget.Offset > 0 && s.mayStore(forget) && s.state.hasPublisherUpTo(forget.Offset) {
+		due = append(due, forget)
+	}
+	empty := s.state.Start == s.state.Offset && !jobsLeft && len(l.unapplied) == 0
+	if s.settings.Sealed && empty && len(l.publishers) == 0 {
+		l.closeProposed = true
+		due = append(due, record.Close{})
+	}
+	return due
+}
+
+func (s *Store) limits() bsonproto.Storage {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.settings.Storage
+}
+
+// expiredOffset returns the offset up to which messages are too old or too many for the limits.
+func (s *Store) expiredOffset(limits bsonproto.Storage) (int64, error) {
+	maxAge := time.Duration(limits.MaxAgeMillis) * time.Millisecond
+	s.mu.Lock()
+	now := s.ageClock.now(s.config.Clock.Now(), s.uptime(), time.Duration(s.settings.MaxAgeMillis)*time.Millisecond)
+	empty := s.state.Start == s.state.Offset
+	s.mu.Unlock()
+	if empty || maxAge == 0 {
+		return 0, nil
+	}
+	byAge, err := s.log.SeekTime(now.Add(-maxAge).UnixMicro())
+	if commitlog.IsHole(err) {
+		err = nil // What lies before the hole is too old, and the rest can wait for the repair.
+	}
+	if err != nil || limits.WhenFull == bsonproto.RefuseNew {
+		return byAge, err
+	}
+	bySize, err := s.log.SeekSize(limits.MaxBytes)
+	return max(byAge, bySize), err
+}
+
+// Measure returns the offset of the last confirmed message, and how many messages would be deleted
+// under other limits: at once, or as soon as the groups have finished them.
+func (s *Store) Measure(ctx context.Context, limits bsonproto.Storage) (end, excess int64, err error) {
+	expired, err := s.expiredOffset(limits)
+	if err != nil {
+		return 0, 0, s.failOnDamage(err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.barrier(ctx, s.leader); err != nil {
+		return 0, 0, err
+	}
+	return s.state.Offset, max(min(expired, s.state.Offset)-s.state.Start, 0), nil
+}
+
+// FreeSpace deletes from this replica what retention allows, without waiting for the leader's trim.
+// On a full disk, that record may be stuck behind messages for which there is no room.
+func (s *Store) FreeSpace() error {
+	expired, err := s.expiredOffset(s.limits())
+	if err != nil && !errors.Is(err, commitlog.ErrTrimmed) {
+		return s.failOnDamage(err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	finished, _ := s.finishedOffset()
+	if trim := max(min(expired, finished), s.state.Start); trim > s.log.Base().Offset {
+		s.replica.TrimClosely(trim)
+	}
+	return nil
+}

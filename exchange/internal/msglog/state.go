@@ -1,0 +1,193 @@
+package msglog
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/exchange/internal/record"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+)
+
+const (
+	maxFences     = 1 << 16
+	maxPublishers = 100_000
+)
+
+// state is what the replicas agree on, beside the messages. It does no I/O and reads no clock. Its
+// exported fields are stored in the checkpoint.
+type state struct {
+	// Index and Offset are those of the last applied record.
+	Index  int64
+	Offset int64
+	// Start counts the messages that retention has deleted.
+	Start        int64
+	Closed       bool
+	LargestBatch int `bson:"largest"`
+	// Fences are kept so that a reader which starts after a fence's record still obeys it.
+	Fences []fence
+	// Histories are those that have retained messages, oldest first.
+	Histories []history `bson:",omitempty"`
+
+	publishers map[uint64]storedPublisher
+	groups     map[int64]*jobs.State // by ID
+}
+
+func newState() state {
+	return state{publishers: map[uint64]storedPublisher{}, groups: map[int64]*jobs.State{}}
+}
+
+// storedPublisher says how far a Go publisher's messages are stored.
+type storedPublisher struct {
+	ID int64 // the bits of a uint64, which BSON lacks
+	// Next is the number after that of its last message. Offset and Micros say where and when that was stored.
+	Next   int64
+	Offset int64
+	Micros int64 `bson:"heard"`
+}
+
+// fence makes a reader at the offset At wait until it has passed a position in another Exchange.
+type fence struct {
+	At    int64
+	Other record.Position
+}
+
+func (s *state) apply(e commitlog.Entry, r record.Record) error {
+	s.Index, s.Offset = int64(e.Index), e.Offset
+	switch r := r.(type) {
+	case record.Messages:
+		s.LargestBatch = max(s.LargestBatch, len(r.Batch.Frames))
+		if r.Publisher != 0 {
+			s.publishers[r.Publisher] = storedPublisher{ID: int64(r.Publisher), Next: r.First + r.Batch.Count, Offset: e.Offset, Micros: e.Time}
+		}
+	case record.Fence:
+		for _, p := range r.Positions {
+			s.addFence(fence{e.Offset, p})
+		}
+	case record.Trim:
+		s.Start = max(s.Start, r.Offset)
+		s.compactFences()
+	case record.History:
+		s.beginHistory(r.ID)
+	case record.ForgetPublishers:
+		maps.DeleteFunc(s.publishers, func(_ uint64, p storedPublisher) bool { return p.Offset <= r.Offset })
+	case record.ForgetPublishersByTime:
+		maps.DeleteFunc(s.publishers, func(_ uint64, p storedPublisher) bool { return p.Micros < r.Micros })
+	case record.Close:
+		s.Closed = true
+	case record.Progress:
+		return s.applyProgress(r)
+	case record.RemoveGroup:
+		delete(s.groups, r.Group)
+	}
+	return nil
+}
+
+func (s *state) applyProgress(r record.Progress) error {
+	delta, err := jobs.ParseDelta(r.Delta)
+	if err != nil {
+		return err
+	}
+	if s.groups[r.Group] == nil {
+		s.groups[r.Group] = new(jobs.State)
+	}
+	s.groups[r.Group].Apply(delta)
+	return nil
+}
+
+// publisher returns how far a publisher's messages are stored. It looks under both IDs, since the
+// cluster's level may have risen while the publisher was open.
+func (s *state) publisher(id wire.PublisherID) (_ storedPublisher, known bool) {
+	claimed, owned := s.publishers[id.Claimed], s.publishers[id.Owned]
+	if claimed.Next > owned.Next {
+		return claimed, true
+	}
+	return owned, owned.ID != 0
+}
+
+// hasPublisherUpTo reports whether some publisher has stored nothing after offset.
+func (s *state) hasPublisherUpTo(offset int64) bool {
+	for _, p := range s.publishers {
+		if p.Offset <= offset {
+			return true
+		}
+	}
+	return false
+}
+
+// addFence skips a fence that an earlier one implies, and any beyond maxFences. A reader still meets
+// those in the log, unless it starts after them.
+func (s *state) addFence(f fence) {
+	implies := func(old fence) bool { return old.Other.Epoch == f.Other.Epoch && old.Other.Offset >= f.Other.Offset }
+	if len(s.Fences) < maxFences && !slices.ContainsFunc(s.Fences, implies) {
+		s.Fences = append(s.Fences, f)
+	}
+}
+
+// compactFences keeps, of the fences before the log's start, only the last for each epoch. That one
+// implies the others.
+func (s *state) compactFences() {
+	last := map[int64]fence{}
+	for _, f := range s.Fences {
+		if f.At <= s.Start {
+			last[f.Other.Epoch] = f
+		}
+	}
+	s.Fences = slices.DeleteFunc(s.Fences, func(f fence) bool { return f.At <= s.Start && f != last[f.Other.Epoch] })
+}
+
+// fencesUpTo returns the positions that a reader at offset must have passed in other Exchanges.
+func (s *state) fencesUpTo(offset int64) (positions []record.Position) {
+	furthest := map[int64]int64{}
+	for _, f := range s.Fences {
+		if f.At <= offset {
+			furthest[f.Other.Epoch] = max(furthest[f.Other.Epoch], f.Other.Offset)
+		}
+	}
+	for _, epoch := range slices.Sorted(maps.Keys(furthest)) {
+		positions = append(positions, record.Position{Epoch: epoch, Offset: furthest[epoch]})
+	}
+	return positions
+}
+
+// checkpoint is the state as it is saved.
+type checkpoint struct {
+	State      state             `bson:"ledger"`
+	Publishers []storedPublisher `bson:"senders"`
+	Groups     []savedGroup
+}
+
+type savedGroup struct {
+	ID    int64
+	State []byte // an encoded jobs.Delta
+}
+
+func (s *state) encode() []byte {
+	saved := checkpoint{State: *s, Publishers: slices.Collect(maps.Values(s.publishers))}
+	for id, group := range s.groups {
+		saved.Groups = append(saved.Groups, savedGroup{id, group.Snapshot().Append(nil)})
+	}
+	return bsonproto.Marshal(saved)
+}
+
+// decodeState reads a checkpoint. Empty data is the state of an empty log.
+func decodeState(data []byte) (state, error) {
+	saved := checkpoint{State: newState()}
+	if len(data) > 0 {
+		if err := level.Decode(data, &saved); err != nil {
+			return state{}, err
+		}
+	}
+	for _, g := range saved.Groups {
+		if err := saved.State.applyProgress(record.Progress{Group: g.ID, Delta: g.State}); err != nil {
+			return state{}, err
+		}
+	}
+	for _, p := range saved.Publishers {
+		saved.State.publishers[uint64(p.ID)] = p
+	}
+	return saved.State, nil
+}

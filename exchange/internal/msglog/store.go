@@ -1,0 +1,215 @@
+// Package msglog is a durable Exchange's message log: the state machine of a Raft group whose entries
+// are the messages themselves.
+//
+// The leader proposes each publisher's batches (session.go). Every replica applies the committed
+// records (apply.go) to its state (state.go), and the leader then confirms them. Readers follow the
+// applied records through a cursor (cursor.go). The leader also enforces retention (maintain.go), and
+// records the progress of groups of workers (groups.go).
+package msglog
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/notify"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/replica"
+)
+
+// ErrNotLeader means that this replica does not lead, or no longer.
+var ErrNotLeader = replica.ErrNotLeader
+
+// Replica is what a [Store] needs of its member of the Raft group. Package replica documents the methods.
+type Replica interface {
+	Run(context.Context) error
+	Propose(replica.Lease, replica.Proposal) error
+	AwaitRoom(context.Context, replica.Lease) error
+	Log() *commitlog.Log
+	Trim(offset int64)
+	TrimClosely(offset int64)
+	Lacks(offset int64) bool
+	AwaitRepair(ctx context.Context, hole error)
+	Fail(error)
+}
+
+// Config is what a [Store] depends on.
+type Config struct {
+	// OpenReplica opens the member of the Raft group, which drives the given state machine.
+	OpenReplica func(replica.Machine) (Replica, error)
+	// Clock stamps the records, and tells their age.
+	Clock  clock.Wall
+	Memory *memory.Budget
+	// DiskFault says why the disk should take no more messages, or returns nil.
+	DiskFault func() error
+	// StartGroup is called for each group of workers when this replica begins to lead it. It must
+	// neither block nor call the Store.
+	StartGroup func(*Group)
+}
+
+// Settings are the part of the cluster's desired state that the leader enforces.
+type Settings struct {
+	bsonproto.Storage
+	// Epoch is the Exchange's epoch, and Level the cluster's level.
+	Epoch int64
+	Level int
+	// Sealed makes the Exchange refuse new publishers, and close once it is empty.
+	Sealed bool
+	// NoRoom says why the other replicas can take no more, or is nil.
+	NoRoom error
+	// Groups are the queue's groups of workers, as of the cluster state's Revision.
+	Groups   []bsonproto.Group
+	Revision int64
+}
+
+// Store is one replica of a message log. It is safe for concurrent use.
+type Store struct {
+	config  Config
+	replica Replica
+	log     *commitlog.Log // nil until the replica is open
+	opened  time.Time
+
+	mu sync.Mutex
+	// changed is broadcast when state or leader has changed.
+	changed  notify.Cond
+	state    state
+	settings Settings
+	leader   *leadership // nil unless this replica leads
+	// lastFinished is the last result of finishedOffset, which is costly. The true value is no lower.
+	lastFinished int64
+	ageClock     ageClock
+	samples      offsetSamples
+	// arrivals cover the entries after the index lastAtOpen. An earlier process wrote the others.
+	arrivals   arrivals
+	lastAtOpen uint64
+}
+
+// leadership is the state of one unbroken period in which this replica leads.
+type leadership struct {
+	id replica.Lease
+	// ctx ends with the leadership.
+	ctx context.Context
+	end context.CancelFunc
+	// publishers are those that are connected, or have batches that are not applied yet.
+	publishers map[uint64]*activePublisher
+	groups     map[int64]*Group // by ID
+	// unapplied holds the memory of each batch that is proposed and not yet applied, oldest first.
+	unapplied                     []*memory.Lease
+	probesProposed, probesApplied int
+	// trimProposed is the offset of the furthest trim that was proposed.
+	trimProposed                   int64
+	historyProposed, closeProposed bool
+}
+
+// Open opens the store and its replica. The caller must call Run.
+func Open(config Config) (*Store, error) {
+	s := &Store{config: config, opened: time.Now(), state: newState(), lastAtOpen: math.MaxUint64}
+	s.ageClock.origin = config.Clock.Now().Round(0)
+	member, err := config.OpenReplica(stateMachine{s}) // This may apply entries.
+	if err != nil {
+		return nil, err
+	}
+	s.replica, s.log = member, member.Log()
+	s.lastAtOpen = s.log.Last().Index
+	return s, nil
+}
+
+// Run runs the replica until ctx ends, or the replica fails.
+func (s *Store) Run(ctx context.Context) error {
+	s.mu.Lock()
+	s.replica.Trim(s.state.Start) // The last process may have ended before it could.
+	s.mu.Unlock()
+
+	var maintainer sync.WaitGroup
+	defer maintainer.Wait()
+	maintaining, stop := context.WithCancel(ctx)
+	defer stop()
+	maintainer.Go(func() { s.maintain(maintaining) })
+	return s.replica.Run(ctx)
+}
+
+// uptime is the store's steady clock, which a step of the wall clock does not move.
+func (s *Store) uptime() time.Duration { return time.Since(s.opened) }
+
+// Configure replaces the settings.
+func (s *Store) Configure(settings Settings) {
+	const segmentsPerLimit, smallest, largest = 8, 64 << 10, 64 << 20
+	s.log.SetSegmentBytes(min(max(settings.MaxBytes/segmentsPerLimit, smallest), largest))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.settings = settings
+	s.lastFinished = 0 // A new group may need older messages.
+	s.reconcileGroups()
+}
+
+// Leadership returns a context that lasts while this replica leads, and false if it does not lead.
+func (s *Store) Leadership() (context.Context, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.leader == nil {
+		return nil, false
+	}
+	return s.leader.ctx, true
+}
+
+// AwaitClosed returns nil once the Exchange, sealed and empty, has ended for good.
+func (s *Store) AwaitClosed(ctx context.Context) error {
+	return s.await(ctx, func() bool { return s.state.Closed })
+}
+
+// await waits until done, which is called with the lock held, returns true.
+func (s *Store) await(ctx context.Context, done func() bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.changed.Until(ctx, &s.mu, done)
+}
+
+// LargestBatch returns the size of the largest batch that was ever stored. An earlier, higher limit may
+// have let that in.
+func (s *Store) LargestBatch() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state.LargestBatch
+}
+
+// Status is what a [Store] holds now.
+type Status struct {
+	Messages, Bytes int64
+	Leads           bool
+	// Full says why a leader refuses messages, or is empty.
+	Full string
+	// End is the last offset once the Exchange has closed, and nil before.
+	End *int64
+}
+
+// Status returns the store's status.
+func (s *Store) Status() Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	status := Status{Messages: s.state.Offset - s.state.Start, Leads: s.leader != nil}
+	if status.Messages != 0 {
+		status.Bytes = s.log.BytesAfter(s.state.Start)
+	}
+	if s.state.Closed {
+		status.End = new(s.state.Offset)
+	}
+	if status.Leads && !s.settings.Sealed {
+		if err := s.checkRoom(); err != nil {
+			status.Full = err.Error()
+		}
+	}
+	return status
+}
+
+// failOnDamage returns err. If that is damage which cannot be repaired, it also stops the replica, so
+// that the replica is rebuilt and the damage never served.
+func (s *Store) failOnDamage(err error) error {
+	if replica.IsDamage(err) {
+		s.replica.Fail(err)
+	}
+	return err
+}

@@ -1,0 +1,58 @@
+package record
+
+import (
+	"bytes"
+	"encoding/binary"
+	"reflect"
+	"testing"
+
+	"github.com/roq-go/roq/internal/message"
+)
+
+// stored builds a record as it lies on disk, without the code under test.
+func stored(kind byte, n [5]int64, body string) []byte {
+	b := []byte{kind, 0}
+	for _, number := range n {
+		b = binary.BigEndian.AppendUint64(b, uint64(number))
+	}
+	return append(b, body...)
+}
+
+func TestRecordsKeepTheirBytes(t *testing.T) {
+	t.Parallel()
+	type n = [5]int64
+	const position = "\x00\x00\x00\x00\x00\x00\x00\x07\x00\x00\x00\x00\x00\x00\x00\x08"
+	batch := message.Batch{Frames: []byte("body"), Count: 2}
+	for _, test := range []struct {
+		record Record
+		level  int
+		data   []byte
+	}{
+		{Messages{Publisher: 1<<64 - 1, First: 1, PayloadBytes: 3, SentMicros: 4, Batch: batch}, 1, stored('M', n{-1, 1, 2, 3, 4}, "body")},
+		{Fence{[]Position{{7, 8}, {7, 8}}}, 1, stored('F', n{}, position+position)},
+		{History{5}, 2, stored('H', n{0, 5}, "")},
+		{Trim{5}, 1, stored('t', n{0, 0, 0, 5}, "")},
+		{ForgetPublishers{5}, 2, stored('x', n{0, 0, 0, 5}, "")},
+		{ForgetPublishersByTime{5}, 1, stored('f', n{0, 0, 0, 0, 5}, "")},
+		{Probe{}, 1, stored('p', n{}, "")},
+		{Progress{5, []byte("delta")}, 1, stored('g', n{0, 5}, "delta")},
+		{RemoveGroup{5}, 1, stored('u', n{0, 5}, "")},
+		{Close{}, 1, stored('c', n{}, "")},
+	} {
+		if got := test.record.Encode(); !bytes.Equal(got, test.data) || Level(test.record) != test.level {
+			t.Errorf("%T is %x at level %d, want %x at %d", test.record, got, Level(test.record), test.data, test.level)
+		}
+		if got, err := Decode(test.data); err != nil || !reflect.DeepEqual(got, test.record) {
+			t.Errorf("%#v is decoded as %#v, %v", test.record, got, err)
+		}
+	}
+}
+
+func TestWhatIsNoRecordIsAnError(t *testing.T) {
+	t.Parallel()
+	for _, data := range [][]byte{nil, stored('M', [5]int64{}, "")[:41], stored('z', [5]int64{}, "")} {
+		if r, err := Decode(data); err == nil {
+			t.Errorf("%x is decoded as %#v", data, r)
+		}
+	}
+}

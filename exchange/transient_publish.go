@@ -1,0 +1,189 @@
+package exchange
+
+import (
+	"context"
+	"time"
+
+	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
+)
+
+const (
+	// heartbeatInterval is how often a publisher that is held back gets its last confirm again.
+	heartbeatInterval = 500 * time.Millisecond
+	// maxAbsent bounds the publishers that are remembered after they vanished without a goodbye.
+	maxAbsent = 100_000
+)
+
+// sequence is what is remembered of a Go publisher across its connections, to recognise resends. The
+// router's lock guards it.
+type sequence struct {
+	id          wire.PublisherID
+	next        int64 // the number of its next new message
+	offset      int64 // of its last message
+	connections int
+	lastSeen    time.Time
+}
+
+// goPublisher is the connection of a Go publisher to a transient Exchange.
+type goPublisher struct {
+	publisher
+	sequence *sequence
+}
+
+func (t *transient) servePublisher(c *zmtp.Conn, hello wire.Hello) error {
+	id, err := publisherID(c, hello)
+	if err != nil {
+		return refuseInvalid(c, err)
+	}
+	if t.stopping.reached() {
+		return t.refuseStopping(c)
+	}
+	p := &goPublisher{publisher: publisher{conn: c, name: hello.Client}}
+	t.clients.addPublisher(&p.publisher)
+	err = wire.Accept(c, t.router.join(p, id, hello))
+	if err == nil {
+		stop := context.AfterFunc(t.stopping, func() { c.SetReadDeadline(time.Now()) })
+		err = t.readBatches(c, func(frame wire.BatchFrame) error { return t.publishBatch(p, frame) })
+		stop()
+	}
+	t.router.leave(p, err == nil)
+	t.clients.removePublisher(&p.publisher)
+	if err != nil && t.stopping.reached() {
+		c.SetReadDeadline(time.Time{})
+		c.Linger() // The publisher then gets the last confirms, and resends only the rest.
+		return nil
+	}
+	return err
+}
+
+// publishBatch forwards a batch, once its subscribers have room, and confirms it.
+func (t *transient) publishBatch(p *goPublisher, frame wire.BatchFrame) error {
+	confirm := func() error {
+		if p.conn.Pending() > maxUnreadConfirms {
+			return zmtp.ErrBacklog
+		}
+		return t.router.confirmation(p).Frame().Write(p.conn)
+	}
+	select {
+	case <-t.opened.Done():
+	case <-t.stopping.Done():
+		return errStopped
+	}
+	size := len(frame.Batch.Frames)
+	if frame.Codec != wire.Raw {
+		size, _ = wire.DecodedSize(frame.Codec, frame.Batch.Frames, t.frameLimit()) // decompress meets any error again.
+	}
+	release, err := t.reserveOutgoing(t.stopping, size, confirm)
+	if err != nil {
+		return err
+	}
+	defer release()
+	id := p.sequence.id.At(int(t.clusterLevel.Load()))
+	for lastHeartbeat := time.Now(); ; {
+		// Each attempt decompresses anew, so a publisher that is held back holds only the bytes that it sent.
+		var slow *subscriber
+		err := t.decompress(frame, func(frame wire.BatchFrame) (err error) {
+			slow, err = t.router.forwardBatch(p, id, frame)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if slow == nil {
+			return confirm()
+		}
+		if err := t.pace(t.stopping, slow); err != nil {
+			return err
+		}
+		if time.Since(lastHeartbeat) > heartbeatInterval {
+			lastHeartbeat = time.Now()
+			if err := confirm(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (t *transient) publishPlain(ctx context.Context, p *publisher, chunk []byte) (int, error) {
+	release, err := t.reserveOutgoing(ctx, len(chunk), func() error { return nil })
+	if err != nil {
+		return 0, err
+	}
+	defer release()
+	for {
+		size, slow, err := t.router.forwardPlain(p, chunk)
+		if slow == nil {
+			return size, err
+		}
+		if err := t.pace(ctx, slow); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// reserveOutgoing holds a large chunk back until the memory budget lets the outboxes take it, and calls
+// heartbeat meanwhile. Call release after the writes.
+func (t *transient) reserveOutgoing(ctx context.Context, size int, heartbeat func() error) (release func(), err error) {
+	if size <= memory.Large {
+		return func() {}, nil
+	}
+	lease := t.config.Server.Memory().Pool(memory.Outgoing).Lease()
+	if err := lease.WaitInSteps(ctx, size, heartbeatInterval, heartbeat); err != nil {
+		lease.Release()
+		return nil, err
+	}
+	return lease.Release, nil
+}
+
+// pace holds a publisher back until a slow subscriber has made progress, and at most for a second.
+func (t *transient) pace(ctx context.Context, slow *subscriber) error {
+	start := time.Now()
+	err := slow.conn.AwaitProgress(ctx, time.Second)
+	t.paced.Add(int64(time.Since(start)))
+	return err
+}
+
+// join finds or begins a Go publisher's sequence, and puts its fences into the stream ahead of its messages.
+func (r *router) join(p *goPublisher, id wire.PublisherID, hello wire.Hello) wire.Welcome {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s, known := r.sequences[id.Owned]
+	if !known {
+		s = &sequence{id: id}
+		r.sequences[id.Owned] = s
+	}
+	s.next = max(s.next, hello.Next) // It may have sent the messages between elsewhere, or given them up.
+	s.connections++
+	p.sequence = s
+	if len(hello.Fences) > 0 {
+		r.fences.add(hello.Fences)
+		for subscriber := range r.subscribers {
+			if !subscriber.plain {
+				subscriber.live.fences.add(hello.Fences)
+			}
+		}
+		r.sendAllPositions()
+	}
+	return wire.Welcome{Known: known, MaxPayload: r.maxPayload, Subscribers: len(r.subscribers)}
+}
+
+func (r *router) confirmation(p *goPublisher) wire.ConfirmFrame {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return wire.ConfirmFrame{Next: p.sequence.next, Offset: p.sequence.offset, Subscribers: int64(len(r.subscribers))}
+}
+
+// leave undoes a join. After a goodbye there can be no resends, so there is nothing to remember.
+func (r *router) leave(p *goPublisher, goodbye bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := p.sequence
+	s.connections--
+	s.lastSeen = time.Now()
+	if s.connections == 0 && (goodbye || len(r.sequences) >= len(r.publishers)+maxAbsent) {
+		delete(r.sequences, s.id.Owned)
+	}
+	r.sendAllPositions() // Subscribers that wait at this publisher's fence elsewhere need this offset.
+}
