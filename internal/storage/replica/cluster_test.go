@@ -19,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -165,12 +166,28 @@ func (c *cluster) host(id uint64) *Transport {
 	return c.hosts[hostOf(id)]
 }
 
+// unsyncedFS skips the fsyncs, which only a power loss could show. The tests of that use faultfs.
+type unsyncedFS struct{ vfs.FS }
+
+type unsyncedFile struct{ vfs.File }
+
+func (unsyncedFS) SyncDir(string) error { return nil }
+func (unsyncedFile) Sync() error        { return nil }
+
+func (u unsyncedFS) Open(path string, flag int) (vfs.File, error) {
+	file, err := u.FS.Open(path, flag)
+	if err != nil {
+		return nil, err
+	}
+	return unsyncedFile{file}, nil
+}
+
 func (c *cluster) dirOf(id uint64) string { return filepath.Join(c.dir, hostOf(id)) }
 
 func (c *cluster) open(id uint64, create bool, founders ...uint64) error {
 	j := &journal{t: c.t}
 	config := Config{
-		Group: "orders", Member: id, Dir: c.dirOf(id), Storage: commitlog.Options{SegmentBytes: 64 << 10},
+		Group: "orders", Member: id, Dir: c.dirOf(id), Storage: commitlog.Options{FS: unsyncedFS{vfs.OS()}, SegmentBytes: 64 << 10},
 		Create: create, Founders: members(founders...), Machine: j, Transport: c.host(id),
 	}
 	c.configure(&config)

@@ -137,6 +137,7 @@ func TestForward(t *testing.T) {
 	scenario(t, func(c *cluster) {
 		c.configure = func(config *Config) { config.Forward = config.Member != 3 }
 		c.found(1, 2, 3)
+		c.await("member 2, which may have started late, to know the leader", func() bool { return c.members[2].Status().Leader != 0 })
 		c.written = []string{"forwarded"}
 		c.must(c.members[2].Propose(0, proposal("forwarded")))
 		c.agree(1, 2, 3)
