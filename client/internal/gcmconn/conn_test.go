@@ -100,7 +100,7 @@ func TestFeedPassesMessagesAndSkipsCommands(t *testing.T) {
 	t.Parallel()
 	want := [][]byte{[]byte("short"), {}, bytes.Repeat([]byte{0xff}, 100_000)}
 	script := handshake("PUB")
-	const messages = 2 * zmtp.MaxFrames // the limits start afresh with each
+	const messages = 2 * framing.MaxFrames // the limits start afresh with each
 	for range messages {
 		script = framing.AppendMessage(append(script, command("\x04PING\x00\x00")...), want...)
 	}

@@ -9,9 +9,6 @@ import (
 	"github.com/roq-go/roq/internal/message/framing"
 )
 
-// MaxFrames is the most frames that a message may have.
-const MaxFrames = framing.MaxFrames
-
 // Errors for bytes that are not an acceptable message. Only [Conn.SkipMessage] reads past the first two.
 var (
 	ErrTooLarge      = framing.ErrTooLarge
@@ -21,17 +18,6 @@ var (
 
 // Layout locates one message in a buffer.
 type Layout = framing.Layout
-
-// AppendHeader is [framing.AppendHeader].
-func AppendHeader(dst []byte, size int, more bool) []byte {
-	return framing.AppendHeader(dst, size, more)
-}
-
-// AppendFrame is [framing.AppendFrame].
-func AppendFrame(dst, body []byte, more bool) []byte { return framing.AppendFrame(dst, body, more) }
-
-// AppendMessage is [framing.AppendMessage].
-func AppendMessage(dst []byte, frames ...[]byte) []byte { return framing.AppendMessage(dst, frames...) }
 
 func appendCommand(dst []byte, name string, body []byte) []byte {
 	dst = framing.AppendFlags(dst, framing.FlagCommand, 1+len(name)+len(body))

@@ -50,7 +50,7 @@ func TestMessagesAroundTheBufferSizes(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
 		body := string(noise(3, 3<<20))
 		messages := [][]string{{"key", body, "time"}, {body[1:], "", body[:ChunkSize], body[2:]}, {"small"}}
-		messages = append(messages, slices.Repeat([]string{body[:100_000]}, MaxFrames))
+		messages = append(messages, slices.Repeat([]string{body[:100_000]}, framing.MaxFrames))
 		for _, size := range []int{smallSize, ChunkSize} {
 			for n := size - framing.LongHeader - 3; n <= size+1; n++ {
 				messages = append(messages, []string{body[:n]}, []string{body[:n], body[:smallSize], ""})

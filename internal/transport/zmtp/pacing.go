@@ -25,9 +25,9 @@ const (
 	Window = 256 << 10
 	// clientStall is how long RoQ's Go client may make no progress, and still count as reading.
 	clientStall = time.Second
-	// StockStall is the same for a stock socket, which cannot say that it reads. libzmq leaves TCP
+	// stockStall is the same for a stock socket, which cannot say that it reads. libzmq leaves TCP
 	// alone until its program has taken 500 messages, which at 50 a second takes 10 s.
-	StockStall = 12 * time.Second
+	stockStall = 12 * time.Second
 	// overLimitStall is the same for every peer while the outboxes together are over their limit.
 	overLimitStall = 2 * time.Second
 	// manyWaiting is the number of waits for memory above which a stock socket gets only clientStall.
@@ -90,7 +90,7 @@ func (o *outbox) stallLimit() time.Duration {
 	if o.conn.profile.GoClient {
 		return clientStall
 	}
-	return StockStall
+	return stockStall
 }
 
 // AwaitProgress waits until the outbox shrinks or the peer is stalled, and at most for limit. It

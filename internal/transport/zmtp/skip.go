@@ -7,7 +7,7 @@ import (
 )
 
 // SkipMessage reads past the next message, whatever its size, so that a connection can outlive one
-// that is over a limit. It returns enough for an answer: the first [MaxFrames] frames, each cut
+// that is over a limit. It returns enough for an answer: the first [framing.MaxFrames] frames, each cut
 // to 256 bytes.
 func (c *Conn) SkipMessage() (head [][]byte, err error) {
 	const kept = 256
@@ -18,7 +18,7 @@ func (c *Conn) SkipMessage() (head [][]byte, err error) {
 		}
 		inner := h.Flags&framing.FlagCommand != 0 && len(head) > 0 // libzmq puts heartbeats between frames.
 		more = inner || h.Flags&framing.FlagMore != 0
-		if !inner && len(head) < MaxFrames {
+		if !inner && len(head) < framing.MaxFrames {
 			n := int(min(h.Size, kept))
 			b, err := c.peek(n)
 			if err != nil {
