@@ -123,8 +123,7 @@ func startPrometheus(t *testing.T, cluster *testkit.Cluster, scraper testkit.Use
 	write(t, filepath.Join(dir, "roq.secret"), scraper.Secret+"\n")
 	run(t, exec.Command(testkit.NeedProgram(t, "promtool"), "check", "config", "--lint-fatal", filepath.Join(dir, "prometheus.yml")))
 
-	cmd := exec.Command(program, "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0",
-		"--scrape.discovery-reload-interval=100ms")
+	cmd := exec.Command(program, "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0")
 	cmd.Dir = dir
 	process := testkit.Spawn(t, cmd)
 	testkit.Eventually(t, "Prometheus is ready", func() bool {

@@ -28,12 +28,12 @@ type rig struct {
 	client *client.Client
 }
 
-// start starts the hosts, with roqd's defaults as configure changes them, and connects to them.
+// start starts the hosts, with the options that configure sets, and connects to them.
 func (r *rig) start(hosts int, secure bool, configure ...func(*daemon.Options)) {
 	r.cluster = testkit.Start(r, testkit.Options{
 		Hosts: hosts, Secure: secure, Processes: true, Program: r.program, KillAtEnd: true,
 		Configure: func(_ int, o *daemon.Options) {
-			o.Pprof, o.FoundAfter = true, daemon.Defaults().FoundAfter
+			o.Pprof = true
 			for _, change := range configure {
 				change(o)
 			}
