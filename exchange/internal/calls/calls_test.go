@@ -51,6 +51,9 @@ func TestAnOutcomeWaitsForItsCaller(t *testing.T) {
 	if want := []Outcome{outcome(alice, 1, []byte("early")), outcome(alice, 2, nil)}; !reflect.DeepEqual(*got, want) {
 		t.Errorf("got %v, want %v", *got, want)
 	}
+	if other, _ := join(t, &c, bob); len(*other) != 1 {
+		t.Errorf("the other caller got %v", *other)
+	}
 	if again, _ := join(t, &c, alice); len(*again) != 1 || (*again)[0].Number() != 3 {
 		t.Errorf("on its return it got %v", *again)
 	}

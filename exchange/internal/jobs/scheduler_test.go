@@ -26,10 +26,12 @@ func TestTheWorkerWithTheMostRoomGetsTheOffer(t *testing.T) {
 	for _, free := range []int64{1, 5, 0, 2} {
 		b.Join(&Worker{Free: free, Offer: func(int64) { offered = append(offered, free) }})
 	}
-	if b.MakeOffers(1); !slices.Equal(offered, []int64{5}) {
+	b.MakeOffers(1)
+	if !slices.Equal(offered, []int64{5}) {
 		t.Fatalf("offered to the workers with %v free", offered)
 	}
-	if b.MakeOffers(1 + offerTimeout); !slices.Equal(offered, []int64{5, 2, 1}) {
+	b.MakeOffers(1 + offerTimeout)
+	if !slices.Equal(offered, []int64{5, 2, 1}) {
 		t.Fatalf("with that one silent, offered to the workers with %v free", offered)
 	}
 }
@@ -52,7 +54,8 @@ func TestOneUnackedJobDoesNotMakeTheStateGrow(t *testing.T) {
 
 func TestPendingJobsAreCapped(t *testing.T) {
 	b, sent := schedulerWith(maxPending+10), 0
-	if b.Assign(new(Worker), 2*maxPending, 0, func(Message, int64) { sent++ }); sent != maxPending {
+	b.Assign(new(Worker), 2*maxPending, 0, func(Message, int64) { sent++ })
+	if sent != maxPending {
 		t.Errorf("sent %d", sent)
 	}
 }

@@ -35,9 +35,9 @@ const MaxDocument = 4 << 20
 // Hello is a connection's first message.
 type Hello struct {
 	Service Service `bson:"service"`
-	// Level is that of the caller's version, which [Greet] sets.
+	// Level is the highest level that the caller understands. [Greet] sets it.
 	Level int `bson:"level,omitempty"`
-	// Queue is the queue's ID, so that a namesake is never mistaken for it.
+	// Queue is the queue's ID, so that another queue of the same name is never mistaken for it.
 	Queue string `bson:"queue,omitempty"`
 	// Epoch names the Exchange's run. To a Monitor, it is the one that the publisher uses now.
 	Epoch int64 `bson:"epoch,omitempty"`
@@ -48,7 +48,7 @@ type Hello struct {
 
 	// Next is the number of the first message that the publisher will send.
 	Next int64 `bson:"next,omitempty"`
-	// Fences are where the publisher left other Exchanges.
+	// Fences are the positions of the publisher's last messages in the other Exchanges that it has used.
 	Fences []Position `bson:"fences,omitempty"`
 
 	// Resend says that the publisher has written batches to this Exchange that are not confirmed.
@@ -58,23 +58,23 @@ type Hello struct {
 	From   Start `bson:"from,omitempty"`
 	Offset int64 `bson:"offset,omitempty"`
 	Time   int64 `bson:"time,omitempty"` // Unix microseconds
-	// Ago says how long ago Time was, by a steady clock, and then counts in its place. [Greet] sets it
-	// from Since, if that is not zero.
+	// Ago, if set, replaces Time. It says how long ago that was, so the two machines' clocks need not
+	// agree. [Greet] sets it from Since, if that is not zero.
 	Ago   time.Duration `bson:"ago,omitempty"`
 	Since time.Time     `bson:"-"`
-	// History is that of the message at Offset, if it is known.
+	// History is the ID of the history that the message at Offset belongs to, or 0 if that is not known.
 	History int64 `bson:"history,omitempty"`
-	// Limits are those whose effect is to be measured.
+	// Limits are the storage limits whose effect a [Measure] request asks about.
 	Limits *bsonproto.Storage `bson:"limits,omitempty"`
 
-	// Group is a worker's, or the one whose dead jobs Action is for.
+	// Group names a worker's group, or the group whose dead jobs Action is for.
 	Group  string `bson:"group,omitempty"`
 	Action Action `bson:"action,omitempty"`
 
 	Prefixes [][]byte `bson:"prefixes,omitempty"`
 	// Sample asks for one matching message in so many.
 	Sample int `bson:"sample,omitempty"`
-	// Lossy asks to lose messages sooner than slow the publishers.
+	// Lossy asks to lose messages rather than slow the publishers.
 	Lossy bool `bson:"lossy,omitempty"`
 }
 
@@ -91,16 +91,17 @@ const (
 // Welcome answers a [Hello].
 type Welcome struct {
 	bsonproto.Reply `bson:",inline"`
-	// Level is that of the host's version, which [Accept] sets.
+	// Level is the highest level that the host understands. [Accept] sets it.
 	Level int `bson:"level,omitempty"`
 	// Offset counts the messages that the Exchange took before this stream starts.
 	Offset      int64 `bson:"offset,omitempty"`
 	MaxPayload  int   `bson:"maxPayload,omitempty"`
 	Subscribers int   `bson:"subscribers,omitempty"`
-	// Largest bounds the jobs that are stored, which an earlier MaxPayload may have let in.
+	// Largest bounds the size of the stored jobs, which an earlier, higher MaxPayload may have let in.
 	Largest int `bson:"largest,omitempty"`
-	// History is that of the message at Offset. Rewound counts the messages that a subscriber has had
-	// from another history, and Trimmed says that retention has passed the time that it asked for.
+	// History is the ID of the history that the message at Offset belongs to. Rewound counts the messages
+	// that the subscriber has read from another history. Trimmed says that messages after the time
+	// that it asked for have been deleted.
 	History int64 `bson:"history,omitempty"`
 	Rewound int64 `bson:"rewound,omitempty"`
 	Trimmed bool  `bson:"trimmed,omitempty"`
