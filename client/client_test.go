@@ -26,7 +26,8 @@ func connectToScript(t *testing.T) (*Client, *scriptedLookup) {
 	answer := func(context.Context, []byte) []byte { return bsonproto.Marshal(gcm.reply.Load()) }
 	server := server.New(server.DefaultLimits(), slog.New(slog.DiscardHandler))
 	var err error
-	if gcm.Listener, err = server.Listen("127.0.0.1:0", server.Answering("lookup", answer, nil, nil)); err != nil {
+	gcm.Listener, err = server.Listen("127.0.0.1:0", server.Answering("lookup", answer, nil, nil))
+	if err != nil {
 		t.Fatal(err)
 	}
 	gcm.Start()

@@ -80,7 +80,8 @@ func TestBorrowedBytesLastUntilTheNextMessage(t *testing.T) {
 		if !bytes.Equal(m.Payload, payload(n)) {
 			t.Fatalf("message %d has changed", n)
 		}
-		if n++; n == sent {
+		n++
+		if n == sent {
 			break
 		}
 	}
@@ -129,7 +130,8 @@ func expectAccountedFor(t *testing.T, r *reader, w *writer) {
 func slowly(n int) func() {
 	count := 0
 	return func() {
-		if count++; count%n == 0 {
+		count++
+		if count%n == 0 {
 			<-time.After(time.Millisecond)
 		}
 	}

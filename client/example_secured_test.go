@@ -30,7 +30,8 @@ func addShop(ctx context.Context, gcms, credentialsFile string) error {
 		return err
 	}
 	shop := client.UserConfig{Name: "shop", Rights: client.Rights{Publish: []string{"orders"}}, Secret: rand.Text()}
-	if err = c.AddUser(ctx, shop); err == nil {
+	err = c.AddUser(ctx, shop)
+	if err == nil {
 		fmt.Println("the shop's secret is", shop.Secret)
 	}
 	return errors.Join(err, c.Close())

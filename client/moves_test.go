@@ -188,3 +188,26 @@ func TestDrainingAHostAndRemovingAnExchangeLoseNothing(t *testing.T) {
 		r.expectAll(t, writers...)
 	})
 }
+
+// BenchmarkMove measures how long a move keeps a publisher at full speed from writing.
+func BenchmarkMove(b *testing.B) {
+	cluster, ctx := testkit.Start(b, testkit.Options{Hosts: 2}), b.Context()
+	c := cluster.Client()
+	must(b, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Host: cluster.Node(0).Name()}))
+	must(b, c.AddExchange(ctx, queue, cluster.Node(1).Name()))
+	q, err := c.Queue(ctx, queue)
+	must(b, err)
+	p, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, BufferBytes: 32 << 10})
+	must(b, err)
+	w := &writer{Publisher: p, payload: make([]byte, 200)}
+	var pauses []time.Duration
+	for b.Loop() {
+		present := w.Stats().Exchange
+		other := slices.IndexFunc(q.Exchanges, func(x client.Exchange) bool { return x.ID != present })
+		must(b, w.moveWhilePublishing(ctx, q.Exchanges[other]))
+		pauses = append(pauses, w.Stats().LastMovePause)
+	}
+	slices.Sort(pauses)
+	b.ReportMetric(float64(pauses[len(pauses)/2].Microseconds()), "median-pause-µs")
+	b.ReportMetric(float64(pauses[len(pauses)*99/100].Microseconds()), "p99-pause-µs")
+}

@@ -222,7 +222,8 @@ func TestCompressedMessagesArriveWhole(t *testing.T) {
 	due := payloads
 	for m, err := range sub.Messages(t.Context()) {
 		must(t, err)
-		if due = expectNextPayload(t, due, m.Payload); len(due) == 0 {
+		due = expectNextPayload(t, due, m.Payload)
+		if len(due) == 0 {
 			break
 		}
 	}

@@ -44,7 +44,8 @@ func expectNext(t *testing.T, s *client.Subscriber, want ...string) (after clien
 	var got []string
 	if len(want) > 0 {
 		for m, err := range s.Messages(ctx) {
-			if got = append(got, string(m.Payload)); err != nil {
+			got = append(got, string(m.Payload))
+			if err != nil {
 				got[len(got)-1] = err.Error()
 			}
 			if len(got) == len(want) {
@@ -134,7 +135,8 @@ func TestReplayKeepsOrderAcrossMoves(t *testing.T) {
 			s := from(t, c, at)
 			until := min(total, relay.outcome().Received+total/25+1)
 			must(t, s.Handle(t.Context(), func(m client.Message, gap *client.Gap) error {
-				if relay.note(m, gap); relay.outcome().Received == until {
+				relay.note(m, gap)
+				if relay.outcome().Received == until {
 					return s.Close()
 				}
 				return nil

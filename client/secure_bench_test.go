@@ -44,7 +44,8 @@ func benchmarkStream(b *testing.B, c *client.Client, size int) {
 			if gap != nil {
 				return gap
 			}
-			if left--; left == 0 {
+			left--
+			if left == 0 {
 				return errDone
 			}
 			return nil

@@ -5,7 +5,7 @@ import "github.com/roq-go/roq/bsonproto"
 // This file names the documents of the protocol that the client's calls take or return, so that a
 // program needs no other package. Their fields are described in [bsonproto].
 
-// Queues and their settings.
+// Queue and these other types describe a queue and its settings.
 type (
 	Queue         = bsonproto.Queue
 	Exchange      = bsonproto.Exchange
@@ -22,7 +22,7 @@ type (
 	QueueRule     = bsonproto.QueueRule
 )
 
-// The cluster, its users, and what happens in it.
+// ClusterStatus and these other types describe the cluster, its events and its users.
 type (
 	ClusterStatus = bsonproto.ClusterStatus
 	QueueHealth   = bsonproto.QueueHealth
@@ -37,7 +37,7 @@ type (
 	Rights        = bsonproto.Rights
 )
 
-// The figures that [Client.Stats] returns.
+// QueueStats and its parts are the figures that [Client.Stats] returns.
 type (
 	QueueStats              = bsonproto.QueueStats
 	ExchangeStats           = bsonproto.ExchangeStats
@@ -47,7 +47,7 @@ type (
 	ExchangeSubscriberStats = bsonproto.SubscriberStats
 )
 
-// What [Client.VerifyQueue] finds.
+// Verification and its parts are what [Client.VerifyQueue] finds.
 type (
 	Verification     = bsonproto.Verification
 	VerifiedExchange = bsonproto.VerifiedExchange
@@ -57,7 +57,7 @@ type (
 	Salvage          = bsonproto.Salvage
 )
 
-// A request that the cluster has turned down, and why.
+// Failure is a request that the cluster has turned down. Its Reason and Code say why.
 type (
 	Failure = bsonproto.Failure
 	Reason  = bsonproto.Reason

@@ -64,7 +64,8 @@ func TestEachGroupGetsItsOwnJobs(t *testing.T) {
 		s := newSeen()
 		w := startWorker(t, c, with(client.GroupConfig{Name: name}), s.ack)
 		s.expect(t, want...)
-		if w.stopAndWait(t); len(s) > 0 {
+		w.stopAndWait(t)
+		if len(s) > 0 {
 			t.Errorf("group %s also got %s", name, (<-s).Key)
 		}
 	}
@@ -76,7 +77,8 @@ func TestAPoisonJobDiesAndHoldsNothingUp(t *testing.T) {
 		s := newSeen()
 		submit(t, c, "poison", "a", "b")
 		startWorker(t, c, with(client.GroupConfig{MaxAttempts: 2}), func(_ context.Context, job *client.Job) ([]byte, error) {
-			switch s <- *job; {
+			s <- *job
+			switch {
 			case string(job.Key) != "poison":
 				return nil, nil
 			case job.Attempt == 1:
@@ -121,7 +123,8 @@ func TestANackedJobWaitsOutItsDelay(t *testing.T) {
 		times := make(chan time.Time, 2)
 		submit(t, c, "a")
 		startWorker(t, c, client.WorkerConfig{}, func(_ context.Context, job *client.Job) ([]byte, error) {
-			if times <- time.Now(); job.Attempt == 1 {
+			times <- time.Now()
+			if job.Attempt == 1 {
 				return nil, client.RetryAfter(delay, errors.New("busy"))
 			}
 			return nil, nil
@@ -147,7 +150,8 @@ func TestASlowJobIsExtendedEvenWhileItsWorkerStops(t *testing.T) {
 		})
 		close(release)
 		must(t, slow.result())
-		if awaitJobsDone(t, c, 0); len(s) > 0 {
+		awaitJobsDone(t, c, 0)
+		if len(s) > 0 {
 			t.Errorf("the job ran again: %+v", <-s)
 		}
 	})
@@ -204,7 +208,8 @@ func TestOneSlotStarvesNoExchangeAndHoardsNoJob(t *testing.T) {
 	taken := 0
 	for served := map[int]bool{}; ; step <- struct{}{} {
 		served[receive(t, s).Exchange] = true
-		if taken++; len(served) == 4 {
+		taken++
+		if len(served) == 4 {
 			break
 		}
 		if taken == jobs/8 {
@@ -234,7 +239,8 @@ func TestJobsGoToTheWorkerWithTheMostRoom(t *testing.T) {
 			must(t, err)
 			served[string(by)]++
 		}
-		if t.Logf("jobs by concurrency: %v", served); served["10"] < jobs*3/4 {
+		t.Logf("jobs by concurrency: %v", served)
+		if served["10"] < jobs*3/4 {
 			t.Error("the largest worker got too few")
 		}
 	})

@@ -45,7 +45,8 @@ func TestAFullQueueKeepsUnfinishedJobsAndTakesAcks(t *testing.T) {
 		must(t, err)
 		key, stored := make([]byte, 1000), 0
 		for ; stored < most && err == nil; stored++ {
-			if err = p.Publish(t.Context(), key, []byte(strconv.Itoa(stored))); err == nil && stored%100 == 99 {
+			err = p.Publish(t.Context(), key, []byte(strconv.Itoa(stored)))
+			if err == nil && stored%100 == 99 {
 				err = p.Flush(t.Context())
 			}
 		}
@@ -118,7 +119,8 @@ func TestNoJobIsLostWithWorkersAndHostsKilled(t *testing.T) {
 		var dead []client.DeadJob
 		testkit.Eventually(t, "each job is done or dead", func() bool {
 			var err error
-			if dead, err = c.DeadJobs(t.Context(), queue, group); err != nil {
+			dead, err = c.DeadJobs(t.Context(), queue, group)
+			if err != nil {
 				return false
 			}
 			isDead := map[string]bool{}
