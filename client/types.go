@@ -5,7 +5,9 @@ import "github.com/roq-go/roq/bsonproto"
 // This file names the documents of the protocol that the client's calls take or return, so that a
 // program needs no other package. Their fields are described in [bsonproto].
 
-// Queue and these other types describe a queue and its settings.
+// These types describe a queue and its settings.
+//
+//nolint:revive // Each type has its comment in bsonproto.
 type (
 	Queue         = bsonproto.Queue
 	Exchange      = bsonproto.Exchange
@@ -22,7 +24,9 @@ type (
 	QueueRule     = bsonproto.QueueRule
 )
 
-// ClusterStatus and these other types describe the cluster, its events and its users.
+// These types describe the cluster, its events and its users.
+//
+//nolint:revive // Each type has its comment in bsonproto.
 type (
 	ClusterStatus = bsonproto.ClusterStatus
 	QueueHealth   = bsonproto.QueueHealth
@@ -37,7 +41,9 @@ type (
 	Rights        = bsonproto.Rights
 )
 
-// QueueStats and its parts are the figures that [Client.Stats] returns.
+// These types are the figures that [Client.Stats] returns.
+//
+//nolint:revive // Each type has its comment in bsonproto.
 type (
 	QueueStats              = bsonproto.QueueStats
 	ExchangeStats           = bsonproto.ExchangeStats
@@ -47,7 +53,9 @@ type (
 	ExchangeSubscriberStats = bsonproto.SubscriberStats
 )
 
-// Verification and its parts are what [Client.VerifyQueue] finds.
+// These types are what [Client.VerifyQueue] finds.
+//
+//nolint:revive // Each type has its comment in bsonproto.
 type (
 	Verification     = bsonproto.Verification
 	VerifiedExchange = bsonproto.VerifiedExchange
@@ -57,7 +65,9 @@ type (
 	Salvage          = bsonproto.Salvage
 )
 
-// Failure is a request that the cluster has turned down. Its Reason and Code say why.
+// These types describe a request that the cluster has turned down.
+//
+//nolint:revive // Each type has its comment in bsonproto.
 type (
 	Failure = bsonproto.Failure
 	Reason  = bsonproto.Reason
