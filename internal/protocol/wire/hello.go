@@ -196,15 +196,6 @@ func Receive(c *zmtp.Conn, limit int, doc any) error {
 	return bsonproto.Unmarshal(frame, doc)
 }
 
-// ReceiveWhole is [Receive] for a document in which an unknown field is an error.
-func ReceiveWhole(c *zmtp.Conn, limit int, doc any) error {
-	frame, err := receiveOne(c, limit)
-	if err != nil {
-		return err
-	}
-	return level.Decode(frame, doc)
-}
-
 func receiveOne(c *zmtp.Conn, limit int) ([]byte, error) {
 	frames, err := c.Receive(limit)
 	if err != nil {
