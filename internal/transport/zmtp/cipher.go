@@ -136,10 +136,7 @@ func (s *cipherSocket) noteOpened() {
 
 // fillFrame is fill, with the limits of time and memory that a large message has, if the cipher holds part of a CURVE frame.
 func (s *cipherSocket) fillFrame() error {
-	var held, size int
-	if cipher, ok := s.cipher.(*curve.Conn); ok {
-		held, size = cipher.Unopened()
-	}
+	held, size := s.partialFrame()
 	if held == 0 {
 		return s.fill()
 	}
@@ -150,6 +147,14 @@ func (s *cipherSocket) fillFrame() error {
 	}
 	_, err := s.frame.inTime(held, func() (int, error) { return 0, s.fill() })
 	return err
+}
+
+// partialFrame returns how much has arrived of a CURVE frame that is not whole, and the size that it declares.
+func (s *cipherSocket) partialFrame() (held, size int) {
+	if cipher, ok := s.cipher.(*curve.Conn); ok {
+		return cipher.Unopened()
+	}
+	return 0, 0
 }
 
 // open decrypts into dst. It reads the cipher many times, since each read yields one record at most.

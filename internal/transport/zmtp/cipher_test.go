@@ -183,3 +183,14 @@ func onBothCiphers(t *testing.T, test func(t *testing.T, accepted, dialled *Conn
 		})
 	}
 }
+
+func TestAPeerThatLeavesInsideAFirstCURVEFrameHasNotJustHungUp(t *testing.T) {
+	t.Parallel()
+	accepted, dialled := curvePair(t)
+	_, err := dialled.socket.Write(framing.AppendFrame(nil, noise(1, 100), false)[:20]) // This bypasses the cipher.
+	must(t, err)
+	dialled.Close()
+	if _, err := accepted.Receive(ChunkSize); !errors.Is(err, io.ErrUnexpectedEOF) || IsHangUp(err) {
+		t.Errorf("got %v, want the loss of a frame", err)
+	}
+}

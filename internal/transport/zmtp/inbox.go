@@ -70,10 +70,19 @@ func (in *inbox) fill(need int, ahead *readAhead) error {
 	switch {
 	case n > 0:
 		return nil
-	case errors.Is(err, io.EOF) && in.end > in.start:
+	case errors.Is(err, io.EOF) && in.isInsideMessage():
 		return fmt.Errorf("the peer left in the middle of a frame: %w", io.ErrUnexpectedEOF)
 	}
 	return err
+}
+
+// isInsideMessage reports whether part of a message has arrived, in the buffer or still in the cipher.
+func (in *inbox) isInsideMessage() bool {
+	held := 0
+	if in.secured != nil {
+		held, _ = in.secured.partialFrame()
+	}
+	return held > 0 || in.end > in.start
 }
 
 func (in *inbox) readInTime() (int, error) {

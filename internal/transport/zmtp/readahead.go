@@ -8,7 +8,6 @@ import (
 
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message/framing"
-	"github.com/roq-go/roq/internal/transport/curve"
 )
 
 const (
@@ -91,10 +90,7 @@ func (a *readAhead) readSocket(dst []byte) int {
 			s.noteOpened()
 			return n
 		}
-		var frame int
-		if cipher, ok := s.cipher.(*curve.Conn); ok {
-			_, frame = cipher.Unopened()
-		}
+		_, frame := s.partialFrame()
 		if !a.memory.TrySpare(len(a.blocks)*aheadBlock+2*frame) || !direct.awaitBytes(aheadWait) || s.fill() != nil {
 			break
 		}
