@@ -22,7 +22,9 @@ func TestAcceptBacksOffWithoutDescriptors(t *testing.T) {
 	}
 	s := newTestServer(DefaultLimits())
 	bystander := join(t, s.start(t, s.echo()), "REQ", "REP")
-	l, err := s.Listen("127.0.0.1:0", s.echo())
+	starved := s.echo()
+	starved.Name = "starved" // The bystander's port may back off too.
+	l, err := s.Listen("127.0.0.1:0", starved)
 	must(t, err)
 	defer l.Close()
 	newcomer := connect(t, l)
@@ -36,7 +38,7 @@ func TestAcceptBacksOffWithoutDescriptors(t *testing.T) {
 	eventually(t, "six tries", func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return strings.Count(s.logged.String(), "backing off") >= 6
+		return strings.Count(s.logged.String(), `backing off" port=starved`) >= 6
 	})
 	if took, least := time.Since(began), (5+10+20+40+80)*time.Millisecond/2; took < least {
 		t.Errorf("six tries within %v: the waits between them add up to %v at least", took, least)

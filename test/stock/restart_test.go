@@ -38,6 +38,7 @@ func TestAGracefulStopCutsAFullRatePUSHBetweenMessages(t *testing.T) {
 	const rounds, unlucky = 16, 2
 	restart := func(r rig) { r.Node(0).Stop(); r.Node(0).Start() }
 	stopQueue := func(r rig) { outages["stopped"].begin(r); outages["stopped"].end(r) }
+	floods := make(chan struct{}, 2) // More at a time would starve the senders, and make a cut unlucky more often.
 	for name, test := range map[string]struct {
 		route string
 		curve bool
@@ -54,6 +55,8 @@ func TestAGracefulStopCutsAFullRatePUSHBetweenMessages(t *testing.T) {
 			}
 			r := start(t, testkit.Options{Secure: test.curve})
 			r.create(durable())
+			floods <- struct{}{}
+			defer func() { <-floods }()
 			settings := []string{"size=100"}
 			if test.curve {
 				settings = append(settings, set("credentials", r.AddUser("u", bsonproto.Rights{Publish: []string{"q"}}).Path))
