@@ -34,7 +34,7 @@ func (m *merger) newDelivery(frame wire.MessagesFrame) delivery {
 		d.buffer = bufferPool.Get().(*pooledBuffer)
 		d.messages.Frames = append(d.buffer[:0], frame.Batch.Frames...)
 	} else {
-		d.messages.Frames = zmtp.Keep(frame.Batch.Frames)
+		d.messages.Frames = zmtp.Retain(frame.Batch.Frames)
 	}
 	return d
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -87,13 +87,13 @@ func TestBorrowedBytesLastUntilTheNextMessage(t *testing.T) {
 	}
 }
 
-func smallBuffers(policy daemon.SlowPolicy) testkit.Options {
-	return testkit.Options{Configure: func(_ int, o *daemon.Options) { o.MaxPending, o.SlowSubscriber = 1<<20, policy }}
+func smallBuffers(policy settings.SlowPolicy) testkit.Options {
+	return testkit.Options{Configure: func(_ int, o *settings.Options) { o.MaxPending, o.SlowSubscriber = 1<<20, policy }}
 }
 
 func TestAFrozenSubscriberIsToldWhatItMissed(t *testing.T) {
 	t.Parallel()
-	simulateQueue(t, smallBuffers(daemon.Pace), func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+	simulateQueue(t, smallBuffers(settings.Pace), func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
 		frozen := subscribe(t, c, client.SubscriberConfig{})
 		healthy := subscribe(t, c, client.SubscriberConfig{}).start(t)
 		w := newWriter(t, c, 1, "k", 1000)
@@ -139,7 +139,7 @@ func slowly(n int) func() {
 
 func TestASlowSubscriberPacesThePublisher(t *testing.T) {
 	t.Parallel()
-	simulateQueue(t, smallBuffers(daemon.Pace), func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+	simulateQueue(t, smallBuffers(settings.Pace), func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
 		slow := subscribe(t, c, client.SubscriberConfig{}).start(t, slowly(20))
 		w := newWriter(t, c, 1, "k", 1000)
 		w.send(t, 40_000)
@@ -149,7 +149,7 @@ func TestASlowSubscriberPacesThePublisher(t *testing.T) {
 
 func TestWithDropASlowSubscriberGetsGaps(t *testing.T) {
 	t.Parallel()
-	simulateQueue(t, smallBuffers(daemon.Drop), func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+	simulateQueue(t, smallBuffers(settings.Drop), func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
 		slow := subscribe(t, c, client.SubscriberConfig{}).start(t, slowly(2))
 		w := newWriter(t, c, 1, "k", 10_000)
 		w.send(t, 10_000)
@@ -241,7 +241,7 @@ func TestRemovingTheQueueEndsItsClients(t *testing.T) {
 
 func TestASubscriberReportsItsKPI(t *testing.T) {
 	t.Parallel()
-	simulateQueue(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.StatPeriod = 200 * time.Millisecond }}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+	simulateQueue(t, testkit.Options{Configure: func(_ int, o *settings.Options) { o.StatPeriod = 200 * time.Millisecond }}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
 		subscribe(t, c, client.SubscriberConfig{}).start(t)
 		newWriter(t, c, 1, "k", 16).send(t, 42)
 		for kpi, err := range c.WatchKPIs(t.Context(), queue) {
@@ -255,7 +255,7 @@ func TestASubscriberReportsItsKPI(t *testing.T) {
 
 func TestBatchesPassASmallMessageLimit(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.MaxMessage = 100 }})
+	_, c := withQueue(t, testkit.Options{Configure: func(_ int, o *settings.Options) { o.MaxMessage = 100 }})
 	r, w := subscribe(t, c, client.SubscriberConfig{}).start(t), newWriter(t, c, 1, "k", 100)
 	w.send(t, 100_000)
 	r.expectAll(t, w)
@@ -277,7 +277,7 @@ func TestAStoppedQueueWaitsForAPausedSubscriber(t *testing.T) {
 
 func TestAQueueWithoutPlainPortsHasKPIsToo(t *testing.T) {
 	t.Parallel()
-	c := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.StatPeriod = 200 * time.Millisecond }}).Client()
+	c := testkit.Start(t, testkit.Options{Configure: func(_ int, o *settings.Options) { o.StatPeriod = 200 * time.Millisecond }}).Client()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: queue, NoPlainPorts: true}))
 	newWriter(t, c, 1, "k", 16).send(t, 42)
 	for kpi, err := range c.WatchKPIs(t.Context(), queue) {

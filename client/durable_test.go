@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -178,7 +178,7 @@ func TestALostHostsReplicaIsRebuilt(t *testing.T) {
 	t.Parallel()
 	simulateDurableQueue(t, testkit.Options{
 		Hosts: 4, SeparateGCM: true,
-		Configure: func(_ int, o *daemon.Options) { o.RebuildAfter = time.Second },
+		Configure: func(_ int, o *settings.Options) { o.RebuildAfter = time.Second },
 	}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
 		awaitReplicas(t, c, 3)
 		firstReplicas := describe(t, c).Exchanges[0].Replicas

@@ -33,10 +33,10 @@ func (c *Client) lookup(ctx context.Context, ask lookupFunc, name string, minRev
 func (c *Client) lookupOrCached(ctx context.Context, name string) (Queue, error) {
 	ask := c.gcms.Lookup
 	if _, ok := c.queues.get(name); ok {
-		ask = c.gcms.Glance
+		ask = c.gcms.LookupOnce
 	}
 	queue, err := c.lookup(ctx, ask, name, 0)
-	if errors.Is(err, ErrNoGCM) || gcmconn.IsPutOff(err) {
+	if errors.Is(err, ErrNoGCM) || gcmconn.IsRetryable(err) {
 		if cached, ok := c.queues.get(name); ok {
 			return cached, nil
 		}

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -85,7 +85,7 @@ func (l latecomer) expectTheRest(t *testing.T, writers []*writer) {
 
 func TestAThousandMovesAtFullSpeedLoseNothing(t *testing.T) {
 	t.Parallel()
-	options := smallBuffers(daemon.Pace)
+	options := smallBuffers(settings.Pace)
 	options.Hosts = 3
 	simulateQueue(t, options, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
 		exchanges, random := addExchangeOnEachHost(t, cluster), rand.New(rand.NewPCG(1, 2))

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -165,7 +165,7 @@ func TestANewMessageDoesNotExpireWithAnOldOne(t *testing.T) {
 func TestAPacedPublisherOutlastsItsDeliveryTimeout(t *testing.T) {
 	t.Parallel()
 	const timeout = 2 * time.Second
-	simulateQueue(t, smallBuffers(daemon.Defaults().SlowSubscriber), func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+	simulateQueue(t, smallBuffers(settings.Defaults().SlowSubscriber), func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
 		pacing, release := context.WithCancel(t.Context())
 		defer release()
 		r := subscribe(t, c, client.SubscriberConfig{}).start(t, func() {

@@ -89,7 +89,7 @@ type tracker struct {
 func (c *Client) newTracker(ctx context.Context, name string, service wire.Service) (*tracker, error) {
 	queue, err := c.lookupOrCached(ctx, name)
 	// A GCM that has just restarted answers for a moment that it is unavailable.
-	for retry, start := backoff.Reconnect(), time.Now(); gcmconn.IsPutOff(err) && time.Since(start) < openTimeout && retry.Wait(ctx); {
+	for retry, start := backoff.Reconnect(), time.Now(); gcmconn.IsRetryable(err) && time.Since(start) < openTimeout && retry.Wait(ctx); {
 		queue, err = c.lookupOrCached(ctx, name)
 	}
 	if err != nil {
@@ -159,7 +159,7 @@ func (t *tracker) pollGCM(ctx context.Context) {
 		pause := backoff.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
 		for again := true; again; again = pause.Wait(ctx) && !t.hasMonitor() {
 			// If the Monitor's host is up and many dials to it are queued, a lookup would only slow them.
-			if !t.hasMonitor() && gcmconn.IsCrowded(address.OfHost(t.view().queue.Host)) {
+			if !t.hasMonitor() && gcmconn.IsBacklogged(address.OfHost(t.view().queue.Host)) {
 				sleepAbout(ctx, time.Second)
 				continue
 			}
@@ -179,7 +179,7 @@ func (t *tracker) refresh(ctx context.Context) (asked bool) {
 		t.apply(wire.Notice{Queue: &cached})
 		return false
 	}
-	switch queue, err := t.client.lookup(ctx, t.client.gcms.Glance, t.name, known.Revision); {
+	switch queue, err := t.client.lookup(ctx, t.client.gcms.LookupOnce, t.name, known.Revision); {
 	case errors.Is(err, ErrNoQueue) || err == nil && queue.ID != known.ID:
 		t.end(fmt.Errorf("queue %q was removed: %w", t.name, ErrNoQueue))
 	case errors.Is(err, ErrRefused):

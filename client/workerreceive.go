@@ -130,7 +130,7 @@ func (r *jobReceiver) add(frame wire.Frame) error {
 // copyOf returns body in memory that the connection will not use again.
 func (r *jobReceiver) copyOf(body []byte) []byte {
 	if len(body) > bytesPerSlab {
-		return zmtp.Keep(body)
+		return zmtp.Retain(body)
 	}
 	if len(r.byteSlab) < len(body) {
 		r.byteSlab = make([]byte, bytesPerSlab)

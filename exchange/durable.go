@@ -24,7 +24,7 @@ import (
 // workers share its messages as jobs (durable_work.go).
 type durable struct {
 	*Exchange
-	replica     *replica.Group
+	replica     *replica.Replica
 	store       *msglog.Store
 	dispatchers dispatch.Dispatchers
 	callers     calls.Callers
@@ -48,12 +48,12 @@ func openDurable(x *Exchange) (_ *durable, err error) {
 	return d, err
 }
 
-func (d *durable) openReplica(machine replica.Machine) (_ msglog.Replica, err error) {
+func (d *durable) openReplica(machine replica.StateMachine) (_ msglog.Replica, err error) {
 	config := *d.config.Replica
-	config.Machine, config.Memory = machine, d.config.Server.Memory().Pool(memory.Following)
-	config.Changed = func() {
+	config.StateMachine, config.Memory = machine, d.config.Server.Memory().Pool(memory.Following)
+	config.OnChange = func() {
 		d.reportNow.Notify()
-		d.config.Replica.Changed()
+		d.config.Replica.OnChange()
 	}
 	d.replica, err = replica.Open(config)
 	return d.replica, err
@@ -76,7 +76,7 @@ func (d *durable) run(ctx context.Context) error {
 	})
 	helpers.Go(func() {
 		if d.store.AwaitClosed(running) == nil {
-			d.config.Replica.Changed()
+			d.config.Replica.OnChange()
 		}
 	})
 	defer d.dispatchers.Wait()
@@ -89,7 +89,7 @@ func (d *durable) update(desired Desired) {
 	}
 	d.values.set(desired.Values)
 	d.replica.SetMembers(desired.Revision, desired.Members)
-	d.replica.Prefer(desired.Leader)
+	d.replica.PreferLeader(desired.Leader)
 	d.store.Configure(msglog.Settings{
 		Storage: desired.Storage, Epoch: d.config.Epoch, Level: desired.Level, Sealed: desired.Retiring,
 		NoRoom: desired.NoRoom, Groups: desired.Groups, Revision: desired.Revision,
@@ -107,7 +107,7 @@ func (d *durable) update(desired Desired) {
 func (d *durable) tick(time.Time) {
 	if full := d.store.Status().Full; full != d.wasFull {
 		d.wasFull = full
-		d.config.Replica.Changed()
+		d.config.Replica.OnChange()
 	}
 }
 

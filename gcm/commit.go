@@ -43,7 +43,7 @@ func (g *GCM) commit(ctx context.Context, change state.Change) (transition, erro
 }
 
 // commitAsLeader drops the change if this member's given period of leadership has ended. With 0, any leader takes it.
-func (g *GCM) commitAsLeader(ctx context.Context, leadership replica.Lease, change state.Change) (transition, error) {
+func (g *GCM) commitAsLeader(ctx context.Context, leadership replica.Leadership, change state.Change) (transition, error) {
 	if change.IsUnknown() { // In the log, such a change would stop every member.
 		return transition{}, errors.New("an empty change cannot be committed")
 	}
@@ -104,7 +104,7 @@ func (g *GCM) awaitMajority(ctx context.Context) error {
 }
 
 // propose reports whether Raft has taken p.
-func (g *GCM) propose(leadership replica.Lease, p proposal) bool {
+func (g *GCM) propose(leadership replica.Leadership, p proposal) bool {
 	raft := g.status().raft
 	return raft != nil && raft.Propose(leadership, replica.Proposal{Count: 1, Data: bsonproto.Marshal(p)}) == nil
 }

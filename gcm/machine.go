@@ -92,7 +92,7 @@ func (m *machine) moveTo(next *cluster.State) error {
 	return nil
 }
 
-func (m *machine) Lead(leadership replica.Lease) {
+func (m *machine) Lead(leadership replica.Leadership) {
 	g := m.gcm
 	g.update(func() {
 		g.member.leadership = leadership

@@ -20,12 +20,12 @@ import (
 type memberState struct {
 	membership
 	// raft is nil while the log is not open, and fault may then say why.
-	raft  *replica.Group
+	raft  *replica.Replica
 	fault error
 	// lastStored is the index that the log's last entry had when the log was opened.
 	lastStored uint64
 	// leadership is not 0 while this member leads with a current State.
-	leadership replica.Lease
+	leadership replica.Leadership
 	// caughtUp is set once the State has been current at some time since the member was opened.
 	caughtUp bool
 	// removed is set once the Raft group has removed this member, and stopping once the GCM shuts down.
@@ -128,16 +128,16 @@ func (g *GCM) createMember(s membership, clusterID string, first *cluster.State)
 
 func (g *GCM) raftConfig(s membership) replica.Config {
 	return replica.Config{
-		Group: s.RaftGroup, Member: uint64(s.Member), Dir: g.path(directory, logDirectory),
-		Storage:  commitlog.Options{FS: g.config.Dir.FS(), SegmentBytes: trimEvery / 4, TailBytes: 128 << 10, Spare: g.config.Dir.Spare(), Vital: true, Repairable: g.canRepair},
-		Repaired: g.recordRepair,
-		Machine:  &machine{gcm: g, state: new(cluster.State)}, Transport: g.config.Transport, Locate: g.locate, Forward: true,
-		Changed: func() { g.update(func() {}) },
-		Log:     g.config.Log.With("group", "gcm"),
+		RaftGroup: s.RaftGroup, Member: uint64(s.Member), Dir: g.path(directory, logDirectory),
+		Storage:      commitlog.Options{FS: g.config.Dir.FS(), SegmentBytes: trimEvery / 4, TailBytes: 128 << 10, Spare: g.config.Dir.Spare(), AlwaysUseSpare: true, Repairable: g.canRepair},
+		OnRepair:     g.recordRepair,
+		StateMachine: &machine{gcm: g, state: new(cluster.State)}, Transport: g.config.Transport, Locate: g.locate, Forward: true,
+		OnChange: func() { g.update(func() {}) },
+		Logger:   g.config.Log.With("group", "gcm"),
 	}
 }
 
-func (g *GCM) setRaft(group *replica.Group) {
+func (g *GCM) setRaft(group *replica.Replica) {
 	last := group.Log().Last().Index
 	g.update(func() { g.member.raft, g.member.lastStored, g.member.fault = group, last, nil })
 }

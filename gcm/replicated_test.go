@@ -14,7 +14,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -330,11 +330,11 @@ func TestAllMembersMayChangeTheirAddress(t *testing.T) {
 		var lookups []string
 		for _, n := range nodes {
 			n.Stop()
-			n.Configure(func(o *daemon.Options) { o.LookupPort, o.HostPort = o.LookupPort+1000, o.HostPort+1000 })
+			n.Configure(func(o *settings.Options) { o.LookupPort, o.HostPort = o.LookupPort+1000, o.HostPort+1000 })
 			lookups = append(lookups, n.LookupAddr())
 		}
 		for _, n := range nodes {
-			n.Configure(func(o *daemon.Options) { o.GCM = strings.Join(lookups, ",") })
+			n.Configure(func(o *settings.Options) { o.GCM = strings.Join(lookups, ",") })
 			n.Launch()
 		}
 		awaitVoters(t, nodes...)
@@ -355,7 +355,7 @@ func TestBackupAndRestore(t *testing.T) {
 			must(t, vfs.RemoveAll(n.disk(), gcmDir(n)))
 		}
 		restorer := nodes[2]
-		restorer.Configure(func(o *daemon.Options) { o.Restore = file })
+		restorer.Configure(func(o *settings.Options) { o.Restore = file })
 		for _, n := range nodes {
 			n.Launch()
 		}

@@ -20,7 +20,7 @@ const scrubEvery = time.Minute
 func (g *GCM) canRepair() bool { return g.config.Dir.Level() > level.First }
 
 // scrub verifies the member's log now and then, so that damage is repaired before a restart needs those entries.
-func (g *GCM) scrub(ctx context.Context, group *replica.Group) {
+func (g *GCM) scrub(ctx context.Context, group *replica.Replica) {
 	clock.Every(ctx, scrubEvery, func() {
 		if !g.canRepair() {
 			return

@@ -43,15 +43,15 @@ func (h *Host) canRepair() bool { return h.config.Dir.Level() > level.First }
 
 func (h *Host) replicaConfig(state *cluster.State, a assignment, c *component) *replica.Config {
 	config := replica.Config{
-		Group: a.placement.Group, Member: uint64(a.replica.Member), Dir: h.disk.replicaPath(a.queue.ID, a.replica.Member),
-		Create: !a.replica.Created && a.replica.Salvages == 0, Transport: h.config.Transport, Changed: h.reconcileNeeded.Notify,
+		RaftGroup: a.placement.Group, Member: uint64(a.replica.Member), Dir: h.disk.replicaPath(a.queue.ID, a.replica.Member),
+		Create: !a.replica.Created && a.replica.Salvages == 0, Transport: h.config.Transport, OnChange: h.reconcileNeeded.Notify,
 		Storage: commitlog.Options{FS: h.config.Dir.FS(), Repairable: h.canRepair, Spare: h.config.Dir.Spare()}, DiskFree: h.disk.free.Load,
-		Repaired: func(what string) {
+		OnRepair: func(what string) {
 			h.status.record(bsonproto.Event{Time: h.config.Clock.Now(), Kind: bsonproto.EventReplica, Queue: a.queue.Name,
 				Text: fmt.Sprintf("repaired the replica of Exchange %d on %s, which %s", a.placement.ID, h.name, what)})
 		},
 		Locate: func(member uint64) string { return (*c.addresses.Load())[member] },
-		Log:    h.config.Logger.With("queue", a.queue.Name, "exchange", a.placement.ID),
+		Logger: h.config.Logger.With("queue", a.queue.Name, "exchange", a.placement.ID),
 	}
 	// A founder that starts after another founder has been replaced cannot know the first members, so it joins as
 	// a new member would.
@@ -110,7 +110,7 @@ func (h *Host) reconcileReplica(state *cluster.State, a assignment, c *component
 		result.faults, result.retry = append(result.faults, err), true
 	}
 	status := c.exchange.Status()
-	if status.Replica.Lease != 0 && slices.ContainsFunc(a.placement.Replicas, func(r cluster.Replica) bool { return r.Leaving || !r.Voter }) {
+	if status.Replica.Leadership != 0 && slices.ContainsFunc(a.placement.Replicas, func(r cluster.Replica) bool { return r.Leaving || !r.Voter }) {
 		for _, m := range status.Replica.Members {
 			if m.Voter {
 				report.Voters = append(report.Voters, int64(m.ID))
@@ -122,7 +122,7 @@ func (h *Host) reconcileReplica(state *cluster.State, a assignment, c *component
 	if !a.replica.Created || a.replica.Fault != "" || report.Voters != nil {
 		result.Replicas = append(result.Replicas, report)
 	}
-	if status.End != nil && status.Replica.Lease != 0 {
+	if status.End != nil && status.Replica.Leadership != 0 {
 		run := a.run()
 		run.End = status.End
 		result.Retired = append(result.Retired, run)

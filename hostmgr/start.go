@@ -120,8 +120,8 @@ func (h *Host) startMonitor(c *component, state *cluster.State, a assignment) (e
 	c.monitor, err = monitor.New(monitor.Config{
 		Queue: queue, Listen: h.config.Listen, Ports: c.ports,
 		StatPeriod: h.config.StatPeriod, SubscriberReport: c.stats.SubscriberReport,
-		Open: func(x bsonproto.Exchange) { h.sendOpen(x.Host, cluster.OpenOrder{Queue: queue.ID, Epoch: x.Epoch}) },
-		Wish: status.requestScaling, Record: h.status.record, Hosts: h.countHosts, Clock: h.config.Clock,
+		Open:           func(x bsonproto.Exchange) { h.sendOpen(x.Host, cluster.OpenOrder{Queue: queue.ID, Epoch: x.Epoch}) },
+		RequestScaling: status.requestScaling, Record: h.status.record, Hosts: h.countHosts, Clock: h.config.Clock,
 		Server: h.config.Server, Log: logger,
 	})
 	if err != nil {

@@ -18,7 +18,7 @@ type status struct {
 	changed          notify.Cond
 	result           *reconcileResult
 	leaving, overdue bool
-	scaleRequests    map[*monitorStatus]cluster.Wish
+	scaleRequests    map[*monitorStatus]cluster.ScaleRequest
 	events           []versionedEvent
 	monitors         map[*monitorStatus]struct{}
 	// version counts the changes to statistics and events, so that each session sends only the new ones.
@@ -43,7 +43,7 @@ type monitorStatus struct {
 }
 
 func newStatus() *status {
-	return &status{result: new(reconcileResult), monitors: map[*monitorStatus]struct{}{}, scaleRequests: map[*monitorStatus]cluster.Wish{}}
+	return &status{result: new(reconcileResult), monitors: map[*monitorStatus]struct{}{}, scaleRequests: map[*monitorStatus]cluster.ScaleRequest{}}
 }
 
 // setLeaving reports that the host is shutting down. With overdue, it can wait no longer for its Exchanges to retire.
@@ -83,7 +83,7 @@ func (m *monitorStatus) setStats(stats bsonproto.QueueStats) {
 }
 
 // requestScaling replaces the Monitor's request. nil withdraws it.
-func (m *monitorStatus) requestScaling(request *cluster.Wish) {
+func (m *monitorStatus) requestScaling(request *cluster.ScaleRequest) {
 	s := m.status
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -114,7 +114,7 @@ func (s *status) heartbeat(sent *sentVersions) (cluster.Heartbeat, <-chan struct
 	defer s.mu.Unlock()
 	beat := s.result.Heartbeat
 	beat.Leaving, beat.Overdue = s.leaving, s.overdue
-	beat.Wishes = slices.Collect(maps.Values(s.scaleRequests))
+	beat.ScaleRequests = slices.Collect(maps.Values(s.scaleRequests))
 	if sent.stats < s.version {
 		for _, e := range s.events {
 			if e.version > sent.events {

@@ -23,7 +23,7 @@ const (
 func (m *machine) decide(hosts int, now time.Time) {
 	queue := &m.table.queue
 	if queue.Rules == nil && len(queue.Exchanges) < 2 {
-		m.config.Wish(nil)
+		m.config.RequestScaling(nil)
 		return
 	}
 	var decision balance.Decision
@@ -31,11 +31,11 @@ func (m *machine) decide(hosts int, now time.Time) {
 		At: now.Sub(m.started), Exchanges: m.table.unsealedLoads(now), Limits: limitsOf(queue.Rules, hosts),
 	})
 	m.move(decision.Moves, now)
-	var request *cluster.Wish
+	var request *cluster.ScaleRequest
 	if retiree, retire := m.table.exchange(decision.Retire); retire || decision.ScaleOut {
-		request = &cluster.Wish{Queue: queue.Name, Revision: queue.Revision, Retire: retiree.ID, Reason: decision.Reason}
+		request = &cluster.ScaleRequest{Queue: queue.Name, Revision: queue.Revision, Retire: retiree.ID, Reason: decision.Reason}
 	}
-	m.config.Wish(request)
+	m.config.RequestScaling(request)
 }
 
 func limitsOf(rules *bsonproto.Rules, hosts int) *balance.Limits {

@@ -32,8 +32,8 @@ type Config struct {
 	SubscriberReport func(bsonproto.SubscriberKPI) error
 	// Open ends the warm-up of an Exchange.
 	Open func(bsonproto.Exchange)
-	// Wish asks the GCM for a scaling step, in place of the previous request. Nil withdraws that request.
-	Wish func(*cluster.Wish)
+	// RequestScaling asks the GCM for a scaling step, in place of the previous request. Nil withdraws that request.
+	RequestScaling func(*cluster.ScaleRequest)
 	// Record passes an event on to the GCM.
 	Record func(bsonproto.Event)
 	// Hosts counts the cluster's hosts, and reports whether a GCM is reachable.

@@ -47,7 +47,7 @@ func simulate(t *testing.T, test func(*testing.T, *rig)) {
 		var err error
 		r.Monitor, err = New(Config{
 			Queue: parseQueue(t, 1, "1", "2", "backs"), Listen: host, Ports: plainPorts, StatPeriod: time.Minute, SubscriberReport: r.takeKPI,
-			Open: func(bsonproto.Exchange) {}, Wish: func(*cluster.Wish) {}, Record: func(bsonproto.Event) {},
+			Open: func(bsonproto.Exchange) {}, RequestScaling: func(*cluster.ScaleRequest) {}, Record: func(bsonproto.Event) {},
 			Hosts: func() (int, bool) { return 1, true }, Server: s, Log: log,
 		})
 		must(t, err)

@@ -68,7 +68,7 @@ type script struct {
 	t       *testing.T
 	now     time.Time
 	gcmDown bool
-	request cluster.Wish
+	request cluster.ScaleRequest
 	outputs []string
 }
 
@@ -76,10 +76,10 @@ func newScript(t *testing.T) *script {
 	s := &script{t: t, now: time.Unix(1e9, 0)}
 	wall := func() time.Time { return s.now.Add(time.Hour) }
 	config := Config{
-		Clock: wall,
-		Open:  func(x bsonproto.Exchange) { s.printf("open %d", x.ID) },
-		Hosts: func() (int, bool) { return 3, !s.gcmDown },
-		Wish:  s.requestScaling,
+		Clock:          wall,
+		Open:           func(x bsonproto.Exchange) { s.printf("open %d", x.ID) },
+		Hosts:          func() (int, bool) { return 3, !s.gcmDown },
+		RequestScaling: s.requestScaling,
 		Record: func(e bsonproto.Event) {
 			s.printf("event: %s", e.Text)
 			if e.Kind != bsonproto.EventMove || e.Queue != "q" || !e.Time.Equal(wall()) {
@@ -98,9 +98,9 @@ func (s *script) printf(format string, args ...any) {
 }
 
 // requestScaling prints a request only if it differs from the previous one.
-func (s *script) requestScaling(request *cluster.Wish) {
+func (s *script) requestScaling(request *cluster.ScaleRequest) {
 	before := s.request
-	s.request = *cmp.Or(request, new(cluster.Wish))
+	s.request = *cmp.Or(request, new(cluster.ScaleRequest))
 	switch {
 	case s.request == before:
 	case request == nil:

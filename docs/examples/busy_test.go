@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -19,7 +19,7 @@ const places = 6
 
 func startSmallCluster(t *testing.T) *testkit.Cluster {
 	t.Helper()
-	return testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.MaxConnections = places + 1 }})
+	return testkit.Start(t, testkit.Options{Configure: func(_ int, o *settings.Options) { o.MaxConnections = places + 1 }})
 }
 
 // occupy takes n places, as soon as they are free.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -24,7 +24,7 @@ type secured struct {
 func startSecured(t *testing.T, storage *client.Storage) secured {
 	t.Helper()
 	testkit.NeedPython(t, "zmq", "bson")
-	c := testkit.Start(t, testkit.Options{Secure: true, Configure: func(_ int, o *daemon.Options) { o.StatPeriod = time.Second }})
+	c := testkit.Start(t, testkit.Options{Secure: true, Configure: func(_ int, o *settings.Options) { o.StatPeriod = time.Second }})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: storage}))
 	return secured{
 		Cluster: c, t: t, gateway: c.Node(0).GatewayAddr(),

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -148,7 +148,7 @@ func TestTopology(t *testing.T) {
 
 func TestKPIs(t *testing.T) {
 	t.Parallel()
-	c := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.StatPeriod = time.Second }})
+	c := testkit.Start(t, testkit.Options{Configure: func(_ int, o *settings.Options) { o.StatPeriod = time.Second }})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
 	p := testkit.Spawn(t, python(t, "kpis.py", c.GCM(), "q"))
 	awaitOutput(t, p, `queue q:\d+: 1 Exchanges, 0 producers, 0 bytes`)

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -97,7 +97,7 @@ func TestGatewayLosesNothingWhileTheQueueScalesOutAndIn(t *testing.T) {
 
 func TestGatewayKPIs(t *testing.T) {
 	t.Parallel()
-	c := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) { o.StatPeriod = time.Second }})
+	c := testkit.Start(t, testkit.Options{Configure: func(_ int, o *settings.Options) { o.StatPeriod = time.Second }})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
 	p := testkit.Spawn(t, python(t, "gateway/kpis.py", c.Node(0).GatewayAddr(), "q"))
 	publish(t, c, "key", "a\nb\nc\n")

@@ -23,7 +23,7 @@ func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) 
 	c := zmtp.Accept(socket, &s.budget)
 	err := c.Within(ctx, func() error { return s.serve(ctx, c, service) })
 	c.Release()
-	err = cmp.Or(c.CutOff(err), err)
+	err = cmp.Or(c.DisconnectCause(err), err)
 	switch {
 	case errors.Is(err, zmtp.ErrOverTotal):
 		s.overLimit.Add(1)

@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -37,7 +37,7 @@ type Options struct {
 	// Secure gives the nodes a bundle. [Cluster.Client] is then the first admin.
 	Secure bool
 	// Configure changes the options of node i before it starts. A separate GCM's i is -1.
-	Configure func(i int, o *daemon.Options)
+	Configure func(i int, o *settings.Options)
 
 	simulation *simulation
 }
@@ -126,8 +126,8 @@ func (c *Cluster) addNode(i int, options Options) {
 }
 
 // optionsAt returns the options of a node that has an IP address to itself.
-func optionsAt(ip, dataDir string) daemon.Options {
-	o := daemon.Defaults()
+func optionsAt(ip, dataDir string) settings.Options {
+	o := settings.Defaults()
 	o.Listen, o.Insecure, o.DataDir, o.FoundAfter = ip, true, dataDir, 0
 	return o
 }

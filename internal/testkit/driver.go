@@ -10,12 +10,13 @@ import (
 	"syscall"
 
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 )
 
 // A driver runs a node in one of three ways: inside this process ([inProcess]), as a process of its
 // own ([subprocess]), or in a simulation ([Machine]).
 type driver interface {
-	start(t T, o daemon.Options, log io.Writer) (*run, error)
+	start(t T, o settings.Options, log io.Writer) (*run, error)
 	// kill ends the current run as SIGKILL would.
 	kill() error
 	setFrozen(bool) error
@@ -59,7 +60,7 @@ func (e *exit) HasEnded() bool {
 }
 
 // runDaemon runs a node in goroutines of this process.
-func runDaemon(o daemon.Options, env daemon.Environment, log io.Writer, level slog.Leveler) (*run, error) {
+func runDaemon(o settings.Options, env daemon.Environment, log io.Writer, level slog.Leveler) (*run, error) {
 	node, err := daemon.New(o, env, slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: level})))
 	if err != nil {
 		return nil, err
@@ -73,7 +74,7 @@ type inProcess struct{}
 
 var errNoProcess = errors.New("the node has no process of its own: set Options.Processes")
 
-func (inProcess) start(t T, o daemon.Options, log io.Writer) (*run, error) {
+func (inProcess) start(t T, o settings.Options, log io.Writer) (*run, error) {
 	t.Helper()
 	// A child that any test is forking shares the last run's listeners, until it has started.
 	for _, port := range []int{o.LookupPort, o.AdminPort, o.TopologyPort, o.HostPort, o.HTTPPort, o.GatewayPort} {
@@ -93,7 +94,7 @@ type subprocess struct {
 	process *Process // of the current or last run
 }
 
-func (s *subprocess) start(t T, o daemon.Options, log io.Writer) (*run, error) {
+func (s *subprocess) start(t T, o settings.Options, log io.Writer) (*run, error) {
 	t.Helper()
 	program := s.program
 	if program == "" {

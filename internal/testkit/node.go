@@ -12,6 +12,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/transport/address"
 )
 
@@ -21,7 +22,7 @@ type Node struct {
 	cluster *Cluster
 	t       T
 	driver  driver
-	options daemon.Options
+	options settings.Options
 	log     transcript
 
 	current *run // nil while the node is stopped
@@ -49,7 +50,7 @@ func (n *Node) addr(port int) string {
 }
 
 // Configure changes the options for the node's next start.
-func (n *Node) Configure(change func(*daemon.Options)) { change(&n.options) }
+func (n *Node) Configure(change func(*settings.Options)) { change(&n.options) }
 
 // SetProgram names the roqd for the next start of a node that is a process. "" is this version's.
 func (n *Node) SetProgram(path string) { n.subprocess().program = path }
@@ -64,7 +65,7 @@ func (n *Node) Wipe() {
 }
 
 // Options returns what the node runs with.
-func (n *Node) Options() daemon.Options { return n.options }
+func (n *Node) Options() settings.Options { return n.options }
 
 // Log returns what the node has logged, in all its runs.
 func (n *Node) Log() string { return n.log.String() }

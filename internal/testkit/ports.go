@@ -5,7 +5,7 @@ import (
 	"net"
 	"syscall"
 
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/transport/address"
 )
 
@@ -31,14 +31,14 @@ const (
 
 // NodeOptions returns the options of a whole cluster on one node, with a temporary data directory
 // and ports that are the test's own until it ends. The plain ports have room for seven queues.
-func NodeOptions(t T) daemon.Options {
+func NodeOptions(t T) settings.Options {
 	t.Helper()
 	slot := claimSlot(t)
-	o := daemon.Defaults()
+	o := settings.Defaults()
 	o.DataDir, o.FoundAfter = t.TempDir(), 0
 	o.LookupPort, o.AdminPort, o.TopologyPort, o.HostPort = slot+lookupPort, slot+adminPort, slot+topologyPort, slot+hostPort
 	o.HTTPPort, o.GatewayPort = slot+httpPort, slot+gatewayPort
-	o.PlainPorts = daemon.PortRange{First: slot + firstPlainPort, Last: slot + slotSize - 1}
+	o.PlainPorts = settings.PortRange{First: slot + firstPlainPort, Last: slot + slotSize - 1}
 	return o
 }
 

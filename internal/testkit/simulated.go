@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/testkit/faultfs"
 	"github.com/roq-go/roq/internal/testkit/memnet"
@@ -110,7 +111,7 @@ func (m *Machine) cutOff() {
 	m.disk = m.disk.Process()
 }
 
-func (m *Machine) start(_ T, o daemon.Options, log io.Writer) (_ *run, err error) {
+func (m *Machine) start(_ T, o settings.Options, log io.Writer) (_ *run, err error) {
 	m.logLevel = new(slog.LevelVar)
 	m.logLevel.Set(o.LogLevel)
 	m.run, err = runDaemon(o, m.boot(), log, m.logLevel)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -32,7 +32,9 @@ type roqCluster struct {
 func (t *turn) startRoQ(replicas int) roqCluster {
 	cluster := testkit.Start(t, testkit.Options{
 		GCMs: replicas, Processes: true, Program: filepath.Join(workDir, "roqd"), KillAtEnd: true,
-		Configure: func(_ int, o *daemon.Options) { o.Pprof, o.FoundAfter = t.profile != "", daemon.Defaults().FoundAfter },
+		Configure: func(_ int, o *settings.Options) {
+			o.Pprof, o.FoundAfter = t.profile != "", settings.Defaults().FoundAfter
+		},
 	})
 	t.roqds = cluster.Hosts()
 	for _, host := range t.roqds {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/security/pki"
 	"github.com/roq-go/roq/internal/testkit"
@@ -34,7 +34,7 @@ func useCluster(t *testing.T, secure bool) map[string]string {
 	t.Helper()
 	cluster := testkit.Start(t, testkit.Options{
 		Hosts: 3, GCMs: 3, Processes: true, Secure: secure,
-		Configure: func(_ int, o *daemon.Options) { o.StatPeriod = time.Second },
+		Configure: func(_ int, o *settings.Options) { o.StatPeriod = time.Second },
 	})
 	private := map[string]string{
 		"the durable queue's name": durableQueue, "the transient queue's name": transientQueue, "a message's key": messageKey,

@@ -6,7 +6,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/clock"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 
 // frozen floods a queue that has n subscribers which read nothing, and two that must get everything.
 func frozen(r *rig, n int) {
-	r.start(1, inTheClear, func(o *daemon.Options) { o.MaxPendingTotal = frozenLimitMiB * mebibyte })
+	r.start(1, inTheClear, func(o *settings.Options) { o.MaxPendingTotal = frozenLimitMiB * mebibyte })
 	r.createQueue(client.QueueConfig{Name: frozenQueue})
 	pub, plain := r.publisher(frozenQueue), r.viaPlainPorts(frozenQueue)
 	for i := range n {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 )
 
 // memorySetting describes the cluster of a case that tries --max-memory.
@@ -37,7 +37,7 @@ type load func(r memoryRig, n int)
 func (setting memorySetting) under(apply load) func(*rig, int) {
 	return func(base *rig, n int) {
 		r := memoryRig{base, setting}
-		r.start(r.hostCount, r.secure, func(o *daemon.Options) { o.MaxMemory, o.MaxMessage = int64(r.maxMemory), int64(r.maxMessage) })
+		r.start(r.hostCount, r.secure, func(o *settings.Options) { o.MaxMemory, o.MaxMessage = int64(r.maxMemory), int64(r.maxMessage) })
 		var slowestBurst, largest time.Duration
 		defer func() { // The peak often explains a failure.
 			r.reportPeaks()

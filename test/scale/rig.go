@@ -7,7 +7,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/clock"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -29,10 +29,10 @@ type rig struct {
 }
 
 // start starts the hosts, with the options that configure sets, and connects to them.
-func (r *rig) start(hosts int, secure bool, configure ...func(*daemon.Options)) {
+func (r *rig) start(hosts int, secure bool, configure ...func(*settings.Options)) {
 	r.cluster = testkit.Start(r, testkit.Options{
 		Hosts: hosts, Secure: secure, Processes: true, Program: r.program, KillAtEnd: true,
-		Configure: func(_ int, o *daemon.Options) {
+		Configure: func(_ int, o *settings.Options) {
 			o.Pprof = true
 			for _, change := range configure {
 				change(o)

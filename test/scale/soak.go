@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 
 // soak churns a secured cluster, under a steady load, and checks that the hosts do not grow.
 func soak(r *rig, seconds int) {
-	r.start(soakHosts, overTLS, func(o *daemon.Options) { o.StatPeriod = 5 * time.Second })
+	r.start(soakHosts, overTLS, func(o *settings.Options) { o.StatPeriod = 5 * time.Second })
 	steady := r.startSteadyLoads(bsonproto.Storage{MaxBytes: 16 * mebibyte})
 	samples := r.churnAndSample(time.Duration(seconds) * time.Second)
 	for _, l := range steady {

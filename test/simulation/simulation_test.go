@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/test/faults"
 )
@@ -44,4 +44,4 @@ func TestSimulation(t *testing.T) {
 	}
 }
 
-func configure(_ int, o *daemon.Options) { o.RebuildAfter, o.DiskReserve = 2*time.Second, 24*unit }
+func configure(_ int, o *settings.Options) { o.RebuildAfter, o.DiskReserve = 2*time.Second, 24*unit }

@@ -5,13 +5,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
 // smallBuffers lets a few megabytes fill a subscriber's buffer.
-func smallBuffers(_ int, o *daemon.Options) { o.MaxMessage, o.MaxPending = 1<<20, 4<<20 }
+func smallBuffers(_ int, o *settings.Options) { o.MaxMessage, o.MaxPending = 1<<20, 4<<20 }
 
 func TestASlowSUBSlowsATransientQueueAndMissesNothing(t *testing.T) {
 	t.Parallel()

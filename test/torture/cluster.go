@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/test/faults"
@@ -47,9 +47,9 @@ func startCluster(s *testkit.Scope, roqd, dir string) *cluster {
 		Hosts: faults.HostCount, GCMs: faults.GCMCount, Addresses: ips, Secure: true,
 		Processes: true, Program: roqd, KillAtEnd: true,
 		Prefix: func(i int) []string { return c.hosts[i].inside() },
-		Configure: func(i int, o *daemon.Options) {
+		Configure: func(i int, o *settings.Options) {
 			o.DataDir, o.DiskReserve = filepath.Join(c.hosts[i].disk, dataDirName), diskReserve
-			o.RebuildAfter, o.FoundAfter = 2*time.Second, daemon.Defaults().FoundAfter
+			o.RebuildAfter, o.FoundAfter = 2*time.Second, settings.Defaults().FoundAfter
 		},
 	})
 	for i, h := range c.hosts {

@@ -18,7 +18,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/address"
 )
@@ -48,7 +48,7 @@ func start(t *testing.T) *rig {
 	r := &rig{t: t, old: testkit.NeedRelease(t, release), done: filepath.Join(t.TempDir(), "done")}
 	r.Cluster = testkit.Start(t, testkit.Options{
 		GCMs: 3, Secure: true, Processes: true, Program: r.oldRoqd(),
-		Configure: func(_ int, o *daemon.Options) { o.FoundAfter = daemon.Defaults().FoundAfter }, // The release lacks that flag.
+		Configure: func(_ int, o *settings.Options) { o.FoundAfter = settings.Defaults().FoundAfter }, // The release lacks that flag.
 	})
 	return r
 }
@@ -164,9 +164,9 @@ func (r *rig) awaitLevel(want int, heldBackBy ...int) {
 }
 
 // expectRefused runs the release's roqd with options that the cluster must turn away.
-func (r *rig) expectRefused(o daemon.Options, cause string) {
+func (r *rig) expectRefused(o settings.Options, cause string) {
 	r.t.Helper()
-	o.FoundAfter, o.Security = daemon.Defaults().FoundAfter, r.Node(0).Options().Security
+	o.FoundAfter, o.Security = settings.Defaults().FoundAfter, r.Node(0).Options().Security
 	p := testkit.Spawn(r.t, exec.Command(r.oldRoqd(), o.Args()...))
 	if code := p.Wait(); code == 0 || !strings.Contains(p.Stderr(), cause) {
 		r.t.Errorf("the old roqd exited with %d, and does not say %q", code, cause)

@@ -42,8 +42,8 @@ func (e *noGCMError) Error() string {
 // Unwrap leaves the causes out: a dial that timed out would pass for the caller's own deadline.
 func (e *noGCMError) Unwrap() error { return ErrNoGCM }
 
-// IsPutOff reports whether a GCM answered that it did nothing, and may do better later.
-func IsPutOff(err error) bool {
+// IsRetryable reports whether a GCM answered that it did nothing, and may do better later.
+func IsRetryable(err error) bool {
 	reason := bsonproto.ReasonOf(err)
 	return reason == bsonproto.ReasonBusy || reason == bsonproto.ReasonUnavailable
 }

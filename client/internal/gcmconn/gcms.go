@@ -68,8 +68,8 @@ func (g *GCMs) Lookup(ctx context.Context, request, reply any) error {
 	return g.failOver(ctx, func(gcm string) error { return g.ask(ctx, gcm, lookupTimeout, request, reply) })
 }
 
-// Glance is Lookup for a caller that can do without the answer: it asks each GCM only once.
-func (g *GCMs) Glance(ctx context.Context, request, reply any) error {
+// LookupOnce is Lookup for a caller that can do without the answer: it asks each GCM only once.
+func (g *GCMs) LookupOnce(ctx context.Context, request, reply any) error {
 	return g.tryEach(ctx, func(gcm string) error { return g.ask(ctx, gcm, lookupTimeout, request, reply) })
 }
 
@@ -145,7 +145,7 @@ func (g *GCMs) tryEach(ctx context.Context, attempt func(gcm string) error) erro
 		switch {
 		case errors.Is(err, ErrOutcomeUnknown):
 			return err
-		case IsPutOff(err):
+		case IsRetryable(err):
 			if bsonproto.ReasonOf(retryable) != bsonproto.ReasonBusy {
 				retryable = err
 			}

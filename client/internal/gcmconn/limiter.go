@@ -61,8 +61,8 @@ func Dial(ctx context.Context, addr string, dial func() error) error {
 	return err
 }
 
-// IsCrowded reports whether dials to addr wait for a slot, although addr is answering.
-func IsCrowded(addr string) bool {
+// IsBacklogged reports whether dials to addr wait for a slot, although addr is answering.
+func IsBacklogged(addr string) bool {
 	limitersMu.Lock()
 	defer limitersMu.Unlock()
 	l := limiters[addr]

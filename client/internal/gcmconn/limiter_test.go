@@ -42,7 +42,7 @@ func TestACrowdDialsAFewAtATimeAndOnceEach(t *testing.T) {
 		took, errs := crowdOf(10*slots, func() error {
 			return Dial(t.Context(), t.Name(), func() error {
 				time.Sleep(time.Second / 2)
-				if n := dials.Add(1); n == 3*slots && !IsCrowded(t.Name()) {
+				if n := dials.Add(1); n == 3*slots && !IsBacklogged(t.Name()) {
 					t.Error("a long line that moves is not crowded")
 				}
 				return nil
@@ -60,7 +60,7 @@ func TestASilentAddressCostsACrowdOneTimeout(t *testing.T) {
 		took, errs := crowdOf(10*slots, func() error {
 			return Dial(t.Context(), t.Name(), func() error {
 				time.Sleep(time.Second)
-				if IsCrowded(t.Name()) {
+				if IsBacklogged(t.Name()) {
 					t.Error("a silent address counts as crowded, which would hold back the lookups")
 				}
 				return errors.New("silence")

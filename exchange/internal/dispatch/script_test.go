@@ -61,10 +61,10 @@ func (w *world) start(create bool) {
 		OnOutcome: func(o calls.Outcome) { w.Printf("outcome of %s: dead %v, %q", o.CallID, o.Dead, o.Body) },
 	}
 	store, err := msglog.Open(msglog.Config{
-		OpenReplica: func(machine replica.Machine) (msglog.Replica, error) {
+		OpenReplica: func(machine replica.StateMachine) (msglog.Replica, error) {
 			return replica.Open(replica.Config{
-				Group: "q", Member: 1, Dir: "/q", Storage: commitlog.Options{FS: w.disk}, Create: create,
-				Founders: []replica.Member{{ID: 1, Address: "host"}}, Machine: machine, Transport: transport,
+				RaftGroup: "q", Member: 1, Dir: "/q", Storage: commitlog.Options{FS: w.disk}, Create: create,
+				Founders: []replica.Member{{ID: 1, Address: "host"}}, StateMachine: machine, Transport: transport,
 			})
 		},
 		Clock: all.Clock, Memory: w.budget, DiskFault: func() error { return nil }, StartGroup: all.Start,

@@ -74,7 +74,7 @@ func (s stateMachine) Restore(data []byte) error {
 }
 
 // Lead ends the present leadership, if any, and begins a new one unless id is 0.
-func (s stateMachine) Lead(id replica.Lease) {
+func (s stateMachine) Lead(id replica.Leadership) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.leader != nil {

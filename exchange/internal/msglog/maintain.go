@@ -136,7 +136,7 @@ func (s *Store) FreeSpace() error {
 	defer s.mu.Unlock()
 	finished, _ := s.finishedOffset()
 	if trim := max(min(expired, finished), s.state.Start); trim > s.log.Base().Offset {
-		s.replica.TrimClosely(trim)
+		s.replica.TrimTightly(trim)
 	}
 	return nil
 }

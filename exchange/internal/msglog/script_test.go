@@ -29,10 +29,10 @@ import (
 type fakeReplica struct {
 	*script.Script
 	log     *commitlog.Log
-	machine replica.Machine
+	machine replica.StateMachine
 
 	mu         sync.Mutex
-	leadership replica.Lease
+	leadership replica.Leadership
 	proposed   []replica.Proposal
 }
 
@@ -42,7 +42,7 @@ func (r *fakeReplica) Run(ctx context.Context) error {
 	return nil
 }
 
-func (r *fakeReplica) Propose(leadership replica.Lease, p replica.Proposal) error {
+func (r *fakeReplica) Propose(leadership replica.Leadership, p replica.Proposal) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if leadership != r.leadership {
@@ -52,16 +52,16 @@ func (r *fakeReplica) Propose(leadership replica.Lease, p replica.Proposal) erro
 	return nil
 }
 
-func (r *fakeReplica) AwaitRoom(context.Context, replica.Lease) error { return nil }
-func (r *fakeReplica) Log() *commitlog.Log                            { return r.log }
-func (r *fakeReplica) Trim(offset int64)                              { r.Must(r.log.Trim(offset, r.log.Last().Index)) }
-func (r *fakeReplica) TrimClosely(offset int64)                       { r.Printf("free the disk up to %d", offset) }
-func (r *fakeReplica) Lacks(int64) bool                               { return false }
-func (r *fakeReplica) AwaitRepair(context.Context, error)             {}
-func (r *fakeReplica) Fail(err error)                                 { r.Printf("the replica fails: %v", err) }
+func (r *fakeReplica) AwaitCapacity(context.Context, replica.Leadership) error { return nil }
+func (r *fakeReplica) Log() *commitlog.Log                                     { return r.log }
+func (r *fakeReplica) Trim(offset int64)                                       { r.Must(r.log.Trim(offset, r.log.Last().Index)) }
+func (r *fakeReplica) TrimTightly(offset int64)                                { r.Printf("free the disk up to %d", offset) }
+func (r *fakeReplica) IsInHole(int64) bool                                     { return false }
+func (r *fakeReplica) AwaitRepair(context.Context, error)                      {}
+func (r *fakeReplica) Fail(err error)                                          { r.Printf("the replica fails: %v", err) }
 
 // lead begins or ends a leadership. What was not committed is lost.
-func (r *fakeReplica) lead(leadership replica.Lease) {
+func (r *fakeReplica) lead(leadership replica.Leadership) {
 	r.takeProposed()
 	r.mu.Lock()
 	r.leadership = leadership
@@ -86,7 +86,7 @@ type world struct {
 	begin       time.Time
 	skew        atomic.Int64
 	diskFull    atomic.Bool
-	leaderships replica.Lease
+	leaderships replica.Leadership
 	sessions    map[string]*Session
 	cursors     map[string]*Cursor
 	// histories lists the random IDs of the histories, which the output calls h0, h1 and so on.
@@ -115,7 +115,7 @@ func (w *world) newLog() *commitlog.Log {
 
 func (w *world) open(log *commitlog.Log, checkpoint []byte) {
 	store, err := Open(Config{
-		OpenReplica: func(machine replica.Machine) (Replica, error) {
+		OpenReplica: func(machine replica.StateMachine) (Replica, error) {
 			w.replica = &fakeReplica{Script: w.Script, log: log, machine: machine}
 			return w.replica, machine.Restore(checkpoint)
 		},

@@ -96,7 +96,7 @@ func (s *Store) seekTimeThroughRepair(ctx context.Context, micros int64) (int64,
 func (s *Store) LastOffset() int64 { return s.log.Last().Offset }
 
 // IsDamaged reports whether the message at offset is known to await repair.
-func (s *Store) IsDamaged(offset int64) bool { return s.replica.Lacks(offset) }
+func (s *Store) IsDamaged(offset int64) bool { return s.replica.IsInHole(offset) }
 
 // BatchFrom returns the message at offset, followed by the rest of the batch that it was stored in.
 func (s *Store) BatchFrom(offset int64) (message.Batch, error) {

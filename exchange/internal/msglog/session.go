@@ -89,7 +89,7 @@ func (session *Session) Leave() {
 // has proposed the batch.
 func (session *Session) Append(ctx context.Context, frame wire.BatchFrame, payloadBytes int64) (proposed bool, _ error) {
 	s, l := session.store, session.leader
-	if err := s.replica.AwaitRoom(ctx, l.id); err != nil {
+	if err := s.replica.AwaitCapacity(ctx, l.id); err != nil {
 		return false, err
 	}
 	batch, err := s.encodeBatch(ctx, record.Messages{
@@ -164,7 +164,7 @@ func (s *Store) tryAppendPlain(ctx context.Context, r record.Messages) bool {
 	s.mu.Lock()
 	l, accepts := s.leader, s.acceptsPlain()
 	s.mu.Unlock()
-	if !accepts || s.replica.AwaitRoom(ctx, l.id) != nil {
+	if !accepts || s.replica.AwaitCapacity(ctx, l.id) != nil {
 		return false
 	}
 	batch, err := s.encodeBatch(ctx, r)

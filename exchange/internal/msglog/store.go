@@ -27,12 +27,12 @@ var ErrNotLeader = replica.ErrNotLeader
 // Replica is what a [Store] needs of its member of the Raft group. Package replica documents the methods.
 type Replica interface {
 	Run(context.Context) error
-	Propose(replica.Lease, replica.Proposal) error
-	AwaitRoom(context.Context, replica.Lease) error
+	Propose(replica.Leadership, replica.Proposal) error
+	AwaitCapacity(context.Context, replica.Leadership) error
 	Log() *commitlog.Log
 	Trim(offset int64)
-	TrimClosely(offset int64)
-	Lacks(offset int64) bool
+	TrimTightly(offset int64)
+	IsInHole(offset int64) bool
 	AwaitRepair(ctx context.Context, hole error)
 	Fail(error)
 }
@@ -40,7 +40,7 @@ type Replica interface {
 // Config is what a [Store] depends on.
 type Config struct {
 	// OpenReplica opens the member of the Raft group, which drives the given state machine.
-	OpenReplica func(replica.Machine) (Replica, error)
+	OpenReplica func(replica.StateMachine) (Replica, error)
 	// Clock stamps the records, and tells their age.
 	Clock  clock.Wall
 	Memory *memory.Budget
@@ -90,7 +90,7 @@ type Store struct {
 
 // leadership is the state of one unbroken period in which this replica leads.
 type leadership struct {
-	id replica.Lease
+	id replica.Leadership
 	// ctx ends with the leadership.
 	ctx context.Context
 	end context.CancelFunc

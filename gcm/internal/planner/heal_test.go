@@ -112,7 +112,7 @@ func TestAScaleRequestIsGrantedOnce(t *testing.T) {
 	w := newWorld(t)
 	request := func(retire int) {
 		w.report("a", func(o *HostReport) {
-			o.Wishes = []cluster.Wish{{Queue: "q", Revision: w.State.Queues["q"].Revision, Retire: retire, Reason: "why"}}
+			o.ScaleRequests = []cluster.ScaleRequest{{Queue: "q", Revision: w.State.Queues["q"].Revision, Retire: retire, Reason: "why"}}
 		})
 	}
 	request(1)

@@ -89,7 +89,7 @@ func TestAFullDiskNeedsADecisionAndABusierHostDoesNot(t *testing.T) {
 	if (HostReport{Heartbeat: cluster.Heartbeat{Applied: 7, Load: cluster.Load{CPUPercent: 90}}}).NeedsDecision(before) {
 		t.Error("a change of load wakes the controller")
 	}
-	for _, o := range []HostReport{{Heartbeat: cluster.Heartbeat{Applied: 8}}, {Heartbeat: cluster.Heartbeat{Applied: 7, Load: cluster.Load{DiskFull: true}}}, {Heartbeat: cluster.Heartbeat{Applied: 7, Wishes: []cluster.Wish{{}}}}} {
+	for _, o := range []HostReport{{Heartbeat: cluster.Heartbeat{Applied: 8}}, {Heartbeat: cluster.Heartbeat{Applied: 7, Load: cluster.Load{DiskFull: true}}}, {Heartbeat: cluster.Heartbeat{Applied: 7, ScaleRequests: []cluster.ScaleRequest{{}}}}} {
 		if !o.NeedsDecision(before) {
 			t.Errorf("%+v needs no decision", o)
 		}

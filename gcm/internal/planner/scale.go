@@ -15,7 +15,7 @@ func (p *plan) recordScaling() {
 		for _, run := range p.Connected[host].Retired {
 			p.add(state.Change{Drop: &state.Drop{Run: run}})
 		}
-		for _, request := range p.Connected[host].Wishes {
+		for _, request := range p.Connected[host].ScaleRequests {
 			q := p.State.Queues[request.Queue]
 			if q == nil || q.Revision != request.Revision {
 				continue
@@ -28,7 +28,7 @@ func (p *plan) recordScaling() {
 	}
 }
 
-func (v View) grant(q *cluster.Queue, request cluster.Wish) (state.Change, error) {
+func (v View) grant(q *cluster.Queue, request cluster.ScaleRequest) (state.Change, error) {
 	if request.Retire != 0 {
 		return v.ScaleIn(q.Name, request.Retire, request.Reason), nil
 	}

@@ -46,7 +46,7 @@ func (g *Gateway) countFailure(queue string, failure *client.DeliveryError) {
 // countCutOff counts a gap if this side has ended a reader's connection, as when the peer has vanished.
 // The reader's socket reconnects without telling its program, and what was on its way is lost.
 func (g *Gateway) countCutOff(conn *zmtp.Conn, readErr error) {
-	if cause := conn.CutOff(readErr); cause != nil {
+	if cause := conn.DisconnectCause(readErr); cause != nil {
 		g.relay.Gaps.Add(1)
 		g.config.Log.Warn("a subscriber of the gateway was cut off, and misses messages", "peer", conn.RemoteAddr(), "cause", cause)
 	}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
@@ -39,7 +39,7 @@ func simulate(t *testing.T, hosts int, test func(*testing.T, rig)) {
 func simulateWith(t *testing.T, options testkit.Options, test func(*testing.T, rig)) {
 	t.Helper()
 	t.Parallel()
-	options.Configure = func(_ int, o *daemon.Options) {
+	options.Configure = func(_ int, o *settings.Options) {
 		o.MaxMessage, o.MaxPending, o.StatPeriod, o.LogLevel = maxMessage, 4*maxMessage, time.Second, slog.LevelDebug
 	}
 	testkit.Simulate(t, options, func(t *testing.T, cluster *testkit.Cluster) {

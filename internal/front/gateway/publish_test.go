@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -158,7 +158,7 @@ func TestRefusedMessagesAreNeverConfirmed(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, r rig) {
 		r.durable("q")
 		r.node.Stop()
-		r.node.Configure(func(o *daemon.Options) { o.DiskReserve = 1 << 60 })
+		r.node.Configure(func(o *settings.Options) { o.DiskReserve = 1 << 60 })
 		r.node.Launch() // it never becomes ready
 		d := r.dial(zmtp.Dealer)
 		const sent = 2000

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/front/web"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
@@ -40,7 +40,7 @@ var nobody testkit.User
 func startSecured(t *testing.T, hosts int) port {
 	t.Helper()
 	t.Parallel()
-	cluster := testkit.Start(t, testkit.Options{Hosts: hosts, Secure: true, Configure: func(_ int, o *daemon.Options) { o.Pprof = true }})
+	cluster := testkit.Start(t, testkit.Options{Hosts: hosts, Secure: true, Configure: func(_ int, o *settings.Options) { o.Pprof = true }})
 	return port{cluster, t, cluster.Node(hosts - 1).URL()}
 }
 

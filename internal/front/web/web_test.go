@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -101,7 +101,7 @@ func TestAHostWithoutTheGCMAdministersTheCluster(t *testing.T) {
 
 func TestForeignPagesAreKeptOut(t *testing.T) {
 	t.Parallel()
-	n := testkit.Start(t, testkit.Options{Configure: func(_ int, o *daemon.Options) {
+	n := testkit.Start(t, testkit.Options{Configure: func(_ int, o *settings.Options) {
 		o.HTTPHosts, o.Pprof = "roq.example:5080", true
 	}}).Node(0)
 	expect(t, n, "POST /api/queues", `{"name":"q"}`, 403, "cross-origin", "Origin", "http://other.example")

@@ -54,8 +54,8 @@ type Heartbeat struct {
 	Stats []bsonproto.QueueStats
 	// Events are the moves of publishers that this host's Monitors have made since the session's last heartbeat.
 	Events []bsonproto.Event
-	// Wishes are the scaling steps that this host's Monitors ask for.
-	Wishes []Wish `bson:"wishes"`
+	// ScaleRequests are the scaling steps that this host's Monitors ask for.
+	ScaleRequests []ScaleRequest `bson:"wishes"`
 	// Retired are this host's retiring Exchanges that have ended.
 	Retired []Run
 	// Replicas are the reports of this host's replicas that the State does not show yet.
@@ -103,8 +103,8 @@ type Trouble struct {
 	Behind []uint64
 }
 
-// Wish asks the GCM for one scaling step. It expires when the queue changes, so it is never granted twice.
-type Wish struct {
+// ScaleRequest asks the GCM for one scaling step. It expires when the queue changes, so it is never granted twice.
+type ScaleRequest struct {
 	Queue    string // the queue's name
 	Revision int64
 	// Retire is the ID of the Exchange to remove, or 0 to add one.

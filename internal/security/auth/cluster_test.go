@@ -14,7 +14,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
@@ -133,7 +133,7 @@ func TestUsersSurviveARestartAndARestore(t *testing.T) {
 		n.Stop()
 		if restore {
 			n.Wipe()
-			n.Configure(func(o *daemon.Options) { o.Restore = backup })
+			n.Configure(func(o *settings.Options) { o.Restore = backup })
 		}
 		n.Launch()
 		testkit.Eventually(t, "both users have their answer", func() bool {

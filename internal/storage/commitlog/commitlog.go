@@ -49,8 +49,8 @@ type Options struct {
 	OnDamage func()
 	// Spare gives room on a full disk to all writes but those of entries that hold messages.
 	Spare *vfs.Spare
-	// Vital lets entries that hold messages use the Spare too.
-	Vital bool
+	// AlwaysUseSpare lets entries that hold messages use the Spare too.
+	AlwaysUseSpare bool
 }
 
 // Log is an open commit log. Only one goroutine at a time, the writer, may call Append, Sync, Trim, TrimTightly, Reset,
@@ -88,7 +88,7 @@ func newLog(dir string, o Options) *Log {
 	if o.FS == nil {
 		o.FS = vfs.OS()
 	}
-	l := &Log{dir: directory{o.FS, filepath.Clean(dir), o.Spare}, isRepairable: o.Repairable, alwaysUseSpare: o.Vital}
+	l := &Log{dir: directory{o.FS, filepath.Clean(dir), o.Spare}, isRepairable: o.Repairable, alwaysUseSpare: o.AlwaysUseSpare}
 	l.holes.onNew = o.OnDamage
 	l.SetSegmentBytes(o.SegmentBytes)
 	l.tail.limit = o.TailBytes

@@ -12,7 +12,7 @@ import (
 
 // counter is a Machine that tells of its leaderships, and of the entry that a benchmark waits for.
 type counter struct {
-	leaderships chan Lease
+	leaderships chan Leadership
 	last        int64
 	done        chan struct{}
 }
@@ -25,7 +25,7 @@ func (c counter) Apply(e commitlog.Entry) error {
 }
 func (counter) Checkpoint() []byte   { return nil }
 func (counter) Restore([]byte) error { return nil }
-func (c counter) Lead(leadership Lease) {
+func (c counter) Lead(leadership Leadership) {
 	select {
 	case c.leaderships <- leadership:
 	default:
@@ -49,11 +49,11 @@ func BenchmarkPropose(b *testing.B) {
 				}
 			}
 
-			var first *Group
+			var first *Replica
 			var machine counter
 			for i := range ids { // the first founder opens last, and so wins
-				machine = counter{make(chan Lease, 1), int64(b.N), make(chan struct{})}
-				g, err := Open(Config{Member: ids[len(ids)-1-i], Dir: b.TempDir() + "/log", Create: true, Founders: members(ids...), Machine: machine, Transport: transport})
+				machine = counter{make(chan Leadership, 1), int64(b.N), make(chan struct{})}
+				g, err := Open(Config{Member: ids[len(ids)-1-i], Dir: b.TempDir() + "/log", Create: true, Founders: members(ids...), StateMachine: machine, Transport: transport})
 				if err != nil {
 					b.Fatal(err)
 				}
@@ -65,7 +65,7 @@ func BenchmarkPropose(b *testing.B) {
 			b.ReportAllocs()
 			b.ResetTimer()
 			for i := 0; i < b.N && !b.Failed(); i++ {
-				check(first.AwaitRoom(ctx, leadership))
+				check(first.AwaitCapacity(ctx, leadership))
 				check(first.Propose(leadership, Proposal{Count: 1, Data: batch}))
 			}
 			select {

@@ -30,7 +30,7 @@ type journal struct {
 	mu         sync.Mutex
 	words      []string
 	applies    int
-	leadership Lease
+	leadership Leadership
 }
 
 func (j *journal) Apply(e commitlog.Entry) error {
@@ -54,7 +54,7 @@ func (j *journal) Restore(state []byte) error {
 	return nil
 }
 
-func (j *journal) Lead(leadership Lease) {
+func (j *journal) Lead(leadership Leadership) {
 	if (leadership == 0) == (j.leadership == 0) {
 		j.t.Errorf("Lead(%d) follows Lead(%d)", leadership, j.leadership)
 	}
@@ -69,7 +69,7 @@ func (j *journal) read() []string {
 
 // running is a member between Open and the end of Run.
 type running struct {
-	*Group
+	*Replica
 	*journal
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -187,8 +187,8 @@ func (c *cluster) dirOf(id uint64) string { return filepath.Join(c.dir, hostOf(i
 func (c *cluster) open(id uint64, create bool, founders ...uint64) error {
 	j := &journal{t: c.t}
 	config := Config{
-		Group: "orders", Member: id, Dir: c.dirOf(id), Storage: commitlog.Options{FS: unsyncedFS{vfs.OS()}, SegmentBytes: 64 << 10},
-		Create: create, Founders: members(founders...), Machine: j, Transport: c.host(id),
+		RaftGroup: "orders", Member: id, Dir: c.dirOf(id), Storage: commitlog.Options{FS: unsyncedFS{vfs.OS()}, SegmentBytes: 64 << 10},
+		Create: create, Founders: members(founders...), StateMachine: j, Transport: c.host(id),
 	}
 	c.configure(&config)
 	g, err := Open(config)
@@ -196,7 +196,7 @@ func (c *cluster) open(id uint64, create bool, founders ...uint64) error {
 		return err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	r := &running{Group: g, journal: j, cancel: cancel, done: make(chan struct{})}
+	r := &running{Replica: g, journal: j, cancel: cancel, done: make(chan struct{})}
 	c.members[id] = r
 	go func() {
 		defer close(r.done)
@@ -275,7 +275,7 @@ func (c *cluster) never(what string, happened func() bool) {
 func (c *cluster) leader(among ...uint64) (leader uint64) {
 	c.t.Helper()
 	c.await(fmt.Sprint("a leader among ", among), func() bool {
-		i := slices.IndexFunc(among, func(id uint64) bool { return c.members[id].Status().Lease != 0 })
+		i := slices.IndexFunc(among, func(id uint64) bool { return c.members[id].Status().Leadership != 0 })
 		if i >= 0 {
 			leader = among[i]
 		}
@@ -295,7 +295,7 @@ func (c *cluster) write(leader uint64, n int) {
 	for range n {
 		word := fmt.Sprint("w", len(c.written))
 		c.written = append(c.written, word)
-		c.must(r.Propose(r.Status().Lease, proposal(word)))
+		c.must(r.Propose(r.Status().Leadership, proposal(word)))
 		c.await("the commit of "+word, func() bool { return slices.Contains(r.read(), word) })
 	}
 }
@@ -348,7 +348,7 @@ func (c *cluster) awaitMembers(ids ...uint64) {
 
 func (c *cluster) prefer(id uint64) {
 	for _, r := range c.members {
-		r.Prefer(id)
+		r.PreferLeader(id)
 	}
 }
 

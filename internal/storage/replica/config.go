@@ -16,14 +16,14 @@ type Member struct {
 	Voter bool `json:"voter"`
 }
 
-// Lease identifies one unbroken period in which a member leads and takes proposals; 0 means none. It ends when the
+// Leadership identifies one unbroken period in which a member leads and takes proposals; 0 means none. It ends when the
 // member loses the lead, starts to transfer it, or has a proposal dropped by raft, so one term can have several.
 // Later ones of a Raft group are greater.
-type Lease uint64
+type Leadership uint64
 
-// Machine is the state that follows from the commit log. It is called only from Open and from Run's goroutine, and
+// StateMachine is the state that follows from the commit log. It is called only from Open and from Run's goroutine, and
 // may call those methods of its replica that do not block.
-type Machine interface {
+type StateMachine interface {
 	// Apply is given each committed proposal, in order. It may keep Data, but not change it. An error stops the
 	// member, because skipping a proposal would make its state differ from the others'.
 	Apply(commitlog.Entry) error
@@ -33,15 +33,15 @@ type Machine interface {
 	Restore([]byte) error
 	// Lead is called with a new leadership once this member leads and has applied all earlier entries, and with 0
 	// when that ends. What was proposed under a leadership may still be applied after its end.
-	Lead(Lease)
+	Lead(Leadership)
 }
 
 // Config describes one member of a Raft group.
 type Config struct {
-	// Group names the Raft group, Member is this member's ID in it, and Dir holds the member's commit log.
-	Group  string
-	Member uint64
-	Dir    string
+	// RaftGroup names the Raft group, Member is this member's ID in it, and Dir holds the member's commit log.
+	RaftGroup string
+	Member    uint64
+	Dir       string
 	// Storage.Repairable must be true only once every member understands requests for repair.
 	Storage commitlog.Options
 	// DiskFree, if set, returns the bytes that the disk has free. A follower stores no messages beyond that.
@@ -51,10 +51,10 @@ type Config struct {
 	Create bool
 	// Founders are, with Create, the first voters, whose state is Initial. Without any the member
 	// waits, empty, for a leader's snapshot.
-	Founders  []Member
-	Initial   []byte
-	Machine   Machine
-	Transport *Transport
+	Founders     []Member
+	Initial      []byte
+	StateMachine StateMachine
+	Transport    *Transport
 	// Locate, if set, names a member's host. If it returns "", the host that last sent a message for the member is
 	// used, or else Member.Address.
 	Locate func(member uint64) string
@@ -63,17 +63,17 @@ type Config struct {
 	// Memory, if set, bounds the received entries that wait in the inboxes of all replicas that share it.
 	Memory *memory.Pool
 	// Changed, if set, is called when Status has changed in more than Applied. It must not block.
-	Changed func()
+	OnChange func()
 	// Repaired, if set, is called with a description of each repair. It must not block.
-	Repaired func(what string)
-	Log      *slog.Logger
+	OnRepair func(what string)
+	Logger   *slog.Logger
 }
 
 // Status is what a member knows of its Raft group.
 type Status struct {
 	Leader        uint64
 	LeaderAddress string
-	Lease         Lease
+	Leadership    Leadership
 	Members       []Member
 	// Applied is the index up to which entries are committed, synced here and applied.
 	Applied uint64

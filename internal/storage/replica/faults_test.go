@@ -96,7 +96,7 @@ func TestPowerLossWhileInstallingASnapshot(t *testing.T) {
 			c.write(3, 2)
 			c.isolate(3)
 			for range 80 {
-				c.must(c.members[3].Propose(c.members[3].Status().Lease, proposal("doomed")))
+				c.must(c.members[3].Propose(c.members[3].Status().Leadership, proposal("doomed")))
 			}
 			c.leader(1, 2)
 			c.crash(3)
@@ -174,7 +174,7 @@ func TestNothingIsAppliedBeforeAMajorityHasSyncedIt(t *testing.T) {
 					})
 				}
 				c.written = []string{"slow"}
-				c.must(c.members[1].Propose(c.members[1].Status().Lease, proposal("slow")))
+				c.must(c.members[1].Propose(c.members[1].Status().Leadership, proposal("slow")))
 				early := within(3*tickEvery, func() bool { return len(c.members[1].read()) > 0 })
 				close(synced)
 				if early {
@@ -217,7 +217,7 @@ func TestFullDiskEndsRunAndAllowsANewOpen(t *testing.T) {
 		c.write(1, 3)
 		disk.SetHook(failing(faultfs.Write, syscall.ENOSPC))
 		r := c.members[1]
-		c.must(r.Propose(r.Status().Lease, proposal("refused")))
+		c.must(r.Propose(r.Status().Leadership, proposal("refused")))
 		if err := c.end(1); !errors.Is(err, syscall.ENOSPC) || IsDamage(err) || r.leadership != 0 || disk.OpenFiles() != 0 {
 			c.t.Fatalf("Run ended with %v, leadership %d and %d open files", err, r.leadership, disk.OpenFiles())
 		}

@@ -20,7 +20,7 @@ type inbox struct {
 }
 
 // enqueue changes the inbox under the lock, and wakes Run's goroutine.
-func (r *Group) enqueue(write func(*inbox)) {
+func (r *Replica) enqueue(write func(*inbox)) {
 	r.mu.Lock()
 	write(&r.inbox)
 	r.mu.Unlock()
@@ -29,7 +29,7 @@ func (r *Group) enqueue(write func(*inbox)) {
 
 // deliver queues a Raft message from another member. It drops the message if too much is waiting or there is no
 // memory for its entries, and raft then sends it again.
-func (r *Group) deliver(in inbound, size int) {
+func (r *Replica) deliver(in inbound, size int) {
 	r.enqueue(func(box *inbox) {
 		if box.bytes > maxInboxBytes || r.ended {
 			return
@@ -55,13 +55,13 @@ func (box *inbox) releaseMemory() {
 
 // tick queues a tick of raft's clock. Ticks that arrive while the member is busy count as one, so that its own
 // stall does not look like the silence of others.
-func (r *Group) tick() {
+func (r *Replica) tick() {
 	if !r.quiescent.Load() {
 		r.enqueue(func(box *inbox) { box.tick = true })
 	}
 }
 
-func (r *Group) takeInbox() inbox {
+func (r *Replica) takeInbox() inbox {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	box := r.inbox

@@ -11,7 +11,7 @@ import (
 func TestALeaderNamesTheMembersThatAreBehind(t *testing.T) {
 	scenario(t, func(c *cluster) {
 		var changes atomic.Int64
-		c.configure = func(config *Config) { config.Changed = func() { changes.Add(1) } }
+		c.configure = func(config *Config) { config.OnChange = func() { changes.Add(1) } }
 		c.found(1, 2, 3)
 		behind := func(ids ...uint64) func() bool {
 			return func() bool { return slices.Equal(c.members[1].Status().Behind, ids) }

@@ -19,7 +19,7 @@ const (
 // leaderState is what a member keeps during one term as leader. It is zero in a follower.
 type leaderState struct {
 	term       uint64
-	leadership Lease
+	leadership Leadership
 	// minNoOpIndex is the lowest index at which a no-op entry may start a leadership.
 	minNoOpIndex uint64
 	// A member has caught up when it holds the entries up to recentCommit. Under load, none holds them all.
@@ -60,9 +60,9 @@ func (n *node) startLeadership(e commitlog.Entry) {
 		return
 	}
 	n.publishStatus() // Whoever sees the leadership must also see who leads.
-	l.leadership, l.recentCommit, l.pendingConf = Lease(e.Index), e.Index, false
+	l.leadership, l.recentCommit, l.pendingConf = Leadership(e.Index), e.Index, false
 	n.replica.setLeadership(l.leadership)
-	n.config.Machine.Lead(l.leadership)
+	n.config.StateMachine.Lead(l.leadership)
 	n.replica.notifyChange()
 }
 
@@ -73,7 +73,7 @@ func (n *node) endLeadership() []Proposal {
 	}
 	n.leader.leadership = 0
 	left := n.replica.setLeadership(0)
-	n.config.Machine.Lead(0)
+	n.config.StateMachine.Lead(0)
 	n.replica.notifyChange()
 	return left
 }
@@ -83,7 +83,7 @@ func (n *node) renewLeadership() {
 	n.endLeadership()
 	n.leader.minNoOpIndex = n.log.Last().Index + 1
 	if err := n.raft.Propose(nil); err != nil {
-		n.config.Log.Debug("the lead was lost before a leadership could start", "cause", err)
+		n.config.Logger.Debug("the lead was lost before a leadership could start", "cause", err)
 	}
 }
 
@@ -130,7 +130,7 @@ func (n *node) groupView() groupView {
 func (n *node) startTransfer(to uint64) {
 	n.leader.transfer = &leadTransfer{to: to, deadline: n.ticks + electionTicks}
 	if err := n.propose(n.endLeadership()); err != nil {
-		n.config.Log.Debug("a leadership's last proposals were dropped", "cause", err)
+		n.config.Logger.Debug("a leadership's last proposals were dropped", "cause", err)
 	}
 	n.replica.wake.Notify() // An idle member goes on without waiting for a tick.
 }
@@ -146,7 +146,7 @@ func (n *node) continueTransfer() {
 		t.requested = true
 		n.raft.TransferLeader(t.to)
 	case t.requested && n.raft.BasicStatus().LeadTransferee == raft.None, !t.requested && n.ticks > t.deadline:
-		n.config.Log.Warn("another replica did not take over the lead", "host", n.address(t.to))
+		n.config.Logger.Warn("another replica did not take over the lead", "host", n.address(t.to))
 		n.leader.transfer, n.leader.noTransferBefore = nil, n.ticks+retryTicks
 		n.renewLeadership()
 	}

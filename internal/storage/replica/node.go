@@ -15,7 +15,7 @@ const stopTransferTimeout = 600 * time.Millisecond
 
 // node is the part of a replica that only Run's goroutine touches. It drives raft.
 type node struct {
-	replica *Group
+	replica *Replica
 	config  Config
 	store   *store
 	log     *commitlog.Log
@@ -44,7 +44,7 @@ type node struct {
 	trimOffset int64
 }
 
-func newNode(r *Group, s *store, saved checkpoint) (*node, error) {
+func newNode(r *Replica, s *store, saved checkpoint) (*node, error) {
 	n := &node{replica: r, config: r.config, store: s, log: s.log, contacts: make(map[uint64]contact)}
 	if err := n.restore(saved); err != nil {
 		return nil, err
@@ -100,7 +100,7 @@ func (n *node) awaitRaft(ctx context.Context) error {
 }
 
 func (n *node) restore(c checkpoint) error {
-	if err := n.config.Machine.Restore(c.state); err != nil {
+	if err := n.config.StateMachine.Restore(c.state); err != nil {
 		return fmt.Errorf("restoring the checkpoint in %s: %w", n.config.Dir, err)
 	}
 	n.machineApplied, n.members, n.revision = c.Applied, c.Members, c.Revision
@@ -229,7 +229,7 @@ func (n *node) publishStatus() {
 	if n.raft != nil {
 		leader = n.raft.BasicStatus().Lead
 	}
-	status := Status{Leader: leader, Lease: n.leader.leadership, Members: n.members, Behind: n.leader.behind}
+	status := Status{Leader: leader, Leadership: n.leader.leadership, Members: n.members, Behind: n.leader.behind}
 	status.Damage, _ = describeHoles(n.log.Holes())
 	if status.Damage != "" && n.repair.stuck {
 		status.Damage += "; no other replica has given it that"

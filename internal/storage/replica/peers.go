@@ -41,7 +41,7 @@ func (n *node) sendAll(messages []*pb.Message, afterSync bool) {
 			continue
 		}
 		host := n.address(m.GetTo())
-		if host == "" || !n.config.Transport.sendMessage(host, n.config.Group, m) {
+		if host == "" || !n.config.Transport.sendMessage(host, n.config.RaftGroup, m) {
 			n.raft.ReportUnreachable(m.GetTo())
 		}
 		if m.GetType() == pb.MsgSnap {
@@ -80,7 +80,7 @@ func (n *node) receive(host string, m *pb.Message) error {
 		}
 	}
 	if err := n.raft.Step(m); err != nil {
-		n.config.Log.Debug("raft ignored a message", "type", m.GetType(), "host", host, "cause", err)
+		n.config.Logger.Debug("raft ignored a message", "type", m.GetType(), "host", host, "cause", err)
 	}
 	return nil
 }

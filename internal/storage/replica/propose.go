@@ -19,14 +19,14 @@ type Proposal struct {
 
 // Propose queues a proposal, and never blocks. If one proposal of a leadership is applied, then so are all earlier
 // ones of that leadership, in order. A forwarded proposal may be lost without notice.
-func (r *Group) Propose(leadership Lease, p Proposal) error {
+func (r *Replica) Propose(leadership Leadership, p Proposal) error {
 	if p.Count < 0 {
 		return errors.New("a proposal cannot hold a negative number of messages")
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case leadership != 0 && leadership == r.status.Lease:
+	case leadership != 0 && leadership == r.status.Leadership:
 		r.inbox.proposals = append(r.inbox.proposals, p)
 		r.backlog += len(p.Data) + overheadBytes
 	case leadership != 0 || !r.config.Forward:
@@ -41,15 +41,15 @@ func (r *Group) Propose(leadership Lease, p Proposal) error {
 	return nil
 }
 
-// AwaitRoom waits until less than 16 MiB is proposed and not yet applied. Callers of Propose use it to bound the
+// AwaitCapacity waits until less than 16 MiB is proposed and not yet applied. Callers of Propose use it to bound the
 // memory that their proposals take. It returns ErrNotLeader when the leadership has ended.
-func (r *Group) AwaitRoom(ctx context.Context, leadership Lease) error {
+func (r *Replica) AwaitCapacity(ctx context.Context, leadership Leadership) error {
 	if leadership == 0 && r.config.Forward {
 		return nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	hasEnded := func() bool { return leadership == 0 || leadership != r.status.Lease }
+	hasEnded := func() bool { return leadership == 0 || leadership != r.status.Leadership }
 	if err := r.backlogShrunk.Until(ctx, &r.mu, func() bool { return hasEnded() || r.backlog < maxBacklogBytes }); err != nil {
 		return err
 	}
@@ -61,17 +61,17 @@ func (r *Group) AwaitRoom(ctx context.Context, leadership Lease) error {
 
 // setLeadership changes the leadership that Propose accepts, and returns the proposals that were still queued
 // under the previous one.
-func (r *Group) setLeadership(leadership Lease) []Proposal {
+func (r *Replica) setLeadership(leadership Leadership) []Proposal {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	left := r.inbox.proposals
-	r.status.Lease, r.inbox.proposals, r.backlog = leadership, nil, 0
+	r.status.Leadership, r.inbox.proposals, r.backlog = leadership, nil, 0
 	r.backlogShrunk.Broadcast()
 	return left
 }
 
 // shrinkBacklog notes that proposals of this size have been applied.
-func (r *Group) shrinkBacklog(bytes int) {
+func (r *Replica) shrinkBacklog(bytes int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.backlog = max(0, r.backlog-bytes)
@@ -89,7 +89,7 @@ func (n *node) proposeAsLeader(proposals []Proposal) {
 // forward gives raft the proposals that it is to pass on to the leader.
 func (n *node) forward(proposals []Proposal) {
 	if err := n.propose(proposals); err != nil {
-		n.config.Log.Debug("proposals were dropped while the lead changed", "cause", err)
+		n.config.Logger.Debug("proposals were dropped while the lead changed", "cause", err)
 	}
 }
 

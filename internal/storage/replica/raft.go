@@ -38,7 +38,7 @@ func newRaft(n *node, commit uint64) (*raft.RawNode, error) {
 		CheckQuorum:               true,
 		StepDownOnRemoval:         true,
 		DisableProposalForwarding: !n.config.Forward,
-		Logger:                    raftLogger{n.config.Log},
+		Logger:                    raftLogger{n.config.Logger},
 	})
 }
 
@@ -50,7 +50,7 @@ func recoverPanic(n *node, work func() error) (err error) {
 		case n.readFailure != nil:
 			err = n.readFailure
 		case cause != nil:
-			n.config.Log.Error("a replica stopped on a panic", "cause", cause, "stack", string(debug.Stack()))
+			n.config.Logger.Error("a replica stopped on a panic", "cause", cause, "stack", string(debug.Stack()))
 			err = fmt.Errorf("the replica met a state that should be impossible: %v", cause)
 		}
 	}()

@@ -84,7 +84,7 @@ func (n *node) install(snapshot *pb.Snapshot) error {
 	if err := n.store.install(c); err != nil {
 		return err
 	}
-	n.config.Log.Info("copying a replica from its leader", "after", c.Base.Offset)
+	n.config.Logger.Info("copying a replica from its leader", "after", c.Base.Offset)
 	return n.restore(c)
 }
 
@@ -122,7 +122,7 @@ func (n *node) applyEntry(e commitlog.Entry) error {
 	n.unsaved.bytes += len(e.Data)
 	switch e.Type {
 	case TypeProposal:
-		if err := n.config.Machine.Apply(e); err != nil {
+		if err := n.config.StateMachine.Apply(e); err != nil {
 			return fmt.Errorf("record %d: %w", e.Index, err)
 		}
 	case typeMembership:
@@ -144,7 +144,7 @@ func (n *node) applyEntry(e commitlog.Entry) error {
 func (n *node) checkpoint() checkpoint {
 	return checkpoint{
 		Applied: n.machineApplied, Reached: n.raftApplied, Base: point(n.log.Base()),
-		Revision: n.revision, Members: n.members, state: n.config.Machine.Checkpoint(),
+		Revision: n.revision, Members: n.members, state: n.config.StateMachine.Checkpoint(),
 	}
 }
 

@@ -141,10 +141,10 @@ func (n *node) endRound() error {
 }
 
 func (n *node) reportRepair(what string) {
-	n.config.Log.Warn("a replica was damaged, and has been repaired", "repair", what)
+	n.config.Logger.Warn("a replica was damaged, and has been repaired", "repair", what)
 	n.replica.repairs.Add(1)
-	if n.config.Repaired != nil {
-		n.config.Repaired(what)
+	if n.config.OnRepair != nil {
+		n.config.OnRepair(what)
 	}
 }
 
@@ -153,7 +153,7 @@ func (n *node) patch(h commitlog.Hole, x commitlog.Excerpt) bool {
 	r := &n.repair
 	filled, err := n.log.Patch(h, x)
 	if err != nil { // The commit log is as it was, and the next round tries again.
-		n.config.Log.Error("cannot repair a replica", "cause", err)
+		n.config.Logger.Error("cannot repair a replica", "cause", err)
 		return false
 	}
 	if filled == 0 && !h.IsHeader() {
@@ -170,7 +170,7 @@ func (n *node) patch(h commitlog.Hole, x commitlog.Excerpt) bool {
 func (n *node) sendRepair(kind pb.MessageType, to uint64, m *pb.Message) bool {
 	m.Type, m.From, m.To = kind.Enum(), new(n.config.Member), new(to)
 	host := n.address(to)
-	return host != "" && n.config.Transport.sendMessage(host, n.config.Group, m)
+	return host != "" && n.config.Transport.sendMessage(host, n.config.RaftGroup, m)
 }
 
 func (n *node) handleFetch(m *pb.Message) error {

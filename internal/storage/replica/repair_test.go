@@ -22,7 +22,7 @@ func (c *cluster) repairing() *atomic.Int64 {
 		config.Storage.Repairable = func() bool { return true }
 		config.Storage.SegmentBytes = int64(config.Member) * 40 << 10
 		config.Storage.TailBytes = 1
-		config.Repaired = func(string) { repairs.Add(1) }
+		config.OnRepair = func(string) { repairs.Add(1) }
 	}
 	return repairs
 }
@@ -175,7 +175,7 @@ func TestADamagedEntryThatWasNeverCommittedEndsItsMember(t *testing.T) {
 		c.found(1, 2, 3)
 		c.write(1, 2)
 		c.isolate(1)
-		c.must(c.members[1].Propose(c.members[1].Status().Lease, proposal("doomed")))
+		c.must(c.members[1].Propose(c.members[1].Status().Leadership, proposal("doomed")))
 		c.write(c.leader(2, 3), 3)
 		c.crash(1)
 		c.drop(nil)

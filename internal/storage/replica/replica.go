@@ -54,9 +54,9 @@ func IsDamage(err error) bool {
 // Opening it again would not show that, so the caller must keep it from ever voting again.
 func HasLostData(err error) bool { return errors.Is(err, errLostData) }
 
-// Group is this host's member of a Raft group. Any goroutine may call its methods: they put work in an inbox,
+// Replica is this host's member of a Raft group. Any goroutine may call its methods: they put work in an inbox,
 // which the goroutine in Run empties.
-type Group struct {
+type Replica struct {
 	config  Config
 	log     *commitlog.Log
 	node    *node
@@ -80,11 +80,11 @@ type Group struct {
 
 // Open loads a member and restores its state machine. The caller must then call Run, because only Run closes the
 // commit log. It does so at once if its context has ended.
-func Open(config Config) (*Group, error) {
-	if config.Log == nil {
-		config.Log = slog.New(slog.DiscardHandler)
+func Open(config Config) (*Replica, error) {
+	if config.Logger == nil {
+		config.Logger = slog.New(slog.DiscardHandler)
 	}
-	r := &Group{config: config, wake: notify.NewSignal()}
+	r := &Replica{config: config, wake: notify.NewSignal()}
 	config.Storage.OnDamage = func() { r.enqueue(func(box *inbox) { box.damaged = true }) }
 	s, saved, err := openStore(config)
 	if err != nil {
@@ -100,7 +100,7 @@ func Open(config Config) (*Group, error) {
 
 // Run takes part in the Raft group until ctx ends or the member fails. At ctx's end it transfers the lead, saves a
 // checkpoint and returns nil. It may be called only once.
-func (r *Group) Run(ctx context.Context) error {
+func (r *Replica) Run(ctx context.Context) error {
 	err := r.config.Transport.register(r)
 	if err == nil {
 		err = recoverPanic(r.node, func() error { return r.node.run(ctx) })
@@ -119,23 +119,23 @@ func (r *Group) Run(ctx context.Context) error {
 // SetMembers says who should be in the Raft group. Call it on every member, since any may come to lead. The leader
 // adds new members as learners, promotes them once they have caught up, and then removes the others. A list that
 // is empty, or has a lower revision than the one that caused the last change, is ignored.
-func (r *Group) SetMembers(revision int64, want []Member) {
+func (r *Replica) SetMembers(revision int64, want []Member) {
 	desired := &desiredMembers{revision: revision, members: slices.Clone(want)}
 	r.enqueue(func(box *inbox) { box.desired = desired.orNewer(box.desired) })
 }
 
-// Prefer makes the leader transfer the lead to a member once that is a live voter that has caught up. 0 prefers nobody.
-func (r *Group) Prefer(member uint64) {
+// PreferLeader makes the leader transfer the lead to a member once that is a live voter that has caught up. 0 prefers nobody.
+func (r *Replica) PreferLeader(member uint64) {
 	r.enqueue(func(box *inbox) { box.preferred = &member })
 }
 
 // Trim asks for the deletion of the segments that are applied and hold no message after offset. It does not wait.
-func (r *Group) Trim(offset int64) { r.enqueueTrim(offset, false) }
+func (r *Replica) Trim(offset int64) { r.enqueueTrim(offset, false) }
 
-// TrimClosely is Trim for a full disk. It also frees the start of a segment that is still needed.
-func (r *Group) TrimClosely(offset int64) { r.enqueueTrim(offset, true) }
+// TrimTightly is Trim for a full disk. It also frees the start of a segment that is still needed.
+func (r *Replica) TrimTightly(offset int64) { r.enqueueTrim(offset, true) }
 
-func (r *Group) enqueueTrim(offset int64, tightly bool) {
+func (r *Replica) enqueueTrim(offset int64, tightly bool) {
 	r.enqueue(func(box *inbox) {
 		if box.trim == nil || *box.trim < offset {
 			box.trim = &offset
@@ -145,7 +145,7 @@ func (r *Group) enqueueTrim(offset int64, tightly bool) {
 }
 
 // Fail makes Run end with err. A reader of the commit log calls it on damage other than a hole.
-func (r *Group) Fail(err error) {
+func (r *Replica) Fail(err error) {
 	r.enqueue(func(box *inbox) {
 		if box.failure == nil {
 			box.failure = err
@@ -154,10 +154,10 @@ func (r *Group) Fail(err error) {
 }
 
 // Log returns the commit log, for reading. Entries after Status.Applied may yet be replaced.
-func (r *Group) Log() *commitlog.Log { return r.log }
+func (r *Replica) Log() *commitlog.Log { return r.log }
 
 // Status returns what this member knows now.
-func (r *Group) Status() Status {
+func (r *Replica) Status() Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	status := r.status
@@ -166,7 +166,7 @@ func (r *Group) Status() Status {
 	return status
 }
 
-func (r *Group) setStatus(status Status, forwarding bool) {
+func (r *Replica) setStatus(status Status, forwarding bool) {
 	r.mu.Lock()
 	old := r.status
 	r.status, r.forwarding = status, forwarding
@@ -180,8 +180,8 @@ func (r *Group) setStatus(status Status, forwarding bool) {
 	}
 }
 
-func (r *Group) notifyChange() {
-	if r.config.Changed != nil {
-		r.config.Changed()
+func (r *Replica) notifyChange() {
+	if r.config.OnChange != nil {
+		r.config.OnChange()
 	}
 }

@@ -32,12 +32,12 @@ func TestFailoverDiscardsWhatNoMajorityHad(t *testing.T) {
 		c.found(1, 2, 3)
 		c.write(1, 5)
 		old := c.members[1]
-		leadership := old.Status().Lease
+		leadership := old.Status().Leadership
 		c.isolate(1)
 		c.must(old.Propose(leadership, proposal("doomed")))
 		leader := c.leader(2, 3)
 		c.write(leader, 5)
-		c.await("the old leader to give up", func() bool { return old.Status().Lease == 0 })
+		c.await("the old leader to give up", func() bool { return old.Status().Leadership == 0 })
 		if err := old.Propose(leadership, proposal("late")); !errors.Is(err, ErrNotLeader) {
 			c.t.Errorf("proposing under an old leadership: %v", err)
 		}
@@ -52,8 +52,8 @@ func TestFailoverDiscardsWhatNoMajorityHad(t *testing.T) {
 func TestReturningMemberDoesNotUnseatTheLeader(t *testing.T) {
 	scenario(t, func(c *cluster) {
 		c.found(1, 2, 3)
-		leadership := c.members[1].Status().Lease
-		unseated := func() bool { return c.members[1].Status().Lease != leadership }
+		leadership := c.members[1].Status().Leadership
+		unseated := func() bool { return c.members[1].Status().Leadership != leadership }
 		c.isolate(3)
 		c.never("the leadership ended while a follower was away", unseated)
 		c.drop(nil)
@@ -93,7 +93,7 @@ func TestStoppingLeaderHandsOver(t *testing.T) {
 		c.found(1, 2, 3)
 		c.write(1, 2)
 		c.written = append(c.written, "last")
-		c.must(c.members[1].Propose(c.members[1].Status().Lease, proposal("last")))
+		c.must(c.members[1].Propose(c.members[1].Status().Leadership, proposal("last")))
 		start := time.Now()
 		c.stop(1)
 		c.leader(2, 3)
@@ -110,9 +110,9 @@ func TestPreferWaitsForALiveMember(t *testing.T) {
 		c.crash(3)
 		c.write(1, 3)
 		c.await("the leader to miss it", func() bool { return len(c.members[1].Status().Behind) > 0 })
-		leadership := c.members[1].Status().Lease
+		leadership := c.members[1].Status().Leadership
 		c.prefer(3)
-		c.never("the leadership ended for a dead member", func() bool { return c.members[1].Status().Lease != leadership })
+		c.never("the leadership ended for a dead member", func() bool { return c.members[1].Status().Leadership != leadership })
 		c.must(c.open(3, false))
 		c.write(c.leader(3), 3)
 		c.agree(1, 2, 3)
@@ -122,10 +122,10 @@ func TestPreferWaitsForALiveMember(t *testing.T) {
 func TestFailedTransferStartsANewLeadership(t *testing.T) {
 	scenario(t, func(c *cluster) {
 		c.found(1, 2, 3)
-		first := c.members[1].Status().Lease
+		first := c.members[1].Status().Leadership
 		c.drop(func(m *pb.Message) bool { return m.GetType() == pb.MsgTimeoutNow })
 		c.prefer(2)
-		c.await("a new leadership", func() bool { return c.members[1].Status().Lease > first })
+		c.await("a new leadership", func() bool { return c.members[1].Status().Leadership > first })
 		c.write(1, 2)
 		c.drop(nil)
 		c.leader(2)
@@ -156,13 +156,13 @@ func TestLeadershipsHaveNoHolesWhileTheLeadMovesOnALossyNetwork(t *testing.T) {
 	scenario(t, func(c *cluster) {
 		c.found(1, 2, 3)
 		c.dropRandomly(0.15)
-		proposed := map[Lease]int{}
+		proposed := map[Leadership]int{}
 		for step := 0; len(proposed) < 12; step++ {
 			if step > 50_000 {
 				c.t.Fatalf("only %d leaderships", len(proposed))
 			}
 			for id, r := range c.members {
-				leadership := r.Status().Lease
+				leadership := r.Status().Leadership
 				if r.Propose(leadership, Proposal{Count: 1, Data: fmt.Appendf(nil, "%d/%d", leadership, proposed[leadership])}) == nil {
 					proposed[leadership]++
 					if proposed[leadership] == 10 {
@@ -180,10 +180,10 @@ func TestLeadershipsHaveNoHolesWhileTheLeadMovesOnALossyNetwork(t *testing.T) {
 		c.written = c.members[c.leader(1, 2, 3)].read()
 		c.agree(1, 2, 3)
 
-		var current Lease
+		var current Leadership
 		next := 0
 		for _, word := range c.written {
-			var leadership Lease
+			var leadership Leadership
 			var seq int
 			_, err := fmt.Sscanf(word, "%d/%d", &leadership, &seq)
 			c.must(err)
@@ -214,13 +214,13 @@ func TestSilentFollowersBoundWhatIsSentAndProposed(t *testing.T) {
 			return m.GetType() == pb.MsgAppResp
 		})
 		g := c.members[1]
-		leadership := g.Status().Lease
+		leadership := g.Status().Leadership
 		for range maxBacklogBytes >> 20 {
-			c.must(g.AwaitRoom(c.t.Context(), leadership))
+			c.must(g.AwaitCapacity(c.t.Context(), leadership))
 			c.must(g.Propose(leadership, Proposal{Count: 1, Data: make([]byte, 1<<20)}))
 		}
 		waited := make(chan error, 1)
-		go func() { waited <- g.AwaitRoom(c.t.Context(), leadership) }()
+		go func() { waited <- g.AwaitCapacity(c.t.Context(), leadership) }()
 		synctest.Wait()
 		if len(waited) > 0 || sent != maxInflightBytes {
 			c.t.Fatalf("AwaitRoom returned: %t; bytes in flight: %d", len(waited) > 0, sent)
@@ -228,7 +228,7 @@ func TestSilentFollowersBoundWhatIsSentAndProposed(t *testing.T) {
 		c.drop(nil)
 		c.must(<-waited)
 		c.stop(1)
-		if err := g.AwaitRoom(c.t.Context(), leadership); !errors.Is(err, ErrNotLeader) {
+		if err := g.AwaitCapacity(c.t.Context(), leadership); !errors.Is(err, ErrNotLeader) {
 			c.t.Errorf("after the leadership: %v", err)
 		}
 	})

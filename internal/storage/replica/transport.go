@@ -33,7 +33,7 @@ type Transport struct {
 	workers    sync.WaitGroup
 
 	mu       sync.Mutex
-	replicas map[memberKey]*Group
+	replicas map[memberKey]*Replica
 	batches  map[string][]byte // envelopes of heartbeats, by host
 }
 
@@ -51,7 +51,7 @@ func NewTransport(self string, send func(host string, body []byte) bool, logger 
 		self: self, send: send, logger: logger, stop: stop,
 		buffers:    sync.Pool{New: func() any { return new([]byte) }},
 		registered: notify.NewSignal(), batched: notify.NewSignal(),
-		replicas: make(map[memberKey]*Group), batches: make(map[string][]byte),
+		replicas: make(map[memberKey]*Replica), batches: make(map[string][]byte),
 	}
 	t.workers.Go(func() { t.runTicker(ctx) })
 	t.workers.Go(func() { t.sendBatches(ctx) })
@@ -81,10 +81,10 @@ func (t *Transport) Close() {
 	t.workers.Wait()
 }
 
-func (t *Transport) register(r *Group) error {
+func (t *Transport) register(r *Replica) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := memberKey{r.config.Group, r.config.Member}
+	s := memberKey{r.config.RaftGroup, r.config.Member}
 	if t.replicas[s] != nil {
 		return fmt.Errorf("member %d of group %s already runs on this host", s.member, s.raftGroup)
 	}
@@ -93,10 +93,10 @@ func (t *Transport) register(r *Group) error {
 	return nil
 }
 
-func (t *Transport) unregister(r *Group) {
+func (t *Transport) unregister(r *Replica) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.replicas, memberKey{r.config.Group, r.config.Member})
+	delete(t.replicas, memberKey{r.config.RaftGroup, r.config.Member})
 }
 
 // sendMessage sends a message to a member on another host. It reports false if the message is sure to be lost.

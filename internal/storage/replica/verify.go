@@ -26,7 +26,7 @@ type Findings struct {
 
 // Verify reads the member's files from the disk, and returns when what it found damaged has been repaired, as far
 // as it can be. It calls pace as [commitlog.Log.Verify] does.
-func (r *Group) Verify(ctx context.Context, pace func(bytes int64) error) (Findings, error) {
+func (r *Replica) Verify(ctx context.Context, pace func(bytes int64) error) (Findings, error) {
 	repairs := r.repairs.Load()
 	if err := r.log.Verify(pace); err != nil {
 		return Findings{}, err
@@ -54,7 +54,7 @@ type verifyCalls struct {
 	stalled         bool
 }
 
-func (r *Group) answerVerify(number int, stalled bool) {
+func (r *Replica) answerVerify(number int, stalled bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.verifyCalls.answered, r.verifyCalls.stalled = number, stalled
@@ -62,7 +62,7 @@ func (r *Group) answerVerify(number int, stalled bool) {
 }
 
 // AwaitRepair waits until the start of the hole that a read has met is filled or trimmed, or until ctx ends.
-func (r *Group) AwaitRepair(ctx context.Context, hole error) {
+func (r *Replica) AwaitRepair(ctx context.Context, hole error) {
 	met, _ := errors.AsType[commitlog.Hole](hole)
 	first := met.From().Index + 1
 	r.mu.Lock()
@@ -72,8 +72,8 @@ func (r *Group) AwaitRepair(ctx context.Context, hole error) {
 	})
 }
 
-// Lacks reports whether the message at offset is known to lie in a hole.
-func (r *Group) Lacks(offset int64) bool {
+// IsInHole reports whether the message at offset is known to lie in a hole.
+func (r *Replica) IsInHole(offset int64) bool {
 	holes := r.log.Holes()
 	i := sort.Search(len(holes), func(i int) bool { return holes[i].To().Offset >= offset })
 	return i < len(holes) && holes[i].From().Offset < offset

@@ -218,9 +218,9 @@ func (in *inbox) release() {
 	}
 }
 
-// Keep returns bytes that a connection has received, in memory that its next read will not change.
+// Retain returns bytes that a connection has received, in memory that its next read will not change.
 // Those beyond a chunk need no copy, since each large message has a buffer of its own.
-func Keep(received []byte) []byte {
+func Retain(received []byte) []byte {
 	if len(received) > ChunkSize {
 		return received
 	}

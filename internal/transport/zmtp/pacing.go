@@ -180,9 +180,9 @@ func isEviction(err error) bool {
 	return errors.Is(err, ErrOverTotal) || errors.Is(err, ErrMemoryNeeded)
 }
 
-// CutOff returns why this side has ended the connection of a peer that had not left, or nil. It takes
+// DisconnectCause returns why this side has ended the connection of a peer that had not left, or nil. It takes
 // the error of the last read.
-func (c *Conn) CutOff(readErr error) error {
+func (c *Conn) DisconnectCause(readErr error) error {
 	if errors.Is(readErr, io.EOF) { // Only one call learns of a TCP timeout, and the writer may have yet to note it.
 		ctx, cancel := context.WithTimeout(context.Background(), lingerTimeout)
 		defer cancel()

@@ -59,7 +59,7 @@ func TestAPausedPeerIsKeptAndAVanishedOneIsNot(t *testing.T) {
 					err = c.Write([]byte(message))
 				}
 			}
-			ended <- c.CutOff(err)
+			ended <- c.DisconnectCause(err)
 		}()
 		return p
 	}

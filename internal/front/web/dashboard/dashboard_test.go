@@ -9,7 +9,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -19,7 +19,7 @@ func TestAQueueFromCreationToRemoval(t *testing.T) {
 	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{
 		Hosts:     2,
-		Configure: func(_ int, o *daemon.Options) { o.StatPeriod = time.Second },
+		Configure: func(_ int, o *settings.Options) { o.StatPeriod = time.Second },
 	})
 	b := openBrowser(t, cluster.Node(0).URL())
 	b.see("#welcome", "No queues yet")
