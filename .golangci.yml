@@ -44,6 +44,11 @@ linters:
             - pkg: github.com/roq-go/roq/internal/front
             - pkg: github.com/roq-go/roq/internal/server
             - pkg: github.com/roq-go/roq/internal/storage
+        relay:
+          files: ["${config-path}/internal/front/relay/**", "!$test"]
+          deny:
+            - pkg: github.com/roq-go/roq/internal/server
+            - pkg: github.com/roq-go/roq/internal/transport
         protocol-and-storage:
           files: ["${config-path}/{bsonproto,internal/protocol,internal/storage,internal/security}/**", "!$test"]
           deny:

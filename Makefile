@@ -12,6 +12,8 @@ STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
 MYPY = mypy --strict --ignore-missing-imports --follow-imports=silent
 # These are pure, or only drive other processes.
 NOTHING_TO_RACE = bsonproto|gcm/internal/(planner|state)|monitor/internal/balance|internal/protocol/cluster|test/(capture|manual|scale|surface|upgrade)
+# Tests on real sockets mostly wait, so more of them run at once than there are cores.
+SIDE_BY_SIDE = -p 4 -parallel 8
 NODE_MODULES = zeromq@6.8.0 typescript@7.1.2 @types/node@26.6.6
 
 export CGO_ENABLED := 0
@@ -30,7 +32,7 @@ demo: ## watch a queue grow, survive a drained host and shrink, on three local h
 	go run ./test/demo
 
 test: ## run the tests; those that lack a program skip, and name it under go test -v
-	go test ./...
+	go test $(SIDE_BY_SIDE) ./...
 
 race: ## run the tests under the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -Ev '/($(NOTHING_TO_RACE))$$')

@@ -1,4 +1,4 @@
-// Package faultfs is an in-memory log.FS for tests. It can fail any call, run
+// Package faultfs is an in-memory vfs.FS for tests. It can fail any call, run
 // out of room, flip bits, and show what a power loss would leave on the disk.
 package faultfs
 
@@ -18,7 +18,7 @@ import (
 // Op names a kind of call.
 type Op string
 
-// The calls of a log.FS and its files.
+// The calls of a vfs.FS and its files.
 const (
 	Open     Op = "open"
 	List     Op = "list"
@@ -229,7 +229,7 @@ func (f *FS) Open(path string, flag int) (opened vfs.File, err error) {
 	return opened, err
 }
 
-// List implements log.FS.
+// List implements vfs.FS.
 func (f *FS) List(dir string) (sizes map[string]int64, err error) {
 	dir = filepath.Clean(dir)
 	err = f.callWhole(List, dir, func() error {
@@ -242,7 +242,7 @@ func (f *FS) List(dir string) (sizes map[string]int64, err error) {
 	return sizes, err
 }
 
-// Mkdir implements log.FS.
+// Mkdir implements vfs.FS.
 func (f *FS) Mkdir(dir string) error {
 	dir = filepath.Clean(dir)
 	return f.callWhole(Mkdir, dir, func() error { return f.create(dir, &inode{isDir: true}) })
@@ -266,7 +266,7 @@ func (f *FS) Rename(from, to string) error {
 	})
 }
 
-// Remove implements log.FS.
+// Remove implements vfs.FS.
 func (f *FS) Remove(path string) error {
 	path = filepath.Clean(path)
 	return f.callWhole(Remove, path, func() error {
@@ -281,7 +281,7 @@ func (f *FS) Remove(path string) error {
 	})
 }
 
-// SyncDir implements log.FS.
+// SyncDir implements vfs.FS.
 func (f *FS) SyncDir(dir string) error {
 	dir = filepath.Clean(dir)
 	return f.callWhole(SyncDir, dir, func() error {
