@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -53,9 +54,9 @@ func (g *GCM) commitAsLeader(ctx context.Context, leadership replica.Leadership,
 	if err := state.CheckSize(g.current(), change); err != nil {
 		return transition{}, err
 	}
-	p := proposal{ID: newID(), Change: &change}
-	applied, forget := g.addProposal(p.ID)
-	defer forget()
+	p, applied := proposal{ID: newID(), Change: &change}, make(chan result, 1)
+	g.proposals.Store(p.ID, applied)
+	defer g.proposals.Delete(p.ID)
 	proposed := false
 	g.await(ctx, electionTimeout, func() bool {
 		proposed = g.propose(leadership, p)
@@ -76,9 +77,9 @@ func (g *GCM) commitAsLeader(ctx context.Context, leadership replica.Leadership,
 
 // barrier returns once the state holds every change that was committed before the call.
 func (g *GCM) barrier(ctx context.Context) error {
-	p := proposal{ID: newID()}
-	applied, forget := g.addProposal(p.ID)
-	defer forget()
+	p, applied := proposal{ID: newID()}, make(chan result, 1)
+	g.proposals.Store(p.ID, applied)
+	defer g.proposals.Delete(p.ID)
 	passed := func() bool { return len(applied) > 0 || g.status().leadsAlone() }
 	for deadline := time.Now().Add(electionTimeout + max(time.Until(g.started), 0)); !passed(); {
 		if ctx.Err() != nil || g.status().stopping || time.Now().After(deadline) {
@@ -119,24 +120,27 @@ func (g *GCM) cannotCommit() error {
 	return unavailable("no majority of the GCMs can be reached, so nothing was changed: start those that are down (see 'roqctl gcm list')")
 }
 
-// addProposal returns the channel on which the result of a proposal will arrive.
-func (g *GCM) addProposal(id int64) (applied <-chan result, forget func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.proposals[id] = make(chan result, 1)
-	return g.proposals[id], func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		delete(g.proposals, id)
-	}
-}
-
 func (g *GCM) finishProposal(id int64, r result) {
 	g.update(func() {
-		if applied := g.proposals[id]; applied != nil {
-			delete(g.proposals, id)
-			applied <- r
+		if applied, awaited := g.proposals.LoadAndDelete(id); awaited {
+			applied.(chan result) <- r
 			g.member.caughtUp = true // Every entry before this member's own proposal has been applied.
 		}
 	})
+}
+
+// requireLevel refuses what needs a level that the cluster lacks, since an older host would drop or misread it.
+func (g *GCM) requireLevel(ctx context.Context, needed int) error {
+	if needed <= level.Of(g.current().Level) {
+		return nil
+	}
+	names := g.view().HoldingBack(g.memberLevels(ctx))
+	if len(names) > 0 {
+		return conflict("this needs level %d, and these hosts hold the cluster at level %d: %s; upgrade and start them, or remove them",
+			needed, level.Of(g.current().Level), strings.Join(names, ", "))
+	}
+	if !g.await(ctx, electionTimeout, func() bool { return g.current().Level >= needed }) {
+		return unavailable("this needs level %d, which the cluster is about to reach: ask again", needed)
+	}
+	return nil
 }

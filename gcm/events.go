@@ -5,8 +5,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/gcm/internal/planner"
+	"github.com/roq-go/roq/internal/clock"
 )
 
 const eventLogSize = 1000
@@ -37,7 +40,7 @@ func (l *eventLog) after(cursor string) bsonproto.EventsReply {
 	return reply
 }
 
-func (g *GCM) recordEvents(events []bsonproto.Event) {
+func (g *GCM) recordEvents(events ...bsonproto.Event) {
 	for _, e := range events {
 		g.config.Log.Info("event: "+string(e.Kind), "queue", e.Queue, "what", e.Text)
 		g.mu.Lock()
@@ -51,4 +54,28 @@ func (g *GCM) listEvents(_ context.Context, r bsonproto.EventsRequest) (any, err
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.recentEvents.after(r.After), nil
+}
+
+// healthInterval is how often the queues' health is checked. A change that two checks in a row find is an event.
+const healthInterval = time.Second
+
+// watchHealth records changes of health until ctx ends. Each GCM does so for itself, since one without
+// a majority could store nothing.
+func (g *GCM) watchHealth(ctx context.Context) {
+	if clock.Sleep(ctx, healthInterval) != nil {
+		return
+	}
+	var history planner.HealthHistory
+	changed, checks := g.nextChange(), 0
+	clock.Every(ctx, healthInterval, func() {
+		select {
+		case <-changed:
+			changed, checks = g.nextChange(), 0
+		default:
+		}
+		if checks < 2 && g.current().Cluster != "" { // A third check of the same view could find nothing new.
+			checks++
+			g.recordEvents(history.Observe(g.view())...)
+		}
+	})
 }

@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,10 +20,14 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/planner"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/server"
+	"github.com/roq-go/roq/internal/server/hostport"
+	"github.com/roq-go/roq/internal/storage/datadir"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 var errRemoved = errors.New("this GCM was removed from its group")
@@ -40,9 +45,10 @@ type GCM struct {
 	// leaderSeenAt is the time from started until a heartbeat last arrived while the Raft group had a leader.
 	leaderSeenAt  atomic.Int64
 	listeners     server.Listeners
-	topology      *topology
+	topology      topology
 	adminLatency  *prometheus.HistogramVec
 	needsDecision notify.Signal // wakes the controller
+	proposals     sync.Map      // a chan result for each of this member's proposals that someone waits for, by ID
 	// backup is the State from --restore, until the GCM has founded or joined a cluster.
 	backup *cluster.State
 	// formerMember is the ID that this GCM had before it discarded a damaged state, or 0.
@@ -57,8 +63,7 @@ type GCM struct {
 	member       memberState
 	sessions     map[string]*session // by host ID
 	silences     silences
-	proposals    map[int64]chan result // this member's proposals that someone waits for, by ID
-	memberHosts  map[int64]string      // the other members' host names, as their probes gave them
+	memberHosts  map[int64]string // the other members' host names, as their probes gave them
 	foreignHost  foreignHost
 	recentEvents eventLog
 	eventCounts  map[bsonproto.EventKind]int
@@ -85,12 +90,13 @@ func New(config Config) (*GCM, error) {
 		state:         new(cluster.State),
 		sessions:      map[string]*session{},
 		silences:      silences{},
-		proposals:     map[int64]chan result{},
 		memberHosts:   map[int64]string{},
 		recentEvents:  eventLog{id: ident.New()},
 		eventCounts:   map[bsonproto.EventKind]int{},
 	}
-	g.commands, g.topology = g.commandTable(), newTopology(g.watch)
+	g.commands = g.commandTable()
+	g.topology.latest.Store(new([][]byte))
+	g.topology.broadcast.Latest = func() [][][]byte { return [][][]byte{*g.topology.latest.Load()} }
 	err := g.listen()
 	if err == nil {
 		err = g.openOrFound()
@@ -120,7 +126,7 @@ func (g *GCM) Run(ctx context.Context) (err error) {
 	wg.Go(func() { g.updateGate(ctx) })
 	wg.Go(func() { g.raiseLevel(ctx) })
 	wg.Go(func() { g.watchHealth(ctx) })
-	wg.Go(func() { g.topology.run(ctx) })
+	wg.Go(func() { g.broadcastTopology(ctx) })
 	g.listeners.Start()
 
 	<-ctx.Done()
@@ -148,3 +154,47 @@ func (g *GCM) drain() {
 	g.changed.Broadcast()
 	_ = g.changed.Until(ctx, &g.mu, func() bool { return g.inFlight == 0 }) // A peer that does not read gets no reply.
 }
+
+// Config says where a GCM listens and keeps its state.
+type Config struct {
+	// Listen is the IP address to bind.
+	Listen string
+	// A port of 0 takes any free one.
+	LookupPort, AdminPort, TopologyPort int
+	// Peers are the "host:port" of the other GCMs' lookup ports. They say where to look for the cluster, and not who
+	// its members are.
+	Peers []string
+	// Founder lets this GCM found a cluster, once all Peers have answered that they are empty. A GCM without Peers always may.
+	Founder bool
+	// FoundAfter is how long the GCM first listens for the hosts of an existing cluster.
+	FoundAfter time.Duration
+	// Invitation is the member ID that 'roqctl gcm add' has put in the State for this host, or 0.
+	Invitation int64
+	// Restore is the path of a backup to found the cluster from, unless this GCM or a peer has state.
+	Restore string
+	// RebuildAfter is how long a host may be silent before its replicas are rebuilt. The default is a minute.
+	RebuildAfter time.Duration
+	// Dir, Server, Mesh and Transport are required, and so is Log. The caller owns them, and they must outlast [GCM.Run].
+	Dir       *datadir.Dir
+	Server    *server.Server
+	Mesh      *hostport.Port
+	Transport *replica.Transport
+	// Clock dates events, the start of a group of workers, and a restore.
+	Clock clock.Wall
+	Log   *slog.Logger
+}
+
+const (
+	// hostGrace is how long a GCM counts as just started, and how long a request then waits for a host to connect.
+	hostGrace = 3 * time.Second
+	// catchUpGrace is how long after the GCM's start a read waits for the State to become current.
+	catchUpGrace = 800 * time.Millisecond
+	// electionTimeout is how long a change waits for a leader, and commitTimeout how long it then waits to be applied.
+	electionTimeout, commitTimeout = 2 * time.Second, 3 * time.Second
+	// effectTimeout is how long a request waits for the hosts to carry out its change.
+	effectTimeout = 5 * time.Second
+	// drainTimeout is how long the requests in flight may delay a shutdown.
+	drainTimeout = time.Second
+	// retryInterval is how often the GCM repeats a question to the other GCMs, or background work that has failed.
+	retryInterval = 250 * time.Millisecond
+)

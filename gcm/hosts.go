@@ -40,12 +40,7 @@ func (g *GCM) removeHost(ctx context.Context, r bsonproto.HostRequest) (any, err
 	})
 }
 
-func errNoHostName() error { return invalid("the request needs a host's name in Host") }
-
 func (g *GCM) changeHost(ctx context.Context, name, verb string, decide func(v planner.View, id string) (state.Change, error)) (any, error) {
-	if name == "" {
-		return nil, errNoHostName()
-	}
 	g.placing.Lock()
 	defer g.placing.Unlock()
 	v := g.view()

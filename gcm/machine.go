@@ -124,6 +124,6 @@ func (g *GCM) publish(next *cluster.State) {
 			}
 		}
 	})
-	g.recordEvents(events)
+	g.recordEvents(events...)
 	g.needsDecision.Notify() // One change may call for the next.
 }

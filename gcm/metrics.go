@@ -2,8 +2,6 @@ package gcm
 
 import (
 	"maps"
-	"strconv"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -17,11 +15,6 @@ func newAdminLatency() *prometheus.HistogramVec {
 		Name: "roq_admin_request_duration_seconds", Help: "Time to answer an admin request, by its command's code.",
 		Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
 	}, []string{"command"})
-}
-
-// observeLatency must be given only known commands, which bounds the metric's labels.
-func (g *GCM) observeLatency(cmd bsonproto.Command, start time.Time) {
-	g.adminLatency.WithLabelValues(strconv.Itoa(int(cmd))).Observe(time.Since(start).Seconds())
 }
 
 // Metrics returns the collector of the GCM's figures.

@@ -5,10 +5,12 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
+	"github.com/roq-go/roq/internal/version"
 )
 
 func (g *GCM) listen() error {
@@ -79,4 +81,8 @@ func (g *GCM) addInFlight(delta int) {
 	if g.member.stopping {
 		g.changed.Broadcast()
 	}
+}
+
+func (g *GCM) describe(context.Context, bsonproto.Header) (any, error) {
+	return bsonproto.DescribeReply{Version: version.String(), Level: level.Current, Run: g.runID, AdminPort: g.config.AdminPort, TopologyPort: g.config.TopologyPort}, nil
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -149,11 +148,11 @@ func (g *GCM) recordHost(peer identity) {
 func (g *GCM) locate(member uint64) string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if host := g.memberHosts[int64(member)]; host != "" {
-		return host
+	host := g.memberHosts[int64(member)]
+	if entry := g.state.GCM(int64(member)); host == "" && entry != nil {
+		return entry.Host
 	}
-	entry, _ := state.GCMMember(g.state.GCMs, int64(member))
-	return entry.Host
+	return host
 }
 
 // OtherNames returns the names under which this member's log, and the other GCMs, know its host, apart from the

@@ -20,8 +20,10 @@ func (g *GCM) launch(ctx context.Context, kind state.Launch, queue string, plan 
 	}
 	deadline := time.Now().Add(effectTimeout)
 	for {
-		progress := g.awaitProgress(ctx, time.Until(deadline), func(v planner.View) planner.Progress {
-			return v.LaunchProgress(kind, stored.after.Queues[queue])
+		var progress planner.Progress
+		g.await(ctx, time.Until(deadline), func() bool {
+			progress = g.view().LaunchProgress(kind, stored.after.Queues[queue])
+			return len(progress.WaitingFor) == 0 || progress.Failed != nil
 		})
 		if progress.Superseded {
 			failure := bsonproto.Failf(bsonproto.ReasonConflict, "another request stopped or removed the queue %s meanwhile", queue)
@@ -31,7 +33,7 @@ func (g *GCM) launch(ctx context.Context, kind state.Launch, queue string, plan 
 			return failure
 		}
 		if progress.Failed == nil {
-			return pendingError(progress)
+			return pendingError(progress.WaitingFor)
 		}
 		host, cause := g.current().HostName(progress.Failed.Host), progress.Failed.Start.Error
 		undone, err := g.commit(ctx, state.Change{RollBack: &state.RollBack{Launch: kind, Failed: *progress.Failed}})
@@ -42,7 +44,7 @@ func (g *GCM) launch(ctx context.Context, kind state.Launch, queue string, plan 
 			return unavailable("the host %s cannot start its part of %s, so the change was undone: %s", host, queue, cause)
 		}
 		if time.Now().After(deadline) {
-			return pendingError(progress)
+			return pendingError(progress.WaitingFor)
 		}
 	}
 }
@@ -70,25 +72,24 @@ func (g *GCM) commitAndWait(ctx context.Context, queue string, change state.Chan
 	if err != nil {
 		return err
 	}
-	return pendingError(g.awaitProgress(ctx, effectTimeout, func(v planner.View) planner.Progress {
-		return v.QueueProgress(stored.before.Queues[queue], stored.after.Revision)
-	}))
+	return g.awaitHosts(ctx, stored.before.Queues[queue].Hosts(), stored.after.Revision)
 }
 
-// awaitProgress returns the progress of a change once it is final, or as it stands at the timeout.
-func (g *GCM) awaitProgress(ctx context.Context, timeout time.Duration, measure func(planner.View) planner.Progress) (progress planner.Progress) {
-	g.await(ctx, timeout, func() bool {
-		progress = measure(g.view())
-		return progress.IsFinal()
+// awaitHosts waits until the hosts with these IDs have applied revision.
+func (g *GCM) awaitHosts(ctx context.Context, hosts []string, revision int64) error {
+	var behind []string
+	g.await(ctx, effectTimeout, func() bool {
+		behind = g.view().HostsBehind(hosts, revision)
+		return len(behind) == 0
 	})
-	return progress
+	return pendingError(behind)
 }
 
 // pendingError names the hosts that have yet to carry out a change, or returns nil if there are none.
-func pendingError(progress planner.Progress) error {
-	if progress.WaitingFor == "" {
+func pendingError(hosts []string) error {
+	if len(hosts) == 0 {
 		return nil
 	}
 	return bsonproto.Failf(bsonproto.ReasonPending,
-		"the change is stored, and takes effect when %s has carried it out: see the log of roqd there", progress.WaitingFor)
+		"the change is stored, and takes effect when %s has carried it out: see the log of roqd there", planner.JoinNames(hosts))
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
-// This file has the commands on queues. One that changes a queue replies when the hosts have carried the change out.
+// This file has the commands on queues, and their lookups. A change is answered when the hosts have carried it out.
 
 func (g *GCM) createQueue(ctx context.Context, r bsonproto.CreateQueueRequest) (any, error) {
 	if err := state.CheckNewName(g.current(), r.Queue); err != nil {
@@ -33,16 +33,6 @@ func (g *GCM) createQueue(ctx context.Context, r bsonproto.CreateQueueRequest) (
 		return bsonproto.StorageReply{Reply: bsonproto.Success(), Storage: *create.Storage}, nil
 	}
 	return bsonproto.Success(), err
-}
-
-func (g *GCM) setStorage(ctx context.Context, r bsonproto.SetStorageRequest) (any, error) {
-	v := g.view()
-	if q := v.State.Queues[r.Queue]; q != nil && q.Storage != nil && r.Storage.Replicas > q.Storage.Replicas {
-		if err := v.CheckReplicas(r.Storage.Replicas); err != nil {
-			return nil, err
-		}
-	}
-	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{SetStorage: &state.SetStorage{Queue: r.Queue, Storage: r.Storage}})
 }
 
 func (g *GCM) addExchange(ctx context.Context, r bsonproto.AddExchangeRequest) (any, error) {
@@ -133,4 +123,64 @@ func (g *GCM) listQueues(_ context.Context, caller *auth.Caller, _ bsonproto.Hea
 
 func queuesByName(s *cluster.State) []*cluster.Queue {
 	return slices.SortedFunc(maps.Values(s.Queues), func(a, b *cluster.Queue) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+func (g *GCM) lookUpText(_ context.Context, r request) (any, error) {
+	if r.document != nil {
+		return nil, invalid(`command %d is text only: send "%[1]d,QNAME"`, r.cmd)
+	}
+	monitor, err := plainMonitor(g.current(), r.queue)
+	if err != nil {
+		return nil, err
+	}
+	return monitor + "," + monitor, nil
+}
+
+// lookUp takes a document, or the text "CMD,queue".
+func (g *GCM) lookUp(_ context.Context, r request) (any, error) {
+	asked := bsonproto.QueueRequest{Queue: r.queue}
+	if err := r.decode(&asked); err != nil {
+		return nil, err
+	}
+	s, err := g.atLeast(asked.MinRevision)
+	if err != nil {
+		return nil, err
+	}
+	monitor, err := plainMonitor(s, asked.Queue)
+	return bsonproto.LookupReply{Monitor: monitor, StatMonitor: monitor}, err
+}
+
+// plainMonitor returns the first port of a queue's Monitor, which also takes and broadcasts the KPIs.
+func plainMonitor(s *cluster.State, name string) (string, error) {
+	q, err := state.RunningQueue(s, name)
+	switch {
+	case err != nil:
+		return "", err
+	case q.NoPlainPorts:
+		return "", conflict("the queue %s was created without plain ports: use the Go client or roqctl", name)
+	case !q.Monitor.Started:
+		return "", unavailable("the queue %s is still starting on %s: ask again", name, s.HostName(q.Monitor.Host))
+	}
+	return "tcp://" + s.Describe(q).Monitor, nil
+}
+
+func (g *GCM) describeQueue(_ context.Context, r bsonproto.QueueRequest) (any, error) {
+	if _, err := g.atLeast(r.MinRevision); err != nil {
+		return nil, err
+	}
+	v := g.view()
+	q, err := state.Queue(v.State, r.Queue)
+	if err != nil {
+		return nil, err
+	}
+	return bsonproto.QueueReply{Reply: bsonproto.Success(), Queue: v.Describe(q)}, nil
+}
+
+// atLeast returns the state, unless the caller has seen a newer one.
+func (g *GCM) atLeast(revision int64) (*cluster.State, error) {
+	s := g.current()
+	if s.Revision < revision {
+		return nil, unavailable("this GCM is at revision %d, and the caller has seen %d: ask again", s.Revision, revision)
+	}
+	return s, nil
 }

@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/datadir"
 	"github.com/roq-go/roq/internal/storage/replica"
@@ -83,7 +87,7 @@ func (g *GCM) openMember() error {
 	s, err := g.loadMembership()
 	if err == nil && s.Member != 0 {
 		g.update(func() { g.member.membership = s })
-		err = g.openRaft()
+		err = g.openRaft(g.raftConfig(s))
 	}
 	if isDamage(err) {
 		return g.discardDamagedMember(err)
@@ -96,12 +100,14 @@ func isDamage(err error) bool {
 	return inFile || replica.IsDamage(err)
 }
 
-func (g *GCM) openRaft() error {
-	group, err := replica.Open(g.raftConfig(g.status().membership))
-	if err == nil {
-		g.setRaft(group)
+func (g *GCM) openRaft(config replica.Config) error {
+	group, err := replica.Open(config)
+	if err != nil {
+		return err
 	}
-	return err
+	last := group.Log().Last().Index
+	g.update(func() { g.member.raft, g.member.lastStored, g.member.fault = group, last, nil })
+	return nil
 }
 
 // createMember makes the directory of a new member. With a first State, the member founds a Raft group of one.
@@ -115,11 +121,9 @@ func (g *GCM) createMember(s membership, clusterID string, first *cluster.State)
 		config.Founders = []replica.Member{{ID: config.Member, Address: g.config.Mesh.Name(), Voter: true}}
 		config.Initial = (&machine{state: first}).Checkpoint()
 	}
-	group, err := replica.Open(config)
-	if err != nil {
+	if err := g.openRaft(config); err != nil {
 		return errors.Join(err, vfs.RemoveAll(g.config.Dir.FS(), g.path(directory)))
 	}
-	g.setRaft(group)
 	if err := g.saveMembership(s); err != nil {
 		return err
 	}
@@ -135,11 +139,6 @@ func (g *GCM) raftConfig(s membership) replica.Config {
 		OnChange: func() { g.update(func() {}) },
 		Logger:   g.config.Log.With("group", "gcm"),
 	}
-}
-
-func (g *GCM) setRaft(group *replica.Replica) {
-	last := group.Log().Last().Index
-	g.update(func() { g.member.raft, g.member.lastStored, g.member.fault = group, last, nil })
 }
 
 // closeRaft closes a log that was opened and will not be run.
@@ -163,7 +162,7 @@ func (g *GCM) runMember(ctx context.Context) error {
 				return errors.Join(err, g.closeRaft())
 			}
 		} else if g.status().raft == nil {
-			err = g.openRaft()
+			err = g.openRaft(g.raftConfig(g.status().membership))
 		}
 		if err == nil {
 			err = g.runRaft(ctx)
@@ -209,4 +208,30 @@ func (g *GCM) runRaft(ctx context.Context) error {
 	background.Wait()
 	g.update(func() { g.member.raft, g.member.leadership = nil, 0 })
 	return errors.Join(membershipErr, err)
+}
+
+// scrubEvery is how often the log is verified. The reads need no pacing, since the log holds about 2 MiB.
+const scrubEvery = time.Minute
+
+// canRepair reports whether every member runs a version that can send another the entries that it has lost.
+func (g *GCM) canRepair() bool { return g.config.Dir.Level() > level.First }
+
+// scrub verifies the member's log now and then, so that damage is repaired before a restart needs those entries.
+func (g *GCM) scrub(ctx context.Context, group *replica.Replica) {
+	clock.Every(ctx, scrubEvery, func() {
+		if !g.canRepair() {
+			return
+		}
+		found, err := group.Verify(ctx, func(int64) error { return ctx.Err() })
+		if found.Damage != "" {
+			g.config.Log.Warn("this GCM's log is damaged, and awaits repair or its next trim", "cause", found.Damage)
+		} else if err != nil && ctx.Err() == nil && !errors.Is(err, fs.ErrClosed) {
+			g.config.Log.Error("cannot read this GCM's log to verify it", "cause", err)
+		}
+	})
+}
+
+func (g *GCM) recordRepair(what string) {
+	text := fmt.Sprintf("repaired the GCM on %s, which %s", g.config.Mesh.Name(), what)
+	g.recordEvents(bsonproto.Event{Time: g.config.Clock.Now(), Kind: bsonproto.EventHost, Text: text})
 }

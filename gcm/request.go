@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/security/auth"
@@ -26,20 +29,17 @@ type request struct {
 // queueName reads QName with the tag and the decoder that the handlers' types have, so that a document
 // which repeats the field cannot have one name checked and another acted on.
 func (r request) queueName() (string, error) {
-	if r.document == nil {
-		return r.queue, nil
-	}
-	var named struct {
+	named := struct {
 		Queue string `bson:"QName"`
-	}
-	err := decode(r.document, &named)
+	}{r.queue}
+	err := r.decode(&named)
 	return named.Queue, err
 }
 
 func (g *GCM) parse(caller *auth.Caller, body []byte) (request, error) {
 	if bsonproto.IsDocument(body) {
 		var header bsonproto.Header
-		if err := decode(body, &header); err != nil {
+		if err := (request{document: body}).decode(&header); err != nil {
 			return request{}, err
 		}
 		if header.Cmd == 0 {
@@ -58,8 +58,12 @@ func (g *GCM) parse(caller *auth.Caller, body []byte) (request, error) {
 	return request{caller: caller, cmd: bsonproto.Command(cmd), queue: queue}, nil
 }
 
-func decode(document []byte, into any) error {
-	if err := bsonproto.Unmarshal(document, into); err != nil {
+// decode reads the request's document. For a text request it leaves into as it is.
+func (r request) decode(into any) error {
+	if r.document == nil {
+		return nil
+	}
+	if err := bsonproto.Unmarshal(r.document, into); err != nil {
 		return invalid("cannot read the request: %.300v", err)
 	}
 	return nil
@@ -92,20 +96,10 @@ func decodedWithCaller[Request any](handle func(context.Context, *auth.Caller, R
 			return nil, invalid("this command takes a BSON document, not text")
 		}
 		var typed Request
-		if err := decode(r.document, &typed); err != nil {
+		if err := r.decode(&typed); err != nil {
 			return nil, err
 		}
 		return handle(ctx, r.caller, typed)
-	}
-}
-
-// alsoAsText lets the handler of a [bsonproto.QueueRequest] take "CMD,queue".
-func alsoAsText(handle handler) handler {
-	return func(ctx context.Context, r request) (any, error) {
-		if r.document == nil {
-			r.document = bsonproto.Marshal(bsonproto.QueueRequest{Cmd: r.cmd, Queue: r.queue})
-		}
-		return handle(ctx, r)
 	}
 }
 
@@ -117,4 +111,102 @@ func refusal(err error) []byte {
 	reply := failure.Reply()
 	reply.Comment = strings.ToValidUTF8(reply.Comment, "?") // The comment may quote the request, and BSON readers are strict.
 	return bsonproto.Marshal(reply)
+}
+
+// answer returns the reply to any request.
+func (g *GCM) answer(ctx context.Context, on port, caller *auth.Caller, body []byte) []byte {
+	r, err := g.parse(caller, body)
+	if err != nil {
+		return refusal(err)
+	}
+	c, known := g.commands[r.cmd]
+	switch {
+	case !known:
+		return refusal(invalid("unknown command %d", r.cmd))
+	case c.ports&on == 0 && on == adminPort:
+		return refusal(invalid("command %d belongs on the lookup port: send it to port %d", r.cmd, g.config.LookupPort))
+	case c.ports&on == 0:
+		return refusal(invalid("command %d is an admin command: send it to port %d", r.cmd, g.config.AdminPort))
+	case on == adminPort:
+		// Only known commands get here, which bounds the metric's labels.
+		defer prometheus.NewTimer(g.adminLatency.WithLabelValues(strconv.Itoa(int(r.cmd)))).ObserveDuration()
+	}
+	var reply any
+	err = c.check(r)
+	if err == nil {
+		reply, err = g.handle(ctx, c, r)
+	}
+	g.audit(c, r, err)
+	if r.cmd == bsonproto.CmdLookupText && r.document == nil {
+		text, _ := reply.(string) // The text is empty after a failure, since this command has no way to say why.
+		return []byte(text)
+	}
+	if err != nil {
+		return refusal(err)
+	}
+	return bsonproto.Marshal(reply)
+}
+
+// handle is the only caller of the handlers. It first waits for the State that the command needs.
+func (g *GCM) handle(ctx context.Context, c command, r request) (reply any, err error) {
+	switch c.access {
+	case changing:
+		err = g.barrier(ctx)
+	case reading:
+		err = g.awaitReadable(ctx)
+	case stateless:
+	}
+	if err != nil {
+		return nil, err
+	}
+	mayBeStale := c.access == reading && !g.isCurrent()
+	reply, err = c.handler(ctx, r)
+	if mayBeStale && bsonproto.CodeOf(err) == bsonproto.CodeNoQueue {
+		return nil, unavailable("this GCM knows no such queue, but is not in touch with a majority of the GCMs")
+	}
+	return reply, err
+}
+
+// audit logs who asked for a change and what came of it, and every refusal.
+func (g *GCM) audit(c command, r request, err error) {
+	refused := errors.Is(err, bsonproto.ErrRefused)
+	if !c.logged && !refused {
+		return
+	}
+	log := g.config.Log.With("user", r.caller.Name(), "command", c.name, "target", r.target())
+	switch {
+	case refused:
+		log.Warn("refused a command", "cause", err)
+	case err == nil:
+		log.Info(auth.ChangeLogged, "outcome", "done")
+	case bsonproto.ReasonOf(err) == bsonproto.ReasonPending:
+		log.Info(auth.ChangeLogged, "outcome", "pending", "cause", err)
+	default:
+		log.Info("an admin command failed", "outcome", "failed", "cause", err)
+	}
+}
+
+// target names what a request is about. It reads only names, so no hash or value reaches the log.
+func (r request) target() string {
+	var named struct {
+		Queue    string `bson:"QName"`
+		Host     string `bson:"Host"`
+		Name     string `bson:"Name"`
+		Exchange int    `bson:"Exchange"`
+		Group    struct {
+			Name string `bson:"Name"`
+		} `bson:"Group"`
+	}
+	named.Queue = r.queue
+	_ = bsonproto.Unmarshal(r.document, &named) // For a text or a malformed request, this logs what could be read.
+	var parts []string
+	for _, name := range []string{named.Queue, named.Group.Name, named.Name, named.Host} {
+		if name != "" {
+			parts = append(parts, fmt.Sprintf("%.140s", name))
+		}
+	}
+	if named.Exchange != 0 {
+		parts = append(parts, fmt.Sprint("Exchange ", named.Exchange))
+	}
+	return strings.Join(parts, " ")
 }

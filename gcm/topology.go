@@ -23,7 +23,6 @@ const topologyRepeat = time.Minute
 
 // topology broadcasts the lists of queues and hosts.
 type topology struct {
-	watch       func() (*cluster.State, <-chan struct{})
 	broadcast   server.Broadcast
 	latest      atomic.Pointer[[][]byte]
 	subscribers atomic.Int64
@@ -32,49 +31,39 @@ type topology struct {
 	published *cluster.State
 }
 
-func newTopology(watch func() (*cluster.State, <-chan struct{})) *topology {
-	t := &topology{watch: watch}
-	t.latest.Store(new([][]byte))
-	t.broadcast.Latest = func() [][][]byte { return [][][]byte{*t.latest.Load()} }
-	return t
-}
-
 // serveTopology hangs up while there is no state, which a subscriber would take for an empty cluster.
 func (g *GCM) serveTopology(ctx context.Context, c *zmtp.Conn) error {
 	if g.awaitReadable(ctx) != nil {
 		return nil //nolint:nilerr // The peer did nothing wrong, and dials again.
 	}
-	return g.topology.serve(ctx, c)
+	g.topology.subscribers.Add(1)
+	defer g.topology.subscribers.Add(-1)
+	g.refreshTopology() // A new subscriber must see a change that it has just made.
+	return g.topology.broadcast.Serve(ctx, c)
 }
 
-func (t *topology) serve(ctx context.Context, c *zmtp.Conn) error {
-	t.subscribers.Add(1)
-	defer t.subscribers.Add(-1)
-	t.refresh() // A new subscriber must see a change that it has just made.
-	return t.broadcast.Serve(ctx, c)
-}
-
-// run publishes each change of the topology, and repeats the latest, until ctx ends.
-func (t *topology) run(ctx context.Context) {
+// broadcastTopology publishes each change of the topology, and repeats the latest, until ctx ends.
+func (g *GCM) broadcastTopology(ctx context.Context) {
 	repeats := time.NewTicker(topologyRepeat)
 	defer repeats.Stop()
 	for ctx.Err() == nil {
 		select {
-		case <-t.refresh():
+		case <-g.refreshTopology():
 		case <-repeats.C:
-			t.repeat()
+			g.topology.repeat()
 		case <-ctx.Done():
 		}
 		_ = clock.Sleep(ctx, topologyPause) // The loop's condition sees the end of ctx.
 	}
 }
 
-// refresh publishes the topology if it has changed and has subscribers. It returns a channel that is closed when
-// the topology may have changed again.
-func (t *topology) refresh() <-chan struct{} {
+// refreshTopology publishes the topology if it has changed and has subscribers. It returns a channel that is closed
+// when the topology may have changed again.
+func (g *GCM) refreshTopology() <-chan struct{} {
+	t := &g.topology
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s, newer := t.watch()
+	s, newer := g.watch()
 	if s == t.published || t.subscribers.Load() == 0 {
 		return newer
 	}

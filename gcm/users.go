@@ -2,12 +2,11 @@ package gcm
 
 import (
 	"context"
+	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/security/auth"
@@ -48,24 +47,63 @@ func (g *GCM) changeUsers(ctx context.Context, change state.Change) error {
 	}
 	g.setGateUsers(ctx)
 	revision, deadline := stored.after.Revision, time.Now().Add(effectTimeout)
-	if err := pendingError(g.awaitProgress(ctx, effectTimeout, func(v planner.View) planner.Progress { return v.ClusterProgress(revision) })); err != nil {
+	if err := g.awaitHosts(ctx, slices.Collect(maps.Keys(stored.after.Hosts)), revision); err != nil {
 		return err
 	}
 	for retry := (backoff.Backoff{Min: 5 * time.Millisecond, Max: retryInterval}); ; {
-		behind := g.gcmsBehind(ctx, revision)
+		var behind []string
+		for _, r := range g.probeMembers(ctx) {
+			if r.UsersRevision != 0 && r.UsersRevision < revision {
+				behind = append(behind, r.From.Host)
+			}
+		}
 		if len(behind) == 0 || time.Now().After(deadline) || g.status().stopping || !retry.Wait(ctx) {
-			return pendingError(planner.Progress{WaitingFor: strings.Join(behind, ", ")})
+			return pendingError(behind)
 		}
 	}
 }
 
-// gcmsBehind names the members that answer, and whose users are from a State before revision.
-func (g *GCM) gcmsBehind(ctx context.Context, revision int64) (names []string) {
-	for _, r := range g.probeMembers(ctx) {
-		if r.UsersRevision != 0 && r.UsersRevision < revision {
-			names = append(names, r.From.Host)
+// gateSource is the name under which this GCM supplies the host's auth.Gate with users.
+const gateSource = "gcm"
+
+// updateGate keeps the gate's users up to date, and gives a secured cluster its first admin.
+func (g *GCM) updateGate(ctx context.Context) {
+	gate := g.config.Server.Gate()
+	if gate == nil {
+		return
+	}
+	defer gate.SetCurrent(gateSource, false)
+	for ctx.Err() == nil {
+		changed, s := g.nextChange(), g.status()
+		g.setGateUsers(ctx)
+		var retry <-chan time.Time
+		if !s.caughtUp { // The State may become readable without a change.
+			retry = time.After(retryInterval)
+		}
+		if s.leadership != 0 && len(g.current().Users) == 0 {
+			_, err := g.commitAsLeader(ctx, s.leadership, state.Change{AddUser: &state.AddUser{User: gate.FirstAdmin(), First: true}})
+			if err == nil {
+				g.config.Log.Info("added the first admin", "user", gate.FirstAdmin().Name)
+				continue
+			}
+			g.config.Log.Warn("cannot add the first admin; will keep trying", "cause", err)
+			changed, retry = nil, time.After(retryInterval) // A failure may itself be a change, and must not make this spin.
+		}
+		select {
+		case <-changed:
+		case <-retry:
+		case <-ctx.Done():
 		}
 	}
-	slices.Sort(names)
-	return names
+}
+
+// setGateUsers skips the States that a restart replays, whose users may have been removed long ago.
+func (g *GCM) setGateUsers(ctx context.Context) {
+	if g.awaitReadable(ctx) != nil {
+		return
+	}
+	gate, current := g.config.Server.Gate(), g.isCurrent()
+	s := g.current()
+	gate.SetUsers(s.Revision, s.Users)
+	gate.SetCurrent(gateSource, current)
 }

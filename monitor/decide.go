@@ -70,31 +70,27 @@ func (m *machine) move(moves []balance.Move, now time.Time) {
 			m.announceMove(move.Publisher, move.To)
 		}
 	}
-	for _, e := range m.table.describeMoves(moves) {
-		e.Time, e.Kind, e.Queue = m.config.Clock.Now(), bsonproto.EventMove, m.table.queue.Name
-		m.config.Record(e)
-	}
+	m.recordMoves(moves)
 }
 
-func (t *table) describeMoves(moves []balance.Move) []bsonproto.Event {
-	id := func(epoch int64) int {
-		x, _ := t.exchange(epoch)
-		return x.ID
+// recordMoves gives each move an event or, if there are many, each Exchange that publishers leave.
+func (m *machine) recordMoves(moves []balance.Move) {
+	record := func(publishers int, format string, args ...any) {
+		text := fmt.Sprintf(format, args...)
+		m.config.Record(bsonproto.Event{Time: m.config.Clock.Now(), Kind: bsonproto.EventMove, Queue: m.table.queue.Name, Publishers: publishers, Text: text})
 	}
-	var events []bsonproto.Event
 	counts := map[int64]int{}
-	for _, m := range moves {
-		counts[m.From]++
+	for _, move := range moves {
+		counts[move.From]++
 	}
-	for _, m := range moves {
+	for _, move := range moves {
+		from, _ := m.table.exchange(move.From)
+		to, _ := m.table.exchange(move.To)
 		if len(moves) <= maxNamedMoves {
-			events = append(events, bsonproto.Event{Publishers: 1, Text: fmt.Sprintf(
-				"moved publisher %.64q from Exchange %d to Exchange %d: %s", m.Publisher, id(m.From), id(m.To), m.Reason)})
-		} else if n := counts[m.From]; n > 0 {
-			delete(counts, m.From)
-			events = append(events, bsonproto.Event{Publishers: n, Text: fmt.Sprintf(
-				"moved %d of the publishers off Exchange %d: %s", n, id(m.From), m.Reason)})
+			record(1, "moved publisher %.64q from Exchange %d to Exchange %d: %s", move.Publisher, from.ID, to.ID, move.Reason)
+		} else if n := counts[move.From]; n > 0 {
+			delete(counts, move.From)
+			record(n, "moved %d of the publishers off Exchange %d: %s", n, from.ID, move.Reason)
 		}
 	}
-	return events
 }

@@ -2,7 +2,7 @@
 // them, moves publishers, and asks for the queue to grow or shrink. It is never on the data path, and stores
 // nothing: a new Monitor learns all that it needs from what Exchanges and clients report.
 //
-// Go clients have sessions (session.go). Plain clients, which are stock ZeroMQ sockets, use the plain ports (plain.go).
+// Go clients have sessions ([Monitor.Serve]). Plain clients, which are stock ZeroMQ sockets, use the plain ports (plain.go).
 package monitor
 
 import (
@@ -15,7 +15,9 @@ import (
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/server"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // afterSamples is how long after each second the Monitor decides, so that the Exchanges' samples have arrived.
@@ -102,4 +104,42 @@ func (m *Monitor) step(input func(now time.Time)) {
 	defer m.mu.Unlock()
 	input(time.Now())
 	m.changed.Broadcast()
+}
+
+// Serve takes over a Go client's connection to the host's own port, and returns when it has ended.
+func (m *Monitor) Serve(c *zmtp.Conn, hello wire.Hello) error {
+	if hello.Client == "" || len(hello.Client) > maxPublisherID {
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "a client needs an ID of 1 to %d bytes", maxPublisherID)
+	}
+	if !m.join(c, hello) {
+		return wire.Refuse(c, bsonproto.ReasonUnavailable, "the Monitor has stopped")
+	}
+	defer m.serving.Done()
+	defer m.step(func(time.Time) { m.machine.leave(c, hello.Client) })
+	return c.Within(m.stopped, func() error {
+		for {
+			var status wire.Status
+			if err := wire.Receive(c, m.config.Server.Limits().Request, &status); err != nil {
+				return err
+			}
+			if status.KPI == nil || hello.Service != wire.MonitorSubscriber { // A publisher may lack the right to report KPIs.
+				m.step(func(time.Time) { m.machine.publisherUses(c, hello.Client, status.Using) })
+			} else if err := m.config.SubscriberReport(*status.KPI); err != nil {
+				return err
+			}
+		}
+	})
+}
+
+// join welcomes a client, unless the Monitor has stopped.
+func (m *Monitor) join(c *zmtp.Conn, hello wire.Hello) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.stopped.Err() != nil {
+		return false
+	}
+	m.serving.Add(1)
+	_ = wire.Accept(c, wire.Welcome{StatPeriod: m.config.StatPeriod}) // A failure also ends the session's reader.
+	m.machine.join(c, hello, time.Now())
+	return true
 }

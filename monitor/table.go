@@ -85,7 +85,14 @@ func (t *table) record(report cluster.Report) {
 // expire forgets plain publishers that never arrived. A publisher that has connected but sent nothing has no ID in
 // its Exchange's report, so each such connection keeps one assignment alive.
 func (t *table) expire(now time.Time) {
-	unnamed := t.unnamed()
+	unnamed := map[int64]int{} // the publishers without an ID, by epoch
+	for epoch, report := range t.reports {
+		for _, p := range report.Stats.BusiestPublishers {
+			if p.ID == "" {
+				unnamed[epoch]++
+			}
+		}
+	}
 	for id, a := range t.assignments {
 		if a.plain && now.Sub(a.at) > arrivalTimeout {
 			unnamed[a.epoch]--
@@ -99,19 +106,6 @@ func (t *table) expire(now time.Time) {
 	}
 	maps.DeleteFunc(t.unresponsive, func(_ string, since time.Time) bool { return now.Sub(since) > unresponsiveTimeout })
 	t.loads = nil
-}
-
-// unnamed counts the publishers without an ID, by epoch.
-func (t *table) unnamed() map[int64]int {
-	counts := map[int64]int{}
-	for epoch, report := range t.reports {
-		for _, p := range report.Stats.BusiestPublishers {
-			if p.ID == "" {
-				counts[epoch]++
-			}
-		}
-	}
-	return counts
 }
 
 func (t *table) isAssigned(id string) bool {

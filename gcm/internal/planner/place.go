@@ -46,12 +46,13 @@ func (v View) leastLoaded(siblings []cluster.Placement, except ...string) (strin
 		}
 	}
 	counts := v.countPlacements()
+	all := func(id string) int { return counts.monitors[id] + counts.exchanges[id] + counts.replicas[id] }
 	busy := func(id string) float64 { return math.Floor(min(v.Connected[id].Load.CPUPercent, 99) / cpuStep) }
 	return slices.MinFunc(candidates, func(a, b string) int {
 		return cmp.Or(
 			cmp.Compare(shared[a], shared[b]),
 			cmp.Compare(busy(a), busy(b)),
-			cmp.Compare(counts[a].all(), counts[b].all()),
+			cmp.Compare(all(a), all(b)),
 			cmp.Compare(v.State.HostName(a), v.State.HostName(b)),
 		)
 	}), nil
@@ -80,8 +81,14 @@ func (v View) isConnected(id string) bool {
 	return ok
 }
 
+// ErrNoHostName refuses a request that names no host.
+var ErrNoHostName = bsonproto.Failf(bsonproto.ReasonInvalid, "the request needs a host's name in Host")
+
 // Resolve returns the ID of the host that wanted names: by its name, its "ip:port", or a machine with only one host.
 func (v View) Resolve(wanted string) (string, error) {
+	if wanted == "" {
+		return "", ErrNoHostName
+	}
 	var known, onMachine []string
 	var found string
 	for id, h := range v.State.Hosts {
@@ -97,44 +104,37 @@ func (v View) Resolve(wanted string) (string, error) {
 	case len(onMachine) == 1:
 		return found, nil
 	case len(onMachine) > 1:
-		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "several hosts run on %s: name one of %s", wanted, joinNames(onMachine))
+		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "several hosts run on %s: name one of %s", wanted, JoinNames(onMachine))
 	case len(known) == 0:
 		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "unknown host %.270q: no host has registered yet", wanted)
 	default:
-		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "unknown host %.270q: the hosts are %s", wanted, joinNames(known))
+		return "", bsonproto.Failf(bsonproto.ReasonInvalid, "unknown host %.270q: the hosts are %s", wanted, JoinNames(known))
 	}
 }
 
-func joinNames(names []string) string {
+// JoinNames lists names for a message: sorted, and each once.
+func JoinNames(names []string) string {
 	return strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ")
 }
 
-type placementCount struct{ monitors, exchanges, replicas, leaving int }
-
-func (c placementCount) all() int { return c.monitors + c.exchanges + c.replicas }
+// placementCounts are by host ID.
+type placementCounts struct{ monitors, exchanges, replicas, leaving map[string]int }
 
 // countPlacements counts what each host runs. Stopped queues take no room.
-func (v View) countPlacements() map[string]placementCount {
-	counts := map[string]placementCount{}
+func (v View) countPlacements() placementCounts {
+	counts := placementCounts{map[string]int{}, map[string]int{}, map[string]int{}, map[string]int{}}
 	for _, q := range v.State.Queues {
 		if !q.Running {
 			continue
 		}
-		for _, p := range q.Placements() {
-			count := counts[p.Host]
-			if p.ID == cluster.MonitorID {
-				count.monitors++
-			} else {
-				count.exchanges++
-			}
-			counts[p.Host] = count
+		counts.monitors[q.Monitor.Host]++
+		for _, p := range q.Exchanges {
+			counts.exchanges[p.Host]++
 			for _, r := range p.Replicas {
-				count := counts[r.Host]
-				count.replicas++
+				counts.replicas[r.Host]++
 				if r.Leaving {
-					count.leaving++
+					counts.leaving[r.Host]++
 				}
-				counts[r.Host] = count
 			}
 		}
 	}
@@ -152,8 +152,8 @@ func (v View) Hosts() []bsonproto.Host {
 			affected = v.queuesOn(id)
 		}
 		hosts = append(hosts, bsonproto.Host{
-			Name: h.Name, State: hostState(h, connected, counts[id].monitors+counts[id].exchanges+counts[id].leaving == 0), Version: report.Register.Version,
-			Monitors: counts[id].monitors, Exchanges: counts[id].exchanges, Replicas: counts[id].replicas,
+			Name: h.Name, State: hostState(h, connected, counts.monitors[id]+counts.exchanges[id]+counts.leaving[id] == 0), Version: report.Register.Version,
+			Monitors: counts.monitors[id], Exchanges: counts.exchanges[id], Replicas: counts.replicas[id],
 			Unknown: !connected, Affects: affected, CPUPercent: report.Load.CPUPercent, RAMPercent: report.Load.RAMPercent,
 		})
 	}

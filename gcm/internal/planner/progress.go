@@ -1,25 +1,21 @@
 package planner
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// Progress is how far a committed change is from being in effect. The zero value means that it is in effect.
+// Progress is how far a launch is from being in effect. The zero value means that it is in effect.
 type Progress struct {
 	// WaitingFor names the hosts that have yet to act.
-	WaitingFor string
+	WaitingFor []string
 	// Failed is set if a host could not start its part.
 	Failed *state.Report
 	// Superseded is set if another change has stopped or removed the queue meanwhile, and Stopped says which.
 	Superseded, Stopped bool
 }
-
-// IsFinal reports whether the change is in effect or has failed, so that there is nothing more to wait for.
-func (p Progress) IsFinal() bool { return p.WaitingFor == "" || p.Failed != nil }
 
 // LaunchProgress returns the progress of a launch, given the queue as that change left it.
 func (v View) LaunchProgress(launch state.Launch, launched *cluster.Queue) Progress {
@@ -33,34 +29,22 @@ func (v View) LaunchProgress(launch state.Launch, launched *cluster.Queue) Progr
 		}
 		return p.ID <= launched.LastExchange
 	}
-	var progress Progress
-	behind := v.hostsBehind(q.Hosts(), q.Revision)
+	progress := Progress{WaitingFor: v.HostsBehind(q.Hosts(), q.Revision)}
 	for _, p := range q.Placements() {
 		if p.Started || !isNew(p) {
 			continue
 		}
-		behind = append(behind, v.State.HostName(p.Host))
+		progress.WaitingFor = append(progress.WaitingFor, v.State.HostName(p.Host))
 		if progress.Failed == nil {
 			progress.Failed = v.failureOf(q, p)
 		}
 	}
-	progress.WaitingFor = joinNames(behind)
 	return progress
 }
 
-// QueueProgress returns the progress of the change to q at revision, which starts nothing. A host without a
-// session does not count, since it catches up when it is back.
-func (v View) QueueProgress(q *cluster.Queue, revision int64) Progress {
-	return Progress{WaitingFor: joinNames(v.hostsBehind(q.Hosts(), revision))}
-}
-
-// ClusterProgress returns the progress of a change, at revision, that concerns every host with a session.
-func (v View) ClusterProgress(revision int64) Progress {
-	return Progress{WaitingFor: joinNames(v.hostsBehind(slices.Collect(maps.Keys(v.State.Hosts)), revision))}
-}
-
-// hostsBehind names those of hosts that have a session, and have not applied revision.
-func (v View) hostsBehind(hosts []string, revision int64) []string {
+// HostsBehind names those of hosts that have not applied revision. A host without a session does not count, since
+// it catches up when it is back.
+func (v View) HostsBehind(hosts []string, revision int64) []string {
 	var names []string
 	for _, host := range hosts {
 		if report, connected := v.Connected[host]; connected && report.Applied < revision {

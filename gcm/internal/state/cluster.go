@@ -20,18 +20,8 @@ type SetGCMs struct {
 	Move *cluster.GCM `bson:",omitempty"`
 }
 
-// GCMMember returns the entry of a member, if it has one.
-func GCMMember(all []cluster.GCM, member int64) (cluster.GCM, bool) {
-	for _, m := range all {
-		if m.Member == member {
-			return m, true
-		}
-	}
-	return cluster.GCM{}, false
-}
-
 func (c SetGCMs) apply(d *draft) error {
-	if _, found := GCMMember(d.GCMs, c.Remove); c.Remove != 0 && !found {
+	if c.Remove != 0 && d.GCM(c.Remove) == nil {
 		return conflict("that member of the GCM has been removed or replaced meanwhile")
 	}
 	next := slices.DeleteFunc(slices.Clone(d.GCMs), func(m cluster.GCM) bool {

@@ -69,8 +69,7 @@ func (c Retire) apply(d *draft) error {
 	case q.Exchanges[i].Retiring && !c.Discard:
 		return nil
 	case !slices.ContainsFunc(q.Exchanges, func(p cluster.Placement) bool { return p.ID != c.ID && p.Started && !p.Retiring }):
-		return bsonproto.Failf(bsonproto.ReasonConflict,
-			"Exchange %d is the last that runs for %s: add another first, or stop the queue", c.ID, q.Name)
+		return conflict("Exchange %d is the last that runs for %s: add another first, or stop the queue", c.ID, q.Name)
 	}
 	if c.Discard && q.Storage != nil {
 		d.dropExchange(q.Name, q.Exchanges[i])

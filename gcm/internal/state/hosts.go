@@ -51,8 +51,7 @@ func CheckCluster(s *cluster.State, joined string) error {
 	if joined == "" || joined == s.Cluster {
 		return nil
 	}
-	return bsonproto.Failf(bsonproto.ReasonInvalid,
-		"the host's data directory belongs to cluster %s, and this GCM runs cluster %s: check --gcm, or give the host a new --data-dir",
+	return invalid("the host's data directory belongs to cluster %s, and this GCM runs cluster %s: check --gcm, or give the host a new --data-dir",
 		joined, s.Cluster)
 }
 
@@ -171,8 +170,7 @@ func (c RemoveHost) apply(d *draft) error {
 	isHere := func(b cluster.Block) bool { return b.Host == c.ID }
 	for _, name := range slices.Sorted(maps.Keys(d.Queues)) {
 		if isPlacedOn(d.Queues[name], c.ID) {
-			return bsonproto.Failf(bsonproto.ReasonConflict,
-				"the host %s still has a part of the queue %s: drain it first, which needs another host", d.HostName(c.ID), name)
+			return conflict("the host %s still has a part of the queue %s: drain it first, which needs another host", d.HostName(c.ID), name)
 		}
 		if slices.ContainsFunc(d.Queues[name].Blocks, isHere) {
 			q := d.editQueue(name)

@@ -1,7 +1,10 @@
 package state
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
@@ -106,19 +109,15 @@ func CheckNewName(s *cluster.State, name string) error {
 }
 
 func (c CreateQueue) apply(d *draft) error {
-	if err := CheckNewName(d.last, c.Queue); err != nil {
-		return err
-	}
-	if err := d.checkHost(c.Host); err != nil {
+	if err := cmp.Or(CheckNewName(d.last, c.Queue), d.checkHost(c.Host)); err != nil {
 		return err
 	}
 	q := &cluster.Queue{
 		ID: c.QueueID, Name: c.Queue, Revision: d.Revision, Running: true, NoPlainPorts: c.NoPlainPorts, Storage: c.Storage,
 		DefaultReplicas: c.DefaultReplicas, Monitor: cluster.Placement{ID: cluster.MonitorID, Host: c.Host, Epoch: 1},
 	}
-	appendExchange(q, c.Host)
 	d.Queues[q.Name], d.changed = q, true
-	return d.createRaftGroup(q, c.Others)
+	return d.appendExchange(q, AddExchange{Host: c.Host, Others: c.Others})
 }
 
 func (c AddExchange) apply(d *draft) error {
@@ -132,16 +131,25 @@ func (c AddExchange) apply(d *draft) error {
 	if err := d.checkHost(c.Host); err != nil {
 		return err
 	}
-	q = d.editQueue(c.Queue)
-	appendExchange(q, c.Host)
-	q.Exchanges[len(q.Exchanges)-1].Replaces = c.Replaces
-	return d.createRaftGroup(q, c.Others)
+	return d.appendExchange(d.editQueue(c.Queue), c)
 }
 
-func appendExchange(q *cluster.Queue, host string) {
+// appendExchange gives q a new Exchange. A durable one gets a Raft group, with replicas on its own host and the others.
+func (d *draft) appendExchange(q *cluster.Queue, c AddExchange) error {
 	q.LastExchange++
 	q.LastEpoch++
-	q.Exchanges = append(q.Exchanges, cluster.Placement{ID: q.LastExchange, Host: host, Epoch: q.LastEpoch})
+	p := cluster.Placement{ID: q.LastExchange, Host: c.Host, Epoch: q.LastEpoch, Replaces: c.Replaces}
+	if q.Storage != nil {
+		p.Group, p.Founders = fmt.Sprintf("%s-%d", q.ID, d.Revision), 1+len(c.Others)
+		for _, host := range append([]string{c.Host}, c.Others...) {
+			if err := d.checkHost(host); err != nil {
+				return err
+			}
+			p.Replicas = append(p.Replicas, cluster.Replica{Member: d.newMember(), Host: host, Founder: true, Voter: true})
+		}
+	}
+	q.Exchanges = append(q.Exchanges, p)
+	return nil
 }
 
 func (c StopQueue) apply(d *draft) error {
@@ -203,4 +211,63 @@ func (c Forget) apply(d *draft) error {
 	d.Tombstones = slices.DeleteFunc(slices.Clone(d.Tombstones), func(t cluster.Tombstone) bool { return t.Revision <= c.Through })
 	d.changed = len(d.Tombstones) < len(d.last.Tombstones)
 	return nil
+}
+
+const (
+	maxRulesName      = 256
+	maxCooldownMillis = 30 * 24 * 3600 * 1000
+)
+
+// SetRules replaces a queue's scaling rules. Without Overwrite, it is refused if the old rules have the same name.
+type SetRules struct {
+	Queue     string
+	Rules     bsonproto.Rules
+	Overwrite bool
+}
+
+// ClearRules removes a queue's scaling rules. The queue keeps its Exchanges.
+type ClearRules struct{ Queue string }
+
+func (c ClearRules) apply(d *draft) error {
+	q, err := Queue(d.last, c.Queue)
+	if err == nil && q.Rules != nil {
+		d.editQueue(c.Queue).Rules = nil
+	}
+	return err
+}
+
+func (c SetRules) apply(d *draft) error {
+	q, err := Queue(d.last, c.Queue)
+	if err != nil {
+		return err
+	}
+	if problem := checkRules(c.Rules); problem != "" {
+		return invalid("invalid scaling rules: %s", problem)
+	}
+	if !c.Overwrite && q.Rules != nil && q.Rules.Name == c.Rules.Name {
+		return bsonproto.Failf(bsonproto.ReasonExists, "the queue %s already has rules named %q: give the new ones another name", q.Name, c.Rules.Name)
+	}
+	d.editQueue(c.Queue).Rules = &c.Rules
+	return nil
+}
+
+// checkRules says what is wrong with r, or returns "".
+func checkRules(r bsonproto.Rules) string {
+	switch {
+	case r.Name == "" || len(r.Name) > maxRulesName || !utf8.ValidString(r.Name):
+		return "AUTOSCALING_NAME must be 1 to 256 bytes of UTF-8"
+	case r.Host == nil && r.Exchange == nil && r.Queue == nil && r.Min == 0 && r.Max == 0:
+		return "give a host, Exchange or queue rule, or the least or most Exchanges; to have no rules, clear them"
+	case r.Host != nil && (min(r.Host.CPU, r.Host.RAM) < 0 || max(r.Host.CPU, r.Host.RAM) > 100):
+		return "the limits in AUTOSCALING_HOST are percentages, from 0 (no limit) to 100"
+	case r.Exchange != nil && r.Exchange.BytesPerMinute < 0:
+		return "the limit in AUTOSCALING_XCHANGE must be positive, or 0 for none"
+	case r.Queue != nil && (r.Queue.Producers < 0 || r.Queue.BytesPerMinute < 0):
+		return "the limits in AUTOSCALING_Q must be positive, or 0 for none"
+	case min(r.Min, r.Max) < 0 || max(r.Min, r.Max) > maxExchanges || r.Max > 0 && r.Min > r.Max:
+		return "the least and the most Exchanges go from 1 to 256, in that order"
+	case r.CooldownMillis < 0 || r.CooldownMillis > maxCooldownMillis:
+		return "the cooldown must be positive, and at most 30 days"
+	}
+	return ""
 }

@@ -48,20 +48,17 @@ func CompleteStorage(given, old bsonproto.Storage) (bsonproto.Storage, error) {
 		MaxBytes:     cmp.Or(given.MaxBytes, old.MaxBytes),
 		WhenFull:     cmp.Or(given.WhenFull, old.WhenFull, bsonproto.DropOldest),
 	}
-	var problem string
 	switch {
 	case s.Replicas < 1 || s.Replicas > maxReplicas:
-		problem = fmt.Sprintf("a queue has 1 to %d replicas", maxReplicas)
+		return s, invalid("a queue has 1 to %d replicas", maxReplicas)
 	case s.MaxAgeMillis < 0 || s.MaxAgeMillis > longestMaxAgeMillis:
-		problem = "the greatest age must be positive, and at most 100 years"
+		return s, invalid("the greatest age must be positive, and at most 100 years")
 	case s.MaxBytes < smallestMaxBytes:
-		problem = "the size limit must be at least 64 KiB"
+		return s, invalid("the size limit must be at least 64 KiB")
 	case s.WhenFull != bsonproto.DropOldest && s.WhenFull != bsonproto.RefuseNew:
-		problem = fmt.Sprintf("when full, a queue can %q or %q", bsonproto.DropOldest, bsonproto.RefuseNew)
-	default:
-		return s, nil
+		return s, invalid("when full, a queue can %q or %q", bsonproto.DropOldest, bsonproto.RefuseNew)
 	}
-	return s, invalid("%s", problem)
+	return s, nil
 }
 
 func (c SetStorage) apply(d *draft) error {
@@ -76,23 +73,6 @@ func (c SetStorage) apply(d *draft) error {
 		q.Storage, q.DefaultReplicas = &storage, isDefault
 	}
 	return err
-}
-
-// createRaftGroup gives the newest Exchange of a durable queue its replicas, on its own host and on others.
-func (d *draft) createRaftGroup(q *cluster.Queue, others []string) error {
-	if q.Storage == nil {
-		return nil
-	}
-	p := &q.Exchanges[len(q.Exchanges)-1]
-	p.Group = fmt.Sprintf("%s-%d", q.ID, d.Revision)
-	p.Founders = 1 + len(others)
-	for _, host := range append([]string{p.Host}, others...) {
-		if err := d.checkHost(host); err != nil {
-			return err
-		}
-		p.Replicas = append(p.Replicas, cluster.Replica{Member: d.newMember(), Host: host, Founder: true, Voter: true})
-	}
-	return nil
 }
 
 // newMember derives a replica's ID from the revision, which no two changes share, not even across a restore.
@@ -180,4 +160,81 @@ func (c Adopt) apply(d *draft) error {
 	}
 	d.Queues[q.Name], d.changed = &q, true
 	return nil
+}
+
+// Verify asks every replica of a queue to verify its log. If Halt names Exchanges, only they are verified, and
+// they first stop their replicas, so that none confirms another message before a salvage has chosen among them.
+type Verify struct {
+	Queue string
+	Halt  []int `bson:",omitempty"`
+}
+
+// Refound ends the salvage of an Exchange. A new Raft group starts from the log of the member From, and the other
+// replicas are deleted. With From 0 the salvage is given up, and the replicas run again.
+type Refound struct {
+	Queue   string
+	ID      int
+	From    int64
+	Salvage bsonproto.Salvage
+}
+
+func (c Verify) apply(d *draft) error {
+	if _, err := ReplicatedQueue(d.last, c.Queue); err != nil {
+		return err
+	}
+	q := d.editQueue(c.Queue)
+	for i := range q.Exchanges {
+		p := &q.Exchanges[i]
+		halts := slices.Contains(c.Halt, p.ID)
+		if p.Salvaging || len(c.Halt) > 0 && !halts {
+			continue
+		}
+		p.Salvaging, p.Replicas = halts, slices.Clone(p.Replicas)
+		for j := range p.Replicas {
+			p.Replicas[j].Verify, p.Replicas[j].Findings = d.Revision, nil
+		}
+	}
+	return nil
+}
+
+func (c Refound) apply(d *draft) error {
+	q, i, err := d.findExchange(c.Queue, c.ID)
+	if err != nil || !q.Exchanges[i].Salvaging {
+		return err
+	}
+	q = d.editQueue(q.Name)
+	p := &q.Exchanges[i]
+	p.Salvaging = false
+	source := slices.IndexFunc(p.Replicas, func(r cluster.Replica) bool { return r.Member == c.From })
+	if source < 0 {
+		return nil
+	}
+	for _, r := range p.Replicas {
+		if r.Member != c.From {
+			d.addTombstone(q.ID, r.Member)
+		}
+	}
+	host := p.Replicas[source].Host
+	if host != p.Host {
+		d.recordGoneFront(q, *p)
+		p.Host, p.Ports = host, 0
+	}
+	// The Raft group gets a new name, so that it ignores the replicas that were left out.
+	p.Group, p.Founders, p.Started = fmt.Sprintf("%s-%d", q.ID, d.Revision), 1, false
+	p.Replicas = []cluster.Replica{{Member: d.newMember(), Host: host, Voter: true, Salvages: c.From, Verify: d.Revision}}
+	p.Salvaged = &cluster.Salvaged{Revision: d.Revision, Salvage: c.Salvage}
+	return nil
+}
+
+// keepSalvaged keeps a host that was left out of a salvage from bringing back the old Raft group.
+func keepSalvaged(adopted, known *cluster.Queue) {
+	for _, p := range known.Exchanges {
+		i := slices.IndexFunc(adopted.Exchanges, func(old cluster.Placement) bool { return old.ID == p.ID })
+		if i < 0 || p.Salvaged == nil {
+			continue
+		}
+		if old := adopted.Exchanges[i].Salvaged; old == nil || old.Revision < p.Salvaged.Revision {
+			adopted.Exchanges[i] = p
+		}
+	}
 }

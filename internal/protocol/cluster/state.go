@@ -244,3 +244,76 @@ func (s *State) Lacks(saved *Queue) bool {
 	}
 	return q.BeforeRestore < saved.Revision
 }
+
+// GCM returns the entry of a member of the GCMs' Raft group, or nil if it has none.
+func (s *State) GCM(member int64) *GCM {
+	if i := slices.IndexFunc(s.GCMs, func(m GCM) bool { return m.Member == member }); i >= 0 {
+		return &s.GCMs[i]
+	}
+	return nil
+}
+
+// Findings are the result of verifying one replica's whole log.
+type Findings struct {
+	// Revision is the [Replica.Verify] that asked for this verification.
+	Revision int64
+	// Term and Index are those of the log's last entry. Index is 0 if no log could be read.
+	Term, Index int64
+	bsonproto.VerifiedLog
+	// OpenEnded is set if entries after the last readable one may be lost.
+	OpenEnded bool
+	Damage    string
+	Repaired  bool
+	// Stalled is set if the replica takes no part in its Raft group.
+	Stalled bool
+}
+
+// MaxDamageText bounds [Findings.Damage], which the State keeps.
+const MaxDamageText = 512
+
+// Verified returns the findings of r's latest verification, or nil if its host has not reported them yet.
+func (r Replica) Verified() *Findings {
+	if r.Findings == nil || r.Findings.Revision != r.Verify {
+		return nil
+	}
+	return r.Findings
+}
+
+// Salvaged records the latest salvage of an Exchange.
+type Salvaged struct {
+	Revision int64
+	Salvage  bsonproto.Salvage
+}
+
+// MaxSize bounds a State's [State.Size], so that it fits a reply, a backup and a snapshot whole.
+const MaxSize = 48 << 20
+
+// Size estimates the bytes that s takes when it is encoded, with room for its parts to gain ports and replicas. It
+// must be fast, because it is called before each change that adds to s.
+func (s *State) Size() int {
+	const perQueue, perExchange, perItem = 1 << 10, 1 << 10, 64
+	size := len(s.Tombstones) * perItem
+	for _, u := range s.Users {
+		for _, patterns := range [][]string{u.Rights.Publish, u.Rights.Subscribe, u.Rights.Observe, u.Rights.Admin} {
+			size += perItem + textSize(patterns)
+		}
+	}
+	for _, q := range s.Queues {
+		size += perQueue + len(q.Exchanges)*perExchange + (len(q.Blocks)+len(q.Ends))*perItem
+		for _, g := range q.Groups {
+			size += 8*perItem + textSize(g.Prefixes) + len(g.Starts)*perItem
+		}
+		for _, v := range q.Values {
+			size += perItem + len(v.Name) + len(v.Value)
+		}
+	}
+	return size
+}
+
+func textSize(texts []string) (size int) {
+	const perText = 10
+	for _, text := range texts {
+		size += perText + len(text)
+	}
+	return size
+}

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"maps"
+	"reflect"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -43,8 +44,8 @@ func TestDiffThenApplyGivesTheLaterState(t *testing.T) {
 			}
 			before := maps.Clone(received.Queues)
 			got := update.Apply(received)
-			if diff := cmp.Diff(next, got, cmpopts.EquateEmpty()); diff != "" { // an empty list may come back as none
-				t.Fatal(diff)
+			if !equal(next, got) {
+				t.Fatal(cmp.Diff(next, got, cmpopts.EquateEmpty()))
 			}
 			if !maps.Equal(before, received.Queues) {
 				t.Fatal("Apply changed the earlier State")
@@ -52,4 +53,9 @@ func TestDiffThenApplyGivesTheLaterState(t *testing.T) {
 			sent, received = next, got
 		}
 	})
+}
+
+// equal compares two States, in which an empty list may stand for none. Most are identical, which is far cheaper to see.
+func equal(a, b *State) bool {
+	return reflect.DeepEqual(a, b) || cmp.Equal(a, b, cmpopts.EquateEmpty())
 }

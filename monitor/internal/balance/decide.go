@@ -60,7 +60,7 @@ type Memory struct {
 	// grew is true once the queue has gained an Exchange, and grewAt is when it last did.
 	grew   bool
 	grewAt time.Duration
-	// hasSurplus is true if one Exchange fewer would have done in every sample since slackSince.
+	// hasSurplus is true if one Exchange fewer would have done in every sample since surplusSince.
 	hasSurplus   bool
 	surplusSince time.Duration
 }

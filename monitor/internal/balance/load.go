@@ -44,11 +44,5 @@ func LeastLoaded(exchanges []*Exchange) *Exchange {
 		rate += x.Rate
 	}
 	share := func(x *Exchange) float64 { return float64(len(x.Publishers))/publishers + x.Rate/max(rate, quietRate) }
-	var best *Exchange
-	for _, x := range exchanges {
-		if x.Open && (best == nil || share(x) < share(best)) {
-			best = x
-		}
-	}
-	return best
+	return cheapest(exchanges, share, func(x *Exchange) bool { return x.Open })
 }

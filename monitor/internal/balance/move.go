@@ -96,7 +96,7 @@ func (q *queue) shedPublishers(x *Exchange, goal int, allowed func(*Exchange) bo
 			}
 			return n
 		}
-		to := q.cheapest(cost, func(to *Exchange) bool { return len(to.Publishers)+1 < len(x.Publishers) && allowed(to) })
+		to := cheapest(q.open, cost, func(to *Exchange) bool { return len(to.Publishers)+1 < len(x.Publishers) && allowed(to) })
 		if to == nil {
 			break
 		}
@@ -108,7 +108,7 @@ func (q *queue) shedPublishers(x *Exchange, goal int, allowed func(*Exchange) bo
 // shedRate moves x's heaviest publishers that fit elsewhere, until its rate is at goal.
 func (q *queue) shedRate(x *Exchange, goal float64, fits func(*Exchange, Publisher) bool, allowed func(*Exchange) bool, reason string) []Move {
 	target := func() *Exchange {
-		return q.cheapest(
+		return cheapest(q.open,
 			func(to *Exchange) float64 { return to.Rate },
 			func(to *Exchange) bool {
 				return to != x && len(to.Publishers) < q.limits.maxPublishers() && allowed(to)
@@ -127,10 +127,10 @@ func (q *queue) shedRate(x *Exchange, goal float64, fits func(*Exchange, Publish
 	return moves
 }
 
-// cheapest returns the allowed open Exchange that costs least, the oldest on a tie, or nil.
-func (q *queue) cheapest(cost func(*Exchange) float64, allowed func(*Exchange) bool) *Exchange {
+// cheapest returns the allowed Exchange that costs least, the first on a tie, or nil.
+func cheapest(exchanges []*Exchange, cost func(*Exchange) float64, allowed func(*Exchange) bool) *Exchange {
 	var best *Exchange
-	for _, x := range q.open {
+	for _, x := range exchanges {
 		if allowed(x) && (best == nil || cost(x) < cost(best)) {
 			best = x
 		}
@@ -146,4 +146,40 @@ func transfer(from *Exchange, i int, to *Exchange, reason string) Move {
 	p.Pinned = true
 	to.Add(p)
 	return Move{Publisher: p.ID, From: from.Epoch, To: to.Epoch, Reason: reason}
+}
+
+// Evacuate returns the moves that empty the retiring Exchanges. Unlike [Decide], it may be called at any time.
+func Evacuate(exchanges []*Exchange) []Move {
+	if !slices.ContainsFunc(exchanges, func(x *Exchange) bool { return x.Retiring }) {
+		return nil
+	}
+	type evacuee struct {
+		Publisher
+		from *Exchange
+	}
+	var evacuees []evacuee
+	var staying []*Exchange
+	for _, x := range sortedCopy(exchanges) {
+		if !x.Retiring {
+			staying = append(staying, x)
+			continue
+		}
+		for _, p := range x.Publishers {
+			if p.movable() {
+				evacuees = append(evacuees, evacuee{p, x})
+			}
+		}
+	}
+	slices.SortStableFunc(evacuees, func(a, b evacuee) int { return heaviestFirst(a.Publisher, b.Publisher) })
+
+	var moves []Move
+	for _, p := range evacuees {
+		to := LeastLoaded(staying)
+		if to == nil {
+			return nil
+		}
+		to.Add(p.Publisher)
+		moves = append(moves, Move{p.ID, p.from.Epoch, to.Epoch, fmt.Sprintf("Exchange %d is retiring", p.from.ID)})
+	}
+	return moves
 }

@@ -12,8 +12,7 @@ type queue struct {
 	open               []*Exchange
 	starting, retiring int
 	limits             Limits
-	// ratesUnreliable is true if recent moves make the rates unreliable.
-	ratesUnreliable bool
+	ratesUnreliable    bool // because of recent moves
 }
 
 func newQueue(s Sample) *queue {
@@ -88,7 +87,6 @@ func (l Limits) maxRate() float64 {
 	return min(cmp.Or(l.Rate, math.Inf(1)), cmp.Or(l.MeanRate, math.Inf(1)))
 }
 
-// isHostOverloaded is true if x's host is over its CPU or RAM limit.
 func (l Limits) isHostOverloaded(x *Exchange) bool { return over(x.CPU, l.CPU) || over(x.RAM, l.RAM) }
 
 // describeHostLoad says which limit x's host is over.
@@ -100,3 +98,27 @@ func (l Limits) describeHostLoad(x *Exchange) string {
 }
 
 func over(value, limit float64) bool { return limit > 0 && value > limit }
+
+// counted writes "1 publisher" or "4.5 publishers". It rounds up, so that a mean that is just over
+// its limit does not read as equal to it.
+func counted[N int | float64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%g %ss", math.Ceil(float64(n)*10)/10, noun)
+}
+
+// perSecond writes a rate with three digits, as in "1.25 MB/s".
+func perSecond(rate float64) string {
+	for _, unit := range []string{"B", "kB", "MB"} {
+		if rate < 999.5 {
+			return fmt.Sprintf("%.3g %s/s", rate, unit)
+		}
+		rate /= 1000
+	}
+	return fmt.Sprintf("%.3g GB/s", rate)
+}
+
+func (l Limits) describeRate(x *Exchange) string {
+	return fmt.Sprintf("%s on Exchange %d, limit %s", perSecond(x.Rate), x.ID, perSecond(l.maxRate()))
+}
