@@ -67,7 +67,7 @@ func (g *GCM) joinOrFound(ctx context.Context) error {
 	retry, began, warned := backoff.Backoff{Min: 10 * time.Millisecond, Max: retryInterval}, time.Now(), false
 	for {
 		peers := g.peers()
-		foreign := g.lastForeignHost()
+		foreign := g.status().foreignHost
 		if foreign.isRecent() {
 			peers = g.peers(foreign.peers...)
 		}
@@ -80,7 +80,8 @@ func (g *GCM) joinOrFound(ctx context.Context) error {
 		}
 		cause := fmt.Errorf("%d of the %d others answer, and none has the cluster's state", len(replies), len(peers))
 		if foreign.isRecent() {
-			cause = fmt.Errorf("%w; %w", cause, foreign.explain())
+			cause = fmt.Errorf("%w; the host %s looks for the GCM of cluster %s here: name that cluster's other GCMs in --gcm, "+
+				"or if all are lost use --restore; for a new cluster, stop that host", cause, foreign.name, foreign.cluster)
 		}
 		for _, peer := range slices.DeleteFunc(replies, func(r probeReply) bool { return r.Revision == 0 }) {
 			var reply joinReply
@@ -122,7 +123,7 @@ func (g *GCM) mayFound(replies []probeReply, asked int) bool {
 		return g.backup != nil
 	}
 	allEmpty := len(replies) == asked && !slices.ContainsFunc(replies, func(r probeReply) bool { return !r.Empty })
-	noForeignHost := time.Now().After(g.started) && !g.lastForeignHost().isRecent()
+	noForeignHost := time.Now().After(g.started) && !g.status().foreignHost.isRecent()
 	return (g.config.Founder || asked == 0) && g.config.Dir.Cluster() == "" && allEmpty && noForeignHost
 }
 
@@ -174,11 +175,6 @@ type foreignHost struct {
 
 func (h foreignHost) isRecent() bool { return time.Since(h.seen) < foreignHostTimeout }
 
-func (h foreignHost) explain() error {
-	return fmt.Errorf("the host %s looks for the GCM of cluster %s here: name that cluster's other GCMs in --gcm, or if all are lost use --restore; "+
-		"for a new cluster, stop that host", h.name, h.cluster)
-}
-
 // recordForeignHost records an attempt to register, if the host belongs to another cluster.
 func (g *GCM) recordForeignHost(r cluster.Register) {
 	s := g.current()
@@ -192,8 +188,8 @@ func (g *GCM) recordForeignHost(r cluster.Register) {
 	switch {
 	case s.Cluster == "":
 		g.update(func() {
-			if len(h.peers) > 0 || len(g.foreignHost.peers) == 0 || !g.foreignHost.isRecent() {
-				g.foreignHost = h
+			if len(h.peers) > 0 || len(g.member.foreignHost.peers) == 0 || !g.member.foreignHost.isRecent() {
+				g.member.foreignHost = h
 			}
 		})
 	case isMember && isUnused(s):
@@ -207,10 +203,4 @@ func (g *GCM) recordForeignHost(r cluster.Register) {
 // isUnused reports whether a cluster holds nothing but what its founding gave it.
 func isUnused(s *cluster.State) bool {
 	return len(s.Queues) == 0 && len(s.Hosts) <= 1 && len(s.GCMs) <= 1 && len(s.Users) <= 1 && s.Restored == 0
-}
-
-func (g *GCM) lastForeignHost() foreignHost {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.foreignHost
 }

@@ -64,7 +64,6 @@ type GCM struct {
 	sessions     map[string]*session // by host ID
 	silences     silences
 	memberHosts  map[int64]string // the other members' host names, as their probes gave them
-	foreignHost  foreignHost
 	recentEvents eventLog
 	eventCounts  map[bsonproto.EventKind]int
 	inFlight     int // the number of requests that are being answered

@@ -41,11 +41,11 @@ func (m *machine) Apply(e commitlog.Entry) error {
 	if err := level.Decode(e.Data, &p); err != nil {
 		return fmt.Errorf("%w: %w", errNewerChange, err)
 	}
-	if p.Change != nil && p.Change.IsUnknown() {
-		return errNewerChange
-	}
 	r := result{transition: transition{m.state, m.state}}
 	if p.Change != nil {
+		if p.Change.IsUnknown() {
+			return errNewerChange
+		}
 		r.after, r.err = state.Apply(m.state, *p.Change)
 		if r.err == nil {
 			if err := m.moveTo(r.after); err != nil {

@@ -200,10 +200,6 @@ func (g *GCM) admitMember(ctx context.Context, r joinRequest) (any, error) {
 		return nil, err
 	}
 	s := membership{RaftGroup: g.status().RaftGroup, Member: r.Entry.Member, Since: stored.after.Revision}
-	for _, m := range stored.after.GCMs {
-		if m.Member != s.Member {
-			s.Peers = append(s.Peers, m.Lookup)
-		}
-	}
+	s.Peers = slices.DeleteFunc(stored.after.Lookups(), func(addr string) bool { return addr == r.Entry.Lookup })
 	return joinReply{Reply: bsonproto.Success(), Cluster: stored.after.Cluster, Membership: s}, nil
 }

@@ -142,12 +142,9 @@ func (g *GCM) lookUp(_ context.Context, r request) (any, error) {
 	if err := r.decode(&asked); err != nil {
 		return nil, err
 	}
-	s, err := g.atLeast(asked.MinRevision)
-	if err != nil {
-		return nil, err
-	}
+	s := g.current()
 	monitor, err := plainMonitor(s, asked.Queue)
-	return bsonproto.LookupReply{Monitor: monitor, StatMonitor: monitor}, err
+	return bsonproto.LookupReply{Monitor: monitor, StatMonitor: monitor}, cmp.Or(checkRevision(s, asked.MinRevision), err)
 }
 
 // plainMonitor returns the first port of a queue's Monitor, which also takes and broadcasts the KPIs.
@@ -165,22 +162,18 @@ func plainMonitor(s *cluster.State, name string) (string, error) {
 }
 
 func (g *GCM) describeQueue(_ context.Context, r bsonproto.QueueRequest) (any, error) {
-	if _, err := g.atLeast(r.MinRevision); err != nil {
-		return nil, err
-	}
 	v := g.view()
 	q, err := state.Queue(v.State, r.Queue)
-	if err != nil {
+	if err := cmp.Or(checkRevision(v.State, r.MinRevision), err); err != nil {
 		return nil, err
 	}
 	return bsonproto.QueueReply{Reply: bsonproto.Success(), Queue: v.Describe(q)}, nil
 }
 
-// atLeast returns the state, unless the caller has seen a newer one.
-func (g *GCM) atLeast(revision int64) (*cluster.State, error) {
-	s := g.current()
-	if s.Revision < revision {
-		return nil, unavailable("this GCM is at revision %d, and the caller has seen %d: ask again", s.Revision, revision)
+// checkRevision refuses to answer from s if the caller has seen a newer State.
+func checkRevision(s *cluster.State, seen int64) error {
+	if s.Revision < seen {
+		return unavailable("this GCM is at revision %d, and the caller has seen %d: ask again", s.Revision, seen)
 	}
-	return s, nil
+	return nil
 }

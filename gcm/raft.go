@@ -34,6 +34,7 @@ type memberState struct {
 	caughtUp bool
 	// removed is set once the Raft group has removed this member, and stopping once the GCM shuts down.
 	removed, stopping bool
+	foreignHost       foreignHost // the latest, while the GCM has no state
 }
 
 // status is a copy of the member's state, together with what Raft reports.

@@ -32,7 +32,7 @@ func (m *machine) decide(hosts int, now time.Time) {
 	})
 	m.move(decision.Moves, now)
 	var request *cluster.ScaleRequest
-	if retiree, retire := m.table.exchange(decision.Retire); retire || decision.ScaleOut {
+	if retiree := m.table.exchange(decision.Retire); retiree.ID != 0 || decision.ScaleOut {
 		request = &cluster.ScaleRequest{Queue: queue.Name, Revision: queue.Revision, Retire: retiree.ID, Reason: decision.Reason}
 	}
 	m.config.RequestScaling(request)
@@ -84,8 +84,7 @@ func (m *machine) recordMoves(moves []balance.Move) {
 		counts[move.From]++
 	}
 	for _, move := range moves {
-		from, _ := m.table.exchange(move.From)
-		to, _ := m.table.exchange(move.To)
+		from, to := m.table.exchange(move.From), m.table.exchange(move.To)
 		if len(moves) <= maxNamedMoves {
 			record(1, "moved publisher %.64q from Exchange %d to Exchange %d: %s", move.Publisher, from.ID, to.ID, move.Reason)
 		} else if n := counts[move.From]; n > 0 {

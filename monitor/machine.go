@@ -33,7 +33,8 @@ type machine struct {
 func newMachine(config Config, toPlainPublishers, toPlainSubscribers func(...[]byte), now time.Time) *machine {
 	return &machine{
 		config: config, toPlainPublishers: toPlainPublishers, toPlainSubscribers: toPlainSubscribers,
-		table: newTable(config.Queue), publishers: map[string]session{}, subscribers: map[session]struct{}{}, started: now,
+		table:      &table{queue: config.Queue, reports: map[int64]cluster.Report{}, assignments: map[string]assignment{}, unresponsive: map[string]time.Time{}},
+		publishers: map[string]session{}, subscribers: map[session]struct{}{}, started: now,
 	}
 }
 
@@ -168,7 +169,7 @@ func (m *machine) announceGoneExchanges() {
 }
 
 func (m *machine) announceMove(id string, to int64) {
-	if x, ok := m.table.exchange(to); ok && x.Front != "" {
+	if x := m.table.exchange(to); x.Front != "" {
 		m.toPlainPublishers([]byte("1," + id + "," + x.Front))
 	}
 }

@@ -41,22 +41,15 @@ type assignment struct {
 	moved bool
 }
 
-func newTable(queue bsonproto.Queue) *table {
-	return &table{queue: queue, reports: map[int64]cluster.Report{}, assignments: map[string]assignment{}, unresponsive: map[string]time.Time{}}
-}
-
-func (t *table) exchange(epoch int64) (bsonproto.Exchange, bool) {
-	i := slices.IndexFunc(t.queue.Exchanges, func(x bsonproto.Exchange) bool { return x.Epoch == epoch })
-	if i < 0 {
-		return bsonproto.Exchange{}, false
+// exchange returns the Exchange with this epoch, or the zero value. Epochs start at 1.
+func (t *table) exchange(epoch int64) bsonproto.Exchange {
+	if i := slices.IndexFunc(t.queue.Exchanges, func(x bsonproto.Exchange) bool { return x.Epoch == epoch }); i >= 0 {
+		return t.queue.Exchanges[i]
 	}
-	return t.queue.Exchanges[i], true
+	return bsonproto.Exchange{}
 }
 
-func (t *table) hasExchange(epoch int64) bool {
-	_, ok := t.exchange(epoch)
-	return ok
-}
+func (t *table) hasExchange(epoch int64) bool { return t.exchange(epoch).Epoch != 0 }
 
 func (t *table) update(queue bsonproto.Queue) {
 	t.queue, t.loads = queue, nil
@@ -108,10 +101,7 @@ func (t *table) expire(now time.Time) {
 	t.loads = nil
 }
 
-func (t *table) isAssigned(id string) bool {
-	_, ok := t.assignments[id]
-	return ok
-}
+func (t *table) isAssigned(id string) bool { return t.assignments[id].epoch != 0 }
 
 func (t *table) set(id string, a assignment) {
 	t.assignments[id], t.loads = a, nil
@@ -135,7 +125,7 @@ func (t *table) assign(id string, plain bool, now time.Time) (bsonproto.Exchange
 		t.assignments[id] = assignment{epoch: best.Epoch, plain: plain, at: now}
 		best.Add(balance.Publisher{ID: id}) // This is far cheaper than deriving the loads again.
 	}
-	return t.exchange(best.Epoch)
+	return t.exchange(best.Epoch), true
 }
 
 // currentLoads returns each Exchange with the publishers that it has, or is about to have.
@@ -188,13 +178,11 @@ func (t *table) canBeMoved(id string) bool {
 
 // readyToEvacuate is true if an Exchange retires, and no other, such as its replacement, is about to open.
 func (t *table) readyToEvacuate() bool {
-	retiring, warming := false, false
-	for _, x := range t.queue.Exchanges {
+	isWarmingUp := func(x bsonproto.Exchange) bool {
 		report, reported := t.reports[x.Epoch]
-		retiring = retiring || isLeaving(x)
-		warming = warming || x.State == bsonproto.ExchangeRunning && reported && !report.Open
+		return x.State == bsonproto.ExchangeRunning && reported && !report.Open
 	}
-	return retiring && !warming
+	return slices.ContainsFunc(t.queue.Exchanges, isLeaving) && !slices.ContainsFunc(t.queue.Exchanges, isWarmingUp)
 }
 
 func isLeaving(x bsonproto.Exchange) bool {

@@ -41,17 +41,14 @@ func (p *plan) markHosts() {
 // needsHealing reports whether heal may have work for q. As a rule it has none.
 func (p *plan) needsHealing(q *cluster.Queue) bool {
 	needsIt := func(part cluster.Placement) bool {
-		return !p.State.Hosts[part.Host].TakesWork() || p.replicasNeedHealing(q, part) || q.Running && (!part.Started || predecessor(q, part) != 0)
+		return !p.State.Hosts[part.Host].TakesWork() || p.replicasNeedHealing(q, part) || q.Running && (!part.Started || hasPredecessor(q, part))
 	}
 	return needsIt(q.Monitor) || slices.ContainsFunc(q.Exchanges, needsIt)
 }
 
-// predecessor returns the ID of the Exchange that part replaces, if that has yet to retire.
-func predecessor(q *cluster.Queue, part cluster.Placement) int {
-	if slices.ContainsFunc(q.Exchanges, func(old cluster.Placement) bool { return old.ID == part.Replaces && !old.Retiring }) {
-		return part.Replaces
-	}
-	return 0
+// hasPredecessor reports whether part replaces an Exchange that has yet to retire.
+func hasPredecessor(q *cluster.Queue, part cluster.Placement) bool {
+	return slices.ContainsFunc(q.Exchanges, func(old cluster.Placement) bool { return old.ID == part.Replaces && !old.Retiring })
 }
 
 // heal takes a queue one step toward having every part on a host that is up and takes work.
@@ -78,7 +75,7 @@ func (p *plan) heal(name string, sweep bool) {
 			p.restart(q, part, bsonproto.EventFailover, host.Name+" is lost")
 		case failure != nil && sweep && part.Relocations < maxRelocations:
 			p.restart(q, part, bsonproto.EventFailover, fmt.Sprintf("%s cannot start it (%s)", host.Name, failure.Start.Error))
-		case part.Started && predecessor(q, part) != 0:
+		case part.Started && hasPredecessor(q, part):
 			p.add(state.Change{Retire: &state.Retire{Queue: name, ID: part.Replaces}})
 		case leaving && part.ID != cluster.MonitorID:
 			p.replace(q, part)

@@ -88,21 +88,15 @@ func (v View) exchangeHealth(q *cluster.Queue, p cluster.Placement, replicas []b
 }
 
 func (v View) durableHealth(q *cluster.Queue, p cluster.Placement, replicas []bsonproto.Replica) (bsonproto.Health, string) {
-	var voters, running, staying int
+	var running int
 	var hasLeader, unknown, whole bool
 	var full string
 	var problems []string
 	for i, r := range p.Replicas {
 		trouble, state := v.Connected[r.Host].TroubleOf[r.Member], replicas[i].State
 		down := state == bsonproto.ReplicaLost || state == bsonproto.ReplicaDamaged
-		if r.Voter {
-			voters++
-		}
 		if r.Voter && !down {
 			running++
-		}
-		if !r.Leaving {
-			staying++
 		}
 		if state != bsonproto.ReplicaVoting && state != bsonproto.ReplicaLeaving {
 			problems = append(problems, describeProblem(replicas[i]))
@@ -112,7 +106,7 @@ func (v View) durableHealth(q *cluster.Queue, p cluster.Placement, replicas []bs
 		whole = whole || r.Voter && state != bsonproto.ReplicaDamaged && state != bsonproto.ReplicaRepairing
 		full = cmp.Or(full, trouble.Full)
 	}
-	if staying < q.Storage.Replicas {
+	if staying := count(p.Replicas, isStaying); staying < q.Storage.Replicas {
 		problems = append(problems, fmt.Sprintf("it has %d of %d replicas, and no host takes another", staying, q.Storage.Replicas))
 	}
 	if !whole {
@@ -120,7 +114,7 @@ func (v View) durableHealth(q *cluster.Queue, p cluster.Placement, replicas []bs
 	}
 	why := strings.Join(problems, "; ")
 	switch {
-	case 2*running <= voters:
+	case 2*running <= count(p.Replicas, isVoter):
 		return bsonproto.HealthUnavailable, "it has no majority: " + why
 	case !hasLeader && unknown:
 		return bsonproto.HealthUnknown, why

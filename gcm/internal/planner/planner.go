@@ -123,11 +123,8 @@ func (v View) appliedTombstones() []cluster.Tombstone {
 	for host := range v.State.Hosts {
 		applied = min(applied, v.Connected[host].Applied)
 	}
-	all := v.State.Tombstones
-	if i := slices.IndexFunc(all, func(t cluster.Tombstone) bool { return t.Revision > applied }); i >= 0 {
-		return all[:i]
-	}
-	return all
+	all := v.State.Tombstones // They are in the order of their revisions.
+	return all[:count(all, func(t cluster.Tombstone) bool { return t.Revision <= applied })]
 }
 
 // queuesWhere returns the sorted names of the queues that match.
@@ -176,3 +173,15 @@ func (v View) RaiseLevel() state.Change {
 		Event:      v.Event(bsonproto.EventHost, "", "raised the cluster to level %d: every host runs a version that has it", level.Current),
 	}
 }
+
+func count[T any](items []T, match func(T) bool) (n int) {
+	for _, item := range items {
+		if match(item) {
+			n++
+		}
+	}
+	return n
+}
+
+func isVoter(r cluster.Replica) bool   { return r.Voter }
+func isStaying(r cluster.Replica) bool { return !r.Leaving }

@@ -3,6 +3,8 @@ package planner
 import (
 	"slices"
 
+	"github.com/roq-go/roq/bsonproto"
+
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
@@ -13,15 +15,18 @@ type Progress struct {
 	WaitingFor []string
 	// Failed is set if a host could not start its part.
 	Failed *state.Report
-	// Superseded is set if another change has stopped or removed the queue meanwhile, and Stopped says which.
-	Superseded, Stopped bool
 }
 
-// LaunchProgress returns the progress of a launch, given the queue as that change left it.
-func (v View) LaunchProgress(launch state.Launch, launched *cluster.Queue) Progress {
+// LaunchProgress returns the progress of a launch, given the queue as that change left it. It fails if another
+// change has superseded the launch.
+func (v View) LaunchProgress(launch state.Launch, launched *cluster.Queue) (Progress, error) {
 	q := v.State.Queues[launched.Name]
-	if removed := q == nil || q.ID != launched.ID; removed || !q.Running {
-		return Progress{Superseded: true, Stopped: !removed}
+	superseded := bsonproto.Failf(bsonproto.ReasonConflict, "another request stopped or removed the queue %s meanwhile", launched.Name)
+	switch {
+	case q == nil || q.ID != launched.ID:
+		return Progress{}, superseded
+	case !q.Running:
+		return Progress{}, superseded.WithCode(bsonproto.CodeQueueStopped)
 	}
 	isNew := func(p cluster.Placement) bool {
 		if launch == state.LaunchExchange {
@@ -39,7 +44,7 @@ func (v View) LaunchProgress(launch state.Launch, launched *cluster.Queue) Progr
 			progress.Failed = v.failureOf(q, p)
 		}
 	}
-	return progress
+	return progress, nil
 }
 
 // HostsBehind names those of hosts that have not applied revision. A host without a session does not count, since

@@ -115,29 +115,21 @@ func (v View) whyLeaving(host string) string {
 // replicas there should be: the Raft group itself adds before it removes, and does neither without a majority.
 func (p *plan) healReplicas(q *cluster.Queue, part cluster.Placement) {
 	replicas := slices.Clone(part.Replicas)
-	var staying, voters, healthy int
+	staying := count(replicas, isStaying)
+	healthy := count(replicas, func(r cluster.Replica) bool { return r.Voter && r.Fault == "" && p.isConnected(r.Host) })
 	var occupied []string
 	worst := -1
 	for i, r := range replicas {
-		if r.Voter {
-			voters++
-		}
-		if r.Voter && r.Fault == "" && p.isConnected(r.Host) {
-			healthy++
-		}
 		if r.Fault == "" {
 			occupied = append(occupied, r.Host)
 		}
-		if !r.Leaving {
-			staying++
-			if worst < 0 || p.removalRank(part, r) >= p.removalRank(part, replicas[worst]) {
-				worst = i
-			}
+		if !r.Leaving && (worst < 0 || p.removalRank(part, r) >= p.removalRank(part, replicas[worst])) {
+			worst = i
 		}
 	}
 	kind, text := bsonproto.EventReplica, ""
 	switch want := q.Storage.Replicas; {
-	case 2*healthy <= voters || worst < 0:
+	case 2*healthy <= count(replicas, isVoter) || worst < 0:
 	case staying > want:
 		replicas[worst].Leaving = true
 		text = fmt.Sprintf("removing the replica of Exchange %d on %s: the queue is to have %d", part.ID, p.State.HostName(replicas[worst].Host), want)

@@ -66,20 +66,10 @@ func (v View) verifiedReplica(r cluster.Replica) bsonproto.VerifiedReplica {
 
 // needsSalvage reports whether the voters that run are no majority, or none of them is whole.
 func needsSalvage(p cluster.Placement) bool {
-	var voters, running, whole int
-	for _, r := range replicasUnderVerification(p) {
-		if !r.Voter {
-			continue
-		}
-		voters++
-		if f := r.Verified(); f != nil && !f.Stalled {
-			running++
-			if f.Damage == "" {
-				whole++
-			}
-		}
-	}
-	return 2*running <= voters || whole == 0
+	replicas := replicasUnderVerification(p)
+	runs := func(r cluster.Replica) bool { return r.Voter && r.Verified() != nil && !r.Findings.Stalled }
+	isWhole := func(r cluster.Replica) bool { return runs(r) && r.Findings.Damage == "" }
+	return 2*count(replicas, runs) <= count(replicas, isVoter) || !slices.ContainsFunc(replicas, isWhole)
 }
 
 // chooseSource returns the member whose log loses the fewest messages, or 0 if no log can be read.

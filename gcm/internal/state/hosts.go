@@ -182,9 +182,7 @@ func (c RemoveHost) apply(d *draft) error {
 	return nil
 }
 
-func isPlacedOn(q *cluster.Queue, host string) bool {
-	return slices.Contains(q.Hosts(), host)
-}
+func isPlacedOn(q *cluster.Queue, host string) bool { return slices.Contains(q.Hosts(), host) }
 
 func (d *draft) checkHost(id string) error {
 	if d.Hosts[id] == nil {

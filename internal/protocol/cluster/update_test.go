@@ -44,7 +44,7 @@ func TestDiffThenApplyGivesTheLaterState(t *testing.T) {
 			}
 			before := maps.Clone(received.Queues)
 			got := update.Apply(received)
-			if !equal(next, got) {
+			if !equal(reflect.ValueOf(next), reflect.ValueOf(got)) {
 				t.Fatal(cmp.Diff(next, got, cmpopts.EquateEmpty()))
 			}
 			if !maps.Equal(before, received.Queues) {
@@ -55,7 +55,35 @@ func TestDiffThenApplyGivesTheLaterState(t *testing.T) {
 	})
 }
 
-// equal compares two States, in which an empty list may stand for none. Most are identical, which is far cheaper to see.
-func equal(a, b *State) bool {
-	return reflect.DeepEqual(a, b) || cmp.Equal(a, b, cmpopts.EquateEmpty())
+// equal is [reflect.DeepEqual], except that an empty list equals none. It is many times cheaper than [cmp.Equal].
+func equal(a, b reflect.Value) bool {
+	if !a.IsValid() || !b.IsValid() {
+		return a.IsValid() == b.IsValid()
+	}
+	switch a.Kind() {
+	case reflect.Pointer:
+		return equal(a.Elem(), b.Elem())
+	case reflect.Struct:
+		for i := range a.NumField() {
+			if !equal(a.Field(i), b.Field(i)) {
+				return false
+			}
+		}
+		return true
+	case reflect.Slice:
+		same := a.Len() == b.Len()
+		for i := 0; same && i < a.Len(); i++ {
+			same = equal(a.Index(i), b.Index(i))
+		}
+		return same
+	case reflect.Map:
+		for key, value := range a.Seq2() {
+			if !equal(value, b.MapIndex(key)) {
+				return false
+			}
+		}
+		return a.Len() == b.Len()
+	default:
+		return a.Equal(b)
+	}
 }

@@ -57,8 +57,7 @@ type Memory struct {
 	size int
 	// wantedMore is true if the last sample called for one more Exchange.
 	wantedMore bool
-	// grew is true once the queue has gained an Exchange, and grewAt is when it last did.
-	grew   bool
+	// grewAt is when the queue last gained an Exchange, or 0 if it never has.
 	grewAt time.Duration
 	// hasSurplus is true if one Exchange fewer would have done in every sample since surplusSince.
 	hasSurplus   bool
@@ -89,7 +88,7 @@ func Decide(m Memory, s Sample) (Decision, Memory) {
 
 func (m *Memory) noteSize(size int, now time.Duration) {
 	if size > m.size && m.size > 0 { // The Exchanges that a new Monitor finds are not growth.
-		m.grew, m.grewAt = true, now
+		m.grewAt = now
 	}
 	if size != m.size {
 		m.hasSurplus = false
@@ -119,7 +118,7 @@ func (m *Memory) scale(d *Decision, q *queue, overloadedBefore map[int64]bool, n
 	}
 	if q.scaleOutReason(m.overloaded) != "" {
 		reason := q.scaleOutReason(overloadedBefore) // Moves have been tried only for these Exchanges.
-		cooledDown := !m.grew || now-m.grewAt >= limits.AfterScaleOut
+		cooledDown := m.grewAt == 0 || now-m.grewAt >= limits.AfterScaleOut
 		if wantedMoreBefore && reason != "" && cooledDown && (limits.Max == 0 || size < limits.Max) {
 			d.ScaleOut, d.Reason = true, reason
 		}
