@@ -15,6 +15,23 @@ import (
 // action is the body of a command that talks to the cluster.
 type action func(ctx context.Context, c *client.Client, args []string) error
 
+// reply is what a command prints: value under --json, and otherwise text, or else the note on stderr.
+type reply struct {
+	value      any
+	text, note string
+}
+
+func replyf(value any, format string, args ...any) reply {
+	return reply{value: value, text: fmt.Sprintf(format, args...)}
+}
+
+func listReply[T any](list []T, text, noteIfEmpty string) reply {
+	if len(list) == 0 {
+		return reply{value: list, note: noteIfEmpty}
+	}
+	return reply{value: list, text: text}
+}
+
 // withQueue makes an action that first looks up the queue that its first argument names.
 func withQueue(do func(ctx context.Context, c *client.Client, queue client.Queue, args []string) error) action {
 	return func(ctx context.Context, c *client.Client, args []string) error {
@@ -49,6 +66,21 @@ func (a *app) connected(do action) func(*cobra.Command, []string) error {
 		}
 		return failed(err, args)
 	}
+}
+
+// replying is like [app.connected], for a command that prints one reply if it succeeds.
+func (a *app) replying(do func(context.Context, *client.Client, []string) (reply, error)) func(*cobra.Command, []string) error {
+	return a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		r, err := do(ctx, c, args)
+		switch {
+		case err != nil:
+			return err
+		case r.note != "" && !a.json:
+			a.notef("%s", r.note)
+			return nil
+		}
+		return a.print(r.value, r.text)
+	})
 }
 
 // streaming is like [app.connected], for a command whose normal end is an interrupt.

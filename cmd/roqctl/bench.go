@@ -140,11 +140,11 @@ func (a *app) runBench(ctx context.Context, c *client.Client, queue string, plan
 	for _, size := range plan.sizes {
 		config := plan.config
 		config.Queue, config.Size = queue, size
-		bar := progressBar{out: a.stderr, label: units.FormatSize(int64(size)), hidden: !isTerminal(a.stderr)}
-		result, err := bench.Run(ctx, c, config, bar.show)
-		bar.erase()
+		label, status := units.FormatSize(int64(size)), statusLine(a.stderr)
+		result, err := bench.Run(ctx, c, config, func(fraction float64) { status(progressBar(label, fraction)) })
+		status("")
 		if err != nil {
-			return errors.Join(undelivered, fmt.Errorf("the run with %s did not finish: %w", bar.label, err))
+			return errors.Join(undelivered, fmt.Errorf("the run with %s did not finish: %w", label, err))
 		}
 		undelivered = errors.Join(undelivered, result.Verify())
 		if err := a.print(result, header+benchLine(result)); err != nil && undelivered == nil {
@@ -160,6 +160,11 @@ func (a *app) runBench(ctx context.Context, c *client.Client, queue string, plan
 	}
 	a.notef("verified: every subscriber got every message once, in order")
 	return nil
+}
+
+func progressBar(label string, fraction float64) string {
+	const cells = 20
+	return fmt.Sprintf("%9s  [%-*s] %3.0f%%", label, cells, strings.Repeat("#", int(fraction*cells)), 100*fraction)
 }
 
 func benchLine(r bench.Result) string {

@@ -3,11 +3,14 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -23,12 +26,9 @@ func (a *app) clusterStatusCommand() *cobra.Command {
 		Use:     "status",
 		Short:   "Show the cluster's level and majority, and the hosts and queues that are not well",
 		Example: "  roqctl cluster status\n  roqctl cluster status --json | jq .level",
-		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, _ []string) (reply, error) {
 			status, err := c.ClusterStatus(ctx)
-			if err != nil {
-				return err
-			}
-			return a.print(status, describeCluster(status))
+			return reply{value: status, text: describeCluster(status)}, err
 		}),
 	}
 }
@@ -41,26 +41,23 @@ func describeCluster(s client.ClusterStatus) string {
 	if !s.Majority {
 		majority = "NO: nothing can change or fail over until most GCMs run"
 	}
-	var gcms, hosts, queues []string
+	var hosts, queues []string
 	absent, unhealthy := table{{"HOST", "STATE", "AFFECTS"}}, table{{"QUEUE", "HEALTH", "REASON"}}
-	for _, m := range s.GCMs {
-		gcms = append(gcms, gcmState(m))
-	}
 	for _, h := range s.Hosts {
 		hosts = append(hosts, string(h.State))
 		if h.State != client.HostUp {
-			absent = append(absent, []string{h.Name, string(h.State), cmp.Or(strings.Join(h.Affects, ", "), "-")})
+			absent.add(h.Name, h.State, cmp.Or(strings.Join(h.Affects, ", "), "-"))
 		}
 	}
 	for _, q := range s.Queues {
 		queues = append(queues, string(q.Health))
 		if isUnhealthy(q.Health) && s.Majority {
-			unhealthy = append(unhealthy, []string{q.Name, string(q.Health), escape(q.Reason)})
+			unhealthy.add(q.Name, q.Health, escape(q.Reason))
 		}
 	}
 	text := table{
 		{"Cluster:", s.ID}, {"Level:", level}, {"Majority:", majority},
-		{"GCMs:", countEach(gcms)}, {"Hosts:", countEach(hosts)}, {"Queues:", countEach(queues)},
+		{"GCMs:", countEach(textsOf(s.GCMs, gcmState))}, {"Hosts:", countEach(hosts)}, {"Queues:", countEach(queues)},
 	}.String()
 	for _, rows := range []table{absent, unhealthy} {
 		if len(rows) > 1 {
@@ -81,4 +78,75 @@ func countEach(states []string) string {
 		parts = append(parts, fmt.Sprint(counts[state], " ", state))
 	}
 	return cmp.Or(strings.Join(parts, ", "), "none")
+}
+
+// topologyTimeout bounds the wait for a broadcast that the GCM sends to a new subscriber at once.
+const topologyTimeout = 10 * time.Second
+
+func (a *app) topologyCommand() *cobra.Command {
+	var watch bool
+	cmd := &cobra.Command{
+		Use:     "topology",
+		Short:   "Show the hosts and queues that the GCM broadcasts",
+		Example: "  roqctl topology\n  roqctl topology --watch --json",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if watch {
+				return a.streaming(a.watchTopology)(cmd, args)
+			}
+			return a.connected(a.showTopology)(cmd, args)
+		},
+	}
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show it again at each change, until interrupted")
+	return cmd
+}
+
+func (a *app) showTopology(ctx context.Context, c *client.Client, _ []string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, topologyTimeout, fmt.Errorf("the GCM sent no topology within %v: see its log", topologyTimeout))
+	defer cancel()
+	for topology, err := range c.WatchTopology(ctx) {
+		if err != nil {
+			return err
+		}
+		return a.print(topology, describeTopology(topology))
+	}
+	return context.Cause(ctx)
+}
+
+func (a *app) watchTopology(ctx context.Context, c *client.Client, _ []string) error {
+	var shown *client.Topology
+	for topology, err := range c.WatchTopology(ctx) {
+		if errors.Is(err, client.ErrRefused) {
+			return err
+		}
+		if err != nil {
+			a.notef("warning: %v; trying again", err)
+			shown = nil
+			continue
+		}
+		if reflect.DeepEqual(shown, &topology) {
+			continue // The GCM repeats an unchanged topology every minute.
+		}
+		shown = &topology
+		text := fmt.Sprintf("--- %s\n%s\n", time.Now().Format(time.TimeOnly), describeTopology(topology))
+		if err := a.print(topology, text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func describeTopology(topology client.Topology) string {
+	hosts := table{{"HOST"}}
+	for _, host := range topology.Hosts {
+		hosts.add(host)
+	}
+	queues := table{{"QUEUE", "STATE", "HOST"}}
+	for _, q := range topology.Queues {
+		state := "stopped"
+		if q.Running {
+			state = "running"
+		}
+		queues.add(q.Name, state, q.Host)
+	}
+	return hosts.String() + "\n" + queues.String()
 }

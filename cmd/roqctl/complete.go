@@ -56,27 +56,27 @@ func completePath(*cobra.Command, []string, string) ([]string, cobra.ShellCompDi
 
 func queueNames(ctx context.Context, c *client.Client, _ []string) ([]string, error) {
 	queues, err := c.Queues(ctx)
-	return namesOf(queues, func(q client.Queue) string { return q.Name }), err
+	return textsOf(queues, func(q client.Queue) string { return q.Name }), err
 }
 
 func hostNames(ctx context.Context, c *client.Client, _ []string) ([]string, error) {
 	hosts, err := c.Hosts(ctx)
-	return namesOf(hosts, func(h client.Host) string { return h.Name }), err
+	return textsOf(hosts, func(h client.Host) string { return h.Name }), err
 }
 
 func userNames(ctx context.Context, c *client.Client, _ []string) ([]string, error) {
 	users, err := c.Users(ctx)
-	return namesOf(users, func(u client.User) string { return u.Name }), err
+	return textsOf(users, func(u client.User) string { return u.Name }), err
 }
 
 func exchangeIDs(ctx context.Context, c *client.Client, args []string) ([]string, error) {
 	queue, err := c.Queue(ctx, args[0])
-	return namesOf(queue.Exchanges, func(x client.Exchange) string { return strconv.Itoa(x.ID) }), err
+	return textsOf(queue.Exchanges, func(x client.Exchange) string { return strconv.Itoa(x.ID) }), err
 }
 
 func groupNames(ctx context.Context, c *client.Client, args []string) ([]string, error) {
 	queue, err := c.Queue(ctx, args[0])
-	return namesOf(queue.Groups, func(g client.Group) string { return g.Name }), err
+	return textsOf(queue.Groups, func(g client.Group) string { return g.Name }), err
 }
 
 func valueNames(ctx context.Context, c *client.Client, args []string) ([]string, error) {
@@ -84,9 +84,9 @@ func valueNames(ctx context.Context, c *client.Client, args []string) ([]string,
 	return slices.Sorted(maps.Keys(values)), err
 }
 
-func namesOf[T any](items []T, name func(T) string) (names []string) {
+func textsOf[T any](items []T, text func(T) string) (texts []string) {
 	for _, item := range items {
-		names = append(names, name(item))
+		texts = append(texts, text(item))
 	}
-	return names
+	return texts
 }

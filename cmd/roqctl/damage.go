@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -113,11 +112,11 @@ func verificationTable(v client.Verification) string {
 	rows := table{{"EXCHANGE", "HOST", "VERDICT", "END", "UNREADABLE", "DAMAGE"}}
 	for _, x := range v.Exchanges {
 		for _, r := range x.Replicas {
-			end, unreadable := "-", "-"
+			var end, unreadable any = "-", "-"
 			if r.Log != nil {
-				end, unreadable = strconv.FormatInt(r.Log.End, 10), strconv.FormatInt(r.Log.Unreadable, 10)
+				end, unreadable = r.Log.End, r.Log.Unreadable
 			}
-			rows = append(rows, []string{strconv.Itoa(x.ID), r.Host, string(r.Verdict), end, unreadable, cmp.Or(r.Damage, "-")})
+			rows.add(x.ID, r.Host, r.Verdict, end, unreadable, cmp.Or(r.Damage, "-"))
 		}
 	}
 	return rows.String()

@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"strconv"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
@@ -18,7 +16,6 @@ func (a *app) deadCommand() *cobra.Command {
 		a.deadChangeCommand("retry", "Give all dead jobs to the workers again", "retried", (*client.Client).RetryDead))
 }
 
-// deadJobReport is the JSON of a dead job.
 type deadJobReport struct {
 	messageReport
 	Exchange int    `json:"exchange"`
@@ -33,20 +30,14 @@ func (a *app) deadListCommand() *cobra.Command {
 		Short:             "List the dead jobs with their last errors; --json adds the payloads",
 		Example:           "  roqctl group dead list orders mail\n  roqctl group dead list orders mail --json | jq -r '.[].payload'",
 		ValidArgsFunction: a.complete(queueNames, groupNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			jobs, err := c.DeadJobs(ctx, args[0], args[1])
-			if err != nil {
-				return err
-			}
 			reports, rows := []deadJobReport{}, table{{"EXCHANGE", "OFFSET", "KEY", "SIZE", "ATTEMPTS", "ERROR"}}
 			for _, job := range jobs {
 				reports = append(reports, deadJobReport{newMessageReport(job.Message), job.Exchange, job.Offset, job.Attempts, job.Error})
-				rows = append(rows, []string{
-					strconv.Itoa(job.Exchange), strconv.FormatInt(job.Offset, 10), escape(string(job.Key)),
-					humanBytes(int64(len(job.Payload))), strconv.Itoa(job.Attempts), escape(job.Error),
-				})
+				rows.add(job.Exchange, job.Offset, escape(string(job.Key)), humanBytes(int64(len(job.Payload))), job.Attempts, escape(job.Error))
 			}
-			return printList(a, reports, rows.String(), "There are no dead jobs.")
+			return listReply(reports, rows.String(), "There are no dead jobs."), err
 		}),
 	}
 }
@@ -73,13 +64,10 @@ func (a *app) deadChangeCommand(verb, short, done string, change func(*client.Cl
 		Short:             short,
 		Example:           "  roqctl group dead " + verb + " orders mail",
 		ValidArgsFunction: a.complete(queueNames, groupNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			jobs, err := change(c, ctx, args[0], args[1])
-			if err != nil {
-				return err
-			}
 			report := deadChangeReport{changeReport{Queue: args[0], Group: args[1], Result: done}, jobs}
-			return a.print(report, fmt.Sprintf("%s %s\n", done, english.Plural(jobs, "dead job", "")))
+			return replyf(report, "%s %s\n", done, english.Plural(jobs, "dead job", "")), err
 		}),
 	}
 }

@@ -24,11 +24,9 @@ func (a *app) exchangeAddCommand() *cobra.Command {
 		Short:             "Add an Exchange to a running queue",
 		Example:           "  roqctl exchange add orders\n  roqctl exchange add orders --host 10.0.0.2",
 		ValidArgsFunction: a.complete(queueNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			if err := c.AddExchange(ctx, args[0], host); err != nil {
-				return err
-			}
-			return a.print(changeReport{Queue: args[0], Result: "exchange added"}, fmt.Sprintf("added an Exchange to queue %s\n", args[0]))
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
+			err := c.AddExchange(ctx, args[0], host)
+			return replyf(changeReport{Queue: args[0], Result: "exchange added"}, "added an Exchange to queue %s\n", args[0]), err
 		}),
 	}
 	a.addHostFlag(cmd, &host)

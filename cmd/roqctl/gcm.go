@@ -24,16 +24,13 @@ func (a *app) gcmListCommand() *cobra.Command {
 		Use:     "list",
 		Short:   "List the GCM's members",
 		Example: "  roqctl gcm list",
-		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, _ []string) (reply, error) {
 			members, err := c.GCMs(ctx)
-			if err != nil {
-				return err
-			}
 			rows := table{{"HOST", "LOOKUP", "ROLE", "STATE"}}
 			for _, m := range members {
-				rows = append(rows, []string{m.Host, m.Lookup, m.Role, gcmState(m)})
+				rows.add(m.Host, m.Lookup, m.Role, gcmState(m))
 			}
-			return a.print(members, rows.String())
+			return reply{value: members, text: rows.String()}, err
 		}),
 	}
 }
@@ -50,7 +47,6 @@ func (a *app) printGCMChange(host, done string) error {
 	return a.print(hostReport{Host: host, Result: done}, fmt.Sprintf("%s the GCM on %s\n", done, host))
 }
 
-// backupReport is the JSON of a backup.
 type backupReport struct {
 	File  string `json:"file"`
 	Bytes int    `json:"bytes"`

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -29,15 +30,16 @@ func (a *app) groupCreateCommand() *cobra.Command {
 		Example:           "  roqctl group create orders mail\n  roqctl group create orders tax --prefix eu. --from now --results taxed",
 		ValidArgsFunction: a.complete(queueNames),
 		PreRunE:           func(cmd *cobra.Command, _ []string) error { return settings.check(cmd) },
-		RunE: a.connected(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, args []string) error {
-			if slices.ContainsFunc(queue.Groups, func(g client.Group) bool { return g.Name == args[1] }) {
-				return fmt.Errorf("group %q exists: choose another name, or see 'roqctl group show %s %[1]s'", args[1], args[0])
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
+			names, err := groupNames(ctx, c, args)
+			if err != nil {
+				return reply{}, err
 			}
-			if err := c.CreateGroup(ctx, settings.config(args[0], args[1])); err != nil {
-				return err
+			if slices.Contains(names, args[1]) {
+				return reply{}, fmt.Errorf("group %q exists: choose another name, or see 'roqctl group show %s %[1]s'", args[1], args[0])
 			}
-			return a.printGroupChange(args[0], args[1], "created")
-		})),
+			return groupChange(args[0], args[1], "created"), c.CreateGroup(ctx, settings.config(args[0], args[1]))
+		}),
 	}
 	a.addGroupFlags(cmd, &settings)
 	return cmd
@@ -49,16 +51,13 @@ func (a *app) groupListCommand() *cobra.Command {
 		Short:             "List a queue's groups and their jobs",
 		Example:           "  roqctl group list orders\n  roqctl group list orders --json | jq '.[].stats.waiting'",
 		ValidArgsFunction: a.complete(queueNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			groups, err := groupsOf(ctx, c, args[0])
-			if err != nil {
-				return err
-			}
 			rows := table{{"NAME", "WAITING", "IN FLIGHT", "DEAD", "WORKERS", "OLDEST"}}
 			for _, g := range groups {
 				rows = append(rows, append([]string{g.Name}, g.figures()...))
 			}
-			return printList(a, groups, rows.String(), fmt.Sprintf("There are no groups. Make one with 'roqctl work %s GROUP -- COMMAND'.", args[0]))
+			return listReply(groups, rows.String(), fmt.Sprintf("There are no groups. Make one with 'roqctl work %s GROUP -- COMMAND'.", args[0])), err
 		}),
 	}
 }
@@ -69,12 +68,9 @@ func (a *app) groupShowCommand() *cobra.Command {
 		Short:             "Show a group's settings and jobs",
 		Example:           "  roqctl group show orders mail",
 		ValidArgsFunction: a.complete(queueNames, groupNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			g, err := findGroup(ctx, c, args[0], args[1])
-			if err != nil {
-				return err
-			}
-			return a.print(g, g.facts().String())
+			return reply{value: g, text: g.facts().String()}, err
 		}),
 	}
 }
@@ -85,24 +81,21 @@ func (a *app) groupRemoveCommand() *cobra.Command {
 		Short:             "Remove a group, with its progress and its dead jobs",
 		Example:           "  roqctl group remove orders mail",
 		ValidArgsFunction: a.complete(queueNames, groupNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			g, err := findGroup(ctx, c, args[0], args[1])
 			if err == nil {
 				err = a.confirm(ctx, fmt.Sprintf("this deletes the progress and the dead jobs of group %s, and stops its workers", g.Name))
 			}
 			if err != nil {
-				return err
+				return reply{}, err
 			}
-			if err := c.RemoveGroup(ctx, args[0], g.Name); err != nil {
-				return err
-			}
-			return a.printGroupChange(args[0], g.Name, "removed")
+			return groupChange(args[0], g.Name, "removed"), c.RemoveGroup(ctx, args[0], g.Name)
 		}),
 	})
 }
 
-func (a *app) printGroupChange(queue, name, done string) error {
-	return a.print(changeReport{Queue: queue, Group: name, Result: done}, fmt.Sprintf("%s group %s of queue %s\n", done, name, queue))
+func groupChange(queue, name, done string) reply {
+	return replyf(changeReport{Queue: queue, Group: name, Result: done}, "%s group %s of queue %s\n", done, name, queue)
 }
 
 // groupReport is the JSON of a group. It has no figures unless every Exchange reports.
@@ -169,7 +162,42 @@ func (g groupReport) facts() table {
 	}
 	figures := g.figures()
 	for i, label := range []string{"Waiting:", "In flight:", "Dead:", "Workers:", "Oldest:"} {
-		facts = append(facts, []string{label, figures[i]})
+		facts.add(label, figures[i])
 	}
 	return facts
+}
+
+// groupFlags holds the settings of a group. A zero means the existing group's setting, or else the default.
+type groupFlags struct {
+	client.GroupConfig
+	from string
+}
+
+func (a *app) addGroupFlags(cmd *cobra.Command, g *groupFlags) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&g.Prefixes, "prefix", nil, "take only the keys that start with this `text`; may be repeated")
+	flags.IntVar(&g.MaxAttempts, "max-attempts", 0, "a job is dead after `N` attempts (default 5)")
+	durationFlag(flags, &g.AckTimeout, "ack-timeout", 0, "send a job again when its worker is silent for this long (default 30s)")
+	flags.Lookup("ack-timeout").DefValue = "0" // pflag leaves this default out of the help.
+	flags.StringVar(&g.from, "from", "start", "`where` a new group begins: start or now")
+	flags.StringVar(&g.Results, "results", "", "store the results in this durable `queue`")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("from", cobra.FixedCompletions([]string{"start", "now"}, cobra.ShellCompDirectiveNoFileComp)))
+	a.completeFlag(cmd, "results", queueNames)
+}
+
+func (g *groupFlags) check(cmd *cobra.Command) error {
+	switch given := cmd.Flags().Changed; {
+	case g.from != "start" && g.from != "now":
+		return fmt.Errorf("--from %q: give start or now", g.from)
+	case given("max-attempts") && g.MaxAttempts < 1:
+		return fmt.Errorf("--max-attempts %d: give 1 or more", g.MaxAttempts)
+	case given("ack-timeout") && g.AckTimeout < time.Millisecond:
+		return errors.New("--ack-timeout is too short: give a duration such as 30s")
+	}
+	return nil
+}
+
+func (g *groupFlags) config(queue, name string) client.GroupConfig {
+	g.Queue, g.Name, g.FromNow = queue, name, g.from == "now"
+	return g.GroupConfig
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
@@ -27,18 +26,15 @@ func (a *app) hostListCommand() *cobra.Command {
 		Use:     "list",
 		Short:   "List the hosts, with their load",
 		Example: "  roqctl host list\n  roqctl host list --json | jq -r '.[].name'",
-		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, _ []string) (reply, error) {
 			hosts, err := c.Hosts(ctx)
-			if err != nil {
-				return err
-			}
 			text := hostTable(hosts).String()
 			for _, h := range hosts {
 				if len(h.Affects) > 0 {
 					text += fmt.Sprintf("%s is %s, which affects %s\n", h.Name, h.State, strings.Join(h.Affects, ", "))
 				}
 			}
-			return printList(a, hosts, text, fmt.Sprintf("There are no hosts. Start one with 'roqd --listen IP --gcm %s'.", a.gcm))
+			return listReply(hosts, text, fmt.Sprintf("There are no hosts. Start one with 'roqd --listen IP --gcm %s'.", a.gcm)), err
 		}),
 	}
 }
@@ -50,10 +46,7 @@ func hostTable(hosts []client.Host) table {
 		if h.Unknown {
 			cpu, ram = "-", "-"
 		}
-		rows = append(rows, []string{
-			h.Name, string(h.State), strconv.Itoa(h.Monitors), strconv.Itoa(h.Exchanges),
-			cpu, ram, cmp.Or(h.Version, "-"),
-		})
+		rows.add(h.Name, h.State, h.Monitors, h.Exchanges, cpu, ram, cmp.Or(h.Version, "-"))
 	}
 	return rows
 }

@@ -9,8 +9,12 @@ import (
 	"strings"
 	"syscall"
 	"text/tabwriter"
+	"time"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/roq-go/roq/client"
 )
 
 // errOutputClosed means that the reader of stdout has closed it, as head does. That is not a failure.
@@ -34,17 +38,13 @@ func (a *app) print(value any, text string) error {
 	if a.escaping {
 		text = escapeLines(text)
 	}
-	_, err := io.WriteString(a.stdout, text)
-	return outputError(err)
+	return a.write(text)
 }
 
-// printList is like [app.print], but if the list is empty a person gets the note instead of the text.
-func printList[T any](a *app, list []T, text, noteIfEmpty string) error {
-	if len(list) == 0 && !a.json {
-		a.notef("%s", noteIfEmpty)
-		return nil
-	}
-	return a.print(list, text)
+// write writes to stdout without escaping.
+func (a *app) write(text string) error {
+	_, err := io.WriteString(a.stdout, text)
+	return outputError(err)
 }
 
 // printBytes is like [app.print], for data that a program may read back. Only a terminal gets a line feed added.
@@ -67,6 +67,11 @@ func (a *app) jsonEncoder(w io.Writer) *json.Encoder {
 
 // table holds rows of cells, printed in aligned columns.
 type table [][]string
+
+// add appends a row, with each cell in its default format.
+func (t *table) add(cells ...any) {
+	*t = append(*t, textsOf(cells, func(cell any) string { return fmt.Sprint(cell) }))
+}
 
 func (t table) String() string {
 	var text strings.Builder
@@ -91,3 +96,34 @@ func humanCount(n int64) string {
 }
 
 func humanBytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+
+// messageReport is the JSON of a message. Bytes that are not UTF-8 go into the Base64 field of their
+// pair, because a JSON string cannot hold them.
+type messageReport struct {
+	Key             *string   `json:"key,omitempty"`
+	KeyBase64       []byte    `json:"key_base64,omitempty"`
+	Publisher       *string   `json:"publisher,omitempty"`
+	PublisherBase64 []byte    `json:"publisher_base64,omitempty"`
+	Sent            time.Time `json:"sent,omitzero"`
+	Payload         *string   `json:"payload,omitempty"`
+	PayloadBase64   []byte    `json:"payload_base64,omitempty"`
+}
+
+func newMessageReport(msg client.Message) messageReport {
+	var m messageReport
+	m.Key, m.KeyBase64 = textOrBytes(msg.Key)
+	m.Publisher, m.PublisherBase64 = textOrBytes(msg.Publisher)
+	m.Payload, m.PayloadBase64 = textOrBytes(msg.Payload)
+	// A plain publisher may send any eight bytes as its time, and JSON's years have four digits.
+	if sent := msg.Sent.UTC(); sent.Year() >= 0 && sent.Year() <= 9999 {
+		m.Sent = sent
+	}
+	return m
+}
+
+func textOrBytes(b []byte) (*string, []byte) {
+	if utf8.Valid(b) {
+		return new(string(b)), nil
+	}
+	return nil, b
+}

@@ -38,15 +38,15 @@ func (a *app) queueCreateCommand() *cobra.Command {
 			config.Storage, err = storage.forNewQueue()
 			return err
 		},
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			config.Name = args[0]
 			if err := c.CreateQueue(ctx, config); err != nil {
-				return err
+				return reply{}, err
 			}
 			if config.Storage != nil {
-				return a.printStorageChange(ctx, c, config.Name, "created")
+				return a.storageChange(ctx, c, config.Name, "created"), nil
 			}
-			return a.printChange(config.Name, "created")
+			return queueChange(config.Name, "created"), nil
 		}),
 	}
 	a.addHostFlag(cmd, &config.Host)
@@ -81,11 +81,8 @@ func (a *app) queueChangeCommand(verb, short, done string, change changeByName) 
 		Short:             short,
 		Example:           "  roqctl queue " + verb + " orders",
 		ValidArgsFunction: a.complete(queueNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			if err := change(c, ctx, args[0]); err != nil {
-				return err
-			}
-			return a.printChange(args[0], done)
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
+			return queueChange(args[0], done), change(c, ctx, args[0])
 		}),
 	}
 }
@@ -99,8 +96,8 @@ type changeReport struct {
 	Storage *client.Storage `json:"storage,omitempty"`
 }
 
-func (a *app) printChange(queue, done string) error {
-	return a.print(changeReport{Queue: queue, Result: done}, fmt.Sprintf("%s queue %s\n", done, queue))
+func queueChange(queue, done string) reply {
+	return replyf(changeReport{Queue: queue, Result: done}, "%s queue %s\n", done, queue)
 }
 
 func (a *app) queueListCommand() *cobra.Command {
@@ -108,11 +105,8 @@ func (a *app) queueListCommand() *cobra.Command {
 		Use:     "list",
 		Short:   "List the queues",
 		Example: "  roqctl queue list\n  roqctl queue list --json | jq -r '.[].name'",
-		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, _ []string) (reply, error) {
 			queues, err := c.Queues(ctx)
-			if err != nil {
-				return err
-			}
 			stats := map[string]client.QueueStats{}
 			if slices.ContainsFunc(queues, isDurable) {
 				all, _ := c.AllStats(ctx) // Without the figures, the amounts show as unknown.
@@ -130,12 +124,11 @@ func (a *app) queueListCommand() *cobra.Command {
 					text += fmt.Sprintf("%s is %s: %s\n", q.Name, q.Health, escape(q.Reason))
 				}
 			}
-			return printList(a, reports, text, noQueues)
+			return listReply(reports, text, noQueues), err
 		}),
 	}
 }
 
-// queueReport is the JSON of a queue.
 type queueReport struct {
 	client.Queue
 	Stored *stored `json:"stored,omitempty"`
@@ -191,16 +184,14 @@ func describeQueue(q client.Queue, stats client.QueueStats) string {
 		{"Monitor:", monitor},
 	}
 	if isDurable(q) {
-		facts = append(facts, table{
-			{"Replicas:", describeReplicas(q)},
-			{"Keeps:", describeRetention(*q.Storage)},
-			{"Stored:", storedIn(q, stats, 0).String()},
-		}...)
+		facts.add("Replicas:", describeReplicas(q))
+		facts.add("Keeps:", describeRetention(*q.Storage))
+		facts.add("Stored:", storedIn(q, stats, 0))
 	}
 	facts = append(facts, describeRules(q.Rules)...)
 	exchanges := table{{"EXCHANGE", "STATE", "HOST", "FRONT", "BACK"}}
 	for _, x := range q.Exchanges {
-		exchanges = append(exchanges, []string{strconv.Itoa(x.ID), exchangeState(x), x.Host, cmp.Or(x.Front, "-"), cmp.Or(x.Back, "-")})
+		exchanges.add(x.ID, exchangeState(x), x.Host, cmp.Or(x.Front, "-"), cmp.Or(x.Back, "-"))
 	}
 	if !isDurable(q) {
 		return facts.String() + "\n" + exchanges.String()

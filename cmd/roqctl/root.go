@@ -8,6 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/roq-go/roq/internal/manpage"
+	"github.com/roq-go/roq/internal/version"
 )
 
 // app is what all commands share: the standard streams and the global flags.
@@ -101,4 +104,31 @@ func checkArgs(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("unexpected argument %q: use %s", args[most], cmd.UseLine())
 	}
 	return nil
+}
+
+type versionReport struct {
+	Version string `json:"version"`
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "Print roqctl's version; 'host list' shows those of the hosts",
+		Example: "  roqctl version",
+		RunE: func(*cobra.Command, []string) error {
+			return failed(a.print(versionReport{version.String()}, "roqctl "+version.String()+"\n"), nil)
+		},
+	}
+}
+
+func (a *app) manCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "man",
+		Hidden:  true,
+		Short:   "Print the man page",
+		Example: "  roqctl man | man -l -",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return failed(a.write(manpage.Render(cmd.Root(), "roqd")), nil)
+		},
+	}
 }

@@ -1,14 +1,21 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"math"
+	"strconv"
+	"strings"
+	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/units"
 )
 
 func (a *app) scaleCommand() *cobra.Command {
@@ -18,7 +25,7 @@ func (a *app) scaleCommand() *cobra.Command {
 }
 
 func (a *app) scaleSetCommand() *cobra.Command {
-	var flags ruleFlags
+	flags := ruleFlags{}
 	cmd := &cobra.Command{
 		Use:   "set QUEUE",
 		Short: "Change the given scaling rules, and keep the others",
@@ -31,7 +38,7 @@ would stay under 70% of every limit for the whole cooldown.`,
   roqctl scale set orders --min 2`,
 		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(*cobra.Command, []string) error {
-			if !slices.ContainsFunc(flags.all(), func(f ruleFlag) bool { return f.value.given }) {
+			if len(flags) == 0 {
 				return errors.New("give at least one rule, such as --max-producers 100 or --min 2")
 			}
 			return checkBounds(flags.apply(nil))
@@ -41,7 +48,7 @@ would stay under 70% of every limit for the whole cooldown.`,
 			err := checkBounds(rules)
 			switch {
 			case err != nil:
-			case rules == nil && flags.cooldown.n > 0:
+			case rules == nil && flags["cooldown"] > 0:
 				return errors.New("a cooldown alone scales nothing: give a limit too, such as --max-producers 100")
 			case rules == nil:
 				err = c.ClearRules(ctx, queue.Name)
@@ -55,10 +62,7 @@ would stay under 70% of every limit for the whole cooldown.`,
 		})),
 	}
 	cmd.Flags().SortFlags = false
-	for _, flag := range flags.all() {
-		flag.value.parse = flag.parse
-		cmd.Flags().Var(flag.value, flag.name, flag.usage)
-	}
+	flags.addTo(cmd.Flags())
 	return cmd
 }
 
@@ -80,11 +84,167 @@ func (a *app) scaleClearCommand() *cobra.Command {
 		Short:             "Remove a queue's scaling rules; it keeps the Exchanges that it has",
 		Example:           "  roqctl scale clear orders",
 		ValidArgsFunction: a.complete(queueNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			if err := c.ClearRules(ctx, args[0]); err != nil {
-				return err
-			}
-			return a.print(changeReport{Queue: args[0], Result: "rules cleared"}, fmt.Sprintf("cleared the scaling rules of queue %s\n", args[0]))
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
+			err := c.ClearRules(ctx, args[0])
+			return replyf(changeReport{Queue: args[0], Result: "rules cleared"}, "cleared the scaling rules of queue %s\n", args[0]), err
 		}),
+	}
+}
+
+// secondsPerMinute converts the rates in flags, which are per second, to those in rules.
+const secondsPerMinute = 60
+
+// ruleFlags has the flags of scale set that were given, by name, in the units of the rules.
+type ruleFlags map[string]int64
+
+func (f ruleFlags) addTo(flags *pflag.FlagSet) {
+	add := func(name string, parse func(string) (int64, error), usage string) {
+		flags.Var(ruleValue{f, name, parse}, name, usage)
+	}
+	add("max-producers", parseCount, "grow above a mean of `N` publishers per Exchange")
+	add("max-throughput", parseRate, "grow when an Exchange takes more `bytes/s` of payload, such as 10MB or 10MiB/s")
+	add("max-cpu", parsePercent, "grow when an Exchange's host uses more than this `percent` of its CPU")
+	add("max-ram", parsePercent, "grow when an Exchange's host uses more than this `percent` of its memory")
+	add("min", parseCount, "keep at least `N` Exchanges (default 1)")
+	add("max", parseCount, "have at most `N` Exchanges (default: the number of hosts, or 2 if that is more)")
+	add("cooldown", parseCooldown, "wait this `duration` after growing, and before shrinking (default 10s and 5m)")
+}
+
+// ruleValue is the [pflag.Value] of one of the ruleFlags.
+type ruleValue struct {
+	flags ruleFlags
+	name  string
+	parse func(string) (int64, error)
+}
+
+func (v ruleValue) Set(text string) (err error) {
+	v.flags[v.name], err = v.parse(text)
+	return err
+}
+
+func (v ruleValue) String() string { return strconv.FormatInt(v.flags[v.name], 10) }
+func (v ruleValue) Type() string   { return "rule" }
+
+// givenOr returns a flag's value if it was given, and old otherwise.
+func givenOr[T int | int64](f ruleFlags, name string, old T) T {
+	if n, given := f[name]; given {
+		return T(n)
+	}
+	return old
+}
+
+// apply returns the old rules with the given flags in them, or nil if no limit or bound is left.
+func (f ruleFlags) apply(old *client.Rules) *client.Rules {
+	rules := orZero(old)
+	host, exchange, queue := orZero(rules.Host), orZero(rules.Exchange), orZero(rules.Queue)
+	host.CPU, host.RAM = givenOr(f, "max-cpu", host.CPU), givenOr(f, "max-ram", host.RAM)
+	exchange.BytesPerMinute = givenOr(f, "max-throughput", exchange.BytesPerMinute)
+	queue.Producers = givenOr(f, "max-producers", queue.Producers)
+	next := nilIfZero(client.Rules{
+		Host: nilIfZero(host), Exchange: nilIfZero(exchange), Queue: nilIfZero(queue),
+		Min: givenOr(f, "min", rules.Min), Max: givenOr(f, "max", rules.Max),
+	})
+	if next != nil {
+		next.Name, next.CooldownMillis = cmp.Or(rules.Name, "default"), givenOr(f, "cooldown", rules.CooldownMillis)
+	}
+	return next
+}
+
+func orZero[T any](p *T) (value T) {
+	if p != nil {
+		value = *p
+	}
+	return value
+}
+
+func nilIfZero[T comparable](value T) *T {
+	if value == *new(T) {
+		return nil
+	}
+	return &value
+}
+
+func checkBounds(rules *client.Rules) error {
+	if rules != nil && rules.Max > 0 && rules.Min > rules.Max {
+		return fmt.Errorf("--min %d is more than --max %d: change one of them", rules.Min, rules.Max)
+	}
+	return nil
+}
+
+func parseCount(text string) (int64, error) {
+	n, err := strconv.ParseInt(text, 10, 32)
+	if err != nil || n < 0 {
+		return 0, errors.New("give a whole number, or 0 to take the rule away")
+	}
+	return n, nil
+}
+
+func parsePercent(text string) (int64, error) {
+	n, err := parseCount(strings.TrimSuffix(text, "%"))
+	if err != nil || n > 100 {
+		return 0, errors.New("give a whole percentage up to 100, such as 80 or 80%")
+	}
+	return n, nil
+}
+
+// parseRate turns bytes a second into bytes a minute.
+func parseRate(text string) (int64, error) {
+	size := strings.TrimSuffix(text, "/s")
+	n, err := units.ParseSize(size)
+	roundedAway := n == 0 && strings.ContainsAny(size, "123456789")
+	if err != nil || roundedAway || n > math.MaxInt64/secondsPerMinute {
+		return 0, errors.New("give bytes a second, such as 500kB, 10MB or 10MiB/s")
+	}
+	return n * secondsPerMinute, nil
+}
+
+// parseCooldown turns a duration into milliseconds.
+func parseCooldown(text string) (int64, error) {
+	d, err := units.ParseDuration(text)
+	if err != nil || d != 0 && d < time.Millisecond {
+		return 0, errors.New("give a time such as 30s or 5m, or 0 for the defaults")
+	}
+	return d.Milliseconds(), nil
+}
+
+// describeRules has a row for each limit that is set, and for the bounds and the cooldown.
+func describeRules(rules *client.Rules) table {
+	if rules == nil {
+		return table{{"Scaling:", "no rules"}}
+	}
+	rows := table{{"Scaling:", fmt.Sprintf("rules %q", rules.Name)}}
+	limit := func(label string, n int64, text string) {
+		if n > 0 {
+			rows.add(label, text)
+		}
+	}
+	host, exchange, queue := orZero(rules.Host), orZero(rules.Exchange), orZero(rules.Queue)
+	limit("  Max publishers:", int64(queue.Producers), fmt.Sprintf("%d per Exchange", queue.Producers))
+	limit("  Max throughput:", exchange.BytesPerMinute, humanRate(exchange.BytesPerMinute)+" on any Exchange")
+	limit("  Max mean throughput:", queue.BytesPerMinute, humanRate(queue.BytesPerMinute)+" per Exchange")
+	limit("  Max CPU:", int64(host.CPU), fmt.Sprintf("%d%% of a host", host.CPU))
+	limit("  Max RAM:", int64(host.RAM), fmt.Sprintf("%d%% of a host", host.RAM))
+
+	most, cooldown := "the number of hosts (at least 2)", "10s after growing, 5m before shrinking"
+	if rules.Max > 0 {
+		most = strconv.Itoa(rules.Max)
+	}
+	if rules.CooldownMillis > 0 {
+		cooldown = units.FormatDuration(time.Duration(rules.CooldownMillis) * time.Millisecond)
+	}
+	rows.add("  Exchanges:", fmt.Sprintf("%d to %s", max(rules.Min, 1), most))
+	rows.add("  Cooldown:", cooldown)
+	return rows
+}
+
+// humanRate formats a limit as bytes a second, in decimal or binary units as it was likely written.
+func humanRate(bytesPerMinute int64) string {
+	switch n := bytesPerMinute / secondsPerMinute; {
+	case n == 0:
+		return humanBytes(bytesPerMinute) + "/min"
+	case n%1000 == 0:
+		return humanize.SIWithDigits(float64(n), 3, "B/s")
+	default:
+		return humanBytes(n) + "/s"
 	}
 }

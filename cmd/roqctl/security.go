@@ -24,7 +24,6 @@ func (a *app) securityCommand() *cobra.Command {
 		a.securityInitCommand(), a.securityAddHostCommand(), a.securityKeyCommand())
 }
 
-// bundlesReport is the JSON of the bundles that were written.
 type bundlesReport struct {
 	Cluster string       `json:"cluster"`
 	Admin   string       `json:"admin_credentials,omitempty"`
@@ -161,7 +160,7 @@ func (a *app) reportBundles(directory *pki.Directory, hosts []string, admin stri
 		if bundle.Request != "" {
 			state = "requested in " + filepath.Base(bundle.Request)
 		}
-		rows = append(rows, []string{bundle.Host, bundle.Dir, state})
+		rows.add(bundle.Host, bundle.Dir, state)
 	}
 	if err := a.print(bundlesReport{Cluster: directory.Cluster(), Admin: admin, Bundles: bundles}, rows.String()); err != nil {
 		return nil, err
@@ -192,7 +191,6 @@ func shellWord(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
-// keyReport is the JSON of the cluster's CURVE public key.
 type keyReport struct {
 	Key string `json:"curve_server_key"`
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -108,17 +107,15 @@ func (s snapshot) queueLines(width int) []string {
 	for _, q := range s.Queues {
 		name, rate := clip(q.Name, max(minNameWidth, width-figuresWidth)), q.PerSecond
 		if !q.Running || q.Unknown {
-			rows = append(rows, []string{name, string(q.Health), "-", "-", "-", "-", "-", "-", "-", "-"})
+			rows.add(name, q.Health, "-", "-", "-", "-", "-", "-", "-", "-")
 			continue
 		}
 		var pending int64
 		for _, x := range q.Exchanges {
 			pending += x.PendingBytes
 		}
-		rows = append(rows, []string{
-			name, string(q.Health), humanCount(rate.MessagesIn), humanBytes(rate.BytesIn), humanCount(rate.MessagesOut), humanCount(rate.Dropped),
-			humanBytes(pending), strconv.Itoa(q.Publishers), strconv.Itoa(q.Subscribers), strconv.Itoa(len(q.Exchanges)),
-		})
+		rows.add(name, q.Health, humanCount(rate.MessagesIn), humanBytes(rate.BytesIn), humanCount(rate.MessagesOut), humanCount(rate.Dropped),
+			humanBytes(pending), q.Publishers, q.Subscribers, len(q.Exchanges))
 	}
 	return rows.lines()
 }
@@ -129,7 +126,7 @@ func (s snapshot) eventLines() []string {
 	}
 	rows := table{{"TIME", "EVENT", "QUEUE", "WHAT AND WHY"}}
 	for _, e := range s.Events {
-		rows = append(rows, []string{e.Time.Local().Format(time.TimeOnly), string(e.Kind), cmp.Or(e.Queue, "-"), escape(e.Text)})
+		rows.add(e.Time.Local().Format(time.TimeOnly), e.Kind, cmp.Or(e.Queue, "-"), escape(e.Text))
 	}
 	return rows.lines()
 }

@@ -90,14 +90,14 @@ If a lower limit would delete stored messages, it says how many, and asks first.
 			}
 			return nil
 		},
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			if err := a.confirmStorage(ctx, c, args[0], storage.settings); err != nil {
-				return err
+				return reply{}, err
 			}
 			if err := c.SetStorage(ctx, args[0], storage.settings); err != nil {
-				return err
+				return reply{}, err
 			}
-			return a.printStorageChange(ctx, c, args[0], "changed")
+			return a.storageChange(ctx, c, args[0], "changed"), nil
 		}),
 	}
 	storage.addReplicas(cmd)
@@ -105,16 +105,16 @@ If a lower limit would delete stored messages, it says how many, and asks first.
 	return a.withYesFlag("do not ask before deleting messages", cmd)
 }
 
-// printStorageChange reports a change to a durable queue, with the settings that it has now.
-func (a *app) printStorageChange(ctx context.Context, c *client.Client, name, done string) error {
+// storageChange reports a change to a durable queue, with the settings that it has now.
+func (a *app) storageChange(ctx context.Context, c *client.Client, name, done string) reply {
 	queue, err := c.Queue(ctx, name)
 	if err != nil || queue.Storage == nil {
 		a.notef("warning: cannot read the settings back: see 'roqctl queue show %s'", name)
-		return a.printChange(name, done)
+		return queueChange(name, done)
 	}
 	s := *queue.Storage
-	return a.print(changeReport{Queue: name, Result: done, Storage: &s},
-		fmt.Sprintf("%s durable queue %s with %s; it keeps %s\n", done, name, english.Plural(s.Replicas, "replica", ""), describeRetention(s)))
+	return replyf(changeReport{Queue: name, Result: done, Storage: &s},
+		"%s durable queue %s with %s; it keeps %s\n", done, name, english.Plural(s.Replicas, "replica", ""), describeRetention(s))
 }
 
 func describeRetention(s client.Storage) string {
@@ -200,7 +200,7 @@ func replicaTable(q client.Queue) table {
 			if r.Fault != "" {
 				state += ": " + r.Fault
 			}
-			rows = append(rows, []string{strconv.Itoa(x.ID), r.Host, state})
+			rows.add(x.ID, r.Host, state)
 		}
 	}
 	return rows

@@ -33,6 +33,17 @@ func isTerminal(stream any) bool {
 	return ok
 }
 
+// statusLine returns a function that redraws one line of out, if that is a terminal.
+func statusLine(out io.Writer) func(line string) {
+	visible, drawn := isTerminal(out), ""
+	return func(line string) {
+		if visible && line != drawn {
+			drawn = line
+			_, _ = io.WriteString(out, "\r"+eraseLine+line) // A line that cannot be drawn must not stop the work.
+		}
+	}
+}
+
 // isControl reports whether a terminal would obey r, or reorder the text around it, instead of showing it.
 func isControl(r rune) bool {
 	return unicode.IsControl(r) || r >= utf8.RuneSelf && unicode.Is(unicode.Bidi_Control, r)

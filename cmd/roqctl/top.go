@@ -122,10 +122,10 @@ func (a *app) liveTop(ctx context.Context, c *client.Client, screen int) (err er
 			return true
 		})
 	})
-	if err := a.control(enterScreen); err != nil {
+	if err := a.write(enterScreen); err != nil {
 		return err
 	}
-	return errors.Join(a.redraw(ctx, screen, snapshots), a.control(leaveScreen))
+	return errors.Join(a.redraw(ctx, screen, snapshots), a.write(leaveScreen))
 }
 
 // awaitQuitKey returns at one of the quitKeys, or when the keyboard cannot be read.
@@ -155,14 +155,8 @@ func (a *app) redraw(ctx context.Context, screen int, snapshots <-chan snapshot)
 		}
 		rows := make([]string, height)
 		copy(rows, shown.render(width, height))
-		if err := a.control(cursorHome + eraseLine + strings.Join(rows, "\r\n"+eraseLine)); err != nil {
+		if err := a.write(cursorHome + eraseLine + strings.Join(rows, "\r\n"+eraseLine)); err != nil {
 			return err
 		}
 	}
-}
-
-// control writes to the terminal without escaping.
-func (a *app) control(sequence string) error {
-	_, err := io.WriteString(a.stdout, sequence)
-	return outputError(err)
 }

@@ -31,7 +31,6 @@ type userReport struct {
 	Credentials string `json:"credentials,omitempty"`
 }
 
-// userFlags holds the flags of user add.
 type userFlags struct {
 	rights            client.Rights
 	curveKey, out     string
@@ -149,11 +148,8 @@ func (a *app) userListCommand() *cobra.Command {
 		Use:     "list",
 		Short:   "List the users and their rights",
 		Example: "  roqctl user list",
-		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, _ []string) (reply, error) {
 			users, err := c.Users(ctx)
-			if err != nil {
-				return err
-			}
 			cell := func(words []string) string { return cmp.Or(strings.Join(words, ","), "-") }
 			rows := table{{"USER", "LOGIN", "PUBLISH", "SUBSCRIBE", "OBSERVE", "ADMIN"}}
 			for _, user := range users {
@@ -165,9 +161,9 @@ func (a *app) userListCommand() *cobra.Command {
 					logins = append(logins, "curve")
 				}
 				r := user.Rights
-				rows = append(rows, []string{user.Name, cell(logins), cell(r.Publish), cell(r.Subscribe), cell(r.Observe), cell(r.Admin)})
+				rows.add(user.Name, cell(logins), cell(r.Publish), cell(r.Subscribe), cell(r.Observe), cell(r.Admin))
 			}
-			return a.print(users, rows.String())
+			return reply{value: users, text: rows.String()}, err
 		}),
 	}
 }

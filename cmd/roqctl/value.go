@@ -19,7 +19,6 @@ func (a *app) valueCommand() *cobra.Command {
 		a.valueSetCommand(), a.valueGetCommand(), a.valueListCommand(), a.valueRemoveCommand())
 }
 
-// valueReport is the JSON of a shared value.
 type valueReport struct {
 	Name        string  `json:"name"`
 	Size        int     `json:"size"`
@@ -39,18 +38,15 @@ func (a *app) valueSetCommand() *cobra.Command {
 		Short:             "Set a value, from stdin if none is given",
 		Example:           "  roqctl value set orders rate 0.2\n  roqctl value set orders template < mail.txt",
 		ValidArgsFunction: a.complete(queueNames, valueNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			value, err := a.readValue(ctx, args[2:])
 			if err != nil {
-				return err
+				return reply{}, err
 			}
 			if len(value) > client.MaxValueSize {
-				return fmt.Errorf("the value is larger than %s: keep it elsewhere, and share its address", humanBytes(client.MaxValueSize))
+				return reply{}, fmt.Errorf("the value is larger than %s: keep it elsewhere, and share its address", humanBytes(client.MaxValueSize))
 			}
-			if err := c.SetValue(ctx, args[0], args[1], value); err != nil {
-				return err
-			}
-			return a.printValueChange(args[0], args[1], "set")
+			return valueChange(args[0], args[1], "set"), c.SetValue(ctx, args[0], args[1], value)
 		}),
 	}
 }
@@ -94,17 +90,14 @@ func (a *app) valueListCommand() *cobra.Command {
 		Short:             "List a queue's values",
 		Example:           "  roqctl value list orders",
 		ValidArgsFunction: a.complete(queueNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			values, err := c.Values(ctx, args[0])
-			if err != nil {
-				return err
-			}
 			reports, rows := []valueReport{}, table{{"NAME", "SIZE"}}
 			for _, name := range slices.Sorted(maps.Keys(values)) {
 				reports = append(reports, newValueReport(name, values[name]))
-				rows = append(rows, []string{name, humanBytes(int64(len(values[name])))})
+				rows.add(name, humanBytes(int64(len(values[name]))))
 			}
-			return printList(a, reports, rows.String(), fmt.Sprintf("There are no values. Set one with 'roqctl value set %s NAME VALUE'.", args[0]))
+			return listReply(reports, rows.String(), fmt.Sprintf("There are no values. Set one with 'roqctl value set %s NAME VALUE'.", args[0])), err
 		}),
 	}
 }
@@ -115,15 +108,12 @@ func (a *app) valueRemoveCommand() *cobra.Command {
 		Short:             "Remove a value",
 		Example:           "  roqctl value remove orders rate",
 		ValidArgsFunction: a.complete(queueNames, valueNames),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			if err := c.RemoveValue(ctx, args[0], args[1]); err != nil {
-				return err
-			}
-			return a.printValueChange(args[0], args[1], "removed")
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
+			return valueChange(args[0], args[1], "removed"), c.RemoveValue(ctx, args[0], args[1])
 		}),
 	}
 }
 
-func (a *app) printValueChange(queue, name, done string) error {
-	return a.print(changeReport{Queue: queue, Value: name, Result: done}, fmt.Sprintf("%s value %s of queue %s\n", done, name, queue))
+func valueChange(queue, name, done string) reply {
+	return replyf(changeReport{Queue: queue, Value: name, Result: done}, "%s value %s of queue %s\n", done, name, queue)
 }

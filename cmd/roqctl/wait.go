@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -57,4 +60,61 @@ func (a *app) await(ctx context.Context, timeout time.Duration, statusCommand st
 		}
 		_ = clock.Sleep(ctx, waitPollPeriod) // The next round reports that ctx has ended.
 	}
+}
+
+// healthPoll is how often a command that needs a queue checks its health.
+const healthPoll = 2 * time.Second
+
+// explainingWaits runs do, and meanwhile says on stderr when the queue in its first argument can make
+// it wait, and why. Clients retry in silence, which would look like a hang.
+func (a *app) explainingWaits(do action) action {
+	return func(ctx context.Context, c *client.Client, args []string) error {
+		watching, stop := context.WithCancel(ctx)
+		var watcher sync.WaitGroup
+		defer watcher.Wait()
+		defer stop()
+		watcher.Go(func() { a.noteObstacles(watching, c, args[0]) })
+		return do(ctx, c, args)
+	}
+}
+
+func (a *app) noteObstacles(ctx context.Context, c *client.Client, queue string) {
+	for shown := ""; clock.Sleep(ctx, healthPoll) == nil; {
+		q, err := c.Queue(ctx, queue)
+		if ctx.Err() != nil || errors.Is(err, client.ErrNoQueue) || errors.Is(err, client.ErrRefused) {
+			return // The command itself reports these.
+		}
+		if obstacle := describeObstacle(queue, q, err); obstacle != shown {
+			a.notef("%s", cmp.Or(obstacle, fmt.Sprintf("queue %s is available", queue)))
+			shown = obstacle
+		}
+	}
+}
+
+// describeObstacle says why a queue may make its clients wait, or returns "". An unknown health is only
+// a warning, because messages flow without a GCM.
+func describeObstacle(name string, q client.Queue, err error) string {
+	switch {
+	case err != nil:
+		return fmt.Sprintf("warning: no GCM can tell the health of queue %s, so nothing in it can fail over", name)
+	case q.Health == client.HealthUnknown:
+		return fmt.Sprintf("warning: the health of queue %s is unknown: %s", name, q.Reason)
+	case q.Health == client.HealthUnavailable || q.Health == client.HealthStopped:
+		return fmt.Sprintf("waiting: queue %s is %s: %s", name, q.Health, q.Reason)
+	case slices.ContainsFunc(q.Exchanges, isDamagedEverywhere):
+		return fmt.Sprintf("warning: queue %s is damaged, and readers wait where it is: %s", name, q.Reason)
+	}
+	return ""
+}
+
+// isDamagedEverywhere reports whether an Exchange has a damaged replica and no intact one to repair it from.
+func isDamagedEverywhere(x client.Exchange) bool {
+	has := func(state client.ReplicaState) bool {
+		return slices.ContainsFunc(x.Replicas, func(r client.Replica) bool { return r.State == state })
+	}
+	return has(client.ReplicaRepairing) && !has(client.ReplicaVoting)
+}
+
+func isUnhealthy(health client.Health) bool {
+	return health != client.HealthOK && health != client.HealthStopped
 }

@@ -48,5 +48,14 @@ func flush(ctx context.Context, c *zmtp.Conn, b *relay.Batch) error {
 	if err := c.AwaitPending(ctx, zmtp.Window); err != nil {
 		return err
 	}
-	return b.Flush(c)
+	return write(c, b)
+}
+
+// write writes a batch at once, and empties it. A call through [relay.Sink] would allocate for each write.
+func write(c *zmtp.Conn, b *relay.Batch) error {
+	defer b.Reset()
+	if b.IsOversize() {
+		return c.WriteShared(b.Bytes)
+	}
+	return c.Write(b.Bytes)
 }

@@ -115,12 +115,12 @@ func (d *dealer) forward(ctx context.Context, to replier, queue string, sub *cli
 		if !out.IsFull() && sub.Buffered() {
 			return nil
 		}
-		if err := out.Flush(d.conn); err != nil {
+		if err := write(d.conn, &out); err != nil {
 			return err
 		}
 		return d.g.relay.KeepUp(ctx, d.conn)
 	})
-	return cmp.Or(out.Flush(d.conn), err)
+	return cmp.Or(write(d.conn, &out), err)
 }
 
 func gapSize(gap *client.Gap) string {

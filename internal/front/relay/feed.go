@@ -165,7 +165,7 @@ func (f *feed) flush(ctx context.Context) error {
 	}
 	clear(f.matched)
 	f.entries = f.entries[:0]
-	f.batch.reset()
+	f.batch.Reset()
 	if f.only == nil || len(f.matched) == 0 {
 		return nil
 	}
@@ -186,7 +186,11 @@ func (f *feed) write(s *selection) {
 	for _, run := range s.runs {
 		f.parts = append(f.parts, f.batch.Bytes[run.start:run.end])
 	}
-	if f.batch.write(s.subscription.sink, f.parts...) == nil { // The owner of a broken sink closes its subscription.
+	write := Sink.Write
+	if f.batch.IsOversize() {
+		write = Sink.WriteShared
+	}
+	if write(s.subscription.sink, f.parts...) == nil { // The owner of a broken sink closes its subscription.
 		f.relay.Out.Add(s.messages)
 	}
 	clear(f.parts)

@@ -97,27 +97,15 @@ func (b *Batch) AddMessage(queue string, key, payload []byte, more bool) (keyEnd
 // IsFull reports whether the batch should be written even if more is at hand.
 func (b *Batch) IsFull() bool { return len(b.Bytes) >= batchSize }
 
-// Flush writes the batch to sink, and empties it.
-func (b *Batch) Flush(sink Sink) error {
-	defer b.reset()
-	return b.write(sink, b.Bytes)
-}
+// IsOversize reports whether a large message has grown the buffer past the size that Reset keeps. Such a
+// buffer is not used again, so a sink need not copy from it.
+func (b *Batch) IsOversize() bool { return cap(b.Bytes) > 2*batchSize }
 
-// write writes parts of the batch. An oversize buffer is not used again, so sinks need not copy from it.
-func (b *Batch) write(sink Sink, parts ...[]byte) error {
-	if b.isOversize() {
-		return sink.WriteShared(parts...)
-	}
-	return sink.Write(parts...)
-}
-
-// isOversize reports whether a large message has grown the buffer past the size that reset keeps.
-func (b *Batch) isOversize() bool { return cap(b.Bytes) > 2*batchSize }
-
-func (b *Batch) reset() {
+// Reset empties the batch once it is written.
+func (b *Batch) Reset() {
 	b.releaseLease()
 	b.Bytes = b.Bytes[:0]
-	if b.isOversize() {
+	if b.IsOversize() {
 		b.Bytes = nil
 	}
 }

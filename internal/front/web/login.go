@@ -3,11 +3,16 @@ package web
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/transport/address"
 )
 
 var errNoLogin = auth.Refused("log in with the user and the secret of a credentials file, by HTTP Basic authentication")
@@ -70,4 +75,31 @@ func (a authenticator) require(need auth.Need, next http.Handler) http.Handler {
 func (a authenticator) mayObserve(r *http.Request) bool {
 	l, err := a.identify(r)
 	return err == nil && l.caller.May(auth.Observe, auth.WholeCluster)
+}
+
+// guard keeps foreign web pages out. One could send a request from its own origin, or point its own
+// host name at this machine and so become the same origin.
+func guard(names []string, next http.Handler) http.Handler {
+	origins := http.NewCrossOriginProtection()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		if name := address.Machine(r.Host); !isOurs(name, names) {
+			fail(w, http.StatusForbidden, fmt.Errorf("this roqd does not answer to the name %.255q: add it to --http-hosts", name))
+		} else if err := origins.Check(r); err != nil {
+			fail(w, http.StatusForbidden, err)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func isOurs(host string, names []string) bool {
+	if _, err := netip.ParseAddr(host); err == nil {
+		return true
+	}
+	same := func(name string) bool {
+		return strings.EqualFold(address.Machine(strings.TrimSpace(name)), strings.TrimSuffix(host, "."))
+	}
+	return host != "" && (same("localhost") || slices.ContainsFunc(names, same))
 }

@@ -11,11 +11,9 @@ import (
 //go:embed static
 var files embed.FS
 
-// Handler serves the page at / and its scripts and styles beside it.
-func Handler() http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// Embedded files have no date, so a cached script would outlive an upgrade.
-		w.Header().Set("Cache-Control", "no-cache")
-		http.ServeFileFS(w, r, files, path.Join("static", path.Clean("/"+r.URL.Path)))
-	})
+// Serve serves the page at / and its scripts and styles beside it.
+func Serve(w http.ResponseWriter, r *http.Request) {
+	// Embedded files have no date, so a cached script would outlive an upgrade.
+	w.Header().Set("Cache-Control", "no-cache")
+	http.ServeFileFS(w, r, files, path.Join("static", path.Clean("/"+r.URL.Path)))
 }

@@ -23,7 +23,7 @@ func TestParseRate(t *testing.T) {
 
 func TestFlagsKeepTheRulesThatTheyCannotSet(t *testing.T) {
 	t.Parallel()
-	flags := ruleFlags{producers: ruleValue{n: 4, given: true}, cpu: ruleValue{given: true}}
+	flags := ruleFlags{"max-producers": 4, "max-cpu": 0}
 	got := flags.apply(&client.Rules{Name: "peak", Host: &client.HostRule{CPU: 80}, Queue: &client.QueueRule{BytesPerMinute: 600}, Max: 3})
 	want := &client.Rules{Name: "peak", Queue: &client.QueueRule{Producers: 4, BytesPerMinute: 600}, Max: 3}
 	if !reflect.DeepEqual(got, want) {
