@@ -42,6 +42,19 @@ func (a *app) complete(lists ...candidates) cobra.CompletionFunc {
 	}
 }
 
+// completeUsage completes the arguments of a command by the words that its usage line has for them.
+func (a *app) completeUsage(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	byWord := map[string]candidates{"QUEUE": queueNames, "GROUP": groupNames, "HOST": hostNames, "ID": exchangeIDs}
+	byWord["NAME"] = map[string]candidates{"queue": queueNames, "value": valueNames, "user": userNames}[cmd.Parent().Name()]
+	var lists []candidates
+	for word := range strings.FieldsSeq(cmd.Use) {
+		if list := byWord[strings.Trim(word, "[]")]; list != nil {
+			lists = append(lists, list)
+		}
+	}
+	return a.complete(lists...)(cmd, args, typed)
+}
+
 // completeFlag has the shell complete a flag of cmd from list.
 func (a *app) completeFlag(cmd *cobra.Command, flag string, list candidates) {
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {

@@ -19,8 +19,7 @@ func (a *app) queueVerifyCommand() *cobra.Command {
 		Short: "Read every replica of a durable queue, and repair what can be",
 		Long: "Read every replica of a durable queue from its disk, while the queue goes on working. Damage is\n" +
 			"repaired from the other replicas. The command fails unless all were read and are intact now.",
-		Example:           "  roqctl queue verify orders",
-		ValidArgsFunction: a.complete(queueNames),
+		Example: "  roqctl queue verify orders",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			v, err := c.VerifyQueue(ctx, args[0])
 			if err != nil {
@@ -62,8 +61,7 @@ func (a *app) queueSalvageCommand() *cobra.Command {
 		Long: "Bring back each Exchange that has lost most of its replicas, or is damaged in all of them. The replica\n" +
 			"that loses the fewest messages is kept, and the others are deleted and copied anew from it. Readers\n" +
 			"get a gap for the damaged messages. The command first says what would be lost, and asks.",
-		Example:           "  roqctl queue salvage orders",
-		ValidArgsFunction: a.complete(queueNames),
+		Example: "  roqctl queue salvage orders",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			v, err := c.VerifyQueue(ctx, args[0])
 			if err != nil {

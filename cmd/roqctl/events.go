@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,8 +23,7 @@ func (a *app) eventsCommand() *cobra.Command {
 		Long: `Show the recent scaling steps, moves and failovers, oldest first, with their reasons.
 
 With QUEUE, only that queue's are shown, even if it has been removed. JSON has one event a line.`,
-		Example:           "  roqctl events\n  roqctl events orders --follow\n  roqctl events --json | jq 'select(.kind == \"failover\")'",
-		ValidArgsFunction: a.complete(queueNames),
+		Example: "  roqctl events\n  roqctl events orders --follow\n  roqctl events --json | jq 'select(.kind == \"failover\")'",
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return nil
@@ -46,21 +46,18 @@ func (a *app) showEvents(ctx context.Context, c *client.Client, args []string) e
 	if err != nil {
 		return err
 	}
-	none := true
+	events = slices.DeleteFunc(events, func(event client.Event) bool { return !concerns(event, args) })
 	for _, event := range events {
-		if concerns(event, args) {
-			none = false
-			if err := a.printEvent(event); err != nil {
-				return err
-			}
+		if err := a.printEvent(event); err != nil {
+			return err
 		}
 	}
-	if none && len(args) > 0 {
+	if len(events) == 0 && len(args) > 0 {
 		if _, err := c.Queue(ctx, args[0]); err != nil {
 			return err // The name was most likely mistyped.
 		}
 	}
-	if none && !a.json {
+	if len(events) == 0 && !a.json {
 		a.notef("There are no recent events. 'roqctl events %s' waits for some.", strings.Join(append(args, "--follow"), " "))
 	}
 	return nil

@@ -12,18 +12,12 @@ import (
 	"github.com/roq-go/roq/client"
 )
 
-func (a *app) exchangeCommand() *cobra.Command {
-	return parentCommand("exchange", "Manage a queue's Exchanges", "  roqctl exchange add orders\n  roqctl exchange remove orders 2",
-		a.exchangeAddCommand(), a.exchangeRemoveCommand())
-}
-
 func (a *app) exchangeAddCommand() *cobra.Command {
 	var host string
 	cmd := &cobra.Command{
-		Use:               "add QUEUE",
-		Short:             "Add an Exchange to a running queue",
-		Example:           "  roqctl exchange add orders\n  roqctl exchange add orders --host 10.0.0.2",
-		ValidArgsFunction: a.complete(queueNames),
+		Use:     "add QUEUE",
+		Short:   "Add an Exchange to a running queue",
+		Example: "  roqctl exchange add orders\n  roqctl exchange add orders --host 10.0.0.2",
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			err := c.AddExchange(ctx, args[0], host)
 			return replyf(changeReport{Queue: args[0], Result: "exchange added"}, "added an Exchange to queue %s\n", args[0]), err
@@ -53,8 +47,7 @@ func (a *app) exchangeRemoveCommand() *cobra.Command {
 
 A durable Exchange is sealed instead: it takes no new messages, can still be read, and goes when
 retention has emptied it. --discard removes it at once, with its messages.`,
-		Example:           "  roqctl exchange remove orders 2\n  roqctl exchange remove orders 2 --no-wait\n  roqctl exchange remove orders 2 --discard",
-		ValidArgsFunction: a.complete(queueNames, exchangeIDs),
+		Example: "  roqctl exchange remove orders 2\n  roqctl exchange remove orders 2 --no-wait\n  roqctl exchange remove orders 2 --discard",
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			id, err = strconv.Atoi(args[1])
 			if err != nil || id < 1 {
@@ -105,12 +98,11 @@ func leftOfExchange(ctx context.Context, c *client.Client, name string, id int) 
 		return "", err
 	}
 	// The figures only add detail, so the wait goes on without them.
-	if stats, err := c.Stats(ctx, name); err == nil {
-		for _, x := range stats.Exchanges {
-			if x.ID == id {
-				return fmt.Sprintf("Exchange %d is retiring, with %s and %s left", id,
-					english.Plural(x.Publishers, "publisher", ""), english.Plural(x.Subscribers, "subscriber", "")), nil
-			}
+	stats, _ := c.Stats(ctx, name)
+	for _, x := range stats.Exchanges {
+		if x.ID == id {
+			return fmt.Sprintf("Exchange %d is retiring, with %s and %s left", id,
+				english.Plural(x.Publishers, "publisher", ""), english.Plural(x.Subscribers, "subscriber", "")), nil
 		}
 	}
 	return fmt.Sprintf("Exchange %d is retiring", id), nil

@@ -10,17 +10,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/units"
 )
-
-func (a *app) groupCommand() *cobra.Command {
-	return parentCommand("group", "Manage the groups of workers that share a queue's jobs",
-		"  roqctl group list orders\n  roqctl group dead list orders mail",
-		a.groupCreateCommand(), a.groupListCommand(), a.groupShowCommand(), a.groupRemoveCommand(), a.deadCommand())
-}
 
 func (a *app) groupCreateCommand() *cobra.Command {
 	var settings groupFlags
@@ -47,10 +42,9 @@ func (a *app) groupCreateCommand() *cobra.Command {
 
 func (a *app) groupListCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "list QUEUE",
-		Short:             "List a queue's groups and their jobs",
-		Example:           "  roqctl group list orders\n  roqctl group list orders --json | jq '.[].stats.waiting'",
-		ValidArgsFunction: a.complete(queueNames),
+		Use:     "list QUEUE",
+		Short:   "List a queue's groups and their jobs",
+		Example: "  roqctl group list orders\n  roqctl group list orders --json | jq '.[].stats.waiting'",
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			groups, err := groupsOf(ctx, c, args[0])
 			rows := table{{"NAME", "WAITING", "IN FLIGHT", "DEAD", "WORKERS", "OLDEST"}}
@@ -64,10 +58,9 @@ func (a *app) groupListCommand() *cobra.Command {
 
 func (a *app) groupShowCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "show QUEUE GROUP",
-		Short:             "Show a group's settings and jobs",
-		Example:           "  roqctl group show orders mail",
-		ValidArgsFunction: a.complete(queueNames, groupNames),
+		Use:     "show QUEUE GROUP",
+		Short:   "Show a group's settings and jobs",
+		Example: "  roqctl group show orders mail",
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			g, err := findGroup(ctx, c, args[0], args[1])
 			return reply{value: g, text: g.facts().String()}, err
@@ -77,10 +70,9 @@ func (a *app) groupShowCommand() *cobra.Command {
 
 func (a *app) groupRemoveCommand() *cobra.Command {
 	return a.withYesFlag("do not ask first", &cobra.Command{
-		Use:               "remove QUEUE GROUP",
-		Short:             "Remove a group, with its progress and its dead jobs",
-		Example:           "  roqctl group remove orders mail",
-		ValidArgsFunction: a.complete(queueNames, groupNames),
+		Use:     "remove QUEUE GROUP",
+		Short:   "Remove a group, with its progress and its dead jobs",
+		Example: "  roqctl group remove orders mail",
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			g, err := findGroup(ctx, c, args[0], args[1])
 			if err == nil {
@@ -200,4 +192,58 @@ func (g *groupFlags) check(cmd *cobra.Command) error {
 func (g *groupFlags) config(queue, name string) client.GroupConfig {
 	g.Queue, g.Name, g.FromNow = queue, name, g.from == "now"
 	return g.GroupConfig
+}
+
+type deadJobReport struct {
+	messageReport
+	Exchange int    `json:"exchange"`
+	Offset   int64  `json:"offset"`
+	Attempts int    `json:"attempts"`
+	Error    string `json:"error"`
+}
+
+func (a *app) deadListCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "list QUEUE GROUP",
+		Short:   "List the dead jobs with their last errors; --json adds the payloads",
+		Example: "  roqctl group dead list orders mail\n  roqctl group dead list orders mail --json | jq -r '.[].payload'",
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
+			jobs, err := c.DeadJobs(ctx, args[0], args[1])
+			reports, rows := []deadJobReport{}, table{{"EXCHANGE", "OFFSET", "KEY", "SIZE", "ATTEMPTS", "ERROR"}}
+			for _, job := range jobs {
+				reports = append(reports, deadJobReport{newMessageReport(job.Message), job.Exchange, job.Offset, job.Attempts, job.Error})
+				rows.add(job.Exchange, job.Offset, escape(string(job.Key)), humanBytes(int64(len(job.Payload))), job.Attempts, escape(job.Error))
+			}
+			return listReply(reports, rows.String(), "There are no dead jobs."), err
+		}),
+	}
+}
+
+func (a *app) purgeDead(c *client.Client, ctx context.Context, queue, group string) (int, error) { //nolint:revive // It has the shape of a method of the client.
+	if _, err := findGroup(ctx, c, queue, group); err != nil {
+		return 0, err
+	}
+	if err := a.confirm(ctx, "this deletes all dead jobs of group "+group); err != nil {
+		return 0, err
+	}
+	return c.PurgeDead(ctx, queue, group)
+}
+
+// deadChangeReport is the JSON of a retry or a purge.
+type deadChangeReport struct {
+	changeReport
+	Jobs int `json:"jobs"`
+}
+
+func (a *app) deadChangeCommand(verb, short, done string, change func(*client.Client, context.Context, string, string) (int, error)) *cobra.Command {
+	return &cobra.Command{
+		Use:     verb + " QUEUE GROUP",
+		Short:   short,
+		Example: "  roqctl group dead " + verb + " orders mail",
+		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
+			jobs, err := change(c, ctx, args[0], args[1])
+			report := deadChangeReport{changeReport{Queue: args[0], Group: args[1], Result: done}, jobs}
+			return replyf(report, "%s %s\n", done, english.Plural(jobs, "dead job", "")), err
+		}),
+	}
 }

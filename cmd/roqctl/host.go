@@ -14,13 +14,6 @@ import (
 	"github.com/roq-go/roq/client"
 )
 
-func (a *app) hostCommand() *cobra.Command {
-	return parentCommand("host", "List, drain and remove the cluster's hosts", "  roqctl host list\n  roqctl host drain 10.0.0.2",
-		a.hostListCommand(), a.hostDrainCommand(),
-		a.hostChangeCommand("host", "resume", "Let a drained host take work again", "resumed", (*client.Client).ResumeHost, a.printHostChange),
-		a.hostChangeCommand("host", "remove", "Forget a host that has left for good", "removed", (*client.Client).RemoveHost, a.printHostChange))
-}
-
 func (a *app) hostListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "list",
@@ -54,10 +47,9 @@ func hostTable(hosts []client.Host) table {
 // hostChangeCommand makes a command that needs only a host's name.
 func (a *app) hostChangeCommand(parent, verb, short, done string, change changeByName, report func(host, done string) error) *cobra.Command {
 	return &cobra.Command{
-		Use:               verb + " HOST",
-		Short:             short,
-		Example:           "  roqctl " + parent + " " + verb + " 10.0.0.2",
-		ValidArgsFunction: a.complete(hostNames),
+		Use:     verb + " HOST",
+		Short:   short,
+		Example: "  roqctl " + parent + " " + verb + " 10.0.0.2",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := change(c, ctx, args[0]); err != nil {
 				return shownBy{err, "roqctl host list"}
@@ -75,9 +67,8 @@ func (a *app) hostDrainCommand() *cobra.Command {
 		Long: `Move a host's Monitors and Exchanges to other hosts, and wait until it runs nothing.
 
 Clients follow by themselves. The host gets no work until 'roqctl host resume'.`,
-		Example:           "  roqctl host drain 10.0.0.2\n  roqctl host drain 10.0.0.2 --timeout 10m",
-		ValidArgsFunction: a.complete(hostNames),
-		PreRunE:           func(*cobra.Command, []string) error { return wait.check() },
+		Example: "  roqctl host drain 10.0.0.2\n  roqctl host drain 10.0.0.2 --timeout 10m",
+		PreRunE: func(*cobra.Command, []string) error { return wait.check() },
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			host := args[0]
 			if err := c.DrainHost(ctx, host); err != nil {

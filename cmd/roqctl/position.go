@@ -53,29 +53,26 @@ func (a *app) noteInstant(s *client.Subscriber, instant time.Time) {
 type positionFile struct {
 	path  string
 	saved string
-	// empty is set by load for a file that exists, and holds nothing.
-	empty bool
 }
 
 // load returns the saved position, or fallback if the file is missing or empty.
-func (f *positionFile) load(fallback client.Start) (client.Start, error) {
+func (f *positionFile) load(fallback client.Start) (_ client.Start, empty bool, _ error) {
 	if f.path == "" {
-		return fallback, nil
+		return fallback, false, nil
 	}
 	text, err := os.ReadFile(f.path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("cannot read the position: %w", err)
+		return nil, false, fmt.Errorf("cannot read the position: %w", err)
 	}
 	text = bytes.TrimSpace(text)
 	if len(text) == 0 {
-		f.empty = err == nil
-		return fallback, nil
+		return fallback, err == nil, nil
 	}
 	var position client.Position
 	if err := position.UnmarshalText(text); err != nil {
-		return nil, fmt.Errorf("%s: %w\nName another file with --position, or delete this one to begin at --from", f.path, err)
+		return nil, false, fmt.Errorf("%s: %w\nName another file with --position, or delete this one to begin at --from", f.path, err)
 	}
-	return position, nil
+	return position, false, nil
 }
 
 // save replaces the file in one step, so that a crash leaves the old position or the new.

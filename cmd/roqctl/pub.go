@@ -25,8 +25,7 @@ every message is confirmed. Once interrupted, it waits ` + interruptGrace.String
 		Example: `  roqctl pub orders eu.paris "two coffees"
   seq 1000000 | roqctl pub orders numbers
   roqctl pub orders temperature -- -5`,
-		ValidArgsFunction: a.complete(queueNames),
-		RunE:              a.connected(a.explainingWaits(a.publish)),
+		RunE: a.connected(a.explainingWaits(a.publish)),
 	}
 }
 
@@ -111,8 +110,7 @@ func (a *app) callCommand() *cobra.Command {
 		Long: `Publish MESSAGE under KEY in a durable queue, wait for a worker to finish it, and print the result.
 
 The exit code is 1 if the job ends up dead or the time runs out. Giving up does not withdraw the job.`,
-		Example:           "  roqctl call words shout hello\n  roqctl call reports monthly 2026-03 --timeout 10m",
-		ValidArgsFunction: a.complete(queueNames),
+		Example: "  roqctl call words shout hello\n  roqctl call reports monthly 2026-03 --timeout 10m",
 		PreRunE: func(*cobra.Command, []string) error {
 			if timeout < 0 {
 				return errors.New("--timeout is negative: give 0 to wait without a limit")

@@ -14,15 +14,6 @@ import (
 
 const noQueues = "There are no queues. Make one with 'roqctl queue create NAME'."
 
-func (a *app) queueCommand() *cobra.Command {
-	return parentCommand("queue", "Create, inspect, stop and remove queues", "  roqctl queue create orders\n  roqctl queue list",
-		a.queueCreateCommand(), a.queueSetCommand(), a.queueListCommand(), a.queueShowCommand(), a.queueVerifyCommand(), a.queueSalvageCommand(),
-		a.withYesFlag("do not ask before deleting a durable queue's messages",
-			a.queueChangeCommand("remove", "Remove a queue, running or stopped, and what it stores", "removed", a.removeQueue)),
-		a.queueChangeCommand("stop", "Stop a queue, which keeps its name and ports", "stopped", (*client.Client).StopQueue),
-		a.queueChangeCommand("start", "Start a stopped queue", "started", (*client.Client).StartQueue))
-}
-
 func (a *app) queueCreateCommand() *cobra.Command {
 	var (
 		config  client.QueueConfig
@@ -34,6 +25,7 @@ func (a *app) queueCreateCommand() *cobra.Command {
 		Example: `  roqctl queue create orders
   roqctl queue create orders --durable --max-age 30d
   roqctl queue create orders --host 10.0.0.2 --no-plain-ports`,
+		ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(*cobra.Command, []string) (err error) {
 			config.Storage, err = storage.forNewQueue()
 			return err
@@ -77,10 +69,9 @@ type changeByName func(c *client.Client, ctx context.Context, name string) error
 // queueChangeCommand makes a command that needs only a queue's name.
 func (a *app) queueChangeCommand(verb, short, done string, change changeByName) *cobra.Command {
 	return &cobra.Command{
-		Use:               verb + " NAME",
-		Short:             short,
-		Example:           "  roqctl queue " + verb + " orders",
-		ValidArgsFunction: a.complete(queueNames),
+		Use:     verb + " NAME",
+		Short:   short,
+		Example: "  roqctl queue " + verb + " orders",
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			return queueChange(args[0], done), change(c, ctx, args[0])
 		}),
@@ -114,16 +105,14 @@ func (a *app) queueListCommand() *cobra.Command {
 					stats[figures.Name] = figures
 				}
 			}
-			reports := make([]queueReport, len(queues))
+			reports, reasons := make([]queueReport, len(queues)), ""
 			for i, q := range queues {
 				reports[i] = queueReport{q, storedIn(q, stats[q.Name], 0)}
-			}
-			text := queueTable(reports, slices.ContainsFunc(queues, isDurable)).String()
-			for _, q := range queues {
 				if isUnhealthy(q.Health) {
-					text += fmt.Sprintf("%s is %s: %s\n", q.Name, q.Health, escape(q.Reason))
+					reasons += fmt.Sprintf("%s is %s: %s\n", q.Name, q.Health, escape(q.Reason))
 				}
 			}
+			text := queueTable(reports, slices.ContainsFunc(queues, isDurable)).String() + reasons
 			return listReply(reports, text, noQueues), err
 		}),
 	}
@@ -153,10 +142,9 @@ func queueTable(queues []queueReport, withStorage bool) table {
 
 func (a *app) queueShowCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "show NAME",
-		Short:             "Show a queue's Exchanges, ports, replicas and scaling rules",
-		Example:           "  roqctl queue show orders\n  roqctl queue show orders --json | jq -r '.exchanges[].front'",
-		ValidArgsFunction: a.complete(queueNames),
+		Use:     "show NAME",
+		Short:   "Show a queue's Exchanges, ports, replicas and scaling rules",
+		Example: "  roqctl queue show orders\n  roqctl queue show orders --json | jq -r '.exchanges[].front'",
 		RunE: a.connected(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, _ []string) error {
 			stats := storageStats(ctx, c, queue)
 			return a.print(queueReport{queue, storedIn(queue, stats, 0)}, describeQueue(queue, stats))

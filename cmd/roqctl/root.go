@@ -5,11 +5,14 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/manpage"
+	"github.com/roq-go/roq/internal/units"
 	"github.com/roq-go/roq/internal/version"
 )
 
@@ -28,14 +31,11 @@ type app struct {
 }
 
 func (a *app) rootCommand() *cobra.Command {
-	root := parentCommand("roqctl", "Manage a RoQ cluster, publish and subscribe", `  roqctl queue create orders
+	root := a.parentCommand("roqctl", "Manage a RoQ cluster, publish and subscribe", `  roqctl queue create orders
   roqctl sub orders eu.
   roqctl pub orders eu.paris "two coffees"
   roqctl --gcm 10.0.0.1,10.0.0.2 queue list`,
-		a.queueCommand(), a.exchangeCommand(), a.scaleCommand(), a.hostCommand(), a.gcmCommand(), a.clusterCommand(),
-		a.pubCommand(), a.subCommand(), a.statsCommand(), a.eventsCommand(), a.topologyCommand(),
-		a.workCommand(), a.callCommand(), a.groupCommand(), a.valueCommand(), a.securityCommand(), a.userCommand(),
-		a.topCommand(), a.benchCommand(), a.versionCommand(), a.manCommand())
+		a.commands()...)
 	root.Long = root.Short + ".\n\nData goes to stdout, and notes to stderr. Exit codes: 0 done, 1 failed, 2 misused."
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetOut(a.stdout)
@@ -47,6 +47,52 @@ func (a *app) rootCommand() *cobra.Command {
 	cobra.CheckErr(root.RegisterFlagCompletionFunc("credentials", completePath))
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON; a stream has one object a line (also ROQ_JSON)")
 	return root
+}
+
+// commands returns the tree of all commands.
+func (a *app) commands() []*cobra.Command {
+	return []*cobra.Command{
+		a.parentCommand("queue", "Create, inspect, stop and remove queues", "  roqctl queue create orders\n  roqctl queue list",
+			a.queueCreateCommand(), a.queueSetCommand(), a.queueListCommand(), a.queueShowCommand(), a.queueVerifyCommand(), a.queueSalvageCommand(),
+			a.withYesFlag("do not ask before deleting a durable queue's messages",
+				a.queueChangeCommand("remove", "Remove a queue, running or stopped, and what it stores", "removed", a.removeQueue)),
+			a.queueChangeCommand("stop", "Stop a queue, which keeps its name and ports", "stopped", (*client.Client).StopQueue),
+			a.queueChangeCommand("start", "Start a stopped queue", "started", (*client.Client).StartQueue)),
+		a.parentCommand("exchange", "Manage a queue's Exchanges", "  roqctl exchange add orders\n  roqctl exchange remove orders 2",
+			a.exchangeAddCommand(), a.exchangeRemoveCommand()),
+		a.parentCommand("scale", "Set the rules by which a queue grows and shrinks",
+			"  roqctl scale set orders --max-producers 100\n  roqctl scale show orders",
+			a.scaleSetCommand(), a.scaleShowCommand(), a.scaleClearCommand()),
+		a.parentCommand("host", "List, drain and remove the cluster's hosts", "  roqctl host list\n  roqctl host drain 10.0.0.2",
+			a.hostListCommand(), a.hostDrainCommand(),
+			a.hostChangeCommand("host", "resume", "Let a drained host take work again", "resumed", (*client.Client).ResumeHost, a.printHostChange),
+			a.hostChangeCommand("host", "remove", "Forget a host that has left for good", "removed", (*client.Client).RemoveHost, a.printHostChange)),
+		a.parentCommand("gcm", "List, add and remove the GCM's members, and back it up",
+			"  roqctl gcm list\n  roqctl gcm add 10.0.0.2\n  roqctl gcm backup cluster.roq",
+			a.gcmListCommand(),
+			a.hostChangeCommand("gcm", "add", "Have a host run a member of the GCM, and wait until it votes", "added", (*client.Client).AddGCM, a.printGCMChange),
+			a.hostChangeCommand("gcm", "remove", "Remove a member of the GCM, alive or dead", "removed", (*client.Client).RemoveGCM, a.printGCMChange),
+			a.gcmBackupCommand()),
+		a.parentCommand("cluster", "Show the state of the whole cluster", "  roqctl cluster status", a.clusterStatusCommand()),
+		a.parentCommand("group", "Manage the groups of workers that share a queue's jobs",
+			"  roqctl group list orders\n  roqctl group dead list orders mail",
+			a.groupCreateCommand(), a.groupListCommand(), a.groupShowCommand(), a.groupRemoveCommand(),
+			a.parentCommand("dead", "List, retry and purge the jobs that used up their attempts",
+				"  roqctl group dead list orders mail\n  roqctl group dead retry orders mail",
+				a.deadListCommand(), a.withYesFlag("do not ask first", a.deadChangeCommand("purge", "Delete all dead jobs", "purged", a.purgeDead)),
+				a.deadChangeCommand("retry", "Give all dead jobs to the workers again", "retried", (*client.Client).RetryDead))),
+		a.parentCommand("value", "Keep small named values for a queue's workers",
+			"  roqctl value set orders rate 0.2\n  roqctl value list orders",
+			a.valueSetCommand(), a.valueGetCommand(), a.valueListCommand(), a.valueRemoveCommand()),
+		a.parentCommand("security", "Make the certificates and keys of a secured cluster",
+			"  roqctl security init secrets --hosts 10.0.0.1,10.0.0.2\n  roqctl security add-host secrets 10.0.0.3",
+			a.securityInitCommand(), a.securityAddHostCommand(), a.securityKeyCommand()),
+		a.parentCommand("user", "Add, list and remove the users of a secured cluster",
+			"  roqctl user add shop --publish orders\n  roqctl user list\n  roqctl user remove shop",
+			a.userAddCommand(), a.userListCommand(), a.userRemoveCommand()),
+		a.pubCommand(), a.subCommand(), a.workCommand(), a.callCommand(), a.statsCommand(), a.eventsCommand(),
+		a.topologyCommand(), a.topCommand(), a.benchCommand(), a.versionCommand(), a.manCommand(),
+	}
 }
 
 // applyEnvironment sets each flag from ROQ_<FLAG>. The command line is parsed later, and so wins.
@@ -63,7 +109,7 @@ func applyEnvironment(flags *pflag.FlagSet) (err error) {
 
 // parentCommand makes a command that only holds others, and gives those what all commands have in
 // common. Left to itself, cobra would answer a mistyped subcommand with help and exit code 0.
-func parentCommand(name, short, example string, commands ...*cobra.Command) *cobra.Command {
+func (a *app) parentCommand(name, short, example string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: name, Short: short, Example: example,
 		Args: cobra.ArbitraryArgs,
@@ -83,6 +129,9 @@ func parentCommand(name, short, example string, commands ...*cobra.Command) *cob
 	for _, child := range commands {
 		if child.Args == nil {
 			child.Args = checkArgs
+		}
+		if child.ValidArgsFunction == nil {
+			child.ValidArgsFunction = a.completeUsage
 		}
 		if child.Name() == "list" {
 			child.Aliases = []string{"ls"}
@@ -131,4 +180,33 @@ func (a *app) manCommand() *cobra.Command {
 			return failed(a.write(manpage.Render(cmd.Root(), "roqd")), nil)
 		},
 	}
+}
+
+// durationValue is a flag that takes durations as roqd's settings do, such as 7d.
+type durationValue time.Duration
+
+func durationFlag(flags *pflag.FlagSet, d *time.Duration, name string, initial time.Duration, usage string) {
+	*d = initial
+	flags.Var((*durationValue)(d), name, usage)
+}
+
+func (v *durationValue) Set(text string) error {
+	d, err := units.ParseDuration(text)
+	*v = durationValue(d)
+	return err
+}
+
+func (v *durationValue) String() string { return units.FormatDuration(time.Duration(*v)) }
+func (v *durationValue) Type() string   { return "duration" }
+
+// addHostFlag gives cmd a --host, which the shell can complete.
+func (a *app) addHostFlag(cmd *cobra.Command, host *string) {
+	cmd.Flags().StringVar(host, "host", "", "run it on the host of this `name`, as in 'roqctl host list' (default: the GCM chooses)")
+	a.completeFlag(cmd, "host", hostNames)
+}
+
+// withYesFlag gives cmd a --yes, which answers [app.confirm] in advance.
+func (a *app) withYesFlag(usage string, cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, usage)
+	return cmd
 }

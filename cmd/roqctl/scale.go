@@ -18,12 +18,6 @@ import (
 	"github.com/roq-go/roq/internal/units"
 )
 
-func (a *app) scaleCommand() *cobra.Command {
-	return parentCommand("scale", "Set the rules by which a queue grows and shrinks",
-		"  roqctl scale set orders --max-producers 100\n  roqctl scale show orders",
-		a.scaleSetCommand(), a.scaleShowCommand(), a.scaleClearCommand())
-}
-
 func (a *app) scaleSetCommand() *cobra.Command {
 	flags := ruleFlags{}
 	cmd := &cobra.Command{
@@ -36,7 +30,6 @@ would stay under 70% of every limit for the whole cooldown.`,
 		Example: `  roqctl scale set orders --max-producers 100 --max 8
   roqctl scale set orders --max-throughput 50MB/s --max-cpu 80% --cooldown 30s
   roqctl scale set orders --min 2`,
-		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(*cobra.Command, []string) error {
 			if len(flags) == 0 {
 				return errors.New("give at least one rule, such as --max-producers 100 or --min 2")
@@ -68,10 +61,9 @@ would stay under 70% of every limit for the whole cooldown.`,
 
 func (a *app) scaleShowCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "show QUEUE",
-		Short:             "Show a queue's scaling rules",
-		Example:           "  roqctl scale show orders\n  roqctl scale show orders --json | jq .queue.producers",
-		ValidArgsFunction: a.complete(queueNames),
+		Use:     "show QUEUE",
+		Short:   "Show a queue's scaling rules",
+		Example: "  roqctl scale show orders\n  roqctl scale show orders --json | jq .queue.producers",
 		RunE: a.connected(withQueue(func(_ context.Context, _ *client.Client, queue client.Queue, _ []string) error {
 			return a.print(queue.Rules, describeRules(queue.Rules).String())
 		})),
@@ -80,10 +72,9 @@ func (a *app) scaleShowCommand() *cobra.Command {
 
 func (a *app) scaleClearCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "clear QUEUE",
-		Short:             "Remove a queue's scaling rules; it keeps the Exchanges that it has",
-		Example:           "  roqctl scale clear orders",
-		ValidArgsFunction: a.complete(queueNames),
+		Use:     "clear QUEUE",
+		Short:   "Remove a queue's scaling rules; it keeps the Exchanges that it has",
+		Example: "  roqctl scale clear orders",
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			err := c.ClearRules(ctx, args[0])
 			return replyf(changeReport{Queue: args[0], Result: "rules cleared"}, "cleared the scaling rules of queue %s\n", args[0]), err

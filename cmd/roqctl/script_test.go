@@ -54,6 +54,7 @@ func runScripts(t *testing.T, dir string, secure bool) {
 			env.Setenv("HOST0", cluster.Node(0).Name())
 			env.Setenv("HOST1", cluster.Node(1).Name())
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			env.Setenv("GOGC", "400") // Most runs of roqctl then end before their first collection.
 			env.Values[hosts{}] = cluster
 			env.Values[receiver{}] = new(net.Conn)
 			return nil

@@ -18,12 +18,6 @@ import (
 	"github.com/roq-go/roq/internal/transport/address"
 )
 
-func (a *app) securityCommand() *cobra.Command {
-	return parentCommand("security", "Make the certificates and keys of a secured cluster",
-		"  roqctl security init secrets --hosts 10.0.0.1,10.0.0.2\n  roqctl security add-host secrets 10.0.0.3",
-		a.securityInitCommand(), a.securityAddHostCommand(), a.securityKeyCommand())
-}
-
 type bundlesReport struct {
 	Cluster string       `json:"cluster"`
 	Admin   string       `json:"admin_credentials,omitempty"`

@@ -30,8 +30,7 @@ func (a *app) statsCommand() *cobra.Command {
 Bytes are payload. OUT counts once per subscriber, DROPPED is what slow subscribers missed, and
 PENDING waits for them in the Exchanges. TOTAL IN counts messages since the Exchanges started.
 STORED is what a durable queue retains, without counting its replicas. A dash is a figure that is not known.`,
-		Example:           "  roqctl stats orders\n  roqctl stats orders --count 1 --json | jq .per_second.messages_in",
-		ValidArgsFunction: a.complete(queueNames),
+		Example: "  roqctl stats orders\n  roqctl stats orders --count 1 --json | jq .per_second.messages_in",
 		RunE: a.streaming(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, _ []string) error {
 			return a.followStats(ctx, c, queue, count)
 		})),

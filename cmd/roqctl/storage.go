@@ -82,8 +82,7 @@ func (a *app) queueSetCommand() *cobra.Command {
 
 If a lower limit would delete stored messages, it says how many, and asks first.
 'roqctl queue show' follows the change of replicas.`,
-		Example:           "  roqctl queue set orders --replicas 3\n  roqctl queue set orders --max-age 30d --max-bytes 100GiB",
-		ValidArgsFunction: a.complete(queueNames),
+		Example: "  roqctl queue set orders --replicas 3\n  roqctl queue set orders --max-age 30d --max-bytes 100GiB",
 		PreRunE: func(*cobra.Command, []string) error {
 			if !storage.given() {
 				return errors.New("nothing to change: give --replicas, --max-age, --max-bytes or --when-full")

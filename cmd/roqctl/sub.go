@@ -46,7 +46,6 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
   roqctl sub orders --from start --position orders.pos
   roqctl sub metrics --udp 127.0.0.1:8125
   roqctl sub orders --sample 1000 --json`,
-		ValidArgsFunction: a.complete(queueNames),
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if sample < 1 {
 				return fmt.Errorf("--sample %d: give 1 or more, to get 1 message in that many", sample)
@@ -60,15 +59,11 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
 			return err
 		},
 		RunE: a.streaming(a.explainingWaits(func(ctx context.Context, c *client.Client, args []string) (err error) {
-			config := client.SubscriberConfig{Queue: args[0], Prefixes: args[1:]}
-			if sample > 1 {
-				config.Sample = sample
-			}
-			config.From, err = saved.load(start)
+			begin, empty, err := saved.load(start)
 			if err != nil {
 				return err
 			}
-			if saved.empty {
+			if empty {
 				a.notef("warning: %s is empty, so this begins at --from %s", saved.path, from)
 			}
 			out := bufio.NewWriterSize(a.stdout, ioBufferSize)
@@ -80,6 +75,10 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
 				}
 				defer func() { err = errors.Join(err, f.close()) }()
 				write = f.send
+			}
+			config := client.SubscriberConfig{Queue: args[0], Prefixes: args[1:], From: begin}
+			if sample > 1 {
+				config.Sample = sample
 			}
 			s, err := c.SubscribeWith(ctx, config)
 			if err != nil {

@@ -75,11 +75,7 @@ func escape(text string) string {
 
 // escapeLines is like [escape], for text whose line breaks are roqctl's own.
 func escapeLines(text string) string {
-	lines := strings.Split(text, "\n")
-	for i, line := range lines {
-		lines[i] = escape(line)
-	}
-	return strings.Join(lines, "\n")
+	return strings.Join(textsOf(strings.Split(text, "\n"), escape), "\n")
 }
 
 // terminalJSON escapes what encoding/json lets through, such as DEL and C1, in a way that keeps

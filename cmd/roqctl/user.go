@@ -18,13 +18,6 @@ import (
 	"github.com/roq-go/roq/internal/security/pki"
 )
 
-func (a *app) userCommand() *cobra.Command {
-	return parentCommand("user", "Add, list and remove the users of a secured cluster",
-		"  roqctl user add shop --publish orders\n  roqctl user list\n  roqctl user remove shop",
-		a.userAddCommand(), a.userListCommand(), a.userRemoveCommand())
-}
-
-// userReport is the JSON of a change to a user.
 type userReport struct {
 	User        string `json:"user"`
 	Result      string `json:"result"`
@@ -80,6 +73,7 @@ sockets. Each right takes a queue's name, in which * stands for any characters, 
 What concerns the whole cluster needs the pattern '*'.`,
 		Example: `  roqctl user add shop --publish orders --subscribe 'shop.*'
   roqctl user add prometheus --observe '*' --no-curve --out /etc/prometheus/roq.creds`,
+		ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			user, err = flags.newUser(args[0])
 			return err
@@ -170,10 +164,9 @@ func (a *app) userListCommand() *cobra.Command {
 
 func (a *app) userRemoveCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "remove NAME",
-		Short:             "Remove a user, and close its connections",
-		Example:           "  roqctl user remove shop",
-		ValidArgsFunction: a.complete(userNames),
+		Use:     "remove NAME",
+		Short:   "Remove a user, and close its connections",
+		Example: "  roqctl user remove shop",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			if err := c.RemoveUser(ctx, args[0]); err != nil {
 				return shownBy{err, "roqctl user list"}

@@ -13,12 +13,6 @@ import (
 	"github.com/roq-go/roq/client"
 )
 
-func (a *app) valueCommand() *cobra.Command {
-	return parentCommand("value", "Keep small named values for a queue's workers",
-		"  roqctl value set orders rate 0.2\n  roqctl value list orders",
-		a.valueSetCommand(), a.valueGetCommand(), a.valueListCommand(), a.valueRemoveCommand())
-}
-
 type valueReport struct {
 	Name        string  `json:"name"`
 	Size        int     `json:"size"`
@@ -34,10 +28,9 @@ func newValueReport(name string, value []byte) valueReport {
 
 func (a *app) valueSetCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "set QUEUE NAME [VALUE]",
-		Short:             "Set a value, from stdin if none is given",
-		Example:           "  roqctl value set orders rate 0.2\n  roqctl value set orders template < mail.txt",
-		ValidArgsFunction: a.complete(queueNames, valueNames),
+		Use:     "set QUEUE NAME [VALUE]",
+		Short:   "Set a value, from stdin if none is given",
+		Example: "  roqctl value set orders rate 0.2\n  roqctl value set orders template < mail.txt",
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			value, err := a.readValue(ctx, args[2:])
 			if err != nil {
@@ -66,10 +59,9 @@ func (a *app) readValue(ctx context.Context, given []string) ([]byte, error) {
 
 func (a *app) valueGetCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "get QUEUE NAME",
-		Short:             "Print a value",
-		Example:           "  roqctl value get orders template > mail.txt",
-		ValidArgsFunction: a.complete(queueNames, valueNames),
+		Use:     "get QUEUE NAME",
+		Short:   "Print a value",
+		Example: "  roqctl value get orders template > mail.txt",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			values, err := c.Values(ctx, args[0])
 			if err != nil {
@@ -86,10 +78,9 @@ func (a *app) valueGetCommand() *cobra.Command {
 
 func (a *app) valueListCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "list QUEUE",
-		Short:             "List a queue's values",
-		Example:           "  roqctl value list orders",
-		ValidArgsFunction: a.complete(queueNames),
+		Use:     "list QUEUE",
+		Short:   "List a queue's values",
+		Example: "  roqctl value list orders",
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			values, err := c.Values(ctx, args[0])
 			reports, rows := []valueReport{}, table{{"NAME", "SIZE"}}
@@ -104,10 +95,9 @@ func (a *app) valueListCommand() *cobra.Command {
 
 func (a *app) valueRemoveCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "remove QUEUE NAME",
-		Short:             "Remove a value",
-		Example:           "  roqctl value remove orders rate",
-		ValidArgsFunction: a.complete(queueNames, valueNames),
+		Use:     "remove QUEUE NAME",
+		Short:   "Remove a value",
+		Example: "  roqctl value remove orders rate",
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			return valueChange(args[0], args[1], "removed"), c.RemoveValue(ctx, args[0], args[1])
 		}),

@@ -22,7 +22,7 @@ func NewSender(t *testing.T, gcms string) *Sender {
 			t.Error(err)
 		}
 	})
-	return &Sender{sender{g: g, rights: publishRights{caller: auth.Anyone()}}}
+	return &Sender{sender{g: g, caller: auth.Anyone()}}
 }
 
 func (s *Sender) Publish(ctx context.Context, topic, payload []byte) error {
@@ -32,6 +32,6 @@ func (s *Sender) Publish(ctx context.Context, topic, payload []byte) error {
 
 // CheckRight checks a queue, and returns how many checks are cached.
 func (s *Sender) CheckRight(queue string) (int, error) {
-	err := s.rights.check([]byte(queue))
-	return len(s.rights.refusals), err
+	err := s.checkPublishRight([]byte(queue))
+	return len(s.refusals), err
 }

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/relay"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -24,9 +26,10 @@ const (
 
 // sender publishes the messages of one connection.
 type sender struct {
-	g      *Gateway
-	conn   *zmtp.Conn
-	rights publishRights
+	g        *Gateway
+	conn     *zmtp.Conn
+	caller   *auth.Caller
+	refusals map[string]error // by queue, and nil where the caller may publish
 	// last is the publisher of the last message, so that a run of messages to one queue needs one check and one look-up.
 	last *relay.Publisher
 	// absences is set for a PUSH, which is held back where other sockets get a failure.
@@ -34,7 +37,7 @@ type sender struct {
 }
 
 func (g *Gateway) newSender(c *zmtp.Conn) sender {
-	s := sender{g: g, conn: c, rights: publishRights{caller: server.Caller(c)}}
+	s := sender{g: g, conn: c, caller: server.Caller(c)}
 	if c.Peer() == zmtp.Push {
 		s.absences = &absences{}
 	}
@@ -88,7 +91,7 @@ func (s *sender) publish(ctx context.Context, topic, payload []byte) (client.Rec
 // publisher checks the connection's right to publish. All users share the publishers, so there must be
 // no other way to one.
 func (s *sender) publisher(ctx context.Context, queue []byte) (*relay.Publisher, error) {
-	if err := s.rights.check(queue); err != nil {
+	if err := s.checkPublishRight(queue); err != nil {
 		return nil, err
 	}
 	if s.absences != nil {
@@ -198,4 +201,58 @@ func (s *sender) request(ctx context.Context, body [][]byte, fault error) error 
 		return err
 	}
 	return receipt.Wait(ctx)
+}
+
+const (
+	// absenceLimit is how long a PUSH is held back for a queue that does not exist.
+	absenceLimit = time.Minute
+	maxAbsences  = 256
+)
+
+// absences holds the queues that one connection has sent to, and that do not exist.
+type absences struct{ byQueue map[string]absence }
+
+// absence is when a queue was first found missing, and when last.
+type absence struct{ first, last time.Time }
+
+// worthWaiting reports whether a message should wait for its queue. Once absenceLimit has passed,
+// later messages do not wait, or each would delay the connection's other queues for as long again.
+func (all *absences) worthWaiting(queue string, now time.Time) bool {
+	a, known := all.byQueue[queue]
+	if !known || now.Sub(a.last) > absenceLimit {
+		a.first = now
+	}
+	if !known && (all.byQueue == nil || len(all.byQueue) >= maxAbsences) {
+		all.byQueue = map[string]absence{}
+	}
+	a.last = now
+	all.byQueue[queue] = a
+	return now.Sub(a.first) < absenceLimit
+}
+
+// holdUntilOpen returns a queue's publisher for a PUSH. That socket cannot be told of a failure, so it is
+// held back for as long as the queue exists.
+func (s *sender) holdUntilOpen(ctx context.Context, queue []byte) (*relay.Publisher, error) {
+	for logged := false; ; logged = true {
+		change := s.g.relay.NextChange()
+		p, err := s.g.relay.RetryingPublishers.Get(ctx, queue)
+		switch {
+		case err == nil:
+			delete(s.absences.byQueue, p.Queue)
+			return p, nil
+		case ctx.Err() != nil, errors.Is(err, relay.ErrStopping), errors.Is(err, client.ErrRefused):
+			return nil, err
+		case errors.Is(err, client.ErrNoQueue) && !s.absences.worthWaiting(string(queue), time.Now()):
+			return nil, err
+		case !logged:
+			s.g.config.Log.Warn("the gateway holds a PUSH back until its queue takes messages", "peer", s.conn.RemoteAddr(), "cause", err)
+		}
+		select {
+		case <-change:
+		case <-time.After(relay.FailureLifetime):
+		case <-ctx.Done():
+		case <-s.conn.Closed():
+			return nil, err
+		}
+	}
 }

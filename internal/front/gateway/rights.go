@@ -9,26 +9,21 @@ import (
 // maxCachedRights bounds the queues for which one connection's right to publish is cached.
 const maxCachedRights = 256
 
-// publishRights caches where a connection may publish. It cannot go stale: a user's rights never
+// checkPublishRight caches where the connection may publish. That cannot go stale: a user's rights never
 // change, and its connections are closed when it is removed.
-type publishRights struct {
-	caller   *auth.Caller
-	refusals map[string]error // by queue, and nil where the user may publish
-}
-
-func (p *publishRights) check(queue []byte) error {
-	if refusal, known := p.refusals[string(queue)]; known {
+func (s *sender) checkPublishRight(queue []byte) error {
+	if refusal, known := s.refusals[string(queue)]; known {
 		return refusal
 	}
 	name := string(queue)
 	if err := checkQueue(name); err != nil {
 		return err
 	}
-	if p.refusals == nil || len(p.refusals) >= maxCachedRights {
-		p.refusals = map[string]error{}
+	if s.refusals == nil || len(s.refusals) >= maxCachedRights {
+		s.refusals = map[string]error{}
 	}
-	p.refusals[name] = p.caller.Check(auth.Publish, name)
-	return p.refusals[name]
+	s.refusals[name] = s.caller.Check(auth.Publish, name)
+	return s.refusals[name]
 }
 
 // checkRight must pass before the gateway's client, which may do everything, reads a queue for a

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/memory"
@@ -44,7 +46,7 @@ type Relay struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	// connecting is a lock that guards client. Unlike with a mutex, the wait for it can be cancelled.
-	connecting chan struct{}
+	connecting *semaphore.Weighted
 	client     *client.Client
 
 	mu              sync.Mutex
@@ -54,7 +56,7 @@ type Relay struct {
 
 // New returns a relay, which must be closed.
 func New(config Config) *Relay {
-	r := &Relay{config: config, connecting: make(chan struct{}, 1), sharedFeeds: map[string]*feed{}}
+	r := &Relay{config: config, connecting: semaphore.NewWeighted(1), sharedFeeds: map[string]*feed{}}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	r.Publishers, r.RetryingPublishers = newPublishers(r, false), newPublishers(r, true)
 	return r
@@ -62,12 +64,10 @@ func New(config Config) *Relay {
 
 // Client returns the relay's client, and connects it at the first call.
 func (r *Relay) Client(ctx context.Context) (*client.Client, error) {
-	select {
-	case r.connecting <- struct{}{}:
-		defer func() { <-r.connecting }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := r.connecting.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	defer r.connecting.Release(1)
 	if r.client == nil {
 		c, err := r.config.Client.Connect(memory.WithBudget(ctx, r.config.Memory))
 		if err != nil {

@@ -1,8 +1,6 @@
 package relay
 
-import (
-	"github.com/roq-go/roq/client"
-)
+import "github.com/roq-go/roq/client"
 
 // Subscription brings the messages of one queue to one sink, if their keys have one of its prefixes. All
 // subscriptions of a queue are on one shared feed, so a further sink costs the cluster nothing. Only one

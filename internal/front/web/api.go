@@ -3,21 +3,15 @@ package web
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
-
-// api is the JSON API. It calls the GCM as an ordinary client with the login of the request. So it
-// works on any host, and a user can do nothing here that the admin port would refuse.
-type api struct {
-	clients *clientPool
-	// peeks has an element for each peek that is under way.
-	peeks chan struct{}
-}
 
 // apiRequest is one request, with a client that has its login. The name is that of the queue or host in its path.
 type apiRequest struct {
@@ -31,11 +25,9 @@ type apiRequest struct {
 // handler returns the document to reply with, or nil for none.
 type handler func(apiRequest) (any, error)
 
-func newAPI(config Config) *api {
-	return &api{clients: newClientPool(client.Config{GCMs: config.GCMs, Dial: config.Network.Dial}, config.Log), peeks: make(chan struct{}, maxPeeks)}
-}
-
-func (a *api) handlers() map[string]handler {
+// apiHandlers returns the JSON API. It calls the GCM as an ordinary client with the login of the request.
+// So it works on any host, and a user can do nothing here that the admin port would refuse.
+func (s *Server) apiHandlers() map[string]handler {
 	return map[string]handler{
 		"GET /api/cluster":                         describeCluster,
 		"GET /api/cluster/status":                  func(c apiRequest) (any, error) { return c.ClusterStatus(c.ctx) },
@@ -46,7 +38,7 @@ func (a *api) handlers() map[string]handler {
 		"POST /api/queues":                         withBody(createQueue),
 		"GET /api/queues/{name}":                   func(c apiRequest) (any, error) { return c.Queue(c.ctx, c.name) },
 		"GET /api/queues/{name}/stats":             func(c apiRequest) (any, error) { return c.Stats(c.ctx, c.name) },
-		"GET /api/queues/{name}/peek":              a.peek,
+		"GET /api/queues/{name}/peek":              s.peek,
 		"DELETE /api/queues/{name}":                byName((*client.Client).RemoveQueue),
 		"POST /api/queues/{name}/stop":             byName((*client.Client).StopQueue),
 		"POST /api/queues/{name}/start":            byName((*client.Client).StartQueue),
@@ -54,9 +46,9 @@ func (a *api) handlers() map[string]handler {
 		"POST /api/queues/{name}/salvage":          longRunning(salvageQueue),
 		"POST /api/queues/{name}/exchanges":        withBody(addExchange),
 		"DELETE /api/queues/{name}/exchanges/{id}": removeExchange,
-		"PUT /api/queues/{name}/storage":           withBody(setStorage),
+		"PUT /api/queues/{name}/storage":           setByName((*client.Client).SetStorage),
 		"PUT /api/queues/{name}/storage/preview":   withBody(previewStorage),
-		"PUT /api/queues/{name}/rules":             withBody(setRules),
+		"PUT /api/queues/{name}/rules":             setByName((*client.Client).SetRules),
 		"DELETE /api/queues/{name}/rules":          byName((*client.Client).ClearRules),
 		"POST /api/hosts/{name}/drain":             byName((*client.Client).DrainHost),
 		"POST /api/hosts/{name}/resume":            byName((*client.Client).ResumeHost),
@@ -67,13 +59,13 @@ func (a *api) handlers() map[string]handler {
 	}
 }
 
-func (a *api) serve(handle handler) http.HandlerFunc {
+func (s *Server) serveAPI(handle handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 		var doc any
-		c, err := a.clients.acquire(r.Context(), loginOf(r))
+		c, err := s.clients.acquire(r.Context(), loginOf(r))
 		if err == nil {
-			defer a.clients.release(c)
+			defer s.clients.release(c)
 			doc, err = handle(apiRequest{c.Client, r.Context(), r, http.NewResponseController(w), r.PathValue("name")})
 		}
 		respond(w, r, doc, err)
@@ -119,5 +111,91 @@ func byName(do func(*client.Client, context.Context, string) error) handler {
 	return func(c apiRequest) (any, error) { return nil, do(c.Client, c.ctx, c.name) }
 }
 
+// setByName is like [byName], for a method that also takes the request's body.
+func setByName[T any](set func(*client.Client, context.Context, string, T) error) handler {
+	return withBody(func(c apiRequest, body T) (any, error) { return nil, set(c.Client, c.ctx, c.name, body) })
+}
+
 // list makes an empty list [] and not null.
 func list[T any](items []T, err error) ([]T, error) { return append([]T{}, items...), err }
+
+type clusterReply struct {
+	Hosts  []client.Host       `json:"hosts"`
+	Queues []client.Queue      `json:"queues"`
+	Stats  []client.QueueStats `json:"stats"`
+}
+
+func describeCluster(c apiRequest) (any, error) {
+	hosts, err := list(c.Hosts(c.ctx))
+	if err != nil {
+		return nil, err
+	}
+	queues, queuesErr := list(c.Queues(c.ctx))
+	stats, statsErr := list(c.AllStats(c.ctx))
+	return clusterReply{hosts, queues, stats}, errors.Join(queuesErr, statsErr)
+}
+
+type queueBody struct {
+	Name         string          `json:"name"`
+	Host         string          `json:"host"`
+	NoPlainPorts bool            `json:"no_plain_ports"`
+	Storage      *client.Storage `json:"storage"`
+}
+
+func createQueue(c apiRequest, body queueBody) (any, error) {
+	config := client.QueueConfig{Name: body.Name, Host: body.Host, NoPlainPorts: body.NoPlainPorts, Storage: body.Storage}
+	if err := c.CreateQueue(c.ctx, config); err != nil {
+		return nil, err
+	}
+	return c.Queue(c.ctx, body.Name)
+}
+
+type exchangeBody struct {
+	Host string `json:"host"`
+}
+
+func addExchange(c apiRequest, body exchangeBody) (any, error) {
+	return nil, c.AddExchange(c.ctx, c.name, body.Host)
+}
+
+func removeExchange(c apiRequest) (any, error) {
+	id, err := strconv.Atoi(c.request.PathValue("id"))
+	if err != nil {
+		return nil, errors.New("an Exchange's ID is a number")
+	}
+	discard, err := c.flag("discard")
+	if err != nil {
+		return nil, err
+	}
+	if discard {
+		return nil, c.DiscardExchange(c.ctx, c.name, id)
+	}
+	return nil, c.RemoveExchange(c.ctx, c.name, id)
+}
+
+type previewReply struct {
+	Deletes int64 `json:"deletes"`
+}
+
+func previewStorage(c apiRequest, storage client.Storage) (any, error) {
+	deletes, err := c.PreviewStorage(c.ctx, c.name, storage)
+	return previewReply{deletes}, err
+}
+
+// salvageQueue asks first, as roqctl does: without ?yes=true it only says what would be lost.
+func salvageQueue(c apiRequest) (any, error) {
+	yes, err := c.flag("yes")
+	if err != nil {
+		return nil, err
+	}
+	v, err := c.VerifyQueue(c.ctx, c.name)
+	if err != nil {
+		return nil, err
+	}
+	for _, x := range v.Exchanges {
+		if x.Salvage != nil && !yes {
+			return nil, bsonproto.Failf(client.ReasonConflict, "add ?yes=true to salvage Exchange %d: %s", x.ID, x.Salvage)
+		}
+	}
+	return c.SalvageQueue(c.ctx, v)
+}

@@ -8,13 +8,12 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/security/auth"
-	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // Patterns returns those of all routes.
 func Patterns() []string {
 	config := Config{Pprof: true}
-	return slices.Sorted(maps.Keys(routes(config, newAPI(Config{Network: zmtp.TCP{}}))))
+	return slices.Sorted(maps.Keys(new(Server).routes(config)))
 }
 
 // Clients exposes the API's clients, with a small bound.

@@ -71,12 +71,6 @@ func (a authenticator) require(need auth.Need, next http.Handler) http.Handler {
 	})
 }
 
-// mayObserve reports whether the sender of a request may observe every queue.
-func (a authenticator) mayObserve(r *http.Request) bool {
-	l, err := a.identify(r)
-	return err == nil && l.caller.May(auth.Observe, auth.WholeCluster)
-}
-
 // guard keeps foreign web pages out. One could send a request from its own origin, or point its own
 // host name at this machine and so become the same origin.
 func guard(names []string, next http.Handler) http.Handler {

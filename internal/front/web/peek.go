@@ -33,18 +33,16 @@ type peekedMessage struct {
 var errEnough = errors.New("enough messages")
 
 // peek subscribes for a moment, as a lossy subscriber, which cannot slow the queue.
-func (a *api) peek(c apiRequest) (any, error) {
+func (s *Server) peek(c apiRequest) (any, error) {
 	query := c.request.URL.Query()
 	sample, err := strconv.Atoi(cmp.Or(query.Get("sample"), "1"))
 	if err != nil || sample < 1 {
 		return nil, errors.New("sample is a whole number from 1")
 	}
-	select {
-	case a.peeks <- struct{}{}:
-		defer func() { <-a.peeks }()
-	default:
+	if !s.peeks.TryAcquire(1) {
 		return nil, bsonproto.Failf(client.ReasonBusy, "%d peeks are under way: try again in a second", maxPeeks)
 	}
+	defer s.peeks.Release(1)
 	sub, err := c.SubscribeWith(c.ctx, client.SubscriberConfig{Queue: c.name, Prefixes: []string{query.Get("prefix")}, Sample: sample, Lossy: true})
 	if err != nil {
 		return nil, err

@@ -17,7 +17,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
+	"golang.org/x/sync/semaphore"
 
+	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/web/dashboard"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/security/auth"
@@ -52,7 +54,8 @@ type Config struct {
 type Server struct {
 	listener net.Listener
 	http     *http.Server
-	api      *api
+	clients  *clientPool
+	peeks    *semaphore.Weighted
 }
 
 // New binds the port. The caller must call Run.
@@ -65,9 +68,10 @@ func New(config Config) (*Server, error) {
 	if config.Gate != nil {
 		listener = tls.NewListener(listener, config.Gate.ServerTLS(false))
 	}
-	s := &Server{listener: listener, api: newAPI(config)}
+	clients := newClientPool(client.Config{GCMs: config.GCMs, Dial: config.Network.Dial}, config.Log)
+	s := &Server{listener: listener, clients: clients, peeks: semaphore.NewWeighted(maxPeeks)}
 	mux := http.NewServeMux()
-	for pattern, handler := range routes(config, s.api) {
+	for pattern, handler := range s.routes(config) {
 		mux.Handle(pattern, handler)
 	}
 	s.http = &http.Server{
@@ -91,7 +95,7 @@ func (l serverLog) Write(line []byte) (int, error) {
 
 // Run serves until ctx ends.
 func (s *Server) Run(ctx context.Context) error {
-	defer s.api.clients.close()
+	defer s.clients.close()
 	served := make(chan error, 1)
 	go func() { served <- s.http.Serve(s.listener) }()
 	select {
@@ -112,7 +116,7 @@ func (s *Server) Run(ctx context.Context) error {
 }
 
 // routes returns all that the port serves, by pattern, each behind the right that it needs.
-func routes(config Config, api *api) map[string]http.Handler {
+func (s *Server) routes(config Config) map[string]http.Handler {
 	logins := authenticator{gate: config.Gate, anyone: auth.Anyone(), log: config.Log}
 	// The guard comes first: a browser adds a known login to a foreign page's requests too.
 	guarded := func(need auth.Need, next http.Handler) http.Handler {
@@ -124,8 +128,8 @@ func routes(config Config, api *api) map[string]http.Handler {
 		"GET /metrics": logins.require(auth.Observe, promhttp.HandlerFor(config.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 8})),
 		"/":            guarded(auth.Observe, http.HandlerFunc(dashboard.Serve)),
 	}
-	for pattern, handle := range api.handlers() {
-		all[pattern] = guarded(auth.Login, api.serve(handle)) // The cluster checks the rights.
+	for pattern, handle := range s.apiHandlers() {
+		all[pattern] = guarded(auth.Login, s.serveAPI(handle)) // The cluster checks the rights.
 	}
 	if config.Pprof {
 		all["/debug/pprof/"] = guarded(auth.Admin, http.HandlerFunc(pprof.Index))
@@ -138,13 +142,15 @@ func routes(config Config, api *api) map[string]http.Handler {
 // probe answers everyone. Only an observer is told the reason for a failure, since it may name a queue.
 func probe(logins authenticator, check func() error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		switch err := check(); {
-		case err == nil:
+		fault := check()
+		if fault == nil {
 			_, _ = fmt.Fprintln(w, "ok") // A prober that has left needs no answer.
-		case logins.mayObserve(r):
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		default:
-			http.Error(w, "not ready; for the reason, read the log, or ask as a user who may observe *", http.StatusServiceUnavailable)
+			return
 		}
+		reason := "not ready; for the reason, read the log, or ask as a user who may observe *"
+		if l, err := logins.identify(r); err == nil && l.caller.May(auth.Observe, auth.WholeCluster) {
+			reason = fault.Error()
+		}
+		http.Error(w, reason, http.StatusServiceUnavailable)
 	}
 }
