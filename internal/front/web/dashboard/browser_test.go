@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/chromedp/cdproto/emulation"
-	"github.com/chromedp/cdproto/security"
 	"github.com/chromedp/chromedp"
 
 	"github.com/roq-go/roq/internal/testkit"
@@ -29,14 +28,21 @@ var shared struct {
 	chromium context.Context
 	stop     func()
 	err      error
+	// pin is the hash of the one public key whose certificate Chromium accepts without knowing its CA.
+	pin string
+}
+
+func stopChromium() {
+	if shared.stop != nil {
+		shared.stop()
+	}
+	shared.once, shared.stop = sync.Once{}, nil
 }
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8") // The tests mostly wait for the page's next poll. The flag exists.
 	m.Run()
-	if shared.stop != nil {
-		shared.stop()
-	}
+	stopChromium()
 }
 
 // startChromium runs a headless Chromium until stop is called.
@@ -45,6 +51,7 @@ func startChromium(program string) (chromium context.Context, stop func(), err e
 		chromedp.ExecPath(program),
 		chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true),
+		chromedp.Flag("ignore-certificate-errors-spki-list", shared.pin),
 		chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), // As root, Chromium does not start with a sandbox.
 	})...)
@@ -75,10 +82,6 @@ func openBrowser(t *testing.T, url string) browser {
 	t.Cleanup(cancel)
 	tab, closeTab := chromedp.NewContext(ctx, chromedp.WithNewWindow(keepsScreenshots()))
 	t.Cleanup(closeTab)
-	// A secured test cluster has a CA of its own, which Chromium does not know.
-	if _, err := chromedp.Call(tab, security.SetIgnoreCertificateErrors, security.SetIgnoreCertificateErrorsParams{Ignore: true}); err != nil {
-		t.Fatal(err)
-	}
 	if err := chromedp.Do(tab, chromedp.EmulateViewport(1280, 900), chromedp.Navigate(url)); err != nil {
 		t.Fatalf("open %s: %v", url, err)
 	}
@@ -115,9 +118,18 @@ func evaluate[T any](b browser, script string) T {
 	return run(b, chromedp.Evaluate[T](script))
 }
 
+// await waits until a condition holds. The page polls it for a second at a time, which costs far less
+// than a call from here for each look.
 func (b browser) await(condition string) {
 	b.t.Helper()
-	testkit.Eventually(b.t, condition, func() bool { return evaluate[bool](b, "Boolean("+condition+")") })
+	script := `(async () => {
+		for (let looks = 0; looks < 20; looks++) {
+			if (` + condition + `) return true;
+			await new Promise((resolve) => setTimeout(resolve, 50));
+		}
+		return false;
+	})()`
+	testkit.Eventually(b.t, condition, func() bool { return run(b, chromedp.Evaluate[bool](script, chromedp.EvalAwaitPromise)) })
 }
 
 // see waits until an element that matches selector has the text.

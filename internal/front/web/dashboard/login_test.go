@@ -1,16 +1,22 @@
 package dashboard_test
 
 import (
+	"crypto/sha256"
+	"crypto/tls"
+	"encoding/base64"
 	"net/url"
+	"path/filepath"
 	"testing"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
 func TestTheDashboardActsAsWhoLoggedIn(t *testing.T) {
-	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{Secure: true})
+	trust(t, cluster.Node(0).Options().Security)
+	t.Parallel()
 	ann := cluster.AddUser("ann", client.Rights{Observe: []string{"*"}, Admin: []string{"orders"}})
 	n := cluster.Node(0)
 	page, err := url.Parse(n.URL())
@@ -31,4 +37,17 @@ func TestTheDashboardActsAsWhoLoggedIn(t *testing.T) {
 	defer startTraffic(t, cluster.Client(), "orders", 1)()
 	b.press("#peek", "Peek")
 	b.see("#peek td:nth-child(1)", markup)
+}
+
+// trust makes the browser accept the certificate of one bundle, and no other. Chromium learns that at its
+// start, so the call must precede t.Parallel, when no test has a tab open.
+func trust(t *testing.T, bundle string) {
+	t.Helper()
+	certificate, err := tls.LoadX509KeyPair(filepath.Join(bundle, auth.CertFile), filepath.Join(bundle, auth.KeyFile))
+	if err != nil {
+		t.Fatal(err)
+	}
+	pin := sha256.Sum256(certificate.Leaf.RawSubjectPublicKeyInfo)
+	stopChromium()
+	shared.pin = base64.StdEncoding.EncodeToString(pin[:])
 }
