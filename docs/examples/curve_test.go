@@ -23,7 +23,6 @@ type secured struct {
 
 func startSecured(t *testing.T, storage *client.Storage) secured {
 	t.Helper()
-	testkit.NeedPython(t, "zmq", "bson")
 	c := testkit.Start(t, testkit.Options{Secure: true, Configure: func(_ int, o *settings.Options) { o.StatPeriod = time.Second }})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: storage}))
 	return secured{
@@ -36,7 +35,7 @@ func startSecured(t *testing.T, storage *client.Storage) secured {
 // command returns a Python program that has the user's credentials. The zero user has none.
 func (s secured) command(user testkit.User, args ...string) *exec.Cmd {
 	cmd := python(s.t, args...)
-	cmd.Env = append(cmd.Env, "ROQ_CREDENTIALS="+user.Path, "PYTHONPATH=.")
+	cmd.Env = append(cmd.Env, "ROQ_CREDENTIALS="+user.Path, "PYTHONPATH=testdata/startup:.")
 	return cmd
 }
 

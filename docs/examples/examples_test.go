@@ -2,13 +2,15 @@
 package examples_test
 
 import (
+	"crypto/sha256"
 	"errors"
 	"flag"
 	"fmt"
-	"log"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -19,46 +21,71 @@ import (
 	"github.com/roq-go/roq/internal/testkit"
 )
 
-// buildDir holds the compiled examples, which the tests share.
-var buildDir string
-
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8") // The tests mostly wait for other processes. The flag exists.
-	var err error
-	buildDir, err = os.MkdirTemp("", "roq-examples-")
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer os.RemoveAll(buildDir)
 	m.Run()
 }
 
-// compilations has the outcome of each command line that compile has run.
-var compilations sync.Map
+// compiling keeps two tests from compiling the same example.
+var compiling sync.Mutex
 
-// compile runs a compiler, unless another test has run the same command.
-func compile(t *testing.T, compiler string, args ...string) {
+// compile returns the directory in which a compiler has run. Paths must be absolute.
+// The directory is kept under .tools, and is used again for as long as the command and its files are the same.
+func compile(t *testing.T, compiler string, args ...string) (dir string) {
 	t.Helper()
+	compiling.Lock()
+	defer compiling.Unlock()
 	cmd := exec.Command(compiler, args...)
-	run, _ := compilations.LoadOrStore(cmd.String(), sync.OnceValues(cmd.CombinedOutput))
-	if output, err := run.(func() ([]byte, error))(); err != nil || len(output) > 0 {
+	key := sha256.New()
+	for _, word := range slices.Concat([]string{cmd.Path}, args) {
+		for _, path := range filepath.SplitList(word) {
+			content, _ := os.ReadFile(path) // A flag is not a file.
+			fmt.Fprintf(key, "%q %x\n", path, sha256.Sum256(content))
+		}
+	}
+	dir = absolute(t, fmt.Sprintf("../../.tools/examples/%.8x", key.Sum(nil)))
+	if _, err := os.Stat(dir); err == nil {
+		return dir
+	}
+
+	// The directory gets its name last, so that an interrupted build is not mistaken for a whole one.
+	cmd.Dir = dir + ".new"
+	must(t, os.MkdirAll(cmd.Dir, 0o750))
+	if output, err := cmd.CombinedOutput(); err != nil || len(output) > 0 {
 		t.Fatalf("%v: %v\n%s", cmd, err, output)
 	}
+	must(t, os.Rename(cmd.Dir, dir))
+	return dir
 }
 
-// java returns the command that runs a Java example. Its flags halve the cost of a short-lived JVM.
+func absolute(t *testing.T, path string) string {
+	t.Helper()
+	path, err := filepath.Abs(path)
+	must(t, err)
+	return path
+}
+
+// java returns the command that runs a Java example. The flags halve the cost of a short-lived JVM.
 func java(t *testing.T, class string, args ...string) *exec.Cmd {
 	t.Helper()
 	classPath := testkit.NeedJava(t)
-	compile(t, "javac", "-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC", "-proc:none", "-cp", classPath, "-d", buildDir, "RoundTrip.java", "gateway/Confirm.java")
-	classPath += string(os.PathListSeparator) + buildDir
-	return exec.Command("java", append([]string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", classPath, class}, args...)...)
+	classes := compile(t, "javac", "-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC", "-XDstringConcat=inline", "-proc:none",
+		"-cp", classPath, "-d", ".", absolute(t, "RoundTrip.java"), absolute(t, "gateway/Confirm.java"))
+	classPath += string(os.PathListSeparator) + classes
+	flags := []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-cp", classPath, class}
+	return exec.Command("java", append(flags, args...)...)
 }
+
+// findingPython lets the first test find Python for all, since that takes a run of it.
+var findingPython sync.Mutex
 
 func python(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
+	findingPython.Lock()
+	defer findingPython.Unlock()
 	cmd := exec.Command(testkit.NeedPython(t, "zmq", "bson"), append([]string{"-B"}, args...)...)
-	cmd.Env = append(cmd.Environ(), "ROQ_CREDENTIALS=") // a developer's own are for another cluster
+	// A developer's own credentials are for another cluster.
+	cmd.Env = append(cmd.Environ(), "ROQ_CREDENTIALS=", "PYTHONPATH=testdata/startup")
 	return cmd
 }
 

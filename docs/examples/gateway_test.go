@@ -128,8 +128,7 @@ func TestGatewayPythonWorkerOnATransientQueue(t *testing.T) {
 func TestGatewayNodeWorker(t *testing.T) {
 	t.Parallel()
 	program := testkit.NeedProgram(t, "node")
-	modules, err := filepath.Abs("../../.tools/node_modules")
-	must(t, err)
+	modules := absolute(t, "../../.tools/node_modules")
 	needFile(t, filepath.Join(modules, "zeromq"), "run make node-modules")
 	gateway, c := startDurable(t)
 	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "greeters"}))
@@ -186,9 +185,8 @@ func compileReplay(t *testing.T) (program string) {
 	t.Helper()
 	compiler := testkit.NeedProgram(t, "cc")
 	needFile(t, "/usr/include/zmq.h", "install libzmq3-dev")
-	program = filepath.Join(buildDir, "replay")
-	compile(t, compiler, "-Wall", "-Wextra", "-Werror", "-o", program, "gateway/replay.c", "-lzmq")
-	return program
+	dir := compile(t, compiler, "-Wall", "-Wextra", "-Werror", "-o", "replay", absolute(t, "gateway/replay.c"), "-lzmq")
+	return filepath.Join(dir, "replay")
 }
 
 func TestGatewayCReplaysAndResumes(t *testing.T) {
