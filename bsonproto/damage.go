@@ -5,13 +5,6 @@ import (
 	"strings"
 )
 
-// Commands of the admin port that find damaged records, and give up those that cannot be repaired.
-const (
-	CmdVerifyQueue  Command = 2130 // [QueueRequest]; the reply comes when the reading has begun
-	CmdVerification Command = 2131 // [QueueRequest], answered by [VerificationReply] when it is done, or after 2 s
-	CmdSalvageQueue Command = 2132 // [SalvageRequest]; the reply comes when the salvage has begun
-)
-
 // SalvageRequest salvages Exchanges for which the latest verification has a [Salvage].
 type SalvageRequest struct {
 	Cmd       Command `bson:"CMD"`

@@ -1,14 +1,5 @@
 package bsonproto
 
-// Commands of work queues, on the admin port.
-const (
-	CmdCreateGroup Command = 2117 // [GroupRequest]; it changes nothing if the name exists
-	CmdRemoveGroup Command = 2118 // [GroupRequest], with only the group's name
-	CmdSetValue    Command = 2119 // [ValueRequest]
-	CmdListValues  Command = 2120 // [QueueRequest], answered by [ValuesReply]
-	CmdRemoveValue Command = 2121 // [ValueRequest], with only the value's name
-)
-
 // The limits of a queue's shared values.
 const (
 	MaxValues    = 16

@@ -1,8 +1,5 @@
 package bsonproto
 
-// CmdClusterStatus is a [Header] on the admin port, answered by [ClusterStatusReply].
-const CmdClusterStatus Command = 2125
-
 // Health is whether a queue or an Exchange does its job.
 type Health string
 

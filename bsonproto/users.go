@@ -1,12 +1,5 @@
 package bsonproto
 
-// Commands about users, on the admin port.
-const (
-	CmdAddUser    Command = 2122 // [AddUserRequest]
-	CmdListUsers  Command = 2123 // [Header], answered by [UsersReply]
-	CmdRemoveUser Command = 2124 // [RemoveUserRequest]
-)
-
 // Rights says what a user may do. Each list holds patterns of queue names, in which * stands for any
 // characters. What concerns the whole cluster needs the pattern "*".
 type Rights struct {

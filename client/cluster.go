@@ -2,21 +2,21 @@ package client
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/security/auth"
 )
 
 // ClusterStatus returns the cluster's level, its GCMs and hosts, and the health of each queue.
 func (c *Client) ClusterStatus(ctx context.Context) (ClusterStatus, error) {
-	var reply bsonproto.ClusterStatusReply
-	err := c.read(ctx, bsonproto.CmdClusterStatus, &reply)
+	reply, err := read[bsonproto.ClusterStatusReply](ctx, c, bsonproto.CmdClusterStatus)
 	return reply.Status, err
 }
 
 // Hosts describes all hosts, in the order of their names.
 func (c *Client) Hosts(ctx context.Context) ([]Host, error) {
-	var reply bsonproto.HostsReply
-	err := c.read(ctx, bsonproto.CmdListHosts, &reply)
+	reply, err := read[bsonproto.HostsReply](ctx, c, bsonproto.CmdListHosts)
 	return reply.Hosts, err
 }
 
@@ -38,8 +38,7 @@ func (c *Client) RemoveHost(ctx context.Context, host string) error {
 
 // GCMs describes the members of the GCM, in the order of their hosts.
 func (c *Client) GCMs(ctx context.Context) ([]GCM, error) {
-	var reply bsonproto.GCMsReply
-	err := c.read(ctx, bsonproto.CmdListGCMs, &reply)
+	reply, err := read[bsonproto.GCMsReply](ctx, c, bsonproto.CmdListGCMs)
 	return reply.GCMs, err
 }
 
@@ -56,8 +55,7 @@ func (c *Client) RemoveGCM(ctx context.Context, host string) error {
 // Backup returns the cluster's definitions, as the file that roqd --restore takes. It holds no
 // messages.
 func (c *Client) Backup(ctx context.Context) ([]byte, error) {
-	var reply bsonproto.BackupReply
-	err := c.read(ctx, bsonproto.CmdBackup, &reply)
+	reply, err := read[bsonproto.BackupReply](ctx, c, bsonproto.CmdBackup)
 	return reply.Backup, err
 }
 
@@ -71,6 +69,46 @@ func (c *Client) change(ctx context.Context, request any) error {
 }
 
 // read sends the GCM a command that has no arguments and changes nothing.
-func (c *Client) read(ctx context.Context, cmd bsonproto.Command, reply any) error {
-	return c.whileOpen(ctx, func(ctx context.Context) error { return c.gcms.Read(ctx, bsonproto.Header{Cmd: cmd}, reply) })
+func read[Reply any](ctx context.Context, c *Client, cmd bsonproto.Command) (reply Reply, err error) {
+	err = c.whileOpen(ctx, func(ctx context.Context) error { return c.gcms.Read(ctx, bsonproto.Header{Cmd: cmd}, &reply) })
+	return reply, err
+}
+
+// minSecret is the length of a [crypto/rand.Text]. The cluster stores a fast hash, which is safe only
+// for a secret that cannot be guessed.
+const minSecret = 26
+
+// UserConfig describes a new user, who needs a secret, a CURVE key or both.
+type UserConfig struct {
+	// Name is 1 to 64 of A-Z a-z 0-9 . _ @ - and starts with a letter or digit.
+	Name   string
+	Rights Rights
+	// Secret must be random and at least 26 characters long, as [crypto/rand.Text] makes them. Only
+	// its hash is sent.
+	Secret string
+	// CurveKey is the public key of the user's stock ZeroMQ sockets, in Z85.
+	CurveKey string
+}
+
+// AddUser adds a user to a secured cluster.
+func (c *Client) AddUser(ctx context.Context, config UserConfig) error {
+	request := bsonproto.AddUserRequest{Cmd: bsonproto.CmdAddUser, Name: config.Name, Rights: config.Rights, CurveKey: config.CurveKey}
+	if config.Secret != "" {
+		if len(config.Secret) < minSecret {
+			return fmt.Errorf("a secret needs at least %d random characters: make one with crypto/rand.Text", minSecret)
+		}
+		request.SecretHash = auth.HashSecret(config.Secret)
+	}
+	return c.change(ctx, request)
+}
+
+// Users describes all users, in the order of their names.
+func (c *Client) Users(ctx context.Context) ([]User, error) {
+	reply, err := read[bsonproto.UsersReply](ctx, c, bsonproto.CmdListUsers)
+	return reply.Users, err
+}
+
+// RemoveUser removes a user. Each host closes the user's connections as soon as it learns of that.
+func (c *Client) RemoveUser(ctx context.Context, name string) error {
+	return c.change(ctx, bsonproto.RemoveUserRequest{Cmd: bsonproto.CmdRemoveUser, Name: name})
 }

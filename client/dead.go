@@ -72,7 +72,7 @@ func (c *Client) onDeadJobs(ctx context.Context, queue, group string, action wir
 func awaitLeader(ctx context.Context, t *tracker, x Exchange, hello wire.Hello) (*leaderFrames, error) {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	connector, retry := t.kind.newConnector(t), t.kind.reconnectBackoff()
+	connector, retry := t.kind.newConnector(t), t.kind.reconnect
 	for {
 		switch c, err := connector.connect(ctx, x, hello); {
 		case err == nil:

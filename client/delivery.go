@@ -9,8 +9,9 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// delivery is one item in the queue from a subscriber's streams to the program. It has messages, or an
-// error such as a [*Gap], or only a new offset for the subscriber's [Position].
+// delivery is one item in the channel from a subscriber's streams to the program. It has messages, or an
+// error such as a [*Gap], or only a new offset for the subscriber's [Position]. It is unrelated to a
+// publisher's [DeliveryError].
 type delivery struct {
 	messages message.Batch
 	sent     time.Time
@@ -21,8 +22,8 @@ type delivery struct {
 	// The other fields are for a durable queue. The messages end at offset in the Exchange of this
 	// epoch, and belong to this history.
 	epoch, offset, history int64
-	// finished lists the epochs of the Exchanges that have no more messages for the subscriber.
-	finished []int64
+	// finishedEpochs lists the Exchanges that have no more messages for the subscriber.
+	finishedEpochs []int64
 }
 
 func (d *delivery) size() int { return len(d.messages.Frames) }

@@ -39,52 +39,54 @@ func TestSubscriberFollowsANewExchangeOnAnotherHost(t *testing.T) {
 
 func TestPublishingRightAfterSubscribeLosesNothing(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testkit.Options{})
-	pub, err := c.Publisher(t.Context(), queue)
-	must(t, err)
-	for i := range 1000 {
-		key := strconv.Itoa(i) + "."
-		sub, err := c.Subscribe(t.Context(), queue, key)
+	simulateQueue(t, testkit.Options{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		pub, err := c.Publisher(t.Context(), queue)
 		must(t, err)
-		must(t, pub.Publish(t.Context(), []byte(key), []byte("first")))
-		must(t, pub.Publish(t.Context(), []byte(key), []byte("second")))
-		for m, err := range sub.Messages(t.Context()) {
-			if err != nil || string(m.Payload) != "first" {
-				t.Fatalf("try %d: got %q, %v", i, m.Payload, err)
+		for i := range 1000 {
+			key := strconv.Itoa(i) + "."
+			sub, err := c.Subscribe(t.Context(), queue, key)
+			must(t, err)
+			must(t, pub.Publish(t.Context(), []byte(key), []byte("first")))
+			must(t, pub.Publish(t.Context(), []byte(key), []byte("second")))
+			for m, err := range sub.Messages(t.Context()) {
+				if err != nil || string(m.Payload) != "first" {
+					t.Fatalf("try %d: got %q, %v", i, m.Payload, err)
+				}
+				break
 			}
-			break
+			must(t, sub.Close())
 		}
-		must(t, sub.Close())
-	}
+	})
 }
 
 func TestBorrowedBytesLastUntilTheNextMessage(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testkit.Options{})
-	sub, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: queue, Borrow: true})
-	must(t, err)
-	pub, err := c.Publisher(t.Context(), queue)
-	must(t, err)
-	const sent = 250
-	payload := func(n int) []byte { return bytes.Repeat([]byte{byte(n)}, 100<<10) }
-	for n := range sent {
-		must(t, pub.Publish(t.Context(), nil, payload(n)))
-	}
-	must(t, pub.Close())
-	n := 0
-	for m, err := range sub.Messages(t.Context()) {
+	simulateQueue(t, testkit.Options{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		sub, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: queue, Borrow: true})
 		must(t, err)
-		if n < sent-1 { // this takes the next delivery in hand, and makes room for one more
-			testkit.Eventually(t, "more is buffered", sub.Buffered)
+		pub, err := c.Publisher(t.Context(), queue)
+		must(t, err)
+		const sent = 250
+		payload := func(n int) []byte { return bytes.Repeat([]byte{byte(n)}, 100<<10) }
+		for n := range sent {
+			must(t, pub.Publish(t.Context(), nil, payload(n)))
 		}
-		if !bytes.Equal(m.Payload, payload(n)) {
-			t.Fatalf("message %d has changed", n)
+		must(t, pub.Close())
+		n := 0
+		for m, err := range sub.Messages(t.Context()) {
+			must(t, err)
+			if n < sent-1 { // this takes the next delivery in hand, and makes room for one more
+				testkit.Eventually(t, "more is buffered", sub.Buffered)
+			}
+			if !bytes.Equal(m.Payload, payload(n)) {
+				t.Fatalf("message %d has changed", n)
+			}
+			n++
+			if n == sent {
+				break
+			}
 		}
-		n++
-		if n == sent {
-			break
-		}
-	}
+	})
 }
 
 func smallBuffers(policy settings.SlowPolicy) testkit.Options {
@@ -159,13 +161,14 @@ func TestWithDropASlowSubscriberGetsGaps(t *testing.T) {
 
 func TestSamplingTakesOneInN(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testkit.Options{})
-	sampled := subscribe(t, c, client.SubscriberConfig{Sample: 10}).start(t)
-	w := newWriter(t, c, 1, "k", 16)
-	w.send(t, 1000)
-	if got := sampled.awaitLast(t, w); got.Received != 100 || got.Skipped != 900 || got.Dropped != 0 {
-		t.Errorf("got %+v", got)
-	}
+	simulateQueue(t, testkit.Options{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		sampled := subscribe(t, c, client.SubscriberConfig{Sample: 10}).start(t)
+		w := newWriter(t, c, 1, "k", 16)
+		w.send(t, 1000)
+		if got := sampled.awaitLast(t, w); got.Received != 100 || got.Skipped != 900 || got.Dropped != 0 {
+			t.Errorf("got %+v", got)
+		}
+	})
 }
 
 func TestTheLargestMessagePassesAndALargerOneIsRefused(t *testing.T) {
@@ -255,10 +258,11 @@ func TestASubscriberReportsItsKPI(t *testing.T) {
 
 func TestBatchesPassASmallMessageLimit(t *testing.T) {
 	t.Parallel()
-	_, c := withQueue(t, testkit.Options{Configure: func(_ int, o *settings.Options) { o.MaxMessage = 100 }})
-	r, w := subscribe(t, c, client.SubscriberConfig{}).start(t), newWriter(t, c, 1, "k", 100)
-	w.send(t, 100_000)
-	r.expectAll(t, w)
+	simulateQueue(t, testkit.Options{Configure: func(_ int, o *settings.Options) { o.MaxMessage = 100 }}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		r, w := subscribe(t, c, client.SubscriberConfig{}).start(t), newWriter(t, c, 1, "k", 100)
+		w.send(t, 100_000)
+		r.expectAll(t, w)
+	})
 }
 
 func TestAStoppedQueueWaitsForAPausedSubscriber(t *testing.T) {

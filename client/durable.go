@@ -10,26 +10,23 @@ import (
 
 // durableQueue is the [queueKind] of a queue that stores its messages. Each Exchange has replicas, of
 // which the leader serves clients. A message keeps its offset, so a subscriber resumes exactly.
-type durableQueue struct{}
-
-func (durableQueue) newConnector(t *tracker) connector { return &leaderConnector{tracker: t} }
-
-// reconnectBackoff is short, because the wait is usually for an election.
-func (durableQueue) reconnectBackoff() backoff.Backoff {
-	return backoff.Backoff{Min: 20 * time.Millisecond, Max: 200 * time.Millisecond}
+var durableQueue = queueKind{
+	newConnector: func(t *tracker) connector { return &leaderConnector{tracker: t} },
+	newReader:    newDurableReader,
+	// The back-off is short, because the wait is usually for an election.
+	reconnect: backoff.Backoff{Min: 20 * time.Millisecond, Max: 200 * time.Millisecond},
+	// The window is wide, so that many batches arrive while one fsync runs.
+	window:               4 << 20,
+	resendToSameExchange: true,
+	rememberedFor:        wire.PublisherMemory / 2,
 }
 
-// sendPolicy has a wide window, so that many batches arrive while one fsync runs.
-func (durableQueue) sendPolicy() sendPolicy {
-	return sendPolicy{window: 4 << 20, resendToSameExchange: true, rememberedFor: wire.PublisherMemory / 2}
-}
-
-// newReader also sets the subscriber's first position. Unless the subscriber resumes from a saved one,
+// newDurableReader also sets the subscriber's first position. Unless the subscriber resumes from a saved one,
 // the offsets in it are filled in as the streams connect.
-func (durableQueue) newReader(m *merger, from origin) exchangeReader {
+func newDurableReader(m *merger, from origin) exchangeReader {
 	m.start = from.saved.compact()
 	if queue := m.tracker.view().queue; !from.resumes() {
-		m.start = Position{queue: queue.ID, floor: queue.LastEpoch, offsets: map[int64]int64{}, histories: map[int64]int64{}}
+		m.start = Position{queue: queue.ID, floorEpoch: queue.LastEpoch, offsets: map[int64]int64{}, histories: map[int64]int64{}}
 	}
 	return &durableReader{merger: m, from: from}
 }
@@ -49,11 +46,12 @@ func (r *durableReader) startStreams(ctx context.Context, view queueView) {
 		x, listed := view.exchange(epoch)
 		offset := r.start.offset(epoch)
 		// In an Exchange that is older than a new subscriber, the leader finds the offset to start at.
-		hasOffset := r.from.resumes() || epoch > r.start.floor
-		// Only a sealed Exchange can have been read to its end, so any other was restored from a backup.
-		restored := listed && hasOffset && offset == finished && x.State != ExchangeSealed
+		hasOffset := r.from.resumes() || epoch > r.start.floorEpoch
+		// Only a sealed Exchange can have been read to its end, so any other was restored from a backup,
+		// and is read from offset 0.
+		restored := listed && hasOffset && offset == offsetFinished && x.State != ExchangeSealed
 		switch {
-		case listed && (!hasOffset || offset != finished || restored):
+		case listed && (!hasOffset || offset != offsetFinished || restored):
 			s := r.addStream(ctx, x)
 			s.offset, s.history, s.hasOffset = max(offset, 0), r.start.histories[epoch], hasOffset
 			r.goroutines.Go(func() {
@@ -62,14 +60,14 @@ func (r *durableReader) startStreams(ctx context.Context, view queueView) {
 				}
 				s.run(ctx)
 			})
-		case offset != finished:
-			removed.finished = append(removed.finished, epoch)
+		case offset != offsetFinished:
+			removed.finishedEpochs = append(removed.finishedEpochs, epoch)
 			if !view.endedAt(epoch, offset) {
 				removed.err = &Gap{Unknown: true}
 			}
 		}
 	}
-	if len(removed.finished) > 0 {
+	if len(removed.finishedEpochs) > 0 {
 		r.goroutines.Go(func() { r.deliver(ctx, removed) })
 	}
 }
@@ -128,9 +126,9 @@ func (r *durableReader) receive(ctx context.Context, s *readStream, c *connectio
 			fence := frame.Fence()
 			r.skipTo(ctx, s, fence.Offset, 0) // Another stream may be waiting for this one to reach the offset.
 			r.waitAtFences(ctx, s, fence.Positions)
-		case wire.End:
+		case wire.End: // An Exchange ends only when it is empty, so what was not read has been trimmed.
 			r.skipTo(ctx, s, frame.End().Offset, frame.End().Offset-s.offset)
-			r.deliver(ctx, delivery{finished: []int64{s.exchange.Epoch}})
+			r.deliver(ctx, delivery{finishedEpochs: []int64{s.exchange.Epoch}})
 			return nil
 		default:
 			return frame.Kind.Unexpected()
@@ -158,16 +156,16 @@ func (r *durableReader) begin(ctx context.Context, s *readStream, c *connection)
 	r.advance(ctx, s, d)
 }
 
-// skipTo moves the stream forward to offset. Of the messages on the way, lost are no longer stored,
+// skipTo moves the stream forward to offset. Of the messages on the way, missed are no longer stored,
 // and the others did not match the subscriber's prefixes.
-func (r *durableReader) skipTo(ctx context.Context, s *readStream, offset, lost int64) {
+func (r *durableReader) skipTo(ctx context.Context, s *readStream, offset, missed int64) {
 	if offset > s.offset {
-		r.advance(ctx, s, delivery{offset: offset, err: s.gapOf(lost)})
+		r.advance(ctx, s, delivery{offset: offset, err: s.gapOf(missed)})
 	}
 }
 
-// advance queues d, and then moves the stream to d's offset. An offset without messages is queued too.
-// If it overtook another stream's messages, a saved position could skip what a fence waits for.
+// advance delivers d, and then moves the stream to d's offset. A bare offset goes through the channel too,
+// so that the [Position] cannot get ahead of messages that other streams have delivered before it.
 func (r *durableReader) advance(ctx context.Context, s *readStream, d delivery) {
 	d.epoch, d.history = s.exchange.Epoch, s.history
 	r.deliver(ctx, d)

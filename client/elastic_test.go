@@ -26,7 +26,7 @@ func TestAQueueGrowsAndShrinksWithItsPublishers(t *testing.T) {
 		began := time.Now()
 		var writers []*writer
 		for id := range int64(publishers) {
-			w := newWriter(t, c, id, "k", 5000).stream(t, 1, 20*time.Millisecond)
+			w := newWriter(t, c, id, "k", 5000).stream(t, 2, 50*time.Millisecond)
 			writers = append(writers, w)
 			readers[0].awaitFlow(t, w)
 			awaitExchanges(t, c, (len(writers)+limit-1)/limit)

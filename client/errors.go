@@ -62,8 +62,8 @@ func openingError(queue string, waitErr, lastErr error) error {
 	return queueError(queue, fmt.Errorf("%w: %w", waitErr, lastErr))
 }
 
-// isFailure reports whether err is a host's answer, and not a fault of the network.
-func isFailure(err error) bool {
+// isHostAnswer reports whether err is a host's answer, and not a fault of the network.
+func isHostAnswer(err error) bool {
 	_, ok := errors.AsType[*Failure](err)
 	return ok
 }

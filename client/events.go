@@ -17,8 +17,7 @@ const (
 
 // Events returns the cluster's recent scaling steps, moves and failovers, oldest first.
 func (c *Client) Events(ctx context.Context) ([]Event, error) {
-	var reply bsonproto.EventsReply
-	err := c.read(ctx, bsonproto.CmdEvents, &reply)
+	reply, err := read[bsonproto.EventsReply](ctx, c, bsonproto.CmdEvents)
 	return reply.Events, err
 }
 

@@ -23,11 +23,14 @@ type DeliveryError struct {
 	Cause error
 }
 
-func (e *DeliveryError) Error() string {
+func (e *DeliveryError) Error() string { return e.summary().Error() }
+
+// summary returns an error with the text and the cause of e, which holds none of its messages.
+func (e *DeliveryError) summary() error {
 	if len(e.InDoubt)+len(e.Unsent) == 0 {
-		return fmt.Sprintf("messages from %d on were given up: %v", e.First, e.Cause)
+		return fmt.Errorf("messages from %d on were given up: %w", e.First, e.Cause)
 	}
-	return fmt.Sprintf("from message %d on, %d are in doubt and %d were not sent: %v", e.First, len(e.InDoubt), len(e.Unsent), e.Cause)
+	return fmt.Errorf("from message %d on, %d are in doubt and %d were not sent: %w", e.First, len(e.InDoubt), len(e.Unsent), e.Cause)
 }
 
 func (e *DeliveryError) Unwrap() error { return e.Cause }
@@ -64,7 +67,7 @@ func (p *Publisher) checkTimeouts() {
 		return
 	}
 	// A batch expires as a whole, so new messages must not join one that has waited long.
-	p.buffer.sealIfOlder(now.Add(-p.config.DeliveryTimeout / batchesPerTimeout))
+	p.buffer.freezeIfOlder(now.Add(-p.config.DeliveryTimeout / batchesPerTimeout))
 	expired := func(b *batch) bool { return now.Sub(latest(b.created, p.lastProgress)) > p.config.DeliveryTimeout }
 	if len(p.buffer.batches) == 0 || !expired(p.buffer.batches[0]) {
 		return
@@ -88,8 +91,8 @@ func (p *Publisher) delayCause() error {
 
 func everyBatch(*batch) bool { return true }
 
-// giveUpOrRetry is giveUp, except that with KeepTrying the batches stay, and count as never written.
-func (p *Publisher) giveUpOrRetry(chosen func(*batch) bool, cause error) {
+// giveUpUnlessKeepTrying is giveUp, except that with KeepTrying the batches stay, and count as never written.
+func (p *Publisher) giveUpUnlessKeepTrying(chosen func(*batch) bool, cause error) {
 	if p.config.KeepTrying {
 		p.buffer.markUnwritten(chosen)
 	} else {
@@ -111,7 +114,7 @@ func (p *Publisher) giveUp(chosen func(*batch) bool, cause error) {
 	if len(failed) == 0 {
 		return
 	}
-	summary := &receiptError{text: failure.Error(), cause: cause}
+	summary := failure.summary()
 	p.tracker.client.log.Warn("gave up on messages", "queue", p.config.Queue, "cause", summary)
 	if p.config.OnFailure != nil {
 		p.config.OnFailure(failure)

@@ -51,40 +51,41 @@ func TestEveryGoroutineHearsThatItsMessageWasGivenUp(t *testing.T) {
 
 func TestASharedPublisherConfirmsNothingThatAFullQueueRefused(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{MaxBytes: 64 << 10, WhenFull: client.RefuseNew})
-	ctx := t.Context()
-	p, err := c.Publisher(ctx, queue)
-	must(t, err)
-	var confirmed sync.Map
-	var all sync.WaitGroup
-	for i := range 8 {
-		all.Go(func() {
-			for n := range 40 {
-				key := fmt.Sprint(i, "/", n)
-				if errors.Join(p.Publish(ctx, []byte(key), make([]byte, 1000)), p.Flush(ctx)) == nil {
-					confirmed.Store(key, nil)
-				}
-			}
-		})
-	}
-	all.Wait()
-	must(t, errors.Join(p.Close(), c.SetStorage(ctx, queue, client.Storage{MaxBytes: 1 << 20})))
-	publishNumbers(t, c, 3, 3)
-	stored := 0
-	for m, err := range from(t, c, client.FromStart).Messages(ctx) {
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{MaxBytes: 64 << 10, WhenFull: client.RefuseNew}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		ctx := t.Context()
+		p, err := c.Publisher(ctx, queue)
 		must(t, err)
-		if string(m.Key) == "fizz" {
-			break
+		var confirmed sync.Map
+		var all sync.WaitGroup
+		for i := range 8 {
+			all.Go(func() {
+				for n := range 40 {
+					key := fmt.Sprint(i, "/", n)
+					if errors.Join(p.Publish(ctx, []byte(key), make([]byte, 1000)), p.Flush(ctx)) == nil {
+						confirmed.Store(key, nil)
+					}
+				}
+			})
 		}
-		stored++
-		confirmed.Delete(string(m.Key))
-	}
-	if stored == 0 || stored == 8*40 {
-		t.Errorf("%d messages are stored, so the queue never became full", stored)
-	}
-	for key := range confirmed.Range {
-		t.Errorf("%s was confirmed, and is not stored", key)
-	}
+		all.Wait()
+		must(t, errors.Join(p.Close(), c.SetStorage(ctx, queue, client.Storage{MaxBytes: 1 << 20})))
+		publishNumbers(t, c, 3, 3)
+		stored := 0
+		for m, err := range from(t, c, client.FromStart).Messages(ctx) {
+			must(t, err)
+			if string(m.Key) == "fizz" {
+				break
+			}
+			stored++
+			confirmed.Delete(string(m.Key))
+		}
+		if stored == 0 || stored == 8*40 {
+			t.Errorf("%d messages are stored, so the queue never became full", stored)
+		}
+		for key := range confirmed.Range {
+			t.Errorf("%s was confirmed, and is not stored", key)
+		}
+	})
 }
 
 func TestAPublisherThatKeepsTryingGivesUpOnlyWithItsQueue(t *testing.T) {

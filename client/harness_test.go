@@ -3,6 +3,7 @@ package client_test
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -308,4 +309,11 @@ func (r *reader) expectAll(t *testing.T, writers ...*writer) {
 	if got := r.awaitLast(t, writers...); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
+}
+
+// TestMain trades memory for fewer collections, each of which scans the stacks of all the simulated hosts and clients.
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400)
+	debug.SetMemoryLimit(1 << 30)
+	m.Run()
 }

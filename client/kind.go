@@ -9,33 +9,15 @@ import (
 )
 
 // queueKind is all that the client does differently for a [transientQueue] and a [durableQueue].
-type queueKind interface {
+type queueKind struct {
 	// newConnector returns a connector for one of the tracked queue's Exchanges.
-	newConnector(*tracker) connector
-	// reconnectBackoff spaces out the attempts to reach an Exchange.
-	reconnectBackoff() backoff.Backoff
-	sendPolicy() sendPolicy
+	newConnector func(*tracker) connector
 	// newReader returns the reader for a subscriber that begins at from.
-	newReader(m *merger, from origin) exchangeReader
-}
+	newReader func(m *merger, from origin) exchangeReader
+	// reconnect spaces out the attempts to reach an Exchange. Each user takes a copy.
+	reconnect backoff.Backoff
 
-func kindOf(queue Queue) queueKind {
-	if queue.Storage != nil {
-		return durableQueue{}
-	}
-	return transientQueue{}
-}
-
-// connector opens one connection after another to one Exchange. It is not safe for concurrent use.
-type connector interface {
-	connect(ctx context.Context, x Exchange, hello wire.Hello) (*connection, error)
-	// readFrame returns the connection's next frame, whose body is valid until the next call.
-	readFrame(c *connection, limit int) (wire.Frame, error)
-}
-
-// sendPolicy is how a publisher treats the batches that an Exchange has not confirmed.
-type sendPolicy struct {
-	// window bounds the unconfirmed bytes on a connection.
+	// window bounds the unconfirmed bytes on a publisher's connection.
 	window int
 	// resendToSameExchange keeps a batch with the Exchange that it was written to, since that may have
 	// stored it, and no other could recognise it as a duplicate.
@@ -44,6 +26,20 @@ type sendPolicy struct {
 	rememberedFor time.Duration
 	// emptyConfirmIsProgress restarts the timeouts at a confirm that covers no new message.
 	emptyConfirmIsProgress bool
+}
+
+func kindOf(queue Queue) *queueKind {
+	if queue.Storage != nil {
+		return &durableQueue
+	}
+	return &transientQueue
+}
+
+// connector opens one connection after another to one Exchange. It is not safe for concurrent use.
+type connector interface {
+	connect(ctx context.Context, x Exchange, hello wire.Hello) (*connection, error)
+	// readFrame returns the connection's next frame, whose body is valid until the next call.
+	readFrame(c *connection, limit int) (wire.Frame, error)
 }
 
 // exchangeReader is the part of a subscriber that reads Exchanges, and turns their frames into deliveries.

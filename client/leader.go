@@ -28,7 +28,7 @@ const (
 var errLeaderSilent = fmt.Errorf("it was silent for %v", leaderTimeout)
 
 // leaderConnector is the [connector] of a durable Exchange. It finds the leader among the replicas,
-// with no help from the GCM.
+// with no help from the GCM. A search is one call of connect: one pass over the replicas.
 type leaderConnector struct {
 	tracker *tracker
 	// lastLeader is the host that last led the Exchange, and lastSilent the one that last timed out.
@@ -74,7 +74,7 @@ func (l *leaderConnector) connect(ctx context.Context, x Exchange, hello wire.He
 			return nil, err
 		case leader != "":
 			hosts = slices.Insert(hosts, 0, leader)
-		case isFailure(err):
+		case isHostAnswer(err):
 			refusal = err // A replica's own reason tells the user more than a failed dial.
 		case time.Since(began) >= timeout:
 			l.lastSilent, slow = host, true

@@ -29,10 +29,9 @@ func (l *leaderConns) run(ctx context.Context) error {
 	defer goroutines.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	viewChanged := l.tracker.watch()
 	cancels := map[int64]context.CancelFunc{} // by epoch
 	for {
-		view := l.tracker.view()
+		view, viewChanged := l.tracker.watch()
 		if view.ended != nil {
 			return view.ended
 		}
@@ -67,7 +66,7 @@ func (l *leaderConns) run(ctx context.Context) error {
 // stayConnected reconnects to one Exchange until ctx ends. It fails only with a final refusal.
 func (l *leaderConns) stayConnected(ctx context.Context, epoch int64) error {
 	connector := l.tracker.kind.newConnector(l.tracker)
-	for retry := l.tracker.kind.reconnectBackoff(); ctx.Err() == nil; retry.Wait(ctx) {
+	for retry := l.tracker.kind.reconnect; ctx.Err() == nil; retry.Wait(ctx) {
 		view := l.tracker.view()
 		x, ok := view.runningExchange(epoch)
 		if !ok {

@@ -13,12 +13,13 @@ import (
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-// merger runs a [readStream] for each of a queue's Exchanges, and merges what they read into one queue
-// of deliveries.
+// merger runs a [readStream] for each of a queue's Exchanges, and merges what they read into one
+// channel of deliveries.
 //
 // When a publisher moves, its new Exchange sends subscribers a fence: the position of the publisher's
-// last message on the old Exchange. The new Exchange's stream waits there until the old one's has queued
-// everything up to that position. So each publisher's messages stay in order.
+// last message on the old Exchange. The new Exchange's stream waits there until the old one's has delivered
+// everything up to that position. So each publisher's messages stay in order. See
+// [durableReader.waitAtFences] and [readStream.mayPass].
 type merger struct {
 	tracker *tracker
 	reader  exchangeReader
@@ -79,12 +80,11 @@ func newMerger(t *tracker, config SubscriberConfig, from origin) *merger {
 // streams have been read.
 func (m *merger) run(ctx context.Context) {
 	ctx, m.fail = context.WithCancelCause(ctx)
-	viewChanged := m.tracker.watch()
 	m.goroutines.Go(func() { m.tracker.run(ctx) })
 	ticker := time.NewTicker(wire.ProgressInterval)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
-		view := m.tracker.view()
+		view, viewChanged := m.tracker.watch()
 		if errors.Is(view.ended, ErrRefused) { // This comes first, so that the streams which it ends report no gaps.
 			m.fail(view.ended)
 			break
@@ -157,7 +157,7 @@ func (m *merger) update(change func()) {
 	m.changed.Broadcast()
 }
 
-// deliver queues d for the program. It blocks while the queue is full, and drops d if ctx ends.
+// deliver passes d to the program. It blocks while the deliveries channel is full, and drops d if ctx ends.
 func (m *merger) deliver(ctx context.Context, d delivery) {
 	if ctx.Err() != nil {
 		return // If an earlier delivery was dropped, this one would move the position past its messages.

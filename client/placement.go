@@ -21,12 +21,12 @@ const (
 	noRoomPause = time.Second
 )
 
-// send places the publisher on one Exchange at a time, and runs that Exchange's stream on the buffer.
+// sendLoop places the publisher on one Exchange at a time, and runs that Exchange's stream on the buffer.
 // It returns why the publisher cannot go on: ctx has ended, the queue is gone, or the user is refused.
-func (p *Publisher) send(ctx context.Context) error {
-	viewChanged, retry := p.tracker.watch(), p.tracker.kind.reconnectBackoff()
+func (p *Publisher) sendLoop(ctx context.Context) error {
+	retry := p.tracker.kind.reconnect
 	for lastConnected := time.Now(); ctx.Err() == nil; {
-		view := p.tracker.view()
+		view, viewChanged := p.tracker.watch()
 		if view.ended != nil {
 			return view.ended
 		}
@@ -39,7 +39,7 @@ func (p *Publisher) send(ctx context.Context) error {
 			}
 			continue
 		}
-		connected, err := p.streamTo(x.Epoch).run(ctx, x, viewChanged)
+		connected, err := p.streamTo(x.Epoch).run(ctx, x)
 		if connected {
 			lastConnected = time.Now()
 			retry.Reset()
@@ -74,7 +74,7 @@ func (p *Publisher) place(view queueView, disconnectedFor time.Duration) (Exchan
 		return x, view.queue.Running
 	}
 	x, ok := chooseExchange(view, disconnectedFor, p.tracker.hasMonitor())
-	if ok && x.Epoch != view.assigned {
+	if ok && x.Epoch != view.assignedEpoch {
 		p.tracker.sendStatus(wire.Status{Using: x.Epoch})
 	}
 	return x, ok
@@ -86,12 +86,12 @@ func (p *Publisher) resendTarget(view queueView) (Exchange, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	epoch := p.buffer.oldestWrittenTo()
-	if !p.policy.resendToSameExchange || epoch == 0 {
+	if !p.tracker.kind.resendToSameExchange || epoch == 0 {
 		return Exchange{}, false
 	}
 	x, ok := view.exchange(epoch)
 	if !ok {
-		p.giveUpOrRetry(func(b *batch) bool { return b.writtenTo == epoch }, errors.New("their Exchange was removed before it confirmed them"))
+		p.giveUpUnlessKeepTrying(func(b *batch) bool { return b.writtenTo == epoch }, errors.New("their Exchange was removed before it confirmed them"))
 	}
 	return x, ok
 }
@@ -122,7 +122,8 @@ func (f *fenceList) add(p wire.Position) {
 		(*f)[n-1].Offset = max((*f)[n-1].Offset, p.Offset)
 		return
 	}
-	// The oldest may be dropped, because the Exchanges that came after it have it as a fence.
+	// Past MaxFences the oldest fence is dropped. That is safe, since the next Exchange that the publisher
+	// used has it in its stream, so subscribers still wait for it.
 	others := f.except(p.Epoch)
 	*f = append(others[max(0, len(others)-wire.MaxFences+1):], p)
 }

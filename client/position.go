@@ -61,9 +61,9 @@ func (o origin) check(queue Queue) error {
 type Position struct {
 	queue string // the queue's ID
 	// offsets has, by epoch, how many of each Exchange's messages were read. An Exchange without an
-	// entry is finished if its epoch is at most floor, and else unread.
-	offsets map[int64]int64
-	floor   int64
+	// entry is finished if its epoch is at most floorEpoch, and else unread.
+	offsets    map[int64]int64
+	floorEpoch int64
 	// histories has, by epoch, the history of the last message that was read, where that is known. A
 	// history is a random ID that each new leader gives to the messages that it stores. It tells them
 	// from other messages that get the same offsets after a restore.
@@ -73,8 +73,8 @@ type Position struct {
 // QueueID returns the [Queue.ID] of the queue that p belongs to, or "" for the zero Position.
 func (p Position) QueueID() string { return p.queue }
 
-// finished is the offset of an Exchange that has no more messages for the subscriber.
-const finished = -1
+// offsetFinished is the offset of an Exchange that has no more messages for the subscriber.
+const offsetFinished = -1
 
 func (p Position) origin() origin {
 	if p.queue == "" {
@@ -84,10 +84,10 @@ func (p Position) origin() origin {
 }
 
 func (p Position) offset(epoch int64) int64 {
-	if offset, ok := p.offsets[epoch]; ok || epoch > p.floor {
+	if offset, ok := p.offsets[epoch]; ok || epoch > p.floorEpoch {
 		return offset
 	}
-	return finished
+	return offsetFinished
 }
 
 // advance moves p past the part of d that the program has been given. The zero Position, which a
@@ -104,10 +104,10 @@ func (p *Position) advance(d *delivery) {
 		}
 		p.offsets[d.epoch] = offset
 	}
-	for _, epoch := range d.finished {
-		p.offsets[epoch] = finished
+	for _, epoch := range d.finishedEpochs {
+		p.offsets[epoch] = offsetFinished
 	}
-	if len(d.finished) > 0 {
+	if len(d.finishedEpochs) > 0 {
 		*p = p.compact()
 	}
 }
@@ -115,13 +115,13 @@ func (p *Position) advance(d *delivery) {
 // compact returns a copy of p with as few entries as possible.
 func (p Position) compact() Position {
 	for {
-		if _, ok := p.offsets[p.floor+1]; !ok {
+		if _, ok := p.offsets[p.floorEpoch+1]; !ok {
 			break
 		}
-		p.floor++
+		p.floorEpoch++
 	}
 	p.offsets = maps.Clone(p.offsets)
-	maps.DeleteFunc(p.offsets, func(epoch, offset int64) bool { return offset == finished && epoch <= p.floor })
+	maps.DeleteFunc(p.offsets, func(epoch, offset int64) bool { return offset == offsetFinished && epoch <= p.floorEpoch })
 	histories := map[int64]int64{}
 	for epoch, history := range p.histories {
 		if p.offsets[epoch] > 0 && history != 0 {
@@ -140,7 +140,7 @@ func (p Position) String() string {
 	if p.queue == "" {
 		return ""
 	}
-	text := fmt.Appendf(nil, "%s/%d", p.queue, p.floor)
+	text := fmt.Appendf(nil, "%s/%d", p.queue, p.floorEpoch)
 	for _, epoch := range slices.Sorted(maps.Keys(p.offsets)) {
 		text = fmt.Appendf(text, "/%d:%d", epoch, p.offsets[epoch])
 		if history := p.histories[epoch]; history != 0 {
@@ -163,12 +163,12 @@ func (p *Position) UnmarshalText(text []byte) error {
 	}
 	var read Position
 	if fields := strings.Split(string(text), "/"); len(fields) > 1 {
-		read = Position{queue: fields[0], floor: number(fields[1], 10, 0), offsets: map[int64]int64{}, histories: map[int64]int64{}}
+		read = Position{queue: fields[0], floorEpoch: number(fields[1], 10, 0), offsets: map[int64]int64{}, histories: map[int64]int64{}}
 		for _, field := range fields[2:] {
 			digits, rest, _ := strings.Cut(field, ":")
 			offset, history, _ := strings.Cut(rest, ":")
 			epoch := number(digits, 10, 1)
-			read.offsets[epoch] = number(offset, 10, finished)
+			read.offsets[epoch] = number(offset, 10, offsetFinished)
 			read.histories[epoch] = number(cmp.Or(history, "0"), historyBase, 0)
 		}
 	}

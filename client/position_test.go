@@ -7,7 +7,7 @@ import (
 
 func TestAPositionSurvivesAsText(t *testing.T) {
 	t.Parallel()
-	p := Position{queue: "ab12", floor: 1, offsets: map[int64]int64{1: finished, 2: 500, 3: finished, 5: 7, 6: finished}}
+	p := Position{queue: "ab12", floorEpoch: 1, offsets: map[int64]int64{1: offsetFinished, 2: 500, 3: offsetFinished, 5: 7, 6: offsetFinished}}
 	p.histories = map[int64]int64{1: 9, 5: 71}
 	p = p.compact()
 	const text = "ab12/3/2:500/5:7:1z/6:-1"
@@ -15,7 +15,7 @@ func TestAPositionSurvivesAsText(t *testing.T) {
 	if err := read.UnmarshalText([]byte(p.String())); err != nil || read.String() != text {
 		t.Fatalf("got %q and %v, want %q", read, err, text)
 	}
-	for epoch, want := range map[int64]int64{1: finished, 2: 500, 3: finished, 4: 0, 5: 7, 6: finished, 7: 0} {
+	for epoch, want := range map[int64]int64{1: offsetFinished, 2: 500, 3: offsetFinished, 4: 0, 5: 7, 6: offsetFinished, 7: 0} {
 		if got := read.offset(epoch); got != want {
 			t.Errorf("epoch %d is at %d, want %d", epoch, got, want)
 		}

@@ -61,18 +61,16 @@ func (c *PublisherConfig) fillDefaults() error {
 // Publisher sends messages to one queue, where subscribers get them in the order of the Publish
 // calls. It is safe for concurrent use.
 type Publisher struct {
-	// Publish adds a message to a batch in the sendBuffer. The goroutine that runs send chooses an
+	// Publish adds a message to a batch in the sendBuffer. sendLoop, in placement.go, chooses an
 	// Exchange, and has a sendStream write the batches there and read the confirms. A batch leaves
 	// the buffer when it is confirmed or given up.
 
 	config       PublisherConfig
-	id           []byte // the tracker's, which every message carries
-	tracker      *tracker
-	policy       sendPolicy
+	id           []byte   // the publisher's ID, which every message carries
+	tracker      *tracker // follows the queue's Exchanges, and this publisher's assignment
 	stop         context.CancelFunc
 	goroutines   sync.WaitGroup
 	removeCloser func()
-	stopOnce     sync.Once
 
 	mu      sync.Mutex
 	changed notify.Cond
@@ -118,7 +116,7 @@ func (c *Client) PublisherWith(ctx context.Context, config PublisherConfig) (*Pu
 
 func newPublisher(config PublisherConfig, t *tracker) *Publisher {
 	return &Publisher{
-		config: config, id: []byte(t.id), tracker: t, policy: t.kind.sendPolicy(),
+		config: config, id: []byte(t.id), tracker: t,
 		buffer:   sendBuffer{next: 1, sendable: notify.NewSignal(), pool: t.client.memory.Pool(memory.GatewayPublish)},
 		failures: failureReports{flushing: map[int64]int64{}},
 		meter:    sendMeter{opened: time.Now()},
@@ -135,7 +133,7 @@ func (p *Publisher) start() (err error) {
 	ctx, stop := context.WithCancel(p.tracker.client.ctx)
 	p.stop = stop
 	p.goroutines.Go(func() { p.tracker.run(ctx) })
-	p.goroutines.Go(func() { p.end(p.send(ctx)) })
+	p.goroutines.Go(func() { p.end(p.sendLoop(ctx)) })
 	// The timeouts have a goroutine of their own, since the one that sends may be stuck in a dial.
 	p.goroutines.Go(func() { clock.Every(ctx, timeoutCheckPeriod, p.checkTimeouts) })
 	if p.config.Heartbeat != nil {
@@ -166,7 +164,7 @@ func (p *Publisher) Publish(ctx context.Context, key, payload []byte) error {
 	defer p.mu.Unlock()
 	b, err := p.add(ctx, key, p.id, payload, false)
 	if err == nil {
-		b.addGoroutine(goid.Get())
+		b.addGoroutine(goid.Get()) // This goroutine's next Flush must report a failure of the batch.
 	}
 	return err
 }
@@ -194,16 +192,14 @@ func (p *Publisher) publishAndWait(ctx context.Context, key, id, payload []byte)
 	if err != nil {
 		return err
 	}
-	err = receipt.Wait(ctx)
-	if failure, ok := errors.AsType[*receiptError](err); ok {
-		return failure.cause
-	}
-	if err != nil {
+	select {
+	case <-receipt.Done():
+		return errors.Unwrap(receipt.outcome.err) // The counts of a whole batch mean nothing to the caller.
+	case <-ctx.Done():
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		return errors.Join(err, p.delayCause())
+		return errors.Join(context.Cause(ctx), p.delayCause())
 	}
-	return nil
 }
 
 // add puts a message in the buffer once that has room, and returns its batch. The caller holds the lock.
@@ -253,11 +249,9 @@ func (p *Publisher) Close() error {
 	p.changed.Broadcast()
 	p.mu.Unlock()
 	err := p.Flush(context.Background()) // The delivery timeout bounds this wait, or else Abort ends it.
-	p.stopOnce.Do(func() {
-		p.stop()
-		p.goroutines.Wait()
-		p.removeCloser()
-	})
+	p.stop()
+	p.goroutines.Wait()
+	p.removeCloser()
 	return err
 }
 

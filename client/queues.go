@@ -42,8 +42,7 @@ func (c *Client) SetStorage(ctx context.Context, queue string, storage Storage) 
 
 // PreviewStorage returns how many stored messages [Client.SetStorage] would delete now. It changes nothing.
 func (c *Client) PreviewStorage(ctx context.Context, queue string, storage Storage) (deletes int64, err error) {
-	var reply bsonproto.PreviewReply
-	err = c.readQueue(ctx, queue, bsonproto.SetStorageRequest{Cmd: bsonproto.CmdPreviewStorage, Queue: queue, Storage: storage}, &reply)
+	reply, err := readQueue[bsonproto.PreviewReply](ctx, c, queue, bsonproto.SetStorageRequest{Cmd: bsonproto.CmdPreviewStorage, Queue: queue, Storage: storage})
 	return reply.Deletes, err
 }
 
@@ -110,8 +109,7 @@ func (c *Client) Queue(ctx context.Context, name string) (Queue, error) {
 
 // Queues describes all queues, in the order of their names.
 func (c *Client) Queues(ctx context.Context) ([]Queue, error) {
-	var reply bsonproto.QueuesReply
-	err := c.read(ctx, bsonproto.CmdListQueues, &reply)
+	reply, err := read[bsonproto.QueuesReply](ctx, c, bsonproto.CmdListQueues)
 	for i, queue := range reply.Queues {
 		reply.Queues[i] = withHealth(queue)
 	}
@@ -128,8 +126,7 @@ func withHealth(queue Queue) Queue {
 
 // Stats returns a queue's figures over the last second.
 func (c *Client) Stats(ctx context.Context, queue string) (QueueStats, error) {
-	var reply bsonproto.StatsReply
-	err := c.readQueue(ctx, queue, bsonproto.QueueRequest{Cmd: bsonproto.CmdStats, Queue: queue}, &reply)
+	reply, err := readQueue[bsonproto.StatsReply](ctx, c, queue, bsonproto.QueueRequest{Cmd: bsonproto.CmdStats, Queue: queue})
 	if err == nil && len(reply.Queues) != 1 {
 		err = queueError(queue, fmt.Errorf("the GCM sent the figures of %d queues", len(reply.Queues)))
 	}
@@ -141,8 +138,7 @@ func (c *Client) Stats(ctx context.Context, queue string) (QueueStats, error) {
 
 // AllStats returns the figures of all queues over the last second, in the order of their names.
 func (c *Client) AllStats(ctx context.Context) ([]QueueStats, error) {
-	var reply bsonproto.StatsReply
-	err := c.read(ctx, bsonproto.CmdStats, &reply)
+	reply, err := read[bsonproto.StatsReply](ctx, c, bsonproto.CmdStats)
 	return reply.Queues, err
 }
 
@@ -162,8 +158,9 @@ func (c *Client) changeQueue(ctx context.Context, queue string, request any) err
 	return c.onQueue(ctx, queue, func(ctx context.Context) error { return c.gcms.Change(ctx, request) })
 }
 
-func (c *Client) readQueue(ctx context.Context, queue string, request, reply any) error {
-	return c.onQueue(ctx, queue, func(ctx context.Context) error { return c.gcms.Read(ctx, request, reply) })
+func readQueue[Reply any](ctx context.Context, c *Client, queue string, request any) (reply Reply, err error) {
+	err = c.onQueue(ctx, queue, func(ctx context.Context) error { return c.gcms.Read(ctx, request, &reply) })
+	return reply, err
 }
 
 // asStopped turns a GCM's answer that the queue is stopped into [ErrQueueStopped].

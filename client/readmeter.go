@@ -34,7 +34,7 @@ type readMeter struct {
 func (r *readMeter) add(sent time.Time, lastOfDelivery bool) {
 	r.count++
 	if lastOfDelivery || r.wanted.Load() {
-		r.share()
+		r.shareCount()
 	}
 	if !r.deliveredAt.IsZero() && !sent.IsZero() {
 		r.latencyMicros.Add(max(r.deliveredAt.Sub(sent).Microseconds(), 0))
@@ -43,7 +43,8 @@ func (r *readMeter) add(sent time.Time, lastOfDelivery bool) {
 	}
 }
 
-func (r *readMeter) share() {
+// shareCount lets the merger's goroutine see the present count.
+func (r *readMeter) shareCount() {
 	r.wanted.Store(false)
 	r.shared.Store(r.count)
 }

@@ -26,7 +26,7 @@ type readStream struct {
 
 	// The merger's lock guards the other fields.
 	conn *connection // nil between connections
-	// offset counts the Exchange's messages that are queued for the program, or were passed over.
+	// offset counts the Exchange's messages that were delivered to the program, or were passed over.
 	// hasOffset is false until the stream knows where it starts.
 	offset    int64
 	hasOffset bool
@@ -34,17 +34,18 @@ type readStream struct {
 	silentSince time.Time
 	// unlistedSince is when the queue was first seen without this Exchange.
 	unlistedSince time.Time
-	// atFence is true while the stream of a transient Exchange waits at a fence. skipped is true once
+	// atFence is true while the stream of a transient Exchange waits at a fence. notAwaited is true once
 	// other streams no longer wait for this one, whose silence has been reported as a gap.
-	atFence, skipped bool
+	atFence, notAwaited bool
 }
 
-// run reads the Exchange to its end. If the stream is given up before that, it reports a gap.
+// run reads the Exchange to its end. If the stream is given up before that, it reports a gap. ctx is the
+// subscription's. It outlasts s.ctx, so that what was read, and that gap, are still delivered.
 func (s *readStream) run(ctx context.Context) {
 	m := s.merger
 	defer s.cancel(nil)
 	defer m.update(func() { delete(m.streams, s.exchange.Epoch) })
-	for retry := m.tracker.kind.reconnectBackoff(); ; {
+	for retry := m.tracker.kind.reconnect; ; {
 		c, err := m.reader.connect(s)
 		if err == nil {
 			retry.Reset()
@@ -61,7 +62,7 @@ func (s *readStream) run(ctx context.Context) {
 		var mayHaveMissed bool
 		m.update(func() { m.lastErr, mayHaveMissed = err, m.subscribed || s.hasOffset })
 		if !retry.Wait(s.ctx) {
-			last := delivery{finished: []int64{s.exchange.Epoch}}
+			last := delivery{finishedEpochs: []int64{s.exchange.Epoch}}
 			if view := m.tracker.view(); !view.endedAt(s.exchange.Epoch, s.offset) {
 				last.err = &Gap{Exchange: s.exchange.ID, Unknown: true}
 			}
@@ -104,7 +105,8 @@ func (s *readStream) gapOf(missed int64) error {
 // mayPass reports whether s may go on past a fence. The caller holds the merger's lock.
 func (s *readStream) mayPass(fence wire.Position) bool {
 	if other := s.merger.streams[fence.Epoch]; other != nil {
-		return other == s || other.skipped || other.offset >= fence.Offset
+		return other == s || other.notAwaited || other.offset >= fence.Offset
 	}
+	// An Exchange without a stream has either ended, or is not known yet and must be waited for.
 	return fence.Epoch <= s.merger.lastEpoch
 }

@@ -34,13 +34,3 @@ func (o *batchOutcome) resolve(err error) {
 	o.err = err
 	close(o.done)
 }
-
-// receiptError has the text and the cause of a [DeliveryError], without its messages.
-type receiptError struct {
-	text  string
-	cause error
-}
-
-func (e *receiptError) Error() string { return e.text }
-
-func (e *receiptError) Unwrap() error { return e.cause }

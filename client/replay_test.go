@@ -75,44 +75,46 @@ func awaitStored(t *testing.T, c *client.Client, what string, holds func(client.
 
 func TestReplayBeginsWhereItIsAsked(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
-	publishNumbers(t, c, 1, 10)
-	between, untouched := time.Now(), expectNext(t, from(t, c, nil))
-	publishNumbers(t, c, 11, 20)
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		publishNumbers(t, c, 1, 10)
+		between, untouched := time.Now(), expectNext(t, from(t, c, nil))
+		publishNumbers(t, c, 11, 20)
 
-	expectNext(t, from(t, c, client.FromTime(between)), "11", "12")
-	expectNext(t, from(t, c, untouched), "11", "12")
-	var at client.Start = client.FromStart
-	for n := 1; n <= 20; n++ {
-		at = expectNext(t, from(t, c, at), strconv.Itoa(n))
-	}
-	filtered := expectNext(t, from(t, c, client.FromStart, "fizz"), "3", "6")
-	rest := from(t, c, filtered, "fizz")
-	expectNext(t, rest, "9", "12", "15", "18")
-	testkit.Eventually(t, "the position has passed what was filtered out", func() bool {
-		if rest.Buffered() {
-			t.Fatal("Buffered promises a message, and there is none")
+		expectNext(t, from(t, c, client.FromTime(between)), "11", "12")
+		expectNext(t, from(t, c, untouched), "11", "12")
+		var at client.Start = client.FromStart
+		for n := 1; n <= 20; n++ {
+			at = expectNext(t, from(t, c, at), strconv.Itoa(n))
 		}
-		return rest.Position().String() == fmt.Sprint(at)
-	})
+		filtered := expectNext(t, from(t, c, client.FromStart, "fizz"), "3", "6")
+		rest := from(t, c, filtered, "fizz")
+		expectNext(t, rest, "9", "12", "15", "18")
+		testkit.Eventually(t, "the position has passed what was filtered out", func() bool {
+			if rest.Buffered() {
+				t.Fatal("Buffered promises a message, and there is none")
+			}
+			return rest.Position().String() == fmt.Sprint(at)
+		})
 
-	now, zero := from(t, c, nil), from(t, c, client.Position{})
-	publishNumbers(t, c, 21, 21)
-	expectNext(t, now, "21")
-	expectNext(t, zero, "21")
+		now, zero := from(t, c, nil), from(t, c, client.Position{})
+		publishNumbers(t, c, 21, 21)
+		expectNext(t, now, "21")
+		expectNext(t, zero, "21")
+	})
 }
 
 func TestAStartMustSuitTheQueue(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
-	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "transient"}))
-	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "other", Storage: &client.Storage{}}))
-	position := from(t, c, nil).Position()
-	for name, want := range map[string]string{"transient": "use a durable queue", "other": "another queue"} {
-		if _, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: name, From: position}); !strings.Contains(fmt.Sprint(err), want) {
-			t.Errorf("%s: got %v, want %q", name, err, want)
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "transient"}))
+		must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "other", Storage: &client.Storage{}}))
+		position := from(t, c, nil).Position()
+		for name, want := range map[string]string{"transient": "use a durable queue", "other": "another queue"} {
+			if _, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: name, From: position}); !strings.Contains(fmt.Sprint(err), want) {
+				t.Errorf("%s: got %v, want %q", name, err, want)
+			}
 		}
-	}
+	})
 }
 
 func TestReplayKeepsOrderAcrossMoves(t *testing.T) {
@@ -184,35 +186,37 @@ func TestRetentionBySizeLeavesAnExactGap(t *testing.T) {
 
 func TestAFullQueueRefusesAndSaysWhat(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{MaxBytes: 1 << 20, WhenFull: client.RefuseNew})
-	w := newWriter(t, c, 0, "k", 1000)
-	var err error
-	for err == nil && w.sent.Load() < 100_000 {
-		err = w.publish(t.Context(), 1)
-	}
-	failure, ok := errors.AsType[*client.DeliveryError](w.Flush(t.Context()))
-	if !ok || !errors.Is(err, client.ErrNoRoom) || !strings.Contains(failure.Error(), "limit") || len(failure.InDoubt) > 0 ||
-		failure.First+int64(len(failure.Unsent)) != w.sent.Load()+1 {
-		t.Fatalf("after %d messages, got %v and then %v", w.sent.Load(), err, failure)
-	}
-	// Sending the same again repeats nothing, so none of them was stored.
-	w.sent.Store(failure.First - 1)
-	must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxBytes: 1 << 30}))
-	w.send(t, 100)
-	replay(t, c).expectAll(t, w)
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{MaxBytes: 1 << 20, WhenFull: client.RefuseNew}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		w := newWriter(t, c, 0, "k", 1000)
+		var err error
+		for err == nil && w.sent.Load() < 100_000 {
+			err = w.publish(t.Context(), 1)
+		}
+		failure, ok := errors.AsType[*client.DeliveryError](w.Flush(t.Context()))
+		if !ok || !errors.Is(err, client.ErrNoRoom) || !strings.Contains(failure.Error(), "limit") || len(failure.InDoubt) > 0 ||
+			failure.First+int64(len(failure.Unsent)) != w.sent.Load()+1 {
+			t.Fatalf("after %d messages, got %v and then %v", w.sent.Load(), err, failure)
+		}
+		// Sending the same again repeats nothing, so none of them was stored.
+		w.sent.Store(failure.First - 1)
+		must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxBytes: 1 << 30}))
+		w.send(t, 100)
+		replay(t, c).expectAll(t, w)
+	})
 }
 
 func TestADiscardedExchangeIsAGapInAPosition(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
-	publishNumbers(t, c, 1, 3)
-	at := expectNext(t, from(t, c, client.FromStart), "1")
-	must(t, c.AddExchange(t.Context(), queue, ""))
-	must(t, c.DiscardExchange(t.Context(), queue, 1))
-	awaitExchanges(t, c, 1)
-	at = expectNext(t, from(t, c, at), (&client.Gap{Unknown: true}).Error())
-	publishNumbers(t, c, 4, 5)
-	expectNext(t, from(t, c, at), "4", "5")
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		publishNumbers(t, c, 1, 3)
+		at := expectNext(t, from(t, c, client.FromStart), "1")
+		must(t, c.AddExchange(t.Context(), queue, ""))
+		must(t, c.DiscardExchange(t.Context(), queue, 1))
+		awaitExchanges(t, c, 1)
+		at = expectNext(t, from(t, c, at), (&client.Gap{Unknown: true}).Error())
+		publishNumbers(t, c, 4, 5)
+		expectNext(t, from(t, c, at), "4", "5")
+	})
 }
 
 func TestAnExchangeThatWentIsAGapOnlyForThoseWhoMissedSomething(t *testing.T) {

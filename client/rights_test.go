@@ -78,132 +78,136 @@ func TestOneRightIsEnoughToFollowAMove(t *testing.T) {
 
 func TestOneRightIsEnoughToCallWorkAndReplay(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withDurableQueue(t, testkit.Options{Hosts: 2, Secure: true}, client.Storage{})
-	publishing, subscribing := oneRightEach(cluster)
-	must(t, publishing.SetValue(t.Context(), queue, "volume", []byte("11")))
-	worker := startWorker(t, subscribing, with(client.GroupConfig{Prefixes: []string{"call"}}), shoutBack)
-	expectShout(t, publishing)
-	w := newWriter(t, publishing, 1, "k", 100)
-	w.send(t, 10)
-
-	first := describe(t, admin).Exchanges[0].ID
-	must(t, admin.AddExchange(t.Context(), queue, cluster.Node(1).Name()))
-	must(t, admin.RemoveExchange(t.Context(), queue, first))
-	testkit.Eventually(t, "a call is stored in the new Exchange", func() bool {
+	simulateDurableQueue(t, testkit.Options{Hosts: 2, Secure: true}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, admin *client.Client) {
+		publishing, subscribing := oneRightEach(cluster)
+		must(t, publishing.SetValue(t.Context(), queue, "volume", []byte("11")))
+		worker := startWorker(t, subscribing, with(client.GroupConfig{Prefixes: []string{"call"}}), shoutBack)
 		expectShout(t, publishing)
-		stats, err := admin.Stats(t.Context(), queue)
-		return err == nil && len(stats.Exchanges) == 2 && stats.Exchanges[1].StoredMessages > 0
+		w := newWriter(t, publishing, 1, "k", 100)
+		w.send(t, 10)
+
+		first := describe(t, admin).Exchanges[0].ID
+		must(t, admin.AddExchange(t.Context(), queue, cluster.Node(1).Name()))
+		must(t, admin.RemoveExchange(t.Context(), queue, first))
+		testkit.Eventually(t, "a call is stored in the new Exchange", func() bool {
+			expectShout(t, publishing)
+			stats, err := admin.Stats(t.Context(), queue)
+			return err == nil && len(stats.Exchanges) == 2 && stats.Exchanges[1].StoredMessages > 0
+		})
+		w.send(t, 10)
+		subscribe(t, subscribing, client.SubscriberConfig{From: client.FromStart, Prefixes: []string{"k"}}).start(t).expectAll(t, w)
+		_, err := subscribing.DeadJobs(t.Context(), queue, group)
+		must(t, err)
+		worker.stopAndWait(t)
 	})
-	w.send(t, 10)
-	subscribe(t, subscribing, client.SubscriberConfig{From: client.FromStart, Prefixes: []string{"k"}}).start(t).expectAll(t, w)
-	_, err := subscribing.DeadJobs(t.Context(), queue, group)
-	must(t, err)
-	worker.stopAndWait(t)
 }
 
 func TestAMissingRightIsFinal(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withDurableQueue(t, testkit.Options{Secure: true}, client.Storage{})
-	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
-	defer cancel()
-	jobs := client.GroupConfig{Queue: queue, Name: group}
-	must(t, admin.CreateGroup(ctx, jobs))
-	must(t, admin.CreateQueue(ctx, client.QueueConfig{Name: "other", NoPlainPorts: true}))
-	publishing, subscribing := oneRightEach(cluster)
+	simulateDurableQueue(t, testkit.Options{Secure: true}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, admin *client.Client) {
+		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+		defer cancel()
+		jobs := client.GroupConfig{Queue: queue, Name: group}
+		must(t, admin.CreateGroup(ctx, jobs))
+		must(t, admin.CreateQueue(ctx, client.QueueConfig{Name: "other", NoPlainPorts: true}))
+		publishing, subscribing := oneRightEach(cluster)
 
-	_, err := client.Connect(ctx, cluster.GCM())
-	expectDenial(t, "Connect", err, "")
-	_, err = subscribing.Publisher(ctx, queue)
-	expectDenial(t, "Publisher", err, "right to publish")
-	_, err = publishing.Publisher(ctx, "other")
-	expectDenial(t, "Publisher of another queue", err, "no right")
-	_, err = subscribing.Call(ctx, queue, nil, nil)
-	expectDenial(t, "Call", err, "right to publish")
-	_, err = publishing.Subscribe(ctx, queue)
-	expectDenial(t, "Subscribe", err, "right to subscribe")
-	expectDenial(t, "Work", publishing.Work(ctx, with(jobs), shoutBack), "right to subscribe")
-	_, err = publishing.DeadJobs(ctx, queue, group)
-	expectDenial(t, "DeadJobs", err, "right to subscribe")
-	_, err = subscribing.PurgeDead(ctx, queue, group)
-	expectDenial(t, "PurgeDead", err, "right to admin")
-	expectDenial(t, "RemoveGroup", subscribing.RemoveGroup(ctx, queue, "unknown"), "right to admin")
-	expectDenial(t, "RemoveUser", subscribing.RemoveUser(ctx, "writer"), "right to admin")
-	expectDenial(t, "WatchKPIs", lastOf(publishing.WatchKPIs(ctx, queue), nil), "right to observe")
-	expectDenial(t, "WatchEvents", lastOf(publishing.WatchEvents(ctx), nil), "right to observe")
-	expectDenial(t, "WatchTopology", lastOf(publishing.WatchTopology(ctx), nil), "right to observe")
-	must(t, ctx.Err())
+		_, err := client.Connect(ctx, cluster.GCM())
+		expectDenial(t, "Connect", err, "")
+		_, err = subscribing.Publisher(ctx, queue)
+		expectDenial(t, "Publisher", err, "right to publish")
+		_, err = publishing.Publisher(ctx, "other")
+		expectDenial(t, "Publisher of another queue", err, "no right")
+		_, err = subscribing.Call(ctx, queue, nil, nil)
+		expectDenial(t, "Call", err, "right to publish")
+		_, err = publishing.Subscribe(ctx, queue)
+		expectDenial(t, "Subscribe", err, "right to subscribe")
+		expectDenial(t, "Work", publishing.Work(ctx, with(jobs), shoutBack), "right to subscribe")
+		_, err = publishing.DeadJobs(ctx, queue, group)
+		expectDenial(t, "DeadJobs", err, "right to subscribe")
+		_, err = subscribing.PurgeDead(ctx, queue, group)
+		expectDenial(t, "PurgeDead", err, "right to admin")
+		expectDenial(t, "RemoveGroup", subscribing.RemoveGroup(ctx, queue, "unknown"), "right to admin")
+		expectDenial(t, "RemoveUser", subscribing.RemoveUser(ctx, "writer"), "right to admin")
+		expectDenial(t, "WatchKPIs", lastOf(publishing.WatchKPIs(ctx, queue), nil), "right to observe")
+		expectDenial(t, "WatchEvents", lastOf(publishing.WatchEvents(ctx), nil), "right to observe")
+		expectDenial(t, "WatchTopology", lastOf(publishing.WatchTopology(ctx), nil), "right to observe")
+		must(t, ctx.Err())
 
-	weak := client.UserConfig{Name: "weak", Secret: "password", Rights: client.Rights{Publish: []string{queue}}}
-	if err := admin.AddUser(ctx, weak); err == nil || !strings.Contains(err.Error(), "26") {
-		t.Errorf("a short secret: got %v", err)
-	}
+		weak := client.UserConfig{Name: "weak", Secret: "password", Rights: client.Rights{Publish: []string{queue}}}
+		if err := admin.AddUser(ctx, weak); err == nil || !strings.Contains(err.Error(), "26") {
+			t.Errorf("a short secret: got %v", err)
+		}
+	})
 }
 
 func TestRemovingAUserEndsAllThatItRuns(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withDurableQueue(t, testkit.Options{Secure: true}, client.Storage{})
-	ctx := t.Context()
-	must(t, admin.CreateQueue(ctx, client.QueueConfig{Name: "transient", NoPlainPorts: true}))
-	c := cluster.ClientAs(cluster.AddUser("leaver", client.Rights{Admin: []string{"*"}}))
+	simulateDurableQueue(t, testkit.Options{Secure: true}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, admin *client.Client) {
+		ctx := t.Context()
+		must(t, admin.CreateQueue(ctx, client.QueueConfig{Name: "transient", NoPlainPorts: true}))
+		c := cluster.ClientAs(cluster.AddUser("leaver", client.Rights{Admin: []string{"*"}}))
 
-	running, begun := map[string]<-chan error{}, make(chan struct{})
-	running["WatchTopology"] = inBackground(func() error { return lastOf(c.WatchTopology(ctx), begun) })
-	running["WatchEvents"] = inBackground(func() error { return lastOf(c.WatchEvents(ctx), nil) })
-	for _, name := range []string{queue, "transient"} {
-		running["WatchKPIs of "+name] = inBackground(func() error { return lastOf(c.WatchKPIs(ctx, name), nil) })
-		sub, err := c.Subscribe(ctx, name)
-		must(t, err)
-		running["Subscribe to "+name] = inBackground(func() error {
-			return sub.Handle(ctx, func(_ client.Message, gap *client.Gap) error {
-				if gap != nil {
-					return gap
-				}
-				return nil
+		running, begun := map[string]<-chan error{}, make(chan struct{})
+		running["WatchTopology"] = inBackground(func() error { return lastOf(c.WatchTopology(ctx), begun) })
+		running["WatchEvents"] = inBackground(func() error { return lastOf(c.WatchEvents(ctx), nil) })
+		for _, name := range []string{queue, "transient"} {
+			running["WatchKPIs of "+name] = inBackground(func() error { return lastOf(c.WatchKPIs(ctx, name), nil) })
+			sub, err := c.Subscribe(ctx, name)
+			must(t, err)
+			running["Subscribe to "+name] = inBackground(func() error {
+				return sub.Handle(ctx, func(_ client.Message, gap *client.Gap) error {
+					if gap != nil {
+						return gap
+					}
+					return nil
+				})
 			})
+		}
+		jobs := newSeen()
+		running["Work"] = inBackground(startWorker(t, c, client.WorkerConfig{}, jobs.hold(t, nil)).result)
+		running["Call"] = inBackground(func() error {
+			_, err := c.Call(ctx, queue, []byte("call"), nil)
+			return err
 		})
-	}
-	jobs := newSeen()
-	running["Work"] = inBackground(startWorker(t, c, client.WorkerConfig{}, jobs.hold(t, nil)).result)
-	running["Call"] = inBackground(func() error {
-		_, err := c.Call(ctx, queue, []byte("call"), nil)
-		return err
-	})
-	jobs.expect(t, "call#1")
-	receive(t, begun)
-	durable := newWriter(t, c, 1, "k", 100)
-	transient := newWriterWith(t, c, client.PublisherConfig{Queue: "transient"}, 2, "k", 100)
-	transient.send(t, 1)
+		jobs.expect(t, "call#1")
+		receive(t, begun)
+		durable := newWriter(t, c, 1, "k", 100)
+		transient := newWriterWith(t, c, client.PublisherConfig{Queue: "transient"}, 2, "k", 100)
+		transient.send(t, 1)
 
-	must(t, admin.RemoveUser(ctx, "leaver"))
-	for what, outcome := range running {
-		expectDenial(t, what, receive(t, outcome), "")
-	}
-	for _, w := range []*writer{durable, transient} {
-		var err error
-		testkit.Eventually(t, "the publisher fails", func() bool {
-			err = errors.Join(w.publish(ctx, 1), w.Flush(ctx))
-			return err != nil
-		})
-		expectDenial(t, "Publish", err, "")
-		expectDenial(t, "a later Publish", w.publish(ctx, 1), "")
-	}
+		must(t, admin.RemoveUser(ctx, "leaver"))
+		for what, outcome := range running {
+			expectDenial(t, what, receive(t, outcome), "")
+		}
+		for _, w := range []*writer{durable, transient} {
+			var err error
+			testkit.Eventually(t, "the publisher fails", func() bool {
+				err = errors.Join(w.publish(ctx, 1), w.Flush(ctx))
+				return err != nil
+			})
+			expectDenial(t, "Publish", err, "")
+			expectDenial(t, "a later Publish", w.publish(ctx, 1), "")
+		}
+	})
 }
 
 func TestARefusedPublisherHandsBackWhatIsUnconfirmed(t *testing.T) {
 	t.Parallel()
-	cluster, admin := withDurableQueue(t, testkit.Options{Secure: true}, client.Storage{})
-	publishing, _ := oneRightEach(cluster)
-	w := newWriter(t, publishing, 1, "k", 100)
-	w.send(t, 2)
-	must(t, admin.StopQueue(t.Context(), queue))
-	must(t, w.publish(t.Context(), 3))
+	simulateDurableQueue(t, testkit.Options{Secure: true}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, admin *client.Client) {
+		publishing, _ := oneRightEach(cluster)
+		w := newWriter(t, publishing, 1, "k", 100)
+		w.send(t, 2)
+		must(t, admin.StopQueue(t.Context(), queue))
+		must(t, w.publish(t.Context(), 3))
 
-	must(t, admin.RemoveUser(t.Context(), "writer"))
-	err := w.Flush(t.Context())
-	expectDenial(t, "Flush", err, "")
-	if failure, ok := errors.AsType[*client.DeliveryError](err); !ok || failure.First != 3 || len(failure.InDoubt)+len(failure.Unsent) != 3 {
-		t.Errorf("got %v, want messages 3 to 5", err)
-	}
+		must(t, admin.RemoveUser(t.Context(), "writer"))
+		err := w.Flush(t.Context())
+		expectDenial(t, "Flush", err, "")
+		if failure, ok := errors.AsType[*client.DeliveryError](err); !ok || failure.First != 3 || len(failure.InDoubt)+len(failure.Unsent) != 3 {
+			t.Errorf("got %v, want messages 3 to 5", err)
+		}
+	})
 }
 
 func TestExampleConnectAs(t *testing.T) {

@@ -27,8 +27,8 @@ type batch struct {
 	// writtenTo is the epoch of the Exchange that the batch was last written to, or 0.
 	writtenTo int64
 	writtenAt time.Time
-	// sealed is set once the batch takes no more messages.
-	sealed bool
+	// frozen is set once the batch takes no more messages.
+	frozen bool
 	lease  memory.Lease
 
 	// Either all its messages have a Receipt, which refers to outcome, or none has. In the second
@@ -71,7 +71,7 @@ func (s *sendBuffer) add(key, id, payload []byte, withReceipt bool) *batch {
 	if n := len(s.batches); n > 0 {
 		b = s.batches[n-1]
 	}
-	if b == nil || b.sealed || b.size()+len(key)+len(payload) > batchSize || (b.outcome != nil) != withReceipt {
+	if b == nil || b.frozen || b.size()+len(key)+len(payload) > batchSize || (b.outcome != nil) != withReceipt {
 		b = s.startBatch(withReceipt)
 	}
 	size, capacity := b.size(), cap(b.messages.Frames)
@@ -136,10 +136,10 @@ func (s *sendBuffer) markUnwritten(chosen func(*batch) bool) {
 	}
 }
 
-// sealIfOlder seals the newest batch if it was created before t.
-func (s *sendBuffer) sealIfOlder(t time.Time) {
+// freezeIfOlder freezes the newest batch if it was created before t.
+func (s *sendBuffer) freezeIfOlder(t time.Time) {
 	if n := len(s.batches); n > 0 && s.batches[n-1].created.Before(t) {
-		s.batches[n-1].sealed = true
+		s.batches[n-1].frozen = true
 	}
 }
 
@@ -151,7 +151,7 @@ func (s *sendBuffer) nextToWrite(epoch int64, window int, now time.Time) *batch 
 		return nil
 	}
 	b := s.batches[s.written]
-	b.writtenTo, b.writtenAt, b.sealed = epoch, now, true
+	b.writtenTo, b.writtenAt, b.frozen = epoch, now, true
 	s.writing = b
 	s.written++
 	s.inFlight += b.size()

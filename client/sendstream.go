@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
@@ -28,15 +27,15 @@ type sendStream struct {
 	conn   *connection             // nil until the dial has succeeded
 	// busySince is when the connection last went from idle to having a batch in flight.
 	busySince time.Time
-	// flushedAt is when the socket had taken all of the oldest batch in flight. ConfirmTimeout runs from then.
-	flushedAt time.Time
+	// confirmWaitFrom starts ConfirmTimeout. It is when the socket had taken all bytes, first since the last progress.
+	confirmWaitFrom time.Time
 	// unlistedSince is when the queue was first seen without this Exchange.
 	unlistedSince time.Time
 }
 
 // run connects to x, and sends until the connection fails. It returns nil if ctx has ended, or if the
 // publisher is assigned another Exchange and x has confirmed all that it was sent.
-func (s *sendStream) run(ctx context.Context, x Exchange, viewChanged notify.Signal) (connected bool, err error) {
+func (s *sendStream) run(ctx context.Context, x Exchange) (connected bool, err error) {
 	attempt, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	hello := s.beginAttempt(cancel)
@@ -50,7 +49,7 @@ func (s *sendStream) run(ctx context.Context, x Exchange, viewChanged notify.Sig
 	var reader sync.WaitGroup
 	defer reader.Wait()
 	reader.Go(func() { cancel(s.readConfirms(c)) })
-	if err := s.writeBatches(attempt, c, viewChanged); err != nil && ctx.Err() == nil {
+	if err := s.writeBatches(attempt, c); err != nil && ctx.Err() == nil {
 		c.disconnect(err)
 		return true, fmt.Errorf("at Exchange %d on %s: %w", x.ID, x.Host, err)
 	}
@@ -97,20 +96,22 @@ func (s *sendStream) setConnected(x Exchange, c *connection) {
 	if !c.welcome.Known {
 		// The Exchange does not know this publisher. So a recent batch never reached it, and is safe to
 		// send again. An older batch may have been taken and then forgotten.
-		p.giveUpOrRetry(func(b *batch) bool { return b.writtenTo == s.epoch && time.Since(b.created) >= p.policy.rememberedFor },
+		p.giveUpUnlessKeepTrying(func(b *batch) bool {
+			return b.writtenTo == s.epoch && time.Since(b.created) >= p.tracker.kind.rememberedFor
+		},
 			errors.New("the Exchange has forgotten this publisher, and could not recognise a resend"))
 	}
 	p.changed.Broadcast()
 }
 
 // writeBatches returns nil when the publisher is assigned another Exchange and nothing is in flight.
-func (s *sendStream) writeBatches(ctx context.Context, c *connection, viewChanged notify.Signal) error {
+func (s *sendStream) writeBatches(ctx context.Context, c *connection) error {
 	var header []byte
 	var compressor wire.Compressor
 	for {
-		view := s.publisher.tracker.view()
-		_, assigned := view.assignment()
-		moving := assigned && view.assigned != s.epoch
+		view, viewChanged := s.publisher.tracker.watch()
+		_, hasAssignment := view.assignment()
+		moving := hasAssignment && view.assignedEpoch != s.epoch
 
 		b, drained := s.nextBatch(ctx, moving)
 		if b == nil {
@@ -143,19 +144,19 @@ func (s *sendStream) writeBatches(ctx context.Context, c *connection, viewChange
 }
 
 // nextBatch returns the batch to write, or nil. Drained says that the Exchange has nothing left to confirm.
-// A publisher that is moving writes only the batches that no other Exchange may get.
+// A publisher that is moving starts no new batch here. It only resends those that this Exchange may have stored.
 func (s *sendStream) nextBatch(ctx context.Context, moving bool) (b *batch, drained bool) {
 	p := s.publisher
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now, idle := time.Now(), s.buffer.written == 0
-	mustResend := p.policy.resendToSameExchange && s.buffer.nextIsResend()
+	mustResend := p.tracker.kind.resendToSameExchange && s.buffer.nextIsResend()
 	if ctx.Err() != nil || moving && !mustResend {
 		p.meter.pause(now)
 		return nil, idle && !mustResend
 	}
 	p.meter.resume() // The Monitor may have called a move off.
-	b = s.buffer.nextToWrite(s.epoch, p.policy.window, now)
+	b = s.buffer.nextToWrite(s.epoch, p.tracker.kind.window, now)
 	if b == nil {
 		return nil, idle
 	}
@@ -198,7 +199,8 @@ func (s *sendStream) handleConfirm(confirm wire.ConfirmFrame) {
 }
 
 // handleRefusal returns the refusal as an error. If the Exchange is full, it gives up on the refused
-// messages. None of them is in doubt, since a leader answers for what was written to earlier leaders too.
+// messages. None of them is in doubt: a leader refuses only once it has applied all earlier proposals, also
+// those of earlier leaders.
 func (s *sendStream) handleRefusal(refusal wire.RefusalFrame) error {
 	if !refusal.Full {
 		return fmt.Errorf("it refused the batch from message %d: %s", refusal.First, refusal.Reason)
@@ -208,7 +210,7 @@ func (s *sendStream) handleRefusal(refusal wire.RefusalFrame) error {
 	s.confirm(refusal.First, refusal.Offset)
 	cause := fmt.Errorf("%w: %s", ErrNoRoom, refusal.Reason)
 	s.buffer.markUnwritten(everyBatch)
-	s.publisher.giveUpOrRetry(everyBatch, cause)
+	s.publisher.giveUpUnlessKeepTrying(everyBatch, cause)
 	return cause
 }
 
@@ -217,7 +219,7 @@ func (s *sendStream) handleRefusal(refusal wire.RefusalFrame) error {
 func (s *sendStream) confirm(next, offset int64) {
 	p, now := s.publisher, time.Now()
 	confirmed := s.buffer.confirm(next, now)
-	if confirmed.confirms > 0 || p.policy.emptyConfirmIsProgress {
+	if confirmed.confirms > 0 || p.tracker.kind.emptyConfirmIsProgress {
 		p.lastProgress = now
 	}
 	p.meter.add(now, confirmed)
@@ -248,10 +250,10 @@ func (s *sendStream) checkTimeouts(view queueView, now time.Time) {
 		}
 		return
 	}
-	if s.flushedAt.Before(waitingSince) { // Later batches must not put the timeout off.
-		s.flushedAt = latest(waitingSince, lastWrite)
+	if s.confirmWaitFrom.Before(waitingSince) { // Later batches must not put the timeout off.
+		s.confirmWaitFrom = latest(waitingSince, lastWrite)
 	}
-	if now.Sub(s.flushedAt) > config.ConfirmTimeout {
+	if now.Sub(s.confirmWaitFrom) > config.ConfirmTimeout {
 		s.interrupt(fmt.Errorf("it confirmed nothing for %v", config.ConfirmTimeout))
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 func TestOnlyATransientExchangeCanPutOffTheDeliveryTimeout(t *testing.T) {
 	t.Parallel()
-	for kind, wantExpired := range map[queueKind]bool{transientQueue{}: false, durableQueue{}: true} {
+	for kind, wantExpired := range map[*queueKind]bool{&transientQueue: false, &durableQueue: true} {
 		p := newOfflinePublisher(kind)
 		p.meter.connected(time.Now(), 1, 1)
 		p.buffer.add([]byte("k"), nil, nil, false)
@@ -18,13 +18,13 @@ func TestOnlyATransientExchangeCanPutOffTheDeliveryTimeout(t *testing.T) {
 		p.streamTo(1).confirm(1, 0)
 		p.checkTimeouts()
 		if expired := errors.Is(p.failures.reportTo(0), ErrDeliveryTimeout); expired != wantExpired {
-			t.Errorf("%T: after a confirm of nothing, expired is %v", kind, expired)
+			t.Errorf("after a confirm of nothing, expired is %v, want %v", expired, wantExpired)
 		}
 	}
 }
 
 // newOfflinePublisher returns a publisher that runs no goroutine, and takes messages.
-func newOfflinePublisher(kind queueKind) *Publisher {
+func newOfflinePublisher(kind *queueKind) *Publisher {
 	config := PublisherConfig{DeliveryTimeout: time.Minute, BufferBytes: 1 << 20}
 	p := newPublisher(config, &tracker{kind: kind, client: &Client{log: slog.New(slog.DiscardHandler)}})
 	p.maxPayload = 100
@@ -41,7 +41,7 @@ func TestPublishingAllocatesNothingPerMessage(t *testing.T) {
 			return err
 		},
 	} {
-		p := newOfflinePublisher(durableQueue{})
+		p := newOfflinePublisher(&durableQueue)
 		perBatch := testing.AllocsPerRun(10, func() {
 			for range messages {
 				if err := publish(p); err != nil {

@@ -40,7 +40,7 @@ type Subscriber struct {
 	// Only the goroutine that reads uses the other fields.
 	// current is the delivery that is being yielded. Its messages.Count is the number that are left.
 	current delivery
-	reader  message.Reader // of current.messages
+	decoder message.Reader // of current.messages
 	// previous is the buffer of the delivery before, which the program may still be reading.
 	previous *pooledBuffer
 	// position catches up with current only when that is used up, or Position is called.
@@ -99,18 +99,18 @@ func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 			return
 		}
 		defer s.reading.Store(false)
-		defer s.merger.meter.share()
+		defer s.merger.meter.shareCount()
 		for ctx.Err() == nil && !s.closed.Load() {
 			switch d := &s.current; {
-			case s.reader.More():
-				if !s.reader.Next() {
-					d.err = malformedError(&s.reader)
+			case s.decoder.More():
+				if !s.decoder.Next() {
+					d.err = malformedError(&s.decoder)
 					continue
 				}
 				var m Message
-				m.set(&s.reader, d.sent)
+				m.set(&s.decoder, d.sent)
 				d.messages.Count--
-				s.merger.meter.add(m.Sent, !s.reader.More())
+				s.merger.meter.add(m.Sent, !s.decoder.More())
 				if !yield(m, nil) {
 					return
 				}
@@ -142,7 +142,7 @@ func (s *Subscriber) setCurrent(d delivery) {
 		s.previous = s.current.buffer
 	}
 	s.current = d
-	s.reader.Reset(d.messages)
+	s.decoder.Reset(d.messages)
 	s.merger.meter.deliveredAt = time.Now()
 }
 
@@ -150,7 +150,7 @@ func (s *Subscriber) setCurrent(d delivery) {
 func (s *Subscriber) releaseMessages() {
 	s.merger.window.Done(s.current.size())
 	s.current.messages.Frames = nil
-	s.reader.Reset(s.current.messages)
+	s.decoder.Reset(s.current.messages)
 }
 
 // Handle calls handler with each message or [*Gap], as Messages yields them. It returns nil when ctx
@@ -172,7 +172,7 @@ func (s *Subscriber) Handle(ctx context.Context, handler func(Message, *Gap) err
 // Buffered tells the reading goroutine whether more is ready without waiting, so that it can batch
 // its own output.
 func (s *Subscriber) Buffered() bool {
-	for !s.reader.More() && s.current.err == nil {
+	for !s.decoder.More() && s.current.err == nil {
 		if len(s.merger.deliveries) == 0 {
 			return false
 		}
@@ -190,7 +190,7 @@ func (s *Subscriber) KeepAlive() { s.merger.keptAlive.Store(true) }
 // there gets just what this one has not yielded yet. It is still valid after Close. On a transient
 // queue it is zero.
 func (s *Subscriber) Position() Position {
-	s.Buffered() // This takes in the deliveries that bring only a new offset.
+	s.Buffered() // Buffered consumes the deliveries that bring only a new offset, which the position needs.
 	s.position.advance(&s.current)
 	return s.position.compact()
 }

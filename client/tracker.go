@@ -31,8 +31,8 @@ const (
 // durable one keeps its epoch for life. Epochs count up, and a queue never uses one twice.
 type queueView struct {
 	queue Queue
-	// assigned is the epoch of the Exchange that a publisher should use.
-	assigned int64
+	// assignedEpoch names the Exchange that a publisher should use.
+	assignedEpoch int64
 	// kpiPeriod is how often the Monitor wants a subscriber's KPI.
 	kpiPeriod time.Duration
 	// ended is set, for good, once the queue is removed or the cluster has refused the caller.
@@ -56,7 +56,7 @@ func (v *queueView) runningExchange(epoch int64) (Exchange, bool) {
 
 // assignment returns the Exchange that a publisher should use, if that takes messages.
 func (v *queueView) assignment() (Exchange, bool) {
-	x, ok := v.runningExchange(v.assigned)
+	x, ok := v.runningExchange(v.assignedEpoch)
 	return x, ok && x.State != ExchangeSealed
 }
 
@@ -73,14 +73,14 @@ type tracker struct {
 	// id is the random ID by which the Monitor and the Exchanges know the tracker's owner.
 	id   string
 	name string // of the queue
-	kind queueKind
+	kind *queueKind
 	// needLookup is notified when the view may be out of date, so that the GCM should be asked.
 	needLookup notify.Signal
 
-	mu       sync.Mutex
-	current  queueView
-	watchers []notify.Signal
-	monitor  *connection // nil while there is none
+	mu      sync.Mutex
+	current queueView
+	changed notify.Cond
+	monitor *connection // nil while there is none
 	// dropMonitor ends the connection to the Monitor, or the attempt at one.
 	dropMonitor context.CancelFunc
 }
@@ -110,13 +110,11 @@ func (t *tracker) view() queueView {
 	return t.current
 }
 
-// watch returns a new signal, which is notified at each change of the view.
-func (t *tracker) watch() notify.Signal {
+// watch returns the view, and a channel that is closed at its next change.
+func (t *tracker) watch() (queueView, <-chan struct{}) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	changed := notify.NewSignal()
-	t.watchers = append(t.watchers, changed)
-	return changed
+	return t.current, t.changed.Next()
 }
 
 func (t *tracker) hasMonitor() bool {
@@ -129,7 +127,7 @@ func (t *tracker) hasMonitor() bool {
 func (t *tracker) sendStatus(status wire.Status) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.current.assigned = cmp.Or(status.Using, t.current.assigned)
+	t.current.assignedEpoch = cmp.Or(status.Using, t.current.assignedEpoch)
 	if t.monitor != nil && wire.Send(t.monitor.Conn, status) != nil {
 		t.dropMonitor()
 	}
@@ -208,7 +206,7 @@ func (t *tracker) followMonitor(ctx context.Context) {
 		// A frozen host accepts a connection and then says nothing, so a slow dial asks for a lookup too.
 		slow := time.AfterFunc(250*time.Millisecond, t.needLookup.Notify)
 		c, _, err := t.client.connect(attempt, ConnectionEvent{Queue: t.name, Host: view.queue.Host}, zmtp.HandshakeTimeout,
-			wire.Hello{Service: t.service, Queue: view.queue.ID, Client: t.id, Epoch: view.assigned})
+			wire.Hello{Service: t.service, Queue: view.queue.ID, Client: t.id, Epoch: view.assignedEpoch})
 		slow.Stop()
 		if errors.Is(err, ErrRefused) {
 			t.end(queueError(t.name, err))
@@ -217,7 +215,7 @@ func (t *tracker) followMonitor(ctx context.Context) {
 		}
 		if err == nil {
 			retry.Reset()
-			_ = c.serve(attempt, func() error { return t.receiveNotices(c, view.assigned) }) // Any end leads to a new attempt.
+			_ = c.serve(attempt, func() error { return t.receiveNotices(c, view.assignedEpoch) }) // Any end leads to a new attempt.
 		}
 		t.needLookup.Notify()
 		retry.Wait(attempt)
@@ -229,7 +227,7 @@ func (t *tracker) followMonitor(ctx context.Context) {
 func (t *tracker) receiveNotices(c *connection, announced int64) error {
 	t.update(func(v *queueView) { t.monitor, v.kpiPeriod = c, c.welcome.StatPeriod })
 	defer t.update(func(*queueView) { t.monitor = nil })
-	if using := t.view().assigned; using != announced {
+	if using := t.view().assignedEpoch; using != announced {
 		t.sendStatus(wire.Status{Using: using})
 	}
 	for {
@@ -259,7 +257,7 @@ func (t *tracker) apply(notice wire.Notice) {
 			}
 			v.queue = *q
 		}
-		v.assigned = cmp.Or(notice.Assigned, v.assigned)
+		v.assignedEpoch = cmp.Or(notice.Assigned, v.assignedEpoch)
 	})
 }
 
@@ -267,9 +265,7 @@ func (t *tracker) update(change func(*queueView)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	change(&t.current)
-	for _, changed := range t.watchers {
-		changed.Notify()
-	}
+	t.changed.Broadcast()
 }
 
 func (t *tracker) end(cause error) {
@@ -280,7 +276,7 @@ func (t *tracker) end(cause error) {
 func (t *tracker) connectExchange(ctx context.Context, x Exchange, host string, timeout time.Duration, hello wire.Hello) (c *connection, leader string, err error) {
 	hello.Queue, hello.Epoch, hello.Client = t.view().queue.ID, x.Epoch, t.id
 	c, leader, err = t.client.connect(ctx, ConnectionEvent{Queue: t.name, Host: host, Exchange: x.ID}, timeout, hello)
-	if isFailure(err) {
+	if isHostAnswer(err) {
 		err = fmt.Errorf("at Exchange %d on %s: %w", x.ID, host, err)
 	} else if err != nil {
 		err = fmt.Errorf("cannot reach Exchange %d at %s (if that address is wrong from here, set --advertise on its host): %w",

@@ -12,19 +12,17 @@ import (
 
 // transientQueue is the [queueKind] of a queue that stores nothing. Each Exchange runs on one host,
 // and a subscriber misses what passes while it is not connected.
-type transientQueue struct{}
-
-func (transientQueue) newConnector(t *tracker) connector { return hostConnector{t} }
-
-func (transientQueue) reconnectBackoff() backoff.Backoff { return backoff.Reconnect() }
-
-// sendPolicy has a small window, which keeps a move short. A transient Exchange sends empty confirms
-// while it slows a publisher down for a subscriber.
-func (transientQueue) sendPolicy() sendPolicy {
-	return sendPolicy{window: 1 << 20, emptyConfirmIsProgress: true}
+var transientQueue = queueKind{
+	newConnector: func(t *tracker) connector { return hostConnector{t} },
+	newReader:    newTransientReader,
+	reconnect:    backoff.Reconnect(),
+	// A small window keeps a move short.
+	window: 1 << 20,
+	// The Exchange sends empty confirms while it slows a publisher down for a subscriber.
+	emptyConfirmIsProgress: true,
 }
 
-func (transientQueue) newReader(m *merger, _ origin) exchangeReader {
+func newTransientReader(m *merger, _ origin) exchangeReader {
 	return &transientReader{merger: m, delivering: make(chan struct{}, 1)}
 }
 
@@ -42,8 +40,6 @@ func (hostConnector) readFrame(c *connection, limit int) (wire.Frame, error) {
 
 // fenceTimeout is how long a silent transient Exchange may keep another stream waiting at a fence.
 const fenceTimeout = 5 * time.Second
-
-var errSkipped = errors.New("the Exchange was given up")
 
 // transientReader is the [exchangeReader] of a transient queue.
 type transientReader struct {
@@ -95,7 +91,7 @@ func (r *transientReader) connect(s *readStream) (*connection, error) {
 func (r *transientReader) receive(ctx context.Context, s *readStream, c *connection) error {
 	r.mu.Lock()
 	missed, isGap := c.welcome.Offset-s.offset, r.subscribed || s.hasOffset
-	s.conn, s.hasOffset, s.skipped, s.silentSince = c, true, false, time.Time{}
+	s.conn, s.hasOffset, s.notAwaited, s.silentSince = c, true, false, time.Time{}
 	r.mu.Unlock()
 	if isGap && missed > 0 {
 		r.deliver(ctx, delivery{err: s.gapOf(missed)})
@@ -106,10 +102,10 @@ func (r *transientReader) receive(ctx context.Context, s *readStream, c *connect
 		if err != nil {
 			return err
 		}
-		var skipped bool
-		r.update(func() { s.silentSince, skipped = time.Time{}, s.skipped })
-		if skipped {
-			return errSkipped // What this connection still holds is older than what has been delivered since.
+		var notAwaited bool
+		r.update(func() { s.silentSince, notAwaited = time.Time{}, s.notAwaited })
+		if notAwaited {
+			return errors.New("the Exchange was given up") // What this connection still holds is older than what has been delivered since.
 		}
 		switch frame.Kind {
 		case wire.Messages:
@@ -166,7 +162,7 @@ func (r *transientReader) waitAtFence(ctx context.Context, s *readStream, fence 
 		case other == nil && time.Since(since) > fenceTimeout:
 			return // If the subscriber learns of that Exchange later, its stream starts with a gap.
 		case other != nil && other.silentFor(since, time.Now()) > fenceTimeout:
-			other.skipped = true
+			other.notAwaited = true
 			r.mu.Unlock()
 			r.deliver(ctx, delivery{err: &Gap{Exchange: other.exchange.ID, Unknown: true}})
 			r.mu.Lock()

@@ -5,10 +5,9 @@ import "github.com/roq-go/roq/bsonproto"
 // This file names the documents of the protocol that the client's calls take or return, so that a
 // program needs no other package. Their fields are described in [bsonproto].
 
-// These types describe a queue and its settings.
-//
 //nolint:revive // Each type has its comment in bsonproto.
 type (
+	// These types describe a queue and its settings.
 	Queue         = bsonproto.Queue
 	Exchange      = bsonproto.Exchange
 	ExchangeState = bsonproto.ExchangeState
@@ -22,12 +21,8 @@ type (
 	HostRule      = bsonproto.HostRule
 	ExchangeRule  = bsonproto.ExchangeRule
 	QueueRule     = bsonproto.QueueRule
-)
 
-// These types describe the cluster, its events and its users.
-//
-//nolint:revive // Each type has its comment in bsonproto.
-type (
+	// These types describe the cluster, its events and its users.
 	ClusterStatus = bsonproto.ClusterStatus
 	QueueHealth   = bsonproto.QueueHealth
 	Health        = bsonproto.Health
@@ -39,36 +34,24 @@ type (
 	EventKind     = bsonproto.EventKind
 	User          = bsonproto.User
 	Rights        = bsonproto.Rights
-)
 
-// These types are the figures that [Client.Stats] returns.
-//
-//nolint:revive // Each type has its comment in bsonproto.
-type (
+	// These types are the figures that [Client.Stats] returns.
 	QueueStats              = bsonproto.QueueStats
 	ExchangeStats           = bsonproto.ExchangeStats
 	GroupStats              = bsonproto.GroupStats
 	Traffic                 = bsonproto.Traffic
 	ExchangePublisherStats  = bsonproto.PublisherStats
 	ExchangeSubscriberStats = bsonproto.SubscriberStats
-)
 
-// These types are what [Client.VerifyQueue] finds.
-//
-//nolint:revive // Each type has its comment in bsonproto.
-type (
+	// These types are what [Client.VerifyQueue] finds.
 	Verification     = bsonproto.Verification
 	VerifiedExchange = bsonproto.VerifiedExchange
 	VerifiedReplica  = bsonproto.VerifiedReplica
 	VerifiedLog      = bsonproto.VerifiedLog
 	Verdict          = bsonproto.Verdict
 	Salvage          = bsonproto.Salvage
-)
 
-// These types describe a request that the cluster has turned down.
-//
-//nolint:revive // Each type has its comment in bsonproto.
-type (
+	// These types describe a request that the cluster has turned down.
 	Failure = bsonproto.Failure
 	Reason  = bsonproto.Reason
 	Code    = bsonproto.Code

@@ -27,8 +27,8 @@ func (c *Client) RemoveValue(ctx context.Context, queue, name string) error {
 
 // Values returns a queue's shared values by name.
 func (c *Client) Values(ctx context.Context, queue string) (map[string][]byte, error) {
-	var reply bsonproto.ValuesReply
-	if err := c.readQueue(ctx, queue, bsonproto.QueueRequest{Cmd: bsonproto.CmdListValues, Queue: queue}, &reply); err != nil {
+	reply, err := readQueue[bsonproto.ValuesReply](ctx, c, queue, bsonproto.QueueRequest{Cmd: bsonproto.CmdListValues, Queue: queue})
+	if err != nil {
 		return nil, err
 	}
 	return valuesByName(reply.Values), nil

@@ -51,8 +51,7 @@ func (c *Client) SalvageQueue(ctx context.Context, v Verification) (Verification
 // awaitVerification needs no pause between its requests, since the GCM holds each for up to 2 s.
 func (c *Client) awaitVerification(ctx context.Context, queue string) (Verification, error) {
 	for {
-		var reply bsonproto.VerificationReply
-		err := c.readQueue(ctx, queue, bsonproto.QueueRequest{Cmd: bsonproto.CmdVerification, Queue: queue}, &reply)
+		reply, err := readQueue[bsonproto.VerificationReply](ctx, c, queue, bsonproto.QueueRequest{Cmd: bsonproto.CmdVerification, Queue: queue})
 		if err != nil || reply.Done {
 			return reply.Verification, err
 		}

@@ -20,7 +20,13 @@ type Topology struct {
 // ever: each outage is yielded as one error, and the loop goes on. The loop ends with ctx or Close,
 // or after yielding [ErrRefused].
 func (c *Client) WatchTopology(ctx context.Context) iter.Seq2[Topology, error] {
-	return watchFeed(ctx, c, func(ctx context.Context) (feed, error) { return c.gcms.Topology(ctx) }, decodeTopology)
+	return watch(ctx, c, func(ctx context.Context, yield func(Topology, error) bool, alive func()) error {
+		topology, err := c.gcms.Topology(ctx)
+		if err != nil {
+			return err
+		}
+		return readFeed(ctx, topology, decodeTopology, yield, alive)
+	})
 }
 
 // errUnknownBroadcast marks a message from a later version of the server, which a watch skips.
@@ -55,25 +61,25 @@ func watch[T any](ctx context.Context, c *Client, read watchReader[T]) iter.Seq2
 	}
 }
 
-// watchFeed is a watch of the decoded messages of a feed.
-func watchFeed[T any](ctx context.Context, c *Client, open func(context.Context) (feed, error), decode func([][]byte) (T, error)) iter.Seq2[T, error] {
-	return watch(ctx, c, func(ctx context.Context, yield func(T, error) bool, alive func()) error {
-		feed, err := open(ctx)
+// feed is a subscription to a broadcast of the topology or of KPIs.
+type feed interface {
+	Next(context.Context) ([][]byte, error)
+	Close()
+}
+
+// readFeed is the body of a [watchReader] that yields the decoded messages of a feed. It closes the feed.
+func readFeed[T any](ctx context.Context, f feed, decode func([][]byte) (T, error), yield func(T, error) bool, alive func()) error {
+	defer f.Close()
+	for {
+		frames, err := f.Next(ctx)
 		if err != nil {
 			return err
 		}
-		defer feed.Close()
-		for {
-			frames, err := feed.Next(ctx)
-			if err != nil {
-				return err
-			}
-			alive()
-			if value, err := decode(frames); !errors.Is(err, errUnknownBroadcast) && !yield(value, err) {
-				return nil
-			}
+		alive()
+		if value, err := decode(frames); !errors.Is(err, errUnknownBroadcast) && !yield(value, err) {
+			return nil
 		}
-	})
+	}
 }
 
 func decodeTopology(frames [][]byte) (Topology, error) {

@@ -30,45 +30,47 @@ func expectIs(t *testing.T, err, want error) {
 func TestWithNoFaultsEachJobRunsOnce(t *testing.T) {
 	t.Parallel()
 	const jobs = 100_000
-	_, c := withDurableQueue(t, testkit.Options{Hosts: 2}, client.Storage{})
-	r := newRuns(jobs)
-	var workers []runningWorker
-	for _, concurrency := range []int{1, 50, 1000} {
-		workers = append(workers, startWorker(t, c, client.WorkerConfig{Concurrency: concurrency}, r.handle))
-	}
-	spread(t, c, 3, jobs)
-	r.await(t, jobs)
-	awaitJobsDone(t, c, 0)
-	for _, w := range workers {
-		w.stopAndWait(t)
-	}
-	for n := range r.each {
-		if count := r.each[n].Load(); count != 1 {
-			t.Fatalf("job %d ran %d times", n, count)
+	simulateDurableQueue(t, testkit.Options{Hosts: 2}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		r := newRuns(jobs)
+		var workers []runningWorker
+		for _, concurrency := range []int{1, 50, 1000} {
+			workers = append(workers, startWorker(t, c, client.WorkerConfig{Concurrency: concurrency}, r.handle))
 		}
-	}
+		spread(t, c, 3, jobs)
+		r.await(t, jobs)
+		awaitJobsDone(t, c, 0)
+		for _, w := range workers {
+			w.stopAndWait(t)
+		}
+		for n := range r.each {
+			if count := r.each[n].Load(); count != 1 {
+				t.Fatalf("job %d ran %d times", n, count)
+			}
+		}
+	})
 }
 
 func TestEachGroupGetsItsOwnJobs(t *testing.T) {
 	t.Parallel()
-	_, c := withJobs(t)
-	submit(t, c, "eu.old", "us.old")
-	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: queue, Name: "new", FromNow: true}))
-	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: queue, Name: "eu", Prefixes: []string{"eu."}}))
-	submit(t, c, "us.new", "eu.new")
-	for name, want := range map[string][]string{
-		"all": {"eu.old#1", "us.old#1", "us.new#1", "eu.new#1"},
-		"eu":  {"eu.old#1", "eu.new#1"},
-		"new": {"us.new#1", "eu.new#1"},
-	} {
-		s := newSeen()
-		w := startWorker(t, c, with(client.GroupConfig{Name: name}), s.ack)
-		s.expect(t, want...)
-		w.stopAndWait(t)
-		if len(s) > 0 {
-			t.Errorf("group %s also got %s", name, (<-s).Key)
+	simulateJobs(t, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		submit(t, c, "eu.old", "us.old")
+		must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: queue, Name: "new", FromNow: true}))
+		must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: queue, Name: "eu", Prefixes: []string{"eu."}}))
+		submit(t, c, "us.new", "eu.new")
+		for name, want := range map[string][]string{
+			"all": {"eu.old#1", "us.old#1", "us.new#1", "eu.new#1"},
+			"eu":  {"eu.old#1", "eu.new#1"},
+			"new": {"us.new#1", "eu.new#1"},
+		} {
+			s := newSeen()
+			w := startWorker(t, c, with(client.GroupConfig{Name: name}), s.ack)
+			s.expect(t, want...)
+			w.stopAndWait(t)
+			if len(s) > 0 {
+				t.Errorf("group %s also got %s", name, (<-s).Key)
+			}
 		}
-	}
+	})
 }
 
 func TestAPoisonJobDiesAndHoldsNothingUp(t *testing.T) {
@@ -187,38 +189,40 @@ func TestNackGivesAJobBackAndKeepsItsSlot(t *testing.T) {
 
 func TestALostWorkersJobIsSentAgain(t *testing.T) {
 	t.Parallel()
-	cluster, c := withJobs(t)
-	s, doomed := newSeen(), connect(t, cluster)
-	submit(t, c, "a")
-	w := startWorker(t, doomed, with(client.GroupConfig{AckTimeout: time.Hour}), s.hold(t, nil))
-	s.expect(t, "a#1")
-	must(t, doomed.Close())
-	expectIs(t, w.result(), client.ErrClosed)
-	startWorker(t, c, client.WorkerConfig{}, s.ack)
-	s.expect(t, "a#2")
+	simulateJobs(t, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		s, doomed := newSeen(), connect(t, cluster)
+		submit(t, c, "a")
+		w := startWorker(t, doomed, with(client.GroupConfig{AckTimeout: time.Hour}), s.hold(t, nil))
+		s.expect(t, "a#1")
+		must(t, doomed.Close())
+		expectIs(t, w.result(), client.ErrClosed)
+		startWorker(t, c, client.WorkerConfig{}, s.ack)
+		s.expect(t, "a#2")
+	})
 }
 
 func TestOneSlotStarvesNoExchangeAndHoardsNoJob(t *testing.T) {
 	t.Parallel()
 	const jobs = 400
-	_, c := withJobs(t)
-	spread(t, c, 4, jobs)
-	s, step, r := newSeen(), make(chan struct{}), newRuns(jobs)
-	startWorker(t, c, client.WorkerConfig{}, s.hold(t, step))
-	taken := 0
-	for served := map[int]bool{}; ; step <- struct{}{} {
-		served[receive(t, s).Exchange] = true
-		taken++
-		if len(served) == 4 {
-			break
+	simulateJobs(t, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		spread(t, c, 4, jobs)
+		s, step, r := newSeen(), make(chan struct{}), newRuns(jobs)
+		startWorker(t, c, client.WorkerConfig{}, s.hold(t, step))
+		taken := 0
+		for served := map[int]bool{}; ; step <- struct{}{} {
+			served[receive(t, s).Exchange] = true
+			taken++
+			if len(served) == 4 {
+				break
+			}
+			if taken == jobs/8 {
+				t.Fatalf("%d jobs came from only %v", taken, served)
+			}
 		}
-		if taken == jobs/8 {
-			t.Fatalf("%d jobs came from only %v", taken, served)
-		}
-	}
-	// The first worker is stuck in one job, and all the others must be free to go elsewhere.
-	startWorker(t, c, client.WorkerConfig{}, r.handle)
-	r.await(t, jobs-taken)
+		// The first worker is stuck in one job, and all the others must be free to go elsewhere.
+		startWorker(t, c, client.WorkerConfig{}, r.handle)
+		r.await(t, jobs-taken)
+	})
 }
 
 // An offer that is not answered within 100 ms goes to others too, so a stall may send a job astray.
@@ -248,61 +252,63 @@ func TestJobsGoToTheWorkerWithTheMostRoom(t *testing.T) {
 
 func TestValuesComeBeforeTheFirstJobAndOnChange(t *testing.T) {
 	t.Parallel()
-	_, c := withJobs(t)
-	must(t, c.SetValue(t.Context(), queue, "rule", []byte("old")))
-	submit(t, c, "a")
-	s, changes := newSeen(), make(chan string, 10)
-	var told atomic.Bool
-	startWorker(t, c, client.WorkerConfig{OnValues: func(values map[string][]byte) {
-		changes <- fmt.Sprintf("%s", values)
-		told.Store(true)
-	}}, func(ctx context.Context, job *client.Job) ([]byte, error) {
-		if !told.Load() {
-			t.Error("a job came before the values")
+	simulateJobs(t, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		must(t, c.SetValue(t.Context(), queue, "rule", []byte("old")))
+		submit(t, c, "a")
+		s, changes := newSeen(), make(chan string, 10)
+		var told atomic.Bool
+		startWorker(t, c, client.WorkerConfig{OnValues: func(values map[string][]byte) {
+			changes <- fmt.Sprintf("%s", values)
+			told.Store(true)
+		}}, func(ctx context.Context, job *client.Job) ([]byte, error) {
+			if !told.Load() {
+				t.Error("a job came before the values")
+			}
+			return s.ack(ctx, job)
+		})
+		expect := func(want string) {
+			t.Helper()
+			change := receive(t, changes)
+			submit(t, c, "next")
+			listed, err := c.Values(t.Context(), queue)
+			must(t, err)
+			if got := fmt.Sprintf("%s %s %s", change, receive(t, s).Values, listed); got != want+" "+want+" "+want {
+				t.Fatalf("the callback, the job and the list have %s, want %s", got, want)
+			}
 		}
-		return s.ack(ctx, job)
+		if first := receive(t, s); string(first.Values["rule"]) != "old" {
+			t.Errorf("the first job has the values %s", first.Values)
+		}
+		expect("map[rule:old]")
+		must(t, c.SetValue(t.Context(), queue, "rule", []byte("new")))
+		expect("map[rule:new]")
+		must(t, c.RemoveValue(t.Context(), queue, "rule"))
+		expect("map[]")
+		expectError(t, c.SetValue(t.Context(), queue, "big", make([]byte, client.MaxValueSize+1)), "65536")
 	})
-	expect := func(want string) {
-		t.Helper()
-		change := receive(t, changes)
-		submit(t, c, "next")
-		listed, err := c.Values(t.Context(), queue)
-		must(t, err)
-		if got := fmt.Sprintf("%s %s %s", change, receive(t, s).Values, listed); got != want+" "+want+" "+want {
-			t.Fatalf("the callback, the job and the list have %s, want %s", got, want)
-		}
-	}
-	if first := receive(t, s); string(first.Values["rule"]) != "old" {
-		t.Errorf("the first job has the values %s", first.Values)
-	}
-	expect("map[rule:old]")
-	must(t, c.SetValue(t.Context(), queue, "rule", []byte("new")))
-	expect("map[rule:new]")
-	must(t, c.RemoveValue(t.Context(), queue, "rule"))
-	expect("map[]")
-	expectError(t, c.SetValue(t.Context(), queue, "big", make([]byte, client.MaxValueSize+1)), "65536")
 }
 
 func TestWorkSaysWhyItCannotGoOn(t *testing.T) {
 	t.Parallel()
-	_, c := withJobs(t)
-	ctx, ack := t.Context(), newSeen().ack
-	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: "transient"}))
-	expectError(t, c.Work(ctx, with(client.GroupConfig{Queue: "transient", Name: group}), ack), "--durable")
-	expectError(t, c.CreateGroup(ctx, client.GroupConfig{Queue: "transient", Name: group}), "--durable")
-	_, err := c.Call(ctx, "transient", nil, nil)
-	expectError(t, err, "--durable")
-	_, err = c.DeadJobs(ctx, queue, group)
-	expectIs(t, err, client.ErrNoGroup)
-	expectIs(t, c.RemoveGroup(ctx, queue, group), client.ErrNoGroup)
-	expectError(t, c.RemoveGroup(ctx, "transient", group), "work queues need a durable queue")
+	simulateJobs(t, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		ctx, ack := t.Context(), newSeen().ack
+		must(t, c.CreateQueue(ctx, client.QueueConfig{Name: "transient"}))
+		expectError(t, c.Work(ctx, with(client.GroupConfig{Queue: "transient", Name: group}), ack), "--durable")
+		expectError(t, c.CreateGroup(ctx, client.GroupConfig{Queue: "transient", Name: group}), "--durable")
+		_, err := c.Call(ctx, "transient", nil, nil)
+		expectError(t, err, "--durable")
+		_, err = c.DeadJobs(ctx, queue, group)
+		expectIs(t, err, client.ErrNoGroup)
+		expectIs(t, c.RemoveGroup(ctx, queue, group), client.ErrNoGroup)
+		expectError(t, c.RemoveGroup(ctx, "transient", group), "work queues need a durable queue")
 
-	first, second := startWorker(t, c, client.WorkerConfig{}, ack), startWorker(t, c, with(client.GroupConfig{Name: "second"}), ack)
-	expectError(t, c.Work(ctx, with(client.GroupConfig{Queue: queue, Name: group, MaxAttempts: 9}), ack), "max attempts 5, not 9")
-	must(t, c.RemoveGroup(ctx, queue, group))
-	expectIs(t, first.result(), client.ErrNoGroup)
-	must(t, c.RemoveQueue(ctx, queue))
-	expectIs(t, second.result(), client.ErrNoQueue)
+		first, second := startWorker(t, c, client.WorkerConfig{}, ack), startWorker(t, c, with(client.GroupConfig{Name: "second"}), ack)
+		expectError(t, c.Work(ctx, with(client.GroupConfig{Queue: queue, Name: group, MaxAttempts: 9}), ack), "max attempts 5, not 9")
+		must(t, c.RemoveGroup(ctx, queue, group))
+		expectIs(t, first.result(), client.ErrNoGroup)
+		must(t, c.RemoveQueue(ctx, queue))
+		expectIs(t, second.result(), client.ErrNoQueue)
+	})
 }
 
 // BenchmarkWork consumes and acks a backlog, with the server in the same process.

@@ -18,11 +18,6 @@ const group = "g"
 
 type handler = func(context.Context, *client.Job) ([]byte, error)
 
-func withJobs(t *testing.T) (*testkit.Cluster, *client.Client) {
-	t.Helper()
-	return withDurableQueue(t, testkit.Options{}, client.Storage{})
-}
-
 // runningWorker is a call of Work in the background.
 type runningWorker struct {
 	// stop ends the call's context, and result waits for it to return.
@@ -172,4 +167,9 @@ func awaitJobsDone(t *testing.T, c *client.Client, dead int64) {
 	awaitGroup(t, c, fmt.Sprintf("%d jobs are dead and the rest done", dead), func(s client.GroupStats) bool {
 		return s.Workers > 0 && s.Waiting+s.InFlight == 0 && s.Dead == dead
 	})
+}
+
+func simulateJobs(t *testing.T, test scenario) {
+	t.Helper()
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, test)
 }
