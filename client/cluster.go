@@ -63,7 +63,6 @@ func (c *Client) changeHost(ctx context.Context, cmd bsonproto.Command, host str
 	return c.change(ctx, bsonproto.HostRequest{Cmd: cmd, Host: host})
 }
 
-// change sends the GCM a request that changes the cluster.
 func (c *Client) change(ctx context.Context, request any) error {
 	return c.whileOpen(ctx, func(ctx context.Context) error { return c.gcms.Change(ctx, request) })
 }

@@ -84,7 +84,6 @@ func (c *connection) serve(ctx context.Context, session func() error) error {
 	return err
 }
 
-// disconnect closes the connection, and reports that to the program.
 func (c *connection) disconnect(cause error) {
 	c.Close()
 	if !errors.Is(cause, context.Canceled) && !errors.Is(cause, ErrClosed) {

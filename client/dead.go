@@ -99,11 +99,7 @@ func readDeadJobs(frames *leaderFrames, exchange int) (jobs []DeadJob, count int
 			return nil, 0, frame.Kind.Unexpected()
 		}
 		frame.Body = bytes.Clone(frame.Body)
-		job, err := frame.Job()
-		if err != nil {
-			return nil, 0, err
-		}
-		m, err := decodeJob(&reader, job)
+		job, m, err := decodeJob(&reader, frame)
 		if err != nil {
 			return nil, 0, err
 		}

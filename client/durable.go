@@ -13,6 +13,7 @@ import (
 var durableQueue = queueKind{
 	newConnector: func(t *tracker) connector { return &leaderConnector{tracker: t} },
 	newReader:    newDurableReader,
+	readable:     (*queueView).exchange, // A stopped queue keeps its messages.
 	// The back-off is short, because the wait is usually for an election.
 	reconnect: backoff.Backoff{Min: 20 * time.Millisecond, Max: 200 * time.Millisecond},
 	// The window is wide, so that many batches arrive while one fsync runs.
@@ -70,12 +71,6 @@ func (r *durableReader) startStreams(ctx context.Context, view queueView) {
 	if len(removed.finishedEpochs) > 0 {
 		r.goroutines.Go(func() { r.deliver(ctx, removed) })
 	}
-}
-
-// lists includes the Exchanges of a stopped queue, which keep their messages.
-func (*durableReader) lists(view queueView, epoch int64) bool {
-	_, ok := view.exchange(epoch)
-	return ok
 }
 
 // ready waits until every stream knows the offset at which it starts, and one has connected.

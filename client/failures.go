@@ -35,7 +35,6 @@ func (e *DeliveryError) summary() error {
 
 func (e *DeliveryError) Unwrap() error { return e.Cause }
 
-// add appends the messages of b to the list that they belong in.
 func (e *DeliveryError) add(b *batch) {
 	list := &e.InDoubt
 	if b.writtenTo == 0 {
@@ -149,7 +148,6 @@ type failureReports struct {
 // sharedFailure lets the error that is pending for many goroutines be replaced for all at once.
 type sharedFailure struct{ err *DeliveryError }
 
-// add records that b was given up.
 func (f *failureReports) add(b *batch, cause error) {
 	if f.unreported == nil {
 		if old := f.newest; old != nil {

@@ -128,3 +128,34 @@ func (c *Client) RemoveGroup(ctx context.Context, queue, group string) error {
 		return err
 	}
 }
+
+// SetValue sets one of the values that a queue keeps for its workers. There may be [MaxValues], of
+// [MaxValueSize] bytes each.
+func (c *Client) SetValue(ctx context.Context, queue, name string, value []byte) error {
+	if len(value) > MaxValueSize {
+		return queueError(queue, fmt.Errorf("a value may have %d bytes, and %q has %d", MaxValueSize, name, len(value)))
+	}
+	return c.changeQueue(ctx, queue, bsonproto.ValueRequest{Cmd: bsonproto.CmdSetValue, Queue: queue, Value: bsonproto.Value{Name: name, Value: value}})
+}
+
+// RemoveValue removes a shared value.
+func (c *Client) RemoveValue(ctx context.Context, queue, name string) error {
+	return c.changeQueue(ctx, queue, bsonproto.ValueRequest{Cmd: bsonproto.CmdRemoveValue, Queue: queue, Value: bsonproto.Value{Name: name}})
+}
+
+// Values returns a queue's shared values by name.
+func (c *Client) Values(ctx context.Context, queue string) (map[string][]byte, error) {
+	reply, err := readQueue[bsonproto.ValuesReply](ctx, c, queue, bsonproto.QueueRequest{Cmd: bsonproto.CmdListValues, Queue: queue})
+	if err != nil {
+		return nil, err
+	}
+	return valuesByName(reply.Values), nil
+}
+
+func valuesByName(values []bsonproto.Value) map[string][]byte {
+	byName := make(map[string][]byte, len(values))
+	for _, v := range values {
+		byName[v.Name] = v.Value
+	}
+	return byName
+}

@@ -14,6 +14,8 @@ type queueKind struct {
 	newConnector func(*tracker) connector
 	// newReader returns the reader for a subscriber that begins at from.
 	newReader func(m *merger, from origin) exchangeReader
+	// readable returns the Exchange of an epoch, if the view has it with messages that can still be read.
+	readable func(view *queueView, epoch int64) (Exchange, bool)
 	// reconnect spaces out the attempts to reach an Exchange. Each user takes a copy.
 	reconnect backoff.Backoff
 
@@ -47,8 +49,6 @@ type exchangeReader interface {
 	// startStreams starts a stream for each Exchange of view that is newer than the merger's
 	// lastEpoch. The caller holds the merger's lock.
 	startStreams(ctx context.Context, view queueView)
-	// lists reports whether view has the Exchange of this epoch, with messages that can still be read.
-	lists(view queueView, epoch int64) bool
 	// ready reports whether Subscribe may return. The caller holds the merger's lock.
 	ready() bool
 	// connect opens the stream's next connection.

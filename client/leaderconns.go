@@ -20,7 +20,7 @@ type leaderConns struct {
 	checkQueue func(Queue) error
 
 	mu      sync.Mutex
-	lastErr error
+	lastErr error // why a connection last failed
 }
 
 // run returns why it ended: ctx did, the queue was removed, or the cluster refused for good.
@@ -48,11 +48,7 @@ func (l *leaderConns) run(ctx context.Context) error {
 			if cancels[x.Epoch] == nil {
 				ctx, cancel := context.WithCancel(ctx)
 				cancels[x.Epoch] = cancel
-				goroutines.Go(func() {
-					if err := l.stayConnected(ctx, x.Epoch); err != nil {
-						end(queueError(l.tracker.name, err))
-					}
-				})
+				goroutines.Go(func() { l.stayConnected(ctx, x.Epoch, end) })
 			}
 		}
 		select {
@@ -63,8 +59,8 @@ func (l *leaderConns) run(ctx context.Context) error {
 	}
 }
 
-// stayConnected reconnects to one Exchange until ctx ends. It fails only with a final refusal.
-func (l *leaderConns) stayConnected(ctx context.Context, epoch int64) error {
+// stayConnected reconnects to one Exchange until ctx ends. It passes a final refusal to end.
+func (l *leaderConns) stayConnected(ctx context.Context, epoch int64, end context.CancelCauseFunc) {
 	connector := l.tracker.kind.newConnector(l.tracker)
 	for retry := l.tracker.kind.reconnect; ctx.Err() == nil; retry.Wait(ctx) {
 		view := l.tracker.view()
@@ -78,16 +74,15 @@ func (l *leaderConns) stayConnected(ctx context.Context, epoch int64) error {
 			err = c.serve(ctx, func() error { return l.serve(x, newLeaderFrames(connector, c)) })
 		}
 		if isFinal(err) {
-			return err
+			end(queueError(l.tracker.name, err))
+			return
 		}
 		l.mu.Lock()
 		l.lastErr = err
 		l.mu.Unlock()
 	}
-	return nil
 }
 
-// lastError returns why a connection last failed.
 func (l *leaderConns) lastError() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -30,17 +30,20 @@ func (m *Message) set(r *message.Reader, batchSent time.Time) {
 	}
 }
 
-// decodeJob returns a job's message, which shares the memory of frame.Message.
-func decodeJob(r *message.Reader, frame wire.JobFrame) (m Message, err error) {
-	r.Reset(frame.Message)
-	if !r.Next() {
-		return m, malformedError(r)
+// decodeJob returns the header and the message of a Job frame. The message shares the frame's memory.
+func decodeJob(r *message.Reader, frame wire.Frame) (job wire.JobFrame, m Message, err error) {
+	job, err = frame.Job()
+	if err != nil {
+		return job, m, err
 	}
-	m.set(r, timeOfMicros(frame.StoredMicros))
-	return m, nil
+	r.Reset(job.Message)
+	if !r.Next() {
+		return job, m, malformedError(r)
+	}
+	m.set(r, timeOfMicros(job.StoredMicros))
+	return job, m, nil
 }
 
-// malformedError says why r has found no message.
 func malformedError(r *message.Reader) error {
 	return fmt.Errorf("an Exchange sent a %w", cmp.Or(r.Err(), message.ErrMalformed))
 }

@@ -128,7 +128,6 @@ func (f *fenceList) add(p wire.Position) {
 	*f = append(others[max(0, len(others)-wire.MaxFences+1):], p)
 }
 
-// except returns the fences on all Exchanges but the one of this epoch.
 func (f *fenceList) except(epoch int64) []wire.Position {
 	return slices.DeleteFunc(slices.Clone(*f), func(p wire.Position) bool { return p.Epoch == epoch })
 }

@@ -162,8 +162,7 @@ func (m *sendMeter) connected(now time.Time, id int, epoch int64) {
 		m.moves++
 		m.lastMovePause = now.Sub(m.pausedSince)
 	}
-	m.epoch = epoch
-	m.resume()
+	m.epoch, m.pausedSince = epoch, time.Time{}
 
 	x := &exchangeMeter{id: id}
 	if i := slices.IndexFunc(m.exchanges, func(x *exchangeMeter) bool { return x.id == id }); i >= 0 {

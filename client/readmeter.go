@@ -30,7 +30,6 @@ type readMeter struct {
 	periodStart                    time.Time
 }
 
-// add counts one message.
 func (r *readMeter) add(sent time.Time, lastOfDelivery bool) {
 	r.count++
 	if lastOfDelivery || r.wanted.Load() {

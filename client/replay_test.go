@@ -77,6 +77,7 @@ func TestReplayBeginsWhereItIsAsked(t *testing.T) {
 	t.Parallel()
 	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
 		publishNumbers(t, c, 1, 10)
+		time.Sleep(time.Millisecond) // Simulated time would otherwise stand still from the first message on.
 		between, untouched := time.Now(), expectNext(t, from(t, c, nil))
 		publishNumbers(t, c, 11, 20)
 

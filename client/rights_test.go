@@ -112,7 +112,9 @@ func TestAMissingRightIsFinal(t *testing.T) {
 		must(t, admin.CreateQueue(ctx, client.QueueConfig{Name: "other", NoPlainPorts: true}))
 		publishing, subscribing := oneRightEach(cluster)
 
-		_, err := client.Connect(ctx, cluster.GCM())
+		anonymous := cluster.ClientConfig()
+		anonymous.Credentials = nil
+		_, err := anonymous.Connect(ctx)
 		expectDenial(t, "Connect", err, "")
 		_, err = subscribing.Publisher(ctx, queue)
 		expectDenial(t, "Publisher", err, "right to publish")

@@ -136,7 +136,6 @@ func (s *sendBuffer) markUnwritten(chosen func(*batch) bool) {
 	}
 }
 
-// freezeIfOlder freezes the newest batch if it was created before t.
 func (s *sendBuffer) freezeIfOlder(t time.Time) {
 	if n := len(s.batches); n > 0 && s.batches[n-1].created.Before(t) {
 		s.batches[n-1].frozen = true

@@ -58,7 +58,6 @@ func (s *sendStream) run(ctx context.Context, x Exchange) (connected bool, err e
 	return true, nil
 }
 
-// beginAttempt returns the hello for a new connection.
 func (s *sendStream) beginAttempt(cancel context.CancelCauseFunc) wire.Hello {
 	p := s.publisher
 	p.mu.Lock()

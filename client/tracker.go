@@ -39,7 +39,6 @@ type queueView struct {
 	ended error
 }
 
-// exchange returns the Exchange of this epoch, if the queue has it.
 func (v *queueView) exchange(epoch int64) (Exchange, bool) {
 	i := slices.IndexFunc(v.queue.Exchanges, func(x Exchange) bool { return x.Epoch == epoch })
 	if i < 0 || v.ended != nil {

@@ -15,6 +15,7 @@ import (
 var transientQueue = queueKind{
 	newConnector: func(t *tracker) connector { return hostConnector{t} },
 	newReader:    newTransientReader,
+	readable:     (*queueView).runningExchange,
 	reconnect:    backoff.Reconnect(),
 	// A small window keeps a move short.
 	window: 1 << 20,
@@ -55,7 +56,7 @@ type transientReader struct {
 func (r *transientReader) startStreams(ctx context.Context, view queueView) {
 	unseen := view.queue.LastEpoch - r.lastEpoch
 	for _, x := range view.queue.Exchanges {
-		if x.Epoch > r.lastEpoch && r.lists(view, x.Epoch) {
+		if _, running := view.runningExchange(x.Epoch); running && x.Epoch > r.lastEpoch {
 			unseen--
 			s := r.addStream(ctx, x)
 			r.goroutines.Go(func() { s.run(ctx) })
@@ -64,11 +65,6 @@ func (r *transientReader) startStreams(ctx context.Context, view queueView) {
 	if unseen > 0 && r.subscribed {
 		r.goroutines.Go(func() { r.deliver(ctx, delivery{err: &Gap{Unknown: true}}) })
 	}
-}
-
-func (*transientReader) lists(view queueView, epoch int64) bool {
-	_, ok := view.runningExchange(epoch)
-	return ok
 }
 
 // ready does not wait for an Exchange that is still starting, since that lets publishers in only

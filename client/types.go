@@ -57,17 +57,16 @@ type (
 	Code    = bsonproto.Code
 )
 
-// The values of [ExchangeState].
+//nolint:revive // Each constant has its comment in bsonproto.
 const (
+	// The values of [ExchangeState].
 	ExchangeStarting = bsonproto.ExchangeStarting
 	ExchangeRunning  = bsonproto.ExchangeRunning
 	ExchangeRetiring = bsonproto.ExchangeRetiring
 	ExchangeSealed   = bsonproto.ExchangeSealed
 	ExchangeStopped  = bsonproto.ExchangeStopped
-)
 
-// The values of [ReplicaState].
-const (
+	// The values of [ReplicaState].
 	ReplicaJoining   = bsonproto.ReplicaJoining
 	ReplicaVoting    = bsonproto.ReplicaVoting
 	ReplicaLeaving   = bsonproto.ReplicaLeaving
@@ -76,36 +75,28 @@ const (
 	ReplicaBehind    = bsonproto.ReplicaBehind
 	ReplicaLost      = bsonproto.ReplicaLost
 	ReplicaUnknown   = bsonproto.ReplicaUnknown
-)
 
-// The values of [WhenFull].
-const (
+	// The values of [WhenFull].
 	DropOldest = bsonproto.DropOldest
 	RefuseNew  = bsonproto.RefuseNew
-)
 
-// The values of [Health].
-const (
+	// The values of [Health].
 	HealthOK          = bsonproto.HealthOK
 	HealthDegraded    = bsonproto.HealthDegraded
 	HealthFull        = bsonproto.HealthFull
 	HealthUnavailable = bsonproto.HealthUnavailable
 	HealthStopped     = bsonproto.HealthStopped
 	HealthUnknown     = bsonproto.HealthUnknown
-)
 
-// The values of [HostState].
-const (
+	// The values of [HostState].
 	HostUp          = bsonproto.HostUp
 	HostUnreachable = bsonproto.HostUnreachable
 	HostLost        = bsonproto.HostLost
 	HostDraining    = bsonproto.HostDraining
 	HostDrained     = bsonproto.HostDrained
 	HostStopped     = bsonproto.HostStopped
-)
 
-// The values of [EventKind].
-const (
+	// The values of [EventKind].
 	EventScaleOut = bsonproto.EventScaleOut
 	EventScaleIn  = bsonproto.EventScaleIn
 	EventMove     = bsonproto.EventMove
@@ -114,20 +105,16 @@ const (
 	EventReplica  = bsonproto.EventReplica
 	EventHealth   = bsonproto.EventHealth
 	EventHost     = bsonproto.EventHost
-)
 
-// The values of [Verdict].
-const (
+	// The values of [Verdict].
 	VerdictIntact      = bsonproto.VerdictIntact
 	VerdictRepaired    = bsonproto.VerdictRepaired
 	VerdictDamaged     = bsonproto.VerdictDamaged
 	VerdictStopped     = bsonproto.VerdictStopped
 	VerdictUnreachable = bsonproto.VerdictUnreachable
 	VerdictPending     = bsonproto.VerdictPending
-)
 
-// The values of [Reason].
-const (
+	// The values of [Reason].
 	ReasonInvalid     = bsonproto.ReasonInvalid
 	ReasonExists      = bsonproto.ReasonExists
 	ReasonConflict    = bsonproto.ReasonConflict
@@ -135,18 +122,14 @@ const (
 	ReasonUnavailable = bsonproto.ReasonUnavailable
 	ReasonPending     = bsonproto.ReasonPending
 	ReasonRefused     = bsonproto.ReasonRefused
-)
 
-// The values of [Code].
-const (
+	// The values of [Code].
 	CodeNoQueue      = bsonproto.CodeNoQueue
 	CodeQueueStopped = bsonproto.CodeQueueStopped
 	CodeTransient    = bsonproto.CodeTransient
 	CodeNoGroup      = bsonproto.CodeNoGroup
-)
 
-// The limits of a queue's shared values.
-const (
+	// The limits of a queue's shared values.
 	MaxValues    = bsonproto.MaxValues
 	MaxValueSize = bsonproto.MaxValueSize
 )

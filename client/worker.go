@@ -95,7 +95,8 @@ func (c *Client) Work(ctx context.Context, config WorkerConfig, handler func(ctx
 	err = w.work(ctx)
 	end(err)
 	w.mu.Lock()
-	w.pool.close()
+	w.pool.closed = true
+	w.pool.wake.Broadcast()
 	w.mu.Unlock()
 	w.goroutines.Wait()
 	return err

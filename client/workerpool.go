@@ -2,25 +2,18 @@ package client
 
 import "sync"
 
-// runnerPool holds a worker's runners, and the tasks that wait for one. The worker's lock guards it.
+// runnerPool holds a worker's runners, which are goroutines that handle one task after another, and the
+// tasks that wait for one. The worker's lock guards it.
 //
 // Only one runner at a time is being woken, and that one wakes the next if tasks are left. So slow
 // handlers soon have a runner each, while a few runners get through quick ones without ever sleeping.
 type runnerPool struct {
 	tasks   []*task
-	runners []*runner
+	running []*task // has each runner's present task, or nil
 	wake    sync.Cond
 	asleep  int
 	waking  bool
 	closed  bool
-}
-
-// runner is a goroutine that handles one task after another.
-type runner struct{ task *task }
-
-func (p *runnerPool) close() {
-	p.closed = true
-	p.wake.Broadcast()
 }
 
 // wakeRunner wakes or starts a runner if tasks wait. Each task has a slot, which bounds the runners.
@@ -36,12 +29,12 @@ func (w *worker) wakeRunner() {
 		p.wake.Signal()
 		return
 	}
-	r := new(runner)
-	p.runners = append(p.runners, r)
-	w.goroutines.Go(func() { w.runTasks(r) })
+	runner := len(p.running)
+	p.running = append(p.running, nil)
+	w.goroutines.Go(func() { w.runTasks(runner) })
 }
 
-func (w *worker) runTasks(r *runner) {
+func (w *worker) runTasks(runner int) {
 	p := &w.pool
 	w.mu.Lock()
 	p.waking = false
@@ -53,12 +46,12 @@ func (w *worker) runTasks(r *runner) {
 			continue
 		}
 		t := p.tasks[0]
-		r.task, p.tasks[0], p.tasks = t, nil, p.tasks[1:]
+		p.running[runner], p.tasks[0], p.tasks = t, nil, p.tasks[1:]
 		w.wakeRunner()
 		w.mu.Unlock()
 		frame := t.answerFrame(w.runHandler(t))
 		w.mu.Lock()
-		r.task = nil
+		p.running[runner] = nil
 		w.slots.finish()
 		w.answer(t, frame)
 	}

@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"maps"
+	"sync/atomic"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -101,11 +104,7 @@ func (r *jobReceiver) handleFrame(frame wire.Frame) error {
 
 func (r *jobReceiver) add(frame wire.Frame) error {
 	frame.Body = r.copyOf(frame.Body)
-	job, err := frame.Job()
-	if err != nil {
-		return err
-	}
-	m, err := decodeJob(&r.reader, job)
+	job, m, err := decodeJob(&r.reader, frame)
 	if err != nil {
 		return err
 	}
@@ -176,4 +175,42 @@ func (r *jobReceiver) dispatch() error {
 	r.received = r.received[:0]
 	w.wakeRunner()
 	return nil
+}
+
+// workerValues keeps the newest of the shared values that the Exchanges send to a worker.
+type workerValues struct {
+	callback   func(map[string][]byte)
+	inCallback atomic.Bool
+
+	// lock guards the other fields, and is held while callback runs, so that no job overtakes that. It is a
+	// channel, because a wait for a mutex would stop simulated time while the callback blocks.
+	lock     chan struct{}
+	revision int64
+	byName   map[string][]byte // nil until the first values have come
+}
+
+func (v *workerValues) update(body []byte) error {
+	var sent wire.SharedValues
+	if err := bsonproto.Unmarshal(bytes.Clone(body), &sent); err != nil {
+		return err
+	}
+	v.lock <- struct{}{}
+	defer func() { <-v.lock }()
+	before := v.byName
+	if before != nil && sent.Revision <= v.revision {
+		return nil
+	}
+	v.revision, v.byName = sent.Revision, valuesByName(sent.Values)
+	if v.callback != nil && (before == nil || !maps.EqualFunc(before, v.byName, bytes.Equal)) {
+		v.inCallback.Store(true)
+		defer v.inCallback.Store(false)
+		v.callback(v.byName)
+	}
+	return nil
+}
+
+func (v *workerValues) current() map[string][]byte {
+	v.lock <- struct{}{}
+	defer func() { <-v.lock }()
+	return v.byName
 }

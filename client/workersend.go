@@ -97,8 +97,8 @@ func (w *worker) send() {
 
 // extendRunning queues an extension of the deadline of each running job. The caller holds the lock.
 func (w *worker) extendRunning() {
-	for _, r := range w.pool.runners {
-		if t := r.task; t != nil && !t.answered && t.outbox.conn != nil {
+	for _, t := range w.pool.running {
+		if t != nil && !t.answered && t.outbox.conn != nil {
 			t.outbox.extensions = wire.AppendOffset(t.outbox.extensions, t.offset)
 		}
 	}
