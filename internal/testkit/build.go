@@ -2,9 +2,9 @@ package testkit
 
 import (
 	"fmt"
+	"hash/crc32"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -36,7 +36,7 @@ func isolatedCommand(path string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Build returns the path of a program of cmd/, as the source was at the test binary's first call.
+// Build returns the path of a program of cmd/, which it brings up to date at the test binary's first call.
 func Build(t T, name string, raceDetector bool) string {
 	t.Helper()
 	once, _ := builds.LoadOrStore(fmt.Sprint(name, raceDetector), sync.OnceValues(func() (string, error) { return build(name, raceDetector) }))
@@ -45,42 +45,36 @@ func Build(t T, name string, raceDetector bool) string {
 	return path
 }
 
-// build copies a program to beside the test binary, into a directory that "go test" removes. It
-// uses "go run", which unlike "go build" keeps what it links in the build cache. So all test
-// binaries share one link for each state of the source.
+// buildScript builds the package $2 as $1, unless no file has changed since the last build began. Even
+// to find that nothing has changed, "go build" would cost each test binary most of a second.
+const buildScript = `set -e
+if [ -e "$1" ] && [ -e "$1.began" ] && [ -z "$(find . -path './.*' -prune -o -newer "$1.began" -print)" ]; then exit; fi
+mkdir -p "${1%/*}"; touch "$1.beginning"
+go build -buildvcs=false "$3" -o "$1" "$2"
+mv "$1.beginning" "$1.began"`
+
+// build keeps a program under .tools, where all test binaries with the same Go settings share it.
 func build(name string, raceDetector bool) (string, error) {
-	self, err := os.Executable()
+	env, err := exec.Command("go", "env", "GOMOD", "GOVERSION", "GOFLAGS", "GOEXPERIMENT", "GOOS", "GOARCH", "CGO_ENABLED").Output()
 	if err != nil {
-		return "", err
+		return "", fmt.Errorf("go env: %w", err)
 	}
-	unlock, err := lockModule()
+	root, _, _ := strings.Cut(string(env), "/go.mod\n")
+	// With os.Open, the directory's listing would become a key of the test's cached result.
+	lock, err := syscall.Open(root, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return "", fmt.Errorf("locking the module's directory: %w", err)
 	}
-	defer unlock()
-	path, race := fmt.Sprintf("%s.%s.race-%t.test", self, name, raceDetector), fmt.Sprint("-race=", raceDetector)
-	// The copy is renamed into place, since another process of this test binary may be using the path.
-	const copyInsteadOfRunning = `-exec=sh -c 'cp "$0" "$1.$$" && mv -f "$1.$$" "$1"'`
-	out, err := exec.Command("go", "run", "-buildvcs=false", race, copyInsteadOfRunning, "github.com/roq-go/roq/cmd/"+name, path).CombinedOutput()
-	if err != nil {
+	defer syscall.Close(lock)
+	_ = syscall.Flock(lock, syscall.LOCK_EX) // Without the lock, a link is at worst done twice.
+
+	path := fmt.Sprintf("%s/.tools/test-%08x-race-%t/%s", root, crc32.ChecksumIEEE(env), raceDetector, name)
+	cmd := exec.Command("sh", "-c", buildScript, "sh", path, "./cmd/"+name, fmt.Sprint("-race=", raceDetector))
+	cmd.Dir = root
+	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", name, err, out)
 	}
 	return path, nil
-}
-
-// lockModule keeps two test binaries from linking the same program at the same time.
-func lockModule() (unlock func(), _ error) {
-	goMod, err := exec.Command("go", "env", "GOMOD").Output()
-	if err != nil {
-		return nil, err
-	}
-	// With os.Open, the directory's listing would become a key of the test's cached result.
-	dir, err := syscall.Open(filepath.Dir(string(goMod)), syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	_ = syscall.Flock(dir, syscall.LOCK_EX) // Without the lock, a link is at worst done twice.
-	return func() { syscall.Close(dir) }, nil
 }
 
 // HasRaceDetector reports whether this test binary was built with the race detector.

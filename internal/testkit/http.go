@@ -8,24 +8,28 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
 // HTTPClient returns a client that trusts the cluster's HTTP ports. It does not log in, and keeps no connection.
-func (c *Cluster) HTTPClient() *http.Client {
-	transport := &http.Transport{
-		DisableKeepAlives: true,
-		DialContext:       func(ctx context.Context, _, addr string) (net.Conn, error) { return c.Dial(ctx, addr) },
+func (c *Cluster) HTTPClient() *http.Client { return httpClient(c.ClientConfig()) }
+
+// httpClient returns a client that dials and trusts as a RoQ client with this config would.
+func httpClient(config client.Config) *http.Client {
+	transport := &http.Transport{DisableKeepAlives: true}
+	if config.Dial != nil {
+		transport.DialContext = func(ctx context.Context, _, addr string) (net.Conn, error) { return config.Dial(ctx, addr) }
 	}
-	if c.admin != nil {
-		transport.TLSClientConfig = (*auth.Credentials)(c.admin).TLS()
+	if config.Credentials != nil {
+		transport.TLSClientConfig = (*auth.Credentials)(config.Credentials).TLS()
 	}
 	return &http.Client{Transport: transport}
 }
 
-// Get returns the body of a page, or an error unless its status is 200.
-func Get(ctx context.Context, url string) (string, error) {
-	_, body, err := fetch(ctx, http.DefaultClient, http.MethodGet, url, User{})
+// Get returns the body of a page, or an error unless its status is 200. It dials and trusts as via says.
+func Get(ctx context.Context, via client.Config, url string) (string, error) {
+	_, body, err := fetch(ctx, httpClient(via), http.MethodGet, url, User{})
 	return body, err
 }
 
@@ -49,7 +53,6 @@ func fetch(ctx context.Context, via *http.Client, method, url string, user User)
 	if err != nil {
 		return 0, "", err
 	}
-	request.Close = true
 	if user.User != "" {
 		request.SetBasicAuth(user.User, user.Secret)
 	}

@@ -34,7 +34,8 @@ func (c *Cluster) secure(addresses []string) {
 	for i, n := range c.nodes {
 		n.options.Security, n.options.Insecure = filepath.Join(c.securityDir, addresses[i%len(addresses)]), false
 	}
-	c.adminUser = c.Admin()
+	c.adminUser.Path = filepath.Join(c.securityDir, pki.AdminFile)
+	must(c.t, auth.ReadJSON(c.adminUser.Path, &c.adminUser.CredentialsFile))
 	c.admin = c.Credentials(c.adminUser)
 }
 
@@ -47,24 +48,25 @@ func (c *Cluster) SecurityDir() string {
 	return c.securityDir
 }
 
-// Admin returns the first admin.
-func (c *Cluster) Admin() User {
-	c.t.Helper()
-	admin := User{Path: filepath.Join(c.SecurityDir(), pki.AdminFile)}
-	must(c.t, auth.ReadJSON(admin.Path, &admin.CredentialsFile))
-	return admin
+// Admin returns the first admin of a secured cluster.
+func (c *Cluster) Admin() User { return c.adminUser }
+
+// NewUser makes up a user, whose credentials file lasts until t ends. The cluster does not know it yet.
+func (c *Cluster) NewUser(t T, name string) User {
+	t.Helper()
+	user, key := c.Admin(), auth.NewSecretKey()
+	user.User, user.Secret, user.Path = name, auth.NewSecret(), filepath.Join(t.TempDir(), name+".creds")
+	user.CurvePublicKey, user.CurveSecretKey = key.Public().Z85(), key.Z85()
+	file, err := json.Marshal(user.CredentialsFile)
+	must(t, err)
+	must(t, os.WriteFile(user.Path, file, 0o600))
+	return user
 }
 
 // AddUser adds a user, and waits until the nodes that are ready know it.
 func (c *Cluster) AddUser(name string, rights bsonproto.Rights) User {
 	c.t.Helper()
-	user, key := c.Admin(), auth.NewSecretKey()
-	user.User, user.Secret, user.Path = name, auth.NewSecret(), filepath.Join(c.t.TempDir(), name+".creds")
-	user.CurvePublicKey, user.CurveSecretKey = key.Public().Z85(), key.Z85()
-	file, err := json.Marshal(user.CredentialsFile)
-	must(c.t, err)
-	must(c.t, os.WriteFile(user.Path, file, 0o600))
-
+	user := c.NewUser(c.t, name)
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	must(c.t, c.Client().AddUser(ctx, client.UserConfig{Name: name, Rights: rights, Secret: user.Secret, CurveKey: user.CurvePublicKey}))

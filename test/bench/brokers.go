@@ -95,7 +95,7 @@ func (t *turn) startNATS(replicas int) []string {
 	}
 	for _, monitor := range monitors {
 		t.await("nats-server is healthy", func(ctx context.Context) error {
-			_, err := testkit.Get(ctx, "http://"+monitor+"/healthz")
+			_, err := testkit.Get(ctx, client.Config{}, "http://"+monitor+"/healthz")
 			return err
 		})
 	}

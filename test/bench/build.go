@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // Paths are from the root of the checkout.
@@ -17,19 +19,15 @@ const (
 	workDir = ".tools/bench"
 )
 
-func buildGoPrograms(ctx context.Context) error {
+func buildGoPrograms(s *testkit.Scope) {
 	if _, err := os.Stat(moduleDir); err != nil {
-		return fmt.Errorf("run \"make bench\" at the root of the checkout: %w", err)
+		s.Fatalf("run \"make bench\" at the root of the checkout: %w", err)
 	}
 	into, err := filepath.Abs(workDir)
-	if err != nil {
-		return err
-	}
+	s.Must(err)
 	fmt.Fprintln(os.Stderr, "building roqd and its peers into", workDir)
-	if err := compile(ctx, "go", "build", "-o", into+"/", "./cmd/roqd"); err != nil {
-		return err
-	}
-	return compile(ctx, "go", "-C", moduleDir, "build", "-buildvcs=false", "-o", into+"/", "./relay", "github.com/nats-io/nats-server/v2")
+	s.Must(compile(s.Context(), "go", "build", "-o", into+"/", "./cmd/roqd"))
+	s.Must(compile(s.Context(), "go", "-C", moduleDir, "build", "-buildvcs=false", "-o", into+"/", "./relay", "github.com/nats-io/nats-server/v2"))
 }
 
 func buildProxy(ctx context.Context) error {

@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 )
 
 // libraryKey is the key, or subject, of every message in the library cases.
@@ -16,11 +14,11 @@ type library interface {
 	publish(ctx context.Context, payload []byte) error
 	flush(context.Context) error
 	// subscribe returns once the subscription is in effect. receive then lasts until the check is done.
-	subscribe(context.Context, check) (receive func(context.Context) error, err error)
+	subscribe(check) (receive func(context.Context) error)
 	// replay reads the stored messages from the start, until the check is done.
-	replay(context.Context, check) error
+	replay(check)
 	// work acks each stored message, until the check is done and the broker has the acks.
-	work(context.Context, check) error
+	work(check)
 	// checkAcks fails until the broker reports that no job is left.
 	checkAcks(context.Context) error
 }
@@ -34,51 +32,50 @@ func (load libraryLoad) on(open func(t *turn, replicas int) library, replicas in
 }
 
 // publishFor publishes numbered payloads for so long, flushes, and returns their count.
-func publishFor(ctx context.Context, lib library, length time.Duration) (sent int64, err error) {
+func (t *turn) publishFor(lib library, length time.Duration) (sent int64) {
 	const betweenClockReads = 256
-	payload, began := newPayload(), time.Now()
+	ctx, payload, began := t.Context(), newPayload(), time.Now()
 	for last := false; !last; sent++ {
 		last = sent%betweenClockReads == betweenClockReads-1 && (time.Since(began) >= length || ctx.Err() != nil)
 		stamp(payload, sent, last)
 		if err := lib.publish(ctx, payload); err != nil {
-			return 0, err
+			t.Must(err)
 		}
 	}
-	return sent, lib.flush(ctx)
+	t.Must(lib.flush(ctx))
+	return sent
 }
 
 func endToEnd(t *turn, lib library) sample {
-	receive, err := lib.subscribe(t.Context(), inOrder())
-	t.Must(err)
-	return t.measure(func() (sent int64, err error) {
-		group, ctx := errgroup.WithContext(t.Context())
-		group.Go(func() error { return receive(ctx) })
-		group.Go(func() (err error) {
-			sent, err = publishFor(ctx, lib, t.length)
-			return err
-		})
-		err = group.Wait()
-		return sent, err
+	receive := lib.subscribe(inOrder())
+	return t.measure(func() int64 {
+		wait := t.Go(func() { t.Must(receive(t.Context())) })
+		defer wait()
+		return t.publishFor(lib, t.length)
 	})
 }
 
 func storing(t *turn, lib library) sample {
-	measured := t.measure(func() (int64, error) { return publishFor(t.Context(), lib, t.length) })
-	t.Must(lib.replay(t.Context(), inOrder()))
+	measured := t.measure(func() int64 { return t.publishFor(lib, t.length) })
+	lib.replay(inOrder())
 	return measured
 }
 
 func replaying(t *turn, lib library) sample {
-	stored, err := publishFor(t.Context(), lib, t.length)
-	t.Must(err)
-	return t.measure(func() (int64, error) { return stored, lib.replay(t.Context(), inOrder()) })
+	stored := t.publishFor(lib, t.length)
+	return t.measure(func() int64 {
+		lib.replay(inOrder())
+		return stored
+	})
 }
 
 func working(t *turn, lib library) sample {
-	stored, err := publishFor(t.Context(), lib, t.length/2) // Working is slower than storing.
-	t.Must(err)
+	stored := t.publishFor(lib, t.length/2) // Working is slower than storing.
 	jobs := onceEach(stored)
-	measured := t.measure(func() (int64, error) { return stored, lib.work(t.Context(), jobs) })
+	measured := t.measure(func() int64 {
+		lib.work(jobs)
+		return stored
+	})
 	t.await("all jobs are acked", lib.checkAcks)
 	return measured
 }

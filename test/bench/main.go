@@ -41,7 +41,9 @@ func main() {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(2)
 	}
-	testkit.Main("bench", func(ctx context.Context) error { return run(ctx, o, cases) })
+	testkit.Main("bench", func(ctx context.Context) error {
+		return testkit.Run(ctx, "", func(s *testkit.Scope) { run(s, o, cases) })
+	})
 }
 
 // fewestTurns is the least that gives a median and a spread.
@@ -73,20 +75,16 @@ func (o options) choose() ([]benchmark, error) {
 	return chosen, nil
 }
 
-func run(ctx context.Context, o options, cases []benchmark) error {
+func run(s *testkit.Scope, o options, cases []benchmark) {
 	if o.write { // A fault in the page should show now, and not after minutes of measuring.
-		if _, err := pageWith(""); err != nil {
-			return err
-		}
+		pageWith(s, "")
 	}
-	if err := buildGoPrograms(ctx); err != nil {
-		return err
+	buildGoPrograms(s)
+	proxyErr := buildProxy(s.Context())
+	if o.write || os.Getenv("ROQ_TEST_NO_SKIP") != "" {
+		s.Must(proxyErr)
 	}
-	proxyErr := buildProxy(ctx)
 	if proxyErr != nil {
-		if o.write || os.Getenv("ROQ_TEST_NO_SKIP") != "" {
-			return proxyErr
-		}
 		fmt.Fprintln(os.Stderr, "skipping libzmq:", proxyErr)
 	}
 	if inMemory(workDir) {
@@ -98,22 +96,16 @@ func run(ctx context.Context, o options, cases []benchmark) error {
 		if proxyErr != nil {
 			b = b.keeping(func(name string) bool { return name != libzmq })
 		}
-		r, err := takeTurns(ctx, b, o)
-		if err != nil {
-			return err
-		}
-		results = append(results, r)
+		results = append(results, takeTurns(s, b, o))
 	}
 
 	table := tables(results)
 	fmt.Print("\n", table)
 	if o.jsonFile != "" {
-		if err := writeJSON(o.jsonFile, results); err != nil {
-			return err
-		}
+		writeJSON(s, o.jsonFile, results)
 	}
 	if o.write {
-		return writeDocs(table, chart(results))
+		s.Must(os.WriteFile(pagePath, []byte(pageWith(s, table)), 0o644))
+		s.Must(os.WriteFile(chartPath, []byte(chart(results)), 0o644))
 	}
-	return nil
 }

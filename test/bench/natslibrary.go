@@ -18,7 +18,7 @@ const (
 )
 
 type natsLibrary struct {
-	turn    *turn
+	*turn
 	addr    string
 	conn    *nats.Conn
 	js      jetstream.JetStream // nil for core NATS
@@ -42,8 +42,8 @@ func openNATS(t *turn, replicas int) library {
 
 func (l *natsLibrary) connect() *nats.Conn {
 	conn, err := nats.Connect(l.addr, nats.NoReconnect(), nats.Timeout(timeout))
-	l.turn.Must(err)
-	l.turn.Cleanup(conn.Close)
+	l.Must(err)
+	l.Cleanup(conn.Close)
 	return conn
 }
 
@@ -52,9 +52,9 @@ func (l *natsLibrary) createStream(replicas int) (leader string) {
 	conn := l.connect()
 	defer conn.Close()
 	js, err := jetstream.New(conn)
-	l.turn.Must(err)
+	l.Must(err)
 	leader = l.addr
-	l.turn.await("the stream is ready", func(ctx context.Context) error {
+	l.await("the stream is ready", func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, 2*time.Second) // A cluster without a leader does not answer.
 		defer cancel()
 		stream, err := js.CreateStream(ctx, jetstream.StreamConfig{
@@ -110,55 +110,44 @@ func (l *natsLibrary) flush(ctx context.Context) error {
 	return l.refusal.wait(ctx)
 }
 
-func (l *natsLibrary) subscribe(ctx context.Context, verify check) (func(context.Context) error, error) {
+func (l *natsLibrary) subscribe(verify check) func(context.Context) error {
 	conn, end := l.connect(), newCheckResult()
 	sub, err := conn.Subscribe(keyPrefix+">", func(m *nats.Msg) { end.record(verify(m.Data)) })
-	if err != nil {
-		return nil, err
-	}
-	return end.wait, errors.Join(sub.SetPendingLimits(unlimited, unlimited), conn.FlushWithContext(ctx))
+	l.Must(err)
+	l.Must(errors.Join(sub.SetPendingLimits(unlimited, unlimited), conn.FlushWithContext(l.Context())))
+	return end.wait
 }
 
-func (l *natsLibrary) replay(ctx context.Context, verify check) error {
-	consumer, err := l.js.OrderedConsumer(ctx, queueName, jetstream.OrderedConsumerConfig{})
-	if err != nil {
-		return err
-	}
-	return consume(ctx, consumer, func(m jetstream.Msg) (bool, error) { return verify(m.Data()) })
+func (l *natsLibrary) replay(verify check) {
+	consumer, err := l.js.OrderedConsumer(l.Context(), queueName, jetstream.OrderedConsumerConfig{})
+	l.Must(err)
+	l.consume(consumer, func(m jetstream.Msg) (bool, error) { return verify(m.Data()) })
 }
 
-func (l *natsLibrary) work(ctx context.Context, verify check) error {
-	consumer, err := l.js.CreateConsumer(ctx, queueName, jetstream.ConsumerConfig{
+func (l *natsLibrary) work(verify check) {
+	consumer, err := l.js.CreateConsumer(l.Context(), queueName, jetstream.ConsumerConfig{
 		Durable: queueName, AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: unlimited,
 	})
-	if err != nil {
-		return err
-	}
-	err = consume(ctx, consumer, func(m jetstream.Msg) (bool, error) {
+	l.Must(err)
+	l.consume(consumer, func(m jetstream.Msg) (bool, error) {
 		done, err := verify(m.Data())
 		return done, errors.Join(err, m.Ack())
 	})
-	if err != nil {
-		return err
-	}
-	l.turn.await("the server has the acks", func(ctx context.Context) error {
+	l.await("the server has the acks", func(ctx context.Context) error {
 		info, err := consumer.Info(ctx)
 		if err == nil && info.NumAckPending > 0 {
 			err = fmt.Errorf("%d are missing", info.NumAckPending)
 		}
 		return err
 	})
-	return nil
 }
 
-func consume(ctx context.Context, consumer jetstream.Consumer, handle func(jetstream.Msg) (done bool, err error)) error {
+func (l *natsLibrary) consume(consumer jetstream.Consumer, handle func(jetstream.Msg) (done bool, err error)) {
 	end := newCheckResult()
 	consuming, err := consumer.Consume(func(m jetstream.Msg) { end.record(handle(m)) }, jetstream.PullMaxMessages(fetchSize))
-	if err != nil {
-		return err
-	}
+	l.Must(err)
 	defer consuming.Stop()
-	return end.wait(ctx)
+	l.Must(end.wait(l.Context()))
 }
 
 // checkAcks has nothing left to do: work ends by asking the server.

@@ -2,10 +2,11 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
+
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 const (
@@ -15,21 +16,13 @@ const (
 	endMarker   = "<!-- bench:end -->"
 )
 
-func writeDocs(table, svg string) error {
-	page, err := pageWith(table)
-	if err != nil {
-		return err
-	}
-	return errors.Join(os.WriteFile(pagePath, []byte(page), 0o644), os.WriteFile(chartPath, []byte(svg), 0o644))
-}
-
 // pageWith returns the page as it would be with a new table.
-func pageWith(table string) (string, error) {
-	page, err := os.ReadFile(pagePath)
-	if err != nil {
-		return "", err
-	}
-	return betweenMarkers(string(page), table)
+func pageWith(s *testkit.Scope, table string) string {
+	old, err := os.ReadFile(pagePath)
+	s.Must(err)
+	page, err := betweenMarkers(string(old), table)
+	s.Must(err)
+	return page
 }
 
 func betweenMarkers(page, table string) (string, error) {
@@ -41,7 +34,7 @@ func betweenMarkers(page, table string) (string, error) {
 	return before + beginMarker + "\n\n" + table + "\n" + endMarker + after, nil
 }
 
-func writeJSON(path string, results []result) error {
+func writeJSON(s *testkit.Scope, path string, results []result) {
 	type goalReport struct {
 		Against string  `json:"against"`
 		Ratio   spread  `json:"ratio"`
@@ -64,8 +57,6 @@ func writeJSON(path string, results []result) error {
 		reports = append(reports, report)
 	}
 	text, err := json.MarshalIndent(reports, "", "  ")
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(path, append(text, '\n'), 0o644)
+	s.Must(err)
+	s.Must(os.WriteFile(path, append(text, '\n'), 0o644))
 }

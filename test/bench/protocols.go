@@ -11,8 +11,8 @@ import (
 
 // A protocol is as much of a broker's protocol as the socket cases need.
 type protocol interface {
-	handshakeAsPublisher(net.Conn) error
-	handshakeAsSubscriber(c net.Conn, prefixes ...string) error
+	handshakeAsPublisher(*turn, net.Conn)
+	handshakeAsSubscriber(t *turn, c net.Conn, prefixes ...string)
 	// encode returns a message as it is sent, and as it must arrive.
 	encode(key string, publisher int, payload []byte) (sent, delivered []byte)
 }
@@ -23,18 +23,15 @@ type zmtpProtocol struct {
 	withID     bool   // a frame between key and payload names the publisher
 }
 
-func (zmtpProtocol) handshakeAsPublisher(c net.Conn) error { return handshakeZMTP(c, "PUB") }
+func (zmtpProtocol) handshakeAsPublisher(t *turn, c net.Conn) { t.handshakeZMTP(c, "PUB") }
 
-func (d zmtpProtocol) handshakeAsSubscriber(c net.Conn, prefixes ...string) error {
-	if err := handshakeZMTP(c, "SUB"); err != nil {
-		return err
-	}
+func (d zmtpProtocol) handshakeAsSubscriber(t *turn, c net.Conn, prefixes ...string) {
+	t.handshakeZMTP(c, "SUB")
 	var subscriptions []byte
 	for _, prefix := range prefixes {
 		subscriptions = framing.AppendMessage(subscriptions, []byte("\x01"+d.topicStart+prefix))
 	}
-	_, err := c.Write(subscriptions)
-	return err
+	t.write(c, subscriptions)
 }
 
 func (d zmtpProtocol) encode(key string, publisher int, payload []byte) (sent, delivered []byte) {
@@ -46,49 +43,51 @@ func (d zmtpProtocol) encode(key string, publisher int, payload []byte) (sent, d
 	return message, message
 }
 
-func handshakeZMTP(c net.Conn, socketType string) error {
+func (t *turn) handshakeZMTP(c net.Conn, socketType string) {
 	const shortCommand = 4
 	greeting := [64]byte{0: 0xff, 9: 0x7f, 10: 3, 12: 'N', 'U', 'L', 'L'}
-	if _, err := c.Write(greeting[:]); err != nil {
-		return err
-	}
-	if _, err := io.ReadFull(c, greeting[:]); err != nil {
-		return err
-	}
+	t.write(c, greeting[:])
+	t.read(c, len(greeting))
 	ready := fmt.Sprintf("\x05READY\x0bSocket-Type\x00\x00\x00%c%s", len(socketType), socketType)
-	if _, err := c.Write(append([]byte{shortCommand, byte(len(ready))}, ready...)); err != nil {
-		return err
-	}
-	var header [2]byte
-	if _, err := io.ReadFull(c, header[:]); err != nil {
-		return err
-	}
+	t.write(c, append([]byte{shortCommand, byte(len(ready))}, ready...))
+	header := t.read(c, 2)
 	if header[0] != shortCommand {
-		return fmt.Errorf("the broker's handshake has a frame with flags %#x, and not READY", header[0])
+		t.Fatalf("the broker's handshake has a frame with flags %#x, and not READY", header[0])
 	}
-	_, err := io.CopyN(io.Discard, c, int64(header[1]))
-	return err
+	t.read(c, int(header[1]))
+}
+
+func (t *turn) write(c net.Conn, data []byte) {
+	_, err := c.Write(data)
+	t.Must(err)
+}
+
+func (t *turn) read(c net.Conn, size int) []byte {
+	data := make([]byte, size)
+	_, err := io.ReadFull(c, data)
+	t.Must(err)
+	return data
 }
 
 // relayProtocol has ZMTP's messages, and no handshake.
 type relayProtocol struct{ zmtpProtocol }
 
-func (relayProtocol) handshakeAsPublisher(net.Conn) error             { return nil }
-func (relayProtocol) handshakeAsSubscriber(net.Conn, ...string) error { return nil }
+func (relayProtocol) handshakeAsPublisher(*turn, net.Conn)             {}
+func (relayProtocol) handshakeAsSubscriber(*turn, net.Conn, ...string) {}
 
 type natsProtocol struct{}
 
 // natsPing may come between messages. The server waits minutes for an answer, so it gets none.
 const natsPing = "PING\r\n"
 
-func (natsProtocol) handshakeAsPublisher(c net.Conn) error { return handshakeNATS(c, "") }
+func (natsProtocol) handshakeAsPublisher(t *turn, c net.Conn) { t.handshakeNATS(c, "") }
 
-func (natsProtocol) handshakeAsSubscriber(c net.Conn, prefixes ...string) error {
+func (natsProtocol) handshakeAsSubscriber(t *turn, c net.Conn, prefixes ...string) {
 	var subscriptions string
 	for i, prefix := range prefixes {
 		subscriptions += fmt.Sprintf("SUB %s> %d\r\n", prefix, i+1)
 	}
-	return handshakeNATS(c, subscriptions)
+	t.handshakeNATS(c, subscriptions)
 }
 
 func (natsProtocol) encode(key string, _ int, payload []byte) (sent, delivered []byte) {
@@ -97,17 +96,14 @@ func (natsProtocol) encode(key string, _ int, payload []byte) (sent, delivered [
 }
 
 // handshakeNATS returns once the server has carried out the commands.
-func handshakeNATS(c net.Conn, commands string) error {
+func (t *turn) handshakeNATS(c net.Conn, commands string) {
 	lines := bufio.NewReader(c)
-	if _, err := lines.ReadString('\n'); err != nil { // INFO
-		return err
-	}
-	if _, err := io.WriteString(c, `CONNECT {"verbose":false,"pedantic":false}`+"\r\n"+commands+natsPing); err != nil {
-		return err
-	}
+	_, err := lines.ReadString('\n') // INFO
+	t.Must(err)
+	t.write(c, []byte(`CONNECT {"verbose":false,"pedantic":false}`+"\r\n"+commands+natsPing))
 	answer, err := lines.ReadString('\n')
-	if err == nil && answer != "PONG\r\n" {
-		err = fmt.Errorf("nats-server answered %q", answer)
+	t.Must(err)
+	if answer != "PONG\r\n" {
+		t.Fatalf("nats-server answered %q", answer)
 	}
-	return err
 }

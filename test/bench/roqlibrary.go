@@ -5,14 +5,13 @@ import (
 	"errors"
 	"fmt"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/roq-go/roq/client"
 )
 
 const workerConcurrency = 1000
 
 type roqLibrary struct {
+	*turn
 	client    *client.Client
 	publisher *client.Publisher
 	key       []byte
@@ -23,7 +22,7 @@ func openRoQ(t *turn, replicas int) library {
 	publisher, err := c.Publisher(t.Context(), queueName)
 	t.Must(err)
 	t.Defer(publisher.Abort) // After a failure, closing would wait for confirms.
-	return &roqLibrary{c, publisher, []byte(libraryKey)}
+	return &roqLibrary{t, c, publisher, []byte(libraryKey)}
 }
 
 func (l *roqLibrary) publish(ctx context.Context, payload []byte) error {
@@ -32,17 +31,16 @@ func (l *roqLibrary) publish(ctx context.Context, payload []byte) error {
 
 func (l *roqLibrary) flush(ctx context.Context) error { return l.publisher.Flush(ctx) }
 
-func (l *roqLibrary) subscribe(ctx context.Context, verify check) (func(context.Context) error, error) {
-	sub, err := l.client.Subscribe(ctx, queueName, keyPrefix)
-	return func(ctx context.Context) error { return receiveAll(ctx, sub, verify) }, err
+func (l *roqLibrary) subscribe(verify check) func(context.Context) error {
+	sub, err := l.client.Subscribe(l.Context(), queueName, keyPrefix)
+	l.Must(err)
+	return func(ctx context.Context) error { return receiveAll(ctx, sub, verify) }
 }
 
-func (l *roqLibrary) replay(ctx context.Context, verify check) error {
-	sub, err := l.client.SubscribeWith(ctx, client.SubscriberConfig{Queue: queueName, From: client.FromStart})
-	if err != nil {
-		return err
-	}
-	return receiveAll(ctx, sub, verify)
+func (l *roqLibrary) replay(verify check) {
+	sub, err := l.client.SubscribeWith(l.Context(), client.SubscriberConfig{Queue: queueName, From: client.FromStart})
+	l.Must(err)
+	l.Must(receiveAll(l.Context(), sub, verify))
 }
 
 func receiveAll(ctx context.Context, sub *client.Subscriber, verify check) error {
@@ -57,23 +55,17 @@ func receiveAll(ctx context.Context, sub *client.Subscriber, verify check) error
 	return errors.New("the last message did not come")
 }
 
-func (l *roqLibrary) work(ctx context.Context, verify check) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	group, ctx := errgroup.WithContext(ctx)
+func (l *roqLibrary) work(verify check) {
 	end := newCheckResult()
-	group.Go(func() error {
-		defer stop()
-		return end.wait(ctx)
-	})
-	group.Go(func() error {
-		config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: queueName, Name: queueName}, Concurrency: workerConcurrency}
-		return l.client.Work(ctx, config, func(_ context.Context, job *client.Job) ([]byte, error) {
+	config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: queueName, Name: queueName}, Concurrency: workerConcurrency}
+	stop := l.Background(func(ctx context.Context) {
+		l.Must(l.client.Work(ctx, config, func(_ context.Context, job *client.Job) ([]byte, error) {
 			end.record(verify(job.Payload))
 			return nil, nil
-		})
+		}))
 	})
-	return group.Wait()
+	l.Must(end.wait(l.Context()))
+	stop()
 }
 
 func (l *roqLibrary) checkAcks(ctx context.Context) error {

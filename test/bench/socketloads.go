@@ -2,76 +2,47 @@ package main
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 )
 
 // windowBatches is how many batches may be on their way to a subscriber.
 const windowBatches = 40
 
-// floodSockets publishes as fast as the slowest subscriber receives.
+// floodSockets publishes as fast as the slowest subscriber receives. A failure ends the turn, which
+// closes the sockets, and so frees the other goroutines.
 func floodSockets(t *turn, s *sockets) sample {
-	return t.measure(func() (int64, error) { return s.flood(t.Context(), t.length) })
+	return t.measure(func() int64 { return s.flood(t) })
 }
 
-func (s *sockets) flood(ctx context.Context, length time.Duration) (sent int64, err error) {
-	group, ctx := errgroup.WithContext(ctx)
-	defer context.AfterFunc(ctx, func() {
-		if !errors.Is(context.Cause(ctx), context.Canceled) { // One goroutine has failed, so the others must be freed.
-			s.closeAll()
-		}
-	})()
-
+func (s *sockets) flood(t *turn) (sent int64) {
 	// A subscriber's channel has a count for each batch that it has yet to read, so a full channel
 	// is a full window.
 	var windows []chan int64
 	for _, sub := range s.subscribers {
 		window := make(chan int64, windowBatches)
 		windows = append(windows, window)
-		group.Go(func() error {
+		wait := t.Go(func() {
 			for want := range window {
-				if err := sub.readUntil(want); err != nil {
-					return err
-				}
+				t.Must(sub.readUntil(want))
 			}
-			return nil
 		})
+		defer wait()
+		defer close(window)
 	}
-	group.Go(func() error {
+	for n, began := 0, time.Now(); n == 0 || time.Since(began) < t.length; n++ {
+		sent += int64(s.script.perBatch)
 		for _, window := range windows {
-			defer close(window)
-		}
-		for n, began := 0, time.Now(); n == 0 || time.Since(began) < length; n++ {
-			sent += int64(s.script.perBatch)
-			for _, window := range windows {
-				select {
-				case window <- sent:
-				case <-ctx.Done():
-					return ctx.Err()
-				}
-			}
-			publisher, round := n%len(s.publishers), n/len(s.publishers)
-			if _, err := s.publishers[publisher].Write(s.script.piece(publisher, round, s.script.perBatch)); err != nil {
-				return err
+			select {
+			case window <- sent:
+			case <-t.Context().Done():
+				t.Must(context.Cause(t.Context()))
 			}
 		}
-		return nil
-	})
-	err = group.Wait()
-	return sent, err
-}
-
-// closeAll ends the reads and writes in progress.
-func (s *sockets) closeAll() {
-	for _, c := range s.publishers {
-		c.Close()
+		publisher, round := n%len(s.publishers), n/len(s.publishers)
+		t.write(s.publishers[publisher], s.script.piece(publisher, round, s.script.perBatch))
 	}
-	for _, sub := range s.subscribers {
-		sub.conn.Close()
-	}
+	return sent
 }
 
 func (s *subscriber) readUntil(messages int64) error {
@@ -86,18 +57,14 @@ func (s *subscriber) readUntil(messages int64) error {
 // oneAtATime publishes each message when the one before has arrived, and measures its delay.
 func oneAtATime(t *turn, s *sockets) sample {
 	var delays []time.Duration
-	measured := t.measure(func() (int64, error) {
+	measured := t.measure(func() int64 {
 		for began := time.Now(); len(delays) == 0 || time.Since(began) < t.length; {
 			sentAt := time.Now()
-			if _, err := s.publishers[0].Write(s.script.piece(0, len(delays), 1)); err != nil {
-				return 0, err
-			}
-			if err := s.subscribers[0].readUntil(int64(len(delays) + 1)); err != nil {
-				return 0, err
-			}
+			t.write(s.publishers[0], s.script.piece(0, len(delays), 1))
+			t.Must(s.subscribers[0].readUntil(int64(len(delays) + 1)))
 			delays = append(delays, time.Since(sentAt))
 		}
-		return int64(len(delays)), nil
+		return int64(len(delays))
 	})
 	slices.Sort(delays)
 	measured.P50, measured.P99 = percentile(delays, 50), percentile(delays, 99)

@@ -24,7 +24,7 @@ func (load socketLoad) on(start starter, tr traffic) func(*turn) sample {
 	return func(t *turn) sample {
 		s := t.connect(start(t, tr), tr)
 		measured := load(t, s)
-		t.Must(s.finish(measured.Messages))
+		s.finish(t, measured.Messages)
 		return measured
 	}
 }
@@ -33,12 +33,12 @@ func (t *turn) connect(e endpoint, tr traffic) *sockets {
 	s := &sockets{script: newScript(e.protocol, tr)}
 	for range tr.subscribers {
 		c := t.dial(e.back)
-		t.Must(e.protocol.handshakeAsSubscriber(c, keyPrefix))
+		e.protocol.handshakeAsSubscriber(t, c, keyPrefix)
 		s.subscribers = append(s.subscribers, &subscriber{conn: c, verifier: s.script.verifier(), buffer: make([]byte, readSize)})
 	}
 	for range tr.publishers {
 		c := t.dial(e.front)
-		t.Must(e.protocol.handshakeAsPublisher(c))
+		e.protocol.handshakeAsPublisher(t, c)
 		s.publishers = append(s.publishers, c)
 	}
 	t.addOtherSubscriptions(e, s.publishers[0], tr.otherSubscriptions)
@@ -71,7 +71,7 @@ func (t *turn) addOtherSubscriptions(e endpoint, publisher net.Conn, subscriptio
 			prefixes = append(prefixes, fmt.Sprintf("%s%03d.%02d", keyPrefix, i%crowdedKeys, i/crowdedKeys))
 		}
 		c, ownKey := t.dial(e.back), fmt.Sprintf("probe%05d", first)
-		t.Must(e.protocol.handshakeAsSubscriber(c, append(prefixes, ownKey)...))
+		e.protocol.handshakeAsSubscriber(t, c, append(prefixes, ownKey)...)
 		message, _ := e.protocol.encode(ownKey, 0, nil)
 		t.probe(publisher, message, c, func() (bool, error) {
 			n, err := c.Read(make([]byte, 1))
@@ -83,8 +83,8 @@ func (t *turn) addOtherSubscriptions(e endpoint, publisher net.Conn, subscriptio
 // probe publishes a message until read gets it from subscriber, since ZeroMQ confirms no subscription.
 func (t *turn) probe(publisher net.Conn, message []byte, subscriber net.Conn, read func() (arrived bool, err error)) {
 	for began := time.Now(); time.Since(began) < timeout; {
-		_, err := publisher.Write(message)
-		t.Must(errors.Join(err, subscriber.SetReadDeadline(time.Now().Add(5*time.Millisecond))))
+		t.write(publisher, message)
+		t.Must(subscriber.SetReadDeadline(time.Now().Add(5 * time.Millisecond)))
 		arrived, err := read()
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Must(err)
@@ -118,19 +118,12 @@ func (s *subscriber) read() error {
 }
 
 // finish sends the closing marker, and checks that each subscriber has had exactly what was sent before it.
-func (s *sockets) finish(sent int64) error {
-	if _, err := s.publishers[0].Write(s.script.sentMarker); err != nil {
-		return err
-	}
+func (s *sockets) finish(t *turn, sent int64) {
+	t.write(s.publishers[0], s.script.sentMarker)
 	for _, sub := range s.subscribers {
 		for !sub.ended {
-			if err := sub.read(); err != nil {
-				return err
-			}
+			t.Must(sub.read())
 		}
-		if err := sub.checkCount(sent); err != nil {
-			return err
-		}
+		t.Must(sub.checkCount(sent))
 	}
-	return nil
 }

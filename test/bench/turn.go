@@ -30,7 +30,7 @@ type turn struct {
 }
 
 // takeTurns runs a case's contenders in rounds. A different contender begins each round.
-func takeTurns(ctx context.Context, b benchmark, o options) (result, error) {
+func takeTurns(scope *testkit.Scope, b benchmark, o options) result {
 	r := result{b, map[string][]sample{}}
 	for round := range o.turns {
 		for _, c := range rotated(b.contenders, round) {
@@ -38,15 +38,15 @@ func takeTurns(ctx context.Context, b benchmark, o options) (result, error) {
 			if o.profileDir != "" {
 				t.profile = filepath.Join(o.profileDir, fmt.Sprintf("%s.%s.%d", b.name, c.name, round+1))
 			}
-			s, err := t.run(ctx, c)
+			s, err := t.run(scope.Context(), c)
 			if err != nil {
-				return r, fmt.Errorf("case %s, %s, turn %d: %w", b.name, c.name, round+1, err)
+				scope.Fatalf("case %s, %s, turn %d: %w", b.name, c.name, round+1, err)
 			}
 			fmt.Fprintf(os.Stderr, "%-11s %-9s turn %d: %s\n", b.name, c.name, round+1, s)
 			r.samples[c.name] = append(r.samples[c.name], s)
 		}
 	}
-	return r, nil
+	return r
 }
 
 func rotated[T any](list []T, by int) []T {
@@ -69,7 +69,7 @@ func (t *turn) run(ctx context.Context, c contender) (s sample, err error) {
 }
 
 // measure times load, which returns how many messages it has moved, and reads what the broker spent on it.
-func (t *turn) measure(load func() (int64, error)) (s sample) {
+func (t *turn) measure(load func() int64) (s sample) {
 	if t.profile != "" {
 		defer t.startProfiles()()
 	}
@@ -77,9 +77,8 @@ func (t *turn) measure(load func() (int64, error)) (s sample) {
 		s.CPU -= p.CPUTime()
 	}
 	began := time.Now()
-	messages, err := load()
-	s.Messages, s.Elapsed = messages, time.Since(began)
-	t.Must(err)
+	s.Messages = load()
+	s.Elapsed = time.Since(began)
 	for _, p := range t.brokers {
 		s.CPU += p.CPUTime()
 		s.PeakBytes += p.PeakRSS()

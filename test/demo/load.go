@@ -24,12 +24,12 @@ const (
 
 // load is publishers of numbered messages, and one subscriber that checks them.
 type load struct {
-	client *client.Client
+	demo
 	sent   atomic.Int64
 	joined int64
-	// publishers and stopReading each end one goroutine, and return its error.
-	publishers  []func() error
-	stopReading func() error
+	// publishers and stopReading each end one goroutine.
+	publishers  []func()
+	stopReading func()
 
 	mu     sync.Mutex
 	ledger sequence.Ledger
@@ -37,24 +37,12 @@ type load struct {
 }
 
 // newLoad subscribes. The caller must call finish.
-func newLoad(ctx context.Context, c *client.Client) (*load, error) {
-	sub, err := c.Subscribe(ctx, queue, "")
-	if err != nil {
-		return nil, err
-	}
-	l := &load{client: c}
-	l.stopReading = background(context.WithoutCancel(ctx), func(ctx context.Context) error {
-		return errors.Join(sub.Handle(ctx, l.record), sub.Close())
-	})
-	return l, nil
-}
-
-// background runs work until stop is called, which waits for its result.
-func background(ctx context.Context, work func(context.Context) error) (stop func() error) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan error, 1)
-	go func() { done <- work(ctx) }()
-	return func() error { cancel(); return <-done }
+func (d demo) newLoad() *load {
+	sub, err := d.client.Subscribe(d.Context(), queue, "")
+	d.Must(err)
+	l := &load{demo: d}
+	l.stopReading = d.Background(func(ctx context.Context) { d.Must(errors.Join(sub.Handle(ctx, l.record), sub.Close())) })
+	return l
 }
 
 func (l *load) record(m client.Message, gap *client.Gap) error {
@@ -69,54 +57,39 @@ func (l *load) record(m client.Message, gap *client.Gap) error {
 }
 
 // join starts one more publisher.
-func (l *load) join(ctx context.Context) error {
-	p, err := l.client.Publisher(ctx, queue)
-	if err != nil {
-		return err
-	}
+func (l *load) join() {
+	p, err := l.client.Publisher(l.Context(), queue)
+	l.Must(err)
 	l.joined++
 	id := l.joined
-	l.publishers = append(l.publishers, background(ctx, func(ctx context.Context) error {
-		err := l.publish(ctx, p, id)
-		flushing, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
+	l.publishers = append(l.publishers, l.Background(func(ctx context.Context) {
+		key, payload := fmt.Appendf(nil, "publisher.%d", id), make([]byte, payloadSize)
+		for first := int64(1); clock.Sleep(ctx, burstPeriod) == nil; first += burstSize {
+			for i := range int64(burstSize) {
+				sequence.Stamp(payload, id, first+i)
+				l.Must(p.Publish(l.Context(), key, payload))
+				l.sent.Add(1)
+			}
+		}
+		flushing, cancel := context.WithTimeout(l.Context(), finishTimeout)
 		defer cancel()
-		return errors.Join(err, p.Flush(flushing), p.Abort())
+		l.Must(errors.Join(p.Flush(flushing), p.Abort()))
 	}))
-	return nil
-}
-
-func (l *load) publish(ctx context.Context, p *client.Publisher, id int64) error {
-	key, payload := fmt.Appendf(nil, "publisher.%d", id), make([]byte, payloadSize)
-	for number := int64(1); ; number++ {
-		sequence.Stamp(payload, id, number)
-		if err := p.Publish(ctx, key, payload); err != nil {
-			return fmt.Errorf("publisher %d: %w", id, err)
-		}
-		l.sent.Add(1)
-		if number%burstSize == 0 && clock.Sleep(ctx, burstPeriod) != nil {
-			return nil //nolint:nilerr // Being stopped is how a publisher ends.
-		}
-	}
 }
 
 // leave ends the oldest publisher, once its messages are confirmed.
-func (l *load) leave() error {
-	stop := l.publishers[0]
+func (l *load) leave() {
+	l.publishers[0]()
 	l.publishers = l.publishers[1:]
-	return stop()
 }
 
-// finish ends the publishers, gives their last messages time to arrive, and counts.
-func (l *load) finish() (tally, error) {
-	var err error
-	for len(l.publishers) > 0 {
-		err = errors.Join(err, l.leave())
-	}
+// finish ends the last publisher, and gives its messages time to arrive.
+func (l *load) finish() {
+	l.leave()
 	for deadline := time.Now().Add(finishTimeout); l.tally().lost() > 0 && time.Now().Before(deadline); {
-		time.Sleep(burstPeriod)
+		l.sleep(burstPeriod)
 	}
-	err = errors.Join(err, l.stopReading())
-	return l.tally(), err
+	l.stopReading()
 }
 
 func (l *load) tally() tally {

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -51,19 +50,13 @@ func run(s *testkit.Scope) {
 	}
 	firstHost := v.hosts[1]
 	d.createQueue(firstHost)
-	l, err := newLoad(s.Context(), d.client)
-	s.Must(err)
-	stopWatching := v.watch(s.Context(), d.client)
-	defer func() {
-		result, err := l.finish()
-		stopWatching()
-		fmt.Printf("\n%v\n", result)
-		s.Must(errors.Join(err, result.check()))
-	}()
+	l := d.newLoad()
+	defer func() { fmt.Printf("\n%v\n", l.tally()) }()
+	defer v.watch(d)()
 
 	v.headline("%d publishers join, and the rule is at most %d per Exchange", peakPublishers, producerLimit)
 	for range peakPublishers {
-		s.Must(l.join(s.Context()))
+		l.join()
 		d.sleep(publisherGap)
 	}
 	d.awaitExchanges(hostCount)
@@ -74,10 +67,12 @@ func run(s *testkit.Scope) {
 
 	v.headline("all publishers but one leave")
 	for range peakPublishers - 1 {
-		s.Must(l.leave())
+		l.leave()
 		d.sleep(publisherGap)
 	}
 	d.awaitExchanges(1)
+	l.finish()
+	s.Must(l.tally().check())
 }
 
 func (d demo) createQueue(host string) {

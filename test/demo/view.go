@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -32,12 +31,10 @@ func (v *view) headline(format string, args ...any) {
 func (v *view) line(text string) { fmt.Printf("%5.1fs  %s\n", time.Since(v.start).Seconds(), text) }
 
 // watch prints until stop is called.
-func (v *view) watch(ctx context.Context, c *client.Client) (stop func()) {
+func (v *view) watch(d demo) (stop func()) {
 	fmt.Println("M is the queue's Monitor, X1[ooo] is Exchange 1 with three publishers, and X1[-] has not reported.")
-	ctx, cancel := context.WithCancel(ctx)
-	var watchers sync.WaitGroup
-	watchers.Go(func() {
-		for event, err := range c.WatchEvents(ctx) {
+	stopEvents := d.Background(func(ctx context.Context) {
+		for event, err := range d.client.WatchEvents(ctx) {
 			if err != nil {
 				v.line("  no events: " + err.Error())
 			} else {
@@ -45,15 +42,15 @@ func (v *view) watch(ctx context.Context, c *client.Client) (stop func()) {
 			}
 		}
 	})
-	watchers.Go(func() {
+	stopRows := d.Background(func(ctx context.Context) {
 		for shown := ""; clock.Sleep(ctx, refreshPeriod) == nil; {
-			if row := v.currentRow(ctx, c); row != shown && ctx.Err() == nil {
+			if row := v.currentRow(ctx, d.client); row != shown && ctx.Err() == nil {
 				shown = row
 				v.line(row)
 			}
 		}
 	})
-	return func() { cancel(); watchers.Wait() }
+	return func() { stopEvents(); stopRows() }
 }
 
 func (v *view) currentRow(ctx context.Context, c *client.Client) string {

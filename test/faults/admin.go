@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,65 +16,59 @@ import (
 
 const (
 	contestedNames = 2
-	// nameLife bounds the calls of unknown outcome on one name, each of which doubles the checker's work.
-	nameLife = 10 * time.Second
+	// nameLifetime bounds the calls of unknown outcome on one name, each of which doubles the checker's work.
+	nameLifetime = 10 * time.Second
 )
 
-// startAdmins has one client for each GCM contend for a few names, until stop returns their calls.
-func (l *load) startAdmins(ctx context.Context) (stop func() []adminCall) {
-	ctx, cancel := context.WithCancel(ctx)
-	admins := make([]admin, GCMCount)
-	began := time.Now()
-	var running sync.WaitGroup
-	for i, gcm := range l.gcms() {
-		admins[i] = admin{id: i, began: began, load: l}
-		running.Go(func() { admins[i].run(ctx, gcm, rand.New(rand.NewPCG(l.Seed, uint64(i)+1))) })
-	}
-	return func() (calls []adminCall) {
-		cancel()
-		running.Wait()
-		for _, a := range admins {
-			calls = slices.Concat(calls, a.calls)
-		}
-		return calls
-	}
-}
-
+// admin is a client of one GCM that makes random calls on a few queue names, and records them.
 type admin struct {
 	id     int
 	began  time.Time
-	load   *load
 	client *client.Client
 	calls  []adminCall
 }
 
-func (a *admin) run(ctx context.Context, gcm string, random *rand.Rand) {
+// startAdmins has one admin for each GCM contend for the same names. As each ends, it adds its calls to h.
+func (l *load) startAdmins(h *history) (stop func()) {
+	began := time.Now()
+	var mu sync.Mutex
+	return l.startEach(GCMCount, func(ctx context.Context, i int) {
+		a := admin{id: i, began: began}
+		a.run(ctx, l)
+		mu.Lock()
+		defer mu.Unlock()
+		h.Admin = append(h.Admin, a.calls...)
+	})
+}
+
+func (a *admin) run(ctx context.Context, l *load) {
 	for a.client == nil {
 		var err error
-		a.client, err = a.load.connect(ctx, gcm)
+		a.client, err = l.connect(ctx, l.gcms()[a.id])
 		if err != nil && clock.Sleep(ctx, time.Second) != nil {
 			return
 		}
 	}
 	defer a.client.Close()
-	name := func(era time.Duration, n int) string { return fmt.Sprintf("contested-%d-%d", int(era), n) }
-	verbs := []verb{create, remove, stop, start}
-	var era time.Duration
-	for a.load.publishingPaused.wait(ctx, time.Duration(random.Int64N(int64(15*a.load.Pace)))) {
-		if now := time.Since(a.began) / nameLife; now > era {
+	random := rand.New(rand.NewPCG(l.Seed, uint64(a.id)+1))
+	name := func(period time.Duration, n int) string { return fmt.Sprintf("contested-%d-%d", int(period), n) }
+	operations := []operation{create, remove, stop, start}
+	var period time.Duration
+	for l.publishingPaused.wait(ctx, time.Duration(random.Int64N(int64(15*l.Pace)))) {
+		if now := time.Since(a.began) / nameLifetime; now > period {
 			for n := range contestedNames {
-				a.call(ctx, remove, name(era, n))
+				a.call(ctx, remove, name(period, n))
 			}
-			era = now
+			period = now
 		}
-		a.call(ctx, verbs[random.IntN(len(verbs))], name(era, random.IntN(contestedNames)))
+		a.call(ctx, operations[random.IntN(len(operations))], name(period, random.IntN(contestedNames)))
 	}
 }
 
-func (a *admin) call(ctx context.Context, v verb, queue string) {
+func (a *admin) call(ctx context.Context, v operation, queue string) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	call := adminCall{Client: a.id, Verb: v, Queue: queue, Began: time.Since(a.began)}
+	call := adminCall{Client: a.id, Operation: v, Queue: queue, Began: time.Since(a.began)}
 	var err error
 	switch v {
 	case create:
@@ -94,14 +87,14 @@ func (a *admin) call(ctx context.Context, v verb, queue string) {
 	a.calls = append(a.calls, call)
 }
 
-// outcomeOf holds each reply to what it promises.
+// outcomeOf returns what a reply promises about the effect of its call.
 func outcomeOf(err error) outcome {
 	failure, ok := errors.AsType[*bsonproto.Failure](err)
 	if !ok {
 		failure = &bsonproto.Failure{}
 	}
 	switch {
-	case err == nil, strings.HasSuffix(failure.Comment, "meanwhile"): // made, and then overtaken by another
+	case err == nil, strings.HasSuffix(failure.Comment, "meanwhile"): // The change was made, and then another undid it.
 		return done
 	case errors.Is(err, client.ErrOutcomeUnknown):
 		return unknown
@@ -109,7 +102,7 @@ func outcomeOf(err error) outcome {
 		return exists
 	case errors.Is(err, client.ErrNoQueue):
 		return missing
-	case errors.Is(err, client.ErrQueueStopped), strings.HasSuffix(failure.Comment, "already stopped"):
+	case errors.Is(err, client.ErrQueueStopped):
 		return isStopped
 	case strings.HasSuffix(failure.Comment, "already running"):
 		return isRunning

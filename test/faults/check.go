@@ -50,14 +50,14 @@ func (all *violations) add(kind violationKind, where, format string, args ...any
 
 func (h history) check() (found violations) {
 	delivered := map[message]bool{}
-	for _, r := range h.Readings {
+	for _, r := range h.ReaderLogs {
 		for _, d := range r.Deliveries {
 			delivered[d.message] = true
 		}
 	}
-	l := mapPlaces(h.Readings, &found)
-	for _, r := range h.Readings {
-		h.checkReading(r, delivered, l, &found)
+	l := indexMessages(h.ReaderLogs, &found)
+	for _, r := range h.ReaderLogs {
+		h.checkReader(r, delivered, l, &found)
 	}
 	if h.Jobs != nil {
 		h.checkJobs(delivered, &found)
@@ -70,14 +70,14 @@ func (h history) check() (found violations) {
 	return found
 }
 
-func (h history) fateOf(m message) fate {
+func (h history) statusOf(m message) status {
 	if m.Publisher < 0 || m.Publisher >= len(h.Published) || m.Number < 1 || m.Number > len(h.Published[m.Publisher]) {
 		return unsent
 	}
 	return h.Published[m.Publisher][m.Number-1]
 }
 
-func (h history) checkReading(r reading, delivered map[message]bool, l layout, found *violations) {
+func (h history) checkReader(r readerLog, delivered map[message]bool, l messageIndex, found *violations) {
 	for _, text := range r.Errors {
 		found.add(interrupted, r.Name, "%s", text)
 	}
@@ -86,12 +86,12 @@ func (h history) checkReading(r reading, delivered map[message]bool, l layout, f
 	for _, d := range r.Deliveries {
 		m := d.message
 		reached[d.Epoch] = max(reached[d.Epoch], d.Offset)
-		switch f := h.fateOf(m); {
+		switch f := h.statusOf(m); {
 		case f == unsent:
 			found.add(invented, r.Name, "%+v", m)
 		case seen[m]:
 			found.add(repeated, r.Name, "%+v", m)
-		case f != confirmed: // its publisher gave it up, and so did not wait for it
+		case f != confirmed: // Its publisher gave it up, and so it may come in any order.
 		case m.Number < highest[m.Publisher]:
 			found.add(reordered, r.Name, "%+v after number %d", m, highest[m.Publisher])
 		default:
@@ -99,15 +99,15 @@ func (h history) checkReading(r reading, delivered map[message]bool, l layout, f
 		}
 		seen[m] = true
 	}
-	excused := h.checkGaps(r, seen, l, found)
-	for publisher, fates := range h.Published {
-		for i, f := range fates {
+	inGaps := h.checkGaps(r, seen, l, found)
+	for publisher, statuses := range h.Published {
+		for i, f := range statuses {
 			switch m := (message{publisher, i + 1}); {
-			case seen[m] || excused[m] || f == unsent:
+			case seen[m] || inGaps[m] || f == unsent:
 			case r.Partial && l.places[m].Offset >= reached[l.places[m].Epoch]:
 			case f == confirmed:
 				found.add(lost, r.Name, "%+v", m)
-			case delivered[m]: // in doubt, but what one subscriber got was stored, and is owed to all
+			case delivered[m]: // It was in doubt, but one subscriber got it, so all must.
 				found.add(vanished, r.Name, "%+v", m)
 			}
 		}
@@ -119,13 +119,13 @@ func (h history) checkJobs(delivered map[message]bool, found *violations) {
 	const where = "the group"
 	ended := map[message]bool{}
 	for _, m := range slices.Concat(h.Jobs.Done, h.Jobs.Dead) {
-		if h.fateOf(m) == unsent {
+		if h.statusOf(m) == unsent {
 			found.add(invented, where, "%+v", m)
 		}
 		ended[m] = true
 	}
-	for publisher, fates := range h.Published {
-		for i, f := range fates {
+	for publisher, statuses := range h.Published {
+		for i, f := range statuses {
 			if m := (message{publisher, i + 1}); !ended[m] && (f == confirmed || delivered[m]) {
 				found.add(unfinished, where, "%+v", m)
 			}

@@ -19,7 +19,7 @@ func expect(t *testing.T, h history, want ...violationKind) {
 	}
 }
 
-func numbered(numbers ...int) (r reading) {
+func numbered(numbers ...int) (r readerLog) {
 	for _, n := range numbers {
 		r.Deliveries = append(r.Deliveries, delivery{message{0, n}, place{1, int64(n)}})
 	}
@@ -29,27 +29,27 @@ func numbered(numbers ...int) (r reading) {
 func TestCheckMessages(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		readings []reading
-		want     []violationKind
+		readerLogs []readerLog
+		want       []violationKind
 	}{
-		"all that is confirmed":      {[]reading{numbered(1, 2, 5)}, nil},
-		"in doubt, once":             {[]reading{numbered(1, 2, 3, 5)}, nil},
-		"in doubt, late":             {[]reading{numbered(1, 2, 5, 3)}, nil},
-		"in doubt, twice":            {[]reading{numbered(1, 2, 3, 3, 5)}, []violationKind{repeated}},
-		"in doubt, for only one":     {[]reading{numbered(1, 2, 3, 5), numbered(1, 2, 5)}, []violationKind{vanished}},
-		"a hole":                     {[]reading{numbered(1, 5)}, []violationKind{lost}},
-		"no end":                     {[]reading{numbered(1, 2)}, []violationKind{lost}},
-		"nothing at a second reader": {[]reading{numbered(1, 2, 5), numbered()}, []violationKind{lost}},
-		"a repeat":                   {[]reading{numbered(1, 2, 1, 5)}, []violationKind{repeated}},
-		"a swap":                     {[]reading{numbered(2, 1, 5)}, []violationKind{reordered}},
-		"reported as unsent":         {[]reading{numbered(1, 2, 4, 5)}, []violationKind{invented}},
-		"never published":            {[]reading{numbered(1, 2, 5, 6)}, []violationKind{invented}},
-		"garbled":                    {[]reading{numbered(1, 2, 5, 0)}, []violationKind{invented}},
-		"a gap":                      {[]reading{numbered(1, 2, 5), {Errors: []string{"gap"}}}, []violationKind{interrupted, lost}},
+		"all that is confirmed":      {[]readerLog{numbered(1, 2, 5)}, nil},
+		"in doubt, once":             {[]readerLog{numbered(1, 2, 3, 5)}, nil},
+		"in doubt, late":             {[]readerLog{numbered(1, 2, 5, 3)}, nil},
+		"in doubt, twice":            {[]readerLog{numbered(1, 2, 3, 3, 5)}, []violationKind{repeated}},
+		"in doubt, for only one":     {[]readerLog{numbered(1, 2, 3, 5), numbered(1, 2, 5)}, []violationKind{vanished}},
+		"a hole":                     {[]readerLog{numbered(1, 5)}, []violationKind{lost}},
+		"no end":                     {[]readerLog{numbered(1, 2)}, []violationKind{lost}},
+		"nothing at a second reader": {[]readerLog{numbered(1, 2, 5), numbered()}, []violationKind{lost}},
+		"a repeat":                   {[]readerLog{numbered(1, 2, 1, 5)}, []violationKind{repeated}},
+		"a swap":                     {[]readerLog{numbered(2, 1, 5)}, []violationKind{reordered}},
+		"reported as unsent":         {[]readerLog{numbered(1, 2, 4, 5)}, []violationKind{invented}},
+		"never published":            {[]readerLog{numbered(1, 2, 5, 6)}, []violationKind{invented}},
+		"garbled":                    {[]readerLog{numbered(1, 2, 5, 0)}, []violationKind{invented}},
+		"a gap":                      {[]readerLog{numbered(1, 2, 5), {Errors: []string{"gap"}}}, []violationKind{interrupted, lost}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			expect(t, history{Published: [][]fate{{confirmed, confirmed, inDoubt, unsent, confirmed}}, Readings: c.readings}, c.want...)
+			expect(t, history{Published: [][]status{{confirmed, confirmed, inDoubt, unsent, confirmed}}, ReaderLogs: c.readerLogs}, c.want...)
 		})
 	}
 }
@@ -63,9 +63,9 @@ func TestCheckJobs(t *testing.T) {
 		return all
 	}
 	for name, c := range map[string]struct {
-		jobs     jobs
-		readings []reading
-		want     []violationKind
+		jobs       jobs
+		readerLogs []readerLog
+		want       []violationKind
 	}{
 		"all done, in any order":    {jobs: jobs{Done: of(5, 1, 2)}},
 		"done twice":                {jobs: jobs{Done: of(1, 2, 2, 5)}},
@@ -74,14 +74,14 @@ func TestCheckJobs(t *testing.T) {
 		"in doubt, and done":        {jobs: jobs{Done: of(1, 2, 3, 5)}},
 		"one lost":                  {jobs: jobs{Done: of(1), Dead: of(5)}, want: []violationKind{unfinished}},
 		"none run":                  {want: []violationKind{unfinished}},
-		"in doubt, read, never run": {jobs{Done: of(1, 2, 5)}, []reading{numbered(1, 2, 3, 5)}, []violationKind{unfinished}},
+		"in doubt, read, never run": {jobs{Done: of(1, 2, 5)}, []readerLog{numbered(1, 2, 3, 5)}, []violationKind{unfinished}},
 		"run, but never settled":    {jobs: jobs{Done: of(1, 2, 5), Left: 1}, want: []violationKind{unfinished}},
 		"reported as unsent":        {jobs: jobs{Done: of(1, 2, 4, 5)}, want: []violationKind{invented}},
 		"dead and garbled":          {jobs: jobs{Done: of(1, 2, 5), Dead: of(0)}, want: []violationKind{invented}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			expect(t, history{Published: [][]fate{{confirmed, confirmed, inDoubt, unsent, confirmed}}, Readings: c.readings, Jobs: &c.jobs}, c.want...)
+			expect(t, history{Published: [][]status{{confirmed, confirmed, inDoubt, unsent, confirmed}}, ReaderLogs: c.readerLogs, Jobs: &c.jobs}, c.want...)
 		})
 	}
 }
@@ -89,8 +89,8 @@ func TestCheckJobs(t *testing.T) {
 func TestOrderIsPerPublisher(t *testing.T) {
 	t.Parallel()
 	expect(t, history{
-		Published: [][]fate{{confirmed, confirmed}, {confirmed}},
-		Readings:  []reading{{Deliveries: []delivery{{message{0, 1}, place{1, 1}}, {message{0, 2}, place{1, 2}}, {message{1, 1}, place{1, 3}}}}},
+		Published:  [][]status{{confirmed, confirmed}, {confirmed}},
+		ReaderLogs: []readerLog{{Deliveries: []delivery{{message{0, 1}, place{1, 1}}, {message{0, 2}, place{1, 2}}, {message{1, 1}, place{1, 3}}}}},
 	})
 }
 
@@ -112,8 +112,8 @@ func TestCheckReplicas(t *testing.T) {
 
 func TestCheckAdmin(t *testing.T) {
 	t.Parallel()
-	call := func(v verb, o outcome, began, ended time.Duration) adminCall {
-		return adminCall{Verb: v, Queue: "q", Outcome: o, Began: began, Ended: ended}
+	call := func(v operation, o outcome, began, ended time.Duration) adminCall {
+		return adminCall{Operation: v, Queue: "q", Outcome: o, Began: began, Ended: ended}
 	}
 	for name, c := range map[string]struct {
 		calls []adminCall

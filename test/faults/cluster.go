@@ -8,11 +8,13 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/storage/vfs"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 const (
@@ -67,12 +69,37 @@ type SimulatedHost interface {
 	Delay(time.Duration)
 }
 
-// cluster is the cluster under test, with the settings of the run.
+// cluster is the cluster under test, with the settings of the run. Like a test, a run ends at its
+// first fatal error, through its scope.
 type cluster struct {
 	Cluster
 	Options
+	scope  *testkit.Scope
 	hosts  []Host
 	client *client.Client
+	// currentFault names the fault in progress, for the report of a failure.
+	currentFault string
+}
+
+func (c *cluster) must(err error)        { c.scope.Must(err) }
+func (c *cluster) sleep(d time.Duration) { c.must(clock.Sleep(c.scope.Context(), d)) }
+
+// report fails the run if err is not nil, and lets it go on to record more.
+func (c *cluster) report(err error) {
+	if err != nil {
+		c.scope.Errorf("%w", err)
+	}
+}
+
+// startEach calls work in count goroutines, until stop is called or the run ends.
+func (c *cluster) startEach(count int, work func(ctx context.Context, i int)) (stop func()) {
+	return c.scope.Background(func(ctx context.Context) {
+		var running sync.WaitGroup
+		for i := range count {
+			running.Go(func() { work(ctx, i) })
+		}
+		running.Wait()
+	})
 }
 
 // gcms returns the address of each GCM.
@@ -95,9 +122,14 @@ func addresses(hosts []Host) (all []string) {
 	return all
 }
 
-// await polls until check returns nil. If that takes too long, it returns check's last complaint.
-func await(ctx context.Context, what string, check func(context.Context) error) error {
-	deadline := time.Now().Add(awaitLimit)
+// await is [cluster.poll] for what must happen within awaitLimit.
+func (c *cluster) await(what string, check func(context.Context) error) {
+	c.must(c.poll(awaitLimit, what, check))
+}
+
+// poll calls check until it returns nil. If limit passes first, it returns the last error of check.
+func (c *cluster) poll(limit time.Duration, what string, check func(context.Context) error) error {
+	ctx, deadline := c.scope.Context(), time.Now().Add(limit)
 	for wait := 20 * time.Millisecond; ; wait = min(wait*3/2, 250*time.Millisecond) {
 		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
 		err := check(attempt)

@@ -18,12 +18,12 @@ type damage struct {
 	// before and after are the bytes from start on, up to and including the one that was changed.
 	start         int64
 	before, after []byte
-	// leftAlone is set if the queue is not to be verified, because the scrub must find it or it has been.
-	leftAlone bool
+	// skipVerify is set if the scrub must find the damage by itself, or the queue has been verified already.
+	skipVerify bool
 }
 
-// flipBit keeps to the first half of an active segment, which has long been synced, so roqd must never
-// take the damage for a torn tail. It writes in place, since roqd may have the file open.
+// flipBit damages a segment. In an active one it keeps to the first half, which has long been synced, so
+// roqd must never mistake the damage for a torn tail. It writes in place, since roqd may have the file open.
 func flipBit(segment file, closed bool, choice int) (*damage, error) {
 	data, err := segment.read()
 	if err != nil {
@@ -78,16 +78,17 @@ func (d *damage) outcome() (string, error) {
 }
 
 // flipAny damages any log of a host that is down, the GCM's too.
-func (in *injector) flipAny(h Host, choice int) (err error) {
+func (in *injector) flipAny(h Host, choice int) {
 	segments := append(dataDir(h).glob("queues", "*", "*", segmentPattern), dataDir(h).glob("gcm", "*", segmentPattern)...)
+	err := fs.ErrNotExist
 	if len(segments) > 0 {
 		in.flipped, err = flipBit(segments[choice%len(segments)], false, choice/len(segments))
 	}
-	if len(segments) == 0 || errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) {
 		in.Logf("  there is no log to damage, so this is only a kill")
-		return nil
+		return
 	}
-	return err
+	in.must(err)
 }
 
 // target is a closed segment, and the hosts of its Exchange's other replicas.
@@ -97,11 +98,7 @@ type target struct {
 }
 
 // targets has a segment for each replica that leads, or for each that does not.
-func (c *cluster) targets(ctx context.Context, leaders bool) (all []target, _ error) {
-	q, err := c.client.Queue(ctx, queueName)
-	if err != nil {
-		return nil, err
-	}
+func (c *cluster) targets(q bsonproto.Queue, leaders bool) (all []target, _ error) {
 	groups, err := c.replicaDirs()
 	if err != nil {
 		return nil, err
@@ -124,15 +121,13 @@ func (c *cluster) targets(ctx context.Context, leaders bool) (all []target, _ er
 	return all, nil
 }
 
-// damageOld flips a bit in a closed segment of the queue, when all earlier damage is made good. No
-// bulk messages are sent until it has gone, or else retention would forestall the repair.
-func (in *injector) damageOld(ctx context.Context, f fault) error {
-	if err := in.awaitHealed(ctx); err != nil {
-		return err
-	}
+// damageOld flips a bit in a closed segment of the queue, once all earlier damage is repaired. No
+// bulk messages are sent until it has gone, or else retention would delete it before the repair.
+func (in *injector) damageOld(f fault) {
+	in.awaitHealed()
 	var t target
-	err := await(ctx, "a closed segment is damaged", func(ctx context.Context) error {
-		all, err := in.targets(ctx, f.kind == damageLeader || f.kind == damageAndWipe)
+	in.awaitWithQueue("a closed segment is damaged", func(_ context.Context, q bsonproto.Queue) error {
+		all, err := in.targets(q, f.kind == damageLeader || f.kind == damageAndWipe)
 		if err != nil {
 			return err
 		}
@@ -140,34 +135,30 @@ func (in *injector) damageOld(ctx context.Context, f fault) error {
 		in.flipped, err = flipBit(t.segment, true, f.choice/len(all))
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	in.load.bulkPaused.set(true)
+	in.bulkPaused.set(true)
 	in.Logf("  near byte %d of %v", in.flipped.start, t.segment)
-	in.flipped.leftAlone = f.kind == damageAndRestart // The first scrub comes soon after a start.
 	switch f.kind {
 	case damageLeader:
-		return in.load.replayNow(ctx)
+		in.replayNow()
 	case damageAndRestart:
-		return whileDead([]Host{t.segment.host}, func() error { return nil })
+		in.flipped.skipVerify = true // The first scrub comes soon after a start.
+		in.killAndStart(t.segment.host)
 	case damageAndWipe:
 		other := t.others[f.order[0]%len(t.others)]
 		in.Logf("  wiping %s", other.IP())
-		return whileDead([]Host{other}, func() error { return wipe(other) })
+		in.whileDead(func() { in.wipe(other) }, other)
 	default:
-		return nil
 	}
 }
 
-// checkRepaired is for a cluster that says it is healthy. The next scrub may be minutes away, so it
+// checkRepaired fails if a healthy cluster still has the damage. The next scrub may be minutes away, so it
 // has the queue verified if nothing has read the damage.
 func (in *injector) checkRepaired(ctx context.Context) error {
 	err := in.noteRepair()
-	if err != nil && !in.flipped.leftAlone {
+	if err != nil && !in.flipped.skipVerify {
 		in.Logf("  nothing has read the damage, so the queue is verified")
 		_, verifyErr := in.client.VerifyQueue(ctx, queueName)
-		in.flipped.leftAlone = verifyErr == nil
+		in.flipped.skipVerify = verifyErr == nil
 		return errors.Join(err, verifyErr)
 	}
 	return err
@@ -184,6 +175,6 @@ func (in *injector) noteRepair() error {
 	}
 	in.Logf("  the damage was %s", how)
 	in.flipped = nil
-	in.load.bulkPaused.set(false)
+	in.bulkPaused.set(false)
 	return nil
 }

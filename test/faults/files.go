@@ -61,5 +61,3 @@ func (f file) readAt(start int64, size int) ([]byte, error) {
 	defer opened.Close()
 	return io.ReadAll(io.NewSectionReader(opened, start, int64(size)))
 }
-
-func wipe(h Host) error { return vfs.RemoveAll(h.Data()) }

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // checkHealth says why the cluster could not yet afford to lose a disk, or returns nil.
@@ -41,7 +39,7 @@ func (c *cluster) checkHosts(ctx context.Context) error {
 			return err
 		}
 	}
-	// Each is asked, since only one that has lost its log knows so at once.
+	// Each GCM is asked, since at first only the one that has lost its log knows of that.
 	for _, gcm := range c.gcms() {
 		if err := c.checkGCM(ctx, gcm); err != nil {
 			return fmt.Errorf("the GCM %s: %w", gcm, err)
@@ -52,26 +50,11 @@ func (c *cluster) checkHosts(ctx context.Context) error {
 
 func (c *cluster) checkReady(ctx context.Context, h Host) error {
 	config, scheme := c.ClientConfig(), "http://"
-	direct := http.Transport{DisableKeepAlives: true}
 	if config.Credentials != nil {
-		scheme, direct.TLSClientConfig = "https://", (*auth.Credentials)(config.Credentials).TLS()
+		scheme = "https://"
 	}
-	if config.Dial != nil {
-		direct.DialContext = func(ctx context.Context, _, addr string) (net.Conn, error) { return config.Dial(ctx, addr) }
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+h.IP()+":5080/readyz", nil)
-	if err != nil {
-		return err
-	}
-	reply, err := direct.RoundTrip(request)
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
-	if reply.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s is not ready: %s", h.IP(), reply.Status)
-	}
-	return nil
+	_, err := testkit.Get(ctx, config, scheme+h.IP()+":5080/readyz")
+	return err
 }
 
 func (c *cluster) checkGCM(ctx context.Context, address string) error {

@@ -8,9 +8,9 @@ import (
 // history is all that a run has recorded. The checker needs nothing else, and does no I/O.
 type history struct {
 	Unit Unit
-	// Published has, for each publisher, the fates of its messages from number 1 on.
-	Published [][]fate
-	Readings  []reading
+	// Published has, for each publisher, the statuses of its messages from number 1 on.
+	Published  [][]status
+	ReaderLogs []readerLog
 	// Jobs is nil if the run broke off before the group was read.
 	Jobs *jobs
 	// Replicas are by the epoch of their Exchange, which keeps it for life.
@@ -18,11 +18,11 @@ type history struct {
 	Admin    []adminCall
 }
 
-// fate is what a publisher was told of a message.
-type fate int
+// status is what a publisher was told of a message.
+type status int
 
 const (
-	unsettled fate = iota // nothing, which promises as little as inDoubt
+	pending status = iota // The publisher was told nothing, which promises as little as inDoubt.
 	confirmed
 	inDoubt
 	unsent
@@ -39,8 +39,8 @@ type delivery struct {
 // gap is a step of a reader's position over messages that it did not get. Dropped is how many it was told.
 type gap struct{ Epoch, After, Through, Dropped int64 }
 
-// reading is what one subscriber got.
-type reading struct {
+// readerLog is what one subscriber got.
+type readerLog struct {
 	Name string
 	// Live is set if it had subscribed before the first message, and Partial if it left before the last.
 	Live, Partial bool
@@ -87,13 +87,13 @@ type entry struct {
 	Checksum      uint32
 }
 
-type verb string
+type operation string
 
 const (
-	create verb = "create"
-	remove verb = "remove"
-	stop   verb = "stop"
-	start  verb = "start"
+	create operation = "create"
+	remove operation = "remove"
+	stop   operation = "stop"
+	start  operation = "start"
 )
 
 type outcome string
@@ -110,7 +110,7 @@ const (
 
 type adminCall struct {
 	Client       int
-	Verb         verb
+	Operation    operation
 	Queue        string
 	Began, Ended time.Duration
 	Outcome      outcome
@@ -118,11 +118,11 @@ type adminCall struct {
 }
 
 func (h history) summary() string {
-	fates, outcomes, logs := map[fate]int{}, map[outcome]int{}, 0
+	statuses, outcomes, logs := map[status]int{}, map[outcome]int{}, 0
 	var large, trimmed int64
 	for publisher, published := range h.Published {
 		for i, f := range published {
-			fates[f]++
+			statuses[f]++
 			if publisher == bulkPublisher && f == confirmed && (message{publisher, i + 1}).size(h.Unit) > int64(h.Unit) {
 				large++
 			}
@@ -136,6 +136,6 @@ func (h history) summary() string {
 		trimmed += group[0].Base.Offset
 	}
 	return fmt.Sprintf("checked %d confirmed messages (%d large, %d trimmed), %d in doubt and %d unsent at %d readers; %d replicas of %d Exchanges; %d admin calls (%d done, %d unknown); %s",
-		fates[confirmed], large, trimmed, fates[inDoubt]+fates[unsettled], fates[unsent], len(h.Readings), logs, len(h.Replicas),
+		statuses[confirmed], large, trimmed, statuses[inDoubt]+statuses[pending], statuses[unsent], len(h.ReaderLogs), logs, len(h.Replicas),
 		len(h.Admin), outcomes[done], outcomes[unknown], h.Jobs.summary())
 }

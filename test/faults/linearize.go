@@ -18,7 +18,7 @@ const (
 )
 
 // apply is what a single GCM that never fails would do.
-func (s queueState) apply(v verb) (queueState, outcome) {
+func (s queueState) apply(v operation) (queueState, outcome) {
 	switch {
 	case v == create && s == absent:
 		return running, done
@@ -43,15 +43,15 @@ func checkAdmin(calls []adminCall, found *violations) {
 	model := porcupine.Model{
 		Init: func() any { return absent },
 		Step: func(state, input, output any) (bool, any) {
-			next, want := state.(queueState).apply(input.(verb))
+			next, want := state.(queueState).apply(input.(operation))
 			return output == unknown || output == want, next
 		},
 	}
 	byName := map[string][]porcupine.Operation{}
 	for _, call := range calls {
-		op := porcupine.Operation{ClientId: call.Client, Input: call.Verb, Output: call.Outcome, Call: int64(call.Began), Return: int64(call.Ended)}
+		op := porcupine.Operation{ClientId: call.Client, Input: call.Operation, Output: call.Outcome, Call: int64(call.Began), Return: int64(call.Ended)}
 		if call.Outcome == unknown {
-			op.Return = math.MaxInt64 // to take effect after all others is to take none
+			op.Return = math.MaxInt64 // A call that takes effect after all others is like one that never does.
 		}
 		if call.Outcome != notDone {
 			byName[call.Queue] = append(byName[call.Queue], op)

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/notify"
 )
 
@@ -22,78 +24,42 @@ type load struct {
 	*cluster
 	writers []*writer
 	readers []*reader
-	// replays are the readings of those that have come and gone.
-	replays []reading
+	workers *workers
+	// replays are the readerLogs of the subscribers that have come and gone.
+	replays []readerLog
+	// givenUp counts the messages that the publishers were told are not confirmed.
+	givenUp atomic.Int64
 	// The admins pause with the publishers.
 	publishingPaused, bulkPaused, workersPaused pause
-	stopPublishing                              context.CancelFunc
-	publishing                                  sync.WaitGroup
+	stopPublishing                              func()
 }
 
-func (l *load) start(ctx context.Context, workers *workers, withBulk bool) error {
-	ctx, l.stopPublishing = context.WithCancel(ctx)
+func (c *cluster) startLoad(withBulk bool) *load {
+	l := &load{cluster: c}
+	l.workers = l.startWorkers()
 	for i := range liveReaders {
-		r, err := l.startReader(ctx, fmt.Sprint("live subscriber ", i), nil)
-		if err != nil {
-			return errors.Join(err, l.close())
-		}
-		l.readers = append(l.readers, r)
+		l.readers = append(l.readers, l.startReader(fmt.Sprint("live subscriber ", i), nil))
 	}
-	writers := publisherCount
-	if withBulk {
-		writers++
-	}
-	for i := range writers {
-		config := client.PublisherConfig{Queue: queueName, Compress: i == 1}
-		if i == 0 {
-			config.DeliveryTimeout = 2 * time.Second // so that some messages end in doubt
-		}
-		pub, err := l.client.PublisherWith(ctx, config)
-		if err != nil {
-			return errors.Join(err, l.close())
-		}
-		w := &writer{load: l, published: notify.NewSignal(), id: i, pub: pub, lastConfirm: time.Now()}
-		l.writers = append(l.writers, w)
-		l.publishing.Go(func() { w.followConfirms(ctx) })
-	}
-	for _, w := range l.writers[:publisherCount] {
-		l.publishing.Go(func() { w.publish(ctx) })
+	for i := range publisherCount {
+		l.addWriter(i)
 	}
 	if withBulk {
-		l.publishing.Go(func() { l.publishBulk(ctx, workers) })
+		l.addWriter(bulkPublisher)
 	}
-	return nil
-}
-
-// publishBulk keeps pace with the live subscribers, so that none has an excuse for a gap, and with the
-// workers, whose backlog would else keep the queue full on a slow machine.
-func (l *load) publishBulk(ctx context.Context, workers *workers) {
-	w := l.writers[bulkPublisher]
-	for l.bulkPaused.wait(ctx, 100*time.Millisecond) && l.publishingPaused.wait(ctx, 0) {
-		read := workers.bulkDone()
-		for _, r := range l.readers {
-			read = min(read, r.highestOf(w.id))
-		}
-		if w.bytesThroughNext(read) <= l.Unit.mostUnread() {
-			w.publishNext(ctx)
-		}
-	}
+	l.stopPublishing = l.startEach(len(l.writers), func(ctx context.Context, i int) { l.writers[i].run(ctx) })
+	return l
 }
 
 // replayNow reads all that the queue has retained and confirmed so far.
-func (l *load) replayNow(ctx context.Context) error {
+func (l *load) replayNow() {
 	last := l.lastConfirmed()
-	r, err := l.startReader(ctx, fmt.Sprint("early replay ", len(l.replays)), client.FromStart)
-	if err != nil {
-		return err
+	r := l.startReader(fmt.Sprint("early replay ", len(l.replays)), client.FromStart)
+	if !r.awaitLast(last[:publisherCount]) {
+		l.scope.Fatalf("a replay has stalled")
 	}
-	if !r.awaitLast(ctx, last[:publisherCount]) {
-		err = errors.New("a replay has stalled")
-	}
-	err = errors.Join(err, r.close())
-	r.reading.Partial = true
-	l.replays = append(l.replays, r.reading)
-	return err
+	r.close()
+	r.readerLog.Partial = true
+	l.replays = append(l.replays, r.readerLog)
 }
 
 func (l *load) lastConfirmed() (last []int) {
@@ -106,16 +72,16 @@ func (l *load) lastConfirmed() (last []int) {
 
 // awaitConfirms waits until each publisher has a confirm for a message that it has yet to publish. It
 // leaves out the bulk publisher, which may be held back.
-func (l *load) awaitConfirms(ctx context.Context) error {
+func (l *load) awaitConfirms(limit time.Duration) error {
 	writers := l.writers[:publisherCount]
-	var taken []int
+	var accepted []int
 	for _, w := range writers {
 		published, _ := w.progress()
-		taken = append(taken, published)
+		accepted = append(accepted, published)
 	}
-	return await(ctx, "confirms flow", func(context.Context) error {
+	return l.poll(limit, "confirms flow", func(context.Context) error {
 		for i, w := range writers {
-			if _, confirmed := w.progress(); confirmed <= taken[i] {
+			if _, confirmed := w.progress(); confirmed <= accepted[i] {
 				return fmt.Errorf("publisher %d gets none (its Exchange is %d)", i, w.pub.Stats().Exchange)
 			}
 		}
@@ -123,72 +89,76 @@ func (l *load) awaitConfirms(ctx context.Context) error {
 	})
 }
 
-// takeLongestPause returns the longest that a publisher went without a confirm since the last call.
-func (l *load) takeLongestPause() (longest time.Duration) {
+// resetLongestPause returns the longest that a publisher went without a confirm since the last call.
+func (l *load) resetLongestPause() (longest time.Duration) {
 	for _, w := range l.writers[:publisherCount] {
-		longest = max(longest, w.takeLongestPause())
+		w.mu.Lock()
+		longest = max(longest, w.longestPause, time.Since(w.lastConfirm))
+		w.longestPause = 0
+		w.mu.Unlock()
 	}
 	return longest
 }
 
 // finish stops publishing, lets the live subscribers catch up, and replays the queue twice: from its
 // start, and from the position before its first message.
-func (l *load) finish(ctx context.Context) (published [][]fate, readings []reading, err error) {
-	flowing, cancel := context.WithTimeout(ctx, 15*time.Second)
+func (l *load) finish() (published [][]status, readerLogs []readerLog) {
+	const limit = 15 * time.Second
+	ctx, cancel := context.WithTimeout(l.scope.Context(), limit)
 	defer cancel()
-	err = l.awaitConfirms(flowing)
+	l.report(l.awaitConfirms(limit))
 	l.stopPublishing()
-	l.publishing.Wait()
 	for _, w := range l.writers {
-		err = errors.Join(err, w.finish(flowing))
-		published = append(published, w.fates)
+		w.statuses = w.statuses[:w.accepted]
+		l.report(w.flush(ctx))
+		published = append(published, w.statuses)
 	}
 	last := l.lastConfirmed()
-	for name, from := range map[string]client.Start{replayName: client.FromStart, "the resumed subscriber": l.readers[0].began} {
-		replay, replayErr := l.startReader(ctx, name, from)
-		if replayErr == nil {
-			l.readers = append(l.readers, replay)
-		}
-		err = errors.Join(err, replayErr)
+	replay, resumed := l.startReader(replayName, client.FromStart), l.startReader("the resumed subscriber", l.readers[0].began)
+	for _, r := range append(l.readers, replay, resumed) {
+		r.awaitLast(last) // The checker reports what is missing.
+		r.close()
+		readerLogs = append(readerLogs, r.readerLog)
 	}
-	var waiting sync.WaitGroup
-	for _, r := range l.readers {
-		waiting.Go(func() { r.awaitLast(ctx, last) })
-	}
-	waiting.Wait()
-	err = errors.Join(err, l.close())
-	for _, r := range l.readers {
-		readings = append(readings, r.reading)
-	}
-	return published, append(readings, l.replays...), err
+	return published, append(readerLogs, l.replays...)
 }
 
-func (l *load) close() (err error) {
-	l.stopPublishing()
-	l.publishing.Wait()
-	for _, w := range l.writers {
-		_ = w.pub.Abort() // finish has recorded what was given up, if anything is to be checked
-	}
-	for _, r := range l.readers {
-		err = errors.Join(err, r.close())
-	}
-	return err
-}
-
-// awaitRefusal is for when no Exchange has a majority with room.
-func (l *load) awaitRefusal(ctx context.Context) error {
-	before := l.givenUp()
-	return await(ctx, "a publisher is told that its messages are not stored", func(context.Context) error {
-		if l.givenUp() == before {
+// awaitRefusal waits until a publisher gives up a message, as it must when no Exchange has a majority with room.
+func (l *load) awaitRefusal() {
+	before := l.givenUp.Load()
+	l.await("a publisher is told that its messages are not stored", func(context.Context) error {
+		if l.givenUp.Load() == before {
 			return errors.New("none is")
 		}
 		return nil
 	})
 }
 
-func (l *load) givenUp() (count int64) {
-	for _, w := range l.writers {
-		count += w.givenUp.Load()
+// pause lets a fault hold clients back. The zero value holds nobody.
+type pause struct {
+	mu      sync.Mutex
+	held    bool
+	changed notify.Cond
+}
+
+func (p *pause) set(held bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.held = held
+	p.changed.Broadcast()
+}
+
+func (p *pause) hold() (release func()) {
+	p.set(true)
+	return func() { p.set(false) }
+}
+
+// wait sleeps for d, and then for as long as the pause is held. It returns false if ctx ends first.
+func (p *pause) wait(ctx context.Context, d time.Duration) bool {
+	if clock.Sleep(ctx, d) != nil {
+		return false
 	}
-	return count
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.changed.Until(ctx, &p.mu, func() bool { return !p.held }) == nil && ctx.Err() == nil
 }

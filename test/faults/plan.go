@@ -8,20 +8,20 @@ import (
 type faultKind string
 
 const (
-	kill      faultKind = "kill"
-	killTwo   faultKind = "kill two"
-	killAll   faultKind = "kill all"
-	freeze    faultKind = "freeze"
-	isolate   faultKind = "isolate"
-	split     faultKind = "split in halves"
-	mute      faultKind = "mute"
-	deafen    faultKind = "deafen"
-	depose    faultKind = "isolate and kill the leader"
-	flip      faultKind = "flip a bit"
-	wipeDisk  faultKind = "wipe"
-	scale     faultKind = "scale"
-	replicate faultKind = "change replicas"
-	drain     faultKind = "drain"
+	kill        faultKind = "kill"
+	killTwo     faultKind = "kill two"
+	killAll     faultKind = "kill all"
+	freeze      faultKind = "freeze"
+	isolate     faultKind = "isolate"
+	split       faultKind = "split in halves"
+	cutOutgoing faultKind = "mute"
+	cutIncoming faultKind = "deafen"
+	killLeader  faultKind = "isolate and kill the leader"
+	flip        faultKind = "flip a bit"
+	wipeDisk    faultKind = "wipe"
+	scale       faultKind = "scale"
+	replicate   faultKind = "change replicas"
+	drain       faultKind = "drain"
 
 	damageLeader     faultKind = "damage a leader's old segment, and replay"
 	damageFollower   faultKind = "damage a follower's old segment"
@@ -48,33 +48,33 @@ type fault struct {
 	hold  time.Duration
 	// rest follows the fault. A simulated host starts in no time, so without it few messages would flow.
 	rest time.Duration
-	// choice settles what depends on the state of the cluster, such as which bit to flip.
+	// choice decides what depends on the state of the cluster, such as which bit to flip.
 	choice int
 }
 
-// planFaults deals from a shuffled deck, so that even a short run has a wide mix. Every fourth
+// planFaults goes through a shuffled list of kinds, so that even a short run has a wide mix. Every fourth
 // fault is one of diskFaults.
 func planFaults(seed uint64, count int, simulated bool) []fault {
 	random := rand.New(rand.NewPCG(seed, 0))
-	deck := []faultKind{
-		kill, kill, kill, killTwo, killAll, freeze, freeze, isolate, split, mute, deafen, depose,
+	kinds := []faultKind{
+		kill, kill, kill, killTwo, killAll, freeze, freeze, isolate, split, cutOutgoing, cutIncoming, killLeader,
 		flip, flip, wipeDisk, scale, scale, scale, replicate, drain,
 	}
 	if simulated {
-		deck = append(deck, cutPower, cutPower, cutPower, cutPower, restart, restart, delay, delay, stepClock, leapClock, longOutage)
+		kinds = append(kinds, cutPower, cutPower, cutPower, cutPower, restart, restart, delay, delay, stepClock, leapClock, longOutage)
 	}
 	var faults []fault
-	dealt, turn := 0, 3*int(seed%2)
+	next, turn := 0, 3*int(seed%2)
 	for i := range count {
-		if dealt%len(deck) == 0 {
-			random.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
+		if next%len(kinds) == 0 {
+			random.Shuffle(len(kinds), func(a, b int) { kinds[a], kinds[b] = kinds[b], kinds[a] })
 		}
-		kind := deck[dealt%len(deck)]
+		kind := kinds[next%len(kinds)]
 		if i%4 == 1 {
 			kind = diskFaults[turn%len(diskFaults)]
 			turn++
 		} else {
-			dealt++
+			next++
 		}
 		hold := time.Duration(1000+min(random.IntN(2000), random.IntN(2000))) * time.Millisecond
 		f := fault{kind: kind, order: random.Perm(HostCount), hold: hold, choice: random.Int()}

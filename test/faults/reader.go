@@ -15,48 +15,67 @@ import (
 
 // reader is a subscriber that records all it gets.
 type reader struct {
-	options Options
+	cluster *cluster
 	sub     *client.Subscriber
-	running sync.WaitGroup
-	// began is where it started, and offsets is where it is, by epoch.
+	// close ends the subscriber, after which readerLog no longer changes.
+	close func()
+	// began is where the subscriber started, and offsets is where it is, by epoch.
 	began   client.Position
 	offsets map[int64]int64
 
-	mu      sync.Mutex
-	reading reading
-	highest map[int]int // by publisher
+	mu        sync.Mutex
+	readerLog readerLog
+	highest   map[int]int // by publisher
 }
 
-func (c *cluster) startReader(ctx context.Context, name string, from client.Start) (*reader, error) {
-	ctx, cancel := context.WithTimeout(ctx, awaitLimit)
+func (c *cluster) subscribe(name string, from client.Start) *client.Subscriber {
+	ctx, cancel := context.WithTimeout(c.scope.Context(), awaitLimit)
 	defer cancel()
 	sub, err := c.client.SubscribeWith(ctx, client.SubscriberConfig{Queue: queueName, From: from})
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		c.scope.Fatalf("%s: %w", name, err)
 	}
-	r := &reader{options: c.Options, sub: sub, reading: reading{Name: name, Live: from == nil}, highest: map[int]int{}}
+	return sub
+}
+
+func (c *cluster) startReader(name string, from client.Start) *reader {
+	sub := c.subscribe(name, from)
+	r := &reader{cluster: c, sub: sub, readerLog: readerLog{Name: name, Live: from == nil}, highest: map[int]int{}}
 	r.began, r.offsets = sub.Position(), map[int64]int64{}
-	r.reading.Gaps = r.advance()
-	r.running.Go(func() {
-		for m, err := range sub.Messages(context.WithoutCancel(ctx)) {
+	r.readerLog.Gaps = r.advance()
+	stop := c.scope.Background(func(ctx context.Context) {
+		for m, err := range sub.Messages(ctx) {
 			r.note(m, err)
 		}
 	})
-	return r, nil
+	r.close = func() {
+		c.report(sub.Close())
+		stop()
+	}
+	return r
 }
 
-// advance returns how the subscriber's position has moved since the last call. Only the position's
-// text tells offsets: QUEUE/FLOOR, and then /EPOCH:OFFSET:HISTORY for each Exchange.
-func (r *reader) advance() (steps []gap) {
-	for _, field := range strings.Split(r.sub.Position().String(), "/")[2:] {
+// offsetsOf returns a position's offsets by epoch, without the Exchanges that have ended. The client shows
+// them only in the position's text: QUEUE/FLOOR, and then /EPOCH:OFFSET:HISTORY for each Exchange.
+func (c *cluster) offsetsOf(p client.Position) map[int64]int64 {
+	const ended = -1
+	offsets := map[int64]int64{}
+	for _, field := range strings.Split(p.String(), "/")[2:] {
 		parts := strings.Split(field, ":")
 		epoch, epochErr := strconv.ParseInt(parts[0], 10, 64)
 		offset, offsetErr := strconv.ParseInt(parts[1], 10, 64)
-		if err := errors.Join(epochErr, offsetErr); err != nil {
-			r.fail(err)
+		c.report(errors.Join(epochErr, offsetErr))
+		if offset != ended {
+			offsets[epoch] = offset
 		}
-		const finished = -1 // It marks an Exchange that has ended, and passes no message.
-		if before := r.offsets[epoch]; offset != before && offset != finished {
+	}
+	return offsets
+}
+
+// advance returns how the subscriber's position has moved since the last call.
+func (r *reader) advance() (steps []gap) {
+	for epoch, offset := range r.cluster.offsetsOf(r.sub.Position()) {
+		if before := r.offsets[epoch]; offset != before {
 			steps, r.offsets[epoch] = append(steps, gap{epoch, before, offset, offset - before}), offset
 		}
 	}
@@ -64,7 +83,7 @@ func (r *reader) advance() (steps []gap) {
 }
 
 func (r *reader) note(received client.Message, err error) {
-	m := parseMessage(received.Payload, r.options.Unit)
+	m := parseMessage(received.Payload, r.cluster.Unit)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	steps := r.advance()
@@ -72,7 +91,7 @@ func (r *reader) note(received client.Message, err error) {
 	switch {
 	case isGap && !told.Unknown && len(steps) == 1:
 		steps[0].Dropped = told.Dropped
-		r.reading.Gaps = append(r.reading.Gaps, steps[0])
+		r.readerLog.Gaps = append(r.readerLog.Gaps, steps[0])
 	case err != nil:
 		r.fail(err)
 	default:
@@ -82,14 +101,14 @@ func (r *reader) note(received client.Message, err error) {
 		} else {
 			r.fail(fmt.Errorf("%+v has moved its position by %+v", m, steps))
 		}
-		r.reading.Deliveries = append(r.reading.Deliveries, d)
+		r.readerLog.Deliveries = append(r.readerLog.Deliveries, d)
 		r.highest[m.Publisher] = max(r.highest[m.Publisher], m.Number)
 	}
 }
 
 func (r *reader) fail(err error) {
-	r.options.Logf("  %s: %v", r.reading.Name, err)
-	r.reading.Errors = append(r.reading.Errors, err.Error())
+	r.cluster.Logf("  %s: %v", r.readerLog.Name, err)
+	r.readerLog.Errors = append(r.readerLog.Errors, err.Error())
 }
 
 func (r *reader) highestOf(publisher int) int {
@@ -100,16 +119,16 @@ func (r *reader) highestOf(publisher int) int {
 
 // awaitLast returns true when the reader has each publisher's last number, and false if it has long
 // had nothing new.
-func (r *reader) awaitLast(ctx context.Context, last []int) bool {
+func (r *reader) awaitLast(last []int) bool {
 	const silence = 10 * time.Second
-	count, heard := 0, time.Now()
-	for time.Since(heard) < silence && clock.Sleep(ctx, 20*time.Millisecond) == nil {
+	count, lastNew := 0, time.Now()
+	for time.Since(lastNew) < silence && clock.Sleep(r.cluster.scope.Context(), 20*time.Millisecond) == nil {
 		received, done := r.progress(last)
 		if done {
 			return true
 		}
 		if received > count {
-			count, heard = received, time.Now()
+			count, lastNew = received, time.Now()
 		}
 	}
 	return false
@@ -122,11 +141,5 @@ func (r *reader) progress(last []int) (received int, done bool) {
 	for publisher, number := range last {
 		done = done && r.highest[publisher] >= number
 	}
-	return len(r.reading.Deliveries), done
-}
-
-func (r *reader) close() error {
-	err := r.sub.Close()
-	r.running.Wait()
-	return err
+	return len(r.readerLog.Deliveries), done
 }

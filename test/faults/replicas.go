@@ -67,8 +67,8 @@ func (c *cluster) replicaDirs() (map[int64][]file, error) {
 }
 
 // awaitTrim keeps even the shortest run going until a segment of messages has been deleted.
-func (c *cluster) awaitTrim(ctx context.Context) error {
-	return await(ctx, "retention has dropped a segment", func(context.Context) error {
+func (c *cluster) awaitTrim() {
+	c.await("retention has dropped a segment", func(context.Context) error {
 		if slices.ContainsFunc(c.glob("queues", "*", "*"), startsLate) {
 			return nil
 		}
@@ -88,22 +88,20 @@ func startsLate(dir file) bool {
 }
 
 // awaitFollowers gives each replica the time to catch up and to be trimmed, before the logs are compared.
-func (c *cluster) awaitFollowers(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
-	defer cancel()
-	err := await(ctx, "all replicas have settled", func(context.Context) error {
+func (c *cluster) awaitFollowers() {
+	err := c.poll(15*time.Second, "all replicas have caught up", func(context.Context) error {
 		groups, err := c.replicaDirs()
 		for _, dirs := range groups {
-			err = errors.Join(err, c.checkSettled(dirs))
+			err = errors.Join(err, c.checkCaughtUp(dirs))
 		}
 		return err
 	})
 	if err != nil {
-		c.Logf("%v", err) // the checker says whether they really differ
+		c.Logf("%v", err) // The checker says whether they really differ.
 	}
 }
 
-func (c *cluster) checkSettled(dirs []file) error {
+func (c *cluster) checkCaughtUp(dirs []file) error {
 	var first []byte
 	for i, dir := range dirs {
 		size, end, err := measureLog(dir)

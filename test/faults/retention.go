@@ -5,21 +5,21 @@ import (
 	"slices"
 )
 
-// layout is where the readers have found each message.
-type layout struct {
+// messageIndex is where the readers have found each message.
+type messageIndex struct {
 	places   map[message]place
 	messages map[place]message
 }
 
-// mapPlaces reports the readers that disagree, since a gap is judged by where others found its messages.
-func mapPlaces(readings []reading, found *violations) layout {
-	l := layout{map[message]place{}, map[place]message{}}
-	for _, r := range readings {
+// indexMessages notes where each message was found, by which gaps are judged, and reports readers that disagree.
+func indexMessages(readerLogs []readerLog, found *violations) messageIndex {
+	l := messageIndex{map[message]place{}, map[place]message{}}
+	for _, r := range readerLogs {
 		for _, d := range r.Deliveries {
 			at, placed := l.places[d.message]
-			other, taken := l.messages[d.place]
+			other, occupied := l.messages[d.place]
 			switch {
-			case !placed && !taken:
+			case !placed && !occupied:
 				l.places[d.message], l.messages[d.place] = d.place, d.message
 			case placed && at != d.place:
 				found.add(misplaced, r.Name, "%+v, which was also at %+v", d, at)
@@ -31,9 +31,9 @@ func mapPlaces(readings []reading, found *violations) layout {
 	return l
 }
 
-// checkGaps returns the messages that the reading may lack.
-func (h history) checkGaps(r reading, seen map[message]bool, l layout, found *violations) map[message]bool {
-	excused := map[message]bool{}
+// checkGaps returns the messages that the readerLog may lack.
+func (h history) checkGaps(r readerLog, seen map[message]bool, l messageIndex, found *violations) map[message]bool {
+	inGaps := map[message]bool{}
 	for _, g := range r.Gaps {
 		if r.Live {
 			found.add(interrupted, r.Name, "%+v", g)
@@ -42,20 +42,20 @@ func (h history) checkGaps(r reading, seen map[message]bool, l layout, found *vi
 		var missed int64
 		for at := (place{g.Epoch, g.After + 1}); at.Offset <= g.Through; at.Offset++ {
 			if m, known := l.messages[at]; known && !seen[m] {
-				excused[m] = true
+				inGaps[m] = true
 				missed++
 			}
 		}
 		if missed != g.Dropped || g.Through-g.After != g.Dropped {
 			found.add(miscounted, r.Name, "%+v, in which it lacks %d messages", g, missed)
 		}
-		h.checkDue(r.Name, place{g.Epoch, g.Through}, l, found)
+		h.checkNotDroppedEarly(r.Name, place{g.Epoch, g.Through}, l, found)
 	}
-	return excused
+	return inGaps
 }
 
-// checkDue reports a message that has been dropped, although it would still fit the limit.
-func (h history) checkDue(where string, dropped place, l layout, found *violations) {
+// checkNotDroppedEarly reports a message that has been dropped, although it would still fit the limit.
+func (h history) checkNotDroppedEarly(where string, dropped place, l messageIndex, found *violations) {
 	logs := h.Replicas[dropped.Epoch]
 	if len(logs) == 0 || dropped.Offset == 0 {
 		return // Without the logs, the run has failed already.
@@ -71,11 +71,11 @@ func (h history) checkDue(where string, dropped place, l layout, found *violatio
 	}
 }
 
-// checkRetention holds each replica to the limit, from both sides.
-func (h history) checkRetention(l layout, found *violations) {
+// checkRetention reports each replica that keeps less than the queue's limit, or too much more.
+func (h history) checkRetention(l messageIndex, found *violations) {
 	for _, epoch := range slices.Sorted(maps.Keys(h.Replicas)) {
 		for _, r := range h.Replicas[epoch] {
-			h.checkDue(r.Dir, place{epoch, r.Base.Offset}, l, found)
+			h.checkNotDroppedEarly(r.Dir, place{epoch, r.Base.Offset}, l, found)
 			bytes := r.bytesAfter(0)
 			if bytes > h.Unit.mostStored() {
 				found.add(untrimmed, r.Dir, "it holds %d bytes", bytes)

@@ -10,13 +10,13 @@ func trimmedHistory() history {
 	live, replay := between(0, 40), between(16, 40)
 	live.Live, replay.Gaps = true, []gap{{1, 0, 16, 16}}
 	return history{
-		Published: [][]fate{slices.Repeat([]fate{confirmed}, 40)},
-		Readings:  []reading{live, replay},
-		Replicas:  map[int64][]replicaLog{1: {logBetween(16, 40), logBetween(14, 40)}},
+		Published:  [][]status{slices.Repeat([]status{confirmed}, 40)},
+		ReaderLogs: []readerLog{live, replay},
+		Replicas:   map[int64][]replicaLog{1: {logBetween(16, 40), logBetween(14, 40)}},
 	}
 }
 
-func between(after, through int) (r reading) {
+func between(after, through int) (r readerLog) {
 	for n := after + 1; n <= through; n++ {
 		r.Deliveries = append(r.Deliveries, numbered(n).Deliveries...)
 	}
@@ -33,13 +33,15 @@ func logBetween(after, through int64) replicaLog {
 
 func TestCheckRetention(t *testing.T) {
 	t.Parallel()
-	replay := func(r reading, gaps ...gap) func(*history) {
-		return func(h *history) { h.Readings[1] = reading{Deliveries: r.Deliveries, Gaps: gaps} }
+	replay := func(r readerLog, gaps ...gap) func(*history) {
+		return func(h *history) { h.ReaderLogs[1] = readerLog{Deliveries: r.Deliveries, Gaps: gaps} }
 	}
-	partial := func(r reading) func(*history) {
-		return func(h *history) { h.Readings[1].Deliveries, h.Readings[1].Partial = r.Deliveries, true }
+	partial := func(r readerLog) func(*history) {
+		return func(h *history) { h.ReaderLogs[1].Deliveries, h.ReaderLogs[1].Partial = r.Deliveries, true }
 	}
-	both := func(a, b reading) reading { return reading{Deliveries: slices.Concat(a.Deliveries, b.Deliveries)} }
+	both := func(a, b readerLog) readerLog {
+		return readerLog{Deliveries: slices.Concat(a.Deliveries, b.Deliveries)}
+	}
 	start := gap{1, 0, 16, 16}
 	for name, c := range map[string]struct {
 		change func(*history)
@@ -57,10 +59,10 @@ func TestCheckRetention(t *testing.T) {
 		"a replay that leaves early":        {partial(between(16, 30)), nil},
 		"a hole in one that leaves early":   {partial(both(between(16, 20), between(21, 30))), []violationKind{lost}},
 		"a gap for a live subscriber": {func(h *history) {
-			h.Readings[1].Live = true
+			h.ReaderLogs[1].Live = true
 		}, []violationKind{interrupted, lost}},
 		"a trimmed message that nobody got": {func(h *history) {
-			h.Readings[0].Deliveries = h.Readings[0].Deliveries[1:]
+			h.ReaderLogs[0].Deliveries = h.ReaderLogs[0].Deliveries[1:]
 		}, []violationKind{lost, miscounted}},
 		"a trimmed job that never ran": {func(h *history) {
 			h.Jobs = &jobs{}
@@ -68,7 +70,7 @@ func TestCheckRetention(t *testing.T) {
 				h.Jobs.Done = append(h.Jobs.Done, d.message)
 			}
 		}, []violationKind{unfinished}},
-		"readers that disagree on an offset": {func(h *history) { h.Readings[1].Deliveries[3].Offset = 50 }, []violationKind{misplaced}},
+		"readers that disagree on an offset": {func(h *history) { h.ReaderLogs[1].Deliveries[3].Offset = 50 }, []violationKind{misplaced}},
 		"a replica trimmed within the limit": {func(h *history) { h.Replicas[1][0] = logBetween(18, 40) }, []violationKind{droppedEarly}},
 		"a replica that is never trimmed":    {func(h *history) { h.Replicas[1][1].Entries[0].Bytes = 21 << 20 }, []violationKind{untrimmed}},
 		"a replica in one segment":           {func(h *history) { h.Replicas[1][1].Segments = 1 }, []violationKind{unrotated}},

@@ -9,6 +9,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 const queueName = "orders"
@@ -31,7 +32,14 @@ type Options struct {
 // It returns that history, which can be written as JSON, also with an error.
 func Run(ctx context.Context, under Cluster, o Options) (any, error) {
 	c := &cluster{Cluster: under, Options: o, hosts: under.Hosts()}
-	h, err := c.record(ctx)
+	h := history{Unit: o.Unit}
+	err := testkit.Run(ctx, "", func(s *testkit.Scope) {
+		c.scope = s
+		c.record(&h)
+	})
+	if err != nil && c.currentFault != "" {
+		err = fmt.Errorf("%s: %w", c.currentFault, err)
+	}
 	err = errors.Join(err, c.Stop())
 	if err == nil {
 		h.Replicas, err = c.readReplicas()
@@ -55,18 +63,16 @@ func Run(ctx context.Context, under Cluster, o Options) (any, error) {
 }
 
 // setUp connects once the cluster is up, and creates the queue and its group.
-func (c *cluster) setUp(ctx context.Context) error {
-	return await(ctx, "the queue and its group are created", func(ctx context.Context) (err error) {
-		if c.client == nil {
-			c.client, err = c.connect(ctx, c.gcms()...)
-		}
-		if err == nil {
-			err = c.checkHosts(ctx)
-		}
-		if err == nil {
-			storage := bsonproto.Storage{Replicas: 3, MaxBytes: c.Unit.retained()}
-			err = c.client.CreateQueue(ctx, client.QueueConfig{Name: queueName, Storage: &storage})
-		}
+func (c *cluster) setUp() {
+	c.await("a client is connected", func(ctx context.Context) (err error) {
+		c.client, err = c.connect(ctx, c.gcms()...)
+		return err
+	})
+	c.scope.Defer(c.client.Close)
+	c.await("the hosts are up", c.checkHosts)
+	c.await("the queue and its group are created", func(ctx context.Context) error {
+		storage := bsonproto.Storage{Replicas: 3, MaxBytes: c.Unit.retained()}
+		err := c.client.CreateQueue(ctx, client.QueueConfig{Name: queueName, Storage: &storage})
 		if err != nil && !errors.Is(err, client.ErrQueueExists) {
 			return err
 		}
@@ -74,53 +80,32 @@ func (c *cluster) setUp(ctx context.Context) error {
 	})
 }
 
-// record injects the faults under load, and returns what the clients saw.
-func (c *cluster) record(ctx context.Context) (h history, err error) {
-	h.Unit = c.Unit
-	defer func() {
-		if c.client != nil {
-			err = errors.Join(err, c.client.Close())
-		}
-	}()
-	if err := c.setUp(ctx); err != nil {
-		return h, err
-	}
-	l := &load{cluster: c}
-	workers := l.startWorkers(ctx)
-	defer workers.stop()
+// record injects the faults under load, and adds to h what the clients saw. If the cluster does not
+// heal, h gets no messages, since the readers would report as lost all that they cannot reach.
+func (c *cluster) record(h *history) {
+	c.setUp()
 	// A loss that is expected must show in the replay, so retention is kept from passing it.
 	trims := !c.ExpectLoss
-	if err := l.start(ctx, workers, trims); err != nil {
-		return h, err
-	}
-	stopAdmins := l.startAdmins(ctx)
-	in := injector{cluster: c, load: l}
-	err = in.injectAll(ctx, c.plan())
-	h.Admin = stopAdmins()
-	if err == nil {
-		err = in.awaitHealed(ctx)
-	}
-	if err == nil && trims {
-		err = c.awaitTrim(ctx)
-	}
-	if err != nil {
-		// The readers of a broken cluster would only report as lost what they cannot reach.
-		return h, errors.Join(err, l.close())
+	in := injector{load: c.startLoad(trims)}
+	stopAdmins := in.startAdmins(h)
+	in.injectAll(c.plan())
+	stopAdmins()
+	in.awaitHealed()
+	if trims {
+		c.awaitTrim()
 	}
 	c.Logf("the cluster has healed; reading the queue")
-	h.Published, h.Readings, err = l.finish(ctx)
+	h.Published, h.ReaderLogs = in.finish()
 	c.Logf("waiting for the jobs and the replicas")
-	var jobsErr error
-	h.Jobs, jobsErr = workers.finish(ctx)
-	c.awaitFollowers(ctx)
-	return h, errors.Join(err, jobsErr)
+	h.Jobs = in.workers.finish()
+	c.awaitFollowers()
 }
 
 func (c *cluster) plan() []fault {
 	_, simulated := c.hosts[0].(SimulatedHost)
 	faults := planFaults(c.Seed, c.Faults, simulated)
 	if c.ExpectLoss {
-		faults[0].kind = depose
+		faults[0].kind = killLeader
 		return faults[:1]
 	}
 	return faults

@@ -1,12 +1,11 @@
 package faults
 
 import (
-	"context"
 	"errors"
 	"math/rand/v2"
 	"time"
 
-	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/client"
 )
 
 const (
@@ -17,7 +16,7 @@ const (
 )
 
 // injectSimulated carries out the faults that only a [SimulatedHost] can suffer.
-func (in *injector) injectSimulated(ctx context.Context, f fault, hosts []Host) error {
+func (in *injector) injectSimulated(f fault, hosts []Host) {
 	random := rand.New(rand.NewPCG(uint64(f.choice), 0))
 	switch first := hosts[0].(SimulatedHost); f.kind {
 	case cutPower:
@@ -25,43 +24,61 @@ func (in *injector) injectSimulated(ctx context.Context, f fault, hosts []Host) 
 		for _, h := range hosts {
 			h.(SimulatedHost).CutPower(random)
 		}
-		return errors.Join(clock.Sleep(ctx, f.hold), each(hosts, Host.Start))
+		in.sleep(f.hold)
+		in.each(hosts, Host.Start)
 	case restart:
 		first.ShutDown()
-		return first.Start()
+		in.must(first.Start())
 	case delay:
 		first.Delay(time.Duration(random.IntN(400)) * time.Millisecond)
-		return errors.Join(clock.Sleep(ctx, 3*f.hold), in.Heal())
+		in.sleep(3 * f.hold)
+		in.must(in.Heal())
 	case stepClock:
-		step := time.Duration(random.IntN(20_000)-10_000) * time.Millisecond
-		first.StepClock(step)
-		defer first.StepClock(-step)
-		return clock.Sleep(ctx, f.hold)
+		in.stepClocks(hosts[:1], time.Duration(random.IntN(20_000)-10_000)*time.Millisecond, f.hold)
 	case leapClock:
-		return in.whileIdle(ctx, func() error {
-			for _, h := range hosts[:1+f.choice%HostCount] {
-				h.(SimulatedHost).StepClock(clockLeap)
-				defer h.(SimulatedHost).StepClock(-clockLeap)
-			}
-			return clock.Sleep(ctx, 10*f.hold)
-		})
+		in.awaitHealed()
+		in.whileIdle(func() { in.leapClocks(hosts[:1+f.choice%HostCount], 10*f.hold) })
 	case longOutage:
-		if err := in.awaitHealed(ctx); err != nil {
-			return err
-		}
-		return whileDead(hosts[:1], func() error {
-			return in.whileIdle(ctx, func() error { return clock.Sleep(ctx, longWait) })
-		})
+		in.awaitHealed()
+		in.whileDead(func() { in.whileIdle(func() { in.sleep(longWait) }) }, first)
+	default:
+		in.must(errors.New("no such fault"))
 	}
-	return errors.New("no such fault")
+}
+
+// stepClocks moves the hosts' wall clocks, and after hold moves them back.
+func (in *injector) stepClocks(hosts []Host, step, hold time.Duration) {
+	for _, h := range hosts {
+		h.(SimulatedHost).StepClock(step)
+		defer h.(SimulatedHost).StepClock(-step)
+	}
+	in.sleep(hold)
+}
+
+// leapClocks fails the run if a leap past the age limit makes an idle queue delete messages.
+func (in *injector) leapClocks(hosts []Host, hold time.Duration) {
+	in.sleep(2 * time.Second) // Retention by size catches up.
+	before := in.firstOffsets()
+	in.stepClocks(hosts, clockLeap, hold)
+	for epoch, offset := range in.firstOffsets() {
+		if offset != before[epoch] {
+			in.scope.Fatalf("the Exchange of epoch %d began after offset %d, and now begins after %d", epoch, before[epoch], offset)
+		}
+	}
+}
+
+// firstOffsets returns, by epoch, the offset after which a replay begins.
+func (c *cluster) firstOffsets() map[int64]int64 {
+	sub := c.subscribe("a look at the queue's start", client.FromStart)
+	defer sub.Close()
+	return c.offsetsOf(sub.Position())
 }
 
 // whileIdle pauses the clients, and runs do once the jobs that they have made are done.
-func (in *injector) whileIdle(ctx context.Context, do func() error) error {
-	defer in.load.publishingPaused.hold()()
-	if err := await(ctx, "the group has no job left", in.checkNoJobs); err != nil {
-		return err
-	}
-	defer in.load.workersPaused.hold()()
-	return do()
+func (in *injector) whileIdle(do func()) {
+	defer in.publishingPaused.hold()()
+	_, err := in.awaitNoJobs()
+	in.must(err)
+	defer in.workersPaused.hold()()
+	do()
 }

@@ -30,8 +30,7 @@ func groupConfig() client.GroupConfig {
 // workers is the group's workers, which keep being replaced.
 type workers struct {
 	*cluster
-	cancel  context.CancelFunc
-	running sync.WaitGroup
+	stop func()
 
 	mu   sync.Mutex
 	done []message
@@ -39,25 +38,22 @@ type workers struct {
 	highestBulk int
 }
 
-func (l *load) startWorkers(ctx context.Context) *workers {
+func (l *load) startWorkers() *workers {
 	w := &workers{cluster: l.cluster}
-	ctx, w.cancel = context.WithCancel(ctx)
-	for i := range workerCount {
-		random := rand.New(rand.NewPCG(l.Seed, uint64(GCMCount+1+i))) // the admins have the lower streams
-		w.running.Go(func() {
-			for l.workersPaused.wait(ctx, 50*time.Millisecond) {
-				length, cutOff := time.Duration(random.Int64N(int64(longestLife))), random.IntN(2) == 0
-				if err := w.runWorker(ctx, length, cutOff); err != nil && ctx.Err() == nil {
-					l.Logf("  worker %d: %v", i, err) // a fault may excuse it, and the checker says if jobs suffered
-					l.workersPaused.wait(ctx, 500*time.Millisecond)
-				}
+	w.stop = l.startEach(workerCount, func(ctx context.Context, i int) {
+		random := rand.New(rand.NewPCG(l.Seed, uint64(GCMCount+1+i))) // The admins have the lower streams.
+		for l.workersPaused.wait(ctx, 50*time.Millisecond) {
+			length, cutOff := time.Duration(random.Int64N(int64(longestLife))), random.IntN(2) == 0
+			if err := w.runWorker(ctx, length, cutOff); err != nil && ctx.Err() == nil {
+				l.Logf("  worker %d: %v", i, err) // A fault may be the cause. The checker says if a job was lost.
+				l.workersPaused.wait(ctx, 500*time.Millisecond)
 			}
-		})
-	}
+		}
+	})
 	return w
 }
 
-// runWorker is the life of one worker. It ends in good order, or as in a crash: its handlers stall, and
+// runWorker runs one worker for so long. It ends cleanly, or with cutOff as in a crash: its handlers stall, and
 // its connections close with those jobs unanswered.
 func (w *workers) runWorker(ctx context.Context, length time.Duration, cutOff bool) error {
 	c, err := w.connect(ctx, w.gcms()...)
@@ -112,47 +108,38 @@ func (w *workers) bulkDone() int {
 }
 
 // finish lets the workers empty the group, and returns what became of its jobs.
-func (w *workers) finish(ctx context.Context) (*jobs, error) {
-	var j jobs
-	emptyErr := await(ctx, "the group has no job left", func(ctx context.Context) (err error) {
-		j.Left, err = w.jobsLeft(ctx)
-		return err
-	})
+func (w *workers) finish() *jobs {
+	left, err := w.awaitNoJobs()
+	w.report(err)
 	w.stop()
-	j.Done = w.done
-	deadErr := await(ctx, "the dead jobs are listed", func(ctx context.Context) error {
+	j := &jobs{Done: w.done, Left: left}
+	w.report(w.poll(awaitLimit, "the dead jobs are listed", func(ctx context.Context) error {
 		dead, err := w.client.DeadJobs(ctx, queueName, groupName)
 		j.Dead = nil
 		for _, job := range dead {
 			j.Dead = append(j.Dead, parseMessage(job.Payload, w.Unit))
 		}
 		return err
+	}))
+	return j
+}
+
+// awaitNoJobs waits until no job is waiting or in flight. If that fails, it returns how many are left.
+func (c *cluster) awaitNoJobs() (left int64, err error) {
+	err = c.poll(awaitLimit, "the group has no job left", func(ctx context.Context) error {
+		stats, err := c.client.Stats(ctx, queueName)
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(stats.Groups, func(g bsonproto.GroupStats) bool { return g.Name == groupName })
+		if i < 0 {
+			return errors.New("the queue's figures lack the group")
+		}
+		left = stats.Groups[i].Waiting + stats.Groups[i].InFlight
+		if left > 0 {
+			return fmt.Errorf("it has %d", left)
+		}
+		return nil
 	})
-	return &j, errors.Join(emptyErr, deadErr)
-}
-
-func (c *cluster) checkNoJobs(ctx context.Context) error {
-	_, err := c.jobsLeft(ctx)
-	return err
-}
-
-// jobsLeft fails unless no job is waiting or in flight.
-func (c *cluster) jobsLeft(ctx context.Context) (int64, error) {
-	stats, err := c.client.Stats(ctx, queueName)
-	if err != nil {
-		return 0, err
-	}
-	i := slices.IndexFunc(stats.Groups, func(g bsonproto.GroupStats) bool { return g.Name == groupName })
-	if i < 0 {
-		return 0, errors.New("the queue's figures lack the group")
-	}
-	if left := stats.Groups[i].Waiting + stats.Groups[i].InFlight; left > 0 {
-		return left, fmt.Errorf("it has %d", left)
-	}
-	return 0, nil
-}
-
-func (w *workers) stop() {
-	w.cancel()
-	w.running.Wait()
+	return left, err
 }

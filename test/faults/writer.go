@@ -5,33 +5,48 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/notify"
 )
 
-// writer is a publisher that numbers its messages from 1, and records their fates.
+// writer is a publisher that numbers its messages from 1, and records their statuses.
 type writer struct {
 	load      *load
 	id        int
 	pub       *client.Publisher
 	published notify.Signal
-	// givenUp counts the messages that it was told are not confirmed.
-	givenUp atomic.Int64
 
 	mu           sync.Mutex
-	fates        []fate // of all that Publish was called with
-	taken        int    // by Publish
-	settled      int
-	confirmed    int // the highest number
+	statuses     []status // of all messages that Publish was called with
+	accepted     int      // how many Publish has accepted
+	resolved     int      // how many, from the first on, have their final status
+	confirmed    int      // the highest number that is confirmed
 	lastConfirm  time.Time
 	longestPause time.Duration
-	complained   time.Time
+	lastLogged   time.Time
 }
 
-func (w *writer) publish(ctx context.Context) {
+func (l *load) addWriter(id int) {
+	config := client.PublisherConfig{Queue: queueName, Compress: id == 1}
+	if id == 0 {
+		config.DeliveryTimeout = 2 * time.Second // With this, some messages end in doubt.
+	}
+	pub, err := l.client.PublisherWith(l.scope.Context(), config)
+	l.must(err)
+	l.scope.Cleanup(func() { _ = pub.Abort() }) // What was given up is recorded already, if it is to be checked.
+	l.writers = append(l.writers, &writer{load: l, published: notify.NewSignal(), id: id, pub: pub, lastConfirm: time.Now()})
+}
+
+func (w *writer) run(ctx context.Context) {
+	var following sync.WaitGroup
+	defer following.Wait()
+	following.Go(func() { w.followConfirms(ctx) })
+	if w.id == bulkPublisher {
+		w.publishBulk(ctx)
+		return
+	}
 	const burst = 4
 	for w.load.publishingPaused.wait(ctx, w.load.Pace) {
 		for range burst {
@@ -40,16 +55,31 @@ func (w *writer) publish(ctx context.Context) {
 	}
 }
 
+// publishBulk keeps pace with the live subscribers, so that retention cannot cause them a gap, and with
+// the workers, whose backlog would otherwise keep the queue full on a slow machine.
+func (w *writer) publishBulk(ctx context.Context) {
+	l := w.load
+	for l.bulkPaused.wait(ctx, 100*time.Millisecond) && l.publishingPaused.wait(ctx, 0) {
+		read := l.workers.bulkDone()
+		for _, r := range l.readers {
+			read = min(read, r.highestOf(w.id))
+		}
+		if w.bytesThroughNext(read) <= l.Unit.mostUnread() {
+			w.publishNext(ctx)
+		}
+	}
+}
+
 func (w *writer) publishNext(ctx context.Context) {
 	w.mu.Lock()
-	w.fates = append(w.fates[:w.taken], unsettled)
-	m := message{w.id, len(w.fates)}
+	w.statuses = append(w.statuses[:w.accepted], pending)
+	m := message{w.id, len(w.statuses)}
 	w.mu.Unlock()
 	if w.pub.Publish(ctx, []byte("order"), m.payload(w.load.Unit)) != nil {
-		return // it was not taken, and Flush reports why
+		return // The message was not accepted, and Flush reports why.
 	}
 	w.mu.Lock()
-	w.taken++
+	w.accepted++
 	w.mu.Unlock()
 	w.published.Notify()
 }
@@ -58,16 +88,16 @@ func (w *writer) publishNext(ctx context.Context) {
 func (w *writer) bytesThroughNext(after int) int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	bytes := message{w.id, w.taken + 1}.size(w.load.Unit)
-	for i := after; i < w.taken; i++ {
-		if w.fates[i] != unsent {
+	bytes := message{w.id, w.accepted + 1}.size(w.load.Unit)
+	for i := after; i < w.accepted; i++ {
+		if w.statuses[i] != unsent {
 			bytes += message{w.id, i + 1}.size(w.load.Unit)
 		}
 	}
 	return bytes
 }
 
-// followConfirms runs beside publish, so that several batches are in flight when a fault strikes.
+// followConfirms runs beside the publishing, so that several batches are in flight when a fault strikes.
 func (w *writer) followConfirms(ctx context.Context) {
 	for {
 		select {
@@ -77,61 +107,48 @@ func (w *writer) followConfirms(ctx context.Context) {
 		}
 		if err := w.flush(ctx); err != nil && ctx.Err() == nil {
 			w.load.Logf("  publisher %d: %v", w.id, err)
-			return // awaitConfirms fails the run
+			return // awaitConfirms will fail the run.
 		}
 	}
 }
 
-// flush waits for the confirms, and records the fates that it learns.
+// flush waits for the confirms, and records the statuses that it learns.
 func (w *writer) flush(ctx context.Context) error {
-	taken, _ := w.progress()
+	accepted, _ := w.progress()
 	err := w.pub.Flush(ctx)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if failed, ok := errors.AsType[*client.DeliveryError](err); ok {
-		if time.Since(w.complained) > 2*time.Second {
+		if time.Since(w.lastLogged) > 2*time.Second {
 			w.load.Logf("  publisher %d: %v", w.id, err)
-			w.complained = time.Now()
+			w.lastLogged = time.Now()
 		}
-		w.givenUp.Add(int64(len(failed.InDoubt) + len(failed.Unsent)))
+		w.load.givenUp.Add(int64(len(failed.InDoubt) + len(failed.Unsent)))
 		w.published.Notify() // Only the next flush that succeeds says that the others are confirmed.
 		return errors.Join(w.mark(failed.InDoubt, inDoubt), w.mark(failed.Unsent, unsent))
 	}
-	for ; err == nil && w.settled < taken; w.settled++ {
-		if w.fates[w.settled] == unsettled {
-			w.fates[w.settled], w.confirmed = confirmed, w.settled+1
+	for ; err == nil && w.resolved < accepted; w.resolved++ {
+		if w.statuses[w.resolved] == pending {
+			w.statuses[w.resolved], w.confirmed = confirmed, w.resolved+1
 			w.longestPause, w.lastConfirm = max(w.longestPause, time.Since(w.lastConfirm)), time.Now()
 		}
 	}
 	return err
 }
 
-func (w *writer) mark(messages []client.Message, f fate) error {
+func (w *writer) mark(messages []client.Message, f status) error {
 	for _, given := range messages {
 		m := parseMessage(given.Payload, w.load.Unit)
-		if m.Publisher != w.id || m.Number < 1 || m.Number > len(w.fates) || w.fates[m.Number-1] != unsettled {
+		if m.Publisher != w.id || m.Number < 1 || m.Number > len(w.statuses) || w.statuses[m.Number-1] != pending {
 			return fmt.Errorf("it gave up %.48q, which was not waiting for a confirm", given.Payload)
 		}
-		w.fates[m.Number-1] = f
+		w.statuses[m.Number-1] = f
 	}
 	return nil
 }
 
-func (w *writer) finish(ctx context.Context) error {
-	w.fates = w.fates[:w.taken]
-	return w.flush(ctx)
-}
-
-func (w *writer) progress() (taken, confirmed int) {
+func (w *writer) progress() (accepted, confirmed int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.taken, w.confirmed
-}
-
-func (w *writer) takeLongestPause() time.Duration {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	longest := max(w.longestPause, time.Since(w.lastConfirm))
-	w.longestPause = 0
-	return longest
+	return w.accepted, w.confirmed
 }

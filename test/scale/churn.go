@@ -2,17 +2,13 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/message/framing"
-	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -107,15 +103,9 @@ func (c *round) setUp() {
 }
 
 func (c *round) addUser() {
-	file := (*auth.Credentials)(c.cluster.ClientConfig().Credentials).ClusterOnly()
-	file.User, file.Secret = c.name, auth.NewSecret()
-	text, err := json.Marshal(file)
-	c.Must(err)
-	path := filepath.Join(c.TempDir(), "user.creds")
-	c.Must(os.WriteFile(path, text, 0o600))
-	c.user, err = client.LoadCredentials(path)
-	c.Must(err)
-	config := client.UserConfig{Name: c.name, Secret: file.Secret, Rights: bsonproto.Rights{Admin: []string{c.name}}}
+	user := c.cluster.NewUser(c, c.name)
+	c.user = c.cluster.Credentials(user)
+	config := client.UserConfig{Name: c.name, Secret: user.Secret, Rights: bsonproto.Rights{Admin: []string{c.name}}}
 	c.retryChange("the user exists", hasReason(bsonproto.ReasonExists), func(ctx context.Context) error { return c.admin.AddUser(ctx, config) })
 }
 
@@ -129,14 +119,7 @@ func (c *round) open(addr string, kind zmtp.SocketType) (socket *zmtp.Conn) {
 	return socket
 }
 
-func (c *round) usePlainPorts() {
-	var queue bsonproto.Queue
-	c.await("the queue is described", func(ctx context.Context) (err error) {
-		queue, err = c.admin.Queue(ctx, c.name)
-		return err
-	})
-	c.pushToSub(route{front: queue.Exchanges[0].Front, back: queue.Exchanges[0].Back}, "plain")
-}
+func (c *round) usePlainPorts() { c.pushToSub(c.viaPlainPorts(c.name), "plain") }
 
 func (c *round) useGateway() {
 	c.subscribe(c.open(c.host.GatewayAddr(), zmtp.Sub), "$kpi/"+c.name)

@@ -3,7 +3,11 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
+	"time"
+
+	"github.com/roq-go/roq/internal/testkit"
 )
 
 // figure is one result. Its value must stay below limit, unless that is zero.
@@ -53,4 +57,53 @@ func (all figures) against(tenth figures) (ratios figures) {
 		}
 	}
 	return ratios
+}
+
+const rssMetric = "process_resident_memory_bytes"
+
+// metrics returns each of a host's metrics, summed over its labels.
+func (r *rig) metrics(host *testkit.Node) map[string]float64 {
+	sums := map[string]float64{}
+	for line := range strings.Lines(r.get(host, "/metrics")) {
+		value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' ')+1:]), 64)
+		if err == nil && line[0] != '#' {
+			sums[line[:strings.IndexAny(line, "{ ")]] += value
+		}
+	}
+	return sums
+}
+
+// usage is what processes hold, with sizes in bytes.
+type usage struct{ rss, heap, stacks, goroutines, descriptors, connections float64 }
+
+// usage sums over hosts. It reads the RSS as it is, and the rest after a garbage collection.
+func (r *rig) usage(hosts ...*testkit.Node) (sum usage) {
+	for _, host := range hosts {
+		sum.rss += r.metrics(host)[rssMetric]
+		sum.heap += r.liveHeap(host)
+		m := r.metrics(host)
+		sum.stacks += m["go_memstats_stack_inuse_bytes"]
+		sum.goroutines += m["go_goroutines"]
+		sum.descriptors += m["process_open_fds"]
+		sum.connections += m["roq_connections"]
+	}
+	return sum
+}
+
+// liveHeap returns the bytes that are in use right after a garbage collection. The metrics would
+// also count the garbage of writing the profile, which grows with the stacks ever sampled.
+func (r *rig) liveHeap(host *testkit.Node) (size float64) {
+	r.get(host, "/debug/pprof/heap?gc=1") // A sync.Pool outlives one collection.
+	_, figure, _ := strings.Cut(r.get(host, "/debug/pprof/heap?gc=1&debug=1"), "\n# HeapAlloc = ")
+	if _, err := fmt.Sscan(figure, &size); err != nil {
+		r.Fatalf("the heap profile gives no HeapAlloc: %w", err)
+	}
+	return size
+}
+
+// cpuPercent watches a host for span, and returns the share of one core that it used.
+func (r *rig) cpuPercent(host *testkit.Node, span time.Duration) float64 {
+	began, before := time.Now(), host.Process().CPUTime()
+	r.sleep(span)
+	return 100 * float64(host.Process().CPUTime()-before) / float64(time.Since(began))
 }

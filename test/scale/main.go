@@ -67,12 +67,20 @@ func main() {
 }
 
 func runCases(ctx context.Context, roqd string, names []string, size int) error {
-	chosen, err := choose(names)
-	if err != nil {
-		return err
+	var known []string
+	for _, c := range cases() {
+		known = append(known, c.name)
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("there is no case %q: choose from %v", name, known)
+		}
 	}
 	var failures []error
-	for _, c := range chosen {
+	for _, c := range cases() {
+		if len(names) > 0 && !slices.Contains(names, c.name) {
+			continue
+		}
 		sizes := []int{c.size / 10, c.size}
 		if size > 0 {
 			sizes = []int{size}
@@ -82,30 +90,14 @@ func runCases(ctx context.Context, roqd string, names []string, size int) error 
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			smaller, err = c.measure(ctx, roqd, size, smaller)
+			found, err := c.measure(ctx, roqd, size, smaller)
+			smaller = found
 			if err != nil {
 				failures = append(failures, fmt.Errorf("%s at %d: %w", c.name, size, err))
 			}
 		}
 	}
 	return errors.Join(failures...)
-}
-
-// choose returns the cases that are named, or all.
-func choose(names []string) (chosen []scaleCase, err error) {
-	var known []string
-	for _, c := range cases() {
-		known = append(known, c.name)
-		if len(names) == 0 || slices.Contains(names, c.name) {
-			chosen = append(chosen, c)
-		}
-	}
-	for _, name := range names {
-		if !slices.Contains(known, name) {
-			return nil, fmt.Errorf("there is no case %q: choose from %v", name, known)
-		}
-	}
-	return chosen, nil
 }
 
 // measure runs the case once, and prints its figures, also those that a failed run has come to.

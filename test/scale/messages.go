@@ -7,7 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -41,10 +43,19 @@ func numberOf(payload []byte) int {
 func (r *rig) publishNumbers(pub *client.Publisher, key string, first, end, size int) {
 	ctx, cancel := context.WithTimeout(r.Context(), timeout)
 	defer cancel()
+	keyBytes, payload := []byte(key), make([]byte, size)
 	for i := first; i < end; i++ {
-		r.Must(pub.Publish(ctx, []byte(key), numbered(i, size)))
+		binary.BigEndian.PutUint64(payload, uint64(i))
+		r.Must(pub.Publish(ctx, keyBytes, payload))
 	}
 	r.Must(pub.Flush(ctx))
+}
+
+// publish is publishNumbers with a publisher of its own.
+func (r *rig) publish(queue string, first, end, size int) {
+	pub := r.publisher(queue)
+	r.publishNumbers(pub, "k", first, end, size)
+	r.Must(pub.Close())
 }
 
 // expectNumbers reads the messages from first up to end, in order. It skips probes.
@@ -147,8 +158,12 @@ type route struct {
 }
 
 func (r *rig) viaPlainPorts(queue string) route {
-	x := r.exchange(queue)
-	return route{front: x.Front, back: x.Back}
+	var q bsonproto.Queue
+	r.await("the queue is described", func(ctx context.Context) (err error) {
+		q, err = r.client.Queue(ctx, queue)
+		return err
+	})
+	return route{front: q.Exchanges[0].Front, back: q.Exchanges[0].Back}
 }
 
 func (r *rig) viaGateway(queue string) route {
@@ -161,4 +176,39 @@ func (r *rig) attachedSocket(via route, pub *client.Publisher) *zmtp.Conn {
 	r.subscribe(c, via.topicPrefix)
 	r.awaitAttached(c, pub, "probe")
 	return c
+}
+
+// A steadyLoad is a well-behaved publisher and subscriber, which run beside what a case measures.
+type steadyLoad struct {
+	queue string
+	// stop ends the load. Only then may the fields below be read.
+	stop         func()
+	sent         int
+	slowestBurst time.Duration
+}
+
+// startSteadyLoad sends bursts of messages through a new queue, and checks that each arrives once and in order.
+func (r *rig) startSteadyLoad(queue string, storage *bsonproto.Storage) *steadyLoad {
+	const burst, interval = 100, 100 * time.Millisecond
+	r.createQueue(client.QueueConfig{Name: queue, Storage: storage})
+	pub := r.publisher(queue)
+	if storage != nil {
+		// A log keeps its newest entries in memory. If that cache were still filling, it would look like a leak.
+		r.publishNumbers(pub, "k", 0, 16*mebibyte/smallMessage, smallMessage)
+	}
+	sub, l := r.subscriber(queue), &steadyLoad{queue: queue}
+	l.stop = r.Background(func(ctx context.Context) {
+		for stopped := false; !stopped; stopped = clock.Sleep(ctx, interval) != nil {
+			began := time.Now()
+			r.publishNumbers(pub, "k", l.sent, l.sent+burst, smallMessage)
+			r.expectAtSubscriber(sub, l.sent, l.sent+burst)
+			l.sent, l.slowestBurst = l.sent+burst, max(l.slowestBurst, time.Since(began))
+		}
+	})
+	return l
+}
+
+// startSteadyLoads starts one load on a transient queue, and one on a durable queue.
+func (r *rig) startSteadyLoads(storage bsonproto.Storage) []*steadyLoad {
+	return []*steadyLoad{r.startSteadyLoad("steady-transient", nil), r.startSteadyLoad("steady-durable", &storage)}
 }

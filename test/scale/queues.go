@@ -58,7 +58,7 @@ func (r *rig) createQueues(size int) {
 	}
 	for i := range size {
 		sub := r.subscriber(queueName(i))
-		r.publishOne(queueName(i), i)
+		r.publish(queueName(i), i, i+1, 8)
 		r.expectAtSubscriber(sub, i, i+1)
 		r.Must(sub.Close())
 	}
@@ -80,12 +80,6 @@ func (r *rig) timeCreates(first, end int) (median, cpu time.Duration) {
 	}
 	slices.Sort(took)
 	return took[len(took)/2], (r.host.Process().CPUTime() - before) / time.Duration(len(took))
-}
-
-func (r *rig) publishOne(queue string, number int) {
-	pub := r.publisher(queue)
-	r.publishNumbers(pub, "key", number, number+1, 8)
-	r.Must(pub.Close())
 }
 
 func (r *rig) reportIdleCost(host *testkit.Node, label string, cpuLimit float64) {
@@ -112,5 +106,5 @@ func (r *rig) awaitQueues(size int) {
 		}
 		return err
 	})
-	r.publishOne(queueName(0), 0)
+	r.publish(queueName(0), 0, 1, 8)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/daemon/settings"
@@ -70,13 +69,6 @@ func (r *rig) get(host *testkit.Node, path string) string {
 
 func (r *rig) createQueue(config client.QueueConfig) {
 	r.Must(r.client.CreateQueue(r.Context(), config))
-}
-
-// exchange returns a queue's first Exchange.
-func (r *rig) exchange(queue string) bsonproto.Exchange {
-	q, err := r.client.Queue(r.Context(), queue)
-	r.Must(err)
-	return q.Exchanges[0]
 }
 
 func (r *rig) publisher(queue string) *client.Publisher {

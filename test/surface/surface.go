@@ -10,6 +10,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,7 +22,11 @@ var update = flag.Bool("update", false, "add new lines to the listings in test/s
 // Check fails the test unless lines, in any order, are those of the listing of that name.
 func Check(t *testing.T, listing string, lines []string) {
 	t.Helper()
-	path := filepath.Join(moduleRoot(t), "test", "surface", "listings", listing+".txt")
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		t.Fatalf("finding the checkout: %v", err)
+	}
+	path := filepath.Join(filepath.Dir(string(goMod)), "test", "surface", "listings", listing+".txt")
 	if err := compare(path, lines, *update); err != nil {
 		t.Error(err)
 	}
@@ -61,19 +66,4 @@ func without(lines, others []string) []string {
 		_, found := slices.BinarySearch(others, line)
 		return found
 	})
-}
-
-func moduleRoot(t *testing.T) string {
-	t.Helper()
-	dir, err := os.Getwd()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
-			return dir
-		}
-	}
-	t.Fatal("no go.mod above the working directory: run the test in a checkout")
-	return ""
 }

@@ -33,14 +33,14 @@ type host struct {
 
 // startCluster keeps the hosts' disks in dir, and at the end their logs.
 func startCluster(s *testkit.Scope, roqd, dir string) *cluster {
-	s.Must(makeBridge())
 	c := &cluster{scope: s}
+	c.makeBridge()
 	var ips []string
 	for i := range faults.HostCount {
 		ip := fmt.Sprintf("10.77.0.%d", i+1)
 		h := &host{cluster: c, ip: ip, disk: filepath.Join(dir, ip+diskSuffix), namespace: filepath.Join(s.TempDir(), "net")}
-		s.Must(errors.Join(h.mountDisk(), h.joinBridge(fmt.Sprint("host", i))))
-		s.Defer(func() error { return command("umount", h.namespace) })
+		c.mountDisk(h)
+		c.joinBridge(h, fmt.Sprint("host", i))
 		c.hosts, ips = append(c.hosts, h), append(ips, ip)
 	}
 	c.nodes = testkit.Start(s, testkit.Options{

@@ -22,11 +22,9 @@ const (
 )
 
 // mountDisk gives the host a file system of its own, which ends with the run's mount namespace.
-func (h *host) mountDisk() error {
-	if err := os.Mkdir(h.disk, 0o700); err != nil {
-		return err
-	}
-	return command("mount", "-t", "tmpfs", "-o", fmt.Sprint("mode=700,size=", diskBytes), "tmpfs", h.disk)
+func (c *cluster) mountDisk(h *host) {
+	c.scope.Must(os.Mkdir(h.disk, 0o700))
+	c.mustRun("mount", "-t", "tmpfs", "-o", fmt.Sprint("mode=700,size=", diskBytes), "tmpfs", h.disk)
 }
 
 // unmountDisks removes the disks in dir. With keep, it first copies each data directory into dir.
@@ -43,13 +41,19 @@ func unmountDisks(dir string, keep bool) error {
 
 // FillDisk acts as another program that takes the disk's last byte, and then all that comes free,
 // until release is called.
-func (h *host) FillDisk(ctx context.Context) (release func() error, _ error) {
+func (h *host) FillDisk(context.Context) (release func() error, _ error) {
+	// The disk shrinks to leave little more free than the reserve, since filling all of it would take seconds.
+	var disk syscall.Statfs_t
+	if err := syscall.Statfs(h.disk, &disk); err != nil {
+		return nil, err
+	}
+	used := (disk.Blocks - disk.Bfree) * uint64(disk.Bsize)
+	if err := h.resizeDisk(min(used+diskReserve+16*unit, diskBytes)); err != nil {
+		return nil, err
+	}
 	file, err := os.Create(filepath.Join(h.disk, "filler"))
 	if err != nil {
 		return nil, err
-	}
-	if err := h.shrinkDisk(); err != nil {
-		return nil, errors.Join(err, file.Close())
 	}
 	chunk := make([]byte, 1<<20)
 	fill := func() error {
@@ -64,29 +68,16 @@ func (h *host) FillDisk(ctx context.Context) (release func() error, _ error) {
 		}
 		return fmt.Errorf("%s takes more than its size", h.disk)
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	ended := make(chan error, 1)
 	err = fill()
-	go func() {
+	stop := h.cluster.scope.Background(func(ctx context.Context) {
 		for err == nil && clock.Sleep(ctx, 20*time.Millisecond) == nil {
 			err = fill()
 		}
-		ended <- err
-	}()
+	})
 	return func() error {
-		cancel()
-		return errors.Join(<-ended, file.Close(), os.Remove(file.Name()), h.resizeDisk(diskBytes))
+		stop()
+		return errors.Join(err, file.Close(), os.Remove(file.Name()), h.resizeDisk(diskBytes))
 	}, nil
-}
-
-// shrinkDisk leaves little more free than the reserve, since filling the whole disk would take seconds.
-func (h *host) shrinkDisk() error {
-	var disk syscall.Statfs_t
-	if err := syscall.Statfs(h.disk, &disk); err != nil {
-		return err
-	}
-	used := (disk.Blocks - disk.Bfree) * uint64(disk.Bsize)
-	return h.resizeDisk(min(used+diskReserve+16*unit, diskBytes))
 }
 
 func (h *host) resizeDisk(bytes uint64) error {

@@ -25,14 +25,9 @@ const confinedVariable = "TORTURE_CONFINED"
 // unit makes the largest message the largest that roqd accepts.
 const unit = 1 << 20
 
-type options struct {
-	roqd string
-	faults.Options
-}
-
 func main() {
-	o := options{Options: faults.Options{Unit: unit, Pace: 10 * time.Millisecond, Logf: log.Printf}}
-	flag.StringVar(&o.roqd, "roqd", "bin/roqd", "the roqd to run")
+	o := faults.Options{Unit: unit, Pace: 10 * time.Millisecond, Logf: log.Printf}
+	roqd := flag.String("roqd", "bin/roqd", "the roqd to run")
 	flag.Uint64Var(&o.Seed, "seed", 1, "chooses the faults")
 	flag.IntVar(&o.Faults, "faults", 30, "how many faults to inject")
 	flag.BoolVar(&o.ExpectLoss, "expect-loss", false, "only isolate and kill the leader, and succeed if the checker reports loss")
@@ -43,7 +38,7 @@ func main() {
 		if os.Getenv(confinedVariable) == "" || os.Getpid() != 1 {
 			return confine()
 		}
-		return o.run(ctx)
+		return run(ctx, *roqd, o)
 	})
 }
 
@@ -69,13 +64,13 @@ func confine() error {
 }
 
 // run keeps the data, the logs and the history if it fails.
-func (o options) run(ctx context.Context) error {
+func run(ctx context.Context, roqd string, o faults.Options) error {
 	dir, err := os.MkdirTemp("", fmt.Sprintf("roq-torture-%d-", o.Seed))
 	if err != nil {
 		return err
 	}
 	err = testkit.Run(ctx, dir, func(s *testkit.Scope) {
-		history, err := faults.Run(ctx, startCluster(s, o.roqd, dir), o.Options)
+		history, err := faults.Run(ctx, startCluster(s, roqd, dir), o)
 		if err != nil {
 			data, encodeErr := json.Marshal(history)
 			s.Errorf("%w", errors.Join(err, encodeErr, os.WriteFile(filepath.Join(dir, "history.json"), data, 0o600)))

@@ -27,21 +27,13 @@ func command(args ...string) error {
 	return nil
 }
 
-func commands(all ...[]string) error {
-	for _, args := range all {
-		if err := command(args...); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+// mustRun runs a command of the set-up.
+func (c *cluster) mustRun(args ...string) { c.scope.Must(command(args...)) }
 
-func makeBridge() error {
-	return commands(
-		[]string{"ip", "link", "add", "name", "br0", "type", "bridge"},
-		[]string{"ip", "address", "add", bridgeAddress, "dev", "br0"},
-		[]string{"ip", "link", "set", "br0", "up"},
-	)
+func (c *cluster) makeBridge() {
+	c.mustRun("ip", "link", "add", "name", "br0", "type", "bridge")
+	c.mustRun("ip", "address", "add", bridgeAddress, "dev", "br0")
+	c.mustRun("ip", "link", "set", "br0", "up")
 }
 
 // inside returns a command line that runs args in the host's namespace, as the same process.
@@ -50,27 +42,24 @@ func (h *host) inside(args ...string) []string {
 }
 
 // joinBridge makes the host's namespace, and connects it to the bridge by a link of that name.
-func (h *host) joinBridge(link string) error {
-	if err := os.WriteFile(h.namespace, nil, 0o600); err != nil {
-		return err
-	}
-	return commands(
-		[]string{"unshare", "--net=" + h.namespace, "true"},
-		[]string{"ip", "link", "add", "name", link, "type", "veth", "peer", "name", "eth0", "netns", h.namespace},
-		[]string{"ip", "link", "set", link, "master", "br0", "up"},
-		h.inside("ip", "address", "add", h.ip+"/24", "dev", "eth0"),
-		h.inside("ip", "link", "set", "eth0", "up"),
-		h.inside("ip", "link", "set", "lo", "up"),
-		h.inside("nft", firewall),
-	)
+func (c *cluster) joinBridge(h *host, link string) {
+	c.scope.Must(os.WriteFile(h.namespace, nil, 0o600))
+	c.mustRun("unshare", "--net="+h.namespace, "true")
+	c.scope.Defer(func() error { return command("umount", h.namespace) })
+	c.mustRun("ip", "link", "add", "name", link, "type", "veth", "peer", "name", "eth0", "netns", h.namespace)
+	c.mustRun("ip", "link", "set", link, "master", "br0", "up")
+	c.mustRun(h.inside("ip", "address", "add", h.ip+"/24", "dev", "eth0")...)
+	c.mustRun(h.inside("ip", "link", "set", "eth0", "up")...)
+	c.mustRun(h.inside("ip", "link", "set", "lo", "up")...)
+	c.mustRun(h.inside("nft", firewall)...)
 }
 
 // Cut drops packets at both ends. The listening port tells which host has opened a connection.
 func (c *cluster) Cut(from, to faults.Host) error {
 	const rule = "add rule ip faults input ip saddr %s tcp %s " + listeningPorts + " drop"
-	return commands(
-		to.(*host).inside("nft", fmt.Sprintf(rule, from.IP(), "dport")),
-		from.(*host).inside("nft", fmt.Sprintf(rule, to.IP(), "sport")),
+	return errors.Join(
+		command(to.(*host).inside("nft", fmt.Sprintf(rule, from.IP(), "dport"))...),
+		command(from.(*host).inside("nft", fmt.Sprintf(rule, to.IP(), "sport"))...),
 	)
 }
 

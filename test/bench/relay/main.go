@@ -3,9 +3,8 @@
 package main
 
 import (
-	"errors"
-	"fmt"
 	"io"
+	"log"
 	"net"
 	"os"
 	"strconv"
@@ -14,41 +13,24 @@ import (
 const bufferSize = 1 << 20
 
 func main() {
-	if err := run(os.Args[1:]); err != nil {
-		fmt.Fprintln(os.Stderr, "relay:", err)
-		os.Exit(1)
+	log.SetFlags(0)
+	log.SetPrefix("relay: ")
+	if len(os.Args) != 4 {
+		log.Fatal("usage: relay FRONT BACK SUBSCRIBERS")
 	}
+	front, back := must(net.Listen("tcp", os.Args[1])), must(net.Listen("tcp", os.Args[2]))
+	var subscribers []io.Writer
+	for range must(strconv.Atoi(os.Args[3])) {
+		subscribers = append(subscribers, must(back.Accept()))
+	}
+	publisher := must(front.Accept())
+	// The wrapper hides the socket's WriteTo, so that the bytes pass through this buffer.
+	must(io.CopyBuffer(io.MultiWriter(subscribers...), struct{ io.Reader }{publisher}, make([]byte, bufferSize)))
 }
 
-func run(args []string) error {
-	if len(args) != 3 {
-		return errors.New("usage: relay FRONT BACK SUBSCRIBERS")
-	}
-	count, err := strconv.Atoi(args[2])
+func must[T any](value T, err error) T {
 	if err != nil {
-		return err
+		log.Fatal(err)
 	}
-	front, err := net.Listen("tcp", args[0])
-	if err != nil {
-		return err
-	}
-	back, err := net.Listen("tcp", args[1])
-	if err != nil {
-		return err
-	}
-	var subscribers []io.Writer
-	for range count {
-		subscriber, err := back.Accept()
-		if err != nil {
-			return err
-		}
-		subscribers = append(subscribers, subscriber)
-	}
-	publisher, err := front.Accept()
-	if err != nil {
-		return err
-	}
-	// The wrapper hides the socket's WriteTo, so that the bytes pass through this buffer.
-	_, err = io.CopyBuffer(io.MultiWriter(subscribers...), struct{ io.Reader }{publisher}, make([]byte, bufferSize))
-	return err
+	return value
 }
