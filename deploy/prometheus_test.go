@@ -38,18 +38,22 @@ func TestAlertsFireAndStayQuiet(t *testing.T) {
 	}
 }
 
-func TestPromtoolAcceptsTheMetrics(t *testing.T) {
-	t.Parallel()
-	cmd := exec.Command(testkit.NeedProgram(t, "promtool"), "check", "metrics")
-	cluster, scraper := usedCluster(t)
-	cmd.Stdin = strings.NewReader(getFrom(t, cluster, scraper, "/metrics"))
-	run(t, cmd)
-}
-
-func TestEveryMetricNamedHereExists(t *testing.T) {
+func TestMetrics(t *testing.T) {
 	t.Parallel()
 	cluster, scraper := usedCluster(t)
 	metrics := getFrom(t, cluster, scraper, "/metrics")
+	t.Run("promtool accepts them", func(t *testing.T) { checkWithPromtool(t, metrics) })
+	t.Run("every metric named here exists", func(t *testing.T) { checkNamedMetrics(t, metrics) })
+	t.Run("Prometheus scrapes them and fills every panel", func(t *testing.T) { checkPanels(t, cluster, scraper) })
+}
+
+func checkWithPromtool(t *testing.T, metrics string) {
+	cmd := exec.Command(testkit.NeedProgram(t, "promtool"), "check", "metrics")
+	cmd.Stdin = strings.NewReader(metrics)
+	run(t, cmd)
+}
+
+func checkNamedMetrics(t *testing.T, metrics string) {
 	var files strings.Builder
 	for _, name := range []string{"alerts.yml", "grafana.json", "prometheus.yml", "testdata/alerts_test.yml"} {
 		files.WriteString(read(t, name))
@@ -61,9 +65,7 @@ func TestEveryMetricNamedHereExists(t *testing.T) {
 	}
 }
 
-func TestPrometheusScrapesAndFillsEveryPanel(t *testing.T) {
-	t.Parallel()
-	cluster, scraper := usedCluster(t)
+func checkPanels(t *testing.T, cluster *testkit.Cluster, scraper testkit.User) {
 	query := startPrometheus(t, cluster, scraper)
 	for _, expr := range []string{
 		`sum(up{job="roq"}) == 2`,

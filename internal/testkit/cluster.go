@@ -50,10 +50,9 @@ type Cluster struct {
 	network    zmtp.Network
 	simulation *simulation // nil unless the cluster is simulated
 
-	// These three are empty without security.
-	securityDir string
-	adminUser   User
-	admin       *client.Credentials
+	// These two are empty without security.
+	adminUser User
+	admin     *client.Credentials
 
 	mu      sync.Mutex
 	client  *client.Client

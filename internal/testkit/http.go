@@ -40,10 +40,10 @@ func (n *Node) Get(ctx context.Context, path string) (string, error) {
 }
 
 // probe returns the status of the node's reply, or 0 if none comes within a second.
-func (n *Node) probe(method, path string, user User) int {
+func (n *Node) probe(via *http.Client, method, path string, user User) int {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	status, _, _ := fetch(ctx, n.cluster.HTTPClient(), method, n.URL()+path, user) // The status says enough.
+	status, _, _ := fetch(ctx, via, method, n.URL()+path, user) // The status says enough.
 	return status
 }
 

@@ -94,12 +94,19 @@ func (n *Node) Launch() {
 // AwaitReady waits until the node's /readyz is 200, and a GCM lists its host as up.
 func (n *Node) AwaitReady() {
 	n.t.Helper()
-	n.await("is ready", n.IsReady)
+	via := n.cluster.HTTPClient()
+	via.Transport.(*http.Transport).DisableKeepAlives = false // A TLS handshake for each poll would be costly.
+	n.await("is ready", func() bool { return n.isReady(via) })
+	via.CloseIdleConnections()
 	n.await("is up", n.isUp)
 }
 
 // IsReady reports whether the node's /readyz is 200.
-func (n *Node) IsReady() bool { return n.probe(http.MethodGet, "/readyz", User{}) == http.StatusOK }
+func (n *Node) IsReady() bool { return n.isReady(n.cluster.HTTPClient()) }
+
+func (n *Node) isReady(via *http.Client) bool {
+	return n.probe(via, http.MethodGet, "/readyz", User{}) == http.StatusOK
+}
 
 // CheckAlive returns an error if the node was started, and has ended without being told to.
 func (n *Node) CheckAlive() error {

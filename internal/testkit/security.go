@@ -29,27 +29,27 @@ func (c *Cluster) secure(addresses []string) {
 	if len(addresses) == 0 {
 		addresses = []string{sharedBundle}
 	}
-	c.securityDir = filepath.Join(c.t.TempDir(), "security")
-	must(c.t, pki.Init(c.securityDir, pki.Options{Hosts: addresses}))
+	dir := filepath.Join(c.t.TempDir(), "security")
+	must(c.t, pki.Init(dir, pki.Options{Hosts: addresses}))
 	for i, n := range c.nodes {
-		n.options.Security, n.options.Insecure = filepath.Join(c.securityDir, addresses[i%len(addresses)]), false
+		n.options.Security, n.options.Insecure = filepath.Join(dir, addresses[i%len(addresses)]), false
 	}
-	c.adminUser.Path = filepath.Join(c.securityDir, pki.AdminFile)
+	c.adminUser.Path = filepath.Join(dir, pki.AdminFile)
 	must(c.t, auth.ReadJSON(c.adminUser.Path, &c.adminUser.CredentialsFile))
 	c.admin = c.Credentials(c.adminUser)
 }
 
 // SecurityDir returns what "roqctl security init" would have made, with admin.creds and ca.pem.
-func (c *Cluster) SecurityDir() string {
+func (c *Cluster) SecurityDir() string { return filepath.Dir(c.Admin().Path) }
+
+// Admin returns the first admin.
+func (c *Cluster) Admin() User {
 	c.t.Helper()
-	if c.securityDir == "" {
+	if c.admin == nil {
 		c.t.Fatalf("the cluster has no security: set Options.Secure")
 	}
-	return c.securityDir
+	return c.adminUser
 }
-
-// Admin returns the first admin of a secured cluster.
-func (c *Cluster) Admin() User { return c.adminUser }
 
 // NewUser makes up a user, whose credentials file lasts until t ends. The cluster does not know it yet.
 func (c *Cluster) NewUser(t T, name string) User {
@@ -79,7 +79,7 @@ func (c *Cluster) AddUser(name string, rights bsonproto.Rights) User {
 }
 
 func (n *Node) knows(user User) bool {
-	status := n.probe(http.MethodHead, "/", user)
+	status := n.probe(n.cluster.HTTPClient(), http.MethodHead, "/", user)
 	return status == http.StatusOK || status == http.StatusForbidden
 }
 

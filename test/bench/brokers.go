@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -33,7 +34,7 @@ func (t *turn) startRoQ(replicas int) roqCluster {
 	cluster := testkit.Start(t, testkit.Options{
 		GCMs: replicas, Processes: true, Program: filepath.Join(workDir, "roqd"), KillAtEnd: true,
 		Configure: func(_ int, o *settings.Options) {
-			o.Pprof, o.FoundAfter = t.profile != "", settings.Defaults().FoundAfter
+			o.Pprof, o.FoundAfter = t.profileDir != "", settings.Defaults().FoundAfter
 		},
 	})
 	t.roqds = cluster.Hosts()
@@ -62,12 +63,8 @@ func (t *turn) createQueue(c *client.Client, replicas int) (exchange bsonproto.E
 			return errors.New("it has no Exchange")
 		}
 		exchange = queue.Exchanges[0]
-		voting := 0
-		for _, replica := range exchange.Replicas {
-			if replica.State == bsonproto.ReplicaVoting {
-				voting++
-			}
-		}
+		hasNoVote := func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting }
+		voting := len(slices.DeleteFunc(slices.Clone(exchange.Replicas), hasNoVote))
 		if voting != replicas {
 			return fmt.Errorf("%d of %d replicas vote", voting, replicas)
 		}

@@ -1,7 +1,11 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
+	"fmt"
+	"sync/atomic"
 	"time"
 )
 
@@ -14,7 +18,7 @@ type library interface {
 	publish(ctx context.Context, payload []byte) error
 	flush(context.Context) error
 	// subscribe returns once the subscription is in effect. receive then lasts until the check is done.
-	subscribe(check) (receive func(context.Context) error)
+	subscribe(check) (receive func())
 	// replay reads the stored messages from the start, until the check is done.
 	replay(check)
 	// work acks each stored message, until the check is done and the broker has the acks.
@@ -49,7 +53,7 @@ func (t *turn) publishFor(lib library, length time.Duration) (sent int64) {
 func endToEnd(t *turn, lib library) sample {
 	receive := lib.subscribe(inOrder())
 	return t.measure(func() int64 {
-		wait := t.Go(func() { t.Must(receive(t.Context())) })
+		wait := t.Go(receive)
 		defer wait()
 		return t.publishFor(lib, t.length)
 	})
@@ -78,4 +82,93 @@ func working(t *turn, lib library) sample {
 	})
 	t.await("all jobs are acked", lib.checkAcks)
 	return measured
+}
+
+// The payloads of the library cases are a number, a byte that marks the last one, and filler.
+const (
+	lastMarkAt = 8
+	fillerAt   = 9
+)
+
+func newPayload() []byte {
+	payload := make([]byte, payloadSize)
+	for i := fillerAt; i < len(payload); i++ {
+		payload[i] = byte(i)
+	}
+	return payload
+}
+
+func stamp(payload []byte, number int64, last bool) {
+	binary.LittleEndian.PutUint64(payload, uint64(number))
+	payload[lastMarkAt] = 0
+	if last {
+		payload[lastMarkAt] = 1
+	}
+}
+
+// numberOf returns a payload's number, unless its length or filler differs from the model's.
+func numberOf(payload, model []byte) (int64, error) {
+	if len(payload) != len(model) || !bytes.Equal(payload[fillerAt:], model[fillerAt:]) {
+		return 0, fmt.Errorf("%w: the payload is %.60q", errWrongMessage, payload)
+	}
+	return int64(binary.LittleEndian.Uint64(payload)), nil
+}
+
+// A check is given each payload that arrives, and says when it has had all.
+type check func(payload []byte) (done bool, err error)
+
+// inOrder wants every number from 0 up to the one that is marked as the last.
+func inOrder() check {
+	model, want := newPayload(), int64(0)
+	return func(payload []byte) (bool, error) {
+		number, err := numberOf(payload, model)
+		if err != nil {
+			return false, err
+		}
+		if number != want {
+			return false, fmt.Errorf("%w: %d came in place of %d", errWrongMessage, number, want)
+		}
+		want++
+		return payload[lastMarkAt] == 1, nil
+	}
+}
+
+// onceEach wants every number below count, in any order. It is safe for concurrent use.
+func onceEach(count int64) check {
+	model, seen := newPayload(), make([]atomic.Bool, count)
+	var received atomic.Int64
+	return func(payload []byte) (bool, error) {
+		number, err := numberOf(payload, model)
+		if err != nil {
+			return false, err
+		}
+		if number < 0 || number >= count || seen[number].Swap(true) {
+			return false, fmt.Errorf("%w: %d came twice, or was never sent", errWrongMessage, number)
+		}
+		return received.Add(1) == count, nil
+	}
+}
+
+// A checkResult carries the end of a check, or its first error, out of a library's callback.
+type checkResult chan error
+
+func newCheckResult() checkResult { return make(checkResult, 1) }
+
+// record records what a check has returned.
+func (v checkResult) record(done bool, err error) {
+	if done || err != nil {
+		select {
+		case v <- err:
+		default:
+		}
+	}
+}
+
+func (v checkResult) wait(ctx context.Context) error {
+	select {
+	case err := <-v:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }

@@ -110,12 +110,12 @@ func (l *natsLibrary) flush(ctx context.Context) error {
 	return l.refusal.wait(ctx)
 }
 
-func (l *natsLibrary) subscribe(verify check) func(context.Context) error {
+func (l *natsLibrary) subscribe(verify check) func() {
 	conn, end := l.connect(), newCheckResult()
 	sub, err := conn.Subscribe(keyPrefix+">", func(m *nats.Msg) { end.record(verify(m.Data)) })
 	l.Must(err)
 	l.Must(errors.Join(sub.SetPendingLimits(unlimited, unlimited), conn.FlushWithContext(l.Context())))
-	return end.wait
+	return func() { l.Must(end.wait(l.Context())) }
 }
 
 func (l *natsLibrary) replay(verify check) {

@@ -31,7 +31,7 @@ func (d zmtpProtocol) handshakeAsSubscriber(t *turn, c net.Conn, prefixes ...str
 	for _, prefix := range prefixes {
 		subscriptions = framing.AppendMessage(subscriptions, []byte("\x01"+d.topicStart+prefix))
 	}
-	t.write(c, subscriptions)
+	t.send(c, subscriptions)
 }
 
 func (d zmtpProtocol) encode(key string, publisher int, payload []byte) (sent, delivered []byte) {
@@ -46,23 +46,23 @@ func (d zmtpProtocol) encode(key string, publisher int, payload []byte) (sent, d
 func (t *turn) handshakeZMTP(c net.Conn, socketType string) {
 	const shortCommand = 4
 	greeting := [64]byte{0: 0xff, 9: 0x7f, 10: 3, 12: 'N', 'U', 'L', 'L'}
-	t.write(c, greeting[:])
-	t.read(c, len(greeting))
+	t.send(c, greeting[:])
+	t.receive(c, len(greeting))
 	ready := fmt.Sprintf("\x05READY\x0bSocket-Type\x00\x00\x00%c%s", len(socketType), socketType)
-	t.write(c, append([]byte{shortCommand, byte(len(ready))}, ready...))
-	header := t.read(c, 2)
+	t.send(c, append([]byte{shortCommand, byte(len(ready))}, ready...))
+	header := t.receive(c, 2)
 	if header[0] != shortCommand {
 		t.Fatalf("the broker's handshake has a frame with flags %#x, and not READY", header[0])
 	}
-	t.read(c, int(header[1]))
+	t.receive(c, int(header[1]))
 }
 
-func (t *turn) write(c net.Conn, data []byte) {
+func (t *turn) send(c net.Conn, data []byte) {
 	_, err := c.Write(data)
 	t.Must(err)
 }
 
-func (t *turn) read(c net.Conn, size int) []byte {
+func (t *turn) receive(c net.Conn, size int) []byte {
 	data := make([]byte, size)
 	_, err := io.ReadFull(c, data)
 	t.Must(err)
@@ -100,7 +100,7 @@ func (t *turn) handshakeNATS(c net.Conn, commands string) {
 	lines := bufio.NewReader(c)
 	_, err := lines.ReadString('\n') // INFO
 	t.Must(err)
-	t.write(c, []byte(`CONNECT {"verbose":false,"pedantic":false}`+"\r\n"+commands+natsPing))
+	t.send(c, []byte(`CONNECT {"verbose":false,"pedantic":false}`+"\r\n"+commands+natsPing))
 	answer, err := lines.ReadString('\n')
 	t.Must(err)
 	if answer != "PONG\r\n" {

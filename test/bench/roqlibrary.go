@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/roq-go/roq/client"
@@ -31,28 +30,30 @@ func (l *roqLibrary) publish(ctx context.Context, payload []byte) error {
 
 func (l *roqLibrary) flush(ctx context.Context) error { return l.publisher.Flush(ctx) }
 
-func (l *roqLibrary) subscribe(verify check) func(context.Context) error {
+func (l *roqLibrary) subscribe(verify check) func() {
 	sub, err := l.client.Subscribe(l.Context(), queueName, keyPrefix)
 	l.Must(err)
-	return func(ctx context.Context) error { return receiveAll(ctx, sub, verify) }
+	return func() { l.receiveAll(sub, verify) }
 }
 
 func (l *roqLibrary) replay(verify check) {
 	sub, err := l.client.SubscribeWith(l.Context(), client.SubscriberConfig{Queue: queueName, From: client.FromStart})
 	l.Must(err)
-	l.Must(receiveAll(l.Context(), sub, verify))
+	l.receiveAll(sub, verify)
 }
 
-func receiveAll(ctx context.Context, sub *client.Subscriber, verify check) error {
-	for message, err := range sub.Messages(ctx) {
-		if err != nil {
-			return err
+func (l *roqLibrary) receiveAll(sub *client.Subscriber, verify check) {
+	for message, err := range sub.Messages(l.Context()) {
+		done := false
+		if err == nil {
+			done, err = verify(message.Payload)
 		}
-		if done, err := verify(message.Payload); done || err != nil {
-			return err
+		if done || err != nil {
+			l.Must(err)
+			return
 		}
 	}
-	return errors.New("the last message did not come")
+	l.Fatalf("the last message did not come")
 }
 
 func (l *roqLibrary) work(verify check) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"time"
 )
 
@@ -83,7 +84,7 @@ func (t *turn) addOtherSubscriptions(e endpoint, publisher net.Conn, subscriptio
 // probe publishes a message until read gets it from subscriber, since ZeroMQ confirms no subscription.
 func (t *turn) probe(publisher net.Conn, message []byte, subscriber net.Conn, read func() (arrived bool, err error)) {
 	for began := time.Now(); time.Since(began) < timeout; {
-		t.write(publisher, message)
+		t.send(publisher, message)
 		t.Must(subscriber.SetReadDeadline(time.Now().Add(5 * time.Millisecond)))
 		arrived, err := read()
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -119,11 +120,76 @@ func (s *subscriber) read() error {
 
 // finish sends the closing marker, and checks that each subscriber has had exactly what was sent before it.
 func (s *sockets) finish(t *turn, sent int64) {
-	t.write(s.publishers[0], s.script.sentMarker)
+	t.send(s.publishers[0], s.script.sentMarker)
 	for _, sub := range s.subscribers {
 		for !sub.ended {
 			t.Must(sub.read())
 		}
 		t.Must(sub.checkCount(sent))
 	}
+}
+
+// windowBatches is how many batches may be on their way to a subscriber.
+const windowBatches = 40
+
+// floodSockets publishes as fast as the slowest subscriber receives. A failure ends the turn, which
+// closes the sockets, and so frees the other goroutines.
+func floodSockets(t *turn, s *sockets) sample {
+	return t.measure(func() int64 { return s.flood(t) })
+}
+
+func (s *sockets) flood(t *turn) (sent int64) {
+	// A subscriber's channel has a count for each batch that it has yet to read, so a full channel
+	// is a full window.
+	var windows []chan int64
+	for _, sub := range s.subscribers {
+		window := make(chan int64, windowBatches)
+		windows = append(windows, window)
+		wait := t.Go(func() {
+			for want := range window {
+				t.Must(sub.readUntil(want))
+			}
+		})
+		defer wait()
+		defer close(window)
+	}
+	for n, began := 0, time.Now(); n == 0 || time.Since(began) < t.length; n++ {
+		sent += int64(s.script.perBatch)
+		for _, window := range windows {
+			select {
+			case window <- sent:
+			case <-t.Context().Done():
+				t.Must(context.Cause(t.Context()))
+			}
+		}
+		publisher, round := n%len(s.publishers), n/len(s.publishers)
+		t.send(s.publishers[publisher], s.script.piece(publisher, round, s.script.perBatch))
+	}
+	return sent
+}
+
+func (s *subscriber) readUntil(messages int64) error {
+	for s.messages < messages {
+		if err := s.read(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// oneAtATime publishes each message when the one before has arrived, and measures its delay.
+func oneAtATime(t *turn, s *sockets) sample {
+	var delays []time.Duration
+	measured := t.measure(func() int64 {
+		for began := time.Now(); len(delays) == 0 || time.Since(began) < t.length; {
+			sentAt := time.Now()
+			t.send(s.publishers[0], s.script.piece(0, len(delays), 1))
+			t.Must(s.subscribers[0].readUntil(int64(len(delays) + 1)))
+			delays = append(delays, time.Since(sentAt))
+		}
+		return int64(len(delays))
+	})
+	slices.Sort(delays)
+	measured.P50, measured.P99 = percentile(delays, 50), percentile(delays, 99)
+	return measured
 }

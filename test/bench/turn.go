@@ -9,9 +9,8 @@ import (
 	"path/filepath"
 	"runtime/pprof"
 	"slices"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/roq-go/roq/internal/testkit"
 )
@@ -22,8 +21,8 @@ const timeout = 30 * time.Second
 // A turn is one run of one contender. It owns the broker's processes, ports and data.
 type turn struct {
 	*testkit.Scope
-	length  time.Duration
-	profile string // the start of its profiles' paths, or empty for none
+	options
+	name string // begins the names of its profiles
 
 	brokers []*testkit.Process
 	roqds   []*testkit.Node
@@ -34,11 +33,7 @@ func takeTurns(scope *testkit.Scope, b benchmark, o options) result {
 	r := result{b, map[string][]sample{}}
 	for round := range o.turns {
 		for _, c := range rotated(b.contenders, round) {
-			t := &turn{length: o.length}
-			if o.profileDir != "" {
-				t.profile = filepath.Join(o.profileDir, fmt.Sprintf("%s.%s.%d", b.name, c.name, round+1))
-			}
-			s, err := t.run(scope.Context(), c)
+			s, err := runTurn(scope.Context(), c, o, fmt.Sprintf("%s.%s.%d", b.name, c.name, round+1))
 			if err != nil {
 				scope.Fatalf("case %s, %s, turn %d: %w", b.name, c.name, round+1, err)
 			}
@@ -57,20 +52,17 @@ func rotated[T any](list []T, by int) []T {
 	return slices.Concat(list[by:], list[:by])
 }
 
-func (t *turn) run(ctx context.Context, c contender) (s sample, err error) {
+func runTurn(ctx context.Context, c contender, o options, name string) (s sample, err error) {
 	// Reading back and working off a backlog take several times as long as storing it.
-	ctx, cancel := context.WithTimeoutCause(ctx, 2*timeout+10*t.length, errors.New("the turn did not end: a message was lost, or the broker hangs"))
+	ctx, cancel := context.WithTimeoutCause(ctx, 2*timeout+10*o.length, errors.New("the turn did not end: a message was lost, or the broker hangs"))
 	defer cancel()
-	err = testkit.Run(ctx, workDir, func(scope *testkit.Scope) {
-		t.Scope = scope
-		s = c.run(t)
-	})
+	err = testkit.Run(ctx, workDir, func(scope *testkit.Scope) { s = c.run(&turn{Scope: scope, options: o, name: name}) })
 	return s, err
 }
 
 // measure times load, which returns how many messages it has moved, and reads what the broker spent on it.
 func (t *turn) measure(load func() int64) (s sample) {
-	if t.profile != "" {
+	if t.profileDir != "" {
 		defer t.startProfiles()()
 	}
 	for _, p := range t.brokers {
@@ -100,23 +92,22 @@ func (t *turn) await(what string, attempt func(context.Context) error) {
 // startProfiles profiles this process until finish is called, and each roqd for the turn's length,
 // which pprof's handler wants in whole seconds.
 func (t *turn) startProfiles() (finish func()) {
-	t.Must(os.MkdirAll(filepath.Dir(t.profile), 0o755))
-	own, err := os.Create(t.profile + ".load.prof")
+	t.Must(os.MkdirAll(t.profileDir, 0o755))
+	path := filepath.Join(t.profileDir, t.name)
+	own, err := os.Create(path + ".load.prof")
 	t.Must(err)
 	t.Defer(own.Close)
 	t.Must(pprof.StartCPUProfile(own))
-	var fetches errgroup.Group
+	var fetches sync.WaitGroup
 	for i, roqd := range t.roqds {
-		fetches.Go(func() error {
+		fetches.Go(func() {
 			profile, err := roqd.Get(t.Context(), fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", math.Ceil(t.length.Seconds())))
-			if err != nil {
-				return err
-			}
-			return os.WriteFile(fmt.Sprintf("%s.roqd%d.prof", t.profile, i+1), []byte(profile), 0o644)
+			t.Must(err)
+			t.Must(os.WriteFile(fmt.Sprintf("%s.roqd%d.prof", path, i+1), []byte(profile), 0o644))
 		})
 	}
 	return func() {
 		pprof.StopCPUProfile()
-		t.Must(fetches.Wait())
+		fetches.Wait()
 	}
 }

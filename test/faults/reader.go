@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/clock"
 )
 
 // reader is a subscriber that records all it gets.
@@ -121,9 +120,14 @@ func (r *reader) highestOf(publisher int) int {
 // had nothing new.
 func (r *reader) awaitLast(last []int) bool {
 	const silence = 10 * time.Second
-	count, lastNew := 0, time.Now()
-	for time.Since(lastNew) < silence && clock.Sleep(r.cluster.scope.Context(), 20*time.Millisecond) == nil {
-		received, done := r.progress(last)
+	for count, lastNew := 0, time.Now(); time.Since(lastNew) < silence; {
+		r.cluster.sleep(20 * time.Millisecond)
+		r.mu.Lock()
+		received, done := len(r.readerLog.Deliveries), true
+		for publisher, number := range last {
+			done = done && r.highest[publisher] >= number
+		}
+		r.mu.Unlock()
 		if done {
 			return true
 		}
@@ -132,14 +136,4 @@ func (r *reader) awaitLast(last []int) bool {
 		}
 	}
 	return false
-}
-
-func (r *reader) progress(last []int) (received int, done bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	done = true
-	for publisher, number := range last {
-		done = done && r.highest[publisher] >= number
-	}
-	return len(r.readerLog.Deliveries), done
 }

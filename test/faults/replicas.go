@@ -137,38 +137,31 @@ func measureLog(dir file) (size int64, end []byte, _ error) {
 }
 
 // readReplicas returns what the disks of a stopped cluster hold, by the epoch of each Exchange.
-func (c *cluster) readReplicas() (map[int64][]replicaLog, error) {
+func (c *cluster) readReplicas() map[int64][]replicaLog {
 	groups, err := c.replicaDirs()
-	if err != nil {
-		return nil, err
-	}
+	c.must(err)
 	logs := map[int64][]replicaLog{}
 	for epoch, dirs := range groups {
 		for _, dir := range dirs {
-			r, err := readLog(dir)
-			if err != nil {
-				return nil, err
-			}
-			logs[epoch] = append(logs[epoch], r)
+			logs[epoch] = append(logs[epoch], c.readLog(dir))
 		}
 	}
-	return logs, nil
+	return logs
 }
 
-func readLog(dir file) (r replicaLog, _ error) {
+func (c *cluster) readLog(dir file) replicaLog {
 	l, err := commitlog.Open(dir.path, commitlog.Options{FS: dir.fs()})
-	if err != nil {
-		return r, err
-	}
-	r = replicaLog{Dir: dir.String(), Segments: len(dir.glob(segmentPattern)), Base: entry{Index: l.Base().Index, Offset: l.Base().Offset}}
-	for next, end := l.Base().Index+1, l.Last().Index+1; next < end && err == nil; {
-		var entries []commitlog.Entry
-		entries, err = l.Read(next, end, 1<<20)
+	c.must(err)
+	c.scope.Defer(l.Close)
+	r := replicaLog{Dir: dir.String(), Segments: len(dir.glob(segmentPattern)), Base: entry{Index: l.Base().Index, Offset: l.Base().Offset}}
+	for next, end := l.Base().Index+1, l.Last().Index+1; next < end; {
+		entries, err := l.Read(next, end, 1<<20)
+		c.must(err)
 		for _, e := range entries {
 			size := int64(entryHeaderBytes + len(e.Data))
 			r.Entries = append(r.Entries, entry{e.Index, e.Term, e.Type, e.Count, e.Offset, size, crc32.ChecksumIEEE(e.Data)})
 			next++
 		}
 	}
-	return r, errors.Join(err, l.Close())
+	return r
 }

@@ -33,16 +33,10 @@ type Options struct {
 func Run(ctx context.Context, under Cluster, o Options) (any, error) {
 	c := &cluster{Cluster: under, Options: o, hosts: under.Hosts()}
 	h := history{Unit: o.Unit}
-	err := testkit.Run(ctx, "", func(s *testkit.Scope) {
-		c.scope = s
-		c.record(&h)
-	})
-	if err != nil && c.currentFault != "" {
-		err = fmt.Errorf("%s: %w", c.currentFault, err)
-	}
+	err := c.inScope(ctx, func() { c.record(&h) })
 	err = errors.Join(err, c.Stop())
 	if err == nil {
-		h.Replicas, err = c.readReplicas()
+		err = c.inScope(ctx, func() { h.Replicas = c.readReplicas() })
 	}
 	// What was recorded is checked even if the run broke off, since that often explains why.
 	found := h.check()
@@ -60,6 +54,18 @@ func Run(ctx context.Context, under Cluster, o Options) (any, error) {
 		return h, errors.Join(err, fmt.Errorf("%d violations, first %v", len(found), found[0]))
 	}
 	return h, err
+}
+
+// inScope calls work in a new scope, and returns its failures.
+func (c *cluster) inScope(ctx context.Context, work func()) error {
+	err := testkit.Run(ctx, "", func(s *testkit.Scope) {
+		c.scope = s
+		work()
+	})
+	if err != nil && c.currentFault != "" {
+		return fmt.Errorf("%s: %w", c.currentFault, err)
+	}
+	return err
 }
 
 // setUp connects once the cluster is up, and creates the queue and its group.

@@ -35,7 +35,7 @@ type workers struct {
 	mu   sync.Mutex
 	done []message
 	// highestBulk is the highest number of a bulk message that is done.
-	highestBulk int
+	highestBulk atomic.Int64
 }
 
 func (l *load) startWorkers() *workers {
@@ -96,15 +96,9 @@ func (w *workers) handle(m message) error {
 	defer w.mu.Unlock()
 	w.done = append(w.done, m)
 	if m.Publisher == bulkPublisher {
-		w.highestBulk = max(w.highestBulk, m.Number)
+		w.highestBulk.Store(max(w.highestBulk.Load(), int64(m.Number)))
 	}
 	return nil
-}
-
-func (w *workers) bulkDone() int {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.highestBulk
 }
 
 // finish lets the workers empty the group, and returns what became of its jobs.

@@ -60,7 +60,7 @@ func (w *writer) run(ctx context.Context) {
 func (w *writer) publishBulk(ctx context.Context) {
 	l := w.load
 	for l.bulkPaused.wait(ctx, 100*time.Millisecond) && l.publishingPaused.wait(ctx, 0) {
-		read := l.workers.bulkDone()
+		read := int(l.workers.highestBulk.Load())
 		for _, r := range l.readers {
 			read = min(read, r.highestOf(w.id))
 		}

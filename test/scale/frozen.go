@@ -55,11 +55,7 @@ func frozen(r *rig, n int) {
 			r.Fatalf("the buffers did not fill, so the limit was not tried")
 		}
 	}()
-	r.flood(pub)
-}
 
-// flood publishes, and checks what a Go subscriber and a socket at the gateway get.
-func (r *rig) flood(pub *client.Publisher) {
 	socket, sub := r.attachedSocket(r.viaGateway(frozenQueue), pub), r.subscriber(frozenQueue)
 	waitForSubscriber := r.Go(func() { r.expectAtSubscriber(sub, 0, frozenMessages) })
 	waitForSocket := r.Go(func() { r.expectAtSocket(socket, 0, frozenMessages) })

@@ -71,7 +71,7 @@ func (c *cluster) try(step func()) error {
 	goroutine.Go(step)
 	goroutine.Wait()
 	if c.scope.Failed() {
-		return errors.New("a host could not be started, signalled or stopped")
+		return errors.New("the harness has failed")
 	}
 	return nil
 }

@@ -44,39 +44,29 @@ func unmountDisks(dir string, keep bool) error {
 func (h *host) FillDisk(context.Context) (release func() error, _ error) {
 	// The disk shrinks to leave little more free than the reserve, since filling all of it would take seconds.
 	var disk syscall.Statfs_t
-	if err := syscall.Statfs(h.disk, &disk); err != nil {
-		return nil, err
-	}
+	scope := h.cluster.scope
+	scope.Must(syscall.Statfs(h.disk, &disk))
 	used := (disk.Blocks - disk.Bfree) * uint64(disk.Bsize)
-	if err := h.resizeDisk(min(used+diskReserve+16*unit, diskBytes)); err != nil {
-		return nil, err
-	}
+	scope.Must(h.resizeDisk(min(used+diskReserve+16*unit, diskBytes)))
 	file, err := os.Create(filepath.Join(h.disk, "filler"))
-	if err != nil {
-		return nil, err
-	}
+	scope.Must(err)
+
 	chunk := make([]byte, 1<<20)
-	fill := func() error {
+	fill := func() {
 		for range diskBytes/len(chunk) + 1 {
 			_, err := file.Write(chunk)
 			if errors.Is(err, syscall.ENOSPC) {
-				return nil
+				return
 			}
-			if err != nil {
-				return err
-			}
+			scope.Must(err)
 		}
-		return fmt.Errorf("%s takes more than its size", h.disk)
+		scope.Fatalf("%s takes more than its size", h.disk)
 	}
-	err = fill()
-	stop := h.cluster.scope.Background(func(ctx context.Context) {
-		for err == nil && clock.Sleep(ctx, 20*time.Millisecond) == nil {
-			err = fill()
-		}
-	})
+	fill()
+	stop := scope.Background(func(ctx context.Context) { clock.Every(ctx, 20*time.Millisecond, fill) })
 	return func() error {
 		stop()
-		return errors.Join(err, file.Close(), os.Remove(file.Name()), h.resizeDisk(diskBytes))
+		return errors.Join(file.Close(), os.Remove(file.Name()), h.resizeDisk(diskBytes))
 	}, nil
 }
 
