@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/roq-go/roq/client"
@@ -33,27 +34,25 @@ func (l *roqLibrary) flush(ctx context.Context) error { return l.publisher.Flush
 func (l *roqLibrary) subscribe(verify check) func() {
 	sub, err := l.client.Subscribe(l.Context(), queueName, keyPrefix)
 	l.Must(err)
-	return func() { l.receiveAll(sub, verify) }
+	return func() { l.Must(l.receiveAll(sub, verify)) }
 }
 
 func (l *roqLibrary) replay(verify check) {
 	sub, err := l.client.SubscribeWith(l.Context(), client.SubscriberConfig{Queue: queueName, From: client.FromStart})
 	l.Must(err)
-	l.receiveAll(sub, verify)
+	l.Must(l.receiveAll(sub, verify))
 }
 
-func (l *roqLibrary) receiveAll(sub *client.Subscriber, verify check) {
+func (l *roqLibrary) receiveAll(sub *client.Subscriber, verify check) error {
 	for message, err := range sub.Messages(l.Context()) {
-		done := false
-		if err == nil {
-			done, err = verify(message.Payload)
+		if err != nil {
+			return err
 		}
-		if done || err != nil {
-			l.Must(err)
-			return
+		if done, err := verify(message.Payload); done || err != nil {
+			return err
 		}
 	}
-	l.Fatalf("the last message did not come")
+	return errors.New("the last message did not come")
 }
 
 func (l *roqLibrary) work(verify check) {

@@ -78,13 +78,11 @@ func (r *rig) publisher(queue string) *client.Publisher {
 }
 
 func (r *rig) subscriber(queue string, prefixes ...string) *client.Subscriber {
-	sub, err := r.client.Subscribe(r.Context(), queue, prefixes...)
-	r.Must(err)
-	return sub
+	return r.subscriberFrom(queue, nil, prefixes...)
 }
 
-func (r *rig) subscriberFrom(queue string, from client.Start) *client.Subscriber {
-	sub, err := r.client.SubscribeWith(r.Context(), client.SubscriberConfig{Queue: queue, From: from})
+func (r *rig) subscriberFrom(queue string, from client.Start, prefixes ...string) *client.Subscriber {
+	sub, err := r.client.SubscribeWith(r.Context(), client.SubscriberConfig{Queue: queue, From: from, Prefixes: prefixes})
 	r.Must(err)
 	return sub
 }
