@@ -20,11 +20,12 @@ type component struct {
 	stop          func()
 	// endWarmUp lets publishers in, because the queue's subscribers have attached.
 	endWarmUp func()
-	// Only the reconciler uses the next three: the first of the component's plain ports, the revision of the queue
+	// Only the reconciler uses the next four: the first of the component's plain ports, the revision of the queue
 	// that it was last given, and the latest verification of its replica.
-	ports        int
-	revision     int64
-	verification *verification
+	ports            int
+	revision         int64
+	verification     *verification
+	stopVerification func()
 
 	// halted is set on a replica that is kept from running while a salvage chooses among the replicas. salvaging
 	// is set on the chosen one while its commit log is being rewritten.
@@ -38,13 +39,16 @@ type component struct {
 	monitorHost atomic.Pointer[string]
 	addresses   atomic.Pointer[map[uint64]string]
 
-	monitor *monitor.Monitor
-	stats   *statmon.StatMonitor
+	monitor  *monitor.Monitor
+	stats    *statmon.StatMonitor
+	unlisted bool // set once a stopped Monitor has left the host's status, whose lock guards it
 }
 
-func (c *component) hasEnded() bool {
+func (c *component) hasEnded() bool { return isClosed(c.ended) }
+
+func isClosed(done <-chan struct{}) bool {
 	select {
-	case <-c.ended:
+	case <-done:
 		return true
 	default:
 		return false

@@ -47,6 +47,7 @@ type disk struct {
 
 func openDisk(dir *datadir.Dir, reserve int64) (*disk, error) {
 	d := &disk{dir: dir, reserve: reserve, saved: map[string]*cluster.Queue{}}
+	d.lastFault.Store(new(error))
 	entries, err := dir.FS().List(filepath.Join(dir.Path(), queuesDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return d, nil
@@ -76,12 +77,17 @@ func (d *disk) replicaPath(queueID string, member int64) string {
 	return filepath.Join(d.queuePath(queueID), strconv.FormatInt(member, 10))
 }
 
+// replace writes a file atomically. On a full disk it uses the spare room.
+func (d *disk) replace(path string, content []byte) error {
+	return d.dir.Spare().Write(func() error { return vfs.Replace(d.dir.FS(), path, content) })
+}
+
 // save stores a queue's definition, unless this revision is stored already.
 func (d *disk) save(q *cluster.Queue) error {
 	if old := d.saved[q.ID]; old != nil && old.Revision == q.Revision {
 		return nil
 	}
-	if err := d.dir.Replace(filepath.Join(d.queuePath(q.ID), definitionFile), bsonproto.Marshal(q)); err != nil {
+	if err := d.replace(filepath.Join(d.queuePath(q.ID), definitionFile), bsonproto.Marshal(q)); err != nil {
 		return err
 	}
 	d.saved[q.ID] = q
@@ -118,7 +124,7 @@ func (d *disk) deleteData(t cluster.Tombstone) error {
 
 // markDamaged keeps a replica from ever voting again. It is for damage that opening the replica would not show.
 func (d *disk) markDamaged(dir string, damage error) error {
-	return d.dir.Replace(filepath.Join(dir, damagedFile), []byte(damage.Error()))
+	return d.replace(filepath.Join(dir, damagedFile), []byte(damage.Error()))
 }
 
 // checkNotDamaged returns the damage that markDamaged has recorded, if any.
@@ -146,12 +152,7 @@ func (d *disk) measure() {
 }
 
 // fault says why the disk can take no more messages, or returns nil.
-func (d *disk) fault() error {
-	if fault := d.lastFault.Load(); fault != nil {
-		return *fault
-	}
-	return nil
-}
+func (d *disk) fault() error { return *d.lastFault.Load() }
 
 // freeSpace has the replicas delete what retention allows, once a second for as long as the disk is full.
 func (h *Host) freeSpace(ctx context.Context) {

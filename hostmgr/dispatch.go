@@ -8,6 +8,7 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/server/hostport"
+	"github.com/roq-go/roq/internal/transport/mesh"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -15,43 +16,32 @@ import (
 // this host does.
 const componentWait = 250 * time.Millisecond
 
-// dispatch hands a client's connection to the component that its Hello names, if the client has the right to use
-// that component's queue.
-func (h *Host) dispatch(ctx context.Context, conn *zmtp.Conn, hello wire.Hello) error {
+// routeClient hands a client's connection to the component that its Hello names, if the client has the right to use
+// that component's queue. A component is an Exchange, or with epoch 0 a queue's Monitor and Statistics Monitor.
+func (h *Host) routeClient(ctx context.Context, conn *zmtp.Conn, hello wire.Hello) error {
 	key := componentKey{queue: hello.Queue}
-	var serve func(*component) error
 	switch hello.Service {
 	case wire.Publish, wire.Subscribe, wire.Work, wire.Results, wire.Dead, wire.Measure:
-		key.epoch, serve = hello.Epoch, func(c *component) error { return h.serveExchange(c, conn, hello) }
-	case wire.MonitorPublisher, wire.MonitorSubscriber:
-		serve = func(c *component) error { return c.monitor.Serve(conn, hello) }
-	case wire.KPIs:
-		serve = func(c *component) error { return c.stats.Serve(conn, hello) }
+		key.epoch = hello.Epoch
+	case wire.MonitorPublisher, wire.MonitorSubscriber, wire.KPIs:
 	default:
 		return wire.Refuse(conn, bsonproto.ReasonInvalid, "unknown service %.32q", hello.Service)
 	}
-	c := h.awaitComponent(ctx, key)
-	if c == nil {
-		return h.refuseAbsent(conn)
+	if c := h.awaitComponent(ctx, key); c != nil {
+		switch err := hostport.Authorize(conn, hello, c.queue); {
+		case err != nil:
+			return err
+		case hello.Service == wire.KPIs:
+			return c.stats.Serve(conn, hello)
+		case hello.Service == wire.MonitorPublisher, hello.Service == wire.MonitorSubscriber:
+			return c.monitor.Serve(conn, hello)
+		case c.failure() != nil:
+			return wire.Refuse(conn, bsonproto.ReasonUnavailable, "the replica on %s has stopped: %v; %s", h.name, c.failure(), damageRemedy)
+		case c.exchange != nil:
+			return c.exchange.Serve(conn, hello)
+		}
 	}
-	if err := hostport.Authorize(conn, hello, c.queue); err != nil {
-		return err
-	}
-	return serve(c)
-}
-
-func (h *Host) serveExchange(c *component, conn *zmtp.Conn, hello wire.Hello) error {
-	if err := c.failure(); err != nil {
-		return wire.Refuse(conn, bsonproto.ReasonUnavailable, "the replica on %s has stopped: %v; %s", h.name, err, damageRemedy)
-	}
-	if c.exchange == nil {
-		return h.refuseAbsent(conn)
-	}
-	return c.exchange.Serve(conn, hello)
-}
-
-func (h *Host) refuseAbsent(c *zmtp.Conn) error {
-	return wire.Refuse(c, bsonproto.ReasonUnavailable, "that part of the queue does not run on %s", h.name)
+	return wire.Refuse(conn, bsonproto.ReasonUnavailable, "that part of the queue does not run on %s", h.name)
 }
 
 // awaitComponent returns nil if the component has not started within componentWait.
@@ -64,16 +54,6 @@ func (h *Host) awaitComponent(ctx context.Context, key componentKey) *component 
 	return h.components[key]
 }
 
-// sendReport passes an Exchange's report, with this host's load, to the host of its queue's Monitor.
-func (h *Host) sendReport(host string, report cluster.Report) {
-	report.Load = *h.load.Load()
-	if host == h.name {
-		h.handleReport(report)
-	} else {
-		h.config.Mesh.Send(host, hostport.Report, bsonproto.Marshal(report))
-	}
-}
-
 func (h *Host) handleReport(report cluster.Report) {
 	if c := h.find(componentKey{queue: report.Queue}); c != nil {
 		c.stats.Report(report)
@@ -81,29 +61,28 @@ func (h *Host) handleReport(report cluster.Report) {
 	}
 }
 
-// sendOpen passes a Monitor's order to end a warm-up to the host of that Exchange.
-func (h *Host) sendOpen(host string, order cluster.OpenOrder) {
-	if host == h.name {
-		h.handleOpen(order)
-	} else {
-		h.config.Mesh.Send(host, hostport.Open, bsonproto.Marshal(order))
-	}
-}
-
-func (h *Host) handleOpen(order cluster.OpenOrder) {
+func (h *Host) handleEndWarmUp(order cluster.OpenOrder) {
 	if c := h.find(componentKey{order.Queue, order.Epoch}); c != nil {
 		c.endWarmUp()
 	}
 }
 
-// decoding returns a handler of messages from other hosts that decodes each and passes it to handle.
-func decoding[T any](handle func(T)) func([]byte) error {
-	return func(body []byte) error {
+// route has handle called with the documents of one topic that are sent to this host. It returns the function that
+// sends one to any host, this one included.
+func route[T any](port *hostport.Port, topic mesh.Topic, handle func(T)) (send func(host string, doc T)) {
+	port.Handle(topic, func(body []byte) error {
 		var doc T
 		if err := bsonproto.Unmarshal(body, &doc); err != nil {
 			return err
 		}
 		handle(doc)
 		return nil
+	})
+	return func(host string, doc T) {
+		if host == port.Name() {
+			handle(doc)
+		} else {
+			port.Send(host, topic, bsonproto.Marshal(doc))
+		}
 	}
 }

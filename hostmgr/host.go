@@ -66,6 +66,9 @@ type Host struct {
 	status   *status
 	disk     *disk
 	load     atomic.Pointer[cluster.Load]
+	// These carry an Exchange's report to the host of its Monitor, and a Monitor's order to the host of an Exchange.
+	sendReport    func(host string, report cluster.Report)
+	sendEndWarmUp func(host string, order cluster.OpenOrder)
 	// closing holds the stopped replicas that may still have their files open. Only the reconciler uses it.
 	closing         map[componentKey]*component
 	connectedGCMs   sync.Map // the run IDs of the GCMs that this host has a session with
@@ -103,9 +106,9 @@ func New(config Config) *Host {
 	if err != nil {
 		config.Logger.Warn("cannot read a queue's saved definition, which only a restore would need", "cause", err)
 	}
-	config.Mesh.Handle(hostport.Report, decoding(h.handleReport))
-	config.Mesh.Handle(hostport.Open, decoding(h.handleOpen))
-	config.Mesh.HandleClients(h.dispatch)
+	h.sendReport = route(config.Mesh, hostport.Report, h.handleReport)
+	h.sendEndWarmUp = route(config.Mesh, hostport.Open, h.handleEndWarmUp)
+	config.Mesh.HandleClients(h.routeClient)
 	return h
 }
 

@@ -3,14 +3,20 @@ package hostmgr
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
+	"math"
 	"os"
+	"path"
 	"runtime"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/shirou/gopsutil/v4/cpu"
+	"github.com/shirou/gopsutil/v4/docker"
 	"github.com/shirou/gopsutil/v4/load"
 	"github.com/shirou/gopsutil/v4/mem"
 	"github.com/shirou/gopsutil/v4/process"
@@ -61,15 +67,7 @@ func (m *loadMeter) read(ctx context.Context, now time.Time) (l cluster.Load) {
 
 // cpuPercent returns how busy the processors have been since the last reading.
 func (m *loadMeter) cpuPercent(ctx context.Context, now time.Time) (float64, error) {
-	quota := cpuQuota(m.root)
-	var reading cpuReading
-	var err error
-	if quota < float64(runtime.NumCPU()) {
-		reading = cpuReading{quota: quota, total: quota * now.Sub(m.began).Seconds()}
-		reading.busy, err = cgroupCPUTime(ctx)
-	} else {
-		reading, err = machineCPU(ctx)
-	}
+	reading, err := m.readCPU(ctx, now)
 	if err != nil {
 		return 0, err
 	}
@@ -81,7 +79,14 @@ func (m *loadMeter) cpuPercent(ctx context.Context, now time.Time) (float64, err
 	return min(max(100*(reading.busy-last.busy)/(reading.total-last.total), 0), 100), nil
 }
 
-func machineCPU(ctx context.Context) (cpuReading, error) {
+func (m *loadMeter) readCPU(ctx context.Context, now time.Time) (cpuReading, error) {
+	if quota := cpuQuota(m.root); quota < float64(runtime.NumCPU()) {
+		cgroup, err := docker.CgroupCPUOwnWithContext(ctx)
+		if err != nil {
+			return cpuReading{}, err
+		}
+		return cpuReading{busy: cgroup.Usage, total: quota * now.Sub(m.began).Seconds(), quota: quota}, nil
+	}
 	times, err := cpu.TimesWithContext(ctx, false)
 	if len(times) == 0 {
 		return cpuReading{}, err
@@ -100,6 +105,40 @@ func (m *loadMeter) ramPercent(ctx context.Context) (float64, error) {
 	if err != nil || limit >= machine.Total {
 		return machine.UsedPercent, err
 	}
-	used, err := cgroupMemory(ctx)
-	return min(100*used/float64(limit), 100), err
+	cgroup, err := docker.CgroupMemOwnWithContext(ctx)
+	if err != nil {
+		return 0, err
+	}
+	// Cached files are left out, since a log fills all that is free with them, and the kernel takes them back at need.
+	used := max(float64(cgroup.MemUsageInBytes)-float64(cgroup.TotalActiveFile+cgroup.TotalInactiveFile), 0)
+	return min(100*used/float64(limit), 100), nil
+}
+
+// cpuQuota returns how many processors the process's cgroup may keep busy, which is the least that it
+// or a parent allows. Without a quota that is infinite. Go's runtime knows it too, but only in whole
+// processors, and never below two.
+func cpuQuota(root fs.FS) float64 {
+	read := func(name string) string {
+		text, _ := fs.ReadFile(root, name) // A file that is not there sets no limit.
+		return string(text)
+	}
+	least := math.Inf(1)
+	for line := range strings.Lines(read("proc/self/cgroup")) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) < 3 || fields[1] != "" && !slices.Contains(strings.Split(fields[1], ","), "cpu") {
+			continue
+		}
+		for cgroup, last := path.Clean("/"+fields[2]), false; !last; cgroup, last = path.Dir(cgroup), cgroup == "/" {
+			limit := read(path.Join("sys/fs/cgroup", cgroup, "cpu.max"))
+			if fields[1] != "" { // This is version 1.
+				dir := path.Join("sys/fs/cgroup/cpu", cgroup)
+				limit = read(dir+"/cpu.cfs_quota_us") + " " + read(dir+"/cpu.cfs_period_us")
+			}
+			var quota, period float64
+			if _, err := fmt.Sscan(limit, &quota, &period); err == nil && quota > 0 && period > 0 {
+				least = min(least, quota/period)
+			}
+		}
+	}
+	return least
 }

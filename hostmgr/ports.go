@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"syscall"
 
 	"github.com/roq-go/roq/internal/protocol/cluster"
@@ -47,21 +48,19 @@ func candidateBlocks(state *cluster.State, a assignment, first, last int) iter.S
 // usedPorts returns the ports of all blocks that have ever been used on a host. It lists single ports, because
 // older blocks may not line up with the current range.
 func usedPorts(state *cluster.State, host string) map[int]bool {
-	used := map[int]bool{}
-	mark := func(block int) {
-		for i := range cluster.BlockSize {
-			used[block+i] = true
-		}
-	}
+	blocks := slices.Clone(state.Hosts[host].FreedBlocks)
 	for _, q := range state.Queues {
 		for _, b := range q.Blocks {
 			if b.Host == host {
-				mark(b.First)
+				blocks = append(blocks, b.First)
 			}
 		}
 	}
-	for _, block := range state.Hosts[host].FreedBlocks {
-		mark(block)
+	used := map[int]bool{}
+	for _, block := range blocks {
+		for i := range cluster.BlockSize {
+			used[block+i] = true
+		}
 	}
 	return used
 }

@@ -107,7 +107,13 @@ func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue,
 	maps.DeleteFunc(wanted, func(key componentKey, _ assignment) bool {
 		return slices.ContainsFunc(result.Orphans, func(q *cluster.Queue) bool { return q.ID == key.queue })
 	})
-	h.announceMovedMonitors(state, queues)
+	// A Monitor that is about to move tells its clients where it goes. They may not be able to ask the GCM, which
+	// may be stopping with this host.
+	for _, q := range queues {
+		if c := h.find(componentKey{queue: q.ID}); c != nil && q.Monitor.Host != h.id {
+			c.monitor.Update(state.Describe(q))
+		}
+	}
 	h.stopComponents(func(key componentKey, c *component) bool {
 		if queues[key.queue] == nil {
 			return removed[key.queue]
@@ -146,25 +152,13 @@ func (h *Host) reconcileComponent(state *cluster.State, a assignment, result *re
 	}
 	if a.placement.Durable() {
 		h.reconcileReplica(state, a, c, result)
-		if health, isHealthy := c.replicaHealth(); !isHealthy {
-			result.Troubles = append(result.Troubles, health)
-		}
+		result.noteTrouble(c)
 		result.retry = result.retry || c.mayRetry()
 		return
 	}
 	result.noteStart(a, c.ports, nil)
 	if c.hasEnded() {
 		result.Retired = append(result.Retired, a.run())
-	}
-}
-
-// announceMovedMonitors has each Monitor that is about to move tell its clients where it goes. They may not be
-// able to ask the GCM, which may be stopping with this host.
-func (h *Host) announceMovedMonitors(state *cluster.State, queues map[string]*cluster.Queue) {
-	for _, q := range queues {
-		if c := h.find(componentKey{queue: q.ID}); c != nil && q.Monitor.Host != h.id {
-			c.monitor.Update(state.Describe(q))
-		}
 	}
 }
 

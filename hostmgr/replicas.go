@@ -65,8 +65,8 @@ func (h *Host) replicaConfig(state *cluster.State, a assignment, c *component) *
 
 func (c *component) updateReplica(state *cluster.State, a assignment) {
 	addresses := map[uint64]string{}
-	for _, m := range members(state, a.placement, func(cluster.Replica) bool { return true }) {
-		addresses[m.ID] = m.Address
+	for _, r := range a.placement.Replicas {
+		addresses[uint64(r.Member)] = state.HostName(r.Host)
 	}
 	c.addresses.Store(&addresses)
 	leader, _ := replicaOn(a.placement, a.placement.Host)
@@ -168,15 +168,18 @@ func (h *Host) awaitClosed(key componentKey) {
 	}
 }
 
-// replicaHealth returns what a heartbeat says of a replica. It says nothing of a healthy one.
-func (c *component) replicaHealth() (health cluster.Trouble, isHealthy bool) {
+// noteTrouble reports what is wrong with a replica. It says nothing of a healthy one.
+func (r *reconcileResult) noteTrouble(c *component) {
+	t := cluster.Trouble{Member: c.member}
 	if err := c.failure(); err != nil {
-		return cluster.Trouble{Member: c.member, Fault: err.Error()}, false
+		t.Fault = err.Error()
+	} else if c.exchange == nil {
+		t.Fault = "it is halted for a salvage"
+	} else {
+		s := c.exchange.Status()
+		t.Damage, t.Leaderless, t.Full, t.Behind = s.Replica.Damage, s.Replica.Leader == 0, s.Full, s.Replica.Behind
 	}
-	if c.exchange == nil {
-		return cluster.Trouble{Member: c.member, Fault: "it is halted for a salvage"}, false
+	if t.Fault != "" || t.Damage != "" || t.Leaderless || t.Full != "" || len(t.Behind) > 0 {
+		r.Troubles = append(r.Troubles, t)
 	}
-	s := c.exchange.Status()
-	health = cluster.Trouble{Member: c.member, Damage: s.Replica.Damage, Leaderless: s.Replica.Leader == 0, Full: s.Full, Behind: s.Replica.Behind}
-	return health, health.Damage == "" && !health.Leaderless && health.Full == "" && len(health.Behind) == 0
 }

@@ -65,20 +65,10 @@ func (h *Host) keepSession(ctx context.Context, gcm string) error {
 	retry, warned := backoff.Reconnect(), false
 	var sent sentVersions
 	for {
-		c, release, err := h.register(ctx, gcm)
-		if errors.Is(err, errDuplicateGCM) {
-			warned = true
-		}
-		if err == nil {
-			h.config.Logger.Info("registered with the GCM", "gcm", gcm, "name", h.name)
+		registered, err := h.runSession(ctx, gcm, &sent)
+		if registered {
 			retry.Reset()
 			warned = false
-			sent.stats = 0
-			h.countSession(+1)
-			err = h.runSession(ctx, gcm, c, &sent)
-			h.countSession(-1)
-			c.Close()
-			release()
 		}
 		if errors.Is(err, errRemoved) {
 			h.config.Logger.Warn("this host was removed from the cluster; restart roqd to have it join again")
@@ -91,54 +81,56 @@ func (h *Host) keepSession(ctx context.Context, gcm string) error {
 			}
 			h.config.Logger.Error("a GCM refuses this host", "gcm", gcm, "cause", err)
 		}
-		if ctx.Err() == nil && !warned {
-			warned = true
+		if ctx.Err() == nil && !warned && !errors.Is(err, errDuplicateGCM) {
 			h.config.Logger.Warn("no session with the GCM; running queues carry on, and the host keeps trying", "gcm", gcm, "cause", err)
 		}
+		warned = true
 		if !retry.Wait(ctx) {
 			return nil
 		}
 	}
 }
 
-// register opens a session with a GCM. Until release is called, no second session with that GCM is opened.
-func (h *Host) register(ctx context.Context, gcm string) (_ *zmtp.Conn, release func(), _ error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*zmtp.HandshakeTimeout)
+// runSession registers with a GCM, and then receives updates and sends heartbeats until either fails.
+func (h *Host) runSession(ctx context.Context, gcm string, sent *sentVersions) (registered bool, _ error) {
+	opening, cancel := context.WithTimeout(ctx, 2*zmtp.HandshakeTimeout)
 	defer cancel()
-	c, err := h.config.Server.Dialer().Dial(ctx, gcm, zmtp.Dealer)
+	c, err := h.config.Server.Dialer().Dial(opening, gcm, zmtp.Dealer)
 	if err != nil {
-		return nil, nil, err
+		return false, err
 	}
+	defer c.Close()
+	var described bsonproto.DescribeReply
+	if err := ask(opening, c, bsonproto.Header{Cmd: bsonproto.CmdDescribe}, &described); err != nil {
+		return false, err
+	}
+	// A second session with one GCM would replace the first, and so on for ever.
+	run := cmp.Or(described.Run, gcm)
+	if _, twice := h.connectedGCMs.LoadOrStore(run, nil); twice {
+		return false, errDuplicateGCM
+	}
+	defer h.connectedGCMs.Delete(run)
 	var reply bsonproto.Reply
-	release = func() {}
-	err = c.Within(ctx, func() error {
-		var described bsonproto.DescribeReply
-		if err := errors.Join(wire.Send(c, bsonproto.Header{Cmd: bsonproto.CmdDescribe}), wire.Receive(c, wire.MaxDocument, &described)); err != nil {
-			return err
-		}
-		// A second session with one GCM would replace the first, and so on for ever.
-		run := cmp.Or(described.Run, gcm)
-		if _, twice := h.connectedGCMs.LoadOrStore(run, nil); twice {
-			return errDuplicateGCM
-		}
-		release = func() { h.connectedGCMs.Delete(run) }
-		if err := wire.Send(c, cluster.Register{
-			Cmd: cluster.CmdRegister, Cluster: h.config.Dir.Cluster(), ID: h.id, Name: h.name, Boot: h.boot, Version: version.String(),
-			Level: level.Current, LookupPort: h.config.LookupPort, Capacity: h.capacity(), GCMs: h.currentState().Lookups(),
-		}); err != nil {
-			return err
-		}
-		if err := wire.Receive(c, wire.MaxDocument, &reply); err != nil {
-			return err
-		}
-		return reply.Err()
-	})
-	if err != nil {
-		c.Close()
-		release()
-		return nil, nil, err
+	err = ask(opening, c, cluster.Register{
+		Cmd: cluster.CmdRegister, Cluster: h.config.Dir.Cluster(), ID: h.id, Name: h.name, Boot: h.boot, Version: version.String(),
+		Level: level.Current, LookupPort: h.config.LookupPort, Capacity: h.capacity(), GCMs: h.currentState().Lookups(),
+	}, &reply)
+	if err := cmp.Or(err, reply.Err()); err != nil {
+		return false, err
 	}
-	return c, release, nil
+
+	h.config.Logger.Info("registered with the GCM", "gcm", gcm, "name", h.name)
+	sent.stats = 0
+	h.countSession(+1)
+	defer h.countSession(-1)
+	both, ctx := errgroup.WithContext(ctx)
+	both.Go(func() error { return c.Within(ctx, func() error { return h.receiveUpdates(gcm, c) }) })
+	both.Go(func() error { return h.sendHeartbeats(ctx, c, sent) })
+	return true, both.Wait()
+}
+
+func ask(ctx context.Context, c *zmtp.Conn, request, reply any) error {
+	return c.Within(ctx, func() error { return errors.Join(wire.Send(c, request), wire.Receive(c, wire.MaxDocument, reply)) })
 }
 
 // capacity returns how many bytes the disk has for messages. It returns 0 for a disk that cannot be measured,
@@ -152,14 +144,6 @@ func (h *Host) capacity() int64 {
 		return size // The disk takes no message until the reserve is lowered.
 	}
 	return size - h.config.DiskReserve
-}
-
-// runSession receives updates and sends heartbeats until either fails.
-func (h *Host) runSession(ctx context.Context, gcm string, c *zmtp.Conn, sent *sentVersions) error {
-	both, ctx := errgroup.WithContext(ctx)
-	both.Go(func() error { return c.Within(ctx, func() error { return h.receiveUpdates(gcm, c) }) })
-	both.Go(func() error { return h.sendHeartbeats(ctx, c, sent) })
-	return both.Wait()
 }
 
 func (h *Host) receiveUpdates(gcm string, c *zmtp.Conn) error {

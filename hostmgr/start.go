@@ -3,6 +3,7 @@ package hostmgr
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -16,7 +17,7 @@ import (
 func (h *Host) startComponent(state *cluster.State, a assignment) (_ *component, err error) {
 	c := &component{
 		queue: a.queue.Name, epoch: a.placement.Epoch, member: a.replica.Member,
-		began: time.Now(), stop: func() {}, endWarmUp: func() {}, ended: make(chan struct{}),
+		began: time.Now(), stop: func() {}, endWarmUp: func() {}, stopVerification: func() {}, ended: make(chan struct{}),
 	}
 	start := func(ports int) error {
 		c.ports = ports
@@ -57,10 +58,13 @@ func (h *Host) startExchange(c *component, state *cluster.State, a assignment) e
 		Listen:       h.config.Listen,
 		Ports:        c.ports,
 		DropWhenSlow: h.config.DropWhenSlow,
-		Report:       func(report cluster.Report) { h.sendReport(*c.monitorHost.Load(), report) },
-		Hurry:        h.deliveryDeadline,
-		Server:       h.config.Server,
-		Log:          h.config.Logger.With("queue", a.queue.Name, "exchange", a.placement.ID),
+		Report: func(report cluster.Report) {
+			report.Load = *h.load.Load()
+			h.sendReport(*c.monitorHost.Load(), report)
+		},
+		Hurry:  h.deliveryDeadline,
+		Server: h.config.Server,
+		Log:    h.config.Logger.With("queue", a.queue.Name, "exchange", a.placement.ID),
 	}
 	if a.placement.Durable() {
 		config.Replica, config.DiskFault = h.replicaConfig(state, a, c), h.disk.fault
@@ -90,6 +94,29 @@ func (h *Host) startExchange(c *component, state *cluster.State, a assignment) e
 	return nil
 }
 
+// startSalvage starts turning another member's directory into this replica's, as the work of c. It reports false
+// if that has been done already.
+func (h *Host) startSalvage(c *component, a assignment, config replica.Config) (bool, error) {
+	if done, err := replica.IsSalvaged(config); done || err != nil {
+		return false, err
+	}
+	if err := h.disk.adoptReplicaDir(a.queue.ID, a.replica); err != nil {
+		return false, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	c.salvaging, c.stop = true, stop
+	h.running.Go(func() {
+		err := exchange.Salvage(config, unpaced(ctx))
+		if ctx.Err() != nil {
+			err = nil
+		} else if err != nil {
+			err = fmt.Errorf("cannot salvage the replica: %w", err)
+		}
+		h.exchangeEnded(c, err)
+	})
+	return true, nil
+}
+
 func (h *Host) exchangeEnded(c *component, err error) {
 	c.err = err
 	if replica.IsDamage(err) {
@@ -103,10 +130,9 @@ func (h *Host) exchangeEnded(c *component, err error) {
 
 func (h *Host) startMonitor(c *component, state *cluster.State, a assignment) (err error) {
 	queue, logger := state.Describe(a.queue), h.config.Logger.With("queue", a.queue.Name)
-	status := h.status.newMonitorStatus()
 	c.stats, err = statmon.New(statmon.Config{
 		Queue: queue, Listen: h.config.Listen, Port: c.ports, Period: h.config.StatPeriod,
-		Live: status.setStats, Server: h.config.Server, Log: logger,
+		Live: func(stats bsonproto.QueueStats) { h.status.setStats(c, stats) }, Server: h.config.Server, Log: logger,
 	})
 	if err != nil {
 		return err
@@ -120,9 +146,11 @@ func (h *Host) startMonitor(c *component, state *cluster.State, a assignment) (e
 	c.monitor, err = monitor.New(monitor.Config{
 		Queue: queue, Listen: h.config.Listen, Ports: c.ports,
 		StatPeriod: h.config.StatPeriod, SubscriberReport: c.stats.SubscriberReport,
-		Open:           func(x bsonproto.Exchange) { h.sendOpen(x.Host, cluster.OpenOrder{Queue: queue.ID, Epoch: x.Epoch}) },
-		RequestScaling: status.requestScaling, Record: h.status.record, Hosts: h.countHosts, Clock: h.config.Clock,
-		Server: h.config.Server, Log: logger,
+		Open: func(x bsonproto.Exchange) {
+			h.sendEndWarmUp(x.Host, cluster.OpenOrder{Queue: queue.ID, Epoch: x.Epoch})
+		},
+		RequestScaling: func(request *cluster.ScaleRequest) { h.status.requestScaling(c, request) },
+		Record:         h.status.record, Hosts: h.countHosts, Clock: h.config.Clock, Server: h.config.Server, Log: logger,
 	})
 	if err != nil {
 		stopStats()
@@ -132,7 +160,7 @@ func (h *Host) startMonitor(c *component, state *cluster.State, a assignment) (e
 	c.stop = func() {
 		stopMonitor()
 		stopStats()
-		status.remove()
+		h.status.unlist(c)
 	}
 	return nil
 }

@@ -18,9 +18,9 @@ type status struct {
 	changed          notify.Cond
 	result           *reconcileResult
 	leaving, overdue bool
-	scaleRequests    map[*monitorStatus]cluster.ScaleRequest
-	events           []versionedEvent
-	monitors         map[*monitorStatus]struct{}
+	events           []versioned[bsonproto.Event]
+	stats            map[*component]versioned[bsonproto.QueueStats]
+	scaleRequests    map[*component]cluster.ScaleRequest
 	// version counts the changes to statistics and events, so that each session sends only the new ones.
 	version int64
 }
@@ -28,80 +28,71 @@ type status struct {
 // maxEvents bounds the events that wait for a GCM.
 const maxEvents = 256
 
-type versionedEvent struct {
-	bsonproto.Event
+// versioned is a value, with the status's version at which it was set.
+type versioned[T any] struct {
+	value   T
 	version int64
-}
-
-// monitorStatus is what one of this host's Monitors adds to the status: its queue's statistics and its request for
-// scaling.
-type monitorStatus struct {
-	status  *status
-	stats   bsonproto.QueueStats
-	version int64
-	removed bool
 }
 
 func newStatus() *status {
-	return &status{result: new(reconcileResult), monitors: map[*monitorStatus]struct{}{}, scaleRequests: map[*monitorStatus]cluster.ScaleRequest{}}
+	return &status{
+		result:        new(reconcileResult),
+		stats:         map[*component]versioned[bsonproto.QueueStats]{},
+		scaleRequests: map[*component]cluster.ScaleRequest{},
+	}
+}
+
+// update makes a change under the lock, and has a heartbeat sent at once.
+func (s *status) update(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+	s.changed.Broadcast()
 }
 
 // setLeaving reports that the host is shutting down. With overdue, it can wait no longer for its Exchanges to retire.
 func (s *status) setLeaving(overdue bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.leaving, s.overdue = true, overdue
-	s.changed.Broadcast()
+	s.update(func() { s.leaving, s.overdue = true, overdue })
 }
 
 func (s *status) record(e bsonproto.Event) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.version++
-	s.events = append(s.events[max(0, len(s.events)-maxEvents+1):], versionedEvent{e, s.version})
-	s.changed.Broadcast()
-}
-
-func (s *status) setResult(result *reconcileResult) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.result = result
-	s.changed.Broadcast()
-}
-
-func (s *status) newMonitorStatus() *monitorStatus { return &monitorStatus{status: s} }
-
-func (m *monitorStatus) setStats(stats bsonproto.QueueStats) {
-	s := m.status
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !m.removed && !reflect.DeepEqual(m.stats, stats) {
+	s.update(func() {
 		s.version++
-		m.stats, m.version, s.monitors[m] = stats, s.version, struct{}{}
+		s.events = append(s.events[max(0, len(s.events)-maxEvents+1):], versioned[bsonproto.Event]{e, s.version})
+	})
+}
+
+func (s *status) setResult(result *reconcileResult) { s.update(func() { s.result = result }) }
+
+func (s *status) setStats(monitor *component, stats bsonproto.QueueStats) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !monitor.unlisted && !reflect.DeepEqual(s.stats[monitor].value, stats) {
+		s.version++
+		s.stats[monitor] = versioned[bsonproto.QueueStats]{stats, s.version}
 		s.changed.Broadcast()
 	}
 }
 
 // requestScaling replaces the Monitor's request. nil withdraws it.
-func (m *monitorStatus) requestScaling(request *cluster.ScaleRequest) {
-	s := m.status
+func (s *status) requestScaling(monitor *component, request *cluster.ScaleRequest) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if request == nil || m.removed {
-		delete(s.scaleRequests, m)
+	if request == nil || monitor.unlisted {
+		delete(s.scaleRequests, monitor)
 		return
 	}
-	s.scaleRequests[m] = *request
+	s.scaleRequests[monitor] = *request
 	s.changed.Broadcast()
 }
 
-// remove takes a stopped Monitor out of the status for good.
-func (m *monitorStatus) remove() {
-	m.status.mu.Lock()
-	defer m.status.mu.Unlock()
-	m.removed = true
-	delete(m.status.monitors, m)
-	delete(m.status.scaleRequests, m)
+// unlist takes a stopped Monitor out of the status for good.
+func (s *status) unlist(monitor *component) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	monitor.unlisted = true
+	delete(s.stats, monitor)
+	delete(s.scaleRequests, monitor)
 }
 
 // sentVersions holds the versions that one GCM has been sent. A new session needs all statistics again, but no event.
@@ -118,12 +109,12 @@ func (s *status) heartbeat(sent *sentVersions) (cluster.Heartbeat, <-chan struct
 	if sent.stats < s.version {
 		for _, e := range s.events {
 			if e.version > sent.events {
-				beat.Events = append(beat.Events, e.Event)
+				beat.Events = append(beat.Events, e.value)
 			}
 		}
-		for m := range s.monitors {
-			if m.version > sent.stats {
-				beat.Stats = append(beat.Stats, m.stats)
+		for _, stats := range s.stats {
+			if stats.version > sent.stats {
+				beat.Stats = append(beat.Stats, stats.value)
 			}
 		}
 		*sent = sentVersions{s.version, s.version}

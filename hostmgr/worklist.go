@@ -1,6 +1,7 @@
 package hostmgr
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/roq-go/roq/internal/protocol/cluster"
@@ -33,18 +34,16 @@ func worklistAfter(state *cluster.State, queues map[string]*cluster.Queue, resul
 // due returns, by ID, the queues that a host must check, and those that state no longer has.
 func (w worklist) due(state *cluster.State, hostID string) (queues map[string]*cluster.Queue, removed map[string]bool) {
 	queues, removed = map[string]*cluster.Queue{}, map[string]bool{}
-	var before map[string]*cluster.Queue
-	if w.last != nil {
-		before = w.last.Queues
-	}
-	all := w.last == nil || w.last.Restored != state.Restored || bootOf(w.last, hostID) != bootOf(state, hostID)
+	last := cmp.Or(w.last, new(cluster.State))
+	boot := func(s *cluster.State) string { return cmp.Or(s.Hosts[hostID], new(cluster.Host)).Boot }
+	all := last.Restored != state.Restored || boot(last) != boot(state)
 	for name, q := range state.Queues {
 		// Each GCM's session has its own copies, so different pointers may hold the same queue.
-		if old := before[name]; all || old != q && (old == nil || old.ID != q.ID || old.Revision != q.Revision) {
+		if old := last.Queues[name]; all || old != q && (old == nil || old.ID != q.ID || old.Revision != q.Revision) {
 			queues[q.ID] = q
 		}
 	}
-	for name, old := range before {
+	for name, old := range last.Queues {
 		if q := state.Queues[name]; q != old && (q == nil || q.ID != old.ID) {
 			removed[old.ID] = true
 		}
@@ -55,11 +54,4 @@ func (w worklist) due(state *cluster.State, hostID string) (queues map[string]*c
 		}
 	}
 	return queues, removed
-}
-
-func bootOf(state *cluster.State, hostID string) string {
-	if h := state.Hosts[hostID]; h != nil {
-		return h.Boot
-	}
-	return ""
 }

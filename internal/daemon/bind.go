@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/roq-go/roq/gcm"
 	"github.com/roq-go/roq/hostmgr"
-	"github.com/roq-go/roq/internal/daemon/bundle"
 	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/front/gateway"
 	"github.com/roq-go/roq/internal/front/web"
@@ -41,19 +40,6 @@ func (n *Node) bindMesh() (err error) {
 // bindServices binds the ports of all services, and lists the services for Run.
 func (n *Node) bindServices() error {
 	p, o := n.plan, n.plan.Options
-	n.services = append(n.services, func(ctx context.Context) error {
-		if err := n.dir.KeepSpare(ctx); err != nil {
-			n.logger.Error("cannot keep spare room for a full disk", "cause", err)
-		}
-		<-ctx.Done()
-		return nil
-	})
-	if p.Gate != nil {
-		n.services = append(n.services, func(ctx context.Context) error {
-			bundle.WatchExpiry(ctx, p.Gate, n.logger)
-			return nil
-		})
-	}
 	n.gcm = newGCMRunner(gcm.Config{
 		Listen: o.Listen, LookupPort: o.LookupPort, AdminPort: o.AdminPort, TopologyPort: o.TopologyPort,
 		Peers: p.Peers, Founder: !slices.Contains(p.Peers, p.GCMs[0]), FoundAfter: o.FoundAfter, Restore: o.Restore, RebuildAfter: o.RebuildAfter,
@@ -66,7 +52,7 @@ func (n *Node) bindServices() error {
 		}
 		gcms = append([]string{address.Join(p.LocalAddress(), o.LookupPort)}, gcms...)
 	}
-	n.add(n.gcm.run, metric.Collector(n.gcm.collect), n.gcm.ready)
+	n.services = append(n.services, n.maintain, n.gcm.run)
 	if !o.NoHost {
 		n.addHost(gcms)
 		if err := n.bindGateway(strings.Join(gcms, ",")); err != nil {
@@ -76,22 +62,28 @@ func (n *Node) bindServices() error {
 	return n.bindHTTP(strings.Join(gcms, ","))
 }
 
-// add lists a service that has metrics and a readiness check.
-func (n *Node) add(run service, metrics prometheus.Collector, ready func() error) {
-	n.services = append(n.services, run)
-	n.collectors = append(n.collectors, metrics)
-	n.readyChecks = append(n.readyChecks, ready)
+// maintain is the service that keeps the disk's spare room filled, and warns of a certificate's end.
+func (n *Node) maintain(ctx context.Context) error {
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	watcher.Go(func() { n.plan.WatchExpiry(ctx, n.logger) })
+	if err := n.dir.KeepSpare(ctx); err != nil {
+		n.logger.Error("cannot keep spare room for a full disk", "cause", err)
+	}
+	<-ctx.Done()
+	return nil
 }
 
 func (n *Node) addHost(gcms []string) {
 	o := n.plan.Options
-	h := hostmgr.New(hostmgr.Config{
+	n.host = hostmgr.New(hostmgr.Config{
 		Listen: o.Listen, Mesh: n.mesh, Transport: n.transport, LookupPort: o.LookupPort, OnState: n.gcm.onState,
 		FirstPlainPort: o.PlainPorts.First, LastPlainPort: o.PlainPorts.Last,
 		GCMs: gcms, StatPeriod: o.StatPeriod, DropWhenSlow: o.SlowSubscriber == settings.Drop, DiskReserve: o.DiskReserve,
 		Clock: n.env.Clock, Load: n.env.Load, Dir: n.dir, Server: n.server, Logger: n.logger,
 	})
-	n.add(h.Run, h.Metrics(), h.Ready)
+	n.services = append(n.services, n.host.Run)
+	n.metrics.MustRegister(n.host.Metrics())
 	if o.PlainPorts.First < 1000 || o.PlainPorts.Last > 9999 {
 		n.logger.Warn("RoQ's Java client can use only plain ports of four digits; set --plain-ports if you need it",
 			"plain_ports", o.PlainPorts)
@@ -105,7 +97,8 @@ func (n *Node) bindGateway(gcms string) error {
 		DropWhenSlow: n.plan.Options.SlowSubscriber == settings.Drop,
 	})
 	if err == nil {
-		n.services, n.collectors = append(n.services, g.Run), append(n.collectors, g.Metrics())
+		n.services = append(n.services, g.Run)
+		n.metrics.MustRegister(g.Metrics())
 	}
 	return err
 }
@@ -123,12 +116,12 @@ func withRemedy(err error) error {
 
 // bindHTTP makes the HTTP port the service that stops last, so that probes answer through a drain.
 func (n *Node) bindHTTP(gcms string) error {
-	o, registry := n.plan.Options, prometheus.NewRegistry()
-	registry.MustRegister(append(n.collectors, metric.Collector(n.collect), metric.Collector(n.collectMemory),
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))...)
+	o := n.plan.Options
+	n.metrics.MustRegister(metric.Collector(n.collect),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	server, err := web.New(web.Config{
 		Network: n.env.Network, Addr: address.Join(o.Listen, o.HTTPPort), Names: append(strings.Split(o.HTTPHosts, ","), o.Advertised()),
-		GCMs: gcms, Gate: n.server.Gate(), Memory: n.server.Memory(), Metrics: registry, Ready: n.ready, Pprof: o.Pprof, Log: n.logger,
+		GCMs: gcms, Gate: n.server.Gate(), Memory: n.server.Memory(), Metrics: n.metrics, Ready: n.ready, Pprof: o.Pprof, Log: n.logger,
 	})
 	if err == nil {
 		n.services = append([]service{server.Run}, n.services...)

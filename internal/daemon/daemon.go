@@ -16,9 +16,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/roq-go/roq/gcm"
+	"github.com/roq-go/roq/hostmgr"
 	"github.com/roq-go/roq/internal/clock"
-	"github.com/roq-go/roq/internal/daemon/bundle"
-	"github.com/roq-go/roq/internal/daemon/dircheck"
 	"github.com/roq-go/roq/internal/daemon/plan"
 	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/protocol/cluster"
@@ -67,12 +66,11 @@ type Node struct {
 	mesh      *hostport.Port
 	transport *replica.Transport
 	gcm       *gcmRunner
+	host      *hostmgr.Host // nil with --no-host
 	// services start in this order and stop in reverse, since a draining host needs the GCM.
-	services   []service
-	collectors []prometheus.Collector
-	// readyChecks each say why a service is not ready, or return nil.
-	readyChecks []func() error
-	stopping    atomic.Bool
+	services []service
+	metrics  *prometheus.Registry
+	stopping atomic.Bool
 }
 
 // service is one of the things that a node runs. It serves until its context ends, and then releases all that it holds.
@@ -86,7 +84,7 @@ func New(o settings.Options, env Environment, logger *slog.Logger) (*Node, error
 	}
 	limits, err := p.Limits(logger)
 	if err == nil && o.DataDir == "" {
-		err = dircheck.DefaultDir(env.FS, p.DataDir)
+		err = checkDefaultDir(env.FS, p.DataDir)
 	}
 	if err != nil {
 		return nil, err
@@ -95,11 +93,10 @@ func New(o settings.Options, env Environment, logger *slog.Logger) (*Node, error
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{plan: p, env: env, logger: logger, dir: dir, server: server.New(limits, logger)}
+	n := &Node{plan: p, env: env, logger: logger, dir: dir, server: server.New(limits, logger), metrics: prometheus.NewRegistry()}
 	n.server.UseNetwork(env.Network)
 	n.server.Secure(p.Gate)
-	checker := dircheck.Checker{Dir: dir, Options: p.Options, Dialer: n.server.Dialer()}
-	if err := checker.BeforeBind(); err != nil {
+	if err := n.checkDir(); err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
 	if err := n.bindMesh(); err != nil {
@@ -108,14 +105,14 @@ func New(o settings.Options, env Environment, logger *slog.Logger) (*Node, error
 	if err := n.bindServices(); err != nil {
 		return nil, errors.Join(withRemedy(err), n.abandon())
 	}
-	if err := checker.Claim(n.gcm.otherNames()); err != nil {
+	if err := n.claimDir(); err != nil {
 		return nil, errors.Join(err, n.abandon())
 	}
 	return n, nil
 }
 
 // Reload reads the host's bundle again, and logs the result. Open connections stay as they are.
-func (n *Node) Reload() { bundle.Reload(n.plan.Gate, n.plan.Options.Security, n.logger) }
+func (n *Node) Reload() { n.plan.ReloadBundle(n.logger) }
 
 // MemoryLimit returns the bytes that the node's process should stay within.
 func (n *Node) MemoryLimit() int64 { return n.server.Memory().Limit() }
@@ -192,9 +189,12 @@ func (n *Node) ready() error {
 	if n.stopping.Load() {
 		return errors.New("shutting down")
 	}
-	var errs []error
-	for _, check := range n.readyChecks {
-		errs = append(errs, check())
+	var err error
+	if g := n.gcm.running.Load(); g != nil {
+		err = g.Ready()
 	}
-	return errors.Join(errs...)
+	if n.host != nil {
+		err = errors.Join(err, n.host.Ready())
+	}
+	return err
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/roq-go/roq/gcm"
 	"github.com/roq-go/roq/internal/backoff"
-	"github.com/roq-go/roq/internal/metric"
 	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
@@ -55,12 +54,8 @@ func (r *gcmRunner) run(ctx context.Context) error {
 				continue
 			}
 			r.config.Log.Error("cannot start the GCM that was added here; will keep trying", "cause", withRemedy(err))
-		} else {
-			select {
-			case <-r.stateChanged:
-				continue
-			case <-ctx.Done():
-			}
+		} else if r.stateChanged.Wait(ctx) {
+			continue
 		}
 		if !retry.Wait(ctx) {
 			return nil
@@ -80,24 +75,4 @@ func (r *gcmRunner) invitation() (config gcm.Config, invited bool) {
 		}
 	}
 	return config, config.Invitation != 0
-}
-
-func (r *gcmRunner) otherNames() []string {
-	if g := r.running.Load(); g != nil {
-		return g.OtherNames(context.Background())
-	}
-	return nil
-}
-
-func (r *gcmRunner) ready() error {
-	if g := r.running.Load(); g != nil {
-		return g.Ready()
-	}
-	return nil
-}
-
-func (r *gcmRunner) collect(sink metric.Sink) {
-	if g := r.running.Load(); g != nil {
-		g.Metrics().Collect(sink)
-	}
 }

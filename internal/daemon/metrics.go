@@ -6,6 +6,9 @@ import (
 )
 
 func (n *Node) collect(sink metric.Sink) {
+	if g := n.gcm.running.Load(); g != nil {
+		g.Metrics().Collect(sink)
+	}
 	ready := 0.0
 	if n.ready() == nil {
 		ready = 1
@@ -24,9 +27,7 @@ func (n *Node) collect(sink metric.Sink) {
 	} {
 		sink.Counter("roq_connections_refused_total", "Connections that were turned away or closed, by reason.", float64(count), "reason", reason)
 	}
-}
 
-func (n *Node) collectMemory(sink metric.Sink) {
 	budget := n.server.Memory()
 	sink.Gauge("roq_memory_limit_bytes", "The limit of --max-memory.", float64(budget.Limit()))
 	sink.Gauge("roq_memory_budget_bytes", "The part of --max-memory that all buffers share.", float64(budget.Shared()))
@@ -35,5 +36,5 @@ func (n *Node) collectMemory(sink metric.Sink) {
 		sink.Gauge("roq_memory_waiting", "Buffers that wait for memory now, by use.", float64(u.Waiting), "use", u.Name)
 		sink.Counter("roq_memory_waits_total", "Buffers that had to wait for memory, by use.", float64(u.Waits), "use", u.Name)
 	}
-	sink.Counter("roq_memory_evictions_total", "Peers that read nothing, and were disconnected to free memory.", float64(n.server.Counts().Evicted))
+	sink.Counter("roq_memory_evictions_total", "Peers that read nothing, and were disconnected to free memory.", float64(counts.Evicted))
 }

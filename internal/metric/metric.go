@@ -6,15 +6,14 @@ import "github.com/prometheus/client_golang/prometheus"
 // Sink takes the samples of one scrape. Labels are given as name, value, name, value.
 type Sink chan<- prometheus.Metric
 
-// Collector returns a collector that calls collect at each scrape.
-func Collector(collect func(Sink)) prometheus.Collector { return collector(collect) }
-
-type collector func(Sink)
+// Collector is a prometheus.Collector that is called at each scrape.
+type Collector func(Sink)
 
 // Describe declares nothing, since the series come and go with the queues.
-func (collector) Describe(chan<- *prometheus.Desc) {}
+func (Collector) Describe(chan<- *prometheus.Desc) {}
 
-func (c collector) Collect(samples chan<- prometheus.Metric) { c(samples) }
+// Collect emits the samples of one scrape.
+func (c Collector) Collect(samples chan<- prometheus.Metric) { c(samples) }
 
 // Counter emits a value that only grows.
 func (s Sink) Counter(name, help string, value float64, labels ...string) {

@@ -20,6 +20,16 @@ func (s Signal) Notify() {
 	}
 }
 
+// Wait waits for a notification, and reports false if ctx ends first.
+func (s Signal) Wait(ctx context.Context) bool {
+	select {
+	case <-s:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
 // Cond is like sync.Cond, but a wait can be cancelled. The lock of the state that it stands for
 // guards it too. The zero value is ready for use.
 type Cond struct{ next chan struct{} }

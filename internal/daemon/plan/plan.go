@@ -1,5 +1,5 @@
 // Package plan works out what a roqd's settings come to on this machine: its addresses, its GCMs, its data
-// directory and its limits. It may resolve names, but binds no port and opens no data directory.
+// directory, its bundle and its limits. It may resolve names, but binds no port and opens no data directory.
 package plan
 
 import (
@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/roq-go/roq/internal/daemon/bundle"
 	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/storage/datadir"
@@ -63,12 +62,9 @@ func New(o settings.Options, fsys vfs.FS, logger *slog.Logger) (Plan, error) {
 		logger.Warn("running with --insecure: nothing is encrypted, and whoever reaches the ports may do everything", "listen", o.Listen)
 	}
 	if o.Security != "" {
-		p.Gate, err = bundle.Open(o.Security, logger)
+		p.Gate, err = openBundle(o.Security, logger)
 	}
-	if err != nil {
-		return Plan{}, settings.Refuse("security", ": %w", err)
-	}
-	return p, nil
+	return p, err
 }
 
 // RunsGCM reports whether the node starts a GCM: because --gcm names it, or it has a GCM's state or a backup.

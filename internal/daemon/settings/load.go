@@ -71,9 +71,7 @@ func (o Options) Print(w io.Writer, origins Origins, derived map[string]string) 
 		if s.Value.String() == "" && derived[s.Name] != "" {
 			comment += ", which comes to " + derived[s.Name]
 		}
-		if _, err := fmt.Fprintf(table, "%s = %s\t# %s\n", s.Name, s.Value.toml(), comment); err != nil {
-			return err
-		}
+		fmt.Fprintf(table, "%s = %s\t# %s\n", s.Name, s.Value.toml(), comment) // Nothing reaches w before Flush.
 	}
 	return table.Flush()
 }

@@ -51,7 +51,7 @@ type Options struct {
 	MaxPendingTotal int64
 
 	LogLevel  slog.Level
-	LogFormat LogFormat
+	LogFormat string
 	HTTPHosts string
 	Pprof     bool
 }
@@ -142,11 +142,8 @@ func (o Options) GCMAddresses() ([]string, error) {
 	return gcms, nil
 }
 
-// LogFormat is how log lines are written.
-type LogFormat string
-
-// The formats.
+// The values of Options.LogFormat.
 const (
-	LogText LogFormat = "text"
-	LogJSON LogFormat = "json"
+	LogText = "text"
+	LogJSON = "json"
 )

@@ -40,19 +40,13 @@ func Refuse(setting, format string, args ...any) error {
 
 // Validate names a setting that cannot work, or returns nil. It does no I/O.
 func (o Options) Validate() error {
-	return cmp.Or(o.checkPorts(), o.checkAddresses(), o.checkLimits(), o.checkLog(), o.checkSecurity())
-}
-
-func (o Options) checkSecurity() error {
-	if o.Security != "" && o.Insecure {
-		return Blame(errors.New("--security and --insecure contradict each other: give one"), "security", "insecure")
-	}
-	return nil
-}
-
-func (o Options) checkLog() error {
-	if o.LogFormat != LogText && o.LogFormat != LogJSON {
+	switch err := cmp.Or(o.checkPorts(), o.checkAddresses(), o.checkLimits(), o.checkMemory()); {
+	case err != nil:
+		return err
+	case o.LogFormat != LogText && o.LogFormat != LogJSON:
 		return Refuse("log-format", " %q: want %s or %s", o.LogFormat, LogText, LogJSON)
+	case o.Security != "" && o.Insecure:
+		return Blame(errors.New("--security and --insecure contradict each other: give one"), "security", "insecure")
 	}
 	return nil
 }
@@ -112,16 +106,14 @@ func (o Options) checkLimits() error {
 		largestMessage = 1 << 30
 		largestBuffer  = 1 << 40
 	)
-	if o.StatPeriod < shortestPeriod {
+	switch {
+	case o.StatPeriod < shortestPeriod:
 		return Refuse("stat-period", " %v: want at least %v", o.StatPeriod, shortestPeriod)
-	}
-	if o.RebuildAfter <= 0 {
+	case o.RebuildAfter <= 0:
 		return Refuse("rebuild-after", " %v: want more than 0", o.RebuildAfter)
-	}
-	if o.SlowSubscriber != Pace && o.SlowSubscriber != Drop {
+	case o.SlowSubscriber != Pace && o.SlowSubscriber != Drop:
 		return Refuse("slow-subscriber", " %q: want %s or %s", o.SlowSubscriber, Pace, Drop)
-	}
-	if o.MaxConnections < 1 {
+	case o.MaxConnections < 1:
 		return Refuse("max-connections", ": want at least 1")
 	}
 	between := func(flag string, size, least, most int64) error {
@@ -135,7 +127,6 @@ func (o Options) checkLimits() error {
 		between("max-request", o.MaxRequest, 1<<10, largestMessage),
 		between("max-pending", o.MaxPending, 1<<10, largestBuffer),
 		between("max-pending-total", o.MaxPendingTotal, 1<<10, largestBuffer),
-		o.checkMemory(),
 	)
 }
 

@@ -45,7 +45,7 @@ type Options struct {
 	// Repairable, if set, says whether damaged entries become a [Hole] in a log that goes on, and whether a trim
 	// may end inside a segment. Once it has returned true it must keep doing so.
 	Repairable func() bool
-	// Damaged, if set, is called when a read meets a new hole. It must not block.
+	// OnDamage, if set, is called when a read meets a new hole. It must not block.
 	OnDamage func()
 	// Spare gives room on a full disk to all writes but those of entries that hold messages.
 	Spare *vfs.Spare
@@ -59,15 +59,14 @@ type Options struct {
 // After a failed write or fsync, the Log falls back to what was synced and refuses all further writes: close it
 // and open it again.
 type Log struct {
-	dir            directory
-	segmentBytes   atomic.Int64
-	current        atomic.Pointer[view] // the log as readers see it
-	indexes        indexCache
-	tail           tail
-	lastTimeSeek   atomic.Pointer[timeSeek]
-	holes          holeList
-	isRepairable   func() bool
-	alwaysUseSpare bool
+	options      Options
+	dir          directory
+	segmentBytes atomic.Int64
+	current      atomic.Pointer[view] // the log as readers see it
+	indexes      indexCache
+	tail         tail
+	lastTimeSeek atomic.Pointer[timeSeek]
+	holes        holeList
 
 	// readLock is held shared throughout a read, and exclusively to install a view that drops entries. After that
 	// nobody can be reading the dropped entries, so their files can go.
@@ -88,16 +87,19 @@ func newLog(dir string, o Options) *Log {
 	if o.FS == nil {
 		o.FS = vfs.OS()
 	}
-	l := &Log{dir: directory{o.FS, filepath.Clean(dir), o.Spare}, isRepairable: o.Repairable, alwaysUseSpare: o.AlwaysUseSpare}
+	l := &Log{options: o, dir: directory{o.FS, filepath.Clean(dir), o.Spare}}
 	l.holes.onNew = o.OnDamage
 	l.SetSegmentBytes(o.SegmentBytes)
 	l.tail.limit = o.TailBytes
 	return l
 }
 
+// repairable is true from the cluster's level 2 on; see [Options.Repairable].
+func (l *Log) repairable() bool { return l.options.Repairable != nil && l.options.Repairable() }
+
 // holesIfRepairable returns the list in which to record holes, or nil if damage is to be an error instead.
 func (l *Log) holesIfRepairable() *holeList {
-	if l.isRepairable == nil || !l.isRepairable() {
+	if !l.repairable() {
 		return nil
 	}
 	return &l.holes

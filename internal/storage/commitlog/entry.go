@@ -22,8 +22,9 @@ type Entry struct {
 
 // Point is the place just after an entry. Offset counts the messages up to and including that entry.
 type Point struct {
-	Index, Term uint64
-	Offset      int64
+	Index  uint64 `json:"index"`
+	Term   uint64 `json:"term"`
+	Offset int64  `json:"offset"`
 }
 
 // boundary is a Point, with its entry's time and its byte position in a segment.

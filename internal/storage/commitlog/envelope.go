@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 // An envelope is four magic bytes, the format's version, a body, and a checksum of those three.
@@ -60,7 +62,8 @@ func (d directory) unwrap(name, magic string, envelope []byte) ([]byte, error) {
 }
 
 func (d directory) load(name, magic string) ([]byte, error) {
-	envelope, err := d.read(name)
+	envelope, err := vfs.ReadFile(d.fs, d.join(name))
+	d.spare.Expect(len(envelope))
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package commitlog
 import (
 	"cmp"
 	"errors"
+	"io/fs"
 	"slices"
 	"sync"
 )
@@ -45,12 +46,6 @@ type holeList struct {
 	mu    sync.Mutex
 	holes []Hole // replaced, never changed
 	onNew func()
-}
-
-func (l *holeList) all() []Hole {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.holes
 }
 
 // add records a hole, merged with the known holes that it touches.
@@ -131,4 +126,67 @@ func (l *holeList) clipTo(v view) {
 }
 
 // Holes returns the holes that have been met and not filled, oldest first. The caller must not change them.
-func (l *Log) Holes() []Hole { return l.holes.all() }
+func (l *Log) Holes() []Hole {
+	l.holes.mu.Lock()
+	defer l.holes.mu.Unlock()
+	return l.holes.holes
+}
+
+// verifyStepBytes is about how much Verify reads under the read lock, which keeps a trim waiting.
+const verifyStepBytes = 1 << 20
+
+// Verify reads from the disk every entry that the log has now. Damage shows in [Log.Holes], or is the error if the log
+// is not repairable. After each step it calls pace with the bytes that it has read, and ends if that fails.
+func (l *Log) Verify(pace func(bytes int64) error) error {
+	for next, last := uint64(0), l.Last().Index; next <= last; {
+		after, bytes, err := l.verifyFrom(next, last)
+		if err != nil {
+			return err
+		}
+		if err := pace(bytes); err != nil {
+			return err
+		}
+		next = after
+	}
+	return nil
+}
+
+// verifyFrom verifies one step: from the mark before an index to a later mark, or to the segment's end.
+func (l *Log) verifyFrom(index, last uint64) (next uint64, bytes int64, _ error) {
+	l.readLock.RLock()
+	defer l.readLock.RUnlock()
+	v := l.view()
+	index = max(index, v.base().Index+1)
+	switch {
+	case l.closed:
+		return 0, 0, fs.ErrClosed
+	case index > v.last().Index:
+		return last + 1, 0, nil
+	}
+	wanted := pastIndex(index - 1)
+	i := v.search(wanted)
+	marks, err := l.sparseIndexOf(v, i)
+	if err != nil {
+		return 0, 0, err
+	}
+	s := v.segment(i)
+	from, _ := marks.around(s, wanted)
+	_, to := marks.around(s, func(b boundary) bool { return b.Pos >= from.Pos+verifyStepBytes && b.Index >= index })
+	scan, err := l.dir.scan(s, from, v.terms, l.holesIfRepairable())
+	if err != nil {
+		return 0, 0, err
+	}
+	defer scan.Close()
+	if scan.file != nil {
+		if from == s.Start {
+			scan.file.Uncache(0, s.End.Pos) // Otherwise the page cache would be verified, and not the disk.
+		}
+		defer scan.file.Uncache(from.Pos, to.Pos) // This leaves the page cache to readers.
+	}
+	for scan.at.Pos < to.Pos {
+		if _, err := scan.next(); ignoreHole(err) != nil {
+			return 0, 0, err
+		}
+	}
+	return scan.at.Index + 1, to.Pos - from.Pos, nil
+}

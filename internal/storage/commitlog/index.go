@@ -2,6 +2,8 @@ package commitlog
 
 import (
 	"encoding/binary"
+	"errors"
+	"os"
 	"slices"
 	"sort"
 	"sync"
@@ -49,18 +51,13 @@ func (x sparseIndex) around(s segment, reached boundaryTest) (before, after boun
 	return before, after
 }
 
+// writeIndex needs no fsync, since an index that a crash has lost or torn is built again.
 func (d directory) writeIndex(s segment, marks sparseIndex) error {
-	return d.write(s.indexName(), wrap(indexMagic, pack(marks)))
-}
-
-// readIndex reads a closed segment's index file. It reports false if that is unusable, for whatever reason.
-func (d directory) readIndex(s segment) (sparseIndex, bool) {
-	body, err := d.load(s.indexName(), indexMagic)
-	if err != nil || checksum(body) != s.IndexSum {
-		return nil, false
+	file, err := d.open(s.indexName(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
 	}
-	marks := make(sparseIndex, len(body)/binary.Size(boundary{}))
-	return marks, unpack(body, marks)
+	return errors.Join(file.WriteParts(0, wrap(indexMagic, pack(marks))), file.Close())
 }
 
 // buildIndex reads all of a segment to make its index. whole is false if the segment has holes.
@@ -70,11 +67,24 @@ func (l *Log) buildIndex(v view, s segment) (marks sparseIndex, whole bool, _ er
 		return nil, false, err
 	}
 	defer scan.Close()
-	return scan.index()
+	for whole = true; scan.more(); {
+		switch _, err := scan.next(); {
+		case err == nil:
+			marks = marks.withBoundary(scan.at)
+		case IsHole(err):
+			whole = false
+		default:
+			return nil, false, err
+		}
+	}
+	return marks, whole, nil
 }
 
+// loadIndex reads a closed segment's index file, or builds it anew if that is unusable, for whatever reason.
 func (l *Log) loadIndex(v view, s segment) (sparseIndex, error) {
-	if marks, ok := l.dir.readIndex(s); ok {
+	body, err := l.dir.load(s.indexName(), indexMagic)
+	marks := make(sparseIndex, len(body)/binary.Size(boundary{}))
+	if err == nil && checksum(body) == s.IndexSum && unpack(body, marks) {
 		return marks, nil
 	}
 	marks, whole, err := l.buildIndex(v, s)
@@ -117,7 +127,12 @@ func (c *indexCache) forget(s segment) {
 	c.loaded = slices.DeleteFunc(c.loaded, func(index loadedIndex) bool { return index.segment == s })
 }
 
-func (c *indexCache) get(s segment, load func() (sparseIndex, error)) (sparseIndex, error) {
+// sparseIndexOf returns the index of segment i, and loads it if need be.
+func (l *Log) sparseIndexOf(v view, i int) (sparseIndex, error) {
+	if i == len(v.closed) {
+		return v.marks, nil
+	}
+	c, s := &l.indexes, v.closed[i]
 	if marks, ok := c.peek(s); ok {
 		return marks, nil
 	}
@@ -126,7 +141,7 @@ func (c *indexCache) get(s segment, load func() (sparseIndex, error)) (sparseInd
 	if marks, ok := c.peek(s); ok {
 		return marks, nil
 	}
-	marks, err := load()
+	marks, err := l.loadIndex(v, s)
 	if err != nil {
 		return nil, err
 	}

@@ -50,8 +50,6 @@ type watermark struct {
 	Pos        int64
 }
 
-func (w watermark) encode() []byte { return wrap(watermarkMagic, pack(w)) }
-
 // loadHint decodes a file that is overwritten without an fsync, and so may be lost or torn. It reports
 // false in that case.
 func (d directory) loadHint(name, magic string, values ...any) (bool, error) {
@@ -84,4 +82,18 @@ func (d directory) knownEnd(generation uint64, active segment) (boundary, error)
 		return active.End, err
 	}
 	return end, nil
+}
+
+// RestoreManifest writes the manifest anew if it has been damaged since it was read, and reports that.
+func (l *Log) RestoreManifest() (bool, error) {
+	_, _, err := l.dir.readManifest()
+	if !isDamage(err) && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	return true, l.mutate(func() error {
+		if err := l.sync(); err != nil {
+			return err
+		}
+		return l.installView(l.view())
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+	"runtime/debug"
 	"slices"
 	"testing"
 
@@ -19,6 +20,12 @@ const (
 	dir              = "/data/log"
 	entryHeaderBytes = 56
 )
+
+// TestMain collects garbage less often. These tests open logs by the ten thousand, and keep almost nothing.
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(1000)
+	m.Run()
+}
 
 type failer interface {
 	Helper()

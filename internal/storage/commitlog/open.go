@@ -28,7 +28,7 @@ func Create(dir string, base Point, o Options) (*Log, error) {
 	if holdsLog(files) {
 		return nil, &fs.PathError{Op: "create log", Path: dir, Err: fs.ErrExist}
 	}
-	if err := d.writeManifest(1, emptyView(1, base)); err != nil {
+	if err := d.writeManifest(1, emptyView(1, base, 0)); err != nil {
 		return nil, err
 	}
 	return Open(dir, o)
@@ -89,7 +89,7 @@ func (l *Log) loadView(files map[string]int64) (v view, syncedPos int64, err err
 	if err != nil {
 		return v, 0, err
 	}
-	if l.holesIfRepairable() != nil {
+	if l.repairable() {
 		v.active.End, err = l.dir.knownEnd(l.generation, v.active)
 		if err != nil {
 			return v, 0, err
@@ -157,10 +157,11 @@ func (l *Log) scanActive(v view, syncedPos, fileBytes int64) (_ view, err error)
 		return view{}, err
 	}
 	defer scan.Close()
-	// The end of the log is not known here, so the end of a hole could not be found either.
-	if err := scan.stopAtDamage(); err != nil {
-		return view{}, err
+	if scan.unreadable != nil {
+		return view{}, scan.unreadable
 	}
+	// Any damage ends this scan. The end of the log is not known here, so the end of a hole could not be found either.
+	scan.holes, scan.file.lenient = nil, false
 	for scan.more() {
 		e, err := scan.next()
 		if isDamage(err) && scan.at.Pos >= syncedPos {
@@ -200,7 +201,7 @@ func (l *Log) checkSizes(v view, syncedPos int64, files map[string]int64) error 
 		}
 		switch size, found := files[s.name()]; {
 		case want == s.Start.Pos || size >= want:
-		case want == s.End.Pos && l.holesIfRepairable() != nil:
+		case want == s.End.Pos && l.repairable():
 			if _, _, err := l.buildIndex(v, s); err != nil {
 				return err
 			}

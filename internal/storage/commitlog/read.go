@@ -108,11 +108,3 @@ func (l *Log) scanNear(v view, i int, reached boundaryTest) (*scanner, error) {
 	from, _ := marks.around(v.segment(i), reached)
 	return l.dir.scan(v.segment(i), from, v.terms, l.holesIfRepairable())
 }
-
-// sparseIndexOf returns the index of segment i, and loads it if need be.
-func (l *Log) sparseIndexOf(v view, i int) (sparseIndex, error) {
-	if i == len(v.closed) {
-		return v.marks, nil
-	}
-	return l.indexes.get(v.closed[i], func() (sparseIndex, error) { return l.loadIndex(v, v.closed[i]) })
-}

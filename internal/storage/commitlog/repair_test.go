@@ -210,15 +210,16 @@ func TestSalvageNeedsNoManifest(t *testing.T) {
 		for at := range int64(len(content(t, whole, path))) {
 			disk := whole.Crash(nil)
 			must(t, errors.Join(disk.FlipBit(dir+"/manifest", 99), disk.FlipBit(path, at*8)))
-			report, err := commitlog.Inspect(dir, commitlog.Options{FS: disk}, unpaced)
+			inspected, unopenable, err := commitlog.OpenReadOnly(dir, commitlog.Options{FS: disk})
 			must(t, err)
-			wantDamage(t, report.Unopenable, dir+"/manifest")
+			must(t, inspected.Verify(unpaced))
+			wantDamage(t, unopenable, dir+"/manifest")
 			l, err := commitlog.Salvage(dir, commitlog.Options{FS: disk}, lostType, unpaced)
 			must(t, err)
 			got, err := readAll(l)
 			must(t, err)
 			got = slices.DeleteFunc(got, func(e commitlog.Entry) bool { return !sameEntry(e, m.entries[e.Index-1]) })
-			if len(got) < len(m.entries)-1 || l.Last() != report.Last {
+			if len(got) < len(m.entries)-1 || l.Last() != inspected.Last() {
 				t.Fatalf("byte %d of %s: %d entries are left, up to %v", at, path, len(got), l.Last())
 			}
 			must(t, errors.Join(l.Append(run(l.Last().Index+1, l.Last().Index+9, 9, 99)), l.Close()))

@@ -11,30 +11,10 @@ import (
 	"strings"
 )
 
-// Report is what can be read of a log.
-type Report struct {
-	Base, Last Point
-	Holes      []Hole
-	// Unopenable is the damage that keeps [Open] from opening the log. Entries after Last may then be lost too.
-	Unopenable error
-}
-
-// Inspect reads all of a log that is not open, and changes no entry. It calls pace as [Log.Verify] does.
-func Inspect(dir string, o Options, pace func(bytes int64) error) (Report, error) {
-	l, unopenable, err := openReadOnly(dir, o)
-	if err == nil {
-		err = l.Verify(pace)
-	}
-	if err != nil {
-		return Report{}, err
-	}
-	return Report{l.Base(), l.Last(), l.Holes(), unopenable}, nil
-}
-
 // Salvage opens a log however damaged it is, and fills every hole with placeholder entries of the type lost. The
 // other entries keep their indexes, terms and offsets. After a crash it can be repeated.
 func Salvage(dir string, o Options, lost uint8, pace func(bytes int64) error) (*Log, error) {
-	l, unopenable, err := openReadOnly(dir, o)
+	l, unopenable, err := OpenReadOnly(dir, o)
 	if err == nil && unopenable != nil {
 		err = l.dir.remove(watermarkName, lastName)
 		if err == nil {
@@ -44,8 +24,7 @@ func Salvage(dir string, o Options, lost uint8, pace func(bytes int64) error) (*
 	if err != nil {
 		return nil, err
 	}
-	o.Repairable = l.isRepairable
-	l, err = Open(dir, o)
+	l, err = Open(dir, l.options)
 	if err != nil {
 		return nil, err
 	}
@@ -95,8 +74,9 @@ func (h Hole) placeholders(kind uint8, t terms) []Entry {
 	return entries
 }
 
-// openReadOnly returns a log that can only be read, and the damage for which Open would refuse it, if any.
-func openReadOnly(dir string, o Options) (l *Log, unopenable, err error) {
+// OpenReadOnly returns a log that can only be read, and needs no Close. unopenable is the damage for which [Open]
+// would refuse it, if any. Entries after Last may then be lost too.
+func OpenReadOnly(dir string, o Options) (l *Log, unopenable, err error) {
 	o.Repairable = func() bool { return true }
 	l = newLog(dir, o)
 	files, err := l.dir.fs.List(l.dir.path)
@@ -138,7 +118,7 @@ func (d directory) reconstruct(files map[string]int64) (v view, _ error) {
 		case err != nil:
 			return v, err
 		case v.terms == nil && known:
-			v = view{active: newSegment(number, start.Point, start.Time), terms: terms{{start.Index, start.Term}}}
+			v = emptyView(number, start.Point, start.Time)
 		case v.terms == nil, known && (start.Index < v.last().Index || start.Offset < v.last().Offset):
 			continue // Nothing says where the segment belongs, or a crash has left it behind.
 		case known:

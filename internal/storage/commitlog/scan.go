@@ -58,14 +58,6 @@ func (d directory) scan(s segment, from boundary, t terms, holes *holeList) (*sc
 	return scan, nil
 }
 
-// stopAtDamage makes any damage from here on end the scan.
-func (s *scanner) stopAtDamage() error {
-	if s.unreadable == nil {
-		s.holes, s.file.lenient = nil, false
-	}
-	return s.unreadable
-}
-
 func (s *scanner) moveTo(b boundary) {
 	rest := s.segment.End.Pos - b.Pos
 	s.at, s.reader = b, bufio.NewReaderSize(io.NewSectionReader(s.file, b.Pos, rest), int(min(rest, readBufferBytes)))
@@ -141,7 +133,7 @@ func (s *scanner) endOfDamage() (boundary, error) {
 		}
 		return end, nil
 	}
-	window := make([]byte, readBufferBytes+entryHeaderBytes-1)
+	window := make([]byte, min(readBufferBytes+entryHeaderBytes-1, end.Pos-s.at.Pos))
 	for pos := s.at.Pos + entryHeaderBytes; pos < end.Pos; pos += readBufferBytes {
 		n, err := s.file.ReadAt(window[:min(int64(len(window)), end.Pos-pos)], pos)
 		if err != nil && !errors.Is(err, io.EOF) {
@@ -183,21 +175,6 @@ func (s *scanner) fill(buffer []byte) error {
 
 func (s *scanner) damage(cause error) error {
 	return s.dir.damage(s.segment.name(), fmt.Errorf("entry %d at byte %d: %w", s.at.Index+1, s.at.Pos, cause))
-}
-
-// index reads on to the end, and returns the sparse index of what it could read.
-func (s *scanner) index() (marks sparseIndex, whole bool, _ error) {
-	for whole = true; s.more(); {
-		switch _, err := s.next(); {
-		case err == nil:
-			marks = marks.withBoundary(s.at)
-		case IsHole(err):
-			whole = false
-		default:
-			return nil, false, err
-		}
-	}
-	return marks, whole, nil
 }
 
 // pagedFile is a file that, if lenient, returns zeros for the pages that the disk fails to read. The entries in

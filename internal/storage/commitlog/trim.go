@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 )
 
 // minTrimBytes is the least that a trim must free to be worth writing a manifest.
@@ -50,14 +51,11 @@ func (l *Log) trim(offset int64, maxIndex uint64, minBytes int64) error {
 // startWithin returns where segment i should start: before its first needed entry if that frees minBytes or drops
 // a hole, and otherwise where it starts now.
 func (l *Log) startWithin(v view, i int, needed boundaryTest, minBytes int64) (boundary, error) {
-	s, holes := v.segment(i), l.Holes()
-	if l.holesIfRepairable() == nil || needed(s.Start) {
+	s := v.segment(i)
+	if !l.repairable() || needed(s.Start) {
 		return s.Start, nil
 	}
-	dropsHole := false
-	for _, h := range holes {
-		dropsHole = dropsHole || h.segment == s.Number && !h.IsHeader() && !needed(h.to)
-	}
+	dropsHole := slices.ContainsFunc(l.Holes(), func(h Hole) bool { return h.segment == s.Number && !h.IsHeader() && !needed(h.to) })
 	if !dropsHole && s.entryBytes() < minBytes {
 		return s.Start, nil
 	}

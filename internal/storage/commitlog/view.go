@@ -1,8 +1,14 @@
 package commitlog
 
 import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
 	"slices"
 	"sort"
+
+	"github.com/roq-go/roq/internal/storage/vfs"
 )
 
 // termStart says that entries have Term from Index on.
@@ -29,12 +35,12 @@ func (t terms) of(index uint64) uint64 {
 type view struct {
 	closed []segment
 	active segment
-	marks  sparseIndex // of the active segment
+	marks  sparseIndex // the sparse index of the active segment
 	terms  terms
 }
 
-func emptyView(number uint64, base Point) view {
-	return view{active: newSegment(number, base, 0), terms: terms{{base.Index, base.Term}}}
+func emptyView(number uint64, base Point, micros int64) view {
+	return view{active: newSegment(number, base, micros), terms: terms{{base.Index, base.Term}}}
 }
 
 // segment returns segment i, counted from the oldest. The active one is number len(v.closed).
@@ -100,3 +106,53 @@ func (v view) indexOfSegment(number uint64) int {
 }
 
 func (v view) has(number uint64) bool { return v.segment(v.indexOfSegment(number)).Number == number }
+
+const (
+	segmentSuffix      = ".seg"
+	indexSuffix        = ".idx"
+	segmentHeaderBytes = envelopeBytes + 40
+	segmentNumberEnd   = 16
+)
+
+var errWrongSegment = errors.New("it is not the segment that the manifest describes")
+
+// segment describes one file of entries.
+type segment struct {
+	// Number is never reused, so a file that a crash brings back cannot pass for a newer one.
+	Number     uint64
+	Start, End boundary
+	IndexSum   uint32 // the checksum of a closed segment's index, which tells it from an index that was written before a cut
+}
+
+func newSegment(number uint64, base Point, micros int64) segment {
+	start := boundary{base, micros, segmentHeaderBytes}
+	return segment{Number: number, Start: start, End: start}
+}
+
+func (s segment) name() string      { return fmt.Sprintf("%012d%s", s.Number, segmentSuffix) }
+func (s segment) indexName() string { return fmt.Sprintf("%012d%s", s.Number, indexSuffix) }
+func (s segment) entryBytes() int64 { return s.End.Pos - s.Start.Pos }
+func (s segment) empty() bool       { return s.entryBytes() == 0 }
+
+func (s segment) header() []byte {
+	return wrap(segmentMagic, pack(s.Number, s.Start.Point, s.Start.Time))
+}
+
+func (d directory) checkHeader(s segment, file vfs.File) error {
+	header := make([]byte, segmentHeaderBytes)
+	n, err := file.ReadAt(header, 0)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if _, err := d.unwrap(s.name(), segmentMagic, header[:n]); err != nil {
+		return err
+	}
+	expected := s.header()
+	if s.Start.Pos > segmentHeaderBytes { // A trim has moved the start since the header was written.
+		header, expected = header[:segmentNumberEnd], expected[:segmentNumberEnd]
+	}
+	if !bytes.Equal(header, expected) {
+		return d.damage(s.name(), errWrongSegment)
+	}
+	return nil
+}

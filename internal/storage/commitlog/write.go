@@ -36,7 +36,7 @@ func (l *Log) Sync() error { return l.mutate(l.sync) }
 
 // Reset empties the log, which then continues from base. The files of SaveFile stay.
 func (l *Log) Reset(base Point) error {
-	return l.mutate(func() error { return l.installView(emptyView(l.generation+1, base)) })
+	return l.mutate(func() error { return l.installView(emptyView(l.generation+1, base, 0)) })
 }
 
 // mutate runs a change to the files. If that fails, the log falls back to what was synced and takes no more
@@ -91,7 +91,7 @@ func (l *Log) writeEntries(entries []Entry) error {
 	write := func() error { return l.activeFile.WriteParts(start.Pos, parts...) }
 	var err error
 	switch {
-	case l.alwaysUseSpare:
+	case l.options.AlwaysUseSpare:
 		err = l.dir.spare.Write(write)
 	case v.last().Offset == start.Offset: // Entries without messages, such as a trim, must get through a full disk.
 		err = l.dir.spare.WriteWithinHalf(write)
@@ -102,7 +102,7 @@ func (l *Log) writeEntries(entries []Entry) error {
 		return err
 	}
 	l.tail.add(entries)
-	l.current.Store(&v)
+	l.current.Store(&v) // This view drops no entry, so unlike setView it need not wait for readers.
 	return nil
 }
 
@@ -116,7 +116,7 @@ func (l *Log) sync() error {
 	}
 	l.synced = v
 	// A new term goes into the manifest, so that a repair can check the term of each entry that it is offered.
-	if len(v.terms) != l.manifestTerms && l.holesIfRepairable() != nil {
+	if len(v.terms) != l.manifestTerms && l.repairable() {
 		if err := l.dir.writeManifest(l.generation, v); err != nil {
 			return err
 		}
@@ -130,10 +130,10 @@ func (l *Log) sync() error {
 func (l *Log) writeWatermark() error {
 	end := l.synced.last()
 	return l.dir.spare.Write(func() (err error) {
-		if err := l.watermarkFile.WriteParts(0, watermark{l.generation, end.Pos}.encode()); err != nil {
+		if err := l.watermarkFile.WriteParts(0, wrap(watermarkMagic, pack(watermark{l.generation, end.Pos}))); err != nil {
 			return err
 		}
-		if len(l.synced.terms) != l.manifestTerms || l.holesIfRepairable() == nil {
+		if len(l.synced.terms) != l.manifestTerms || !l.repairable() {
 			return nil
 		}
 		if l.lastFile == nil {
@@ -169,11 +169,11 @@ func (l *Log) cutAfter(index uint64) error {
 	if err != nil {
 		return err
 	}
-	marks, err := l.sparseIndexOf(v, i)
+	sparse, err := l.sparseIndexOf(v, i)
 	if err != nil {
 		return err
 	}
-	if err := l.installView(v.cut(i, marks, end)); err != nil {
+	if err := l.installView(v.cut(i, sparse, end)); err != nil {
 		return err
 	}
 	if err := l.activeFile.Truncate(end.Pos); err != nil {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -49,7 +50,7 @@ type Dir struct {
 	level atomic.Int64
 
 	mu       sync.Mutex
-	lock     *lock // nil once closed
+	lock     vfs.File // nil once closed
 	identity identity
 }
 
@@ -66,30 +67,32 @@ func Open(fsys vfs.FS, path string) (*Dir, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the data directory: %w; choose another with --data-dir", err)
 	}
-	locked, err := acquire(fsys, path)
+	lock, previousHolder, err := acquire(fsys, path)
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{fs: fsys, path: path, lock: locked, spare: vfs.NewSpare(fsys, filepath.Join(path, spareFile))}
+	d := &Dir{fs: fsys, path: path, lock: lock, spare: vfs.NewSpare(fsys, filepath.Join(path, spareFile))}
 	d.level.Store(level.First)
-	err = d.loadIdentity()
+	err = d.loadIdentity(previousHolder != "")
 	if err == nil {
-		err = errors.Join(locked.writePID(), vfs.RemoveTemporaries(fsys, path, extension+"."))
+		// The ID is overwritten and never truncated, because an empty lock file means a directory that was never used.
+		pid := fmt.Appendf(nil, "%-10d\n", os.Getpid())
+		err = errors.Join(lock.WriteParts(0, pid), vfs.RemoveTemporaries(fsys, path, extension+"."))
 	}
 	if err == nil {
 		err = vfs.RemoveTemporaries(fsys, filepath.Join(path, GCM), "")
 	}
 	if err != nil {
-		return nil, errors.Join(err, locked.release())
+		return nil, errors.Join(err, release(lock))
 	}
 	return d, nil
 }
 
-func (d *Dir) loadIdentity() error {
+func (d *Dir) loadIdentity(wasUsed bool) error {
 	path := d.filePath(identityFile)
 	content, format, err := readFormatted(d.fs, path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return d.createIdentity()
+		return d.createIdentity(wasUsed)
 	}
 	if err != nil {
 		return err
@@ -109,13 +112,13 @@ func (d *Dir) loadIdentity() error {
 	return nil
 }
 
-func (d *Dir) createIdentity() error {
+func (d *Dir) createIdentity(wasUsed bool) error {
 	entries, err := d.fs.List(d.path)
 	if err != nil {
 		return err
 	}
 	isOurs := func(name string) bool { return filepath.Ext(name) == extension }
-	if d.lock.previousHolder != "" || slices.ContainsFunc(slices.Collect(maps.Keys(entries)), isOurs) {
+	if wasUsed || slices.ContainsFunc(slices.Collect(maps.Keys(entries)), isOurs) {
 		return missingError(d.filePath(identityFile))
 	}
 	return d.storeIdentity(level.First, identity{HostID: rand.Text()})
@@ -138,11 +141,6 @@ func (d *Dir) write(name string, format int, content []byte) error {
 		return fmt.Errorf("cannot write %s: %w", d.filePath(name), fs.ErrClosed)
 	}
 	return d.spare.Write(func() error { return writeFormatted(d.fs, d.filePath(name), format, content) })
-}
-
-// Replace writes a file below the directory atomically. On a full disk it uses the spare room.
-func (d *Dir) Replace(path string, content []byte) error {
-	return d.spare.Write(func() error { return vfs.Replace(d.fs, path, content) })
 }
 
 // FS returns the file system that the directory is on.
@@ -239,9 +237,9 @@ func (d *Dir) Close() error {
 	if d.lock == nil {
 		return nil
 	}
-	locked := d.lock
+	lock := d.lock
 	d.lock = nil
-	return locked.release()
+	return release(lock)
 }
 
 // LeaveCluster undoes the founding of a cluster that has stored nothing.

@@ -13,21 +13,16 @@ import (
 
 const lockFile = "lock"
 
-// lock keeps other processes out. The kernel drops it when its holder dies.
-type lock struct {
-	file vfs.File
-	// previousHolder is the ID of the last process that opened the directory, or "" if none has.
-	previousHolder string
-}
-
-func acquire(fsys vfs.FS, dir string) (*lock, error) {
+// acquire keeps other processes out; the kernel drops the lock when its holder dies. It also returns the ID of the
+// last process that opened the directory, or "" if none has.
+func acquire(fsys vfs.FS, dir string) (_ vfs.File, holder string, _ error) {
 	file, err := fsys.Open(filepath.Join(dir, lockFile), os.O_RDWR|os.O_CREATE)
 	if err != nil {
-		return nil, fmt.Errorf("cannot use the data directory: %w; choose another with --data-dir", err)
+		return nil, "", fmt.Errorf("cannot use the data directory: %w; choose another with --data-dir", err)
 	}
 	lockErr := file.Lock()
 	pid, readErr := io.ReadAll(io.NewSectionReader(file, 0, 32))
-	holder := strings.TrimSpace(string(pid))
+	holder = strings.TrimSpace(string(pid))
 	switch {
 	case errors.Is(lockErr, vfs.ErrLocked):
 		if holder != "" {
@@ -37,19 +32,13 @@ func acquire(fsys vfs.FS, dir string) (*lock, error) {
 	case lockErr != nil || readErr != nil:
 		err = fmt.Errorf("cannot lock %s: %w", filepath.Join(dir, lockFile), errors.Join(lockErr, readErr))
 	default:
-		return &lock{file: file, previousHolder: holder}, nil
+		return file, holder, nil
 	}
-	return nil, errors.Join(err, file.Close())
-}
-
-// writePID overwrites the previous holder's ID with this process's. It never truncates, because an empty lock file
-// means a directory that has never been used.
-func (l *lock) writePID() error {
-	return l.file.WriteParts(0, fmt.Appendf(nil, "%-10d\n", os.Getpid()))
+	return nil, "", errors.Join(err, file.Close())
 }
 
 // release unlocks explicitly, because a child that is being forked shares the descriptor.
-func (l *lock) release() error { return errors.Join(l.file.Unlock(), l.file.Close()) }
+func release(lock vfs.File) error { return errors.Join(lock.Unlock(), lock.Close()) }
 
 // IsInUse reports whether a roqd has the directory at path open.
 func IsInUse(fsys vfs.FS, path string) bool {
@@ -57,6 +46,6 @@ func IsInUse(fsys vfs.FS, path string) bool {
 	if err != nil {
 		return false
 	}
-	defer (&lock{file: file}).release() //nolint:errcheck // Nothing was written.
+	defer release(file) //nolint:errcheck // Nothing was written.
 	return errors.Is(file.Lock(), vfs.ErrLocked)
 }

@@ -26,7 +26,7 @@ type Place struct {
 // Places returns where the directory was last used, which is zero if that was never recorded, and
 // where it is now, for a host of this name.
 func (d *Dir) Places(host string) (last, now Place, err error) {
-	inode, err := d.lock.file.Inode()
+	inode, err := d.lock.Inode()
 	if err != nil {
 		return last, now, fmt.Errorf("cannot examine the lock of %s: %w", d.path, err)
 	}

@@ -15,25 +15,23 @@ import (
 // JSON, and then the state machine's bytes.
 type checkpoint struct {
 	Applied uint64 `json:"applied"`
-	// Reached is an index that this member's commit log is known to have reached. It is 0 in a snapshot, where the
-	// commit log is to start anew at Base.
-	Reached  uint64   `json:"held"`
-	Base     point    `json:"base"`
-	Revision int64    `json:"revision"`
-	Members  []Member `json:"members"`
-	state    []byte
+	// RaftApplied is node.raftApplied, so this member's commit log is known to reach it. It is 0 in a snapshot,
+	// where the commit log is to start anew at Base.
+	RaftApplied uint64          `json:"held"`
+	Base        commitlog.Point `json:"base"`
+	Revision    int64           `json:"revision"`
+	Members     []Member        `json:"members"`
+	state       []byte
 }
 
-// point is a commitlog.Point with the field names that it has on disk.
-type point struct {
-	Index  uint64 `json:"index"`
-	Term   uint64 `json:"term"`
-	Offset int64  `json:"offset"`
-}
+func (c checkpoint) encode() []byte { return append(append(encodeJSON(c), '\n'), c.state...) }
 
-func (c checkpoint) encode() ([]byte, error) {
-	header, err := json.Marshal(c)
-	return append(append(header, '\n'), c.state...), err
+func encodeJSON(value any) []byte {
+	data, err := json.Marshal(value)
+	if err != nil {
+		panic(err) // Only an unsupported type fails, which no input can cause.
+	}
+	return data
 }
 
 func decodeCheckpoint(data []byte) (checkpoint, error) {
@@ -54,18 +52,12 @@ func decodeCheckpoint(data []byte) (checkpoint, error) {
 // foundingCheckpoint is what all founders start from. Since it stands for entry 1, which is in
 // nobody's log, every later member starts with a snapshot.
 func foundingCheckpoint(config Config) checkpoint {
-	c := checkpoint{Applied: 1, Base: point(commitlog.Point{Index: 1, Term: 1}), state: config.Initial}
+	c := checkpoint{Applied: 1, Base: commitlog.Point{Index: 1, Term: 1}, state: config.Initial}
 	for _, m := range config.Founders {
 		m.Voter = true
 		c.Members = append(c.Members, m)
 	}
 	return c
-}
-
-func (c checkpoint) snapshot() (*pb.Snapshot, error) {
-	c.Reached = 0
-	data, err := c.encode()
-	return &pb.Snapshot{Data: data, Metadata: c.metadata()}, err
 }
 
 func (c checkpoint) metadata() *pb.SnapshotMetadata {

@@ -62,9 +62,9 @@ type Config struct {
 	Forward bool
 	// Memory, if set, bounds the received entries that wait in the inboxes of all replicas that share it.
 	Memory *memory.Pool
-	// Changed, if set, is called when Status has changed in more than Applied. It must not block.
+	// OnChange, if set, is called when Status has changed in more than Applied. It must not block.
 	OnChange func()
-	// Repaired, if set, is called with a description of each repair. It must not block.
+	// OnRepair, if set, is called with a description of each repair. It must not block.
 	OnRepair func(what string)
 	Logger   *slog.Logger
 }

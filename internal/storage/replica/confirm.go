@@ -2,6 +2,6 @@
 
 package replica
 
-// applyUnreplicated does nothing. A build for testing replaces it with the one in confirm_unsafe.go, which
-// confirms too early on purpose.
-func (*node) applyUnreplicated() error { return nil }
+// unsafeConfirmTestHook does nothing. A build for testing replaces it with the one in confirm_unsafe.go,
+// which confirms too early on purpose.
+func (*node) unsafeConfirmTestHook() error { return nil }

@@ -2,9 +2,9 @@
 
 package replica
 
-// applyUnreplicated makes a leader apply, and so confirm, proposals that only its own commit log holds.
+// unsafeConfirmTestHook makes a leader apply, and so confirm, proposals that only its own commit log holds.
 // This loses confirmed messages. It exists to show that the torture test notices.
-func (n *node) applyUnreplicated() error {
+func (n *node) unsafeConfirmTestHook() error {
 	for end := n.log.Last().Index + 1; n.leader.leadership != 0 && n.machineApplied+1 < end; {
 		entries, err := n.log.Read(n.machineApplied+1, end, maxAppendBytes)
 		if err != nil {

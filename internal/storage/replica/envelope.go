@@ -31,30 +31,22 @@ func appendMessage(envelope []byte, raftGroup string, m *pb.Message) ([]byte, er
 	return proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(envelope, m)
 }
 
-func cutField(envelope []byte) (field, rest []byte, err error) {
-	field, size := protowire.ConsumeBytes(envelope)
-	if size < 0 {
-		return nil, nil, protowire.ParseError(size)
-	}
-	return field, envelope[size:], nil
-}
-
 // decodeEnvelope calls deliver for each message up to the first bad one. The messages share no memory with envelope.
 func decodeEnvelope(envelope []byte, deliver func(raftGroup string, in inbound, size int)) error {
-	name, rest, err := cutField(envelope)
-	if err != nil || len(name) == 0 || len(name) > maxHostName {
+	name, size := protowire.ConsumeBytes(envelope)
+	if len(name) == 0 || len(name) > maxHostName {
 		return errors.New("it does not name its sender")
 	}
-	for host := string(name); len(rest) > 0; {
-		var raftGroup, encoded []byte
-		raftGroup, rest, err = cutField(rest)
-		if err != nil {
-			return err
+	for host, rest := string(name), envelope[size:]; len(rest) > 0; {
+		raftGroup, groupSize := protowire.ConsumeBytes(rest)
+		if groupSize < 0 {
+			return protowire.ParseError(groupSize)
 		}
-		encoded, rest, err = cutField(rest)
-		if err != nil {
-			return err
+		encoded, messageSize := protowire.ConsumeBytes(rest[groupSize:])
+		if messageSize < 0 {
+			return protowire.ParseError(messageSize)
 		}
+		rest = rest[groupSize+messageSize:]
 		m := new(pb.Message)
 		if err := (proto.UnmarshalOptions{RecursionLimit: 8}).Unmarshal(encoded, m); err != nil {
 			return err

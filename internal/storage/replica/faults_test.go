@@ -138,7 +138,11 @@ func TestPowerLossWhileInstallingASnapshot(t *testing.T) {
 				outages := stop()
 				for i, o := range outages {
 					disks[3] = o.disk.Crash(nil)
-					s, _, err := openStore(Config{Member: 3, Dir: c.dirOf(3), Create: true, Storage: commitlog.Options{FS: disks[3]}})
+					config := Config{Member: 3, Dir: c.dirOf(3), Create: true, Storage: commitlog.Options{FS: disks[3]}}
+					l, err := openLog(config)
+					c.must(err)
+					s := &store{dir: config.Dir, log: l, hardState: hardState{Member: 3}}
+					_, err = s.load(config)
 					c.must(err)
 					if last := s.log.Last().Index; last < o.promised {
 						c.t.Fatalf("outage %d: entry %d was acknowledged, but the log ends at %d", i, o.promised, last)

@@ -4,19 +4,19 @@ import "github.com/roq-go/roq/internal/memory"
 
 // inbox holds the work that has arrived since Run's goroutine last emptied it.
 type inbox struct {
-	messages  []inbound       // from other members
-	memory    []*memory.Lease // reserved for the entries in messages
-	proposals []Proposal      // made under the current leadership
-	forwarded []Proposal      // made for any leader
-	bytes     int             // the size of messages and forwarded
-	tick      bool
-	trim      *int64 // the offset up to which to trim
-	tightly   bool   // whether to trim as for a full disk
-	damaged   bool   // whether a read has met a new hole
-	verify    int    // the number of the latest call of Verify
-	desired   *desiredMembers
-	preferred *uint64 // the member that should lead
-	failure   error
+	messages    []inbound       // from other members
+	memory      []*memory.Lease // reserved for the entries in messages
+	proposals   []Proposal      // made under the current leadership
+	forwarded   []Proposal      // made for any leader
+	bytes       int             // the size of messages and forwarded
+	tick        bool
+	trim        *int64 // the offset up to which to trim
+	forFullDisk bool   // whether to trim even for a small gain
+	damaged     bool   // whether a read has met a new hole
+	verify      int    // the number of the latest call of Verify
+	desired     *desiredMembers
+	preferred   *uint64 // the member that should lead
+	failure     error
 }
 
 // enqueue changes the inbox under the lock, and wakes Run's goroutine.

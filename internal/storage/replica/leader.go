@@ -1,6 +1,8 @@
 package replica
 
 import (
+	"slices"
+
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/tracker"
 
@@ -19,10 +21,11 @@ const (
 // leaderState is what a member keeps during one term as leader. It is zero in a follower.
 type leaderState struct {
 	term       uint64
-	leadership Leadership
+	leadership Leadership // the ID of the current leadership, or 0
 	// minNoOpIndex is the lowest index at which a no-op entry may start a leadership.
 	minNoOpIndex uint64
-	// A member has caught up when it holds the entries up to recentCommit. Under load, none holds them all.
+	// recentCommit is the applied index as of the last tick. Under load no follower has the very last entry, so
+	// holding this one counts as having caught up.
 	recentCommit     uint64
 	pendingConf      bool // set while a membership change is proposed and not yet applied
 	transfer         *leadTransfer
@@ -105,12 +108,8 @@ func (n *node) reconfigure(ticked, desiredChanged bool) error {
 	}
 	switch {
 	case change != nil:
-		proposal, err := change.encode()
-		if err != nil {
-			return err
-		}
 		l.pendingConf = true
-		return n.raft.ProposeConfChange(proposal)
+		return n.raft.ProposeConfChange(change.confChange())
 	case successor != 0 && n.ticks >= l.noTransferBefore:
 		n.startTransfer(successor)
 	}
@@ -129,7 +128,7 @@ func (n *node) groupView() groupView {
 
 func (n *node) startTransfer(to uint64) {
 	n.leader.transfer = &leadTransfer{to: to, deadline: n.ticks + electionTicks}
-	if err := n.propose(n.endLeadership()); err != nil {
+	if err := n.stepProposals(n.endLeadership()); err != nil {
 		n.config.Logger.Debug("a leadership's last proposals were dropped", "cause", err)
 	}
 	n.replica.wake.Notify() // An idle member goes on without waiting for a tick.
@@ -152,8 +151,46 @@ func (n *node) continueTransfer() {
 	}
 }
 
-// isTransferDone reports whether a member that is stopping has no transfer to wait for.
-func (n *node) isTransferDone() bool {
-	t := n.leader.transfer
-	return t == nil || t.to == 0
+const (
+	// A member is behind when it has been silent for behindTicks, or takes longer than that to store what is committed.
+	behindTicks = 20
+	// A member has recovered when it takes at most recoveredTicks. That is lower, so that its status does not flap.
+	recoveredTicks = behindTicks / 2
+)
+
+// lag measures how long one member takes to store what its leader has committed.
+type lag struct {
+	// target is the commit index as it was at the tick since. Both move on when the member has stored that entry.
+	target uint64
+	since  int
+	behind bool
+}
+
+// after returns the lag at the tick now. A silent member reaches no target, even in an idle Raft group.
+func (l lag) after(p progress, committed uint64, now int) lag {
+	took := now - l.since
+	if p.live && p.match >= l.target {
+		return lag{target: committed, since: now, behind: l.behind && took > recoveredTicks}
+	}
+	l.behind = l.behind || took > behindTicks
+	return l
+}
+
+// measureLags updates the list of the members that are behind. It is called at each of a leader's ticks.
+func (n *node) measureLags() {
+	leader := &n.leader
+	lags := make(map[uint64]lag, len(n.members))
+	leader.behind = nil
+	for id, p := range n.groupView().progress {
+		l, known := leader.lags[id]
+		if !known {
+			l = lag{target: n.raftApplied, since: n.ticks}
+		}
+		lags[id] = l.after(p, n.raftApplied, n.ticks)
+		if lags[id].behind {
+			leader.behind = append(leader.behind, id)
+		}
+	}
+	slices.Sort(leader.behind)
+	leader.lags = lags
 }

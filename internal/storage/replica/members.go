@@ -25,11 +25,7 @@ func (d *desiredMembers) orNewer(other *desiredMembers) *desiredMembers {
 }
 
 func (d *desiredMembers) wants(id uint64) bool {
-	if d == nil {
-		return true
-	}
-	_, ok := find(d.members, id)
-	return ok
+	return d == nil || slices.ContainsFunc(d.members, func(m Member) bool { return m.ID == id })
 }
 
 func find(members []Member, id uint64) (Member, bool) {
@@ -61,13 +57,7 @@ type change struct {
 }
 
 func (c change) confChange() *pb.ConfChange {
-	return &pb.ConfChange{Type: c.kind.Enum(), NodeId: new(c.id)}
-}
-
-func (c change) encode() (_ *pb.ConfChange, err error) {
-	encoded := c.confChange()
-	encoded.Context, err = json.Marshal(c)
-	return encoded, err
+	return &pb.ConfChange{Type: c.kind.Enum(), NodeId: new(c.id), Context: encodeJSON(c)}
 }
 
 func decodeChange(data []byte) (change, error) {

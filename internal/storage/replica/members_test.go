@@ -141,11 +141,11 @@ func TestRestartActsOnAllButTheLastMembershipChange(t *testing.T) {
 		from := c.members[3].Log().Last().Index + 1
 		c.crash(3)
 
-		s, _, err := openStore(Config{Member: 3, Dir: c.dirOf(3)})
+		l, err := openLog(Config{Member: 3, Dir: c.dirOf(3)})
 		c.must(err)
-		c.must(s.log.Append(c.entries(1, from)))
-		c.must(s.log.Sync())
-		c.must(s.log.Close())
+		c.must(l.Append(c.entries(1, from)))
+		c.must(l.Sync())
+		c.must(l.Close())
 		c.must(c.open(3, false))
 		c.await("the first change", func() bool { return len(c.members[3].Status().Members) == 4 })
 	})

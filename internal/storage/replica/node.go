@@ -44,8 +44,13 @@ type node struct {
 	trimOffset int64
 }
 
-func newNode(r *Replica, s *store, saved checkpoint) (*node, error) {
-	n := &node{replica: r, config: r.config, store: s, log: s.log, contacts: make(map[uint64]contact)}
+func newNode(r *Replica) (*node, error) {
+	s := &store{dir: r.config.Dir, log: r.log, hardState: hardState{Member: r.config.Member}}
+	saved, err := s.load(r.config)
+	if err != nil {
+		return nil, err
+	}
+	n := &node{replica: r, config: r.config, store: s, log: r.log, contacts: make(map[uint64]contact)}
 	if err := n.restore(saved); err != nil {
 		return nil, err
 	}
@@ -53,7 +58,7 @@ func newNode(r *Replica, s *store, saved checkpoint) (*node, error) {
 	return n, n.startRaft()
 }
 
-// startRaft creates the raft node, unless a hole lies among the entries that it would have to apply.
+// startRaft creates the raft.RawNode, unless a hole lies among the entries that it would have to apply.
 func (n *node) startRaft() error {
 	if _, stalled := n.unappliedHole(); stalled {
 		return nil
@@ -90,10 +95,7 @@ func (n *node) awaitRaft(ctx context.Context) error {
 		}
 		n.publishStatus()
 		if n.raft == nil {
-			select {
-			case <-n.replica.wake:
-			case <-ctx.Done():
-			}
+			n.replica.wake.Wait(ctx)
 		}
 	}
 	return nil
@@ -127,7 +129,8 @@ func (n *node) run(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTransferTimeout)
 	defer cancel()
-	if err := n.loop(ctx, n.isTransferDone); err != nil {
+	isTransferDone := func() bool { return n.leader.transfer == nil || n.leader.transfer.to == 0 }
+	if err := n.loop(ctx, isTransferDone); err != nil {
 		return err
 	}
 	return n.saveCheckpoint()
@@ -145,10 +148,7 @@ func (n *node) loop(ctx context.Context, done func() bool) error {
 		if done() {
 			break
 		}
-		select {
-		case <-n.replica.wake:
-		case <-ctx.Done():
-		}
+		n.replica.wake.Wait(ctx)
 	}
 	return nil
 }
@@ -162,11 +162,15 @@ func (n *node) processInbox() error {
 		return inbox.failure
 	}
 	// Proposals go first. Raft has had no input since the leadership was last checked, so that still holds.
-	n.proposeAsLeader(inbox.proposals)
+	if err := n.stepProposals(inbox.proposals); err != nil {
+		n.renewLeadership() // Raft has dropped a proposal, and no later one may be appended without it.
+	}
 	if err := n.receiveAll(inbox.messages); err != nil {
 		return err
 	}
-	n.forward(inbox.forwarded)
+	if err := n.stepProposals(inbox.forwarded); err != nil {
+		n.config.Logger.Debug("proposals were dropped while the lead changed", "cause", err)
+	}
 	if inbox.tick {
 		n.ticks++
 		n.raft.Tick()
@@ -202,7 +206,7 @@ func (n *node) maintain(inbox inbox) error {
 		}
 	}
 	if inbox.trim != nil {
-		if err := n.trim(*inbox.trim, inbox.tightly); err != nil {
+		if err := n.trim(*inbox.trim, inbox.forFullDisk); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package replica
 import (
 	"fmt"
 	"maps"
+	"slices"
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -34,14 +35,18 @@ func (n *node) address(id uint64) string {
 	return m.Address
 }
 
-// sendAll sends either the messages that must wait for this member's fsync, or those that need not.
-func (n *node) sendAll(messages []*pb.Message, afterSync bool) {
+// send reports false if the message is sure to be lost.
+func (n *node) send(m *pb.Message) bool {
+	host := n.address(m.GetTo())
+	return host != "" && n.config.Transport.sendMessage(host, n.config.RaftGroup, m)
+}
+
+func (n *node) sendEach(messages []*pb.Message, chosen func(*pb.Message) bool) {
 	for _, m := range messages {
-		if mustFollowSync(m) != afterSync {
+		if !chosen(m) {
 			continue
 		}
-		host := n.address(m.GetTo())
-		if host == "" || !n.config.Transport.sendMessage(host, n.config.RaftGroup, m) {
+		if !n.send(m) {
 			n.raft.ReportUnreachable(m.GetTo())
 		}
 		if m.GetType() == pb.MsgSnap {
@@ -114,10 +119,8 @@ func (n *node) shouldStep(m *pb.Message) (bool, error) {
 			return false, fmt.Errorf("%s: %w: the log ends at entry %d, but had reached %d", n.config.Dir, errLostData, last, m.GetCommit())
 		}
 	case pb.MsgSnap:
-		for _, voter := range m.GetSnapshot().GetMetadata().GetConfState().GetVoters() {
-			if empty && voter == n.config.Member {
-				return false, fmt.Errorf("%s: %w: it is empty, but has been a voter", n.config.Dir, errLostData)
-			}
+		if empty && slices.Contains(m.GetSnapshot().GetMetadata().GetConfState().GetVoters(), n.config.Member) {
+			return false, fmt.Errorf("%s: %w: it is empty, but has been a voter", n.config.Dir, errLostData)
 		}
 	}
 	return true, nil

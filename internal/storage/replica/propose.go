@@ -17,8 +17,9 @@ type Proposal struct {
 	Data []byte
 }
 
-// Propose queues a proposal, and never blocks. If one proposal of a leadership is applied, then so are all earlier
-// ones of that leadership, in order. A forwarded proposal may be lost without notice.
+// Propose queues a proposal for processInbox (node.go), and never blocks. If one proposal of a leadership is applied,
+// then so are all earlier ones of that leadership, in order. With leadership 0 and Config.Forward, the proposal is
+// forwarded to whoever leads, and may be lost without notice.
 func (r *Replica) Propose(leadership Leadership, p Proposal) error {
 	if p.Count < 0 {
 		return errors.New("a proposal cannot hold a negative number of messages")
@@ -31,7 +32,7 @@ func (r *Replica) Propose(leadership Leadership, p Proposal) error {
 		r.backlog += len(p.Data) + overheadBytes
 	case leadership != 0 || !r.config.Forward:
 		return ErrNotLeader
-	case !r.forwarding || r.inbox.bytes > maxInboxBytes:
+	case !r.canForward || r.inbox.bytes > maxInboxBytes:
 		return ErrNoLeader
 	default:
 		r.inbox.forwarded = append(r.inbox.forwarded, p)
@@ -78,24 +79,9 @@ func (r *Replica) shrinkBacklog(bytes int) {
 	r.backlogShrunk.Broadcast()
 }
 
-// proposeAsLeader gives raft the proposals of the current leadership. If raft drops one, the leadership ends, so
-// that no later proposal is appended without it.
-func (n *node) proposeAsLeader(proposals []Proposal) {
-	if err := n.propose(proposals); err != nil {
-		n.renewLeadership()
-	}
-}
-
-// forward gives raft the proposals that it is to pass on to the leader.
-func (n *node) forward(proposals []Proposal) {
-	if err := n.propose(proposals); err != nil {
-		n.config.Logger.Debug("proposals were dropped while the lead changed", "cause", err)
-	}
-}
-
-// propose gives proposals to raft, and stops at the first that it drops. Raft sends one append message for each
-// call of Step, so each call holds no more than fits in one.
-func (n *node) propose(proposals []Proposal) error {
+// stepProposals gives proposals to raft, and stops at the first that it drops. Raft sends one append message for
+// each call of Step, so each call holds no more than fits in one.
+func (n *node) stepProposals(proposals []Proposal) error {
 	var entries []*pb.Entry
 	size := 0
 	for i, p := range proposals {

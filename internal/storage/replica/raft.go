@@ -97,7 +97,9 @@ func (s raftStorage) Snapshot() (*pb.Snapshot, error) {
 	if s.node.appliedTerm != s.node.store.hardState.Term {
 		return nil, raft.ErrSnapshotTemporarilyUnavailable
 	}
-	return s.node.checkpoint().snapshot()
+	c := s.node.checkpoint()
+	c.RaftApplied = 0
+	return &pb.Snapshot{Data: c.encode(), Metadata: c.metadata()}, nil
 }
 
 // translate returns raft's form of an error of the commit log. It also keeps a failure for recoverPanic, since

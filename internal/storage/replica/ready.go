@@ -35,27 +35,27 @@ func (n *node) handleReady() error {
 		}
 	}
 	appended, committed := convert(ready.Entries, fromRaft), convert(ready.CommittedEntries, fromRaft)
-	// Of the committed entries, the first synced are on this disk already. The rest are among the new ones, and
-	// may be applied only after the fsync.
-	synced := len(committed)
-	for synced > 0 && len(appended) > 0 && committed[synced-1].Index >= appended[0].Index {
-		synced--
+	// committed[:nOnDisk] were synced earlier. The rest are among the new entries, and must wait for the fsync.
+	nOnDisk := len(committed)
+	for nOnDisk > 0 && len(appended) > 0 && committed[nOnDisk-1].Index >= appended[0].Index {
+		nOnDisk--
 	}
 
-	n.sendAll(ready.Messages, false)
-	if err := n.apply(committed[:synced]); err != nil {
+	n.sendEach(ready.Messages, mayPrecedeSync)
+	if err := n.apply(committed[:nOnDisk]); err != nil {
 		return err
 	}
 	if err := n.appendAndSync(appended); err != nil {
 		return err
 	}
-	n.sendAll(ready.Messages, true)
-	if err := n.apply(appended[:len(committed)-synced]); err != nil {
+	n.sendEach(ready.Messages, mustFollowSync)
+	// These are the same entries as committed[nOnDisk:], but Append has set their Offset.
+	if err := n.apply(appended[:len(committed)-nOnDisk]); err != nil {
 		return err
 	}
 	n.raft.Advance(ready)
 	n.updateLeaderState()
-	return n.applyUnreplicated()
+	return n.unsafeConfirmTestHook() // It does nothing, except under the build tag roq_unsafe_confirm.
 }
 
 // mustFollowSync reports whether a message tells its recipient that an entry or a vote is on this member's disk.
@@ -63,6 +63,8 @@ func mustFollowSync(m *pb.Message) bool {
 	t := m.GetType()
 	return t == pb.MsgAppResp || t == pb.MsgVoteResp || t == pb.MsgPreVoteResp
 }
+
+func mayPrecedeSync(m *pb.Message) bool { return !mustFollowSync(m) }
 
 func (n *node) appendAndSync(entries []commitlog.Entry) error {
 	if len(entries) == 0 {
@@ -143,7 +145,7 @@ func (n *node) applyEntry(e commitlog.Entry) error {
 
 func (n *node) checkpoint() checkpoint {
 	return checkpoint{
-		Applied: n.machineApplied, Reached: n.raftApplied, Base: point(n.log.Base()),
+		Applied: n.machineApplied, RaftApplied: n.raftApplied, Base: n.log.Base(),
 		Revision: n.revision, Members: n.members, state: n.config.StateMachine.Checkpoint(),
 	}
 }
@@ -158,12 +160,12 @@ func (n *node) saveCheckpoint() error {
 }
 
 // trim saves a checkpoint first, because a restart cannot replay the entries that are deleted.
-func (n *node) trim(offset int64, tightly bool) error {
+func (n *node) trim(offset int64, forFullDisk bool) error {
 	if err := n.saveCheckpoint(); err != nil {
 		return err
 	}
 	n.trimOffset = max(n.trimOffset, offset)
-	if tightly {
+	if forFullDisk {
 		return n.log.TrimTightly(n.trimOffset, n.raftApplied)
 	}
 	return n.log.Trim(n.trimOffset, n.raftApplied)

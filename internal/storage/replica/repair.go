@@ -104,8 +104,11 @@ func (n *node) fetchAfter(index uint64) error {
 			continue
 		}
 		r.hole, r.wait = holes[i], fetchTicks
-		request := &pb.Message{Index: new(r.hole.From().Index), Commit: new(r.hole.To().Index), LogTerm: new(r.hole.To().Term)}
-		if n.sendRepair(msgFetch, r.peers[0], request) {
+		request := &pb.Message{
+			Type: msgFetch.Enum(), From: new(n.config.Member), To: new(r.peers[0]),
+			Index: new(r.hole.From().Index), Commit: new(r.hole.To().Index), LogTerm: new(r.hole.To().Term),
+		}
+		if n.send(request) {
 			return nil
 		}
 	}
@@ -167,18 +170,13 @@ func (n *node) patch(h commitlog.Hole, x commitlog.Excerpt) bool {
 	return true
 }
 
-func (n *node) sendRepair(kind pb.MessageType, to uint64, m *pb.Message) bool {
-	m.Type, m.From, m.To = kind.Enum(), new(n.config.Member), new(to)
-	host := n.address(to)
-	return host != "" && n.config.Transport.sendMessage(host, n.config.RaftGroup, m)
-}
-
 func (n *node) handleFetch(m *pb.Message) error {
 	x, err := n.log.Extract(m.GetIndex()+1, commitlog.Point{Index: m.GetCommit(), Term: m.GetLogTerm()}, maxAppendBytes)
 	if err != nil {
 		return err
 	}
-	n.sendRepair(msgFetchResp, m.GetFrom(), &pb.Message{ // If the answer is lost, the request comes again.
+	n.send(&pb.Message{ // If the answer is lost, the request comes again.
+		Type: msgFetchResp.Enum(), From: new(n.config.Member), To: m.From,
 		Index: m.Index, Entries: convert(x.Entries, toRaft), RejectHint: new(uint64(x.Span)),
 		Reject: new(n.leader.leadership != 0 && len(n.log.Holes()) == 0),
 	})

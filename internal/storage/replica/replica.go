@@ -1,6 +1,6 @@
 // Package replica keeps a commit log, and the state that follows from it, alike on several hosts. Each host runs
-// one member of a Raft group. The package joins etcd's raft, which decides, to package commitlog, which stores,
-// and to a [Transport], which sends.
+// one replica, which is called a member where its Raft group's view of it is meant. The package joins etcd's raft,
+// which decides, to package commitlog, which stores, and to a [Transport], which sends.
 //
 // A proposal waits in the member's inbox (propose.go) for the member's one goroutine (node.go), which gives it to
 // raft. That goroutine then does what raft asks for (ready.go): it sends the entry to the followers, appends and
@@ -61,7 +61,7 @@ type Replica struct {
 	log     *commitlog.Log
 	node    *node
 	wake    notify.Signal // notified when the inbox has work
-	applied atomic.Uint64 // Status.Applied, kept apart so that applying takes no lock
+	applied atomic.Uint64 // Status.Applied, which is node.raftApplied, kept apart so that applying takes no lock
 	// quiescent is set while ticks would change nothing, because the member leads a Raft group of one.
 	quiescent atomic.Bool
 	repairs   atomic.Int64 // counts the repairs
@@ -69,11 +69,13 @@ type Replica struct {
 	mu            sync.Mutex
 	inbox         inbox
 	status        Status
-	forwarding    bool // whether a proposal can be forwarded to a leader now
+	canForward    bool // whether a proposal can be forwarded to a leader now
 	backlog       int  // bytes proposed under the current leadership and not yet applied
 	backlogShrunk notify.Cond
-	verifyCalls   verifyCalls
-	ended         bool
+	// The calls of Verify are numbered, so that each can wait for a round of repair that started after it.
+	verifyAsked, verifyAnswered int
+	stalled                     bool // Findings.Stalled, as of the last answer
+	ended                       bool
 	// holesChanged is broadcast when a hole may have been filled, or a call of Verify answered.
 	holesChanged notify.Cond
 }
@@ -86,14 +88,14 @@ func Open(config Config) (*Replica, error) {
 	}
 	r := &Replica{config: config, wake: notify.NewSignal()}
 	config.Storage.OnDamage = func() { r.enqueue(func(box *inbox) { box.damaged = true }) }
-	s, saved, err := openStore(config)
+	l, err := openLog(config)
 	if err != nil {
 		return nil, err
 	}
-	r.log = s.log
-	r.node, err = newNode(r, s, saved)
+	r.log = l
+	r.node, err = newNode(r)
 	if err != nil {
-		return nil, errors.Join(err, s.log.Close())
+		return nil, errors.Join(err, l.Close())
 	}
 	return r, nil
 }
@@ -135,12 +137,12 @@ func (r *Replica) Trim(offset int64) { r.enqueueTrim(offset, false) }
 // TrimTightly is Trim for a full disk. It also frees the start of a segment that is still needed.
 func (r *Replica) TrimTightly(offset int64) { r.enqueueTrim(offset, true) }
 
-func (r *Replica) enqueueTrim(offset int64, tightly bool) {
+func (r *Replica) enqueueTrim(offset int64, forFullDisk bool) {
 	r.enqueue(func(box *inbox) {
 		if box.trim == nil || *box.trim < offset {
 			box.trim = &offset
 		}
-		box.tightly = box.tightly || tightly
+		box.forFullDisk = box.forFullDisk || forFullDisk
 	})
 }
 
@@ -166,10 +168,10 @@ func (r *Replica) Status() Status {
 	return status
 }
 
-func (r *Replica) setStatus(status Status, forwarding bool) {
+func (r *Replica) setStatus(status Status, canForward bool) {
 	r.mu.Lock()
 	old := r.status
-	r.status, r.forwarding = status, forwarding
+	r.status, r.canForward = status, canForward
 	if old.Damage != status.Damage {
 		r.holesChanged.Broadcast()
 	}

@@ -8,20 +8,6 @@ import (
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
-// Inspect is Verify for a member that does not run, and so repairs nothing.
-func Inspect(dir string, storage commitlog.Options, pace func(bytes int64) error) (Findings, error) {
-	report, err := commitlog.Inspect(dir, storage, pace)
-	if err != nil {
-		return Findings{}, err
-	}
-	f := Findings{Base: report.Base, Last: report.Last, Stalled: true}
-	f.Damage, f.Unreadable = describeHoles(report.Holes)
-	if report.Unopenable != nil {
-		f.Damage, f.OpenEnded = report.Unopenable.Error(), true
-	}
-	return f, nil
-}
-
 // Replay returns the state machine's state at the end of a salvaged commit log, given its state up to the index
 // applied. If the checkpoint is lost, state is nil and applied is the commit log's base.
 type Replay func(l *commitlog.Log, state []byte, applied uint64) ([]byte, error)
@@ -53,7 +39,7 @@ func Salvage(config Config, replay Replay, pace func(bytes int64) error) (err er
 	}
 	s := &store{dir: config.Dir, log: l, hardState: hardState{Member: config.Member, Term: last.Term}}
 	self := Member{ID: config.Member, Address: config.Transport.self, Voter: true}
-	if err := s.saveCheckpoint(checkpoint{Applied: last.Index, Reached: last.Index, Base: point(base), Members: []Member{self}, state: state}); err != nil {
+	if err := s.saveCheckpoint(checkpoint{Applied: last.Index, RaftApplied: last.Index, Base: base, Members: []Member{self}, state: state}); err != nil {
 		return err
 	}
 	return s.writeHardState() // This comes last, because IsSalvaged looks at it.

@@ -30,32 +30,21 @@ type store struct {
 	hardState hardState
 }
 
-// openStore opens or creates a member's directory. The checkpoint is zero if the member still waits for its first
-// snapshot.
-func openStore(config Config) (*store, checkpoint, error) {
+// openLog opens or creates a member's commit log.
+func openLog(config Config) (*commitlog.Log, error) {
 	if err := checkIdentity(config); err != nil {
-		return nil, checkpoint{}, err
+		return nil, err
 	}
 	l, err := commitlog.Open(config.Dir, config.Storage)
-	if errors.Is(err, fs.ErrNotExist) && !IsDamage(err) {
-		if !config.Create {
-			return nil, checkpoint{}, fmt.Errorf("%s: %w", config.Dir, ErrMissing)
-		}
-		var base point
-		if len(config.Founders) > 0 {
-			base = foundingCheckpoint(config).Base
-		}
-		l, err = commitlog.Create(config.Dir, commitlog.Point(base), config.Storage)
+	switch {
+	case !errors.Is(err, fs.ErrNotExist) || IsDamage(err):
+		return l, err
+	case !config.Create:
+		return nil, fmt.Errorf("%s: %w", config.Dir, ErrMissing)
+	case len(config.Founders) > 0:
+		return commitlog.Create(config.Dir, foundingCheckpoint(config).Base, config.Storage)
 	}
-	if err != nil {
-		return nil, checkpoint{}, err
-	}
-	s := &store{dir: config.Dir, log: l, hardState: hardState{Member: config.Member}}
-	saved, err := s.load(config)
-	if err != nil {
-		return nil, checkpoint{}, errors.Join(err, l.Close())
-	}
-	return s, saved, nil
+	return commitlog.Create(config.Dir, commitlog.Point{}, config.Storage)
 }
 
 func checkIdentity(config Config) error {
@@ -68,6 +57,7 @@ func checkIdentity(config Config) error {
 	return checkIDs([]Member{{ID: config.Member}})
 }
 
+// load returns the checkpoint, which is zero if the member still waits for its first snapshot.
 func (s *store) load(config Config) (checkpoint, error) {
 	if err := s.loadHardState(); err != nil {
 		return checkpoint{}, err
@@ -83,7 +73,7 @@ func (s *store) load(config Config) (checkpoint, error) {
 	if err != nil {
 		return c, s.damage(checkpointFile, err)
 	}
-	if c.Reached == 0 { // A crash may have come in the middle of install.
+	if c.RaftApplied == 0 { // A crash may have come in the middle of install.
 		if err := s.startLogAt(c.Base); err != nil {
 			return c, err
 		}
@@ -93,8 +83,8 @@ func (s *store) load(config Config) (checkpoint, error) {
 		return c, s.damage(voteFile, errors.New("it is missing, or older than the log"))
 	case c.Applied < base.Index:
 		return c, s.damage(checkpointFile, errors.New("it is older than the log's first entry"))
-	case last.Index < c.Reached:
-		return c, fmt.Errorf("%s: %w: the log ends at entry %d, but had reached %d", s.dir, errLostData, last.Index, c.Reached)
+	case last.Index < c.RaftApplied:
+		return c, fmt.Errorf("%s: %w: the log ends at entry %d, but had reached %d", s.dir, errLostData, last.Index, c.RaftApplied)
 	}
 	return c, nil
 }
@@ -146,37 +136,25 @@ func (s *store) saveHardState(term, vote uint64) error {
 	return s.writeHardState()
 }
 
-func (s *store) writeHardState() error {
-	data, err := json.Marshal(s.hardState)
-	if err != nil {
-		return err
-	}
-	return s.log.SaveFile(voteFile, data)
-}
+func (s *store) writeHardState() error { return s.log.SaveFile(voteFile, encodeJSON(s.hardState)) }
 
-func (s *store) saveCheckpoint(c checkpoint) error {
-	data, err := c.encode()
-	if err != nil {
-		return err
-	}
-	return s.log.SaveFile(checkpointFile, data)
-}
+func (s *store) saveCheckpoint(c checkpoint) error { return s.log.SaveFile(checkpointFile, c.encode()) }
 
 // install saves a snapshot's checkpoint and then resets the commit log. After a crash between the two, load does
 // the reset.
 func (s *store) install(c checkpoint) error {
-	c.Reached = 0
+	c.RaftApplied = 0
 	if err := s.saveCheckpoint(c); err != nil {
 		return err
 	}
 	return s.startLogAt(c.Base)
 }
 
-func (s *store) startLogAt(base point) error {
+func (s *store) startLogAt(base commitlog.Point) error {
 	if s.log.Base().Index >= base.Index {
 		return nil
 	}
-	return s.log.Reset(commitlog.Point(base))
+	return s.log.Reset(base)
 }
 
 // knownCommit returns an index that is sure to be committed, given that applied is. The commit

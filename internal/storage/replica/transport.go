@@ -10,6 +10,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/notify"
 )
 
@@ -84,11 +85,11 @@ func (t *Transport) Close() {
 func (t *Transport) register(r *Replica) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := memberKey{r.config.RaftGroup, r.config.Member}
-	if t.replicas[s] != nil {
-		return fmt.Errorf("member %d of group %s already runs on this host", s.member, s.raftGroup)
+	key := memberKey{r.config.RaftGroup, r.config.Member}
+	if t.replicas[key] != nil {
+		return fmt.Errorf("member %d of group %s already runs on this host", key.member, key.raftGroup)
 	}
-	t.replicas[s] = r
+	t.replicas[key] = r
 	t.registered.Notify()
 	return nil
 }
@@ -138,33 +139,20 @@ func (t *Transport) appendToEnvelope(envelope []byte, raftGroup string, m *pb.Me
 }
 
 func (t *Transport) runTicker(ctx context.Context) {
-	select { // A host that never has a replica needs no ticker.
-	case <-t.registered:
-	case <-ctx.Done():
+	if !t.registered.Wait(ctx) || clock.Sleep(ctx, tickEvery) != nil { // A host that never has a replica needs no ticker.
+		return
 	}
-	ticker := time.NewTicker(tickEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return
-		}
+	clock.Every(ctx, tickEvery, func() {
 		t.mu.Lock()
+		defer t.mu.Unlock()
 		for _, r := range t.replicas {
 			r.tick()
 		}
-		t.mu.Unlock()
-	}
+	})
 }
 
 func (t *Transport) sendBatches(ctx context.Context) {
-	for {
-		select {
-		case <-t.batched:
-		case <-ctx.Done():
-			return
-		}
+	for t.batched.Wait(ctx) {
 		time.Sleep(heartbeatDelay)
 		t.mu.Lock()
 		batches := t.batches

@@ -33,31 +33,42 @@ func (r *Replica) Verify(ctx context.Context, pace func(bytes int64) error) (Fin
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.verifyCalls.asked++
-	number := r.verifyCalls.asked
+	r.verifyAsked++
+	number := r.verifyAsked
 	r.inbox.verify = number
 	r.wake.Notify()
-	if err := r.holesChanged.Until(ctx, &r.mu, func() bool { return r.verifyCalls.answered >= number || r.ended }); err != nil {
+	if err := r.holesChanged.Until(ctx, &r.mu, func() bool { return r.verifyAnswered >= number || r.ended }); err != nil {
 		return Findings{}, err
 	}
 	if r.ended {
 		return Findings{}, fs.ErrClosed
 	}
-	f := Findings{Base: r.log.Base(), Last: r.log.Last(), Repaired: r.repairs.Load() > repairs, Stalled: r.verifyCalls.stalled}
+	f := Findings{Base: r.log.Base(), Last: r.log.Last(), Repaired: r.repairs.Load() > repairs, Stalled: r.stalled}
 	f.Damage, f.Unreadable = describeHoles(r.log.Holes())
 	return f, nil
 }
 
-// verifyCalls numbers the calls of Verify, so that each can wait for a round of repair that started after it.
-type verifyCalls struct {
-	asked, answered int
-	stalled         bool
+// Inspect is Verify for a member that does not run, and so repairs nothing.
+func Inspect(dir string, storage commitlog.Options, pace func(bytes int64) error) (Findings, error) {
+	l, unopenable, err := commitlog.OpenReadOnly(dir, storage)
+	if err == nil {
+		err = l.Verify(pace)
+	}
+	if err != nil {
+		return Findings{}, err
+	}
+	f := Findings{Base: l.Base(), Last: l.Last(), Stalled: true}
+	f.Damage, f.Unreadable = describeHoles(l.Holes())
+	if unopenable != nil {
+		f.Damage, f.OpenEnded = unopenable.Error(), true
+	}
+	return f, nil
 }
 
 func (r *Replica) answerVerify(number int, stalled bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.verifyCalls.answered, r.verifyCalls.stalled = number, stalled
+	r.verifyAnswered, r.stalled = number, stalled
 	r.holesChanged.Broadcast()
 }
 

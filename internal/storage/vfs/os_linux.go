@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -14,21 +15,17 @@ const maxParts = 1024
 
 func (f osFile) WriteParts(pos int64, parts ...[]byte) error {
 	parts = slices.DeleteFunc(slices.Clone(parts), func(part []byte) bool { return len(part) == 0 })
-	for len(parts) > 0 {
-		n, err := unix.Pwritev(int(f.Fd()), parts[:min(len(parts), maxParts)], pos)
-		if errors.Is(err, unix.EINTR) {
-			continue
+	return f.call("write", func(fd int) error {
+		for len(parts) > 0 {
+			n, err := unix.Pwritev(fd, parts[:min(len(parts), maxParts)], pos)
+			if err != nil || n == 0 {
+				return cmp.Or(err, io.ErrShortWrite)
+			}
+			pos += int64(n)
+			parts = skipBytes(parts, n)
 		}
-		if err == nil && n == 0 {
-			err = io.ErrShortWrite
-		}
-		if err != nil {
-			return &fs.PathError{Op: "write", Path: f.Name(), Err: err}
-		}
-		pos += int64(n)
-		parts = skipBytes(parts, n)
-	}
-	return nil
+		return nil
+	})
 }
 
 func skipBytes(parts [][]byte, n int) [][]byte {

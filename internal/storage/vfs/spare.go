@@ -2,8 +2,9 @@ package vfs
 
 import (
 	"context"
-	"crypto/rand"
+	cryptorand "crypto/rand"
 	"errors"
+	"math/rand/v2"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -50,9 +51,7 @@ func (s *Spare) Keep(ctx context.Context, limit int64) error {
 		if err := s.Refill(limit); err != nil || clock.Sleep(ctx, refillEvery) != nil {
 			return err
 		}
-		select {
-		case <-s.short:
-		case <-ctx.Done():
+		if !s.short.Wait(ctx) {
 			return nil
 		}
 	}
@@ -69,10 +68,14 @@ func (s *Spare) Refill(limit int64) error {
 	return ignoreFull(s.withFile(func(file File) error { return s.grow(file, s.target) }))
 }
 
+// grow appends random bytes, because zeros would take no room on a file system that compresses.
 func (s *Spare) grow(file File, to int64) error {
+	var seed [32]byte
+	cryptorand.Read(seed[:])
+	random, buffer := rand.NewChaCha8(seed), make([]byte, min(max(to-s.size, 0), refillBytes))
 	for step := int64(spareStepBytes); s.size < to; step = min(2*step, refillBytes) {
-		noise := make([]byte, min(to-s.size, step))
-		rand.Read(noise) // Zeros would take no room on a file system that compresses.
+		noise := buffer[:min(to-s.size, step)]
+		_, _ = random.Read(noise) // It never fails.
 		if err := file.WriteParts(s.size, noise); err != nil {
 			return err
 		}

@@ -1,9 +1,4 @@
-// Package dircheck refuses to start a roqd on a data directory where that would do harm: on a copy of another
-// host's, without the security that it has run with, or on a new one while the old one lies beside it.
-//
-// A copy has its original's IDs and knows its cluster's addresses, so the cluster would take it for the original.
-// The checks therefore come before the node sends anything to its cluster.
-package dircheck
+package daemon
 
 import (
 	"cmp"
@@ -24,6 +19,12 @@ import (
 	"github.com/roq-go/roq/internal/transport/address"
 )
 
+// These checks refuse to start a roqd on a data directory where that would do harm: on a copy of another
+// host's, without the security that it has run with, or on a new one while the old one lies beside it.
+//
+// A copy has its original's IDs and knows its cluster's addresses, so the cluster would take it for the original.
+// The checks therefore come before the node sends anything to its cluster.
+
 const (
 	// securedFile marks a data directory that has run with security.
 	securedFile = "secured"
@@ -32,99 +33,94 @@ const (
 	drillAdvice     = `to try a backup, see "A restore drill" in docs/operations.md`
 )
 
-// Checker checks an open data directory for a node that is starting.
-type Checker struct {
-	Dir     *datadir.Dir
-	Options settings.Options
-	Dialer  wire.Dialer
-}
-
-// BeforeBind must be called before the host's own port is bound, because it dials the host's former address,
+// checkDir must be called before the host's own port is bound, because it dials the host's former address,
 // which may be the same.
-func (c Checker) BeforeBind() error {
-	if err := c.checkSecurity(); err != nil {
+func (n *Node) checkDir() error {
+	if err := n.checkSecurity(); err != nil {
 		return err
 	}
-	last, now, err := c.Dir.Places(c.Options.HostName())
+	last, now, err := n.dir.Places(n.plan.Options.HostName())
 	switch {
 	case err != nil:
 		return err
-	case c.Dir.Cluster() == "" && c.Options.MovedFrom != "":
-		return settings.Refuse("moved-from", ": the data directory %s holds no host: check --data-dir, or leave the setting out", c.Dir.Path())
-	case c.Dir.Cluster() == "":
+	case n.dir.Cluster() == "" && n.plan.Options.MovedFrom != "":
+		return settings.Refuse("moved-from", ": the data directory %s holds no host: check --data-dir, or leave the setting out", n.dir.Path())
+	case n.dir.Cluster() == "":
 		return nil
 	}
-	if err := c.checkOriginal(cmp.Or(last.Host, now.Host)); err != nil {
+	if err := n.checkOriginal(cmp.Or(last.Host, now.Host)); err != nil {
 		return err
 	}
-	if last.Host != "" && last.Host != now.Host && last.Inode != now.Inode && !c.isMovedFrom(last.Host) {
+	if last.Host != "" && last.Host != now.Host && last.Inode != now.Inode && !n.isMovedFrom(last.Host) {
 		return fmt.Errorf("the data directory %s is a copy of the one that %s used, and would take that host's place in its cluster: "+
-			"if the original is gone for good, add --moved-from %[2]s; %s", c.Dir.Path(), last.Host, drillAdvice)
+			"if the original is gone for good, add --moved-from %[2]s; %s", n.dir.Path(), last.Host, drillAdvice)
 	}
 	return nil
 }
 
-// Claim is the last step of a start. It checks that the directory's host runs under none of the other names that
+// claimDir is the last step of a start. It checks that the directory's host runs under none of the other names that
 // its GCM has had, and then records where the directory is used, and whether with security.
-func (c Checker) Claim(otherNames []string) error {
+func (n *Node) claimDir() error {
 	// A directory of format 1 records no place, and an original does not know that a copy has replaced it.
-	for _, name := range otherNames {
-		if err := c.checkOriginal(name); err != nil {
-			return err
+	if g := n.gcm.running.Load(); g != nil {
+		for _, name := range g.OtherNames(context.Background()) {
+			if err := n.checkOriginal(name); err != nil {
+				return err
+			}
 		}
 	}
-	last, now, err := c.Dir.Places(c.Options.HostName())
+	last, now, err := n.dir.Places(n.plan.Options.HostName())
 	if err == nil && last != now {
-		err = c.Dir.SavePlace(now)
+		err = n.dir.SavePlace(now)
 	}
-	if err != nil || c.Options.Security == "" {
+	if err != nil || n.plan.Options.Security == "" {
 		return err
 	}
-	if _, err := c.Dir.ReadFile(securedFile); err == nil {
+	if _, err := n.dir.ReadFile(securedFile); err == nil {
 		return nil
 	}
-	return c.Dir.WriteFile(securedFile, []byte("true"))
+	return n.dir.WriteFile(securedFile, []byte("true"))
 }
 
 // checkSecurity keeps a forgotten --security from opening the queues that it has protected.
-func (c Checker) checkSecurity() error {
-	_, err := c.Dir.ReadFile(securedFile)
+func (n *Node) checkSecurity() error {
+	_, err := n.dir.ReadFile(securedFile)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	case err != nil || c.Options.Security != "" || c.Options.Insecure:
+	case err != nil || n.plan.Options.Security != "" || n.plan.Options.Insecure:
 		return err
 	}
 	return fmt.Errorf("%w: the data directory %s has run with it\n"+
-		"Add --security DIR as before, or --insecure to open its queues to everyone", settings.ErrUnprotected, c.Dir.Path())
+		"Add --security DIR as before, or --insecure to open its queues to everyone", settings.ErrUnprotected, n.dir.Path())
 }
 
-func (c Checker) isMovedFrom(host string) bool {
-	return c.Options.MovedFrom != "" && address.OfHost(c.Options.MovedFrom) == address.OfHost(host)
+func (n *Node) isMovedFrom(host string) bool {
+	return n.plan.Options.MovedFrom != "" && address.OfHost(n.plan.Options.MovedFrom) == address.OfHost(host)
 }
 
 // checkOriginal fails if this data directory's host runs at an address. That also finds the clone of a
 // whole disk, which looks like its original in every way.
-func (c Checker) checkOriginal(host string) error {
+func (n *Node) checkOriginal(host string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), originalTimeout)
 	defer cancel()
-	conn, welcome, err := wire.Open(ctx, c.Dialer, host, wire.Hello{Service: wire.Mesh, Cluster: c.Dir.Cluster()})
+	conn, welcome, err := wire.Open(ctx, n.server.Dialer(), host, wire.Hello{Service: wire.Mesh, Cluster: n.dir.Cluster()})
 	if err != nil {
 		return nil //nolint:nilerr // No host of this cluster answers there.
 	}
 	conn.Close()
 	// A host of the first level does not say which it is.
-	if welcome.Host != c.Dir.HostID() && (welcome.Host != "" || c.isMovedFrom(host)) {
+	if welcome.Host != n.dir.HostID() && (welcome.Host != "" || n.isMovedFrom(host)) {
 		return nil
 	}
 	return fmt.Errorf("the data directory %s is a copy of the one that %s is running on, and would disturb its cluster: %s",
-		c.Dir.Path(), host, drillAdvice)
+		n.dir.Path(), host, drillAdvice)
 }
 
-// DefaultDir checks the default data directory, before it is opened. It keeps a roqd whose address has changed
+// checkDefaultDir checks the default data directory, before it is opened. It keeps a roqd whose address has changed
 // from starting empty beside its queues. The directory's name follows the address, so only the user can tell that
 // case from a second roqd on the machine.
-func DefaultDir(fsys vfs.FS, path string) error {
+func checkDefaultDir(fsys vfs.FS, path string) error {
 	if datadir.IsJoined(fsys, path) {
 		return nil
 	}

@@ -1,5 +1,4 @@
-// Package bundle loads a host's security bundle, reloads it, and warns of what is wrong with it.
-package bundle
+package plan
 
 import (
 	"context"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
@@ -21,40 +21,39 @@ const (
 	expiryReminder = 24 * time.Hour
 )
 
-// Open returns the gate that secures a node's ports with the bundle in dir.
-func Open(dir string, logger *slog.Logger) (*auth.Gate, error) {
+// openBundle returns the gate that secures a node's ports with the bundle in dir.
+func openBundle(dir string, logger *slog.Logger) (*auth.Gate, error) {
 	gate, err := auth.OpenGate(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("%w; give one host's directory, of those that 'roqctl security init' made", err)
 	}
 	if err != nil {
-		return nil, err
+		return nil, settings.Refuse("security", ": %w", err)
 	}
 	warnOfReadableSecrets(dir, logger)
 	warnOfExpiry(gate.Expiry(), logger)
 	return gate, nil
 }
 
-// Reload reads the bundle in dir again, and logs the result. Open connections stay as they are. gate is nil for a
-// node without security.
-func Reload(gate *auth.Gate, dir string, logger *slog.Logger) {
-	if gate == nil {
+// ReloadBundle reads the host's bundle again, and logs the result. Open connections stay as they are.
+func (p Plan) ReloadBundle(logger *slog.Logger) {
+	if p.Gate == nil {
 		logger.Info("nothing to reload without --security")
 		return
 	}
-	if err := gate.Reload(); err != nil {
+	if err := p.Gate.Reload(); err != nil {
 		logger.Error("cannot reload the bundle, so keeping the old one", "cause", err)
 		return
 	}
-	logger.Info("reloaded the bundle", "expires", gate.Expiry())
-	warnOfReadableSecrets(dir, logger)
-	warnOfExpiry(gate.Expiry(), logger)
+	logger.Info("reloaded the bundle", "expires", p.Gate.Expiry())
+	warnOfReadableSecrets(p.Options.Security, logger)
+	warnOfExpiry(p.Gate.Expiry(), logger)
 }
 
 // WatchExpiry repeats the warning of a certificate's end until ctx ends, since a node may outlast its certificate.
-func WatchExpiry(ctx context.Context, gate *auth.Gate, logger *slog.Logger) {
-	for clock.Sleep(ctx, expiryReminder) == nil {
-		warnOfExpiry(gate.Expiry(), logger)
+func (p Plan) WatchExpiry(ctx context.Context, logger *slog.Logger) {
+	for p.Gate != nil && clock.Sleep(ctx, expiryReminder) == nil {
+		warnOfExpiry(p.Gate.Expiry(), logger)
 	}
 }
 

@@ -1,4 +1,4 @@
-package bundle
+package plan
 
 import (
 	"log/slog"

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"strings"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/exchange"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/replica"
@@ -19,7 +19,6 @@ import (
 // verification is one complete reading of a replica, which the GCM has asked for.
 type verification struct {
 	revision int64
-	stop     context.CancelFunc
 	done     chan struct{}
 	// findings may be read once done is closed. They are nil if the replica ended meanwhile.
 	findings *cluster.Findings
@@ -40,19 +39,17 @@ func (h *Host) reconcileVerification(a assignment, c *component) *cluster.Findin
 		return describeFindings(a.replica.Verify, replica.Findings{Stalled: true}, c.failure())
 	}
 	if v := c.verification; v != nil && v.revision == a.replica.Verify {
-		select {
-		case <-v.done:
-			if v.findings != nil || !c.hasEnded() {
-				return v.findings
-			}
-		default:
+		if !isClosed(v.done) {
 			return nil
+		}
+		if v.findings != nil || !c.hasEnded() {
+			return v.findings
 		}
 	}
 	c.stopVerification()
 	ctx, stop := context.WithCancel(context.Background())
-	v := &verification{revision: a.replica.Verify, stop: stop, done: make(chan struct{})}
-	c.verification = v
+	v := &verification{revision: a.replica.Verify, done: make(chan struct{})}
+	c.verification, c.stopVerification = v, stop
 	dir := h.disk.replicaPath(a.queue.ID, a.replica.Member)
 	h.running.Go(func() {
 		defer h.reconcileNeeded.Notify()
@@ -73,12 +70,6 @@ func (c *component) verify(ctx context.Context, fsys vfs.FS, dir string) (replic
 	return f, cmp.Or(c.failure(), err)
 }
 
-func (c *component) stopVerification() {
-	if c.verification != nil {
-		c.verification.stop()
-	}
-}
-
 func describeFindings(revision int64, f replica.Findings, err error) *cluster.Findings {
 	if err != nil {
 		f.Damage = cmp.Or(f.Damage, err.Error())
@@ -90,25 +81,45 @@ func describeFindings(revision int64, f replica.Findings, err error) *cluster.Fi
 	}
 }
 
-// startSalvage starts turning another member's directory into this replica's, as the work of c. It reports false
-// if that has been done already.
-func (h *Host) startSalvage(c *component, a assignment, config replica.Config) (bool, error) {
-	if done, err := replica.IsSalvaged(config); done || err != nil {
-		return false, err
-	}
-	if err := h.disk.adoptReplicaDir(a.queue.ID, a.replica); err != nil {
-		return false, err
-	}
-	ctx, stop := context.WithCancel(context.Background())
-	c.salvaging, c.stop = true, stop
-	h.running.Go(func() {
-		err := exchange.Salvage(config, unpaced(ctx))
-		if ctx.Err() != nil {
-			err = nil
-		} else if err != nil {
-			err = fmt.Errorf("cannot salvage the replica: %w", err)
+const (
+	// scrubBytesPerSecond paces the reading, and each step counts as scrubStepBytes at least.
+	scrubBytesPerSecond = 8 << 20
+	scrubStepBytes      = 64 << 10
+	// After a pass, the scrub pauses scrubPauseFactor times as long as that took, and at least minScrubPause.
+	scrubPauseFactor = 10
+	minScrubPause    = 30 * time.Second
+	// firstScrubDelay keeps the scrub from competing with a host's start for the disk.
+	firstScrubDelay = 5 * time.Second
+)
+
+// replicas returns the components that are running replicas.
+func (h *Host) replicas() (all []*component) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, c := range h.components {
+		if c.member != 0 && c.exchange != nil && !c.hasEnded() {
+			all = append(all, c)
 		}
-		h.exchangeEnded(c, err)
-	})
-	return true, nil
+	}
+	return all
+}
+
+// scrub reads every replica in turn, so that damage is repaired while another still has the data.
+func (h *Host) scrub(ctx context.Context) {
+	pace := func(bytes int64) error {
+		return clock.Sleep(ctx, time.Duration(max(bytes, scrubStepBytes))*time.Second/scrubBytesPerSecond)
+	}
+	for pause := firstScrubDelay; clock.Sleep(ctx, pause) == nil; {
+		if !h.canRepair() {
+			continue
+		}
+		began := time.Now()
+		for _, c := range h.replicas() {
+			_, err := c.exchange.Verify(ctx, pace) // The replica itself reports and repairs damage.
+			if err != nil && ctx.Err() == nil && !errors.Is(err, fs.ErrClosed) {
+				h.config.Logger.Error("cannot read a replica to verify it", "queue", c.queue, "cause", err)
+			}
+		}
+		pause = max(scrubPauseFactor*time.Since(began), minScrubPause)
+	}
 }
