@@ -5,7 +5,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -27,14 +29,14 @@ func publisherID(c *zmtp.Conn, hello wire.Hello) (wire.PublisherID, error) {
 		return wire.PublisherID{Claimed: id, Owned: id}, nil
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%016x%s", id, server.Caller(c).Name()))
-	return wire.PublisherID{Claimed: id, Owned: binary.BigEndian.Uint64(sum[:]) | 1}, nil
+	return wire.PublisherID{Claimed: id, Owned: binary.BigEndian.Uint64(sum[:]) | 1}, nil // 0 would mean a plain publisher.
 }
 
 // frameLimit bounds a frame from a Go client, and a batch after decompression.
 func (x *Exchange) frameLimit() int { return max(x.maxPayload, wire.MaxBatch) + wire.Overhead }
 
-// readBatches calls publish with each batch of a Go publisher, until that fails. It returns nil after
-// a goodbye.
+// readBatches calls publish with each batch of a Go publisher, until that fails. If the error is a
+// [wire.RefusalFrame], the publisher gets that as its last frame. It returns nil after a goodbye.
 func (x *Exchange) readBatches(c *zmtp.Conn, publish func(wire.BatchFrame) error) error {
 	for {
 		f, err := wire.ReadFrame(c, x.frameLimit())
@@ -47,23 +49,15 @@ func (x *Exchange) readBatches(c *zmtp.Conn, publish func(wire.BatchFrame) error
 			return fmt.Errorf("a publisher sent a frame of kind %q", f.Kind)
 		}
 		err = publish(f.Batch())
-		if _, refuse := errors.AsType[decompressionError](err); refuse {
-			return errors.Join(err, refuseBatch(c, wire.RefusalFrame{First: f.Batch().First, Reason: err.Error()}))
+		if refusal, refused := errors.AsType[wire.RefusalFrame](err); refused {
+			err = errors.Join(err, refusal.Frame().Write(c))
+			c.Linger()
 		}
 		if err != nil {
 			return err
 		}
 	}
 }
-
-// refuseBatch sends the last frame of a publisher's connection, and lets the publisher read it.
-func refuseBatch(c *zmtp.Conn, refusal wire.RefusalFrame) error {
-	defer c.Linger()
-	return refusal.Frame().Write(c)
-}
-
-// decompressionError is the error for a compressed batch that cannot be used.
-type decompressionError struct{ error }
 
 // decompress calls use with a batch in its uncompressed form, whose bytes use must not keep.
 func (x *Exchange) decompress(frame wire.BatchFrame, use func(wire.BatchFrame) error) error {
@@ -72,7 +66,7 @@ func (x *Exchange) decompress(frame wire.BatchFrame, use func(wire.BatchFrame) e
 	}
 	size, err := wire.DecodedSize(frame.Codec, frame.Batch.Frames, x.frameLimit())
 	if err != nil {
-		return decompressionError{err}
+		return wire.RefusalFrame{First: frame.First, Reason: err.Error()}
 	}
 	lease := x.config.Server.Memory().Pool(memory.Scratch).Lease() // A small frame can hold a large message.
 	defer lease.Release()
@@ -82,8 +76,27 @@ func (x *Exchange) decompress(frame wire.BatchFrame, use func(wire.BatchFrame) e
 	buffer := getBuffer(size)
 	defer buffer.release()
 	if err := wire.Decode(buffer.bytes, frame.Batch.Frames); err != nil {
-		return decompressionError{err}
+		return wire.RefusalFrame{First: frame.First, Reason: err.Error()}
 	}
 	frame.Codec, frame.Batch.Frames = wire.Raw, buffer.bytes
 	return use(frame)
+}
+
+// pooledBuffer is memory for one chunk or batch at a time, so that an idle connection holds none.
+type pooledBuffer struct{ bytes []byte }
+
+var buffers = sync.Pool{New: func() any { return new(pooledBuffer) }}
+
+// getBuffer returns a buffer of the given length.
+func getBuffer(size int) *pooledBuffer {
+	b := buffers.Get().(*pooledBuffer)
+	b.bytes = slices.Grow(b.bytes[:0], size)[:size]
+	return b
+}
+
+// release returns b to the pool. A large buffer is never reused, so outboxes may keep sharing it.
+func (b *pooledBuffer) release() {
+	if cap(b.bytes) <= memory.Large {
+		buffers.Put(b)
+	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// maxDeparted bounds the names that are kept of plain publishers which have disconnected.
+// maxDeparted bounds the names that are kept of publishers which have disconnected.
 const maxDeparted = 256
 
 // publisher is one publisher's connection. The lock of the clients guards it.
@@ -20,6 +20,8 @@ type publisher struct {
 	// name is empty for a plain publisher until its first message.
 	name  string
 	plain bool
+	// sequence is set for a Go publisher of a transient Exchange.
+	sequence *sequence
 	// leaving is set once a plain publisher has said that it leaves. It is still read, but not reported.
 	leaving bool
 	// sent is its total, sampled that total at the last sample, and perSecond the rate before that sample.
@@ -34,13 +36,13 @@ type clients struct {
 	total       bsonproto.Traffic
 	publishers  map[*publisher]struct{}
 	subscribers map[*subscriber]struct{}
-	// departed names the last plain publishers to disconnect, since some say only afterwards that they leave.
+	// departed names the last publishers to disconnect, since some say only afterwards that they leave.
+	// It omits those that a sequence remembers.
 	departed      []string
 	publisherLeft notify.Cond
-}
-
-func newClients(changed notify.Signal) *clients {
-	return &clients{changed: changed, publishers: map[*publisher]struct{}{}, subscribers: map[*subscriber]struct{}{}}
+	// sampled is the total at the time sampledAt, and perSecond the rate before that.
+	sampled, perSecond bsonproto.Traffic
+	sampledAt          time.Time
 }
 
 // change runs do under the lock, and has the result reported.
@@ -59,14 +61,14 @@ func (c *clients) setName(p *publisher, name string) { c.change(func() { p.name 
 func (c *clients) removePublisher(p *publisher) {
 	c.change(func() {
 		delete(c.publishers, p)
-		if p.plain && p.name != "" {
+		if p.sequence == nil && p.name != "" {
 			c.departed = append(c.departed[max(0, len(c.departed)-maxDeparted+1):], p.name)
 		}
 		c.publisherLeft.Broadcast()
 	})
 }
 
-// markLeaving reports whether a plain publisher of this name is connected, or has just been.
+// markLeaving reports whether a plain publisher of this name is connected, or the name has just departed.
 func (c *clients) markLeaving(name string) (known bool) {
 	c.change(func() {
 		known = slices.Contains(c.departed, name)
@@ -79,29 +81,23 @@ func (c *clients) markLeaving(name string) (known bool) {
 	return known
 }
 
-// awaitNoPublishers returns when all publishers have left, or ctx ends.
-func (c *clients) awaitNoPublishers(ctx context.Context) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	_ = c.publisherLeft.Until(ctx, &c.mu, func() bool { return len(c.publishers) == 0 })
-}
-
-// awaitPlainPublishers reports whether they have all left within limit, or no message came meanwhile.
-func (c *clients) awaitPlainPublishers(limit time.Duration) (over bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
+// awaitPublishers waits until the publishers, or only the plain ones, have left, and at most for limit.
+// It reports whether some are still there, and messages came meanwhile.
+func (c *clients) awaitPublishers(ctx context.Context, limit time.Duration, onlyPlain bool) (busy bool) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := c.total.MessagesIn
 	err := c.publisherLeft.Until(ctx, &c.mu, func() bool {
 		for p := range c.publishers {
-			if p.plain {
+			if p.plain || !onlyPlain {
 				return false
 			}
 		}
 		return true
 	})
-	return err == nil || c.total.MessagesIn == before
+	return err != nil && c.total.MessagesIn != before
 }
 
 // countIn counts messages from a publisher.

@@ -69,13 +69,12 @@ func (c *collector) collect(chunk []byte) run {
 	return all
 }
 
-// collectBatch is collect for a Go publisher's batch, all of whose messages must be valid.
-func (c *collector) collectBatch(batch message.Batch) (tally, error) {
-	valid := c.collect(batch.Frames)
-	if valid.end != len(batch.Frames) || valid.messages != batch.Count || batch.Count == 0 {
-		return tally{}, errors.New("a batch does not hold the messages that it declares")
+// checkIsAll fails unless the valid messages of a Go publisher's batch are all that it has and declares.
+func (r run) checkIsAll(batch message.Batch) error {
+	if r.end != len(batch.Frames) || r.messages != batch.Count || batch.Count == 0 {
+		return errors.New("a batch does not hold the messages that it declares")
 	}
-	return valid.tally, nil
+	return nil
 }
 
 // applySubscription makes the filter follow a change to the prefixes of s.
@@ -89,12 +88,12 @@ func (c *collector) applySubscription(s *subscriber, prefix string, change zmtp.
 	}
 }
 
-// addRun gives r to each subscriber of a prefix.
-func (c *collector) addRun(prefix *message.Node[*subscriber], r run) {
+// addRun gives r to each subscriber of a node of the filter.
+func (c *collector) addRun(node *message.Node[*subscriber], r run) {
 	if r.messages == 0 {
 		return
 	}
-	for s := range prefix.Subscribers {
+	for s := range node.Subscribers {
 		if len(s.runs) == 0 {
 			c.matched, s.runs = append(c.matched, s), append(s.runs, r)
 			continue

@@ -43,28 +43,22 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 	defer d.clients.removePublisher(p)
 
 	validator := collector{maxPayload: d.maxPayload} // Without subscribers, it only checks and counts.
-	var first int64                                  // the number of the first message of the last batch
 	appendBatch := func(frame wire.BatchFrame) error {
-		first = frame.First
-		received, err := validator.collectBatch(frame.Batch)
-		if err := cmp.Or(err, ctx.Err()); err != nil {
+		valid := validator.collect(frame.Batch.Frames)
+		if err := cmp.Or(valid.checkIsAll(frame.Batch), ctx.Err()); err != nil {
 			return err
 		}
-		proposed, err := session.Append(ctx, frame, received.bytes)
+		proposed, err := session.Append(ctx, frame, valid.bytes)
 		if proposed {
-			d.clients.countIn(p, received)
+			d.clients.countIn(p, valid.tally)
 		}
 		return err
 	}
 	err = d.readBatches(c, func(frame wire.BatchFrame) error { return d.decompress(frame, appendBatch) })
-	switch {
-	case errors.Is(err, msglog.ErrFull): // This is an orderly end, and no fault of the connection.
-		return refuseBatch(c, wire.RefusalFrame{First: first, Full: true, Offset: session.StoredOffset(), Reason: err.Error()})
-	case errors.Is(err, msglog.ErrNotLeader): // The publisher will look for the new leader.
-		return nil
-	default:
-		return err
+	if refusal, _ := errors.AsType[wire.RefusalFrame](err); refusal.Full || errors.Is(err, msglog.ErrNotLeader) {
+		return nil // These are orderly ends, and no fault of the connection.
 	}
+	return err
 }
 
 func (d *durable) publishPlain(ctx context.Context, p *publisher, chunk []byte) (int, error) {

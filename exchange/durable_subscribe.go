@@ -179,7 +179,8 @@ func (r *logReader) sendMatching(frame wire.MessagesFrame) {
 		sent.add(run.tally)
 	}
 	if len(r.parts) > 0 {
-		s.write(true, r.parts...) // The log's bytes never change, and parts as small as headers are always copied.
+		const shared = true // The log's bytes never change. r.headers do, but parts so small are always copied.
+		s.write(shared, r.parts...)
 		r.clients.countOut(s, sent, 0)
 	}
 	clear(r.parts)

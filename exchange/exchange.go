@@ -41,8 +41,8 @@ type Config struct {
 	DropWhenSlow bool
 	// Report is called, from one goroutine, with the figures for the queue's Monitor.
 	Report func(cluster.Report)
-	// Replica makes this one replica of a durable Exchange, which supplies the state machine. Ports is
-	// then ignored: call [Exchange.Bind].
+	// If Replica is set, the Exchange is durable and this is one of its replicas. Leave its StateMachine
+	// nil. Ports is then ignored: call [Exchange.Bind].
 	Replica *replica.Config
 	// DiskFault says why the disk should take no more messages, or returns nil. It must be cheap.
 	DiskFault func() error
@@ -73,7 +73,7 @@ type backend interface {
 	flushPlain()
 }
 
-// Exchange is one run of an Exchange.
+// Exchange is a transient Exchange, or one replica of a durable one, from its start to its stop.
 type Exchange struct {
 	config     Config
 	maxPayload int
@@ -88,7 +88,7 @@ type Exchange struct {
 	// The stages of a run, in order.
 	opened, stopping, stopped stage
 
-	mu       sync.Mutex // keeps a session from starting after stopped is entered
+	mu       sync.Mutex // keeps a connection from being served after stopped is entered
 	sessions sync.WaitGroup
 }
 
@@ -112,7 +112,9 @@ func New(config Config) (_ *Exchange, err error) {
 		config: config, maxPayload: config.Server.Limits().Message, reportNow: notify.NewSignal(),
 		opened: newStage(never), stopping: newStage(never), stopped: newStage(never),
 	}
-	x.clients = newClients(x.reportNow)
+	x.clients = &clients{
+		changed: x.reportNow, sampledAt: time.Now(), publishers: map[*publisher]struct{}{}, subscribers: map[*subscriber]struct{}{},
+	}
 	if config.WarmUp == nil {
 		x.opened.enter()
 	}

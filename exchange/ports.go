@@ -82,7 +82,7 @@ func (x *Exchange) drainPlain() {
 	ports.listeners.StopAccepting()
 	ports.draining.enter()
 	for range drainRounds {
-		if x.clients.awaitPlainPublishers(publisherGrace) {
+		if !x.clients.awaitPublishers(context.Background(), publisherGrace, true) {
 			break
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 const (
@@ -20,23 +21,16 @@ const (
 	minReportSpacing = 5 * time.Millisecond
 )
 
-// meter turns the totals of the clients into rates.
-type meter struct {
-	sampledAt        time.Time
-	total, perSecond bsonproto.Traffic
-}
-
 // report samples the traffic every second, and reports what has changed, until ctx ends. Of a durable
 // Exchange's replicas, only the leader reports.
 func (x *Exchange) report(ctx context.Context) {
 	start := time.Now()
-	m := meter{sampledAt: start}
 	var last cluster.Report
 	var lastAt time.Time
 	tick := time.NewTimer(clock.UntilTick(0))
 	defer tick.Stop()
 	for asked := true; ; {
-		report, status := x.clients.describe(&m), x.backend.status()
+		report, status := x.clients.describe(), x.backend.status()
 		report.Queue, report.Epoch, report.Open = x.config.QueueID, x.config.Epoch, x.opened.reached()
 		report.Member, report.Stats.ID, report.Stats.Groups = int64(status.member), x.config.ID, status.Groups
 		report.Stats.StoredMessages, report.Stats.StoredBytes = status.storedMessages, status.StoredBytes
@@ -53,7 +47,7 @@ func (x *Exchange) report(ctx context.Context) {
 			asked = true
 		case <-tick.C:
 			asked = false
-			x.clients.sampleRates(&m, time.Now())
+			x.clients.sampleRates(time.Now())
 			x.backend.tick(time.Now())
 			tick.Reset(clock.UntilTick(0))
 		case <-ctx.Done():
@@ -62,11 +56,11 @@ func (x *Exchange) report(ctx context.Context) {
 	}
 }
 
-// sampleRates works out the rates since the last sample, in m and in each publisher.
-func (c *clients) sampleRates(m *meter, now time.Time) {
+// sampleRates works out the rates since the last sample, in total and for each publisher.
+func (c *clients) sampleRates(now time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	elapsed := now.Sub(m.sampledAt)
+	elapsed := now.Sub(c.sampledAt)
 	if elapsed < cluster.SampleInterval/2 {
 		return // So short a time says little. The next sample covers it.
 	}
@@ -75,37 +69,21 @@ func (c *clients) sampleRates(m *meter, now time.Time) {
 		p.perSecond = tally{rate(p.sent.messages, p.sampled.messages), rate(p.sent.bytes, p.sampled.bytes)}
 		p.sampled = p.sent
 	}
-	m.perSecond = bsonproto.Traffic{
-		MessagesIn:  rate(c.total.MessagesIn, m.total.MessagesIn),
-		BytesIn:     rate(c.total.BytesIn, m.total.BytesIn),
-		MessagesOut: rate(c.total.MessagesOut, m.total.MessagesOut),
-		BytesOut:    rate(c.total.BytesOut, m.total.BytesOut),
-		Dropped:     rate(c.total.Dropped, m.total.Dropped),
+	c.perSecond = bsonproto.Traffic{
+		MessagesIn:  rate(c.total.MessagesIn, c.sampled.MessagesIn),
+		BytesIn:     rate(c.total.BytesIn, c.sampled.BytesIn),
+		MessagesOut: rate(c.total.MessagesOut, c.sampled.MessagesOut),
+		BytesOut:    rate(c.total.BytesOut, c.sampled.BytesOut),
+		Dropped:     rate(c.total.Dropped, c.sampled.Dropped),
 	}
-	m.sampledAt, m.total = now, c.total
+	c.sampledAt, c.sampled = now, c.total
 }
 
 // describe returns the part of a report that is about the clients.
-func (c *clients) describe(m *meter) cluster.Report {
-	report := c.list()
+func (c *clients) describe() (report cluster.Report) {
 	stats := &report.Stats
-	stats.PerSecond, stats.Publishers = m.perSecond, len(stats.BusiestPublishers)
-	slices.SortFunc(stats.BusiestPublishers, func(a, b bsonproto.PublisherStats) int {
-		return cmp.Or(cmp.Compare(b.BytesPerSecond, a.BytesPerSecond), cmp.Compare(a.ID, b.ID))
-	})
-	slices.SortFunc(stats.SlowestSubscribers, func(a, b bsonproto.SubscriberStats) int {
-		return cmp.Or(cmp.Compare(b.PendingBytes, a.PendingBytes), cmp.Compare(b.Dropped, a.Dropped), cmp.Compare(a.ID, b.ID))
-	})
-	stats.SlowestSubscribers = stats.SlowestSubscribers[:min(stats.Subscribers, cluster.MaxListed)]
-	return report
-}
-
-// list is the part of describe that needs the lock.
-func (c *clients) list() (report cluster.Report) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	stats := &report.Stats
-	stats.Total, stats.Subscribers = c.total, len(c.subscribers)
+	stats.Total, stats.PerSecond, stats.Subscribers = c.total, c.perSecond, len(c.subscribers)
 	for p := range c.publishers {
 		if !p.leaving {
 			stats.BusiestPublishers = append(stats.BusiestPublishers, bsonproto.PublisherStats{
@@ -122,5 +100,59 @@ func (c *clients) list() (report cluster.Report) {
 			report.PlainSubscribers++
 		}
 	}
+	c.mu.Unlock() // Publishers need not wait for the sorting.
+
+	stats.Publishers = len(stats.BusiestPublishers)
+	slices.SortFunc(stats.BusiestPublishers, func(a, b bsonproto.PublisherStats) int {
+		return cmp.Or(cmp.Compare(b.BytesPerSecond, a.BytesPerSecond), cmp.Compare(a.ID, b.ID))
+	})
+	slices.SortFunc(stats.SlowestSubscribers, func(a, b bsonproto.SubscriberStats) int {
+		return cmp.Or(cmp.Compare(b.PendingBytes, a.PendingBytes), cmp.Compare(b.Dropped, a.Dropped), cmp.Compare(a.ID, b.ID))
+	})
+	stats.SlowestSubscribers = stats.SlowestSubscribers[:min(stats.Subscribers, cluster.MaxListed)]
 	return report
+}
+
+// Status is how an Exchange is doing.
+type Status struct {
+	Counters
+	// Replica is a durable Exchange's view of its Raft group.
+	Replica replica.Status
+	// End is a durable Exchange's last offset, once it has ended for good.
+	End *int64
+	// Full says why a leader refuses messages, or is empty.
+	Full string
+
+	// These are for the reports of a durable Exchange.
+	member         uint64
+	follows        bool
+	storedMessages int64
+}
+
+// Counters are an Exchange's totals since its start, and its present load.
+type Counters struct {
+	bsonproto.Traffic
+	// Malformed counts the messages from plain sockets that were discarded.
+	Malformed int64
+	// Paced is the time that publishers were held back, summed over them.
+	Paced time.Duration
+
+	PendingBytes, StoredBytes int64
+	// Groups is set on a durable Exchange's leader.
+	Groups                  []bsonproto.GroupStats
+	Publishers, Subscribers int
+}
+
+// Status returns the figures as they are now.
+func (x *Exchange) Status() Status {
+	status := x.backend.status()
+	status.Malformed, status.Paced = x.malformed.Load(), time.Duration(x.paced.Load())
+	c := x.clients
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	status.Traffic, status.Publishers, status.Subscribers = c.total, len(c.publishers), len(c.subscribers)
+	for s := range c.subscribers {
+		status.PendingBytes += s.conn.Pending()
+	}
+	return status
 }

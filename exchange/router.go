@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -18,9 +19,10 @@ var errStopped = fmt.Errorf("the Exchange has stopped: %w", context.Canceled)
 type router struct {
 	*clients
 	collector
-	sequences map[uint64]*sequence // by the publisher's owned ID
-	fences    fenceSet             // all that publishers have brought
-	ended     bool
+	sequences    map[uint64]*sequence // by the publisher's owned ID
+	fences       fenceSet             // all that publishers have brought
+	ended        bool
+	clusterLevel atomic.Int64
 	// header and parts are reused from one write to the next.
 	header []byte
 	parts  [][]byte
@@ -29,46 +31,37 @@ type router struct {
 // offset returns the number of messages in the stream so far.
 func (r *router) offset() int64 { return r.total.MessagesIn }
 
-// forwardPlain forwards the messages at the start of chunk, and returns their size. If a subscriber
-// must catch up first, it forwards nothing and returns that subscriber.
-func (r *router) forwardPlain(p *publisher, chunk []byte) (size int, slow *subscriber, err error) {
+// forward forwards a Go publisher's batch, whole and only once, or the valid messages at the start of a
+// plain publisher's. It returns their size. If a subscriber must catch up first, it forwards nothing
+// and returns that subscriber.
+func (r *router) forward(p *publisher, frame wire.BatchFrame) (size int, slow *subscriber, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ended {
+	switch {
+	case r.ended:
 		return 0, nil, errStopped
+	case p.plain:
+	case frame.First < p.sequence.next:
+		return 0, nil, nil // It is a resend.
+	case frame.First > p.sequence.next:
+		return 0, nil, fmt.Errorf("a batch starts at message %d, but %d is next", frame.First, p.sequence.next)
 	}
-	valid := r.collect(chunk)
+	valid := r.collect(frame.Batch.Frames)
+	origin := wire.MessagesFrame{First: frame.First, SentMicros: frame.SentMicros}
+	if !p.plain {
+		if err := valid.checkIsAll(frame.Batch); err != nil {
+			return 0, nil, err
+		}
+		origin.Publisher = p.sequence.id.At(int(r.clusterLevel.Load()))
+	}
 	if slow := r.checkRoom(); slow != nil {
 		return 0, slow, nil
 	}
-	r.deliver(p, wire.MessagesFrame{}, chunk, valid.tally)
+	r.deliver(p, origin, frame.Batch.Frames, valid.tally)
+	if !p.plain {
+		p.sequence.next, p.sequence.offset = frame.First+valid.messages, r.offset()
+	}
 	return valid.end, nil, nil
-}
-
-// forwardBatch is forwardPlain for a Go publisher's batch, which is forwarded whole and only once.
-// Subscribers know the publisher by id.
-func (r *router) forwardBatch(p *goPublisher, id uint64, frame wire.BatchFrame) (slow *subscriber, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch next := p.sequence.next; {
-	case r.ended:
-		return nil, errStopped
-	case frame.First < next:
-		return nil, nil // It is a resend.
-	case frame.First > next:
-		return nil, fmt.Errorf("a batch starts at message %d, but %d is next", frame.First, next)
-	}
-	received, err := r.collectBatch(frame.Batch)
-	if err != nil {
-		return nil, err
-	}
-	if slow := r.checkRoom(); slow != nil {
-		return slow, nil
-	}
-	origin := wire.MessagesFrame{Publisher: id, First: frame.First, SentMicros: frame.SentMicros}
-	r.deliver(&p.publisher, origin, frame.Batch.Frames, received)
-	p.sequence.next, p.sequence.offset = frame.First+frame.Batch.Count, r.offset()
-	return nil, nil
 }
 
 // checkRoom returns a matched subscriber that has no room and is worth waiting for, or nil. It notes

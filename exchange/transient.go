@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"sync/atomic"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -28,9 +27,8 @@ const (
 // messages: it reads a chunk (transient_publish.go), and makes one write to each subscriber (router.go).
 type transient struct {
 	*Exchange
-	router       *router
-	retiring     stage
-	clusterLevel atomic.Int64
+	router   *router
+	retiring stage
 }
 
 func newTransient(x *Exchange) *transient {
@@ -40,12 +38,16 @@ func newTransient(x *Exchange) *transient {
 }
 
 func (t *transient) run(ctx context.Context) error {
-	t.awaitRetirement(ctx)
+	select {
+	case <-t.retiring.Done():
+		if clock.Sleep(ctx, lateArrivals) == nil {
+			t.clients.awaitPublishers(ctx, retireDeadline-lateArrivals, false)
+		}
+	case <-ctx.Done():
+	}
 	t.StopAccepting()
 	t.drainPlain()
-	publishersDone, cancel := context.WithTimeout(context.Background(), publisherGrace)
-	defer cancel()
-	t.clients.awaitNoPublishers(publishersDone)
+	t.clients.awaitPublishers(context.Background(), publisherGrace, false)
 	t.router.end()
 
 	subscribersDone, cancel := context.WithTimeout(cmp.Or(t.config.Hurry, context.Background()), subscriberGrace)
@@ -56,23 +58,8 @@ func (t *transient) run(ctx context.Context) error {
 	return nil
 }
 
-// awaitRetirement returns when ctx ends, or once the Exchange retires and its publishers have left or
-// have had long enough to.
-func (t *transient) awaitRetirement(ctx context.Context) {
-	select {
-	case <-t.retiring.Done():
-	case <-ctx.Done():
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, retireDeadline)
-	defer cancel()
-	if clock.Sleep(ctx, lateArrivals) == nil {
-		t.clients.awaitNoPublishers(ctx)
-	}
-}
-
 func (t *transient) update(desired Desired) {
-	t.clusterLevel.Store(int64(desired.Level))
+	t.router.clusterLevel.Store(int64(desired.Level))
 	if desired.Retiring {
 		t.retiring.enter()
 	}

@@ -1,10 +1,12 @@
 package exchange
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -26,12 +28,6 @@ type sequence struct {
 	lastSeen    time.Time
 }
 
-// goPublisher is the connection of a Go publisher to a transient Exchange.
-type goPublisher struct {
-	publisher
-	sequence *sequence
-}
-
 func (t *transient) servePublisher(c *zmtp.Conn, hello wire.Hello) error {
 	id, err := publisherID(c, hello)
 	if err != nil {
@@ -40,8 +36,8 @@ func (t *transient) servePublisher(c *zmtp.Conn, hello wire.Hello) error {
 	if t.stopping.reached() {
 		return t.refuseStopping(c)
 	}
-	p := &goPublisher{publisher: publisher{conn: c, name: hello.Client}}
-	t.clients.addPublisher(&p.publisher)
+	p := &publisher{conn: c, name: hello.Client}
+	t.clients.addPublisher(p)
 	err = wire.Accept(c, t.router.join(p, id, hello))
 	if err == nil {
 		stop := context.AfterFunc(t.stopping, func() { c.SetReadDeadline(time.Now()) })
@@ -49,7 +45,7 @@ func (t *transient) servePublisher(c *zmtp.Conn, hello wire.Hello) error {
 		stop()
 	}
 	t.router.leave(p, err == nil)
-	t.clients.removePublisher(&p.publisher)
+	t.clients.removePublisher(p)
 	if err != nil && t.stopping.reached() {
 		c.SetReadDeadline(time.Time{})
 		c.Linger() // The publisher then gets the last confirms, and resends only the rest.
@@ -59,7 +55,7 @@ func (t *transient) servePublisher(c *zmtp.Conn, hello wire.Hello) error {
 }
 
 // publishBatch forwards a batch, once its subscribers have room, and confirms it.
-func (t *transient) publishBatch(p *goPublisher, frame wire.BatchFrame) error {
+func (t *transient) publishBatch(p *publisher, frame wire.BatchFrame) error {
 	confirm := func() error {
 		if p.conn.Pending() > maxUnreadConfirms {
 			return zmtp.ErrBacklog
@@ -71,82 +67,57 @@ func (t *transient) publishBatch(p *goPublisher, frame wire.BatchFrame) error {
 	case <-t.stopping.Done():
 		return errStopped
 	}
-	size := len(frame.Batch.Frames)
-	if frame.Codec != wire.Raw {
-		size, _ = wire.DecodedSize(frame.Codec, frame.Batch.Frames, t.frameLimit()) // decompress meets any error again.
-	}
-	release, err := t.reserveOutgoing(t.stopping, size, confirm)
-	if err != nil {
+	if _, err := t.forward(t.stopping, p, frame, confirm); err != nil {
 		return err
 	}
-	defer release()
-	id := p.sequence.id.At(int(t.clusterLevel.Load()))
-	for lastHeartbeat := time.Now(); ; {
-		// Each attempt decompresses anew, so a publisher that is held back holds only the bytes that it sent.
-		var slow *subscriber
-		err := t.decompress(frame, func(frame wire.BatchFrame) (err error) {
-			slow, err = t.router.forwardBatch(p, id, frame)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		if slow == nil {
-			return confirm()
-		}
-		if err := t.pace(t.stopping, slow); err != nil {
-			return err
-		}
-		if time.Since(lastHeartbeat) > heartbeatInterval {
-			lastHeartbeat = time.Now()
-			if err := confirm(); err != nil {
-				return err
-			}
-		}
-	}
+	return confirm()
 }
 
 func (t *transient) publishPlain(ctx context.Context, p *publisher, chunk []byte) (int, error) {
-	release, err := t.reserveOutgoing(ctx, len(chunk), func() error { return nil })
-	if err != nil {
-		return 0, err
+	noHeartbeat := func() error { return nil }
+	return t.forward(ctx, p, wire.BatchFrame{Batch: message.Batch{Frames: chunk}}, noHeartbeat)
+}
+
+// forward is [router.forward], once there is memory and the subscribers have room. While it holds the
+// publisher back, it calls heartbeat.
+func (t *transient) forward(ctx context.Context, p *publisher, frame wire.BatchFrame, heartbeat func() error) (size int, _ error) {
+	outgoing := len(frame.Batch.Frames)
+	if frame.Codec != wire.Raw {
+		outgoing, _ = wire.DecodedSize(frame.Codec, frame.Batch.Frames, t.frameLimit()) // decompress meets any error again.
 	}
-	defer release()
+	if outgoing > memory.Large {
+		lease := t.config.Server.Memory().Pool(memory.Outgoing).Lease()
+		defer lease.Release() // The outboxes count the chunk by then.
+		if err := lease.WaitInSteps(ctx, outgoing, heartbeatInterval, heartbeat); err != nil {
+			return 0, err
+		}
+	}
+	var lastHeartbeat time.Time
 	for {
-		size, slow, err := t.router.forwardPlain(p, chunk)
+		// Each attempt decompresses anew, so a publisher that is held back holds only the bytes that it sent.
+		var slow *subscriber
+		err := t.decompress(frame, func(frame wire.BatchFrame) (err error) {
+			size, slow, err = t.router.forward(p, frame)
+			return err
+		})
 		if slow == nil {
 			return size, err
 		}
-		if err := t.pace(ctx, slow); err != nil {
+		start := time.Now()
+		lastHeartbeat = cmp.Or(lastHeartbeat, start)
+		err = slow.conn.AwaitProgress(ctx, time.Second)
+		t.paced.Add(int64(time.Since(start)))
+		if err == nil && time.Since(lastHeartbeat) > heartbeatInterval {
+			lastHeartbeat, err = time.Now(), heartbeat()
+		}
+		if err != nil {
 			return 0, err
 		}
 	}
 }
 
-// reserveOutgoing holds a large chunk back until the memory budget lets the outboxes take it, and calls
-// heartbeat meanwhile. Call release after the writes.
-func (t *transient) reserveOutgoing(ctx context.Context, size int, heartbeat func() error) (release func(), err error) {
-	if size <= memory.Large {
-		return func() {}, nil
-	}
-	lease := t.config.Server.Memory().Pool(memory.Outgoing).Lease()
-	if err := lease.WaitInSteps(ctx, size, heartbeatInterval, heartbeat); err != nil {
-		lease.Release()
-		return nil, err
-	}
-	return lease.Release, nil
-}
-
-// pace holds a publisher back until a slow subscriber has made progress, and at most for a second.
-func (t *transient) pace(ctx context.Context, slow *subscriber) error {
-	start := time.Now()
-	err := slow.conn.AwaitProgress(ctx, time.Second)
-	t.paced.Add(int64(time.Since(start)))
-	return err
-}
-
 // join finds or begins a Go publisher's sequence, and puts its fences into the stream ahead of its messages.
-func (r *router) join(p *goPublisher, id wire.PublisherID, hello wire.Hello) wire.Welcome {
+func (r *router) join(p *publisher, id wire.PublisherID, hello wire.Hello) wire.Welcome {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s, known := r.sequences[id.Owned]
@@ -169,14 +140,14 @@ func (r *router) join(p *goPublisher, id wire.PublisherID, hello wire.Hello) wir
 	return wire.Welcome{Known: known, MaxPayload: r.maxPayload, Subscribers: len(r.subscribers)}
 }
 
-func (r *router) confirmation(p *goPublisher) wire.ConfirmFrame {
+func (r *router) confirmation(p *publisher) wire.ConfirmFrame {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return wire.ConfirmFrame{Next: p.sequence.next, Offset: p.sequence.offset, Subscribers: int64(len(r.subscribers))}
 }
 
 // leave undoes a join. After a goodbye there can be no resends, so there is nothing to remember.
-func (r *router) leave(p *goPublisher, goodbye bool) {
+func (r *router) leave(p *publisher, goodbye bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := p.sequence

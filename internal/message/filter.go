@@ -83,7 +83,8 @@ func (f *Filter[S]) Add(prefix string, s S) {
 	for prefix != "" {
 		next := n.child(prefix[0])
 		if next == nil {
-			next = n.setChild(&Node[S]{label: prefix})
+			next = &Node[S]{label: prefix}
+			n.setChild(prefix[0], next)
 		} else if shared := sharedLength(next.label, prefix); shared < len(next.label) {
 			next = next.split(shared)
 		}
@@ -115,21 +116,12 @@ func (n *Node[S]) child(first byte) *Node[S] {
 	return nil
 }
 
-// setChild makes child a child of n, in place of one that starts with the same byte.
-func (n *Node[S]) setChild(child *Node[S]) *Node[S] {
-	child.parent = n
-	n.removeChild(child.label[0])
-	n.children = append(n.children, child)
-	n.reindex()
-	return child
-}
-
-func (n *Node[S]) removeChild(first byte) {
-	n.children = slices.DeleteFunc(n.children, func(child *Node[S]) bool { return child.label[0] == first })
-}
-
-// reindex rebuilds childIndex. It must follow each change of the children.
-func (n *Node[S]) reindex() {
+// setChild makes child the child of n that starts with the byte first. If child is nil, n then has none such.
+func (n *Node[S]) setChild(first byte, child *Node[S]) {
+	n.children = slices.DeleteFunc(n.children, func(old *Node[S]) bool { return old.label[0] == first })
+	if child != nil {
+		child.parent, n.children = n, append(n.children, child)
+	}
 	n.childIndex = nil
 	if len(n.children) == 0 {
 		return
@@ -144,9 +136,10 @@ func (n *Node[S]) reindex() {
 
 // split puts a node for the first bytes of n's label above n, and returns it.
 func (n *Node[S]) split(at int) *Node[S] {
-	above := n.parent.setChild(&Node[S]{label: n.label[:at]})
+	above := &Node[S]{label: n.label[:at]}
+	n.parent.setChild(n.label[0], above)
 	n.label = n.label[at:]
-	above.setChild(n)
+	above.setChild(n.label[0], n)
 	return above
 }
 
@@ -157,12 +150,11 @@ func (n *Node[S]) prune() {
 	}
 	switch parent := n.parent; len(n.children) {
 	case 0:
-		parent.removeChild(n.label[0])
-		parent.reindex()
+		parent.setChild(n.label[0], nil)
 		parent.prune()
 	case 1:
 		n.children[0].label = n.label + n.children[0].label
-		parent.setChild(n.children[0])
+		parent.setChild(n.label[0], n.children[0])
 	}
 }
 

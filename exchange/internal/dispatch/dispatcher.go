@@ -33,9 +33,8 @@ type Dispatcher struct {
 	all   *Dispatchers
 	group *msglog.Group
 	// filter holds the group's prefixes. A group without any gets all messages.
-	filter  message.Filter[struct{}]
-	ready   chan struct{} // closed once there is a scheduler
-	changed notify.Signal // notified after each Do
+	filter message.Filter[struct{}]
+	ready  chan struct{} // closed once there is a scheduler
 
 	mu        sync.Mutex
 	scheduler *jobs.Scheduler // nil before it is ready, and after it has ended
@@ -43,16 +42,6 @@ type Dispatcher struct {
 	ahead     readAhead
 	// copiedBytes is this group's share of all.copiedBytes.
 	copiedBytes int64
-}
-
-func newDispatcher(all *Dispatchers, group *msglog.Group) *Dispatcher {
-	d := &Dispatcher{all: all, group: group, ready: make(chan struct{}), changed: notify.NewSignal()}
-	pool := all.Memory.Pool(memory.Jobs)
-	d.ahead = readAhead{pool: pool, large: pool.Lease(), cancelRead: func() {}}
-	for _, prefix := range group.Config.Prefixes {
-		d.filter.Add(prefix, struct{}{})
-	}
-	return d
 }
 
 // Context returns a context that ends with the leadership, or when the group is removed.
@@ -71,7 +60,7 @@ func (d *Dispatcher) Do(change func(s *jobs.Scheduler, now int64)) {
 			d.wantsMore.Broadcast()
 		}
 	})
-	d.changed.Notify()
+	d.group.Changed.Notify()
 }
 
 // inspect calls use with the scheduler and the time, under the lock, if there is a scheduler.
@@ -113,7 +102,7 @@ func (d *Dispatcher) run() {
 // tickAndRecord handles deadlines and retries, and records progress, until the group's context ends.
 // It has one record in flight at a time, so the next covers all the acks that came during an fsync.
 func (d *Dispatcher) tickAndRecord() error {
-	// A tick must not wait for memory, so the lease stays in line from one tick to the next.
+	// A tick must not wait for memory, so the lease keeps waiting from one tick to the next.
 	lease := d.ahead.pool.Lease()
 	defer lease.Release()
 	noWait, cancel := context.WithCancel(d.Context())
@@ -122,8 +111,7 @@ func (d *Dispatcher) tickAndRecord() error {
 	for ticks := 0; ; {
 		lazy := true
 		select {
-		case <-d.changed:
-		case <-d.group.Recorded:
+		case <-d.group.Changed:
 		case <-tick:
 			ticks++
 			tick, lazy = nil, ticks%lazyTicks != 0

@@ -3,8 +3,10 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,9 +18,6 @@ import (
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/memory"
 )
-
-// ErrNoGroup means that this Exchange does not know a group, or not yet.
-var ErrNoGroup = errors.New("the group is not known here")
 
 // Dispatchers runs the dispatchers of one Exchange. Set the exported fields before the store runs.
 type Dispatchers struct {
@@ -33,39 +32,32 @@ type Dispatchers struct {
 	copiedBytes atomic.Int64
 
 	mu      sync.Mutex
-	byGroup map[*msglog.Group]*Dispatcher
+	started []*Dispatcher
 }
 
 // Start runs a dispatcher until the group's context ends. It is the store's StartGroup.
 func (all *Dispatchers) Start(group *msglog.Group) {
-	d := newDispatcher(all, group)
+	d := &Dispatcher{all: all, group: group, ready: make(chan struct{})}
+	pool := all.Memory.Pool(memory.Jobs)
+	d.ahead = readAhead{pool: pool, large: pool.Lease(), cancelRead: func() {}}
+	for _, prefix := range group.Config.Prefixes {
+		d.filter.Add(prefix, struct{}{})
+	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if all.byGroup == nil {
-		all.byGroup = map[*msglog.Group]*Dispatcher{}
-	}
-	all.byGroup[group] = d
-	all.running.Go(func() {
-		d.run()
-		all.mu.Lock()
-		defer all.mu.Unlock()
-		delete(all.byGroup, group)
-	})
+	all.started = append(all.started, d)
+	all.running.Go(d.run)
 }
 
 // Wait returns when all dispatchers have ended. Call it after the store's Run has returned.
 func (all *Dispatchers) Wait() { all.running.Wait() }
 
-func (all *Dispatchers) list() (list []*Dispatcher) {
-	groups := all.Store.Groups()
+// list forgets the dispatchers that have ended, and returns the others.
+func (all *Dispatchers) list() []*Dispatcher {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	for _, group := range groups {
-		if d := all.byGroup[group]; d != nil {
-			list = append(list, d)
-		}
-	}
-	return list
+	all.started = slices.DeleteFunc(all.started, func(d *Dispatcher) bool { return d.Context().Err() != nil })
+	return slices.Clone(all.started)
 }
 
 // Find returns the dispatcher of the group with this name, once that is ready for workers.
@@ -80,7 +72,7 @@ func (all *Dispatchers) Find(ctx context.Context, name string) (*Dispatcher, err
 			}
 		}
 	}
-	return nil, ErrNoGroup
+	return nil, errors.New("the group is not known here")
 }
 
 // Stats returns the figures of the groups, if this replica leads.
@@ -92,6 +84,7 @@ func (all *Dispatchers) Stats() (stats []bsonproto.GroupStats) {
 			stats = append(stats, group)
 		})
 	}
+	slices.SortFunc(stats, func(a, b bsonproto.GroupStats) int { return cmp.Compare(a.Name, b.Name) })
 	return stats
 }
 

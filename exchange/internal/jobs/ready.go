@@ -11,19 +11,6 @@ type queue struct {
 	large int
 }
 
-func (q *queue) push(m Message) {
-	q.messages = append(q.messages, m)
-	q.account(m, +1)
-}
-
-// pushUnloaded is push for an unloaded queue.
-func (q *queue) pushUnloaded(m Message) {
-	if q.count == 0 {
-		q.messages = []Message{{Offset: m.Offset, Time: m.Time}}
-	}
-	q.account(m, +1)
-}
-
 func (q *queue) pop() (m Message) {
 	m, q.messages[0] = q.messages[0], m
 	q.messages = q.messages[1:]

@@ -103,11 +103,12 @@ func (s *Scheduler) WantsMore() bool { return s.fresh.bytes < readyBytes }
 
 // Add queues the log's next message that matches the group.
 func (s *Scheduler) Add(m Message) {
-	if s.unloaded {
-		s.fresh.pushUnloaded(m)
-	} else {
-		s.fresh.push(m)
+	if !s.unloaded {
+		s.fresh.messages = append(s.fresh.messages, m)
+	} else if s.fresh.count == 0 {
+		s.fresh.messages = []Message{{Offset: m.Offset, Time: m.Time}}
 	}
+	s.fresh.account(m, +1)
 }
 
 // Due returns, oldest first, up to limit jobs whose message must be read and given to Load: to be tried
@@ -139,7 +140,8 @@ func (s *Scheduler) Load(m Message, mayCopy bool) bool {
 			return false
 		}
 		e.loaded, m.Time = true, e.Time
-		s.retries.push(m)
+		s.retries.messages = append(s.retries.messages, m)
+		s.retries.account(m, +1)
 	default:
 		if !e.Dead && m.CallID != "" {
 			s.onOutcome(calls.Outcome{CallID: m.CallID, Dead: true, Body: []byte(e.Error)})

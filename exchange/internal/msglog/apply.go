@@ -12,8 +12,12 @@ import (
 type stateMachine struct{ *Store }
 
 // Apply applies a committed record to the state, and wakes those who wait for it.
-func (s stateMachine) Apply(e commitlog.Entry) error {
-	r, err := record.Decode(e.Data)
+func (s stateMachine) Apply(e commitlog.Entry) (err error) {
+	messages, ok := record.DecodeMessages(e.Data) // Decode would allocate for each batch.
+	var r record.Record = messages
+	if !ok {
+		r, err = record.Decode(e.Data)
+	}
 	if err != nil {
 		return err
 	}
@@ -22,7 +26,7 @@ func (s stateMachine) Apply(e commitlog.Entry) error {
 	if err := s.state.apply(e, r); err != nil {
 		return err
 	}
-	if e.Count > 0 && e.Index > s.lastAtOpen {
+	if e.Count > 0 && e.Index > s.lastAtOpen { // Subscribers that start with Since need to know when it came.
 		s.arrivals.add(s.uptime(), e.Offset-e.Count)
 	}
 	if _, trims := r.(record.Trim); trims && s.log != nil {
@@ -39,7 +43,7 @@ func (s stateMachine) Apply(e commitlog.Entry) error {
 func (s *Store) finishProposal(r record.Record) {
 	l := s.leader
 	switch r := r.(type) {
-	case record.Messages:
+	case record.Messages: // A leadership begins after all earlier entries are applied, so this is its oldest batch.
 		l.unapplied[0].Release()
 		l.unapplied = l.unapplied[1:]
 		s.confirm(r.Publisher)
@@ -48,7 +52,7 @@ func (s *Store) finishProposal(r record.Record) {
 	case record.Progress:
 		if g := l.groups[r.Group]; g != nil {
 			g.applied++
-			g.Recorded.Notify()
+			g.Changed.Notify()
 		}
 	}
 }
@@ -85,7 +89,7 @@ func (s stateMachine) Lead(id replica.Leadership) {
 		s.leader = nil
 	}
 	if id != 0 {
-		s.leader = &leadership{id: id, publishers: map[uint64]*activePublisher{}, groups: map[int64]*Group{}}
+		s.leader = &leadership{id: id, publishers: map[uint64]*Session{}, groups: map[int64]*Group{}}
 		s.leader.ctx, s.leader.end = context.WithCancel(context.Background())
 		s.reconcileGroups()
 	}

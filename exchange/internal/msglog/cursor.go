@@ -45,7 +45,7 @@ type Cursor struct {
 	// scratch covers a read, whose size is known only afterwards. Nobody waits for a peer while holding
 	// it, so stalled readers cannot delay the small records of others.
 	scratch memory.Lease
-	// large covers a large record, in the pool where that record will stay.
+	// large covers a large record, in the pool that was given to NewCursor.
 	large memory.Lease
 	// awaitedSize is the size of the next record, if it was read once and there was no memory to keep it.
 	awaitedSize int
@@ -66,14 +66,14 @@ func (c *Cursor) Offset() int64 { return c.offset }
 func (c *Cursor) MoveTo(offset int64) { c.offset, c.index, c.awaitedSize = offset, 0, 0 }
 
 // Done releases the memory of the last items, which the caller has passed on or counted elsewhere by
-// now. A cursor that is waiting for memory keeps its place in line.
+// now. A cursor that is waiting for memory keeps its place among the leases that wait.
 func (c *Cursor) Done() {
 	if c.holdsItems {
 		c.Release()
 	}
 }
 
-// Release gives up all of the cursor's memory, and its place in line. It can still be read afterwards.
+// Release gives up all of the cursor's memory, and stops waiting for more. It can still be read afterwards.
 func (c *Cursor) Release() {
 	c.holdsItems = false
 	c.scratch.Release()
@@ -85,7 +85,7 @@ func (c *Cursor) Release() {
 func (c *Cursor) Next(ctx context.Context, dst []Item) ([]Item, error) {
 	s := c.store
 	s.mu.Lock()
-	// A replica that is catching up has the state of a later time than its log.
+	// After a snapshot, state.Index is ahead of the log until the entries have been copied.
 	lastIndex := func() uint64 { return min(uint64(s.state.Index), s.log.Last().Index) }
 	_ = s.changed.Until(ctx, &s.mu, func() bool { return c.index <= lastIndex() || s.state.Closed })
 	// On a full disk, the log is trimmed before the state is.

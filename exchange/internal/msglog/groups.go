@@ -20,27 +20,14 @@ type Group struct {
 	Config bsonproto.Group
 	// Context ends with the leadership, or when the group is removed.
 	Context context.Context
-	// Recorded is notified whenever a delta from Record has been applied.
-	Recorded notify.Signal
+	// Changed is notified whenever a delta from Record has been applied. The group's user may notify it too.
+	Changed notify.Signal
 
 	cancel context.CancelFunc
 	store  *Store
 	leader *leadership
 	// proposed and applied count the group's records. The store's lock guards them.
 	proposed, applied int64
-}
-
-// Groups returns the groups in the order of the settings, if this replica leads.
-func (s *Store) Groups() (groups []*Group) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.leader == nil {
-		return nil
-	}
-	for _, config := range s.settings.Groups {
-		groups = append(groups, s.leader.groups[config.ID])
-	}
-	return groups
 }
 
 // reconcileGroups makes the leader's groups match the settings. The caller holds the lock.
@@ -57,7 +44,7 @@ func (s *Store) reconcileGroups() {
 	}
 	for _, config := range s.settings.Groups {
 		if l.groups[config.ID] == nil {
-			g := &Group{Config: config, Recorded: notify.NewSignal(), store: s, leader: l}
+			g := &Group{Config: config, Changed: notify.NewSignal(), store: s, leader: l}
 			g.Context, g.cancel = context.WithCancel(l.ctx)
 			l.groups[config.ID] = g
 			s.config.StartGroup(g)
@@ -66,9 +53,12 @@ func (s *Store) reconcileGroups() {
 }
 
 // Resume returns a copy of the group's replicated state. For a new group, it records where that starts.
-func (g *Group) Resume() (*jobs.State, error) {
+func (g *Group) Resume() (_ *jobs.State, err error) {
 	s := g.store
-	start, err := g.startOffset()
+	var start int64                // It stays 0 if this Exchange is newer than the group.
+	if len(g.Config.Starts) == 0 { // It starts at the oldest message or, if it is of format 1, at a time.
+		start, err = s.seekTime(g.Context, g.Config.FromMicros)
+	}
 	if err != nil && !commitlog.IsHole(err) { // With a hole, the group starts before it, and misses nothing.
 		return nil, err
 	}
@@ -77,24 +67,13 @@ func (g *Group) Resume() (*jobs.State, error) {
 	if stored := s.state.groups[g.Config.ID]; stored != nil {
 		return &jobs.State{Cursor: stored.Cursor, Jobs: maps.Clone(stored.Jobs)}, nil
 	}
-	first := &jobs.State{Cursor: max(min(start, s.state.Offset), s.state.Start, g.leader.trimProposed)}
-	return first, g.propose(first.Snapshot())
-}
-
-// startOffset returns the offset after which the jobs of a new group begin.
-func (g *Group) startOffset() (int64, error) {
-	s := g.store
-	if len(g.Config.Starts) == 0 { // It starts at the oldest message or, if it is of format 1, at a time.
-		return s.seekTime(g.Context, g.Config.FromMicros)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, start := range g.Config.Starts {
-		if start.Epoch == s.settings.Epoch {
-			return start.Offset, nil
+	for _, position := range g.Config.Starts {
+		if position.Epoch == s.settings.Epoch {
+			start = position.Offset
 		}
 	}
-	return 0, nil // This Exchange is newer than the group.
+	first := &jobs.State{Cursor: max(min(start, s.state.Offset), s.state.Start, g.leader.trimProposed)}
+	return first, g.propose(first.Snapshot())
 }
 
 // Record proposes a change to the group's state.
@@ -139,17 +118,6 @@ func (g *Group) Stop(err error) {
 
 func (s *Settings) hasGroup(id int64) bool {
 	return slices.ContainsFunc(s.Groups, func(g bsonproto.Group) bool { return g.ID == id })
-}
-
-// removedGroup returns a group that has state, and that the settings lack although they are new enough
-// to know it. A group's ID is the revision that created it.
-func (s *Store) removedGroup() (int64, bool) {
-	for id := range s.state.groups {
-		if id <= s.settings.Revision && !s.settings.hasGroup(id) {
-			return id, true
-		}
-	}
-	return 0, false
 }
 
 // finishedOffset returns the offset up to which no group needs the log, and whether any has jobs left.

@@ -1,8 +1,11 @@
 package msglog
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -33,16 +36,16 @@ func (s *Store) confirmAll() {
 	if s.leader == nil {
 		return
 	}
-	for id, p := range s.leader.publishers {
+	for id, session := range s.leader.publishers {
 		s.confirm(id)
-		if p.session == nil && (len(s.leader.unapplied) == 0 || s.state.publishers[id].Next >= p.next) {
+		if session.confirm == nil && (len(s.leader.unapplied) == 0 || s.state.publishers[id].Next >= session.next) {
 			delete(s.leader.publishers, id)
 		}
 	}
 }
 
 func (s *Store) proposeDue() error {
-	expired, err := s.expiredOffset(s.limits())
+	expired, err := s.expiredOffset(nil)
 	if err != nil {
 		return err
 	}
@@ -63,8 +66,12 @@ func (s *Store) proposeDue() error {
 // dueRecords returns the records that the leader must propose now, given the offset up to which
 // messages have expired. The caller holds the lock.
 func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (due []record.Record) {
-	if id, removed := s.removedGroup(); removed {
-		due = append(due, record.RemoveGroup{Group: id})
+	for id := range s.state.groups {
+		// A group's ID is the revision that created it, so older settings cannot know the group.
+		if id <= s.settings.Revision && !s.settings.hasGroup(id) {
+			due = append(due, record.RemoveGroup{Group: id})
+			break
+		}
 	}
 	finished, jobsLeft := s.finishedOffset()
 	if trim := min(expired, finished); trim > s.state.Start {
@@ -72,7 +79,8 @@ func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (
 		due = append(due, record.Trim{Offset: trim})
 	}
 	forget := record.ForgetPublishers{Offset: s.samples.advance(uptime, wire.PublisherMemory, s.state.Offset)}
-	if forget.Offset > 0 && s.mayStore(forget) && s.state.hasPublisherUpTo(forget.Offset) {
+	isOld := func(p storedPublisher) bool { return p.Offset <= forget.Offset }
+	if forget.Offset > 0 && s.mayStore(forget) && slices.ContainsFunc(slices.Collect(maps.Values(s.state.publishers)), isOld) {
 		due = append(due, forget)
 	}
 	empty := s.state.Start == s.state.Offset && !jobsLeft && len(l.unapplied) == 0
@@ -83,16 +91,12 @@ func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (
 	return due
 }
 
-func (s *Store) limits() bsonproto.Storage {
+// expiredOffset returns the offset up to which messages are too old or too many for the limits. Those
+// are the queue's own, unless other is set.
+func (s *Store) expiredOffset(other *bsonproto.Storage) (int64, error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.settings.Storage
-}
-
-// expiredOffset returns the offset up to which messages are too old or too many for the limits.
-func (s *Store) expiredOffset(limits bsonproto.Storage) (int64, error) {
+	limits := *cmp.Or(other, &s.settings.Storage)
 	maxAge := time.Duration(limits.MaxAgeMillis) * time.Millisecond
-	s.mu.Lock()
 	now := s.ageClock.now(s.config.Clock.Now(), s.uptime(), time.Duration(s.settings.MaxAgeMillis)*time.Millisecond)
 	empty := s.state.Start == s.state.Offset
 	s.mu.Unlock()
@@ -113,7 +117,7 @@ func (s *Store) expiredOffset(limits bsonproto.Storage) (int64, error) {
 // Measure returns the offset of the last confirmed message, and how many messages would be deleted
 // under other limits: at once, or as soon as the groups have finished them.
 func (s *Store) Measure(ctx context.Context, limits bsonproto.Storage) (end, excess int64, err error) {
-	expired, err := s.expiredOffset(limits)
+	expired, err := s.expiredOffset(&limits)
 	if err != nil {
 		return 0, 0, s.failOnDamage(err)
 	}
@@ -128,7 +132,7 @@ func (s *Store) Measure(ctx context.Context, limits bsonproto.Storage) (end, exc
 // FreeSpace deletes from this replica what retention allows, without waiting for the leader's trim.
 // On a full disk, that record may be stuck behind messages for which there is no room.
 func (s *Store) FreeSpace() error {
-	expired, err := s.expiredOffset(s.limits())
+	expired, err := s.expiredOffset(nil)
 	if err != nil && !errors.Is(err, commitlog.ErrTrimmed) {
 		return s.failOnDamage(err)
 	}

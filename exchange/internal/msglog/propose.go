@@ -13,15 +13,13 @@ import (
 	"github.com/roq-go/roq/internal/units"
 )
 
-// The functions that propose are called with the store's lock held, so that records enter the log in
-// the order in which they were checked.
-
-// propose proposes a record that holds no messages.
+// propose proposes a record that holds no messages. The caller holds the store's lock, so that records
+// enter the log in the order in which they were checked.
 func (s *Store) propose(l *leadership, r record.Record) error {
 	if !s.mayStore(r) {
 		return fmt.Errorf("a record of the type %T needs level %d: see 'roqctl cluster status'", r, record.Level(r))
 	}
-	return s.replica.Propose(l.id, replica.Proposal{Time: s.config.Clock.Now().UnixMicro(), Data: r.Encode()})
+	return s.replica.Propose(l.id, replica.Proposal{Time: s.config.Clock.Now().UnixMicro(), Data: record.Encode(r)})
 }
 
 // mayStore reports whether every host of the cluster can read a record.
@@ -29,38 +27,45 @@ func (s *Store) mayStore(r record.Record) bool {
 	return record.Level(r) <= max(s.settings.Level, level.First)
 }
 
-// encodedBatch is a [record.Messages] that is ready to be proposed.
-type encodedBatch struct {
-	data  []byte
-	count int64
-	// lease counts data in the memory budget, until the record is applied.
-	lease *memory.Lease
-}
-
-// encodeBatch waits for memory, and copies a batch into its record. It is called without the lock.
-func (s *Store) encodeBatch(ctx context.Context, r record.Messages) (encodedBatch, error) {
-	lease := new(s.config.Memory.Pool(memory.Storing).Lease())
-	if err := lease.Wait(ctx, len(r.Batch.Frames)); err != nil {
-		lease.Release()
-		return encodedBatch{}, err
+// proposeBatch waits for room in Raft and in memory, and copies a batch into its record. It then takes
+// the store's lock, and proposes the record if admit agrees.
+func (s *Store) proposeBatch(ctx context.Context, l *leadership, r record.Messages, admit func() (bool, error)) (proposed bool, _ error) {
+	if err := s.replica.AwaitCapacity(ctx, l.id); err != nil {
+		return false, err
 	}
-	return encodedBatch{r.Encode(), r.Batch.Count, lease}, nil
-}
+	lease := new(s.config.Memory.Pool(memory.Storing).Lease())
+	defer func() {
+		if !proposed { // Otherwise it is released when the record is applied.
+			lease.Release()
+		}
+	}()
+	if err := lease.Wait(ctx, len(r.Batch.Frames)); err != nil {
+		return false, err
+	}
+	data := record.Encode(r)
 
-// proposeBatch proposes a batch. If it succeeds, it takes over the batch's lease. A leader begins a
-// history before its first batch.
-func (s *Store) proposeBatch(l *leadership, b encodedBatch) error {
-	if !l.historyProposed && s.mayStore(record.History{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.leader != l {
+		return false, ErrNotLeader
+	}
+	if admitted, err := admit(); !admitted {
+		return false, err
+	}
+	if !l.historyProposed && s.mayStore(record.History{}) { // A leader begins a history before its first batch.
 		l.historyProposed = true
 		if err := s.propose(l, record.History{ID: newHistoryID()}); err != nil {
-			return err
+			return false, err
 		}
 	}
-	err := s.replica.Propose(l.id, replica.Proposal{Count: b.count, Time: s.config.Clock.Now().UnixMicro(), Data: b.data})
-	if err == nil {
-		l.unapplied = append(l.unapplied, b.lease)
+	if err := s.replica.Propose(l.id, replica.Proposal{Count: r.Batch.Count, Time: s.config.Clock.Now().UnixMicro(), Data: data}); err != nil {
+		return false, err
 	}
-	return err
+	l.unapplied = append(l.unapplied, lease)
+	if session := l.publishers[r.Publisher]; session != nil {
+		session.next += r.Batch.Count
+	}
+	return true, nil
 }
 
 // barrier returns nil once all that l has proposed so far is applied. That also shows that no other
@@ -88,24 +93,23 @@ func (s *Store) Flush(ctx context.Context) error {
 	return s.barrier(ctx, s.leader)
 }
 
-// checkRoom returns an error that wraps [ErrFull] if the log may take no more messages.
+// checkRoom says why the log may take no more messages, or returns nil.
 func (s *Store) checkRoom() error {
 	if err := cmp.Or(s.config.DiskFault(), s.settings.NoRoom); err != nil {
-		return fmt.Errorf("%w: %w", ErrFull, err)
+		return fmt.Errorf("no room: %w", err)
 	}
 	limit := s.settings.MaxBytes
 	atLimit := func(after int64) bool { return s.state.Offset > after && s.log.BytesAfter(after) >= limit }
 	if s.settings.WhenFull == bsonproto.RefuseNew && atLimit(s.state.Start) {
-		return fmt.Errorf("%w: the Exchange holds its limit of %s; raise --max-bytes, or wait for --max-age", ErrFull, units.FormatSize(limit))
+		return fmt.Errorf("no room: the Exchange holds its limit of %s; raise --max-bytes, or wait for --max-age", units.FormatSize(limit))
 	}
 	if len(s.settings.Groups) == 0 || !atLimit(s.lastFinished) {
 		return nil
 	}
 	s.lastFinished, _ = s.finishedOffset() // Only now is it worth going through the jobs.
 	if atLimit(s.lastFinished) {
-		return fmt.Errorf("%w: the Exchange holds its limit of %s in jobs that the group %s has not finished; "+
-			"add workers, retry or purge its dead jobs, or raise --max-bytes",
-			ErrFull, units.FormatSize(limit), s.slowestGroup())
+		return fmt.Errorf("no room: the Exchange holds its limit of %s in jobs that the group %s has not finished; "+
+			"add workers, retry or purge its dead jobs, or raise --max-bytes", units.FormatSize(limit), s.slowestGroup())
 	}
 	return nil
 }

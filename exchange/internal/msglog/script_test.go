@@ -314,9 +314,9 @@ func (w *world) join(c script.Command) {
 func (w *world) append(c script.Command) {
 	session := w.sessions[c.Words[0]]
 	proposed, err := session.Append(w.Context(), wire.BatchFrame{First: w.Int(c.Options["first"]), Batch: w.batch(c.Words[1:], c)}, 0)
-	switch {
-	case errors.Is(err, ErrFull):
-		w.Printf("refused at offset %d: %v", session.StoredOffset(), err)
+	switch refusal, _ := errors.AsType[wire.RefusalFrame](err); {
+	case refusal.Full:
+		w.Printf("refused at offset %d: %v", refusal.Offset, err)
 	case err != nil:
 		w.Printf("failed: %v", err)
 	case !proposed:
@@ -386,7 +386,9 @@ func (w *world) status() {
 }
 
 func (w *world) group(name string) *Group {
-	groups := w.store.Groups()
+	w.store.mu.Lock()
+	defer w.store.mu.Unlock()
+	groups := slices.Collect(maps.Values(w.store.leader.groups))
 	return groups[slices.IndexFunc(groups, func(g *Group) bool { return g.Config.Name == name })]
 }
 

@@ -1,7 +1,6 @@
 package msglog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,20 +12,6 @@ import (
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-// Errors of Join and Append.
-var (
-	ErrSealed = errors.New("the Exchange is sealed, and takes no new publishers")
-	// ErrFull is wrapped by the error for a batch that there is no room for.
-	ErrFull = errors.New("no room")
-)
-
-// activePublisher is what a leader knows about a Go publisher beyond the replicated state.
-type activePublisher struct {
-	// next is the number after that of its last proposed message. A batch before it is a resend.
-	next    int64
-	session *Session // its latest connection, or nil
-}
-
 // Session is one connection of a Go publisher. It lasts no longer than the leadership that it began in.
 type Session struct {
 	// Known says that the publisher has stored something here before.
@@ -36,8 +21,10 @@ type Session struct {
 	leader    *leadership
 	publisher wire.PublisherID
 	// id is the one of the publisher's two IDs that its batches are stored under.
-	id      uint64
-	confirm func(wire.ConfirmFrame)
+	id uint64
+	// next is the number after that of its last proposed message. A batch before it is a resend.
+	next    int64
+	confirm func(wire.ConfirmFrame) // nil after Leave
 }
 
 // Join opens a session, and puts the publisher's fences into the log. The store calls confirm, which
@@ -51,10 +38,10 @@ func (s *Store) Join(id wire.PublisherID, hello wire.Hello, confirm func(wire.Co
 	case l == nil:
 		return nil, ErrNotLeader
 	case s.state.Closed || l.closeProposed || s.settings.Sealed && !hello.Resend:
-		return nil, ErrSealed
+		return nil, errors.New("the Exchange is sealed, and takes no new publishers")
 	case !known && len(s.state.publishers) >= maxPublishers:
-		return nil, fmt.Errorf("%w: the Exchange has had %d publishers in %v; keep them open, or add an Exchange",
-			ErrFull, maxPublishers, wire.PublisherMemory)
+		return nil, fmt.Errorf("no room: the Exchange has had %d publishers in %v; keep them open, or add an Exchange",
+			maxPublishers, wire.PublisherMemory)
 	}
 	if len(hello.Fences) > 0 {
 		var fence record.Fence
@@ -66,13 +53,14 @@ func (s *Store) Join(id wire.PublisherID, hello wire.Hello, confirm func(wire.Co
 		}
 	}
 	session := &Session{Known: known, store: s, leader: l, publisher: id, id: id.At(s.settings.Level), confirm: confirm}
-	next := max(stored.Next, hello.Next)
-	for _, earlier := range []uint64{session.id, id.Claimed} { // These differ once the level has risen.
-		if p := l.publishers[earlier]; p != nil {
-			next = max(next, p.next)
+	session.next = max(stored.Next, hello.Next)
+	// Level 1 stores batches under the claimed ID, and later levels under the owned one, so look under both.
+	for _, key := range []uint64{session.id, id.Claimed} {
+		if earlier := l.publishers[key]; earlier != nil {
+			session.next = max(session.next, earlier.next)
 		}
 	}
-	l.publishers[session.id] = &activePublisher{next: next, session: session}
+	l.publishers[session.id] = session
 	return session, nil
 }
 
@@ -80,70 +68,48 @@ func (s *Store) Join(id wire.PublisherID, hello wire.Hello, confirm func(wire.Co
 func (session *Session) Leave() {
 	session.store.mu.Lock()
 	defer session.store.mu.Unlock()
-	if p := session.leader.publishers[session.id]; p != nil && p.session == session {
-		p.session = nil // confirmAll forgets the publisher once all of its batches are applied.
-	}
+	session.confirm = nil // confirmAll forgets the session once all of its batches are applied.
 }
 
 // Append proposes a batch, which must not be compressed, unless it is a resend. It reports whether it
-// has proposed the batch.
+// has proposed the batch. If there is no room, the error is the [wire.RefusalFrame] for the publisher.
 func (session *Session) Append(ctx context.Context, frame wire.BatchFrame, payloadBytes int64) (proposed bool, _ error) {
-	s, l := session.store, session.leader
-	if err := s.replica.AwaitCapacity(ctx, l.id); err != nil {
-		return false, err
-	}
-	batch, err := s.encodeBatch(ctx, record.Messages{
-		Publisher: session.id, First: frame.First, SentMicros: frame.SentMicros, PayloadBytes: payloadBytes, Batch: frame.Batch,
-	})
-	if err != nil {
-		return false, err
-	}
-	defer func() {
-		if !proposed {
-			batch.lease.Release()
-		}
-	}()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	p := l.publishers[session.id]
+	r := record.Messages{Publisher: session.id, First: frame.First, SentMicros: frame.SentMicros, PayloadBytes: payloadBytes, Batch: frame.Batch}
+	return session.store.proposeBatch(ctx, session.leader, r, func() (bool, error) { return session.admit(ctx, frame.First) })
+}
+
+// admit reports whether the batch that starts at the message first is to be stored. The caller holds the lock.
+func (session *Session) admit(ctx context.Context, first int64) (bool, error) {
+	s := session.store
 	switch {
-	case s.leader != l:
-		return false, ErrNotLeader
-	case p == nil || p.session != session:
+	case session.leader.publishers[session.id] != session || session.confirm == nil:
 		return false, fmt.Errorf("the publisher has connected again: %w", context.Canceled)
 	case session.id != session.publisher.At(s.settings.Level):
 		return false, fmt.Errorf("the cluster's level has risen: %w", context.Canceled)
-	case frame.First < p.next:
+	case first < session.next: // Drop a resend, and repeat the last confirm. If the original is not applied yet, Apply confirms it.
 		s.confirm(session.id)
 		return false, nil
-	case frame.First > p.next:
-		return false, fmt.Errorf("a batch starts at message %d, but %d is next", frame.First, p.next)
+	case first > session.next:
+		return false, fmt.Errorf("a batch starts at message %d, but %d is next", first, session.next)
 	}
-	if full := s.checkRoom(); full != nil {
-		// A refusal says that all earlier batches are stored, and that no later one is. The barrier makes
-		// the first true, and shows that no other leader has been taking this publisher's batches.
-		return false, cmp.Or(s.barrier(ctx, l), full)
+	full := s.checkRoom()
+	if full == nil {
+		return true, nil
 	}
-	if err := s.proposeBatch(l, batch); err != nil {
+	// The client takes a refusal as a confirm of all earlier batches, so wait until those are applied. That
+	// releases the lock, and shows that no other leader has been taking this publisher's batches.
+	if err := s.barrier(ctx, session.leader); err != nil {
 		return false, err
 	}
-	p.next += batch.count
-	return true, nil
-}
-
-// StoredOffset returns the offset of the publisher's last stored message.
-func (session *Session) StoredOffset() int64 {
-	session.store.mu.Lock()
-	defer session.store.mu.Unlock()
-	stored, _ := session.store.state.publisher(session.publisher)
-	return stored.Offset
+	stored, _ := s.state.publisher(session.publisher)
+	return false, wire.RefusalFrame{First: first, Full: true, Offset: stored.Offset, Reason: full.Error()}
 }
 
 // confirm tells a connected publisher how far its messages are stored. The caller holds the lock.
 func (s *Store) confirm(id uint64) {
-	if p := s.leader.publishers[id]; p != nil && p.session != nil {
-		stored, _ := s.state.publisher(p.session.publisher)
-		p.session.confirm(wire.ConfirmFrame{Next: stored.Next, Offset: stored.Offset})
+	if session := s.leader.publishers[id]; session != nil && session.confirm != nil {
+		stored, _ := s.state.publisher(session.publisher)
+		session.confirm(wire.ConfirmFrame{Next: stored.Next, Offset: stored.Offset})
 	}
 }
 
@@ -151,35 +117,22 @@ func (s *Store) confirm(id uint64) {
 // to refuse them, it waits while this replica does not lead, or has no room.
 func (s *Store) AppendPlain(ctx context.Context, batch message.Batch, payloadBytes int64) error {
 	const retryInterval = 20 * time.Millisecond
-	for !s.tryAppendPlain(ctx, record.Messages{PayloadBytes: payloadBytes, Batch: batch}) {
+	r := record.Messages{PayloadBytes: payloadBytes, Batch: batch}
+	admit := func() (bool, error) {
+		return s.leader != nil && !s.leader.closeProposed && !s.state.Closed && s.checkRoom() == nil, nil
+	}
+	for {
+		s.mu.Lock()
+		l := s.leader
+		admitted, _ := admit() // A publisher that has to wait should take no memory, and make no copy.
+		s.mu.Unlock()
+		if admitted {
+			if proposed, _ := s.proposeBatch(ctx, l, r, admit); proposed {
+				return nil
+			}
+		}
 		if clock.Sleep(ctx, retryInterval) != nil {
 			return ctx.Err()
 		}
 	}
-	return nil
-}
-
-// tryAppendPlain checks twice, so that a publisher which has to wait takes no memory and makes no copy.
-func (s *Store) tryAppendPlain(ctx context.Context, r record.Messages) bool {
-	s.mu.Lock()
-	l, accepts := s.leader, s.acceptsPlain()
-	s.mu.Unlock()
-	if !accepts || s.replica.AwaitCapacity(ctx, l.id) != nil {
-		return false
-	}
-	batch, err := s.encodeBatch(ctx, r)
-	if err != nil {
-		return false
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.acceptsPlain() || s.proposeBatch(s.leader, batch) != nil {
-		batch.lease.Release()
-		return false
-	}
-	return true
-}
-
-func (s *Store) acceptsPlain() bool {
-	return s.leader != nil && !s.leader.closeProposed && !s.state.Closed && s.checkRoom() == nil
 }

@@ -18,13 +18,14 @@ const (
 )
 
 // state is what the replicas agree on, beside the messages. It does no I/O and reads no clock. Its
-// exported fields are stored in the checkpoint.
+// exported fields are stored in the checkpoint, whose format fixes all BSON names in this file.
 type state struct {
 	// Index and Offset are those of the last applied record.
 	Index  int64
 	Offset int64
 	// Start counts the messages that retention has deleted.
-	Start        int64
+	Start int64 `bson:"start"`
+	// Closed is set when a sealed Exchange has become empty. Readers then get an End frame.
 	Closed       bool
 	LargestBatch int `bson:"largest"`
 	// Fences are kept so that a reader which starts after a fence's record still obeys it.
@@ -106,16 +107,6 @@ func (s *state) publisher(id wire.PublisherID) (_ storedPublisher, known bool) {
 		return claimed, true
 	}
 	return owned, owned.ID != 0
-}
-
-// hasPublisherUpTo reports whether some publisher has stored nothing after offset.
-func (s *state) hasPublisherUpTo(offset int64) bool {
-	for _, p := range s.publishers {
-		if p.Offset <= offset {
-			return true
-		}
-	}
-	return false
 }
 
 // addFence skips a fence that an earlier one implies, and any beyond maxFences. A reader still meets

@@ -47,7 +47,7 @@ func TestFormat1ForgetsPublishersByTime(t *testing.T) {
 
 func TestARecordOfAnUnknownKindIsRefused(t *testing.T) {
 	t.Parallel()
-	machine, data := stateMachine{&Store{state: newState()}}, record.Probe{}.Encode()
+	machine, data := stateMachine{&Store{state: newState()}}, record.Encode(record.Probe{})
 	if err := machine.Apply(commitlog.Entry{Index: 1, Data: data}); err != nil {
 		t.Fatal(err)
 	}

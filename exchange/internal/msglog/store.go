@@ -83,7 +83,7 @@ type Store struct {
 	lastFinished int64
 	ageClock     ageClock
 	samples      offsetSamples
-	// arrivals cover the entries after the index lastAtOpen. An earlier process wrote the others.
+	// arrivals say when the entries after the index lastAtOpen came. An earlier process wrote the others.
 	arrivals   arrivals
 	lastAtOpen uint64
 }
@@ -94,8 +94,8 @@ type leadership struct {
 	// ctx ends with the leadership.
 	ctx context.Context
 	end context.CancelFunc
-	// publishers are those that are connected, or have batches that are not applied yet.
-	publishers map[uint64]*activePublisher
+	// publishers has the last session of each that is connected, or has batches that are not applied yet.
+	publishers map[uint64]*Session
 	groups     map[int64]*Group // by ID
 	// unapplied holds the memory of each batch that is proposed and not yet applied, oldest first.
 	unapplied                     []*memory.Lease

@@ -39,7 +39,7 @@ func TestRecordsKeepTheirBytes(t *testing.T) {
 		{RemoveGroup{5}, 1, stored('u', n{0, 5}, "")},
 		{Close{}, 1, stored('c', n{}, "")},
 	} {
-		if got := test.record.Encode(); !bytes.Equal(got, test.data) || Level(test.record) != test.level {
+		if got := Encode(test.record); !bytes.Equal(got, test.data) || Level(test.record) != test.level {
 			t.Errorf("%T is %x at level %d, want %x at %d", test.record, got, Level(test.record), test.data, test.level)
 		}
 		if got, err := Decode(test.data); err != nil || !reflect.DeepEqual(got, test.record) {

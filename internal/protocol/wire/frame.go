@@ -22,7 +22,8 @@ const (
 	MaxFences = 32
 	// ProgressInterval is how often a subscriber that is reading sends [Progress].
 	ProgressInterval = 200 * time.Millisecond
-	// PulseInterval is the longest that a durable Exchange's leader sends a client nothing.
+	// PulseInterval is the longest that a durable Exchange's leader sends a client nothing. It fills
+	// the silence with a [Confirm] to a publisher, and a [Mark] to any other.
 	PulseInterval = 500 * time.Millisecond
 	// PublisherMemory is how long an Exchange can recognise an absent publisher's resends.
 	PublisherMemory = 10 * time.Minute
@@ -37,6 +38,7 @@ func (k Kind) Unexpected() error {
 }
 
 // Frame is the encoded form of all that a Go client and an Exchange send each other after the [Welcome].
+// It travels as one ZMTP frame, and a batch in its Body is itself a series of ZMTP frames.
 // The meaning of the header's numbers depends on the kind, so a frame that has any is built from its
 // typed form, as in ConfirmFrame{...}.Frame(), and read through the method named after its kind, as in
 // f.Confirm().
@@ -47,7 +49,6 @@ type Frame struct {
 	Body    []byte
 }
 
-// numbers are the numbers in a frame's header.
 type numbers [5]int64
 
 // AppendHeader appends the start of the frame, for a body of bodySize bytes that the caller writes next.

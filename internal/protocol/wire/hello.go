@@ -22,6 +22,9 @@ type Service string
 const (
 	Publish           Service = "publish"            // to an Exchange
 	Subscribe         Service = "subscribe"          // to an Exchange
+	Work              Service = "work"               // to a durable Exchange's leader
+	Results           Service = "results"            // to a durable Exchange's leader
+	Dead              Service = "dead"               // to a durable Exchange's leader
 	MonitorPublisher  Service = "monitor-publisher"  // to a Monitor
 	MonitorSubscriber Service = "monitor-subscriber" // to a Monitor
 	KPIs              Service = "kpis"               // to a Statistics Monitor
@@ -205,4 +208,21 @@ func receiveOne(c *zmtp.Conn, limit int) ([]byte, error) {
 		return nil, fmt.Errorf("want one frame, got %d", len(frames))
 	}
 	return frames[0], nil
+}
+
+// Notice is what a Monitor tells a Go client. It sends one every second, empty if nothing has changed.
+type Notice struct {
+	// Queue is sent at first, and after each change.
+	Queue *bsonproto.Queue `bson:"queue,omitempty"`
+	// Assigned is the epoch of the Exchange that the publisher should use.
+	Assigned int64 `bson:"assigned,omitempty"`
+	// Unsure says that the Monitor cannot reach a GCM, and so may have been replaced without knowing.
+	Unsure bool `bson:"unsure,omitempty"`
+}
+
+// Status is what a Go client tells a Monitor.
+type Status struct {
+	// Using is the epoch of an Exchange that the publisher chose for itself.
+	Using int64                    `bson:"using,omitempty"`
+	KPI   *bsonproto.SubscriberKPI `bson:"kpi,omitempty"`
 }

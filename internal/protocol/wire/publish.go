@@ -32,7 +32,8 @@ func (f Frame) Batch() BatchFrame {
 	return BatchFrame{First: f.numbers[1], SentMicros: f.numbers[4], Codec: f.codec, Batch: message.Batch{Frames: f.Body, Count: f.numbers[2]}}
 }
 
-// ConfirmFrame confirms messages. It is repeated while the publisher is held back.
+// ConfirmFrame confirms messages. A transient Exchange repeats it while the publisher is held back, and
+// a durable one at least every [PulseInterval].
 type ConfirmFrame struct {
 	// Next is the number of the first message that is not confirmed.
 	Next int64
@@ -67,6 +68,9 @@ type RefusalFrame struct {
 func (r RefusalFrame) Frame() Frame {
 	return Frame{Kind: Refusal, numbers: numbers{1: r.First, 2: boolNumber(r.Full), 3: r.Offset}, Body: []byte(r.Reason)}
 }
+
+// Error makes a refusal the error of the step that has refused the batch.
+func (r RefusalFrame) Error() string { return r.Reason }
 
 // Refusal decodes a frame of the kind [Refusal].
 func (f Frame) Refusal() RefusalFrame {

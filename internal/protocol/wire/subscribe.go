@@ -21,6 +21,7 @@ const (
 type MessagesFrame struct {
 	Offset int64
 	// Publisher, First and SentMicros are those of the published batch, and 0 for a plain publisher's.
+	// That batch may have begun before this frame's first message.
 	Publisher         uint64
 	First, SentMicros int64
 	// Batch has a Count only from a durable Exchange, whose messages in one frame have consecutive offsets.

@@ -9,13 +9,6 @@ import (
 	"github.com/roq-go/roq/internal/message"
 )
 
-// The services of work queues, each at a durable Exchange's leader.
-const (
-	Work    Service = "work"
-	Results Service = "results"
-	Dead    Service = "dead"
-)
-
 // The frames from a worker. A job is named by the offset of its message.
 const (
 	Capacity Kind = 'K'
