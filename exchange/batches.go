@@ -18,18 +18,18 @@ import (
 // maxUnreadConfirms bounds the bytes that wait for a publisher which sends and never reads.
 const maxUnreadConfirms = 1 << 20
 
-// publisherID checks a Go publisher's hello, and binds the ID that it claims to its user. Every
-// subscriber sees the claimed ID, so that alone would let one user pass for another.
+// publisherID checks a Go publisher's hello, and binds the ID that it has chosen to its user. Every
+// subscriber sees the chosen ID, so that alone would let one user pass for another.
 func publisherID(c *zmtp.Conn, hello wire.Hello) (wire.PublisherID, error) {
 	id, err := strconv.ParseUint(hello.Client, 16, 64)
 	if err != nil || id == 0 || len(hello.Client) > 16 || len(hello.Fences) > wire.MaxFences {
 		return wire.PublisherID{}, fmt.Errorf("a publisher needs an ID of 16 hexadecimal digits, and at most %d fences", wire.MaxFences)
 	}
 	if !server.Caller(c).IsUser() {
-		return wire.PublisherID{Claimed: id, Owned: id}, nil
+		return wire.PublisherID{Chosen: id, UserBound: id}, nil
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%016x%s", id, server.Caller(c).Name()))
-	return wire.PublisherID{Claimed: id, Owned: binary.BigEndian.Uint64(sum[:]) | 1}, nil // 0 would mean a plain publisher.
+	return wire.PublisherID{Chosen: id, UserBound: binary.BigEndian.Uint64(sum[:]) | 1}, nil // 0 would mean a plain publisher.
 }
 
 // frameLimit bounds a frame from a Go client, and a batch after decompression.

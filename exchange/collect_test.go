@@ -40,15 +40,15 @@ func FuzzCollect(f *testing.F) {
 		}
 		c.collect(good) // must leave no trace
 		taken := c.collect(chunk)
-		if all, count := naiveShare(chunk, ""); taken != (run{end: len(all), tally: count}) {
+		if all, count := naiveShare(chunk, ""); taken != (span{end: len(all), tally: count}) {
 			t.Fatalf("took %+v, want %d bytes and %+v", taken, len(all), count)
 		}
 		for s, own := range prefixes {
 			var got []byte
 			var count tally
-			for i, r := range s.runs {
-				if i > 0 && r.start <= s.runs[i-1].end {
-					t.Fatalf("the runs for %q touch or overlap: %+v", own, s.runs)
+			for i, r := range s.spans {
+				if i > 0 && r.start <= s.spans[i-1].end {
+					t.Fatalf("the spans for %q touch or overlap: %+v", own, s.spans)
 				}
 				got = append(got, chunk[r.start:r.end]...)
 				count.add(r.tally)

@@ -92,7 +92,7 @@ func (d *durable) update(desired Desired) {
 	d.replica.PreferLeader(desired.Leader)
 	d.store.Configure(msglog.Settings{
 		Storage: desired.Storage, Epoch: d.config.Epoch, Level: desired.Level, Sealed: desired.Retiring,
-		NoRoom: desired.NoRoom, Groups: desired.Groups, Revision: desired.Revision,
+		ReplicasFull: desired.NoRoom, Groups: desired.Groups, Revision: desired.Revision,
 	})
 	d.pauseMu.Lock()
 	defer d.pauseMu.Unlock()
@@ -131,7 +131,7 @@ func (d *durable) serve(c *zmtp.Conn, hello wire.Hello) error {
 	if paused.reached() {
 		return wire.Refuse(c, bsonproto.ReasonUnavailable, "the queue is stopped")
 	}
-	leadership, leads := d.store.Leadership()
+	leadership, leads := d.store.LeadershipContext()
 	if !leads {
 		return d.redirect(c)
 	}

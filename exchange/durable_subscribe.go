@@ -104,7 +104,7 @@ func (r *logReader) run(ctx context.Context, cursor *msglog.Cursor, receive func
 
 // follow sends what the cursor reads, no faster than the subscriber takes it, until the log ends.
 func (r *logReader) follow(ctx context.Context, cursor *msglog.Cursor) error {
-	defer cursor.Release()
+	defer cursor.ReleaseAll()
 	conn := r.subscriber.conn
 	var items []msglog.Item
 	for {
@@ -120,9 +120,9 @@ func (r *logReader) follow(ctx context.Context, cursor *msglog.Cursor) error {
 				}
 			}
 			clear(items)
-			cursor.Done()
+			cursor.ReleaseItems()
 			if conn.Behind() {
-				cursor.Release() // Memory that it was granted during the wait would lie unused.
+				cursor.ReleaseAll() // Memory that it was granted during the wait would lie unused.
 			}
 			err = errors.Join(err, conn.CatchUp(ctx))
 		}
@@ -156,7 +156,7 @@ func (r *logReader) send(f wire.Frame) {
 	}
 }
 
-// sendMatching sends the matching messages of a batch. For a Go subscriber each run is a frame of its
+// sendMatching sends the matching messages of a batch. For a Go subscriber each span is a frame of its
 // own, so that it can tell every message's offset.
 func (r *logReader) sendMatching(frame wire.MessagesFrame) {
 	r.mu.Lock()
@@ -168,15 +168,15 @@ func (r *logReader) sendMatching(frame wire.MessagesFrame) {
 	}
 	var sent tally
 	r.parts, r.headers = r.parts[:0], r.headers[:0]
-	for _, run := range s.runs {
+	for _, span := range s.spans {
 		if !s.plain {
-			frame.Batch.Count, frame.Offset = run.messages, before+run.first+run.messages
+			frame.Batch.Count, frame.Offset = span.messages, before+span.first+span.messages
 			at := len(r.headers)
-			r.headers = frame.Frame().AppendHeader(r.headers, run.end-run.start)
+			r.headers = frame.Frame().AppendHeader(r.headers, span.end-span.start)
 			r.parts = append(r.parts, r.headers[at:])
 		}
-		r.parts = append(r.parts, chunk[run.start:run.end])
-		sent.add(run.tally)
+		r.parts = append(r.parts, chunk[span.start:span.end])
+		sent.add(span.tally)
 	}
 	if len(r.parts) > 0 {
 		const shared = true // The log's bytes never change. r.headers do, but parts so small are always copied.

@@ -88,8 +88,8 @@ type Exchange struct {
 	// The stages of a run, in order.
 	opened, stopping, stopped stage
 
-	mu       sync.Mutex // keeps a connection from being served after stopped is entered
-	sessions sync.WaitGroup
+	mu          sync.Mutex // keeps a connection from being served after stopped is entered
+	connections sync.WaitGroup
 }
 
 // stage is a point in a life cycle, as a context that ends when that point is reached.
@@ -148,7 +148,7 @@ func (x *Exchange) Run(ctx context.Context) error {
 	x.stopped.enter()
 	x.mu.Unlock()
 	err = errors.Join(err, x.Bind(0))
-	x.sessions.Wait()
+	x.connections.Wait()
 	return err
 }
 
@@ -185,9 +185,9 @@ func (x *Exchange) Serve(c *zmtp.Conn, hello wire.Hello) error {
 		x.mu.Unlock()
 		return x.refuseStopping(c)
 	}
-	x.sessions.Add(1)
+	x.connections.Add(1)
 	x.mu.Unlock()
-	defer x.sessions.Done()
+	defer x.connections.Done()
 	return c.Within(x.stopped, func() error { return x.backend.serve(c, hello) })
 }
 

@@ -19,7 +19,7 @@ var errStopped = fmt.Errorf("the Exchange has stopped: %w", context.Canceled)
 type router struct {
 	*clients
 	collector
-	sequences    map[uint64]*sequence // by the publisher's owned ID
+	sequences    map[uint64]*sequence // by the publisher's user-bound ID
 	fences       fenceSet             // all that publishers have brought
 	ended        bool
 	clusterLevel atomic.Int64
@@ -52,7 +52,7 @@ func (r *router) forward(p *publisher, frame wire.BatchFrame) (size int, slow *s
 		if err := valid.checkIsAll(frame.Batch); err != nil {
 			return 0, nil, err
 		}
-		origin.Publisher = p.sequence.id.At(int(r.clusterLevel.Load()))
+		origin.Publisher = p.sequence.id.ForLevel(int(r.clusterLevel.Load()))
 	}
 	if slow := r.checkRoom(); slow != nil {
 		return 0, slow, nil
@@ -69,7 +69,7 @@ func (r *router) forward(p *publisher, frame wire.BatchFrame) (size int, slow *s
 func (r *router) checkRoom() *subscriber {
 	var round zmtp.Round
 	for _, s := range r.matched {
-		atMost := s.runs[len(s.runs)-1].end - s.runs[0].start
+		atMost := s.spans[len(s.spans)-1].end - s.spans[0].start
 		s.live.full = !round.Admit(s.conn, atMost)
 		if s.live.full && !s.live.lossy && !s.conn.Stalled() {
 			return s
@@ -78,7 +78,7 @@ func (r *router) checkRoom() *subscriber {
 	return nil
 }
 
-// deliver adds a collected chunk to the stream, and writes each matched subscriber's runs. Origin says
+// deliver adds a collected chunk to the stream, and writes each matched subscriber's spans. Origin says
 // which batch the chunk is.
 func (r *router) deliver(p *publisher, origin wire.MessagesFrame, chunk []byte, received tally) {
 	before := r.offset()
@@ -96,10 +96,10 @@ func (r *router) deliver(p *publisher, origin wire.MessagesFrame, chunk []byte, 
 		var share tally
 		size := 0
 		r.parts = append(r.parts[:0], nil) // The first part is for a header.
-		for _, run := range s.runs {
-			share.add(run.tally)
-			size += run.end - run.start
-			r.parts = append(r.parts, chunk[run.start:run.end])
+		for _, span := range s.spans {
+			share.add(span.tally)
+			size += span.end - span.start
+			r.parts = append(r.parts, chunk[span.start:span.end])
 		}
 		switch {
 		case size == 0:

@@ -120,10 +120,10 @@ func (t *transient) forward(ctx context.Context, p *publisher, frame wire.BatchF
 func (r *router) join(p *publisher, id wire.PublisherID, hello wire.Hello) wire.Welcome {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s, known := r.sequences[id.Owned]
+	s, known := r.sequences[id.UserBound]
 	if !known {
 		s = &sequence{id: id}
-		r.sequences[id.Owned] = s
+		r.sequences[id.UserBound] = s
 	}
 	s.next = max(s.next, hello.Next) // It may have sent the messages between elsewhere, or given them up.
 	s.connections++
@@ -154,7 +154,7 @@ func (r *router) leave(p *publisher, goodbye bool) {
 	s.connections--
 	s.lastSeen = time.Now()
 	if s.connections == 0 && (goodbye || len(r.sequences) >= len(r.publishers)+maxAbsent) {
-		delete(r.sequences, s.id.Owned)
+		delete(r.sequences, s.id.UserBound)
 	}
 	r.sendAllPositions() // Subscribers that wait at this publisher's fence elsewhere need this offset.
 }

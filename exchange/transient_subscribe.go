@@ -16,7 +16,7 @@ const maxHeldFences = 1024
 type liveState struct {
 	// lossy makes the subscriber lose messages when it has no room, and never hold publishers back.
 	lossy bool
-	// full says that it has no room for its runs.
+	// full says that it has no room for its spans.
 	full bool
 	// sentOffset is the offset in the last frame to a Go subscriber. It has yet to be told of the missed
 	// messages and the fences. They wait here, merged, so that they never add to a full outbox.

@@ -63,7 +63,7 @@ func (r *readAhead) tick(s *jobs.Scheduler) {
 
 // feed reads the log ahead of the workers, and gives the matching messages to the scheduler.
 func (d *Dispatcher) feed(cursor *msglog.Cursor) error {
-	defer cursor.Release()
+	defer cursor.ReleaseAll()
 	var items []msglog.Item
 	var matched []jobs.Message
 	for {
@@ -93,7 +93,7 @@ func (d *Dispatcher) feed(cursor *msglog.Cursor) error {
 			}
 			s.Scanned = cursor.Offset()
 		})
-		cursor.Release()
+		cursor.ReleaseAll()
 		clear(items)
 		clear(matched)
 		matched = matched[:0]

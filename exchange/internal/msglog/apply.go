@@ -30,9 +30,9 @@ func (s stateMachine) Apply(e commitlog.Entry) (err error) {
 		s.arrivals.add(s.uptime(), e.Offset-e.Count)
 	}
 	if _, trims := r.(record.Trim); trims && s.log != nil {
-		s.replica.Trim(s.state.Start)
+		s.replica.Trim(s.state.TrimmedUpTo)
 	}
-	if s.leader != nil {
+	if s.leadership != nil {
 		s.finishProposal(r)
 	}
 	s.changed.Broadcast()
@@ -41,14 +41,14 @@ func (s stateMachine) Apply(e commitlog.Entry) (err error) {
 
 // finishProposal does what the leader has to do once a record that it proposed is applied.
 func (s *Store) finishProposal(r record.Record) {
-	l := s.leader
+	l := s.leadership
 	switch r := r.(type) {
 	case record.Messages: // A leadership begins after all earlier entries are applied, so this is its oldest batch.
-		l.unapplied[0].Release()
-		l.unapplied = l.unapplied[1:]
+		l.unappliedLeases[0].Release()
+		l.unappliedLeases = l.unappliedLeases[1:]
 		s.confirm(r.Publisher)
-	case record.Probe:
-		l.probesApplied++
+	case record.Barrier:
+		l.barriersApplied++
 	case record.Progress:
 		if g := l.groups[r.Group]; g != nil {
 			g.applied++
@@ -81,16 +81,16 @@ func (s stateMachine) Restore(data []byte) error {
 func (s stateMachine) Lead(id replica.Leadership) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.leader != nil {
-		s.leader.end()
-		for _, lease := range s.leader.unapplied {
+	if s.leadership != nil {
+		s.leadership.end()
+		for _, lease := range s.leadership.unappliedLeases {
 			lease.Release()
 		}
-		s.leader = nil
+		s.leadership = nil
 	}
 	if id != 0 {
-		s.leader = &leadership{id: id, publishers: map[uint64]*Session{}, groups: map[int64]*Group{}}
-		s.leader.ctx, s.leader.end = context.WithCancel(context.Background())
+		s.leadership = &leadership{id: id, publishers: map[uint64]*Session{}, groups: map[int64]*Group{}}
+		s.leadership.ctx, s.leadership.end = context.WithCancel(context.Background())
 		s.reconcileGroups()
 	}
 	s.changed.Broadcast()

@@ -26,7 +26,7 @@ type Item struct {
 	StoredMicros int64
 }
 
-func fenceItem(offset int64, positions []record.Position) Item {
+func fenceItem(offset int64, positions []record.EpochOffset) Item {
 	fence := wire.FenceFrame{Offset: offset}
 	for _, p := range positions {
 		fence.Positions = append(fence.Positions, wire.Position(p))
@@ -65,23 +65,23 @@ func (c *Cursor) Offset() int64 { return c.offset }
 // MoveTo puts the cursor after the message at offset.
 func (c *Cursor) MoveTo(offset int64) { c.offset, c.index, c.awaitedSize = offset, 0, 0 }
 
-// Done releases the memory of the last items, which the caller has passed on or counted elsewhere by
+// ReleaseItems releases the memory of the last items, which the caller has passed on or counted elsewhere by
 // now. A cursor that is waiting for memory keeps its place among the leases that wait.
-func (c *Cursor) Done() {
+func (c *Cursor) ReleaseItems() {
 	if c.holdsItems {
-		c.Release()
+		c.ReleaseAll()
 	}
 }
 
-// Release gives up all of the cursor's memory, and stops waiting for more. It can still be read afterwards.
-func (c *Cursor) Release() {
+// ReleaseAll gives up all of the cursor's memory, and stops waiting for more. It can still be read afterwards.
+func (c *Cursor) ReleaseAll() {
 	c.holdsItems = false
 	c.scratch.Release()
 	c.large.Release()
 }
 
 // Next waits for items, and appends them to dst. It returns none, and no error, if ctx ends first.
-// Call [Cursor.Done] after using them.
+// Call [Cursor.ReleaseItems] after using them.
 func (c *Cursor) Next(ctx context.Context, dst []Item) ([]Item, error) {
 	s := c.store
 	s.mu.Lock()
@@ -89,7 +89,7 @@ func (c *Cursor) Next(ctx context.Context, dst []Item) ([]Item, error) {
 	lastIndex := func() uint64 { return min(uint64(s.state.Index), s.log.Last().Index) }
 	_ = s.changed.Until(ctx, &s.mu, func() bool { return c.index <= lastIndex() || s.state.Closed })
 	// On a full disk, the log is trimmed before the state is.
-	if start := max(s.state.Start, s.log.Base().Offset); c.offset < start {
+	if start := max(s.state.TrimmedUpTo, s.log.Base().Offset); c.offset < start {
 		dst, c.index = c.skipTo(dst, start, s.state.historyAt(start)), 0
 	}
 	end, closed := lastIndex()+1, s.state.Closed
@@ -147,7 +147,7 @@ func (c *Cursor) readWithinBudget(ctx context.Context, dst []Item, end uint64) (
 		items, err := c.read(dst, end)
 		c.awaitedSize = 0
 		if err != nil {
-			c.Release()
+			c.ReleaseAll()
 			return items, err
 		}
 		size := 0

@@ -23,16 +23,16 @@ type Group struct {
 	// Changed is notified whenever a delta from Record has been applied. The group's user may notify it too.
 	Changed notify.Signal
 
-	cancel context.CancelFunc
-	store  *Store
-	leader *leadership
+	cancel     context.CancelFunc
+	store      *Store
+	leadership *leadership
 	// proposed and applied count the group's records. The store's lock guards them.
 	proposed, applied int64
 }
 
 // reconcileGroups makes the leader's groups match the settings. The caller holds the lock.
 func (s *Store) reconcileGroups() {
-	l := s.leader
+	l := s.leadership
 	if l == nil {
 		return
 	}
@@ -44,7 +44,7 @@ func (s *Store) reconcileGroups() {
 	}
 	for _, config := range s.settings.Groups {
 		if l.groups[config.ID] == nil {
-			g := &Group{Config: config, Changed: notify.NewSignal(), store: s, leader: l}
+			g := &Group{Config: config, Changed: notify.NewSignal(), store: s, leadership: l}
 			g.Context, g.cancel = context.WithCancel(l.ctx)
 			l.groups[config.ID] = g
 			s.config.StartGroup(g)
@@ -72,7 +72,7 @@ func (g *Group) Resume() (_ *jobs.State, err error) {
 			start = position.Offset
 		}
 	}
-	first := &jobs.State{Cursor: max(min(start, s.state.Offset), s.state.Start, g.leader.trimProposed)}
+	first := &jobs.State{Cursor: max(min(start, s.state.Offset), s.state.TrimmedUpTo, g.leadership.trimProposed)}
 	return first, g.propose(first.Snapshot())
 }
 
@@ -88,7 +88,7 @@ func (g *Group) propose(delta jobs.Delta) error {
 		return ErrNotLeader
 	}
 	g.proposed++
-	return g.store.propose(g.leader, record.Progress{Group: g.Config.ID, Delta: delta.Append(nil)})
+	return g.store.propose(g.leadership, record.Progress{Group: g.Config.ID, Delta: delta.Append(nil)})
 }
 
 // Recording reports whether a change is proposed and not yet applied.
@@ -124,7 +124,7 @@ func (s *Settings) hasGroup(id int64) bool {
 func (s *Store) finishedOffset() (offset int64, jobsLeft bool) {
 	for _, config := range s.settings.Groups {
 		if s.state.groups[config.ID] == nil {
-			return s.state.Start, true // It has yet to record where it starts.
+			return s.state.TrimmedUpTo, true // It has yet to record where it starts.
 		}
 	}
 	offset = s.state.Offset
@@ -140,7 +140,7 @@ func (s *Store) slowestGroup() string {
 		if group := s.state.groups[g.ID]; group != nil {
 			return group.Finished()
 		}
-		return s.state.Start
+		return s.state.TrimmedUpTo
 	}
 	return slices.MinFunc(s.settings.Groups, func(a, b bsonproto.Group) int { return cmp.Compare(finished(a), finished(b)) }).Name
 }

@@ -17,7 +17,7 @@ import (
 
 // maintain does the leader's periodic work. What all replicas must do alike, it proposes as records.
 func (s *Store) maintain(ctx context.Context) {
-	for s.await(ctx, func() bool { return s.leader != nil }) == nil {
+	for s.await(ctx, func() bool { return s.leadership != nil }) == nil {
 		untilPulse := (clock.UntilTick(0)-1)%wire.PulseInterval + 1
 		if clock.Sleep(ctx, untilPulse) != nil {
 			return
@@ -33,13 +33,13 @@ func (s *Store) maintain(ctx context.Context) {
 func (s *Store) confirmAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.leader == nil {
+	if s.leadership == nil {
 		return
 	}
-	for id, session := range s.leader.publishers {
+	for id, session := range s.leadership.publishers {
 		s.confirm(id)
-		if session.confirm == nil && (len(s.leader.unapplied) == 0 || s.state.publishers[id].Next >= session.next) {
-			delete(s.leader.publishers, id)
+		if session.confirm == nil && (len(s.leadership.unappliedLeases) == 0 || s.state.publishers[id].Next >= session.next) {
+			delete(s.leadership.publishers, id)
 		}
 	}
 }
@@ -51,7 +51,7 @@ func (s *Store) proposeDue() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l := s.leader
+	l := s.leadership
 	if l == nil || l.closeProposed || s.state.Closed {
 		return nil
 	}
@@ -74,7 +74,7 @@ func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (
 		}
 	}
 	finished, jobsLeft := s.finishedOffset()
-	if trim := min(expired, finished); trim > s.state.Start {
+	if trim := min(expired, finished); trim > s.state.TrimmedUpTo {
 		l.trimProposed = max(l.trimProposed, trim)
 		due = append(due, record.Trim{Offset: trim})
 	}
@@ -83,7 +83,7 @@ func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (
 	if forget.Offset > 0 && s.mayStore(forget) && slices.ContainsFunc(slices.Collect(maps.Values(s.state.publishers)), isOld) {
 		due = append(due, forget)
 	}
-	empty := s.state.Start == s.state.Offset && !jobsLeft && len(l.unapplied) == 0
+	empty := s.state.TrimmedUpTo == s.state.Offset && !jobsLeft && len(l.unappliedLeases) == 0
 	if s.settings.Sealed && empty && len(l.publishers) == 0 {
 		l.closeProposed = true
 		due = append(due, record.Close{})
@@ -98,7 +98,7 @@ func (s *Store) expiredOffset(other *bsonproto.Storage) (int64, error) {
 	limits := *cmp.Or(other, &s.settings.Storage)
 	maxAge := time.Duration(limits.MaxAgeMillis) * time.Millisecond
 	now := s.ageClock.now(s.config.Clock.Now(), s.uptime(), time.Duration(s.settings.MaxAgeMillis)*time.Millisecond)
-	empty := s.state.Start == s.state.Offset
+	empty := s.state.TrimmedUpTo == s.state.Offset
 	s.mu.Unlock()
 	if empty || maxAge == 0 {
 		return 0, nil
@@ -123,10 +123,10 @@ func (s *Store) Measure(ctx context.Context, limits bsonproto.Storage) (end, exc
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.barrier(ctx, s.leader); err != nil {
+	if err := s.barrier(ctx, s.leadership); err != nil {
 		return 0, 0, err
 	}
-	return s.state.Offset, max(min(expired, s.state.Offset)-s.state.Start, 0), nil
+	return s.state.Offset, max(min(expired, s.state.Offset)-s.state.TrimmedUpTo, 0), nil
 }
 
 // FreeSpace deletes from this replica what retention allows, without waiting for the leader's trim.
@@ -139,7 +139,7 @@ func (s *Store) FreeSpace() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	finished, _ := s.finishedOffset()
-	if trim := max(min(expired, finished), s.state.Start); trim > s.log.Base().Offset {
+	if trim := max(min(expired, finished), s.state.TrimmedUpTo); trim > s.log.Base().Offset {
 		s.replica.TrimTightly(trim)
 	}
 	return nil

@@ -25,8 +25,8 @@ func TestAQueueAtItsLimitStillForgetsPublishers(t *testing.T) {
 		for _, r := range s.dueRecords(new(leadership), s.state.Offset, time.Duration(second)*time.Second) {
 			apply(r, 0)
 		}
-		if n := len(s.state.publishers); n < min(second, perMemory) || n > perMemory*11/10 || s.state.Start != s.state.Offset {
-			t.Fatalf("after %d s, %d publishers are remembered and %d messages dropped", second, n, s.state.Start)
+		if n := len(s.state.publishers); n < min(second, perMemory) || n > perMemory*11/10 || s.state.TrimmedUpTo != s.state.Offset {
+			t.Fatalf("after %d s, %d publishers are remembered and %d messages dropped", second, n, s.state.TrimmedUpTo)
 		}
 	}
 }
@@ -63,7 +63,7 @@ func TestHistoriesAreBounded(t *testing.T) {
 	if shared, known := l.commonOffset(1, 2); shared != 1 || !known {
 		t.Error("a position in a forgotten history is refused")
 	}
-	l.Start = l.Offset
+	l.TrimmedUpTo = l.Offset
 	last := l.historyAt(l.Offset)
 	l.beginHistory(2 * maxHistories)
 	if shared, known := l.commonOffset(l.Offset, last); shared != l.Offset || !known || len(l.Histories) != 2 {

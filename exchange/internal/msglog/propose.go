@@ -46,7 +46,7 @@ func (s *Store) proposeBatch(ctx context.Context, l *leadership, r record.Messag
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.leader != l {
+	if s.leadership != l {
 		return false, ErrNotLeader
 	}
 	if admitted, err := admit(); !admitted {
@@ -61,7 +61,7 @@ func (s *Store) proposeBatch(ctx context.Context, l *leadership, r record.Messag
 	if err := s.replica.Propose(l.id, replica.Proposal{Count: r.Batch.Count, Time: s.config.Clock.Now().UnixMicro(), Data: data}); err != nil {
 		return false, err
 	}
-	l.unapplied = append(l.unapplied, lease)
+	l.unappliedLeases = append(l.unappliedLeases, lease)
 	if session := l.publishers[r.Publisher]; session != nil {
 		session.next += r.Batch.Count
 	}
@@ -74,13 +74,13 @@ func (s *Store) barrier(ctx context.Context, l *leadership) error {
 	if l == nil {
 		return ErrNotLeader
 	}
-	if err := s.propose(l, record.Probe{}); err != nil {
+	if err := s.propose(l, record.Barrier{}); err != nil {
 		return err
 	}
-	l.probesProposed++
-	probes := l.probesProposed
-	err := s.changed.Until(ctx, &s.mu, func() bool { return s.leader != l || l.probesApplied >= probes })
-	if err != nil || s.leader != l {
+	l.barriersProposed++
+	barriers := l.barriersProposed
+	err := s.changed.Until(ctx, &s.mu, func() bool { return s.leadership != l || l.barriersApplied >= barriers })
+	if err != nil || s.leadership != l {
 		return ErrNotLeader
 	}
 	return nil
@@ -90,24 +90,24 @@ func (s *Store) barrier(ctx context.Context, l *leadership) error {
 func (s *Store) Flush(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.barrier(ctx, s.leader)
+	return s.barrier(ctx, s.leadership)
 }
 
 // checkRoom says why the log may take no more messages, or returns nil.
 func (s *Store) checkRoom() error {
-	if err := cmp.Or(s.config.DiskFault(), s.settings.NoRoom); err != nil {
+	if err := cmp.Or(s.config.DiskFault(), s.settings.ReplicasFull); err != nil {
 		return fmt.Errorf("no room: %w", err)
 	}
 	limit := s.settings.MaxBytes
 	atLimit := func(after int64) bool { return s.state.Offset > after && s.log.BytesAfter(after) >= limit }
-	if s.settings.WhenFull == bsonproto.RefuseNew && atLimit(s.state.Start) {
+	if s.settings.WhenFull == bsonproto.RefuseNew && atLimit(s.state.TrimmedUpTo) {
 		return fmt.Errorf("no room: the Exchange holds its limit of %s; raise --max-bytes, or wait for --max-age", units.FormatSize(limit))
 	}
-	if len(s.settings.Groups) == 0 || !atLimit(s.lastFinished) {
+	if len(s.settings.Groups) == 0 || !atLimit(s.jobsFinishedUpTo) {
 		return nil
 	}
-	s.lastFinished, _ = s.finishedOffset() // Only now is it worth going through the jobs.
-	if atLimit(s.lastFinished) {
+	s.jobsFinishedUpTo, _ = s.finishedOffset() // Only now is it worth going through the jobs.
+	if atLimit(s.jobsFinishedUpTo) {
 		return fmt.Errorf("no room: the Exchange holds its limit of %s in jobs that the group %s has not finished; "+
 			"add workers, retry or purge its dead jobs, or raise --max-bytes", units.FormatSize(limit), s.slowestGroup())
 	}

@@ -24,7 +24,7 @@ func replayLog(l *commitlog.Log, saved []byte, applied uint64, pace func(bytes i
 	if err != nil {
 		return nil, err
 	}
-	s.Start = max(s.Start, l.Base().Offset)
+	s.TrimmedUpTo = max(s.TrimmedUpTo, l.Base().Offset)
 	var lost []commitlog.Entry // those that had messages, without their data
 	missed := false            // whether an entry that the state needed was lost
 	for next, end := l.Base().Index+1, l.Last().Index+1; next < end; {
@@ -62,10 +62,10 @@ func replayLog(l *commitlog.Log, saved []byte, applied uint64, pace func(bytes i
 // dropLostJobs drops the jobs whose messages are deleted, or were in the lost entries.
 func (s *state) dropLostJobs(lost []commitlog.Entry) {
 	for _, group := range s.groups {
-		group.Cursor = max(group.Cursor, s.Start)
+		group.Cursor = max(group.Cursor, s.TrimmedUpTo)
 		maps.DeleteFunc(group.Jobs, func(offset int64, job jobs.Job) bool {
 			i := sort.Search(len(lost), func(i int) bool { return lost[i].Offset >= offset })
-			return job.Copy == nil && (offset <= s.Start || i < len(lost) && lost[i].Offset-lost[i].Count < offset)
+			return job.Copy == nil && (offset <= s.TrimmedUpTo || i < len(lost) && lost[i].Offset-lost[i].Count < offset)
 		})
 	}
 }

@@ -297,7 +297,7 @@ func (w *world) join(c script.Command) {
 		hello.Fences = append(hello.Fences, wire.Position{Epoch: w.Int(epoch), Offset: w.Int(offset)})
 	}
 	var last wire.ConfirmFrame
-	session, err := w.store.Join(wire.PublisherID{Claimed: id, Owned: id + 100}, hello, func(confirm wire.ConfirmFrame) {
+	session, err := w.store.Join(wire.PublisherID{Chosen: id, UserBound: id + 100}, hello, func(confirm wire.ConfirmFrame) {
 		if confirm != last {
 			last = confirm
 			w.Printf("%s is confirmed before %d, at offset %d", name, confirm.Next, confirm.Offset)
@@ -369,7 +369,7 @@ func (w *world) read(cursor *Cursor) {
 				ended = true
 			}
 		}
-		cursor.Done()
+		cursor.ReleaseItems()
 	}
 }
 
@@ -388,7 +388,7 @@ func (w *world) status() {
 func (w *world) group(name string) *Group {
 	w.store.mu.Lock()
 	defer w.store.mu.Unlock()
-	groups := slices.Collect(maps.Values(w.store.leader.groups))
+	groups := slices.Collect(maps.Values(w.store.leadership.groups))
 	return groups[slices.IndexFunc(groups, func(g *Group) bool { return g.Config.Name == name })]
 }
 

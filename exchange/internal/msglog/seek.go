@@ -38,7 +38,7 @@ func (s *Store) Subscribe(ctx context.Context, hello wire.Hello) (*Cursor, wire.
 		offset = s.state.Offset
 	case hello.From == wire.FromTime:
 		// If the log begins at this very offset, the time of the message before it is not known.
-		welcome.Trimmed = offset < s.state.Start || offset > 0 && offset == s.log.Base().Offset
+		welcome.Trimmed = offset < s.state.TrimmedUpTo || offset > 0 && offset == s.log.Base().Offset
 		offset = min(offset, s.state.Offset)
 	case hello.From == wire.FromOffset:
 		offset, err = s.resumeOffset(ctx, hello)
@@ -46,7 +46,7 @@ func (s *Store) Subscribe(ctx context.Context, hello wire.Hello) (*Cursor, wire.
 			return nil, wire.Welcome{}, err
 		}
 	}
-	welcome.Offset, welcome.Rewound = max(offset, s.state.Start), max(hello.Offset-offset, 0)
+	welcome.Offset, welcome.Rewound = max(offset, s.state.TrimmedUpTo), max(hello.Offset-offset, 0)
 	welcome.History = s.state.historyAt(welcome.Offset)
 	welcome.MaxPayload = max(s.state.LargestBatch, len(fenceItem(0, s.state.fencesUpTo(s.state.Offset)).Body))
 	return s.NewCursor(welcome.Offset, memory.Outgoing), welcome, nil
@@ -59,7 +59,7 @@ func (s *Store) resumeOffset(ctx context.Context, hello wire.Hello) (int64, erro
 		return common, nil
 	}
 	// A leader that has been replaced without knowing it would also lack the subscriber's last messages.
-	if err := s.barrier(ctx, s.leader); err != nil {
+	if err := s.barrier(ctx, s.leadership); err != nil {
 		return 0, err
 	}
 	common, known := s.state.commonOffset(hello.Offset, hello.History)

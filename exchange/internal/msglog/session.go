@@ -17,9 +17,9 @@ type Session struct {
 	// Known says that the publisher has stored something here before.
 	Known bool
 
-	store     *Store
-	leader    *leadership
-	publisher wire.PublisherID
+	store      *Store
+	leadership *leadership
+	publisher  wire.PublisherID
 	// id is the one of the publisher's two IDs that its batches are stored under.
 	id uint64
 	// next is the number after that of its last proposed message. A batch before it is a resend.
@@ -32,7 +32,7 @@ type Session struct {
 func (s *Store) Join(id wire.PublisherID, hello wire.Hello, confirm func(wire.ConfirmFrame)) (*Session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l := s.leader
+	l := s.leadership
 	stored, known := s.state.publisher(id)
 	switch {
 	case l == nil:
@@ -46,16 +46,16 @@ func (s *Store) Join(id wire.PublisherID, hello wire.Hello, confirm func(wire.Co
 	if len(hello.Fences) > 0 {
 		var fence record.Fence
 		for _, p := range hello.Fences {
-			fence.Positions = append(fence.Positions, record.Position(p))
+			fence.Positions = append(fence.Positions, record.EpochOffset(p))
 		}
 		if err := s.propose(l, fence); err != nil {
 			return nil, err
 		}
 	}
-	session := &Session{Known: known, store: s, leader: l, publisher: id, id: id.At(s.settings.Level), confirm: confirm}
+	session := &Session{Known: known, store: s, leadership: l, publisher: id, id: id.ForLevel(s.settings.Level), confirm: confirm}
 	session.next = max(stored.Next, hello.Next)
-	// Level 1 stores batches under the claimed ID, and later levels under the owned one, so look under both.
-	for _, key := range []uint64{session.id, id.Claimed} {
+	// Level 1 stores batches under the chosen ID, and later levels under the user-bound one, so look under both.
+	for _, key := range []uint64{session.id, id.Chosen} {
 		if earlier := l.publishers[key]; earlier != nil {
 			session.next = max(session.next, earlier.next)
 		}
@@ -75,16 +75,16 @@ func (session *Session) Leave() {
 // has proposed the batch. If there is no room, the error is the [wire.RefusalFrame] for the publisher.
 func (session *Session) Append(ctx context.Context, frame wire.BatchFrame, payloadBytes int64) (proposed bool, _ error) {
 	r := record.Messages{Publisher: session.id, First: frame.First, SentMicros: frame.SentMicros, PayloadBytes: payloadBytes, Batch: frame.Batch}
-	return session.store.proposeBatch(ctx, session.leader, r, func() (bool, error) { return session.admit(ctx, frame.First) })
+	return session.store.proposeBatch(ctx, session.leadership, r, func() (bool, error) { return session.admit(ctx, frame.First) })
 }
 
 // admit reports whether the batch that starts at the message first is to be stored. The caller holds the lock.
 func (session *Session) admit(ctx context.Context, first int64) (bool, error) {
 	s := session.store
 	switch {
-	case session.leader.publishers[session.id] != session || session.confirm == nil:
+	case session.leadership.publishers[session.id] != session || session.confirm == nil:
 		return false, fmt.Errorf("the publisher has connected again: %w", context.Canceled)
-	case session.id != session.publisher.At(s.settings.Level):
+	case session.id != session.publisher.ForLevel(s.settings.Level):
 		return false, fmt.Errorf("the cluster's level has risen: %w", context.Canceled)
 	case first < session.next: // Drop a resend, and repeat the last confirm. If the original is not applied yet, Apply confirms it.
 		s.confirm(session.id)
@@ -98,7 +98,7 @@ func (session *Session) admit(ctx context.Context, first int64) (bool, error) {
 	}
 	// The client takes a refusal as a confirm of all earlier batches, so wait until those are applied. That
 	// releases the lock, and shows that no other leader has been taking this publisher's batches.
-	if err := s.barrier(ctx, session.leader); err != nil {
+	if err := s.barrier(ctx, session.leadership); err != nil {
 		return false, err
 	}
 	stored, _ := s.state.publisher(session.publisher)
@@ -107,7 +107,7 @@ func (session *Session) admit(ctx context.Context, first int64) (bool, error) {
 
 // confirm tells a connected publisher how far its messages are stored. The caller holds the lock.
 func (s *Store) confirm(id uint64) {
-	if session := s.leader.publishers[id]; session != nil && session.confirm != nil {
+	if session := s.leadership.publishers[id]; session != nil && session.confirm != nil {
 		stored, _ := s.state.publisher(session.publisher)
 		session.confirm(wire.ConfirmFrame{Next: stored.Next, Offset: stored.Offset})
 	}
@@ -119,11 +119,11 @@ func (s *Store) AppendPlain(ctx context.Context, batch message.Batch, payloadByt
 	const retryInterval = 20 * time.Millisecond
 	r := record.Messages{PayloadBytes: payloadBytes, Batch: batch}
 	admit := func() (bool, error) {
-		return s.leader != nil && !s.leader.closeProposed && !s.state.Closed && s.checkRoom() == nil, nil
+		return s.leadership != nil && !s.leadership.closeProposed && !s.state.Closed && s.checkRoom() == nil, nil
 	}
 	for {
 		s.mu.Lock()
-		l := s.leader
+		l := s.leadership
 		admitted, _ := admit() // A publisher that has to wait should take no memory, and make no copy.
 		s.mu.Unlock()
 		if admitted {

@@ -2,6 +2,7 @@ package msglog
 
 import (
 	"maps"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -23,8 +24,8 @@ type state struct {
 	// Index and Offset are those of the last applied record.
 	Index  int64
 	Offset int64
-	// Start counts the messages that retention has deleted.
-	Start int64 `bson:"start"`
+	// TrimmedUpTo counts the messages that retention has deleted.
+	TrimmedUpTo int64 `bson:"start"`
 	// Closed is set when a sealed Exchange has become empty. Readers then get an End frame.
 	Closed       bool
 	LargestBatch int `bson:"largest"`
@@ -53,7 +54,7 @@ type storedPublisher struct {
 // fence makes a reader at the offset At wait until it has passed a position in another Exchange.
 type fence struct {
 	At    int64
-	Other record.Position
+	Other record.EpochOffset
 }
 
 func (s *state) apply(e commitlog.Entry, r record.Record) error {
@@ -69,7 +70,7 @@ func (s *state) apply(e commitlog.Entry, r record.Record) error {
 			s.addFence(fence{e.Offset, p})
 		}
 	case record.Trim:
-		s.Start = max(s.Start, r.Offset)
+		s.TrimmedUpTo = max(s.TrimmedUpTo, r.Offset)
 		s.compactFences()
 	case record.History:
 		s.beginHistory(r.ID)
@@ -102,11 +103,11 @@ func (s *state) applyProgress(r record.Progress) error {
 // publisher returns how far a publisher's messages are stored. It looks under both IDs, since the
 // cluster's level may have risen while the publisher was open.
 func (s *state) publisher(id wire.PublisherID) (_ storedPublisher, known bool) {
-	claimed, owned := s.publishers[id.Claimed], s.publishers[id.Owned]
-	if claimed.Next > owned.Next {
-		return claimed, true
+	chosen, bound := s.publishers[id.Chosen], s.publishers[id.UserBound]
+	if chosen.Next > bound.Next {
+		return chosen, true
 	}
-	return owned, owned.ID != 0
+	return bound, bound.ID != 0
 }
 
 // addFence skips a fence that an earlier one implies, and any beyond maxFences. A reader still meets
@@ -123,15 +124,15 @@ func (s *state) addFence(f fence) {
 func (s *state) compactFences() {
 	last := map[int64]fence{}
 	for _, f := range s.Fences {
-		if f.At <= s.Start {
+		if f.At <= s.TrimmedUpTo {
 			last[f.Other.Epoch] = f
 		}
 	}
-	s.Fences = slices.DeleteFunc(s.Fences, func(f fence) bool { return f.At <= s.Start && f != last[f.Other.Epoch] })
+	s.Fences = slices.DeleteFunc(s.Fences, func(f fence) bool { return f.At <= s.TrimmedUpTo && f != last[f.Other.Epoch] })
 }
 
 // fencesUpTo returns the positions that a reader at offset must have passed in other Exchanges.
-func (s *state) fencesUpTo(offset int64) (positions []record.Position) {
+func (s *state) fencesUpTo(offset int64) (positions []record.EpochOffset) {
 	furthest := map[int64]int64{}
 	for _, f := range s.Fences {
 		if f.At <= offset {
@@ -139,7 +140,7 @@ func (s *state) fencesUpTo(offset int64) (positions []record.Position) {
 		}
 	}
 	for _, epoch := range slices.Sorted(maps.Keys(furthest)) {
-		positions = append(positions, record.Position{Epoch: epoch, Offset: furthest[epoch]})
+		positions = append(positions, record.EpochOffset{Epoch: epoch, Offset: furthest[epoch]})
 	}
 	return positions
 }
@@ -181,4 +182,62 @@ func decodeState(data []byte) (state, error) {
 		saved.State.publishers[uint64(p.ID)] = p
 	}
 	return saved.State, nil
+}
+
+// An offset alone does not name a message: a log that is restored from a backup, or salvaged, gives
+// the offsets after its end to other messages. So each leader begins a history, with a random ID,
+// before its first message, and a reader's position names the history that it has reached.
+
+// history is the messages after the offset At, up to where the next history begins.
+type history struct{ At, ID int64 }
+
+const (
+	// firstHistory holds the messages that were stored before any history was begun.
+	firstHistory = 1
+	// maxHistories bounds the checkpoint. A position before the oldest one is accepted unchecked.
+	maxHistories = 4096
+)
+
+func newHistoryID() int64 { return firstHistory + 1 + rand.Int64N(1<<40) }
+
+func (s *state) histories() []history {
+	if len(s.Histories) == 0 {
+		return []history{{0, firstHistory}}
+	}
+	return s.Histories
+}
+
+func (s *state) beginHistory(id int64) {
+	all := append(s.histories(), history{s.Offset, id})
+	for len(all) > maxHistories || all[1].At < s.TrimmedUpTo {
+		all = all[1:] // The new one begins at or after the start, so it stays.
+	}
+	s.Histories = all
+}
+
+// historyAt returns the ID of the history that has the message at offset, or 0 if that is forgotten.
+func (s *state) historyAt(offset int64) int64 {
+	for _, h := range slices.Backward(s.histories()) {
+		if h.At < offset {
+			return h.ID
+		}
+	}
+	return 0
+}
+
+// commonOffset returns how many of a reader's first offset messages are this log's too, given the
+// history of the last of them. It reports false if the two have diverged at an unknown place.
+func (s *state) commonOffset(offset, historyID int64) (int64, bool) {
+	all := s.histories()
+	if historyID == 0 || offset < s.TrimmedUpTo || offset <= all[0].At {
+		return offset, offset <= s.Offset
+	}
+	switch i := slices.IndexFunc(all, func(h history) bool { return h.ID == historyID }); {
+	case i < 0:
+		return 0, false
+	case i+1 < len(all):
+		return min(offset, all[i+1].At), true
+	default:
+		return min(offset, s.Offset), true
+	}
 }

@@ -17,8 +17,8 @@ func TestCheckpointsKeepTheirBytes(t *testing.T) {
 	t.Parallel()
 	job := jobs.Job{Offset: 16, Time: 17, Attempts: 18, NotBefore: 19, Dead: true, Error: "e", CallID: "c", Copy: []byte("m")}
 	s := state{
-		Index: 1, Offset: 2, Start: 3, Closed: true, LargestBatch: 4,
-		Fences: []fence{{5, record.Position{Epoch: 6, Offset: 7}}}, Histories: []history{{8, 9}},
+		Index: 1, Offset: 2, TrimmedUpTo: 3, Closed: true, LargestBatch: 4,
+		Fences: []fence{{5, record.EpochOffset{Epoch: 6, Offset: 7}}}, Histories: []history{{8, 9}},
 		publishers: map[uint64]storedPublisher{10: {10, 11, 12, 13}},
 		groups:     map[int64]*jobs.State{14: {Cursor: 15, Jobs: map[int64]jobs.Job{16: job}}},
 	}
@@ -47,7 +47,7 @@ func TestFormat1ForgetsPublishersByTime(t *testing.T) {
 
 func TestARecordOfAnUnknownKindIsRefused(t *testing.T) {
 	t.Parallel()
-	machine, data := stateMachine{&Store{state: newState()}}, record.Encode(record.Probe{})
+	machine, data := stateMachine{&Store{state: newState()}}, record.Encode(record.Barrier{})
 	if err := machine.Apply(commitlog.Entry{Index: 1, Data: data}); err != nil {
 		t.Fatal(err)
 	}

@@ -59,8 +59,8 @@ type Settings struct {
 	Level int
 	// Sealed makes the Exchange refuse new publishers, and close once it is empty.
 	Sealed bool
-	// NoRoom says why the other replicas can take no more, or is nil.
-	NoRoom error
+	// ReplicasFull says why the other replicas can take no more, or is nil.
+	ReplicasFull error
 	// Groups are the queue's groups of workers, as of the cluster state's Revision.
 	Groups   []bsonproto.Group
 	Revision int64
@@ -74,15 +74,15 @@ type Store struct {
 	opened  time.Time
 
 	mu sync.Mutex
-	// changed is broadcast when state or leader has changed.
-	changed  notify.Cond
-	state    state
-	settings Settings
-	leader   *leadership // nil unless this replica leads
-	// lastFinished is the last result of finishedOffset, which is costly. The true value is no lower.
-	lastFinished int64
-	ageClock     ageClock
-	samples      offsetSamples
+	// changed is broadcast when state or leadership has changed.
+	changed    notify.Cond
+	state      state
+	settings   Settings
+	leadership *leadership // nil unless this replica leads
+	// jobsFinishedUpTo is the last result of finishedOffset, which is costly. The true value is no lower.
+	jobsFinishedUpTo int64
+	ageClock         ageClock
+	samples          offsetSamples
 	// arrivals say when the entries after the index lastAtOpen came. An earlier process wrote the others.
 	arrivals   arrivals
 	lastAtOpen uint64
@@ -97,9 +97,9 @@ type leadership struct {
 	// publishers has the last session of each that is connected, or has batches that are not applied yet.
 	publishers map[uint64]*Session
 	groups     map[int64]*Group // by ID
-	// unapplied holds the memory of each batch that is proposed and not yet applied, oldest first.
-	unapplied                     []*memory.Lease
-	probesProposed, probesApplied int
+	// unappliedLeases holds the memory of each batch that is proposed and not yet applied, oldest first.
+	unappliedLeases                   []*memory.Lease
+	barriersProposed, barriersApplied int
 	// trimProposed is the offset of the furthest trim that was proposed.
 	trimProposed                   int64
 	historyProposed, closeProposed bool
@@ -121,7 +121,7 @@ func Open(config Config) (*Store, error) {
 // Run runs the replica until ctx ends, or the replica fails.
 func (s *Store) Run(ctx context.Context) error {
 	s.mu.Lock()
-	s.replica.Trim(s.state.Start) // The last process may have ended before it could.
+	s.replica.Trim(s.state.TrimmedUpTo) // The last process may have ended before it could.
 	s.mu.Unlock()
 
 	var maintainer sync.WaitGroup
@@ -142,18 +142,18 @@ func (s *Store) Configure(settings Settings) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.settings = settings
-	s.lastFinished = 0 // A new group may need older messages.
+	s.jobsFinishedUpTo = 0 // A new group may need older messages.
 	s.reconcileGroups()
 }
 
-// Leadership returns a context that lasts while this replica leads, and false if it does not lead.
-func (s *Store) Leadership() (context.Context, bool) {
+// LeadershipContext returns a context that lasts while this replica leads, and false if it does not lead.
+func (s *Store) LeadershipContext() (context.Context, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.leader == nil {
+	if s.leadership == nil {
 		return nil, false
 	}
-	return s.leader.ctx, true
+	return s.leadership.ctx, true
 }
 
 // AwaitClosed returns nil once the Exchange, sealed and empty, has ended for good.
@@ -190,9 +190,9 @@ type Status struct {
 func (s *Store) Status() Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status := Status{Messages: s.state.Offset - s.state.Start, Leads: s.leader != nil}
+	status := Status{Messages: s.state.Offset - s.state.TrimmedUpTo, Leads: s.leadership != nil}
 	if status.Messages != 0 {
-		status.Bytes = s.log.BytesAfter(s.state.Start)
+		status.Bytes = s.log.BytesAfter(s.state.TrimmedUpTo)
 	}
 	if s.state.Closed {
 		status.End = new(s.state.Offset)

@@ -25,10 +25,10 @@ type Messages struct {
 }
 
 // Fence holds the positions in other Exchanges that a reader must pass before it reads on.
-type Fence struct{ Positions []Position }
+type Fence struct{ Positions []EpochOffset }
 
-// Position is the place after the first Offset messages of the Exchange that has this Epoch.
-type Position struct{ Epoch, Offset int64 }
+// EpochOffset is the place after the first Offset messages of the Exchange that has this Epoch.
+type EpochOffset struct{ Epoch, Offset int64 }
 
 // History begins the history with this ID.
 type History struct{ ID int64 }
@@ -43,8 +43,8 @@ type ForgetPublishers struct{ Offset int64 }
 // of format 1 have it.
 type ForgetPublishersByTime struct{ Micros int64 }
 
-// Probe changes nothing. That it commits shows that its proposer still leads.
-type Probe struct{}
+// Barrier changes nothing. That it commits shows that its proposer still leads.
+type Barrier struct{}
 
 // Progress changes the state of a group of workers by an encoded jobs.Delta.
 type Progress struct {
@@ -104,7 +104,7 @@ func (r History) encode() []byte                { return encode('H', numbers{1: 
 func (r Trim) encode() []byte                   { return encode('t', numbers{3: r.Offset}, nil) }
 func (r ForgetPublishers) encode() []byte       { return encode('x', numbers{3: r.Offset}, nil) }
 func (r ForgetPublishersByTime) encode() []byte { return encode('f', numbers{4: r.Micros}, nil) }
-func (Probe) encode() []byte                    { return encode('p', numbers{}, nil) }
+func (Barrier) encode() []byte                  { return encode('p', numbers{}, nil) }
 func (r Progress) encode() []byte               { return encode('g', numbers{1: r.Group}, r.Delta) }
 func (r RemoveGroup) encode() []byte            { return encode('u', numbers{1: r.Group}, nil) }
 func (Close) encode() []byte                    { return encode('c', numbers{}, nil) }
@@ -122,7 +122,7 @@ func Decode(data []byte) (Record, error) {
 	case 'F':
 		var fence Fence
 		for ; len(body) >= positionSize; body = body[positionSize:] {
-			fence.Positions = append(fence.Positions, Position{number(body), number(body[8:])})
+			fence.Positions = append(fence.Positions, EpochOffset{number(body), number(body[8:])})
 		}
 		return fence, nil
 	case 'H':
@@ -134,7 +134,7 @@ func Decode(data []byte) (Record, error) {
 	case 'f':
 		return ForgetPublishersByTime{Micros: n[4]}, nil
 	case 'p':
-		return Probe{}, nil
+		return Barrier{}, nil
 	case 'g':
 		return Progress{Group: n[1], Delta: body}, nil
 	case 'u':

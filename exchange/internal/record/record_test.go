@@ -29,12 +29,12 @@ func TestRecordsKeepTheirBytes(t *testing.T) {
 		data   []byte
 	}{
 		{Messages{Publisher: 1<<64 - 1, First: 1, PayloadBytes: 3, SentMicros: 4, Batch: batch}, 1, stored('M', n{-1, 1, 2, 3, 4}, "body")},
-		{Fence{[]Position{{7, 8}, {7, 8}}}, 1, stored('F', n{}, position+position)},
+		{Fence{[]EpochOffset{{7, 8}, {7, 8}}}, 1, stored('F', n{}, position+position)},
 		{History{5}, 2, stored('H', n{0, 5}, "")},
 		{Trim{5}, 1, stored('t', n{0, 0, 0, 5}, "")},
 		{ForgetPublishers{5}, 2, stored('x', n{0, 0, 0, 5}, "")},
 		{ForgetPublishersByTime{5}, 1, stored('f', n{0, 0, 0, 0, 5}, "")},
-		{Probe{}, 1, stored('p', n{}, "")},
+		{Barrier{}, 1, stored('p', n{}, "")},
 		{Progress{5, []byte("delta")}, 1, stored('g', n{0, 5}, "delta")},
 		{RemoveGroup{5}, 1, stored('u', n{0, 5}, "")},
 		{Close{}, 1, stored('c', n{}, "")},

@@ -1,6 +1,11 @@
 package wire
 
 import (
+	"fmt"
+	"slices"
+
+	"github.com/klauspost/compress/s2"
+
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/level"
 )
@@ -77,14 +82,71 @@ func (f Frame) Refusal() RefusalFrame {
 	return RefusalFrame{First: f.numbers[1], Full: f.numbers[2] == 1, Offset: f.numbers[3], Reason: string(f.Body)}
 }
 
-// PublisherID names a Go publisher. Claimed is the ID that it has chosen. Owned is derived from that
+// PublisherID names a Go publisher. Chosen is the ID in its Hello. UserBound is derived from that
 // and its user's name, so that no other user can have it.
-type PublisherID struct{ Claimed, Owned uint64 }
+type PublisherID struct{ Chosen, UserBound uint64 }
 
-// At returns the ID by which the hosts of a cluster at this level know the publisher.
-func (p PublisherID) At(clusterLevel int) uint64 {
+// ForLevel returns the ID by which the hosts of a cluster at this level know the publisher.
+func (p PublisherID) ForLevel(clusterLevel int) uint64 {
 	if clusterLevel > level.First {
-		return p.Owned
+		return p.UserBound
 	}
-	return p.Claimed
+	return p.Chosen
 }
+
+// Codec says how a batch's body is compressed.
+type Codec byte
+
+// The codecs.
+const (
+	Raw Codec = 0 // not compressed
+	S2  Codec = 1 // one S2 block
+)
+
+// minCompressed is the size under which a body fits one packet anyway.
+const minCompressed = 512
+
+// Compressor compresses one body after another. The zero value is ready for use.
+type Compressor struct{ buffer []byte }
+
+// Compress returns the form of body to send, which is valid until the next call. A body that is
+// small, or would shrink by less than an eighth, stays as it is.
+func (c *Compressor) Compress(body []byte) (Codec, []byte) {
+	room := s2.MaxEncodedLen(len(body))
+	if len(body) < minCompressed || room < 0 {
+		return Raw, body
+	}
+	buffer := slices.Grow(c.buffer, room)
+	if len(body) <= MaxBatch { // the memory for one large message is not worth keeping
+		c.buffer = buffer
+	}
+	if block := s2.Encode(buffer[:room], body); len(block) <= len(body)-len(body)/8 {
+		return S2, block
+	}
+	return Raw, body
+}
+
+// DecodedSize returns the size that a compressed body declares, if that is within limit.
+func DecodedSize(codec Codec, body []byte, limit int) (int, error) {
+	if codec != S2 {
+		return 0, fmt.Errorf("a batch has the unknown codec %d: upgrade roqd, or publish without compression", codec)
+	}
+	size, err := s2.DecodedLen(body)
+	if err != nil {
+		return 0, corrupt(err)
+	}
+	if size > limit {
+		return 0, fmt.Errorf("a compressed batch declares %d bytes, and the limit is %d: see --max-message", size, limit)
+	}
+	return size, nil
+}
+
+// Decode decompresses body into dst, whose length is its [DecodedSize].
+func Decode(dst, body []byte) error {
+	if _, err := s2.Decode(dst, body); err != nil {
+		return corrupt(err)
+	}
+	return nil
+}
+
+func corrupt(err error) error { return fmt.Errorf("a compressed batch is corrupt: %w", err) }

@@ -9,7 +9,7 @@ import (
 	"github.com/roq-go/roq/internal/message"
 )
 
-// The frames from a worker. A job is named by the offset of its message.
+// The frames from a worker, and then those to it. A job is named by the offset of its message.
 const (
 	Capacity Kind = 'K'
 	Take     Kind = 'T'
@@ -17,10 +17,7 @@ const (
 	Extend   Kind = 'L' // the body has the [Offsets] of jobs that need more time
 	Nack     Kind = 'N'
 	Result   Kind = 'D' // also from the Exchange to a caller, as an [OutcomeFrame]
-)
 
-// The frames to a worker.
-const (
 	Offer  Kind = 'W'
 	Job    Kind = 'J'
 	Served Kind = 'S'
