@@ -67,7 +67,7 @@ func (t *transient) publishBatch(p *publisher, frame wire.BatchFrame) error {
 	case <-t.stopping.Done():
 		return errStopped
 	}
-	if _, err := t.forward(t.stopping, p, frame, confirm); err != nil {
+	if _, err := t.forward(t.stopping.Context, p, frame, confirm); err != nil {
 		return err
 	}
 	return confirm()
