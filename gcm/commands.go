@@ -1,6 +1,11 @@
 package gcm
 
 import (
+	"context"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/security/auth"
@@ -113,4 +118,58 @@ func (c command) check(r request) error {
 		return r.caller.Check(auth.Login, auth.WholeCluster)
 	}
 	return r.caller.Check(c.need, queue)
+}
+
+// answer returns the reply to any request.
+func (g *GCM) answer(ctx context.Context, on port, caller *auth.Caller, body []byte) []byte {
+	r, err := g.parse(caller, body)
+	if err != nil {
+		return refusal(err)
+	}
+	c, known := g.commands[r.cmd]
+	switch {
+	case !known:
+		return refusal(invalid("unknown command %d", r.cmd))
+	case c.ports&on == 0 && on == adminPort:
+		return refusal(invalid("command %d belongs on the lookup port: send it to port %d", r.cmd, g.config.LookupPort))
+	case c.ports&on == 0:
+		return refusal(invalid("command %d is an admin command: send it to port %d", r.cmd, g.config.AdminPort))
+	case on == adminPort:
+		// Only known commands get here, which bounds the metric's labels.
+		defer prometheus.NewTimer(g.adminLatency.WithLabelValues(strconv.Itoa(int(r.cmd)))).ObserveDuration()
+	}
+	var reply any
+	err = c.check(r)
+	if err == nil {
+		reply, err = g.handle(ctx, c, r)
+	}
+	g.audit(c, r, err)
+	if r.cmd == bsonproto.CmdLookupText && r.document == nil {
+		text, _ := reply.(string) // The text is empty after a failure, since this command has no way to say why.
+		return []byte(text)
+	}
+	if err != nil {
+		return refusal(err)
+	}
+	return bsonproto.Marshal(reply)
+}
+
+// handle is the only caller of the handlers. It first waits for the State that the command needs.
+func (g *GCM) handle(ctx context.Context, c command, r request) (reply any, err error) {
+	switch c.access {
+	case changing:
+		err = g.barrier(ctx)
+	case reading:
+		err = g.awaitReadable(ctx)
+	case stateless:
+	}
+	if err != nil {
+		return nil, err
+	}
+	mayBeStale := c.access == reading && !g.isCurrent()
+	reply, err = c.handler(ctx, r)
+	if mayBeStale && bsonproto.CodeOf(err) == bsonproto.CodeNoQueue {
+		return nil, unavailable("this GCM knows no such queue, but is not in touch with a majority of the GCMs")
+	}
+	return reply, err
 }

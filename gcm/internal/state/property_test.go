@@ -39,8 +39,9 @@ func TestInvariantsHoldThroughAnyHistory(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		s, everRun := new(cluster.State), map[string]bool{}
+		before, present := render(s), runs(t, s)
 		for step := range 100 {
-			change, before := drawChange(t, s, step), render(s)
+			change := drawChange(t, s, step)
 			next, err := Apply(s, change)
 			if !slices.Equal(before, render(s)) {
 				t.Fatal("Apply changed its input")
@@ -55,18 +56,18 @@ func TestInvariantsHoldThroughAnyHistory(t *testing.T) {
 			if err != nil {
 				continue
 			}
-			if same := slices.Equal(before, render(next)); same != (next == s) || !same && next.Revision != s.Revision+1 {
+			after, running := render(next), runs(t, next)
+			if same := slices.Equal(before, after); same != (next == s) || !same && next.Revision != s.Revision+1 {
 				t.Fatalf("revision %d follows %d, and the content is the same: %v", next.Revision, s.Revision, same)
 			}
-			present := runs(t, s)
-			for run := range runs(t, next) {
+			for run := range running {
 				if everRun[run] && !present[run] {
 					t.Fatalf("%s runs a second time", run)
 				}
 				everRun[run] = true
 			}
 			checkOwners(t, next)
-			s = next
+			s, before, present = next, after, running
 		}
 	})
 }
@@ -118,10 +119,10 @@ func checkOwners(t *rapid.T, s *cluster.State) {
 func TestExchangesAreBounded(t *testing.T) {
 	t.Parallel()
 	s, _ := run(new(cluster.State), Change{RegisterHost: &RegisterHost{ID: "A", Name: "a"}})
-	s, last := run(s, Change{CreateQueue: &CreateQueue{Queue: "q", Host: "A"}})
-	for range 256 {
-		s, last = run(s, Change{AddExchange: &AddExchange{Queue: "q", Host: "A"}})
-	}
+	s, _ = run(s, Change{CreateQueue: &CreateQueue{Queue: "q", Host: "A"}})
+	add := Change{AddExchange: &AddExchange{Queue: "q", Host: "A"}}
+	s, _ = run(s, Change{Batch: slices.Repeat([]Change{add}, 255)})
+	s, last := run(s, add)
 	if n := len(s.Queues["q"].Exchanges); n != 256 || !strings.Contains(last, "the most that a queue may have") {
 		t.Fatalf("%d Exchanges, and then %.100s", n, last)
 	}

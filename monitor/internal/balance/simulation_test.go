@@ -3,6 +3,7 @@ package balance
 import (
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -23,6 +24,7 @@ type simulation struct {
 	now       int64
 	exchanges []*Exchange // an epoch is the second of its start
 	actions   int
+	sampled   []Publisher // the memory of a sample's publishers, which each step uses again
 }
 
 func newSimulation(t *testing.T, limits Limits, publishers int, rate func(i int, r *rand.Rand) float64) *simulation {
@@ -30,6 +32,7 @@ func newSimulation(t *testing.T, limits Limits, publishers int, rate func(i int,
 	limits.AfterScaleOut, limits.BeforeScaleIn = 2*time.Second, 10*time.Second
 	first := &Exchange{Epoch: 1, Open: true}
 	s := &simulation{t: t, random: rand.New(rand.NewPCG(1, 2)), limits: limits, now: 10, exchanges: []*Exchange{first}}
+	s.sampled = make([]Publisher, publishers)
 	for i := range publishers {
 		first.Add(Publisher{ID: fmt.Sprint(i), Rate: rate(i, s.random)})
 	}
@@ -39,9 +42,11 @@ func newSimulation(t *testing.T, limits Limits, publishers int, rate func(i int,
 func (s *simulation) step() {
 	s.now++
 	sample := Sample{At: time.Duration(s.now) * time.Second, Limits: &s.limits}
+	free := s.sampled
 	for _, x := range s.exchanges {
 		x.Open = !x.Retiring && s.now >= x.Epoch+startUpSeconds
-		seen := &Exchange{Epoch: x.Epoch, Open: x.Open, Retiring: x.Retiring, Publishers: make([]Publisher, 0, len(x.Publishers))}
+		seen := &Exchange{Epoch: x.Epoch, Open: x.Open, Retiring: x.Retiring, Publishers: free[:0:len(x.Publishers)]}
+		free = free[len(x.Publishers):]
 		for _, p := range x.Publishers {
 			p.Rate *= 0.9 + 0.2*s.random.Float64()
 			seen.Add(p)
@@ -98,6 +103,12 @@ func (s *simulation) wantExchanges(least, most int) {
 	if n := len(s.exchanges); n < least || n > most {
 		s.t.Errorf("%d Exchanges, want %d to %d", n, least, most)
 	}
+}
+
+// TestMain lets the heap grow, since the simulations keep little and would otherwise collect garbage all the time.
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(1000)
+	m.Run()
 }
 
 func TestSteadyLoadConvergesAndThenShrinks(t *testing.T) {
