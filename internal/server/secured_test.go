@@ -75,7 +75,6 @@ func (s securedServer) dialCurve(t *testing.T, key auth.Key, l *Listener) (rawPe
 	if err != nil {
 		return rawPeer{}, err
 	}
-	cipher.SetLimit(s.Limits().Message)
 	return rawPeer{cipher, t}, nil
 }
 

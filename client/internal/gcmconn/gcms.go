@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/go-zeromq/zmq4"
@@ -40,7 +42,7 @@ type GCMs struct {
 
 // NewGCMs takes the "host:port" of at least one lookup port. It dials nothing yet.
 func NewGCMs(addrs []string, dialer wire.Dialer) *GCMs {
-	return &GCMs{addrs: addrs, dialer: dialer}
+	return &GCMs{addrs: addrs, dialer: dialer, pool: pool{idle: map[string][]*conn{}}}
 }
 
 // Close closes the idle connections. Calls in progress end with their contexts.
@@ -48,17 +50,10 @@ func (g *GCMs) Close() { g.pool.close() }
 
 // Reach returns nil if a GCM answers.
 func (g *GCMs) Reach(ctx context.Context) error {
-	err := g.failOver(ctx, func(gcm string) error {
-		_, err := g.describe(ctx, gcm)
-		return err
-	})
+	err := g.Lookup(ctx, bsonproto.Header{Cmd: bsonproto.CmdDescribe}, new(bsonproto.DescribeReply))
 	// When no GCM has ever been trusted, the fault is most likely in the credentials.
-	if silent, ok := errors.AsType[*noGCMError](err); ok {
-		for _, cause := range silent.causes {
-			if errors.Is(cause, zmtp.ErrUntrusted) {
-				return auth.Refused("%v", cause)
-			}
-		}
+	if cause := findCause(err, zmtp.ErrUntrusted); cause != nil {
+		return auth.Refused("%v", cause)
 	}
 	return err
 }
@@ -75,24 +70,14 @@ func (g *GCMs) LookupOnce(ctx context.Context, request, reply any) error {
 
 // Read sends the admin port a request that changes nothing, and so may be repeated.
 func (g *GCMs) Read(ctx context.Context, request, reply any) error {
-	return g.failOver(ctx, func(gcm string) error {
-		at, err := g.describe(ctx, gcm)
-		if err := cmp.Or(err, at.checkLevel(request)); err != nil {
-			return err
-		}
-		return g.ask(ctx, at.admin, readTimeout, request, reply)
-	})
+	return g.withAdminPort(ctx, request, func(admin string) error { return g.ask(ctx, admin, readTimeout, request, reply) })
 }
 
 // Change sends the admin port a request that must not be carried out twice. It takes a fresh
 // connection, because a stale one could not be told from a lost reply.
 func (g *GCMs) Change(ctx context.Context, request any) error {
-	return g.failOver(ctx, func(gcm string) error {
-		at, err := g.describe(ctx, gcm)
-		if err := cmp.Or(err, at.checkLevel(request)); err != nil {
-			return err
-		}
-		c, err := dial(ctx, at.admin, zmq4.Req, g.dialer)
+	return g.withAdminPort(ctx, request, func(admin string) error {
+		c, err := dial(ctx, admin, zmq4.Req, g.dialer)
 		if err != nil {
 			return err
 		}
@@ -100,21 +85,18 @@ func (g *GCMs) Change(ctx context.Context, request any) error {
 		ctx, cancel := withTimeout(ctx, changeTimeout)
 		defer cancel()
 		err = call(ctx, c, request, new(bsonproto.Reply))
-		if err == nil || isFailureReply(err) {
+		if isAnswer(err) {
 			return err
 		}
 		return fmt.Errorf("%w: no reply from %s (%w); see whether the change was made before you repeat it",
-			ErrOutcomeUnknown, at.admin, err)
+			ErrOutcomeUnknown, admin, err)
 	})
 }
 
 // Topology subscribes to the topology broadcast.
 func (g *GCMs) Topology(ctx context.Context) (feed *Feed, err error) {
-	err = g.failOver(ctx, func(gcm string) error {
-		at, err := g.describe(ctx, gcm)
-		if err == nil {
-			feed, err = OpenFeed(ctx, at.topology, g.dialer)
-		}
+	err = g.withPorts(ctx, func(machine string, ports bsonproto.DescribeReply) (err error) {
+		feed, err = OpenFeed(ctx, address.Join(machine, ports.TopologyPort), g.dialer)
 		return err
 	})
 	return feed, err
@@ -125,7 +107,8 @@ func (g *GCMs) failOver(ctx context.Context, attempt func(gcm string) error) err
 	pause, start := backoff.Reconnect(), time.Now()
 	for {
 		err := g.tryEach(ctx, attempt)
-		if bsonproto.ReasonOf(err) != bsonproto.ReasonBusy && !isSlow(err) || time.Since(start) > retryLimit {
+		overloaded := bsonproto.ReasonOf(err) == bsonproto.ReasonBusy || findCause(err, errNoAnswer) != nil
+		if !overloaded || time.Since(start) > retryLimit {
 			return err
 		}
 		if !pause.Wait(ctx) {
@@ -149,7 +132,7 @@ func (g *GCMs) tryEach(ctx context.Context, attempt func(gcm string) error) erro
 			if bsonproto.ReasonOf(retryable) != bsonproto.ReasonBusy {
 				retryable = err
 			}
-		case err == nil || isFailureReply(err):
+		case isAnswer(err):
 			g.lastGood.Store(int64(i))
 			return err
 		case ctx.Err() != nil:
@@ -158,37 +141,36 @@ func (g *GCMs) tryEach(ctx context.Context, attempt func(gcm string) error) erro
 			silent.causes = append(silent.causes, err)
 		}
 	}
-	if retryable != nil {
-		return retryable
-	}
-	return silent
+	return cmp.Or[error](retryable, silent)
 }
 
-// ports are the other addresses of one GCM, and the level of its version.
-type ports struct {
-	admin, topology string
-	level           int
+// withPorts is failOver for an attempt that needs a GCM's other ports. It asks for them every time,
+// since a restart may change them.
+func (g *GCMs) withPorts(ctx context.Context, attempt func(machine string, ports bsonproto.DescribeReply) error) error {
+	return g.failOver(ctx, func(gcm string) error {
+		var ports bsonproto.DescribeReply
+		if err := g.ask(ctx, gcm, lookupTimeout, bsonproto.Header{Cmd: bsonproto.CmdDescribe}, &ports); err != nil {
+			return err
+		}
+		return attempt(address.Machine(gcm), ports)
+	})
 }
 
-// checkLevel fails a request that is newer than the GCM as "unavailable", so that the next one is tried.
-func (p ports) checkLevel(request any) error {
-	var header bsonproto.Header
-	if err := bsonproto.Unmarshal(bsonproto.Marshal(request), &header); err != nil {
-		return err
-	}
-	if needed := max(level.OfCommand(header.Cmd), level.Needed(request)); needed > level.Of(p.level) {
-		return bsonproto.Failf(bsonproto.ReasonUnavailable, "this needs level %d, and the GCM at %s runs a version of level %d: upgrade it",
-			needed, p.admin, level.Of(p.level))
-	}
-	return nil
-}
-
-// describe asks a GCM for its ports. It comes before every use of one, since a restart may change them.
-func (g *GCMs) describe(ctx context.Context, gcm string) (ports, error) {
-	var reply bsonproto.DescribeReply
-	err := g.ask(ctx, gcm, lookupTimeout, bsonproto.Header{Cmd: bsonproto.CmdDescribe}, &reply)
-	machine := address.Machine(gcm)
-	return ports{admin: address.Join(machine, reply.AdminPort), topology: address.Join(machine, reply.TopologyPort), level: reply.Level}, err
+// withAdminPort is failOver for a request to the admin port. A GCM that is older than the request counts
+// as unavailable, so that the next one is tried.
+func (g *GCMs) withAdminPort(ctx context.Context, request any, attempt func(admin string) error) error {
+	return g.withPorts(ctx, func(machine string, ports bsonproto.DescribeReply) error {
+		var header bsonproto.Header
+		if err := bsonproto.Unmarshal(bsonproto.Marshal(request), &header); err != nil {
+			return err
+		}
+		admin, has := address.Join(machine, ports.AdminPort), level.Of(ports.Level)
+		if needed := max(level.OfCommand(header.Cmd), level.Needed(request)); needed > has {
+			return bsonproto.Failf(bsonproto.ReasonUnavailable, "this needs level %d, and the GCM at %s runs a version of level %d: upgrade it",
+				needed, admin, has)
+		}
+		return attempt(admin)
+	})
 }
 
 // ask sends a request that may be repeated. If an idle connection fails it, a fresh one is tried.
@@ -198,7 +180,7 @@ func (g *GCMs) ask(ctx context.Context, addr string, timeout time.Duration, requ
 		ctx, cancel := withTimeout(ctx, timeout)
 		defer cancel()
 		err = call(ctx, c, request, reply)
-		if (err == nil || isFailureReply(err)) && bsonproto.ReasonOf(err) != bsonproto.ReasonBusy {
+		if isAnswer(err) && bsonproto.ReasonOf(err) != bsonproto.ReasonBusy {
 			g.pool.put(addr, c)
 		} else {
 			c.close()
@@ -206,7 +188,7 @@ func (g *GCMs) ask(ctx context.Context, addr string, timeout time.Duration, requ
 		return ctx.Err() != nil, err
 	}
 	if c := g.pool.get(addr); c != nil {
-		if timedOut, err := askOn(c); err == nil || isFailureReply(err) || timedOut {
+		if timedOut, err := askOn(c); isAnswer(err) || timedOut {
 			return err
 		}
 	}
@@ -240,3 +222,51 @@ func call(ctx context.Context, c *conn, request, reply any) error {
 	}
 	return nil
 }
+
+// The ways in which a request gets no answer.
+var (
+	ErrNoGCM          = errors.New("no GCM answers")
+	ErrOutcomeUnknown = errors.New("the outcome is unknown")
+)
+
+var errNoAnswer = errors.New("no answer")
+
+// findCause returns what went wrong at one of the GCMs, if none has answered and that matches target.
+func findCause(err, target error) error {
+	if silent, ok := errors.AsType[*noGCMError](err); ok {
+		for _, cause := range silent.causes {
+			if errors.Is(cause, target) {
+				return cause
+			}
+		}
+	}
+	return nil
+}
+
+// noGCMError is an [ErrNoGCM] that names the addresses and what went wrong at them.
+type noGCMError struct {
+	addrs  []string
+	causes []error
+}
+
+func (e *noGCMError) Error() string {
+	text := fmt.Sprintf("%v at %s: is roqd running?", ErrNoGCM, strings.Join(e.addrs, ", "))
+	for _, cause := range e.causes {
+		if !errors.Is(cause, syscall.ECONNREFUSED) { // "Is roqd running?" already says that.
+			text += fmt.Sprintf(" (%v)", cause)
+		}
+	}
+	return text
+}
+
+// Unwrap leaves the causes out: a dial that timed out would pass for the caller's own deadline.
+func (e *noGCMError) Unwrap() error { return ErrNoGCM }
+
+// IsRetryable reports whether a GCM answered that it did nothing, and may do better later.
+func IsRetryable(err error) bool {
+	reason := bsonproto.ReasonOf(err)
+	return reason == bsonproto.ReasonBusy || reason == bsonproto.ReasonUnavailable
+}
+
+// isAnswer reports whether the server has answered, with success or with a failure.
+func isAnswer(err error) bool { return err == nil || errors.As(err, new(*bsonproto.Failure)) }

@@ -48,16 +48,12 @@ func Dial(ctx context.Context, addr string, dial func() error) error {
 	}
 	began := time.Now()
 	err = dial()
-	switch {
-	case err == nil || isFailureReply(err) || errors.Is(err, zmtp.ErrUntrusted):
-		l.noteAnswer()
-		l.release()
-	case ctx.Err() != nil:
-		l.release()
-	default:
-		l.noteNoAnswer(began, err)
-		time.AfterFunc(cooldown, l.release)
+	answered := isAnswer(err) || errors.Is(err, zmtp.ErrUntrusted)
+	silent := !answered && ctx.Err() == nil
+	if answered || silent {
+		l.noteDial(began, answered, err)
 	}
+	l.release(silent)
 	return err
 }
 
@@ -77,11 +73,7 @@ func (g *GCMs) Poll(ctx context.Context, urgent bool, poll func() (asked bool)) 
 	if err != nil {
 		return err
 	}
-	if poll() {
-		time.AfterFunc(cooldown, l.release)
-	} else {
-		l.release()
-	}
+	l.release(poll())
 	return nil
 }
 
@@ -115,7 +107,12 @@ func acquire(ctx context.Context, name string) (*limiter, error) {
 	return nil, cmp.Or(context.Cause(ctx), context.Cause(waiting))
 }
 
-func (l *limiter) release() {
+// release frees a slot, at once or after the cooldown.
+func (l *limiter) release(coolDown bool) {
+	if coolDown {
+		time.AfterFunc(cooldown, func() { l.release(false) })
+		return
+	}
 	<-l.taken
 	l.removeCaller()
 }
@@ -129,17 +126,14 @@ func (l *limiter) removeCaller() {
 	}
 }
 
-func (l *limiter) noteAnswer() {
+// noteDial records how a dial has ended. One without an answer fails the waiting dials, unless another
+// had an answer meanwhile.
+func (l *limiter) noteDial(began time.Time, answered bool, err error) {
 	limitersMu.Lock()
 	defer limitersMu.Unlock()
-	l.answered = time.Now()
-}
-
-// noteNoAnswer fails the waiting dials with the error of one that has failed, unless another had an answer meanwhile.
-func (l *limiter) noteNoAnswer(began time.Time, err error) {
-	limitersMu.Lock()
-	defer limitersMu.Unlock()
-	if l.answered.Before(began) {
+	if answered {
+		l.answered = time.Now()
+	} else if l.answered.Before(began) {
 		l.failWaiters(fmt.Errorf("a dial just before this one failed: %v", err)) //nolint:errorlint // Its deadline is not the waiters' own.
 		l.waiting, l.failWaiters = context.WithCancelCause(context.Background())
 	}

@@ -5,11 +5,10 @@ import "sync"
 // maxIdle bounds the connections that are kept for each address.
 const maxIdle = 4
 
-// pool keeps connections between requests. The zero value is ready for use.
+// pool keeps connections between requests.
 type pool struct {
-	mu     sync.Mutex
-	idle   map[string][]*conn
-	closed bool
+	mu   sync.Mutex
+	idle map[string][]*conn // is nil once the pool is closed
 }
 
 // get returns an idle connection to addr, or nil.
@@ -28,12 +27,9 @@ func (p *pool) get(addr string) *conn {
 func (p *pool) put(addr string, c *conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed || len(p.idle[addr]) >= maxIdle {
+	if p.idle == nil || len(p.idle[addr]) >= maxIdle {
 		c.close()
 		return
-	}
-	if p.idle == nil {
-		p.idle = map[string][]*conn{}
 	}
 	p.idle[addr] = append(p.idle[addr], c)
 }
@@ -46,5 +42,5 @@ func (p *pool) close() {
 			c.close()
 		}
 	}
-	p.idle, p.closed = nil, true
+	p.idle = nil
 }

@@ -2,6 +2,7 @@ package auth
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
@@ -40,14 +41,6 @@ type bundle struct {
 	certificate              tls.Certificate
 }
 
-func readBundle(dir string) (*bundle, error) {
-	b := new(bundle)
-	if err := b.read(dir); err != nil {
-		return nil, fmt.Errorf("the host's bundle in %s: %w", dir, err)
-	}
-	return b, nil
-}
-
 func (b *bundle) read(dir string) (err error) {
 	if err := ReadJSON(filepath.Join(dir, ClusterFile), &b.cluster); err != nil {
 		return err
@@ -73,10 +66,8 @@ func (b *bundle) read(dir string) (err error) {
 		return fmt.Errorf("%s and %s: %w", CertFile, KeyFile, err)
 	}
 	chain, err := x509.ParseCertificates(slices.Concat(b.certificate.Certificate...))
-	for _, usage := range []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth} {
-		if err == nil {
-			err = b.checkHost(chain, usage)
-		}
+	if err == nil {
+		err = b.checkHost(chain, x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", CertFile, err)
@@ -85,15 +76,23 @@ func (b *bundle) read(dir string) (err error) {
 }
 
 // checkHost says why a chain is not that of one of the cluster's hosts.
-func (b *bundle) checkHost(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
-	options := x509.VerifyOptions{Roots: b.authorities, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{usage}}
+func (b *bundle) checkHost(chain []*x509.Certificate, usages ...x509.ExtKeyUsage) error {
+	return cmp.Or(VerifyChain(chain, b.authorities, usages...), checkName(chain[0], b.cluster.Name))
+}
+
+// VerifyChain checks that a certificate, followed by its intermediates, is good for each of the usages.
+func VerifyChain(chain []*x509.Certificate, roots *x509.CertPool, usages ...x509.ExtKeyUsage) error {
+	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
 	for _, intermediate := range chain[1:] {
 		options.Intermediates.AddCert(intermediate)
 	}
-	if _, err := chain[0].Verify(options); err != nil {
-		return err
+	for _, usage := range usages {
+		options.KeyUsages = []x509.ExtKeyUsage{usage}
+		if _, err := chain[0].Verify(options); err != nil {
+			return err
+		}
 	}
-	return checkName(chain[0], b.cluster.Name)
+	return nil
 }
 
 // checkName looks for the cluster's exact name. It allows no wildcard, which the CA may have given to anyone.

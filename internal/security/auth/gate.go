@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"sync/atomic"
 	"time"
 )
@@ -27,11 +28,12 @@ func OpenGate(dir string) (*Gate, error) {
 
 // Reload reads the bundle again, for the connections to come. If that fails, the old one stays.
 func (g *Gate) Reload() error {
-	b, err := readBundle(g.dir)
-	if err == nil {
-		g.bundle.Store(b)
+	b := new(bundle)
+	if err := b.read(g.dir); err != nil {
+		return fmt.Errorf("the host's bundle in %s: %w", g.dir, err)
 	}
-	return err
+	g.bundle.Store(b)
+	return nil
 }
 
 // Expiry returns when the host's certificate ends.

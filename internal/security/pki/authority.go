@@ -16,6 +16,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/roq-go/roq/internal/security/auth"
 )
 
 const (
@@ -133,25 +135,20 @@ func (a *authority) sign(request *x509.CertificateRequest, key crypto.PublicKey)
 		return nil, err
 	}
 	top := len(a.chain) - 1
-	return encodeCertificates(slices.Concat([]*x509.Certificate{leaf}, a.chain[:top])...), verify(leaf, a.chain[:top], a.chain[top])
+	chain := append([]*x509.Certificate{leaf}, a.chain[:top]...)
+	return encodeCertificates(chain...), verify(chain, a.chain[top])
 }
 
 // verify finds now what a CA's limits would make peers find later.
-func verify(leaf *x509.Certificate, intermediates []*x509.Certificate, root *x509.Certificate) error {
-	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
-	options.Roots.AddCert(root)
-	for _, intermediate := range intermediates {
-		options.Intermediates.AddCert(intermediate)
+func verify(chain []*x509.Certificate, root *x509.Certificate) error {
+	roots := x509.NewCertPool()
+	roots.AddCert(root)
+	err := auth.VerifyChain(chain, roots, chain[0].ExtKeyUsage...)
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.CANotAuthorizedForThisName {
+		return fmt.Errorf("%w: the cluster's --name and the hosts must be names that the CA may sign", err)
 	}
-	for _, usage := range leaf.ExtKeyUsage {
-		options.KeyUsages = []x509.ExtKeyUsage{usage}
-		_, err := leaf.Verify(options)
-		if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.CANotAuthorizedForThisName {
-			return fmt.Errorf("%w: the cluster's --name and the hosts must be names that the CA may sign", err)
-		}
-		if err != nil {
-			return fmt.Errorf("the CA cannot sign for a host, which is a TLS server and a TLS client: %w", err)
-		}
+	if err != nil {
+		return fmt.Errorf("the CA cannot sign for a host, which is a TLS server and a TLS client: %w", err)
 	}
 	return nil
 }
@@ -217,7 +214,7 @@ func encodeCertificates(certificates ...*x509.Certificate) (text []byte) {
 }
 
 // serverAndClient is the extended key usage that a request asks for (RFC 5280, 4.2.1.12).
-func serverAndClient() ([]pkix.Extension, error) {
-	usages, err := asn1.Marshal([]asn1.ObjectIdentifier{{1, 3, 6, 1, 5, 5, 7, 3, 1}, {1, 3, 6, 1, 5, 5, 7, 3, 2}})
-	return []pkix.Extension{{Id: asn1.ObjectIdentifier{2, 5, 29, 37}, Value: usages}}, err
+func serverAndClient() []pkix.Extension {
+	usages, _ := asn1.Marshal([]asn1.ObjectIdentifier{{1, 3, 6, 1, 5, 5, 7, 3, 1}, {1, 3, 6, 1, 5, 5, 7, 3, 2}}) // These are valid.
+	return []pkix.Extension{{Id: asn1.ObjectIdentifier{2, 5, 29, 37}, Value: usages}}
 }

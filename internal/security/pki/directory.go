@@ -120,10 +120,7 @@ func (d *Directory) certify(content files, h host, key crypto.Signer) (err error
 		content[filepath.Join(h.name, auth.CertFile)], err = d.ca.sign(request, key.Public())
 		return err
 	}
-	request.ExtraExtensions, err = serverAndClient()
-	if err != nil {
-		return err
-	}
+	request.ExtraExtensions = serverAndClient()
 	der, err := x509.CreateCertificateRequest(rand.Reader, request, key)
 	content[filepath.Join(h.name, requestFile)] = pem.EncodeToMemory(&pem.Block{Type: requestBlock, Bytes: der})
 	return err

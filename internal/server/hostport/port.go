@@ -4,6 +4,7 @@ package hostport
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -140,4 +141,34 @@ func (p *Port) serveHost(c *zmtp.Conn, hello wire.Hello) error {
 		return err
 	}
 	return p.Serve(c)
+}
+
+// need returns the right that a service asks of its caller. A service that is not listed is closed to users.
+func need(h wire.Hello) auth.Need {
+	switch h.Service {
+	case wire.Publish, wire.MonitorPublisher, wire.Results:
+		return auth.Publish
+	case wire.Subscribe, wire.MonitorSubscriber, wire.Work:
+		return auth.Subscribe
+	case wire.Dead:
+		if h.Action == wire.List {
+			return auth.Subscribe
+		}
+		return auth.Admin
+	case wire.KPIs:
+		return auth.Observe
+	default: // Mesh and Measure
+		return auth.Host
+	}
+}
+
+// Authorize checks that the caller may have the service for the queue of this name. If not, it
+// answers the Hello with the refusal, and returns that for the log.
+func Authorize(c *zmtp.Conn, hello wire.Hello, queue string) error {
+	err := server.Caller(c).Check(need(hello), queue)
+	if err == nil {
+		return nil
+	}
+	_ = wire.Refuse(c, bsonproto.ReasonRefused, "%v", err) // The refusal matters more than a failure to deliver it.
+	return fmt.Errorf("refused the service %s: %w", hello.Service, err)
 }

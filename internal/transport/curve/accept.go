@@ -10,10 +10,11 @@ import (
 
 // Accept runs the server's side of the handshake until the client has proved its key. The caller
 // sets the deadlines. It goes on with [Conn.Ready], or refuses with a plain ERROR on socket.
-func Accept(socket net.Conn, public, secret Key) (*Conn, error) {
-	c := newConn(socket)
+// MaxFrame bounds the body of a frame from the client.
+func Accept(socket net.Conn, public, secret Key, maxFrame int) (*Conn, error) {
+	c := &Conn{Conn: socket, in: reader{limit: min(maxFrame, largestFrame)}}
 	server := acceptor{conn: c, public: public, secret: secret}
-	defer server.eraseKeys()
+	defer func() { server = acceptor{} }() // This erases the keys.
 	hello, err := readCommand(socket, helloName, helloSize, helloSize)
 	if err != nil {
 		return nil, err
@@ -39,11 +40,7 @@ func Accept(socket net.Conn, public, secret Key) (*Conn, error) {
 func (c *Conn) Ready(metadata []byte) error {
 	c.out.mu.Lock()
 	defer c.out.mu.Unlock()
-	ready, err := c.out.nonces.seal([]byte(readyName), metadata, forReady, &c.out.key)
-	if err != nil {
-		return err
-	}
-	return writeCommand(c.Conn, ready)
+	return writeCommand(c.Conn, c.out.nonces.seal([]byte(readyName), metadata, forReady, &c.out.key))
 }
 
 // acceptor is what a server knows during one handshake.
@@ -53,8 +50,6 @@ type acceptor struct {
 	// cookieKey seals one cookie and opens one, so no INITIATE is good on another connection.
 	cookieKey boxKey
 }
-
-func (a *acceptor) eraseKeys() { *a = acceptor{} }
 
 // answerHello returns the WELCOME. The transient keys live on only in its cookie.
 func (a *acceptor) answerHello(hello []byte) ([]byte, error) {
@@ -116,7 +111,7 @@ func (a *acceptor) checkInitiate(initiate []byte) error {
 	if subtle.ConstantTimeCompare(vouch, slices.Concat(clientTransient[:], a.public[:])) != 1 {
 		return fmt.Errorf("%w: the vouch is for another connection or another server", ErrInvalid)
 	}
-	c.clientKey, c.metadata = client, fields.Bytes()
+	c.ClientKey, c.Metadata = client, fields.Bytes()
 	c.in.key, c.in.purpose = session, forClientMessage
 	c.out.key, c.out.purpose = session, forServerMessage
 	return nil

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 
 	"golang.org/x/crypto/curve25519"
 	"golang.org/x/crypto/nacl/box"
@@ -80,15 +79,12 @@ type sequence struct {
 	started bool
 }
 
-// seal appends the next short nonce and a box.
-func (s *sequence) seal(dst, plain []byte, purpose string, key *boxKey) ([]byte, error) {
-	if s.last == math.MaxUint64 {
-		return nil, errNoncesExhausted
-	}
+// seal appends the next short nonce and a box. The caller sees to it that a nonce is left.
+func (s *sequence) seal(dst, plain []byte, purpose string, key *boxKey) []byte {
 	s.last++
 	dst = binary.BigEndian.AppendUint64(dst, s.last)
 	nonce := makeNonce(purpose, dst[len(dst)-shortNonceSize:])
-	return secretbox.Seal(dst, plain, &nonce, key), nil
+	return secretbox.Seal(dst, plain, &nonce, key)
 }
 
 // open undoes seal, and appends the contents to dst.

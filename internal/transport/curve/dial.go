@@ -8,8 +8,7 @@ import (
 
 // Dial runs the client's side of the handshake, up to the server's READY. The caller sets the deadlines.
 func Dial(socket net.Conn, serverKey, secret Key, metadata []byte) (*Conn, error) {
-	c := newConn(socket)
-	c.clientKey = PublicKey(secret)
+	c := &Conn{Conn: socket, ClientKey: PublicKey(secret), in: reader{limit: largestFrame}}
 	transient := NewSecretKey()
 	serverTransient, cookie, err := c.exchangeHello(serverKey, transient)
 	if err != nil {
@@ -28,11 +27,8 @@ func Dial(socket net.Conn, serverKey, secret Key, metadata []byte) (*Conn, error
 	}
 	transientPublic := PublicKey(transient)
 	vouch := sealRandom(nil, slices.Concat(transientPublic[:], serverKey[:]), forVouch, &vouchKey)
-	initiate, err := c.out.nonces.seal(append([]byte(initiateName), cookie...),
-		slices.Concat(c.clientKey[:], vouch, metadata), forInitiate, &session)
-	if err != nil {
-		return nil, err
-	}
+	initiate := c.out.nonces.seal(append([]byte(initiateName), cookie...),
+		slices.Concat(c.ClientKey[:], vouch, metadata), forInitiate, &session)
 	if err := writeCommand(socket, initiate); err != nil {
 		return nil, err
 	}
@@ -40,7 +36,7 @@ func Dial(socket net.Conn, serverKey, secret Key, metadata []byte) (*Conn, error
 	if err != nil {
 		return nil, err
 	}
-	c.metadata, err = c.in.nonces.open(nil, ready, forReady, &session)
+	c.Metadata, err = c.in.nonces.open(nil, ready, forReady, &session)
 	if err != nil {
 		return nil, fmt.Errorf("READY: %w", err)
 	}
@@ -55,10 +51,7 @@ func (c *Conn) exchangeHello(serverKey, transient Key) (serverTransient Key, coo
 	}
 	public := PublicKey(transient)
 	hello := slices.Concat([]byte(helloName+version), make([]byte, paddingSize), public[:])
-	hello, err = c.out.nonces.seal(hello, make([]byte, signatureSize), forHello, &key)
-	if err != nil {
-		return Key{}, nil, err
-	}
+	hello = c.out.nonces.seal(hello, make([]byte, signatureSize), forHello, &key)
 	if err := writeCommand(c.Conn, hello); err != nil {
 		return Key{}, nil, err
 	}

@@ -1,6 +1,7 @@
 package curve
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 
@@ -48,7 +49,8 @@ const (
 	welcomeSize     = len(welcomeName) + longNonceSize + box.Overhead + keySize + tokenSize
 	minInitiateSize = len(initiateName) + tokenSize + countedOverhead + keySize + tokenSize
 	minReadySize    = len(readyName) + countedOverhead
-	messageOverhead = len(messageName) + countedOverhead + 1
+	// Overhead is how much longer the body of a frame is on the wire.
+	Overhead = len(messageName) + countedOverhead + 1
 )
 
 func headerLength(size int) int {
@@ -56,10 +58,6 @@ func headerLength(size int) int {
 		return framing.ShortHeader
 	}
 	return framing.LongHeader
-}
-
-func hasName(command []byte, name string) bool {
-	return len(command) >= len(name) && string(command[:len(name)]) == name
 }
 
 func writeCommand(w io.Writer, command []byte) error {
@@ -89,9 +87,9 @@ func readCommand(r io.Reader, name string, least, most int) ([]byte, error) {
 		return nil, err
 	case len(command) < int(h.Size):
 		return nil, io.ErrUnexpectedEOF
-	case hasName(command, errorName) && len(command) > len(errorName):
+	case bytes.HasPrefix(command, []byte(errorName)) && len(command) > len(errorName):
 		return nil, fmt.Errorf("the peer refused the connection: %q", command[len(errorName)+1:])
-	case !hasName(command, name):
+	case !bytes.HasPrefix(command, []byte(name)):
 		return nil, fmt.Errorf("%w: another command in place of %s", ErrInvalid, name[1:])
 	case len(command) < least || len(command) > most:
 		return nil, fmt.Errorf("%w: %s cannot have %d bytes", ErrInvalid, name[1:], len(command))

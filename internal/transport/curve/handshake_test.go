@@ -12,6 +12,8 @@ import (
 	"github.com/roq-go/roq/internal/message/framing"
 )
 
+const testLimit = 1 << 20
+
 func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
@@ -36,7 +38,7 @@ func startServer(t testing.TB) (net.Conn, <-chan accepted) {
 	t.Cleanup(func() { near.Close() })
 	result := make(chan accepted, 1)
 	go func() {
-		conn, err := Accept(far, PublicKey(fixedKey("server")), fixedKey("server"))
+		conn, err := Accept(far, PublicKey(fixedKey("server")), fixedKey("server"), testLimit)
 		if err == nil {
 			err = conn.Ready([]byte("of the server"))
 		}
@@ -61,17 +63,17 @@ func connect(t testing.TB) (client, server *Conn) {
 func TestHandshakeTellsKeyAndMetadata(t *testing.T) {
 	t.Parallel()
 	client, server := connect(t)
-	if server.ClientKey() != PublicKey(fixedKey("client")) {
+	if server.ClientKey != PublicKey(fixedKey("client")) {
 		t.Error("the server has learnt another key than the client's")
 	}
-	if string(server.Metadata()) != "of the client" || string(client.Metadata()) != "of the server" {
-		t.Errorf("the server has %q, and the client %q", server.Metadata(), client.Metadata())
+	if string(server.Metadata) != "of the client" || string(client.Metadata) != "of the server" {
+		t.Errorf("the server has %q, and the client %q", server.Metadata, client.Metadata)
 	}
 }
 
 func TestSizesAreThoseOfTheRFC(t *testing.T) {
 	t.Parallel()
-	got := []int{helloSize, welcomeSize, minInitiateSize, minReadySize, messageOverhead}
+	got := []int{helloSize, welcomeSize, minInitiateSize, minReadySize, Overhead}
 	if want := []int{200, 168, 257, 30, 33}; !slices.Equal(got, want) {
 		t.Fatalf("got %v; want %v", got, want)
 	}
@@ -105,8 +107,7 @@ func mustShareKey(t testing.TB, public Key, secret string) *boxKey {
 
 func (s script) hello(t testing.TB) []byte {
 	start := slices.Concat([]byte(helloName), s.version, s.padding, s.transientPublic[:])
-	hello, err := new(sequence).seal(start, s.signature, forHello, mustShareKey(t, s.serverKey, "transient"))
-	must(t, err)
+	hello := new(sequence).seal(start, s.signature, forHello, mustShareKey(t, s.serverKey, "transient"))
 	return s.editHello(hello)
 }
 
@@ -121,9 +122,8 @@ func (s script) play(t *testing.T) error {
 		}
 		theirs, cookie := Key(plain[:keySize]), plain[keySize:]
 		vouch := sealRandom(nil, slices.Concat(s.vouchedClient[:], s.vouchedServer[:]), forVouch, mustShareKey(t, theirs, "client"))
-		initiate, err := (&sequence{last: s.initiateNonce - 1}).seal(append([]byte(initiateName), cookie...),
+		initiate := (&sequence{last: s.initiateNonce - 1}).seal(append([]byte(initiateName), cookie...),
 			slices.Concat(s.claimed[:], vouch, s.metadata), forInitiate, mustShareKey(t, theirs, "transient"))
-		must(t, err)
 		_ = writeCommand(socket, s.editInitiate(initiate))    // see above
 		_, _ = readCommand(socket, readyName, 0, maxMetadata) // see above
 	}
@@ -228,7 +228,7 @@ func FuzzAccept(f *testing.F) {
 	public := PublicKey(secret)
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		socket := &tape{from: bytes.NewReader(stream)}
-		if _, err := Accept(socket, public, secret); err == nil {
+		if _, err := Accept(socket, public, secret, testLimit); err == nil {
 			t.Fatal("admitted a client that cannot have read its cookie")
 		}
 		if socket.written.Len() > len(stream) {

@@ -1,6 +1,7 @@
 package curve
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ type reader struct {
 	key     boxKey
 	purpose string
 	nonces  sequence
+	limit   int    // bounds the body of a frame
 	sealed  buffer // holds what has arrived and is not decrypted yet
 	plain   buffer // holds the rest of a frame that did not fit the caller's buffer
 	failed  error
@@ -23,15 +25,17 @@ type reader struct {
 	small [512]byte
 }
 
-func (r *reader) read(socket io.Reader, p []byte, limit int) (int, error) {
+// Read yields plain frames, as many as have arrived and fit. It yields no byte of a frame until the
+// whole frame has proved authentic. A read that meets its deadline loses nothing.
+func (c *Conn) Read(p []byte) (int, error) {
 	for len(p) > 0 {
 		// An error waits until the good frames before it are handed over.
-		n, err := r.openArrived(p, limit)
+		n, err := c.in.openArrived(p)
 		if n > 0 {
 			return n, nil
 		}
 		if err == nil {
-			err = r.fill(socket, p)
+			err = c.in.fill(c.Conn, p)
 		}
 		if err != nil {
 			return 0, err
@@ -64,7 +68,7 @@ func (r *reader) fill(socket io.Reader, scratch []byte) (err error) {
 }
 
 // openArrived fills p from the whole MESSAGEs that have arrived.
-func (r *reader) openArrived(p []byte, limit int) (n int, _ error) {
+func (r *reader) openArrived(p []byte) (n int, _ error) {
 	for r.failed == nil && n < len(p) {
 		if r.plain.len() > 0 {
 			copied := copy(p[n:], r.plain.bytes())
@@ -72,23 +76,18 @@ func (r *reader) openArrived(p []byte, limit int) (n int, _ error) {
 			n += copied
 			continue
 		}
-		// This error is not kept: the frames before it may lead the caller to raise the limit.
-		message, wireSize, err := firstMessage(r.sealed.bytes(), limit)
+		message, wireSize, err := firstMessage(r.sealed.bytes(), r.limit)
 		if message == nil {
 			return n, err
 		}
-		size := len(message) - messageOverhead
+		size := len(message) - Overhead
 		frameSize := headerLength(size) + size
 		if frameSize <= len(p)-n {
-			r.failed = r.open(p[n:n+frameSize], message)
-			if r.failed == nil {
-				n += frameSize
-			}
+			size, r.failed = r.open(p[n:], message)
+			n += size
 		} else {
-			r.failed = r.open(r.plain.room(frameSize)[:frameSize], message)
-			if r.failed == nil {
-				r.plain.add(frameSize)
-			}
+			size, r.failed = r.open(r.plain.room(frameSize), message)
+			r.plain.add(size)
 		}
 		r.sealed.consume(wireSize)
 	}
@@ -102,10 +101,10 @@ func firstMessage(b []byte, limit int) (message []byte, wireSize int, _ error) {
 	case !ok:
 		return nil, 0, nil
 	// The RFC makes MESSAGE a command, and libzmq sends it without that flag.
-	case h.Flags&^framing.FlagCommand != 0 || h.Size < uint64(messageOverhead):
+	case h.Flags&^framing.FlagCommand != 0 || h.Size < uint64(Overhead):
 		return nil, 0, fmt.Errorf("%w: a frame of %d bytes with flags %#02x in place of MESSAGE", ErrInvalid, h.Size, h.Flags)
-	case h.Size > uint64(limit+messageOverhead):
-		return nil, 0, fmt.Errorf("%w: it declares %d bytes, and the limit is %d", ErrTooLarge, h.Size-uint64(messageOverhead), limit)
+	case h.Size > uint64(limit+Overhead):
+		return nil, 0, fmt.Errorf("%w: it declares %d bytes, and the limit is %d", ErrTooLarge, h.Size-uint64(Overhead), limit)
 	}
 	wireSize = h.Length + int(h.Size)
 	if wireSize > len(b) {
@@ -114,16 +113,16 @@ func firstMessage(b []byte, limit int) (message []byte, wireSize int, _ error) {
 	return b[h.Length:wireSize], wireSize, nil
 }
 
-// open writes the plain frame that message holds into frame, which has exactly its size.
-func (r *reader) open(frame, message []byte) error {
-	if !hasName(message, messageName) {
-		return fmt.Errorf("%w: another command in place of MESSAGE", ErrInvalid)
+// open writes the plain frame that message holds into frame, which has room for it, and returns its size.
+func (r *reader) open(frame, message []byte) (int, error) {
+	if !bytes.HasPrefix(message, []byte(messageName)) {
+		return 0, fmt.Errorf("%w: another command in place of MESSAGE", ErrInvalid)
 	}
 	// The box holds a byte of flags and the body. Opened onto the header's last byte, the body is in place.
-	size := len(message) - messageOverhead
+	size := len(message) - Overhead
 	flagsAt := headerLength(size) - 1
 	if _, err := r.nonces.open(frame[:flagsAt], message[len(messageName):], r.purpose, &r.key); err != nil {
-		return err
+		return 0, err
 	}
 	var flags byte
 	switch boxed := frame[flagsAt]; boxed {
@@ -133,8 +132,7 @@ func (r *reader) open(frame, message []byte) error {
 	case boxedCommand:
 		flags = framing.FlagCommand
 	default:
-		return fmt.Errorf("%w: a MESSAGE with flags %#02x", ErrInvalid, boxed)
+		return 0, fmt.Errorf("%w: a MESSAGE with flags %#02x", ErrInvalid, boxed)
 	}
-	framing.AppendFlags(frame[:0], flags, size)
-	return nil
+	return len(framing.AppendFlags(frame[:0], flags, size)) + size, nil
 }

@@ -35,7 +35,7 @@ func (s *tape) Write(p []byte) (int, error) {
 // taped returns a connection past its handshake, which can read what another of its kind wrote.
 func taped(from io.Reader) (*Conn, *tape) {
 	socket := &tape{from: from}
-	c := newConn(socket)
+	c := &Conn{Conn: socket, in: reader{limit: testLimit}}
 	c.in.key, c.in.purpose = fixedKey("session"), forClientMessage
 	c.out.key, c.out.purpose = fixedKey("session"), forClientMessage
 	return c, socket
@@ -77,7 +77,7 @@ func TestFramesSurviveAnyCuts(t *testing.T) {
 	t.Parallel()
 	source := rand.NewChaCha8([32]byte{7})
 	random := rand.New(source)
-	sizes := []int{0, 1, 222, 223, 255, 256, batchSize, defaultLimit}
+	sizes := []int{0, 1, 222, 223, 255, 256, batchSize, testLimit}
 	for range 500 {
 		sizes = append(sizes, random.IntN(1<<random.IntN(17)))
 	}
@@ -143,7 +143,7 @@ func TestReadStopsAtABadMessage(t *testing.T) {
 		"altered body":     {edited(len(m[1])-1, 1), ErrInvalid},
 		"not boxed":        {frame(0, "two"), ErrInvalid},
 		"command and more": {seal(t, first, frame(framing.FlagMore|framing.FlagCommand, "two"))[1], ErrInvalid},
-		"over the limit":   {framing.AppendFlags(nil, 0, defaultLimit+messageOverhead+1), ErrTooLarge},
+		"over the limit":   {framing.AppendFlags(nil, 0, testLimit+Overhead+1), ErrTooLarge},
 		"absurd size":      {[]byte("\x02\xff\xff\xff\xff\xff\xff\xff\xff"), ErrTooLarge},
 	} {
 		for _, room := range []int{1, 4096} {
@@ -195,7 +195,7 @@ func TestMemoryFollowsWhatHasArrived(t *testing.T) {
 	t.Parallel()
 	for _, arrived := range []int{1, 1 << 20} {
 		c, _ := taped(bytes.NewReader(append(framing.AppendFlags(nil, 0, largestFrame), make([]byte, arrived)...)))
-		c.SetLimit(math.MaxInt)
+		c.in.limit = largestFrame
 		if _, err := c.Read(make([]byte, 100)); !errors.Is(err, io.EOF) {
 			t.Fatal(err)
 		}
@@ -205,15 +205,15 @@ func TestMemoryFollowsWhatHasArrived(t *testing.T) {
 	}
 }
 
-func TestLimitMayRiseBetweenFrames(t *testing.T) {
+func TestTheLimitIsExact(t *testing.T) {
 	t.Parallel()
 	small, large := frame(0, "123"), frame(0, "1234")
 	c, _ := taped(bytes.NewReader(slices.Concat(seal(t, small, large)...)))
-	c.SetLimit(3)
+	c.in.limit = 3
 	if n, err := c.Read(make([]byte, 1000)); n != len(small) || err != nil {
 		t.Fatalf("got %d bytes, %v; want the small frame", n, err)
 	}
-	c.SetLimit(4)
+	c.in.limit = 4
 	must(t, iotest.TestReader(c, large))
 }
 

@@ -2,7 +2,7 @@ package curve
 
 import (
 	"fmt"
-	"io"
+	"math"
 	"slices"
 	"sync"
 
@@ -23,7 +23,9 @@ type writer struct {
 	failed  error
 }
 
-func (w *writer) write(socket io.Writer, p []byte) (n int, _ error) {
+// Write takes plain frames, cut anywhere, and sends those that are whole. Any error is final.
+func (c *Conn) Write(p []byte) (n int, _ error) {
+	w := &c.out
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.failed != nil {
@@ -33,7 +35,7 @@ func (w *writer) write(socket io.Writer, p []byte) (n int, _ error) {
 		w.plain.append(batch)
 		w.failed = w.sealWholeFrames()
 		if w.failed == nil && w.sealed.len() > 0 {
-			_, w.failed = socket.Write(w.sealed.bytes())
+			_, w.failed = c.Conn.Write(w.sealed.bytes())
 		}
 		w.sealed.release()
 		if w.failed != nil {
@@ -56,6 +58,9 @@ func (w *writer) sealWholeFrames() error {
 		if !ok || end > len(b) {
 			return nil
 		}
+		if w.nonces.last == math.MaxUint64 {
+			return errNoncesExhausted
+		}
 		// The box holds a byte of flags and the body, so the flags replace the header's last byte.
 		contents := b[h.Length-1 : end]
 		contents[0] = 0
@@ -66,13 +71,9 @@ func (w *writer) sealWholeFrames() error {
 			contents[0] |= boxedCommand
 		}
 		// The frame around the box has no flags: libzmq would add them to those inside.
-		size := messageOverhead + int(h.Size)
+		size := Overhead + int(h.Size)
 		message := append(framing.AppendFlags(w.sealed.room(framing.LongHeader + size)[:0], 0, size), messageName...)
-		message, err := w.nonces.seal(message, contents, w.purpose, &w.key)
-		if err != nil {
-			return err
-		}
-		w.sealed.add(len(message))
+		w.sealed.add(len(w.nonces.seal(message, contents, w.purpose, &w.key)))
 		w.plain.consume(end)
 	}
 }

@@ -22,19 +22,19 @@ import (
 // Greet and ReadMetadata are one step without security: ReadUnsecured. The caller sets the deadline.
 type Accepted struct {
 	*Conn
-	mechanism    Mechanism
-	stopWatching func()
+	mechanism Mechanism
 }
 
 // Accept wraps a socket, whose buffers then count against budget. The caller must call Release.
 func Accept(socket net.Conn, budget *Budget) *Accepted {
-	return &Accepted{Conn: newConn(socket, budget), stopWatching: tolerateZeroWindow(socket)}
+	c := newConn(socket, budget)
+	c.tolerateZeroWindow()
+	return &Accepted{Conn: c}
 }
 
 // Release closes the connection and frees its buffers. Nobody may read it any more.
 func (a *Accepted) Release() {
 	a.Close()
-	a.stopWatching()
 	a.in.release()
 }
 
@@ -87,13 +87,12 @@ func (a *Accepted) Greet(offered Mechanism) (_ Mechanism, err error) {
 // peer has proved. MaxFrame bounds the frames that it may then send.
 func (a *Accepted) ReadCurveKey(public, secret curve.Key, maxFrame int, throttle Throttle) (curve.Key, error) {
 	a.out.writer.Wait() // The greeting must go first.
-	cipher, err := curve.Accept(a.newCipherSocket(throttle), public, secret)
+	cipher, err := curve.Accept(a.newCipherSocket(throttle), public, secret, maxFrame)
 	if err != nil {
 		return curve.Key{}, fmt.Errorf("CURVE handshake: %w", err)
 	}
-	cipher.SetLimit(maxFrame)
 	a.curve = cipher
-	return cipher.ClientKey(), nil
+	return cipher.ClientKey, nil
 }
 
 // ReadPlainLogin reads the HELLO of the PLAIN mechanism (RFC 24). No error names the user, which may
@@ -115,7 +114,7 @@ func (a *Accepted) ReadPlainLogin() (user, secret string, err error) {
 func (a *Accepted) ReadMetadata() error {
 	switch a.mechanism {
 	case Curve:
-		return a.applyMetadata(a.curve.Metadata())
+		return a.applyMetadata(a.curve.Metadata)
 	case Plain:
 		if err := a.Write(appendCommand(nil, "WELCOME", nil)); err != nil {
 			return err
@@ -147,7 +146,7 @@ func (a *Accepted) ClaimsMember() bool { return a.claimsMember }
 
 // Ready completes the handshake by naming the socket type that suits the peer.
 func (a *Accepted) Ready() error {
-	ours := a.peer.counterpart()
+	ours := counterparts[a.peer]
 	metadata := appendProperty(nil, "Socket-Type", string(ours))
 	if a.curve != nil {
 		err := a.curve.Ready(metadata)

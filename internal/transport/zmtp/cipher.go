@@ -6,8 +6,6 @@ import (
 	"os"
 	"sync"
 	"time"
-
-	"github.com/roq-go/roq/internal/transport/curve"
 )
 
 // maxUnasked bounds what a cipher may write of its own accord, such as answers to key updates,
@@ -69,12 +67,12 @@ func (c *Conn) encrypt(cipher net.Conn) {
 }
 
 func (s *cipherSocket) Read(p []byte) (int, error) {
+	in := &s.in
 	if s.cipher == nil {
 		if err := s.awaitHandshake(); err != nil {
 			return 0, err
 		}
 	}
-	in := &s.in
 	if in.start == in.end {
 		return 0, errWouldBlock
 	}
@@ -90,7 +88,7 @@ func (s *cipherSocket) Read(p []byte) (int, error) {
 func (s *cipherSocket) awaitHandshake() error {
 	if s.in.start == s.in.end {
 		s.throttle.Release()
-		if err := s.fill(); err != nil {
+		if err := s.in.readMore(); err != nil {
 			return err
 		}
 		s.in.shrink()
@@ -98,21 +96,10 @@ func (s *cipherSocket) awaitHandshake() error {
 	return s.throttle.Acquire()
 }
 
-// fill waits for bytes from the socket.
-func (s *cipherSocket) fill() error {
-	n, err := s.in.read()
-	s.in.end += n
-	if n > 0 {
-		return nil
-	}
-	return err
-}
-
 // readInto decrypts into the inbox all that has arrived. If that is nothing, it waits without holding a chunk.
 func (s *cipherSocket) readInto(in *inbox) (int, error) {
 	for s.readErr == nil {
 		if n := s.open(in.space()); n > 0 {
-			s.noteOpened()
 			return n, nil
 		}
 		in.shrink()
@@ -126,35 +113,26 @@ func (s *cipherSocket) readInto(in *inbox) (int, error) {
 	return 0, s.readErr
 }
 
-// noteOpened frees the memory of a CURVE frame, once the cipher has handed all of it over.
-func (s *cipherSocket) noteOpened() {
-	s.frame.begun = time.Time{}
-	if cipher, ok := s.cipher.(*curve.Conn); ok && cipher.Unread() == 0 {
-		s.frame.unreserve()
-	}
-}
-
-// fillFrame is fill, with the limits of time and memory that a large message has, if the cipher holds part of a CURVE frame.
+// fillFrame reads the socket, with the limits of time and memory that a large message has, if the cipher holds part of a CURVE frame.
 func (s *cipherSocket) fillFrame() error {
-	held, size := s.partialFrame()
+	held, size := s.in.conn.partialFrame()
 	if held == 0 {
-		return s.fill()
+		return s.in.readMore()
 	}
 	if held >= ChunkSize {
 		if err := s.frame.reserveLarge(2 * size); err != nil { // The frame is held both encrypted and decrypted.
 			return err
 		}
 	}
-	_, err := s.frame.inTime(held, func() (int, error) { return 0, s.fill() })
-	return err
+	return s.frame.inTime(held, s.in.readMore)
 }
 
 // partialFrame returns how much has arrived of a CURVE frame that is not whole, and the size that it declares.
-func (s *cipherSocket) partialFrame() (held, size int) {
-	if cipher, ok := s.cipher.(*curve.Conn); ok {
-		return cipher.Unopened()
+func (c *Conn) partialFrame() (held, size int) {
+	if c.curve == nil {
+		return 0, 0
 	}
-	return 0, 0
+	return c.curve.Unopened()
 }
 
 // open decrypts into dst. It reads the cipher many times, since each read yields one record at most.
@@ -167,6 +145,12 @@ func (s *cipherSocket) open(dst []byte) (total int) {
 				s.readErr = err
 			}
 			break
+		}
+	}
+	if cipher := s.in.conn.curve; cipher != nil && total > 0 {
+		s.frame.begun = time.Time{}
+		if cipher.Unread() == 0 { // The cipher has let go of the frame.
+			s.frame.unreserve()
 		}
 	}
 	return total

@@ -166,7 +166,7 @@ func curvePair(t *testing.T) (*Accepted, *Conn) {
 		c := newConn(p.TCPConn, nil)
 		cipher, err := curve.Dial(c.newCipherSocket(unthrottled{}), public, curve.NewSecretKey(), appendProperty(nil, "Socket-Type", "DEALER"))
 		must(t, err)
-		cipher.SetLimit(maxFrame)
+		c.curve = cipher
 		c.encrypt(cipher)
 		return c
 	})

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"slices"
 	"syscall"
 	"time"
 
@@ -138,88 +137,6 @@ func (c *Conn) SubscribeToAll() error {
 		return nil
 	}
 	return c.Send([]byte{subscribe})
-}
-
-// Receive returns the frames of the next message, which may take limit bytes on the wire. They are
-// valid until the next read. Commands are dealt with on the way, and a subscription command is
-// returned in its older form, as a message.
-func (c *Conn) Receive(limit int) ([][]byte, error) {
-	var layout Layout
-	for {
-		b, err := c.next(&layout, limit)
-		if err != nil {
-			return nil, err
-		}
-		if !layout.Command {
-			probe := c.isProbe(&layout)
-			c.gotMessage = true
-			if probe {
-				continue
-			}
-			return layout.Bodies(b), nil
-		}
-		subscription, err := c.HandleCommand(layout.Frame(b, 0))
-		if err != nil {
-			return nil, err
-		}
-		if subscription != nil {
-			return [][]byte{subscription}, nil
-		}
-	}
-}
-
-// isProbe recognises the empty frame with which ZMQ_PROBE_ROUTER opens a connection. It is not a request,
-// and an answer to it would be taken for the answer to the next.
-func (c *Conn) isProbe(message *Layout) bool {
-	return !c.gotMessage && message.Frames == 1 && message.FrameSize(0) == 0 && slices.Contains(Requesters, c.peer)
-}
-
-// HandleCommand answers a PING, turns SUBSCRIBE and CANCEL into their form as messages, and ignores
-// other commands, as the protocol asks.
-func (c *Conn) HandleCommand(frame []byte) (subscription []byte, err error) {
-	const ttlSize, maxContext = 2, 16
-	name, body, err := splitCommand(frame)
-	switch {
-	case err != nil:
-		return nil, err
-	case name == "SUBSCRIBE":
-		return append([]byte{subscribe}, body...), nil
-	case name == "CANCEL":
-		return append([]byte{unsubscribe}, body...), nil
-	case name == "PING" && len(body) >= ttlSize:
-		if c.heartbeats != nil {
-			c.heartbeats.pinged.Store(true)
-		}
-		c.pong(body[ttlSize:min(len(body), ttlSize+maxContext)])
-	}
-	return nil, nil
-}
-
-// next consumes one message or command, and returns the buffer that layout refers to.
-func (c *Conn) next(layout *Layout, limit int) ([]byte, error) {
-	for {
-		complete, err := c.Scan(layout, limit)
-		if err != nil {
-			return nil, err
-		}
-		if complete {
-			b := c.Buffered()
-			c.Consume(layout.Size)
-			return b, nil
-		}
-		if err := c.Fill(layout.Size); err != nil {
-			return nil, err
-		}
-	}
-}
-
-func (c *Conn) peek(n int) ([]byte, error) {
-	for len(c.Buffered()) < n {
-		if err := c.Fill(n); err != nil {
-			return nil, err
-		}
-	}
-	return c.Buffered(), nil
 }
 
 // IsHangUp reports whether err only says that one side has closed the connection.

@@ -38,7 +38,12 @@ func Open(ctx context.Context, socket net.Conn, as SocketType, login Login, prof
 		return nil, err
 	}
 	c.SetProfile(profile)
-	context.AfterFunc(c.life, c.closeLeases)
+	context.AfterFunc(c.life, func() { // The reader of a dialled connection does not say when it has finished.
+		c.in.memory.Close()
+		if s := c.in.secured; s != nil {
+			s.in.memory.Close()
+		}
+	})
 	return c, nil
 }
 
@@ -70,14 +75,6 @@ func (c *Conn) dialHandshake(login Login, metadata []byte) error {
 		}
 	}
 	return c.readMetadata("READY")
-}
-
-// closeLeases frees the memory of a dialled connection, whose reader does not say when it has finished.
-func (c *Conn) closeLeases() {
-	c.in.memory.Close()
-	if s := c.in.secured; s != nil {
-		s.in.memory.Close()
-	}
 }
 
 // ErrUntrusted means that a server did not prove to be of the cluster. Unlike a refusal, it says

@@ -49,7 +49,13 @@ func (r Refusal) Error() string { return string(r) }
 // ParseRefusal returns the [Refusal] that the body of an ERROR command stands for.
 func ParseRefusal(body []byte) error {
 	text, _, _ := cutShortString(body) // Without a reason it is still a refusal.
-	return Refusal("the peer refused the connection: " + printable(text))
+	printable := func(r rune) rune {   // The text may reach a terminal.
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return '?'
+	}
+	return Refusal("the peer refused the connection: " + strings.Map(printable, text))
 }
 
 // greeting announces ZMTP 3.1 with a security mechanism.
@@ -128,10 +134,23 @@ func (c *Conn) readMetadata(command string) error {
 	return c.applyMetadata(body)
 }
 
-func (c *Conn) applyMetadata(body []byte) error {
-	properties, err := parseMetadata(body)
-	c.peer, c.claimsMember = SocketType(properties[socketTypeProperty]), properties[memberProperty] != ""
-	return err
+// applyMetadata notes the properties that matter here. The case of their names does not.
+func (c *Conn) applyMetadata(properties []byte) error {
+	for len(properties) > 0 {
+		name, rest, ok := cutShortString(properties)
+		if !ok || len(rest) < 4 || uint64(binary.BigEndian.Uint32(rest)) > uint64(len(rest)-4) {
+			return fmt.Errorf("%w: READY is cut short", ErrMalformed)
+		}
+		value := rest[4:][:binary.BigEndian.Uint32(rest)]
+		switch strings.ToLower(name) {
+		case socketTypeProperty:
+			c.peer = SocketType(value)
+		case memberProperty:
+			c.claimsMember = len(value) > 0
+		}
+		properties = rest[4+len(value):]
+	}
+	return nil
 }
 
 // refuse sends an ERROR with this text, lets the peer read it, and returns reason.
@@ -156,33 +175,7 @@ func cutShortString(b []byte) (s string, rest []byte, ok bool) {
 	return string(b[1:end]), b[end:], true
 }
 
-// printable makes a peer's text safe for a terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, text)
-}
-
 func appendProperty(dst []byte, name, value string) []byte {
 	dst = appendShortString(dst, name)
 	return append(binary.BigEndian.AppendUint32(dst, uint32(len(value))), value...)
-}
-
-// parseMetadata returns the properties by their names in lower case.
-func parseMetadata(b []byte) (map[string]string, error) {
-	properties := map[string]string{}
-	for len(b) > 0 {
-		nameEnd := 1 + int(b[0])
-		valueAt := nameEnd + 4
-		if len(b) < valueAt || uint64(binary.BigEndian.Uint32(b[nameEnd:])) > uint64(len(b)-valueAt) {
-			return nil, fmt.Errorf("%w: READY is cut short", ErrMalformed)
-		}
-		end := valueAt + int(binary.BigEndian.Uint32(b[nameEnd:]))
-		properties[strings.ToLower(string(b[1:nameEnd]))] = string(b[valueAt:end])
-		b = b[end:]
-	}
-	return properties, nil
 }

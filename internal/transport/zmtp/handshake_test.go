@@ -31,7 +31,7 @@ func FuzzHandshake(f *testing.F) {
 		pipe, _ := net.Pipe() // lends its deadlines and Close
 		c := Accept(recording{pipe, bytes.NewReader(input)}, nil)
 		defer c.Release()
-		if c.ReadUnsecured() != nil || c.peer.counterpart() == "" || c.Ready() != nil {
+		if c.ReadUnsecured() != nil || counterparts[c.peer] == "" || c.Ready() != nil {
 			return
 		}
 		if input[0] != 0xff || !c.version2 && !bytes.Contains(input, []byte(c.peer)) {

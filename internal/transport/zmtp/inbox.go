@@ -56,7 +56,7 @@ func (c *Conn) Fill(need int) error {
 }
 
 // fill adds bytes to the buffer: those that have been read ahead, if any, or else from the socket.
-func (in *inbox) fill(need int, ahead *readAhead) error {
+func (in *inbox) fill(need int, ahead *readAhead) (err error) {
 	if err := in.makeRoom(need); err != nil {
 		return err
 	}
@@ -65,31 +65,27 @@ func (in *inbox) fill(need int, ahead *readAhead) error {
 		in.end += n
 		return nil
 	}
-	n, err := in.readInTime()
-	in.end += n
-	switch {
-	case n > 0:
-		return nil
-	case errors.Is(err, io.EOF) && in.isInsideMessage():
-		return fmt.Errorf("the peer left in the middle of a frame: %w", io.ErrUnexpectedEOF)
+	if held := in.end - in.start; held >= smallSize {
+		err = in.inTime(held, in.readMore)
+	} else {
+		err = in.readMore()
+	}
+	if errors.Is(err, io.EOF) {
+		if encrypted, _ := in.conn.partialFrame(); encrypted > 0 || in.end > in.start {
+			return fmt.Errorf("the peer left in the middle of a frame: %w", io.ErrUnexpectedEOF)
+		}
 	}
 	return err
 }
 
-// isInsideMessage reports whether part of a message has arrived, in the buffer or still in the cipher.
-func (in *inbox) isInsideMessage() bool {
-	held := 0
-	if in.secured != nil {
-		held, _ = in.secured.partialFrame()
+// readMore waits for bytes from the socket, and adds them to the buffer.
+func (in *inbox) readMore() error {
+	n, err := in.read()
+	in.end += n
+	if n > 0 {
+		return nil
 	}
-	return held > 0 || in.end > in.start
-}
-
-func (in *inbox) readInTime() (int, error) {
-	if held := in.end - in.start; held >= smallSize {
-		return in.inTime(held, in.read)
-	}
-	return in.read()
+	return err
 }
 
 func (in *inbox) read() (int, error) {

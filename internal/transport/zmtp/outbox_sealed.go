@@ -56,11 +56,7 @@ func (o *outbox) sealBatch(plain blockList) (blockList, error) {
 
 // endCipher queues the record with which TLS ends a direction. CURVE has none.
 func (o *outbox) endCipher() error {
-	if o.secured == nil {
-		return nil
-	}
-	cipher, ok := o.secured.cipher.(*tls.Conn)
-	if !ok {
+	if o.secured == nil || o.conn.curve != nil {
 		return nil
 	}
 	o.mu.Lock()
@@ -68,7 +64,7 @@ func (o *outbox) endCipher() error {
 	if o.err != nil {
 		return o.err
 	}
-	if err := cipher.CloseWrite(); err != nil {
+	if err := o.secured.cipher.(*tls.Conn).CloseWrite(); err != nil {
 		return err
 	}
 	last, err := o.secured.seal(nil)

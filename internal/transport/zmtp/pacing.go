@@ -150,7 +150,7 @@ func (o *outbox) checkStall(written int64) error {
 	if written > 0 || o.conn.profile.Member || o.budget == nil {
 		return nil
 	}
-	waiting := 0
+	waiting := 0 // counts those that wait for the kinds of memory that are held for this peer
 	if slices.ContainsFunc(o.pins, func(p pin) bool { return p.large }) {
 		_, waiting = o.conn.profile.Out.Waiting()
 	}
@@ -158,19 +158,14 @@ func (o *outbox) checkStall(written int64) error {
 		small, large := o.conn.profile.Source.Waiting()
 		waiting += small + large
 	}
-	return o.budget.eviction(time.Since(o.progress), o.stallLimit(), waiting)
-}
-
-// eviction decides about a peer that has read nothing for the time stalled. Waiting counts those
-// that wait for the kinds of memory that are held for it.
-func (b *Budget) eviction(stalled, stallLimit time.Duration, waiting int) error {
+	stalled, limit := time.Since(o.progress), o.stallLimit()
 	if waiting > manyWaiting {
-		stallLimit = clientStall
+		limit = clientStall
 	}
 	switch {
-	case stalled > overLimitStall && b.pending.Load() > b.Total:
+	case stalled > overLimitStall && o.budget.Pending() > o.budget.Total:
 		return ErrOverTotal
-	case stalled > overLimitStall && b.Memory.Overcommitted(), stalled > stallLimit && waiting > 0:
+	case stalled > overLimitStall && o.budget.Memory.Overcommitted(), stalled > limit && waiting > 0:
 		return ErrMemoryNeeded
 	}
 	return nil

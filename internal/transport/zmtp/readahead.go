@@ -87,11 +87,10 @@ func (a *readAhead) readSocket(dst []byte) int {
 	}
 	for s.readErr == nil {
 		if n := s.open(dst); n > 0 {
-			s.noteOpened()
 			return n
 		}
-		_, frame := s.partialFrame()
-		if !a.memory.TrySpare(len(a.blocks)*aheadBlock+2*frame) || !direct.awaitBytes(aheadWait) || s.fill() != nil {
+		_, frame := a.conn.partialFrame()
+		if !a.memory.TrySpare(len(a.blocks)*aheadBlock+2*frame) || !direct.awaitBytes(aheadWait) || s.in.readMore() != nil {
 			break
 		}
 	}

@@ -40,7 +40,7 @@ func (r *reservation) moveToPool(pool *memory.Pool) {
 }
 
 // inTime runs read, and closes the connection if the message is overdue. Held is how much of it has arrived.
-func (r *reservation) inTime(held int, read func() (int, error)) (int, error) {
+func (r *reservation) inTime(held int, read func() error) error {
 	if r.budget == nil {
 		return read()
 	}
@@ -48,11 +48,11 @@ func (r *reservation) inTime(held int, read func() (int, error)) (int, error) {
 		r.begun = time.Now()
 	}
 	overdue := time.AfterFunc(arrivalTimeout+time.Duration(held)*arrivalPerByte-time.Since(r.begun), r.conn.Interrupt)
-	n, err := read()
+	err := read()
 	if !overdue.Stop() {
-		return 0, fmt.Errorf("a message stalled after %d bytes", held)
+		return fmt.Errorf("a message stalled after %d bytes", held)
 	}
-	return n, err
+	return err
 }
 
 // reserve grows the reservation to size. What it holds stays counted while it waits.

@@ -27,20 +27,5 @@ var (
 // version2Types lists the types by their number in a ZMTP 2.0 greeting.
 var version2Types = []SocketType{"PAIR", Pub, Sub, Req, Rep, Dealer, Router, Pull, Push, XPub, XSub}
 
-// counterpart returns the type that we claim toward a peer of type t.
-func (t SocketType) counterpart() SocketType {
-	switch t {
-	case Req:
-		return Rep
-	case Dealer:
-		return Router
-	case Pub, XPub:
-		return Sub
-	case Sub, XSub:
-		return Pub
-	case Push:
-		return Pull
-	default:
-		return ""
-	}
-}
+// counterparts has the type that we claim toward each type of peer.
+var counterparts = map[SocketType]SocketType{Req: Rep, Dealer: Router, Pub: Sub, XPub: Sub, Sub: Pub, XSub: Pub, Push: Pull}

@@ -1,6 +1,9 @@
 package zmtp
 
-import "fmt"
+import (
+	"fmt"
+	"maps"
+)
 
 // The first byte of a subscription message.
 const (
@@ -70,10 +73,4 @@ func (s *Subscriptions) Add(prefix string) (Change, error) {
 }
 
 // All yields each prefix once.
-func (s *Subscriptions) All(yield func(string) bool) {
-	for prefix := range s.prefixes {
-		if !yield(prefix) {
-			return
-		}
-	}
-}
+func (s *Subscriptions) All(yield func(string) bool) { maps.Keys(s.prefixes)(yield) }

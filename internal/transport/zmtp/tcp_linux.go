@@ -1,9 +1,9 @@
 package zmtp
 
 import (
+	"context"
 	"errors"
-	"net"
-	"sync"
+	"math"
 	"syscall"
 	"time"
 
@@ -11,6 +11,10 @@ import (
 )
 
 const (
+	// unreadRequest is the ioctl that asks for a socket's unread bytes.
+	unreadRequest = unix.SIOCINQ
+	corkOption    = unix.TCP_CORK
+
 	// checksPerTimeout is how often a connection's window is looked at within the user timeout.
 	checksPerTimeout = 6
 	// lostProbes is how many window probes a peer must leave unanswered to be taken for silent.
@@ -30,50 +34,30 @@ func setTimeoutOption(fd uintptr, timeout time.Duration) error {
 
 // tolerateZeroWindow lifts the user timeout while the peer's machine answers and only its program
 // does not read. Linux would end that connection too, and a stock socket cannot resume.
-func tolerateZeroWindow(socket net.Conn) (stop func()) {
-	tcp, ok := socket.(*net.TCPConn)
-	if !ok {
-		return func() {}
+func (c *Conn) tolerateZeroWindow() {
+	if c.out.direct == nil {
+		return
 	}
-	raw, err := tcp.SyscallConn()
-	if err != nil {
-		return func() {} // It is closed already, which its first read reports.
-	}
-	var mu sync.Mutex
 	var timer *time.Timer
-	lifted, stopped := false, false
-	check := func(fd uintptr) {
-		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
-		if err != nil || isPaused(info) == lifted {
-			return // After an error, the next check tries again.
-		}
-		timeout := time.Duration(0)
-		if lifted {
-			timeout = userTimeout
-		}
-		if setTimeoutOption(fd, timeout) == nil {
-			lifted = !lifted
-		}
-	}
-	mu.Lock()
-	defer mu.Unlock()
-	timer = time.AfterFunc(userTimeout/checksPerTimeout, func() {
-		mu.Lock()
-		defer mu.Unlock()
-		if !stopped && raw.Control(check) == nil {
+	timer = time.AfterFunc(math.MaxInt64, func() { // It must not fire before it is assigned.
+		if c.out.direct.raw.Control(adjustUserTimeout) == nil {
 			timer.Reset(userTimeout / checksPerTimeout)
 		}
 	})
-	return func() {
-		mu.Lock()
-		defer mu.Unlock()
-		stopped = true
-		timer.Stop()
-	}
+	timer.Reset(userTimeout / checksPerTimeout)
+	context.AfterFunc(c.life, func() { timer.Stop() })
 }
 
-// isPaused reports whether bytes wait for the peer's window, and the peer answers the probes of it.
-func isPaused(info *unix.TCPInfo) bool {
-	shut := info.Notsent_bytes > 0 && (info.Unacked == 0 || info.Snd_wnd == 0)
-	return shut && info.Probes < lostProbes
+// adjustUserTimeout leaves any error to the next check, which tries again.
+func adjustUserTimeout(fd uintptr) {
+	info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return
+	}
+	timeout := userTimeout
+	windowShut := info.Notsent_bytes > 0 && (info.Unacked == 0 || info.Snd_wnd == 0)
+	if windowShut && info.Probes < lostProbes {
+		timeout = 0
+	}
+	_ = setTimeoutOption(fd, timeout)
 }
