@@ -39,11 +39,12 @@ func TestAPUSHIsHeldBackWhileItsQueueTakesNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r, gateway := startApart(t)
 			o.begin(r)
-			push := r.spawn("push", gateway, "topic=q/k", "count=10000", "size=10000", "then=exit")
-			r.awaitOutput(push, "blocked\n")
+			push := r.flood(gateway, "topic=q/k", "size=10000", "then=exit")
+			r.awaitOutput(push.Process, "blocked\n")
+			push.end()
 			o.end(r)
-			r.wantNumbers(r.subscribe(client.FromStart), 10000)
-			r.wantSent(push)
+			r.wantNumbers(r.subscribe(client.FromStart), push.count())
+			r.wantSent(push.Process)
 		})
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strconv"
@@ -37,10 +38,12 @@ func start(t *testing.T, options testkit.Options) rig {
 	return rig{testkit.Start(t, options), t}
 }
 
+func isLongRun() bool { return os.Getenv("ROQ_TEST_LONG") == "1" }
+
 // takesMinutes skips a test unless ROQ_TEST_LONG is 1.
 func takesMinutes(t *testing.T) {
 	t.Helper()
-	if os.Getenv("ROQ_TEST_LONG") != "1" {
+	if !isLongRun() {
 		t.Skip("it takes minutes: set ROQ_TEST_LONG=1")
 	}
 }
@@ -85,6 +88,36 @@ func (r rig) command(role, addr string, settings ...string) *exec.Cmd {
 func (r rig) spawn(role, addr string, settings ...string) *testkit.Process {
 	r.t.Helper()
 	return testkit.Spawn(r.t, r.command(role, addr, settings...))
+}
+
+// flood is a PUSH socket that sends as fast as it can, until it is told to end.
+type flood struct {
+	*testkit.Process
+	r     rig
+	input io.Closer
+}
+
+func (r rig) flood(addr string, settings ...string) flood {
+	r.t.Helper()
+	cmd := r.command("push", addr, settings...)
+	input, err := cmd.StdinPipe()
+	r.must(err)
+	return flood{testkit.Spawn(r.t, cmd), r, input}
+}
+
+// end lets the socket send at most 100 more messages, and does not wait for those.
+func (f flood) end() {
+	_ = f.input.Close() // It is closed already if the process has ended.
+}
+
+// count waits for the last message after end, and returns how many the socket has taken.
+func (f flood) count() (sent int) {
+	f.r.t.Helper()
+	f.r.awaitOutput(f.Process, "sent ")
+	_, count, _ := strings.Cut(f.Stdout(), "sent ")
+	_, err := fmt.Sscan(count, &sent)
+	f.r.must(err)
+	return sent
 }
 
 func set(name string, value any) string { return fmt.Sprint(name, "=", value) }

@@ -1,6 +1,7 @@
 package auth_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"go/ast"
@@ -8,6 +9,7 @@ import (
 	"go/token"
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -34,6 +36,18 @@ func TestEveryPortAndCommandKeepsItsRule(t *testing.T) {
 
 func tryEverything(t *testing.T, w *world) {
 	people := w.people(t)
+	for name, p := range people {
+		if p.isHost {
+			continue // Some commands of a host take over their connection.
+		}
+		p.open = map[string]*zmtp.Conn{}
+		people[name] = p
+		defer func() {
+			for _, c := range p.open {
+				c.Close()
+			}
+		}()
+	}
 	for _, a := range slices.Concat(w.portAttempts(), w.commandAttempts(), w.serviceAttempts(), w.textAttempts()) {
 		for name, p := range people {
 			if strings.HasSuffix(a.name, "CURVE") && p.CurveSecretKey == "" {
@@ -162,7 +176,11 @@ func constantsOf(t *testing.T, types ...string) map[string]string {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 			return err
 		}
-		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
+		source, err := os.ReadFile(path)
+		if err != nil || !slices.ContainsFunc(types, func(name string) bool { return bytes.Contains(source, []byte(name)) }) {
+			return err
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), path, source, parser.SkipObjectResolution)
 		if err != nil {
 			return err
 		}

@@ -65,6 +65,8 @@ type person struct {
 	// grants gives the pattern of each right that a user has.
 	grants map[string]string
 	isHost bool
+	// open, if set, keeps a connection to each address for all commands, since handshakes are costly.
+	open map[string]*zmtp.Conn
 }
 
 func dialerOf(t *testing.T, c *testkit.Cluster, path string) wire.Dialer {
@@ -122,6 +124,10 @@ func (p person) ask(ctx context.Context, addr string, as zmtp.SocketType, reques
 		return nil, err
 	}
 	defer c.Close()
+	return roundTrip(c, request...)
+}
+
+func roundTrip(c *zmtp.Conn, request ...[]byte) ([]byte, error) {
 	c.SetReadDeadline(time.Now().Add(testTimeout))
 	if err := c.Send(append([][]byte{nil}, request...)...); err != nil {
 		return nil, err
@@ -134,8 +140,20 @@ func (p person) ask(ctx context.Context, addr string, as zmtp.SocketType, reques
 }
 
 // command returns the failure in the reply, if it has one.
-func (p person) command(ctx context.Context, addr string, request []byte) error {
-	body, err := p.ask(ctx, addr, zmtp.Dealer, request)
+func (p person) command(ctx context.Context, addr string, request []byte) (err error) {
+	c := p.open[addr]
+	if c == nil {
+		c, err = p.dialer.Dial(ctx, addr, zmtp.Dealer)
+		if err != nil {
+			return err
+		}
+	}
+	if p.open == nil {
+		defer c.Close()
+	} else {
+		p.open[addr] = c
+	}
+	body, err := roundTrip(c, request)
 	if err != nil {
 		return err
 	}
