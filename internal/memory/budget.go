@@ -12,7 +12,7 @@ import (
 )
 
 // Large is the size above which a buffer is large. Small and large buffers have separate reserves
-// and separate queues, so a small one never waits behind a large one.
+// and separate lists of waiters, so a small one never waits behind a large one.
 const Large = 512 << 10
 
 const (

@@ -13,7 +13,7 @@ type Lease struct {
 
 	// The budget's lock guards the rest.
 	size   int64
-	class  *class // is where size is counted
+	class  *class // is the pool's account that holds size: of small, large or optional buffers
 	closed bool
 	// While the lease waits, it is queued among its class's waiters, and woken is closed when it leaves them.
 	wanted int64
@@ -31,8 +31,9 @@ func (l *Lease) Try(size int) bool {
 	return l.try(int64(size))
 }
 
-// TrySpare is Try for a buffer that only adds speed. It leaves half of the pool to the buffers that are
-// needed, and their reserves too, unless the lease is later made to grow in another way.
+// TrySpare is Try for a buffer that only adds speed. It succeeds only within the reserve for such buffers,
+// or while the pool is under half full and the budget is not tight. A later Try or Wait for more makes
+// the lease an ordinary one.
 func (l *Lease) TrySpare(size int) bool {
 	p := l.pool
 	if p == nil {
@@ -44,15 +45,15 @@ func (l *Lease) TrySpare(size int) bool {
 	if growth <= 0 || l.closed {
 		return true
 	}
-	spare := p.spare.used+growth <= p.budget.reserve || p.used()+growth <= p.limit/2 && !p.Tight()
-	if spare {
-		l.move(int64(size), &p.spare)
+	optional := p.optional.used+growth <= p.budget.reserve || p.used()+growth <= p.limit/2 && !p.Tight()
+	if optional {
+		l.move(int64(size), &p.optional)
 	}
-	return spare
+	return optional
 }
 
-// Wait makes the lease hold at least size bytes. If ctx ends first, the lease keeps its place in
-// the queue for another Wait, until it is released.
+// Wait makes the lease hold at least size bytes. If ctx ends first, the lease keeps its place among
+// the waiting leases for another Wait, until it is released.
 func (l *Lease) Wait(ctx context.Context, size int) error {
 	p := l.pool
 	if p == nil {
@@ -89,7 +90,7 @@ func (l *Lease) WaitInSteps(ctx context.Context, size int, interval time.Duratio
 		err := l.Wait(brief, size)
 		cancel()
 		if err == nil {
-			break
+			return nil
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -105,7 +106,7 @@ func (l *Lease) WaitInSteps(ctx context.Context, size int, interval time.Duratio
 // exists already, or must not wait.
 func (l *Lease) Set(size int) { l.set(int64(size), false) }
 
-// Release gives back what the lease holds, and its place in the queue.
+// Release gives back what the lease holds, and its place among the waiting leases.
 func (l *Lease) Release() { l.set(0, false) }
 
 // Close is Release for good: whatever is asked of the lease later succeeds, and counts nothing.
@@ -142,7 +143,7 @@ func (l *Lease) try(size int64) bool {
 }
 
 func (l *Lease) resize(size int64) {
-	if l.class == &l.pool.spare && size <= l.size {
+	if l.class == &l.pool.optional && size <= l.size {
 		l.move(size, l.class)
 	} else {
 		l.move(size, l.pool.class(size))

@@ -10,10 +10,10 @@ type Pool struct {
 	// guaranteed lets it take that much whatever the others hold.
 	guaranteed   bool
 	small, large class
-	// spare is for buffers that only add speed. They do not use up the reserve of the small ones.
-	spare class
-	pins  map[*byte]*pin // has the last byte of each buffer as its key
-	waits int64
+	// optional is for buffers that only add speed. They do not use up the reserve of the small ones.
+	optional class
+	pins     map[*byte]*pin // has the last byte of each buffer as its key
+	waits    int64
 }
 
 // class is a pool's buffers of one size class, and the leases that wait for one.
@@ -31,7 +31,7 @@ type pin struct {
 // Lease returns an empty lease.
 func (p *Pool) Lease() Lease { return Lease{pool: p} }
 
-// Tight is [Budget.Tight].
+// Tight reports whether the whole budget is: see [Budget.Tight].
 func (p *Pool) Tight() bool { return p != nil && p.budget.Tight() }
 
 // Waiting returns how many leases wait for small buffers, and how many for large ones.
@@ -86,7 +86,7 @@ func (p *Pool) Pin(part []byte) (unpin func()) {
 	}
 }
 
-func (p *Pool) used() int64 { return p.small.used + p.large.used + p.spare.used }
+func (p *Pool) used() int64 { return p.small.used + p.large.used + p.optional.used }
 
 func (p *Pool) class(size int64) *class {
 	if size > Large {

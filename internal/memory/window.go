@@ -10,8 +10,8 @@ import (
 // Window keeps a connection's reader from running far ahead of whoever uses what it has read. A nil
 // Window never waits.
 //
-// It counts only small buffers against its pool. A large one is the connection's own, whose lease
-// lasts until the connection is read again, and that is not before [Window.Wait] has returned.
+// A large buffer is not counted against the pool, because the connection's lease already covers it. Wait
+// keeps the reader from reading on, and so from ending that lease, until the buffer is Done.
 type Window struct {
 	pool *Pool
 

@@ -36,7 +36,13 @@ func (b *Broadcast) Service(name string) Service {
 // Serve follows the subscriptions of one peer until it leaves.
 func (b *Broadcast) Serve(_ context.Context, c *zmtp.Conn) error {
 	s := &subscriber{conn: c}
-	defer b.remove(s)
+	defer func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		for prefix := range s.prefixes.All {
+			b.filter.Remove(prefix, s)
+		}
+	}()
 	for {
 		frames, err := c.Receive(peerOf(c).maxRequest)
 		if err != nil {
@@ -45,14 +51,6 @@ func (b *Broadcast) Serve(_ context.Context, c *zmtp.Conn) error {
 		if err := b.apply(s, frames); err != nil {
 			return err
 		}
-	}
-}
-
-func (b *Broadcast) remove(s *subscriber) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for prefix := range s.prefixes.All {
-		b.filter.Remove(prefix, s)
 	}
 }
 

@@ -104,22 +104,16 @@ func (s *Server) ListenAll(services map[string]Service) (Listeners, error) {
 }
 
 // Start calls [Listener.Start] on each.
-func (all Listeners) Start() {
-	for _, l := range all {
-		l.Start()
-	}
-}
+func (all Listeners) Start() { all.each((*Listener).Start) }
 
 // StopAccepting calls [Listener.StopAccepting] on each.
-func (all Listeners) StopAccepting() {
-	for _, l := range all {
-		l.StopAccepting()
-	}
-}
+func (all Listeners) StopAccepting() { all.each((*Listener).StopAccepting) }
 
 // Close calls [Listener.Close] on each.
-func (all Listeners) Close() {
+func (all Listeners) Close() { all.each((*Listener).Close) }
+
+func (all Listeners) each(do func(*Listener)) {
 	for _, l := range all {
-		l.Close()
+		do(l)
 	}
 }

@@ -56,7 +56,7 @@ func connect(ctx context.Context, addr string, as zmq4.SocketType, dialer wire.D
 		return nil, err
 	}
 	c := &conn{socket: socket}
-	err = c.within(ctx, func() (err error) {
+	err = c.runOrClose(ctx, func() (err error) {
 		stream := socket
 		if login.TLS != nil {
 			stream, err = zmtp.StartTLS(socket, login.TLS)
@@ -78,9 +78,9 @@ func withTimeout(ctx context.Context, limit time.Duration) (context.Context, con
 	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w within %v", errNoAnswer, limit))
 }
 
-// within runs a step of zmq4 until ctx ends. zmq4 panics on some handshakes, such as one that names
-// an unknown socket type.
-func (c *conn) within(ctx context.Context, step func() error) (err error) {
+// runOrClose runs a step of zmq4, and closes the connection if that fails or ctx ends. zmq4 panics on some
+// handshakes, such as one that names an unknown socket type.
+func (c *conn) runOrClose(ctx context.Context, step func() error) (err error) {
 	stop := context.AfterFunc(ctx, c.close)
 	defer func() {
 		if p := recover(); p != nil {
@@ -98,7 +98,7 @@ func (c *conn) within(ctx context.Context, step func() error) (err error) {
 
 // roundTrip sends a request as a REQ socket does, behind an empty frame, and returns the reply.
 func (c *conn) roundTrip(ctx context.Context, request []byte) (reply []byte, err error) {
-	err = c.within(ctx, func() error {
+	err = c.runOrClose(ctx, func() error {
 		if err := c.zmq.SendMsg(zmq4.NewMsgFrom(nil, request)); err != nil {
 			return err
 		}
@@ -142,7 +142,7 @@ func OpenFeed(ctx context.Context, addr string, dialer wire.Dialer) (*Feed, erro
 		return nil, err
 	}
 	subscribeToAll := zmq4.NewMsg([]byte{1})
-	if err := c.within(ctx, func() error { return c.zmq.SendMsg(subscribeToAll) }); err != nil {
+	if err := c.runOrClose(ctx, func() error { return c.zmq.SendMsg(subscribeToAll) }); err != nil {
 		return nil, fmt.Errorf("subscribe at %s: %w", addr, err)
 	}
 	return &Feed{addr: addr, conn: c}, nil
@@ -150,7 +150,7 @@ func OpenFeed(ctx context.Context, addr string, dialer wire.Dialer) (*Feed, erro
 
 // Next waits for a message, which has at least one frame. The feed is of no use after an error.
 func (f *Feed) Next(ctx context.Context) (frames [][]byte, err error) {
-	err = f.conn.within(ctx, func() (err error) {
+	err = f.conn.runOrClose(ctx, func() (err error) {
 		frames, err = f.conn.receive()
 		return err
 	})

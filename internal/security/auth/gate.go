@@ -2,11 +2,17 @@ package auth
 
 import (
 	"context"
+	"crypto/subtle"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"maps"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/roq-go/roq/bsonproto"
 )
 
 // Gate authenticates a host's peers. It has the host's bundle, and the users that it knows. A nil Gate
@@ -14,7 +20,12 @@ import (
 type Gate struct {
 	dir    string
 	bundle atomic.Pointer[bundle]
-	users  userTable
+
+	mu            sync.RWMutex // guards the users, which are those of the newest cluster state that the host has seen
+	revision      int64
+	byName, byKey map[string]*account
+	// sources says of each way in which users arrive whether it is up to date.
+	sources map[string]bool
 }
 
 // OpenGate reads the bundle in dir. It knows no users until [Gate.SetUsers].
@@ -83,4 +94,105 @@ func (g *Gate) UserCredentials(user, secret string) *Credentials {
 	file := b.clusterOnly()
 	file.User, file.Secret = user, secret
 	return &Credentials{file: file, authorities: b.authorities}
+}
+
+type account struct {
+	User
+	caller *Caller
+	revoke context.CancelFunc
+}
+
+// SetUsers replaces the users, unless a later revision is known, and cancels [Caller.Valid] of those
+// that were removed. A nil Gate ignores them.
+func (g *Gate) SetUsers(revision int64, users []User) {
+	if g == nil {
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if revision <= g.revision {
+		return
+	}
+	old := g.byName
+	g.revision, g.byName, g.byKey = revision, map[string]*account{}, map[string]*account{}
+	for _, u := range users {
+		a := old[u.Name]
+		if a == nil || a.Added != u.Added {
+			a = &account{User: u, caller: &Caller{name: u.Name, rights: u.Rights}}
+			a.caller.valid, a.revoke = context.WithCancel(context.Background())
+		}
+		g.byName[u.Name], g.byKey[u.CurveKey] = a, a
+	}
+	for name, a := range old {
+		if g.byName[name] != a {
+			a.revoke()
+		}
+	}
+}
+
+// SetCurrent says whether a source of users learns of changes as they are made. While none does, an
+// unknown peer may be a new user, so it is told to ask again and is not refused. A nil Gate ignores it.
+func (g *Gate) SetCurrent(source string, current bool) {
+	if g == nil {
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.sources == nil {
+		g.sources = map[string]bool{}
+	}
+	g.sources[source] = current
+}
+
+// Revision returns the revision of the users in force. It is 0 before the first, and for a nil Gate.
+func (g *Gate) Revision() int64 {
+	if g == nil {
+		return 0
+	}
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return g.revision
+}
+
+// AwaitsUsers reports whether no user can be let in yet. A nil Gate awaits none.
+func (g *Gate) AwaitsUsers() bool {
+	if g == nil {
+		return false
+	}
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return len(g.byName) == 0
+}
+
+// BySecret returns the user with this name and secret. Its error is a [*bsonproto.Failure]: a
+// refusal, or [bsonproto.ReasonUnavailable] while the users are not known or may be out of date.
+func (g *Gate) BySecret(name, secret string) (*Caller, error) {
+	hash := HashSecret(secret)
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	if a := g.byName[name]; a != nil && subtle.ConstantTimeCompare([]byte(a.SecretHash), []byte(hash)) == 1 {
+		return a.caller, nil
+	}
+	return nil, g.unknown("wrong user or secret")
+}
+
+// ByKey returns the user with this CURVE public key, and fails like [Gate.BySecret].
+func (g *Gate) ByKey(key Key) (*Caller, error) {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	if a := g.byKey[key.Z85()]; a != nil {
+		return a.caller, nil
+	}
+	return nil, g.unknown("no user has this CURVE key")
+}
+
+// unknown returns the error for a login that matches no user.
+func (g *Gate) unknown(why string) error {
+	if len(g.byName) == 0 { // A secured cluster always has an admin.
+		return bsonproto.Failf(bsonproto.ReasonUnavailable, "this host has not heard of the cluster's users yet")
+	}
+	if len(g.sources) > 0 && !slices.Contains(slices.Collect(maps.Values(g.sources)), true) {
+		return bsonproto.Failf(bsonproto.ReasonUnavailable, "%s, as far as this host knows: it is out of touch with the GCMs", why)
+	}
+	return Refused("%s", why)
 }

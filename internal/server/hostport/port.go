@@ -1,4 +1,4 @@
-// Package hostport is port 5100, where RoQ's Go client and the other hosts reach a roqd. It reads each
+// Package hostport is the host port (5100 by default), where RoQ's Go client and the other hosts reach a roqd. It reads each
 // connection's Hello, and hands the connection to the mesh or to the host manager.
 package hostport
 
@@ -26,7 +26,7 @@ const (
 	Raft                         // an envelope of package replica
 )
 
-// Config describes a roqd's own port.
+// Config describes the host port.
 type Config struct {
 	// Listen is the address that is bound, and Advertise the one that others dial.
 	Listen, Advertise string
@@ -41,20 +41,21 @@ type Config struct {
 	Log    *slog.Logger
 }
 
-// Port is a roqd's own port, and its end of the mesh.
+// Port is the host port, and a roqd's end of the mesh.
 type Port struct {
 	*mesh.Mesh
 	config   Config
 	name     string
 	listener *server.Listener
-	clients  func(context.Context, *zmtp.Conn, wire.Hello) error
+	// serveClient is the host manager's, and is nil on a roqd that runs only a GCM.
+	serveClient func(context.Context, *zmtp.Conn, wire.Hello) error
 }
 
 // Listen binds the port. The parts of a roqd say what they handle, and then its owner calls Start.
 func Listen(config Config) (_ *Port, err error) {
 	p := &Port{config: config}
 	p.listener, err = config.Server.Listen(address.Join(config.Listen, config.Port), server.Service{
-		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Need: auth.Login, Serve: p.dispatch, Role: server.HostPort,
+		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Need: auth.Login, Serve: p.serveConn, Role: server.HostPort,
 		Busy: bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonBusy, "too busy: the host is at its connection limit").Reply()),
 	})
 	if err != nil {
@@ -73,7 +74,7 @@ func (p *Port) Name() string { return p.name }
 
 // HandleClients hands serve every connection that is not for the mesh.
 func (p *Port) HandleClients(serve func(context.Context, *zmtp.Conn, wire.Hello) error) {
-	p.clients = serve
+	p.serveClient = serve
 }
 
 // Start begins to accept connections.
@@ -97,7 +98,8 @@ func (p *Port) Ask(ctx context.Context, host string, hello wire.Hello) (wire.Wel
 	return welcome, err
 }
 
-func (p *Port) dispatch(ctx context.Context, c *zmtp.Conn) error {
+// serveConn reads a connection's Hello, and hands the connection on.
+func (p *Port) serveConn(ctx context.Context, c *zmtp.Conn) error {
 	c.SetReadDeadline(time.Now().Add(zmtp.HandshakeTimeout))
 	request, err := c.ReceiveRequest(p.config.Server.Limits().Request, func(err error) []byte {
 		return bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err).Reply())
@@ -114,10 +116,10 @@ func (p *Port) dispatch(ctx context.Context, c *zmtp.Conn) error {
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "this port is for RoQ's Go client and other hosts: %v", err)
 	case hello.Service == wire.Mesh:
 		return p.serveHost(c, hello)
-	case p.clients == nil:
+	case p.serveClient == nil:
 		return wire.Refuse(c, bsonproto.ReasonUnavailable, "%s runs no queues", p.name)
 	}
-	return p.clients(ctx, c, hello)
+	return p.serveClient(ctx, c, hello)
 }
 
 // dialHost opens a connection of the mesh, which ends once the cluster's level passes the other host's.

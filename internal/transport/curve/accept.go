@@ -13,13 +13,13 @@ import (
 // MaxFrame bounds the body of a frame from the client.
 func Accept(socket net.Conn, public, secret Key, maxFrame int) (*Conn, error) {
 	c := &Conn{Conn: socket, in: reader{limit: min(maxFrame, largestFrame)}}
-	server := acceptor{conn: c, public: public, secret: secret}
-	defer func() { server = acceptor{} }() // This erases the keys.
+	cookieKey := NewSecretKey() // It seals one cookie and opens one, so no INITIATE is good on another connection.
+	defer clear(cookieKey[:])
 	hello, err := readCommand(socket, helloName, helloSize, helloSize)
 	if err != nil {
 		return nil, err
 	}
-	welcome, err := server.answerHello(hello)
+	welcome, err := c.answerHello(hello, secret, &cookieKey)
 	if err != nil {
 		return nil, fmt.Errorf("HELLO: %w", err)
 	}
@@ -30,7 +30,7 @@ func Accept(socket net.Conn, public, secret Key, maxFrame int) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := server.checkInitiate(initiate); err != nil {
+	if err := c.checkInitiate(initiate, public, &cookieKey); err != nil {
 		return nil, fmt.Errorf("INITIATE: %w", err)
 	}
 	return c, nil
@@ -43,16 +43,8 @@ func (c *Conn) Ready(metadata []byte) error {
 	return writeCommand(c.Conn, c.out.nonces.seal([]byte(readyName), metadata, forReady, &c.out.key))
 }
 
-// acceptor is what a server knows during one handshake.
-type acceptor struct {
-	conn           *Conn
-	public, secret Key
-	// cookieKey seals one cookie and opens one, so no INITIATE is good on another connection.
-	cookieKey boxKey
-}
-
 // answerHello returns the WELCOME. The transient keys live on only in its cookie.
-func (a *acceptor) answerHello(hello []byte) ([]byte, error) {
+func (c *Conn) answerHello(hello []byte, secret Key, cookieKey *boxKey) ([]byte, error) {
 	fields := bytes.NewBuffer(hello)
 	if theirs := fields.Next(len(version)); string(theirs) != version {
 		return nil, fmt.Errorf("%w: version %d.%d, and only 1.0 is spoken here", ErrInvalid, theirs[0], theirs[1])
@@ -61,11 +53,11 @@ func (a *acceptor) answerHello(hello []byte) ([]byte, error) {
 		return nil, fmt.Errorf("%w: the padding is not zero", ErrInvalid)
 	}
 	clientTransient := Key(fields.Next(keySize))
-	key, err := sharedKey(clientTransient, a.secret)
+	key, err := sharedKey(clientTransient, secret)
 	if err != nil {
 		return nil, err
 	}
-	signature, err := a.conn.in.nonces.open(nil, fields.Bytes(), forHello, &key)
+	signature, err := c.in.nonces.open(nil, fields.Bytes(), forHello, &key)
 	if err != nil {
 		return nil, fmt.Errorf("%w; check the client's server key", err)
 	}
@@ -75,14 +67,13 @@ func (a *acceptor) answerHello(hello []byte) ([]byte, error) {
 
 	transient := NewSecretKey()
 	transientPublic := PublicKey(transient)
-	a.cookieKey = NewSecretKey()
-	cookie := sealRandom(nil, slices.Concat(clientTransient[:], transient[:]), forCookie, &a.cookieKey)
+	cookie := sealRandom(nil, slices.Concat(clientTransient[:], transient[:]), forCookie, cookieKey)
 	return sealRandom([]byte(welcomeName), slices.Concat(transientPublic[:], cookie), forWelcome, &key), nil
 }
 
 // checkInitiate gives the connection its keys, if the client is who it says.
-func (a *acceptor) checkInitiate(initiate []byte) error {
-	cookie, ok := openRandom(initiate[:tokenSize], forCookie, &a.cookieKey)
+func (c *Conn) checkInitiate(initiate []byte, public Key, cookieKey *boxKey) error {
+	cookie, ok := openRandom(initiate[:tokenSize], forCookie, cookieKey)
 	if !ok {
 		return fmt.Errorf("%w: the cookie is not this connection's, so it was replayed or altered", ErrInvalid)
 	}
@@ -92,7 +83,6 @@ func (a *acceptor) checkInitiate(initiate []byte) error {
 	if err != nil {
 		return err
 	}
-	c := a.conn
 	plain, err := c.in.nonces.open(nil, initiate[tokenSize:], forInitiate, &session)
 	if err != nil {
 		return err
@@ -108,7 +98,7 @@ func (a *acceptor) checkInitiate(initiate []byte) error {
 	if !ok {
 		return fmt.Errorf("%w: the vouch does not open, so the client's public and secret keys are no pair", ErrInvalid)
 	}
-	if subtle.ConstantTimeCompare(vouch, slices.Concat(clientTransient[:], a.public[:])) != 1 {
+	if subtle.ConstantTimeCompare(vouch, slices.Concat(clientTransient[:], public[:])) != 1 {
 		return fmt.Errorf("%w: the vouch is for another connection or another server", ErrInvalid)
 	}
 	c.ClientKey, c.Metadata = client, fields.Bytes()

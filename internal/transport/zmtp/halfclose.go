@@ -31,12 +31,12 @@ func (c *Conn) EndWritesWhen(stopping context.Context) (cancel func() bool) {
 }
 
 // readAll reads ahead until the socket is empty, and reports whether that happened in time.
-func (a *readAhead) readAll() bool {
-	for began := time.Now(); a.conn.out.direct.unread() > 0; {
+func (h *heartbeats) readAll() bool {
+	for began := time.Now(); h.conn.out.direct.unread() > 0; {
 		if time.Since(began) > readAllLimit {
 			return false
 		}
-		if a.read(maxAhead) == 0 {
+		if h.read(maxAhead) == 0 {
 			time.Sleep(time.Millisecond)
 		}
 	}

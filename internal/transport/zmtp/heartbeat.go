@@ -1,9 +1,13 @@
 package zmtp
 
 import (
+	"bytes"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/message/framing"
 )
 
 // A socket with heartbeats hangs up unless something arrives soon after its PING, and that PING may
@@ -23,17 +27,34 @@ const (
 	// So all that the peer has sent is searched at ages that less than double.
 	firstSearch, lastSearch = 650 * time.Millisecond, 20 * time.Second
 	searchGrowth            = 1.8
+
+	aheadBlock = 64 << 10
+	// maxAhead bounds what one connection holds ahead of its reader.
+	maxAhead = 48 << 20
+	// aheadWait is how long bytes may take to follow those that have been read ahead.
+	aheadWait = 20 * time.Millisecond
 )
 
 // heartbeats keeps a peer's PINGs from timing out while the connection's reader is behind.
 type heartbeats struct {
-	readAhead
+	conn *Conn
+	// pinged is set once the peer is known to send PINGs.
+	pinged atomic.Bool
 	opened time.Time
 	// timer runs from a read until the reader next finds the socket empty, and behind says so.
 	timer  *time.Timer
 	behind atomic.Bool
 	// consumed counts what the reader has got since the timer was set.
 	consumed atomic.Int64
+
+	mu     sync.Mutex // is held by whoever reads the socket, and guards this block
+	closed bool
+	// blocks are the held bytes that were read ahead. The reader gets them later, as if they had just arrived.
+	blocks [][]byte
+	held   int
+	memory memory.Lease
+	// unsearched is what the reader got last, and tail is the end of what was searched after that.
+	unsearched, tail []byte
 
 	ticking    sync.Mutex // guards the rest
 	stopped    bool
@@ -50,8 +71,7 @@ func (a *Accepted) AnswerPings() (stop func()) {
 	if direct == nil {
 		return func() {}
 	}
-	h := &heartbeats{opened: time.Now(), nextSearch: firstSearch}
-	h.conn, h.memory, h.unsearched = c, c.profile.In.Lease(), c.Buffered()
+	h := &heartbeats{conn: c, opened: time.Now(), nextSearch: firstSearch, memory: c.profile.In.Lease(), unsearched: c.Buffered()}
 	h.ticking.Lock()
 	defer h.ticking.Unlock()
 	h.behind.Store(true)
@@ -77,7 +97,7 @@ func (h *heartbeats) fill(need int) error {
 	defer h.mu.Unlock()
 	c := h.conn
 	had := len(c.Buffered())
-	err := c.in.fill(need, &h.readAhead)
+	err := c.in.fill(need, h)
 	h.unsearched = nil
 	if h.held == 0 {
 		h.unsearched, h.tail = c.Buffered(), h.tail[:0]
@@ -140,4 +160,98 @@ func (c *Conn) pong(context []byte) {
 		// Even if that fails, as after EndWrites, the messages behind the PING are still to be read.
 		_ = c.Write(appendCommand(nil, "PONG", context))
 	}
+}
+
+// moveInto moves the oldest bytes into dst.
+func (h *heartbeats) moveInto(dst []byte) (n int) {
+	for len(h.blocks) > 0 && n < len(dst) {
+		copied := copy(dst[n:], h.blocks[0])
+		n += copied
+		h.blocks[0] = h.blocks[0][copied:]
+		if len(h.blocks[0]) == 0 {
+			h.blocks[0], h.blocks = nil, h.blocks[1:]
+		}
+	}
+	h.held -= n
+	h.memory.Set(len(h.blocks) * aheadBlock)
+	return n
+}
+
+// read adds some bytes, and returns their number. That is 0 if the reader is at the socket itself,
+// if limit bytes are held, if no memory can be spared, or if nothing comes.
+func (h *heartbeats) read(limit int) int {
+	if !h.mu.TryLock() {
+		return 0
+	}
+	defer h.mu.Unlock()
+	if h.unsearched != nil {
+		h.search(h.unsearched)
+		h.unsearched = nil
+	}
+	if h.closed || h.held >= min(limit, maxAhead) || !h.memory.TrySpare((len(h.blocks)+1)*aheadBlock) {
+		return 0
+	}
+	if n := len(h.blocks); n == 0 || len(h.blocks[n-1]) == cap(h.blocks[n-1]) {
+		h.blocks = append(h.blocks, make([]byte, 0, aheadBlock))
+	}
+	last := &h.blocks[len(h.blocks)-1]
+	room := (*last)[len(*last):cap(*last)]
+	n := h.readSocket(room)
+	h.search(room[:n])
+	*last = (*last)[:len(*last)+n]
+	h.held += n
+	return n
+}
+
+// readSocket leaves any error to the reader, whose own read will meet it.
+func (h *heartbeats) readSocket(dst []byte) int {
+	direct, s := h.conn.out.direct, h.conn.in.secured
+	if s == nil {
+		if !direct.awaitBytes(aheadWait) {
+			return 0
+		}
+		n, _ := h.conn.socket.Read(dst)
+		return n
+	}
+	for s.readErr == nil {
+		if n := s.open(dst); n > 0 {
+			return n
+		}
+		_, frame := h.conn.partialFrame()
+		if !h.memory.TrySpare(len(h.blocks)*aheadBlock+2*frame) || !direct.awaitBytes(aheadWait) || s.in.readMore() != nil {
+			break
+		}
+	}
+	return 0
+}
+
+// search looks for the start of a PING's frame, without following the frames. A payload that holds
+// these bytes only causes some needless PONGs.
+func (h *heartbeats) search(b []byte) {
+	const pattern = framing.ShortHeader + len(pingName)
+	if h.pinged.Load() {
+		return
+	}
+	h.tail = append(h.tail, b[:min(len(b), pattern)]...)
+	if hasPing(h.tail) || hasPing(b) {
+		h.pinged.Store(true)
+	}
+	if len(b) > pattern {
+		h.tail = append(h.tail[:0], b[len(b)-pattern:]...)
+	}
+	h.tail = append(h.tail[:0], h.tail[max(len(h.tail)-pattern, 0):]...)
+}
+
+func hasPing(b []byte) bool {
+	for len(b) > framing.ShortHeader {
+		at := bytes.Index(b[framing.ShortHeader:], []byte(pingName))
+		if at < 0 {
+			return false
+		}
+		if b[at] == framing.FlagCommand && b[at+1] <= framing.MaxInnerCommand {
+			return true
+		}
+		b = b[at+1:]
+	}
+	return false
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/roq-go/roq/internal/memory"
@@ -108,7 +109,7 @@ func TestAPingIsFoundWhereverTheReadsAreCut(t *testing.T) {
 		rawMessage("\x04PING", "a \x04PING"):                       false,
 	} {
 		for size := 1; size <= len(stream); size++ {
-			var a readAhead
+			var a heartbeats
 			for at := 0; at < len(stream); at += size {
 				a.search([]byte(stream[at:min(at+size, len(stream))]))
 			}
@@ -117,4 +118,27 @@ func TestAPingIsFoundWhereverTheReadsAreCut(t *testing.T) {
 			}
 		}
 	}
+}
+
+// By default, a socket waits for a PONG as long as it has waited before its first PING.
+func TestAFirstPINGIsSearchedForBeforeItTimesOut(t *testing.T) {
+	t.Parallel()
+	socket, _ := connect(t)
+	c := Accept(socket, newBudget())
+	defer c.Release()
+	synctest.Test(t, func(t *testing.T) {
+		h := &heartbeats{opened: time.Now(), nextSearch: firstSearch}
+		h.conn, h.closed = c.Conn, true // It reads nothing, so no real time is needed.
+		for last := 500 * time.Millisecond; last < 10*time.Second; {
+			time.Sleep(pongInterval)
+			h.unseen = 0
+			h.searchAhead()
+			switch age := time.Since(h.opened); {
+			case age >= 2*last:
+				t.Fatalf("a first PING just after %v has timed out unseen", last)
+			case h.unseen >= senderBuffer:
+				last = age
+			}
+		}
+	})
 }

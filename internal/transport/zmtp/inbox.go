@@ -56,7 +56,7 @@ func (c *Conn) Fill(need int) error {
 }
 
 // fill adds bytes to the buffer: those that have been read ahead, if any, or else from the socket.
-func (in *inbox) fill(need int, ahead *readAhead) (err error) {
+func (in *inbox) fill(need int, ahead *heartbeats) (err error) {
 	if err := in.makeRoom(need); err != nil {
 		return err
 	}

@@ -57,7 +57,8 @@ type pin struct {
 // must bound the outbox, as pacing.go describes.
 func (c *Conn) Write(parts ...[]byte) error { return c.out.write(parts, false) }
 
-// WriteShared is Write for bytes that will never change, so that large parts need not be copied.
+// WriteShared is Write for large parts that will never change, and so need not be copied. Parts of up to
+// 32 KiB are always copied, and the caller may use their memory again.
 func (c *Conn) WriteShared(parts ...[]byte) error { return c.out.write(parts, true) }
 
 func (o *outbox) write(parts [][]byte, shared bool) error {

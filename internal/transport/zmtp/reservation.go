@@ -64,7 +64,7 @@ func (r *reservation) reserve(size int) error {
 		r.memory.Set(size)
 	case !r.memory.Try(size):
 		if err := r.await(size); err != nil {
-			r.memory.Set(r.reserved) // This leaves the queue for memory.
+			r.memory.Set(r.reserved) // This gives up its place among the waiting leases.
 			return fmt.Errorf("no memory came free for a message of %d bytes (see --max-memory): %w", size, err)
 		}
 	}
