@@ -1,4 +1,4 @@
-"""Makes the tests' Python start and end sooner, by keeping the garbage collector away from the libraries."""
+"""Starts and ends Python sooner in tests, by keeping the garbage collector away from zmq."""
 
 import gc
 import importlib
