@@ -43,8 +43,7 @@ type probeRequest struct {
 type probeReply struct {
 	bsonproto.Reply `bson:",inline"`
 	From            identity
-	// Level is the level of the replying GCM's version.
-	Level int
+	Level           int // of the replying GCM's version
 	// HostName is the name of the host with the request's HostID, if that is known.
 	HostName string `bson:",omitempty"`
 	// Empty says that the data directory has never been in a cluster.
