@@ -18,9 +18,10 @@ import (
 )
 
 const (
-	// HostCount is how many hosts a cluster has. The first GCMCount of them run a GCM too.
+	// HostCount is how many hosts a cluster has.
 	HostCount = 4
-	GCMCount  = 3
+	// GCMCount is how many of the first hosts run a GCM too.
+	GCMCount = 3
 	// awaitLimit bounds each wait for the cluster.
 	awaitLimit = 45 * time.Second
 )
