@@ -37,7 +37,9 @@ func (in *injector) injectSimulated(f fault, hosts []Host) {
 		in.stepClocks(hosts[:1], time.Duration(random.IntN(20_000)-10_000)*time.Millisecond, f.hold)
 	case leapClock:
 		in.awaitHealed()
-		in.whileIdle(func() { in.leapClocks(hosts[:1+f.choice%HostCount], 10*f.hold) })
+		// Only a leader's clock decides what has expired, so half of the leaps strike all hosts.
+		hosts = hosts[:[]int{1, 2, HostCount, HostCount}[f.choice%4]]
+		in.whileIdle(func() { in.leapClocks(hosts, 10*f.hold) })
 	case longOutage:
 		in.awaitHealed()
 		in.whileDead(func() { in.whileIdle(func() { in.sleep(longWait) }) }, first)
