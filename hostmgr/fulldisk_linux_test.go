@@ -64,6 +64,8 @@ func (d smallDisk) free() int64 {
 	return int64(stat.Bavail) * stat.Bsize
 }
 
+var filling [1 << 20]byte
+
 // fill is another program that takes the last byte. It returns how much that has taken in all.
 func (d smallDisk) fill() int64 {
 	file, err := os.OpenFile(filepath.Join(d.path, "other"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
@@ -72,8 +74,8 @@ func (d smallDisk) fill() int64 {
 		return 0
 	}
 	defer file.Close()
-	for block := make([]byte, 1<<20); err == nil; {
-		_, err = file.Write(block)
+	for err == nil {
+		_, err = file.Write(filling[:])
 	}
 	info, statErr := file.Stat()
 	if !errors.Is(err, syscall.ENOSPC) || statErr != nil {

@@ -91,7 +91,15 @@ func dataPath(o settings.Options) (string, error) {
 	if o.DataDir != "" {
 		return expandHome(o.DataDir)
 	}
-	state, err := userStateDir()
+	var err error
+	state := os.Getenv("XDG_STATE_HOME")
+	switch {
+	case filepath.IsAbs(state):
+	case runtime.GOOS == "darwin":
+		state, err = os.UserConfigDir()
+	default:
+		state, err = expandHome("~/.local/state")
+	}
 	if err != nil {
 		return "", fmt.Errorf("no place for the data directory (%w): set --data-dir", err)
 	}
@@ -105,15 +113,4 @@ func expandHome(path string) (string, error) {
 		return filepath.Join(home, rest), err
 	}
 	return path, nil
-}
-
-func userStateDir() (string, error) {
-	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
-		return dir, nil
-	}
-	if runtime.GOOS == "darwin" {
-		return os.UserConfigDir()
-	}
-	home, err := os.UserHomeDir()
-	return filepath.Join(home, ".local", "state"), err
 }

@@ -30,9 +30,9 @@ var (
 	errMissing = errors.New("the file is missing")
 )
 
-func checksum(data []byte) uint32 {
-	return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli))
-}
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
 func wrap(magic string, body []byte) []byte {
 	out := append(make([]byte, 0, envelopeBytes+len(body)), magic...)
