@@ -19,7 +19,7 @@ var durableQueue = queueKind{
 	// The window is wide, so that many batches arrive while one fsync runs.
 	window:               4 << 20,
 	resendToSameExchange: true,
-	rememberedFor:        wire.PublisherMemory / 2,
+	rememberedFor:        wire.ResendHorizon / 2,
 }
 
 // newDurableReader also sets the subscriber's first position. Unless the subscriber resumes from a saved one,
@@ -168,7 +168,7 @@ func (r *durableReader) advance(ctx context.Context, s *readStream, d delivery) 
 }
 
 // waitAtFences returns when the streams that the fences name have passed them, or have ended.
-func (r *durableReader) waitAtFences(ctx context.Context, s *readStream, fences []wire.Position) {
+func (r *durableReader) waitAtFences(ctx context.Context, s *readStream, fences []wire.EpochOffset) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, fence := range fences {

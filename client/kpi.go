@@ -75,7 +75,7 @@ const monitorCheckPeriod = 2 * time.Second
 type hostFeed struct{ *zmtp.Conn }
 
 func (f hostFeed) Next(ctx context.Context) (frames [][]byte, err error) {
-	err = f.Within(ctx, func() (err error) {
+	err = f.RunOrClose(ctx, func() (err error) {
 		frames, err = f.Receive(wire.MaxDocument)
 		return err
 	})

@@ -21,7 +21,7 @@ const (
 	// extraHosts bounds the hosts that a search tries beyond the known replicas.
 	extraHosts = 2
 	// leaderTimeout ends a silent connection to a leader. The wait is made in timeoutSteps steps.
-	leaderTimeout = 3 * wire.PulseInterval
+	leaderTimeout = 3 * wire.MaxSilence
 	timeoutSteps  = 10
 )
 

@@ -206,16 +206,16 @@ type delivery struct {
 	finishedEpochs []int64
 }
 
-func (d *delivery) size() int { return len(d.messages.Frames) }
+func (d *delivery) size() int { return len(d.messages.Bytes) }
 
 // newDelivery copies the messages of a frame out of their connection's buffer.
 func (m *merger) newDelivery(frame wire.MessagesFrame) delivery {
 	d := delivery{messages: frame.Batch, sent: timeOfMicros(frame.SentMicros), offset: frame.Offset}
 	if m.borrow && d.size() >= minPooledSize && d.size() <= len(pooledBuffer{}) {
 		d.buffer = bufferPool.Get().(*pooledBuffer)
-		d.messages.Frames = append(d.buffer[:0], frame.Batch.Frames...)
+		d.messages.Bytes = append(d.buffer[:0], frame.Batch.Bytes...)
 	} else {
-		d.messages.Frames = zmtp.Retain(frame.Batch.Frames)
+		d.messages.Bytes = zmtp.Retain(frame.Batch.Bytes)
 	}
 	return d
 }

@@ -115,9 +115,9 @@ func chooseExchange(view queueView, disconnectedFor time.Duration, hasMonitor bo
 // fenceList has the position of a publisher's last confirmed message on each Exchange that it has used,
 // the latest last. The publisher names these fences to its next Exchange, which has subscribers read up
 // to them before they take the publisher's new messages. That keeps its order across a move.
-type fenceList []wire.Position
+type fenceList []wire.EpochOffset
 
-func (f *fenceList) add(p wire.Position) {
+func (f *fenceList) add(p wire.EpochOffset) {
 	if n := len(*f); n > 0 && (*f)[n-1].Epoch == p.Epoch {
 		(*f)[n-1].Offset = max((*f)[n-1].Offset, p.Offset)
 		return
@@ -128,6 +128,6 @@ func (f *fenceList) add(p wire.Position) {
 	*f = append(others[max(0, len(others)-wire.MaxFences+1):], p)
 }
 
-func (f *fenceList) except(epoch int64) []wire.Position {
-	return slices.DeleteFunc(slices.Clone(*f), func(p wire.Position) bool { return p.Epoch == epoch })
+func (f *fenceList) except(epoch int64) []wire.EpochOffset {
+	return slices.DeleteFunc(slices.Clone(*f), func(p wire.EpochOffset) bool { return p.Epoch == epoch })
 }

@@ -47,7 +47,7 @@ type PublisherConfig struct {
 }
 
 func (c *PublisherConfig) fillDefaults() error {
-	const longest = wire.PublisherMemory / 2
+	const longest = wire.ResendHorizon / 2
 	if c.BufferBytes < 0 || min(c.SendTimeout, c.ConfirmTimeout, c.DeliveryTimeout) < 0 || c.DeliveryTimeout > longest {
 		return fmt.Errorf("a publisher's limits cannot be negative, nor its DeliveryTimeout over %v", longest)
 	}

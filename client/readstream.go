@@ -103,7 +103,7 @@ func (s *readStream) gapOf(missed int64) error {
 }
 
 // mayPass reports whether s may go on past a fence. The caller holds the merger's lock.
-func (s *readStream) mayPass(fence wire.Position) bool {
+func (s *readStream) mayPass(fence wire.EpochOffset) bool {
 	if other := s.merger.streams[fence.Epoch]; other != nil {
 		return other == s || other.notAwaited || other.offset >= fence.Offset
 	}

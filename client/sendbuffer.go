@@ -39,7 +39,7 @@ type batch struct {
 
 var batchPool = sync.Pool{New: func() any { return new(batch) }}
 
-func (b *batch) size() int { return len(b.messages.Frames) }
+func (b *batch) size() int { return len(b.messages.Bytes) }
 
 func (b *batch) addGoroutine(id int64) {
 	if n := len(b.goroutines); n == 0 || b.goroutines[n-1] != id {
@@ -74,10 +74,10 @@ func (s *sendBuffer) add(key, id, payload []byte, withReceipt bool) *batch {
 	if b == nil || b.frozen || b.size()+len(key)+len(payload) > batchSize || (b.outcome != nil) != withReceipt {
 		b = s.startBatch(withReceipt)
 	}
-	size, capacity := b.size(), cap(b.messages.Frames)
+	size, capacity := b.size(), cap(b.messages.Bytes)
 	b.messages.Append(key, id, payload)
-	if size == 0 || cap(b.messages.Frames) != capacity {
-		b.lease.Set(cap(b.messages.Frames))
+	if size == 0 || cap(b.messages.Bytes) != capacity {
+		b.lease.Set(cap(b.messages.Bytes))
 	}
 	s.next++
 	s.bytes += b.size() - size
@@ -87,7 +87,7 @@ func (s *sendBuffer) add(key, id, payload []byte, withReceipt bool) *batch {
 func (s *sendBuffer) startBatch(withReceipt bool) *batch {
 	b := batchPool.Get().(*batch)
 	*b = batch{
-		messages: message.Batch{Frames: b.messages.Frames[:0]}, goroutines: b.goroutines[:0],
+		messages: message.Batch{Bytes: b.messages.Bytes[:0]}, goroutines: b.goroutines[:0],
 		first: s.next, created: time.Now(), lease: s.pool.Lease(),
 	}
 	if withReceipt {
@@ -100,7 +100,7 @@ func (s *sendBuffer) startBatch(withReceipt bool) *batch {
 
 // isFull reports whether the buffer holds limit bytes, or a whole batch while roqd is short of memory.
 func (s *sendBuffer) isFull(limit int) bool {
-	return s.bytes >= limit || s.bytes >= batchSize && s.pool.Tight()
+	return s.bytes >= limit || s.bytes >= batchSize && s.pool.BudgetTight()
 }
 
 // firstUnconfirmed returns the number of the oldest message, or next if the buffer is empty.
@@ -168,7 +168,7 @@ func (s *sendBuffer) confirm(next int64, now time.Time) (confirmed batchCounts) 
 		if b.outcome != nil {
 			b.outcome.resolve(nil)
 		}
-		if b != s.writing && cap(b.messages.Frames) <= maxReusedSize {
+		if b != s.writing && cap(b.messages.Bytes) <= maxReusedSize {
 			batchPool.Put(b)
 		}
 	}

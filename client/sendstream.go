@@ -127,15 +127,15 @@ func (s *sendStream) writeBatches(ctx context.Context, c *connection) error {
 		}
 		frame := wire.BatchFrame{First: b.first, SentMicros: b.created.UnixMicro(), Batch: b.messages}
 		if s.publisher.config.Compress {
-			frame.Codec, frame.Batch.Frames = compressor.Compress(b.messages.Frames)
-			s.countCompression(b.size(), len(frame.Batch.Frames))
+			frame.Codec, frame.Batch.Bytes = compressor.Compress(b.messages.Bytes)
+			s.countCompression(b.size(), len(frame.Batch.Bytes))
 		}
-		header = frame.Frame().AppendHeader(header[:0], len(frame.Batch.Frames))
+		header = frame.Frame().AppendHeader(header[:0], len(frame.Batch.Bytes))
 		write := c.Write
 		if frame.Codec == wire.Raw && b.size() > maxReusedSize { // Its memory is never reused, so it needs no copy.
 			write = c.WriteShared
 		}
-		if err := write(header, frame.Batch.Frames); err != nil {
+		if err := write(header, frame.Batch.Bytes); err != nil {
 			<-ctx.Done() // readConfirms fails too, once it has read the confirms that are left.
 			return err
 		}
@@ -223,7 +223,7 @@ func (s *sendStream) confirm(next, offset int64) {
 	}
 	p.meter.add(now, confirmed)
 	if offset > 0 {
-		p.fences.add(wire.Position{Epoch: s.epoch, Offset: offset})
+		p.fences.add(wire.EpochOffset{Epoch: s.epoch, Offset: offset})
 	}
 	p.changed.Broadcast()
 }

@@ -149,7 +149,7 @@ func (s *Subscriber) setCurrent(d delivery) {
 // releaseMessages lets go of the messages of the current delivery, which is used up.
 func (s *Subscriber) releaseMessages() {
 	s.merger.window.Done(s.current.size())
-	s.current.messages.Frames = nil
+	s.current.messages.Bytes = nil
 	s.decoder.Reset(s.current.messages)
 }
 

@@ -142,7 +142,7 @@ func (r *transientReader) deliverOnce(ctx context.Context, frame wire.MessagesFr
 
 // waitAtFence returns when the stream that the fence names has passed it, has ended, or has been silent
 // for too long. A fence names only what happened before it, so two streams cannot wait for each other.
-func (r *transientReader) waitAtFence(ctx context.Context, s *readStream, fence wire.Position) {
+func (r *transientReader) waitAtFence(ctx context.Context, s *readStream, fence wire.EpochOffset) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s.atFence = true

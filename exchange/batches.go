@@ -64,7 +64,7 @@ func (x *Exchange) decompress(frame wire.BatchFrame, use func(wire.BatchFrame) e
 	if frame.Codec == wire.Raw {
 		return use(frame)
 	}
-	size, err := wire.DecodedSize(frame.Codec, frame.Batch.Frames, x.frameLimit())
+	size, err := wire.DecodedSize(frame.Codec, frame.Batch.Bytes, x.frameLimit())
 	if err != nil {
 		return wire.RefusalFrame{First: frame.First, Reason: err.Error()}
 	}
@@ -75,10 +75,10 @@ func (x *Exchange) decompress(frame wire.BatchFrame, use func(wire.BatchFrame) e
 	}
 	buffer := getBuffer(size)
 	defer buffer.release()
-	if err := wire.Decode(buffer.bytes, frame.Batch.Frames); err != nil {
+	if err := wire.Decode(buffer.bytes, frame.Batch.Bytes); err != nil {
 		return wire.RefusalFrame{First: frame.First, Reason: err.Error()}
 	}
-	frame.Codec, frame.Batch.Frames = wire.Raw, buffer.bytes
+	frame.Codec, frame.Batch.Bytes = wire.Raw, buffer.bytes
 	return use(frame)
 }
 

@@ -71,7 +71,7 @@ func (c *collector) collect(chunk []byte) span {
 
 // checkIsAll fails unless the valid messages of a Go publisher's batch are all that it has and declares.
 func (r span) checkIsAll(batch message.Batch) error {
-	if r.end != len(batch.Frames) || r.messages != batch.Count || batch.Count == 0 {
+	if r.end != len(batch.Bytes) || r.messages != batch.Count || batch.Count == 0 {
 		return errors.New("a batch does not hold the messages that it declares")
 	}
 	return nil

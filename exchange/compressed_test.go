@@ -28,7 +28,7 @@ func TestAnUndecodableBatchIsRefusedWithItsReason(t *testing.T) {
 			r := start(t)
 			sub := r.subscribe("k")
 			pub, _ := r.goPublisher()
-			must(t, wire.BatchFrame{Codec: batch.codec, Batch: message.Batch{Frames: batch.body, Count: 100}}.Frame().Write(pub))
+			must(t, wire.BatchFrame{Codec: batch.codec, Batch: message.Batch{Bytes: batch.body, Count: 100}}.Frame().Write(pub))
 			f, err := wire.ReadFrame(pub, readLimit)
 			if err != nil || f.Kind != wire.Refusal || !strings.Contains(f.Refusal().Reason, batch.reason) {
 				t.Fatalf("the answer is %q, %q, %v; want a refusal with %q", f.Kind, f.Body, err, batch.reason)

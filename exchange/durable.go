@@ -50,7 +50,7 @@ func openDurable(x *Exchange) (_ *durable, err error) {
 
 func (d *durable) openReplica(machine replica.StateMachine) (_ msglog.Replica, err error) {
 	config := *d.config.Replica
-	config.StateMachine, config.Memory = machine, d.config.Server.Memory().Pool(memory.Following)
+	config.StateMachine, config.Memory = machine, d.config.Server.Memory().Pool(memory.FollowerEntries)
 	config.OnChange = func() {
 		d.reportNow.Notify()
 		d.config.Replica.OnChange()
@@ -139,7 +139,7 @@ func (d *durable) serve(c *zmtp.Conn, hello wire.Hello) error {
 	ctx, cancel := context.WithCancel(paused)
 	defer cancel()
 	defer context.AfterFunc(leadership, cancel)()
-	return c.Within(ctx, func() error {
+	return c.RunOrClose(ctx, func() error {
 		switch hello.Service {
 		case wire.Publish:
 			return d.servePublisher(ctx, c, hello)

@@ -44,7 +44,7 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 
 	validator := collector{maxPayload: d.maxPayload} // Without subscribers, it only checks and counts.
 	appendBatch := func(frame wire.BatchFrame) error {
-		valid := validator.collect(frame.Batch.Frames)
+		valid := validator.collect(frame.Batch.Bytes)
 		if err := cmp.Or(valid.checkIsAll(frame.Batch), ctx.Err()); err != nil {
 			return err
 		}
@@ -64,7 +64,7 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 func (d *durable) publishPlain(ctx context.Context, p *publisher, chunk []byte) (int, error) {
 	validator := collector{maxPayload: d.maxPayload}
 	valid := validator.collect(chunk)
-	if err := d.store.AppendPlain(ctx, message.Batch{Frames: chunk[:valid.end], Count: valid.messages}, valid.bytes); err != nil {
+	if err := d.store.AppendPlain(ctx, message.Batch{Bytes: chunk[:valid.end], Count: valid.messages}, valid.bytes); err != nil {
 		d.config.Log.Warn("a plain publisher's messages could not be stored", "peer", p.conn.RemoteAddr(), "messages", valid.messages)
 		return 0, err
 	}

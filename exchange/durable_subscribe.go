@@ -19,7 +19,7 @@ const (
 	maxStoredPayload = 1 << 30
 	// markInterval is how often a Go subscriber gets a mark. That is its heartbeat, and also moves it
 	// past the messages that do not match.
-	markInterval = wire.PulseInterval - 100*time.Millisecond
+	markInterval = wire.MaxSilence - 100*time.Millisecond
 )
 
 // logReader sends the log to one subscriber. It has a collector to itself, and so slows nobody else.
@@ -92,7 +92,7 @@ func (r *logReader) run(ctx context.Context, cursor *msglog.Cursor, receive func
 	both, ctx := errgroup.WithContext(ctx)
 	both.Go(func() error { return r.follow(ctx, cursor) })
 	both.Go(func() error {
-		return r.subscriber.conn.Within(ctx, func() (err error) {
+		return r.subscriber.conn.RunOrClose(ctx, func() (err error) {
 			for err == nil {
 				err = receive()
 			}
@@ -161,7 +161,7 @@ func (r *logReader) send(f wire.Frame) {
 func (r *logReader) sendMatching(frame wire.MessagesFrame) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s, chunk, before := r.subscriber, frame.Batch.Frames, frame.Offset-frame.Batch.Count
+	s, chunk, before := r.subscriber, frame.Batch.Bytes, frame.Offset-frame.Batch.Count
 	r.collector.collect(chunk)
 	if s.sample > 1 {
 		r.collector.sample(s, chunk)

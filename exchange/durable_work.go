@@ -63,7 +63,7 @@ func sendOrDisconnect(c *zmtp.Conn, f wire.Frame) {
 
 // startHeartbeat shows the client that this leader is alive, until the returned function is called.
 func startHeartbeat(c *zmtp.Conn) (stop func()) {
-	return c.StartPulse(wire.PulseInterval, func() error {
+	return c.StartPulse(wire.MaxSilence, func() error {
 		sendOrDisconnect(c, wire.Frame{Kind: wire.Mark})
 		return nil
 	})
@@ -79,7 +79,7 @@ func (d *durable) serveGroup(ctx context.Context, c *zmtp.Conn, hello wire.Hello
 		return err
 	}
 	defer startHeartbeat(c)()
-	return c.Within(group.Context(), func() error {
+	return c.RunOrClose(group.Context(), func() error {
 		if hello.Service == wire.Dead {
 			return serveDead(ctx, c, group, hello.Action)
 		}
@@ -158,7 +158,7 @@ func serveDead(ctx context.Context, c *zmtp.Conn, group *dispatch.Dispatcher, ac
 			count++
 			frame := jobFrame(m, job.Attempts)
 			frame.Error = job.Error
-			return errors.Join(frame.Frame().Write(c), c.AwaitPending(ctx, zmtp.Window))
+			return errors.Join(frame.Frame().Write(c), c.AwaitPending(ctx, zmtp.BehindBytes))
 		})
 	case wire.Retry:
 		group.Do(func(s *jobs.Scheduler, now int64) { count = s.RetryDead(now) })
@@ -245,7 +245,7 @@ func (r *jobReservation) close() {
 }
 
 func jobFrame(m jobs.Message, attempt int64) wire.JobFrame {
-	return wire.JobFrame{Offset: m.Offset, Attempt: attempt, StoredMicros: m.Time, Message: message.Batch{Frames: m.Bytes, Count: 1}}
+	return wire.JobFrame{Offset: m.Offset, Attempt: attempt, StoredMicros: m.Time, Message: message.Batch{Bytes: m.Bytes, Count: 1}}
 }
 
 // sendJobs answers a worker that has reserved slots. Small jobs go out in one write, and large ones are

@@ -188,7 +188,7 @@ func (x *Exchange) Serve(c *zmtp.Conn, hello wire.Hello) error {
 	x.connections.Add(1)
 	x.mu.Unlock()
 	defer x.connections.Done()
-	return c.Within(x.stopped, func() error { return x.backend.serve(c, hello) })
+	return c.RunOrClose(x.stopped, func() error { return x.backend.serve(c, hello) })
 }
 
 func (x *Exchange) refuseStopping(c *zmtp.Conn) error {

@@ -26,7 +26,7 @@ func publish(t *testing.T, c *zmtp.Conn, seq, next int64, payloads ...string) {
 	for _, payload := range payloads {
 		body = append(body, encode("k", "id", payload)...)
 	}
-	must(t, wire.BatchFrame{First: seq, Batch: message.Batch{Frames: body, Count: int64(len(payloads))}}.Frame().Write(c))
+	must(t, wire.BatchFrame{First: seq, Batch: message.Batch{Bytes: body, Count: int64(len(payloads))}}.Frame().Write(c))
 	f, err := wire.ReadFrame(c, readLimit)
 	if err != nil || f.Kind != wire.Confirm || f.Confirm().Next != next {
 		t.Fatalf("the answer to batch %d is %+v, %v; want a confirm up to %d", seq, f, err, next)
@@ -75,7 +75,7 @@ func TestABadBatchIsRefusedWhole(t *testing.T) {
 			sub := r.subscribe("k")
 			pub, _ := r.goPublisher()
 			publish(t, pub, 0, 1, "before")
-			must(t, wire.BatchFrame{First: batch.seq, Batch: message.Batch{Frames: batch.body, Count: batch.count}}.Frame().Write(pub))
+			must(t, wire.BatchFrame{First: batch.seq, Batch: message.Batch{Bytes: batch.body, Count: batch.count}}.Frame().Write(pub))
 			expectHangUp(t, pub)
 
 			pub, _ = r.goPublisher()

@@ -84,14 +84,14 @@ func (p *plainPublisher) lacksID() bool {
 func (p *plainPublisher) publishWithEmptyID(ctx context.Context, chunk []byte) (size int, err error) {
 	buffer := getBuffer(0)
 	defer buffer.release()
-	batch := message.Batch{Frames: buffer.bytes}
+	batch := message.Batch{Bytes: buffer.bytes}
 	for complete := true; complete && p.lacksID(); {
 		batch.Append(p.layout.Frame(chunk[size:], 0), nil, p.layout.Frame(chunk[size:], 1))
 		size += p.layout.Size
 		complete, _ = p.layout.Scan(chunk[size:], len(chunk)) // The next step meets any error again.
 	}
-	buffer.bytes = batch.Frames
-	_, err = p.x.backend.publishPlain(ctx, &p.publisher, batch.Frames)
+	buffer.bytes = batch.Bytes
+	_, err = p.x.backend.publishPlain(ctx, &p.publisher, batch.Bytes)
 	return size, err
 }
 

@@ -46,7 +46,7 @@ func (r *router) forward(p *publisher, frame wire.BatchFrame) (size int, slow *s
 	case frame.First > p.sequence.next:
 		return 0, nil, fmt.Errorf("a batch starts at message %d, but %d is next", frame.First, p.sequence.next)
 	}
-	valid := r.collect(frame.Batch.Frames)
+	valid := r.collect(frame.Batch.Bytes)
 	origin := wire.MessagesFrame{First: frame.First, SentMicros: frame.SentMicros}
 	if !p.plain {
 		if err := valid.checkIsAll(frame.Batch); err != nil {
@@ -57,7 +57,7 @@ func (r *router) forward(p *publisher, frame wire.BatchFrame) (size int, slow *s
 	if slow := r.checkRoom(); slow != nil {
 		return 0, slow, nil
 	}
-	r.deliver(p, origin, frame.Batch.Frames, valid.tally)
+	r.deliver(p, origin, frame.Batch.Bytes, valid.tally)
 	if !p.plain {
 		p.sequence.next, p.sequence.offset = frame.First+valid.messages, r.offset()
 	}

@@ -71,7 +71,7 @@ func (t *transient) tick(now time.Time) {
 	defer r.mu.Unlock()
 	r.sendAllPositions()
 	maps.DeleteFunc(r.sequences, func(_ uint64, s *sequence) bool {
-		return s.connections == 0 && now.Sub(s.lastSeen) > wire.PublisherMemory
+		return s.connections == 0 && now.Sub(s.lastSeen) > wire.ResendHorizon
 	})
 }
 

@@ -75,15 +75,15 @@ func (t *transient) publishBatch(p *publisher, frame wire.BatchFrame) error {
 
 func (t *transient) publishPlain(ctx context.Context, p *publisher, chunk []byte) (int, error) {
 	noHeartbeat := func() error { return nil }
-	return t.forward(ctx, p, wire.BatchFrame{Batch: message.Batch{Frames: chunk}}, noHeartbeat)
+	return t.forward(ctx, p, wire.BatchFrame{Batch: message.Batch{Bytes: chunk}}, noHeartbeat)
 }
 
 // forward is [router.forward], once there is memory and the subscribers have room. While it holds the
 // publisher back, it calls heartbeat.
 func (t *transient) forward(ctx context.Context, p *publisher, frame wire.BatchFrame, heartbeat func() error) (size int, _ error) {
-	outgoing := len(frame.Batch.Frames)
+	outgoing := len(frame.Batch.Bytes)
 	if frame.Codec != wire.Raw {
-		outgoing, _ = wire.DecodedSize(frame.Codec, frame.Batch.Frames, t.frameLimit()) // decompress meets any error again.
+		outgoing, _ = wire.DecodedSize(frame.Codec, frame.Batch.Bytes, t.frameLimit()) // decompress meets any error again.
 	}
 	if outgoing > memory.Large {
 		lease := t.config.Server.Memory().Pool(memory.Outgoing).Lease()

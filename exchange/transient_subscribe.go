@@ -30,7 +30,7 @@ func (l *liveState) hasNotices() bool { return l.missed > 0 || len(l.fences) > 0
 // fenceSet is many fences merged: the furthest offset for each epoch.
 type fenceSet map[int64]int64
 
-func (set *fenceSet) add(fences []wire.Position) {
+func (set *fenceSet) add(fences []wire.EpochOffset) {
 	if *set == nil {
 		*set = fenceSet{}
 	}
@@ -148,7 +148,7 @@ func (s *subscriber) sendPosition(offset int64) {
 	if len(live.fences) > 0 {
 		fence := wire.FenceFrame{Offset: offset}
 		for epoch, at := range live.fences {
-			fence.Positions = append(fence.Positions, wire.Position{Epoch: epoch, Offset: at})
+			fence.Positions = append(fence.Positions, wire.EpochOffset{Epoch: epoch, Offset: at})
 		}
 		s.writeFrame(fence.Frame())
 	}

@@ -62,7 +62,7 @@ func (g *GCM) saveMembership(s membership) error {
 	write := func() error {
 		return datadir.WriteChecked(g.config.Dir.FS(), g.path(directory, membershipFile), bsonproto.Marshal(s))
 	}
-	if err := g.config.Dir.Spare().Write(write); err != nil {
+	if err := g.config.Dir.Spare().RetryIfFull(write); err != nil {
 		return err
 	}
 	g.update(func() { g.member.membership = s })

@@ -128,7 +128,7 @@ func (g *GCM) callPeer(ctx context.Context, addr string, timeout time.Duration, 
 		return err
 	}
 	defer c.Close()
-	return c.Within(ctx, func() error { return errors.Join(wire.Send(c, request), wire.Receive(c, wire.MaxDocument, reply)) })
+	return c.RunOrClose(ctx, func() error { return errors.Join(wire.Send(c, request), wire.Receive(c, wire.MaxDocument, reply)) })
 }
 
 // recordHost records on which host a member of this Raft group is.

@@ -64,7 +64,7 @@ func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request,
 	g.config.Log.Info("a host has connected", "host", r.Name, "version", r.Version)
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return g.sendUpdates(ctx, c, r.Level) })
-	tasks.Go(func() error { return c.Within(ctx, func() error { return g.receiveHeartbeats(c, s) }) })
+	tasks.Go(func() error { return c.RunOrClose(ctx, func() error { return g.receiveHeartbeats(c, s) }) })
 	if postponed != nil {
 		tasks.Go(func() error { return g.registerLater(ctx, postponed) })
 	}

@@ -79,7 +79,7 @@ func (d *disk) replicaPath(queueID string, member int64) string {
 
 // replace writes a file atomically. On a full disk it uses the spare room.
 func (d *disk) replace(path string, content []byte) error {
-	return d.dir.Spare().Write(func() error { return vfs.Replace(d.dir.FS(), path, content) })
+	return d.dir.Spare().RetryIfFull(func() error { return vfs.Replace(d.dir.FS(), path, content) })
 }
 
 // save stores a queue's definition, unless this revision is stored already.
@@ -171,7 +171,7 @@ func (h *Host) freeSpace(ctx context.Context) {
 // adoptReplicaDir gives r the directory of the member that it salvages. It can be repeated after a crash.
 func (d *disk) adoptReplicaDir(queueID string, r cluster.Replica) error {
 	from, to := d.replicaPath(queueID, r.Salvages), d.replicaPath(queueID, r.Member)
-	if err := d.dir.Spare().Write(func() error { return d.dir.FS().Rename(from, to) }); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := d.dir.Spare().RetryIfFull(func() error { return d.dir.FS().Rename(from, to) }); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if err := vfs.RemoveAll(d.dir.FS(), filepath.Join(to, damagedFile)); err != nil {

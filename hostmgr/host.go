@@ -107,7 +107,7 @@ func New(config Config) *Host {
 		config.Logger.Warn("cannot read a queue's saved definition, which only a restore would need", "cause", err)
 	}
 	h.sendReport = route(config.Mesh, hostport.Report, h.handleReport)
-	h.sendEndWarmUp = route(config.Mesh, hostport.Open, h.handleEndWarmUp)
+	h.sendEndWarmUp = route(config.Mesh, hostport.EndWarmUp, h.handleEndWarmUp)
 	config.Mesh.HandleClients(h.routeClient)
 	return h
 }

@@ -124,13 +124,13 @@ func (h *Host) runSession(ctx context.Context, gcm string, sent *sentVersions) (
 	h.countSession(+1)
 	defer h.countSession(-1)
 	both, ctx := errgroup.WithContext(ctx)
-	both.Go(func() error { return c.Within(ctx, func() error { return h.receiveUpdates(gcm, c) }) })
+	both.Go(func() error { return c.RunOrClose(ctx, func() error { return h.receiveUpdates(gcm, c) }) })
 	both.Go(func() error { return h.sendHeartbeats(ctx, c, sent) })
 	return true, both.Wait()
 }
 
 func ask(ctx context.Context, c *zmtp.Conn, request, reply any) error {
-	return c.Within(ctx, func() error { return errors.Join(wire.Send(c, request), wire.Receive(c, wire.MaxDocument, reply)) })
+	return c.RunOrClose(ctx, func() error { return errors.Join(wire.Send(c, request), wire.Receive(c, wire.MaxDocument, reply)) })
 }
 
 // capacity returns how many bytes the disk has for messages. It returns 0 for a disk that cannot be measured,

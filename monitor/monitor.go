@@ -116,7 +116,7 @@ func (m *Monitor) Serve(c *zmtp.Conn, hello wire.Hello) error {
 	}
 	defer m.serving.Done()
 	defer m.step(func(time.Time) { m.machine.leave(c, hello.Client) })
-	return c.Within(m.stopped, func() error {
+	return c.RunOrClose(m.stopped, func() error {
 		for {
 			var status wire.Status
 			if err := wire.Receive(c, m.config.Server.Limits().Request, &status); err != nil {

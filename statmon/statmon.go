@@ -137,5 +137,5 @@ func (s *StatMonitor) Serve(c *zmtp.Conn, _ wire.Hello) error {
 	if err := wire.Accept(c, wire.Welcome{}); err != nil {
 		return err
 	}
-	return c.Within(s.stopped, func() error { return s.broadcast.Serve(s.stopped, c) })
+	return c.RunOrClose(s.stopped, func() error { return s.broadcast.Serve(s.stopped, c) })
 }

@@ -31,32 +31,32 @@ func Least(message int64) int64 { return base + minShared + reservedMessages*mes
 // garbage that is made while a collection runs.
 func RuntimeLimit(limit int64) int64 { return limit - limit/8 - 32<<20 }
 
-// Use is a step on a message's way.
-type Use int
+// Step is a step on a message's way.
+type Step int
 
 // The uses, the last step first. Memory that comes free is offered in this order.
 const (
-	Hosts            Use = iota // traffic between hosts, which is counted and never waits
-	Following                   // entries that wait to be written by the replicas here that do not lead
-	GatewayOut                  // what waits for the gateway's sockets
-	GatewaySubscribe            // what the gateway has received from Exchanges
-	Outgoing                    // what waits for the peers of all other ports
-	Jobs                        // jobs that are read ahead of the workers
-	Storing                     // batches that are proposed and not yet applied
-	Scratch                     // reads from a log, and decompression
-	Incoming                    // what is arriving on all ports but the gateway's
-	GatewayPublish              // what the gateway has published, until it is confirmed
-	GatewayIn                   // what is arriving at the gateway
-	uses
+	HostTraffic      Step = iota // traffic between hosts, which is counted and never waits
+	FollowerEntries              // entries that wait to be written by the replicas here that do not lead
+	GatewayOut                   // what waits for the gateway's sockets
+	GatewaySubscribe             // what the gateway has received from Exchanges
+	Outgoing                     // what waits for the peers of all other ports
+	Jobs                         // jobs that are read ahead of the workers
+	Storing                      // batches that are proposed and not yet applied
+	Scratch                      // reads from a log, and decompression
+	Incoming                     // what is arriving on all ports but the gateway's
+	GatewayPublish               // what the gateway has published, until it is confirmed
+	GatewayIn                    // what is arriving at the gateway
+	steps
 )
 
 // shares names each use, and says how many eighths of the shared amount it may take.
-var shares = [uses]struct {
+var shares = [steps]struct {
 	name    string
 	eighths int64
 }{
-	Hosts:            {"hosts", 8},
-	Following:        {"following", 2},
+	HostTraffic:      {"hosts", 8},
+	FollowerEntries:  {"following", 2},
 	GatewayOut:       {"gateway_out", 7},
 	GatewaySubscribe: {"gateway_subscribe", 3},
 	Outgoing:         {"outgoing", 7},
@@ -77,7 +77,7 @@ type Budget struct {
 	used atomic.Int64
 
 	mu      sync.Mutex
-	pools   [uses]Pool
+	pools   [steps]Pool
 	waiting int
 }
 
@@ -87,13 +87,13 @@ func NewBudget(limit, message int64) *Budget {
 	shared := max(limit-base-reservedMessages*message, minShared) / 5 * 3
 	b := &Budget{limit: limit, shared: shared, reserve: max(limit/256, minReserve), ceiling: shared + shared/4 + 4*message}
 	for use := range b.pools {
-		b.pools[use] = Pool{budget: b, limit: shared / 8 * shares[use].eighths, guaranteed: Use(use) == Following, pins: map[*byte]*pin{}}
+		b.pools[use] = Pool{budget: b, limit: shared / 8 * shares[use].eighths, guaranteed: Step(use) == FollowerEntries, pins: map[*byte]*pin{}}
 	}
 	return b
 }
 
 // Pool returns the pool of a use.
-func (b *Budget) Pool(use Use) *Pool {
+func (b *Budget) Pool(use Step) *Pool {
 	if b == nil {
 		return nil
 	}
@@ -128,7 +128,7 @@ type Usage struct {
 func (b *Budget) Usage() []Usage {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	all := make([]Usage, uses)
+	all := make([]Usage, steps)
 	for use := range all {
 		p := &b.pools[use]
 		all[use] = Usage{Name: shares[use].name, Bytes: p.used(), Waiting: p.small.waiters.Len() + p.large.waiters.Len(), Waits: p.waits}

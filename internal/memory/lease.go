@@ -31,10 +31,10 @@ func (l *Lease) Try(size int) bool {
 	return l.try(int64(size))
 }
 
-// TrySpare is Try for a buffer that only adds speed. It succeeds only within the reserve for such buffers,
+// TryOptional is Try for a buffer that only adds speed. It succeeds only within the reserve for such buffers,
 // or while the pool is under half full and the budget is not tight. A later Try or Wait for more makes
 // the lease an ordinary one.
-func (l *Lease) TrySpare(size int) bool {
+func (l *Lease) TryOptional(size int) bool {
 	p := l.pool
 	if p == nil {
 		return true
@@ -45,7 +45,7 @@ func (l *Lease) TrySpare(size int) bool {
 	if growth <= 0 || l.closed {
 		return true
 	}
-	optional := p.optional.used+growth <= p.budget.reserve || p.used()+growth <= p.limit/2 && !p.Tight()
+	optional := p.optional.used+growth <= p.budget.reserve || p.used()+growth <= p.limit/2 && !p.BudgetTight()
 	if optional {
 		l.move(int64(size), &p.optional)
 	}

@@ -32,9 +32,9 @@ func exhaust(p *Pool, size int) (leases []*Lease) {
 
 func TestEveryStepCanMoveWhateverTheOthersHold(t *testing.T) {
 	t.Parallel()
-	for use := range uses {
+	for use := range steps {
 		b := newBudget()
-		for other := range uses {
+		for other := range steps {
 			if other != use {
 				exhaust(b.Pool(other), message)
 				exhaust(b.Pool(other), Large)
@@ -54,7 +54,7 @@ func TestSmallBuffersWaitNeitherForLargeNorForSpareOnes(t *testing.T) {
 	t.Parallel()
 	b := newBudget()
 	p := b.Pool(Incoming)
-	for new(p.Lease()).TrySpare(Large) {
+	for new(p.Lease()).TryOptional(Large) {
 		continue
 	}
 	exhaust(p, message)
@@ -69,7 +69,7 @@ func TestASpareBufferThatShrinksLeavesTheReserveAlone(t *testing.T) {
 	t.Parallel()
 	b := newBudget()
 	ahead, large := b.Pool(GatewayIn).Lease(), b.Pool(GatewayIn).Lease()
-	if !ahead.TrySpare(message) {
+	if !ahead.TryOptional(message) {
 		t.Fatal("an empty budget has nothing to spare")
 	}
 	ahead.Set(message / 2)
@@ -82,10 +82,10 @@ func TestASpareBufferThatShrinksLeavesTheReserveAlone(t *testing.T) {
 func TestStalledReadersTakeNothingFromFollowers(t *testing.T) {
 	t.Parallel()
 	b := newBudget()
-	alone := len(exhaust(newBudget().Pool(Following), message))
+	alone := len(exhaust(newBudget().Pool(FollowerEntries), message))
 	exhaust(b.Pool(GatewayOut), message)
 	exhaust(b.Pool(Outgoing), message)
-	if got := len(exhaust(b.Pool(Following), message)); got != alone || got < 2 {
+	if got := len(exhaust(b.Pool(FollowerEntries), message)); got != alone || got < 2 {
 		t.Errorf("followers have room for %d messages, and for %d on their own", got, alone)
 	}
 }
@@ -164,7 +164,7 @@ func TestNothingIsLostAndNobodyWaitsForNothing(t *testing.T) {
 		b := NewBudget(Least(message), message)
 		leases := make([]Lease, 12)
 		for i := range leases {
-			leases[i] = b.Pool(Incoming + Use(i%2)).Lease()
+			leases[i] = b.Pool(Incoming + Step(i%2)).Lease()
 		}
 		pick := func(t *rapid.T) *Lease { return &leases[rapid.IntRange(0, len(leases)-1).Draw(t, "lease")] }
 		size := rapid.SampledFrom([]int{1, Large, Large + 1, message, 4 * message})
@@ -174,7 +174,7 @@ func TestNothingIsLostAndNobodyWaitsForNothing(t *testing.T) {
 			"spare": func(t *rapid.T) {
 				l := pick(t)
 				l.Release()
-				l.TrySpare(size.Draw(t, "size"))
+				l.TryOptional(size.Draw(t, "size"))
 			},
 			"set":     func(t *rapid.T) { pick(t).Set(size.Draw(t, "size")) },
 			"release": func(t *rapid.T) { pick(t).Release() },

@@ -31,8 +31,8 @@ type pin struct {
 // Lease returns an empty lease.
 func (p *Pool) Lease() Lease { return Lease{pool: p} }
 
-// Tight reports whether the whole budget is: see [Budget.Tight].
-func (p *Pool) Tight() bool { return p != nil && p.budget.Tight() }
+// BudgetTight reports whether the whole budget is: see [Budget.Tight].
+func (p *Pool) BudgetTight() bool { return p != nil && p.budget.Tight() }
 
 // Waiting returns how many leases wait for small buffers, and how many for large ones.
 func (p *Pool) Waiting() (small, large int) {

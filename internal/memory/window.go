@@ -73,7 +73,7 @@ func (w *Window) HasRoom() bool {
 }
 
 func (w *Window) hasRoom() bool {
-	return w.large == 0 && (w.small == 0 || w.small <= Large && !w.pool.Tight())
+	return w.large == 0 && (w.small == 0 || w.small <= Large && !w.pool.BudgetTight())
 }
 
 // Close takes off all that is counted, and ends the waits.

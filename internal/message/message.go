@@ -76,17 +76,17 @@ func ScanSmall(b []byte) (key []byte, payloadSize, size int) {
 // Batch is a sequence of messages. Pass a Batch, and not its Frames alone: whatever a plain subscriber
 // must not see of a message belongs in another field, beside the frames. The zero value is empty.
 type Batch struct {
-	// Frames holds the messages back to back, exactly as a plain subscriber receives them.
-	Frames []byte
+	// Bytes holds the messages back to back, exactly as a plain subscriber receives them.
+	Bytes []byte
 	// Count is the number of messages.
 	Count int64
 }
 
 // Append adds a message to the batch.
 func (b *Batch) Append(key, publisher, payload []byte) {
-	frames := framing.AppendFrame(b.Frames, key, true)
+	frames := framing.AppendFrame(b.Bytes, key, true)
 	frames = framing.AppendFrame(frames, publisher, true)
-	b.Frames = framing.AppendFrame(frames, payload, false)
+	b.Bytes = framing.AppendFrame(frames, payload, false)
 	b.Count++
 }
 
@@ -101,7 +101,7 @@ func (b Batch) Skip(n int64) Batch {
 		n--
 		b.Count--
 	}
-	b.Frames = b.Frames[r.end:]
+	b.Bytes = b.Bytes[r.end:]
 	return b
 }
 
@@ -118,7 +118,7 @@ type Reader struct {
 }
 
 // Reset puts the reader before the first message of b.
-func (r *Reader) Reset(b Batch) { r.frames, r.start, r.end, r.err = b.Frames, 0, 0, nil }
+func (r *Reader) Reset(b Batch) { r.frames, r.start, r.end, r.err = b.Bytes, 0, 0, nil }
 
 // More reports whether anything follows the current message.
 func (r *Reader) More() bool { return r.end < len(r.frames) }

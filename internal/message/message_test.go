@@ -39,15 +39,15 @@ func TestReaderReturnsWhatWasAppended(t *testing.T) {
 	if r.More() || r.Next() || r.Err() != nil {
 		t.Errorf("the batch does not end cleanly: %v", r.Err())
 	}
-	if rest := batch.Skip(2); rest.Count != 1 || !bytes.Equal(rest.Frames, encode(long, long, long)) {
-		t.Errorf("after two messages come %d, in %d bytes", rest.Count, len(rest.Frames))
+	if rest := batch.Skip(2); rest.Count != 1 || !bytes.Equal(rest.Bytes, encode(long, long, long)) {
+		t.Errorf("after two messages come %d, in %d bytes", rest.Count, len(rest.Bytes))
 	}
 }
 
 func TestReaderFindsASendTime(t *testing.T) {
 	t.Parallel()
 	var r Reader
-	r.Reset(Batch{Frames: encode("key", "id", "payload", "\x00\x00\x00\x00\x00\x00\x01\x02")})
+	r.Reset(Batch{Bytes: encode("key", "id", "payload", "\x00\x00\x00\x00\x00\x00\x01\x02")})
 	if !r.Next() {
 		t.Fatal(r.Err())
 	}
@@ -61,7 +61,7 @@ func TestReaderStopsAtAMalformedMessage(t *testing.T) {
 	good := encode("key", "id", "payload")
 	for _, bad := range [][]byte{good[:len(good)-1], encode("key", "payload"), {0xff, 0}} {
 		var r Reader
-		r.Reset(Batch{Frames: slices.Concat(good, bad)})
+		r.Reset(Batch{Bytes: slices.Concat(good, bad)})
 		if !r.Next() || r.Next() || !errors.Is(r.Err(), ErrMalformed) || r.More() {
 			t.Errorf("%q: the error is %v", bad, r.Err())
 		}

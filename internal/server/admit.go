@@ -21,7 +21,7 @@ var errBusy = errors.New("too busy: the connection limit is reached")
 // handle runs one connection from its first byte to its end, and counts and logs why it ended.
 func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) {
 	c := zmtp.Accept(socket, &s.budget)
-	err := c.Within(ctx, func() error { return s.serve(ctx, c, service) })
+	err := c.RunOrClose(ctx, func() error { return s.serve(ctx, c, service) })
 	c.Release()
 	err = cmp.Or(c.DisconnectCause(err), err)
 	switch {
@@ -100,10 +100,10 @@ func (s *Service) authorize(c *zmtp.Accepted, caller *auth.Caller) error {
 // profile chooses the pools of memory for a connection.
 func (s *Server) profile(role Role, member bool) zmtp.Profile {
 	pool := s.Memory().Pool
-	p := zmtp.Profile{In: pool(memory.Incoming), Out: pool(memory.Outgoing), Member: member, GoClient: role == HostPort}
+	p := zmtp.Profile{In: pool(memory.Incoming), Out: pool(memory.Outgoing), IsHost: member, GoClient: role == HostPort}
 	switch {
 	case member:
-		p.In, p.Out = pool(memory.Hosts), pool(memory.Hosts)
+		p.In, p.Out = pool(memory.HostTraffic), pool(memory.HostTraffic)
 	case role == GatewayPort:
 		p.In, p.Out, p.Source = pool(memory.GatewayIn), pool(memory.GatewayOut), pool(memory.GatewaySubscribe)
 	}

@@ -11,12 +11,12 @@ import (
 )
 
 // exhaust takes all of a budget, reserves included, until the returned function is called.
-func exhaust(b *memory.Budget, use memory.Use) (release func()) {
+func exhaust(b *memory.Budget, use memory.Step) (release func()) {
 	pool := b.Pool(use)
 	large := pool.Lease()
 	large.Set(int(b.Shared()))
 	var spares []*memory.Lease
-	for l := new(pool.Lease()); l.TrySpare(zmtp.ChunkSize); l = new(pool.Lease()) {
+	for l := new(pool.Lease()); l.TryOptional(zmtp.ChunkSize); l = new(pool.Lease()) {
 		spares = append(spares, l)
 	}
 	return func() {
@@ -33,7 +33,7 @@ func TestAHostsFrameGetsThroughWhateverIsHeld(t *testing.T) {
 	limits.Memory = memory.Least(int64(limits.Message))
 	s := newTestServer(limits)
 	defer exhaust(s.Memory(), memory.Incoming)()
-	defer exhaust(s.Memory(), memory.Hosts)()
+	defer exhaust(s.Memory(), memory.HostTraffic)()
 	l := s.start(t, Service{Peers: zmtp.Requesters, Role: HostPort, Serve: func(_ context.Context, c *zmtp.Conn) error {
 		frames, err := c.Receive(2 * size)
 		if err == nil {

@@ -76,7 +76,7 @@ func (s *Server) Gate() *auth.Gate { return s.gate }
 
 // Dialer returns the dialer with which this process reaches the other parts of its cluster.
 func (s *Server) Dialer() wire.Dialer {
-	return wire.Dialer{Socket: s.network.Dial, Member: true, Credentials: s.gate.HostCredentials(), Memory: s.Memory().Pool(memory.Hosts)}
+	return wire.Dialer{Socket: s.network.Dial, Member: true, Credentials: s.gate.HostCredentials(), Memory: s.Memory().Pool(memory.HostTraffic)}
 }
 
 // Limits returns the limits that the server was made with.

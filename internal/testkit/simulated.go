@@ -50,8 +50,9 @@ type simulation struct {
 	killed sync.WaitGroup
 }
 
+// address is on loopback, so that a test which dials it over TCP by mistake reaches no other machine.
 func (s *simulation) address(host byte) netip.Addr {
-	return netip.AddrFrom4([4]byte{10, byte(s.subnet >> 8), byte(s.subnet), host})
+	return netip.AddrFrom4([4]byte{127, 64 + byte(s.subnet>>8), byte(s.subnet), host})
 }
 
 func (s *simulation) newMachine(number int) *Machine {

@@ -221,7 +221,7 @@ type jobReader struct {
 
 // read returns a copy of a job's message.
 func (r *jobReader) read(job jobs.Job) (_ jobs.Message, err error) {
-	batch := message.Batch{Frames: job.Copy}
+	batch := message.Batch{Bytes: job.Copy}
 	if job.Copy == nil {
 		if skip := job.Offset - r.first; skip >= 0 && skip < r.batch.Count {
 			r.batch = r.batch.Skip(skip)

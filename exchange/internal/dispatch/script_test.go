@@ -46,7 +46,7 @@ func TestScripts(t *testing.T) {
 	t.Parallel()
 	script.Run(t, func(s *script.Script) func(script.Command) {
 		w := &world{Script: s, disk: faultfs.New(), budget: memory.NewBudget(256<<20, 1<<20), workers: map[string]*worker{}}
-		w.crowd = w.budget.Pool(memory.Hosts).Lease()
+		w.crowd = w.budget.Pool(memory.HostTraffic).Lease()
 		w.start(true)
 		s.Cleanup(func() { w.stop() })
 		return w.execute
@@ -185,7 +185,7 @@ func (w *world) executeForWorker(s *jobs.Scheduler, worker *jobs.Worker, now int
 
 func key(m jobs.Message) string {
 	var r message.Reader
-	r.Reset(message.Batch{Frames: m.Bytes})
+	r.Reset(message.Batch{Bytes: m.Bytes})
 	if !r.Next() || r.More() {
 		return "that is not one message"
 	}

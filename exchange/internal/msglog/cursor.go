@@ -29,7 +29,7 @@ type Item struct {
 func fenceItem(offset int64, positions []record.EpochOffset) Item {
 	fence := wire.FenceFrame{Offset: offset}
 	for _, p := range positions {
-		fence.Positions = append(fence.Positions, wire.Position(p))
+		fence.Positions = append(fence.Positions, wire.EpochOffset(p))
 	}
 	return Item{Frame: fence.Frame()}
 }
@@ -54,7 +54,7 @@ type Cursor struct {
 }
 
 // NewCursor returns a cursor after the message at offset. Its large records count toward the given use.
-func (s *Store) NewCursor(offset int64, use memory.Use) *Cursor {
+func (s *Store) NewCursor(offset int64, use memory.Step) *Cursor {
 	budget := s.config.Memory
 	return &Cursor{store: s, offset: offset, scratch: budget.Pool(memory.Scratch).Lease(), large: budget.Pool(use).Lease()}
 }

@@ -18,7 +18,7 @@ import (
 // maintain does the leader's periodic work. What all replicas must do alike, it proposes as records.
 func (s *Store) maintain(ctx context.Context) {
 	for s.await(ctx, func() bool { return s.leadership != nil }) == nil {
-		untilPulse := (clock.UntilTick(0)-1)%wire.PulseInterval + 1
+		untilPulse := (clock.UntilTick(0)-1)%wire.MaxSilence + 1
 		if clock.Sleep(ctx, untilPulse) != nil {
 			return
 		}
@@ -78,7 +78,7 @@ func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (
 		l.trimProposed = max(l.trimProposed, trim)
 		due = append(due, record.Trim{Offset: trim})
 	}
-	forget := record.ForgetPublishers{Offset: s.samples.advance(uptime, wire.PublisherMemory, s.state.Offset)}
+	forget := record.ForgetPublishers{Offset: s.samples.advance(uptime, wire.ResendHorizon, s.state.Offset)}
 	isOld := func(p storedPublisher) bool { return p.Offset <= forget.Offset }
 	if forget.Offset > 0 && s.mayStore(forget) && slices.ContainsFunc(slices.Collect(maps.Values(s.state.publishers)), isOld) {
 		due = append(due, forget)

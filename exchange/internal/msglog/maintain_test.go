@@ -19,7 +19,7 @@ func TestAQueueAtItsLimitStillForgetsPublishers(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	const perMemory = int(wire.PublisherMemory / time.Second)
+	const perMemory = int(wire.ResendHorizon / time.Second)
 	for second := 1; second <= 3*perMemory; second++ { // Each second has a new publisher, and a trim.
 		apply(record.Messages{Publisher: uint64(second), Batch: message.Batch{Count: 1}}, 1)
 		for _, r := range s.dueRecords(new(leadership), s.state.Offset, time.Duration(second)*time.Second) {

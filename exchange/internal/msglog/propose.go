@@ -39,7 +39,7 @@ func (s *Store) proposeBatch(ctx context.Context, l *leadership, r record.Messag
 			lease.Release()
 		}
 	}()
-	if err := lease.Wait(ctx, len(r.Batch.Frames)); err != nil {
+	if err := lease.Wait(ctx, len(r.Batch.Bytes)); err != nil {
 		return false, err
 	}
 	data := record.Encode(r)

@@ -294,7 +294,7 @@ func (w *world) join(c script.Command) {
 	hello := wire.Hello{Next: w.Int(c.Options["next"]), Resend: slices.Contains(c.Words, "resend")}
 	for _, text := range list(c.Options["fences"]) {
 		epoch, offset, _ := strings.Cut(text, ":")
-		hello.Fences = append(hello.Fences, wire.Position{Epoch: w.Int(epoch), Offset: w.Int(offset)})
+		hello.Fences = append(hello.Fences, wire.EpochOffset{Epoch: w.Int(epoch), Offset: w.Int(offset)})
 	}
 	var last wire.ConfirmFrame
 	session, err := w.store.Join(wire.PublisherID{Chosen: id, UserBound: id + 100}, hello, func(confirm wire.ConfirmFrame) {

@@ -81,7 +81,7 @@ func (s *Store) seekTime(ctx context.Context, micros int64) (int64, error) {
 
 // seekTimeThroughRepair waits briefly for a repair if the answer lies in a damaged part of the log.
 func (s *Store) seekTimeThroughRepair(ctx context.Context, micros int64) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, wire.PulseInterval)
+	ctx, cancel := context.WithTimeout(ctx, wire.MaxSilence)
 	defer cancel()
 	for {
 		offset, err := s.seekTime(ctx, micros)

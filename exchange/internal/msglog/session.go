@@ -28,7 +28,7 @@ type Session struct {
 }
 
 // Join opens a session, and puts the publisher's fences into the log. The store calls confirm, which
-// must not block, when it has stored more, and at least every [wire.PulseInterval].
+// must not block, when it has stored more, and at least every [wire.MaxSilence].
 func (s *Store) Join(id wire.PublisherID, hello wire.Hello, confirm func(wire.ConfirmFrame)) (*Session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -41,7 +41,7 @@ func (s *Store) Join(id wire.PublisherID, hello wire.Hello, confirm func(wire.Co
 		return nil, errors.New("the Exchange is sealed, and takes no new publishers")
 	case !known && len(s.state.publishers) >= maxPublishers:
 		return nil, fmt.Errorf("no room: the Exchange has had %d publishers in %v; keep them open, or add an Exchange",
-			maxPublishers, wire.PublisherMemory)
+			maxPublishers, wire.ResendHorizon)
 	}
 	if len(hello.Fences) > 0 {
 		var fence record.Fence

@@ -61,7 +61,7 @@ func (s *state) apply(e commitlog.Entry, r record.Record) error {
 	s.Index, s.Offset = int64(e.Index), e.Offset
 	switch r := r.(type) {
 	case record.Messages:
-		s.LargestBatch = max(s.LargestBatch, len(r.Batch.Frames))
+		s.LargestBatch = max(s.LargestBatch, len(r.Batch.Bytes))
 		if r.Publisher != 0 {
 			s.publishers[r.Publisher] = storedPublisher{ID: int64(r.Publisher), Next: r.First + r.Batch.Count, Offset: e.Offset, Micros: e.Time}
 		}

@@ -88,7 +88,7 @@ func encode(kind byte, n numbers, body []byte) []byte {
 func Encode[R Record](r R) []byte { return r.encode() }
 
 func (r Messages) encode() []byte {
-	return encode('M', numbers{int64(r.Publisher), r.First, r.Batch.Count, r.PayloadBytes, r.SentMicros}, r.Batch.Frames)
+	return encode('M', numbers{int64(r.Publisher), r.First, r.Batch.Count, r.PayloadBytes, r.SentMicros}, r.Batch.Bytes)
 }
 
 func (r Fence) encode() []byte {
@@ -154,7 +154,7 @@ func DecodeMessages(data []byte) (Messages, bool) {
 	n, body := split(data)
 	return Messages{
 		Publisher: uint64(n[0]), First: n[1], PayloadBytes: n[3], SentMicros: n[4],
-		Batch: message.Batch{Frames: body, Count: n[2]},
+		Batch: message.Batch{Bytes: body, Count: n[2]},
 	}, true
 }
 

@@ -22,7 +22,7 @@ func TestRecordsKeepTheirBytes(t *testing.T) {
 	t.Parallel()
 	type n = [5]int64
 	const position = "\x00\x00\x00\x00\x00\x00\x00\x07\x00\x00\x00\x00\x00\x00\x00\x08"
-	batch := message.Batch{Frames: []byte("body"), Count: 2}
+	batch := message.Batch{Bytes: []byte("body"), Count: 2}
 	for _, test := range []struct {
 		record Record
 		level  int

@@ -45,7 +45,7 @@ func flush(ctx context.Context, c *zmtp.Conn, b *relay.Batch) error {
 	if len(b.Bytes) == 0 {
 		return nil
 	}
-	if err := c.AwaitPending(ctx, zmtp.Window); err != nil {
+	if err := c.AwaitPending(ctx, zmtp.BehindBytes); err != nil {
 		return err
 	}
 	return write(c, b)

@@ -41,7 +41,7 @@ func (d Dialer) Dial(ctx context.Context, addr string, as zmtp.SocketType) (*zmt
 	if err != nil {
 		return nil, err
 	}
-	profile := zmtp.Profile{In: d.Memory, Member: d.Member}
+	profile := zmtp.Profile{In: d.Memory, IsHost: d.Member}
 	if d.Member { // A client counts what it sends by itself.
 		profile.Out = d.Memory
 	}

@@ -22,11 +22,11 @@ const (
 	MaxFences = 32
 	// ProgressInterval is how often a subscriber that is reading sends [Progress].
 	ProgressInterval = 200 * time.Millisecond
-	// PulseInterval is the longest that a durable Exchange's leader sends a client nothing. It fills
+	// MaxSilence is the longest that a durable Exchange's leader sends a client nothing. It fills
 	// the silence with a [Confirm] to a publisher, and a [Mark] to any other.
-	PulseInterval = 500 * time.Millisecond
-	// PublisherMemory is how long an Exchange can recognise an absent publisher's resends.
-	PublisherMemory = 10 * time.Minute
+	MaxSilence = 500 * time.Millisecond
+	// ResendHorizon is how long an Exchange can recognise an absent publisher's resends.
+	ResendHorizon = 10 * time.Minute
 )
 
 // Kind is the type of a frame.

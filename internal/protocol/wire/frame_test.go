@@ -37,7 +37,7 @@ func TestFramesKeepTheirBytes(t *testing.T) {
 	t.Parallel()
 	type n = [5]int64
 	body := []byte("body")
-	batch := message.Batch{Frames: body, Count: 2}
+	batch := message.Batch{Bytes: body, Count: 2}
 	job := func(f Frame) JobFrame {
 		j, err := f.Job()
 		if err != nil {
@@ -45,7 +45,7 @@ func TestFramesKeepTheirBytes(t *testing.T) {
 		}
 		return j
 	}
-	one := message.Batch{Frames: body, Count: 1}
+	one := message.Batch{Bytes: body, Count: 1}
 	position := "\x00\x00\x00\x00\x00\x00\x00\x07\x00\x00\x00\x00\x00\x00\x00\x08"
 
 	checkFrame(t, BatchFrame{First: 1, SentMicros: 4, Codec: S2, Batch: batch}, Frame.Batch, encoded('B', 1, n{0, 1, 2, 0, 4}, "body"))
@@ -55,7 +55,7 @@ func TestFramesKeepTheirBytes(t *testing.T) {
 	checkFrame(t, MessagesFrame{Publisher: 1<<64 - 1, First: 1, Offset: 3, SentMicros: 4, Batch: batch}, Frame.Messages,
 		encoded('M', 0, n{-1, 1, 2, 3, 4}, "body"))
 	checkFrame(t, MarkFrame{Missed: 2, Offset: 3}, Frame.Mark, encoded('O', 0, n{0, 0, 2, 3}, ""))
-	checkFrame(t, FenceFrame{Offset: 3, Positions: []Position{{7, 8}, {7, 8}}}, Frame.Fence, encoded('F', 0, n{0, 0, 0, 3}, position+position))
+	checkFrame(t, FenceFrame{Offset: 3, Positions: []EpochOffset{{7, 8}, {7, 8}}}, Frame.Fence, encoded('F', 0, n{0, 0, 0, 3}, position+position))
 	checkFrame(t, HistoryFrame{ID: 1, Offset: 3}, Frame.History, encoded('H', 0, n{0, 1, 0, 3}, ""))
 	checkFrame(t, EndFrame{Offset: 3}, Frame.End, encoded('E', 0, n{0, 0, 0, 3}, ""))
 	checkFrame(t, CapacityFrame{Free: 2}, Frame.Capacity, encoded('K', 0, n{0, 0, 2}, ""))

@@ -52,7 +52,7 @@ type Hello struct {
 	// Next is the number of the first message that the publisher will send.
 	Next int64 `bson:"next,omitempty"`
 	// Fences are the positions of the publisher's last messages in the other Exchanges that it has used.
-	Fences []Position `bson:"fences,omitempty"`
+	Fences []EpochOffset `bson:"fences,omitempty"`
 
 	// Resend says that the publisher has written batches to this Exchange that are not confirmed.
 	Resend bool `bson:"resend,omitempty"`
@@ -120,8 +120,8 @@ type Welcome struct {
 	StatPeriod time.Duration `bson:"statPeriod,omitempty"`
 }
 
-// Position is a place in the stream of one run of an Exchange: after its first Offset messages.
-type Position struct {
+// EpochOffset is a place in the stream of one run of an Exchange: after its first Offset messages.
+type EpochOffset struct {
 	Epoch  int64 `bson:"epoch"`
 	Offset int64 `bson:"offset"`
 }
@@ -144,7 +144,7 @@ func Greet(ctx context.Context, c *zmtp.Conn, hello Hello) (*zmtp.Conn, Welcome,
 	if !hello.Since.IsZero() {
 		hello.Ago = max(time.Since(hello.Since), 1)
 	}
-	err := c.Within(ctx, func() error {
+	err := c.RunOrClose(ctx, func() error {
 		if err := Send(c, hello); err != nil {
 			return err
 		}

@@ -29,16 +29,16 @@ type BatchFrame struct {
 
 // Frame encodes b.
 func (b BatchFrame) Frame() Frame {
-	return Frame{Kind: Batch, codec: b.Codec, numbers: numbers{1: b.First, 2: b.Batch.Count, 4: b.SentMicros}, Body: b.Batch.Frames}
+	return Frame{Kind: Batch, codec: b.Codec, numbers: numbers{1: b.First, 2: b.Batch.Count, 4: b.SentMicros}, Body: b.Batch.Bytes}
 }
 
 // Batch decodes a frame of the kind [Batch].
 func (f Frame) Batch() BatchFrame {
-	return BatchFrame{First: f.numbers[1], SentMicros: f.numbers[4], Codec: f.codec, Batch: message.Batch{Frames: f.Body, Count: f.numbers[2]}}
+	return BatchFrame{First: f.numbers[1], SentMicros: f.numbers[4], Codec: f.codec, Batch: message.Batch{Bytes: f.Body, Count: f.numbers[2]}}
 }
 
 // ConfirmFrame confirms messages. A transient Exchange repeats it while the publisher is held back, and
-// a durable one at least every [PulseInterval].
+// a durable one at least every [MaxSilence].
 type ConfirmFrame struct {
 	// Next is the number of the first message that is not confirmed.
 	Next int64

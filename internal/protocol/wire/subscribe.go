@@ -30,14 +30,14 @@ type MessagesFrame struct {
 
 // Frame encodes m.
 func (m MessagesFrame) Frame() Frame {
-	return Frame{Kind: Messages, numbers: numbers{int64(m.Publisher), m.First, m.Batch.Count, m.Offset, m.SentMicros}, Body: m.Batch.Frames}
+	return Frame{Kind: Messages, numbers: numbers{int64(m.Publisher), m.First, m.Batch.Count, m.Offset, m.SentMicros}, Body: m.Batch.Bytes}
 }
 
 // Messages decodes a frame of the kind [Messages].
 func (f Frame) Messages() MessagesFrame {
 	return MessagesFrame{
 		Offset: f.numbers[3], Publisher: uint64(f.numbers[0]), First: f.numbers[1], SentMicros: f.numbers[4],
-		Batch: message.Batch{Frames: f.Body, Count: f.numbers[2]},
+		Batch: message.Batch{Bytes: f.Body, Count: f.numbers[2]},
 	}
 }
 
@@ -60,7 +60,7 @@ func (f Frame) Mark() MarkFrame { return MarkFrame{Missed: f.numbers[2], Offset:
 // Positions in the other Exchanges' streams before it reads on in this one.
 type FenceFrame struct {
 	Offset    int64
-	Positions []Position
+	Positions []EpochOffset
 }
 
 // Frame encodes p.
@@ -77,7 +77,7 @@ func (p FenceFrame) Frame() Frame {
 func (f Frame) Fence() FenceFrame {
 	fence := FenceFrame{Offset: f.numbers[3]}
 	for b := f.Body; len(b) >= 16; b = b[16:] {
-		fence.Positions = append(fence.Positions, Position{int64(binary.BigEndian.Uint64(b)), int64(binary.BigEndian.Uint64(b[8:]))})
+		fence.Positions = append(fence.Positions, EpochOffset{int64(binary.BigEndian.Uint64(b)), int64(binary.BigEndian.Uint64(b[8:]))})
 	}
 	return fence
 }

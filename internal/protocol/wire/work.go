@@ -77,7 +77,7 @@ type JobFrame struct {
 
 // Frame encodes j.
 func (j JobFrame) Frame() Frame {
-	body := j.Message.Frames
+	body := j.Message.Bytes
 	if j.Error != "" {
 		body = append([]byte(j.Error), body...)
 	}
@@ -92,7 +92,7 @@ func (f Frame) Job() (JobFrame, error) {
 	}
 	return JobFrame{
 		Attempt: f.numbers[1], Offset: f.numbers[3], StoredMicros: f.numbers[4],
-		Error: string(f.Body[:errorSize]), Message: message.Batch{Frames: f.Body[errorSize:], Count: 1},
+		Error: string(f.Body[:errorSize]), Message: message.Batch{Bytes: f.Body[errorSize:], Count: 1},
 	}, nil
 }
 

@@ -21,9 +21,9 @@ import (
 
 // The topics of the mesh.
 const (
-	Report mesh.Topic = iota + 1 // a cluster.Report
-	Open                         // a cluster.OpenOrder
-	Raft                         // an envelope of package replica
+	Report    mesh.Topic = iota + 1 // a cluster.Report
+	EndWarmUp                       // a cluster.OpenOrder
+	Raft                            // an envelope of package replica
 )
 
 // Config describes the host port.
@@ -65,7 +65,7 @@ func Listen(config Config) (_ *Port, err error) {
 	p.Mesh = mesh.New(mesh.Config{Dial: p.dialHost, MaxMessage: cluster.MaxDocument + config.Server.Limits().Message, Log: config.Log})
 	ignore := func([]byte) error { return nil } // A roqd that runs only a GCM has no handler for these.
 	p.Handle(Report, ignore)
-	p.Handle(Open, ignore)
+	p.Handle(EndWarmUp, ignore)
 	return p, nil
 }
 

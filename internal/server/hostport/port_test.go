@@ -68,7 +68,7 @@ func TestTheMeshJoinsOnlyHostsOfOneClusterAndLevel(t *testing.T) {
 				to.level.Store(int64(test.receiversLevel))
 				to.Start()
 				from.Send(to.Name(), Report, nil) // These two have no handler, and must not end the connection.
-				from.Send(to.Name(), Open, nil)
+				from.Send(to.Name(), EndWarmUp, nil)
 				from.Send(to.Name(), Raft, nil)
 				time.Sleep(time.Minute)
 				if got := to.received.Load(); got != test.want {

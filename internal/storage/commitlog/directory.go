@@ -34,7 +34,7 @@ func (d directory) damage(name string, cause error) error {
 // replace writes a file atomically and durably, using the spare room on a full disk.
 func (d directory) replace(name string, content []byte) error {
 	d.spare.Expect(len(content))
-	return d.spare.Write(func() error { return vfs.Replace(d.fs, d.join(name), content) })
+	return d.spare.RetryIfFull(func() error { return vfs.Replace(d.fs, d.join(name), content) })
 }
 
 // remove deletes those of the named files that exist.

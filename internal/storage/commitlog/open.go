@@ -101,14 +101,14 @@ func (l *Log) loadView(files map[string]int64) (v view, syncedPos int64, err err
 // openActive opens s for writing. A segment is entered in the manifest before
 // its file is made, so an empty one may still lack its name or its header.
 func (l *Log) openActive(s segment) error {
-	err := l.dir.spare.Write(func() (err error) {
+	err := l.dir.spare.RetryIfFull(func() (err error) {
 		l.activeFile, err = l.dir.open(s.name(), os.O_RDWR|os.O_CREATE)
 		return err
 	})
 	if err != nil || !s.empty() {
 		return err
 	}
-	if err := l.dir.spare.Write(func() error { return l.activeFile.WriteParts(0, s.header()) }); err != nil {
+	if err := l.dir.spare.RetryIfFull(func() error { return l.activeFile.WriteParts(0, s.header()) }); err != nil {
 		return err
 	}
 	return l.dir.sync()

@@ -90,7 +90,7 @@ func (d directory) punch(s segment) error {
 	if err != nil {
 		return err
 	}
-	err = d.spare.Write(func() error { return file.Punch(segmentHeaderBytes, s.Start.Pos) })
+	err = d.spare.RetryIfFull(func() error { return file.Punch(segmentHeaderBytes, s.Start.Pos) })
 	if errors.Is(err, errors.ErrUnsupported) {
 		err = nil
 	}

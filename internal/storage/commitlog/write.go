@@ -92,9 +92,9 @@ func (l *Log) writeEntries(entries []Entry) error {
 	var err error
 	switch {
 	case l.options.AlwaysUseSpare:
-		err = l.dir.spare.Write(write)
+		err = l.dir.spare.RetryIfFull(write)
 	case v.last().Offset == start.Offset: // Entries without messages, such as a trim, must get through a full disk.
-		err = l.dir.spare.WriteWithinHalf(write)
+		err = l.dir.spare.RetryIfFullKeepingHalf(write)
 	default:
 		err = write()
 	}
@@ -129,7 +129,7 @@ func (l *Log) sync() error {
 // A repairable log also records its last entry in the file "last".
 func (l *Log) writeWatermark() error {
 	end := l.synced.last()
-	return l.dir.spare.Write(func() (err error) {
+	return l.dir.spare.RetryIfFull(func() (err error) {
 		if err := l.watermarkFile.WriteParts(0, wrap(watermarkMagic, pack(watermark{l.generation, end.Pos}))); err != nil {
 			return err
 		}
@@ -152,7 +152,7 @@ func (l *Log) rotate() error {
 		return err
 	}
 	v := l.view()
-	if err := l.dir.spare.Write(func() error { return l.dir.writeIndex(v.active, v.marks) }); err != nil {
+	if err := l.dir.spare.RetryIfFull(func() error { return l.dir.writeIndex(v.active, v.marks) }); err != nil {
 		return err
 	}
 	return l.installView(v.rotated(l.generation + 1))

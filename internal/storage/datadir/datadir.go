@@ -140,7 +140,7 @@ func (d *Dir) write(name string, format int, content []byte) error {
 	if d.lock == nil {
 		return fmt.Errorf("cannot write %s: %w", d.filePath(name), fs.ErrClosed)
 	}
-	return d.spare.Write(func() error { return writeFormatted(d.fs, d.filePath(name), format, content) })
+	return d.spare.RetryIfFull(func() error { return writeFormatted(d.fs, d.filePath(name), format, content) })
 }
 
 // FS returns the file system that the directory is on.

@@ -91,12 +91,12 @@ func ignoreFull(err error) error {
 	return err
 }
 
-// Write calls write, which must be safe to repeat. While that fails on a full disk, Write frees some of the spare
+// RetryIfFull calls write, which must be safe to repeat. While that fails on a full disk, Write frees some of the spare
 // room and calls it again.
-func (s *Spare) Write(write func() error) error { return s.retry(false, write) }
+func (s *Spare) RetryIfFull(write func() error) error { return s.retry(false, write) }
 
-// WriteWithinHalf is [Spare.Write], but leaves half of the spare room for the writes that free space.
-func (s *Spare) WriteWithinHalf(write func() error) error { return s.retry(true, write) }
+// RetryIfFullKeepingHalf is [Spare.RetryIfFull], but leaves half of the spare room for the writes that free space.
+func (s *Spare) RetryIfFullKeepingHalf(write func() error) error { return s.retry(true, write) }
 
 func (s *Spare) retry(keepHalf bool, write func() error) error {
 	err := write()

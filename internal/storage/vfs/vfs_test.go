@@ -159,10 +159,10 @@ func TestTheSpareGivesRoomOnAFullDisk(t *testing.T) {
 	must(t, spare.Refill(size))
 	disk.SetCapacity(disk.Used())
 	write := func() error { return vfs.Replace(disk, "/file", make([]byte, size*3/4)) }
-	if err := spare.WriteWithinHalf(write); !errors.Is(err, syscall.ENOSPC) {
+	if err := spare.RetryIfFullKeepingHalf(write); !errors.Is(err, syscall.ENOSPC) {
 		t.Errorf("a write that may use half of the room took three quarters: %v", err)
 	}
-	must(t, spare.Write(write))
+	must(t, spare.RetryIfFull(write))
 	must(t, errors.Join(disk.Remove("/file"), spare.Refill(size)))
 	if disk.Used() != size {
 		t.Errorf("the spare was refilled to %d bytes", disk.Used())
@@ -182,7 +182,7 @@ func TestTheSpareIsRefilledWhenThereIsRoomAgain(t *testing.T) {
 		time.Sleep(time.Minute)
 		whole := disk.Used()
 		disk.SetCapacity(whole)
-		must(t, spare.Write(func() error { return vfs.Replace(disk, "/file", make([]byte, 1000)) }))
+		must(t, spare.RetryIfFull(func() error { return vfs.Replace(disk, "/file", make([]byte, 1000)) }))
 		time.Sleep(time.Minute)
 		disk.SetCapacity(-1)
 		must(t, disk.Remove("/file"))

@@ -100,10 +100,14 @@ func (s *Script) run(path string, execute func(Command)) {
 		}
 		execute(parse(line))
 		synctest.Wait()
-		if want := lines[i+1 : end]; !slices.Equal(s.output, want) && !*rewrite {
-			s.Fatalf("%s:%d: %s\n%s\nwant:\n%s", path, i+1, line, strings.Join(s.output, "\n"), strings.Join(want, "\n"))
+		s.mu.Lock()
+		output := s.output
+		s.output = nil
+		s.mu.Unlock()
+		if want := lines[i+1 : end]; !slices.Equal(output, want) && !*rewrite {
+			s.Fatalf("%s:%d: %s\n%s\nwant:\n%s", path, i+1, line, strings.Join(output, "\n"), strings.Join(want, "\n"))
 		}
-		actual, s.output = append(actual, s.output...), nil
+		actual = append(actual, output...)
 	}
 	if *rewrite {
 		s.Must(os.WriteFile(path, []byte(strings.Join(actual, "\n")), 0o644))

@@ -104,7 +104,7 @@ func (m *Mesh) runLink(host string, l *link) {
 		c, check, err := m.config.Dial(m.ctx, host)
 		if err == nil {
 			retry.Reset()
-			err = c.Within(m.ctx, func() error { return m.useConn(l, c, check) })
+			err = c.RunOrClose(m.ctx, func() error { return m.useConn(l, c, check) })
 			c.Close()
 		}
 		if !zmtp.IsHangUp(err) {

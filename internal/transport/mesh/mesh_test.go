@@ -56,7 +56,7 @@ func simulate(t *testing.T, test func(*testing.T, *pair)) {
 					c := zmtp.Accept(socket, nil)
 					defer c.Release()
 					if c.ReadUnsecured() == nil && c.Ready() == nil {
-						p.ended <- c.Within(t.Context(), func() error { return far.Serve(c.Conn) })
+						p.ended <- c.RunOrClose(t.Context(), func() error { return far.Serve(c.Conn) })
 					}
 				})
 			}

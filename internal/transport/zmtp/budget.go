@@ -53,9 +53,9 @@ func (b *Budget) allows(pending, promised int64) bool {
 type Profile struct {
 	// In counts what is read, Out what waits in the outbox, and Source what its writers are about to write.
 	In, Out, Source *memory.Pool
-	// Member marks traffic between the parts of the cluster, which is what frees most other memory. It
+	// IsHost marks traffic between the parts of the cluster, which is what frees most other memory. It
 	// never waits for memory, and is never disconnected to free some.
-	Member bool
+	IsHost bool
 	// GoClient is set if the peer is RoQ's own client, which reports its progress, and resumes by itself.
 	GoClient bool
 }

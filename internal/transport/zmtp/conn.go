@@ -55,8 +55,8 @@ func newConn(socket net.Conn, budget *Budget) *Conn {
 	return c
 }
 
-// Within runs step, and closes the connection if ctx ends first.
-func (c *Conn) Within(ctx context.Context, step func() error) error {
+// RunOrClose runs step, and closes the connection if ctx ends first.
+func (c *Conn) RunOrClose(ctx context.Context, step func() error) error {
 	stop := context.AfterFunc(ctx, c.Interrupt)
 	err := step()
 	if !stop() {
@@ -92,7 +92,7 @@ func (c *Conn) Linger() {
 	ctx, cancel := context.WithTimeout(context.Background(), lingerTimeout)
 	defer cancel()
 	// Every outcome means the same here: the connection is over.
-	_ = c.Within(ctx, func() error {
+	_ = c.RunOrClose(ctx, func() error {
 		if err := c.EndWrites(ctx); err != nil {
 			return err
 		}

@@ -29,11 +29,11 @@ func PlainHello(user, secret string) ([]byte, error) {
 // that fails. If trying again will not help, the error is a [Refusal].
 func Open(ctx context.Context, socket net.Conn, as SocketType, login Login, profile Profile) (*Conn, error) {
 	metadata := appendProperty(nil, "Socket-Type", string(as))
-	if profile.Member {
+	if profile.IsHost {
 		metadata = appendProperty(metadata, memberProperty, "1")
 	}
 	c := newConn(socket, nil)
-	if err := c.Within(ctx, func() error { return c.dialHandshake(login, metadata) }); err != nil {
+	if err := c.RunOrClose(ctx, func() error { return c.dialHandshake(login, metadata) }); err != nil {
 		c.Close()
 		return nil, err
 	}

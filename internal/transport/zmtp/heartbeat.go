@@ -188,7 +188,7 @@ func (h *heartbeats) read(limit int) int {
 		h.search(h.unsearched)
 		h.unsearched = nil
 	}
-	if h.closed || h.held >= min(limit, maxAhead) || !h.memory.TrySpare((len(h.blocks)+1)*aheadBlock) {
+	if h.closed || h.held >= min(limit, maxAhead) || !h.memory.TryOptional((len(h.blocks)+1)*aheadBlock) {
 		return 0
 	}
 	if n := len(h.blocks); n == 0 || len(h.blocks[n-1]) == cap(h.blocks[n-1]) {
@@ -218,7 +218,7 @@ func (h *heartbeats) readSocket(dst []byte) int {
 			return n
 		}
 		_, frame := h.conn.partialFrame()
-		if !h.memory.TrySpare(len(h.blocks)*aheadBlock+2*frame) || !direct.awaitBytes(aheadWait) || s.in.readMore() != nil {
+		if !h.memory.TryOptional(len(h.blocks)*aheadBlock+2*frame) || !direct.awaitBytes(aheadWait) || s.in.readMore() != nil {
 			break
 		}
 	}

@@ -148,7 +148,7 @@ func (in *inbox) space() []byte {
 
 // tryChunk moves to a chunk, if the budget can spare one, and reports whether it did.
 func (in *inbox) tryChunk() bool {
-	if !in.memory.TrySpare(ChunkSize) {
+	if !in.memory.TryOptional(ChunkSize) {
 		return false
 	}
 	in.reserved = ChunkSize

@@ -60,12 +60,12 @@ func TestAPeerThatReadsNothingIsClosedOnlyWhenOthersNeedItsMemory(t *testing.T) 
 }
 
 // exhaust takes all of a budget, reserves included, until the returned function is called.
-func exhaust(b *memory.Budget, use memory.Use) (release func()) {
+func exhaust(b *memory.Budget, use memory.Step) (release func()) {
 	pool := b.Pool(use)
 	large := pool.Lease()
 	large.Set(int(b.Shared()))
 	var spares []*memory.Lease
-	for l := new(pool.Lease()); l.TrySpare(ChunkSize); l = new(pool.Lease()) {
+	for l := new(pool.Lease()); l.TryOptional(ChunkSize); l = new(pool.Lease()) {
 		spares = append(spares, l)
 	}
 	return func() {

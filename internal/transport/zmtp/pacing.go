@@ -21,8 +21,8 @@ import (
 // In both cases, the outbox disconnects a stalled peer that holds memory which others need.
 
 const (
-	// Window is how many bytes may wait in an outbox before its peer is behind.
-	Window = 256 << 10
+	// BehindBytes is how many bytes may wait in an outbox before its peer is behind.
+	BehindBytes = 256 << 10
 	// clientStall is how long RoQ's Go client may make no progress, and still count as reading.
 	clientStall = time.Second
 	// stockStall is the same for a stock socket, which cannot say that it reads. libzmq leaves TCP
@@ -121,10 +121,10 @@ func (c *Conn) AwaitPending(ctx context.Context, limit int64) error {
 
 // window is [Window], or 0 while memory is short.
 func (c *Conn) window() int64 {
-	if c.profile.Out.Tight() {
+	if c.profile.Out.BudgetTight() {
 		return 0
 	}
-	return Window
+	return BehindBytes
 }
 
 // Behind reports whether more than a [Window] waits for the peer, or anything while memory is short.
@@ -147,7 +147,7 @@ func (c *Conn) CatchUpHolding(ctx context.Context) error {
 func (o *outbox) checkStall(written int64) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if written > 0 || o.conn.profile.Member || o.budget == nil {
+	if written > 0 || o.conn.profile.IsHost || o.budget == nil {
 		return nil
 	}
 	waiting := 0 // counts those that wait for the kinds of memory that are held for this peer

@@ -52,7 +52,7 @@ func TestAWriterWaitsUntilItsPeerReadsOrStalls(t *testing.T) {
 func TestTheWindowClosesWhileMemoryIsShort(t *testing.T) {
 	t.Parallel()
 	onPipe(t, false, func(t *testing.T, c *Conn, peer net.Conn) {
-		must(t, c.Write(make([]byte, Window)))
+		must(t, c.Write(make([]byte, BehindBytes)))
 		if c.Behind() {
 			t.Fatal("a peer within the window is behind")
 		}
@@ -60,7 +60,7 @@ func TestTheWindowClosesWhileMemoryIsShort(t *testing.T) {
 		if !c.Behind() {
 			t.Fatal("the window stayed open")
 		}
-		time.AfterFunc(time.Hour, func() { _, _ = io.ReadFull(peer, make([]byte, Window)) })
+		time.AfterFunc(time.Hour, func() { _, _ = io.ReadFull(peer, make([]byte, BehindBytes)) })
 		if err := c.CatchUp(t.Context()); err != nil || c.Pending() > 0 {
 			t.Fatalf("the wait returned %v with %d bytes pending", err, c.Pending())
 		}

@@ -60,7 +60,7 @@ func (r *reservation) reserve(size int) error {
 	switch {
 	case size <= r.reserved:
 		return nil
-	case r.conn.profile.Member:
+	case r.conn.profile.IsHost:
 		r.memory.Set(size)
 	case !r.memory.Try(size):
 		if err := r.await(size); err != nil {
