@@ -39,7 +39,7 @@ func underLoad(t *testing.T, c *client.Client, change func(writers []*writer, aw
 
 func TestAKilledHostKeepsAllThatItConfirmed(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testkit.Options{Processes: true}, client.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{Processes: true})
 	underLoad(t, c, func(_ []*writer, awaitFlow func()) {
 		for range 3 {
 			cluster.Node(0).Kill()

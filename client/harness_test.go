@@ -43,10 +43,10 @@ func withQueue(t *testing.T, options testkit.Options) (*testkit.Cluster, *client
 	return cluster, createQueue(t, cluster, nil)
 }
 
-func withDurableQueue(t *testing.T, options testkit.Options, storage client.Storage) (*testkit.Cluster, *client.Client) {
+func withDurableQueue(t *testing.T, options testkit.Options) (*testkit.Cluster, *client.Client) {
 	t.Helper()
 	cluster := testkit.Start(t, options)
-	return cluster, createQueue(t, cluster, &storage)
+	return cluster, createQueue(t, cluster, &client.Storage{})
 }
 
 // simulateQueue and simulateDurableQueue run a test in simulated time.

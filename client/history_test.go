@@ -38,7 +38,7 @@ func backUp(t *testing.T, n *testkit.Node) (restore func()) {
 
 func TestAPositionPastARestoredEndIsNotTrusted(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{})
 	n := cluster.Node(0)
 	publishNumbers(t, c, 1, 100)
 	before := expectNext(t, from(t, c, client.FromStart), numbers(1, 98)...)
@@ -101,7 +101,7 @@ func TestAPositionOutlivesLeadersAndRetention(t *testing.T) {
 
 func TestAGroupFromNowGoesByOffsetsAfterTheClockHasSteppedBack(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{})
 	n := cluster.Node(0)
 	n.Stop()
 	dirs, err := filepath.Glob(filepath.Join(n.Options().DataDir, "queues", "*", "[0-9]*"))

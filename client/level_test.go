@@ -13,7 +13,7 @@ import (
 
 func TestAnUnknownOptionIsRefused(t *testing.T) {
 	t.Parallel()
-	_, c := withDurableQueue(t, testkit.Options{}, client.Storage{})
+	_, c := withDurableQueue(t, testkit.Options{})
 	q := describe(t, c)
 	for option, value := range map[string]string{"from": "yesterday", "colour": "green"} {
 		conn, err := wire.Dialer{}.Dial(t.Context(), address.OfHost(q.Host), zmtp.Dealer)

@@ -54,7 +54,7 @@ func TestAUserCannotTakeAnotherOnesPublisherID(t *testing.T) {
 
 func TestAUserCannotTakeAnotherOnesResults(t *testing.T) {
 	t.Parallel()
-	cluster, c := withDurableQueue(t, testkit.Options{Secure: true}, client.Storage{})
+	cluster, c := withDurableQueue(t, testkit.Options{Secure: true})
 	credentials, err := auth.LoadCredentials(cluster.AddUser("other", client.Rights{Publish: []string{queue}}).Path)
 	must(t, err)
 	q := describe(t, c)
