@@ -5,7 +5,6 @@ go 1.26.0
 require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/roq-go/roq v0.0.0
-	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.51.0
 )
 
@@ -46,6 +45,7 @@ require (
 	go.mongodb.org/mongo-driver/v2 v2.10.1 // indirect
 	golang.org/x/crypto v0.61.0 // indirect
 	golang.org/x/net v0.65.0 // indirect
+	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/text v0.45.0 // indirect
 	golang.org/x/time v0.16.0 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
