@@ -30,9 +30,9 @@ type merger struct {
 	filtered   bool
 	borrow     bool
 	deliveries chan delivery
-	// window bounds the bytes of the deliveries in roqd's own clients. In other clients it is nil.
-	window *memory.Window
-	meter  readMeter
+	// readLimiter bounds the bytes of the deliveries in roqd's own clients. In other clients it is nil.
+	readLimiter *memory.ReadLimiter
+	meter       readMeter
 	// programWaits is true while the program waits for a delivery.
 	programWaits atomic.Bool
 	// keptAlive is true if the program has called KeepAlive since the last report of progress.
@@ -59,12 +59,12 @@ type merger struct {
 
 func newMerger(t *tracker, config SubscriberConfig, from origin) *merger {
 	m := &merger{
-		tracker:    t,
-		borrow:     config.Borrow,
-		hello:      wire.Hello{Service: wire.Subscribe, Sample: config.Sample, Lossy: config.Lossy},
-		deliveries: make(chan delivery, 4),
-		window:     t.client.memory.Pool(memory.GatewaySubscribe).Window(),
-		streams:    map[int64]*readStream{},
+		tracker:     t,
+		borrow:      config.Borrow,
+		hello:       wire.Hello{Service: wire.Subscribe, Sample: config.Sample, Lossy: config.Lossy},
+		deliveries:  make(chan delivery, 4),
+		readLimiter: t.client.memory.Pool(memory.GatewaySubscribe).ReadLimiter(),
+		streams:     map[int64]*readStream{},
 	}
 	prefixes := config.Prefixes
 	if len(prefixes) == 0 {
@@ -106,7 +106,7 @@ func (m *merger) run(ctx context.Context) {
 		}
 	}
 	m.goroutines.Wait()
-	m.window.Close()
+	m.readLimiter.Close()
 	m.update(func() { m.ended = context.Cause(ctx) })
 	close(m.deliveries)
 }
@@ -164,13 +164,13 @@ func (m *merger) deliver(ctx context.Context, d delivery) {
 	if ctx.Err() != nil {
 		return // If an earlier delivery was dropped, this one would move the position past its messages.
 	}
-	m.window.Add(d.size())
+	m.readLimiter.Add(d.size())
 	select {
 	case m.deliveries <- d:
 	case <-ctx.Done():
 	}
 	if d.size() > 0 {
-		_ = m.window.Wait(ctx) // It fails only when ctx ends, which also ends the caller.
+		_ = m.readLimiter.Wait(ctx) // It fails only when ctx ends, which also ends the caller.
 	}
 }
 

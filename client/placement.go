@@ -17,7 +17,7 @@ const (
 	assignmentWait, warmUpWait = 500 * time.Millisecond, 3 * time.Second
 	// unreachableWait is how long a publisher tries its assigned Exchange before it tries another.
 	unreachableWait = 3 * time.Second
-	// noRoomPause lies between the attempts to send the same messages to a full queue.
+	// noRoomPause is the pause between the attempts to send the same messages to a full queue.
 	noRoomPause = time.Second
 )
 

@@ -75,7 +75,7 @@ type Publisher struct {
 	mu      sync.Mutex
 	changed notify.Cond
 	buffer  sendBuffer
-	// stream is that of the Exchange which the publisher uses, or used last. It is nil at first.
+	// stream sends to the Exchange that the publisher uses, or used last. It is nil at first.
 	stream   *sendStream
 	fences   fenceList
 	failures failureReports

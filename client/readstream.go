@@ -20,7 +20,7 @@ type readStream struct {
 	// ctx ends when the subscriber gives up on the Exchange.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	// history is that of a durable Exchange's present messages: see [Position]. Only the stream's
+	// history is the ID of the history that the stream has reached: see [Position]. Only the stream's
 	// goroutine uses it.
 	history int64
 

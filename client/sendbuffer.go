@@ -100,7 +100,7 @@ func (s *sendBuffer) startBatch(withReceipt bool) *batch {
 
 // isFull reports whether the buffer holds limit bytes, or a whole batch while roqd is short of memory.
 func (s *sendBuffer) isFull(limit int) bool {
-	return s.bytes >= limit || s.bytes >= batchSize && s.pool.BudgetTight()
+	return s.bytes >= limit || s.bytes >= batchSize && s.pool.BudgetUnderPressure()
 }
 
 // firstUnconfirmed returns the number of the oldest message, or next if the buffer is empty.

@@ -27,7 +27,7 @@ type sendStream struct {
 	conn   *connection             // nil until the dial has succeeded
 	// busySince is when the connection last went from idle to having a batch in flight.
 	busySince time.Time
-	// confirmWaitFrom starts ConfirmTimeout. It is when the socket had taken all bytes, first since the last progress.
+	// confirmWaitFrom is when ConfirmTimeout began to run: the first time since the last progress that the socket took all bytes.
 	confirmWaitFrom time.Time
 	// unlistedSince is when the queue was first seen without this Exchange.
 	unlistedSince time.Time
@@ -142,7 +142,7 @@ func (s *sendStream) writeBatches(ctx context.Context, c *connection) error {
 	}
 }
 
-// nextBatch returns the batch to write, or nil. Drained says that the Exchange has nothing left to confirm.
+// nextBatch returns the batch to write, or nil. drained says that the Exchange has nothing left to confirm.
 // A publisher that is moving starts no new batch here. It only resends those that this Exchange may have stored.
 func (s *sendStream) nextBatch(ctx context.Context, moving bool) (b *batch, drained bool) {
 	p := s.publisher
@@ -154,7 +154,7 @@ func (s *sendStream) nextBatch(ctx context.Context, moving bool) (b *batch, drai
 		p.meter.pause(now)
 		return nil, idle && !mustResend
 	}
-	p.meter.resume() // The Monitor may have called a move off.
+	p.meter.resume() // The Monitor may have cancelled a move.
 	b = s.buffer.nextToWrite(s.epoch, p.tracker.kind.window, now)
 	if b == nil {
 		return nil, idle
@@ -249,7 +249,7 @@ func (s *sendStream) checkTimeouts(view queueView, now time.Time) {
 		}
 		return
 	}
-	if s.confirmWaitFrom.Before(waitingSince) { // Later batches must not put the timeout off.
+	if s.confirmWaitFrom.Before(waitingSince) { // Later batches must not postpone the timeout.
 		s.confirmWaitFrom = latest(waitingSince, lastWrite)
 	}
 	if now.Sub(s.confirmWaitFrom) > config.ConfirmTimeout {

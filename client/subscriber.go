@@ -148,7 +148,7 @@ func (s *Subscriber) setCurrent(d delivery) {
 
 // releaseMessages lets go of the messages of the current delivery, which is used up.
 func (s *Subscriber) releaseMessages() {
-	s.merger.window.Done(s.current.size())
+	s.merger.readLimiter.Done(s.current.size())
 	s.current.messages.Bytes = nil
 	s.decoder.Reset(s.current.messages)
 }

@@ -222,7 +222,7 @@ func (t *tracker) followMonitor(ctx context.Context) {
 	}
 }
 
-// receiveNotices applies the Monitor's notices until c fails. Announced is the epoch that the hello named.
+// receiveNotices applies the Monitor's notices until c fails. announced is the epoch that the hello named.
 func (t *tracker) receiveNotices(c *connection, announced int64) error {
 	t.update(func(v *queueView) { t.monitor, v.kpiPeriod = c, c.welcome.StatPeriod })
 	defer t.update(func(*queueView) { t.monitor = nil })

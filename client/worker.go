@@ -44,8 +44,8 @@ type worker struct {
 	results *Publisher // nil unless the group has a queue for results
 	leaders leaderConns
 	values  workerValues
-	// window bounds the payloads that roqd's gateway has yet to pass on. In other workers it is nil.
-	window *memory.Window
+	// readLimiter bounds the payloads that roqd's gateway has yet to pass on. In other workers it is nil.
+	readLimiter *memory.ReadLimiter
 	// ctx ends when the worker fails or has finished. It is the handlers' context.
 	ctx context.Context
 	// needSend is notified when an outbox or the slots have changed.
@@ -121,7 +121,7 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler job
 	}
 	w := &worker{
 		config: config, group: group, handler: handler, values: workerValues{callback: config.OnValues, lock: make(chan struct{}, 1)},
-		window: memory.WindowOf(ctx), needSend: notify.NewSignal(), slots: slots{free: config.Concurrency}, outboxes: map[int64]*outbox{},
+		readLimiter: memory.ReadLimiterOf(ctx), needSend: notify.NewSignal(), slots: slots{free: config.Concurrency}, outboxes: map[int64]*outbox{},
 	}
 	w.pool.wake.L = &w.mu
 	w.leaders = leaderConns{tracker: t, hello: wire.Hello{Service: wire.Work, Group: group.Name}, serve: w.receive, checkQueue: w.checkQueue}

@@ -79,7 +79,7 @@ type jobReceiver struct {
 
 func (r *jobReceiver) handleFrame(frame wire.Frame) error {
 	if frame.Kind == wire.Job {
-		return errors.Join(r.add(frame), r.awaitWindow())
+		return errors.Join(r.add(frame), r.awaitReadLimiter())
 	}
 	if err := r.dispatch(); err != nil {
 		return err
@@ -113,7 +113,7 @@ func (r *jobReceiver) add(frame wire.Frame) error {
 	}
 	t := &r.taskSlab[0]
 	r.taskSlab = r.taskSlab[1:]
-	r.worker.window.Add(len(m.Payload))
+	r.worker.readLimiter.Add(len(m.Payload))
 	t.job = Job{
 		Message: m, Attempt: int(job.Attempt), Exchange: r.exchange.ID, Offset: job.Offset,
 		AckTimeout: ackTimeoutOf(r.worker.group), MaxResult: r.maxResult, task: t,
@@ -140,16 +140,16 @@ func (r *jobReceiver) copyOf(body []byte) []byte {
 	return copied
 }
 
-// awaitWindow stops reading the connection while the worker's window is full.
-func (r *jobReceiver) awaitWindow() error {
+// awaitReadLimiter stops reading the connection while the worker's read limiter is full.
+func (r *jobReceiver) awaitReadLimiter() error {
 	w := r.worker
-	if w.window.HasRoom() {
+	if w.readLimiter.HasRoom() {
 		return nil
 	}
 	if err := r.dispatch(); err != nil {
 		return err
 	}
-	return w.window.Wait(w.ctx)
+	return w.readLimiter.Wait(w.ctx)
 }
 
 // dispatch passes the received jobs to the runners.
@@ -166,7 +166,7 @@ func (r *jobReceiver) dispatch() error {
 	defer w.mu.Unlock()
 	if !w.slots.fill(r.exchange.Epoch, len(r.received)) {
 		for _, t := range r.received {
-			w.window.Done(len(t.job.Payload))
+			w.readLimiter.Done(len(t.job.Payload))
 		}
 		return errors.New("an Exchange sent more jobs than it was asked for")
 	}

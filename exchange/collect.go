@@ -8,7 +8,7 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// span is whole messages that lie side by side in a chunk. A chunk is the bytes of many messages: a
+// span is a run of consecutive whole messages in a chunk. A chunk is the bytes of many messages: a
 // batch, or what one read from a plain publisher has returned.
 type span struct {
 	start, end int
@@ -69,7 +69,7 @@ func (c *collector) collect(chunk []byte) span {
 	return all
 }
 
-// checkIsAll fails unless the valid messages of a Go publisher's batch are all that it has and declares.
+// checkIsAll fails unless r, the valid messages of a Go publisher's batch, covers all its bytes and matches its count.
 func (r span) checkIsAll(batch message.Batch) error {
 	if r.end != len(batch.Bytes) || r.messages != batch.Count || batch.Count == 0 {
 		return errors.New("a batch does not hold the messages that it declares")

@@ -29,11 +29,11 @@ type durable struct {
 	dispatchers dispatch.Dispatchers
 	callers     calls.Callers
 	values      sharedValues
-	// wasFull is the store's Full at the last tick.
+	// wasFull is the store's Status.Full at the last tick: why it refused messages, or "".
 	wasFull string
 
 	pauseMu sync.Mutex
-	// paused is entered while the queue is stopped, and replaced when it starts.
+	// paused is a context that is cancelled when the queue stops, and replaced when it starts again.
 	paused stage
 }
 
@@ -131,14 +131,14 @@ func (d *durable) serve(c *zmtp.Conn, hello wire.Hello) error {
 	if paused.reached() {
 		return wire.Refuse(c, bsonproto.ReasonUnavailable, "the queue is stopped")
 	}
-	leadership, leads := d.store.LeadershipContext()
+	leaderCtx, leads := d.store.LeadershipContext()
 	if !leads {
 		return d.redirect(c)
 	}
 	// As a child of paused, ctx has ended by the time that a stop of the queue is reported as done.
 	ctx, cancel := context.WithCancel(paused)
 	defer cancel()
-	defer context.AfterFunc(leadership, cancel)()
+	defer context.AfterFunc(leaderCtx, cancel)()
 	return c.RunOrClose(ctx, func() error {
 		switch hello.Service {
 		case wire.Publish:

@@ -17,8 +17,8 @@ import (
 const (
 	// maxStoredPayload lets a message be read that was stored under a higher limit than today's.
 	maxStoredPayload = 1 << 30
-	// markInterval is how often a Go subscriber gets a mark. That is its heartbeat, and also moves it
-	// past the messages that do not match.
+	// markInterval is how often a Go subscriber gets a [wire.MarkFrame]. That is its heartbeat, and also
+	// moves it past the messages that do not match.
 	markInterval = wire.MaxSilence - 100*time.Millisecond
 )
 
@@ -56,7 +56,7 @@ func (d *durable) serveSubscriber(ctx context.Context, c *zmtp.Conn, hello wire.
 	if err != nil {
 		return d.refuseUnavailable(c, err)
 	}
-	// New messages are within this host's limit, since the connection ends with its leadership.
+	// New messages are within this host's limit, since the connection ends when this replica stops leading.
 	welcome.MaxPayload = max(welcome.MaxPayload, d.maxPayload)
 	if err := wire.Accept(c, welcome); err != nil {
 		return err

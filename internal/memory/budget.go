@@ -18,13 +18,13 @@ const Large = 512 << 10
 const (
 	// base is for the program itself, and for the newest entries of all logs.
 	base = 128 << 20
-	// reservedMessages is how many of the largest messages the reserves, and copies in passing, can hold.
+	// reservedMessages is how many of the largest messages the reserves, and short-lived copies, can hold.
 	reservedMessages = 12
 	minShared        = 64 << 20
 	minReserve       = 2 << 20
 )
 
-// Least returns the smallest limit that can carry messages of this size.
+// Least returns the smallest memory limit that can carry messages of this size.
 func Least(message int64) int64 { return base + minShared + reservedMessages*message }
 
 // RuntimeLimit returns the limit for Go's runtime. The rest is for the program's code, and for the
@@ -34,7 +34,7 @@ func RuntimeLimit(limit int64) int64 { return limit - limit/8 - 32<<20 }
 // Step is a step on a message's way.
 type Step int
 
-// The uses, the last step first. Memory that comes free is offered in this order.
+// The steps are listed from the last to the first. Memory that comes free is offered in this order.
 const (
 	HostTraffic      Step = iota // traffic between hosts, which is counted and never waits
 	FollowerEntries              // entries that wait to be written by the replicas here that do not lead
@@ -50,7 +50,7 @@ const (
 	steps
 )
 
-// shares names each use, and says how many eighths of the shared amount it may take.
+// shares names each step's pool, and says how many eighths of the shared amount it may take.
 var shares = [steps]struct {
 	name    string
 	eighths int64
@@ -70,8 +70,8 @@ var shares = [steps]struct {
 
 // Budget is the memory of one roqd. A nil Budget has no bounds, and nor have its pools.
 type Budget struct {
-	// limit is for the whole process. Of it, the pools share shared, and each class of a pool has reserve
-	// to itself. Above ceiling, the budget is overcommitted.
+	// limit bounds the whole process. shared is the part that all pools draw on, and reserve the part that
+	// each size class of a pool has to itself. With more than ceiling in use, the budget is overcommitted.
 	limit, shared, reserve, ceiling int64
 	// used is changed only under the lock, and may be read without.
 	used atomic.Int64
@@ -81,23 +81,23 @@ type Budget struct {
 	waiting int
 }
 
-// NewBudget divides limit, which should be at least [Least] of message.
+// NewBudget divides limit among the pools. message is the largest message's size, and limit should be at least [Least] of it.
 func NewBudget(limit, message int64) *Budget {
 	// The other two fifths are for connections, and for garbage.
 	shared := max(limit-base-reservedMessages*message, minShared) / 5 * 3
 	b := &Budget{limit: limit, shared: shared, reserve: max(limit/256, minReserve), ceiling: shared + shared/4 + 4*message}
-	for use := range b.pools {
-		b.pools[use] = Pool{budget: b, limit: shared / 8 * shares[use].eighths, guaranteed: Step(use) == FollowerEntries, pins: map[*byte]*pin{}}
+	for step := range b.pools {
+		b.pools[step] = Pool{budget: b, limit: shared / 8 * shares[step].eighths, guaranteed: Step(step) == FollowerEntries, pins: map[*byte]*pin{}}
 	}
 	return b
 }
 
-// Pool returns the pool of a use.
-func (b *Budget) Pool(use Step) *Pool {
+// Pool returns the pool of a step.
+func (b *Budget) Pool(step Step) *Pool {
 	if b == nil {
 		return nil
 	}
-	return &b.pools[use]
+	return &b.pools[step]
 }
 
 // Limit returns the limit that the budget was made with.
@@ -106,10 +106,10 @@ func (b *Budget) Limit() int64 { return b.limit }
 // Shared returns the bytes that the pools may take beyond their reserves.
 func (b *Budget) Shared() int64 { return b.shared }
 
-// Tight reports whether three quarters of the shared amount are in use. Nobody should then read ahead.
-func (b *Budget) Tight() bool { return b != nil && b.used.Load() > b.shared/4*3 }
+// UnderPressure reports whether memory is short: over 3/4 of the shared amount is in use. Nobody should then read ahead.
+func (b *Budget) UnderPressure() bool { return b != nil && b.used.Load() > b.shared/4*3 }
 
-// Free returns what is left of the shared amount, which may be less than nothing.
+// Free returns what is left of the shared amount, which may be negative.
 func (b *Budget) Free() int64 { return b.shared - b.used.Load() }
 
 // Overcommitted reports whether buffers that cannot wait have taken far more than the shared amount.
@@ -129,17 +129,17 @@ func (b *Budget) Usage() []Usage {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	all := make([]Usage, steps)
-	for use := range all {
-		p := &b.pools[use]
-		all[use] = Usage{Name: shares[use].name, Bytes: p.used(), Waiting: p.small.waiters.Len() + p.large.waiters.Len(), Waits: p.waits}
+	for step := range all {
+		p := &b.pools[step]
+		all[step] = Usage{Name: shares[step].name, Bytes: p.used(), Waiting: p.small.waiters.Len() + p.large.waiters.Len(), Waits: p.waits}
 	}
 	return all
 }
 
 // grant serves the waiting leases that now fit. The caller holds the lock.
 func (b *Budget) grant() {
-	for use := 0; b.waiting > 0 && use < len(b.pools); use++ {
-		p := &b.pools[use]
+	for step := 0; b.waiting > 0 && step < len(b.pools); step++ {
+		p := &b.pools[step]
 		for _, waiters := range [...]*list.List{&p.small.waiters, &p.large.waiters} {
 			for waiters.Len() > 0 {
 				l := waiters.Front().Value.(*Lease)

@@ -2,10 +2,10 @@ package memory
 
 import "context"
 
-// The Go client is public and a budget is not, so roqd hands these to its own clients in a context.
+// The Go client is public and a budget is not, so roqd passes a Budget or a ReadLimiter to its own clients in a context.
 type (
-	budgetKey struct{}
-	windowKey struct{}
+	budgetKey      struct{}
+	readLimiterKey struct{}
 )
 
 // WithBudget makes a client that connects with the returned context draw on b.
@@ -19,14 +19,14 @@ func BudgetOf(ctx context.Context) *Budget {
 	return b
 }
 
-// WithWindow makes a worker that runs with the returned context add each job's payload to w. Its
-// handler must take that off again.
-func WithWindow(ctx context.Context, w *Window) context.Context {
-	return context.WithValue(ctx, windowKey{}, w)
+// WithReadLimiter makes a worker that runs with the returned context add each job's payload to r. Its
+// handler must subtract it again with [ReadLimiter.Done].
+func WithReadLimiter(ctx context.Context, r *ReadLimiter) context.Context {
+	return context.WithValue(ctx, readLimiterKey{}, r)
 }
 
-// WindowOf returns what WithWindow was given, or nil.
-func WindowOf(ctx context.Context) *Window {
-	w, _ := ctx.Value(windowKey{}).(*Window)
-	return w
+// ReadLimiterOf returns what WithReadLimiter was given, or nil.
+func ReadLimiterOf(ctx context.Context) *ReadLimiter {
+	r, _ := ctx.Value(readLimiterKey{}).(*ReadLimiter)
+	return r
 }

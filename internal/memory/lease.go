@@ -13,7 +13,7 @@ type Lease struct {
 
 	// The budget's lock guards the rest.
 	size   int64
-	class  *class // is the pool's account that holds size: of small, large or optional buffers
+	class  *class // the pool's small, large or optional class, in which size is counted
 	closed bool
 	// While the lease waits, it is queued among its class's waiters, and woken is closed when it leaves them.
 	wanted int64
@@ -32,8 +32,8 @@ func (l *Lease) Try(size int) bool {
 }
 
 // TryOptional is Try for a buffer that only adds speed. It succeeds only within the reserve for such buffers,
-// or while the pool is under half full and the budget is not tight. A later Try or Wait for more makes
-// the lease an ordinary one.
+// or while the pool is under half full and the budget is not under pressure. A later Try or Wait for more
+// makes the lease an ordinary one.
 func (l *Lease) TryOptional(size int) bool {
 	p := l.pool
 	if p == nil {
@@ -45,7 +45,7 @@ func (l *Lease) TryOptional(size int) bool {
 	if growth <= 0 || l.closed {
 		return true
 	}
-	optional := p.optional.used+growth <= p.budget.reserve || p.used()+growth <= p.limit/2 && !p.BudgetTight()
+	optional := p.optional.used+growth <= p.budget.reserve || p.used()+growth <= p.limit/2 && !p.BudgetUnderPressure()
 	if optional {
 		l.move(int64(size), &p.optional)
 	}

@@ -138,13 +138,13 @@ func TestASharedBufferCountsOnceUntilItsLastHolderIsDone(t *testing.T) {
 func TestAWindowShrinksWhileMemoryIsShort(t *testing.T) {
 	t.Parallel()
 	b := newBudget()
-	w := b.Pool(GatewaySubscribe).Window()
+	w := b.Pool(GatewaySubscribe).ReadLimiter()
 	w.Add(1000)
 	roomy := w.HasRoom()
 	hoard := b.Pool(GatewayOut).Lease()
 	hoard.Set(int(b.Shared()))
 	if !roomy || w.HasRoom() {
-		t.Error("the window does not follow the budget")
+		t.Error("the limiter does not follow the budget")
 	}
 	hoard.Release()
 	w.Add(message)

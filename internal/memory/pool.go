@@ -2,7 +2,7 @@ package memory
 
 import "container/list"
 
-// Pool is the part of a budget that one use holds. The budget's lock guards it.
+// Pool is the part of a budget that one [Step] holds. The budget's lock guards it.
 type Pool struct {
 	budget *Budget
 	// limit bounds what it takes of the shared amount.
@@ -12,7 +12,7 @@ type Pool struct {
 	small, large class
 	// optional is for buffers that only add speed. They do not use up the reserve of the small ones.
 	optional class
-	pins     map[*byte]*pin // has the last byte of each buffer as its key
+	pins     map[*byte]*pin // keyed by the address of each buffer's last byte
 	waits    int64
 }
 
@@ -31,8 +31,8 @@ type pin struct {
 // Lease returns an empty lease.
 func (p *Pool) Lease() Lease { return Lease{pool: p} }
 
-// BudgetTight reports whether the whole budget is: see [Budget.Tight].
-func (p *Pool) BudgetTight() bool { return p != nil && p.budget.Tight() }
+// BudgetUnderPressure reports [Budget.UnderPressure] for the budget that the pool is part of.
+func (p *Pool) BudgetUnderPressure() bool { return p != nil && p.budget.UnderPressure() }
 
 // Waiting returns how many leases wait for small buffers, and how many for large ones.
 func (p *Pool) Waiting() (small, large int) {
@@ -44,7 +44,7 @@ func (p *Pool) Waiting() (small, large int) {
 	return p.small.waiters.Len(), p.large.waiters.Len()
 }
 
-// Count adds small buffers that exist already, or with a negative size takes them off again.
+// Count adds small buffers that exist already, or with a negative size subtracts them.
 func (p *Pool) Count(size int64) {
 	if p == nil || size == 0 {
 		return

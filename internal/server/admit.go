@@ -20,7 +20,7 @@ var errBusy = errors.New("too busy: the connection limit is reached")
 
 // handle runs one connection from its first byte to its end, and counts and logs why it ended.
 func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) {
-	c := zmtp.Accept(socket, &s.budget)
+	c := zmtp.Accept(socket, &s.buffers)
 	err := c.RunOrClose(ctx, func() error { return s.serve(ctx, c, service) })
 	c.Release()
 	err = cmp.Or(c.DisconnectCause(err), err)

@@ -40,7 +40,7 @@ func (l Limits) hardConnections() int64 { return int64(l.Connections + max(l.Con
 type Server struct {
 	limits  Limits
 	network zmtp.Network
-	budget  zmtp.Budget
+	buffers zmtp.BufferLimits
 	gate    *auth.Gate
 	stop    context.CancelFunc
 	log     *slog.Logger
@@ -59,7 +59,7 @@ func New(limits Limits, log *slog.Logger) *Server {
 	return &Server{
 		limits: limits, network: zmtp.TCP{}, stop: stop, log: log,
 		clientHandshakes: newLimiter(max(1, runtime.GOMAXPROCS(0)/2)), hostHandshakes: newLimiter(1),
-		budget: zmtp.Budget{
+		buffers: zmtp.BufferLimits{
 			PerPeer: limits.PendingPerPeer, Total: limits.PendingTotal, Memory: all, Handshakes: all.Pool(memory.Incoming), Serving: serving,
 		},
 	}
@@ -83,10 +83,10 @@ func (s *Server) Dialer() wire.Dialer {
 func (s *Server) Limits() Limits { return s.limits }
 
 // Memory returns the budget that all buffers of the process draw on.
-func (s *Server) Memory() *memory.Budget { return s.budget.Memory }
+func (s *Server) Memory() *memory.Budget { return s.buffers.Memory }
 
 // Pending returns the bytes that wait for all peers.
-func (s *Server) Pending() int64 { return s.budget.Pending() }
+func (s *Server) Pending() int64 { return s.buffers.Pending() }
 
 // Interrupt wakes the connections that wait for memory, and fails every later wait.
 func (s *Server) Interrupt() { s.stop() }

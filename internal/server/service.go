@@ -31,9 +31,9 @@ type Role int
 
 // The roles.
 const (
-	StockPort   Role = iota // for stock sockets, with nothing between them and the queue
+	PlainPort   Role = iota // for ZeroMQ sockets, with nothing between them and the queue
 	HostPort                // for RoQ's Go client, and other hosts
-	GatewayPort             // for stock sockets, with a Go client behind it
+	GatewayPort             // for ZeroMQ sockets, with a Go client behind it
 )
 
 // Answering returns a service that calls [Answer] for each peer. Busy is [Service.Busy].

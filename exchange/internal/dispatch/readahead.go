@@ -56,7 +56,7 @@ func (r *readAhead) tick(s *jobs.Scheduler) {
 	if r.idleTicks < unloadTicks || r.smallBytes+r.largeBytes == 0 {
 		return
 	}
-	if _, waiting := r.pool.Waiting(); waiting > 0 || r.pool.BudgetTight() {
+	if _, waiting := r.pool.Waiting(); waiting > 0 || r.pool.BudgetUnderPressure() {
 		s.Unload()
 	}
 }

@@ -26,7 +26,7 @@ func (s stateMachine) Apply(e commitlog.Entry) (err error) {
 	if err := s.state.apply(e, r); err != nil {
 		return err
 	}
-	if e.Count > 0 && e.Index > s.lastAtOpen { // Subscribers that start with Since need to know when it came.
+	if e.Count > 0 && e.Index > s.lastAtOpen { // A subscriber that starts some time ago needs to know when the batch arrived.
 		s.arrivals.add(s.uptime(), e.Offset-e.Count)
 	}
 	if _, trims := r.(record.Trim); trims && s.log != nil {

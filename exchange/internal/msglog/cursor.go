@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// readSize is about the most that a cursor returns at a time, and tightReadSize the same while
-	// memory is short.
-	readSize      = memory.Large
-	tightReadSize = 64 << 10
+	// readSize is about the most that a cursor returns at a time, and pressureReadSize replaces it while
+	// the memory budget is under pressure.
+	readSize         = memory.Large
+	pressureReadSize = 64 << 10
 )
 
 // Item is a frame for a subscriber, before any filter: Messages, a Fence, a History, the End, or a Mark
@@ -53,10 +53,10 @@ type Cursor struct {
 	holdsItems bool
 }
 
-// NewCursor returns a cursor after the message at offset. Its large records count toward the given use.
-func (s *Store) NewCursor(offset int64, use memory.Step) *Cursor {
+// NewCursor returns a cursor after the message at offset. Its large records count toward the pool of step.
+func (s *Store) NewCursor(offset int64, step memory.Step) *Cursor {
 	budget := s.config.Memory
-	return &Cursor{store: s, offset: offset, scratch: budget.Pool(memory.Scratch).Lease(), large: budget.Pool(use).Lease()}
+	return &Cursor{store: s, offset: offset, scratch: budget.Pool(memory.Scratch).Lease(), large: budget.Pool(step).Lease()}
 }
 
 // Offset returns the number of messages that the cursor has passed.
@@ -176,8 +176,8 @@ func (c *Cursor) read(dst []Item, end uint64) (_ []Item, err error) {
 		return dst, err
 	}
 	size := readSize
-	if s.config.Memory.Tight() {
-		size = tightReadSize
+	if s.config.Memory.UnderPressure() {
+		size = pressureReadSize
 	}
 	entries, err := s.log.Read(c.index, end, size)
 	if err != nil {

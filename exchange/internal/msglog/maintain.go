@@ -140,7 +140,7 @@ func (s *Store) FreeSpace() error {
 	defer s.mu.Unlock()
 	finished, _ := s.finishedOffset()
 	if trim := max(min(expired, finished), s.state.TrimmedUpTo); trim > s.log.Base().Offset {
-		s.replica.TrimTightly(trim)
+		s.replica.TrimForFullDisk(trim)
 	}
 	return nil
 }

@@ -55,7 +55,7 @@ func (r *fakeReplica) Propose(leadership replica.Leadership, p replica.Proposal)
 func (r *fakeReplica) AwaitCapacity(context.Context, replica.Leadership) error { return nil }
 func (r *fakeReplica) Log() *commitlog.Log                                     { return r.log }
 func (r *fakeReplica) Trim(offset int64)                                       { r.Must(r.log.Trim(offset, r.log.Last().Index)) }
-func (r *fakeReplica) TrimTightly(offset int64)                                { r.Printf("free the disk up to %d", offset) }
+func (r *fakeReplica) TrimForFullDisk(offset int64)                            { r.Printf("free the disk up to %d", offset) }
 func (r *fakeReplica) IsInHole(int64) bool                                     { return false }
 func (r *fakeReplica) AwaitRepair(context.Context, error)                      {}
 func (r *fakeReplica) Fail(err error)                                          { r.Printf("the replica fails: %v", err) }

@@ -22,7 +22,7 @@ type Session struct {
 	publisher  wire.PublisherID
 	// id is the one of the publisher's two IDs that its batches are stored under.
 	id uint64
-	// next is the number after that of its last proposed message. A batch before it is a resend.
+	// next is the number of the publisher's next new message. A batch that starts before it is a resend.
 	next    int64
 	confirm func(wire.ConfirmFrame) // nil after Leave
 }

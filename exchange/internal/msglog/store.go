@@ -21,7 +21,7 @@ import (
 	"github.com/roq-go/roq/internal/storage/replica"
 )
 
-// ErrNotLeader means that this replica does not lead, or no longer.
+// ErrNotLeader means that this replica does not lead, or has stopped leading.
 var ErrNotLeader = replica.ErrNotLeader
 
 // Replica is what a [Store] needs of its member of the Raft group. Package replica documents the methods.
@@ -31,7 +31,7 @@ type Replica interface {
 	AwaitCapacity(context.Context, replica.Leadership) error
 	Log() *commitlog.Log
 	Trim(offset int64)
-	TrimTightly(offset int64)
+	TrimForFullDisk(offset int64)
 	IsInHole(offset int64) bool
 	AwaitRepair(ctx context.Context, hole error)
 	Fail(error)
@@ -83,18 +83,18 @@ type Store struct {
 	jobsFinishedUpTo int64
 	ageClock         ageClock
 	samples          offsetSamples
-	// arrivals say when the entries after the index lastAtOpen came. An earlier process wrote the others.
+	// arrivals records when the entries after the index lastAtOpen were applied. An earlier process wrote the others.
 	arrivals   arrivals
 	lastAtOpen uint64
 }
 
-// leadership is the state of one unbroken period in which this replica leads.
+// leadership is what the store keeps during one [replica.Leadership], an unbroken period in which this replica leads.
 type leadership struct {
 	id replica.Leadership
 	// ctx ends with the leadership.
 	ctx context.Context
 	end context.CancelFunc
-	// publishers has the last session of each that is connected, or has batches that are not applied yet.
+	// publishers has the last session of each publisher that is connected, or whose batches are not all applied.
 	publishers map[uint64]*Session
 	groups     map[int64]*Group // by ID
 	// unappliedLeases holds the memory of each batch that is proposed and not yet applied, oldest first.

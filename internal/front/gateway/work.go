@@ -32,8 +32,8 @@ type worker struct {
 	queue string
 	// sendReady sends READY once. Every callback of the client calls it, since READY must be the first reply.
 	sendReady func()
-	// window counts the jobs that are not yet written to the socket.
-	window *memory.Window
+	// readLimiter counts the jobs that are not yet written to the socket.
+	readLimiter *memory.ReadLimiter
 }
 
 func (d *dealer) work(ctx context.Context, to replier, args [][]byte) error {
@@ -79,9 +79,9 @@ func (w *worker) run(ctx context.Context, config client.WorkerConfig) error {
 		w.sendReady()
 		_ = w.to.send(ctx, "VALUES", frames...)
 	}
-	w.window = w.d.g.config.Server.Memory().Pool(memory.GatewaySubscribe).Window()
-	defer w.window.Close()
-	return c.Work(memory.WithWindow(ctx, w.window), config, func(handlerCtx context.Context, job *client.Job) ([]byte, error) {
+	w.readLimiter = w.d.g.config.Server.Memory().Pool(memory.GatewaySubscribe).ReadLimiter()
+	defer w.readLimiter.Close()
+	return c.Work(memory.WithReadLimiter(ctx, w.readLimiter), config, func(handlerCtx context.Context, job *client.Job) ([]byte, error) {
 		return w.handle(ctx, handlerCtx, job)
 	})
 }
@@ -173,7 +173,7 @@ func (w *worker) deliver(ctx context.Context, id string, job *client.Job) error 
 
 // releasePayload frees a job's payload, which the gateway would otherwise hold for as long as the job runs.
 func (w *worker) releasePayload(job *client.Job) {
-	w.window.Done(len(job.Payload))
+	w.readLimiter.Done(len(job.Payload))
 	job.Key, job.Publisher, job.Payload = bytes.Clone(job.Key), bytes.Clone(job.Publisher), nil
 }
 

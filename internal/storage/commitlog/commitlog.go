@@ -53,7 +53,7 @@ type Options struct {
 	AlwaysUseSpare bool
 }
 
-// Log is an open commit log. Only one goroutine at a time, the writer, may call Append, Sync, Trim, TrimTightly, Reset,
+// Log is an open commit log. Only one goroutine at a time, the writer, may call Append, Sync, Trim, TrimForFullDisk, Reset,
 // Patch, RestoreManifest, SaveFile and Close. Any goroutine may call the other methods, which never wait for an fsync.
 //
 // After a failed write or fsync, the Log falls back to what was synced and refuses all further writes: close it

@@ -236,7 +236,7 @@ func (m *machine) AppendAndSync(t *rapid.T) {
 
 func (m *machine) Trim(t *rapid.T) {
 	offset, index := rapid.Int64Range(m.model.base.Offset, m.model.last().Offset).Draw(t, "offset"), m.anyEntry(t)
-	must(t, rapid.SampledFrom([]func(int64, uint64) error{m.log.Trim, m.log.TrimTightly}).Draw(t, "how")(offset, index))
+	must(t, rapid.SampledFrom([]func(int64, uint64) error{m.log.Trim, m.log.TrimForFullDisk}).Draw(t, "how")(offset, index))
 	if base := m.log.Base(); base.Offset > offset || base.Index > index {
 		t.Fatalf("Trim(%d, %d) went as far as %v", offset, index, base)
 	}

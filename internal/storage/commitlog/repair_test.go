@@ -333,7 +333,7 @@ func TestAFullDiskIsFreedWithinTheActiveSegment(t *testing.T) {
 		bookkeeping := commitlog.Entry{Index: 101, Term: 2, Data: []byte("trim")}
 		m.append([]commitlog.Entry{bookkeeping})
 		must(t, errors.Join(l.SaveFile("vote", []byte("for 7")), l.Append([]commitlog.Entry{bookkeeping}), l.Sync()))
-		must(t, l.TrimTightly(m.entries[89].Offset, 90))
+		must(t, l.TrimForFullDisk(m.entries[89].Offset, 90))
 		m.trimThrough(90)
 		m.saved, m.synced = "for 7", 101
 		if freed := full - disk.Used(); freed < 90*20_000 {

@@ -17,8 +17,8 @@ func (l *Log) Trim(offset int64, maxIndex uint64) error {
 	return l.trim(offset, maxIndex, max(l.segmentBytes.Load(), minTrimBytes))
 }
 
-// TrimTightly is Trim for a full disk: it frees the start of a segment even for a small gain.
-func (l *Log) TrimTightly(offset int64, maxIndex uint64) error {
+// TrimForFullDisk is Trim for a full disk: it frees the start of a segment even for a small gain.
+func (l *Log) TrimForFullDisk(offset int64, maxIndex uint64) error {
 	return l.trim(offset, maxIndex, minTrimBytes)
 }
 

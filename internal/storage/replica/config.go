@@ -17,8 +17,8 @@ type Member struct {
 }
 
 // Leadership identifies one unbroken period in which a member leads and takes proposals; 0 means none. It ends when the
-// member loses the lead, starts to transfer it, or has a proposal dropped by raft, so one term can have several.
-// Later ones of a Raft group are greater.
+// member loses the lead, starts to transfer it, or has a proposal dropped by raft, so one Raft term can have several.
+// Its value is the index of the no-op entry that began it, so later ones of a Raft group are greater.
 type Leadership uint64
 
 // StateMachine is the state that follows from the commit log. It is called only from Open and from Run's goroutine, and

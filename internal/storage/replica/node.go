@@ -161,7 +161,7 @@ func (n *node) processInbox() error {
 	if inbox.failure != nil {
 		return inbox.failure
 	}
-	// Proposals go first. Raft has had no input since the leadership was last checked, so that still holds.
+	// Proposals go first. Raft has had no input since the last check for a lost lead, so their leadership still holds.
 	if err := n.stepProposals(inbox.proposals); err != nil {
 		n.renewLeadership() // Raft has dropped a proposal, and no later one may be appended without it.
 	}

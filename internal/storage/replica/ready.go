@@ -166,7 +166,7 @@ func (n *node) trim(offset int64, forFullDisk bool) error {
 	}
 	n.trimOffset = max(n.trimOffset, offset)
 	if forFullDisk {
-		return n.log.TrimTightly(n.trimOffset, n.raftApplied)
+		return n.log.TrimForFullDisk(n.trimOffset, n.raftApplied)
 	}
 	return n.log.Trim(n.trimOffset, n.raftApplied)
 }

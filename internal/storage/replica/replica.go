@@ -1,5 +1,5 @@
 // Package replica keeps a commit log, and the state that follows from it, alike on several hosts. Each host runs
-// one replica, which is called a member where its Raft group's view of it is meant. The package joins etcd's raft,
+// one replica, which is a member of their Raft group; the two words mean the same. The package joins etcd's raft,
 // which decides, to package commitlog, which stores, and to a [Transport], which sends.
 //
 // A proposal waits in the member's inbox (propose.go) for the member's one goroutine (node.go), which gives it to
@@ -134,8 +134,8 @@ func (r *Replica) PreferLeader(member uint64) {
 // Trim asks for the deletion of the segments that are applied and hold no message after offset. It does not wait.
 func (r *Replica) Trim(offset int64) { r.enqueueTrim(offset, false) }
 
-// TrimTightly is Trim for a full disk. It also frees the start of a segment that is still needed.
-func (r *Replica) TrimTightly(offset int64) { r.enqueueTrim(offset, true) }
+// TrimForFullDisk is Trim for a full disk. It frees the unneeded start of a segment even for a small gain.
+func (r *Replica) TrimForFullDisk(offset int64) { r.enqueueTrim(offset, true) }
 
 func (r *Replica) enqueueTrim(offset int64, forFullDisk bool) {
 	r.enqueue(func(box *inbox) {

@@ -25,9 +25,9 @@ type Accepted struct {
 	mechanism Mechanism
 }
 
-// Accept wraps a socket, whose buffers then count against budget. The caller must call Release.
-func Accept(socket net.Conn, budget *Budget) *Accepted {
-	c := newConn(socket, budget)
+// Accept wraps a socket, whose buffers then count against limits. The caller must call Release.
+func Accept(socket net.Conn, limits *BufferLimits) *Accepted {
+	c := newConn(socket, limits)
 	c.tolerateZeroWindow()
 	return &Accepted{Conn: c}
 }
@@ -57,7 +57,7 @@ func (a *Accepted) StartTLS(config *tls.Config, throttle Throttle) ([]*x509.Cert
 	if err := cipher.Handshake(); err != nil {
 		return nil, fmt.Errorf("TLS handshake: %w", err)
 	}
-	a.encrypt(cipher)
+	a.useCipher(cipher)
 	return cipher.ConnectionState().PeerCertificates, nil
 }
 
@@ -150,7 +150,7 @@ func (a *Accepted) Ready() error {
 	metadata := appendProperty(nil, "Socket-Type", string(ours))
 	if a.curve != nil {
 		err := a.curve.Ready(metadata)
-		a.encrypt(a.curve)
+		a.useCipher(a.curve)
 		return err
 	}
 	if !a.version2 {

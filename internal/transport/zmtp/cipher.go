@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-// maxUnasked bounds what a cipher may write of its own accord, such as answers to key updates,
+// maxUnsolicited bounds what a cipher may write of its own accord, such as answers to key updates,
 // while nothing is sent that would take it along.
-const maxUnasked = 16 << 10
+const maxUnsolicited = 16 << 10
 
 // errWouldBlock tells a cipher that no bytes have arrived. It is a timeout, which ciphers survive on reads.
 var errWouldBlock = os.ErrDeadlineExceeded
@@ -44,24 +44,24 @@ type cipherSocket struct {
 	frame reservation
 
 	mu sync.Mutex // guards the rest, since a cipher also writes while it is read
-	// sealed is the cipher's output. Unasked counts the bytes of it that no call of seal has caused.
-	sealed  blockList
-	sealing bool
-	unasked int
+	// ciphertext is the cipher's output. unsolicited counts the bytes of it that no call of encrypt has caused.
+	ciphertext  blockList
+	encrypting  bool
+	unsolicited int
 }
 
 // newCipherSocket takes over the reading of c's socket, with what is buffered.
 func (c *Conn) newCipherSocket(throttle Throttle) *cipherSocket {
 	s := &cipherSocket{Conn: c.socket, in: c.in, throttle: throttle}
-	s.frame.init(c, c.in.budget)
+	s.frame.init(c, c.in.limits)
 	s.in.init(c, c.in.direct, nil)
 	s.in.shrink()
 	c.in = inbox{reservation: s.frame, secured: s}
 	return s
 }
 
-// encrypt sends all further traffic of c through cipher, which runs on c's cipherSocket.
-func (c *Conn) encrypt(cipher net.Conn) {
+// useCipher sends all further traffic of c through cipher, which runs on c's cipherSocket.
+func (c *Conn) useCipher(cipher net.Conn) {
 	c.out.writer.Wait() // A greeting in the clear must go first.
 	s := c.in.secured
 	s.cipher, s.in.small, c.out.secured = cipher, nil, s
@@ -100,7 +100,7 @@ func (s *cipherSocket) awaitHandshake() error {
 // readInto decrypts into the inbox all that has arrived. If that is nothing, it waits without holding a chunk.
 func (s *cipherSocket) readInto(in *inbox) (int, error) {
 	for s.readErr == nil {
-		if n := s.open(in.space()); n > 0 {
+		if n := s.decrypt(in.space()); n > 0 {
 			return n, nil
 		}
 		in.shrink()
@@ -136,8 +136,8 @@ func (c *Conn) partialFrame() (held, size int) {
 	return c.curve.Unopened()
 }
 
-// open decrypts into dst. It reads the cipher many times, since each read yields one record at most.
-func (s *cipherSocket) open(dst []byte) (total int) {
+// decrypt decrypts into dst. It reads the cipher many times, since each read yields one record at most.
+func (s *cipherSocket) decrypt(dst []byte) (total int) {
 	for total < len(dst) {
 		n, err := s.cipher.Read(dst[total:])
 		total += n
@@ -164,23 +164,23 @@ func (s *cipherSocket) Write(p []byte) (int, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.sealing {
-		s.unasked += len(p)
-		if s.unasked > maxUnasked {
+	if !s.encrypting {
+		s.unsolicited += len(p)
+		if s.unsolicited > maxUnsolicited {
 			return 0, ErrBacklog
 		}
 	}
-	s.sealed = s.sealed.add(p)
+	s.ciphertext = s.ciphertext.add(p)
 	return len(p), nil
 }
 
 // SetWriteDeadline keeps a cipher from touching the deadline, which is the outbox's.
 func (s *cipherSocket) SetWriteDeadline(time.Time) error { return nil }
 
-// seal encrypts parts, and appends to dst all that is ready for the socket.
-func (s *cipherSocket) seal(dst blockList, parts ...[]byte) (_ blockList, err error) {
+// encrypt encrypts parts, and appends to dst all that is ready for the socket.
+func (s *cipherSocket) encrypt(dst blockList, parts ...[]byte) (_ blockList, err error) {
 	s.mu.Lock()
-	s.sealing = true
+	s.encrypting = true
 	s.mu.Unlock()
 	for _, part := range parts {
 		_, err = s.cipher.Write(part)
@@ -190,29 +190,29 @@ func (s *cipherSocket) seal(dst blockList, parts ...[]byte) (_ blockList, err er
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	dst = append(dst, s.sealed...)
-	clear(s.sealed)
-	s.sealed, s.sealing, s.unasked = s.sealed[:0], false, 0
+	dst = append(dst, s.ciphertext...)
+	clear(s.ciphertext)
+	s.ciphertext, s.encrypting, s.unsolicited = s.ciphertext[:0], false, 0
 	return dst, err
 }
 
 // A secured outbox encrypts late and little at a time, so that a message for many stalled peers is
-// still held once: at most blocksPerSeal entries, of at most sharedPiece bytes each.
+// still held once: at most blocksPerEncrypt entries, of at most sharedPiece bytes each.
 const (
-	blocksPerSeal = 8
-	sharedPiece   = 2 * blockSize
+	blocksPerEncrypt = 8
+	sharedPiece      = 2 * blockSize
 )
 
-// sealsAtOnce reports whether a write is encrypted on the caller's goroutine, which saves a copy and
+// encryptsAtOnce reports whether a write is encrypted on the caller's goroutine, which saves a copy and
 // a wake-up. Large shared parts need no copy, and are better encrypted for many peers side by side.
-func sealsAtOnce(parts blockList, shared bool) bool {
+func encryptsAtOnce(parts blockList, shared bool) bool {
 	size := parts.size()
 	return size <= blockSize || !shared && size <= ChunkSize
 }
 
-// writeSealed encrypts parts and tries the socket. What that does not take waits in o.sealed.
-func (o *outbox) writeSealed(parts blockList) error {
-	if len(parts) > 1 && (parts.size() <= blockSize || len(parts) > blocksPerSeal) { // Otherwise each would be a TLS record.
+// writeEncrypted encrypts parts and tries the socket. What that does not take waits in o.ciphertext.
+func (o *outbox) writeEncrypted(parts blockList) error {
+	if len(parts) > 1 && (parts.size() <= blockSize || len(parts) > blocksPerEncrypt) { // Otherwise each would be a TLS record.
 		chunk := chunks.Get().(*[ChunkSize]byte)
 		defer chunks.Put(chunk)
 		joined := chunk[:0]
@@ -221,31 +221,31 @@ func (o *outbox) writeSealed(parts blockList) error {
 		}
 		parts = blockList{joined}
 	}
-	var room [blocksPerSeal][]byte
-	sealed, err := o.secured.seal(room[:0], parts...)
-	defer sealed.recycle()
-	if err != nil || len(sealed) == 0 {
+	var room [blocksPerEncrypt][]byte
+	ciphertext, err := o.secured.encrypt(room[:0], parts...)
+	defer ciphertext.recycle()
+	if err != nil || len(ciphertext) == 0 {
 		return err
 	}
-	written, err := o.direct.tryWrite(sealed)
+	written, err := o.direct.tryWrite(ciphertext)
 	if err != nil {
 		return err
 	}
-	for _, part := range sealed {
+	for _, part := range ciphertext {
 		skip := min(written, len(part))
 		written -= skip
-		o.sealed = o.sealed.add(part[skip:])
+		o.ciphertext = o.ciphertext.add(part[skip:])
 	}
-	o.account(o.sealed.size())
+	o.account(o.ciphertext.size())
 	return nil
 }
 
-// sealBatch turns plain blocks into encrypted ones, which then count as pending in their place.
-func (o *outbox) sealBatch(plain blockList) (blockList, error) {
-	defer plain.recycle()
-	sealed, err := o.secured.seal(make(blockList, 0, len(plain)+1), plain...)
-	o.wrote(plain.size()-sealed.size(), err)
-	return sealed, err
+// encryptBlocks turns plaintext blocks into encrypted ones, which then count as pending in their place.
+func (o *outbox) encryptBlocks(plaintext blockList) (blockList, error) {
+	defer plaintext.recycle()
+	ciphertext, err := o.secured.encrypt(make(blockList, 0, len(plaintext)+1), plaintext...)
+	o.wrote(plaintext.size()-ciphertext.size(), err)
+	return ciphertext, err
 }
 
 // endCipher queues the record with which TLS ends a direction. CURVE has none.
@@ -261,8 +261,8 @@ func (o *outbox) endCipher() error {
 	if err := o.secured.cipher.(*tls.Conn).CloseWrite(); err != nil {
 		return err
 	}
-	last, err := o.secured.seal(nil)
-	o.sealed = append(o.sealed, last...)
+	last, err := o.secured.encrypt(nil)
+	o.ciphertext = append(o.ciphertext, last...)
 	o.account(last.size())
 	o.startWriter()
 	return err

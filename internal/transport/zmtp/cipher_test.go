@@ -44,7 +44,7 @@ func TestCiphersCarryEverySizeInOrderAndHalfClose(t *testing.T) {
 			}
 			ending.Wait()
 		}
-		if pending := accepted.out.budget.Pending(); pending != 0 {
+		if pending := accepted.out.limits.Pending(); pending != 0 {
 			t.Errorf("%d bytes are still counted", pending)
 		}
 	})
@@ -97,7 +97,7 @@ func TestHalfAFrameCountsAgainstTheBudgetUntilItsConnectionEnds(t *testing.T) {
 	t.Parallel()
 	const size = 4 << 20
 	accepted, dialled := curvePair(t)
-	budget := accepted.in.budget.Memory
+	budget := accepted.in.limits.Memory
 	go func() {
 		defer accepted.Release()
 		_, _ = accepted.Receive(2 * size) // It ends when the peer leaves.
@@ -114,7 +114,7 @@ func shakeHands(t *testing.T, login func(*Accepted) error, dial func(rawPeer) *C
 	t.Helper()
 	socket, p := connect(t)
 	must(t, socket.(*net.TCPConn).SetWriteBuffer(128<<10))
-	accepted, done := Accept(socket, newBudget()), make(chan error, 1)
+	accepted, done := Accept(socket, newBufferLimits()), make(chan error, 1)
 	t.Cleanup(accepted.Close)
 	accepted.SetReadDeadline(time.Now().Add(testTimeout))
 	go func() {
@@ -167,7 +167,7 @@ func curvePair(t *testing.T) (*Accepted, *Conn) {
 		cipher, err := curve.Dial(c.newCipherSocket(unthrottled{}), public, curve.NewSecretKey(), appendProperty(nil, "Socket-Type", "DEALER"))
 		must(t, err)
 		c.curve = cipher
-		c.encrypt(cipher)
+		c.useCipher(cipher)
 		return c
 	})
 }

@@ -28,11 +28,11 @@ type Conn struct {
 	// Attachment is for whoever accepted the connection, to keep what it knows of the peer.
 	Attachment any
 
-	socket     net.Conn // lies below any cipher, so closing it never blocks
+	socket     net.Conn // the raw socket below any cipher, so closing it never blocks
 	in         inbox
 	out        outbox
 	profile    Profile
-	heartbeats *heartbeats     // is set by AnswerPings
+	heartbeats *heartbeats     // nil until AnswerPings is called
 	life       context.Context // ends when the connection is closed
 	end        context.CancelFunc
 	// gotMessage is set once Receive has seen a message.
@@ -46,12 +46,12 @@ type Conn struct {
 	claimsMember bool
 }
 
-func newConn(socket net.Conn, budget *Budget) *Conn {
+func newConn(socket net.Conn, limits *BufferLimits) *Conn {
 	c := &Conn{socket: socket}
 	c.life, c.end = context.WithCancel(context.Background())
 	direct := newDirectIO(socket)
-	c.in.init(c, direct, budget)
-	c.out.conn, c.out.direct, c.out.budget = c, direct, budget
+	c.in.init(c, direct, limits)
+	c.out.conn, c.out.direct, c.out.limits = c, direct, limits
 	return c
 }
 

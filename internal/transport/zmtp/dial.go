@@ -58,7 +58,7 @@ func (c *Conn) dialHandshake(login Login, metadata []byte) error {
 		if err != nil {
 			return err
 		}
-		c.encrypt(cipher)
+		c.useCipher(cipher)
 	}
 	if err := c.Write(greeting(mechanism), opening); err != nil {
 		return err

@@ -49,17 +49,17 @@ func (h *heartbeats) readAll() bool {
 // turn of its event loop, and meets the end of the stream before that. The first turns empty a backlog.
 // The one without PINGs has it look again, so that this does not fall to the last turn.
 func (c *Conn) flushingPings() []byte {
-	sealing := 0
+	overhead := 0
 	if c.curve != nil {
-		sealing = curve.Overhead
+		overhead = curve.Overhead
 	}
 	const padName, leastPad = "PAD", 512 // Peers ignore a command that they do not know.
 	ping := appendCommand(nil, "PING", []byte{0, 0})
 	turn := func(pings int) []byte {
-		rest := libzmqBatch - pings*(len(ping)+sealing)
-		return appendCommand(bytes.Repeat(ping, pings), padName, make([]byte, rest-framing.LongHeader-sealing-1-len(padName)))
+		rest := libzmqBatch - pings*(len(ping)+overhead)
+		return appendCommand(bytes.Repeat(ping, pings), padName, make([]byte, rest-framing.LongHeader-overhead-1-len(padName)))
 	}
-	most := (libzmqBatch - leastPad) / (len(ping) + sealing)
+	most := (libzmqBatch - leastPad) / (len(ping) + overhead)
 	// The last turn is short, or it might fill a packet, and leave before the end of the stream.
 	return slices.Concat(turn(most), turn(most), turn(0), bytes.Repeat(ping, most))
 }

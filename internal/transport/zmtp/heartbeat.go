@@ -63,7 +63,7 @@ type heartbeats struct {
 	unseen int
 }
 
-// AnswerPings keeps a stock socket's heartbeats answered until stop is called, whatever the reading
+// AnswerPings keeps a ZeroMQ socket's heartbeats answered until stop is called, whatever the reading
 // goroutine waits for meanwhile. That goroutine calls both.
 func (a *Accepted) AnswerPings() (stop func()) {
 	c := a.Conn
@@ -214,7 +214,7 @@ func (h *heartbeats) readSocket(dst []byte) int {
 		return n
 	}
 	for s.readErr == nil {
-		if n := s.open(dst); n > 0 {
+		if n := s.decrypt(dst); n > 0 {
 			return n
 		}
 		_, frame := h.conn.partialFrame()

@@ -17,7 +17,7 @@ var rawPing = rawFrame(4, "\x04PING\x00\x00")
 
 // heldReader returns a peer whose connection is not read until held ends, and then reports each
 // message. The channel is closed when the connection has been released.
-func heldReader(held context.Context, t *testing.T, budget *Budget) (rawPeer, <-chan string) {
+func heldReader(held context.Context, t *testing.T, budget *BufferLimits) (rawPeer, <-chan string) {
 	t.Helper()
 	socket, p := connect(t)
 	c := Accept(socket, budget)
@@ -56,7 +56,7 @@ func expectReported(t *testing.T, messages <-chan string, want string) {
 
 func TestOnlyAPeerThatPingsGetsPongsWhileItIsHeld(t *testing.T) {
 	t.Parallel()
-	budget := newBudget()
+	budget := newBufferLimits()
 	hold, release := context.WithCancel(t.Context())
 	defer release()
 	large := string(noise(1, 3<<20))
@@ -88,7 +88,7 @@ func TestHeartbeatsMayComeBetweenFrames(t *testing.T) {
 	t.Parallel()
 	hold, release := context.WithCancel(t.Context())
 	release()
-	p, messages := heldReader(hold, t, newBudget())
+	p, messages := heldReader(hold, t, newBufferLimits())
 	pong := rawFrame(4, "\x04PONG")
 	for _, first := range []string{"", "k", string(noise(2, smallSize-1)), string(noise(3, 2*ChunkSize))} {
 		p.send(rawFrame(1, first) + rawPing[:4])
@@ -124,7 +124,7 @@ func TestAPingIsFoundWhereverTheReadsAreCut(t *testing.T) {
 func TestAFirstPINGIsSearchedForBeforeItTimesOut(t *testing.T) {
 	t.Parallel()
 	socket, _ := connect(t)
-	c := Accept(socket, newBudget())
+	c := Accept(socket, newBufferLimits())
 	defer c.Release()
 	synctest.Test(t, func(t *testing.T) {
 		h := &heartbeats{opened: time.Now(), nextSearch: firstSearch}

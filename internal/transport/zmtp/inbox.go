@@ -26,14 +26,14 @@ type inbox struct {
 	// secured is set on a secured connection, and reads the socket in place of direct.
 	secured *cipherSocket
 
-	buf        []byte // is small, or a chunk, or the memory of one large message
+	buf        []byte // the small buffer, a chunk, or the memory of one large message
 	start, end int
 	small      []byte
 	chunk      *[ChunkSize]byte
 }
 
-func (in *inbox) init(c *Conn, direct *directIO, b *Budget) {
-	in.reservation.init(c, b)
+func (in *inbox) init(c *Conn, direct *directIO, limits *BufferLimits) {
+	in.reservation.init(c, limits)
 	in.direct = direct
 	if direct != nil {
 		direct.space, direct.idle = in.space, in.shrink
@@ -46,7 +46,7 @@ func (c *Conn) Buffered() []byte { return c.in.buf[c.in.start:c.in.end] }
 // Consume drops the first n buffered bytes.
 func (c *Conn) Consume(n int) { c.in.start, c.in.begun = c.in.start+n, time.Time{} }
 
-// Fill waits for more bytes. Need is the least size of the message that the buffered bytes begin,
+// Fill waits for more bytes. need is the least size of the message that the buffered bytes begin,
 // and the caller has checked it against its limit.
 func (c *Conn) Fill(need int) error {
 	if c.heartbeats != nil {
@@ -146,7 +146,7 @@ func (in *inbox) space() []byte {
 	return in.buf[in.end:]
 }
 
-// tryChunk moves to a chunk, if the budget can spare one, and reports whether it did.
+// tryChunk moves to a chunk, if the memory budget can spare one, and reports whether it did.
 func (in *inbox) tryChunk() bool {
 	if !in.memory.TryOptional(ChunkSize) {
 		return false

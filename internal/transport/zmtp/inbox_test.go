@@ -70,7 +70,7 @@ func TestMessagesAroundTheBufferSizes(t *testing.T) {
 		wait()
 		p.send(rawMessage("last")) // a large buffer is freed by the next read
 		expectMessage(t, c, "last")
-		if held(c.in.budget.Memory) > ChunkSize {
+		if held(c.in.limits.Memory) > ChunkSize {
 			t.Error("memory is still reserved")
 		}
 	})
@@ -100,7 +100,7 @@ func TestAnIdleConnectionHoldsNoChunk(t *testing.T) {
 
 func TestAWaitForMemoryStaysCountedAndEndsOnClose(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
-		budget := c.in.budget.Memory
+		budget := c.in.limits.Memory
 		pool := budget.Pool(memory.Incoming)
 		other, rest := pool.Lease(), budget.Pool(memory.Jobs).Lease()
 		other.Set(14 << 20) // which leaves the reserve room for one frame

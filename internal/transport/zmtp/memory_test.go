@@ -11,7 +11,7 @@ import (
 
 func TestWithoutMemorySmallMessagesPassAndALargeOneWaits(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
-		budget := c.in.budget.Memory
+		budget := c.in.limits.Memory
 		release := exhaust(budget, memory.Incoming)
 		body := string(noise(5, 1<<20))
 		sizes := []int{10, smallSize - framing.LongHeader, smallSize, 100_000, 1, ChunkSize - framing.LongHeader}
@@ -39,7 +39,7 @@ func TestWithoutMemorySmallMessagesPassAndALargeOneWaits(t *testing.T) {
 
 func TestAPeerThatReadsNothingIsClosedOnlyWhenOthersNeedItsMemory(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, c *Conn, _ rawPeer) {
-		budget := c.in.budget.Memory
+		budget := c.in.limits.Memory
 		pool := budget.Pool(memory.Outgoing)
 		c.SetProfile(Profile{Out: pool, GoClient: true})
 		must(t, c.WriteShared(make([]byte, 16<<20)))

@@ -23,30 +23,30 @@ const (
 type outbox struct {
 	conn    *Conn
 	direct  *directIO
-	budget  *Budget
-	secured *cipherSocket // is set on a secured connection
+	limits  *BufferLimits
+	secured *cipherSocket // nil unless the connection is secured
 	pending atomic.Int64
 	writer  sync.WaitGroup
 	// holders counts the writers that wait in CatchUpHolding.
 	holders atomic.Int32
 
-	mu       sync.Mutex
-	queue    blockList
-	sealed   blockList // is encrypted already, and goes before queue
-	writing  bool
-	err      error
-	progress time.Time
-	shrunk   notify.Cond
+	mu         sync.Mutex
+	queue      blockList
+	ciphertext blockList // bytes that are encrypted already, which are sent before queue
+	writing    bool
+	err        error
+	progress   time.Time
+	shrunk     notify.Cond
 
-	// pins are the shared buffers in the queue, the oldest first. Pinned is the sum of their sizes,
-	// and copied is what the pool counts beside them.
+	// pins are the shared buffers in the queue, the oldest first. pinned is the sum of their sizes,
+	// and copied is the size of the other pending bytes, as the pool counts it.
 	pins           []pin
 	pinned, copied int64
 	// sent counts all bytes that the socket has taken.
 	sent int64
 }
 
-// pin keeps a shared buffer counted until the outbox has sent so many bytes in all.
+// pin keeps a shared buffer counted in the memory pool, up to the moment when outbox.sent reaches until.
 type pin struct {
 	size, until int64
 	large       bool
@@ -72,8 +72,8 @@ func (o *outbox) write(parts [][]byte, shared bool) error {
 	case o.writing || o.direct == nil: // All of it is left to the writer.
 	case o.secured == nil:
 		written, o.err = o.direct.tryWrite(parts)
-	case sealsAtOnce(parts, shared):
-		o.err, parts = o.writeSealed(parts), nil
+	case encryptsAtOnce(parts, shared):
+		o.err, parts = o.writeEncrypted(parts), nil
 	}
 	if o.err != nil {
 		return o.err
@@ -91,7 +91,7 @@ func (o *outbox) write(parts [][]byte, shared bool) error {
 }
 
 func (o *outbox) startWriter() {
-	if !o.writing && len(o.queue)+len(o.sealed) > 0 {
+	if !o.writing && len(o.queue)+len(o.ciphertext) > 0 {
 		o.writing, o.progress = true, time.Now()
 		o.writer.Go(o.drain)
 	}
@@ -118,8 +118,8 @@ func (o *outbox) enqueue(b []byte, shared bool) {
 // account counts bytes that were added, or with a negative number removed.
 func (o *outbox) account(bytes int64) {
 	o.recount(o.pending.Add(bytes))
-	if o.budget != nil {
-		o.budget.pending.Add(bytes)
+	if o.limits != nil {
+		o.limits.pending.Add(bytes)
 	}
 }
 
@@ -127,19 +127,19 @@ func (o *outbox) account(bytes int64) {
 func (o *outbox) drain() {
 	var taken, scratch [blocksPerWrite][]byte
 	for {
-		batch, plain := o.nextBatch(taken[:])
-		if len(batch) == 0 {
+		next, isPlaintext := o.nextBlocks(taken[:])
+		if len(next) == 0 {
 			return
 		}
-		if plain && o.secured != nil {
+		if isPlaintext && o.secured != nil {
 			var err error
-			batch, err = o.sealBatch(batch)
+			next, err = o.encryptBlocks(next)
 			if err != nil {
 				return
 			}
 		}
 		// Writing consumes its list of buffers, so it gets a copy.
-		for rest := net.Buffers(append(scratch[:0], batch...)); len(rest) > 0; {
+		for rest := net.Buffers(append(scratch[:0], next...)); len(rest) > 0; {
 			_ = o.conn.socket.SetWriteDeadline(time.Now().Add(progressInterval)) // If the socket is closed, the write fails too.
 			written, err := rest.WriteTo(o.conn.socket)
 			if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -153,21 +153,21 @@ func (o *outbox) drain() {
 				return
 			}
 		}
-		batch.recycle()
+		next.recycle()
 	}
 }
 
-// nextBatch returns what is encrypted already, or else moves the first blocks into dst. When there is
+// nextBlocks returns what is encrypted already, or else moves the first blocks into dst. When there is
 // neither, it marks the writer as ended.
-func (o *outbox) nextBatch(dst blockList) (batch blockList, plain bool) {
+func (o *outbox) nextBlocks(dst blockList) (next blockList, isPlaintext bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if len(o.sealed) > 0 {
-		batch, o.sealed = o.sealed, nil
-		return batch, false
+	if len(o.ciphertext) > 0 {
+		next, o.ciphertext = o.ciphertext, nil
+		return next, false
 	}
 	if o.secured != nil {
-		dst = dst[:blocksPerSeal]
+		dst = dst[:blocksPerEncrypt]
 	}
 	n := copy(dst, o.queue)
 	clear(o.queue[:n])
@@ -187,7 +187,7 @@ func (o *outbox) wrote(bytes int64, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if err != nil {
-		o.err, o.queue, o.sealed, bytes = err, nil, nil, o.pending.Load()
+		o.err, o.queue, o.ciphertext, bytes = err, nil, nil, o.pending.Load()
 	}
 	o.sent += bytes
 	o.account(-bytes)

@@ -58,9 +58,9 @@ func TestConcurrentWritesStayWholeAndInOrder(t *testing.T) {
 
 func TestCloseEmptiesTheBudgetAndWakesWaiters(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, c *Conn, _ rawPeer) {
-		c.out.budget.PerPeer = 1 << 20
+		c.out.limits.PerPeer = 1 << 20
 		must(t, c.Write(make([]byte, 16<<20)))
-		if c.HasRoom() || c.out.budget.pending.Load() < 1<<20 {
+		if c.HasRoom() || c.out.limits.pending.Load() < 1<<20 {
 			t.Fatal("the backlog is not counted")
 		}
 		ctx, cancel := context.WithCancel(t.Context())
@@ -75,7 +75,7 @@ func TestCloseEmptiesTheBudgetAndWakesWaiters(t *testing.T) {
 		if waited, wrote := <-woken, c.Write([]byte("late")); !IsHangUp(waited) || !IsHangUp(wrote) {
 			t.Errorf("the wait returned %v, and a write %v", waited, wrote)
 		}
-		if own, all := c.Pending(), c.out.budget.pending.Load(); own != 0 || all != 0 {
+		if own, all := c.Pending(), c.out.limits.pending.Load(); own != 0 || all != 0 {
 			t.Errorf("%d bytes pending, and %d in the budget", own, all)
 		}
 	})
@@ -87,13 +87,13 @@ func TestBudgetKeepsRoomForHealthyPeers(t *testing.T) {
 		totalMiB, pending int64
 		want              bool
 	}{{0, 64<<20 - 1, true}, {0, 64 << 20, false}, {768, 1 << 20, false}, {768, 1, true}, {896, 1, false}, {1024, 0, true}} {
-		b := newBudget()
+		b := newBufferLimits()
 		b.pending.Store(c.totalMiB << 20)
 		if b.allows(c.pending, 0) != c.want {
 			t.Errorf("%+v does not hold", c)
 		}
 	}
-	var dialled *Budget
+	var dialled *BufferLimits
 	if !dialled.allows(1, 0) || dialled.allows(64<<20, 0) {
 		t.Error("a dialled connection does not have the default limit")
 	}
@@ -101,10 +101,10 @@ func TestBudgetKeepsRoomForHealthyPeers(t *testing.T) {
 
 func TestARoundDoesNotGiveTheSameRoomTwice(t *testing.T) {
 	t.Parallel()
-	b := newBudget()
+	b := newBufferLimits()
 	b.pending.Store(760 << 20)
 	var behind, healthy Conn
-	behind.out.budget, healthy.out.budget = b, b
+	behind.out.limits, healthy.out.limits = b, b
 	behind.out.pending.Store(modestBacklog)
 	var round Round
 	admitted := 0
@@ -120,13 +120,13 @@ func TestARoundDoesNotGiveTheSameRoomTwice(t *testing.T) {
 
 func TestAStalledPeerIsClosedWhileTheTotalIsPassed(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, c *Conn, _ rawPeer) {
-		c.out.budget.Total = 1 << 20
+		c.out.limits.Total = 1 << 20
 		must(t, c.Write(make([]byte, 16<<20)))
 		if err := c.AwaitPending(t.Context(), 0); !errors.Is(err, ErrOverTotal) {
 			t.Fatalf("the wait returned %v", err)
 		}
 		<-c.Closed()
-		if held := c.out.budget.pending.Load(); held != 0 {
+		if held := c.out.limits.pending.Load(); held != 0 {
 			t.Errorf("%d bytes are still pending", held)
 		}
 	})

@@ -25,12 +25,12 @@ const (
 	BehindBytes = 256 << 10
 	// clientStall is how long RoQ's Go client may make no progress, and still count as reading.
 	clientStall = time.Second
-	// stockStall is the same for a stock socket, which cannot say that it reads. libzmq leaves TCP
+	// zeromqStall is that time for a ZeroMQ socket, which cannot say that it reads. libzmq leaves TCP
 	// alone until its program has taken 500 messages, which at 50 a second takes 10 s.
-	stockStall = 12 * time.Second
-	// overLimitStall is the same for every peer while the outboxes together are over their limit.
+	zeromqStall = 12 * time.Second
+	// overLimitStall is that time for every peer while the outboxes together are over their limit.
 	overLimitStall = 2 * time.Second
-	// manyWaiting is the number of waits for memory above which a stock socket gets only clientStall.
+	// manyWaiting is the number of waits for memory above which a ZeroMQ socket gets only clientStall.
 	manyWaiting = 16
 )
 
@@ -41,20 +41,20 @@ var (
 )
 
 // HasRoom reports whether the outbox is within the limits, for one peer and for all.
-func (c *Conn) HasRoom() bool { return c.out.budget.allows(c.Pending(), 0) }
+func (c *Conn) HasRoom() bool { return c.out.limits.allows(c.Pending(), 0) }
 
 // IsFull reports whether the outbox of an accepted connection is at the limit for one peer. Unlike
 // HasRoom, it does not depend on what others hold.
-func (c *Conn) IsFull() bool { return c.Pending() >= c.out.budget.PerPeer }
+func (c *Conn) IsFull() bool { return c.Pending() >= c.out.limits.PerPeer }
 
-// Round is HasRoom for a write to many peers. It counts what the earlier peers will get, so that
-// they are not all given the same room. The zero value is ready for use.
+// Round checks for room, as HasRoom does, during one write to many peers. It counts what the earlier
+// peers will get, so that they are not all given the same room. The zero value is ready for use.
 type Round struct{ promised int64 }
 
 // Admit reports whether c has room, and if so counts on size bytes being written to it.
 func (r *Round) Admit(c *Conn, size int) bool {
 	pending := c.Pending()
-	room := c.out.budget.allows(pending, r.promised)
+	room := c.out.limits.allows(pending, r.promised)
 	if room && pending > 0 { // As a rule, an empty outbox stays empty.
 		r.promised += int64(size)
 	}
@@ -90,7 +90,7 @@ func (o *outbox) stallLimit() time.Duration {
 	if o.conn.profile.GoClient {
 		return clientStall
 	}
-	return stockStall
+	return zeromqStall
 }
 
 // AwaitProgress waits until the outbox shrinks or the peer is stalled, and at most for limit. It
@@ -119,19 +119,19 @@ func (c *Conn) AwaitPending(ctx context.Context, limit int64) error {
 	return o.err
 }
 
-// window is [Window], or 0 while memory is short.
-func (c *Conn) window() int64 {
-	if c.profile.Out.BudgetTight() {
+// behindLimit returns [BehindBytes], or 0 while the memory budget is under pressure.
+func (c *Conn) behindLimit() int64 {
+	if c.profile.Out.BudgetUnderPressure() {
 		return 0
 	}
 	return BehindBytes
 }
 
-// Behind reports whether more than a [Window] waits for the peer, or anything while memory is short.
-func (c *Conn) Behind() bool { return c.Pending() > c.window() }
+// Behind reports whether more than [BehindBytes] wait for the peer, or any bytes while memory is short.
+func (c *Conn) Behind() bool { return c.Pending() > c.behindLimit() }
 
 // CatchUp waits until the peer is not [Conn.Behind].
-func (c *Conn) CatchUp(ctx context.Context) error { return c.AwaitPending(ctx, c.window()) }
+func (c *Conn) CatchUp(ctx context.Context) error { return c.AwaitPending(ctx, c.behindLimit()) }
 
 // CatchUpHolding is CatchUp for a writer that holds messages meanwhile. If the peer stalls while
 // others wait for the memory of those messages, it is disconnected.
@@ -147,7 +147,7 @@ func (c *Conn) CatchUpHolding(ctx context.Context) error {
 func (o *outbox) checkStall(written int64) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if written > 0 || o.conn.profile.IsHost || o.budget == nil {
+	if written > 0 || o.conn.profile.IsHost || o.limits == nil {
 		return nil
 	}
 	waiting := 0 // counts those that wait for the kinds of memory that are held for this peer
@@ -163,9 +163,9 @@ func (o *outbox) checkStall(written int64) error {
 		limit = clientStall
 	}
 	switch {
-	case stalled > overLimitStall && o.budget.Pending() > o.budget.Total:
+	case stalled > overLimitStall && o.limits.Pending() > o.limits.Total:
 		return ErrOverTotal
-	case stalled > overLimitStall && o.budget.Memory.Overcommitted(), stalled > limit && waiting > 0:
+	case stalled > overLimitStall && o.limits.Memory.Overcommitted(), stalled > limit && waiting > 0:
 		return ErrMemoryNeeded
 	}
 	return nil

@@ -15,9 +15,9 @@ import (
 func onPipe(t *testing.T, goClient bool, test func(t *testing.T, c *Conn, peer net.Conn)) {
 	synctest.Test(t, func(t *testing.T) {
 		socket, peer := net.Pipe()
-		c := newConn(socket, newBudget())
+		c := newConn(socket, newBufferLimits())
 		defer c.Close()
-		pool := c.out.budget.Memory.Pool
+		pool := c.out.limits.Memory.Pool
 		c.SetProfile(Profile{Out: pool(memory.GatewayOut), Source: pool(memory.GatewaySubscribe), GoClient: goClient})
 		test(t, c, peer)
 	})
@@ -56,7 +56,7 @@ func TestTheWindowClosesWhileMemoryIsShort(t *testing.T) {
 		if c.Behind() {
 			t.Fatal("a peer within the window is behind")
 		}
-		defer exhaust(c.out.budget.Memory, memory.Jobs)()
+		defer exhaust(c.out.limits.Memory, memory.Jobs)()
 		if !c.Behind() {
 			t.Fatal("the window stayed open")
 		}
@@ -70,7 +70,7 @@ func TestTheWindowClosesWhileMemoryIsShort(t *testing.T) {
 func TestAWriterThatHoldsNeededMemoryLosesItsStalledPeer(t *testing.T) {
 	t.Parallel()
 	onPipe(t, false, func(t *testing.T, c *Conn, _ net.Conn) {
-		defer exhaust(c.out.budget.Memory, memory.GatewaySubscribe)()
+		defer exhaust(c.out.limits.Memory, memory.GatewaySubscribe)()
 		other := c.profile.Source.Lease()
 		defer other.Close()
 		go func() { _ = other.Wait(t.Context(), 16<<20) }() // Close ends the wait.

@@ -74,10 +74,10 @@ func ready(socketType string) string {
 	return rawFrame(4, "\x05READY\x0bSocket-Type\x00\x00\x00"+string([]byte{byte(len(socketType))})+socketType)
 }
 
-// newBudget has the limits that suit most machines.
-func newBudget() *Budget {
+// newBufferLimits has the limits that suit most machines.
+func newBufferLimits() *BufferLimits {
 	all := memory.NewBudget(4<<30, 16<<20)
-	return &Budget{PerPeer: DefaultPerPeer, Total: 1 << 30, Memory: all, Handshakes: all.Pool(memory.Incoming), Serving: context.Background()}
+	return &BufferLimits{PerPeer: DefaultPerPeer, Total: 1 << 30, Memory: all, Handshakes: all.Pool(memory.Incoming), Serving: context.Background()}
 }
 
 // connect returns the two ends of a TCP connection.
@@ -120,7 +120,7 @@ func onBothPaths(t *testing.T, test func(*testing.T, *Conn, rawPeer)) {
 			if path == "portable" {
 				socket = struct{ net.Conn }{socket}
 			}
-			c := newConn(socket, newBudget())
+			c := newConn(socket, newBufferLimits())
 			defer c.Close()
 			c.SetReadDeadline(time.Now().Add(testTimeout))
 			test(t, c, p)

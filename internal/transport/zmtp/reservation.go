@@ -18,18 +18,18 @@ const (
 // reservation is the memory that an arriving message holds, for a limited time.
 type reservation struct {
 	conn *Conn
-	// budget is nil on a dialled connection, whose messages may take any time.
-	budget   *Budget
+	// limits is nil on a dialled connection, whose messages may take any time.
+	limits   *BufferLimits
 	memory   memory.Lease
 	reserved int
 	// begun is when the message's time started to run, or zero.
 	begun time.Time
 }
 
-func (r *reservation) init(c *Conn, budget *Budget) {
-	r.conn, r.budget = c, budget
-	if budget != nil {
-		r.memory = budget.Handshakes.Lease()
+func (r *reservation) init(c *Conn, limits *BufferLimits) {
+	r.conn, r.limits = c, limits
+	if limits != nil {
+		r.memory = limits.Handshakes.Lease()
 	}
 }
 
@@ -39,9 +39,9 @@ func (r *reservation) moveToPool(pool *memory.Pool) {
 	r.memory.Set(r.reserved)
 }
 
-// inTime runs read, and closes the connection if the message is overdue. Held is how much of it has arrived.
+// inTime runs read, and closes the connection if the message is overdue. held is how much of it has arrived.
 func (r *reservation) inTime(held int, read func() error) error {
-	if r.budget == nil {
+	if r.limits == nil {
 		return read()
 	}
 	if r.begun.IsZero() {
@@ -72,13 +72,13 @@ func (r *reservation) reserve(size int) error {
 	return nil
 }
 
-// await holds a stock socket back for as long as it takes, since closing it would lose messages. A
+// await holds a ZeroMQ socket back for as long as it takes, since closing it would lose messages. A
 // timeout ends a deadlock of large messages that wait for each other, and a wait that a Go client has given up.
 func (r *reservation) await(size int) error {
 	ctx, cancel := context.WithCancel(r.conn.life)
 	defer cancel()
-	if r.budget != nil {
-		defer context.AfterFunc(r.budget.Serving, cancel)()
+	if r.limits != nil {
+		defer context.AfterFunc(r.limits.Serving, cancel)()
 	}
 	if r.reserved > memory.Large || r.conn.profile.GoClient {
 		var stop context.CancelFunc

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// keepAlive finds a peer that has vanished without closing. ZMTP's PING cannot do that for stock
+// keepAlive finds a peer that has vanished without closing. ZMTP's PING cannot do that for ZeroMQ
 // sockets: some libzmq versions drop a REQ socket that gets one.
 var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 4}
 

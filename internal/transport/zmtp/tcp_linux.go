@@ -33,7 +33,7 @@ func setTimeoutOption(fd uintptr, timeout time.Duration) error {
 }
 
 // tolerateZeroWindow lifts the user timeout while the peer's machine answers and only its program
-// does not read. Linux would end that connection too, and a stock socket cannot resume.
+// does not read. Linux would end that connection too, and a ZeroMQ socket cannot resume.
 func (c *Conn) tolerateZeroWindow() {
 	if c.out.direct == nil {
 		return

@@ -49,7 +49,7 @@ func TestAPausedPeerIsKeptAndAVanishedOneIsNot(t *testing.T) {
 	ended := make(chan error, 3)
 	subscribe := func() rawPeer {
 		socket, p := connect(t)
-		c := Accept(socket, newBudget())
+		c := Accept(socket, newBufferLimits())
 		go func() {
 			defer c.Release()
 			var err error

@@ -8,34 +8,34 @@ import (
 )
 
 const (
-	// DefaultPerPeer is the usual [Budget.PerPeer], and that of every dialled connection.
+	// DefaultPerPeer is the usual [BufferLimits.PerPeer], and that of every dialled connection.
 	DefaultPerPeer = 64 << 20
 	// modestBacklog is what a healthy subscriber may have pending for a moment.
 	modestBacklog = 1 << 20
 )
 
-// Budget bounds the memory that the accepted connections of a process hold together.
-type Budget struct {
+// BufferLimits bounds the memory that the accepted connections of a process hold together.
+type BufferLimits struct {
 	// PerPeer and Total bound the bytes that wait in one outbox, and in all of them.
 	PerPeer, Total int64
-	// Memory is that of the whole process.
+	// Memory is the memory budget of the whole process.
 	Memory *memory.Budget
 	// Handshakes is the pool that a connection reads into until it has a [Profile].
 	Handshakes *memory.Pool
-	// Serving fails every wait for memory once it ends.
+	// Serving ends when the server stops, and every wait for memory then fails.
 	Serving context.Context
 
 	pending atomic.Int64
 }
 
 // Pending returns the bytes that wait in all outboxes.
-func (b *Budget) Pending() int64 { return b.pending.Load() }
+func (b *BufferLimits) Pending() int64 { return b.pending.Load() }
 
-// allows reports whether an outbox that holds pending bytes may take more, once all have grown by
-// promised. So that stalled peers cannot crowd out healthy ones, the last quarter of the total is
-// for those that hold little, and the last eighth for those that hold nothing. The last quarter of
-// the process's memory is kept in the same way.
-func (b *Budget) allows(pending, promised int64) bool {
+// allows reports whether an outbox that holds pending bytes may take more, if promised bytes are
+// about to be added to other outboxes. So that stalled peers cannot crowd out healthy ones, the last
+// quarter of the total is for those that hold little, and the last eighth for those that hold nothing.
+// The last quarter of the process's memory is kept in the same way.
+func (b *BufferLimits) allows(pending, promised int64) bool {
 	switch {
 	case pending == 0:
 		return true
