@@ -44,10 +44,17 @@ func (g *GCM) openOrFound() (err error) {
 	case g.backup == nil && g.config.FoundAfter > 0:
 		return nil
 	}
-	return g.found()
+	return g.createMember(g.founder())
 }
 
-func (g *GCM) found() error {
+// newMember is a member that has yet to be stored. With a first State, it founds a Raft group of one.
+type newMember struct {
+	membership
+	cluster string
+	first   *cluster.State
+}
+
+func (g *GCM) founder() *newMember {
 	first := g.backup
 	g.backup = nil
 	if first == nil {
@@ -57,11 +64,11 @@ func (g *GCM) found() error {
 	}
 	s := membership{RaftGroup: ident.New(), Member: newID(), Since: first.Revision}
 	first.GCMs = []cluster.GCM{g.ownEntry(s.Member)}
-	return g.createMember(s, first.Cluster, first)
+	return &newMember{s, first.Cluster, first}
 }
 
-// joinOrFound returns when this GCM is a member, ctx has ended, or retrying cannot help.
-func (g *GCM) joinOrFound(ctx context.Context) error {
+// joinOrFound returns the member that this GCM is to become. That is nil if ctx has ended, or retrying cannot help.
+func (g *GCM) joinOrFound(ctx context.Context) (*newMember, error) {
 	request := joinRequest{Cmd: cmdJoin, Entry: g.ownEntry(newID()), Level: level.Current, Invitation: g.config.Invitation, Former: g.formerMember}
 	g.config.Invitation = 0 // An invitation is valid for one membership.
 	retry, began, warned := backoff.Backoff{Min: 10 * time.Millisecond, Max: retryInterval}, time.Now(), false
@@ -73,10 +80,10 @@ func (g *GCM) joinOrFound(ctx context.Context) error {
 		}
 		replies := g.probe(ctx, peers)
 		if ctx.Err() != nil {
-			return nil
+			return nil, nil
 		}
 		if g.mayFound(replies, len(peers)) {
-			return g.found()
+			return g.founder(), nil
 		}
 		cause := fmt.Errorf("%d of the %d others answer, and none has the cluster's state", len(replies), len(peers))
 		if foreign.isRecent() {
@@ -95,11 +102,11 @@ func (g *GCM) joinOrFound(ctx context.Context) error {
 			case cause == nil:
 				g.config.Log.Info("joining the GCM", "through", peer.addr)
 				g.backup = nil
-				return g.createMember(reply.Membership, reply.Cluster, nil)
+				return &newMember{membership: reply.Membership, cluster: reply.Cluster}, nil
 			case bsonproto.ReasonOf(cause) == bsonproto.ReasonInvalid:
-				return fmt.Errorf("the GCM at %s refuses this one: %w", peer.addr, cause)
+				return nil, fmt.Errorf("the GCM at %s refuses this one: %w", peer.addr, cause)
 			case bsonproto.ReasonOf(cause) == bsonproto.ReasonConflict && request.Invitation != 0:
-				return errRemoved
+				return nil, errRemoved
 			}
 		}
 		if !warned && time.Since(began) > warnAfter {
@@ -107,7 +114,7 @@ func (g *GCM) joinOrFound(ctx context.Context) error {
 			g.config.Log.Warn("waiting for the other GCMs; a new cluster needs them all", "gcms", peers, "cause", cause)
 		}
 		if !retry.Wait(ctx) {
-			return nil
+			return nil, nil
 		}
 	}
 }

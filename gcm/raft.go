@@ -107,28 +107,30 @@ func (g *GCM) openRaft(config replica.Config) error {
 		return err
 	}
 	last := group.Log().Last().Index
-	g.update(func() { g.member.raft, g.member.lastStored, g.member.fault = group, last, nil })
+	g.update(func() { g.member.raft, g.member.lastStored = group, last })
 	return nil
 }
 
-// createMember makes the directory of a new member. With a first State, the member founds a Raft group of one.
-func (g *GCM) createMember(s membership, clusterID string, first *cluster.State) error {
-	if err := vfs.MkdirAll(g.config.Dir.FS(), g.path(directory)); err != nil {
+// createMember makes the directory of a new member, and opens its log. After a failure, it may be called again.
+func (g *GCM) createMember(m *newMember) error {
+	if g.status().raft == nil {
+		if err := vfs.MkdirAll(g.config.Dir.FS(), g.path(directory)); err != nil {
+			return err
+		}
+		config := g.raftConfig(m.membership)
+		config.Create = true
+		if m.first != nil {
+			config.Founders = []replica.Member{{ID: config.Member, Address: g.config.Mesh.Name(), Voter: true}}
+			config.Initial = (&machine{state: m.first}).Checkpoint()
+		}
+		if err := g.openRaft(config); err != nil {
+			return errors.Join(err, vfs.RemoveAll(g.config.Dir.FS(), g.path(directory)))
+		}
+	}
+	if err := g.saveMembership(m.membership); err != nil {
 		return err
 	}
-	config := g.raftConfig(s)
-	config.Create = true
-	if first != nil {
-		config.Founders = []replica.Member{{ID: config.Member, Address: g.config.Mesh.Name(), Voter: true}}
-		config.Initial = (&machine{state: first}).Checkpoint()
-	}
-	if err := g.openRaft(config); err != nil {
-		return errors.Join(err, vfs.RemoveAll(g.config.Dir.FS(), g.path(directory)))
-	}
-	if err := g.saveMembership(s); err != nil {
-		return err
-	}
-	return g.config.Dir.JoinCluster(clusterID)
+	return g.config.Dir.JoinCluster(m.cluster)
 }
 
 func (g *GCM) raftConfig(s membership) replica.Config {
@@ -156,16 +158,23 @@ func (g *GCM) closeRaft() error {
 // member. It returns when ctx ends, the member is removed, or retrying cannot help.
 func (g *GCM) runMember(ctx context.Context) error {
 	retry := backoff.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}
+	var unstored *newMember
 	for {
 		var err error
-		if g.status().Member == 0 {
-			if err := g.joinOrFound(ctx); err != nil || ctx.Err() != nil {
-				return errors.Join(err, g.closeRaft())
+		if g.status().Member == 0 && unstored == nil {
+			unstored, err = g.joinOrFound(ctx)
+			if unstored == nil {
+				return err
 			}
+		}
+		if unstored != nil {
+			err = g.createMember(unstored)
 		} else if g.status().raft == nil {
 			err = g.openRaft(g.raftConfig(g.status().membership))
 		}
 		if err == nil {
+			unstored = nil
+			g.update(func() { g.member.fault = nil })
 			err = g.runRaft(ctx)
 		}
 		switch {
@@ -175,7 +184,7 @@ func (g *GCM) runMember(ctx context.Context) error {
 			}
 			return err
 		case ctx.Err() != nil:
-			return err
+			return errors.Join(err, g.closeRaft())
 		case isDamage(err):
 			if err := g.discardDamagedMember(err); err != nil {
 				return err
@@ -184,7 +193,7 @@ func (g *GCM) runMember(ctx context.Context) error {
 			g.config.Log.Error("the GCM cannot store its state; it goes on answering lookups, and keeps trying", "cause", err)
 			g.update(func() { g.member.fault = err })
 			if !retry.Wait(ctx) {
-				return nil
+				return g.closeRaft()
 			}
 		}
 	}

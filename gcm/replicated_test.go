@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -17,6 +18,7 @@ import (
 	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/testkit/faultfs"
 )
 
 func must(t *testing.T, err error) {
@@ -246,6 +248,36 @@ func TestAWipedFounderJoinsAndFoundsNothing(t *testing.T) {
 		nodes[2].Stop() // so that the next change needs the new member's vote
 		must(t, createOn(t, founder, "p"))
 	})
+}
+
+func TestAGCMThatJoinsOnAFullDiskWaitsForRoom(t *testing.T) {
+	for _, file := range []string{"manifest", "member.roq", "identity.roq"} {
+		t.Run(file, func(t *testing.T) {
+			simulate(t, threeGCMs, func(t *testing.T, nodes []node) {
+				joiner := nodes[2]
+				for _, n := range nodes {
+					n.Stop()
+				}
+				joiner.Wipe()
+				joiner.Launch()
+				joiner.Machine().Disk().SetHook(func(op faultfs.Op, path string) error {
+					if op == faultfs.Write && strings.Contains(path, file) {
+						return syscall.ENOSPC
+					}
+					return nil
+				})
+				nodes[0].Launch()
+				nodes[1].Start()
+				awaitLog(t, joiner, "the GCM cannot store its state")
+
+				joiner.Machine().Disk().SetHook(nil)
+				joiner.AwaitReady()
+				awaitVoters(t, nodes...)
+				nodes[0].Stop() // The next change then needs the new member's vote.
+				must(t, createOn(t, joiner, "q"))
+			})
+		})
+	}
 }
 
 func TestTheLogStaysShortAndMembersThatMissedItCatchUp(t *testing.T) {
