@@ -32,7 +32,7 @@ demo: ## watch a queue grow, survive a drained host and shrink, on three local h
 	go run ./test/demo
 
 test: ## run the tests; those that lack a program skip, and name it under go test -v
-	go test $(SIDE_BY_SIDE) ./...
+	go test -vet=off $(SIDE_BY_SIDE) ./... # The linters include vet.
 
 race: ## run the tests under the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -Ev '/($(NOTHING_TO_RACE))$$')

@@ -16,6 +16,8 @@ var (
 	ErrQueueExists = errors.New("the queue already exists")
 	// ErrQueueStopped means that the queue exists, and is not running.
 	ErrQueueStopped = errors.New("the queue is stopped")
+	// ErrTransient means that the call needs a durable queue.
+	ErrTransient = bsonproto.ErrTransient
 	// ErrNoGroup means that the queue has no group of that name, or that it was removed.
 	ErrNoGroup = errors.New("the group does not exist")
 	// ErrJobDead means that a call's job has used up its attempts.
@@ -39,16 +41,16 @@ var (
 )
 
 var (
-	errTransient       = errors.New("work queues need a durable queue: create it with --durable")
+	errTransient       = fmt.Errorf("%w, and work queues need a durable queue: create it with --durable", ErrTransient)
 	errExchangeRemoved = errors.New("the queue no longer has this Exchange")
 )
 
-// queueError names the queue in err, and turns a GCM's [CodeNoQueue] into [ErrNoQueue].
+// queueError names the queue in err, and turns a GCM's [bsonproto.CodeNoQueue] into [ErrNoQueue].
 func queueError(queue string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if bsonproto.CodeOf(err) == CodeNoQueue {
+	if bsonproto.CodeOf(err) == bsonproto.CodeNoQueue {
 		err = ErrNoQueue
 	}
 	return fmt.Errorf("queue %q: %w", queue, err)

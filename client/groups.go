@@ -119,14 +119,10 @@ func (c *Client) createGroup(ctx context.Context, config GroupConfig) (queue Que
 // [ErrNoGroup] if there is none of that name.
 func (c *Client) RemoveGroup(ctx context.Context, queue, group string) error {
 	err := c.changeQueue(ctx, queue, bsonproto.GroupRequest{Cmd: bsonproto.CmdRemoveGroup, Queue: queue, Group: Group{Name: group}})
-	switch bsonproto.CodeOf(err) {
-	case CodeNoGroup:
+	if bsonproto.CodeOf(err) == bsonproto.CodeNoGroup {
 		return groupError(queue, group, ErrNoGroup)
-	case CodeTransient:
-		return queueError(queue, errTransient)
-	default:
-		return err
 	}
+	return err
 }
 
 // SetValue sets one of the values that a queue keeps for its workers. There may be [MaxValues], of

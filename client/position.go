@@ -48,7 +48,7 @@ func (o origin) resumes() bool { return o.saved.queue != "" }
 func (o origin) check(queue Queue) error {
 	switch {
 	case o.start != wire.FromNow && queue.Storage == nil:
-		return errors.New("it is transient, and stores nothing to replay: use a durable queue")
+		return fmt.Errorf("%w, and stores nothing to replay: use a durable queue", ErrTransient)
 	case o.resumes() && o.saved.queue != queue.ID:
 		return errors.New("the position belongs to another queue, or to an earlier one of this name: start without it")
 	}

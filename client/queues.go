@@ -165,7 +165,7 @@ func readQueue[Reply any](ctx context.Context, c *Client, queue string, request 
 }
 
 func asStopped(queue string, err error) error {
-	if bsonproto.CodeOf(err) == CodeQueueStopped {
+	if bsonproto.CodeOf(err) == bsonproto.CodeQueueStopped {
 		return queueError(queue, ErrQueueStopped)
 	}
 	return err

@@ -300,7 +300,14 @@ func TestWorkSaysWhyItCannotGoOn(t *testing.T) {
 		_, err = c.DeadJobs(ctx, queue, group)
 		expectIs(t, err, client.ErrNoGroup)
 		expectIs(t, c.RemoveGroup(ctx, queue, group), client.ErrNoGroup)
-		expectError(t, c.RemoveGroup(ctx, "transient", group), "work queues need a durable queue")
+		_, replayErr := c.SubscribeWith(ctx, client.SubscriberConfig{Queue: "transient", From: client.FromStart})
+		_, deadErr := c.DeadJobs(ctx, "transient", group)
+		for _, err := range []error{replayErr, deadErr, c.RemoveGroup(ctx, "transient", group), c.SetValue(ctx, "transient", "v", nil)} {
+			expectError(t, err, "durable")
+			if !errors.Is(err, client.ErrTransient) {
+				t.Errorf("%v is not ErrTransient", err)
+			}
+		}
 
 		first, second := startWorker(t, c, client.WorkerConfig{}, ack), startWorker(t, c, with(client.GroupConfig{Name: "second"}), ack)
 		expectError(t, c.Work(ctx, with(client.GroupConfig{Queue: queue, Name: group, MaxAttempts: 9}), ack), "max attempts 5, not 9")

@@ -138,7 +138,7 @@ func (a *app) renewHosts(directory *pki.Directory, hosts []string) error {
 	if _, err := a.reportBundles(directory, hosts, ""); err != nil {
 		return err
 	}
-	a.notef("\nCopy to each host its new %s, and send its roqd SIGHUP. It needs no restart.", auth.CertFile)
+	a.notef("\nCopy to each host its new %s and %s, and send its roqd SIGHUP. It needs no restart.", auth.CertFile, auth.CAFile)
 	return nil
 }
 
