@@ -1,5 +1,7 @@
 package bsonproto
 
+import "time"
+
 // The limits of a queue's shared values.
 const (
 	MaxValues    = 16
@@ -13,8 +15,14 @@ type Group struct {
 	ID int64 `bson:"ID" json:"id"`
 	// Prefixes select the group's jobs by the start of their key. None means all.
 	Prefixes []string `bson:"Prefixes" json:"prefixes"`
-	// MaxAttempts is how often a job is tried before it is dead. The default is 5.
+	// MaxAttempts is how often a job is tried before it is dead. The default is 20.
 	MaxAttempts int `bson:"MaxAttempts" json:"max_attempts"`
+	// CallAttempts, if it is not 0, takes the place of MaxAttempts for a job whose caller is waiting. The GCM
+	// sets it to 5 while MaxAttempts has its default.
+	CallAttempts int `bson:"CallAttempts,omitempty" json:"call_attempts,omitempty" level:"2"`
+	// MinBackoffMillis and MaxBackoffMillis bound the delay before a retry. Read them with [Group.Backoff].
+	MinBackoffMillis int64 `bson:"MinBackoffMillis,omitempty" json:"min_backoff_ms,omitempty" level:"2"`
+	MaxBackoffMillis int64 `bson:"MaxBackoffMillis,omitempty" json:"max_backoff_ms,omitempty" level:"2"`
 	// AckTimeoutMillis is how long a worker has for a job, unless it extends that. The default is 30 s.
 	AckTimeoutMillis int64 `bson:"AckTimeoutMillis" json:"ack_timeout_ms"`
 	// FromMicros is the Unix time at which a group that starts from now was created. 0 means that it starts
@@ -24,6 +32,21 @@ type Group struct {
 	Starts []End `bson:"Starts,omitempty" json:"-" level:"2"`
 	// Results names a durable queue that the group's workers store their results in.
 	Results string `bson:"Results,omitempty" json:"results,omitempty"`
+	// AllResults makes the workers store empty results and dead jobs in Results too.
+	AllResults bool `bson:"AllResults,omitempty" json:"all_results,omitempty" level:"2"`
+	// DeadTo names a durable queue that the group's workers move its dead jobs to.
+	DeadTo string `bson:"DeadTo,omitempty" json:"dead_to,omitempty" level:"2"`
+	// Paused keeps the group's workers from getting further jobs.
+	Paused bool `bson:"Paused,omitempty" json:"paused,omitempty" level:"2"`
+}
+
+// Backoff returns the delay before a job's first retry, and the most that doubling makes of it. A group
+// that was created at level 1 has none stored.
+func (g Group) Backoff() (first, longest time.Duration) {
+	if g.MinBackoffMillis == 0 {
+		return 250 * time.Millisecond, time.Minute
+	}
+	return time.Duration(g.MinBackoffMillis) * time.Millisecond, time.Duration(g.MaxBackoffMillis) * time.Millisecond
 }
 
 // GroupRequest creates or removes a group.
@@ -38,12 +61,13 @@ type GroupRequest struct {
 // GroupStats is a group's jobs, at one Exchange or at all.
 type GroupStats struct {
 	Name string `bson:"Name" json:"name"`
-	// Waiting counts the jobs that are not with a worker. With prefixes it is an upper bound, since it
-	// includes the messages that have not been looked at yet.
-	Waiting  int64 `bson:"Waiting" json:"waiting"`
-	InFlight int64 `bson:"InFlight" json:"in_flight"`
-	Dead     int64 `bson:"Dead" json:"dead"`
-	Workers  int   `bson:"Workers" json:"workers"`
+	// Waiting counts the jobs that are not with a worker. If Estimated is set, it is an upper bound, since
+	// it includes messages that have not been looked at yet, and may be no jobs of this group.
+	Waiting   int64 `bson:"Waiting" json:"waiting"`
+	Estimated bool  `bson:"Estimated,omitempty" json:"waiting_estimated,omitempty"`
+	InFlight  int64 `bson:"InFlight" json:"in_flight"`
+	Dead      int64 `bson:"Dead" json:"dead"`
+	Workers   int   `bson:"Workers" json:"workers"`
 	// OldestMillis is the age of the oldest job that is neither done nor dead.
 	OldestMillis int64 `bson:"OldestMillis" json:"oldest_ms"`
 }

@@ -94,7 +94,7 @@ func readDeadJobs(frames *leaderFrames, exchange int) (jobs []DeadJob, count int
 		case err != nil:
 			return nil, 0, err
 		case frame.Kind == wire.Served:
-			return jobs, int(frame.Served().DeadJobs), nil
+			return jobs, int(frame.Served().Jobs), nil
 		case frame.Kind != wire.Job:
 			return nil, 0, frame.Kind.Unexpected()
 		}

@@ -173,7 +173,7 @@ func serveDead(ctx context.Context, c *zmtp.Conn, group *dispatch.Dispatcher, ac
 		return err
 	}
 	defer c.Linger()
-	return errors.Join(wire.ServedFrame{DeadJobs: count}.Frame().Write(c), c.AwaitPending(ctx, 0))
+	return errors.Join(wire.ServedFrame{Jobs: count}.Frame().Write(c), c.AwaitPending(ctx, 0))
 }
 
 // serveCaller sends the outcomes of one client's calls.

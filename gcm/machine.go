@@ -127,3 +127,9 @@ func (g *GCM) publish(next *cluster.State) {
 	g.recordEvents(events...)
 	g.needsDecision.Notify() // One change may call for the next.
 }
+
+// Handover does nothing, since a GCM's leader holds nothing back.
+func (*machine) Handover() {}
+
+// FirstNeeded returns 0, since the State needs no entry once it is applied.
+func (*machine) FirstNeeded() uint64 { return 0 }

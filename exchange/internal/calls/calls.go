@@ -1,31 +1,24 @@
 // Package calls routes the outcomes of jobs to the clients that wait for them. A client that makes a
-// call gives its message the publisher ID "call:CALLER:N", where N numbers that caller's calls.
+// call gives its message a publisher ID that [wire.Call] describes.
 package calls
 
 import (
-	"bytes"
 	"errors"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-const (
-	// maxIDSize bounds a call's ID, and callerSize is the length of the caller's part of it.
-	maxIDSize, callerSize = 64, 16
-	// maxKept and maxKeptBytes bound the outcomes that wait for their callers to connect.
-	maxKept, maxKeptBytes = 4096, 32 << 20
-)
+// maxKept and maxKeptBytes bound the outcomes that wait for their callers to connect.
+const maxKept, maxKeptBytes = 4096, 32 << 20
 
 // ErrCallerTaken means that another user waits for results under a caller's ID.
 var ErrCallerTaken = errors.New("another user's caller has that ID")
 
 // ID returns a message's publisher ID if that names a call, and otherwise "".
 func ID(publisher []byte) string {
-	if len(publisher) > maxIDSize || !bytes.HasPrefix(publisher, []byte(wire.CallPrefix)) {
+	if !wire.IsCall(publisher) {
 		return ""
 	}
 	return string(publisher)
@@ -39,16 +32,10 @@ type Outcome struct {
 	Body []byte
 }
 
-func (o Outcome) caller() string {
-	id := o.CallID[len(wire.CallPrefix):]
-	return id[:min(len(id), callerSize)]
-}
+func (o Outcome) caller() string { return wire.ParseCall(o.CallID).Caller }
 
 // Number returns the caller's number for the call. For a malformed ID that is 0, which no call has.
-func (o Outcome) Number() int64 {
-	n, _ := strconv.ParseInt(o.CallID[strings.LastIndexByte(o.CallID, ':')+1:], 10, 64)
-	return n
-}
+func (o Outcome) Number() int64 { return wire.ParseCall(o.CallID).Number }
 
 // Callers are the clients that wait for outcomes at one Exchange. The zero value is ready for use.
 type Callers struct {

@@ -95,3 +95,6 @@ func (s stateMachine) Lead(id replica.Leadership) {
 	}
 	s.changed.Broadcast()
 }
+
+func (stateMachine) Handover()           {}
+func (stateMachine) FirstNeeded() uint64 { return 0 }

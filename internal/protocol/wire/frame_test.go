@@ -63,7 +63,7 @@ func TestFramesKeepTheirBytes(t *testing.T) {
 	checkFrame(t, TakeFrame{Reserved: 1, Free: 2}, Frame.Take, encoded('T', 0, n{0, 1, 2}, ""))
 	checkFrame(t, JobFrame{Attempt: 1, Offset: 3, StoredMicros: 4, Message: one}, job, encoded('J', 0, n{0, 1, 0, 3, 4}, "body"))
 	checkFrame(t, JobFrame{Attempt: 1, Offset: 3, Error: "no", Message: one}, job, encoded('J', 0, n{0, 1, 2, 3}, "nobody"))
-	checkFrame(t, ServedFrame{DeadJobs: 2}, Frame.Served, encoded('S', 0, n{0, 0, 2}, ""))
+	checkFrame(t, ServedFrame{Jobs: 2}, Frame.Served, encoded('S', 0, n{0, 0, 2}, ""))
 	checkFrame(t, NackFrame{Offset: 3, DelayMicros: 4, Reason: body}, Frame.Nack, encoded('N', 0, n{0, 0, 0, 3, 4}, "body"))
 	checkFrame(t, ResultFrame{Offset: 3, Result: body}, Frame.Result, encoded('D', 0, n{0, 0, 0, 3}, "body"))
 	checkFrame(t, OutcomeFrame{Call: 9, Dead: true, Body: body}, Frame.Outcome, encoded('D', 0, n{0, 9, 1}, "body"))

@@ -70,9 +70,11 @@ type Hello struct {
 	// Limits are the storage limits whose effect a [Measure] request asks about.
 	Limits *bsonproto.Storage `bson:"limits,omitempty"`
 
-	// Group names a worker's group, or the group whose dead jobs Action is for.
-	Group  string `bson:"group,omitempty"`
-	Action Action `bson:"action,omitempty"`
+	// Group names a worker's group, or the group whose jobs Action is for. Some actions take Limit or Offsets.
+	Group   string  `bson:"group,omitempty"`
+	Action  Action  `bson:"action,omitempty"`
+	Limit   int     `bson:"limit,omitempty"`
+	Offsets []int64 `bson:"offsets,omitempty"`
 
 	Prefixes [][]byte `bson:"prefixes,omitempty"`
 	// Sample asks for one matching message in so many.

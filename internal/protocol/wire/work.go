@@ -22,6 +22,8 @@ const (
 	Job    Kind = 'J'
 	Served Kind = 'S'
 	Values Kind = 'V' // the body is [SharedValues]
+	// Recorded goes only to a worker of level 2 or more.
+	Recorded Kind = 'Q'
 )
 
 const (
@@ -29,8 +31,8 @@ const (
 	MaxTake = 4096
 	// MaxError is how much is kept of a job's last error.
 	MaxError = 1024
-	// CallPrefix starts the ID frame, "call:CALLER:N", of a job whose result is waited for.
-	CallPrefix = "call:"
+	// MaxChosen bounds the Offsets in a [Hello].
+	MaxChosen = 1000
 )
 
 // CapacityFrame says how many free slots a worker has. That is advice, and reserves nothing.
@@ -69,7 +71,9 @@ type JobFrame struct {
 	Offset, Attempt int64
 	// StoredMicros is the Unix time at which the Exchange stored the message.
 	StoredMicros int64
-	// Error is a dead job's last error.
+	// Dead tells a worker not to run the job, but to publish it where the group wants its dead jobs, and
+	// to answer with a nack of the kind [Reported]. Error is a dead job's last error.
+	Dead  bool
 	Error string
 	// Message is a batch of one message.
 	Message message.Batch
@@ -81,7 +85,7 @@ func (j JobFrame) Frame() Frame {
 	if j.Error != "" {
 		body = append([]byte(j.Error), body...)
 	}
-	return Frame{Kind: Job, numbers: numbers{1: j.Attempt, 2: int64(len(j.Error)), 3: j.Offset, 4: j.StoredMicros}, Body: body}
+	return Frame{Kind: Job, numbers: numbers{boolNumber(j.Dead), j.Attempt, int64(len(j.Error)), j.Offset, j.StoredMicros}, Body: body}
 }
 
 // Job decodes a frame of the kind [Job].
@@ -91,23 +95,51 @@ func (f Frame) Job() (JobFrame, error) {
 		return JobFrame{}, errors.New("it sent a malformed dead job")
 	}
 	return JobFrame{
-		Attempt: f.numbers[1], Offset: f.numbers[3], StoredMicros: f.numbers[4],
+		Dead: f.numbers[0] != 0, Attempt: f.numbers[1], Offset: f.numbers[3], StoredMicros: f.numbers[4],
 		Error: string(f.Body[:errorSize]), Message: message.Batch{Bytes: f.Body[errorSize:], Count: 1},
 	}, nil
 }
 
-// ServedFrame ends the answer to a take, or to an [Action], for which it counts the dead jobs.
-type ServedFrame struct{ DeadJobs int64 }
+// ServedFrame ends the answer to a take, or to an [Action], for which it counts the jobs concerned.
+type ServedFrame struct{ Jobs int64 }
 
 // Frame encodes s.
-func (s ServedFrame) Frame() Frame { return Frame{Kind: Served, numbers: numbers{2: s.DeadJobs}} }
+func (s ServedFrame) Frame() Frame { return Frame{Kind: Served, numbers: numbers{2: s.Jobs}} }
 
 // Served decodes a frame of the kind [Served].
-func (f Frame) Served() ServedFrame { return ServedFrame{DeadJobs: f.numbers[2]} }
+func (f Frame) Served() ServedFrame { return ServedFrame{Jobs: f.numbers[2]} }
 
-// NackFrame gives back a job that has failed.
+// RecordedFrame tells a worker which of its answers a change of leader can no longer lose. It keeps the
+// others, and sends them again first on its next connection. The leader sends this frame with its next
+// [Served] or heartbeat, and as the last frame after the worker has closed its half of the connection.
+type RecordedFrame struct {
+	// Answers counts the frames of the kinds [Ack], [Nack] and [Result] from the connection's start.
+	Answers int64
+}
+
+// Frame encodes r.
+func (r RecordedFrame) Frame() Frame { return Frame{Kind: Recorded, numbers: numbers{2: r.Answers}} }
+
+// Recorded decodes a frame of the kind [Recorded].
+func (f Frame) Recorded() RecordedFrame { return RecordedFrame{Answers: f.numbers[2]} }
+
+// NackKind says why a worker gives a job back. A leader of level 1 takes every kind for [Failed].
+type NackKind int64
+
+// The kinds of nack.
+const (
+	Failed     NackKind = iota // the attempt has failed
+	Fatal                      // no further attempt can succeed, so the job is dead
+	NotStarted                 // the job has not run, and keeps its attempt
+	Reported                   // the job was sent as dead, and the worker has published it
+)
+
+// NackFrame gives back a job.
 type NackFrame struct {
-	Offset int64
+	// Attempt is that of the [JobFrame], so that a nack which is sent again cannot fail a later attempt.
+	// Workers of level 1 send 0.
+	Offset, Attempt int64
+	Kind            NackKind
 	// DelayMicros is how long to wait before the next attempt. 0 asks for the usual back-off.
 	DelayMicros int64
 	Reason      []byte
@@ -115,12 +147,12 @@ type NackFrame struct {
 
 // Frame encodes n.
 func (n NackFrame) Frame() Frame {
-	return Frame{Kind: Nack, numbers: numbers{3: n.Offset, 4: n.DelayMicros}, Body: n.Reason}
+	return Frame{Kind: Nack, numbers: numbers{1: n.Attempt, 2: int64(n.Kind), 3: n.Offset, 4: n.DelayMicros}, Body: n.Reason}
 }
 
 // Nack decodes a frame of the kind [Nack].
 func (f Frame) Nack() NackFrame {
-	return NackFrame{Offset: f.numbers[3], DelayMicros: f.numbers[4], Reason: f.Body}
+	return NackFrame{Attempt: f.numbers[1], Kind: NackKind(f.numbers[2]), Offset: f.numbers[3], DelayMicros: f.numbers[4], Reason: f.Body}
 }
 
 // ResultFrame acks a job that has a caller, with its result.
@@ -155,14 +187,19 @@ func (f Frame) Outcome() OutcomeFrame {
 	return OutcomeFrame{Call: f.numbers[1], Dead: f.numbers[2] != 0, Body: f.Body}
 }
 
-// Action is what to do with a group's dead jobs.
+// Action is what the service [Dead] does with a group's jobs.
 type Action string
 
-// The actions.
+// The actions. A leader of level 1 knows only the first three, and lists all dead jobs whatever is asked.
 const (
-	List  Action = "list"
+	List  Action = "list" // the dead jobs after Hello.Offset, oldest first; at most Hello.Limit, unless that is 0
 	Retry Action = "retry"
 	Purge Action = "purge"
+
+	RetryChosen  Action = "retry-chosen" // the dead jobs among Hello.Offsets
+	PurgeChosen  Action = "purge-chosen"
+	PurgeWaiting Action = "purge-waiting" // all jobs that are neither dead nor in flight
+	Rewind       Action = "rewind"        // to the start that the Hello gives, as for a subscriber
 )
 
 // SharedValues are a queue's values. Of two sets, the one with the higher revision holds.

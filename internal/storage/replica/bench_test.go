@@ -77,3 +77,6 @@ func BenchmarkPropose(b *testing.B) {
 		})
 	}
 }
+
+func (counter) Handover()           {}
+func (counter) FirstNeeded() uint64 { return 0 }

@@ -54,6 +54,9 @@ func (j *journal) Restore(state []byte) error {
 	return nil
 }
 
+func (*journal) Handover()           {}
+func (*journal) FirstNeeded() uint64 { return 0 }
+
 func (j *journal) Lead(leadership Leadership) {
 	if (leadership == 0) == (j.leadership == 0) {
 		j.t.Errorf("Lead(%d) follows Lead(%d)", leadership, j.leadership)

@@ -34,6 +34,10 @@ type StateMachine interface {
 	// Lead is called with a new leadership once this member leads and has applied all earlier entries, and with 0
 	// when that ends. What was proposed under a leadership may still be applied after its end.
 	Lead(Leadership)
+	// Handover is called before a leadership ends by plan. What it proposes commits before the next leader begins.
+	Handover()
+	// FirstNeeded returns the index of the first entry that no trim may delete, or 0 if offsets alone decide that.
+	FirstNeeded() uint64
 }
 
 // Config describes one member of a Raft group.

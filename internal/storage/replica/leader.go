@@ -128,6 +128,9 @@ func (n *node) groupView() groupView {
 
 func (n *node) startTransfer(to uint64) {
 	n.leader.transfer = &leadTransfer{to: to, deadline: n.ticks + electionTicks}
+	if n.leader.leadership != 0 {
+		n.config.StateMachine.Handover()
+	}
 	if err := n.stepProposals(n.endLeadership()); err != nil {
 		n.config.Logger.Debug("a leadership's last proposals were dropped", "cause", err)
 	}

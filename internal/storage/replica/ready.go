@@ -165,8 +165,12 @@ func (n *node) trim(offset int64, forFullDisk bool) error {
 		return err
 	}
 	n.trimOffset = max(n.trimOffset, offset)
-	if forFullDisk {
-		return n.log.TrimForFullDisk(n.trimOffset, n.raftApplied)
+	maxIndex := n.raftApplied
+	if needed := n.config.StateMachine.FirstNeeded(); needed != 0 {
+		maxIndex = min(maxIndex, needed-1)
 	}
-	return n.log.Trim(n.trimOffset, n.raftApplied)
+	if forFullDisk {
+		return n.log.TrimForFullDisk(n.trimOffset, maxIndex)
+	}
+	return n.log.Trim(n.trimOffset, maxIndex)
 }
