@@ -22,6 +22,12 @@ var (
 	ErrNoGroup = errors.New("the group does not exist")
 	// ErrJobDead means that a call's job has used up its attempts.
 	ErrJobDead = errors.New("the job is dead")
+	// ErrNotStarted is for a handler to return, or to pass to [Job.Nack], if it has done nothing with its
+	// job. The job goes back at once, and keeps its attempt.
+	ErrNotStarted = errors.New("the job was not started")
+	// ErrAcksLost means that a worker has stopped before it could deliver all its acks and nacks, so
+	// their jobs may run again.
+	ErrAcksLost = errors.New("the worker could not deliver all its acks")
 	// ErrNoGCM means that none of the GCMs answered. Nothing was changed.
 	ErrNoGCM = gcmconn.ErrNoGCM
 	// ErrOutcomeUnknown means that a change was sent and no reply came. It may have been made.

@@ -59,6 +59,17 @@ type delayedError struct {
 
 func (e *delayedError) Unwrap() error { return e.error }
 
+// Permanent wraps a handler's error, so that the job is dead at once, whatever attempts it has left.
+func Permanent(err error) error {
+	return &permanentError{cmp.Or(err, errPermanent)}
+}
+
+var errPermanent = errors.New("the worker said that the job cannot succeed")
+
+type permanentError struct{ error }
+
+func (e *permanentError) Unwrap() error { return e.error }
+
 type jobHandler = func(ctx context.Context, job *Job) (result []byte, err error)
 
 // task is a job, with the worker's own record of it, which the handler cannot change.
@@ -113,6 +124,11 @@ func (t *task) answerFrame(result []byte, err error) []byte {
 		nack := wire.NackFrame{Offset: t.offset, Reason: []byte(text[:min(len(text), wire.MaxError)])}
 		if delayed, ok := errors.AsType[*delayedError](err); ok {
 			nack.DelayMicros = max(delayed.delay.Microseconds(), 1) // A delay of 0 would ask for the usual back-off.
+		}
+		if _, ok := errors.AsType[*permanentError](err); ok {
+			nack.Kind = wire.Fatal
+		} else if errors.Is(err, ErrNotStarted) {
+			nack.Kind = wire.NotStarted
 		}
 		return nack.Frame().Append(nil)
 	}

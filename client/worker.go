@@ -28,6 +28,14 @@ type WorkerConfig struct {
 	GroupConfig
 	// Concurrency is how many jobs may run at once. The default is 1.
 	Concurrency int
+	// MaxJobs, if it is not 0, makes Work take at most so many jobs, finish them and return nil. A job
+	// that goes back with [ErrNotStarted] does not count.
+	MaxJobs int
+	// NoCreate makes Work fail with [ErrNoGroup] instead of creating the group.
+	NoCreate bool
+	// OnGroup, if set, gets the group before the first job, and before each change of it takes effect, one
+	// call at a time. An error ends Work.
+	OnGroup func(Group) error
 	// OnValues, if set, gets the queue's shared values before the first job and after each change, one
 	// call at a time. No jobs arrive while it runs. It must not change the values.
 	OnValues func(map[string][]byte)
@@ -108,7 +116,7 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler job
 		return nil, err
 	}
 	queue := t.view().queue
-	if _, err := findGroup(queue, config.Name); errors.Is(err, ErrNoGroup) {
+	if _, err := findGroup(queue, config.Name); errors.Is(err, ErrNoGroup) && !config.NoCreate {
 		queue, err = c.createGroup(ctx, config.GroupConfig)
 		if err != nil {
 			return nil, err
