@@ -3,11 +3,23 @@ package client
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
+
+// Errors of a call that no worker has seen.
+var (
+	// ErrNoWorker means that no worker can take a call's job.
+	ErrNoWorker = errors.New("no worker takes the job")
+	// ErrSeveralGroups means that a call names no group, and that more than one matches its key.
+	ErrSeveralGroups = errors.New("several groups match the key, so the call must name one")
+)
+
+// CallConfig says where a call goes. Group is needed only if several groups match the key.
+type CallConfig struct{ Queue, Group string }
 
 // caller is the publisher and the connections for results that all calls to one queue share.
 type caller struct {
@@ -33,6 +45,12 @@ type callOutcome struct {
 // Give ctx a deadline: a job waits for as long as no group or worker takes it, and a result can be
 // lost with the host that holds it. Giving up on a call does not withdraw its job.
 func (c *Client) Call(ctx context.Context, queue string, key, payload []byte) ([]byte, error) {
+	return c.CallWith(ctx, CallConfig{Queue: queue}, key, payload)
+}
+
+// CallWith is [Client.Call] for a chosen group.
+func (c *Client) CallWith(ctx context.Context, config CallConfig, key, payload []byte) ([]byte, error) {
+	queue := config.Queue
 	k, err := c.callerOf(queue)
 	if err != nil {
 		return nil, err
