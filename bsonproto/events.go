@@ -15,6 +15,7 @@ const (
 	EventReplica  EventKind = "replica"  // a copy of a durable Exchange was added, moved or found damaged
 	EventHealth   EventKind = "health"   // a queue's health changed, or the GCM lost or regained its majority
 	EventHost     EventKind = "host"     // a host was lost, came back, or was drained, resumed or removed
+	EventGroup    EventKind = "group"    // a group was created, changed, paused, resumed or removed
 )
 
 // Event is something that the cluster did, with its reason.

@@ -25,10 +25,10 @@ type Group struct {
 	MaxBackoffMillis int64 `bson:"MaxBackoffMillis,omitempty" json:"max_backoff_ms,omitempty" level:"2"`
 	// AckTimeoutMillis is how long a worker has for a job, unless it extends that. The default is 30 s.
 	AckTimeoutMillis int64 `bson:"AckTimeoutMillis" json:"ack_timeout_ms"`
-	// FromMicros is the Unix time at which a group that starts from now was created. 0 means that it starts
-	// with the oldest retained message.
+	// FromMicros is the Unix time from which messages were the group's jobs when it was created. 0 means
+	// that it started with the oldest retained message.
 	FromMicros int64 `bson:"FromMicros,omitempty" json:"from_us,omitempty"`
-	// Starts are the Exchanges' offsets at that time. The GCM sets them.
+	// Starts are the Exchanges' offsets at that time, for a group that starts from now. The GCM sets them.
 	Starts []End `bson:"Starts,omitempty" json:"-" level:"2"`
 	// Results names a durable queue that the group's workers store their results in.
 	Results string `bson:"Results,omitempty" json:"results,omitempty"`
@@ -49,13 +49,35 @@ func (g Group) Backoff() (first, longest time.Duration) {
 	return time.Duration(g.MinBackoffMillis) * time.Millisecond, time.Duration(g.MaxBackoffMillis) * time.Millisecond
 }
 
-// GroupRequest creates or removes a group.
+// GroupRequest creates, removes, pauses or resumes a group.
 type GroupRequest struct {
 	Cmd   Command `bson:"CMD"`
 	Queue string  `bson:"QName"`
 	Group Group   `bson:"Group"`
 	// FromNow leaves out the messages that are confirmed already.
 	FromNow bool `bson:"FromNow,omitempty"`
+	// Explicit creates the group even if one of its name was removed. A worker leaves it out. It needs no
+	// level, since a cluster at level 1 remembers no removed names.
+	Explicit bool `bson:"Explicit,omitempty"`
+}
+
+// SetGroupRequest changes a group's settings.
+type SetGroupRequest struct {
+	Cmd   Command     `bson:"CMD"`
+	Queue string      `bson:"QName"`
+	Group GroupChange `bson:"Group"`
+}
+
+// GroupChange names a [Group], and has the settings that are to change. Those that are nil stay.
+type GroupChange struct {
+	Name             string  `bson:"Name"`
+	MaxAttempts      *int    `bson:"MaxAttempts,omitempty"`
+	MinBackoffMillis *int64  `bson:"MinBackoffMillis,omitempty"`
+	MaxBackoffMillis *int64  `bson:"MaxBackoffMillis,omitempty"`
+	AckTimeoutMillis *int64  `bson:"AckTimeoutMillis,omitempty"`
+	Results          *string `bson:"Results,omitempty"`
+	AllResults       *bool   `bson:"AllResults,omitempty"`
+	DeadTo           *string `bson:"DeadTo,omitempty"`
 }
 
 // GroupStats is a group's jobs, at one Exchange or at all.

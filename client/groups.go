@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -17,43 +18,98 @@ type GroupConfig struct {
 	Queue, Name string
 	// Prefixes select jobs by the start of their key. None means all.
 	Prefixes []string
-	// MaxAttempts is how often a job is tried before it is dead. The default is 5.
+	// MaxAttempts is how often a job is tried before it is dead. The default is 20, or 5 for a job whose
+	// caller is waiting.
 	MaxAttempts int
+	// MinBackoff is the delay before a job's first retry, which doubles up to MaxBackoff. The defaults
+	// are 250 ms and 10 min.
+	MinBackoff, MaxBackoff time.Duration
 	// AckTimeout is how long a job may be with a worker that does not extend it. The default is 30 s.
 	AckTimeout time.Duration
-	// FromNow skips the messages that the queue already has.
+	// FromNow skips the messages that the queue already has, and From those that it stored before that time.
 	FromNow bool
-	// Results names a durable queue that the workers store their results in.
-	Results string
+	From    time.Time
+	// Results names a durable queue that the workers store their results in. With AllResults, they store
+	// empty results and dead jobs there too.
+	Results    string
+	AllResults bool
+	// DeadTo names a durable queue that the workers move dead jobs to.
+	DeadTo string
 }
 
-// ackTimeoutMillis rounds up, so that a short timeout does not become 0, which means the default.
-func (g GroupConfig) ackTimeoutMillis() int64 {
-	return (g.AckTimeout + time.Millisecond - 1).Milliseconds()
+// GroupChange has the settings of a [GroupConfig] that [Client.SetGroup] is to change. Those that are nil
+// stay as they are, and an empty Results or DeadTo means no queue.
+type GroupChange struct {
+	MaxAttempts                        *int
+	AckTimeout, MinBackoff, MaxBackoff *time.Duration
+	Results, DeadTo                    *string
+	AllResults                         *bool
 }
 
-// checkMatches fails if a setting that g gives differs from that of the existing group.
-func (g GroupConfig) checkMatches(has Group) error {
-	differs := func(setting string, has, want any) error {
-		return queueError(g.Queue, fmt.Errorf("group %q exists with %s %v, not %v: leave that setting out, or remove the group first",
-			g.Name, setting, has, want))
+// millisOf rounds up, so that a short duration does not become 0, which means the default.
+func millisOf(d time.Duration) int64 {
+	if d%time.Millisecond > 0 {
+		return d.Milliseconds() + 1
 	}
-	set := func(prefixes []string) string {
+	return d.Milliseconds()
+}
+
+// group returns the settings that g gives.
+func (g GroupConfig) group() Group {
+	group := Group{
+		Name: g.Name, Prefixes: g.Prefixes, MaxAttempts: g.MaxAttempts, AckTimeoutMillis: millisOf(g.AckTimeout),
+		MinBackoffMillis: millisOf(g.MinBackoff), MaxBackoffMillis: millisOf(g.MaxBackoff),
+		Results: g.Results, AllResults: g.AllResults, DeadTo: g.DeadTo,
+	}
+	if !g.From.IsZero() {
+		group.FromMicros = max(g.From.UnixMicro(), 1)
+	}
+	return group
+}
+
+// checkMatches fails if a setting that g gives differs from that of the existing group. It does not compare
+// times to start from, since a worker may compute its own anew at each start.
+func (g GroupConfig) checkMatches(has Group) error {
+	const set, rewind, remove = "change it with 'roqctl group set'", "use 'roqctl group rewind'", "remove the group first"
+	prefixSet := func(prefixes []string) string {
 		return fmt.Sprintf("%q", slices.Compact(slices.Sorted(slices.Values(prefixes))))
 	}
+	want := g.group()
+	first, longest := has.Backoff()
 	switch {
-	case len(g.Prefixes) > 0 && set(g.Prefixes) != set(has.Prefixes):
-		return differs("the prefixes", set(has.Prefixes), set(g.Prefixes))
+	case len(g.Prefixes) > 0 && prefixSet(g.Prefixes) != prefixSet(has.Prefixes):
+		return g.differs("the prefixes", prefixSet(has.Prefixes), prefixSet(g.Prefixes), remove)
 	case g.MaxAttempts != 0 && g.MaxAttempts != has.MaxAttempts:
-		return differs("max attempts", has.MaxAttempts, g.MaxAttempts)
-	case g.AckTimeout != 0 && g.ackTimeoutMillis() != has.AckTimeoutMillis:
-		return differs("the ack timeout", ackTimeoutOf(has), g.AckTimeout)
+		return g.differs("max attempts", has.MaxAttempts, g.MaxAttempts, set)
+	case g.MinBackoff != 0 && want.MinBackoffMillis != first.Milliseconds():
+		return g.differs("a back-off from", first, g.MinBackoff, set)
+	case g.MaxBackoff != 0 && want.MaxBackoffMillis != longest.Milliseconds():
+		return g.differs("a back-off up to", longest, g.MaxBackoff, set)
+	case g.AckTimeout != 0 && want.AckTimeoutMillis != has.AckTimeoutMillis:
+		return g.differs("the ack timeout", ackTimeoutOf(has), g.AckTimeout, set)
 	case g.FromNow && has.FromMicros == 0:
-		return differs("its start at", "the oldest message", "now")
+		return g.differs("its start at", describeStart(has), "now", rewind)
+	case want.FromMicros != 0 && has.FromMicros == 0:
+		return g.differs("its start at", describeStart(has), describeStart(want), rewind)
 	case g.Results != "" && g.Results != has.Results:
-		return differs("the results queue", fmt.Sprintf("%q", has.Results), fmt.Sprintf("%q", g.Results))
+		return g.differs("the results queue", strconv.Quote(has.Results), strconv.Quote(g.Results), set)
+	case g.AllResults && !has.AllResults:
+		return g.differs("all results", "off", "on", set)
+	case g.DeadTo != "" && g.DeadTo != has.DeadTo:
+		return g.differs("the queue for dead jobs", strconv.Quote(has.DeadTo), strconv.Quote(g.DeadTo), set)
 	}
 	return nil
+}
+
+func (g GroupConfig) differs(setting string, has, want any, remedy string) error {
+	return queueError(g.Queue, fmt.Errorf("group %q exists with %s %v, not %v: leave that setting out, or %s", g.Name, setting, has, want, remedy))
+}
+
+func describeStart(group Group) string {
+	if group.FromMicros == 0 {
+		return "the oldest message"
+	}
+	return time.UnixMicro(group.FromMicros).UTC().Format(time.RFC3339Nano)
 }
 
 func ackTimeoutOf(group Group) time.Duration {
@@ -76,23 +132,41 @@ func groupError(queue, group string, err error) error {
 }
 
 // CreateGroup creates a group, whose jobs then wait for its workers. If the group exists, it only
-// checks that the settings which are not zero are the group's.
+// checks that the settings which are not zero are the group's. Unlike [Client.Work], it also creates a
+// group whose name was removed.
 func (c *Client) CreateGroup(ctx context.Context, config GroupConfig) error {
-	_, err := c.createGroup(ctx, config)
+	queue, err := c.requestGroup(ctx, config, true)
+	if err != nil {
+		return err
+	}
+	has, err := findGroup(queue, config.Name)
+	if want := config.group(); err == nil && want.FromMicros != 0 && want.FromMicros != has.FromMicros {
+		return config.differs("its start at", describeStart(has), describeStart(want), "use 'roqctl group rewind'")
+	}
 	return err
 }
 
-// createGroup returns a description of the queue that has the group.
-func (c *Client) createGroup(ctx context.Context, config GroupConfig) (queue Queue, err error) {
-	if config.MaxAttempts < 0 || config.AckTimeout < 0 {
-		return queue, errors.New("a group's attempts and ack timeout cannot be negative")
+// createGroup creates a worker's group, and returns a description of the queue that has it. It fails
+// with [ErrNoGroup] if a group of that name was removed.
+func (c *Client) createGroup(ctx context.Context, config GroupConfig) (Queue, error) {
+	queue, err := c.requestGroup(ctx, config, false)
+	if bsonproto.CodeOf(err) == bsonproto.CodeNoGroup {
+		err = groupError(config.Queue, config.Name, fmt.Errorf("%w: it was removed, and a new one would repeat its jobs: to have it again, run 'roqctl group create %s %s'",
+			ErrNoGroup, config.Queue, config.Name))
+	}
+	return queue, err
+}
+
+// requestGroup asks for a group to be created, and returns a description of the queue that has it.
+func (c *Client) requestGroup(ctx context.Context, config GroupConfig, explicit bool) (queue Queue, err error) {
+	switch {
+	case config.MaxAttempts < 0 || min(config.AckTimeout, config.MinBackoff, config.MaxBackoff) < 0:
+		return queue, errors.New("a group's attempts, back-off and ack timeout cannot be negative")
+	case config.FromNow && !config.From.IsZero():
+		return queue, errors.New("a group starts either from now or from a time, not both")
 	}
 	err = c.changeQueue(ctx, config.Queue, bsonproto.GroupRequest{
-		Cmd: bsonproto.CmdCreateGroup, Queue: config.Queue, FromNow: config.FromNow,
-		Group: Group{
-			Name: config.Name, Prefixes: config.Prefixes, MaxAttempts: config.MaxAttempts,
-			AckTimeoutMillis: config.ackTimeoutMillis(), Results: config.Results,
-		},
+		Cmd: bsonproto.CmdCreateGroup, Queue: config.Queue, Group: config.group(), FromNow: config.FromNow, Explicit: explicit,
 	})
 	if err != nil {
 		return queue, err
@@ -115,10 +189,44 @@ func (c *Client) createGroup(ctx context.Context, config GroupConfig) (queue Que
 	}
 }
 
-// RemoveGroup removes a group with its waiting and dead jobs, and ends its workers. It fails with
-// [ErrNoGroup] if there is none of that name.
+// RemoveGroup removes a group with its waiting and dead jobs, and ends its workers. Only
+// [Client.CreateGroup] creates a group of that name again. It fails with [ErrNoGroup] if there is none.
 func (c *Client) RemoveGroup(ctx context.Context, queue, group string) error {
-	err := c.changeQueue(ctx, queue, bsonproto.GroupRequest{Cmd: bsonproto.CmdRemoveGroup, Queue: queue, Group: Group{Name: group}})
+	return c.commandGroup(ctx, bsonproto.CmdRemoveGroup, queue, group)
+}
+
+// SetGroup changes a group's settings. Its running workers follow the change.
+func (c *Client) SetGroup(ctx context.Context, queue, group string, change GroupChange) error {
+	millis := func(d *time.Duration) *int64 {
+		if d == nil {
+			return nil
+		}
+		return new(millisOf(*d))
+	}
+	return c.changeGroup(ctx, queue, group, bsonproto.SetGroupRequest{Cmd: bsonproto.CmdSetGroup, Queue: queue, Group: bsonproto.GroupChange{
+		Name: group, MaxAttempts: change.MaxAttempts, AckTimeoutMillis: millis(change.AckTimeout),
+		MinBackoffMillis: millis(change.MinBackoff), MaxBackoffMillis: millis(change.MaxBackoff),
+		Results: change.Results, AllResults: change.AllResults, DeadTo: change.DeadTo,
+	}})
+}
+
+// PauseGroup keeps a group's workers from getting further jobs. They finish those that they have.
+func (c *Client) PauseGroup(ctx context.Context, queue, group string) error {
+	return c.commandGroup(ctx, bsonproto.CmdPauseGroup, queue, group)
+}
+
+// ResumeGroup ends a pause. It does nothing to a group that is not paused.
+func (c *Client) ResumeGroup(ctx context.Context, queue, group string) error {
+	return c.commandGroup(ctx, bsonproto.CmdResumeGroup, queue, group)
+}
+
+// commandGroup gives a command that needs only the group's name.
+func (c *Client) commandGroup(ctx context.Context, cmd bsonproto.Command, queue, group string) error {
+	return c.changeGroup(ctx, queue, group, bsonproto.GroupRequest{Cmd: cmd, Queue: queue, Group: Group{Name: group}})
+}
+
+func (c *Client) changeGroup(ctx context.Context, queue, group string, request any) error {
+	err := c.changeQueue(ctx, queue, request)
 	if bsonproto.CodeOf(err) == bsonproto.CodeNoGroup {
 		return groupError(queue, group, ErrNoGroup)
 	}

@@ -178,3 +178,14 @@ func (p *Position) UnmarshalText(text []byte) error {
 	*p = read
 	return nil
 }
+
+// missesRemoved reports whether an Exchange that the queue no longer has may have had messages after p.
+func (p Position) missesRemoved(view queueView) bool {
+	for epoch := int64(1); epoch <= view.queue.LastEpoch; epoch++ {
+		_, listed := view.exchange(epoch)
+		if offset := p.offset(epoch); !listed && offset != offsetFinished && !view.endedAt(epoch, offset) {
+			return true
+		}
+	}
+	return false
+}

@@ -105,6 +105,7 @@ const (
 	EventReplica  = bsonproto.EventReplica
 	EventHealth   = bsonproto.EventHealth
 	EventHost     = bsonproto.EventHost
+	EventGroup    = bsonproto.EventGroup
 
 	// The values of [Verdict].
 	VerdictIntact      = bsonproto.VerdictIntact

@@ -85,6 +85,9 @@ func (g *GCM) commandTable() map[bsonproto.Command]command {
 
 		bsonproto.CmdCreateGroup: {"create group", adminPort, auth.Subscribe, onQueue, logged, changing, decodedWithCaller(g.createGroup)},
 		bsonproto.CmdRemoveGroup: {"remove group", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.removeGroup)},
+		bsonproto.CmdSetGroup:    {"set group", adminPort, auth.Admin, onQueue, logged, changing, decodedWithCaller(g.setGroup)},
+		bsonproto.CmdPauseGroup:  {"pause group", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.pauseOrResumeGroup)},
+		bsonproto.CmdResumeGroup: {"resume group", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.pauseOrResumeGroup)},
 		bsonproto.CmdSetValue:    {"set value", adminPort, auth.Publish, onQueue, logged, changing, decoded(g.editValue)},
 		bsonproto.CmdRemoveValue: {"remove value", adminPort, auth.Publish, onQueue, logged, changing, decoded(g.editValue)},
 		bsonproto.CmdListValues:  {"list values", adminPort, auth.Publish | auth.Subscribe, onQueue, quiet, reading, decoded(g.listValues)},

@@ -53,6 +53,7 @@ type Change struct {
 	Drop         *Drop         `bson:",omitempty"`
 	Verify       *Verify       `bson:",omitempty" level:"2"`
 	Refound      *Refound      `bson:",omitempty" level:"2"`
+	SetGroup     *SetGroup     `bson:",omitempty" level:"2"`
 	RaiseLevel   *RaiseLevel   `bson:",omitempty"`
 }
 

@@ -2,20 +2,34 @@ package state
 
 import (
 	"cmp"
+	"maps"
+	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
+// The limits of groups.
 const (
 	maxGroups                    = 64
+	maxRemovedGroups             = 256
 	maxPrefixes, maxPrefixLength = 64, 256
-	defaultAttempts              = 5
-	defaultAckMillis             = 30_000
 	shortestAckMillis            = 100
-	longestAckMillis             = 7 * 24 * 3600 * 1000
+	longestDelayMillis           = 7 * 24 * 3600 * 1000
+)
+
+// The defaults of a new group.
+const (
+	defaultAttempts         = 20
+	defaultCallAttempts     = 5
+	defaultMinBackoffMillis = 250
+	defaultMaxBackoffMillis = 10 * 60 * 1000
+	defaultAckMillis        = 30_000
+	// level1Attempts is for a change that gives none, as those of level 1 may.
+	level1Attempts = 5
 )
 
 // EditGroup creates a group, unless its name exists, or with Remove removes it.
@@ -23,13 +37,28 @@ type EditGroup struct {
 	Queue  string
 	Group  bsonproto.Group
 	Remove bool
+	// Remember adds a removed group to [cluster.Queue.RemovedGroups], and only a change with Explicit
+	// creates a group that is listed there.
+	Remember bool `bson:",omitempty" level:"2"`
+	Explicit bool `bson:",omitempty" level:"2"`
 }
 
-// EditValue sets a shared value, or with Remove removes it.
-type EditValue struct {
+// SetGroup changes a group's settings, or pauses or resumes it.
+type SetGroup struct {
 	Queue  string
-	Value  bsonproto.Value
-	Remove bool
+	Group  bsonproto.GroupChange
+	Paused *bool `bson:",omitempty"`
+}
+
+// WithDefaults returns g with the defaults of level 2 for what it does not give. They are made part of the
+// change, so that an entry of the log means the same whichever version replays it.
+func WithDefaults(g bsonproto.Group) bsonproto.Group {
+	if g.MaxAttempts == 0 {
+		g.MaxAttempts, g.CallAttempts = defaultAttempts, defaultCallAttempts
+	}
+	g.MinBackoffMillis = cmp.Or(g.MinBackoffMillis, defaultMinBackoffMillis)
+	g.MaxBackoffMillis = cmp.Or(g.MaxBackoffMillis, defaultMaxBackoffMillis)
+	return g
 }
 
 func checkName(kind, name string) error {
@@ -39,69 +68,192 @@ func checkName(kind, name string) error {
 	return nil
 }
 
+// FindGroup returns the index that the group of this name has in q.Groups, or would have.
+func FindGroup(q *cluster.Queue, name string) (int, bool) {
+	return slices.BinarySearchFunc(q.Groups, name, func(g bsonproto.Group, name string) int { return strings.Compare(g.Name, name) })
+}
+
+func noGroup(q *cluster.Queue, name string) error {
+	return invalid("the queue %s has no group %.140q", q.Name, name).WithCode(bsonproto.CodeNoGroup)
+}
+
 func (c EditGroup) apply(d *draft) error {
 	q, err := DurableQueue(d.last, c.Queue)
 	if err != nil {
 		return err
 	}
-	g := c.Group
-	i, found := slices.BinarySearchFunc(q.Groups, g.Name, func(g bsonproto.Group, name string) int { return strings.Compare(g.Name, name) })
-	switch {
+	switch i, found := FindGroup(q, c.Group.Name); {
 	case c.Remove && !found:
-		return invalid("the queue %s has no group %.140q", q.Name, g.Name).WithCode(bsonproto.CodeNoGroup)
+		return noGroup(q, c.Group.Name)
 	case c.Remove:
-		d.editQueue(q.Name).Groups = slices.Delete(slices.Clone(q.Groups), i, i+1)
-	case !found:
-		g.ID = d.Revision
-		g.MaxAttempts, g.AckTimeoutMillis = cmp.Or(g.MaxAttempts, defaultAttempts), cmp.Or(g.AckTimeoutMillis, defaultAckMillis)
-		if err := cmp.Or(checkName("group", g.Name), d.checkGroup(q, g)); err != nil {
-			return err
+		q = d.editQueue(q.Name)
+		q.Groups = slices.Delete(slices.Clone(q.Groups), i, i+1)
+		if c.Remember {
+			q.RemovedGroups = appendBounded(q.RemovedGroups, c.Group.Name, maxRemovedGroups)
 		}
-		d.editQueue(q.Name).Groups = slices.Insert(slices.Clone(q.Groups), i, g)
+	case !found:
+		return c.create(d, q, i)
 	}
 	return nil
 }
 
-func (d *draft) checkGroup(q *cluster.Queue, g bsonproto.Group) error {
-	switch results := d.Queues[g.Results]; {
+// create inserts the new group at index i of q.Groups.
+func (c EditGroup) create(d *draft, q *cluster.Queue, i int) error {
+	g := c.Group
+	g.ID = d.Revision
+	g.MaxAttempts, g.AckTimeoutMillis = cmp.Or(g.MaxAttempts, level1Attempts), cmp.Or(g.AckTimeoutMillis, defaultAckMillis)
+	removed := slices.Index(q.RemovedGroups, g.Name)
+	switch err := checkName("group", g.Name); {
+	case err != nil:
+		return err
+	case removed >= 0 && !c.Explicit:
+		return invalid("the group %s was removed, and a new one would repeat its jobs: to have it again, run 'roqctl group create %s %s' with a roqctl as new as roqd",
+			g.Name, q.Name, g.Name).WithCode(bsonproto.CodeNoGroup)
 	case len(q.Groups) >= maxGroups:
 		return invalid("the queue %s has %d groups, the most that a queue may have", q.Name, maxGroups)
-	case len(g.Prefixes) > maxPrefixes || slices.ContainsFunc(g.Prefixes, func(p string) bool { return len(p) > maxPrefixLength }):
-		return invalid("a group has at most %d prefixes, of at most %d bytes each", maxPrefixes, maxPrefixLength)
-	case g.MaxAttempts < 1:
-		return invalid("a job needs at least one attempt")
-	case g.AckTimeoutMillis < shortestAckMillis || g.AckTimeoutMillis > longestAckMillis:
-		return invalid("the ack timeout goes from 100 ms to 7 days")
-	case g.Results != "" && (results == nil || results.Storage == nil || results == q):
-		return invalid("results go to another queue, which must exist and be durable, and %.140q is not such a one", g.Results)
+	}
+	if err := cmp.Or(checkSettings(g), d.checkResults(q, g.Results), d.checkDeadTo(q, g.DeadTo)); err != nil {
+		return err
+	}
+	if g.MinBackoffMillis != 0 || g.MaxBackoffMillis != 0 {
+		if err := checkBackoff(g); err != nil {
+			return err
+		}
+	}
+	q = d.editQueue(q.Name)
+	q.Groups = slices.Insert(slices.Clone(q.Groups), i, g)
+	if removed >= 0 {
+		q.RemovedGroups = slices.Delete(slices.Clone(q.RemovedGroups), removed, removed+1)
 	}
 	return nil
 }
 
-func (c EditValue) apply(d *draft) error {
+func (c SetGroup) apply(d *draft) error {
 	q, err := DurableQueue(d.last, c.Queue)
 	if err != nil {
 		return err
 	}
-	v, values := c.Value, slices.Clone(q.Values)
-	i, found := slices.BinarySearchFunc(values, v.Name, func(v bsonproto.Value, name string) int { return strings.Compare(v.Name, name) })
-	switch err := checkName("value", v.Name); {
-	case err != nil:
-		return err
-	case c.Remove && !found:
-		return invalid("the queue %s has no value %q", q.Name, v.Name)
-	case c.Remove:
-		values = slices.Delete(values, i, i+1)
-	case len(v.Value) > bsonproto.MaxValueSize:
-		return invalid("a value has at most %d bytes, and this one has %d", bsonproto.MaxValueSize, len(v.Value))
-	case found:
-		values[i] = v
-	case len(values) >= bsonproto.MaxValues:
-		return invalid("the queue %s has %d values, the most that a queue may have", q.Name, bsonproto.MaxValues)
-	default:
-		values = slices.Insert(values, i, v)
+	i, found := FindGroup(q, c.Group.Name)
+	if !found {
+		return noGroup(q, c.Group.Name)
 	}
-	q = d.editQueue(q.Name)
-	q.Values, q.ValuesRevision = values, d.Revision
+	g, change := q.Groups[i], c.Group
+	if change.MaxAttempts != nil {
+		g.MaxAttempts, g.CallAttempts = *change.MaxAttempts, 0
+	}
+	if change.MinBackoffMillis != nil || change.MaxBackoffMillis != nil {
+		first, longest := g.Backoff()
+		g.MinBackoffMillis = valueOr(change.MinBackoffMillis, first.Milliseconds())
+		g.MaxBackoffMillis = valueOr(change.MaxBackoffMillis, longest.Milliseconds())
+		if err := checkBackoff(g); err != nil {
+			return err
+		}
+	}
+	g.AckTimeoutMillis = valueOr(change.AckTimeoutMillis, g.AckTimeoutMillis)
+	g.Results, g.AllResults = valueOr(change.Results, g.Results), valueOr(change.AllResults, g.AllResults)
+	g.DeadTo, g.Paused = valueOr(change.DeadTo, g.DeadTo), valueOr(c.Paused, g.Paused)
+	// Only the queues that the change names are checked, so a group whose results queue is gone can still be steered.
+	if err := cmp.Or(checkSettings(g), d.checkResults(q, valueOr(change.Results, "")), d.checkDeadTo(q, valueOr(change.DeadTo, ""))); err != nil {
+		return err
+	}
+	if !reflect.DeepEqual(g, q.Groups[i]) {
+		q = d.editQueue(q.Name)
+		q.Groups = slices.Clone(q.Groups)
+		q.Groups[i] = g
+	}
 	return nil
+}
+
+func valueOr[T any](given *T, otherwise T) T {
+	if given == nil {
+		return otherwise
+	}
+	return *given
+}
+
+func checkSettings(g bsonproto.Group) error {
+	switch {
+	case len(g.Prefixes) > maxPrefixes || slices.ContainsFunc(g.Prefixes, func(p string) bool { return len(p) > maxPrefixLength }):
+		return invalid("a group has at most %d prefixes, of at most %d bytes each", maxPrefixes, maxPrefixLength)
+	case g.MaxAttempts < 1:
+		return invalid("a job needs at least one attempt")
+	case g.AckTimeoutMillis < shortestAckMillis || g.AckTimeoutMillis > longestDelayMillis:
+		return invalid("the ack timeout goes from 100 ms to 7 days")
+	case g.AllResults && g.Results == "":
+		return invalid("all results can be stored only with a results queue: give the group one, or turn all results off")
+	}
+	return nil
+}
+
+func checkBackoff(g bsonproto.Group) error {
+	first, longest := g.MinBackoffMillis, g.MaxBackoffMillis
+	switch {
+	case min(first, longest) < 1 || max(first, longest) > longestDelayMillis:
+		return invalid("the back-off goes from 1 ms to 7 days")
+	case first > longest:
+		return invalid("the back-off's first delay, %v, is above its longest, %v",
+			time.Duration(first)*time.Millisecond, time.Duration(longest)*time.Millisecond)
+	}
+	return nil
+}
+
+func (d *draft) checkResults(q *cluster.Queue, name string) error {
+	return d.checkTarget("results", q, name)
+}
+
+// checkTarget says why the workers of q cannot publish what they have to the queue of this name.
+func (d *draft) checkTarget(what string, q *cluster.Queue, name string) error {
+	var problem string
+	switch target := d.Queues[name]; {
+	case name == "":
+		return nil
+	case target == nil:
+		problem = "does not exist"
+	case target.Storage == nil:
+		problem = "is transient"
+	case name == q.Name:
+		problem = "is the group's own"
+	default:
+		return nil
+	}
+	return invalid("%s go to another queue, which must exist and be durable, and %.140q %s", what, name, problem)
+}
+
+// checkDeadTo also refuses a circle, in which a job that always fails would go round for ever.
+func (d *draft) checkDeadTo(q *cluster.Queue, name string) error {
+	if err := d.checkTarget("dead jobs", q, name); err != nil || name == "" {
+		return err
+	}
+	seen := map[string]bool{name: true}
+	for next := []string{name}; len(next) > 0; next = next[1:] {
+		from := d.Queues[next[0]]
+		if from == nil { // A restore from a backup may have left a group without its queue for dead jobs.
+			continue
+		}
+		for _, g := range from.Groups {
+			if g.DeadTo == q.Name {
+				return invalid("dead jobs would go in a circle: from %s they come back to %s, by the group %s of %s", name, q.Name, g.Name, from.Name)
+			}
+			if g.DeadTo != "" && !seen[g.DeadTo] {
+				seen[g.DeadTo], next = true, append(next, g.DeadTo)
+			}
+		}
+	}
+	return nil
+}
+
+// checkTakesNoDeadJobs refuses to remove a queue that a group moves its dead jobs to.
+func (d *draft) checkTakesNoDeadJobs(name string) error {
+	senders := map[string]string{} // a group's name, by its queue
+	for _, q := range d.Queues {
+		if i := slices.IndexFunc(q.Groups, func(g bsonproto.Group) bool { return g.DeadTo == name }); i >= 0 && q.Name != name {
+			senders[q.Name] = q.Groups[i].Name
+		}
+	}
+	if len(senders) == 0 {
+		return nil
+	}
+	queue := slices.Min(slices.Collect(maps.Keys(senders)))
+	return conflict("the group %s of %s moves its dead jobs to %s: first run \"roqctl group set %s %s --dead-to ''\", or remove that group",
+		senders[queue], queue, name, queue, senders[queue])
 }

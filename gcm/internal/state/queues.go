@@ -198,6 +198,9 @@ func (c RemoveQueue) apply(d *draft) error {
 	if err != nil {
 		return err
 	}
+	if err := d.checkTakesNoDeadJobs(q.Name); err != nil {
+		return err
+	}
 	for _, b := range q.Blocks {
 		h := d.editHost(b.Host)
 		h.FreedBlocks = append(h.FreedBlocks, b.First)

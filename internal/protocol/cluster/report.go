@@ -53,6 +53,7 @@ func AddGroups(sum, more []bsonproto.GroupStats) []bsonproto.GroupStats {
 			continue
 		}
 		sum[i].Waiting += s.Waiting
+		sum[i].Estimated = sum[i].Estimated || s.Estimated
 		sum[i].InFlight += s.InFlight
 		sum[i].Dead += s.Dead
 		sum[i].Workers = max(sum[i].Workers, s.Workers) // Each worker is attached to every Exchange.

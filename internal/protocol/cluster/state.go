@@ -97,6 +97,8 @@ type Queue struct {
 	Storage *bsonproto.Storage `bson:",omitempty"`
 	Groups  []bsonproto.Group  `bson:",omitempty"` // sorted by name
 	Values  []bsonproto.Value  `bson:",omitempty"` // sorted by name
+	// RemovedGroups are the names of the last groups that were removed, oldest first. No worker may create them.
+	RemovedGroups []string `bson:",omitempty" level:"2"`
 	// DefaultReplicas is set while the queue has fewer replicas than the default, only because hosts were lacking.
 	DefaultReplicas bool `bson:",omitempty" level:"2"`
 	// ValuesRevision is the Revision at the last change to Values.
@@ -299,9 +301,9 @@ func (s *State) Size() int {
 		}
 	}
 	for _, q := range s.Queues {
-		size += perQueue + len(q.Exchanges)*perExchange + (len(q.Blocks)+len(q.Ends))*perItem
+		size += perQueue + len(q.Exchanges)*perExchange + (len(q.Blocks)+len(q.Ends))*perItem + textSize(q.RemovedGroups)
 		for _, g := range q.Groups {
-			size += 8*perItem + textSize(g.Prefixes) + len(g.Starts)*perItem
+			size += 8*perItem + len(g.Results) + len(g.DeadTo) + textSize(g.Prefixes) + len(g.Starts)*perItem
 		}
 		for _, v := range q.Values {
 			size += perItem + len(v.Name) + len(v.Value)

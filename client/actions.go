@@ -1,0 +1,168 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/protocol/wire"
+)
+
+// This file has the actions on a group's jobs, which the Exchanges' leaders carry out.
+
+// ErrTrimmed means that [Client.RewindGroup] has rewound the group, but only as far as messages are
+// still stored. Asking again would bring no more, and would repeat jobs again.
+var ErrTrimmed = errors.New("the group was rewound, but retention has already deleted some of the messages that were asked for")
+
+// PurgeGroup deletes a group's waiting jobs, but not those that are running or dead, and counts them as
+// [Client.RetryDead] does. The messages stay for subscribers and other groups.
+func (c *Client) PurgeGroup(ctx context.Context, queue, group string) (int, error) {
+	return c.act(ctx, queue, group, atEveryExchange(wire.PurgeWaiting))
+}
+
+// RewindGroup makes a group go on from another point: [FromStart], [FromTime], a [Position], or now if
+// to is nil. The jobs after that point run again, even those that are done or dead. If the point lies
+// ahead of the group, the jobs before it are skipped. See also [ErrTrimmed].
+func (c *Client) RewindGroup(ctx context.Context, queue, group string, to Start) error {
+	var from origin
+	if to != nil {
+		from = to.origin()
+	}
+	if at := time.UnixMicro(from.micros); at.After(time.Now()) {
+		return groupError(queue, group, fmt.Errorf("cannot rewind to %s, which is in the future", at.UTC().Format(time.RFC3339)))
+	}
+	trimmed := false
+	_, err := c.act(ctx, queue, group, func(view queueView) (steps []actionStep, err error) {
+		trimmed = from.resumes() && from.saved.missesRemoved(view)
+		for _, x := range view.queue.Exchanges {
+			hello := rewindHello(from, x.Epoch)
+			steps = append(steps, actionStep{exchange: x, hello: hello, onWelcome: func(w wire.Welcome) {
+				trimmed = trimmed || w.Trimmed || from.resumes() && hello.From == wire.FromOffset && w.Offset > hello.Offset
+			}})
+		}
+		return steps, from.check(view.queue)
+	})
+	if err == nil && trimmed {
+		return groupError(queue, group, ErrTrimmed)
+	}
+	return err
+}
+
+// rewindHello asks the Exchange of this epoch to rewind a group.
+func rewindHello(to origin, epoch int64) wire.Hello {
+	hello := wire.Hello{Action: wire.Rewind}
+	switch offset := to.saved.offset(epoch); {
+	case !to.resumes():
+		hello.From, hello.Time, hello.Since = to.start, to.micros, to.since
+	case offset != offsetFinished:
+		hello.From, hello.Offset, hello.History = wire.FromOffset, offset, to.saved.histories[epoch]
+	}
+	return hello
+}
+
+// actionStep is one request to an Exchange's leader. Its functions may be nil.
+type actionStep struct {
+	exchange  Exchange
+	hello     wire.Hello
+	onWelcome func(wire.Welcome)
+	// onJob gets each job that the leader lists. The frame is valid only during the call.
+	onJob func(wire.Frame) error
+}
+
+// actionPlan returns the steps of an action on a queue, or says why none may be taken.
+type actionPlan func(queueView) ([]actionStep, error)
+
+func atEveryExchange(action wire.Action) actionPlan {
+	return func(view queueView) (steps []actionStep, err error) {
+		for _, x := range view.queue.Exchanges {
+			steps = append(steps, actionStep{exchange: x, hello: wire.Hello{Action: action}})
+		}
+		return steps, nil
+	}
+}
+
+// act takes the steps of plan in turn, and returns the number of jobs that they have covered. A step may
+// take any time, as long as the leader sends heartbeats.
+func (c *Client) act(ctx context.Context, queue, group string, plan actionPlan) (count int, err error) {
+	t, err := c.newTracker(ctx, queue, wire.MonitorSubscriber)
+	if err != nil {
+		return 0, err
+	}
+	view := t.view()
+	if _, err := findGroup(view.queue, group); err != nil {
+		return 0, err
+	}
+	if view.queue.Storage == nil {
+		return 0, queueError(queue, fmt.Errorf("%w, and keeps no jobs", ErrTransient))
+	}
+	steps, err := plan(view)
+	if err != nil {
+		return 0, groupError(queue, group, err)
+	}
+	err = c.whileOpen(ctx, func(ctx context.Context) error {
+		for _, step := range steps {
+			step.hello.Service, step.hello.Group = wire.Dead, group
+			frames, err := awaitLeader(ctx, t, step.exchange, step.hello)
+			if err != nil {
+				return err
+			}
+			var covered int
+			err = frames.conn.serve(ctx, func() (err error) {
+				covered, err = step.readAnswer(frames)
+				return err
+			})
+			if err != nil {
+				return groupError(queue, group, err)
+			}
+			count += covered
+		}
+		return nil
+	})
+	return count, err
+}
+
+// readAnswer returns the number of jobs that the step has covered.
+func (s actionStep) readAnswer(frames *leaderFrames) (int, error) {
+	action, welcome := s.hello.Action, frames.conn.welcome
+	if level.Of(welcome.Level) == level.First && action != wire.List && action != wire.Retry && action != wire.Purge {
+		return 0, fmt.Errorf("this needs level 2, and Exchange %d is led by %s, which runs a version of level 1: upgrade it",
+			s.exchange.ID, frames.conn.event.Host)
+	}
+	if s.onWelcome != nil {
+		s.onWelcome(welcome)
+	}
+	for {
+		frame, err := frames.next()
+		switch {
+		case err != nil:
+		case frame.Kind == wire.Served:
+			return int(frame.Served().Jobs), nil
+		case frame.Kind == wire.Job && s.onJob != nil:
+			err = s.onJob(frame)
+		default:
+			err = frame.Kind.Unexpected()
+		}
+		if err != nil {
+			return 0, fmt.Errorf("the %s did not finish at Exchange %d, so ask again: %w", action, s.exchange.ID, err)
+		}
+	}
+}
+
+// awaitLeader connects to an Exchange's leader, and waits for one to be elected if need be.
+func awaitLeader(ctx context.Context, t *tracker, x Exchange, hello wire.Hello) (*leaderFrames, error) {
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	connector, retry := t.kind.newConnector(t), t.kind.reconnect
+	for {
+		switch c, err := connector.connect(ctx, x, hello); {
+		case err == nil:
+			return newLeaderFrames(connector, c), nil
+		case isFinal(err):
+			return nil, queueError(t.name, err)
+		case !retry.Wait(ctx):
+			return nil, openingError(t.name, context.Cause(ctx), err)
+		}
+	}
+}
