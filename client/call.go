@@ -19,7 +19,11 @@ var (
 )
 
 // CallConfig says where a call goes. Group is needed only if several groups match the key.
-type CallConfig struct{ Queue, Group string }
+type CallConfig struct {
+	Queue, Group string
+	// OnSent, if set, is called once key and payload are copied, so that their memory may be used again.
+	OnSent func()
+}
 
 // caller is the publisher and the connections for results that all calls to one queue share.
 type caller struct {

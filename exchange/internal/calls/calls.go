@@ -34,6 +34,11 @@ type Outcome struct {
 
 func (o Outcome) caller() string { return wire.ParseCall(o.CallID).Caller }
 
+// Frame encodes o for its caller.
+func (o Outcome) Frame() wire.Frame {
+	return wire.OutcomeFrame{Call: o.Number(), Dead: o.Dead, Body: o.Body}.Frame()
+}
+
 // Number returns the caller's number for the call. For a malformed ID that is 0, which no call has.
 func (o Outcome) Number() int64 { return wire.ParseCall(o.CallID).Number }
 

@@ -22,8 +22,8 @@ type Service string
 const (
 	Publish           Service = "publish"            // to an Exchange
 	Subscribe         Service = "subscribe"          // to an Exchange
-	Work              Service = "work"               // to a durable Exchange's leader
-	Results           Service = "results"            // to a durable Exchange's leader
+	Work              Service = "work"               // to an Exchange
+	Results           Service = "results"            // to an Exchange
 	Dead              Service = "dead"               // to a durable Exchange's leader
 	MonitorPublisher  Service = "monitor-publisher"  // to a Monitor
 	MonitorSubscriber Service = "monitor-subscriber" // to a Monitor
@@ -76,6 +76,10 @@ type Hello struct {
 	Limit   int     `bson:"limit,omitempty"`
 	Offsets []int64 `bson:"offsets,omitempty"`
 
+	// AckTimeout is how long a worker of a transient queue may be silent.
+	AckTimeout time.Duration `bson:"ackTimeout,omitempty"`
+
+	// Prefixes select a subscriber's messages, or the jobs of a worker of a transient queue.
 	Prefixes [][]byte `bson:"prefixes,omitempty"`
 	// Sample asks for one matching message in so many.
 	Sample int `bson:"sample,omitempty"`
