@@ -1,11 +1,26 @@
 package bsonproto
 
-import "time"
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
 
 // The limits of a queue's shared values.
 const (
 	MaxValues    = 16
 	MaxValueSize = 64 << 10
+)
+
+// The limits of groups.
+const (
+	MaxGroups = 64
+	// MaxDelayMillis bounds a group's ack timeout and back-off.
+	MaxDelayMillis = 7 * 24 * 3600 * 1000
+
+	minAckMillis                 = 100
+	maxPrefixes, maxPrefixLength = 64, 256
 )
 
 // Group is a set of workers that share a durable queue's messages as jobs.
@@ -47,6 +62,19 @@ func (g Group) Backoff() (first, longest time.Duration) {
 		return 250 * time.Millisecond, time.Minute
 	}
 	return time.Duration(g.MinBackoffMillis) * time.Millisecond, time.Duration(g.MaxBackoffMillis) * time.Millisecond
+}
+
+// CheckBasics says what is wrong with g's name, prefixes or ack timeout, which a group on any queue has.
+func (g Group) CheckBasics() error {
+	switch {
+	case CheckQueueName(g.Name) != nil:
+		return fmt.Errorf("invalid group name %.140q: use 1 to 128 of A-Z a-z 0-9 . _ - and start with a letter or digit", g.Name)
+	case len(g.Prefixes) > maxPrefixes || slices.ContainsFunc(g.Prefixes, func(p string) bool { return len(p) > maxPrefixLength }):
+		return fmt.Errorf("a group has at most %d prefixes, of at most %d bytes each", maxPrefixes, maxPrefixLength)
+	case g.AckTimeoutMillis < minAckMillis || g.AckTimeoutMillis > MaxDelayMillis:
+		return errors.New("the ack timeout goes from 100 ms to 7 days")
+	}
+	return nil
 }
 
 // GroupRequest creates, removes, pauses or resumes a group.
@@ -92,6 +120,10 @@ type GroupStats struct {
 	Workers   int   `bson:"Workers" json:"workers"`
 	// OldestMillis is the age of the oldest job that is neither done nor dead.
 	OldestMillis int64 `bson:"OldestMillis" json:"oldest_ms"`
+	// Failed and Dropped count the jobs that a transient queue's group has lost since it began: those that
+	// failed or lost their worker, and those that never ran.
+	Failed  int64 `bson:"Failed,omitempty" json:"failed,omitempty"`
+	Dropped int64 `bson:"Dropped,omitempty" json:"dropped,omitempty"`
 }
 
 // Value is a small named value that a queue keeps for its workers.

@@ -94,9 +94,6 @@ func (c *Client) act(ctx context.Context, queue, group string, plan actionPlan) 
 	if _, err := findGroup(view.queue, group); err != nil {
 		return 0, err
 	}
-	if view.queue.Storage == nil {
-		return 0, queueError(queue, fmt.Errorf("%w, and keeps no jobs", ErrTransient))
-	}
 	steps, err := plan(view)
 	if err != nil {
 		return 0, groupError(queue, group, err)

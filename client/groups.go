@@ -102,7 +102,8 @@ func (g GroupConfig) checkMatches(has Group) error {
 }
 
 func (g GroupConfig) differs(setting string, has, want any, remedy string) error {
-	return queueError(g.Queue, fmt.Errorf("group %q exists with %s %v, not %v: leave that setting out, or %s", g.Name, setting, has, want, remedy))
+	return queueError(g.Queue, bsonproto.Failf(ReasonConflict,
+		"group %q exists with %s %v, not %v: leave that setting out, or %s", g.Name, setting, has, want, remedy))
 }
 
 func describeStart(group Group) string {

@@ -41,6 +41,9 @@ func (g *GCM) Metrics() prometheus.Collector {
 		queues := map[bool]float64{}
 		for _, q := range v.State.Queues {
 			queues[q.Running]++
+			for _, group := range q.Groups {
+				sink.Gauge("roq_group_paused", "1 while a group is paused.", oneIf[group.Paused], "queue", q.Name, "group", group.Name)
+			}
 		}
 		sink.Gauge("roq_queues", "Queues, by state.", queues[true], "state", "running")
 		sink.Gauge("roq_queues", "Queues, by state.", queues[false], "state", "stopped")

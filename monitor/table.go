@@ -203,7 +203,7 @@ func (t *table) readyToOpen(goSessions int) []bsonproto.Exchange {
 	for _, report := range t.reports {
 		if report.Open {
 			known = true
-			wantGo = max(wantGo, report.Stats.Subscribers-report.PlainSubscribers)
+			wantGo = max(wantGo, goClients(report))
 			wantPlain = max(wantPlain, report.PlainSubscribers)
 		}
 	}
@@ -211,9 +211,18 @@ func (t *table) readyToOpen(goSessions int) []bsonproto.Exchange {
 	for _, x := range t.queue.Exchanges {
 		report, reported := t.reports[x.Epoch]
 		if known && reported && !report.Open &&
-			report.PlainSubscribers >= wantPlain && report.Stats.Subscribers-report.PlainSubscribers >= wantGo {
+			report.PlainSubscribers >= wantPlain && goClients(report) >= wantGo {
 			ready = append(ready, x)
 		}
 	}
 	return ready
+}
+
+// goClients counts an Exchange's Go subscribers and workers, each of which has a session with the Monitor.
+func goClients(report cluster.Report) int {
+	n := report.Stats.Subscribers - report.PlainSubscribers
+	for _, group := range report.Stats.Groups {
+		n += group.Workers
+	}
+	return n
 }

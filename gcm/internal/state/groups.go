@@ -12,14 +12,8 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// The limits of groups.
-const (
-	maxGroups                    = 64
-	maxRemovedGroups             = 256
-	maxPrefixes, maxPrefixLength = 64, 256
-	shortestAckMillis            = 100
-	longestDelayMillis           = 7 * 24 * 3600 * 1000
-)
+// maxRemovedGroups bounds [cluster.Queue.RemovedGroups].
+const maxRemovedGroups = 256
 
 // The defaults of a new group.
 const (
@@ -61,13 +55,6 @@ func WithDefaults(g bsonproto.Group) bsonproto.Group {
 	return g
 }
 
-func checkName(kind, name string) error {
-	if bsonproto.CheckQueueName(name) != nil {
-		return invalid("invalid %s name %.140q: use 1 to 128 of A-Z a-z 0-9 . _ - and start with a letter or digit", kind, name)
-	}
-	return nil
-}
-
 // FindGroup returns the index that the group of this name has in q.Groups, or would have.
 func FindGroup(q *cluster.Queue, name string) (int, bool) {
 	return slices.BinarySearchFunc(q.Groups, name, func(g bsonproto.Group, name string) int { return strings.Compare(g.Name, name) })
@@ -103,14 +90,12 @@ func (c EditGroup) create(d *draft, q *cluster.Queue, i int) error {
 	g.ID = d.Revision
 	g.MaxAttempts, g.AckTimeoutMillis = cmp.Or(g.MaxAttempts, level1Attempts), cmp.Or(g.AckTimeoutMillis, defaultAckMillis)
 	removed := slices.Index(q.RemovedGroups, g.Name)
-	switch err := checkName("group", g.Name); {
-	case err != nil:
-		return err
+	switch {
 	case removed >= 0 && !c.Explicit:
 		return invalid("the group %s was removed, and a new one would repeat its jobs: to have it again, run 'roqctl group create %s %s' with a roqctl as new as roqd",
 			g.Name, q.Name, g.Name).WithCode(bsonproto.CodeNoGroup)
-	case len(q.Groups) >= maxGroups:
-		return invalid("the queue %s has %d groups, the most that a queue may have", q.Name, maxGroups)
+	case len(q.Groups) >= bsonproto.MaxGroups:
+		return invalid("the queue %s has %d groups, the most that a queue may have", q.Name, bsonproto.MaxGroups)
 	}
 	if err := cmp.Or(checkSettings(g), d.checkResults(q, g.Results), d.checkDeadTo(q, g.DeadTo)); err != nil {
 		return err
@@ -172,13 +157,11 @@ func valueOr[T any](given *T, otherwise T) T {
 }
 
 func checkSettings(g bsonproto.Group) error {
-	switch {
-	case len(g.Prefixes) > maxPrefixes || slices.ContainsFunc(g.Prefixes, func(p string) bool { return len(p) > maxPrefixLength }):
-		return invalid("a group has at most %d prefixes, of at most %d bytes each", maxPrefixes, maxPrefixLength)
+	switch err := g.CheckBasics(); {
+	case err != nil:
+		return invalid("%v", err)
 	case g.MaxAttempts < 1:
 		return invalid("a job needs at least one attempt")
-	case g.AckTimeoutMillis < shortestAckMillis || g.AckTimeoutMillis > longestDelayMillis:
-		return invalid("the ack timeout goes from 100 ms to 7 days")
 	case g.AllResults && g.Results == "":
 		return invalid("all results can be stored only with a results queue: give the group one, or turn all results off")
 	}
@@ -188,7 +171,7 @@ func checkSettings(g bsonproto.Group) error {
 func checkBackoff(g bsonproto.Group) error {
 	first, longest := g.MinBackoffMillis, g.MaxBackoffMillis
 	switch {
-	case min(first, longest) < 1 || max(first, longest) > longestDelayMillis:
+	case min(first, longest) < 1 || max(first, longest) > bsonproto.MaxDelayMillis:
 		return invalid("the back-off goes from 1 ms to 7 days")
 	case first > longest:
 		return invalid("the back-off's first delay, %v, is above its longest, %v",

@@ -21,9 +21,9 @@ func (c EditValue) apply(d *draft) error {
 	}
 	v, values := c.Value, slices.Clone(q.Values)
 	i, found := slices.BinarySearchFunc(values, v.Name, func(v bsonproto.Value, name string) int { return strings.Compare(v.Name, name) })
-	switch err := checkName("value", v.Name); {
-	case err != nil:
-		return err
+	switch {
+	case bsonproto.CheckQueueName(v.Name) != nil:
+		return invalid("invalid value name %.140q: use 1 to 128 of A-Z a-z 0-9 . _ - and start with a letter or digit", v.Name)
 	case c.Remove && !found:
 		return invalid("the queue %s has no value %q", q.Name, v.Name)
 	case c.Remove:

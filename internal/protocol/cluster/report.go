@@ -56,6 +56,8 @@ func AddGroups(sum, more []bsonproto.GroupStats) []bsonproto.GroupStats {
 		sum[i].Estimated = sum[i].Estimated || s.Estimated
 		sum[i].InFlight += s.InFlight
 		sum[i].Dead += s.Dead
+		sum[i].Failed += s.Failed
+		sum[i].Dropped += s.Dropped
 		sum[i].Workers = max(sum[i].Workers, s.Workers) // Each worker is attached to every Exchange.
 		sum[i].OldestMillis = max(sum[i].OldestMillis, s.OldestMillis)
 	}

@@ -85,6 +85,9 @@ func commandRows() []commandRow {
 		{2130, "admin", "admin", missing, noQueue},
 		{2131, "admin", "admin", missing, noQueue},
 		{2132, "admin", "admin", missing, noQueue},
+		{2133, "admin", "admin", doc{"QName": orders, "Group": doc{"Name": "none", "MaxAttempts": 1}}, "has no group"},
+		{2134, "admin", "admin", doc{"QName": orders, "Group": doc{"Name": "none"}}, "has no group"},
+		{2135, "admin", "admin", doc{"QName": orders, "Group": doc{"Name": "none"}}, "has no group"},
 	}
 }
 
