@@ -3,10 +3,7 @@ package main
 import (
 	"context"
 	"encoding/binary"
-	"os"
 	"time"
-
-	"github.com/shirou/gopsutil/v4/disk"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
@@ -69,11 +66,7 @@ func bigLog(r *rig, size int) {
 
 func newGrowingLog(r *rig, bytes int64) *growingLog {
 	room := bytes + bytes/5 + 2e9 // The framing and roqd's reserve need room too.
-	usage, err := disk.Usage(os.TempDir())
-	r.Must(err)
-	if int64(usage.Free) < room {
-		r.Fatalf("%s has %d MB free, and this needs %d: set TMPDIR to a larger disk", os.TempDir(), usage.Free/1e6, room/1e6)
-	}
+	r.needDisk(room)
 	r.start(1, inTheClear)
 	r.createQueue(client.QueueConfig{Name: bigQueue, NoPlainPorts: true, Storage: &bsonproto.Storage{MaxBytes: room}})
 	return &growingLog{rig: r}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -18,6 +19,8 @@ type figure struct {
 	limit float64
 	// perUnit marks a cost for each unit of size, which should not grow with the size.
 	perUnit bool
+	// mostGrowth, if it is set, bounds that growth from a tenth of the size to the whole.
+	mostGrowth float64
 }
 
 type figures []figure
@@ -53,7 +56,7 @@ func (all figures) misses() (err error) {
 func (all figures) against(tenth figures) (ratios figures) {
 	for i, f := range all {
 		if f.perUnit && i < len(tenth) && tenth[i].value > 0 {
-			ratios = append(ratios, figure{name: f.name, value: f.value / tenth[i].value, unit: "× the tenth's", limit: 2})
+			ratios = append(ratios, figure{name: f.name, value: f.value / tenth[i].value, unit: "× the tenth's", limit: cmp.Or(f.mostGrowth, 2)})
 		}
 	}
 	return ratios

@@ -34,6 +34,8 @@ func cases() []scaleCase {
 		{"queues", 1000, "queues", manyQueues},
 		{"replicated-queues", 1000, "queues on three hosts", replicatedQueues},
 		{"biglog", 10_000, "MB", bigLog},
+		{"failing-jobs", 1_000_000, "jobs", failingJobs},
+		{"rolling-restarts", 20, "restarts of three hosts", rollingRestarts},
 		{"memory-replay-large", 20, "stalled REPLAY sockets", oneHost.under(stalledReplays(true))},
 		{"memory-replay-small", 1000, "stalled REPLAY sockets", oneHost.under(stalledReplays(false))},
 		{"memory-publishers", 100, "publishers", oneHost.under(publishers(true, 1))},

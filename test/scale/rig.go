@@ -2,7 +2,10 @@ package main
 
 import (
 	"context"
+	"os"
 	"time"
+
+	"github.com/shirou/gopsutil/v4/disk"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/clock"
@@ -19,6 +22,8 @@ type rig struct {
 	*testkit.Scope
 	program string
 	figures figures
+	// gcms is how many hosts run a GCM, if more than the first do.
+	gcms int
 
 	cluster *testkit.Cluster
 	// host is the first of hosts, and also runs the GCM.
@@ -30,7 +35,7 @@ type rig struct {
 // start starts the hosts, with the options that configure sets, and connects to them.
 func (r *rig) start(hosts int, secure bool, configure ...func(*settings.Options)) {
 	r.cluster = testkit.Start(r, testkit.Options{
-		Hosts: hosts, Secure: secure, Processes: true, Program: r.program, KillAtEnd: true,
+		Hosts: hosts, GCMs: r.gcms, Secure: secure, Processes: true, Program: r.program, KillAtEnd: true,
 		Configure: func(_ int, o *settings.Options) {
 			o.Pprof = true
 			for _, change := range configure {
@@ -39,6 +44,15 @@ func (r *rig) start(hosts int, secure bool, configure ...func(*settings.Options)
 		},
 	})
 	r.host, r.hosts, r.client = r.cluster.Node(0), r.cluster.Hosts(), r.connect()
+}
+
+// needDisk ends the run unless the disk has so many bytes free.
+func (r *rig) needDisk(bytes int64) {
+	usage, err := disk.Usage(os.TempDir())
+	r.Must(err)
+	if int64(usage.Free) < bytes {
+		r.Fatalf("%s has %d MB free, and this needs %d: set TMPDIR to a larger disk", os.TempDir(), usage.Free/1e6, bytes/1e6)
+	}
 }
 
 // connect returns a new client of the admin.
