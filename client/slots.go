@@ -11,6 +11,8 @@ import (
 // So each slot is free, reserved or busy. It does no I/O.
 type slots struct {
 	free, busy int
+	// maxJobs, unless it is 0, bounds the reserved and busy slots together with the finished jobs that count.
+	maxJobs, finished int
 	// offers holds the offers that are not answered yet, the oldest first.
 	offers []slotShare
 	// reserved holds the unfilled slots of each request that is still open, the oldest first.
@@ -37,13 +39,26 @@ func (s *slots) offer(epoch, jobs int64) {
 	s.offers = append(s.offers, slotShare{epoch, count})
 }
 
-// reserve gives the oldest offer its share of the free slots. It fails without an offer or a free slot.
+// available returns how many of the free slots may be reserved.
+func (s *slots) available() int {
+	if s.maxJobs == 0 {
+		return s.free
+	}
+	left := s.maxJobs - s.finished - s.busy
+	for _, share := range s.reserved {
+		left -= share.count
+	}
+	return min(s.free, left)
+}
+
+// reserve gives the oldest offer its share of the available slots. It fails without an offer or a slot.
 func (s *slots) reserve() (slotShare, bool) {
-	if s.free == 0 || len(s.offers) == 0 {
+	available := s.available()
+	if available == 0 || len(s.offers) == 0 {
 		return slotShare{}, false
 	}
 	share := s.offers[0]
-	share.count = min(share.count, (s.free+len(s.offers)-1)/len(s.offers))
+	share.count = min(share.count, (available+len(s.offers)-1)/len(s.offers))
 	s.offers = slices.Delete(s.offers, 0, 1)
 	s.reserved = append(s.reserved, share)
 	s.free -= share.count
@@ -79,11 +94,17 @@ func (s *slots) disconnect(epoch int64) {
 	}
 }
 
-// finish frees the slot of a job whose handler has returned.
-func (s *slots) finish() {
+// finish frees the slot of a job that the worker is done with. counts says whether it counts toward maxJobs.
+func (s *slots) finish(counts bool) {
 	s.busy--
 	s.free++
+	if counts && s.maxJobs > 0 {
+		s.finished++
+	}
 }
+
+// isDone reports whether maxJobs jobs have finished.
+func (s *slots) isDone() bool { return s.maxJobs > 0 && s.finished == s.maxJobs }
 
 // idle reports whether no job runs, and none is on its way.
 func (s *slots) idle() bool { return s.busy == 0 && len(s.reserved) == 0 }

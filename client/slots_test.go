@@ -53,7 +53,7 @@ func TestOneSlotGoesRoundTheExchanges(t *testing.T) {
 			t.Fatalf("turn %d: only the one job that was asked for should fit", turn)
 		}
 		s.offer(epoch, 99)
-		s.finish()
+		s.finish(true)
 	}
 }
 
@@ -75,7 +75,7 @@ func TestNoSlotIsEverLostOrMade(t *testing.T) {
 			s.disconnect(epoch)
 		case 5:
 			if s.busy > 0 {
-				s.finish()
+				s.finish(true)
 			}
 		}
 		sum := s.free + s.busy

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -34,7 +32,7 @@ type WorkerConfig struct {
 	// NoCreate makes Work fail with [ErrNoGroup] instead of creating the group.
 	NoCreate bool
 	// OnGroup, if set, gets the group before the first job, and before each change of it takes effect, one
-	// call at a time. An error ends Work.
+	// call at a time. After an error Work stops as if its context had ended, and returns that error.
 	OnGroup func(Group) error
 	// OnValues, if set, gets the queue's shared values before the first job and after each change, one
 	// call at a time. No jobs arrive while it runs. It must not change the values.
@@ -46,41 +44,51 @@ type WorkerConfig struct {
 // worker runs the jobs of one call of Work. A goroutine for each Exchange receives them, runners
 // handle them, and one goroutine sends the answers and the requests for more.
 type worker struct {
+	client  *Client
 	config  WorkerConfig
-	group   Group
 	handler jobHandler
-	results *Publisher // nil unless the group has a queue for results
 	leaders leaderConns
 	values  workerValues
+	// group is as checkQueue last saw it. Once the worker runs, no other goroutine uses it.
+	group Group
 	// readLimiter bounds the payloads that roqd's gateway has yet to pass on. In other workers it is nil.
 	readLimiter *memory.ReadLimiter
 	// ctx ends when the worker fails or has finished. It is the handlers' context.
 	ctx context.Context
+	// taking ends, with Work's context or by stopTaking, when the worker is to start no more jobs.
+	taking     context.Context
+	stopTaking context.CancelFunc
 	// needSend is notified when an outbox or the slots have changed.
-	needSend   notify.Signal
-	goroutines sync.WaitGroup
+	needSend, ackTimeoutChanged notify.Signal
+	goroutines                  sync.WaitGroup
 
 	mu sync.Mutex
 	// changed is broadcast when a connection opens or ends, and while stopping, at every needSend.
-	changed  notify.Cond
-	slots    slots
-	outboxes map[int64]*outbox // by the Exchange's epoch
-	pool     runnerPool
-	stopping bool
+	changed    notify.Cond
+	slots      slots
+	outboxes   map[int64]*outbox // by the Exchange's epoch
+	pool       runnerPool
+	outputs    *outputs
+	ackTimeout time.Duration
+	// stopErr is what Work returns after the worker has stopped in good order.
+	stopErr error
 }
 
 // Work handles a group's jobs, up to config.Concurrency at a time, and extends their deadlines while
 // they run. A nil error acks the job. A result that is not empty goes to the job's caller, and is
 // stored in the group's Results queue before the ack. An error or a panic has the job tried again
-// until it is dead; see [RetryAfter]. After a fault, a job may run more than once.
+// until it is dead; see [RetryAfter], [Permanent] and [ErrNotStarted]. After a fault, a job may run more
+// than once, but a planned change of leader repeats none. Work follows changes of the group's settings.
 //
-// When ctx ends, Work lets the running handlers finish, acks them and returns nil. It fails with
-// [ErrNoGroup], [ErrNoQueue], [ErrRefused] or [ErrClosed] if the group, the queue, the user or the
-// client goes, and only then is the handlers' context cancelled. It needs the right to subscribe, and
-// to publish to the group's Results queue if there is one.
+// When ctx ends, Work gives back the jobs that have not begun, lets the running handlers finish, and
+// returns nil once their acks are recorded. If that takes over 5 s, it returns [ErrAcksLost].
+//
+// It fails with [ErrNoGroup], [ErrNoQueue], [ErrRefused] or [ErrClosed] if the group, the queue, the user
+// or the client goes, and only then is the handlers' context cancelled. It needs the right to subscribe,
+// and to publish to the group's Results and DeadTo queues.
 func (c *Client) Work(ctx context.Context, config WorkerConfig, handler func(ctx context.Context, job *Job) (result []byte, err error)) error {
-	if config.Concurrency < 0 || handler == nil {
-		return errors.New("a worker needs a handler, and its concurrency cannot be negative")
+	if config.Concurrency < 0 || config.MaxJobs < 0 || handler == nil {
+		return errors.New("a worker needs a handler, and its concurrency and its number of jobs cannot be negative")
 	}
 	config.Concurrency = cmp.Or(config.Concurrency, 1)
 	w, err := c.newWorker(ctx, config, handler)
@@ -90,9 +98,8 @@ func (c *Client) Work(ctx context.Context, config WorkerConfig, handler func(ctx
 		}
 		return err
 	}
-	if w.results != nil {
-		defer w.results.Abort() //nolint:errcheck // A result that was not stored has failed its job.
-	}
+	w.taking, w.stopTaking = context.WithCancel(ctx)
+	defer w.stopTaking()
 	running, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer context.AfterFunc(c.ctx, func() { end(ErrClosed) })()
 	w.ctx = running
@@ -107,7 +114,13 @@ func (c *Client) Work(ctx context.Context, config WorkerConfig, handler func(ctx
 	w.pool.wake.Broadcast()
 	w.mu.Unlock()
 	w.goroutines.Wait()
-	return err
+	w.outputs.close()
+	err = cmp.Or(w.stopErr, err)
+	lost := w.lostAnswers()
+	if err != nil && lost != nil {
+		return fmt.Errorf("%w; %w", err, lost)
+	}
+	return cmp.Or(err, lost)
 }
 
 func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler jobHandler) (*worker, error) {
@@ -115,63 +128,45 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler job
 	if err != nil {
 		return nil, err
 	}
-	queue := t.view().queue
-	if _, err := findGroup(queue, config.Name); errors.Is(err, ErrNoGroup) && !config.NoCreate {
-		queue, err = c.createGroup(ctx, config.GroupConfig)
-		if err != nil {
-			return nil, err
-		}
-		t.apply(wire.Notice{Queue: &queue})
+	group, err := joinGroup(ctx, t, config)
+	if err == nil && config.OnGroup != nil {
+		err = config.OnGroup(group)
 	}
-	group, err := findGroup(queue, config.Name)
-	if err := cmp.Or(err, config.checkMatches(group)); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	w := &worker{
-		config: config, group: group, handler: handler, values: workerValues{callback: config.OnValues, lock: make(chan struct{}, 1)},
-		readLimiter: memory.ReadLimiterOf(ctx), needSend: notify.NewSignal(), slots: slots{free: config.Concurrency}, outboxes: map[int64]*outbox{},
+		client: c, config: config, handler: handler, group: group, ackTimeout: ackTimeoutOf(group), outputs: newOutputs(c, group),
+		values: workerValues{callback: config.OnValues, lock: make(chan struct{}, 1)}, readLimiter: memory.ReadLimiterOf(ctx),
+		needSend: notify.NewSignal(), ackTimeoutChanged: notify.NewSignal(),
+		slots: slots{free: config.Concurrency, maxJobs: config.MaxJobs}, outboxes: map[int64]*outbox{},
 	}
 	w.pool.wake.L = &w.mu
 	w.leaders = leaderConns{tracker: t, hello: wire.Hello{Service: wire.Work, Group: group.Name}, serve: w.receive, checkQueue: w.checkQueue}
-	if group.Results != "" {
-		w.results, err = c.Publisher(ctx, group.Results)
-		if err != nil {
-			return nil, fmt.Errorf("the results of group %q: %w", group.Name, err)
-		}
+	if err := w.openOutputs(ctx); err != nil {
+		w.outputs.close()
+		return nil, err
 	}
 	return w, nil
 }
 
-// checkQueue fails if the worker's group was removed, and drops the outboxes of Exchanges that were.
-func (w *worker) checkQueue(queue Queue) error {
-	if group, err := findGroup(queue, w.group.Name); err != nil || group.ID != w.group.ID {
-		return queueError(queue.Name, fmt.Errorf("group %q was removed: %w", w.group.Name, ErrNoGroup))
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	maps.DeleteFunc(w.outboxes, func(epoch int64, _ *outbox) bool {
-		return !slices.ContainsFunc(queue.Exchanges, func(x Exchange) bool { return x.Epoch == epoch })
-	})
-	w.changed.Broadcast()
-	return nil
-}
-
-// work returns nil once ctx has ended and the worker has stopped in good order.
+// work returns nil once the worker has stopped in good order.
 func (w *worker) work(ctx context.Context) error {
-	// either ends with ctx, or when the worker fails.
-	either, cancel := context.WithCancel(ctx)
+	// either ends when the worker is to stop, or fails.
+	either, cancel := context.WithCancel(w.taking)
 	defer cancel()
 	defer context.AfterFunc(w.ctx, cancel)()
 
-	if w.await(either, openTimeout, func() bool { return w.connections() > 0 }) {
+	// A worker may have done its MaxJobs and disconnected before this goroutine looks.
+	if w.await(either, openTimeout, func() bool { return w.connections() > 0 || w.slots.isDone() }) {
 		w.await(either, otherExchangesWait, func() bool { return w.connections() >= len(w.leaders.tracker.view().queue.Exchanges) })
-		if w.config.Ready != nil && either.Err() == nil {
+		if w.config.Ready != nil && ctx.Err() == nil && w.ctx.Err() == nil {
 			w.config.Ready()
 		}
 		<-either.Done()
 	}
 	switch {
-	case ctx.Err() != nil:
+	case w.isStopping():
 		w.stop()
 		return nil
 	case w.ctx.Err() != nil:
@@ -180,22 +175,42 @@ func (w *worker) work(ctx context.Context) error {
 	return openingError(w.config.Queue, context.DeadlineExceeded, w.leaders.lastError())
 }
 
-// stop takes no more jobs, finishes those that it has, and waits until the Exchanges have read
-// their acks. A job whose ack does not arrive in time runs again.
+func (w *worker) isStopping() bool { return w.taking.Err() != nil }
+
+// stopWith makes the worker stop in good order, and Work return err.
+func (w *worker) stopWith(err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stopErr = cmp.Or(w.stopErr, err)
+	w.stopTaking()
+}
+
+// stop waits until the worker has answered all its jobs, and then until the Exchanges have recorded that.
 func (w *worker) stop() {
 	w.mu.Lock()
-	w.stopping = true
 	w.needSend.Notify()
 	_ = w.changed.Until(w.ctx, &w.mu, w.slots.idle) // If the worker fails instead, the next wait ends at once.
 	w.mu.Unlock()
 	w.await(w.ctx, lastAcksTimeout, func() bool {
 		for _, o := range w.outboxes {
-			if o.conn != nil || o.hasAnswers() {
+			if o.conn != nil || !o.answers.isEmpty() {
 				return false
 			}
 		}
 		return true
 	})
+}
+
+// lostAnswers returns [ErrAcksLost] if a worker that has ended has answers left, for jobs that still exist.
+func (w *worker) lostAnswers() error {
+	lost := 0
+	for _, o := range w.outboxes {
+		lost += o.answers.jobs()
+	}
+	if cause := context.Cause(w.ctx); lost == 0 || errors.Is(cause, ErrNoGroup) || errors.Is(cause, ErrNoQueue) {
+		return nil
+	}
+	return groupError(w.config.Queue, w.config.Name, fmt.Errorf("%w: %d of its jobs may run again", ErrAcksLost, lost))
 }
 
 // await reports whether done, which it calls with the lock held, came true in time.

@@ -1,6 +1,10 @@
 package client
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/roq-go/roq/internal/protocol/level"
+)
 
 // runnerPool holds a worker's runners, which are goroutines that handle one task after another, and the
 // tasks that wait for one. The worker's lock guards it.
@@ -48,12 +52,31 @@ func (w *worker) runTasks(runner int) {
 		t := p.tasks[0]
 		p.running[runner], p.tasks[0], p.tasks = t, nil, p.tasks[1:]
 		w.wakeRunner()
-		w.mu.Unlock()
-		frame := t.answerFrame(w.runHandler(t))
-		w.mu.Lock()
+		w.runTask(t)
 		p.running[runner] = nil
-		w.slots.finish()
-		w.answer(t, frame)
+		w.slots.finish(t.counts)
 	}
 	w.mu.Unlock()
+}
+
+// runTask handles a task and queues its answer. The caller holds the lock, which is released meanwhile.
+func (w *worker) runTask(t *task) {
+	if w.isStopping() && t.outbox.level > level.First { // An older leader would count the attempt, so its job is run.
+		w.readLimiter.Done(len(t.job.Payload))
+		w.answer(t, t.answerTo(nil, ErrNotStarted))
+		return
+	}
+	outputs := w.outputs
+	outputs.users++
+	t.job.AckTimeout = w.ackTimeout
+	w.mu.Unlock()
+	var a answer
+	if t.lastError != nil {
+		a = w.reportDead(t, outputs)
+	} else {
+		a = t.answerTo(w.runHandler(t, outputs))
+	}
+	w.mu.Lock()
+	w.releaseOutputs(outputs)
+	w.answer(t, a)
 }

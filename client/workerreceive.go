@@ -9,6 +9,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -31,6 +32,7 @@ func (w *worker) receive(x Exchange, frames *leaderFrames) error {
 			err = r.handleFrame(frame)
 		}
 		if err != nil {
+			_ = r.dispatch() // The jobs that have arrived still run. The connection has ended, whatever this returns.
 			return w.detach(x.Epoch, r.outbox, err)
 		}
 	}
@@ -42,8 +44,8 @@ func (w *worker) attach(epoch int64, c *connection) *outbox {
 	defer w.mu.Unlock()
 	o := cmp.Or(w.outboxes[epoch], new(outbox))
 	w.outboxes[epoch] = o
-	o.conn, o.announced = c, -1
-	w.extendRunning() // An extension tells the leader that jobs of an earlier connection are still running.
+	o.conn, o.level, o.announced = c, level.Of(c.welcome.Level), -1
+	w.extendAll() // An extension claims a job of an earlier connection.
 	w.changed.Broadcast()
 	w.needSend.Notify()
 	return o
@@ -56,7 +58,8 @@ func (w *worker) detach(epoch int64, o *outbox, err error) error {
 	if o.closed {
 		err = nil
 	}
-	o.conn, o.closed, o.requests = nil, false, nil
+	o.conn, o.closed, o.extensions, o.requests, o.heldOffer = nil, false, nil, nil, 0
+	o.answers.disconnect()
 	w.slots.disconnect(epoch)
 	w.changed.Broadcast()
 	w.needSend.Notify()
@@ -85,6 +88,9 @@ func (r *jobReceiver) handleFrame(frame wire.Frame) error {
 		return err
 	}
 	w := r.worker
+	if frame.Kind == wire.Recorded {
+		return w.record(r.exchange.Epoch, r.outbox, frame.Recorded().Answers)
+	}
 	defer w.needSend.Notify()
 	if frame.Kind == wire.Values {
 		return w.values.update(frame.Body)
@@ -93,13 +99,38 @@ func (r *jobReceiver) handleFrame(frame wire.Frame) error {
 	defer w.mu.Unlock()
 	switch frame.Kind {
 	case wire.Offer:
-		w.slots.offer(r.exchange.Epoch, frame.Offer().Jobs)
+		r.outbox.heldOffer = max(frame.Offer().Jobs, 1)
+		w.admitOffer(r.exchange.Epoch, r.outbox)
 	case wire.Served:
 		w.slots.release(r.exchange.Epoch)
 	default:
 		return frame.Kind.Unexpected()
 	}
 	return nil
+}
+
+// record drops the answers that a leader has recorded. It wakes the sender only if that waits for room.
+func (w *worker) record(epoch int64, o *outbox, answers int64) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	wasFull := o.answers.isFull()
+	if !o.answers.record(answers) {
+		return errors.New("an Exchange recorded more answers than it was sent")
+	}
+	if wasFull {
+		w.admitOffer(epoch, o)
+		w.needSend.Notify()
+	}
+	return nil
+}
+
+// admitOffer passes an Exchange's offer to the slots, unless too many answers wait for that Exchange. The
+// caller holds the lock.
+func (w *worker) admitOffer(epoch int64, o *outbox) {
+	if o.heldOffer > 0 && !o.isFull() {
+		w.slots.offer(epoch, o.heldOffer)
+		o.heldOffer = 0
+	}
 }
 
 func (r *jobReceiver) add(frame wire.Frame) error {
@@ -114,11 +145,11 @@ func (r *jobReceiver) add(frame wire.Frame) error {
 	t := &r.taskSlab[0]
 	r.taskSlab = r.taskSlab[1:]
 	r.worker.readLimiter.Add(len(m.Payload))
-	t.job = Job{
-		Message: m, Attempt: int(job.Attempt), Exchange: r.exchange.ID, Offset: job.Offset,
-		AckTimeout: ackTimeoutOf(r.worker.group), MaxResult: r.maxResult, task: t,
+	t.job = Job{Message: m, Attempt: int(job.Attempt), Exchange: r.exchange.ID, Offset: job.Offset, MaxResult: r.maxResult, task: t}
+	t.worker, t.outbox, t.offset, t.attempt = r.worker, r.outbox, job.Offset, job.Attempt
+	if job.Dead {
+		t.lastError = new(job.Error)
 	}
-	t.worker, t.outbox, t.offset = r.worker, r.outbox, job.Offset
 	if bytes.HasPrefix(m.Publisher, []byte(wire.CallPrefix)) {
 		t.maxResult = r.maxResult
 	}
@@ -168,6 +199,7 @@ func (r *jobReceiver) dispatch() error {
 		for _, t := range r.received {
 			w.readLimiter.Done(len(t.job.Payload))
 		}
+		r.received = nil
 		return errors.New("an Exchange sent more jobs than it was asked for")
 	}
 	w.pool.tasks = append(w.pool.tasks, r.received...)

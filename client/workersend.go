@@ -5,66 +5,74 @@ import (
 	"slices"
 	"time"
 
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 const (
 	// extensionsPerTimeout lets one extension be late without the job timing out.
 	extensionsPerTimeout = 3
-	// maxOffsetBytes bounds the body of one Ack or Extend.
-	maxOffsetBytes = 8 * wire.MaxTake
+	// offsetSize is the size of an encoded offset, and maxOffsetBytes bounds the body of one Ack or Extend.
+	offsetSize     = 8
+	maxOffsetBytes = offsetSize * wire.MaxTake
 )
 
-// outbox is what a worker has yet to send to one Exchange. The worker's slots bound it, and the worker's
-// lock guards it.
+// outbox is what a worker has yet to deliver to one Exchange. The worker's lock guards it.
 type outbox struct {
 	conn *connection // nil between connections
-	// acks holds encoded offsets, and answers whole Nack and Result frames. Both outlast a connection.
-	acks, answers []byte
+	// level is that of the leader which the worker is connected to, or was last.
+	level int
+	// answers outlast a connection.
+	answers answerLog
 	// extensions holds encoded offsets, and requests whole Take frames. Both are for the present connection.
 	extensions, requests []byte
+	// heldOffer is the number of jobs in an offer that waits while the outbox is full, or 0.
+	heldOffer int64
 	// announced is the number of free slots that the Exchange was last told.
 	announced int
 	// closed is set once the connection has been given its last frame.
 	closed bool
 }
 
-func (o *outbox) hasAnswers() bool { return len(o.acks)+len(o.answers) > 0 }
+// isFull reports whether the worker must wait for a Recorded frame before it takes more of this Exchange's
+// jobs. A leader of level 1 sends none, and its answers are dropped as they are written.
+func (o *outbox) isFull() bool { return o.level > level.First && o.answers.isFull() }
 
-// drain appends all the frames that are due to dst, and empties the outbox.
+// drain appends all the frames that are due to dst. Requests come last, so that a new leader knows what
+// has become of the worker's jobs before it sends any.
 func (o *outbox) drain(dst []byte, freeSlots int) []byte {
-	dst = appendOffsets(dst, wire.Ack, o.acks)
-	dst = appendOffsets(dst, wire.Extend, o.extensions)
-	dst = append(append(dst, o.answers...), o.requests...)
+	dst = o.answers.appendUnsent(dst)
+	for offsets := range slices.Chunk(o.extensions, maxOffsetBytes) {
+		dst = wire.Frame{Kind: wire.Extend, Body: offsets}.Append(dst)
+	}
+	dst = append(dst, o.requests...)
+	if o.isFull() {
+		freeSlots = 0
+	}
 	if o.announced != freeSlots {
 		dst = wire.CapacityFrame{Free: int64(freeSlots)}.Frame().Append(dst)
 	}
-	o.acks, o.extensions, o.answers, o.requests, o.announced = o.acks[:0], o.extensions[:0], nil, o.requests[:0], freeSlots
+	o.extensions, o.requests, o.announced = o.extensions[:0], o.requests[:0], freeSlots
 	return dst
 }
 
-func appendOffsets(dst []byte, kind wire.Kind, offsets []byte) []byte {
-	for body := range slices.Chunk(offsets, maxOffsetBytes) {
-		dst = wire.Frame{Kind: kind, Body: body}.Append(dst)
-	}
-	return dst
-}
-
-// answer queues a task's answer, unless it has one. A nil frame stands for a plain ack. The caller holds the lock.
-func (w *worker) answer(t *task, frame []byte) {
-	switch o := t.outbox; {
-	case t.answered:
-	case frame == nil:
-		o.acks = wire.AppendOffset(o.acks, t.offset)
-	default:
-		o.answers = append(o.answers, frame...)
-	}
-	t.answered = true
+// answer queues a task's answer, unless it has one. The caller holds the lock.
+func (w *worker) answer(t *task, a answer) {
 	w.needSend.Notify()
+	if t.answered {
+		return
+	}
+	t.answered, t.counts = true, a.counts
+	if a.frame == nil {
+		t.outbox.answers.addAck(t.offset)
+	} else {
+		t.outbox.answers.add(a.frame)
+	}
 }
 
 // pendingWrite is frames that are to be written to one Exchange, outside the worker's lock.
 type pendingWrite struct {
+	outbox *outbox
 	conn   *connection
 	frames []byte
 	last   bool
@@ -72,34 +80,38 @@ type pendingWrite struct {
 
 // send writes the outboxes to the Exchanges. What is queued during one write goes out together in the next.
 func (w *worker) send() {
-	extend := time.NewTicker(max(ackTimeoutOf(w.group)/extensionsPerTimeout, time.Millisecond))
+	extend := time.NewTimer(0)
 	defer extend.Stop()
 	var writes []pendingWrite
 	var buffer []byte
 	for {
 		select {
 		case <-w.needSend:
+		case <-w.ackTimeoutChanged:
+			extend.Reset(0)
 		case <-extend.C:
 			w.mu.Lock()
-			w.extendRunning()
+			w.extendAll()
+			extend.Reset(max(w.ackTimeout/extensionsPerTimeout, time.Millisecond))
 			w.mu.Unlock()
 		case <-w.ctx.Done():
 			return
 		}
 		writes, buffer = w.drainOutboxes(writes[:0], buffer[:0])
 		for _, write := range writes {
-			if err := write.do(w.ctx); err != nil {
-				write.conn.Close() // Its reader reconnects, and the jobs whose acks were lost run again.
-			}
+			// After a failure the connection stays open, because jobs may be unread. Its reader finds the end.
+			_ = w.write(write)
 		}
 	}
 }
 
-// extendRunning queues an extension of the deadline of each running job. The caller holds the lock.
-func (w *worker) extendRunning() {
-	for _, t := range w.pool.running {
-		if t != nil && !t.answered && t.outbox.conn != nil {
-			t.outbox.extensions = wire.AppendOffset(t.outbox.extensions, t.offset)
+// extendAll queues an extension of the deadline of each job that the worker has. The caller holds the lock.
+func (w *worker) extendAll() {
+	for _, tasks := range [][]*task{w.pool.running, w.pool.tasks} {
+		for _, t := range tasks {
+			if t != nil && !t.answered && t.outbox.conn != nil {
+				t.outbox.extensions = wire.AppendOffset(t.outbox.extensions, t.offset)
+			}
 		}
 	}
 }
@@ -108,14 +120,17 @@ func (w *worker) extendRunning() {
 func (w *worker) drainOutboxes(writes []pendingWrite, buffer []byte) ([]pendingWrite, []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	freeSlots := 0
-	if w.stopping {
+	if w.slots.isDone() {
+		w.stopTaking()
+	}
+	freeSlots, stopping := 0, w.isStopping()
+	if stopping {
 		w.changed.Broadcast()
 	} else if !w.values.inCallback.Load() { // New jobs would wait for OnValues, with their deadlines running.
 		w.requestJobs()
-		freeSlots = w.slots.free
+		freeSlots = w.slots.available()
 	}
-	last := w.stopping && w.slots.idle()
+	last := stopping && w.slots.idle()
 	for _, o := range w.outboxes {
 		if o.conn == nil || o.closed {
 			continue
@@ -123,7 +138,7 @@ func (w *worker) drainOutboxes(writes []pendingWrite, buffer []byte) ([]pendingW
 		start := len(buffer)
 		buffer, o.closed = o.drain(buffer, freeSlots), last
 		if len(buffer) > start || last {
-			writes = append(writes, pendingWrite{o.conn, buffer[start:], last})
+			writes = append(writes, pendingWrite{o, o.conn, buffer[start:], last})
 		}
 	}
 	return writes, buffer
@@ -133,19 +148,34 @@ func (w *worker) drainOutboxes(writes []pendingWrite, buffer []byte) ([]pendingW
 func (w *worker) requestJobs() {
 	for share, ok := w.slots.reserve(); ok; share, ok = w.slots.reserve() {
 		if o := w.outboxes[share.epoch]; o != nil { // Otherwise the connection is about to end, which frees the slots.
-			o.announced = w.slots.free
+			o.announced = w.slots.available()
 			o.requests = wire.TakeFrame{Reserved: int64(share.count), Free: int64(o.announced)}.Frame().Append(o.requests)
 		}
 	}
 }
 
-// do writes the frames. After the last ones it closes only the sending half of the connection, and the
-// Exchange closes the other once it has read everything.
-func (p pendingWrite) do(ctx context.Context) error {
-	if err := p.conn.Write(p.frames); err != nil || !p.last {
+// write writes the frames. After the last ones it closes only the sending half of the connection, and the
+// Exchange closes the other once it has recorded everything.
+func (w *worker) write(p pendingWrite) error {
+	if err := p.conn.Write(p.frames); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, lastAcksTimeout)
+	if level.Of(p.conn.welcome.Level) == level.First {
+		w.countAsDelivered(p)
+	}
+	if !p.last {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(w.ctx, lastAcksTimeout)
 	defer cancel()
 	return p.conn.EndWrites(ctx)
+}
+
+// countAsDelivered drops the answers that were written to a leader which sends no Recorded frames.
+func (w *worker) countAsDelivered(p pendingWrite) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if o := p.outbox; o.conn == p.conn {
+		o.answers.record(o.answers.sent())
+	}
 }

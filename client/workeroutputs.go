@@ -1,0 +1,115 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// DeadJobPublisher is the [Message.Publisher] of a dead job's last error in the Results queue of a group
+// that has AllResults. It tells such a message from a result.
+const DeadJobPublisher = "roq:dead"
+
+// outputs are the queues that a worker publishes to, by one version of its group's settings. A job uses
+// those that held when it began.
+type outputs struct {
+	// results and deadTo are nil unless the group has that queue.
+	results, deadTo *output
+	allResults      bool
+	// users counts the running jobs that use them, and the worker until it replaces them. The worker's
+	// lock guards it.
+	users int
+}
+
+func newOutputs(c *Client, group Group) *outputs {
+	newOutput := func(queue, what string) *output {
+		if queue == "" {
+			return nil
+		}
+		return &output{client: c, queue: queue, purpose: fmt.Sprintf("the %s of group %q", what, group.Name), lock: make(chan struct{}, 1)}
+	}
+	return &outputs{
+		results: newOutput(group.Results, "results"), deadTo: newOutput(group.DeadTo, "dead jobs"), allResults: group.AllResults, users: 1,
+	}
+}
+
+func sameOutputs(a, b Group) bool {
+	return a.Results == b.Results && a.DeadTo == b.DeadTo && a.AllResults == b.AllResults
+}
+
+// storeResult publishes a job's result, if the group keeps it.
+func (o *outputs) storeResult(ctx context.Context, key, result []byte) error {
+	if len(result) == 0 && !o.allResults {
+		return nil
+	}
+	return o.results.publish(ctx, key, nil, result)
+}
+
+// storeDead publishes a dead job and its last error, where the group wants them. After a failure both are
+// published again, so the job comes last: a second copy of it might be run twice.
+func (o *outputs) storeDead(ctx context.Context, job Message, lastError string) error {
+	if o.allResults {
+		if err := o.results.publish(ctx, job.Key, []byte(DeadJobPublisher), []byte(lastError)); err != nil {
+			return err
+		}
+	}
+	return o.deadTo.publish(ctx, job.Key, nil, job.Payload)
+}
+
+func (o *outputs) close() {
+	o.results.close()
+	o.deadTo.close()
+}
+
+// output is a queue that a worker publishes to. A nil output discards what it is given.
+type output struct {
+	client         *Client
+	queue, purpose string
+
+	// lock guards publisher. It is a channel, because it is held while the publisher opens.
+	lock      chan struct{}
+	publisher *Publisher
+}
+
+// open returns the publisher. It opens a new one if there is none, or if the queue was removed meanwhile.
+func (o *output) open(ctx context.Context) (_ *Publisher, err error) {
+	if o == nil {
+		return nil, nil
+	}
+	o.lock <- struct{}{}
+	defer func() { <-o.lock }()
+	if o.publisher == nil || o.publisher.tracker.view().ended != nil {
+		o.close()
+		o.publisher, err = o.client.Publisher(ctx, o.queue)
+	}
+	return o.publisher, o.explain(err)
+}
+
+// publish returns nil once the message is confirmed. A nil id stands for the publisher's own.
+func (o *output) publish(ctx context.Context, key, id, payload []byte) error {
+	p, err := o.open(ctx)
+	if p == nil {
+		return err
+	}
+	if id == nil {
+		id = p.id
+	}
+	return o.explain(queueError(o.queue, p.publishAndWait(ctx, key, id, payload)))
+}
+
+func (o *output) explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrRefused):
+		return fmt.Errorf("a worker needs the right to publish to queue %q, which takes %s: %w", o.queue, o.purpose, err)
+	}
+	return fmt.Errorf("cannot store %s: %w", o.purpose, err)
+}
+
+// close must not run beside a call of open.
+func (o *output) close() {
+	if o != nil && o.publisher != nil {
+		_ = o.publisher.Abort() // A message that was not stored has failed its job.
+	}
+}

@@ -1,0 +1,112 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/roq-go/roq/internal/protocol/wire"
+)
+
+type jobHandler = func(ctx context.Context, job *Job) (result []byte, err error)
+
+// task is a job, with the worker's own record of it, which the handler cannot change.
+type task struct {
+	job    Job
+	worker *worker
+	// outbox is that of the Exchange which sent the job.
+	outbox          *outbox
+	offset, attempt int64
+	// maxResult is 0 unless a caller waits for the result.
+	maxResult int
+	// lastError is nil unless the job is dead, and is to be reported instead of run.
+	lastError *string
+	// answered is set once an answer is queued, and counts is that answer's. The worker's lock guards both.
+	answered, counts bool
+}
+
+// answer is what a worker tells an Exchange about a job.
+type answer struct {
+	// frame is an encoded Nack or Result frame, or nil for a plain ack.
+	frame []byte
+	// counts says that the job has run, and so counts toward [WorkerConfig.MaxJobs].
+	counts bool
+}
+
+// runHandler runs the handler on a task, and stores its result if the group has a queue for results.
+func (w *worker) runHandler(t *task, outputs *outputs) (result []byte, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the handler panicked: %v", cause)
+		}
+	}()
+	var key []byte
+	if outputs.results != nil {
+		key = bytes.Clone(t.job.Key) // The key itself would keep the whole job in memory.
+	}
+	result, err = w.handler(w.ctx, &t.job)
+	switch {
+	case err != nil:
+		return nil, err
+	case t.maxResult > 0 && len(result) > t.maxResult:
+		return nil, fmt.Errorf("a result may have %d bytes, and this has %d: see --max-message", t.maxResult, len(result))
+	case outputs.results != nil && !t.isAnswered():
+		err = outputs.storeResult(w.ctx, key, result)
+		if errors.Is(err, ErrRefused) { // Any other error is seen as that of the job.
+			w.stopWith(err)
+		}
+	}
+	return result, err
+}
+
+// reportDead publishes a dead job where the group wants it. The answer names the queue that it went to,
+// since the Exchange must not delete the job if it knows a newer setting than this worker.
+func (w *worker) reportDead(t *task, outputs *outputs) answer {
+	defer w.readLimiter.Done(len(t.job.Payload))
+	if outputs.deadTo == nil && !outputs.allResults {
+		return answer{frame: t.nack(wire.Failed, "the worker has not seen the group's settings yet", 0)}
+	}
+	if err := outputs.storeDead(w.ctx, t.job.Message, *t.lastError); err != nil {
+		w.checkOutput(err)
+		return answer{frame: t.nack(wire.Failed, err.Error(), 0)}
+	}
+	deadTo := ""
+	if outputs.deadTo != nil {
+		deadTo = outputs.deadTo.queue
+	}
+	return answer{frame: t.nack(wire.Reported, deadTo, 0)}
+}
+
+func (t *task) isAnswered() bool {
+	t.worker.mu.Lock()
+	defer t.worker.mu.Unlock()
+	return t.answered
+}
+
+// answerTo returns the answer for what a handler has returned.
+func (t *task) answerTo(result []byte, err error) answer {
+	if err == nil && (t.maxResult == 0 || len(result) == 0) {
+		return answer{counts: true}
+	}
+	if err == nil {
+		return answer{frame: wire.ResultFrame{Offset: t.offset, Result: result}.Frame().Append(nil), counts: true}
+	}
+	kind := wire.Failed
+	if _, ok := errors.AsType[*permanentError](err); ok {
+		kind = wire.Fatal
+	} else if errors.Is(err, ErrNotStarted) {
+		kind = wire.NotStarted
+	}
+	var delayMicros int64
+	if delayed, ok := errors.AsType[*delayedError](err); ok {
+		delayMicros = max(delayed.delay.Microseconds(), 1) // A delay of 0 would ask for the usual back-off.
+	}
+	return answer{frame: t.nack(kind, err.Error(), delayMicros), counts: kind != wire.NotStarted}
+}
+
+func (t *task) nack(kind wire.NackKind, reason string, delayMicros int64) []byte {
+	return wire.NackFrame{
+		Offset: t.offset, Attempt: t.attempt, Kind: kind, DelayMicros: delayMicros, Reason: []byte(reason[:min(len(reason), wire.MaxError)]),
+	}.Frame().Append(nil)
+}
