@@ -87,3 +87,33 @@ func TestNoSlotIsEverLostOrMade(t *testing.T) {
 		}
 	}
 }
+
+func TestNoMoreSlotsAreReservedThanJobsAreLeft(t *testing.T) {
+	t.Parallel()
+	s := slots{free: 10, maxJobs: 3}
+	expect := func(want ...slotShare) {
+		t.Helper()
+		s.offer(0, 99)
+		s.offer(1, 99)
+		if got := reserveAll(&s); !slices.Equal(got, want) || s.isDone() {
+			t.Fatalf("got %v, want %v: %+v", got, want, s)
+		}
+	}
+	expect(slotShare{0, 2}, slotShare{1, 1})
+	s.fill(0, 2)
+	s.release(0)
+	s.finish(true)
+	expect()
+	s.disconnect(1)
+	expect(slotShare{0, 1})
+	s.finish(false)
+	expect(slotShare{1, 1})
+	for epoch := range int64(2) {
+		s.fill(epoch, 1)
+		s.release(epoch)
+		s.finish(true)
+	}
+	if !s.isDone() || s.available() != 0 {
+		t.Errorf("after three jobs: %+v", s)
+	}
+}

@@ -49,6 +49,8 @@ type worker struct {
 	handler jobHandler
 	leaders leaderConns
 	values  workerValues
+	// transient says that the queue stores nothing, so that a job ends with its connection.
+	transient bool
 	// group is as checkQueue last saw it. Once the worker runs, no other goroutine uses it.
 	group Group
 	// readLimiter bounds the payloads that roqd's gateway has yet to pass on. In other workers it is nil.
@@ -136,7 +138,7 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler job
 		return nil, err
 	}
 	w := &worker{
-		client: c, config: config, handler: handler, group: group, ackTimeout: ackTimeoutOf(group), outputs: newOutputs(c, group),
+		transient: t.view().queue.Storage == nil, client: c, config: config, handler: handler, group: group, ackTimeout: ackTimeoutOf(group), outputs: newOutputs(c, group),
 		values: workerValues{callback: config.OnValues, lock: make(chan struct{}, 1)}, readLimiter: memory.ReadLimiterOf(ctx),
 		needSend: notify.NewSignal(), ackTimeoutChanged: notify.NewSignal(),
 		slots: slots{free: config.Concurrency, maxJobs: config.MaxJobs}, outboxes: map[int64]*outbox{},

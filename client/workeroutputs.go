@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 )
 
 // DeadJobPublisher is the [Message.Publisher] of a dead job's last error in the Results queue of a group
 // that has AllResults. It tells such a message from a result.
 const DeadJobPublisher = "roq:dead"
+
+// reopenDelay is the least time between two attempts to open an [output].
+const reopenDelay = 100 * time.Millisecond
 
 // outputs are the queues that a worker publishes to, by one version of its group's settings. A job uses
 // those that held when it began.
@@ -66,23 +70,27 @@ type output struct {
 	client         *Client
 	queue, purpose string
 
-	// lock guards publisher. It is a channel, because it is held while the publisher opens.
+	// lock guards the rest. It is a channel, because it is held while the publisher opens.
 	lock      chan struct{}
 	publisher *Publisher
+	// err says why publisher is nil, and stands until retryAt, so that waiting jobs share one attempt.
+	err     error
+	retryAt time.Time
 }
 
 // open returns the publisher. It opens a new one if there is none, or if the queue was removed meanwhile.
-func (o *output) open(ctx context.Context) (_ *Publisher, err error) {
+func (o *output) open(ctx context.Context) (*Publisher, error) {
 	if o == nil {
 		return nil, nil
 	}
 	o.lock <- struct{}{}
 	defer func() { <-o.lock }()
-	if o.publisher == nil || o.publisher.tracker.view().ended != nil {
+	if o.publisher == nil && !time.Now().Before(o.retryAt) || o.publisher != nil && o.publisher.tracker.view().ended != nil {
 		o.close()
-		o.publisher, err = o.client.Publisher(ctx, o.queue)
+		o.publisher, o.err = o.client.Publisher(ctx, o.queue)
+		o.retryAt = time.Now().Add(reopenDelay)
 	}
-	return o.publisher, o.explain(err)
+	return o.publisher, o.explain(o.err)
 }
 
 // publish returns nil once the message is confirmed. A nil id stands for the publisher's own.

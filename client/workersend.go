@@ -90,10 +90,7 @@ func (w *worker) send() {
 		case <-w.ackTimeoutChanged:
 			extend.Reset(0)
 		case <-extend.C:
-			w.mu.Lock()
-			w.extendAll()
-			extend.Reset(max(w.ackTimeout/extensionsPerTimeout, time.Millisecond))
-			w.mu.Unlock()
+			extend.Reset(w.keepAlive())
 		case <-w.ctx.Done():
 			return
 		}
@@ -103,6 +100,19 @@ func (w *worker) send() {
 			_ = w.write(write)
 		}
 	}
+}
+
+// keepAlive queues what keeps the worker's jobs from timing out, and returns when that is due again.
+func (w *worker) keepAlive() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.extendAll()
+	if w.transient { // Such an Exchange disconnects a silent worker, even one that has no job.
+		for _, o := range w.outboxes {
+			o.announced = -1
+		}
+	}
+	return max(w.ackTimeout/extensionsPerTimeout, time.Millisecond)
 }
 
 // extendAll queues an extension of the deadline of each job that the worker has. The caller holds the lock.
@@ -160,7 +170,7 @@ func (w *worker) write(p pendingWrite) error {
 	if err := p.conn.Write(p.frames); err != nil {
 		return err
 	}
-	if level.Of(p.conn.welcome.Level) == level.First {
+	if leaderLevel(p.conn, w.transient) == level.First {
 		w.countAsDelivered(p)
 	}
 	if !p.last {

@@ -94,7 +94,7 @@ func TestNoJobIsLostWithWorkersAndHostsKilled(t *testing.T) {
 		workers := make([]*client.Client, 3)
 		replace := func(i int) {
 			workers[i] = connect(t, cluster)
-			startWorker(t, workers[i], client.WorkerConfig{Concurrency: 200}, handle)
+			startWorker(t, workers[i], client.WorkerConfig{GroupConfig: client.GroupConfig{MaxAttempts: 5}, Concurrency: 200}, handle)
 		}
 		for i := range workers {
 			replace(i)
