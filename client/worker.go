@@ -88,6 +88,9 @@ type worker struct {
 // It fails with [ErrNoGroup], [ErrNoQueue], [ErrRefused] or [ErrClosed] if the group, the queue, the user
 // or the client goes, and only then is the handlers' context cancelled. It needs the right to subscribe,
 // and to publish to the group's Results and DeadTo queues.
+//
+// On a transient queue a group lasts only while it has workers, and a job runs at most once: one that
+// fails, or loses its worker, is gone.
 func (c *Client) Work(ctx context.Context, config WorkerConfig, handler func(ctx context.Context, job *Job) (result []byte, err error)) error {
 	if config.Concurrency < 0 || config.MaxJobs < 0 || handler == nil {
 		return errors.New("a worker needs a handler, and its concurrency and its number of jobs cannot be negative")
@@ -130,7 +133,7 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler job
 	if err != nil {
 		return nil, err
 	}
-	group, err := joinGroup(ctx, t, config)
+	group, hello, err := joinGroup(ctx, t, config)
 	if err == nil && config.OnGroup != nil {
 		err = config.OnGroup(group)
 	}
@@ -144,7 +147,7 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler job
 		slots: slots{free: config.Concurrency, maxJobs: config.MaxJobs}, outboxes: map[int64]*outbox{},
 	}
 	w.pool.wake.L = &w.mu
-	w.leaders = leaderConns{tracker: t, hello: wire.Hello{Service: wire.Work, Group: group.Name}, serve: w.receive, checkQueue: w.checkQueue}
+	w.leaders = leaderConns{tracker: t, hello: hello, serve: w.receive, checkQueue: w.checkQueue}
 	if err := w.openOutputs(ctx); err != nil {
 		w.outputs.close()
 		return nil, err

@@ -15,21 +15,24 @@ import (
 // newOutputsWait is how long a change of the group waits for the queues that it names.
 const newOutputsWait = 2 * time.Second
 
-// joinGroup returns the worker's group, which it creates if need be.
-func joinGroup(ctx context.Context, t *tracker, config WorkerConfig) (Group, error) {
+// joinGroup returns the worker's group, which it creates if need be, and the hello for its Exchanges.
+func joinGroup(ctx context.Context, t *tracker, config WorkerConfig) (Group, wire.Hello, error) {
 	queue := t.view().queue
+	if queue.Storage == nil {
+		return transientGroup(config)
+	}
 	if _, err := findGroup(queue, config.Name); errors.Is(err, ErrNoGroup) && !config.NoCreate {
 		queue, err = t.client.createGroup(ctx, config.GroupConfig)
 		if err != nil {
-			return Group{}, err
+			return Group{}, wire.Hello{}, err
 		}
 		t.apply(wire.Notice{Queue: &queue})
 	}
 	group, err := findGroup(queue, config.Name)
 	if err != nil {
-		return group, err
+		return Group{}, wire.Hello{}, err
 	}
-	return group, config.checkMatches(group)
+	return group, wire.Hello{Service: wire.Work, Group: group.Name}, config.checkMatches(group)
 }
 
 // openOutputs opens the queues of a worker that is starting. Jobs can be done while the queue for dead
@@ -61,12 +64,14 @@ func (w *worker) checkOutput(err error) {
 // checkQueue follows the worker's group and fails if that was removed. It also drops the outboxes of
 // Exchanges that were removed.
 func (w *worker) checkQueue(queue Queue) error {
-	group, err := findGroup(queue, w.group.Name)
-	if err != nil || group.ID != w.group.ID {
-		return queueError(queue.Name, fmt.Errorf("group %q was removed: %w", w.group.Name, ErrNoGroup))
-	}
-	if !reflect.DeepEqual(group, w.group) {
-		w.changeGroup(group)
+	if !w.transient {
+		group, err := findGroup(queue, w.group.Name)
+		if err != nil || group.ID != w.group.ID {
+			return queueError(queue.Name, fmt.Errorf("group %q was removed: %w", w.group.Name, ErrNoGroup))
+		}
+		if !reflect.DeepEqual(group, w.group) {
+			w.changeGroup(group)
+		}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
