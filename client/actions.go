@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
@@ -100,18 +101,12 @@ func (c *Client) act(ctx context.Context, queue, group string, plan actionPlan) 
 	}
 	err = c.whileOpen(ctx, func(ctx context.Context) error {
 		for _, step := range steps {
-			step.hello.Service, step.hello.Group = wire.Dead, group
-			frames, err := awaitLeader(ctx, t, step.exchange, step.hello)
-			if err != nil {
-				return err
+			covered, err := step.take(ctx, t, group)
+			if err != nil && step.exchange.ID != steps[0].exchange.ID && step.hello.Action != wire.List {
+				return fmt.Errorf("%w; the %s is done at the Exchanges before Exchange %d", err, step.hello.Action, step.exchange.ID)
 			}
-			var covered int
-			err = frames.conn.serve(ctx, func() (err error) {
-				covered, err = step.readAnswer(frames)
-				return err
-			})
 			if err != nil {
-				return groupError(queue, group, err)
+				return err
 			}
 			count += covered
 		}
@@ -120,11 +115,27 @@ func (c *Client) act(ctx context.Context, queue, group string, plan actionPlan) 
 	return count, err
 }
 
-// readAnswer returns the number of jobs that the step has covered.
+// take returns the number of jobs that the step has covered.
+func (s actionStep) take(ctx context.Context, t *tracker, group string) (covered int, err error) {
+	s.hello.Service, s.hello.Group = wire.Dead, group
+	frames, err := awaitLeader(ctx, t, s.exchange, s.hello)
+	if err != nil {
+		return 0, err
+	}
+	err = frames.conn.serve(ctx, func() (err error) {
+		covered, err = s.readAnswer(frames)
+		return err
+	})
+	if err != nil {
+		return 0, groupError(t.name, group, err)
+	}
+	return covered, nil
+}
+
 func (s actionStep) readAnswer(frames *leaderFrames) (int, error) {
 	action, welcome := s.hello.Action, frames.conn.welcome
 	if level.Of(welcome.Level) == level.First && action != wire.List && action != wire.Retry && action != wire.Purge {
-		return 0, fmt.Errorf("this needs level 2, and Exchange %d is led by %s, which runs a version of level 1: upgrade it",
+		return 0, bsonproto.Failf(ReasonConflict, "this needs level 2, and Exchange %d is led by %s, which runs a version of level 1: upgrade it",
 			s.exchange.ID, frames.conn.event.Host)
 	}
 	if s.onWelcome != nil {
@@ -142,9 +153,16 @@ func (s actionStep) readAnswer(frames *leaderFrames) (int, error) {
 			err = frame.Kind.Unexpected()
 		}
 		if err != nil {
-			return 0, fmt.Errorf("the %s did not finish at Exchange %d, so ask again: %w", action, s.exchange.ID, err)
+			return 0, s.unfinished(err)
 		}
 	}
+}
+
+func (s actionStep) unfinished(cause error) error {
+	if s.hello.Action == wire.List {
+		return fmt.Errorf("%w: %w", bsonproto.Failf(ReasonUnavailable, "the list did not finish at Exchange %d, so ask again", s.exchange.ID), cause)
+	}
+	return fmt.Errorf("%w: the %s did not finish at Exchange %d, so ask again: %w", ErrOutcomeUnknown, s.hello.Action, s.exchange.ID, cause)
 }
 
 // awaitLeader connects to an Exchange's leader, and waits for one to be elected if need be.
