@@ -25,7 +25,7 @@ func (f *FS) Crash(random *rand.Rand) *FS {
 	for _, path := range slices.Sorted(maps.Keys(names)) {
 		if after.isDir(filepath.Dir(path)) {
 			content := names[path].afterCrash(random)
-			after.names[path] = &inode{isDir: names[path].isDir, content: content, durable: slices.Clone(content)}
+			after.names[path] = &inode{isDir: names[path].isDir, size: int64(len(content)), cached: content, durable: slices.Clone(content)}
 		}
 	}
 	after.durable = maps.Clone(after.names)

@@ -9,10 +9,21 @@ import (
 
 type inode struct {
 	isDir   bool
-	content []byte // as programs see it
+	size    int64
+	cached  []byte // as programs saw it before the edits in unread
+	unread  []edit // not yet in cached, so that a file which is never read is not copied
 	durable []byte // as the disk has it
 	pending []edit // what the next Sync stores
-	punched int64  // how much of content takes no room
+	punched int64  // how much of the content takes no room
+}
+
+// content returns the file as programs see it.
+func (n *inode) content() []byte {
+	for _, e := range n.unread {
+		n.cached = e.apply(n.cached)
+	}
+	n.unread = nil
+	return n.cached
 }
 
 // edit writes data at pos, or truncates there.
@@ -34,7 +45,11 @@ func (e edit) apply(content []byte) []byte {
 }
 
 func (n *inode) edit(e edit) {
-	n.content = e.apply(n.content)
+	n.size = max(n.size, e.pos+int64(len(e.data)))
+	if e.truncate {
+		n.size = e.pos
+	}
+	n.unread = append(n.unread, e)
 	n.pending = append(n.pending, e)
 }
 
@@ -56,8 +71,8 @@ func (f *file) call(op Op, do func(injected error) error) error {
 
 func (f *file) ReadAt(buffer []byte, pos int64) (n int, err error) {
 	err = f.call(Read, func(injected error) error {
-		if injected == nil && pos < int64(len(f.node.content)) {
-			n = copy(buffer, f.node.content[pos:])
+		if injected == nil && pos < f.node.size {
+			n = copy(buffer, f.node.content()[pos:])
 		}
 		return injected
 	})
@@ -74,7 +89,7 @@ func (f *file) WriteParts(pos int64, parts ...[]byte) error {
 			data = data[:len(data)/2]
 		}
 		if f.fs.capacity >= 0 {
-			room := int64(len(f.node.content)) - pos + max(f.fs.capacity-f.fs.used(), 0)
+			room := f.node.size - pos + max(f.fs.capacity-f.fs.used(), 0)
 			if room < int64(len(data)) {
 				data, err = data[:max(room, 0)], syscall.ENOSPC
 			}
@@ -88,7 +103,7 @@ func (f *file) WriteParts(pos int64, parts ...[]byte) error {
 
 func (f *file) Size() (size int64, err error) {
 	err = f.call(Size, func(injected error) error {
-		size = int64(len(f.node.content))
+		size = f.node.size
 		return injected
 	})
 	return size, err
@@ -106,7 +121,7 @@ func (f *file) Truncate(size int64) error {
 // Punch counts only the largest range of a file as freed, which suits ranges that start alike.
 func (f *file) Punch(from, to int64) error {
 	return f.call(Punch, func(injected error) error {
-		if bytes := min(to, int64(len(f.node.content))) - from; injected == nil && bytes > 0 {
+		if bytes := min(to, f.node.size) - from; injected == nil && bytes > 0 {
 			f.node.edit(edit{pos: from, data: make([]byte, bytes)})
 			f.node.punched = max(f.node.punched, bytes)
 		}
