@@ -90,6 +90,7 @@ func openBrowser(t *testing.T, url string) browser {
 	evaluate[bool](b, `window.faults = [];
 		for (const type of ["error", "unhandledrejection", "securitypolicyviolation"])
 			addEventListener(type, (e) => faults.push(String(e.message ?? e.reason ?? e.violatedDirective)));
+		addEventListener("click", () => (window.clicked = true), { capture: true });
 		true`)
 	t.Cleanup(func() {
 		if faults := evaluate[[]string](b, "faults"); len(faults) > 0 {
@@ -148,12 +149,31 @@ func find(selector, text string) string {
 	return fmt.Sprintf("[...document.querySelectorAll(%q)].find((e) => e.textContent.includes(%q))", selector, text)
 }
 
-// press works a button by keyboard.
+// press works a button by keyboard. The page takes some buttons away while roqd is late to answer. If
+// that happens between the focus and the key, press waits for the button to come back.
 func (b browser) press(within, text string) {
 	b.t.Helper()
-	button := find(within+" button", text)
-	b.await(fmt.Sprintf("(%[1]s?.focus(), %[1]s === document.activeElement)", button))
-	run(b, chromedp.KeyEvent("\r"))
+	focus := "(window.clicked = false, window.aim = " + find(within+" button", text) + ", aim?.focus(), aim === document.activeElement)"
+	testkit.Eventually(b.t, text+" is pressed", func() bool {
+		b.await(focus)
+		run(b, chromedp.KeyEvent("\r"))
+		if evaluate[bool](b, "!clicked && aim.isConnected") {
+			b.t.Fatalf("the Enter key did not press %s", text)
+		}
+		return evaluate[bool](b, "clicked")
+	})
+}
+
+// peek presses Peek until the page shows a message. A peek lasts for one second, in which a publisher
+// on a busy machine may not get to run.
+func (b browser) peek() {
+	b.t.Helper()
+	const shown = `document.querySelector("#peek td")`
+	testkit.Eventually(b.t, "a peek has met a message", func() bool {
+		b.press("#peek", "Peek")
+		b.await(shown + " || " + find("#peek .hint", "No matching message"))
+		return evaluate[bool](b, shown+" !== null")
+	})
 }
 
 // confirm presses a dialog's button, and waits until the change is made.
