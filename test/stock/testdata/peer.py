@@ -13,7 +13,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import bson
 import zmq
 
 CONTEXT = zmq.Context()
@@ -100,7 +99,7 @@ def read(topic: str, count: str, rate: str = "0", slow: str = "0", start: str = 
             payload = socket.recv_multipart()[-2 if start else -1]
         except zmq.Again:
             sys.exit(f"nothing came after {number} messages")
-        if int(payload) != number:
+        if payload != (b"%d" % number).ljust(len(payload)):
             sys.exit(f"message {int(payload)} came in place of {number}")
     say("received", count)
 
@@ -127,6 +126,8 @@ def ask(requests: str, kind: str = "REQ") -> None:
 
 def command(documents: str) -> None:
     """Send commands that are given in hexadecimal, and print their strictly decoded replies."""
+    import bson  # The other roles start a third sooner without it.
+
     socket = connect(zmq.REQ)
     for document in documents.split(";"):
         socket.send(bytes.fromhex(document))
