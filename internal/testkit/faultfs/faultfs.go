@@ -53,6 +53,7 @@ type disk struct {
 	pending   []nameChange      // what lies between the two
 	capacity  int64
 	openFiles int
+	written   int64
 }
 
 // nameChange is atomic: it removes the name from, if any, and makes the name to, if any.
@@ -111,6 +112,13 @@ func (f *FS) used() (bytes int64) {
 		bytes += max(node.size-node.punched, 0)
 	}
 	return bytes
+}
+
+// Written returns how many bytes have been written to the disk.
+func (f *FS) Written() int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.written
 }
 
 // OpenFiles counts the files that are opened and not closed.

@@ -96,6 +96,7 @@ func (f *file) WriteParts(pos int64, parts ...[]byte) error {
 		}
 		if len(data) > 0 {
 			f.node.edit(edit{pos: pos, data: data})
+			f.fs.written += int64(len(data))
 		}
 		return err
 	})
