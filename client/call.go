@@ -5,14 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"slices"
+	"time"
 
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-// Errors of a call that no worker has seen.
+// Errors of a call whose job has not run, and will not.
 var (
-	// ErrNoWorker means that no worker can take a call's job.
+	// ErrNoWorker means that a transient queue has no worker for a call's job, or that the call's key
+	// starts with none of the prefixes of its group, or of any group.
 	ErrNoWorker = errors.New("no worker takes the job")
 	// ErrSeveralGroups means that a call names no group, and that more than one matches its key.
 	ErrSeveralGroups = errors.New("several groups match the key, so the call must name one")
@@ -25,37 +28,24 @@ type CallConfig struct {
 	OnSent func()
 }
 
-// caller is the publisher and the connections for results that all calls to one queue share.
-type caller struct {
-	// opened is closed once publisher is set, and done once err is.
-	opened, done chan struct{}
-	publisher    *Publisher
-	err          error
-
-	mu         sync.Mutex
-	lastNumber int64
-	waiting    map[int64]chan<- callOutcome // by the number of the call
-}
-
-type callOutcome struct {
-	result []byte
-	err    error
-}
-
-// Call publishes a job and returns its result, which is empty if the worker gave none. With several
-// groups, the first to finish counts. A dead job gives [ErrJobDead] with its last error. It needs
-// only the right to publish.
+// Call publishes a job for the one group that matches its key, and returns its result, which is empty if
+// the worker gave none. If several groups match, it fails with [ErrSeveralGroups]: see [Client.CallWith].
+// A dead job gives [ErrJobDead] with its last error. It needs only the right to publish.
 //
-// Give ctx a deadline: a job waits for as long as no group or worker takes it, and a result can be
-// lost with the host that holds it. Giving up on a call does not withdraw its job.
+// On a durable queue the job waits for a worker, or for the queue's first group. On a transient queue it
+// runs at most once, and the call fails at once with [ErrNoWorker] if there is no worker, or with
+// [ErrNoRoom] if too many jobs wait.
+//
+// Give ctx a deadline. A job that has not started by then is withdrawn, and one that has is left to
+// finish. Cancelling ctx sooner does not withdraw it sooner.
 func (c *Client) Call(ctx context.Context, queue string, key, payload []byte) ([]byte, error) {
 	return c.CallWith(ctx, CallConfig{Queue: queue}, key, payload)
 }
 
-// CallWith is [Client.Call] for a chosen group.
+// CallWith is [Client.Call] for a chosen group. The queue's other groups skip the job. It fails with
+// [ErrNoGroup] if a durable queue has no such group, or if that is removed meanwhile.
 func (c *Client) CallWith(ctx context.Context, config CallConfig, key, payload []byte) ([]byte, error) {
-	queue := config.Queue
-	k, err := c.callerOf(queue)
+	k, err := c.callerOf(config.Queue)
 	if err != nil {
 		return nil, err
 	}
@@ -64,111 +54,205 @@ func (c *Client) CallWith(ctx context.Context, config CallConfig, key, payload [
 	case <-k.done:
 		return nil, k.err
 	case <-ctx.Done():
-		return nil, queueError(queue, context.Cause(ctx))
+		return nil, queueError(config.Queue, notSent(context.Cause(ctx)))
 	}
-	outcome := make(chan callOutcome, 1)
-	n := k.register(outcome)
-	defer k.unregister(n)
-	if err := k.publisher.publishAndWait(ctx, key, fmt.Appendf(nil, "%s%s:%d", wire.CallPrefix, k.publisher.id, n), payload); err != nil {
-		return nil, queueError(queue, err)
+	call := &call{caller: k, config: config, outcome: make(chan callOutcome, 1)}
+	if err := call.prepare(ctx, key); err != nil {
+		return nil, queueError(config.Queue, notSent(err))
 	}
-	select {
-	case o := <-outcome:
-		return o.result, queueError(queue, o.err)
-	case <-k.done:
-		return nil, k.err
-	case <-ctx.Done():
-		return nil, queueError(queue, fmt.Errorf("the job is stored, and no worker has answered: %w", context.Cause(ctx)))
+	call.id.Number = k.register(call.outcome)
+	defer k.unregister(call.id.Number)
+	receipt, err := k.publisher.publishAs(ctx, key, call.id.AppendID(nil), payload)
+	if err != nil {
+		return nil, queueError(config.Queue, notSent(err))
 	}
+	if config.OnSent != nil {
+		config.OnSent()
+	}
+	return call.await(ctx, receipt)
 }
 
-// callerOf returns a queue's caller, and starts one if need be. A caller lasts until it fails, or the client closes.
-func (c *Client) callerOf(queue string) (*caller, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.closing {
-		return nil, ErrClosed
-	}
-	if k := c.callers[queue]; k != nil {
-		return k, nil
-	}
-	k := &caller{opened: make(chan struct{}), done: make(chan struct{}), waiting: map[int64]chan<- callOutcome{}}
-	ctx, stop := context.WithCancelCause(c.ctx)
-	closer := func() error { //nolint:unparam // Every closer returns an error.
-		stop(ErrClosed)
-		<-k.done
-		return nil
-	}
-	c.callers[queue], c.closers[&closer] = k, struct{}{}
-	go func() {
-		defer close(k.done)
-		defer stop(nil)
-		k.err = k.run(ctx, c, queue)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		delete(c.callers, queue)
-		delete(c.closers, &closer)
-	}()
-	return k, nil
+func notSent(cause error) error { return fmt.Errorf("the job was not sent: %w", cause) }
+
+// call is one call in progress.
+type call struct {
+	caller *caller
+	config CallConfig
+	id     wire.Call
+	// group is the group of a durable queue that the job is for. It is zero if there is none yet.
+	group   Group
+	outcome chan callOutcome
+	// withdraws says that the Exchange drops the job if its call times out.
+	withdraws bool
+	// epoch is that of the Exchange which has confirmed the job, or 0.
+	epoch int64
 }
 
-// run opens the publisher, and receives results until the caller cannot go on.
-func (k *caller) run(ctx context.Context, c *Client, queue string) (err error) {
-	k.publisher, err = c.Publisher(ctx, queue)
+type callOutcome struct {
+	result []byte
+	err    error
+}
+
+// prepare fills in the call's ID, but for its number. It first waits for an Exchange, since a job that
+// waited in the publisher's buffer could start long after its call has timed out.
+func (c *call) prepare(ctx context.Context, key []byte) error {
+	k := c.caller
+	hostLevel, err := k.publisher.awaitExchange(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() {
-		k.publisher.end(err)
-		_ = k.publisher.Close() // Each call's receipt reports on its message.
-	}()
-	if !k.publisher.Durable() {
-		return queueError(queue, errTransient)
-	}
-	close(k.opened)
-	results := leaderConns{
-		// A tracker of its own would count as a second publisher, or need the right to subscribe.
-		tracker: k.publisher.tracker, hello: wire.Hello{Service: wire.Results},
-		serve: k.receiveResults, checkQueue: func(Queue) error { return nil },
-	}
-	return results.run(ctx)
-}
-
-func (k *caller) receiveResults(_ Exchange, frames *leaderFrames) error {
-	for {
-		frame, err := frames.next()
-		if err != nil {
+	name := c.config.Group
+	if k.durable { // A transient Exchange alone knows its groups, and so chooses among them.
+		if err := c.chooseGroup(ctx, key, hostLevel); err != nil {
 			return err
 		}
-		if frame.Kind != wire.Result {
-			return frame.Kind.Unexpected()
+		name = c.group.Name
+	}
+	c.id.Caller = k.publisher.tracker.id
+	if name != "" {
+		c.id.Group = wire.GroupHash(name)
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		c.id.Timeout, c.withdraws = max(time.Until(deadline), 1), hostLevel > level.First
+	}
+	return context.Cause(ctx)
+}
+
+// chooseGroup sets the call's group. The Monitor's notice of a change may still be on its way, so it asks
+// the GCM before it finds none.
+func (c *call) chooseGroup(ctx context.Context, key []byte, hostLevel int) (err error) {
+	c.group, err = groupOfCall(c.caller.groups(), c.config.Group, key, hostLevel)
+	if c.group.Name == "" {
+		c.caller.lookUp(ctx)
+		c.group, err = groupOfCall(c.caller.groups(), c.config.Group, key, hostLevel)
+	}
+	return err
+}
+
+// groupOfCall returns the group that a call is for, which is zero if there are no groups and it names none.
+func groupOfCall(groups []Group, name string, key []byte, hostLevel int) (Group, error) {
+	var matching []string
+	var chosen Group
+	for _, g := range groups {
+		matches := len(g.Prefixes) == 0 || slices.ContainsFunc(g.Prefixes, func(p string) bool { return bytes.HasPrefix(key, []byte(p)) })
+		if matches {
+			matching = append(matching, g.Name)
 		}
-		result := frame.Outcome()
-		outcome := k.unregister(result.Call)
-		switch {
-		case outcome == nil: // The call was answered before, or has given up.
-		case result.Dead:
-			outcome <- callOutcome{err: fmt.Errorf("%w: %s", ErrJobDead, result.Body)}
-		default:
-			outcome <- callOutcome{result: bytes.Clone(result.Body)}
+		if g.Name == name || name == "" && matches {
+			chosen = g
+		}
+	}
+	switch {
+	case name != "" && chosen.Name == "":
+		return Group{}, fmt.Errorf("group %q: %w", name, ErrNoGroup)
+	case name != "" && !slices.Contains(matching, name):
+		return Group{}, fmt.Errorf("%w: the key starts with none of the prefixes of group %q", ErrNoWorker, name)
+	case len(groups) > 0 && len(matching) == 0:
+		return Group{}, fmt.Errorf("%w: the key starts with no group's prefix", ErrNoWorker)
+	case len(matching) > 1 && name == "":
+		return Group{}, fmt.Errorf("%w: %q", ErrSeveralGroups, matching)
+	case len(matching) > 1 && hostLevel == level.First:
+		return Group{}, fmt.Errorf("the groups %q match the key, and the Exchange's host would give the job to all of them: "+
+			"upgrade the hosts that 'roqctl cluster status' names", matching)
+	}
+	return chosen, nil
+}
+
+// await returns the outcome of a job that is published, or why none will come.
+func (c *call) await(ctx context.Context, receipt Receipt) ([]byte, error) {
+	for confirmed := receipt.Done(); ; {
+		changed, err := c.check()
+		if err != nil {
+			return c.fail(queueError(c.config.Queue, err))
+		}
+		select {
+		case o := <-c.outcome:
+			return o.result, queueError(c.config.Queue, o.err)
+		case <-confirmed:
+			if err := unconfirmed(receipt.outcome.err); err != nil {
+				return c.fail(queueError(c.config.Queue, err))
+			}
+			confirmed, c.epoch = nil, receipt.outcome.epoch
+		case <-changed:
+		case <-c.caller.done:
+			return c.fail(c.caller.err)
+		case <-ctx.Done():
+			return c.fail(queueError(c.config.Queue, c.abandoned(ctx)))
 		}
 	}
 }
 
-// register returns the number of a new call, whose result is to be sent to outcome.
-func (k *caller) register(outcome chan<- callOutcome) int64 {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.lastNumber++
-	k.waiting[k.lastNumber] = outcome
-	return k.lastNumber
+// fail returns err, unless the outcome has come meanwhile.
+func (c *call) fail(err error) ([]byte, error) {
+	select {
+	case o := <-c.outcome:
+		return o.result, queueError(c.config.Queue, o.err)
+	default:
+		return nil, err
+	}
 }
 
-// unregister returns the channel of call n, or nil if that no longer waits.
-func (k *caller) unregister(n int64) chan<- callOutcome {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	outcome := k.waiting[n]
-	delete(k.waiting, n)
-	return outcome
+// check fails if no outcome can come any more. The channel is closed when that may have changed.
+func (c *call) check() (changed <-chan struct{}, _ error) {
+	k := c.caller
+	changed, lostUpTo := k.watch(c.epoch)
+	view := k.publisher.tracker.view()
+	_, listed := view.exchange(c.epoch)
+	switch {
+	case view.ended != nil: // The caller is about to end, and says why.
+	case c.group.Name != "" && !slices.ContainsFunc(view.queue.Groups, func(g Group) bool { return g.ID == c.group.ID }):
+		return nil, fmt.Errorf("group %q was removed, and the job may or may not have run: %w", c.group.Name, ErrNoGroup)
+	case !k.durable && c.epoch != 0 && (!listed || c.id.Number <= lostUpTo):
+		return nil, errors.New("the job may or may not have run: the connection to its Exchange was lost")
+	}
+	return changed, nil
+}
+
+// unconfirmed returns the error of a call whose job the publisher has given up, or nil.
+func unconfirmed(err error) error {
+	cause := errors.Unwrap(err) // The counts of a whole batch mean nothing to the caller.
+	if cause == nil || errors.Is(cause, ErrNoRoom) {
+		return cause
+	}
+	return fmt.Errorf("the job was not confirmed, and may or may not run: %w", cause)
+}
+
+// abandoned returns the error of a call whose context has ended.
+func (c *call) abandoned(ctx context.Context) error {
+	if p := c.caller.publisher; c.epoch == 0 {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return fmt.Errorf("the job is not confirmed yet, and may still run: %w", errors.Join(context.Cause(ctx), p.delayCause()))
+	}
+	if c.withdraws && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("no worker has answered, and the job is withdrawn unless it has started: %w", context.Cause(ctx))
+	}
+	return fmt.Errorf("no worker has answered, and the job may still run: %w", context.Cause(ctx))
+}
+
+// outcomeOf decodes a frame from an Exchange, and returns the number of the call that it ends.
+func outcomeOf(frame wire.Frame) (int64, callOutcome, error) {
+	switch frame.Kind {
+	case wire.Result:
+		result := frame.Outcome()
+		if result.Dead {
+			return result.Call, callOutcome{err: fmt.Errorf("%w: %s", ErrJobDead, result.Body)}, nil
+		}
+		return result.Call, callOutcome{result: bytes.Clone(result.Body)}, nil
+	case wire.Rejected:
+		rejected := frame.Rejected()
+		if cause, known := rejections[rejected.Why]; known {
+			return rejected.Call, callOutcome{err: fmt.Errorf("%w: %s", cause, rejected.Detail)}, nil
+		}
+	default:
+	}
+	return 0, callOutcome{}, frame.Kind.Unexpected()
+}
+
+var rejections = map[wire.Rejection]error{
+	wire.NoWorker:      fmt.Errorf("the job has not run: %w", ErrNoWorker),
+	wire.SeveralGroups: fmt.Errorf("the job has not run: %w", ErrSeveralGroups),
+	wire.NoRoom:        fmt.Errorf("the job has not run: %w", ErrNoRoom),
+	wire.TimedOut:      fmt.Errorf("the job is withdrawn, and has not run: %w", context.DeadlineExceeded),
+	wire.InDoubt:       errors.New("the job may or may not have run"),
 }

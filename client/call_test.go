@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
@@ -83,5 +84,99 @@ func TestAResultIsStoredBeforeItsJobIsDone(t *testing.T) {
 		_, err = c.Call(t.Context(), queue, []byte("k"), []byte("lost"))
 		expectIs(t, err, client.ErrJobDead)
 		expectError(t, err, "cannot store the result")
+	})
+}
+
+// expectRefusedCall expects a call to fail long before its deadline.
+func expectRefusedCall(t *testing.T, c *client.Client, group, key string, want error, text string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	_, err := c.CallWith(ctx, client.CallConfig{Queue: queue, Group: group}, []byte(key), nil)
+	expectIs(t, err, want)
+	expectError(t, err, text)
+}
+
+func callInBackground(t *testing.T, c *client.Client, key string, timeout time.Duration) <-chan error {
+	return inBackground(func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), timeout)
+		defer cancel()
+		_, err := c.Call(ctx, queue, []byte(key), nil)
+		return err
+	})
+}
+
+// onBothKinds runs a test on a durable queue and on a transient one.
+func onBothKinds(t *testing.T, test scenario) {
+	t.Helper()
+	t.Run("transient", func(t *testing.T) { simulateQueue(t, testkit.Options{}, test) })
+}
+
+func TestACallGoesToOneGroup(t *testing.T) {
+	t.Parallel()
+	onBothKinds(t, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		ran := map[string]seen{}
+		for name, prefixes := range map[string][]string{"audit": {"eu.", "us."}, "mail": {"eu.", "eu.p"}} {
+			s := newSeen()
+			ran[name] = s
+			startWorker(t, c, with(client.GroupConfig{Name: name, Prefixes: prefixes}), func(_ context.Context, job *client.Job) ([]byte, error) {
+				s <- *job
+				return []byte(name), nil
+			})
+		}
+		expectRefusedCall(t, c, "", "eu.paris", client.ErrSeveralGroups, `["audit" "mail"]`)
+		expectRefusedCall(t, c, "mail", "us.nyc", client.ErrNoWorker, `none of the prefixes of group "mail"`)
+		expectRefusedCall(t, c, "", "asia", client.ErrNoWorker, "no group's prefix")
+		missing := client.ErrNoGroup
+		if describe(t, c).Storage == nil {
+			missing = client.ErrNoWorker
+		}
+		expectRefusedCall(t, c, "typo", "eu.paris", missing, "group")
+		for _, call := range []struct{ group, key, want string }{{"mail", "eu.paris", "mail"}, {"audit", "eu.rome", "audit"}, {"", "us.nyc", "audit"}} {
+			got, err := c.CallWith(t.Context(), client.CallConfig{Queue: queue, Group: call.group}, []byte(call.key), nil)
+			if err != nil || string(got) != call.want {
+				t.Errorf("%+v: got %q, %v", call, got, err)
+			}
+		}
+		submit(t, c, "eu.last")
+		ran["mail"].expect(t, "eu.paris#1", "eu.last#1")
+		ran["audit"].expect(t, "eu.rome#1", "us.nyc#1", "eu.last#1")
+	})
+}
+
+func TestACallThatTimesOutIsWithdrawnUnlessItHasStarted(t *testing.T) {
+	t.Parallel()
+	onBothKinds(t, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		s, release := newSeen(), make(chan struct{})
+		startWorker(t, c, client.WorkerConfig{}, s.hold(t, release))
+		started := callInBackground(t, c, "started", 5*time.Second)
+		s.expect(t, "started#1")
+		for _, ended := range []<-chan error{callInBackground(t, c, "late", 5*time.Second), started} {
+			err := receive(t, ended)
+			expectIs(t, err, context.DeadlineExceeded)
+			expectError(t, err, "withdrawn")
+		}
+		patient := callInBackground(t, c, "patient", time.Minute)
+		time.Sleep(time.Second)
+		close(release)
+		must(t, receive(t, patient))
+		s.expect(t, "patient#1")
+	})
+}
+
+func TestACallThatTimesOutWhileTheQueueIsDownIsNeverSent(t *testing.T) {
+	t.Parallel()
+	simulateJobs(t, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		s := newSeen()
+		startWorker(t, c, client.WorkerConfig{}, s.ack)
+		must(t, receive(t, callInBackground(t, c, "before", time.Minute)))
+		must(t, c.StopQueue(t.Context(), queue))
+		time.Sleep(time.Second)
+		err := receive(t, callInBackground(t, c, "during", time.Second))
+		expectIs(t, err, client.ErrQueueStopped)
+		expectError(t, err, "the job was not sent")
+		must(t, c.StartQueue(t.Context(), queue))
+		must(t, receive(t, callInBackground(t, c, "after", time.Minute)))
+		s.expect(t, "before#1", "after#1")
 	})
 }

@@ -77,6 +77,16 @@ func (c *queueCache) get(name string) (Queue, bool) {
 	return cloneQueue(queue), ok
 }
 
+// newerThan returns a later description of the same queue, if there is one.
+func (c *queueCache) newerThan(known Queue) (Queue, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if cached := c.byName[known.Name]; cached.ID == known.ID && cached.Revision > known.Revision {
+		return cloneQueue(cached), true
+	}
+	return Queue{}, false
+}
+
 func (c *queueCache) remove(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

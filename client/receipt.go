@@ -27,7 +27,9 @@ func (r Receipt) Wait(ctx context.Context) error {
 // batchOutcome is shared by the receipts of one batch, so that a receipt costs no allocation.
 type batchOutcome struct {
 	done chan struct{}
-	err  error // set before done is closed
+	// These are set before done is closed. epoch is that of the Exchange which has confirmed the batch.
+	err   error
+	epoch int64
 }
 
 func (o *batchOutcome) resolve(err error) {

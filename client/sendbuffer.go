@@ -27,6 +27,8 @@ type batch struct {
 	// writtenTo is the epoch of the Exchange that the batch was last written to, or 0.
 	writtenTo int64
 	writtenAt time.Time
+	// inDoubt is set once the batch is written to a second Exchange, although the first may have taken it.
+	inDoubt bool
 	// frozen is set once the batch takes no more messages.
 	frozen bool
 	lease  memory.Lease
@@ -150,6 +152,7 @@ func (s *sendBuffer) nextToWrite(epoch int64, window int, now time.Time) *batch 
 		return nil
 	}
 	b := s.batches[s.written]
+	b.inDoubt = b.inDoubt || b.writtenTo != 0 && b.writtenTo != epoch
 	b.writtenTo, b.writtenAt, b.frozen = epoch, now, true
 	s.writing = b
 	s.written++
@@ -166,6 +169,7 @@ func (s *sendBuffer) confirm(next int64, now time.Time) (confirmed batchCounts) 
 		b := s.removeOldest()
 		confirmed.add(batchCounts{confirms: 1, confirmWait: now.Sub(b.writtenAt), messages: b.messages.Count, bytes: int64(b.size())})
 		if b.outcome != nil {
+			b.outcome.epoch = b.writtenTo
 			b.outcome.resolve(nil)
 		}
 		if b != s.writing && cap(b.messages.Bytes) <= maxReusedSize {

@@ -125,7 +125,7 @@ func (s *sendStream) writeBatches(ctx context.Context, c *connection) error {
 			}
 			continue
 		}
-		frame := wire.BatchFrame{First: b.first, SentMicros: b.created.UnixMicro(), Batch: b.messages}
+		frame := wire.BatchFrame{First: b.first, SentMicros: b.created.UnixMicro(), InDoubt: b.inDoubt, Batch: b.messages}
 		if s.publisher.config.Compress {
 			frame.Codec, frame.Batch.Bytes = compressor.Compress(b.messages.Bytes)
 			s.countCompression(b.size(), len(frame.Batch.Bytes))
@@ -201,12 +201,16 @@ func (s *sendStream) handleConfirm(confirm wire.ConfirmFrame) {
 // messages. None of them is in doubt: a leader refuses only once it has applied all earlier proposals, also
 // those of earlier leaders.
 func (s *sendStream) handleRefusal(refusal wire.RefusalFrame) error {
-	if !refusal.Full {
+	if !refusal.Full && !refusal.Stopping {
 		return fmt.Errorf("it refused the batch from message %d: %s", refusal.First, refusal.Reason)
 	}
 	s.publisher.mu.Lock()
 	defer s.publisher.mu.Unlock()
 	s.confirm(refusal.First, refusal.Offset)
+	if refusal.Stopping {
+		s.buffer.markUnwritten(func(b *batch) bool { return b.writtenTo == s.epoch })
+		return refusal
+	}
 	cause := fmt.Errorf("%w: %s", ErrNoRoom, refusal.Reason)
 	s.buffer.markUnwritten(everyBatch)
 	s.publisher.giveUpUnlessKeepTrying(everyBatch, cause)

@@ -171,11 +171,10 @@ func (t *tracker) pollGCM(ctx context.Context) {
 // refresh updates the view, and reports whether it had to ask a GCM. While there is no Monitor it is
 // called repeatedly, so a newer description that another tracker has cached is enough for one call.
 func (t *tracker) refresh(ctx context.Context) (asked bool) {
-	known := t.view().queue
-	if cached, _ := t.client.queues.get(t.name); cached.ID == known.ID && cached.Revision > known.Revision && !t.hasMonitor() {
-		t.apply(wire.Notice{Queue: &cached})
+	if !t.hasMonitor() && t.applyCached() {
 		return false
 	}
+	known := t.view().queue
 	switch queue, err := t.client.lookup(ctx, t.client.gcms.LookupOnce, t.name, known.Revision); {
 	case errors.Is(err, ErrNoQueue) || err == nil && queue.ID != known.ID:
 		t.end(fmt.Errorf("queue %q was removed: %w", t.name, ErrNoQueue))
@@ -185,6 +184,15 @@ func (t *tracker) refresh(ctx context.Context) (asked bool) {
 		t.apply(wire.Notice{Queue: &queue})
 	}
 	return true
+}
+
+// applyCached takes over the client's cached description of the queue if that is newer, and reports whether it was.
+func (t *tracker) applyCached() bool {
+	cached, newer := t.client.queues.newerThan(t.view().queue)
+	if newer {
+		t.apply(wire.Notice{Queue: new(cached)})
+	}
+	return newer
 }
 
 // followMonitor keeps a connection to the Monitor, until ctx ends or the caller is refused.

@@ -138,7 +138,7 @@ type Counters struct {
 	Paced time.Duration
 
 	PendingBytes, StoredBytes int64
-	// Groups is set on a durable Exchange's leader.
+	// Groups is not set on a durable Exchange's followers.
 	Groups                  []bsonproto.GroupStats
 	Publishers, Subscribers int
 }

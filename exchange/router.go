@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
+	"github.com/roq-go/roq/exchange/internal/transientjobs"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -19,6 +21,7 @@ var errStopped = fmt.Errorf("the Exchange has stopped: %w", context.Canceled)
 type router struct {
 	*clients
 	collector
+	groups       transientjobs.Groups
 	sequences    map[uint64]*sequence // by the publisher's user-bound ID
 	fences       fenceSet             // all that publishers have brought
 	ended        bool
@@ -28,40 +31,65 @@ type router struct {
 	parts  [][]byte
 }
 
+// obstacle is what keeps a chunk from being forwarded: a subscriber or a group that must catch up.
+type obstacle struct {
+	slow      *subscriber
+	groupRoom <-chan struct{}
+}
+
+// await returns when it is worth trying again, and fails only if ctx has ended.
+func (o obstacle) await(ctx context.Context) error {
+	if o.slow != nil {
+		return o.slow.conn.AwaitProgress(ctx, time.Second)
+	}
+	select {
+	case <-o.groupRoom:
+	case <-time.After(heartbeatInterval):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// listeners counts those that a message may go to. The caller holds the lock.
+func (r *router) listeners() int { return len(r.subscribers) + r.groups.Workers() }
+
 // offset returns the number of messages in the stream so far.
 func (r *router) offset() int64 { return r.total.MessagesIn }
 
 // forward forwards a Go publisher's batch, whole and only once, or the valid messages at the start of a
-// plain publisher's. It returns their size. If a subscriber must catch up first, it forwards nothing
-// and returns that subscriber.
-func (r *router) forward(p *publisher, frame wire.BatchFrame) (size int, slow *subscriber, err error) {
+// plain publisher's. It returns their size. If it meets an obstacle, it forwards nothing.
+func (r *router) forward(p *publisher, frame wire.BatchFrame) (size int, _ obstacle, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
 	case r.ended:
-		return 0, nil, errStopped
+		return 0, obstacle{}, errStopped
 	case p.plain:
 	case frame.First < p.sequence.next:
-		return 0, nil, nil // It is a resend.
+		return 0, obstacle{}, nil // It is a resend.
 	case frame.First > p.sequence.next:
-		return 0, nil, fmt.Errorf("a batch starts at message %d, but %d is next", frame.First, p.sequence.next)
+		return 0, obstacle{}, fmt.Errorf("a batch starts at message %d, but %d is next", frame.First, p.sequence.next)
 	}
 	valid := r.collect(frame.Batch.Bytes)
 	origin := wire.MessagesFrame{First: frame.First, SentMicros: frame.SentMicros}
 	if !p.plain {
 		if err := valid.checkIsAll(frame.Batch); err != nil {
-			return 0, nil, err
+			return 0, obstacle{}, err
 		}
 		origin.Publisher = p.sequence.id.ForLevel(int(r.clusterLevel.Load()))
 	}
 	if slow := r.checkRoom(); slow != nil {
-		return 0, slow, nil
+		return 0, obstacle{slow: slow}, nil
+	}
+	frame.Batch.Bytes = frame.Batch.Bytes[:valid.end]
+	if room := r.groups.Add(frame, r.offset()); room != nil {
+		return 0, obstacle{groupRoom: room}, nil
 	}
 	r.deliver(p, origin, frame.Batch.Bytes, valid.tally)
 	if !p.plain {
 		p.sequence.next, p.sequence.offset = frame.First+valid.messages, r.offset()
 	}
-	return valid.end, nil, nil
+	return valid.end, obstacle{}, nil
 }
 
 // checkRoom returns a matched subscriber that has no room and is worth waiting for, or nil. It notes

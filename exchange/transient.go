@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/calls"
+	"github.com/roq-go/roq/exchange/internal/transientjobs"
 	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -17,24 +21,33 @@ const (
 	lateArrivals = 250 * time.Millisecond
 	// retireDeadline is how long a retiring Exchange forwards for publishers that do not move.
 	retireDeadline = 15 * time.Second
-	// subscriberGrace is how long a stopping Exchange waits for subscribers that still read, and
-	// lastStall how long for those that do not.
+	// subscriberGrace is how long a stopping Exchange waits for its jobs and for subscribers that still
+	// read, and lastStall how long for those that do not.
 	subscriberGrace = 5 * time.Minute
 	lastStall       = 10 * time.Second
 )
 
 // transient is the backend that stores nothing. A publisher's goroutine does all the work for its
 // messages: it reads a chunk (transient_publish.go), and makes one write to each subscriber (router.go).
+// Groups of workers get the same messages as jobs (transient_work.go).
 type transient struct {
 	*Exchange
-	router   *router
-	retiring stage
+	router  *router
+	callers calls.Callers
+	// workClients counts the connections of workers and callers, which last until workEnded.
+	workClients         atomic.Int64
+	retiring, workEnded stage
 }
 
 func newTransient(x *Exchange) *transient {
-	return &transient{Exchange: x, retiring: newStage(context.Background()), router: &router{
+	t := &transient{Exchange: x, retiring: newStage(context.Background()), workEnded: newStage(context.Background())}
+	t.router = &router{
 		clients: x.clients, collector: collector{maxPayload: x.maxPayload}, sequences: map[uint64]*sequence{},
-	}}
+		groups: transientjobs.Groups{
+			Memory: x.config.Server.Memory().Pool(memory.Jobs), Clock: x.config.Clock, DropWhenSlow: x.config.DropWhenSlow, OnOutcome: t.callers.Deliver,
+		},
+	}
+	return t
 }
 
 func (t *transient) run(ctx context.Context) error {
@@ -52,9 +65,10 @@ func (t *transient) run(ctx context.Context) error {
 
 	subscribersDone, cancel := context.WithTimeout(cmp.Or(t.config.Hurry, context.Background()), subscriberGrace)
 	defer cancel()
-	for subscribersDone.Err() == nil && t.router.anyoneReads() {
+	for subscribersDone.Err() == nil && (t.router.anyoneReads() || t.router.groups.Busy()) {
 		_ = clock.Sleep(subscribersDone, 10*time.Millisecond)
 	}
+	t.endWork()
 	return nil
 }
 
@@ -66,6 +80,7 @@ func (t *transient) update(desired Desired) {
 }
 
 func (t *transient) tick(now time.Time) {
+	t.countJobs(now)
 	r := t.router
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -75,7 +90,9 @@ func (t *transient) tick(now time.Time) {
 	})
 }
 
-func (t *transient) status() Status { return Status{} }
+func (t *transient) status() Status {
+	return Status{Counters: Counters{Groups: t.router.groups.Stats(time.Now())}}
+}
 
 func (t *transient) flushPlain() {}
 
@@ -85,7 +102,9 @@ func (t *transient) serve(c *zmtp.Conn, hello wire.Hello) error {
 		return t.servePublisher(c, hello)
 	case wire.Subscribe:
 		return t.serveSubscriber(c, hello)
+	case wire.Work, wire.Results:
+		return t.serveWork(c, hello)
 	default:
-		return wire.Refuse(c, bsonproto.ReasonInvalid, "the queue is transient, and work needs one created with --durable")
+		return wire.Refuse(c, bsonproto.ReasonInvalid, "the queue is transient, and stores no jobs: that needs one created with --durable")
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -47,11 +48,20 @@ func (t *transient) servePublisher(c *zmtp.Conn, hello wire.Hello) error {
 	t.router.leave(p, err == nil)
 	t.clients.removePublisher(p)
 	if err != nil && t.stopping.reached() {
+		if hello.Level > level.First {
+			_ = t.refusalOfRest(p).Frame().Write(c) // Without it, the publisher takes the rest to be in doubt.
+		}
 		c.SetReadDeadline(time.Time{})
 		c.Linger() // The publisher then gets the last confirms, and resends only the rest.
 		return nil
 	}
 	return err
+}
+
+// refusalOfRest tells a publisher that this Exchange has none of its unconfirmed messages.
+func (t *transient) refusalOfRest(p *publisher) wire.RefusalFrame {
+	last := t.router.confirmation(p)
+	return wire.RefusalFrame{First: last.Next, Offset: last.Offset, Stopping: true, Reason: "it is stopping"}
 }
 
 // publishBatch forwards a batch, once its subscribers have room, and confirms it.
@@ -78,8 +88,8 @@ func (t *transient) publishPlain(ctx context.Context, p *publisher, chunk []byte
 	return t.forward(ctx, p, wire.BatchFrame{Batch: message.Batch{Bytes: chunk}}, noHeartbeat)
 }
 
-// forward is [router.forward], once there is memory and the subscribers have room. While it holds the
-// publisher back, it calls heartbeat.
+// forward is [router.forward], once there is memory and the subscribers and groups have room. While it
+// holds the publisher back, it calls heartbeat.
 func (t *transient) forward(ctx context.Context, p *publisher, frame wire.BatchFrame, heartbeat func() error) (size int, _ error) {
 	outgoing := len(frame.Batch.Bytes)
 	if frame.Codec != wire.Raw {
@@ -95,17 +105,17 @@ func (t *transient) forward(ctx context.Context, p *publisher, frame wire.BatchF
 	var lastHeartbeat time.Time
 	for {
 		// Each attempt decompresses anew, so a publisher that is held back holds only the bytes that it sent.
-		var slow *subscriber
+		var blocked obstacle
 		err := t.decompress(frame, func(frame wire.BatchFrame) (err error) {
-			size, slow, err = t.router.forward(p, frame)
+			size, blocked, err = t.router.forward(p, frame)
 			return err
 		})
-		if slow == nil {
+		if blocked == (obstacle{}) {
 			return size, err
 		}
 		start := time.Now()
 		lastHeartbeat = cmp.Or(lastHeartbeat, start)
-		err = slow.conn.AwaitProgress(ctx, time.Second)
+		err = blocked.await(ctx)
 		t.paced.Add(int64(time.Since(start)))
 		if err == nil && time.Since(lastHeartbeat) > heartbeatInterval {
 			lastHeartbeat, err = time.Now(), heartbeat()
@@ -137,13 +147,13 @@ func (r *router) join(p *publisher, id wire.PublisherID, hello wire.Hello) wire.
 		}
 		r.sendAllPositions()
 	}
-	return wire.Welcome{Known: known, MaxPayload: r.maxPayload, Subscribers: len(r.subscribers)}
+	return wire.Welcome{Known: known, MaxPayload: r.maxPayload, Subscribers: r.listeners()}
 }
 
 func (r *router) confirmation(p *publisher) wire.ConfirmFrame {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return wire.ConfirmFrame{Next: p.sequence.next, Offset: p.sequence.offset, Subscribers: int64(len(r.subscribers))}
+	return wire.ConfirmFrame{Next: p.sequence.next, Offset: p.sequence.offset, Subscribers: int64(r.listeners())}
 }
 
 // leave undoes a join. After a goodbye there can be no resends, so there is nothing to remember.

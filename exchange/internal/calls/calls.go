@@ -27,15 +27,19 @@ func ID(publisher []byte) string {
 // Outcome is how the job of a call has ended.
 type Outcome struct {
 	CallID string
-	// Body is the result or, if the job is Dead, its last error.
-	Dead bool
-	Body []byte
+	// Body is the result, or the last error of a job that is Dead, or the detail of why it is Rejected.
+	Dead     bool
+	Rejected wire.Rejection
+	Body     []byte
 }
 
 func (o Outcome) caller() string { return wire.ParseCall(o.CallID).Caller }
 
 // Frame encodes o for its caller.
 func (o Outcome) Frame() wire.Frame {
+	if o.Rejected != 0 {
+		return wire.RejectedFrame{Call: o.Number(), Why: o.Rejected, Detail: o.Body}.Frame()
+	}
 	return wire.OutcomeFrame{Call: o.Number(), Dead: o.Dead, Body: o.Body}.Frame()
 }
 

@@ -22,6 +22,8 @@ const (
 type BatchFrame struct {
 	// First is the number of the first message, and SentMicros the Unix time at which that was published.
 	First, SentMicros int64
+	// InDoubt says that another Exchange may have taken the batch, so that its jobs may have run.
+	InDoubt bool
 	// Codec says how Batch.Frames is compressed.
 	Codec Codec
 	Batch message.Batch
@@ -29,12 +31,15 @@ type BatchFrame struct {
 
 // Frame encodes b.
 func (b BatchFrame) Frame() Frame {
-	return Frame{Kind: Batch, codec: b.Codec, numbers: numbers{1: b.First, 2: b.Batch.Count, 4: b.SentMicros}, Body: b.Batch.Bytes}
+	return Frame{Kind: Batch, codec: b.Codec, numbers: numbers{boolNumber(b.InDoubt), b.First, b.Batch.Count, 0, b.SentMicros}, Body: b.Batch.Bytes}
 }
 
 // Batch decodes a frame of the kind [Batch].
 func (f Frame) Batch() BatchFrame {
-	return BatchFrame{First: f.numbers[1], SentMicros: f.numbers[4], Codec: f.codec, Batch: message.Batch{Bytes: f.Body, Count: f.numbers[2]}}
+	return BatchFrame{
+		First: f.numbers[1], SentMicros: f.numbers[4], InDoubt: f.numbers[0] != 0,
+		Codec: f.codec, Batch: message.Batch{Bytes: f.Body, Count: f.numbers[2]},
+	}
 }
 
 // ConfirmFrame confirms messages. A transient Exchange repeats it while the publisher is held back, and
@@ -44,7 +49,7 @@ type ConfirmFrame struct {
 	Next int64
 	// Offset is a place in the Exchange's stream at or after the last confirmed message.
 	Offset int64
-	// Subscribers is how many are attached to a transient Exchange.
+	// Subscribers is how many subscribers and workers are attached to a transient Exchange.
 	Subscribers int64
 }
 
@@ -62,16 +67,17 @@ func (f Frame) Confirm() ConfirmFrame {
 type RefusalFrame struct {
 	// First is the number of the batch's first message.
 	First int64
-	// Full says that a durable Exchange has no room. All messages before First are then confirmed, and
-	// Offset is as in a [ConfirmFrame]. Without Full, the batch could not be decoded.
-	Full   bool
-	Offset int64
-	Reason string
+	// Full says that a durable Exchange has no room, and Stopping, from level 2, that a transient one stops.
+	// All messages before First are then confirmed, and Offset is as in a [ConfirmFrame]. Without either,
+	// the batch could not be decoded.
+	Full, Stopping bool
+	Offset         int64
+	Reason         string
 }
 
 // Frame encodes r.
 func (r RefusalFrame) Frame() Frame {
-	return Frame{Kind: Refusal, numbers: numbers{1: r.First, 2: boolNumber(r.Full), 3: r.Offset}, Body: []byte(r.Reason)}
+	return Frame{Kind: Refusal, numbers: numbers{1: r.First, 2: boolNumber(r.Full), 3: r.Offset, 4: boolNumber(r.Stopping)}, Body: []byte(r.Reason)}
 }
 
 // Error makes a refusal the error of the step that has refused the batch.
@@ -79,7 +85,7 @@ func (r RefusalFrame) Error() string { return r.Reason }
 
 // Refusal decodes a frame of the kind [Refusal].
 func (f Frame) Refusal() RefusalFrame {
-	return RefusalFrame{First: f.numbers[1], Full: f.numbers[2] == 1, Offset: f.numbers[3], Reason: string(f.Body)}
+	return RefusalFrame{First: f.numbers[1], Full: f.numbers[2] == 1, Stopping: f.numbers[4] == 1, Offset: f.numbers[3], Reason: string(f.Body)}
 }
 
 // PublisherID names a Go publisher. Chosen is the ID in its Hello. UserBound is derived from that
