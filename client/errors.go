@@ -20,7 +20,7 @@ var (
 	ErrTransient = bsonproto.ErrTransient
 	// ErrNoGroup means that the queue has no group of that name, or that it was removed.
 	ErrNoGroup = errors.New("the group does not exist")
-	// ErrJobDead means that a call's job has used up its attempts.
+	// ErrJobDead means that a call's job has used up its attempts. On a transient queue it has one.
 	ErrJobDead = errors.New("the job is dead")
 	// ErrNotStarted is for a handler to return, or to pass to [Job.Nack], if it has done nothing with its
 	// job. The job goes back at once, and keeps its attempt.
@@ -40,14 +40,15 @@ var (
 	// ErrTooLarge means that a message is over a limit, and was not taken.
 	ErrTooLarge = errors.New("the message is too large")
 	// ErrNoRoom is the cause of a [DeliveryError] for messages that a durable queue has no room for.
-	// None of them was stored, and the publisher can go on once Flush has reported them.
+	// None of them was stored, and the publisher can go on once Flush has reported them. It is also the
+	// error of a call that a transient queue's group has no room for.
 	ErrNoRoom = errors.New("the queue refused the messages")
 	// ErrDeliveryTimeout is the cause of a [DeliveryError] for messages that waited too long.
 	ErrDeliveryTimeout = errors.New("the delivery timeout has passed")
 )
 
 var (
-	errTransient       = fmt.Errorf("%w, and work queues need a durable queue: create it with --durable", ErrTransient)
+	errTransient       = fmt.Errorf("%w, and stored groups need a durable queue: create it with --durable", ErrTransient)
 	errExchangeRemoved = errors.New("the queue no longer has this Exchange")
 )
 
