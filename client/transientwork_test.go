@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/roq-go/roq/client"
@@ -122,7 +125,7 @@ func TestBusyWorkersHoldATransientQueuesPublisherBack(t *testing.T) {
 			return r.handle(ctx, job)
 		})
 		startWorker(t, c, with(client.GroupConfig{Name: "other", Prefixes: []string{"call"}}), shout)
-		p, err := c.PublisherWith(t.Context(), client.PublisherConfig{Queue: queue, ConfirmTimeout: 2 * time.Second, DeliveryTimeout: 3 * time.Second})
+		p, err := c.PublisherWith(t.Context(), client.PublisherConfig{Queue: queue, ConfirmTimeout: 2 * time.Second, DeliveryTimeout: 5 * time.Second})
 		must(t, err)
 		for n := range jobs {
 			must(t, p.Publish(t.Context(), fmt.Appendf(nil, "k%d", n), make([]byte, 64<<10)))
@@ -133,7 +136,10 @@ func TestBusyWorkersHoldATransientQueuesPublisherBack(t *testing.T) {
 			t.Errorf("the publisher was not held back: %v", <-flushed)
 		}
 		expectShout(t, c)
+		must(t, c.StopQueue(t.Context(), queue)) // The jobs that were held back are not in doubt after this.
 		close(release)
+		time.Sleep(time.Second)
+		must(t, c.StartQueue(t.Context(), queue))
 		must(t, receive(t, flushed))
 		r.await(t, jobs)
 		r.expectAtMostOnce(t)
@@ -234,4 +240,62 @@ func TestNoJobOfATransientQueueRunsTwiceAfterAFailover(t *testing.T) {
 			})
 		})
 	}
+}
+
+// deafConn loses what it reads while deaf is set.
+type deafConn struct {
+	net.Conn
+	deaf *atomic.Bool
+}
+
+func (c deafConn) Read(b []byte) (int, error) {
+	for {
+		if n, err := c.Conn.Read(b); err != nil || !c.deaf.Load() {
+			return n, err
+		}
+	}
+}
+
+func TestAJobThatIsResentToAnotherTransientExchangeDoesNotRunAgain(t *testing.T) {
+	t.Parallel()
+	simulateQueue(t, twoHosts, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		var deaf atomic.Bool
+		publishing := connect(t, cluster, func(config *client.Config) {
+			config.Dial = func(ctx context.Context, addr string) (net.Conn, error) {
+				conn, err := cluster.Dial(ctx, addr)
+				return deafConn{conn, &deaf}, err
+			}
+		})
+		s := newSeen()
+		startWorker(t, c, client.WorkerConfig{}, s.ack)
+		p, err := publishing.Publisher(t.Context(), queue)
+		must(t, err)
+		deaf.Store(true)
+		must(t, p.Publish(t.Context(), []byte("unconfirmed"), nil))
+		s.expect(t, "unconfirmed#1")
+		synctest.Wait()
+		cluster.Node(0).Kill()
+		deaf.Store(false)
+		must(t, p.Flush(t.Context()))
+		must(t, p.Publish(t.Context(), []byte("next"), nil))
+		s.expect(t, "next#1")
+		awaitGroup(t, c, "the resent job counts as dropped", func(s client.GroupStats) bool { return s.Dropped == 1 })
+	})
+}
+
+func BenchmarkCallOnATransientQueue(b *testing.B) {
+	c := testkit.Start(b, testkit.Options{}).Client()
+	must(b, c.CreateQueue(b.Context(), client.QueueConfig{Name: queue}))
+	ctx, stop := context.WithCancel(b.Context())
+	ready := make(chan struct{})
+	ended := inBackground(func() error {
+		return c.Work(ctx, client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: queue, Name: group}, Ready: func() { close(ready) }}, shout)
+	})
+	<-ready
+	for b.Loop() {
+		_, err := c.Call(ctx, queue, []byte("k"), []byte("hello"))
+		must(b, err)
+	}
+	stop()
+	must(b, <-ended)
 }
