@@ -15,6 +15,9 @@ import (
 // action is the body of a command that talks to the cluster.
 type action func(ctx context.Context, c *client.Client, args []string) error
 
+// replyingAction is the body of a command that prints one reply.
+type replyingAction func(ctx context.Context, c *client.Client, args []string) (reply, error)
+
 // reply is what a command prints: value under --json, and otherwise text, or else the note on stderr.
 type reply struct {
 	value      any
@@ -69,7 +72,7 @@ func (a *app) connected(do action) func(*cobra.Command, []string) error {
 }
 
 // replying is like [app.connected], for a command that prints one reply if it succeeds.
-func (a *app) replying(do func(context.Context, *client.Client, []string) (reply, error)) func(*cobra.Command, []string) error {
+func (a *app) replying(do replyingAction) func(*cobra.Command, []string) error {
 	return a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 		r, err := do(ctx, c, args)
 		switch {

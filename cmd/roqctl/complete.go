@@ -88,8 +88,8 @@ func exchangeIDs(ctx context.Context, c *client.Client, args []string) ([]string
 }
 
 func groupNames(ctx context.Context, c *client.Client, args []string) ([]string, error) {
-	queue, err := c.Queue(ctx, args[0])
-	return textsOf(queue.Groups, func(g client.Group) string { return g.Name }), err
+	groups, err := groupsOf(ctx, c, args[0])
+	return textsOf(groups, func(g groupReport) string { return g.Name }), err
 }
 
 func valueNames(ctx context.Context, c *client.Client, args []string) ([]string, error) {

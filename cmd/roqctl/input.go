@@ -110,5 +110,14 @@ func (a *app) confirm(ctx context.Context, warning string) error {
 	if answer := strings.ToLower(strings.TrimSpace(lines.Text())); lines.Err() == nil && (answer == "y" || answer == "yes") {
 		return nil
 	}
-	return errors.Join(errors.New("nothing was deleted"), lines.Err())
+	return errors.Join(errors.New("nothing was changed"), lines.Err())
+}
+
+// confirmAtTerminal is [app.confirm] for a command that scripts may run without --yes. It asks only if
+// both its input and its output are a terminal.
+func (a *app) confirmAtTerminal(ctx context.Context, warning string) error {
+	if !isTerminal(a.stdin) || !isTerminal(a.stdout) {
+		return nil
+	}
+	return a.confirm(ctx, warning)
 }

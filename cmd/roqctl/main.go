@@ -19,6 +19,13 @@ const (
 )
 
 func main() {
+	if os.Args[0] == guardName {
+		if err := runGuard(os.Stdin); err != nil {
+			fmt.Fprintf(os.Stderr, "%s: %v\n", guardName, err)
+			os.Exit(exitFailed)
+		}
+		os.Exit(exitDone)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)   // A second signal ends a command that is still flushing.
 	signal.Ignore(syscall.SIGPIPE) // A closed pipe becomes a write error.
@@ -30,6 +37,8 @@ func main() {
 func (a *app) run(ctx context.Context, args []string) int {
 	root := a.rootCommand()
 	root.SetArgs(args)
+	root.InitDefaultCompletionCmd()
+	rejectUnknownCommands(root)
 	cmd, err := root, applyEnvironment(root.PersistentFlags())
 	if err == nil {
 		cmd, err = root.ExecuteContextC(ctx)
@@ -103,12 +112,10 @@ func advice(err error, queue string) string {
 		return fmt.Sprintf("See 'roqctl queue list', or make it with 'roqctl queue create %s'.", queue)
 	case errors.Is(err, client.ErrNoGroup):
 		return fmt.Sprintf("See 'roqctl group list %s'.", queue)
-	case errors.Is(err, client.ErrJobDead):
-		return fmt.Sprintf("See 'roqctl group dead list %s GROUP'.", queue)
 	case errors.Is(err, client.ErrQueueExists):
 		return fmt.Sprintf("Choose another name, or see 'roqctl queue show %s'.", queue)
 	case errors.Is(err, client.ErrNoRoom):
-		return fmt.Sprintf("At the queue's limit, raise it with 'roqctl queue set %s --max-bytes SIZE'. On a full disk, free space or lower it.", queue)
+		return fmt.Sprintf("'roqctl queue show %s' says what fills the queue, and 'roqctl queue set %[1]s --max-bytes SIZE' changes its limit.", queue)
 	case errors.Is(err, client.ErrQueueStopped):
 		return fmt.Sprintf("'roqctl queue start %s' starts it.", queue)
 	}

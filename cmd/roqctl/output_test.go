@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/notation"
 )
 
 func TestHumanCount(t *testing.T) {
@@ -27,7 +28,7 @@ func TestMessageJSON(t *testing.T) {
 		`{"key_base64":"/g==","publisher":"","payload_base64":"/wA="}`:             {Key: []byte{0xfe}, Payload: []byte{0xff, 0}},
 		`{"key":"","publisher":"","payload":"a\nb"}`:                               {Payload: []byte("a\nb"), Sent: time.UnixMilli(1 << 60)},
 	} {
-		if got, err := json.Marshal(newMessageReport(msg)); err != nil || string(got) != want {
+		if got, err := json.Marshal(notation.NewMessage(msg)); err != nil || string(got) != want {
 			t.Errorf("got %s and error %v, want %s", got, err, want)
 		}
 	}

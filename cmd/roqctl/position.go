@@ -6,40 +6,36 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/notation"
 	"github.com/roq-go/roq/internal/storage/vfs"
-	"github.com/roq-go/roq/internal/units"
 )
 
-// parseStart reads the value of --from. The start is nil for "now". The instant is set if the text names a time.
-func parseStart(text string, now time.Time) (_ client.Start, instant time.Time, _ error) {
-	switch text {
-	case "now":
-		return nil, instant, nil
-	case "start":
-		return client.FromStart, instant, nil
-	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateTime, "2006-01-02 15:04", time.DateOnly} {
-		if t, err := time.ParseInLocation(layout, text, now.Location()); err == nil {
-			return client.FromTime(t), t, nil
-		}
-	}
-	ago, err := units.ParseDuration(strings.TrimSuffix(text, " ago"))
-	if errors.Is(err, units.ErrMonths) {
-		return nil, instant, fmt.Errorf("--from %q: %w", text, err)
-	}
+// parsePlace reads the value of a flag that names a place in a queue, as [notation.ParseStart] does.
+func parsePlace(flag, text string) (client.Start, time.Time, error) {
+	start, instant, err := notation.ParseStart(text, time.Now())
 	if err != nil {
-		return nil, instant, fmt.Errorf("--from %q: give start, now, a time such as 2026-03-01T12:00:00Z, a date, or how long ago, such as 90m", text)
+		return nil, instant, fmt.Errorf("--%s %w", flag, err)
 	}
-	return client.FromTime(now.Add(-ago)), now.Add(-ago), nil
+	return start, instant, nil
 }
+
+// parsePastPlace is [parsePlace] for a group, which cannot wait for a time to come.
+func parsePastPlace(flag, text string) (client.Start, time.Time, error) {
+	start, instant, err := parsePlace(flag, text)
+	if instant.After(time.Now()) {
+		err = fmt.Errorf("--%s %q: %s is in the future", flag, text, localTime(instant))
+	}
+	return start, instant, err
+}
+
+func localTime(t time.Time) string { return t.Local().Format(time.RFC3339) }
 
 // noteInstant says how --from was understood, and warns if the subscriber could not begin there.
 func (a *app) noteInstant(s *client.Subscriber, instant time.Time) {
-	text := instant.Local().Format(time.RFC3339)
+	text := localTime(instant)
 	a.notef("starting from %s", text)
 	switch {
 	case s.Trimmed():

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/units"
 )
 
 const (
@@ -24,6 +26,8 @@ const (
 	pipeGrace = 2 * time.Second
 	// headSize is how much of a file Linux reads to decide how to run it.
 	headSize = 256
+	// exitPermanent is the exit code with which a command fails its job for good: EX_DATAERR of sysexits.h.
+	exitPermanent = 65
 )
 
 var errCannotStart = errors.New("cannot start the command")
@@ -32,45 +36,81 @@ var errCannotStart = errors.New("cannot start the command")
 type program struct {
 	queue, group string
 	argv         []string
+	// timeout bounds an attempt, unless it is 0.
+	timeout time.Duration
+	guard   *guard
 }
 
-// run returns the command's stdout, or an error with its exit status and the end of its stderr.
+// run returns the command's stdout, or an error with its exit status and the end of its stderr. It kills
+// the command when ctx ends.
 func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 	// Each job has its own copy of the values, so that none changes under it.
 	dir, err := os.MkdirTemp("", "roq-values-")
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errCannotStart, err)
 	}
-	defer func() { _ = os.RemoveAll(dir) }() // A leftover directory is no reason to run the job again.
-	if err := writeValues(dir, job.Values); err != nil {
+	defer func() {
+		_ = os.RemoveAll(dir)              // A leftover directory is no reason to run the job again.
+		_ = p.guard.tell(dir, attemptOver) // The next job reports a guard that has ended.
+	}()
+	if err := cmp.Or(p.guard.tell(dir, notStartedYet), writeValues(dir, job.Values)); err != nil {
 		return nil, fmt.Errorf("%w: %w", errCannotStart, err)
+	}
+	if p.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, p.timeout, fmt.Errorf("it ran past --timeout %s", units.FormatDuration(p.timeout)))
+		defer cancel()
 	}
 
 	stdout, stderr := &tail{limit: job.MaxResult}, &tail{limit: stderrKept}
-	// The handler's context must not kill the command: a job that has begun is finished.
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), p.argv[0], p.argv[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(job.Payload), stdout, stderr
-	cmd.Env = append(os.Environ(), "ROQ_QUEUE="+p.queue, "ROQ_GROUP="+p.group, "ROQ_VALUES="+dir,
+	cmd := p.command(ctx, job, dir)
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	switch err := cmd.Start(); {
+	case errors.Is(err, syscall.E2BIG):
+		return nil, fmt.Errorf("the key of %d bytes does not fit in the environment: %w", len(job.Key), err)
+	case err != nil && ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case err != nil:
+		return nil, fmt.Errorf("%w: %w", errCannotStart, err)
+	}
+	_ = p.guard.tell(dir, cmd.Process.Pid) // The next job reports a guard that has ended.
+
+	switch err = cmd.Wait(); {
+	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
+		err = describeExit(ctx, cmd.ProcessState, err, stderr.bytes())
+	case stdout.total > int64(job.MaxResult):
+		err = fmt.Errorf("the command wrote %d bytes to stdout, and a result may have %d: write less there", stdout.total, job.MaxResult)
+	default:
+		return stdout.bytes(), nil
+	}
+	// Nothing of a failed attempt may run beside the next one.
+	return nil, errors.Join(err, killProcessGroup(cmd.Process.Pid))
+}
+
+func (p program) command(ctx context.Context, job *client.Job, valuesDir string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, p.argv[0], p.argv[1:]...)
+	cmd.Stdin = bytes.NewReader(job.Payload)
+	cmd.Env = append(os.Environ(), "ROQ_QUEUE="+p.queue, "ROQ_GROUP="+p.group, "ROQ_VALUES="+valuesDir,
 		"ROQ_ATTEMPT="+strconv.Itoa(job.Attempt),
 		"ROQ_KEY="+strings.ReplaceAll(string(job.Key), "\x00", `\0`)) // The environment cannot hold a NUL.
 	cmd.SysProcAttr = ownProcessGroup() // The terminal's Ctrl-C must not reach the command.
+	cmd.Cancel = func() error { return killProcessGroup(cmd.Process.Pid) }
 	cmd.WaitDelay = pipeGrace
-	if err := cmd.Start(); errors.Is(err, syscall.E2BIG) {
-		return nil, fmt.Errorf("the key of %d bytes does not fit in the environment: %w", len(job.Key), err)
-	} else if err != nil {
-		return nil, fmt.Errorf("%w: %w", errCannotStart, err)
-	}
+	return cmd
+}
 
-	if err := cmd.Wait(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-		if said := bytes.TrimSpace(bytes.ToValidUTF8(stderr.bytes(), []byte("?"))); len(said) > 0 {
-			return nil, fmt.Errorf("%w: %s", err, said)
-		}
-		return nil, err
+// describeExit turns the error of a command that has ended into that of its job.
+func describeExit(ctx context.Context, state *os.ProcessState, err error, stderr []byte) error {
+	if ctx.Err() != nil && state.ExitCode() != exitPermanent {
+		err = fmt.Errorf("the command was killed: %w", context.Cause(ctx))
 	}
-	if stdout.total > int64(job.MaxResult) {
-		return nil, fmt.Errorf("the command wrote %d bytes to stdout, and a result may have %d: write less there", stdout.total, job.MaxResult)
+	if said := bytes.TrimSpace(bytes.ToValidUTF8(stderr, []byte("?"))); len(said) > 0 {
+		err = fmt.Errorf("%w: %s", err, said)
 	}
-	return stdout.bytes(), nil
+	if state.ExitCode() == exitPermanent {
+		return client.Permanent(err)
+	}
+	return err
 }
 
 func writeValues(dir string, values map[string][]byte) error {

@@ -11,7 +11,10 @@ import (
 
 func runScript(t *testing.T, script, key string) (string, error) {
 	t.Helper()
-	p := program{argv: []string{"sh", "-c", script}}
+	guard, err := startGuard()
+	must(t, err)
+	defer func() { must(t, guard.close()) }()
+	p := program{argv: []string{"sh", "-c", script}, guard: guard}
 	result, err := p.run(t.Context(), &client.Job{Message: client.Message{Key: []byte(key)}, MaxResult: 1000})
 	return string(result), err
 }

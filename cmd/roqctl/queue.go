@@ -123,6 +123,13 @@ type queueReport struct {
 	Stored *stored `json:"stored,omitempty"`
 }
 
+// queueDetails is the JSON of one queue.
+type queueDetails struct {
+	queueReport
+	// HeldBy names the group with the oldest unfinished job, for which retention waits.
+	HeldBy string `json:"held_by,omitempty"`
+}
+
 func isDurable(q client.Queue) bool { return q.Storage != nil }
 
 func queueTable(queues []queueReport, withStorage bool) table {
@@ -143,11 +150,23 @@ func queueTable(queues []queueReport, withStorage bool) table {
 func (a *app) queueShowCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "show NAME",
-		Short:   "Show a queue's Exchanges, ports, replicas and scaling rules",
+		Short:   "Show a queue's Exchanges, ports, replicas, groups and scaling rules",
 		Example: "  roqctl queue show orders\n  roqctl queue show orders --json | jq -r '.exchanges[].front'",
 		RunE: a.connected(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, _ []string) error {
-			stats := storageStats(ctx, c, queue)
-			return a.print(queueReport{queue, storedIn(queue, stats, 0)}, describeQueue(queue, stats))
+			var stats client.QueueStats
+			if queue.Running {
+				stats, _ = c.Stats(ctx, queue.Name) // Without the figures, the amounts show as unknown.
+			}
+			report, text := queueDetails{queueReport: queueReport{queue, storedIn(queue, stats, 0)}}, describeQueue(queue, stats)
+			groups := groupReports(queue, stats)
+			if len(groups) > 0 {
+				text += "\n" + groupTable(groups, "GROUP").String()
+			}
+			if holder := logHolder(groups); holder != nil {
+				report.HeldBy = holder.Name
+				text += "\n" + holder.describeHold(queue.Name)
+			}
+			return a.print(report, text)
 		})),
 	}
 }

@@ -26,7 +26,7 @@ type app struct {
 	gcm         string
 	credentials string
 	json        bool
-	// yes is the --yes of the commands that ask before they delete.
+	// yes is the --yes of the commands that ask before they delete or repeat work.
 	yes bool
 }
 
@@ -75,12 +75,14 @@ func (a *app) commands() []*cobra.Command {
 			a.gcmBackupCommand()),
 		a.parentCommand("cluster", "Show the state of the whole cluster", "  roqctl cluster status", a.clusterStatusCommand()),
 		a.parentCommand("group", "Manage the groups of workers that share a queue's jobs",
-			"  roqctl group list orders\n  roqctl group dead list orders mail",
-			a.groupCreateCommand(), a.groupListCommand(), a.groupShowCommand(), a.groupRemoveCommand(),
-			a.parentCommand("dead", "List, retry and purge the jobs that used up their attempts",
+			"  roqctl group list orders\n  roqctl group pause orders mail\n  roqctl group dead list orders mail",
+			a.groupCreateCommand(), a.groupSetCommand(), a.groupListCommand(), a.groupShowCommand(), a.groupRemoveCommand(),
+			a.groupChangeCommand("pause", "Give a group's workers no more jobs; those that run finish", "paused", (*client.Client).PauseGroup),
+			a.groupChangeCommand("resume", "Give a paused group's workers jobs again", "resumed", (*client.Client).ResumeGroup),
+			a.groupPurgeCommand(), a.groupRewindCommand(),
+			a.parentCommand("dead", "List, retry and purge the jobs that have failed for good",
 				"  roqctl group dead list orders mail\n  roqctl group dead retry orders mail",
-				a.deadListCommand(), a.withYesFlag("do not ask first", a.deadChangeCommand("purge", "Delete all dead jobs", "purged", a.purgeDead)),
-				a.deadChangeCommand("retry", "Give all dead jobs to the workers again", "retried", (*client.Client).RetryDead))),
+				a.deadListCommand(), a.deadRetryCommand(), a.deadPurgeCommand())),
 		a.parentCommand("value", "Keep small named values for a queue's workers",
 			"  roqctl value set orders rate 0.2\n  roqctl value list orders",
 			a.valueSetCommand(), a.valueGetCommand(), a.valueListCommand(), a.valueRemoveCommand()),
@@ -107,25 +109,9 @@ func applyEnvironment(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-// parentCommand makes a command that only holds others, and gives those what all commands have in
-// common. Left to itself, cobra would answer a mistyped subcommand with help and exit code 0.
+// parentCommand makes a command that only holds others, and gives those what all commands have in common.
 func (a *app) parentCommand(name, short, example string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: name, Short: short, Example: example,
-		Args: cobra.ArbitraryArgs,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return cmd.Help()
-			}
-			for _, typos := range []int{1, 2} { // Cobra does not sort its suggestions by distance.
-				cmd.SuggestionsMinimumDistance = typos
-				if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-					return fmt.Errorf("unknown command %q: did you mean %q?", args[0], near[0])
-				}
-			}
-			return fmt.Errorf("unknown command %q", args[0])
-		},
-	}
+	cmd := &cobra.Command{Use: name, Short: short, Example: example}
 	for _, child := range commands {
 		if child.Args == nil {
 			child.Args = checkArgs
@@ -141,6 +127,32 @@ func (a *app) parentCommand(name, short, example string, commands ...*cobra.Comm
 	return cmd
 }
 
+// rejectUnknownCommands has each command that holds others report a mistyped one. Left to itself, cobra
+// would answer with help and exit code 0, or blame the first flag.
+func rejectUnknownCommands(cmd *cobra.Command) {
+	if !cmd.HasSubCommands() {
+		return
+	}
+	cmd.Args, cmd.RunE = cobra.ArbitraryArgs, helpOrUnknownCommand
+	cmd.Flags().SetInterspersed(false) // The flags after an unknown command are not parsed.
+	for _, child := range cmd.Commands() {
+		rejectUnknownCommands(child)
+	}
+}
+
+func helpOrUnknownCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return cmd.Help()
+	}
+	for _, typos := range []int{1, 2} { // Cobra does not sort its suggestions by distance.
+		cmd.SuggestionsMinimumDistance = typos
+		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+			return fmt.Errorf("unknown command %q: did you mean %q?", args[0], near[0])
+		}
+	}
+	return fmt.Errorf("unknown command %q", args[0])
+}
+
 // checkArgs accepts the arguments that the command's usage line names before any flag: NAME is
 // required, [NAME] is optional, and NAME... may be repeated.
 func checkArgs(cmd *cobra.Command, args []string) error {
@@ -149,7 +161,7 @@ func checkArgs(cmd *cobra.Command, args []string) error {
 	switch {
 	case len(args) < most-strings.Count(usage, "["):
 		return fmt.Errorf("too few arguments: use %s", cmd.UseLine())
-	case len(args) > most && !strings.HasSuffix(usage, "..."):
+	case len(args) > most && !strings.Contains(usage, "..."):
 		return fmt.Errorf("unexpected argument %q: use %s", args[most], cmd.UseLine())
 	}
 	return nil

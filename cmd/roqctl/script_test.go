@@ -20,6 +20,9 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	if os.Args[0] == guardName {
+		main()
+	}
 	_ = flag.Set("test.parallel", "8") // The scripts mostly wait for other processes. The flag exists.
 	testscript.Main(m, map[string]func(){"roqctl": main})
 }
@@ -43,7 +46,7 @@ func runScripts(t *testing.T, dir string, secure bool) {
 		RequireExplicitExec: true,
 		Deadline:            time.Now().Add(2 * time.Minute),
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": exits, "await": await, "listen-udp": listenUDP, "datagrams": datagrams, "damage": damage,
+			"exits": exits, "await": await, "eventually": eventually, "listen-udp": listenUDP, "datagrams": datagrams, "damage": damage,
 		},
 		Setup: func(env *testscript.Env) error {
 			cluster := testkit.Start(t, testkit.Options{Hosts: 2, Secure: secure})
@@ -79,6 +82,19 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 		case <-poll:
 		case <-deadline:
 			ts.Fatalf("no match for %q in:\n%s", args[0], ts.ReadFile(args[1]))
+		}
+	}
+}
+
+// eventually is "eventually PATTERN PROGRAM ARGS...": an exec that is repeated until its stdout matches.
+func eventually(ts *testscript.TestScript, _ bool, args []string) {
+	pattern := regexp.MustCompile("(?m)" + args[0])
+	poll, deadline := time.Tick(250*time.Millisecond), time.After(20*time.Second)
+	for ts.Exec(args[1], args[2:]...) != nil || !pattern.MatchString(ts.ReadFile("stdout")) {
+		select {
+		case <-poll:
+		case <-deadline:
+			ts.Fatalf("no match for %q", args[0])
 		}
 	}
 }

@@ -32,9 +32,11 @@ type snapshot struct {
 
 type queueLoad struct {
 	client.QueueStats
-	Running bool          `json:"running"`
-	Health  client.Health `json:"health"`
-	Reason  string        `json:"reason"`
+	Running      bool          `json:"running"`
+	Health       client.Health `json:"health"`
+	Reason       string        `json:"reason"`
+	PausedGroups []string      `json:"paused_groups,omitempty"`
+	reports      []groupReport
 }
 
 func busiestFirst(queues []client.Queue, stats []client.QueueStats) []queueLoad {
@@ -45,7 +47,12 @@ func busiestFirst(queues []client.Queue, stats []client.QueueStats) []queueLoad 
 	loads := make([]queueLoad, len(queues))
 	for i, q := range queues {
 		loads[i] = queueLoad{QueueStats: byName[q.Name], Running: q.Running, Health: q.Health, Reason: q.Reason}
-		loads[i].Name = q.Name
+		loads[i].Name, loads[i].reports = q.Name, groupReports(q, byName[q.Name])
+		for _, g := range q.Groups {
+			if g.Paused {
+				loads[i].PausedGroups = append(loads[i].PausedGroups, g.Name)
+			}
+		}
 	}
 	slices.SortFunc(loads, func(a, b queueLoad) int {
 		return cmp.Or(rank(a)-rank(b), cmp.Compare(b.PerSecond.MessagesIn, a.PerSecond.MessagesIn), cmp.Compare(a.Name, b.Name))
@@ -70,7 +77,8 @@ func newestFirst(events []client.Event) []client.Event {
 // render returns at most height lines of at most width characters, all escaped.
 func (s snapshot) render(width, height int) []string {
 	lines := s.headline()
-	sections := [][]string{hostTable(s.Hosts).lines(), s.queueLines(width), s.eventLines()}
+	sections := [][]string{hostTable(s.Hosts).lines(), s.queueLines(width), s.groupLines(width, false), s.groupLines(width, true), s.eventLines()}
+	sections = slices.DeleteFunc(sections, func(section []string) bool { return len(section) == 0 })
 	for i, rows := range shareRows(sections, height-len(lines)-len(sections)) {
 		if rows > 0 {
 			lines = append(append(lines, ""), shorten(sections[i], rows)...)
@@ -118,6 +126,23 @@ func (s snapshot) queueLines(width int) []string {
 			humanBytes(pending), q.Publishers, q.Subscribers, len(q.Exchanges))
 	}
 	return rows.lines()
+}
+
+// groupLines lists the groups of the durable queues, or those of the transient ones, which have other columns.
+func (s snapshot) groupLines(width int, transient bool) []string {
+	var groups []groupReport
+	for _, q := range s.Queues {
+		for _, g := range q.reports {
+			if g.Transient == transient {
+				g.Name = clip(q.Name+"/"+g.Name, max(2*minNameWidth, width-figuresWidth))
+				groups = append(groups, g)
+			}
+		}
+	}
+	if len(groups) == 0 {
+		return nil
+	}
+	return groupTable(groups, "GROUP").lines()
 }
 
 func (s snapshot) eventLines() []string {

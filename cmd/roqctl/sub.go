@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/notation"
 )
 
 // savePeriod is how often sub saves its position. Each save costs an fsync.
@@ -55,7 +56,7 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
 					return err
 				}
 			}
-			start, instant, err = parseStart(from, time.Now())
+			start, instant, err = parsePlace("from", from)
 			return err
 		},
 		RunE: a.streaming(a.explainingWaits(func(ctx context.Context, c *client.Client, args []string) (err error) {
@@ -161,7 +162,7 @@ func (a *app) printMessages(ctx context.Context, s *client.Subscriber, out outpu
 func (a *app) messageWriter(out *bufio.Writer) func(client.Message) error {
 	if a.json {
 		enc := a.jsonEncoder(out)
-		return func(msg client.Message) error { return enc.Encode(newMessageReport(msg)) }
+		return func(msg client.Message) error { return enc.Encode(notation.NewMessage(msg)) }
 	}
 	return func(msg client.Message) error {
 		if a.escaping {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/cmd/roqctl/internal/bench"
+	"github.com/roq-go/roq/internal/front/notation"
 	"github.com/roq-go/roq/test/surface"
 )
 
@@ -23,7 +24,7 @@ func printedTypes() map[string]any {
 	change, host := changeReport{}, hostReport{}
 	return map[string]any{
 		"queue create": change, "queue set": change, "queue stop": change, "queue start": change, "queue remove": change,
-		"queue list": []queueReport{}, "queue show": queueReport{},
+		"queue list": []queueReport{}, "queue show": queueDetails{},
 		"queue verify": client.Verification{}, "queue salvage": client.Verification{},
 		"exchange add": change, "exchange remove": exchangeReport{},
 		"scale set": client.Rules{}, "scale show": client.Rules{}, "scale clear": change,
@@ -31,11 +32,12 @@ func printedTypes() map[string]any {
 		"cluster status": client.ClusterStatus{},
 		"gcm list":       []client.GCM{}, "gcm add": host, "gcm remove": host, "gcm backup": backupReport{},
 		"group create": change, "group remove": change, "group list": []groupReport{}, "group show": groupReport{},
-		"group dead list": []deadJobReport{}, "group dead retry": deadChangeReport{}, "group dead purge": deadChangeReport{},
+		"group dead list": []deadJobReport{}, "group dead retry": jobsChangeReport{}, "group dead purge": jobsChangeReport{},
+		"group set": change, "group pause": change, "group resume": change, "group purge": jobsChangeReport{}, "group rewind": rewindReport{},
 		"value set": change, "value remove": change, "value get": valueReport{}, "value list": []valueReport{},
 		"security init": bundlesReport{}, "security add-host": bundlesReport{}, "security key": keyReport{},
 		"user add": userReport{}, "user remove": userReport{}, "user list": []client.User{},
-		"pub": publishReport{}, "sub": messageReport{}, "work": attemptReport{}, "call": callReport{},
+		"pub": publishReport{}, "sub": notation.Message{}, "work": attemptReport{}, "call": callReport{},
 		"stats": statsSample{}, "events": client.Event{}, "topology": client.Topology{}, "top": snapshot{},
 		"bench": bench.Result{}, "version": versionReport{}, "man": nil,
 	}

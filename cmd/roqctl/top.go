@@ -28,8 +28,8 @@ func (a *app) topCommand() *cobra.Command {
 	var count uint
 	cmd := &cobra.Command{
 		Use:   "top",
-		Short: "Watch the hosts, the busiest queues and the latest events",
-		Long: `Watch the hosts, the busiest queues and the latest events. Press q or Ctrl-C to quit.
+		Short: "Watch the hosts, the busiest queues, their groups and the latest events",
+		Long: `Watch the hosts, the busiest queues, their groups and the latest events. Press q or Ctrl-C to quit.
 
 Without a terminal, or with --json or --count, it prints one snapshot a second.`,
 		Example: "  roqctl top\n  roqctl top --count 1 --json | jq -r '.queues[0].name'",

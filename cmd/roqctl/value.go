@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/notation"
 )
 
 type valueReport struct {
@@ -22,7 +23,7 @@ type valueReport struct {
 
 func newValueReport(name string, value []byte) valueReport {
 	report := valueReport{Name: name, Size: len(value)}
-	report.Value, report.ValueBase64 = textOrBytes(value)
+	report.Value, report.ValueBase64 = notation.TextOrBytes(value)
 	return report
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/notation"
 )
 
 func (a *app) workCommand() *cobra.Command {
@@ -17,6 +18,7 @@ func (a *app) workCommand() *cobra.Command {
 		settings    groupFlags
 		concurrency int
 		handler     program
+		noCreate    bool
 	)
 	cmd := &cobra.Command{
 		Use:   "work QUEUE GROUP [flags] -- COMMAND [ARGUMENT...]",
@@ -25,12 +27,15 @@ func (a *app) workCommand() *cobra.Command {
 
 COMMAND runs without a shell. It gets the payload on stdin, and ROQ_QUEUE, ROQ_GROUP, ROQ_KEY and
 ROQ_ATTEMPT in its environment. ROQ_VALUES names a directory with a file for each shared value.
-Exit status 0 finishes the job, with stdout as its result. After any other it is tried again.
+Exit status 0 finishes the job, with stdout as its result. After 65 it is dead at once, and after any
+other it is tried again. On a transient queue, a job runs at most once.
 
 "working" is on stderr once jobs can arrive. On SIGTERM or Ctrl-C, the running jobs finish first.
+If the worker ends in any other way, its commands are killed, with the processes that they have started.
 With --json, each attempt is reported on stdout.`,
 		Example: `  roqctl work photos resize --concurrency 4 -- convert - -resize 50% -
   roqctl work orders mail --prefix eu. --max-attempts 3 -- ./send-mail
+  roqctl work orders ship --no-create --timeout 5m -- ./ship
   roqctl work orders audit -- sh -c 'grep -f "$ROQ_VALUES/patterns"'`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if cmd.ArgsLenAtDash() != 2 || len(args) < 3 {
@@ -48,22 +53,28 @@ With --json, each attempt is reported on stdout.`,
 			if concurrency < 1 {
 				return fmt.Errorf("--concurrency %d: give 1 or more", concurrency)
 			}
-			handler = program{queue: args[0], group: args[1], argv: args[2:]}
+			handler.queue, handler.group, handler.argv = args[0], args[1], args[2:]
 			return cmp.Or(settings.check(cmd), failed(checkStartable(args[2]), args))
 		},
 		RunE: a.streaming(a.explainingWaits(func(ctx context.Context, c *client.Client, args []string) error {
-			config := client.WorkerConfig{GroupConfig: settings.config(args[0], args[1]), Concurrency: concurrency}
+			config := client.WorkerConfig{GroupConfig: settings.config(args[0], args[1]), Concurrency: concurrency, NoCreate: noCreate}
 			return a.work(ctx, c, config, handler)
 		})),
 	}
 	cmd.Flags().IntVarP(&concurrency, "concurrency", "c", 1, "run up to `N` jobs at once")
+	durationFlag(cmd.Flags(), &handler.timeout, "timeout", 0, "kill a command that runs for longer, which fails the attempt (default: no limit)")
+	cmd.Flags().Lookup("timeout").DefValue = "0" // pflag leaves this default out of the help.
+	cmd.Flags().BoolVar(&noCreate, "no-create", false, "fail if the group does not exist, so that a typo makes none")
 	a.addGroupFlags(cmd, &settings)
 	return cmd
 }
 
-// work runs jobs until ctx ends. It also stops at a fault of this worker, which would otherwise use
-// up the attempts of one good job after another.
-func (a *app) work(ctx context.Context, c *client.Client, config client.WorkerConfig, handler program) error {
+// work runs jobs until ctx ends. It also stops at a fault of this worker, so that others get the jobs.
+func (a *app) work(ctx context.Context, c *client.Client, config client.WorkerConfig, handler program) (err error) {
+	handler.guard, err = startGuard()
+	if err != nil {
+		return err
+	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var (
@@ -71,20 +82,25 @@ func (a *app) work(ctx context.Context, c *client.Client, config client.WorkerCo
 		fault error
 	)
 	config.Ready = func() { a.notef("working") }
-	err := c.Work(ctx, config, func(ctx context.Context, job *client.Job) ([]byte, error) {
+	err = c.Work(ctx, config, func(ctx context.Context, job *client.Job) ([]byte, error) {
 		result, err := handler.run(ctx, job)
 		mu.Lock()
 		defer mu.Unlock()
 		if errors.Is(err, errCannotStart) {
 			fault = cmp.Or(fault, err)
+			err = client.ErrNotStarted
+		} else {
+			fault = cmp.Or(fault, a.reportAttempt(job, err))
 		}
-		fault = cmp.Or(fault, a.reportAttempt(job, err))
 		if fault != nil {
 			stop()
 		}
 		return result, err
 	})
-	return cmp.Or(err, fault)
+	if errors.Is(fault, errOutputClosed) {
+		fault = nil // It is no failure, and must not hide one.
+	}
+	return errors.Join(fault, err, handler.guard.close())
 }
 
 // attemptReport is the JSON of one run of a worker's command.
@@ -99,7 +115,7 @@ type attemptReport struct {
 
 func (a *app) reportAttempt(job *client.Job, outcome error) error {
 	report := attemptReport{Exchange: job.Exchange, Offset: job.Offset, Attempt: job.Attempt}
-	report.Key, report.KeyBase64 = textOrBytes(job.Key)
+	report.Key, report.KeyBase64 = notation.TextOrBytes(job.Key)
 	if outcome != nil {
 		report.Error = outcome.Error()
 		a.notef("job %q failed on attempt %d: %v", job.Key, job.Attempt, outcome)

@@ -1,0 +1,241 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/units"
+)
+
+// atMost marks a count that is an estimate.
+const atMost = "≤"
+
+// groupReport is the JSON of a group. It has no figures unless every Exchange reports.
+type groupReport struct {
+	client.Group
+	// Transient marks the group of a transient queue, which has no stored settings.
+	Transient bool               `json:"transient,omitempty"`
+	Stats     *client.GroupStats `json:"stats,omitempty"`
+}
+
+// groupReports joins a queue's groups with their figures. Only the figures tell of a transient queue's groups.
+func groupReports(queue client.Queue, stats client.QueueStats) []groupReport {
+	reports := []groupReport{}
+	for _, g := range queue.Groups {
+		reports = append(reports, groupReport{Group: g})
+	}
+	if !isDurable(queue) {
+		for _, s := range stats.Groups {
+			reports = append(reports, groupReport{Group: client.Group{Name: s.Name}, Transient: true})
+		}
+	}
+	for i, g := range reports {
+		at := slices.IndexFunc(stats.Groups, func(s client.GroupStats) bool { return s.Name == g.Name })
+		if at >= 0 && !stats.Unknown { // A sum that lacks an Exchange would be too low.
+			reports[i].Stats = &stats.Groups[at]
+		}
+	}
+	return reports
+}
+
+func groupsOf(ctx context.Context, c *client.Client, name string) ([]groupReport, error) {
+	queue, err := c.Queue(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	var stats client.QueueStats
+	if queue.Running {
+		stats, err = c.Stats(ctx, name)
+	}
+	if isDurable(queue) {
+		err = nil // The groups are known, and their figures show as unknown.
+	}
+	return groupReports(queue, stats), err
+}
+
+func findGroup(ctx context.Context, c *client.Client, queue, name string) (groupReport, error) {
+	groups, err := groupsOf(ctx, c, queue)
+	if err != nil {
+		return groupReport{}, err
+	}
+	return pickGroup(groups, name)
+}
+
+// withStoredGroup first looks up the group that a command's first two arguments name, in a durable queue.
+func withStoredGroup(do func(ctx context.Context, c *client.Client, g groupReport, args []string) (reply, error)) replyingAction {
+	return func(ctx context.Context, c *client.Client, args []string) (reply, error) {
+		queue, err := c.Queue(ctx, args[0])
+		if err != nil {
+			return reply{}, err
+		}
+		if !isDurable(queue) {
+			return reply{}, fmt.Errorf("queue %q: %w, so it stores no jobs, and a group lasts only as long as its workers", queue.Name, client.ErrTransient)
+		}
+		g, err := pickGroup(groupReports(queue, storageStats(ctx, c, queue)), args[1])
+		if err != nil {
+			return reply{}, err
+		}
+		return do(ctx, c, g, args)
+	}
+}
+
+func pickGroup(groups []groupReport, name string) (groupReport, error) {
+	if at := slices.IndexFunc(groups, func(g groupReport) bool { return g.Name == name }); at >= 0 {
+		return groups[at], nil
+	}
+	return groupReport{}, fmt.Errorf("%w: %q", client.ErrNoGroup, name)
+}
+
+// figure returns the cell for one of the group's counts, or a dash if they are not known.
+func (g groupReport) figure(count func(*client.GroupStats) int64) string {
+	if g.Stats == nil {
+		return "-"
+	}
+	return humanCount(count(g.Stats))
+}
+
+func (g groupReport) waiting() string {
+	cell := g.figure(func(s *client.GroupStats) int64 { return s.Waiting })
+	if g.Stats != nil && g.Stats.Estimated {
+		return atMost + cell
+	}
+	return cell
+}
+
+func (g groupReport) hasUnfinishedJobs() bool {
+	return g.Stats != nil && g.Stats.Waiting+g.Stats.InFlight > 0
+}
+
+func (g groupReport) oldest() string {
+	if !g.hasUnfinishedJobs() {
+		return "-"
+	}
+	return (time.Duration(g.Stats.OldestMillis) * time.Millisecond).Round(time.Second).String()
+}
+
+func (g groupReport) state() string {
+	if g.Paused {
+		return "paused"
+	}
+	return "active"
+}
+
+func (g groupReport) backoff() string {
+	first, longest := g.Backoff()
+	return (&backoffValue{first, longest}).String()
+}
+
+// field is a value with its label.
+type field struct{ label, value string }
+
+// figures lists the group's jobs and workers. A transient queue keeps no dead jobs, and counts what it has lost.
+func (g groupReport) figures() []field {
+	fields := []field{
+		{"Waiting", g.waiting()},
+		{"In flight", g.figure(func(s *client.GroupStats) int64 { return s.InFlight })},
+	}
+	if g.Transient {
+		fields = append(fields,
+			field{"Failed", g.figure(func(s *client.GroupStats) int64 { return s.Failed })},
+			field{"Dropped", g.figure(func(s *client.GroupStats) int64 { return s.Dropped })})
+	} else {
+		fields = append(fields, field{"Dead", g.figure(func(s *client.GroupStats) int64 { return s.Dead })})
+	}
+	return append(fields, field{"Workers", g.figure(func(s *client.GroupStats) int64 { return int64(s.Workers) })}, field{"Oldest", g.oldest()})
+}
+
+// columns lists what a table shows of the group.
+func (g groupReport) columns() []field {
+	if g.Transient {
+		return g.figures()
+	}
+	results := cmp.Or(g.Results, "-")
+	if g.AllResults {
+		results += " (all)"
+	}
+	return append(g.figures(), field{"State", g.state()}, field{"Attempts", strconv.Itoa(g.MaxAttempts)},
+		field{"Backoff", g.backoff()}, field{"Dead to", cmp.Or(g.DeadTo, "-")}, field{"Results", results})
+}
+
+// groupTable has a row for each group. They must all be transient, or none.
+func groupTable(groups []groupReport, nameHeader string) (rows table) {
+	for i, g := range groups {
+		columns := append([]field{{nameHeader, g.Name}}, g.columns()...)
+		if i == 0 {
+			rows = append(rows, textsOf(columns, func(f field) string { return strings.ToUpper(f.label) }))
+		}
+		rows = append(rows, textsOf(columns, func(f field) string { return f.value }))
+	}
+	return rows
+}
+
+func (g groupReport) facts() table {
+	facts := table{{"Name:", g.Name}}
+	if !g.Transient {
+		facts = append(facts, g.settings()...)
+	}
+	for _, f := range g.figures() {
+		if strings.HasPrefix(f.value, atMost) {
+			f.value += " (an estimate)"
+		}
+		facts.add(f.label+":", f.value)
+	}
+	return facts
+}
+
+func (g groupReport) settings() table {
+	prefixes, from, attempts, results := "all keys", "start", strconv.Itoa(g.MaxAttempts), cmp.Or(g.Results, "-")
+	if len(g.Prefixes) > 0 {
+		prefixes = strings.Trim(fmt.Sprintf("%q", g.Prefixes), "[]")
+	}
+	if g.FromMicros != 0 {
+		from = localTime(time.UnixMicro(g.FromMicros))
+	}
+	if g.CallAttempts != 0 {
+		attempts += fmt.Sprintf(", or %d while a caller waits", g.CallAttempts)
+	}
+	if g.AllResults {
+		results += ", with empty results and dead jobs"
+	}
+	return table{
+		{"State:", g.state()},
+		{"Prefixes:", prefixes},
+		{"From:", from},
+		{"Max attempts:", attempts},
+		{"Backoff:", g.backoff()},
+		{"Ack timeout:", units.FormatDuration(time.Duration(g.AckTimeoutMillis) * time.Millisecond)},
+		{"Results:", results},
+		{"Dead to:", cmp.Or(g.DeadTo, "-")},
+	}
+}
+
+// logHolder returns the stored group with the oldest unfinished job, or nil if none is known to have one.
+func logHolder(groups []groupReport) (holder *groupReport) {
+	for i, g := range groups {
+		if !g.Transient && g.hasUnfinishedJobs() && (holder == nil || g.Stats.OldestMillis > holder.Stats.OldestMillis) {
+			holder = &groups[i]
+		}
+	}
+	return holder
+}
+
+// describeHold says that g keeps a queue's messages from retention, and how to end that.
+func (g groupReport) describeHold(queue string) string {
+	finish := "Add workers"
+	switch {
+	case g.Paused:
+		finish = fmt.Sprintf("It is paused. Run 'roqctl group resume %s %s'", queue, g.Name)
+	case g.Stats.Workers == 0:
+		finish = fmt.Sprintf("It has no workers. Start one with 'roqctl work %s %s -- COMMAND'", queue, g.Name)
+	}
+	return fmt.Sprintf(`Group %s holds the log: its oldest unfinished job is %s old, and retention waits for it.
+%s to finish its jobs.
+'roqctl group purge %s %[1]s' deletes them, and 'roqctl group remove %[4]s %[1]s' the group.
+`, g.Name, g.oldest(), finish, queue)
+}
