@@ -94,6 +94,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Jobs of {{ $labels.queue }}/{{ $labels.group }} are over 10 minutes old. See its workers with roqctl group show."
+      - alert: RoqJobsDead
+        expr: sum by (queue, group) (roq_group_jobs{state="dead"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.queue }}/{{ $labels.group }} has dead jobs. roqctl group dead list shows their errors."
       - alert: RoqCertificateExpiring
         expr: roq_certificate_expiry_timestamp_seconds - time() < 30 * 86400
         labels: {severity: warning}

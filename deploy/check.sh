@@ -94,7 +94,10 @@ check_deb() {
 		[[ -s $root/usr/share/$file ]] || fail "the .deb lacks /usr/share/$file"
 	done
 	cmp "$repo/deploy/roqd.service" "$root/lib/systemd/system/roqd.service"
+	cmp "$repo/deploy/roq-worker@.service" "$root/lib/systemd/system/roq-worker@.service"
+	cmp "$repo/deploy/worker.env" "$root/usr/share/roq/worker.env"
 	grep -q ^roq: "$root/etc/passwd" || fail "the .deb does not make the user roq"
+	grep -q ^roq-worker: "$root/etc/passwd" || fail "the .deb does not make the user roq-worker"
 
 	new_namespace deb
 	start deb "$root/usr/bin/roqd" --config "$root/etc/roq/roqd.toml" --data-dir "$scratch/deb-data"

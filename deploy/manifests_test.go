@@ -1,17 +1,21 @@
 package deploy_test
 
 import (
+	"context"
+	"errors"
 	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon"
 	"github.com/roq-go/roq/internal/security/pki"
 	"github.com/roq-go/roq/internal/testkit"
@@ -19,17 +23,50 @@ import (
 
 func TestSystemdUnit(t *testing.T) {
 	t.Parallel()
-	analyze := testkit.NeedProgram(t, "systemd-analyze")
-	unit := read(t, "roqd.service")
-	outlastsShutdown(t, matches(t, `TimeoutStopSec=(\d+)`, unit)[0]+"s")
+	outlastsShutdown(t, matches(t, `TimeoutStopSec=(\d+)`, read(t, "roqd.service"))[0]+"s")
+	verifyUnit(t, "roqd.service", "roqd")
+}
 
+func TestWorkerUnit(t *testing.T) {
+	t.Parallel()
+	verifyUnit(t, "roq-worker@.service", "roqctl")
+}
+
+// verifyUnit has systemd check a unit, and rate its exposure.
+func verifyUnit(t *testing.T, name, program string) {
+	t.Helper()
+	analyze := testkit.NeedProgram(t, "systemd-analyze")
+	instance := strings.Replace(name, "@", "@shout", 1)
 	// systemd-analyze wants the program to exist, and only warns of a key that it does not know.
-	path := filepath.Join(t.TempDir(), "roqd.service")
-	write(t, path, strings.Replace(unit, "/usr/bin/roqd", testkit.Roqd(t).Path, 1))
-	if output := run(t, exec.Command(analyze, "verify", "--man=no", path)); strings.Contains(output, "roqd.service") {
+	path := filepath.Join(t.TempDir(), instance)
+	write(t, path, strings.Replace(read(t, name), "/usr/bin/"+program, testkit.Command(t, program).Path, 1))
+	if output := run(t, exec.Command(analyze, "verify", "--man=no", path)); strings.Contains(output, instance) {
 		t.Errorf("systemd-analyze warns:\n%s", output)
 	}
 	run(t, exec.Command(analyze, "security", "--offline=yes", "--threshold=15", path))
+}
+
+func TestTheWorkerUnitRunsItsExample(t *testing.T) {
+	t.Parallel()
+	cluster := testkit.Start(t, testkit.Options{Hosts: 1})
+	c := cluster.Client()
+	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "jobs", Storage: &client.Storage{}}))
+	line := matches(t, `ExecStart=/usr/bin/roqctl (.*)`, read(t, "roq-worker@.service"))[0]
+	line = os.Expand(line, func(name string) string { return matches(t, `\n`+name+`=(.*)`, read(t, "worker.env"))[0] })
+	worker := testkit.Command(t, "roqctl", strings.Fields(line)...)
+	worker.Env, worker.Stderr = append(worker.Env, "ROQ_GCM="+cluster.GCM()), t.Output()
+	must(t, worker.Start())
+	defer func() { must(t, errors.Join(worker.Process.Signal(syscall.SIGTERM), worker.Wait())) }()
+
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	testkit.Eventually(t, "the worker has made its group", func() bool {
+		queue, err := c.Queue(ctx, "jobs")
+		return err == nil && len(queue.Groups) == 1
+	})
+	if result, err := c.Call(ctx, "jobs", []byte("k"), []byte("hello")); string(result) != "HELLO" || err != nil {
+		t.Errorf("got %q, %v", result, err)
+	}
 }
 
 func TestConfigFile(t *testing.T) {

@@ -13,6 +13,8 @@ contents:
   - {src: roqd, dst: /usr/bin/roqd}
   - {src: roqctl, dst: /usr/bin/roqctl}
   - {src: deploy/roqd.service, dst: /lib/systemd/system/roqd.service}
+  - {src: deploy/roq-worker@.service, dst: /lib/systemd/system/roq-worker@.service}
+  - {src: deploy/worker.env, dst: /usr/share/roq/worker.env}
   - {src: deploy/roq.sysusers, dst: /usr/lib/sysusers.d/roq.conf}
   - {src: deploy/roqd.toml, dst: /etc/roq/roqd.toml, type: config|noreplace}
   - {src: man/*, dst: /usr/share/man/man1/}

@@ -110,6 +110,18 @@ tests:
           - exp_labels: {severity: warning, queue: q, group: g}
             exp_annotations: {summary: "Jobs of q/g are over 10 minutes old. See its workers with roqctl group show."}
   - interval: 1m
+    input_series:
+      - {series: 'roq_group_jobs{instance="a",queue="q",group="g",state="dead"}', values: 0x9 3x20}
+      - {series: 'roq_group_jobs{instance="a",queue="q",group="busy",state="waiting"}', values: 900x30}
+      - {series: 'roq_group_jobs{instance="a",queue="q",group="retried",state="dead"}', values: 0x25 3x2 0x2}
+    alert_rule_test:
+      - {alertname: RoqJobsDead, eval_time: 9m}
+      - alertname: RoqJobsDead
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: q, group: g}
+            exp_annotations: {summary: "q/g has dead jobs. roqctl group dead list shows their errors."}
+  - interval: 1m
     input_series: # the test's clock starts at 0, and this is 30 days and 10 minutes
       - {series: 'roq_certificate_expiry_timestamp_seconds{instance="a"}', values: 2592600x30}
     alert_rule_test:
