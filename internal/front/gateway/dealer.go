@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/relay"
@@ -28,10 +30,13 @@ type dealer struct {
 	answerErr  error
 	// connected ends later than the reading does, so that the PUBs that were read are still answered.
 	connected context.Context
-	// tasks counts the socket's worker and its replay. It may have one of each at a time.
-	tasks              sync.WaitGroup
-	working, replaying atomic.Bool
-	jobs               jobs
+	// tasks counts the socket's worker, its replay and its calls, and active all those but the replay.
+	tasks     sync.WaitGroup
+	active    tally
+	worker    atomic.Pointer[worker]
+	jobs      jobs
+	calls     atomic.Int64
+	replaying atomic.Bool
 	// replayed is set once the socket has sent REPLAY.
 	replayed bool
 }
@@ -47,6 +52,7 @@ type publication struct {
 func (g *Gateway) serveDealer(ctx context.Context, c *zmtp.Conn) error {
 	d := &dealer{sender: g.newSender(c), connected: ctx}
 	reading, stopTasks := context.WithCancel(ctx)
+	defer context.AfterFunc(g.stopping, func() { d.endReading(reading) })()
 	err := d.read(reading)
 	if d.replayed {
 		g.countCutOff(c, err)
@@ -58,6 +64,14 @@ func (g *Gateway) serveDealer(ctx context.Context, c *zmtp.Conn) error {
 	d.answerer.Wait()
 	d.tasks.Wait()
 	return errors.Join(err, d.answerErr)
+}
+
+// endReading is the socket's part of a shutdown. The answers to its running jobs are still read.
+func (d *dealer) endReading(reading context.Context) {
+	d.active.await(reading, finishTimeout)
+	if reading.Err() == nil {
+		d.conn.SetReadDeadline(time.Now())
+	}
 }
 
 func (d *dealer) read(ctx context.Context) error {
@@ -84,6 +98,8 @@ func (d *dealer) execute(ctx context.Context, to replier, frames [][]byte, fault
 	switch {
 	case verb == "PUB":
 		return d.pub(ctx, to, args, fault)
+	case verb == "CALL":
+		return d.call(ctx, to, args, fault)
 	case fault != nil:
 		return fault
 	case verb == "REPLAY":
@@ -91,14 +107,20 @@ func (d *dealer) execute(ctx context.Context, to replier, frames [][]byte, fault
 		return d.replay(ctx, to, args)
 	case verb == "WORK":
 		return d.work(ctx, to, args)
+	case verb == "STOP":
+		return d.stop(args)
 	case verb == "ACK":
 		return d.jobs.ack(args)
 	case verb == "NACK":
 		return d.jobs.nack(args)
+	case verb == "REJECT":
+		return d.jobs.reject(args)
+	case verb == "RELEASE":
+		return d.jobs.release(args)
 	case verb == "EXTEND":
 		return d.jobs.extend(args)
 	}
-	return fmt.Errorf("unknown verb %.32q: start with PUB, WORK, ACK, NACK, EXTEND or REPLAY", verb)
+	return fmt.Errorf("unknown verb %.32q: start with PUB, CALL, WORK, ACK, NACK, REJECT, RELEASE, EXTEND, STOP or REPLAY", verb)
 }
 
 func (d *dealer) pub(ctx context.Context, to replier, args [][]byte, fault error) error {
@@ -153,17 +175,29 @@ func (d *dealer) answer(ctx context.Context, p publication, out *relay.Batch) er
 	return flush(ctx, d.conn, out)
 }
 
-// start runs a task unless busy says that one runs already. Its failure is sent as an ERROR.
-func (d *dealer) start(ctx context.Context, to replier, verb string, busy *atomic.Bool, task func() error) error {
-	if busy.Swap(true) {
-		return fmt.Errorf("this socket has sent %s already: use another socket", verb)
-	}
+// goActive runs a worker or a call, which a shutdown gives time to finish.
+func (d *dealer) goActive(task func()) {
+	d.active.add(1)
+	d.g.active.add(1)
 	d.tasks.Go(func() {
-		err := task()
-		busy.Store(false)
-		if err != nil && ctx.Err() == nil {
-			_ = to.send(ctx, "ERROR", []byte(err.Error())) // If the connection is broken, the reader finds out too.
-		}
+		defer d.g.active.add(-1)
+		defer d.active.add(-1)
+		task()
 	})
-	return nil
+}
+
+func parseCount(what string, text []byte, most int) (int, error) {
+	n, err := strconv.Atoi(string(text))
+	if err != nil || n < 1 || n > most {
+		return 0, fmt.Errorf("%s must be from 1 to %d, not %.32q", what, most, text)
+	}
+	return n, nil
+}
+
+func parseMillis(what string, text []byte) (time.Duration, error) {
+	millis, err := strconv.ParseUint(string(text), 10, 32)
+	if err != nil {
+		return 0, fmt.Errorf("the %s must be a number of milliseconds, under 49 days, not %.32q", what, text)
+	}
+	return time.Duration(millis) * time.Millisecond, nil
 }

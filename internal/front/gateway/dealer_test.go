@@ -36,7 +36,9 @@ func TestMistakesGetAnError(t *testing.T) {
 		d.expect("ERROR", "*PUB takes")
 		for message, want := range map[string]string{
 			"": "unknown verb", "pub": "unknown verb", "PUB tag": "PUB takes", "ACK 1": "no job", "EXTEND": "EXTEND takes",
-			"NACK 1 why soon": "milliseconds", "WORK t": "no slash", "WORK t/g 0": "concurrency", "WORK t/g": "durable",
+			"NACK 1 why soon": "milliseconds", "WORK t": "no slash", "WORK t/g 0": "concurrency", "WORK t/g no-create": "durable",
+			"WORK": "WORK takes", "WORK t/g 1 2": "unknown option", "WORK t/g fast=1": "unknown option", "WORK t/g max-jobs=0": "max-jobs must", "WORK t/g max-jobs": "max-jobs must",
+			"STOP": "not a worker", "STOP now": "STOP takes", "REJECT": "REJECT takes", "RELEASE 1 why": "RELEASE takes", "CALL": "CALL takes",
 			"REPLAY t/ never": "cannot begin", "REPLAY t/ now": "transient", "REPLAY none/ start": "does not exist",
 		} {
 			d.send(strings.Split(message, " ")...)

@@ -1,4 +1,4 @@
-// Package gateway lets a stock ZeroMQ socket publish, subscribe and work, with no lookup. It translates
+// Package gateway lets a stock ZeroMQ socket publish, subscribe, work and call, with no lookup. It translates
 // between such sockets and a Go client, which package relay shares among them, so queues scale and fail
 // over behind it. That client logs in as the host, so the gateway checks each connection's rights itself.
 package gateway
@@ -8,12 +8,10 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/relay"
-	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/curve"
@@ -26,6 +24,8 @@ const (
 	// messages keep coming, it does that up to drainRounds times.
 	drainTimeout = 3 * time.Second
 	drainRounds  = 3
+	// finishTimeout is how long running jobs and calls may go on meanwhile.
+	finishTimeout = 10 * time.Second
 	// flushTimeout is how long it then waits for the confirms of what it has read.
 	flushTimeout = 5 * time.Second
 )
@@ -51,14 +51,13 @@ type Gateway struct {
 	// stopping ends when the shutdown begins.
 	stopping context.Context
 	stop     context.CancelFunc
-	// senders counts the connections that may publish.
-	senders    atomic.Int64
-	senderLeft notify.Signal
+	// senders counts the connections that may publish, and active their workers and calls.
+	senders, active tally
 }
 
 // New binds the port. The caller must call [Gateway.Run].
 func New(config Config) (*Gateway, error) {
-	g := &Gateway{config: config, senderLeft: notify.NewSignal()}
+	g := &Gateway{config: config}
 	listener, err := config.Server.Listen(config.Addr, server.Service{
 		Name: "gateway", Peers: slices.Concat(zmtp.Publishers, zmtp.Subscribers, zmtp.Requesters),
 		Need: auth.Login, Serve: g.serve, Busy: []byte(replyFailure), Role: server.GatewayPort,
@@ -75,16 +74,19 @@ func New(config Config) (*Gateway, error) {
 	return g, nil
 }
 
-// Run serves until ctx ends. It then reads what senders have sent already, and has that confirmed.
+// Run serves until ctx ends. It then lets running jobs and calls finish, reads what senders have sent
+// already, and has that confirmed.
 func (g *Gateway) Run(ctx context.Context) error {
 	g.listener.Start()
 	<-ctx.Done()
 
 	g.listener.StopAccepting()
 	g.stop()
+	began := time.Now()
 	g.drainSenders()
+	g.active.await(context.Background(), finishTimeout-time.Since(began)) // A running job may still publish.
 	g.relay.ClosePublishers(flushTimeout)
-	if left := g.awaitSenders(time.Second); left > 0 { // The senders' last replies are written meanwhile.
+	if left := g.senders.await(context.Background(), time.Second); left > 0 { // The senders' last replies are written meanwhile.
 		g.config.Log.Warn("the gateway stops before all senders have finished", "connections", left)
 	}
 	g.listener.Close()
@@ -95,22 +97,10 @@ func (g *Gateway) Run(ctx context.Context) error {
 func (g *Gateway) drainSenders() {
 	for range drainRounds {
 		published := g.counts.in.Load()
-		if g.awaitSenders(drainTimeout) == 0 || g.counts.in.Load() == published {
+		if g.senders.await(context.Background(), drainTimeout) == 0 || g.counts.in.Load() == published {
 			return
 		}
 	}
-}
-
-// awaitSenders waits until no sender is connected, at most for timeout, and returns how many are left.
-func (g *Gateway) awaitSenders(timeout time.Duration) int64 {
-	for deadline := time.After(timeout); g.senders.Load() > 0; {
-		select {
-		case <-g.senderLeft:
-		case <-deadline:
-			return g.senders.Load()
-		}
-	}
-	return 0
 }
 
 func (g *Gateway) serve(ctx context.Context, c *zmtp.Conn) (err error) {
@@ -122,15 +112,13 @@ func (g *Gateway) serve(ctx context.Context, c *zmtp.Conn) (err error) {
 	if slices.Contains(zmtp.Subscribers, c.Peer()) {
 		return g.serveSubscriber(ctx, c)
 	}
-	g.senders.Add(1)
-	defer g.senderLeft.Notify()
-	defer g.senders.Add(-1)
+	g.senders.add(1)
+	defer g.senders.add(-1)
 	if slices.Contains(zmtp.Publishers, c.Peer()) {
 		return g.servePusher(ctx, c)
 	}
 
-	// A REQ or a DEALER gets a reply to each message, so a shutdown can stop reading at once, and answer what it has read.
-	defer context.AfterFunc(g.stopping, func() { c.SetReadDeadline(time.Now()) })()
+	// A REQ or a DEALER gets a reply to each message, so a shutdown can stop reading, and answer what it has read.
 	serve := g.serveDealer
 	if c.Peer() == zmtp.Req {
 		serve = g.serveRequester

@@ -171,6 +171,7 @@ func (s *sender) receive() (frames [][]byte, fault, err error) {
 
 // serveRequester answers each message of a REQ socket once it is confirmed.
 func (g *Gateway) serveRequester(ctx context.Context, c *zmtp.Conn) error {
+	defer context.AfterFunc(g.stopping, func() { c.SetReadDeadline(time.Now()) })()
 	s := g.newSender(c)
 	for {
 		frames, fault, err := s.receive()

@@ -33,7 +33,18 @@ func (d *dealer) replay(ctx context.Context, to replier, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	return d.start(ctx, to, "REPLAY", &d.replaying, func() error { return d.runReplay(ctx, to, config) })
+	if d.replaying.Load() {
+		return errors.New("this socket has sent REPLAY already: use another socket")
+	}
+	d.replaying.Store(true)
+	d.tasks.Go(func() {
+		err := d.runReplay(ctx, to, config)
+		d.replaying.Store(false)
+		if err != nil && ctx.Err() == nil {
+			_ = to.send(ctx, "ERROR", []byte(err.Error())) // If the connection is broken, the reader finds out too.
+		}
+	})
+	return nil
 }
 
 func parseStart(text string) (client.Start, error) {

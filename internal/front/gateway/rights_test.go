@@ -107,7 +107,7 @@ func operations() []operation {
 			admin.publish("q/k")
 			s.expect("MSG", "q/k", "q/k", "*")
 		}},
-		{zmtp.Dealer, []string{"WORK", "ACK", "NACK", "EXTEND"}, auth.Subscribe, "WORK q/g", []string{"ERROR", lacks}, func(admin rig, s socket) {
+		{zmtp.Dealer, []string{"WORK", "ACK", "NACK", "REJECT", "RELEASE", "EXTEND", "STOP"}, auth.Subscribe, "WORK q/g", []string{"ERROR", lacks}, func(admin rig, s socket) {
 			s.expect("READY")
 			admin.publish("q/k")
 			job := s.receive()
@@ -115,10 +115,17 @@ func operations() []operation {
 				job = s.receive()
 			}
 			other := admin.dial(zmtp.Dealer) // a job is its connection's alone
-			for _, verb := range []string{"EXTEND", "NACK", "ACK"} {
+			for _, verb := range []string{"EXTEND", "NACK", "REJECT", "RELEASE", "ACK"} {
 				other.send(verb, job[1])
 				other.expect("ERROR", "*no job")
 			}
+			other.send("STOP")
+			other.expect("ERROR", "*not a worker")
+		}},
+		{zmtp.Dealer, []string{"CALL"}, auth.Publish, "CALL 7 q/k USER", []string{"NORESULT", "7", "refused", lacks}, func(admin rig, s socket) {
+			w := admin.work("q/g")
+			w.send("ACK", w.expect("JOB", "*", "q/k", "with", "1")[1], "done")
+			s.expect("RESULT", "7", "done")
 		}},
 	}
 }
@@ -236,5 +243,30 @@ func TestAWorkerNeedsTheRightToPublishItsResults(t *testing.T) {
 		with := admin.as(admin.AddUser("with", rights)).dial(zmtp.Dealer)
 		with.send("WORK", "q/g")
 		with.expect("READY")
+	})
+}
+
+func TestAChangedGroupNeedsTheRightsAgain(t *testing.T) {
+	simulateSecured(t, func(t *testing.T, admin rig) {
+		for _, queue := range []string{"q", "mine", "theirs"} {
+			admin.durable(queue)
+		}
+		ann := admin.as(admin.AddUser("ann", client.Rights{Subscribe: []string{"q"}, Publish: []string{"mine"}}))
+		const lacks = `*lacks the right to publish on the queue "theirs"`
+		for group, changeTo := range map[string]func(string) client.GroupChange{
+			"results": func(queue string) client.GroupChange { return client.GroupChange{Results: &queue} },
+			"dead":    func(queue string) client.GroupChange { return client.GroupChange{DeadTo: &queue} },
+		} {
+			admin.group(client.GroupConfig{Name: group, Prefixes: []string{group}, AckTimeout: time.Second})
+			d := ann.work("q/" + group)
+			admin.must(admin.Client().SetGroup(t.Context(), "q", group, changeTo("mine")))
+			admin.publish("q/" + group)
+			d.job("q/"+group, 1)
+			time.Sleep(time.Minute) // A job that has timed out does not delay the refusal.
+			admin.must(admin.Client().SetGroup(t.Context(), "q", group, changeTo("theirs")))
+			d.expect("ERROR", lacks)
+			d.send("WORK", "q/"+group)
+			d.expect("ERROR", lacks)
+		}
 	})
 }

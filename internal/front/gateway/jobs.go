@@ -1,0 +1,153 @@
+package gateway
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/notify"
+	"github.com/roq-go/roq/internal/protocol/wire"
+)
+
+// jobs holds the jobs that one socket has been sent, and has not answered. The zero value has none.
+type jobs struct {
+	mu sync.Mutex
+	// idPrefix is random, because a socket that has reconnected may still answer a job of its old connection.
+	idPrefix string
+	count    int64
+	inFlight map[string]*jobInFlight // by ID
+}
+
+// jobInFlight carries a socket's answers to the handler of one job.
+type jobInFlight struct {
+	// finished is closed once outcome is set.
+	finished chan struct{}
+	outcome  outcome
+	extended notify.Signal
+	timedOut bool
+}
+
+// outcome is what a job's handler returns.
+type outcome struct {
+	result []byte
+	err    error
+}
+
+func (j *jobs) add() (id string, job *jobInFlight) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.inFlight == nil {
+		j.idPrefix, j.inFlight = ident.New(), map[string]*jobInFlight{}
+	}
+	j.count++
+	id = j.idPrefix + "-" + strconv.FormatInt(j.count, 10)
+	j.inFlight[id] = &jobInFlight{finished: make(chan struct{}), extended: notify.NewSignal()}
+	return id, j.inFlight[id]
+}
+
+// finish passes a job's first outcome to its handler. It fails for a later one, and for a job that has timed out.
+func (j *jobs) finish(id string, o outcome) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	job, ok := j.inFlight[id]
+	if ok {
+		delete(j.inFlight, id)
+		job.outcome = o
+		close(job.finished)
+	}
+	if !ok || job.timedOut {
+		return unknownJob(id)
+	}
+	return nil
+}
+
+// timeOut marks a job as timed out. It reports false if the job has just been finished.
+func (j *jobs) timeOut(id string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	job, ok := j.inFlight[id]
+	if ok {
+		job.timedOut = true
+	}
+	return ok
+}
+
+// extendAll starts every job's ack timeout anew.
+func (j *jobs) extendAll() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, job := range j.inFlight {
+		job.extended.Notify()
+	}
+}
+
+// unknownJob's first five words are part of the protocol: they tell a worker that it may go on.
+func unknownJob(id string) error {
+	return fmt.Errorf("this connection has no job %.64q: it was answered already, or has timed out and is sent again", id)
+}
+
+func (j *jobs) ack(args [][]byte) error {
+	if len(args) < 1 || len(args) > 2 {
+		return errors.New("ACK takes a job's ID, and perhaps a result")
+	}
+	var o outcome
+	if len(args) == 2 {
+		o.result = bytes.Clone(args[1])
+	}
+	return j.finish(string(args[0]), o)
+}
+
+func (j *jobs) nack(args [][]byte) error {
+	if len(args) < 1 || len(args) > 3 {
+		return errors.New("NACK takes a job's ID, and perhaps an error and a delay in milliseconds")
+	}
+	cause := jobError(args)
+	if len(args) == 3 {
+		delay, err := parseMillis("delay", args[2])
+		if err != nil {
+			return err
+		}
+		cause = client.RetryAfter(delay, cause)
+	}
+	return j.finish(string(args[0]), outcome{err: cause})
+}
+
+func (j *jobs) reject(args [][]byte) error {
+	if len(args) < 1 || len(args) > 2 {
+		return errors.New("REJECT takes a job's ID, and perhaps an error")
+	}
+	return j.finish(string(args[0]), outcome{err: client.Permanent(jobError(args))})
+}
+
+// jobError returns the error that follows the job's ID in a NACK or a REJECT.
+func jobError(args [][]byte) error {
+	if len(args) < 2 || len(args[1]) == 0 {
+		return errors.New("the worker gave no reason")
+	}
+	return errors.New(string(args[1][:min(len(args[1]), wire.MaxError)]))
+}
+
+func (j *jobs) release(args [][]byte) error {
+	if len(args) != 1 {
+		return errors.New("RELEASE takes a job's ID")
+	}
+	return j.finish(string(args[0]), outcome{err: client.ErrNotStarted})
+}
+
+func (j *jobs) extend(args [][]byte) error {
+	if len(args) != 1 {
+		return errors.New("EXTEND takes a job's ID")
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	job, ok := j.inFlight[string(args[0])]
+	if !ok || job.timedOut {
+		return unknownJob(string(args[0]))
+	}
+	job.extended.Notify()
+	return nil
+}
