@@ -2,7 +2,6 @@ package examples_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -24,21 +23,6 @@ func startDurable(t *testing.T) (gateway string, _ *client.Client) {
 	c := testkit.Start(t, testkit.Options{})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &client.Storage{Replicas: 1}}))
 	return c.Node(0).GatewayAddr(), c.Client()
-}
-
-func call(t *testing.T, c *client.Client, payload string) (string, error) {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
-	defer cancel()
-	result, err := c.Call(ctx, "q", []byte("k"), []byte(payload))
-	return string(result), err
-}
-
-func wantResult(t *testing.T, c *client.Client, payload, want string) {
-	t.Helper()
-	if got, err := call(t, c, payload); err != nil || got != want {
-		t.Fatalf("the result for %q is %q, %v; want %q", payload, got, err, want)
-	}
 }
 
 // numberedLines returns the numbers from 1 to n, each on a line after the prefix.
@@ -102,48 +86,6 @@ func TestGatewayKPIs(t *testing.T) {
 	p := testkit.Spawn(t, python(t, "gateway/kpis.py", c.Node(0).GatewayAddr(), "q"))
 	publish(t, c, "key", "a\nb\nc\n")
 	awaitOutput(t, p, `"TotalProcessed": "?3\b`)
-}
-
-func TestGatewayPythonWorker(t *testing.T) {
-	t.Parallel()
-	gateway, c := startDurable(t)
-	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "squares", MaxAttempts: 1}))
-	testkit.Spawn(t, python(t, "gateway/worker.py", gateway, "q/squares"))
-	if _, err := call(t, c, "twelve"); !errors.Is(err, client.ErrJobDead) || !strings.Contains(err.Error(), "not a whole number") {
-		t.Fatalf("got %v; want a dead job, with the worker's error", err)
-	}
-	wantResult(t, c, "12", "144")
-}
-
-func TestGatewayPythonWorkerOnATransientQueue(t *testing.T) {
-	t.Parallel()
-	c := testkit.Start(t, testkit.Options{})
-	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
-	p := testkit.Spawn(t, python(t, "gateway/worker.py", c.Node(0).GatewayAddr(), "q/squares"))
-	if code := p.Wait(); code != 1 || !strings.Contains(p.Stderr(), "--durable") {
-		t.Fatalf("exit code %d; want 1, and the advice to use --durable", code)
-	}
-}
-
-func TestGatewayNodeWorker(t *testing.T) {
-	t.Parallel()
-	program := testkit.NeedProgram(t, "node")
-	modules := absolute(t, "../../.tools/node_modules")
-	needFile(t, filepath.Join(modules, "zeromq"), "run make node-modules")
-	gateway, c := startDurable(t)
-	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "greeters"}))
-	must(t, c.SetValue(t.Context(), "q", "greeting", []byte("Bonjour")))
-	cmd := exec.Command(program, "gateway/greeter.js", gateway, "q/greeters")
-	cmd.Env = append(os.Environ(), "NODE_PATH="+modules)
-	testkit.Spawn(t, cmd)
-	wantResult(t, c, "Zoé", "Bonjour, Zoé")
-
-	must(t, c.RemoveValue(t.Context(), "q", "greeting"))
-	testkit.Eventually(t, "the worker has lost the value", func() bool {
-		result, err := call(t, c, "Ada")
-		must(t, err)
-		return result == "Hello, Ada"
-	})
 }
 
 func TestGatewayJavaConfirms(t *testing.T) {

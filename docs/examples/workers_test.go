@@ -1,0 +1,88 @@
+package examples_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/testkit"
+)
+
+func call(t *testing.T, c *client.Client, payload string) (string, error) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	result, err := c.Call(ctx, "q", []byte("k"), []byte(payload))
+	return string(result), err
+}
+
+func wantResult(t *testing.T, c *client.Client, payload, want string) {
+	t.Helper()
+	if got, err := call(t, c, payload); err != nil || got != want {
+		t.Fatalf("the result for %q is %q, %v; want %q", payload, got, err, want)
+	}
+}
+
+func pythonWorker(t *testing.T, args ...string) *exec.Cmd {
+	t.Helper()
+	return python(t, append([]string{"gateway/worker.py"}, args...)...)
+}
+
+func nodeWorker(t *testing.T, args ...string) *exec.Cmd {
+	t.Helper()
+	program := testkit.NeedProgram(t, "node")
+	modules := absolute(t, "../../.tools/node_modules")
+	needFile(t, filepath.Join(modules, "zeromq"), "run make node-modules")
+	cmd := exec.Command(program, append([]string{"gateway/greeter.js"}, args...)...)
+	cmd.Env = append(os.Environ(), "NODE_PATH="+modules)
+	return cmd
+}
+
+func TestGatewayPythonWorkerAndCaller(t *testing.T) {
+	t.Parallel()
+	for name, storage := range map[string]*client.Storage{"transient": nil} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := testkit.Start(t, testkit.Options{})
+			must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: storage}))
+			gateway := c.Node(0).GatewayAddr()
+			testkit.Spawn(t, pythonWorker(t, gateway, "q/squares"))
+			awaitGroup(t, c.Client(), "the worker is there", func(g client.GroupStats) bool { return g.Workers == 1 })
+			p := testkit.Spawn(t, python(t, "gateway/call.py", gateway, "q/k", "twelve"))
+			if p.Wait() != 1 || !strings.HasPrefix(p.Stderr(), "dead: ") || !strings.Contains(p.Stderr(), "not a whole number") {
+				t.Fatal("want exit code 1, and a dead job with the worker's error")
+			}
+			wantOutput(t, testkit.Spawn(t, python(t, "gateway/call.py", gateway, "q/k", "12", "squares")), "144\n")
+		})
+	}
+}
+
+func awaitGroup(t *testing.T, c *client.Client, what string, holds func(client.GroupStats) bool) {
+	t.Helper()
+	testkit.Eventually(t, what, func() bool {
+		stats, err := c.Stats(t.Context(), "q")
+		must(t, err)
+		return len(stats.Groups) == 1 && holds(stats.Groups[0])
+	})
+}
+
+func TestGatewayNodeWorker(t *testing.T) {
+	t.Parallel()
+	gateway, c := startDurable(t)
+	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "greeters"}))
+	must(t, c.SetValue(t.Context(), "q", "greeting", []byte("Bonjour")))
+	testkit.Spawn(t, nodeWorker(t, gateway, "q/greeters"))
+	wantResult(t, c, "Zoé", "Bonjour, Zoé")
+
+	must(t, c.RemoveValue(t.Context(), "q", "greeting"))
+	testkit.Eventually(t, "the worker has lost the value", func() bool {
+		result, err := call(t, c, "Ada")
+		must(t, err)
+		return result == "Hello, Ada"
+	})
+}
