@@ -25,15 +25,15 @@ func (f *FS) Crash(random *rand.Rand) *FS {
 	for _, path := range slices.Sorted(maps.Keys(names)) {
 		if after.isDir(filepath.Dir(path)) {
 			content := names[path].afterCrash(random)
-			after.names[path] = &inode{isDir: names[path].isDir, size: int64(len(content)), cached: content, durable: slices.Clone(content)}
+			after.names[path] = &inode{isDir: names[path].isDir, content: content, durable: content.clone()}
 		}
 	}
 	after.durable = maps.Clone(after.names)
 	return after
 }
 
-func (n *inode) afterCrash(random *rand.Rand) []byte {
-	content := slices.Clone(n.durable)
+func (n *inode) afterCrash(random *rand.Rand) image {
+	content := n.durable.clone()
 	if random == nil {
 		return content
 	}
@@ -47,7 +47,7 @@ func (n *inode) afterCrash(random *rand.Rand) []byte {
 		case 2: // only its end is stored
 			e.pos, e.data = e.pos+int64(split), e.data[split:]
 		}
-		content = e.apply(content)
+		content.apply(e)
 	}
 	return content
 }

@@ -109,7 +109,7 @@ func (f *FS) Used() int64 {
 
 func (f *FS) used() (bytes int64) {
 	for _, node := range f.names {
-		bytes += max(node.size-node.punched, 0)
+		bytes += max(node.content.size-node.punched, 0)
 	}
 	return bytes
 }
@@ -133,13 +133,11 @@ func (f *FS) FlipBit(path string, bit int64) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	node := f.names[filepath.Clean(path)]
-	if node == nil || bit < 0 || bit/8 >= node.size {
+	if node == nil || bit < 0 || bit/8 >= node.content.size {
 		return &fs.PathError{Op: "flip", Path: path, Err: fs.ErrInvalid}
 	}
-	node.content()[bit/8] ^= 1 << (bit % 8)
-	if bit/8 < int64(len(node.durable)) {
-		node.durable[bit/8] ^= 1 << (bit % 8)
-	}
+	node.content.flipBit(bit)
+	node.durable.flipBit(bit)
 	return nil
 }
 
@@ -205,7 +203,7 @@ func (f *FS) children(dir string) map[string]int64 {
 	sizes := map[string]int64{}
 	for path, node := range f.names {
 		if path != dir && filepath.Dir(path) == dir {
-			sizes[filepath.Base(path)] = node.size
+			sizes[filepath.Base(path)] = node.content.size
 			if node.isDir {
 				sizes[filepath.Base(path)] = vfs.IsDir
 			}

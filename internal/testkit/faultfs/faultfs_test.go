@@ -25,7 +25,7 @@ func TestCrashKeepsLosesAndTearsOnlyWhatIsUnsynced(t *testing.T) {
 	for range 500 {
 		for path, node := range disk.Crash(random).names {
 			if !node.isDir {
-				seen[path+" "+string(node.content())] = true
+				seen[path+" "+node.content.String()] = true
 			}
 		}
 	}
@@ -36,7 +36,7 @@ func TestCrashKeepsLosesAndTearsOnlyWhatIsUnsynced(t *testing.T) {
 			}
 		}
 	}
-	if len(seen) != 10 || string(disk.Crash(nil).names["/old"].content()) != "a" {
+	if len(seen) != 10 || disk.Crash(nil).names["/old"].content.String() != "a" {
 		t.Errorf("saw %v", seen)
 	}
 }

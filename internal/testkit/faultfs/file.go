@@ -1,55 +1,22 @@
 package faultfs
 
 import (
+	"bytes"
 	"io"
 	"io/fs"
-	"slices"
 	"syscall"
 )
 
 type inode struct {
 	isDir   bool
-	size    int64
-	cached  []byte // as programs saw it before the edits in unread
-	unread  []edit // not yet in cached, so that a file which is never read is not copied
-	durable []byte // as the disk has it
+	content image  // as programs see it
+	durable image  // as the disk has it
 	pending []edit // what the next Sync stores
-	punched int64  // how much of the content takes no room
-}
-
-// content returns the file as programs see it.
-func (n *inode) content() []byte {
-	for _, e := range n.unread {
-		n.cached = e.apply(n.cached)
-	}
-	n.unread = nil
-	return n.cached
-}
-
-// edit writes data at pos, or truncates there.
-type edit struct {
-	pos      int64
-	data     []byte
-	truncate bool
-}
-
-func (e edit) apply(content []byte) []byte {
-	if missing := e.pos + int64(len(e.data)) - int64(len(content)); missing > 0 {
-		content = append(content, make([]byte, missing)...)
-	}
-	if e.truncate {
-		return content[:e.pos]
-	}
-	copy(content[e.pos:], e.data)
-	return content
+	punched int64  // how much of content takes no room
 }
 
 func (n *inode) edit(e edit) {
-	n.size = max(n.size, e.pos+int64(len(e.data)))
-	if e.truncate {
-		n.size = e.pos
-	}
-	n.unread = append(n.unread, e)
+	n.content.apply(e)
 	n.pending = append(n.pending, e)
 }
 
@@ -71,8 +38,8 @@ func (f *file) call(op Op, do func(injected error) error) error {
 
 func (f *file) ReadAt(buffer []byte, pos int64) (n int, err error) {
 	err = f.call(Read, func(injected error) error {
-		if injected == nil && pos < f.node.size {
-			n = copy(buffer, f.node.content()[pos:])
+		if injected == nil {
+			n = f.node.content.read(buffer, pos)
 		}
 		return injected
 	})
@@ -84,12 +51,12 @@ func (f *file) ReadAt(buffer []byte, pos int64) (n int, err error) {
 
 func (f *file) WriteParts(pos int64, parts ...[]byte) error {
 	return f.call(Write, func(err error) error {
-		data := slices.Concat(parts...)
+		data := bytes.Join(parts, nil)
 		if err != nil {
 			data = data[:len(data)/2]
 		}
 		if f.fs.capacity >= 0 {
-			room := f.node.size - pos + max(f.fs.capacity-f.fs.used(), 0)
+			room := f.node.content.size - pos + max(f.fs.capacity-f.fs.used(), 0)
 			if room < int64(len(data)) {
 				data, err = data[:max(room, 0)], syscall.ENOSPC
 			}
@@ -104,7 +71,7 @@ func (f *file) WriteParts(pos int64, parts ...[]byte) error {
 
 func (f *file) Size() (size int64, err error) {
 	err = f.call(Size, func(injected error) error {
-		size = f.node.size
+		size = f.node.content.size
 		return injected
 	})
 	return size, err
@@ -122,9 +89,9 @@ func (f *file) Truncate(size int64) error {
 // Punch counts only the largest range of a file as freed, which suits ranges that start alike.
 func (f *file) Punch(from, to int64) error {
 	return f.call(Punch, func(injected error) error {
-		if bytes := min(to, f.node.size) - from; injected == nil && bytes > 0 {
-			f.node.edit(edit{pos: from, data: make([]byte, bytes)})
-			f.node.punched = max(f.node.punched, bytes)
+		if size := min(to, f.node.content.size) - from; injected == nil && size > 0 {
+			f.node.edit(edit{pos: from, data: make([]byte, size)})
+			f.node.punched = max(f.node.punched, size)
 		}
 		return injected
 	})
@@ -136,7 +103,7 @@ func (f *file) Sync() error {
 	return f.call(Sync, func(injected error) error {
 		for _, e := range f.node.pending {
 			if injected == nil || e.truncate { // a failure loses pages, not the journal
-				f.node.durable = e.apply(f.node.durable)
+				f.node.durable.apply(e)
 			}
 		}
 		f.node.pending = nil
