@@ -7,13 +7,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 func TestBadInputEndsOnlyItsOwnConnection(t *testing.T) {
 	t.Parallel()
-	hello := greeting3("\x01", "NULL")
-	req := hello + ready("REQ")
+	hello := rawzmtp.Greeting("\x01", "NULL")
+	req := hello + rawzmtp.Ready("REQ")
 	const huge = "\x40\x00\x00\x00\x00\x00\x00\x00"
 	for _, c := range []struct {
 		name, wire, logged string
@@ -25,20 +26,20 @@ func TestBadInputEndsOnlyItsOwnConnection(t *testing.T) {
 		{name: "2^62 bytes", wire: req + "\x02" + huge, logged: "declares 4611686018427387904 bytes", told: true},
 		{name: "2^62 bytes of READY", wire: hello + "\x06" + huge, logged: "message too large"},
 		{name: "a million empty frames", wire: req + strings.Repeat("\x01\x00", 1e6), logged: "more than 16 frames", told: true},
-		{name: "unknown socket type", wire: hello + ready("TOASTER"), logged: "TOASTER", told: true},
-		{name: "unknown 2.0 socket type", wire: signature + "\x01\x63", logged: "number 99"},
-		{name: "unknown mechanism", wire: greeting3("\x01", "PLAIN"), logged: "is not offered here", told: true},
-		{name: "no READY", wire: hello + rawMessage("x"), logged: "a message before READY"},
-		{name: "broken READY", wire: hello + rawFrame(4, "\x05READY\x01a\xff\xff\xff\xff"), logged: "READY is cut short"},
+		{name: "unknown socket type", wire: hello + rawzmtp.Ready("TOASTER"), logged: "TOASTER", told: true},
+		{name: "unknown 2.0 socket type", wire: rawzmtp.Signature + "\x01\x63", logged: "number 99"},
+		{name: "unknown mechanism", wire: rawzmtp.Greeting("\x01", "PLAIN"), logged: "is not offered here", told: true},
+		{name: "no READY", wire: hello + rawzmtp.Message("x"), logged: "a message before READY"},
+		{name: "broken READY", wire: hello + rawzmtp.Frame(4, "\x05READY\x01a\xff\xff\xff\xff"), logged: "READY is cut short"},
 		{name: "reserved flags", wire: req + "\x80\x00", logged: "frame flags"},
-		{name: "nameless command", wire: req + rawFrame(4, ""), logged: "a command without a name"},
+		{name: "nameless command", wire: req + rawzmtp.Frame(4, ""), logged: "a command without a name"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			s := newTestServer(DefaultLimits())
 			l := s.start(t, s.echo())
 			bystander, bad := join(t, l, "REQ", "REP"), connect(t, l)
-			bad.send(c.wire)
+			bad.Send(c.wire)
 			join(t, l, "REQ", "REP").expectEcho()
 			if c.hangUp {
 				must(t, bad.Conn.(*net.TCPConn).CloseWrite())
@@ -61,7 +62,7 @@ func TestTooManySubscriptions(t *testing.T) {
 		bystander, greedy := subscribe(t, l, ""), join(t, l, "SUB", "PUB")
 		var wire strings.Builder
 		for i := range c.count {
-			wire.WriteString(rawMessage("\x01" + strconv.Itoa(i) + strings.Repeat("x", c.size)))
+			wire.WriteString(rawzmtp.Message("\x01" + strconv.Itoa(i) + strings.Repeat("x", c.size)))
 		}
 		if _, err := io.WriteString(greedy, wire.String()); err != nil && !zmtp.IsHangUp(err) {
 			t.Fatal(err)
@@ -69,6 +70,6 @@ func TestTooManySubscriptions(t *testing.T) {
 		greedy.rest()
 		s.awaitLog(t, zmtp.ErrTooManySubscriptions.Error())
 		b.Publish([]byte("still here"))
-		bystander.expect(rawMessage("still here"))
+		bystander.Expect(rawzmtp.Message("still here"))
 	}
 }

@@ -1,6 +1,10 @@
 package server
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
+)
 
 func (b *Broadcast) hasSubscribers() bool {
 	b.mu.Lock()
@@ -11,7 +15,7 @@ func (b *Broadcast) hasSubscribers() bool {
 func subscribe(t *testing.T, l *Listener, prefix string) rawPeer {
 	t.Helper()
 	p := join(t, l, "SUB", "PUB")
-	p.send(rawMessage("\x01" + prefix))
+	p.Send(rawzmtp.Message("\x01" + prefix))
 	p.sync()
 	return p
 }
@@ -24,20 +28,20 @@ func TestSubscriptionsAreASetInBothEncodings(t *testing.T) {
 		wire       string
 		subscribed bool
 	}{
-		{rawMessage("\x00a"), false},
-		{rawMessage("\x01a"), true},
-		{rawFrame(4, "\x09SUBSCRIBEa"), true},
-		{rawMessage("\x00a"), false},
-		{rawMessage("\x01a"), true},
-		{rawFrame(4, "\x06CANCELa"), false},
-		{rawMessage("\x02a") + rawMessage("") + rawMessage("\x01a", "more"), false},
-		{rawFrame(4, "\x09SUBSCRIBEa"), true},
+		{rawzmtp.Message("\x00a"), false},
+		{rawzmtp.Message("\x01a"), true},
+		{rawzmtp.Frame(4, "\x09SUBSCRIBEa"), true},
+		{rawzmtp.Message("\x00a"), false},
+		{rawzmtp.Message("\x01a"), true},
+		{rawzmtp.Frame(4, "\x06CANCELa"), false},
+		{rawzmtp.Message("\x02a") + rawzmtp.Message("") + rawzmtp.Message("\x01a", "more"), false},
+		{rawzmtp.Frame(4, "\x09SUBSCRIBEa"), true},
 	} {
-		p.send(step.wire)
+		p.Send(step.wire)
 		p.sync()
 		b.Publish([]byte("abc"))
 		if step.subscribed {
-			p.expect(rawMessage("abc"))
+			p.Expect(rawzmtp.Message("abc"))
 		}
 		p.sync()
 		if b.hasSubscribers() != step.subscribed {
@@ -54,13 +58,13 @@ func TestBroadcastSendsTheLatestThenWhatMatches(t *testing.T) {
 		return [][][]byte{{[]byte("us.old")}, {[]byte("eu.old"), []byte("body")}}
 	}}
 	p := join(t, newTestServer(DefaultLimits()).start(t, b.Service("news")), "SUB", "PUB")
-	p.send(rawMessage("\x01eu.") + rawMessage("\x01eu.") + rawMessage("\x01eu.paris"))
-	p.expect(rawMessage("eu.old", "body"))
+	p.Send(rawzmtp.Message("\x01eu.") + rawzmtp.Message("\x01eu.") + rawzmtp.Message("\x01eu.paris"))
+	p.Expect(rawzmtp.Message("eu.old", "body"))
 	p.sync()
 	for _, key := range []string{"eu", "eu.paris", "us.reno", "eu."} {
 		b.Publish([]byte(key), []byte("new"))
 	}
-	p.expect(rawMessage("eu.paris", "new") + rawMessage("eu.", "new"))
+	p.Expect(rawzmtp.Message("eu.paris", "new") + rawzmtp.Message("eu.", "new"))
 	p.sync()
 }
 
@@ -76,7 +80,7 @@ func TestAStuckSubscriberIsDroppedAndHoldsNobody(t *testing.T) {
 		for i := range rounds {
 			body := noise(byte(i), size)
 			b.Publish(body)
-			healthy.expect(rawMessage(string(body)))
+			healthy.Expect(rawzmtp.Message(string(body)))
 			if held := s.Pending(); held > min(total, 8<<20)+4*size {
 				t.Fatalf("%d bytes are pending, with a total limit of %d", held, total)
 			}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -20,10 +21,10 @@ func TestVersion3PeersGetTheirCounterpart(t *testing.T) {
 			"REQ": "REP", "DEALER": "ROUTER", "PUB": "SUB", "XPUB": "SUB", "SUB": "PUB", "XSUB": "PUB", "PUSH": "PULL",
 		} {
 			p := connect(t, l)
-			p.send(signature)
-			p.expect(signature + "\x03")
-			p.send(greeting3(minor, "NULL")[len(signature):] + ready(theirs))
-			p.expect(greeting3("\x01", "NULL")[len(signature)+1:] + ready(ours))
+			p.Send(rawzmtp.Signature)
+			p.Expect(rawzmtp.Signature + "\x03")
+			p.Send(rawzmtp.Greeting(minor, "NULL")[len(rawzmtp.Signature):] + rawzmtp.Ready(theirs))
+			p.Expect(rawzmtp.Greeting("\x01", "NULL")[len(rawzmtp.Signature)+1:] + rawzmtp.Ready(ours))
 			p.expectEcho()
 		}
 	}
@@ -33,11 +34,11 @@ func TestVersion2Peer(t *testing.T) {
 	t.Parallel()
 	s := newTestServer(DefaultLimits())
 	p := connect(t, s.start(t, s.echo()))
-	p.send(signature)
-	p.expect(signature + "\x03")
-	p.send("\x01\x03") // revision 1, REQ
-	p.expect("\x04" + rawMessage(""))
-	p.send(rawMessage("my identity"))
+	p.Send(rawzmtp.Signature)
+	p.Expect(rawzmtp.Signature + "\x03")
+	p.Send("\x01\x03") // revision 1, REQ
+	p.Expect("\x04" + rawzmtp.Message(""))
+	p.Send(rawzmtp.Message("my identity"))
 	p.expectEcho()
 }
 
@@ -45,8 +46,8 @@ func TestPingIsAnsweredAndOtherCommandsAreIgnored(t *testing.T) {
 	t.Parallel()
 	s := newTestServer(DefaultLimits())
 	p := join(t, s.start(t, s.echo()), "REQ", "REP")
-	p.send(rawFrame(4, "\x05OTHER") + rawFrame(4, "\x04PING\x00\x0a0123456789abcdef and more"))
-	p.expect(rawFrame(4, "\x04PONG0123456789abcdef"))
+	p.Send(rawzmtp.Frame(4, "\x05OTHER") + rawzmtp.Frame(4, "\x04PING\x00\x0a0123456789abcdef and more"))
+	p.Expect(rawzmtp.Frame(4, "\x04PONG0123456789abcdef"))
 	p.expectEcho()
 }
 

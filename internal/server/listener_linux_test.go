@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 )
 
 func TestAcceptBacksOffWithoutDescriptors(t *testing.T) {
@@ -46,5 +48,5 @@ func TestAcceptBacksOffWithoutDescriptors(t *testing.T) {
 	bystander.expectEcho()
 
 	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &usual))
-	newcomer.expect(signature + "\x03")
+	newcomer.Expect(rawzmtp.Signature + "\x03")
 }

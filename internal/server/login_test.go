@@ -14,6 +14,7 @@ import (
 	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -36,8 +37,8 @@ func TestASecuredPortKnowsItsCallers(t *testing.T) {
 	expectAnswer(t, host, "host a")
 	stock, err := s.dialCurve(t, s.annsKey, l)
 	must(t, err)
-	stock.send(rawMessage("?"))
-	stock.expect(rawMessage("ann"))
+	stock.Send(rawzmtp.Message("?"))
+	stock.Expect(rawzmtp.Message("ann"))
 }
 
 func TestADialIsRefusedWithTheReason(t *testing.T) {
@@ -92,13 +93,13 @@ func TestNothingLogsInInTheClear(t *testing.T) {
 	l := s.start(t, s.whoAmI(auth.Login, ""))
 
 	plain := connect(t, l)
-	plain.send(greeting3("\x01", "PLAIN"))
+	plain.Send(rawzmtp.Greeting("\x01", "PLAIN"))
 	if got := plain.rest(); strings.Contains(got, "PLAIN") || !strings.Contains(got, "CURVE") || !strings.Contains(got, "ERROR") {
 		t.Errorf("PLAIN in the clear got %q", got)
 	}
 	old := connect(t, l)
-	old.send(signature + "\x01\x03\x00\x00")
-	if got := old.rest(); got != signature+"\x03" {
+	old.Send(rawzmtp.Signature + "\x01\x03\x00\x00")
+	if got := old.rest(); got != rawzmtp.Signature+"\x03" {
 		t.Errorf("ZMTP 2.0 got %q", got)
 	}
 	s.awaitLog(t, "ZMTP 2.0 cannot be")
@@ -114,10 +115,10 @@ func TestTLSPeersThatDoNotFitAreTurnedAway(t *testing.T) {
 		send, want string
 	}{
 		{func(c *tls.Config) { c.MinVersion, c.MaxVersion = tls.VersionTLS12, tls.VersionTLS12 }, "", "unsupported versions"},
-		{func(c *tls.Config) { c.Certificates = foreign }, greeting3("\x01", "NULL") + ready("REQ"), "not a certificate of this cluster"},
-		{func(*tls.Config) {}, greeting3("\x01", "CURVE"), "the security mechanism is PLAIN"},
-		{func(*tls.Config) {}, greeting3("\x01", "PLAIN") + rawFrame(4, "\x05HELLO\x03ann\x40short"), "HELLO is not a user and a secret"},
-		{func(*tls.Config) {}, greeting3("\x01", "PLAIN") + ready("REQ"), "another command in place of HELLO"},
+		{func(c *tls.Config) { c.Certificates = foreign }, rawzmtp.Greeting("\x01", "NULL") + rawzmtp.Ready("REQ"), "not a certificate of this cluster"},
+		{func(*tls.Config) {}, rawzmtp.Greeting("\x01", "CURVE"), "the security mechanism is PLAIN"},
+		{func(*tls.Config) {}, rawzmtp.Greeting("\x01", "PLAIN") + rawzmtp.Frame(4, "\x05HELLO\x03ann\x40short"), "HELLO is not a user and a secret"},
+		{func(*tls.Config) {}, rawzmtp.Greeting("\x01", "PLAIN") + rawzmtp.Ready("REQ"), "another command in place of HELLO"},
 		{func(*tls.Config) {}, annsSecret, "does not speak ZMTP inside TLS"},
 	} {
 		config := s.ann().Credentials.TLS()

@@ -3,8 +3,6 @@ package server
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
-	"io"
 	"log/slog"
 	"math/rand/v2"
 	"net"
@@ -13,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 	"go.uber.org/goleak"
 )
@@ -89,35 +88,8 @@ func (s *testServer) echo() Service {
 		[]byte("busy"))
 }
 
-// rawPeer spells the protocol out by itself, so that it shares no mistake with the package.
-type rawPeer struct {
-	net.Conn
-	t *testing.T
-}
-
-const signature = "\xff\x00\x00\x00\x00\x00\x00\x00\x01\x7f"
-
-func greeting3(minor, mechanism string) string {
-	return signature + "\x03" + minor + mechanism + strings.Repeat("\x00", 52-len(mechanism))
-}
-
-func rawFrame(flags byte, body string) string {
-	if len(body) > 255 {
-		return string(binary.BigEndian.AppendUint64([]byte{flags | 2}, uint64(len(body)))) + body
-	}
-	return string([]byte{flags, byte(len(body))}) + body
-}
-
-func rawMessage(frames ...string) (wire string) {
-	for _, frame := range frames[:len(frames)-1] {
-		wire += rawFrame(1, frame)
-	}
-	return wire + rawFrame(0, frames[len(frames)-1])
-}
-
-func ready(socketType string) string {
-	return rawFrame(4, "\x05READY\x0bSocket-Type\x00\x00\x00"+string([]byte{byte(len(socketType))})+socketType)
-}
+// rawPeer also knows the services of these tests.
+type rawPeer struct{ rawzmtp.Peer }
 
 func connect(t *testing.T, l *Listener) rawPeer {
 	t.Helper()
@@ -125,51 +97,37 @@ func connect(t *testing.T, l *Listener) rawPeer {
 	must(t, err)
 	t.Cleanup(func() { _ = socket.Close() }) // the test may have closed it
 	must(t, socket.SetDeadline(time.Now().Add(testTimeout)))
-	return rawPeer{socket, t}
+	return rawPeer{rawzmtp.Peer{Conn: socket, T: t}}
 }
 
 // join connects and completes a ZMTP 3.1 handshake.
 func join(t *testing.T, l *Listener, as, wantServer string) rawPeer {
 	t.Helper()
 	p := connect(t, l)
-	p.send(greeting3("\x01", "NULL") + ready(as))
-	p.expect(greeting3("\x01", "NULL") + ready(wantServer))
+	p.Send(rawzmtp.Greeting("\x01", "NULL") + rawzmtp.Ready(as))
+	p.Expect(rawzmtp.Greeting("\x01", "NULL") + rawzmtp.Ready(wantServer))
 	return p
 }
 
-func (p rawPeer) send(wire string) {
-	p.t.Helper()
-	_, err := io.WriteString(p, wire)
-	must(p.t, err)
-}
-
-func (p rawPeer) expect(wire string) {
-	p.t.Helper()
-	got := make([]byte, len(wire))
-	if n, err := io.ReadFull(p, got); err != nil || string(got) != wire {
-		p.t.Fatalf("read %.99q (%d bytes, error %v), want %.99q (%d bytes)", got[:n], n, err, wire, len(wire))
-	}
-}
-
 func (p rawPeer) expectEcho() {
-	p.t.Helper()
-	p.send(rawMessage("", "hello"))
-	p.expect(rawMessage("", "hello"))
+	p.T.Helper()
+	p.Send(rawzmtp.Message("", "hello"))
+	p.Expect(rawzmtp.Message("", "hello"))
 }
 
 // sync returns when the server has acted on all that was sent, and has sent nothing unexpected.
 func (p rawPeer) sync() {
-	p.t.Helper()
-	p.send(rawFrame(4, "\x04PING\x00\x00sync"))
-	p.expect(rawFrame(4, "\x04PONGsync"))
+	p.T.Helper()
+	p.Send(rawzmtp.Frame(4, "\x04PING\x00\x00sync"))
+	p.Expect(rawzmtp.Frame(4, "\x04PONGsync"))
 }
 
 // rest returns all that arrives until the server closes the connection.
 func (p rawPeer) rest() string {
-	p.t.Helper()
+	p.T.Helper()
 	var got bytes.Buffer
 	if _, err := got.ReadFrom(p); err != nil && !zmtp.IsHangUp(err) {
-		p.t.Fatalf("the connection was not closed: %v", err)
+		p.T.Fatalf("the connection was not closed: %v", err)
 	}
 	return got.String()
 }

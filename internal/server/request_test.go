@@ -3,6 +3,8 @@ package server
 import (
 	"strings"
 	"testing"
+
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 )
 
 func TestRepliesRepeatTheEnvelope(t *testing.T) {
@@ -11,15 +13,15 @@ func TestRepliesRepeatTheEnvelope(t *testing.T) {
 	l := s.start(t, s.echo())
 	req, dealer := join(t, l, "REQ", "REP"), join(t, l, "DEALER", "ROUTER")
 	for _, frames := range [][]string{{"", "plain"}, {"", ""}, {"request ID", "", "correlated"}} {
-		req.send(rawMessage(frames...))
-		req.expect(rawMessage(frames...))
+		req.Send(rawzmtp.Message(frames...))
+		req.Expect(rawzmtp.Message(frames...))
 	}
-	pipelined := rawMessage("bare") + rawMessage("") + rawMessage("hop 1", "hop 2", "", "routed")
-	dealer.send(pipelined)
-	dealer.expect(pipelined)
+	pipelined := rawzmtp.Message("bare") + rawzmtp.Message("") + rawzmtp.Message("hop 1", "hop 2", "", "routed")
+	dealer.Send(pipelined)
+	dealer.Expect(pipelined)
 
-	req.send(rawMessage("", "two", "frames"))
-	req.expect(rawMessage("", "refused: a request is one frame, and this one has 2"))
+	req.Send(rawzmtp.Message("", "two", "frames"))
+	req.Expect(rawzmtp.Message("", "refused: a request is one frame, and this one has 2"))
 	req.expectEcho()
 }
 
@@ -28,8 +30,8 @@ func TestAnOversizedRequestGetsAReply(t *testing.T) {
 	s := newTestServer(DefaultLimits())
 	l := s.start(t, s.echo())
 	bystander, p := join(t, l, "REQ", "REP"), join(t, l, "REQ", "REP")
-	p.send(rawMessage("id", "", strings.Repeat("x", 2<<20)))
-	p.expect(rawMessage("id", "", "refused: message too large: a frame declares 2097152 bytes, and the limit is 1048576"))
+	p.Send(rawzmtp.Message("id", "", strings.Repeat("x", 2<<20)))
+	p.Expect(rawzmtp.Message("id", "", "refused: message too large: a frame declares 2097152 bytes, and the limit is 1048576"))
 	if extra := p.rest(); extra != "" {
 		t.Errorf("got %q after the refusal", extra)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/security/pki"
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 	"github.com/roq-go/roq/internal/transport/curve"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -67,7 +68,7 @@ func dialAs(t *testing.T, d wire.Dialer, l *Listener) (*zmtp.Conn, error) {
 func (s securedServer) dialCurve(t *testing.T, key auth.Key, l *Listener) (rawPeer, error) {
 	t.Helper()
 	p := connect(t, l)
-	p.send(greeting3("\x01", "CURVE"))
+	p.Send(rawzmtp.Greeting("\x01", "CURVE"))
 	_, err := io.ReadFull(p, make([]byte, 64))
 	must(t, err)
 	public, _ := s.gate.CurveKeys()
@@ -75,7 +76,7 @@ func (s securedServer) dialCurve(t *testing.T, key auth.Key, l *Listener) (rawPe
 	if err != nil {
 		return rawPeer{}, err
 	}
-	return rawPeer{cipher, t}, nil
+	return rawPeer{rawzmtp.Peer{Conn: cipher, T: t}}, nil
 }
 
 func expectAnswer(t *testing.T, c *zmtp.Conn, want string) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -27,16 +28,16 @@ func TestSoftLimit(t *testing.T) {
 
 	for _, request := range []string{"hello", strings.Repeat("x", 2<<20)} {
 		late := join(t, l, "REQ", "REP")
-		late.send(rawMessage("", request))
-		if got := late.rest(); got != rawMessage("", "busy") {
+		late.Send(rawzmtp.Message("", request))
+		if got := late.rest(); got != rawzmtp.Message("", "busy") {
 			t.Errorf("a late request of %d bytes got %q", len(request), got)
 		}
 	}
 	s.awaitLog(t, "too busy")
 
 	sub := connect(t, s.start(t, new(Broadcast).Service("news")))
-	sub.send(greeting3("\x01", "NULL") + ready("SUB"))
-	if got := sub.rest(); got != greeting3("\x01", "NULL") {
+	sub.Send(rawzmtp.Greeting("\x01", "NULL") + rawzmtp.Ready("SUB"))
+	if got := sub.rest(); got != rawzmtp.Greeting("\x01", "NULL") {
 		t.Errorf("a late subscriber got %q, want neither READY nor ERROR", got)
 	}
 
@@ -60,7 +61,7 @@ func TestHardLimit(t *testing.T) {
 	var silent rawPeer
 	for range 64 {
 		silent = connect(t, l)
-		silent.expect(signature + "\x03")
+		silent.Expect(rawzmtp.Signature + "\x03")
 	}
 	if got := connect(t, l).rest(); got != "" {
 		t.Errorf("a peer past the hard limit got %q", got)
@@ -69,7 +70,7 @@ func TestHardLimit(t *testing.T) {
 	first.expectEcho()
 	must(t, silent.Close())
 	eventually(t, "room", func() bool { return s.open.Load() == 64 })
-	connect(t, l).expect(signature + "\x03")
+	connect(t, l).Expect(rawzmtp.Signature + "\x03")
 }
 
 func TestShutdownInPhases(t *testing.T) {
@@ -84,8 +85,8 @@ func TestShutdownInPhases(t *testing.T) {
 		return request
 	}, nil, nil))
 	idle, hanging, silent := join(t, l, "REQ", "REP"), join(t, l, "REQ", "REP"), connect(t, l)
-	silent.expect(signature + "\x03")
-	hanging.send(rawMessage("", "hang"))
+	silent.Expect(rawzmtp.Signature + "\x03")
+	hanging.Send(rawzmtp.Message("", "hang"))
 	<-entered
 
 	l.StopAccepting()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/security/auth"
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 )
 
 // deaf is a socket on which a TLS client gets no further than its ClientHello.
@@ -20,15 +21,15 @@ func TestPeersThatFallSilentHoldNoSlot(t *testing.T) {
 	s := newSecuredServer(t, DefaultLimits())
 	s.clientHandshakes = newLimiter(1)
 	l := s.start(t, s.whoAmI(auth.Login, ""))
-	openings := []string{"", "\x16\x03\x01", greeting3("\x01", "CURVE") + "\x04\xc8\x05HELLO"}
+	openings := []string{"", "\x16\x03\x01", rawzmtp.Greeting("\x01", "CURVE") + "\x04\xc8\x05HELLO"}
 	for _, opening := range openings {
-		connect(t, l).send(opening)
+		connect(t, l).Send(opening)
 	}
 	p := connect(t, l)
 	if err := tls.Client(deaf{p}, s.ann().Credentials.TLS()).Handshake(); !errors.Is(err, errors.ErrUnsupported) {
 		t.Fatal(err)
 	}
-	p.expect("\x16")
+	p.Expect("\x16")
 
 	c, err := dialAs(t, s.ann(), l)
 	must(t, err)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/internal/message/framing"
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 	"github.com/roq-go/roq/internal/transport/curve"
 )
 
@@ -110,7 +111,7 @@ func TestHalfAFrameCountsAgainstTheBudgetUntilItsConnectionEnds(t *testing.T) {
 }
 
 // shakeHands runs both sides of a handshake. Login is the listening side's steps up to ReadMetadata.
-func shakeHands(t *testing.T, login func(*Accepted) error, dial func(rawPeer) *Conn) (*Accepted, *Conn) {
+func shakeHands(t *testing.T, login func(*Accepted) error, dial func(rawzmtp.Peer) *Conn) (*Accepted, *Conn) {
 	t.Helper()
 	socket, p := connect(t)
 	must(t, socket.(*net.TCPConn).SetWriteBuffer(128<<10))
@@ -142,8 +143,8 @@ func tlsPair(t *testing.T) (*Accepted, *Conn) {
 		}
 		_, err := a.Greet(Plain)
 		return err
-	}, func(p rawPeer) *Conn {
-		c, err := Open(t.Context(), p.TCPConn, Dealer, Login{TLS: &tls.Config{InsecureSkipVerify: true}}, Profile{})
+	}, func(p rawzmtp.Peer) *Conn {
+		c, err := Open(t.Context(), p.Conn, Dealer, Login{TLS: &tls.Config{InsecureSkipVerify: true}}, Profile{})
 		must(t, err)
 		return c
 	})
@@ -159,11 +160,11 @@ func curvePair(t *testing.T) (*Accepted, *Conn) {
 		}
 		_, err := a.ReadCurveKey(public, secret, maxFrame, unthrottled{})
 		return err
-	}, func(p rawPeer) *Conn {
-		p.send(greeting3("\x01", "CURVE"))
+	}, func(p rawzmtp.Peer) *Conn {
+		p.Send(rawzmtp.Greeting("\x01", "CURVE"))
 		_, err := io.ReadFull(p, make([]byte, greetingSize))
 		must(t, err)
-		c := newConn(p.TCPConn, nil)
+		c := newConn(p.Conn, nil)
 		cipher, err := curve.Dial(c.newCipherSocket(unthrottled{}), public, curve.NewSecretKey(), appendProperty(nil, "Socket-Type", "DEALER"))
 		must(t, err)
 		c.curve = cipher

@@ -5,6 +5,8 @@ import (
 	"io"
 	"net"
 	"testing"
+
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 )
 
 // recording is a socket that plays bytes back, which is quick enough to fuzz.
@@ -18,11 +20,11 @@ func (recording) Write(b []byte) (int, error)  { return len(b), nil }
 
 func FuzzHandshake(f *testing.F) {
 	for _, seed := range []string{
-		greeting3("\x01", "NULL") + ready("REQ") + rawMessage("", "hello"),
-		greeting3("\x00", "NULL") + ready("SUB") + rawFrame(4, "\x09SUBSCRIBEa") + rawFrame(4, "\x04PING\x00\x00"),
-		greeting3("\x01", "NULL") + rawFrame(4, "\x05ERROR\x02no"),
-		greeting3("\x01", "PLAIN"),
-		signature + "\x01\x03" + rawMessage("") + rawMessage("", "hello"),
+		rawzmtp.Greeting("\x01", "NULL") + rawzmtp.Ready("REQ") + rawzmtp.Message("", "hello"),
+		rawzmtp.Greeting("\x00", "NULL") + rawzmtp.Ready("SUB") + rawzmtp.Frame(4, "\x09SUBSCRIBEa") + rawzmtp.Frame(4, "\x04PING\x00\x00"),
+		rawzmtp.Greeting("\x01", "NULL") + rawzmtp.Frame(4, "\x05ERROR\x02no"),
+		rawzmtp.Greeting("\x01", "PLAIN"),
+		rawzmtp.Signature + "\x01\x03" + rawzmtp.Message("") + rawzmtp.Message("", "hello"),
 		"GET / HTTP/1.1\r\n\r\n",
 	} {
 		f.Add([]byte(seed))

@@ -5,19 +5,21 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 )
 
-var rawPing = rawFrame(4, "\x04PING\x00\x00")
+var rawPing = rawzmtp.Frame(4, "\x04PING\x00\x00")
 
 // heldReader returns a peer whose connection is not read until held ends, and then reports each
 // message. The channel is closed when the connection has been released.
-func heldReader(held context.Context, t *testing.T, budget *BufferLimits) (rawPeer, <-chan string) {
+func heldReader(held context.Context, t *testing.T, budget *BufferLimits) (rawzmtp.Peer, <-chan string) {
 	t.Helper()
 	socket, p := connect(t)
 	c := Accept(socket, budget)
@@ -62,11 +64,11 @@ func TestOnlyAPeerThatPingsGetsPongsWhileItIsHeld(t *testing.T) {
 	large := string(noise(1, 3<<20))
 	quiet, fromQuiet := heldReader(hold, t, budget)
 	pinging, fromPinging := heldReader(hold, t, budget)
-	quiet.send(rawMessage("k", large))
-	must(t, quiet.CloseWrite())
-	pinging.send(rawMessage("k", large) + rawPing)
+	quiet.Send(rawzmtp.Message("k", large))
+	must(t, quiet.Conn.(*net.TCPConn).CloseWrite())
+	pinging.Send(rawzmtp.Message("k", large) + rawPing)
 	for range 3 {
-		pinging.expect(rawFrame(4, "\x04PONG"))
+		pinging.Expect(rawzmtp.Frame(4, "\x04PONG"))
 	}
 	release()
 	expectReported(t, fromQuiet, "k|"+large)
@@ -89,15 +91,15 @@ func TestHeartbeatsMayComeBetweenFrames(t *testing.T) {
 	hold, release := context.WithCancel(t.Context())
 	release()
 	p, messages := heldReader(hold, t, newBufferLimits())
-	pong := rawFrame(4, "\x04PONG")
+	pong := rawzmtp.Frame(4, "\x04PONG")
 	for _, first := range []string{"", "k", string(noise(2, smallSize-1)), string(noise(3, 2*ChunkSize))} {
-		p.send(rawFrame(1, first) + rawPing[:4])
-		p.send(rawPing[4:])
-		p.expect(pong)
-		p.send(pong + rawFrame(1, "id") + pong + rawFrame(0, "x"))
+		p.Send(rawzmtp.Frame(1, first) + rawPing[:4])
+		p.Send(rawPing[4:])
+		p.Expect(pong)
+		p.Send(pong + rawzmtp.Frame(1, "id") + pong + rawzmtp.Frame(0, "x"))
 		expectReported(t, messages, first+"|id|x")
 	}
-	p.send(rawFrame(1, strings.Repeat("k", 9<<20)) + rawPing + rawFrame(0, "x") + rawMessage("next"))
+	p.Send(rawzmtp.Frame(1, strings.Repeat("k", 9<<20)) + rawPing + rawzmtp.Frame(0, "x") + rawzmtp.Message("next"))
 	expectReported(t, messages, strings.Repeat("k", 256)+"|x")
 	expectReported(t, messages, "next")
 }
@@ -105,8 +107,8 @@ func TestHeartbeatsMayComeBetweenFrames(t *testing.T) {
 func TestAPingIsFoundWhereverTheReadsAreCut(t *testing.T) {
 	t.Parallel()
 	for stream, want := range map[string]bool{
-		rawMessage("some", "bytes") + rawPing + rawMessage("more"): true,
-		rawMessage("\x04PING", "a \x04PING"):                       false,
+		rawzmtp.Message("some", "bytes") + rawPing + rawzmtp.Message("more"): true,
+		rawzmtp.Message("\x04PING", "a \x04PING"):                            false,
 	} {
 		for size := 1; size <= len(stream); size++ {
 			var a heartbeats

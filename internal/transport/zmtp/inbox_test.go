@@ -11,6 +11,7 @@ import (
 
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message/framing"
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 )
 
 func expectMessage(t *testing.T, c *Conn, want ...string) {
@@ -26,28 +27,28 @@ func expectMessage(t *testing.T, c *Conn, want ...string) {
 func held(b *memory.Budget) int64 { return b.Shared() - b.Free() }
 
 // sendBehind writes while the test reads, and returns a function that waits for the end.
-func sendBehind(p rawPeer, wire string) (wait func()) {
+func sendBehind(p rawzmtp.Peer, wire string) (wait func()) {
 	var wg sync.WaitGroup
 	wg.Go(func() { _, _ = io.WriteString(p, wire) }) // the reader notices what is missing
 	return wg.Wait
 }
 
 func TestMessagesSplitAtEveryByte(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawzmtp.Peer) {
 		frames := []string{"key", "", string(noise(1, 256)), string(noise(2, 255))}
-		wire := rawMessage(frames...)
+		wire := rawzmtp.Message(frames...)
 		for cut := 1; cut < len(wire); cut++ {
-			p.send(wire[:cut])
+			p.Send(wire[:cut])
 			_, err := c.peek(cut)
 			must(t, err)
-			p.send(wire[cut:])
+			p.Send(wire[cut:])
 			expectMessage(t, c, frames...)
 		}
 	})
 }
 
 func TestMessagesAroundTheBufferSizes(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawzmtp.Peer) {
 		body := string(noise(3, 3<<20))
 		messages := [][]string{{"key", body, "time"}, {body[1:], "", body[:ChunkSize], body[2:]}, {"small"}}
 		messages = append(messages, slices.Repeat([]string{body[:100_000]}, framing.MaxFrames))
@@ -58,8 +59,8 @@ func TestMessagesAroundTheBufferSizes(t *testing.T) {
 		}
 		var wire strings.Builder
 		for _, m := range messages { // each at the start of a buffer
-			wire.WriteString(rawMessage(m...))
-			wait := sendBehind(p, rawMessage(m...))
+			wire.WriteString(rawzmtp.Message(m...))
+			wait := sendBehind(p, rawzmtp.Message(m...))
 			expectMessage(t, c, m...)
 			wait()
 		}
@@ -68,7 +69,7 @@ func TestMessagesAroundTheBufferSizes(t *testing.T) {
 			expectMessage(t, c, m...)
 		}
 		wait()
-		p.send(rawMessage("last")) // a large buffer is freed by the next read
+		p.Send(rawzmtp.Message("last")) // a large buffer is freed by the next read
 		expectMessage(t, c, "last")
 		if held(c.in.limits.Memory) > ChunkSize {
 			t.Error("memory is still reserved")
@@ -77,11 +78,11 @@ func TestMessagesAroundTheBufferSizes(t *testing.T) {
 }
 
 func TestAnIdleConnectionHoldsNoChunk(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawzmtp.Peer) {
 		for _, size := range []int{10, 100_000, 1 << 20} {
 			for cut := range 2 {
-				body, next := string(noise(4, size)), rawMessage("next")
-				wait := sendBehind(p, rawMessage(body)+next[:cut])
+				body, next := string(noise(4, size)), rawzmtp.Message("next")
+				wait := sendBehind(p, rawzmtp.Message(body)+next[:cut])
 				expectMessage(t, c, body)
 				wait()
 				eventually(t, "the large buffers to be given back", func() bool {
@@ -91,7 +92,7 @@ func TestAnIdleConnectionHoldsNoChunk(t *testing.T) {
 						c.in.chunk == nil && c.in.reserved == 0 && cap(c.in.buf) <= smallSize
 				})
 				c.SetReadDeadline(time.Now().Add(testTimeout))
-				p.send(next[cut:])
+				p.Send(next[cut:])
 				expectMessage(t, c, "next")
 			}
 		}
@@ -99,7 +100,7 @@ func TestAnIdleConnectionHoldsNoChunk(t *testing.T) {
 }
 
 func TestAWaitForMemoryStaysCountedAndEndsOnClose(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawzmtp.Peer) {
 		budget := c.in.limits.Memory
 		pool := budget.Pool(memory.Incoming)
 		other, rest := pool.Lease(), budget.Pool(memory.Jobs).Lease()
@@ -107,7 +108,7 @@ func TestAWaitForMemoryStaysCountedAndEndsOnClose(t *testing.T) {
 		rest.Set(int(budget.Shared()))
 		before := held(budget)
 		frame := strings.Repeat("x", 1<<20)
-		defer sendBehind(p, rawFrame(1, frame)+rawFrame(0, frame)[:framing.LongHeader])()
+		defer sendBehind(p, rawzmtp.Frame(1, frame)+rawzmtp.Frame(0, frame)[:framing.LongHeader])()
 		failed := make(chan error, 1)
 		go func() {
 			_, err := c.Receive(16 << 20)

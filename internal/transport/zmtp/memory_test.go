@@ -7,19 +7,20 @@ import (
 
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message/framing"
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 )
 
 func TestWithoutMemorySmallMessagesPassAndALargeOneWaits(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawzmtp.Peer) {
 		budget := c.in.limits.Memory
 		release := exhaust(budget, memory.Incoming)
 		body := string(noise(5, 1<<20))
 		sizes := []int{10, smallSize - framing.LongHeader, smallSize, 100_000, 1, ChunkSize - framing.LongHeader}
 		var wire string
 		for _, size := range sizes {
-			wire += rawMessage(body[:size])
+			wire += rawzmtp.Message(body[:size])
 		}
-		defer sendBehind(p, wire+rawMessage(body)+rawMessage("last"))()
+		defer sendBehind(p, wire+rawzmtp.Message(body)+rawzmtp.Message("last"))()
 		for _, size := range sizes {
 			expectMessage(t, c, body[:size])
 		}
@@ -38,7 +39,7 @@ func TestWithoutMemorySmallMessagesPassAndALargeOneWaits(t *testing.T) {
 }
 
 func TestAPeerThatReadsNothingIsClosedOnlyWhenOthersNeedItsMemory(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, c *Conn, _ rawPeer) {
+	onBothPaths(t, func(t *testing.T, c *Conn, _ rawzmtp.Peer) {
 		budget := c.in.limits.Memory
 		pool := budget.Pool(memory.Outgoing)
 		c.SetProfile(Profile{Out: pool, GoClient: true})

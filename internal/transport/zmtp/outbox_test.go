@@ -5,14 +5,17 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"slices"
 	"sync"
 	"testing"
+
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 )
 
 func TestOutboxKeepsBytesExactUnderPartialWrites(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
-		must(t, p.SetReadBuffer(128<<10)) // or the kernel may grow it to hold a whole write
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawzmtp.Peer) {
+		must(t, p.Conn.(*net.TCPConn).SetReadBuffer(128<<10)) // or the kernel may grow it to hold a whole write
 		for i, partSize := range []int{4 << 20, 1<<20 + 1, 512 << 10, blockSize - 1, 1000} {
 			want := noise(byte(i), 4<<20)
 			lent := slices.Clone(want)
@@ -22,14 +25,14 @@ func TestOutboxKeepsBytesExactUnderPartialWrites(t *testing.T) {
 			if c.Pending() == 0 {
 				t.Fatal("the write was not partial")
 			}
-			p.expect(string(want) + "end")
+			p.Expect(string(want) + "end")
 			must(t, c.AwaitPending(t.Context(), 0))
 		}
 	})
 }
 
 func TestConcurrentWritesStayWholeAndInOrder(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, c *Conn, p rawPeer) {
+	onBothPaths(t, func(t *testing.T, c *Conn, p rawzmtp.Peer) {
 		const writers, each, size = 8, 200, 3001
 		var wg sync.WaitGroup
 		defer wg.Wait()
@@ -57,7 +60,7 @@ func TestConcurrentWritesStayWholeAndInOrder(t *testing.T) {
 }
 
 func TestCloseEmptiesTheBudgetAndWakesWaiters(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, c *Conn, _ rawPeer) {
+	onBothPaths(t, func(t *testing.T, c *Conn, _ rawzmtp.Peer) {
 		c.out.limits.PerPeer = 1 << 20
 		must(t, c.Write(make([]byte, 16<<20)))
 		if c.HasRoom() || c.out.limits.pending.Load() < 1<<20 {
@@ -119,7 +122,7 @@ func TestARoundDoesNotGiveTheSameRoomTwice(t *testing.T) {
 }
 
 func TestAStalledPeerIsClosedWhileTheTotalIsPassed(t *testing.T) {
-	onBothPaths(t, func(t *testing.T, c *Conn, _ rawPeer) {
+	onBothPaths(t, func(t *testing.T, c *Conn, _ rawzmtp.Peer) {
 		c.out.limits.Total = 1 << 20
 		must(t, c.Write(make([]byte, 16<<20)))
 		if err := c.AwaitPending(t.Context(), 0); !errors.Is(err, ErrOverTotal) {

@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 )
 
 // inNamespace reports whether the test has a loopback of its own. If not, it runs it again with one.
@@ -45,9 +47,9 @@ func TestAPausedPeerIsKeptAndAVanishedOneIsNot(t *testing.T) {
 	}
 	run(t, "ip", "link", "set", "lo", "up")
 	userTimeout = time.Second
-	message := rawMessage(string(noise(1, 16<<20)))
+	message := rawzmtp.Message(string(noise(1, 16<<20)))
 	ended := make(chan error, 3)
-	subscribe := func() rawPeer {
+	subscribe := func() rawzmtp.Peer {
 		socket, p := connect(t)
 		c := Accept(socket, newBufferLimits())
 		go func() {
@@ -64,17 +66,17 @@ func TestAPausedPeerIsKeptAndAVanishedOneIsNot(t *testing.T) {
 		return p
 	}
 	resumes, vanishes := subscribe(), subscribe()
-	resumes.send(rawMessage("\x01"))
-	vanishes.send(rawMessage("\x01"))
+	resumes.Send(rawzmtp.Message("\x01"))
+	vanishes.Send(rawzmtp.Message("\x01"))
 	select {
 	case err := <-ended:
 		t.Fatalf("a paused peer was cut off: %v", err)
 	case <-time.After(3 * userTimeout):
 	}
-	resumes.expect(message)
+	resumes.Expect(message)
 
-	resumes.send(rawMessage("\x01")) // So one peer vanishes in a long pause, and one in the middle of a message.
-	resumes.expect(message[:1])
+	resumes.Send(rawzmtp.Message("\x01")) // So one peer vanishes in a long pause, and one in the middle of a message.
+	resumes.Expect(message[:1])
 	run(t, "nft", "add table inet cut; add chain inet cut in { type filter hook input priority 0; policy drop; }")
 	for range 2 {
 		select {
