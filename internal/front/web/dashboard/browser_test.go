@@ -11,7 +11,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/css"
+	"github.com/chromedp/cdproto/dom"
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/network"
+	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 
 	"github.com/roq-go/roq/internal/testkit"
@@ -54,6 +59,10 @@ func startChromium(program string) (chromium context.Context, stop func(), err e
 		chromedp.Flag("ignore-certificate-errors-spki-list", shared.pin),
 		chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), // As root, Chromium does not start with a sandbox.
+		// The address bar's own web pages, and each further process, cost more than a test does.
+		chromedp.Flag("disable-features", "Translate,InitialWebUI,PreloadTopChromeWebUI,SpareRendererForSitePerProcess,"+
+			"WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup"),
+		chromedp.Flag("enable-features", "NetworkServiceInProcess2"),
 	})...)
 	chromium, quit := chromedp.NewContext(allocator)
 	return chromium, func() { quit(); free() }, chromedp.Do(chromium)
@@ -87,6 +96,13 @@ func openBrowser(t *testing.T, url string) browser {
 	}
 
 	b := browser{t, tab}
+	// No test reads the reports of each request and each change of the page.
+	call(b, network.Disable, cdp.Empty{})
+	call(b, css.Disable, cdp.Empty{})
+	call(b, dom.Disable, cdp.Empty{})
+	if !keepsScreenshots() {
+		call(browser{t, shared.chromium}, page.BringToFront, cdp.Empty{}) // The blank first tab hides this one.
+	}
 	evaluate[bool](b, `window.faults = [];
 		for (const type of ["error", "unhandledrejection", "securitypolicyviolation"])
 			addEventListener(type, (e) => faults.push(String(e.message ?? e.reason ?? e.violatedDirective)));
@@ -112,6 +128,16 @@ func run[T any](b browser, action chromedp.Action[T]) T {
 		b.t.Fatal(err)
 	}
 	return result
+}
+
+// call sends a command of the DevTools protocol.
+func call[P, R any](b browser, command cdp.Command[P, R], params P) {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.tab, stepTimeout)
+	defer cancel()
+	if _, err := chromedp.Call(ctx, command, params); err != nil {
+		b.t.Fatalf("%s: %v", command.Method, err)
+	}
 }
 
 func evaluate[T any](b browser, script string) T {
@@ -176,11 +202,14 @@ func (b browser) peek() {
 	})
 }
 
-// confirm presses a dialog's button, and waits until the change is made.
+// confirm presses a dialog's button, and waits until the change is made. It shows the tab meanwhile,
+// because Chromium tells a page that a dialog has closed only when it paints the next frame.
 func (b browser) confirm(verb string) {
 	b.t.Helper()
+	call(b, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
 	b.press("dialog", verb)
 	b.await(`!document.querySelector("dialog")`)
+	call(b, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: false})
 }
 
 // fill replaces what a field holds, by typing.
@@ -195,9 +224,7 @@ func (b browser) fill(name, text string) {
 func (b browser) prefer(feature, value string) {
 	b.t.Helper()
 	features := []*emulation.MediaFeature{{Name: feature, Value: value}}
-	if _, err := chromedp.Call(b.tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: features}); err != nil {
-		b.t.Fatal(err)
-	}
+	call(b, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: features})
 }
 
 // screenshot saves the window among the test's artifacts, which go test -artifacts keeps.
