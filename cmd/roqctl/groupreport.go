@@ -227,15 +227,15 @@ func logHolder(groups []groupReport) (holder *groupReport) {
 
 // describeHold says that g keeps a queue's messages from retention, and how to end that.
 func (g groupReport) describeHold(queue string) string {
-	finish := "Add workers"
+	finish := "More workers would finish its jobs sooner"
 	switch {
 	case g.Paused:
-		finish = fmt.Sprintf("It is paused. Run 'roqctl group resume %s %s'", queue, g.Name)
+		finish = fmt.Sprintf("It is paused: run 'roqctl group resume %s %s'", queue, g.Name)
 	case g.Stats.Workers == 0:
-		finish = fmt.Sprintf("It has no workers. Start one with 'roqctl work %s %s -- COMMAND'", queue, g.Name)
+		finish = fmt.Sprintf("It has no workers: start one with 'roqctl work %s %s -- COMMAND'", queue, g.Name)
 	}
 	return fmt.Sprintf(`Group %s holds the log: its oldest unfinished job is %s old, and retention waits for it.
-%s to finish its jobs.
-'roqctl group purge %s %[1]s' deletes them, and 'roqctl group remove %[4]s %[1]s' the group.
+%s.
+'roqctl group purge %s %[1]s' deletes its waiting jobs, and 'roqctl group remove %[4]s %[1]s' the group.
 `, g.Name, g.oldest(), finish, queue)
 }

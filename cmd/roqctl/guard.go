@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -9,7 +10,11 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
+	"slices"
+	"strconv"
 	"syscall"
+	"time"
 )
 
 // guardName is the name under which roqctl runs as a guard. It lacks "roqctl", so that a kill by that
@@ -20,6 +25,12 @@ const guardName = "roq-guard"
 const (
 	notStartedYet = 0
 	attemptOver   = -1
+)
+
+// These bound the guard's search for commands that it was not told of.
+const (
+	searches    = 4
+	searchPause = 50 * time.Millisecond
 )
 
 // guard is a second process that cleans up after a worker, however that ends. The worker tells it of
@@ -84,13 +95,40 @@ func runGuard(worker io.Reader) (err error) {
 			delete(running, dir)
 		}
 	}
-	for _, pid := range running {
-		if pid != notStartedYet {
+	var starting []string
+	for dir, pid := range running {
+		if pid == notStartedYet {
+			starting = append(starting, dir)
+		} else {
 			err = errors.Join(err, killProcessGroup(pid))
 		}
 	}
+	// A process shows no environment while it loads its program, so one search could miss it.
+	for i := 0; i < searches && len(starting) > 0; i++ {
+		time.Sleep(time.Duration(i) * searchPause)
+		err = errors.Join(err, killByValues(starting))
+	}
 	for dir := range running {
 		err = errors.Join(err, os.RemoveAll(dir))
+	}
+	return err
+}
+
+// killByValues kills the commands that the worker had started, but not told of yet. It knows them by
+// ROQ_VALUES in their environment, which only Linux shows.
+func killByValues(dirs []string) (err error) {
+	paths, _ := filepath.Glob("/proc/[0-9]*/environ") // The pattern is valid.
+	for _, path := range paths {
+		environ, _ := os.ReadFile(path) // The process may have ended, or be another user's.
+		hasValues := func(dir string) bool { return bytes.Contains(environ, []byte(valuesVariable+dir+"\x00")) }
+		pid, nameErr := strconv.Atoi(filepath.Base(filepath.Dir(path)))
+		if nameErr != nil || !slices.ContainsFunc(dirs, hasValues) {
+			continue
+		}
+		err = errors.Join(err, killProcessGroup(pid))
+		if process, findErr := os.FindProcess(pid); findErr == nil {
+			_ = process.Kill() // This is for a child whose group has lost its leader. Any other has just been killed.
+		}
 	}
 	return err
 }

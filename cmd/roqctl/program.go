@@ -2,13 +2,14 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -28,6 +29,8 @@ const (
 	headSize = 256
 	// exitPermanent is the exit code with which a command fails its job for good: EX_DATAERR of sysexits.h.
 	exitPermanent = 65
+	// valuesVariable starts the entry of a command's environment that names its values.
+	valuesVariable = "ROQ_VALUES="
 )
 
 var errCannotStart = errors.New("cannot start the command")
@@ -45,15 +48,15 @@ type program struct {
 // the command when ctx ends.
 func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 	// Each job has its own copy of the values, so that none changes under it.
-	dir, err := os.MkdirTemp("", "roq-values-")
-	if err != nil {
+	dir := filepath.Join(os.TempDir(), "roq-values-"+rand.Text())
+	if err := p.guard.tell(dir, notStartedYet); err != nil {
 		return nil, fmt.Errorf("%w: %w", errCannotStart, err)
 	}
 	defer func() {
 		_ = os.RemoveAll(dir)              // A leftover directory is no reason to run the job again.
 		_ = p.guard.tell(dir, attemptOver) // The next job reports a guard that has ended.
 	}()
-	if err := cmp.Or(p.guard.tell(dir, notStartedYet), writeValues(dir, job.Values)); err != nil {
+	if err := writeValues(dir, job.Values); err != nil {
 		return nil, fmt.Errorf("%w: %w", errCannotStart, err)
 	}
 	if p.timeout > 0 {
@@ -75,7 +78,8 @@ func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 	}
 	_ = p.guard.tell(dir, cmd.Process.Pid) // The next job reports a guard that has ended.
 
-	switch err = cmd.Wait(); {
+	err := cmd.Wait()
+	switch {
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
 		err = describeExit(ctx, cmd.ProcessState, err, stderr.bytes())
 	case stdout.total > int64(job.MaxResult):
@@ -90,7 +94,7 @@ func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 func (p program) command(ctx context.Context, job *client.Job, valuesDir string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, p.argv[0], p.argv[1:]...)
 	cmd.Stdin = bytes.NewReader(job.Payload)
-	cmd.Env = append(os.Environ(), "ROQ_QUEUE="+p.queue, "ROQ_GROUP="+p.group, "ROQ_VALUES="+valuesDir,
+	cmd.Env = append(os.Environ(), "ROQ_QUEUE="+p.queue, "ROQ_GROUP="+p.group, valuesVariable+valuesDir,
 		"ROQ_ATTEMPT="+strconv.Itoa(job.Attempt),
 		"ROQ_KEY="+strings.ReplaceAll(string(job.Key), "\x00", `\0`)) // The environment cannot hold a NUL.
 	cmd.SysProcAttr = ownProcessGroup() // The terminal's Ctrl-C must not reach the command.
@@ -114,6 +118,9 @@ func describeExit(ctx context.Context, state *os.ProcessState, err error, stderr
 }
 
 func writeValues(dir string, values map[string][]byte) error {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err

@@ -1,9 +1,13 @@
 package main
 
 import (
+	"errors"
+	"io"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -53,5 +57,32 @@ func TestTheValuesArePrivateAndRemoved(t *testing.T) {
 	}
 	if _, err := os.Stat(dir); !os.IsNotExist(err) {
 		t.Errorf("after the job, %s gives %v", dir, err)
+	}
+}
+
+func TestTheGuardFindsACommandThatItWasNotToldOf(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux shows a process's environment")
+	}
+	guard, err := startGuard()
+	must(t, err)
+	dir := t.TempDir()
+	must(t, guard.tell(dir, notStartedYet))
+	cmd := program{argv: []string{"sh", "-c", "sleep 60 & echo started"}}.command(t.Context(), new(client.Job), dir)
+	output, err := cmd.StdoutPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	_, err = io.ReadFull(output, make([]byte, len("started\n")))
+	must(t, errors.Join(err, guard.close()))
+
+	// The output ends only when the shell's child has.
+	must(t, output.(*os.File).SetReadDeadline(time.Now().Add(20*time.Second)))
+	if _, err := io.ReadAll(output); err != nil {
+		t.Errorf("the child still runs: %v", err)
+	}
+	_ = cmd.Wait() // The shell may have ended by itself, or been killed.
+	if _, err := os.Stat(dir); !os.IsNotExist(err) {
+		t.Errorf("%s gives %v", dir, err)
 	}
 }

@@ -47,7 +47,9 @@ func runScripts(t *testing.T, dir string, secure bool) {
 		Deadline:            time.Now().Add(2 * time.Minute),
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits": exits, "await": await, "eventually": eventually, "listen-udp": listenUDP, "datagrams": datagrams, "damage": damage,
+			"stop-hosts": stopHosts,
 		},
+		Condition: func(name string) (bool, error) { return name == "long" && os.Getenv("ROQ_TEST_LONG") != "", nil },
 		Setup: func(env *testscript.Env) error {
 			cluster := testkit.Start(t, testkit.Options{Hosts: 2, Secure: secure})
 			if secure {
@@ -127,6 +129,13 @@ func datagrams(ts *testscript.TestScript, _ bool, args []string) {
 
 // hosts is the key of a script's cluster.
 type hosts struct{}
+
+// stopHosts is "stop-hosts": it shuts the cluster down.
+func stopHosts(ts *testscript.TestScript, _ bool, _ []string) {
+	for i := range 2 {
+		ts.Value(hosts{}).(*testkit.Cluster).Node(i).Stop()
+	}
+}
 
 // damage is "damage TEXT": it restarts the hosts, with the stored message that holds the text damaged.
 func damage(ts *testscript.TestScript, _ bool, args []string) {

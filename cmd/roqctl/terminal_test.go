@@ -134,6 +134,20 @@ func TestTopOutlastsAnOutageAndRestoresTheTerminal(t *testing.T) {
 	}
 }
 
+func TestDeadRetryAsksOnlyAtATerminal(t *testing.T) {
+	t.Parallel()
+	cluster := testkit.Start(t, testkit.Options{})
+	must(t, cluster.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &client.Storage{}}))
+	must(t, cluster.Client().CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "g"}))
+	c := startConsole(t, cluster, nil, "group", "dead", "retry", "q", "g")
+	c.expect("this retries all dead jobs of group g")
+	_, err := c.user.WriteString("n\n")
+	must(t, err)
+	c.expect("nothing was changed")
+	c.expectExit(exitFailed)
+	startConsole(t, cluster, new(strings.Builder), "group", "dead", "retry", "q", "g").expectExit(exitDone)
+}
+
 func TestInterruptedBenchRemovesItsQueue(t *testing.T) {
 	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{})
