@@ -62,6 +62,7 @@ type Cluster struct {
 // Start returns a cluster whose hosts are all up. The nodes' logs are printed if the test fails.
 func Start(t T, options Options) *Cluster {
 	t.Helper()
+	addBallast()
 	c := &Cluster{t: t, network: zmtp.TCP{}, simulation: options.simulation}
 	if c.simulation != nil {
 		c.network = c.Network().Process(c.ClientAddr())
