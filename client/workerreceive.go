@@ -44,19 +44,11 @@ func (w *worker) attach(epoch int64, c *connection) *outbox {
 	defer w.mu.Unlock()
 	o := cmp.Or(w.outboxes[epoch], new(outbox))
 	w.outboxes[epoch] = o
-	o.conn, o.level, o.announced = c, leaderLevel(c, w.transient), -1
+	o.conn, o.level, o.announced = c, level.Of(c.welcome.Level), -1
 	w.extendAll() // An extension claims a job of an earlier connection.
 	w.changed.Broadcast()
 	w.needSend.Notify()
 	return o
-}
-
-// leaderLevel takes a durable Exchange for one of level 1, since none sends Recorded frames yet.
-func leaderLevel(c *connection, transient bool) int {
-	if !transient {
-		return level.First
-	}
-	return level.Of(c.welcome.Level)
 }
 
 // detach records that a connection has ended with err. It returns err, or nil if the worker had closed it.

@@ -170,7 +170,7 @@ func (w *worker) write(p pendingWrite) error {
 	if err := p.conn.Write(p.frames); err != nil {
 		return err
 	}
-	if leaderLevel(p.conn, w.transient) == level.First {
+	if level.Of(p.conn.welcome.Level) == level.First {
 		w.countAsDelivered(p)
 	}
 	if !p.last {

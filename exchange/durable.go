@@ -21,7 +21,7 @@ import (
 // durable is the backend that puts a replicated log between publishers and subscribers. It is one
 // replica of the Exchange, and serves clients only while it leads. Publishers append to the log
 // (durable_publish.go), each subscriber reads it at its own pace (durable_subscribe.go), and groups of
-// workers share its messages as jobs (durable_work.go).
+// workers share its messages as jobs (durable_work.go), which an operator can steer (durable_steer.go).
 type durable struct {
 	*Exchange
 	replica     *replica.Replica
@@ -35,6 +35,9 @@ type durable struct {
 	pauseMu sync.Mutex
 	// paused is a context that is cancelled when the queue stops, and replaced when it starts again.
 	paused stage
+	// lingering counts the connections that must be given their last frames. None is added once hasEnded is set.
+	lingering sync.WaitGroup
+	hasEnded  bool
 }
 
 func openDurable(x *Exchange) (_ *durable, err error) {
@@ -67,9 +70,8 @@ func (d *durable) run(ctx context.Context) error {
 	defer stop()
 	helpers.Go(func() {
 		select {
-		case <-ctx.Done(): // The replica runs on until the last messages and acks are stored.
+		case <-ctx.Done(): // The replica runs on until the last messages are stored.
 			d.drainPlain()
-			d.dispatchers.Flush()
 			stop()
 		case <-running.Done():
 		}
@@ -80,7 +82,12 @@ func (d *durable) run(ctx context.Context) error {
 		}
 	})
 	defer d.dispatchers.Wait()
-	return d.store.Run(running)
+	err := d.store.Run(running)
+	d.pauseMu.Lock()
+	d.hasEnded = true
+	d.pauseMu.Unlock()
+	d.lingering.Wait()
+	return err
 }
 
 func (d *durable) update(desired Desired) {
@@ -139,18 +146,48 @@ func (d *durable) serve(c *zmtp.Conn, hello wire.Hello) error {
 	ctx, cancel := context.WithCancel(paused)
 	defer cancel()
 	defer context.AfterFunc(leaderCtx, cancel)()
+	switch hello.Service {
+	case wire.Work:
+		return d.serveWorker(ctx, c, hello)
+	case wire.Results:
+		return d.runThenLinger(ctx, c, func() error { return d.serveCaller(c, hello) })
+	}
 	return c.RunOrClose(ctx, func() error {
 		switch hello.Service {
 		case wire.Publish:
 			return d.servePublisher(ctx, c, hello)
-		case wire.Work, wire.Dead:
-			return d.serveGroup(ctx, c, hello)
-		case wire.Results:
-			return d.serveCaller(c, hello)
+		case wire.Dead:
+			return d.serveSteering(ctx, c, hello)
 		default:
 			return d.serveSubscriber(ctx, c, hello)
 		}
 	})
+}
+
+// runThenLinger calls serve, whose reads fail once ctx has ended. It then lets the client read all that was
+// written, since a job that a worker never got would lose an attempt, and a result would be lost.
+func (d *durable) runThenLinger(ctx context.Context, c *zmtp.Conn, serve func() error) error {
+	d.pauseMu.Lock()
+	if d.hasEnded {
+		d.pauseMu.Unlock()
+		return nil
+	}
+	d.lingering.Add(1)
+	d.pauseMu.Unlock()
+	defer d.lingering.Done()
+	defer c.Linger()
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		c.SetReadDeadline(time.Now())
+		close(interrupted)
+	})
+	err := serve()
+	if stop() {
+		return err
+	}
+	<-interrupted
+	c.SetReadDeadline(time.Time{})
+	return context.Cause(ctx)
 }
 
 // serveMeasure tells a GCM where the log ends, and how many messages the limits in hello would delete.

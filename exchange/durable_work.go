@@ -1,10 +1,11 @@
 package exchange
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"io"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -69,37 +71,101 @@ func startHeartbeat(c *zmtp.Conn) (stop func()) {
 	})
 }
 
-// serveGroup serves a worker, or a request about a group's dead jobs.
-func (d *durable) serveGroup(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
+// serveWorker sends a group's jobs to one worker, and takes its answers.
+func (d *durable) serveWorker(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
 	group, err := d.dispatchers.Find(ctx, hello.Group)
 	if err != nil {
 		return d.refuseUnavailable(c, err)
 	}
+	canServe := func() bool {
+		return hello.Level > level.First || group.Settings().DeadTo == "" && !group.Settings().AllResults
+	}
+	if !canServe() {
+		return refuseInvalid(c, fmt.Errorf("the group %s has --dead-to or --all-results, which this worker's version lacks: upgrade it", hello.Group))
+	}
 	if err := wire.Accept(c, wire.Welcome{MaxPayload: d.maxPayload, Largest: d.store.LargestBatch()}); err != nil {
 		return err
 	}
-	defer startHeartbeat(c)()
-	return c.RunOrClose(group.Context(), func() error {
-		if hello.Service == wire.Dead {
-			return serveDead(ctx, c, group, hello.Action)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(group.Context(), cancel)()
+	w := newWorkerConn(c, hello.Level)
+	return d.runThenLinger(ctx, c, func() error {
+		defer w.sendRecorded()
+		defer c.StartPulse(wire.MaxSilence, w.heartbeat)()
+		defer d.values.join(c)()
+		err := w.serve(ctx, group, d.frameLimit(), canServe)
+		group.Do(func(s *jobs.Scheduler, now int64) { s.Leave(&w.Worker, now) })
+		if errors.Is(err, io.EOF) && group.Commit() == nil { // The worker is stopping, and waits to hear that its answers are safe.
+			w.setRecorded(w.Answers)
 		}
-		return d.serveWorker(ctx, c, group)
+		return err
 	})
 }
 
-func (d *durable) serveWorker(ctx context.Context, c *zmtp.Conn, group *dispatch.Dispatcher) error {
-	defer d.values.join(c)()
-	w := &jobs.Worker{Offer: func(n int64) { sendOrDisconnect(c, wire.OfferFrame{Jobs: n}.Frame()) }}
-	joined := false // It joins with its first frame, which says how many free slots it has.
-	defer group.Do(func(s *jobs.Scheduler, now int64) {
-		if group.Context().Err() == nil {
-			s.Leave(w, now)
-		}
-	})
-	reservation := jobReservation{lease: c.Outgoing().Lease()}
+// workerConn is a worker's connection.
+type workerConn struct {
+	jobs.Worker
+	conn *zmtp.Conn
+	// wantsRecorded is false for a worker of level 1.
+	wantsRecorded bool
+
+	mu sync.Mutex
+	// recorded counts the answers that are replicated, and told those of them that the worker knows of.
+	recorded, told int64
+	// untoldBytes is the size of the answers that have come since it was last told.
+	untoldBytes int
+}
+
+// maxUntoldBytes of answers make a worker hear at once when they are recorded, since it keeps them until then.
+const maxUntoldBytes = 1 << 20
+
+func newWorkerConn(c *zmtp.Conn, workerLevel int) *workerConn {
+	w := &workerConn{conn: c, wantsRecorded: workerLevel > level.First}
+	w.Offer = func(n int64) { sendOrDisconnect(c, wire.OfferFrame{Jobs: n}.Frame()) }
+	w.Recorded = w.setRecorded
+	return w
+}
+
+func (w *workerConn) setRecorded(answers int64) {
+	w.mu.Lock()
+	w.recorded = answers
+	urgent := w.untoldBytes >= maxUntoldBytes
+	w.mu.Unlock()
+	if urgent {
+		w.sendRecorded()
+	}
+}
+
+// appendRecorded appends a Recorded frame, if there is news. The caller holds the lock until that is written.
+func (w *workerConn) appendRecorded(dst []byte) []byte {
+	if !w.wantsRecorded || w.told == w.recorded {
+		return dst
+	}
+	w.told, w.untoldBytes = w.recorded, 0
+	return wire.RecordedFrame{Answers: w.told}.Frame().Append(dst)
+}
+
+func (w *workerConn) sendRecorded() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if frame := w.appendRecorded(nil); frame != nil {
+		_ = w.conn.Write(frame) // If this fails, so does the next read.
+	}
+}
+
+func (w *workerConn) heartbeat() error {
+	w.sendRecorded()
+	sendOrDisconnect(w.conn, wire.Frame{Kind: wire.Mark})
+	return nil
+}
+
+// serve reads the worker's frames until the connection fails, or canServe returns false.
+func (w *workerConn) serve(ctx context.Context, group *dispatch.Dispatcher, frameLimit int, canServe func() bool) error {
+	reservation := jobReservation{lease: w.conn.Outgoing().Lease()}
 	defer reservation.close()
-	for {
-		f, err := wire.ReadFrame(c, d.frameLimit())
+	for joined := false; ; joined = true { // It joins with its first frame, which says how many free slots it has.
+		f, err := wire.ReadFrame(w.conn, frameLimit)
 		if err != nil {
 			return err
 		}
@@ -108,19 +174,22 @@ func (d *durable) serveWorker(ctx context.Context, c *zmtp.Conn, group *dispatch
 		}
 		group.Do(func(s *jobs.Scheduler, now int64) {
 			if !joined {
-				joined = true
-				s.Join(w)
+				s.Join(&w.Worker)
 			}
-			err = handleWorkerFrame(c, s, w, f, now)
+			if f.Kind == wire.Take && !canServe() {
+				err = errors.New("the group now has settings that the worker's version lacks")
+				return
+			}
+			err = w.handle(s, f, now)
 		})
 		reservation.release()
-		if err := errors.Join(err, c.CatchUp(ctx)); err != nil {
+		if err := errors.Join(err, w.conn.CatchUp(ctx)); err != nil {
 			return err
 		}
 	}
 }
 
-func handleWorkerFrame(c *zmtp.Conn, s *jobs.Scheduler, w *jobs.Worker, f wire.Frame, now int64) error {
+func (w *workerConn) handle(s *jobs.Scheduler, f wire.Frame, now int64) error {
 	const maxFree = 1 << 30
 	switch f.Kind {
 	case wire.Capacity:
@@ -128,59 +197,45 @@ func handleWorkerFrame(c *zmtp.Conn, s *jobs.Scheduler, w *jobs.Worker, f wire.F
 	case wire.Take:
 		take := f.Take()
 		w.Free = min(max(take.Free, 0), maxFree)
-		return sendJobs(c, s, w, min(take.Reserved, wire.MaxTake), now)
-	case wire.Ack:
-		for offset := range wire.Offsets(f.Body) {
-			s.Ack(offset, nil)
-		}
-	case wire.Result:
-		result := f.Result()
-		s.Ack(result.Offset, result.Result)
-	case wire.Nack:
-		nack := f.Nack()
-		reason := strings.ToValidUTF8(string(nack.Reason[:min(len(nack.Reason), wire.MaxError)]), "")
-		s.Nack(w, nack.Offset, reason, nack.DelayMicros, now)
+		return w.sendJobs(s, min(take.Reserved, wire.MaxTake), now)
 	case wire.Extend:
 		for offset := range wire.Offsets(f.Body) {
-			s.Extend(w, offset, now)
+			s.Extend(&w.Worker, offset, now)
 		}
 	default:
-		return fmt.Errorf("a worker sent a frame of kind %q", f.Kind)
+		return w.handleAnswer(s, f, now)
 	}
 	return nil
 }
 
-func serveDead(ctx context.Context, c *zmtp.Conn, group *dispatch.Dispatcher, action wire.Action) (err error) {
-	var count int64
-	switch action {
-	case wire.List:
-		err = group.EachDead(func(job jobs.Job, m jobs.Message) error {
-			count++
-			frame := jobFrame(m, job.Attempts)
-			frame.Error = job.Error
-			return errors.Join(frame.Frame().Write(c), c.AwaitPending(ctx, zmtp.BehindBytes))
-		})
-	case wire.Retry:
-		group.Do(func(s *jobs.Scheduler, now int64) { count = s.RetryDead(now) })
-		err = group.Commit(ctx)
-	case wire.Purge:
-		group.Do(func(s *jobs.Scheduler, _ int64) { count = s.PurgeDead() })
-		err = group.Commit(ctx)
+func (w *workerConn) handleAnswer(s *jobs.Scheduler, f wire.Frame, now int64) error {
+	switch {
+	case f.Kind == wire.Ack:
+		for offset := range wire.Offsets(f.Body) {
+			s.Ack(offset, nil)
+		}
+	case f.Kind == wire.Result:
+		result := f.Result()
+		s.Ack(result.Offset, result.Result)
+	case f.Kind == wire.Nack && f.Nack().Kind >= wire.Failed && f.Nack().Kind <= wire.Reported:
+		nack := f.Nack()
+		nack.Reason = bytes.ToValidUTF8(nack.Reason[:min(len(nack.Reason), wire.MaxError)], nil) // This also copies it.
+		s.Nack(&w.Worker, nack, now)
 	default:
-		err = fmt.Errorf("unknown action %.32q for dead jobs", action)
+		return fmt.Errorf("a worker sent an unknown frame, of the kind %q", f.Kind)
 	}
-	if err != nil {
-		return err
-	}
-	defer c.Linger()
-	return errors.Join(wire.ServedFrame{Jobs: count}.Frame().Write(c), c.AwaitPending(ctx, 0))
+	w.Answers++
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.untoldBytes += wire.HeaderSize + len(f.Body)
+	return nil
 }
 
 // serveCaller sends the outcomes of one client's calls.
 func (d *durable) serveCaller(c *zmtp.Conn, hello wire.Hello) error {
 	accept := func() error { return wire.Accept(c, wire.Welcome{MaxPayload: d.maxPayload}) }
 	leave, err := d.callers.Join(hello.Client, server.Caller(c).Name(), accept, func(o calls.Outcome) {
-		sendOrDisconnect(c, wire.OutcomeFrame{Call: o.Number(), Dead: o.Dead, Body: o.Body}.Frame())
+		sendOrDisconnect(c, o.Frame())
 	})
 	if errors.Is(err, calls.ErrCallerTaken) {
 		return wire.Refuse(c, bsonproto.ReasonUnavailable, "%v", err)
@@ -197,71 +252,28 @@ func (d *durable) serveCaller(c *zmtp.Conn, hello wire.Hello) error {
 	}
 }
 
-const (
-	// reservationWait is how long a worker's acks may lie unread while it waits for memory.
-	reservationWait = 100 * time.Millisecond
-	// reservationExpiry is how long it then keeps its place among the waiting leases, for its next request.
-	reservationExpiry = 2 * time.Second
-)
-
-// jobReservation is a worker's claim on the memory budget, for the large jobs that it asks for.
-type jobReservation struct {
-	lease   memory.Lease
-	size    int
-	granted bool
-	expiry  *time.Timer // nil until it has had to wait
-}
-
-// await reports whether large jobs of this total size may be sent now.
-func (r *jobReservation) await(ctx context.Context, size int) bool {
-	r.size = max(r.size, size) // Asking for another size would lose the place among the waiting leases.
-	r.granted = size > 0 && r.lease.Try(size)
-	if size == 0 || r.granted {
-		return true
-	}
-	if r.expiry == nil {
-		r.expiry = time.AfterFunc(reservationExpiry, r.lease.Release)
-	}
-	r.expiry.Reset(reservationExpiry)
-	ctx, cancel := context.WithTimeout(ctx, reservationWait)
-	defer cancel()
-	r.granted = r.lease.Wait(ctx, r.size) == nil
-	return r.granted
-}
-
-// release must follow the writing of the jobs, since the outbox then counts them.
-func (r *jobReservation) release() {
-	if r.granted {
-		r.lease.Release()
-		r.size, r.granted = 0, false
-	}
-}
-
-func (r *jobReservation) close() {
-	if r.expiry != nil {
-		r.expiry.Stop()
-	}
-	r.lease.Close()
-}
-
-func jobFrame(m jobs.Message, attempt int64) wire.JobFrame {
-	return wire.JobFrame{Offset: m.Offset, Attempt: attempt, StoredMicros: m.Time, Message: message.Batch{Bytes: m.Bytes, Count: 1}}
+func jobFrame(m jobs.Message, attempt int64) wire.Frame {
+	return wire.JobFrame{
+		Offset: m.Offset, Attempt: attempt, StoredMicros: m.Time, Dead: m.Dead, Error: m.Error, Message: message.Batch{Bytes: m.Bytes, Count: 1},
+	}.Frame()
 }
 
 // sendJobs answers a worker that has reserved slots. Small jobs go out in one write, and large ones are
 // not copied.
-func sendJobs(c *zmtp.Conn, s *jobs.Scheduler, w *jobs.Worker, slots, now int64) (err error) {
+func (w *workerConn) sendJobs(s *jobs.Scheduler, slots, now int64) (err error) {
 	out := getBuffer(0)
 	defer out.release()
-	s.Assign(w, slots, now, func(m jobs.Message, attempt int64) {
-		f := jobFrame(m, attempt).Frame()
+	s.Assign(&w.Worker, slots, now, func(m jobs.Message, attempt int64) {
+		f := jobFrame(m, attempt)
 		if len(f.Body) <= memory.Large {
 			out.bytes = f.Append(out.bytes)
 			return
 		}
-		err = errors.Join(err, c.Write(out.bytes), c.WriteShared(f.AppendHeader(nil, len(f.Body)), f.Body))
+		err = errors.Join(err, w.conn.Write(out.bytes), w.conn.WriteShared(f.AppendHeader(nil, len(f.Body)), f.Body))
 		out.bytes = out.bytes[:0]
 	})
-	out.bytes = wire.ServedFrame{}.Frame().Append(out.bytes)
-	return errors.Join(err, c.Write(out.bytes))
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	out.bytes = wire.ServedFrame{}.Frame().Append(w.appendRecorded(out.bytes))
+	return errors.Join(err, w.conn.Write(out.bytes))
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -17,6 +16,7 @@ import (
 	"github.com/roq-go/roq/exchange/internal/msglog"
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/notify"
 )
 
 // Dispatchers runs the dispatchers of one Exchange. Set the exported fields before the store runs.
@@ -28,8 +28,6 @@ type Dispatchers struct {
 	OnOutcome func(calls.Outcome)
 
 	running sync.WaitGroup
-	// copiedBytes is the size of all groups' copies of dead jobs.
-	copiedBytes atomic.Int64
 
 	mu      sync.Mutex
 	started []*Dispatcher
@@ -37,7 +35,11 @@ type Dispatchers struct {
 
 // Start runs a dispatcher until the group's context ends. It is the store's StartGroup.
 func (all *Dispatchers) Start(group *msglog.Group) {
-	d := &Dispatcher{all: all, group: group, ready: make(chan struct{})}
+	d := &Dispatcher{
+		all: all, group: group, ready: make(chan struct{}), wantsRetries: notify.NewSignal(),
+		began: time.Now(), beganMicro: all.Clock.Now().UnixMicro(),
+	}
+	group.OnHandover = d.handOver
 	pool := all.Memory.Pool(memory.Jobs)
 	d.ahead = readAhead{pool: pool, large: pool.Lease(), cancelRead: func() {}}
 	for _, prefix := range group.Config.Prefixes {
@@ -78,21 +80,16 @@ func (all *Dispatchers) Find(ctx context.Context, name string) (*Dispatcher, err
 // Stats returns the figures of the groups, if this replica leads.
 func (all *Dispatchers) Stats() (stats []bsonproto.GroupStats) {
 	for _, d := range all.list() {
-		d.inspect(func(s *jobs.Scheduler, now int64) {
-			group := s.Stats(all.Store.LastOffset(), now)
-			group.Name = d.group.Config.Name
+		d.inspect(func(s *jobs.Scheduler, _ int64) {
+			end, lastCall := all.Store.End()
+			group, oldest := s.Stats(end)
+			group.Estimated = s.Scanned < lastCall || s.Scanned < end && len(d.group.Config.Prefixes) > 0
+			if oldest.Offset != 0 {
+				group.OldestMillis = all.Store.Age(oldest).Milliseconds()
+			}
 			stats = append(stats, group)
 		})
 	}
 	slices.SortFunc(stats, func(a, b bsonproto.GroupStats) int { return cmp.Compare(a.Name, b.Name) })
 	return stats
-}
-
-// Flush tries briefly to record the last acks, so that those jobs do not run again after a graceful stop.
-func (all *Dispatchers) Flush() {
-	ctx, cancel := context.WithTimeout(context.Background(), 300*time.Millisecond)
-	defer cancel()
-	for _, d := range all.list() {
-		_ = d.Commit(ctx) // To run a job twice is allowed.
-	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/roq-go/roq/exchange/internal/calls"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/msglog"
 	"github.com/roq-go/roq/internal/memory"
@@ -30,11 +29,11 @@ type readAhead struct {
 
 // update must follow each change to the scheduler.
 func (r *readAhead) update(s *jobs.Scheduler) {
-	if !s.HasWorkers() {
+	if !s.Active() {
 		s.Unload()
 	}
 	r.count(s.Held())
-	if s.Scanned < r.readFrom {
+	if s.Scanned != r.readFrom {
 		r.cancelRead()
 	}
 }
@@ -62,7 +61,8 @@ func (r *readAhead) tick(s *jobs.Scheduler) {
 }
 
 // feed reads the log ahead of the workers, and gives the matching messages to the scheduler.
-func (d *Dispatcher) feed(cursor *msglog.Cursor) error {
+func (d *Dispatcher) feed() error {
+	cursor := d.all.Store.NewCursor(-1, memory.Jobs) // The first read moves it.
 	defer cursor.ReleaseAll()
 	var items []msglog.Item
 	var matched []jobs.Message
@@ -83,13 +83,13 @@ func (d *Dispatcher) feed(cursor *msglog.Cursor) error {
 				matched = d.appendMatching(matched, item)
 			}
 		}
-		d.Do(func(s *jobs.Scheduler, _ int64) {
+		d.Do(func(s *jobs.Scheduler, now int64) {
 			d.ahead.cancelRead()
 			if s.Scanned != from {
-				return // The scheduler has gone back meanwhile.
+				return // The scheduler has moved meanwhile.
 			}
 			for _, m := range matched {
-				s.Add(m)
+				s.Add(m, now)
 			}
 			s.Scanned = cursor.Offset()
 		})
@@ -101,21 +101,19 @@ func (d *Dispatcher) feed(cursor *msglog.Cursor) error {
 }
 
 // awaitDemand waits until the scheduler wants more jobs, and moves the cursor to where those begin. It
-// returns the context for the read, which ends if the scheduler goes back.
+// returns the context for the read, which ends if the scheduler moves.
 func (d *Dispatcher) awaitDemand(cursor *msglog.Cursor) (context.Context, error) {
 	d.mu.Lock()
-	err := d.wantsMore.Until(d.Context(), &d.mu, d.scheduler.WantsMore)
-	reading, cancel := context.WithCancel(d.Context())
-	from := d.scheduler.Scanned
-	d.ahead.readFrom, d.ahead.cancelRead = from, cancel
-	d.mu.Unlock()
-	if err != nil || from == cursor.Offset() {
-		return reading, err
+	defer d.mu.Unlock()
+	if err := d.wantsMore.Until(d.Context(), &d.mu, func() bool { return d.scheduler != nil && d.scheduler.WantsMore() }); err != nil {
+		return nil, err
 	}
-	cursor.MoveTo(from)
-	lease := d.ahead.pool.Lease()
-	defer lease.Release()
-	return reading, d.loadDue(reading, &lease) // Retries go first, and were unloaded too.
+	reading, cancel := context.WithCancel(d.Context())
+	d.ahead.readFrom, d.ahead.cancelRead = d.scheduler.Scanned, cancel
+	if d.ahead.readFrom != cursor.Offset() {
+		cursor.MoveTo(d.ahead.readFrom)
+	}
+	return reading, nil
 }
 
 // appendMatching appends those of an item's messages that are jobs for the group.
@@ -127,7 +125,10 @@ func (d *Dispatcher) appendMatching(dst []jobs.Message, item msglog.Item) []jobs
 		if filtered && !d.filter.Matches(r.Key()) {
 			continue
 		}
-		m := jobs.Message{Offset: offset, Time: item.StoredMicros, Bytes: r.Encoded(), CallID: calls.ID(r.Publisher())}
+		m := jobs.Message{Stamp: jobs.Stamp{Offset: offset, Time: item.StoredMicros}, Bytes: r.Encoded()}
+		if !d.addCall(&m, r.Publisher()) {
+			continue
+		}
 		if filtered && frame.Batch.Count > 1 {
 			m.Bytes = slices.Clone(m.Bytes) // Otherwise each job might keep a whole batch in memory.
 		}

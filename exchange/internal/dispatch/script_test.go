@@ -16,6 +16,7 @@ import (
 	"github.com/roq-go/roq/exchange/internal/msglog"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/internal/testkit/faultfs"
@@ -76,7 +77,6 @@ func (w *world) start(create bool) {
 	done := make(chan error)
 	go func() { done <- store.Run(ctx) }()
 	w.stop = func() {
-		all.Flush()
 		cancel()
 		w.Must(<-done)
 		all.Wait()
@@ -102,6 +102,12 @@ func (w *world) execute(c script.Command) {
 			MaxAttempts: int(cmp.Or(w.Int(c.Options["attempts"]), 3)), AckTimeoutMillis: 10_000,
 		})
 		w.configure()
+	case "set":
+		g := &w.groups[slices.IndexFunc(w.groups, func(g bsonproto.Group) bool { return g.Name == c.Words[0] })]
+		g.Paused, g.AllResults, g.DeadTo = slices.Contains(c.Words, "paused"), slices.Contains(c.Words, "all-results"), c.Options["dead-to"]
+		w.configure()
+	case "oldest":
+		w.Printf("%v", time.Duration(w.all.Stats()[0].OldestMillis)*time.Millisecond)
 	case "remove-groups":
 		w.groups = nil
 		w.configure()
@@ -127,7 +133,7 @@ func (w *world) execute(c script.Command) {
 		w.crowd.Set(int(w.budget.Shared()))
 	case "free-memory":
 		w.crowd.Release()
-	case "join", "dead", "retry", "purge", "memory":
+	case "join", "dead", "retry", "purge", "purge-waiting", "rewind", "memory":
 		if group, err := w.all.Find(w.Context(), c.Words[0]); err != nil {
 			w.Printf("%v", err)
 		} else {
@@ -145,22 +151,34 @@ func (w *world) executeForGroup(group *Dispatcher, c script.Command) {
 		name := c.Words[1]
 		worker := &worker{group: group}
 		worker.Free, worker.Offer = w.Int(c.Options["free"]), func(n int64) { w.Printf("%s is offered %d", name, n) }
+		worker.Recorded = func(int64) {}
 		w.workers[name] = worker
 		group.Do(func(s *jobs.Scheduler, _ int64) { s.Join(&worker.Worker) })
 	case "dead":
-		w.Must(group.EachDead(func(job jobs.Job, m jobs.Message) error {
-			w.Printf("job %d %s, after %d attempts: %s", job.Offset, key(m), job.Attempts, job.Error)
+		w.Must(group.EachDead(w.Int(c.Options["after"]), func(m jobs.Message, attempts int64) bool {
+			w.Printf("job %d %s, after %d attempts: %s", m.Offset, key(m), attempts, m.Error)
+			return true
+		}))
+	case "retry", "purge", "purge-waiting":
+		action, chosen := wire.Action(c.Name), []int64(nil)
+		for _, word := range c.Words[1:] {
+			action, chosen = wire.Action(c.Name+"-chosen"), append(chosen, w.Int(word))
+		}
+		count, err := group.Steer(action, chosen)
+		w.Must(err)
+		synctest.Wait()
+		w.Printf("%s: %d", action, count)
+	case "rewind":
+		defer synctest.Wait()
+		w.Must(group.Rewind(w.Int(c.Words[1]), func(offset int64) error {
+			w.Printf("to %d", offset)
 			return nil
 		}))
-	case "retry":
-		group.Do(func(s *jobs.Scheduler, now int64) { w.Printf("%d retried", s.RetryDead(now)) })
-	case "purge":
-		group.Do(func(s *jobs.Scheduler, _ int64) { w.Printf("%d purged", s.PurgeDead()) })
 	case "memory":
 		usage := w.budget.Usage()[memory.Jobs]
 		w.Printf("%s: %d KiB, large: %d KiB", usage.Name, usage.Bytes>>10, group.LargeBytes()>>10)
 	}
-	w.Must(group.Commit(w.Context()))
+	w.Must(group.Commit())
 }
 
 func (w *world) executeForWorker(s *jobs.Scheduler, worker *jobs.Worker, now int64, c script.Command) {
@@ -171,11 +189,21 @@ func (w *world) executeForWorker(s *jobs.Scheduler, worker *jobs.Worker, now int
 	switch n := w.Int(c.Words[1]); c.Name {
 	case "take":
 		worker.Free = 0
-		s.Assign(worker, n, now, func(m jobs.Message, attempt int64) { w.Printf("job %d %s, attempt %d", m.Offset, key(m), attempt) })
+		s.Assign(worker, n, now, func(m jobs.Message, attempt int64) {
+			if m.Dead {
+				w.Printf("job %d %s, dead: %s", m.Offset, key(m), m.Error)
+			} else {
+				w.Printf("job %d %s, attempt %d", m.Offset, key(m), attempt)
+			}
+		})
 	case "ack":
 		s.Ack(n, []byte(c.Options["result"]))
 	case "nack":
-		s.Nack(worker, n, c.Options["reason"], w.Duration(c.Options["delay"]).Microseconds(), now)
+		kinds := map[string]wire.NackKind{"fatal": wire.Fatal, "not-started": wire.NotStarted, "reported": wire.Reported}
+		s.Nack(worker, wire.NackFrame{
+			Offset: n, Attempt: w.Int(c.Options["attempt"]), Kind: kinds[c.Options["kind"]],
+			Reason: []byte(c.Options["reason"]), DelayMicros: w.Duration(c.Options["delay"]).Microseconds(),
+		}, now)
 	case "extend":
 		s.Extend(worker, n, now)
 	default:

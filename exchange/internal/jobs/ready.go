@@ -1,29 +1,151 @@
 package jobs
 
-import "github.com/roq-go/roq/internal/memory"
+import (
+	"cmp"
 
-// queue is messages that are ready to be sent. An unloaded one only counts them, and keeps the
-// offset and time of the first.
+	"github.com/roq-go/roq/internal/memory"
+)
+
+const (
+	// freshBytes is about how much of the fresh jobs is read ahead of the workers.
+	freshBytes = 512 << 10
+	// RetryBytes is about how much of the retries is read at a time, once less than that is left.
+	RetryBytes = 256 << 10
+)
+
+// Message is a job's message, as it was read from the log.
+type Message struct {
+	Stamp
+	// Bytes are its frames.
+	Bytes []byte
+	// CallID is set if it is a call. Expires is then when the caller stops waiting, or 0 if that is not known.
+	CallID  string
+	Expires int64
+	// Dead says that the job is dead, of Error.
+	Dead  bool
+	Error string
+}
+
+// ready holds the jobs that can be sent at once.
+type ready struct {
+	// fresh holds the jobs that have had no attempt, and retries the kept jobs that are due.
+	fresh, retries queue
+	// unloaded is set by Unload.
+	unloaded bool
+	// retryIsNext makes the two queues take turns, so that neither can hold up the other.
+	retryIsNext bool
+	// No kept job is due before nextDue. The search for those that are goes on after the offset lastLoaded.
+	nextDue, lastLoaded int64
+}
+
+// queue is messages that are ready to be sent. An unloaded one only counts them, and keeps the stamp of the first.
 type queue struct {
 	messages     []Message
 	count, bytes int
 	// large is the part of bytes that lies in large messages.
 	large int
+	// No call among the messages expires before this time. It is 0 if none ever does.
+	expires int64
 }
 
 func (q *queue) pop() (m Message) {
 	m, q.messages[0] = q.messages[0], m
 	q.messages = q.messages[1:]
 	q.account(m, -1)
+	if q.count == 0 {
+		q.expires = 0
+	}
 	return m
 }
 
 func (q *queue) account(m Message, sign int) {
 	q.count += sign
-	q.bytes += sign * len(m.Bytes)
+	q.bytes += sign * (len(m.Bytes) + len(m.Error))
 	if len(m.Bytes) > memory.Large {
 		q.large += sign * len(m.Bytes)
 	}
+}
+
+// WantsMore reports whether to read on in the log.
+func (s *Scheduler) WantsMore() bool { return s.fresh.bytes < freshBytes }
+
+// Add queues the log's next message that is a job for the group, unless it is a call that has expired.
+func (s *Scheduler) Add(m Message, now int64) {
+	if m.hasExpired(now) {
+		return
+	}
+	if !s.unloaded {
+		s.fresh.messages = append(s.fresh.messages, m)
+	} else if s.fresh.count == 0 {
+		s.fresh.messages = []Message{{Stamp: m.Stamp}}
+	}
+	s.fresh.account(m, +1)
+	if m.Expires != 0 {
+		s.fresh.expires = min(cmp.Or(s.fresh.expires, never), m.Expires)
+	}
+}
+
+func (m *Message) hasExpired(now int64) bool { return m.Expires != 0 && m.Expires <= now }
+
+// cursor returns the offset up to which every message has been sent, or is no job for the group.
+func (s *Scheduler) cursor() int64 {
+	if s.fresh.count > 0 {
+		return s.fresh.messages[0].Offset - 1
+	}
+	return s.Scanned
+}
+
+// rescan drops the fresh jobs, and has the log read from an offset on.
+func (s *Scheduler) rescan(offset int64) { s.Scanned, s.fresh = offset, queue{} }
+
+// WantsRetries reports whether [Scheduler.Due] is worth a call.
+func (s *Scheduler) WantsRetries(now int64) bool {
+	return s.nextDue <= now && !s.unloaded && s.retries.bytes < RetryBytes
+}
+
+// Due returns up to limit kept jobs whose messages must be read and given to Load. Each call goes on where the last
+// has ended, so that the jobs are read in the log's order, and none is starved.
+func (s *Scheduler) Due(now int64, limit int) (due []Kept) {
+	s.nextDue = s.kept.totals().due
+	for _, from := range []int64{s.lastLoaded, 0} {
+		for e := range s.kept.after(from, func(t *totals) bool { return t.due <= now }) {
+			if len(due) == limit {
+				break
+			}
+			if e.awaitsDue() && e.due <= now {
+				due = append(due, s.describe(&e, now))
+			}
+		}
+		if len(due) > 0 {
+			break
+		}
+	}
+	return due
+}
+
+// Load queues the messages of jobs that Due has returned, up to the offset last, and keeps their Bytes.
+func (s *Scheduler) Load(messages []Message, last, now int64) {
+	if s.unloaded {
+		return
+	}
+	s.lastLoaded = last
+	for _, m := range messages {
+		if e := s.kept.find(m.Offset); e != nil && e.awaitsDue() && e.due <= now && m.Dead == e.status.IsDead() {
+			e.loaded = true
+			s.retries.messages = append(s.retries.messages, m)
+			s.retries.account(m, +1)
+		}
+	}
+}
+
+// dropRetries empties the queue of retries. Those of its jobs that still wait are due again.
+func (s *Scheduler) dropRetries() {
+	for _, m := range s.retries.messages {
+		if e := s.kept.find(m.Offset); e != nil && e.loaded && s.attempts[m.Offset] == nil {
+			s.postpone(e, e.due)
+		}
+	}
+	s.retries = queue{}
 }
 
 // Held returns the bytes of the jobs that are ready to be sent, in small messages and in large ones.
@@ -35,8 +157,8 @@ func (s *Scheduler) Held() (small, large int) {
 	return s.fresh.bytes + s.retries.bytes - large, large
 }
 
-// HasWorkers reports whether any worker is connected.
-func (s *Scheduler) HasWorkers() bool { return len(s.workers) > 0 }
+// Active reports whether the group has workers, and is not paused.
+func (s *Scheduler) Active() bool { return len(s.workers) > 0 && !s.config.Group.Paused }
 
 // Unload frees the bytes of the jobs that are ready, which the log has too. They are still
 // counted and offered, and are read again when a worker joins or asks for them.
@@ -44,22 +166,18 @@ func (s *Scheduler) Unload() {
 	if s.unloaded {
 		return
 	}
-	for _, m := range s.retries.messages {
-		if e := s.jobs[m.Offset]; e != nil && e.loaded {
-			e.loaded, s.retryDue = false, true
-		}
-	}
-	s.retries, s.unloaded = queue{}, true
+	s.dropRetries()
+	s.unloaded = true
 	first := s.fresh.messages
 	s.fresh.messages = nil
 	if s.fresh.count > 0 {
-		s.fresh.messages = []Message{{Offset: first[0].Offset, Time: first[0].Time}}
+		s.fresh.messages = []Message{{Stamp: first[0].Stamp}}
 	}
 }
 
 func (s *Scheduler) reload() {
 	if s.unloaded {
-		s.Scanned = s.cursor()
-		s.fresh, s.unloaded, s.retryDue = queue{}, false, false
+		s.rescan(s.cursor())
+		s.unloaded = false
 	}
 }

@@ -2,8 +2,8 @@ package jobs
 
 import (
 	"cmp"
-	"maps"
-	"slices"
+	"math"
+	"math/rand/v2"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/calls"
@@ -11,316 +11,322 @@ import (
 )
 
 const (
-	// maxPending caps the jobs that were sent, and are neither done nor copied.
-	maxPending = 1 << 16
-	// maxCopies caps the dead jobs whose messages are copied. Further ones keep their messages in the log.
-	maxCopies = 1 << 16
-	// readyBytes is about how much is read ahead of the workers.
-	readyBytes = 512 << 10
-
-	firstBackoff, longestBackoff = 250_000, 60_000_000
-	// reconnectGrace lets a worker that has lost its leader find the next, and claim or ack its jobs.
-	reconnectGrace = 2_000_000
+	// maxInFlight caps the jobs that are with workers.
+	maxInFlight = 1 << 16
+	// maxListed caps the failed jobs below level 2, where they are part of every checkpoint.
+	maxListed = 1 << 17
+	// reconnectGrace lets a worker that has lost its connection find the leader, and claim or answer its jobs.
+	reconnectGrace = 5_000_000
+	longestDelay   = 365 * 24 * 3600 * 1_000_000
 )
 
-// Message is a job's message, as it was read from the log.
-type Message struct {
-	Offset, Time int64
-	// Bytes are its frames.
-	Bytes  []byte
-	CallID string
+// Config is what a [Scheduler] goes by.
+type Config struct {
+	Group bsonproto.Group
+	// MayKeep says that the cluster's level allows updates that keep jobs.
+	MayKeep bool
+	// MaxKept is the number of kept jobs at which no fresh job is sent.
+	MaxKept int64
+	// OnOutcome is called when a job that has a caller is done or dead.
+	OnOutcome func(calls.Outcome)
 }
 
-// Scheduler decides which worker gets which of a group's jobs, and when. A job is first waiting and
-// then in flight; from there it is done, waits for a retry, or is dead.
+// Scheduler decides which worker gets which of a group's jobs, and when. A job is first fresh and then in
+// flight; from there it is done, waits for a retry, or is dead. The times that it is given must not go back.
 type Scheduler struct {
-	maxAttempts, ackTimeout int64
-	onOutcome               func(calls.Outcome)
-	workers                 []*Worker
+	config  Config
+	workers []*Worker
 
-	// jobs holds, by offset, the jobs that were sent and are not done.
-	jobs map[int64]*entry
-	// copies counts the jobs that have a Copy, and CopiedBytes is the size of those copies.
-	copies      int
-	CopiedBytes int64
-	// lastSent is the offset of the newest job that was sent.
-	lastSent int64
-
-	// Scanned is the offset up to which the log has been read. Assign and Join may lower it, so that
-	// unloaded jobs are read again.
+	// Scanned is the offset up to which the log has been read for fresh jobs. The scheduler may move it.
 	Scanned int64
-	// fresh holds the jobs that are ready for their first attempt, and retries those ready for another.
-	fresh, retries queue
-	// unloaded is set by Unload. Meanwhile, retryDue says that retries would not be empty otherwise.
-	unloaded, retryDue bool
-
-	// dirty holds the offsets of the jobs that have changed since the last Delta, and recordedCursor is
-	// that Delta's cursor.
-	dirty          map[int64]struct{}
-	recordedCursor int64
+	ready
+	// attempts holds the jobs that are in flight, by offset.
+	attempts map[int64]*attempt
+	kept     index
+	// callIDs holds, by offset, the callers of the jobs that are Waiting.
+	callIDs map[int64]string
+	recorder
 }
 
-// entry is a Job with what only the leader knows about it.
-type entry struct {
-	Job
-	// worker has the job until deadline. It is nil unless the job is in flight.
-	worker   *Worker
-	deadline int64
-	// loaded says that the job is in the queue of retries, and recorded that a Delta has included it.
-	loaded, recorded bool
+// attempt is a job in flight.
+type attempt struct {
+	Stamp
+	number int64
+	callID string
+	// expires is when its caller stops waiting, or 0.
+	expires int64
+	// worker has the job until deadline. If it is nil, the attempt ends then as unclaimed says.
+	worker      *Worker
+	deadline    int64
+	unclaimed   wire.NackKind
+	lostBecause string
+	// kept says that the index has the job. Otherwise, listed says that the State has it.
+	kept, listed bool
+	// report says that the job is dead, and was sent to be published.
+	report bool
 }
 
-// NewScheduler takes over from the last leader, whose jobs in flight are tried again. It calls
-// onOutcome when a job that has a caller is done or dead.
-func NewScheduler(group bsonproto.Group, state *State, now int64, onOutcome func(calls.Outcome)) *Scheduler {
-	s := &Scheduler{
-		maxAttempts: int64(group.MaxAttempts), ackTimeout: group.AckTimeoutMillis * 1000, onOutcome: onOutcome,
-		jobs: map[int64]*entry{}, dirty: map[int64]struct{}{},
-		lastSent: state.Cursor, Scanned: state.Cursor, recordedCursor: state.Cursor,
-	}
-	for offset, j := range state.Jobs {
-		e := &entry{Job: j, recorded: true}
-		s.jobs[offset] = e
-		s.countCopy(e, +1)
-		if !j.Dead && j.NotBefore == 0 {
-			s.fail(e, "its Exchange changed leader", max(backoff(e), reconnectGrace), now)
-		}
-	}
-	return s
-}
-
-func (s *Scheduler) markDirty(e *entry) { s.dirty[e.Offset] = struct{}{} }
-
-func (s *Scheduler) countCopy(e *entry, sign int) {
-	if e.Copy != nil {
-		s.copies += sign
-		s.CopiedBytes += int64(sign * len(e.Copy))
+// NewScheduler returns a scheduler without jobs. [Scheduler.Replay] and [Scheduler.TakeOver] must follow.
+func NewScheduler(config Config) *Scheduler {
+	return &Scheduler{
+		config: config, attempts: map[int64]*attempt{}, callIDs: map[int64]string{}, ready: ready{nextDue: never},
+		recorder: recorder{changed: map[int64]struct{}{}, unsaved: map[partKey][]byte{}},
 	}
 }
 
-// WantsMore reports whether to read on in the log.
-func (s *Scheduler) WantsMore() bool { return s.fresh.bytes < readyBytes }
-
-// Add queues the log's next message that matches the group.
-func (s *Scheduler) Add(m Message) {
-	if !s.unloaded {
-		s.fresh.messages = append(s.fresh.messages, m)
-	} else if s.fresh.count == 0 {
-		s.fresh.messages = []Message{{Offset: m.Offset, Time: m.Time}}
+// Configure replaces the settings that may change.
+func (s *Scheduler) Configure(group bsonproto.Group, mayKeep bool) {
+	before := s.config
+	s.config.Group, s.config.MayKeep = group, mayKeep
+	if mayKeep != before.MayKeep || reportsDead(group) != reportsDead(before.Group) {
+		s.conform()
 	}
-	s.fresh.account(m, +1)
+	if before.Group.Paused && !group.Paused {
+		s.reload()
+	}
 }
 
-// Due returns, oldest first, up to limit jobs whose message must be read and given to Load: to be tried
-// again, or, if they are dead and mayCopy is set, to be copied.
-func (s *Scheduler) Due(now int64, limit int, mayCopy bool) []Job {
-	var due []Job
-	for _, e := range s.jobs {
-		retry := !e.Dead && e.worker == nil && !e.loaded && e.NotBefore <= now &&
-			(s.retries.bytes < readyBytes || e.Attempts >= s.maxAttempts)
-		if retry && s.unloaded && e.Attempts < s.maxAttempts {
-			retry, s.retryDue = false, true
-		}
-		if retry || e.Dead && e.Copy == nil && mayCopy && s.copies < maxCopies {
-			due = append(due, e.Job)
+// conform brings kept jobs from before a change of the settings, or of the leader, in line with the settings.
+func (s *Scheduler) conform() {
+	for e := range s.kept.after(0, allPages) {
+		if e.status == Unreported && !reportsDead(s.config.Group) {
+			s.setLazily(e.offset, Dead)
+		} else if e.listed && s.config.MayKeep && e.status != Running {
+			s.markLazily(s.kept.find(e.offset))
 		}
 	}
-	slices.SortFunc(due, func(a, b Job) int { return cmp.Compare(a.Offset, b.Offset) })
-	return due[:min(len(due), limit)]
 }
 
-// Load queues a job that is due for a retry or, after its last attempt, makes it dead. It keeps
-// m.Bytes. It reports false if there is no use in loading more for now.
-func (s *Scheduler) Load(m Message, mayCopy bool) bool {
-	e := s.jobs[m.Offset]
-	switch {
-	case e == nil || e.worker != nil || e.loaded:
-	case e.Attempts < s.maxAttempts:
-		if s.retries.bytes >= readyBytes || s.unloaded {
-			return false
-		}
-		e.loaded, m.Time = true, e.Time
-		s.retries.messages = append(s.retries.messages, m)
-		s.retries.account(m, +1)
-	default:
-		if !e.Dead && m.CallID != "" {
-			s.onOutcome(calls.Outcome{CallID: m.CallID, Dead: true, Body: []byte(e.Error)})
-		}
-		if e.Copy == nil && mayCopy && s.copies < maxCopies {
-			e.Copy = m.Bytes
-			s.countCopy(e, +1)
-		}
-		e.Dead = true
-		s.markDirty(e)
-	}
-	return true
-}
+func reportsDead(g bsonproto.Group) bool { return g.DeadTo != "" || g.AllResults }
+
+func (s *Scheduler) ackTimeout() int64 { return s.config.Group.AckTimeoutMillis * 1000 }
 
 // Ack ends a job, whoever says so: a worker that comes late has done the work all the same.
 func (s *Scheduler) Ack(offset int64, result []byte) {
-	if e := s.jobs[offset]; e != nil {
-		s.remove(e)
-		if e.CallID != "" {
-			s.onOutcome(calls.Outcome{CallID: e.CallID, Body: result})
+	var callID string
+	a := s.attempts[offset]
+	if a != nil {
+		callID = a.callID
+		delete(s.attempts, offset)
+	}
+	if a != nil && !a.kept {
+		if !a.listed { // The log has not heard of this job, and need not.
+			delete(s.changed, offset)
+		} else {
+			s.changed[offset] = struct{}{}
 		}
+	} else if e := s.kept.find(offset); e != nil && e.status != Gone {
+		callID = cmp.Or(callID, s.callIDs[offset])
+		s.set(e, Gone)
+	}
+	if callID != "" {
+		s.config.OnOutcome(calls.Outcome{CallID: callID, Body: result})
 	}
 }
 
-func (s *Scheduler) remove(e *entry) {
-	delete(s.jobs, e.Offset)
-	s.countCopy(e, -1)
-	if e.recorded {
-		s.markDirty(e)
-	} else {
-		delete(s.dirty, e.Offset)
+// Nack takes back a job that w has, or had before it connected again.
+func (s *Scheduler) Nack(w *Worker, nack wire.NackFrame, now int64) {
+	if nack.Kind == wire.Reported {
+		s.finishReport(nack.Offset, string(nack.Reason), now)
+		return
 	}
+	a := s.attempts[nack.Offset]
+	if a == nil || a.worker != w || nack.Attempt != 0 && nack.Attempt != a.number {
+		s.nackLate(nack, now)
+		return
+	}
+	s.reject(a, nack, now)
 }
 
-// Nack takes back a job that w has. A delay of 0 means the usual back-off.
-func (s *Scheduler) Nack(w *Worker, offset int64, why string, delay, now int64) {
-	if e := s.jobs[offset]; e != nil && e.worker == w {
-		s.reject(e, why, delay, now)
+// nackLate takes a nack from a worker that does not hold the job. It counts only if it names the job's
+// last attempt, and no other worker has that.
+func (s *Scheduler) nackLate(nack wire.NackFrame, now int64) {
+	a := s.attempts[nack.Offset]
+	if e := s.kept.find(nack.Offset); a == nil && e != nil && e.status == Waiting && int64(e.attempts) == nack.Attempt {
+		a = s.resume(e)
+		a.deadline = e.due
 	}
+	if a == nil || a.worker != nil || a.number != nack.Attempt {
+		return
+	}
+	if nack.Kind == wire.NotStarted { // If this repeats an earlier nack, another worker has the job, and must get to claim it.
+		a.unclaimed = wire.NotStarted
+		return
+	}
+	s.reject(a, nack, now)
 }
 
 // Extend restarts the ack timeout of a job that w has. A job that no worker has goes to w, which has
-// reconnected and is still working on it.
+// connected again and is still working on it.
 func (s *Scheduler) Extend(w *Worker, offset, now int64) {
-	e := s.jobs[offset]
-	if e == nil || e.Dead || e.worker != nil && e.worker != w {
-		return
+	a := s.attempts[offset]
+	if a == nil {
+		if e := s.kept.find(offset); e != nil && e.status == Waiting {
+			a = s.resume(e)
+		}
 	}
-	if e.worker == nil {
-		e.worker, e.NotBefore, e.loaded = w, 0, false
-		s.markDirty(e)
+	if a != nil && (a.worker == nil || a.worker == w) {
+		a.worker, a.deadline = w, now+s.ackTimeout()
 	}
-	e.deadline = now + s.ackTimeout
 }
 
-// Expire takes back the jobs whose time is up.
+// resume puts a kept job in flight, in the attempt that it has had last, and without a worker.
+func (s *Scheduler) resume(e *entry) *attempt {
+	a := &attempt{Stamp: Stamp{e.offset, e.time}, number: int64(e.attempts), callID: s.callIDs[e.offset], kept: true}
+	s.set(e, Running)
+	s.attempts[e.offset] = a
+	return a
+}
+
+// Expire takes back the jobs whose time is up, and drops the fresh calls whose callers have given up.
 func (s *Scheduler) Expire(now int64) {
-	for _, e := range s.jobs {
-		if e.worker != nil && e.deadline <= now {
-			s.reject(e, "it was not acked in time", 0, now)
-		}
-	}
-}
-
-func backoff(e *entry) int64 {
-	return min(int64(firstBackoff)<<min(max(e.Attempts-1, 0), 16), longestBackoff)
-}
-
-// reject fails an attempt that is known to be over. After the last attempt, the job is due to die at once.
-func (s *Scheduler) reject(e *entry, why string, delay, now int64) {
-	if e.Attempts >= s.maxAttempts {
-		delay = 0
-	} else if delay <= 0 {
-		delay = backoff(e)
-	}
-	s.fail(e, why, delay, now)
-}
-
-// fail takes a job from its worker, and makes it due after delay.
-func (s *Scheduler) fail(e *entry, why string, delay, now int64) {
-	const longestDelay = 365 * 24 * 3600 * 1_000_000
-	e.worker, e.NotBefore, e.Error = nil, now+min(delay, longestDelay), why[:min(len(why), wire.MaxError)]
-	s.markDirty(e)
-}
-
-// Dead returns the dead jobs, oldest first.
-func (s *Scheduler) Dead() []Job {
-	var dead []Job
-	for _, offset := range slices.Sorted(maps.Keys(s.jobs)) {
-		if e := s.jobs[offset]; e.Dead {
-			dead = append(dead, e.Job)
-		}
-	}
-	return dead
-}
-
-// RetryDead gives each dead job its attempts anew, and returns their number.
-func (s *Scheduler) RetryDead(now int64) (n int64) {
-	for _, e := range s.jobs {
-		if e.Dead {
-			e.Dead, e.Attempts, e.NotBefore = false, 0, now
-			s.markDirty(e)
-			n++
-		}
-	}
-	return n
-}
-
-// PurgeDead drops the dead jobs, and returns their number.
-func (s *Scheduler) PurgeDead() (n int64) {
-	for _, e := range s.jobs {
-		if e.Dead {
-			s.remove(e)
-			n++
-		}
-	}
-	return n
-}
-
-// Delta returns what has changed since the last call, and false if nothing has. If lazy is set, a
-// cursor that has only passed messages which do not match is no change.
-func (s *Scheduler) Delta(lazy bool) (Delta, bool) {
-	d := Delta{Cursor: s.cursor()}
-	if len(s.dirty) == 0 && (d.Cursor == s.recordedCursor || lazy && s.lastSent <= s.recordedCursor) {
-		return d, false
-	}
-	for offset := range s.dirty {
-		if e := s.jobs[offset]; e != nil {
-			e.recorded = true
-			d.Put = append(d.Put, e.Job)
-		} else {
-			d.Done = append(d.Done, offset)
-		}
-	}
-	clear(s.dirty)
-	s.recordedCursor = d.Cursor
-	return d, true
-}
-
-// cursor returns the offset up to which every message has been sent, or does not match the group.
-func (s *Scheduler) cursor() int64 {
-	if s.fresh.count > 0 {
-		return s.fresh.messages[0].Offset - 1
-	}
-	return s.Scanned
-}
-
-// Idle reports whether the passing of time alone can change nothing, so that no tick is needed.
-func (s *Scheduler) Idle() bool {
-	if s.recordedCursor != s.cursor() || len(s.workers) > 0 && s.fresh.count > 0 || len(s.jobs) > s.copies {
-		return false
-	}
-	for _, e := range s.jobs {
-		if !e.Dead {
-			return false
-		}
-	}
-	return true
-}
-
-// Stats returns the figures, given the offset of the log's end.
-func (s *Scheduler) Stats(end, now int64) bsonproto.GroupStats {
-	stats := bsonproto.GroupStats{Waiting: max(end-s.Scanned, 0) + int64(s.fresh.count), Workers: len(s.workers)}
-	oldest := now
-	if s.fresh.count > 0 {
-		oldest = min(oldest, s.fresh.messages[0].Time)
-	}
-	for _, e := range s.jobs {
+	for _, a := range s.attempts {
 		switch {
-		case e.Dead:
-			stats.Dead++
+		case a.deadline > now:
+		case a.worker == nil: // It has waited long enough.
+			s.reject(a, wire.NackFrame{Kind: a.unclaimed, Reason: []byte(a.lostBecause), DelayMicros: 1}, now)
+		default:
+			s.reject(a, wire.NackFrame{Reason: []byte("it was not acked in time")}, now)
+		}
+	}
+	if s.fresh.expires != 0 && s.fresh.expires <= now {
+		s.rescan(s.cursor())
+	}
+}
+
+// orphan keeps a job in flight without its worker, which has a short while to come back for it.
+func (s *Scheduler) orphan(a *attempt, why string, now int64) {
+	a.worker, a.unclaimed, a.lostBecause, a.deadline = nil, wire.Failed, why, now+min(reconnectGrace, s.ackTimeout())
+}
+
+func (s *Scheduler) isLast(a *attempt, now int64) bool {
+	limit := s.config.Group.MaxAttempts
+	if a.callID != "" && (a.expires == 0 || now < a.expires) {
+		limit = cmp.Or(s.config.Group.CallAttempts, limit)
+	}
+	return a.number >= int64(limit)
+}
+
+// reject ends an attempt that has not succeeded. The job then waits for the next, or is dead.
+func (s *Scheduler) reject(a *attempt, nack wire.NackFrame, now int64) {
+	e, delay := s.keep(a), min(max(nack.DelayMicros, 0), longestDelay)
+	switch {
+	case a.report:
+		s.postpone(e, now+s.backoff(a))
+	case nack.Kind == wire.NotStarted:
+		e.attempts = max(e.attempts, 1) - 1
+		s.wait(e, a.callID, now+delay)
+	case nack.Kind != wire.Fatal && !s.isLast(a, now):
+		s.wait(e, a.callID, now+cmp.Or(delay, s.backoff(a)))
+	default:
+		s.kill(e, a.callID, nack.Reason, now)
+	}
+}
+
+// keep ends an attempt, and returns the job's entry in the index.
+func (s *Scheduler) keep(a *attempt) *entry {
+	delete(s.attempts, a.Offset)
+	e := s.kept.insert(a.Offset)
+	if !a.kept {
+		e.time, e.attempts, e.status, e.listed = a.Time, uint32(a.number), Running, a.listed
+	}
+	return e
+}
+
+func (s *Scheduler) wait(e *entry, callID string, due int64) {
+	s.set(e, Waiting)
+	s.postpone(e, due)
+	s.rememberCaller(e.offset, callID)
+}
+
+// rememberCaller lets the result of an ack that comes late reach its caller. The next attempt does not
+// depend on it, since that reads the caller from the message.
+func (s *Scheduler) rememberCaller(offset int64, callID string) {
+	if callID != "" && len(s.callIDs) < maxInFlight {
+		s.callIDs[offset] = callID
+	}
+}
+
+func (s *Scheduler) postpone(e *entry, due int64) {
+	e.due, e.loaded = due, false
+	s.nextDue = min(s.nextDue, due)
+}
+
+func (s *Scheduler) kill(e *entry, callID string, why []byte, now int64) {
+	s.set(e, Dead)
+	s.setPart(e, ErrorPart, why)
+	if reportsDead(s.config.Group) {
+		e.status = Unreported
+		s.postpone(e, now)
+	}
+	if callID != "" {
+		s.config.OnOutcome(calls.Outcome{CallID: callID, Dead: true, Body: why})
+	}
+}
+
+// finishReport takes a worker's word that it has published a dead job, and has moved it to the queue deadTo, if any.
+func (s *Scheduler) finishReport(offset int64, deadTo string, now int64) {
+	e := s.kept.find(offset)
+	switch {
+	case e == nil || e.status != Unreported:
+	case deadTo != s.config.Group.DeadTo: // The worker had not heard of a change.
+		if a := s.attempts[offset]; a != nil {
+			s.reject(a, wire.NackFrame{}, now)
+		}
+	case deadTo != "":
+		s.set(e, Gone)
+	default:
+		s.set(e, Dead)
+	}
+}
+
+// backoff returns the delay after a failed attempt. It doubles with each, and is spread by a quarter
+// either way, so that jobs which have failed together do not return together.
+func (s *Scheduler) backoff(a *attempt) int64 {
+	first, longest := s.config.Group.Backoff()
+	least, most := float64(first.Microseconds()), float64(longest.Microseconds())
+	usual := min(math.Ldexp(least, int(min(max(a.number-1, 0), 63))), most)
+	least, most = max(least, usual*0.75), min(most, usual*1.25)
+	return int64(least + (most-least)*rand.New(rand.NewPCG(uint64(a.Offset), uint64(a.number))).Float64())
+}
+
+// NextCheck returns the time from which on [Scheduler.Expire] or a retry may be due, if there is one.
+func (s *Scheduler) NextCheck(now int64) (at int64, ok bool) {
+	if len(s.attempts) > 0 || s.recordedCursor != s.cursor() || s.Active() && s.fresh.count+s.retries.count > 0 {
+		return now, true
+	}
+	at = cmp.Or(s.fresh.expires, never)
+	if s.Active() {
+		at = min(at, s.nextDue)
+	}
+	return at, at != never
+}
+
+// Stats returns the figures but for OldestMillis, given the offset of the log's end. It also returns
+// the oldest job that is neither done nor dead, among those that it has read. That is zero if there is none.
+func (s *Scheduler) Stats(end int64) (bsonproto.GroupStats, Stamp) {
+	kept := s.kept.totals()
+	stats := bsonproto.GroupStats{
+		Name: s.config.Group.Name, Workers: len(s.workers), Dead: kept.count[Dead] + kept.count[Unreported],
+		Waiting: max(end-s.Scanned, 0) + int64(s.fresh.count) + kept.count[Waiting],
+	}
+	oldest := kept.oldest
+	if s.fresh.count > 0 {
+		oldest = oldest.orOlder(s.fresh.messages[0].Stamp)
+	}
+	for _, a := range s.attempts {
+		switch {
+		case a.report:
 			continue
-		case e.worker != nil:
+		case a.worker != nil:
 			stats.InFlight++
 		default:
 			stats.Waiting++
 		}
-		oldest = min(oldest, e.Time)
+		oldest = oldest.orOlder(a.Stamp)
 	}
-	stats.OldestMillis = (now - oldest) / 1000
-	return stats
+	if oldest.Offset == never {
+		oldest = Stamp{}
+	}
+	return stats, oldest
 }

@@ -1,38 +1,68 @@
 // Package jobs shares one Exchange's messages among one group's workers. [State] is what the replicas
 // agree on, and [Scheduler] makes the leader's decisions. Neither does I/O or reads a clock: all times
-// are Unix microseconds that the caller passes in.
+// are microseconds that the caller passes in.
+//
+// A job on its first attempt is listed in the State. Once an attempt has failed, the job is kept: records
+// in the log describe it (update.go), and only the leader has an index of them (index.go). So the State
+// stays small, however many jobs wait for a retry or are dead.
 package jobs
 
 import (
-	"encoding/binary"
-	"errors"
+	"cmp"
 	"maps"
+	"math"
 	"slices"
 )
 
-// Job is a message that has been sent at least once, and is not done.
+// never is the least of no offsets, indexes or times.
+const never = math.MaxInt64
+
+// State is a group's progress: all messages up to Cursor are done, except for Jobs and the kept jobs.
+type State struct {
+	Cursor int64
+	Jobs   map[int64]Job // by offset
+	Kept   Summary
+}
+
+// Job is a job that a State lists. From level 2 that is one in flight. Below it, no job can be kept,
+// so those that wait for a retry or are dead are listed too.
 type Job struct {
 	// Offset counts the Exchange's messages up to and including this one, and Time is when it was stored.
 	Offset, Time int64
 	Attempts     int64
-	// NotBefore is when it may be tried again, and 0 while a worker has it.
+	// NotBefore is the Unix time at which it may be tried again, and 0 while a worker has it.
 	NotBefore int64
 	Dead      bool
 	Error     string
 	// CallID is the message's publisher ID if a caller waits for the result, and otherwise empty.
 	CallID string
-	// Copy holds the message of a job that has died, so that retention may delete the original.
+	// Copy holds the message of a job that died in a log of format 1.
 	Copy []byte
 }
 
-// State is a group's progress: all messages up to Cursor are done, except for Jobs. Its size does not
-// depend on the backlog.
-type State struct {
-	Cursor int64
-	Jobs   map[int64]Job // by offset
+// Summary is all that the replicas know of a group's kept jobs: enough to retain what those need. It
+// is zero if there are none. The checkpoint's format fixes the fields' names.
+type Summary struct {
+	// Bytes is the size of the jobs' errors and copies.
+	Jobs, Bytes int64
+	// ScanFrom is the index of the log from which on the group's records describe every kept job.
+	ScanFrom int64
+	// FirstPart is the index of the oldest entry that holds an error or a copy, and FirstUncopied the
+	// offset of the oldest job without a copy. Each is [math.MaxInt64] if there is none.
+	FirstPart, FirstUncopied int64
 }
 
-// Delta is a change to a State: the new cursor, the jobs that are new or changed, and those that are done.
+// covering returns a Summary that retains all that either of two does.
+func (a Summary) covering(b Summary) Summary {
+	if a.Jobs == 0 || b.Jobs == 0 {
+		return cmp.Or(a, b)
+	}
+	b.FirstPart, b.FirstUncopied = min(a.FirstPart, b.FirstPart), min(a.FirstUncopied, b.FirstUncopied)
+	return b
+}
+
+// Delta is a change to a State: the new cursor, the listed jobs that are new or changed, and those
+// that are no longer listed.
 type Delta struct {
 	Cursor int64
 	Put    []Job
@@ -53,73 +83,38 @@ func (s *State) Apply(d Delta) {
 	}
 }
 
-// Snapshot returns the Delta that turns an empty State into s.
+// ApplySummary takes the Summary of the update in the log's entry of this index.
+func (s *State) ApplySummary(next Summary, index int64) {
+	if next.Jobs > 0 {
+		next.ScanFrom = max(cmp.Or(s.Kept.ScanFrom, index), next.ScanFrom)
+	}
+	s.Kept = next
+}
+
+// Snapshot returns the Delta that gives an empty State the cursor and the listed jobs of s.
 func (s *State) Snapshot() Delta {
 	return Delta{Cursor: s.Cursor, Put: slices.Collect(maps.Values(s.Jobs))}
 }
 
-// Finished returns the offset up to which the group needs no message from the log.
-func (s *State) Finished() int64 {
-	finished := s.Cursor
+// Passed returns the offset up to which only kept jobs may still need their messages.
+func (s *State) Passed() int64 {
+	passed := s.Cursor
 	for _, j := range s.Jobs {
 		if j.Copy == nil {
-			finished = min(finished, j.Offset-1)
+			passed = min(passed, j.Offset-1)
 		}
 	}
-	return finished
+	return passed
 }
 
-// Append encodes d, in varints: BSON would cost more per job than all the rest of its life.
-func (d Delta) Append(b []byte) []byte {
-	put := func(numbers ...int64) {
-		for _, n := range numbers {
-			b = binary.AppendVarint(b, n)
-		}
+// CopiedUpTo returns the offset up to which no kept job needs its original message.
+func (s *State) CopiedUpTo() int64 {
+	if s.Kept.Jobs == 0 {
+		return never
 	}
-	put(d.Cursor, int64(len(d.Put)), int64(len(d.Done)))
-	for _, j := range d.Put {
-		var dead int64
-		if j.Dead {
-			dead = 1
-		}
-		put(j.Offset, j.Time, j.Attempts, j.NotBefore, dead, int64(len(j.Error)), int64(len(j.CallID)), int64(len(j.Copy)))
-		b = append(append(append(b, j.Error...), j.CallID...), j.Copy...)
-	}
-	put(d.Done...)
-	return b
+	return s.Kept.FirstUncopied - 1
 }
 
-var errCutShort = errors.New("a group's record is cut short")
-
-// ParseDelta decodes what Append wrote.
-func ParseDelta(b []byte) (d Delta, err error) {
-	number := func() int64 {
-		n, size := binary.Varint(b)
-		if size <= 0 {
-			err = errCutShort
-			return 0
-		}
-		b = b[size:]
-		return n
-	}
-	bytes := func(n int64) (taken []byte) {
-		if n < 0 || n > int64(len(b)) {
-			err = errCutShort
-		} else if n > 0 {
-			taken, b = slices.Clone(b[:n]), b[n:]
-		}
-		return taken
-	}
-	d.Cursor = number()
-	puts, done := number(), number()
-	for ; puts > 0 && err == nil; puts-- {
-		j := Job{Offset: number(), Time: number(), Attempts: number(), NotBefore: number(), Dead: number() != 0}
-		errorSize, callerSize, copySize := number(), number(), number()
-		j.Error, j.CallID, j.Copy = string(bytes(errorSize)), string(bytes(callerSize)), bytes(copySize)
-		d.Put = append(d.Put, j)
-	}
-	for ; done > 0 && err == nil; done-- {
-		d.Done = append(d.Done, number())
-	}
-	return d, err
-}
+// FirstNeeded returns the index of the oldest entry that the kept jobs need for other than its
+// messages, or 0 if there is none.
+func (s *State) FirstNeeded() int64 { return min(s.Kept.ScanFrom, s.Kept.FirstPart) }

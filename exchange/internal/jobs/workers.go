@@ -2,7 +2,10 @@ package jobs
 
 import (
 	"cmp"
+	"math"
 	"slices"
+
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // offerTimeout is how long an offer keeps its jobs from being offered to others too.
@@ -15,7 +18,12 @@ type Worker struct {
 	Offer func(jobs int64)
 	// Free is how many slots it last said that it has.
 	Free int64
+	// Answers counts its frames of acks and nacks. Recorded is called with the number of those whose effect is replicated.
+	Answers  int64
+	Recorded func(answers int64)
 
+	// recording is what Answers was when the last round began, and recorded what Recorded was last given.
+	recording, recorded int64
 	// offered is the number of jobs in its unanswered offer, or 0, and offeredAt the time of its last offer.
 	offered, offeredAt int64
 }
@@ -26,31 +34,54 @@ func (s *Scheduler) Join(w *Worker) {
 	s.reload()
 }
 
-// Leave takes back a worker's jobs.
+// Leave takes back a worker's jobs. One in its last attempt does not die at once, since the worker may
+// only have lost its connection.
 func (s *Scheduler) Leave(w *Worker, now int64) {
+	const why = "its worker disconnected"
 	s.workers = slices.DeleteFunc(s.workers, func(other *Worker) bool { return other == w })
-	for _, e := range s.jobs {
-		if e.worker == w {
-			s.fail(e, "its worker disconnected", backoff(e), now)
+	for _, a := range s.attempts {
+		switch {
+		case a.worker != w:
+		case s.isLast(a, now) && !a.report:
+			s.orphan(a, why, now)
+		default:
+			s.reject(a, wire.NackFrame{Reason: []byte(why)}, now)
 		}
 	}
 }
 
-// sendable returns the number of jobs that could be sent now.
-func (s *Scheduler) sendable() int64 {
-	retries := s.retries.count
-	if s.retryDue {
-		retries = 1
+// sendable returns the numbers of fresh jobs and of retries that could be sent now.
+func (s *Scheduler) sendable(now int64) (fresh, retries int) {
+	room := maxInFlight - len(s.attempts)
+	if s.config.Group.Paused || room <= 0 || s.unrecordedBytes+s.recordingBytes >= maxUnrecordedBytes {
+		return 0, 0
 	}
-	return int64(retries + min(s.fresh.count, max(maxPending-len(s.jobs)+s.copies, 0)))
+	if s.kept.len < s.config.MaxKept && (s.config.MayKeep || s.kept.len < maxListed) {
+		fresh = min(s.fresh.count, room)
+	}
+	if s.unloaded && s.nextDue <= now {
+		return fresh, 1
+	}
+	return fresh, s.retries.count
 }
 
-// MakeOffers offers the ready jobs to as many workers as they need, those with the most free slots first.
-// If the free slots are too few, the busy workers get an offer too, for when they have room.
+// MakeOffers offers the ready jobs to the workers.
 func (s *Scheduler) MakeOffers(now int64) {
-	uncovered := s.sendable()
+	fresh, retries := s.sendable(now)
+	MakeOffers(s.workers, int64(fresh+retries), now)
+}
+
+// OfferAnswered notes that the worker has asked for jobs, so that it can be offered more.
+func (w *Worker) OfferAnswered() { w.offered = 0 }
+
+// MakeOffers offers so many jobs to as many workers as they need, those with the most free slots first.
+// If the free slots are too few, the busy workers get an offer too, for when they have room.
+func MakeOffers(workers []*Worker, uncovered, now int64) {
+	if uncovered == 0 {
+		return
+	}
 	var candidates []*Worker
-	for _, w := range s.workers {
+	for _, w := range workers {
 		if w.offered == 0 {
 			candidates = append(candidates, w)
 		} else if now-w.offeredAt < offerTimeout {
@@ -74,30 +105,62 @@ func (s *Scheduler) MakeOffers(now int64) {
 	}
 }
 
-// Assign calls send with up to slots jobs for w, the retries first. An unloaded scheduler
-// has none in memory, and offers them again once they are read.
+// Assign calls send with up to slots jobs for w. An unloaded scheduler has none in memory, and offers
+// them again once they are read.
 func (s *Scheduler) Assign(w *Worker, slots, now int64, send func(m Message, attempt int64)) {
-	w.offered = 0
+	w.OfferAnswered()
 	s.reload()
-	for ; slots > 0 && s.sendable() > 0; slots-- {
+	for slots > 0 {
+		fresh, retries := s.sendable(now)
+		if fresh+retries == 0 {
+			break
+		}
 		var m Message
-		var e *entry
-		if s.retries.count > 0 {
+		var a *attempt
+		s.retryIsNext = !s.retryIsNext
+		if retries > 0 && (fresh == 0 || s.retryIsNext) {
 			m = s.retries.pop()
-			e = s.jobs[m.Offset]
-			if e == nil || !e.loaded { // acked or claimed meanwhile
-				slots++
-				continue
-			}
+			a = s.beginRetry(&m)
 		} else {
 			m = s.fresh.pop()
-			e = &entry{Job: Job{Offset: m.Offset, Time: m.Time, CallID: m.CallID}}
-			s.jobs[m.Offset], s.lastSent = e, m.Offset
+			a = s.beginFirst(&m, now)
 		}
-		e.Attempts++
-		e.NotBefore, e.loaded, e.worker, e.deadline = 0, false, w, now+s.ackTimeout
-		s.markDirty(e)
-		send(m, e.Attempts)
+		if a != nil {
+			a.worker, a.deadline = w, now+s.ackTimeout()
+			send(m, a.number)
+			slots--
+		}
 	}
 	w.Free += max(slots, 0)
+}
+
+// beginFirst puts a fresh job in flight. It returns nil for a call that has expired.
+func (s *Scheduler) beginFirst(m *Message, now int64) *attempt {
+	s.lastSent = m.Offset
+	if m.hasExpired(now) {
+		return nil
+	}
+	a := &attempt{Stamp: m.Stamp, number: 1, callID: m.CallID, expires: m.Expires}
+	if e := s.kept.find(m.Offset); e != nil { // A rewind has dropped the job, and that is not yet recorded.
+		e.attempts, a.kept = 1, true
+		s.set(e, Running)
+	}
+	s.attempts[m.Offset], s.changed[m.Offset] = a, struct{}{}
+	return a
+}
+
+// beginRetry puts a kept job in flight. It returns nil if the job has been acked or claimed since it was loaded.
+func (s *Scheduler) beginRetry(m *Message) *attempt {
+	e := s.kept.find(m.Offset)
+	if e == nil || !e.loaded || m.Dead != e.status.IsDead() || s.attempts[m.Offset] != nil {
+		return nil
+	}
+	if m.Dead {
+		s.attempts[m.Offset] = &attempt{Stamp: m.Stamp, number: int64(e.attempts), kept: true, report: true}
+		return s.attempts[m.Offset]
+	}
+	e.attempts = min(e.attempts, math.MaxUint32-1) + 1
+	a := s.resume(e)
+	a.callID, a.expires = m.CallID, m.Expires
+	return a
 }

@@ -2,6 +2,8 @@ package msglog
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/storage/commitlog"
@@ -23,13 +25,18 @@ func (s stateMachine) Apply(e commitlog.Entry) (err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	var neededBefore int64
+	if !ok {
+		neededBefore = s.state.firstNeeded()
+	}
 	if err := s.state.apply(e, r); err != nil {
 		return err
 	}
 	if e.Count > 0 && e.Index > s.lastAtOpen { // A subscriber that starts some time ago needs to know when the batch arrived.
 		s.arrivals.add(s.uptime(), e.Offset-e.Count)
 	}
-	if _, trims := r.(record.Trim); trims && s.log != nil {
+	if _, trims := r.(record.Trim); s.log != nil && (trims || s.hasReleased(neededBefore)) {
+		s.lastTrim = s.state.Index
 		s.replica.Trim(s.state.TrimmedUpTo)
 	}
 	if s.leadership != nil {
@@ -39,21 +46,25 @@ func (s stateMachine) Apply(e commitlog.Entry) (err error) {
 	return nil
 }
 
+// hasReleased reports whether kept jobs no longer need the entry of an index, which has held up a trim.
+func (s *Store) hasReleased(needed int64) bool {
+	return needed != 0 && (needed <= s.lastTrim || s.state.TrimmedUpTo == s.state.Offset) && needed != s.state.firstNeeded()
+}
+
 // finishProposal does what the leader has to do once a record that it proposed is applied.
 func (s *Store) finishProposal(r record.Record) {
 	l := s.leadership
 	switch r := r.(type) {
 	case record.Messages: // A leadership begins after all earlier entries are applied, so this is its oldest batch.
 		l.unappliedLeases[0].Release()
-		l.unappliedLeases = l.unappliedLeases[1:]
+		l.unappliedLeases, l.unappliedBytes = l.unappliedLeases[1:], l.unappliedBytes-int64(len(r.Batch.Bytes))
 		s.confirm(r.Publisher)
 	case record.Barrier:
 		l.barriersApplied++
 	case record.Progress:
-		if g := l.groups[r.Group]; g != nil {
-			g.applied++
-			g.Changed.Notify()
-		}
+		l.finishUpdate(r.Group, s.state.Index)
+	case record.Keep:
+		l.finishUpdate(r.Group, s.state.Index)
 	}
 }
 
@@ -89,6 +100,7 @@ func (s stateMachine) Lead(id replica.Leadership) {
 		s.leadership = nil
 	}
 	if id != 0 {
+		s.passedUpTo = 0 // Another leader may have rewound a group.
 		s.leadership = &leadership{id: id, publishers: map[uint64]*Session{}, groups: map[int64]*Group{}}
 		s.leadership.ctx, s.leadership.end = context.WithCancel(context.Background())
 		s.reconcileGroups()
@@ -96,5 +108,19 @@ func (s stateMachine) Lead(id replica.Leadership) {
 	s.changed.Broadcast()
 }
 
-func (stateMachine) Handover()           {}
-func (stateMachine) FirstNeeded() uint64 { return 0 }
+// Handover lets the groups record what the next leader needs.
+func (s stateMachine) Handover() {
+	s.mu.Lock()
+	groups := slices.Collect(maps.Values(s.leadership.groups))
+	s.mu.Unlock()
+	for _, g := range groups {
+		g.OnHandover()
+	}
+}
+
+// FirstNeeded keeps the entries of kept jobs from a trim.
+func (s stateMachine) FirstNeeded() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return uint64(s.state.firstNeeded())
+}

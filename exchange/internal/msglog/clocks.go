@@ -96,3 +96,12 @@ func (a arrivals) offsetAt(t time.Duration, end int64) int64 {
 	}
 	return min(a[i].offset, end)
 }
+
+// latestFor returns an uptime by which the message at offset had come.
+func (a arrivals) latestFor(offset int64) time.Duration {
+	i, _ := slices.BinarySearchFunc(a, offset, func(a arrival, offset int64) int { return cmp.Compare(a.offset, offset) })
+	if i == 0 {
+		return 0
+	}
+	return a[i-1].last
+}

@@ -41,6 +41,8 @@ type Cursor struct {
 	offset int64
 	// index is that of the next entry to read, or 0 if that must be looked up from offset.
 	index uint64
+	// skipsTo is an index before which the lookup of offset finds nothing that the reader needs.
+	skipsTo uint64
 
 	// scratch covers a read, whose size is known only afterwards. Nobody waits for a peer while holding
 	// it, so stalled readers cannot delay the small records of others.
@@ -62,8 +64,16 @@ func (s *Store) NewCursor(offset int64, step memory.Step) *Cursor {
 // Offset returns the number of messages that the cursor has passed.
 func (c *Cursor) Offset() int64 { return c.offset }
 
-// MoveTo puts the cursor after the message at offset.
-func (c *Cursor) MoveTo(offset int64) { c.offset, c.index, c.awaitedSize = offset, 0, 0 }
+// MoveTo puts the cursor after the message at offset, for a reader that needs only messages. So it
+// may skip the other records before the next one, of which failing jobs can leave a great many.
+func (c *Cursor) MoveTo(offset int64) {
+	c.offset, c.index, c.awaitedSize, c.skipsTo = offset, 0, 0, 0
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	if u := c.store.state.usage; len(u) > 0 && u[0].offset <= offset {
+		c.skipsTo = uint64(u.beforeMessage(offset).index) + 1
+	}
+}
 
 // ReleaseItems releases the memory of the last items, which the caller has passed on or counted elsewhere by
 // now. A cursor that is waiting for memory keeps its place among the leases that wait.
@@ -171,6 +181,7 @@ func (c *Cursor) read(dst []Item, end uint64) (_ []Item, err error) {
 	s := c.store
 	if c.index == 0 {
 		c.index, err = s.log.SeekOffset(c.offset)
+		c.index = max(c.index, min(c.skipsTo, end))
 	}
 	if err != nil || c.index >= end {
 		return dst, err

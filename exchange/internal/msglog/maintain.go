@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -55,6 +56,12 @@ func (s *Store) proposeDue() error {
 	if l == nil || l.closeProposed || s.state.Closed {
 		return nil
 	}
+	l.expired = expired
+	for _, g := range l.groups {
+		if g.upkeep() != (jobs.Upkeep{}) {
+			g.NeedsUpkeep.Notify()
+		}
+	}
 	for _, r := range s.dueRecords(l, expired, s.uptime()) {
 		if err := s.propose(l, r); err != nil {
 			return err
@@ -73,8 +80,7 @@ func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (
 			break
 		}
 	}
-	finished, jobsLeft := s.finishedOffset()
-	if trim := min(expired, finished); trim > s.state.TrimmedUpTo {
+	if trim := min(expired, s.finishedOffset()); trim > s.state.TrimmedUpTo {
 		l.trimProposed = max(l.trimProposed, trim)
 		due = append(due, record.Trim{Offset: trim})
 	}
@@ -83,7 +89,7 @@ func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (
 	if forget.Offset > 0 && s.mayStore(forget) && slices.ContainsFunc(slices.Collect(maps.Values(s.state.publishers)), isOld) {
 		due = append(due, forget)
 	}
-	empty := s.state.TrimmedUpTo == s.state.Offset && !jobsLeft && len(l.unappliedLeases) == 0
+	empty := s.state.TrimmedUpTo == s.state.Offset && !s.jobsLeft() && len(l.unappliedLeases) == 0
 	if s.settings.Sealed && empty && len(l.publishers) == 0 {
 		l.closeProposed = true
 		due = append(due, record.Close{})
@@ -110,7 +116,7 @@ func (s *Store) expiredOffset(other *bsonproto.Storage) (int64, error) {
 	if err != nil || limits.WhenFull == bsonproto.RefuseNew {
 		return byAge, err
 	}
-	bySize, err := s.log.SeekSize(limits.MaxBytes)
+	bySize, err := s.excessOffset(limits.MaxBytes)
 	return max(byAge, bySize), err
 }
 
@@ -138,8 +144,7 @@ func (s *Store) FreeSpace() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	finished, _ := s.finishedOffset()
-	if trim := max(min(expired, finished), s.state.TrimmedUpTo); trim > s.log.Base().Offset {
+	if trim := max(min(expired, s.finishedOffset()), s.state.TrimmedUpTo); trim > s.log.Base().Offset {
 		s.replica.TrimForFullDisk(trim)
 	}
 	return nil

@@ -1,16 +1,13 @@
 package msglog
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/storage/replica"
-	"github.com/roq-go/roq/internal/units"
 )
 
 // propose proposes a record that holds no messages. The caller holds the store's lock, so that records
@@ -24,7 +21,7 @@ func (s *Store) propose(l *leadership, r record.Record) error {
 
 // mayStore reports whether every host of the cluster can read a record.
 func (s *Store) mayStore(r record.Record) bool {
-	return record.Level(r) <= max(s.settings.Level, level.First)
+	return record.Level(r) <= max(s.settings.Level, level.First) || len(s.state.usage) > 0 // The log may be ahead of the settings.
 }
 
 // proposeBatch waits for room in Raft and in memory, and copies a batch into its record. It then takes
@@ -61,7 +58,7 @@ func (s *Store) proposeBatch(ctx context.Context, l *leadership, r record.Messag
 	if err := s.replica.Propose(l.id, replica.Proposal{Count: r.Batch.Count, Time: s.config.Clock.Now().UnixMicro(), Data: data}); err != nil {
 		return false, err
 	}
-	l.unappliedLeases = append(l.unappliedLeases, lease)
+	l.unappliedLeases, l.unappliedBytes = append(l.unappliedLeases, lease), l.unappliedBytes+int64(len(r.Batch.Bytes))
 	if session := l.publishers[r.Publisher]; session != nil {
 		session.next += r.Batch.Count
 	}
@@ -91,25 +88,4 @@ func (s *Store) Flush(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.barrier(ctx, s.leadership)
-}
-
-// checkRoom says why the log may take no more messages, or returns nil.
-func (s *Store) checkRoom() error {
-	if err := cmp.Or(s.config.DiskFault(), s.settings.ReplicasFull); err != nil {
-		return fmt.Errorf("no room: %w", err)
-	}
-	limit := s.settings.MaxBytes
-	atLimit := func(after int64) bool { return s.state.Offset > after && s.log.BytesAfter(after) >= limit }
-	if s.settings.WhenFull == bsonproto.RefuseNew && atLimit(s.state.TrimmedUpTo) {
-		return fmt.Errorf("no room: the Exchange holds its limit of %s; raise --max-bytes, or wait for --max-age", units.FormatSize(limit))
-	}
-	if len(s.settings.Groups) == 0 || !atLimit(s.jobsFinishedUpTo) {
-		return nil
-	}
-	s.jobsFinishedUpTo, _ = s.finishedOffset() // Only now is it worth going through the jobs.
-	if atLimit(s.jobsFinishedUpTo) {
-		return fmt.Errorf("no room: the Exchange holds its limit of %s in jobs that the group %s has not finished; "+
-			"add workers, retry or purge its dead jobs, or raise --max-bytes", units.FormatSize(limit), s.slowestGroup())
-	}
-	return nil
 }

@@ -45,7 +45,7 @@ func replayLog(l *commitlog.Log, saved []byte, applied uint64, pace func(bytes i
 			}
 			r, err := record.Decode(e.Data)
 			// A lost entry may have named jobs that a later cursor passes. To run some twice is safe.
-			if _, progress := r.(record.Progress); err == nil && (!progress || !missed) {
+			if err == nil && (!missed || !record.IsBookkeeping(r)) {
 				err = s.apply(e, r)
 			}
 			if err != nil {

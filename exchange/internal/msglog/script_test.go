@@ -401,11 +401,13 @@ func (w *world) progress(c script.Command) {
 		delta.Done = append(delta.Done, w.Int(offset))
 	}
 	group := w.group(c.Words[0])
-	w.Must(group.Record(delta))
-	if !group.Recording() {
+	w.Must(group.Record([]jobs.Update{{Delta: delta}}))
+	if _, all := group.Applied(); all {
 		w.Fatal("the change counts as recorded before it is committed")
 	}
-	go func() { w.printResult("recorded", group.AwaitRecorded(w.Context())) }()
+	go func() {
+		w.printResult("recorded", w.store.await(group.Context, func() bool { return group.unapplied == 0 }))
+	}()
 }
 
 // salvage restarts from a copy of the log, up to the index "keep", without the entries "lose" and

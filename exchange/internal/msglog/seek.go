@@ -3,11 +3,8 @@ package msglog
 import (
 	"context"
 	"errors"
-	"math"
 
-	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/memory"
-	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
@@ -90,35 +87,4 @@ func (s *Store) seekTimeThroughRepair(ctx context.Context, micros int64) (int64,
 		}
 		s.replica.AwaitRepair(ctx, err)
 	}
-}
-
-// LastOffset returns the offset of the last message in this replica's log, committed or not.
-func (s *Store) LastOffset() int64 { return s.log.Last().Offset }
-
-// IsDamaged reports whether the message at offset is known to await repair.
-func (s *Store) IsDamaged(offset int64) bool { return s.replica.IsInHole(offset) }
-
-// BatchFrom returns the message at offset, followed by the rest of the batch that it was stored in.
-func (s *Store) BatchFrom(offset int64) (message.Batch, error) {
-	index, err := s.log.SeekOffset(offset - 1)
-	for err == nil {
-		var entries []commitlog.Entry
-		entries, err = s.log.Read(index, math.MaxInt64, readSize)
-		if hole, damaged := errors.AsType[commitlog.Hole](err); damaged && hole.To().Offset < offset {
-			index, err = hole.To().Index+1, nil
-		}
-		for _, e := range entries {
-			index++
-			if e.Offset < offset {
-				continue
-			}
-			first := e.Offset - e.Count + 1
-			r, ok := record.DecodeMessages(e.Data)
-			if first > offset || !ok {
-				return message.Batch{}, commitlog.ErrTrimmed
-			}
-			return r.Batch.Skip(offset - first), nil
-		}
-	}
-	return message.Batch{}, s.failOnDamage(err)
 }

@@ -1,6 +1,7 @@
 package msglog
 
 import (
+	"cmp"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/record"
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
@@ -33,7 +35,11 @@ type state struct {
 	Fences []fence
 	// Histories are those that have retained messages, oldest first.
 	Histories []history `bson:",omitempty"`
+	// LastCall is the offset of the last call, as far as usage counts.
+	LastCall int64 `bson:",omitempty"`
 
+	// usage counts from the first record of level 2, since a checkpoint of level 1 cannot hold it.
+	usage      usage
 	publishers map[uint64]storedPublisher
 	groups     map[int64]*jobs.State // by ID
 }
@@ -59,6 +65,9 @@ type fence struct {
 
 func (s *state) apply(e commitlog.Entry, r record.Record) error {
 	s.Index, s.Offset = int64(e.Index), e.Offset
+	if len(s.usage) > 0 || record.Level(r) > level.First {
+		s.count(e, r)
+	}
 	switch r := r.(type) {
 	case record.Messages:
 		s.LargestBatch = max(s.LargestBatch, len(r.Batch.Bytes))
@@ -82,22 +91,78 @@ func (s *state) apply(e commitlog.Entry, r record.Record) error {
 		s.Closed = true
 	case record.Progress:
 		return s.applyProgress(r)
+	case record.Keep:
+		return s.applyKeep(r)
 	case record.RemoveGroup:
 		delete(s.groups, r.Group)
 	}
 	return nil
 }
 
+func (s *state) count(e commitlog.Entry, r record.Record) {
+	if len(s.usage) >= maxUsagePoints {
+		s.usage = s.usage.thinned(s.TrimmedUpTo, cmp.Or(s.firstNeeded(), s.Index))
+	}
+	s.usage = s.usage.with(e, record.IsBookkeeping(r))
+	if messages, ok := r.(record.Messages); ok { // A client sends its calls in batches of their own.
+		var first message.Reader
+		first.Reset(messages.Batch)
+		if first.Next() && wire.IsCall(first.Publisher()) {
+			s.LastCall = e.Offset
+		}
+	}
+}
+
+// group returns a group's state, which is empty if it had none.
+func (s *state) group(id int64) *jobs.State {
+	if s.groups[id] == nil {
+		s.groups[id] = new(jobs.State)
+	}
+	return s.groups[id]
+}
+
 func (s *state) applyProgress(r record.Progress) error {
 	delta, err := jobs.ParseDelta(r.Delta)
-	if err != nil {
-		return err
+	if err == nil {
+		s.group(r.Group).Apply(delta)
 	}
-	if s.groups[r.Group] == nil {
-		s.groups[r.Group] = new(jobs.State)
+	return err
+}
+
+func (s *state) applyKeep(r record.Keep) error {
+	delta, summary, err := jobs.ParseSummary(r.Update)
+	if err == nil {
+		s.group(r.Group).Apply(delta)
+		s.group(r.Group).ApplySummary(summary, s.Index)
 	}
-	s.groups[r.Group].Apply(delta)
-	return nil
+	return err
+}
+
+// kept returns the size of all groups' errors and copies, and the number of their kept jobs.
+func (s *state) kept() (bytes, count int64) {
+	for _, group := range s.groups {
+		bytes, count = bytes+group.Kept.Bytes, count+group.Kept.Jobs
+	}
+	return bytes, count
+}
+
+// copiedUpTo returns the offset up to which no kept job needs its original message.
+func (s *state) copiedUpTo() int64 {
+	offset := s.Offset
+	for _, group := range s.groups {
+		offset = min(offset, group.CopiedUpTo())
+	}
+	return offset
+}
+
+// firstNeeded returns the index of the oldest entry that kept jobs need for other than its messages, or 0.
+func (s *state) firstNeeded() (index int64) {
+	for _, group := range s.groups {
+		if needed := group.FirstNeeded(); needed != 0 && (index == 0 || needed < index) {
+			index = needed
+		}
+	}
+	return index
 }
 
 // publisher returns how far a publisher's messages are stored. It looks under both IDs, since the
@@ -150,17 +215,23 @@ type checkpoint struct {
 	State      state             `bson:"ledger"`
 	Publishers []storedPublisher `bson:"senders"`
 	Groups     []savedGroup
+	Usage      []byte `bson:",omitempty"`
 }
 
 type savedGroup struct {
 	ID    int64
-	State []byte // an encoded jobs.Delta
+	State []byte        // an encoded jobs.Delta
+	Kept  *jobs.Summary `bson:",omitempty"`
 }
 
 func (s *state) encode() []byte {
-	saved := checkpoint{State: *s, Publishers: slices.Collect(maps.Values(s.publishers))}
+	saved := checkpoint{State: *s, Publishers: slices.Collect(maps.Values(s.publishers)), Usage: s.usage.encode()}
 	for id, group := range s.groups {
-		saved.Groups = append(saved.Groups, savedGroup{id, group.Snapshot().Append(nil)})
+		g := savedGroup{ID: id, State: group.Snapshot().Append(nil)}
+		if group.Kept.Jobs > 0 {
+			g.Kept = &group.Kept
+		}
+		saved.Groups = append(saved.Groups, g)
 	}
 	return bsonproto.Marshal(saved)
 }
@@ -177,11 +248,16 @@ func decodeState(data []byte) (state, error) {
 		if err := saved.State.applyProgress(record.Progress{Group: g.ID, Delta: g.State}); err != nil {
 			return state{}, err
 		}
+		if g.Kept != nil {
+			saved.State.groups[g.ID].Kept = *g.Kept
+		}
 	}
 	for _, p := range saved.Publishers {
 		saved.State.publishers[uint64(p.ID)] = p
 	}
-	return saved.State, nil
+	var err error
+	saved.State.usage, err = decodeUsage(saved.Usage)
+	return saved.State, err
 }
 
 // An offset alone does not name a message: a log that is restored from a backup, or salvaged, gives

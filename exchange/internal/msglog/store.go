@@ -4,7 +4,7 @@
 // The leader proposes each publisher's batches (session.go). Every replica applies the committed
 // records (apply.go) to its state (state.go), and the leader then confirms them. Readers follow the
 // applied records through a cursor (cursor.go). The leader also enforces retention (maintain.go), and
-// records the progress of groups of workers (groups.go).
+// records the progress of groups of workers (groups.go), whose failed jobs outlive retention (kept.go).
 package msglog
 
 import (
@@ -66,6 +66,11 @@ type Settings struct {
 	Revision int64
 }
 
+func (s *Settings) segmentBytes() int64 {
+	const segmentsPerLimit, smallest, largest = 8, 64 << 10, 64 << 20
+	return min(max(s.MaxBytes/segmentsPerLimit, smallest), largest)
+}
+
 // Store is one replica of a message log. It is safe for concurrent use.
 type Store struct {
 	config  Config
@@ -79,10 +84,12 @@ type Store struct {
 	state      state
 	settings   Settings
 	leadership *leadership // nil unless this replica leads
-	// jobsFinishedUpTo is the last result of finishedOffset, which is costly. The true value is no lower.
-	jobsFinishedUpTo int64
-	ageClock         ageClock
-	samples          offsetSamples
+	// passedUpTo is the last result of passedOffset, which is costly. The true value is no lower.
+	passedUpTo int64
+	// lastTrim is the index that was applied last when the replica was last asked to trim.
+	lastTrim int64
+	ageClock ageClock
+	samples  offsetSamples
 	// arrivals records when the entries after the index lastAtOpen were applied. An earlier process wrote the others.
 	arrivals   arrivals
 	lastAtOpen uint64
@@ -99,9 +106,11 @@ type leadership struct {
 	groups     map[int64]*Group // by ID
 	// unappliedLeases holds the memory of each batch that is proposed and not yet applied, oldest first.
 	unappliedLeases                   []*memory.Lease
+	unappliedBytes                    int64
 	barriersProposed, barriersApplied int
-	// trimProposed is the offset of the furthest trim that was proposed.
-	trimProposed                   int64
+	// expired is the offset up to which retention would delete messages, and trimProposed that of the furthest
+	// trim that was proposed.
+	expired, trimProposed          int64
 	historyProposed, closeProposed bool
 }
 
@@ -121,6 +130,7 @@ func Open(config Config) (*Store, error) {
 // Run runs the replica until ctx ends, or the replica fails.
 func (s *Store) Run(ctx context.Context) error {
 	s.mu.Lock()
+	s.lastTrim = s.state.Index
 	s.replica.Trim(s.state.TrimmedUpTo) // The last process may have ended before it could.
 	s.mu.Unlock()
 
@@ -137,12 +147,11 @@ func (s *Store) uptime() time.Duration { return time.Since(s.opened) }
 
 // Configure replaces the settings.
 func (s *Store) Configure(settings Settings) {
-	const segmentsPerLimit, smallest, largest = 8, 64 << 10, 64 << 20
-	s.log.SetSegmentBytes(min(max(settings.MaxBytes/segmentsPerLimit, smallest), largest))
+	s.log.SetSegmentBytes(settings.segmentBytes())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.settings = settings
-	s.jobsFinishedUpTo = 0 // A new group may need older messages.
+	s.passedUpTo = 0 // A new group may need older messages.
 	s.reconcileGroups()
 }
 
@@ -192,7 +201,7 @@ func (s *Store) Status() Status {
 	defer s.mu.Unlock()
 	status := Status{Messages: s.state.Offset - s.state.TrimmedUpTo, Leads: s.leadership != nil}
 	if status.Messages != 0 {
-		status.Bytes = s.log.BytesAfter(s.state.TrimmedUpTo)
+		status.Bytes = s.messageBytesAfter(s.state.TrimmedUpTo)
 	}
 	if s.state.Closed {
 		status.End = new(s.state.Offset)

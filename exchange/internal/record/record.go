@@ -52,6 +52,12 @@ type Progress struct {
 	Delta []byte
 }
 
+// Keep is a [Progress] that also describes jobs which wait for a retry or are dead, by an encoded jobs.Update.
+type Keep struct {
+	Group  int64
+	Update []byte
+}
+
 // RemoveGroup forgets the state of a group of workers.
 type RemoveGroup struct{ Group int64 }
 
@@ -61,10 +67,20 @@ type Close struct{}
 // Level returns the level that the cluster needs before a record may be stored.
 func Level(r Record) int {
 	switch r.(type) {
-	case History, ForgetPublishers:
+	case History, ForgetPublishers, Keep:
 		return 2
 	default:
 		return 1
+	}
+}
+
+// IsBookkeeping reports whether a record is the progress of a group of workers.
+func IsBookkeeping(r Record) bool {
+	switch r.(type) {
+	case Progress, Keep:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -106,6 +122,7 @@ func (r ForgetPublishers) encode() []byte       { return encode('x', numbers{3: 
 func (r ForgetPublishersByTime) encode() []byte { return encode('f', numbers{4: r.Micros}, nil) }
 func (Barrier) encode() []byte                  { return encode('p', numbers{}, nil) }
 func (r Progress) encode() []byte               { return encode('g', numbers{1: r.Group}, r.Delta) }
+func (r Keep) encode() []byte                   { return encode('k', numbers{1: r.Group}, r.Update) }
 func (r RemoveGroup) encode() []byte            { return encode('u', numbers{1: r.Group}, nil) }
 func (Close) encode() []byte                    { return encode('c', numbers{}, nil) }
 
@@ -137,6 +154,8 @@ func Decode(data []byte) (Record, error) {
 		return Barrier{}, nil
 	case 'g':
 		return Progress{Group: n[1], Delta: body}, nil
+	case 'k':
+		return Keep{Group: n[1], Update: body}, nil
 	case 'u':
 		return RemoveGroup{Group: n[1]}, nil
 	case 'c':

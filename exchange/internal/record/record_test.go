@@ -36,6 +36,7 @@ func TestRecordsKeepTheirBytes(t *testing.T) {
 		{ForgetPublishersByTime{5}, 1, stored('f', n{0, 0, 0, 0, 5}, "")},
 		{Barrier{}, 1, stored('p', n{}, "")},
 		{Progress{5, []byte("delta")}, 1, stored('g', n{0, 5}, "delta")},
+		{Keep{5, []byte("update")}, 2, stored('k', n{0, 5}, "update")},
 		{RemoveGroup{5}, 1, stored('u', n{0, 5}, "")},
 		{Close{}, 1, stored('c', n{}, "")},
 	} {

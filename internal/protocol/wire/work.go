@@ -131,7 +131,7 @@ const (
 	Failed     NackKind = iota // the attempt has failed
 	Fatal                      // no further attempt can succeed, so the job is dead
 	NotStarted                 // the job has not run, and keeps its attempt
-	Reported                   // the job was sent as dead, and the worker has published it
+	Reported                   // the job was sent as dead, and the worker has published it; Reason is the DeadTo that it went by
 )
 
 // NackFrame gives back a job.

@@ -33,11 +33,12 @@ type boundary struct {
 	Time, Pos int64
 }
 
-func (e Entry) storedBytes() int { return entryHeaderBytes + len(e.Data) }
+// StoredBytes returns the size of e in a segment.
+func (e Entry) StoredBytes() int { return entryHeaderBytes + len(e.Data) }
 
 // after returns the boundary at the end of e, if e is stored at b.
 func (b boundary) after(e Entry) boundary {
-	return boundary{Point{e.Index, e.Term, e.Offset}, e.Time, b.Pos + int64(e.storedBytes())}
+	return boundary{Point{e.Index, e.Term, e.Offset}, e.Time, b.Pos + int64(e.StoredBytes())}
 }
 
 func (b boundary) isFollowedBy(e Entry) bool {

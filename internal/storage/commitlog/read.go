@@ -64,13 +64,13 @@ func (b *readBatch) done() bool { return b.next == b.end }
 
 // add appends the next entry if it fits, and otherwise ends the batch.
 func (b *readBatch) add(e Entry) {
-	if len(b.entries) > 0 && e.storedBytes() > b.bytesLeft {
+	if len(b.entries) > 0 && e.StoredBytes() > b.bytesLeft {
 		b.end = b.next
 		return
 	}
 	b.entries = append(b.entries, e)
 	b.next++
-	b.bytesLeft = max(b.bytesLeft, 0) - e.storedBytes()
+	b.bytesLeft = max(b.bytesLeft, 0) - e.StoredBytes()
 	if b.bytesLeft < entryHeaderBytes {
 		b.end = b.next
 	}

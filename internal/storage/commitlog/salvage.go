@@ -186,7 +186,7 @@ func (d directory) readLeniently(v view, fileBytes int64) (view, error) {
 			return v, err
 		}
 		if err == nil {
-			v.active.End.Pos = scan.at.Pos - int64(e.storedBytes())
+			v.active.End.Pos = scan.at.Pos - int64(e.StoredBytes())
 			v = v.appended(e)
 		}
 	}

@@ -1,6 +1,9 @@
 package commitlog
 
-import "io/fs"
+import (
+	"fmt"
+	"io/fs"
+)
 
 // SeekOffset returns the index of the entry at which to read on after message number offset. That is the entry
 // that holds the message, if more follow in it, and otherwise the next entry, even one without messages. The
@@ -21,6 +24,22 @@ func (l *Log) SeekOffset(offset int64) (index uint64, err error) {
 		return before.Index + 1, nil
 	}
 	return after.Index + 1, nil
+}
+
+// EntryOf returns the entry that holds message number offset. If that lies in a hole, the [Hole] is the error.
+func (l *Log) EntryOf(offset int64) (Entry, error) {
+	l.readLock.RLock()
+	defer l.readLock.RUnlock()
+	v := l.view()
+	if offset <= v.base().Offset {
+		return Entry{}, ErrTrimmed
+	}
+	if offset > v.last().Offset {
+		return Entry{}, fmt.Errorf("message %d: %w", offset, ErrBeyondEnd)
+	}
+	reached := func(b boundary) bool { return b.Offset >= offset }
+	e, _, _, err := l.findEntry(v, v.search(reached), reached)
+	return e, err
 }
 
 // timeSeek caches the last result of SeekTime. Retention asks again and again, and an idle log should not be read
@@ -95,25 +114,31 @@ func (l *Log) BytesAfter(offset int64) int64 {
 // find returns the boundaries around the first entry of segment i at whose end reached is true. If there is none,
 // both are the segment's end. If the entry is in a hole, they are those around the hole, which is also the error.
 func (l *Log) find(v view, i int, reached boundaryTest) (before, after boundary, err error) {
+	_, before, after, err = l.findEntry(v, i, reached)
+	return before, after, err
+}
+
+// findEntry is find, and returns the entry too.
+func (l *Log) findEntry(v view, i int, reached boundaryTest) (e Entry, before, after boundary, err error) {
 	if l.closed {
-		return before, after, fs.ErrClosed
+		return e, before, after, fs.ErrClosed
 	}
 	if s := v.segment(i); s.empty() || !reached(s.End) {
-		return s.End, s.End, nil
+		return e, s.End, s.End, nil
 	}
 	scan, err := l.scanNear(v, i, reached)
 	if err != nil {
-		return before, after, err
+		return e, before, after, err
 	}
 	defer scan.Close()
 	for {
 		before = scan.at
-		_, err := scan.next()
+		e, err := scan.next()
 		if ignoreHole(err) != nil {
-			return boundary{}, boundary{}, err
+			return e, boundary{}, boundary{}, err
 		}
 		if reached(scan.at) {
-			return before, scan.at, err
+			return e, before, scan.at, err
 		}
 	}
 }

@@ -1,0 +1,97 @@
+package jobs
+
+import (
+	"iter"
+)
+
+// This file has what an operator can do to a group's jobs.
+
+// DeadAfter returns up to limit of the dead jobs after an offset, oldest first.
+func (s *Scheduler) DeadAfter(offset int64, limit int) (dead []Kept) {
+	for e := range s.kept.after(offset, hasDead) {
+		if len(dead) == limit {
+			break
+		}
+		if e.status.IsDead() {
+			dead = append(dead, s.describe(&e, 0))
+		}
+	}
+	return dead
+}
+
+// AllDead yields the offsets of the dead jobs, for RetryDead or PurgeDead.
+func (s *Scheduler) AllDead() iter.Seq[int64] {
+	return func(yield func(int64) bool) {
+		for e := range s.kept.after(0, hasDead) {
+			if e.status.IsDead() && !yield(e.offset) {
+				return
+			}
+		}
+	}
+}
+
+// RetryDead gives those of some jobs that are dead their attempts anew, and returns their number.
+func (s *Scheduler) RetryDead(offsets iter.Seq[int64], now int64) (n int64) {
+	for offset := range offsets {
+		if e := s.kept.find(offset); e != nil && e.status.IsDead() {
+			e.attempts = 0
+			s.postpone(s.setLazily(offset, Waiting), now)
+			n++
+		}
+	}
+	return n
+}
+
+// PurgeDead drops those of some jobs that are dead, and returns their number.
+func (s *Scheduler) PurgeDead(offsets iter.Seq[int64]) (n int64) {
+	for offset := range offsets {
+		if e := s.kept.find(offset); e != nil && e.status.IsDead() {
+			s.setLazily(offset, Gone)
+			n++
+		}
+	}
+	return n
+}
+
+// PurgeWaiting drops the jobs that are neither in flight nor dead, given the offset of the log's end. It
+// counts them as [Scheduler.Stats] does.
+func (s *Scheduler) PurgeWaiting(end int64) int64 {
+	n := max(end-s.Scanned, 0) + int64(s.fresh.count)
+	for e := range s.kept.after(0, func(t *totals) bool { return t.count[Waiting] > 0 }) {
+		if e.status == Waiting {
+			s.setLazily(e.offset, Gone)
+			n++
+		}
+	}
+	s.dropRetries()
+	s.rescan(max(end, s.Scanned))
+	return n
+}
+
+// Rewind makes every message after an offset a fresh job, whatever has become of it, and skips the
+// fresh jobs up to there. The log must have those messages.
+func (s *Scheduler) Rewind(offset int64) {
+	for _, a := range s.attempts {
+		if a.Offset > offset {
+			s.keep(a)
+		}
+	}
+	for done := range s.changed { // The State must drop these even if they are sent and acked again before the next round.
+		if done > offset && s.kept.find(done) == nil {
+			s.kept.insert(done).listed = true
+		}
+	}
+	for e := range s.kept.after(offset, allPages) {
+		s.setLazily(e.offset, Gone)
+	}
+	s.dropRetries()
+	s.rescan(offset)
+	s.lastSent = min(s.lastSent, offset)
+}
+
+// DropLost drops a kept job whose message the log has lost for good.
+func (s *Scheduler) DropLost(offset int64) {
+	if e := s.kept.find(offset); e != nil {
+		s.set(e, Gone)
+	}
+}

@@ -1,0 +1,64 @@
+package msglog
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/internal/units"
+)
+
+// checkRoom says why the log may take no more messages, or returns nil.
+func (s *Store) checkRoom() error {
+	if err := s.diskFault(); err != nil {
+		return fmt.Errorf("no room: %w", err)
+	}
+	limit := s.settings.MaxBytes
+	if len(s.settings.Groups) > 0 {
+		if err := s.checkGroups(limit); err != nil {
+			return err
+		}
+	}
+	if s.settings.WhenFull == bsonproto.RefuseNew && s.holdsAfter(s.state.TrimmedUpTo, limit) {
+		return fmt.Errorf("no room: the Exchange holds its limit of %s; raise --max-bytes, or wait for --max-age", units.FormatSize(limit))
+	}
+	return nil
+}
+
+func (s *Store) diskFault() error { return cmp.Or(s.config.DiskFault(), s.settings.ReplicasFull) }
+
+// checkGroups names the group that has filled the log, if one has.
+func (s *Store) checkGroups(limit int64) error {
+	if bytes, _ := s.state.kept(); bytes >= limit {
+		return fmt.Errorf("no room: the Exchange holds its limit of %s in failed jobs, most of them of the group %s; retry or purge its dead jobs, or raise --max-bytes",
+			units.FormatSize(limit), s.groupWithLeast(func(g *jobs.State) int64 { return -g.Kept.Bytes }))
+	}
+	if s.holdsAfter(s.passedUpTo, limit) {
+		s.passedUpTo = s.passedOffset() // Only now is it worth going through the jobs.
+	}
+	holder := (*jobs.State).Passed
+	switch copied := s.state.copiedUpTo(); {
+	case s.holdsAfter(s.passedUpTo, limit):
+	case s.holdsAfter(copied, 2*limit+maxCopyLag): // Failed jobs cannot be copied, or not as fast as messages come.
+		holder = (*jobs.State).CopiedUpTo
+	default:
+		return nil
+	}
+	return fmt.Errorf("no room: the Exchange holds its limit of %s in jobs that the group %s has not finished; "+
+		"give that group workers, resume it, purge or remove it, or raise --max-bytes", units.FormatSize(limit), s.groupWithLeast(holder))
+}
+
+// maxCopyLag is about what may be published between two rounds of upkeep.
+const maxCopyLag = 256 << 20
+
+// holdsAfter reports whether the messages after an offset, with those on their way, take so many bytes.
+func (s *Store) holdsAfter(offset, bytes int64) bool {
+	if s.state.Offset <= offset {
+		return false
+	}
+	if s.leadership != nil && s.state.usage.end().bookkeeping > 0 { // Otherwise the log itself counts them.
+		bytes -= s.leadership.unappliedBytes
+	}
+	return s.messageBytesAfter(offset) >= bytes
+}
