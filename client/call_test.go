@@ -109,6 +109,7 @@ func callInBackground(t *testing.T, c *client.Client, key string, timeout time.D
 // onBothKinds runs a test on a durable queue and on a transient one.
 func onBothKinds(t *testing.T, test scenario) {
 	t.Helper()
+	t.Run("durable", func(t *testing.T) { simulateJobs(t, test) })
 	t.Run("transient", func(t *testing.T) { simulateQueue(t, testkit.Options{}, test) })
 }
 
@@ -178,5 +179,27 @@ func TestACallThatTimesOutWhileTheQueueIsDownIsNeverSent(t *testing.T) {
 		must(t, c.StartQueue(t.Context(), queue))
 		must(t, receive(t, callInBackground(t, c, "after", time.Minute)))
 		s.expect(t, "before#1", "after#1")
+	})
+}
+
+func TestACallCountsAGroupThatWasJustCreatedOrRemoved(t *testing.T) {
+	t.Parallel()
+	simulateJobs(t, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		first := callInBackground(t, c, "waits for a group", time.Minute)
+		time.Sleep(time.Second)
+		startWorker(t, c, client.WorkerConfig{}, shout)
+		must(t, receive(t, first))
+
+		second := client.GroupConfig{Queue: queue, Name: "second"}
+		must(t, c.CreateGroup(t.Context(), second))
+		expectRefusedCall(t, c, "", "k", client.ErrSeveralGroups, "second")
+		waiting := inBackground(func() error {
+			_, err := c.CallWith(t.Context(), client.CallConfig{Queue: queue, Group: second.Name}, nil, nil)
+			return err
+		})
+		time.Sleep(time.Second)
+		must(t, connect(t, cluster).RemoveGroup(t.Context(), queue, second.Name))
+		expectShout(t, c)
+		expectIs(t, receive(t, waiting), client.ErrNoGroup)
 	})
 }

@@ -150,7 +150,7 @@ func (d *durable) serve(c *zmtp.Conn, hello wire.Hello) error {
 	case wire.Work:
 		return d.serveWorker(ctx, c, hello)
 	case wire.Results:
-		return d.runThenLinger(ctx, c, func() error { return d.serveCaller(c, hello) })
+		return d.runThenLinger(ctx, c, func() error { return d.serveCaller(c, hello, &d.callers) })
 	}
 	return c.RunOrClose(ctx, func() error {
 		switch hello.Service {

@@ -7,17 +7,13 @@ import (
 	"fmt"
 	"io"
 	"sync"
-	"time"
 
 	"github.com/roq-go/roq/bsonproto"
-	"github.com/roq-go/roq/exchange/internal/calls"
 	"github.com/roq-go/roq/exchange/internal/dispatch"
 	"github.com/roq-go/roq/exchange/internal/jobs"
-	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
-	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -56,21 +52,6 @@ func (v *sharedValues) join(c *zmtp.Conn) (leave func()) {
 	}
 }
 
-// sendOrDisconnect queues a frame that must not be dropped, or ends a connection that has no room for it.
-func sendOrDisconnect(c *zmtp.Conn, f wire.Frame) {
-	if c.IsFull() || f.Write(c) != nil {
-		c.SetReadDeadline(time.Now())
-	}
-}
-
-// startHeartbeat shows the client that this leader is alive, until the returned function is called.
-func startHeartbeat(c *zmtp.Conn) (stop func()) {
-	return c.StartPulse(wire.MaxSilence, func() error {
-		sendOrDisconnect(c, wire.Frame{Kind: wire.Mark})
-		return nil
-	})
-}
-
 // serveWorker sends a group's jobs to one worker, and takes its answers.
 func (d *durable) serveWorker(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
 	group, err := d.dispatchers.Find(ctx, hello.Group)
@@ -101,63 +82,6 @@ func (d *durable) serveWorker(ctx context.Context, c *zmtp.Conn, hello wire.Hell
 		}
 		return err
 	})
-}
-
-// workerConn is a worker's connection.
-type workerConn struct {
-	jobs.Worker
-	conn *zmtp.Conn
-	// wantsRecorded is false for a worker of level 1.
-	wantsRecorded bool
-
-	mu sync.Mutex
-	// recorded counts the answers that are replicated, and told those of them that the worker knows of.
-	recorded, told int64
-	// untoldBytes is the size of the answers that have come since it was last told.
-	untoldBytes int
-}
-
-// maxUntoldBytes of answers make a worker hear at once when they are recorded, since it keeps them until then.
-const maxUntoldBytes = 1 << 20
-
-func newWorkerConn(c *zmtp.Conn, workerLevel int) *workerConn {
-	w := &workerConn{conn: c, wantsRecorded: workerLevel > level.First}
-	w.Offer = func(n int64) { sendOrDisconnect(c, wire.OfferFrame{Jobs: n}.Frame()) }
-	w.Recorded = w.setRecorded
-	return w
-}
-
-func (w *workerConn) setRecorded(answers int64) {
-	w.mu.Lock()
-	w.recorded = answers
-	urgent := w.untoldBytes >= maxUntoldBytes
-	w.mu.Unlock()
-	if urgent {
-		w.sendRecorded()
-	}
-}
-
-// appendRecorded appends a Recorded frame, if there is news. The caller holds the lock until that is written.
-func (w *workerConn) appendRecorded(dst []byte) []byte {
-	if !w.wantsRecorded || w.told == w.recorded {
-		return dst
-	}
-	w.told, w.untoldBytes = w.recorded, 0
-	return wire.RecordedFrame{Answers: w.told}.Frame().Append(dst)
-}
-
-func (w *workerConn) sendRecorded() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if frame := w.appendRecorded(nil); frame != nil {
-		_ = w.conn.Write(frame) // If this fails, so does the next read.
-	}
-}
-
-func (w *workerConn) heartbeat() error {
-	w.sendRecorded()
-	sendOrDisconnect(w.conn, wire.Frame{Kind: wire.Mark})
-	return nil
 }
 
 // serve reads the worker's frames until the connection fails, or canServe returns false.
@@ -197,7 +121,9 @@ func (w *workerConn) handle(s *jobs.Scheduler, f wire.Frame, now int64) error {
 	case wire.Take:
 		take := f.Take()
 		w.Free = min(max(take.Free, 0), maxFree)
-		return w.sendJobs(s, min(take.Reserved, wire.MaxTake), now)
+		return w.sendJobs(func(send func(wire.Frame)) {
+			s.Assign(&w.Worker, min(take.Reserved, wire.MaxTake), now, func(m jobs.Message, attempt int64) { send(jobFrame(m, attempt)) })
+		})
 	case wire.Extend:
 		for offset := range wire.Offsets(f.Body) {
 			s.Extend(&w.Worker, offset, now)
@@ -224,56 +150,12 @@ func (w *workerConn) handleAnswer(s *jobs.Scheduler, f wire.Frame, now int64) er
 	default:
 		return fmt.Errorf("a worker sent an unknown frame, of the kind %q", f.Kind)
 	}
-	w.Answers++
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.untoldBytes += wire.HeaderSize + len(f.Body)
+	w.countAnswer(f)
 	return nil
-}
-
-// serveCaller sends the outcomes of one client's calls.
-func (d *durable) serveCaller(c *zmtp.Conn, hello wire.Hello) error {
-	accept := func() error { return wire.Accept(c, wire.Welcome{MaxPayload: d.maxPayload}) }
-	leave, err := d.callers.Join(hello.Client, server.Caller(c).Name(), accept, func(o calls.Outcome) {
-		sendOrDisconnect(c, o.Frame())
-	})
-	if errors.Is(err, calls.ErrCallerTaken) {
-		return wire.Refuse(c, bsonproto.ReasonUnavailable, "%v", err)
-	}
-	if err != nil {
-		return err
-	}
-	defer leave()
-	defer startHeartbeat(c)()
-	for {
-		if err := readProgress(c); err != nil {
-			return err
-		}
-	}
 }
 
 func jobFrame(m jobs.Message, attempt int64) wire.Frame {
 	return wire.JobFrame{
 		Offset: m.Offset, Attempt: attempt, StoredMicros: m.Time, Dead: m.Dead, Error: m.Error, Message: message.Batch{Bytes: m.Bytes, Count: 1},
 	}.Frame()
-}
-
-// sendJobs answers a worker that has reserved slots. Small jobs go out in one write, and large ones are
-// not copied.
-func (w *workerConn) sendJobs(s *jobs.Scheduler, slots, now int64) (err error) {
-	out := getBuffer(0)
-	defer out.release()
-	s.Assign(&w.Worker, slots, now, func(m jobs.Message, attempt int64) {
-		f := jobFrame(m, attempt)
-		if len(f.Body) <= memory.Large {
-			out.bytes = f.Append(out.bytes)
-			return
-		}
-		err = errors.Join(err, w.conn.Write(out.bytes), w.conn.WriteShared(f.AppendHeader(nil, len(f.Body)), f.Body))
-		out.bytes = out.bytes[:0]
-	})
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	out.bytes = wire.ServedFrame{}.Frame().Append(w.appendRecorded(out.bytes))
-	return errors.Join(err, w.conn.Write(out.bytes))
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync/atomic"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -49,12 +48,12 @@ func (t *transient) serveWorker(c *zmtp.Conn, hello wire.Hello) error {
 	for _, prefix := range hello.Prefixes {
 		config.Prefixes = append(config.Prefixes, string(prefix))
 	}
-	// If one of these writes fails, so does the next read.
-	welcome := func() {
+	welcome := func() { // If one of these writes fails, so does the next read.
 		_ = wire.Accept(c, wire.Welcome{MaxPayload: t.maxPayload})
 		_ = wire.Frame{Kind: wire.Values, Body: bsonproto.Marshal(wire.SharedValues{})}.Write(c)
 	}
-	w, err := t.router.groups.Join(config, welcome, func(jobs int64) { _ = wire.OfferFrame{Jobs: jobs}.Frame().Write(c) })
+	conn := newWorkerConn(c, hello.Level)
+	w, err := t.router.groups.Join(config, &conn.Worker, welcome)
 	if err != nil {
 		return refuseInvalid(c, err)
 	}
@@ -62,7 +61,7 @@ func (t *transient) serveWorker(c *zmtp.Conn, hello wire.Hello) error {
 	defer t.reportNow.Notify()
 
 	silence := time.AfterFunc(hello.AckTimeout, c.Interrupt)
-	err = t.readWorker(c, w, func() { silence.Reset(hello.AckTimeout) })
+	err = t.readWorker(conn, w, func() { silence.Reset(hello.AckTimeout) })
 	if !silence.Stop() {
 		err = fmt.Errorf("its worker was silent for %v", hello.AckTimeout)
 		w.Leave(err.Error())
@@ -73,55 +72,30 @@ func (t *transient) serveWorker(c *zmtp.Conn, hello wire.Hello) error {
 }
 
 // readWorker serves a worker's frames until one cannot be read. It calls heard after each.
-func (t *transient) readWorker(c *zmtp.Conn, w *transientjobs.Worker, heard func()) error {
-	var answers atomic.Int64
-	var recorded int64
-	record := func() error { // An answer is as safe as it can be once it is read.
-		if n := answers.Load(); n > recorded {
-			recorded = n
-			return wire.RecordedFrame{Answers: n}.Frame().Write(c)
-		}
-		return nil
-	}
-	defer record() //nolint:errcheck // The connection has ended already.
-	defer c.StartPulse(wire.MaxSilence, record)()
-	var taken []wire.JobFrame
+func (t *transient) readWorker(conn *workerConn, w *transientjobs.Worker, heard func()) error {
+	defer conn.sendRecorded()
+	defer conn.conn.StartPulse(wire.MaxSilence, conn.heartbeat)()
 	for {
-		f, err := wire.ReadFrame(c, t.frameLimit())
+		f, err := wire.ReadFrame(conn.conn, t.frameLimit())
 		if err != nil {
 			return err
 		}
 		heard()
-		taken, err = w.Handle(f, taken[:0], zmtp.BehindBytes)
 		switch f.Kind {
-		case wire.Ack, wire.Nack, wire.Result:
-			answers.Add(1)
 		case wire.Take:
-			err = writeJobs(c, taken)
-			clear(taken)
+			err = conn.sendJobs(func(send func(wire.Frame)) { w.Take(f.Take(), zmtp.BehindBytes, send) })
+		case wire.Capacity:
+			w.SetFree(f.Capacity().Free)
+		case wire.Extend: // A job has no deadline here, since it could not be sent again.
 		default:
+			err = w.Answer(f)
+			conn.countAnswer(f)
+			conn.setRecorded(conn.Answers) // Nothing is stored, so an answer is as safe as it gets.
 		}
-		if err := errors.Join(err, c.CatchUp(t.stopped)); err != nil {
+		if err := errors.Join(err, conn.conn.CatchUp(t.stopped)); err != nil {
 			return err
 		}
 	}
-}
-
-// writeJobs answers a take. Small jobs go out in one write, and large ones are not copied.
-func writeJobs(c *zmtp.Conn, taken []wire.JobFrame) (err error) {
-	out := getBuffer(0)
-	defer out.release()
-	for _, job := range taken {
-		f := job.Frame()
-		if len(f.Body) <= zmtp.BehindBytes {
-			out.bytes = f.Append(out.bytes)
-			continue
-		}
-		err = errors.Join(err, c.Write(out.bytes), c.WriteShared(f.AppendHeader(nil, len(f.Body)), f.Body))
-		out.bytes = out.bytes[:0]
-	}
-	out.bytes = wire.ServedFrame{}.Frame().Append(out.bytes)
-	return errors.Join(err, c.Write(out.bytes))
 }
 
 // countJobs drops the calls that have timed out, and adds the groups' jobs to the Exchange's traffic.

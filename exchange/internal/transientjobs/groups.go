@@ -12,6 +12,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/calls"
+	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
@@ -52,8 +53,10 @@ type group struct {
 	name     string
 	hash     uint64
 	prefixes []string // sorted
-	workers  []*Worker
-	// offerAgain fires when an offer has gone unanswered for too long.
+	began    time.Time
+	// offers has the part of each of the workers that [jobs.MakeOffers] needs.
+	workers    []*Worker
+	offers     []*jobs.Worker
 	offerAgain *time.Timer
 	// waiting holds the jobs that no worker has, oldest first, and waitingBytes is their cost.
 	waiting         []job
@@ -110,7 +113,7 @@ func (gs *Groups) groupFor(config bsonproto.Group) (*group, error) {
 	case len(gs.byName) >= bsonproto.MaxGroups:
 		return nil, fmt.Errorf("the queue has %d groups, the most that a queue may have", bsonproto.MaxGroups)
 	}
-	g := &group{name: config.Name, hash: wire.GroupHash(config.Name), prefixes: prefixes}
+	g := &group{name: config.Name, hash: wire.GroupHash(config.Name), prefixes: prefixes, began: time.Now()}
 	if gs.byName == nil {
 		gs.byName = map[string]*group{}
 	}

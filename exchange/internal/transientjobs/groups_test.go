@@ -9,6 +9,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/calls"
+	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
@@ -28,7 +29,7 @@ func newRig(t *testing.T) *rig {
 }
 
 func (r *rig) tryJoin(name string, prefixes ...string) (*Worker, error) {
-	return r.Join(bsonproto.Group{Name: name, Prefixes: prefixes, AckTimeoutMillis: 1000}, func() {}, func(int64) {})
+	return r.Join(bsonproto.Group{Name: name, Prefixes: prefixes, AckTimeoutMillis: 1000}, &jobs.Worker{Offer: func(int64) {}}, func() {})
 }
 
 func (r *rig) join(name string, prefixes ...string) *Worker {
@@ -59,22 +60,22 @@ func (r *rig) add(frame wire.BatchFrame) bool {
 	return true
 }
 
-// send returns the offsets of the jobs that answer a worker's frame.
-func (r *rig) send(w *Worker, f wire.Frame) (offsets []int64) {
+func (r *rig) answer(w *Worker, f wire.Frame) {
 	r.t.Helper()
-	taken, err := w.Handle(f, nil, 1<<30)
-	if err != nil {
+	if err := w.Answer(f); err != nil {
 		r.t.Fatal(err)
 	}
-	for _, job := range taken {
-		offsets = append(offsets, job.Offset)
-	}
-	return offsets
 }
 
+// expectTake expects the jobs of these offsets.
 func (r *rig) expectTake(w *Worker, slots int64, want ...int64) {
 	r.t.Helper()
-	if got := r.send(w, wire.TakeFrame{Reserved: slots}.Frame()); !slices.Equal(got, want) {
+	var got []int64
+	w.Take(wire.TakeFrame{Reserved: slots}, 1<<30, func(f wire.Frame) {
+		job, _ := f.Job() // A malformed one has the offset 0.
+		got = append(got, job.Offset)
+	})
+	if !slices.Equal(got, want) {
 		r.t.Fatalf("got the jobs %v, want %v", got, want)
 	}
 }
@@ -173,9 +174,9 @@ func TestOnlyAJobThatHasNotStartedIsSentAgain(t *testing.T) {
 			r.add(published("k", 1))
 		}
 		r.expectTake(first, 3, 1, 2, 3)
-		r.send(second, wire.NackFrame{Offset: 1, Kind: wire.NotStarted}.Frame()) // It is not this worker's.
-		r.send(first, wire.NackFrame{Offset: 2, Kind: wire.NotStarted}.Frame())
-		r.send(first, wire.NackFrame{Offset: 3}.Frame())
+		r.answer(second, wire.NackFrame{Offset: 1, Kind: wire.NotStarted}.Frame()) // It is not this worker's.
+		r.answer(first, wire.NackFrame{Offset: 2, Kind: wire.NotStarted}.Frame())
+		r.answer(first, wire.NackFrame{Offset: 3}.Frame())
 		first.Leave("it has gone")
 		r.expectTake(second, 9, 2, 4)
 		if got := r.Stats(time.Now())[0]; got != (bsonproto.GroupStats{Name: "g", InFlight: 2, Workers: 1, Failed: 2}) {

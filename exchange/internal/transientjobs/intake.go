@@ -165,8 +165,8 @@ func (gs *Groups) reserve() bool {
 
 // enqueue copies a group's share into its block, and offers those jobs.
 func (gs *Groups) enqueue(g *group) {
-	s, now := &g.incoming, time.Now()
-	s.block.jobs, s.block.came, s.block.cameMicros = len(s.jobs), now, gs.Clock.Now().UnixMicro()
+	s := &g.incoming
+	s.block.jobs, s.block.came, s.block.cameMicros = len(s.jobs), time.Now(), gs.Clock.Now().UnixMicro()
 	messages := make([]byte, 0, s.size)
 	for _, j := range s.jobs {
 		start := len(messages)
@@ -176,7 +176,7 @@ func (gs *Groups) enqueue(g *group) {
 		g.waitingBytes += j.cost()
 	}
 	s.block = nil
-	gs.makeOffers(g, now)
+	gs.makeOffers(g)
 }
 
 func (gs *Groups) dropIncoming(g *group, why wire.Rejection, detail string) {

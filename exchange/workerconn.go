@@ -1,0 +1,104 @@
+package exchange
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/zmtp"
+)
+
+// workerConn is a worker's connection to an Exchange of either kind.
+type workerConn struct {
+	jobs.Worker
+	conn *zmtp.Conn
+	// wantsRecorded is false for a worker of level 1.
+	wantsRecorded bool
+
+	mu sync.Mutex
+	// recorded counts the answers that are safe, and told those of them that the worker knows of.
+	recorded, told int64
+	// untoldBytes is the size of the answers that have come since it was last told.
+	untoldBytes int
+}
+
+// maxUntoldBytes of answers make a worker hear at once when they are recorded, since it keeps them until then.
+const maxUntoldBytes = 1 << 20
+
+func newWorkerConn(c *zmtp.Conn, workerLevel int) *workerConn {
+	w := &workerConn{conn: c, wantsRecorded: workerLevel > level.First}
+	w.Offer = func(n int64) { sendOrDisconnect(c, wire.OfferFrame{Jobs: n}.Frame()) }
+	w.Recorded = w.setRecorded
+	return w
+}
+
+func (w *workerConn) setRecorded(answers int64) {
+	w.mu.Lock()
+	w.recorded = answers
+	urgent := w.untoldBytes >= maxUntoldBytes
+	w.mu.Unlock()
+	if urgent {
+		w.sendRecorded()
+	}
+}
+
+// appendRecorded appends a Recorded frame, if there is news. The caller holds the lock until that is written.
+func (w *workerConn) appendRecorded(dst []byte) []byte {
+	if !w.wantsRecorded || w.told == w.recorded {
+		return dst
+	}
+	w.told, w.untoldBytes = w.recorded, 0
+	return wire.RecordedFrame{Answers: w.told}.Frame().Append(dst)
+}
+
+func (w *workerConn) sendRecorded() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if frame := w.appendRecorded(nil); frame != nil {
+		_ = w.conn.Write(frame) // If this fails, so does the next read.
+	}
+}
+
+func (w *workerConn) heartbeat() error {
+	w.sendRecorded()
+	sendOrDisconnect(w.conn, wire.Frame{Kind: wire.Mark})
+	return nil
+}
+
+// countAnswer counts a frame of acks or nacks.
+func (w *workerConn) countAnswer(f wire.Frame) {
+	w.Answers++
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.untoldBytes += wire.HeaderSize + len(f.Body)
+}
+
+// sendJobs answers a worker that has reserved slots, with the jobs that assign sends. Small jobs go out in
+// one write, and large ones are not copied.
+func (w *workerConn) sendJobs(assign func(send func(wire.Frame))) (err error) {
+	out := getBuffer(0)
+	defer out.release()
+	assign(func(f wire.Frame) {
+		if len(f.Body) <= memory.Large {
+			out.bytes = f.Append(out.bytes)
+			return
+		}
+		err = errors.Join(err, w.conn.Write(out.bytes), w.conn.WriteShared(f.AppendHeader(nil, len(f.Body)), f.Body))
+		out.bytes = out.bytes[:0]
+	})
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	out.bytes = wire.ServedFrame{}.Frame().Append(w.appendRecorded(out.bytes))
+	return errors.Join(err, w.conn.Write(out.bytes))
+}
+
+// sendOrDisconnect queues a frame that must not be dropped, or ends a connection that has no room for it.
+func sendOrDisconnect(c *zmtp.Conn, f wire.Frame) {
+	if c.IsFull() || f.Write(c) != nil {
+		c.SetReadDeadline(time.Now())
+	}
+}
