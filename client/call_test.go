@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -201,5 +203,31 @@ func TestACallCountsAGroupThatWasJustCreatedOrRemoved(t *testing.T) {
 		must(t, connect(t, cluster).RemoveGroup(t.Context(), queue, second.Name))
 		expectShout(t, c)
 		expectIs(t, receive(t, waiting), client.ErrNoGroup)
+	})
+}
+
+// slowConn reads 2 MiB a second at most.
+type slowConn struct{ net.Conn }
+
+func (c slowConn) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b[:min(len(b), 64<<10)])
+	time.Sleep(time.Duration(n) * time.Second / (2 << 20))
+	return n, err
+}
+
+func TestAJobAndItsResultMayBeLargerThanAnOutbox(t *testing.T) {
+	t.Parallel()
+	options := testkit.Options{Configure: func(_ int, o *settings.Options) { o.MaxPending = 1 << 20 }}
+	simulateQueue(t, options, func(t *testing.T, cluster *testkit.Cluster, _ *client.Client) {
+		c := connect(t, cluster, func(config *client.Config) {
+			config.Dial = func(ctx context.Context, addr string) (net.Conn, error) {
+				conn, err := cluster.Dial(ctx, addr)
+				return slowConn{conn}, err
+			}
+		})
+		startWorker(t, c, client.WorkerConfig{}, func(_ context.Context, job *client.Job) ([]byte, error) { return job.Payload, nil })
+		if got, err := c.Call(t.Context(), queue, nil, make([]byte, 4<<20)); err != nil || len(got) != 4<<20 {
+			t.Errorf("got %d bytes, %v", len(got), err)
+		}
 	})
 }

@@ -32,7 +32,7 @@ func (x *Exchange) serveCaller(c *zmtp.Conn, hello wire.Hello, callers *calls.Ca
 // startHeartbeat shows the client that this Exchange is alive, until the returned function is called.
 func startHeartbeat(c *zmtp.Conn) (stop func()) {
 	return c.StartPulse(wire.MaxSilence, func() error {
-		sendOrDisconnect(c, wire.Frame{Kind: wire.Mark})
+		sendHeartbeat(c)
 		return nil
 	})
 }

@@ -31,7 +31,8 @@ const maxUntoldBytes = 1 << 20
 
 func newWorkerConn(c *zmtp.Conn, workerLevel int) *workerConn {
 	w := &workerConn{conn: c, wantsRecorded: workerLevel > level.First}
-	w.Offer = func(n int64) { sendOrDisconnect(c, wire.OfferFrame{Jobs: n}.Frame()) }
+	// An offer needs no room, since the next one waits for the answer. If the write fails, so does the next read.
+	w.Offer = func(n int64) { _ = wire.OfferFrame{Jobs: n}.Frame().Write(c) }
 	w.Recorded = w.setRecorded
 	return w
 }
@@ -65,7 +66,7 @@ func (w *workerConn) sendRecorded() {
 
 func (w *workerConn) heartbeat() error {
 	w.sendRecorded()
-	sendOrDisconnect(w.conn, wire.Frame{Kind: wire.Mark})
+	sendHeartbeat(w.conn)
 	return nil
 }
 
@@ -100,5 +101,13 @@ func (w *workerConn) sendJobs(assign func(send func(wire.Frame))) (err error) {
 func sendOrDisconnect(c *zmtp.Conn, f wire.Frame) {
 	if c.IsFull() || f.Write(c) != nil {
 		c.SetReadDeadline(time.Now())
+	}
+}
+
+// sendHeartbeat sends nothing while other bytes wait. One large job or result can fill the outbox, and must
+// not cost the connection.
+func sendHeartbeat(c *zmtp.Conn) {
+	if c.Pending() == 0 {
+		sendOrDisconnect(c, wire.Frame{Kind: wire.Mark})
 	}
 }
