@@ -3,9 +3,11 @@ package client_test
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
@@ -136,5 +138,108 @@ func TestNoJobIsLostWithWorkersAndHostsKilled(t *testing.T) {
 		})
 		awaitJobsDone(t, c, int64(len(dead)))
 		t.Logf("%d jobs were done in %d attempts, and %d are dead", r.distinct.Load(), started.Load(), len(dead))
+	})
+}
+
+func TestAPlannedChangeOfLeaderRepeatsAndKillsNoJob(t *testing.T) {
+	t.Parallel()
+	const jobs, rounds = 6000, 3
+	restart := func(_ *testing.T, host *testkit.Node, _ *client.Client) {
+		host.Stop()
+		time.Sleep(time.Second)
+		host.Start()
+	}
+	for name, test := range map[string]struct {
+		options testkit.Options
+		change  func(*testing.T, *testkit.Node, *client.Client)
+	}{
+		"the only host restarts": {testkit.Options{}, restart},
+		"the leader restarts":    {testkit.Options{Hosts: 3, SeparateGCM: true}, restart},
+		"the leader is drained": {testkit.Options{Hosts: 4, SeparateGCM: true}, func(t *testing.T, host *testkit.Node, c *client.Client) {
+			must(t, c.DrainHost(t.Context(), host.Name()))
+			awaitReplicas(t, c, 3, host.Name())
+			must(t, c.ResumeHost(t.Context(), host.Name()))
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			simulateDurableQueue(t, test.options, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+				spread(t, c, 1, jobs)
+				awaitReplicas(t, c, min(len(cluster.Hosts()), 3))
+				delayClients(cluster)
+				r := newRuns(jobs)
+				var hurry atomic.Bool
+				handle := func(ctx context.Context, job *client.Job) ([]byte, error) {
+					switch {
+					case hurry.Load():
+					case job.Offset%500 == 0: // It outlasts the next leader's wait, so it must be claimed.
+						time.Sleep(8 * time.Second)
+					default:
+						time.Sleep(time.Duration(job.Offset%200) * time.Millisecond)
+					}
+					return r.handle(ctx, job)
+				}
+				var workers []runningWorker
+				for _, concurrency := range []int{1, 20} {
+					workers = append(workers, startWorker(t, c, client.WorkerConfig{GroupConfig: client.GroupConfig{MaxAttempts: 1}, Concurrency: concurrency}, handle))
+				}
+				for range rounds {
+					r.await(t, int(r.distinct.Load())+500)
+					leader := describe(t, c).Exchanges[0].Host
+					test.change(t, cluster.Node(slices.IndexFunc(cluster.Hosts(), func(n *testkit.Node) bool { return n.Name() == leader })), c)
+				}
+				hurry.Store(true)
+				r.await(t, jobs)
+				awaitJobsDone(t, c, 0)
+				for _, w := range workers {
+					w.stopAndWait(t)
+				}
+				for n := range r.each {
+					if count := r.each[n].Load(); count != 1 {
+						t.Fatalf("job %d ran %d times", n, count)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestAnswersWaitOutARestartAlsoWhileTheirWorkerStops(t *testing.T) {
+	t.Parallel()
+	simulateJobs(t, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		s, release := newSeen(), make(chan struct{})
+		submit(t, c, "done", "poison")
+		config := client.WorkerConfig{GroupConfig: client.GroupConfig{MaxAttempts: 1}, Concurrency: 2}
+		w := startWorker(t, c, config, func(ctx context.Context, job *client.Job) ([]byte, error) {
+			_, _ = s.hold(t, release)(ctx, job) // Nothing cancels ctx here.
+			return shout(ctx, job)
+		})
+		s.expect(t, "done#1", "poison#1")
+		cluster.Node(0).Stop()
+		w.stop()
+		close(release)
+		time.Sleep(time.Second)
+		cluster.Node(0).Start()
+		must(t, w.result())
+		startWorker(t, c, client.WorkerConfig{}, s.ack)
+		awaitJobsDone(t, c, 1)
+		if dead, err := c.DeadJobs(t.Context(), queue, group); err != nil || len(dead) != 1 || dead[0].Error != "it tastes bad" || len(s) > 0 {
+			t.Errorf("got the dead jobs %+v, %v, and %d more jobs", dead, err, len(s))
+		}
+	})
+}
+
+func TestResultsPastTheBoundOfUnrecordedAnswersAllArrive(t *testing.T) {
+	t.Parallel()
+	simulateJobs(t, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		result := make([]byte, 5<<20)
+		startWorker(t, c, client.WorkerConfig{}, func(context.Context, *client.Job) ([]byte, error) { return result, nil })
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		for range 3 {
+			if got, err := c.Call(ctx, queue, []byte("k"), nil); err != nil || len(got) != len(result) {
+				t.Fatalf("got %d bytes, %v", len(got), err)
+			}
+		}
 	})
 }
