@@ -21,6 +21,11 @@ const (
 	untrimmed      violationKind = "not trimmed"
 	unrotated      violationKind = "not rotated"
 	unfinished     violationKind = "neither done nor dead"
+	killed         violationKind = "dead without cause"
+	wrongAttempt   violationKind = "a wrong attempt"
+	wrongError     violationKind = "dead without its error"
+	notPaused      violationKind = "run during a pause"
+	bloated        violationKind = "too much beside its messages"
 	diverged       violationKind = "replicas differ"
 	unlinearizable violationKind = "not linearizable"
 	undecided      violationKind = "too hard to check"
@@ -59,8 +64,8 @@ func (h history) check() (found violations) {
 	for _, r := range h.ReaderLogs {
 		h.checkReader(r, delivered, l, &found)
 	}
-	if h.Jobs != nil {
-		h.checkJobs(delivered, &found)
+	for _, g := range h.Groups {
+		h.checkGroup(g, delivered, &found)
 	}
 	for _, epoch := range slices.Sorted(maps.Keys(h.Replicas)) {
 		checkReplicas(epoch, h.Replicas[epoch], &found)
@@ -111,28 +116,6 @@ func (h history) checkReader(r readerLog, delivered map[message]bool, l messageI
 				found.add(vanished, r.Name, "%+v", m)
 			}
 		}
-	}
-}
-
-// checkJobs allows repeats and any order, since a group promises only that each job ends.
-func (h history) checkJobs(delivered map[message]bool, found *violations) {
-	const where = "the group"
-	ended := map[message]bool{}
-	for _, m := range slices.Concat(h.Jobs.Done, h.Jobs.Dead) {
-		if h.statusOf(m) == unsent {
-			found.add(invented, where, "%+v", m)
-		}
-		ended[m] = true
-	}
-	for publisher, statuses := range h.Published {
-		for i, f := range statuses {
-			if m := (message{publisher, i + 1}); !ended[m] && (f == confirmed || delivered[m]) {
-				found.add(unfinished, where, "%+v", m)
-			}
-		}
-	}
-	if h.Jobs.Left > 0 {
-		found.add(unfinished, "the group's figures", "%d jobs are waiting or in flight", h.Jobs.Left)
 	}
 }
 
@@ -226,47 +209,4 @@ func (h history) checkGaps(r readerLog, seen map[message]bool, l messageIndex, f
 		h.checkNotDroppedEarly(r.Name, place{g.Epoch, g.Through}, l, found)
 	}
 	return inGaps
-}
-
-// checkNotDroppedEarly reports a message that has been dropped, although it would still fit the limit.
-func (h history) checkNotDroppedEarly(where string, dropped place, l messageIndex, found *violations) {
-	logs := h.Replicas[dropped.Epoch]
-	if len(logs) == 0 || dropped.Offset == 0 {
-		return // Without the logs, the run has failed already.
-	}
-	longest := slices.MaxFunc(logs, func(a, b replicaLog) int { return int(a.bytesAfter(0) - b.bytesAfter(0)) })
-	// The message itself counts, and so do those after it that no log has any more.
-	bytes := longest.bytesAfter(dropped.Offset) + int64(h.Unit)
-	for at := dropped; at.Offset > 0 && at.Offset <= max(longest.Base.Offset, dropped.Offset); at.Offset++ {
-		bytes += l.messages[at].size(h.Unit)
-	}
-	if bytes <= h.Unit.retained() {
-		found.add(droppedEarly, where, "%+v, from which on there are at most %d bytes", dropped, bytes)
-	}
-}
-
-// checkRetention reports each replica that keeps less than the queue's limit, or too much more.
-func (h history) checkRetention(l messageIndex, found *violations) {
-	for _, epoch := range slices.Sorted(maps.Keys(h.Replicas)) {
-		for _, r := range h.Replicas[epoch] {
-			h.checkNotDroppedEarly(r.Dir, place{epoch, r.Base.Offset}, l, found)
-			bytes := r.bytesAfter(0)
-			if bytes > h.Unit.mostStored() {
-				found.add(untrimmed, r.Dir, "it holds %d bytes", bytes)
-			}
-			if bytes > int64(r.Segments)*h.Unit.largestSegment() {
-				found.add(unrotated, r.Dir, "it holds %d bytes in %d segments", bytes, r.Segments)
-			}
-		}
-	}
-}
-
-// bytesAfter returns how much the log stores after the message at an offset.
-func (r replicaLog) bytesAfter(offset int64) (bytes int64) {
-	for _, e := range r.Entries {
-		if e.Offset-e.Count >= offset {
-			bytes += e.Bytes
-		}
-	}
-	return bytes
 }

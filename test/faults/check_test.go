@@ -54,38 +54,6 @@ func TestCheckMessages(t *testing.T) {
 	}
 }
 
-func TestCheckJobs(t *testing.T) {
-	t.Parallel()
-	of := func(numbers ...int) (all []message) {
-		for _, n := range numbers {
-			all = append(all, message{0, n})
-		}
-		return all
-	}
-	for name, c := range map[string]struct {
-		jobs       jobs
-		readerLogs []readerLog
-		want       []violationKind
-	}{
-		"all done, in any order":    {jobs: jobs{Done: of(5, 1, 2)}},
-		"done twice":                {jobs: jobs{Done: of(1, 2, 2, 5)}},
-		"one dead":                  {jobs: jobs{Done: of(1, 5), Dead: of(2)}},
-		"dead after a lost ack":     {jobs: jobs{Done: of(1, 2, 5), Dead: of(2)}},
-		"in doubt, and done":        {jobs: jobs{Done: of(1, 2, 3, 5)}},
-		"one lost":                  {jobs: jobs{Done: of(1), Dead: of(5)}, want: []violationKind{unfinished}},
-		"none run":                  {want: []violationKind{unfinished}},
-		"in doubt, read, never run": {jobs{Done: of(1, 2, 5)}, []readerLog{numbered(1, 2, 3, 5)}, []violationKind{unfinished}},
-		"run, but never settled":    {jobs: jobs{Done: of(1, 2, 5), Left: 1}, want: []violationKind{unfinished}},
-		"reported as unsent":        {jobs: jobs{Done: of(1, 2, 4, 5)}, want: []violationKind{invented}},
-		"dead and garbled":          {jobs: jobs{Done: of(1, 2, 5), Dead: of(0)}, want: []violationKind{invented}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			expect(t, history{Published: [][]status{{confirmed, confirmed, inDoubt, unsent, confirmed}}, ReaderLogs: c.readerLogs, Jobs: &c.jobs}, c.want...)
-		})
-	}
-}
-
 func TestOrderIsPerPublisher(t *testing.T) {
 	t.Parallel()
 	expect(t, history{

@@ -46,6 +46,8 @@ type Host interface {
 	// Start does not wait for roqd to be ready, and Kill is SIGKILL.
 	Start() error
 	Kill() error
+	// ShutDown is SIGTERM. Start follows.
+	ShutDown() error
 	// Freeze silences the host until Thaw.
 	Freeze() error
 	Thaw() error
@@ -63,8 +65,6 @@ type SimulatedHost interface {
 	// CutPower stops the machine in the middle of its work, and loses what random chooses of its
 	// unsynced writes. Start follows.
 	CutPower(random *rand.Rand)
-	// ShutDown is SIGTERM. Start follows.
-	ShutDown()
 	StepClock(time.Duration)
 	// Delay slows the connections to and from the host, until [Cluster.Heal].
 	Delay(time.Duration)
@@ -78,12 +78,16 @@ type cluster struct {
 	scope  *testkit.Scope
 	hosts  []Host
 	client *client.Client
+	began  time.Time
 	// currentFault names the fault in progress, for the report of a failure.
 	currentFault string
 }
 
 func (c *cluster) must(err error)        { c.scope.Must(err) }
 func (c *cluster) sleep(d time.Duration) { c.must(clock.Sleep(c.scope.Context(), d)) }
+
+// now returns the time since the run began.
+func (c *cluster) now() time.Duration { return time.Since(c.began) }
 
 // report fails the run if err is not nil, and lets it go on to record more.
 func (c *cluster) report(err error) {

@@ -99,7 +99,7 @@ type target struct {
 
 // targets has a segment for each replica that leads, or for each that does not.
 func (c *cluster) targets(q bsonproto.Queue, leaders bool) (all []target, _ error) {
-	groups, err := c.replicaDirs()
+	groups, err := c.replicaDirs(queueName)
 	if err != nil {
 		return nil, err
 	}
@@ -152,14 +152,15 @@ func (in *injector) damageOld(f fault) {
 }
 
 // checkRepaired fails if a healthy cluster still has the damage. The next scrub may be minutes away, so it
-// has the queue verified if nothing has read the damage.
+// has the queues verified if nothing has read the damage.
 func (in *injector) checkRepaired(ctx context.Context) error {
 	err := in.noteRepair()
 	if err != nil && !in.flipped.skipVerify {
-		in.Logf("  nothing has read the damage, so the queue is verified")
+		in.Logf("  nothing has read the damage, so the queues are verified")
 		_, verifyErr := in.client.VerifyQueue(ctx, queueName)
-		in.flipped.skipVerify = verifyErr == nil
-		return errors.Join(err, verifyErr)
+		_, deadErr := in.client.VerifyQueue(ctx, deadQueueName)
+		in.flipped.skipVerify = verifyErr == nil && deadErr == nil
+		return errors.Join(err, verifyErr, deadErr)
 	}
 	return err
 }

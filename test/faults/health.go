@@ -15,12 +15,16 @@ func (c *cluster) checkHealth(ctx context.Context) error {
 	if err := c.checkHosts(ctx); err != nil {
 		return err
 	}
-	q, err := c.client.Queue(ctx, queueName)
+	return errors.Join(c.checkQueue(ctx, queueName), c.checkQueue(ctx, deadQueueName))
+}
+
+func (c *cluster) checkQueue(ctx context.Context, name string) error {
+	q, err := c.client.Queue(ctx, name)
 	if err != nil {
 		return err
 	}
 	if q.Health != bsonproto.HealthOK {
-		return fmt.Errorf("the queue is %s: %s", q.Health, q.Reason)
+		return fmt.Errorf("the queue %s is %s: %s", name, q.Health, q.Reason)
 	}
 	for _, x := range q.Exchanges {
 		voteless := func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting }
@@ -29,7 +33,7 @@ func (c *cluster) checkHealth(ctx context.Context) error {
 		}
 	}
 	// Until the GCM notices, a replica on a wiped disk is still listed as voting.
-	_, err = c.replicaDirs()
+	_, err = c.replicaDirs(name)
 	return err
 }
 

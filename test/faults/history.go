@@ -11,8 +11,10 @@ type history struct {
 	// Published has, for each publisher, the statuses of its messages from number 1 on.
 	Published  [][]status
 	ReaderLogs []readerLog
-	// Jobs is nil if the run broke off before the group was read.
-	Jobs *jobs
+	// Groups is empty if the run broke off before they were read.
+	Groups []groupLog
+	// Each of Disturbances lasts from an unplanned fault until the cluster is known to have healed.
+	Disturbances []span
 	// Replicas are by the epoch of their Exchange, which keeps it for life.
 	Replicas map[int64][]replicaLog
 	Admin    []adminCall
@@ -49,26 +51,6 @@ type readerLog struct {
 	Gaps []gap
 	// Errors include the gaps of unknown size, for which retention is no excuse.
 	Errors []string
-}
-
-// jobs is what became of the messages in the queue's group.
-type jobs struct {
-	// Done has a message each time that a handler succeeded with it. A lost ack makes that happen twice.
-	Done []message
-	Dead []message
-	// Left counts those that the group still had waiting or in flight.
-	Left int64
-}
-
-func (j *jobs) summary() string {
-	if j == nil {
-		return "no jobs"
-	}
-	distinct := map[message]bool{}
-	for _, m := range j.Done {
-		distinct[m] = true
-	}
-	return fmt.Sprintf("%d jobs done in %d runs, and %d dead", len(distinct), len(j.Done), len(j.Dead))
 }
 
 type replicaLog struct {
@@ -135,7 +117,11 @@ func (h history) summary() string {
 		logs += len(group)
 		trimmed += group[0].Base.Offset
 	}
-	return fmt.Sprintf("checked %d confirmed messages (%d large, %d trimmed), %d in doubt and %d unsent at %d readers; %d replicas of %d Exchanges; %d admin calls (%d done, %d unknown); %s",
+	text := fmt.Sprintf("checked %d confirmed messages (%d large, %d trimmed), %d in doubt and %d unsent at %d readers; %d replicas of %d Exchanges; %d admin calls (%d done, %d unknown)",
 		statuses[confirmed], large, trimmed, statuses[inDoubt]+statuses[pending], statuses[unsent], len(h.ReaderLogs), logs, len(h.Replicas),
-		len(h.Admin), outcomes[done], outcomes[unknown], h.Jobs.summary())
+		len(h.Admin), outcomes[done], outcomes[unknown])
+	for _, g := range h.Groups {
+		text += "; " + g.summary()
+	}
+	return text
 }

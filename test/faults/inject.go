@@ -20,6 +20,8 @@ type injector struct {
 	flipped *damage
 	// pauses has, for each single kill, the longest time without a confirm.
 	pauses []time.Duration
+	// The last of disturbances ends at forever, for as long as it goes on.
+	disturbances []span
 }
 
 func (in *injector) injectAll(faults []fault) {
@@ -30,15 +32,37 @@ func (in *injector) injectAll(faults []fault) {
 			hosts = append(hosts, in.hosts[n])
 		}
 		in.currentFault = fmt.Sprintf("fault %d of %d: %s", i+1, len(faults), f.kind)
-		in.Logf("%s, hosts %v, %v", in.currentFault, addresses(hosts), f.hold)
+		if f.calm {
+			in.awaitCalm()
+		} else if !in.isDisturbed() {
+			in.disturbances = append(in.disturbances, span{in.now(), forever})
+		}
+		in.Logf("%s, hosts %v, %v, calm %v, at %v", in.currentFault, addresses(hosts), f.hold, f.calm, in.now().Round(time.Millisecond))
 		in.inject(f, hosts)
 		in.sleep(f.rest)
+		if f.calm { // The next fault must not excuse what this one has done.
+			in.awaitHealed()
+			in.sleep(recordLag)
+		}
 	}
 	in.currentFault = ""
 	slices.Sort(in.pauses)
 	if len(in.pauses) > 0 {
 		in.Logf("pauses in confirms over %d single kills: median %v, longest %v",
 			len(in.pauses), in.pauses[len(in.pauses)/2], slices.Max(in.pauses))
+	}
+}
+
+func (in *injector) isDisturbed() bool {
+	return len(in.disturbances) > 0 && in.disturbances[len(in.disturbances)-1].Ended == forever
+}
+
+// awaitCalm returns when no earlier fault can be the cause of what happens to a job.
+func (in *injector) awaitCalm() {
+	in.awaitHealed()
+	if in.isDisturbed() {
+		in.disturbances[len(in.disturbances)-1].Ended = in.now()
+		in.sleep(aftermath + time.Second)
 	}
 }
 
@@ -65,6 +89,10 @@ func (in *injector) inject(f fault, hosts []Host) {
 		in.whileCut(hold, hosts[1:], hosts[:1], oneWay)
 	case killLeader:
 		in.killLeader(f.choice)
+	case restart:
+		in.restart(first)
+	case restartLeader:
+		in.restart(in.leader(f.choice))
 	case flip:
 		in.loseData(first, func() { in.flipAny(first, f.choice) })
 	case wipeDisk:
@@ -134,6 +162,11 @@ func (in *injector) whileDead(do func(), hosts ...Host) {
 
 func (in *injector) killAndStart(hosts ...Host) { in.whileDead(func() {}, hosts...) }
 
+func (in *injector) restart(h Host) {
+	in.must(h.ShutDown())
+	in.must(h.Start())
+}
+
 func (in *injector) wipe(h Host) { in.must(vfs.RemoveAll(h.Data())) }
 
 func (in *injector) fillDisk(h Host) (release func()) {
@@ -168,16 +201,21 @@ func (in *injector) killAndTime(h Host) {
 	}, h)
 }
 
-// killLeader lets a leader accept messages that it cannot replicate, and keeps it dead until another leads.
-func (in *injector) killLeader(choice int) {
+// leader returns the host that leads one of the Exchanges, once the cluster has healed.
+func (in *injector) leader(choice int) Host {
 	in.awaitHealed()
 	in.must(in.awaitConfirms(awaitLimit))
 	q, err := in.client.Queue(in.scope.Context(), queueName)
 	in.must(err)
 	open := unsealed(q)
 	name := open[choice%len(open)].Host
-	leader := in.hosts[slices.Index(addresses(in.hosts), name)]
 	in.Logf("  the leader is %s", name)
+	return in.hosts[slices.Index(addresses(in.hosts), name)]
+}
+
+// killLeader lets a leader accept messages that it cannot replicate, and keeps it dead until another leads.
+func (in *injector) killLeader(choice int) {
+	leader := in.leader(choice)
 	in.cut([]Host{leader}, in.without(leader), bothWays)
 	in.sleep(400 * time.Millisecond)
 	in.whileDead(func() {

@@ -19,12 +19,16 @@ const (
 	replayName     = "the replay"
 )
 
+// These number the random streams of a seed. The plan and the admins have the lower ones.
+const packersStream, auditorsStream, steererStream = 10, 20, 30
+
 // load is the traffic on the durable queue.
 type load struct {
 	*cluster
-	writers []*writer
-	readers []*reader
-	workers *workers
+	writers           []*writer
+	readers           []*reader
+	packers, auditors *workers
+	steerer           *steerer
 	// replays are the readerLogs of the subscribers that have come and gone.
 	replays []readerLog
 	// givenUp counts the messages that the publishers were told are not confirmed.
@@ -36,7 +40,8 @@ type load struct {
 
 func (c *cluster) startLoad(withBulk bool) *load {
 	l := &load{cluster: c}
-	l.workers = l.startWorkers()
+	l.packers, l.auditors = l.startWorkers(packersName, 3, packersStream), l.startWorkers(auditorsName, 1, auditorsStream)
+	l.auditors.followMoved()
 	for i := range liveReaders {
 		l.readers = append(l.readers, l.startReader(fmt.Sprint("live subscriber ", i), nil))
 	}
@@ -47,6 +52,8 @@ func (c *cluster) startLoad(withBulk bool) *load {
 		l.addWriter(bulkPublisher)
 	}
 	l.stopPublishing = l.startEach(len(l.writers), func(ctx context.Context, i int) { l.writers[i].run(ctx) })
+	l.steerer = l.newSteerer()
+	l.steerer.start()
 	return l
 }
 

@@ -35,6 +35,10 @@ func (u Unit) largestSegment() int64 { return u.retained()/8 + u.mostUnread() + 
 // mostStored is the limit, and the segment in which that falls.
 func (u Unit) mostStored() int64 { return u.retained() + u.largestSegment() }
 
+// mostKept bounds the copies of waiting and dead jobs. They have the queue's limit to themselves, and a log
+// has an old and a new copy of each until the old one's segment goes.
+func (u Unit) mostKept() int64 { return 2 * u.retained() }
+
 // message names a message. The zero value stands for a payload that no publisher made.
 type message struct{ Publisher, Number int }
 

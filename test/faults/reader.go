@@ -25,6 +25,7 @@ type reader struct {
 	mu        sync.Mutex
 	readerLog readerLog
 	highest   map[int]int // by publisher
+	position  client.Position
 }
 
 func (c *cluster) subscribe(name string, from client.Start) *client.Subscriber {
@@ -73,7 +74,8 @@ func (c *cluster) offsetsOf(p client.Position) map[int64]int64 {
 
 // advance returns how the subscriber's position has moved since the last call.
 func (r *reader) advance() (steps []gap) {
-	for epoch, offset := range r.cluster.offsetsOf(r.sub.Position()) {
+	r.position = r.sub.Position()
+	for epoch, offset := range r.cluster.offsetsOf(r.position) {
 		if before := r.offsets[epoch]; offset != before {
 			steps, r.offsets[epoch] = append(steps, gap{epoch, before, offset, offset - before}), offset
 		}
@@ -114,6 +116,13 @@ func (r *reader) highestOf(publisher int) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.highest[publisher]
+}
+
+// positionAfter returns where the reader is, and the last of a publisher's messages before that.
+func (r *reader) positionAfter(publisher int) (client.Position, int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.position, r.highest[publisher]
 }
 
 // awaitLast returns true when the reader has each publisher's last number, and false if it has long

@@ -22,8 +22,8 @@ const (
 	entryHeaderBytes   = 56
 )
 
-// definition returns the newest description of the queue that any host has saved.
-func (c *cluster) definition() (newest definitions.Queue, _ error) {
+// definition returns the newest description of a queue that any host has saved.
+func (c *cluster) definition(name string) (newest definitions.Queue, _ error) {
 	for _, saved := range c.glob("queues", "*", "queue.bson") {
 		var q definitions.Queue
 		data, err := saved.read()
@@ -33,7 +33,7 @@ func (c *cluster) definition() (newest definitions.Queue, _ error) {
 		if err != nil {
 			return newest, err
 		}
-		if q.Name == queueName && q.Revision > newest.Revision {
+		if q.Name == name && q.Revision > newest.Revision {
 			newest = q
 		}
 	}
@@ -45,8 +45,8 @@ func (c *cluster) definition() (newest definitions.Queue, _ error) {
 
 // replicaDirs returns the directories of each Exchange's voting replicas, by its epoch, and fails if one
 // is missing.
-func (c *cluster) replicaDirs() (map[int64][]file, error) {
-	q, err := c.definition()
+func (c *cluster) replicaDirs(queue string) (map[int64][]file, error) {
+	q, err := c.definition(queue)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func startsLate(dir file) bool {
 // awaitFollowers gives each replica the time to catch up and to be trimmed, before the logs are compared.
 func (c *cluster) awaitFollowers() {
 	err := c.poll(15*time.Second, "all replicas have caught up", func(context.Context) error {
-		groups, err := c.replicaDirs()
+		groups, err := c.replicaDirs(queueName)
 		for _, dirs := range groups {
 			err = errors.Join(err, c.checkCaughtUp(dirs))
 		}
@@ -112,7 +112,7 @@ func (c *cluster) checkCaughtUp(dirs []file) error {
 		case err != nil:
 			return err
 		case size > c.Unit.mostStored():
-			return fmt.Errorf("%s holds %d bytes", dir, size)
+			return fmt.Errorf("%s holds %d bytes of messages", dir, size)
 		case !bytes.Equal(end, first):
 			return fmt.Errorf("%s and %s end differently", dirs[0], dir)
 		}
@@ -120,25 +120,43 @@ func (c *cluster) checkCaughtUp(dirs []file) error {
 	return nil
 }
 
-// measureLog returns the room that a log takes, and its last bytes, without opening it under roqd.
+// measureLog returns the room that a log's messages take, and its last bytes, without opening it under roqd.
 func measureLog(dir file) (size int64, end []byte, _ error) {
 	for _, segment := range dir.glob(segmentPattern) {
 		data, err := segment.read()
 		if err != nil {
 			return 0, nil, err
 		}
-		entries := bytes.TrimLeft(data[min(segmentHeaderBytes, len(data)):], "\x00") // A trim leaves zeros.
+		entries := data[min(segmentHeaderBytes, len(data)):]
 		if len(entries) >= entryHeaderBytes {
 			end = entries[len(entries)-entryHeaderBytes:]
 		}
-		size += int64(len(entries))
+		size += messageBytes(entries)
 	}
 	return size, end, nil
 }
 
+// messageBytes sums a segment's entries that hold messages.
+func messageBytes(entries []byte) (size int64) {
+	const countField, lengthField, checksumField = 32, 44, 52
+	// A trim leaves zeros, and the first entry's index may begin with some too.
+	entries = entries[max(len(entries)-len(bytes.TrimLeft(entries, "\x00"))-7, 0):]
+	for table := crc32.MakeTable(crc32.Castagnoli); len(entries) >= entryHeaderBytes; {
+		length := 1
+		if crc32.Checksum(entries[:checksumField], table) == binary.LittleEndian.Uint32(entries[checksumField:]) {
+			length = min(entryHeaderBytes+int(binary.LittleEndian.Uint32(entries[lengthField:])), len(entries))
+			if binary.LittleEndian.Uint64(entries[countField:]) > 0 {
+				size += int64(length)
+			}
+		}
+		entries = entries[length:]
+	}
+	return size
+}
+
 // readReplicas returns what the disks of a stopped cluster hold, by the epoch of each Exchange.
 func (c *cluster) readReplicas() map[int64][]replicaLog {
-	groups, err := c.replicaDirs()
+	groups, err := c.replicaDirs(queueName)
 	c.must(err)
 	logs := map[int64][]replicaLog{}
 	for epoch, dirs := range groups {

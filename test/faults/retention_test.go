@@ -31,6 +31,12 @@ func logBetween(after, through int64) replicaLog {
 	return r
 }
 
+// withOther appends an entry that holds no messages.
+func withOther(r replicaLog, bytes int64) replicaLog {
+	r.Entries = append(r.Entries, entry{Index: uint64(r.end() + 1), Offset: r.end(), Bytes: bytes})
+	return r
+}
+
 func TestCheckRetention(t *testing.T) {
 	t.Parallel()
 	replay := func(r readerLog, gaps ...gap) func(*history) {
@@ -65,11 +71,16 @@ func TestCheckRetention(t *testing.T) {
 			h.ReaderLogs[0].Deliveries = h.ReaderLogs[0].Deliveries[1:]
 		}, []violationKind{lost, miscounted}},
 		"a trimmed job that never ran": {func(h *history) {
-			h.Jobs = &jobs{}
+			h.Groups = []groupLog{{}}
 			for _, d := range between(1, 40).Deliveries {
-				h.Jobs.Done = append(h.Jobs.Done, d.message)
+				h.Groups[0].Runs = append(h.Groups[0].Runs, run{message: d.message, Attempt: 1, Result: succeeded})
 			}
 		}, []violationKind{unfinished}},
+		"copies beside the messages": {func(h *history) { h.Replicas[1][0] = withOther(logBetween(16, 40), 40<<20) }, nil},
+		"copies without end":         {func(h *history) { h.Replicas[1][0] = withOther(logBetween(16, 40), 50<<20) }, []violationKind{bloated}},
+		"messages pushed out by copies": {func(h *history) {
+			h.Replicas[1][0] = withOther(logBetween(20, 40), 10<<20)
+		}, []violationKind{droppedEarly}},
 		"readers that disagree on an offset": {func(h *history) { h.ReaderLogs[1].Deliveries[3].Offset = 50 }, []violationKind{misplaced}},
 		"a replica trimmed within the limit": {func(h *history) { h.Replicas[1][0] = logBetween(18, 40) }, []violationKind{droppedEarly}},
 		"a replica that is never trimmed":    {func(h *history) { h.Replicas[1][1].Entries[0].Bytes = 21 << 20 }, []violationKind{untrimmed}},

@@ -12,7 +12,7 @@ import (
 	"github.com/roq-go/roq/internal/testkit"
 )
 
-const queueName = "orders"
+const queueName, deadQueueName = "orders", "dead-orders"
 
 // Options describe a run.
 type Options struct {
@@ -31,7 +31,7 @@ type Options struct {
 // Run injects the faults under load, stops the cluster, and checks the history that it has recorded.
 // It returns that history, which can be written as JSON, also with an error.
 func Run(ctx context.Context, under Cluster, o Options) (any, error) {
-	c := &cluster{Cluster: under, Options: o, hosts: under.Hosts()}
+	c := &cluster{Cluster: under, Options: o, hosts: under.Hosts(), began: time.Now()}
 	h := history{Unit: o.Unit}
 	err := c.inScope(ctx, func() { c.record(&h) })
 	err = errors.Join(err, c.Stop())
@@ -68,7 +68,7 @@ func (c *cluster) inScope(ctx context.Context, work func()) error {
 	return err
 }
 
-// setUp connects once the cluster is up, and creates the queue and its group.
+// setUp connects once the cluster is up, and creates the queues and the groups.
 func (c *cluster) setUp() {
 	c.await("a client is connected", func(ctx context.Context) (err error) {
 		c.client, err = c.connect(ctx, c.gcms()...)
@@ -76,14 +76,19 @@ func (c *cluster) setUp() {
 	})
 	c.scope.Defer(c.client.Close)
 	c.await("the hosts are up", c.checkHosts)
-	c.await("the queue and its group are created", func(ctx context.Context) error {
-		storage := bsonproto.Storage{Replicas: 3, MaxBytes: c.Unit.retained()}
-		err := c.client.CreateQueue(ctx, client.QueueConfig{Name: queueName, Storage: &storage})
-		if err != nil && !errors.Is(err, client.ErrQueueExists) {
+	for _, name := range []string{queueName, deadQueueName} {
+		c.await("the queue "+name+" is created", func(ctx context.Context) error {
+			storage := bsonproto.Storage{Replicas: 3, MaxBytes: c.Unit.retained()}
+			err := c.client.CreateQueue(ctx, client.QueueConfig{Name: name, Storage: &storage})
+			if errors.Is(err, client.ErrQueueExists) {
+				return nil
+			}
 			return err
-		}
-		return c.client.CreateGroup(ctx, groupConfig())
-	})
+		})
+	}
+	for _, group := range groupConfigs() {
+		c.await("the group "+group.Name+" is created", func(ctx context.Context) error { return c.client.CreateGroup(ctx, group) })
+	}
 }
 
 // record injects the faults under load, and adds to h what the clients saw. If the cluster does not
@@ -100,10 +105,11 @@ func (c *cluster) record(h *history) {
 	if trims {
 		c.awaitTrim()
 	}
+	in.steerer.stop()
 	c.Logf("the cluster has healed; reading the queue")
 	h.Published, h.ReaderLogs = in.finish()
 	c.Logf("waiting for the jobs and the replicas")
-	h.Jobs = in.workers.finish()
+	h.Groups, h.Disturbances = []groupLog{in.packers.finish(), in.auditors.finish()}, in.disturbances
 	c.awaitFollowers()
 }
 
@@ -114,5 +120,6 @@ func (c *cluster) plan() []fault {
 		faults[0].kind = killLeader
 		return faults[:1]
 	}
-	return faults
+	// Every run has a planned change of leader, which excuses nothing.
+	return append(faults, fault{kind: restartLeader, order: []int{0}, calm: true})
 }

@@ -26,15 +26,14 @@ func (in *injector) injectSimulated(f fault, hosts []Host) {
 		}
 		in.sleep(f.hold)
 		in.each(hosts, Host.Start)
-	case restart:
-		first.ShutDown()
-		in.must(first.Start())
 	case delay:
 		first.Delay(time.Duration(random.IntN(400)) * time.Millisecond)
 		in.sleep(3 * f.hold)
 		in.must(in.Heal())
 	case stepClock:
 		in.stepClocks(hosts[:1], time.Duration(random.IntN(20_000)-10_000)*time.Millisecond, f.hold)
+	case setClockBack:
+		in.setClocksBack(f, hosts)
 	case leapClock:
 		in.awaitHealed()
 		// Only a leader's clock decides what has expired, so half of the leaps strike all hosts.
@@ -50,11 +49,29 @@ func (in *injector) injectSimulated(f fault, hosts []Host) {
 
 // stepClocks moves the hosts' wall clocks, and after hold moves them back.
 func (in *injector) stepClocks(hosts []Host, step, hold time.Duration) {
+	stepAll(hosts, step)
+	in.sleep(hold)
+	stepAll(hosts, -step)
+}
+
+func stepAll(hosts []Host, step time.Duration) {
 	for _, h := range hosts {
 		h.(SimulatedHost).StepClock(step)
-		defer h.(SimulatedHost).StepClock(-step)
 	}
-	in.sleep(hold)
+}
+
+// setClocksBack fails the run unless the jobs that wait for a retry get it, also from a new leader.
+func (in *injector) setClocksBack(f fault, hosts []Host) {
+	leader := in.leader(f.choice)
+	if f.choice%2 == 0 { // The next leader's clock is then an hour behind the last one's.
+		hosts = in.without(leader)
+	}
+	stepAll(hosts, -time.Hour)
+	if f.choice%4 != 1 {
+		in.restart(leader)
+	}
+	in.sleep(f.hold)
+	in.whileIdle(func() { stepAll(hosts, time.Hour) })
 }
 
 // leapClocks fails the run if a leap past the age limit makes an idle queue delete messages.
@@ -78,9 +95,13 @@ func (c *cluster) firstOffsets() map[int64]int64 {
 
 // whileIdle pauses the clients, and runs do once the jobs that they have made are done.
 func (in *injector) whileIdle(do func()) {
+	in.steerer.stop()
 	defer in.publishingPaused.hold()()
-	_, err := in.awaitNoJobs()
-	in.must(err)
+	for _, w := range []*workers{in.packers, in.auditors} {
+		_, err := w.awaitNoJobs()
+		in.must(err)
+	}
 	defer in.workersPaused.hold()()
 	do()
+	in.steerer.start()
 }

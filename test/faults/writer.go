@@ -11,6 +11,9 @@ import (
 	"github.com/roq-go/roq/internal/notify"
 )
 
+// burst is how many messages a small publisher sends at each step of the run's pace.
+const burst = 4
+
 // writer is a publisher that numbers its messages from 1, and records their statuses.
 type writer struct {
 	load      *load
@@ -47,7 +50,6 @@ func (w *writer) run(ctx context.Context) {
 		w.publishBulk(ctx)
 		return
 	}
-	const burst = 4
 	for w.load.publishingPaused.wait(ctx, w.load.Pace) {
 		for range burst {
 			w.publishNext(ctx)
@@ -60,7 +62,7 @@ func (w *writer) run(ctx context.Context) {
 func (w *writer) publishBulk(ctx context.Context) {
 	l := w.load
 	for l.bulkPaused.wait(ctx, 100*time.Millisecond) && l.publishingPaused.wait(ctx, 0) {
-		read := int(l.workers.highestBulk.Load())
+		read := int(l.packers.highestBulk.Load())
 		for _, r := range l.readers {
 			read = min(read, r.highestOf(w.id))
 		}
@@ -75,7 +77,11 @@ func (w *writer) publishNext(ctx context.Context) {
 	w.statuses = append(w.statuses[:w.accepted], pending)
 	m := message{w.id, len(w.statuses)}
 	w.mu.Unlock()
-	if w.pub.Publish(ctx, []byte("order"), m.payload(w.load.Unit)) != nil {
+	key := "order"
+	if w.id == auditPublisher {
+		key = auditKey
+	}
+	if w.pub.Publish(ctx, []byte(key), m.payload(w.load.Unit)) != nil {
 		return // The message was not accepted, and Flush reports why.
 	}
 	w.mu.Lock()
@@ -145,6 +151,15 @@ func (w *writer) mark(messages []client.Message, f status) error {
 		w.statuses[m.Number-1] = f
 	}
 	return nil
+}
+
+func (w *writer) statusOf(number int) status {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if number > w.accepted {
+		return pending
+	}
+	return w.statuses[number-1]
 }
 
 func (w *writer) progress() (accepted, confirmed int) {

@@ -92,7 +92,7 @@ func (h *host) Start() error              { return do(h.node.Launch) }
 func (h *host) Kill() error               { return do(h.node.Kill) }
 func (h *host) Freeze() error             { return do(h.node.Freeze) }
 func (h *host) Thaw() error               { return do(h.node.Thaw) }
-func (h *host) ShutDown()                 { h.node.Stop() }
+func (h *host) ShutDown() error           { return do(h.node.Stop) }
 func (h *host) Delay(delay time.Duration) { h.cluster.setDelays(h, delay) }
 func (h *host) Data() (vfs.FS, string)    { return h.Disk().Process(), testkit.DataDir }
 

@@ -89,6 +89,7 @@ func (c *cluster) Hosts() (all []faults.Host) {
 func (h *host) IP() string             { return h.ip }
 func (h *host) Start() error           { return h.cluster.try(h.Launch) }
 func (h *host) Kill() error            { return h.cluster.try(h.Node.Kill) }
+func (h *host) ShutDown() error        { return h.cluster.try(h.Stop) }
 func (h *host) Freeze() error          { return h.cluster.try(h.Node.Freeze) }
 func (h *host) Thaw() error            { return h.cluster.try(h.Node.Thaw) }
 func (h *host) Data() (vfs.FS, string) { return vfs.OS(), h.Options().DataDir }
