@@ -1,14 +1,17 @@
 package hostmgr_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"flag"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -30,6 +33,13 @@ const (
 
 func storedGroup() client.GroupConfig {
 	return client.GroupConfig{Queue: "durable", Name: "workers", Prefixes: []string{"k"}, MaxAttempts: 1, AckTimeout: time.Minute}
+}
+
+// keptQueue has jobs whose messages retention has deleted. Only the fixtures that are named after it have it.
+const keptQueue = "kept"
+
+func keptGroup() client.GroupConfig {
+	return client.GroupConfig{Queue: keptQueue, Name: "workers", Prefixes: []string{"job"}, MaxAttempts: 3, MinBackoff: time.Millisecond, MaxBackoff: time.Second}
 }
 
 func storedRights() bsonproto.Rights { return bsonproto.Rights{Subscribe: []string{"durable"}} }
@@ -63,6 +73,9 @@ func TestStoredDataOpens(t *testing.T) {
 			expectStoredRights(t, c)
 			expectStored(t, storedUser(t, cluster, "reader"), "durable", storedMessages)
 			expectStoredWork(t, c)
+			if strings.Contains(fixture, keptQueue) {
+				expectKeptJobs(t, c)
+			}
 		})
 	}
 }
@@ -86,10 +99,58 @@ func writeFixtures(t *testing.T, path string) {
 		dead, err := c.DeadJobs(ctx, "durable", "workers")
 		return err == nil && len(dead) == 1
 	})
+	writeKeptJobs(t, c)
 	must(t, os.CopyFS(path+"-crashed", os.DirFS(path)))
 	cluster.Node(0).Stop()
 	for _, name := range []string{"lock", "place.roq", "spare"} { // These are about this machine.
 		must(t, errors.Join(os.RemoveAll(filepath.Join(path, name)), os.RemoveAll(filepath.Join(path+"-crashed", name))))
+	}
+}
+
+// writeKeptJobs leaves a dead job, and one that is due for its second attempt, in a group that is paused.
+func writeKeptJobs(t *testing.T, c *client.Client) {
+	const maxBytes, century = 64 << 10, 100 * 365 * 24 * time.Hour
+	ctx := t.Context()
+	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: keptQueue, Storage: &bsonproto.Storage{MaxAgeMillis: century.Milliseconds(), MaxBytes: maxBytes}}))
+	p, err := c.Publisher(ctx, keptQueue)
+	must(t, err)
+	must(t, errors.Join(p.Publish(ctx, []byte("job"), []byte("dead")), p.Publish(ctx, []byte("job"), []byte("retrying")), p.Flush(ctx)))
+	must(t, c.Work(ctx, client.WorkerConfig{GroupConfig: keptGroup(), MaxJobs: 2}, func(_ context.Context, job *client.Job) ([]byte, error) {
+		if string(job.Payload) == "dead" {
+			return nil, client.Permanent(errors.New("it cannot be done"))
+		}
+		return nil, errors.New("not yet")
+	}))
+	testkit.Eventually(t, "retention has deleted the jobs' messages", func() bool {
+		must(t, errors.Join(p.Publish(ctx, []byte("filler"), bytes.Repeat([]byte("f"), maxBytes/4)), p.Flush(ctx)))
+		time.Sleep(time.Second) // Retention runs twice a second, and the fixture should stay small.
+		segments, err := filepath.Glob(filepath.Join(*writeFixture, "queues", "*", "*", "000000000001.seg"))
+		must(t, err)
+		return len(segments) == 1 // That is the other durable queue's.
+	})
+	must(t, errors.Join(p.Close(), c.PauseGroup(ctx, keptQueue, "workers")))
+}
+
+func expectKeptJobs(t *testing.T, c *client.Client) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	if q, err := c.Queue(ctx, keptQueue); err != nil || len(q.Groups) != 1 || !q.Groups[0].Paused {
+		t.Errorf("got %+v, %v; want a group that is paused", q, err)
+	}
+	dead, err := c.DeadJobs(ctx, keptQueue, "workers")
+	if err != nil || len(dead) != 1 || string(dead[0].Payload) != "dead" || dead[0].Attempts != 1 || dead[0].Error != "it cannot be done" {
+		t.Errorf("the dead jobs are %+v, %v", dead, err)
+	}
+	_, err = c.RetryDead(ctx, keptQueue, "workers")
+	must(t, errors.Join(err, c.ResumeGroup(ctx, keptQueue, "workers")))
+	attempts := map[string]int{}
+	must(t, c.Work(ctx, client.WorkerConfig{GroupConfig: keptGroup(), MaxJobs: 2}, func(_ context.Context, job *client.Job) ([]byte, error) {
+		attempts[string(job.Payload)] = job.Attempt
+		return nil, nil
+	}))
+	if want := map[string]int{"dead": 1, "retrying": 2}; !maps.Equal(attempts, want) {
+		t.Errorf("the group has run %v, want %v", attempts, want)
 	}
 }
 

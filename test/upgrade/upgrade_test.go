@@ -3,6 +3,7 @@ package upgrade_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -24,6 +26,9 @@ import (
 )
 
 const release = "288b971"
+
+// loggingCommand adds its job to a file.
+const loggingCommand = `read -r job; echo "$job" >>"$0"`
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -47,8 +52,7 @@ type rig struct {
 func start(t *testing.T) *rig {
 	r := &rig{t: t, old: needRelease(t, release), done: filepath.Join(t.TempDir(), "done")}
 	r.Cluster = testkit.Start(t, testkit.Options{
-		GCMs: 3, Secure: true, Processes: true, Program: r.oldRoqd(),
-		Configure: func(_ int, o *settings.Options) { o.FoundAfter = settings.Defaults().FoundAfter }, // The release lacks that flag.
+		GCMs: 3, Secure: true, Processes: true, Program: r.oldRoqd(), Configure: asRelease,
 	})
 	return r
 }
@@ -173,12 +177,53 @@ func (r *rig) expectRefused(o settings.Options, cause string) {
 	}
 }
 
+// failingCommand always fails the jobs that end in 0, and those that end in 5 at their first attempt.
+const failingCommand = `read -r job; case $job.$ROQ_ATTEMPT in *0.* | *5.1) echo "no luck with $job" >&2; exit 1; esac; echo "$job" >>"$0"`
+
+// expectFailingJobs checks, with the release's roqctl, that just the jobs that always fail are dead. It
+// then has them retried and done.
+func (r *rig) expectFailingJobs(worker *testkit.Process, done string, count int) {
+	r.t.Helper()
+	var dead []struct {
+		Payload, Error string
+		Attempts       int
+	}
+	isDone := func(job int) bool {
+		text, _ := os.ReadFile(done) // It is missing until the first job.
+		return slices.Contains(strings.Fields(string(text)), strconv.Itoa(job))
+	}
+	testkit.Eventually(r.t, "the failing jobs are dead", func() bool {
+		must(r.t, json.Unmarshal([]byte(r.run("group", "dead", "list", "orders", "failing", "--json")), &dead))
+		return len(dead) >= count/10
+	})
+	for i, job := range dead {
+		// A restart of the release may have cost a job its last attempt, and the error then says so.
+		isOwn := strings.HasSuffix(strings.TrimSpace(job.Error), "no luck with "+job.Payload)
+		if job.Payload != strconv.Itoa(10*(i+1)) || job.Attempts != 4 || job.Error == "" || strings.Contains(job.Error, "no luck") && !isOwn {
+			r.t.Errorf("dead job %d is %+v", i, job)
+		}
+	}
+	for job := 1; job <= count; job++ {
+		testkit.Eventually(r.t, fmt.Sprintf("job %d is done or dead", job), func() bool { return job%10 == 0 || isDone(job) })
+	}
+	worker.Signal(syscall.SIGTERM)
+	worker.Wait()
+	r.spawn("working", "work", "orders", "failing", "--concurrency", "4", "--", "sh", "-c", loggingCommand, done)
+	r.run("group", "dead", "retry", "orders", "failing")
+	for job := 10; job <= count; job += 10 {
+		testkit.Eventually(r.t, fmt.Sprintf("job %d is retried", job), func() bool { return isDone(job) })
+	}
+}
+
 func TestThreeHostsAreUpgradedUnderLoad(t *testing.T) {
+	t.Parallel()
 	r := start(t)
 	r.run("queue", "create", "orders", "--durable", "--host", r.Node(1).Name())
 	r.run("queue", "create", "ticks", "--host", r.Node(1).Name())
 	r.readers = append(r.readers, r.spawn("subscribed", "sub", "orders"), r.spawn("subscribed", "sub", "ticks"))
-	worker := r.spawn("working", "work", "orders", "log", "--concurrency", "4", "--", "sh", "-c", `read -r job; echo "$job" >>"$0"`, r.done)
+	worker := r.spawn("working", "work", "orders", "log", "--concurrency", "4", "--", "sh", "-c", loggingCommand, r.done)
+	survivors := filepath.Join(t.TempDir(), "survivors")
+	failing := r.spawn("working", "work", "orders", "failing", "--max-attempts", "4", "--concurrency", "4", "--", "sh", "-c", failingCommand, survivors)
 	finish := r.publish("orders", "ticks")
 	r.awaitDelivery()
 
@@ -223,6 +268,7 @@ func TestThreeHostsAreUpgradedUnderLoad(t *testing.T) {
 		t.Errorf("jobs have died: %s", dead)
 	}
 	worker.Kill()
+	r.expectFailingJobs(failing, survivors, count)
 	t.Logf("%d messages went through each queue", count)
 
 	stranger := testkit.NodeOptions(t)
@@ -234,10 +280,15 @@ func TestThreeHostsAreUpgradedUnderLoad(t *testing.T) {
 	r.expectRefused(r.Node(2).Options(), "has format 2")
 }
 
+// building keeps two tests from building a release at once.
+var building sync.Mutex
+
 // needRelease returns a directory that holds the roqd and the roqctl of an earlier commit. They are
 // built from git's history once, and kept under .tools.
 func needRelease(t testing.TB, commit string) string {
 	t.Helper()
+	building.Lock()
+	defer building.Unlock()
 	top, err := exec.Command("git", "rev-parse", "--show-toplevel").Output()
 	if err != nil || exec.Command("git", "cat-file", "-e", commit+"^{commit}").Run() != nil {
 		testkit.Missing(t, "a git checkout whose history has "+commit)
