@@ -53,6 +53,20 @@ func (s *Server) apiHandlers() map[string]handler {
 		"POST /api/hosts/{name}/drain":             byName((*client.Client).DrainHost),
 		"POST /api/hosts/{name}/resume":            byName((*client.Client).ResumeHost),
 		"DELETE /api/hosts/{name}":                 byName((*client.Client).RemoveHost),
+
+		"GET /api/queues/{name}/groups":                     func(c apiRequest) (any, error) { return listGroups(c) },
+		"GET /api/queues/{name}/groups/{group}":             showGroup,
+		"PUT /api/queues/{name}/groups/{group}":             withBody(createGroup),
+		"PATCH /api/queues/{name}/groups/{group}":           withBody(setGroup),
+		"DELETE /api/queues/{name}/groups/{group}":          byGroup((*client.Client).RemoveGroup),
+		"POST /api/queues/{name}/groups/{group}/pause":      byGroup((*client.Client).PauseGroup),
+		"POST /api/queues/{name}/groups/{group}/resume":     byGroup((*client.Client).ResumeGroup),
+		"POST /api/queues/{name}/groups/{group}/purge":      longRunning(withBody(purgeGroup)),
+		"POST /api/queues/{name}/groups/{group}/rewind":     longRunning(withBody(rewindGroup)),
+		"GET /api/queues/{name}/groups/{group}/dead":        s.listDead,
+		"POST /api/queues/{name}/groups/{group}/dead/retry": onDeadJobs((*client.Client).RetryDead, (*client.Client).RetryDeadJobs),
+		"POST /api/queues/{name}/groups/{group}/dead/purge": onDeadJobs((*client.Client).PurgeDead, (*client.Client).PurgeDeadJobs),
+
 		"/api/": func(c apiRequest) (any, error) {
 			return nil, fmt.Errorf("the API has no %s %.200s", c.request.Method, c.request.URL.Path)
 		},
@@ -83,7 +97,7 @@ func withBody[T any](handle func(apiRequest, T) (any, error)) handler {
 	}
 }
 
-// longRunning replaces the server's limit on the time to a reply, for a request that has whole logs read.
+// longRunning replaces the server's limit on the time to a reply, for a request that may go through a whole log.
 func longRunning(handle handler) handler {
 	const timeout = time.Hour
 	return func(c apiRequest) (any, error) {

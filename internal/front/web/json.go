@@ -65,7 +65,7 @@ func statusOf(err error) int {
 	switch {
 	case errors.Is(err, client.ErrRefused):
 		return http.StatusForbidden
-	case errors.Is(err, client.ErrNoQueue):
+	case errors.Is(err, client.ErrNoQueue), errors.Is(err, client.ErrNoGroup):
 		return http.StatusNotFound
 	case errors.Is(err, client.ErrQueueExists), errors.Is(err, client.ErrQueueStopped), reason == client.ReasonConflict:
 		return http.StatusConflict

@@ -107,6 +107,18 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		{"PUT /api/queues/{name}/storage", "", `{"when_full":"refuse"}`, deputy, owner, 204},
 		{"POST /api/queues/{name}/verify", "", "", deputy, owner, 200},
 		{"POST /api/queues/{name}/salvage", "", "", deputy, owner, 200},
+		{"PUT /api/queues/{name}/groups/{group}", "", "", overseer, subscriber, 204},
+		{"GET /api/queues/{name}/groups", "", "", stranger, publisher, 200},
+		{"GET /api/queues/{name}/groups/{group}", "", "", stranger, publisher, 200},
+		{"PATCH /api/queues/{name}/groups/{group}", "", `{"max_attempts":3}`, deputy, owner, 204},
+		{"POST /api/queues/{name}/groups/{group}/pause", "", "", deputy, owner, 204},
+		{"POST /api/queues/{name}/groups/{group}/resume", "", "", deputy, owner, 204},
+		{"POST /api/queues/{name}/groups/{group}/purge", "", "", deputy, owner, 200},
+		{"POST /api/queues/{name}/groups/{group}/rewind", "", `{"to":"start"}`, deputy, owner, 200},
+		{"GET /api/queues/{name}/groups/{group}/dead", "", "", overseer, subscriber, 200},
+		{"POST /api/queues/{name}/groups/{group}/dead/retry", "", `{"all":true}`, deputy, owner, 200},
+		{"POST /api/queues/{name}/groups/{group}/dead/purge", "", `{"ids":["1:1"]}`, deputy, owner, 200},
+		{"DELETE /api/queues/{name}/groups/{group}", "", "", deputy, owner, 204},
 		{"POST /api/queues/{name}/exchanges", "", "", deputy, owner, 204},
 		{"DELETE /api/queues/{name}/exchanges/{id}", "", "", deputy, owner, 204},
 		{"PUT /api/queues/{name}/rules", "", `{"queue":{"producers":4}}`, deputy, owner, 204},
@@ -118,7 +130,7 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		{"POST /api/hosts/{name}/resume", "", "", deputy, admin, 204},
 		{"DELETE /api/hosts/{name}", "", "", deputy, admin, 409}, // it is up
 	}
-	fill := strings.NewReplacer("queues/{name}", "queues/q", "{name}", url.PathEscape(p.Node(1).Name()), "{id}", "2")
+	fill := strings.NewReplacer("queues/{name}", "queues/q", "{name}", url.PathEscape(p.Node(1).Name()), "{id}", "2", "{group}", "g")
 	var covered []string
 	for _, row := range rows {
 		covered = append(covered, row.pattern)

@@ -52,10 +52,11 @@ type Config struct {
 
 // Server is the HTTP port.
 type Server struct {
-	listener net.Listener
-	http     *http.Server
-	clients  *clientPool
-	peeks    *semaphore.Weighted
+	listener  net.Listener
+	http      *http.Server
+	clients   *clientPool
+	peeks     *semaphore.Weighted
+	pageReads *semaphore.Weighted
 }
 
 // New binds the port. The caller must call Run.
@@ -69,7 +70,7 @@ func New(config Config) (*Server, error) {
 		listener = tls.NewListener(listener, config.Gate.ServerTLS(false))
 	}
 	clients := newClientPool(client.Config{GCMs: config.GCMs, Dial: config.Network.Dial}, config.Log)
-	s := &Server{listener: listener, clients: clients, peeks: semaphore.NewWeighted(maxPeeks)}
+	s := &Server{listener: listener, clients: clients, peeks: semaphore.NewWeighted(maxPeeks), pageReads: semaphore.NewWeighted(maxPageReads)}
 	mux := http.NewServeMux()
 	for pattern, handler := range s.routes(config) {
 		mux.Handle(pattern, handler)

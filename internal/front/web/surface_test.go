@@ -27,6 +27,16 @@ func TestSurface(t *testing.T) {
 		"POST /api/queues/{name}/salvage":        {reply: client.Verification{}},
 		"PUT /api/queues/{name}/storage":         {body: client.Storage{}},
 		"PUT /api/queues/{name}/rules":           {body: client.Rules{}},
+
+		"GET /api/queues/{name}/groups":                     {reply: []groupReply{}},
+		"GET /api/queues/{name}/groups/{group}":             {reply: groupReply{}},
+		"PUT /api/queues/{name}/groups/{group}":             {body: groupBody{}},
+		"PATCH /api/queues/{name}/groups/{group}":           {body: groupBody{}},
+		"POST /api/queues/{name}/groups/{group}/purge":      {reply: countReply{}},
+		"POST /api/queues/{name}/groups/{group}/rewind":     {body: rewindBody{}, reply: rewindReply{}},
+		"GET /api/queues/{name}/groups/{group}/dead":        {reply: deadPage{}},
+		"POST /api/queues/{name}/groups/{group}/dead/retry": {body: choiceBody{}, reply: countReply{}},
+		"POST /api/queues/{name}/groups/{group}/dead/purge": {body: choiceBody{}, reply: countReply{}},
 	}
 	lines := surface.JSON("any failure:", errorReply{})
 	for _, route := range Patterns() {

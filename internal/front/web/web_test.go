@@ -106,6 +106,7 @@ func TestForeignPagesAreKeptOut(t *testing.T) {
 	}}).Node(0)
 	expect(t, n, "POST /api/queues", `{"name":"q"}`, 403, "cross-origin", "Origin", "http://other.example")
 	expect(t, n, "POST /api/queues", `{"name":"q"}`, 403, "cross-origin", "Sec-Fetch-Site", "same-site")
+	expect(t, n, "POST /api/queues/q/groups/g/dead/purge", `{"all":true}`, 403, "cross-origin", "Origin", "http://other.example")
 	expect(t, n, "GET /api/queues", "", 403, "--http-hosts", "Host", "other.example")
 	expect(t, n, "GET /api/queues", "", 200, "[]", "Host", "roq.example:80")
 	expect(t, n, "POST /api/queues", `{"name":"q"}`, 201, "", "Origin", n.URL())
