@@ -53,13 +53,19 @@ func TestAQueueFromCreationToRemoval(t *testing.T) {
 	if typed := evaluate[string](b, "String(document.activeElement.value)"); typed != "<scr" {
 		t.Errorf("after a refresh the focused field holds %q, want what was typed", typed)
 	}
-	b.press("#peek", "Peek")
+	b.peek()
 	b.see("#peek td:nth-child(1)", markup)
 	b.see("#peek td:nth-child(2)", "<img src=x>")
 	if evaluate[bool](b, `document.querySelector("#peek script, #peek img") !== null`) {
 		t.Error("a message became markup")
 	}
 	b.screenshot("peek")
+	stopWorker := startWorker(t, cluster.Client(), client.GroupConfig{Queue: "orders", Name: "mail"})
+	b.see("#groups", "a job runs at most once")
+	b.await(`parseFloat(document.querySelector("#groups td:nth-child(4)").textContent) > 0`) // Its jobs fail.
+	b.expectTexts("#groups td:first-child, #groups button, #group", "mail")
+	b.screenshot("transient-group")
+	stopWorker()
 	checkAppearances(b)
 	stopTraffic()
 

@@ -35,8 +35,18 @@ func TestTheDashboardActsAsWhoLoggedIn(t *testing.T) {
 	b.see("#overview h1", "orders")
 
 	defer startTraffic(t, cluster.Client(), "orders", 1)()
-	b.press("#peek", "Peek")
+	b.peek()
 	b.see("#peek td:nth-child(1)", markup)
+
+	// She may see that another queue has dead jobs, but not what they hold.
+	createQueue(t, cluster, client.QueueConfig{Name: "payroll", Storage: &client.Storage{}})
+	publish(t, cluster, "payroll", []byte("salary"))
+	startWorker(t, cluster.Client(), client.GroupConfig{Queue: "payroll", Name: "pay", MaxAttempts: 1})
+	evaluate[string](b, `location.hash = "payroll"`)
+	b.see("#dead h3", "1 dead job")
+	b.see("#dead", "the user ann lacks the right to subscribe")
+	b.expectTexts("#dead :is(li, button)", "")
+	b.screenshot("no-right")
 }
 
 // trust makes the browser accept the certificate of one bundle, and no other. Chromium learns that at its

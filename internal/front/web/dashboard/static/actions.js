@@ -2,18 +2,14 @@
 
 import { call, hostPath, queuePath } from "./api.js";
 import { ask } from "./dialog.js";
-import { h } from "./dom.js";
-import { field } from "./widgets.js";
+import { field, selectField } from "./widgets.js";
 /** @import {Exchange, Host, Queue} from "./api.js" */
 
 /** @param {Host[]} hosts */
-const hostField = (hosts) => h("label", {}, "Host", h("select", { name: "host" },
-  h("option", { value: "" }, "Let RoQ choose"),
-  hosts.filter((host) => host.state === "up").map((host) => h("option", {}, host.name))));
+const hostField = (hosts) => selectField("Host", "host", "",
+  [["", "Let RoQ choose"], ...hosts.filter((host) => host.state === "up").map((host) => [host.name, host.name])]);
 
-const kindField = () => h("label", {}, "Messages", h("select", { name: "durable" },
-  h("option", { value: "" }, "Transient: passed on, not stored"),
-  h("option", { value: "yes" }, "Durable: stored on disk")));
+const kindField = () => selectField("Messages", "durable", "", [["", "Transient: passed on, not stored"], ["yes", "Durable: stored on disk"]]);
 
 /** @param {Host[]} hosts */
 export const createQueue = (hosts) => ask({

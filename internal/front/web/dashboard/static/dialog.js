@@ -3,10 +3,13 @@
 import { reason } from "./api.js";
 import { h, render } from "./dom.js";
 import { button, hint } from "./widgets.js";
+/** @import {View} from "./dom.js" */
 
 /**
  * Asks the question, and calls act if the user agrees. A failure is shown in the dialog, which stays open with what was typed.
- * @param {{title: string, text: string, verb: string, danger?: boolean, fields?: import("./dom.js").View[],
+ * The text and the fields may be functions of what the form holds, which at first is nothing.
+ * @param {{title: string, text: string | ((form: FormData) => string), verb: string, danger?: boolean,
+ *   fields?: View[] | ((form: FormData) => View[]),
  *   act: (form: FormData) => Promise<unknown>}} question
  */
 export function ask({ title, text, verb, danger = false, fields = [], act }) {
@@ -14,10 +17,12 @@ export function ask({ title, text, verb, danger = false, fields = [], act }) {
   let busy = false;
   let failure = "";
 
-  const draw = () => render(dialog, [h("form", { onsubmit: submit },
+  const entries = () => new FormData(dialog.querySelector("form") ?? undefined);
+  /** @type {() => void} */
+  const draw = () => render(dialog, [h("form", { onsubmit: submit, onchange: draw },
     h("h2", {}, title),
-    hint(text),
-    h("div", { class: "fields" }, fields),
+    hint(typeof text === "function" ? text(entries()) : text),
+    h("div", { class: "fields" }, typeof fields === "function" ? fields(entries()) : fields),
     h("p", { class: "error", role: "alert" }, failure),
     h("div", { class: "tools" },
       button("Cancel", () => dialog.close()),
@@ -30,7 +35,7 @@ export function ask({ title, text, verb, danger = false, fields = [], act }) {
     [busy, failure] = [true, ""];
     draw();
     try {
-      await act(new FormData(/** @type {HTMLFormElement} */ (event.target)));
+      await act(entries());
       dialog.close();
     } catch (error) {
       [busy, failure] = [false, reason(error)];

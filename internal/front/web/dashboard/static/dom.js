@@ -2,8 +2,8 @@
 // survive each refresh, and since no markup is ever parsed, text from the cluster stays text.
 
 /**
- * Attributes, and three special kinds: `key` names an element among its siblings, `onclick` and the
- * like are handlers, and `css` is a set of style properties.
+ * Attributes, and four special kinds: `key` names an element among its siblings, `onclick` and the
+ * like are handlers, `checked` is a checkbox's state, and `css` is a set of style properties.
  * @typedef {Record<string, string | number | boolean | undefined | ((event: Event) => void) | Record<string, string>>} Props
  * @typedef {{tag: string, props: Props, children: (View | string)[]}} View
  * @typedef {View | string | false | undefined} Child
@@ -53,7 +53,7 @@ function update(element, { props, children }) {
   for (const name of Object.keys({ ...before, ...props })) {
     const value = props[name];
     if (name === "key" || value === before[name]) continue;
-    if (name.startsWith("on")) Reflect.set(element, name, value ?? null);
+    if (name.startsWith("on") || name === "checked") Reflect.set(element, name, value ?? null);
     else if (typeof value === "object") Object.assign(element.style, value);
     else if (value === undefined || value === false) element.removeAttribute(name);
     else element.setAttribute(name, value === true ? "" : String(value));

@@ -20,7 +20,7 @@ export function bytes(n) {
 }
 
 /** @param {number} n @param {string} noun */
-export const plural = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
+export const plural = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 
 /** Formats a duration in the largest unit that loses nothing. @param {number} ms */
 export function duration(ms) {
@@ -37,8 +37,14 @@ export function age(ms) {
 /** @param {string | number} time */
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
 
+/** @param {string} time */
+export const dateTime = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
+
 /** Shortens a text in the middle, since IDs often differ only at one end. @param {string} text @param {number} max */
 export const shorten = (text, max) => (text.length <= max ? text : `${text.slice(0, max - 6)}…${text.slice(-5)}`);
 
 /** Spells out characters that are invisible or that reorder their neighbours. @param {string} text */
 export const visible = (text) => text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
+/** Is like visible, but keeps line feeds and tabs. @param {string} text */
+export const visibleLines = (text) => text.replace(/[^\n\t]+/g, visible);

@@ -4,6 +4,7 @@ import { fetchCluster, reason } from "./api.js";
 import { h, render } from "./dom.js";
 import { eventsCard } from "./events.js";
 import { clock, plural } from "./format.js";
+import { Groups } from "./groups.js";
 import { notices } from "./health.js";
 import { advance } from "./history.js";
 import { hostsCard } from "./hosts.js";
@@ -18,6 +19,7 @@ const POLL_MS = 1000;
 
 const page = /** @type {HTMLElement} */ (document.getElementById("page"));
 const peek = new Peek(draw);
+const groups = new Groups(draw);
 /** @type {{cluster?: Cluster, histories: Map<string, import("./history.js").History>, updated: number, failure: string}} */
 let state = { histories: new Map(), updated: 0, failure: "" };
 
@@ -36,6 +38,8 @@ async function poll() {
 function draw() {
   const { cluster, failure, updated } = state;
   const age = cluster ? ` The last answer came at ${clock(updated)}.` : "";
+  const queue = cluster && selectedQueue(cluster);
+  if (queue) groups.follow(queue, cluster.stats.find((s) => s.name === queue.name));
   document.title = failure ? "Disconnected · RoQ" : "RoQ";
   render(page, h("div", {},
     h("header", { class: "top" },
@@ -49,14 +53,20 @@ function draw() {
 }
 
 /** @param {Cluster} cluster */
+function selectedQueue(cluster) {
+  const name = location.hash.slice(1);
+  return name ? cluster.queues.find((q) => q.name === name) : cluster.queues[0];
+}
+
+/** @param {Cluster} cluster */
 function clusterView(cluster) {
   const name = location.hash.slice(1);
-  const queue = name ? cluster.queues.find((q) => q.name === name) : cluster.queues[0];
+  const queue = selectedQueue(cluster);
   const history = queue && state.histories.get(queue.id);
   const absent = cluster.queues.length ? card("absent", "No such queue", [], hint(`There is no queue named ${name}. Choose one from the list.`)) : welcome(cluster.hosts);
   return h("div", { class: state.failure ? "columns stale" : "columns" },
     queuesCard(cluster, state.histories, queue),
-    h("main", { key: `queue ${queue?.id}` }, queue && history ? [...queueCards(cluster, queue, history), peek.card(queue)] : absent),
+    h("main", { key: `queue ${queue?.id}` }, queue && history ? [...queueCards(cluster, queue, history, groups), peek.card(queue)] : absent),
     h("aside", {}, hostsCard(cluster.hosts), eventsCard(cluster.events)));
 }
 

@@ -4,7 +4,6 @@ import { addExchange, removeExchange, removeQueue, startQueue, stopQueue } from 
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { byteRate, bytes, count, DASH, visible } from "./format.js";
-import { groupsCard } from "./groups.js";
 import { condition, healthReason } from "./health.js";
 import { picture } from "./picture.js";
 import { clearRules, describeRules, editRules } from "./rules.js";
@@ -12,14 +11,15 @@ import { storageCard } from "./storage.js";
 import { slowSubscribersCard } from "./subscribers.js";
 import { badge, button, card, hint, row, table } from "./widgets.js";
 /** @import {Cluster, Exchange, Host, Queue, Stats} from "./api.js" */
+/** @import {Groups} from "./groups.js" */
 /** @import {History} from "./history.js" */
 
-/** @param {Cluster} cluster @param {Queue} queue @param {History} history */
-export function queueCards(cluster, queue, history) {
+/** @param {Cluster} cluster @param {Queue} queue @param {History} history @param {Groups} groups */
+export function queueCards(cluster, queue, history, groups) {
   const stats = cluster.stats.find((s) => s.name === queue.name);
   return [
     overviewCard(queue, stats, history),
-    ...(queue.storage ? [groupsCard(queue, stats)] : []),
+    ...groups.cards(queue, stats, cluster.queues),
     card("flow", "Flow", [], picture(queue, stats, history)),
     scalingCard(queue, stats, cluster.hosts),
     queue.storage ? storageCard(queue, queue.storage, stats) : slowSubscribersCard(stats),

@@ -4,6 +4,7 @@ import { createQueue } from "./actions.js";
 import { sparkline } from "./chart.js";
 import { h } from "./dom.js";
 import { count, plural } from "./format.js";
+import { deadMark } from "./groups.js";
 import { healthReason } from "./health.js";
 import { badge, button, card, hint } from "./widgets.js";
 /** @import {Cluster, Host, Queue} from "./api.js" */
@@ -14,7 +15,9 @@ export function queuesCard(cluster, histories, selected) {
     const history = histories.get(queue.id);
     const summary = `${count(history?.samples.at(-1)?.in)} msg/s · ${plural(queue.exchanges?.length ?? 0, "Exchange")}`;
     return h("a", { key: queue.id, href: `#${queue.name}`, "aria-current": String(queue === selected) },
-      h("div", {}, h("div", { class: "badges" }, h("strong", {}, queue.name), badge(queue.health)), h("small", {}, summary)),
+      h("div", {},
+        h("div", { class: "badges" }, h("strong", {}, queue.name), badge(queue.health), deadMark(cluster.stats.find((s) => s.name === queue.name))),
+        h("small", {}, summary)),
       history && sparkline(history),
       queue.health !== "ok" && healthReason(queue));
   });

@@ -25,3 +25,7 @@ export const row = (key, ...cells) => h("tr", { key }, cells.map((cell) => h("td
 
 /** @param {string} label @param {import("./dom.js").Props} input */
 export const field = (label, input) => h("label", {}, label, h("input", { autocomplete: "off", autocapitalize: "off", ...input }));
+
+/** @param {string} label @param {string} name @param {string} initial @param {string[][]} options pairs of a value and its text */
+export const selectField = (label, name, initial, options) => h("label", {}, label,
+  h("select", { name }, options.map(([value, text]) => h("option", { value, selected: value === initial }, text))));
