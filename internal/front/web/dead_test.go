@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"os"
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/roq-go/roq/internal/testkit"
@@ -87,4 +89,26 @@ func TestDeadJobsAreListedByPagesAndChosen(t *testing.T) {
 		p.expect(nobody, "POST "+mail+"/dead/purge", `{"all":true}`, 200, `{"jobs":5}`)
 		p.awaitJobs(0, 0)
 	})
+}
+
+func TestManyReadersListTheLargestJobsAtOnce(t *testing.T) {
+	if os.Getenv("ROQ_TEST_LONG") == "" {
+		t.Skip("it moves gigabytes: set ROQ_TEST_LONG=1")
+	}
+	const size = 16 << 20
+	cluster := testkit.Start(t, testkit.Options{Processes: true})
+	p := port{cluster, t, cluster.Node(0).URL()}
+	p.expect(nobody, "POST /api/queues", `{"name":"q","storage":{}}`, 201, "")
+	p.expect(nobody, "PUT "+mail, `{"max_attempts":1}`, 204, "")
+	p.publish("large", slices.Repeat([]string{strings.Repeat("x", size)}, 5)...)
+	p.failAll(5)
+	var readers sync.WaitGroup
+	for range 8 {
+		readers.Go(func() {
+			if jobs, sizes := p.deadPages(200); !slices.Equal(sizes, []int{2, 2, 1}) || jobs[4].Size != size || len(jobs[4].Payload) != 4096 {
+				t.Errorf("got pages of %v jobs: %.20v", sizes, jobs)
+			}
+		})
+	}
+	readers.Wait()
 }

@@ -86,7 +86,7 @@ func checkRefreshesKeepTheOperatorsWork(b browser, c *client.Client) {
 	if err != nil {
 		b.t.Fatal(err)
 	}
-	b.see("#groups td", "audit")
+	b.expectTexts("#groups tr:first-child td:nth-child(-n+2)", "audit|≤ 4")
 	b.see("#group", "The ack timeout is 1 hour")
 	b.screenshot("settings")
 	b.confirm("Save")
