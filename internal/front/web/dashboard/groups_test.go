@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -48,7 +49,7 @@ func TestAGroupIsShownAndSteered(t *testing.T) {
 	checkDeadJobsAreText(b)
 	checkRefreshesKeepTheOperatorsWork(b, c)
 	steerDeadJobs(b)
-	steerGroup(b)
+	steerGroup(b, c)
 }
 
 func checkDeadJobsAreText(b browser) {
@@ -86,7 +87,7 @@ func checkRefreshesKeepTheOperatorsWork(b browser, c *client.Client) {
 	if err != nil {
 		b.t.Fatal(err)
 	}
-	b.expectTexts("#groups tr:first-child td:nth-child(-n+2)", "audit|≤ 4")
+	b.expectTexts("#groups tr:first-child td:nth-child(-n+2)", "audit|4")
 	b.see("#group", "The ack timeout is 1 hour")
 	b.screenshot("settings")
 	b.confirm("Save")
@@ -121,7 +122,7 @@ func steerDeadJobs(b browser) {
 }
 
 // steerGroup begins with 25 jobs waiting behind one that runs.
-func steerGroup(b browser) {
+func steerGroup(b browser, c *client.Client) {
 	b.t.Helper()
 	b.press("#group", "Pause")
 	b.confirm("Pause")
@@ -150,7 +151,11 @@ func steerGroup(b browser) {
 		place.dispatchEvent(new Event("change", {bubbles: true}))`)
 	b.see("dialog", "All jobs among 27 stored messages run again")
 	b.confirm("Cancel")
+	// This is more than the Exchange reads ahead, so it has not looked at every key.
+	publishJobs(b.t, c, "slow", slices.Repeat([]string{strings.Repeat("x", 256<<10)}, 16)...)
+	b.expectTexts("#groups tr:first-child td:nth-child(2)", "≤ 20")
 	b.press("#group", "Remove")
+	b.see("dialog", "up to 20 waiting jobs and 0 dead jobs")
 	b.confirm("Remove")
 	b.expectTexts("#group h2", "Group mail")
 }
