@@ -18,14 +18,14 @@ import (
 var ErrTrimmed = errors.New("the group was rewound, but retention has already deleted some of the messages that were asked for")
 
 // PurgeGroup deletes a group's waiting jobs, but not those that are running or dead, and counts them as
-// [Client.RetryDead] does. The messages stay for subscribers and other groups.
+// [GroupStats] does, which may be an upper bound. The messages stay for subscribers and other groups.
 func (c *Client) PurgeGroup(ctx context.Context, queue, group string) (int, error) {
 	return c.act(ctx, queue, group, atEveryExchange(wire.PurgeWaiting))
 }
 
 // RewindGroup makes a group go on from another point: [FromStart], [FromTime], a [Position], or now if
 // to is nil. The jobs after that point run again, even those that are done or dead. If the point lies
-// ahead of the group, the jobs before it are skipped. See also [ErrTrimmed].
+// ahead of the group, the jobs before it that have never run are skipped. See also [ErrTrimmed].
 func (c *Client) RewindGroup(ctx context.Context, queue, group string, to Start) error {
 	var from origin
 	if to != nil {
