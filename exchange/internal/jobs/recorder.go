@@ -18,6 +18,8 @@ const (
 
 // recorder is what a scheduler has yet to tell the log. It does so in rounds of one or more updates.
 type recorder struct {
+	// updateLimit is updateBytes, unless a test wants rounds of many updates.
+	updateLimit int
 	// changed holds the offsets of the jobs that the next round must describe.
 	changed map[int64]struct{}
 	// hasLazy is set while the index has other dirty entries, after the offset lazyFrom.
@@ -105,6 +107,7 @@ func (s *Scheduler) describe(e *entry, now int64) Kept {
 // round collects the updates of one round.
 type round struct {
 	now, wall int64
+	limit     int
 	updates   []Update
 	// lastBytes is the size of the last update, and bytes that of all.
 	lastBytes, bytes int
@@ -112,7 +115,7 @@ type round struct {
 
 // withRoom returns the update that is to take so many more bytes.
 func (r *round) withRoom(bytes int) *Update {
-	if len(r.updates) == 0 || r.lastBytes+bytes > updateBytes {
+	if len(r.updates) == 0 || r.lastBytes+bytes > r.limit {
 		r.updates, r.lastBytes = append(r.updates, Update{Micros: r.wall}), 0
 	}
 	r.lastBytes += bytes
@@ -126,7 +129,7 @@ func (r *round) withRoom(bytes int) *Update {
 // A crash may keep only the first few updates. So all but the last hold back the cursor, and retain
 // what either the old Summary or the new one does.
 func (s *Scheduler) BeginRound(now, wall int64, idle bool) []Update {
-	r := round{now: now, wall: wall}
+	r := round{now: now, wall: wall, limit: s.updateLimit}
 	s.recordChanged(&r)
 	s.recordLazy(&r)
 	for _, w := range s.workers {

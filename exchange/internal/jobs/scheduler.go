@@ -70,7 +70,7 @@ type attempt struct {
 func NewScheduler(config Config) *Scheduler {
 	return &Scheduler{
 		config: config, attempts: map[int64]*attempt{}, callIDs: map[int64]string{}, ready: ready{nextDue: never},
-		recorder: recorder{changed: map[int64]struct{}{}, unsaved: map[partKey][]byte{}},
+		recorder: recorder{updateLimit: updateBytes, changed: map[int64]struct{}{}, unsaved: map[partKey][]byte{}},
 	}
 }
 
@@ -141,6 +141,9 @@ func (s *Scheduler) Nack(w *Worker, nack wire.NackFrame, now int64) {
 // nackLate takes a nack from a worker that does not hold the job. It counts only if it names the job's
 // last attempt, and no other worker has that.
 func (s *Scheduler) nackLate(nack wire.NackFrame, now int64) {
+	if nack.Attempt == 0 {
+		return
+	}
 	a := s.attempts[nack.Offset]
 	if e := s.kept.find(nack.Offset); a == nil && e != nil && e.status == Waiting && int64(e.attempts) == nack.Attempt {
 		a = s.resume(e)
