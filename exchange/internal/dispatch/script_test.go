@@ -26,15 +26,30 @@ import (
 // world is the dispatchers of an Exchange with one replica, whose disk is in memory.
 type world struct {
 	*script.Script
-	disk    *faultfs.FS
-	budget  *memory.Budget
-	skew    atomic.Int64
-	groups  []bsonproto.Group
+	disk     *faultfs.FS
+	budget   *memory.Budget
+	skew     atomic.Int64
+	groups   []bsonproto.Group
+	maxBytes int64
+	// written is the size of all records but messages.
+	written atomic.Int64
 	all     *Dispatchers
 	stop    func()
 	workers map[string]*worker
 	// crowd takes up the memory budget.
 	crowd memory.Lease
+}
+
+type countingReplica struct {
+	*replica.Replica
+	written *atomic.Int64
+}
+
+func (r countingReplica) Propose(leadership replica.Leadership, p replica.Proposal) error {
+	if p.Count == 0 {
+		r.written.Add(int64(len(p.Data)))
+	}
+	return r.Replica.Propose(leadership, p)
 }
 
 type worker struct {
@@ -63,10 +78,11 @@ func (w *world) start(create bool) {
 	}
 	store, err := msglog.Open(msglog.Config{
 		OpenReplica: func(machine replica.StateMachine) (msglog.Replica, error) {
-			return replica.Open(replica.Config{
-				RaftGroup: "q", Member: 1, Dir: "/q", Storage: commitlog.Options{FS: w.disk}, Create: create,
+			r, err := replica.Open(replica.Config{
+				RaftGroup: "q", Member: 1, Dir: "/q", Storage: commitlog.Options{FS: w.disk, Repairable: func() bool { return true }}, Create: create,
 				Founders: []replica.Member{{ID: 1, Address: "host"}}, StateMachine: machine, Transport: transport,
 			})
+			return countingReplica{r, &w.written}, err
 		},
 		Clock: all.Clock, Memory: w.budget, DiskFault: func() error { return nil }, StartGroup: all.Start,
 	})
@@ -89,7 +105,7 @@ func (w *world) start(create bool) {
 
 func (w *world) configure() {
 	w.all.Store.Configure(msglog.Settings{
-		Storage: bsonproto.Storage{MaxBytes: 1 << 30, MaxAgeMillis: time.Minute.Milliseconds()},
+		Storage: bsonproto.Storage{MaxBytes: cmp.Or(w.maxBytes, 1<<30), MaxAgeMillis: time.Minute.Milliseconds()},
 		Level:   2, Groups: slices.Clone(w.groups), Revision: 100,
 	})
 }
@@ -106,6 +122,11 @@ func (w *world) execute(c script.Command) {
 		g := &w.groups[slices.IndexFunc(w.groups, func(g bsonproto.Group) bool { return g.Name == c.Words[0] })]
 		g.Paused, g.AllResults, g.DeadTo = slices.Contains(c.Words, "paused"), slices.Contains(c.Words, "all-results"), c.Options["dead-to"]
 		w.configure()
+	case "limit":
+		w.maxBytes = w.Int(c.Words[0])
+		w.configure()
+	case "disk":
+		w.Printf("%d MiB stored, %d MiB in updates; full: %q", (w.disk.Used()+1<<19)>>20, w.written.Load()>>20, w.all.Store.Status().Full)
 	case "oldest":
 		w.Printf("%v", time.Duration(w.all.Stats()[0].OldestMillis)*time.Millisecond)
 	case "remove-groups":
@@ -117,6 +138,22 @@ func (w *world) execute(c script.Command) {
 			batch.Append([]byte(key), []byte(c.Options["id"]), make([]byte, w.Int(c.Options["size"])))
 		}
 		w.Must(w.all.Store.AppendPlain(w.Context(), batch, 0))
+	case "churn": // It publishes jobs that the worker does at once, one each second.
+		worker := w.workers[c.Words[0]]
+		offer := worker.Offer
+		worker.group.Do(func(*jobs.Scheduler, int64) { worker.Offer = func(int64) {} })
+		for range w.Int(c.Words[1]) {
+			var batch message.Batch
+			batch.Append(nil, nil, make([]byte, w.Int(c.Options["size"])))
+			w.Must(w.all.Store.AppendPlain(w.Context(), batch, 0))
+			time.Sleep(time.Second)
+			worker.group.Do(func(s *jobs.Scheduler, now int64) {
+				var offset int64
+				s.Assign(&worker.Worker, 1, now, func(m jobs.Message, _ int64) { offset = m.Offset })
+				s.Ack(offset, nil)
+			})
+		}
+		worker.group.Do(func(*jobs.Scheduler, int64) { worker.Offer = offer })
 	case "wait":
 		time.Sleep(w.Duration(c.Words[0]))
 	case "step-clock":

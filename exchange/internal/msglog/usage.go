@@ -10,7 +10,7 @@ import (
 
 // usage tells how much of the log is messages, and how much is the bookkeeping of groups, which must
 // not push messages out. It is a list of points in the log, oldest first, whose last is the log's end.
-// The points are thinned out as the log grows, so an answer may be off by a 256th of the log.
+// The points are thinned out as the log grows, so an answer may be off by about a 256th of the log.
 type usage []usagePoint
 
 // usagePoint has the bytes that were stored up to and including an entry, since counting began.
