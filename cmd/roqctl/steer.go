@@ -146,7 +146,8 @@ func (a *app) groupRewindCommand() *cobra.Command {
 		Long: `Make a group go on from another point in its queue. It asks first.
 
 The jobs after that point run again with all their attempts, even those that are done or dead.
-If the point is ahead of the group, the jobs before it are skipped.`,
+If the point is ahead of the group, the jobs before it are skipped. Those of them that are dead, or wait
+for a retry, stay: 'roqctl group dead purge' and 'roqctl group purge' delete them.`,
 		Example: `  roqctl group rewind orders mail --to 2h
   roqctl group rewind orders mail --to 2026-03-01T12:00:00Z --yes
   roqctl group rewind orders mail --to start`,
@@ -181,7 +182,7 @@ If the point is ahead of the group, the jobs before it are skipped.`,
 
 func (a *app) confirmRewind(ctx context.Context, c *client.Client, queueName string, g groupReport, to string) error {
 	if to == "now" {
-		return a.confirm(ctx, fmt.Sprintf("this skips the waiting jobs of group %s (%s)", g.Name, g.countWaiting()))
+		return a.confirm(ctx, fmt.Sprintf("this skips the waiting jobs of group %s (%s), except those that wait for a retry", g.Name, g.countWaiting()))
 	}
 	queue, err := c.Queue(ctx, queueName)
 	if err != nil {
