@@ -164,7 +164,8 @@ func TestDeadJobsArePagedAndChosen(t *testing.T) {
 		if len(all) != jobs || !slices.Equal(paged, all) {
 			t.Fatalf("the list has %d jobs, and its pages have %d or others", len(all), len(paged))
 		}
-		for range c.DeadJobsAfter(ctx, queue, group, client.JobID{}, 0) {
+		for _, err := range c.DeadJobsAfter(ctx, queue, group, client.JobID{}, 0) {
+			must(t, err)
 			break // The list must end without another call of this body.
 		}
 

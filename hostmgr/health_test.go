@@ -110,9 +110,11 @@ func TestAFullQueueNamesWhatFillsIt(t *testing.T) {
 			must(t, err)
 			must(t, errors.Join(p.Publish(ctx, nil, make([]byte, 70<<10)), p.Close()))
 		}
+		for _, queue := range []string{"limit", "group"} {
+			awaitHealth(t, c, queue, bsonproto.HealthFull, "the group idle")
+			must(t, c.RemoveGroup(ctx, queue, "idle"))
+		}
 		awaitHealth(t, c, "limit", bsonproto.HealthFull, "its limit of 64KiB; raise --max-bytes")
-		awaitHealth(t, c, "group", bsonproto.HealthFull, "the group idle")
-		must(t, c.RemoveGroup(ctx, "group", "idle"))
 		awaitHealth(t, c, "group", bsonproto.HealthOK, "")
 
 		cluster.Node(0).Stop()
