@@ -1,8 +1,10 @@
 package exchange
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 
 	"github.com/roq-go/roq/exchange/internal/dispatch"
 	"github.com/roq-go/roq/exchange/internal/jobs"
@@ -17,26 +19,33 @@ func (d *durable) serveSteering(ctx context.Context, c *zmtp.Conn, hello wire.He
 	if err != nil {
 		return d.refuseUnavailable(c, err)
 	}
-	var count int64
+	welcome := wire.Welcome{MaxPayload: d.maxPayload, Largest: d.store.LargestBatch()}
 	if hello.Action == wire.Rewind {
-		cursor, welcome, seekErr := d.store.Subscribe(ctx, hello)
-		if errors.Is(seekErr, msglog.ErrOtherHistory) {
-			return refuseInvalid(c, seekErr)
+		_, start, err := d.store.Subscribe(ctx, hello) // The cursor holds nothing until it is read.
+		if errors.Is(err, msglog.ErrOtherHistory) {
+			return refuseInvalid(c, err)
 		}
-		if seekErr != nil {
-			return d.refuseUnavailable(c, seekErr)
+		if err != nil {
+			return d.refuseUnavailable(c, err)
 		}
-		cursor.ReleaseAll()
-		stopHeartbeat := func() {}
-		err = group.Rewind(welcome.Offset, func(offset int64) error {
-			welcome.Offset, welcome.Trimmed = offset, welcome.Trimmed || offset > welcome.Offset
-			defer func() { stopHeartbeat = startHeartbeat(c) }()
-			return wire.Accept(c, welcome)
-		})
-		stopHeartbeat()
-	} else {
-		count, err = d.steer(ctx, c, group, hello)
+		offset, release := group.Hold(start.Offset)
+		defer release()
+		welcome.Offset, welcome.Trimmed = offset, start.Trimmed || offset > start.Offset
 	}
+	if err := wire.Accept(c, welcome); err != nil {
+		return err
+	}
+	stopHeartbeat := startHeartbeat(c)
+	var count int64
+	switch hello.Action {
+	case wire.List:
+		count, err = listDead(ctx, c, group, hello.Offset, cmp.Or(max(hello.Limit, 0), math.MaxInt))
+	case wire.Rewind:
+		err = group.Rewind(welcome.Offset)
+	default:
+		count, err = group.Steer(hello.Action, hello.Offsets)
+	}
+	stopHeartbeat()
 	if err != nil {
 		return err
 	}
@@ -44,20 +53,19 @@ func (d *durable) serveSteering(ctx context.Context, c *zmtp.Conn, hello wire.He
 	return errors.Join(wire.ServedFrame{Jobs: count}.Frame().Write(c), c.AwaitPending(ctx, 0))
 }
 
-// steer carries out any action but a rewind, and returns the number of jobs concerned.
-func (d *durable) steer(ctx context.Context, c *zmtp.Conn, group *dispatch.Dispatcher, hello wire.Hello) (count int64, err error) {
-	if err := wire.Accept(c, wire.Welcome{MaxPayload: d.maxPayload, Largest: d.store.LargestBatch()}); err != nil {
-		return 0, err
+// listDead sends up to limit dead jobs after an offset, and returns their number. It holds none while it waits for the client.
+func listDead(ctx context.Context, c *zmtp.Conn, group *dispatch.Dispatcher, after int64, limit int) (count int64, _ error) {
+	for more := true; more && count < int64(limit); {
+		out := jobWriter{conn: c, buffer: getBuffer(0)}
+		var err error
+		more, err = group.ReadDead(ctx, c.Outgoing(), after, limit-int(count), func(m jobs.Message, attempts int64) {
+			m.Dead = false // That flag is for workers.
+			out.add(jobFrame(m, attempts))
+			after, count = m.Offset, count+1
+		})
+		if err := errors.Join(err, out.finish(), c.CatchUp(ctx)); err != nil {
+			return 0, err
+		}
 	}
-	defer startHeartbeat(c)()
-	if hello.Action != wire.List {
-		return group.Steer(hello.Action, hello.Offsets)
-	}
-	readErr := group.EachDead(hello.Offset, func(m jobs.Message, attempts int64) bool {
-		count++
-		m.Dead = false // That flag is for workers.
-		err = errors.Join(jobFrame(m, attempts).Write(c), c.AwaitPending(ctx, zmtp.BehindBytes))
-		return err == nil && count != int64(hello.Limit)
-	})
-	return count, errors.Join(err, readErr)
+	return count, nil
 }

@@ -78,23 +78,36 @@ func (w *workerConn) countAnswer(f wire.Frame) {
 	w.untoldBytes += wire.HeaderSize + len(f.Body)
 }
 
-// sendJobs answers a worker that has reserved slots, with the jobs that assign sends. Small jobs go out in
-// one write, and large ones are not copied.
-func (w *workerConn) sendJobs(assign func(send func(wire.Frame))) (err error) {
-	out := getBuffer(0)
-	defer out.release()
-	assign(func(f wire.Frame) {
-		if len(f.Body) <= memory.Large {
-			out.bytes = f.Append(out.bytes)
-			return
-		}
-		err = errors.Join(err, w.conn.Write(out.bytes), w.conn.WriteShared(f.AppendHeader(nil, len(f.Body)), f.Body))
-		out.bytes = out.bytes[:0]
-	})
+// sendJobs answers a worker that has reserved slots, with the jobs that assign sends.
+func (w *workerConn) sendJobs(assign func(send func(wire.Frame))) error {
+	out := jobWriter{conn: w.conn, buffer: getBuffer(0)}
+	assign(out.add)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	out.bytes = wire.ServedFrame{}.Frame().Append(w.appendRecorded(out.bytes))
-	return errors.Join(err, w.conn.Write(out.bytes))
+	out.buffer.bytes = wire.ServedFrame{}.Frame().Append(w.appendRecorded(out.buffer.bytes))
+	return out.finish()
+}
+
+// jobWriter sends small jobs in one write, and large ones without a copy.
+type jobWriter struct {
+	conn   *zmtp.Conn
+	buffer *pooledBuffer
+	err    error
+}
+
+func (w *jobWriter) add(f wire.Frame) {
+	if len(f.Body) <= memory.Large {
+		w.buffer.bytes = f.Append(w.buffer.bytes)
+		return
+	}
+	w.err = errors.Join(w.err, w.conn.Write(w.buffer.bytes), w.conn.WriteShared(f.AppendHeader(nil, len(f.Body)), f.Body))
+	w.buffer.bytes = w.buffer.bytes[:0]
+}
+
+// finish writes what is left, and releases the buffer.
+func (w *jobWriter) finish() error {
+	defer w.buffer.release()
+	return errors.Join(w.err, w.conn.Write(w.buffer.bytes))
 }
 
 // sendOrDisconnect queues a frame that must not be dropped, or ends a connection that has no room for it.

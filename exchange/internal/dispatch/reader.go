@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -28,7 +29,6 @@ const lostError = "its error was lost with a damaged part of the log"
 // keptReader reads the messages and errors of kept jobs. It is quick for jobs in order of offset.
 type keptReader struct {
 	*Dispatcher
-	lease memory.Lease
 	// batch is the rest of the batch that was read last. Its first message has the offset first.
 	batch message.Batch
 	first int64
@@ -39,16 +39,16 @@ type keptReader struct {
 	}
 }
 
-// reading calls use with a reader, once there is memory for large jobs.
-func (d *Dispatcher) reading(use func(*keptReader) error) error {
-	r := keptReader{Dispatcher: d, lease: d.ahead.pool.Lease()}
-	defer r.lease.Release()
+// reading calls use with a reader, once a pool has memory for large jobs.
+func (d *Dispatcher) reading(ctx context.Context, pool *memory.Pool, use func(*keptReader) error) error {
+	lease := pool.Lease()
+	defer lease.Release()
 	if store := d.all.Store; store.LargestBatch() > memory.Large {
-		if err := r.lease.Wait(d.Context(), store.ReadCost()); err != nil {
+		if err := lease.Wait(ctx, store.ReadCost()); err != nil {
 			return err
 		}
 	}
-	return use(&r)
+	return use(&keptReader{Dispatcher: d})
 }
 
 // message returns a job's message, and its error if it is dead.

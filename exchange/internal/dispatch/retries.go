@@ -21,7 +21,7 @@ func (d *Dispatcher) loadRetries() error {
 			continue
 		}
 		var messages []jobs.Message
-		err := d.reading(func(r *keptReader) (err error) {
+		err := d.reading(d.Context(), d.ahead.pool, func(r *keptReader) (err error) {
 			messages, due, err = r.messagesOf(due)
 			d.Do(func(s *jobs.Scheduler, now int64) { s.Load(messages, due[len(due)-1].Offset, now) })
 			return err

@@ -192,10 +192,10 @@ func (w *world) executeForGroup(group *Dispatcher, c script.Command) {
 		w.workers[name] = worker
 		group.Do(func(s *jobs.Scheduler, _ int64) { s.Join(&worker.Worker) })
 	case "dead":
-		w.Must(group.EachDead(w.Int(c.Options["after"]), func(m jobs.Message, attempts int64) bool {
+		_, err := group.ReadDead(w.Context(), w.budget.Pool(memory.Outgoing), w.Int(c.Options["after"]), 100, func(m jobs.Message, attempts int64) {
 			w.Printf("job %d %s, after %d attempts: %s", m.Offset, key(m), attempts, m.Error)
-			return true
-		}))
+		})
+		w.Must(err)
 	case "retry", "purge", "purge-waiting":
 		action, chosen := wire.Action(c.Name), []int64(nil)
 		for _, word := range c.Words[1:] {
@@ -206,11 +206,10 @@ func (w *world) executeForGroup(group *Dispatcher, c script.Command) {
 		synctest.Wait()
 		w.Printf("%s: %d", action, count)
 	case "rewind":
-		defer synctest.Wait()
-		w.Must(group.Rewind(w.Int(c.Words[1]), func(offset int64) error {
-			w.Printf("to %d", offset)
-			return nil
-		}))
+		offset, release := group.Hold(w.Int(c.Words[1]))
+		defer release()
+		w.Printf("to %d", offset)
+		w.Must(group.Rewind(offset))
 	case "memory":
 		usage := w.budget.Usage()[memory.Jobs]
 		w.Printf("%s: %d KiB, large: %d KiB", usage.Name, usage.Bytes>>10, group.LargeBytes()>>10)

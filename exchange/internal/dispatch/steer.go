@@ -1,49 +1,39 @@
 package dispatch
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-// EachDead calls use with each dead job after an offset, oldest first, until that returns false.
-func (d *Dispatcher) EachDead(after int64, use func(m jobs.Message, attempts int64) bool) error {
-	for more := true; more; {
-		var dead []jobs.Kept
-		serving := false
-		d.inspect(func(s *jobs.Scheduler, _ int64) { dead, serving = s.DeadAfter(after, jobsPerRead), true })
-		if !serving {
-			return errEnded
-		}
-		if len(dead) == 0 {
-			return nil
-		}
-		var messages []jobs.Message
-		err := d.reading(func(r *keptReader) error {
-			for size := 0; len(messages) < len(dead) && size < jobs.RetryBytes; {
-				job := dead[len(messages)]
-				m, err := r.message(job)
-				if errors.Is(err, errChanged) {
-					return nil // It is looked up again.
-				}
-				if err != nil {
-					return fmt.Errorf("job %d: %w", job.Offset, err)
-				}
-				messages, size = append(messages, m), size+len(m.Bytes)
-			}
-			return nil
-		})
-		for i := 0; i < len(messages) && more; i++ {
-			after, more = messages[i].Offset, use(messages[i], dead[i].Attempts)
-		}
-		if err != nil && more {
-			return err
-		}
+// ReadDead calls use with the next few dead jobs after an offset, oldest first, and at most limit. It reports
+// whether there may be more. Large jobs count toward pool until it returns, so use must not block.
+func (d *Dispatcher) ReadDead(ctx context.Context, pool *memory.Pool, after int64, limit int, use func(m jobs.Message, attempts int64)) (more bool, _ error) {
+	var dead []jobs.Kept
+	err := errEnded
+	d.inspect(func(s *jobs.Scheduler, _ int64) { dead, err = s.DeadAfter(after, min(limit, jobsPerRead)), nil })
+	if len(dead) == 0 {
+		return false, err
 	}
-	return nil
+	return true, d.reading(ctx, pool, func(r *keptReader) error {
+		for size := 0; len(dead) > 0 && size < jobs.RetryBytes; dead = dead[1:] {
+			m, err := r.message(dead[0])
+			if errors.Is(err, errChanged) {
+				return nil // The next call looks it up again.
+			}
+			if err != nil {
+				return fmt.Errorf("job %d: %w", dead[0].Offset, err)
+			}
+			use(m, dead[0].Attempts)
+			size += len(m.Bytes)
+		}
+		return nil
+	})
 }
 
 var errEnded = errors.New("the Exchange has changed leader, or the group was removed")
@@ -73,14 +63,11 @@ func (d *Dispatcher) Steer(action wire.Action, chosen []int64) (count int64, err
 	return count, d.Commit()
 }
 
-// Rewind makes the group go on after an offset, or at the oldest message if that is later. It calls accept
-// with the place, and goes there unless that fails. It returns once the change is replicated.
-func (d *Dispatcher) Rewind(offset int64, accept func(offset int64) error) error {
-	offset, release := d.group.Hold(offset)
-	defer release()
-	if err := accept(offset); err != nil {
-		return err
-	}
+// Hold returns the offset that is nearest to the given one, and to which the group can be rewound until release is called.
+func (d *Dispatcher) Hold(offset int64) (held int64, release func()) { return d.group.Hold(offset) }
+
+// Rewind makes the group go on after an offset from Hold, and returns once that is replicated.
+func (d *Dispatcher) Rewind(offset int64) error {
 	d.Do(func(s *jobs.Scheduler, _ int64) { s.Rewind(offset) })
 	return d.Commit()
 }

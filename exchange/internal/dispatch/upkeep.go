@@ -15,7 +15,7 @@ func (d *Dispatcher) keepUp() error {
 			if len(due) == 0 {
 				break
 			}
-			err := d.reading(func(r *keptReader) (err error) {
+			err := d.reading(d.Context(), d.ahead.pool, func(r *keptReader) (err error) {
 				after, err = r.carry(upkeep, due)
 				return err
 			})

@@ -120,7 +120,7 @@ func (s *Scheduler) Assign(w *Worker, slots, now int64, send func(m Message, att
 		s.retryIsNext = !s.retryIsNext
 		if retries > 0 && (fresh == 0 || s.retryIsNext) {
 			m = s.retries.pop()
-			a = s.beginRetry(&m)
+			a = s.beginRetry(&m, now)
 		} else {
 			m = s.fresh.pop()
 			a = s.beginFirst(&m, now)
@@ -149,10 +149,15 @@ func (s *Scheduler) beginFirst(m *Message, now int64) *attempt {
 	return a
 }
 
-// beginRetry puts a kept job in flight. It returns nil if the job has been acked or claimed since it was loaded.
-func (s *Scheduler) beginRetry(m *Message) *attempt {
+// beginRetry puts a kept job in flight. It returns nil if the job has been acked or claimed since it was loaded,
+// or is a call that was given back unstarted, and has expired.
+func (s *Scheduler) beginRetry(m *Message, now int64) *attempt {
 	e := s.kept.find(m.Offset)
 	if e == nil || !e.loaded || m.Dead != e.status.IsDead() || s.attempts[m.Offset] != nil {
+		return nil
+	}
+	if e.attempts == 0 && s.callIDs[m.Offset] != "" && m.hasExpired(now) { // A dead job that is retried has no caller here.
+		s.set(e, Gone)
 		return nil
 	}
 	if m.Dead {
