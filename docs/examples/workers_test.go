@@ -2,9 +2,12 @@ package examples_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -45,7 +48,7 @@ func nodeWorker(t *testing.T, args ...string) *exec.Cmd {
 
 func TestGatewayPythonWorkerAndCaller(t *testing.T) {
 	t.Parallel()
-	for name, storage := range map[string]*client.Storage{"transient": nil} {
+	for name, storage := range map[string]*client.Storage{"transient": nil, "durable": {Replicas: 1}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := testkit.Start(t, testkit.Options{})
@@ -85,4 +88,51 @@ func TestGatewayNodeWorker(t *testing.T) {
 		must(t, err)
 		return result == "Hello, Ada"
 	})
+}
+
+func TestGatewayWorkersExtendAndSurviveALateAck(t *testing.T) {
+	t.Parallel()
+	for result, worker := range map[string]func(*testing.T, ...string) *exec.Cmd{"49": pythonWorker, "Hello, 7": nodeWorker} {
+		t.Run(result, func(t *testing.T) {
+			t.Parallel()
+			gateway, c := startDurable(t)
+			// The first job times out before its first EXTEND.
+			must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "g", MaxAttempts: 1, AckTimeout: 200 * time.Millisecond}))
+			p := testkit.Spawn(t, worker(t, gateway, "q/g", "2"))
+			if _, err := call(t, c, "7"); !errors.Is(err, client.ErrJobDead) || !strings.Contains(err.Error(), "did not answer") {
+				t.Fatalf("got %v; want a job that has timed out", err)
+			}
+			must(t, c.SetGroup(t.Context(), "q", "g", client.GroupChange{AckTimeout: new(1500 * time.Millisecond)}))
+			wantResult(t, c, "7", result)
+			testkit.Eventually(t, "the worker has shown the error", func() bool { return strings.Contains(p.Stderr(), "has no job") })
+		})
+	}
+}
+
+func TestGatewayWorkersOfOneJob(t *testing.T) {
+	t.Parallel()
+	jobs := 10
+	if os.Getenv("ROQ_TEST_LONG") == "1" {
+		jobs = 200
+	}
+	for _, style := range []string{"close", "max-jobs", "stop"} {
+		t.Run(style, func(t *testing.T) {
+			t.Parallel()
+			gateway, c := startDurable(t)
+			must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "g", MaxAttempts: 1}))
+			pub, err := c.Publisher(t.Context(), "q")
+			must(t, err)
+			for n := range jobs {
+				must(t, pub.Publish(t.Context(), []byte("k"), []byte(strconv.Itoa(n))))
+			}
+			must(t, pub.Close())
+			p := testkit.Spawn(t, python(t, "testdata/one_job.py", gateway, "q/g", strconv.Itoa(jobs), style))
+			code := p.Wait()
+			done := slices.Compact(slices.Sorted(strings.Lines(p.Stdout())))
+			if code != 0 || len(done) != jobs {
+				t.Fatalf("exit code %d, and %d of %d jobs have run", code, len(done), jobs)
+			}
+			awaitGroup(t, c, "every job is done", func(g client.GroupStats) bool { return g.Waiting+g.InFlight+g.Dead == 0 })
+		})
+	}
 }

@@ -20,7 +20,7 @@ const (
 	// no longer read could not answer the jobs that its own calls wait for.
 	maxCalls = 1024
 	// callSize is about the memory that a waiting call takes, most of it for its goroutine.
-	callSize           = 8 << 10
+	callSize           = 16 << 10
 	defaultCallTimeout = 30 * time.Second
 )
 

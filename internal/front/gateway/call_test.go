@@ -41,6 +41,40 @@ func TestCallsAreAnsweredAsTheyEndUpToTheLimit(t *testing.T) {
 	})
 }
 
+func TestACallSaysWhyItHasNoResult(t *testing.T) {
+	simulateGroup(t, 1, client.GroupConfig{}, func(_ *testing.T, r rig) {
+		r.group(client.GroupConfig{Name: "audit"})
+		r.transient("t")
+		d := r.dial(zmtp.Dealer)
+		for _, c := range []struct{ args, reason, comment string }{
+			{"q/k", "malformed", "CALL takes"},
+			{"q x", "malformed", "no slash"},
+			{"q/k x timeout=0", "malformed", "cannot be 0"},
+			{"q/k x timeout=5s", "malformed", "milliseconds"},
+			{"q/k x group=", "malformed", "bad option"},
+			{"q/k x" + strings.Repeat(" x", 20), "malformed", "frames"},
+			{"q/k x" + strings.Repeat("x", maxMessage) + " group=g", "too-large", "too large"},
+			{"q/k " + strings.Repeat("x", 3*maxMessage), "too-large", "too large"},
+			{"none/k x", "no-queue", "does not exist"},
+			{"q/k x group=typo", "no-group", "typo"},
+			{"q/k x", "several-groups", "audit"},
+			{"t/k x", "no-worker", "worker"},
+			{"q/k withdrawn timeout=500 group=g", "timeout", ""},
+		} {
+			d.send(append([]string{"CALL", "tag"}, strings.Split(c.args, " ")...)...)
+			d.expect("NORESULT", "tag", c.reason, "*"+c.comment)
+		}
+		d.send("CALL", strings.Repeat("t", 256), "q/k", "x")
+		d.expect("ERROR", "*at most 255")
+
+		time.Sleep(time.Second)
+		d.work("q/g") // One socket may both call and work.
+		d.send("CALL", "tag", "q/k", "bad", "group=g")
+		d.send("REJECT", d.expect("JOB", "*", "q/k", "bad", "1")[1], "no such customer")
+		d.expect("NORESULT", "tag", "dead", "*no such customer")
+	})
+}
+
 func TestWorkAndCallOnATransientQueue(t *testing.T) {
 	simulate(t, 1, func(_ *testing.T, r rig) {
 		r.transient("t")

@@ -3,6 +3,7 @@ package gateway_test
 import (
 	"errors"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -81,6 +82,41 @@ func (r rig) expectDead(reason string) {
 	}
 }
 
+func TestWorkersOfOneJobCostNoAttempts(t *testing.T) {
+	simulateGroup(t, 1, client.GroupConfig{MaxAttempts: 1}, func(t *testing.T, r rig) {
+		const jobs = 30
+		var topics, done []string
+		for n := range jobs {
+			topics = append(topics, "q/"+strconv.Itoa(100+n))
+		}
+		r.publish(topics...)
+		for n := range jobs {
+			style, args := []string{"close", "STOP", "max-jobs"}[n%3], []string{"q/g"}
+			if style == "max-jobs" {
+				args = append(args, "8", "max-jobs=1")
+			}
+			d := r.work(args...)
+			job := d.expect("JOB", "*", "*", "*", "1")
+			done = append(done, job[2])
+			if style == "STOP" {
+				d.send("STOP")
+			}
+			d.send("ACK", job[1])
+			if style == "close" {
+				time.Sleep(100 * time.Millisecond) // The gateway has the next job by then.
+			} else {
+				d.expect("STOPPED")
+			}
+			d.conn.Close()
+		}
+		slices.Sort(done)
+		if !slices.Equal(done, topics) {
+			t.Errorf("the workers got %q; want each job once", done)
+		}
+		r.awaitJobs(0, 0)
+	})
+}
+
 func TestAJobThatCrashesItsWorkersDies(t *testing.T) {
 	simulateGroup(t, 1, client.GroupConfig{MaxAttempts: 3, MinBackoff: 5 * time.Second, MaxBackoff: 5 * time.Second}, func(_ *testing.T, r rig) {
 		for attempt := 1; attempt <= 3; attempt++ {
@@ -99,6 +135,34 @@ func TestAJobThatCrashesItsWorkersDies(t *testing.T) {
 	})
 }
 
+func TestStopWaitsForAnswersAndAllowsAnotherWork(t *testing.T) {
+	simulateGroup(t, 1, client.GroupConfig{MaxAttempts: 1}, func(_ *testing.T, r rig) {
+		d := r.work("q/g", "3")
+		r.publish("q/a")
+		a := d.job("q/a", 1)
+		r.publish("q/b")
+		b := d.job("q/b", 1)
+		d.send("STOP")
+		d.send("WORK", "q/g")
+		d.expect("ERROR", "*wait for STOPPED")
+		r.publish("q/c")
+		d.send("ACK", a)
+		time.Sleep(10 * time.Second)
+		d.send("PING")
+		d.expect("ERROR", "*unknown verb") // Neither a job nor STOPPED has come.
+		d.send("RELEASE", b)
+		d.expect("STOPPED")
+		r.awaitJobs(2, 0)
+
+		d.work("q/g", "max-jobs=2")
+		for range 2 {
+			d.send("ACK", d.expect("JOB", "*", "*", "*", "1")[1])
+		}
+		d.expect("STOPPED")
+		r.awaitJobs(0, 0)
+	})
+}
+
 func TestStopDoesNotWaitForAJobThatHasTimedOut(t *testing.T) {
 	simulateGroup(t, 1, client.GroupConfig{AckTimeout: time.Second}, func(_ *testing.T, r rig) {
 		r.publish("q/k")
@@ -108,6 +172,44 @@ func TestStopDoesNotWaitForAJobThatHasTimedOut(t *testing.T) {
 		d.expect("STOPPED")
 		d.send("ACK", id)
 		d.expect("ERROR", "*this connection has no job")
+	})
+}
+
+func TestStopSaysThatAnswersAreNotStored(t *testing.T) {
+	simulateGroup(t, 2, client.GroupConfig{}, func(_ *testing.T, r rig) {
+		r.publish("q/k")
+		d := r.work("q/g")
+		id := d.job("q/k", 1)
+		r.Node(0).Freeze()
+		defer r.Node(0).Thaw()
+		d.send("STOP")
+		d.send("ACK", id)
+		d.expect("ERROR", "*"+client.ErrAcksLost.Error())
+	})
+}
+
+func TestAReleasedJobKeepsItsAttemptAndARejectedOneIsDead(t *testing.T) {
+	simulateGroup(t, 1, client.GroupConfig{}, func(_ *testing.T, r rig) {
+		r.publish("q/k")
+		d := r.work("q/g", "max-jobs=1")
+		d.send("RELEASE", d.job("q/k", 1))
+		d.send("REJECT", d.job("q/k", 1), "no such customer")
+		d.expect("STOPPED")
+		r.expectDead("no such customer")
+	})
+}
+
+func TestAJobThatIsNeverWrittenKeepsItsAttempt(t *testing.T) {
+	simulateGroup(t, 1, client.GroupConfig{MaxAttempts: 1, AckTimeout: time.Second}, func(_ *testing.T, r rig) {
+		stalled := r.work("q/g", "2")
+		req := r.dial(zmtp.Req)
+		req.send("", "q/large", strings.Repeat("x", maxMessage))
+		req.expect("", "0")
+		time.Sleep(100 * time.Millisecond) // That job fills the socket's buffers.
+		r.publish("q/k")
+		time.Sleep(10 * time.Second)
+		r.work("q/g").job("q/k", 1)
+		stalled.expect("JOB", "*", "q/large", "*", "1")
 	})
 }
 
@@ -126,6 +228,21 @@ func TestWorkCreatesNoGroupThatIsNotWanted(t *testing.T) {
 		d.expect("ERROR", "*group create")
 		admin.group(client.GroupConfig{Name: "g"})
 		d.work("q/g", "1", "no-create")
+	})
+}
+
+func TestARunningJobFollowsAChangedAckTimeout(t *testing.T) {
+	simulateGroup(t, 1, client.GroupConfig{AckTimeout: 5 * time.Second}, func(t *testing.T, r rig) {
+		r.publish("q/k")
+		d := r.work("q/g", "2")
+		first := d.job("q/k", 1)
+		r.must(r.Client().SetGroup(t.Context(), "q", "g", client.GroupChange{AckTimeout: new(time.Hour)}))
+		time.Sleep(20 * time.Second)
+		d.send("EXTEND", first)
+		d.send("PING")
+		d.expect("ERROR", "*unknown verb") // The job has not timed out.
+		r.must(r.Client().SetGroup(t.Context(), "q", "g", client.GroupChange{AckTimeout: new(time.Second)}))
+		d.job("q/k", 2)
 	})
 }
 
@@ -159,5 +276,28 @@ func TestAShutdownLetsRunningJobsFinish(t *testing.T) {
 		<-stopped
 		r.awaitJobs(2, 1)
 		r.expectDead("has shut down")
+	})
+}
+
+func TestJobsAndCallsOutlastAPlannedChangeOfLeader(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, r rig) {
+		r.must(r.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Host: r.Node(0).Name(), Storage: &client.Storage{Replicas: 3}}))
+		r.group(client.GroupConfig{Name: "g", MaxAttempts: 1, AckTimeout: time.Hour})
+		w, caller := r.work("q/g", "2"), r.dial(zmtp.Dealer)
+		caller.send("CALL", "tag", "q/slow", "x", "timeout=600000")
+		slow := w.expect("JOB", "*", "q/slow", "x", "1")[1]
+		for host := range 2 {
+			topic := "q/" + strconv.Itoa(host)
+			r.publish(topic)
+			w.send("ACK", w.job(topic, 1))
+			r.Node(host).Stop()
+			r.Node(host).Start()
+			time.Sleep(10 * time.Second)
+		}
+		w.send("STOP")
+		w.send("ACK", slow, "done")
+		w.expect("STOPPED")
+		caller.expect("RESULT", "tag", "done")
+		r.awaitJobs(0, 0)
 	})
 }
