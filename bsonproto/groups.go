@@ -51,6 +51,8 @@ type Group struct {
 	AllResults bool `bson:"AllResults,omitempty" json:"all_results,omitempty" level:"2"`
 	// DeadTo names a durable queue that the group's workers move its dead jobs to.
 	DeadTo string `bson:"DeadTo,omitempty" json:"dead_to,omitempty" level:"2"`
+	// Edited says that an operator has changed the settings, which a worker's own then no longer have to match.
+	Edited bool `bson:"Edited,omitempty" json:"-" level:"2"`
 	// Paused keeps the group's workers from getting further jobs.
 	Paused bool `bson:"Paused,omitempty" json:"paused,omitempty" level:"2"`
 }

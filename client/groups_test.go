@@ -40,7 +40,7 @@ func TestAGroupsSettingsChangeWithAnEventEach(t *testing.T) {
 		got := firstGroup(t, c)
 		want := client.Group{
 			Name: group, ID: got.ID, Prefixes: []string{}, MaxAttempts: 7, MinBackoffMillis: 1, MaxBackoffMillis: 3_600_000, AckTimeoutMillis: 60_000,
-			Results: "other", Paused: true,
+			Results: "other", Edited: true, Paused: true,
 		}
 		if !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, want %+v", got, want)
@@ -49,7 +49,10 @@ func TestAGroupsSettingsChangeWithAnEventEach(t *testing.T) {
 		if want := `roq_group_paused{group="g",queue="q"} 1`; err != nil || !strings.Contains(metrics, want) {
 			t.Errorf("the metrics lack %s: %v", want, err)
 		}
-		expectError(t, c.Work(ctx, with(config), shoutBack), "max attempts 7, not 3: leave that setting out, or change it with 'roqctl group set'")
+		expectError(t, c.CreateGroup(ctx, config), "max attempts 7, not 3: leave that setting out, or change it with 'roqctl group set'")
+		startWorker(t, c, with(config), shoutBack) // It is restarted with the settings from before the change.
+		config.Prefixes = []string{"other"}
+		expectError(t, c.Work(ctx, with(config), shoutBack), "the prefixes")
 		expectError(t, c.SetGroup(ctx, queue, group, client.GroupChange{}), "name a setting")
 		expectError(t, c.SetGroup(ctx, queue, group, client.GroupChange{MinBackoff: new(-time.Nanosecond)}), "1 ms to 7 days")
 		expectError(t, c.SetGroup(ctx, queue, group, client.GroupChange{MaxBackoff: new(time.Duration(math.MaxInt64))}), "1 ms to 7 days")

@@ -22,7 +22,8 @@ const (
 
 // WorkerConfig describes a worker.
 type WorkerConfig struct {
-	// GroupConfig creates the group if it is new. Otherwise its settings must be zero, or the group's.
+	// GroupConfig creates the group if it is new. Otherwise its settings must be zero, or the group's,
+	// unless [Client.SetGroup] has changed those.
 	GroupConfig
 	// Concurrency is how many jobs may run at once. The default is 1.
 	Concurrency int

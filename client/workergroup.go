@@ -32,7 +32,12 @@ func joinGroup(ctx context.Context, t *tracker, config WorkerConfig) (Group, wir
 	if err != nil {
 		return Group{}, wire.Hello{}, err
 	}
-	return group, wire.Hello{Service: wire.Work, Group: group.Name}, config.checkMatches(group)
+	err = config.checkMatches(group)
+	if err != nil && group.Edited { // Otherwise each worker that restarts after an operator's change would fail.
+		t.client.log.Warn("an operator has changed the group, so the worker goes by that", "cause", err)
+		err = GroupConfig{Queue: config.Queue, Name: config.Name, Prefixes: config.Prefixes}.checkMatches(group)
+	}
+	return group, wire.Hello{Service: wire.Work, Group: group.Name}, err
 }
 
 // openOutputs opens the queues of a worker that is starting. Jobs can be done while the queue for dead

@@ -77,7 +77,7 @@ func TestARunningWorkerFollowsItsGroupsOutputs(t *testing.T) {
 		second()
 
 		w.stopAndWait(t)
-		expectError(t, c.Work(t.Context(), config, shout), "roqctl group set") // Only a new worker compares its settings.
+		startWorker(t, c, config, shout) // Its settings are those from before the changes.
 	})
 }
 

@@ -136,7 +136,9 @@ func (c SetGroup) apply(d *draft) error {
 	}
 	g.AckTimeoutMillis = valueOr(change.AckTimeoutMillis, g.AckTimeoutMillis)
 	g.Results, g.AllResults = valueOr(change.Results, g.Results), valueOr(change.AllResults, g.AllResults)
-	g.DeadTo, g.Paused = valueOr(change.DeadTo, g.DeadTo), valueOr(c.Paused, g.Paused)
+	g.DeadTo = valueOr(change.DeadTo, g.DeadTo)
+	g.Edited = g.Edited || !reflect.DeepEqual(g, q.Groups[i])
+	g.Paused = valueOr(c.Paused, g.Paused)
 	// Only the queues that the change names are checked, so a group whose results queue is gone can still be steered.
 	if err := cmp.Or(checkSettings(g), d.checkResults(q, valueOr(change.Results, "")), d.checkDeadTo(q, valueOr(change.DeadTo, ""))); err != nil {
 		return err
