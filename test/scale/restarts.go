@@ -37,6 +37,7 @@ func rollingRestarts(r *rig, rounds int) {
 				leaders++
 			}
 			host.Stop()
+			l.expectNoneDead() // A late ack would revive a job that the restart has killed.
 			host.Start()
 		}
 	}
@@ -49,9 +50,13 @@ func rollingRestarts(r *rig, rounds int) {
 	l.awaitGroup("no job is left", func(g bsonproto.GroupStats) bool { return g.Waiting+g.InFlight == 0 })
 	stopWorkers()
 	l.expectRuns(1)
-	dead, err := r.client.DeadJobs(r.Context(), jobQueue, jobGroup)
-	r.Must(err)
+	l.expectNoneDead()
+}
+
+func (l *jobLoad) expectNoneDead() {
+	dead, err := l.client.DeadJobs(l.Context(), jobQueue, jobGroup)
+	l.Must(err)
 	if len(dead) > 0 {
-		r.Errorf("%d jobs have died; job %d of %q", len(dead), numberOf(dead[0].Payload), dead[0].Error)
+		l.Errorf("%d jobs have died; job %d of %q", len(dead), numberOf(dead[0].Payload), dead[0].Error)
 	}
 }

@@ -94,6 +94,7 @@ func TestLargeDeadJobsDoNotHoldTheLog(t *testing.T) {
 	simulateJobs(t, bsonproto.Storage{Replicas: 1, MaxBytes: maxBytes}, client.GroupConfig{MaxAttempts: 1}, func(r *jobRig) {
 		r.publish(2, size)
 		stop := r.work(failBelow(2))
+		r.awaitGroup(0, 2)
 		for range sized(3, 12) {
 			r.publish(8, mebibyte)
 			r.awaitGroup(0, 2)

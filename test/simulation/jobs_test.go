@@ -167,8 +167,8 @@ func (r *jobRig) awaitGroup(waiting, dead int) {
 	})
 }
 
-// awaitVoters returns the name of the leader's host, once the queue is healthy and all its replicas vote.
-func (r *jobRig) awaitVoters() (leader string) {
+// awaitVoters waits until the queue is healthy and all its replicas vote.
+func (r *jobRig) awaitVoters() {
 	r.t.Helper()
 	r.await("all replicas vote", func(ctx context.Context) error {
 		q, err := r.client.Queue(ctx, queueName)
@@ -179,10 +179,8 @@ func (r *jobRig) awaitVoters() (leader string) {
 		if len(x.Replicas) != len(r.Hosts()) || slices.ContainsFunc(x.Replicas, func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting }) {
 			return fmt.Errorf("the replicas are %v", x.Replicas)
 		}
-		leader = x.Host
 		return nil
 	})
-	return leader
 }
 
 func (r *jobRig) restartAll() {

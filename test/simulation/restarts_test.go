@@ -20,6 +20,9 @@ func TestRollingRestartsRepeatAndKillNoJob(t *testing.T) {
 		for range 2 {
 			r.work(func(number int) error {
 				time.Sleep(time.Duration(number%7*(number%11)) * 5 * time.Millisecond)
+				if number%50 == 0 { // These outlast a restart.
+					time.Sleep(8 * time.Second)
+				}
 				return nil
 			})
 		}
@@ -28,6 +31,7 @@ func TestRollingRestartsRepeatAndKillNoJob(t *testing.T) {
 			for _, n := range r.Hosts() {
 				time.Sleep(time.Second)
 				n.Stop()
+				r.expectDead(0, 8) // A late ack would revive a job that the restart has killed.
 				n.Start()
 				r.awaitVoters()
 			}
