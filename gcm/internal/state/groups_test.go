@@ -85,14 +85,14 @@ func TestAnEntryOfLevel1MeansTheSameAtLevel2(t *testing.T) {
 
 	s.accepts(createGroup("a", bsonproto.Group{}))
 	s.accepts(setGroup("a", bsonproto.GroupChange{AckTimeoutMillis: new(int64(100))}))
-	s.has(bsonproto.Group{MaxAttempts: 5, AckTimeoutMillis: 100})
+	s.has(bsonproto.Group{MaxAttempts: 5, AckTimeoutMillis: 100, Edited: true})
 	s.accepts(setGroup("a", bsonproto.GroupChange{MinBackoffMillis: new(int64(1))}))
-	s.has(bsonproto.Group{MaxAttempts: 5, AckTimeoutMillis: 100, MinBackoffMillis: 1, MaxBackoffMillis: 60_000})
+	s.has(bsonproto.Group{MaxAttempts: 5, AckTimeoutMillis: 100, MinBackoffMillis: 1, MaxBackoffMillis: 60_000, Edited: true})
 }
 
 func TestCallsHaveFewerAttemptsOnlyByDefault(t *testing.T) {
 	s := newGroupState(t)
-	want := bsonproto.Group{MaxAttempts: 20, CallAttempts: 5, MinBackoffMillis: 250, MaxBackoffMillis: 600_000, AckTimeoutMillis: 100}
+	want := bsonproto.Group{MaxAttempts: 20, CallAttempts: 5, MinBackoffMillis: 250, MaxBackoffMillis: 600_000, AckTimeoutMillis: 100, Edited: true}
 	s.accepts(createGroup("a", bsonproto.Group{}))
 	s.accepts(setGroup("a", bsonproto.GroupChange{AckTimeoutMillis: new(int64(100))}))
 	s.has(want)
@@ -100,6 +100,7 @@ func TestCallsHaveFewerAttemptsOnlyByDefault(t *testing.T) {
 	want.CallAttempts = 0
 	s.accepts(setGroup("a", bsonproto.GroupChange{MaxAttempts: new(20)}))
 	s.has(want)
+	want.Edited = false
 	s.accepts(createGroup("a", bsonproto.Group{Name: "first", MaxAttempts: 20, AckTimeoutMillis: 100}))
 	s.has(want)
 }
