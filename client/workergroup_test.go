@@ -147,6 +147,24 @@ func TestADeadJobWaitsForItsQueueAndHoldsUpNoOther(t *testing.T) {
 	})
 }
 
+func TestDeadJobsHoldUpNoOtherWhileTheirQueueIsSilent(t *testing.T) {
+	t.Parallel()
+	simulateDurableQueue(t, testkit.Options{Hosts: 2}, client.Storage{Replicas: 1}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "dead", Host: cluster.Node(1).Name(), Storage: &client.Storage{Replicas: 1}}))
+		startWorker(t, c, with(client.GroupConfig{MaxAttempts: 1, DeadTo: "dead"}), shout)
+		cluster.Node(1).Freeze()
+		began := time.Now()
+		submit(t, c, slices.Repeat([]string{"poison"}, 10)...)
+		expectShout(t, c)
+		if took := time.Since(began); took > 10*time.Second {
+			t.Errorf("a healthy job has waited %v of simulated time", took)
+		}
+		cluster.Node(1).Thaw()
+		time.Sleep(time.Minute)
+		awaitJobsDone(t, c, 0)
+	})
+}
+
 func TestOnGroupCanRefuseAGroupOrAChange(t *testing.T) {
 	t.Parallel()
 	simulateJobs(t, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {

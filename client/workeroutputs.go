@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 )
 
@@ -11,8 +12,13 @@ import (
 // that has AllResults. It tells such a message from a result.
 const DeadJobPublisher = "roq:dead"
 
-// reopenDelay is the least time between two attempts to open an [output].
-const reopenDelay = 100 * time.Millisecond
+const (
+	// reopenDelay is the least time between two attempts to open an [output].
+	reopenDelay = 100 * time.Millisecond
+	// A dead job holds a slot while it is published. So that may take only deadJobTimeout, and a second for each
+	// MiB. After such a timeout, dead jobs are given back at once for deadJobPause.
+	deadJobTimeout, deadJobPause = 5 * time.Second, 30 * time.Second
+)
 
 // outputs are the queues that a worker publishes to, by one version of its group's settings. A job uses
 // those that held when it began.
@@ -20,6 +26,8 @@ type outputs struct {
 	// results and deadTo are nil unless the group has that queue.
 	results, deadTo *output
 	allResults      bool
+	// deadTimedOut is when the publishing of a dead job last timed out, or nil.
+	deadTimedOut atomic.Pointer[time.Time]
 	// users counts the running jobs that use them, and the worker until it replaces them. The worker's
 	// lock guards it.
 	users int
@@ -52,6 +60,16 @@ func (o *outputs) storeResult(ctx context.Context, key, result []byte) error {
 // storeDead publishes a dead job and its last error, where the group wants them. After a failure both are
 // published again, so the job comes last: a second copy of it might be run twice.
 func (o *outputs) storeDead(ctx context.Context, job Message, lastError string) error {
+	if last := o.deadTimedOut.Load(); last != nil && time.Since(*last) < deadJobPause {
+		return errors.New("the queue for dead jobs does not answer")
+	}
+	ctx, cancel := context.WithTimeout(ctx, deadJobTimeout+time.Duration(len(job.Payload)>>20)*time.Second)
+	defer cancel()
+	defer func() {
+		if ctx.Err() != nil {
+			o.deadTimedOut.Store(new(time.Now()))
+		}
+	}()
 	if o.allResults {
 		if err := o.results.publish(ctx, job.Key, []byte(DeadJobPublisher), []byte(lastError)); err != nil {
 			return err
