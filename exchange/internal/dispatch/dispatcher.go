@@ -82,7 +82,7 @@ func (d *Dispatcher) inspect(use func(s *jobs.Scheduler, now int64)) {
 	}
 	if settings := d.group.Settings(); settings != d.settings {
 		d.settings = settings
-		d.scheduler.Configure(settings.Group, settings.MayKeep)
+		d.scheduler.Configure(settings.Group, settings.MayKeep, d.now())
 	}
 	use(d.scheduler, d.now())
 }

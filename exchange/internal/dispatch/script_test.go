@@ -121,6 +121,8 @@ func (w *world) execute(c script.Command) {
 	case "set":
 		g := &w.groups[slices.IndexFunc(w.groups, func(g bsonproto.Group) bool { return g.Name == c.Words[0] })]
 		g.Paused, g.AllResults, g.DeadTo = slices.Contains(c.Words, "paused"), slices.Contains(c.Words, "all-results"), c.Options["dead-to"]
+		g.MinBackoffMillis = w.Duration(c.Options["backoff"]).Milliseconds()
+		g.MaxBackoffMillis = g.MinBackoffMillis
 		w.configure()
 	case "limit":
 		w.maxBytes = w.Int(c.Words[0])

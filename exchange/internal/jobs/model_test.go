@@ -160,8 +160,9 @@ func (m *model) actions() map[string]func(*rapid.T) {
 	return map[string]func(*rapid.T){
 		"take": func(t *rapid.T) {
 			m.load()
+			inFlight := maps.Clone(m.s.attempts)
 			m.s.Assign(m.worker, offset.Draw(t, "slots"), m.now, func(job Message, attempt int64) {
-				if attempt > int64(m.config.Group.MaxAttempts) || !bytes.Equal(job.Bytes, bodyOf(job.Offset)) {
+				if inFlight[job.Offset] != nil || attempt > int64(m.config.Group.MaxAttempts) || !bytes.Equal(job.Bytes, bodyOf(job.Offset)) {
 					t.Fatalf("attempt %d of job %d", attempt, job.Offset)
 				}
 			})
@@ -204,7 +205,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		},
 		"raise the level": func(*rapid.T) {
 			m.config.MayKeep = true
-			m.s.Configure(m.config.Group, true)
+			m.s.Configure(m.config.Group, true, m.now)
 		},
 		"upkeep": func(t *rapid.T) {
 			if m.state.Kept.Jobs == 0 {
@@ -243,9 +244,12 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		"": func(t *rapid.T) {
 			m.trimmed = max(m.trimmed, min(m.state.Passed(), m.state.CopiedUpTo()))
 			m.summarize(m.s)
+			if counted := m.s.kept.totals().count[Rewound]; m.s.rewound != counted {
+				t.Fatalf("%d jobs are rewound, and it counts %d", counted, m.s.rewound)
+			}
 			next := m.summarize(m.successor())
 			for o := int64(1); o <= m.state.Cursor; o++ {
-				if next[o] == "" && !m.mayBeGone[o] {
+				if (next[o] == "" || next[o][0] == '0'+byte(Rewound)) && !m.mayBeGone[o] {
 					t.Fatalf("job %d is lost", o)
 				}
 			}

@@ -69,9 +69,9 @@ func (q *queue) account(m Message, sign int) {
 // WantsMore reports whether to read on in the log.
 func (s *Scheduler) WantsMore() bool { return s.fresh.bytes < freshBytes }
 
-// Add queues the log's next message that is a job for the group, unless it is a call that has expired.
+// Add queues the log's next message that is a job for the group, unless it is withdrawn.
 func (s *Scheduler) Add(m Message, now int64) {
-	if m.hasExpired(now) {
+	if s.isWithdrawn(&m, now) {
 		return
 	}
 	if !s.unloaded {
@@ -80,9 +80,18 @@ func (s *Scheduler) Add(m Message, now int64) {
 		s.fresh.messages = []Message{{Stamp: m.Stamp}}
 	}
 	s.fresh.account(m, +1)
-	if m.Expires != 0 {
+	if m.Expires > now {
 		s.fresh.expires = min(cmp.Or(s.fresh.expires, never), m.Expires)
 	}
+}
+
+// isWithdrawn reports whether a fresh job is a call that has expired. One that had failed before a rewind is not.
+func (s *Scheduler) isWithdrawn(m *Message, now int64) bool {
+	if !m.hasExpired(now) {
+		return false
+	}
+	e := s.kept.find(m.Offset)
+	return e == nil || e.status != Rewound
 }
 
 func (m *Message) hasExpired(now int64) bool { return m.Expires != 0 && m.Expires <= now }

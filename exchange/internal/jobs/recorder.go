@@ -59,6 +59,12 @@ func (s *Scheduler) setLazily(offset int64, status Status) *entry {
 }
 
 func (s *Scheduler) reset(e *entry, status Status) {
+	if e.status == Rewound {
+		s.rewound--
+	}
+	if status == Rewound {
+		s.rewound++
+	}
 	e.status, e.loaded = status, false
 	delete(s.attempts, e.offset)
 	delete(s.callIDs, e.offset)
@@ -217,7 +223,7 @@ func (s *Scheduler) recordKept(r *round, e *entry) {
 	if !e.status.IsDead() {
 		s.setPart(e, ErrorPart, nil)
 	}
-	if e.status == Gone {
+	if e.status == Gone || e.status == Rewound {
 		s.setPart(e, CopyPart, nil)
 	}
 	k := s.describe(e, r.now)

@@ -43,6 +43,8 @@ type Scheduler struct {
 	// attempts holds the jobs that are in flight, by offset.
 	attempts map[int64]*attempt
 	kept     index
+	// rewound counts the kept jobs that are Rewound.
+	rewound int64
 	// callIDs holds, by offset, the callers of the jobs that are Waiting.
 	callIDs map[int64]string
 	recorder
@@ -75,14 +77,29 @@ func NewScheduler(config Config) *Scheduler {
 }
 
 // Configure replaces the settings that may change.
-func (s *Scheduler) Configure(group bsonproto.Group, mayKeep bool) {
+func (s *Scheduler) Configure(group bsonproto.Group, mayKeep bool, now int64) {
 	before := s.config
 	s.config.Group, s.config.MayKeep = group, mayKeep
 	if mayKeep != before.MayKeep || reportsDead(group) != reportsDead(before.Group) {
 		s.conform()
 	}
+	_, longest := group.Backoff()
+	if _, was := before.Group.Backoff(); longest < was {
+		s.hasten(now + longest.Microseconds())
+	}
 	if before.Group.Paused && !group.Paused {
 		s.reload()
+	}
+}
+
+// hasten makes every retry due by a time, so that an operator can end the back-off after an outage.
+func (s *Scheduler) hasten(latest int64) {
+	for e := range s.kept.after(0, func(t *totals) bool { return t.count[Waiting] > 0 }) {
+		if e.status == Waiting && e.due > latest {
+			waiting := s.kept.find(e.offset)
+			s.postpone(waiting, latest)
+			s.markLazily(waiting)
+		}
 	}
 }
 
@@ -115,7 +132,7 @@ func (s *Scheduler) Ack(offset int64, result []byte) {
 		} else {
 			s.changed[offset] = struct{}{}
 		}
-	} else if e := s.kept.find(offset); e != nil && e.status != Gone {
+	} else if e := s.kept.find(offset); e != nil && e.status != Gone && e.status != Rewound {
 		callID = cmp.Or(callID, s.callIDs[offset])
 		s.set(e, Gone)
 	}

@@ -63,30 +63,35 @@ func (s *Scheduler) PurgeWaiting(end int64) int64 {
 			n++
 		}
 	}
-	s.dropRetries()
-	s.rescan(max(end, s.Scanned))
+	s.skipTo(max(end, s.Scanned))
 	return n
 }
 
-// Rewind makes every message after an offset a fresh job, whatever has become of it, and skips the
-// fresh jobs up to there. The log must have those messages.
+// Rewind makes every message after an offset a fresh job, whatever has become of it, and skips the fresh
+// jobs up to there. Jobs in flight go on. The log must have those messages.
 func (s *Scheduler) Rewind(offset int64) {
-	for _, a := range s.attempts {
-		if a.Offset > offset {
-			s.keep(a)
-		}
-	}
-	for done := range s.changed { // The State must drop these even if they are sent and acked again before the next round.
-		if done > offset && s.kept.find(done) == nil {
-			s.kept.insert(done).listed = true
-		}
+	status := Gone
+	if s.config.MayKeep { // The entry is what lets a failed call run again after its caller has left.
+		status = Rewound
 	}
 	for e := range s.kept.after(offset, allPages) {
-		s.setLazily(e.offset, Gone)
+		if e.status != Running && e.status != Gone {
+			s.setLazily(e.offset, status)
+		}
+	}
+	s.skipTo(offset)
+	s.lastSent = min(s.lastSent, offset)
+}
+
+// skipTo moves the cursor, and drops the rewound jobs that it will no longer reach.
+func (s *Scheduler) skipTo(offset int64) {
+	for e := range s.kept.after(0, func(t *totals) bool { return t.count[Rewound] > 0 }) {
+		if e.status == Rewound && e.offset <= offset {
+			s.setLazily(e.offset, Gone)
+		}
 	}
 	s.dropRetries()
 	s.rescan(offset)
-	s.lastSent = min(s.lastSent, offset)
 }
 
 // DropLost drops a kept job whose message the log has lost for good.

@@ -41,8 +41,8 @@ func (s *Scheduler) TakeOver(state *State, lostSome bool, now int64) {
 	}
 	for e := range s.kept.after(0, allPages) {
 		switch {
-		case e.offset > s.Scanned: // The job will be read from the log again, as after a round that was cut short.
-			s.setLazily(e.offset, Gone)
+		case e.status == Rewound:
+			s.rewound++
 		case e.status == Running:
 			a := &attempt{Stamp: Stamp{e.offset, e.time}, number: int64(e.attempts), callID: s.callIDs[e.offset], kept: true}
 			s.attempts[e.offset] = a
@@ -53,6 +53,7 @@ func (s *Scheduler) TakeOver(state *State, lostSome bool, now int64) {
 			s.nextDue = min(s.nextDue, e.due)
 		}
 	}
+	s.skipTo(s.Scanned)
 	s.conform()
 }
 

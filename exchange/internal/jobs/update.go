@@ -28,6 +28,7 @@ const (
 	Dead                     // for the operator
 	Unreported               // it is dead, and waits for a worker to publish it
 	Gone                     // it is done or purged, and is only kept until that is recorded
+	Rewound                  // for the group to reach its message again
 	statuses
 )
 

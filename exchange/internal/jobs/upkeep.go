@@ -22,7 +22,7 @@ func (s *Scheduler) ToCarry(upkeep Upkeep, offset int64, limit int) (jobs []Kept
 		if len(jobs) == limit {
 			break
 		}
-		if k := s.describe(&e, 0); e.status != Gone && (upkeep.Wants(k, ErrorPart) || upkeep.Wants(k, CopyPart)) {
+		if k := s.describe(&e, 0); e.status != Gone && e.status != Rewound && (upkeep.Wants(k, ErrorPart) || upkeep.Wants(k, CopyPart)) {
 			jobs = append(jobs, k)
 		}
 	}
@@ -32,7 +32,7 @@ func (s *Scheduler) ToCarry(upkeep Upkeep, offset int64, limit int) (jobs []Kept
 // IsCurrent reports whether a job still has a part as it was described.
 func (s *Scheduler) IsCurrent(job Kept, part int) bool {
 	e := s.kept.find(job.Offset)
-	if e == nil || e.status == Gone {
+	if e == nil || e.status == Gone || e.status == Rewound {
 		return false
 	}
 	now, then := s.describe(e, 0).Parts[part], job.Parts[part]

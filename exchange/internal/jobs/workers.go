@@ -56,7 +56,7 @@ func (s *Scheduler) sendable(now int64) (fresh, retries int) {
 	if s.config.Group.Paused || room <= 0 || s.unrecordedBytes+s.recordingBytes >= maxUnrecordedBytes {
 		return 0, 0
 	}
-	if s.kept.len < s.config.MaxKept && (s.config.MayKeep || s.kept.len < maxListed) {
+	if s.kept.len-s.rewound < s.config.MaxKept && (s.config.MayKeep || s.kept.len < maxListed) {
 		fresh = min(s.fresh.count, room)
 	}
 	if s.unloaded && s.nextDue <= now {
@@ -134,17 +134,18 @@ func (s *Scheduler) Assign(w *Worker, slots, now int64, send func(m Message, att
 	w.Free += max(slots, 0)
 }
 
-// beginFirst puts a fresh job in flight. It returns nil for a call that has expired.
+// beginFirst puts a fresh job in flight. It returns nil if that is withdrawn, or still runs from before a rewind.
 func (s *Scheduler) beginFirst(m *Message, now int64) *attempt {
 	s.lastSent = m.Offset
-	if m.hasExpired(now) {
+	if earlier := s.attempts[m.Offset]; earlier != nil && !earlier.report || s.isWithdrawn(m, now) {
 		return nil
 	}
 	a := &attempt{Stamp: m.Stamp, number: 1, callID: m.CallID, expires: m.Expires}
-	if e := s.kept.find(m.Offset); e != nil { // A rewind has dropped the job, and that is not yet recorded.
+	if e := s.kept.find(m.Offset); e != nil { // The group has been here before a rewind or a crash.
 		e.attempts, a.kept = 1, true
 		s.set(e, Running)
 	}
+	_, a.listed = s.changed[m.Offset] // The end of such a job's last run may not be recorded yet.
 	s.attempts[m.Offset], s.changed[m.Offset] = a, struct{}{}
 	return a
 }
