@@ -82,7 +82,8 @@ func TestAResultIsStoredBeforeItsJobIsDone(t *testing.T) {
 			}
 			break
 		}
-		must(t, c.RemoveQueue(t.Context(), "results"))
+		expectError(t, c.RemoveQueue(t.Context(), "results"), "stores its results in results")
+		must(t, c.StopQueue(t.Context(), "results"))
 		_, err = c.Call(t.Context(), queue, []byte("k"), []byte("lost"))
 		expectIs(t, err, client.ErrJobDead)
 		expectError(t, err, "cannot store the result")

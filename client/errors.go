@@ -60,8 +60,20 @@ func queueError(queue string, err error) error {
 	if bsonproto.CodeOf(err) == bsonproto.CodeNoQueue {
 		err = ErrNoQueue
 	}
-	return fmt.Errorf("queue %q: %w", queue, err)
+	return &namedError{queue, err}
 }
+
+// namedError is an error about a queue.
+type namedError struct {
+	queue string
+	err   error
+}
+
+func (e *namedError) Error() string { return fmt.Sprintf("queue %q: %v", e.queue, e.err) }
+func (e *namedError) Unwrap() error { return e.err }
+
+// Queue lets roqctl advise on the right queue, which may be the one for a worker's results.
+func (e *namedError) Queue() string { return e.queue }
 
 // openingError explains why a publisher, subscriber or worker did not open in time.
 func openingError(queue string, waitErr, lastErr error) error {

@@ -12,6 +12,7 @@ import (
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
@@ -87,7 +88,8 @@ func (g *GCM) stopQueue(ctx context.Context, r bsonproto.QueueRequest) (any, err
 }
 
 func (g *GCM) removeQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
-	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{RemoveQueue: &state.RemoveQueue{Queue: r.Queue}})
+	change := state.RemoveQueue{Queue: r.Queue, UnlessOutput: g.current().Level > level.First}
+	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{RemoveQueue: &change})
 }
 
 func (g *GCM) setRules(ctx context.Context, r bsonproto.SetRulesRequest) (any, error) {

@@ -47,14 +47,15 @@ func withQueue(do func(ctx context.Context, c *client.Client, queue client.Queue
 }
 
 func (a *app) connect(ctx context.Context) (*client.Client, error) {
-	if a.credentials == "" {
-		return client.Connect(ctx, a.gcm)
+	config := client.Config{GCMs: a.gcm, Logger: a.clientLog}
+	if a.credentials != "" {
+		var err error
+		config.Credentials, err = client.LoadCredentials(a.credentials)
+		if err != nil {
+			return nil, fmt.Errorf("%w\nCheck --credentials or ROQ_CREDENTIALS", err)
+		}
 	}
-	credentials, err := client.LoadCredentials(a.credentials)
-	if err != nil {
-		return nil, fmt.Errorf("%w\nCheck --credentials or ROQ_CREDENTIALS", err)
-	}
-	return client.ConnectAs(ctx, a.gcm, credentials)
+	return config.Connect(ctx)
 }
 
 // connected runs do with a client. Whatever goes wrong from there on is a failure, not a misuse.

@@ -76,6 +76,12 @@ type shownBy struct {
 
 func (s shownBy) Unwrap() error { return s.error }
 
+// queueError is an error of the client that names its queue.
+type queueError interface {
+	error
+	Queue() string
+}
+
 // failed marks err as a failure, and adds what to do next. A command that concerns a queue has its
 // name first in args.
 func failed(err error, args []string) error {
@@ -83,7 +89,9 @@ func failed(err error, args []string) error {
 		return nil
 	}
 	queue := "NAME"
-	if len(args) > 0 {
+	if named, ok := errors.AsType[queueError](err); ok {
+		queue = named.Queue()
+	} else if len(args) > 0 {
 		queue = args[0]
 	}
 	if next := advice(err, queue); next != "" {

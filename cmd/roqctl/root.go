@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"strings"
 	"time"
@@ -28,6 +29,8 @@ type app struct {
 	json        bool
 	// yes is the --yes of the commands that ask before they delete or repeat work.
 	yes bool
+	// clientLog, if set, gets the client's warnings.
+	clientLog *slog.Logger
 }
 
 func (a *app) rootCommand() *cobra.Command {

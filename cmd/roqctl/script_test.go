@@ -44,7 +44,7 @@ func runScripts(t *testing.T, dir string, secure bool) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 dir,
 		RequireExplicitExec: true,
-		Deadline:            time.Now().Add(2 * time.Minute),
+		Deadline:            time.Now().Add(8 * time.Minute), // All scripts share it, and the race detector slows each.
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits": exits, "await": await, "eventually": eventually, "listen-udp": listenUDP, "datagrams": datagrams, "damage": damage,
 			"stop-hosts": stopHosts,

@@ -192,7 +192,7 @@ func (a *app) confirmRewind(ctx context.Context, c *client.Client, queueName str
 	if amount := storedIn(queue, storageStats(ctx, c, queue), 0); amount != nil {
 		count = fmt.Sprintf("up to %d now", amount.Messages)
 	}
-	warning := fmt.Sprintf("this runs the jobs of group %s again from %s, even those that are done or dead (%s)", g.Name, to, count)
+	warning := fmt.Sprintf("this runs the jobs of group %s again from %s, even those that are done or dead, if their messages are still stored (%s)", g.Name, to, count)
 	if to != "start" {
 		warning += ", and skips any before then that it has not reached"
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -53,6 +54,8 @@ With --json, each attempt is reported on stdout.`,
 			if concurrency < 1 {
 				return fmt.Errorf("--concurrency %d: give 1 or more", concurrency)
 			}
+			// Nothing else would show a lost connection, or a queue for dead jobs that takes none.
+			a.clientLog = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 			handler.queue, handler.group, handler.argv = args[0], args[1], args[2:]
 			return cmp.Or(settings.check(cmd), failed(checkStartable(args[2]), args))
 		},

@@ -2,7 +2,6 @@ package state
 
 import (
 	"cmp"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -136,6 +135,9 @@ func (c SetGroup) apply(d *draft) error {
 	}
 	g.AckTimeoutMillis = valueOr(change.AckTimeoutMillis, g.AckTimeoutMillis)
 	g.Results, g.AllResults = valueOr(change.Results, g.Results), valueOr(change.AllResults, g.AllResults)
+	if g.Results == "" && change.AllResults == nil {
+		g.AllResults = false
+	}
 	g.DeadTo = valueOr(change.DeadTo, g.DeadTo)
 	g.Edited = g.Edited || !reflect.DeepEqual(g, q.Groups[i])
 	g.Paused = valueOr(c.Paused, g.Paused)
@@ -227,18 +229,22 @@ func (d *draft) checkDeadTo(q *cluster.Queue, name string) error {
 	return nil
 }
 
-// checkTakesNoDeadJobs refuses to remove a queue that a group moves its dead jobs to.
-func (d *draft) checkTakesNoDeadJobs(name string) error {
-	senders := map[string]string{} // a group's name, by its queue
+// checkIsNoOutput refuses to remove a queue that a group publishes to, since that group's jobs would then fail.
+func (d *draft) checkIsNoOutput(name string) error {
+	var refusal error
+	var first string // The refusal names the first queue, so that it is the same on all members.
 	for _, q := range d.Queues {
-		if i := slices.IndexFunc(q.Groups, func(g bsonproto.Group) bool { return g.DeadTo == name }); i >= 0 && q.Name != name {
-			senders[q.Name] = q.Groups[i].Name
+		for _, g := range q.Groups {
+			if g.DeadTo != name && g.Results != name || refusal != nil && first <= q.Name {
+				continue
+			}
+			what, flag := "results", "results"
+			if g.DeadTo == name {
+				what, flag = "dead jobs", "dead-to"
+			}
+			first, refusal = q.Name, conflict("the group %s of %s stores its %s in %s: first run \"roqctl group set %[2]s %[1]s --%[5]s ''\", or remove that group",
+				g.Name, q.Name, what, name, flag)
 		}
 	}
-	if len(senders) == 0 {
-		return nil
-	}
-	queue := slices.Min(slices.Collect(maps.Keys(senders)))
-	return conflict("the group %s of %s moves its dead jobs to %s: first run \"roqctl group set %s %s --dead-to ''\", or remove that group",
-		senders[queue], queue, name, queue, senders[queue])
+	return refusal
 }

@@ -161,15 +161,19 @@ func TestDeadJobsCannotGoInACircle(t *testing.T) {
 	s.accepts(setGroup("c", bsonproto.GroupChange{DeadTo: new("a")}))
 }
 
-func TestAQueueForResultsCanBeRemovedAndOneForDeadJobsCannot(t *testing.T) {
+func TestAQueueThatAGroupPublishesToCannotBeRemoved(t *testing.T) {
 	s := newGroupState(t)
-	s.accepts(createGroup("a", bsonproto.Group{Results: "b", DeadTo: "c"}))
-	s.accepts(Change{RemoveQueue: &RemoveQueue{Queue: "b"}})
-	s.refuses(Change{RemoveQueue: &RemoveQueue{Queue: "c"}}, "roqctl group set a g --dead-to ''")
+	remove := func(queue string) Change { return Change{RemoveQueue: &RemoveQueue{Queue: queue, UnlessOutput: true}} }
+	s.accepts(createGroup("a", bsonproto.Group{Results: "b", AllResults: true, DeadTo: "c"}))
+	s.refuses(remove("b"), "roqctl group set a g --results ''")
+	s.refuses(remove("c"), "roqctl group set a g --dead-to ''")
+	s.accepts(setGroup("a", bsonproto.GroupChange{Results: new(""), DeadTo: new("")}))
+	s.accepts(remove("c"))
 
+	s.accepts(setGroup("a", bsonproto.GroupChange{Results: new("b")}))
+	s.accepts(Change{RemoveQueue: &RemoveQueue{Queue: "b"}}) // A change of level 1 is not checked.
 	s.refuses(setGroup("a", bsonproto.GroupChange{Results: new("b")}), "does not exist")
-	s.accepts(setGroup("a", bsonproto.GroupChange{DeadTo: new("")}))
-	s.accepts(Change{RemoveQueue: &RemoveQueue{Queue: "c"}})
+	s.accepts(setGroup("a", bsonproto.GroupChange{MaxAttempts: new(3)}))
 }
 
 func TestTheLastRemovedNamesAreRemembered(t *testing.T) {

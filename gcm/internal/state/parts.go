@@ -111,7 +111,7 @@ func (c RollBack) apply(d *draft) error {
 	}
 	switch c.Launch {
 	case LaunchCreate:
-		return RemoveQueue{name}.apply(d)
+		return RemoveQueue{Queue: name}.apply(d)
 	case LaunchStart:
 		return StopQueue{name}.apply(d)
 	case LaunchExchange:

@@ -45,7 +45,11 @@ type StartQueue struct {
 }
 
 // RemoveQueue removes a queue, running or stopped.
-type RemoveQueue struct{ Queue string }
+type RemoveQueue struct {
+	Queue string
+	// UnlessOutput refuses a queue that a group publishes to.
+	UnlessOutput bool `bson:",omitempty" level:"2"`
+}
 
 // Forget drops the tombstones up to and including a revision.
 type Forget struct{ Through int64 }
@@ -81,7 +85,7 @@ func StoppedQueue(s *cluster.State, name string) (*cluster.Queue, error) {
 
 // DurableQueue returns the queue of this name, if it is durable and so can have groups and shared values.
 func DurableQueue(s *cluster.State, name string) (*cluster.Queue, error) {
-	return durableQueue(s, name, "is transient, and work needs one that stores its jobs: create it with --durable")
+	return durableQueue(s, name, "is transient, so it stores no groups, jobs or values: for those, create a queue with --durable")
 }
 
 // ReplicatedQueue is [DurableQueue] for the commands on replicas, whose refusal has other words.
@@ -198,8 +202,10 @@ func (c RemoveQueue) apply(d *draft) error {
 	if err != nil {
 		return err
 	}
-	if err := d.checkTakesNoDeadJobs(q.Name); err != nil {
-		return err
+	if c.UnlessOutput {
+		if err := d.checkIsNoOutput(q.Name); err != nil {
+			return err
+		}
 	}
 	for _, b := range q.Blocks {
 		h := d.editHost(b.Host)
