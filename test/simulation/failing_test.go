@@ -95,6 +95,7 @@ func TestLargeDeadJobsDoNotHoldTheLog(t *testing.T) {
 		r.publish(2, size)
 		stop := r.work(failBelow(2))
 		r.awaitGroup(0, 2)
+		time.Sleep(time.Millisecond) // The figures show a death before the log has recorded it.
 		for range sized(3, 12) {
 			r.publish(8, mebibyte)
 			r.awaitGroup(0, 2)
