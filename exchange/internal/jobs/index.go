@@ -120,7 +120,7 @@ func (x *index) totals() *totals {
 // locate returns the place of the first entry at or after offset. Its page is len(x.pages) if there is none.
 func (x *index) locate(offset int64) (pageAt, entryAt int) {
 	reaches := func(i int) bool { return x.pages[i].entries[len(x.pages[i].entries)-1].offset >= offset }
-	if len(x.pages) == 0 || !reaches(len(x.pages)-1) { // Every fresh job is asked for, and lies past the end.
+	if len(x.pages) == 0 || !reaches(len(x.pages)-1) { // Most jobs fail in order, and lie past the end.
 		return len(x.pages), 0
 	}
 	pageAt = sort.Search(len(x.pages), reaches)

@@ -40,25 +40,39 @@ type ready struct {
 
 // queue is messages that are ready to be sent. An unloaded one only counts them, and keeps the stamp of the first.
 type queue struct {
-	messages     []Message
-	count, bytes int
+	// messages is the end of storage, whose start is free.
+	messages, storage []Message
+	count, bytes      int
 	// large is the part of bytes that lies in large messages.
 	large int
 	// No call among the messages expires before this time. It is 0 if none ever does.
 	expires int64
 }
 
+// push reuses the room of popped messages, since a steady stream would otherwise allocate all the time.
+func (q *queue) push(m Message) {
+	if n := len(q.messages); n == cap(q.messages) {
+		if 2*n >= len(q.storage) {
+			q.storage = make([]Message, 2*n+16)
+		}
+		moved := q.storage[:copy(q.storage, q.messages)]
+		clear(q.messages)
+		q.messages = moved
+	}
+	q.messages = append(q.messages, m)
+}
+
 func (q *queue) pop() (m Message) {
 	m, q.messages[0] = q.messages[0], m
 	q.messages = q.messages[1:]
-	q.account(m, -1)
+	q.account(&m, -1)
 	if q.count == 0 {
 		q.expires = 0
 	}
 	return m
 }
 
-func (q *queue) account(m Message, sign int) {
+func (q *queue) account(m *Message, sign int) {
 	q.count += sign
 	q.bytes += sign * (len(m.Bytes) + len(m.Error))
 	if len(m.Bytes) > memory.Large {
@@ -75,11 +89,11 @@ func (s *Scheduler) Add(m Message, now int64) {
 		return
 	}
 	if !s.unloaded {
-		s.fresh.messages = append(s.fresh.messages, m)
+		s.fresh.push(m)
 	} else if s.fresh.count == 0 {
 		s.fresh.messages = []Message{{Stamp: m.Stamp}}
 	}
-	s.fresh.account(m, +1)
+	s.fresh.account(&m, +1)
 	if m.Expires > now {
 		s.fresh.expires = min(cmp.Or(s.fresh.expires, never), m.Expires)
 	}
@@ -141,8 +155,8 @@ func (s *Scheduler) Load(messages []Message, last, now int64) {
 	for _, m := range messages {
 		if e := s.kept.find(m.Offset); e != nil && e.awaitsDue() && e.due <= now && m.Dead == e.status.IsDead() {
 			e.loaded = true
-			s.retries.messages = append(s.retries.messages, m)
-			s.retries.account(m, +1)
+			s.retries.push(m)
+			s.retries.account(&m, +1)
 		}
 	}
 }
@@ -178,7 +192,7 @@ func (s *Scheduler) Unload() {
 	s.dropRetries()
 	s.unloaded = true
 	first := s.fresh.messages
-	s.fresh.messages = nil
+	s.fresh.messages, s.fresh.storage = nil, nil
 	if s.fresh.count > 0 {
 		s.fresh.messages = []Message{{Stamp: first[0].Stamp}}
 	}

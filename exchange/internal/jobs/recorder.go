@@ -182,6 +182,9 @@ func (s *Scheduler) recordChanged(r *round) {
 	for offset := range offsets {
 		if a := s.attempts[offset]; a != nil && !a.kept {
 			u := r.withRoom(describedBytes + len(a.callID))
+			if u.Put == nil {
+				u.Put = make([]Job, 0, min(len(s.attempts), len(s.changed), r.limit/describedBytes))
+			}
 			u.Put, a.listed = append(u.Put, Job{Offset: offset, Time: a.Time, Attempts: a.number, CallID: a.callID}), true
 		} else if e := s.kept.find(offset); e != nil {
 			s.recordKept(r, e)

@@ -43,6 +43,8 @@ type Scheduler struct {
 	// attempts holds the jobs that are in flight, by offset.
 	attempts map[int64]*attempt
 	kept     index
+	// No job after the offset furthestSent is in flight, kept or changed.
+	furthestSent int64
 	// rewound counts the kept jobs that are Rewound.
 	rewound int64
 	// callIDs holds, by offset, the callers of the jobs that are Waiting.

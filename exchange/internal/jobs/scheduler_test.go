@@ -214,3 +214,23 @@ func TestJobsThatASalvageHasLostAreReadAgain(t *testing.T) {
 		}
 	}
 }
+
+func TestAQueueKeepsItsOrderAndReusesItsStorage(t *testing.T) {
+	var q queue
+	var pushed, popped int64
+	for step := range 5000 {
+		for range 1 + step%7 {
+			pushed++
+			q.push(Message{Stamp: Stamp{Offset: pushed}})
+		}
+		for len(q.messages) > step%50 {
+			popped++
+			if m := q.pop(); m.Offset != popped {
+				t.Fatalf("got %d, want %d", m.Offset, popped)
+			}
+		}
+	}
+	if len(q.storage) > 200 {
+		t.Errorf("it has room for %d", len(q.storage))
+	}
+}

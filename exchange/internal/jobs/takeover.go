@@ -40,6 +40,7 @@ func (s *Scheduler) TakeOver(state *State, lostSome bool, now int64) {
 		s.Scanned = min(s.Scanned, state.Kept.FirstUncopied-1)
 	}
 	for e := range s.kept.after(0, allPages) {
+		s.furthestSent = e.offset
 		switch {
 		case e.status == Rewound:
 			s.rewound++

@@ -131,6 +131,9 @@ func (d *decoder) bytes(n int64) (b []byte) {
 func (d *decoder) delta() Delta {
 	delta := Delta{Cursor: d.number()}
 	puts, done := d.number(), d.number()
+	if puts > 0 && puts < int64(len(d.rest)) {
+		delta.Put = make([]Job, 0, puts)
+	}
 	for ; puts > 0 && d.err == nil; puts-- {
 		j := Job{Offset: d.number(), Time: d.number(), Attempts: d.number(), NotBefore: d.number(), Dead: d.number() != 0}
 		errorSize, callerSize, copySize := d.number(), d.number(), d.number()

@@ -137,15 +137,21 @@ func (s *Scheduler) Assign(w *Worker, slots, now int64, send func(m Message, att
 // beginFirst puts a fresh job in flight. It returns nil if that is withdrawn, or still runs from before a rewind.
 func (s *Scheduler) beginFirst(m *Message, now int64) *attempt {
 	s.lastSent = m.Offset
-	if earlier := s.attempts[m.Offset]; earlier != nil && !earlier.report || s.isWithdrawn(m, now) {
+	if s.isWithdrawn(m, now) {
 		return nil
 	}
 	a := &attempt{Stamp: m.Stamp, number: 1, callID: m.CallID, expires: m.Expires}
-	if e := s.kept.find(m.Offset); e != nil { // The group has been here before a rewind or a crash.
-		e.attempts, a.kept = 1, true
-		s.set(e, Running)
+	if m.Offset <= s.furthestSent { // The group has been here before a rewind or a crash.
+		if earlier := s.attempts[m.Offset]; earlier != nil && !earlier.report {
+			return nil
+		}
+		_, a.listed = s.changed[m.Offset] // The end of the job's last run may not be recorded yet.
+		if e := s.kept.find(m.Offset); e != nil {
+			e.attempts, a.kept = 1, true
+			s.set(e, Running)
+		}
 	}
-	_, a.listed = s.changed[m.Offset] // The end of such a job's last run may not be recorded yet.
+	s.furthestSent = max(s.furthestSent, m.Offset)
 	s.attempts[m.Offset], s.changed[m.Offset] = a, struct{}{}
 	return a
 }
