@@ -145,7 +145,8 @@ func (a *app) groupRewindCommand() *cobra.Command {
 		Short: "Run a group's jobs again from an earlier point, or skip ahead",
 		Long: `Make a group go on from another point in its queue. It asks first.
 
-The jobs after that point run again with all their attempts, even those that are done or dead.
+The jobs after that point run again with all their attempts, even those that are done or dead. A job
+that is running goes on, and a dead one whose message is no longer stored stays dead.
 If the point is ahead of the group, the jobs before it are skipped. Those of them that are dead, or wait
 for a retry, stay: 'roqctl group dead purge' and 'roqctl group purge' delete them.`,
 		Example: `  roqctl group rewind orders mail --to 2h

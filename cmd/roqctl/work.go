@@ -85,6 +85,14 @@ func (a *app) work(ctx context.Context, c *client.Client, config client.WorkerCo
 		fault error
 	)
 	config.Ready = func() { a.notef("working") }
+	paused := false
+	config.OnGroup = func(g client.Group) error {
+		if g.Paused && !paused {
+			a.notef("the group is paused, so no job comes until 'roqctl group resume %s %s'", config.Queue, g.Name)
+		}
+		paused = g.Paused
+		return nil
+	}
 	err = c.Work(ctx, config, func(ctx context.Context, job *client.Job) ([]byte, error) {
 		result, err := handler.run(ctx, job)
 		mu.Lock()
