@@ -41,16 +41,16 @@ func (s *Scheduler) TakeOver(state *State, lostSome bool, now int64) {
 	}
 	for e := range s.kept.after(0, allPages) {
 		s.furthestSent = e.offset
-		switch {
-		case e.status == Rewound:
+		switch e.status {
+		case Rewound:
 			s.rewound++
-		case e.status == Running:
+		case Running:
 			a := &attempt{Stamp: Stamp{e.offset, e.time}, number: int64(e.attempts), callID: s.callIDs[e.offset], kept: true}
 			s.attempts[e.offset] = a
 			s.orphan(a, "its Exchange changed leader", now)
-		case e.status == Unreported: // A worker may be publishing it.
+		case Unreported: // A worker may be publishing it.
 			s.postpone(s.kept.find(e.offset), now+reconnectGrace)
-		case e.status == Waiting:
+		case Waiting:
 			s.nextDue = min(s.nextDue, e.due)
 		}
 	}
