@@ -14,8 +14,6 @@ MYPY = mypy --strict --ignore-missing-imports --follow-imports=silent
 NOTHING_TO_RACE = bsonproto|gcm/internal/(planner|state)|monitor/internal/balance|internal/protocol/cluster|test/(capture|manual|scale|surface|upgrade)
 # Tests on real sockets mostly wait, so more of them run at once than there are cores.
 SIDE_BY_SIDE = -p 4 -parallel 8
-# These wait longest, so they start first, and the run does not end on idle cores.
-LONG_WAITS = ./test/stock ./test/upgrade ./test/scale
 # Test binaries that are kept are linked again only when they change. For that, no two packages may share a last name.
 KEEP_BINARIES = -o .tools/tests/ -ldflags '-s -w'
 NODE_MODULES = zeromq@6.8.0 typescript@7.1.2 @types/node@26.6.6
@@ -36,7 +34,7 @@ demo: ## watch a queue grow, survive a drained host and shrink, on three local h
 	go run ./test/demo
 
 test: ## run the tests; those that lack a program skip, and name it under go test -v
-	go test -vet=off $(KEEP_BINARIES) $(SIDE_BY_SIDE) $(LONG_WAITS) ./... # The linters include vet.
+	go test -vet=off $(KEEP_BINARIES) $(SIDE_BY_SIDE) ./... # The linters include vet.
 
 race: ## run the tests under the race detector, which needs a C compiler
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -Ev '/($(NOTHING_TO_RACE))$$')
