@@ -161,15 +161,22 @@ func (d *dealer) runCall(ctx context.Context, r *callRequest, copied func()) out
 func (d *dealer) answerCall(to replier, tag []byte, o outcome) {
 	var out relay.Batch
 	defer out.Reset()
+	held := d.g.config.Server.Memory().Pool(memory.GatewaySubscribe).Lease()
+	held.Set(len(o.result))
+	d.answering <- struct{}{} // Otherwise all waiting results would take the same room.
+	defer func() { <-d.answering }()
 	if o.err == nil {
 		o.err = d.awaitRoom(&out, o.result)
 	}
+	held.Release()
 	if o.err == nil {
 		to.add(&out, "RESULT", tag, o.result)
 		d.g.relay.Out.Add(1)
 	} else {
 		addNoResult(&out, to, tag, o.err)
+		<-d.answering                                          // The results behind this one must not wait for a socket that has stalled.
 		_ = d.conn.AwaitPending(d.connected, zmtp.BehindBytes) // If the connection is broken, the reader finds out too.
+		d.answering <- struct{}{}
 	}
 	d.calls.Add(-1)
 	_ = write(d.conn, &out) // The same holds here.
@@ -179,9 +186,6 @@ func (d *dealer) answerCall(to replier, tag []byte, o outcome) {
 // it waits only for a socket that reads, and only while memory is not short.
 func (d *dealer) awaitRoom(out *relay.Batch, result []byte) error {
 	budget := d.g.config.Server.Memory()
-	held := budget.Pool(memory.GatewaySubscribe).Lease()
-	held.Set(len(result))
-	defer held.Release()
 	for !d.conn.HasRoom() {
 		if d.conn.Stalled() || budget.UnderPressure() {
 			return errResultUnread

@@ -106,7 +106,7 @@ func TestResultsWaitOnlyForASocketThatReads(t *testing.T) {
 		const calls = 8 // Their results are twice --max-pending.
 		w, d := r.work("q/g"), r.dial(zmtp.Dealer)
 		large := strings.Repeat("x", maxMessage)
-		for _, pause := range []time.Duration{5 * time.Second, 20 * time.Second} {
+		for _, pause := range []time.Duration{5 * time.Second, 40 * time.Second} {
 			for range calls {
 				d.send("CALL", "tag", "q/k", "x")
 				w.send("ACK", w.expect("JOB", "*", "q/k", "x", "1")[1], large)

@@ -31,11 +31,13 @@ type dealer struct {
 	// connected ends later than the reading does, so that the PUBs that were read are still answered.
 	connected context.Context
 	// tasks counts the socket's worker, its replay and its calls, and active all those but the replay.
-	tasks     sync.WaitGroup
-	active    tally
-	worker    atomic.Pointer[worker]
-	jobs      jobs
-	calls     atomic.Int64
+	tasks  sync.WaitGroup
+	active tally
+	worker atomic.Pointer[worker]
+	jobs   jobs
+	calls  atomic.Int64
+	// answering is a lock, which a call holds from finding room for its answer to writing it.
+	answering chan struct{}
 	replaying atomic.Bool
 	// replayed is set once the socket has sent REPLAY.
 	replayed bool
@@ -50,7 +52,7 @@ type publication struct {
 }
 
 func (g *Gateway) serveDealer(ctx context.Context, c *zmtp.Conn) error {
-	d := &dealer{sender: g.newSender(c), connected: ctx}
+	d := &dealer{answering: make(chan struct{}, 1), sender: g.newSender(c), connected: ctx}
 	reading, stopTasks := context.WithCancel(ctx)
 	defer context.AfterFunc(g.stopping, func() { d.endReading(reading) })()
 	err := d.read(reading)
