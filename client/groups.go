@@ -16,8 +16,9 @@ import (
 // and Name are needed.
 type GroupConfig struct {
 	Queue, Name string
-	// Prefixes select jobs by the start of their key. None means all.
-	Prefixes []string
+	// A message is a job if its key starts with one of the Prefixes, or matches one of the Patterns: see
+	// [CheckPattern]. With neither, all are.
+	Prefixes, Patterns []string
 	// MaxAttempts is how often a job is tried before it is dead. The default is 20, or 5 for a job whose
 	// caller is waiting.
 	MaxAttempts int

@@ -5,12 +5,16 @@ import (
 	"slices"
 )
 
-// Filter finds the subscribers, of type S, whose prefixes match a key. It is a radix tree, so the cost
-// depends on the key's length and on the matches, not on the number of subscriptions. The zero value
-// is empty. It is not safe for concurrent use.
-type Filter[S comparable] struct{ root Node[S] }
+// Filter finds the subscribers, of type S, whose prefixes or patterns match a key. Prefixes are in a radix
+// tree, and patterns in a tree of their parts. So the cost depends on the key's length and on the matches,
+// not on the number of subscriptions. The zero value is empty. It is not safe for concurrent use.
+type Filter[S comparable] struct {
+	root Node[S]
+	// patterns is nil while there are none.
+	patterns *patternTree[S]
+}
 
-// Node is one prefix in a [Filter].
+// Node is one prefix in a [Filter], or the patterns that a key has matched.
 type Node[S comparable] struct {
 	label    string // what it adds to its parent's prefix
 	parent   *Node[S]
@@ -21,9 +25,10 @@ type Node[S comparable] struct {
 	subscribers []S
 }
 
-// Match is the result of looking up a key. Keys with the same Node have the same subscribers.
+// Match is the result of looking up a key. It lasts through the next look-up, and no longer. If that
+// gives the same Node, the two keys have the same subscribers.
 type Match[S comparable] struct {
-	// Node is the longest prefix that has subscribers, or nil.
+	// Node has the key's subscribers. It is nil if there are none.
 	Node *Node[S]
 	// examined is the part of the key that decided the result. If anySuffix is set, every key that
 	// starts with it has the same result.
@@ -41,7 +46,14 @@ func (m *Match[S]) Covers(key []byte) bool {
 }
 
 // Find looks up key.
-func (f *Filter[S]) Find(key []byte) (m Match[S]) {
+func (f *Filter[S]) Find(key []byte) Match[S] { return f.find(key, f.patterns) }
+
+// find looks key up among the prefixes, and among patterns unless that is nil. It takes them as an argument
+// so that Find is inlined, and a filter without patterns makes only one call.
+func (f *Filter[S]) find(key []byte, patterns *patternTree[S]) (m Match[S]) {
+	if patterns != nil {
+		return patterns.extend(f.find(key, nil), key)
+	}
 	for n, at := &f.root, 0; ; at += len(n.label) {
 		if len(n.subscribers) > 0 {
 			m.Node = n
@@ -65,8 +77,8 @@ func (f *Filter[S]) Find(key []byte) (m Match[S]) {
 // Matches reports whether key has any subscriber.
 func (f *Filter[S]) Matches(key []byte) bool { return f.Find(key).Node != nil }
 
-// Subscribers yields the subscribers of n and of every shorter prefix. A subscriber with several of
-// these prefixes is yielded once for each. A nil node has no subscribers.
+// Subscribers yields the subscribers of n and of every shorter prefix. A subscriber is yielded once for
+// each of its prefixes and patterns that match. A nil node has no subscribers.
 func (n *Node[S]) Subscribers(yield func(S) bool) {
 	for ; n != nil; n = n.parent {
 		for _, s := range n.subscribers {
