@@ -17,8 +17,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roq-go/roq/internal/daemon"
+	"github.com/roq-go/roq/internal/daemon/config"
 	"github.com/roq-go/roq/internal/daemon/logging"
-	"github.com/roq-go/roq/internal/daemon/plan"
 	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/manpage"
 	"github.com/roq-go/roq/internal/memory"
@@ -93,22 +93,22 @@ func (inv *invocation) command() *cobra.Command {
 	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVar(&inv.file, "config", "", "read settings from this TOML `FILE` (also ROQ_CONFIG)")
 	cmd.Flags().BoolVar(&inv.check, "check", false, "validate the settings, print them with their origins, and exit")
-	inv.options.AddFlags(cmd.Flags())
+	config.AddFlags(&inv.options, cmd.Flags())
 	cmd.AddCommand(manCommand(), completionCommand())
 	return cmd
 }
 
 func (inv *invocation) run(cmd *cobra.Command, _ []string) error {
-	origins, err := inv.options.Load(cmd.Flags().Changed, os.Getenv, cmp.Or(inv.file, os.Getenv("ROQ_CONFIG")))
+	origins, err := config.Load(&inv.options, cmd.Flags().Changed, os.Getenv, cmp.Or(inv.file, os.Getenv("ROQ_CONFIG")))
 	if err != nil {
 		return err
 	}
 	inv.parsed = true
 	logger, flush := logging.New(os.Stderr, inv.options.LogLevel, inv.options.LogFormat == settings.LogJSON)
 	defer flush()
-	settings.WarnOfTypos(os.Environ(), logger)
+	config.WarnOfTypos(os.Environ(), logger)
 	if inv.check {
-		return origins.Explain(plan.Check(os.Stdout, inv.options, origins, logger))
+		return origins.Explain(config.Check(os.Stdout, inv.options, origins, logger))
 	}
 	err = serve(inv.options, logger)
 	if errors.Is(err, daemon.ErrSecondCluster) {

@@ -121,7 +121,7 @@ func (n *Node) bindHTTP(gcms string) error {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	server, err := web.New(web.Config{
 		Network: n.env.Network, Addr: address.Join(o.Listen, o.HTTPPort), Names: append(strings.Split(o.HTTPHosts, ","), o.Advertised()),
-		GCMs: gcms, Gate: n.server.Gate(), Memory: n.server.Memory(), Metrics: n.metrics, Ready: n.ready, Pprof: o.Pprof, Log: n.logger,
+		GCMs: gcms, Gate: n.server.Gate(), Memory: n.server.Memory(), Metrics: n.metrics, Ready: n.Ready, Pprof: o.Pprof, Log: n.logger,
 	})
 	if err == nil {
 		n.services = append([]service{server.Run}, n.services...)

@@ -185,7 +185,8 @@ func (n *Node) logReady() {
 		"max_memory", units.FormatSize(n.MemoryLimit()), "data_dir", n.dir.Path())...)
 }
 
-func (n *Node) ready() error {
+// Ready says why the node cannot serve yet, or no longer, as its /readyz does.
+func (n *Node) Ready() error {
 	if n.stopping.Load() {
 		return errors.New("shutting down")
 	}

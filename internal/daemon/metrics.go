@@ -10,7 +10,7 @@ func (n *Node) collect(sink metric.Sink) {
 		g.Metrics().Collect(sink)
 	}
 	ready := 0.0
-	if n.ready() == nil {
+	if n.Ready() == nil {
 		ready = 1
 	}
 	sink.Gauge("roq_ready", "1 when /readyz is 200.", ready)

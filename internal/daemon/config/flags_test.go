@@ -1,4 +1,4 @@
-package settings
+package config
 
 import (
 	"io"
@@ -8,13 +8,15 @@ import (
 	"testing"
 
 	"github.com/spf13/pflag"
+
+	"github.com/roq-go/roq/internal/daemon/settings"
 )
 
-func parse(args ...string) (Options, error) {
-	o := Defaults()
+func parse(args ...string) (settings.Options, error) {
+	o := settings.Defaults()
 	flags := pflag.NewFlagSet("roqd", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	o.AddFlags(flags)
+	AddFlags(&o, flags)
 	if err := flags.Parse(args); err != nil {
 		return o, err
 	}
@@ -23,19 +25,19 @@ func parse(args ...string) (Options, error) {
 
 func TestEveryOptionSurvivesTheCommandLine(t *testing.T) {
 	t.Parallel()
-	want := Options{
+	want := settings.Options{
 		Listen: "::", Advertise: "roq.test", GCM: "gcm.test", DataDir: "/a b", NoHost: true, Restore: "b.roq", RebuildAfter: 3e9, DiskReserve: 5,
-		MovedFrom: "old.test", FoundAfter: 2e9, PortOffset: -10, LookupPort: 11, AdminPort: 12, TopologyPort: 13, HostPort: 14, PlainPorts: PortRange{20, 29},
-		StatPeriod: 1500e6, SlowSubscriber: Drop, MaxConnections: 7,
+		MovedFrom: "old.test", FoundAfter: 2e9, PortOffset: -10, LookupPort: 11, AdminPort: 12, TopologyPort: 13, HostPort: 14, PlainPorts: settings.PortRange{First: 20, Last: 29},
+		StatPeriod: 1500e6, SlowSubscriber: settings.Drop, MaxConnections: 7,
 		MaxMemory: 2 << 30, MaxMessage: 1<<20 + 1, MaxRequest: 1536, MaxPending: 1e6, MaxPendingTotal: 3 << 30, LogLevel: slog.LevelDebug,
-		LogFormat: LogJSON, HTTPPort: 15, GatewayPort: 16, HTTPHosts: "a,b", Pprof: true, Security: "bundle", Insecure: true,
+		LogFormat: settings.LogJSON, HTTPPort: 15, GatewayPort: 16, HTTPHosts: "a,b", Pprof: true, Security: "bundle", Insecure: true,
 	}
-	if args, fields := want.Args(), reflect.TypeFor[Options]().NumField(); len(args) != fields {
+	if args, fields := want.Args(), reflect.TypeFor[settings.Options]().NumField(); len(args) != fields {
 		t.Errorf("%d options have the %d flags %v", fields, len(args), args)
 	}
 	secured, open := want, want
 	secured.Insecure, open.Security = false, "" // they exclude each other
-	for _, want := range []Options{secured, open} {
+	for _, want := range []settings.Options{secured, open} {
 		if got, err := parse(want.Args()...); err != nil || got != want {
 			t.Errorf("%v gives %+v, %v", want.Args(), got, err)
 		}

@@ -1,4 +1,4 @@
-package settings_test
+package config
 
 import (
 	"log/slog"
@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/roq-go/roq/internal/daemon/plan"
 	"github.com/roq-go/roq/internal/daemon/settings"
 )
 
@@ -19,12 +18,12 @@ func check(t *testing.T, content string) (settings.Options, string, error) {
 		t.Fatal(err)
 	}
 	o := settings.Defaults()
-	origins, err := o.Load(func(string) bool { return false }, func(string) string { return "" }, path)
+	origins, err := Load(&o, func(string) bool { return false }, func(string) string { return "" }, path)
 	if err != nil {
 		return o, "", err
 	}
 	var out strings.Builder
-	err = origins.Explain(plan.Check(&out, o, origins, slog.New(slog.DiscardHandler)))
+	err = origins.Explain(Check(&out, o, origins, slog.New(slog.DiscardHandler)))
 	return o, out.String(), err
 }
 

@@ -1,4 +1,4 @@
-package settings
+package config
 
 import (
 	"flag"
@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/roq-go/roq/internal/daemon/settings"
 )
 
 var update = flag.Bool("update", false, "rewrite the table in docs/configuration.md")
@@ -14,10 +16,10 @@ func TestReferenceListsTheSettings(t *testing.T) {
 	t.Parallel()
 	const path, header = "../../../docs/configuration.md", "| Setting | Value | Default | Meaning |\n|---|---|---|---|\n"
 	var want strings.Builder
-	defaults := Defaults()
+	defaults := settings.Defaults()
 	for _, s := range defaults.Settings() {
-		value := strings.NewReplacer(switchType, "true or false", "|", " or ").Replace(s.Value.Type())
-		fmt.Fprintf(&want, "| `%s` | %s | `%s` | %s |\n", s.Name, value, s.Value.toml(), strings.ReplaceAll(s.Usage, "<", `\<`))
+		value := strings.NewReplacer(settings.SwitchType, "true or false", "|", " or ").Replace(s.Value.Type())
+		fmt.Fprintf(&want, "| `%s` | %s | `%s` | %s |\n", s.Name, value, asTOML(s.Value), strings.ReplaceAll(s.Usage, "<", `\<`))
 	}
 	page, err := os.ReadFile(path)
 	if err != nil {
@@ -33,6 +35,6 @@ func TestReferenceListsTheSettings(t *testing.T) {
 			t.Fatal(err)
 		}
 	case table+"\n" != want.String():
-		t.Fatalf("the table in %s is out of date: run go test ./internal/daemon/settings -update", path)
+		t.Fatalf("the table in %s is out of date: run go test ./internal/daemon/config -update", path)
 	}
 }

@@ -49,7 +49,9 @@ func TestWhoRunsTheGCM(t *testing.T) {
 		"--gcm=127.0.0.1 --listen=0.0.0.0 --advertise=roq.test": true,
 	} {
 		o, flags := settings.Defaults(), pflag.NewFlagSet("roqd", pflag.ContinueOnError)
-		o.AddFlags(flags)
+		for _, s := range o.Settings() {
+			flags.Var(s.Value, s.Name, s.Usage)
+		}
 		if err := errors.Join(flags.Parse(strings.Fields(args)), o.Validate()); err != nil {
 			t.Fatal(err)
 		}

@@ -4,7 +4,6 @@ package plan
 
 import (
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -72,19 +71,12 @@ func (p Plan) RunsGCM(fsys vfs.FS) bool {
 	return len(p.Peers) < len(p.GCMs) || p.Options.Restore != "" || datadir.HoldsGCM(fsys, p.DataDir)
 }
 
-// Check validates o, and prints it with each value's origin and with what the defaults come to.
-func Check(w io.Writer, o settings.Options, origins settings.Origins, logger *slog.Logger) error {
-	p, err := New(o, vfs.OS(), logger)
-	if err != nil {
-		return err
-	}
-	maxMemory, err := memoryLimit(o, logger)
-	if err != nil {
-		return err
-	}
-	return o.Print(w, origins, map[string]string{
+// Derived returns what the settings that may be left empty come to, by their names.
+func (p Plan) Derived(logger *slog.Logger) (map[string]string, error) {
+	maxMemory, err := memoryLimit(p.Options, logger)
+	return map[string]string{
 		"advertise": p.Options.Advertised(), "gcm": strings.Join(p.GCMs, ","), "data-dir": p.DataDir, "max-memory": units.FormatSize(maxMemory),
-	})
+	}, err
 }
 
 func dataPath(o settings.Options) (string, error) {

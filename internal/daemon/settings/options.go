@@ -1,5 +1,5 @@
-// Package settings defines the settings of a roqd, reads them from flags, the environment and a TOML file, and
-// validates them. What they come to on a given machine is the business of package plan.
+// Package settings defines the settings of a roqd, and validates them. Package config reads them, and package plan
+// works out what they come to on a given machine.
 package settings
 
 import (

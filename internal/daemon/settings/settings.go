@@ -2,8 +2,6 @@ package settings
 
 import (
 	"strings"
-
-	"github.com/spf13/pflag"
 )
 
 // Setting is one of the [Options] as people write it.
@@ -42,7 +40,7 @@ func (o *Options) Settings() []Setting {
 		{"host-port", number(&o.HostPort, "PORT"), "the port for Go clients and other hosts"},
 		{"gateway-port", number(&o.GatewayPort, "PORT"), "the port where any ZeroMQ socket can publish, subscribe and work"},
 		{"http-port", number(&o.HTTPPort, "PORT"), "the port for the dashboard, the JSON API, metrics and probes"},
-		{"plain-ports", bind(&o.PlainPorts, "LO-HI", shapeString, parsePortRange, PortRange.String), "the ports for ZeroMQ sockets that bypass the gateway; each Monitor and Exchange takes four"},
+		{"plain-ports", bind(&o.PlainPorts, "LO-HI", ShapeString, parsePortRange, PortRange.String), "the ports for ZeroMQ sockets that bypass the gateway; each Monitor and Exchange takes four"},
 
 		{"disk-reserve", size(&o.DiskReserve), "durable queues refuse messages while the disk has less than this free"},
 		{"found-after", duration(&o.FoundAfter), "how long a GCM without state waits for hosts of an existing cluster to connect, before it starts a new cluster"},
@@ -58,18 +56,8 @@ func (o *Options) Settings() []Setting {
 
 		{"http-hosts", list(&o.HTTPHosts, "NAME,NAME"), "host names that the dashboard and API answer to, beside --advertise, localhost and IP addresses"},
 		{"pprof", toggle(&o.Pprof), "serve Go's profiles under /debug/pprof/"},
-		{"log-level", bind(&o.LogLevel, "LEVEL", shapeString, parseLevel, formatLevel), "debug, info, warn or error"},
+		{"log-level", bind(&o.LogLevel, "LEVEL", ShapeString, parseLevel, formatLevel), "debug, info, warn or error"},
 		{"log-format", text(&o.LogFormat, "text|json"), "how the log on stderr is written"},
-	}
-}
-
-// AddFlags defines a flag for each setting, with the value in o as its default.
-func (o *Options) AddFlags(flags *pflag.FlagSet) {
-	for _, s := range o.Settings() {
-		flag := flags.VarPF(s.Value, s.Name, "", s.Usage)
-		if s.Value.Type() == switchType {
-			flag.NoOptDefVal = "true"
-		}
 	}
 }
 

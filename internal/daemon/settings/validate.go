@@ -22,7 +22,7 @@ var (
 	ErrUnprotected = errors.New("refusing to run without security")
 )
 
-// settingError is an error that knows which settings caused it, so that [Origins.Explain] can point at them.
+// settingError is an error that knows which settings caused it, so that a message can point at where they were given.
 type settingError struct {
 	error
 	settings []string
@@ -32,6 +32,12 @@ func (r settingError) Unwrap() error { return r.error }
 
 // Blame returns err, marked as caused by the named settings.
 func Blame(err error, settings ...string) error { return settingError{err, settings} }
+
+// Blamed returns the names of the settings that caused err, if it knows any.
+func Blamed(err error) []string {
+	blamed, _ := errors.AsType[settingError](err) // Any other error blames no setting.
+	return blamed.settings
+}
 
 // Refuse says what is wrong with one setting. The format continues after the flag's name.
 func Refuse(setting, format string, args ...any) error {

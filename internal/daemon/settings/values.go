@@ -10,23 +10,24 @@ import (
 	"github.com/roq-go/roq/internal/units"
 )
 
-// switchType is what pflag calls a flag that needs no value.
-const switchType = "bool"
+// SwitchType is what pflag calls a flag that needs no value.
+const SwitchType = "bool"
 
-// shape is how a TOML file writes a value. A string, as the flag would take it, is always accepted.
-type shape int
+// Shape is how a TOML file writes a value. A string, as the flag would take it, is always accepted.
+type Shape int
 
+// The shapes.
 const (
-	shapeString   shape = iota
-	shapeBare           // a number or a boolean
-	shapeQuantity       // a string with a unit, or a number
-	shapeList           // an array of strings, which the flag joins with commas
+	ShapeString   Shape = iota
+	ShapeBare           // a number or a boolean
+	ShapeQuantity       // a string with a unit, or a number
+	ShapeList           // an array of strings, which the flag joins with commas
 )
 
 // Value converts between one field of the [Options] and its text. It is a pflag.Value.
 type Value struct {
 	placeholder string
-	shape       shape
+	shape       Shape
 	get         func() string
 	set         func(string) error
 }
@@ -34,12 +35,15 @@ type Value struct {
 // Type returns the word that stands for the value in help.
 func (v *Value) Type() string { return v.placeholder }
 
+// Shape returns how a file writes the value.
+func (v *Value) Shape() Shape { return v.shape }
+
 func (v *Value) String() string { return v.get() }
 
 // Set changes the field, unless the text is bad.
 func (v *Value) Set(text string) error { return v.set(text) }
 
-func bind[T any](field *T, placeholder string, shape shape, parse func(string) (T, error), format func(T) string) *Value {
+func bind[T any](field *T, placeholder string, shape Shape, parse func(string) (T, error), format func(T) string) *Value {
 	set := func(text string) error {
 		value, err := parse(text)
 		if err == nil {
@@ -51,25 +55,25 @@ func bind[T any](field *T, placeholder string, shape shape, parse func(string) (
 }
 
 func text[T ~string](field *T, placeholder string) *Value {
-	return bind(field, placeholder, shapeString, func(s string) (T, error) { return T(s), nil }, func(t T) string { return string(t) })
+	return bind(field, placeholder, ShapeString, func(s string) (T, error) { return T(s), nil }, func(t T) string { return string(t) })
 }
 
 func list(field *string, placeholder string) *Value {
 	v := text(field, placeholder)
-	v.shape = shapeList
+	v.shape = ShapeList
 	return v
 }
 
 func number(field *int, placeholder string) *Value {
-	return bind(field, placeholder, shapeBare, parseNumber, strconv.Itoa)
+	return bind(field, placeholder, ShapeBare, parseNumber, strconv.Itoa)
 }
 
 func toggle(field *bool) *Value {
-	return bind(field, switchType, shapeBare, parseSwitch, strconv.FormatBool)
+	return bind(field, SwitchType, ShapeBare, parseSwitch, strconv.FormatBool)
 }
 
 func size(field *int64) *Value {
-	return bind(field, "SIZE", shapeQuantity, units.ParseSize, units.FormatSize)
+	return bind(field, "SIZE", ShapeQuantity, units.ParseSize, units.FormatSize)
 }
 
 // optionalSize is a size that is written as nothing while it is left to its default.
@@ -90,11 +94,11 @@ func optionalSize(field *int64) *Value {
 		}
 		return units.FormatSize(n)
 	}
-	return bind(field, "SIZE", shapeQuantity, parse, format)
+	return bind(field, "SIZE", ShapeQuantity, parse, format)
 }
 
 func duration(field *time.Duration) *Value {
-	return bind(field, "DURATION", shapeQuantity, units.ParseDuration, units.FormatDuration)
+	return bind(field, "DURATION", ShapeQuantity, units.ParseDuration, units.FormatDuration)
 }
 
 func parseNumber(s string) (int, error) {
