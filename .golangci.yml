@@ -22,7 +22,7 @@ linters:
             - pkg: github.com/roq-go/roq/test
             - pkg: github.com/roq-go/roq/internal/testkit
         below-the-daemon:
-          files: ["$all", "!$test", "!${config-path}/{test,cmd,internal/testkit,internal/daemon}/**"]
+          files: ["$all", "!$test", "!${config-path}/{test,cmd,client/roqtest,internal/testkit,internal/daemon}/**"]
           deny:
             - pkg: github.com/roq-go/roq/internal/daemon
         below-the-front-ends:
@@ -39,7 +39,7 @@ linters:
             - pkg: github.com/roq-go/roq/exchange
             - pkg: github.com/roq-go/roq/statmon
         client:
-          files: ["${config-path}/client/**", "!$test"]
+          files: ["${config-path}/client/**", "!$test", "!${config-path}/client/{roqtest,definitions}/**"]
           deny:
             - pkg: github.com/roq-go/roq/internal/front
             - pkg: github.com/roq-go/roq/internal/server
