@@ -28,8 +28,9 @@ type Group struct {
 	Name string `bson:"Name" json:"name"`
 	// ID tells this group from an earlier group of the same name. The GCM sets it.
 	ID int64 `bson:"ID" json:"id"`
-	// Prefixes select the group's jobs by the start of their key. None means all.
+	// Prefixes and Patterns select the group's jobs by their keys. Without either it gets all messages.
 	Prefixes []string `bson:"Prefixes" json:"prefixes"`
+	Patterns []string `bson:"Patterns,omitempty" json:"patterns,omitempty" level:"2"`
 	// MaxAttempts is how often a job is tried before it is dead. The default is 20.
 	MaxAttempts int `bson:"MaxAttempts" json:"max_attempts"`
 	// CallAttempts, if it is not 0, takes the place of MaxAttempts for a job whose caller is waiting. The GCM

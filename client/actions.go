@@ -84,58 +84,67 @@ func atEveryExchange(action wire.Action) actionPlan {
 	}
 }
 
-// act takes the steps of plan in turn, and returns the number of jobs that they have covered. A step may
-// take any time, as long as the leader sends heartbeats.
+// act takes the steps of plan for a group, and returns the number of jobs that they have covered.
 func (c *Client) act(ctx context.Context, queue, group string, plan actionPlan) (count int, err error) {
+	err = c.actOnQueue(ctx, queue, group, func(view queueView) ([]actionStep, error) {
+		if _, err := findGroup(view.queue, group); err != nil {
+			return nil, err
+		}
+		steps, err := plan(view)
+		if err != nil {
+			return nil, groupError(queue, group, err)
+		}
+		return steps, nil
+	}, func(served wire.ServedFrame) { count += int(served.Jobs) })
+	return count, err
+}
+
+// actOnQueue takes the steps of plan in turn, and calls count with the end of each. A step may take any time,
+// as long as the leader sends heartbeats. The group may be "".
+func (c *Client) actOnQueue(ctx context.Context, queue, group string, plan actionPlan, count func(wire.ServedFrame)) error {
 	t, err := c.newTracker(ctx, queue, wire.MonitorSubscriber)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	view := t.view()
-	if _, err := findGroup(view.queue, group); err != nil {
-		return 0, err
-	}
-	steps, err := plan(view)
+	steps, err := plan(t.view())
 	if err != nil {
-		return 0, groupError(queue, group, err)
+		return err
 	}
-	err = c.whileOpen(ctx, func(ctx context.Context) error {
+	return c.whileOpen(ctx, func(ctx context.Context) error {
 		for _, step := range steps {
-			covered, err := step.take(ctx, t, group)
+			served, err := step.take(ctx, t, group)
 			if err != nil && step.exchange.ID != steps[0].exchange.ID && step.hello.Action != wire.List {
 				return fmt.Errorf("%w; the %s is done at the Exchanges before Exchange %d", err, step.hello.Action, step.exchange.ID)
 			}
 			if err != nil {
 				return err
 			}
-			count += covered
+			count(served)
 		}
 		return nil
 	})
-	return count, err
 }
 
-// take returns the number of jobs that the step has covered.
-func (s actionStep) take(ctx context.Context, t *tracker, group string) (covered int, err error) {
+func (s actionStep) take(ctx context.Context, t *tracker, group string) (served wire.ServedFrame, err error) {
 	s.hello.Service, s.hello.Group = wire.Dead, group
 	frames, err := awaitLeader(ctx, t, s.exchange, s.hello)
 	if err != nil {
-		return 0, err
+		return served, err
 	}
 	err = frames.conn.serve(ctx, func() (err error) {
-		covered, err = s.readAnswer(frames)
+		served, err = s.readAnswer(frames)
 		return err
 	})
-	if err != nil {
-		return 0, groupError(t.name, group, err)
+	if err != nil && group != "" {
+		return served, groupError(t.name, group, err)
 	}
-	return covered, nil
+	return served, queueError(t.name, err)
 }
 
-func (s actionStep) readAnswer(frames *leaderFrames) (int, error) {
+func (s actionStep) readAnswer(frames *leaderFrames) (served wire.ServedFrame, _ error) {
 	action, welcome := s.hello.Action, frames.conn.welcome
 	if level.Of(welcome.Level) == level.First && action != wire.List && action != wire.Retry && action != wire.Purge {
-		return 0, bsonproto.Failf(ReasonConflict, "this needs level 2, and Exchange %d is led by %s, which runs a version of level 1: upgrade it",
+		return served, bsonproto.Failf(ReasonConflict, "this needs level 2, and Exchange %d is led by %s, which runs a version of level 1: upgrade it",
 			s.exchange.ID, frames.conn.event.Host)
 	}
 	if s.onWelcome != nil {
@@ -146,14 +155,14 @@ func (s actionStep) readAnswer(frames *leaderFrames) (int, error) {
 		switch {
 		case err != nil:
 		case frame.Kind == wire.Served:
-			return int(frame.Served().Jobs), nil
+			return frame.Served(), nil
 		case frame.Kind == wire.Job && s.onJob != nil:
 			err = s.onJob(frame)
 		default:
 			err = frame.Kind.Unexpected()
 		}
 		if err != nil {
-			return 0, s.unfinished(err)
+			return served, s.unfinished(err)
 		}
 	}
 }

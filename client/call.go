@@ -62,7 +62,7 @@ func (c *Client) CallWith(ctx context.Context, config CallConfig, key, payload [
 	}
 	call.id.Number = k.register(call.outcome)
 	defer k.unregister(call.id.Number)
-	receipt, err := k.publisher.publishAs(ctx, key, call.id.AppendID(nil), payload)
+	receipt, err := k.publisher.publishAs(ctx, call.id.AppendID(nil), Outgoing{Key: key, Payload: payload})
 	if err != nil {
 		return nil, queueError(config.Queue, notSent(err))
 	}
@@ -210,11 +210,13 @@ func (c *call) check() (changed <-chan struct{}, _ error) {
 
 // unconfirmed returns the error of a call whose job the publisher has given up, or nil.
 func unconfirmed(err error) error {
-	cause := errors.Unwrap(err) // The counts of a whole batch mean nothing to the caller.
-	if cause == nil || errors.Is(cause, ErrNoRoom) {
-		return cause
+	switch {
+	case err == nil || errors.Is(err, ErrNoRoom):
+		return err
+	case errors.Is(err, ErrInDoubt):
+		return fmt.Errorf("the job was not confirmed, and may or may not run: %w", err)
 	}
-	return fmt.Errorf("the job was not confirmed, and may or may not run: %w", cause)
+	return notSent(err)
 }
 
 // abandoned returns the error of a call whose context has ended.

@@ -102,6 +102,7 @@ func listDead(after JobID, limit int, more func(DeadJob) bool) actionPlan {
 				if err != nil || job.Offset <= hello.Offset { // A leader of level 1 lists from the first job.
 					return err
 				}
+				m.Exchange = x.ID
 				if !more(DeadJob{Message: m, Exchange: x.ID, Offset: job.Offset, Attempts: int(job.Attempt), Error: job.Error}) {
 					return errListEnded
 				}

@@ -110,8 +110,10 @@ func (r *durableReader) receive(ctx context.Context, s *readStream, c *connectio
 			return err
 		}
 		switch frame.Kind {
-		case wire.Messages:
-			r.advance(ctx, s, r.newDelivery(frame.Messages()))
+		case wire.Stored:
+			r.advance(ctx, s, s.newDelivery(frame.Stored()))
+		case wire.Messages: // The leader has level 1.
+			r.advance(ctx, s, s.newDelivery(frame.Messages().WithTime(0)))
 		case wire.Mark:
 			r.skipTo(ctx, s, frame.Mark().Offset, frame.Mark().Missed)
 		case wire.History:

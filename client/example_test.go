@@ -75,7 +75,7 @@ func storeOrder(ctx context.Context, c *client.Client) error {
 	if err != nil {
 		return err
 	}
-	receipt, err := pub.PublishAsync(ctx, []byte("eu.paris"), []byte("two croissants"))
+	receipt, err := pub.PublishAsync(ctx, client.Outgoing{Key: []byte("eu.paris"), Payload: []byte("two croissants")})
 	if err != nil {
 		return err
 	}

@@ -113,14 +113,13 @@ func (p *Publisher) giveUp(chosen func(*batch) bool, cause error) {
 	if len(failed) == 0 {
 		return
 	}
-	summary := failure.summary()
-	p.tracker.client.log.Warn("gave up on messages", "queue", p.config.Queue, "cause", summary)
+	p.tracker.client.log.Warn("gave up on messages", "queue", p.config.Queue, "cause", failure.summary())
 	if p.config.OnFailure != nil {
 		p.config.OnFailure(failure)
 	}
 	for _, b := range failed {
 		if b.outcome != nil {
-			b.outcome.resolve(summary)
+			b.outcome.fail(cause, b.writtenTo != 0)
 		} else {
 			p.failures.add(b, cause)
 		}

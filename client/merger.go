@@ -195,6 +195,8 @@ func (m *merger) next(ctx context.Context) (delivery, bool) {
 type delivery struct {
 	messages message.Batch
 	sent     time.Time
+	// exchange is the ID of the Exchange that the messages come from.
+	exchange int
 	// buffer holds the messages of a subscriber with Borrow set. Otherwise it is nil.
 	buffer *pooledBuffer
 	err    error
@@ -202,6 +204,7 @@ type delivery struct {
 	// The other fields are for a durable queue. The messages end at offset in the Exchange of this
 	// epoch, and belong to this history.
 	epoch, offset, history int64
+	stored                 time.Time
 	// finishedEpochs lists the Exchanges that have no more messages for the subscriber.
 	finishedEpochs []int64
 }
@@ -209,9 +212,12 @@ type delivery struct {
 func (d *delivery) size() int { return len(d.messages.Bytes) }
 
 // newDelivery copies the messages of a frame out of their connection's buffer.
-func (m *merger) newDelivery(frame wire.MessagesFrame) delivery {
-	d := delivery{messages: frame.Batch, sent: timeOfMicros(frame.SentMicros), offset: frame.Offset}
-	if m.borrow && d.size() >= minPooledSize && d.size() <= len(pooledBuffer{}) {
+func (s *readStream) newDelivery(frame wire.StoredFrame) delivery {
+	d := delivery{
+		messages: frame.Batch, sent: timeOfMicros(frame.SentMicros),
+		exchange: s.exchange.ID, offset: frame.Offset, stored: timeOfMicros(frame.StoredMicros),
+	}
+	if s.merger.borrow && d.size() >= minPooledSize && d.size() <= len(pooledBuffer{}) {
 		d.buffer = bufferPool.Get().(*pooledBuffer)
 		d.messages.Bytes = append(d.buffer[:0], frame.Batch.Bytes...)
 	} else {

@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/roq-go/roq/internal/message"
@@ -19,12 +20,59 @@ type Message struct {
 	// Sent is by the publisher's clock, for the first message of its batch. It is zero for a plain
 	// publisher that gives no time.
 	Sent time.Time
+	// Exchange, Offset and Time are its [Place]. On a transient queue, Offset and Time are zero.
+	Exchange int
+	Offset   int64
+	Time     time.Time
+
+	// block holds its attributes, which are decoded only if the program asks for them.
+	block []byte
+}
+
+// Header returns the value of the header with this name, in any case, or "" if there is none.
+func (m Message) Header(name string) string {
+	name = strings.ToLower(name)
+	for other, value := range m.attributes().Headers.All {
+		if string(other) == name {
+			return string(value)
+		}
+	}
+	return ""
+}
+
+// Headers returns a copy of the message's headers, or nil if it has none.
+func (m Message) Headers() (all Headers) {
+	for name, value := range m.attributes().Headers.All {
+		if all == nil {
+			all = Headers{}
+		}
+		all[string(name)] = string(value)
+	}
+	return all
+}
+
+// TTL returns how long after its Time the message expires, or 0 if it never does.
+func (m Message) TTL() time.Duration { return m.attributes().TTL }
+
+// Outgoing returns the message in the form in which it can be published again. One from a [DeliveryError]
+// still has its delay.
+func (m Message) Outgoing() Outgoing {
+	a := m.attributes()
+	return Outgoing{Key: m.Key, Payload: m.Payload, Headers: m.Headers(), Delay: a.Delay, At: timeOfMicros(a.AtMicros), TTL: a.TTL}
+}
+
+func (m *Message) attributes() message.Attributes {
+	a, _ := message.ParseBlock(m.block) // This client has written it, or an Exchange has checked it.
+	return a
 }
 
 // set makes m the current message of r. The message gets batchSent as its send time, unless it has its own.
 // It fills m in place, since copying a Message costs about as much as decoding one.
 func (m *Message) set(r *message.Reader, batchSent time.Time) {
 	m.Key, m.Publisher, m.Payload, m.Sent = r.Key(), r.Publisher(), r.Payload(), batchSent
+	if block := r.Block(); len(block) > 0 {
+		m.block = block
+	}
 	if sent, ok := r.Sent(); ok {
 		m.Sent = sent
 	}
@@ -40,7 +88,8 @@ func decodeJob(r *message.Reader, frame wire.Frame) (job wire.JobFrame, m Messag
 	if !r.Next() {
 		return job, m, malformedError(r)
 	}
-	m.set(r, timeOfMicros(job.StoredMicros))
+	m.Offset, m.Time = job.Offset, timeOfMicros(job.StoredMicros)
+	m.set(r, m.Time)
 	return job, m, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/petermattis/goid"
@@ -71,6 +72,8 @@ type Publisher struct {
 	stop         context.CancelFunc
 	goroutines   sync.WaitGroup
 	removeCloser func()
+	// mayUseAttributes is set once the cluster is known to have level 2.
+	mayUseAttributes atomic.Bool
 
 	mu      sync.Mutex
 	changed notify.Cond
@@ -160,55 +163,77 @@ func (p *Publisher) awaitConnection(ctx context.Context) error {
 // A refusal, as when the user is removed, ends the publisher: it gives up on all that is unconfirmed,
 // and every later Publish fails with [ErrRefused].
 func (p *Publisher) Publish(ctx context.Context, key, payload []byte) error {
+	return p.publishForFlush(ctx, &newMessage{key: key, id: p.id, payload: payload})
+}
+
+// PublishWith is [Publisher.Publish] for a message that has headers, a delay or a TTL.
+func (p *Publisher) PublishWith(ctx context.Context, m Outgoing) error {
+	encoded, err := p.encode(ctx, &m, p.id, make([]byte, scratchSize))
+	if err != nil {
+		return err
+	}
+	return p.publishForFlush(ctx, &encoded)
+}
+
+func (p *Publisher) publishForFlush(ctx context.Context, m *newMessage) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	b, err := p.add(ctx, key, p.id, payload, false)
+	b, err := p.add(ctx, m)
 	if err == nil {
 		b.addGoroutine(goid.Get()) // This goroutine's next Flush must report a failure of the batch.
 	}
 	return err
 }
 
-// PublishAsync is like Publish, but the returned [Receipt] alone reports what becomes of the message.
-// Flush and Close wait for the message without reporting it, and no earlier failure holds it back.
-func (p *Publisher) PublishAsync(ctx context.Context, key, payload []byte) (Receipt, error) {
-	return p.publishAs(ctx, key, p.id, payload)
+// PublishAndWait publishes a message, and returns its place once it is confirmed. Goroutines that call it at
+// the same time share batches and fsyncs. Its errors are those of [Receipt.Wait].
+func (p *Publisher) PublishAndWait(ctx context.Context, m Outgoing) (Place, error) {
+	return p.publishAndWait(ctx, p.id, m)
+}
+
+// PublishAsync is like [Publisher.PublishWith], but the returned [Receipt] alone reports what becomes of the
+// message. Flush and Close wait for the message without reporting it, and no earlier failure holds it back.
+func (p *Publisher) PublishAsync(ctx context.Context, m Outgoing) (Receipt, error) {
+	return p.publishAs(ctx, p.id, m)
 }
 
 // publishAs is PublishAsync for a message that carries the given publisher ID.
-func (p *Publisher) publishAs(ctx context.Context, key, id, payload []byte) (Receipt, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	b, err := p.add(ctx, key, id, payload, true)
+func (p *Publisher) publishAs(ctx context.Context, id []byte, m Outgoing) (Receipt, error) {
+	encoded, err := p.encode(ctx, &m, id, make([]byte, scratchSize))
 	if err != nil {
 		return Receipt{}, err
 	}
-	return Receipt{b.outcome}, nil
+	encoded.withReceipt = true
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	b, err := p.add(ctx, &encoded)
+	if err != nil {
+		return Receipt{}, err
+	}
+	return Receipt{b.outcome, b.messages.Count - 1}, nil
 }
 
-// publishAndWait publishes one message, and returns nil once it is confirmed.
-func (p *Publisher) publishAndWait(ctx context.Context, key, id, payload []byte) error {
-	receipt, err := p.publishAs(ctx, key, id, payload)
+// publishAndWait is PublishAndWait for a message that carries the given publisher ID.
+func (p *Publisher) publishAndWait(ctx context.Context, id []byte, m Outgoing) (Place, error) {
+	receipt, err := p.publishAs(ctx, id, m)
 	if err != nil {
-		return err
+		return Place{}, err
 	}
-	select {
-	case <-receipt.Done():
-		return errors.Unwrap(receipt.outcome.err) // The counts of a whole batch mean nothing to the caller.
-	case <-ctx.Done():
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		return errors.Join(context.Cause(ctx), p.delayCause())
+	if receipt.await(ctx) {
+		return receipt.Place(), receipt.outcome.err
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return Place{}, fmt.Errorf("the message is not confirmed yet, and may still arrive: %w", errors.Join(context.Cause(ctx), p.delayCause()))
 }
 
 // add puts a message in the buffer once that has room, and returns its batch. The caller holds the lock.
-func (p *Publisher) add(ctx context.Context, key, id, payload []byte, withReceipt bool) (*batch, error) {
-	if len(payload) > p.maxPayload || len(key) > maxKey {
+func (p *Publisher) add(ctx context.Context, m *newMessage) (*batch, error) {
+	if len(m.payload) > p.maxPayload || len(m.key) > maxKey {
 		return nil, fmt.Errorf("%w: a payload may have %d bytes and a key %d, and these have %d and %d",
-			ErrTooLarge, p.maxPayload, maxKey, len(payload), len(key))
+			ErrTooLarge, p.maxPayload, maxKey, len(m.payload), len(m.key))
 	}
-	needsFlush := func() bool { return !withReceipt && p.failures.unreported != nil }
+	needsFlush := func() bool { return !m.withReceipt && p.failures.unreported != nil }
 	if p.buffer.isFull(p.config.BufferBytes) {
 		if err := p.changed.Until(ctx, &p.mu, func() bool {
 			return !p.buffer.isFull(p.config.BufferBytes) || needsFlush() || p.ended != nil
@@ -222,7 +247,7 @@ func (p *Publisher) add(ctx context.Context, key, id, payload []byte, withReceip
 	if p.ended != nil {
 		return nil, p.ended
 	}
-	return p.buffer.add(key, id, payload, withReceipt), nil
+	return p.buffer.add(m), nil
 }
 
 // Flush waits until every message published so far is confirmed or given up. It reports those that

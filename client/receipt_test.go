@@ -25,7 +25,7 @@ func TestAReceiptAloneReportsItsMessage(t *testing.T) {
 		must(t, err)
 		publish := func(payload string) client.Receipt {
 			t.Helper()
-			receipt, err := p.PublishAsync(ctx, nil, []byte(payload))
+			receipt, err := p.PublishAsync(ctx, client.Outgoing{Payload: []byte(payload)})
 			must(t, err)
 			return receipt
 		}
@@ -62,10 +62,10 @@ func TestAbortEndsABlockedCloseAndAllReceipts(t *testing.T) {
 		p, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, KeepTrying: true, BufferBytes: 1})
 		must(t, err)
 		must(t, c.StopQueue(ctx, queue))
-		receipt, err := p.PublishAsync(ctx, nil, nil)
+		receipt, err := p.PublishAsync(ctx, client.Outgoing{})
 		must(t, err)
 		blocked := inBackground(func() error {
-			_, err := p.PublishAsync(ctx, nil, nil)
+			_, err := p.PublishAsync(ctx, client.Outgoing{})
 			return err
 		})
 		synctest.Wait()

@@ -7,20 +7,34 @@ import (
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/notify"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 const (
 	// batchSize is the size at which a batch is full. An idle publisher sends at once, so batches grow only
 	// while the connection is busy.
 	batchSize = 128 << 10
+	// delayedBatchSize is smaller, since the Exchange reads a whole batch again when one of its messages is due.
+	delayedBatchSize = 16 << 10
 	// maxReusedSize bounds the memory of a batch that goes back to batchPool.
 	maxReusedSize = 2 * batchSize
 )
+
+// newMessage is a message on its way into the buffer.
+type newMessage struct {
+	// block holds its attributes.
+	block, key, id, payload []byte
+	batchKind
+}
+
+// batchKind is what all messages of a batch have in common.
+type batchKind struct{ withReceipt, delayed bool }
 
 // batch is consecutive messages that are written, confirmed and given up together. Once written it
 // never changes, so that an Exchange can recognise a resend by its first number alone.
 type batch struct {
 	messages message.Batch
+	batchKind
 	// first is the number of the first message.
 	first   int64
 	created time.Time
@@ -33,8 +47,8 @@ type batch struct {
 	frozen bool
 	lease  memory.Lease
 
-	// Either all its messages have a Receipt, which refers to outcome, or none has. In the second
-	// case outcome is nil, and goroutines lists those whose Flush must report a failure.
+	// The messages' receipts refer to outcome. Without receipts that is nil, and goroutines lists those
+	// whose Flush must report a failure.
 	outcome    *batchOutcome
 	goroutines []int64
 }
@@ -42,6 +56,14 @@ type batch struct {
 var batchPool = sync.Pool{New: func() any { return new(batch) }}
 
 func (b *batch) size() int { return len(b.messages.Bytes) }
+
+// placeBy returns the place of the batch's first message. A confirm has the offset of only the last batch that it covers.
+func (b *batch) placeBy(exchange int, confirm wire.ConfirmFrame) Place {
+	if b.delayed || confirm.StoredMicros == 0 || b.first+b.messages.Count != confirm.Next {
+		return Place{Exchange: exchange}
+	}
+	return Place{exchange, confirm.Offset - b.messages.Count + 1, time.UnixMicro(confirm.StoredMicros)}
+}
 
 func (b *batch) addGoroutine(id int64) {
 	if n := len(b.goroutines); n == 0 || b.goroutines[n-1] != id {
@@ -68,16 +90,20 @@ type sendBuffer struct {
 }
 
 // add appends a message to the newest batch, or to a new one, and returns that batch.
-func (s *sendBuffer) add(key, id, payload []byte, withReceipt bool) *batch {
+func (s *sendBuffer) add(m *newMessage) *batch {
 	var b *batch
 	if n := len(s.batches); n > 0 {
 		b = s.batches[n-1]
 	}
-	if b == nil || b.frozen || b.size()+len(key)+len(payload) > batchSize || (b.outcome != nil) != withReceipt {
-		b = s.startBatch(withReceipt)
+	limit := batchSize
+	if m.delayed {
+		limit = delayedBatchSize
+	}
+	if b == nil || b.frozen || b.size()+len(m.block)+len(m.key)+len(m.payload) > limit || b.batchKind != m.batchKind {
+		b = s.startBatch(m.batchKind)
 	}
 	size, capacity := b.size(), cap(b.messages.Bytes)
-	b.messages.Append(key, id, payload)
+	b.messages.AppendWith(m.block, m.key, m.id, m.payload)
 	if size == 0 || cap(b.messages.Bytes) != capacity {
 		b.lease.Set(cap(b.messages.Bytes))
 	}
@@ -86,13 +112,13 @@ func (s *sendBuffer) add(key, id, payload []byte, withReceipt bool) *batch {
 	return b
 }
 
-func (s *sendBuffer) startBatch(withReceipt bool) *batch {
+func (s *sendBuffer) startBatch(kind batchKind) *batch {
 	b := batchPool.Get().(*batch)
 	*b = batch{
 		messages: message.Batch{Bytes: b.messages.Bytes[:0]}, goroutines: b.goroutines[:0],
-		first: s.next, created: time.Now(), lease: s.pool.Lease(),
+		batchKind: kind, first: s.next, created: time.Now(), lease: s.pool.Lease(),
 	}
-	if withReceipt {
+	if kind.withReceipt {
 		b.outcome = &batchOutcome{done: make(chan struct{})}
 	}
 	s.batches = append(s.batches, b)
@@ -163,14 +189,14 @@ func (s *sendBuffer) nextToWrite(epoch int64, window int, now time.Time) *batch 
 // rewind has the next connection start with the oldest batch.
 func (s *sendBuffer) rewind() { s.written, s.inFlight, s.writing = 0, 0, nil }
 
-// confirm removes the batches before message number next, resolves their receipts, and counts them.
-func (s *sendBuffer) confirm(next int64, now time.Time) (confirmed batchCounts) {
-	for s.oldestWrittenTo() != 0 && s.batches[0].first < next {
+// confirm removes the batches that the Exchange of this ID has confirmed, resolves their receipts, and counts them.
+func (s *sendBuffer) confirm(exchange int, confirm wire.ConfirmFrame, now time.Time) (confirmed batchCounts) {
+	for s.oldestWrittenTo() != 0 && s.batches[0].first < confirm.Next {
 		b := s.removeOldest()
 		confirmed.add(batchCounts{confirms: 1, confirmWait: now.Sub(b.writtenAt), messages: b.messages.Count, bytes: int64(b.size())})
 		if b.outcome != nil {
-			b.outcome.epoch = b.writtenTo
-			b.outcome.resolve(nil)
+			b.outcome.epoch, b.outcome.first = b.writtenTo, b.placeBy(exchange, confirm)
+			close(b.outcome.done)
 		}
 		if b != s.writing && cap(b.messages.Bytes) <= maxReusedSize {
 			batchPool.Put(b)

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
@@ -22,7 +24,12 @@ type sendStream struct {
 	epoch     int64 // of the Exchange
 	connector connector
 
-	// The other fields describe the present call of run. The publisher's lock guards them.
+	// The publisher's lock guards the other fields.
+	exchangeID int
+	// storedAfter is an offset after which a durable Exchange has stored any batch that is not confirmed.
+	storedAfter int64
+
+	// These describe the present call of run.
 	cancel context.CancelCauseFunc // nil between calls
 	conn   *connection             // nil until the dial has succeeded
 	// busySince is when the connection last went from idle to having a batch in flight.
@@ -63,10 +70,14 @@ func (s *sendStream) beginAttempt(cancel context.CancelCauseFunc) wire.Hello {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s.cancel, s.unlistedSince = cancel, time.Time{}
-	return wire.Hello{
+	hello := wire.Hello{
 		Service: wire.Publish, Next: s.buffer.firstUnconfirmed(), Fences: p.fences.except(s.epoch),
 		Resend: s.buffer.oldestWrittenTo() == s.epoch,
 	}
+	if slices.ContainsFunc(s.buffer.batches, func(b *batch) bool { return b.withReceipt && b.writtenTo == s.epoch }) {
+		hello.From, hello.Offset = wire.FromOffset, s.storedAfter
+	}
+	return hello
 }
 
 func (s *sendStream) endAttempt(cause error) {
@@ -89,7 +100,13 @@ func (s *sendStream) setConnected(x Exchange, c *connection) {
 	p := s.publisher
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s.conn, p.lastErr = c, nil
+	s.conn, s.exchangeID, p.lastErr = c, x.ID, nil
+	if s.buffer.oldestWrittenTo() != s.epoch {
+		s.storedAfter = c.welcome.End
+	}
+	if c.welcome.ClusterLevel > level.First {
+		p.mayUseAttributes.Store(true)
+	}
 	p.maxPayload, p.subscribers = c.welcome.MaxPayload, c.welcome.Subscribers
 	p.meter.connected(time.Now(), x.ID, x.Epoch)
 	if !c.welcome.Known {
@@ -194,7 +211,8 @@ func (s *sendStream) handleConfirm(confirm wire.ConfirmFrame) {
 	s.publisher.mu.Lock()
 	defer s.publisher.mu.Unlock()
 	s.publisher.subscribers = int(confirm.Subscribers)
-	s.confirm(confirm.Next, confirm.Offset)
+	s.storedAfter = confirm.End
+	s.confirm(confirm)
 }
 
 // handleRefusal returns the refusal as an error. If the Exchange is full, it gives up on the refused
@@ -206,7 +224,7 @@ func (s *sendStream) handleRefusal(refusal wire.RefusalFrame) error {
 	}
 	s.publisher.mu.Lock()
 	defer s.publisher.mu.Unlock()
-	s.confirm(refusal.First, refusal.Offset)
+	s.confirm(wire.ConfirmFrame{Next: refusal.First, Offset: refusal.Offset})
 	if refusal.Stopping {
 		s.buffer.markUnwritten(func(b *batch) bool { return b.writtenTo == s.epoch })
 		return refusal
@@ -217,17 +235,16 @@ func (s *sendStream) handleRefusal(refusal wire.RefusalFrame) error {
 	return cause
 }
 
-// confirm records that the Exchange has the messages before number next, and that the last of them lies
-// at or before offset. The caller holds the publisher's lock.
-func (s *sendStream) confirm(next, offset int64) {
+// confirm frees the messages that the Exchange has. The caller holds the publisher's lock.
+func (s *sendStream) confirm(confirm wire.ConfirmFrame) {
 	p, now := s.publisher, time.Now()
-	confirmed := s.buffer.confirm(next, now)
+	confirmed := s.buffer.confirm(s.exchangeID, confirm, now)
 	if confirmed.confirms > 0 || p.tracker.kind.emptyConfirmIsProgress {
 		p.lastProgress = now
 	}
 	p.meter.add(now, confirmed)
-	if offset > 0 {
-		p.fences.add(wire.EpochOffset{Epoch: s.epoch, Offset: offset})
+	if confirm.Offset > 0 {
+		p.fences.add(wire.EpochOffset{Epoch: s.epoch, Offset: confirm.Offset})
 	}
 	p.changed.Broadcast()
 }

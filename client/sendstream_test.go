@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"testing"
 	"time"
+
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 func TestOnlyATransientExchangeCanPutOffTheDeliveryTimeout(t *testing.T) {
@@ -12,10 +14,10 @@ func TestOnlyATransientExchangeCanPutOffTheDeliveryTimeout(t *testing.T) {
 	for kind, wantExpired := range map[*queueKind]bool{&transientQueue: false, &durableQueue: true} {
 		p := newOfflinePublisher(kind)
 		p.meter.connected(time.Now(), 1, 1)
-		p.buffer.add([]byte("k"), nil, nil, false)
+		p.buffer.add(&newMessage{key: []byte("k")})
 		p.buffer.nextToWrite(1, 1, time.Now()).created = time.Now().Add(-time.Hour)
 
-		p.streamTo(1).confirm(1, 0)
+		p.streamTo(1).confirm(wire.ConfirmFrame{Next: 1})
 		p.checkTimeouts()
 		if expired := errors.Is(p.failures.reportTo(0), ErrDeliveryTimeout); expired != wantExpired {
 			t.Errorf("after a confirm of nothing, expired is %v, want %v", expired, wantExpired)
@@ -28,6 +30,7 @@ func newOfflinePublisher(kind *queueKind) *Publisher {
 	config := PublisherConfig{DeliveryTimeout: time.Minute, BufferBytes: 1 << 20}
 	p := newPublisher(config, &tracker{kind: kind, client: &Client{log: slog.New(slog.DiscardHandler)}})
 	p.maxPayload = 100
+	p.mayUseAttributes.Store(true)
 	return p
 }
 
@@ -36,8 +39,11 @@ func TestPublishingAllocatesNothingPerMessage(t *testing.T) {
 	key, payload := []byte("k"), make([]byte, 10)
 	for name, publish := range map[string]func(*Publisher) error{
 		"Publish": func(p *Publisher) error { return p.Publish(t.Context(), key, payload) },
+		"PublishWith": func(p *Publisher) error {
+			return p.PublishWith(t.Context(), Outgoing{Key: key, Payload: payload, Headers: Headers{"a": "1", "b": "2"}, TTL: time.Hour})
+		},
 		"PublishAsync": func(p *Publisher) error {
-			_, err := p.PublishAsync(t.Context(), key, payload)
+			_, err := p.PublishAsync(t.Context(), Outgoing{Key: key, Payload: payload})
 			return err
 		},
 	} {
@@ -49,7 +55,7 @@ func TestPublishingAllocatesNothingPerMessage(t *testing.T) {
 				}
 			}
 			p.buffer.nextToWrite(1, 1, time.Now())
-			p.buffer.confirm(p.buffer.next, time.Now())
+			p.buffer.confirm(1, wire.ConfirmFrame{Next: p.buffer.next}, time.Now())
 		})
 		if perBatch > messages/20 { // A new batch grows its memory in about 20 steps.
 			t.Errorf("%s made %v allocations for %d messages", name, perBatch, messages)

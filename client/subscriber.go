@@ -110,6 +110,10 @@ func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 				var m Message
 				m.set(&s.decoder, d.sent)
 				d.messages.Count--
+				m.Exchange = d.exchange
+				if d.epoch != 0 {
+					m.Offset, m.Time = d.offset-d.messages.Count, d.stored
+				}
 				s.merger.meter.add(m.Sent, !s.decoder.More())
 				if !yield(m, nil) {
 					return

@@ -106,7 +106,7 @@ func (r *transientReader) receive(ctx context.Context, s *readStream, c *connect
 		switch frame.Kind {
 		case wire.Messages:
 			offset = frame.Messages().Offset
-			r.deliverOnce(ctx, frame.Messages())
+			r.deliverOnce(ctx, s, frame.Messages())
 		case wire.Mark:
 			offset = frame.Mark().Offset
 			if missed := frame.Mark().Missed; missed > 0 {
@@ -127,8 +127,8 @@ func (r *transientReader) receive(ctx context.Context, s *readStream, c *connect
 }
 
 // deliverOnce delivers a batch, unless it is a duplicate.
-func (r *transientReader) deliverOnce(ctx context.Context, frame wire.MessagesFrame) {
-	d := r.newDelivery(frame)
+func (r *transientReader) deliverOnce(ctx context.Context, s *readStream, frame wire.MessagesFrame) {
+	d := s.newDelivery(frame.WithTime(0))
 	r.delivering <- struct{}{}
 	defer func() { <-r.delivering }()
 	if frame.Publisher != 0 { // A plain ZeroMQ publisher has no number, and sends nothing twice.

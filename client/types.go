@@ -8,19 +8,20 @@ import "github.com/roq-go/roq/bsonproto"
 //nolint:revive // Each type has its comment in bsonproto.
 type (
 	// These types describe a queue and its settings.
-	Queue         = bsonproto.Queue
-	Exchange      = bsonproto.Exchange
-	ExchangeState = bsonproto.ExchangeState
-	End           = bsonproto.End
-	Replica       = bsonproto.Replica
-	ReplicaState  = bsonproto.ReplicaState
-	Storage       = bsonproto.Storage
-	WhenFull      = bsonproto.WhenFull
-	Group         = bsonproto.Group
-	Rules         = bsonproto.Rules
-	HostRule      = bsonproto.HostRule
-	ExchangeRule  = bsonproto.ExchangeRule
-	QueueRule     = bsonproto.QueueRule
+	Queue           = bsonproto.Queue
+	Exchange        = bsonproto.Exchange
+	ExchangeState   = bsonproto.ExchangeState
+	End             = bsonproto.End
+	Replica         = bsonproto.Replica
+	ReplicaState    = bsonproto.ReplicaState
+	Storage         = bsonproto.Storage
+	WhenFull        = bsonproto.WhenFull
+	Group           = bsonproto.Group
+	NamedSubscriber = bsonproto.NamedSubscriber
+	Rules           = bsonproto.Rules
+	HostRule        = bsonproto.HostRule
+	ExchangeRule    = bsonproto.ExchangeRule
+	QueueRule       = bsonproto.QueueRule
 
 	// These types describe the cluster, its events and its users.
 	ClusterStatus = bsonproto.ClusterStatus
@@ -39,6 +40,7 @@ type (
 	QueueStats              = bsonproto.QueueStats
 	ExchangeStats           = bsonproto.ExchangeStats
 	GroupStats              = bsonproto.GroupStats
+	NamedSubscriberStats    = bsonproto.NamedSubscriberStats
 	Traffic                 = bsonproto.Traffic
 	ExchangePublisherStats  = bsonproto.PublisherStats
 	ExchangeSubscriberStats = bsonproto.SubscriberStats

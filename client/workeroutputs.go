@@ -120,7 +120,8 @@ func (o *output) publish(ctx context.Context, key, id, payload []byte) error {
 	if id == nil {
 		id = p.id
 	}
-	return o.explain(queueError(o.queue, p.publishAndWait(ctx, key, id, payload)))
+	_, err = p.publishAndWait(ctx, id, Outgoing{Key: key, Payload: payload})
+	return o.explain(queueError(o.queue, err))
 }
 
 func (o *output) explain(err error) error {

@@ -142,6 +142,7 @@ func (r *jobReceiver) add(frame wire.Frame) error {
 	if err != nil {
 		return err
 	}
+	m.Exchange = r.exchange.ID
 	if len(r.taskSlab) == 0 {
 		r.taskSlab = make([]task, tasksPerSlab)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/notify"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -130,10 +131,13 @@ func (c *clients) countOutLocked(s *subscriber, sent tally, dropped int64) {
 
 // subscriber is one subscriber's connection.
 type subscriber struct {
-	conn     *zmtp.Conn
-	id       string
-	plain    bool
-	prefixes zmtp.Subscriptions
+	conn  *zmtp.Conn
+	id    string
+	plain bool
+	// isCurrent is false for a plain subscriber, and for a Go subscriber of level 1. Those know no attributes,
+	// and no History or Stored frame.
+	isCurrent bool
+	prefixes  zmtp.Subscriptions
 	// sample, if above 1, asks for one matching message in so many. sampled counts toward the next.
 	sample, sampled int
 	// spans are its messages in the chunk that was collected last.
@@ -149,7 +153,7 @@ func newPlainSubscriber(c *zmtp.Conn) *subscriber {
 }
 
 func newGoSubscriber(c *zmtp.Conn, hello wire.Hello) (*subscriber, error) {
-	s := &subscriber{conn: c, id: fmt.Sprintf("%.16s", hello.Client), sample: hello.Sample}
+	s := &subscriber{conn: c, id: fmt.Sprintf("%.16s", hello.Client), sample: hello.Sample, isCurrent: hello.Level > level.First}
 	for _, prefix := range hello.Prefixes {
 		if _, err := s.prefixes.Add(string(prefix)); err != nil {
 			return nil, err

@@ -2,8 +2,11 @@ package exchange
 
 import (
 	"errors"
+	"slices"
+	"time"
 
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -31,25 +34,39 @@ type collector struct {
 	filter     message.Filter[*subscriber]
 	// matched are the subscribers whose spans the last collect filled.
 	matched []*subscriber
-	layout  message.Layout
+	// found is what the last collect has seen of attributes.
+	found  attributeCounts
+	layout message.Layout
+	reader message.Reader
 }
+
+// source says where a chunk comes from, and so what is done with a message's attributes.
+type source uint8
+
+const (
+	fromPlainPublisher source = iota // they are invalid
+	fromGoPublisher                  // they are checked
+	fromLog                          // they were checked before
+)
+
+// attributeCounts counts the messages that have any attributes, a TTL, and a delay.
+type attributeCounts struct{ any, ttl, delayed int64 }
 
 // collect fills each subscriber's spans with its messages in chunk. It stops at the first message that
 // is incomplete or invalid, and returns all before that as one span. Neighbours with the same subscribers
 // form one span, so a message costs one scan and at most one look-up, however many subscribe to it.
-func (c *collector) collect(chunk []byte) span {
+func (c *collector) collect(chunk []byte, from source) span {
 	c.reset()
 	var all, current span
 	match := c.filter.Find(nil)
-	for layout := &c.layout; ; {
+	for {
 		rest := chunk[current.end:]
 		key, payloadSize, size := message.ScanSmall(rest)
 		if size == 0 || payloadSize > c.maxPayload {
-			// The caller meets any error again, when it looks at what was left.
-			if complete, _ := layout.Scan(rest, c.maxPayload+wire.Overhead); !complete || !layout.Valid(c.maxPayload) {
-				break
+			key, payloadSize, size = c.scan(rest, from)
+			if size == 0 {
+				break // The caller meets any error again, when it looks at what was left.
 			}
-			key, payloadSize, size = layout.Key(rest), layout.PayloadSize(), layout.Size
 		}
 		if !match.Covers(key) {
 			next := c.filter.Find(key)
@@ -67,6 +84,45 @@ func (c *collector) collect(chunk []byte) span {
 	all.add(current.tally)
 	all.end = current.end
 	return all
+}
+
+// scan is [message.ScanSmall] for any valid message, and counts its attributes.
+func (c *collector) scan(b []byte, from source) (key []byte, payloadSize, size int) {
+	block := 0
+	if from != fromPlainPublisher {
+		block = message.BlockSize(b)
+	}
+	frames, layout := b[block:], &c.layout
+	complete, _ := layout.Scan(frames, c.maxPayload+wire.Overhead-block)
+	if !complete || !layout.Valid(c.maxPayload) || block > 0 && !c.found.add(b[:block], from) {
+		return nil, 0, 0
+	}
+	return layout.Key(frames), layout.PayloadSize(), block + layout.Size
+}
+
+// add counts a block of attributes, and reports whether it is valid.
+func (n *attributeCounts) add(block []byte, from source) bool {
+	parse := message.CheckBlock
+	if from == fromLog {
+		parse = message.ParseBlock
+	}
+	a, err := parse(block)
+	n.any++
+	if a.TTL != 0 {
+		n.ttl++
+	}
+	if a.IsDelayed() {
+		n.delayed++
+	}
+	return err == nil
+}
+
+// checkLevel fails if some host of the cluster could not read the attributes.
+func (n *attributeCounts) checkLevel(clusterLevel int) error {
+	if n.any > 0 && clusterLevel <= level.First {
+		return errors.New("headers, delays and TTLs need level 2")
+	}
+	return nil
 }
 
 // checkIsAll fails unless r, the valid messages of a Go publisher's batch, covers all its bytes and matches its count.
@@ -95,17 +151,11 @@ func (c *collector) addSpan(node *message.Node[*subscriber], r span) {
 	}
 	for s := range node.Subscribers {
 		if len(s.spans) == 0 {
-			c.matched, s.spans = append(c.matched, s), append(s.spans, r)
-			continue
+			c.matched = append(c.matched, s)
+		} else if s.spans[len(s.spans)-1].end == r.end {
+			continue // It has this span already, by another of its prefixes.
 		}
-		switch last := &s.spans[len(s.spans)-1]; last.end {
-		case r.end: // It has this span already, by another of its prefixes.
-		case r.start:
-			last.end = r.end
-			last.add(r.tally)
-		default:
-			s.spans = append(s.spans, r)
-		}
+		s.spans = appendSpan(s.spans, 0, r)
 	}
 }
 
@@ -115,21 +165,57 @@ func (c *collector) reset() {
 		s.spans = s.spans[:0]
 	}
 	clear(c.matched)
-	c.matched = c.matched[:0]
+	c.matched, c.found = c.matched[:0], attributeCounts{}
 }
 
-// sample thins out the spans of s to one message in every s.sample.
-func (c *collector) sample(s *subscriber, chunk []byte) {
-	var kept []span
-	for _, r := range s.spans {
-		for at, n := r.start, r.first; at < r.end; at, n = at+c.layout.Size, n+1 {
-			_, _ = c.layout.Scan(chunk[at:], len(chunk)) // collect has checked these messages.
-			s.sampled++
-			if s.sampled == s.sample {
-				s.sampled = 0
-				kept = append(kept, span{at, at + c.layout.Size, tally{1, int64(c.layout.PayloadSize())}, n})
+// narrow cuts out of the spans of s what it must not get: the messages that have expired at this age, all
+// but one in every s.sample, and attributes that it cannot read. It returns how many messages of the chunk
+// come before each expired one.
+func (c *collector) narrow(s *subscriber, chunk []byte, age time.Duration) (expired []int64) {
+	strips := c.found.any > 0 && !s.isCurrent
+	if !strips && s.sample <= 1 && c.found.ttl == 0 {
+		return nil
+	}
+	// Both lists share one array, so that a steady stream allocates nothing.
+	wide := len(s.spans)
+	for _, r := range s.spans[:wide] {
+		c.reader.Reset(message.Batch{Bytes: chunk[r.start:r.end]})
+		for at, n := r.start, r.first; c.reader.Next(); n++ {
+			one := span{at, at + len(c.reader.Encoded()), tally{1, int64(len(c.reader.Payload()))}, n}
+			at = one.end
+			if a := c.reader.Attributes(); a.HasExpired(age) {
+				expired = append(expired, n)
+				continue
+			}
+			if strips {
+				one.start += len(c.reader.Block())
+			}
+			if s.takesSample() {
+				s.spans = appendSpan(s.spans, wide, one)
 			}
 		}
 	}
-	s.spans = append(s.spans[:0], kept...)
+	c.reader.Reset(message.Batch{})
+	s.spans = slices.Delete(s.spans, 0, wide)
+	return expired
+}
+
+// appendSpan appends r, or joins it to the last of the spans from the index first on.
+func appendSpan(spans []span, first int, r span) []span {
+	if n := len(spans); n > first && spans[n-1].end == r.start {
+		spans[n-1].end = r.end
+		spans[n-1].add(r.tally)
+		return spans
+	}
+	return append(spans, r)
+}
+
+// takesSample counts a matching message, and reports whether s gets it.
+func (s *subscriber) takesSample() bool {
+	s.sampled++
+	if s.sampled < s.sample {
+		return false
+	}
+	s.sampled = 0
+	return true
 }

@@ -38,8 +38,8 @@ func FuzzCollect(f *testing.F) {
 				c.filter.Add(prefix, s)
 			}
 		}
-		c.collect(good) // must leave no trace
-		taken := c.collect(chunk)
+		c.collect(good, fromPlainPublisher) // must leave no trace
+		taken := c.collect(chunk, fromPlainPublisher)
 		if all, count := naiveShare(chunk, ""); taken != (span{end: len(all), tally: count}) {
 			t.Fatalf("took %+v, want %d bytes and %+v", taken, len(all), count)
 		}
@@ -90,7 +90,7 @@ func BenchmarkCollect(b *testing.B) {
 				c.filter.Add(fmt.Sprintf("eu.%03d.%d", i%400, i), new(subscriber))
 			}
 			for b.Loop() {
-				if taken := c.collect(chunk); taken.messages != count {
+				if taken := c.collect(chunk, fromGoPublisher); taken.messages != count {
 					b.Fatalf("took %d messages", taken.messages)
 				}
 			}

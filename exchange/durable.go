@@ -99,7 +99,7 @@ func (d *durable) update(desired Desired) {
 	d.replica.PreferLeader(desired.Leader)
 	d.store.Configure(msglog.Settings{
 		Storage: desired.Storage, Epoch: d.config.Epoch, Level: desired.Level, Sealed: desired.Retiring,
-		ReplicasFull: desired.NoRoom, Groups: desired.Groups, Revision: desired.Revision,
+		ReplicasFull: desired.NoRoom, Running: desired.Running, Groups: desired.Groups, Subscribers: desired.Subscribers, Revision: desired.Revision,
 	})
 	d.pauseMu.Lock()
 	defer d.pauseMu.Unlock()
@@ -121,8 +121,10 @@ func (d *durable) tick(time.Time) {
 func (d *durable) status() Status {
 	stored := d.store.Status()
 	return Status{
-		Counters: Counters{StoredBytes: stored.Bytes, Groups: d.dispatchers.Stats()},
-		Replica:  d.replica.Status(), End: stored.End, Full: stored.Full,
+		Counters: Counters{
+			StoredBytes: stored.Bytes, DelayedMessages: stored.Delayed, ExpiredMessages: stored.Expired, Groups: d.dispatchers.Stats(), Named: stored.Named,
+		},
+		Replica: d.replica.Status(), End: stored.End, Full: stored.Full,
 		member: d.config.Replica.Member, follows: !stored.Leads, storedMessages: stored.Messages,
 	}
 }

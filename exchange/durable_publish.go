@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
+	"time"
 
 	"github.com/roq-go/roq/exchange/internal/msglog"
 	"github.com/roq-go/roq/internal/message"
@@ -18,23 +18,21 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 	if err != nil {
 		return refuseInvalid(c, err)
 	}
-	var welcoming sync.Mutex // keeps a confirm from overtaking the welcome
-	welcoming.Lock()
-	session, err := d.store.Join(id, hello, func(confirm wire.ConfirmFrame) {
-		// A confirm may be skipped, since the next one covers all before it.
-		if welcoming.TryLock() {
-			defer welcoming.Unlock()
-			if c.Pending() < maxUnreadConfirms {
-				_ = confirm.Frame().Write(c) // If this fails, so does the next read.
-			}
-		}
-	})
+	session, welcome, err := d.store.Join(id, hello)
 	if err != nil {
 		return d.refuseUnavailable(c, err)
 	}
 	defer session.Leave()
-	err = wire.Accept(c, wire.Welcome{Known: session.Known, MaxPayload: d.maxPayload})
-	welcoming.Unlock()
+	welcome.MaxPayload = d.maxPayload
+	if err := wire.Accept(c, welcome); err != nil {
+		return err
+	}
+	err = session.Start(ctx, hello, func(confirm wire.ConfirmFrame) {
+		// To skip a confirm would cost a receipt its place, so a publisher that reads none is disconnected.
+		if c.Pending() > maxUnreadConfirms || confirm.Frame().Write(c) != nil {
+			c.SetReadDeadline(time.Now())
+		}
+	})
 	if err != nil {
 		return err
 	}
@@ -44,11 +42,18 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 
 	validator := collector{maxPayload: d.maxPayload} // Without subscribers, it only checks and counts.
 	appendBatch := func(frame wire.BatchFrame) error {
-		valid := validator.collect(frame.Batch.Bytes)
-		if err := cmp.Or(valid.checkIsAll(frame.Batch), ctx.Err()); err != nil {
+		valid := validator.collect(frame.Batch.Bytes, fromGoPublisher)
+		if err := cmp.Or(valid.checkIsAll(frame.Batch), validator.found.checkLevel(welcome.ClusterLevel), ctx.Err()); err != nil {
 			return err
 		}
-		proposed, err := session.Append(ctx, frame, valid.bytes)
+		var proposed bool
+		var err error
+		switch validator.found.delayed {
+		case 0:
+			proposed, err = session.Append(ctx, frame, valid.bytes)
+		default:
+			err = errors.New("a batch mixes delayed messages with others")
+		}
 		if proposed {
 			d.clients.countIn(p, valid.tally)
 		}
@@ -63,7 +68,7 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 
 func (d *durable) publishPlain(ctx context.Context, p *publisher, chunk []byte) (int, error) {
 	validator := collector{maxPayload: d.maxPayload}
-	valid := validator.collect(chunk)
+	valid := validator.collect(chunk, fromPlainPublisher)
 	if err := d.store.AppendPlain(ctx, message.Batch{Bytes: chunk[:valid.end], Count: valid.messages}, valid.bytes); err != nil {
 		d.config.Log.Warn("a plain publisher's messages could not be stored", "peer", p.conn.RemoteAddr(), "messages", valid.messages)
 		return 0, err

@@ -9,6 +9,7 @@ import (
 	"github.com/roq-go/roq/exchange/internal/dispatch"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/msglog"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -39,7 +40,7 @@ func (d *durable) serveSteering(ctx context.Context, c *zmtp.Conn, hello wire.He
 	var count int64
 	switch hello.Action {
 	case wire.List:
-		count, err = listDead(ctx, c, group, hello.Offset, cmp.Or(max(hello.Limit, 0), math.MaxInt))
+		count, err = listDead(ctx, c, group, hello)
 	case wire.Rewind:
 		err = group.Rewind(welcome.Offset)
 	default:
@@ -53,14 +54,15 @@ func (d *durable) serveSteering(ctx context.Context, c *zmtp.Conn, hello wire.He
 	return errors.Join(wire.ServedFrame{Jobs: count}.Frame().Write(c), c.AwaitPending(ctx, 0))
 }
 
-// listDead sends up to limit dead jobs after an offset, and returns their number. It holds none while it waits for the client.
-func listDead(ctx context.Context, c *zmtp.Conn, group *dispatch.Dispatcher, after int64, limit int) (count int64, _ error) {
+// listDead sends the dead jobs that hello asks for, and returns their number. It holds none while it waits for the client.
+func listDead(ctx context.Context, c *zmtp.Conn, group *dispatch.Dispatcher, hello wire.Hello) (count int64, _ error) {
+	after, limit := hello.Offset, cmp.Or(max(hello.Limit, 0), math.MaxInt)
 	for more := true; more && count < int64(limit); {
 		out := jobWriter{conn: c, buffer: getBuffer(0)}
 		var err error
 		more, err = group.ReadDead(ctx, c.Outgoing(), after, limit-int(count), func(m jobs.Message, attempts int64) {
 			m.Dead = false // That flag is for workers.
-			out.add(jobFrame(m, attempts))
+			out.add(jobFrame(m, attempts, hello.Level > level.First))
 			after, count = m.Offset, count+1
 		})
 		if err := errors.Join(err, out.finish(), c.CatchUp(ctx)); err != nil {

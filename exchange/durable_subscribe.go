@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/msglog"
-	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -26,8 +26,7 @@ const (
 type logReader struct {
 	subscriber *subscriber
 	clients    *clients
-	// knowsHistories is false for a Go subscriber of level 1, which must get no History frame.
-	knowsHistories bool
+	store      *msglog.Store
 
 	mu        sync.Mutex // a plain subscriber changes its prefixes while it is being sent messages
 	collector collector
@@ -37,7 +36,7 @@ type logReader struct {
 }
 
 func (d *durable) newLogReader(s *subscriber) *logReader {
-	r := &logReader{subscriber: s, clients: d.clients, collector: collector{maxPayload: maxStoredPayload}}
+	r := &logReader{subscriber: s, clients: d.clients, store: d.store, collector: collector{maxPayload: maxStoredPayload}}
 	for prefix := range s.prefixes.All {
 		r.collector.filter.Add(prefix, s)
 	}
@@ -61,9 +60,7 @@ func (d *durable) serveSubscriber(ctx context.Context, c *zmtp.Conn, hello wire.
 	if err := wire.Accept(c, welcome); err != nil {
 		return err
 	}
-	r := d.newLogReader(s)
-	r.knowsHistories = hello.Level > level.First
-	return r.run(ctx, cursor, func() error { return readProgress(c) })
+	return d.newLogReader(s).run(ctx, cursor, func() error { return readProgress(c) })
 }
 
 func (d *durable) servePlainSubscriber(ctx context.Context, c *zmtp.Conn) error {
@@ -113,7 +110,7 @@ func (r *logReader) follow(ctx context.Context, cursor *msglog.Cursor) error {
 		for err == nil && untilMark.Err() == nil {
 			items, err = cursor.Next(untilMark, items[:0])
 			for _, item := range items {
-				r.send(item.Frame)
+				r.send(item)
 				if item.Kind == wire.End {
 					cancel()
 					return nil
@@ -130,49 +127,61 @@ func (r *logReader) follow(ctx context.Context, cursor *msglog.Cursor) error {
 		if err := errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
-		r.send(wire.MarkFrame{Offset: cursor.Offset()}.Frame())
+		r.send(markItem(cursor.Offset()))
 	}
 }
 
 // send sends the subscriber its part of a frame. A plain subscriber gets only messages.
-func (r *logReader) send(f wire.Frame) {
-	switch f.Kind {
+func (r *logReader) send(item msglog.Item) {
+	switch f := item.Frame; f.Kind {
 	case wire.Messages:
-		r.sendMatching(f.Messages())
+		r.sendMatching(f.Messages(), item.StoredMicros)
 		return
 	case wire.Mark:
 		if missed := f.Mark().Missed; missed > 0 {
 			r.clients.countOut(r.subscriber, tally{}, missed)
 		}
 	case wire.Fence: // A stream that waits at a fence must count as having passed all before it.
-		r.send(wire.MarkFrame{Offset: f.Fence().Offset}.Frame())
+		r.send(markItem(f.Fence().Offset))
 	case wire.History:
-		if !r.knowsHistories {
+		if !r.subscriber.isCurrent {
 			return
 		}
 	}
 	if !r.subscriber.plain {
-		r.subscriber.writeFrame(f)
+		r.subscriber.writeFrame(item.Frame)
 	}
+}
+
+func markItem(offset int64) msglog.Item {
+	return msglog.Item{Frame: wire.MarkFrame{Offset: offset}.Frame()}
 }
 
 // sendMatching sends the matching messages of a batch. For a Go subscriber each span is a frame of its
 // own, so that it can tell every message's offset.
-func (r *logReader) sendMatching(frame wire.MessagesFrame) {
+func (r *logReader) sendMatching(frame wire.MessagesFrame, storedMicros int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s, chunk, before := r.subscriber, frame.Batch.Bytes, frame.Offset-frame.Batch.Count
-	r.collector.collect(chunk)
-	if s.sample > 1 {
-		r.collector.sample(s, chunk)
+	r.collector.collect(chunk, fromLog)
+	var age time.Duration
+	if r.collector.found.ttl > 0 {
+		age = r.store.Age(jobs.Stamp{Offset: frame.Offset, Time: storedMicros})
+	}
+	for _, n := range r.collector.narrow(s, chunk, age) {
+		r.store.CountExpired(before + n + 1)
 	}
 	var sent tally
 	r.parts, r.headers = r.parts[:0], r.headers[:0]
 	for _, span := range s.spans {
 		if !s.plain {
 			frame.Batch.Count, frame.Offset = span.messages, before+span.first+span.messages
+			header := frame.Frame()
+			if s.isCurrent {
+				header = frame.WithTime(storedMicros).Frame()
+			}
 			at := len(r.headers)
-			r.headers = frame.Frame().AppendHeader(r.headers, span.end-span.start)
+			r.headers = header.AppendHeader(r.headers, span.end-span.start)
 			r.parts = append(r.parts, r.headers[at:])
 		}
 		r.parts = append(r.parts, chunk[span.start:span.end])

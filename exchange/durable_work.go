@@ -122,7 +122,7 @@ func (w *workerConn) handle(s *jobs.Scheduler, f wire.Frame, now int64) error {
 		take := f.Take()
 		w.Free = min(max(take.Free, 0), maxFree)
 		return w.sendJobs(func(send func(wire.Frame)) {
-			s.Assign(&w.Worker, min(take.Reserved, wire.MaxTake), now, func(m jobs.Message, attempt int64) { send(jobFrame(m, attempt)) })
+			s.Assign(&w.Worker, min(take.Reserved, wire.MaxTake), now, func(m jobs.Message, attempt int64) { send(jobFrame(m, attempt, w.isCurrent)) })
 		})
 	case wire.Extend:
 		for offset := range wire.Offsets(f.Body) {
@@ -154,7 +154,10 @@ func (w *workerConn) handleAnswer(s *jobs.Scheduler, f wire.Frame, now int64) er
 	return nil
 }
 
-func jobFrame(m jobs.Message, attempt int64) wire.Frame {
+func jobFrame(m jobs.Message, attempt int64, withAttributes bool) wire.Frame {
+	if !withAttributes {
+		m.Bytes = m.Bytes[message.BlockSize(m.Bytes):]
+	}
 	return wire.JobFrame{
 		Offset: m.Offset, Attempt: attempt, StoredMicros: m.Time, Dead: m.Dead, Error: m.Error, Message: message.Batch{Bytes: m.Bytes, Count: 1},
 	}.Frame()

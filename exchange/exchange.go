@@ -163,10 +163,11 @@ type Desired struct {
 	Revision int64
 	Members  []replica.Member
 	// Leader is the member that should lead.
-	Leader  uint64
-	Storage bsonproto.Storage
-	Groups  []bsonproto.Group
-	Values  wire.SharedValues
+	Leader      uint64
+	Storage     bsonproto.Storage
+	Groups      []bsonproto.Group
+	Subscribers []bsonproto.NamedSubscriber
+	Values      wire.SharedValues
 	// NoRoom says why the other replicas can take no more, or is nil.
 	NoRoom error
 }

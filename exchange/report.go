@@ -34,6 +34,7 @@ func (x *Exchange) report(ctx context.Context) {
 		report.Queue, report.Epoch, report.Open = x.config.QueueID, x.config.Epoch, x.opened.reached()
 		report.Member, report.Stats.ID, report.Stats.Groups = int64(status.member), x.config.ID, status.Groups
 		report.Stats.StoredMessages, report.Stats.StoredBytes = status.storedMessages, status.StoredBytes
+		report.Stats.DelayedMessages, report.Stats.ExpiredMessages, report.Stats.Named = status.DelayedMessages, status.ExpiredMessages, status.Named
 		if !status.follows && (asked || time.Since(lastAt) > cluster.ReportInterval || !reflect.DeepEqual(report, last)) {
 			last, lastAt = report, time.Now()
 			report.Age = time.Since(start)
@@ -138,9 +139,11 @@ type Counters struct {
 	Paced time.Duration
 
 	PendingBytes, StoredBytes int64
-	// Groups is not set on a durable Exchange's followers.
-	Groups                  []bsonproto.GroupStats
-	Publishers, Subscribers int
+	// The groups, the names and the counts of messages are not set on a durable Exchange's followers.
+	Groups                           []bsonproto.GroupStats
+	Named                            []bsonproto.NamedSubscriberStats
+	DelayedMessages, ExpiredMessages int64
+	Publishers, Subscribers          int
 }
 
 // Status returns the figures as they are now.

@@ -1,7 +1,9 @@
 package exchange
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -70,10 +72,14 @@ func (r *router) forward(p *publisher, frame wire.BatchFrame) (size int, _ obsta
 	case frame.First > p.sequence.next:
 		return 0, obstacle{}, fmt.Errorf("a batch starts at message %d, but %d is next", frame.First, p.sequence.next)
 	}
-	valid := r.collect(frame.Batch.Bytes)
+	from := fromGoPublisher
+	if p.plain {
+		from = fromPlainPublisher
+	}
+	valid := r.collect(frame.Batch.Bytes, from)
 	origin := wire.MessagesFrame{First: frame.First, SentMicros: frame.SentMicros}
 	if !p.plain {
-		if err := valid.checkIsAll(frame.Batch); err != nil {
+		if err := cmp.Or(valid.checkIsAll(frame.Batch), r.checkAttributes()); err != nil {
 			return 0, obstacle{}, err
 		}
 		origin.Publisher = p.sequence.id.ForLevel(int(r.clusterLevel.Load()))
@@ -90,6 +96,14 @@ func (r *router) forward(p *publisher, frame wire.BatchFrame) (size int, _ obsta
 		p.sequence.next, p.sequence.offset = frame.First+valid.messages, r.offset()
 	}
 	return valid.end, obstacle{}, nil
+}
+
+// checkAttributes fails if the collected chunk has attributes that a Go publisher should not have sent here.
+func (r *router) checkAttributes() error {
+	if r.found.ttl+r.found.delayed > 0 {
+		return errors.New("a delay or a TTL needs a durable queue")
+	}
+	return r.found.checkLevel(int(r.clusterLevel.Load()))
 }
 
 // checkRoom returns a matched subscriber that has no room and is worth waiting for, or nil. It notes
@@ -118,9 +132,7 @@ func (r *router) deliver(p *publisher, origin wire.MessagesFrame, chunk []byte, 
 		chunk, shared = slices.Clone(chunk), true // This is one copy, and not one in each outbox.
 	}
 	for _, s := range r.matched {
-		if s.sample > 1 {
-			r.sample(s, chunk)
-		}
+		r.narrow(s, chunk, 0)
 		var share tally
 		size := 0
 		r.parts = append(r.parts[:0], nil) // The first part is for a header.

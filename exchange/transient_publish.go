@@ -147,7 +147,7 @@ func (r *router) join(p *publisher, id wire.PublisherID, hello wire.Hello) wire.
 		}
 		r.sendAllPositions()
 	}
-	return wire.Welcome{Known: known, MaxPayload: r.maxPayload, Subscribers: r.listeners()}
+	return wire.Welcome{Known: known, MaxPayload: r.maxPayload, Subscribers: r.listeners(), ClusterLevel: int(r.clusterLevel.Load())}
 }
 
 func (r *router) confirmation(p *publisher) wire.ConfirmFrame {

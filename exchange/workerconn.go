@@ -16,8 +16,8 @@ import (
 type workerConn struct {
 	jobs.Worker
 	conn *zmtp.Conn
-	// wantsRecorded is false for a worker of level 1.
-	wantsRecorded bool
+	// isCurrent is false for a worker of level 1, which knows no attributes and no Recorded frame.
+	isCurrent bool
 
 	mu sync.Mutex
 	// recorded counts the answers that are safe, and told those of them that the worker knows of.
@@ -30,7 +30,7 @@ type workerConn struct {
 const maxUntoldBytes = 1 << 20
 
 func newWorkerConn(c *zmtp.Conn, workerLevel int) *workerConn {
-	w := &workerConn{conn: c, wantsRecorded: workerLevel > level.First}
+	w := &workerConn{conn: c, isCurrent: workerLevel > level.First}
 	// An offer needs no room, since the next one waits for the answer. If the write fails, so does the next read.
 	w.Offer = func(n int64) { _ = wire.OfferFrame{Jobs: n}.Frame().Write(c) }
 	w.Recorded = w.setRecorded
@@ -49,7 +49,7 @@ func (w *workerConn) setRecorded(answers int64) {
 
 // appendRecorded appends a Recorded frame, if there is news. The caller holds the lock until that is written.
 func (w *workerConn) appendRecorded(dst []byte) []byte {
-	if !w.wantsRecorded || w.told == w.recorded {
+	if !w.isCurrent || w.told == w.recorded {
 		return dst
 	}
 	w.told, w.untoldBytes = w.recorded, 0

@@ -2,7 +2,8 @@
 // their keys. It does no I/O.
 //
 // A message is three ZMTP frames: key, publisher ID and payload. A plain ZeroMQ publisher may add a
-// fourth, the send time. A message has this form from the publisher to the disk and the subscriber.
+// fourth, the send time, and a Go publisher may put a block of [Attributes] before them. A message has
+// this form from the publisher to the disk and the subscriber.
 package message
 
 import (
@@ -73,10 +74,9 @@ func ScanSmall(b []byte) (key []byte, payloadSize, size int) {
 	return b[header:second], payloadSize, third + header + payloadSize
 }
 
-// Batch is a sequence of messages. Pass a Batch, and not its Frames alone: whatever a plain subscriber
-// must not see of a message belongs in another field, beside the frames. The zero value is empty.
+// Batch is a sequence of messages. The zero value is empty.
 type Batch struct {
-	// Bytes holds the messages back to back, exactly as a plain subscriber receives them.
+	// Bytes holds the messages back to back.
 	Bytes []byte
 	// Count is the number of messages.
 	Count int64
@@ -88,6 +88,14 @@ func (b *Batch) Append(key, publisher, payload []byte) {
 	frames = framing.AppendFrame(frames, publisher, true)
 	b.Bytes = framing.AppendFrame(frames, payload, false)
 	b.Count++
+}
+
+// AppendWith adds a message whose attributes are in a block from [Attributes.AppendBlock].
+func (b *Batch) AppendWith(block, key, publisher, payload []byte) {
+	if len(block) > 0 {
+		b.Bytes = append(b.Bytes, block...)
+	}
+	b.Append(key, publisher, payload)
 }
 
 // Skip returns the batch without its first n messages.
@@ -111,30 +119,33 @@ var ErrMalformed = errors.New("malformed message")
 // Reader steps through the messages of a batch without allocating. The slices that it returns are
 // parts of the batch. The zero value reads an empty batch.
 type Reader struct {
-	frames     []byte
-	start, end int // of the current message, in frames
-	layout     Layout
-	err        error
+	bytes []byte
+	// The current message lies between start and end, and its frames begin after its attributes.
+	start, frames, end int
+	layout             Layout
+	err                error
 }
 
 // Reset puts the reader before the first message of b.
-func (r *Reader) Reset(b Batch) { r.frames, r.start, r.end, r.err = b.Bytes, 0, 0, nil }
+func (r *Reader) Reset(b Batch) { r.bytes, r.start, r.frames, r.end, r.err = b.Bytes, 0, 0, 0, nil }
 
 // More reports whether anything follows the current message.
-func (r *Reader) More() bool { return r.end < len(r.frames) }
+func (r *Reader) More() bool { return r.end < len(r.bytes) }
 
 // Next moves to the next message. It returns false at the end of the batch, or after an error.
 func (r *Reader) Next() bool {
-	rest := r.frames[r.end:]
+	rest := r.bytes[r.end:]
 	if len(rest) == 0 {
 		return false
 	}
+	block := BlockSize(rest)
+	rest = rest[block:]
 	if complete, err := r.layout.Scan(rest, len(rest)); !complete || r.layout.Frames <= payloadFrame {
-		r.frames, r.err = r.frames[:r.end], errors.Join(ErrMalformed, err)
+		r.bytes, r.err = r.bytes[:r.end], errors.Join(ErrMalformed, err)
 		return false
 	}
-	r.start = r.end
-	r.end += r.layout.Size
+	r.start, r.frames = r.end, r.end+block
+	r.end = r.frames + r.layout.Size
 	return true
 }
 
@@ -142,21 +153,33 @@ func (r *Reader) Next() bool {
 func (r *Reader) Err() error { return r.err }
 
 // Key returns the current message's key.
-func (r *Reader) Key() []byte { return r.layout.Key(r.frames[r.start:]) }
+func (r *Reader) Key() []byte { return r.layout.Key(r.bytes[r.frames:]) }
 
 // Publisher returns the ID of the current message's publisher.
-func (r *Reader) Publisher() []byte { return r.layout.Publisher(r.frames[r.start:]) }
+func (r *Reader) Publisher() []byte { return r.layout.Publisher(r.bytes[r.frames:]) }
 
 // Payload returns the current message's payload.
-func (r *Reader) Payload() []byte { return r.layout.Frame(r.frames[r.start:], payloadFrame) }
+func (r *Reader) Payload() []byte { return r.layout.Frame(r.bytes[r.frames:], payloadFrame) }
 
 // Sent returns the send time that the current message carries, if it has one.
 func (r *Reader) Sent() (sent time.Time, ok bool) {
 	if !r.layout.hasTime() {
 		return time.Time{}, false
 	}
-	return time.UnixMilli(int64(binary.BigEndian.Uint64(r.layout.Frame(r.frames[r.start:], timeFrame)))), true
+	return time.UnixMilli(int64(binary.BigEndian.Uint64(r.layout.Frame(r.bytes[r.frames:], timeFrame)))), true
 }
 
-// Encoded returns the frames of the current message.
-func (r *Reader) Encoded() []byte { return r.frames[r.start:r.end] }
+// Block returns the block of the current message's attributes, which is empty if it has none.
+func (r *Reader) Block() []byte { return r.bytes[r.start:r.frames] }
+
+// Attributes returns the current message's attributes. An Exchange has checked them when it took the message.
+func (r *Reader) Attributes() Attributes {
+	a, _ := ParseBlock(r.Block())
+	return a
+}
+
+// Frames returns the current message without its attributes.
+func (r *Reader) Frames() []byte { return r.bytes[r.frames:r.end] }
+
+// Encoded returns all bytes of the current message.
+func (r *Reader) Encoded() []byte { return r.bytes[r.start:r.end] }

@@ -101,9 +101,10 @@ func (s stateMachine) Lead(id replica.Leadership) {
 	}
 	if id != 0 {
 		s.passedUpTo = 0 // Another leader may have rewound a group.
-		s.leadership = &leadership{id: id, publishers: map[uint64]*Session{}, groups: map[int64]*Group{}}
+		s.leadership = &leadership{id: id, publishers: map[uint64]*Session{}, groups: map[int64]*Group{}, skipped: newExpiredSet(s.state.expired())}
 		s.leadership.ctx, s.leadership.end = context.WithCancel(context.Background())
 		s.reconcileGroups()
+		s.reconcileNames(s.leadership)
 	}
 	s.changed.Broadcast()
 }

@@ -30,23 +30,23 @@ func (c *ageClock) now(wall time.Time, uptime, maxAge time.Duration) time.Time {
 	return wall
 }
 
-// offsetSamples hold the log's offset at some recent uptimes, oldest first.
+// offsetSamples hold the log's end at some recent uptimes, oldest first.
 type offsetSamples []offsetSample
 
 type offsetSample struct {
-	uptime time.Duration
-	offset int64
+	uptime        time.Duration
+	offset, index int64
 }
 
-// advance takes a sample if one is due, and drops those that have reached age. It returns the offset
-// of the last that it dropped, or 0.
-func (s *offsetSamples) advance(uptime, age time.Duration, offset int64) (old int64) {
+// advance takes a sample if one is due, and drops those that have reached age. It returns the last that
+// it dropped, or zero.
+func (s *offsetSamples) advance(now offsetSample, age time.Duration) (old offsetSample) {
 	const perAge = 10
-	if n := len(*s); n == 0 || uptime-(*s)[n-1].uptime >= age/perAge {
-		*s = append(*s, offsetSample{uptime, offset})
+	if n := len(*s); n == 0 || now.uptime-(*s)[n-1].uptime >= age/perAge {
+		*s = append(*s, now)
 	}
-	for uptime-(*s)[0].uptime >= age {
-		old, *s = (*s)[0].offset, (*s)[1:]
+	for now.uptime-(*s)[0].uptime >= age {
+		old, *s = (*s)[0], (*s)[1:]
 	}
 	return old
 }

@@ -142,11 +142,11 @@ func (s *Store) BatchFrom(offset int64) (message.Batch, error) {
 func (s *Store) IsDamaged(offset int64) bool { return s.replica.IsInHole(offset) }
 
 // Age returns how long ago a message was stored. After a step back of the wall clock, that is at
-// least as long as this process has had the message.
+// least as long as this process has had the message, and a step forward does not count at once.
 func (s *Store) Age(m jobs.Stamp) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return max(s.config.Clock.Now().Sub(time.UnixMicro(m.Time)), s.uptime()-s.arrivals.latestFor(m.Offset))
+	return max(s.ageNow().Sub(time.UnixMicro(m.Time)), s.uptime()-s.arrivals.latestFor(m.Offset))
 }
 
 // End returns the offset of the last confirmed message, and one after which no message is a call.

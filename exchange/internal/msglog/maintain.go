@@ -39,7 +39,7 @@ func (s *Store) confirmAll() {
 	}
 	for id, session := range s.leadership.publishers {
 		s.confirm(id)
-		if session.confirm == nil && (len(s.leadership.unappliedLeases) == 0 || s.state.publishers[id].Next >= session.next) {
+		if session.left && (len(s.leadership.unappliedLeases) == 0 || s.state.publishers[id].Next >= session.next) {
 			delete(s.leadership.publishers, id)
 		}
 	}
@@ -84,9 +84,15 @@ func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (
 		l.trimProposed = max(l.trimProposed, trim)
 		due = append(due, record.Trim{Offset: trim})
 	}
-	forget := record.ForgetPublishers{Offset: s.samples.advance(uptime, wire.ResendHorizon, s.state.Offset)}
-	isOld := func(p storedPublisher) bool { return p.Offset <= forget.Offset }
-	if forget.Offset > 0 && s.mayStore(forget) && slices.ContainsFunc(slices.Collect(maps.Values(s.state.publishers)), isOld) {
+	l.skipped.forgetUpTo(s.state.TrimmedUpTo)
+	if l.skipped.total > s.state.expired().Total {
+		due = append(due, record.Expired{Total: l.skipped.total, Last: l.skipped.last})
+	}
+	due = append(due, s.dueNames(l)...)
+	old := s.samples.advance(offsetSample{uptime, s.state.Offset, s.state.Index}, wire.ResendHorizon)
+	forget := record.ForgetPublishers{Offset: old.offset, Index: old.index}
+	isOld := func(p storedPublisher) bool { return p.isForgottenBy(forget) }
+	if forget.Index > 0 && s.mayStore(forget) && slices.ContainsFunc(slices.Collect(maps.Values(s.state.publishers)), isOld) {
 		due = append(due, forget)
 	}
 	empty := s.state.TrimmedUpTo == s.state.Offset && !s.jobsLeft() && len(l.unappliedLeases) == 0
@@ -103,7 +109,7 @@ func (s *Store) expiredOffset(other *bsonproto.Storage) (int64, error) {
 	s.mu.Lock()
 	limits := *cmp.Or(other, &s.settings.Storage)
 	maxAge := time.Duration(limits.MaxAgeMillis) * time.Millisecond
-	now := s.ageClock.now(s.config.Clock.Now(), s.uptime(), time.Duration(s.settings.MaxAgeMillis)*time.Millisecond)
+	now := s.ageNow()
 	empty := s.state.TrimmedUpTo == s.state.Offset
 	s.mu.Unlock()
 	if empty || maxAge == 0 {

@@ -297,18 +297,21 @@ func (w *world) join(c script.Command) {
 		hello.Fences = append(hello.Fences, wire.EpochOffset{Epoch: w.Int(epoch), Offset: w.Int(offset)})
 	}
 	var last wire.ConfirmFrame
-	session, err := w.store.Join(wire.PublisherID{Chosen: id, UserBound: id + 100}, hello, func(confirm wire.ConfirmFrame) {
-		if confirm != last {
-			last = confirm
-			w.Printf("%s is confirmed before %d, at offset %d", name, confirm.Next, confirm.Offset)
-		}
-	})
+	session, welcome, err := w.store.Join(wire.PublisherID{Chosen: id, UserBound: id + 100}, hello)
+	if err == nil {
+		err = session.Start(w.Context(), hello, func(confirm wire.ConfirmFrame) {
+			if confirm.Next != last.Next || confirm.Offset != last.Offset {
+				last = confirm
+				w.Printf("%s is confirmed before %d, at offset %d", name, confirm.Next, confirm.Offset)
+			}
+		})
+	}
 	if err != nil {
 		w.Printf("refused: %v", err)
 		return
 	}
 	w.sessions[name] = session
-	w.Printf("known: %v", session.Known)
+	w.Printf("known: %v", welcome.Known)
 }
 
 func (w *world) append(c script.Command) {

@@ -44,7 +44,7 @@ func (s *Store) Subscribe(ctx context.Context, hello wire.Hello) (*Cursor, wire.
 		}
 	}
 	welcome.Offset, welcome.Rewound = max(offset, s.state.TrimmedUpTo), max(hello.Offset-offset, 0)
-	welcome.History = s.state.historyAt(welcome.Offset)
+	welcome.History, welcome.End = s.state.historyAt(welcome.Offset), s.state.Offset
 	welcome.MaxPayload = max(s.state.LargestBatch, len(fenceItem(0, s.state.fencesUpTo(s.state.Offset)).Body))
 	return s.NewCursor(welcome.Offset, memory.Outgoing), welcome, nil
 }

@@ -8,15 +8,13 @@ import (
 
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // Session is one connection of a Go publisher. It lasts no longer than the leadership that it began in.
 type Session struct {
-	// Known says that the publisher has stored something here before.
-	Known bool
-
 	store      *Store
 	leadership *leadership
 	publisher  wire.PublisherID
@@ -24,23 +22,23 @@ type Session struct {
 	id uint64
 	// next is the number of the publisher's next new message. A batch that starts before it is a resend.
 	next    int64
-	confirm func(wire.ConfirmFrame) // nil after Leave
+	confirm func(wire.ConfirmFrame) // nil before Start, and after Leave
+	left    bool
 }
 
-// Join opens a session, and puts the publisher's fences into the log. The store calls confirm, which
-// must not block, when it has stored more, and at least every [wire.MaxSilence].
-func (s *Store) Join(id wire.PublisherID, hello wire.Hello, confirm func(wire.ConfirmFrame)) (*Session, error) {
+// Join opens a session, and puts the publisher's fences into the log. [Session.Start] must follow the welcome.
+func (s *Store) Join(id wire.PublisherID, hello wire.Hello) (_ *Session, welcome wire.Welcome, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l := s.leadership
 	stored, known := s.state.publisher(id)
 	switch {
 	case l == nil:
-		return nil, ErrNotLeader
+		return nil, welcome, ErrNotLeader
 	case s.state.Closed || l.closeProposed || s.settings.Sealed && !hello.Resend:
-		return nil, errors.New("the Exchange is sealed, and takes no new publishers")
+		return nil, welcome, errors.New("the Exchange is sealed, and takes no new publishers")
 	case !known && len(s.state.publishers) >= maxPublishers:
-		return nil, fmt.Errorf("no room: the Exchange has had %d publishers in %v; keep them open, or add an Exchange",
+		return nil, welcome, fmt.Errorf("no room: the Exchange has had %d publishers in %v; keep them open, or add an Exchange",
 			maxPublishers, wire.ResendHorizon)
 	}
 	if len(hello.Fences) > 0 {
@@ -49,10 +47,10 @@ func (s *Store) Join(id wire.PublisherID, hello wire.Hello, confirm func(wire.Co
 			fence.Positions = append(fence.Positions, record.EpochOffset(p))
 		}
 		if err := s.propose(l, fence); err != nil {
-			return nil, err
+			return nil, welcome, err
 		}
 	}
-	session := &Session{Known: known, store: s, leadership: l, publisher: id, id: id.ForLevel(s.settings.Level), confirm: confirm}
+	session := &Session{store: s, leadership: l, publisher: id, id: id.ForLevel(s.settings.Level)}
 	session.next = max(stored.Next, hello.Next)
 	// Level 1 stores batches under the chosen ID, and later levels under the user-bound one, so look under both.
 	for _, key := range []uint64{session.id, id.Chosen} {
@@ -61,14 +59,62 @@ func (s *Store) Join(id wire.PublisherID, hello wire.Hello, confirm func(wire.Co
 		}
 	}
 	l.publishers[session.id] = session
-	return session, nil
+	return session, wire.Welcome{Known: known, End: s.state.Offset, ClusterLevel: s.settings.Level}, nil
+}
+
+// Start has the store call confirm, which must not block, for each batch that it stores, and at least every
+// [wire.MaxSilence]. If hello asks for that, it first confirms each batch that is stored already.
+func (session *Session) Start(ctx context.Context, hello wire.Hello, confirm func(wire.ConfirmFrame)) error {
+	s := session.store
+	if hello.From == wire.FromOffset {
+		if err := session.confirmAgain(ctx, hello, confirm); err != nil {
+			return err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	session.confirm = confirm
+	return nil
+}
+
+// confirmAgain finds in the log the batches whose confirms were lost, since the state has the place of only
+// the last. It gives up on the rest if the log cannot be read for now.
+func (session *Session) confirmAgain(ctx context.Context, hello wire.Hello, confirm func(wire.ConfirmFrame)) error {
+	s := session.store
+	s.mu.Lock()
+	err := s.barrier(ctx, session.leadership) // The last connection's batches may still be on their way.
+	stored, _ := s.state.publisher(session.publisher)
+	s.mu.Unlock()
+	cursor := s.NewCursor(hello.Offset, memory.Outgoing)
+	defer cursor.ReleaseAll()
+	last := wire.ConfirmFrame{Next: hello.Next}
+	for err == nil && last.Next < stored.Next && cursor.Offset() < stored.Offset {
+		reading, cancel := context.WithTimeout(ctx, wire.MaxSilence)
+		var items []Item
+		items, err = cursor.Next(reading, nil)
+		isStuck := reading.Err() != nil && len(items) == 0
+		cancel()
+		if isStuck {
+			break
+		}
+		for _, item := range items {
+			if m := item.Messages(); item.Kind == wire.Messages && m.Publisher == uint64(stored.ID) && m.First >= last.Next {
+				last = wire.ConfirmFrame{Next: m.First + m.Batch.Count, Offset: m.Offset, StoredMicros: item.StoredMicros, End: m.Offset}
+				confirm(last)
+			}
+		}
+		cursor.ReleaseItems()
+		last.End = cursor.Offset()
+		confirm(last) // It is also a heartbeat.
+	}
+	return err
 }
 
 // Leave ends the session.
 func (session *Session) Leave() {
 	session.store.mu.Lock()
 	defer session.store.mu.Unlock()
-	session.confirm = nil // confirmAll forgets the session once all of its batches are applied.
+	session.confirm, session.left = nil, true // confirmAll forgets the session once all of its batches are applied.
 }
 
 // Append proposes a batch, which must not be compressed, unless it is a resend. It reports whether it
@@ -82,7 +128,7 @@ func (session *Session) Append(ctx context.Context, frame wire.BatchFrame, paylo
 func (session *Session) admit(ctx context.Context, first int64) (bool, error) {
 	s := session.store
 	switch {
-	case session.leadership.publishers[session.id] != session || session.confirm == nil:
+	case session.leadership.publishers[session.id] != session || session.left:
 		return false, fmt.Errorf("the publisher has connected again: %w", context.Canceled)
 	case session.id != session.publisher.ForLevel(s.settings.Level):
 		return false, fmt.Errorf("the cluster's level has risen: %w", context.Canceled)
@@ -109,7 +155,7 @@ func (session *Session) admit(ctx context.Context, first int64) (bool, error) {
 func (s *Store) confirm(id uint64) {
 	if session := s.leadership.publishers[id]; session != nil && session.confirm != nil {
 		stored, _ := s.state.publisher(session.publisher)
-		session.confirm(wire.ConfirmFrame{Next: stored.Next, Offset: stored.Offset})
+		session.confirm(wire.ConfirmFrame{Next: stored.Next, Offset: stored.Offset, StoredMicros: stored.Micros, End: s.state.Offset})
 	}
 }
 

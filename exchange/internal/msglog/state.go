@@ -2,12 +2,14 @@ package msglog
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"math/rand/v2"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/exchange/internal/names"
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/level"
@@ -37,11 +39,14 @@ type state struct {
 	Histories []history `bson:",omitempty"`
 	// LastCall is the offset of the last call, as far as usage counts.
 	LastCall int64 `bson:",omitempty"`
+	// Expired is nil until a message has been skipped for its TTL.
+	Expired *record.Expired `bson:",omitempty"`
 
 	// usage counts from the first record of level 2, since a checkpoint of level 1 cannot hold it.
 	usage      usage
 	publishers map[uint64]storedPublisher
 	groups     map[int64]*jobs.State // by ID
+	names      names.State
 }
 
 func newState() state {
@@ -55,6 +60,12 @@ type storedPublisher struct {
 	Next   int64
 	Offset int64
 	Micros int64 `bson:"heard"`
+	// Index is that of its last entry, if that holds delayed messages, which move no offset.
+	Index int64 `bson:",omitempty"`
+}
+
+func (p storedPublisher) isForgottenBy(r record.ForgetPublishers) bool {
+	return p.Offset <= r.Offset && p.Index <= r.Index
 }
 
 // fence makes a reader at the offset At wait until it has passed a position in another Exchange.
@@ -84,7 +95,11 @@ func (s *state) apply(e commitlog.Entry, r record.Record) error {
 	case record.History:
 		s.beginHistory(r.ID)
 	case record.ForgetPublishers:
-		maps.DeleteFunc(s.publishers, func(_ uint64, p storedPublisher) bool { return p.Offset <= r.Offset })
+		maps.DeleteFunc(s.publishers, func(_ uint64, p storedPublisher) bool { return p.isForgottenBy(r) })
+	case record.Expired:
+		s.Expired = &r
+	case record.Name:
+		return s.names.Apply(r.Update)
 	case record.ForgetPublishersByTime:
 		maps.DeleteFunc(s.publishers, func(_ uint64, p storedPublisher) bool { return p.Micros < r.Micros })
 	case record.Close:
@@ -112,6 +127,8 @@ func (s *state) count(e commitlog.Entry, r record.Record) {
 		}
 	}
 }
+
+func (s *state) expired() record.Expired { return *cmp.Or(s.Expired, new(record.Expired)) }
 
 // group returns a group's state, which is empty if it had none.
 func (s *state) group(id int64) *jobs.State {
@@ -216,6 +233,7 @@ type checkpoint struct {
 	Publishers []storedPublisher `bson:"senders"`
 	Groups     []savedGroup
 	Usage      []byte `bson:",omitempty"`
+	Names      []byte `bson:",omitempty"`
 }
 
 type savedGroup struct {
@@ -225,7 +243,7 @@ type savedGroup struct {
 }
 
 func (s *state) encode() []byte {
-	saved := checkpoint{State: *s, Publishers: slices.Collect(maps.Values(s.publishers)), Usage: s.usage.encode()}
+	saved := checkpoint{State: *s, Publishers: slices.Collect(maps.Values(s.publishers)), Usage: s.usage.encode(), Names: s.names.Encode()}
 	for id, group := range s.groups {
 		g := savedGroup{ID: id, State: group.Snapshot().Append(nil)}
 		if group.Kept.Jobs > 0 {
@@ -257,6 +275,7 @@ func decodeState(data []byte) (state, error) {
 	}
 	var err error
 	saved.State.usage, err = decodeUsage(saved.Usage)
+	err = errors.Join(err, saved.State.names.Decode(saved.Names))
 	return saved.State, err
 }
 

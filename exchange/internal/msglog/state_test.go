@@ -19,7 +19,7 @@ func TestCheckpointsKeepTheirBytes(t *testing.T) {
 	s := state{
 		Index: 1, Offset: 2, TrimmedUpTo: 3, Closed: true, LargestBatch: 4,
 		Fences: []fence{{5, record.EpochOffset{Epoch: 6, Offset: 7}}}, Histories: []history{{8, 9}},
-		publishers: map[uint64]storedPublisher{10: {10, 11, 12, 13}},
+		publishers: map[uint64]storedPublisher{10: {ID: 10, Next: 11, Offset: 12, Micros: 13}},
 		groups:     map[int64]*jobs.State{14: {Cursor: 15, Jobs: map[int64]jobs.Job{16: job}}},
 	}
 	const want = "28010000036c656467657200a500000010696e6465780001000000106f66667365740002000000107374617274000300000008636c6f736564000110" +

@@ -59,11 +59,14 @@ type Settings struct {
 	Level int
 	// Sealed makes the Exchange refuse new publishers, and close once it is empty.
 	Sealed bool
+	// Running is false while the queue is stopped.
+	Running bool
 	// ReplicasFull says why the other replicas can take no more, or is nil.
 	ReplicasFull error
-	// Groups are the queue's groups of workers, as of the cluster state's Revision.
-	Groups   []bsonproto.Group
-	Revision int64
+	// Groups and Subscribers are the queue's, as of the cluster state's Revision.
+	Groups      []bsonproto.Group
+	Subscribers []bsonproto.NamedSubscriber
+	Revision    int64
 }
 
 func (s *Settings) segmentBytes() int64 {
@@ -104,6 +107,8 @@ type leadership struct {
 	// publishers has the last session of each publisher that is connected, or whose batches are not all applied.
 	publishers map[uint64]*Session
 	groups     map[int64]*Group // by ID
+	names      namedSubscribers
+	skipped    expiredSet
 	// unappliedLeases holds the memory of each batch that is proposed and not yet applied, oldest first.
 	unappliedLeases                   []*memory.Lease
 	unappliedBytes                    int64
@@ -145,6 +150,11 @@ func (s *Store) Run(ctx context.Context) error {
 // uptime is the store's steady clock, which a step of the wall clock does not move.
 func (s *Store) uptime() time.Duration { return time.Since(s.opened) }
 
+// ageNow reads the ageClock. The caller holds the lock.
+func (s *Store) ageNow() time.Time {
+	return s.ageClock.now(s.config.Clock.Now(), s.uptime(), time.Duration(s.settings.MaxAgeMillis)*time.Millisecond)
+}
+
 // Configure replaces the settings.
 func (s *Store) Configure(settings Settings) {
 	s.log.SetSegmentBytes(settings.segmentBytes())
@@ -153,6 +163,9 @@ func (s *Store) Configure(settings Settings) {
 	s.settings = settings
 	s.passedUpTo = 0 // A new group may need older messages.
 	s.reconcileGroups()
+	if s.leadership != nil {
+		s.reconcileNames(s.leadership)
+	}
 }
 
 // LeadershipContext returns a context that lasts while this replica leads, and false if it does not lead.
@@ -189,6 +202,9 @@ func (s *Store) LargestBatch() int {
 type Status struct {
 	Messages, Bytes int64
 	Leads           bool
+	// Only a leader sets Delayed, Expired and Named.
+	Delayed, Expired int64
+	Named            []bsonproto.NamedSubscriberStats
 	// Full says why a leader refuses messages, or is empty.
 	Full string
 	// End is the last offset once the Exchange has closed, and nil before.
@@ -205,6 +221,9 @@ func (s *Store) Status() Status {
 	}
 	if s.state.Closed {
 		status.End = new(s.state.Offset)
+	}
+	if l := s.leadership; l != nil {
+		status.Expired, status.Named = l.skipped.total, s.namedStats(l)
 	}
 	if status.Leads && !s.settings.Sealed {
 		if err := s.checkRoom(); err != nil {

@@ -36,8 +36,15 @@ type History struct{ ID int64 }
 // Trim deletes the messages up to Offset.
 type Trim struct{ Offset int64 }
 
-// ForgetPublishers forgets the publishers whose last message is at or before Offset.
-type ForgetPublishers struct{ Offset int64 }
+// ForgetPublishers forgets the publishers whose last message is at or before Offset, unless they have
+// delayed one in an entry after Index.
+type ForgetPublishers struct{ Offset, Index int64 }
+
+// Expired says how many messages have been skipped for their TTL so far, and has the highest of their offsets.
+type Expired struct{ Total, Last int64 }
+
+// Name changes the positions of named subscribers, by an update for a names.State.
+type Name struct{ Update []byte }
 
 // ForgetPublishersByTime forgets the publishers that have stored nothing since a Unix time. Only logs
 // of format 1 have it.
@@ -67,17 +74,17 @@ type Close struct{}
 // Level returns the level that the cluster needs before a record may be stored.
 func Level(r Record) int {
 	switch r.(type) {
-	case History, ForgetPublishers, Keep:
+	case History, ForgetPublishers, Keep, Expired, Name:
 		return 2
 	default:
 		return 1
 	}
 }
 
-// IsBookkeeping reports whether a record is the progress of a group of workers.
+// IsBookkeeping reports whether a record is one of those that must not push messages out of retention.
 func IsBookkeeping(r Record) bool {
 	switch r.(type) {
-	case Progress, Keep:
+	case Progress, Keep, Expired, Name:
 		return true
 	default:
 		return false
@@ -118,7 +125,9 @@ func (r Fence) encode() []byte {
 
 func (r History) encode() []byte                { return encode('H', numbers{1: r.ID}, nil) }
 func (r Trim) encode() []byte                   { return encode('t', numbers{3: r.Offset}, nil) }
-func (r ForgetPublishers) encode() []byte       { return encode('x', numbers{3: r.Offset}, nil) }
+func (r ForgetPublishers) encode() []byte       { return encode('x', numbers{1: r.Index, 3: r.Offset}, nil) }
+func (r Expired) encode() []byte                { return encode('e', numbers{2: r.Total, 3: r.Last}, nil) }
+func (r Name) encode() []byte                   { return encode('n', numbers{}, r.Update) }
 func (r ForgetPublishersByTime) encode() []byte { return encode('f', numbers{4: r.Micros}, nil) }
 func (Barrier) encode() []byte                  { return encode('p', numbers{}, nil) }
 func (r Progress) encode() []byte               { return encode('g', numbers{1: r.Group}, r.Delta) }
@@ -147,7 +156,11 @@ func Decode(data []byte) (Record, error) {
 	case 't':
 		return Trim{Offset: n[3]}, nil
 	case 'x':
-		return ForgetPublishers{Offset: n[3]}, nil
+		return ForgetPublishers{Offset: n[3], Index: n[1]}, nil
+	case 'e':
+		return Expired{Total: n[2], Last: n[3]}, nil
+	case 'n':
+		return Name{Update: body}, nil
 	case 'f':
 		return ForgetPublishersByTime{Micros: n[4]}, nil
 	case 'p':

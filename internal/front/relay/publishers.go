@@ -232,7 +232,7 @@ func (p *Publisher) Publish(ctx context.Context, key, payload []byte) (client.Re
 			return client.Receipt{}, err
 		}
 	}
-	receipt, err := p.publisher.PublishAsync(ctx, key, payload)
+	receipt, err := p.publisher.PublishAsync(ctx, client.Outgoing{Key: key, Payload: payload})
 	if err == nil || errors.Is(err, client.ErrTooLarge) || ctx.Err() != nil {
 		p.used.Notify()
 		return receipt, err

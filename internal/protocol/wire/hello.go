@@ -57,7 +57,8 @@ type Hello struct {
 	// Resend says that the publisher has written batches to this Exchange that are not confirmed.
 	Resend bool `bson:"resend,omitempty"`
 
-	// From, with Offset or Time, is where a subscriber of a durable Exchange starts.
+	// From, with Offset or Time, is where a subscriber of a durable Exchange starts. A publisher that resends
+	// gives the last [ConfirmFrame.End], if it wants a confirm for each of the batches that are stored already.
 	From   Start `bson:"from,omitempty"`
 	Offset int64 `bson:"offset,omitempty"`
 	Time   int64 `bson:"time,omitempty"` // Unix microseconds
@@ -81,6 +82,8 @@ type Hello struct {
 
 	// Prefixes select a subscriber's messages, or the jobs of a worker of a transient queue.
 	Prefixes [][]byte `bson:"prefixes,omitempty"`
+	// Patterns select more of them. A host of level 1 would ignore them.
+	Patterns []string `bson:"patterns,omitempty"`
 	// Sample asks for one matching message in so many.
 	Sample int `bson:"sample,omitempty"`
 	// Lossy asks to lose messages rather than slow the publishers.
@@ -102,8 +105,11 @@ type Welcome struct {
 	bsonproto.Reply `bson:",inline"`
 	// Level is the highest level that the host understands. [Accept] sets it.
 	Level int `bson:"level,omitempty"`
-	// Offset counts the messages that the Exchange took before this stream starts.
+	// ClusterLevel, to a publisher, is the cluster's level as far as the Exchange knows.
+	ClusterLevel int `bson:"clusterLevel,omitempty"`
+	// Offset counts the messages that the Exchange took before this stream starts, and End all that a durable one has stored.
 	Offset      int64 `bson:"offset,omitempty"`
+	End         int64 `bson:"end,omitempty"`
 	MaxPayload  int   `bson:"maxPayload,omitempty"`
 	Subscribers int   `bson:"subscribers,omitempty"`
 	// Largest bounds the size of the stored jobs, which an earlier, higher MaxPayload may have let in.

@@ -47,20 +47,23 @@ func (f Frame) Batch() BatchFrame {
 type ConfirmFrame struct {
 	// Next is the number of the first message that is not confirmed.
 	Next int64
-	// Offset is a place in the Exchange's stream at or after the last confirmed message.
-	Offset int64
+	// Offset is a place in the Exchange's stream at or after the last confirmed message. From a durable
+	// Exchange it is that message's own, unless the message is delayed, and StoredMicros is its Unix time.
+	Offset, StoredMicros int64
+	// End, from a durable Exchange, is an offset after which all the publisher's later messages will lie.
+	End int64
 	// Subscribers is how many subscribers and workers are attached to a transient Exchange.
 	Subscribers int64
 }
 
 // Frame encodes c.
 func (c ConfirmFrame) Frame() Frame {
-	return Frame{Kind: Confirm, numbers: numbers{1: c.Next, 2: c.Subscribers, 3: c.Offset}}
+	return Frame{Kind: Confirm, numbers: numbers{c.End, c.Next, c.Subscribers, c.Offset, c.StoredMicros}}
 }
 
 // Confirm decodes a frame of the kind [Confirm].
 func (f Frame) Confirm() ConfirmFrame {
-	return ConfirmFrame{Next: f.numbers[1], Subscribers: f.numbers[2], Offset: f.numbers[3]}
+	return ConfirmFrame{End: f.numbers[0], Next: f.numbers[1], Subscribers: f.numbers[2], Offset: f.numbers[3], StoredMicros: f.numbers[4]}
 }
 
 // RefusalFrame refuses a batch and all that follow it. It is the last frame of its connection.

@@ -10,6 +10,7 @@ import (
 // number of the Exchange's messages, matching or not, that the subscriber has passed after that frame.
 const (
 	Messages Kind = 'M'
+	Stored   Kind = 'Z' // in place of Messages, from a durable Exchange to a subscriber of level 2 or more
 	Mark     Kind = 'O' // without an offset, also the heartbeat to workers and callers
 	Fence    Kind = 'F'
 	History  Kind = 'H'
@@ -39,6 +40,29 @@ func (f Frame) Messages() MessagesFrame {
 		Offset: f.numbers[3], Publisher: uint64(f.numbers[0]), First: f.numbers[1], SentMicros: f.numbers[4],
 		Batch: message.Batch{Bytes: f.Body, Count: f.numbers[2]},
 	}
+}
+
+// WithTime returns the same messages as a [StoredFrame]. A time of 0 is unknown.
+func (m MessagesFrame) WithTime(storedMicros int64) StoredFrame {
+	return StoredFrame{Offset: m.Offset, SentMicros: m.SentMicros, StoredMicros: storedMicros, Batch: m.Batch}
+}
+
+// StoredFrame carries messages of a durable Exchange, which have consecutive offsets up to Offset.
+type StoredFrame struct {
+	Offset int64
+	// SentMicros and StoredMicros are the Unix times at which their batch was published and stored.
+	SentMicros, StoredMicros int64
+	Batch                    message.Batch
+}
+
+// Frame encodes s.
+func (s StoredFrame) Frame() Frame {
+	return Frame{Kind: Stored, numbers: numbers{1: s.StoredMicros, 2: s.Batch.Count, 3: s.Offset, 4: s.SentMicros}, Body: s.Batch.Bytes}
+}
+
+// Stored decodes a frame of the kind [Stored].
+func (f Frame) Stored() StoredFrame {
+	return StoredFrame{Offset: f.numbers[3], SentMicros: f.numbers[4], StoredMicros: f.numbers[1], Batch: message.Batch{Bytes: f.Body, Count: f.numbers[2]}}
 }
 
 // MarkFrame moves the subscriber past messages that it does not get.

@@ -101,13 +101,16 @@ func (f Frame) Job() (JobFrame, error) {
 }
 
 // ServedFrame ends the answer to a take, or to an [Action], for which it counts the jobs concerned.
-type ServedFrame struct{ Jobs int64 }
+// For [PurgeMessages], it counts the stored messages in Jobs, and the delayed ones in Delayed.
+type ServedFrame struct{ Jobs, Delayed int64 }
 
 // Frame encodes s.
-func (s ServedFrame) Frame() Frame { return Frame{Kind: Served, numbers: numbers{2: s.Jobs}} }
+func (s ServedFrame) Frame() Frame {
+	return Frame{Kind: Served, numbers: numbers{1: s.Delayed, 2: s.Jobs}}
+}
 
 // Served decodes a frame of the kind [Served].
-func (f Frame) Served() ServedFrame { return ServedFrame{Jobs: f.numbers[2]} }
+func (f Frame) Served() ServedFrame { return ServedFrame{Delayed: f.numbers[1], Jobs: f.numbers[2]} }
 
 // RecordedFrame tells a worker which of its answers a change of leader can no longer lose. It keeps the
 // others, and sends them again first on its next connection. The leader sends this frame with its next
@@ -200,6 +203,11 @@ const (
 	PurgeChosen  Action = "purge-chosen"
 	PurgeWaiting Action = "purge-waiting" // all jobs that are neither dead nor in flight
 	Rewind       Action = "rewind"        // to the start that the Hello gives, as for a subscriber
+
+	// PurgeMessages is for no group. It deletes the messages before the start that the Hello gives. If that
+	// is now, it deletes the delayed ones too.
+	PurgeMessages Action = "purge-messages"
+	PreviewPurge  Action = "preview-purge" // only counts
 )
 
 // SharedValues are a queue's values. Of two sets, the one with the higher revision holds.

@@ -1,0 +1,81 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/message"
+)
+
+// The limits of a message's headers and of its delay. MaxHeaderBytes counts the names and the values.
+const (
+	MaxHeaders     = message.MaxHeaders
+	MaxHeaderBytes = message.MaxHeaderBytes
+	MaxDelay       = message.MaxDelay
+)
+
+// Headers are a message's named values. A name is an HTTP token, and is kept in lower case. A value is
+// UTF-8 without control characters.
+type Headers map[string]string
+
+// Check says why a publisher would refuse h, or returns nil.
+func (h Headers) Check() error {
+	_, err := message.AppendHeaders(nil, h)
+	return err
+}
+
+// Outgoing is a message to publish, with all that it may have. Delay, At and TTL need a durable queue.
+type Outgoing struct {
+	Key, Payload []byte
+	Headers      Headers
+	// Delay or At keeps the message from all readers until it is due. It is confirmed once it is stored, and
+	// gets its offset when it is due. Delay counts from when it is stored, and At goes by the broker's clock.
+	Delay time.Duration
+	At    time.Time
+	// TTL counts from when the message is due. After that, subscribers and groups skip it.
+	TTL time.Duration
+}
+
+// attributes checks and encodes m's attributes. It puts the headers into scratch, if they fit.
+func (m *Outgoing) attributes(scratch []byte) (a message.Attributes, err error) {
+	a.TTL, a.Delay = m.TTL, m.Delay
+	if !m.At.IsZero() {
+		if time.Until(m.At) > MaxDelay {
+			return a, fmt.Errorf("a message cannot be due at %s: the limit of a delay is a year (366 days)", m.At.Format(time.RFC3339))
+		}
+		a.AtMicros = max(m.At.Add(time.Microsecond-1).UnixMicro(), 1) // Rounding up keeps it from being early.
+	}
+	if err := a.CheckTimes(); err != nil {
+		return a, err
+	}
+	a.Headers, err = message.AppendHeaders(scratch, m.Headers)
+	return a, err
+}
+
+// encode returns m as the buffer takes it, or says why this queue cannot have it. It puts the attributes
+// into scratch, if they fit.
+func (p *Publisher) encode(ctx context.Context, m *Outgoing, id, scratch []byte) (newMessage, error) {
+	encoded := newMessage{key: m.Key, id: id, payload: m.Payload}
+	half := len(scratch) / 2
+	a, err := m.attributes(scratch[half:half])
+	if err != nil {
+		return encoded, err
+	}
+	encoded.block, encoded.delayed = a.AppendBlock(scratch[:0:half]), a.IsDelayed()
+	if (a.TTL != 0 || a.IsDelayed()) && p.tracker.kind != &durableQueue {
+		return encoded, queueError(p.config.Queue, fmt.Errorf("%w, and a delay or a TTL needs a durable queue: create it with --durable", ErrTransient))
+	}
+	if len(encoded.block) > 0 && !p.mayUseAttributes.Load() {
+		// The level may have risen since the Exchange's welcome. If not, the GCM names the hosts that hold it back.
+		if _, err := read[bsonproto.Reply](ctx, p.tracker.client, bsonproto.CmdCheckLevel); err != nil {
+			return encoded, fmt.Errorf("cannot publish headers, a delay or a TTL: %w", err)
+		}
+		p.mayUseAttributes.Store(true)
+	}
+	return encoded, nil
+}
+
+// scratchSize is room for the attributes of most messages, in both of their forms.
+const scratchSize = 512

@@ -1,0 +1,50 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/wire"
+)
+
+// PurgeResult counts the stored and the delayed messages that a purge has deleted.
+type PurgeResult struct {
+	Messages int64 `json:"messages"`
+	Delayed  int64 `json:"delayed"`
+}
+
+// PurgeQueue deletes the messages that a durable queue stored before a time. With the zero time it deletes
+// all, and the delayed ones too. The groups' waiting jobs among them go too, while running jobs finish and
+// dead ones stay. A subscriber that had not read them gets a [Gap].
+func (c *Client) PurgeQueue(ctx context.Context, queue string, before time.Time) (PurgeResult, error) {
+	return c.purge(ctx, queue, wire.PurgeMessages, before)
+}
+
+// PreviewPurge counts what [Client.PurgeQueue] would delete now, and changes nothing.
+func (c *Client) PreviewPurge(ctx context.Context, queue string, before time.Time) (PurgeResult, error) {
+	return c.purge(ctx, queue, wire.PreviewPurge, before)
+}
+
+func (c *Client) purge(ctx context.Context, queue string, action wire.Action, before time.Time) (result PurgeResult, err error) {
+	hello := wire.Hello{Action: action}
+	if !before.IsZero() {
+		hello.From, hello.Time = wire.FromTime, before.UnixMicro()
+	}
+	count := func(served wire.ServedFrame) {
+		result.Messages += served.Jobs
+		result.Delayed += served.Delayed
+	}
+	err = c.actOnQueue(ctx, queue, "", func(view queueView) (steps []actionStep, _ error) {
+		if view.queue.Storage == nil {
+			return nil, queueError(queue, fmt.Errorf("%w, and stores nothing to purge", ErrTransient))
+		}
+		for _, x := range view.queue.Exchanges {
+			steps = append(steps, actionStep{exchange: x, hello: hello})
+		}
+		_, err := read[bsonproto.Reply](ctx, c, bsonproto.CmdCheckLevel)
+		return steps, err
+	}, count)
+	return result, err
+}

@@ -1,0 +1,115 @@
+package message
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// MaxDelay bounds a message's delay. It is a year, also one that has a leap day.
+const MaxDelay = 366 * 24 * time.Hour
+
+// Attributes are the optional parts of a message. A message that has any begins with a block that holds
+// them, so its frames stay one run of bytes that a plain subscriber can be sent.
+type Attributes struct {
+	Headers Headers
+	// TTL is how long after its due time the message may be delivered, or 0 for ever.
+	TTL time.Duration
+	// Delay counts from when the message is stored, and AtMicros is a Unix time. At most one is set.
+	Delay    time.Duration
+	AtMicros int64
+}
+
+// A block is its marker, the size of the rest in two bytes, a byte with a bit for each number that is not
+// 0, those numbers in eight bytes each, and the headers. No ZMTP frame begins with the marker.
+const (
+	blockMarker     = 8
+	blockHeaderSize = 3
+)
+
+var errMalformedAttributes = errors.New("a message's attributes are malformed, or unknown to this version of RoQ")
+
+// IsDelayed reports whether the message must wait before anybody sees it.
+func (a *Attributes) IsDelayed() bool { return a.Delay != 0 || a.AtMicros != 0 }
+
+// HasExpired reports whether the TTL has passed, given the time since the message was due.
+func (a *Attributes) HasExpired(age time.Duration) bool { return a.TTL != 0 && age >= a.TTL }
+
+// CheckTimes says what is wrong with the TTL or the delay, or returns nil.
+func (a *Attributes) CheckTimes() error {
+	switch {
+	case a.TTL < 0 || a.Delay < 0:
+		return errors.New("a delay or a TTL cannot be negative")
+	case a.Delay > MaxDelay:
+		return fmt.Errorf("a delay of %.1f days is over the limit of a year (366 days)", a.Delay.Hours()/24)
+	case a.Delay != 0 && a.AtMicros != 0:
+		return errors.New("a message has either a delay or a time at which it is due, not both")
+	}
+	return nil
+}
+
+// AppendBlock appends the block that holds a, unless a is zero.
+func (a *Attributes) AppendBlock(dst []byte) []byte {
+	start := len(dst)
+	dst = append(dst, blockMarker, 0, 0, 0)
+	for bit, n := range [...]int64{int64(a.TTL), int64(a.Delay), a.AtMicros} {
+		if n != 0 {
+			dst[start+blockHeaderSize] |= 1 << bit
+			dst = binary.BigEndian.AppendUint64(dst, uint64(n))
+		}
+	}
+	dst = append(dst, a.Headers...)
+	size := len(dst) - start - blockHeaderSize
+	if size == 1 {
+		return dst[:start]
+	}
+	binary.BigEndian.PutUint16(dst[start+1:], uint16(size))
+	return dst
+}
+
+// BlockSize returns the size of the block of attributes at the start of b, or 0 if no whole one is there.
+// The message's frames follow it.
+func BlockSize(b []byte) int {
+	if len(b) < blockHeaderSize || b[0] != blockMarker {
+		return 0
+	}
+	if size := blockHeaderSize + int(binary.BigEndian.Uint16(b[1:])); size <= len(b) {
+		return size
+	}
+	return 0
+}
+
+// ParseBlock decodes a block of [BlockSize] bytes, which may be 0. It does not check the values.
+func ParseBlock(block []byte) (Attributes, error) {
+	if len(block) == 0 {
+		return Attributes{}, nil
+	}
+	var numbers [3]int64
+	if len(block) == blockHeaderSize || block[blockHeaderSize]>>len(numbers) != 0 {
+		return Attributes{}, errMalformedAttributes
+	}
+	bits, rest := block[blockHeaderSize], block[blockHeaderSize+1:]
+	for bit := range numbers {
+		if bits&(1<<bit) == 0 {
+			continue
+		}
+		if len(rest) < 8 {
+			return Attributes{}, errMalformedAttributes
+		}
+		numbers[bit], rest = int64(binary.BigEndian.Uint64(rest)), rest[8:]
+	}
+	return Attributes{Headers: Headers(rest[:len(rest):len(rest)]), TTL: time.Duration(numbers[0]), Delay: time.Duration(numbers[1]), AtMicros: numbers[2]}, nil
+}
+
+// CheckBlock is [ParseBlock] for a block from a publisher, whose values it also checks.
+func CheckBlock(block []byte) (Attributes, error) {
+	a, err := ParseBlock(block)
+	if err != nil {
+		return a, err
+	}
+	if err := a.CheckTimes(); err != nil {
+		return a, err
+	}
+	return a, a.Headers.check()
+}
