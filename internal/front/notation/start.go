@@ -19,10 +19,8 @@ func ParseStart(text string, now time.Time) (_ client.Start, instant time.Time, 
 	case "start":
 		return client.FromStart, instant, nil
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateTime, "2006-01-02 15:04", time.DateOnly} {
-		if t, err := time.ParseInLocation(layout, text, now.Location()); err == nil {
-			return client.FromTime(t), t, nil
-		}
+	if t, err := ParseTime(text, now.Location()); err == nil {
+		return client.FromTime(t), t, nil
 	}
 	ago, err := units.ParseDuration(strings.TrimSuffix(text, " ago"))
 	if errors.Is(err, units.ErrMonths) {
@@ -32,4 +30,29 @@ func ParseStart(text string, now time.Time) (_ client.Start, instant time.Time, 
 		return nil, instant, fmt.Errorf("%.100q: give start, now, a time such as 2026-03-01T12:00:00Z, a date, or how long ago, such as 90m", text)
 	}
 	return client.FromTime(now.Add(-ago)), now.Add(-ago), nil
+}
+
+var timeLayouts = []string{
+	time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly,
+}
+
+// ParseTime reads a date, or a date and a time with a T or a space between them. It is in zone unless it
+// gives its own.
+func ParseTime(text string, zone *time.Location) (time.Time, error) {
+	text = strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
+	for _, layout := range timeLayouts {
+		if t, err := time.ParseInLocation(layout, text, zone); err == nil {
+			return t, nil
+		}
+	}
+	return time.Time{}, errors.New("want a time such as 2026-03-01T12:00:00Z, 2026-03-01 12:00 or 2026-03-01")
+}
+
+// ParseTTL reads a duration, and refuses 0, which could mean "at once" as well as "never".
+func ParseTTL(text string) (time.Duration, error) {
+	ttl, err := units.ParseDuration(text)
+	if err == nil && ttl == 0 {
+		return 0, errors.New("want a duration above 0: for a message that does not expire, give no TTL")
+	}
+	return ttl, err
 }
