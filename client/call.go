@@ -15,15 +15,17 @@ import (
 // Errors of a call whose job has not run, and will not.
 var (
 	// ErrNoWorker means that a transient queue has no worker for a call's job, or that the call's key
-	// starts with none of the prefixes of its group, or of any group.
+	// matches no prefix or pattern of its group, or of any group.
 	ErrNoWorker = errors.New("no worker takes the job")
 	// ErrSeveralGroups means that a call names no group, and that more than one matches its key.
 	ErrSeveralGroups = errors.New("several groups match the key, so the call must name one")
 )
 
-// CallConfig says where a call goes. Group is needed only if several groups match the key.
+// CallConfig describes a call. Group is needed only if several groups match the key.
 type CallConfig struct {
 	Queue, Group string
+	// Headers go with the job, and follow it into its stored result and its dead letter.
+	Headers Headers
 	// OnSent, if set, is called once key and payload are copied, so that their memory may be used again.
 	OnSent func()
 }
@@ -62,7 +64,7 @@ func (c *Client) CallWith(ctx context.Context, config CallConfig, key, payload [
 	}
 	call.id.Number = k.register(call.outcome)
 	defer k.unregister(call.id.Number)
-	receipt, err := k.publisher.publishAs(ctx, call.id.AppendID(nil), Outgoing{Key: key, Payload: payload})
+	receipt, err := k.publisher.publishAs(ctx, call.id.AppendID(nil), Outgoing{Key: key, Payload: payload, Headers: config.Headers})
 	if err != nil {
 		return nil, queueError(config.Queue, notSent(err))
 	}
@@ -121,24 +123,21 @@ func (c *call) prepare(ctx context.Context, key []byte) error {
 // chooseGroup sets the call's group. The Monitor's notice of a change may still be on its way, so it asks
 // the GCM before it finds none.
 func (c *call) chooseGroup(ctx context.Context, key []byte, hostLevel int) (err error) {
-	c.group, err = groupOfCall(c.caller.groups(), c.config.Group, key, hostLevel)
+	k := c.caller
+	c.group, err = k.filter.groupOfCall(k.groups(), c.config.Group, key, hostLevel)
 	if c.group.Name == "" {
-		c.caller.lookUp(ctx)
-		c.group, err = groupOfCall(c.caller.groups(), c.config.Group, key, hostLevel)
+		k.lookUp(ctx)
+		c.group, err = k.filter.groupOfCall(k.groups(), c.config.Group, key, hostLevel)
 	}
 	return err
 }
 
 // groupOfCall returns the group that a call is for, which is zero if there are no groups and it names none.
-func groupOfCall(groups []Group, name string, key []byte, hostLevel int) (Group, error) {
-	var matching []string
+func (f *groupFilter) groupOfCall(groups []Group, name string, key []byte, hostLevel int) (Group, error) {
+	matching := f.matching(groups, key)
 	var chosen Group
 	for _, g := range groups {
-		matches := len(g.Prefixes) == 0 || slices.ContainsFunc(g.Prefixes, func(p string) bool { return bytes.HasPrefix(key, []byte(p)) })
-		if matches {
-			matching = append(matching, g.Name)
-		}
-		if g.Name == name || name == "" && matches {
+		if g.Name == name || name == "" && slices.Contains(matching, g.Name) {
 			chosen = g
 		}
 	}
@@ -146,9 +145,9 @@ func groupOfCall(groups []Group, name string, key []byte, hostLevel int) (Group,
 	case name != "" && chosen.Name == "":
 		return Group{}, fmt.Errorf("group %q: %w", name, ErrNoGroup)
 	case name != "" && !slices.Contains(matching, name):
-		return Group{}, fmt.Errorf("%w: the key starts with none of the prefixes of group %q", ErrNoWorker, name)
+		return Group{}, fmt.Errorf("%w: the key matches none of the prefixes of group %q, and none of its patterns", ErrNoWorker, name)
 	case len(groups) > 0 && len(matching) == 0:
-		return Group{}, fmt.Errorf("%w: the key starts with no group's prefix", ErrNoWorker)
+		return Group{}, fmt.Errorf("%w: the key matches no group's prefix or pattern", ErrNoWorker)
 	case len(matching) > 1 && name == "":
 		return Group{}, fmt.Errorf("%w: %q", ErrSeveralGroups, matching)
 	case len(matching) > 1 && hostLevel == level.First:

@@ -26,6 +26,7 @@ type caller struct {
 	// lookingUp is a lock that is held during a lookup, and lookups counts those that have begun.
 	lookingUp chan struct{}
 	lookups   atomic.Int64
+	filter    groupFilter
 
 	mu         sync.Mutex
 	lastNumber int64

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client/internal/gcmconn"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -56,7 +58,13 @@ func (c *Client) dial(ctx context.Context, host string, timeout time.Duration, h
 	}
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	return wire.Greet(ctx, conn, hello)
+	conn, welcome, err := wire.Greet(ctx, conn, hello)
+	if err == nil && len(hello.Patterns) > 0 && level.Of(welcome.Level) == level.First { // That host has ignored them.
+		conn.Close()
+		return nil, welcome, bsonproto.Failf(ReasonInvalid,
+			"patterns need level 2, and this host runs an older roqd: upgrade the hosts that 'roqctl cluster status' names, or use prefixes")
+	}
+	return conn, welcome, err
 }
 
 // connect dials the Exchange or Monitor that target names, and reports the outcome to the program.

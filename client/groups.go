@@ -10,6 +10,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/message"
 )
 
 // GroupConfig describes a group, whose workers share a durable queue's messages as jobs. Only Queue
@@ -58,7 +59,7 @@ func millisOf(d time.Duration) int64 {
 // group returns the settings that g gives.
 func (g GroupConfig) group() Group {
 	group := Group{
-		Name: g.Name, Prefixes: g.Prefixes, MaxAttempts: g.MaxAttempts, AckTimeoutMillis: millisOf(g.AckTimeout),
+		Name: g.Name, Prefixes: g.Prefixes, Patterns: g.Patterns, MaxAttempts: g.MaxAttempts, AckTimeoutMillis: millisOf(g.AckTimeout),
 		MinBackoffMillis: millisOf(g.MinBackoff), MaxBackoffMillis: millisOf(g.MaxBackoff),
 		Results: g.Results, AllResults: g.AllResults, DeadTo: g.DeadTo,
 	}
@@ -69,17 +70,15 @@ func (g GroupConfig) group() Group {
 }
 
 // checkMatches fails if a setting that g gives differs from that of the existing group. It does not compare
-// times to start from, since a worker may compute its own anew at each start.
+// times to start from, since a worker may compute its own anew at each start. Prefixes and patterns are
+// one setting, since a worker that gave only one of them would get jobs that it does not expect.
 func (g GroupConfig) checkMatches(has Group) error {
 	const set, rewind, remove = "change it with 'roqctl group set'", "use 'roqctl group rewind'", "remove the group first"
-	prefixSet := func(prefixes []string) string {
-		return fmt.Sprintf("%q", slices.Compact(slices.Sorted(slices.Values(prefixes))))
-	}
 	want := g.group()
 	first, longest := has.Backoff()
 	switch {
-	case len(g.Prefixes) > 0 && prefixSet(g.Prefixes) != prefixSet(has.Prefixes):
-		return g.differs("the prefixes", prefixSet(has.Prefixes), prefixSet(g.Prefixes), remove)
+	case len(g.Prefixes)+len(g.Patterns) > 0 && !keysOf(want).Equal(keysOf(has)):
+		return g.differs("jobs for", keysOf(has), keysOf(want), remove)
 	case g.MaxAttempts != 0 && g.MaxAttempts != has.MaxAttempts:
 		return g.differs("max attempts", has.MaxAttempts, g.MaxAttempts, set)
 	case g.MinBackoff != 0 && want.MinBackoffMillis != first.Milliseconds():
@@ -166,6 +165,9 @@ func (c *Client) requestGroup(ctx context.Context, config GroupConfig, explicit 
 		return queue, errors.New("a group's attempts, back-off and ack timeout cannot be negative")
 	case config.FromNow && !config.From.IsZero():
 		return queue, errors.New("a group starts either from now or from a time, not both")
+	}
+	if err := message.CheckPatterns(config.Patterns); err != nil {
+		return queue, groupError(config.Queue, config.Name, err)
 	}
 	err = c.changeQueue(ctx, config.Queue, bsonproto.GroupRequest{
 		Cmd: bsonproto.CmdCreateGroup, Queue: config.Queue, Group: config.group(), FromNow: config.FromNow, Explicit: explicit,

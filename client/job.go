@@ -6,7 +6,8 @@ import (
 	"time"
 )
 
-// Job is a message that one worker of a group has been given.
+// Job is a message that one worker of a group has been given. Its headers follow it into its stored
+// result and its dead letter.
 type Job struct {
 	Message
 	// Attempt counts from 1.

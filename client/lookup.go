@@ -97,6 +97,7 @@ func cloneQueue(queue Queue) Queue {
 	queue.Groups, queue.Ends = slices.Clone(queue.Groups), slices.Clone(queue.Ends)
 	for i, group := range queue.Groups {
 		queue.Groups[i].Prefixes = slices.Clone(group.Prefixes)
+		queue.Groups[i].Patterns = slices.Clone(group.Patterns)
 		queue.Groups[i].Starts = slices.Clone(group.Starts)
 	}
 	queue.Exchanges = slices.Clone(queue.Exchanges)

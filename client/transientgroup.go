@@ -30,8 +30,11 @@ func transientGroup(config WorkerConfig) (Group, wire.Hello, error) {
 				fmt.Errorf("%w, and %s needs a durable queue: leave that setting out, or create the queue with --durable", ErrTransient, setting.name))
 		}
 	}
-	group := Group{Name: config.Name, Prefixes: config.Prefixes, MaxAttempts: 1, AckTimeoutMillis: millisOf(cmp.Or(config.AckTimeout, transientAckTimeout))}
-	hello := wire.Hello{Service: wire.Work, Group: group.Name, AckTimeout: ackTimeoutOf(group)}
+	group := Group{
+		Name: config.Name, Prefixes: config.Prefixes, Patterns: config.Patterns,
+		MaxAttempts: 1, AckTimeoutMillis: millisOf(cmp.Or(config.AckTimeout, transientAckTimeout)),
+	}
+	hello := wire.Hello{Service: wire.Work, Group: group.Name, Patterns: group.Patterns, AckTimeout: ackTimeoutOf(group)}
 	for _, prefix := range group.Prefixes {
 		hello.Prefixes = append(hello.Prefixes, []byte(prefix))
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
@@ -17,6 +18,9 @@ const newOutputsWait = 2 * time.Second
 
 // joinGroup returns the worker's group, which it creates if need be, and the hello for its Exchanges.
 func joinGroup(ctx context.Context, t *tracker, config WorkerConfig) (Group, wire.Hello, error) {
+	if err := message.CheckPatterns(config.Patterns); err != nil {
+		return Group{}, wire.Hello{}, groupError(config.Queue, config.Name, err)
+	}
 	queue := t.view().queue
 	if queue.Storage == nil {
 		return transientGroup(config)
@@ -35,7 +39,7 @@ func joinGroup(ctx context.Context, t *tracker, config WorkerConfig) (Group, wir
 	err = config.checkMatches(group)
 	if err != nil && group.Edited { // Otherwise each worker that restarts after an operator's change would fail.
 		t.client.log.Warn("an operator has changed the group, so the worker goes by that", "cause", err)
-		err = GroupConfig{Queue: config.Queue, Name: config.Name, Prefixes: config.Prefixes}.checkMatches(group)
+		err = GroupConfig{Queue: config.Queue, Name: config.Name, Prefixes: config.Prefixes, Patterns: config.Patterns}.checkMatches(group)
 	}
 	return group, wire.Hello{Service: wire.Work, Group: group.Name}, err
 }

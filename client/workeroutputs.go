@@ -50,16 +50,16 @@ func sameOutputs(a, b Group) bool {
 }
 
 // storeResult publishes a job's result, if the group keeps it.
-func (o *outputs) storeResult(ctx context.Context, key, result []byte) error {
-	if len(result) == 0 && !o.allResults {
+func (o *outputs) storeResult(ctx context.Context, result Outgoing) error {
+	if len(result.Payload) == 0 && !o.allResults {
 		return nil
 	}
-	return o.results.publish(ctx, key, nil, result)
+	return o.results.publish(ctx, nil, result)
 }
 
 // storeDead publishes a dead job and its last error, where the group wants them. After a failure both are
 // published again, so the job comes last: a second copy of it might be run twice.
-func (o *outputs) storeDead(ctx context.Context, job Message, lastError string) error {
+func (o *outputs) storeDead(ctx context.Context, job Outgoing, lastError string) error {
 	if last := o.deadTimedOut.Load(); last != nil && time.Since(*last) < deadJobPause {
 		return errors.New("the queue for dead jobs does not answer")
 	}
@@ -71,11 +71,11 @@ func (o *outputs) storeDead(ctx context.Context, job Message, lastError string) 
 		}
 	}()
 	if o.allResults {
-		if err := o.results.publish(ctx, job.Key, []byte(DeadJobPublisher), []byte(lastError)); err != nil {
+		if err := o.results.publish(ctx, []byte(DeadJobPublisher), Outgoing{Key: job.Key, Payload: []byte(lastError), Headers: job.Headers}); err != nil {
 			return err
 		}
 	}
-	return o.deadTo.publish(ctx, job.Key, nil, job.Payload)
+	return o.deadTo.publish(ctx, nil, job)
 }
 
 func (o *outputs) close() {
@@ -112,7 +112,7 @@ func (o *output) open(ctx context.Context) (*Publisher, error) {
 }
 
 // publish returns nil once the message is confirmed. A nil id stands for the publisher's own.
-func (o *output) publish(ctx context.Context, key, id, payload []byte) error {
+func (o *output) publish(ctx context.Context, id []byte, m Outgoing) error {
 	p, err := o.open(ctx)
 	if p == nil {
 		return err
@@ -120,7 +120,7 @@ func (o *output) publish(ctx context.Context, key, id, payload []byte) error {
 	if id == nil {
 		id = p.id
 	}
-	_, err = p.publishAndWait(ctx, id, Outgoing{Key: key, Payload: payload})
+	_, err = p.publishAndWait(ctx, id, m)
 	return o.explain(queueError(o.queue, err))
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"sync/atomic"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/message"
@@ -143,6 +144,9 @@ func (r *jobReceiver) add(frame wire.Frame) error {
 		return err
 	}
 	m.Exchange = r.exchange.ID
+	if r.worker.transient {
+		m.Offset, m.Time = 0, time.Time{}
+	}
 	if len(r.taskSlab) == 0 {
 		r.taskSlab = make([]task, tasksPerSlab)
 	}

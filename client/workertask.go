@@ -41,9 +41,10 @@ func (w *worker) runHandler(t *task, outputs *outputs) (result []byte, err error
 			err = fmt.Errorf("the handler panicked: %v", cause)
 		}
 	}()
-	var key []byte
+	var stored Outgoing
 	if outputs.results != nil {
-		key = bytes.Clone(t.job.Key) // The key itself would keep the whole job in memory.
+		// These are copies, since the handler may change the job, or let go of its memory.
+		stored.Key, stored.Headers = bytes.Clone(t.job.Key), t.job.Headers()
 	}
 	result, err = w.handler(w.ctx, &t.job)
 	switch {
@@ -52,7 +53,8 @@ func (w *worker) runHandler(t *task, outputs *outputs) (result []byte, err error
 	case t.maxResult > 0 && len(result) > t.maxResult:
 		return nil, fmt.Errorf("a result may have %d bytes, and this has %d: see --max-message", t.maxResult, len(result))
 	case outputs.results != nil && !t.isAnswered():
-		err = outputs.storeResult(w.ctx, key, result)
+		stored.Payload = result
+		err = outputs.storeResult(w.ctx, stored)
 		if errors.Is(err, ErrRefused) { // Any other error is seen as that of the job.
 			w.stopWith(err)
 		}
@@ -67,7 +69,7 @@ func (w *worker) reportDead(t *task, outputs *outputs) answer {
 	if outputs.deadTo == nil && !outputs.allResults {
 		return answer{frame: t.nack(wire.Failed, "the worker has not seen the group's settings yet", 0)}
 	}
-	if err := outputs.storeDead(w.ctx, t.job.Message, *t.lastError); err != nil {
+	if err := outputs.storeDead(w.ctx, deadLetter(w.config.GroupConfig, &t.job, *t.lastError), *t.lastError); err != nil {
 		w.checkOutput(err)
 		return answer{frame: t.nack(wire.Failed, err.Error(), 0)}
 	}

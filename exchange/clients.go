@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -138,6 +139,8 @@ type subscriber struct {
 	// and no History or Stored frame.
 	isCurrent bool
 	prefixes  zmtp.Subscriptions
+	// patterns has no repeats. Only a Go subscriber has any.
+	patterns []string
 	// sample, if above 1, asks for one matching message in so many. sampled counts toward the next.
 	sample, sampled int
 	// spans are its messages in the chunk that was collected last.
@@ -153,7 +156,11 @@ func newPlainSubscriber(c *zmtp.Conn) *subscriber {
 }
 
 func newGoSubscriber(c *zmtp.Conn, hello wire.Hello) (*subscriber, error) {
+	if err := message.CheckPatterns(hello.Patterns); err != nil {
+		return nil, err
+	}
 	s := &subscriber{conn: c, id: fmt.Sprintf("%.16s", hello.Client), sample: hello.Sample, isCurrent: hello.Level > level.First}
+	s.patterns = slices.Compact(slices.Sorted(slices.Values(hello.Patterns)))
 	for _, prefix := range hello.Prefixes {
 		if _, err := s.prefixes.Add(string(prefix)); err != nil {
 			return nil, err

@@ -133,6 +133,26 @@ func (r span) checkIsAll(batch message.Batch) error {
 	return nil
 }
 
+// subscribe puts the prefixes and patterns of s into the filter.
+func (c *collector) subscribe(s *subscriber) {
+	for prefix := range s.prefixes.All {
+		c.filter.Add(prefix, s)
+	}
+	for _, pattern := range s.patterns {
+		c.filter.AddPattern(pattern, s)
+	}
+}
+
+// unsubscribe takes them out again.
+func (c *collector) unsubscribe(s *subscriber) {
+	for prefix := range s.prefixes.All {
+		c.filter.Remove(prefix, s)
+	}
+	for _, pattern := range s.patterns {
+		c.filter.RemovePattern(pattern, s)
+	}
+}
+
 // applySubscription makes the filter follow a change to the prefixes of s.
 func (c *collector) applySubscription(s *subscriber, prefix string, change zmtp.Change) {
 	switch change {
@@ -153,7 +173,7 @@ func (c *collector) addSpan(node *message.Node[*subscriber], r span) {
 		if len(s.spans) == 0 {
 			c.matched = append(c.matched, s)
 		} else if s.spans[len(s.spans)-1].end == r.end {
-			continue // It has this span already, by another of its prefixes.
+			continue // It has this span already, by another of its prefixes or patterns.
 		}
 		s.spans = appendSpan(s.spans, 0, r)
 	}

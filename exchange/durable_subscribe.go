@@ -37,9 +37,7 @@ type logReader struct {
 
 func (d *durable) newLogReader(s *subscriber) *logReader {
 	r := &logReader{subscriber: s, clients: d.clients, store: d.store, collector: collector{maxPayload: maxStoredPayload}}
-	for prefix := range s.prefixes.All {
-		r.collector.filter.Add(prefix, s)
-	}
+	r.collector.subscribe(s)
 	return r
 }
 

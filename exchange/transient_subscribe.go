@@ -104,9 +104,7 @@ func (r *router) attach(s *subscriber) error {
 		r.sendPositionIfRoom(s)
 	}
 	r.subscribers[s] = struct{}{}
-	for prefix := range s.prefixes.All {
-		r.filter.Add(prefix, s)
-	}
+	r.subscribe(s)
 	if r.ended {
 		s.sendEnd(r.offset())
 	}
@@ -117,9 +115,7 @@ func (r *router) attach(s *subscriber) error {
 func (r *router) detach(s *subscriber) {
 	r.change(func() {
 		r.reset()
-		for prefix := range s.prefixes.All {
-			r.filter.Remove(prefix, s)
-		}
+		r.unsubscribe(s)
 		delete(r.subscribers, s)
 	})
 }

@@ -44,7 +44,7 @@ func (t *transient) serveWork(c *zmtp.Conn, hello wire.Hello) (err error) {
 }
 
 func (t *transient) serveWorker(c *zmtp.Conn, hello wire.Hello) error {
-	config := bsonproto.Group{Name: hello.Group, AckTimeoutMillis: hello.AckTimeout.Milliseconds()}
+	config := bsonproto.Group{Name: hello.Group, Patterns: hello.Patterns, AckTimeoutMillis: hello.AckTimeout.Milliseconds()}
 	for _, prefix := range hello.Prefixes {
 		config.Prefixes = append(config.Prefixes, string(prefix))
 	}

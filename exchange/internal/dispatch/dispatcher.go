@@ -26,7 +26,7 @@ const (
 type Dispatcher struct {
 	all   *Dispatchers
 	group *msglog.Group
-	// filter holds the group's prefixes. A group without any gets all messages.
+	// filter holds the group's prefixes and patterns.
 	filter message.Filter[struct{}]
 	ready  chan struct{} // closed once there is a scheduler
 	// The scheduler's clock starts as the wall clock at began, and follows none of its steps.

@@ -16,6 +16,7 @@ import (
 	"github.com/roq-go/roq/exchange/internal/msglog"
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/notify"
 )
 
@@ -42,9 +43,7 @@ func (all *Dispatchers) Start(group *msglog.Group) {
 	group.OnHandover = d.handOver
 	pool := all.Memory.Pool(memory.Jobs)
 	d.ahead = readAhead{pool: pool, large: pool.Lease(), cancelRead: func() {}}
-	for _, prefix := range group.Config.Prefixes {
-		d.filter.Add(prefix, struct{}{})
-	}
+	d.filter.AddSelection(message.Select(group.Config.Prefixes, group.Config.Patterns), struct{}{})
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	all.started = append(all.started, d)
@@ -83,7 +82,7 @@ func (all *Dispatchers) Stats() (stats []bsonproto.GroupStats) {
 		d.inspect(func(s *jobs.Scheduler, _ int64) {
 			end, lastCall := all.Store.End()
 			group, oldest := s.Stats(end)
-			group.Estimated = s.Scanned < lastCall || s.Scanned < end && len(d.group.Config.Prefixes) > 0
+			group.Estimated = s.Scanned < lastCall || s.Scanned < end && d.isFiltered()
 			if oldest.Offset != 0 {
 				group.OldestMillis = all.Store.Age(oldest).Milliseconds()
 			}

@@ -116,9 +116,14 @@ func (d *Dispatcher) awaitDemand(cursor *msglog.Cursor) (context.Context, error)
 	return reading, nil
 }
 
+// isFiltered reports whether the group takes only some keys.
+func (d *Dispatcher) isFiltered() bool {
+	return len(d.group.Config.Prefixes)+len(d.group.Config.Patterns) > 0
+}
+
 // appendMatching appends those of an item's messages that are jobs for the group.
 func (d *Dispatcher) appendMatching(dst []jobs.Message, item msglog.Item) []jobs.Message {
-	frame, filtered := item.Messages(), len(d.group.Config.Prefixes) > 0
+	frame, filtered := item.Messages(), d.isFiltered()
 	var r message.Reader
 	r.Reset(frame.Batch)
 	for offset := frame.Offset - frame.Batch.Count + 1; r.Next(); offset++ {

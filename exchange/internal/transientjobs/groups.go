@@ -50,10 +50,10 @@ type Totals struct {
 }
 
 type group struct {
-	name     string
-	hash     uint64
-	prefixes []string // sorted
-	began    time.Time
+	name  string
+	hash  uint64
+	keys  message.Selection
+	began time.Time
 	// offers has the part of each of the workers that [jobs.MakeOffers] needs.
 	workers    []*Worker
 	offers     []*jobs.Worker
@@ -100,36 +100,28 @@ func (gs *Groups) groupFor(config bsonproto.Group) (*group, error) {
 	if err := config.CheckBasics(); err != nil {
 		return nil, err
 	}
-	prefixes := slices.Compact(slices.Sorted(slices.Values(config.Prefixes)))
-	if len(prefixes) == 0 {
-		prefixes = []string{""}
-	}
+	keys := message.Select(config.Prefixes, config.Patterns)
 	switch g := gs.byName[config.Name]; {
-	case g != nil && slices.Equal(g.prefixes, prefixes):
+	case g != nil && g.keys.Equal(keys):
 		return g, nil
 	case g != nil:
-		return nil, fmt.Errorf("the workers of group %q have the prefixes %q, not %q: give all the same, or stop the others first",
-			g.name, g.prefixes, prefixes)
+		return nil, fmt.Errorf("the workers of group %q have %v, not %v: give all the same, or stop the others first", g.name, g.keys, keys)
 	case len(gs.byName) >= bsonproto.MaxGroups:
 		return nil, fmt.Errorf("the queue has %d groups, the most that a queue may have", bsonproto.MaxGroups)
 	}
-	g := &group{name: config.Name, hash: wire.GroupHash(config.Name), prefixes: prefixes, began: time.Now()}
+	g := &group{name: config.Name, hash: wire.GroupHash(config.Name), keys: keys, began: time.Now()}
 	if gs.byName == nil {
 		gs.byName = map[string]*group{}
 	}
 	gs.byName[g.name] = g
-	for _, prefix := range prefixes {
-		gs.filter.Add(prefix, g)
-	}
+	gs.filter.AddSelection(keys, g)
 	return g, nil
 }
 
 // remove ends a group that has no worker left, and drops its jobs.
 func (gs *Groups) remove(g *group) {
 	delete(gs.byName, g.name)
-	for _, prefix := range g.prefixes {
-		gs.filter.Remove(prefix, g)
-	}
+	gs.filter.RemoveSelection(g.keys, g)
 	if g.offerAgain != nil {
 		g.offerAgain.Stop()
 	}

@@ -106,7 +106,7 @@ func (gs *Groups) matching(key []byte) []*group {
 	in := &gs.intake
 	in.ofKey = in.ofKey[:0]
 	for g := range gs.filter.Find(key).Node.Subscribers {
-		if !slices.Contains(in.ofKey, g) { // A group may match by several prefixes.
+		if !slices.Contains(in.ofKey, g) { // A group may match by several prefixes or patterns.
 			in.ofKey = append(in.ofKey, g)
 		}
 	}
@@ -124,7 +124,7 @@ func (gs *Groups) choose(matching []*group, call wire.Call) (*group, calls.Outco
 		}
 		for _, g := range gs.byName {
 			if g.hash == call.Group {
-				return reject(wire.NoWorker, "the key starts with none of the prefixes of group %q", g.name)
+				return reject(wire.NoWorker, "the key matches none of the prefixes of group %q, and none of its patterns", g.name)
 			}
 		}
 		return reject(wire.NoWorker, "no worker of the group is connected")
@@ -135,7 +135,7 @@ func (gs *Groups) choose(matching []*group, call wire.Call) (*group, calls.Outco
 	case len(gs.byName) == 0:
 		return reject(wire.NoWorker, "none is connected")
 	case len(matching) == 0:
-		return reject(wire.NoWorker, "the key starts with no group's prefix")
+		return reject(wire.NoWorker, "the key matches no group's prefix or pattern")
 	}
 	var names []string
 	for _, g := range matching {

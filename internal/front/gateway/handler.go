@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -90,9 +89,10 @@ func (w *worker) deliver(job *client.Job) (id string, _ *jobInFlight, _ error) {
 }
 
 // releasePayload frees a job's payload, which the gateway would otherwise hold for as long as the job runs.
+// The whole message goes, since its key and its headers share the payload's memory.
 func (w *worker) releasePayload(job *client.Job) {
 	w.readLimiter.Done(len(job.Payload))
-	job.Key, job.Publisher, job.Payload = bytes.Clone(job.Key), bytes.Clone(job.Publisher), nil
+	job.Message = client.Message{}
 }
 
 // awaitSocket keeps a slot taken until the socket reads again, so that the job which has just gone back
