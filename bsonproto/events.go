@@ -16,6 +16,9 @@ const (
 	EventHealth   EventKind = "health"   // a queue's health changed, or the GCM lost or regained its majority
 	EventHost     EventKind = "host"     // a host was lost, came back, or was drained, resumed or removed
 	EventGroup    EventKind = "group"    // a group was created, changed, paused, resumed or removed
+
+	EventScaleBlocked EventKind = "scale-blocked" // a queue's rules call for another Exchange, and it cannot have one
+	EventSubscriber   EventKind = "subscriber"    // a named subscriber was created or removed
 )
 
 // Event is something that the cluster did, with its reason.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/roq-go/roq/internal/message"
 )
 
 // The limits of a queue's shared values.
@@ -19,6 +21,7 @@ const (
 	// MaxDelayMillis bounds a group's ack timeout and back-off.
 	MaxDelayMillis = 7 * 24 * 3600 * 1000
 
+	maxPatterns                  = 64
 	minAckMillis                 = 100
 	maxPrefixes, maxPrefixLength = 64, 256
 )
@@ -67,17 +70,19 @@ func (g Group) Backoff() (first, longest time.Duration) {
 	return time.Duration(g.MinBackoffMillis) * time.Millisecond, time.Duration(g.MaxBackoffMillis) * time.Millisecond
 }
 
-// CheckBasics says what is wrong with g's name, prefixes or ack timeout, which a group on any queue has.
+// CheckBasics says what is wrong with g's name, prefixes, patterns or ack timeout, which a group on any queue has.
 func (g Group) CheckBasics() error {
-	switch {
-	case CheckQueueName(g.Name) != nil:
-		return fmt.Errorf("invalid group name %.140q: use 1 to 128 of A-Z a-z 0-9 . _ - and start with a letter or digit", g.Name)
+	switch err := checkName("group", g.Name); {
+	case err != nil:
+		return err
+	case len(g.Patterns) > maxPatterns:
+		return fmt.Errorf("a group has at most %d patterns", maxPatterns)
 	case len(g.Prefixes) > maxPrefixes || slices.ContainsFunc(g.Prefixes, func(p string) bool { return len(p) > maxPrefixLength }):
 		return fmt.Errorf("a group has at most %d prefixes, of at most %d bytes each", maxPrefixes, maxPrefixLength)
 	case g.AckTimeoutMillis < minAckMillis || g.AckTimeoutMillis > MaxDelayMillis:
 		return errors.New("the ack timeout goes from 100 ms to 7 days")
 	}
-	return nil
+	return message.CheckPatterns(g.Patterns)
 }
 
 // GroupRequest creates, removes, pauses or resumes a group.

@@ -1,5 +1,11 @@
 package bsonproto
 
+import (
+	"cmp"
+	"errors"
+	"fmt"
+)
+
 // Storage is how a durable queue keeps its messages. In a request, a zero field means the default,
 // or no change.
 type Storage struct {
@@ -78,4 +84,31 @@ type GCMsReply struct {
 type BackupReply struct {
 	Reply  `bson:",inline"`
 	Backup []byte `bson:"Backup"`
+}
+
+const (
+	maxReplicas         = 7
+	longestMaxAgeMillis = 100 * 365 * 24 * 3600 * 1000
+	smallestMaxBytes    = 64 << 10
+)
+
+// Check says what is wrong with those of the settings that are not zero, or returns nil.
+func (s Storage) Check() error {
+	s.Replicas, s.MaxBytes, s.WhenFull = cmp.Or(s.Replicas, 1), cmp.Or(s.MaxBytes, smallestMaxBytes), cmp.Or(s.WhenFull, DropOldest)
+	return s.CheckComplete()
+}
+
+// CheckComplete is [Storage.Check] for settings whose defaults have been filled in.
+func (s Storage) CheckComplete() error {
+	switch {
+	case s.Replicas < 1 || s.Replicas > maxReplicas:
+		return fmt.Errorf("a queue has 1 to %d replicas", maxReplicas)
+	case s.MaxAgeMillis < 0 || s.MaxAgeMillis > longestMaxAgeMillis:
+		return errors.New("the greatest age must be positive, and at most 100 years")
+	case s.MaxBytes < smallestMaxBytes:
+		return errors.New("the size limit must be at least 64 KiB")
+	case s.WhenFull != DropOldest && s.WhenFull != RefuseNew:
+		return fmt.Errorf("when full, a queue can %q or %q", DropOldest, RefuseNew)
+	}
+	return nil
 }

@@ -20,11 +20,15 @@ type SubscriberRequest struct {
 	Cmd        Command         `bson:"CMD"`
 	Queue      string          `bson:"QName"`
 	Subscriber NamedSubscriber `bson:"Subscriber"`
+	// QueueID, if it is given, makes a creation fail with [ReasonConflict] on another queue of the same name.
+	QueueID string `bson:"QueueID,omitempty"`
 }
 
 // NamedSubscriberStats is a named subscriber, at one Exchange or at all.
 type NamedSubscriberStats struct {
 	Name string `bson:"Name" json:"name"`
+	// Unknown says that an Exchange has not reported on the name, so that the figures lack its share.
+	Unknown bool `bson:"Unknown,omitempty" json:"unknown,omitempty"`
 	// Lag counts the stored messages after its position, whether or not they match its prefixes and patterns.
 	Lag int64 `bson:"Lag" json:"lag"`
 	// Attached says that a program reads under the name, and Standbys how many wait to take over.

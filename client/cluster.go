@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/security/auth"
@@ -91,14 +92,50 @@ type UserConfig struct {
 
 // AddUser adds a user to a secured cluster.
 func (c *Client) AddUser(ctx context.Context, config UserConfig) error {
-	request := bsonproto.AddUserRequest{Cmd: bsonproto.CmdAddUser, Name: config.Name, Rights: config.Rights, CurveKey: config.CurveKey}
-	if config.Secret != "" {
-		if len(config.Secret) < minSecret {
-			return fmt.Errorf("a secret needs at least %d random characters: make one with crypto/rand.Text", minSecret)
-		}
-		request.SecretHash = auth.HashSecret(config.Secret)
+	hash, err := hashSecret(config.Secret)
+	if err != nil {
+		return err
 	}
-	return c.change(ctx, request)
+	return c.change(ctx, bsonproto.AddUserRequest{
+		Cmd: bsonproto.CmdAddUser, Name: config.Name, Rights: config.Rights, SecretHash: hash, CurveKey: config.CurveKey,
+	})
+}
+
+// hashSecret returns what is sent of a secret, which is "" for none.
+func hashSecret(secret string) (string, error) {
+	switch {
+	case secret == "":
+		return "", nil
+	case len(secret) < minSecret:
+		return "", fmt.Errorf("a secret needs at least %d random characters: make one with crypto/rand.Text", minSecret)
+	}
+	return auth.HashSecret(secret), nil
+}
+
+// SetUser replaces all the rights of a user. What the user runs with a right that it loses ends, and the rest
+// goes on. A new right works at once, also for a client that is connected already.
+func (c *Client) SetUser(ctx context.Context, name string, rights Rights) error {
+	return c.change(ctx, bsonproto.SetUserRequest{Cmd: bsonproto.CmdSetUser, Name: name, Rights: rights})
+}
+
+// UserRotation gives a user a new secret, a new CURVE key or both. One that is empty stays as it is.
+type UserRotation struct {
+	// Secret and CurveKey are as in [UserConfig].
+	Secret, CurveKey string
+	// Grace is how long the replaced ones go on working, from 0 to [MaxGrace]. Then their connections end.
+	// The grace of an earlier rotation keeps its own end, unless this one ends sooner.
+	Grace time.Duration
+}
+
+// RotateUser replaces a user's secret or key. After [ErrOutcomeUnknown] it is safe to repeat the same rotation.
+func (c *Client) RotateUser(ctx context.Context, name string, rotation UserRotation) error {
+	hash, err := hashSecret(rotation.Secret)
+	if err != nil {
+		return err
+	}
+	return c.change(ctx, bsonproto.RotateUserRequest{
+		Cmd: bsonproto.CmdRotateUser, Name: name, SecretHash: hash, CurveKey: rotation.CurveKey, GraceMillis: rotation.Grace.Milliseconds(),
+	})
 }
 
 // Users describes all users, in the order of their names.

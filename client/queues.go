@@ -20,11 +20,33 @@ type QueueConfig struct {
 	NoPlainPorts bool
 	// Storage makes the queue durable. Its zero fields take their defaults, which [Client.Queue] shows.
 	Storage *Storage
+	// IfNotExists accepts a queue of this name that exists, if it is of the same kind, durable or transient.
+	// Its other settings are neither compared nor changed.
+	IfNotExists bool
 }
 
 // CreateQueue creates a queue with one Exchange, and returns when it is usable. It fails with
-// [ErrQueueExists] if the name is taken.
+// [ErrQueueExists] if the name is taken, but see [QueueConfig.IfNotExists].
 func (c *Client) CreateQueue(ctx context.Context, config QueueConfig) error {
+	err := c.createQueue(ctx, config)
+	if !config.IfNotExists || !errors.Is(err, ErrQueueExists) {
+		return err
+	}
+	existing, err := c.Queue(ctx, config.Name)
+	switch {
+	case errors.Is(err, ErrNoQueue): // It has just been removed.
+		return c.createQueue(ctx, config)
+	case err != nil:
+		return err
+	case existing.Storage == nil && config.Storage != nil:
+		return queueError(config.Name, fmt.Errorf("%w, and is transient, not durable", ErrQueueExists))
+	case existing.Storage != nil && config.Storage == nil:
+		return queueError(config.Name, fmt.Errorf("%w, and is durable, not transient", ErrQueueExists))
+	}
+	return nil
+}
+
+func (c *Client) createQueue(ctx context.Context, config QueueConfig) error {
 	err := c.changeQueue(ctx, config.Name, bsonproto.CreateQueueRequest{
 		Cmd: bsonproto.CmdCreateQueue, Queue: config.Name, Host: config.Host, NoPlainPorts: config.NoPlainPorts,
 		Storage: config.Storage,
@@ -49,7 +71,17 @@ func (c *Client) PreviewStorage(ctx context.Context, queue string, storage Stora
 
 // RemoveQueue removes a queue, running or stopped, and deletes what it stores.
 func (c *Client) RemoveQueue(ctx context.Context, name string) error {
-	err := c.changeQueue(ctx, name, bsonproto.QueueRequest{Cmd: bsonproto.CmdRemoveQueue, Queue: name})
+	return c.removeQueue(ctx, name, bsonproto.QueueRequest{Cmd: bsonproto.CmdRemoveQueue, Queue: name})
+}
+
+// RemoveQueueIf is [Client.RemoveQueue] for the queue with this [Queue.ID]. It fails with [ReasonConflict]
+// if the name now belongs to another.
+func (c *Client) RemoveQueueIf(ctx context.Context, name, id string) error {
+	return c.removeQueue(ctx, name, bsonproto.RemoveQueueIfRequest{Cmd: bsonproto.CmdRemoveQueueIf, Queue: name, QueueID: id})
+}
+
+func (c *Client) removeQueue(ctx context.Context, name string, request any) error {
+	err := c.changeQueue(ctx, name, request)
 	if err == nil {
 		c.queues.remove(name)
 	}
@@ -90,8 +122,22 @@ func (c *Client) DiscardExchange(ctx context.Context, queue string, id int) erro
 
 // SetRules replaces a queue's scaling rules. Rules without a name are called "default".
 func (c *Client) SetRules(ctx context.Context, queue string, rules Rules) error {
+	return c.changeQueue(ctx, queue, bsonproto.SetRulesRequest{Cmd: bsonproto.CmdReplaceRules, Queue: queue, Rules: withDefaultName(rules)})
+}
+
+// ReplaceRulesIf replaces the rules of the queue with this [Queue.ID], if they are still was, as [Client.Queue]
+// gave them. Otherwise it fails with [ReasonConflict]. Nil stands for no rules.
+func (c *Client) ReplaceRulesIf(ctx context.Context, queue, id string, was, rules *Rules) error {
+	request := bsonproto.ReplaceRulesIfRequest{Cmd: bsonproto.CmdReplaceRulesIf, Queue: queue, QueueID: id, Was: was}
+	if rules != nil {
+		request.Rules = new(withDefaultName(*rules))
+	}
+	return c.changeQueue(ctx, queue, request)
+}
+
+func withDefaultName(rules Rules) Rules {
 	rules.Name = cmp.Or(rules.Name, "default")
-	return c.changeQueue(ctx, queue, bsonproto.SetRulesRequest{Cmd: bsonproto.CmdReplaceRules, Queue: queue, Rules: rules})
+	return rules
 }
 
 // ClearRules stops a queue's scaling. It keeps the Exchanges that it has.

@@ -99,15 +99,17 @@ const (
 	HostStopped     = bsonproto.HostStopped
 
 	// The values of [EventKind].
-	EventScaleOut = bsonproto.EventScaleOut
-	EventScaleIn  = bsonproto.EventScaleIn
-	EventMove     = bsonproto.EventMove
-	EventFailover = bsonproto.EventFailover
-	EventDrain    = bsonproto.EventDrain
-	EventReplica  = bsonproto.EventReplica
-	EventHealth   = bsonproto.EventHealth
-	EventHost     = bsonproto.EventHost
-	EventGroup    = bsonproto.EventGroup
+	EventScaleOut     = bsonproto.EventScaleOut
+	EventScaleIn      = bsonproto.EventScaleIn
+	EventMove         = bsonproto.EventMove
+	EventFailover     = bsonproto.EventFailover
+	EventDrain        = bsonproto.EventDrain
+	EventReplica      = bsonproto.EventReplica
+	EventHealth       = bsonproto.EventHealth
+	EventHost         = bsonproto.EventHost
+	EventGroup        = bsonproto.EventGroup
+	EventScaleBlocked = bsonproto.EventScaleBlocked
+	EventSubscriber   = bsonproto.EventSubscriber
 
 	// The values of [Verdict].
 	VerdictIntact      = bsonproto.VerdictIntact
@@ -131,6 +133,14 @@ const (
 	CodeQueueStopped = bsonproto.CodeQueueStopped
 	CodeTransient    = bsonproto.CodeTransient
 	CodeNoGroup      = bsonproto.CodeNoGroup
+	CodeNoSubscriber = bsonproto.CodeNoSubscriber
+
+	// The cooldowns of [Rules] that give none.
+	DefaultScaleOutCooldown = bsonproto.DefaultScaleOutCooldown
+	DefaultScaleInCooldown  = bsonproto.DefaultScaleInCooldown
+
+	// The limit of [UserRotation.Grace].
+	MaxGrace = bsonproto.MaxGrace
 
 	// The limits of a queue's shared values.
 	MaxValues    = bsonproto.MaxValues

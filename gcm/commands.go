@@ -59,6 +59,7 @@ func (g *GCM) commandTable() map[bsonproto.Command]command {
 		bsonproto.CmdLookup:     {"look up", lookupPort, auth.AnyRight, onQueue, quiet, reading, g.lookUp},
 		bsonproto.CmdLookupText: {"look up", lookupPort, auth.AnyRight, onQueue, quiet, reading, g.lookUpText},
 		bsonproto.CmdQueue:      {"show queue", lookupPort | adminPort, auth.AnyRight, onQueue, quiet, reading, decoded(g.describeQueue)},
+		bsonproto.CmdCheckLevel: {"check level", lookupPort | adminPort, auth.Login, onCluster, quiet, reading, decoded(g.checkLevel)},
 
 		cluster.CmdRegister: {"register host", lookupPort, auth.Host, onCluster, quiet, stateless, refuseRegister},
 		cmdProbe:            {"probe GCM", lookupPort, auth.Host, onCluster, quiet, stateless, decoded(g.answerProbe)},
@@ -66,6 +67,7 @@ func (g *GCM) commandTable() map[bsonproto.Command]command {
 
 		bsonproto.CmdCreateQueue:    {"create queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.createQueue)},
 		bsonproto.CmdRemoveQueue:    {"remove queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.removeQueue)},
+		bsonproto.CmdRemoveQueueIf:  {"remove queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.removeQueueIf)},
 		bsonproto.CmdStopQueue:      {"stop queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.stopQueue)},
 		bsonproto.CmdStartQueue:     {"start queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.startQueue)},
 		bsonproto.CmdSetStorage:     {"set storage", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.setStorage)},
@@ -74,6 +76,7 @@ func (g *GCM) commandTable() map[bsonproto.Command]command {
 		bsonproto.CmdRemoveExchange: {"remove exchange", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.removeExchange)},
 		bsonproto.CmdSetRules:       {"set rules", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.setRules)},
 		bsonproto.CmdReplaceRules:   {"replace rules", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.setRules)},
+		bsonproto.CmdReplaceRulesIf: {"replace rules", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.replaceRulesIf)},
 		bsonproto.CmdClearRules:     {"clear rules", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.clearRules)},
 		bsonproto.CmdGetRules:       {"show rules", adminPort, auth.Observe, onQueue, quiet, reading, decoded(g.getRules)},
 		bsonproto.CmdListQueues:     {"list queues", adminPort, auth.Login, onCluster, quiet, reading, decodedWithCaller(g.listQueues)},
@@ -92,6 +95,9 @@ func (g *GCM) commandTable() map[bsonproto.Command]command {
 		bsonproto.CmdRemoveValue: {"remove value", adminPort, auth.Publish, onQueue, logged, changing, decoded(g.editValue)},
 		bsonproto.CmdListValues:  {"list values", adminPort, auth.Publish | auth.Subscribe, onQueue, quiet, reading, decoded(g.listValues)},
 
+		bsonproto.CmdCreateSubscriber: {"create subscriber", adminPort, auth.Subscribe, onQueue, logged, changing, decoded(g.createSubscriber)},
+		bsonproto.CmdRemoveSubscriber: {"remove subscriber", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.removeSubscriber)},
+
 		bsonproto.CmdClusterStatus: {"show status", adminPort, auth.Observe, onCluster, quiet, reading, decoded(g.clusterStatus)},
 		bsonproto.CmdListHosts:     {"list hosts", adminPort, auth.Observe, onCluster, quiet, reading, decoded(g.listHosts)},
 		bsonproto.CmdListGCMs:      {"list GCMs", adminPort, auth.Observe, onCluster, quiet, reading, decoded(g.listGCMs)},
@@ -104,6 +110,8 @@ func (g *GCM) commandTable() map[bsonproto.Command]command {
 		bsonproto.CmdBackup:        {"back up", adminPort, auth.Admin, onCluster, logged, reading, decoded(g.backUp)},
 		bsonproto.CmdAddUser:       {"add user", adminPort, auth.Admin, onCluster, logged, changing, decoded(g.addUser)},
 		bsonproto.CmdRemoveUser:    {"remove user", adminPort, auth.Admin, onCluster, logged, changing, decodedWithCaller(g.removeUser)},
+		bsonproto.CmdSetUser:       {"set user", adminPort, auth.Admin, onCluster, logged, changing, decoded(g.setUser)},
+		bsonproto.CmdRotateUser:    {"rotate user", adminPort, auth.Admin, onCluster, logged, changing, decoded(g.rotateUser)},
 		bsonproto.CmdListUsers:     {"list users", adminPort, auth.Admin, onCluster, quiet, reading, decoded(g.listUsers)},
 	}
 }

@@ -147,6 +147,11 @@ func (g *GCM) requireLevel(ctx context.Context, needed int) error {
 	return nil
 }
 
+// checkLevel lets a client find out, before it sends an Exchange something new, which hosts hold the cluster back.
+func (g *GCM) checkLevel(ctx context.Context, _ bsonproto.Header) (any, error) {
+	return bsonproto.Success(), g.requireLevel(ctx, level.OfCommand(bsonproto.CmdCheckLevel))
+}
+
 // plan returns the change to make, or says which host is lacking for it.
 type plan func(planner.View) (state.Change, error)
 
@@ -204,6 +209,32 @@ func (g *GCM) commitAndWait(ctx context.Context, queue string, change state.Chan
 		return err
 	}
 	return g.awaitHosts(ctx, stored.before.Queues[queue].Hosts(), stored.after.Revision)
+}
+
+// maxGuardedTries bounds how often a conditional change is proposed while other changes to its queue overtake it.
+const maxGuardedTries = 8
+
+// commitIf is commitAndWait for a change that is made only to a queue which passes check. The change's Guard
+// keeps any other change from coming between the two.
+func (g *GCM) commitIf(ctx context.Context, queue string, check func(*cluster.Queue) error, change state.Change) error {
+	for range maxGuardedTries {
+		q, err := state.Queue(g.current(), queue)
+		if err != nil {
+			return err
+		}
+		if err := check(q); err != nil {
+			return err
+		}
+		change.Guard = &state.Guard{Queue: q.Name, Revision: q.Revision}
+		stored, err := g.commit(ctx, change)
+		if err != nil {
+			return err
+		}
+		if change.Guard.Holds(stored.before) {
+			return g.awaitHosts(ctx, q.Hosts(), stored.after.Revision)
+		}
+	}
+	return unavailable("the queue %s keeps changing, so nothing was done: ask again", queue)
 }
 
 // awaitHosts waits until the hosts with these IDs have applied revision.

@@ -59,13 +59,14 @@ func (g *GCM) listEvents(_ context.Context, r bsonproto.EventsRequest) (any, err
 // healthInterval is how often the queues' health is checked. A change that two checks in a row find is an event.
 const healthInterval = time.Second
 
-// watchHealth records changes of health until ctx ends. Each GCM does so for itself, since one without
-// a majority could store nothing.
+// watchHealth records changes of health, and queues that cannot grow, until ctx ends. Each GCM does so for
+// itself, since one without a majority could store nothing.
 func (g *GCM) watchHealth(ctx context.Context) {
 	if clock.Sleep(ctx, healthInterval) != nil {
 		return
 	}
 	var history planner.HealthHistory
+	var blocked planner.BlockedHistory
 	changed, checks := g.nextChange(), 0
 	clock.Every(ctx, healthInterval, func() {
 		select {
@@ -75,7 +76,9 @@ func (g *GCM) watchHealth(ctx context.Context) {
 		}
 		if checks < 2 && g.current().Cluster != "" { // A third check of the same view could find nothing new.
 			checks++
-			g.recordEvents(history.Observe(g.view())...)
+			v := g.view()
+			g.recordEvents(history.Observe(v)...)
+			g.recordEvents(blocked.Observe(v, time.Now())...)
 		}
 	})
 }

@@ -123,6 +123,7 @@ func (g *GCM) Run(ctx context.Context) (err error) {
 	})
 	wg.Go(func() { g.runController(ctx) })
 	wg.Go(func() { g.updateGate(ctx) })
+	wg.Go(func() { g.endGraces(ctx) })
 	wg.Go(func() { g.raiseLevel(ctx) })
 	wg.Go(func() { g.watchHealth(ctx) })
 	wg.Go(func() { g.broadcastTopology(ctx) })
@@ -178,7 +179,7 @@ type Config struct {
 	Server    *server.Server
 	Mesh      *hostport.Port
 	Transport *replica.Transport
-	// Clock dates events, the start of a group of workers, and a restore.
+	// Clock dates events, the start of a group of workers, a user's grace, and a restore.
 	Clock clock.Wall
 	Log   *slog.Logger
 }

@@ -44,7 +44,7 @@ func (g *GCM) serve(on port) func(context.Context, *zmtp.Conn) error {
 			if register, ok := g.parseRegister(on, c, r); ok {
 				return g.serveHost(ctx, c, r, register)
 			}
-			if err := g.reply(ctx, on, server.Caller(c), r); err != nil {
+			if err := g.reply(ctx, on, c, r); err != nil {
 				return err
 			}
 		}
@@ -64,14 +64,15 @@ func refuseRegister(_ context.Context, r request) (any, error) {
 }
 
 // reply answers one request, and delays a shutdown until it has.
-func (g *GCM) reply(ctx context.Context, on port, caller *auth.Caller, r zmtp.Request) error {
+func (g *GCM) reply(ctx context.Context, on port, c *zmtp.Conn, r zmtp.Request) error {
+	defer server.DelayCutOff(c)() // The request may be the one that replaces its caller's own secret.
 	g.addInFlight(+1)
 	defer g.addInFlight(-1)
 	body, err := r.Single()
 	if err != nil {
 		return r.Reply(refusal(err))
 	}
-	return r.Reply(g.answer(ctx, on, caller, body))
+	return r.Reply(g.answer(ctx, on, server.Caller(c), body))
 }
 
 func (g *GCM) addInFlight(delta int) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -88,8 +89,33 @@ func (g *GCM) stopQueue(ctx context.Context, r bsonproto.QueueRequest) (any, err
 }
 
 func (g *GCM) removeQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
-	change := state.RemoveQueue{Queue: r.Queue, UnlessOutput: g.current().Level > level.First}
-	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{RemoveQueue: &change})
+	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, g.removalOf(r.Queue))
+}
+
+func (g *GCM) removeQueueIf(ctx context.Context, r bsonproto.RemoveQueueIfRequest) (any, error) {
+	check := func(q *cluster.Queue) error { return state.CheckQueueID(q, r.QueueID) }
+	return bsonproto.Success(), g.commitIf(ctx, r.Queue, check, g.removalOf(r.Queue))
+}
+
+func (g *GCM) removalOf(queue string) state.Change {
+	return state.Change{RemoveQueue: &state.RemoveQueue{Queue: queue, UnlessOutput: g.current().Level > level.First}}
+}
+
+func (g *GCM) replaceRulesIf(ctx context.Context, r bsonproto.ReplaceRulesIfRequest) (any, error) {
+	check := func(q *cluster.Queue) error {
+		if err := state.CheckQueueID(q, r.QueueID); err != nil {
+			return err
+		}
+		if !reflect.DeepEqual(q.Rules, r.Was) {
+			return conflict("the scaling rules of %s were changed meanwhile, so nothing was done: look at them again", q.Name)
+		}
+		return nil
+	}
+	change := state.Change{ClearRules: &state.ClearRules{Queue: r.Queue}}
+	if r.Rules != nil {
+		change = state.Change{SetRules: &state.SetRules{Queue: r.Queue, Rules: *r.Rules, Overwrite: true}}
+	}
+	return bsonproto.Success(), g.commitIf(ctx, r.Queue, check, change)
 }
 
 func (g *GCM) setRules(ctx context.Context, r bsonproto.SetRulesRequest) (any, error) {

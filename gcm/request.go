@@ -132,19 +132,21 @@ func (g *GCM) audit(c command, r request, err error) {
 
 // target names what a request is about. It reads only names, so no hash or value reaches the log.
 func (r request) target() string {
+	type item struct {
+		Name string `bson:"Name"`
+	}
 	var named struct {
-		Queue    string `bson:"QName"`
-		Host     string `bson:"Host"`
-		Name     string `bson:"Name"`
-		Exchange int    `bson:"Exchange"`
-		Group    struct {
-			Name string `bson:"Name"`
-		} `bson:"Group"`
+		Queue      string `bson:"QName"`
+		Host       string `bson:"Host"`
+		Name       string `bson:"Name"`
+		Exchange   int    `bson:"Exchange"`
+		Group      item   `bson:"Group"`
+		Subscriber item   `bson:"Subscriber"`
 	}
 	named.Queue = r.queue
 	_ = bsonproto.Unmarshal(r.document, &named) // For a text or a malformed request, this logs what could be read.
 	var parts []string
-	for _, name := range []string{named.Queue, named.Group.Name, named.Name, named.Host} {
+	for _, name := range []string{named.Queue, named.Group.Name, named.Subscriber.Name, named.Name, named.Host} {
 		if name != "" {
 			parts = append(parts, fmt.Sprintf("%.140s", name))
 		}

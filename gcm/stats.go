@@ -72,5 +72,7 @@ func (g *GCM) statsOf(v planner.View, q *cluster.Queue) bsonproto.QueueStats {
 		}
 		shares = append(shares, share)
 	}
-	return cluster.SumStats(q.Name, shares)
+	stats := cluster.SumStats(q.Name, shares)
+	stats.Named = cluster.SumNamed(q.Subscribers, shares)
+	return stats
 }

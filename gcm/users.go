@@ -9,6 +9,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
@@ -21,10 +22,54 @@ func (g *GCM) removeUser(ctx context.Context, caller *auth.Caller, r bsonproto.R
 	return bsonproto.Success(), g.changeUsers(ctx, state.Change{RemoveUser: &state.RemoveUser{Name: r.Name, By: caller.Name()}})
 }
 
+func (g *GCM) setUser(ctx context.Context, r bsonproto.SetUserRequest) (any, error) {
+	return bsonproto.Success(), g.changeUsers(ctx, state.Change{SetUser: &state.SetUser{Name: r.Name, Rights: r.Rights}})
+}
+
+func (g *GCM) rotateUser(ctx context.Context, r bsonproto.RotateUserRequest) (any, error) {
+	grace := auth.Grace{Millis: r.GraceMillis, UntilMillis: g.config.Clock.Now().UnixMilli() + r.GraceMillis}
+	rotation := state.RotateUser{Name: r.Name, SecretHash: r.SecretHash, CurveKey: r.CurveKey, Grace: grace}
+	return bsonproto.Success(), g.changeUsers(ctx, state.Change{RotateUser: &rotation})
+}
+
+// graceInterval is how often the leader looks for graces that are over.
+const graceInterval = time.Second
+
+// endGraces removes the replaced secrets and keys from the State when their grace is over, until ctx ends.
+// Each host shuts them out by its own clock, so this need not be punctual.
+func (g *GCM) endGraces(ctx context.Context) {
+	gate := g.config.Server.Gate()
+	if gate == nil {
+		return
+	}
+	clock.Every(ctx, graceInterval, func() {
+		leadership := g.status().leadership
+		if leadership == 0 {
+			return
+		}
+		var ended []state.Change
+		for _, u := range g.current().Users {
+			for _, r := range u.Replaced {
+				if gate.IsGraceOver(u, r) {
+					ended = append(ended, state.Change{EndGrace: &state.EndGrace{Name: u.Name, Revision: r.Revision}})
+				}
+			}
+		}
+		if len(ended) == 0 {
+			return
+		}
+		if _, err := g.commitAsLeader(ctx, leadership, state.Change{Batch: ended}); err != nil && ctx.Err() == nil {
+			g.config.Log.Warn("cannot record the end of a user's grace; will keep trying", "cause", err)
+		}
+	})
+}
+
 func (g *GCM) listUsers(context.Context, bsonproto.Header) (any, error) {
 	reply := bsonproto.UsersReply{Reply: bsonproto.Success()}
 	for _, u := range g.current().Users {
-		reply.Users = append(reply.Users, bsonproto.User{Name: u.Name, Rights: u.Rights, HasSecret: u.SecretHash != "", CurveKey: u.CurveKey})
+		reply.Users = append(reply.Users, bsonproto.User{
+			Name: u.Name, Rights: u.Rights, HasSecret: u.SecretHash != "", CurveKey: u.CurveKey, GraceUntil: u.GraceUntil(),
+		})
 	}
 	return reply, g.checkSecured()
 }

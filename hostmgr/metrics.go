@@ -40,6 +40,9 @@ func (h *Host) countQueues() map[string]queueCounters {
 		sum.Subscribers += counters.Subscribers
 		sum.StoredBytes += counters.StoredBytes
 		sum.Groups = cluster.AddGroups(sum.Groups, counters.Groups)
+		sum.Named = cluster.AddNamed(sum.Named, counters.Named)
+		sum.DelayedMessages += counters.DelayedMessages
+		sum.ExpiredMessages += counters.ExpiredMessages
 		sum.exchanges++
 		byName[c.queue] = sum
 	}
@@ -84,6 +87,15 @@ func (h *Host) Metrics() prometheus.Collector {
 			gauge("roq_publishers", "Publishers connected to the queue's Exchanges here.", int64(c.Publishers))
 			gauge("roq_subscribers", "Subscriber connections to the queue's Exchanges here.", int64(c.Subscribers))
 			gauge("roq_exchanges", "The queue's Exchanges on this host.", int64(c.exchanges))
+			// These two are stored, and so move with an Exchange's leadership. That makes neither a counter.
+			gauge("roq_delayed_messages", "Messages that are not due yet, at the Exchanges that are led from here.", c.DelayedMessages)
+			gauge("roq_expired_messages", "Messages that were skipped because their TTL had passed, at the Exchanges that are led from here.", c.ExpiredMessages)
+			for _, s := range c.Named {
+				sink.Gauge("roq_subscriber_lag_messages", "Stored messages after a named subscriber's position, at the Exchanges that are led from here.",
+					float64(s.Lag), "queue", name, "subscriber", s.Name)
+				sink.Gauge("roq_subscriber_attached", "1 while a program reads under the name, at an Exchange that is led from here.",
+					map[bool]float64{true: 1}[s.Attached], "queue", name, "subscriber", s.Name)
+			}
 			for _, g := range c.Groups {
 				for state, n := range map[string]int64{"waiting": g.Waiting, "in_flight": g.InFlight, "dead": g.Dead} {
 					sink.Gauge("roq_group_jobs", "A group's jobs at the Exchanges that are led from here.", float64(n),

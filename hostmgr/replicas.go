@@ -74,8 +74,9 @@ func (c *component) updateReplica(state *cluster.State, a assignment) {
 		Level:    level.Of(state.Level),
 		Revision: a.queue.Revision, Members: members(state, a.placement, func(r cluster.Replica) bool { return !r.Leaving }),
 		Leader: uint64(leader.Member), Storage: *a.queue.Storage, Retiring: a.placement.Retiring, Running: a.queue.Running,
-		NoRoom: checkMajorityHasRoom(state, a.placement),
-		Groups: a.queue.Groups, Values: wire.SharedValues{Revision: a.queue.ValuesRevision, Values: a.queue.Values},
+		NoRoom:      checkMajorityHasRoom(state, a.placement),
+		Subscribers: a.queue.Subscribers,
+		Groups:      a.queue.Groups, Values: wire.SharedValues{Revision: a.queue.ValuesRevision, Values: a.queue.Values},
 	})
 }
 

@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -11,13 +10,8 @@ import (
 	"github.com/roq-go/roq/monitor/internal/balance"
 )
 
-const (
-	// afterScaleOut and beforeScaleIn apply to rules that set no cooldown.
-	afterScaleOut = 10 * time.Second
-	beforeScaleIn = 5 * time.Minute
-	// maxNamedMoves is how many moves of one decision get an event each. More are summed up.
-	maxNamedMoves = 8
-)
+// maxNamedMoves is how many moves of one decision get an event each. More are summed up.
+const maxNamedMoves = 8
 
 // decide takes this second's sample of the load, moves publishers, and asks for a scaling step or withdraws the request.
 func (m *machine) decide(hosts int, now time.Time) {
@@ -26,11 +20,13 @@ func (m *machine) decide(hosts int, now time.Time) {
 		m.config.RequestScaling(nil)
 		return
 	}
+	sample := balance.Sample{At: now.Sub(m.started), Exchanges: m.table.unsealedLoads(now), Limits: limitsOf(queue.Rules, hosts)}
 	var decision balance.Decision
-	decision, m.memory = balance.Decide(m.memory, balance.Sample{
-		At: now.Sub(m.started), Exchanges: m.table.unsealedLoads(now), Limits: limitsOf(queue.Rules, hosts),
-	})
+	decision, m.memory = balance.Decide(m.memory, sample)
 	m.move(decision.Moves, now)
+	if decision.AtMaximum {
+		m.recordAtMaximum(decision.Reason, sample.Limits.Max)
+	}
 	var request *cluster.ScaleRequest
 	if retiree := m.table.exchange(decision.Retire); retiree.ID != 0 || decision.ScaleOut {
 		request = &cluster.ScaleRequest{Queue: queue.Name, Revision: queue.Revision, Retire: retiree.ID, Reason: decision.Reason}
@@ -38,15 +34,22 @@ func (m *machine) decide(hosts int, now time.Time) {
 	m.config.RequestScaling(request)
 }
 
+func (m *machine) recordAtMaximum(reason string, most int) {
+	queue := &m.table.queue
+	cause := fmt.Sprintf("its rules have a maximum of %d; raise that", most)
+	if queue.Rules.Max == 0 {
+		cause = fmt.Sprintf("it is at the default maximum of %d; add a host, or give its rules a higher maximum", most)
+	}
+	m.config.Record(cluster.ScaleBlocked(m.config.Clock.Now(), queue.Name, reason, cause))
+}
+
 func limitsOf(rules *bsonproto.Rules, hosts int) *balance.Limits {
 	if rules == nil {
 		return nil
 	}
-	cooldown := time.Duration(rules.CooldownMillis) * time.Millisecond
-	limits := &balance.Limits{
-		Min: max(rules.Min, 1), Max: cmp.Or(rules.Max, max(hosts, 2, rules.Min)),
-		AfterScaleOut: cmp.Or(cooldown, afterScaleOut), BeforeScaleIn: cmp.Or(cooldown, beforeScaleIn),
-	}
+	limits := new(balance.Limits)
+	limits.Min, limits.Max = rules.Bounds(bsonproto.DefaultMaxExchanges(hosts))
+	limits.AfterScaleOut, limits.BeforeScaleIn = rules.Cooldowns()
 	if r := rules.Host; r != nil {
 		limits.CPU, limits.RAM = float64(r.CPU), float64(r.RAM)
 	}

@@ -96,6 +96,7 @@ func New(o settings.Options, env Environment, logger *slog.Logger) (*Node, error
 	n := &Node{plan: p, env: env, logger: logger, dir: dir, server: server.New(limits, logger), metrics: prometheus.NewRegistry()}
 	n.server.UseNetwork(env.Network)
 	n.server.Secure(p.Gate)
+	p.Gate.UseClock(env.Clock)
 	if err := n.checkDir(); err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}

@@ -41,7 +41,7 @@ func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) 
 	s.log.Warn("closed a connection", "port", service.Name, "peer", c.RemoteAddr(), "cause", err)
 }
 
-// serve hands the connection to the service, once the peer has logged in, has the right, and fits the limit.
+// serve logs the peer in, and runs its connection for as long as the login and the rights that it uses last.
 func (s *Server) serve(ctx context.Context, c *zmtp.Accepted, service *Service) error {
 	c.SetReadDeadline(time.Now().Add(zmtp.HandshakeTimeout))
 	caller, err := s.login(ctx, c)
@@ -51,13 +51,20 @@ func (s *Server) serve(ctx context.Context, c *zmtp.Accepted, service *Service) 
 	if err != nil {
 		return err
 	}
-	if err := service.authorize(c, caller); err != nil {
+	p := &peer{conn: c.Conn, caller: caller, maxRequest: s.limits.Request}
+	c.Attachment = p
+	stopWatching := p.watch()
+	err = s.serveCaller(ctx, c, service)
+	return cmp.Or(stopWatching(), err)
+}
+
+// serveCaller hands the connection to the service, if its caller has the right and it fits the limit.
+func (s *Server) serveCaller(ctx context.Context, c *zmtp.Accepted, service *Service) error {
+	if err := service.authorize(c); err != nil {
 		return err
 	}
-	defer context.AfterFunc(caller.Valid(), c.Interrupt)()
-	member := c.ClaimsMember() && caller.May(auth.Host, auth.WholeCluster)
+	member := c.ClaimsMember() && Caller(c.Conn).May(auth.Host, auth.WholeCluster)
 	c.SetProfile(s.profile(service.Role, member))
-	c.Attachment = peer{caller: caller, maxRequest: s.limits.Request}
 
 	admitted := s.admit(member)
 	defer func() {
@@ -83,7 +90,7 @@ func (s *Server) serve(ctx context.Context, c *zmtp.Accepted, service *Service) 
 }
 
 // authorize refuses a peer of the wrong socket type, or without the right.
-func (s *Service) authorize(c *zmtp.Accepted, caller *auth.Caller) error {
+func (s *Service) authorize(c *zmtp.Accepted) error {
 	if !slices.Contains(s.Peers, c.Peer()) {
 		return c.Refuse(fmt.Errorf("the %s port takes %v sockets, not %.32q", s.Name, s.Peers, c.Peer()))
 	}
@@ -91,7 +98,7 @@ func (s *Service) authorize(c *zmtp.Accepted, caller *auth.Caller) error {
 	if s.NeedOf != nil {
 		need = s.NeedOf(c.Peer())
 	}
-	if err := caller.Check(need, s.Queue); err != nil {
+	if err := Require(c.Conn, need, s.Queue); err != nil {
 		return c.Deny(err)
 	}
 	return nil

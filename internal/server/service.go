@@ -17,7 +17,7 @@ type Service struct {
 	Need   auth.Need
 	NeedOf func(zmtp.SocketType) auth.Need
 	Queue  string
-	// Serve owns a connection until it returns. When ctx ends, or the user is removed, the
+	// Serve owns a connection until it returns. When ctx ends, or the peer loses its login or the right, the
 	// connection is closed. If it returns a refusal, that is counted in [Counts].
 	Serve func(ctx context.Context, c *zmtp.Conn) error
 	// Busy is the reply to a request that arrives past the soft connection limit.
@@ -63,14 +63,3 @@ func Answer(c *zmtp.Conn, answer func(request []byte) []byte, refusal func(error
 		}
 	}
 }
-
-// peer is attached to each connection that a [Service] is given.
-type peer struct {
-	caller     *auth.Caller
-	maxRequest int
-}
-
-func peerOf(c *zmtp.Conn) peer { return c.Attachment.(peer) }
-
-// Caller returns who is at the other end of a connection that a [Service] was given.
-func Caller(c *zmtp.Conn) *auth.Caller { return peerOf(c).caller }

@@ -41,6 +41,7 @@ func (v View) Describe(q *cluster.Queue) bsonproto.Queue {
 // DescribeByReports is Describe by the hosts' reports alone, as if this GCM had a majority.
 func (v View) DescribeByReports(q *cluster.Queue) bsonproto.Queue {
 	described := v.State.Describe(q)
+	described.DefaultMax = bsonproto.DefaultMaxExchanges(len(v.State.Hosts))
 	described.Health, described.Reason = bsonproto.HealthOK, "it takes messages"
 	for i, p := range q.Exchanges {
 		x := &described.Exchanges[i]

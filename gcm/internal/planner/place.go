@@ -82,7 +82,7 @@ func (v View) isConnected(id string) bool {
 }
 
 // ErrNoHostName refuses a request that names no host.
-var ErrNoHostName = bsonproto.Failf(bsonproto.ReasonInvalid, "the request needs a host's name in Host")
+var ErrNoHostName = bsonproto.Failf(bsonproto.ReasonInvalid, "the request needs a host's name")
 
 // Resolve returns the ID of the host that wanted names: by its name, its "ip:port", or a machine with only one host.
 func (v View) Resolve(wanted string) (string, error) {

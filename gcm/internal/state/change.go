@@ -55,6 +55,12 @@ type Change struct {
 	Refound      *Refound      `bson:",omitempty" level:"2"`
 	SetGroup     *SetGroup     `bson:",omitempty" level:"2"`
 	RaiseLevel   *RaiseLevel   `bson:",omitempty"`
+
+	CreateSubscriber *CreateSubscriber `bson:",omitempty" level:"2"`
+	RemoveSubscriber *RemoveSubscriber `bson:",omitempty" level:"2"`
+	SetUser          *SetUser          `bson:",omitempty" level:"2"`
+	RotateUser       *RotateUser       `bson:",omitempty" level:"2"`
+	EndGrace         *EndGrace         `bson:",omitempty" level:"2"`
 }
 
 // IsUnknown reports whether c, or a part of it, was decoded from a kind that this version lacks.
@@ -69,6 +75,12 @@ type Guard struct {
 	Revision int64
 }
 
+// Holds reports whether the queue in s still has the revision.
+func (g Guard) Holds(s *cluster.State) bool {
+	q := s.Queues[g.Queue]
+	return q != nil && q.Revision == g.Revision
+}
+
 // Apply returns the State that c leads to, which is s itself if c has no effect. It never changes
 // s. An error is a [*bsonproto.Failure].
 func Apply(s *cluster.State, c Change) (*cluster.State, error) {
@@ -80,7 +92,7 @@ func Apply(s *cluster.State, c Change) (*cluster.State, error) {
 		}
 		return s, nil
 	}
-	if g := c.Guard; g != nil && (s.Queues[g.Queue] == nil || s.Queues[g.Queue].Revision != g.Revision) {
+	if c.Guard != nil && !c.Guard.Holds(s) {
 		return s, nil
 	}
 	d := newDraft(s)
@@ -99,7 +111,8 @@ func Apply(s *cluster.State, c Change) (*cluster.State, error) {
 // CheckSize refuses a change that would grow the State past its limit. The GCM's own changes, such as
 // a failover, are never held to it.
 func CheckSize(s *cluster.State, c Change) error {
-	if c.CreateQueue == nil && c.AddExchange == nil && c.EditGroup == nil && c.EditValue == nil && c.AddUser == nil {
+	if c.CreateQueue == nil && c.AddExchange == nil && c.EditGroup == nil && c.EditValue == nil && c.CreateSubscriber == nil &&
+		c.AddUser == nil && c.SetUser == nil {
 		return nil
 	}
 	next, err := Apply(s, c)
@@ -107,7 +120,7 @@ func CheckSize(s *cluster.State, c Change) error {
 		return nil //nolint:nilerr // The change is judged when it is applied, to a State that may be newer.
 	}
 	if size := next.Size(); size > cluster.MaxSize && size > s.Size() {
-		return conflict("the cluster's definitions have reached their limit of %s: remove shared values, groups or queues first", units.FormatSize(cluster.MaxSize))
+		return conflict("the cluster's definitions have reached their limit of %s: remove shared values, groups, named subscribers or queues first", units.FormatSize(cluster.MaxSize))
 	}
 	return nil
 }
@@ -119,7 +132,7 @@ type kind interface {
 }
 
 // These kinds are never refused, and return an error only to implement kind.
-var _ = []kind{Relocate{}, Drop{}, MarkHost{}, RaiseLevel{}, Forget{}, Adopt{}, Started{}}
+var _ = []kind{Relocate{}, Drop{}, MarkHost{}, RaiseLevel{}, Forget{}, Adopt{}, Started{}, EndGrace{}}
 
 // apply applies the one kind that is set in c.
 func (c Change) apply(d *draft) error {

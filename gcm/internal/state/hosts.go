@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -170,7 +171,7 @@ func (c RemoveHost) apply(d *draft) error {
 	isHere := func(b cluster.Block) bool { return b.Host == c.ID }
 	for _, name := range slices.Sorted(maps.Keys(d.Queues)) {
 		if isPlacedOn(d.Queues[name], c.ID) {
-			return conflict("the host %s still has a part of the queue %s: drain it first, which needs another host", d.HostName(c.ID), name)
+			return conflict("the host %s still has a part of the queue %s: %s", d.HostName(c.ID), name, d.howToEmpty(d.Hosts[c.ID], d.Queues[name]))
 		}
 		if slices.ContainsFunc(d.Queues[name].Blocks, isHere) {
 			q := d.editQueue(name)
@@ -180,6 +181,35 @@ func (c RemoveHost) apply(d *draft) error {
 	delete(d.Hosts, c.ID)
 	d.changed = true
 	return nil
+}
+
+// howToEmpty tells an operator what would take the parts of q off h.
+func (d *draft) howToEmpty(h *cluster.Host, q *cluster.Queue) string {
+	for _, p := range q.Exchanges {
+		if (h.Lost || h.Leaving) && d.lacksMajorityWith(p, h) {
+			return fmt.Sprintf("Exchange %d has no majority without it, so a drain cannot help; start roqd there again or, if the host is gone for good, "+
+				"see 'roqctl queue salvage %s', discard the Exchange, or remove the queue", p.ID, q.Name)
+		}
+	}
+	if h.Draining {
+		return "it is being drained, so wait for that, and see that another host can take the part"
+	}
+	return "drain it first, which needs another host"
+}
+
+// lacksMajorityWith reports whether p has a replica on h, and too few voters on hosts that run to change its members.
+func (d *draft) lacksMajorityWith(p cluster.Placement, h *cluster.Host) bool {
+	var voters, running int
+	for _, r := range p.Replicas {
+		if !r.Voter {
+			continue
+		}
+		voters++
+		if other := d.Hosts[r.Host]; other != nil && !other.Lost && !other.Leaving && r.Fault == "" {
+			running++
+		}
+	}
+	return 2*running <= voters && slices.ContainsFunc(p.Replicas, func(r cluster.Replica) bool { return r.Host == h.ID })
 }
 
 func isPlacedOn(q *cluster.Queue, host string) bool { return slices.Contains(q.Hosts(), host) }

@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"unicode/utf8"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-const maxExchanges = 256
+const maxExchanges = bsonproto.MaxExchanges
 
 // CreateQueue places a Monitor and a first Exchange on the host with the ID Host.
 type CreateQueue struct {
@@ -99,6 +98,17 @@ func durableQueue(s *cluster.State, name, refusal string) (*cluster.Queue, error
 		return nil, invalid("the queue %s %s", name, refusal).WithCode(bsonproto.CodeTransient)
 	}
 	return q, err
+}
+
+// CheckQueueID refuses a request that is meant for an earlier queue of the same name as q.
+func CheckQueueID(q *cluster.Queue, id string) error {
+	switch id {
+	case q.ID:
+		return nil
+	case "":
+		return invalid("the request needs the queue's ID")
+	}
+	return conflict("the queue %s was removed and created anew meanwhile, so nothing was done: look at it again", q.Name)
 }
 
 // CheckNewName says why a new queue cannot have this name, or returns nil.
@@ -222,11 +232,6 @@ func (c Forget) apply(d *draft) error {
 	return nil
 }
 
-const (
-	maxRulesName      = 256
-	maxCooldownMillis = 30 * 24 * 3600 * 1000
-)
-
 // SetRules replaces a queue's scaling rules. Without Overwrite, it is refused if the old rules have the same name.
 type SetRules struct {
 	Queue     string
@@ -250,33 +255,12 @@ func (c SetRules) apply(d *draft) error {
 	if err != nil {
 		return err
 	}
-	if problem := checkRules(c.Rules); problem != "" {
-		return invalid("invalid scaling rules: %s", problem)
+	if err := c.Rules.Check(); err != nil {
+		return invalid("invalid scaling rules: %v", err)
 	}
 	if !c.Overwrite && q.Rules != nil && q.Rules.Name == c.Rules.Name {
 		return bsonproto.Failf(bsonproto.ReasonExists, "the queue %s already has rules named %q: give the new ones another name", q.Name, c.Rules.Name)
 	}
 	d.editQueue(c.Queue).Rules = &c.Rules
 	return nil
-}
-
-// checkRules says what is wrong with r, or returns "".
-func checkRules(r bsonproto.Rules) string {
-	switch {
-	case r.Name == "" || len(r.Name) > maxRulesName || !utf8.ValidString(r.Name):
-		return "AUTOSCALING_NAME must be 1 to 256 bytes of UTF-8"
-	case r.Host == nil && r.Exchange == nil && r.Queue == nil && r.Min == 0 && r.Max == 0:
-		return "give a host, Exchange or queue rule, or the least or most Exchanges; to have no rules, clear them"
-	case r.Host != nil && (min(r.Host.CPU, r.Host.RAM) < 0 || max(r.Host.CPU, r.Host.RAM) > 100):
-		return "the limits in AUTOSCALING_HOST are percentages, from 0 (no limit) to 100"
-	case r.Exchange != nil && r.Exchange.BytesPerMinute < 0:
-		return "the limit in AUTOSCALING_XCHANGE must be positive, or 0 for none"
-	case r.Queue != nil && (r.Queue.Producers < 0 || r.Queue.BytesPerMinute < 0):
-		return "the limits in AUTOSCALING_Q must be positive, or 0 for none"
-	case min(r.Min, r.Max) < 0 || max(r.Min, r.Max) > maxExchanges || r.Max > 0 && r.Min > r.Max:
-		return "the least and the most Exchanges go from 1 to 256, in that order"
-	case r.CooldownMillis < 0 || r.CooldownMillis > maxCooldownMillis:
-		return "the cooldown must be positive, and at most 30 days"
-	}
-	return ""
 }

@@ -9,12 +9,7 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-const (
-	defaultMaxAgeMillis = 7 * 24 * 3600 * 1000
-	longestMaxAgeMillis = 100 * 365 * 24 * 3600 * 1000
-	smallestMaxBytes    = 64 << 10
-	maxReplicas         = 7
-)
+const defaultMaxAgeMillis = 7 * 24 * 3600 * 1000
 
 // SetStorage changes those of a durable queue's settings that are not zero in Storage.
 type SetStorage struct {
@@ -48,15 +43,8 @@ func CompleteStorage(given, old bsonproto.Storage) (bsonproto.Storage, error) {
 		MaxBytes:     cmp.Or(given.MaxBytes, old.MaxBytes),
 		WhenFull:     cmp.Or(given.WhenFull, old.WhenFull, bsonproto.DropOldest),
 	}
-	switch {
-	case s.Replicas < 1 || s.Replicas > maxReplicas:
-		return s, invalid("a queue has 1 to %d replicas", maxReplicas)
-	case s.MaxAgeMillis < 0 || s.MaxAgeMillis > longestMaxAgeMillis:
-		return s, invalid("the greatest age must be positive, and at most 100 years")
-	case s.MaxBytes < smallestMaxBytes:
-		return s, invalid("the size limit must be at least 64 KiB")
-	case s.WhenFull != bsonproto.DropOldest && s.WhenFull != bsonproto.RefuseNew:
-		return s, invalid("when full, a queue can %q or %q", bsonproto.DropOldest, bsonproto.RefuseNew)
+	if err := s.CheckComplete(); err != nil {
+		return s, invalid("%v", err)
 	}
 	return s, nil
 }

@@ -22,6 +22,9 @@ func (s *State) Describe(q *Queue) bsonproto.Queue {
 		Groups:     q.Groups,
 		Ends:       q.Ends,
 		GoneFronts: q.GoneFronts,
+
+		DefaultReplicas: q.DefaultReplicas,
+		Subscribers:     q.Subscribers,
 	}
 	for _, p := range q.Exchanges {
 		described.Exchanges = append(described.Exchanges, bsonproto.Exchange{

@@ -64,12 +64,51 @@ func AddGroups(sum, more []bsonproto.GroupStats) []bsonproto.GroupStats {
 	return sum
 }
 
-// SumStats returns a queue's figures, given those of its Exchanges.
+// AddNamed adds one Exchange's figures for named subscribers to sum, matching them by name.
+func AddNamed(sum, more []bsonproto.NamedSubscriberStats) []bsonproto.NamedSubscriberStats {
+	for _, s := range more {
+		i := slices.IndexFunc(sum, func(t bsonproto.NamedSubscriberStats) bool { return t.Name == s.Name })
+		if i < 0 {
+			sum = append(sum, s)
+			continue
+		}
+		sum[i] = plusNamed(sum[i], s)
+	}
+	return sum
+}
+
+func plusNamed(sum, s bsonproto.NamedSubscriberStats) bsonproto.NamedSubscriberStats {
+	sum.Lag += s.Lag
+	sum.Attached = sum.Attached || s.Attached
+	sum.Standbys = max(sum.Standbys, s.Standbys) // A standby may wait at every Exchange.
+	return sum
+}
+
+// SumNamed returns the figures of a queue's named subscribers. Those that an Exchange has not reported are marked unknown.
+func SumNamed(defined []bsonproto.NamedSubscriber, exchanges []bsonproto.ExchangeStats) (all []bsonproto.NamedSubscriberStats) {
+	for _, named := range defined {
+		sum := bsonproto.NamedSubscriberStats{Name: named.Name}
+		for _, x := range exchanges {
+			i := slices.IndexFunc(x.Named, func(s bsonproto.NamedSubscriberStats) bool { return s.Name == named.Name })
+			if i < 0 || x.Unknown {
+				sum.Unknown = true
+				continue
+			}
+			sum = plusNamed(sum, x.Named[i])
+		}
+		all = append(all, sum)
+	}
+	return all
+}
+
+// SumStats returns a queue's figures, given those of its Exchanges. It leaves the named subscribers to [SumNamed].
 func SumStats(queue string, exchanges []bsonproto.ExchangeStats) bsonproto.QueueStats {
 	stats := bsonproto.QueueStats{Name: queue, Exchanges: exchanges}
 	for _, x := range exchanges {
 		stats.Unknown = stats.Unknown || x.Unknown
 		stats.Groups = AddGroups(stats.Groups, x.Groups)
+		stats.DelayedMessages += x.DelayedMessages
+		stats.ExpiredMessages += x.ExpiredMessages
 		stats.Publishers += x.Publishers
 		stats.Subscribers = max(stats.Subscribers, x.Subscribers) // Each subscriber is attached to every Exchange.
 		stats.PerSecond = stats.PerSecond.Plus(x.PerSecond)

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"fmt"
 	"maps"
 	"time"
 
@@ -111,6 +112,12 @@ type ScaleRequest struct {
 	// Retire is the ID of the Exchange to remove, or 0 to add one.
 	Retire int
 	Reason string
+}
+
+// ScaleBlocked returns the event for a queue that needs another Exchange for some reason, and cannot have one for some cause.
+func ScaleBlocked(now time.Time, queue, reason, cause string) bsonproto.Event {
+	text := fmt.Sprintf("needs another Exchange (%s), and cannot have one: %s", reason, cause)
+	return bsonproto.Event{Time: now, Kind: bsonproto.EventScaleBlocked, Queue: queue, Text: text}
 }
 
 // Start is the outcome of starting a [Placement].

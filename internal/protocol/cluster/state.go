@@ -97,6 +97,8 @@ type Queue struct {
 	Storage *bsonproto.Storage `bson:",omitempty"`
 	Groups  []bsonproto.Group  `bson:",omitempty"` // sorted by name
 	Values  []bsonproto.Value  `bson:",omitempty"` // sorted by name
+	// Subscribers are the named subscribers, sorted by name.
+	Subscribers []bsonproto.NamedSubscriber `bson:",omitempty" level:"2"`
 	// RemovedGroups are the names of the last groups that were removed, oldest first. No worker may create them.
 	RemovedGroups []string `bson:",omitempty" level:"2"`
 	// DefaultReplicas is set while the queue has fewer replicas than the default, only because hosts were lacking.
@@ -296,6 +298,7 @@ func (s *State) Size() int {
 	const perQueue, perExchange, perItem = 1 << 10, 1 << 10, 64
 	size := len(s.Tombstones) * perItem
 	for _, u := range s.Users {
+		size += len(u.Replaced) * 4 * perItem
 		for _, patterns := range [][]string{u.Rights.Publish, u.Rights.Subscribe, u.Rights.Observe, u.Rights.Admin} {
 			size += perItem + textSize(patterns)
 		}
@@ -303,7 +306,10 @@ func (s *State) Size() int {
 	for _, q := range s.Queues {
 		size += perQueue + len(q.Exchanges)*perExchange + (len(q.Blocks)+len(q.Ends))*perItem + textSize(q.RemovedGroups)
 		for _, g := range q.Groups {
-			size += 8*perItem + len(g.Results) + len(g.DeadTo) + textSize(g.Prefixes) + len(g.Starts)*perItem
+			size += 8*perItem + len(g.Results) + len(g.DeadTo) + textSize(g.Prefixes) + textSize(g.Patterns) + len(g.Starts)*perItem
+		}
+		for _, named := range q.Subscribers {
+			size += len(named.Name) + (2+len(named.Starts))*perItem
 		}
 		for _, v := range q.Values {
 			size += perItem + len(v.Name) + len(v.Value)

@@ -52,7 +52,8 @@ func TestPatterns(t *testing.T) {
 		{"a*b*c", []string{"abc", "a.b.b.c"}, []string{"acb"}},
 		{"*", []string{"orders", WholeCluster}, nil},
 	} {
-		caller := &Caller{name: "ann", rights: bsonproto.Rights{Publish: []string{c.pattern}}, valid: t.Context()}
+		caller := &Caller{name: "ann", valid: t.Context()}
+		caller.setRights(bsonproto.Rights{Publish: []string{c.pattern}})
 		for _, queue := range slices.Concat(c.yes, c.no) {
 			if got := caller.May(Publish, queue); got != slices.Contains(c.yes, queue) || caller.May(Subscribe|Observe|Admin, queue) {
 				t.Errorf("%q for the queue %q: %v", c.pattern, queue, got)

@@ -6,8 +6,11 @@ package auth
 import (
 	"context"
 	"path"
+	"reflect"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/roq-go/roq/bsonproto"
 )
@@ -44,12 +47,17 @@ func (n Need) String() string {
 	return strings.Join(names, " or ")
 }
 
-// Caller is a peer that has shown who it is. It never changes.
+// Caller is a peer that has shown who it is. All connections that logged in with the same secret or key share one.
 type Caller struct {
 	name    string
 	trusted bool
-	rights  bsonproto.Rights
+	rights  atomic.Pointer[bsonproto.Rights]
+	// valid ends with the refusal that the caller gets from then on.
 	valid   context.Context
+	changes atomic.Int64
+
+	mu       sync.Mutex
+	watchers map[*func()]struct{}
 }
 
 // Anyone returns the caller of a cluster without security, who may do everything.
@@ -61,16 +69,59 @@ func (c *Caller) Name() string { return c.name }
 // IsUser is false for a host, and in a cluster without security.
 func (c *Caller) IsUser() bool { return !c.trusted }
 
-// Valid returns a context that ends when the user is removed.
+// Valid returns a context that ends when the user is removed, or the secret or key that it logged in with stops working.
 func (c *Caller) Valid() context.Context { return c.valid }
+
+// Rights returns the caller's present rights, which must not be modified. One that is no user has them all.
+func (c *Caller) Rights() bsonproto.Rights {
+	if c.trusted {
+		return bsonproto.Rights{Admin: []string{WholeCluster}}
+	}
+	return *c.rights.Load()
+}
+
+// Changes counts the changes of the caller's rights. The result of a check holds for as long as the count that was read before it.
+func (c *Caller) Changes() int64 { return c.changes.Load() }
+
+// OnChange calls changed, which must not block, after each change of the caller's rights until stop is called.
+func (c *Caller) OnChange(changed func()) (stop func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.watchers == nil {
+		c.watchers = map[*func()]struct{}{}
+	}
+	c.watchers[&changed] = struct{}{}
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.watchers, &changed)
+	}
+}
+
+func (c *Caller) setRights(rights bsonproto.Rights) {
+	if reflect.DeepEqual(c.rights.Load(), &rights) {
+		return
+	}
+	c.rights.Store(&rights)
+	c.changes.Add(1)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for changed := range c.watchers {
+		(*changed)()
+	}
+}
 
 // May reports whether [Caller.Check] would pass.
 func (c *Caller) May(need Need, queue string) bool {
+	if c.trusted {
+		return true
+	}
+	rights := c.rights.Load()
 	has := func(right Need, patterns []string) bool {
 		return need&right != 0 && matchesAny(patterns, queue)
 	}
-	return c.trusted || c.valid.Err() == nil && (need&Login != 0 || has(AnyRight, c.rights.Admin) ||
-		has(Publish, c.rights.Publish) || has(Subscribe, c.rights.Subscribe) || has(Observe, c.rights.Observe))
+	return c.valid.Err() == nil && (need&Login != 0 || has(AnyRight, rights.Admin) ||
+		has(Publish, rights.Publish) || has(Subscribe, rights.Subscribe) || has(Observe, rights.Observe))
 }
 
 // Check returns a failure with [bsonproto.ReasonRefused], unless the caller meets need for the queue.
@@ -79,7 +130,7 @@ func (c *Caller) Check(need Need, queue string) error {
 	case c.May(need, queue):
 		return nil
 	case c.valid.Err() != nil:
-		return Refused("the user %s was removed", c.name)
+		return context.Cause(c.valid)
 	case need == Host:
 		return Refused("only a host of the cluster may do this, and %s is a user", c.name)
 	case queue == WholeCluster:

@@ -2,7 +2,6 @@ package auth
 
 import (
 	"context"
-	"crypto/subtle"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/clock"
 )
 
 // Gate authenticates a host's peers. It has the host's bundle, and the users that it knows. A nil Gate
@@ -20,10 +20,11 @@ import (
 type Gate struct {
 	dir    string
 	bundle atomic.Pointer[bundle]
+	clock  clock.Wall
 
-	mu            sync.RWMutex // guards the users, which are those of the newest cluster state that the host has seen
-	revision      int64
-	byName, byKey map[string]*account
+	mu       sync.RWMutex // guards the users, which are those of the newest cluster state that the host has seen
+	revision int64
+	logins   map[credential]*login
 	// sources says of each way in which users arrive whether it is up to date.
 	sources map[string]bool
 }
@@ -45,6 +46,13 @@ func (g *Gate) Reload() error {
 	}
 	g.bundle.Store(b)
 	return nil
+}
+
+// UseClock sets the wall clock by which graces end. It must come before [Gate.SetUsers]. A nil Gate ignores it.
+func (g *Gate) UseClock(wall clock.Wall) {
+	if g != nil {
+		g.clock = wall
+	}
 }
 
 // Expiry returns when the host's certificate ends.
@@ -96,40 +104,6 @@ func (g *Gate) UserCredentials(user, secret string) *Credentials {
 	return &Credentials{file: file, authorities: b.authorities}
 }
 
-type account struct {
-	User
-	caller *Caller
-	revoke context.CancelFunc
-}
-
-// SetUsers replaces the users, unless a later revision is known, and cancels [Caller.Valid] of those
-// that were removed. A nil Gate ignores them.
-func (g *Gate) SetUsers(revision int64, users []User) {
-	if g == nil {
-		return
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if revision <= g.revision {
-		return
-	}
-	old := g.byName
-	g.revision, g.byName, g.byKey = revision, map[string]*account{}, map[string]*account{}
-	for _, u := range users {
-		a := old[u.Name]
-		if a == nil || a.Added != u.Added {
-			a = &account{User: u, caller: &Caller{name: u.Name, rights: u.Rights}}
-			a.caller.valid, a.revoke = context.WithCancel(context.Background())
-		}
-		g.byName[u.Name], g.byKey[u.CurveKey] = a, a
-	}
-	for name, a := range old {
-		if g.byName[name] != a {
-			a.revoke()
-		}
-	}
-}
-
 // SetCurrent says whether a source of users learns of changes as they are made. While none does, an
 // unknown peer may be a new user, so it is told to ask again and is not refused. A nil Gate ignores it.
 func (g *Gate) SetCurrent(source string, current bool) {
@@ -161,34 +135,37 @@ func (g *Gate) AwaitsUsers() bool {
 	}
 	g.mu.RLock()
 	defer g.mu.RUnlock()
-	return len(g.byName) == 0
+	return len(g.logins) == 0
 }
 
 // BySecret returns the user with this name and secret. Its error is a [*bsonproto.Failure]: a
 // refusal, or [bsonproto.ReasonUnavailable] while the users are not known or may be out of date.
 func (g *Gate) BySecret(name, secret string) (*Caller, error) {
-	hash := HashSecret(secret)
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	if a := g.byName[name]; a != nil && subtle.ConstantTimeCompare([]byte(a.SecretHash), []byte(hash)) == 1 {
-		return a.caller, nil
-	}
-	return nil, g.unknown("wrong user or secret")
+	// The time that a look-up takes could tell something of the stored hash, but nothing of the secret behind it.
+	return g.logIn(secretOf(name, HashSecret(secret)), "wrong user or secret")
 }
 
 // ByKey returns the user with this CURVE public key, and fails like [Gate.BySecret].
 func (g *Gate) ByKey(key Key) (*Caller, error) {
+	return g.logIn(credential{curveKey: key.Z85()}, "no user has this CURVE key")
+}
+
+func (g *Gate) logIn(shown credential, ifUnknown string) (*Caller, error) {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
-	if a := g.byKey[key.Z85()]; a != nil {
-		return a.caller, nil
+	l := g.logins[shown]
+	if l == nil {
+		return nil, g.unknown(ifUnknown)
 	}
-	return nil, g.unknown("no user has this CURVE key")
+	if err := context.Cause(l.caller.valid); err != nil {
+		return nil, err
+	}
+	return l.caller, nil
 }
 
 // unknown returns the error for a login that matches no user.
 func (g *Gate) unknown(why string) error {
-	if len(g.byName) == 0 { // A secured cluster always has an admin.
+	if len(g.logins) == 0 { // A secured cluster always has an admin.
 		return bsonproto.Failf(bsonproto.ReasonUnavailable, "this host has not heard of the cluster's users yet")
 	}
 	if len(g.sources) > 0 && !slices.Contains(slices.Collect(maps.Values(g.sources)), true) {

@@ -88,6 +88,13 @@ func commandRows() []commandRow {
 		{2133, "admin", "admin", doc{"QName": orders, "Group": doc{"Name": "none", "MaxAttempts": 1}}, "has no group"},
 		{2134, "admin", "admin", doc{"QName": orders, "Group": doc{"Name": "none"}}, "has no group"},
 		{2135, "admin", "admin", doc{"QName": orders, "Group": doc{"Name": "none"}}, "has no group"},
+		{2136, "lookup admin", anyUser, nil, ""},
+		{2137, "admin", "subscribe", doc{"QName": orders, "Subscriber": doc{"Name": "audit"}}, ""},
+		{2138, "admin", "admin", doc{"QName": orders, "Subscriber": doc{"Name": "none"}}, "has no named subscriber"},
+		{2139, "admin", "admin", doc{"QName": orders, "QueueID": "earlier"}, "created anew"},
+		{2140, "admin", "admin", doc{"QName": orders, "QueueID": "earlier"}, "created anew"},
+		{2141, "admin", "admin *", doc{"Name": "none"}, "no user"},
+		{2142, "admin", "admin *", doc{"Name": "none"}, "no user"},
 	}
 }
 

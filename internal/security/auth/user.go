@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 )
@@ -28,6 +29,41 @@ type User struct {
 	CurveKey   string           `bson:",omitempty" json:"curve_key,omitempty"`
 	// Added is the revision that added it, which tells it from an earlier user of that name.
 	Added int64 `json:"-"`
+	// Replaced has the earlier secrets and keys that are still in their grace, oldest first.
+	Replaced []Replaced `bson:",omitempty" json:"-" level:"2"`
+}
+
+// Replaced is what one rotation has replaced: a secret, a CURVE key or both.
+type Replaced struct {
+	// Revision is that of the rotation.
+	Revision   int64
+	SecretHash string `bson:",omitempty"`
+	CurveKey   string `bson:",omitempty"`
+	Grace      Grace
+}
+
+// Grace is the time for which something that was replaced goes on working. It has both a length and an end in
+// Unix time, so that it survives a restart, and a clock that is set back cannot stretch it without bound.
+type Grace struct{ Millis, UntilMillis int64 }
+
+// left returns how much of the grace remains at most, by a wall clock that shows now.
+func (g Grace) left(now time.Time) time.Duration {
+	return time.Duration(max(0, min(g.Millis, g.UntilMillis-now.UnixMilli()))) * time.Millisecond
+}
+
+// GraceUntil returns when the last of u's replaced secrets and keys stops working, or the zero time if it has none.
+func (u User) GraceUntil() (last time.Time) {
+	for _, r := range u.Replaced {
+		if until := time.UnixMilli(r.Grace.UntilMillis).UTC(); until.After(last) {
+			last = until
+		}
+	}
+	return last
+}
+
+// HasKey reports whether key is u's CURVE key, or one that is in its grace.
+func (u User) HasKey(key string) bool {
+	return key != "" && (u.CurveKey == key || slices.ContainsFunc(u.Replaced, func(r Replaced) bool { return r.CurveKey == key }))
 }
 
 // Check says what keeps u from being a user, or returns nil.

@@ -165,9 +165,9 @@ func need(h wire.Hello) auth.Need {
 }
 
 // Authorize checks that the caller may have the service for the queue of this name. If not, it
-// answers the Hello with the refusal, and returns that for the log.
+// answers the Hello with the refusal, and returns that for the log. The connection ends if the right is lost.
 func Authorize(c *zmtp.Conn, hello wire.Hello, queue string) error {
-	err := server.Caller(c).Check(need(hello), queue)
+	err := server.Require(c, need(hello), queue)
 	if err == nil {
 		return nil
 	}

@@ -33,7 +33,9 @@ type Decision struct {
 	// ScaleOut asks for one more Exchange, and Retire names the epoch of one to remove.
 	ScaleOut bool
 	Retire   int64
-	// Reason explains either, as in "9 publishers per Exchange, limit 4".
+	// AtMaximum says that the queue would ask for one more, if its limits allowed that. It is set once in each episode.
+	AtMaximum bool
+	// Reason explains any of these, as in "9 publishers per Exchange, limit 4".
 	Reason string
 }
 
@@ -46,6 +48,10 @@ type Move struct {
 
 // samplesToSkip is how long a move distorts the rates, because its publisher counts on both Exchanges or on neither.
 const samplesToSkip = 2
+
+// episodeGap is how long a queue at its maximum must have had enough Exchanges, before a new need is reported.
+// A load that hovers around a limit is thus one episode.
+const episodeGap = time.Minute
 
 // Memory is what one decision passes on to the next. A new Monitor starts with the zero value.
 type Memory struct {
@@ -62,6 +68,9 @@ type Memory struct {
 	// hasSurplus is true if one Exchange fewer would have done in every sample since surplusSince.
 	hasSurplus   bool
 	surplusSince time.Duration
+	// blockedBy is the maximum that last kept the queue from growing, or 0, and blockedAt is when it did.
+	blockedBy int
+	blockedAt time.Duration
 }
 
 // Decide is called with one sample a second. It changes neither of its arguments.
@@ -119,8 +128,8 @@ func (m *Memory) scale(d *Decision, q *queue, overloadedBefore map[int64]bool, n
 	if q.scaleOutReason(m.overloaded) != "" {
 		reason := q.scaleOutReason(overloadedBefore) // Moves have been tried only for these Exchanges.
 		cooledDown := m.grewAt == 0 || now-m.grewAt >= limits.AfterScaleOut
-		if wantedMoreBefore && reason != "" && cooledDown && (limits.Max == 0 || size < limits.Max) {
-			d.ScaleOut, d.Reason = true, reason
+		if wantedMoreBefore && reason != "" && cooledDown {
+			m.grow(d, q, reason, now)
 		}
 		m.wantedMore = !d.ScaleOut
 		return
@@ -140,4 +149,17 @@ func (m *Memory) scale(d *Decision, q *queue, overloadedBefore map[int64]bool, n
 		return
 	}
 	m.hasSurplus = true
+}
+
+// grow makes d ask for one more Exchange, or report that the queue's maximum has begun to prevent that.
+func (m *Memory) grow(d *Decision, q *queue, reason string, now time.Duration) {
+	most := q.limits.Max
+	if most == 0 || q.size() < most {
+		d.ScaleOut, d.Reason = true, reason
+		return
+	}
+	if m.blockedBy != most || now-m.blockedAt > episodeGap {
+		d.AtMaximum, d.Reason = true, reason
+	}
+	m.blockedBy, m.blockedAt = most, now
 }

@@ -73,6 +73,9 @@ func describe(d Decision, evacuation []Move) string {
 	if d.ScaleOut {
 		parts = append(parts, "out ("+d.Reason+")")
 	}
+	if d.AtMaximum {
+		parts = append(parts, "at maximum ("+d.Reason+")")
+	}
 	if d.Retire != 0 {
 		parts = append(parts, fmt.Sprintf("retire %d (%s)", d.Retire, d.Reason))
 	}

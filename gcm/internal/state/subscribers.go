@@ -1,0 +1,75 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/cluster"
+)
+
+// maxStarts bounds the Exchanges in a subscriber's position, which may name some that have gone.
+const maxStarts = 4 * maxExchanges
+
+// CreateSubscriber gives a durable queue a named subscriber. It has no effect if the name exists.
+type CreateSubscriber struct {
+	Queue string
+	// QueueID, if it is given, is that of the queue which the subscriber's Starts are from.
+	QueueID    string `bson:",omitempty"`
+	Subscriber bsonproto.NamedSubscriber
+}
+
+// RemoveSubscriber removes a named subscriber, and so its position.
+type RemoveSubscriber struct{ Queue, Name string }
+
+// findSubscriber returns a durable queue, and the index that the subscriber of this name has in it, or would have.
+func findSubscriber(s *cluster.State, queue, name string) (q *cluster.Queue, i int, found bool, err error) {
+	q, err = durableQueue(s, queue, "is transient, so it keeps no positions: for named subscribers, create a queue with --durable")
+	if err != nil {
+		return nil, 0, false, err
+	}
+	i, found = slices.BinarySearchFunc(q.Subscribers, name, func(s bsonproto.NamedSubscriber, name string) int { return strings.Compare(s.Name, name) })
+	return q, i, found, nil
+}
+
+func (c CreateSubscriber) apply(d *draft) error {
+	s := c.Subscriber
+	q, i, found, err := findSubscriber(d.last, c.Queue, s.Name)
+	if err != nil || found {
+		return err
+	}
+	if err := cmp.Or(CheckQueueID(q, cmp.Or(c.QueueID, q.ID)), checkSubscriber(q, s)); err != nil {
+		return err
+	}
+	s.ID = d.Revision
+	q = d.editQueue(q.Name)
+	q.Subscribers = slices.Insert(slices.Clone(q.Subscribers), i, s)
+	return nil
+}
+
+func checkSubscriber(q *cluster.Queue, s bsonproto.NamedSubscriber) error {
+	switch err := bsonproto.CheckSubscriberName(s.Name); {
+	case err != nil:
+		return invalid("%v", err)
+	case len(q.Subscribers) >= bsonproto.MaxNamedSubscribers:
+		return invalid("the queue %s has %d named subscribers, the most that a queue may have: see 'roqctl subscriber list %[1]s', and remove one",
+			q.Name, bsonproto.MaxNamedSubscribers)
+	case len(s.Starts) > maxStarts:
+		return invalid("a subscriber's position names at most %d Exchanges", maxStarts)
+	}
+	return nil
+}
+
+func (c RemoveSubscriber) apply(d *draft) error {
+	q, i, found, err := findSubscriber(d.last, c.Queue, c.Name)
+	if err != nil {
+		return err
+	}
+	if !found {
+		return invalid("the queue %s has no named subscriber %.140q", q.Name, c.Name).WithCode(bsonproto.CodeNoSubscriber)
+	}
+	q = d.editQueue(q.Name)
+	q.Subscribers = slices.Delete(slices.Clone(q.Subscribers), i, i+1)
+	return nil
+}
