@@ -30,6 +30,8 @@ type sender struct {
 	conn     *zmtp.Conn
 	caller   *auth.Caller
 	refusals map[string]error // by queue, and nil where the caller may publish
+	// rightsChanges is the caller's count of changes when refusals and last were checked.
+	rightsChanges int64
 	// last is the publisher of the last message, so that a run of messages to one queue needs one check and one look-up.
 	last *relay.Publisher
 	// absences is set for a PUSH, which is held back where other sockets get a failure.
@@ -70,6 +72,7 @@ func (s *sender) publish(ctx context.Context, topic, payload []byte) (client.Rec
 	if err != nil {
 		return client.Receipt{}, s.discard(err)
 	}
+	s.forgetOldRights()
 	for {
 		if s.last == nil || s.last.Queue != string(queue) {
 			s.last, err = s.publisher(ctx, queue)

@@ -9,9 +9,17 @@ import (
 // maxCachedRights bounds the queues for which one connection's right to publish is cached.
 const maxCachedRights = 256
 
-// checkPublishRight caches where the connection may publish. That cannot go stale: a user's rights never
-// change, and its connections are closed when it is removed.
+// forgetOldRights drops what was checked before the caller's rights last changed. A socket that loses the right
+// to publish to one queue stays connected, since it may have messages for others on their way.
+func (s *sender) forgetOldRights() {
+	if changes := s.caller.Changes(); changes != s.rightsChanges {
+		s.rightsChanges, s.refusals, s.last = changes, nil, nil
+	}
+}
+
+// checkPublishRight caches where the connection may publish.
 func (s *sender) checkPublishRight(queue []byte) error {
+	s.forgetOldRights()
 	if refusal, known := s.refusals[string(queue)]; known {
 		return refusal
 	}
@@ -27,9 +35,13 @@ func (s *sender) checkPublishRight(queue []byte) error {
 }
 
 // checkRight must pass before the gateway's client, which may do everything, reads a queue for a
-// connection. A refusal is counted and logged, since a SUB socket cannot be told.
+// connection. The connection ends if the right is lost.
 func (g *Gateway) checkRight(c *zmtp.Conn, need auth.Need, queue string) error {
-	err := server.Caller(c).Check(need, queue)
+	return g.countRefusedRead(c, server.Require(c, need, queue))
+}
+
+// countRefusedRead counts and logs err unless it is nil, since a SUB socket cannot be told. It returns err.
+func (g *Gateway) countRefusedRead(c *zmtp.Conn, err error) error {
 	if err != nil {
 		g.counts.refusedReads.Add(1)
 		g.config.Log.Warn("the gateway refuses to read a queue for a socket", "peer", c.RemoteAddr(), "cause", err)
