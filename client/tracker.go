@@ -97,10 +97,15 @@ func (c *Client) newTracker(ctx context.Context, name string, service wire.Servi
 	if !queue.Running {
 		return nil, queueError(name, ErrQueueStopped)
 	}
+	return c.trackerOf(queue, service), nil
+}
+
+// trackerOf returns a tracker whose view is the given description.
+func (c *Client) trackerOf(queue Queue, service wire.Service) *tracker {
 	return &tracker{
-		client: c, service: service, id: ident.New(), name: name, kind: kindOf(queue),
+		client: c, service: service, id: ident.New(), name: queue.Name, kind: kindOf(queue),
 		needLookup: notify.NewSignal(), current: queueView{queue: queue}, dropMonitor: func() {},
-	}, nil
+	}
 }
 
 func (t *tracker) view() queueView {

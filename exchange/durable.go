@@ -131,8 +131,11 @@ func (d *durable) status() Status {
 
 // serve serves a Go client for as long as this replica leads and the queue runs.
 func (d *durable) serve(c *zmtp.Conn, hello wire.Hello) error {
-	if hello.Service == wire.Measure { // A stopped queue has messages too.
+	switch hello.Service { // A stopped queue has messages too.
+	case wire.Measure:
 		return d.serveMeasure(c, hello)
+	case wire.Export:
+		return d.serveExport(c)
 	}
 	d.pauseMu.Lock()
 	paused := d.paused
@@ -202,7 +205,7 @@ func (d *durable) serveMeasure(c *zmtp.Conn, hello wire.Hello) error {
 		return d.refuseUnavailable(c, err)
 	}
 	defer c.Linger()
-	return wire.Accept(c, wire.Welcome{Offset: end, Excess: excess})
+	return wire.Accept(c, wire.Welcome{Offset: end, Excess: excess, Delayed: d.store.Status().Delayed})
 }
 
 // redirect refuses a client, and names the leader if that is known.

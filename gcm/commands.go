@@ -8,6 +8,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/export"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
@@ -85,6 +86,10 @@ func (g *GCM) commandTable() map[bsonproto.Command]command {
 		bsonproto.CmdVerifyQueue:  {"verify queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.verifyQueue)},
 		bsonproto.CmdVerification: {"show verification", adminPort, auth.Admin, onQueue, quiet, changing, decoded(g.verification)},
 		bsonproto.CmdSalvageQueue: {"salvage queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.salvageQueue)},
+
+		export.CmdDefinition:   {"export queue", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.definition)},
+		export.CmdPlanImport:   {"plan import", adminPort, auth.Admin, onQueue, quiet, changing, decodedWithCaller(g.planImport)},
+		export.CmdCommitImport: {"import queue", adminPort, auth.Admin, onQueue, logged, changing, decodedWithCaller(g.commitImport)},
 
 		bsonproto.CmdCreateGroup: {"create group", adminPort, auth.Subscribe, onQueue, logged, changing, decodedWithCaller(g.createGroup)},
 		bsonproto.CmdRemoveGroup: {"remove group", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.removeGroup)},

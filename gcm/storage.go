@@ -22,6 +22,8 @@ type measurement struct {
 	end bsonproto.End
 	// excess counts the messages that the proposed limits would delete.
 	excess int64
+	// delayed counts the messages that are not due yet.
+	delayed int64
 }
 
 // measure asks the leader of each Exchange of a durable queue about its log. It waits long enough for an election.
@@ -33,7 +35,7 @@ func (g *GCM) measure(ctx context.Context, s *cluster.State, q *cluster.Queue, l
 	for i, x := range s.Describe(q).Exchanges {
 		asking.Go(func() error {
 			welcome, err := g.askLeader(ctx, x, wire.Hello{Service: wire.Measure, Queue: q.ID, Epoch: x.Epoch, Limits: limits})
-			all[i] = measurement{bsonproto.End{Epoch: x.Epoch, Offset: welcome.Offset}, welcome.Excess}
+			all[i] = measurement{bsonproto.End{Epoch: x.Epoch, Offset: welcome.Offset}, welcome.Excess, welcome.Delayed}
 			return err
 		})
 	}

@@ -65,6 +65,7 @@ type Host struct {
 	name     string
 	status   *status
 	disk     *disk
+	staging  *staging
 	load     atomic.Pointer[cluster.Load]
 	// These carry an Exchange's report to the host of its Monitor, and a Monitor's order to the host of an Exchange.
 	sendReport    func(host string, report cluster.Report)
@@ -73,6 +74,8 @@ type Host struct {
 	closing         map[componentKey]*component
 	connectedGCMs   sync.Map // the run IDs of the GCMs that this host has a session with
 	reconcileNeeded notify.Signal
+	// heardMajority is set by each pulse of a GCM that has missed no change, and cleared by each sweep of the imports.
+	heardMajority atomic.Bool
 	// deliveryDeadline ends when a shutdown has waited long enough for subscribers.
 	deliveryDeadline context.Context
 	running          sync.WaitGroup // the goroutines of the components
@@ -106,6 +109,7 @@ func New(config Config) *Host {
 	if err != nil {
 		config.Logger.Warn("cannot read a queue's saved definition, which only a restore would need", "cause", err)
 	}
+	h.staging = &staging{disk: h.disk, uploads: map[string]*upload{}}
 	h.sendReport = route(config.Mesh, hostport.Report, h.handleReport)
 	h.sendEndWarmUp = route(config.Mesh, hostport.EndWarmUp, h.handleEndWarmUp)
 	config.Mesh.HandleClients(h.routeClient)
@@ -136,6 +140,7 @@ func (h *Host) Run(shutdown context.Context) error {
 	workers.Go(func() { clock.Every(ctx, measureEvery, h.disk.measure) })
 	workers.Go(func() { h.freeSpace(ctx) })
 	workers.Go(func() { h.scrub(ctx) })
+	workers.Go(func() { clock.Every(ctx, sweepInterval, h.sweepImports) })
 	workers.Go(func() {
 		for clock.Sleep(ctx, clock.UntilTick(0)) == nil {
 			h.load.Store(new(load()))

@@ -41,11 +41,15 @@ func members(state *cluster.State, p cluster.Placement, chosen func(cluster.Repl
 // canRepair reports whether the cluster's level lets replicas ask each other for damaged entries.
 func (h *Host) canRepair() bool { return h.config.Dir.Level() > level.First }
 
+func (h *Host) storageOptions() commitlog.Options {
+	return commitlog.Options{FS: h.config.Dir.FS(), Repairable: h.canRepair, Spare: h.config.Dir.Spare()}
+}
+
 func (h *Host) replicaConfig(state *cluster.State, a assignment, c *component) *replica.Config {
 	config := replica.Config{
 		RaftGroup: a.placement.Group, Member: uint64(a.replica.Member), Dir: h.disk.replicaPath(a.queue.ID, a.replica.Member),
-		Create: !a.replica.Created && a.replica.Salvages == 0, Transport: h.config.Transport, OnChange: h.reconcileNeeded.Notify,
-		Storage: commitlog.Options{FS: h.config.Dir.FS(), Repairable: h.canRepair, Spare: h.config.Dir.Spare()}, DiskFree: h.disk.free.Load,
+		Create: !a.replica.Created && a.replica.Salvages == 0 && !a.replica.Imported, Transport: h.config.Transport, OnChange: h.reconcileNeeded.Notify,
+		Storage: h.storageOptions(), DiskFree: h.disk.free.Load,
 		OnRepair: func(what string) {
 			h.status.record(bsonproto.Event{Time: h.config.Clock.Now(), Kind: bsonproto.EventReplica, Queue: a.queue.Name,
 				Text: fmt.Sprintf("repaired the replica of Exchange %d on %s, which %s", a.placement.ID, h.name, what)})
@@ -72,7 +76,7 @@ func (c *component) updateReplica(state *cluster.State, a assignment) {
 	leader, _ := replicaOn(a.placement, a.placement.Host)
 	c.exchange.Update(exchange.Desired{
 		Level:    level.Of(state.Level),
-		Revision: a.queue.Revision, Members: members(state, a.placement, func(r cluster.Replica) bool { return !r.Leaving }),
+		Revision: a.queue.LastID(), Members: members(state, a.placement, func(r cluster.Replica) bool { return !r.Leaving }),
 		Leader: uint64(leader.Member), Storage: *a.queue.Storage, Retiring: a.placement.Retiring, Running: a.queue.Running,
 		NoRoom:      checkMajorityHasRoom(state, a.placement),
 		Subscribers: a.queue.Subscribers,

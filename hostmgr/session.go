@@ -156,6 +156,9 @@ func (h *Host) receiveUpdates(gcm string, c *zmtp.Conn) error {
 		}
 		if update.Pulse {
 			gate.SetCurrent(gcm, !update.Unsure)
+			if !update.Unsure {
+				h.heardMajority.Store(true)
+			}
 			continue
 		}
 		wasMember := state.Hosts[h.id] != nil

@@ -73,6 +73,11 @@ func (h *Host) startExchange(c *component, state *cluster.State, a assignment) e
 				return err
 			}
 		}
+		if a.replica.Imported && !a.replica.Created {
+			if err := h.adoptImport(a, *config.Replica); err != nil {
+				return err
+			}
+		}
 		if err := h.disk.checkNotDamaged(config.Replica.Dir); err != nil {
 			return err
 		}
@@ -97,7 +102,7 @@ func (h *Host) startExchange(c *component, state *cluster.State, a assignment) e
 // startSalvage starts turning another member's directory into this replica's, as the work of c. It reports false
 // if that has been done already.
 func (h *Host) startSalvage(c *component, a assignment, config replica.Config) (bool, error) {
-	if done, err := replica.IsSalvaged(config); done || err != nil {
+	if done, err := replica.HasFounded(config); done || err != nil {
 		return false, err
 	}
 	if err := h.disk.adoptReplicaDir(a.queue.ID, a.replica); err != nil {

@@ -57,6 +57,7 @@ func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		a.parentCommand("queue", "Create, inspect, stop and remove queues", "  roqctl queue create orders\n  roqctl queue list",
 			a.queueCreateCommand(), a.queueSetCommand(), a.queueListCommand(), a.queueShowCommand(), a.queueVerifyCommand(), a.queueSalvageCommand(),
+			a.queueExportCommand(), a.queueImportCommand(),
 			a.withYesFlag("do not ask before deleting a durable queue's messages",
 				a.queueChangeCommand("remove", "Remove a queue, running or stopped, and what it stores", "removed", a.removeQueue)),
 			a.queueChangeCommand("stop", "Stop a queue, which keeps its name and ports", "stopped", (*client.Client).StopQueue),

@@ -26,6 +26,7 @@ func printedTypes() map[string]any {
 		"queue create": change, "queue set": change, "queue stop": change, "queue start": change, "queue remove": change,
 		"queue list": []queueReport{}, "queue show": queueDetails{},
 		"queue verify": client.Verification{}, "queue salvage": client.Verification{},
+		"queue export": exportReport{}, "queue import": importReport{},
 		"exchange add": change, "exchange remove": exchangeReport{},
 		"scale set": client.Rules{}, "scale show": client.Rules{}, "scale clear": change,
 		"host list": []client.Host{}, "host drain": host, "host resume": host, "host remove": host,

@@ -123,5 +123,5 @@ func (s stateMachine) Handover() {
 func (s stateMachine) FirstNeeded() uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return uint64(s.state.firstNeeded())
+	return uint64(s.firstHeld())
 }

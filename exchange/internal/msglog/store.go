@@ -91,6 +91,8 @@ type Store struct {
 	passedUpTo int64
 	// lastTrim is the index that was applied last when the replica was last asked to trim.
 	lastTrim int64
+	// exports hold up the trims of what they have yet to read.
+	exports  []*Export
 	ageClock ageClock
 	samples  offsetSamples
 	// arrivals records when the entries after the index lastAtOpen were applied. An earlier process wrote the others.

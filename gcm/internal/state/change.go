@@ -54,6 +54,7 @@ type Change struct {
 	Verify       *Verify       `bson:",omitempty" level:"2"`
 	Refound      *Refound      `bson:",omitempty" level:"2"`
 	SetGroup     *SetGroup     `bson:",omitempty" level:"2"`
+	ImportQueue  *ImportQueue  `bson:",omitempty" level:"2"`
 	RaiseLevel   *RaiseLevel   `bson:",omitempty"`
 
 	CreateSubscriber *CreateSubscriber `bson:",omitempty" level:"2"`
@@ -112,7 +113,7 @@ func Apply(s *cluster.State, c Change) (*cluster.State, error) {
 // a failover, are never held to it.
 func CheckSize(s *cluster.State, c Change) error {
 	if c.CreateQueue == nil && c.AddExchange == nil && c.EditGroup == nil && c.EditValue == nil && c.CreateSubscriber == nil &&
-		c.AddUser == nil && c.SetUser == nil {
+		c.AddUser == nil && c.SetUser == nil && c.ImportQueue == nil {
 		return nil
 	}
 	next, err := Apply(s, c)

@@ -86,7 +86,6 @@ func (c EditGroup) apply(d *draft) error {
 // create inserts the new group at index i of q.Groups.
 func (c EditGroup) create(d *draft, q *cluster.Queue, i int) error {
 	g := c.Group
-	g.ID = d.Revision
 	g.MaxAttempts, g.AckTimeoutMillis = cmp.Or(g.MaxAttempts, level1Attempts), cmp.Or(g.AckTimeoutMillis, defaultAckMillis)
 	removed := slices.Index(q.RemovedGroups, g.Name)
 	switch {
@@ -105,6 +104,7 @@ func (c EditGroup) create(d *draft, q *cluster.Queue, i int) error {
 		}
 	}
 	q = d.editQueue(q.Name)
+	g.ID = q.LastID()
 	q.Groups = slices.Insert(slices.Clone(q.Groups), i, g)
 	if removed >= 0 {
 		q.RemovedGroups = slices.Delete(slices.Clone(q.RemovedGroups), removed, removed+1)

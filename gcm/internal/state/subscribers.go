@@ -42,8 +42,8 @@ func (c CreateSubscriber) apply(d *draft) error {
 	if err := cmp.Or(CheckQueueID(q, cmp.Or(c.QueueID, q.ID)), checkSubscriber(q, s)); err != nil {
 		return err
 	}
-	s.ID = d.Revision
 	q = d.editQueue(q.Name)
+	s.ID = q.LastID()
 	q.Subscribers = slices.Insert(slices.Clone(q.Subscribers), i, s)
 	return nil
 }

@@ -108,7 +108,15 @@ type Queue struct {
 	Ends           []bsonproto.End `bson:",omitempty"`
 	// GoneFronts are the plain publishers' addresses of the last few Exchanges that were moved or removed.
 	GoneFronts []string `bson:",omitempty"`
+	// ImportedFrom is the ID of the export that the queue was made from, and IDBase is the highest ID that a group or a
+	// named subscriber can have had in that.
+	ImportedFrom string `bson:",omitempty" level:"2"`
+	IDBase       int64  `bson:",omitempty" level:"2"`
 }
+
+// LastID returns the ID of a group or a named subscriber that the queue's latest change has created. No earlier one has
+// as high an ID, not even one that was imported from another cluster.
+func (q *Queue) LastID() int64 { return q.IDBase + q.Revision }
 
 // MonitorID is the [Placement.ID] of a Monitor. Exchanges count from 1.
 const MonitorID = 0
@@ -163,6 +171,8 @@ type Replica struct {
 	Findings *Findings `bson:",omitempty" level:"2"`
 	// Salvages is the member of an earlier Raft group, on the same host, whose log this replica starts from.
 	Salvages int64 `bson:",omitempty" level:"2"`
+	// Imported is set on a replica that starts from the log which an import has staged on its host.
+	Imported bool `bson:",omitempty" level:"2"`
 }
 
 // BlockSize is the number of plain ports that a Monitor or an Exchange takes.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/export"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -25,6 +26,9 @@ const (
 	Work              Service = "work"               // to an Exchange
 	Results           Service = "results"            // to an Exchange
 	Dead              Service = "dead"               // to a durable Exchange's leader
+	Export            Service = "export"             // to a durable Exchange's leader
+	Import            Service = "import"             // to a host, which stages an Exchange
+	Claim             Service = "claim"              // from a GCM to a host that has staged an Exchange
 	MonitorPublisher  Service = "monitor-publisher"  // to a Monitor
 	MonitorSubscriber Service = "monitor-subscriber" // to a Monitor
 	KPIs              Service = "kpis"               // to a Statistics Monitor
@@ -70,6 +74,8 @@ type Hello struct {
 	History int64 `bson:"history,omitempty"`
 	// Limits are the storage limits whose effect a [Measure] request asks about.
 	Limits *bsonproto.Storage `bson:"limits,omitempty"`
+	// Upload describes the Exchange of an [Import] or a [Claim].
+	Upload *export.Upload `bson:"upload,omitempty"`
 
 	// Group names a worker's group, or the group whose jobs Action is for. Some actions take Limit or Offsets.
 	Group   string  `bson:"group,omitempty"`
@@ -122,6 +128,10 @@ type Welcome struct {
 	Trimmed bool  `bson:"trimmed,omitempty"`
 	// Excess counts the messages that the limits in the Hello would delete.
 	Excess int64 `bson:"excess,omitempty"`
+	// Delayed, to a [Measure] request, counts the messages that are not due yet.
+	Delayed int64 `bson:"delayed,omitempty"`
+	// Manifest, to a [Claim], is the export.Manifest that came with the upload, if any did.
+	Manifest []byte `bson:"manifest,omitempty"`
 	// Known says that the Exchange remembers the publisher, and so can recognise a resend.
 	Known bool `bson:"known,omitempty"`
 	// Host is the ID of a host that welcomes another.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/ident"
+	"github.com/roq-go/roq/internal/protocol/export"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/zmtp"
@@ -110,11 +111,20 @@ func (w *world) serviceAttempts() (all []attempt) {
 			Service: row.service, Action: row.action, Queue: w.orders.ID, Epoch: w.orders.Exchanges[0].Epoch,
 			Group: "packers", Next: 1,
 		}
+		if row.service == wire.Import || row.service == wire.Claim {
+			hello.Upload = &export.Upload{Queue: orders, Cut: export.Cut{Base: 1, Last: 1, StateBytes: 1}}
+		}
 		all = append(all, attempt{fmt.Sprint("service ", row.service, row.action), row.rule, func(t *testing.T, p person) error {
 			hello.Client = ident.New()
+			if hello.Upload != nil {
+				hello.Queue = ident.New()
+			}
 			c, _, err := wire.Open(t.Context(), p.dialer, w.Node(0).Name(), hello)
 			if err == nil {
 				c.Close()
+			}
+			if row.service == wire.Claim && bsonproto.ReasonOf(err) == bsonproto.ReasonConflict { // Nothing is staged.
+				return nil
 			}
 			return err
 		}})

@@ -95,6 +95,9 @@ func commandRows() []commandRow {
 		{2140, "admin", "admin", doc{"QName": orders, "QueueID": "earlier"}, "created anew"},
 		{2141, "admin", "admin *", doc{"Name": "none"}, "no user"},
 		{2142, "admin", "admin *", doc{"Name": "none"}, "no user"},
+		{2910, "admin", "admin", queue, ""},
+		{2911, "admin", "admin", missing, "the export is malformed"},
+		{2912, "admin", "admin", missing, "needs a host"},
 	}
 }
 
@@ -115,6 +118,9 @@ func serviceRows() []serviceRow {
 		{wire.Dead, wire.List, "subscribe"},
 		{wire.Dead, wire.Retry, "admin"},
 		{wire.Dead, wire.Purge, "admin"},
+		{wire.Export, "", "admin"},
+		{wire.Import, "", "admin"},
+		{wire.Claim, "", hostsOnly},
 		{wire.KPIs, "", "observe"},
 		{wire.Measure, "", hostsOnly},
 		{wire.Mesh, "", hostsOnly},

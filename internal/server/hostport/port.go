@@ -157,9 +157,11 @@ func need(h wire.Hello) auth.Need {
 			return auth.Subscribe
 		}
 		return auth.Admin
+	case wire.Export, wire.Import:
+		return auth.Admin
 	case wire.KPIs:
 		return auth.Observe
-	default: // Mesh and Measure
+	default: // Mesh, Measure and Claim
 		return auth.Host
 	}
 }

@@ -37,16 +37,22 @@ func Salvage(config Config, replay Replay, pace func(bytes int64) error) (err er
 	if err != nil {
 		return err
 	}
+	return foundAlone(config, l, state)
+}
+
+// foundAlone makes config.Member the only member of a Raft group, whose state at the end of l is given.
+func foundAlone(config Config, l *commitlog.Log, state []byte) error {
+	base, last := l.Base(), l.Last()
 	s := &store{dir: config.Dir, log: l, hardState: hardState{Member: config.Member, Term: last.Term}}
 	self := Member{ID: config.Member, Address: config.Transport.self, Voter: true}
 	if err := s.saveCheckpoint(checkpoint{Applied: last.Index, RaftApplied: last.Index, Base: base, Members: []Member{self}, state: state}); err != nil {
 		return err
 	}
-	return s.writeHardState() // This comes last, because IsSalvaged looks at it.
+	return s.writeHardState() // This comes last, because HasFounded looks at it.
 }
 
-// IsSalvaged reports whether Salvage has finished. From then on it must not be repeated.
-func IsSalvaged(config Config) (bool, error) {
+// HasFounded reports whether Salvage or AdoptStaged has finished. From then on it must not be repeated.
+func HasFounded(config Config) (bool, error) {
 	data, err := commitlog.LoadFile(config.Dir, config.Storage, voteFile)
 	if IsDamage(err) || errors.Is(err, fs.ErrNotExist) {
 		return false, nil

@@ -93,12 +93,16 @@ const TemporarySuffix = ".tmp"
 // The content is first written to a new file with a random name, so no other file is touched, and concurrent
 // calls do not mix their bytes. Only a crash leaves that file behind, for [RemoveTemporaries] to delete.
 func Replace(fsys FS, path string, content []byte) error {
+	return replace(fsys, path, func(file File) error { return file.WriteParts(0, content) })
+}
+
+func replace(fsys FS, path string, write func(File) error) error {
 	temporary := path + "." + ident.New() + TemporarySuffix
 	file, err := fsys.Open(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return err
 	}
-	err = file.WriteParts(0, content)
+	err = write(file)
 	if err == nil {
 		err = file.Sync()
 	}
@@ -115,10 +119,32 @@ func Replace(fsys FS, path string, content []byte) error {
 // ReplaceUserFile is [Replace] for a path that a user has named. It refuses to replace a device, a pipe or
 // a directory, and it also works in a directory that cannot be synced.
 func ReplaceUserFile(path string, content []byte) error {
+	return StreamUserFile(path, func(w io.Writer) error {
+		_, err := w.Write(content)
+		return err
+	})
+}
+
+// StreamUserFile is [ReplaceUserFile] for the content that write produces. If that fails, path stays as it was.
+func StreamUserFile(path string, write func(io.Writer) error) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return errors.New("it is not a regular file")
 	}
-	return Replace(userFS{}, path, content)
+	return replace(userFS{}, path, func(file File) error { return write(&appender{file: file}) })
+}
+
+// appender writes a file from its start.
+type appender struct {
+	file File
+	pos  int64
+}
+
+func (a *appender) Write(data []byte) (int, error) {
+	if err := a.file.WriteParts(a.pos, data); err != nil {
+		return 0, err
+	}
+	a.pos += int64(len(data))
+	return len(data), nil
 }
 
 type userFS struct{ osFS }

@@ -1,0 +1,145 @@
+package msglog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/exchange/internal/record"
+	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/export"
+	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+	"github.com/roq-go/roq/internal/units"
+)
+
+// The rest of this package relies on a leader having written the state and the records. This file checks those that an
+// import brings, as far as that reliance goes. A new kind of record is refused until it has a case in checkRecord.
+
+// bounds are what an imported log must keep to.
+type bounds struct {
+	export.Cut
+	maxPayload int
+}
+
+func inOrder(numbers ...int64) bool { return slices.IsSorted(numbers) }
+
+func (b bounds) checkState(s *state) error {
+	switch {
+	case s.Index != b.Last || s.Offset != b.End || s.TrimmedUpTo != b.Start || s.Closed && b.Start != b.End:
+		return errors.New("the state is not that of the log's end")
+	case len(s.Fences) > maxFences || len(s.Histories) > maxHistories:
+		return errors.New("the state has too many fences or histories")
+	case !slices.IsSortedFunc(s.Histories, func(a, b history) int { return cmp.Compare(a.At, b.At) }),
+		slices.ContainsFunc(s.Histories, func(h history) bool { return !inOrder(0, h.At, b.End) }):
+		return errors.New("a history lies outside the log")
+	case slices.ContainsFunc(s.Fences, func(f fence) bool { return !inOrder(0, f.At, b.End) }):
+		return errors.New("a fence lies outside the log")
+	case s.expired().Total < 0 || !inOrder(0, s.expired().Last, b.End):
+		return errors.New("an expired message lies outside the log")
+	}
+	for id, group := range s.groups {
+		if err := b.checkGroup(group); err != nil {
+			return fmt.Errorf("the group with the ID %d: %w", id, err)
+		}
+	}
+	return nil
+}
+
+func (b bounds) checkGroup(group *jobs.State) error {
+	kept := group.Kept
+	switch {
+	case !inOrder(0, group.Cursor, b.End):
+		return errors.New("its cursor lies outside the log")
+	case kept == jobs.Summary{}:
+	case !inOrder(1, kept.Jobs, b.End) || !inOrder(0, kept.Bytes, math.MaxInt64>>8) || min(kept.FirstPart, kept.FirstUncopied) < 1,
+		!inOrder(1, kept.ScanFrom, b.Last+1) || b.Base == b.Last:
+		return errors.New("its failed jobs lie outside the log")
+	}
+	for _, job := range group.Jobs {
+		if !inOrder(1, job.Offset, b.End) || !inOrder(0, job.Attempts, math.MaxInt32) {
+			return fmt.Errorf("its job %d is out of range", job.Offset)
+		}
+		if job.Copy == nil {
+			continue
+		}
+		if err := b.checkBatch(message.Batch{Bytes: job.Copy, Count: 1}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkRecord need not parse what only changes the state, since the state covers all imported entries.
+func (b bounds) checkRecord(e commitlog.Entry, r record.Record) error {
+	if m, _ := r.(record.Messages); m.Batch.Count != e.Count {
+		return errors.New("it counts other messages than its record has")
+	}
+	switch r := r.(type) {
+	case record.Messages:
+		if r.Batch.Count == 0 {
+			return errors.New("its batch is empty")
+		}
+		return b.checkBatch(r.Batch)
+	case record.Fence:
+		if len(r.Positions) > wire.MaxFences {
+			return errors.New("it has too many fences")
+		}
+	case record.Keep:
+		return b.checkKeep(int64(e.Index), r)
+	case record.Progress, record.RemoveGroup, record.History, record.Trim, record.ForgetPublishers, record.ForgetPublishersByTime,
+		record.Barrier, record.Close, record.Expired, record.Name:
+	default:
+		return fmt.Errorf("a record of the type %T cannot be imported", r)
+	}
+	return nil
+}
+
+func (b bounds) checkBatch(batch message.Batch) error {
+	var r message.Reader
+	var count int64
+	for r.Reset(batch); r.Next(); count++ {
+		var layout message.Layout
+		if whole, err := layout.Scan(r.Frames(), len(r.Frames())); !whole || !layout.Valid(math.MaxInt) {
+			return errors.Join(message.ErrMalformed, err)
+		}
+		if size := layout.PayloadSize(); size > b.maxPayload {
+			return bsonproto.Failf(bsonproto.ReasonConflict, "a message has %d bytes, and the host takes %s: raise --max-message on every host",
+				size, units.FormatSize(int64(b.maxPayload)))
+		}
+		if _, err := message.CheckBlock(r.Block()); err != nil {
+			return err
+		}
+	}
+	if r.Err() == nil && count != batch.Count {
+		return fmt.Errorf("a batch of %d messages says that it has %d", count, batch.Count)
+	}
+	return r.Err()
+}
+
+func (b bounds) checkKeep(index int64, r record.Keep) error {
+	u, err := jobs.ParseUpdate(r.Update)
+	if err != nil {
+		return err
+	}
+	for _, job := range u.Kept {
+		if !inOrder(1, job.Offset, b.End) || !inOrder(0, job.Attempts, math.MaxInt32) {
+			return fmt.Errorf("the job %d is out of range", job.Offset)
+		}
+		for _, part := range job.Parts {
+			if !inOrder(0, part.Entry, index) || !inOrder(0, part.Size, int64(b.maxPayload+wire.MaxEntryOverhead)) {
+				return fmt.Errorf("a part of the job %d is out of range", job.Offset)
+			}
+		}
+		if copied := job.Parts[jobs.CopyPart].Bytes; copied != nil {
+			if err := b.checkBatch(message.Batch{Bytes: copied, Count: 1}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
