@@ -31,29 +31,18 @@ func ParsePercent(text string) (int64, error) {
 	return n, nil
 }
 
-// ParseRate reads bytes a second, or with "/min" bytes a minute, and returns bytes a minute.
+// ParseRate reads bytes a second, and returns bytes a minute.
 func ParseRate(text string) (int64, error) {
-	size, times := strings.TrimSuffix(text, "/s"), int64(secondsPerMinute)
-	if perMinute, ok := strings.CutSuffix(text, "/min"); ok {
-		size, times = perMinute, 1
-	}
+	size := strings.TrimSuffix(text, "/s")
 	n, err := ParseSize(size)
 	roundedAway := n == 0 && strings.ContainsAny(size, "123456789")
-	if err != nil || roundedAway || n > math.MaxInt64/times {
+	if err != nil || roundedAway || n > math.MaxInt64/secondsPerMinute {
 		return 0, errors.New("give bytes a second, such as 500kB, 10MB or 10MiB/s")
 	}
-	return n * times, nil
+	return n * secondsPerMinute, nil
 }
 
-// FormatRate is the inverse of [ParseRate].
-func FormatRate(bytesPerMinute int64) string {
-	if bytesPerMinute%secondsPerMinute != 0 {
-		return FormatRoundSize(bytesPerMinute) + "/min"
-	}
-	return FormatRoundSize(bytesPerMinute/secondsPerMinute) + "/s"
-}
-
-// FormatRoundSize is like [FormatSize], but takes whichever unit, binary or decimal, gives the smallest whole number.
+// FormatRoundSize is like [FormatSize], but takes the largest unit, binary or decimal, that gives a whole number.
 func FormatRoundSize(n int64) string {
 	for _, unit := range []struct {
 		name string

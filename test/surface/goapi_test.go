@@ -18,7 +18,7 @@ const module = "github.com/roq-go/roq/"
 
 func TestSurfaceOfGo(t *testing.T) {
 	t.Parallel()
-	packages := load(t, module+"client", module+"bsonproto")
+	packages := load(t, module+"client", module+"bsonproto", module+"client/roqtest", module+"client/definitions")
 	client, documents := describePackage(packages[0]), describePackage(packages[1])
 
 	// Of bsonproto, only what the client gives a name to is promised.
@@ -31,7 +31,7 @@ func TestSurfaceOfGo(t *testing.T) {
 			exposed["bsonproto."+strings.TrimPrefix(name, "client.")] = true
 		}
 	}
-	lines := client
+	lines := slices.Concat(client, describePackage(packages[2]), describePackage(packages[3]))
 	for _, line := range documents {
 		name := documentName.FindString(line)
 		if exposed[name] {

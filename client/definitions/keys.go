@@ -1,0 +1,103 @@
+package definitions
+
+import (
+	"github.com/roq-go/roq/internal/tomlfile"
+	"github.com/roq-go/roq/internal/units"
+)
+
+// The keys have the names of roqctl's flags.
+var (
+	durable = newKey("durable", readSwitch, asIs).
+		fixed("a queue keeps its kind for life: remove it first, or choose another name")
+	noPlainPorts = newKey("no-plain-ports", readSwitch, asIs).
+			fixed("a queue gets its ports when it is created: remove it first, or choose another name")
+	replicas = newKey("replicas", scalar(parseReplicas), asIs)
+	maxAge   = newKey("max-age", scalar(parseMaxAge), formatMillis)
+	maxBytes = newKey("max-bytes", scalar(parseMaxBytes), formatSize)
+	whenFull = newKey("when-full", quoted(parseWhenFull), asIs)
+
+	rulesName         = newKey("name", quoted(parseRulesName), asIs)
+	maxProducers      = newKey("max-producers", scalar(units.ParseCount), asIs)
+	maxThroughput     = newKey("max-throughput", scalar(parseRate), formatRate)
+	maxMeanThroughput = newKey("max-mean-throughput", scalar(parseRate), formatRate)
+	maxCPU            = newKey("max-cpu", scalar(units.ParsePercent), formatPercent)
+	maxRAM            = newKey("max-ram", scalar(units.ParsePercent), formatPercent)
+	minExchanges      = newKey("min", scalar(units.ParseCount), asIs)
+	maxExchanges      = newKey("max", scalar(units.ParseCount), asIs)
+	cooldown          = newKey("cooldown", scalar(units.ParseCooldown), formatMillis)
+
+	prefixes    = newKey("prefix", readPrefixes, writePrefixes).fixed(keepsItsKeys)
+	patterns    = newKey("match", list(checkPatterns), writeList).fixed(keepsItsKeys)
+	from        = newKey("from", scalar(parseFrom), asIs)
+	maxAttempts = newKey("max-attempts", scalar(parsePositive), asIs)
+	backoff     = newKey("backoff", scalar(parseBackoff), formatBackoff)
+	ackTimeout  = newKey("ack-timeout", scalar(parseAckTimeout), formatMillis)
+	results     = newKey("results", quoted(parseTarget), asIs)
+	allResults  = newKey("all-results", readSwitch, asIs)
+	deadTo      = newKey("dead-to", quoted(parseTarget), asIs)
+
+	mayPublish   = newKey("publish", list(checkQueuePatterns), writeList)
+	maySubscribe = newKey("subscribe", list(checkQueuePatterns), writeList)
+	mayObserve   = newKey("observe", list(checkQueuePatterns), writeList)
+	mayAdmin     = newKey("admin", list(checkQueuePatterns), writeList)
+)
+
+const keepsItsKeys = "they decide which stored messages are the group's jobs: remove the group first, or define another"
+
+var storageFields = []*field{replicas.field, maxAge.field, maxBytes.field, whenFull.field}
+
+// fields has the keys of each kind of section, in the order in which they are written.
+var fields = map[Kind][]*field{
+	KindQueue: append([]*field{durable.field, noPlainPorts.field}, storageFields...),
+	KindScale: {
+		rulesName.field, maxProducers.field, maxThroughput.field, maxMeanThroughput.field, maxCPU.field, maxRAM.field,
+		minExchanges.field, maxExchanges.field, cooldown.field,
+	},
+	KindGroup: {
+		prefixes.field, patterns.field, from.field, maxAttempts.field, backoff.field, ackTimeout.field,
+		results.field, allResults.field, deadTo.field,
+	},
+	KindUser: {mayPublish.field, maySubscribe.field, mayObserve.field, mayAdmin.field},
+}
+
+// field is a key without the type of its value, so that a section can list its keys.
+type field struct {
+	name string
+	read readFunc[any]
+	// write returns a value as a string, a number, a boolean or a list.
+	write func(any) any
+	// whyFixed says why the setting cannot be changed in place, if that is so.
+	whyFixed string
+}
+
+// key reads and writes one setting of a section.
+type key[T any] struct{ *field }
+
+func newKey[T any](name string, read readFunc[T], write func(T) any) key[T] {
+	return key[T]{&field{
+		name:  name,
+		read:  func(v *tomlfile.Value) (any, error) { return read(v) },
+		write: func(value any) any { return write(value.(T)) },
+	}}
+}
+
+func (k key[T]) fixed(why string) key[T] {
+	k.whyFixed = why
+	return k
+}
+
+// in returns the key's value, or the zero value if the section leaves it out.
+func (k key[T]) in(s section) T {
+	value, _ := s.settings[k.field].value.(T)
+	return value
+}
+
+// givenIn returns the key's value, or nil if the section leaves it out.
+func (k key[T]) givenIn(s section) *T {
+	if value, ok := s.settings[k.field].value.(T); ok {
+		return &value
+	}
+	return nil
+}
+
+func (k key[T]) set(s section, value T) { s.settings[k.field] = setting{value: value} }
