@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -94,27 +93,9 @@ func completePlace(cmd *cobra.Command, flag string) {
 // backoffValue is a flag that takes MIN..MAX, or one duration for a delay that does not grow.
 type backoffValue struct{ first, longest time.Duration }
 
-func (v *backoffValue) Set(text string) error {
-	low, high, isRange := strings.Cut(text, "..")
-	if !isRange {
-		high = low
-	}
-	first, lowErr := units.ParseDuration(low)
-	longest, highErr := units.ParseDuration(high)
-	// A third dot would turn 10m into .10m, and a space in place of the dots would add the two up.
-	isMistyped := strings.Contains(text, "...") || !isRange && strings.Contains(strings.TrimSpace(text), " ")
-	switch err := cmp.Or(lowErr, highErr); {
-	case errors.Is(err, units.ErrMonths):
-		return err
-	case err != nil || isMistyped:
-		return errors.New("give MIN..MAX with a unit on each side, such as 250ms..10m, or one duration for a fixed delay")
-	case first < time.Millisecond:
-		return errors.New("the shortest delay is 1ms")
-	case first > longest:
-		return errors.New("give the shorter delay first")
-	}
-	*v = backoffValue{first, longest}
-	return nil
+func (v *backoffValue) Set(text string) (err error) {
+	v.first, v.longest, err = units.ParseBackoff(text)
+	return err
 }
 
 func (v *backoffValue) String() string {

@@ -93,9 +93,10 @@ func (a *app) commands() []*cobra.Command {
 		a.parentCommand("security", "Make the certificates and keys of a secured cluster",
 			"  roqctl security init secrets --hosts 10.0.0.1,10.0.0.2\n  roqctl security add-host secrets 10.0.0.3",
 			a.securityInitCommand(), a.securityAddHostCommand(), a.securityKeyCommand()),
-		a.parentCommand("user", "Add, list and remove the users of a secured cluster",
+		a.parentCommand("user", "Add, change, list and remove the users of a secured cluster",
 			"  roqctl user add shop --publish orders\n  roqctl user list\n  roqctl user remove shop",
-			a.userAddCommand(), a.userListCommand(), a.userRemoveCommand()),
+			a.userAddCommand(), a.userSetCommand(), a.userRotateCommand(), a.userListCommand(), a.userRemoveCommand()),
+		a.applyCommand(), a.dumpCommand(),
 		a.pubCommand(), a.subCommand(), a.workCommand(), a.callCommand(), a.statsCommand(), a.eventsCommand(),
 		a.topologyCommand(), a.topCommand(), a.benchCommand(), a.versionCommand(), a.manCommand(),
 	}

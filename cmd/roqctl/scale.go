@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -92,13 +90,13 @@ func (f ruleFlags) addTo(flags *pflag.FlagSet) {
 	add := func(name string, parse func(string) (int64, error), usage string) {
 		flags.Var(ruleValue{f, name, parse}, name, usage)
 	}
-	add("max-producers", parseCount, "grow above a mean of `N` publishers per Exchange")
-	add("max-throughput", parseRate, "grow when an Exchange takes more `bytes/s` of payload, such as 10MB or 10MiB/s")
-	add("max-cpu", parsePercent, "grow when an Exchange's host uses more than this `percent` of its CPU")
-	add("max-ram", parsePercent, "grow when an Exchange's host uses more than this `percent` of its memory")
-	add("min", parseCount, "keep at least `N` Exchanges (default 1)")
-	add("max", parseCount, "have at most `N` Exchanges (default: the number of hosts, or 2 if that is more)")
-	add("cooldown", parseCooldown, "wait this `duration` after growing, and before shrinking (default 10s and 5m)")
+	add("max-producers", units.ParseCount, "grow above a mean of `N` publishers per Exchange")
+	add("max-throughput", units.ParseRate, "grow when an Exchange takes more `bytes/s` of payload, such as 10MB or 10MiB/s")
+	add("max-cpu", units.ParsePercent, "grow when an Exchange's host uses more than this `percent` of its CPU")
+	add("max-ram", units.ParsePercent, "grow when an Exchange's host uses more than this `percent` of its memory")
+	add("min", units.ParseCount, "keep at least `N` Exchanges (default 1)")
+	add("max", units.ParseCount, "have at most `N` Exchanges (default: the number of hosts, or 2 if that is more)")
+	add("cooldown", units.ParseCooldown, "wait this `duration` after growing, and before shrinking (default 10s and 5m)")
 }
 
 // ruleValue is the [pflag.Value] of one of the ruleFlags.
@@ -160,42 +158,6 @@ func checkBounds(rules *client.Rules) error {
 		return fmt.Errorf("--min %d is more than --max %d: change one of them", rules.Min, rules.Max)
 	}
 	return nil
-}
-
-func parseCount(text string) (int64, error) {
-	n, err := strconv.ParseInt(text, 10, 32)
-	if err != nil || n < 0 {
-		return 0, errors.New("give a whole number, or 0 to take the rule away")
-	}
-	return n, nil
-}
-
-func parsePercent(text string) (int64, error) {
-	n, err := parseCount(strings.TrimSuffix(text, "%"))
-	if err != nil || n > 100 {
-		return 0, errors.New("give a whole percentage up to 100, such as 80 or 80%")
-	}
-	return n, nil
-}
-
-// parseRate turns bytes a second into bytes a minute.
-func parseRate(text string) (int64, error) {
-	size := strings.TrimSuffix(text, "/s")
-	n, err := units.ParseSize(size)
-	roundedAway := n == 0 && strings.ContainsAny(size, "123456789")
-	if err != nil || roundedAway || n > math.MaxInt64/secondsPerMinute {
-		return 0, errors.New("give bytes a second, such as 500kB, 10MB or 10MiB/s")
-	}
-	return n * secondsPerMinute, nil
-}
-
-// parseCooldown turns a duration into milliseconds.
-func parseCooldown(text string) (int64, error) {
-	d, err := units.ParseDuration(text)
-	if err != nil || d != 0 && d < time.Millisecond {
-		return 0, errors.New("give a time such as 30s or 5m, or 0 for the defaults")
-	}
-	return d.Milliseconds(), nil
 }
 
 // describeRules has a row for each limit that is set, and for the bounds and the cooldown.

@@ -5,18 +5,19 @@ import (
 	"testing"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/units"
 )
 
 func TestParseRate(t *testing.T) {
 	t.Parallel()
 	for text, perSecond := range map[string]int64{"0": 0, "100": 100, "10MB": 10e6, "10MiB/s": 10 << 20, "1.5 GB/s": 1.5e9, "500k": 500e3} {
-		if got, err := parseRate(text); err != nil || got != perSecond*60 {
-			t.Errorf("parseRate(%q) = %d and error %v, want %d", text, got, err, perSecond*60)
+		if got, err := units.ParseRate(text); err != nil || got != perSecond*60 {
+			t.Errorf("ParseRate(%q) = %d and error %v, want %d", text, got, err, perSecond*60)
 		}
 	}
 	for _, text := range []string{"", "fast", "-1MB", "10MB/min", "10Mbit/s", "0.5", "1EB"} {
-		if got, err := parseRate(text); err == nil {
-			t.Errorf("parseRate(%q) = %d, want an error", text, got)
+		if got, err := units.ParseRate(text); err == nil {
+			t.Errorf("ParseRate(%q) = %d, want an error", text, got)
 		}
 	}
 }

@@ -38,6 +38,7 @@ func printedTypes() map[string]any {
 		"value set": change, "value remove": change, "value get": valueReport{}, "value list": []valueReport{},
 		"security init": bundlesReport{}, "security add-host": bundlesReport{}, "security key": keyReport{},
 		"user add": userReport{}, "user remove": userReport{}, "user list": []client.User{},
+		"user set": rightsReport{}, "user rotate": rotationReport{}, "apply": applyReport{}, "dump": map[string]any{},
 		"pub": publishReport{}, "sub": notation.Message{}, "work": attemptReport{}, "call": callReport{},
 		"stats": statsSample{}, "events": client.Event{}, "topology": client.Topology{}, "top": snapshot{},
 		"bench": bench.Result{}, "version": versionReport{}, "man": nil,

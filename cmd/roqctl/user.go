@@ -24,6 +24,8 @@ type userReport struct {
 	Credentials string `json:"credentials,omitempty"`
 }
 
+var errOutIsPipe = errors.New("--out must name a file, so that the credentials cannot get lost in a pipe")
+
 type userFlags struct {
 	rights            client.Rights
 	curveKey, out     string
@@ -44,7 +46,7 @@ func (f userFlags) newUser(name string) (newUser, error) {
 	case f.noCurve && f.curveKey != "":
 		return user, errors.New("give --curve-key or --no-curve, not both")
 	case f.out == "-":
-		return user, errors.New("--out must name a file, so that the credentials cannot get lost in a pipe")
+		return user, errOutIsPipe
 	}
 	if !f.noCurve && f.curveKey == "" {
 		key := auth.NewSecretKey()
@@ -87,20 +89,24 @@ What concerns the whole cluster needs the pattern '*'.`,
 				fmt.Sprintf("added the user %s, whose credentials are in %s\n", user.Name, path))
 		}),
 	}
-	right := func(patterns *[]string, name, usage string) {
-		cmd.Flags().StringSliceVar(patterns, name, nil, usage)
-		a.completeFlag(cmd, name, queueNames)
-	}
-	right(&flags.rights.Publish, "publish", "let it publish, call and set values in the queues of this `pattern`")
-	right(&flags.rights.Subscribe, "subscribe", "let it subscribe, replay and work in the queues of this `pattern`")
-	right(&flags.rights.Observe, "observe", "let it see the figures of the queues of this `pattern`")
-	right(&flags.rights.Admin, "admin", "let it do everything to the queues of this `pattern`")
+	a.addRightFlags(cmd, &flags.rights)
 	cmd.Flags().StringVar(&flags.curveKey, "curve-key", "", "take this CURVE public `key`, in Z85, and make no pair")
 	cmd.Flags().BoolVar(&flags.noSecret, "no-secret", false, "make no secret: the user is only for stock sockets")
 	cmd.Flags().BoolVar(&flags.noCurve, "no-curve", false, "make no CURVE key pair")
 	cmd.Flags().StringVar(&flags.out, "out", "", "write the credentials to this new `file` (default NAME.creds)")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("out", completePath))
 	return cmd
+}
+
+func (a *app) addRightFlags(cmd *cobra.Command, rights *client.Rights) {
+	right := func(patterns *[]string, name, usage string) {
+		cmd.Flags().StringSliceVar(patterns, name, nil, usage)
+		a.completeFlag(cmd, name, queueNames)
+	}
+	right(&rights.Publish, "publish", "let it publish, call and set values in the queues of this `pattern`")
+	right(&rights.Subscribe, "subscribe", "let it subscribe, replay and work in the queues of this `pattern`")
+	right(&rights.Observe, "observe", "let it see the figures of the queues of this `pattern`")
+	right(&rights.Admin, "admin", "let it do everything to the queues of this `pattern`")
 }
 
 // addUser writes the file first, so that there is never a user whose credentials nobody has.
@@ -124,18 +130,88 @@ func (a *app) addUser(ctx context.Context, c *client.Client, user newUser, path 
 // removeIfNotAdded removes a credentials file if outcome, the result of AddUser, proves that the user was
 // not added. It returns the error to show.
 func removeIfNotAdded(path string, outcome error) error {
-	rejected := []client.Reason{
-		client.ReasonRefused, client.ReasonInvalid, client.ReasonExists, client.ReasonConflict,
-		client.ReasonBusy, client.ReasonUnavailable,
-	}
 	switch {
 	case outcome == nil:
 		return nil
-	case errors.Is(outcome, client.ErrNoGCM), slices.Contains(rejected, bsonproto.ReasonOf(outcome)):
+	case isRejected(outcome):
 		return errors.Join(outcome, os.Remove(path))
 	}
 	return fmt.Errorf("%w\nThe user may have been added, so %s is kept: delete it if 'roqctl user list' lacks the user", outcome, path)
 }
+
+// isRejected reports whether the error of a change proves that it was not made.
+func isRejected(err error) bool {
+	rejected := []client.Reason{
+		client.ReasonRefused, client.ReasonInvalid, client.ReasonExists, client.ReasonConflict,
+		client.ReasonBusy, client.ReasonUnavailable,
+	}
+	return errors.Is(err, client.ErrNoGCM) || slices.Contains(rejected, bsonproto.ReasonOf(err))
+}
+
+func findUser(ctx context.Context, c *client.Client, name string) (client.User, error) {
+	users, err := c.Users(ctx)
+	if err != nil {
+		return client.User{}, err
+	}
+	i := slices.IndexFunc(users, func(u client.User) bool { return u.Name == name })
+	if i < 0 {
+		return client.User{}, fmt.Errorf("there is no user %.80q: see 'roqctl user list'", name)
+	}
+	return users[i], nil
+}
+
+// rightsReport is the JSON of a change of rights. It has all that the user has now.
+type rightsReport struct {
+	userReport
+	Rights client.Rights `json:"rights"`
+}
+
+func (a *app) userSetCommand() *cobra.Command {
+	var given client.Rights
+	cmd := &cobra.Command{
+		Use:   "set NAME",
+		Short: "Replace some of a user's rights, while its programs run",
+		Long: `Replace some of a user's rights. Each right that you give gets exactly the patterns that you give, in
+place of those it had. The other rights and the credentials stay. An empty pattern takes a right away.
+
+What the user runs with a right that it loses ends, and all else goes on.`,
+		Example: `  roqctl user set shop --publish orders --publish refunds
+  roqctl user set shop --subscribe ''`,
+	}
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if !slices.ContainsFunc([]string{"publish", "subscribe", "observe", "admin"}, cmd.Flags().Changed) {
+			return errors.New("nothing to change: give --publish, --subscribe, --observe or --admin")
+		}
+		return nil
+	}
+	cmd.RunE = a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
+		user, err := findUser(ctx, c, args[0])
+		if err != nil {
+			return reply{}, err
+		}
+		rights, rows := user.Rights, table{}
+		replace := func(flag string, patterns *[]string, with []string) {
+			was := ""
+			if cmd.Flags().Changed(flag) && !slices.Equal(*patterns, with) {
+				was = " (was " + listCell(*patterns) + ")"
+				*patterns = with
+			}
+			rows.add("  "+flag+":", listCell(*patterns)+was)
+		}
+		replace("publish", &rights.Publish, given.Publish)
+		replace("subscribe", &rights.Subscribe, given.Subscribe)
+		replace("observe", &rights.Observe, given.Observe)
+		replace("admin", &rights.Admin, given.Admin)
+		if err := c.SetUser(ctx, user.Name, rights); err != nil {
+			return reply{}, shownBy{err, "roqctl user list"}
+		}
+		return replyf(rightsReport{userReport{User: user.Name, Result: "changed"}, rights}, "changed the user %s\n%s", user.Name, rows), nil
+	})
+	a.addRightFlags(cmd, &given)
+	return cmd
+}
+
+func listCell(words []string) string { return cmp.Or(strings.Join(words, ","), "-") }
 
 func (a *app) userListCommand() *cobra.Command {
 	return &cobra.Command{
@@ -144,7 +220,7 @@ func (a *app) userListCommand() *cobra.Command {
 		Example: "  roqctl user list",
 		RunE: a.replying(func(ctx context.Context, c *client.Client, _ []string) (reply, error) {
 			users, err := c.Users(ctx)
-			cell := func(words []string) string { return cmp.Or(strings.Join(words, ","), "-") }
+			graces := ""
 			rows := table{{"USER", "LOGIN", "PUBLISH", "SUBSCRIBE", "OBSERVE", "ADMIN"}}
 			for _, user := range users {
 				var logins []string
@@ -155,9 +231,12 @@ func (a *app) userListCommand() *cobra.Command {
 					logins = append(logins, "curve")
 				}
 				r := user.Rights
-				rows.add(user.Name, cell(logins), cell(r.Publish), cell(r.Subscribe), cell(r.Observe), cell(r.Admin))
+				rows.add(user.Name, listCell(logins), listCell(r.Publish), listCell(r.Subscribe), listCell(r.Observe), listCell(r.Admin))
+				if !user.GraceUntil.IsZero() {
+					graces += fmt.Sprintf("the old credentials of %s work until %s\n", user.Name, localTime(user.GraceUntil))
+				}
 			}
-			return reply{value: users, text: rows.String()}, err
+			return reply{value: users, text: rows.String() + graces}, err
 		}),
 	}
 }
