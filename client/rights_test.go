@@ -194,6 +194,38 @@ func TestRemovingAUserEndsAllThatItRuns(t *testing.T) {
 	})
 }
 
+func TestChangingRightsEndsOnlyWhatUsesALostOne(t *testing.T) {
+	t.Parallel()
+	simulateDurableQueue(t, testkit.Options{Hosts: 2, Secure: true}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, admin *client.Client) {
+		ctx, only := t.Context(), []string{queue}
+		c := cluster.ClientAs(cluster.AddUser("ann", client.Rights{Subscribe: only}))
+		r := subscribe(t, c, client.SubscriberConfig{Prefixes: []string{"k"}}).start(t)
+		worker := startWorker(t, c, with(client.GroupConfig{Prefixes: []string{"call"}}), shoutBack)
+		for id := range int64(2) {
+			_, err := c.Call(ctx, queue, []byte("call"), nil)
+			expectDenial(t, "Call", err, "right to publish")
+
+			must(t, admin.SetUser(ctx, "ann", client.Rights{Subscribe: only, Publish: only, Observe: []string{"*"}}))
+			expectShout(t, c)
+			w, begun := newWriter(t, c, id, "k", 100), make(chan struct{})
+			w.send(t, 10)
+			r.awaitLast(t, w)
+			kpis := inBackground(func() error { return lastOf(c.WatchKPIs(ctx, queue), begun) })
+			receive(t, begun)
+
+			must(t, admin.SetUser(ctx, "ann", client.Rights{Subscribe: only}))
+			expectDenial(t, "WatchKPIs", receive(t, kpis), "right to observe")
+			expectDenial(t, "Publish", errors.Join(w.publish(ctx, 1), w.Flush(ctx)), "right to publish")
+		}
+		expectShout(t, admin)
+		if log := cluster.Node(0).Log() + cluster.Node(1).Log(); strings.Contains(log, "right to subscribe") {
+			t.Errorf("a subscriber was cut off:\n%s", log)
+		}
+		must(t, admin.SetUser(ctx, "ann", client.Rights{Publish: only}))
+		expectDenial(t, "Work", worker.result(), "right to subscribe")
+	})
+}
+
 func TestARefusedPublisherHandsBackWhatIsUnconfirmed(t *testing.T) {
 	t.Parallel()
 	simulateDurableQueue(t, testkit.Options{Secure: true}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, admin *client.Client) {

@@ -209,7 +209,7 @@ func TestTheLogNamesWhoAndHoldsNoSecret(t *testing.T) {
 func TestAClusterWithoutSecurityHasNoUsers(t *testing.T) {
 	t.Parallel()
 	testkit.Simulate(t, testkit.Options{}, func(t *testing.T, c *testkit.Cluster) {
-		for _, cmd := range []bsonproto.Command{bsonproto.CmdAddUser, bsonproto.CmdListUsers, bsonproto.CmdRemoveUser} {
+		for _, cmd := range []bsonproto.Command{bsonproto.CmdAddUser, bsonproto.CmdListUsers, bsonproto.CmdRemoveUser, bsonproto.CmdSetUser, bsonproto.CmdRotateUser} {
 			err := person{dialer: wire.Dialer{Socket: c.Dial}}.command(t.Context(), c.AdminAddr(), bsonproto.Marshal(doc{"CMD": cmd, "Name": "ann"}))
 			if failure, ok := errors.AsType[*bsonproto.Failure](err); !ok || failure.Reason != bsonproto.ReasonConflict || !strings.Contains(failure.Comment, "--security") {
 				t.Errorf("command %d: %v", cmd, err)

@@ -75,11 +75,13 @@ func dialerOf(t *testing.T, c *testkit.Cluster, path string) wire.Dialer {
 	return wire.Dialer{Socket: c.Dial, Credentials: credentials}
 }
 
-func (w *world) user(t *testing.T, name string, grants map[string]string) person {
+func rightsOf(grants map[string]string) bsonproto.Rights {
 	patterns := func(right string) []string { return strings.Fields(grants[right]) }
-	u := w.AddUser(name, bsonproto.Rights{
-		Publish: patterns("publish"), Subscribe: patterns("subscribe"), Observe: patterns("observe"), Admin: patterns("admin"),
-	})
+	return bsonproto.Rights{Publish: patterns("publish"), Subscribe: patterns("subscribe"), Observe: patterns("observe"), Admin: patterns("admin")}
+}
+
+func (w *world) user(t *testing.T, name string, grants map[string]string) person {
+	u := w.AddUser(name, rightsOf(grants))
 	return person{User: u, dialer: dialerOf(t, w.Cluster, u.Path), grants: grants}
 }
 
