@@ -51,6 +51,8 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 		switch validator.found.delayed {
 		case 0:
 			proposed, err = session.Append(ctx, frame, valid.bytes)
+		case valid.messages:
+			proposed, err = session.Delay(ctx, frame)
 		default:
 			err = errors.New("a batch mixes delayed messages with others")
 		}

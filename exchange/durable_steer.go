@@ -16,6 +16,9 @@ import (
 
 // serveSteering lists, retries or purges a group's jobs, or rewinds the group.
 func (d *durable) serveSteering(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
+	if hello.Action == wire.PurgeMessages || hello.Action == wire.PreviewPurge {
+		return d.servePurge(ctx, c, hello)
+	}
 	group, err := d.dispatchers.Find(ctx, hello.Group)
 	if err != nil {
 		return d.refuseUnavailable(c, err)
@@ -50,8 +53,53 @@ func (d *durable) serveSteering(ctx context.Context, c *zmtp.Conn, hello wire.He
 	if err != nil {
 		return err
 	}
+	return sendServed(ctx, c, wire.ServedFrame{Jobs: count})
+}
+
+func sendServed(ctx context.Context, c *zmtp.Conn, served wire.ServedFrame) error {
 	defer c.Linger()
-	return errors.Join(wire.ServedFrame{Jobs: count}.Frame().Write(c), c.AwaitPending(ctx, 0))
+	return errors.Join(served.Frame().Write(c), c.AwaitPending(ctx, 0))
+}
+
+// servePurge deletes the messages before the start that hello gives, or only counts them.
+func (d *durable) servePurge(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
+	if err := wire.Accept(c, wire.Welcome{}); err != nil {
+		return err
+	}
+	stopHeartbeat := startHeartbeat(c)
+	served, err := d.purge(ctx, hello)
+	stopHeartbeat()
+	if err != nil {
+		return err
+	}
+	return sendServed(ctx, c, served)
+}
+
+// purge begins with the delayed messages, since one could otherwise become due behind the purge's end.
+func (d *durable) purge(ctx context.Context, hello wire.Hello) (served wire.ServedFrame, err error) {
+	all := hello.From == wire.FromNow
+	if all && hello.Action == wire.PurgeMessages {
+		served.Delayed, err = d.store.PurgeDelayed(ctx)
+	}
+	if err != nil {
+		return served, err
+	}
+	_, end, err := d.store.Subscribe(ctx, hello) // The cursor holds nothing until it is read.
+	if err != nil {
+		return served, err
+	}
+	if hello.Action == wire.PreviewPurge {
+		served.Jobs, served.Delayed = d.store.Purgeable(end.Offset)
+		if !all {
+			served.Delayed = 0
+		}
+		return served, nil
+	}
+	if err := d.dispatchers.Purge(ctx, end.Offset); err != nil {
+		return served, err
+	}
+	served.Jobs, err = d.store.Purge(ctx, end.Offset)
+	return served, err
 }
 
 // listDead sends the dead jobs that hello asks for, and returns their number. It holds none while it waits for the client.

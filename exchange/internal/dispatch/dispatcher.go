@@ -118,7 +118,8 @@ func (d *Dispatcher) takeOver() error {
 	}
 	settings := d.group.Settings()
 	s := jobs.NewScheduler(jobs.Config{
-		Group: settings.Group, MayKeep: settings.MayKeep, MaxKept: d.all.Memory.Limit() / memoryPerKeptJob, OnOutcome: d.all.OnOutcome,
+		Group: settings.Group, MayKeep: settings.MayKeep, MaxKept: d.all.Memory.Limit() / memoryPerKeptJob,
+		OnOutcome: d.all.OnOutcome, OnExpired: d.all.Store.CountExpired,
 	})
 	lostSome := false
 	if state.Kept.Jobs > 0 {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/roq-go/roq/exchange/internal/calls"
 	"github.com/roq-go/roq/exchange/internal/jobs"
@@ -72,17 +73,27 @@ func (r *keptReader) message(job jobs.Kept) (jobs.Message, error) {
 	return m, err
 }
 
-// addCall notes who waits for a message's result, if anyone. It reports false if the call is for another group.
+// addCall notes a message's TTL, and who waits for its result, if anyone. It reports false if the call is for another group.
 func (d *Dispatcher) addCall(m *jobs.Message, publisher []byte) bool {
+	if size := message.BlockSize(m.Bytes); size > 0 {
+		if a, _ := message.ParseBlock(m.Bytes[:size]); a.TTL != 0 { // The Exchange has checked the block.
+			m.TTLEnd = d.timeAtAge(m, a.TTL)
+		}
+	}
 	m.CallID = calls.ID(publisher)
 	if m.CallID == "" {
 		return true
 	}
 	call := wire.ParseCall(m.CallID)
 	if call.Timeout > 0 {
-		m.Expires = max(d.now()+(call.Timeout-d.all.Store.Age(m.Stamp)).Microseconds(), 1)
+		m.Expires = d.timeAtAge(m, call.Timeout)
 	}
 	return call.Group == 0 || call.Group == wire.GroupHash(d.group.Config.Name)
+}
+
+// timeAtAge returns the scheduler's time at which a message has been stored for so long.
+func (d *Dispatcher) timeAtAge(m *jobs.Message, age time.Duration) int64 {
+	return max(d.now()+(age-d.all.Store.Age(m.Stamp)).Microseconds(), 1)
 }
 
 // part returns a part of a job, in memory of its own. Without a copy, that part is the original message. A

@@ -63,6 +63,21 @@ func (d *Dispatcher) Steer(action wire.Action, chosen []int64) (count int64, err
 	return count, d.Commit()
 }
 
+// Purge drops every group's waiting jobs up to an offset, and returns once that is replicated.
+func (all *Dispatchers) Purge(ctx context.Context, offset int64) error {
+	for _, d := range all.list() {
+		_, err := all.Find(ctx, d.group.Config.Name)
+		if err == nil {
+			d.Do(func(s *jobs.Scheduler, _ int64) { s.PurgeUpTo(offset) })
+			err = d.Commit()
+		}
+		if err != nil && ctx.Err() != nil { // Otherwise the group was removed meanwhile.
+			return err
+		}
+	}
+	return nil
+}
+
 // Hold returns the offset that is nearest to the given one, and to which the group can be rewound until release is called.
 func (d *Dispatcher) Hold(offset int64) (held int64, release func()) { return d.group.Hold(offset) }
 

@@ -21,6 +21,8 @@ type Message struct {
 	// CallID is set if it is a call. Expires is then when the caller stops waiting, or 0 if that is not known.
 	CallID  string
 	Expires int64
+	// TTLEnd is when the message's TTL has passed, or 0 if it has none.
+	TTLEnd int64
 	// Dead says that the job is dead, of Error.
 	Dead  bool
 	Error string
@@ -45,7 +47,7 @@ type queue struct {
 	count, bytes      int
 	// large is the part of bytes that lies in large messages.
 	large int
-	// No call among the messages expires before this time. It is 0 if none ever does.
+	// No call and no TTL among the messages expires before this time. It is 0 if none ever does.
 	expires int64
 }
 
@@ -85,7 +87,7 @@ func (s *Scheduler) WantsMore() bool { return s.fresh.bytes < freshBytes }
 
 // Add queues the log's next message that is a job for the group, unless it is withdrawn.
 func (s *Scheduler) Add(m Message, now int64) {
-	if s.isWithdrawn(&m, now) {
+	if s.withdraw(&m, now) {
 		return
 	}
 	if !s.unloaded {
@@ -94,13 +96,29 @@ func (s *Scheduler) Add(m Message, now int64) {
 		s.fresh.messages = []Message{{Stamp: m.Stamp}}
 	}
 	s.fresh.account(&m, +1)
-	if m.Expires > now {
-		s.fresh.expires = min(cmp.Or(s.fresh.expires, never), m.Expires)
+	if end := cmp.Or(m.Expires, m.TTLEnd); end > now {
+		s.fresh.expires = min(cmp.Or(s.fresh.expires, never), end)
 	}
 }
 
-// isWithdrawn reports whether a fresh job is a call that has expired. One that had failed before a rewind is not.
-func (s *Scheduler) isWithdrawn(m *Message, now int64) bool {
+// dropIfPastTTL reports whether a job's TTL has passed, and if so ends the job, unless it is running or dead.
+func (s *Scheduler) dropIfPastTTL(m *Message, now int64) bool {
+	if m.TTLEnd == 0 || now < m.TTLEnd || m.Dead {
+		return false
+	}
+	if e := s.kept.find(m.Offset); e != nil && (e.status == Waiting || e.status == Rewound) {
+		s.set(e, Gone)
+	}
+	s.config.OnExpired(m.Offset)
+	return true
+}
+
+// withdraw reports whether a fresh job must be skipped: for its TTL, or as a call that has expired. A call that had
+// failed before a rewind runs all the same.
+func (s *Scheduler) withdraw(m *Message, now int64) bool {
+	if s.dropIfPastTTL(m, now) {
+		return true
+	}
 	if !m.hasExpired(now) {
 		return false
 	}

@@ -29,6 +29,8 @@ type Config struct {
 	MaxKept int64
 	// OnOutcome is called when a job that has a caller is done or dead.
 	OnOutcome func(calls.Outcome)
+	// OnExpired is called with each job that is skipped for its TTL.
+	OnExpired func(offset int64)
 }
 
 // Scheduler decides which worker gets which of a group's jobs, and when. A job is first fresh and then in
@@ -200,7 +202,7 @@ func (s *Scheduler) resume(e *entry) *attempt {
 	return a
 }
 
-// Expire takes back the jobs whose time is up, and drops the fresh calls whose callers have given up.
+// Expire takes back the jobs whose time is up, and drops the fresh ones whose caller or TTL is gone.
 func (s *Scheduler) Expire(now int64) {
 	for _, a := range s.attempts {
 		switch {

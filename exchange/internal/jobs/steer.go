@@ -56,15 +56,20 @@ func (s *Scheduler) PurgeDead(offsets iter.Seq[int64]) (n int64) {
 // PurgeWaiting drops the jobs that are neither in flight nor dead, given the offset of the log's end. It
 // counts them as [Scheduler.Stats] does.
 func (s *Scheduler) PurgeWaiting(end int64) int64 {
-	n := max(end-s.Scanned, 0) + int64(s.fresh.count)
+	fresh := max(end-s.Scanned, 0) + int64(s.fresh.count)
+	return fresh + s.PurgeUpTo(max(end, s.Scanned))
+}
+
+// PurgeUpTo drops the jobs up to an offset that are neither in flight nor dead. It counts those that were kept.
+func (s *Scheduler) PurgeUpTo(offset int64) (kept int64) {
 	for e := range s.kept.after(0, func(t *totals) bool { return t.count[Waiting] > 0 }) {
-		if e.status == Waiting {
+		if e.status == Waiting && e.offset <= offset {
 			s.setLazily(e.offset, Gone)
-			n++
+			kept++
 		}
 	}
-	s.skipTo(max(end, s.Scanned))
-	return n
+	s.skipTo(max(offset, s.cursor()))
+	return kept
 }
 
 // Rewind makes every message after an offset a fresh job, whatever has become of it, and skips the fresh

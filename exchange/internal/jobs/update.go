@@ -1,9 +1,9 @@
 package jobs
 
 import (
-	"encoding/binary"
-	"errors"
 	"slices"
+
+	"github.com/roq-go/roq/exchange/internal/varints"
 )
 
 // Update is one record of a group's progress.
@@ -62,105 +62,65 @@ type Part struct {
 	Bytes []byte
 }
 
-// Records are encoded in varints, since BSON would cost more per job than all the rest of its life.
-func appendNumbers(b []byte, numbers ...int64) []byte {
-	for _, n := range numbers {
-		b = binary.AppendVarint(b, n)
-	}
-	return b
-}
-
 // Append encodes d.
 func (d Delta) Append(b []byte) []byte {
-	b = appendNumbers(b, d.Cursor, int64(len(d.Put)), int64(len(d.Done)))
+	b = varints.Append(b, d.Cursor, int64(len(d.Put)), int64(len(d.Done)))
 	for _, j := range d.Put {
 		var dead int64
 		if j.Dead {
 			dead = 1
 		}
-		b = appendNumbers(b, j.Offset, j.Time, j.Attempts, j.NotBefore, dead, int64(len(j.Error)), int64(len(j.CallID)), int64(len(j.Copy)))
+		b = varints.Append(b, j.Offset, j.Time, j.Attempts, j.NotBefore, dead, int64(len(j.Error)), int64(len(j.CallID)), int64(len(j.Copy)))
 		b = append(append(append(b, j.Error...), j.CallID...), j.Copy...)
 	}
-	return appendNumbers(b, d.Done...)
+	return varints.Append(b, d.Done...)
 }
 
 // Append encodes an Update that Keeps. Offsets and times are differences from the job before.
 func (u Update) Append(b []byte) []byte {
 	s := u.Summary
-	b = appendNumbers(u.Delta.Append(b), s.Jobs, s.Bytes, s.ScanFrom, s.FirstPart, s.FirstUncopied, u.Micros, int64(len(u.Kept)))
+	b = varints.Append(u.Delta.Append(b), s.Jobs, s.Bytes, s.ScanFrom, s.FirstPart, s.FirstUncopied, u.Micros, int64(len(u.Kept)))
 	var before Kept
 	for _, k := range u.Kept {
-		b = appendNumbers(b, k.Offset-before.Offset, k.Time-before.Time, k.Attempts, int64(k.Status), k.Wait, int64(len(k.CallID)))
+		b = varints.Append(b, k.Offset-before.Offset, k.Time-before.Time, k.Attempts, int64(k.Status), k.Wait, int64(len(k.CallID)))
 		b = append(b, k.CallID...)
 		for _, p := range k.Parts {
-			b = append(appendNumbers(b, p.Size, p.Entry), p.Bytes...)
+			b = append(varints.Append(b, p.Size, p.Entry), p.Bytes...)
 		}
 		before = k
 	}
 	return b
 }
 
-var errMalformed = errors.New("a group's record is cut short or malformed")
-
-// decoder reads a record. After an error, it returns zeros.
-type decoder struct {
-	rest []byte
-	err  error
-}
-
-func (d *decoder) number() int64 {
-	n, size := binary.Varint(d.rest)
-	if size <= 0 {
-		d.rest, d.err = nil, errMalformed
-		return 0
-	}
-	d.rest = d.rest[size:]
-	return n
-}
-
-// bytes returns a part of the record, or nil if n is 0.
-func (d *decoder) bytes(n int64) (b []byte) {
-	if n < 0 || n > int64(len(d.rest)) {
-		d.rest, d.err = nil, errMalformed
-	} else if n > 0 {
-		b, d.rest = d.rest[:n:n], d.rest[n:]
-	}
-	return b
-}
-
-func (d *decoder) delta() Delta {
-	delta := Delta{Cursor: d.number()}
-	puts, done := d.number(), d.number()
-	if puts > 0 && puts < int64(len(d.rest)) {
+func readDelta(r *varints.Reader) Delta {
+	delta := Delta{Cursor: r.Number()}
+	puts, done := r.Number(), r.Number()
+	if puts > 0 && puts < int64(r.Left()) {
 		delta.Put = make([]Job, 0, puts)
 	}
-	for ; puts > 0 && d.err == nil; puts-- {
-		j := Job{Offset: d.number(), Time: d.number(), Attempts: d.number(), NotBefore: d.number(), Dead: d.number() != 0}
-		errorSize, callerSize, copySize := d.number(), d.number(), d.number()
-		j.Error, j.CallID, j.Copy = string(d.bytes(errorSize)), string(d.bytes(callerSize)), slices.Clone(d.bytes(copySize))
+	for ; puts > 0 && r.Err() == nil; puts-- {
+		j := Job{Offset: r.Number(), Time: r.Number(), Attempts: r.Number(), NotBefore: r.Number(), Dead: r.Number() != 0}
+		errorSize, callerSize, copySize := r.Number(), r.Number(), r.Number()
+		j.Error, j.CallID, j.Copy = string(r.Bytes(errorSize)), string(r.Bytes(callerSize)), slices.Clone(r.Bytes(copySize))
 		delta.Put = append(delta.Put, j)
 	}
-	for ; done > 0 && d.err == nil; done-- {
-		delta.Done = append(delta.Done, d.number())
+	for ; done > 0 && r.Err() == nil; done-- {
+		delta.Done = append(delta.Done, r.Number())
 	}
 	return delta
 }
 
-func (d *decoder) summary() Summary {
-	return Summary{Jobs: d.number(), Bytes: d.number(), ScanFrom: d.number(), FirstPart: d.number(), FirstUncopied: d.number()}
+func readSummary(r *varints.Reader) Summary {
+	return Summary{Jobs: r.Number(), Bytes: r.Number(), ScanFrom: r.Number(), FirstPart: r.Number(), FirstUncopied: r.Number()}
 }
 
-func (d *decoder) kept(before Kept) Kept {
-	k := Kept{Offset: before.Offset + d.number(), Time: before.Time + d.number(), Attempts: d.number()}
-	status := d.number()
-	if status < 0 || status >= int64(statuses) {
-		d.err = errMalformed
-	}
-	k.Status, k.Wait, k.CallID = Status(status), d.number(), string(d.bytes(d.number()))
+func readKept(r *varints.Reader, before Kept) Kept {
+	k := Kept{Offset: before.Offset + r.Number(), Time: before.Time + r.Number(), Attempts: r.Number()}
+	k.Status, k.Wait, k.CallID = Status(r.Below(int64(statuses))), r.Number(), string(r.Bytes(r.Number()))
 	for i := range k.Parts {
-		p := Part{Size: d.number(), Entry: d.number()}
+		p := Part{Size: r.Number(), Entry: r.Number()}
 		if p.Entry == 0 {
-			p.Bytes = d.bytes(p.Size)
+			p.Bytes = r.Bytes(p.Size)
 		}
 		k.Parts[i] = p
 	}
@@ -169,26 +129,26 @@ func (d *decoder) kept(before Kept) Kept {
 
 // ParseDelta decodes what [Delta.Append] wrote.
 func ParseDelta(b []byte) (Delta, error) {
-	d := decoder{rest: b}
-	delta := d.delta()
-	return delta, d.err
+	r := varints.NewReader(b)
+	delta := readDelta(r)
+	return delta, r.Err()
 }
 
 // ParseSummary decodes as much of an [Update] as a [State] needs.
 func ParseSummary(b []byte) (Delta, Summary, error) {
-	d := decoder{rest: b}
-	delta, summary := d.delta(), d.summary()
-	return delta, summary, d.err
+	r := varints.NewReader(b)
+	delta, summary := readDelta(r), readSummary(r)
+	return delta, summary, r.Err()
 }
 
 // ParseUpdate decodes what [Update.Append] wrote. The parts' Bytes lie in b.
 func ParseUpdate(b []byte) (Update, error) {
-	d := decoder{rest: b}
-	u := Update{Delta: d.delta(), Keeps: true, Summary: d.summary(), Micros: d.number()}
+	r := varints.NewReader(b)
+	u := Update{Delta: readDelta(r), Keeps: true, Summary: readSummary(r), Micros: r.Number()}
 	var k Kept
-	for n := d.number(); n > 0 && d.err == nil; n-- {
-		k = d.kept(k)
+	for n := r.Number(); n > 0 && r.Err() == nil; n-- {
+		k = readKept(r, k)
 		u.Kept = append(u.Kept, k)
 	}
-	return u, d.err
+	return u, r.Err()
 }

@@ -137,7 +137,7 @@ func (s *Scheduler) Assign(w *Worker, slots, now int64, send func(m Message, att
 // beginFirst puts a fresh job in flight. It returns nil if that is withdrawn, or still runs from before a rewind.
 func (s *Scheduler) beginFirst(m *Message, now int64) *attempt {
 	s.lastSent = m.Offset
-	if s.isWithdrawn(m, now) {
+	if s.withdraw(m, now) {
 		return nil
 	}
 	a := &attempt{Stamp: m.Stamp, number: 1, callID: m.CallID, expires: m.Expires}
@@ -157,10 +157,13 @@ func (s *Scheduler) beginFirst(m *Message, now int64) *attempt {
 }
 
 // beginRetry puts a kept job in flight. It returns nil if the job has been acked or claimed since it was loaded,
-// or is a call that was given back unstarted, and has expired.
+// is past its TTL, or is a call that was given back unstarted, and has expired.
 func (s *Scheduler) beginRetry(m *Message, now int64) *attempt {
 	e := s.kept.find(m.Offset)
 	if e == nil || !e.loaded || m.Dead != e.status.IsDead() || s.attempts[m.Offset] != nil {
+		return nil
+	}
+	if s.dropIfPastTTL(m, now) {
 		return nil
 	}
 	if e.attempts == 0 && s.callIDs[m.Offset] != "" && m.hasExpired(now) { // A dead job that is retried has no caller here.

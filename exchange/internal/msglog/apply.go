@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/exchange/internal/record"
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/replica"
 )
@@ -26,8 +27,11 @@ func (s stateMachine) Apply(e commitlog.Entry) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var neededBefore int64
-	if !ok {
+	if !ok || messages.Released != nil {
 		neededBefore = s.state.firstNeeded()
+	}
+	if purge, _ := r.(record.Purge); purge.Delayed && s.leadership != nil {
+		s.leadership.delayed.purged = s.state.delayed.Count
 	}
 	if err := s.state.apply(e, r); err != nil {
 		return err
@@ -46,7 +50,7 @@ func (s stateMachine) Apply(e commitlog.Entry) (err error) {
 	return nil
 }
 
-// hasReleased reports whether kept jobs no longer need the entry of an index, which has held up a trim.
+// hasReleased reports whether kept jobs and delayed messages no longer need the entry of an index, which has held up a trim.
 func (s *Store) hasReleased(needed int64) bool {
 	return needed != 0 && (needed <= s.lastTrim || s.state.TrimmedUpTo == s.state.Offset) && needed != s.state.firstNeeded()
 }
@@ -55,10 +59,11 @@ func (s *Store) hasReleased(needed int64) bool {
 func (s *Store) finishProposal(r record.Record) {
 	l := s.leadership
 	switch r := r.(type) {
-	case record.Messages: // A leadership begins after all earlier entries are applied, so this is its oldest batch.
-		l.unappliedLeases[0].Release()
-		l.unappliedLeases, l.unappliedBytes = l.unappliedLeases[1:], l.unappliedBytes-int64(len(r.Batch.Bytes))
-		s.confirm(r.Publisher)
+	case record.Messages:
+		s.finishBatch(r.Publisher, r.Batch)
+	case record.Delay:
+		s.finishBatch(r.Publisher, r.Batch)
+		s.schedule(r)
 	case record.Barrier:
 		l.barriersApplied++
 	case record.Progress:
@@ -66,6 +71,14 @@ func (s *Store) finishProposal(r record.Record) {
 	case record.Keep:
 		l.finishUpdate(r.Group, s.state.Index)
 	}
+}
+
+// finishBatch confirms a batch. A leadership begins after all earlier entries are applied, so this is its oldest.
+func (s *Store) finishBatch(publisher uint64, batch message.Batch) {
+	l := s.leadership
+	l.unappliedLeases[0].Release()
+	l.unappliedLeases, l.unappliedBytes = l.unappliedLeases[1:], l.unappliedBytes-int64(len(batch.Bytes))
+	s.confirm(publisher)
 }
 
 // Checkpoint returns the state for Restore.
@@ -103,6 +116,8 @@ func (s stateMachine) Lead(id replica.Leadership) {
 		s.passedUpTo = 0 // Another leader may have rewound a group.
 		s.leadership = &leadership{id: id, publishers: map[uint64]*Session{}, groups: map[int64]*Group{}, skipped: newExpiredSet(s.state.expired())}
 		s.leadership.ctx, s.leadership.end = context.WithCancel(context.Background())
+		s.leadership.delayed = s.newDelayed()
+		s.wakeReleaser.Notify()
 		s.reconcileGroups()
 		s.reconcileNames(s.leadership)
 	}

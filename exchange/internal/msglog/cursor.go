@@ -99,7 +99,7 @@ func (c *Cursor) Next(ctx context.Context, dst []Item) ([]Item, error) {
 	lastIndex := func() uint64 { return min(uint64(s.state.Index), s.log.Last().Index) }
 	_ = s.changed.Until(ctx, &s.mu, func() bool { return c.index <= lastIndex() || s.state.Closed })
 	// On a full disk, the log is trimmed before the state is.
-	if start := max(s.state.TrimmedUpTo, s.log.Base().Offset); c.offset < start {
+	if start := max(s.state.start(), s.log.Base().Offset); c.offset < start {
 		dst, c.index = c.skipTo(dst, start, s.state.historyAt(start)), 0
 	}
 	end, closed := lastIndex()+1, s.state.Closed

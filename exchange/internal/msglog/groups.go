@@ -106,7 +106,7 @@ func (g *Group) Resume() (_ *jobs.State, err error) {
 // retained returns the offset that is nearest to the given one, and after which all messages stay for now.
 func (g *Group) retained(offset int64) int64 {
 	s := g.store
-	return max(min(offset, s.state.Offset), s.state.TrimmedUpTo, g.leadership.trimProposed, s.log.Base().Offset)
+	return max(min(offset, s.state.Offset), s.state.start(), g.leadership.trimProposed, s.log.Base().Offset)
 }
 
 // Hold keeps the messages after an offset until release is called, so that the group can go back to them.

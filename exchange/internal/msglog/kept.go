@@ -1,6 +1,7 @@
 package msglog
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -52,11 +53,7 @@ func (g *Group) upkeep() (u jobs.Upkeep) {
 		u.CopyUpTo = upTo
 	}
 	usage := s.state.usage
-	start := usage.beforeMessage(s.state.TrimmedUpTo)
-	held := start.total() - usage.afterEntry(group.FirstNeeded()).total()
-	if held >= 2*(keptBytes+keptJobs*describedBytes)+min(minCarryGain, s.settings.segmentBytes()) {
-		u.CarryBefore = start.index + 1
-	}
+	u.CarryBefore = s.carryBefore(group.FirstNeeded(), keptBytes+keptJobs*describedBytes)
 	scanned := usage.end().total() - usage.afterEntry(group.Kept.ScanFrom).total()
 	if group.Kept.ScanFrom < u.CarryBefore || scanned >= maxScanBytes+group.Kept.Jobs*scanBytesPerJob {
 		u.ScanFrom = s.state.Index + 1
@@ -64,40 +61,59 @@ func (g *Group) upkeep() (u jobs.Upkeep) {
 	return u
 }
 
-// Scan calls use with each of the group's updates that keep jobs, from an index on. It waits for the
-// repair of damage on its way. It reports whether a salvage has lost an entry that may have been one.
+// carryBefore returns the index before which retention wants all entries gone, if that frees twice the bytes
+// that would have to be written again. Otherwise it returns 0. First is the oldest entry that is needed.
+func (s *Store) carryBefore(first, bytes int64) int64 {
+	usage := s.state.usage
+	start := usage.beforeMessage(s.state.TrimmedUpTo)
+	if start.total()-usage.afterEntry(first).total() < 2*bytes+min(minCarryGain, s.settings.segmentBytes()) {
+		return 0
+	}
+	return start.index + 1
+}
+
+// Scan calls use with each of the group's updates that keep jobs, from an index on. It reports whether a salvage
+// has lost an entry that may have been one.
 func (g *Group) Scan(from int64, use func(u jobs.Update, index int64)) (lostSome bool, _ error) {
 	s := g.store
 	s.mu.Lock()
-	end := uint64(s.state.Index) + 1
+	end := s.state.Index + 1
 	s.mu.Unlock()
+	err := s.scan(g.Context, from, end, func(e commitlog.Entry) error {
+		lostSome = lostSome || e.Type == replica.TypeLost && e.Count == 0
+		u, err := g.updateIn(e)
+		use(u, int64(e.Index))
+		return err
+	})
+	return lostSome, err
+}
+
+// scan calls use with each entry from one index up to another, until that fails. It waits for the repair of damage on its way.
+func (s *Store) scan(ctx context.Context, from, end int64, use func(commitlog.Entry) error) error {
 	lease := s.config.Memory.Pool(memory.Scratch).Lease()
 	defer lease.Release()
-	for next := max(uint64(from), s.log.Base().Index+1); next < end; {
+	for next := max(uint64(from), s.log.Base().Index+1); next < uint64(end); {
 		lease.Release() // Other readers get their turn.
-		if err := errors.Join(g.Context.Err(), lease.Wait(g.Context, s.ReadCost())); err != nil {
-			return false, err
+		if err := errors.Join(ctx.Err(), lease.Wait(ctx, s.ReadCost())); err != nil {
+			return err
 		}
-		entries, err := s.log.Read(next, end, readSize)
+		entries, err := s.log.Read(next, uint64(end), readSize)
 		if commitlog.IsHole(err) {
 			lease.Release()
-			s.replica.AwaitRepair(g.Context, err)
+			s.replica.AwaitRepair(ctx, err)
 			continue
 		}
 		if err != nil {
-			return false, err
+			return err
 		}
 		for _, e := range entries {
-			lostSome = lostSome || e.Type == replica.TypeLost && e.Count == 0
-			u, err := g.updateIn(e)
-			if err != nil {
-				return false, err
+			if err := use(e); err != nil {
+				return err
 			}
-			use(u, int64(e.Index))
 		}
 		next += uint64(len(entries))
 	}
-	return lostSome, nil
+	return nil
 }
 
 // updateIn returns the group's update that keeps jobs in an entry, or an empty one.

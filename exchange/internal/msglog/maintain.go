@@ -57,6 +57,10 @@ func (s *Store) proposeDue() error {
 		return nil
 	}
 	l.expired = expired
+	if s.state.delayed.Count > 0 {
+		l.delayed.upkeepIsDue = true
+		s.wakeReleaser.Notify()
+	}
 	for _, g := range l.groups {
 		if g.upkeep() != (jobs.Upkeep{}) {
 			g.NeedsUpkeep.Notify()
@@ -92,10 +96,10 @@ func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (
 	old := s.samples.advance(offsetSample{uptime, s.state.Offset, s.state.Index}, wire.ResendHorizon)
 	forget := record.ForgetPublishers{Offset: old.offset, Index: old.index}
 	isOld := func(p storedPublisher) bool { return p.isForgottenBy(forget) }
-	if forget.Index > 0 && s.mayStore(forget) && slices.ContainsFunc(slices.Collect(maps.Values(s.state.publishers)), isOld) {
+	if old != (offsetSample{}) && s.mayStore(forget) && slices.ContainsFunc(slices.Collect(maps.Values(s.state.publishers)), isOld) {
 		due = append(due, forget)
 	}
-	empty := s.state.TrimmedUpTo == s.state.Offset && !s.jobsLeft() && len(l.unappliedLeases) == 0
+	empty := s.state.TrimmedUpTo == s.state.Offset && s.state.delayed.Count == 0 && !s.jobsLeft() && len(l.unappliedLeases) == 0
 	if s.settings.Sealed && empty && len(l.publishers) == 0 {
 		l.closeProposed = true
 		due = append(due, record.Close{})
@@ -103,27 +107,27 @@ func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (
 	return due
 }
 
-// expiredOffset returns the offset up to which messages are too old or too many for the limits. Those
-// are the queue's own, unless other is set.
+// expiredOffset returns the offset up to which messages are purged, or too old or too many for the
+// limits. Those are the queue's own, unless other is set.
 func (s *Store) expiredOffset(other *bsonproto.Storage) (int64, error) {
 	s.mu.Lock()
 	limits := *cmp.Or(other, &s.settings.Storage)
 	maxAge := time.Duration(limits.MaxAgeMillis) * time.Millisecond
 	now := s.ageNow()
-	empty := s.state.TrimmedUpTo == s.state.Offset
+	empty, purged := s.state.start() == s.state.Offset, s.state.PurgedUpTo
 	s.mu.Unlock()
 	if empty || maxAge == 0 {
-		return 0, nil
+		return purged, nil
 	}
 	byAge, err := s.log.SeekTime(now.Add(-maxAge).UnixMicro())
 	if commitlog.IsHole(err) {
 		err = nil // What lies before the hole is too old, and the rest can wait for the repair.
 	}
 	if err != nil || limits.WhenFull == bsonproto.RefuseNew {
-		return byAge, err
+		return max(purged, byAge), err
 	}
 	bySize, err := s.excessOffset(limits.MaxBytes)
-	return max(byAge, bySize), err
+	return max(purged, byAge, bySize), err
 }
 
 // Measure returns the offset of the last confirmed message, and how many messages would be deleted
@@ -138,7 +142,7 @@ func (s *Store) Measure(ctx context.Context, limits bsonproto.Storage) (end, exc
 	if err := s.barrier(ctx, s.leadership); err != nil {
 		return 0, 0, err
 	}
-	return s.state.Offset, max(min(expired, s.state.Offset)-s.state.TrimmedUpTo, 0), nil
+	return s.state.Offset, max(min(expired, s.state.Offset)-s.state.start(), 0), nil
 }
 
 // FreeSpace deletes from this replica what retention allows, without waiting for the leader's trim.

@@ -24,9 +24,24 @@ func (s *Store) mayStore(r record.Record) bool {
 	return record.Level(r) <= max(s.settings.Level, level.First) || len(s.state.usage) > 0 // The log may be ahead of the settings.
 }
 
+// batchProposal is a record that holds messages. If delay is set, that is the record, and Messages has only
+// its publisher and its batch.
+type batchProposal struct {
+	record.Messages
+	delay *record.Delay
+}
+
+// encode returns the proposal for Raft, but for its time.
+func (p batchProposal) encode() replica.Proposal {
+	if p.delay != nil {
+		return replica.Proposal{Data: record.Encode(*p.delay)}
+	}
+	return replica.Proposal{Count: p.Batch.Count, Data: record.Encode(p.Messages)}
+}
+
 // proposeBatch waits for room in Raft and in memory, and copies a batch into its record. It then takes
 // the store's lock, and proposes the record if admit agrees.
-func (s *Store) proposeBatch(ctx context.Context, l *leadership, r record.Messages, admit func() (bool, error)) (proposed bool, _ error) {
+func (s *Store) proposeBatch(ctx context.Context, l *leadership, r batchProposal, admit func() (bool, error)) (proposed bool, _ error) {
 	if err := s.replica.AwaitCapacity(ctx, l.id); err != nil {
 		return false, err
 	}
@@ -39,7 +54,7 @@ func (s *Store) proposeBatch(ctx context.Context, l *leadership, r record.Messag
 	if err := lease.Wait(ctx, len(r.Batch.Bytes)); err != nil {
 		return false, err
 	}
-	data := record.Encode(r)
+	proposal := r.encode()
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -55,7 +70,8 @@ func (s *Store) proposeBatch(ctx context.Context, l *leadership, r record.Messag
 			return false, err
 		}
 	}
-	if err := s.replica.Propose(l.id, replica.Proposal{Count: r.Batch.Count, Time: s.config.Clock.Now().UnixMicro(), Data: data}); err != nil {
+	proposal.Time = s.config.Clock.Now().UnixMicro()
+	if err := s.replica.Propose(l.id, proposal); err != nil {
 		return false, err
 	}
 	l.unappliedLeases, l.unappliedBytes = append(l.unappliedLeases, lease), l.unappliedBytes+int64(len(r.Batch.Bytes))

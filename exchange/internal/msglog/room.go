@@ -15,12 +15,17 @@ func (s *Store) checkRoom() error {
 		return fmt.Errorf("no room: %w", err)
 	}
 	limit := s.settings.MaxBytes
+	if s.state.delayed.Count > 0 {
+		if err := s.checkDelayed(limit); err != nil {
+			return err
+		}
+	}
 	if len(s.settings.Groups) > 0 {
 		if err := s.checkGroups(limit); err != nil {
 			return err
 		}
 	}
-	if s.settings.WhenFull == bsonproto.RefuseNew && s.holdsAfter(s.state.TrimmedUpTo, limit) {
+	if s.settings.WhenFull == bsonproto.RefuseNew && s.holdsAfter(s.state.start(), limit) {
 		return fmt.Errorf("no room: the Exchange holds its limit of %s; raise --max-bytes, or wait for --max-age", units.FormatSize(limit))
 	}
 	return nil
@@ -28,9 +33,22 @@ func (s *Store) checkRoom() error {
 
 func (s *Store) diskFault() error { return cmp.Or(s.config.DiskFault(), s.settings.ReplicasFull) }
 
+// checkDelayed fails if delayed messages have filled the memory for their schedule, or most of the room that they
+// share with failed jobs.
+func (s *Store) checkDelayed(limit int64) error {
+	delayed := s.state.delayed
+	if kept, _ := s.state.kept(); delayed.Bytes+kept >= limit && delayed.Bytes > kept {
+		return fmt.Errorf("no room: the Exchange holds its limit of %s in delayed messages; wait until some are due, or raise --max-bytes", units.FormatSize(limit))
+	}
+	if most := s.config.Memory.Limit() / memoryPerDelayed; delayed.Count >= most {
+		return fmt.Errorf("no room: the Exchange holds %d delayed messages, the most that its host's memory allows; wait until some are due, or raise --max-memory", most)
+	}
+	return nil
+}
+
 // checkGroups names the group that has filled the log, if one has.
 func (s *Store) checkGroups(limit int64) error {
-	if bytes, _ := s.state.kept(); bytes >= limit {
+	if bytes, _ := s.state.kept(); bytes+s.state.delayed.Bytes >= limit {
 		return fmt.Errorf("no room: the Exchange holds its limit of %s in failed jobs, most of them of the group %s; retry or purge its dead jobs, or raise --max-bytes",
 			units.FormatSize(limit), s.groupWithLeast(func(g *jobs.State) int64 { return -g.Kept.Bytes }))
 	}

@@ -1,6 +1,7 @@
 package msglog
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"sort"
@@ -27,6 +28,7 @@ func replayLog(l *commitlog.Log, saved []byte, applied uint64, pace func(bytes i
 	s.TrimmedUpTo = max(s.TrimmedUpTo, l.Base().Offset)
 	var lost []commitlog.Entry // those that had messages, without their data
 	missed := false            // whether an entry that the state needed was lost
+	var delaysFrom int64
 	for next, end := l.Base().Index+1, l.Last().Index+1; next < end; {
 		entries, err := l.Read(next, end, readSize)
 		if err == nil {
@@ -39,13 +41,15 @@ func replayLog(l *commitlog.Log, saved []byte, applied uint64, pace func(bytes i
 			if e.Type == replica.TypeLost && e.Count > 0 {
 				lost = append(lost, commitlog.Entry{Offset: e.Offset, Count: e.Count})
 			}
-			missed = missed || e.Index > applied && e.Type == replica.TypeLost
+			if !missed && e.Index > applied && e.Type == replica.TypeLost {
+				missed, delaysFrom = true, cmp.Or(s.delayed.From, int64(e.Index))
+			}
 			if e.Index <= applied || e.Type != replica.TypeProposal {
 				continue
 			}
 			r, err := record.Decode(e.Data)
 			// A lost entry may have named jobs that a later cursor passes. To run some twice is safe.
-			if err == nil && (!missed || !record.IsBookkeeping(r)) {
+			if err == nil && (!missed || !isProgress(r)) {
 				err = s.apply(e, r)
 			}
 			if err != nil {
@@ -56,7 +60,19 @@ func replayLog(l *commitlog.Log, saved []byte, applied uint64, pace func(bytes i
 	}
 	s.Index, s.Offset = int64(l.Last().Index), l.Last().Offset
 	s.dropLostJobs(lost)
+	if missed && s.delayed.LastNumber > 0 { // The count may be wrong, and the first leader reads the log to correct it.
+		s.delayed.Count, s.delayed.From = max(s.delayed.Count, 1), delaysFrom
+	}
 	return s.encode(), nil
+}
+
+func isProgress(r record.Record) bool {
+	switch r.(type) {
+	case record.Progress, record.Keep:
+		return true
+	default:
+		return false
+	}
 }
 
 // dropLostJobs drops the jobs whose messages are deleted, or were in the lost entries.

@@ -35,7 +35,7 @@ func (s *Store) Subscribe(ctx context.Context, hello wire.Hello) (*Cursor, wire.
 		offset = s.state.Offset
 	case hello.From == wire.FromTime:
 		// If the log begins at this very offset, the time of the message before it is not known.
-		welcome.Trimmed = offset < s.state.TrimmedUpTo || offset > 0 && offset == s.log.Base().Offset
+		welcome.Trimmed = offset < s.state.start() || offset > 0 && offset == s.log.Base().Offset
 		offset = min(offset, s.state.Offset)
 	case hello.From == wire.FromOffset:
 		offset, err = s.resumeOffset(ctx, hello)
@@ -43,7 +43,7 @@ func (s *Store) Subscribe(ctx context.Context, hello wire.Hello) (*Cursor, wire.
 			return nil, wire.Welcome{}, err
 		}
 	}
-	welcome.Offset, welcome.Rewound = max(offset, s.state.TrimmedUpTo), max(hello.Offset-offset, 0)
+	welcome.Offset, welcome.Rewound = max(offset, s.state.start()), max(hello.Offset-offset, 0)
 	welcome.History, welcome.End = s.state.historyAt(welcome.Offset), s.state.Offset
 	welcome.MaxPayload = max(s.state.LargestBatch, len(fenceItem(0, s.state.fencesUpTo(s.state.Offset)).Body))
 	return s.NewCursor(welcome.Offset, memory.Outgoing), welcome, nil

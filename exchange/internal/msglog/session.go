@@ -121,7 +121,7 @@ func (session *Session) Leave() {
 // has proposed the batch. If there is no room, the error is the [wire.RefusalFrame] for the publisher.
 func (session *Session) Append(ctx context.Context, frame wire.BatchFrame, payloadBytes int64) (proposed bool, _ error) {
 	r := record.Messages{Publisher: session.id, First: frame.First, SentMicros: frame.SentMicros, PayloadBytes: payloadBytes, Batch: frame.Batch}
-	return session.store.proposeBatch(ctx, session.leadership, r, func() (bool, error) { return session.admit(ctx, frame.First) })
+	return session.store.proposeBatch(ctx, session.leadership, batchProposal{Messages: r}, func() (bool, error) { return session.admit(ctx, frame.First) })
 }
 
 // admit reports whether the batch that starts at the message first is to be stored. The caller holds the lock.
@@ -173,7 +173,7 @@ func (s *Store) AppendPlain(ctx context.Context, batch message.Batch, payloadByt
 		admitted, _ := admit() // A publisher that has to wait should take no memory, and make no copy.
 		s.mu.Unlock()
 		if admitted {
-			if proposed, _ := s.proposeBatch(ctx, l, r, admit); proposed {
+			if proposed, _ := s.proposeBatch(ctx, l, batchProposal{Messages: r}, admit); proposed {
 				return nil
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/delays"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/names"
 	"github.com/roq-go/roq/exchange/internal/record"
@@ -30,6 +31,8 @@ type state struct {
 	Offset int64
 	// TrimmedUpTo counts the messages that retention has deleted.
 	TrimmedUpTo int64 `bson:"start"`
+	// PurgedUpTo counts those that a purge has hidden from readers. Groups may still need some of them.
+	PurgedUpTo int64 `bson:",omitempty"`
 	// Closed is set when a sealed Exchange has become empty. Readers then get an End frame.
 	Closed       bool
 	LargestBatch int `bson:"largest"`
@@ -46,6 +49,7 @@ type state struct {
 	usage      usage
 	publishers map[uint64]storedPublisher
 	groups     map[int64]*jobs.State // by ID
+	delayed    delays.Summary
 	names      names.State
 }
 
@@ -84,6 +88,20 @@ func (s *state) apply(e commitlog.Entry, r record.Record) error {
 		s.LargestBatch = max(s.LargestBatch, len(r.Batch.Bytes))
 		if r.Publisher != 0 {
 			s.publishers[r.Publisher] = storedPublisher{ID: int64(r.Publisher), Next: r.First + r.Batch.Count, Offset: e.Offset, Micros: e.Time}
+		}
+		if r.Released != nil {
+			return s.applyDelays(r.Released)
+		}
+	case record.Delay:
+		s.LargestBatch = max(s.LargestBatch, len(r.Batch.Bytes))
+		if r.Publisher != 0 {
+			s.publishers[r.Publisher] = storedPublisher{ID: int64(r.Publisher), Next: r.First + r.Batch.Count, Offset: e.Offset, Index: s.Index}
+		}
+		return s.applyDelays(r.Update)
+	case record.Purge:
+		s.PurgedUpTo = max(s.PurgedUpTo, r.Offset)
+		if r.Delayed {
+			s.delayed.Clear()
 		}
 	case record.Fence:
 		for _, p := range r.Positions {
@@ -130,6 +148,9 @@ func (s *state) count(e commitlog.Entry, r record.Record) {
 
 func (s *state) expired() record.Expired { return *cmp.Or(s.Expired, new(record.Expired)) }
 
+// start returns the offset after which readers get messages.
+func (s *state) start() int64 { return max(s.TrimmedUpTo, s.PurgedUpTo) }
+
 // group returns a group's state, which is empty if it had none.
 func (s *state) group(id int64) *jobs.State {
 	if s.groups[id] == nil {
@@ -172,12 +193,11 @@ func (s *state) copiedUpTo() int64 {
 	return offset
 }
 
-// firstNeeded returns the index of the oldest entry that kept jobs need for other than its messages, or 0.
-func (s *state) firstNeeded() (index int64) {
+// firstNeeded returns the index of the oldest entry that is needed for other than its stored messages, or 0.
+func (s *state) firstNeeded() int64 {
+	index := s.delayed.From
 	for _, group := range s.groups {
-		if needed := group.FirstNeeded(); needed != 0 && (index == 0 || needed < index) {
-			index = needed
-		}
+		index = oldestOf(index, group.FirstNeeded())
 	}
 	return index
 }
@@ -232,8 +252,9 @@ type checkpoint struct {
 	State      state             `bson:"ledger"`
 	Publishers []storedPublisher `bson:"senders"`
 	Groups     []savedGroup
-	Usage      []byte `bson:",omitempty"`
-	Names      []byte `bson:",omitempty"`
+	Usage      []byte          `bson:",omitempty"`
+	Delayed    *delays.Summary `bson:",omitempty"`
+	Names      []byte          `bson:",omitempty"`
 }
 
 type savedGroup struct {
@@ -244,6 +265,9 @@ type savedGroup struct {
 
 func (s *state) encode() []byte {
 	saved := checkpoint{State: *s, Publishers: slices.Collect(maps.Values(s.publishers)), Usage: s.usage.encode(), Names: s.names.Encode()}
+	if s.delayed != (delays.Summary{}) {
+		saved.Delayed = &s.delayed
+	}
 	for id, group := range s.groups {
 		g := savedGroup{ID: id, State: group.Snapshot().Append(nil)}
 		if group.Kept.Jobs > 0 {
@@ -272,6 +296,9 @@ func decodeState(data []byte) (state, error) {
 	}
 	for _, p := range saved.Publishers {
 		saved.State.publishers[uint64(p.ID)] = p
+	}
+	if saved.Delayed != nil {
+		saved.State.delayed = *saved.Delayed
 	}
 	var err error
 	saved.State.usage, err = decodeUsage(saved.Usage)

@@ -5,6 +5,7 @@
 // records (apply.go) to its state (state.go), and the leader then confirms them. Readers follow the
 // applied records through a cursor (cursor.go). The leader also enforces retention (maintain.go), and
 // records the progress of groups of workers (groups.go), whose failed jobs outlive retention (kept.go).
+// So do delayed messages (delay.go), until the leader stores them like any others (release.go).
 package msglog
 
 import (
@@ -92,9 +93,11 @@ type Store struct {
 	// lastTrim is the index that was applied last when the replica was last asked to trim.
 	lastTrim int64
 	// exports hold up the trims of what they have yet to read.
-	exports  []*Export
-	ageClock ageClock
-	samples  offsetSamples
+	exports []*Export
+	// wakeReleaser is notified when there may be something to do for delayed messages.
+	wakeReleaser notify.Signal
+	ageClock     ageClock
+	samples      offsetSamples
 	// arrivals records when the entries after the index lastAtOpen were applied. An earlier process wrote the others.
 	arrivals   arrivals
 	lastAtOpen uint64
@@ -110,6 +113,7 @@ type leadership struct {
 	publishers map[uint64]*Session
 	groups     map[int64]*Group // by ID
 	names      namedSubscribers
+	delayed    delayed
 	skipped    expiredSet
 	// unappliedLeases holds the memory of each batch that is proposed and not yet applied, oldest first.
 	unappliedLeases                   []*memory.Lease
@@ -123,7 +127,7 @@ type leadership struct {
 
 // Open opens the store and its replica. The caller must call Run.
 func Open(config Config) (*Store, error) {
-	s := &Store{config: config, opened: time.Now(), state: newState(), lastAtOpen: math.MaxUint64}
+	s := &Store{config: config, opened: time.Now(), state: newState(), lastAtOpen: math.MaxUint64, wakeReleaser: notify.NewSignal()}
 	s.ageClock.origin = config.Clock.Now().Round(0)
 	member, err := config.OpenReplica(stateMachine{s}) // This may apply entries.
 	if err != nil {
@@ -146,6 +150,7 @@ func (s *Store) Run(ctx context.Context) error {
 	maintaining, stop := context.WithCancel(ctx)
 	defer stop()
 	maintainer.Go(func() { s.maintain(maintaining) })
+	maintainer.Go(func() { s.runReleasers(maintaining) })
 	return s.replica.Run(ctx)
 }
 
@@ -217,15 +222,15 @@ type Status struct {
 func (s *Store) Status() Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status := Status{Messages: s.state.Offset - s.state.TrimmedUpTo, Leads: s.leadership != nil}
+	status := Status{Messages: s.state.Offset - s.state.start(), Leads: s.leadership != nil}
 	if status.Messages != 0 {
-		status.Bytes = s.messageBytesAfter(s.state.TrimmedUpTo)
+		status.Bytes = s.messageBytesAfter(s.state.start())
 	}
 	if s.state.Closed {
 		status.End = new(s.state.Offset)
 	}
 	if l := s.leadership; l != nil {
-		status.Expired, status.Named = l.skipped.total, s.namedStats(l)
+		status.Delayed, status.Expired, status.Named = s.state.delayed.Count, l.skipped.total, s.namedStats(l)
 	}
 	if status.Leads && !s.settings.Sealed {
 		if err := s.checkRoom(); err != nil {

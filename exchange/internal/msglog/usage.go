@@ -1,14 +1,13 @@
 package msglog
 
 import (
-	"encoding/binary"
-	"errors"
 	"sort"
 
+	"github.com/roq-go/roq/exchange/internal/varints"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
-// usage tells how much of the log is messages, and how much is the bookkeeping of groups, which must
+// usage tells how much of the log is messages, and how much is bookkeeping or delayed messages, which must
 // not push messages out. It is a list of points in the log, oldest first, whose last is the log's end.
 // The points are thinned out as the log grows, so an answer may be off by about a 256th of the log.
 type usage []usagePoint
@@ -105,27 +104,19 @@ func (u usage) excess(limit int64) (int64, bool) {
 func (u usage) encode() (b []byte) {
 	var before usagePoint
 	for _, p := range u {
-		for _, n := range []int64{p.index - before.index, p.offset - before.offset, p.messages - before.messages, p.bookkeeping - before.bookkeeping} {
-			b = binary.AppendVarint(b, n)
-		}
+		b = varints.Append(b, p.index-before.index, p.offset-before.offset, p.messages-before.messages, p.bookkeeping-before.bookkeeping)
 		before = p
 	}
 	return b
 }
 
 func decodeUsage(b []byte) (u usage, _ error) {
-	for len(b) > 0 {
+	r := varints.NewReader(b)
+	for r.Left() > 0 {
 		p := u.end()
-		for _, field := range []*int64{&p.index, &p.offset, &p.messages, &p.bookkeeping} {
-			n, size := binary.Varint(b)
-			if size <= 0 {
-				return nil, errors.New("the checkpoint's usage is cut short")
-			}
-			*field, b = *field+n, b[size:]
-		}
-		u = append(u, p)
+		u = append(u, usagePoint{p.index + r.Number(), p.offset + r.Number(), p.messages + r.Number(), p.bookkeeping + r.Number()})
 	}
-	return u, nil
+	return u, r.Err()
 }
 
 // messageBytesAfter estimates the bytes of the messages after an offset. The caller holds the lock.

@@ -5,6 +5,7 @@ package record
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -22,6 +23,25 @@ type Messages struct {
 	First, SentMicros int64
 	PayloadBytes      int64
 	Batch             message.Batch
+	// Released is set if the messages were delayed until now. It is the encoded delays.Update that removes them.
+	Released []byte
+}
+
+// Delay holds messages that get no offset until they are due. They come from a Go publisher, as in
+// [Messages], or from earlier records of this kind that retention wants to delete.
+type Delay struct {
+	Publisher uint64
+	First     int64
+	// Update is an encoded delays.Update.
+	Update []byte
+	Batch  message.Batch
+}
+
+// Purge hides the messages up to Offset from all readers at once, while a [Trim] must wait for the groups.
+// If Delayed is set, it deletes all delayed messages.
+type Purge struct {
+	Offset  int64
+	Delayed bool
 }
 
 // Fence holds the positions in other Exchanges that a reader must pass before it reads on.
@@ -74,7 +94,7 @@ type Close struct{}
 // Level returns the level that the cluster needs before a record may be stored.
 func Level(r Record) int {
 	switch r.(type) {
-	case History, ForgetPublishers, Keep, Expired, Name:
+	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge:
 		return 2
 	default:
 		return 1
@@ -84,7 +104,7 @@ func Level(r Record) int {
 // IsBookkeeping reports whether a record is one of those that must not push messages out of retention.
 func IsBookkeeping(r Record) bool {
 	switch r.(type) {
-	case Progress, Keep, Expired, Name:
+	case Progress, Keep, Expired, Name, Delay:
 		return true
 	default:
 		return false
@@ -99,19 +119,37 @@ const (
 // numbers are the numbers in a record's header.
 type numbers [5]int64
 
-func encode(kind byte, n numbers, body []byte) []byte {
+// encode takes a body of up to two parts.
+func encode(kind byte, n numbers, body ...[]byte) []byte {
 	header := [headerSize]byte{0: kind}
 	for i, number := range n {
 		binary.BigEndian.PutUint64(header[2+8*i:], uint64(number))
 	}
-	return slices.Concat(header[:], body)
+	parts := [3][]byte{header[:]}
+	copy(parts[1:], body)
+	return slices.Concat(parts[:]...)
 }
 
 // Encode returns the data of a record's log entry. It is generic so that r need not be put on the heap.
 func Encode[R Record](r R) []byte { return r.encode() }
 
 func (r Messages) encode() []byte {
+	if r.Released != nil {
+		return encode('R', numbers{0, int64(len(r.Released)), r.Batch.Count, r.PayloadBytes, r.SentMicros}, r.Released, r.Batch.Bytes)
+	}
 	return encode('M', numbers{int64(r.Publisher), r.First, r.Batch.Count, r.PayloadBytes, r.SentMicros}, r.Batch.Bytes)
+}
+
+func (r Delay) encode() []byte {
+	return encode('D', numbers{int64(r.Publisher), r.First, r.Batch.Count, int64(len(r.Update))}, r.Update, r.Batch.Bytes)
+}
+
+func (r Purge) encode() []byte {
+	n := numbers{3: r.Offset}
+	if r.Delayed {
+		n[2] = 1
+	}
+	return encode('P', n)
 }
 
 func (r Fence) encode() []byte {
@@ -123,17 +161,19 @@ func (r Fence) encode() []byte {
 	return encode('F', numbers{}, body)
 }
 
-func (r History) encode() []byte                { return encode('H', numbers{1: r.ID}, nil) }
-func (r Trim) encode() []byte                   { return encode('t', numbers{3: r.Offset}, nil) }
-func (r ForgetPublishers) encode() []byte       { return encode('x', numbers{1: r.Index, 3: r.Offset}, nil) }
-func (r Expired) encode() []byte                { return encode('e', numbers{2: r.Total, 3: r.Last}, nil) }
+func (r History) encode() []byte                { return encode('H', numbers{1: r.ID}) }
+func (r Trim) encode() []byte                   { return encode('t', numbers{3: r.Offset}) }
+func (r ForgetPublishers) encode() []byte       { return encode('x', numbers{1: r.Index, 3: r.Offset}) }
+func (r Expired) encode() []byte                { return encode('e', numbers{2: r.Total, 3: r.Last}) }
 func (r Name) encode() []byte                   { return encode('n', numbers{}, r.Update) }
-func (r ForgetPublishersByTime) encode() []byte { return encode('f', numbers{4: r.Micros}, nil) }
-func (Barrier) encode() []byte                  { return encode('p', numbers{}, nil) }
+func (r ForgetPublishersByTime) encode() []byte { return encode('f', numbers{4: r.Micros}) }
+func (Barrier) encode() []byte                  { return encode('p', numbers{}) }
 func (r Progress) encode() []byte               { return encode('g', numbers{1: r.Group}, r.Delta) }
 func (r Keep) encode() []byte                   { return encode('k', numbers{1: r.Group}, r.Update) }
-func (r RemoveGroup) encode() []byte            { return encode('u', numbers{1: r.Group}, nil) }
-func (Close) encode() []byte                    { return encode('c', numbers{}, nil) }
+func (r RemoveGroup) encode() []byte            { return encode('u', numbers{1: r.Group}) }
+func (Close) encode() []byte                    { return encode('c', numbers{}) }
+
+var errCutShort = errors.New("the record is shorter than its header says")
 
 // Decode returns the record in the data of a log entry. Its slices are parts of data.
 func Decode(data []byte) (Record, error) {
@@ -151,6 +191,15 @@ func Decode(data []byte) (Record, error) {
 			fence.Positions = append(fence.Positions, EpochOffset{number(body), number(body[8:])})
 		}
 		return fence, nil
+	case 'D':
+		if size := n[3]; size >= 0 && size <= int64(len(body)) {
+			return Delay{Publisher: uint64(n[0]), First: n[1], Update: body[:size], Batch: message.Batch{Bytes: body[size:], Count: n[2]}}, nil
+		}
+		return nil, errCutShort
+	case 'R': // DecodeMessages has taken it otherwise.
+		return nil, errCutShort
+	case 'P':
+		return Purge{Offset: n[3], Delayed: n[2] != 0}, nil
 	case 'H':
 		return History{ID: n[1]}, nil
 	case 't':
@@ -180,14 +229,20 @@ func Decode(data []byte) (Record, error) {
 
 // DecodeMessages is [Decode] without an allocation. It reports false for any record but [Messages].
 func DecodeMessages(data []byte) (Messages, bool) {
-	if len(data) < headerSize || data[0] != 'M' {
+	if len(data) < headerSize || data[0] != 'M' && data[0] != 'R' {
 		return Messages{}, false
 	}
 	n, body := split(data)
-	return Messages{
-		Publisher: uint64(n[0]), First: n[1], PayloadBytes: n[3], SentMicros: n[4],
-		Batch: message.Batch{Bytes: body, Count: n[2]},
-	}, true
+	m := Messages{PayloadBytes: n[3], SentMicros: n[4], Batch: message.Batch{Bytes: body, Count: n[2]}}
+	if data[0] == 'M' {
+		m.Publisher, m.First = uint64(n[0]), n[1]
+		return m, true
+	}
+	if n[1] <= 0 || n[1] > int64(len(body)) {
+		return Messages{}, false
+	}
+	m.Released, m.Batch.Bytes = body[:n[1]], body[n[1]:]
+	return m, true
 }
 
 func split(data []byte) (n numbers, body []byte) {
