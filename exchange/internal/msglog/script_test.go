@@ -15,8 +15,10 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/delays"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/record"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
@@ -54,11 +56,16 @@ func (r *fakeReplica) Propose(leadership replica.Leadership, p replica.Proposal)
 
 func (r *fakeReplica) AwaitCapacity(context.Context, replica.Leadership) error { return nil }
 func (r *fakeReplica) Log() *commitlog.Log                                     { return r.log }
-func (r *fakeReplica) Trim(offset int64)                                       { r.Must(r.log.Trim(offset, r.log.Last().Index)) }
 func (r *fakeReplica) TrimForFullDisk(offset int64)                            { r.Printf("free the disk up to %d", offset) }
 func (r *fakeReplica) IsInHole(int64) bool                                     { return false }
 func (r *fakeReplica) AwaitRepair(context.Context, error)                      {}
 func (r *fakeReplica) Fail(err error)                                          { r.Printf("the replica fails: %v", err) }
+
+// Trim is called with the store's lock held.
+func (r *fakeReplica) Trim(offset int64) {
+	needed := cmp.Or(uint64(r.machine.(stateMachine).state.firstNeeded()), r.log.Last().Index+1)
+	r.Must(r.log.Trim(offset, needed-1))
+}
 
 // lead begins or ends a leadership. What was not committed is lost.
 func (r *fakeReplica) lead(leadership replica.Leadership) {
@@ -119,7 +126,8 @@ func (w *world) open(log *commitlog.Log, checkpoint []byte) {
 			w.replica = &fakeReplica{Script: w.Script, log: log, machine: machine}
 			return w.replica, machine.Restore(checkpoint)
 		},
-		Clock: func() time.Time { return time.Now().Add(time.Duration(w.skew.Load())) },
+		Clock:  func() time.Time { return time.Now().Add(time.Duration(w.skew.Load())) },
+		Memory: memory.NewBudget(1<<30, 1<<20),
 		DiskFault: func() error {
 			if w.diskFull.Load() {
 				return errors.New("the disk is full")
@@ -180,6 +188,20 @@ func (w *world) execute(c script.Command) {
 	case "batch-from":
 		batch, err := w.store.BatchFrom(w.Int(c.Words[0]))
 		w.printResult(keys(batch), err)
+	case "purge":
+		go func() {
+			count, err := w.store.Purge(w.Context(), w.Int(c.Words[0]))
+			w.printResult(fmt.Sprint("purged ", count), err)
+		}()
+	case "purge-delayed":
+		go func() {
+			count, err := w.store.PurgeDelayed(w.Context())
+			w.printResult(fmt.Sprint("purged ", count), err)
+		}()
+	case "expire":
+		for _, offset := range c.Words {
+			w.store.CountExpired(w.Int(offset))
+		}
 	case "status":
 		w.status()
 	case "measure":
@@ -221,7 +243,7 @@ func (w *world) limits(c script.Command) bsonproto.Storage {
 func (w *world) configure(c script.Command) {
 	settings := Settings{
 		Storage: w.limits(c), Epoch: 1, Level: int(cmp.Or(w.Int(c.Options["level"]), 2)),
-		Sealed: slices.Contains(c.Words, "sealed"), Revision: w.Int(c.Options["revision"]),
+		Running: !slices.Contains(c.Words, "stopped"), Sealed: slices.Contains(c.Words, "sealed"), Revision: w.Int(c.Options["revision"]),
 	}
 	for _, text := range list(c.Options["groups"]) {
 		name, start, hasStart := strings.Cut(text, "@")
@@ -251,7 +273,14 @@ func (w *world) describe(data []byte) string {
 	r, err := record.Decode(data)
 	w.Must(err)
 	switch r := r.(type) {
+	case record.Delay:
+		update, err := delays.ParseUpdate(r.Update)
+		w.Must(err)
+		return fmt.Sprintf("Delay %s of publisher %d: count %+d, from %d", keys(r.Batch), r.Publisher, update.Count, update.From)
 	case record.Messages:
+		if r.Released != nil {
+			return fmt.Sprintf("Release %s at %v", keys(r.Batch), time.UnixMicro(r.SentMicros).Sub(w.begin).Truncate(time.Second))
+		}
 		return fmt.Sprintf("Messages %s of publisher %d from %d", keys(r.Batch), r.Publisher, r.First)
 	case record.History:
 		w.histories = append(w.histories, r.ID)
@@ -272,7 +301,8 @@ func (w *world) historyName(id int64) string {
 
 func (w *world) batch(keys []string, c script.Command) (batch message.Batch) {
 	for _, key := range keys {
-		batch.Append([]byte(key), nil, make([]byte, w.Int(c.Options["size"])))
+		attributes := message.Attributes{Delay: w.Duration(c.Options["delay"])}
+		batch.AppendWith(attributes.AppendBlock(nil), []byte(key), nil, make([]byte, w.Int(c.Options["size"])))
 	}
 	return batch
 }
@@ -316,7 +346,14 @@ func (w *world) join(c script.Command) {
 
 func (w *world) append(c script.Command) {
 	session := w.sessions[c.Words[0]]
-	proposed, err := session.Append(w.Context(), wire.BatchFrame{First: w.Int(c.Options["first"]), Batch: w.batch(c.Words[1:], c)}, 0)
+	frame := wire.BatchFrame{First: w.Int(c.Options["first"]), Batch: w.batch(c.Words[1:], c)}
+	var proposed bool
+	var err error
+	if c.Options["delay"] != "" {
+		proposed, err = session.Delay(w.Context(), frame)
+	} else {
+		proposed, err = session.Append(w.Context(), frame, 0)
+	}
 	switch refusal, _ := errors.AsType[wire.RefusalFrame](err); {
 	case refusal.Full:
 		w.Printf("refused at offset %d: %v", refusal.Offset, err)
@@ -379,6 +416,9 @@ func (w *world) read(cursor *Cursor) {
 func (w *world) status() {
 	status := w.store.Status()
 	w.Printf("holds %d messages, leads: %v", status.Messages, status.Leads)
+	if status.Delayed+status.Expired > 0 {
+		w.Printf("%d delayed, %d expired", status.Delayed, status.Expired)
+	}
 	if status.Full != "" {
 		w.Printf("full: %s", status.Full)
 	}

@@ -93,7 +93,12 @@ type Close struct{}
 
 // Level returns the level that the cluster needs before a record may be stored.
 func Level(r Record) int {
-	switch r.(type) {
+	switch r := r.(type) {
+	case Messages:
+		if r.Released != nil {
+			return 2
+		}
+		return 1
 	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge:
 		return 2
 	default:
