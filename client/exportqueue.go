@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"time"
 
@@ -72,8 +73,7 @@ func (x *exporter) begin(ctx context.Context) error {
 }
 
 func (x *exporter) define(ctx context.Context) (export.DefinitionReply, error) {
-	reply, err := readQueue[export.DefinitionReply](ctx, x.client, x.queue, bsonproto.QueueRequest{Cmd: export.CmdDefinition, Queue: x.queue})
-	return reply, err
+	return readQueue[export.DefinitionReply](ctx, x.client, x.queue, bsonproto.QueueRequest{Cmd: export.CmdDefinition, Queue: x.queue})
 }
 
 func (x *exporter) cut(ctx context.Context) error {
@@ -151,6 +151,9 @@ func (x *exporter) write(ctx context.Context, w io.Writer, progress func(Transfe
 		x.manifest.Cuts[i].Fences = nil
 		tallies[i].Cut = x.manifest.Cuts[i]
 	}
+	if err := x.manifest.Check(); err != nil { // Nobody must learn only at an import that the file is useless.
+		return 0, fmt.Errorf("an import would refuse the export: %w", err)
+	}
 	file, err := export.NewWriter(w, x.manifest)
 	if err != nil {
 		return 0, err
@@ -169,6 +172,7 @@ func (x *exporter) write(ctx context.Context, w io.Writer, progress func(Transfe
 			if err != nil {
 				return file.Bytes, err
 			}
+			x.conns[i].ReleaseMessage()
 			if progress != nil {
 				progress(progressOf(tallies, file.Bytes))
 			}

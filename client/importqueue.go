@@ -219,8 +219,8 @@ func (m *importer) checkLimits() error {
 // oldest messages is always a little over its own size limit, so only a stricter one counts.
 func overLimits(m export.Manifest, limits Storage, expired int64) string {
 	var warnings []string
-	if expired > 0 {
-		warnings = append(warnings, fmt.Sprintf("%d of the %d messages are older than --max-age %s", expired, summarize(m, 0).Messages,
+	if messages := summarize(m, 0).Messages; min(expired, messages) > 0 {
+		warnings = append(warnings, fmt.Sprintf("%d of the %d messages are older than --max-age %s", min(expired, messages), messages,
 			units.FormatDuration(time.Duration(limits.MaxAgeMillis)*time.Millisecond)))
 	}
 	was := m.Queue.Storage

@@ -34,7 +34,7 @@ func summarize(m export.Manifest, bytes int64) ExportSummary {
 		Queue: m.Queue.Name, Time: m.Time.UTC(), Exchanges: len(m.Cuts), Groups: len(m.Queue.Groups), Subscribers: len(m.Queue.Subscribers), Bytes: bytes,
 	}
 	for _, cut := range m.Cuts {
-		s.Messages, s.Delayed = s.Messages+cut.End-cut.Start, s.Delayed+cut.Delayed
+		s.Messages, s.Delayed = s.Messages+cut.End-cut.Start-cut.Purged, s.Delayed+cut.Delayed
 	}
 	return s
 }

@@ -11,13 +11,18 @@ import (
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/export"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/internal/units"
 )
 
-// minHeldBytes is what an export may keep from retention, unless the queue's own limit is higher.
-const minHeldBytes = 256 << 20
+const (
+	// minHeldBytes is what an export may keep from retention, unless the queue's own limit is higher.
+	minHeldBytes = 256 << 20
+	// purgeWait is how long an export waits for the trim that follows a purge. A running job may delay that for longer.
+	purgeWait = 4 * wire.MaxSilence
+)
 
 // Export reads the state and the log as they were at one moment. All of that is committed, so the replica need not go on
 // leading. Retention goes on too, but frees no entry that the export has yet to read. One goroutine may use it.
@@ -26,8 +31,10 @@ type Export struct {
 
 	store *Store
 	state []byte // the part that is not read yet
-	lease memory.Lease
-	body  []byte
+	// The state needs no record of kept jobs before the index keptFrom, and none of delayed messages before delayedFrom.
+	keptFrom, delayedFrom int64
+	lease                 memory.Lease
+	body                  []byte
 
 	// The store's lock guards changes to the fields below.
 
@@ -56,6 +63,9 @@ func (x *Export) hold(ctx context.Context) ([]byte, error) {
 	s := x.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	trimming, cancel := context.WithTimeout(ctx, purgeWait)
+	defer cancel()
+	_ = s.changed.Until(trimming, &s.mu, func() bool { return s.state.TrimmedUpTo >= s.state.PurgedUpTo }) // If it is late, the export has what jobs still need.
 	if err := s.barrier(ctx, s.leadership); err != nil {
 		return nil, err
 	}
@@ -80,7 +90,12 @@ func (x *Export) describe(ctx context.Context, saved []byte) error {
 	if len(x.state) > export.MaxState {
 		return fmt.Errorf("its groups' state is over %s: purge their dead jobs", units.FormatSize(export.MaxState))
 	}
-	cut.Last, cut.End, cut.StateBytes, cut.Delayed = state.Index, state.Offset, int64(len(x.state)), 0
+	cut.Last, cut.End, cut.StateBytes, cut.Delayed = state.Index, state.Offset, int64(len(x.state)), state.delayed.Count
+	cut.Purged = state.start() - cut.Start
+	x.keptFrom, x.delayedFrom = state.Index+1, cmp.Or(state.delayed.From, state.Index+1)
+	for _, group := range state.groups {
+		x.keptFrom = oldestOf(x.keptFrom, group.FirstNeeded())
+	}
 	for _, p := range state.fencesUpTo(state.Offset) {
 		cut.Fences = append(cut.Fences, bsonproto.End(p))
 	}
@@ -96,10 +111,11 @@ func (x *Export) describe(ctx context.Context, saved []byte) error {
 			return err
 		}
 	}
+	keptBytes, _ := state.kept()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	x.next = max(x.next, first)
-	cut.Base, cut.Bytes = x.next-1, s.log.BytesAfter(cut.Start)+state.keptBytes()
+	cut.Base, cut.Bytes = x.next-1, s.log.BytesAfter(cut.Start)+keptBytes+state.delayed.Bytes
 	x.lease.Release()
 	return nil
 }
@@ -146,7 +162,7 @@ func (x *Export) SendNext(ctx context.Context, send func(export.Block) error) er
 	}
 	body := x.body[:0]
 	for _, e := range entries {
-		body = exportedEntry(e, x.Cut.Start).Append(body)
+		body = x.convert(e).Append(body)
 	}
 	if len(body) <= export.BlockSize { // A larger buffer must not outlast its lease.
 		x.body = body
@@ -157,21 +173,47 @@ func (x *Export) SendNext(ctx context.Context, send func(export.Block) error) er
 	return send(export.Block{Kind: export.KindEntries, Body: body})
 }
 
-// exportedEntry leaves out Raft's own entries, and the messages up to the offset start, which are deleted.
-func exportedEntry(e commitlog.Entry, start int64) export.Entry {
-	exported := export.Entry{Count: min(e.Count, max(e.Offset-start, 0)), Time: e.Time}
+// convert leaves out Raft's own entries, and the messages that are deleted.
+func (x *Export) convert(e commitlog.Entry) export.Entry {
+	exported := export.Entry{Count: min(e.Count, max(e.Offset-x.Cut.Start, 0)), Time: e.Time}
 	switch {
-	case e.Count > 0 && exported.Count == 0:
-	case e.Type == replica.TypeLost:
+	case e.Type == replica.TypeLost && (exported.Count > 0 || e.Count == 0):
 		exported.Type = export.Lost
 	case e.Type == replica.TypeProposal:
-		exported.Type, exported.Data = export.Record, e.Data
-		if r, ok := record.DecodeMessages(e.Data); ok && exported.Count < e.Count {
-			r.First, r.Batch = r.First+e.Count-exported.Count, r.Batch.Skip(e.Count-exported.Count)
-			exported.Data = record.Encode(r)
+		exported.Data = x.neededOf(e, exported.Count)
+		if exported.Data != nil {
+			exported.Type = export.Record
 		}
 	}
 	return exported
+}
+
+// neededOf returns what the state needs of an entry's record, given how many of its messages are retained. That may be nil.
+func (x *Export) neededOf(e commitlog.Entry, retained int64) []byte {
+	if retained > 0 && retained == e.Count {
+		return e.Data
+	}
+	decoded, _ := record.Decode(e.Data) // It has been applied, and so can be decoded.
+	switch r := decoded.(type) {
+	case record.Messages:
+		if retained > 0 {
+			r.First, r.Batch = r.First+e.Count-retained, r.Batch.Skip(e.Count-retained)
+			return record.Encode(r)
+		}
+		if r.Released == nil {
+			return nil
+		}
+		return record.Encode(record.Delay{Update: r.Released}) // Without this, they would become due again.
+	case record.Delay:
+		if int64(e.Index) < x.delayedFrom {
+			return nil
+		}
+	case record.Keep:
+		if int64(e.Index) < x.keptFrom {
+			return nil
+		}
+	}
+	return e.Data
 }
 
 // Close lets retention free what the export has held.
@@ -195,14 +237,9 @@ func (s *Store) firstHeld() int64 {
 			x.overtaken = fault
 		case s.log.BytesAfter(x.offset)-s.log.BytesAfter(s.state.TrimmedUpTo) > limit:
 			x.overtaken = fmt.Errorf("it fell %s behind retention: export to a faster place, or raise --max-bytes", units.FormatSize(limit))
-		case first == 0 || x.next < first:
-			first = x.next
+		default:
+			first = oldestOf(first, x.next)
 		}
 	}
 	return first
-}
-
-func (s *state) keptBytes() int64 {
-	bytes, _ := s.kept()
-	return bytes
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/exchange/internal/delays"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/message"
@@ -26,11 +27,14 @@ type bounds struct {
 	maxPayload int
 }
 
+// maxTotal bounds a sum in the state, so that adding to it cannot overflow.
+const maxTotal = math.MaxInt64 >> 8
+
 func inOrder(numbers ...int64) bool { return slices.IsSorted(numbers) }
 
 func (b bounds) checkState(s *state) error {
 	switch {
-	case s.Index != b.Last || s.Offset != b.End || s.TrimmedUpTo != b.Start || s.Closed && b.Start != b.End:
+	case s.Index != b.Last || s.Offset != b.End || s.TrimmedUpTo != b.Start || s.start() != b.Start+b.Purged || s.Closed && b.Start != b.End:
 		return errors.New("the state is not that of the log's end")
 	case len(s.Fences) > maxFences || len(s.Histories) > maxHistories:
 		return errors.New("the state has too many fences or histories")
@@ -41,6 +45,9 @@ func (b bounds) checkState(s *state) error {
 		return errors.New("a fence lies outside the log")
 	case s.expired().Total < 0 || !inOrder(0, s.expired().Last, b.End):
 		return errors.New("an expired message lies outside the log")
+	case s.delayed.Count != b.Delayed || !inOrder(0, s.delayed.Bytes, maxTotal) || !inOrder(0, s.delayed.LastNumber, maxTotal),
+		b.Delayed == 0 && s.delayed.From != 0, b.Delayed > 0 && (!inOrder(1, s.delayed.From, b.Last+1) || b.Base == b.Last):
+		return errors.New("its delayed messages lie outside the log")
 	}
 	for id, group := range s.groups {
 		if err := b.checkGroup(group); err != nil {
@@ -56,7 +63,7 @@ func (b bounds) checkGroup(group *jobs.State) error {
 	case !inOrder(0, group.Cursor, b.End):
 		return errors.New("its cursor lies outside the log")
 	case kept == jobs.Summary{}:
-	case !inOrder(1, kept.Jobs, b.End) || !inOrder(0, kept.Bytes, math.MaxInt64>>8) || min(kept.FirstPart, kept.FirstUncopied) < 1,
+	case !inOrder(1, kept.Jobs, b.End) || !inOrder(0, kept.Bytes, maxTotal) || min(kept.FirstPart, kept.FirstUncopied) < 1,
 		!inOrder(1, kept.ScanFrom, b.Last+1) || b.Base == b.Last:
 		return errors.New("its failed jobs lie outside the log")
 	}
@@ -84,7 +91,14 @@ func (b bounds) checkRecord(e commitlog.Entry, r record.Record) error {
 		if r.Batch.Count == 0 {
 			return errors.New("its batch is empty")
 		}
+		if r.Released != nil {
+			if err := b.checkDelay(record.Delay{Update: r.Released}); err != nil {
+				return err
+			}
+		}
 		return b.checkBatch(r.Batch)
+	case record.Delay:
+		return b.checkDelay(r)
 	case record.Fence:
 		if len(r.Positions) > wire.MaxFences {
 			return errors.New("it has too many fences")
@@ -92,7 +106,7 @@ func (b bounds) checkRecord(e commitlog.Entry, r record.Record) error {
 	case record.Keep:
 		return b.checkKeep(int64(e.Index), r)
 	case record.Progress, record.RemoveGroup, record.History, record.Trim, record.ForgetPublishers, record.ForgetPublishersByTime,
-		record.Barrier, record.Close, record.Expired, record.Name:
+		record.Barrier, record.Close, record.Expired, record.Name, record.Purge:
 	default:
 		return fmt.Errorf("a record of the type %T cannot be imported", r)
 	}
@@ -139,6 +153,24 @@ func (b bounds) checkKeep(index int64, r record.Keep) error {
 			if err := b.checkBatch(message.Batch{Bytes: copied, Count: 1}); err != nil {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+func (b bounds) checkDelay(r record.Delay) error {
+	u, err := delays.ParseUpdate(r.Update)
+	if err := cmp.Or(err, b.checkBatch(r.Batch)); err != nil {
+		return err
+	}
+	if int64(len(u.Added)) != r.Batch.Count {
+		return errors.New("it describes other delayed messages than it has")
+	}
+	var messages message.Reader
+	messages.Reset(r.Batch)
+	for _, m := range u.Added {
+		if !messages.Next() || len(messages.Encoded()) != m.Size() {
+			return errors.New("a delayed message is not of the size that it describes")
 		}
 	}
 	return nil

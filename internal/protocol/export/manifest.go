@@ -67,6 +67,8 @@ type Cut struct {
 	Base, Last int64
 	// The messages are those after the offset Start, up to and including End.
 	Start, End int64
+	// Purged counts the first of those, which readers no longer get, and which only jobs still need.
+	Purged int64 `bson:",omitempty"`
 	// Delayed counts the messages that are not due yet, and so have no offset.
 	Delayed    int64
 	StateBytes int64
@@ -138,12 +140,11 @@ func (d Definition) Check() error {
 		return errors.New("it has no Exchange that takes messages")
 	}
 	var ids []int64
-	places := slices.Clone(d.Ends)
 	for _, g := range d.Groups {
-		ids, places = append(ids, g.ID), append(places, g.Starts...)
+		ids = append(ids, g.ID)
 	}
 	for _, s := range d.Subscribers {
-		ids, places = append(ids, s.ID), append(places, s.Starts...)
+		ids = append(ids, s.ID)
 	}
 	slices.Sort(ids)
 	for i, id := range ids {
@@ -151,16 +152,13 @@ func (d Definition) Check() error {
 			return fmt.Errorf("the ID %d of a group or a named subscriber is repeated or out of range", id)
 		}
 	}
-	if slices.ContainsFunc(places, func(p bsonproto.End) bool { return p.Offset < 0 || p.Offset > maxNumber }) {
-		return errors.New("an offset is out of range")
-	}
 	return nil
 }
 
 // Check says why no log can have this cut, or returns nil.
 func (c Cut) Check() error {
 	ordered := slices.IsSorted([]int64{1, c.Base, c.Last, maxNumber}) && slices.IsSorted([]int64{0, c.Start, c.End, maxNumber})
-	if !ordered || min(c.Delayed, c.Bytes, c.MessageBytes) < 0 || max(c.Delayed, c.Bytes, c.MessageBytes) > maxNumber>>12 {
+	if !ordered || c.Purged > c.End-c.Start || min(c.Purged, c.Delayed, c.Bytes, c.MessageBytes) < 0 || max(c.Delayed, c.Bytes, c.MessageBytes) > maxNumber>>12 {
 		return errors.New("the bounds of a log are out of range")
 	}
 	if c.StateBytes < 1 || c.StateBytes > MaxState {
