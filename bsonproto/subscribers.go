@@ -1,18 +1,55 @@
 package bsonproto
 
+import (
+	"cmp"
+	"slices"
+)
+
 // MaxNamedSubscribers bounds the names of one queue.
 const MaxNamedSubscribers = 256
 
-// NamedSubscriber is a name under which a durable queue keeps a subscriber's position. The position
-// itself is in the Exchanges' logs.
+// NamedSubscriber is a name under which a durable queue keeps a subscriber's position, with one version of
+// that position. The GCM has the first, or one from an Exchange that has ended. Newer ones are in the Exchanges' logs.
 type NamedSubscriber struct {
 	Name string `bson:"Name" json:"name"`
 	// ID tells this subscriber from an earlier one of the same name. The GCM sets it.
 	ID int64 `bson:"ID" json:"-"`
-	// Starts are the offsets at which it began. It reads an Exchange that is not listed from the start.
-	Starts []End `bson:"Starts,omitempty" json:"-"`
-	// LastEpoch is the queue's at that time, so an Exchange up to it that is not listed had gone by then.
+	// Starts are the offsets after which it reads on, and Histories has the history of each.
+	Starts    []End   `bson:"Starts,omitempty" json:"-"`
+	Histories []int64 `bson:"Histories,omitempty" json:"-"`
+	// An Exchange that is not among Starts is finished if its epoch is at most LastEpoch, and else unread.
 	LastEpoch int64 `bson:"LastEpoch" json:"-"`
+	// Generation rises with each holder of the name, and Sequence with each of that holder's commits.
+	Generation int64 `bson:"Generation,omitempty" json:"-"`
+	Sequence   int64 `bson:"Sequence,omitempty" json:"-"`
+}
+
+// OffsetFinished is the offset in an Exchange that has no more messages for a subscriber.
+const OffsetFinished = -1
+
+// Offset returns how many messages s has read in the Exchange of this epoch, or [OffsetFinished].
+func (s NamedSubscriber) Offset(epoch int64) int64 {
+	if i := slices.IndexFunc(s.Starts, func(e End) bool { return e.Epoch == epoch }); i >= 0 {
+		return s.Starts[i].Offset
+	}
+	if epoch <= s.LastEpoch {
+		return OffsetFinished
+	}
+	return 0
+}
+
+// Compare orders two versions of a position, the older first.
+func (s NamedSubscriber) Compare(other NamedSubscriber) int {
+	return cmp.Or(cmp.Compare(s.Generation, other.Generation), cmp.Compare(s.Sequence, other.Sequence))
+}
+
+// Newest returns s, with the position of other if that is of the same subscriber and newer.
+func (s NamedSubscriber) Newest(other NamedSubscriber) NamedSubscriber {
+	if other.ID != s.ID || other.Compare(s) <= 0 {
+		return s
+	}
+	other.Name = s.Name
+	return other
 }
 
 // SubscriberRequest creates or removes a named subscriber.

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/roq-go/roq/internal/backoff"
@@ -27,9 +28,9 @@ var durableQueue = queueKind{
 func newDurableReader(m *merger, from origin) exchangeReader {
 	m.start = from.saved.compact()
 	if queue := m.tracker.view().queue; !from.resumes() {
-		m.start = Position{queue: queue.ID, floorEpoch: queue.LastEpoch, offsets: map[int64]int64{}, histories: map[int64]int64{}}
+		m.start = newPosition(queue)
 	}
-	return &durableReader{merger: m, from: from}
+	return &durableReader{merger: m, from: from, stoppedAt: map[int64]int64{}}
 }
 
 // durableReader is the [exchangeReader] of a durable queue.
@@ -38,12 +39,15 @@ type durableReader struct {
 	from origin
 	// connectedOnce is set when any leader has answered. The merger's lock guards it.
 	connectedOnce bool
+	// stoppedAt has, by epoch, the offsets of the streams that have stopped because of the merger's until.
+	// The merger's lock guards it.
+	stoppedAt map[int64]int64
 }
 
 // startStreams also reports a gap for the Exchanges that were removed before the subscriber had read them.
 func (r *durableReader) startStreams(ctx context.Context, view queueView) {
 	var removed delivery
-	for epoch := r.lastEpoch + 1; epoch <= view.queue.LastEpoch; epoch++ {
+	for epoch := r.lastEpoch + 1; epoch <= view.queue.LastEpoch && !r.isAfterEnd(epoch); epoch++ {
 		x, listed := view.exchange(epoch)
 		offset := r.start.offset(epoch)
 		// In an Exchange that is older than a new subscriber, the leader finds the offset to start at.
@@ -97,23 +101,25 @@ func (r *durableReader) connect(s *readStream) (*connection, error) {
 	if s.hasOffset {
 		hello.From, hello.Offset, hello.History = wire.FromOffset, s.offset, s.history
 	} else {
-		hello.From, hello.Time, hello.Since = r.from.start, r.from.micros, r.from.since
+		r.from.fill(&hello, x.Epoch)
 	}
 	return s.connector.connect(s.ctx, x, hello)
 }
 
 func (r *durableReader) receive(ctx context.Context, s *readStream, c *connection) error {
 	r.begin(ctx, s, c)
-	for {
+	for end := r.endOf(s); s.offset < end; {
 		frame, err := s.connector.readFrame(c, frameLimit(c.welcome.MaxPayload))
 		if err != nil {
 			return err
 		}
 		switch frame.Kind {
-		case wire.Stored:
-			r.advance(ctx, s, s.newDelivery(frame.Stored()))
-		case wire.Messages: // The leader has level 1.
-			r.advance(ctx, s, s.newDelivery(frame.Messages().WithTime(0)))
+		case wire.Stored, wire.Messages:
+			if stored := storedOf(frame); stored.Offset <= end {
+				r.advance(ctx, s, s.newDelivery(stored))
+			} else { // An end lies between two batches, so none of these messages is before it.
+				r.skipTo(ctx, s, end, 0)
+			}
 		case wire.Mark:
 			r.skipTo(ctx, s, frame.Mark().Offset, frame.Mark().Missed)
 		case wire.History:
@@ -122,7 +128,9 @@ func (r *durableReader) receive(ctx context.Context, s *readStream, c *connectio
 		case wire.Fence:
 			fence := frame.Fence()
 			r.skipTo(ctx, s, fence.Offset, 0) // Another stream may be waiting for this one to reach the offset.
-			r.waitAtFences(ctx, s, fence.Positions)
+			if !r.waitAtFences(ctx, s, fence.Positions) {
+				end = s.offset
+			}
 		case wire.End: // An Exchange ends only when it is empty, so what was not read has been trimmed.
 			r.skipTo(ctx, s, frame.End().Offset, frame.End().Offset-s.offset)
 			r.deliver(ctx, delivery{finishedEpochs: []int64{s.exchange.Epoch}})
@@ -131,6 +139,29 @@ func (r *durableReader) receive(ctx context.Context, s *readStream, c *connectio
 			return frame.Kind.Unexpected()
 		}
 	}
+	r.update(func() { r.stoppedAt[s.exchange.Epoch] = s.offset })
+	return nil
+}
+
+// storedOf decodes a frame of messages from a durable Exchange. A leader of level 1 does not send their time.
+func storedOf(frame wire.Frame) wire.StoredFrame {
+	if frame.Kind == wire.Messages {
+		return frame.Messages().WithTime(0)
+	}
+	return frame.Stored()
+}
+
+// endOf returns the offset at which a stream stops.
+func (r *durableReader) endOf(s *readStream) int64 {
+	if r.until.queue == "" {
+		return math.MaxInt64
+	}
+	return r.until.offset(s.exchange.Epoch)
+}
+
+// isAfterEnd reports whether the Exchange of this epoch is newer than the place where the subscriber stops.
+func (r *durableReader) isAfterEnd(epoch int64) bool {
+	return r.until.queue != "" && epoch > r.until.floorEpoch
 }
 
 // begin moves the stream to the offset at which a new connection starts, with a gap if that is not
@@ -169,18 +200,26 @@ func (r *durableReader) advance(ctx context.Context, s *readStream, d delivery) 
 	r.update(func() { s.offset = d.offset })
 }
 
-// waitAtFences returns when the streams that the fences name have passed them, or have ended.
-func (r *durableReader) waitAtFences(ctx context.Context, s *readStream, fences []wire.EpochOffset) {
+// waitAtFences returns when the streams that the fences name have passed them, or have ended. It reports
+// false if one has stopped short of its fence. What follows is then newer than the subscriber's end too.
+func (r *durableReader) waitAtFences(ctx context.Context, s *readStream, fences []wire.EpochOffset) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, fence := range fences {
+		if r.isAfterEnd(fence.Epoch) {
+			return false
+		}
 		if fence.Epoch > r.lastEpoch { // The fence names an Exchange that the subscriber does not know yet.
 			r.tracker.needLookup.Notify()
 		}
 		if r.changed.Until(ctx, &r.mu, func() bool { return s.mayPass(fence) }) != nil {
-			return
+			break
+		}
+		if offset, stopped := r.stoppedAt[fence.Epoch]; stopped && offset < fence.Offset {
+			return false
 		}
 	}
+	return true
 }
 
 // reportProgress does nothing, because a durable Exchange never waits for a subscriber.

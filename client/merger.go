@@ -26,6 +26,8 @@ type merger struct {
 	tracker *tracker
 	reader  exchangeReader
 	hello   wire.Hello
+	// until is where the streams stop, unless it is zero.
+	until Position
 	// filtered is true if the subscriber has asked for only some messages.
 	filtered   bool
 	borrow     bool
@@ -57,17 +59,21 @@ type merger struct {
 	trimmed bool
 }
 
-func newMerger(t *tracker, config SubscriberConfig, from origin) *merger {
+// errUntilEnd ends the merger of a subscriber that has read all that it was to read.
+var errUntilEnd = errors.New("the subscriber has reached its end")
+
+func newMerger(t *tracker, config SubscriberConfig, from origin, until Position) *merger {
 	m := &merger{
 		tracker:     t,
+		until:       until,
 		borrow:      config.Borrow,
-		hello:       wire.Hello{Service: wire.Subscribe, Sample: config.Sample, Lossy: config.Lossy},
+		hello:       wire.Hello{Service: wire.Subscribe, Sample: config.Sample, Lossy: config.Lossy, Patterns: slices.Clone(config.Patterns)},
 		deliveries:  make(chan delivery, 4),
 		readLimiter: t.client.memory.Pool(memory.GatewaySubscribe).ReadLimiter(),
 		streams:     map[int64]*readStream{},
 	}
 	prefixes := config.Prefixes
-	if len(prefixes) == 0 {
+	if len(prefixes) == 0 && len(config.Patterns) == 0 {
 		prefixes = []string{""}
 	}
 	for _, prefix := range prefixes {
@@ -78,11 +84,19 @@ func newMerger(t *tracker, config SubscriberConfig, from origin) *merger {
 	return m
 }
 
-// run follows the queue until ctx ends, the subscriber is refused, or the queue is gone and its
-// streams have been read.
+// run follows the queue until ctx ends, the subscriber is refused, or its streams have been read: up to
+// until, or to their ends if the queue is gone. The caller runs the tracker.
 func (m *merger) run(ctx context.Context) {
 	ctx, m.fail = context.WithCancelCause(ctx)
-	m.goroutines.Go(func() { m.tracker.run(ctx) })
+	var awaitingEnd sync.WaitGroup
+	defer awaitingEnd.Wait()
+	if m.until.queue != "" { // Exchanges that are newer than until get no streams, so these are all.
+		m.updateStreams(ctx, m.tracker.view())
+		awaitingEnd.Go(func() {
+			m.goroutines.Wait()
+			m.fail(errUntilEnd)
+		})
+	}
 	ticker := time.NewTicker(wire.ProgressInterval)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
@@ -139,16 +153,19 @@ func (m *merger) addStream(ctx context.Context, x Exchange) *readStream {
 }
 
 // awaitReady waits until no later message can be missed without a gap, and returns the first position.
-func (m *merger) awaitReady(ctx context.Context) (Position, error) {
+func (m *merger) awaitReady(ctx context.Context) (_ Position, trimmed bool, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err := m.changed.Until(ctx, &m.mu, func() bool { return m.reader.ready() || m.ended != nil }); err != nil {
-		return Position{}, openingError(m.tracker.name, err, m.lastErr)
+		return Position{}, false, openingError(m.tracker.name, err, m.lastErr)
 	}
 	m.subscribed = true
-	return m.start.compact(), m.ended
+	if errors.Is(m.ended, errUntilEnd) {
+		return m.start.compact(), m.trimmed, nil
+	}
+	return m.start.compact(), m.trimmed, m.ended
 }
 
 // update makes a change under the lock, and wakes all that wait for one.
@@ -174,16 +191,16 @@ func (m *merger) deliver(ctx context.Context, d delivery) {
 	}
 }
 
-// next waits for the next delivery. It returns false if ctx ends, or the subscriber is closed.
+// next waits for the next delivery. It returns false if ctx ends, or the subscriber is closed or at its end.
 func (m *merger) next(ctx context.Context) (delivery, bool) {
 	m.programWaits.Store(true)
 	defer m.programWaits.Store(false)
 	select {
 	case d, open := <-m.deliveries:
-		if !open {
-			return delivery{err: m.ended}, !errors.Is(m.ended, ErrClosed)
+		if open || errors.Is(m.ended, errTurnOver) {
+			return d, true
 		}
-		return d, true
+		return delivery{err: m.ended}, !errors.Is(m.ended, ErrClosed) && !errors.Is(m.ended, errUntilEnd)
 	case <-ctx.Done():
 		return delivery{}, false
 	}

@@ -10,10 +10,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-// Start is where a subscriber of a durable queue begins: [FromStart], [FromTime], [Since] or a [Position].
+// Start is where a subscriber of a durable queue begins: [FromStart], [FromTime], [Since], [FromLatest]
+// or a [Position].
 type Start interface{ origin() origin }
 
 // origin is a Start in the form that a [wire.Hello] needs. The zero value means now.
@@ -23,6 +25,16 @@ type origin struct {
 	since  time.Time
 	// saved is set only for a subscriber that resumes from a Position.
 	saved Position
+	// latest, if it is not 0, is how many messages before each of ends to begin. [tracker.locate] finds those ends.
+	latest int64
+	ends   Position
+}
+
+func originOf(start Start) origin {
+	if start == nil {
+		return origin{}
+	}
+	return start.origin()
 }
 
 func (o origin) origin() origin { return o }
@@ -42,6 +54,27 @@ func FromTime(t time.Time) Start { return origin{start: wire.FromTime, micros: t
 // messages were arriving at t, it may begin earlier by a quarter of the time that has passed.
 func Since(t time.Time) Start { return origin{start: wire.FromTime, micros: t.UnixMicro(), since: t} }
 
+// FromLatest begins with the newest n messages of each Exchange, whether or not they match. If n is not
+// positive, that is now.
+func FromLatest(n int) Start {
+	if n <= 0 {
+		return origin{}
+	}
+	return origin{start: wire.FromOffset, latest: int64(n)}
+}
+
+// fill makes hello ask for o at the Exchange of this epoch.
+func (o origin) fill(hello *wire.Hello, epoch int64) {
+	switch offset := o.saved.offset(epoch); {
+	case o.latest > 0:
+		hello.From, hello.Offset = wire.FromOffset, max(o.ends.offset(epoch)-o.latest, 0)
+	case !o.resumes():
+		hello.From, hello.Time, hello.Since = o.start, o.micros, o.since
+	case offset != offsetFinished:
+		hello.From, hello.Offset, hello.History = wire.FromOffset, offset, o.saved.histories[epoch]
+	}
+}
+
 func (o origin) resumes() bool { return o.saved.queue != "" }
 
 // check says why a subscriber of this queue cannot begin at o.
@@ -49,6 +82,8 @@ func (o origin) check(queue Queue) error {
 	switch {
 	case o.start != wire.FromNow && queue.Storage == nil:
 		return fmt.Errorf("%w, and stores nothing to replay: use a durable queue", ErrTransient)
+	case o.latest > 0 && o.ends.queue == "":
+		return errors.New("only a subscriber can begin with the latest messages: give a time or a position")
 	case o.resumes() && o.saved.queue != queue.ID:
 		return errors.New("the position belongs to another queue, or to an earlier one of this name: start without it")
 	}
@@ -74,7 +109,34 @@ type Position struct {
 func (p Position) QueueID() string { return p.queue }
 
 // offsetFinished is the offset of an Exchange that has no more messages for the subscriber.
-const offsetFinished = -1
+const offsetFinished = bsonproto.OffsetFinished
+
+// newPosition returns a position in which all Exchanges that the queue has had are finished.
+func newPosition(queue Queue) Position {
+	return Position{queue: queue.ID, floorEpoch: queue.LastEpoch, offsets: map[int64]int64{}, histories: map[int64]int64{}}
+}
+
+// positionOf returns the position of a named subscriber of the queue with this ID.
+func positionOf(queueID string, s NamedSubscriber) Position {
+	p := newPosition(Queue{ID: queueID, LastEpoch: s.LastEpoch})
+	for i, start := range s.Starts {
+		p.offsets[start.Epoch] = start.Offset
+		if i < len(s.Histories) {
+			p.histories[start.Epoch] = s.Histories[i]
+		}
+	}
+	return p
+}
+
+// named returns p in the form in which a queue keeps it under a name.
+func (p Position) named() NamedSubscriber {
+	p = p.compact()
+	s := NamedSubscriber{LastEpoch: p.floorEpoch}
+	for _, epoch := range slices.Sorted(maps.Keys(p.offsets)) {
+		s.Starts, s.Histories = append(s.Starts, End{Epoch: epoch, Offset: p.offsets[epoch]}), append(s.Histories, p.histories[epoch])
+	}
+	return s
+}
 
 func (p Position) origin() origin {
 	if p.queue == "" {

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
@@ -15,8 +17,9 @@ import (
 // SubscriberConfig describes a subscriber. Only Queue is needed.
 type SubscriberConfig struct {
 	Queue string
-	// Prefixes select messages by the start of their key. None means all.
-	Prefixes []string
+	// Prefixes select messages by the start of their key, and Patterns as [CheckPattern] describes. Without
+	// either, all are selected.
+	Prefixes, Patterns []string
 	// Sample above 1 has each Exchange send one matching message in so many. It implies Lossy.
 	Sample int
 	// Lossy makes a subscriber that falls behind get gaps, and never slow the publishers.
@@ -26,18 +29,37 @@ type SubscriberConfig struct {
 	// Borrow makes a message's bytes valid only until the next is asked for. Their memory is then
 	// used again, which spares a busy subscriber the garbage collector.
 	Borrow bool
+	// UntilEnd ends [Subscriber.Messages] after what a durable queue had stored when the subscriber opened.
+	UntilEnd bool
+
+	// Name makes a durable queue keep the subscriber's position, so that the next one of that name goes on
+	// from there. From counts only if the name is new. A message counts as handled when the program asks for
+	// the next, commits, or closes the subscriber.
+	//
+	// One subscriber at a time reads under a name. Any other is a standby: it opens, and yields nothing until
+	// it has taken over. One that loses its name, as by being frozen, becomes a standby too.
+	Name string
+	// OnStandby, if set, is called the first time that the subscriber has to wait for its name. It must
+	// return soon, and must not close the subscriber.
+	OnStandby func()
+	// ManualCommit makes only [Subscriber.Commit] count messages as handled, for a program that buffers its output.
+	ManualCommit bool
 }
 
 // Subscriber receives a queue's messages from all its Exchanges, each publisher's in order. One
 // goroutine at a time may read it, and any may close it.
 type Subscriber struct {
-	merger  *merger
+	tracker *tracker
+	named   *namedReader // nil without a name
+	trimmed bool
 	stop    context.CancelCauseFunc
 	done    chan struct{} // closed when the merger has ended
 	closed  atomic.Bool
 	reading atomic.Bool
 
 	// Only the goroutine that reads uses the other fields.
+	// merger is replaced at each turn of a named subscriber, and else never.
+	merger *merger
 	// current is the delivery that is being yielded. Its messages.Count is the number that are left.
 	current delivery
 	decoder message.Reader // of current.messages
@@ -45,6 +67,9 @@ type Subscriber struct {
 	previous *pooledBuffer
 	// position catches up with current only when that is used up, or Position is called.
 	position Position
+	// A name needs to know whether there was another delivery or a gap since it last looked, and whether
+	// anything was yielded since the last Commit.
+	moved, uncommitted bool
 }
 
 // Subscribe opens a subscriber to the keys that start with one of prefixes, or to all keys. Every
@@ -56,42 +81,90 @@ func (c *Client) Subscribe(ctx context.Context, queue string, prefixes ...string
 
 // SubscribeWith is Subscribe with more settings.
 func (c *Client) SubscribeWith(ctx context.Context, config SubscriberConfig) (*Subscriber, error) {
-	if config.Sample < 0 {
-		return nil, fmt.Errorf("cannot sample one message in %d", config.Sample)
+	if err := config.check(); err != nil {
+		return nil, err
 	}
 	t, err := c.newTracker(ctx, config.Queue, wire.MonitorSubscriber)
 	if err != nil {
 		return nil, err
 	}
-	var from origin
-	if config.From != nil {
-		from = config.From.origin()
-	}
-	if err := from.check(t.view().queue); err != nil {
-		return nil, queueError(config.Queue, err)
+	s, err := newSubscriber(ctx, t, config)
+	if err != nil {
+		return nil, err
 	}
 	running, stop := context.WithCancelCause(c.ctx)
-	s := &Subscriber{merger: newMerger(t, config, from), stop: stop, done: make(chan struct{})}
+	s.stop = stop
 	removeCloser, err := c.addCloser(s.Close)
 	if err != nil {
 		stop(nil)
 		return nil, err
 	}
+	run := s.merger.run
+	if s.named != nil {
+		run = s.named.run
+	}
 	go func() {
 		defer close(s.done)
 		defer removeCloser()
-		s.merger.run(running)
+		defer t.start()()
+		run(running)
 	}()
-	s.position, err = s.merger.awaitReady(ctx)
+	if s.named != nil {
+		err = s.named.awaitOpen(ctx)
+	} else {
+		s.position, s.trimmed, err = s.merger.awaitReady(ctx)
+	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-// Messages yields messages until ctx ends or the subscriber is closed. A [*Gap] arrives as an error,
-// and the loop goes on. Any other error, such as [ErrNoQueue] or [ErrRefused], is the last thing
-// yielded. After leaving a loop, a new one goes on with the next message.
+func (config SubscriberConfig) check() error {
+	switch {
+	case config.Sample < 0:
+		return fmt.Errorf("cannot sample one message in %d", config.Sample)
+	case config.Name == "" && config.ManualCommit:
+		return errors.New("only a subscriber with a name can commit: set its Name too")
+	case config.Name != "" && config.Sample > 1:
+		return errors.New("a named subscriber cannot sample, since its position would pass the messages that it was not sent")
+	case config.Name != "":
+		if err := bsonproto.CheckSubscriberName(config.Name); err != nil {
+			return err
+		}
+	}
+	return queueError(config.Queue, message.CheckPatterns(config.Patterns))
+}
+
+// newSubscriber finds out where a subscriber begins and ends, and creates its name if that is new.
+func newSubscriber(ctx context.Context, t *tracker, config SubscriberConfig) (_ *Subscriber, err error) {
+	s := &Subscriber{tracker: t, done: make(chan struct{})}
+	from := originOf(config.From)
+	var until Position
+	if config.UntilEnd {
+		if !s.Durable() {
+			return nil, queueError(t.name, fmt.Errorf("%w, and stores nothing that could be read to its end: use a durable queue", ErrTransient))
+		}
+		if until, _, err = t.locate(ctx, origin{}); err != nil {
+			return nil, err
+		}
+		from.ends = until
+	}
+	if config.Name != "" {
+		config.Prefixes, config.Patterns = slices.Clone(config.Prefixes), slices.Clone(config.Patterns)
+		s.named = &namedReader{tracker: t, config: config, until: until}
+		s.named.id, s.trimmed, err = t.ensureSubscriber(ctx, config.Name, from)
+	} else {
+		from, err = t.resolve(ctx, from)
+	}
+	s.merger = newMerger(t, config, from, until) // Under a name it never runs: each turn brings its own.
+	return s, err
+}
+
+// Messages yields messages until ctx ends, the subscriber is closed, or it has reached the end that
+// UntilEnd asks for. A [*Gap] arrives as an error, and the loop goes on. Any other error, such as
+// [ErrNoQueue] or [ErrRefused], is the last thing yielded. After leaving a loop, a new one goes on with
+// the next message.
 func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
 		if s.reading.Swap(true) {
@@ -99,42 +172,67 @@ func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 			return
 		}
 		defer s.reading.Store(false)
-		defer s.merger.meter.shareCount()
-		for ctx.Err() == nil && !s.closed.Load() {
-			switch d := &s.current; {
-			case s.decoder.More():
-				if !s.decoder.Next() {
-					d.err = malformedError(&s.decoder)
-					continue
+		panics := true
+		if s.named != nil {
+			s.named.beginLoop()
+			defer func() { s.named.endLoop(s, panics) }()
+		}
+		s.read(ctx, yield)
+		s.merger.meter.shareCount()
+		panics = false
+	}
+}
+
+func (s *Subscriber) read(ctx context.Context, yield func(Message, error) bool) {
+	for ctx.Err() == nil && !s.closed.Load() {
+		if s.named != nil {
+			if err := s.named.beforeNext(ctx, s); err != nil {
+				if ctx.Err() == nil && !s.closed.Load() {
+					yield(Message{}, err)
 				}
-				var m Message
-				m.set(&s.decoder, d.sent)
-				d.messages.Count--
-				m.Exchange = d.exchange
-				if d.epoch != 0 {
-					m.Offset, m.Time = d.offset-d.messages.Count, d.stored
-				}
-				s.merger.meter.add(m.Sent, !s.decoder.More())
-				if !yield(m, nil) {
-					return
-				}
-			case d.err != nil:
-				err := d.err
-				d.err = nil
-				_, isGap := errors.AsType[*Gap](err)
-				if !yield(Message{}, err) || !isGap {
-					return
-				}
-			default:
-				s.releaseMessages()
-				next, ok := s.merger.next(ctx)
-				if !ok {
-					return
-				}
-				s.setCurrent(next)
+				return
 			}
 		}
+		switch d := &s.current; {
+		case s.decoder.More():
+			if !s.decoder.Next() {
+				d.err = malformedError(&s.decoder)
+				continue
+			}
+			var m Message
+			m.set(&s.decoder, d.sent)
+			d.messages.Count--
+			m.Exchange = d.exchange
+			if d.epoch != 0 {
+				m.Offset, m.Time = d.offset-d.messages.Count, d.stored
+			}
+			s.merger.meter.add(m.Sent, !s.decoder.More())
+			s.uncommitted = true
+			if !yield(m, nil) {
+				return
+			}
+		case d.err != nil:
+			err := d.err
+			d.err, s.moved, s.uncommitted = nil, true, true
+			_, isGap := errors.AsType[*Gap](err)
+			if !yield(Message{}, err) || !isGap {
+				return
+			}
+		default:
+			s.releaseMessages()
+			next, ok := s.merger.next(ctx)
+			if !ok {
+				return
+			}
+			s.setCurrent(next)
+		}
 	}
+}
+
+// restart drops what has not been yielded, and goes on with a merger that begins at start.
+func (s *Subscriber) restart(m *merger, start Position) {
+	s.setCurrent(delivery{})
+	s.merger, s.position, s.uncommitted = m, start.compact(), false
 }
 
 // setCurrent replaces the current delivery, which is used up.
@@ -145,7 +243,7 @@ func (s *Subscriber) setCurrent(d delivery) {
 		s.previous.release()
 		s.previous = s.current.buffer
 	}
-	s.current = d
+	s.current, s.moved = d, true
 	s.decoder.Reset(d.messages)
 	s.merger.meter.deliveredAt = time.Now()
 }
@@ -159,14 +257,19 @@ func (s *Subscriber) releaseMessages() {
 
 // Handle calls handler with each message or [*Gap], as Messages yields them. It returns nil when ctx
 // ends or the subscriber is closed, and else the first error of the handler or of the subscription.
+// Under a name, a message that has made the handler fail is not handled, and comes again.
 func (s *Subscriber) Handle(ctx context.Context, handler func(Message, *Gap) error) error {
 	for m, err := range s.Messages(ctx) {
-		if err == nil {
-			err = handler(m, nil)
-		} else if gap, ok := errors.AsType[*Gap](err); ok {
-			err = handler(m, gap)
-		}
+		var gap *Gap
 		if err != nil {
+			if gap, _ = errors.AsType[*Gap](err); gap == nil {
+				return err
+			}
+		}
+		if err := handler(m, gap); err != nil {
+			if s.named != nil {
+				s.named.failed = true
+			}
 			return err
 		}
 	}
@@ -176,6 +279,9 @@ func (s *Subscriber) Handle(ctx context.Context, handler func(Message, *Gap) err
 // Buffered tells the reading goroutine whether more is ready without waiting, so that it can batch
 // its own output.
 func (s *Subscriber) Buffered() bool {
+	if s.named != nil && !s.named.mayRead() {
+		return false
+	}
 	for !s.decoder.More() && s.current.err == nil {
 		if len(s.merger.deliveries) == 0 {
 			return false
@@ -188,32 +294,45 @@ func (s *Subscriber) Buffered() bool {
 // KeepAlive tells the Exchanges of a transient queue that the program is still busy with what it has
 // read. Called twice a second, it keeps them slowing the publishers, where they would take the
 // subscriber for stalled and drop its messages. Any goroutine may call it.
-func (s *Subscriber) KeepAlive() { s.merger.keptAlive.Store(true) }
+func (s *Subscriber) KeepAlive() {
+	if s.named == nil {
+		s.merger.keptAlive.Store(true)
+	}
+}
 
 // Position tells the reading goroutine where it is in a durable queue: a subscriber that starts
 // there gets just what this one has not yielded yet. It is still valid after Close. On a transient
-// queue it is zero.
+// queue it is zero, and so it is under a name until reading has begun.
 func (s *Subscriber) Position() Position {
 	s.Buffered() // Buffered consumes the deliveries that bring only a new offset, which the position needs.
+	return s.yielded()
+}
+
+// yielded returns the position after the last message or gap that was yielded.
+func (s *Subscriber) yielded() Position {
 	s.position.advance(&s.current)
 	return s.position.compact()
 }
 
 // Durable reports whether the queue stores its messages, so that the subscriber has a [Position].
-func (s *Subscriber) Durable() bool { return s.merger.tracker.view().queue.Storage != nil }
+func (s *Subscriber) Durable() bool { return s.tracker.view().queue.Storage != nil }
 
 // Trimmed reports whether retention had passed the time that [FromTime] named, so that the subscriber
 // began with a later message.
-func (s *Subscriber) Trimmed() bool {
-	s.merger.mu.Lock()
-	defer s.merger.mu.Unlock()
-	return s.merger.trimmed
-}
+func (s *Subscriber) Trimmed() bool { return s.trimmed }
 
 // Close frees the subscriber, and ends a loop that reads it.
-func (s *Subscriber) Close() error {
+//
+// Under a name it also stores the position, and fails if it cannot. The last message counts as handled,
+// unless the body of a loop is still busy with it, or has panicked. See also [Subscriber.Abort].
+func (s *Subscriber) Close() error { return s.close(ErrClosed) }
+
+func (s *Subscriber) close(cause error) error {
 	s.closed.Store(true)
-	s.stop(ErrClosed)
+	s.stop(cause)
 	<-s.done
-	return nil
+	if s.named == nil {
+		return nil
+	}
+	return s.named.closeErr
 }

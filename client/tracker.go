@@ -137,6 +137,17 @@ func (t *tracker) sendStatus(status wire.Status) {
 	}
 }
 
+// start runs the tracker until stop is called, which waits for it.
+func (t *tracker) start() (stop func()) {
+	ctx, cancel := context.WithCancel(t.client.ctx)
+	var running sync.WaitGroup
+	running.Go(func() { t.run(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
 // run returns when ctx ends, the queue is removed or the caller is refused.
 func (t *tracker) run(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)

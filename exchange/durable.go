@@ -124,7 +124,7 @@ func (d *durable) status() Status {
 		Counters: Counters{
 			StoredBytes: stored.Bytes, DelayedMessages: stored.Delayed, ExpiredMessages: stored.Expired, Groups: d.dispatchers.Stats(), Named: stored.Named,
 		},
-		Replica: d.replica.Status(), End: stored.End, Full: stored.Full,
+		Replica: d.replica.Status(), End: stored.End, Positions: stored.Positions, Full: stored.Full,
 		member: d.config.Replica.Member, follows: !stored.Leads, storedMessages: stored.Messages,
 	}
 }
@@ -161,6 +161,8 @@ func (d *durable) serve(c *zmtp.Conn, hello wire.Hello) error {
 		switch hello.Service {
 		case wire.Publish:
 			return d.servePublisher(ctx, c, hello)
+		case wire.Name:
+			return d.serveNames(ctx, c, hello)
 		case wire.Dead:
 			return d.serveSteering(ctx, c, hello)
 		default:

@@ -121,6 +121,8 @@ type Status struct {
 	Replica replica.Status
 	// End is a durable Exchange's last offset, once it has ended for good.
 	End *int64
+	// Positions are those of named subscribers that it had stored then.
+	Positions []bsonproto.NamedSubscriber
 	// Full says why a leader refuses messages, or is empty.
 	Full string
 

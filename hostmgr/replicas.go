@@ -129,7 +129,7 @@ func (h *Host) reconcileReplica(state *cluster.State, a assignment, c *component
 	}
 	if status.End != nil && status.Replica.Leadership != 0 {
 		run := a.run()
-		run.End = status.End
+		run.End, run.Subscribers = status.End, status.Positions
 		result.Retired = append(result.Retired, run)
 	}
 

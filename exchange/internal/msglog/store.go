@@ -216,6 +216,8 @@ type Status struct {
 	Full string
 	// End is the last offset once the Exchange has closed, and nil before.
 	End *int64
+	// Positions are those of named subscribers that it had stored then.
+	Positions []bsonproto.NamedSubscriber
 }
 
 // Status returns the store's status.
@@ -227,7 +229,7 @@ func (s *Store) Status() Status {
 		status.Bytes = s.messageBytesAfter(s.state.start())
 	}
 	if s.state.Closed {
-		status.End = new(s.state.Offset)
+		status.End, status.Positions = new(s.state.Offset), s.storedPositions()
 	}
 	if l := s.leadership; l != nil {
 		status.Delayed, status.Expired, status.Named = s.state.delayed.Count, l.skipped.total, s.namedStats(l)

@@ -206,6 +206,7 @@ func (c Drop) apply(d *draft) error {
 			if c.Run.End != nil {
 				edited := d.editQueue(q.Name)
 				edited.Ends = appendBounded(edited.Ends, bsonproto.End{Epoch: p.Epoch, Offset: *c.Run.End}, maxEnds)
+				keepPositions(edited, c.Run.Subscribers)
 			}
 		}
 	}

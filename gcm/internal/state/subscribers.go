@@ -55,7 +55,7 @@ func checkSubscriber(q *cluster.Queue, s bsonproto.NamedSubscriber) error {
 	case len(q.Subscribers) >= bsonproto.MaxNamedSubscribers:
 		return invalid("the queue %s has %d named subscribers, the most that a queue may have: see 'roqctl subscriber list %[1]s', and remove one",
 			q.Name, bsonproto.MaxNamedSubscribers)
-	case len(s.Starts) > maxStarts:
+	case max(len(s.Starts), len(s.Histories)) > maxStarts:
 		return invalid("a subscriber's position names at most %d Exchanges", maxStarts)
 	}
 	return nil
@@ -72,4 +72,14 @@ func (c RemoveSubscriber) apply(d *draft) error {
 	q = d.editQueue(q.Name)
 	q.Subscribers = slices.Delete(slices.Clone(q.Subscribers), i, i+1)
 	return nil
+}
+
+// keepPositions takes over the positions of an Exchange that has ended, where they are newer than the queue's.
+func keepPositions(q *cluster.Queue, positions []bsonproto.NamedSubscriber) {
+	q.Subscribers = slices.Clone(q.Subscribers)
+	for i := range q.Subscribers {
+		for _, position := range positions {
+			q.Subscribers[i] = q.Subscribers[i].Newest(position)
+		}
+	}
 }

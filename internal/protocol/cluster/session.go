@@ -79,6 +79,8 @@ type Run struct {
 	Epoch   int64
 	// End is set for a durable Exchange that has ended, to its last offset.
 	End *int64 `bson:",omitempty"`
+	// Subscribers are the positions that it had stored then.
+	Subscribers []bsonproto.NamedSubscriber `bson:",omitempty" level:"2"`
 }
 
 // ReplicaReport says that a replica has its log, or why it is damaged.

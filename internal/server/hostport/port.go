@@ -159,6 +159,14 @@ func need(h wire.Hello) auth.Need {
 		return auth.Admin
 	case wire.Export, wire.Import:
 		return auth.Admin
+	case wire.Name:
+		switch h.Action {
+		case "":
+			return auth.Subscribe
+		case wire.List:
+			return auth.Observe
+		}
+		return auth.Admin
 	case wire.KPIs:
 		return auth.Observe
 	default: // Mesh, Measure and Claim

@@ -1,0 +1,75 @@
+package client
+
+import (
+	"context"
+	"errors"
+
+	"github.com/roq-go/roq/internal/protocol/wire"
+)
+
+// askLeader connects to the leader of a durable Exchange, and calls read once. It waits for a leader to be
+// elected if need be, and fails with errExchangeRemoved if the Exchange goes meanwhile.
+func (t *tracker) askLeader(ctx context.Context, x Exchange, hello wire.Hello, read func(*leaderFrames) error) error {
+	return t.client.whileOpen(ctx, func(ctx context.Context) error {
+		opening, cancel := context.WithTimeout(ctx, openTimeout)
+		defer cancel()
+		connector, retry := t.kind.newConnector(t), t.kind.reconnect
+		for {
+			switch c, err := connector.connect(opening, x, hello); {
+			case err == nil:
+				return c.serve(ctx, func() error { return read(newLeaderFrames(connector, c)) })
+			case isFinal(err):
+				return queueError(t.name, err)
+			case !retry.Wait(opening):
+				return openingError(t.name, context.Cause(opening), err)
+			}
+			t.refresh(opening)
+			view := t.view()
+			if view.ended != nil {
+				return view.ended
+			}
+			var listed bool
+			if x, listed = view.exchange(x.Epoch); !listed {
+				return queueError(t.name, errExchangeRemoved)
+			}
+		}
+	})
+}
+
+// resolve returns from with the ends that it may need, or says why the queue cannot be read from there.
+func (t *tracker) resolve(ctx context.Context, from origin) (_ origin, err error) {
+	queue := t.view().queue
+	if from.latest > 0 && from.ends.queue == "" && queue.Storage != nil {
+		if from.ends, _, err = t.locate(ctx, origin{}); err != nil {
+			return from, err
+		}
+	}
+	return from, queueError(t.name, from.check(queue))
+}
+
+// locate asks the leaders of a durable queue where from is. trimmed says that retention has passed the
+// time that from names.
+func (t *tracker) locate(ctx context.Context, from origin) (_ Position, trimmed bool, err error) {
+	queue := t.view().queue
+	if from, err = t.resolve(ctx, from); err != nil {
+		return Position{}, false, err
+	}
+	found := newPosition(queue)
+	for _, x := range queue.Exchanges {
+		hello := wire.Hello{Service: wire.Subscribe} // It has no prefixes, so no messages are sent.
+		from.fill(&hello, x.Epoch)
+		err := t.askLeader(ctx, x, hello, func(frames *leaderFrames) error {
+			welcome := frames.conn.welcome
+			found.offsets[x.Epoch], found.histories[x.Epoch] = welcome.Offset, welcome.History
+			trimmed = trimmed || welcome.Trimmed
+			return nil
+		})
+		if err != nil && !errors.Is(err, errExchangeRemoved) {
+			return Position{}, false, err
+		}
+	}
+	if from.resumes() { // The leaders have accepted it. It stays as it is, so that what it has missed is a gap.
+		return from.saved.compact(), false, nil
+	}
+	return found.compact(), trimmed, nil
+}
