@@ -1,10 +1,12 @@
 package definitions
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -17,7 +19,7 @@ import (
 type Plan struct {
 	// Changes are in the order in which they are made.
 	Changes []Change `json:"changes"`
-	// Notes say which parts of the file do not apply to this cluster.
+	// Notes say what may surprise: that the file is empty, or that a part of it does not apply to this cluster.
 	Notes []string `json:"notes,omitempty"`
 }
 
@@ -124,8 +126,8 @@ type Options struct {
 	OnDone func(Change)
 }
 
-// Apply makes the changes one after another, and stops at the first that fails. Those before it stay made, and
-// are marked [Change.Done]. A new plan from the same file has the rest.
+// Apply makes the changes in their order, except that it creates several things of one kind at once. It stops when one
+// fails. Those that were made stay so, and are marked [Change.Done]. A new plan from the same file has the rest.
 func (p *Plan) Apply(ctx context.Context, c *client.Client, options Options) error {
 	for _, change := range p.Changes {
 		switch {
@@ -135,18 +137,51 @@ func (p *Plan) Apply(ctx context.Context, c *client.Client, options Options) err
 			return fmt.Errorf("the user %s is new, and needs credentials: set Options.AddUser", change.Name)
 		}
 	}
-	for i := range p.Changes {
-		change := &p.Changes[i]
-		if err := change.make(ctx, c, options); err != nil {
-			return fmt.Errorf("made %d of %s, and cannot %s %s: %w",
-				i, english.Plural(len(p.Changes), "change", ""), change.Action, change.result.header(), err)
+	made := 0
+	for rest := p.Changes; len(rest) > 0; {
+		batch := nextBatch(rest)
+		rest = rest[len(batch):]
+		var failure error
+		for i, err := range makeAll(ctx, c, batch, options) {
+			if err != nil {
+				failure = cmp.Or(failure, fmt.Errorf("cannot %s %s: %w", batch[i].Action, batch[i].result.header(), err))
+				continue
+			}
+			batch[i].Done = true
+			made++
+			if options.OnDone != nil {
+				options.OnDone(batch[i])
+			}
 		}
-		change.Done = true
-		if options.OnDone != nil {
-			options.OnDone(*change)
+		if failure != nil {
+			return fmt.Errorf("made %d of %s, and %w", made, english.Plural(len(p.Changes), "change", ""), failure)
 		}
 	}
 	return nil
+}
+
+// maxBatch is how many queues, groups or sets of rules are created at once. The cluster looks over all its queues after each round
+// of changes, so one at a time would take ever longer.
+const maxBatch = 32
+
+// nextBatch returns the first change, and those after it that can be made at the same time.
+func nextBatch(changes []Change) []Change {
+	n := 0
+	for n < min(len(changes), maxBatch) && changes[n].Action == ActionCreate && changes[n].Kind == changes[0].Kind && !changes[n].AddsUser() {
+		n++
+	}
+	return changes[:max(n, 1)]
+}
+
+func makeAll(ctx context.Context, c *client.Client, batch []Change, options Options) []error {
+	errs := make([]error, len(batch))
+	var others sync.WaitGroup
+	for i := 1; i < len(batch); i++ {
+		others.Go(func() { errs[i] = batch[i].make(ctx, c, options) })
+	}
+	errs[0] = batch[0].make(ctx, c, options) // Options.AddUser thus runs on the caller's goroutine.
+	others.Wait()
+	return errs
 }
 
 func (c Change) make(ctx context.Context, cl *client.Client, options Options) error {

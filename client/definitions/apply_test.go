@@ -2,6 +2,7 @@ package definitions_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -67,15 +68,16 @@ func TestAFailureKeepsWhatWasDoneAndARuleThatCameMeanwhile(t *testing.T) {
 	t.Parallel()
 	c := roqtest.Start(t).Client
 	apply(t, c, "queue.b.scale.max = 2")
-	const file = "queue = {a = {}, b.scale.max = 3, c = {}}"
+	const file = "queue = {a = {}, b.scale.max = 3, c.scale.max = 1}"
 	p := plan(t, c, file)
 	must(t, c.SetRules(t.Context(), "b", client.Rules{Max: 2, CooldownMillis: 1000}))
 	err := p.Apply(t.Context(), c, definitions.Options{})
-	if err == nil || !strings.HasPrefix(err.Error(), "made 1 of 3 changes, and cannot change [queue.b.scale]: ") || !p.Changes[0].Done || p.Changes[1].Done {
+	if err == nil || !strings.HasPrefix(err.Error(), "made 2 of 4 changes, and cannot change [queue.b.scale]: ") || !p.Changes[1].Done || p.Changes[2].Done || p.Changes[3].Done {
 		t.Fatalf("got %v, after %+v", err, p.Changes)
 	}
 	apply(t, c, file)
-	checkDump(t, c, "[queue.a]\ndurable = false\n\n[queue.b]\ndurable = false\n\n[queue.b.scale]\nmax = 3\ncooldown = \"1s\"\n\n[queue.c]\ndurable = false\n")
+	checkDump(t, c, "[queue.a]\ndurable = false\n\n[queue.b]\ndurable = false\n\n[queue.b.scale]\nmax = 3\ncooldown = \"1s\"\n\n[queue.c]\ndurable = false\n"+
+		"\n[queue.c.scale]\nmax = 1\n")
 
 	apply(t, c, "queue.b.scale.max = 0")
 	if q, err := c.Queue(t.Context(), "b"); err != nil || q.Rules != nil {
@@ -100,4 +102,24 @@ func TestMessagesAreDeletedOnlyIfThatIsAllowed(t *testing.T) {
 		t.Errorf("a plan that was refused has created a queue: %v", err)
 	}
 	must(t, p.Apply(ctx, c, definitions.Options{DeleteMessages: true}))
+}
+
+func TestAFailureAmongManyQueuesMarksExactlyWhatWasDone(t *testing.T) {
+	t.Parallel()
+	ctx, c := t.Context(), roqtest.Start(t).Client
+	var file string
+	for i := range 40 {
+		file += fmt.Sprintf("queue.q%02d.no-plain-ports = true\n", i)
+	}
+	p := plan(t, c, file)
+	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: "q05", NoPlainPorts: true}))
+	if err := p.Apply(ctx, c, definitions.Options{}); !errors.Is(err, client.ErrQueueExists) || !strings.Contains(err.Error(), "made 31 of 40") {
+		t.Fatalf("got %v", err)
+	}
+	for _, change := range p.Changes {
+		if _, err := c.Queue(ctx, change.Queue); change.Done != (err == nil && change.Queue != "q05") {
+			t.Errorf("%s: done is %v, and the lookup gives %v", change.Queue, change.Done, err)
+		}
+	}
+	apply(t, c, file)
 }

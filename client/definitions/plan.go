@@ -36,12 +36,15 @@ func (f *File) planFor(c cluster, now time.Time) (*Plan, error) {
 	for _, q := range c.queues {
 		p.queues[q.Name] = q
 	}
+	if len(f.queues)+len(f.users) == 0 {
+		p.plan.Notes = append(p.plan.Notes, f.name+" defines nothing")
+	}
 	queues := byName(f.queues)
 	for _, q := range queues {
 		p.queue(q)
-		p.scale(q.scale)
 	}
 	for _, q := range queues {
+		p.scale(q.scale)
 		p.groups([]string{q.queue}, q.line)
 	}
 	p.users()

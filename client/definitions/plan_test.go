@@ -45,7 +45,7 @@ func outcome(file string, c cluster) string {
 func TestPlans(t *testing.T) {
 	t.Parallel()
 	for file, want := range map[string]string{
-		"":                                     "",
+		"":                                     "f defines nothing",
 		sampleCluster().definitions().String(): "",
 		"[queue.orders]|[queue.ticks.scale]|[queue.orders.group.mail]|[user.shop]":         "",
 		`[queue.orders]|max_age = "168 hours"|max-bytes = 10_737_418_240`:                  "",

@@ -84,6 +84,13 @@ func (r *reader) advanceTo(place unstable.Range) {
 	}
 }
 
+// lineText returns the present line. In quotes, it shows what an editor hides, such as a no-break space.
+func (r *reader) lineText() []byte {
+	data := r.parser.Data()
+	line, _, _ := bytes.Cut(data[bytes.LastIndexByte(data[:r.offset], '\n')+1:], []byte("\n"))
+	return bytes.TrimSuffix(line, []byte("\r"))
+}
+
 func (r *reader) document() (top *Value, err error) {
 	top = &Value{Kind: Table, Line: 1}
 	for table := top; err == nil && r.parser.NextExpression(); {
@@ -95,7 +102,7 @@ func (r *reader) document() (top *Value, err error) {
 	}
 	if syntax, ok := errors.AsType[*unstable.ParserError](r.parser.Error()); ok {
 		r.advanceTo(r.parser.Range(syntax.Highlight))
-		return nil, fmt.Errorf(`toml: %w; write key = "value", with the quotes`, syntax)
+		return nil, fmt.Errorf(`toml: %w, in %.60q; write key = "value", with the quotes`, syntax, r.lineText())
 	}
 	return top, errors.Join(err, r.parser.Error())
 }

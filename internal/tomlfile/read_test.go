@@ -56,6 +56,7 @@ func TestBadFiles(t *testing.T) {
 		"a = {b = 1, b = 2}":                   `f:1: "b" is given at line 1 already`,
 		"\n[[a]]":                              "f:2: no section here has double brackets",
 		"\n\na = 7d":                           "f:3: toml:",
+		"\na =\u00a01\r\n":                     `in "a =\u00a01"`,
 		"\na = ":                               "f:2: toml:",
 		"\na = \"caf\xe9\"":                    "f:2: toml:",
 		"a\x00=\x001\x00":                      "save it as UTF-8",
