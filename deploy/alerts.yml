@@ -100,6 +100,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.queue }}/{{ $labels.group }} has dead jobs. roqctl group dead list shows their errors."
+      - alert: RoqSubscriberBehind
+        expr: |
+          sum by (queue, subscriber) (roq_subscriber_lag_messages) > 1000
+          and sum by (queue, subscriber) (roq_subscriber_lag_messages) >= sum by (queue, subscriber) (roq_subscriber_lag_messages offset 5m)
+          and max by (queue, subscriber) (roq_subscriber_attached) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The subscriber {{ $labels.subscriber }} of {{ $labels.queue }} is over 1,000 messages behind, and is not catching up. See roqctl subscriber list."
+      - alert: RoqSubscriberAbsent
+        expr: |
+          sum by (queue, subscriber) (roq_subscriber_lag_messages) > 0
+          and max by (queue, subscriber) (roq_subscriber_attached) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages of {{ $labels.queue }} wait for the subscriber {{ $labels.subscriber }}, and nothing reads under that name. Start its program, or remove the name."
       - alert: RoqCertificateExpiring
         expr: roq_certificate_expiry_timestamp_seconds - time() < 30 * 86400
         labels: {severity: warning}

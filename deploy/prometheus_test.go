@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
@@ -72,6 +73,9 @@ func checkPanels(t *testing.T, cluster *testkit.Cluster, scraper testkit.User) {
 		`sum(roq_messages_in_total{queue="orders"}) == 1`,
 		`roq_hosts{state="up"} == 2`,
 		`roq_queue_health{queue="jobs",health="ok"} == 1`,
+		`sum(roq_delayed_messages{queue="jobs"}) == 1`,
+		`sum(roq_subscriber_lag_messages{queue="jobs",subscriber="audit"}) == 2`,
+		`max(roq_subscriber_attached{queue="jobs",subscriber="audit"}) == 0`,
 	} {
 		testkit.Eventually(t, expr, func() bool { return query(expr) })
 	}
@@ -92,7 +96,8 @@ func checkPanels(t *testing.T, cluster *testkit.Cluster, scraper testkit.User) {
 }
 
 // usedCluster returns two secured hosts, and the user that prometheus.yml names. The first host has
-// the GCM, a queue that has taken one message, and a durable one with a group.
+// the GCM, a queue that has taken one message, and a durable one with a group, a delayed message,
+// and two that a named subscriber has not read.
 func usedCluster(t *testing.T) (*testkit.Cluster, testkit.User) {
 	t.Helper()
 	cluster := testkit.Start(t, testkit.Options{Hosts: 2, Secure: true})
@@ -105,8 +110,18 @@ func usedCluster(t *testing.T) (*testkit.Cluster, testkit.User) {
 	must(t, pub.Flush(t.Context()))
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "jobs", Host: cluster.Node(0).Name(), Storage: &bsonproto.Storage{Replicas: 1}}))
 	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "jobs", Name: "mailers"}))
-	testkit.Eventually(t, "the group is reported", func() bool {
-		return strings.Contains(getFrom(t, cluster, scraper, "/metrics"), `group="mailers"`)
+	sub, err := c.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: "jobs", Name: "audit"})
+	must(t, err)
+	must(t, sub.Close())
+	pub, err = c.Publisher(t.Context(), "jobs")
+	must(t, err)
+	for _, delay := range []time.Duration{0, 0, time.Hour} {
+		must(t, pub.PublishWith(t.Context(), client.Outgoing{Delay: delay}))
+	}
+	must(t, pub.Flush(t.Context()))
+	testkit.Eventually(t, "the group and the subscriber are reported", func() bool {
+		metrics := getFrom(t, cluster, scraper, "/metrics")
+		return strings.Contains(metrics, `group="mailers"`) && strings.Contains(metrics, `subscriber="audit"`)
 	})
 	return cluster, scraper
 }

@@ -218,3 +218,39 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "a disconnects peers that read nothing, to free memory. Fix them, or raise --max-memory."}
+  - interval: 1m
+    input_series:
+      - {series: 'roq_subscriber_lag_messages{instance="a",queue="orders",subscriber="slow"}', values: 0x9 600+100x20} # on two hosts
+      - {series: 'roq_subscriber_attached{instance="a",queue="orders",subscriber="slow"}', values: 1x30}
+      - {series: 'roq_subscriber_lag_messages{instance="b",queue="orders",subscriber="slow"}', values: 0x9 600x20}
+      - {series: 'roq_subscriber_attached{instance="b",queue="orders",subscriber="slow"}', values: 1x30}
+      - {series: 'roq_subscriber_lag_messages{instance="a",queue="orders",subscriber="stuck"}', values: 0x9 5000x20}
+      - {series: 'roq_subscriber_attached{instance="a",queue="orders",subscriber="stuck"}', values: 1x30}
+      - {series: 'roq_subscriber_lag_messages{instance="a",queue="orders",subscriber="recovering"}', values: 0x9 90000-1000x20}
+      - {series: 'roq_subscriber_attached{instance="a",queue="orders",subscriber="recovering"}', values: 1x30}
+      - {series: 'roq_subscriber_lag_messages{instance="a",queue="orders",subscriber="steady"}', values: 900x30}
+      - {series: 'roq_subscriber_attached{instance="a",queue="orders",subscriber="steady"}', values: 1x30}
+      - {series: 'roq_subscriber_lag_messages{instance="a",queue="orders",subscriber="gone"}', values: 0x9 2000+1x20}
+      - {series: 'roq_subscriber_attached{instance="a",queue="orders",subscriber="gone"}', values: 1x9 0x20}
+      - {series: 'roq_subscriber_lag_messages{instance="a",queue="orders",subscriber="idle"}', values: 0x30}
+      - {series: 'roq_subscriber_attached{instance="a",queue="orders",subscriber="idle"}', values: 0x30}
+      - {series: 'roq_subscriber_lag_messages{instance="a",queue="orders",subscriber="moving"}', values: 5x30} # attached at one Exchange
+      - {series: 'roq_subscriber_attached{instance="a",queue="orders",subscriber="moving"}', values: 0x30}
+      - {series: 'roq_subscriber_lag_messages{instance="b",queue="orders",subscriber="moving"}', values: 0x30}
+      - {series: 'roq_subscriber_attached{instance="b",queue="orders",subscriber="moving"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: RoqSubscriberBehind, eval_time: 9m}
+      - {alertname: RoqSubscriberBehind, eval_time: 19m}
+      - alertname: RoqSubscriberBehind
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: orders, subscriber: slow}
+            exp_annotations: {summary: "The subscriber slow of orders is over 1,000 messages behind, and is not catching up. See roqctl subscriber list."}
+          - exp_labels: {severity: warning, queue: orders, subscriber: stuck}
+            exp_annotations: {summary: "The subscriber stuck of orders is over 1,000 messages behind, and is not catching up. See roqctl subscriber list."}
+      - {alertname: RoqSubscriberAbsent, eval_time: 19m}
+      - alertname: RoqSubscriberAbsent
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: orders, subscriber: gone}
+            exp_annotations: {summary: "Messages of orders wait for the subscriber gone, and nothing reads under that name. Start its program, or remove the name."}
