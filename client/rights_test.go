@@ -3,8 +3,11 @@ package client_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"iter"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -140,6 +143,81 @@ func TestAMissingRightIsFinal(t *testing.T) {
 		if err := admin.AddUser(ctx, weak); err == nil || !strings.Contains(err.Error(), "26") {
 			t.Errorf("a short secret: got %v", err)
 		}
+	})
+}
+
+func TestOneRightIsEnoughForEachCallOnStoredMessages(t *testing.T) {
+	t.Parallel()
+	simulateDurableQueue(t, testkit.Options{Secure: true}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, admin *client.Client) {
+		ctx, only, all := t.Context(), []string{queue}, []string{"*"}
+		c := cluster.ClientAs(cluster.AddUser("ann", client.Rights{Publish: only}))
+		rights := map[string]struct{ only, allBut client.Rights }{
+			"publish":   {client.Rights{Publish: only}, client.Rights{Subscribe: all, Observe: all}},
+			"subscribe": {client.Rights{Subscribe: only}, client.Rights{Publish: all, Observe: all}},
+			"observe":   {client.Rights{Observe: only}, client.Rights{Publish: all, Subscribe: all}},
+			"admin":     {client.Rights{Admin: only}, client.Rights{Publish: all, Subscribe: all, Observe: all}},
+		}
+		errorOf := func(_ any, err error) error { return err }
+		for _, row := range []struct {
+			name, right string
+			call        func() error
+		}{
+			{"PublishAndWait", "publish", func() error {
+				pub, err := c.Publisher(ctx, queue)
+				if err != nil {
+					return err
+				}
+				return errors.Join(errorOf(pub.PublishAndWait(ctx, client.Outgoing{Headers: client.Headers{"a": "b"}, TTL: time.Hour})), pub.Close())
+			}},
+			{"a named subscriber", "subscribe", func() error {
+				sub, err := c.SubscribeWith(ctx, client.SubscriberConfig{Queue: queue, Name: "audit", Patterns: []string{"eu.*"}})
+				if err != nil {
+					return err
+				}
+				return errors.Join(sub.Commit(ctx), sub.Close())
+			}},
+			{"StoredMessage", "subscribe", func() error { return errorOf(c.StoredMessage(ctx, queue, 1, 1)) }},
+			{"Subscribers", "observe", func() error { return errorOf(c.Subscribers(ctx, queue)) }},
+			{"RewindSubscriber", "admin", func() error { return c.RewindSubscriber(ctx, queue, "audit", client.FromStart) }},
+			{"ExportQueue", "admin", func() error { return errorOf(c.ExportQueue(ctx, queue, io.Discard, nil)) }},
+			{"RemoveSubscriber", "admin", func() error { return c.RemoveSubscriber(ctx, queue, "audit") }},
+			{"PreviewPurge", "admin", func() error { return errorOf(c.PreviewPurge(ctx, queue, time.Time{})) }},
+			{"PurgeQueue", "admin", func() error { return errorOf(c.PurgeQueue(ctx, queue, time.Time{})) }},
+		} {
+			must(t, admin.SetUser(ctx, "ann", rights[row.right].allBut))
+			expectDenial(t, row.name, row.call(), "right to "+row.right)
+			must(t, admin.SetUser(ctx, "ann", rights[row.right].only))
+			if err := row.call(); err != nil {
+				t.Errorf("%s with the right to %s: %v", row.name, row.right, err)
+			}
+		}
+	})
+}
+
+func TestANamedSubscriberAndItsStandbyEndWithTheirRight(t *testing.T) {
+	t.Parallel()
+	simulateDurableQueue(t, testkit.Options{Secure: true}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, admin *client.Client) {
+		_, subscribing := oneRightEach(cluster)
+		var running []<-chan error
+		for range 2 {
+			sub, err := subscribing.SubscribeWith(t.Context(), client.SubscriberConfig{Queue: queue, Name: "audit"})
+			must(t, err)
+			running = append(running, inBackground(func() error {
+				return sub.Handle(t.Context(), func(client.Message, *client.Gap) error { return nil })
+			}))
+		}
+		awaitStats := func(want client.NamedSubscriberStats) {
+			testkit.Eventually(t, fmt.Sprintf("the statistics are %+v", want), func() bool {
+				stats, err := admin.Stats(t.Context(), queue)
+				return err == nil && slices.Equal(stats.Named, []client.NamedSubscriberStats{want})
+			})
+		}
+		awaitStats(client.NamedSubscriberStats{Name: "audit", Attached: true, Standbys: 1})
+		must(t, admin.SetUser(t.Context(), "reader", client.Rights{Observe: []string{queue}}))
+		for _, outcome := range running {
+			expectDenial(t, "Handle", receive(t, outcome), "right to subscribe")
+		}
+		awaitStats(client.NamedSubscriberStats{Name: "audit"})
 	})
 }
 

@@ -118,6 +118,8 @@ func serviceRows() []serviceRow {
 		{wire.Dead, wire.List, "subscribe"},
 		{wire.Dead, wire.Retry, "admin"},
 		{wire.Dead, wire.Purge, "admin"},
+		{wire.Dead, wire.PurgeMessages, "admin"},
+		{wire.Dead, wire.PreviewPurge, "admin"},
 		{wire.Export, "", "admin"},
 		{wire.Import, "", "admin"},
 		{wire.Claim, "", hostsOnly},
