@@ -87,8 +87,10 @@ func TestReceiptsKeepTheirPlacesThroughLostConfirms(t *testing.T) {
 	t.Parallel()
 	simulateDurableQueue(t, threeHosts, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
 		awaitReplicas(t, c, 3)
-		for _, n := range cluster.Hosts() { // Many batches are then stored whose confirms are on their way.
-			cluster.Network().SetLink(cluster.ClientAddr(), n.Machine().Addr, memnet.Link{Delay: 20 * time.Millisecond})
+		for _, a := range cluster.Hosts() { // The followers then have many batches that their leader has not confirmed.
+			for _, b := range cluster.Hosts() {
+				cluster.Network().SetLink(a.Machine().Addr, b.Machine().Addr, memnet.Link{Delay: 20 * time.Millisecond})
+			}
 		}
 		const callers, each = 20, 20
 		p, err := c.Publisher(t.Context(), queue)

@@ -10,7 +10,7 @@ import (
 // number of the Exchange's messages, matching or not, that the subscriber has passed after that frame.
 const (
 	Messages Kind = 'M'
-	Stored   Kind = 'Z' // in place of Messages, from a durable Exchange to a subscriber of level 2 or more
+	Stored   Kind = 'U' // in place of Messages, from a durable Exchange to a subscriber of level 2 or more
 	Mark     Kind = 'O' // without an offset, also the heartbeat to workers and callers
 	Fence    Kind = 'F'
 	History  Kind = 'H'
