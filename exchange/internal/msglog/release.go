@@ -11,7 +11,6 @@ import (
 	"github.com/roq-go/roq/exchange/internal/delays"
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/clock"
-	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/replica"
@@ -20,9 +19,12 @@ import (
 const (
 	// releaseBytes bounds a batch of messages that are due, unless it is one message.
 	releaseBytes = 128 << 10
+	// batchesPerPass bounds the batches that are read together. Messages that are due together may lie all over the
+	// log, so a releaser that has fallen behind catches up by reading each entry for more of them.
+	batchesPerPass = 32
 	// carryBytes bounds one that is delayed again. It is small, since it is read whole for each of its messages.
 	carryBytes = 16 << 10
-	// carriesPerBarrier bounds the records that lie in Raft ahead of a message that becomes due.
+	// carriesPerBarrier bounds the carried batches that lie in Raft ahead of a message that becomes due.
 	carriesPerBarrier = 32
 	// releaseSpacing lets messages that are due close together share a batch and an fsync.
 	releaseSpacing = 5 * time.Millisecond
@@ -37,9 +39,6 @@ type releaser struct {
 	l   *leadership
 	// keepFrom is the index before which no delayed message may stay.
 	keepFrom int64
-	// batch is that of the entry of the index batchEntry, which was read last.
-	batch      []byte
-	batchEntry int64
 }
 
 // runReleasers runs a releaser whenever this replica leads and has delayed messages, until ctx ends.
@@ -88,7 +87,6 @@ func (r *releaser) run() error {
 		if wait == 0 {
 			continue
 		}
-		r.batch, r.batchEntry = nil, 0
 		timer.Reset(wait)
 		select {
 		case <-timer.C:
@@ -157,161 +155,113 @@ func (r *releaser) replay(schedule *delays.Schedule, e commitlog.Entry) error {
 
 // step does the most urgent piece of work. If there is none, it returns how long to wait for some.
 func (r *releaser) step(schedule *delays.Schedule) (wait time.Duration, _ error) {
-	r.mu.Lock()
-	now := r.l.delayed.now()
-	// In a stopped queue, a message could expire before anybody may read it.
-	mayRelease := r.settings.Running && r.diskFault() == nil
-	var due []delays.Message
-	if mayRelease {
-		due = schedule.TakeDue(now, releaseBytes)
+	var due [][]delays.Message
+	for now, bytes := r.l.delayed.now(), 0; len(due) < batchesPerPass && bytes < batchesPerPass*releaseBytes; {
+		batch := r.takeDue(schedule, now)
+		if len(batch) == 0 {
+			break
+		}
+		due, bytes = append(due, batch), bytes+sizeOf(batch)
 	}
-	next, hasNext := schedule.NextDue()
-	r.mu.Unlock()
-
-	var err error
-	if len(due) > 0 {
-		err = r.release(due)
-	}
-	carried := false
-	if err == nil {
-		carried, err = r.keepUp(schedule)
-	}
-	switch {
-	case err != nil || carried || len(due) > 0 && hasNext && next <= now:
+	if err := r.reading(due, r.release); err != nil {
 		return 0, err
-	case len(due) > 0:
+	}
+	if carried, err := r.keepUp(schedule); carried || err != nil || len(due) > 1 {
+		return 0, err
+	}
+	if len(due) > 0 {
 		return 0, clock.Sleep(r.ctx, releaseSpacing)
-	case mayRelease && hasNext:
-		return time.Duration(min(next-now, time.Hour.Microseconds())) * time.Microsecond, nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if next, ok := schedule.NextDue(); ok && r.mayRelease() {
+		return time.Duration(min(max(next-r.l.delayed.now(), 0), time.Hour.Microseconds())) * time.Microsecond, nil
 	}
 	return time.Hour, nil // Maintenance wakes it long before.
 }
 
-// release stores messages that are due.
-func (r *releaser) release(due []delays.Message) error {
-	return r.reading(due, func(encoded [][]byte) error {
-		var update delays.Update
-		update.Remove(due)
-		stored := record.Messages{SentMicros: r.config.Clock.Now().UnixMicro(), Released: update.Encode(), Batch: message.Batch{Count: int64(len(due))}}
-		stored.Batch.Bytes = make([]byte, 0, -update.Bytes)
-		now := r.l.delayed.now()
-		for i, m := range due {
-			stored.Batch.Bytes = delays.AppendDue(stored.Batch.Bytes, encoded[i], now-m.Due)
-		}
-		var messages message.Reader
-		for messages.Reset(stored.Batch); messages.Next(); {
-			stored.PayloadBytes += int64(len(messages.Payload()))
-		}
-		return r.write(batchProposal{Messages: stored})
-	})
+// mayRelease is false in a stopped queue, where a message could expire before anybody may read it. The caller holds the lock.
+func (r *releaser) mayRelease() bool { return r.settings.Running && r.diskFault() == nil }
+
+// takeDue holds the lock for only one batch, so that publishers need not wait long.
+func (r *releaser) takeDue(schedule *delays.Schedule, now int64) []delays.Message {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.mayRelease() {
+		return nil
+	}
+	return schedule.TakeDue(now, releaseBytes)
+}
+
+// release stores a batch of messages that are due.
+func (r *releaser) release(due []delays.Message, encoded [][]byte) error {
+	var update delays.Update
+	update.Remove(due)
+	stored := record.Messages{
+		SentMicros: r.config.Clock.Now().UnixMicro(), Released: update.Encode(),
+		Batch: message.Batch{Bytes: make([]byte, 0, sizeOf(due)), Count: int64(len(due))},
+	}
+	now := r.l.delayed.now()
+	for i, m := range due {
+		stored.Batch.Bytes = delays.AppendDue(stored.Batch.Bytes, encoded[i], now-m.Due)
+	}
+	var messages message.Reader
+	for messages.Reset(stored.Batch); messages.Next(); {
+		stored.PayloadBytes += int64(len(messages.Payload()))
+	}
+	return r.write(batchProposal{Messages: stored})
 }
 
 // keepUp lets retention have the entries that no delayed message needs, and carries some of the messages that are in
 // its way. It reports whether it has carried any.
-func (r *releaser) keepUp(schedule *delays.Schedule) (carried bool, err error) {
-	for range carriesPerBarrier {
-		r.mu.Lock()
-		oldest, update := schedule.TakeOldest(r.keepFrom, carryBytes), r.newUpdate(r.l)
-		r.mu.Unlock()
-		if len(oldest) == 0 {
+func (r *releaser) keepUp(schedule *delays.Schedule) (carried bool, _ error) {
+	r.mu.Lock()
+	var oldest [][]delays.Message
+	for bytes := 0; bytes < carriesPerBarrier*carryBytes; {
+		batch := schedule.TakeOldest(r.keepFrom, carryBytes)
+		if len(batch) == 0 {
 			break
 		}
-		if err := r.carry(oldest, update); err != nil {
-			return false, err
-		}
-		carried = true
+		oldest, bytes = append(oldest, batch), bytes+sizeOf(batch)
+	}
+	from := int64(0)
+	// Each move of From may cost a checkpoint, so it waits for a round of maintenance.
+	if len(oldest) == 0 && r.l.delayed.upkeepIsDue {
+		from, r.l.delayed.upkeepIsDue = schedule.FirstEntry(), false
+		r.keepFrom = r.carryDelayedBefore(from)
+	}
+	movesFrom := from > r.state.delayed.From
+	r.mu.Unlock()
+
+	if movesFrom {
+		update := delays.Update{Change: delays.Change{From: from}}
+		return false, r.write(delayProposal(record.Delay{Update: update.Encode()}))
+	}
+	if len(oldest) == 0 {
+		return false, nil
+	}
+	if err := r.reading(oldest, r.carry); err != nil {
+		return false, err
 	}
 	r.mu.Lock()
-	if carried {
-		defer r.mu.Unlock()
-		return true, r.barrier(r.ctx, r.l)
-	}
-	// Each move of From may cost a checkpoint, so it waits for the next round of maintenance.
-	first, isDue := schedule.FirstEntry(), r.l.delayed.upkeepIsDue
-	r.l.delayed.upkeepIsDue = false
-	movesFrom := isDue && first > r.state.delayed.From
-	if isDue {
-		r.keepFrom = r.carryDelayedBefore(first)
-	}
-	r.mu.Unlock()
-	if movesFrom {
-		update := delays.Update{Change: delays.Change{From: first}}
-		err = r.write(delayProposal(record.Delay{Update: update.Encode()}))
-	}
-	return false, err
+	defer r.mu.Unlock()
+	return true, r.barrier(r.ctx, r.l)
 }
 
-// carry writes messages again at the log's end.
-func (r *releaser) carry(oldest []delays.Message, update delays.Update) error {
+// carry writes a batch of messages again at the log's end.
+func (r *releaser) carry(oldest []delays.Message, encoded [][]byte) error {
+	r.mu.Lock()
+	update := r.newUpdate(r.l)
+	r.mu.Unlock()
 	update.Remove(oldest)
 	for _, m := range oldest {
 		update.Add(m.Due, m.Number, m.Size())
 	}
-	return r.reading(oldest, func(encoded [][]byte) error {
-		batch := message.Batch{Bytes: slices.Concat(encoded...), Count: int64(len(oldest))}
-		return r.write(delayProposal(record.Delay{Update: update.Encode(), Batch: batch}))
-	})
+	batch := message.Batch{Bytes: slices.Concat(encoded...), Count: int64(len(oldest))}
+	return r.write(delayProposal(record.Delay{Update: update.Encode(), Batch: batch}))
 }
 
 func (r *releaser) write(p batchProposal) error {
 	_, err := r.proposeBatch(r.ctx, r.l, p, func() (bool, error) { return r.ctx.Err() == nil, r.ctx.Err() })
-	return err
-}
-
-// reading calls use with the bytes of some messages, once there is memory for them. It waits for the repair of damage.
-func (r *releaser) reading(messages []delays.Message, use func(encoded [][]byte) error) error {
-	lease := r.config.Memory.Pool(memory.Scratch).Lease()
-	defer lease.Release()
-	for {
-		if err := cmp.Or(r.ctx.Err(), lease.Wait(r.ctx, r.ReadCost())); err != nil {
-			return err
-		}
-		encoded, err := r.read(messages)
-		if err == nil {
-			return use(encoded)
-		}
-		if !commitlog.IsHole(err) {
-			return err
-		}
-		lease.Release()
-		r.replica.AwaitRepair(r.ctx, err)
-	}
-}
-
-// read goes through the log in its order, and so reads each entry once.
-func (r *releaser) read(messages []delays.Message) ([][]byte, error) {
-	order := make([]int, len(messages))
-	for i := range order {
-		order[i] = i
-	}
-	slices.SortFunc(order, func(i, j int) int { return delays.CompareLocations(messages[i], messages[j]) })
-	encoded := make([][]byte, len(messages))
-	for _, i := range order {
-		at, size := messages[i].Location(), int64(messages[i].Size())
-		if err := r.readBatch(at.Entry); err != nil {
-			return nil, err
-		}
-		if at.At+size > int64(len(r.batch)) {
-			return nil, fmt.Errorf("entry %d lacks a message that it describes", at.Entry)
-		}
-		encoded[i] = r.batch[at.At : at.At+size]
-		if len(messages) > 1 { // Otherwise each might keep a whole entry in memory.
-			encoded[i] = slices.Clone(encoded[i])
-		}
-	}
-	return encoded, nil
-}
-
-func (r *releaser) readBatch(index int64) error {
-	if index == r.batchEntry {
-		return nil
-	}
-	entries, err := r.log.Read(uint64(index), uint64(index)+1, 0)
-	if err != nil {
-		return err
-	}
-	decoded, err := record.Decode(entries[0].Data)
-	delay, _ := decoded.(record.Delay) // The caller finds any other record too short.
-	r.batch, r.batchEntry = delay.Batch.Bytes, index
 	return err
 }

@@ -1,0 +1,106 @@
+package msglog
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/roq-go/roq/exchange/internal/delays"
+	"github.com/roq-go/roq/exchange/internal/record"
+	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/storage/commitlog"
+)
+
+// maxSkipped is how many entries in a row one read passes over. To begin a new read costs about as much.
+const maxSkipped = 4
+
+func sizeOf(messages []delays.Message) (bytes int) {
+	for _, m := range messages {
+		bytes += m.Size()
+	}
+	return bytes
+}
+
+// reading calls use with each batch and the bytes of its messages, once there is memory for them all. It waits for
+// the repair of damage.
+func (r *releaser) reading(batches [][]delays.Message, use func(batch []delays.Message, encoded [][]byte) error) error {
+	if len(batches) == 0 {
+		return nil
+	}
+	all := slices.Concat(batches...)
+	lease := r.config.Memory.Pool(memory.Scratch).Lease()
+	defer lease.Release()
+	for {
+		if err := cmp.Or(r.ctx.Err(), lease.Wait(r.ctx, r.ReadCost()+sizeOf(all))); err != nil {
+			return err
+		}
+		encoded, err := r.read(all)
+		if commitlog.IsHole(err) {
+			lease.Release()
+			r.replica.AwaitRepair(r.ctx, err)
+			continue
+		}
+		for i := 0; i < len(batches) && err == nil; i++ {
+			err, encoded = use(batches[i], encoded[:len(batches[i])]), encoded[len(batches[i]):]
+		}
+		return err
+	}
+}
+
+// wantedMessage is a delayed message, and where its bytes are to go.
+type wantedMessage struct {
+	delays.Message
+	into []byte
+}
+
+// read returns a copy of each message. It goes through the log in its order, and so reads each entry once.
+func (r *releaser) read(messages []delays.Message) ([][]byte, error) {
+	encoded, wanted := make([][]byte, len(messages)), make([]wantedMessage, len(messages))
+	room := make([]byte, sizeOf(messages))
+	for i, m := range messages {
+		encoded[i], room = room[:m.Size()], room[m.Size():]
+		wanted[i] = wantedMessage{m, encoded[i]}
+	}
+	slices.SortFunc(wanted, func(a, b wantedMessage) int { return delays.CompareLocations(a.Message, b.Message) })
+	for len(wanted) > 0 {
+		entries, err := r.log.Read(uint64(wanted[0].Location().Entry), uint64(lastOfRun(wanted))+1, readSize)
+		for i := 0; i < len(entries) && err == nil; i++ {
+			wanted, err = copyFrom(entries[i], wanted)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return encoded, nil
+}
+
+// lastOfRun returns the index of the last entry that is worth reading together with the first.
+func lastOfRun(wanted []wantedMessage) int64 {
+	const maxLookAhead = 1024
+	last := wanted[0].Location().Entry
+	for _, m := range wanted[:min(len(wanted), maxLookAhead)] {
+		if m.Location().Entry > last+maxSkipped+1 {
+			break
+		}
+		last = m.Location().Entry
+	}
+	return last
+}
+
+// copyFrom copies the first of the wanted messages, as far as they lie in an entry, and returns the others.
+func copyFrom(e commitlog.Entry, wanted []wantedMessage) ([]wantedMessage, error) {
+	isInEntry := func() bool { return len(wanted) > 0 && wanted[0].Location().Entry == int64(e.Index) }
+	if !isInEntry() {
+		return wanted, nil
+	}
+	decoded, err := record.Decode(e.Data)
+	delay, _ := decoded.(record.Delay) // Any other record is too short, below.
+	for ; err == nil && isInEntry(); wanted = wanted[1:] {
+		m, at := wanted[0], wanted[0].Location().At
+		if at+int64(m.Size()) > int64(len(delay.Batch.Bytes)) {
+			return nil, fmt.Errorf("entry %d lacks a message that it describes", e.Index)
+		}
+		copy(m.into, delay.Batch.Bytes[at:])
+	}
+	return wanted, err
+}
