@@ -45,7 +45,7 @@ func (a *app) complete(lists ...candidates) cobra.CompletionFunc {
 // completeUsage completes the arguments of a command by the words that its usage line has for them.
 func (a *app) completeUsage(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	byWord := map[string]candidates{"QUEUE": queueNames, "GROUP": groupNames, "HOST": hostNames, "ID": exchangeIDs}
-	byWord["NAME"] = map[string]candidates{"queue": queueNames, "value": valueNames, "user": userNames}[cmd.Parent().Name()]
+	byWord["NAME"] = map[string]candidates{"queue": queueNames, "value": valueNames, "user": userNames, "subscriber": subscriberNames}[cmd.Parent().Name()]
 	var lists []candidates
 	for word := range strings.FieldsSeq(cmd.Use) {
 		if list := byWord[strings.Trim(word, "[]")]; list != nil {
@@ -59,6 +59,16 @@ func (a *app) completeUsage(cmd *cobra.Command, args []string, typed string) ([]
 func (a *app) completeFlag(cmd *cobra.Command, flag string, list candidates) {
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		return a.complete(list)(cmd, nil, typed)
+	}))
+}
+
+// completeFlagInQueue is [app.completeFlag] for a list that depends on the queue in the first argument.
+func (a *app) completeFlagInQueue(cmd *cobra.Command, flag string, list candidates) {
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if len(args) == 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return a.complete(queueNames, list)(cmd, args[:1], typed)
 	}))
 }
 
@@ -90,6 +100,14 @@ func exchangeIDs(ctx context.Context, c *client.Client, args []string) ([]string
 func groupNames(ctx context.Context, c *client.Client, args []string) ([]string, error) {
 	groups, err := groupsOf(ctx, c, args[0])
 	return textsOf(groups, func(g groupReport) string { return g.Name }), err
+}
+
+func subscriberNames(ctx context.Context, c *client.Client, args []string) (names []string, _ error) {
+	queue, err := c.Queue(ctx, args[0])
+	for _, s := range queue.Subscribers {
+		names = append(names, s.Name)
+	}
+	return names, err
 }
 
 func valueNames(ctx context.Context, c *client.Client, args []string) ([]string, error) {

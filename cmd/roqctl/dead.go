@@ -7,6 +7,8 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
+	"strings"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
@@ -18,7 +20,7 @@ import (
 const (
 	// deadPageRows is how many dead jobs are held in memory, to align their columns.
 	deadPageRows = 1000
-	// deadKeyWidth keeps one long key from widening a whole page.
+	// deadKeyWidth keeps one long key or header from widening a whole page.
 	deadKeyWidth = 100
 	// completedJobs bounds the dead jobs that a shell is offered.
 	completedJobs = 100
@@ -37,7 +39,8 @@ func (a *app) deadListCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "list QUEUE GROUP",
 		Short: "List the dead jobs with their last errors; --json adds the payloads",
-		Long: `List a group's dead jobs with their last errors, as they arrive. --json adds the payloads.
+		Long: `List a group's dead jobs with their last errors, as they arrive. --json adds the payloads, and has the
+headers in full.
 
 JOB is the EXCHANGE:OFFSET by which 'retry' and 'purge' choose a job.`,
 		Example: `  roqctl group dead list orders mail | head
@@ -53,27 +56,56 @@ JOB is the EXCHANGE:OFFSET by which 'retry' and 'purge' choose a job.`,
 }
 
 func (a *app) printDeadTable(jobs iter.Seq2[client.DeadJob, error]) error {
-	page, found := table{}, false
+	var page deadPage
 	for job, err := range jobs {
 		if err != nil {
-			return cmp.Or(a.write(page.String()), err)
+			return cmp.Or(a.write(page.flush()), err)
 		}
-		if !found {
-			page.add("JOB", "KEY", "SIZE", "ATTEMPTS", "ERROR")
-			found = true
-		}
-		page.add(job.ID(), clip(escape(string(job.Key)), deadKeyWidth), humanBytes(int64(len(job.Payload))), job.Attempts, escape(job.Error))
-		if len(page) == deadPageRows {
-			if err := a.write(page.String()); err != nil {
+		page.add(job)
+		if len(page.rows) == deadPageRows {
+			if err := a.write(page.flush()); err != nil {
 				return err
 			}
-			page = page[:0]
 		}
 	}
-	if !found {
+	if len(page.rows) == 0 && page.heading == nil {
 		a.notef("There are no dead jobs.")
 	}
-	return a.write(page.String())
+	return a.write(page.flush())
+}
+
+// deadPage gathers rows of dead jobs. They have a column of headers from the first page that needs one.
+type deadPage struct {
+	rows        table
+	withHeaders bool
+	// heading is the one that was printed last.
+	heading []string
+}
+
+func (p *deadPage) add(job client.DeadJob) {
+	headers := strings.Join(headerTexts(job.Headers()), " ")
+	p.withHeaders = p.withHeaders || headers != ""
+	p.rows.add(job.ID(), clip(escape(string(job.Key)), deadKeyWidth), humanBytes(int64(len(job.Payload))), job.Attempts,
+		clip(cmp.Or(headers, "-"), deadKeyWidth), escape(job.Error))
+}
+
+// flush returns the text of the rows, and forgets them.
+func (p *deadPage) flush() string {
+	if len(p.rows) == 0 {
+		return ""
+	}
+	rows := append(table{{"JOB", "KEY", "SIZE", "ATTEMPTS", "HEADERS", "ERROR"}}, p.rows...)
+	if column := slices.Index(rows[0], "HEADERS"); !p.withHeaders {
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], column, column+1)
+		}
+	}
+	heading := rows[0]
+	if slices.Equal(heading, p.heading) {
+		rows = rows[1:]
+	}
+	p.rows, p.heading = p.rows[:0], heading
+	return rows.String()
 }
 
 // printDeadJSON writes one array, a job at a time. After an error it leaves the array open, so that

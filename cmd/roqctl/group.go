@@ -17,6 +17,7 @@ func (a *app) groupCreateCommand() *cobra.Command {
 		Short: "Create a group, whose jobs are kept until its workers come",
 		Example: `  roqctl group create orders mail
   roqctl group create orders tax --prefix eu. --from now --results taxed
+  roqctl group create orders refund --match '*.*.cancelled'
   roqctl group create orders ship --from 2h --backoff 1s..1h --dead-to unshipped`,
 		ValidArgsFunction: a.complete(queueNames),
 		PreRunE:           func(cmd *cobra.Command, _ []string) error { return settings.check(cmd) },

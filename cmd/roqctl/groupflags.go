@@ -22,7 +22,8 @@ type groupFlags struct {
 // addGroupFlags gives cmd all the settings of a new group.
 func (a *app) addGroupFlags(cmd *cobra.Command, g *groupFlags) {
 	a.addChangeableFlags(cmd, g)
-	cmd.Flags().StringArrayVar(&g.Prefixes, "prefix", nil, "take only the keys that start with this `text`; may be repeated")
+	cmd.Flags().StringArrayVar(&g.Prefixes, "prefix", nil, "take the keys that start with this `text`; may be repeated")
+	addMatchFlag(cmd, &g.Patterns)
 	cmd.Flags().StringVar(&g.from, "from", "start", "`where` a new group begins: "+places)
 	completePlace(cmd, "from")
 }
@@ -44,7 +45,7 @@ func (a *app) addChangeableFlags(cmd *cobra.Command, g *groupFlags) {
 // check reads and checks the flags that [app.addGroupFlags] has added.
 func (g *groupFlags) check(cmd *cobra.Command) (err error) {
 	_, g.From, err = parsePastPlace("from", g.from)
-	return cmp.Or(err, g.checkChangeable(cmd))
+	return cmp.Or(err, checkMatchFlag(g.Patterns), g.checkChangeable(cmd))
 }
 
 func (g *groupFlags) checkChangeable(cmd *cobra.Command) error {

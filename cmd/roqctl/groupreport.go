@@ -16,6 +16,9 @@ import (
 // atMost marks a count that is an estimate.
 const atMost = "≤"
 
+// filterWidth bounds a group's prefixes or patterns in a table.
+const filterWidth = 60
+
 // groupReport is the JSON of a group. It has no figures unless every Exchange reports.
 type groupReport struct {
 	client.Group
@@ -165,8 +168,13 @@ func (g groupReport) columns() []field {
 
 // groupTable has a row for each group. They must all be transient, or none.
 func groupTable(groups []groupReport, nameHeader string) (rows table) {
+	withKeys := slices.ContainsFunc(groups, func(g groupReport) bool { return len(g.Patterns) > 0 })
 	for i, g := range groups {
 		columns := append([]field{{nameHeader, g.Name}}, g.columns()...)
+		if withKeys {
+			columns = append(columns, field{"Prefixes", clip(cmp.Or(quoteEach(g.Prefixes), "-"), filterWidth)},
+				field{"Patterns", clip(cmp.Or(quoteEach(g.Patterns), "-"), filterWidth)})
+		}
 		if i == 0 {
 			rows = append(rows, textsOf(columns, func(f field) string { return strings.ToUpper(f.label) }))
 		}
@@ -189,10 +197,12 @@ func (g groupReport) facts() table {
 	return facts
 }
 
+func quoteEach(texts []string) string { return strings.Join(textsOf(texts, strconv.Quote), " ") }
+
 func (g groupReport) settings() table {
-	prefixes, from, attempts, results := "all keys", "start", strconv.Itoa(g.MaxAttempts), cmp.Or(g.Results, "-")
-	if len(g.Prefixes) > 0 {
-		prefixes = strings.Trim(fmt.Sprintf("%q", g.Prefixes), "[]")
+	prefixes, from, attempts, results := cmp.Or(quoteEach(g.Prefixes), "-"), "start", strconv.Itoa(g.MaxAttempts), cmp.Or(g.Results, "-")
+	if len(g.Prefixes)+len(g.Patterns) == 0 {
+		prefixes = "all keys"
 	}
 	if g.FromMicros != 0 {
 		from = localTime(time.UnixMicro(g.FromMicros))
@@ -206,6 +216,7 @@ func (g groupReport) settings() table {
 	return table{
 		{"State:", g.state()},
 		{"Prefixes:", prefixes},
+		{"Patterns:", cmp.Or(quoteEach(g.Patterns), "-")},
 		{"From:", from},
 		{"Max attempts:", attempts},
 		{"Backoff:", g.backoff()},

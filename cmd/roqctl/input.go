@@ -18,7 +18,7 @@ const ioBufferSize = 256 << 10
 
 // eachLine calls handle with every line, without its LF or CRLF. The slice is valid during the call.
 // A line of more than limit bytes is an error, and is not read to its end.
-func eachLine(r io.Reader, limit int, handle func(line []byte) error) error {
+func eachLine(r io.Reader, limit int, limitName string, handle func(line []byte) error) error {
 	in := bufio.NewReaderSize(r, ioBufferSize)
 	var long []byte // This gathers a line that is larger than the buffer.
 	for number := 1; ; number++ {
@@ -41,7 +41,7 @@ func eachLine(r io.Reader, limit int, handle func(line []byte) error) error {
 			return fmt.Errorf("cannot read line %d: %w", number, err)
 		}
 		if len(line) > limit {
-			return fmt.Errorf("line %d is longer than the message limit of %s (%d bytes): split it", number, humanBytes(int64(limit)), limit)
+			return fmt.Errorf("line %d is longer than %s of %s (%d bytes): split it", number, limitName, humanBytes(int64(limit)), limit)
 		}
 		if err := handle(line); err != nil {
 			return fmt.Errorf("line %d: %w", number, err)

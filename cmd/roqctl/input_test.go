@@ -31,7 +31,7 @@ func TestEachLine(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var got []string
-			err := eachLine(test.input, limit, func(line []byte) error {
+			err := eachLine(test.input, limit, "the message limit", func(line []byte) error {
 				got = append(got, string(line))
 				return nil
 			})

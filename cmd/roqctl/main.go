@@ -120,6 +120,8 @@ func advice(err error, queue string) string {
 		return fmt.Sprintf("See 'roqctl queue list', or make it with 'roqctl queue create %s'.", queue)
 	case errors.Is(err, client.ErrNoGroup):
 		return fmt.Sprintf("See 'roqctl group list %s'.", queue)
+	case errors.Is(err, client.ErrNoSubscriber):
+		return fmt.Sprintf("See 'roqctl subscriber list %s'.", queue)
 	case errors.Is(err, client.ErrQueueExists):
 		return fmt.Sprintf("Choose another name, or see 'roqctl queue show %s'.", queue)
 	case errors.Is(err, client.ErrNoRoom):

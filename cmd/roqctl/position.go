@@ -8,6 +8,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/notation"
 	"github.com/roq-go/roq/internal/storage/vfs"
@@ -22,13 +24,37 @@ func parsePlace(flag, text string) (client.Start, time.Time, error) {
 	return start, instant, nil
 }
 
-// parsePastPlace is [parsePlace] for a group, which cannot wait for a time to come.
+// parsePastPlace is [parsePlace] for a command that cannot wait for a time to come.
 func parsePastPlace(flag, text string) (client.Start, time.Time, error) {
 	start, instant, err := parsePlace(flag, text)
 	if instant.After(time.Now()) {
 		err = fmt.Errorf("--%s %q: %s is in the future", flag, text, localTime(instant))
 	}
 	return start, instant, err
+}
+
+// rewindFlag is the --to of a rewind.
+type rewindFlag struct {
+	// text is what was given, until check makes it the time that this stands for.
+	text  string
+	start client.Start
+}
+
+func (f *rewindFlag) add(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.text, "to", "", "`where` to go on: "+places)
+	completePlace(cmd, "to")
+}
+
+func (f *rewindFlag) check() error {
+	if f.text == "" {
+		return errors.New("say where with --to: " + places)
+	}
+	start, instant, err := parsePastPlace("to", f.text)
+	f.start = start
+	if !instant.IsZero() {
+		f.text = localTime(instant)
+	}
+	return err
 }
 
 func localTime(t time.Time) string { return t.Local().Format(time.RFC3339) }

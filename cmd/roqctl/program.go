@@ -4,16 +4,20 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
+	"unicode"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -31,6 +35,8 @@ const (
 	exitPermanent = 65
 	// valuesVariable starts the entry of a command's environment that names its values.
 	valuesVariable = "ROQ_VALUES="
+	// headerPrefix starts the name of each variable that holds a header.
+	headerPrefix = "ROQ_HEADER_"
 )
 
 var errCannotStart = errors.New("cannot start the command")
@@ -94,13 +100,36 @@ func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 func (p program) command(ctx context.Context, job *client.Job, valuesDir string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, p.argv[0], p.argv[1:]...)
 	cmd.Stdin = bytes.NewReader(job.Payload)
-	cmd.Env = append(os.Environ(), "ROQ_QUEUE="+p.queue, "ROQ_GROUP="+p.group, valuesVariable+valuesDir,
+	cmd.Env = append(withHeaders(os.Environ(), job.Headers()), "ROQ_QUEUE="+p.queue, "ROQ_GROUP="+p.group, valuesVariable+valuesDir,
 		"ROQ_ATTEMPT="+strconv.Itoa(job.Attempt),
 		"ROQ_KEY="+strings.ReplaceAll(string(job.Key), "\x00", `\0`)) // The environment cannot hold a NUL.
 	cmd.SysProcAttr = ownProcessGroup() // The terminal's Ctrl-C must not reach the command.
 	cmd.Cancel = func() error { return killProcessGroup(cmd.Process.Pid) }
 	cmd.WaitDelay = pipeGrace
 	return cmd
+}
+
+// withHeaders puts a job's headers in the place of any that env has, as it does if this worker was itself
+// started by a job.
+func withHeaders(env []string, headers client.Headers) []string {
+	env = slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, headerPrefix) })
+	// Of two entries with one name, a command gets the later.
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(headers))) {
+		env = append(env, headerPrefix+strings.Map(variableRune, name)+"="+headers[name])
+	}
+	all := []byte("{}")
+	if len(headers) > 0 {
+		all, _ = json.Marshal(headers) // A map of strings always has a JSON.
+	}
+	return append(env, "ROQ_HEADERS="+string(all))
+}
+
+// variableRune maps a character of a header's name, which is ASCII, to one that a shell's variable can hold.
+func variableRune(r rune) rune {
+	if unicode.IsLetter(r) || unicode.IsDigit(r) {
+		return unicode.ToUpper(r)
+	}
+	return '_'
 }
 
 // describeExit turns the error of a command that has ended into that of its job.

@@ -9,24 +9,81 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/notation"
+	"github.com/roq-go/roq/internal/units"
 )
 
 // interruptGrace is how long an interrupted pub still waits for confirms.
 const interruptGrace = 3 * time.Second
 
 func (a *app) pubCommand() *cobra.Command {
-	return &cobra.Command{
+	var (
+		flags messageFlags
+		jsonl bool
+	)
+	cmd := &cobra.Command{
 		Use:   "pub QUEUE KEY [MESSAGE]",
-		Short: "Publish a message, or each line of stdin",
-		Long: `Publish MESSAGE under KEY or, without it, one message for each line of stdin.
+		Short: "Publish a message, a file, or each line of stdin",
+		Long: `Publish MESSAGE or the whole of --file under KEY. Without either, each line of stdin is a message.
+A line ends with LF or CRLF, and an empty line is an empty message.
 
-A line ends with LF or CRLF, and an empty line is an empty message. The exit code is 0 only when
-every message is confirmed. Once interrupted, it waits ` + interruptGrace.String() + ` for confirms, and says what is in doubt.`,
-		Example: `  roqctl pub orders eu.paris "two coffees"
+With --jsonl, each line of stdin is a JSON object as 'roqctl sub --json' prints it, and blank lines are
+skipped. Its fields are key, payload, headers, ttl, and delay or at; key_base64 and payload_base64 hold
+bytes that are not UTF-8. KEY is then optional: it and the flags apply where a line does not give its own.
+
+The exit code is 0 only when every message is confirmed. After a failure, it says how many lines were
+published before it. Once interrupted, it waits ` + interruptGrace.String() + ` for confirms, and says what is in doubt.
+With --json, it prints what it has published, and for a single message also its place.`,
+		Example: `  roqctl pub orders eu.paris "two coffees" --header tenant=acme
+  roqctl pub reminders user.17 "trial ends" --delay 13d --ttl 1d
+  roqctl pub photos cat --file cat.jpg
   seq 1000000 | roqctl pub orders numbers
+  roqctl sub orders --from start --until-end --json | roqctl pub copy --jsonl
   roqctl pub orders temperature -- -5`,
-		RunE: a.connected(a.explainingWaits(a.publish)),
+		Args: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case jsonl && (len(args) > 2 || flags.file != ""):
+				return errors.New("--jsonl reads stdin, and takes no MESSAGE or --file: use roqctl pub QUEUE --jsonl < FILE")
+			case jsonl && len(args) == 1:
+				return nil
+			}
+			return checkArgs(cmd, args)
+		},
+		PreRunE: func(_ *cobra.Command, args []string) error { return flags.check(args) },
+		RunE: a.connected(a.explainingWaits(func(ctx context.Context, c *client.Client, args []string) error {
+			if len(args) > 1 {
+				flags.message.Key = []byte(args[1])
+			}
+			if len(args) > 2 || flags.file != "" {
+				return a.publishOne(ctx, c, args, flags)
+			}
+			return a.publishLines(ctx, c, args[0], flags.message, jsonl)
+		})),
 	}
+	flags.add(cmd)
+	addTimeFlags(cmd, &flags.message)
+	cmd.Flags().BoolVar(&jsonl, "jsonl", false, "read a message from each line of stdin, as JSON")
+	return cmd
+}
+
+// addTimeFlags gives cmd the flags that say when a message is due, and when it expires.
+func addTimeFlags(cmd *cobra.Command, message *client.Outgoing) {
+	cmd.Flags().Func("delay", "on a durable queue, deliver only after this `duration`, such as 90s or 7d", func(text string) (err error) {
+		message.Delay, err = units.ParseDuration(text)
+		return err
+	})
+	cmd.Flags().Func("at", "on a durable queue, deliver at this `time`, RFC 3339 or local; one in the past is due at once", func(text string) (err error) {
+		message.At, err = notation.ParseTime(text, time.Local)
+		if _, notDuration := units.ParseDuration(text); notDuration == nil {
+			return errors.New("that is a duration: give it with --delay")
+		}
+		return err
+	})
+	cmd.Flags().Func("ttl", "on a durable queue, skip the message once it has been due for this `duration`", func(text string) (err error) {
+		message.TTL, err = notation.ParseTTL(text)
+		return err
+	})
+	cmd.MarkFlagsMutuallyExclusive("delay", "at")
 }
 
 // publishReport is the JSON of a pub whose messages were all confirmed.
@@ -34,45 +91,42 @@ type publishReport struct {
 	Queue    string `json:"queue"`
 	Messages int64  `json:"messages"`
 	Bytes    int64  `json:"bytes"`
+	// These are the place of a single message. One that is delayed or transient has no offset.
+	Exchange int       `json:"exchange,omitempty"`
+	Offset   int64     `json:"offset,omitempty"`
+	Time     time.Time `json:"time,omitzero"`
 }
 
-func (a *app) publish(ctx context.Context, c *client.Client, args []string) error {
-	report, key := publishReport{Queue: args[0]}, []byte(args[1])
-	p, err := c.Publisher(ctx, report.Queue)
+func (a *app) openPublisher(ctx context.Context, c *client.Client, queue string) (*client.Publisher, error) {
+	p, err := c.Publisher(ctx, queue)
+	if err == nil && !p.Durable() && p.Stats().Subscribers == 0 {
+		a.notef("warning: queue %q has no subscriber, and stores nothing: start 'roqctl sub %[1]s' first", queue)
+	}
+	return p, err
+}
+
+func (a *app) publishOne(ctx context.Context, c *client.Client, args []string, flags messageFlags) error {
+	p, err := a.openPublisher(ctx, c, args[0])
 	if err != nil {
 		return err
 	}
-	if !p.Durable() && p.Stats().Subscribers == 0 {
-		a.notef("warning: queue %q has no subscriber, and stores nothing: start 'roqctl sub %[1]s' first", report.Queue)
+	message := flags.message
+	if len(args) > 2 {
+		message.Payload = []byte(args[2])
+	} else if message.Payload, err = a.readPayload(ctx, flags.file, p.MaxPayload()); err != nil {
+		return errors.Join(err, p.Close())
 	}
-	send := func(payload []byte) error {
-		if err := p.Publish(ctx, key, payload); err != nil {
-			return err
-		}
-		report.Messages++
-		report.Bytes += int64(len(payload))
-		return nil
-	}
-	if len(args) == 3 {
-		err = send([]byte(args[2]))
-	} else {
-		stdin := interruptible(ctx, a.stdin)
-		err = errors.Join(eachLine(stdin, p.MaxPayload(), send), stdin.Close())
-	}
-	// What came before a bad line or an interrupt still arrives.
-	closeErr := finishPublishing(ctx, p)
-	_, stoppedByFailure := errors.AsType[*client.DeliveryError](err)
-	switch {
-	case closeErr != nil && stoppedByFailure:
-		return closeErr // It is the same failure, with the final counts.
-	case closeErr != nil && !errors.Is(err, closeErr):
-		return errors.Join(err, closeErr)
-	case closeErr == nil && err != nil && report.Messages > 0:
-		return fmt.Errorf("%w\nmessages confirmed before that: %d", err, report.Messages)
-	case err != nil:
+	receipt, err := p.PublishAsync(ctx, message)
+	if err := errors.Join(err, finishPublishing(ctx, p)); err != nil {
 		return err
 	}
-	return a.print(report, "")
+	if err := receipt.Wait(ctx); errors.Is(err, client.ErrClosed) {
+		return interruptedError(err)
+	} else if err != nil {
+		return err
+	}
+	place := receipt.Place()
+	return a.print(publishReport{args[0], 1, int64(len(message.Payload)), place.Exchange, place.Offset, place.Time.UTC()}, "")
 }
 
 // finishPublishing waits for the confirms and closes p. After an interrupt it waits only briefly.
@@ -92,7 +146,11 @@ func finishPublishing(ctx context.Context, p *client.Publisher) error {
 		return errors.Join(err, p.Close())
 	}
 	if err := p.Abort(); err != nil {
-		return fmt.Errorf("interrupted, and gave up on the confirms after %v: %w", interruptGrace, err)
+		return interruptedError(err)
 	}
 	return nil
+}
+
+func interruptedError(err error) error {
+	return fmt.Errorf("interrupted, and gave up on the confirms after %v: %w", interruptGrace, err)
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -16,14 +17,16 @@ const noQueues = "There are no queues. Make one with 'roqctl queue create NAME'.
 
 func (a *app) queueCreateCommand() *cobra.Command {
 	var (
-		config  client.QueueConfig
-		storage storageFlags
+		config      client.QueueConfig
+		storage     storageFlags
+		ifNotExists bool
 	)
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Create a queue with one Exchange, and start it",
 		Example: `  roqctl queue create orders
   roqctl queue create orders --durable --max-age 30d
+  roqctl queue create orders --durable --if-not-exists
   roqctl queue create orders --host 10.0.0.2 --no-plain-ports`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(*cobra.Command, []string) (err error) {
@@ -32,7 +35,11 @@ func (a *app) queueCreateCommand() *cobra.Command {
 		},
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			config.Name = args[0]
-			if err := c.CreateQueue(ctx, config); err != nil {
+			err := c.CreateQueue(ctx, config)
+			if ifNotExists && errors.Is(err, client.ErrQueueExists) {
+				return a.keepQueue(ctx, c, config)
+			}
+			if err != nil {
 				return reply{}, err
 			}
 			if config.Storage != nil {
@@ -44,10 +51,35 @@ func (a *app) queueCreateCommand() *cobra.Command {
 	a.addHostFlag(cmd, &config.Host)
 	cmd.Flags().BoolVar(&config.NoPlainPorts, "no-plain-ports", false, "open no ports for plain ZeroMQ sockets and KPIs")
 	cmd.Flags().BoolVar(&storage.durable, "durable", false, "store the messages on disk, and confirm each once most replicas have it")
+	cmd.Flags().BoolVar(&ifNotExists, "if-not-exists", false, "succeed and change nothing if the queue exists, unless it differs in being durable")
 	storage.addReplicas(cmd)
 	storage.addRetention(cmd)
 	return cmd
 }
+
+// keepQueue answers --if-not-exists for a name that is taken.
+func (a *app) keepQueue(ctx context.Context, c *client.Client, config client.QueueConfig) (reply, error) {
+	config.IfNotExists = true // The client refuses a queue of the other kind.
+	if err := c.CreateQueue(ctx, config); err != nil {
+		return reply{}, err
+	}
+	queue, err := c.Queue(ctx, config.Name)
+	if err != nil {
+		return reply{}, err
+	}
+	if config.Storage != nil && queue.Storage != nil && storageDiffers(*config.Storage, *queue.Storage) {
+		a.notef("warning: the queue has other settings than those given, and keeps them: see 'roqctl queue show %s' and 'roqctl queue set'", queue.Name)
+	}
+	return replyf(changeReport{Queue: queue.Name, Result: "exists", Storage: queue.Storage}, "queue %s exists already\n", queue.Name), nil
+}
+
+// storageDiffers reports whether a setting that was given is not the one that a queue has.
+func storageDiffers(given, has client.Storage) bool {
+	return differs(given.Replicas, has.Replicas) || differs(given.MaxAgeMillis, has.MaxAgeMillis) ||
+		differs(given.MaxBytes, has.MaxBytes) || differs(given.WhenFull, has.WhenFull)
+}
+
+func differs[T comparable](given, has T) bool { return cmp.Or(given, has) != has }
 
 // removeQueue asks first if the queue is durable.
 func (a *app) removeQueue(c *client.Client, ctx context.Context, name string) error { //nolint:revive // It has the shape of a method of the client.
@@ -128,6 +160,8 @@ type queueDetails struct {
 	queueReport
 	// HeldBy names the group with the oldest unfinished job, for which retention waits.
 	HeldBy string `json:"held_by,omitempty"`
+	// Subscribers takes the place of the queue's bare names.
+	Subscribers []subscriberReport `json:"subscribers,omitempty"`
 }
 
 func isDurable(q client.Queue) bool { return q.Storage != nil }
@@ -150,7 +184,7 @@ func queueTable(queues []queueReport, withStorage bool) table {
 func (a *app) queueShowCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "show NAME",
-		Short:   "Show a queue's Exchanges, ports, replicas, groups and scaling rules",
+		Short:   "Show a queue's Exchanges, ports, replicas, groups, named subscribers and scaling rules",
 		Example: "  roqctl queue show orders\n  roqctl queue show orders --json | jq -r '.exchanges[].front'",
 		RunE: a.connected(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, _ []string) error {
 			var stats client.QueueStats
@@ -161,6 +195,11 @@ func (a *app) queueShowCommand() *cobra.Command {
 			groups := groupReports(queue, stats)
 			if len(groups) > 0 {
 				text += "\n" + groupTable(groups, "GROUP").String()
+			}
+			var subscribers table
+			report.Subscribers, subscribers = describeSubscribers(queue, stats)
+			if len(report.Subscribers) > 0 {
+				text += "\n" + subscribers.String()
 			}
 			if holder := logHolder(groups); holder != nil {
 				report.HeldBy = holder.Name
@@ -193,7 +232,13 @@ func describeQueue(q client.Queue, stats client.QueueStats) string {
 	if isDurable(q) {
 		facts.add("Replicas:", describeReplicas(q))
 		facts.add("Keeps:", describeRetention(*q.Storage))
-		facts.add("Stored:", storedIn(q, stats, 0))
+		amount, delayed, expired := storedIn(q, stats, 0), "-", "-"
+		if amount != nil {
+			delayed, expired = strconv.FormatInt(amount.Delayed, 10), strconv.FormatInt(amount.Expired, 10)
+		}
+		facts.add("Stored:", amount)
+		facts.add("Delayed:", delayed)
+		facts.add("Expired:", expired)
 	}
 	facts = append(facts, describeRules(q.Rules)...)
 	exchanges := table{{"EXCHANGE", "STATE", "HOST", "FRONT", "BACK"}}

@@ -58,6 +58,7 @@ func (a *app) commands() []*cobra.Command {
 		a.parentCommand("queue", "Create, inspect, stop and remove queues", "  roqctl queue create orders\n  roqctl queue list",
 			a.queueCreateCommand(), a.queueSetCommand(), a.queueListCommand(), a.queueShowCommand(), a.queueVerifyCommand(), a.queueSalvageCommand(),
 			a.queueExportCommand(), a.queueImportCommand(),
+			a.queuePurgeCommand(),
 			a.withYesFlag("do not ask before deleting a durable queue's messages",
 				a.queueChangeCommand("remove", "Remove a queue, running or stopped, and what it stores", "removed", a.removeQueue)),
 			a.queueChangeCommand("stop", "Stop a queue, which keeps its name and ports", "stopped", (*client.Client).StopQueue),
@@ -87,6 +88,9 @@ func (a *app) commands() []*cobra.Command {
 			a.parentCommand("dead", "List, retry and purge the jobs that have failed for good",
 				"  roqctl group dead list orders mail\n  roqctl group dead retry orders mail",
 				a.deadListCommand(), a.deadRetryCommand(), a.deadPurgeCommand())),
+		a.parentCommand("subscriber", "List, rewind and remove a durable queue's named subscribers",
+			"  roqctl subscriber list orders\n  roqctl subscriber rewind orders audit --to 2h",
+			a.subscriberListCommand(), a.subscriberRewindCommand(), a.subscriberRemoveCommand()),
 		a.parentCommand("value", "Keep small named values for a queue's workers",
 			"  roqctl value set orders rate 0.2\n  roqctl value list orders",
 			a.valueSetCommand(), a.valueGetCommand(), a.valueListCommand(), a.valueRemoveCommand()),
@@ -97,7 +101,7 @@ func (a *app) commands() []*cobra.Command {
 			"  roqctl user add shop --publish orders\n  roqctl user list\n  roqctl user remove shop",
 			a.userAddCommand(), a.userSetCommand(), a.userRotateCommand(), a.userListCommand(), a.userRemoveCommand()),
 		a.applyCommand(), a.dumpCommand(),
-		a.pubCommand(), a.subCommand(), a.workCommand(), a.callCommand(), a.statsCommand(), a.eventsCommand(),
+		a.pubCommand(), a.subCommand(), a.showCommand(), a.workCommand(), a.callCommand(), a.statsCommand(), a.eventsCommand(),
 		a.topologyCommand(), a.topCommand(), a.benchCommand(), a.versionCommand(), a.manCommand(),
 	}
 }

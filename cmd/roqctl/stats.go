@@ -93,7 +93,7 @@ func statsRows(sample statsSample, durable, withHeader bool) string {
 		fmt.Fprintf(&text, statsRow, when, exchange, humanCount(int64(x.Publishers)), humanCount(int64(x.Subscribers)),
 			humanCount(rate.MessagesIn), humanBytes(rate.BytesIn), humanCount(rate.MessagesOut), humanBytes(rate.BytesOut),
 			humanCount(rate.Dropped), humanBytes(x.PendingBytes), humanCount(x.Total.MessagesIn),
-			storedCell((&stored{x.StoredMessages, x.StoredBytes}).String()))
+			storedCell((&stored{Messages: x.StoredMessages, Bytes: x.StoredBytes}).String()))
 	}
 	all := client.ExchangeStats{Unknown: sample.Unknown, Publishers: sample.Publishers, Subscribers: sample.Subscribers, PerSecond: sample.PerSecond}
 	for _, x := range sample.Exchanges {

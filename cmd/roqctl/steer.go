@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
@@ -50,6 +49,8 @@ func explainFixedSetting(_ *cobra.Command, err error) error {
 		return errors.New("--from is only for a new group: use 'roqctl group rewind QUEUE GROUP --to WHERE'")
 	case ok && unknown.GetSpecifiedName() == "prefix":
 		return errors.New("a group's prefixes cannot be changed: create another group")
+	case ok && unknown.GetSpecifiedName() == "match":
+		return errors.New("a group's patterns cannot be changed: create another group")
 	}
 	return err
 }
@@ -136,10 +137,7 @@ type rewindReport struct {
 }
 
 func (a *app) groupRewindCommand() *cobra.Command {
-	var (
-		to    string
-		start client.Start
-	)
+	var to rewindFlag
 	cmd := &cobra.Command{
 		Use:   "rewind QUEUE GROUP --to WHERE",
 		Short: "Run a group's jobs again from an earlier point, or skip ahead",
@@ -152,32 +150,21 @@ for a retry, stay: 'roqctl group dead purge' and 'roqctl group purge' delete the
 		Example: `  roqctl group rewind orders mail --to 2h
   roqctl group rewind orders mail --to 2026-03-01T12:00:00Z --yes
   roqctl group rewind orders mail --to start`,
-		PreRunE: func(*cobra.Command, []string) (err error) {
-			if to == "" {
-				return errors.New("say where with --to: " + places)
-			}
-			var instant time.Time
-			start, instant, err = parsePastPlace("to", to)
-			if !instant.IsZero() {
-				to = localTime(instant)
-			}
-			return err
-		},
+		PreRunE: func(*cobra.Command, []string) error { return to.check() },
 		RunE: a.replying(withStoredGroup(func(ctx context.Context, c *client.Client, g groupReport, args []string) (reply, error) {
-			if err := a.confirmRewind(ctx, c, args[0], g, to); err != nil {
+			if err := a.confirmRewind(ctx, c, args[0], g, to.text); err != nil {
 				return reply{}, err
 			}
-			err := c.RewindGroup(ctx, args[0], g.Name, start)
+			err := c.RewindGroup(ctx, args[0], g.Name, to.start)
 			report := rewindReport{changeReport{Queue: args[0], Group: g.Name, Result: "rewound"}, errors.Is(err, client.ErrTrimmed)}
 			if report.Trimmed {
-				a.notef("warning: retention has passed %s, so the group begins with the oldest message that is left", to)
+				a.notef("warning: retention has passed %s, so the group begins with the oldest message that is left", to.text)
 				err = nil
 			}
-			return replyf(report, "rewound group %s of queue %s to %s\n", g.Name, args[0], to), err
+			return replyf(report, "rewound group %s of queue %s to %s\n", g.Name, args[0], to.text), err
 		})),
 	}
-	cmd.Flags().StringVar(&to, "to", "", "`where` to go on: "+places)
-	completePlace(cmd, "to")
+	to.add(cmd)
 	return a.withYesFlag("do not ask first", cmd)
 }
 

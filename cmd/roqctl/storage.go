@@ -133,6 +133,9 @@ func describeRetention(s client.Storage) string {
 type stored struct {
 	Messages int64 `json:"messages"`
 	Bytes    int64 `json:"bytes"`
+	// Delayed counts the messages that are not due yet, and Expired those that were skipped for their TTL.
+	Delayed int64 `json:"delayed"`
+	Expired int64 `json:"expired"`
 }
 
 // storedIn adds up a durable queue's Exchanges, or only the one with this ID if it is not 0. It returns
@@ -152,6 +155,8 @@ func storedIn(q client.Queue, stats client.QueueStats, id int) *stored {
 		}
 		sum.Messages += stats.Exchanges[i].StoredMessages
 		sum.Bytes += stats.Exchanges[i].StoredBytes
+		sum.Delayed += stats.Exchanges[i].DelayedMessages
+		sum.Expired += stats.Exchanges[i].ExpiredMessages
 	}
 	return &sum
 }
@@ -161,7 +166,19 @@ func (s *stored) String() string {
 	if s == nil {
 		return "-"
 	}
+	if s.Delayed > 0 {
+		return fmt.Sprintf("%s (%s msg, %s delayed)", humanBytes(s.Bytes), humanCount(s.Messages), humanCount(s.Delayed))
+	}
 	return fmt.Sprintf("%s (%s msg)", humanBytes(s.Bytes), humanCount(s.Messages))
+}
+
+// durableQueue looks up a queue for a command that needs storage. The error for a transient one says what it lacks.
+func durableQueue(ctx context.Context, c *client.Client, name, lacks string) (client.Queue, error) {
+	queue, err := c.Queue(ctx, name)
+	if err == nil && !isDurable(queue) {
+		err = fmt.Errorf("queue %q: %w, so it %s: that needs a durable queue", name, client.ErrTransient, lacks)
+	}
+	return queue, err
 }
 
 // storageStats returns the figures of a durable queue, if there are any. They only add detail.

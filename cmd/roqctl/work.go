@@ -28,6 +28,10 @@ func (a *app) workCommand() *cobra.Command {
 
 COMMAND runs without a shell. It gets the payload on stdin, and ROQ_QUEUE, ROQ_GROUP, ROQ_KEY and
 ROQ_ATTEMPT in its environment. ROQ_VALUES names a directory with a file for each shared value.
+A header such as content-type is ROQ_HEADER_CONTENT_TYPE: in capitals, with _ for all but letters and
+digits. If several names give one variable, the first in ASCII order has it. ROQ_HEADERS has all the
+headers under their own names, as a JSON object.
+
 Exit status 0 finishes the job, with stdout as its result. After 65 it is dead at once, and after any
 other it is tried again. On a transient queue, a job runs at most once.
 
@@ -36,6 +40,7 @@ If the worker ends in any other way, its commands are killed, with the processes
 With --json, each attempt is reported on stdout.`,
 		Example: `  roqctl work photos resize --concurrency 4 -- convert - -resize 50% -
   roqctl work orders mail --prefix eu. --max-attempts 3 -- ./send-mail
+  roqctl work orders refund --match '*.*.cancelled' -- sh -c './refund "$ROQ_HEADER_TENANT"'
   roqctl work orders ship --no-create --timeout 5m -- ./ship
   roqctl work orders audit -- sh -c 'grep -f "$ROQ_VALUES/patterns"'`,
 		Args: func(cmd *cobra.Command, args []string) error {
