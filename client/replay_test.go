@@ -247,3 +247,16 @@ func TestAnExchangeThatWentIsAGapOnlyForThoseWhoMissedSomething(t *testing.T) {
 		}
 	})
 }
+
+func TestASubscribersPendingBytesIncludeTheLogThatItHasNotReached(t *testing.T) {
+	t.Parallel()
+	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		r, w := subscribe(t, c, client.SubscriberConfig{}), newWriter(t, c, 0, "k", 100_000)
+		w.send(t, 150)
+		awaitStored(t, c, "most of 15 MB is pending", func(x client.ExchangeStats) bool {
+			return x.PendingBytes > 10e6 && x.PendingBytes < 15.1e6 && x.SlowestSubscribers[0].PendingBytes == x.PendingBytes
+		})
+		r.start(t).expectAll(t, w)
+		awaitStored(t, c, "nothing is pending", func(x client.ExchangeStats) bool { return x.PendingBytes == 0 })
+	})
+}

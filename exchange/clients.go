@@ -147,6 +147,8 @@ type subscriber struct {
 	spans []span
 	// dropped counts the messages that it has missed. The lock of the clients guards it.
 	dropped int64
+	// unread, in a durable Exchange, returns the bytes of the stored messages that it has not reached.
+	unread func() int64
 	// live is used only by a transient Exchange.
 	live liveState
 }

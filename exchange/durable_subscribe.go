@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -27,6 +28,8 @@ type logReader struct {
 	subscriber *subscriber
 	clients    *clients
 	store      *msglog.Store
+	// passed is the offset of the last message that was sent or left out.
+	passed atomic.Int64
 
 	mu        sync.Mutex // a plain subscriber changes its prefixes while it is being sent messages
 	collector collector
@@ -82,6 +85,8 @@ func (d *durable) servePlainSubscriber(ctx context.Context, c *zmtp.Conn) error 
 
 // run sends the log, and calls receive again and again for what the subscriber says, until either fails.
 func (r *logReader) run(ctx context.Context, cursor *msglog.Cursor, receive func() error) error {
+	r.passed.Store(cursor.Offset())
+	r.subscriber.unread = func() int64 { return r.store.BytesAfter(r.passed.Load()) }
 	r.clients.addSubscriber(r.subscriber)
 	defer r.clients.removeSubscriber(r.subscriber)
 	both, ctx := errgroup.WithContext(ctx)
@@ -114,6 +119,7 @@ func (r *logReader) follow(ctx context.Context, cursor *msglog.Cursor) error {
 					return nil
 				}
 			}
+			r.passed.Store(cursor.Offset())
 			clear(items)
 			cursor.ReleaseItems()
 			if conn.Behind() {

@@ -3,6 +3,7 @@ package exchange
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math"
 	"reflect"
 	"slices"
@@ -92,17 +93,23 @@ func (c *clients) describe() (report cluster.Report) {
 			})
 		}
 	}
-	for s := range c.subscribers {
-		pending := s.conn.Pending()
-		stats.PendingBytes += pending
-		stats.SlowestSubscribers = append(stats.SlowestSubscribers,
-			bsonproto.SubscriberStats{ID: s.id, Plain: s.plain, PendingBytes: pending, Dropped: s.dropped})
+	subscribers := slices.Collect(maps.Keys(c.subscribers))
+	for _, s := range subscribers {
+		stats.SlowestSubscribers = append(stats.SlowestSubscribers, bsonproto.SubscriberStats{ID: s.id, Plain: s.plain, Dropped: s.dropped})
 		if s.plain {
 			report.PlainSubscribers++
 		}
 	}
-	c.mu.Unlock() // Publishers need not wait for the sorting.
+	c.mu.Unlock() // Publishers need not wait for the rest.
 
+	for i, s := range subscribers {
+		pending := s.conn.Pending()
+		if s.unread != nil {
+			pending += s.unread()
+		}
+		stats.SlowestSubscribers[i].PendingBytes = pending
+		stats.PendingBytes += pending
+	}
 	stats.Publishers = len(stats.BusiestPublishers)
 	slices.SortFunc(stats.BusiestPublishers, func(a, b bsonproto.PublisherStats) int {
 		return cmp.Or(cmp.Compare(b.BytesPerSecond, a.BytesPerSecond), cmp.Compare(a.ID, b.ID))

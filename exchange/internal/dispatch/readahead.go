@@ -131,7 +131,7 @@ func (d *Dispatcher) appendMatching(dst []jobs.Message, item msglog.Item) []jobs
 			continue
 		}
 		m := jobs.Message{Stamp: jobs.Stamp{Offset: offset, Time: item.StoredMicros}, Bytes: r.Encoded()}
-		if !d.addCall(&m, r.Publisher()) {
+		if !d.annotate(&m, r.Publisher()) {
 			continue
 		}
 		if filtered && frame.Batch.Count > 1 {

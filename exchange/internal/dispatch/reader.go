@@ -64,7 +64,7 @@ func (r *keptReader) message(job jobs.Kept) (jobs.Message, error) {
 		return jobs.Message{}, message.ErrMalformed
 	}
 	m := jobs.Message{Stamp: jobs.Stamp{Offset: job.Offset, Time: job.Time}, Bytes: frames, Dead: job.Status.IsDead()}
-	r.addCall(&m, messages.Publisher())
+	r.annotate(&m, messages.Publisher())
 	if m.Dead {
 		var text []byte
 		text, err = r.part(job, jobs.ErrorPart)
@@ -73,8 +73,8 @@ func (r *keptReader) message(job jobs.Kept) (jobs.Message, error) {
 	return m, err
 }
 
-// addCall notes a message's TTL, and who waits for its result, if anyone. It reports false if the call is for another group.
-func (d *Dispatcher) addCall(m *jobs.Message, publisher []byte) bool {
+// annotate notes a message's TTL, and who waits for its result, if anyone. It reports false if the call is for another group.
+func (d *Dispatcher) annotate(m *jobs.Message, publisher []byte) bool {
 	if size := message.BlockSize(m.Bytes); size > 0 {
 		if a, _ := message.ParseBlock(m.Bytes[:size]); a.TTL != 0 { // The Exchange has checked the block.
 			m.TTLEnd = d.timeAtAge(m, a.TTL)

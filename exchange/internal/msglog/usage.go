@@ -132,6 +132,17 @@ func (s *Store) messageBytesAfter(offset int64) int64 {
 	return bytes
 }
 
+// BytesAfter estimates the bytes of the messages that a reader at an offset has yet to get.
+func (s *Store) BytesAfter(offset int64) int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	offset = max(offset, s.state.start())
+	if offset < s.state.Offset {
+		return s.messageBytesAfter(offset)
+	}
+	return 0
+}
+
 // excessOffset returns the offset up to which messages do not fit in limit bytes.
 func (s *Store) excessOffset(limit int64) (int64, error) {
 	s.mu.Lock()
