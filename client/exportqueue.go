@@ -83,6 +83,12 @@ func (x *exporter) cut(ctx context.Context) error {
 	}
 	t := x.client.trackerOf(before.Queue, wire.MonitorSubscriber)
 	x.manifest = export.Manifest{ID: ident.New(), Time: time.Now(), Queue: before.Definition, Cuts: make([]export.Cut, len(before.Queue.Exchanges))}
+	if before.Queue.Running { // Otherwise no position moves.
+		x.manifest.Queue.Subscribers, err = pinPositions(ctx, t)
+		if err != nil {
+			return err
+		}
+	}
 	x.conns = make([]*connection, len(x.manifest.Cuts))
 	cutting, cutCtx := errgroup.WithContext(ctx)
 	for i, exchange := range before.Queue.Exchanges {
@@ -100,6 +106,17 @@ func (x *exporter) cut(ctx context.Context) error {
 		return queueError(x.queue, errQueueChanged)
 	}
 	return nil
+}
+
+// pinPositions returns the named subscribers' positions, in versions that win over any in the logs. Those are cut later, and
+// one may by then name a message that another's cut lacks.
+func pinPositions(ctx context.Context, t *tracker) ([]NamedSubscriber, error) {
+	const laterHolders = 1 << 32 // more than can follow before the cuts
+	positions, _, err := t.listNames(ctx)
+	for i := range positions {
+		positions[i].Generation += laterHolders
+	}
+	return positions, err
 }
 
 func (x *exporter) cutExchange(ctx context.Context, t *tracker, i int, exchange Exchange) error {

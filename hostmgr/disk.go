@@ -168,14 +168,13 @@ func (h *Host) freeSpace(ctx context.Context) {
 	}
 }
 
-// adoptReplicaDir gives r the directory of the member that it salvages. It can be repeated after a crash.
-func (d *disk) adoptReplicaDir(queueID string, r cluster.Replica) error {
-	from, to := d.replicaPath(queueID, r.Salvages), d.replicaPath(queueID, r.Member)
+// adoptDir gives a replica the directory that it is salvaged or imported from. It can be repeated after a crash.
+func (d *disk) adoptDir(from, to string) error {
 	if err := d.dir.Spare().RetryIfFull(func() error { return d.dir.FS().Rename(from, to) }); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if err := vfs.RemoveAll(d.dir.FS(), filepath.Join(to, damagedFile)); err != nil {
 		return err
 	}
-	return d.dir.FS().SyncDir(d.queuePath(queueID))
+	return d.dir.FS().SyncDir(filepath.Dir(to))
 }

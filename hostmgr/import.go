@@ -28,11 +28,14 @@ func (h *Host) serveImport(ctx context.Context, c *zmtp.Conn, hello wire.Hello) 
 	if err := hostport.Authorize(c, hello, hello.Upload.Queue); err != nil {
 		return err
 	}
-	name := stagedName(hello.Queue, hello.Epoch)
+	path := h.staging.path(hello.Queue, hello.Epoch)
 	if hello.Service == wire.Import {
-		return c.RunOrClose(ctx, func() error { return h.serveUpload(c, name, *hello.Upload) })
+		if h.currentState().QueueWithID(hello.Queue) != nil {
+			return wire.Refuse(c, bsonproto.ReasonInvalid, "an import needs a new ID for its queue")
+		}
+		return c.RunOrClose(ctx, func() error { return h.serveUpload(c, path, *hello.Upload) })
 	}
-	manifest, err := h.staging.claim(name, hello.Upload.Queue)
+	manifest, err := h.staging.claim(path, hello.Upload.Queue)
 	if err != nil {
 		return wire.Refuse(c, bsonproto.ReasonConflict, "%v", err)
 	}
@@ -41,7 +44,7 @@ func (h *Host) serveImport(ctx context.Context, c *zmtp.Conn, hello wire.Hello) 
 }
 
 // serveUpload stages one Exchange, and keeps it for as long as the connection lasts.
-func (h *Host) serveUpload(c *zmtp.Conn, name string, request export.Upload) (err error) {
+func (h *Host) serveUpload(c *zmtp.Conn, path string, request export.Upload) (err error) {
 	if h.config.Dir.Level() == level.First {
 		return wire.Refuse(c, bsonproto.ReasonUnavailable, "an import needs level 2, which the host has not reached: see 'roqctl cluster status'")
 	}
@@ -49,11 +52,11 @@ func (h *Host) serveUpload(c *zmtp.Conn, name string, request export.Upload) (er
 		return wire.Refuse(c, bsonproto.ReasonInvalid, "%v", err)
 	}
 	u := &upload{queue: request.Queue, awaited: request.Cut.Bytes}
-	dir, err := h.staging.begin(name, u)
+	dir, err := h.staging.begin(path, u)
 	if err != nil {
 		return wire.Refuse(c, bsonproto.ReasonConflict, "%v", err)
 	}
-	defer func() { err = errors.Join(err, h.staging.end(name)) }()
+	defer func() { err = errors.Join(err, h.staging.end(path)) }()
 	maxPayload := h.config.Server.Limits().Message
 	log, err := exchange.NewImport(dir, h.storageOptions(), request, maxPayload)
 	if err != nil {
@@ -111,7 +114,7 @@ func (h *Host) adoptImport(a assignment, config replica.Config) error {
 	if done, err := replica.HasFounded(config); done || err != nil {
 		return err
 	}
-	if err := h.staging.moveTo(stagedName(a.queue.ID, a.placement.Epoch), config.Dir); err != nil {
+	if err := h.disk.adoptDir(h.staging.path(a.queue.ID, a.placement.Epoch), config.Dir); err != nil {
 		return err
 	}
 	return replica.AdoptStaged(config)

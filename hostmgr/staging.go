@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	importsDir = "imports"
+	stagedPrefix = "import-"
 	// A claimed log is deleted once claimedSweeps sweeps in a row have found no queue for it.
 	sweepInterval = time.Minute
 	claimedSweeps = 10
@@ -23,14 +23,14 @@ const (
 	maxUploads = 512
 )
 
-// staging holds the logs that imports have uploaded, until their queues exist. A log is imports/QUEUE-EPOCH.tmp for as
-// long as its connection lasts. A GCM claims it just before it creates the queue, which takes the suffix away. From then on
-// the log outlasts its connection and a restart, and the queue's first replica moves it to its own place.
+// staging holds the logs that imports have uploaded, until their queues exist. A log is queues/QUEUE/import-EPOCH.tmp for
+// as long as its connection lasts. A GCM claims it just before it creates the queue, which takes the suffix away. From then on
+// the log outlasts its connection and a restart, and the queue's first replica renames it.
 type staging struct {
 	disk *disk
 
 	mu      sync.Mutex
-	uploads map[string]*upload // by stagedName
+	uploads map[string]*upload // by path
 	// unused counts, for each claimed log, the sweeps that have found no queue for it.
 	unused map[string]int
 }
@@ -45,12 +45,13 @@ type upload struct {
 	finished, claimed bool
 }
 
-func stagedName(queueID string, epoch int64) string { return fmt.Sprintf("%s-%d", queueID, epoch) }
-
-func (s *staging) path(name string) string { return filepath.Join(s.disk.dir.Path(), importsDir, name) }
+// path returns where a log lies once it is claimed.
+func (s *staging) path(queueID string, epoch int64) string {
+	return filepath.Join(s.disk.queuePath(queueID), fmt.Sprint(stagedPrefix, epoch))
+}
 
 // begin registers an upload, if the disk has room for it beside the others. The caller must call end.
-func (s *staging) begin(name string, u *upload) (dir string, _ error) {
+func (s *staging) begin(path string, u *upload) (dir string, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	needed := u.awaited
@@ -58,7 +59,7 @@ func (s *staging) begin(name string, u *upload) (dir string, _ error) {
 		needed += other.awaited
 	}
 	switch room := s.disk.free.Load() - s.disk.reserve; {
-	case s.uploads[name] != nil || vfs.Exists(s.disk.dir.FS(), s.path(name)):
+	case s.uploads[path] != nil || vfs.Exists(s.disk.dir.FS(), path):
 		return "", errors.New("it has this upload already")
 	case len(s.uploads) >= maxUploads:
 		return "", fmt.Errorf("it takes %d uploads at a time: wait for the other imports", maxUploads)
@@ -66,8 +67,8 @@ func (s *staging) begin(name string, u *upload) (dir string, _ error) {
 		return "", fmt.Errorf("it needs about %s on its disk, and has %s above --disk-reserve: make room, or drain the host",
 			units.FormatSize(units.CeilMiB(needed)), units.FormatSize(max(room, 0)>>20<<20))
 	}
-	s.uploads[name] = u
-	return s.path(name + vfs.TemporarySuffix), nil
+	s.uploads[path] = u
+	return path + vfs.TemporarySuffix, nil
 }
 
 // update calls change with the lock that guards the uploads.
@@ -78,71 +79,91 @@ func (s *staging) update(change func()) {
 }
 
 // end deletes an upload's log, unless it is claimed.
-func (s *staging) end(name string) error {
-	s.update(func() { s.uploads[name].finished = false }) // No claim may come in the middle of the deletion.
-	err := vfs.RemoveAll(s.disk.dir.FS(), s.path(name+vfs.TemporarySuffix))
-	s.update(func() { delete(s.uploads, name) })
+func (s *staging) end(path string) error {
+	s.update(func() { s.uploads[path].finished = false }) // No claim may come in the middle of the deletion.
+	err := vfs.RemoveAll(s.disk.dir.FS(), path+vfs.TemporarySuffix)
+	s.update(func() { delete(s.uploads, path) })
+	s.removeIfEmpty(filepath.Dir(path))
 	return err
 }
 
-// claim keeps a finished upload for the queue that is about to be created, and returns its manifest, if it has one.
-func (s *staging) claim(name, queue string) ([]byte, error) {
+// removeIfEmpty removes a queue's directory, unless it holds something, or an upload is about to use it.
+func (s *staging) removeIfEmpty(dir string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	u, fsys := s.uploads[name], s.disk.dir.FS()
+	for path := range s.uploads {
+		if filepath.Dir(path) == dir {
+			return
+		}
+	}
+	_ = s.disk.dir.FS().Remove(dir) // This is meant to fail on one that holds something.
+}
+
+// claim keeps a finished upload for the queue that is about to be created, and returns its manifest, if it has one.
+func (s *staging) claim(path, queue string) ([]byte, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	u, fsys := s.uploads[path], s.disk.dir.FS()
 	if u == nil || !u.finished || u.queue != queue {
 		return nil, errors.New("it has no such finished upload")
 	}
 	if !u.claimed {
-		if err := fsys.Rename(s.path(name+vfs.TemporarySuffix), s.path(name)); err != nil {
+		if err := fsys.Rename(path+vfs.TemporarySuffix, path); err != nil {
 			return nil, err
 		}
 		u.claimed = true
 	}
-	return u.manifest, fsys.SyncDir(s.path(""))
-}
-
-// moveTo makes a claimed log the directory of a replica. It can be repeated after a crash.
-func (s *staging) moveTo(name, replicaDir string) error {
-	fsys, parent := s.disk.dir.FS(), filepath.Dir(replicaDir)
-	return s.disk.dir.Spare().RetryIfFull(func() error {
-		if err := vfs.MkdirAll(fsys, parent); err != nil {
-			return err
-		}
-		if err := fsys.Rename(s.path(name), replicaDir); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		if err := fsys.SyncDir(parent); err != nil || !vfs.Exists(fsys, s.path("")) {
-			return err
-		}
-		return fsys.SyncDir(s.path(""))
-	})
+	return u.manifest, fsys.SyncDir(filepath.Dir(path))
 }
 
 // sweep deletes the uploads that an earlier process left, and the claimed logs whose queues were never created. It
 // leaves the latter alone unless state is current.
 func (s *staging) sweep(state *cluster.State, current bool) error {
-	names, err := s.disk.dir.FS().List(s.path(""))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
+	found, err := s.list(state)
 	var abandoned []string
 	s.update(func() {
 		unused := map[string]int{}
-		for file := range names {
-			name, unclaimed := strings.CutSuffix(file, vfs.TemporarySuffix)
-			queueID, _, _ := strings.Cut(name, "-")
-			if !unclaimed && current && state.QueueWithID(queueID) == nil {
-				unused[name] = s.unused[name] + 1
+		for _, dir := range found {
+			path, unclaimed := strings.CutSuffix(dir, vfs.TemporarySuffix)
+			if !unclaimed && current {
+				unused[path] = s.unused[path] + 1
 			}
-			if s.uploads[name] == nil && (unclaimed || unused[name] > claimedSweeps) {
-				abandoned = append(abandoned, file)
+			if s.uploads[path] == nil && (unclaimed || unused[path] > claimedSweeps) {
+				abandoned = append(abandoned, dir)
 			}
 		}
 		s.unused = unused
 	})
-	for _, file := range abandoned {
-		err = errors.Join(err, vfs.RemoveAll(s.disk.dir.FS(), s.path(file)))
+	for _, dir := range abandoned {
+		err = errors.Join(err, vfs.RemoveAll(s.disk.dir.FS(), dir))
+		s.removeIfEmpty(filepath.Dir(dir))
 	}
 	return err
+}
+
+// list returns the directories of the staged logs whose queues state does not have.
+func (s *staging) list(state *cluster.State) (dirs []string, _ error) {
+	fsys := s.disk.dir.FS()
+	queues, err := fsys.List(s.disk.queuePath(""))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, q := range state.Queues {
+		delete(queues, q.ID)
+	}
+	for id, size := range queues {
+		if size != vfs.IsDir {
+			continue
+		}
+		names, listErr := fsys.List(s.disk.queuePath(id))
+		if !errors.Is(listErr, fs.ErrNotExist) {
+			err = errors.Join(err, listErr)
+		}
+		for name := range names {
+			if strings.HasPrefix(name, stagedPrefix) {
+				dirs = append(dirs, filepath.Join(s.disk.queuePath(id), name))
+			}
+		}
+	}
+	return dirs, err
 }

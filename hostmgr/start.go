@@ -105,7 +105,7 @@ func (h *Host) startSalvage(c *component, a assignment, config replica.Config) (
 	if done, err := replica.HasFounded(config); done || err != nil {
 		return false, err
 	}
-	if err := h.disk.adoptReplicaDir(a.queue.ID, a.replica); err != nil {
+	if err := h.disk.adoptDir(h.disk.replicaPath(a.queue.ID, a.replica.Salvages), config.Dir); err != nil {
 		return false, err
 	}
 	ctx, stop := context.WithCancel(context.Background())

@@ -35,6 +35,7 @@ func cases() []scaleCase {
 		{"replicated-queues", 1000, "queues on three hosts", replicatedQueues},
 		{"biglog", 10_000, "MB", bigLog},
 		{"failing-jobs", 1_000_000, "jobs", failingJobs},
+		{"export", 2000, "MB", exportAndImport},
 		{"rolling-restarts", 20, "restarts of three hosts", rollingRestarts},
 		{"memory-replay-large", 20, "stalled REPLAY sockets", oneHost.under(stalledReplays(true))},
 		{"memory-replay-small", 1000, "stalled REPLAY sockets", oneHost.under(stalledReplays(false))},

@@ -27,8 +27,13 @@ type bounds struct {
 	maxPayload int
 }
 
-// maxTotal bounds a sum in the state, so that adding to it cannot overflow.
-const maxTotal = math.MaxInt64 >> 8
+const (
+	// maxTotal bounds a sum in the state, so that adding to it cannot overflow.
+	maxTotal = math.MaxInt64 >> 8
+	// maxImportedIDs is well above the groups, the names and the Exchanges that a queue may have, some of which may
+	// have been removed a moment ago.
+	maxImportedIDs = 1024
+)
 
 func inOrder(numbers ...int64) bool { return slices.IsSorted(numbers) }
 
@@ -48,6 +53,14 @@ func (b bounds) checkState(s *state) error {
 	case s.delayed.Count != b.Delayed || !inOrder(0, s.delayed.Bytes, maxTotal) || !inOrder(0, s.delayed.LastNumber, maxTotal),
 		b.Delayed == 0 && s.delayed.From != 0, b.Delayed > 0 && (!inOrder(1, s.delayed.From, b.Last+1) || b.Base == b.Last):
 		return errors.New("its delayed messages lie outside the log")
+	}
+	if len(s.groups) > maxImportedIDs || len(s.names.IDs()) > maxImportedIDs {
+		return errors.New("the state has too many groups or named subscribers")
+	}
+	for _, id := range s.names.IDs() {
+		if len(s.names.Entry(id).Position.Starts) > maxImportedIDs {
+			return fmt.Errorf("the named subscriber with the ID %d reads too many Exchanges", id)
+		}
 	}
 	for id, group := range s.groups {
 		if err := b.checkGroup(group); err != nil {
