@@ -26,7 +26,7 @@ linters:
           deny:
             - pkg: github.com/roq-go/roq/internal/daemon
         below-the-front-ends:
-          files: ["$all", "!$test", "!${config-path}/{test,cmd,deploy,client,internal/testkit,internal/daemon,internal/front}/**"]
+          files: ["$all", "!$test", "!${config-path}/{test,cmd,deploy,docs,client,internal/testkit,internal/daemon,internal/front}/**"]
           deny:
             - pkg: github.com/roq-go/roq/internal/front
             - pkg: github.com/roq-go/roq/client
