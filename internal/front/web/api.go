@@ -1,13 +1,14 @@
 package web
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
@@ -18,6 +19,7 @@ type apiRequest struct {
 	*client.Client
 	ctx      context.Context
 	request  *http.Request
+	writer   http.ResponseWriter
 	response *http.ResponseController
 	name     string
 }
@@ -39,7 +41,7 @@ func (s *Server) apiHandlers() map[string]handler {
 		"GET /api/queues/{name}":                   func(c apiRequest) (any, error) { return c.Queue(c.ctx, c.name) },
 		"GET /api/queues/{name}/stats":             func(c apiRequest) (any, error) { return c.Stats(c.ctx, c.name) },
 		"GET /api/queues/{name}/peek":              s.peek,
-		"DELETE /api/queues/{name}":                byName((*client.Client).RemoveQueue),
+		"DELETE /api/queues/{name}":                removeQueue,
 		"POST /api/queues/{name}/stop":             byName((*client.Client).StopQueue),
 		"POST /api/queues/{name}/start":            byName((*client.Client).StartQueue),
 		"POST /api/queues/{name}/verify":           longRunning(func(c apiRequest) (any, error) { return c.VerifyQueue(c.ctx, c.name) }),
@@ -48,11 +50,22 @@ func (s *Server) apiHandlers() map[string]handler {
 		"DELETE /api/queues/{name}/exchanges/{id}": removeExchange,
 		"PUT /api/queues/{name}/storage":           setByName((*client.Client).SetStorage),
 		"PUT /api/queues/{name}/storage/preview":   withBody(previewStorage),
-		"PUT /api/queues/{name}/rules":             setByName((*client.Client).SetRules),
-		"DELETE /api/queues/{name}/rules":          byName((*client.Client).ClearRules),
+		"PUT /api/queues/{name}/rules":             withBody(setRules),
+		"DELETE /api/queues/{name}/rules":          clearRules,
 		"POST /api/hosts/{name}/drain":             byName((*client.Client).DrainHost),
 		"POST /api/hosts/{name}/resume":            byName((*client.Client).ResumeHost),
 		"DELETE /api/hosts/{name}":                 byName((*client.Client).RemoveHost),
+
+		"POST /api/queues/{name}/messages":                        s.publish,
+		"GET /api/queues/{name}/messages":                         ownPage(s.listMessages),
+		"GET /api/queues/{name}/messages/newest":                  ownPage(s.listNewest),
+		"GET /api/queues/{name}/messages/{place}":                 ownPage(s.withMessage(showMessage)),
+		"GET /api/queues/{name}/messages/{place}/payload":         ownPage(s.withMessage(downloadPayload)),
+		"GET /api/queues/{name}/stream":                           ownPage(s.stream),
+		"POST /api/queues/{name}/purge":                           longRunning(withBody(purgeQueue)),
+		"GET /api/queues/{name}/subscribers":                      listSubscribers,
+		"POST /api/queues/{name}/subscribers/{subscriber}/rewind": withBody(rewindSubscriber),
+		"DELETE /api/queues/{name}/subscribers/{subscriber}":      removeSubscriber,
 
 		"GET /api/queues/{name}/groups":                     func(c apiRequest) (any, error) { return listGroups(c) },
 		"GET /api/queues/{name}/groups/{group}":             showGroup,
@@ -75,14 +88,13 @@ func (s *Server) apiHandlers() map[string]handler {
 
 func (s *Server) serveAPI(handle handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 		var doc any
 		c, err := s.clients.acquire(r.Context(), loginOf(r))
 		if err == nil {
 			defer s.clients.release(c)
-			doc, err = handle(apiRequest{c.Client, r.Context(), r, http.NewResponseController(w), r.PathValue("name")})
+			doc, err = handle(apiRequest{c.Client, r.Context(), r, w, http.NewResponseController(w), r.PathValue("name")})
 		}
-		respond(w, r, doc, err)
+		respond(w, doc, err)
 	}
 }
 
@@ -111,13 +123,14 @@ func longRunning(handle handler) handler {
 	}
 }
 
-// flag reads a query parameter that is true or false, and false if it is missing.
-func (c apiRequest) flag(name string) (bool, error) {
-	value, err := strconv.ParseBool(cmp.Or(c.request.URL.Query().Get(name), "false"))
-	if err != nil {
-		return false, fmt.Errorf("%s is true or false", name)
+// awaitTurn takes one of the slots, which the caller must release. The error names what has them all.
+func awaitTurn(ctx context.Context, slots *semaphore.Weighted, others string) error {
+	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
+	defer cancel()
+	if slots.Acquire(ctx, 1) != nil {
+		return bsonproto.Failf(client.ReasonBusy, "this host is busy with %s: try again", others)
 	}
-	return value, nil
+	return nil
 }
 
 // byName makes a handler of a client method that needs only the name in the path.
@@ -134,9 +147,18 @@ func setByName[T any](set func(*client.Client, context.Context, string, T) error
 func list[T any](items []T, err error) ([]T, error) { return append([]T{}, items...), err }
 
 type clusterReply struct {
-	Hosts  []client.Host       `json:"hosts"`
-	Queues []client.Queue      `json:"queues"`
-	Stats  []client.QueueStats `json:"stats"`
+	Hosts        []client.Host       `json:"hosts"`
+	Queues       []client.Queue      `json:"queues"`
+	Stats        []client.QueueStats `json:"stats"`
+	RuleDefaults ruleDefaults        `json:"rule_defaults"`
+	Login        *loginReply         `json:"login,omitempty"`
+}
+
+// ruleDefaults is what holds for scaling rules that set no maximum, or no cooldown.
+type ruleDefaults struct {
+	Max                 int   `json:"max"`
+	AfterScaleOutMillis int64 `json:"after_scale_out_ms"`
+	BeforeScaleInMillis int64 `json:"before_scale_in_ms"`
 }
 
 func describeCluster(c apiRequest) (any, error) {
@@ -146,7 +168,10 @@ func describeCluster(c apiRequest) (any, error) {
 	}
 	queues, queuesErr := list(c.Queues(c.ctx))
 	stats, statsErr := list(c.AllStats(c.ctx))
-	return clusterReply{hosts, queues, stats}, errors.Join(queuesErr, statsErr)
+	defaults := ruleDefaults{
+		bsonproto.DefaultMaxExchanges(len(hosts)), client.DefaultScaleOutCooldown.Milliseconds(), client.DefaultScaleInCooldown.Milliseconds(),
+	}
+	return clusterReply{hosts, queues, stats, defaults, describeLogin(loginOf(c.request).caller, queues)}, errors.Join(queuesErr, statsErr)
 }
 
 type queueBody struct {
@@ -154,14 +179,16 @@ type queueBody struct {
 	Host         string          `json:"host"`
 	NoPlainPorts bool            `json:"no_plain_ports"`
 	Storage      *client.Storage `json:"storage"`
+	IfNotExists  bool            `json:"if_not_exists"`
 }
 
 func createQueue(c apiRequest, body queueBody) (any, error) {
-	config := client.QueueConfig{Name: body.Name, Host: body.Host, NoPlainPorts: body.NoPlainPorts, Storage: body.Storage}
+	config := client.QueueConfig{Name: body.Name, Host: body.Host, NoPlainPorts: body.NoPlainPorts, Storage: body.Storage, IfNotExists: body.IfNotExists}
 	if err := c.CreateQueue(c.ctx, config); err != nil {
 		return nil, err
 	}
-	return c.Queue(c.ctx, body.Name)
+	queue, err := c.Queue(c.ctx, body.Name)
+	return created{queue}, err
 }
 
 type exchangeBody struct {

@@ -1,40 +1,30 @@
 package web
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
-	"strconv"
-	"time"
-	"unicode/utf8"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
-	"github.com/roq-go/roq/internal/front/notation"
 )
 
 // This file has the routes that list, retry and purge a group's dead jobs.
 
 const (
-	defaultPageJobs, maxPageJobs = 50, 200
-	// shownBytes is how much a page has of each key, publisher and payload.
-	shownBytes = 4096
+	// A page of dead jobs, or of the newest messages, has so many previews.
+	defaultPreviews, maxPreviews = 50, 200
 	// maxPageReadBytes ends a page of large jobs early, since each is read whole before it is cut.
 	maxPageReadBytes = 32 << 20
 	// maxPageReads bounds the pages that are read at once, and so the whole jobs that are in memory.
 	maxPageReads = 2
-	pageReadWait = 10 * time.Second
 )
 
-// deadJob is the JSON of a dead job. Size and KeySize are those of the whole payload and key.
+// deadJob is the JSON of a dead job.
 type deadJob struct {
 	ID string `json:"id"`
-	notation.Message
-	Size     int    `json:"size"`
-	KeySize  int    `json:"key_size"`
+	messageJSON
 	Exchange int    `json:"exchange"`
 	Offset   int64  `json:"offset"`
 	Attempts int    `json:"attempts"`
@@ -42,22 +32,10 @@ type deadJob struct {
 }
 
 func newDeadJob(job client.DeadJob) deadJob {
-	shown := client.Message{Key: shownPart(job.Key), Publisher: shownPart(job.Publisher), Payload: shownPart(job.Payload), Sent: job.Sent}
 	return deadJob{
-		ID: job.ID().String(), Message: notation.NewMessage(shown), Size: len(job.Payload), KeySize: len(job.Key),
+		ID: job.ID().String(), messageJSON: previewOf(job.Message),
 		Exchange: job.Exchange, Offset: job.Offset, Attempts: job.Attempts, Error: job.Error,
 	}
-}
-
-// shownPart copies the beginning of b, so that the rest can be freed. It cuts text between two characters.
-func shownPart(b []byte) []byte {
-	end := min(len(b), shownBytes)
-	if end < len(b) && utf8.Valid(b) {
-		for !utf8.RuneStart(b[end]) {
-			end--
-		}
-	}
-	return bytes.Clone(b[:end])
 }
 
 type deadPage struct {
@@ -68,18 +46,16 @@ type deadPage struct {
 
 func (s *Server) listDead(c apiRequest) (any, error) {
 	query := c.request.URL.Query()
-	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), strconv.Itoa(defaultPageJobs)))
-	if err != nil || limit < 1 || limit > maxPageJobs {
-		return nil, fmt.Errorf("limit is a whole number from 1 to %d", maxPageJobs)
+	limit, err := parseLimit(query, defaultPreviews, maxPreviews)
+	if err != nil {
+		return nil, err
 	}
 	after, err := client.ParseJobID(cmp.Or(query.Get("after"), client.JobID{}.String()))
 	if err != nil {
 		return nil, fmt.Errorf("after: %w", err)
 	}
-	wait, cancel := context.WithTimeout(c.ctx, pageReadWait)
-	defer cancel()
-	if s.pageReads.Acquire(wait, 1) != nil {
-		return nil, bsonproto.Failf(client.ReasonBusy, "this host is busy with other lists of dead jobs: try again")
+	if err := awaitTurn(c.ctx, s.pageReads, "other lists of messages or dead jobs"); err != nil {
+		return nil, err
 	}
 	defer s.pageReads.Release(1)
 	// One job beyond the page shows whether there is a next page.

@@ -43,11 +43,7 @@ func TestDeadJobsAreListedByPagesAndChosen(t *testing.T) {
 		p.expect(nobody, "PUT "+mail, `{"max_attempts":1}`, 204, "")
 		long := "a" + strings.Repeat("é", 3000) // The cut falls inside a character.
 		p.publish("old", "<b>\x00", "\xff\x00", long, strings.Repeat("\xfe", 5000))
-		p.expect(nobody, "POST /api/queues/q/exchanges", "", 204, "")
-		p.expect(nobody, "DELETE /api/queues/q/exchanges/1", "", 204, "")
-		testkit.Eventually(t, "the first Exchange is sealed", func() bool {
-			return strings.Contains(p.expect(nobody, "GET /api/queues/q", "", 200, ""), `"sealed"`)
-		})
+		p.sealFirstExchange()
 		p.publish("new", "", "last")
 		p.failAll(6)
 

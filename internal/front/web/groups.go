@@ -71,6 +71,7 @@ func showGroup(c apiRequest) (any, error) {
 // otherwise stays as it is.
 type groupBody struct {
 	Prefixes         []string `json:"prefixes"`
+	Patterns         []string `json:"patterns"`
 	From             *string  `json:"from"`
 	MaxAttempts      *int     `json:"max_attempts"`
 	AckTimeoutMillis *int64   `json:"ack_timeout_ms"`
@@ -125,7 +126,7 @@ func createGroup(c apiRequest, body groupBody) (any, error) {
 		return nil, err
 	}
 	return nil, c.CreateGroup(c.ctx, client.GroupConfig{
-		Queue: c.name, Name: c.group(), Prefixes: body.Prefixes, FromNow: start == nil, From: instant,
+		Queue: c.name, Name: c.group(), Prefixes: body.Prefixes, Patterns: body.Patterns, FromNow: start == nil, From: instant,
 		MaxAttempts: orZero(settings.MaxAttempts), AckTimeout: orZero(settings.AckTimeout),
 		MinBackoff: orZero(settings.MinBackoff), MaxBackoff: orZero(settings.MaxBackoff),
 		Results: orZero(settings.Results), AllResults: orZero(settings.AllResults), DeadTo: orZero(settings.DeadTo),
@@ -139,6 +140,8 @@ func setGroup(c apiRequest, body groupBody) (any, error) {
 		return nil, err
 	case body.Prefixes != nil:
 		return nil, errors.New("a group's prefixes cannot be changed: create another group")
+	case body.Patterns != nil:
+		return nil, errors.New("a group's patterns cannot be changed: create another group")
 	case body.From != nil:
 		return nil, errors.New("from is only for a new group: rewind this one")
 	}
@@ -173,11 +176,15 @@ type rewindReply struct {
 }
 
 func rewindGroup(c apiRequest, body rewindBody) (any, error) {
-	to, _, err := parseStart("to", body.To)
+	to, err := parseStartOrPosition("to", body.To)
 	if err != nil {
 		return nil, err
 	}
-	err = c.RewindGroup(c.ctx, c.name, c.group(), to)
+	return rewound(c.RewindGroup(c.ctx, c.name, c.group(), to))
+}
+
+// rewound returns the reply to a rewind, which is carried out even if it cannot reach as far back as was asked.
+func rewound(err error) (any, error) {
 	if errors.Is(err, client.ErrTrimmed) {
 		return rewindReply{Trimmed: true}, nil
 	}

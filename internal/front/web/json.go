@@ -17,7 +17,7 @@ const maxBody = 1 << 20
 
 // decode reads the request's body as one JSON value. An empty body counts as an empty object.
 func decode(r *http.Request, into any) error {
-	dec := json.NewDecoder(r.Body)
+	dec := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxBody))
 	dec.DisallowUnknownFields()
 	err := dec.Decode(into)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
@@ -32,14 +32,20 @@ func decode(r *http.Request, into any) error {
 	return nil
 }
 
-func respond(w http.ResponseWriter, r *http.Request, doc any, err error) {
-	switch {
-	case err != nil:
+// created is what a handler returns for a document that is sent with the status 201.
+type created struct{ doc any }
+
+func respond(w http.ResponseWriter, doc any, err error) {
+	if err != nil {
 		fail(w, statusOf(err), err)
-	case doc == nil:
+		return
+	}
+	switch doc := doc.(type) {
+	case replied:
+	case nil:
 		w.WriteHeader(http.StatusNoContent)
-	case r.Pattern == "POST /api/queues":
-		writeJSON(w, http.StatusCreated, doc)
+	case created:
+		writeJSON(w, http.StatusCreated, doc.doc)
 	default:
 		writeJSON(w, http.StatusOK, doc)
 	}
@@ -63,10 +69,16 @@ func writeJSON(w http.ResponseWriter, status int, doc any) {
 func statusOf(err error) int {
 	reason := bsonproto.ReasonOf(err)
 	switch {
+	case errors.Is(err, client.ErrInDoubt): // Whatever its cause, the caller must know that.
+		return http.StatusGatewayTimeout
 	case errors.Is(err, client.ErrRefused):
 		return http.StatusForbidden
-	case errors.Is(err, client.ErrNoQueue), errors.Is(err, client.ErrNoGroup):
+	case errors.Is(err, client.ErrNoQueue), errors.Is(err, client.ErrNoGroup), errors.Is(err, client.ErrNoSubscriber), errors.Is(err, client.ErrNoMessage):
 		return http.StatusNotFound
+	case errors.Is(err, client.ErrTooLarge):
+		return http.StatusRequestEntityTooLarge
+	case errors.Is(err, client.ErrNoRoom):
+		return http.StatusInsufficientStorage
 	case errors.Is(err, client.ErrQueueExists), errors.Is(err, client.ErrQueueStopped), reason == client.ReasonConflict:
 		return http.StatusConflict
 	case errors.Is(err, client.ErrOutcomeUnknown), reason == client.ReasonPending:

@@ -59,12 +59,12 @@ func (a authenticator) require(need auth.Need, next http.Handler) http.Handler {
 		l, err := a.identify(r)
 		if errors.Is(err, client.ErrRefused) {
 			w.Header().Set("WWW-Authenticate", `Basic realm="RoQ", charset="UTF-8"`)
-			fail(w, http.StatusUnauthorized, err)
+			refuse(w, r, http.StatusUnauthorized, err, adviceToLogIn)
 		} else if err != nil {
-			fail(w, http.StatusServiceUnavailable, err)
+			refuse(w, r, http.StatusServiceUnavailable, err, adviceToWait)
 		} else if err := l.caller.Check(need, auth.WholeCluster); err != nil {
 			a.log.Warn("refused an HTTP request", "peer", r.RemoteAddr, "route", r.Pattern, "cause", err)
-			fail(w, http.StatusForbidden, err)
+			refuse(w, r, http.StatusForbidden, err, adviceOnRight)
 		} else {
 			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), loginKey{}, l)))
 		}
@@ -79,13 +79,56 @@ func guard(names []string, next http.Handler) http.Handler {
 		w.Header().Set("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		if name := address.Machine(r.Host); !isOurs(name, names) {
-			fail(w, http.StatusForbidden, fmt.Errorf("this roqd does not answer to the name %.255q: add it to --http-hosts", name))
+			refuse(w, r, http.StatusForbidden, fmt.Errorf("this roqd does not answer to the name %.255q: add it to --http-hosts", name), adviceOnName)
 		} else if err := origins.Check(r); err != nil {
 			fail(w, http.StatusForbidden, err)
 		} else {
 			next.ServeHTTP(w, r)
 		}
 	})
+}
+
+// ownPage refuses a GET that a foreign page has caused, for a route that is costly. That page could not read
+// the reply, so guard lets it in.
+func ownPage(handle handler) handler {
+	return func(c apiRequest) (any, error) {
+		if site := c.request.Header.Get("Sec-Fetch-Site"); site == "cross-site" || site == "same-site" {
+			return nil, auth.Refused("this cannot be a cross-origin request")
+		}
+		return handle(c)
+	}
+}
+
+// loginReply tells the dashboard who has logged in, and what they may do.
+type loginReply struct {
+	User string `json:"user"`
+	// Cluster has the rights on all queues, and Queues those on each.
+	Cluster   []string            `json:"cluster"`
+	Queues    map[string][]string `json:"queues"`
+	MayCreate bool                `json:"may_create"`
+}
+
+// describeLogin returns nil in a cluster without security.
+func describeLogin(caller *auth.Caller, queues []client.Queue) *loginReply {
+	if !caller.IsUser() {
+		return nil
+	}
+	rightsOn := func(queue string) []string {
+		rights := []string{}
+		for _, right := range []auth.Need{auth.Publish, auth.Subscribe, auth.Observe, auth.Admin} {
+			if caller.May(right, queue) {
+				rights = append(rights, right.String())
+			}
+		}
+		return rights
+	}
+	reply := &loginReply{
+		User: caller.Name(), Cluster: rightsOn(auth.WholeCluster), Queues: map[string][]string{}, MayCreate: len(caller.Rights().Admin) > 0,
+	}
+	for _, queue := range queues {
+		reply.Queues[queue.Name] = rightsOn(queue.Name)
+	}
+	return reply
 }
 
 func isOurs(host string, names []string) bool {

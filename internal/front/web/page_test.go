@@ -14,7 +14,7 @@ func TestAPageOfTheLargestJobsEndsEarlyAndKeepsNoneOfThem(t *testing.T) {
 	const size = 16 << 20
 	var frames []weak.Pointer[byte]
 	page, err := readPage(func(yield func(client.DeadJob, error) bool) {
-		for offset := range int64(maxPageJobs) {
+		for offset := range int64(maxPreviews) {
 			frame := make([]byte, size)
 			frame[0] = 0xff // Bytes that are not text would be shared, where text is copied.
 			frames = append(frames, weak.Make(&frame[0]))
@@ -22,7 +22,7 @@ func TestAPageOfTheLargestJobsEndsEarlyAndKeepsNoneOfThem(t *testing.T) {
 				return
 			}
 		}
-	}, maxPageJobs)
+	}, maxPreviews)
 	runtime.GC()
 	if slices.ContainsFunc(frames, func(frame weak.Pointer[byte]) bool { return frame.Value() != nil }) {
 		t.Error("the page keeps a whole job in memory")

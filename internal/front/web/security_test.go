@@ -44,19 +44,34 @@ func startSecured(t *testing.T, hosts int) port {
 	return port{cluster, t, cluster.Node(hosts - 1).URL()}
 }
 
-func (p port) expect(as testkit.User, request, body string, status int, part string) string {
+// send returns the reply to a request, whose body is closed when the test ends. headers has pairs of a name and a value.
+func (p port) send(as testkit.User, request string, body io.Reader, headers ...string) *http.Response {
 	p.t.Helper()
 	method, path, _ := strings.Cut(request, " ")
-	r, err := http.NewRequestWithContext(p.t.Context(), method, p.url+path, strings.NewReader(body))
+	r, err := http.NewRequestWithContext(p.t.Context(), method, p.url+path, body)
 	must(p.t, err)
 	if as != nobody {
 		r.SetBasicAuth(as.User, as.Secret)
 	}
+	for pair := range slices.Chunk(headers, 2) {
+		r.Header.Add(pair[0], pair[1])
+	}
 	reply, err := p.HTTPClient().Do(r)
 	must(p.t, err)
+	p.t.Cleanup(func() { _ = reply.Body.Close() }) // It was only read.
+	return reply
+}
+
+func (p port) expect(as testkit.User, request, body string, status int, part string, headers ...string) string {
+	p.t.Helper()
+	reply := p.send(as, request, strings.NewReader(body), headers...)
 	defer reply.Body.Close()
-	text, err := io.ReadAll(reply.Body)
-	must(p.t, err)
+	var text []byte
+	if reply.Header.Get("Content-Type") != "text/event-stream" { // That has no end.
+		var err error
+		text, err = io.ReadAll(reply.Body)
+		must(p.t, err)
+	}
 	asksForLogin := strings.HasPrefix(reply.Header.Get("WWW-Authenticate"), "Basic ")
 	if reply.StatusCode != status || !strings.Contains(string(text), part) || asksForLogin != (status == http.StatusUnauthorized) {
 		p.t.Errorf("%s as %q: got %d %.300q, asking for a login: %v; want %d and %q", request, as.User, reply.StatusCode, text, asksForLogin, status, part)
@@ -103,6 +118,16 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		{"GET /api/queues/{name}", "", "", stranger, publisher, 200},
 		{"GET /api/queues/{name}/stats", "", "", subscriber, observer, 200},
 		{"GET /api/queues/{name}/peek", "", "", overseer, subscriber, 200},
+		{"POST /api/queues/{name}/messages", "", "hello", subscriber, publisher, 201},
+		{"GET /api/queues/{name}/messages", "", "", overseer, subscriber, 200},
+		{"GET /api/queues/{name}/messages/newest", "", "", overseer, subscriber, 200},
+		{"GET /api/queues/{name}/messages/{place}", "", "", publisher, subscriber, 200},
+		{"GET /api/queues/{name}/messages/{place}/payload", "", "", overseer, subscriber, 200},
+		{"GET /api/queues/{name}/stream", "", "", overseer, subscriber, 200},
+		{"GET /api/queues/{name}/subscribers", "", "", publisher, observer, 200},
+		{"POST /api/queues/{name}/subscribers/{subscriber}/rewind", "", `{"to":"start"}`, deputy, owner, 200},
+		{"DELETE /api/queues/{name}/subscribers/{subscriber}", "", "", deputy, owner, 204},
+		{"POST /api/queues/{name}/purge", "", `{"all":true}`, deputy, owner, 200},
 		{"PUT /api/queues/{name}/storage/preview", "", `{"max_age_ms":1000}`, deputy, owner, 200},
 		{"PUT /api/queues/{name}/storage", "", `{"when_full":"refuse"}`, deputy, owner, 204},
 		{"POST /api/queues/{name}/verify", "", "", deputy, owner, 200},
@@ -130,12 +155,18 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		{"POST /api/hosts/{name}/resume", "", "", deputy, admin, 204},
 		{"DELETE /api/hosts/{name}", "", "", deputy, admin, 409}, // it is up
 	}
-	fill := strings.NewReplacer("queues/{name}", "queues/q", "{name}", url.PathEscape(p.Node(1).Name()), "{id}", "2", "{group}", "g")
+	fill := strings.NewReplacer("queues/{name}", "queues/q", "{name}", url.PathEscape(p.Node(1).Name()), "{id}", "2", "{group}", "g",
+		"{place}", "1:1", "{subscriber}", "s")
 	var covered []string
 	for _, row := range rows {
 		covered = append(covered, row.pattern)
 		if row.request == "" {
 			row.request = fill.Replace(row.pattern)
+		}
+		if row.pattern == "GET /api/queues/{name}/subscribers" { // No route creates a named subscriber.
+			sub, err := p.Client().SubscribeWith(t.Context(), client.SubscriberConfig{Queue: "q", Name: "s"})
+			must(t, err)
+			must(t, sub.Close())
 		}
 		if row.with != nobody {
 			p.expect(nobody, row.request, row.body, 401, "log in")
@@ -163,7 +194,21 @@ func TestALoginHoldsOnlyItsOwnRights(t *testing.T) {
 			t.Errorf("%s shows another's queue: %s", request, text)
 		}
 	}
+	const browser = "text/html,*/*"
+	p.expect(nobody, "GET /", "", 401, "<h1>Not logged in</h1>", "Accept", browser)
+	p.expect(ann, "GET /", "", 403, "<p>RoQ says: the user ann lacks the right to observe", "Accept", browser)
+	p.expect(nobody, "GET /", "", 401, `{"error":`)
+	p.expect(nobody, "GET /api/queues", "", 401, `{"error":`, "Accept", browser)
+
+	stream := p.stream(ann, "/api/queues/mine/stream")
 	must(t, p.Client().RemoveUser(t.Context(), "ann"))
+	event := stream.next()
+	for event.kind == "gap" {
+		event = stream.next()
+	}
+	if event.kind != "failure" {
+		t.Errorf("the stream of a removed user has %+v", event)
+	}
 	p.expect(ann, "GET /api/queues", "", 401, "wrong user or secret")
 
 	again := p.AddUser("ann", client.Rights{Observe: []string{"theirs"}})

@@ -29,6 +29,10 @@ import (
 const (
 	maxConnections = 256
 	shutdownGrace  = time.Second
+	// turnTimeout is how long a request waits for others of its kind, or for memory.
+	turnTimeout = 10 * time.Second
+	// maxWholeMessages bounds the stored messages that are held while they are sent.
+	maxWholeMessages = 2
 )
 
 // Config describes the HTTP port.
@@ -41,7 +45,7 @@ type Config struct {
 	GCMs string
 	// Gate, if set, makes the port speak TLS and ask for a login.
 	Gate *auth.Gate
-	// Memory is the budget for the messages that peeks receive.
+	// Memory is the budget for the messages that requests publish and receive.
 	Memory  *memory.Budget
 	Metrics prometheus.Gatherer
 	// Ready says why the node should not be counted on, or returns nil.
@@ -52,11 +56,13 @@ type Config struct {
 
 // Server is the HTTP port.
 type Server struct {
-	listener  net.Listener
-	http      *http.Server
-	clients   *clientPool
-	peeks     *semaphore.Weighted
-	pageReads *semaphore.Weighted
+	listener net.Listener
+	http     *http.Server
+	clients  *clientPool
+	// stopping ends when a shutdown begins, which would otherwise wait for the streams.
+	stopping context.Context
+	// These bound the requests of each kind that run at once.
+	peeks, streams, publishes, pages, pageReads, wholeMessages *semaphore.Weighted
 }
 
 // New binds the port. The caller must call Run.
@@ -70,7 +76,13 @@ func New(config Config) (*Server, error) {
 		listener = tls.NewListener(listener, config.Gate.ServerTLS(false))
 	}
 	clients := newClientPool(client.Config{GCMs: config.GCMs, Dial: config.Network.Dial}, config.Log)
-	s := &Server{listener: listener, clients: clients, peeks: semaphore.NewWeighted(maxPeeks), pageReads: semaphore.NewWeighted(maxPageReads)}
+	stopping, stop := context.WithCancel(context.Background())
+	s := &Server{
+		listener: listener, clients: clients, stopping: stopping,
+		peeks: semaphore.NewWeighted(maxPeeks), streams: semaphore.NewWeighted(maxStreams),
+		publishes: semaphore.NewWeighted(maxPublishes), pages: semaphore.NewWeighted(maxPages),
+		pageReads: semaphore.NewWeighted(maxPageReads), wholeMessages: semaphore.NewWeighted(maxWholeMessages),
+	}
 	mux := http.NewServeMux()
 	for pattern, handler := range s.routes(config) {
 		mux.Handle(pattern, handler)
@@ -82,6 +94,7 @@ func New(config Config) (*Server, error) {
 		WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: log.New(serverLog{config.Log}, "", 0),
 	}
+	s.http.RegisterOnShutdown(stop)
 	return s, nil
 }
 

@@ -28,6 +28,19 @@ func TestSurface(t *testing.T) {
 		"PUT /api/queues/{name}/storage":         {body: client.Storage{}},
 		"PUT /api/queues/{name}/rules":           {body: client.Rules{}},
 
+		"POST /api/queues/{name}/messages": {reply: placeReply{}},
+		"GET /api/queues/{name}/messages": {reply: struct {
+			Messages []messageJSON `json:"messages"`
+			pageEnd
+		}{}},
+		"GET /api/queues/{name}/messages/newest":                  {reply: newestPage{}},
+		"GET /api/queues/{name}/messages/{place}":                 {reply: messageJSON{}},
+		"GET /api/queues/{name}/messages/{place}/payload":         {},
+		"GET /api/queues/{name}/stream":                           {reply: messageJSON{}},
+		"POST /api/queues/{name}/purge":                           {body: purgeBody{}, reply: client.PurgeResult{}},
+		"GET /api/queues/{name}/subscribers":                      {reply: []client.NamedSubscriberStats{}},
+		"POST /api/queues/{name}/subscribers/{subscriber}/rewind": {body: rewindBody{}, reply: rewindReply{}},
+
 		"GET /api/queues/{name}/groups":                     {reply: []groupReply{}},
 		"GET /api/queues/{name}/groups/{group}":             {reply: groupReply{}},
 		"PUT /api/queues/{name}/groups/{group}":             {body: groupBody{}},

@@ -64,6 +64,7 @@ func TestAHostWithoutTheGCMAdministersTheCluster(t *testing.T) {
 		{"POST /api/queues", `{"name":`, 400, "JSON"},
 		{"POST /api/queues", `{"name":"r"}}`, 400, "goes on"},
 		{"POST /api/queues", `{"name":7}`, 400, "name cannot be that JSON number"},
+		{"POST /api/queues", `{"name":"q","if_not_exists":true}`, 201, `"name":"q"`},
 		{"PUT /api/queues/q/storage", `{"replicas":2}`, 400, "durable"},
 		{"POST /api/queues", `{"name":"d","storage":{"max_age_ms":60000}}`, 201, `"storage":{"replicas":1,"max_age_ms":60000,`},
 		{"PUT /api/queues/d/storage", `{"when_full":"refuse"}`, 204, ""},
@@ -107,7 +108,10 @@ func TestForeignPagesAreKeptOut(t *testing.T) {
 	expect(t, n, "POST /api/queues", `{"name":"q"}`, 403, "cross-origin", "Origin", "http://other.example")
 	expect(t, n, "POST /api/queues", `{"name":"q"}`, 403, "cross-origin", "Sec-Fetch-Site", "same-site")
 	expect(t, n, "POST /api/queues/q/groups/g/dead/purge", `{"all":true}`, 403, "cross-origin", "Origin", "http://other.example")
+	expect(t, n, "POST /api/queues/q/messages", "hello", 403, "cross-origin", "Origin", "http://other.example", "Content-Type", "text/plain")
+	expect(t, n, "GET /api/queues/q/stream", "", 403, "cross-origin", "Sec-Fetch-Site", "cross-site")
 	expect(t, n, "GET /api/queues", "", 403, "--http-hosts", "Host", "other.example")
+	expect(t, n, "GET /", "", 403, "the name &#34;a&amp;b&#34;", "Host", "a&b", "Accept", "text/html")
 	expect(t, n, "GET /api/queues", "", 200, "[]", "Host", "roq.example:80")
 	expect(t, n, "POST /api/queues", `{"name":"q"}`, 201, "", "Origin", n.URL())
 	expect(t, n, "GET /metrics", "", 200, "roq_ready 1", "Host", "other.example")

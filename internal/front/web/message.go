@@ -1,0 +1,155 @@
+package web
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"time"
+	"unicode/utf8"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/notation"
+)
+
+// This file writes messages as JSON.
+
+const (
+	// shownBytes is how much a preview has of a key, a publisher and a payload.
+	shownBytes = 4096
+	// pieceBytes is how much of a payload is encoded at a time. As a whole, its JSON could be six times its size.
+	pieceBytes = 32 << 10
+)
+
+// messageJSON is a message as roqctl prints it. Size and KeySize are those of the whole payload and key.
+type messageJSON struct {
+	notation.Message
+	Size    int `json:"size"`
+	KeySize int `json:"key_size"`
+}
+
+// previewOf returns the beginning of m, in memory of its own.
+func previewOf(m client.Message) messageJSON {
+	shown := m
+	shown.Key, shown.Publisher, shown.Payload = shownPart(m.Key), shownPart(m.Publisher), shownPart(m.Payload)
+	return messageJSON{notation.NewMessage(shown), len(m.Payload), len(m.Key)}
+}
+
+// shownPart copies the beginning of b, so that the rest can be freed. It cuts text between two characters.
+func shownPart(b []byte) []byte {
+	if len(b) > shownBytes && utf8.Valid(b) {
+		return bytes.Clone(b[:characterStart(b, shownBytes)])
+	}
+	return bytes.Clone(b[:min(len(b), shownBytes)])
+}
+
+// characterStart returns the last place up to at where text can be cut.
+func characterStart(text []byte, at int) int {
+	if at >= len(text) {
+		return len(text)
+	}
+	for !utf8.RuneStart(text[at]) {
+		at--
+	}
+	return at
+}
+
+// gapJSON is a [client.Gap].
+type gapJSON struct {
+	Exchange int   `json:"exchange,omitempty"`
+	Dropped  int64 `json:"dropped,omitempty"`
+	Unknown  bool  `json:"unknown,omitempty"`
+	Rewound  int64 `json:"rewound,omitempty"`
+}
+
+// replied is what a handler returns when it has written the reply itself.
+type replied struct{}
+
+// transferTime is how long a peer may take to send or receive so many bytes.
+func transferTime(size int) time.Duration {
+	const slowestBytesPerSecond = 512 << 10
+	return 10*time.Second + time.Duration(size/slowestBytesPerSecond)*time.Second
+}
+
+// replyWriter writes a reply that is too large or too long to be held in memory. After its first error it
+// writes nothing more.
+type replyWriter struct {
+	out      *bufio.Writer
+	response *http.ResponseController
+	err      error
+}
+
+func (c apiRequest) beginReply(contentType string) *replyWriter {
+	c.writer.Header().Set("Content-Type", contentType)
+	c.writer.Header().Set("Cache-Control", "no-store")
+	w := &replyWriter{out: bufio.NewWriter(c.writer), response: c.response}
+	w.allow(0)
+	return w
+}
+
+// allow gives the reader the time to take so many bytes. One that is slower is cut off, which frees what it holds.
+func (w *replyWriter) allow(size int) {
+	if w.err == nil {
+		w.err = w.response.SetWriteDeadline(time.Now().Add(transferTime(size)))
+	}
+}
+
+// Write never fails, and keeps the error for later.
+func (w *replyWriter) Write(b []byte) (int, error) {
+	if w.err == nil {
+		_, w.err = w.out.Write(b)
+	}
+	return len(b), nil
+}
+
+func (w *replyWriter) printf(format string, args ...any) {
+	_, _ = fmt.Fprintf(w, format, args...) // Write keeps the error.
+}
+
+// marshal returns the JSON of doc, on one line.
+func (w *replyWriter) marshal(doc any) []byte {
+	text, err := json.Marshal(doc)
+	if err != nil {
+		w.err = err
+		return []byte("{}")
+	}
+	return text
+}
+
+// message writes the whole of m, on one line.
+func (w *replyWriter) message(m client.Message) {
+	payload := m.Payload
+	m.Payload = nil
+	head := messageJSON{notation.NewMessage(m), len(payload), len(m.Key)}
+	head.Payload = nil
+	w.allow(len(payload))
+	w.printf("%s", bytes.TrimSuffix(w.marshal(head), []byte("}")))
+	if !utf8.Valid(payload) {
+		w.printf(`,"payload_base64":"`)
+		encoder := base64.NewEncoder(base64.StdEncoding, w)
+		_, _ = encoder.Write(payload) // Write keeps the error.
+		_ = encoder.Close()           // Write keeps the error.
+		w.printf(`"}`)
+		return
+	}
+	w.printf(`,"payload":"`)
+	for len(payload) > 0 && w.err == nil {
+		end := characterStart(payload, pieceBytes)
+		quoted := w.marshal(string(payload[:end]))
+		w.printf("%s", quoted[1:len(quoted)-1])
+		payload = payload[end:]
+	}
+	w.printf(`"}`)
+}
+
+// flush sends what is written.
+func (w *replyWriter) flush() {
+	if w.err == nil {
+		w.err = w.out.Flush()
+	}
+	if w.err == nil {
+		w.err = w.response.Flush()
+	}
+}

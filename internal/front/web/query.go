@@ -1,0 +1,79 @@
+package web
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/message"
+)
+
+// query returns the request's parameters. It refuses any but the known ones, since a misspelt filter or
+// condition would otherwise select everything.
+func (c apiRequest) query(known ...string) (url.Values, error) {
+	query, err := url.ParseQuery(c.request.URL.RawQuery)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the query: %w", err)
+	}
+	for name, values := range query {
+		if !slices.Contains(known, name) {
+			return nil, fmt.Errorf("%.100q is no parameter of this request, which takes %s", name, strings.Join(known, ", "))
+		}
+		if len(values) > 1 && name != "prefix" && name != "match" {
+			return nil, fmt.Errorf("%s is given %d times", name, len(values))
+		}
+	}
+	return query, nil
+}
+
+// flag reads a query parameter that is true or false, and false if it is missing.
+func (c apiRequest) flag(name string) (bool, error) {
+	value, err := strconv.ParseBool(cmp.Or(c.request.URL.Query().Get(name), "false"))
+	if err != nil {
+		return false, fmt.Errorf("%s is true or false", name)
+	}
+	return value, nil
+}
+
+// parseLimit reads the number of items that a page may have.
+func parseLimit(query url.Values, usual, most int) (int, error) {
+	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), strconv.Itoa(usual)))
+	if err != nil || limit < 1 || limit > most {
+		return 0, fmt.Errorf("limit is a whole number from 1 to %d", most)
+	}
+	return limit, nil
+}
+
+// parseKeys reads the prefixes and patterns that select messages. An empty one counts as left out.
+func parseKeys(query url.Values) (prefixes, patterns []string, err error) {
+	isEmpty := func(text string) bool { return text == "" }
+	prefixes = slices.DeleteFunc(slices.Clone(query["prefix"]), isEmpty)
+	patterns = slices.DeleteFunc(slices.Clone(query["match"]), isEmpty)
+	return prefixes, patterns, message.CheckPatterns(patterns)
+}
+
+// parseStartOrPosition is like [parseStart], but also takes a subscriber's position.
+func parseStartOrPosition(field, text string) (client.Start, error) {
+	if !strings.Contains(text, "/") {
+		start, _, err := parseStart(field, text)
+		return start, err
+	}
+	var position client.Position
+	if err := position.UnmarshalText([]byte(text)); err != nil {
+		return nil, fmt.Errorf("%s %w", field, err)
+	}
+	return position, nil
+}
+
+// parsePlace reads EXCHANGE:OFFSET.
+func parsePlace(text string) (exchange int, offset int64, err error) {
+	id, err := client.ParseJobID(text)
+	if err != nil {
+		return 0, 0, fmt.Errorf("%.100q is not a message's place: give EXCHANGE:OFFSET, such as 1:42", text)
+	}
+	return id.Exchange, id.Offset, nil
+}
