@@ -190,18 +190,6 @@ func (b browser) press(within, text string) {
 	})
 }
 
-// peek presses Peek until the page shows a message. A peek lasts for one second, in which a publisher
-// on a busy machine may not get to run.
-func (b browser) peek() {
-	b.t.Helper()
-	const shown = `document.querySelector("#peek td")`
-	testkit.Eventually(b.t, "a peek has met a message", func() bool {
-		b.press("#peek", "Peek")
-		b.await(shown + " || " + find("#peek .hint", "No matching message"))
-		return evaluate[bool](b, shown+" !== null")
-	})
-}
-
 // confirm presses a dialog's button, and waits until the change is made. It shows the tab meanwhile,
 // because Chromium tells a page that a dialog has closed only when it paints the next frame.
 func (b browser) confirm(verb string) {
@@ -213,11 +201,22 @@ func (b browser) confirm(verb string) {
 }
 
 // fill replaces what a field holds, by typing.
+// While a dialog is open, the field is one of that.
 func (b browser) fill(name, text string) {
 	b.t.Helper()
-	input := fmt.Sprintf(`document.querySelector("input[name=%s]")`, name)
+	input := fmt.Sprintf(`(document.querySelector("dialog") ?? document).querySelector("[name=%s]")`, name)
 	b.await(fmt.Sprintf("(%[1]s?.focus(), %[1]s?.select(), %[1]s === document.activeElement)", input))
 	run(b, chromedp.KeyEvent(text))
+}
+
+// pick chooses an option of a dialog's list.
+func (b browser) pick(name, value string) {
+	b.t.Helper()
+	evaluate[bool](b, fmt.Sprintf(`{
+		const list = document.querySelector("dialog select[name=%s]");
+		list.value = %q;
+		list.dispatchEvent(new Event("change", {bubbles: true}));
+	}`, name, value))
 }
 
 // prefer sets a media feature, as the user's system would.

@@ -33,6 +33,7 @@ func TestAQueueFromCreationToRemoval(t *testing.T) {
 	b.fill("name", "orders")
 	b.confirm("Create")
 	b.see("#overview h1", "orders")
+	checkANewcomerSeesOneMessage(b)
 
 	stopTraffic := startTraffic(t, cluster.Client(), "orders", 4)
 	b.await(`parseFloat(document.querySelector("dl .in strong").textContent) > 0`)
@@ -40,10 +41,20 @@ func TestAQueueFromCreationToRemoval(t *testing.T) {
 	b.await(`document.querySelectorAll(".picture .publisher").length === 4`)
 
 	b.press("#scaling", "Edit rules")
+	b.fill("cpu", "101")
+	b.press("dialog", "Save")
+	b.see("dialog .error", "CPU and memory are percentages")
+	b.fill("cpu", "0")
 	b.fill("producers", "2")
+	must(t, cluster.Client().SetRules(t.Context(), "orders", client.Rules{Max: 7}))
+	b.press("dialog", "Save")
+	b.see("dialog .error", "changed meanwhile. No limit on load. At least 1 Exchange, at most 7.")
+	b.screenshot("rules-changed")
 	b.confirm("Save")
-	b.see("#scaling", "2 publishers per Exchange")
+	b.see("#scaling", "2 publishers per Exchange. At least 1 Exchange, at most 2 (the default).")
+	b.see("#scaling", "the default: 10 seconds after growing, and 5 minutes before shrinking")
 	b.see("#events .badge", "scale-out")
+	b.await(`document.querySelector("#events time").textContent.includes(new Date().getFullYear())`)
 	b.see(".picture .moved", "moved")
 	b.await(`document.querySelectorAll(".picture .host").length === 2`)
 
@@ -53,13 +64,15 @@ func TestAQueueFromCreationToRemoval(t *testing.T) {
 	if typed := evaluate[string](b, "String(document.activeElement.value)"); typed != "<scr" {
 		t.Errorf("after a refresh the focused field holds %q, want what was typed", typed)
 	}
-	b.peek()
-	b.see("#peek td:nth-child(1)", markup)
-	b.see("#peek td:nth-child(2)", "<img src=x>")
-	if evaluate[bool](b, `document.querySelector("#peek script, #peek img") !== null`) {
+	b.press("#messages", "Watch")
+	b.see("#messages .summary", "the newest 50 shown")
+	b.see("#messages .summary", "passed too fast to be shown")
+	b.press("#messages", "Stop watching")
+	b.expectTexts("#messages li:nth-child(n+50) :is(code, pre)", markup+"|<img src=x>")
+	if evaluate[bool](b, `document.querySelector("#messages :is(script, img)") !== null`) {
 		t.Error("a message became markup")
 	}
-	b.screenshot("peek")
+	b.screenshot("watch")
 	stopWorker := startWorker(t, cluster.Client(), client.GroupConfig{Queue: "orders", Name: "mail"})
 	b.see("#groups", "a job runs at most once")
 	b.await(`parseFloat(document.querySelector("#groups td:nth-child(4)").textContent) > 0`) // Its jobs fail.
@@ -92,8 +105,35 @@ func TestAQueueFromCreationToRemoval(t *testing.T) {
 		t.Fatalf("after a cancelled removal: %v", err)
 	}
 	b.press("#overview", "Remove")
+	must(t, cluster.Client().RemoveQueue(t.Context(), "orders"))
+	createQueue(t, cluster, client.QueueConfig{Name: "orders", Storage: &client.Storage{}})
+	b.press("dialog", "Remove")
+	b.see("dialog .error", "anew")
+	b.confirm("Cancel")
+	b.see("#overview .badge", "durable")
+	b.press("#overview", "Remove")
 	b.confirm("Remove")
 	b.see("#welcome", "No queues yet")
+}
+
+func checkANewcomerSeesOneMessage(b browser) {
+	b.t.Helper()
+	b.see("#messages", "This queue stores nothing")
+	b.press("#messages", "Publish")
+	b.fill("key", "eu")
+	b.fill("payload", "hello")
+	b.expectTexts("dialog label", "Key|Payload|Headers, one on a line")
+	b.confirm("Publish")
+	b.expectTexts("#messages :is(.outcome, code, pre)", "Published the message.|eu|hello")
+	b.screenshot("first-message")
+	b.press("#messages", "Stop watching")
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
 func checkAppearances(b browser) {
@@ -124,6 +164,7 @@ func TestHostsAndALostConnection(t *testing.T) {
 	createQueue(t, cluster, client.QueueConfig{Name: "orders", Host: cluster.Node(1).Name()})
 	b := openBrowser(t, cluster.Node(1).URL())
 	b.see("#hosts", cluster.Node(0).Name())
+	checkTheAddress(b, cluster)
 	b.press("#hosts", "Drain")
 	b.confirm("Drain")
 	b.see("#hosts .badge", "drained")
@@ -140,6 +181,33 @@ func TestHostsAndALostConnection(t *testing.T) {
 	b.screenshot("disconnected")
 	cluster.Node(1).Start()
 	b.see("#status", "live")
+}
+
+// checkTheAddress begins at the queue orders, which the address did not name.
+func checkTheAddress(b browser, cluster *testkit.Cluster) {
+	b.t.Helper()
+	createQueue(b.t, cluster, client.QueueConfig{Name: "events"})
+	b.expectTexts("nav strong, h1", "events|orders|orders")
+
+	run(b, chromedp.EmulateViewport(1280, 300))
+	for _, open := range []string{`document.querySelector("nav a").click()`, `location.hash = "events"`} {
+		evaluate[bool](b, open+"; true")
+		b.await(`location.hash === "#/events" && document.querySelector("h1").textContent === "events"`)
+		if y := evaluate[float64](b, "scrollY"); y != 0 {
+			b.t.Errorf("after %s, the page is scrolled by %v", open, y)
+		}
+	}
+	run(b, chromedp.EmulateViewport(1280, 900))
+
+	evaluate[bool](b, `new MutationObserver(() => document.getElementById("absent") && faults.push("No such queue was shown"))
+		.observe(document.body, {childList: true, subtree: true}); true`)
+	b.press("#queues", "New queue")
+	b.fill("name", "fresh")
+	b.confirm("Create")
+	b.see("h1", "fresh")
+	b.press("#overview", "Remove")
+	b.confirm("Remove")
+	b.see("h1", "events")
 }
 
 func TestASubscriberThatDoesNotReadIsListed(t *testing.T) {

@@ -83,7 +83,7 @@ func checkRefreshesKeepTheOperatorsWork(b browser, c *client.Client) {
 	// Someone else changes a setting, and adds a group that comes first in the list.
 	err := errors.Join(
 		c.SetGroup(b.t.Context(), "orders", "mail", client.GroupChange{AckTimeout: new(time.Hour)}),
-		c.CreateGroup(b.t.Context(), client.GroupConfig{Queue: "orders", Name: "audit", Prefixes: []string{"slow"}}))
+		c.CreateGroup(b.t.Context(), client.GroupConfig{Queue: "orders", Name: "audit", Prefixes: []string{"slow"}, Patterns: []string{"eu.>"}}))
 	if err != nil {
 		b.t.Fatal(err)
 	}
@@ -144,11 +144,9 @@ func steerGroup(b browser, c *client.Client) {
 	b.expectTexts("#groups .badge", "")
 
 	b.press("#groups", "audit")
-	b.see("#group", "Takes the keys that start with “slow”")
+	b.see("#group", "Takes the keys that start with “slow”, or match “eu.>”.")
 	b.press("#group", "Rewind")
-	evaluate[bool](b, `const place = document.querySelector("select[name=place]");
-		place.value = "start";
-		place.dispatchEvent(new Event("change", {bubbles: true}))`)
+	b.pick("place", "start")
 	b.see("dialog", "All jobs among 27 stored messages run again")
 	b.confirm("Cancel")
 	// This is more than the Exchange reads ahead, so it has not looked at every key.

@@ -40,11 +40,11 @@ func TestAQueueOnADeadHostShowsNothingThatIsNotKnown(t *testing.T) {
 
 	last.Kill()
 	b.expectTexts("nav .badge", "unavailable|degraded")
-	b.see(`nav a[href="#three"] .reason`, last.Name()+" is lost")
+	b.see(`nav a[href="#/three"] .reason`, last.Name()+" is lost")
 	b.see("#overview .reason", last.Name()+" is lost")
 	b.expectTexts("main .badge", "unavailable|durable|unavailable|lost")
 	b.expectTexts("main "+green, "")
-	b.see(`nav a[href="#lone"]`, "– msg/s")
+	b.see(`nav a[href="#/lone"]`, "– msg/s")
 	b.expectTexts("dl strong", "–|–|–|–|–")
 	b.expectTexts("#groups td", "mail|–|–|–|–|–")
 	b.expectTexts("#scaling td:nth-child(n+4):not(:last-child)", "–|– msg/s|–")
@@ -52,6 +52,7 @@ func TestAQueueOnADeadHostShowsNothingThatIsNotKnown(t *testing.T) {
 	b.expectTexts(".picture :is(.column, .condition, .load)", "Publishers: –|Exchanges|Subscribers: –|unavailable|– msg/s · – B/s")
 	b.expectTexts("#hosts li:has(.lost) :is(.gauge, .affects)", "CPU –|RAM –|Affects lone, three")
 	b.await(`[...document.querySelectorAll(".chart polyline")].every((line) => [...line.points].at(-1).x < 100)`)
+	b.expectTexts("#hosts li:has(.lost) button", "Drain|Remove")
 	b.screenshot("dead-host")
 
 	last.Start()
@@ -95,7 +96,7 @@ func TestALostMajorityIsOnEveryPage(t *testing.T) {
 	b.see("#overview .reason", "majority")
 	b.screenshot("no-majority")
 	evaluate[string](b, `location.hash = "absent"`)
-	b.see("#absent", "No such queue")
+	b.see("#absent", "There is no queue named absent.")
 	b.see("#majority", "The GCM has no majority")
 
 	cluster.Node(1).Start()

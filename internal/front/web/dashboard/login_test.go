@@ -35,18 +35,25 @@ func TestTheDashboardActsAsWhoLoggedIn(t *testing.T) {
 	b.see("#overview h1", "orders")
 
 	defer startTraffic(t, cluster.Client(), "orders", 1)()
-	b.peek()
-	b.see("#peek td:nth-child(1)", markup)
+	b.press("#messages", "Watch")
+	b.see("#messages code", markup)
+	b.expectTexts("#user b, button:disabled", "ann|Drain")
 
 	// She may see that another queue has dead jobs, but not what they hold.
 	createQueue(t, cluster, client.QueueConfig{Name: "payroll", Storage: &client.Storage{}})
 	publish(t, cluster, "payroll", []byte("salary"))
 	startWorker(t, cluster.Client(), client.GroupConfig{Queue: "payroll", Name: "pay", MaxAttempts: 1})
-	evaluate[string](b, `location.hash = "payroll"`)
+	evaluate[string](b, `location.hash = "/payroll"`)
 	b.see("#dead h3", "1 dead job")
 	b.see("#dead", "the user ann lacks the right to subscribe")
 	b.expectTexts("#dead :is(li, button)", "")
+	b.see("#messages", "you need the subscribe right")
+	b.expectTexts("main button:enabled", "pay")
 	b.screenshot("no-right")
+
+	must(t, cluster.Client().SetUser(t.Context(), "ann", client.Rights{Observe: []string{"*"}, Subscribe: []string{"payroll"}}))
+	b.see("#messages pre", "salary")
+	b.expectTexts(":is(#queues, #messages) button:disabled", "New queue|Publish|Purge")
 }
 
 // trust makes the browser accept the certificate of one bundle, and no other. Chromium learns that at its

@@ -1,9 +1,13 @@
 // The changes that an operator can make to queues and hosts.
 
-import { call, hostPath, queuePath } from "./api.js";
+import { leaveWhenGone, openWhenListed } from "./address.js";
+import { BULK_TIMEOUT_MS, call, hostPath, queuePath } from "./api.js";
 import { ask } from "./dialog.js";
+import { amount, bytes, plural } from "./format.js";
+import { total } from "./known.js";
+import { readPlace, timeField } from "./place.js";
 import { field, selectField } from "./widgets.js";
-/** @import {Exchange, Host, Queue} from "./api.js" */
+/** @import {Exchange, Host, Queue, Stats} from "./api.js" */
 
 /** @param {Host[]} hosts */
 const hostField = (hosts) => selectField("Host", "host", "",
@@ -20,7 +24,7 @@ export const createQueue = (hosts) => ask({
   async act(form) {
     const name = String(form.get("name")).trim();
     await call("POST", "queues", { name, host: form.get("host"), storage: form.get("durable") ? {} : undefined });
-    location.hash = name;
+    openWhenListed(name);
   },
 });
 
@@ -41,13 +45,55 @@ export const stopQueue = (queue) => ask({
   act: () => call("POST", `${queuePath(queue)}/stop`),
 });
 
-/** @param {Queue} queue */
-export const removeQueue = (queue) => ask({
+/** Says what a durable queue stores. @param {Stats | undefined} stats */
+function contents(stats) {
+  const [size, delayed] = [total(stats, "stored_bytes"), total(stats, "delayed_messages")];
+  return `${amount(total(stats, "stored_messages"), "stored message")}${size ? ` (${bytes(size)})` : ""}`
+    + (delayed ? ` and ${plural(delayed, "delayed message")}` : "");
+}
+
+/** @param {Queue} queue @param {Stats | undefined} stats */
+function removalText(queue, stats) {
+  if (!queue.storage) return "It stores no messages. Its clients are disconnected, and its Exchanges and rules are deleted.";
+  const dead = stats?.groups?.reduce((sum, g) => sum + g.dead, 0);
+  const parts = [
+    queue.groups?.length && `${plural(queue.groups.length, "group")}${dead ? ` with ${plural(dead, "dead job")}` : ""}`,
+    queue.subscribers?.length && plural(queue.subscribers.length, "named subscriber"),
+    "its Exchanges and its rules",
+  ].filter(Boolean);
+  return `This deletes ${contents(stats)}, and any that come before you confirm. It also deletes ${parts.join(", ")}, and disconnects its clients.`;
+}
+
+/** The queue's ID keeps a queue that was created anew meanwhile. @param {Queue} queue @param {Stats | undefined} stats */
+export const removeQueue = (queue, stats) => ask({
   title: `Remove ${queue.name}?`,
-  text: `Its clients are disconnected, and its ${queue.storage ? "stored messages, " : ""}Exchanges and rules are deleted. This cannot be undone.`,
+  text: `${removalText(queue, stats)} This cannot be undone.`,
   verb: "Remove",
   danger: true,
-  act: () => call("DELETE", queuePath(queue)),
+  async act() {
+    await call("DELETE", `${queuePath(queue)}?${new URLSearchParams({ id: queue.id })}`);
+    leaveWhenGone(queue.name);
+  },
+});
+
+/** @param {Queue} queue @param {Stats | undefined} stats @param {(outcome: string) => void} report */
+export const purgeQueue = (queue, stats, report) => ask({
+  title: `Purge ${queue.name}?`,
+  text: (form) => (form.get("place") === "time"
+    ? `This deletes the messages that were stored before that time. The queue has ${contents(stats)}.`
+    : `This deletes ${contents(stats)}, and any that come before you confirm.`)
+    + " Waiting jobs among them go too, and subscribers that have not read them get a gap. It cannot be undone.",
+  verb: "Purge",
+  danger: true,
+  fields: (form) => [
+    selectField("Which messages", "place", "", [["", "All"], ["time", "Those before a time"]]),
+    ...(form.get("place") === "time" ? [timeField()] : []),
+  ],
+  async act(form) {
+    const choice = form.get("place") ? { before: readPlace(form) } : { all: true };
+    const { messages, delayed } = await call("POST", `${queuePath(queue)}/purge?${new URLSearchParams({ id: queue.id })}`, choice, BULK_TIMEOUT_MS);
+    report(`Purged ${plural(messages, "stored message")}${delayed ? ` and ${plural(delayed, "delayed message")}` : ""}.`);
+  },
 });
 
 /** @param {Queue} queue @param {Host[]} hosts */
@@ -73,7 +119,9 @@ export const removeExchange = (queue, exchange) => ask({
 /** @param {Host} host */
 export const drainHost = (host) => ask({
   title: `Drain ${host.name}?`,
-  text: "Its Monitors and Exchanges move to other hosts, and it gets no more until you resume it.",
+  text: host.state === "up"
+    ? "Its Monitors and Exchanges move to other hosts, and it gets no more until you resume it."
+    : "Its replicas are rebuilt on other hosts, where most of an Exchange's are up. If it comes back, it gets no work until you resume it.",
   verb: "Drain",
   danger: true,
   act: () => call("POST", `${hostPath(host)}/drain`),

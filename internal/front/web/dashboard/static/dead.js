@@ -1,10 +1,12 @@
 // A group's dead jobs, by pages.
 
-import { call, groupPath, reason } from "./api.js";
+import { call, groupPath, hasStatus, reason } from "./api.js";
 import { h } from "./dom.js";
-import { bytes, dateTime, plural, visible, visibleLines } from "./format.js";
+import { bytes, dateTime, plural, visible } from "./format.js";
+import { headersBox, keyView, payloadBox, textBox } from "./message.js";
+import { forAdmin } from "./rights.js";
 import { purgeDead, retryDead } from "./steering.js";
-import { badge, button, hint } from "./widgets.js";
+import { button, hint } from "./widgets.js";
 /** @import {DeadJob, DeadPage, Group, Queue} from "./api.js" */
 
 const PAGE_SIZE = 20;
@@ -52,8 +54,8 @@ export class DeadJobs {
     this.#load([""]);
   }
 
-  /** @param {(outcome: string) => void} report */
-  view(report) {
+  /** @param {Queue} queue as of the latest poll, with the user's rights @param {(outcome: string) => void} report */
+  view(queue, report) {
     const jobs = this.#page?.jobs ?? [];
     /** @type {(question: typeof retryDead, ids?: string[]) => void} */
     const act = (question, ids) => question(this.#queue, this.#group, ids, this.#total, (outcome) => {
@@ -67,11 +69,11 @@ export class DeadJobs {
         h("h3", {}, this.#total ? plural(this.#total, "dead job") : "Dead jobs"),
         mayHaveJobs && !this.#refused && h("div", { class: "tools" },
           button("Reload", () => this.#go(this.#trail), "small"),
-          button("Retry all", () => act(retryDead), "small"),
-          button("Purge all", () => act(purgeDead), "small danger"))),
+          forAdmin(queue, button("Retry all", () => act(retryDead), "small")),
+          forAdmin(queue, button("Purge all", () => act(purgeDead), "small danger")))),
       h("p", { class: this.#refused ? "hint" : "error", role: "alert" }, visible(this.#failure)),
       jobs.length > 0
-        ? [this.#choiceBar(jobs, act), h("ul", {}, jobs.map((job) => this.#jobItem(job))), this.#pager()]
+        ? [this.#choiceBar(queue, jobs, act), h("ul", { class: "messages" }, jobs.map((job) => this.#jobItem(job))), this.#pager()]
         : !this.#failure && hint(this.#emptyText()));
   }
 
@@ -80,25 +82,26 @@ export class DeadJobs {
     return this.#page || this.#total === 0 ? "None." : "Not known while an Exchange does not report.";
   }
 
-  /** @param {DeadJob[]} jobs @param {(question: typeof retryDead, ids: string[]) => void} act */
-  #choiceBar(jobs, act) {
+  /** @param {Queue} queue @param {DeadJob[]} jobs @param {(question: typeof retryDead, ids: string[]) => void} act */
+  #choiceBar(queue, jobs, act) {
     const ids = [...this.#chosen];
     return h("div", { class: "choice" },
       h("label", { class: "check" }, this.#checkbox(jobs, "Choose all jobs on this page"), ids.length ? `${ids.length} chosen` : "Choose this page"),
       h("div", { class: "tools" },
-        h("button", { type: "button", class: "small", disabled: !ids.length, onclick: () => act(retryDead, ids) }, "Retry chosen"),
-        h("button", { type: "button", class: "small danger", disabled: !ids.length, onclick: () => act(purgeDead, ids) }, "Purge chosen")));
+        forAdmin(queue, h("button", { type: "button", class: "small", disabled: !ids.length, onclick: () => act(retryDead, ids) }, "Retry chosen")),
+        forAdmin(queue, h("button", { type: "button", class: "small danger", disabled: !ids.length, onclick: () => act(purgeDead, ids) }, "Purge chosen"))));
   }
 
   /** @param {DeadJob} job */
   #jobItem(job) {
     const facts = [job.id, plural(job.attempts, "attempt"), bytes(job.size), job.sent && `sent ${dateTime(job.sent)}`];
     return h("li", { key: job.id },
-      h("div", { class: "job" },
+      h("div", { class: "message-line" },
         h("label", { class: "check" }, this.#checkbox([job], `Choose job ${job.id}`), keyView(job)),
         h("small", {}, facts.filter(Boolean).join(" · "))),
       textBox("last-error", "Error", job.error),
-      textBox("payload", payloadCaption(job), job.payload ?? job.payload_base64 ?? ""));
+      payloadBox(job),
+      headersBox(job));
   }
 
   /** Returns a box that is checked while all these jobs are chosen. @param {DeadJob[]} jobs @param {string} label */
@@ -151,25 +154,10 @@ export class DeadJobs {
       this.#chosen = new Set(page.jobs.map((job) => job.id).filter((id) => this.#chosen.has(id)));
     } catch (error) {
       if (this.#request !== request) return;
-      this.#refused = error instanceof Error && error.cause === 403;
+      this.#refused = hasStatus(error, 403);
       this.#failure = `The jobs cannot be shown: ${reason(error)}`;
     }
     this.#request = undefined;
     this.#redraw();
   }
 }
-
-/** @param {DeadJob} job */
-function keyView({ key, key_base64 }) {
-  if (key_base64) return h("code", {}, badge("base64"), " ", key_base64);
-  return key ? h("code", {}, visible(key)) : h("span", { class: "hint" }, "no key");
-}
-
-/** @param {DeadJob} job */
-function payloadCaption({ payload, payload_base64, size }) {
-  const shown = payload_base64 ? atob(payload_base64).length : new TextEncoder().encode(payload).length;
-  return `Payload${payload_base64 ? ", in base64" : ""}${shown < size ? `: the first ${bytes(shown)} of ${bytes(size)}` : ""}`;
-}
-
-/** @param {string} kind @param {string} caption @param {string} text */
-const textBox = (kind, caption, text) => h("div", { class: kind }, h("small", {}, caption), h("pre", {}, visibleLines(text)));

@@ -5,6 +5,9 @@ import { h, render } from "./dom.js";
 import { button, hint } from "./widgets.js";
 /** @import {View} from "./dom.js" */
 
+/** The window gets this event when a dialog has made its change. */
+export const CHANGED = "clusterchange";
+
 /**
  * Asks the question, and calls act if the user agrees. A failure is shown in the dialog, which stays open with what was typed.
  * The text and the fields may be functions of what the form holds, which at first is nothing.
@@ -36,6 +39,7 @@ export function ask({ title, text, verb, danger = false, fields = [], act }) {
     draw();
     try {
       await act(entries());
+      dispatchEvent(new Event(CHANGED));
       dialog.close();
     } catch (error) {
       [busy, failure] = [false, reason(error)];

@@ -22,6 +22,9 @@ export function bytes(n) {
 /** @param {number} n @param {string} noun */
 export const plural = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 
+/** Is like plural, for a number that may not be known. @param {number | undefined} n @param {string} noun */
+export const amount = (n, noun) => (n === undefined ? `an unknown number of ${noun}s` : plural(n, noun));
+
 /** Formats a duration in the largest unit that loses nothing. @param {number} ms */
 export function duration(ms) {
   const [unit, size] = Object.entries({ day: 864e5, hour: 36e5, minute: 6e4, second: 1e3 }).find(([, n]) => ms % n === 0) ?? ["millisecond", 1];

@@ -14,8 +14,10 @@ const UNSTORED = { min_backoff_ms: 250, max_backoff_ms: 60_000, results: "", dea
 export function describeGroup(group) {
   const g = { ...UNSTORED, ...group };
   const calls = g.call_attempts ? ` (${g.call_attempts} while its caller waits)` : "";
+  const anyOf = (/** @type {string[]} */ texts) => texts.map((text) => `“${visible(text)}”`).join(" or ");
+  const keys = [g.prefixes?.length && `start with ${anyOf(g.prefixes)}`, g.patterns?.length && `match ${anyOf(g.patterns)}`].filter(Boolean);
   return [
-    g.prefixes?.length && `Takes the keys that start with ${g.prefixes.map((prefix) => `“${visible(prefix)}”`).join(" or ")}.`,
+    keys.length && `Takes the keys that ${keys.join(", or ")}.`,
     `A job gets ${plural(g.max_attempts, "attempt")}${calls}, with a back-off from ${duration(g.min_backoff_ms)} to ${duration(g.max_backoff_ms)}.`,
     `The ack timeout is ${duration(g.ack_timeout_ms)}.`,
     g.results && `Results go to ${g.results}${g.all_results ? ", empty ones and dead jobs too" : ""}.`,
@@ -31,6 +33,7 @@ export const createGroup = (queue, queues) => ask({
   fields: (form) => [
     field("Name", { name: "name", required: true, maxlength: 128 }),
     field("Key prefix", { name: "prefix", placeholder: "any key" }),
+    field("Or key pattern", { name: "match", placeholder: "such as eu.*.paid" }),
     ...settingFields({}, queue, queues),
     ...placeFields("From", "start", form),
   ],
@@ -38,7 +41,8 @@ export const createGroup = (queue, queues) => ask({
     const name = String(form.get("name")).trim();
     if (queue.groups?.some((g) => g.name === name)) throw new Error(`The group ${name} exists. Choose another name.`);
     const prefixes = form.get("prefix") ? [form.get("prefix")] : [];
-    await call("PUT", groupPath(queue, { name }), { prefixes, from: readPlace(form), ...readSettings(form) });
+    const patterns = form.get("match") ? [form.get("match")] : [];
+    await call("PUT", groupPath(queue, { name }), { prefixes, patterns, from: readPlace(form), ...readSettings(form) });
   },
 });
 

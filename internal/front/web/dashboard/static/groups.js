@@ -4,6 +4,7 @@ import { DeadJobs } from "./dead.js";
 import { h } from "./dom.js";
 import { age, count, DASH, visible } from "./format.js";
 import { createGroup, describeGroup, editGroup } from "./group-settings.js";
+import { forAdmin, needs } from "./rights.js";
 import { pauseGroup, purgeGroup, removeGroup, resumeGroup, rewindGroup } from "./steering.js";
 import { badge, button, card, hint, row, table } from "./widgets.js";
 /** @import {Group, GroupStats, Queue, Stats} from "./api.js" */
@@ -35,7 +36,7 @@ export class Groups {
     const open = this.#openGroup(queue);
     const rows = (queue.groups ?? []).map((group) =>
       row(group.name, this.#nameCell(queue, group, group === open), ...figures(statsOf(group, stats))));
-    const list = card("groups", "Groups", [button("New group", () => createGroup(queue, queues), "small")],
+    const list = card("groups", "Groups", [needs("subscribe", queue, button("New group", () => createGroup(queue, queues), "small"))],
       rows.length
         ? table(["Group", "Waiting", "In flight", "Dead", "Workers", "Oldest"], rows)
         : hint(`No groups. Start a worker with: roqctl work ${queue.name} GROUP -- COMMAND`),
@@ -85,15 +86,16 @@ export class Groups {
       h("header", {},
         h("h2", {}, `Group ${group.name}`),
         group.paused && badge("paused"),
-        h("div", { key: "tools", class: "tools" },
+        h("div", { key: "tools", class: "tools" }, [
           group.paused ? button("Resume", () => resumeGroup(queue, group), "small primary") : button("Pause", () => pauseGroup(queue, group), "small"),
           button("Settings", () => editGroup(queue, group, queues), "small"),
           button("Rewind", () => rewindGroup(queue, group, jobs, stats, reportRewind), "small danger"),
           button("Purge", () => purgeGroup(queue, group, jobs, report), "small danger"),
-          button("Remove", () => removeGroup(queue, group, jobs), "small danger"))),
+          button("Remove", () => removeGroup(queue, group, jobs), "small danger"),
+        ].map((tool) => forAdmin(queue, tool)))),
       hint(describeGroup(group)),
       h("p", { class: "outcome", role: "status" }, open.outcome),
-      open.dead.view(report));
+      open.dead.view(queue, report));
   }
 }
 

@@ -23,6 +23,8 @@ export const outdated = (cluster) => known({
   queues: cluster.queues.map((queue) => ({ ...queue, health: "unknown", reason: "this page is disconnected" })),
   stats: [],
   events: cluster.events,
+  login: cluster.login,
+  ruleDefaults: cluster.ruleDefaults,
 });
 
 /** Sums that lack an Exchange's share are left out. @param {Stats} stats @returns {Stats} */
@@ -39,3 +41,9 @@ const exchangeWithUnknownHealth = (exchange) => ({
   reason: "",
   replicas: exchange.replicas?.map((replica) => (replica.state === "voting" ? { ...replica, state: "unknown" } : replica)),
 });
+
+/**
+ * Sums a figure over a queue's Exchanges, unless one of them does not report.
+ * @param {Stats | undefined} stats @param {"stored_messages" | "stored_bytes" | "delayed_messages"} figure
+ */
+export const total = (stats, figure) => (stats && !stats.unknown ? stats.exchanges?.reduce((sum, e) => sum + (e[figure] ?? 0), 0) : undefined);

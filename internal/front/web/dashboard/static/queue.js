@@ -5,23 +5,28 @@ import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { byteRate, bytes, count, DASH, visible } from "./format.js";
 import { condition, healthReason } from "./health.js";
+import { namedCard } from "./named.js";
 import { picture } from "./picture.js";
+import { forAdmin } from "./rights.js";
 import { clearRules, describeRules, editRules } from "./rules.js";
 import { storageCard } from "./storage.js";
 import { slowSubscribersCard } from "./subscribers.js";
 import { badge, button, card, hint, row, table } from "./widgets.js";
-/** @import {Cluster, Exchange, Host, Queue, Stats} from "./api.js" */
+/** @import {Cluster, Exchange, Queue, Stats} from "./api.js" */
 /** @import {Groups} from "./groups.js" */
 /** @import {History} from "./history.js" */
+/** @import {Messages} from "./messages.js" */
 
-/** @param {Cluster} cluster @param {Queue} queue @param {History} history @param {Groups} groups */
-export function queueCards(cluster, queue, history, groups) {
+/** @param {Cluster} cluster @param {Queue} queue @param {History} history @param {Groups} groups @param {Messages} messages */
+export function queueCards(cluster, queue, history, groups, messages) {
   const stats = cluster.stats.find((s) => s.name === queue.name);
   return [
     overviewCard(queue, stats, history),
+    messages.card(queue, stats),
     ...groups.cards(queue, stats, cluster.queues),
+    namedCard(queue, stats),
     card("flow", "Flow", [], picture(queue, stats, history)),
-    scalingCard(queue, stats, cluster.hosts),
+    scalingCard(queue, stats, cluster),
     queue.storage ? storageCard(queue, queue.storage, stats) : slowSubscribersCard(stats),
   ];
 }
@@ -35,8 +40,8 @@ function overviewCard(queue, stats, history) {
       badge(queue.health),
       queue.storage && badge("durable"),
       h("div", { class: "tools" },
-        queue.running ? button("Stop", () => stopQueue(queue)) : button("Start", () => startQueue(queue), "primary"),
-        button("Remove", () => removeQueue(queue), "danger"))),
+        forAdmin(queue, queue.running ? button("Stop", () => stopQueue(queue)) : button("Start", () => startQueue(queue), "primary")),
+        forAdmin(queue, button("Remove", () => removeQueue(queue, stats), "danger")))),
     healthReason(queue),
     h("dl", {},
       figure("In", count(rate?.messages_in), `msg/s · ${byteRate(rate?.bytes_in)}`, "in"),
@@ -58,21 +63,21 @@ function stateCell(exchange) {
   return h("span", { class: "badges", title: visible(exchange.reason) }, [...states].map(badge));
 }
 
-/** @param {Queue} queue @param {Stats | undefined} stats @param {Host[]} hosts */
-function scalingCard(queue, stats, hosts) {
+/** @param {Queue} queue @param {Stats | undefined} stats @param {Cluster} cluster */
+function scalingCard(queue, stats, { hosts, ruleDefaults }) {
   const exchanges = queue.exchanges ?? [];
   const rows = exchanges.map((exchange) => {
     const load = stats?.exchanges?.find((e) => e.id === exchange.id);
     const removable = exchanges.length > 1 && !["retiring", "sealed"].includes(exchange.state);
     return row(exchange.id, String(exchange.id), exchange.host, stateCell(exchange),
       count(load?.publishers), `${count(load?.per_second.messages_in)} msg/s`, bytes(load?.pending_bytes),
-      removable && button("Remove", () => removeExchange(queue, exchange), "small danger", `Remove Exchange ${exchange.id}`));
+      removable && forAdmin(queue, button("Remove", () => removeExchange(queue, exchange), "small danger", `Remove Exchange ${exchange.id}`)));
   });
   const tools = [
     button("Add Exchange", () => addExchange(queue, hosts), "small"),
-    button("Edit rules", () => editRules(queue), "small"),
+    button("Edit rules", () => editRules(queue, ruleDefaults), "small"),
     queue.rules && button("Clear rules", () => clearRules(queue), "small"),
-  ];
-  return card("scaling", "Scaling", tools, hint(describeRules(queue.rules)),
+  ].map((tool) => tool && forAdmin(queue, tool));
+  return card("scaling", "Scaling", tools, hint(describeRules(queue.rules, ruleDefaults)),
     table(["Exchange", "Host", "State", "Publishers", "In", "Pending", "Action"], rows));
 }

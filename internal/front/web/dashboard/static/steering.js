@@ -1,20 +1,15 @@
 // The changes that an operator can make to a group's jobs. Each says first how many it concerns.
 
-import { call, groupPath } from "./api.js";
+import { BULK_TIMEOUT_MS, call, groupPath } from "./api.js";
 import { ask } from "./dialog.js";
-import { plural } from "./format.js";
+import { amount, plural } from "./format.js";
+import { total } from "./known.js";
 import { placeFields, readPlace } from "./place.js";
 /** @import {Group, GroupStats, Queue, Stats} from "./api.js" */
 /** @typedef {(outcome: string) => void} Report */
 
-// A change to millions of jobs takes longer than other requests. The API gives it an hour.
-const JOBS_TIMEOUT_MS = 3600_000;
-
 /** @param {Queue} queue @param {Group} group @param {string} action @param {object} [body] */
-const steer = (queue, group, action, body) => call("POST", `${groupPath(queue, group)}/${action}`, body, JOBS_TIMEOUT_MS);
-
-/** @param {number | undefined} n @param {string} noun */
-const amount = (n, noun) => (n === undefined ? `an unknown number of ${noun}s` : plural(n, noun));
+const steer = (queue, group, action, body) => call("POST", `${groupPath(queue, group)}/${action}`, body, BULK_TIMEOUT_MS);
 
 /** @param {GroupStats | undefined} jobs */
 const waitingJobs = (jobs) => `${jobs?.waiting_estimated ? "up to " : ""}${amount(jobs?.waiting, "waiting job")}`;
@@ -46,8 +41,7 @@ export const purgeGroup = (queue, group, jobs, report) => ask({
 
 /** @param {Queue} queue @param {Group} group @param {GroupStats | undefined} jobs @param {Stats | undefined} stats @param {Report} report */
 export function rewindGroup(queue, group, jobs, stats, report) {
-  const stored = stats && !stats.unknown ? stats.exchanges?.reduce((sum, e) => sum + (e.stored_messages ?? 0), 0) : undefined;
-  const messages = amount(stored, "stored message");
+  const messages = amount(total(stats, "stored_messages"), "stored message");
   /** @type {Record<string, string>} */
   const effects = {
     time: `All jobs from that time on run again, the finished and the dead ones too. The queue has ${messages}.`
