@@ -58,18 +58,17 @@ func TestAConditionIsCheckedAgainIfAChangeComesBetween(t *testing.T) {
 		r.join("A", "10.0.0.1", "1").startAll("")
 		r.until(func(v planner.View) bool { return v.State.Level == level.Current })
 		removal := state.Change{RemoveQueue: &state.RemoveQueue{Queue: "q"}}
-		overtake := func(*cluster.Queue) error {
-			r.admin(doc{"CMD": bsonproto.CmdReplaceRules, "QName": "q", "AUTOSCALING_NAME": "n", "AUTOSCALING_MAX": 2}).succeeds()
-			return nil
-		}
-		err := r.commitIf(t.Context(), "q", func(q *cluster.Queue) error {
-			if q.Rules != nil {
-				return conflict("it has rules now")
+		overtaken := func(noticed bool) func(*cluster.Queue) error {
+			return func(q *cluster.Queue) error {
+				if noticed && q.Rules != nil {
+					return conflict("it has rules now")
+				}
+				r.admin(doc{"CMD": bsonproto.CmdReplaceRules, "QName": "q", "AUTOSCALING_NAME": "n", "AUTOSCALING_MAX": 2}).succeeds()
+				return nil
 			}
-			return overtake(q)
-		}, removal)
-		wantFailure(t, err, bsonproto.ReasonConflict, "it has rules now")
-		wantFailure(t, r.commitIf(t.Context(), "q", overtake, removal), bsonproto.ReasonUnavailable, "keeps changing")
+		}
+		wantFailure(t, r.commitIf(t.Context(), "q", overtaken(true), removal), bsonproto.ReasonConflict, "it has rules now")
+		wantFailure(t, r.commitIf(t.Context(), "q", overtaken(false), removal), bsonproto.ReasonUnavailable, "keeps changing")
 		if r.current().Queues["q"] == nil {
 			t.Error("the queue was removed")
 		}

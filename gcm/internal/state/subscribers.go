@@ -9,8 +9,9 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 )
 
-// maxStarts bounds the Exchanges in a subscriber's position, which may name some that have gone.
-const maxStarts = 4 * maxExchanges
+// maxStarts bounds the offsets in the positions of all a queue's subscribers, so that the queue's description
+// fits the notice that a Monitor sends to each client.
+const maxStarts = 64 * bsonproto.MaxNamedSubscribers
 
 // CreateSubscriber gives a durable queue a named subscriber. It has no effect if the name exists.
 type CreateSubscriber struct {
@@ -55,10 +56,17 @@ func checkSubscriber(q *cluster.Queue, s bsonproto.NamedSubscriber) error {
 	case len(q.Subscribers) >= bsonproto.MaxNamedSubscribers:
 		return invalid("the queue %s has %d named subscribers, the most that a queue may have: see 'roqctl subscriber list %[1]s', and remove one",
 			q.Name, bsonproto.MaxNamedSubscribers)
-	case max(len(s.Starts), len(s.Histories)) > maxStarts:
-		return invalid("a subscriber's position names at most %d Exchanges", maxStarts)
+	case countStarts(s)+countStarts(q.Subscribers...) > maxStarts:
+		return invalid("the positions of the named subscribers of %s may have %d offsets in all, one for each name and Exchange: remove a name first", q.Name, maxStarts)
 	}
 	return nil
+}
+
+func countStarts(subscribers ...bsonproto.NamedSubscriber) (n int) {
+	for _, s := range subscribers {
+		n += max(len(s.Starts), len(s.Histories))
+	}
+	return n
 }
 
 func (c RemoveSubscriber) apply(d *draft) error {

@@ -41,7 +41,7 @@ func TestBadSubscribersGetTheirReason(t *testing.T) {
 		s.refuses(naming("a", name), "invalid subscriber name")
 	}
 	s.accepts(naming("b", strings.Repeat("n", 128), make([]bsonproto.End, maxStarts)...))
-	s.refuses(naming("a", "n", make([]bsonproto.End, maxStarts+1)...), "at most 1024 Exchanges")
+	s.refuses(naming("b", "n", bsonproto.End{}), "16384 offsets in all")
 	s.refuses(naming("t", "n"), "--durable")
 	s.refuses(unnaming("t", "n"), "--durable")
 	s.refuses(naming("none", "n"), bsonproto.CommentNoQueue)

@@ -34,7 +34,7 @@ func TestAPublishingSocketFollowsItsRights(t *testing.T) {
 }
 
 func TestASubscribingSocketFollowsItsRights(t *testing.T) {
-	simulateSecured(t, func(t *testing.T, admin rig) {
+	simulateSecured(t, func(_ *testing.T, admin rig) {
 		for _, queue := range []string{"kept", "lost", "gained"} {
 			admin.transient(queue)
 		}

@@ -53,11 +53,13 @@ func (g *Gateway) serveSubscriber(ctx context.Context, c *zmtp.Conn) error {
 			return err
 		}
 		s.mu.Lock()
-		if change == zmtp.Added {
+		switch change {
+		case zmtp.Added:
 			s.add(ctx, topic)
-		} else if change == zmtp.Removed {
+		case zmtp.Removed:
 			s.remove(topic)
 			delete(s.allowed, topic)
+		case zmtp.Unchanged:
 		}
 		s.mu.Unlock()
 	}

@@ -319,7 +319,7 @@ func (s *State) Size() int {
 			size += 8*perItem + len(g.Results) + len(g.DeadTo) + textSize(g.Prefixes) + textSize(g.Patterns) + len(g.Starts)*perItem
 		}
 		for _, named := range q.Subscribers {
-			size += len(named.Name) + (2+len(named.Starts))*perItem
+			size += len(named.Name) + (3+max(len(named.Starts), len(named.Histories)))*perItem
 		}
 		for _, v := range q.Values {
 			size += perItem + len(v.Name) + len(v.Value)
