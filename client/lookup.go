@@ -100,6 +100,10 @@ func cloneQueue(queue Queue) Queue {
 		queue.Groups[i].Patterns = slices.Clone(group.Patterns)
 		queue.Groups[i].Starts = slices.Clone(group.Starts)
 	}
+	queue.Subscribers = slices.Clone(queue.Subscribers)
+	for i, s := range queue.Subscribers {
+		queue.Subscribers[i].Starts, queue.Subscribers[i].Histories = slices.Clone(s.Starts), slices.Clone(s.Histories)
+	}
 	queue.Exchanges = slices.Clone(queue.Exchanges)
 	for i, x := range queue.Exchanges {
 		queue.Exchanges[i].Replicas = slices.Clone(x.Replicas)

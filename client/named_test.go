@@ -272,6 +272,7 @@ func TestAKilledNamedSubscriberMissesNothingThroughScaling(t *testing.T) {
 			active = standby
 		}
 
+		f.awaitFlow(t, writers...)
 		active.Kill() // The queue scales out and in once more, while nobody reads.
 		active.halt()
 		must(t, c.AddExchange(t.Context(), queue, ""))

@@ -215,6 +215,10 @@ func (w *world) execute(c script.Command) {
 		state, err := w.group(c.Words[0]).Resume()
 		w.Must(err)
 		w.Printf("cursor %d, jobs %v", state.Cursor, slices.Sorted(maps.Keys(state.Jobs)))
+	case "name":
+		go w.requestName(c)
+	case "names":
+		w.printNames()
 	case "progress":
 		w.progress(c)
 	default:
@@ -253,6 +257,7 @@ func (w *world) configure(c script.Command) {
 		}
 		settings.Groups = append(settings.Groups, group)
 	}
+	settings.Subscribers = namedSubscribersOf(c.Options["names"])
 	w.store.Configure(settings)
 }
 
@@ -285,6 +290,8 @@ func (w *world) describe(data []byte) string {
 	case record.History:
 		w.histories = append(w.histories, r.ID)
 		return "History " + w.historyName(r.ID)
+	case record.Name:
+		return w.describeNames(r)
 	case record.Progress:
 		return fmt.Sprintf("Progress of group %d", r.Group)
 	default:
