@@ -58,6 +58,9 @@ func ParseMessage(text []byte, defaults client.Outgoing, zone *time.Location) (c
 	return out, nil
 }
 
+// leftOut tells a field that is left out from one that is null. It is not UTF-8, so no JSON string equals it.
+const leftOut = "\xff"
+
 // decode refuses the text that package json would change in silence.
 func decode(text []byte) (in outgoing, _ error) {
 	text = bytes.TrimSpace(text)
@@ -69,10 +72,18 @@ func decode(text []byte) (in outgoing, _ error) {
 	case !bytes.HasPrefix(text, []byte("{")):
 		return in, fmt.Errorf(`want a JSON object such as {"key":"k","payload":"text"}, and got %.40q`, text)
 	}
+	in.Payload = new(leftOut)
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&in); err != nil {
 		return in, explainJSON(err)
+	}
+	// jq writes null for a field that it does not find, and an empty message would hide that.
+	if in.Payload == nil && in.PayloadBase64 == nil {
+		return in, errors.New(`"payload" is null: for an empty message, write ""`)
+	}
+	if in.Payload != nil && *in.Payload == leftOut {
+		in.Payload = nil
 	}
 	if rest := text[decoder.InputOffset():]; len(rest) > 0 {
 		return in, fmt.Errorf("%.40q follows the JSON object: end each object with a line feed", rest)
