@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
@@ -77,24 +78,32 @@ func naiveShare(chunk []byte, prefixes ...string) (share []byte, count tally) {
 
 // BenchmarkCollect is the Exchange's own work for a message, without the system calls around it.
 func BenchmarkCollect(b *testing.B) {
-	for _, others := range []int{0, 10_000} {
-		b.Run(fmt.Sprint(others, " other prefixes"), func(b *testing.B) {
-			const count = 1000
-			var chunk []byte
-			for i := range count {
-				chunk = framing.AppendMessage(chunk, fmt.Appendf(nil, "eu.%03d", i%400), []byte("publisher"), make([]byte, 128+i*i%50))
-			}
-			c := collector{maxPayload: 1 << 20}
-			c.filter.Add("eu.", new(subscriber))
-			for i := range others {
-				c.filter.Add(fmt.Sprintf("eu.%03d.%d", i%400, i), new(subscriber))
-			}
-			for b.Loop() {
-				if taken := c.collect(chunk, fromGoPublisher); taken.messages != count {
-					b.Fatalf("took %d messages", taken.messages)
+	for _, test := range []struct {
+		kind, own, other string
+		add              func(*message.Filter[*subscriber], string, *subscriber)
+	}{
+		{"prefixes", "eu.", "eu.%03d.%d", (*message.Filter[*subscriber]).Add},
+		{"patterns", "eu.*", "eu.%03d.%d.>", (*message.Filter[*subscriber]).AddPattern},
+	} {
+		for _, others := range []int{0, 100, 10_000} {
+			b.Run(fmt.Sprint(others, " other ", test.kind), func(b *testing.B) {
+				const count = 1000
+				var chunk []byte
+				for i := range count {
+					chunk = framing.AppendMessage(chunk, fmt.Appendf(nil, "eu.%03d", i%400), []byte("publisher"), make([]byte, 128+i*i%50))
 				}
-			}
-			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*count), "ns/message")
-		})
+				c := collector{maxPayload: 1 << 20}
+				test.add(&c.filter, test.own, new(subscriber))
+				for i := range others {
+					test.add(&c.filter, fmt.Sprintf(test.other, i%400, i), new(subscriber))
+				}
+				for b.Loop() {
+					if taken := c.collect(chunk, fromGoPublisher); taken.messages != count {
+						b.Fatalf("took %d messages", taken.messages)
+					}
+				}
+				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*count), "ns/message")
+			})
+		}
 	}
 }

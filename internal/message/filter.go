@@ -46,36 +46,47 @@ func (m *Match[S]) Covers(key []byte) bool {
 }
 
 // Find looks up key.
-func (f *Filter[S]) Find(key []byte) Match[S] { return f.find(key, f.patterns) }
+func (f *Filter[S]) Find(key []byte) Match[S] {
+	r := f.find(key, f.patterns)
+	return Match[S]{r.node, key[:r.examined], r.anySuffix}
+}
+
+// found is a [Match] that has only the length of what was examined, so that it stays in registers.
+type found[S comparable] struct {
+	node      *Node[S]
+	examined  int
+	anySuffix bool
+}
 
 // find looks key up among the prefixes, and among patterns unless that is nil. It takes them as an argument
-// so that Find is inlined, and a filter without patterns makes only one call.
-func (f *Filter[S]) find(key []byte, patterns *patternTree[S]) (m Match[S]) {
+// so that a filter without patterns makes no second call.
+func (f *Filter[S]) find(key []byte, patterns *patternTree[S]) found[S] {
 	if patterns != nil {
 		return patterns.extend(f.find(key, nil), key)
 	}
+	var longest *Node[S]
 	for n, at := &f.root, 0; ; at += len(n.label) {
 		if len(n.subscribers) > 0 {
-			m.Node = n
+			longest = n
 		}
 		if len(n.children) == 0 {
-			return Match[S]{m.Node, key[:at], true}
+			return found[S]{longest, at, true}
 		}
 		if at == len(key) {
-			return Match[S]{m.Node, key, false}
+			return found[S]{longest, at, false}
 		}
 		n = n.child(key[at])
 		if n == nil {
-			return Match[S]{m.Node, key[:at+1], true}
+			return found[S]{longest, at + 1, true}
 		}
 		if end := at + len(n.label); end > at+1 && (end > len(key) || string(key[at:end]) != n.label) {
-			return Match[S]{m.Node, key[:min(end, len(key))], end <= len(key)}
+			return found[S]{longest, min(end, len(key)), end <= len(key)}
 		}
 	}
 }
 
 // Matches reports whether key has any subscriber.
-func (f *Filter[S]) Matches(key []byte) bool { return f.Find(key).Node != nil }
+func (f *Filter[S]) Matches(key []byte) bool { return f.find(key, f.patterns).node != nil }
 
 // Subscribers yields the subscribers of n and of every shorter prefix. A subscriber is yielded once for
 // each of its prefixes and patterns that match. A nil node has no subscribers.

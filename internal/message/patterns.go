@@ -109,29 +109,29 @@ type patternResult[S comparable] struct {
 func (t *patternTree[S]) forgetResults() { *t = patternTree[S]{root: t.root} }
 
 // extend adds the patterns that match key to m, the match of its prefixes.
-func (t *patternTree[S]) extend(m Match[S], key []byte) Match[S] {
+func (t *patternTree[S]) extend(m found[S], key []byte) found[S] {
 	w := &t.walk
-	w.matched, w.examined, w.anySuffix = w.matched[:0], len(m.examined), m.anySuffix
+	w.matched, w.examined, w.anySuffix = w.matched[:0], m.examined, m.anySuffix
 	w.visit(&t.root, key, 0)
-	m.examined, m.anySuffix = key[:w.examined], w.anySuffix
+	m.examined, m.anySuffix = w.examined, w.anySuffix
 	if len(w.matched) == 0 {
 		return m
 	}
 	r := &t.results[t.latest]
-	if r.node.parent != m.Node || !slices.Equal(r.patterns, w.matched) {
+	if r.node.parent != m.node || !slices.Equal(r.patterns, w.matched) {
 		t.latest = 1 - t.latest
 		r = &t.results[t.latest]
 		r.patterns = append(r.patterns[:0], w.matched...)
-		r.node.parent, r.node.subscribers = m.Node, r.node.subscribers[:0]
+		r.node.parent, r.node.subscribers = m.node, r.node.subscribers[:0]
 		for _, pattern := range r.patterns {
 			r.node.subscribers = append(r.node.subscribers, pattern.subscribers...)
 		}
 	}
-	m.Node = &r.node
+	m.node = &r.node
 	return m
 }
 
-// patternWalk gathers the patterns that match one key. Its other fields mean what they do in a [Match].
+// patternWalk gathers the patterns that match one key. Its other fields mean what they do in [found].
 type patternWalk[S comparable] struct {
 	matched   []*partNode[S]
 	examined  int
