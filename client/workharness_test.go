@@ -173,3 +173,12 @@ func simulateJobs(t *testing.T, test scenario) {
 	t.Helper()
 	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, test)
 }
+
+// restartAll kills all hosts at once, and starts them again.
+func restartAll(cluster *testkit.Cluster) {
+	for _, step := range []func(*testkit.Node){(*testkit.Node).Kill, (*testkit.Node).Launch, (*testkit.Node).AwaitReady} {
+		for _, n := range cluster.Hosts() {
+			step(n)
+		}
+	}
+}
