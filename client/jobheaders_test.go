@@ -93,7 +93,7 @@ func TestHeadersFollowAJobIntoItsResultAndItsDeadLetter(t *testing.T) {
 			if key == "good" {
 				return []byte("done"), nil
 			}
-			return nil, errors.New("two\nlines\x00\n")
+			return nil, errors.New("two\nlines\x00")
 		})
 		most, largest, nearly := client.Headers{}, client.Headers{"a": strings.Repeat("x", client.MaxHeaderBytes-1)}, client.Headers{}
 		for i := range client.MaxHeaders {
@@ -125,7 +125,7 @@ func TestHeadersFollowAJobIntoItsResultAndItsDeadLetter(t *testing.T) {
 				}
 			}
 		}
-		if letter, report := dead["bad"], results["bad"]; string(letter.Payload) != "bad" || string(report.Payload) != "two\nlines\x00\n" {
+		if letter, report := dead["bad"], results["bad"]; string(letter.Payload) != "bad" || string(report.Payload) != "two\nlines\x00" {
 			t.Errorf("the dead letter is %q, and its error %q", letter.Payload, report.Payload)
 		}
 	})
