@@ -134,7 +134,7 @@ func (o *outage) timeHealthyJob(pub *client.Publisher) time.Duration {
 // rebuildFollower wipes a host that neither leads nor runs the GCM, and returns it once its new replica votes.
 func (o *outage) rebuildFollower() *testkit.Node {
 	host := o.hosts[1]
-	if host.Name() == o.awaitVoters().Exchanges[0].Host {
+	if host.Name() == o.awaitVoters(jobQueue).Exchanges[0].Host {
 		host = o.hosts[2]
 	}
 	o.readPeaks()
@@ -150,7 +150,7 @@ func (o *outage) rebuildFollower() *testkit.Node {
 		}
 		return nil
 	})
-	o.awaitVoters()
+	o.awaitVoters(jobQueue)
 	o.report(figure{name: "until a wiped replica votes", value: time.Since(began).Seconds(), unit: "s"})
 	return host
 }

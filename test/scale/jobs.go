@@ -35,7 +35,7 @@ func newJobLoad(r *rig, maxBytes int64, group client.GroupConfig) *jobLoad {
 	r.createQueue(client.QueueConfig{Name: jobQueue, NoPlainPorts: true, Storage: &bsonproto.Storage{Replicas: 3, MaxBytes: maxBytes}})
 	group.Queue, group.Name = jobQueue, jobGroup
 	r.Must(r.client.CreateGroup(r.Context(), group))
-	l.awaitVoters()
+	l.awaitVoters(jobQueue)
 	return l
 }
 
@@ -111,20 +111,6 @@ func (l *jobLoad) expectRuns(want int32) {
 	}
 }
 
-// awaitCount waits for as long as count keeps changing, until it returns want.
-func (l *jobLoad) awaitCount(what string, want int, count func() int) {
-	for last := count(); last != want; {
-		l.await(what, func(context.Context) error {
-			now := count()
-			if now == last {
-				return fmt.Errorf("there are %d, not %d", now, want)
-			}
-			last = now
-			return nil
-		})
-	}
-}
-
 // awaitGroup waits until the group's figures pass a check.
 func (l *jobLoad) awaitGroup(what string, check func(bsonproto.GroupStats) bool) {
 	l.await(what, func(ctx context.Context) error {
@@ -134,28 +120,4 @@ func (l *jobLoad) awaitGroup(what string, check func(bsonproto.GroupStats) bool)
 		}
 		return err
 	})
-}
-
-// awaitVoters returns the queue once it is healthy, and all its replicas vote.
-func (l *jobLoad) awaitVoters() (q client.Queue) {
-	l.await("all replicas vote", func(ctx context.Context) (err error) {
-		q, err = l.client.Queue(ctx, jobQueue)
-		if err != nil {
-			return err
-		}
-		return checkVoters(q)
-	})
-	return q
-}
-
-func checkVoters(q client.Queue) error {
-	if q.Health != bsonproto.HealthOK {
-		return fmt.Errorf("the queue is %s: %s", q.Health, q.Reason)
-	}
-	for _, x := range q.Exchanges {
-		if len(x.Replicas) != 3 || slices.ContainsFunc(x.Replicas, func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting }) {
-			return fmt.Errorf("the replicas are %v", x.Replicas)
-		}
-	}
-	return nil
 }

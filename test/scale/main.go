@@ -37,6 +37,8 @@ func cases() []scaleCase {
 		{"failing-jobs", 1_000_000, "jobs", failingJobs},
 		{"export", 2000, "MB", exportAndImport},
 		{"rolling-restarts", 20, "restarts of three hosts", rollingRestarts},
+		{"delayed", 1_000_000, "delayed messages", delaysUnderFaults},
+		{"punctual", 10_000, "delayed messages", punctualDelays},
 		{"memory-replay-large", 20, "stalled REPLAY sockets", oneHost.under(stalledReplays(true))},
 		{"memory-replay-small", 1000, "stalled REPLAY sockets", oneHost.under(stalledReplays(false))},
 		{"memory-publishers", 100, "publishers", oneHost.under(publishers(true, 1))},

@@ -33,7 +33,7 @@ func rollingRestarts(r *rig, rounds int) {
 		for _, host := range r.hosts {
 			next := l.startedJobs() + 2*mostUnstarted
 			l.awaitCount("jobs flow", next, func() int { return min(l.startedJobs(), next) })
-			if l.awaitVoters().Exchanges[0].Host == host.Name() {
+			if l.awaitVoters(jobQueue).Exchanges[0].Host == host.Name() {
 				leaders++
 			}
 			host.Stop()

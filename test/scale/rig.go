@@ -2,11 +2,14 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/disk"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/daemon/settings"
@@ -99,4 +102,42 @@ func (r *rig) subscriberFrom(queue string, from client.Start, prefixes ...string
 	sub, err := r.client.SubscribeWith(r.Context(), client.SubscriberConfig{Queue: queue, From: from, Prefixes: prefixes})
 	r.Must(err)
 	return sub
+}
+
+// awaitCount waits for as long as count keeps changing, until it returns want.
+func (r *rig) awaitCount(what string, want int, count func() int) {
+	for last := count(); last != want; {
+		r.await(what, func(context.Context) error {
+			now := count()
+			if now == last {
+				return fmt.Errorf("there are %d, not %d", now, want)
+			}
+			last = now
+			return nil
+		})
+	}
+}
+
+// awaitVoters returns the queue once it is healthy, and all its replicas vote.
+func (r *rig) awaitVoters(queue string) (q client.Queue) {
+	r.await("all replicas vote", func(ctx context.Context) (err error) {
+		q, err = r.client.Queue(ctx, queue)
+		if err != nil {
+			return err
+		}
+		return checkVoters(q)
+	})
+	return q
+}
+
+func checkVoters(q client.Queue) error {
+	if q.Health != bsonproto.HealthOK {
+		return fmt.Errorf("the queue is %s: %s", q.Health, q.Reason)
+	}
+	for _, x := range q.Exchanges {
+		if len(x.Replicas) != 3 || slices.ContainsFunc(x.Replicas, func(r bsonproto.Replica) bool { return r.State != bsonproto.ReplicaVoting }) {
+			return fmt.Errorf("the replicas are %v", x.Replicas)
+		}
+	}
+	return nil
 }
