@@ -239,6 +239,8 @@ func TestThreeHostsAreUpgradedUnderLoad(t *testing.T) {
 		t.Errorf("at level 1, got %v; want a refusal that names the old host", err)
 	}
 	must(t, viaNew.CreateQueue(t.Context(), client.QueueConfig{Name: "midway", Storage: &bsonproto.Storage{}}))
+	must(t, r.expectFeaturesRefused(viaNew, "orders", r.Node(2).Name()).Close()) // Its readers would show what was stored.
+	refused := r.expectFeaturesRefused(viaNew, "midway", r.Node(2).Name())
 
 	// The rollback meets all that two new hosts have stored as leaders, since the old one is drained.
 	r.run("host", "drain", r.Node(2).Name())
@@ -251,6 +253,11 @@ func TestThreeHostsAreUpgradedUnderLoad(t *testing.T) {
 	r.restart(0, "")
 	r.awaitLevel(2)
 	must(t, c.CreateGroup(t.Context(), fromNow))
+	must(t, refused.PublishWith(t.Context(), client.Outgoing{Payload: []byte("taken"), Headers: client.Headers{"a": "b"}, Delay: time.Millisecond}))
+	must(t, refused.Close())
+	if first := r.run("sub", "midway", "--from", "start", "--count", "1"); first != "taken\n" {
+		t.Errorf("the publisher that was refused at level 1 has stored %q", first)
+	}
 	r.restart(1, "") // The old clients go on through a change of leader at the new level.
 
 	finish()
