@@ -35,8 +35,14 @@ func storedGroup() client.GroupConfig {
 	return client.GroupConfig{Queue: "durable", Name: "workers", Prefixes: []string{"k"}, MaxAttempts: 1, AckTimeout: time.Minute}
 }
 
-// keptQueue has jobs whose messages retention has deleted. Only the fixtures that are named after it have it.
-const keptQueue = "kept"
+// keptQueue has jobs whose messages retention has deleted, and timedQueue delayed, expired and purged messages.
+// Only the fixtures that are named after the first have them.
+const keptQueue, timedQueue = "kept", "timed"
+
+func smallStorage() *bsonproto.Storage {
+	const century = 100 * 365 * 24 * time.Hour
+	return &bsonproto.Storage{MaxAgeMillis: century.Milliseconds(), MaxBytes: 64 << 10}
+}
 
 func keptGroup() client.GroupConfig {
 	return client.GroupConfig{Queue: keptQueue, Name: "workers", Prefixes: []string{"job"}, MaxAttempts: 3, MinBackoff: time.Millisecond, MaxBackoff: time.Second}
@@ -75,6 +81,7 @@ func TestStoredDataOpens(t *testing.T) {
 			expectStoredWork(t, c)
 			if strings.Contains(fixture, keptQueue) {
 				expectKeptJobs(t, c)
+				expectTimedMessages(t, c)
 			}
 		})
 	}
@@ -100,6 +107,7 @@ func writeFixtures(t *testing.T, path string) {
 		return err == nil && len(dead) == 1
 	})
 	writeKeptJobs(t, c)
+	writeTimedMessages(t, c)
 	must(t, os.CopyFS(path+"-crashed", os.DirFS(path)))
 	cluster.Node(0).Stop()
 	for _, name := range []string{"lock", "place.roq", "spare"} { // These are about this machine.
@@ -109,9 +117,8 @@ func writeFixtures(t *testing.T, path string) {
 
 // writeKeptJobs leaves a dead job, and one that is due for its second attempt, in a group that is paused.
 func writeKeptJobs(t *testing.T, c *client.Client) {
-	const maxBytes, century = 64 << 10, 100 * 365 * 24 * time.Hour
 	ctx := t.Context()
-	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: keptQueue, Storage: &bsonproto.Storage{MaxAgeMillis: century.Milliseconds(), MaxBytes: maxBytes}}))
+	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: keptQueue, Storage: smallStorage()}))
 	p, err := c.Publisher(ctx, keptQueue)
 	must(t, err)
 	must(t, errors.Join(p.Publish(ctx, []byte("job"), []byte("dead")), p.Publish(ctx, []byte("job"), []byte("retrying")), p.Flush(ctx)))
@@ -121,14 +128,18 @@ func writeKeptJobs(t *testing.T, c *client.Client) {
 		}
 		return nil, errors.New("not yet")
 	}))
-	testkit.Eventually(t, "retention has deleted the jobs' messages", func() bool {
-		must(t, errors.Join(p.Publish(ctx, []byte("filler"), bytes.Repeat([]byte("f"), maxBytes/4)), p.Flush(ctx)))
+	passRetention(t, p)
+	must(t, errors.Join(p.Close(), c.PauseGroup(ctx, keptQueue, "workers")))
+}
+
+func passRetention(t *testing.T, p *client.Publisher) {
+	testkit.Eventually(t, "retention has deleted the first segment", func() bool {
+		must(t, errors.Join(p.Publish(t.Context(), []byte("filler"), bytes.Repeat([]byte("f"), int(smallStorage().MaxBytes/4))), p.Flush(t.Context())))
 		time.Sleep(time.Second) // Retention runs twice a second, and the fixture should stay small.
 		segments, err := filepath.Glob(filepath.Join(*writeFixture, "queues", "*", "*", "000000000001.seg"))
 		must(t, err)
-		return len(segments) == 1 // That is the other durable queue's.
+		return len(segments) == 1 // That is that of the queue "durable".
 	})
-	must(t, errors.Join(p.Close(), c.PauseGroup(ctx, keptQueue, "workers")))
 }
 
 func expectKeptJobs(t *testing.T, c *client.Client) {
@@ -151,6 +162,73 @@ func expectKeptJobs(t *testing.T, c *client.Client) {
 	}))
 	if want := map[string]int{"dead": 1, "retrying": 2}; !maps.Equal(attempts, want) {
 		t.Errorf("the group has run %v, want %v", attempts, want)
+	}
+}
+
+// timedMessage has its name as its payload, and in a header.
+func timedMessage(name string, delay, ttl time.Duration) client.Outgoing {
+	return client.Outgoing{Key: []byte("k"), Payload: []byte(name), Headers: client.Headers{"name": name}, Delay: delay, TTL: ttl}
+}
+
+// writeTimedMessages leaves two messages delayed. The queue is stopped, so they stay so however old the fixture gets.
+func writeTimedMessages(t *testing.T, c *client.Client) {
+	const delay = 12 * time.Second
+	ctx, due := t.Context(), time.Now().Add(delay)
+	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: timedQueue, Storage: smallStorage()}))
+	p, err := c.Publisher(ctx, timedQueue)
+	must(t, err)
+	must(t, p.PublishWith(ctx, timedMessage("carried", delay, 0)))
+	passRetention(t, p)
+	_, err = c.PurgeQueue(ctx, timedQueue, time.Now())
+	must(t, err)
+	for _, m := range []client.Outgoing{
+		timedMessage("read", 0, 0), timedMessage("expired", 0, time.Nanosecond), timedMessage("released", time.Millisecond, 0),
+		timedMessage("delayed", time.Until(due)+time.Second, 0),
+	} {
+		must(t, p.PublishWith(ctx, m))
+	}
+	must(t, p.Close())
+	expectTimed(t, c, client.SubscriberConfig{From: client.FromStart}, "read", "released")
+	expectTimed(t, c, client.SubscriberConfig{From: client.FromStart, Name: "ledger"}, "read")
+	time.Sleep(time.Second) // The leader records its count of expired messages twice a second.
+	must(t, c.StopQueue(ctx, timedQueue))
+	if time.Now().After(due) {
+		t.Fatal("the delayed messages were due before the queue had stopped: try again on a quiet machine")
+	}
+}
+
+func expectTimedMessages(t *testing.T, c *client.Client) {
+	t.Helper()
+	must(t, c.StartQueue(t.Context(), timedQueue))
+	testkit.Eventually(t, "the expired message is counted, although nobody has read the queue", func() bool {
+		stats, err := c.Stats(t.Context(), timedQueue)
+		return err == nil && stats.ExpiredMessages == 1
+	})
+	expectTimed(t, c, client.SubscriberConfig{From: client.FromStart}, "read", "released", "carried", "delayed")
+	expectTimed(t, c, client.SubscriberConfig{Name: "ledger"}, "released", "carried", "delayed")
+}
+
+// expectTimed compares the first messages that a subscriber gets.
+func expectTimed(t *testing.T, c *client.Client, config client.SubscriberConfig, want ...string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	config.Queue = timedQueue
+	sub, err := c.SubscribeWith(ctx, config)
+	must(t, err)
+	var got []string
+	for m, err := range sub.Messages(ctx) {
+		must(t, err)
+		if !maps.Equal(m.Headers(), timedMessage(string(m.Payload), 0, 0).Headers) {
+			t.Errorf("%.32q has the headers %v", m.Payload, m.Headers())
+		}
+		if got = append(got, string(m.Payload)); len(got) == len(want) {
+			break
+		}
+	}
+	must(t, sub.Close())
+	if !slices.Equal(got, want) {
+		t.Errorf("with %+v, got %.32q, want %q", config, got, want)
 	}
 }
 
