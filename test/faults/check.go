@@ -12,10 +12,15 @@ const (
 	lost           violationKind = "lost"
 	repeated       violationKind = "repeated"
 	reordered      violationKind = "out of order"
-	invented       violationKind = "never sent"
+	invented       violationKind = "never sent, or changed"
 	vanished       violationKind = "delivered, and then missing"
 	interrupted    violationKind = "gap or error"
-	misplaced      violationKind = "at two offsets, or two at one"
+	misplaced      violationKind = "in two places, or two in one"
+	unwanted       violationKind = "not asked for"
+	early          violationKind = "before it was due"
+	stale          violationKind = "well past its TTL"
+	skippedEarly   violationKind = "skipped within its TTL"
+	wrongFigure    violationKind = "a wrong figure"
 	miscounted     violationKind = "a gap that does not add up"
 	droppedEarly   violationKind = "dropped within the limit"
 	untrimmed      violationKind = "not trimmed"
@@ -54,14 +59,21 @@ func (all *violations) add(kind violationKind, where, format string, args ...any
 }
 
 func (h history) check() (found violations) {
+	readerLogs := slices.Clone(h.ReaderLogs)
+	if h.Named != nil {
+		readerLogs = append(readerLogs, h.Named.asReader())
+		h.checkCommits(&found)
+	}
 	delivered := map[message]bool{}
-	for _, r := range h.ReaderLogs {
+	for _, r := range readerLogs {
 		for _, d := range r.Deliveries {
 			delivered[d.message] = true
 		}
 	}
-	l := indexMessages(h.ReaderLogs, &found)
-	for _, r := range h.ReaderLogs {
+	l := indexMessages(readerLogs, &found)
+	h.checkReceipts(l, &found)
+	h.checkStillDelayed(&found)
+	for _, r := range readerLogs {
 		h.checkReader(r, delivered, l, &found)
 	}
 	for _, g := range h.Groups {
@@ -87,16 +99,19 @@ func (h history) checkReader(r readerLog, delivered map[message]bool, l messageI
 		found.add(interrupted, r.Name, "%s", text)
 	}
 	seen, highest := map[message]bool{}, map[int]int{}
-	reached := map[int64]int64{} // by epoch
+	reached, byEpoch := map[int64]int64{}, map[int64][]delivery{}
 	for _, d := range r.Deliveries {
 		m := d.message
-		reached[d.Epoch] = max(reached[d.Epoch], d.Offset)
+		reached[d.Epoch], byEpoch[d.Epoch] = max(reached[d.Epoch], d.Offset), append(byEpoch[d.Epoch], d)
+		h.checkArrival(m, d.At, r.Name, found)
 		switch f := h.statusOf(m); {
 		case f == unsent:
 			found.add(invented, r.Name, "%+v", m)
 		case seen[m]:
 			found.add(repeated, r.Name, "%+v", m)
-		case f != confirmed: // Its publisher gave it up, and so it may come in any order.
+		case !r.wants(m):
+			found.add(unwanted, r.Name, "%+v, with the key %q", m, m.key().text)
+		case f != confirmed || m.delay() != 0: // It may come in any order.
 		case m.Number < highest[m.Publisher]:
 			found.add(reordered, r.Name, "%+v after number %d", m, highest[m.Publisher])
 		default:
@@ -108,8 +123,10 @@ func (h history) checkReader(r readerLog, delivered map[message]bool, l messageI
 	for publisher, statuses := range h.Published {
 		for i, f := range statuses {
 			switch m := (message{publisher, i + 1}); {
-			case seen[m] || inGaps[m] || f == unsent:
+			case seen[m] || inGaps[m] || f == unsent || !r.wants(m) || m.delay() == distant:
 			case r.Partial && l.places[m].Offset >= reached[l.places[m].Epoch]:
+			case m.isPerishable():
+				h.checkSkipped(m, r, byEpoch, l, found)
 			case f == confirmed:
 				found.add(lost, r.Name, "%+v", m)
 			case delivered[m]: // It was in doubt, but one subscriber got it, so all must.
@@ -118,6 +135,8 @@ func (h history) checkReader(r readerLog, delivered map[message]bool, l messageI
 		}
 	}
 }
+
+func (r readerLog) wants(m message) bool { return !r.Filtered || m.key().watched }
 
 // checkReplicas compares logs from where both begin, up to their last message. Elections during the
 // shutdown may add entries after that, which need not have reached everyone.
@@ -162,30 +181,37 @@ func throughLastMessage(entries []entry) []entry {
 	return entries
 }
 
-// messageIndex is where the readers have found each message.
+// messageIndex is where the readers have found each message, and when they were told that it was stored.
 type messageIndex struct {
 	places   map[message]place
 	messages map[place]message
+	stored   map[message]int64
 }
 
 // indexMessages notes where each message was found, by which gaps are judged, and reports readers that disagree.
 func indexMessages(readerLogs []readerLog, found *violations) messageIndex {
-	l := messageIndex{map[message]place{}, map[place]message{}}
+	l := messageIndex{map[message]place{}, map[place]message{}, map[message]int64{}}
 	for _, r := range readerLogs {
 		for _, d := range r.Deliveries {
-			at, placed := l.places[d.message]
-			other, occupied := l.messages[d.place]
-			switch {
-			case !placed && !occupied:
-				l.places[d.message], l.messages[d.place] = d.place, d.message
-			case placed && at != d.place:
-				found.add(misplaced, r.Name, "%+v, which was also at %+v", d, at)
-			case other != d.message:
-				found.add(misplaced, r.Name, "%+v, where %+v was too", d, other)
-			}
+			l.add(d, r.Name, found)
 		}
 	}
 	return l
+}
+
+func (l messageIndex) add(d delivery, where string, found *violations) {
+	at, placed := l.places[d.message]
+	other, occupied := l.messages[d.place]
+	switch {
+	case !placed && !occupied:
+		l.places[d.message], l.messages[d.place], l.stored[d.message] = d.place, d.message, d.Stored
+	case placed && at != d.place:
+		found.add(misplaced, where, "%+v, which was also at %+v", d, at)
+	case other != d.message:
+		found.add(misplaced, where, "%+v, where %+v was too", d, other)
+	case l.stored[d.message] != d.Stored:
+		found.add(misplaced, where, "%+v, which was also stored at %d", d, l.stored[d.message])
+	}
 }
 
 // checkGaps returns the messages that the readerLog may lack.
@@ -196,17 +222,35 @@ func (h history) checkGaps(r readerLog, seen map[message]bool, l messageIndex, f
 			found.add(interrupted, r.Name, "%+v", g)
 			continue
 		}
-		var missed int64
+		// The step may also have passed expired messages, on either side of those that were dropped.
+		var lasting, perishable, unknown int64
 		for at := (place{g.Epoch, g.After + 1}); at.Offset <= g.Through; at.Offset++ {
-			if m, known := l.messages[at]; known && !seen[m] {
-				inGaps[m] = true
-				missed++
+			switch m, known := l.messages[at]; {
+			case !known:
+				unknown++
+			case seen[m]:
+			case m.isPerishable():
+				inGaps[m], perishable = true, perishable+1
+			default:
+				inGaps[m], lasting = true, lasting+1
 			}
 		}
-		if missed != g.Dropped || g.Through-g.After != g.Dropped {
-			found.add(miscounted, r.Name, "%+v, in which it lacks %d messages", g, missed)
+		missed := lasting + perishable + min(unknown, h.countUnplacedPerishable(l))
+		if missed != g.Through-g.After || g.Dropped < lasting || g.Dropped > missed {
+			found.add(miscounted, r.Name, "%+v, in which it lacks %d messages, and %d that expire", g, lasting, missed-lasting)
 		}
 		h.checkNotDroppedEarly(r.Name, place{g.Epoch, g.Through}, l, found)
 	}
 	return inGaps
+}
+
+// countUnplacedPerishable counts the messages that may have expired in places of which nobody was told.
+func (h history) countUnplacedPerishable(l messageIndex) (count int64) {
+	for i := range h.Receipts[timedPublisher] {
+		m := message{timedPublisher, i + 1}
+		if _, placed := l.places[m]; !placed && m.isPerishable() && h.statusOf(m) != unsent {
+			count++
+		}
+	}
+	return count
 }

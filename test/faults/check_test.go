@@ -21,7 +21,7 @@ func expect(t *testing.T, h history, want ...violationKind) {
 
 func numbered(numbers ...int) (r readerLog) {
 	for _, n := range numbers {
-		r.Deliveries = append(r.Deliveries, delivery{message{0, n}, place{1, int64(n)}})
+		r.Deliveries = append(r.Deliveries, delivery{message: message{0, n}, place: place{1, int64(n)}})
 	}
 	return r
 }
@@ -58,7 +58,7 @@ func TestOrderIsPerPublisher(t *testing.T) {
 	t.Parallel()
 	expect(t, history{
 		Published:  [][]status{{confirmed, confirmed}, {confirmed}},
-		ReaderLogs: []readerLog{{Deliveries: []delivery{{message{0, 1}, place{1, 1}}, {message{0, 2}, place{1, 2}}, {message{1, 1}, place{1, 3}}}}},
+		ReaderLogs: []readerLog{{Deliveries: []delivery{{message: message{0, 1}, place: place{1, 1}}, {message: message{0, 2}, place: place{1, 2}}, {message: message{1, 1}, place: place{1, 3}}}}},
 	})
 }
 
@@ -108,4 +108,16 @@ func TestCheckAdmin(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAFilteredReaderGetsJustTheWatchedKeys(t *testing.T) {
+	t.Parallel()
+	filtered := func(numbers ...int) history {
+		r := numbered(numbers...)
+		r.Filtered = true
+		return history{Published: [][]status{slices.Repeat([]status{confirmed}, 4)}, ReaderLogs: []readerLog{r}}
+	}
+	expect(t, filtered(1, 4))
+	expect(t, filtered(1, 2, 4), unwanted)
+	expect(t, filtered(1), lost)
 }

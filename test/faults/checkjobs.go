@@ -56,11 +56,6 @@ func (c groupCheck) isJob(m message) bool {
 	return c.statusOf(m) != unsent && (c.Name != auditorsName || m.Publisher == auditPublisher)
 }
 
-// disturbed reports whether an unplanned fault may have struck what happened in s.
-func (c groupCheck) disturbed(s span) bool {
-	return slices.ContainsFunc(c.Disturbances, func(d span) bool { return d.widened(recordLag, aftermath).overlaps(s) })
-}
-
 // mayLoseAnswer reports whether a fault or its worker's crash may have kept a run's answer from being stored.
 func (c groupCheck) mayLoseAnswer(r run) bool {
 	return c.disturbed(r.span) || slices.ContainsFunc(c.Crashes, func(x crash) bool {
@@ -100,6 +95,7 @@ func (c groupCheck) checkRun(r run) {
 		c.add(invented, "%+v", r)
 		return
 	}
+	c.checkArrival(r.message, r.Began, "the "+c.Name, c.found)
 	inPause := func(p span) bool { return p.Began+noticeLag < r.Began && r.Began < p.Ended && !c.disturbed(p) }
 	if slices.ContainsFunc(c.Pauses, inPause) {
 		c.add(notPaused, "%+v", r)
@@ -160,7 +156,7 @@ func (c groupCheck) checkDead(job deadJob, s span) {
 	}
 }
 
-// checkAllEnded reports the jobs that are not done, dead, moved or purged.
+// checkAllEnded reports the jobs that are not done, dead, moved or purged, and cannot have expired.
 func (c groupCheck) checkAllEnded(delivered map[message]bool) {
 	ended := map[message]bool{}
 	for _, r := range c.Runs {
@@ -180,7 +176,7 @@ func (c groupCheck) checkAllEnded(delivered map[message]bool) {
 	}
 	for publisher, statuses := range c.Published {
 		for i, f := range statuses {
-			if m := (message{publisher, i + 1}); c.isJob(m) && !ended[m] && (f == confirmed || delivered[m]) && !c.mayBePurged(m) {
+			if m := (message{publisher, i + 1}); c.isJob(m) && m.mustArrive() && !ended[m] && (f == confirmed || delivered[m]) && !c.mayBePurged(m) {
 				c.add(unfinished, "%+v, whose runs were %+v", m, c.runs[m])
 			}
 		}

@@ -9,12 +9,20 @@ import (
 type history struct {
 	Unit Unit
 	// Published has, for each publisher, the statuses of its messages from number 1 on.
-	Published  [][]status
-	ReaderLogs []readerLog
+	Published [][]status
+	// Receipts are like Published, for the publishers that ask for them.
+	Receipts map[int][]receipt
+	// StillDelayed is the queue's count of delayed messages at the end.
+	StillDelayed int64
+	ReaderLogs   []readerLog
+	// Named is nil if the run broke off.
+	Named *namedLog
 	// Groups is empty if the run broke off before they were read.
 	Groups []groupLog
 	// Each of Disturbances lasts from an unplanned fault until the cluster is known to have healed.
 	Disturbances []span
+	// ClockSteps leave out the leaps, during which no leader changes, and which so excuse nothing.
+	ClockSteps []clockStep
 	// Replicas are by the epoch of their Exchange, which keeps it for life.
 	Replicas map[int64][]replicaLog
 	Admin    []adminCall
@@ -30,12 +38,28 @@ const (
 	unsent
 )
 
-// place is an Exchange, and the number of a message in it.
+// receipt spans the time from a message's publishing until its status was known. Stored is in Unix microseconds.
+type receipt struct {
+	span
+	place
+	Stored int64
+}
+
+// clockStep spans the time in which some wall clocks were ahead by so much.
+type clockStep struct {
+	span
+	By time.Duration
+}
+
+// place is an Exchange, and the number of a message in it. In a durable queue, an Exchange's epoch is also its ID.
 type place struct{ Epoch, Offset int64 }
 
 type delivery struct {
 	message
 	place
+	// At is when it arrived, and Stored the time that it carried, in Unix microseconds.
+	At     time.Duration
+	Stored int64
 }
 
 // gap is a step of a reader's position over messages that it did not get. Dropped is how many it was told.
@@ -46,7 +70,9 @@ type readerLog struct {
 	Name string
 	// Live is set if it had subscribed before the first message, and Partial if it left before the last.
 	Live, Partial bool
-	Deliveries    []delivery
+	// Filtered is set if it asked for only the watched keys.
+	Filtered   bool
+	Deliveries []delivery
 	// Gaps include what lay before the start of a replay.
 	Gaps []gap
 	// Errors include the gaps of unknown size, for which retention is no excuse.
@@ -120,6 +146,10 @@ func (h history) summary() string {
 	text := fmt.Sprintf("checked %d confirmed messages (%d large, %d trimmed), %d in doubt and %d unsent at %d readers; %d replicas of %d Exchanges; %d admin calls (%d done, %d unknown)",
 		statuses[confirmed], large, trimmed, statuses[inDoubt]+statuses[pending], statuses[unsent], len(h.ReaderLogs), logs, len(h.Replicas),
 		len(h.Admin), outcomes[done], outcomes[unknown])
+	if h.Named != nil {
+		text += fmt.Sprintf("; %d messages with a delay or TTL, of which %d are still delayed; %s got %d messages, with %d commits",
+			len(h.Receipts[timedPublisher]), h.StillDelayed, namedName, len(h.Named.Deliveries), len(h.Named.Commits))
+	}
 	for _, g := range h.Groups {
 		text += "; " + g.summary()
 	}

@@ -22,6 +22,7 @@ type injector struct {
 	pauses []time.Duration
 	// The last of disturbances ends at forever, for as long as it goes on.
 	disturbances []span
+	clockSteps   []clockStep
 }
 
 func (in *injector) injectAll(faults []fault) {

@@ -15,18 +15,19 @@ import (
 
 const (
 	publisherCount = 4
-	liveReaders    = 2
 	replayName     = "the replay"
 )
 
 // These number the random streams of a seed. The plan and the admins have the lower ones.
-const packersStream, auditorsStream, steererStream = 10, 20, 30
+const packersStream, auditorsStream, steererStream, namedStream = 10, 20, 30, 40
 
 // load is the traffic on the durable queue.
 type load struct {
 	*cluster
-	writers           []*writer
+	writers []*writer
+	// readers are the live subscribers. The first gets all keys.
 	readers           []*reader
+	named             *named
 	packers, auditors *workers
 	steerer           *steerer
 	// replays are the readerLogs of the subscribers that have come and gone.
@@ -38,18 +39,22 @@ type load struct {
 	stopPublishing                              func()
 }
 
+// startLoad leaves out the bulk and the timed publisher unless withBulk is set.
 func (c *cluster) startLoad(withBulk bool) *load {
 	l := &load{cluster: c}
 	l.packers, l.auditors = l.startWorkers(packersName, 3, packersStream), l.startWorkers(auditorsName, 1, auditorsStream)
 	l.auditors.followMoved()
-	for i := range liveReaders {
-		l.readers = append(l.readers, l.startReader(fmt.Sprint("live subscriber ", i), nil))
+	l.readers = []*reader{
+		l.startReader("the live subscriber", client.SubscriberConfig{}),
+		l.startReader("the filtered subscriber", client.SubscriberConfig{Prefixes: watchedPrefixes, Patterns: watchedPatterns}),
 	}
+	l.named = l.startNamed()
 	for i := range publisherCount {
 		l.addWriter(i)
 	}
 	if withBulk {
 		l.addWriter(bulkPublisher)
+		l.addWriter(timedPublisher)
 	}
 	l.stopPublishing = l.startEach(len(l.writers), func(ctx context.Context, i int) { l.writers[i].run(ctx) })
 	l.steerer = l.newSteerer()
@@ -60,7 +65,7 @@ func (c *cluster) startLoad(withBulk bool) *load {
 // replayNow reads all that the queue has retained and confirmed so far.
 func (l *load) replayNow() {
 	last := l.lastConfirmed()
-	r := l.startReader(fmt.Sprint("early replay ", len(l.replays)), client.FromStart)
+	r := l.startReader(fmt.Sprint("early replay ", len(l.replays)), client.SubscriberConfig{From: client.FromStart})
 	if !r.awaitLast(last[:publisherCount]) {
 		l.scope.Fatalf("a replay has stalled")
 	}
@@ -69,8 +74,9 @@ func (l *load) replayNow() {
 	l.replays = append(l.replays, r.readerLog)
 }
 
+// lastConfirmed leaves out the timed publisher, whose messages do not come in order.
 func (l *load) lastConfirmed() (last []int) {
-	for _, w := range l.writers {
+	for _, w := range l.writers[:min(len(l.writers), timedPublisher)] {
 		_, confirmed := w.progress()
 		last = append(last, confirmed)
 	}
@@ -109,25 +115,32 @@ func (l *load) resetLongestPause() (longest time.Duration) {
 
 // finish stops publishing, lets the live subscribers catch up, and replays the queue twice: from its
 // start, and from the position before its first message.
-func (l *load) finish() (published [][]status, readerLogs []readerLog) {
+func (l *load) finish(h *history) {
 	const limit = 15 * time.Second
 	ctx, cancel := context.WithTimeout(l.scope.Context(), limit)
 	defer cancel()
 	l.report(l.awaitConfirms(limit))
 	l.stopPublishing()
+	h.Receipts = map[int][]receipt{}
 	for _, w := range l.writers {
 		w.statuses = w.statuses[:w.accepted]
 		l.report(w.flush(ctx))
-		published = append(published, w.statuses)
+		h.Published, h.Receipts[w.id] = append(h.Published, w.statuses), w.receipts
 	}
-	last := l.lastConfirmed()
-	replay, resumed := l.startReader(replayName, client.FromStart), l.startReader("the resumed subscriber", l.readers[0].began)
-	for _, r := range append(l.readers, replay, resumed) {
-		r.awaitLast(last) // The checker reports what is missing.
+	live := l.readers[0]
+	replay := l.startReader(replayName, client.SubscriberConfig{From: client.FromStart}) // It meets TTLs that are about to pass.
+	l.report(l.awaitDelayed())
+	resumed := l.startReader("the resumed subscriber", client.SubscriberConfig{From: live.began})
+	live.awaitLast(l.lastConfirmed()) // The checker reports what is missing.
+	live.close()
+	h.ReaderLogs = append(h.ReaderLogs, live.readerLog)
+	for _, r := range []*reader{l.readers[1], replay, resumed} {
+		ends := live.readerLog.endsFor(readerLog{Filtered: r == l.readers[1]})
+		r.await(func() bool { return reaches(r.offsets, ends) })
 		r.close()
-		readerLogs = append(readerLogs, r.readerLog)
+		h.ReaderLogs = append(h.ReaderLogs, r.readerLog)
 	}
-	return published, append(readerLogs, l.replays...)
+	h.ReaderLogs, h.Named = append(h.ReaderLogs, l.replays...), new(l.named.finish(live.readerLog.endsFor(readerLog{})))
 }
 
 // awaitRefusal waits until a publisher gives up a message, as it must when no Exchange has a majority with room.

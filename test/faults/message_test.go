@@ -3,6 +3,8 @@ package faults
 import (
 	"slices"
 	"testing"
+
+	"github.com/roq-go/roq/client"
 )
 
 const mib = 1 << 20
@@ -35,6 +37,27 @@ func TestAnyChangeShowsInTheLargestPayload(t *testing.T) {
 		"two parts exchanged": slices.Concat(whole[:mib], whole[2*mib:3*mib], whole[mib:2*mib], whole[3*mib:]),
 	} {
 		if got := parseMessage(payload, mib); got != (message{}) {
+			t.Errorf("with %s, it passes for %v", name, got)
+		}
+	}
+}
+
+func TestAnyChangeShowsInTheKeyOrTheHeaders(t *testing.T) {
+	t.Parallel()
+	m := message{2, 42}
+	for name, change := range map[string]func(*client.Outgoing){
+		"no change":      nil,
+		"another key":    func(o *client.Outgoing) { o.Key = o.Key[1:] },
+		"no headers":     func(o *client.Outgoing) { o.Headers = nil },
+		"no empty value": func(o *client.Outgoing) { delete(o.Headers, "empty") },
+		"one more":       func(o *client.Outgoing) { o.Headers["more"] = "" },
+		"another value":  func(o *client.Outgoing) { o.Headers["text"] += " " },
+	} {
+		o := m.outgoing(mib)
+		if change != nil {
+			change(&o)
+		}
+		if got := identify(o.Key, o.Payload, o.Headers, mib); (got == m) != (change == nil) {
 			t.Errorf("with %s, it passes for %v", name, got)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,23 +25,26 @@ type reader struct {
 
 	mu        sync.Mutex
 	readerLog readerLog
-	highest   map[int]int // by publisher
+	highest   map[int]int  // by publisher
+	timed     map[int]bool // by the number of a message of timedPublisher
 	position  client.Position
 }
 
-func (c *cluster) subscribe(name string, from client.Start) *client.Subscriber {
+func (c *cluster) subscribe(name string, config client.SubscriberConfig) *client.Subscriber {
 	ctx, cancel := context.WithTimeout(c.scope.Context(), awaitLimit)
 	defer cancel()
-	sub, err := c.client.SubscribeWith(ctx, client.SubscriberConfig{Queue: queueName, From: from})
+	config.Queue = queueName
+	sub, err := c.client.SubscribeWith(ctx, config)
 	if err != nil {
 		c.scope.Fatalf("%s: %w", name, err)
 	}
 	return sub
 }
 
-func (c *cluster) startReader(name string, from client.Start) *reader {
-	sub := c.subscribe(name, from)
-	r := &reader{cluster: c, sub: sub, readerLog: readerLog{Name: name, Live: from == nil}, highest: map[int]int{}}
+func (c *cluster) startReader(name string, config client.SubscriberConfig) *reader {
+	sub := c.subscribe(name, config)
+	r := &reader{cluster: c, sub: sub, highest: map[int]int{}, timed: map[int]bool{}}
+	r.readerLog = readerLog{Name: name, Live: config.From == nil, Filtered: config.Patterns != nil}
 	r.began, r.offsets = sub.Position(), map[int64]int64{}
 	r.readerLog.Gaps = r.advance()
 	stop := c.scope.Background(func(ctx context.Context) {
@@ -83,27 +87,36 @@ func (r *reader) advance() (steps []gap) {
 	return steps
 }
 
+func (c *cluster) deliveryOf(received client.Message) delivery {
+	return delivery{c.identify(received), place{int64(received.Exchange), received.Offset}, c.now(), received.Time.UnixMicro()}
+}
+
+// note allows for a position that has also moved past expired or unwanted messages, in any Exchange.
 func (r *reader) note(received client.Message, err error) {
-	m := parseMessage(received.Payload, r.cluster.Unit)
+	d := r.cluster.deliveryOf(received)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	steps := r.advance()
+	stepIn := func(exchange int) int {
+		return slices.IndexFunc(steps, func(g gap) bool { return g.Epoch == int64(exchange) })
+	}
 	told, isGap := errors.AsType[*client.Gap](err)
 	switch {
-	case isGap && !told.Unknown && len(steps) == 1:
-		steps[0].Dropped = told.Dropped
-		r.readerLog.Gaps = append(r.readerLog.Gaps, steps[0])
+	case isGap && !told.Unknown && stepIn(told.Exchange) >= 0:
+		step := steps[stepIn(told.Exchange)]
+		step.Dropped = told.Dropped
+		r.readerLog.Gaps = append(r.readerLog.Gaps, step)
 	case err != nil:
 		r.fail(err)
 	default:
-		d := delivery{message: m}
-		if len(steps) == 1 && steps[0].Dropped == 1 {
-			d.place = place{steps[0].Epoch, steps[0].Through}
-		} else {
-			r.fail(fmt.Errorf("%+v has moved its position by %+v", m, steps))
+		if i := stepIn(received.Exchange); i < 0 || d.Offset <= steps[i].After || d.Offset > steps[i].Through {
+			r.fail(fmt.Errorf("%+v has moved its position by %+v", d, steps))
 		}
 		r.readerLog.Deliveries = append(r.readerLog.Deliveries, d)
-		r.highest[m.Publisher] = max(r.highest[m.Publisher], m.Number)
+		r.highest[d.Publisher] = max(r.highest[d.Publisher], d.Number)
+		if d.Publisher == timedPublisher {
+			r.timed[d.Number] = true
+		}
 	}
 }
 
@@ -125,24 +138,65 @@ func (r *reader) positionAfter(publisher int) (client.Position, int) {
 	return r.position, r.highest[publisher]
 }
 
-// awaitLast returns true when the reader has each publisher's last number, and false if it has long
-// had nothing new.
+func (r *reader) hasTimed(number int) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.timed[number]
+}
+
+// awaitLast reports whether the reader gets each publisher's last number.
 func (r *reader) awaitLast(last []int) bool {
-	const silence = 10 * time.Second
-	for count, lastNew := 0, time.Now(); time.Since(lastNew) < silence; {
-		r.cluster.sleep(20 * time.Millisecond)
-		r.mu.Lock()
-		received, done := len(r.readerLog.Deliveries), true
+	return r.await(func() bool {
 		for publisher, number := range last {
-			done = done && r.highest[publisher] >= number
+			if r.highest[publisher] < number {
+				return false
+			}
 		}
-		r.mu.Unlock()
+		return true
+	})
+}
+
+// await is [cluster.awaitProgress] for a condition that needs the reader's lock.
+func (r *reader) await(isDone func() bool) bool {
+	return r.cluster.awaitProgress(func() (int, bool) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return len(r.readerLog.Deliveries), isDone()
+	})
+}
+
+// awaitProgress returns true when progress says that it is done, and false if its count has long stood still.
+func (c *cluster) awaitProgress(progress func() (count int, done bool)) bool {
+	const silence = 10 * time.Second
+	for last, lastNew := 0, time.Now(); time.Since(lastNew) < silence; {
+		c.sleep(20 * time.Millisecond)
+		count, done := progress()
 		if done {
 			return true
 		}
-		if received > count {
-			count, lastNew = received, time.Now()
+		if count > last {
+			last, lastNew = count, time.Now()
 		}
 	}
 	return false
+}
+
+// endsFor returns, by epoch, the offset of the last message in r that another reader must get too.
+func (r readerLog) endsFor(other readerLog) map[int64]int64 {
+	ends := map[int64]int64{}
+	for _, d := range r.Deliveries {
+		if d.mustArrive() && other.wants(d.message) {
+			ends[d.Epoch] = d.Offset
+		}
+	}
+	return ends
+}
+
+func reaches(offsets, ends map[int64]int64) bool {
+	for epoch, end := range ends {
+		if offsets[epoch] < end {
+			return false
+		}
+	}
+	return true
 }

@@ -107,9 +107,11 @@ func (c *cluster) record(h *history) {
 	}
 	in.steerer.stop()
 	c.Logf("the cluster has healed; reading the queue")
-	h.Published, h.ReaderLogs = in.finish()
+	h.Disturbances, h.ClockSteps = in.disturbances, in.clockSteps
+	in.finish(h)
 	c.Logf("waiting for the jobs and the replicas")
-	h.Groups, h.Disturbances = []groupLog{in.packers.finish(), in.auditors.finish()}, in.disturbances
+	h.Groups = []groupLog{in.packers.finish(), in.auditors.finish()}
+	h.StillDelayed = c.countDelayed()
 	c.awaitFollowers()
 }
 

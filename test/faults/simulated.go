@@ -31,7 +31,9 @@ func (in *injector) injectSimulated(f fault, hosts []Host) {
 		in.sleep(3 * f.hold)
 		in.must(in.Heal())
 	case stepClock:
-		in.stepClocks(hosts[:1], time.Duration(random.IntN(20_000)-10_000)*time.Millisecond, f.hold)
+		began, step := in.now(), time.Duration(random.IntN(20_000)-10_000)*time.Millisecond
+		in.stepClocks(hosts[:1], step, f.hold)
+		in.clockSteps = append(in.clockSteps, clockStep{span{began, in.now()}, step})
 	case setClockBack:
 		in.setClocksBack(f, hosts)
 	case leapClock:
@@ -66,12 +68,14 @@ func (in *injector) setClocksBack(f fault, hosts []Host) {
 	if f.choice%2 == 0 { // The next leader's clock is then an hour behind the last one's.
 		hosts = in.without(leader)
 	}
+	began := in.now()
 	stepAll(hosts, -time.Hour)
 	if f.choice%4 != 1 {
 		in.restart(leader)
 	}
 	in.sleep(f.hold)
 	in.whileIdle(func() { stepAll(hosts, time.Hour) })
+	in.clockSteps = append(in.clockSteps, clockStep{span{began, in.now()}, -time.Hour})
 }
 
 // leapClocks fails the run if a leap past the age limit makes an idle queue delete messages.
@@ -88,7 +92,7 @@ func (in *injector) leapClocks(hosts []Host, hold time.Duration) {
 
 // firstOffsets returns, by epoch, the offset after which a replay begins.
 func (c *cluster) firstOffsets() map[int64]int64 {
-	sub := c.subscribe("a look at the queue's start", client.FromStart)
+	sub := c.subscribe("a look at the queue's start", client.SubscriberConfig{From: client.FromStart})
 	defer sub.Close()
 	return c.offsetsOf(sub.Position())
 }
@@ -97,6 +101,7 @@ func (c *cluster) firstOffsets() map[int64]int64 {
 func (in *injector) whileIdle(do func()) {
 	in.steerer.stop()
 	defer in.publishingPaused.hold()()
+	in.must(in.awaitDelayed())
 	for _, w := range []*workers{in.packers, in.auditors} {
 		_, err := w.awaitNoJobs()
 		in.must(err)

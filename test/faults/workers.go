@@ -20,7 +20,7 @@ const (
 	// The packers get every message, and keep their dead jobs. The auditors get those of auditPublisher,
 	// and move their dead jobs to deadQueueName.
 	packersName, auditorsName = "packers", "auditors"
-	auditPublisher, auditKey  = 3, "order.audit"
+	auditPublisher            = 3
 	// A group's limit on attempts always lies between these two.
 	fewestAttempts, mostAttempts = 4, 6
 
@@ -35,7 +35,7 @@ func groupConfigs() []client.GroupConfig {
 		MaxAttempts: fewestAttempts, MinBackoff: 200 * time.Millisecond, MaxBackoff: time.Second,
 	}
 	auditors := packers
-	auditors.Name, auditors.Prefixes, auditors.DeadTo = auditorsName, []string{auditKey}, deadQueueName
+	auditors.Name, auditors.Patterns, auditors.DeadTo = auditorsName, auditPatterns, deadQueueName
 	return []client.GroupConfig{packers, auditors}
 }
 
@@ -104,7 +104,7 @@ func (w *workers) runWorker(ctx context.Context, length time.Duration, crashes b
 }
 
 func (w *workers) handle(connected context.Context, job *client.Job, worker int64, stalled bool) error {
-	r := run{message: parseMessage(job.Payload, w.Unit), Worker: worker, Attempt: job.Attempt, span: span{Began: w.now()}}
+	r := run{message: w.identify(job.Message), Worker: worker, Attempt: job.Attempt, span: span{Began: w.now()}}
 	switch {
 	case stalled:
 		<-connected.Done()
@@ -144,7 +144,7 @@ func (w *workers) followMoved() {
 				return
 			}
 			w.report(err)
-			m := parseMessage(received.Payload, w.Unit)
+			m := w.identifyDeadLetter(received)
 			w.update(func(log *groupLog) { log.Moved, w.finished[m] = append(log.Moved, m), true })
 		}
 	})
@@ -158,7 +158,7 @@ func (w *workers) listDead(ctx context.Context) (listing, error) {
 			return l, err
 		}
 		id := client.JobID{Exchange: job.Exchange, Offset: job.Offset}
-		l.Jobs = append(l.Jobs, deadJob{parseMessage(job.Payload, w.Unit), id, job.Attempts, job.Error})
+		l.Jobs = append(l.Jobs, deadJob{w.identify(job.Message), id, job.Attempts, job.Error})
 	}
 	l.Ended = w.now()
 	w.update(func(log *groupLog) { log.Listings = append(log.Listings, l) })

@@ -29,12 +29,18 @@ type writer struct {
 	lastConfirm  time.Time
 	longestPause time.Duration
 	lastLogged   time.Time
+	// If it asks for receipts, unresolved has those of the messages after resolved, and receipts has an item for each accepted one.
+	unresolved []client.Receipt
+	receipts   []receipt
 }
 
 func (l *load) addWriter(id int) {
 	config := client.PublisherConfig{Queue: queueName, Compress: id == 1}
-	if id == 0 {
-		config.DeliveryTimeout = 2 * time.Second // With this, some messages end in doubt.
+	switch id { // With these, some messages end in doubt.
+	case 0:
+		config.DeliveryTimeout = 2 * time.Second
+	case timedPublisher:
+		config.DeliveryTimeout = 4 * time.Second
 	}
 	pub, err := l.client.PublisherWith(l.scope.Context(), config)
 	l.must(err)
@@ -50,8 +56,12 @@ func (w *writer) run(ctx context.Context) {
 		w.publishBulk(ctx)
 		return
 	}
+	count := burst
+	if w.id == timedPublisher {
+		count = 1
+	}
 	for w.load.publishingPaused.wait(ctx, w.load.Pace) {
-		for range burst {
+		for range count {
 			w.publishNext(ctx)
 		}
 	}
@@ -62,7 +72,7 @@ func (w *writer) run(ctx context.Context) {
 func (w *writer) publishBulk(ctx context.Context) {
 	l := w.load
 	for l.bulkPaused.wait(ctx, 100*time.Millisecond) && l.publishingPaused.wait(ctx, 0) {
-		read := int(l.packers.highestBulk.Load())
+		read := min(int(l.packers.highestBulk.Load()), l.named.highestBulk())
 		for _, r := range l.readers {
 			read = min(read, r.highestOf(w.id))
 		}
@@ -77,18 +87,27 @@ func (w *writer) publishNext(ctx context.Context) {
 	w.statuses = append(w.statuses[:w.accepted], pending)
 	m := message{w.id, len(w.statuses)}
 	w.mu.Unlock()
-	key := "order"
-	if w.id == auditPublisher {
-		key = auditKey
+	began, outgoing := w.load.now(), m.outgoing(w.load.Unit)
+	var r client.Receipt
+	var err error
+	if w.asksForReceipts() {
+		r, err = w.pub.PublishAsync(ctx, outgoing)
+	} else {
+		err = w.pub.PublishWith(ctx, outgoing)
 	}
-	if w.pub.Publish(ctx, []byte(key), m.payload(w.load.Unit)) != nil {
-		return // The message was not accepted, and Flush reports why.
+	if err != nil {
+		return // The message was not accepted. If that lasts, awaitConfirms fails the run.
 	}
 	w.mu.Lock()
 	w.accepted++
+	if w.asksForReceipts() {
+		w.unresolved, w.receipts = append(w.unresolved, r), append(w.receipts, receipt{span: span{began, forever}})
+	}
 	w.mu.Unlock()
 	w.published.Notify()
 }
+
+func (w *writer) asksForReceipts() bool { return w.id == receiptPublisher || w.id == timedPublisher }
 
 // bytesThroughNext returns the size of the next message, and of all after a number that may be stored.
 func (w *writer) bytesThroughNext(after int) int64 {
@@ -134,6 +153,9 @@ func (w *writer) flush(ctx context.Context) error {
 		return errors.Join(w.mark(failed.InDoubt, inDoubt), w.mark(failed.Unsent, unsent))
 	}
 	for ; err == nil && w.resolved < accepted; w.resolved++ {
+		if w.asksForReceipts() {
+			w.resolveReceipt(ctx)
+		}
 		if w.statuses[w.resolved] == pending {
 			w.statuses[w.resolved], w.confirmed = confirmed, w.resolved+1
 			w.longestPause, w.lastConfirm = max(w.longestPause, time.Since(w.lastConfirm)), time.Now()
@@ -142,9 +164,29 @@ func (w *writer) flush(ctx context.Context) error {
 	return err
 }
 
+// resolveReceipt records the receipt of the next message, which Flush has waited for. The caller holds the lock.
+func (w *writer) resolveReceipt(ctx context.Context) {
+	next, r := w.unresolved[0], &w.receipts[w.resolved]
+	w.unresolved = w.unresolved[1:]
+	switch err := next.Wait(context.WithoutCancel(ctx)); {
+	case errors.Is(err, client.ErrInDoubt):
+		w.statuses[w.resolved] = inDoubt
+	case err != nil:
+		w.statuses[w.resolved] = unsent
+	}
+	at := next.Place()
+	r.Ended, r.place, r.Stored = w.load.now(), place{int64(at.Exchange), at.Offset}, at.Time.UnixMicro()
+}
+
+func (w *writer) receiptOf(number int) receipt {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.receipts[number-1]
+}
+
 func (w *writer) mark(messages []client.Message, f status) error {
 	for _, given := range messages {
-		m := parseMessage(given.Payload, w.load.Unit)
+		m := w.load.identify(given)
 		if m.Publisher != w.id || m.Number < 1 || m.Number > len(w.statuses) || w.statuses[m.Number-1] != pending {
 			return fmt.Errorf("it gave up %.48q, which was not waiting for a confirm", given.Payload)
 		}
