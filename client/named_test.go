@@ -315,9 +315,9 @@ func TestACutOffReaderIsDisplacedAndBecomesTheStandby(t *testing.T) {
 	simulateDurableQueue(t, testkit.Options{}, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
 		f := &fleet{cluster: cluster}
 		first, second := f.start(t), f.start(t)
+		expectStats(t, c, client.NamedSubscriberStats{Attached: true, Standbys: 1})
 		writers := slowWriters(t, c, 1)
 		f.awaitFlow(t, writers...)
-		expectStats(t, c, client.NamedSubscriberStats{Attached: true, Standbys: 1})
 		expectTakeover(t, second, func() { cluster.Network().SetDown(first.addr, true) })
 
 		handled := first.handled.Load()
