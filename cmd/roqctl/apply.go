@@ -46,7 +46,7 @@ func (a *app) noteAll(notes []string) {
 // applyReport is the JSON of apply.
 type applyReport struct {
 	DryRun bool `json:"dry_run"`
-	*definitions.Plan
+	definitions.Plan
 	// Credentials has the file of each user that was added.
 	Credentials map[string]string `json:"credentials,omitempty"`
 }
@@ -130,7 +130,7 @@ func (a *app) printPlan(plan *definitions.Plan, out string) error {
 	if len(plan.Changes) > 0 {
 		text = strings.Join(textsOf(plan.Changes, definitions.Change.String), "") + "would make " + countChanges(plan) + "\n"
 	}
-	return a.print(applyReport{DryRun: true, Plan: plan}, text)
+	return a.print(applyReport{DryRun: true, Plan: *plan}, text)
 }
 
 func countChanges(plan *definitions.Plan) string {
@@ -189,7 +189,7 @@ func (a *app) applyPlan(ctx context.Context, c *client.Client, plan *definitions
 	if err := a.prepare(ctx, plan, out); err != nil {
 		return err
 	}
-	report := applyReport{Plan: plan, Credentials: map[string]string{}}
+	credentials := map[string]string{}
 	var printErr error // Output that fails is no reason to leave the cluster half changed.
 	err := plan.Apply(ctx, c, definitions.Options{
 		DeleteMessages: true,
@@ -203,14 +203,15 @@ func (a *app) applyPlan(ctx context.Context, c *client.Client, plan *definitions
 		OnDone: func(change definitions.Change) {
 			text := change.String()
 			if change.AddsUser() {
-				report.Credentials[change.Name] = credentialsPath(out, change.Name)
-				text += "  its credentials are in " + report.Credentials[change.Name] + "\n"
+				credentials[change.Name] = credentialsPath(out, change.Name)
+				text += "  its credentials are in " + credentials[change.Name] + "\n"
 			}
 			if !a.json && printErr == nil {
 				printErr = a.print(nil, text)
 			}
 		},
 	})
+	report := applyReport{Plan: *plan, Credentials: credentials}
 	switch {
 	case err != nil:
 		if a.json {
