@@ -1,7 +1,10 @@
 package auth_test
 
 import (
+	"context"
 	"errors"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -237,5 +240,42 @@ func TestAGraceIsNeverStretched(t *testing.T) {
 			restart(c)
 			expectLogin(t, c.Node(1), old, false)
 		})
+	})
+}
+
+func TestAnHTTPStreamEndsWithItsRightOrItsSecret(t *testing.T) {
+	t.Parallel()
+	testkit.Simulate(t, testkit.Options{Secure: true}, func(t *testing.T, c *testkit.Cluster) {
+		w := newWorld(t, c)
+		ann := w.user(t, "ann", map[string]string{"subscribe": "*"})
+		ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
+		defer cancel()
+		stream := func(queue string) (end <-chan error) {
+			request, err := http.NewRequestWithContext(ctx, http.MethodGet, w.Node(0).URL()+"/api/queues/"+queue+"/stream", nil)
+			must(t, err)
+			request.SetBasicAuth("ann", ann.Secret)
+			via := *w.HTTPClient()
+			via.Timeout = 0
+			response, err := via.Do(request)
+			must(t, err)
+			if response.StatusCode != http.StatusOK {
+				t.Errorf("the stream of %s: %s", queue, response.Status)
+			}
+			ended := make(chan error, 1)
+			go func() {
+				_, err := io.Copy(io.Discard, response.Body)
+				ended <- errors.Join(err, response.Body.Close())
+			}()
+			return ended
+		}
+		lost, kept := stream("billing"), stream(orders)
+		must(t, w.Client().SetUser(ctx, "ann", bsonproto.Rights{Subscribe: []string{orders}}))
+		must(t, <-lost)
+		rotate(t, c, w.Client(), ann, 5*time.Second)
+		time.Sleep(4 * time.Second)
+		if len(kept) > 0 {
+			t.Error("a stream that has its right ended before the grace did")
+		}
+		must(t, <-kept)
 	})
 }
