@@ -132,3 +132,14 @@ func TestPatternsOutliveALeaderAndARestart(t *testing.T) {
 		}
 	})
 }
+
+func TestASubscriberWithPatternsOpensWhileNoGCMAnswers(t *testing.T) {
+	t.Parallel()
+	simulateQueue(t, testkit.Options{SeparateGCM: true}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		submit(t, c, "the client knows the queue")
+		cluster.GCMNode().Kill()
+		sub := subscribe(t, c, client.SubscriberConfig{Patterns: []string{"*.*.sent"}}).sub
+		submit(t, c, orderKeys...)
+		expectNext(t, sub, "us.2.sent")
+	})
+}

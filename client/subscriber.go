@@ -138,6 +138,9 @@ func (config SubscriberConfig) check() error {
 
 // newSubscriber finds out where a subscriber begins and ends, and creates its name if that is new.
 func newSubscriber(ctx context.Context, t *tracker, config SubscriberConfig) (_ *Subscriber, err error) {
+	if err := t.client.checkLevelFor(ctx, config.Patterns); err != nil {
+		return nil, queueError(t.name, err)
+	}
 	s := &Subscriber{tracker: t, done: make(chan struct{})}
 	from := originOf(config.From)
 	var until Position

@@ -35,13 +35,14 @@ func (r *rig) expectFeaturesRefused(c *client.Client, queue, oldHost string) *cl
 	}
 	_, purgeErr := c.PurgeQueue(ctx, queue, time.Time{})
 	for feature, err := range map[string]error{
-		"headers":             publish(client.Outgoing{Headers: client.Headers{"a": "b"}}),
-		"a delay":             publish(client.Outgoing{Delay: time.Millisecond}),
-		"a due time":          publish(client.Outgoing{At: time.Now()}),
-		"a TTL":               publish(client.Outgoing{TTL: time.Hour}),
-		"a subscriber's name": subscribe(client.SubscriberConfig{Name: "refused"}),
-		"a group's patterns":  c.CreateGroup(ctx, client.GroupConfig{Queue: queue, Name: "refused", Patterns: patterns}),
-		"a purge":             purgeErr,
+		"headers":                 publish(client.Outgoing{Headers: client.Headers{"a": "b"}}),
+		"a delay":                 publish(client.Outgoing{Delay: time.Millisecond}),
+		"a due time":              publish(client.Outgoing{At: time.Now()}),
+		"a TTL":                   publish(client.Outgoing{TTL: time.Hour}),
+		"a subscriber's patterns": subscribe(client.SubscriberConfig{Patterns: patterns}),
+		"a subscriber's name":     subscribe(client.SubscriberConfig{Name: "refused"}),
+		"a group's patterns":      c.CreateGroup(ctx, client.GroupConfig{Queue: queue, Name: "refused", Patterns: patterns}),
+		"a purge":                 purgeErr,
 	} {
 		if err == nil || !strings.Contains(err.Error(), oldHost) {
 			r.t.Errorf("%s at level 1: got %v; want a refusal that names %s", feature, err, oldHost)
