@@ -13,9 +13,9 @@ import (
 
 // This file has the actions on a group's jobs, which the Exchanges' leaders carry out.
 
-// ErrTrimmed means that [Client.RewindGroup] has rewound the group, but only as far as messages are
-// still stored. Asking again would bring no more, and would repeat jobs again.
-var ErrTrimmed = errors.New("the group was rewound, but retention has already deleted some of the messages that were asked for")
+// ErrTrimmed means that [Client.RewindGroup] or [Client.RewindSubscriber] has rewound, but only as far as
+// messages are still stored. Asking again would bring no more, and would repeat them again.
+var ErrTrimmed = errors.New("it was rewound, but retention has already deleted some of the messages that were asked for")
 
 // PurgeGroup deletes a group's waiting jobs, but not those that are running or dead, and counts them as
 // [GroupStats] does, which may be an upper bound. The messages stay for subscribers and other groups.
@@ -27,10 +27,7 @@ func (c *Client) PurgeGroup(ctx context.Context, queue, group string) (int, erro
 // to is nil. The jobs after that point run again, even those that are done or dead. If the point lies
 // ahead of the group, the jobs before it that have never run are skipped. See also [ErrTrimmed].
 func (c *Client) RewindGroup(ctx context.Context, queue, group string, to Start) error {
-	var from origin
-	if to != nil {
-		from = to.origin()
-	}
+	from := originOf(to)
 	if at := time.UnixMicro(from.micros); at.After(time.Now()) {
 		return groupError(queue, group, fmt.Errorf("cannot rewind to %s, which is in the future", at.UTC().Format(time.RFC3339)))
 	}
@@ -38,7 +35,8 @@ func (c *Client) RewindGroup(ctx context.Context, queue, group string, to Start)
 	_, err := c.act(ctx, queue, group, func(view queueView) (steps []actionStep, err error) {
 		trimmed = from.resumes() && from.saved.missesRemoved(view)
 		for _, x := range view.queue.Exchanges {
-			hello := rewindHello(from, x.Epoch)
+			hello := wire.Hello{Action: wire.Rewind}
+			from.fill(&hello, x.Epoch)
 			steps = append(steps, actionStep{exchange: x, hello: hello, onWelcome: func(w wire.Welcome) {
 				trimmed = trimmed || w.Trimmed || from.resumes() && hello.From == wire.FromOffset && w.Offset > hello.Offset
 			}})
@@ -49,18 +47,6 @@ func (c *Client) RewindGroup(ctx context.Context, queue, group string, to Start)
 		return groupError(queue, group, ErrTrimmed)
 	}
 	return err
-}
-
-// rewindHello asks the Exchange of this epoch to rewind a group.
-func rewindHello(to origin, epoch int64) wire.Hello {
-	hello := wire.Hello{Action: wire.Rewind}
-	switch offset := to.saved.offset(epoch); {
-	case !to.resumes():
-		hello.From, hello.Time, hello.Since = to.start, to.micros, to.since
-	case offset != offsetFinished:
-		hello.From, hello.Offset, hello.History = wire.FromOffset, offset, to.saved.histories[epoch]
-	}
-	return hello
 }
 
 // actionStep is one request to an Exchange's leader. Its functions may be nil.
@@ -172,21 +158,4 @@ func (s actionStep) unfinished(cause error) error {
 		return fmt.Errorf("%w: %w", bsonproto.Failf(ReasonUnavailable, "the list did not finish at Exchange %d, so ask again", s.exchange.ID), cause)
 	}
 	return fmt.Errorf("%w: the %s did not finish at Exchange %d, so ask again: %w", ErrOutcomeUnknown, s.hello.Action, s.exchange.ID, cause)
-}
-
-// awaitLeader connects to an Exchange's leader, and waits for one to be elected if need be.
-func awaitLeader(ctx context.Context, t *tracker, x Exchange, hello wire.Hello) (*leaderFrames, error) {
-	ctx, cancel := context.WithTimeout(ctx, openTimeout)
-	defer cancel()
-	connector, retry := t.kind.newConnector(t), t.kind.reconnect
-	for {
-		switch c, err := connector.connect(ctx, x, hello); {
-		case err == nil:
-			return newLeaderFrames(connector, c), nil
-		case isFinal(err):
-			return nil, queueError(t.name, err)
-		case !retry.Wait(ctx):
-			return nil, openingError(t.name, context.Cause(ctx), err)
-		}
-	}
 }

@@ -1,38 +1,45 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-// askLeader connects to the leader of a durable Exchange, and calls read once. It waits for a leader to be
-// elected if need be, and fails with errExchangeRemoved if the Exchange goes meanwhile.
+// awaitLeader connects to the leader of a durable Exchange. It waits for one to be elected if need be, and
+// fails with errExchangeRemoved if the Exchange goes meanwhile.
+func awaitLeader(ctx context.Context, t *tracker, x Exchange, hello wire.Hello) (*leaderFrames, error) {
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	connector, retry := t.kind.newConnector(t), t.kind.reconnect
+	for {
+		switch c, err := connector.connect(ctx, x, hello); {
+		case err == nil:
+			return newLeaderFrames(connector, c), nil
+		case isFinal(err):
+			return nil, queueError(t.name, err)
+		case !retry.Wait(ctx):
+			return nil, openingError(t.name, context.Cause(ctx), err)
+		}
+		t.refresh(ctx)
+		view := t.view()
+		var listed bool
+		if x, listed = view.exchange(x.Epoch); !listed {
+			return nil, cmp.Or(view.ended, queueError(t.name, errExchangeRemoved))
+		}
+	}
+}
+
+// askLeader calls read with a connection from [awaitLeader], and then closes that.
 func (t *tracker) askLeader(ctx context.Context, x Exchange, hello wire.Hello, read func(*leaderFrames) error) error {
 	return t.client.whileOpen(ctx, func(ctx context.Context) error {
-		opening, cancel := context.WithTimeout(ctx, openTimeout)
-		defer cancel()
-		connector, retry := t.kind.newConnector(t), t.kind.reconnect
-		for {
-			switch c, err := connector.connect(opening, x, hello); {
-			case err == nil:
-				return c.serve(ctx, func() error { return read(newLeaderFrames(connector, c)) })
-			case isFinal(err):
-				return queueError(t.name, err)
-			case !retry.Wait(opening):
-				return openingError(t.name, context.Cause(opening), err)
-			}
-			t.refresh(opening)
-			view := t.view()
-			if view.ended != nil {
-				return view.ended
-			}
-			var listed bool
-			if x, listed = view.exchange(x.Epoch); !listed {
-				return queueError(t.name, errExchangeRemoved)
-			}
+		frames, err := awaitLeader(ctx, t, x, hello)
+		if err != nil {
+			return err
 		}
+		return frames.conn.serve(ctx, func() error { return read(frames) })
 	})
 }
 
@@ -48,7 +55,7 @@ func (t *tracker) resolve(ctx context.Context, from origin) (_ origin, err error
 }
 
 // locate asks the leaders of a durable queue where from is. trimmed says that retention has passed the
-// time that from names.
+// time or position that from names.
 func (t *tracker) locate(ctx context.Context, from origin) (_ Position, trimmed bool, err error) {
 	queue := t.view().queue
 	if from, err = t.resolve(ctx, from); err != nil {
@@ -61,7 +68,7 @@ func (t *tracker) locate(ctx context.Context, from origin) (_ Position, trimmed 
 		err := t.askLeader(ctx, x, hello, func(frames *leaderFrames) error {
 			welcome := frames.conn.welcome
 			found.offsets[x.Epoch], found.histories[x.Epoch] = welcome.Offset, welcome.History
-			trimmed = trimmed || welcome.Trimmed
+			trimmed = trimmed || welcome.Trimmed || from.resumes() && hello.From == wire.FromOffset && welcome.Offset > hello.Offset
 			return nil
 		})
 		if err != nil && !errors.Is(err, errExchangeRemoved) {
@@ -69,7 +76,7 @@ func (t *tracker) locate(ctx context.Context, from origin) (_ Position, trimmed 
 		}
 	}
 	if from.resumes() { // The leaders have accepted it. It stays as it is, so that what it has missed is a gap.
-		return from.saved.compact(), false, nil
+		return from.saved.compact(), trimmed || from.saved.missesRemoved(t.view()), nil
 	}
 	return found.compact(), trimmed, nil
 }

@@ -456,6 +456,10 @@ func TestLagFollowsFiltersRestartsAndRetention(t *testing.T) {
 		expectStats(t, c, client.NamedSubscriberStats{})
 		publishKeys(t, c, "d")
 		expectRest(t, c, "(gap: missed 3 messages from Exchange 1) d")
+		if err := c.RewindSubscriber(t.Context(), queue, subscriberName, s.Position()); !errors.Is(err, client.ErrTrimmed) {
+			t.Errorf("a rewind to a deleted message returned %v", err)
+		}
+		expectRest(t, c, "(gap: missed 3 messages from Exchange 1) d")
 	})
 }
 

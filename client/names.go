@@ -67,7 +67,7 @@ func (t *tracker) ensureSubscriber(ctx context.Context, name string, from origin
 		view := t.view()
 		found, err = findSubscriber(view.queue, name)
 		if err == nil || view.ended != nil || !retry.Wait(ctx) {
-			return found.ID, trimmed, cmp.Or(view.ended, err)
+			return found.ID, trimmed && !from.resumes(), cmp.Or(view.ended, err)
 		}
 	}
 }
@@ -138,7 +138,8 @@ func statusOf(list wire.NameList, id int64) *wire.NameStatus {
 
 // RewindSubscriber moves a name's position, back or forward: to [FromStart], [FromTime], [FromLatest], a
 // [Position], or now if to is nil. A subscriber that reads under the name goes on from there, or else its
-// standby does. If retention has passed that point, the oldest stored message is the next.
+// standby does. If retention has passed that point, the oldest stored message is the next, and the error
+// is [ErrTrimmed].
 func (c *Client) RewindSubscriber(ctx context.Context, queue, name string, to Start) error {
 	from := originOf(to)
 	if at := time.UnixMicro(from.micros); at.After(time.Now()) {
@@ -152,7 +153,7 @@ func (c *Client) RewindSubscriber(ctx context.Context, queue, name string, to St
 	if err != nil {
 		return err
 	}
-	position, _, err := t.locate(ctx, from)
+	position, trimmed, err := t.locate(ctx, from)
 	if err != nil {
 		return err
 	}
@@ -170,6 +171,8 @@ func (c *Client) RewindSubscriber(ctx context.Context, queue, name string, to St
 		err = bsonproto.Failf(ReasonConflict, "another rewind came between, so ask again")
 	case storeErr != nil:
 		err = fmt.Errorf("%w: the rewind did not finish, so ask again: %w", ErrOutcomeUnknown, storeErr)
+	case err == nil && trimmed:
+		err = ErrTrimmed
 	}
 	return subscriberError(queue, name, err)
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -92,6 +93,10 @@ If retention has passed that point, the subscriber begins with the oldest messag
 				return reply{}, err
 			}
 			err := c.RewindSubscriber(ctx, args[0], args[1], to.start)
+			if errors.Is(err, client.ErrTrimmed) {
+				a.notef("warning: retention has passed %s, so the subscriber begins with the oldest message that is left", to.text)
+				err = nil
+			}
 			report := subscriberChangeReport{args[0], args[1], "rewound"}
 			return replyf(report, "rewound subscriber %s of queue %s to %s\n", args[1], args[0], to.text), checkWithSubscriberList(err, args[0])
 		}),
