@@ -57,7 +57,7 @@ func (r *rig) expectFeaturesRefused(c *client.Client, queue, oldHost string) *cl
 
 func TestTheReleaseReadsAQueueWithAllFeatures(t *testing.T) {
 	t.Parallel()
-	r := &rig{t: t, old: needRelease(t, release), Cluster: testkit.Start(t, testkit.Options{Secure: true})}
+	r := &rig{t: t, old: needRelease(t), Cluster: testkit.Start(t, testkit.Options{Secure: true})}
 	c, ctx, headers := r.Client(), t.Context(), client.Headers{"traceparent": "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"}
 	must(t, c.CreateQueue(ctx, client.QueueConfig{Name: "orders", Storage: &bsonproto.Storage{}}))
 	must(t, c.CreateGroup(ctx, client.GroupConfig{Queue: "orders", Name: "paid", Patterns: []string{"*.paid"}, MaxAttempts: 1}))

@@ -37,7 +37,7 @@ type storedJobs struct {
 // second only when retention has passed its jobs, and the host has restarted.
 func TestTheReleasesJobsAreAllKept(t *testing.T) {
 	t.Parallel()
-	old := filepath.Join(needRelease(t, release), "roqd")
+	old := filepath.Join(needRelease(t), "roqd")
 	for name, end := range map[string]func(*testkit.Node){"stopped": (*testkit.Node).Stop, "killed": (*testkit.Node).Kill} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

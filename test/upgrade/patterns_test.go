@@ -14,7 +14,7 @@ import (
 
 func TestTheReleasesHostIsNotTrustedWithPatterns(t *testing.T) {
 	t.Parallel()
-	old := filepath.Join(needRelease(t, release), "roqd")
+	old := filepath.Join(needRelease(t), "roqd")
 	c := testkit.Start(t, testkit.Options{Processes: true, Program: old, Configure: asRelease}).Client()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
@@ -38,7 +38,7 @@ func TestTheReleasesHostIsNotTrustedWithPatterns(t *testing.T) {
 
 func TestTheReleasesWorkerGetsTheJobsOfAGroupWithPatterns(t *testing.T) {
 	t.Parallel()
-	r := &rig{t: t, old: needRelease(t, release), done: filepath.Join(t.TempDir(), "done"), Cluster: testkit.Start(t, testkit.Options{Secure: true})}
+	r := &rig{t: t, old: needRelease(t), done: filepath.Join(t.TempDir(), "done"), Cluster: testkit.Start(t, testkit.Options{Secure: true})}
 	c := r.Client()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: jobQueue, Storage: &client.Storage{}}))
 	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: jobQueue, Name: "paid", Patterns: []string{"*.paid"}}))

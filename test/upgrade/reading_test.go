@@ -11,7 +11,7 @@ import (
 
 func TestTheReleaseIsReadRightOrNotAtAll(t *testing.T) {
 	t.Parallel()
-	old := filepath.Join(needRelease(t, release), "roqd")
+	old := filepath.Join(needRelease(t), "roqd")
 	c := testkit.Start(t, testkit.Options{Processes: true, Program: old, Configure: asRelease}).Client()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &client.Storage{}}))
 	p, err := c.Publisher(t.Context(), "q")

@@ -50,7 +50,7 @@ type rig struct {
 }
 
 func start(t *testing.T) *rig {
-	r := &rig{t: t, old: needRelease(t, release), done: filepath.Join(t.TempDir(), "done")}
+	r := &rig{t: t, old: needRelease(t), done: filepath.Join(t.TempDir(), "done")}
 	r.Cluster = testkit.Start(t, testkit.Options{
 		GCMs: 3, Secure: true, Processes: true, Program: r.oldRoqd(), Configure: asRelease,
 	})
@@ -290,27 +290,27 @@ func TestThreeHostsAreUpgradedUnderLoad(t *testing.T) {
 // building keeps two tests from building a release at once.
 var building sync.Mutex
 
-// needRelease returns a directory that holds the roqd and the roqctl of an earlier commit. They are
+// needRelease returns a directory that holds the roqd and the roqctl of the release. They are
 // built from git's history once, and kept under .tools.
-func needRelease(t testing.TB, commit string) string {
+func needRelease(t testing.TB) string {
 	t.Helper()
 	building.Lock()
 	defer building.Unlock()
 	top, err := exec.Command("git", "rev-parse", "--show-toplevel").Output()
-	if err != nil || exec.Command("git", "cat-file", "-e", commit+"^{commit}").Run() != nil {
-		testkit.Missing(t, "a git checkout whose history has "+commit)
+	if err != nil || exec.Command("git", "cat-file", "-e", release+"^{commit}").Run() != nil {
+		testkit.Missing(t, "a git checkout whose history has "+release)
 	}
 	root := strings.TrimSpace(string(top))
-	dir := filepath.Join(root, ".tools", "release-"+commit)
+	dir := filepath.Join(root, ".tools", "release-"+release)
 	if _, err := os.Stat(dir); err == nil {
 		return dir
 	}
 	// The directory gets its name last, so that an interrupted build is not mistaken for a whole one.
 	const script = `git archive "$1" | tar -x -C "$2" && go -C "$2" build -buildvcs=false -o "$3.new/" ./cmd/... && mv "$3.new" "$3"`
-	build := exec.Command("sh", "-c", script, "sh", commit, t.TempDir(), dir)
+	build := exec.Command("sh", "-c", script, "sh", release, t.TempDir(), dir)
 	build.Dir = root
 	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("building %s: %v\n%s", commit, err, out)
+		t.Fatalf("building %s: %v\n%s", release, err, out)
 	}
 	return dir
 }
