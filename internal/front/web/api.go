@@ -63,6 +63,8 @@ func (s *Server) apiHandlers() map[string]handler {
 		"GET /api/queues/{name}/messages/{place}/payload":         ownPage(s.withMessage(downloadPayload)),
 		"GET /api/queues/{name}/stream":                           ownPage(s.stream),
 		"POST /api/queues/{name}/purge":                           longRunning(withBody(purgeQueue)),
+		"GET /api/queues/{name}/export":                           ownPage(s.exportQueue),
+		"POST /api/queues/{name}/import":                          s.importQueue,
 		"GET /api/queues/{name}/subscribers":                      listSubscribers,
 		"POST /api/queues/{name}/subscribers/{subscriber}/rewind": withBody(rewindSubscriber),
 		"DELETE /api/queues/{name}/subscribers/{subscriber}":      removeSubscriber,

@@ -89,6 +89,15 @@ func (c apiRequest) beginReply(contentType string) *replyWriter {
 	return w
 }
 
+// beginDownload begins a reply that a browser only saves, whatever it holds.
+func (c apiRequest) beginDownload(filename string) *replyWriter {
+	header := c.writer.Header()
+	header.Set("Content-Disposition", fmt.Sprintf("attachment; filename=%q", filename))
+	header.Set("Content-Security-Policy", "sandbox; default-src 'none'; frame-ancestors 'none'")
+	header.Set("Cross-Origin-Resource-Policy", "same-origin")
+	return c.beginReply("application/octet-stream")
+}
+
 // allow gives the reader the time to take so many bytes. One that is slower is cut off, which frees what it holds.
 func (w *replyWriter) allow(size int) {
 	if w.err == nil {

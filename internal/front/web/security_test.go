@@ -127,6 +127,8 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		{"GET /api/queues/{name}/subscribers", "", "", publisher, observer, 200},
 		{"POST /api/queues/{name}/subscribers/{subscriber}/rewind", "", `{"to":"start"}`, deputy, owner, 200},
 		{"DELETE /api/queues/{name}/subscribers/{subscriber}", "", "", deputy, owner, 204},
+		{"GET /api/queues/{name}/export", "", "", deputy, owner, 200},
+		{"POST /api/queues/{name}/import", "", "", deputy, owner, 409}, // it has messages
 		{"POST /api/queues/{name}/purge", "", `{"all":true}`, deputy, owner, 200},
 		{"PUT /api/queues/{name}/storage/preview", "", `{"max_age_ms":1000}`, deputy, owner, 200},
 		{"PUT /api/queues/{name}/storage", "", `{"when_full":"refuse"}`, deputy, owner, 204},
@@ -167,6 +169,9 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 			sub, err := p.Client().SubscribeWith(t.Context(), client.SubscriberConfig{Queue: "q", Name: "s"})
 			must(t, err)
 			must(t, sub.Close())
+		}
+		if row.pattern == "POST /api/queues/{name}/import" {
+			row.body = p.expect(admin, "GET /api/queues/q/export", "", 200, "")
 		}
 		if row.with != nobody {
 			p.expect(nobody, row.request, row.body, 401, "log in")

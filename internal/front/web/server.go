@@ -59,10 +59,11 @@ type Server struct {
 	listener net.Listener
 	http     *http.Server
 	clients  *clientPool
+	log      *slog.Logger
 	// stopping ends when a shutdown begins, which would otherwise wait for the streams.
 	stopping context.Context
 	// These bound the requests of each kind that run at once.
-	peeks, streams, publishes, pages, pageReads, wholeMessages *semaphore.Weighted
+	peeks, streams, publishes, pages, pageReads, wholeMessages, transfers *semaphore.Weighted
 }
 
 // New binds the port. The caller must call Run.
@@ -78,10 +79,11 @@ func New(config Config) (*Server, error) {
 	clients := newClientPool(client.Config{GCMs: config.GCMs, Dial: config.Network.Dial}, config.Log)
 	stopping, stop := context.WithCancel(context.Background())
 	s := &Server{
-		listener: listener, clients: clients, stopping: stopping,
+		listener: listener, clients: clients, log: config.Log, stopping: stopping,
 		peeks: semaphore.NewWeighted(maxPeeks), streams: semaphore.NewWeighted(maxStreams),
 		publishes: semaphore.NewWeighted(maxPublishes), pages: semaphore.NewWeighted(maxPages),
 		pageReads: semaphore.NewWeighted(maxPageReads), wholeMessages: semaphore.NewWeighted(maxWholeMessages),
+		transfers: semaphore.NewWeighted(maxTransfers),
 	}
 	mux := http.NewServeMux()
 	for pattern, handler := range s.routes(config) {

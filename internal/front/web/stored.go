@@ -112,14 +112,9 @@ func showMessage(c apiRequest, m client.Message) {
 	w.flush()
 }
 
-// downloadPayload serves a payload so that a browser only saves it, whatever it holds.
 func downloadPayload(c apiRequest, m client.Message) {
-	header := c.writer.Header()
-	header.Set("Content-Disposition", fmt.Sprintf(`attachment; filename="%s-%d-%d.bin"`, c.name, m.Exchange, m.Offset))
-	header.Set("Content-Security-Policy", "sandbox; default-src 'none'; frame-ancestors 'none'")
-	header.Set("Cross-Origin-Resource-Policy", "same-origin")
-	header.Set("Content-Length", strconv.Itoa(len(m.Payload)))
-	w := c.beginReply("application/octet-stream")
+	c.writer.Header().Set("Content-Length", strconv.Itoa(len(m.Payload)))
+	w := c.beginDownload(fmt.Sprintf("%s-%d-%d.bin", c.name, m.Exchange, m.Offset))
 	w.allow(len(m.Payload))
 	_, _ = w.Write(m.Payload) // A reader that has left needs no answer.
 	w.flush()

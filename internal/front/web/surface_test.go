@@ -38,6 +38,8 @@ func TestSurface(t *testing.T) {
 		"GET /api/queues/{name}/messages/{place}/payload":         {},
 		"GET /api/queues/{name}/stream":                           {reply: messageJSON{}},
 		"POST /api/queues/{name}/purge":                           {body: purgeBody{}, reply: client.PurgeResult{}},
+		"GET /api/queues/{name}/export":                           {},
+		"POST /api/queues/{name}/import":                          {reply: client.ImportResult{}},
 		"GET /api/queues/{name}/subscribers":                      {reply: []client.NamedSubscriberStats{}},
 		"POST /api/queues/{name}/subscribers/{subscriber}/rewind": {body: rewindBody{}, reply: rewindReply{}},
 
