@@ -187,4 +187,5 @@ func (r *reconcileResult) noteTrouble(c *component) {
 	if t.Fault != "" || t.Damage != "" || t.Leaderless || t.Full != "" || len(t.Behind) > 0 {
 		r.Troubles = append(r.Troubles, t)
 	}
+	r.retry = r.retry || t.Full != "" // An Exchange that was full between two of its ticks never says that this has passed.
 }

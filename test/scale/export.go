@@ -41,6 +41,7 @@ type savedLog struct {
 func exportAndImport(r *rig, size int) {
 	bytes := int64(size) * 1e6
 	r.needDisk(5*bytes + 2e9)
+	testkit.Build(r, "roqctl", false) // This must not wait until the load runs.
 	r.start(3, inTheClear)
 	l, file := &savedLog{rig: r, sums: map[client.JobID]uint32{}}, filepath.Join(r.TempDir(), "saved.roqx")
 	r.createQueue(client.QueueConfig{Name: savedQueue, NoPlainPorts: true, Storage: &client.Storage{MaxBytes: bytes / 2}})
