@@ -68,6 +68,8 @@ type NamedSubscriberStats struct {
 	Unknown bool `bson:"Unknown,omitempty" json:"unknown,omitempty"`
 	// Lag counts the stored messages after its position, whether or not they match its prefixes and patterns.
 	Lag int64 `bson:"Lag" json:"lag"`
+	// Missed counts those after its position that retention or a purge has deleted. It gets them as a gap.
+	Missed int64 `bson:"Missed,omitempty" json:"missed,omitempty"`
 	// Attached says that a program reads under the name, and Standbys how many wait to take over.
 	Attached bool `bson:"Attached" json:"attached"`
 	Standbys int  `bson:"Standbys,omitempty" json:"standbys,omitempty"`

@@ -213,7 +213,7 @@ func unconfirmed(err error) error {
 	case err == nil || errors.Is(err, ErrNoRoom):
 		return err
 	case errors.Is(err, ErrInDoubt):
-		return fmt.Errorf("the job was not confirmed, and may or may not run: %w", err)
+		return fmt.Errorf("the job may or may not run: %w", err)
 	}
 	return notSent(err)
 }

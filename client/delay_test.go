@@ -65,18 +65,35 @@ func TestHeadersAndPlacesReachASubscriber(t *testing.T) {
 	}
 }
 
-func TestAMessageThatTheQueueCannotHaveIsRefusedWithTheCause(t *testing.T) {
+func TestAPublishThatFailsSaysWhyAndWhetherTheMessageMayArrive(t *testing.T) {
 	t.Parallel()
-	simulateQueue(t, testkit.Options{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+	simulateQueue(t, testkit.Options{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
 		p, err := c.Publisher(t.Context(), queue)
 		must(t, err)
 		for cause, m := range map[string]client.Outgoing{
 			"needs a durable queue": {TTL: time.Second}, "--durable": {Delay: time.Second}, "negative": {TTL: -1},
 			"over the limit of a year": {Delay: client.MaxDelay + 1}, "limit of a delay is a year": {At: time.Now().AddDate(2, 0, 0)},
-			"not both": {Delay: 1, At: time.Now()}, "header name": {Headers: client.Headers{"a:b": ""}},
+			"expired already": {At: time.Now().Add(-time.Hour), TTL: time.Minute},
+			"not both":        {Delay: 1, At: time.Now()}, "header name": {Headers: client.Headers{"a:b": ""}},
 		} {
 			expectError(t, p.PublishWith(t.Context(), m), cause)
 		}
+		cancelled, cancel := context.WithCancel(t.Context())
+		cancel()
+		sub := from(t, c, nil)
+		if _, err := p.PublishAndWait(cancelled, client.Outgoing{Payload: []byte("cancelled")}); !errors.Is(err, context.Canceled) || errors.Is(err, client.ErrInDoubt) {
+			t.Errorf("with a context that had ended, got %v", err)
+		}
+		must(t, p.Publish(t.Context(), nil, []byte("next")))
+		expectNext(t, sub, "next")
+
+		cluster.Node(0).Freeze()
+		brief, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err = p.PublishAndWait(brief, client.Outgoing{Payload: []byte("late")})
+		expectIs(t, err, client.ErrInDoubt)
+		cluster.Node(0).Thaw()
+		expectNext(t, sub, "late")
 		must(t, p.Close())
 		_, err = c.PurgeQueue(t.Context(), queue, time.Time{})
 		expectIs(t, err, client.ErrTransient)
@@ -183,7 +200,7 @@ func TestAMessagePastItsTTLIsSkippedAndCountedOnce(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		expectNext(t, from(t, c, client.FromStart), "long", "fails", "due")
 		s := newSeen()
-		startWorker(t, c, client.WorkerConfig{}, func(ctx context.Context, job *client.Job) ([]byte, error) {
+		startWorker(t, c, client.WorkerConfig{}, func(_ context.Context, job *client.Job) ([]byte, error) {
 			s <- *job
 			if string(job.Key) == "fails" {
 				return nil, client.RetryAfter(3*time.Second, nil)
@@ -207,7 +224,7 @@ func TestAPurgeDeletesWhatWaitsAndSparesRunningAndDeadJobs(t *testing.T) {
 	t.Parallel()
 	simulateJobs(t, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
 		ctx, s, release := t.Context(), newSeen(), make(chan struct{})
-		startWorker(t, c, client.WorkerConfig{Concurrency: 1}, func(ctx context.Context, job *client.Job) ([]byte, error) {
+		startWorker(t, c, client.WorkerConfig{Concurrency: 1}, func(_ context.Context, job *client.Job) ([]byte, error) {
 			s <- *job
 			switch fmt.Sprint(string(job.Key), job.Attempt) {
 			case "dead1":

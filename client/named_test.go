@@ -83,7 +83,7 @@ func expectStats(t *testing.T, c *client.Client, want client.NamedSubscriberStat
 		must(t, err)
 		stats, err := c.Stats(ctx, queue)
 		if all := []client.NamedSubscriberStats{want}; !slices.Equal(listed, all) || !slices.Equal(stats.Named, all) {
-			return fmt.Errorf("listed %+v, reported %+v, %v", listed, stats.Named, err)
+			return errors.Join(fmt.Errorf("listed %+v, reported %+v", listed, stats.Named), err)
 		}
 		return nil
 	}))
@@ -128,13 +128,14 @@ func TestWhatCountsAsHandled(t *testing.T) {
 		{"failed handler, new loop", false, func(t *testing.T, s *client.Subscriber) { failAtB(t, s); expectKeys(t, s, "b c") }, "d"},
 		{"panic", false, func(t *testing.T, s *client.Subscriber) {
 			defer func() { _ = recover() }()
-			for range s.Messages(t.Context()) {
+			for _, err := range s.Messages(t.Context()) {
+				must(t, err)
 				panic(failure)
 			}
 		}, "a b c d"},
 		{"close while busy", false, func(t *testing.T, s *client.Subscriber) {
-			for range s.Messages(t.Context()) {
-				must(t, s.Close())
+			for _, err := range s.Messages(t.Context()) {
+				must(t, errors.Join(err, s.Close()))
 			}
 		}, "a b c d"},
 		{"manual", true, func(t *testing.T, s *client.Subscriber) {
@@ -223,7 +224,8 @@ func expectTakeover(t *testing.T, standby *program, fault func()) {
 	faulting.Go(fault)
 	testkit.Eventually(t, "the standby has taken over", func() bool { return standby.handled.Load() > 0 })
 	took := time.Since(began)
-	if t.Logf("the takeover took %v", took); took > takeoverLimit {
+	t.Logf("the takeover took %v", took)
+	if took > takeoverLimit {
 		t.Errorf("the takeover took over %v", takeoverLimit)
 	}
 }
@@ -437,13 +439,14 @@ func TestLagFollowsFiltersRestartsAndRetention(t *testing.T) {
 		expectStats(t, c, client.NamedSubscriberStats{Attached: true})
 
 		var writes atomic.Int64
-		cluster.Node(0).Machine().Disk().SetHook(func(op faultfs.Op, path string) error {
+		cluster.Node(0).Machine().Disk().SetHook(func(_ faultfs.Op, path string) error {
 			if strings.Contains(path, "queues") && strings.HasSuffix(path, ".seg") {
 				writes.Add(1)
 			}
 			return nil
 		})
-		if expectKeys(t, s, ""); writes.Load() != 0 {
+		expectKeys(t, s, "")
+		if writes.Load() != 0 {
 			t.Errorf("an idle subscriber has used the log %d times", writes.Load())
 		}
 		must(t, s.Close())

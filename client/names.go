@@ -87,7 +87,8 @@ func (c *Client) Subscribers(ctx context.Context, queue string) ([]NamedSubscrib
 	for i, position := range positions {
 		all[i].Name = position.Name
 		for epoch, list := range lists {
-			all[i].Lag += list.Lag(position, epoch)
+			lag, missed := list.Unread(position, epoch)
+			all[i].Lag, all[i].Missed = all[i].Lag+lag, all[i].Missed+missed
 			if status := statusOf(list, position.ID); status != nil {
 				all[i].Attached, all[i].Standbys = all[i].Attached || status.Attached, max(all[i].Standbys, status.Standbys)
 			}

@@ -45,6 +45,9 @@ func (m *Outgoing) attributes(scratch []byte) (a message.Attributes, err error) 
 		if time.Until(m.At) > MaxDelay {
 			return a, fmt.Errorf("a message cannot be due at %s: the limit of a delay is a year (366 days)", m.At.Format(time.RFC3339))
 		}
+		if m.TTL > 0 && time.Since(m.At) >= m.TTL {
+			return a, fmt.Errorf("a message that was due at %s has expired already: its TTL of %v counts from then", m.At.Format(time.RFC3339), m.TTL)
+		}
 		a.AtMicros = max(m.At.Add(time.Microsecond-1).UnixMicro(), 1) // Rounding up keeps it from being early.
 	}
 	if err := a.CheckTimes(); err != nil {

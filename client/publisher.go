@@ -215,6 +215,9 @@ func (p *Publisher) publishAs(ctx context.Context, id []byte, m Outgoing) (Recei
 
 // publishAndWait is PublishAndWait for a message that carries the given publisher ID.
 func (p *Publisher) publishAndWait(ctx context.Context, id []byte, m Outgoing) (Place, error) {
+	if ctx.Err() != nil { // The caller would get an error for a message that then arrives.
+		return Place{}, context.Cause(ctx)
+	}
 	receipt, err := p.publishAs(ctx, id, m)
 	if err != nil {
 		return Place{}, err
@@ -224,7 +227,7 @@ func (p *Publisher) publishAndWait(ctx context.Context, id []byte, m Outgoing) (
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return Place{}, fmt.Errorf("the message is not confirmed yet, and may still arrive: %w", errors.Join(context.Cause(ctx), p.delayCause()))
+	return Place{}, fmt.Errorf("%w: %w", ErrInDoubt, errors.Join(context.Cause(ctx), p.delayCause()))
 }
 
 // add puts a message in the buffer once that has room, and returns its batch. The caller holds the lock.

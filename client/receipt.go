@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// ErrInDoubt is in the error of a message that was sent, and given up without a confirm. Subscribers
-// may or may not get it. Without it, a [Receipt]'s failure means that none does.
-var ErrInDoubt = errors.New("the message may or may not have arrived")
+// ErrInDoubt is in the error of a message that has no confirm, and may arrive all the same: it was sent and then
+// given up, or the wait for it has ended first. Without it, a [Receipt]'s failure means that no subscriber gets it.
+var ErrInDoubt = errors.New("the message is not confirmed, and may or may not arrive")
 
 // Place says where a message is: in which Exchange and, if it is stored, at which offset and since when.
 // Offset and Time are zero on a transient queue, and for a delayed message, which gets them when it is due.
@@ -32,10 +32,11 @@ type Receipt struct {
 func (r Receipt) Done() <-chan struct{} { return r.outcome.done }
 
 // Wait returns nil once the message is confirmed. If the message is given up, the error wraps the cause,
-// such as [ErrNoRoom] or [ErrDeliveryTimeout], and perhaps [ErrInDoubt]. If ctx ends first, the publisher keeps trying.
+// such as [ErrNoRoom] or [ErrDeliveryTimeout], and perhaps [ErrInDoubt]. If ctx ends first, the publisher
+// keeps trying, so that error wraps [ErrInDoubt] too.
 func (r Receipt) Wait(ctx context.Context) error {
 	if !r.await(ctx) {
-		return context.Cause(ctx)
+		return fmt.Errorf("%w: %w", ErrInDoubt, context.Cause(ctx))
 	}
 	return r.outcome.err
 }

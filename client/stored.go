@@ -24,7 +24,11 @@ type StoredRange struct {
 
 // StoredSpan says which offsets an Exchange has. First is the lowest above a range's After that was not
 // deleted, and Last that of the newest message. If there is none, First is above Last.
-type StoredSpan struct{ First, Last int64 }
+type StoredSpan struct {
+	First, Last int64
+	// Lost says that later messages of the range are gone too: lost in a salvage, or deleted during the read.
+	Lost bool
+}
 
 // ReadStored calls each with the messages of a range that are stored now, oldest first, until each fails.
 // It leaves out those that are deleted or have expired. With an empty range, it only returns the span.
@@ -56,13 +60,13 @@ func (c *Client) ReadStored(ctx context.Context, r StoredRange, each func(Messag
 	}
 	err = t.askLeader(ctx, queue.Exchanges[i], hello, func(frames *leaderFrames) error {
 		span.First = frames.conn.welcome.Offset + 1
-		return readStored(frames, r.Exchange, last, each)
+		return span.read(frames, r.Exchange, last, each)
 	})
 	return span, err
 }
 
-// readStored passes on what a leader sends a subscriber, up to the offset last.
-func readStored(frames *leaderFrames, exchange int, last int64, each func(Message) error) error {
+// read passes on what a leader sends a subscriber, up to the offset last.
+func (span *StoredSpan) read(frames *leaderFrames, exchange int, last int64, each func(Message) error) error {
 	for offset := frames.conn.welcome.Offset; offset < last; {
 		frame, err := frames.read()
 		if err != nil {
@@ -73,7 +77,8 @@ func readStored(frames *leaderFrames, exchange int, last int64, each func(Messag
 		case wire.Stored, wire.Messages:
 			stored = storedOf(frame)
 		case wire.Mark:
-			stored.Offset = frame.Mark().Offset
+			mark := frame.Mark()
+			stored.Offset, span.Lost = mark.Offset, span.Lost || mark.Missed > 0 && mark.Offset-mark.Missed < last
 		case wire.History, wire.Fence:
 			continue
 		case wire.End:
@@ -115,7 +120,7 @@ func (c *Client) StoredMessage(ctx context.Context, queue string, exchange int, 
 		found = m
 		return nil
 	})
-	why := "has expired, or was lost in a salvage"
+	why := "has expired"
 	switch {
 	case err != nil || found.Offset == offset:
 		return found, err
@@ -123,6 +128,8 @@ func (c *Client) StoredMessage(ctx context.Context, queue string, exchange int, 
 		why = fmt.Sprintf("is not stored yet; the Exchange has taken %d messages", span.Last)
 	case offset < span.First:
 		why = fmt.Sprintf("was deleted by retention or a purge, as were all up to %d:%d", exchange, span.First-1)
+	case span.Lost:
+		why = "was lost in a salvage, or deleted just now"
 	}
 	return found, queueError(queue, fmt.Errorf("%w: %d:%d %s", ErrNoMessage, exchange, offset, why))
 }

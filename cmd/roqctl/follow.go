@@ -23,7 +23,8 @@ const (
 // output is where sub puts its messages. The write function may buffer them in the Writer.
 type output struct {
 	*bufio.Writer
-	write func(client.Message) error
+	write     func(client.Message) error
+	reportGap func(*client.Gap)
 }
 
 // follow prints messages until the flags or an interrupt end that. It stops reading now and then to save
@@ -36,12 +37,17 @@ func (a *app) follow(ctx context.Context, s *client.Subscriber, out output, f *s
 		return err
 	}
 	a.notef("subscribed")
+	hasMissed := false
+	out.reportGap = func(gap *client.Gap) {
+		hasMissed = true
+		a.notef("warning: %v", gap)
+	}
 	for left := cmp.Or(f.count, math.MaxUint); ; {
 		if f.standby.Swap(false) {
 			a.notef("waiting as a standby: another subscriber has the name %s, and this one takes over when it ends", f.config.Name)
 		}
 		untilSave, cancel := context.WithTimeout(ctx, savePeriod)
-		printed, readErr := a.printMessages(untilSave, s, out, left)
+		printed, readErr := printMessages(untilSave, s, out, left)
 		left -= printed
 		finished := left == 0 || untilSave.Err() == nil
 		cancel()
@@ -68,6 +74,8 @@ func (a *app) follow(ctx context.Context, s *client.Subscriber, out output, f *s
 		switch {
 		case last && !finished && f.config.UntilEnd:
 			return errors.New("interrupted before the end")
+		case last && hasMissed && f.config.UntilEnd:
+			return errors.New("the output is not complete, since some messages were missed")
 		case last:
 			return nil
 		}
@@ -88,7 +96,7 @@ func commit(ctx context.Context, s *client.Subscriber, last bool) error {
 
 // printMessages prints up to limit messages. Output is buffered only while more messages are at
 // hand, so a reader never waits for one that has arrived.
-func (a *app) printMessages(ctx context.Context, s *client.Subscriber, out output, limit uint) (printed uint, _ error) {
+func printMessages(ctx context.Context, s *client.Subscriber, out output, limit uint) (printed uint, _ error) {
 	for msg, err := range s.Messages(ctx) {
 		if err != nil {
 			gap, ok := errors.AsType[*client.Gap](err)
@@ -98,7 +106,7 @@ func (a *app) printMessages(ctx context.Context, s *client.Subscriber, out outpu
 			if err := out.Flush(); err != nil {
 				return printed, err
 			}
-			a.notef("warning: %v", gap)
+			out.reportGap(gap)
 			continue
 		}
 		err = out.write(msg)

@@ -20,7 +20,7 @@ func (a *app) groupCreateCommand() *cobra.Command {
   roqctl group create orders refund --match '*.*.cancelled'
   roqctl group create orders ship --from 2h --backoff 1s..1h --dead-to unshipped`,
 		ValidArgsFunction: a.complete(queueNames),
-		PreRunE:           func(cmd *cobra.Command, _ []string) error { return settings.check(cmd) },
+		PreRunE:           func(cmd *cobra.Command, _ []string) error { return a.checkGroupFlags(cmd, &settings) },
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			queue, err := c.Queue(ctx, args[0])
 			if err != nil {

@@ -42,8 +42,9 @@ func (a *app) addChangeableFlags(cmd *cobra.Command, g *groupFlags) {
 	a.completeFlag(cmd, "dead-to", queueNames)
 }
 
-// check reads and checks the flags that [app.addGroupFlags] has added.
-func (g *groupFlags) check(cmd *cobra.Command) (err error) {
+// checkGroupFlags reads and checks the flags that [app.addGroupFlags] has added.
+func (a *app) checkGroupFlags(cmd *cobra.Command, g *groupFlags) (err error) {
+	a.warnOfWildcards(g.Prefixes)
 	_, g.From, err = parsePastPlace("from", g.from)
 	return cmp.Or(err, checkMatchFlag(g.Patterns), g.checkChangeable(cmd))
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -95,6 +96,19 @@ func (a *app) readPayload(ctx context.Context, path string, limit int) ([]byte, 
 func addMatchFlag(cmd *cobra.Command, patterns *[]string) {
 	cmd.Flags().StringArrayVar(patterns, "match", nil,
 		"take the keys that match this `pattern` of dot-separated parts: * is one part, and a final > the rest; may be repeated")
+}
+
+func looksLikePattern(prefix string) bool {
+	return strings.HasSuffix(prefix, "*") || slices.ContainsFunc(strings.Split(prefix, "."), func(part string) bool { return part == "*" || part == ">" })
+}
+
+// warnOfWildcards says that a prefix which looks like a pattern is literal.
+func (a *app) warnOfWildcards(prefixes []string) {
+	for _, prefix := range prefixes {
+		if looksLikePattern(prefix) {
+			a.notef("warning: the prefix %q is taken letter for letter: for wildcards, use --match", prefix)
+		}
+	}
 }
 
 func checkMatchFlag(patterns []string) error {

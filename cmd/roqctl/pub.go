@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -44,6 +47,8 @@ With --json, it prints what it has published, and for a single message also its 
 			switch {
 			case jsonl && (len(args) > 2 || flags.file != ""):
 				return errors.New("--jsonl reads stdin, and takes no MESSAGE or --file: use roqctl pub QUEUE --jsonl < FILE")
+			case jsonl && len(args) == 2 && looksLikeJSONFile(args[1]):
+				return fmt.Errorf("--jsonl reads stdin, so %[1]s would be taken for a KEY: use roqctl pub QUEUE --jsonl < %[1]s", args[1])
 			case jsonl && len(args) == 1:
 				return nil
 			}
@@ -64,6 +69,10 @@ With --json, it prints what it has published, and for a single message also its 
 	addTimeFlags(cmd, &flags.message)
 	cmd.Flags().BoolVar(&jsonl, "jsonl", false, "read a message from each line of stdin, as JSON")
 	return cmd
+}
+
+func looksLikeJSONFile(name string) bool {
+	return name == "-" || slices.Contains([]string{".json", ".jsonl", ".ndjson"}, strings.ToLower(filepath.Ext(name)))
 }
 
 // addTimeFlags gives cmd the flags that say when a message is due, and when it expires.

@@ -30,8 +30,8 @@ func (a *app) queuePurgeCommand() *cobra.Command {
 		Long: `Delete all of a durable queue's messages, including the delayed ones. With --before, delete only those
 that were stored before then, and no delayed one. It says how many, and asks first.
 
-The groups' waiting jobs among them are deleted too. Running jobs finish, and dead ones stay.
-A subscriber that had not read the messages gets a gap.`,
+The groups' waiting jobs among them are deleted too. Running jobs go on, with their retries, and
+dead ones stay. A subscriber that had not read the messages gets a gap.`,
 		Example: "  roqctl queue purge orders\n  roqctl queue purge orders --before 7d\n  roqctl queue purge orders --before 2026-03-01 --yes --json",
 		PreRunE: func(*cobra.Command, []string) (err error) {
 			before, err = parseBefore(text)
@@ -92,6 +92,9 @@ func (a *app) confirmPurge(ctx context.Context, c *client.Client, name string, b
 	warning += fmt.Sprintf(" (%s now)", describePurge(count))
 	if len(queue.Groups) > 0 {
 		warning += ", and the waiting jobs among them"
+	}
+	if len(queue.Subscribers) > 0 {
+		warning += "; a named subscriber misses those that it has not read"
 	}
 	return a.confirm(ctx, warning)
 }

@@ -46,6 +46,7 @@ and a pipe gets the exact bytes.
 A durable queue can be replayed with --from. With --name the queue keeps the position, and with
 --position a file does. It is saved after the output is written, and a later run goes on from there;
 --from then applies only to the first. A second subscriber under one name waits as a standby.
+With --until-end, the exit code is 0 only if it has reached the end and missed nothing.
 
 With --udp, each payload is sent as one datagram instead. One that is too large is skipped and counted.`,
 		Example: `  roqctl sub orders
@@ -80,6 +81,8 @@ func (f *subFlags) check(cmd *cobra.Command, args []string) (err error) {
 		return fmt.Errorf("--sample %d: give 1 or more, to get 1 message in that many", f.sample)
 	case f.config.Name != "" && f.saved.path != "":
 		return errors.New("give --name or --position, and not both: each keeps a position of its own")
+	case f.config.Name != "" && slices.ContainsFunc(args[1:], looksLikePattern):
+		return errors.New("a PREFIX is taken letter for letter, so the name would pass the messages that you mean: for wildcards, use --match")
 	case f.sample > 1:
 		f.config.Sample = f.sample
 	}
@@ -94,6 +97,7 @@ func (f *subFlags) check(cmd *cobra.Command, args []string) (err error) {
 }
 
 func (a *app) subscribe(ctx context.Context, c *client.Client, f *subFlags) (err error) {
+	a.warnOfWildcards(f.config.Prefixes)
 	resumes, err := a.chooseStart(ctx, c, f)
 	if err != nil {
 		return err
@@ -119,7 +123,7 @@ func (a *app) subscribe(ctx context.Context, c *client.Client, f *subFlags) (err
 	if !resumes && !f.instant.IsZero() {
 		a.noteInstant(s, f.instant)
 	}
-	return errors.Join(a.follow(ctx, s, output{out, write}, f), s.Close())
+	return errors.Join(a.follow(ctx, s, output{Writer: out, write: write}, f), s.Close())
 }
 
 // chooseStart lets a saved position take the place of --from, and reports whether there is one.

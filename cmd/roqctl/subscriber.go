@@ -18,7 +18,8 @@ func (a *app) subscriberListCommand() *cobra.Command {
 		Short: "List a queue's named subscribers, and how far each is behind",
 		Long: `List the names under which a durable queue keeps positions.
 
-LAG counts the stored messages after the position, whether or not the subscriber takes their keys.`,
+LAG counts the stored messages after the position, whether or not the subscriber takes their keys.
+MISSED counts those that retention or a purge has deleted unread, until the subscriber gets that gap.`,
 		Example: "  roqctl subscriber list orders\n  roqctl subscriber list orders --json | jq '.[] | select(.lag > 1000).name'",
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			named, err := c.Subscribers(ctx, args[0])
@@ -33,18 +34,18 @@ LAG counts the stored messages after the position, whether or not the subscriber
 }
 
 func subscriberColumns(nameHeader string) []string {
-	return []string{nameHeader, "LAG", "ATTACHED", "STANDBYS"}
+	return []string{nameHeader, "LAG", "ATTACHED", "STANDBYS", "MISSED"}
 }
 
 func subscriberRow(s client.NamedSubscriberStats) []string {
 	if s.Unknown {
-		return []string{s.Name, "-", "-", "-"}
+		return []string{s.Name, "-", "-", "-", "-"}
 	}
 	attached := "no"
 	if s.Attached {
 		attached = "yes"
 	}
-	return []string{s.Name, strconv.FormatInt(s.Lag, 10), attached, strconv.Itoa(s.Standbys)}
+	return []string{s.Name, strconv.FormatInt(s.Lag, 10), attached, strconv.Itoa(s.Standbys), strconv.FormatInt(s.Missed, 10)}
 }
 
 // subscriberReport is the JSON of a named subscriber in its queue. It has no figures unless every Exchange reports.
@@ -52,6 +53,7 @@ type subscriberReport struct {
 	Name     string `json:"name"`
 	Lag      *int64 `json:"lag,omitempty"`
 	Attached *bool  `json:"attached,omitempty"`
+	Missed   int64  `json:"missed,omitempty"`
 }
 
 // describeSubscribers joins a queue's named subscribers with their figures.
@@ -61,11 +63,11 @@ func describeSubscribers(queue client.Queue, stats client.QueueStats) (reports [
 		at := slices.IndexFunc(stats.Named, func(figures client.NamedSubscriberStats) bool { return figures.Name == s.Name })
 		if at < 0 || stats.Unknown || stats.Named[at].Unknown {
 			reports = append(reports, subscriberReport{Name: s.Name})
-			rows.add(s.Name, "-", "-", "-")
+			rows = append(rows, subscriberRow(client.NamedSubscriberStats{Name: s.Name, Unknown: true}))
 			continue
 		}
 		figures := stats.Named[at]
-		reports = append(reports, subscriberReport{s.Name, &figures.Lag, &figures.Attached})
+		reports = append(reports, subscriberReport{s.Name, &figures.Lag, &figures.Attached, figures.Missed})
 		rows = append(rows, subscriberRow(figures))
 	}
 	return reports, rows

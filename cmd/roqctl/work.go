@@ -62,7 +62,7 @@ With --json, each attempt is reported on stdout.`,
 			// Nothing else would show a lost connection, or a queue for dead jobs that takes none.
 			a.clientLog = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 			handler.queue, handler.group, handler.argv = args[0], args[1], args[2:]
-			return cmp.Or(settings.check(cmd), failed(checkStartable(args[2]), args))
+			return cmp.Or(a.checkGroupFlags(cmd, &settings), failed(checkStartable(args[2]), args))
 		},
 		RunE: a.streaming(a.explainingWaits(func(ctx context.Context, c *client.Client, args []string) error {
 			config := client.WorkerConfig{GroupConfig: settings.config(args[0], args[1]), Concurrency: concurrency, NoCreate: noCreate}

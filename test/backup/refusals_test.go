@@ -236,7 +236,7 @@ func (r rig) exercise(name string) {
 	_, _ = r.DeadJobs(ctx, name, "mail")
 	_, _ = r.RetryDead(ctx, name, "mail")
 	if sub, err := r.SubscribeWith(ctx, client.SubscriberConfig{Queue: name, Name: "audit"}); err == nil {
-		defer sub.Abort()
+		defer func() { _ = sub.Abort() }() // Only a crash of the host would matter here.
 	}
 	_ = r.Work(ctx, client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: name, Name: "mail"}}, func(context.Context, *client.Job) ([]byte, error) { return nil, nil })
 }

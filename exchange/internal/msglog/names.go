@@ -97,8 +97,9 @@ func (s *Store) listNames(l *leadership) wire.NameList {
 func (s *Store) namedStats(l *leadership) (all []bsonproto.NamedSubscriberStats) {
 	list := s.listNames(l)
 	for _, name := range list.Names {
+		lag, missed := list.Unread(name.Position, s.settings.Epoch)
 		all = append(all, bsonproto.NamedSubscriberStats{
-			Name: name.Position.Name, Lag: list.Lag(name.Position, s.settings.Epoch), Attached: name.Attached, Standbys: name.Standbys,
+			Name: name.Position.Name, Lag: lag, Missed: missed, Attached: name.Attached, Standbys: name.Standbys,
 		})
 	}
 	return all

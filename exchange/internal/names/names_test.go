@@ -13,7 +13,7 @@ func TestALeaseHasOneHolderAtATime(t *testing.T) {
 	const reader, standby, rewinder = 1, 2, 3
 	l := NewLease(Entry{Serial: 1, Holder: reader}, 0)
 	for i, step := range []struct {
-		millis   time.Duration
+		millis   int
 		holder   int64
 		step     wire.NameStep
 		preempt  bool
@@ -41,7 +41,7 @@ func TestALeaseHasOneHolderAtATime(t *testing.T) {
 		if step.sequence != 0 {
 			request.Position = &bsonproto.NamedSubscriber{Sequence: step.sequence}
 		}
-		held := l.Handle(request, step.millis*time.Millisecond)
+		held := l.Handle(request, time.Duration(step.millis)*time.Millisecond)
 		if held != step.held || l.Entry.Position.Sequence != step.stored || l.Entry.Serial != step.serial {
 			t.Fatalf("step %d, %+v: got %v and %+v", i, step, held, l.Entry)
 		}

@@ -32,8 +32,10 @@ func MaxJSON(maxPayload int) int {
 // one queue can be published to another. Those that a queue assigns are ignored.
 type outgoing struct {
 	Message
-	Delay string `json:"delay"`
-	At    string `json:"at"`
+	// Headers takes the place of the Message's, so that a null shows.
+	Headers map[string]*string `json:"headers"`
+	Delay   string             `json:"delay"`
+	At      string             `json:"at"`
 }
 
 // ParseMessage reads one JSON object with the fields of [Message], and perhaps "delay" or "at". What it
@@ -162,13 +164,16 @@ func eitherField(name string, text *string, decoded, fallback []byte) ([]byte, e
 }
 
 // mergeHeaders lets a message's own headers replace the defaults, whose names are in lower case.
-func mergeHeaders(defaults, own client.Headers) (client.Headers, error) {
+func mergeHeaders(defaults client.Headers, own map[string]*string) (client.Headers, error) {
 	if len(own) == 0 {
 		return defaults, nil
 	}
 	merged := make(client.Headers, len(own)+len(defaults))
 	for name, value := range own {
-		if err := AddHeader(merged, name, value); err != nil {
+		if value == nil {
+			return nil, fmt.Errorf(`the header %.100q is null: leave it out, or write ""`, name)
+		}
+		if err := AddHeader(merged, name, *value); err != nil {
 			return nil, err
 		}
 	}

@@ -43,6 +43,7 @@ func TestParseMessageNamesTheCause(t *testing.T) {
 		`{"key":"k"}{"key":"l"}`:                     "follows the JSON object",
 		`{"payload":"p"}`:                            `no "key"`,
 		`{"key":"k","paylod":"p"}`:                   `unknown field "paylod"`,
+		`{"key":"k","headers":{"n":null}}`:           "is null",
 		`{"key":"k","payload":null}`:                 "is null",
 		`{"key":1}`:                                  `"key" has a JSON number, and must be a string`,
 		`{"key":"k","payload":{"a":1}}`:              "tojson",

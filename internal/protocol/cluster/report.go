@@ -78,7 +78,7 @@ func AddNamed(sum, more []bsonproto.NamedSubscriberStats) []bsonproto.NamedSubsc
 }
 
 func plusNamed(sum, s bsonproto.NamedSubscriberStats) bsonproto.NamedSubscriberStats {
-	sum.Lag += s.Lag
+	sum.Lag, sum.Missed = sum.Lag+s.Lag, sum.Missed+s.Missed
 	sum.Attached = sum.Attached || s.Attached
 	sum.Standbys = max(sum.Standbys, s.Standbys) // A standby may wait at every Exchange.
 	return sum

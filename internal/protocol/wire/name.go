@@ -71,13 +71,14 @@ type NameStatus struct {
 	Standbys int                       `bson:"standbys,omitempty"`
 }
 
-// Lag counts the stored messages after a position, given the epoch of the list's Exchange.
-func (l NameList) Lag(position bsonproto.NamedSubscriber, epoch int64) int64 {
+// Unread counts the messages after a position that are stored, and those that are deleted, given the epoch of
+// the list's Exchange.
+func (l NameList) Unread(position bsonproto.NamedSubscriber, epoch int64) (lag, missed int64) {
 	offset := position.Offset(epoch)
 	if offset == bsonproto.OffsetFinished {
-		return 0
+		return 0, 0
 	}
-	return max(l.End-max(offset, l.Trimmed), 0)
+	return max(l.End-max(offset, l.Trimmed), 0), max(l.Trimmed-offset, 0)
 }
 
 // WriteDocument queues doc as a frame of the kind [Document].
