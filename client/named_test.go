@@ -456,7 +456,7 @@ func TestLagFollowsFiltersRestartsAndRetention(t *testing.T) {
 		cluster.Node(0).Start()
 		expectStats(t, c, client.NamedSubscriberStats{Lag: 3})
 		must(t, c.SetStorage(t.Context(), queue, client.Storage{MaxAgeMillis: 3000}))
-		expectStats(t, c, client.NamedSubscriberStats{})
+		expectStats(t, c, client.NamedSubscriberStats{Missed: 3})
 		publishKeys(t, c, "d")
 		expectRest(t, c, "(gap: missed 3 messages from Exchange 1) d")
 		if err := c.RewindSubscriber(t.Context(), queue, subscriberName, s.Position()); !errors.Is(err, client.ErrTrimmed) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -208,6 +209,11 @@ func TestOneSlotStarvesNoExchangeAndHoardsNoJob(t *testing.T) {
 		spread(t, c, 4, jobs)
 		s, step, r := newSeen(), make(chan struct{}), newRuns(jobs)
 		startWorker(t, c, client.WorkerConfig{}, s.hold(t, step))
+		testkit.Eventually(t, "the worker has reached every Exchange", func() bool {
+			stats, err := c.Stats(t.Context(), queue)
+			lacksIt := func(x client.ExchangeStats) bool { return len(x.Groups) == 0 || x.Groups[0].Workers == 0 }
+			return err == nil && len(stats.Exchanges) == 4 && !slices.ContainsFunc(stats.Exchanges, lacksIt)
+		})
 		taken := 0
 		for served := map[int]bool{}; ; step <- struct{}{} {
 			served[receive(t, s).Exchange] = true

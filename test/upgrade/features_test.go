@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -99,15 +101,15 @@ func TestTheReleaseReadsAQueueWithAllFeatures(t *testing.T) {
 	expect("a replay", r.run("sub", "orders", "--from", "start", "--count", "6"), all...)
 	expect("a replay of a prefix", r.run("sub", "orders", "eu.", "--from", "start", "--count", "4"), "plain", "headers", "lasting", "delayed")
 
-	worker := r.spawn("working", "work", "orders", "paid", "--", "sh", "-c", `read -r job; echo "ran $job" >&2; [ "$job" != fails ]`)
-	var ran, dead []string
-	testkit.Eventually(t, "the last job has run", func() bool { return strings.Contains(worker.Stderr(), "ran delayed\n") })
-	for line := range strings.Lines(worker.Stderr()) {
-		if job, ok := strings.CutPrefix(line, "ran "); ok {
-			ran = append(ran, job)
-		}
-	}
-	expect("the worker", strings.Join(ran, ""), "plain", "headers", "fails", "lasting", "delayed")
+	record := filepath.Join(t.TempDir(), "ran")
+	r.spawn("working", "work", "orders", "paid", "--", "sh", "-c", `read -r job; echo "$job" >>"$0"; [ "$job" != fails ]`, record)
+	var ran []byte
+	testkit.Eventually(t, "the last job has run", func() bool {
+		ran, _ = os.ReadFile(record) // The first job creates it.
+		return strings.HasSuffix(string(ran), "delayed\n")
+	})
+	expect("the worker", string(ran), "plain", "headers", "fails", "lasting", "delayed")
+	var dead []string
 	testkit.Eventually(t, "a job is dead", func() bool {
 		var jobs []struct{ Key, Payload string }
 		must(t, json.Unmarshal([]byte(r.run("group", "dead", "list", "orders", "paid", "--json")), &jobs))
