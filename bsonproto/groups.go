@@ -102,6 +102,8 @@ type SetGroupRequest struct {
 	Cmd   Command     `bson:"CMD"`
 	Queue string      `bson:"QName"`
 	Group GroupChange `bson:"Group"`
+	// DefaultAttempts takes the place of Group.MaxAttempts: jobs and calls get the attempts of a new group.
+	DefaultAttempts bool `bson:"DefaultAttempts,omitempty"`
 }
 
 // GroupChange names a [Group], and has the settings that are to change. Those that are nil stay.

@@ -19,6 +19,9 @@ type Storage struct {
 	WhenFull WhenFull `bson:"WhenFull" json:"when_full"`
 }
 
+// FullReplicas is how many replicas a queue has by default, once the cluster has as many hosts.
+const FullReplicas = 3
+
 // WhenFull is a policy for an Exchange at its size limit.
 type WhenFull string
 

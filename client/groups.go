@@ -46,6 +46,8 @@ type GroupChange struct {
 	AckTimeout, MinBackoff, MaxBackoff *time.Duration
 	Results, DeadTo                    *string
 	AllResults                         *bool
+	// DefaultAttempts takes the place of MaxAttempts: jobs and calls get the attempts of a new group.
+	DefaultAttempts bool
 }
 
 // millisOf rounds up, so that a short duration does not become 0, which means the default.
@@ -211,7 +213,7 @@ func (c *Client) SetGroup(ctx context.Context, queue, group string, change Group
 		Name: group, MaxAttempts: change.MaxAttempts, AckTimeoutMillis: millis(change.AckTimeout),
 		MinBackoffMillis: millis(change.MinBackoff), MaxBackoffMillis: millis(change.MaxBackoff),
 		Results: change.Results, AllResults: change.AllResults, DeadTo: change.DeadTo,
-	}})
+	}, DefaultAttempts: change.DefaultAttempts})
 }
 
 // PauseGroup keeps a group's workers from getting further jobs. They finish those that they have.

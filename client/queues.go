@@ -63,6 +63,14 @@ func (c *Client) SetStorage(ctx context.Context, queue string, storage Storage) 
 	return c.changeQueue(ctx, queue, bsonproto.SetStorageRequest{Cmd: bsonproto.CmdSetStorage, Queue: queue, Storage: storage})
 }
 
+// ResetReplicas gives a durable queue the replicas of a new one: 1 until the cluster has three hosts, and then 3.
+func (c *Client) ResetReplicas(ctx context.Context, queue string) error {
+	if _, err := read[bsonproto.Reply](ctx, c, bsonproto.CmdCheckLevel); err != nil {
+		return err // An older GCM would take the request for one that changes nothing.
+	}
+	return c.changeQueue(ctx, queue, bsonproto.SetStorageRequest{Cmd: bsonproto.CmdSetStorage, Queue: queue, DefaultReplicas: true})
+}
+
 // PreviewStorage returns how many stored messages [Client.SetStorage] would delete now. It changes nothing.
 func (c *Client) PreviewStorage(ctx context.Context, queue string, storage Storage) (deletes int64, err error) {
 	reply, err := readQueue[bsonproto.PreviewReply](ctx, c, queue, bsonproto.SetStorageRequest{Cmd: bsonproto.CmdPreviewStorage, Queue: queue, Storage: storage})

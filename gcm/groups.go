@@ -96,12 +96,17 @@ func (g *GCM) setGroup(ctx context.Context, caller *auth.Caller, r bsonproto.Set
 	if err := checkMayPublish(caller, r.Group.Results, r.Group.DeadTo); err != nil {
 		return nil, err
 	}
-	settings := describeChange(r.Group)
+	change := state.SetGroup{Queue: r.Queue, Group: r.Group}
+	if r.DefaultAttempts {
+		defaults := state.WithDefaults(bsonproto.Group{})
+		change.Group.MaxAttempts, change.CallAttempts = &defaults.MaxAttempts, defaults.CallAttempts
+	}
+	settings := describeChange(change.Group)
 	if settings == "" {
 		return nil, invalid("name a setting of the group to change")
 	}
 	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{
-		SetGroup: &state.SetGroup{Queue: r.Queue, Group: r.Group},
+		SetGroup: &change,
 		Event:    g.groupEvent(r.Queue, "changed the group %s: %s", r.Group.Name, settings),
 	})
 }

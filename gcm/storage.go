@@ -12,6 +12,7 @@ import (
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
@@ -87,13 +88,19 @@ func (g *GCM) previewStorage(ctx context.Context, r bsonproto.SetStorageRequest)
 }
 
 func (g *GCM) setStorage(ctx context.Context, r bsonproto.SetStorageRequest) (any, error) {
-	v := g.view()
-	if q := v.State.Queues[r.Queue]; q != nil && q.Storage != nil && r.Storage.Replicas > q.Storage.Replicas {
-		if err := v.CheckReplicas(r.Storage.Replicas); err != nil {
+	if err := g.requireLevel(ctx, level.Needed(r)); err != nil {
+		return nil, err
+	}
+	v, change := g.view(), state.SetStorage{Queue: r.Queue, Storage: r.Storage}
+	if r.DefaultReplicas {
+		change.Storage.Replicas, change.DefaultReplicas = v.DefaultReplicas()
+	}
+	if q := v.State.Queues[r.Queue]; q != nil && q.Storage != nil && change.Storage.Replicas > q.Storage.Replicas {
+		if err := v.CheckReplicas(change.Storage.Replicas); err != nil {
 			return nil, err
 		}
 	}
-	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{SetStorage: &state.SetStorage{Queue: r.Queue, Storage: r.Storage}})
+	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, state.Change{SetStorage: &change})
 }
 
 // verificationWait is how long a request for a verification's result waits for the verification to finish.

@@ -178,16 +178,19 @@ func (v View) replicasNeedHealing(q *cluster.Queue, part cluster.Placement) bool
 	}))
 }
 
-// defaultReplicas is how many replicas a queue has by default, once the cluster has as many hosts.
-const defaultReplicas = 3
+// DefaultReplicas returns how many replicas a new queue gets, and whether it gains more when the cluster grows.
+func (v View) DefaultReplicas() (replicas int, grows bool) {
+	if len(v.State.Hosts) < bsonproto.FullReplicas {
+		return 1, v.State.Level > level.First
+	}
+	return bsonproto.FullReplicas, false
+}
 
 // PlanStorage fills in the storage settings and the replicas' hosts of a new durable queue, whose Host is already set.
 func (v View) PlanStorage(create *state.CreateQueue, given bsonproto.Storage) error {
-	defaults := bsonproto.Storage{Replicas: defaultReplicas}
-	if len(v.State.Hosts) < defaultReplicas {
-		defaults.Replicas = 1
-		create.DefaultReplicas = given.Replicas == 0 && v.State.Level > level.First
-	}
+	byDefault, grows := v.DefaultReplicas()
+	defaults := bsonproto.Storage{Replicas: byDefault}
+	create.DefaultReplicas = grows && given.Replicas == 0
 	replicas := cmp.Or(given.Replicas, defaults.Replicas)
 	create.Others = v.PlaceReplicas(create.Host, replicas, nil)
 	defaults.MaxBytes = v.defaultMaxBytes(append([]string{create.Host}, create.Others...))
@@ -231,14 +234,14 @@ func (v View) CheckReplicas(replicas int) error {
 
 // growReplicas gives the default number of replicas to the queues that were created in a smaller cluster.
 func (p *plan) growReplicas() {
-	if len(p.UsableHosts()) < defaultReplicas {
+	if len(p.UsableHosts()) < bsonproto.FullReplicas {
 		return
 	}
 	for _, name := range p.queuesWhere(func(q *cluster.Queue) bool { return q.DefaultReplicas }) {
 		p.add(state.Change{
 			Guard:      guard(p.State.Queues[name]),
-			SetStorage: &state.SetStorage{Queue: name, Storage: bsonproto.Storage{Replicas: defaultReplicas}},
-			Event:      p.Event(bsonproto.EventReplica, name, "the queue is to have %d replicas: the cluster has the hosts for its default", defaultReplicas),
+			SetStorage: &state.SetStorage{Queue: name, Storage: bsonproto.Storage{Replicas: bsonproto.FullReplicas}},
+			Event:      p.Event(bsonproto.EventReplica, name, "the queue is to have %d replicas: the cluster has the hosts for its default", bsonproto.FullReplicas),
 		})
 	}
 }

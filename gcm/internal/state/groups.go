@@ -41,6 +41,8 @@ type SetGroup struct {
 	Queue  string
 	Group  bsonproto.GroupChange
 	Paused *bool `bson:",omitempty"`
+	// CallAttempts counts only together with Group.MaxAttempts.
+	CallAttempts int `bson:",omitempty"`
 }
 
 // WithDefaults returns g with the defaults of level 2 for what it does not give. They are made part of the
@@ -123,7 +125,7 @@ func (c SetGroup) apply(d *draft) error {
 	}
 	g, change := q.Groups[i], c.Group
 	if change.MaxAttempts != nil {
-		g.MaxAttempts, g.CallAttempts = *change.MaxAttempts, 0
+		g.MaxAttempts, g.CallAttempts = *change.MaxAttempts, c.CallAttempts
 	}
 	if change.MinBackoffMillis != nil || change.MaxBackoffMillis != nil {
 		first, longest := g.Backoff()

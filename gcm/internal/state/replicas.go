@@ -15,6 +15,8 @@ const defaultMaxAgeMillis = 7 * 24 * 3600 * 1000
 type SetStorage struct {
 	Queue   string
 	Storage bsonproto.Storage
+	// DefaultReplicas lets the number of replicas grow with the cluster again.
+	DefaultReplicas bool `bson:",omitempty" level:"2"`
 }
 
 // SetReplicas replaces a durable Exchange's replicas and the host that should lead. A replica without a Member
@@ -55,7 +57,7 @@ func (c SetStorage) apply(d *draft) error {
 		return err
 	}
 	storage, err := CompleteStorage(c.Storage, *q.Storage)
-	isDefault := q.DefaultReplicas && c.Storage.Replicas == 0
+	isDefault := c.DefaultReplicas || q.DefaultReplicas && c.Storage.Replicas == 0
 	if err == nil && (storage != *q.Storage || isDefault != q.DefaultReplicas) {
 		q = d.editQueue(c.Queue)
 		q.Storage, q.DefaultReplicas = &storage, isDefault
