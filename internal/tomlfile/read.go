@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 	"golang.org/x/text/encoding/unicode"
@@ -18,6 +20,9 @@ import (
 
 // MaxDepth is how deeply tables and arrays may be nested.
 const MaxDepth = 16
+
+// ErrJSON means that a file begins as JSON does, and no TOML can.
+var ErrJSON = errors.New("looks like JSON, and must be TOML")
 
 // Kind is the type of a [Value].
 type Kind int
@@ -60,6 +65,11 @@ func Read(name string, file io.Reader, limit int64) (*Value, error) {
 		return nil, fmt.Errorf("%s is larger than %s, the most that it may be", name, units.FormatSize(limit))
 	case bytes.IndexByte(data, 0) >= 0:
 		return nil, fmt.Errorf("%s is not text in UTF-8, or in UTF-16 with a byte-order mark: save it as UTF-8", name)
+	case !utf8.Valid(data):
+		line := 1 + slices.IndexFunc(bytes.Split(data, []byte("\n")), func(line []byte) bool { return !utf8.Valid(line) })
+		return nil, fmt.Errorf("%s:%d: this line is not UTF-8, as in a file from an editor that writes Windows-1252: save it as UTF-8", name, line)
+	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")):
+		return nil, fmt.Errorf("%s %w", name, ErrJSON)
 	}
 	r := reader{line: 1}
 	r.parser.Reset(data)
@@ -102,9 +112,21 @@ func (r *reader) document() (top *Value, err error) {
 	}
 	if syntax, ok := errors.AsType[*unstable.ParserError](r.parser.Error()); ok {
 		r.advanceTo(r.parser.Range(syntax.Highlight))
-		return nil, fmt.Errorf(`toml: %w, in %.60q; write key = "value", with the quotes`, syntax, r.lineText())
+		return nil, r.explain(syntax)
 	}
 	return top, errors.Join(err, r.parser.Error())
+}
+
+// explain words a syntax error at the present offset.
+func (r *reader) explain(syntax *unstable.ParserError) error {
+	problem, advice := syntax.Message, `write key = "value", with the quotes`
+	if char, size := utf8.DecodeRune(r.parser.Data()[r.offset:]); size > 1 { // The parser takes its first byte for a character.
+		problem, advice = fmt.Sprintf("unexpected character %#U", char), "take it out, or put it in quotes"
+	}
+	if bytes.ContainsAny(r.lineText(), "“”„‘’") {
+		advice = `write straight quotes (") around a string, not curly ones`
+	}
+	return fmt.Errorf("toml: %s, in %.60q; %s", problem, r.lineText(), advice)
 }
 
 func (r *reader) header(top *Value, node *unstable.Node) (*Value, error) {
