@@ -40,7 +40,12 @@ type ImportResult struct {
 	Export ExportSummary `json:"export"`
 	// Storage has the new queue's settings.
 	Storage Storage `json:"storage"`
+	// Replaced says that an empty queue had the name. Its clients end with [ErrNoQueue], and must be started again.
+	Replaced bool `json:"replaced,omitempty"`
+	// Overwritten has a sentence for each thing of that queue which gave way to the export's.
+	Overwritten []string `json:"overwritten,omitempty"`
 	// AlreadyImported says that an earlier import has made the queue from this export, and that nothing was changed.
+	// Messages that were deleted since then stay deleted.
 	AlreadyImported bool `json:"already_imported"`
 }
 
@@ -60,6 +65,7 @@ func (c *Client) ImportQueue(ctx context.Context, config ImportConfig, file io.R
 		}
 		if err == nil {
 			result = ImportResult{Export: summarize(m.file.Manifest, m.file.Bytes), Storage: m.plan.Storage, AlreadyImported: m.plan.Imported}
+			result.Replaced, result.Overwritten = m.replaced, m.overwritten
 		}
 		return err
 	})
@@ -74,6 +80,9 @@ type importer struct {
 	plan   export.Plan
 	// expired counts the messages that the last reading of the file has found too old.
 	expired int64
+	// These become the fields of [ImportResult].
+	replaced    bool
+	overwritten []string
 }
 
 func (m *importer) run(ctx context.Context, in io.Reader) (err error) {
@@ -108,6 +117,9 @@ func (m *importer) run(ctx context.Context, in io.Reader) (err error) {
 	}
 	if err == nil && rewind == nil {
 		err = m.checkLimits()
+	}
+	if err == nil {
+		err = m.noteReplaced(ctx)
 	}
 	if err != nil {
 		return err

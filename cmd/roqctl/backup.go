@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -98,7 +99,8 @@ func (a *app) queueImportCommand() *cobra.Command {
 		Long: "Create a durable queue from what 'roqctl queue export' has saved. FILE may be - for stdin. The queue\n" +
 			"appears whole or not at all, so the command is safe to run again. It has the settings that it had,\n" +
 			"but for those that are given here. A durable queue NAME that has never stored a message is replaced,\n" +
-			"and its settings count; any other is refused. If retention would delete messages, the command asks.",
+			"and its storage settings count, but its clients must be restarted. Any other is refused. If retention\n" +
+			"would delete messages, the command asks.",
 		Example: `  roqctl queue import orders orders.roqx
   roqctl queue import orders-copy orders.roqx --replicas 1 --max-age 90d
   zstd -dc orders.roqx.zst | roqctl queue import orders -`,
@@ -140,12 +142,35 @@ func (a *app) importQueue(ctx context.Context, c *client.Client, config client.I
 	}
 	report, made := importReport{config.Queue, path, result}, result.Export.Time.Format(time.RFC3339)
 	if result.AlreadyImported {
-		return a.print(report, fmt.Sprintf("queue %s is already imported from this export of %s, so nothing was changed\n", config.Queue, made))
+		return a.print(report, fmt.Sprintf("queue %s is already imported from this export of %s, so nothing was changed\n", config.Queue, made)+
+			adviseReimport(ctx, c, config.Queue, result.Export))
 	}
 	if result.Storage.Replicas > 1 && !a.json {
 		defer a.notef("Its other replicas are being copied. Keep the file until 'roqctl queue show %s' says that its health is ok.", config.Queue)
 	}
-	return a.print(report, fmt.Sprintf("imported queue %s as it was at %s: %s\n", config.Queue, made, describeExport(result.Export)))
+	return a.print(report, fmt.Sprintf("imported queue %s as it was at %s: %s\n", config.Queue, made, describeExport(result.Export))+
+		describeReplaced(config.Queue, result))
+}
+
+// adviseReimport is for an operator who imports again because the queue has lost its messages.
+func adviseReimport(ctx context.Context, c *client.Client, name string, export client.ExportSummary) (advice string) {
+	if q, err := c.Queue(ctx, name); err == nil { // The count only adds detail.
+		if now := storedIn(q, storageStats(ctx, c, q), 0); now != nil {
+			advice = fmt.Sprintf("It holds %s now, and the export has %d.\n", english.Plural(int(now.Messages), "message", ""), export.Messages)
+		}
+	}
+	return advice + fmt.Sprintf("To get deleted messages back, import under another name, or first remove the queue with 'roqctl queue remove %s'.\n", name)
+}
+
+func describeReplaced(name string, result client.ImportResult) string {
+	if !result.Replaced {
+		return ""
+	}
+	text := fmt.Sprintf("It replaced the empty queue %s, whose clients are cut off: restart its publishers, subscribers and workers.\n", name)
+	if len(result.Overwritten) == 0 {
+		return text + "That queue's groups, named subscribers and values are kept.\n"
+	}
+	return text + "That queue's groups, named subscribers and values are kept, except that:\n  " + strings.Join(result.Overwritten, "\n  ") + "\n"
 }
 
 func (a *app) openExport(ctx context.Context, path string) (io.ReadCloser, error) {
