@@ -65,8 +65,8 @@ func TestAQueueFromCreationToRemoval(t *testing.T) {
 		t.Errorf("after a refresh the focused field holds %q, want what was typed", typed)
 	}
 	b.press("#messages", "Watch")
-	b.see("#messages .summary", "the newest 50 shown")
-	b.see("#messages .summary", "passed too fast to be shown")
+	b.see("#messages .summary", "the list has 50 of them")
+	b.see("#messages .summary", "only the first 50 of each second")
 	b.press("#messages", "Stop watching")
 	b.expectTexts("#messages li:nth-child(n+50) :is(code, pre)", markup+"|<img src=x>")
 	if evaluate[bool](b, `document.querySelector("#messages :is(script, img)") !== null`) {

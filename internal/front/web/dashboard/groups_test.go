@@ -45,6 +45,9 @@ func TestAGroupIsShownAndSteered(t *testing.T) {
 	b.see("#storage", "Unfinished jobs are never dropped")
 	b.see("#storage .badge", "voting")
 	b.expectTexts("#storage td:nth-child(2)", "27")
+	b.press("#overview", "Remove")
+	b.see("dialog", "1 group with 3 waiting jobs and 23 dead jobs")
+	b.confirm("Cancel")
 
 	checkDeadJobsAreText(b)
 	checkRefreshesKeepTheOperatorsWork(b, c)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -131,4 +132,16 @@ func steerNamedSubscriber(b browser, c *client.Client) {
 	b.see("dialog", "15 unread messages")
 	b.confirm("Remove")
 	b.see("#named", "None.")
+}
+
+func TestWatchSaysWhatItSkipsOfABurst(t *testing.T) {
+	t.Parallel()
+	cluster := testkit.Start(t, testkit.Options{})
+	createQueue(t, cluster, client.QueueConfig{Name: "orders"})
+	b := openBrowser(t, cluster.Node(0).URL())
+	b.press("#messages", "Watch")
+	b.see("#messages .summary", "Watching.")
+	publishJobs(t, cluster.Client(), "n", slices.Repeat([]string{"x"}, 500)...)
+	b.see("#messages .summary", "500 messages passed, and the list has 50 of them. It skipped ")
+	b.see("#messages .summary", "may include the newest")
 }

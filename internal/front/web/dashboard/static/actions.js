@@ -52,12 +52,18 @@ function contents(stats) {
     + (delayed ? ` and ${plural(delayed, "delayed message")}` : "");
 }
 
+/** Says what all of a queue's groups hold. @param {Stats | undefined} stats */
+function jobs(stats) {
+  const sum = (/** @type {"waiting" | "dead"} */ figure) => stats?.groups?.reduce((n, g) => n + g[figure], 0);
+  const bound = stats?.groups?.some((g) => g.waiting_estimated) ? "up to " : "";
+  return `${bound}${amount(sum("waiting"), "waiting job")} and ${amount(sum("dead"), "dead job")}`;
+}
+
 /** @param {Queue} queue @param {Stats | undefined} stats */
 function removalText(queue, stats) {
   if (!queue.storage) return "It stores no messages. Its clients are disconnected, and its Exchanges and rules are deleted.";
-  const dead = stats?.groups?.reduce((sum, g) => sum + g.dead, 0);
   const parts = [
-    queue.groups?.length && `${plural(queue.groups.length, "group")}${dead ? ` with ${plural(dead, "dead job")}` : ""}`,
+    queue.groups?.length && `${plural(queue.groups.length, "group")} with ${jobs(stats)}`,
     queue.subscribers?.length && plural(queue.subscribers.length, "named subscriber"),
     "its Exchanges and its rules",
   ].filter(Boolean);

@@ -17,7 +17,7 @@
  *   headers?: Record<string, string>, sent?: string, exchange?: number, offset?: number, time?: string, ttl?: string}} Message
  * @typedef {{messages: Message[], next?: string}} MessagePage
  * @typedef {Message & {id: string, attempts: number, error: string}} DeadJob
- * @typedef {{name: string, unknown?: boolean, lag: number, attached: boolean, standbys?: number}} NamedStats
+ * @typedef {{name: string, unknown?: boolean, lag: number, missed?: number, attached: boolean, standbys?: number}} NamedStats
  * @typedef {{jobs: DeadJob[], next?: string}} DeadPage
  * @typedef {{name: string, unknown?: boolean, publishers?: number, subscribers?: number, per_second?: Traffic,
  *   exchanges: ExchangeStats[] | null, groups?: GroupStats[], named_subscribers?: NamedStats[]}} Stats

@@ -18,7 +18,7 @@ export function namedCard(queue, stats) {
   if (!queue.storage) return undefined;
   const rows = (queue.subscribers ?? []).map(({ name }) => {
     const figures = stats?.named_subscribers?.find((s) => s.name === name && !s.unknown);
-    return row(name, visible(name), count(figures?.lag), figures ? stateCell(figures) : DASH,
+    return row(name, visible(name), lagCell(figures), figures ? stateCell(figures) : DASH,
       h("span", { class: "badges" },
         forAdmin(queue, button("Rewind", () => rewind(queue, name, figures, stats), "small danger", `Rewind ${name}`)),
         forAdmin(queue, button("Remove", () => remove(queue, name, figures), "small danger", `Remove ${name}`))));
@@ -27,6 +27,9 @@ export function namedCard(queue, stats) {
     ? table(["Name", "Lag, in messages", "State", "Actions"], rows)
     : hint(`None. The queue keeps the position of one that you start with: roqctl sub ${queue.name} --name NAME`));
 }
+
+/** @param {NamedStats | undefined} figures */
+const lagCell = (figures) => count(figures?.lag) + (figures?.missed ? `, and ${count(figures.missed)} deleted unread` : "");
 
 /** @param {NamedStats} figures */
 const stateCell = ({ attached, standbys }) =>

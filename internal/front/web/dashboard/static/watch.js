@@ -9,6 +9,8 @@ import { hint } from "./widgets.js";
 /** @import {Message, Queue} from "./api.js" */
 
 const MAX_SHOWN = 50;
+/** The server sends no more previews than this. */
+const MAX_PER_SECOND = 50;
 
 export class Watch {
   #path;
@@ -64,8 +66,11 @@ export class Watch {
 
   #summary() {
     const state = this.#listening ? "Watching." : this.#stream ? "Connecting…" : "";
-    const seen = this.#seen > 0 ? `${plural(this.#seen, "message")} seen${this.#seen > MAX_SHOWN ? `, and the newest ${MAX_SHOWN} shown` : ""}.` : "";
-    const missed = this.#missed > 0 ? `${plural(this.#missed, "message")} passed too fast to be shown.` : "";
+    const [passed, shown] = [this.#seen + this.#missed, this.#messages.length];
+    const seen = passed > 0 ? `${plural(passed, "message")} passed${passed > shown ? `, and the list has ${shown} of them` : ""}.` : "";
+    const missed = this.#missed > 0
+      ? `It skipped ${plural(this.#missed, "message")}, which may include the newest: it takes only the first ${MAX_PER_SECOND} of each second.`
+      : "";
     return [state, seen, missed, this.#missedUnknown && "Some may have been lost on the way."].filter(Boolean).join(" ");
   }
 
