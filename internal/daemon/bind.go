@@ -107,7 +107,9 @@ func (n *Node) bindGateway(gcms string) error {
 func withRemedy(err error) error {
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return fmt.Errorf("%w: stop the program that has it, or move all of roqd's ports with --port-offset", err)
+		defaults := settings.Defaults()
+		return fmt.Errorf("%w: stop the program that has it, or move all of roqd's ports with --port-offset; with the default ports, "+
+			"keep it at least %d away from that of any other roqd at this address", err, defaults.PlainPorts.Last-defaults.LookupPort+1)
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
 		return fmt.Errorf("%w: --listen must be an address of this machine; one behind NAT goes in --advertise", err)
 	}
