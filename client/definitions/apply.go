@@ -13,6 +13,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/notation"
 )
 
 // Plan is what a cluster lacks of a [File].
@@ -47,13 +48,13 @@ type Change struct {
 
 	// changed has the settings that differ, and result has all of them as they will be.
 	changed, result section
-	// old is the queue whose rules change, unless the plan creates it.
+	// old is the queue whose settings or rules change, unless the plan creates it.
 	old client.Queue
 	// start is the time from which a new group gets its jobs.
 	start time.Time
 }
 
-// Difference is one setting of a [Change], with its values as a file has them. From is nil if a dump lacks the key.
+// Difference is one setting of a [Change], with its values as a file has them. From is nil in what is created.
 type Difference struct {
 	Key  string `json:"key"`
 	From any    `json:"from,omitempty"`
@@ -83,6 +84,9 @@ func (c Change) AddsUser() bool { return c.Kind == KindUser && c.Action == Actio
 // section or a key. If the file does not fit the cluster, the error has a line for each reason.
 func (f *File) Plan(ctx context.Context, c *client.Client) (*Plan, error) {
 	seen, err := readCluster(ctx, c)
+	if err == nil {
+		err = seen.findHidden(ctx, c, f)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +116,7 @@ func (c Change) warning(ctx context.Context, cl *client.Client) (string, error) 
 	case err != nil || deletes == 0:
 		return "", err
 	}
-	return fmt.Sprintf("this deletes %s of queue %s", english.Plural(int(deletes), "stored message", ""), c.Queue), nil
+	return notation.RetentionWarning(c.old, deletes), nil
 }
 
 // Options allow the changes that need a decision. Without them, [Plan.Apply] refuses a plan that has such a
@@ -193,7 +197,7 @@ func (c Change) make(ctx context.Context, cl *client.Client, options Options) er
 		}
 		return cl.CreateQueue(ctx, config)
 	case c.Kind == KindQueue:
-		return cl.SetStorage(ctx, c.Queue, storageOf(c.changed))
+		return c.setStorage(ctx, cl)
 	case c.Kind == KindScale && c.old.ID == "":
 		return cl.SetRules(ctx, c.Queue, *rulesOf(c.result))
 	case c.Kind == KindScale: // The result holds the rules that the file leaves out, which must still be as they were.
@@ -206,4 +210,13 @@ func (c Change) make(ctx context.Context, cl *client.Client, options Options) er
 		return options.AddUser(ctx, c.Name, rightsOf(c.result))
 	}
 	return cl.SetUser(ctx, c.Name, rightsOf(c.result))
+}
+
+func (c Change) setStorage(ctx context.Context, cl *client.Client) error {
+	if n := replicas.givenIn(c.changed); n != nil && *n == 0 {
+		if err := cl.ResetReplicas(ctx, c.Queue); err != nil || len(c.Settings) == 1 {
+			return err
+		}
+	}
+	return cl.SetStorage(ctx, c.Queue, storageOf(c.changed))
 }

@@ -60,8 +60,15 @@ func TestEveryKeySurvivesACluster(t *testing.T) {
 		queue.orders.max-age = "2d"
 		queue.orders.scale = {max-cpu = 0, cooldown = "1m"}
 		queue.orders.group.mail = {backoff = "2s", dead-to = "", ack-timeout = "1m", max-attempts = 3, all-results = false}`)
-	checkDump(t, c, strings.NewReplacer("1d12h", "2d", `max-cpu = "99%"`+"\n", "", `cooldown = "30s"`, `cooldown = "1m"`, "1s..1h", "2s..2s",
-		`dead-to = "shop.done"`+"\n", "", "1m500ms", "1m", "attempts = 50", "attempts = 3", "all-results = true\n", "").Replace(everything))
+	checkDump(t, c, strings.NewReplacer("1d12h", "2d", `"99%"`, `"off"`, `cooldown = "30s"`, `cooldown = "1m"`, "1s..1h", "2s..2s",
+		`dead-to = "shop.done"`, `dead-to = ""`, "1m500ms", "1m", "attempts = 50", "attempts = 3", "all-results = true", "all-results = false").Replace(everything))
+
+	// A dump also takes back what was off, or had its default.
+	apply(t, c, `
+		queue."shop.done" = {replicas = 1, max-age = "8d", scale = {max-cpu = 50, cooldown = "1m"}}
+		queue.orders.group.plain = {max-attempts = 2, dead-to = "shop.done", results = "shop.done", all-results = true}`)
+	apply(t, c, everything)
+	checkDump(t, c, everything)
 }
 
 func TestAFailureKeepsWhatWasDoneAndARuleThatCameMeanwhile(t *testing.T) {
@@ -76,8 +83,9 @@ func TestAFailureKeepsWhatWasDoneAndARuleThatCameMeanwhile(t *testing.T) {
 		t.Fatalf("got %v, after %+v", err, p.Changes)
 	}
 	apply(t, c, file)
-	checkDump(t, c, "[queue.a]\ndurable = false\n\n[queue.b]\ndurable = false\n\n[queue.b.scale]\nmax = 3\ncooldown = \"1s\"\n\n[queue.c]\ndurable = false\n"+
-		"\n[queue.c.scale]\nmax = 1\n")
+	if left := plan(t, c, "queue = {a = {}, b.scale = {max = 3, cooldown = '1s'}, c.scale.max = 1}").Changes; len(left) > 0 {
+		t.Errorf("the cluster lacks %v", left)
+	}
 
 	apply(t, c, "queue.b.scale.max = 0")
 	if q, err := c.Queue(t.Context(), "b"); err != nil || q.Rules != nil {

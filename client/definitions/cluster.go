@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -20,6 +21,29 @@ type cluster struct {
 	usersRefused error
 	// hosts is 0 if it is not known.
 	hosts int
+	// hidden has the refusal for each of a file's queues that the caller has no right on. Those may exist or not.
+	hidden map[string]error
+}
+
+// findHidden tells the queues of f that are missing from those that the caller is not shown.
+func (c *cluster) findHidden(ctx context.Context, cl *client.Client, f *File) error {
+	if c.usersRefused == nil { // Whoever may list the users sees every queue.
+		return nil
+	}
+	unlisted := maps.Clone(f.queues)
+	for _, q := range c.queues {
+		delete(unlisted, q.Name)
+	}
+	c.hidden = map[string]error{}
+	for name := range unlisted {
+		switch _, err := cl.Queue(ctx, name); {
+		case errors.Is(err, client.ErrRefused):
+			c.hidden[name] = err
+		case err != nil && !errors.Is(err, client.ErrNoQueue):
+			return err
+		}
+	}
+	return nil
 }
 
 func readCluster(ctx context.Context, c *client.Client) (seen cluster, err error) {
@@ -44,7 +68,8 @@ func readCluster(ctx context.Context, c *client.Client) (seen cluster, err error
 	return seen, nil
 }
 
-// Dump returns a cluster's definitions, which hold no secret. The notes say what they leave out, and why.
+// Dump returns a cluster's definitions, which hold no secret. They state every setting, also one that is off or has its
+// default, so that a later [File.Plan] finds a change to it. The notes say what they leave out, and why.
 func Dump(ctx context.Context, c *client.Client) (_ *File, notes []string, _ error) {
 	seen, err := readCluster(ctx, c)
 	switch {
@@ -87,13 +112,12 @@ func describeQueue(q client.Queue) queue {
 		maxAge.set(s, q.Storage.MaxAgeMillis)
 		maxBytes.set(s, q.Storage.MaxBytes)
 		whenFull.set(s, string(q.Storage.WhenFull))
-		if !q.DefaultReplicas { // A number would keep the replicas from growing with the cluster.
-			replicas.set(s, q.Storage.Replicas)
+		replicas.set(s, q.Storage.Replicas)
+		if q.DefaultReplicas { // A number would keep the replicas from growing with the cluster.
+			replicas.set(s, 0)
 		}
 	}
-	if scale := describeRules(q.Name, orZero(q.Rules)); rulesOf(scale) != nil {
-		described.scale = scale
-	}
+	described.scale = describeRules(q.Name, orZero(q.Rules))
 	for _, g := range q.Groups {
 		described.groups[g.Name] = describeGroup(q.Name, g)
 	}
@@ -115,6 +139,10 @@ func describeRules(queue string, r client.Rules) section {
 	minExchanges.set(s, int64(r.Min))
 	maxExchanges.set(s, int64(r.Max))
 	cooldown.set(s, r.CooldownMillis)
+	if rulesOf(s) == nil { // Rules without a limit are the same as none.
+		rulesName.set(s, "")
+		cooldown.set(s, 0)
+	}
 	return s
 }
 
@@ -136,11 +164,13 @@ func describeGroup(queue string, g client.Group) section {
 	s := newSection(KindGroup, queue, g.Name)
 	prefixes.set(s, asSet(g.Prefixes))
 	patterns.set(s, asSet(g.Patterns))
+	from.set(s, "start")
 	if g.FromMicros != 0 {
 		from.set(s, time.UnixMicro(g.FromMicros).UTC().Format(time.RFC3339Nano))
 	}
-	if g.CallAttempts == 0 { // The default gives a call fewer attempts, which no number can say.
-		maxAttempts.set(s, g.MaxAttempts)
+	maxAttempts.set(s, g.MaxAttempts)
+	if g.CallAttempts != 0 { // The default gives a call fewer attempts, which no number can say.
+		maxAttempts.set(s, 0)
 	}
 	first, longest := g.Backoff()
 	backoff.set(s, backoffRange{first, longest})
@@ -162,6 +192,9 @@ func groupConfigOf(s section, start time.Time) client.GroupConfig {
 func groupChangeOf(s section) client.GroupChange {
 	change := client.GroupChange{
 		MaxAttempts: maxAttempts.givenIn(s), Results: results.givenIn(s), AllResults: allResults.givenIn(s), DeadTo: deadTo.givenIn(s),
+	}
+	if n := change.MaxAttempts; n != nil && *n == 0 {
+		change.MaxAttempts, change.DefaultAttempts = nil, true
 	}
 	if b := backoff.givenIn(s); b != nil {
 		change.MinBackoff, change.MaxBackoff = &b.first, &b.longest

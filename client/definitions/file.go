@@ -12,7 +12,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -102,11 +101,10 @@ func (s section) over(old section) section {
 // lineOf returns the line of a setting, or of the section if that does not give it.
 func (s section) lineOf(f *field) int { return max(s.settings[f].line, s.line) }
 
-// written returns a setting as a file has it, or nil if the file leaves it out. A dump leaves out what is
-// off or empty, except for the kind of a queue.
+// written returns a setting as a file has it, or nil if the file leaves it out.
 func (s section) written(f *field) any {
 	given, ok := s.settings[f]
-	if !ok || given.line == 0 && f != durable.field && reflect.ValueOf(given.value).IsZero() {
+	if !ok {
 		return nil
 	}
 	return f.write(given.value)

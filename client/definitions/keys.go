@@ -1,6 +1,8 @@
 package definitions
 
 import (
+	"fmt"
+
 	"github.com/roq-go/roq/internal/tomlfile"
 	"github.com/roq-go/roq/internal/units"
 )
@@ -11,25 +13,25 @@ var (
 		fixed("a queue keeps its kind for life: remove it first, or choose another name")
 	noPlainPorts = newKey("no-plain-ports", readSwitch, asIs).
 			fixed("a queue gets its ports when it is created: remove it first, or choose another name")
-	replicas = newKey("replicas", scalar(parseReplicas), asIs)
+	replicas = newKey("replicas", scalar(parseReplicas), asIs).zeroIs(byDefault)
 	maxAge   = newKey("max-age", scalar(parseMaxAge), formatMillis)
 	maxBytes = newKey("max-bytes", scalar(parseMaxBytes), formatSize)
 	whenFull = newKey("when-full", quoted(parseWhenFull), asIs)
 
-	rulesName         = newKey("name", quoted(parseRulesName), asIs)
-	maxProducers      = newKey("max-producers", scalar(units.ParseCount), asIs)
-	maxThroughput     = newKey("max-throughput", scalar(parseRate), formatRate)
-	maxMeanThroughput = newKey("max-mean-throughput", scalar(parseRate), formatRate)
-	maxCPU            = newKey("max-cpu", scalar(units.ParsePercent), formatPercent)
-	maxRAM            = newKey("max-ram", scalar(units.ParsePercent), formatPercent)
-	minExchanges      = newKey("min", scalar(units.ParseCount), asIs)
-	maxExchanges      = newKey("max", scalar(units.ParseCount), asIs)
-	cooldown          = newKey("cooldown", scalar(units.ParseCooldown), formatMillis)
+	rulesName         = newKey("name", quoted(parseRulesName), asIs).zeroIs(defaultRulesName)
+	maxProducers      = newKey("max-producers", scalar(units.ParseCount), asIs).zeroIs(off)
+	maxThroughput     = newKey("max-throughput", scalar(parseRate), formatRate).zeroIs(off)
+	maxMeanThroughput = newKey("max-mean-throughput", scalar(parseRate), formatRate).zeroIs(off)
+	maxCPU            = newKey("max-cpu", scalar(units.ParsePercent), formatPercent).zeroIs(off)
+	maxRAM            = newKey("max-ram", scalar(units.ParsePercent), formatPercent).zeroIs(off)
+	minExchanges      = newKey("min", scalar(units.ParseCount), asIs).zeroIs(byDefault)
+	maxExchanges      = newKey("max", scalar(units.ParseCount), asIs).zeroIs(byDefault)
+	cooldown          = newKey("cooldown", scalar(units.ParseCooldown), formatMillis).zeroIs(byDefault)
 
 	prefixes    = newKey("prefix", readPrefixes, writePrefixes).fixed(keepsItsKeys)
 	patterns    = newKey("match", list(checkPatterns), writeList).fixed(keepsItsKeys)
 	from        = newKey("from", scalar(parseFrom), asIs)
-	maxAttempts = newKey("max-attempts", scalar(parsePositive), asIs)
+	maxAttempts = newKey("max-attempts", scalar(parsePositive), asIs).zeroIs(byDefault)
 	backoff     = newKey("backoff", scalar(parseBackoff), formatBackoff)
 	ackTimeout  = newKey("ack-timeout", scalar(parseAckTimeout), formatMillis)
 	results     = newKey("results", quoted(parseTarget), asIs)
@@ -40,6 +42,12 @@ var (
 	maySubscribe = newKey("subscribe", list(checkQueuePatterns), writeList)
 	mayObserve   = newKey("observe", list(checkQueuePatterns), writeList)
 	mayAdmin     = newKey("admin", list(checkQueuePatterns), writeList)
+)
+
+// These words stand for a setting that has no value of its own.
+const (
+	byDefault = "default"
+	off       = "off"
 )
 
 const keepsItsKeys = "they decide which stored messages are the group's jobs: remove the group first, or define another"
@@ -83,6 +91,29 @@ func newKey[T any](name string, read readFunc[T], write func(T) any) key[T] {
 
 func (k key[T]) fixed(why string) key[T] {
 	k.whyFixed = why
+	return k
+}
+
+// zeroIs gives the key a word for its zero value.
+func (k key[T]) zeroIs(word string) key[T] {
+	read, write := k.read, k.write
+	var zero T
+	k.read = func(v *tomlfile.Value) (any, error) {
+		if v.Kind == tomlfile.String && v.Text == word {
+			return zero, nil
+		}
+		value, err := read(v)
+		if err != nil {
+			err = fmt.Errorf("%w; it may also be %q", err, word)
+		}
+		return value, err
+	}
+	k.write = func(value any) any {
+		if value == any(zero) {
+			return word
+		}
+		return write(value)
+	}
 	return k
 }
 

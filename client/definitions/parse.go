@@ -19,6 +19,9 @@ const MaxFileSize = 8 << 20
 // problem, which begins with "name:line:".
 func Parse(name string, file io.Reader) (*File, error) {
 	top, err := tomlfile.Read(name, file, MaxFileSize)
+	if errors.Is(err, tomlfile.ErrJSON) {
+		return nil, fmt.Errorf("%w: 'roqctl dump' prints that without --json", err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -41,6 +41,14 @@ func (f *File) planFor(c cluster, now time.Time) (*Plan, error) {
 	}
 	queues := byName(f.queues)
 	for _, q := range queues {
+		if refusal := c.hidden[q.queue]; refusal != nil {
+			p.addf(q.line, "cannot tell whether %s exists (%v): take it out, or use credentials with a right on it", q.header(), refusal)
+		}
+	}
+	if err := p.err(f.name); err != nil {
+		return nil, err
+	}
+	for _, q := range queues {
 		p.queue(q)
 	}
 	for _, q := range queues {
@@ -106,11 +114,17 @@ func (p *planner) queue(q queue) {
 	if i := slices.IndexFunc(storageFields, func(f *field) bool { return q.settings[f].value != nil }); i >= 0 {
 		p.requireDurable(q.queue, q.lineOf(storageFields[i]), storageFields[i].name)
 	}
-	c, differs := p.compare(q.section, p.have.queues[q.queue].section)
+	want, have := q.section, p.have.queues[q.queue].section
+	if n := replicas.givenIn(want); n != nil && *n == 0 && replicas.in(have) == bsonproto.FullReplicas { // The default has grown to that.
+		want.settings = maps.Clone(want.settings)
+		delete(want.settings, replicas.field)
+	}
+	c, differs := p.compare(want, have)
 	if !differs {
 		return
 	}
-	n, before := replicas.in(c.changed), orZero(p.queues[q.queue].Storage).Replicas
+	c.old = p.queues[q.queue]
+	n, before := replicas.in(c.changed), orZero(c.old.Storage).Replicas
 	if p.cluster.hosts > 0 && n > max(p.cluster.hosts, before) {
 		p.addf(q.lineOf(replicas.field), "%d replicas need as many hosts, and the cluster has %d", n, p.cluster.hosts)
 	}
@@ -124,16 +138,25 @@ func (p *planner) scale(want section) {
 	case rules == nil && (cooldown.in(want) != 0 || rulesName.in(want) != ""):
 		p.addf(want.line, "%s scales nothing: give a limit too, such as max-producers = 100", want.header())
 	case !differs:
+	case isCrossed(rules) && minExchanges.givenIn(want) == nil:
+		p.addf(want.lineOf(maxExchanges.field), "max = %d is below the min = %d that the queue has now: give a lower min too", rules.Max, rules.Min)
+	case isCrossed(rules) && maxExchanges.givenIn(want) == nil:
+		p.addf(want.lineOf(minExchanges.field), "min = %d is above the max = %d that the queue has now: give a higher max too", rules.Min, rules.Max)
 	case rules != nil && rules.Check() != nil:
 		p.addf(want.line, "%s: %v", want.header(), rules.Check())
 	default:
 		if old.Rules == nil {
 			c.Action = ActionCreate
+			for i := range c.Settings {
+				c.Settings[i].From = nil
+			}
 		}
 		c.old = old
 		p.add(c)
 	}
 }
+
+func isCrossed(r *client.Rules) bool { return r != nil && r.Max > 0 && r.Min > r.Max }
 
 // groups plans the groups of the last queue of path, after those of the queues that their dead jobs go to. In
 // that order, no step makes a circle that the result does not have. Line is the last in the file that led here.
@@ -208,6 +231,8 @@ func (p *planner) checkTarget(group section, k key[string]) {
 		return
 	case name == group.queue:
 		problem = "is the group's own"
+	case !exists && p.cluster.usersRefused != nil:
+		problem = "is neither in the file nor among the queues that the caller has a right on"
 	case !exists:
 		problem = "is neither in the file nor in the cluster"
 	case !isDurable:

@@ -53,11 +53,12 @@ func TestPlans(t *testing.T) {
 		"[queue.new.scale]|max-cpu = 0":                                                    "create [queue.new]",
 
 		`[queue.orders]|max-age = "30d"|replicas = 1`: `change [queue.orders] - max-age = "7d" + max-age = "30d"`,
-		"[queue.done]|replicas = 1":                   "change [queue.done] + replicas = 1",
+		"[queue.done]|replicas = 1":                   `change [queue.done] - replicas = "default" + replicas = 1`,
+		"[queue.orders]|replicas = 'default'":         `change [queue.orders] - replicas = 1 + replicas = "default"`,
 		`queue."a.b" = {durable = true, max-bytes = "1.5GB", scale.max-throughput = "10 MB"}`: `create [queue."a.b"] + durable = true + max-bytes = "1500MB" ` +
 			`create [queue."a.b".scale] + max-throughput = "10MB/s"`,
-		"[queue.ticks.scale]|min = 0":                                   "change [queue.ticks.scale] - min = 2 + min = 0",
-		"[queue.orders.group.mail]|max-attempts = 20":                   "change [queue.orders.group.mail] + max-attempts = 20",
+		"[queue.ticks.scale]|min = 0":                                   `change [queue.ticks.scale] - min = 2 + min = "default"`,
+		"[queue.orders.group.mail]|max-attempts = 20":                   `change [queue.orders.group.mail] - max-attempts = "default" + max-attempts = 20`,
 		"[queue.stopped.group.g]|max-attempts = 6":                      "change [queue.stopped.group.g] - max-attempts = 5 + max-attempts = 6",
 		`[queue.orders.group.a]|results = "z"|[queue.z]|durable = true`: `create [queue.z] + durable = true create [queue.orders.group.a] + results = "z"`,
 		// The way for dead jobs is reversed, without a circle in between.
@@ -119,7 +120,10 @@ func TestProblems(t *testing.T) {
 		"[queue.a]|max-age = '1d'":                         "f:2: only a durable queue has max-age: add durable = true to [queue.a]",
 		"[queue.ticks.group.g]":                            "f:1: only a durable queue has stored groups: ticks is transient",
 		"[queue.orders]|replicas = 3":                      "f:2: 3 replicas need as many hosts, and the cluster has 2",
-		"[queue.ticks.scale]|max = 1":                      "f:1: [queue.ticks.scale]: the least and the most",
+		"[queue.ticks.scale]|max = 1":                      "f:2: max = 1 is below the min = 2 that the queue has now",
+		"[queue.ticks.scale]|min = 3|max = 1":              "f:1: [queue.ticks.scale]: the least and the most",
+		`{"queue":{}}`:                                     "must be TOML: 'roqctl dump' prints that without --json",
+		"[queue.a.group.g]|max-attempts = 0":               `from 1; it may also be "default"`,
 		"[queue.a.scale]|cooldown = '1s'":                  "scales nothing",
 		"[queue.orders.group.g]|results = 'x'":             "f:2: results must name another durable queue, and x is neither in the file nor in the cluster",
 		"[queue.orders.group.g]|results = 'ticks'":         "ticks is transient",
@@ -138,6 +142,14 @@ func TestProblems(t *testing.T) {
 	}
 	if got := outcome(groups(63), sampleCluster()); !strings.HasPrefix(got, "create") {
 		t.Errorf("64 groups give %s", got)
+	}
+}
+
+func TestReplicasThatHaveGrownAreNoDrift(t *testing.T) {
+	t.Parallel()
+	grown := cluster{hosts: 3, queues: []client.Queue{{Name: "a", Storage: &client.Storage{Replicas: 3}}}}
+	if got := outcome("queue.a.replicas = 'default'", grown); got != "" {
+		t.Errorf("got %s", got)
 	}
 }
 

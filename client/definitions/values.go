@@ -105,7 +105,7 @@ func parseWhenFull(text string) (string, error) {
 	return text, nil
 }
 
-// defaultRulesName is that of all rules which roqctl and the dashboard make. It is held as "", which is not written.
+// defaultRulesName is that of all rules which roqctl and the dashboard make. It is held as "".
 const defaultRulesName = "default"
 
 func parseRulesName(text string) (string, error) { return unlessDefault(text), nil }

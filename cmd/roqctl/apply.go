@@ -24,7 +24,8 @@ func (a *app) dumpCommand() *cobra.Command {
 		Short: "Print the queues, groups, scaling rules and users' rights, as TOML for 'roqctl apply'",
 		Long: `Print the queues, groups, scaling rules and users' rights, as TOML for 'roqctl apply'.
 
-The same definitions always give the same text. It holds no secret, no message and no shared value.`,
+It states every setting, also one that is off or has its default, so that 'roqctl apply --dry-run' finds a later
+change to it. The same definitions always give the same text. It holds no secret, no message and no shared value.`,
 		Example: "  roqctl dump > roq.toml\n  roqctl dump --gcm 10.0.0.1 | roqctl apply - --gcm 10.0.1.1",
 		RunE: a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
 			file, notes, err := definitions.Dump(ctx, c)
@@ -217,7 +218,11 @@ func (a *app) applyPlan(ctx context.Context, c *client.Client, plan *definitions
 		if a.json {
 			_ = a.print(report, "") // The failure of the change matters more, and a closed pipe must not hide it.
 		}
-		return shownBy{fmt.Errorf("%w\nRun it again to make the rest", err), "roqctl apply FILE --dry-run"}
+		next := "Run it again to make the rest"
+		if errors.Is(err, client.ErrRefused) {
+			next = "The rest needs credentials with that right"
+		}
+		return shownBy{fmt.Errorf("%w\n%s", err, next), "roqctl apply FILE --dry-run"}
 	case len(plan.Changes) == 0:
 		return a.print(report, nothingToChange)
 	}

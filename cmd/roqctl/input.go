@@ -9,9 +9,8 @@ import (
 	"io"
 	"strings"
 
-	"github.com/dustin/go-humanize/english"
-
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/notation"
 )
 
 const ioBufferSize = 256 << 10
@@ -91,7 +90,11 @@ func (a *app) confirmStorage(ctx context.Context, c *client.Client, queue string
 	if err != nil || deletes == 0 {
 		return err
 	}
-	return a.confirm(ctx, fmt.Sprintf("this deletes %s of queue %s", english.Plural(int(deletes), "stored message", ""), queue))
+	q, err := c.Queue(ctx, queue)
+	if err != nil {
+		return err
+	}
+	return a.confirm(ctx, notation.RetentionWarning(q, deletes))
 }
 
 // confirm fails unless --yes was given, or the person at the terminal reads the warning and agrees.
