@@ -38,7 +38,8 @@ export function settleAddress(queues) {
   name ||= queues[0]?.name ?? "";
   if (location.hash !== (name && queueLink(name))) {
     history.replaceState(null, "", pageURL(name));
-    scrollTo(0, 0); // An address without the slash may have scrolled the page.
+    // An address without the slash may scroll the page. Reading scrollY makes a browser do that now, and not afterwards.
+    if (scrollY > 0) scrollTo(0, 0);
   }
   return name;
 }
