@@ -266,15 +266,19 @@ func TestAKilledNamedSubscriberMissesNothingThroughScaling(t *testing.T) {
 			func() { must(t, c.RemoveExchange(t.Context(), queue, 1)) },
 			func() { awaitExchangeCount(t, c, 1) },
 		}
+		awaitCommit := func() { // A reader that has just taken over has a backlog, which a kill would repeat.
+			f.awaitFlow(t, writers...)
+			time.Sleep(250 * time.Millisecond)
+		}
 		for _, scale := range steps {
 			standby := f.start(t)
 			scale()
-			f.awaitFlow(t, writers...)
+			awaitCommit()
 			expectTakeover(t, standby, active.kill)
 			active = standby
 		}
 
-		f.awaitFlow(t, writers...)
+		awaitCommit()
 		active.Kill() // The queue scales out and in once more, while nobody reads.
 		active.halt()
 		must(t, c.AddExchange(t.Context(), queue, ""))

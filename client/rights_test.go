@@ -299,6 +299,7 @@ func TestChangingRightsEndsOnlyWhatUsesALostOne(t *testing.T) {
 		if log := cluster.Node(0).Log() + cluster.Node(1).Log(); strings.Contains(log, "right to subscribe") {
 			t.Errorf("a subscriber was cut off:\n%s", log)
 		}
+		must(t, r.sub.Close()) // Its reader would take the refusal for a fault.
 		must(t, admin.SetUser(ctx, "ann", client.Rights{Publish: only}))
 		expectDenial(t, "Work", worker.result(), "right to subscribe")
 	})
