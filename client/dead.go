@@ -98,11 +98,11 @@ func listDead(after JobID, limit int, more func(DeadJob) bool) actionPlan {
 			}
 			steps = append(steps, actionStep{exchange: x, hello: hello, onJob: func(frame wire.Frame) error {
 				frame.Body = bytes.Clone(frame.Body)
-				job, m, err := decodeJob(&reader, frame)
+				var m Message
+				job, err := m.setJob(&reader, frame, x.ID)
 				if err != nil || job.Offset <= hello.Offset { // A leader of level 1 lists from the first job.
 					return err
 				}
-				m.Exchange = x.ID
 				if !more(DeadJob{Message: m, Exchange: x.ID, Offset: job.Offset, Attempts: int(job.Attempt), Error: job.Error}) {
 					return errListEnded
 				}

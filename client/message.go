@@ -78,19 +78,19 @@ func (m *Message) set(r *message.Reader, batchSent time.Time) {
 	}
 }
 
-// decodeJob returns the header and the message of a Job frame. The message shares the frame's memory.
-func decodeJob(r *message.Reader, frame wire.Frame) (job wire.JobFrame, m Message, err error) {
+// setJob makes m the message of a Job frame, whose memory it shares, and returns the frame's header.
+func (m *Message) setJob(r *message.Reader, frame wire.Frame, exchange int) (job wire.JobFrame, err error) {
 	job, err = frame.Job()
 	if err != nil {
-		return job, m, err
+		return job, err
 	}
 	r.Reset(job.Message)
 	if !r.Next() {
-		return job, m, malformedError(r)
+		return job, malformedError(r)
 	}
-	m.Offset, m.Time = job.Offset, timeOfMicros(job.StoredMicros)
+	m.Exchange, m.Offset, m.Time = exchange, job.Offset, timeOfMicros(job.StoredMicros)
 	m.set(r, m.Time)
-	return job, m, nil
+	return job, nil
 }
 
 func malformedError(r *message.Reader) error {

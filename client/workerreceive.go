@@ -139,21 +139,21 @@ func (w *worker) admitOffer(epoch int64, o *outbox) {
 
 func (r *jobReceiver) add(frame wire.Frame) error {
 	frame.Body = r.copyOf(frame.Body)
-	job, m, err := decodeJob(&r.reader, frame)
-	if err != nil {
-		return err
-	}
-	m.Exchange = r.exchange.ID
-	if r.worker.transient {
-		m.Offset, m.Time = 0, time.Time{}
-	}
 	if len(r.taskSlab) == 0 {
 		r.taskSlab = make([]task, tasksPerSlab)
 	}
 	t := &r.taskSlab[0]
 	r.taskSlab = r.taskSlab[1:]
+	m := &t.job.Message // It is filled in place, since a copy costs about as much as decoding it.
+	job, err := m.setJob(&r.reader, frame, r.exchange.ID)
+	if err != nil {
+		return err
+	}
+	if r.worker.transient {
+		m.Offset, m.Time = 0, time.Time{}
+	}
 	r.worker.readLimiter.Add(len(m.Payload))
-	t.job = Job{Message: m, Attempt: int(job.Attempt), Exchange: r.exchange.ID, Offset: job.Offset, MaxResult: r.maxResult, task: t}
+	t.job.Attempt, t.job.Exchange, t.job.Offset, t.job.MaxResult, t.job.task = int(job.Attempt), r.exchange.ID, job.Offset, r.maxResult, t
 	t.worker, t.outbox, t.offset, t.attempt = r.worker, r.outbox, job.Offset, job.Attempt
 	if job.Dead {
 		t.lastError = new(job.Error)
