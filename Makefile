@@ -11,7 +11,7 @@ SOAK ?= 20m
 STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
 MYPY = mypy --strict --ignore-missing-imports --follow-imports=silent
 # These are pure, or only drive other processes.
-NOTHING_TO_RACE = bsonproto|gcm/internal/(planner|state)|monitor/internal/balance|internal/protocol/cluster|test/(capture|manual|scale|surface|upgrade)
+NOTHING_TO_RACE = bsonproto|gcm/internal/(planner|state)|monitor/internal/balance|internal/protocol/(cluster|keyspace)|test/(capture|manual|scale|surface|upgrade)
 # Tests on real sockets mostly wait, so more of them run at once than there are cores.
 SIDE_BY_SIDE = -p 4 -parallel 8
 # Test binaries that are kept are linked again only when they change. For that, no two packages may share a last name.
