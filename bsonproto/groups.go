@@ -55,6 +55,10 @@ type Group struct {
 	AllResults bool `bson:"AllResults,omitempty" json:"all_results,omitempty" level:"2"`
 	// DeadTo names a durable queue that the group's workers move its dead jobs to.
 	DeadTo string `bson:"DeadTo,omitempty" json:"dead_to,omitempty" level:"2"`
+	// Ordered runs the jobs of each ordering key one at a time, in order. It needs a keyed queue. With HoldOnDead, a
+	// dead job holds up its key until an operator retries or purges it.
+	Ordered    bool `bson:"Ordered,omitempty" json:"ordered,omitempty" level:"2"`
+	HoldOnDead bool `bson:"HoldOnDead,omitempty" json:"hold_on_dead,omitempty" level:"2"`
 	// Edited says that an operator has changed the settings, which a worker's own then no longer have to match.
 	Edited bool `bson:"Edited,omitempty" json:"-" level:"2"`
 	// Paused keeps the group's workers from getting further jobs.

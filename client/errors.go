@@ -18,6 +18,8 @@ var (
 	ErrQueueStopped = errors.New("the queue is stopped")
 	// ErrTransient means that the call needs a durable queue.
 	ErrTransient = bsonproto.ErrTransient
+	// ErrNotKeyed means that the call needs a keyed queue.
+	ErrNotKeyed = bsonproto.ErrNotKeyed
 	// ErrNoGroup means that the queue has no group of that name, or that it was removed.
 	ErrNoGroup = errors.New("the group does not exist")
 	// ErrJobDead means that a call's job has used up its attempts. On a transient queue it has one.

@@ -81,6 +81,9 @@ func (x *exporter) cut(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := checkKeysAtRest(before.Queue); err != nil {
+		return err
+	}
 	t := x.client.trackerOf(before.Queue, wire.MonitorSubscriber)
 	x.manifest = export.Manifest{ID: ident.New(), Time: time.Now(), Queue: before.Definition, Cuts: make([]export.Cut, len(before.Queue.Exchanges))}
 	if before.Queue.Running { // Otherwise no position moves.
@@ -106,6 +109,16 @@ func (x *exporter) cut(ctx context.Context) error {
 		return queueError(x.queue, errQueueChanged)
 	}
 	return nil
+}
+
+// checkKeysAtRest fails during a move, when no cut of the logs shows where the keys are.
+func checkKeysAtRest(queue Queue) error {
+	if queue.Keyed == nil || queue.Keys.Move == nil {
+		return nil
+	}
+	move := queue.Keys.Move
+	return queueError(queue.Name, bsonproto.Failf(ReasonUnavailable,
+		"keys are moving from Exchange %d to Exchange %d, so the export could not begin: try again", move.Source, move.Target))
 }
 
 // pinPositions returns the named subscribers' positions, in versions that win over any in the logs. Those are cut later, and

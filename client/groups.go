@@ -37,6 +37,9 @@ type GroupConfig struct {
 	AllResults bool
 	// DeadTo names a durable queue that the workers move dead jobs to.
 	DeadTo string
+	// Ordered runs the jobs of each ordering key one at a time, in order. It needs a keyed queue. With HoldOnDead, a
+	// dead job holds up its key until an operator retries or purges it.
+	Ordered, HoldOnDead bool
 }
 
 // GroupChange has the settings of a [GroupConfig] that [Client.SetGroup] is to change. Those that are nil
@@ -63,7 +66,7 @@ func (g GroupConfig) group() Group {
 	group := Group{
 		Name: g.Name, Prefixes: g.Prefixes, Patterns: g.Patterns, MaxAttempts: g.MaxAttempts, AckTimeoutMillis: millisOf(g.AckTimeout),
 		MinBackoffMillis: millisOf(g.MinBackoff), MaxBackoffMillis: millisOf(g.MaxBackoff),
-		Results: g.Results, AllResults: g.AllResults, DeadTo: g.DeadTo,
+		Results: g.Results, AllResults: g.AllResults, DeadTo: g.DeadTo, Ordered: g.Ordered, HoldOnDead: g.HoldOnDead,
 	}
 	if !g.From.IsZero() {
 		group.FromMicros = max(g.From.UnixMicro(), 1)

@@ -51,6 +51,9 @@ func (m Message) Headers() (all Headers) {
 	return all
 }
 
+// ID returns the ID that the message was published with, or "".
+func (m Message) ID() string { return string(m.attributes().ID) }
+
 // TTL returns how long after its Time the message expires, or 0 if it never does.
 func (m Message) TTL() time.Duration { return m.attributes().TTL }
 
@@ -58,7 +61,7 @@ func (m Message) TTL() time.Duration { return m.attributes().TTL }
 // still has its delay.
 func (m Message) Outgoing() Outgoing {
 	a := m.attributes()
-	return Outgoing{Key: m.Key, Payload: m.Payload, Headers: m.Headers(), Delay: a.Delay, At: timeOfMicros(a.AtMicros), TTL: a.TTL}
+	return Outgoing{Key: m.Key, Payload: m.Payload, Headers: m.Headers(), ID: string(a.ID), Delay: a.Delay, At: timeOfMicros(a.AtMicros), TTL: a.TTL}
 }
 
 func (m *Message) attributes() message.Attributes {

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -9,10 +10,11 @@ import (
 	"github.com/roq-go/roq/internal/message"
 )
 
-// The limits of a message's headers and of its delay. MaxHeaderBytes counts the names and the values.
+// The limits of a message's headers, ID and delay. MaxHeaderBytes counts the names and the values.
 const (
 	MaxHeaders     = message.MaxHeaders
 	MaxHeaderBytes = message.MaxHeaderBytes
+	MaxID          = message.MaxID
 	MaxDelay       = message.MaxDelay
 )
 
@@ -26,10 +28,14 @@ func (h Headers) Check() error {
 	return err
 }
 
-// Outgoing is a message to publish, with all that it may have. Delay, At and TTL need a durable queue.
+// Outgoing is a message to publish, with all that it may have. Delay, At and TTL need a durable queue,
+// and ID a keyed one.
 type Outgoing struct {
 	Key, Payload []byte
 	Headers      Headers
+	// ID makes the message safe to publish again. Within the queue's dedupe window, another with the same key and ID
+	// is confirmed as a duplicate, and not stored. It is UTF-8 without control characters.
+	ID string
 	// Delay or At keeps the message from all readers until it is due. It is confirmed once it is stored, and
 	// gets its offset when it is due. Delay counts from when it is stored, and At goes by the broker's clock.
 	Delay time.Duration
@@ -38,9 +44,13 @@ type Outgoing struct {
 	TTL time.Duration
 }
 
-// attributes checks and encodes m's attributes. It puts the headers into scratch, if they fit.
+// attributes checks and encodes m's attributes. It puts the ID and the headers into scratch, if they fit.
 func (m *Outgoing) attributes(scratch []byte) (a message.Attributes, err error) {
 	a.TTL, a.Delay = m.TTL, m.Delay
+	if m.ID != "" {
+		a.ID = append(scratch, m.ID...)
+		scratch = a.ID[len(a.ID):]
+	}
 	if !m.At.IsZero() {
 		if time.Until(m.At) > MaxDelay {
 			return a, fmt.Errorf("a message cannot be due at %s: the limit of a delay is a year (366 days)", m.At.Format(time.RFC3339))
@@ -50,7 +60,7 @@ func (m *Outgoing) attributes(scratch []byte) (a message.Attributes, err error) 
 		}
 		a.AtMicros = max(m.At.Add(time.Microsecond-1).UnixMicro(), 1) // Rounding up keeps it from being early.
 	}
-	if err := a.CheckTimes(); err != nil {
+	if err := cmp.Or(a.CheckTimes(), message.CheckID(a.ID)); err != nil {
 		return a, err
 	}
 	a.Headers, err = message.AppendHeaders(scratch, m.Headers)

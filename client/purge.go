@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
@@ -36,7 +37,9 @@ func (c *Client) purge(ctx context.Context, queue string, action wire.Action, be
 		result.Messages += served.Jobs
 		result.Delayed += served.Delayed
 	}
-	err = c.actOnQueue(ctx, queue, "", func(view queueView) (steps []actionStep, _ error) {
+	var planned Queue
+	plan := func(view queueView) (steps []actionStep, _ error) {
+		planned = view.queue
 		if view.queue.Storage == nil {
 			return nil, queueError(queue, fmt.Errorf("%w, and stores nothing to purge", ErrTransient))
 		}
@@ -45,6 +48,20 @@ func (c *Client) purge(ctx context.Context, queue string, action wire.Action, be
 		}
 		_, err := read[bsonproto.Reply](ctx, c, bsonproto.CmdCheckLevel)
 		return steps, err
-	}, count)
-	return result, err
+	}
+	// A move can take delayed messages and last values from an Exchange that is not purged yet to one that is. So a
+	// purge counts only if no keys have moved during it.
+	for retry, began := backoff.Reconnect(), time.Now(); ; retry.Wait(ctx) {
+		err := c.actOnQueue(ctx, queue, "", plan, count)
+		if err != nil || planned.Keyed == nil || action == wire.PreviewPurge {
+			return result, err
+		}
+		now, err := c.Queue(ctx, queue)
+		if err != nil || now.ID != planned.ID || now.Keys.Version == planned.Keys.Version && now.Keys.Move == nil {
+			return result, err
+		}
+		if time.Since(began) > openTimeout {
+			return result, queueError(queue, fmt.Errorf("%w: its keys kept moving, so the purge may have missed some: ask again", ErrOutcomeUnknown))
+		}
+	}
 }

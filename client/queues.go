@@ -20,7 +20,10 @@ type QueueConfig struct {
 	NoPlainPorts bool
 	// Storage makes the queue durable. Its zero fields take their defaults, which [Client.Queue] shows.
 	Storage *Storage
-	// IfNotExists accepts a queue of this name that exists, if it is of the same kind, durable or transient.
+	// Keyed makes the queue keyed: each key then has one order, whoever publishes it. Such a queue is durable, also
+	// without Storage, and has no plain ports.
+	Keyed *Keyed
+	// IfNotExists accepts a queue of this name that exists, if it is of the same kind: transient, durable or keyed.
 	// Its other settings are neither compared nor changed.
 	IfNotExists bool
 }
@@ -38,18 +41,32 @@ func (c *Client) CreateQueue(ctx context.Context, config QueueConfig) error {
 		return c.createQueue(ctx, config)
 	case err != nil:
 		return err
-	case existing.Storage == nil && config.Storage != nil:
-		return queueError(config.Name, fmt.Errorf("%w, and is transient, not durable", ErrQueueExists))
-	case existing.Storage != nil && config.Storage == nil:
-		return queueError(config.Name, fmt.Errorf("%w, and is durable, not transient", ErrQueueExists))
+	}
+	if is, wanted := kindName(existing.Storage, existing.Keyed), kindName(config.Storage, config.Keyed); is != wanted {
+		return queueError(config.Name, fmt.Errorf("%w, and is %s, not %s", ErrQueueExists, is, wanted))
 	}
 	return nil
 }
 
+func kindName(storage *Storage, keyed *Keyed) string {
+	switch {
+	case keyed != nil:
+		return "keyed"
+	case storage != nil:
+		return "durable"
+	}
+	return "transient"
+}
+
 func (c *Client) createQueue(ctx context.Context, config QueueConfig) error {
+	if config.Keyed != nil { // An older GCM would ignore that, and create an ordinary queue.
+		if _, err := read[bsonproto.Reply](ctx, c, bsonproto.CmdCheckLevel); err != nil {
+			return fmt.Errorf("cannot create a keyed queue: %w", err)
+		}
+	}
 	err := c.changeQueue(ctx, config.Name, bsonproto.CreateQueueRequest{
 		Cmd: bsonproto.CmdCreateQueue, Queue: config.Name, Host: config.Host, NoPlainPorts: config.NoPlainPorts,
-		Storage: config.Storage,
+		Storage: config.Storage, Keyed: config.Keyed,
 	})
 	if bsonproto.ReasonOf(err) == ReasonExists {
 		return queueError(config.Name, ErrQueueExists)

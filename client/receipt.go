@@ -18,6 +18,8 @@ type Place struct {
 	Exchange int
 	Offset   int64
 	Time     time.Time
+	// Duplicate says that the message was not stored, because an earlier one had its key and ID. The place is that one's.
+	Duplicate bool
 }
 
 // Receipt tells what becomes of a message that [Publisher.PublishAsync] has taken. It holds none of the

@@ -62,7 +62,7 @@ func (b *batch) placeBy(exchange int, confirm wire.ConfirmFrame) Place {
 	if b.delayed || confirm.StoredMicros == 0 || b.first+b.messages.Count != confirm.Next {
 		return Place{Exchange: exchange}
 	}
-	return Place{exchange, confirm.Offset - b.messages.Count + 1, time.UnixMicro(confirm.StoredMicros)}
+	return Place{Exchange: exchange, Offset: confirm.Offset - b.messages.Count + 1, Time: time.UnixMicro(confirm.StoredMicros)}
 }
 
 func (b *batch) addGoroutine(id int64) {

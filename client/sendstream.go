@@ -199,6 +199,7 @@ func (s *sendStream) readConfirms(c *connection) error {
 		switch frame.Kind {
 		case wire.Confirm:
 			s.handleConfirm(frame.Confirm())
+		case wire.Home, wire.Duplicates:
 		case wire.Refusal:
 			return s.handleRefusal(frame.Refusal())
 		default:

@@ -16,6 +16,11 @@ type (
 	ReplicaState    = bsonproto.ReplicaState
 	Storage         = bsonproto.Storage
 	WhenFull        = bsonproto.WhenFull
+	Keyed           = bsonproto.Keyed
+	KeyMap          = bsonproto.KeyMap
+	KeyRange        = bsonproto.KeyRange
+	KeyHome         = bsonproto.KeyHome
+	KeyMove         = bsonproto.KeyMove
 	Group           = bsonproto.Group
 	NamedSubscriber = bsonproto.NamedSubscriber
 	Rules           = bsonproto.Rules
@@ -132,12 +137,19 @@ const (
 	CodeNoQueue      = bsonproto.CodeNoQueue
 	CodeQueueStopped = bsonproto.CodeQueueStopped
 	CodeTransient    = bsonproto.CodeTransient
+	CodeNotKeyed     = bsonproto.CodeNotKeyed
 	CodeNoGroup      = bsonproto.CodeNoGroup
 	CodeNoSubscriber = bsonproto.CodeNoSubscriber
 
 	// The cooldowns of [Rules] that give none.
 	DefaultScaleOutCooldown = bsonproto.DefaultScaleOutCooldown
 	DefaultScaleInCooldown  = bsonproto.DefaultScaleInCooldown
+
+	// The number of points that the ranges of a [KeyMap] cover.
+	KeyPoints = bsonproto.KeyPoints
+
+	// The default of [Keyed.DedupeWindowMillis].
+	DefaultDedupeWindow = bsonproto.DefaultDedupeWindow
 
 	// The limit of [UserRotation.Grace].
 	MaxGrace = bsonproto.MaxGrace

@@ -46,6 +46,7 @@ func openDurable(x *Exchange) (_ *durable, err error) {
 	d.paused.enter() // The first update says whether the queue runs.
 	d.store, err = msglog.Open(msglog.Config{
 		OpenReplica: d.openReplica, Clock: x.config.Clock, Memory: budget, DiskFault: x.config.DiskFault, StartGroup: d.dispatchers.Start,
+		OpenSource: d.openSource, OnMoveFailed: d.logFailedMove, OnHome: x.config.Replica.OnChange,
 	})
 	d.dispatchers = dispatch.Dispatchers{Store: d.store, Clock: x.config.Clock, Memory: budget, OnOutcome: d.callers.Deliver}
 	return d, err
@@ -98,7 +99,7 @@ func (d *durable) update(desired Desired) {
 	d.replica.SetMembers(desired.Revision, desired.Members)
 	d.replica.PreferLeader(desired.Leader)
 	d.store.Configure(msglog.Settings{
-		Storage: desired.Storage, Epoch: d.config.Epoch, Level: desired.Level, Sealed: desired.Retiring,
+		Storage: desired.Storage, Queue: desired.Queue, ID: d.config.ID, Epoch: d.config.Epoch, Level: desired.Level, Sealed: desired.Retiring,
 		ReplicasFull: desired.NoRoom, Running: desired.Running, Groups: desired.Groups, Subscribers: desired.Subscribers, Revision: desired.Revision,
 	})
 	d.pauseMu.Lock()
@@ -124,7 +125,7 @@ func (d *durable) status() Status {
 		Counters: Counters{
 			StoredBytes: stored.Bytes, DelayedMessages: stored.Delayed, ExpiredMessages: stored.Expired, Groups: d.dispatchers.Stats(), Named: stored.Named,
 		},
-		Replica: d.replica.Status(), End: stored.End, Positions: stored.Positions, Full: stored.Full,
+		Replica: d.replica.Status(), End: stored.End, Positions: stored.Positions, Full: stored.Full, Home: stored.Home,
 		member: d.config.Replica.Member, follows: !stored.Leads, storedMessages: stored.Messages,
 	}
 }
@@ -136,6 +137,8 @@ func (d *durable) serve(c *zmtp.Conn, hello wire.Hello) error {
 		return d.serveMeasure(c, hello)
 	case wire.Export:
 		return d.serveExport(c)
+	case wire.Handover:
+		return d.serveHandover(c, hello)
 	}
 	d.pauseMu.Lock()
 	paused := d.paused

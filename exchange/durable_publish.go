@@ -19,6 +19,9 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 		return refuseInvalid(c, err)
 	}
 	session, welcome, err := d.store.Join(id, hello)
+	if errors.Is(err, msglog.ErrCannotRoute) {
+		return refuseInvalid(c, err)
+	}
 	if err != nil {
 		return d.refuseUnavailable(c, err)
 	}
@@ -27,9 +30,9 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 	if err := wire.Accept(c, welcome); err != nil {
 		return err
 	}
-	err = session.Start(ctx, hello, func(confirm wire.ConfirmFrame) {
+	err = session.Start(ctx, hello, func(f wire.Frame) {
 		// To skip a confirm would cost a receipt its place, so a publisher that reads none is disconnected.
-		if c.Pending() > maxUnreadConfirms || confirm.Frame().Write(c) != nil {
+		if c.Pending() > maxUnreadConfirms || f.Write(c) != nil {
 			c.SetReadDeadline(time.Now())
 		}
 	})

@@ -46,6 +46,8 @@ type Config struct {
 	Replica *replica.Config
 	// DiskFault says why the disk should take no more messages, or returns nil. It must be cheap.
 	DiskFault func() error
+	// Open connects to a host as this one. The Exchanges of a keyed queue reach each other with it.
+	Open func(ctx context.Context, host string, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error)
 	// Hurry ends when the process can wait no longer for a stopping Exchange's subscribers.
 	Hurry context.Context
 	// Clock stamps what is stored, and tells its age.
@@ -168,6 +170,8 @@ type Desired struct {
 	Groups      []bsonproto.Group
 	Subscribers []bsonproto.NamedSubscriber
 	Values      wire.SharedValues
+	// Queue describes a keyed queue, and is zero for any other.
+	Queue bsonproto.Queue
 	// NoRoom says why the other replicas can take no more, or is nil.
 	NoRoom error
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/storage/replica"
 )
 
@@ -132,6 +133,8 @@ type Status struct {
 	Positions []bsonproto.NamedSubscriber
 	// Full says why a leader refuses messages, or is empty.
 	Full string
+	// Home says which keys an Exchange of a keyed queue has.
+	Home keyspace.Home
 
 	// These are for the reports of a durable Exchange.
 	member         uint64

@@ -24,6 +24,13 @@ func (g *GCM) createQueue(ctx context.Context, r bsonproto.CreateQueueRequest) (
 		return nil, err
 	}
 	create := state.CreateQueue{Queue: r.Queue, QueueID: ident.New(), NoPlainPorts: r.NoPlainPorts}
+	if r.Keyed != nil {
+		if err := r.Keyed.Check(); err != nil {
+			return nil, bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err)
+		}
+		r.Keyed.DedupeWindowMillis = r.Keyed.DedupeWindow().Milliseconds()
+		create.Keyed, create.NoPlainPorts, r.Storage = r.Keyed, true, cmp.Or(r.Storage, new(bsonproto.Storage))
+	}
 	err := g.launch(ctx, state.LaunchCreate, r.Queue, func(v planner.View) (_ state.Change, err error) {
 		create.Host, err = v.Place(r.Host, nil)
 		if err == nil && r.Storage != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
@@ -74,10 +75,15 @@ func (c *component) updateReplica(state *cluster.State, a assignment) {
 	}
 	c.addresses.Store(&addresses)
 	leader, _ := replicaOn(a.placement, a.placement.Host)
+	var keyed bsonproto.Queue
+	if a.queue.Keyed != nil {
+		keyed = state.Describe(a.queue)
+	}
 	c.exchange.Update(exchange.Desired{
+		Queue:    keyed,
 		Level:    level.Of(state.Level),
 		Revision: a.queue.LastID(), Members: members(state, a.placement, func(r cluster.Replica) bool { return !r.Leaving }),
-		Leader: uint64(leader.Member), Storage: *a.queue.Storage, Retiring: a.placement.Retiring, Running: a.queue.Running,
+		Leader: uint64(leader.Member), Storage: *a.queue.Storage, Retiring: a.queue.IsSealed(a.placement), Running: a.queue.Running,
 		NoRoom:      checkMajorityHasRoom(state, a.placement),
 		Subscribers: a.queue.Subscribers,
 		Groups:      a.queue.Groups, Values: wire.SharedValues{Revision: a.queue.ValuesRevision, Values: a.queue.Values},
@@ -126,6 +132,9 @@ func (h *Host) reconcileReplica(state *cluster.State, a assignment, c *component
 	}
 	if !a.replica.Created || a.replica.Fault != "" || report.Voters != nil {
 		result.Replicas = append(result.Replicas, report)
+	}
+	if a.queue.Keyed != nil && keyspace.HasTakenOver(a.placement.ID, status.Home, *a.queue.Keys) {
+		result.Takeovers = append(result.Takeovers, cluster.Takeover{Queue: a.queue.Name, QueueID: a.queue.ID, Version: status.Home.Version})
 	}
 	if status.End != nil && status.Replica.Leadership != 0 {
 		run := a.run()

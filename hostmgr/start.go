@@ -62,6 +62,7 @@ func (h *Host) startExchange(c *component, state *cluster.State, a assignment) e
 			report.Load = *h.load.Load()
 			h.sendReport(*c.monitorHost.Load(), report)
 		},
+		Open:   h.config.Mesh.Open,
 		Hurry:  h.deliveryDeadline,
 		Server: h.config.Server,
 		Log:    h.config.Logger.With("queue", a.queue.Name, "exchange", a.placement.ID),

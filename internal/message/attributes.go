@@ -1,6 +1,7 @@
 package message
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -10,10 +11,15 @@ import (
 // MaxDelay bounds a message's delay. It is a year, also one that has a leap day.
 const MaxDelay = 366 * 24 * time.Hour
 
+// MaxID bounds the size of a message's ID.
+const MaxID = 255
+
 // Attributes are the optional parts of a message. A message that has any begins with a block that holds
 // them, so its frames stay one run of bytes that a plain subscriber can be sent.
 type Attributes struct {
 	Headers Headers
+	// ID lets a keyed queue recognise a message that is published again. It is UTF-8 without control characters.
+	ID []byte
 	// TTL is how long after its due time the message may be delivered, or 0 for ever.
 	TTL time.Duration
 	// Delay counts from when the message is stored, and AtMicros is a Unix time. At most one is set.
@@ -22,10 +28,12 @@ type Attributes struct {
 }
 
 // A block is its marker, the size of the rest in two bytes, a byte with a bit for each number that is not
-// 0, those numbers in eight bytes each, and the headers. No ZMTP frame begins with the marker.
+// 0 and one for an ID, those numbers in eight bytes each, the ID after a byte for its size, and the headers. No
+// ZMTP frame begins with the marker.
 const (
 	blockMarker     = 8
 	blockHeaderSize = 3
+	idBit           = 1 << 3
 )
 
 var errMalformedAttributes = errors.New("a message's attributes are malformed, or unknown to this version of RoQ")
@@ -49,6 +57,17 @@ func (a *Attributes) CheckTimes() error {
 	return nil
 }
 
+// CheckID says what is wrong with a message's ID, or returns nil.
+func CheckID(id []byte) error {
+	switch {
+	case len(id) > MaxID:
+		return fmt.Errorf("a message's ID has %d bytes, and the limit is %d", len(id), MaxID)
+	case !isText(id):
+		return errors.New("a message's ID must be UTF-8 without control characters, such as tabs and line breaks")
+	}
+	return nil
+}
+
 // AppendBlock appends the block that holds a, unless a is zero.
 func (a *Attributes) AppendBlock(dst []byte) []byte {
 	start := len(dst)
@@ -58,6 +77,10 @@ func (a *Attributes) AppendBlock(dst []byte) []byte {
 			dst[start+blockHeaderSize] |= 1 << bit
 			dst = binary.BigEndian.AppendUint64(dst, uint64(n))
 		}
+	}
+	if len(a.ID) > 0 {
+		dst[start+blockHeaderSize] |= idBit
+		dst = append(append(dst, byte(len(a.ID))), a.ID...)
 	}
 	dst = append(dst, a.Headers...)
 	size := len(dst) - start - blockHeaderSize
@@ -86,7 +109,7 @@ func ParseBlock(block []byte) (Attributes, error) {
 		return Attributes{}, nil
 	}
 	var numbers [3]int64
-	if len(block) == blockHeaderSize || block[blockHeaderSize]>>len(numbers) != 0 {
+	if len(block) == blockHeaderSize || block[blockHeaderSize] >= idBit<<1 {
 		return Attributes{}, errMalformedAttributes
 	}
 	bits, rest := block[blockHeaderSize], block[blockHeaderSize+1:]
@@ -99,7 +122,16 @@ func ParseBlock(block []byte) (Attributes, error) {
 		}
 		numbers[bit], rest = int64(binary.BigEndian.Uint64(rest)), rest[8:]
 	}
-	return Attributes{Headers: Headers(rest[:len(rest):len(rest)]), TTL: time.Duration(numbers[0]), Delay: time.Duration(numbers[1]), AtMicros: numbers[2]}, nil
+	a := Attributes{TTL: time.Duration(numbers[0]), Delay: time.Duration(numbers[1]), AtMicros: numbers[2]}
+	if bits&idBit != 0 {
+		if len(rest) == 0 || rest[0] == 0 || int(rest[0]) >= len(rest) {
+			return Attributes{}, errMalformedAttributes
+		}
+		end := 1 + int(rest[0])
+		a.ID, rest = rest[1:end:end], rest[end:]
+	}
+	a.Headers = Headers(rest[:len(rest):len(rest)])
+	return a, nil
 }
 
 // CheckBlock is [ParseBlock] for a block from a publisher, whose values it also checks.
@@ -108,7 +140,7 @@ func CheckBlock(block []byte) (Attributes, error) {
 	if err != nil {
 		return a, err
 	}
-	if err := a.CheckTimes(); err != nil {
+	if err := cmp.Or(a.CheckTimes(), CheckID(a.ID)); err != nil {
 		return a, err
 	}
 	return a, a.Headers.check()

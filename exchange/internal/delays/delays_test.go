@@ -45,7 +45,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 			step := rapid.Int64Range(0, 50).Draw(t, "step")
 			for i := range rapid.Int64Range(1, 200).Draw(t, "count") {
 				m.numbers++
-				u.Add(i*step%100, m.numbers, 10)
+				u.Add(i*step%100, m.numbers, 10, 0)
 			}
 			m.waiting = append(m.waiting, u.Added...)
 			m.write(t, u)
@@ -74,7 +74,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 			oldest := m.schedule.TakeOldest(rapid.Int64Range(0, int64(len(m.log))+1).Draw(t, "before"), 1500)
 			u.Remove(oldest)
 			for _, old := range oldest {
-				u.Add(old.Due, old.Number, old.Size())
+				u.Add(old.Due, old.Number, old.Size(), 0)
 			}
 			m.write(t, u)
 			m.write(t, Update{Change: Change{From: m.schedule.FirstEntry()}})
@@ -107,8 +107,8 @@ func TestAStepOfTheWallClockShortensNoDelay(t *testing.T) {
 	// A minute on, the wall clock turns out to have been an hour behind.
 	now := c.Now(time.Minute)
 	u := c.NewUpdate(now, now+hour)
-	u.Add(u.Due(message.Attributes{Delay: time.Minute}), 1, 1)
-	u.Add(u.Due(message.Attributes{AtMicros: now + hour + minute}), 2, 1)
+	u.Add(u.Due(message.Attributes{Delay: time.Minute}), 1, 1, 0)
+	u.Add(u.Due(message.Attributes{AtMicros: now + hour + minute}), 2, 1, 0)
 	if jittered := c.NewUpdate(now, now+hour+5000); jittered.Skew != u.Skew {
 		t.Errorf("the skew went from %d to %d without a step", u.Skew, jittered.Skew)
 	}

@@ -15,13 +15,19 @@ type Location struct {
 	At    int64
 }
 
-// Message is what the leader remembers of a delayed message. It has no pointer, and takes 32 bytes.
+// Message is what the leader remembers of a delayed message. It has no pointer, and takes 40 bytes.
 type Message struct {
 	// Due is when it is to be stored. Of the messages with the same, that with the lowest Number is first.
 	Due, Number int64
 	entry       int64
 	at, size    uint32
+	// point is that of its key, in a keyed queue. held keeps it from becoming due.
+	point uint32
+	held  bool
 }
+
+// Point returns the point of the message's key, or 0 unless the queue is keyed.
+func (m Message) Point() int64 { return int64(m.point) }
 
 // Location returns where the message is.
 func (m Message) Location() Location { return Location{m.entry, int64(m.at)} }
@@ -35,6 +41,9 @@ func CompareLocations(a, b Message) int {
 }
 
 func (m *Message) isBefore(other *Message) bool {
+	if m.held != other.held {
+		return other.held
+	}
 	return m.Due < other.Due || m.Due == other.Due && m.Number < other.Number
 }
 
@@ -63,6 +72,36 @@ type Schedule struct {
 	pages        []*page
 	byDue        pageHeap
 	count, bytes int64
+	// mayRelease is nil until Restrict is called.
+	mayRelease func(point int64) bool
+}
+
+// Restrict holds back all messages but those whose points pass a test, until it is called again.
+func (s *Schedule) Restrict(mayRelease func(point int64) bool) {
+	s.mayRelease = mayRelease
+	for _, p := range s.pages {
+		for i := range p.messages {
+			p.messages[i].held = !mayRelease(p.messages[i].Point())
+		}
+		p.findNext()
+	}
+	heap.Init(&s.byDue)
+}
+
+// Select returns up to limit of the messages after a location whose points pass a test, in the log's order.
+func (s *Schedule) Select(after Location, limit int, wanted func(point int64) bool) (selected []Message) {
+	last := Message{entry: after.Entry, at: uint32(after.At)}
+	for _, p := range s.pages[s.pageOf(last):] {
+		for _, m := range p.messages {
+			if len(selected) == limit {
+				return selected
+			}
+			if CompareLocations(m, last) > 0 && wanted(m.Point()) {
+				selected = append(selected, m)
+			}
+		}
+	}
+	return selected
 }
 
 // Apply takes the update in the log's entry of an index. Entries must come in order.
@@ -72,7 +111,7 @@ func (s *Schedule) Apply(u Update, entry int64) {
 	}
 	at := uint32(0)
 	for _, m := range u.Added {
-		m.entry, m.at = entry, at
+		m.entry, m.at, m.held = entry, at, s.mayRelease != nil && !s.mayRelease(m.Point())
 		s.add(m)
 		at += m.size
 	}
@@ -130,7 +169,8 @@ func (s *Schedule) NextDue() (int64, bool) {
 	if s.count == 0 {
 		return 0, false
 	}
-	return s.byDue[0].messages[s.byDue[0].next].Due, true
+	first := s.byDue[0].messages[s.byDue[0].next]
+	return first.Due, !first.held
 }
 
 // FirstEntry returns the index of the oldest entry that has a message, or 0 if there is none.
@@ -145,7 +185,7 @@ func (s *Schedule) FirstEntry() int64 {
 func (s *Schedule) TakeDue(now int64, limit int) []Message {
 	return s.take(limit, func() (*page, int, bool) {
 		p := s.byDue[0]
-		return p, p.next, p.messages[p.next].Due <= now
+		return p, p.next, p.messages[p.next].Due <= now && !p.messages[p.next].held
 	})
 }
 

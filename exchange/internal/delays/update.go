@@ -3,6 +3,7 @@ package delays
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/roq-go/roq/exchange/internal/varints"
 )
@@ -51,8 +52,8 @@ func (u *Update) Remove(messages []Message) {
 }
 
 // Add makes u delay the next message of its batch.
-func (u *Update) Add(due, number int64, size int) {
-	u.Added = append(u.Added, Message{Due: due, Number: number, size: uint32(size)})
+func (u *Update) Add(due, number int64, size int, point int64) {
+	u.Added = append(u.Added, Message{Due: due, Number: number, size: uint32(size), point: uint32(point)})
 	u.Count, u.Bytes, u.LastNumber = u.Count+1, u.Bytes+int64(size), max(u.LastNumber, number)
 }
 
@@ -64,7 +65,8 @@ func (u *Update) Inherit(now int64) {
 	}
 }
 
-// Encode returns u in varints. Locations, dues and numbers are differences from the one before.
+// Encode returns u in varints. Locations, dues and numbers are differences from the one before. The
+// points come last, and only if one is not 0.
 func (u *Update) Encode() []byte {
 	b := varints.Append(nil, u.Count, u.Bytes, u.From, u.LastNumber, u.WallMicros, u.Skew, int64(len(u.Removed)), int64(len(u.Added)))
 	var location Location
@@ -74,6 +76,11 @@ func (u *Update) Encode() []byte {
 	before := Message{Due: u.WallMicros}
 	for _, m := range u.Added {
 		b, before = varints.Append(b, m.Due-before.Due, m.Number-before.Number, int64(m.size)), m
+	}
+	if slices.ContainsFunc(u.Added, func(m Message) bool { return m.point != 0 }) {
+		for _, m := range u.Added {
+			b = varints.Append(b, m.Point())
+		}
 	}
 	return b
 }
@@ -100,6 +107,11 @@ func ParseUpdate(b []byte) (Update, error) {
 	for m := (Message{Due: u.WallMicros}); added > 0 && r.Err() == nil; added-- {
 		m = Message{Due: m.Due + r.Number(), Number: m.Number + r.Number(), size: uint32(r.Below(math.MaxInt32))}
 		u.Added = append(u.Added, m)
+	}
+	if r.Left() > 0 {
+		for i := range u.Added {
+			u.Added[i].point = uint32(r.Below(math.MaxUint32 + 1))
+		}
 	}
 	return u, r.Err()
 }

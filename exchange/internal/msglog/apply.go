@@ -64,6 +64,11 @@ func (s *Store) finishProposal(r record.Record) {
 	case record.Delay:
 		s.finishBatch(r.Publisher, r.Batch)
 		s.schedule(r)
+	case record.Home:
+		for _, session := range l.publishers {
+			session.announceHome()
+		}
+		s.config.OnHome()
 	case record.Barrier:
 		l.barriersApplied++
 	case record.Progress:
@@ -117,7 +122,9 @@ func (s stateMachine) Lead(id replica.Leadership) {
 		s.leadership = &leadership{id: id, publishers: map[uint64]*Session{}, groups: map[int64]*Group{}, skipped: newExpiredSet(s.state.expired())}
 		s.leadership.ctx, s.leadership.end = context.WithCancel(context.Background())
 		s.leadership.delayed = s.newDelayed()
+		s.leadership.home = s.state.home()
 		s.wakeReleaser.Notify()
+		s.wakeKeyKeeper.Notify()
 		s.reconcileGroups()
 		s.reconcileNames(s.leadership)
 	}

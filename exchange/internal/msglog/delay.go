@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/delays"
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/message"
@@ -23,6 +24,13 @@ type delayed struct {
 	// schedule is nil until a releaser has read it from the log, and stopReleaser ends that releaser.
 	schedule     *delays.Schedule
 	stopReleaser context.CancelFunc
+	releaser     *releaser
+	// turn is held, by putting a value in, during each of the releaser's steps.
+	turn chan struct{}
+	// copiers has the ranges that are being copied to other Exchanges. sourceShift turns the dues that are being
+	// copied from one into this leader's.
+	copiers     map[*delayedCopier]bsonproto.KeyRange
+	sourceShift *int64
 	// purged counts the messages that the last purge has deleted.
 	purged int64
 	// upkeepIsDue is set once in each round of maintenance.
@@ -33,6 +41,7 @@ func (s *Store) newDelayed() delayed {
 	return delayed{
 		clock: delays.Clock{Origin: s.config.Clock.Now().UnixMicro()}, began: time.Now(),
 		lastNumber: s.state.delayed.LastNumber, inheritedUpTo: s.state.Index, stopReleaser: func() {},
+		turn: make(chan struct{}, 1), copiers: map[*delayedCopier]bsonproto.KeyRange{},
 	}
 }
 
@@ -46,14 +55,20 @@ func (s *Store) newUpdate(l *leadership) delays.Update {
 // Delay is [Session.Append] for a batch whose messages are all delayed.
 func (session *Session) Delay(ctx context.Context, frame wire.BatchFrame) (proposed bool, _ error) {
 	s, l := session.store, session.leadership
+	session.scanKeys(frame.Batch)
 	s.mu.Lock()
 	update, number := s.newUpdate(l), l.delayed.lastNumber
 	l.delayed.lastNumber += frame.Batch.Count
 	s.mu.Unlock()
 	var r message.Reader
-	for r.Reset(frame.Batch); r.Next(); {
+	r.Reset(frame.Batch)
+	for i := 0; r.Next(); i++ {
+		var point int64
+		if session.keyed != nil {
+			point = session.batch.messages[i].Hash.Point()
+		}
 		number++
-		update.Add(update.Due(r.Attributes()), number, len(r.Encoded()))
+		update.Add(update.Due(r.Attributes()), number, len(r.Encoded()), point)
 	}
 	delay := record.Delay{Publisher: session.id, First: frame.First, Update: update.Encode(), Batch: frame.Batch}
 	return s.proposeBatch(ctx, l, delayProposal(delay), func() (bool, error) { return session.admit(ctx, frame.First) })
@@ -88,7 +103,7 @@ const (
 	describedDelayBytes = 12
 	// A new leader reads at most about maxScanBytes, and scanFactor times the delayed messages' size, to find those.
 	scanFactor = 8
-	// memoryPerDelayed is how much of the memory limit allows an Exchange one delayed message. That takes a quarter of it.
+	// memoryPerDelayed is how much of the memory limit allows an Exchange one delayed message. That takes about a third of it.
 	memoryPerDelayed = 128
 )
 

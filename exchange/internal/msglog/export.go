@@ -86,6 +86,7 @@ func (x *Export) describe(ctx context.Context, saved []byte) error {
 	}
 	state.TrimmedUpTo, state.usage = cut.Start, nil // An import counts the usage anew.
 	clear(state.publishers)
+	state.Home = nil // An imported Exchange adopts the keys that the queue's definition gives it.
 	x.state = state.encode()
 	if len(x.state) > export.MaxState {
 		return fmt.Errorf("its groups' state is over %s: purge their dead jobs", units.FormatSize(export.MaxState))

@@ -51,7 +51,7 @@ func batchWithKeys(keys ...string) (b message.Batch) {
 func delayOf(key string) record.Delay {
 	var u delays.Update
 	batch := batchWithKeys(key)
-	u.Add(1, 1, len(batch.Bytes))
+	u.Add(1, 1, len(batch.Bytes), 0)
 	return record.Delay{Update: u.Encode(), Batch: batch}
 }
 

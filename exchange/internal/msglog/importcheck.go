@@ -41,6 +41,8 @@ func (b bounds) checkState(s *state) error {
 	switch {
 	case s.Index != b.Last || s.Offset != b.End || s.TrimmedUpTo != b.Start || s.start() != b.Start+b.Purged || s.Closed && b.Start != b.End:
 		return errors.New("the state is not that of the log's end")
+	case s.Home != nil:
+		return errors.New("the state has keys of its own")
 	case len(s.Fences) > maxFences || len(s.Histories) > maxHistories:
 		return errors.New("the state has too many fences or histories")
 	case !slices.IsSortedFunc(s.Histories, func(a, b history) int { return cmp.Compare(a.At, b.At) }),
@@ -119,7 +121,7 @@ func (b bounds) checkRecord(e commitlog.Entry, r record.Record) error {
 	case record.Keep:
 		return b.checkKeep(int64(e.Index), r)
 	case record.Progress, record.RemoveGroup, record.History, record.Trim, record.ForgetPublishers, record.ForgetPublishersByTime,
-		record.Barrier, record.Close, record.Expired, record.Name, record.Purge:
+		record.Barrier, record.Close, record.Expired, record.Name, record.Purge, record.Home:
 	default:
 		return fmt.Errorf("a record of the type %T cannot be imported", r)
 	}

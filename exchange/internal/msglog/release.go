@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/roq-go/roq/exchange/internal/delays"
@@ -83,7 +82,13 @@ func (r *releaser) run() error {
 	defer timer.Stop()
 	for err == nil {
 		var wait time.Duration
+		select {
+		case r.l.delayed.turn <- struct{}{}:
+		case <-r.ctx.Done():
+			return r.ctx.Err()
+		}
 		wait, err = r.step(schedule)
+		<-r.l.delayed.turn
 		if wait == 0 {
 			continue
 		}
@@ -114,7 +119,9 @@ func (r *releaser) load() (*delays.Schedule, error) {
 	}
 	err = cmp.Or(err, r.ctx.Err())
 	if err == nil {
-		r.l.delayed.schedule = schedule
+		r.l.delayed.schedule, r.l.delayed.releaser = schedule, r
+		r.restrictSchedule(r.l)
+		r.changed.Broadcast()
 	}
 	correction := schedule.Correction(r.state.delayed)
 	r.mu.Unlock()
@@ -216,6 +223,10 @@ func (r *releaser) release(due []delays.Message, encoded [][]byte) error {
 // its way. It reports whether it has carried any.
 func (r *releaser) keepUp(schedule *delays.Schedule) (carried bool, _ error) {
 	r.mu.Lock()
+	if len(r.l.delayed.copiers) > 0 { // A message that is carried would be copied twice.
+		r.mu.Unlock()
+		return false, nil
+	}
 	var oldest [][]delays.Message
 	for bytes := 0; bytes < carriesPerBarrier*carryBytes; {
 		batch := schedule.TakeOldest(r.keepFrom, carryBytes)
@@ -255,10 +266,9 @@ func (r *releaser) carry(oldest []delays.Message, encoded [][]byte) error {
 	r.mu.Unlock()
 	update.Remove(oldest)
 	for _, m := range oldest {
-		update.Add(m.Due, m.Number, m.Size())
+		update.Add(m.Due, m.Number, m.Size(), m.Point())
 	}
-	batch := message.Batch{Bytes: slices.Concat(encoded...), Count: int64(len(oldest))}
-	return r.write(delayProposal(record.Delay{Update: update.Encode(), Batch: batch}))
+	return r.write(delayProposal(record.Delay{Update: update.Encode(), Batch: batchOf(encoded)}))
 }
 
 func (r *releaser) write(p batchProposal) error {

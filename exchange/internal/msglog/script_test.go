@@ -336,7 +336,8 @@ func (w *world) join(c script.Command) {
 	var last wire.ConfirmFrame
 	session, welcome, err := w.store.Join(wire.PublisherID{Chosen: id, UserBound: id + 100}, hello)
 	if err == nil {
-		err = session.Start(w.Context(), hello, func(confirm wire.ConfirmFrame) {
+		err = session.Start(w.Context(), hello, func(f wire.Frame) {
+			confirm := f.Confirm()
 			if confirm.Next != last.Next || confirm.Offset != last.Offset {
 				last = confirm
 				w.Printf("%s is confirmed before %d, at offset %d", name, confirm.Next, confirm.Offset)

@@ -6,12 +6,17 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
+
+// ErrCannotRoute refuses a publisher that would send a keyed queue's messages to any Exchange.
+var ErrCannotRoute = errors.New("the queue is keyed, and this publisher's version cannot route by key: upgrade it")
 
 // Session is one connection of a Go publisher. It lasts no longer than the leadership that it began in.
 type Session struct {
@@ -21,9 +26,15 @@ type Session struct {
 	// id is the one of the publisher's two IDs that its batches are stored under.
 	id uint64
 	// next is the number of the publisher's next new message. A batch that starts before it is a resend.
-	next    int64
-	confirm func(wire.ConfirmFrame) // nil before Start, and after Leave
-	left    bool
+	next int64
+	send func(wire.Frame) // nil before Start, and after Leave
+	left bool
+
+	// keyed is nil unless the queue is keyed. batch then describes the batch that is being proposed.
+	keyed *bsonproto.Keyed
+	batch keyedBatch
+	// awaitsRerouted is set from a [wire.MovedFrame] until the publisher has begun again at next.
+	awaitsRerouted bool
 }
 
 // Join opens a session, and puts the publisher's fences into the log. [Session.Start] must follow the welcome.
@@ -35,6 +46,8 @@ func (s *Store) Join(id wire.PublisherID, hello wire.Hello) (_ *Session, welcome
 	switch {
 	case l == nil:
 		return nil, welcome, ErrNotLeader
+	case s.settings.Queue.Keyed != nil && hello.Level <= level.First:
+		return nil, welcome, ErrCannotRoute
 	case s.state.Closed || l.closeProposed || s.settings.Sealed && !hello.Resend:
 		return nil, welcome, errors.New("the Exchange is sealed, and takes no new publishers")
 	case !known && len(s.state.publishers) >= maxPublishers:
@@ -42,15 +55,11 @@ func (s *Store) Join(id wire.PublisherID, hello wire.Hello) (_ *Session, welcome
 			maxPublishers, wire.ResendHorizon)
 	}
 	if len(hello.Fences) > 0 {
-		var fence record.Fence
-		for _, p := range hello.Fences {
-			fence.Positions = append(fence.Positions, record.EpochOffset(p))
-		}
-		if err := s.propose(l, fence); err != nil {
+		if err := s.propose(l, fenceRecord(hello.Fences)); err != nil {
 			return nil, welcome, err
 		}
 	}
-	session := &Session{store: s, leadership: l, publisher: id, id: id.ForLevel(s.settings.Level)}
+	session := &Session{store: s, leadership: l, publisher: id, id: id.ForLevel(s.settings.Level), keyed: s.settings.Queue.Keyed}
 	session.next = max(stored.Next, hello.Next)
 	// Level 1 stores batches under the chosen ID, and later levels under the user-bound one, so look under both.
 	for _, key := range []uint64{session.id, id.Chosen} {
@@ -62,24 +71,25 @@ func (s *Store) Join(id wire.PublisherID, hello wire.Hello) (_ *Session, welcome
 	return session, wire.Welcome{Known: known, End: s.state.Offset, ClusterLevel: s.settings.Level}, nil
 }
 
-// Start has the store call confirm, which must not block, for each batch that it stores, and at least every
+// Start has the store call send, which must not block, with a confirm for each batch that it stores, and at least every
 // [wire.MaxSilence]. If hello asks for that, it first confirms each batch that is stored already.
-func (session *Session) Start(ctx context.Context, hello wire.Hello, confirm func(wire.ConfirmFrame)) error {
+func (session *Session) Start(ctx context.Context, hello wire.Hello, send func(wire.Frame)) error {
 	s := session.store
 	if hello.From == wire.FromOffset {
-		if err := session.confirmAgain(ctx, hello, confirm); err != nil {
+		if err := session.confirmAgain(ctx, hello, send); err != nil {
 			return err
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	session.confirm = confirm
+	session.send = send
+	session.announceHome()
 	return nil
 }
 
 // confirmAgain finds in the log the batches whose confirms were lost, since the state has the place of only
 // the last. It gives up on the rest if the log cannot be read for now.
-func (session *Session) confirmAgain(ctx context.Context, hello wire.Hello, confirm func(wire.ConfirmFrame)) error {
+func (session *Session) confirmAgain(ctx context.Context, hello wire.Hello, send func(wire.Frame)) error {
 	s := session.store
 	s.mu.Lock()
 	err := s.barrier(ctx, session.leadership) // The last connection's batches may still be on their way.
@@ -100,12 +110,12 @@ func (session *Session) confirmAgain(ctx context.Context, hello wire.Hello, conf
 		for _, item := range items {
 			if m := item.Messages(); item.Kind == wire.Messages && m.Publisher == uint64(stored.ID) && m.First >= last.Next {
 				last = wire.ConfirmFrame{Next: m.First + m.Batch.Count, Offset: m.Offset, StoredMicros: item.StoredMicros, End: m.Offset}
-				confirm(last)
+				send(last.Frame())
 			}
 		}
 		cursor.ReleaseItems()
 		last.End = cursor.Offset()
-		confirm(last) // It is also a heartbeat.
+		send(last.Frame()) // It is also a heartbeat.
 	}
 	return err
 }
@@ -114,12 +124,13 @@ func (session *Session) confirmAgain(ctx context.Context, hello wire.Hello, conf
 func (session *Session) Leave() {
 	session.store.mu.Lock()
 	defer session.store.mu.Unlock()
-	session.confirm, session.left = nil, true // confirmAll forgets the session once all of its batches are applied.
+	session.send, session.left = nil, true // confirmAll forgets the session once all of its batches are applied.
 }
 
 // Append proposes a batch, which must not be compressed, unless it is a resend. It reports whether it
 // has proposed the batch. If there is no room, the error is the [wire.RefusalFrame] for the publisher.
 func (session *Session) Append(ctx context.Context, frame wire.BatchFrame, payloadBytes int64) (proposed bool, _ error) {
+	session.scanKeys(frame.Batch)
 	r := record.Messages{Publisher: session.id, First: frame.First, SentMicros: frame.SentMicros, PayloadBytes: payloadBytes, Batch: frame.Batch}
 	return session.store.proposeBatch(ctx, session.leadership, batchProposal{Messages: r}, func() (bool, error) { return session.admit(ctx, frame.First) })
 }
@@ -135,8 +146,14 @@ func (session *Session) admit(ctx context.Context, first int64) (bool, error) {
 	case first < session.next: // Drop a resend, and repeat the last confirm. If the original is not applied yet, Apply confirms it.
 		s.confirm(session.id)
 		return false, nil
+	case first > session.next && session.awaitsRerouted:
+		return false, nil
 	case first > session.next:
 		return false, fmt.Errorf("a batch starts at message %d, but %d is next", first, session.next)
+	}
+	session.awaitsRerouted = false
+	if !session.leadership.home.Keys.Covers(session.batch.span) {
+		return false, session.refuseMoved(ctx, first)
 	}
 	full := s.checkRoom()
 	if full == nil {
@@ -153,9 +170,9 @@ func (session *Session) admit(ctx context.Context, first int64) (bool, error) {
 
 // confirm tells a connected publisher how far its messages are stored. The caller holds the lock.
 func (s *Store) confirm(id uint64) {
-	if session := s.leadership.publishers[id]; session != nil && session.confirm != nil {
+	if session := s.leadership.publishers[id]; session != nil && session.send != nil {
 		stored, _ := s.state.publisher(session.publisher)
-		session.confirm(wire.ConfirmFrame{Next: stored.Next, Offset: stored.Offset, StoredMicros: stored.Micros, End: s.state.Offset})
+		session.send(wire.ConfirmFrame{Next: stored.Next, Offset: stored.Offset, StoredMicros: stored.Micros, End: s.state.Offset}.Frame())
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/roq-go/roq/exchange/internal/names"
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
@@ -43,6 +44,8 @@ type state struct {
 	LastCall int64 `bson:",omitempty"`
 	// Expired is nil until a message has been skipped for its TTL.
 	Expired *record.Expired `bson:",omitempty"`
+	// Home is nil until an Exchange of a keyed queue has had keys.
+	Home *keyspace.Home `bson:",omitempty"`
 
 	// usage counts from the first record of level 2, since a checkpoint of level 1 cannot hold it.
 	usage      usage
@@ -106,6 +109,8 @@ func (s *state) apply(e commitlog.Entry, r record.Record) error {
 		for _, p := range r.Positions {
 			s.addFence(fence{e.Offset, p})
 		}
+	case record.Home:
+		s.Home = new(keyspace.Home(r))
 	case record.Trim:
 		s.TrimmedUpTo = max(s.TrimmedUpTo, r.Offset)
 		s.compactFences()

@@ -5,7 +5,8 @@
 // records (apply.go) to its state (state.go), and the leader then confirms them. Readers follow the
 // applied records through a cursor (cursor.go). The leader also enforces retention (maintain.go), and
 // records the progress of groups of workers (groups.go), whose failed jobs outlive retention (kept.go).
-// So do delayed messages (delay.go), until the leader stores them like any others (release.go).
+// So do delayed messages (delay.go), until the leader stores them like any others (release.go). In a keyed queue
+// it takes only its own keys (home.go), and passes those to other Exchanges (handover.go).
 package msglog
 
 import (
@@ -18,6 +19,7 @@ import (
 	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/notify"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/replica"
 )
@@ -50,12 +52,20 @@ type Config struct {
 	// StartGroup is called for each group of workers when this replica begins to lead it. It must
 	// neither block nor call the Store.
 	StartGroup func(*Group)
+	// OpenSource connects to the source of a keyed queue's move, and OnMoveFailed gets the error of each failed attempt.
+	OpenSource   func(context.Context, bsonproto.Queue) (SourceConn, error)
+	OnMoveFailed func(error)
+	// OnHome is called when a leader's keys have changed. It must neither block nor call the Store.
+	OnHome func()
 }
 
 // Settings are the part of the cluster's desired state that the leader enforces.
 type Settings struct {
 	bsonproto.Storage
-	// Epoch is the Exchange's epoch, and Level the cluster's level.
+	// Queue describes a keyed queue, and is zero for any other.
+	Queue bsonproto.Queue
+	// ID and Epoch are the Exchange's, and Level is the cluster's level.
+	ID    int
 	Epoch int64
 	Level int
 	// Sealed makes the Exchange refuse new publishers, and close once it is empty.
@@ -96,8 +106,10 @@ type Store struct {
 	exports []*Export
 	// wakeReleaser is notified when there may be something to do for delayed messages.
 	wakeReleaser notify.Signal
-	ageClock     ageClock
-	samples      offsetSamples
+	// wakeKeyKeeper is notified when the leadership or the settings have changed.
+	wakeKeyKeeper notify.Signal
+	ageClock      ageClock
+	samples       offsetSamples
 	// arrivals records when the entries after the index lastAtOpen were applied. An earlier process wrote the others.
 	arrivals   arrivals
 	lastAtOpen uint64
@@ -112,9 +124,11 @@ type leadership struct {
 	// publishers has the last session of each publisher that is connected, or whose batches are not all applied.
 	publishers map[uint64]*Session
 	groups     map[int64]*Group // by ID
-	names      namedSubscribers
-	delayed    delayed
-	skipped    expiredSet
+	// home is the last that was proposed, or else the state's.
+	home    keyspace.Home
+	names   namedSubscribers
+	delayed delayed
+	skipped expiredSet
 	// unappliedLeases holds the memory of each batch that is proposed and not yet applied, oldest first.
 	unappliedLeases                   []*memory.Lease
 	unappliedBytes                    int64
@@ -127,7 +141,10 @@ type leadership struct {
 
 // Open opens the store and its replica. The caller must call Run.
 func Open(config Config) (*Store, error) {
-	s := &Store{config: config, opened: time.Now(), state: newState(), lastAtOpen: math.MaxUint64, wakeReleaser: notify.NewSignal()}
+	s := &Store{
+		config: config, opened: time.Now(), state: newState(), lastAtOpen: math.MaxUint64,
+		wakeReleaser: notify.NewSignal(), wakeKeyKeeper: notify.NewSignal(),
+	}
 	s.ageClock.origin = config.Clock.Now().Round(0)
 	member, err := config.OpenReplica(stateMachine{s}) // This may apply entries.
 	if err != nil {
@@ -151,6 +168,7 @@ func (s *Store) Run(ctx context.Context) error {
 	defer stop()
 	maintainer.Go(func() { s.maintain(maintaining) })
 	maintainer.Go(func() { s.runReleasers(maintaining) })
+	maintainer.Go(func() { s.keepKeys(maintaining) })
 	return s.replica.Run(ctx)
 }
 
@@ -169,6 +187,7 @@ func (s *Store) Configure(settings Settings) {
 	defer s.mu.Unlock()
 	s.settings = settings
 	s.passedUpTo = 0 // A new group may need older messages.
+	s.wakeKeyKeeper.Notify()
 	s.reconcileGroups()
 	if s.leadership != nil {
 		s.reconcileNames(s.leadership)
@@ -209,6 +228,7 @@ func (s *Store) LargestBatch() int {
 type Status struct {
 	Messages, Bytes int64
 	Leads           bool
+	Home            keyspace.Home
 	// Only a leader sets Delayed, Expired and Named.
 	Delayed, Expired int64
 	Named            []bsonproto.NamedSubscriberStats
@@ -224,7 +244,7 @@ type Status struct {
 func (s *Store) Status() Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status := Status{Messages: s.state.Offset - s.state.start(), Leads: s.leadership != nil}
+	status := Status{Messages: s.state.Offset - s.state.start(), Leads: s.leadership != nil, Home: s.state.home()}
 	if status.Messages != 0 {
 		status.Bytes = s.messageBytesAfter(s.state.start())
 	}

@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 )
 
 // Record is one of the types in this package.
@@ -49,6 +51,10 @@ type Fence struct{ Positions []EpochOffset }
 
 // EpochOffset is the place after the first Offset messages of the Exchange that has this Epoch.
 type EpochOffset struct{ Epoch, Offset int64 }
+
+// Home says which keys an Exchange of a keyed queue takes from here on. It is a handover if they are fewer than
+// before, and a takeover if they are more.
+type Home keyspace.Home
 
 // History begins the history with this ID.
 type History struct{ ID int64 }
@@ -99,7 +105,7 @@ func Level(r Record) int {
 			return 2
 		}
 		return 1
-	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge:
+	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge, Home:
 		return 2
 	default:
 		return 1
@@ -166,6 +172,7 @@ func (r Fence) encode() []byte {
 	return encode('F', numbers{}, body)
 }
 
+func (r Home) encode() []byte                   { return encode('O', numbers{r.Version, r.Keys.From, r.Keys.To}) }
 func (r History) encode() []byte                { return encode('H', numbers{1: r.ID}) }
 func (r Trim) encode() []byte                   { return encode('t', numbers{3: r.Offset}) }
 func (r ForgetPublishers) encode() []byte       { return encode('x', numbers{1: r.Index, 3: r.Offset}) }
@@ -205,6 +212,8 @@ func Decode(data []byte) (Record, error) {
 		return nil, errCutShort
 	case 'P':
 		return Purge{Offset: n[3], Delayed: n[2] != 0}, nil
+	case 'O':
+		return Home{Version: n[0], Keys: bsonproto.KeyRange{From: n[1], To: n[2]}}, nil
 	case 'H':
 		return History{ID: n[1]}, nil
 	case 't':

@@ -72,6 +72,7 @@ func Decide(v View, sweep bool) []state.Change {
 	}
 	p.markHosts()
 	p.recordScaling()
+	p.moveKeys()
 	p.recordReplicas()
 	p.growReplicas()
 	for _, name := range p.queuesWhere(p.needsHealing) {

@@ -62,6 +62,8 @@ type Change struct {
 	SetUser          *SetUser          `bson:",omitempty" level:"2"`
 	RotateUser       *RotateUser       `bson:",omitempty" level:"2"`
 	EndGrace         *EndGrace         `bson:",omitempty" level:"2"`
+	BeginMove        *BeginMove        `bson:",omitempty" level:"2"`
+	FinishMove       *FinishMove       `bson:",omitempty" level:"2"`
 }
 
 // IsUnknown reports whether c, or a part of it, was decoded from a kind that this version lacks.
@@ -133,7 +135,7 @@ type kind interface {
 }
 
 // These kinds are never refused, and return an error only to implement kind.
-var _ = []kind{Relocate{}, Drop{}, MarkHost{}, RaiseLevel{}, Forget{}, Adopt{}, Started{}, EndGrace{}}
+var _ = []kind{Relocate{}, MarkHost{}, RaiseLevel{}, Forget{}, Adopt{}, Started{}, EndGrace{}, FinishMove{}}
 
 // apply applies the one kind that is set in c.
 func (c Change) apply(d *draft) error {

@@ -3,11 +3,13 @@ package state
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/export"
+	"github.com/roq-go/roq/internal/units"
 )
 
 // MaxExchanges bounds the Exchanges of an imported queue, as of any other.
@@ -83,6 +85,9 @@ func (c ImportQueue) check(d *draft) error {
 		return invalid("an import needs a host for each of at most %d Exchanges", maxExchanges)
 	case len(c.Definition.Ends) > maxEnds || len(c.Definition.RemovedGroups) > maxRemovedGroups:
 		return invalid("the export is malformed: it lists too many removed Exchanges or groups")
+	case old != nil && !reflect.DeepEqual(old.Keyed, c.Definition.Keyed):
+		return conflict("the queue %[1]s is %[2]s, and the export is %[3]s: import under another name, or first remove it with 'roqctl queue remove %[1]s'",
+			c.Queue, describeKeyed(old.Keyed), describeKeyed(c.Definition.Keyed))
 	case old != nil && (old.Running || c.Replaces == nil || *c.Replaces != EmptyQueue{old.ID, old.Monitor.Epoch}):
 		return conflict("the queue %s was created or started during the import, which has changed nothing: run it again", c.Queue)
 	}
@@ -92,6 +97,13 @@ func (c ImportQueue) check(d *draft) error {
 		}
 	}
 	return nil
+}
+
+func describeKeyed(k *bsonproto.Keyed) string {
+	if k == nil {
+		return "not keyed"
+	}
+	return fmt.Sprintf("keyed (key parts %d, dedupe window %s, keep last %t)", k.Parts, units.FormatDuration(k.DedupeWindow()), k.KeepLast)
 }
 
 // mergeDefinitions adds to an export's definition what was prepared in the empty queue that it replaces. That queue's
@@ -130,6 +142,7 @@ func (d *draft) defineQueue(name string, def export.Definition) (*cluster.Queue,
 	scratch := newDraft(&d.State)
 	scratch.Queues[name] = &cluster.Queue{
 		Name: name, Running: true, NoPlainPorts: def.NoPlainPorts, Storage: &storage, DefaultReplicas: def.DefaultReplicas,
+		Keyed: def.Keyed, Keys: def.Keys,
 		LastExchange: def.LastExchange, LastEpoch: def.LastEpoch, Ends: def.Ends, RemovedGroups: def.RemovedGroups, IDBase: def.LastID,
 	}
 	s := &scratch.State

@@ -115,8 +115,7 @@ func (c RollBack) apply(d *draft) error {
 	case LaunchStart:
 		return StopQueue{name}.apply(d)
 	case LaunchExchange:
-		d.dropExchange(name, failed)
-		return nil
+		return d.discardExchange(name, failed)
 	default:
 		return invalid("cannot roll back a launch of the kind %q", c.Launch)
 	}
@@ -187,10 +186,9 @@ func (c Retire) apply(d *draft) error {
 		return conflict("Exchange %d is the last that runs for %s: add another first, or stop the queue", c.ID, q.Name)
 	}
 	if c.Discard && q.Storage != nil {
-		d.dropExchange(q.Name, q.Exchanges[i])
-	} else {
-		d.editQueue(c.Queue).Exchanges[i].Retiring = true
+		return d.discardExchange(q.Name, q.Exchanges[i])
 	}
+	d.editQueue(c.Queue).Exchanges[i].Retiring = true
 	return nil
 }
 
@@ -202,7 +200,9 @@ func (c Drop) apply(d *draft) error {
 	for _, p := range q.Exchanges {
 		// A durable Exchange may have been unsealed just after it ended.
 		if p.Epoch == c.Run.Epoch && (p.Retiring || p.Durable() && len(q.Exchanges) > 1) {
-			d.dropExchange(q.Name, p)
+			if err := d.discardExchange(q.Name, p); err != nil {
+				return err
+			}
 			if c.Run.End != nil {
 				edited := d.editQueue(q.Name)
 				edited.Ends = appendBounded(edited.Ends, bsonproto.End{Epoch: p.Epoch, Offset: *c.Run.End}, maxEnds)
@@ -211,6 +211,16 @@ func (c Drop) apply(d *draft) error {
 		}
 	}
 	return nil
+}
+
+// discardExchange drops an Exchange that may still have keys.
+func (d *draft) discardExchange(queue string, p cluster.Placement) error {
+	keys, err := keysWithout(d.Queues[queue], p.ID)
+	if err == nil {
+		d.dropExchange(queue, p)
+		d.editQueue(queue).Keys = keys
+	}
+	return err
 }
 
 func (d *draft) dropExchange(queue string, p cluster.Placement) {

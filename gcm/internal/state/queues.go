@@ -7,6 +7,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 )
 
 const maxExchanges = bsonproto.MaxExchanges
@@ -22,6 +23,8 @@ type CreateQueue struct {
 	Others  []string
 	// DefaultReplicas lets the number of replicas grow with the cluster.
 	DefaultReplicas bool `bson:",omitempty" level:"2"`
+	// Keyed makes a durable queue keyed.
+	Keyed *bsonproto.Keyed `bson:",omitempty" level:"2"`
 }
 
 // AddExchange places one more Exchange on the host with the ID Host.
@@ -129,6 +132,9 @@ func (c CreateQueue) apply(d *draft) error {
 	q := &cluster.Queue{
 		ID: c.QueueID, Name: c.Queue, Revision: d.Revision, Running: true, NoPlainPorts: c.NoPlainPorts, Storage: c.Storage,
 		DefaultReplicas: c.DefaultReplicas, Monitor: cluster.Placement{ID: cluster.MonitorID, Host: c.Host, Epoch: 1},
+	}
+	if c.Keyed != nil {
+		q.Keyed, q.Keys = c.Keyed, new(keyspace.NewMap(q.LastExchange+1))
 	}
 	d.Queues[q.Name], d.changed = q, true
 	return d.appendExchange(q, AddExchange{Host: c.Host, Others: c.Others})

@@ -19,6 +19,8 @@ func (s *State) Describe(q *Queue) bsonproto.Queue {
 		LastEpoch:  q.LastEpoch,
 		Rules:      q.Rules,
 		Storage:    q.Storage,
+		Keyed:      q.Keyed,
+		Keys:       q.Keys,
 		Groups:     q.Groups,
 		Ends:       q.Ends,
 		GoneFronts: q.GoneFronts,
@@ -61,7 +63,7 @@ func exchangeState(q *Queue, p Placement) bsonproto.ExchangeState {
 	switch {
 	case !q.Running:
 		return bsonproto.ExchangeStopped
-	case p.Retiring && p.Durable():
+	case q.IsSealed(p):
 		return bsonproto.ExchangeSealed
 	case p.Retiring:
 		return bsonproto.ExchangeRetiring

@@ -62,6 +62,8 @@ type Heartbeat struct {
 	Retired []Run
 	// Replicas are the reports of this host's replicas that the State does not show yet.
 	Replicas []ReplicaReport
+	// Takeovers are the moves of keys that this host's replicas have seen completed, and the State has not.
+	Takeovers []Takeover `bson:",omitempty"`
 	// Troubles has an entry for each of this host's replicas that is unhealthy.
 	Troubles []Trouble `bson:",omitempty"`
 	// Orphans are the queues on this host's disk that a restored State lacks, or has an older definition of.
@@ -81,6 +83,14 @@ type Run struct {
 	End *int64 `bson:",omitempty"`
 	// Subscribers are the positions that it had stored then.
 	Subscribers []bsonproto.NamedSubscriber `bson:",omitempty" level:"2"`
+}
+
+// Takeover says that the target of a move has committed its takeover.
+type Takeover struct {
+	Queue   string // the queue's name
+	QueueID string
+	// Version is that of the key map which the move leads to.
+	Version int64
 }
 
 // ReplicaReport says that a replica has its log, or why it is damaged.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
@@ -97,6 +98,9 @@ type Queue struct {
 	Storage *bsonproto.Storage `bson:",omitempty"`
 	Groups  []bsonproto.Group  `bson:",omitempty"` // sorted by name
 	Values  []bsonproto.Value  `bson:",omitempty"` // sorted by name
+	// Keyed and Keys are set for a keyed queue.
+	Keyed *bsonproto.Keyed  `bson:",omitempty" level:"2"`
+	Keys  *bsonproto.KeyMap `bson:",omitempty" level:"2"`
 	// Subscribers are the named subscribers, sorted by name.
 	Subscribers []bsonproto.NamedSubscriber `bson:",omitempty" level:"2"`
 	// RemovedGroups are the names of the last groups that were removed, oldest first. No worker may create them.
@@ -117,6 +121,12 @@ type Queue struct {
 // LastID returns the ID of a group or a named subscriber that the queue's latest change has created. No earlier one has
 // as high an ID, not even one that was imported from another cluster.
 func (q *Queue) LastID() int64 { return q.IDBase + q.Revision }
+
+// IsSealed reports whether p is a durable Exchange of q that takes no more messages. In a keyed queue, one that was
+// removed takes them until its keys have moved.
+func (q *Queue) IsSealed(p Placement) bool {
+	return p.Retiring && p.Durable() && (q.Keyed == nil || !keyspace.Involves(*q.Keys, p.ID))
+}
 
 // MonitorID is the [Placement.ID] of a Monitor. Exchanges count from 1.
 const MonitorID = 0

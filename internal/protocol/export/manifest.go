@@ -11,6 +11,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 )
 
 const (
@@ -42,8 +43,10 @@ type Definition struct {
 	LastID          int64
 	NoPlainPorts    bool `bson:",omitempty"`
 	Storage         bsonproto.Storage
-	DefaultReplicas bool             `bson:",omitempty"`
-	Rules           *bsonproto.Rules `bson:",omitempty"`
+	DefaultReplicas bool              `bson:",omitempty"`
+	Rules           *bsonproto.Rules  `bson:",omitempty"`
+	Keyed           *bsonproto.Keyed  `bson:",omitempty"`
+	Keys            *bsonproto.KeyMap `bson:",omitempty"`
 	Exchanges       []Exchange
 	LastExchange    int
 	LastEpoch       int64
@@ -82,7 +85,7 @@ type Cut struct {
 func Define(q *cluster.Queue) Definition {
 	d := Definition{
 		Name: q.Name, LastID: q.LastID(), NoPlainPorts: q.NoPlainPorts, Storage: *q.Storage, DefaultReplicas: q.DefaultReplicas, Rules: q.Rules,
-		LastExchange: q.LastExchange, LastEpoch: q.LastEpoch, Ends: q.Ends,
+		Keyed: q.Keyed, Keys: q.Keys, LastExchange: q.LastExchange, LastEpoch: q.LastEpoch, Ends: q.Ends,
 		Groups: q.Groups, RemovedGroups: q.RemovedGroups, Subscribers: q.Subscribers, Values: q.Values,
 	}
 	for _, p := range q.Exchanges {
@@ -152,7 +155,28 @@ func (d Definition) Check() error {
 			return fmt.Errorf("the ID %d of a group or a named subscriber is repeated or out of range", id)
 		}
 	}
-	return nil
+	return d.checkKeys()
+}
+
+func (d Definition) checkKeys() error {
+	switch {
+	case d.Keyed == nil && d.Keys == nil:
+		return nil
+	case d.Keyed == nil || d.Keys == nil || d.Keys.Move != nil || d.Keys.Version < 1 || d.Keys.Version > maxNumber || !d.NoPlainPorts:
+		return errors.New("its settings are not those of a keyed queue at rest")
+	}
+	var next int64
+	for _, h := range d.Keys.Homes {
+		isListed := slices.ContainsFunc(d.Exchanges, func(x Exchange) bool { return x.ID == h.Exchange })
+		if h.From != next || h.IsEmpty() || !isListed || keyspace.RangeOf(*d.Keys, h.Exchange) != h.KeyRange {
+			return fmt.Errorf("the keys of Exchange %d do not fit the others'", h.Exchange)
+		}
+		next = h.To
+	}
+	if next != bsonproto.KeyPoints {
+		return errors.New("some keys have no home")
+	}
+	return d.Keyed.Check()
 }
 
 // Check says why no log can have this cut, or returns nil.

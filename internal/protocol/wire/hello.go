@@ -33,6 +33,7 @@ const (
 	MonitorSubscriber Service = "monitor-subscriber" // to a Monitor
 	KPIs              Service = "kpis"               // to a Statistics Monitor
 	Measure           Service = "measure"            // from a GCM to a durable Exchange's leader
+	Handover          Service = "handover"           // from the target of a move of keys to the leader of its source
 	Mesh              Service = "mesh"               // from host to host
 )
 
@@ -76,6 +77,9 @@ type Hello struct {
 	Limits *bsonproto.Storage `bson:"limits,omitempty"`
 	// Upload describes the Exchange of an [Import] or a [Claim].
 	Upload *export.Upload `bson:"upload,omitempty"`
+
+	// KeysVersion is the version of the key map that the move of a [Handover] leads to.
+	KeysVersion int64 `bson:"keysVersion,omitempty"`
 
 	// Group names a worker's group, or the group whose jobs Action is for. Some actions take Limit or Offsets.
 	Group   string  `bson:"group,omitempty"`

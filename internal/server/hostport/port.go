@@ -86,12 +86,17 @@ func (p *Port) Close() {
 	p.Mesh.Close()
 }
 
-// Ask opens a service on a host for the sake of its answer, and hangs up.
-func (p *Port) Ask(ctx context.Context, host string, hello wire.Hello) (wire.Welcome, error) {
+// Open opens a service on a host, which may be this one.
+func (p *Port) Open(ctx context.Context, host string, hello wire.Hello) (*zmtp.Conn, wire.Welcome, error) {
 	if host == p.name {
 		host = address.Join(p.config.Listen, p.listener.Port()) // The advertised address may work only from outside.
 	}
-	c, welcome, err := wire.Open(ctx, p.config.Server.Dialer(), host, hello)
+	return wire.Open(ctx, p.config.Server.Dialer(), host, hello)
+}
+
+// Ask opens a service on a host for the sake of its answer, and hangs up.
+func (p *Port) Ask(ctx context.Context, host string, hello wire.Hello) (wire.Welcome, error) {
+	c, welcome, err := p.Open(ctx, host, hello)
 	if err == nil {
 		c.Close()
 	}
@@ -169,7 +174,7 @@ func need(h wire.Hello) auth.Need {
 		return auth.Admin
 	case wire.KPIs:
 		return auth.Observe
-	default: // Mesh, Measure and Claim
+	default: // Mesh, Measure, Claim and Handover
 		return auth.Host
 	}
 }
