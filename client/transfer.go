@@ -20,6 +20,8 @@ type ExportSummary struct {
 	Queue     string    `json:"queue"`
 	Time      time.Time `json:"time"`
 	Exchanges int       `json:"exchanges"`
+	// Keyed is set if the queue was keyed.
+	Keyed *Keyed `json:"keyed,omitempty"`
 	// Messages does not count the Delayed ones, which were not due yet.
 	Messages    int64 `json:"messages"`
 	Delayed     int64 `json:"delayed_messages"`
@@ -32,6 +34,7 @@ type ExportSummary struct {
 func summarize(m export.Manifest, bytes int64) ExportSummary {
 	s := ExportSummary{
 		Queue: m.Queue.Name, Time: m.Time.UTC(), Exchanges: len(m.Cuts), Groups: len(m.Queue.Groups), Subscribers: len(m.Queue.Subscribers), Bytes: bytes,
+		Keyed: m.Queue.Keyed,
 	}
 	for _, cut := range m.Cuts {
 		s.Messages, s.Delayed = s.Messages+cut.End-cut.Start-cut.Purged, s.Delayed+cut.Delayed

@@ -191,11 +191,7 @@ func makeAll(ctx context.Context, c *client.Client, batch []Change, options Opti
 func (c Change) make(ctx context.Context, cl *client.Client, options Options) error {
 	switch isNew := c.Action == ActionCreate; {
 	case c.Kind == KindQueue && isNew:
-		config := client.QueueConfig{Name: c.Queue, NoPlainPorts: noPlainPorts.in(c.result)}
-		if durable.in(c.result) {
-			config.Storage = new(storageOf(c.result))
-		}
-		return cl.CreateQueue(ctx, config)
+		return cl.CreateQueue(ctx, queueConfigOf(c.result))
 	case c.Kind == KindQueue:
 		return c.setStorage(ctx, cl)
 	case c.Kind == KindScale && c.old.ID == "":

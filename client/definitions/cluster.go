@@ -107,7 +107,13 @@ func describeQueue(q client.Queue) queue {
 	described := newQueue(q.Name)
 	s := described.section
 	durable.set(s, q.Storage != nil)
+	keyed.set(s, q.Keyed != nil)
 	noPlainPorts.set(s, !q.PlainPorts)
+	if q.Keyed != nil {
+		keyParts.set(s, q.Keyed.Parts)
+		dedupeWindow.set(s, q.Keyed.DedupeWindowMillis)
+		keepLast.set(s, q.Keyed.KeepLast)
+	}
 	if q.Storage != nil {
 		maxAge.set(s, q.Storage.MaxAgeMillis)
 		maxBytes.set(s, q.Storage.MaxBytes)
@@ -123,6 +129,20 @@ func describeQueue(q client.Queue) queue {
 	}
 	return described
 }
+
+func queueConfigOf(s section) client.QueueConfig {
+	config := client.QueueConfig{Name: s.queue, NoPlainPorts: noPlainPorts.in(s)}
+	if hasStorage(s) {
+		config.Storage = new(storageOf(s))
+	}
+	if keyed.in(s) {
+		config.Keyed = &client.Keyed{Parts: keyParts.in(s), DedupeWindowMillis: dedupeWindow.in(s), KeepLast: keepLast.in(s)}
+	}
+	return config
+}
+
+// hasStorage reports whether a queue is durable, as a keyed one is without saying so.
+func hasStorage(s section) bool { return durable.in(s) || keyed.in(s) }
 
 func storageOf(s section) client.Storage {
 	return client.Storage{Replicas: replicas.in(s), MaxAgeMillis: maxAge.in(s), MaxBytes: maxBytes.in(s), WhenFull: client.WhenFull(whenFull.in(s))}

@@ -2,21 +2,27 @@ package definitions
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/roq-go/roq/internal/front/notation"
 	"github.com/roq-go/roq/internal/tomlfile"
 	"github.com/roq-go/roq/internal/units"
 )
 
 // The keys have the names of roqctl's flags.
 var (
-	durable = newKey("durable", readSwitch, asIs).
-		fixed("a queue keeps its kind for life: remove it first, or choose another name")
+	durable      = newKey("durable", readSwitch, asIs).fixed(keepsItsKind)
 	noPlainPorts = newKey("no-plain-ports", readSwitch, asIs).
 			fixed("a queue gets its ports when it is created: remove it first, or choose another name")
 	replicas = newKey("replicas", scalar(parseReplicas), asIs).zeroIs(byDefault)
 	maxAge   = newKey("max-age", scalar(parseMaxAge), formatMillis)
 	maxBytes = newKey("max-bytes", scalar(parseMaxBytes), formatSize)
 	whenFull = newKey("when-full", quoted(parseWhenFull), asIs)
+
+	keyed        = newKey("keyed", readSwitch, asIs).fixed(keepsItsKind)
+	keyParts     = newKey("key-parts", scalar(notation.ParseKeyParts), asIs).fixed(keepsItsSettings)
+	dedupeWindow = newKey("dedupe-window", scalar(notation.ParseDedupeWindow), formatMillis).fixed(keepsItsSettings)
+	keepLast     = newKey("keep-last", readSwitch, asIs).fixed(keepsItsSettings)
 
 	rulesName         = newKey("name", quoted(parseRulesName), asIs).zeroIs(defaultRulesName)
 	maxProducers      = newKey("max-producers", scalar(units.ParseCount), asIs).zeroIs(off)
@@ -50,13 +56,21 @@ const (
 	off       = "off"
 )
 
-const keepsItsKeys = "they decide which stored messages are the group's jobs: remove the group first, or define another"
+// These say why a setting cannot be changed in place.
+const (
+	keepsItsKind     = "a queue keeps its kind for life: remove it first, or choose another name"
+	keepsItsSettings = "a keyed queue gets it when it is created: remove the queue first, or define another and copy the messages to it"
+	keepsItsKeys     = "they decide which stored messages are the group's jobs: remove the group first, or define another"
+)
 
-var storageFields = []*field{replicas.field, maxAge.field, maxBytes.field, whenFull.field}
+var (
+	storageFields = []*field{replicas.field, maxAge.field, maxBytes.field, whenFull.field}
+	keyedFields   = []*field{keyParts.field, dedupeWindow.field, keepLast.field}
+)
 
 // fields has the keys of each kind of section, in the order in which they are written.
 var fields = map[Kind][]*field{
-	KindQueue: append([]*field{durable.field, noPlainPorts.field}, storageFields...),
+	KindQueue: slices.Concat([]*field{durable.field, keyed.field, noPlainPorts.field}, storageFields, keyedFields),
 	KindScale: {
 		rulesName.field, maxProducers.field, maxThroughput.field, maxMeanThroughput.field, maxCPU.field, maxRAM.field,
 		minExchanges.field, maxExchanges.field, cooldown.field,

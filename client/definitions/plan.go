@@ -78,8 +78,9 @@ func (p *planner) compare(want, have section) (Change, bool) {
 			continue
 		}
 		if !isNew && f.whyFixed != "" {
-			p.addf(given.line, "%s exists with %s, which cannot be changed; %s",
-				want.header(), assignment(f.name, f.write(have.settings[f].value)), f.whyFixed)
+			if old := have.written(f); old != nil { // Otherwise the queue is of another kind, which is the problem to report.
+				p.addf(given.line, "%s exists with %s, which cannot be changed; %s", want.header(), assignment(f.name, old), f.whyFixed)
+			}
 			continue
 		}
 		c.changed.settings[f] = given
@@ -94,7 +95,7 @@ func (p *planner) add(c Change) { p.plan.Changes = append(p.plan.Changes, c) }
 func (p *planner) isDurable(name string) (isDurable, exists bool) {
 	want, isWanted := p.want.queues[name]
 	have, isHad := p.have.queues[name]
-	return durable.in(want.over(have.section)), isWanted || isHad
+	return hasStorage(want.over(have.section)), isWanted || isHad
 }
 
 // requireDurable reports whether a queue is durable, and otherwise notes that what needs it to be.
@@ -110,10 +111,36 @@ func (p *planner) requireDurable(queue string, line int, what string) bool {
 	return false
 }
 
-func (p *planner) queue(q queue) {
-	if i := slices.IndexFunc(storageFields, func(f *field) bool { return q.settings[f].value != nil }); i >= 0 {
+// requireKeyed notes a problem unless a queue will be keyed, as what needs it to be.
+func (p *planner) requireKeyed(queue string, line int, what string) {
+	if keyed.in(p.want.queues[queue].over(p.have.queues[queue].section)) {
+		return
+	}
+	remedy := "add keyed = true to " + headerOf("queue", queue)
+	if q, exists := p.queues[queue]; exists && q.Keyed == nil {
+		remedy = queue + " was created without that, so remove it first, or choose another name"
+	}
+	p.addf(line, "only a keyed queue has %s: %s", what, remedy)
+}
+
+// checkKind notes the settings of a queue that its kind does not allow.
+func (p *planner) checkKind(q section) {
+	isGiven := func(f *field) bool { return q.settings[f].value != nil }
+	if i := slices.IndexFunc(storageFields, isGiven); i >= 0 {
 		p.requireDurable(q.queue, q.lineOf(storageFields[i]), storageFields[i].name)
 	}
+	if i := slices.IndexFunc(keyedFields, isGiven); i >= 0 {
+		p.requireKeyed(q.queue, q.lineOf(keyedFields[i]), keyedFields[i].name)
+	}
+	for _, implied := range []key[bool]{durable, noPlainPorts} {
+		if keyed.in(q) && isGiven(implied.field) && !implied.in(q) {
+			p.addf(q.lineOf(implied.field), "a keyed queue always has %s = true: take this line out", implied.name)
+		}
+	}
+}
+
+func (p *planner) queue(q queue) {
+	p.checkKind(q.section)
 	want, have := q.section, p.have.queues[q.queue].section
 	if n := replicas.givenIn(want); n != nil && *n == 0 && replicas.in(have) == bsonproto.FullReplicas { // The default has grown to that.
 		want.settings = maps.Clone(want.settings)

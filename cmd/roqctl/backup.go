@@ -60,7 +60,7 @@ func (a *app) exportQueue(ctx context.Context, c *client.Client, queue, path str
 		}
 		aside := *a
 		aside.stdout = a.stderr
-		return aside.print(report, fmt.Sprintf("exported queue %s: %s\n", queue, describeExport(report.ExportSummary)))
+		return aside.print(report, fmt.Sprintf("exported %s: %s\n", nameExported(queue, report.ExportSummary), describeExport(report.ExportSummary)))
 	}
 	err := vfs.StreamUserFile(path, write)
 	if err != nil && exportErr == nil {
@@ -69,7 +69,14 @@ func (a *app) exportQueue(ctx context.Context, c *client.Client, queue, path str
 	if err != nil {
 		return err
 	}
-	return a.print(report, fmt.Sprintf("exported queue %s to %s: %s\n", queue, path, describeExport(report.ExportSummary)))
+	return a.print(report, fmt.Sprintf("exported %s to %s: %s\n", nameExported(queue, report.ExportSummary), path, describeExport(report.ExportSummary)))
+}
+
+func nameExported(queue string, s client.ExportSummary) string {
+	if s.Keyed != nil {
+		return "keyed queue " + queue
+	}
+	return "queue " + queue
 }
 
 func describeExport(s client.ExportSummary) string {
@@ -148,7 +155,7 @@ func (a *app) importQueue(ctx context.Context, c *client.Client, config client.I
 	if result.Storage.Replicas > 1 && !a.json {
 		defer a.notef("Its other replicas are being copied. Keep the file until 'roqctl queue show %s' says that its health is ok.", config.Queue)
 	}
-	return a.print(report, fmt.Sprintf("imported queue %s as it was at %s: %s\n", config.Queue, made, describeExport(result.Export))+
+	return a.print(report, fmt.Sprintf("imported %s as it was at %s: %s\n", nameExported(config.Queue, result.Export), made, describeExport(result.Export))+
 		describeReplaced(config.Queue, result))
 }
 

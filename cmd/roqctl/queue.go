@@ -19,19 +19,32 @@ func (a *app) queueCreateCommand() *cobra.Command {
 	var (
 		config      client.QueueConfig
 		storage     storageFlags
+		keyed       keyedFlags
 		ifNotExists bool
 	)
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Create a queue with one Exchange, and start it",
+		Long: `Create a queue with one Exchange, and start it. It keeps its kind for life:
+
+  transient  stores nothing, and is the default
+  --durable  stores its messages, for replay and for jobs that are tried again
+  --keyed    is durable, and gives each key one order, whoever publishes it. It stores a message with
+             a repeated ID once, and can run each key's jobs in order and keep its last value
+
+--key-parts, --dedupe-window and --keep-last cannot be changed later.`,
 		Example: `  roqctl queue create orders
   roqctl queue create orders --durable --max-age 30d
   roqctl queue create orders --durable --if-not-exists
+  roqctl queue create orders --keyed --key-parts 2 --keep-last
   roqctl queue create orders --host 10.0.0.2 --no-plain-ports`,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		PreRunE: func(*cobra.Command, []string) (err error) {
-			config.Storage, err = storage.forNewQueue()
-			return err
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			var keyedErr, storageErr error
+			storage.durable = storage.durable || keyed.keyed
+			config.Keyed, keyedErr = keyed.forNewQueue(cmd.Flags().Changed)
+			config.Storage, storageErr = storage.forNewQueue()
+			return cmp.Or(keyedErr, storageErr)
 		},
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
 			config.Name = args[0]
@@ -51,7 +64,8 @@ func (a *app) queueCreateCommand() *cobra.Command {
 	a.addHostFlag(cmd, &config.Host)
 	cmd.Flags().BoolVar(&config.NoPlainPorts, "no-plain-ports", false, "open no ports for plain ZeroMQ sockets and KPIs")
 	cmd.Flags().BoolVar(&storage.durable, "durable", false, "store the messages on disk, and confirm each once most replicas have it")
-	cmd.Flags().BoolVar(&ifNotExists, "if-not-exists", false, "succeed and change nothing if the queue exists, unless it differs in being durable")
+	cmd.Flags().BoolVar(&ifNotExists, "if-not-exists", false, "succeed and change nothing if the queue exists, unless it is of another kind")
+	keyed.add(cmd)
 	storage.addReplicas(cmd)
 	storage.addRetention(cmd)
 	return cmd
@@ -59,7 +73,7 @@ func (a *app) queueCreateCommand() *cobra.Command {
 
 // keepQueue answers --if-not-exists for a name that is taken.
 func (a *app) keepQueue(ctx context.Context, c *client.Client, config client.QueueConfig) (reply, error) {
-	config.IfNotExists = true // The client refuses a queue of the other kind.
+	config.IfNotExists = true // The client refuses a queue of another kind.
 	if err := c.CreateQueue(ctx, config); err != nil {
 		return reply{}, err
 	}
@@ -70,7 +84,11 @@ func (a *app) keepQueue(ctx context.Context, c *client.Client, config client.Que
 	if config.Storage != nil && queue.Storage != nil && storageDiffers(*config.Storage, *queue.Storage) {
 		a.notef("warning: the queue has other settings than those given, and keeps them: see 'roqctl queue show %s' and 'roqctl queue set'", queue.Name)
 	}
-	return replyf(changeReport{Queue: queue.Name, Result: "exists", Storage: queue.Storage}, "queue %s exists already\n", queue.Name), nil
+	if config.Keyed != nil && isKeyed(queue) && keyedDiffers(*config.Keyed, *queue.Keyed) {
+		a.notef("warning: the queue %s, which is not what was given, and cannot be changed", describeKeyed(*queue.Keyed))
+	}
+	report := changeReport{Queue: queue.Name, Result: "exists", Storage: queue.Storage, Keyed: queue.Keyed}
+	return replyf(report, "queue %s exists already\n", queue.Name), nil
 }
 
 // storageDiffers reports whether a setting that was given is not the one that a queue has.
@@ -117,6 +135,7 @@ type changeReport struct {
 	Value   string          `json:"value,omitempty"`
 	Result  string          `json:"result"`
 	Storage *client.Storage `json:"storage,omitempty"`
+	Keyed   *client.Keyed   `json:"keyed,omitempty"`
 }
 
 func queueChange(queue, done string) reply {

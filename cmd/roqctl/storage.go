@@ -112,8 +112,12 @@ func (a *app) storageChange(ctx context.Context, c *client.Client, name, done st
 		return queueChange(name, done)
 	}
 	s := *queue.Storage
-	return replyf(changeReport{Queue: name, Result: done, Storage: &s},
-		"%s durable queue %s with %s; it keeps %s\n", done, name, english.Plural(s.Replicas, "replica", ""), describeRetention(s))
+	r := replyf(changeReport{Queue: name, Result: done, Storage: &s, Keyed: queue.Keyed},
+		"%s %s queue %s with %s; it keeps %s\n", done, kindOf(queue), name, english.Plural(s.Replicas, "replica", ""), describeRetention(s))
+	if isKeyed(queue) {
+		r.text += "It " + describeKeyed(*queue.Keyed) + ".\n"
+	}
+	return r
 }
 
 func describeRetention(s client.Storage) string {

@@ -181,11 +181,14 @@ type queueBody struct {
 	Host         string          `json:"host"`
 	NoPlainPorts bool            `json:"no_plain_ports"`
 	Storage      *client.Storage `json:"storage"`
+	Keyed        *client.Keyed   `json:"keyed"`
 	IfNotExists  bool            `json:"if_not_exists"`
 }
 
 func createQueue(c apiRequest, body queueBody) (any, error) {
-	config := client.QueueConfig{Name: body.Name, Host: body.Host, NoPlainPorts: body.NoPlainPorts, Storage: body.Storage, IfNotExists: body.IfNotExists}
+	config := client.QueueConfig{
+		Name: body.Name, Host: body.Host, NoPlainPorts: body.NoPlainPorts, Storage: body.Storage, Keyed: body.Keyed, IfNotExists: body.IfNotExists,
+	}
 	if err := c.CreateQueue(c.ctx, config); err != nil {
 		return nil, err
 	}
