@@ -19,6 +19,10 @@ const (
 
 	EventScaleBlocked EventKind = "scale-blocked" // a queue's rules call for another Exchange, and it cannot have one
 	EventSubscriber   EventKind = "subscriber"    // a named subscriber was created or removed
+
+	EventSplit  EventKind = "split"   // an Exchange of a keyed queue hands some of its keys to another
+	EventMerge  EventKind = "merge"   // an Exchange of a keyed queue hands all its keys to another
+	EventHotKey EventKind = "hot-key" // one key keeps its Exchange over a limit of the queue's rules
 )
 
 // Event is something that the cluster did, with its reason.
@@ -30,6 +34,8 @@ type Event struct {
 	Text  string `bson:"Text" json:"text"`
 	// Publishers is how many a move concerns.
 	Publishers int `bson:"Publishers,omitempty" json:"publishers,omitempty"`
+	// Key is the [HotKey.Key] that Text names. A caller who may not subscribe to the queue gets it in neither.
+	Key string `bson:"Key,omitempty" json:"key,omitempty"`
 }
 
 // EventsRequest asks for the recent events, or for those since an earlier reply.

@@ -138,6 +138,8 @@ type GroupStats struct {
 	// failed or lost their worker, and those that never ran.
 	Failed  int64 `bson:"Failed,omitempty" json:"failed,omitempty"`
 	Dropped int64 `bson:"Dropped,omitempty" json:"dropped,omitempty"`
+	// HeldKeys counts the keys of an ordered group whose jobs wait behind one that has failed.
+	HeldKeys int64 `bson:"HeldKeys,omitempty" json:"held_keys,omitempty"`
 }
 
 // Value is a small named value that a queue keeps for its workers.

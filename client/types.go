@@ -47,6 +47,9 @@ type (
 	GroupStats              = bsonproto.GroupStats
 	NamedSubscriberStats    = bsonproto.NamedSubscriberStats
 	Traffic                 = bsonproto.Traffic
+	KeyLoad                 = bsonproto.KeyLoad
+	KeySlice                = bsonproto.KeySlice
+	HotKey                  = bsonproto.HotKey
 	ExchangePublisherStats  = bsonproto.PublisherStats
 	ExchangeSubscriberStats = bsonproto.SubscriberStats
 
@@ -115,6 +118,9 @@ const (
 	EventGroup        = bsonproto.EventGroup
 	EventScaleBlocked = bsonproto.EventScaleBlocked
 	EventSubscriber   = bsonproto.EventSubscriber
+	EventSplit        = bsonproto.EventSplit
+	EventMerge        = bsonproto.EventMerge
+	EventHotKey       = bsonproto.EventHotKey
 
 	// The values of [Verdict].
 	VerdictIntact      = bsonproto.VerdictIntact

@@ -37,6 +37,7 @@ func (x *Exchange) report(ctx context.Context) {
 		report.Member, report.Stats.ID, report.Stats.Groups = int64(status.member), x.config.ID, status.Groups
 		report.Stats.StoredMessages, report.Stats.StoredBytes = status.storedMessages, status.StoredBytes
 		report.Stats.DelayedMessages, report.Stats.ExpiredMessages, report.Stats.Named = status.DelayedMessages, status.ExpiredMessages, status.Named
+		report.Stats.RememberedIDs, report.Stats.Duplicates, report.Stats.LastValues = status.RememberedIDs, status.Duplicates, status.LastValues
 		if !status.follows && (asked || time.Since(lastAt) > cluster.ReportInterval || !reflect.DeepEqual(report, last)) {
 			last, lastAt = report, time.Now()
 			report.Age = time.Since(start)
@@ -149,12 +150,15 @@ type Counters struct {
 	Malformed int64
 	// Paced is the time that publishers were held back, summed over them.
 	Paced time.Duration
+	// Duplicates counts the messages that were not stored because of their IDs.
+	Duplicates int64
 
 	PendingBytes, StoredBytes int64
 	// The groups, the names and the counts of messages are not set on a durable Exchange's followers.
 	Groups                           []bsonproto.GroupStats
 	Named                            []bsonproto.NamedSubscriberStats
 	DelayedMessages, ExpiredMessages int64
+	RememberedIDs, LastValues        int64
 	Publishers, Subscribers          int
 }
 

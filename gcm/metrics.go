@@ -2,6 +2,7 @@ package gcm
 
 import (
 	"maps"
+	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -44,6 +45,14 @@ func (g *GCM) Metrics() prometheus.Collector {
 			for _, group := range q.Groups {
 				sink.Gauge("roq_group_paused", "1 while a group is paused.", oneIf[group.Paused], "queue", q.Name, "group", group.Name)
 			}
+			if q.Keyed == nil {
+				continue
+			}
+			for _, h := range q.Keys.Homes {
+				sink.Gauge("roq_key_space_share", "An Exchange's part of a keyed queue's key space, from 0 to 1.",
+					float64(h.To-h.From)/float64(bsonproto.KeyPoints), "queue", q.Name, "exchange", strconv.Itoa(h.Exchange))
+			}
+			sink.Gauge("roq_keys_moving", "1 while a split or a merge is under way.", oneIf[q.Keys.Move != nil], "queue", q.Name)
 		}
 		sink.Gauge("roq_queues", "Queues, by state.", queues[true], "state", "running")
 		sink.Gauge("roq_queues", "Queues, by state.", queues[false], "state", "stopped")
@@ -55,6 +64,9 @@ func (g *GCM) Metrics() prometheus.Collector {
 		sink.Counter("roq_scaling_steps_total", steps, float64(counts[bsonproto.EventScaleOut]), "direction", "out")
 		sink.Counter("roq_scaling_steps_total", steps, float64(counts[bsonproto.EventScaleIn]), "direction", "in")
 		sink.Counter("roq_moves_total", "Publishers moved to another Exchange.", float64(counts[bsonproto.EventMove]))
+		for _, kind := range []bsonproto.EventKind{bsonproto.EventSplit, bsonproto.EventMerge} {
+			sink.Counter("roq_key_moves_total", "Splits and merges that keyed queues have begun.", float64(counts[kind]), "kind", string(kind))
+		}
 		sink.Counter("roq_failovers_total", "Monitors and Exchanges restarted elsewhere.", float64(counts[bsonproto.EventFailover]))
 	})
 }

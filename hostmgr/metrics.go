@@ -12,6 +12,7 @@ import (
 type queueCounters struct {
 	exchange.Counters
 	exchanges int
+	isKeyed   bool
 }
 
 // addTotals adds the counters that must outlive an Exchange, so that the queue's counters never go down.
@@ -19,6 +20,7 @@ func (q *queueCounters) addTotals(c exchange.Counters) {
 	q.Traffic = q.Plus(c.Traffic)
 	q.Malformed += c.Malformed
 	q.Paced += c.Paced
+	q.Duplicates += c.Duplicates
 }
 
 func (h *Host) countQueues() map[string]queueCounters {
@@ -43,6 +45,9 @@ func (h *Host) countQueues() map[string]queueCounters {
 		sum.Named = cluster.AddNamed(sum.Named, counters.Named)
 		sum.DelayedMessages += counters.DelayedMessages
 		sum.ExpiredMessages += counters.ExpiredMessages
+		sum.RememberedIDs += counters.RememberedIDs
+		sum.LastValues += counters.LastValues
+		sum.isKeyed = h.state.Queues[c.queue] != nil && h.state.Queues[c.queue].Keyed != nil
 		sum.exchanges++
 		byName[c.queue] = sum
 	}
@@ -90,6 +95,11 @@ func (h *Host) Metrics() prometheus.Collector {
 			// These two are stored, and so move with an Exchange's leadership. That makes neither a counter.
 			gauge("roq_delayed_messages", "Messages that are not due yet, at the Exchanges that are led from here.", c.DelayedMessages)
 			gauge("roq_expired_messages", "Messages that were skipped because their TTL had passed, at the Exchanges that are led from here.", c.ExpiredMessages)
+			if c.isKeyed {
+				counter("roq_duplicates_total", "Messages that were not stored because an earlier one had their key and ID.", c.Duplicates)
+				gauge("roq_remembered_ids", "IDs within the dedupe window, at the Exchanges that are led from here.", c.RememberedIDs)
+				gauge("roq_last_values", "Keys that have a last value, at the Exchanges that are led from here.", c.LastValues)
+			}
 			for _, s := range c.Named {
 				sink.Gauge("roq_subscriber_lag_messages", "Stored messages after a named subscriber's position, at the Exchanges that are led from here.",
 					float64(s.Lag), "queue", name, "subscriber", s.Name)
@@ -103,6 +113,10 @@ func (h *Host) Metrics() prometheus.Collector {
 				}
 				sink.Gauge("roq_group_oldest_job_seconds", "The age of a group's oldest job that is neither done nor dead.",
 					float64(g.OldestMillis)/1000, "queue", name, "group", g.Name)
+				if c.isKeyed {
+					sink.Gauge("roq_group_held_keys", "Keys of an ordered group whose jobs wait behind one that has failed.",
+						float64(g.HeldKeys), "queue", name, "group", g.Name)
+				}
 			}
 		}
 	})

@@ -58,6 +58,7 @@ func AddGroups(sum, more []bsonproto.GroupStats) []bsonproto.GroupStats {
 		sum[i].Dead += s.Dead
 		sum[i].Failed += s.Failed
 		sum[i].Dropped += s.Dropped
+		sum[i].HeldKeys += s.HeldKeys
 		sum[i].Workers = max(sum[i].Workers, s.Workers) // Each worker is attached to every Exchange.
 		sum[i].OldestMillis = max(sum[i].OldestMillis, s.OldestMillis)
 	}
@@ -109,7 +110,14 @@ func SumStats(queue string, exchanges []bsonproto.ExchangeStats) bsonproto.Queue
 		stats.Groups = AddGroups(stats.Groups, x.Groups)
 		stats.DelayedMessages += x.DelayedMessages
 		stats.ExpiredMessages += x.ExpiredMessages
-		stats.Publishers += x.Publishers
+		stats.RememberedIDs += x.RememberedIDs
+		stats.Duplicates += x.Duplicates
+		stats.LastValues += x.LastValues
+		if x.Keys == nil {
+			stats.Publishers += x.Publishers
+		} else { // Each publisher of a keyed queue is attached to every home.
+			stats.Publishers = max(stats.Publishers, x.Publishers)
+		}
 		stats.Subscribers = max(stats.Subscribers, x.Subscribers) // Each subscriber is attached to every Exchange.
 		stats.PerSecond = stats.PerSecond.Plus(x.PerSecond)
 	}
