@@ -49,8 +49,8 @@ const (
 	fromLog                          // they were checked before
 )
 
-// attributeCounts counts the messages that have any attributes, a TTL, and a delay.
-type attributeCounts struct{ any, ttl, delayed int64 }
+// attributeCounts counts the messages that have any attributes, a TTL, a delay, and an ID.
+type attributeCounts struct{ any, ttl, delayed, ids int64 }
 
 // collect fills each subscriber's spans with its messages in chunk. It stops at the first message that
 // is incomplete or invalid, and returns all before that as one span. Neighbours with the same subscribers
@@ -114,8 +114,13 @@ func (n *attributeCounts) add(block []byte, from source) bool {
 	if a.IsDelayed() {
 		n.delayed++
 	}
+	if len(a.ID) > 0 {
+		n.ids++
+	}
 	return err == nil
 }
+
+var errIDNeedsKeyed = errors.New("a message's ID needs a keyed queue: create it with --keyed")
 
 // checkLevel fails if some host of the cluster could not read the attributes.
 func (n *attributeCounts) checkLevel(clusterLevel int) error {

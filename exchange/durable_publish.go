@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/roq-go/roq/exchange/internal/msglog"
@@ -11,6 +12,9 @@ import (
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
+
+// maxUnreadDuplicates is more than the lists of duplicates take for all batches that a Go publisher has in flight.
+const maxUnreadDuplicates = 16 << 20
 
 // servePublisher appends a Go publisher's batches to the log. The store confirms each once it is applied.
 func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
@@ -30,9 +34,13 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 	if err := wire.Accept(c, welcome); err != nil {
 		return err
 	}
+	unreadLimit := int64(maxUnreadConfirms)
+	if session.IsKeyed() {
+		unreadLimit += maxUnreadDuplicates
+	}
 	err = session.Start(ctx, hello, func(f wire.Frame) {
 		// To skip a confirm would cost a receipt its place, so a publisher that reads none is disconnected.
-		if c.Pending() > maxUnreadConfirms || f.Write(c) != nil {
+		if c.Pending() > unreadLimit || f.Write(c) != nil {
 			c.SetReadDeadline(time.Now())
 		}
 	})
@@ -49,6 +57,13 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 		if err := cmp.Or(valid.checkIsAll(frame.Batch), validator.found.checkLevel(welcome.ClusterLevel), ctx.Err()); err != nil {
 			return err
 		}
+		switch {
+		case validator.found.ids == 0:
+		case !session.IsKeyed():
+			return wire.RefusalFrame{First: frame.First, Reason: errIDNeedsKeyed.Error()}
+		case valid.messages > 1 && len(frame.Batch.Bytes) > wire.MaxBatch: // Its duplicates might not fit in a frame.
+			return wire.RefusalFrame{First: frame.First, Reason: fmt.Sprintf("a batch with IDs has at most %d bytes, or one message", wire.MaxBatch)}
+		}
 		var proposed bool
 		var err error
 		switch validator.found.delayed {
@@ -64,7 +79,16 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 		}
 		return err
 	}
-	err = d.readBatches(c, func(frame wire.BatchFrame) error { return d.decompress(frame, appendBatch) })
+	err = d.readBatches(c, func(frame wire.BatchFrame) error {
+		err := d.decompress(frame, appendBatch)
+		if !errors.Is(err, msglog.ErrLoadingIDs) {
+			return err
+		}
+		if err := session.AwaitIDs(ctx); err != nil { // It waits out here, since the leader needs the memory of a decompression.
+			return err
+		}
+		return d.decompress(frame, appendBatch)
+	})
 	if refusal, _ := errors.AsType[wire.RefusalFrame](err); refusal.Full || errors.Is(err, msglog.ErrNotLeader) {
 		return nil // These are orderly ends, and no fault of the connection.
 	}

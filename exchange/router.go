@@ -103,6 +103,9 @@ func (r *router) checkAttributes() error {
 	if r.found.ttl+r.found.delayed > 0 {
 		return errors.New("a delay or a TTL needs a durable queue")
 	}
+	if r.found.ids > 0 {
+		return errIDNeedsKeyed
+	}
 	return r.found.checkLevel(int(r.clusterLevel.Load()))
 }
 

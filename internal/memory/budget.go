@@ -47,6 +47,7 @@ const (
 	Incoming                     // what is arriving on all ports but the gateway's
 	GatewayPublish               // what the gateway has published, until it is confirmed
 	GatewayIn                    // what is arriving at the gateway
+	IDs                          // the IDs that keyed queues remember, which are counted and never wait
 	steps
 )
 
@@ -66,6 +67,7 @@ var shares = [steps]struct {
 	Incoming:         {"incoming", 3},
 	GatewayPublish:   {"gateway_publish", 2},
 	GatewayIn:        {"gateway_in", 3},
+	IDs:              {"ids", 4},
 }
 
 // Budget is the memory of one roqd. A nil Budget has no bounds, and nor have its pools.

@@ -1,6 +1,9 @@
 package memory
 
-import "container/list"
+import (
+	"container/list"
+	"math"
+)
 
 // Pool is the part of a budget that one [Step] holds. The budget's lock guards it.
 type Pool struct {
@@ -42,6 +45,16 @@ func (p *Pool) Waiting() (small, large int) {
 	p.budget.mu.Lock()
 	defer p.budget.mu.Unlock()
 	return p.small.waiters.Len(), p.large.waiters.Len()
+}
+
+// Left returns what the pool lacks of its limit, which may be negative. It is for holders that never wait, and refuse instead.
+func (p *Pool) Left() int64 {
+	if p == nil {
+		return math.MaxInt64
+	}
+	p.budget.mu.Lock()
+	defer p.budget.mu.Unlock()
+	return p.limit - p.used()
 }
 
 // Count adds small buffers that exist already, or with a negative size subtracts them.

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/exchange/internal/record"
-	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/replica"
 )
@@ -43,8 +42,11 @@ func (s stateMachine) Apply(e commitlog.Entry) (err error) {
 		s.lastTrim = s.state.Index
 		s.replica.Trim(s.state.TrimmedUpTo)
 	}
+	if _, hasClock := r.(record.IDs); hasClock {
+		s.idClockSeenAt = s.uptime()
+	}
 	if s.leadership != nil {
-		s.finishProposal(r)
+		s.finishProposal(e, r)
 	}
 	s.changed.Broadcast()
 	return nil
@@ -56,13 +58,13 @@ func (s *Store) hasReleased(needed int64) bool {
 }
 
 // finishProposal does what the leader has to do once a record that it proposed is applied.
-func (s *Store) finishProposal(r record.Record) {
+func (s *Store) finishProposal(e commitlog.Entry, r record.Record) {
 	l := s.leadership
+	if p, isBatch := publishedIn(r); isBatch {
+		s.finishBatch(e, p)
+	}
 	switch r := r.(type) {
-	case record.Messages:
-		s.finishBatch(r.Publisher, r.Batch)
 	case record.Delay:
-		s.finishBatch(r.Publisher, r.Batch)
 		s.schedule(r)
 	case record.Home:
 		for _, session := range l.publishers {
@@ -76,14 +78,6 @@ func (s *Store) finishProposal(r record.Record) {
 	case record.Keep:
 		l.finishUpdate(r.Group, s.state.Index)
 	}
-}
-
-// finishBatch confirms a batch. A leadership begins after all earlier entries are applied, so this is its oldest.
-func (s *Store) finishBatch(publisher uint64, batch message.Batch) {
-	l := s.leadership
-	l.unappliedLeases[0].Release()
-	l.unappliedLeases, l.unappliedBytes = l.unappliedLeases[1:], l.unappliedBytes-int64(len(batch.Bytes))
-	s.confirm(publisher)
 }
 
 // Checkpoint returns the state for Restore.
@@ -101,7 +95,7 @@ func (s stateMachine) Restore(data []byte) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.state = restored
+	s.state, s.idClockSeenAt = restored, s.uptime()
 	s.changed.Broadcast()
 	return nil
 }
@@ -112,6 +106,7 @@ func (s stateMachine) Lead(id replica.Leadership) {
 	defer s.mu.Unlock()
 	if s.leadership != nil {
 		s.leadership.end()
+		s.leadership.ids.memory.Close()
 		for _, lease := range s.leadership.unappliedLeases {
 			lease.Release()
 		}
@@ -122,6 +117,7 @@ func (s stateMachine) Lead(id replica.Leadership) {
 		s.leadership = &leadership{id: id, publishers: map[uint64]*Session{}, groups: map[int64]*Group{}, skipped: newExpiredSet(s.state.expired())}
 		s.leadership.ctx, s.leadership.end = context.WithCancel(context.Background())
 		s.leadership.delayed = s.newDelayed()
+		s.leadership.ids, s.leadership.proposedOffset = s.newRememberedIDs(), s.state.Offset
 		s.leadership.home = s.state.home()
 		s.wakeReleaser.Notify()
 		s.wakeKeyKeeper.Notify()

@@ -53,6 +53,8 @@ type Cursor struct {
 	awaitedSize int
 	// holdsItems is set while the leases cover items that were returned.
 	holdsItems bool
+	// onRecord, if set, gets each record in place of the reader.
+	onRecord func(commitlog.Entry, record.Record) error
 }
 
 // NewCursor returns a cursor after the message at offset. Its large records count toward the pool of step.
@@ -219,6 +221,13 @@ func (c *Cursor) read(dst []Item, end uint64) (_ []Item, err error) {
 func (c *Cursor) appendRecord(dst []Item, e commitlog.Entry) ([]Item, error) {
 	unread := e.Offset - c.offset
 	c.offset = e.Offset
+	if c.onRecord != nil {
+		r, err := record.Decode(e.Data)
+		if err == nil {
+			err = c.onRecord(e, r)
+		}
+		return dst, err
+	}
 	if r, ok := record.DecodeMessages(e.Data); ok {
 		if unread == 0 {
 			return dst, nil

@@ -71,7 +71,7 @@ func (session *Session) Delay(ctx context.Context, frame wire.BatchFrame) (propo
 		update.Add(update.Due(r.Attributes()), number, len(r.Encoded()), point)
 	}
 	delay := record.Delay{Publisher: session.id, First: frame.First, Update: update.Encode(), Batch: frame.Batch}
-	return s.proposeBatch(ctx, l, delayProposal(delay), func() (bool, error) { return session.admit(ctx, frame.First) })
+	return session.propose(ctx, delayProposal(delay), frame.First)
 }
 
 func delayProposal(r record.Delay) batchProposal {

@@ -33,8 +33,10 @@ type Export struct {
 	state []byte // the part that is not read yet
 	// The state needs no record of kept jobs before the index keptFrom, and none of delayed messages before delayedFrom.
 	keptFrom, delayedFrom int64
-	lease                 memory.Lease
-	body                  []byte
+	// For its IDs, it needs no update before idsFrom, and no batch before idTail.
+	idsFrom, idTail int64
+	lease           memory.Lease
+	body            []byte
 
 	// The store's lock guards changes to the fields below.
 
@@ -94,6 +96,8 @@ func (x *Export) describe(ctx context.Context, saved []byte) error {
 	cut.Last, cut.End, cut.StateBytes, cut.Delayed = state.Index, state.Offset, int64(len(x.state)), state.delayed.Count
 	cut.Purged = state.start() - cut.Start
 	x.keptFrom, x.delayedFrom = state.Index+1, cmp.Or(state.delayed.From, state.Index+1)
+	x.idTail = cmp.Or(state.ids.Tail, state.Index+1)
+	x.idsFrom = oldestOf(state.ids.From, x.idTail)
 	for _, group := range state.groups {
 		x.keptFrom = oldestOf(x.keptFrom, group.FirstNeeded())
 	}
@@ -116,7 +120,7 @@ func (x *Export) describe(ctx context.Context, saved []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	x.next = max(x.next, first)
-	cut.Base, cut.Bytes = x.next-1, s.log.BytesAfter(cut.Start)+keptBytes+state.delayed.Bytes
+	cut.Base, cut.Bytes = x.next-1, s.log.BytesAfter(cut.Start)+keptBytes+state.delayed.Bytes+state.ids.Bytes()
 	x.lease.Release()
 	return nil
 }
@@ -206,7 +210,11 @@ func (x *Export) neededOf(e commitlog.Entry, retained int64) []byte {
 		}
 		return record.Encode(record.Delay{Update: r.Released}) // Without this, they would become due again.
 	case record.Delay:
-		if int64(e.Index) < x.delayedFrom {
+		if int64(e.Index) < x.delayedFrom && (!r.HasIDs || int64(e.Index) < x.idTail) {
+			return nil
+		}
+	case record.IDs:
+		if int64(e.Index) < x.idsFrom {
 			return nil
 		}
 	case record.Keep:

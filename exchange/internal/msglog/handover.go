@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/record"
@@ -46,6 +47,7 @@ const (
 // tables returns a leadership's tables by their numbers. Those that the queue does not use are nil.
 func (s *Store) tables(l *leadership) (all [keyTables]keyTable) {
 	all[delayedTable] = delayedByKey{s, l}
+	all[idTable] = idKeeper{s, l}
 	return all
 }
 
@@ -71,14 +73,17 @@ type keyKeeper struct {
 	fence  []wire.EpochOffset
 }
 
-// keepKeys runs a keyKeeper whenever this replica leads an Exchange of a keyed queue, until ctx ends.
+// keepKeys runs a keyKeeper and an idKeeper whenever this replica leads an Exchange of a keyed queue, until ctx ends.
 func (s *Store) keepKeys(ctx context.Context) {
 	for s.wakeKeyKeeper.Wait(ctx) {
 		s.mu.Lock()
 		k, keyed := &keyKeeper{Store: s, l: s.leadership}, s.settings.Queue.Keyed != nil
 		s.mu.Unlock()
 		if k.l != nil && keyed {
+			var helper sync.WaitGroup
+			helper.Go(idKeeper{s, k.l}.run)
 			k.run(k.l.ctx)
+			helper.Wait()
 			s.wakeKeyKeeper.Notify() // It may have taken the next one's signal.
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/delays"
+	"github.com/roq-go/roq/exchange/internal/ids"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/message"
@@ -55,6 +56,10 @@ func (b bounds) checkState(s *state) error {
 	case s.delayed.Count != b.Delayed || !inOrder(0, s.delayed.Bytes, maxTotal) || !inOrder(0, s.delayed.LastNumber, maxTotal),
 		b.Delayed == 0 && s.delayed.From != 0, b.Delayed > 0 && (!inOrder(1, s.delayed.From, b.Last+1) || b.Base == b.Last):
 		return errors.New("its delayed messages lie outside the log")
+	case !s.ids.IsEmpty() && b.Base == b.Last, !inOrder(0, s.ids.From, b.Last), !inOrder(0, s.ids.Tail, b.Last), !inOrder(0, s.ids.TailOffset, b.End),
+		slices.ContainsFunc(s.ids.Heads, func(index int64) bool { return !inOrder(1, index, b.Last) }), !slices.IsSorted(s.ids.Heads),
+		!inOrder(0, s.ids.Clock, ids.MaxNumber/2), !inOrder(0, s.ids.Count, maxTotal):
+		return errors.New("its remembered IDs lie outside the log")
 	}
 	if len(s.groups) > maxImportedIDs || len(s.names.IDs()) > maxImportedIDs {
 		return errors.New("the state has too many groups or named subscribers")
@@ -101,7 +106,18 @@ func (b bounds) checkRecord(e commitlog.Entry, r record.Record) error {
 	if m, _ := r.(record.Messages); m.Batch.Count != e.Count {
 		return errors.New("it counts other messages than its record has")
 	}
+	if p, _ := publishedIn(r); p.Duplicates > 0 {
+		if _, err := duplicatesFrame(p.first, p.Dedupe); err != nil {
+			return err
+		}
+	}
 	switch r := r.(type) {
+	case record.IDs:
+		u, err := ids.ParseUpdate(r.Update)
+		if slices.ContainsFunc(u.Earlier, func(index int64) bool { return index >= int64(e.Index) }) {
+			return errors.New("it names a later record of IDs")
+		}
+		return err
 	case record.Messages:
 		if r.Batch.Count == 0 {
 			return errors.New("its batch is empty")

@@ -61,6 +61,10 @@ func (s *Store) proposeDue() error {
 		l.delayed.upkeepIsDue = true
 		s.wakeReleaser.Notify()
 	}
+	if !s.state.ids.IsEmpty() {
+		l.ids.upkeepIsDue.Notify()
+		expired = idKeeper{s, l}.trimLimit(expired)
+	}
 	for _, g := range l.groups {
 		if g.upkeep() != (jobs.Upkeep{}) {
 			g.NeedsUpkeep.Notify()

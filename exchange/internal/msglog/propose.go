@@ -16,7 +16,14 @@ func (s *Store) propose(l *leadership, r record.Record) error {
 	if !s.mayStore(r) {
 		return fmt.Errorf("a record of the type %T needs level %d: see 'roqctl cluster status'", r, record.Level(r))
 	}
-	return s.replica.Propose(l.id, replica.Proposal{Time: s.config.Clock.Now().UnixMicro(), Data: record.Encode(r)})
+	return s.replica.Propose(l.id, replica.Proposal{Time: s.stamp(l), Data: record.Encode(r)})
+}
+
+// stamp returns the time for the next proposal. The log would raise one that is below the last entry's, and the place
+// that is remembered for an ID must have the time that readers get. The caller holds the lock.
+func (s *Store) stamp(l *leadership) int64 {
+	l.proposedMicros = max(s.config.Clock.Now().UnixMicro(), l.proposedMicros, s.log.LastTime())
+	return l.proposedMicros
 }
 
 // mayStore reports whether every host of the cluster can read a record.
@@ -29,6 +36,8 @@ func (s *Store) mayStore(r record.Record) bool {
 type batchProposal struct {
 	record.Messages
 	delay *record.Delay
+	// withIDsOf is the session that the batch comes from, if it has IDs.
+	withIDsOf *Session
 }
 
 // encode returns the proposal for Raft, but for its time.
@@ -54,7 +63,7 @@ func (s *Store) proposeBatch(ctx context.Context, l *leadership, r batchProposal
 	if err := lease.Wait(ctx, len(r.Batch.Bytes)); err != nil {
 		return false, err
 	}
-	proposal := r.encode()
+	proposal, count := r.encode(), r.Batch.Count
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -70,13 +79,25 @@ func (s *Store) proposeBatch(ctx context.Context, l *leadership, r batchProposal
 			return false, err
 		}
 	}
-	proposal.Time = s.config.Clock.Now().UnixMicro()
+	if r.withIDsOf != nil {
+		if err := (idKeeper{s, l}).boundTail(int(count)); err != nil {
+			return false, err
+		}
+	}
+	micros := s.stamp(l)
+	if session := r.withIDsOf; session != nil {
+		if duplicates := session.rememberIDs(micros, r.delay != nil); len(duplicates) > 0 {
+			r = r.without(duplicates, session.batch.messages)
+			proposal = r.encode()
+		}
+	}
+	proposal.Time, l.proposedOffset = micros, l.proposedOffset+proposal.Count
 	if err := s.replica.Propose(l.id, proposal); err != nil {
 		return false, err
 	}
 	l.unappliedLeases, l.unappliedBytes = append(l.unappliedLeases, lease), l.unappliedBytes+int64(len(r.Batch.Bytes))
 	if session := l.publishers[r.Publisher]; session != nil {
-		session.next += r.Batch.Count
+		session.next += count
 	}
 	return true, nil
 }

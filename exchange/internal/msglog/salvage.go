@@ -29,6 +29,7 @@ func replayLog(l *commitlog.Log, saved []byte, applied uint64, pace func(bytes i
 	var lost []commitlog.Entry // those that had messages, without their data
 	missed := false            // whether an entry that the state needed was lost
 	var delaysFrom int64
+	var forIDs idSalvage
 	for next, end := l.Base().Index+1, l.Last().Index+1; next < end; {
 		entries, err := l.Read(next, end, readSize)
 		if err == nil {
@@ -38,6 +39,7 @@ func replayLog(l *commitlog.Log, saved []byte, applied uint64, pace func(bytes i
 			return nil, err
 		}
 		for _, e := range entries {
+			forIDs.see(e)
 			if e.Type == replica.TypeLost && e.Count > 0 {
 				lost = append(lost, commitlog.Entry{Offset: e.Offset, Count: e.Count})
 			}
@@ -60,6 +62,7 @@ func replayLog(l *commitlog.Log, saved []byte, applied uint64, pace func(bytes i
 	}
 	s.Index, s.Offset = int64(l.Last().Index), l.Last().Offset
 	s.dropLostJobs(lost)
+	forIDs.extendTail(&s.ids, l.Base())
 	if missed && s.delayed.LastNumber > 0 { // The count may be wrong, and the first leader reads the log to correct it.
 		s.delayed.Count, s.delayed.From = max(s.delayed.Count, 1), delaysFrom
 	}

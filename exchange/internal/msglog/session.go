@@ -9,7 +9,6 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/clock"
-	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -30,9 +29,10 @@ type Session struct {
 	send func(wire.Frame) // nil before Start, and after Leave
 	left bool
 
-	// keyed is nil unless the queue is keyed. batch then describes the batch that is being proposed.
+	// keyed is nil unless the queue is keyed. batch and ids then describe the batch that is being proposed.
 	keyed *bsonproto.Keyed
 	batch keyedBatch
+	ids   batchIDs
 	// awaitsRerouted is set from a [wire.MovedFrame] until the publisher has begun again at next.
 	awaitsRerouted bool
 }
@@ -87,38 +87,8 @@ func (session *Session) Start(ctx context.Context, hello wire.Hello, send func(w
 	return nil
 }
 
-// confirmAgain finds in the log the batches whose confirms were lost, since the state has the place of only
-// the last. It gives up on the rest if the log cannot be read for now.
-func (session *Session) confirmAgain(ctx context.Context, hello wire.Hello, send func(wire.Frame)) error {
-	s := session.store
-	s.mu.Lock()
-	err := s.barrier(ctx, session.leadership) // The last connection's batches may still be on their way.
-	stored, _ := s.state.publisher(session.publisher)
-	s.mu.Unlock()
-	cursor := s.NewCursor(hello.Offset, memory.Outgoing)
-	defer cursor.ReleaseAll()
-	last := wire.ConfirmFrame{Next: hello.Next}
-	for err == nil && last.Next < stored.Next && cursor.Offset() < stored.Offset {
-		reading, cancel := context.WithTimeout(ctx, wire.MaxSilence)
-		var items []Item
-		items, err = cursor.Next(reading, nil)
-		isStuck := reading.Err() != nil && len(items) == 0
-		cancel()
-		if isStuck {
-			break
-		}
-		for _, item := range items {
-			if m := item.Messages(); item.Kind == wire.Messages && m.Publisher == uint64(stored.ID) && m.First >= last.Next {
-				last = wire.ConfirmFrame{Next: m.First + m.Batch.Count, Offset: m.Offset, StoredMicros: item.StoredMicros, End: m.Offset}
-				send(last.Frame())
-			}
-		}
-		cursor.ReleaseItems()
-		last.End = cursor.Offset()
-		send(last.Frame()) // It is also a heartbeat.
-	}
-	return err
-}
+// IsKeyed reports whether the session's queue is keyed.
+func (session *Session) IsKeyed() bool { return session.keyed != nil }
 
 // Leave ends the session.
 func (session *Session) Leave() {
@@ -129,10 +99,23 @@ func (session *Session) Leave() {
 
 // Append proposes a batch, which must not be compressed, unless it is a resend. It reports whether it
 // has proposed the batch. If there is no room, the error is the [wire.RefusalFrame] for the publisher.
+// The error may also be [ErrLoadingIDs].
 func (session *Session) Append(ctx context.Context, frame wire.BatchFrame, payloadBytes int64) (proposed bool, _ error) {
 	session.scanKeys(frame.Batch)
 	r := record.Messages{Publisher: session.id, First: frame.First, SentMicros: frame.SentMicros, PayloadBytes: payloadBytes, Batch: frame.Batch}
-	return session.store.proposeBatch(ctx, session.leadership, batchProposal{Messages: r}, func() (bool, error) { return session.admit(ctx, frame.First) })
+	return session.propose(ctx, batchProposal{Messages: r}, frame.First)
+}
+
+// propose proposes the batch whose keys were scanned last, and which starts at the message first.
+func (session *Session) propose(ctx context.Context, p batchProposal, first int64) (proposed bool, _ error) {
+	if session.batch.hasIDs {
+		session.ids.hash(&session.batch)
+		p.withIDsOf, p.HasIDs = session, true
+		if p.delay != nil {
+			p.delay.HasIDs = true
+		}
+	}
+	return session.store.proposeBatch(ctx, session.leadership, p, func() (bool, error) { return session.admit(ctx, first) })
 }
 
 // admit reports whether the batch that starts at the message first is to be stored. The caller holds the lock.
@@ -155,7 +138,10 @@ func (session *Session) admit(ctx context.Context, first int64) (bool, error) {
 	if !session.leadership.home.Keys.Covers(session.batch.span) {
 		return false, session.refuseMoved(ctx, first)
 	}
-	full := s.checkRoom()
+	if session.batch.hasIDs && !s.hasIDTable(session.leadership) {
+		return false, ErrLoadingIDs
+	}
+	full := session.checkRoomForBatch()
 	if full == nil {
 		return true, nil
 	}
@@ -166,14 +152,6 @@ func (session *Session) admit(ctx context.Context, first int64) (bool, error) {
 	}
 	stored, _ := s.state.publisher(session.publisher)
 	return false, wire.RefusalFrame{First: first, Full: true, Offset: stored.Offset, Reason: full.Error()}
-}
-
-// confirm tells a connected publisher how far its messages are stored. The caller holds the lock.
-func (s *Store) confirm(id uint64) {
-	if session := s.leadership.publishers[id]; session != nil && session.send != nil {
-		stored, _ := s.state.publisher(session.publisher)
-		session.send(wire.ConfirmFrame{Next: stored.Next, Offset: stored.Offset, StoredMicros: stored.Micros, End: s.state.Offset}.Frame())
-	}
 }
 
 // AppendPlain proposes a plain publisher's messages, which nobody will confirm or resend. Having no way

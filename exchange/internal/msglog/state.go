@@ -8,6 +8,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/delays"
+	"github.com/roq-go/roq/exchange/internal/ids"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/names"
 	"github.com/roq-go/roq/exchange/internal/record"
@@ -53,6 +54,7 @@ type state struct {
 	groups     map[int64]*jobs.State // by ID
 	delayed    delays.Summary
 	names      names.State
+	ids        ids.Summary
 }
 
 func newState() state {
@@ -66,7 +68,7 @@ type storedPublisher struct {
 	Next   int64
 	Offset int64
 	Micros int64 `bson:"heard"`
-	// Index is that of its last entry, if that holds delayed messages, which move no offset.
+	// Index is that of its last entry, if that holds only delayed messages or duplicates, which move no offset.
 	Index int64 `bson:",omitempty"`
 }
 
@@ -85,21 +87,18 @@ func (s *state) apply(e commitlog.Entry, r record.Record) error {
 	if len(s.usage) > 0 || record.Level(r) > level.First {
 		s.count(e, r)
 	}
+	if p, isBatch := publishedIn(r); isBatch {
+		s.addBatch(e, p)
+	}
 	switch r := r.(type) {
 	case record.Messages:
-		s.LargestBatch = max(s.LargestBatch, len(r.Batch.Bytes))
-		if r.Publisher != 0 {
-			s.publishers[r.Publisher] = storedPublisher{ID: int64(r.Publisher), Next: r.First + r.Batch.Count, Offset: e.Offset, Micros: e.Time}
-		}
 		if r.Released != nil {
 			return s.applyDelays(r.Released)
 		}
 	case record.Delay:
-		s.LargestBatch = max(s.LargestBatch, len(r.Batch.Bytes))
-		if r.Publisher != 0 {
-			s.publishers[r.Publisher] = storedPublisher{ID: int64(r.Publisher), Next: r.First + r.Batch.Count, Offset: e.Offset, Index: s.Index}
-		}
 		return s.applyDelays(r.Update)
+	case record.IDs:
+		return s.applyIDs(r.Update)
 	case record.Purge:
 		s.PurgedUpTo = max(s.PurgedUpTo, r.Offset)
 		if r.Delayed {
@@ -199,7 +198,7 @@ func (s *state) copiedUpTo() int64 {
 
 // firstNeeded returns the index of the oldest entry that is needed for other than its stored messages, or 0.
 func (s *state) firstNeeded() int64 {
-	index := s.delayed.From
+	index := oldestOf(s.delayed.From, oldestOf(s.ids.From, s.ids.Tail))
 	for _, group := range s.groups {
 		index = oldestOf(index, group.FirstNeeded())
 	}
@@ -259,6 +258,7 @@ type checkpoint struct {
 	Usage      []byte          `bson:",omitempty"`
 	Delayed    *delays.Summary `bson:",omitempty"`
 	Names      []byte          `bson:",omitempty"`
+	IDs        *ids.Summary    `bson:",omitempty"`
 }
 
 type savedGroup struct {
@@ -271,6 +271,9 @@ func (s *state) encode() []byte {
 	saved := checkpoint{State: *s, Publishers: slices.Collect(maps.Values(s.publishers)), Usage: s.usage.encode(), Names: s.names.Encode()}
 	if s.delayed != (delays.Summary{}) {
 		saved.Delayed = &s.delayed
+	}
+	if !s.ids.IsEmpty() {
+		saved.IDs = &s.ids
 	}
 	for id, group := range s.groups {
 		g := savedGroup{ID: id, State: group.Snapshot().Append(nil)}
@@ -303,6 +306,9 @@ func decodeState(data []byte) (state, error) {
 	}
 	if saved.Delayed != nil {
 		saved.State.delayed = *saved.Delayed
+	}
+	if saved.IDs != nil {
+		saved.State.ids = *saved.IDs
 	}
 	var err error
 	saved.State.usage, err = decodeUsage(saved.Usage)

@@ -6,10 +6,11 @@
 // applied records through a cursor (cursor.go). The leader also enforces retention (maintain.go), and
 // records the progress of groups of workers (groups.go), whose failed jobs outlive retention (kept.go).
 // So do delayed messages (delay.go), until the leader stores them like any others (release.go). In a keyed queue
-// it takes only its own keys (home.go), and passes those to other Exchanges (handover.go).
+// it takes only its own keys (home.go), stores each ID once (id.go), and passes keys to other Exchanges (handover.go).
 package msglog
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"sync"
@@ -113,6 +114,10 @@ type Store struct {
 	// arrivals records when the entries after the index lastAtOpen were applied. An earlier process wrote the others.
 	arrivals   arrivals
 	lastAtOpen uint64
+	// idClockSeenAt is an uptime by which the log's clock had reached the state's time.
+	idClockSeenAt time.Duration
+	// duplicates counts those that this replica has confirmed.
+	duplicates int64
 }
 
 // leadership is what the store keeps during one [replica.Leadership], an unbroken period in which this replica leads.
@@ -129,6 +134,9 @@ type leadership struct {
 	names   namedSubscribers
 	delayed delayed
 	skipped expiredSet
+	ids     rememberedIDs
+	// proposedOffset and proposedMicros are the offset and the time that the last proposal will have in the log.
+	proposedOffset, proposedMicros int64
 	// unappliedLeases holds the memory of each batch that is proposed and not yet applied, oldest first.
 	unappliedLeases                   []*memory.Lease
 	unappliedBytes                    int64
@@ -232,6 +240,8 @@ type Status struct {
 	// Only a leader sets Delayed, Expired and Named.
 	Delayed, Expired int64
 	Named            []bsonproto.NamedSubscriberStats
+	// RememberedIDs is a leader's, and Duplicates counts those that this replica has confirmed.
+	RememberedIDs, Duplicates int64
 	// Full says why a leader refuses messages, or is empty.
 	Full string
 	// End is the last offset once the Exchange has closed, and nil before.
@@ -251,11 +261,14 @@ func (s *Store) Status() Status {
 	if s.state.Closed {
 		status.End, status.Positions = new(s.state.Offset), s.storedPositions()
 	}
+	var fullOfIDs error
+	status.Duplicates = s.duplicates
 	if l := s.leadership; l != nil {
+		status.RememberedIDs, fullOfIDs = s.idStatus(l)
 		status.Delayed, status.Expired, status.Named = s.state.delayed.Count, l.skipped.total, s.namedStats(l)
 	}
 	if status.Leads && !s.settings.Sealed {
-		if err := s.checkRoom(); err != nil {
+		if err := cmp.Or(s.checkRoom(), fullOfIDs); err != nil {
 			status.Full = err.Error()
 		}
 	}

@@ -1,5 +1,5 @@
 // Package record defines the records of a durable Exchange's log, and their encoding on disk. A record
-// is a header of 42 bytes, and a body. The header has the kind, a zero byte, and five big-endian
+// is a header of 42 bytes, and a body. The header has the kind, a byte of flags, and five big-endian
 // numbers, whose meaning depends on the kind.
 package record
 
@@ -17,7 +17,7 @@ import (
 // Record is one of the types in this package.
 type Record interface{ encode() []byte }
 
-// Messages holds one batch.
+// Messages holds one batch. That is empty if all of its messages were duplicates.
 type Messages struct {
 	// Publisher is the ID of a Go publisher, First its number for the batch's first message, and
 	// SentMicros the Unix time at which it published that. All are 0 for a plain publisher.
@@ -27,6 +27,7 @@ type Messages struct {
 	Batch             message.Batch
 	// Released is set if the messages were delayed until now. It is the encoded delays.Update that removes them.
 	Released []byte
+	Dedupe
 }
 
 // Delay holds messages that get no offset until they are due. They come from a Go publisher, as in
@@ -37,7 +38,11 @@ type Delay struct {
 	// Update is an encoded delays.Update.
 	Update []byte
 	Batch  message.Batch
+	Dedupe
 }
+
+// IDs changes the remembered IDs of messages, by an encoded ids.Update.
+type IDs struct{ Update []byte }
 
 // Purge hides the messages up to Offset from all readers at once, while a [Trim] must wait for the groups.
 // If Delayed is set, it deletes all delayed messages.
@@ -101,11 +106,11 @@ type Close struct{}
 func Level(r Record) int {
 	switch r := r.(type) {
 	case Messages:
-		if r.Released != nil {
+		if r.Released != nil || r.flags() != 0 {
 			return 2
 		}
 		return 1
-	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge, Home:
+	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge, Home, IDs:
 		return 2
 	default:
 		return 1
@@ -114,8 +119,10 @@ func Level(r Record) int {
 
 // IsBookkeeping reports whether a record is one of those that must not push messages out of retention.
 func IsBookkeeping(r Record) bool {
-	switch r.(type) {
-	case Progress, Keep, Expired, Name, Delay:
+	switch r := r.(type) {
+	case Messages:
+		return r.Batch.Count == 0
+	case Progress, Keep, Expired, Name, Delay, IDs:
 		return true
 	default:
 		return false
@@ -130,13 +137,13 @@ const (
 // numbers are the numbers in a record's header.
 type numbers [5]int64
 
-// encode takes a body of up to two parts.
+// encode takes a body of up to three parts.
 func encode(kind byte, n numbers, body ...[]byte) []byte {
 	header := [headerSize]byte{0: kind}
 	for i, number := range n {
 		binary.BigEndian.PutUint64(header[2+8*i:], uint64(number))
 	}
-	parts := [3][]byte{header[:]}
+	parts := [4][]byte{header[:]}
 	copy(parts[1:], body)
 	return slices.Concat(parts[:]...)
 }
@@ -148,11 +155,11 @@ func (r Messages) encode() []byte {
 	if r.Released != nil {
 		return encode('R', numbers{0, int64(len(r.Released)), r.Batch.Count, r.PayloadBytes, r.SentMicros}, r.Released, r.Batch.Bytes)
 	}
-	return encode('M', numbers{int64(r.Publisher), r.First, r.Batch.Count, r.PayloadBytes, r.SentMicros}, r.Batch.Bytes)
+	return r.encodeBatch('M', numbers{int64(r.Publisher), r.First, r.Batch.Count, r.PayloadBytes, r.SentMicros}, nil, r.Batch.Bytes)
 }
 
 func (r Delay) encode() []byte {
-	return encode('D', numbers{int64(r.Publisher), r.First, r.Batch.Count, int64(len(r.Update))}, r.Update, r.Batch.Bytes)
+	return r.encodeBatch('D', numbers{int64(r.Publisher), r.First, r.Batch.Count, int64(len(r.Update))}, r.Update, r.Batch.Bytes)
 }
 
 func (r Purge) encode() []byte {
@@ -173,6 +180,7 @@ func (r Fence) encode() []byte {
 }
 
 func (r Home) encode() []byte                   { return encode('O', numbers{r.Version, r.Keys.From, r.Keys.To}) }
+func (r IDs) encode() []byte                    { return encode('I', numbers{}, r.Update) }
 func (r History) encode() []byte                { return encode('H', numbers{1: r.ID}) }
 func (r Trim) encode() []byte                   { return encode('t', numbers{3: r.Offset}) }
 func (r ForgetPublishers) encode() []byte       { return encode('x', numbers{1: r.Index, 3: r.Offset}) }
@@ -185,7 +193,7 @@ func (r Keep) encode() []byte                   { return encode('k', numbers{1: 
 func (r RemoveGroup) encode() []byte            { return encode('u', numbers{1: r.Group}) }
 func (Close) encode() []byte                    { return encode('c', numbers{}) }
 
-var errCutShort = errors.New("the record is shorter than its header says")
+var errCutShort = errors.New("the record is shorter than its header says, or has flags that are unknown to this roqd")
 
 // Decode returns the record in the data of a log entry. Its slices are parts of data.
 func Decode(data []byte) (Record, error) {
@@ -204,12 +212,16 @@ func Decode(data []byte) (Record, error) {
 		}
 		return fence, nil
 	case 'D':
-		if size := n[3]; size >= 0 && size <= int64(len(body)) {
-			return Delay{Publisher: uint64(n[0]), First: n[1], Update: body[:size], Batch: message.Batch{Bytes: body[size:], Count: n[2]}}, nil
+		dedupe, body, ok := cutDedupe(data[1], body)
+		if size := n[3]; ok && size >= 0 && size <= int64(len(body)) {
+			batch := message.Batch{Bytes: body[size:], Count: n[2]}
+			return Delay{Publisher: uint64(n[0]), First: n[1], Update: body[:size], Batch: batch, Dedupe: dedupe}, nil
 		}
 		return nil, errCutShort
-	case 'R': // DecodeMessages has taken it otherwise.
+	case 'M', 'R': // DecodeMessages has taken it otherwise.
 		return nil, errCutShort
+	case 'I':
+		return IDs{Update: body}, nil
 	case 'P':
 		return Purge{Offset: n[3], Delayed: n[2] != 0}, nil
 	case 'O':
@@ -249,8 +261,10 @@ func DecodeMessages(data []byte) (Messages, bool) {
 	n, body := split(data)
 	m := Messages{PayloadBytes: n[3], SentMicros: n[4], Batch: message.Batch{Bytes: body, Count: n[2]}}
 	if data[0] == 'M' {
+		var ok bool
 		m.Publisher, m.First = uint64(n[0]), n[1]
-		return m, true
+		m.Dedupe, m.Batch.Bytes, ok = cutDedupe(data[1], body)
+		return m, ok
 	}
 	if n[1] <= 0 || n[1] > int64(len(body)) {
 		return Messages{}, false

@@ -18,6 +18,13 @@ func stored(kind byte, n [5]int64, body string) []byte {
 	return append(b, body...)
 }
 
+func flagged(flags byte, data []byte) []byte {
+	data[1] = flags
+	return data
+}
+
+const duplicates = "\x00\x00\x00\x03\x00\x00\x00\x04list"
+
 func TestRecordsKeepTheirBytes(t *testing.T) {
 	t.Parallel()
 	type n = [5]int64
@@ -35,6 +42,10 @@ func TestRecordsKeepTheirBytes(t *testing.T) {
 		{ForgetPublishers{5, 6}, 2, stored('x', n{0, 6, 0, 5}, "")},
 		{Messages{PayloadBytes: 3, SentMicros: 4, Batch: batch, Released: []byte("update")}, 2, stored('R', n{0, 6, 2, 3, 4}, "updatebody")},
 		{Delay{Publisher: 5, First: 1, Update: []byte("update"), Batch: batch}, 2, stored('D', n{5, 1, 2, 6}, "updatebody")},
+		{IDs{[]byte("update")}, 2, stored('I', n{}, "update")},
+		{Messages{Publisher: 5, Batch: batch, Dedupe: Dedupe{HasIDs: true}}, 2, flagged(1, stored('M', n{5, 0, 2}, "body"))},
+		{Messages{Publisher: 5, Batch: batch, Dedupe: Dedupe{false, 3, []byte("list")}}, 2, flagged(2, stored('M', n{5, 0, 2}, duplicates+"body"))},
+		{Delay{Update: []byte("u"), Batch: batch, Dedupe: Dedupe{true, 3, []byte("list")}}, 2, flagged(3, stored('D', n{0, 0, 2, 1}, duplicates+"ubody"))},
 		{Purge{5, true}, 2, stored('P', n{0, 0, 1, 5}, "")},
 		{Expired{5, 6}, 2, stored('e', n{0, 0, 5, 6}, "")},
 		{Name{[]byte("update")}, 2, stored('n', n{}, "update")},
@@ -56,7 +67,10 @@ func TestRecordsKeepTheirBytes(t *testing.T) {
 
 func TestWhatIsNoRecordIsAnError(t *testing.T) {
 	t.Parallel()
-	for _, data := range [][]byte{nil, stored('M', [5]int64{}, "")[:41], stored('z', [5]int64{}, "")} {
+	for _, data := range [][]byte{
+		nil, stored('M', [5]int64{}, "")[:41], stored('z', [5]int64{}, ""), flagged(4, stored('M', [5]int64{}, "")),
+		flagged(2, stored('M', [5]int64{}, duplicates[:7])), flagged(2, stored('D', [5]int64{}, duplicates[:11])),
+	} {
 		if r, err := Decode(data); err == nil {
 			t.Errorf("%x is decoded as %#v", data, r)
 		}

@@ -11,6 +11,9 @@ func (l *Log) Base() Point { return l.view().base().Point }
 // Last returns the point after the last entry, synced or not. In an empty log that is Base.
 func (l *Log) Last() Point { return l.view().last().Point }
 
+// LastTime returns the time of the last entry, below which no later one can have its own.
+func (l *Log) LastTime() int64 { return l.view().last().Time }
+
 // Term returns, from memory, the term of an index from Base to Last.
 func (l *Log) Term(index uint64) (uint64, error) {
 	v := l.view()
