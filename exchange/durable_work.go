@@ -138,11 +138,11 @@ func (w *workerConn) handleAnswer(s *jobs.Scheduler, f wire.Frame, now int64) er
 	switch {
 	case f.Kind == wire.Ack:
 		for offset := range wire.Offsets(f.Body) {
-			s.Ack(offset, nil)
+			s.AckAttempt(&w.Worker, offset, 0, nil)
 		}
 	case f.Kind == wire.Result:
 		result := f.Result()
-		s.Ack(result.Offset, result.Result)
+		s.AckAttempt(&w.Worker, result.Offset, 0, result.Result)
 	case f.Kind == wire.Nack && f.Nack().Kind >= wire.Failed && f.Nack().Kind <= wire.Reported:
 		nack := f.Nack()
 		nack.Reason = bytes.ToValidUTF8(nack.Reason[:min(len(nack.Reason), wire.MaxError)], nil) // This also copies it.

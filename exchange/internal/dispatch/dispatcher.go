@@ -17,11 +17,12 @@ const (
 	// idleTicks is how many ticks apart a cursor is recorded that has only passed messages which are no jobs.
 	idleTicks = 10
 	// memoryPerKeptJob is how much of the memory limit allows a group one kept job. That takes about a quarter of it.
-	memoryPerKeptJob = 256
+	// In an ordered group, each may also have a key to itself.
+	memoryPerKeptJob, memoryPerOrderedJob = 256, 1024
 )
 
 // Dispatcher serves one group during one leadership. It feeds the group's scheduler with fresh jobs
-// (readahead.go) and retries (retries.go), records its progress (rounds.go), and keeps its jobs ahead of
+// (readahead.go), retries (retries.go) and backlogs (runs.go), records its progress (rounds.go), and keeps its jobs ahead of
 // retention (upkeep.go). Its lock is taken before the store's.
 type Dispatcher struct {
 	all   *Dispatchers
@@ -36,11 +37,11 @@ type Dispatcher struct {
 	mu        sync.Mutex
 	scheduler *jobs.Scheduler // nil before it is ready, and after a handover or its end
 	settings  *msglog.GroupSettings
-	// wantsMore is broadcast, and wantsRetries notified, when the scheduler has room for such jobs.
-	wantsMore    notify.Cond
-	wantsRetries notify.Signal
-	ahead        readAhead
-	rounds       rounds
+	// wantsMore is broadcast, and the others are notified, when the scheduler has room for such jobs.
+	wantsMore               notify.Cond
+	wantsRetries, wantsRuns notify.Signal
+	ahead                   readAhead
+	rounds                  rounds
 }
 
 // Context returns a context that ends with the leadership, or when the group is removed.
@@ -63,8 +64,14 @@ func (d *Dispatcher) Do(change func(s *jobs.Scheduler, now int64)) {
 
 // react does what follows from a change to the scheduler. The caller holds the lock.
 func (d *Dispatcher) react(s *jobs.Scheduler, now int64) {
-	d.ahead.update(s)
+	if !s.Active() {
+		s.Unload()
+	}
 	s.MakeOffers(now)
+	d.ahead.update(s)
+	if s.WantsRuns() {
+		d.wantsRuns.Notify()
+	}
 	if s.WantsMore() {
 		d.wantsMore.Broadcast()
 	}
@@ -94,7 +101,7 @@ func (d *Dispatcher) run() {
 	}
 	close(d.ready)
 	var helpers sync.WaitGroup
-	for _, work := range []func() error{d.feed, d.loadRetries, d.keepUp} {
+	for _, work := range []func() error{d.feed, d.loadRetries, d.loadRuns, d.keepUp} {
 		helpers.Go(func() {
 			if err := work(); err != nil {
 				d.group.Stop(err)
@@ -117,8 +124,12 @@ func (d *Dispatcher) takeOver() error {
 		return err
 	}
 	settings := d.group.Settings()
+	maxKept := d.all.Memory.Limit() / memoryPerKeptJob
+	if settings.Ordered {
+		maxKept = d.all.Memory.Limit() / memoryPerOrderedJob
+	}
 	s := jobs.NewScheduler(jobs.Config{
-		Group: settings.Group, MayKeep: settings.MayKeep, MaxKept: d.all.Memory.Limit() / memoryPerKeptJob,
+		Group: settings.Group, MayKeep: settings.MayKeep, MaxKept: maxKept,
 		OnOutcome: d.all.OnOutcome, OnExpired: d.all.Store.CountExpired,
 	})
 	lostSome := false

@@ -37,7 +37,7 @@ type Dispatchers struct {
 // Start runs a dispatcher until the group's context ends. It is the store's StartGroup.
 func (all *Dispatchers) Start(group *msglog.Group) {
 	d := &Dispatcher{
-		all: all, group: group, ready: make(chan struct{}), wantsRetries: notify.NewSignal(),
+		all: all, group: group, ready: make(chan struct{}), wantsRetries: notify.NewSignal(), wantsRuns: notify.NewSignal(),
 		began: time.Now(), beganMicro: all.Clock.Now().UnixMicro(),
 	}
 	group.OnHandover = d.handOver

@@ -8,6 +8,7 @@ import (
 	"github.com/roq-go/roq/exchange/internal/msglog"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
@@ -29,9 +30,6 @@ type readAhead struct {
 
 // update must follow each change to the scheduler.
 func (r *readAhead) update(s *jobs.Scheduler) {
-	if !s.Active() {
-		s.Unload()
-	}
 	r.count(s.Held())
 	if s.Scanned != r.readFrom {
 		r.cancelRead()
@@ -124,6 +122,7 @@ func (d *Dispatcher) isFiltered() bool {
 // appendMatching appends those of an item's messages that are jobs for the group.
 func (d *Dispatcher) appendMatching(dst []jobs.Message, item msglog.Item) []jobs.Message {
 	frame, filtered := item.Messages(), d.isFiltered()
+	ordered, parts := d.group.Config.Ordered, d.group.KeyParts
 	var r message.Reader
 	r.Reset(frame.Batch)
 	for offset := frame.Offset - frame.Batch.Count + 1; r.Next(); offset++ {
@@ -131,6 +130,9 @@ func (d *Dispatcher) appendMatching(dst []jobs.Message, item msglog.Item) []jobs
 			continue
 		}
 		m := jobs.Message{Stamp: jobs.Stamp{Offset: offset, Time: item.StoredMicros}, Bytes: r.Encoded()}
+		if ordered {
+			m.Key = keyspace.HashOf(r.Key(), parts)
+		}
 		if !d.annotate(&m, r.Publisher()) {
 			continue
 		}

@@ -63,7 +63,7 @@ func (r *keptReader) message(job jobs.Kept) (jobs.Message, error) {
 	if !messages.Next() {
 		return jobs.Message{}, message.ErrMalformed
 	}
-	m := jobs.Message{Stamp: jobs.Stamp{Offset: job.Offset, Time: job.Time}, Bytes: frames, Dead: job.Status.IsDead()}
+	m := jobs.Message{Stamp: jobs.Stamp{Offset: job.Offset, Time: job.Time}, Bytes: frames, Key: job.Key, Dead: job.Status.IsDead()}
 	r.annotate(&m, messages.Publisher())
 	if m.Dead {
 		var text []byte
@@ -117,7 +117,7 @@ func (r *keptReader) part(job jobs.Kept, part int) (bytes []byte, err error) {
 	r.Do(func(s *jobs.Scheduler, _ int64) {
 		switch {
 		case !s.IsCurrent(job, part): // The part has moved since the job was described.
-		case part == jobs.ErrorPart:
+		case part == jobs.ErrorPart && job.Status != jobs.Parked:
 			bytes, err = []byte(lostError), nil
 		default:
 			s.DropLost(job.Offset)

@@ -67,6 +67,7 @@ func (d *Dispatcher) Commit() error {
 // send that leader the answers that come after this, since none of those is reported as recorded.
 func (d *Dispatcher) handOver() {
 	d.inspect(func(s *jobs.Scheduler, now int64) {
+		s.Unload()                                                                 // Otherwise the next leader would take an ordered group's staged attempts for sent.
 		_ = d.group.Record(s.BeginRound(now, d.all.Clock.Now().UnixMicro(), true)) // If the lead is lost already, jobs may run twice.
 		d.scheduler = nil
 	})

@@ -68,10 +68,9 @@ func (all *Dispatchers) Purge(ctx context.Context, offset int64) error {
 	for _, d := range all.list() {
 		_, err := all.Find(ctx, d.group.Config.Name)
 		if err == nil {
-			d.Do(func(s *jobs.Scheduler, _ int64) { s.PurgeUpTo(offset) })
-			err = d.Commit()
+			err = d.doAt(offset, func(s *jobs.Scheduler) { s.PurgeUpTo(offset) })
 		}
-		if err != nil && ctx.Err() != nil { // Otherwise the group was removed meanwhile.
+		if err != nil && (ctx.Err() != nil || d.Context().Err() == nil) { // Otherwise the group was removed meanwhile.
 			return err
 		}
 	}
@@ -83,6 +82,5 @@ func (d *Dispatcher) Hold(offset int64) (held int64, release func()) { return d.
 
 // Rewind makes the group go on after an offset from Hold, and returns once that is replicated.
 func (d *Dispatcher) Rewind(offset int64) error {
-	d.Do(func(s *jobs.Scheduler, _ int64) { s.Rewind(offset) })
-	return d.Commit()
+	return d.doAt(offset, func(s *jobs.Scheduler) { s.Rewind(offset) })
 }

@@ -41,9 +41,14 @@ func (r *keptReader) carry(upkeep jobs.Upkeep, due []jobs.Kept) (last int64, _ e
 		bytes []byte
 	}
 	var all []carried
+	var runs []jobs.Run
 	for size := 0; len(due) > 0 && size < carryBytes; due = due[1:] {
 		job := due[0]
 		last = job.Offset
+		if job.Status == jobs.Parked {
+			runs = append(runs, jobs.Run{Kept: job})
+			continue
+		}
 		for part := range job.Parts {
 			if !upkeep.Wants(job, part) {
 				continue
@@ -63,5 +68,8 @@ func (r *keptReader) carry(upkeep jobs.Upkeep, due []jobs.Kept) (last int64, _ e
 			s.Carry(c.job, c.part, c.bytes)
 		}
 	})
+	if _, err := r.rewriteRuns(runs, noCut, true); err != nil { // The next upkeep tries those that cannot be read now.
+		return 0, err
+	}
 	return last, r.Commit()
 }

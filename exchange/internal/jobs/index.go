@@ -4,16 +4,22 @@ import (
 	"iter"
 	"slices"
 	"sort"
+
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 )
 
 // pageEntries bounds what one change to the index moves or counts again.
 const pageEntries = 256
 
-// entry is what the leader remembers of a kept job. It has no pointer, and takes 56 bytes.
+// entry is what the leader remembers of a kept job. It has no pointer, and takes 64 bytes.
+//
+// A Parked run lies at the offset of its last job. It is never due and has had no attempt, so due holds the offset of
+// its first job, and attempts the number of its jobs.
 type entry struct {
 	offset, time int64
 	// due is when a job that is Waiting or Unreported may be sent.
 	due int64
+	key keyspace.Hash
 	// entries and sizes locate the job's parts, as in a [Part].
 	entries  [parts]int64
 	sizes    [parts]uint32
@@ -26,11 +32,27 @@ type entry struct {
 
 func (e *entry) awaitsDue() bool { return (e.status == Waiting || e.status == Unreported) && !e.loaded }
 
+// first returns the offset of the job, or of a run's first.
+func (e *entry) first() int64 {
+	if e.status == Parked {
+		return e.due
+	}
+	return e.offset
+}
+
+// runLength returns the number of jobs in a run.
+func (e *entry) runLength() int64 { return int64(e.attempts) }
+
+func (e *entry) setRun(first Stamp, length int64) {
+	e.due, e.time, e.attempts = first.Offset, first.Time, uint32(length)
+}
+
 // totals sum up some entries.
 type totals struct {
 	count [statuses]int64
-	bytes int64
-	dirty bool
+	// parked counts the jobs in runs, and retrying those that are Waiting after an attempt.
+	bytes, parked, retrying int64
+	dirty                   bool
 	// Each of these is the least among the entries that have one, or else never.
 	due, part, uncopied int64
 	// oldest is the first job that is neither dead nor gone.
@@ -64,10 +86,17 @@ func (t *totals) addEntry(e *entry) {
 		t.due = min(t.due, e.due)
 	}
 	if e.sizes[CopyPart] == 0 {
-		t.uncopied = min(t.uncopied, e.offset)
+		t.uncopied = min(t.uncopied, e.first())
 	}
-	if e.status == Waiting || e.status == Running {
-		t.oldest = t.oldest.orOlder(Stamp{e.offset, e.time})
+	if e.status == Waiting && e.attempts > 0 {
+		t.retrying++
+	}
+	switch e.status {
+	case Parked:
+		t.parked += e.runLength()
+		fallthrough
+	case Waiting, Running, Blocked, Rerun:
+		t.oldest = t.oldest.orOlder(Stamp{e.first(), e.time})
 	}
 }
 
@@ -75,6 +104,7 @@ func (t *totals) add(more *totals) {
 	for status, n := range more.count {
 		t.count[status] += n
 	}
+	t.parked, t.retrying = t.parked+more.parked, t.retrying+more.retrying
 	t.bytes, t.dirty, t.oldest = t.bytes+more.bytes, t.dirty || more.dirty, t.oldest.orOlder(more.oldest)
 	t.due, t.part, t.uncopied = min(t.due, more.due), min(t.part, more.part), min(t.uncopied, more.uncopied)
 }
@@ -135,6 +165,15 @@ func (x *index) find(offset int64) *entry {
 		return nil
 	}
 	x.pages[p].summed, x.summed = false, false
+	return &x.pages[p].entries[i]
+}
+
+// peek is find, for a caller that changes nothing.
+func (x *index) peek(offset int64) *entry {
+	p, i := x.locate(offset)
+	if p == len(x.pages) || x.pages[p].entries[i].offset != offset {
+		return nil
+	}
 	return &x.pages[p].entries[i]
 }
 

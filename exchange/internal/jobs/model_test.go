@@ -18,7 +18,7 @@ const modelJobs = 10
 
 // model is a leader's scheduler, and a log that deletes at once all that its State does not hold.
 type model struct {
-	*rapid.T
+	rapid.TB
 	config Config
 	s      *Scheduler
 	worker *Worker
@@ -262,7 +262,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 func TestEveryJobIsDoneOrAccountedFor(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{T: t, now: 1, entries: [][]byte{nil}, mayBeGone: map[int64]bool{}}
+		m := &model{TB: t, now: 1, entries: [][]byte{nil}, mayBeGone: map[int64]bool{}}
 		m.config = Config{
 			Group: bsonproto.Group{MaxAttempts: 2, AckTimeoutMillis: 1000}, MayKeep: rapid.IntRange(0, 3).Draw(t, "level") > 0, MaxKept: modelJobs + 1,
 		}

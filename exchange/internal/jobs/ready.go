@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 )
 
 const (
@@ -18,6 +19,8 @@ type Message struct {
 	Stamp
 	// Bytes are its frames.
 	Bytes []byte
+	// Key is set in an ordered group.
+	Key keyspace.Hash
 	// CallID is set if it is a call. Expires is then when the caller stops waiting, or 0 if that is not known.
 	CallID  string
 	Expires int64
@@ -195,7 +198,11 @@ func (s *Scheduler) Held() (small, large int) {
 		return 0, 0
 	}
 	large = s.fresh.large + s.retries.large
-	return s.fresh.bytes + s.retries.bytes - large, large
+	bytes := s.fresh.bytes + s.retries.bytes
+	if o := s.order; o != nil {
+		bytes, large = bytes+o.staged.bytes+o.cachedBytes, large+o.staged.large
+	}
+	return bytes - large, large
 }
 
 // Active reports whether the group has workers, and is not paused.
@@ -208,6 +215,10 @@ func (s *Scheduler) Unload() {
 		return
 	}
 	s.dropRetries()
+	if s.order != nil {
+		s.unstage()
+		s.dropCaches()
+	}
 	s.unloaded = true
 	first := s.fresh.messages
 	s.fresh.messages, s.fresh.storage = nil, nil

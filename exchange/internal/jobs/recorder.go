@@ -55,6 +55,9 @@ func (s *Scheduler) setLazily(offset int64, status Status) *entry {
 	e := s.kept.find(offset)
 	s.reset(e, status)
 	s.markLazily(e)
+	if s.order != nil {
+		s.order.steered = true
+	}
 	return e
 }
 
@@ -65,7 +68,11 @@ func (s *Scheduler) reset(e *entry, status Status) {
 	if status == Rewound {
 		s.rewound++
 	}
+	before, first := e.status, e.first()
 	e.status, e.loaded = status, false
+	if s.order != nil {
+		s.follow(e, before, first)
+	}
 	delete(s.attempts, e.offset)
 	delete(s.callIDs, e.offset)
 }
@@ -92,8 +99,10 @@ func (s *Scheduler) setPart(e *entry, part int, bytes []byte) {
 }
 
 func (s *Scheduler) describe(e *entry, now int64) Kept {
-	k := Kept{Offset: e.offset, Time: e.time, Attempts: int64(e.attempts), Status: e.status, CallID: s.callIDs[e.offset]}
-	if e.status == Waiting {
+	k := Kept{Offset: e.offset, Time: e.time, Attempts: int64(e.attempts), Status: e.status, CallID: s.callIDs[e.offset], Key: e.key}
+	if e.status == Parked {
+		k.Attempts, k.First, k.Count = 0, e.first(), e.runLength()
+	} else if e.status == Waiting {
 		k.Wait = max(e.due-now, 0)
 	} else if a := s.attempts[e.offset]; a != nil {
 		k.CallID = a.callID
@@ -136,8 +145,12 @@ func (r *round) withRoom(bytes int) *Update {
 // what either the old Summary or the new one does.
 func (s *Scheduler) BeginRound(now, wall int64, idle bool) []Update {
 	r := round{now: now, wall: wall, limit: s.updateLimit}
+	s.stage(now)
 	s.recordChanged(&r)
 	s.recordLazy(&r)
+	if s.order != nil {
+		s.beginOrderedRound(&r)
+	}
 	for _, w := range s.workers {
 		w.recording = w.Answers
 	}
@@ -157,6 +170,9 @@ func (s *Scheduler) BeginRound(now, wall int64, idle bool) []Update {
 	for i := range r.updates {
 		u := &r.updates[i]
 		u.Cursor, u.Summary, u.Keeps = min(cursor, s.recordedCursor), s.recordedSummary.covering(summary), newSummary || len(u.Kept) > 0
+		if s.order != nil && (u.Keeps || len(r.updates) > 1) {
+			u.Keeps, u.Ordered, u.Before, u.More = true, true, int64(i), u != last
+		}
 	}
 	last.Cursor, last.Summary = cursor, summary
 	if summary.Jobs > 0 {
@@ -185,7 +201,7 @@ func (s *Scheduler) recordChanged(r *round) {
 			if u.Put == nil {
 				u.Put = make([]Job, 0, min(len(s.attempts), len(s.changed), r.limit/describedBytes))
 			}
-			u.Put, a.listed = append(u.Put, Job{Offset: offset, Time: a.Time, Attempts: a.number, CallID: a.callID}), true
+			u.Put, a.listed = append(u.Put, Job{Offset: offset, Time: a.Time, Attempts: a.number, CallID: a.callID, Key: a.key}), true
 		} else if e := s.kept.find(offset); e != nil {
 			s.recordKept(r, e)
 		} else {
@@ -223,7 +239,7 @@ func (s *Scheduler) recordLazy(r *round) {
 // recordKept describes a kept job. Only now does the job drop the parts that it no longer needs, since
 // until now the log's last description of it pointed to them.
 func (s *Scheduler) recordKept(r *round, e *entry) {
-	if !e.status.IsDead() {
+	if !e.status.IsDead() && e.status != Parked {
 		s.setPart(e, ErrorPart, nil)
 	}
 	if e.status == Gone || e.status == Rewound {
@@ -271,6 +287,9 @@ func (s *Scheduler) EndRound(updates []Update, indexes []int64) {
 		}
 	}
 	s.recordingBytes = 0
+	if s.order != nil {
+		s.endOrderedRound()
+	}
 	for _, w := range s.workers {
 		if w.recorded != w.recording {
 			w.recorded = w.recording

@@ -7,6 +7,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/calls"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
@@ -31,6 +32,9 @@ type Config struct {
 	OnOutcome func(calls.Outcome)
 	// OnExpired is called with each job that is skipped for its TTL.
 	OnExpired func(offset int64)
+	// MayRun, if it is set, is asked before a job of an ordered group is sent. A no holds up the job's key alone,
+	// until [Scheduler.Recheck].
+	MayRun func(key keyspace.Hash, offset int64) bool
 }
 
 // Scheduler decides which worker gets which of a group's jobs, and when. A job is first fresh and then in
@@ -52,11 +56,14 @@ type Scheduler struct {
 	// callIDs holds, by offset, the callers of the jobs that are Waiting.
 	callIDs map[int64]string
 	recorder
+	// order is nil unless the group is ordered.
+	order *order
 }
 
 // attempt is a job in flight.
 type attempt struct {
 	Stamp
+	key    keyspace.Hash
 	number int64
 	callID string
 	// expires is when its caller stops waiting, or 0.
@@ -66,24 +73,35 @@ type attempt struct {
 	deadline    int64
 	unclaimed   wire.NackKind
 	lostBecause string
+	// staged is its number among the staged attempts, from 1, until it is sent.
+	staged int64
 	// kept says that the index has the job. Otherwise, listed says that the State has it.
 	kept, listed bool
 	// report says that the job is dead, and was sent to be published.
 	report bool
+	// mayWithdraw says that it is a call which had not expired when it was staged, and has never run.
+	mayWithdraw bool
 }
 
 // NewScheduler returns a scheduler without jobs. [Scheduler.Replay] and [Scheduler.TakeOver] must follow.
 func NewScheduler(config Config) *Scheduler {
-	return &Scheduler{
+	s := &Scheduler{
 		config: config, attempts: map[int64]*attempt{}, callIDs: map[int64]string{}, ready: ready{nextDue: never},
 		recorder: recorder{updateLimit: updateBytes, changed: map[int64]struct{}{}, unsaved: map[partKey][]byte{}},
 	}
+	if config.Group.Ordered {
+		s.order = &order{keys: newKeys()}
+	}
+	return s
 }
 
 // Configure replaces the settings that may change.
 func (s *Scheduler) Configure(group bsonproto.Group, mayKeep bool, now int64) {
 	before := s.config
 	s.config.Group, s.config.MayKeep = group, mayKeep
+	if group.HoldOnDead != before.Group.HoldOnDead {
+		s.rebuildKeys()
+	}
 	if mayKeep != before.MayKeep || reportsDead(group) != reportsDead(before.Group) {
 		s.conform()
 	}
@@ -122,6 +140,14 @@ func reportsDead(g bsonproto.Group) bool { return g.DeadTo != "" || g.AllResults
 
 func (s *Scheduler) ackTimeout() int64 { return s.config.Group.AckTimeoutMillis * 1000 }
 
+// AckAttempt is [Scheduler.Ack] from w, for the attempt of a number, or of any if that is 0. An ordered group ignores
+// it while another attempt may be running, beside which the key's next job must not start.
+func (s *Scheduler) AckAttempt(w *Worker, offset, number int64, result []byte) {
+	if s.order == nil || s.mayEnd(w, offset, number) {
+		s.Ack(offset, result)
+	}
+}
+
 // Ack ends a job, whoever says so: a worker that comes late has done the work all the same.
 func (s *Scheduler) Ack(offset int64, result []byte) {
 	var callID string
@@ -131,6 +157,10 @@ func (s *Scheduler) Ack(offset int64, result []byte) {
 		delete(s.attempts, offset)
 	}
 	if a != nil && !a.kept {
+		if s.order != nil {
+			s.order.noteEnd(a.key, offset)
+			s.endTurn(a.key, offset)
+		}
 		if !a.listed { // The log has not heard of this job, and need not.
 			delete(s.changed, offset)
 		} else {
@@ -138,7 +168,11 @@ func (s *Scheduler) Ack(offset int64, result []byte) {
 		}
 	} else if e := s.kept.find(offset); e != nil && e.status != Gone && e.status != Rewound {
 		callID = cmp.Or(callID, s.callIDs[offset])
-		s.set(e, Gone)
+		if e.status == Rerun {
+			s.block(e)
+		} else {
+			s.set(e, Gone)
+		}
 	}
 	if callID != "" {
 		s.config.OnOutcome(calls.Outcome{CallID: callID, Body: result})
@@ -170,7 +204,7 @@ func (s *Scheduler) nackLate(nack wire.NackFrame, now int64) {
 		a = s.resume(e)
 		a.deadline = e.due
 	}
-	if a == nil || a.worker != nil || a.number != nack.Attempt {
+	if a == nil || a.worker != nil || a.staged != 0 || a.number != nack.Attempt {
 		return
 	}
 	if nack.Kind == wire.NotStarted { // If this repeats an earlier nack, another worker has the job, and must get to claim it.
@@ -181,22 +215,34 @@ func (s *Scheduler) nackLate(nack wire.NackFrame, now int64) {
 }
 
 // Extend restarts the ack timeout of a job that w has. A job that no worker has goes to w, which has
-// connected again and is still working on it.
-func (s *Scheduler) Extend(w *Worker, offset, now int64) {
+// connected again and is still working on it. It reports whether w has the job now.
+func (s *Scheduler) Extend(w *Worker, offset, now int64) bool {
 	a := s.attempts[offset]
+	if a != nil && a.staged != 0 {
+		if a.number == 1 || a.report { // What w runs is from before a rewind, or the job's death.
+			return false
+		}
+		s.giveBack(a)
+		a = nil
+	}
 	if a == nil {
 		if e := s.kept.find(offset); e != nil && e.status == Waiting {
 			a = s.resume(e)
 		}
 	}
-	if a != nil && (a.worker == nil || a.worker == w) {
-		a.worker, a.deadline = w, now+s.ackTimeout()
+	if a == nil || a.worker != nil && a.worker != w {
+		return false
 	}
+	a.worker, a.deadline = w, now+s.ackTimeout()
+	return true
 }
+
+// InFlight returns the number of jobs that a worker has, may have, or is about to get.
+func (s *Scheduler) InFlight() int { return len(s.attempts) }
 
 // resume puts a kept job in flight, in the attempt that it has had last, and without a worker.
 func (s *Scheduler) resume(e *entry) *attempt {
-	a := &attempt{Stamp: Stamp{e.offset, e.time}, number: int64(e.attempts), callID: s.callIDs[e.offset], kept: true}
+	a := &attempt{Stamp: Stamp{e.offset, e.time}, key: e.key, number: int64(e.attempts), callID: s.callIDs[e.offset], kept: true}
 	s.set(e, Running)
 	s.attempts[e.offset] = a
 	return a
@@ -237,6 +283,10 @@ func (s *Scheduler) reject(a *attempt, nack wire.NackFrame, now int64) {
 	switch {
 	case a.report:
 		s.postpone(e, now+s.backoff(a))
+	case e.status == Rerun:
+		s.block(e)
+	case s.order != nil && a.Offset > s.cursor(): // After a rewind, the key's earlier jobs come first.
+		s.set(e, Rewound)
 	case nack.Kind == wire.NotStarted:
 		e.attempts = max(e.attempts, 1) - 1
 		s.wait(e, a.callID, now+delay)
@@ -252,7 +302,7 @@ func (s *Scheduler) keep(a *attempt) *entry {
 	delete(s.attempts, a.Offset)
 	e := s.kept.insert(a.Offset)
 	if !a.kept {
-		e.time, e.attempts, e.status, e.listed = a.Time, uint32(a.number), Running, a.listed
+		e.time, e.key, e.attempts, e.status, e.listed = a.Time, a.key, uint32(a.number), Running, a.listed
 	}
 	return e
 }
@@ -297,7 +347,7 @@ func (s *Scheduler) finishReport(offset int64, deadTo string, now int64) {
 		if a := s.attempts[offset]; a != nil {
 			s.reject(a, wire.NackFrame{}, now)
 		}
-	case deadTo != "":
+	case deadTo != "" && !s.config.Group.HoldOnDead:
 		s.set(e, Gone)
 	default:
 		s.set(e, Dead)
@@ -332,7 +382,10 @@ func (s *Scheduler) Stats(end int64) (bsonproto.GroupStats, Stamp) {
 	kept := s.kept.totals()
 	stats := bsonproto.GroupStats{
 		Name: s.config.Group.Name, Workers: len(s.workers), Dead: kept.count[Dead] + kept.count[Unreported],
-		Waiting: max(end-s.Scanned, 0) + int64(s.fresh.count) + kept.count[Waiting],
+		Waiting: max(end-s.Scanned, 0) + int64(s.fresh.count) + kept.count[Waiting] + kept.count[Blocked] + kept.parked,
+	}
+	if s.order != nil {
+		stats.HeldKeys = kept.retrying + s.order.held
 	}
 	oldest := kept.oldest
 	if s.fresh.count > 0 {

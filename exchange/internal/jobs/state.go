@@ -5,6 +5,9 @@
 // A job on its first attempt is listed in the State. Once an attempt has failed, the job is kept: records
 // in the log describe it (update.go), and only the leader has an index of them (index.go). So the State
 // stays small, however many jobs wait for a retry or are dead.
+//
+// An ordered group gives each key one turn at a time (order.go), keeps the jobs that wait for theirs in the same
+// way (backlog.go), and sends an attempt only once it is replicated (staging.go).
 package jobs
 
 import (
@@ -12,6 +15,8 @@ import (
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 )
 
 // never is the least of no offsets, indexes or times.
@@ -38,6 +43,8 @@ type Job struct {
 	CallID string
 	// Copy holds the message of a job that died in a log of format 1.
 	Copy []byte
+	// Key is set in an ordered group.
+	Key keyspace.Hash
 }
 
 // Summary is all that the replicas know of a group's kept jobs: enough to retain what those need. It

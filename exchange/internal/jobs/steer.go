@@ -30,12 +30,17 @@ func (s *Scheduler) AllDead() iter.Seq[int64] {
 	}
 }
 
-// RetryDead gives those of some jobs that are dead their attempts anew, and returns their number.
+// RetryDead gives those of some jobs that are dead their attempts anew, and returns their number. In an ordered
+// group, each is then its key's next job.
 func (s *Scheduler) RetryDead(offsets iter.Seq[int64], now int64) (n int64) {
 	for offset := range offsets {
 		if e := s.kept.find(offset); e != nil && e.status.IsDead() {
 			e.attempts = 0
-			s.postpone(s.setLazily(offset, Waiting), now)
+			if s.order != nil {
+				s.setLazily(offset, Blocked)
+			} else {
+				s.postpone(s.setLazily(offset, Waiting), now)
+			}
 			n++
 		}
 	}
@@ -61,30 +66,53 @@ func (s *Scheduler) PurgeWaiting(end int64) int64 {
 }
 
 // PurgeUpTo drops the jobs up to an offset that are neither in flight nor dead. It counts those that were kept.
+// There must be no [Scheduler.RunsAcross] the offset.
 func (s *Scheduler) PurgeUpTo(offset int64) (kept int64) {
-	for e := range s.kept.after(0, func(t *totals) bool { return t.count[Waiting] > 0 }) {
-		if e.status == Waiting && e.offset <= offset {
+	s.forgetKeys()
+	for e := range s.kept.after(0, func(t *totals) bool { return t.count[Waiting]+t.count[Blocked]+t.count[Parked]+t.count[Rerun] > 0 }) {
+		if e.offset > offset {
+			break
+		}
+		switch e.status {
+		case Waiting, Blocked:
 			s.setLazily(e.offset, Gone)
 			kept++
+		case Parked:
+			s.setLazily(e.offset, Gone)
+			kept += e.runLength()
+		case Rerun:
+			s.setRunning(s.attempts[e.offset], Running)
 		}
 	}
 	s.skipTo(max(offset, s.cursor()))
+	s.rebuildKeys()
 	return kept
 }
 
 // Rewind makes every message after an offset a fresh job, whatever has become of it, and skips the fresh
-// jobs up to there. Jobs in flight go on. The log must have those messages.
+// jobs up to there. Jobs in flight go on. The log must have those messages, and there must be no
+// [Scheduler.RunsAcross] the offset.
 func (s *Scheduler) Rewind(offset int64) {
+	s.forgetKeys()
 	status := Gone
 	if s.config.MayKeep { // The entry is what lets a failed call run again after its caller has left.
 		status = Rewound
 	}
 	for e := range s.kept.after(offset, allPages) {
-		if e.status != Running && e.status != Gone {
+		switch e.status {
+		case Running, Gone:
+		case Rerun:
+			s.setRunning(s.attempts[e.offset], Running)
+		case Parked:
+			if e.first() > offset { // Only a salvage leaves a run across the offset.
+				s.setLazily(e.offset, Gone)
+			}
+		default:
 			s.setLazily(e.offset, status)
 		}
 	}
 	s.skipTo(offset)
+	s.rebuildKeys()
 	s.lastSent = min(s.lastSent, offset)
 }
 
@@ -101,7 +129,11 @@ func (s *Scheduler) skipTo(offset int64) {
 
 // DropLost drops a kept job whose message the log has lost for good.
 func (s *Scheduler) DropLost(offset int64) {
-	if e := s.kept.find(offset); e != nil {
+	switch e := s.kept.find(offset); {
+	case e == nil:
+	case e.status == Parked:
+		s.ReplaceRun(Run{Kept: s.describe(e, 0)}, never, false)
+	default:
 		s.set(e, Gone)
 	}
 }

@@ -4,12 +4,44 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // Replay takes an update of an earlier leader, from the log's entry of this index. It must be given all
 // from the Summary's ScanFrom on, in order. Now must be the Unix time. If the earlier leader's clock was ahead
 // of it, a job waits at most as long as it had left then.
 func (s *Scheduler) Replay(u Update, index, now int64) {
+	if u.Ordered && s.order != nil {
+		s.replayWhole(u, index, now)
+	} else {
+		s.replay(u, index, now)
+	}
+}
+
+// replayed is an update, and the index of its entry.
+type replayed struct {
+	Update
+	index int64
+}
+
+// replayWhole replays a round once its last update has come. A part of one could start a job, and lack the end of the one before.
+func (s *Scheduler) replayWhole(u Update, index, now int64) {
+	o := s.order
+	if u.Before == 0 {
+		o.partial = nil
+	}
+	o.partial = append(o.partial, replayed{u, index})
+	if u.More {
+		return
+	}
+	for _, r := range o.partial {
+		s.replay(r.Update, r.index, now)
+	}
+	o.partial = nil
+}
+
+func (s *Scheduler) replay(u Update, index, now int64) {
 	for _, k := range u.Kept {
 		delete(s.callIDs, k.Offset)
 		e := s.kept.insert(k.Offset)
@@ -17,7 +49,10 @@ func (s *Scheduler) Replay(u Update, index, now int64) {
 			s.kept.remove(k.Offset)
 			continue
 		}
-		*e = entry{offset: k.Offset, time: k.Time, attempts: uint32(k.Attempts), status: k.Status, due: min(u.Micros, now) + k.Wait}
+		*e = entry{offset: k.Offset, time: k.Time, key: k.Key, attempts: uint32(k.Attempts), status: k.Status, due: min(u.Micros, now) + k.Wait}
+		if k.Status == Parked {
+			e.setRun(Stamp{k.First, k.Time}, k.Count)
+		}
 		s.rememberCaller(k.Offset, k.CallID)
 		for i, p := range k.Parts {
 			if p.Size > 0 {
@@ -44,24 +79,40 @@ func (s *Scheduler) TakeOver(state *State, lostSome bool, now int64) {
 		switch e.status {
 		case Rewound:
 			s.rewound++
-		case Running:
-			a := &attempt{Stamp: Stamp{e.offset, e.time}, number: int64(e.attempts), callID: s.callIDs[e.offset], kept: true}
+		case Running, Rerun:
+			a := &attempt{Stamp: Stamp{e.offset, e.time}, key: e.key, number: int64(e.attempts), callID: s.callIDs[e.offset], kept: true}
 			s.attempts[e.offset] = a
 			s.orphan(a, "its Exchange changed leader", now)
+			if s.order != nil {
+				s.awaitClaim(a, now)
+			}
 		case Unreported: // A worker may be publishing it.
 			s.postpone(s.kept.find(e.offset), now+reconnectGrace)
 		case Waiting:
 			s.nextDue = min(s.nextDue, e.due)
 		}
 	}
+	if s.order != nil {
+		s.order.partial, s.order.replicatedCursor = nil, s.Scanned
+		s.Rewind(s.Scanned) // The last leader may have recorded only the start of a rewind.
+	}
 	s.skipTo(s.Scanned)
 	s.conform()
+}
+
+// awaitClaim holds up a key for as long as a worker of the last leader may be running its job. That leader may
+// have gone on a little after its time, or may never have sent the job, which therefore does not die of this.
+func (s *Scheduler) awaitClaim(a *attempt, now int64) {
+	a.deadline = now + s.ackTimeout() + reconnectGrace
+	if s.isLast(a, now) {
+		a.unclaimed = wire.NotStarted
+	}
 }
 
 // keepListed puts a job of the State into the index.
 func (s *Scheduler) keepListed(j Job) {
 	e := s.kept.insert(j.Offset)
-	e.time, e.attempts, e.due, e.listed = j.Time, uint32(j.Attempts), j.NotBefore, true
+	e.time, e.key, e.attempts, e.due, e.listed = j.Time, j.Key, uint32(j.Attempts), j.NotBefore, true
 	switch {
 	case j.Dead:
 		e.status = Dead

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/roq-go/roq/exchange/internal/varints"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 )
 
 // Update is one record of a group's progress.
@@ -16,6 +17,10 @@ type Update struct {
 	// Micros is the Unix time from which the jobs' waits count.
 	Micros int64
 	Kept   []Kept
+	// Ordered says that the group is, and that the jobs have keys. Such a group's round counts only if it is whole:
+	// Before is the number of its updates before this one, and More says that another follows.
+	Ordered, More bool
+	Before        int64
 }
 
 // Status says what a kept job is waiting for. The storage format fixes the values.
@@ -29,6 +34,9 @@ const (
 	Unreported               // it is dead, and waits for a worker to publish it
 	Gone                     // it is done or purged, and is only kept until that is recorded
 	Rewound                  // for the group to reach its message again
+	Parked                   // it stands for a run of one key's jobs that have had no attempt, and wait for their turn
+	Blocked                  // for its key's turn
+	Rerun                    // for its worker's answer, and then for its key's turn, since a rewind has reached it
 	statuses
 )
 
@@ -43,6 +51,10 @@ type Kept struct {
 	Wait   int64
 	CallID string
 	Parts  [parts]Part
+	// Key is set in an ordered group.
+	Key keyspace.Hash
+	// A Parked run has Count jobs left, from the offset First up to Offset. Time is that of the first.
+	First, Count int64
 }
 
 // A kept job has up to two large parts. Each is written once, and later descriptions point to it.
@@ -52,6 +64,15 @@ const (
 	// CopyPart is the job's message, once retention wants to delete the original.
 	CopyPart
 	parts
+
+	// ListPart is the list of a run's jobs. A run has no error, and its copy is the batch of its messages.
+	ListPart = ErrorPart
+)
+
+// The flags of a listed job.
+const (
+	isDead = 1 << iota
+	hasKey
 )
 
 // Part is an error or a copy. If its Size is 0, the job has none.
@@ -66,14 +87,21 @@ type Part struct {
 func (d Delta) Append(b []byte) []byte {
 	b = varints.Append(b, d.Cursor, int64(len(d.Put)), int64(len(d.Done)))
 	for _, j := range d.Put {
-		var dead int64
-		if j.Dead {
-			dead = 1
-		}
-		b = varints.Append(b, j.Offset, j.Time, j.Attempts, j.NotBefore, dead, int64(len(j.Error)), int64(len(j.CallID)), int64(len(j.Copy)))
+		flags := flag(j.Dead, isDead) | flag(j.Key != 0, hasKey)
+		b = varints.Append(b, j.Offset, j.Time, j.Attempts, j.NotBefore, flags, int64(len(j.Error)), int64(len(j.CallID)), int64(len(j.Copy)))
 		b = append(append(append(b, j.Error...), j.CallID...), j.Copy...)
+		if j.Key != 0 {
+			b = varints.Append(b, int64(j.Key))
+		}
 	}
 	return varints.Append(b, d.Done...)
+}
+
+func flag(set bool, bit int64) int64 {
+	if set {
+		return bit
+	}
+	return 0
 }
 
 // Append encodes an Update that Keeps. Offsets and times are differences from the job before.
@@ -89,6 +117,15 @@ func (u Update) Append(b []byte) []byte {
 		}
 		before = k
 	}
+	if u.Ordered {
+		b = varints.Append(b, u.Before, flag(u.More, 1))
+		for _, k := range u.Kept {
+			b = varints.Append(b, int64(k.Key))
+			if k.Status == Parked {
+				b = varints.Append(b, k.Offset-k.First, k.Count)
+			}
+		}
+	}
 	return b
 }
 
@@ -99,9 +136,13 @@ func readDelta(r *varints.Reader) Delta {
 		delta.Put = make([]Job, 0, puts)
 	}
 	for ; puts > 0 && r.Err() == nil; puts-- {
-		j := Job{Offset: r.Number(), Time: r.Number(), Attempts: r.Number(), NotBefore: r.Number(), Dead: r.Number() != 0}
-		errorSize, callerSize, copySize := r.Number(), r.Number(), r.Number()
+		j := Job{Offset: r.Number(), Time: r.Number(), Attempts: r.Number(), NotBefore: r.Number()}
+		flags, errorSize, callerSize, copySize := r.Number(), r.Number(), r.Number(), r.Number()
 		j.Error, j.CallID, j.Copy = string(r.Bytes(errorSize)), string(r.Bytes(callerSize)), slices.Clone(r.Bytes(copySize))
+		j.Dead = flags&isDead != 0
+		if flags&hasKey != 0 {
+			j.Key = keyspace.Hash(r.Number())
+		}
 		delta.Put = append(delta.Put, j)
 	}
 	for ; done > 0 && r.Err() == nil; done-- {
@@ -146,9 +187,27 @@ func ParseUpdate(b []byte) (Update, error) {
 	r := varints.NewReader(b)
 	u := Update{Delta: readDelta(r), Keeps: true, Summary: readSummary(r), Micros: r.Number()}
 	var k Kept
-	for n := r.Number(); n > 0 && r.Err() == nil; n-- {
+	n := r.Number()
+	if n > 0 && n < int64(r.Left()) {
+		u.Kept = make([]Kept, 0, n)
+	}
+	for ; n > 0 && r.Err() == nil; n-- {
 		k = readKept(r, k)
 		u.Kept = append(u.Kept, k)
 	}
+	if r.Left() > 0 {
+		readOrder(r, &u)
+	}
 	return u, r.Err()
+}
+
+func readOrder(r *varints.Reader, u *Update) {
+	u.Ordered, u.Before, u.More = true, r.Number(), r.Number() != 0
+	for i := range u.Kept {
+		k := &u.Kept[i]
+		k.Key = keyspace.Hash(r.Number())
+		if k.Status == Parked {
+			k.First, k.Count = k.Offset-r.Below(k.Offset), r.Below(maxRunJobs+1)
+		}
+	}
 }

@@ -1,5 +1,7 @@
 package jobs
 
+import "cmp"
+
 // Upkeep is what a group must write again at the log's end, so that retention can go on.
 type Upkeep struct {
 	// CopyUpTo is the offset up to which kept jobs need a copy of their message.
@@ -13,7 +15,7 @@ type Upkeep struct {
 // Wants reports whether a part of a job must be written again.
 func (u Upkeep) Wants(job Kept, part int) bool {
 	p := job.Parts[part]
-	return p.Entry != 0 && p.Entry < u.CarryBefore || part == CopyPart && p.Size == 0 && job.Offset <= u.CopyUpTo
+	return p.Entry != 0 && p.Entry < u.CarryBefore || part == CopyPart && p.Size == 0 && cmp.Or(job.First, job.Offset) <= u.CopyUpTo
 }
 
 // ToCarry returns up to limit jobs after an offset that have a part which upkeep wants.
@@ -23,6 +25,7 @@ func (s *Scheduler) ToCarry(upkeep Upkeep, offset int64, limit int) (jobs []Kept
 			break
 		}
 		if k := s.describe(&e, 0); e.status != Gone && e.status != Rewound && (upkeep.Wants(k, ErrorPart) || upkeep.Wants(k, CopyPart)) {
+			s.closeRun(&e)
 			jobs = append(jobs, k)
 		}
 	}
@@ -32,7 +35,7 @@ func (s *Scheduler) ToCarry(upkeep Upkeep, offset int64, limit int) (jobs []Kept
 // IsCurrent reports whether a job still has a part as it was described.
 func (s *Scheduler) IsCurrent(job Kept, part int) bool {
 	e := s.kept.find(job.Offset)
-	if e == nil || e.status == Gone || e.status == Rewound {
+	if e == nil || e.status == Gone || e.status == Rewound || (e.status == Parked) != (job.Status == Parked) {
 		return false
 	}
 	now, then := s.describe(e, 0).Parts[part], job.Parts[part]
@@ -40,6 +43,7 @@ func (s *Scheduler) IsCurrent(job Kept, part int) bool {
 }
 
 // Carry has a part of a job from ToCarry written again, unless that has changed meanwhile. It keeps bytes.
+// A run goes to [Scheduler.ReplaceRun] instead.
 func (s *Scheduler) Carry(job Kept, part int, bytes []byte) {
 	if s.IsCurrent(job, part) {
 		e := s.kept.find(job.Offset)

@@ -21,6 +21,8 @@ type Worker struct {
 	// Answers counts its frames of acks and nacks. Recorded is called with the number of those whose effect is replicated.
 	Answers  int64
 	Recorded func(answers int64)
+	// HungUp may be set before it leaves, if it has closed the connection itself. It then knows of that, or has died.
+	HungUp bool
 
 	// recording is what Answers was when the last round began, and recorded what Recorded was last given.
 	recording, recorded int64
@@ -35,14 +37,16 @@ func (s *Scheduler) Join(w *Worker) {
 }
 
 // Leave takes back a worker's jobs. One in its last attempt does not die at once, since the worker may
-// only have lost its connection.
+// only have lost its connection. For the same reason, no job of an ordered group goes on at once.
 func (s *Scheduler) Leave(w *Worker, now int64) {
 	const why = "its worker disconnected"
 	s.workers = slices.DeleteFunc(s.workers, func(other *Worker) bool { return other == w })
 	for _, a := range s.attempts {
 		switch {
 		case a.worker != w:
-		case s.isLast(a, now) && !a.report:
+		case s.order != nil && !a.report && !w.HungUp: // The worker may go on until the deadline.
+			a.worker, a.unclaimed, a.lostBecause = nil, wire.Failed, why
+		case (s.order != nil || s.isLast(a, now)) && !a.report:
 			s.orphan(a, why, now)
 		default:
 			s.reject(a, wire.NackFrame{Reason: []byte(why)}, now)
@@ -67,6 +71,11 @@ func (s *Scheduler) sendable(now int64) (fresh, retries int) {
 
 // MakeOffers offers the ready jobs to the workers.
 func (s *Scheduler) MakeOffers(now int64) {
+	if s.order != nil {
+		s.stage(now)
+		MakeOffers(s.workers, s.offerable(now), now)
+		return
+	}
 	fresh, retries := s.sendable(now)
 	MakeOffers(s.workers, int64(fresh+retries), now)
 }
@@ -110,6 +119,10 @@ func MakeOffers(workers []*Worker, uncovered, now int64) {
 func (s *Scheduler) Assign(w *Worker, slots, now int64, send func(m Message, attempt int64)) {
 	w.OfferAnswered()
 	s.reload()
+	if s.order != nil {
+		s.assignStaged(w, slots, now, send)
+		return
+	}
 	for slots > 0 {
 		fresh, retries := s.sendable(now)
 		if fresh+retries == 0 {
@@ -140,14 +153,14 @@ func (s *Scheduler) beginFirst(m *Message, now int64) *attempt {
 	if s.withdraw(m, now) {
 		return nil
 	}
-	a := &attempt{Stamp: m.Stamp, number: 1, callID: m.CallID, expires: m.Expires}
+	a := &attempt{Stamp: m.Stamp, key: m.Key, number: 1, callID: m.CallID, expires: m.Expires}
 	if m.Offset <= s.furthestSent { // The group has been here before a rewind or a crash.
 		if earlier := s.attempts[m.Offset]; earlier != nil && !earlier.report {
 			return nil
 		}
 		_, a.listed = s.changed[m.Offset] // The end of the job's last run may not be recorded yet.
 		if e := s.kept.find(m.Offset); e != nil {
-			e.attempts, a.kept = 1, true
+			e.time, e.attempts, a.kept = m.Time, 1, true
 			s.set(e, Running)
 		}
 	}

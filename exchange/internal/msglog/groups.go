@@ -20,6 +20,8 @@ import (
 type Group struct {
 	// Config is the group as it was when the leadership began. [Group.Settings] follows changes.
 	Config bsonproto.Group
+	// KeyParts is that of a keyed queue.
+	KeyParts int
 	// Context ends with the leadership, or when the group is removed.
 	Context context.Context
 	// Changed is notified whenever an update has been applied, or the settings are new. The group's user may
@@ -68,6 +70,9 @@ func (s *Store) reconcileGroups() {
 		g, started := l.groups[config.ID]
 		if !started {
 			g = &Group{Config: config, Changed: notify.NewSignal(), NeedsUpkeep: notify.NewSignal(), OnHandover: func() {}, store: s, leadership: l}
+			if keyed := s.settings.Queue.Keyed; keyed != nil {
+				g.KeyParts = keyed.Parts
+			}
 			g.Context, g.cancel = context.WithCancel(l.ctx)
 			l.groups[config.ID] = g
 		}

@@ -180,13 +180,34 @@ func (b bounds) checkKeep(index int64, r record.Keep) error {
 				return fmt.Errorf("a part of the job %d is out of range", job.Offset)
 			}
 		}
-		if copied := job.Parts[jobs.CopyPart].Bytes; copied != nil {
-			if err := b.checkBatch(message.Batch{Bytes: copied, Count: 1}); err != nil {
+		if err := b.checkParts(job); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkParts checks the parts that a description holds itself.
+func (b bounds) checkParts(job jobs.Kept) error {
+	count := int64(1)
+	if job.Status == jobs.Parked {
+		count = job.Count
+		if list := job.Parts[jobs.ListPart]; list.Entry == 0 {
+			if _, err := job.Jobs(list.Bytes); err != nil {
 				return err
 			}
 		}
 	}
-	return nil
+	copied := job.Parts[jobs.CopyPart].Bytes
+	if copied == nil {
+		return nil
+	}
+	var r message.Reader
+	var has int64
+	for r.Reset(message.Batch{Bytes: copied}); job.Status == jobs.Parked && r.Next(); {
+		has++ // Jobs may have left the run since the copy was made.
+	}
+	return b.checkBatch(message.Batch{Bytes: copied, Count: max(count, has)})
 }
 
 func (b bounds) checkDelay(r record.Delay) error {

@@ -3,6 +3,7 @@ package msglog
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/jobs"
@@ -49,8 +50,13 @@ func (s *Store) checkDelayed(limit int64) error {
 // checkGroups names the group that has filled the log, if one has.
 func (s *Store) checkGroups(limit int64) error {
 	if bytes, _ := s.state.kept(); bytes+s.state.delayed.Bytes >= limit {
+		name := s.groupWithLeast(func(g *jobs.State) int64 { return -g.Kept.Bytes })
+		if slices.ContainsFunc(s.settings.Groups, func(g bsonproto.Group) bool { return g.Name == name && g.Ordered }) {
+			return fmt.Errorf("no room: the Exchange holds its limit of %s in failed jobs and the backlogs of their keys, most of them of the "+
+				"ordered group %s; mend what fails, retry or purge its dead jobs, purge the group, or raise --max-bytes", units.FormatSize(limit), name)
+		}
 		return fmt.Errorf("no room: the Exchange holds its limit of %s in failed jobs, most of them of the group %s; retry or purge its dead jobs, or raise --max-bytes",
-			units.FormatSize(limit), s.groupWithLeast(func(g *jobs.State) int64 { return -g.Kept.Bytes }))
+			units.FormatSize(limit), name)
 	}
 	if s.holdsAfter(s.passedUpTo, limit) {
 		s.passedUpTo = s.passedOffset() // Only now is it worth going through the jobs.
