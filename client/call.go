@@ -86,6 +86,8 @@ type call struct {
 	outcome chan callOutcome
 	// withdraws says that the Exchange drops the job if its call times out.
 	withdraws bool
+	// lane is the one that the job's key was routed to when the call began.
+	lane *lane
 	// epoch is that of the Exchange which has confirmed the job, or 0.
 	epoch int64
 }
@@ -99,10 +101,11 @@ type callOutcome struct {
 // waited in the publisher's buffer could start long after its call has timed out.
 func (c *call) prepare(ctx context.Context, key []byte) error {
 	k := c.caller
-	hostLevel, err := k.publisher.awaitExchange(ctx)
+	lane, hostLevel, err := k.publisher.awaitExchange(ctx, key)
 	if err != nil {
 		return err
 	}
+	c.lane = lane
 	name := c.config.Group
 	if k.durable { // A transient Exchange alone knows its groups, and so chooses among them.
 		if err := c.chooseGroup(ctx, key, hostLevel); err != nil {
@@ -168,6 +171,7 @@ func (c *call) await(ctx context.Context, receipt Receipt) ([]byte, error) {
 		case o := <-c.outcome:
 			return o.result, queueError(c.config.Queue, o.err)
 		case <-confirmed:
+			receipt, _ = receipt.follow()
 			if err := unconfirmed(receipt.outcome.err); err != nil {
 				return c.fail(queueError(c.config.Queue, err))
 			}
@@ -223,7 +227,7 @@ func (c *call) abandoned(ctx context.Context) error {
 	if p := c.caller.publisher; c.epoch == 0 {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		return fmt.Errorf("the job is not confirmed yet, and may still run: %w", errors.Join(context.Cause(ctx), p.delayCause()))
+		return fmt.Errorf("the job is not confirmed yet, and may still run: %w", errors.Join(context.Cause(ctx), p.delayCause(c.lane)))
 	}
 	if c.withdraws && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("no worker has answered, and the job is withdrawn unless it has started: %w", context.Cause(ctx))

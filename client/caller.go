@@ -176,20 +176,21 @@ func (k *caller) lookUp(ctx context.Context) {
 	}
 }
 
-// awaitExchange waits until the publisher is connected, and returns the level of the Exchange's host.
-func (p *Publisher) awaitExchange(ctx context.Context) (hostLevel int, _ error) {
+// awaitExchange waits until the publisher is connected to the Exchange for a key, and returns its lane and its host's level.
+func (p *Publisher) awaitExchange(ctx context.Context, key []byte) (_ *lane, hostLevel int, _ error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	ready := func() bool { return p.ended != nil || p.stream.conn != nil }
+	ready := func() bool { return p.ended != nil || p.laneOf(key).isConnected() }
 	if !ready() {
 		ctx, cancel := context.WithTimeoutCause(ctx, p.config.DeliveryTimeout, ErrDeliveryTimeout)
 		defer cancel()
 		if err := p.changed.Until(ctx, &p.mu, ready); err != nil {
-			return 0, errors.Join(err, p.delayCause())
+			return nil, 0, errors.Join(err, p.delayCause(p.laneOf(key)))
 		}
 	}
 	if p.ended != nil {
-		return 0, p.ended
+		return nil, 0, p.ended
 	}
-	return level.Of(p.stream.conn.welcome.Level), nil
+	l := p.laneOf(key)
+	return l, level.Of(l.stream.conn.welcome.Level), nil
 }

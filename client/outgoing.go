@@ -76,7 +76,10 @@ func (p *Publisher) encode(ctx context.Context, m *Outgoing, id, scratch []byte)
 	if err != nil {
 		return encoded, err
 	}
-	encoded.block, encoded.delayed = a.AppendBlock(scratch[:0:half]), a.IsDelayed()
+	encoded.block, encoded.delayed, encoded.hasID = a.AppendBlock(scratch[:0:half]), a.IsDelayed(), m.ID != ""
+	if encoded.hasID && p.router == nil {
+		return encoded, queueError(p.config.Queue, fmt.Errorf("%w, and only a keyed queue recognises an ID: create it with --keyed, or leave the ID out", ErrNotKeyed))
+	}
 	if (a.TTL != 0 || a.IsDelayed()) && p.tracker.kind != &durableQueue {
 		return encoded, queueError(p.config.Queue, fmt.Errorf("%w, and a delay or a TTL needs a durable queue: create it with --durable", ErrTransient))
 	}

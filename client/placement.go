@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
@@ -21,7 +22,9 @@ const (
 	noRoomPause = time.Second
 )
 
-// sendLoop places the publisher on one Exchange at a time, and runs that Exchange's stream on the buffer.
+var errRemovedBeforeConfirm = errors.New("their Exchange was removed before it confirmed them")
+
+// sendLoop places the publisher on one Exchange at a time, and runs that Exchange's stream on the one lane.
 // It returns why the publisher cannot go on: ctx has ended, the queue is gone, or the user is refused.
 func (p *Publisher) sendLoop(ctx context.Context) error {
 	retry := p.tracker.kind.reconnect
@@ -39,33 +42,39 @@ func (p *Publisher) sendLoop(ctx context.Context) error {
 			}
 			continue
 		}
-		connected, err := p.streamTo(x.Epoch).run(ctx, x)
-		if connected {
+		if p.attempt(ctx, p.streamTo(x.Epoch), x, &retry) {
 			lastConnected = time.Now()
-			retry.Reset()
-		}
-		switch {
-		case isFinal(err):
-			err = queueError(p.config.Queue, err)
-			p.tracker.end(err) // This also ends a caller that shares the tracker.
-			return err
-		case p.config.KeepTrying && errors.Is(err, ErrNoRoom):
-			sleepAbout(ctx, noRoomPause)
-		case err != nil:
-			retry.Wait(ctx)
 		}
 	}
 	return ErrClosed
+}
+
+// attempt runs a stream for one connection, and then waits until another is worth trying. If none is, it ends the tracker.
+func (p *Publisher) attempt(ctx context.Context, s *sendStream, x Exchange, retry *backoff.Backoff) (connected bool) {
+	connected, err := s.run(ctx, x)
+	if connected {
+		retry.Reset()
+	}
+	switch {
+	case isFinal(err):
+		p.tracker.end(queueError(p.config.Queue, err)) // This also ends a caller that shares the tracker.
+	case p.config.KeepTrying && errors.Is(err, ErrNoRoom):
+		sleepAbout(ctx, noRoomPause)
+	case err != nil:
+		retry.WaitOr(ctx, s.lane.retryNow)
+	}
+	return connected
 }
 
 // streamTo returns the stream for the Exchange of this epoch, which takes over the buffer.
 func (p *Publisher) streamTo(epoch int64) *sendStream {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.stream == nil || p.stream.epoch != epoch {
-		p.stream = &sendStream{publisher: p, buffer: &p.buffer, epoch: epoch, connector: p.tracker.kind.newConnector(p.tracker)}
+	l := p.lanes[0]
+	if l.stream == nil || l.stream.epoch != epoch {
+		l.stream = p.newStream(l, epoch)
 	}
-	return p.stream
+	return l.stream
 }
 
 // place returns the Exchange to connect to next, if there is one. It tells the Monitor if that is not the assigned one.
@@ -85,13 +94,14 @@ func (p *Publisher) place(view queueView, disconnectedFor time.Duration) (Exchan
 func (p *Publisher) resendTarget(view queueView) (Exchange, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	epoch := p.buffer.oldestWrittenTo()
+	l := p.lanes[0]
+	epoch := l.buffer.oldestWrittenTo()
 	if !p.tracker.kind.resendToSameExchange || epoch == 0 {
 		return Exchange{}, false
 	}
 	x, ok := view.exchange(epoch)
 	if !ok {
-		p.giveUpUnlessKeepTrying(func(b *batch) bool { return b.writtenTo == epoch }, errors.New("their Exchange was removed before it confirmed them"))
+		p.giveUpUnlessKeepTrying(l, func(b *batch) bool { return b.writtenTo == epoch }, errRemovedBeforeConfirm)
 	}
 	return x, ok
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -60,11 +61,12 @@ func (c *PublisherConfig) fillDefaults() error {
 }
 
 // Publisher sends messages to one queue, where subscribers get them in the order of the Publish
-// calls. It is safe for concurrent use.
+// calls. On a keyed queue that holds for each ordering key, and each message goes to the Exchange that
+// is its key's home. It is safe for concurrent use.
 type Publisher struct {
-	// Publish adds a message to a batch in the sendBuffer. sendLoop, in placement.go, chooses an
-	// Exchange, and has a sendStream write the batches there and read the confirms. A batch leaves
-	// the buffer when it is confirmed or given up.
+	// Publish adds a message to a batch in the sendBuffer of a lane. sendLoop, in placement.go, chooses an
+	// Exchange, and has a sendStream write the batches there and read the confirms. A batch leaves the
+	// buffer when it is confirmed or given up. On a keyed queue, routing.go runs a lane for each Exchange.
 
 	config       PublisherConfig
 	id           []byte   // the publisher's ID, which every message carries
@@ -77,18 +79,16 @@ type Publisher struct {
 
 	mu      sync.Mutex
 	changed notify.Cond
-	buffer  sendBuffer
-	// stream sends to the Exchange that the publisher uses, or used last. It is nil at first.
-	stream   *sendStream
-	fences   fenceList
+	lanes   []*lane
+	memory  bufferMemory
+	// router is nil unless the queue is keyed.
+	router *keyRouter
+	// next is the number that the next message gets.
+	next     int64
 	failures failureReports
 	meter    sendMeter
-	// maxPayload and subscribers are as an Exchange last gave them. maxPayload is 0 until one has.
+	// maxPayload and subscribers are as the Exchanges last gave them. maxPayload is 0 until one has.
 	maxPayload, subscribers int
-	// lastProgress is when an Exchange last confirmed a batch, or said that it is slowing the publisher.
-	lastProgress time.Time
-	// lastErr says why the last connection failed. It is nil while there is a connection.
-	lastErr error
 	// ended says why the publisher takes no more messages.
 	ended error
 }
@@ -118,12 +118,21 @@ func (c *Client) PublisherWith(ctx context.Context, config PublisherConfig) (*Pu
 }
 
 func newPublisher(config PublisherConfig, t *tracker) *Publisher {
-	return &Publisher{
-		config: config, id: []byte(t.id), tracker: t,
-		buffer:   sendBuffer{next: 1, sendable: notify.NewSignal(), pool: t.client.memory.Pool(memory.GatewayPublish)},
+	p := &Publisher{
+		config: config, id: []byte(t.id), tracker: t, next: 1,
+		memory:   bufferMemory{pool: t.client.memory.Pool(memory.GatewayPublish)},
 		failures: failureReports{flushing: map[int64]int64{}},
 		meter:    sendMeter{opened: time.Now()},
 	}
+	keyed := t.view().queue.Keyed
+	if keyed != nil {
+		p.router = &keyRouter{parts: keyed.Parts, firstUnused: 1}
+	}
+	p.addLane(1)
+	if keyed != nil {
+		p.updateRoutes()
+	}
+	return p
 }
 
 func (p *Publisher) start() (err error) {
@@ -136,7 +145,11 @@ func (p *Publisher) start() (err error) {
 	ctx, stop := context.WithCancel(p.tracker.client.ctx)
 	p.stop = stop
 	p.goroutines.Go(func() { p.tracker.run(ctx) })
-	p.goroutines.Go(func() { p.end(p.sendLoop(ctx)) })
+	send := p.sendLoop
+	if p.router != nil {
+		send = p.routeLoop
+	}
+	p.goroutines.Go(func() { p.end(send(ctx)) })
 	// The timeouts have a goroutine of their own, since the one that sends may be stuck in a dial.
 	p.goroutines.Go(func() { clock.Every(ctx, timeoutCheckPeriod, p.checkTimeouts) })
 	if p.config.Heartbeat != nil {
@@ -151,14 +164,15 @@ func (p *Publisher) awaitConnection(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.changed.Until(ctx, &p.mu, func() bool { return p.maxPayload > 0 || p.ended != nil }); err != nil {
-		return openingError(p.config.Queue, err, p.lastErr)
+		return openingError(p.config.Queue, err, p.lastError(p.lanes[0]))
 	}
 	return p.ended
 }
 
 // Publish copies a message into the buffer, from which it is sent at once. It blocks only while the
 // buffer is full. An error means that this message was not taken. Once the publisher has given up on
-// earlier ones, Publish returns that [*DeliveryError] until Flush has reported it.
+// earlier ones, Publish returns that [*DeliveryError] until Flush has reported it. On a keyed queue it
+// does so only for the keys that had the same home as one of those.
 //
 // A refusal, as when the user is removed, ends the publisher: it gives up on all that is unconfirmed,
 // and every later Publish fails with [ErrRefused].
@@ -166,7 +180,7 @@ func (p *Publisher) Publish(ctx context.Context, key, payload []byte) error {
 	return p.publishForFlush(ctx, &newMessage{key: key, id: p.id, payload: payload})
 }
 
-// PublishWith is [Publisher.Publish] for a message that has headers, a delay or a TTL.
+// PublishWith is [Publisher.Publish] for a message that has headers, an ID, a delay or a TTL.
 func (p *Publisher) PublishWith(ctx context.Context, m Outgoing) error {
 	encoded, err := p.encode(ctx, &m, p.id, make([]byte, scratchSize))
 	if err != nil {
@@ -222,12 +236,13 @@ func (p *Publisher) publishAndWait(ctx context.Context, id []byte, m Outgoing) (
 	if err != nil {
 		return Place{}, err
 	}
-	if receipt.await(ctx) {
+	receipt, isDone := receipt.await(ctx)
+	if isDone {
 		return receipt.Place(), receipt.outcome.err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return Place{}, fmt.Errorf("%w: %w", ErrInDoubt, errors.Join(context.Cause(ctx), p.delayCause()))
+	return Place{}, fmt.Errorf("%w: %w", ErrInDoubt, errors.Join(context.Cause(ctx), p.delayCause(p.laneOf(m.Key))))
 }
 
 // add puts a message in the buffer once that has room, and returns its batch. The caller holds the lock.
@@ -236,12 +251,15 @@ func (p *Publisher) add(ctx context.Context, m *newMessage) (*batch, error) {
 		return nil, fmt.Errorf("%w: a payload may have %d bytes and a key %d, and these have %d and %d",
 			ErrTooLarge, p.maxPayload, maxKey, len(m.payload), len(m.key))
 	}
-	needsFlush := func() bool { return !m.withReceipt && p.failures.unreported != nil }
-	if p.buffer.isFull(p.config.BufferBytes) {
+	if p.router != nil {
+		m.point = p.router.pointOf(m.key)
+	}
+	needsFlush := func() bool { return !m.withReceipt && p.failures.holdsBack(m.point) }
+	if p.memory.isFull(p.config.BufferBytes) {
 		if err := p.changed.Until(ctx, &p.mu, func() bool {
-			return !p.buffer.isFull(p.config.BufferBytes) || needsFlush() || p.ended != nil
+			return !p.memory.isFull(p.config.BufferBytes) || needsFlush() || p.ended != nil
 		}); err != nil {
-			return nil, fmt.Errorf("the publisher's buffer is full: %w", errors.Join(err, p.delayCause()))
+			return nil, fmt.Errorf("the publisher's buffer is full: %w", errors.Join(err, p.delayCause(p.oldestLane())))
 		}
 	}
 	if needsFlush() {
@@ -250,7 +268,12 @@ func (p *Publisher) add(ctx context.Context, m *newMessage) (*batch, error) {
 	if p.ended != nil {
 		return nil, p.ended
 	}
-	return p.buffer.add(m), nil
+	l := p.lanes[0]
+	if p.router != nil {
+		l = p.router.routes.find(m.point).to
+	}
+	p.next++
+	return l.buffer.add(m, p.next-1), nil
 }
 
 // Flush waits until every message published so far is confirmed or given up. It reports those that
@@ -261,11 +284,11 @@ func (p *Publisher) add(ctx context.Context, m *newMessage) (*batch, error) {
 func (p *Publisher) Flush(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	end, goroutine := p.buffer.next, goid.Get()
+	end, goroutine := p.next, goid.Get()
 	p.failures.flushing[goroutine] = end
 	defer delete(p.failures.flushing, goroutine)
-	if err := p.changed.Until(ctx, &p.mu, func() bool { return p.buffer.firstUnconfirmed() >= end }); err != nil {
-		return fmt.Errorf("messages %d to %d are not confirmed yet: %w", p.buffer.firstUnconfirmed(), end-1, errors.Join(err, p.delayCause()))
+	if err := p.changed.Until(ctx, &p.mu, func() bool { return p.firstUnconfirmed() >= end }); err != nil {
+		return fmt.Errorf("messages %d to %d are not confirmed yet: %w", p.firstUnconfirmed(), end-1, errors.Join(err, p.delayCause(p.oldestLane())))
 	}
 	return p.failures.reportTo(goroutine)
 }
@@ -294,7 +317,9 @@ func (p *Publisher) end(cause error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.ended = cmp.Or(p.ended, cause)
-	p.giveUp(everyBatch, cause)
+	for _, l := range slices.Backward(p.lanes) { // A key's held messages are its latest.
+		p.giveUp(l, everyBatch, cause)
+	}
 }
 
 // Durable reports whether the queue stores what it confirms.

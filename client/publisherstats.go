@@ -13,7 +13,8 @@ const heartbeatInterval = 5 * time.Second
 
 // PublisherStats is a publisher at one moment. Bytes include keys and framing, before compression.
 type PublisherStats struct {
-	// Exchange is the ID of the Exchange that the publisher is connected to, or 0.
+	// Exchange is the ID of the Exchange that the publisher is connected to, or 0. On a keyed queue it is
+	// the oldest of those.
 	Exchange int
 	// Subscribers is how many that Exchange last said that it has. A durable Exchange does not say.
 	Subscribers int
@@ -26,14 +27,19 @@ type PublisherStats struct {
 	// LastBatchMessages and LastBatchBytes are the size of the batch that was written last.
 	LastBatchMessages, LastBatchBytes int64
 
+	// Duplicates counts the messages that were confirmed and not stored, because of their IDs.
+	Duplicates int64
+
 	// Flow covers all Exchanges.
 	Flow
-	// PerExchange has the last 8 Exchanges that the publisher used, by ID.
+	// PerExchange has the last 8 Exchanges that the publisher used, by ID, and on a keyed queue all that it uses.
 	PerExchange map[int]Flow
 
-	// Moves counts the publisher's changes to another Exchange, or to one that has restarted.
+	// Moves counts the publisher's changes to another Exchange, or to one that has restarted. On a keyed
+	// queue it counts the times that some keys got another home.
 	Moves int64
-	// LastMovePause is how long the publisher could write to neither Exchange in the last move.
+	// LastMovePause is how long the publisher could write to neither Exchange in the last move. On a keyed
+	// queue, that held up only the keys that moved.
 	LastMovePause time.Duration
 }
 
@@ -52,17 +58,23 @@ type Flow struct {
 func (p *Publisher) Stats() PublisherStats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now, b := time.Now(), &p.buffer
+	now := time.Now()
 	stats := p.meter.stats(now)
-	stats.Subscribers = p.subscribers
-	if p.stream != nil && p.stream.conn != nil {
-		stats.Exchange = p.stream.conn.event.Exchange
-	}
-	firstUnwritten := b.firstOf(b.written)
-	stats.BufferedMessages, stats.BufferedBytes = b.next-firstUnwritten, int64(b.bytes-b.inFlight)
-	stats.InFlightMessages, stats.InFlightBytes = firstUnwritten-b.firstUnconfirmed(), int64(b.inFlight)
-	if len(b.batches) > 0 {
-		stats.OldestAge = now.Sub(b.batches[0].created)
+	stats.Subscribers, stats.Moves, stats.LastMovePause = p.subscribers, p.lanes[0].moves.count, p.lanes[0].moves.lastPause
+	stats.BufferedBytes = int64(p.memory.bytes)
+	for _, l := range p.lanes {
+		if l.isConnected() {
+			stats.Exchange = cmp.Or(stats.Exchange, l.stream.exchangeID)
+		}
+		b := &l.buffer
+		firstUnwritten := b.firstOf(b.written)
+		stats.BufferedMessages += b.next - firstUnwritten
+		stats.BufferedBytes -= int64(b.inFlight)
+		stats.InFlightMessages += firstUnwritten - b.firstUnconfirmed()
+		stats.InFlightBytes += int64(b.inFlight)
+		for _, batch := range b.batches {
+			stats.OldestAge = max(stats.OldestAge, now.Sub(batch.created))
+		}
 	}
 	return stats
 }
@@ -77,7 +89,7 @@ func (p *Publisher) callHeartbeat(ctx context.Context) {
 const (
 	// windowSeconds is how far back a movingWindow looks, beside the second that has begun.
 	windowSeconds = 5
-	// meteredExchanges bounds the Exchanges that have figures of their own.
+	// meteredExchanges bounds the Exchanges that have figures of their own, unless more are in use at once.
 	meteredExchanges = 8
 )
 
@@ -86,6 +98,7 @@ type batchCounts struct {
 	writes, confirms       int64 // batches
 	writeWait, confirmWait time.Duration
 	messages, bytes        int64 // confirmed
+	duplicates             int64 // among those messages
 	raw, compressed        int64 // bytes into and out of the compressor
 }
 
@@ -96,6 +109,7 @@ func (c *batchCounts) add(more batchCounts) {
 	c.confirmWait += more.confirmWait
 	c.messages += more.messages
 	c.bytes += more.bytes
+	c.duplicates += more.duplicates
 	c.raw += more.raw
 	c.compressed += more.compressed
 }
@@ -141,14 +155,9 @@ func (w *movingWindow) flow(at time.Duration) Flow {
 type sendMeter struct {
 	opened    time.Time
 	total     movingWindow
-	exchanges []*exchangeMeter // The one in use comes last.
+	exchanges []*exchangeMeter // The one that was used last comes last.
 
-	lastBatchMessages, lastBatchBytes int64
-
-	epoch         int64     // of the last Exchange that the publisher connected to
-	pausedSince   time.Time // zero while the publisher can write to an Exchange
-	moves         int64
-	lastMovePause time.Duration
+	lastBatchMessages, lastBatchBytes, duplicates int64
 }
 
 type exchangeMeter struct {
@@ -156,51 +165,86 @@ type exchangeMeter struct {
 	window movingWindow
 }
 
-// connected records that the publisher can write to an Exchange, to which later counts belong.
-func (m *sendMeter) connected(now time.Time, id int, epoch int64) {
-	if m.epoch != 0 && m.epoch != epoch {
-		m.moves++
-		m.lastMovePause = now.Sub(m.pausedSince)
-	}
-	m.epoch, m.pausedSince = epoch, time.Time{}
-
-	x := &exchangeMeter{id: id}
-	if i := slices.IndexFunc(m.exchanges, func(x *exchangeMeter) bool { return x.id == id }); i >= 0 {
-		x = m.exchanges[i]
-		m.exchanges = slices.Delete(m.exchanges, i, i+1)
-	} else if len(m.exchanges) == meteredExchanges {
-		m.exchanges = slices.Delete(m.exchanges, 0, 1)
-	}
-	m.exchanges = append(m.exchanges, x)
+// connected gives an Exchange figures of its own, in a publisher that has so many lanes.
+func (m *sendMeter) connected(id, lanes int) {
+	m.use(id)
+	m.exchanges = slices.Delete(m.exchanges, 0, max(0, len(m.exchanges)-max(meteredExchanges, lanes)))
 }
 
-// pause records that the publisher cannot write, unless that is known already.
-func (m *sendMeter) pause(now time.Time) {
-	m.pausedSince = cmp.Or(m.pausedSince, now)
+// use returns an Exchange's figures, and makes them the last to be dropped.
+func (m *sendMeter) use(id int) *exchangeMeter {
+	i := slices.IndexFunc(m.exchanges, func(x *exchangeMeter) bool { return x.id == id })
+	if i < 0 {
+		i, m.exchanges = len(m.exchanges), append(m.exchanges, &exchangeMeter{id: id})
+	}
+	x := m.exchanges[i]
+	m.exchanges = append(slices.Delete(m.exchanges, i, i+1), x)
+	return x
 }
 
-func (m *sendMeter) resume() { m.pausedSince = time.Time{} }
-
-func (m *sendMeter) wrote(now time.Time, b *batch) {
+func (m *sendMeter) wrote(now time.Time, exchange int, b *batch) {
 	m.lastBatchMessages, m.lastBatchBytes = b.messages.Count, int64(b.size())
-	m.add(now, batchCounts{writes: 1, writeWait: now.Sub(b.created)})
+	m.add(now, exchange, batchCounts{writes: 1, writeWait: now.Sub(b.created)})
 }
 
-func (m *sendMeter) add(now time.Time, counts batchCounts) {
+func (m *sendMeter) add(now time.Time, exchange int, counts batchCounts) {
 	at := now.Sub(m.opened)
+	m.duplicates += counts.duplicates
 	m.total.add(at, counts)
-	m.exchanges[len(m.exchanges)-1].window.add(at, counts)
+	m.use(exchange).window.add(at, counts)
 }
 
 func (m *sendMeter) stats(now time.Time) PublisherStats {
 	at := now.Sub(m.opened)
 	stats := PublisherStats{
 		Flow: m.total.flow(at), PerExchange: map[int]Flow{},
-		LastBatchMessages: m.lastBatchMessages, LastBatchBytes: m.lastBatchBytes,
-		Moves: m.moves, LastMovePause: m.lastMovePause,
+		LastBatchMessages: m.lastBatchMessages, LastBatchBytes: m.lastBatchBytes, Duplicates: m.duplicates,
 	}
 	for _, x := range m.exchanges {
 		stats.PerExchange[x.id] = x.window.flow(at)
 	}
 	return stats
 }
+
+// moveMeter counts and times the moves of a lane, or those of a keyed queue's keys. It reads no clock.
+type moveMeter struct {
+	epoch       int64     // of the last Exchange that the lane connected to
+	wasRouted   bool      // set once all keys have had a route
+	pausedSince time.Time // zero while messages can be written
+	count       int64
+	lastPause   time.Duration
+}
+
+// connected records that the lane can write to an Exchange.
+func (m *moveMeter) connected(now time.Time, epoch int64) {
+	if m.epoch != 0 && m.epoch != epoch {
+		m.finish(now)
+	}
+	m.epoch = epoch
+	m.resume()
+}
+
+// rerouted records a change of the routes, after which all keys may have one.
+func (m *moveMeter) rerouted(now time.Time, isComplete bool) {
+	if !m.wasRouted {
+		m.wasRouted = isComplete
+		return
+	}
+	m.pause(now)
+	if isComplete {
+		m.finish(now)
+		m.resume()
+	}
+}
+
+func (m *moveMeter) finish(now time.Time) {
+	m.count++
+	m.lastPause = now.Sub(m.pausedSince)
+}
+
+// pause records that messages cannot be written, unless that is known already.
+func (m *moveMeter) pause(now time.Time) {
+	m.pausedSince = cmp.Or(m.pausedSince, now)
+}
+
+func (m *moveMeter) resume() { m.pausedSince = time.Time{} }

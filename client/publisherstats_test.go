@@ -28,23 +28,26 @@ func TestTheWindowAveragesAndForgets(t *testing.T) {
 func TestTheMeterTimesMovesAndBoundsItsExchanges(t *testing.T) {
 	t.Parallel()
 	at := func(second int) time.Time { return time.Unix(int64(second), 0) }
-	m := sendMeter{opened: at(0)}
-	m.connected(at(0), 1, 1)
-	m.pause(at(1))
-	m.connected(at(2), 1, 1) // a reconnect is no move
-	m.add(at(2), batchCounts{messages: 50})
-	m.pause(at(3))
-	m.pause(at(4))
-	m.connected(at(5), 2, 2)
-	m.add(at(5), batchCounts{messages: 5})
+	m, moves := sendMeter{opened: at(0)}, moveMeter{}
+	connected := func(second, id int) {
+		m.connected(id, 1)
+		moves.connected(at(second), int64(id))
+	}
+	connected(0, 1)
+	moves.pause(at(1))
+	connected(2, 1) // a reconnect is no move
+	m.add(at(2), 1, batchCounts{messages: 50})
+	moves.pause(at(3))
+	moves.pause(at(4))
+	connected(5, 2)
+	m.add(at(5), 2, batchCounts{messages: 5})
 	s := m.stats(at(5))
-	if s.Moves != 1 || s.LastMovePause != 2*time.Second || s.MessagesPerSecond != 11 ||
+	if moves.count != 1 || moves.lastPause != 2*time.Second || s.MessagesPerSecond != 11 ||
 		s.PerExchange[1].MessagesPerSecond != 10 || s.PerExchange[2].MessagesPerSecond != 1 {
-		t.Errorf("after one move: %+v", s)
+		t.Errorf("after one move: %+v, %+v", s, moves)
 	}
 	for id := 3; id <= meteredExchanges+1; id++ {
-		m.pause(at(6))
-		m.connected(at(6), id, int64(id))
+		connected(6, id)
 	}
 	all := m.stats(at(6)).PerExchange
 	if _, kept := all[1]; kept || len(all) != meteredExchanges {

@@ -1,96 +1,52 @@
 package client
 
 import (
-	"sync"
+	"cmp"
+	"math"
+	"slices"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/notify"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-const (
-	// batchSize is the size at which a batch is full. An idle publisher sends at once, so batches grow only
-	// while the connection is busy.
-	batchSize = 128 << 10
-	// delayedBatchSize is smaller, since the Exchange reads a whole batch again when one of its messages is due.
-	delayedBatchSize = 16 << 10
-	// maxReusedSize bounds the memory of a batch that goes back to batchPool.
-	maxReusedSize = 2 * batchSize
-)
-
-// newMessage is a message on its way into the buffer.
-type newMessage struct {
-	// block holds its attributes.
-	block, key, id, payload []byte
-	batchKind
+// bufferMemory counts what all of a publisher's buffers hold.
+type bufferMemory struct {
+	bytes int
+	// pool counts the batches' memory in roqd's own clients. In other clients it is nil.
+	pool *memory.Pool
 }
 
-// batchKind is what all messages of a batch have in common.
-type batchKind struct{ withReceipt, delayed bool }
-
-// batch is consecutive messages that are written, confirmed and given up together. Once written it
-// never changes, so that an Exchange can recognise a resend by its first number alone.
-type batch struct {
-	messages message.Batch
-	batchKind
-	// first is the number of the first message.
-	first   int64
-	created time.Time
-	// writtenTo is the epoch of the Exchange that the batch was last written to, or 0.
-	writtenTo int64
-	writtenAt time.Time
-	// inDoubt is set once the batch is written to a second Exchange, although the first may have taken it.
-	inDoubt bool
-	// frozen is set once the batch takes no more messages.
-	frozen bool
-	lease  memory.Lease
-
-	// The messages' receipts refer to outcome. Without receipts that is nil, and goroutines lists those
-	// whose Flush must report a failure.
-	outcome    *batchOutcome
-	goroutines []int64
+// isFull reports whether the buffers hold limit bytes, or a whole batch while roqd is short of memory.
+func (m *bufferMemory) isFull(limit int) bool {
+	return m.bytes >= limit || m.bytes >= batchSize && m.pool.BudgetUnderPressure()
 }
 
-var batchPool = sync.Pool{New: func() any { return new(batch) }}
-
-func (b *batch) size() int { return len(b.messages.Bytes) }
-
-// placeBy returns the place of the batch's first message. A confirm has the offset of only the last batch that it covers.
-func (b *batch) placeBy(exchange int, confirm wire.ConfirmFrame) Place {
-	if b.delayed || confirm.StoredMicros == 0 || b.first+b.messages.Count != confirm.Next {
-		return Place{Exchange: exchange}
-	}
-	return Place{Exchange: exchange, Offset: confirm.Offset - b.messages.Count + 1, Time: time.UnixMicro(confirm.StoredMicros)}
-}
-
-func (b *batch) addGoroutine(id int64) {
-	if n := len(b.goroutines); n == 0 || b.goroutines[n-1] != id {
-		b.goroutines = append(b.goroutines, id)
-	}
-}
-
-// sendBuffer numbers messages, and holds them in batches until they are confirmed. It does no I/O, and
+// sendBuffer numbers a lane's messages, and holds them in batches until they are confirmed. It does no I/O, and
 // the publisher's lock guards it.
 type sendBuffer struct {
 	batches []*batch // the oldest first
 	// written is how many of the batches were written to the present connection.
 	written int
-	// bytes is the size of all batches, and inFlight that of the written ones.
-	bytes, inFlight int
+	// inFlight is the size of those batches.
+	inFlight int
 	// next is the number that the next message gets.
 	next int64
 	// writing is the batch that is being written outside the lock, whose memory must not be reused.
 	writing *batch
 	// sendable is notified when there may be another batch to write.
 	sendable notify.Signal
-	// pool counts the batches' memory in roqd's own clients. In other clients it is nil.
-	pool *memory.Pool
+	memory   *bufferMemory
+	// keyed says that messages may have to be routed again.
+	keyed bool
 }
 
-// add appends a message to the newest batch, or to a new one, and returns that batch.
-func (s *sendBuffer) add(m *newMessage) *batch {
+// add appends the publisher's message of this number to the newest batch, or to a new one, and returns that batch.
+func (s *sendBuffer) add(m *newMessage, number int64) *batch {
 	var b *batch
 	if n := len(s.batches); n > 0 {
 		b = s.batches[n-1]
@@ -100,38 +56,91 @@ func (s *sendBuffer) add(m *newMessage) *batch {
 		limit = delayedBatchSize
 	}
 	if b == nil || b.frozen || b.size()+len(m.block)+len(m.key)+len(m.payload) > limit || b.batchKind != m.batchKind {
-		b = s.startBatch(m.batchKind)
+		b = s.startBatch(m.batchKind, number, time.Now())
 	}
 	size, capacity := b.size(), cap(b.messages.Bytes)
 	b.messages.AppendWith(m.block, m.key, m.id, m.payload)
 	if size == 0 || cap(b.messages.Bytes) != capacity {
 		b.lease.Set(cap(b.messages.Bytes))
 	}
-	s.next++
-	s.bytes += b.size() - size
+	if s.keyed {
+		b.addKey(number, m.point, m.hasID)
+	}
+	s.count(1, b.size()-size)
 	return b
 }
 
-func (s *sendBuffer) startBatch(kind batchKind) *batch {
+// count records that the newest batch has grown.
+func (s *sendBuffer) count(messages int64, bytes int) {
+	s.next += messages
+	s.memory.bytes += bytes
+}
+
+func (s *sendBuffer) startBatch(kind batchKind, number int64, created time.Time) *batch {
 	b := batchPool.Get().(*batch)
 	*b = batch{
-		messages: message.Batch{Bytes: b.messages.Bytes[:0]}, goroutines: b.goroutines[:0],
-		batchKind: kind, first: s.next, created: time.Now(), lease: s.pool.Lease(),
+		messages: message.Batch{Bytes: b.messages.Bytes[:0]}, goroutines: b.goroutines[:0], numbers: b.numbers[:0],
+		batchKind: kind, number: number, oldest: number, created: created, lease: s.memory.pool.Lease(),
 	}
 	if kind.withReceipt {
-		b.outcome = &batchOutcome{done: make(chan struct{})}
+		b.outcome = &batchOutcome{done: make(chan struct{}), mayMove: s.keyed}
 	}
-	s.batches = append(s.batches, b)
-	s.sendable.Notify()
+	s.push(b)
 	return b
 }
 
-// isFull reports whether the buffer holds limit bytes, or a whole batch while roqd is short of memory.
-func (s *sendBuffer) isFull(limit int) bool {
-	return s.bytes >= limit || s.bytes >= batchSize && s.pool.BudgetUnderPressure()
+// push appends a batch, and numbers its messages.
+func (s *sendBuffer) push(b *batch) {
+	b.first = s.next
+	s.batches = append(s.batches, b)
+	s.count(b.messages.Count, b.size())
+	s.sendable.Notify()
 }
 
-// firstUnconfirmed returns the number of the oldest message, or next if the buffer is empty.
+// takeUnwritten removes the batches that follow the written ones, and returns them frozen. Their numbers are used again.
+func (s *sendBuffer) takeUnwritten() []*batch {
+	from := len(s.batches)
+	for from > 0 && !s.batches[from-1].isWritten() {
+		from--
+	}
+	taken := slices.Clone(s.batches[from:])
+	s.batches = slices.Delete(s.batches, from, len(s.batches))
+	for _, b := range taken {
+		b.frozen = true
+		s.count(-b.messages.Count, -b.size())
+	}
+	return taken
+}
+
+// writtenKeys returns a range that covers the keys of the written batches.
+func (s *sendBuffer) writtenKeys() (keys bsonproto.KeyRange) {
+	for _, b := range s.batches {
+		if !b.isWritten() {
+			break
+		}
+		keys = keyspace.Span(keys, b.keys)
+	}
+	return keys
+}
+
+// findOldest must follow the arrival of batches from other lanes, which may be older than those before them.
+func (s *sendBuffer) findOldest() {
+	oldest := int64(math.MaxInt64)
+	for _, b := range slices.Backward(s.batches) {
+		oldest = min(oldest, b.number)
+		b.oldest = oldest
+	}
+}
+
+// oldestNumber returns the publisher's number of the oldest message, or the highest integer if there is none.
+func (s *sendBuffer) oldestNumber() int64 {
+	if len(s.batches) == 0 {
+		return math.MaxInt64
+	}
+	return s.batches[0].oldest
+}
+
+// firstUnconfirmed returns the lane's number of its first message, or next if the buffer is empty.
 func (s *sendBuffer) firstUnconfirmed() int64 { return s.firstOf(0) }
 
 // firstOf returns the number of the first message of batch i, or next if there is no such batch.
@@ -189,18 +198,36 @@ func (s *sendBuffer) nextToWrite(epoch int64, window int, now time.Time) *batch 
 // rewind has the next connection start with the oldest batch.
 func (s *sendBuffer) rewind() { s.written, s.inFlight, s.writing = 0, 0, nil }
 
+// recall makes all batches count as never written, since the Exchange has said that it stores none of them.
+func (s *sendBuffer) recall() {
+	if s.writing != nil {
+		s.writing.shared = true
+	}
+	s.markUnwritten(everyBatch)
+	s.rewind()
+}
+
+// noteDuplicates keeps the list for the confirm of its batch.
+func (s *sendBuffer) noteDuplicates(d wire.DuplicatesFrame) {
+	i, found := slices.BinarySearchFunc(s.batches, d.First, func(b *batch, first int64) int { return cmp.Compare(b.first, first) })
+	if found { // Otherwise the frame is repeated, or the batch was given up.
+		s.batches[i].duplicates = d.Messages
+	}
+}
+
 // confirm removes the batches that the Exchange of this ID has confirmed, resolves their receipts, and counts them.
 func (s *sendBuffer) confirm(exchange int, confirm wire.ConfirmFrame, now time.Time) (confirmed batchCounts) {
 	for s.oldestWrittenTo() != 0 && s.batches[0].first < confirm.Next {
 		b := s.removeOldest()
-		confirmed.add(batchCounts{confirms: 1, confirmWait: now.Sub(b.writtenAt), messages: b.messages.Count, bytes: int64(b.size())})
-		if b.outcome != nil {
-			b.outcome.epoch, b.outcome.first = b.writtenTo, b.placeBy(exchange, confirm)
-			close(b.outcome.done)
+		confirmed.add(batchCounts{
+			confirms: 1, confirmWait: now.Sub(b.writtenAt), messages: b.messages.Count, bytes: int64(b.size()), duplicates: int64(len(b.duplicates)),
+		})
+		if o := b.outcome; o != nil {
+			o.epoch, o.first, o.duplicates = b.writtenTo, b.placeBy(exchange, confirm), b.duplicates
+			o.finish()
 		}
-		if b != s.writing && cap(b.messages.Bytes) <= maxReusedSize {
-			batchPool.Put(b)
-		}
+		b.shared = b.shared || b == s.writing
+		b.recycle()
 	}
 	s.sendable.Notify()
 	return confirmed
@@ -209,8 +236,7 @@ func (s *sendBuffer) confirm(exchange int, confirm wire.ConfirmFrame, now time.T
 func (s *sendBuffer) removeOldest() *batch {
 	b := s.batches[0]
 	s.batches[0], s.batches = nil, s.batches[1:]
-	b.lease.Release()
-	s.bytes -= b.size()
+	s.memory.bytes -= b.size()
 	if s.written > 0 {
 		s.written--
 		s.inFlight -= b.size()

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
@@ -16,12 +17,13 @@ import (
 // lastConfirmsWait lets an Exchange that was stopped, and has not crashed, confirm what it has taken.
 const lastConfirmsWait = 300 * time.Millisecond
 
-// sendStream writes the batches of a buffer to one Exchange, and reads that Exchange's confirms. It
+// sendStream writes the batches of a lane to one Exchange, and reads that Exchange's confirms. It
 // lasts through any number of connections.
 type sendStream struct {
 	publisher *Publisher
-	buffer    *sendBuffer
-	epoch     int64 // of the Exchange
+	lane      *lane
+	buffer    *sendBuffer // the lane's
+	epoch     int64       // of the Exchange
 	connector connector
 
 	// The publisher's lock guards the other fields.
@@ -40,8 +42,12 @@ type sendStream struct {
 	unlistedSince time.Time
 }
 
+func (p *Publisher) newStream(l *lane, epoch int64) *sendStream {
+	return &sendStream{publisher: p, lane: l, buffer: &l.buffer, epoch: epoch, connector: p.tracker.kind.newConnector(p.tracker)}
+}
+
 // run connects to x, and sends until the connection fails. It returns nil if ctx has ended, or if the
-// publisher is assigned another Exchange and x has confirmed all that it was sent.
+// lane must leave x and that has confirmed all that it was sent.
 func (s *sendStream) run(ctx context.Context, x Exchange) (connected bool, err error) {
 	attempt, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -71,10 +77,10 @@ func (s *sendStream) beginAttempt(cancel context.CancelCauseFunc) wire.Hello {
 	defer p.mu.Unlock()
 	s.cancel, s.unlistedSince = cancel, time.Time{}
 	hello := wire.Hello{
-		Service: wire.Publish, Next: s.buffer.firstUnconfirmed(), Fences: p.fences.except(s.epoch),
+		Service: wire.Publish, Next: s.buffer.firstUnconfirmed(), Fences: s.lane.fences.except(s.epoch),
 		Resend: s.buffer.oldestWrittenTo() == s.epoch,
 	}
-	if slices.ContainsFunc(s.buffer.batches, func(b *batch) bool { return b.withReceipt && b.writtenTo == s.epoch }) {
+	if slices.ContainsFunc(s.buffer.batches, func(b *batch) bool { return (b.withReceipt || b.hasIDs) && b.writtenTo == s.epoch }) {
 		hello.From, hello.Offset = wire.FromOffset, s.storedAfter
 	}
 	return hello
@@ -84,9 +90,9 @@ func (s *sendStream) endAttempt(cause error) {
 	p := s.publisher
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s.cancel, s.conn, p.lastErr = nil, nil, cause
+	s.cancel, s.conn, s.lane.lastErr = nil, nil, cause
 	s.buffer.rewind()
-	p.meter.pause(time.Now())
+	s.lane.moves.pause(time.Now())
 }
 
 // interrupt ends the present connection or dial, if there is one. The caller holds the publisher's lock.
@@ -100,19 +106,22 @@ func (s *sendStream) setConnected(x Exchange, c *connection) {
 	p := s.publisher
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s.conn, s.exchangeID, p.lastErr = c, x.ID, nil
+	s.conn, s.exchangeID, s.lane.lastErr = c, x.ID, nil
 	if s.buffer.oldestWrittenTo() != s.epoch {
 		s.storedAfter = c.welcome.End
 	}
 	if c.welcome.ClusterLevel > level.First {
 		p.mayUseAttributes.Store(true)
 	}
-	p.maxPayload, p.subscribers = c.welcome.MaxPayload, c.welcome.Subscribers
-	p.meter.connected(time.Now(), x.ID, x.Epoch)
-	if !c.welcome.Known {
+	p.subscribers = c.welcome.Subscribers
+	p.setMaxPayload(s.lane, c.welcome.MaxPayload)
+	p.meter.connected(x.ID, len(p.lanes))
+	s.lane.moves.connected(time.Now(), x.Epoch)
+	// The Exchange may be about to store a keyed batch that is kept, so that must not count as free to route again.
+	if !c.welcome.Known && (p.router == nil || !p.config.KeepTrying) {
 		// The Exchange does not know this publisher. So a recent batch never reached it, and is safe to
 		// send again. An older batch may have been taken and then forgotten.
-		p.giveUpUnlessKeepTrying(func(b *batch) bool {
+		p.giveUpUnlessKeepTrying(s.lane, func(b *batch) bool {
 			return b.writtenTo == s.epoch && time.Since(b.created) >= p.tracker.kind.rememberedFor
 		},
 			errors.New("the Exchange has forgotten this publisher, and could not recognise a resend"))
@@ -120,17 +129,26 @@ func (s *sendStream) setConnected(x Exchange, c *connection) {
 	p.changed.Broadcast()
 }
 
-// writeBatches returns nil when the publisher is assigned another Exchange and nothing is in flight.
+// mustLeave reports whether the lane's new messages belong to another Exchange.
+func (s *sendStream) mustLeave(view queueView) bool {
+	if s.publisher.router != nil {
+		x, _ := view.exchange(s.epoch)
+		return x.State == ExchangeSealed
+	}
+	_, hasAssignment := view.assignment()
+	return hasAssignment && view.assignedEpoch != s.epoch
+}
+
+// writeBatches returns nil when the lane must leave the Exchange and nothing is in flight.
 func (s *sendStream) writeBatches(ctx context.Context, c *connection) error {
 	var header []byte
 	var compressor wire.Compressor
 	for {
 		view, viewChanged := s.publisher.tracker.watch()
-		_, hasAssignment := view.assignment()
-		moving := hasAssignment && view.assignedEpoch != s.epoch
-
-		b, drained := s.nextBatch(ctx, moving)
-		if b == nil {
+		moving := s.mustLeave(view)
+		frame, drained := s.nextBatch(ctx, moving)
+		size := len(frame.Batch.Bytes)
+		if size == 0 {
 			if moving && drained {
 				return nil
 			}
@@ -142,14 +160,13 @@ func (s *sendStream) writeBatches(ctx context.Context, c *connection) error {
 			}
 			continue
 		}
-		frame := wire.BatchFrame{First: b.first, SentMicros: b.created.UnixMicro(), InDoubt: b.inDoubt, Batch: b.messages}
 		if s.publisher.config.Compress {
-			frame.Codec, frame.Batch.Bytes = compressor.Compress(b.messages.Bytes)
-			s.countCompression(b.size(), len(frame.Batch.Bytes))
+			frame.Codec, frame.Batch.Bytes = compressor.Compress(frame.Batch.Bytes)
+			s.countCompression(size, len(frame.Batch.Bytes))
 		}
 		header = frame.Frame().AppendHeader(header[:0], len(frame.Batch.Bytes))
 		write := c.Write
-		if frame.Codec == wire.Raw && b.size() > maxReusedSize { // Its memory is never reused, so it needs no copy.
+		if frame.Codec == wire.Raw && size > maxReusedSize { // Its memory is never reused, so it needs no copy.
 			write = c.WriteShared
 		}
 		if err := write(header, frame.Batch.Bytes); err != nil {
@@ -159,80 +176,96 @@ func (s *sendStream) writeBatches(ctx context.Context, c *connection) error {
 	}
 }
 
-// nextBatch returns the batch to write, or nil. drained says that the Exchange has nothing left to confirm.
+// nextBatch returns the batch to write, which may be empty. drained says that the Exchange has nothing left to confirm.
 // A publisher that is moving starts no new batch here. It only resends those that this Exchange may have stored.
-func (s *sendStream) nextBatch(ctx context.Context, moving bool) (b *batch, drained bool) {
+func (s *sendStream) nextBatch(ctx context.Context, moving bool) (frame wire.BatchFrame, drained bool) {
 	p := s.publisher
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now, idle := time.Now(), s.buffer.written == 0
 	mustResend := p.tracker.kind.resendToSameExchange && s.buffer.nextIsResend()
 	if ctx.Err() != nil || moving && !mustResend {
-		p.meter.pause(now)
-		return nil, idle && !mustResend
+		s.lane.moves.pause(now)
+		return frame, idle && !mustResend
 	}
-	p.meter.resume() // The Monitor may have cancelled a move.
-	b = s.buffer.nextToWrite(s.epoch, p.tracker.kind.window, now)
+	s.lane.moves.resume() // The Monitor may have cancelled a move.
+	b := s.buffer.nextToWrite(s.epoch, p.tracker.kind.window, now)
 	if b == nil {
-		return nil, idle
+		return frame, idle
 	}
-	p.meter.wrote(now, b)
+	p.meter.wrote(now, s.exchangeID, b)
 	if idle {
 		s.busySince = now
 	}
-	return b, false
+	return wire.BatchFrame{First: b.first, SentMicros: b.created.UnixMicro(), InDoubt: b.inDoubt, Batch: b.messages}, false
 }
 
 func (s *sendStream) countCompression(raw, compressed int) {
 	s.publisher.mu.Lock()
 	defer s.publisher.mu.Unlock()
-	s.publisher.meter.add(time.Now(), batchCounts{raw: int64(raw), compressed: int64(compressed)})
+	s.publisher.meter.add(time.Now(), s.exchangeID, batchCounts{raw: int64(raw), compressed: int64(compressed)})
 }
 
 // readConfirms returns why the connection cannot go on.
 func (s *sendStream) readConfirms(c *connection) error {
+	limit := wire.Overhead
+	if s.publisher.router != nil {
+		limit = wire.MaxDuplicatesFrame
+	}
 	for {
-		frame, err := s.connector.readFrame(c, wire.Overhead)
+		frame, err := s.connector.readFrame(c, limit)
+		if err == nil {
+			err = s.handle(frame)
+		}
 		if err != nil {
 			return err
-		}
-		switch frame.Kind {
-		case wire.Confirm:
-			s.handleConfirm(frame.Confirm())
-		case wire.Home, wire.Duplicates:
-		case wire.Refusal:
-			return s.handleRefusal(frame.Refusal())
-		default:
-			return frame.Kind.Unexpected()
 		}
 	}
 }
 
-func (s *sendStream) handleConfirm(confirm wire.ConfirmFrame) {
-	s.publisher.mu.Lock()
-	defer s.publisher.mu.Unlock()
-	s.publisher.subscribers = int(confirm.Subscribers)
-	s.storedAfter = confirm.End
-	s.confirm(confirm)
+func (s *sendStream) handle(frame wire.Frame) error {
+	p := s.publisher
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch keyed := p.router != nil; {
+	case frame.Kind == wire.Confirm:
+		confirm := frame.Confirm()
+		p.subscribers, s.storedAfter = int(confirm.Subscribers), confirm.End
+		s.confirm(confirm)
+		p.releaseKeys(s.lane)
+	case frame.Kind == wire.Refusal:
+		return s.handleRefusal(frame.Refusal())
+	case frame.Kind == wire.Duplicates && keyed:
+		s.buffer.noteDuplicates(frame.Duplicates())
+	case frame.Kind == wire.Home && keyed:
+		p.setHome(s.lane, keyspace.Home(frame.Home()))
+	case frame.Kind == wire.Moved && keyed:
+		s.confirm(wire.ConfirmFrame{Next: frame.Moved().First})
+		s.buffer.recall()
+		p.reroute()
+	default:
+		return frame.Kind.Unexpected()
+	}
+	return nil
 }
 
 // handleRefusal returns the refusal as an error. If the Exchange is full, it gives up on the refused
 // messages. None of them is in doubt: a leader refuses only once it has applied all earlier proposals, also
-// those of earlier leaders.
+// those of earlier leaders. The caller holds the publisher's lock.
 func (s *sendStream) handleRefusal(refusal wire.RefusalFrame) error {
 	if !refusal.Full && !refusal.Stopping {
 		return fmt.Errorf("it refused the batch from message %d: %s", refusal.First, refusal.Reason)
 	}
-	s.publisher.mu.Lock()
-	defer s.publisher.mu.Unlock()
 	s.confirm(wire.ConfirmFrame{Next: refusal.First, Offset: refusal.Offset})
 	if refusal.Stopping {
 		s.buffer.markUnwritten(func(b *batch) bool { return b.writtenTo == s.epoch })
 		return refusal
 	}
 	cause := fmt.Errorf("%w: %s", ErrNoRoom, refusal.Reason)
-	s.buffer.markUnwritten(everyBatch)
-	s.publisher.giveUpUnlessKeepTrying(everyBatch, cause)
+	s.interrupt(cause) // No batch may be written after the recall.
+	s.buffer.recall()
+	s.publisher.releaseKeys(s.lane) // The new home of a key may have room.
+	s.publisher.giveUpUnlessKeepTrying(s.lane, everyBatch, cause)
 	return cause
 }
 
@@ -241,11 +274,11 @@ func (s *sendStream) confirm(confirm wire.ConfirmFrame) {
 	p, now := s.publisher, time.Now()
 	confirmed := s.buffer.confirm(s.exchangeID, confirm, now)
 	if confirmed.confirms > 0 || p.tracker.kind.emptyConfirmIsProgress {
-		p.lastProgress = now
+		s.lane.lastProgress = now
 	}
-	p.meter.add(now, confirmed)
+	p.meter.add(now, s.exchangeID, confirmed)
 	if confirm.Offset > 0 {
-		p.fences.add(wire.EpochOffset{Epoch: s.epoch, Offset: confirm.Offset})
+		s.lane.fences.add(wire.EpochOffset{Epoch: s.epoch, Offset: confirm.Offset})
 	}
 	p.changed.Broadcast()
 }
@@ -264,7 +297,7 @@ func (s *sendStream) checkTimeouts(view queueView, now time.Time) {
 	}
 	config := &s.publisher.config
 	lastWrite, _ := s.conn.Progress()
-	waitingSince := latest(s.busySince, s.publisher.lastProgress)
+	waitingSince := latest(s.busySince, s.lane.lastProgress)
 	if s.conn.Pending() > 0 {
 		if now.Sub(latest(waitingSince, lastWrite)) > config.SendTimeout {
 			s.interrupt(fmt.Errorf("it took no bytes for %v", config.SendTimeout))

@@ -13,9 +13,8 @@ func TestOnlyATransientExchangeCanPutOffTheDeliveryTimeout(t *testing.T) {
 	t.Parallel()
 	for kind, wantExpired := range map[*queueKind]bool{&transientQueue: false, &durableQueue: true} {
 		p := newOfflinePublisher(kind)
-		p.meter.connected(time.Now(), 1, 1)
-		p.buffer.add(&newMessage{key: []byte("k")})
-		p.buffer.nextToWrite(1, 1, time.Now()).created = time.Now().Add(-time.Hour)
+		p.lanes[0].buffer.add(&newMessage{key: []byte("k")}, 1)
+		p.lanes[0].buffer.nextToWrite(1, 1, time.Now()).created = time.Now().Add(-time.Hour)
 
 		p.streamTo(1).confirm(wire.ConfirmFrame{Next: 1})
 		p.checkTimeouts()
@@ -54,8 +53,8 @@ func TestPublishingAllocatesNothingPerMessage(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			p.buffer.nextToWrite(1, 1, time.Now())
-			p.buffer.confirm(1, wire.ConfirmFrame{Next: p.buffer.next}, time.Now())
+			p.lanes[0].buffer.nextToWrite(1, 1, time.Now())
+			p.lanes[0].buffer.confirm(1, wire.ConfirmFrame{Next: p.lanes[0].buffer.next}, time.Now())
 		})
 		if perBatch > messages/20 { // A new batch grows its memory in about 20 steps.
 			t.Errorf("%s made %v allocations for %d messages", name, perBatch, messages)

@@ -1,0 +1,106 @@
+package client_test
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
+	"github.com/roq-go/roq/internal/testkit"
+)
+
+// keyAt returns a key whose home is the given Exchange, if isHome, and else one whose home is another.
+func keyAt(keys *client.KeyMap, exchange int, isHome bool) []byte {
+	for n := 0; ; n++ {
+		if key := fmt.Append(nil, "k", n); (keyspace.HomeOf(*keys, keyspace.HashOf(key, 0).Point()) == exchange) == isHome {
+			return key
+		}
+	}
+}
+
+// keyWriter publishes rounds of messages in the background, one for each of its keys. A payload is its round's number.
+type keyWriter struct {
+	*client.Publisher
+	keys, rounds int
+	// receipts has those of every second round, by key and payload.
+	receipts map[string]client.Receipt
+	halt     func()
+}
+
+func startKeyWriter(t *testing.T, c *client.Client, name string, keys int, pause time.Duration) *keyWriter {
+	t.Helper()
+	p, err := c.Publisher(t.Context(), queue)
+	must(t, err)
+	halted, halt := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	w := &keyWriter{Publisher: p, keys: keys, receipts: map[string]client.Receipt{}, halt: func() { halt(); running.Wait() }}
+	t.Cleanup(w.halt)
+	running.Go(func() {
+		for ; halted.Err() == nil; w.rounds++ {
+			for key := range keys {
+				m := client.Outgoing{Key: fmt.Append(nil, name, key), Payload: fmt.Append(nil, w.rounds)}
+				var err error
+				if w.rounds%2 == 0 {
+					w.receipts[fmt.Sprintf("%s %s", m.Key, m.Payload)], err = p.PublishAsync(t.Context(), m)
+				} else {
+					err = p.PublishWith(t.Context(), m)
+				}
+				if err != nil {
+					t.Errorf("%s: %v", name, err)
+					return
+				}
+			}
+			time.Sleep(pause)
+		}
+	})
+	return w
+}
+
+// expectKeysInOrder closes the writers, and reads all that they have published: once, in order, and where its receipt says.
+func expectKeysInOrder(t *testing.T, c *client.Client, writers ...*keyWriter) {
+	t.Helper()
+	left := 0
+	for _, w := range writers {
+		w.halt()
+		must(t, w.Close())
+		left += w.keys * w.rounds
+	}
+	next := map[string]int{}
+	for m, err := range from(t, c, client.FromStart).Messages(t.Context()) {
+		must(t, err)
+		if string(m.Payload) != strconv.Itoa(next[string(m.Key)]) {
+			t.Fatalf("%s has %s at %d:%d, and expected %d", m.Key, m.Payload, m.Exchange, m.Offset, next[string(m.Key)])
+		}
+		next[string(m.Key)]++
+		for _, w := range writers {
+			r, ok := w.receipts[fmt.Sprintf("%s %s", m.Key, m.Payload)]
+			if ok && r.Place() != (client.Place{Exchange: m.Exchange, Offset: m.Offset, Time: m.Time}) {
+				t.Fatalf("%s %s is at %d:%d, and its receipt says %+v", m.Key, m.Payload, m.Exchange, m.Offset, r.Place())
+			}
+		}
+		left--
+		if left == 0 {
+			return
+		}
+	}
+}
+
+func TestEachKeyKeepsItsOrderThroughSplitsAndMerges(t *testing.T) {
+	t.Parallel()
+	simulateKeyedQueue(t, testkit.Options{Hosts: 3}, client.Storage{}, client.Keyed{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		delayClients(cluster)
+		w := startKeyWriter(t, c, "a", 20, 2*time.Millisecond)
+		second := split(t, c)
+		split(t, c)
+		merge(t, c, 1)
+		merge(t, c, second)
+		split(t, c)
+		testkit.Eventually(t, "the publisher has seen five moves", func() bool { return w.Stats().Moves == 5 })
+		t.Logf("%+v", w.Stats())
+		expectKeysInOrder(t, c, w)
+	})
+}
