@@ -120,6 +120,7 @@ type GroupChange struct {
 	Results          *string `bson:"Results,omitempty"`
 	AllResults       *bool   `bson:"AllResults,omitempty"`
 	DeadTo           *string `bson:"DeadTo,omitempty"`
+	HoldOnDead       *bool   `bson:"HoldOnDead,omitempty"`
 }
 
 // GroupStats is a group's jobs, at one Exchange or at all.

@@ -37,7 +37,8 @@ type GroupConfig struct {
 	AllResults bool
 	// DeadTo names a durable queue that the workers move dead jobs to.
 	DeadTo string
-	// Ordered runs the jobs of each ordering key one at a time, in order. It needs a keyed queue. With HoldOnDead, a
+	// Ordered runs the jobs of each ordering key one at a time, in order. It needs a keyed queue, and cannot be
+	// changed later. Without it they run side by side, on a keyed queue too. With HoldOnDead, which excludes DeadTo, a
 	// dead job holds up its key until an operator retries or purges it.
 	Ordered, HoldOnDead bool
 }
@@ -48,7 +49,7 @@ type GroupChange struct {
 	MaxAttempts                        *int
 	AckTimeout, MinBackoff, MaxBackoff *time.Duration
 	Results, DeadTo                    *string
-	AllResults                         *bool
+	AllResults, HoldOnDead             *bool
 	// DefaultAttempts takes the place of MaxAttempts: jobs and calls get the attempts of a new group.
 	DefaultAttempts bool
 }
@@ -84,6 +85,8 @@ func (g GroupConfig) checkMatches(has Group) error {
 	switch {
 	case len(g.Prefixes)+len(g.Patterns) > 0 && !keysOf(want).Equal(keysOf(has)):
 		return g.differs("jobs for", keysOf(has), keysOf(want), remove)
+	case g.Ordered && !has.Ordered:
+		return g.differs("its jobs", "unordered", "ordered", remove)
 	case g.MaxAttempts != 0 && g.MaxAttempts != has.MaxAttempts:
 		return g.differs("max attempts", has.MaxAttempts, g.MaxAttempts, set)
 	case g.MinBackoff != 0 && want.MinBackoffMillis != first.Milliseconds():
@@ -102,6 +105,8 @@ func (g GroupConfig) checkMatches(has Group) error {
 		return g.differs("all results", "off", "on", set)
 	case g.DeadTo != "" && g.DeadTo != has.DeadTo:
 		return g.differs("the queue for dead jobs", strconv.Quote(has.DeadTo), strconv.Quote(g.DeadTo), set)
+	case g.HoldOnDead && !has.HoldOnDead:
+		return g.differs("hold on dead", "off", "on", set)
 	}
 	return nil
 }
@@ -215,7 +220,7 @@ func (c *Client) SetGroup(ctx context.Context, queue, group string, change Group
 	return c.changeGroup(ctx, queue, group, bsonproto.SetGroupRequest{Cmd: bsonproto.CmdSetGroup, Queue: queue, Group: bsonproto.GroupChange{
 		Name: group, MaxAttempts: change.MaxAttempts, AckTimeoutMillis: millis(change.AckTimeout),
 		MinBackoffMillis: millis(change.MinBackoff), MaxBackoffMillis: millis(change.MaxBackoff),
-		Results: change.Results, AllResults: change.AllResults, DeadTo: change.DeadTo,
+		Results: change.Results, AllResults: change.AllResults, DeadTo: change.DeadTo, HoldOnDead: change.HoldOnDead,
 	}, DefaultAttempts: change.DefaultAttempts})
 }
 

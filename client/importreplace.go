@@ -82,6 +82,8 @@ func settingsOf(g Group) []groupSetting {
 		{"results", cmp.Or(g.Results, "none")},
 		{"all-results", fmt.Sprint(g.AllResults)},
 		{"dead-to", cmp.Or(g.DeadTo, "none")},
+		{"ordered", fmt.Sprint(g.Ordered)},
+		{"hold-on-dead", fmt.Sprint(g.HoldOnDead)},
 		{"paused", fmt.Sprint(g.Paused)},
 	}
 }

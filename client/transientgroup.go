@@ -14,6 +14,9 @@ const transientAckTimeout = 30 * time.Second
 // transientGroup returns the group that a worker of a transient queue joins, and the hello that describes
 // it. Nothing stores such a group, so each worker brings its settings, and they never change.
 func transientGroup(config WorkerConfig) (Group, wire.Hello, error) {
+	if config.Ordered || config.HoldOnDead {
+		return Group{}, wire.Hello{}, queueError(config.Queue, fmt.Errorf("%w, and an ordered group needs one that was created with --keyed", ErrNotKeyed))
+	}
 	for _, setting := range []struct {
 		name  string
 		given bool

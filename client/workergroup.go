@@ -39,7 +39,7 @@ func joinGroup(ctx context.Context, t *tracker, config WorkerConfig) (Group, wir
 	err = config.checkMatches(group)
 	if err != nil && group.Edited { // Otherwise each worker that restarts after an operator's change would fail.
 		t.client.log.Warn("an operator has changed the group, so the worker goes by that", "cause", err)
-		err = GroupConfig{Queue: config.Queue, Name: config.Name, Prefixes: config.Prefixes, Patterns: config.Patterns}.checkMatches(group)
+		err = GroupConfig{Queue: config.Queue, Name: config.Name, Prefixes: config.Prefixes, Patterns: config.Patterns, Ordered: config.Ordered}.checkMatches(group)
 	}
 	return group, wire.Hello{Service: wire.Work, Group: group.Name}, err
 }

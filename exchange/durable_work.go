@@ -58,6 +58,9 @@ func (d *durable) serveWorker(ctx context.Context, c *zmtp.Conn, hello wire.Hell
 	if err != nil {
 		return d.refuseUnavailable(c, err)
 	}
+	if hello.Level == level.First && group.Settings().Ordered {
+		return refuseInvalid(c, fmt.Errorf("the group %s is ordered, and this worker's version cannot keep a key's order: upgrade it", hello.Group))
+	}
 	canServe := func() bool {
 		return hello.Level > level.First || group.Settings().DeadTo == "" && !group.Settings().AllResults
 	}

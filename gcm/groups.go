@@ -41,6 +41,9 @@ func (g *GCM) createGroup(ctx context.Context, caller *auth.Caller, r bsonproto.
 	if g.current().Level > level.First {
 		change.EditGroup.Group, change.EditGroup.Explicit = state.WithDefaults(group), r.Explicit
 		change.Event = g.groupEvent(r.Queue, "created the group %s", group.Name)
+		if q := g.current().Queues[r.Queue]; q != nil && q.Keyed != nil && !group.Ordered {
+			change.Event = g.groupEvent(r.Queue, "created the group %s, which is not ordered: it runs a key's jobs in any order", group.Name)
+		}
 	}
 	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, change)
 }
@@ -123,6 +126,7 @@ func describeChange(c bsonproto.GroupChange) string {
 		describeSetting("results to", c.Results, queue),
 		describeSetting("all results", c.AllResults, strconv.FormatBool),
 		describeSetting("dead jobs to", c.DeadTo, queue),
+		describeSetting("hold on dead", c.HoldOnDead, strconv.FormatBool),
 	), ", ")
 }
 

@@ -125,7 +125,7 @@ func describeQueue(q client.Queue) queue {
 	}
 	described.scale = describeRules(q.Name, orZero(q.Rules))
 	for _, g := range q.Groups {
-		described.groups[g.Name] = describeGroup(q.Name, g)
+		described.groups[g.Name] = describeGroup(q, g)
 	}
 	return described
 }
@@ -180,8 +180,8 @@ func rulesOf(s section) *client.Rules {
 	return rules
 }
 
-func describeGroup(queue string, g client.Group) section {
-	s := newSection(KindGroup, queue, g.Name)
+func describeGroup(q client.Queue, g client.Group) section {
+	s := newSection(KindGroup, q.Name, g.Name)
 	prefixes.set(s, asSet(g.Prefixes))
 	patterns.set(s, asSet(g.Patterns))
 	from.set(s, "start")
@@ -198,6 +198,10 @@ func describeGroup(queue string, g client.Group) section {
 	results.set(s, g.Results)
 	allResults.set(s, g.AllResults)
 	deadTo.set(s, g.DeadTo)
+	if q.Keyed != nil {
+		ordered.set(s, g.Ordered)
+		holdOnDead.set(s, g.HoldOnDead)
+	}
 	return s
 }
 
@@ -205,13 +209,14 @@ func groupConfigOf(s section, start time.Time) client.GroupConfig {
 	return client.GroupConfig{
 		Queue: s.queue, Name: s.name, Prefixes: prefixes.in(s), Patterns: patterns.in(s), FromNow: from.in(s) == "now", From: start,
 		MaxAttempts: maxAttempts.in(s), MinBackoff: backoff.in(s).first, MaxBackoff: backoff.in(s).longest, AckTimeout: durationOf(ackTimeout.in(s)),
-		Results: results.in(s), AllResults: allResults.in(s), DeadTo: deadTo.in(s),
+		Results: results.in(s), AllResults: allResults.in(s), DeadTo: deadTo.in(s), Ordered: ordered.in(s), HoldOnDead: holdOnDead.in(s),
 	}
 }
 
 func groupChangeOf(s section) client.GroupChange {
 	change := client.GroupChange{
 		MaxAttempts: maxAttempts.givenIn(s), Results: results.givenIn(s), AllResults: allResults.givenIn(s), DeadTo: deadTo.givenIn(s),
+		HoldOnDead: holdOnDead.givenIn(s),
 	}
 	if n := change.MaxAttempts; n != nil && *n == 0 {
 		change.MaxAttempts, change.DefaultAttempts = nil, true

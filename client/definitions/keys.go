@@ -43,6 +43,8 @@ var (
 	results     = newKey("results", quoted(parseTarget), asIs)
 	allResults  = newKey("all-results", readSwitch, asIs)
 	deadTo      = newKey("dead-to", quoted(parseTarget), asIs)
+	ordered     = newKey("ordered", readSwitch, asIs).fixed("remove the group first, or define another")
+	holdOnDead  = newKey("hold-on-dead", readSwitch, asIs)
 
 	mayPublish   = newKey("publish", list(checkQueuePatterns), writeList)
 	maySubscribe = newKey("subscribe", list(checkQueuePatterns), writeList)
@@ -77,7 +79,7 @@ var fields = map[Kind][]*field{
 	},
 	KindGroup: {
 		prefixes.field, patterns.field, from.field, maxAttempts.field, backoff.field, ackTimeout.field,
-		results.field, allResults.field, deadTo.field,
+		results.field, allResults.field, deadTo.field, ordered.field, holdOnDead.field,
 	},
 	KindUser: {mayPublish.field, maySubscribe.field, mayObserve.field, mayAdmin.field},
 }

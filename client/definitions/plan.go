@@ -111,16 +111,17 @@ func (p *planner) requireDurable(queue string, line int, what string) bool {
 	return false
 }
 
-// requireKeyed notes a problem unless a queue will be keyed, as what needs it to be.
-func (p *planner) requireKeyed(queue string, line int, what string) {
+// requireKeyed reports whether a queue will be keyed, and otherwise notes that what needs it to be.
+func (p *planner) requireKeyed(queue string, line int, what string) bool {
 	if keyed.in(p.want.queues[queue].over(p.have.queues[queue].section)) {
-		return
+		return true
 	}
 	remedy := "add keyed = true to " + headerOf("queue", queue)
 	if q, exists := p.queues[queue]; exists && q.Keyed == nil {
 		remedy = queue + " was created without that, so remove it first, or choose another name"
 	}
 	p.addf(line, "only a keyed queue has %s: %s", what, remedy)
+	return false
 }
 
 // checkKind notes the settings of a queue that its kind does not allow.
@@ -227,7 +228,19 @@ func (p *planner) isBeingPlanned(queue string) bool {
 }
 
 func (p *planner) group(want, have section) {
+	for _, k := range []key[bool]{ordered, holdOnDead} {
+		if k.givenIn(want) != nil && !p.requireKeyed(want.queue, want.lineOf(k.field), k.name) {
+			return
+		}
+	}
 	c, differs := p.compare(want, have)
+	switch line := want.lineOf(holdOnDead.field); {
+	case !holdOnDead.in(c.result):
+	case !ordered.in(c.result):
+		p.addf(line, "hold-on-dead needs ordered = true")
+	case deadTo.in(c.result) != "":
+		p.addf(line, "a dead job that is moved to another queue cannot hold its key: choose either hold-on-dead or dead-to")
+	}
 	if allResults.in(want) && results.in(c.result) == "" {
 		p.addf(want.lineOf(allResults.field), "all-results needs a queue in results")
 	}

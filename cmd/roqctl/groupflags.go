@@ -26,6 +26,7 @@ func (a *app) addGroupFlags(cmd *cobra.Command, g *groupFlags) {
 	addMatchFlag(cmd, &g.Patterns)
 	cmd.Flags().StringVar(&g.from, "from", "start", "`where` a new group begins: "+places)
 	completePlace(cmd, "from")
+	cmd.Flags().BoolVar(&g.Ordered, "ordered", false, "run each key's jobs one at a time, in order; needs a keyed queue, and cannot be changed later")
 }
 
 // addChangeableFlags gives cmd the settings that an existing group can change.
@@ -38,6 +39,7 @@ func (a *app) addChangeableFlags(cmd *cobra.Command, g *groupFlags) {
 	flags.StringVar(&g.Results, "results", "", "store the results in this durable `queue`")
 	flags.BoolVar(&g.AllResults, "all-results", false, "store empty results and dead jobs in --results too")
 	flags.StringVar(&g.DeadTo, "dead-to", "", "move dead jobs to this durable `queue`")
+	flags.BoolVar(&g.HoldOnDead, "hold-on-dead", false, "in an ordered group, hold up a dead job's key until the job is retried or purged")
 	a.completeFlag(cmd, "results", queueNames)
 	a.completeFlag(cmd, "dead-to", queueNames)
 }
@@ -75,6 +77,7 @@ func (g *groupFlags) change(cmd *cobra.Command) client.GroupChange {
 		Results:     ifGiven(cmd, "results", g.Results),
 		AllResults:  ifGiven(cmd, "all-results", g.AllResults),
 		DeadTo:      ifGiven(cmd, "dead-to", g.DeadTo),
+		HoldOnDead:  ifGiven(cmd, "hold-on-dead", g.HoldOnDead),
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/units"
 )
@@ -25,13 +27,15 @@ type groupReport struct {
 	// Transient marks the group of a transient queue, which has no stored settings.
 	Transient bool               `json:"transient,omitempty"`
 	Stats     *client.GroupStats `json:"stats,omitempty"`
+	// onKeyedQueue makes the text say whether the group is ordered.
+	onKeyedQueue bool
 }
 
 // groupReports joins a queue's groups with their figures. Only the figures tell of a transient queue's groups.
 func groupReports(queue client.Queue, stats client.QueueStats) []groupReport {
 	reports := []groupReport{}
 	for _, g := range queue.Groups {
-		reports = append(reports, groupReport{Group: g})
+		reports = append(reports, groupReport{Group: g, onKeyedQueue: queue.Keyed != nil})
 	}
 	if !isDurable(queue) {
 		for _, s := range stats.Groups {
@@ -129,6 +133,17 @@ func (g groupReport) state() string {
 	return "active"
 }
 
+// order returns a word for how the group treats a key's jobs, and what that means.
+func (g groupReport) order() (word, meaning string) {
+	switch {
+	case g.HoldOnDead:
+		return "by key (hold)", "a key's jobs run one at a time, and a dead job holds up its key"
+	case g.Ordered:
+		return "by key", "a key's jobs run one at a time, and go on after a dead job"
+	}
+	return "none", "a key's jobs run in any order and side by side, since the group was created without --ordered"
+}
+
 func (g groupReport) backoff() string {
 	first, longest := g.Backoff()
 	return (&backoffValue{first, longest}).String()
@@ -150,6 +165,9 @@ func (g groupReport) figures() []field {
 	} else {
 		fields = append(fields, field{"Dead", g.figure(func(s *client.GroupStats) int64 { return s.Dead })})
 	}
+	if g.onKeyedQueue {
+		fields = append(fields, field{"Held keys", g.figure(func(s *client.GroupStats) int64 { return s.HeldKeys })})
+	}
 	return append(fields, field{"Workers", g.figure(func(s *client.GroupStats) int64 { return int64(s.Workers) })}, field{"Oldest", g.oldest()})
 }
 
@@ -162,7 +180,12 @@ func (g groupReport) columns() []field {
 	if g.AllResults {
 		results += " (all)"
 	}
-	return append(g.figures(), field{"State", g.state()}, field{"Attempts", strconv.Itoa(g.MaxAttempts)},
+	fields := g.figures()
+	if g.onKeyedQueue {
+		order, _ := g.order()
+		fields = append(fields, field{"Order", order})
+	}
+	return append(fields, field{"State", g.state()}, field{"Attempts", strconv.Itoa(g.MaxAttempts)},
 		field{"Backoff", g.backoff()}, field{"Dead to", cmp.Or(g.DeadTo, "-")}, field{"Results", results})
 }
 
@@ -187,6 +210,10 @@ func (g groupReport) facts() table {
 	facts := table{{"Name:", g.Name}}
 	if !g.Transient {
 		facts = append(facts, g.settings()...)
+	}
+	if g.onKeyedQueue {
+		word, meaning := g.order()
+		facts.add("Order:", word+": "+meaning)
 	}
 	for _, f := range g.figures() {
 		if strings.HasPrefix(f.value, atMost) {
@@ -224,6 +251,19 @@ func (g groupReport) settings() table {
 		{"Results:", results},
 		{"Dead to:", cmp.Or(g.DeadTo, "-")},
 	}
+}
+
+// describeHeldKeys says what to do about the keys that dead jobs hold up, if there are any.
+func describeHeldKeys(queue string, groups ...groupReport) (text string) {
+	for _, g := range groups {
+		if g.HoldOnDead && g.Stats != nil && g.Stats.Dead > 0 {
+			text += fmt.Sprintf(`
+Group %[2]s has %[1]s, and each holds up its key. 'roqctl group dead list %[3]s %[2]s' shows them.
+'roqctl group dead retry %[3]s %[2]s' runs them again, and 'roqctl group dead purge %[3]s %[2]s' skips them.
+`, english.Plural(int(g.Stats.Dead), "dead job", ""), g.Name, queue)
+		}
+	}
+	return text
 }
 
 // logHolder returns the stored group with the oldest unfinished job, or nil if none is known to have one.

@@ -22,13 +22,13 @@ func (a *app) groupSetCommand() *cobra.Command {
 		Short: "Change a group's settings, while its workers run",
 		Long: `Change a group's settings. What is not given stays as it is, and running workers follow the change.
 
---results '', --dead-to '' and --all-results=false turn those off. A worker whose own flags differ from
-the group's settings does not start, so change its flags too, or leave them out.`,
+--results '', --dead-to '', --all-results=false and --hold-on-dead=false turn those off. A worker whose own
+flags differ from the group's settings does not start, so change its flags too, or leave them out.`,
 		Example: "  roqctl group set orders mail --max-attempts 50 --backoff 1s..1h\n  roqctl group set orders mail --dead-to unsent",
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			change = settings.change(cmd)
 			if change == (client.GroupChange{}) {
-				return errors.New("nothing to change: give --max-attempts, --backoff, --ack-timeout, --results, --all-results or --dead-to")
+				return errors.New("nothing to change: give --max-attempts, --backoff, --ack-timeout, --results, --all-results, --dead-to or --hold-on-dead")
 			}
 			return settings.checkChangeable(cmd)
 		},
@@ -51,6 +51,8 @@ func explainFixedSetting(_ *cobra.Command, err error) error {
 		return errors.New("a group's prefixes cannot be changed: create another group")
 	case ok && unknown.GetSpecifiedName() == "match":
 		return errors.New("a group's patterns cannot be changed: create another group")
+	case ok && unknown.GetSpecifiedName() == "ordered":
+		return errors.New("whether a group is ordered cannot be changed: create another group")
 	}
 	return err
 }

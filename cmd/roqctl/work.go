@@ -35,6 +35,9 @@ headers under their own names, as a JSON object.
 Exit status 0 finishes the job, with stdout as its result. After 65 it is dead at once, and after any
 other it is tried again. On a transient queue, a job runs at most once.
 
+` + orderHelp + ` Such a worker kills a command whose job it cannot
+get extended within the ack timeout, before another worker gets the key.
+
 "working" is on stderr once jobs can arrive. On SIGTERM or Ctrl-C, the running jobs finish first.
 If the worker ends in any other way, its commands are killed, with the processes that they have started.
 With --json, each attempt is reported on stdout.`,
@@ -42,6 +45,7 @@ With --json, each attempt is reported on stdout.`,
   roqctl work orders mail --prefix eu. --max-attempts 3 -- ./send-mail
   roqctl work orders refund --match '*.*.cancelled' -- sh -c './refund "$ROQ_HEADER_TENANT"'
   roqctl work orders ship --no-create --timeout 5m -- ./ship
+  roqctl work orders ledger --ordered --concurrency 8 -- ./book
   roqctl work orders audit -- sh -c 'grep -f "$ROQ_VALUES/patterns"'`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if cmd.ArgsLenAtDash() != 2 || len(args) < 3 {
@@ -90,12 +94,15 @@ func (a *app) work(ctx context.Context, c *client.Client, config client.WorkerCo
 		fault error
 	)
 	config.Ready = func() { a.notef("working") }
-	paused := false
+	paused, begun := false, false
 	config.OnGroup = func(g client.Group) error {
+		if !begun && !g.Ordered && looksKeyed(ctx, c, config.Queue) {
+			a.noteUnordered(g.Name)
+		}
 		if g.Paused && !paused {
 			a.notef("the group is paused, so no job comes until 'roqctl group resume %s %s'", config.Queue, g.Name)
 		}
-		paused = g.Paused
+		paused, begun = g.Paused, true
 		return nil
 	}
 	err = c.Work(ctx, config, func(ctx context.Context, job *client.Job) ([]byte, error) {
@@ -117,6 +124,12 @@ func (a *app) work(ctx context.Context, c *client.Client, config client.WorkerCo
 		fault = nil // It is no failure, and must not hide one.
 	}
 	return errors.Join(fault, err, handler.guard.close())
+}
+
+// looksKeyed reports false if it cannot find out, since only a note depends on it.
+func looksKeyed(ctx context.Context, c *client.Client, name string) bool {
+	queue, err := c.Queue(ctx, name)
+	return err == nil && queue.Keyed != nil
 }
 
 // attemptReport is the JSON of one run of a worker's command.

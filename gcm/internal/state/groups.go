@@ -94,6 +94,8 @@ func (c EditGroup) create(d *draft, q *cluster.Queue, i int) error {
 	case removed >= 0 && !c.Explicit:
 		return invalid("the group %s was removed, and a new one would repeat its jobs: to have it again, run 'roqctl group create %s %s' with a roqctl as new as roqd",
 			g.Name, q.Name, g.Name).WithCode(bsonproto.CodeNoGroup)
+	case g.Ordered && q.Keyed == nil:
+		return invalid("the queue %s is not keyed, and an ordered group needs one that was created with --keyed", q.Name).WithCode(bsonproto.CodeNotKeyed)
 	case len(q.Groups) >= bsonproto.MaxGroups:
 		return invalid("the queue %s has %d groups, the most that a queue may have", q.Name, bsonproto.MaxGroups)
 	}
@@ -140,7 +142,7 @@ func (c SetGroup) apply(d *draft) error {
 	if g.Results == "" && change.AllResults == nil {
 		g.AllResults = false
 	}
-	g.DeadTo = valueOr(change.DeadTo, g.DeadTo)
+	g.DeadTo, g.HoldOnDead = valueOr(change.DeadTo, g.DeadTo), valueOr(change.HoldOnDead, g.HoldOnDead)
 	g.Edited = g.Edited || !reflect.DeepEqual(g, q.Groups[i])
 	g.Paused = valueOr(c.Paused, g.Paused)
 	// Only the queues that the change names are checked, so a group whose results queue is gone can still be steered.
@@ -170,6 +172,10 @@ func checkSettings(g bsonproto.Group) error {
 		return invalid("a job needs at least one attempt")
 	case g.AllResults && g.Results == "":
 		return invalid("all results can be stored only with a results queue: give the group one, or turn all results off")
+	case g.HoldOnDead && !g.Ordered:
+		return invalid("a dead job can hold its key only in a group that was created with --ordered")
+	case g.HoldOnDead && g.DeadTo != "":
+		return invalid("a dead job that is moved to another queue cannot hold its key: choose either --hold-on-dead or --dead-to")
 	}
 	return nil
 }

@@ -76,12 +76,16 @@ func parseWork(args [][]byte) (config client.WorkerConfig, err error) {
 		switch name, value, hasValue := bytes.Cut(arg, []byte("=")); {
 		case string(arg) == "no-create":
 			config.NoCreate = true
+		case string(arg) == "ordered":
+			config.Ordered = true
+		case string(arg) == "hold-on-dead":
+			config.HoldOnDead = true
 		case string(name) == "max-jobs":
 			config.MaxJobs, err = parseCount("max-jobs", value, math.MaxInt32)
 		case i == 0 && !hasValue:
 			config.Concurrency, err = parseCount("the concurrency", arg, maxConcurrency)
 		default:
-			err = fmt.Errorf("unknown option %.32q: WORK has max-jobs=N and no-create", arg)
+			err = fmt.Errorf("unknown option %.32q: WORK has max-jobs=N, no-create, ordered and hold-on-dead", arg)
 		}
 		if err != nil {
 			return config, err

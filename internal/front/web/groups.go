@@ -80,6 +80,8 @@ type groupBody struct {
 	Results          *string  `json:"results"`
 	AllResults       *bool    `json:"all_results"`
 	DeadTo           *string  `json:"dead_to"`
+	Ordered          *bool    `json:"ordered"`
+	HoldOnDead       *bool    `json:"hold_on_dead"`
 }
 
 // change returns the settings that can be changed later. It refuses a zero, which would mean the default.
@@ -100,7 +102,7 @@ func (b groupBody) change() (_ client.GroupChange, err error) {
 	change := client.GroupChange{
 		MaxAttempts: b.MaxAttempts, AckTimeout: duration("ack_timeout_ms", b.AckTimeoutMillis),
 		MinBackoff: duration("min_backoff_ms", b.MinBackoffMillis), MaxBackoff: duration("max_backoff_ms", b.MaxBackoffMillis),
-		Results: b.Results, AllResults: b.AllResults, DeadTo: b.DeadTo,
+		Results: b.Results, AllResults: b.AllResults, DeadTo: b.DeadTo, HoldOnDead: b.HoldOnDead,
 	}
 	return change, err
 }
@@ -130,6 +132,7 @@ func createGroup(c apiRequest, body groupBody) (any, error) {
 		MaxAttempts: orZero(settings.MaxAttempts), AckTimeout: orZero(settings.AckTimeout),
 		MinBackoff: orZero(settings.MinBackoff), MaxBackoff: orZero(settings.MaxBackoff),
 		Results: orZero(settings.Results), AllResults: orZero(settings.AllResults), DeadTo: orZero(settings.DeadTo),
+		Ordered: orZero(body.Ordered), HoldOnDead: orZero(settings.HoldOnDead),
 	})
 }
 
@@ -142,6 +145,8 @@ func setGroup(c apiRequest, body groupBody) (any, error) {
 		return nil, errors.New("a group's prefixes cannot be changed: create another group")
 	case body.Patterns != nil:
 		return nil, errors.New("a group's patterns cannot be changed: create another group")
+	case body.Ordered != nil:
+		return nil, errors.New("whether a group is ordered cannot be changed: create another group")
 	case body.From != nil:
 		return nil, errors.New("from is only for a new group: rewind this one")
 	}
