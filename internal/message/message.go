@@ -7,10 +7,7 @@
 package message
 
 import (
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"time"
 
 	"github.com/roq-go/roq/internal/message/framing"
 )
@@ -112,74 +109,3 @@ func (b Batch) Skip(n int64) Batch {
 	b.Bytes = b.Bytes[r.end:]
 	return b
 }
-
-// ErrMalformed is the error of a [Reader] whose batch holds something other than whole messages.
-var ErrMalformed = errors.New("malformed message")
-
-// Reader steps through the messages of a batch without allocating. The slices that it returns are
-// parts of the batch. The zero value reads an empty batch.
-type Reader struct {
-	bytes []byte
-	// The current message lies between start and end, and its frames begin after its attributes.
-	start, frames, end int
-	layout             Layout
-	err                error
-}
-
-// Reset puts the reader before the first message of b.
-func (r *Reader) Reset(b Batch) { r.bytes, r.start, r.frames, r.end, r.err = b.Bytes, 0, 0, 0, nil }
-
-// More reports whether anything follows the current message.
-func (r *Reader) More() bool { return r.end < len(r.bytes) }
-
-// Next moves to the next message. It returns false at the end of the batch, or after an error.
-func (r *Reader) Next() bool {
-	rest := r.bytes[r.end:]
-	if len(rest) == 0 {
-		return false
-	}
-	block := BlockSize(rest)
-	rest = rest[block:]
-	if complete, err := r.layout.Scan(rest, len(rest)); !complete || r.layout.Frames <= payloadFrame {
-		r.bytes, r.err = r.bytes[:r.end], errors.Join(ErrMalformed, err)
-		return false
-	}
-	r.start, r.frames = r.end, r.end+block
-	r.end = r.frames + r.layout.Size
-	return true
-}
-
-// Err returns the error that stopped the reader before the end of the batch, or nil.
-func (r *Reader) Err() error { return r.err }
-
-// Key returns the current message's key.
-func (r *Reader) Key() []byte { return r.layout.Key(r.bytes[r.frames:]) }
-
-// Publisher returns the ID of the current message's publisher.
-func (r *Reader) Publisher() []byte { return r.layout.Publisher(r.bytes[r.frames:]) }
-
-// Payload returns the current message's payload.
-func (r *Reader) Payload() []byte { return r.layout.Frame(r.bytes[r.frames:], payloadFrame) }
-
-// Sent returns the send time that the current message carries, if it has one.
-func (r *Reader) Sent() (sent time.Time, ok bool) {
-	if !r.layout.hasTime() {
-		return time.Time{}, false
-	}
-	return time.UnixMilli(int64(binary.BigEndian.Uint64(r.layout.Frame(r.bytes[r.frames:], timeFrame)))), true
-}
-
-// Block returns the block of the current message's attributes, which is empty if it has none.
-func (r *Reader) Block() []byte { return r.bytes[r.start:r.frames] }
-
-// Attributes returns the current message's attributes. An Exchange has checked them when it took the message.
-func (r *Reader) Attributes() Attributes {
-	a, _ := ParseBlock(r.Block())
-	return a
-}
-
-// Frames returns the current message without its attributes.
-func (r *Reader) Frames() []byte { return r.bytes[r.frames:r.end] }
-
-// Encoded returns all bytes of the current message.
-func (r *Reader) Encoded() []byte { return r.bytes[r.start:r.end] }

@@ -129,6 +129,9 @@ func (l *Layout) Frame(b []byte, i int) []byte {
 	return b[l.bounds[i].start:l.bounds[i].end:l.bounds[i].end]
 }
 
+// Bounds returns where the body of frame i begins and ends.
+func (l *Layout) Bounds(i int) (start, end int) { return l.bounds[i].start, l.bounds[i].end }
+
 // FrameSize returns the length of the body of frame i.
 func (l *Layout) FrameSize(i int) int { return l.bounds[i].end - l.bounds[i].start }
 
