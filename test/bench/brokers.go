@@ -30,9 +30,9 @@ type roqCluster struct {
 	gateway  string
 }
 
-func (t *turn) startRoQ(replicas int) roqCluster {
+func (t *turn) startRoQ(s setup) roqCluster {
 	cluster := testkit.Start(t, testkit.Options{
-		GCMs: replicas, Processes: true, Program: filepath.Join(workDir, "roqd"), KillAtEnd: true,
+		GCMs: s.replicas, Processes: true, Program: filepath.Join(workDir, "roqd"), KillAtEnd: true,
 		Configure: func(_ int, o *settings.Options) {
 			o.Pprof, o.FoundAfter = t.profileDir != "", settings.Defaults().FoundAfter
 		},
@@ -44,12 +44,15 @@ func (t *turn) startRoQ(replicas int) roqCluster {
 	c, err := client.Connect(t.Context(), cluster.GCM())
 	t.Must(err)
 	t.Defer(c.Close)
-	return roqCluster{c, t.createQueue(c, replicas), cluster.Node(0).GatewayAddr()}
+	return roqCluster{c, t.createQueue(c, s), cluster.Node(0).GatewayAddr()}
 }
 
 // createQueue returns the queue's Exchange once all its replicas vote.
-func (t *turn) createQueue(c *client.Client, replicas int) (exchange bsonproto.Exchange) {
-	config := client.QueueConfig{Name: queueName}
+func (t *turn) createQueue(c *client.Client, s setup) (exchange bsonproto.Exchange) {
+	config, replicas := client.QueueConfig{Name: queueName}, s.replicas
+	if s.keyed {
+		config.Keyed = new(client.Keyed)
+	}
 	if replicas != transient {
 		config.Storage = &bsonproto.Storage{Replicas: replicas}
 	}
@@ -114,12 +117,12 @@ type endpoint struct {
 type starter func(*turn, traffic) endpoint
 
 func plainPorts(t *turn, _ traffic) endpoint {
-	exchange := t.startRoQ(transient).exchange
+	exchange := t.startRoQ(setup{replicas: transient}).exchange
 	return endpoint{exchange.Front, exchange.Back, zmtpProtocol{withID: true}}
 }
 
 func gatewayPort(t *turn, _ traffic) endpoint {
-	gateway := t.startRoQ(transient).gateway
+	gateway := t.startRoQ(setup{replicas: transient}).gateway
 	return endpoint{gateway, gateway, zmtpProtocol{topicStart: queueName + "/"}}
 }
 

@@ -7,11 +7,13 @@ import (
 
 // The contenders.
 const (
-	roq      = "roq"
-	roqAlone = "roq-alone" // RoQ without the other subscriptions
-	natsName = "nats"
-	libzmq   = "libzmq"
-	relay    = "relay"
+	roq          = "roq"
+	roqAlone     = "roq-alone"     // RoQ without the other subscriptions
+	roqOrdinary  = "roq-ordinary"  // RoQ with a durable queue that is not keyed
+	roqUnordered = "roq-unordered" // RoQ with a group that is not ordered
+	natsName     = "nats"
+	libzmq       = "libzmq"
+	relay        = "relay"
 )
 
 // payloadSize is the size of a payload in every case but one.
@@ -30,7 +32,7 @@ type contender struct {
 	run  func(*turn) sample
 }
 
-const crowdedKeys = 400
+const crowdedKeys, orderingKeys = 400, 10_000
 
 func benchmarks() []benchmark {
 	single := traffic{size: payloadSize, keys: 1, publishers: 1, subscribers: 1}
@@ -46,8 +48,15 @@ func benchmarks() []benchmark {
 		return append([]contender{{roq, load.on(plainPorts, t)}, {natsName, load.on(natsPort, t)}}, more...)
 	}
 	inGo := func(load libraryLoad, replicas int) []contender {
-		return []contender{{roq, load.on(openRoQ, replicas)}, {natsName, load.on(openNATS, replicas)}}
+		s := setup{replicas: replicas, keys: 1}
+		return []contender{{roq, load.on(openRoQ, s)}, {natsName, load.on(openNATS, s)}}
 	}
+	ordinary := setup{replicas: 1, keys: orderingKeys}
+	keyed := ordinary
+	keyed.keyed = true
+	withIDs, ordered := keyed, keyed
+	withIDs.ids, ordered.ordered = true, true
+	store, work := libraryLoad(storing), libraryLoad(working)
 	flood := socketLoad(floodSockets)
 	fiveTimesNATS := []goal{{multiple, natsName, "NATS", 5}}
 
@@ -74,6 +83,12 @@ func benchmarks() []benchmark {
 		{"durable3", "Durable, 3 replicas", inGo(storing, 3), []goal{{multiple, natsName, "JetStream", 5}}},
 		{"replay", "Replay", inGo(replaying, 1), []goal{{multiple, natsName, "JetStream", 5}}},
 		{"work", "Consume and ack", inGo(working, 1), []goal{{multiple, natsName, "JetStream", 3}}},
+		{"keyed", "Keyed, 10,000 keys", []contender{{roq, store.on(openRoQ, keyed)}, {roqOrdinary, store.on(openRoQ, ordinary)}},
+			[]goal{{share, roqOrdinary, "RoQ, not keyed", 0.7}}},
+		{"ids", "Keyed, with IDs", []contender{{roq, store.on(openRoQ, withIDs)}, {natsName, store.on(openNATS, withIDs)}},
+			[]goal{{multiple, natsName, "JetStream", 4}}},
+		{"ordered", "Ordered group", []contender{{roq, work.on(openRoQ, ordered)}, {roqUnordered, work.on(openRoQ, keyed)}},
+			[]goal{{share, roqUnordered, "RoQ, unordered", 0.5}}},
 	}
 }
 

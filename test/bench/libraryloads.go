@@ -5,12 +5,48 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"strconv"
 	"sync/atomic"
 	"time"
 )
 
-// libraryKey is the key, or subject, of every message in the library cases.
-const libraryKey = keyPrefix + "000"
+// A setup is the queue of a library case, and what its messages have.
+type setup struct {
+	// The messages take so many keys, or subjects, in turn.
+	replicas, keys int
+	// With ids, each message has an ID, by which the broker would recognise a duplicate.
+	keyed, ids, ordered bool
+}
+
+// A labeller gives each message its key and its ID.
+type labeller struct {
+	setup
+	names []string
+	// count is the number of messages so far, and next the index of the next one's key.
+	count, next int
+}
+
+func newLabeller(s setup) labeller {
+	l := labeller{setup: s}
+	for i := range s.keys {
+		l.names = append(l.names, fmt.Sprintf("%s%03d", keyPrefix, i))
+	}
+	return l
+}
+
+// label returns the index of the next message's key, and its ID or "".
+func (l *labeller) label() (key int, id string) {
+	key = l.next
+	l.count++
+	l.next++
+	if l.next == l.keys {
+		l.next = 0
+	}
+	if l.ids {
+		id = strconv.Itoa(l.count)
+	}
+	return key, id
+}
 
 // A library is a broker's own Go client, connected to it.
 type library interface {
@@ -31,8 +67,8 @@ type library interface {
 type libraryLoad func(*turn, library) sample
 
 // on returns a contender's turn at this load.
-func (load libraryLoad) on(open func(t *turn, replicas int) library, replicas int) func(*turn) sample {
-	return func(t *turn) sample { return load(t, open(t, replicas)) }
+func (load libraryLoad) on(open func(*turn, setup) library, s setup) func(*turn) sample {
+	return func(t *turn) sample { return load(t, open(t, s)) }
 }
 
 // publishFor publishes numbered payloads for so long, flushes, and returns their count.
@@ -146,6 +182,22 @@ func onceEach(count int64) check {
 			return false, fmt.Errorf("%w: %d came twice, or was never sent", errWrongMessage, number)
 		}
 		return received.Add(1) == count, nil
+	}
+}
+
+// inOrderByKey adds to a check that the numbers of each of so many keys come in order.
+func inOrderByKey(keys int, inner check) check {
+	counts := make([]atomic.Int64, keys)
+	return func(payload []byte) (bool, error) {
+		done, err := inner(payload)
+		if err != nil {
+			return done, err
+		}
+		number := int64(binary.LittleEndian.Uint64(payload))
+		if earlier := counts[number%int64(keys)].Add(1) - 1; earlier != number/int64(keys) {
+			return false, fmt.Errorf("%w: %d came after %d others of its key", errWrongMessage, number, earlier)
+		}
+		return done, nil
 	}
 }
 

@@ -19,19 +19,20 @@ const (
 
 type natsLibrary struct {
 	*turn
+	labeller
 	addr    string
 	conn    *nats.Conn
 	js      jetstream.JetStream // nil for core NATS
 	refusal checkResult
 }
 
-func openNATS(t *turn, replicas int) library {
-	l := &natsLibrary{turn: t, addr: t.startNATS(replicas)[0], refusal: newCheckResult()}
-	if replicas == transient {
+func openNATS(t *turn, s setup) library {
+	l := &natsLibrary{turn: t, labeller: newLabeller(s), addr: t.startNATS(s.replicas)[0], refusal: newCheckResult()}
+	if s.replicas == transient {
 		l.conn = l.connect()
 		return l
 	}
-	l.addr = l.createStream(replicas)
+	l.addr = l.createStream(s.replicas)
 	l.conn = l.connect()
 	var err error
 	l.js, err = jetstream.New(l.conn, jetstream.WithPublishAsyncMaxPending(publishWindow),
@@ -58,7 +59,7 @@ func (l *natsLibrary) createStream(replicas int) (leader string) {
 		ctx, cancel := context.WithTimeout(ctx, 2*time.Second) // A cluster without a leader does not answer.
 		defer cancel()
 		stream, err := js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: queueName, Subjects: []string{libraryKey}, Storage: jetstream.FileStorage, Replicas: replicas,
+			Name: queueName, Subjects: []string{keyPrefix + ">"}, Storage: jetstream.FileStorage, Replicas: replicas,
 		})
 		if err != nil || replicas == 1 {
 			return err
@@ -90,11 +91,16 @@ func allCurrent(cluster *jetstream.ClusterInfo, replicas int) bool {
 }
 
 func (l *natsLibrary) publish(_ context.Context, payload []byte) error {
+	key, id := l.label()
 	if l.js == nil {
-		return l.conn.Publish(libraryKey, payload)
+		return l.conn.Publish(l.names[key], payload)
+	}
+	options := []jetstream.PublishOpt{jetstream.WithStallWait(timeout)}
+	if id != "" {
+		options = append(options, jetstream.WithMsgID(id))
 	}
 	// The library keeps the payload until it is confirmed.
-	_, err := l.js.PublishAsync(libraryKey, bytes.Clone(payload), jetstream.WithStallWait(timeout))
+	_, err := l.js.PublishAsync(l.names[key], bytes.Clone(payload), options...)
 	return err
 }
 

@@ -14,19 +14,28 @@ type roqLibrary struct {
 	*turn
 	client    *client.Client
 	publisher *client.Publisher
-	key       []byte
+	labeller
+	encodedKeys [][]byte
 }
 
-func openRoQ(t *turn, replicas int) library {
-	c := t.startRoQ(replicas).client
+func openRoQ(t *turn, s setup) library {
+	c := t.startRoQ(s).client
 	publisher, err := c.Publisher(t.Context(), queueName)
 	t.Must(err)
 	t.Defer(publisher.Abort) // After a failure, closing would wait for confirms.
-	return &roqLibrary{t, c, publisher, []byte(libraryKey)}
+	l := &roqLibrary{turn: t, client: c, publisher: publisher, labeller: newLabeller(s)}
+	for _, name := range l.names {
+		l.encodedKeys = append(l.encodedKeys, []byte(name))
+	}
+	return l
 }
 
 func (l *roqLibrary) publish(ctx context.Context, payload []byte) error {
-	return l.publisher.Publish(ctx, l.key, payload)
+	key, id := l.label()
+	if id != "" {
+		return l.publisher.PublishWith(ctx, client.Outgoing{Key: l.encodedKeys[key], Payload: payload, ID: id})
+	}
+	return l.publisher.Publish(ctx, l.encodedKeys[key], payload)
 }
 
 func (l *roqLibrary) flush(ctx context.Context) error { return l.publisher.Flush(ctx) }
@@ -57,7 +66,10 @@ func (l *roqLibrary) receiveAll(sub *client.Subscriber, verify check) error {
 
 func (l *roqLibrary) work(verify check) {
 	end := newCheckResult()
-	config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: queueName, Name: queueName}, Concurrency: workerConcurrency}
+	if l.ordered {
+		verify = inOrderByKey(l.keys, verify)
+	}
+	config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: queueName, Name: queueName, Ordered: l.ordered}, Concurrency: workerConcurrency}
 	stop := l.Background(func(ctx context.Context) {
 		l.Must(l.client.Work(ctx, config, func(_ context.Context, job *client.Job) ([]byte, error) {
 			end.record(verify(job.Payload))

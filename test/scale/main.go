@@ -39,6 +39,8 @@ func cases() []scaleCase {
 		{"rolling-restarts", 20, "restarts of three hosts", rollingRestarts},
 		{"delayed", 1_000_000, "delayed messages", delaysUnderFaults},
 		{"punctual", 10_000, "delayed messages", punctualDelays},
+		{"split", 100_000, "remembered IDs", splitPauses},
+		{"held-key", 1_000_000, "keys, and jobs behind a failing one", heldKey},
 		{"memory-replay-large", 20, "stalled REPLAY sockets", oneHost.under(stalledReplays(true))},
 		{"memory-replay-small", 1000, "stalled REPLAY sockets", oneHost.under(stalledReplays(false))},
 		{"memory-publishers", 100, "publishers", oneHost.under(publishers(true, 1))},
