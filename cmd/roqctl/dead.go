@@ -28,11 +28,13 @@ const (
 
 type deadJobReport struct {
 	notation.Message
-	ID       string `json:"id"`
-	Exchange int    `json:"exchange"`
-	Offset   int64  `json:"offset"`
-	Attempts int    `json:"attempts"`
-	Error    string `json:"error"`
+	// ID is the job's, and hides the message's.
+	ID        string `json:"id"`
+	MessageID string `json:"message_id,omitempty"`
+	Exchange  int    `json:"exchange"`
+	Offset    int64  `json:"offset"`
+	Attempts  int    `json:"attempts"`
+	Error     string `json:"error"`
 }
 
 func (a *app) deadListCommand() *cobra.Command {
@@ -74,19 +76,20 @@ func (a *app) printDeadTable(jobs iter.Seq2[client.DeadJob, error]) error {
 	return a.write(page.flush())
 }
 
-// deadPage gathers rows of dead jobs. They have a column of headers from the first page that needs one.
+// deadPage gathers rows of dead jobs. They have a column of IDs, or of headers, from the first page that needs one.
 type deadPage struct {
-	rows        table
-	withHeaders bool
+	rows                 table
+	withIDs, withHeaders bool
 	// heading is the one that was printed last.
 	heading []string
 }
 
 func (p *deadPage) add(job client.DeadJob) {
 	headers := strings.Join(headerTexts(job.Headers()), " ")
-	p.withHeaders = p.withHeaders || headers != ""
+	id := escape(job.Message.ID())
+	p.withIDs, p.withHeaders = p.withIDs || id != "", p.withHeaders || headers != ""
 	p.rows.add(job.ID(), clip(escape(string(job.Key)), deadKeyWidth), humanBytes(int64(len(job.Payload))), job.Attempts,
-		clip(cmp.Or(headers, "-"), deadKeyWidth), escape(job.Error))
+		clip(cmp.Or(id, "-"), deadKeyWidth), clip(cmp.Or(headers, "-"), deadKeyWidth), escape(job.Error))
 }
 
 // flush returns the text of the rows, and forgets them.
@@ -94,11 +97,12 @@ func (p *deadPage) flush() string {
 	if len(p.rows) == 0 {
 		return ""
 	}
-	rows := append(table{{"JOB", "KEY", "SIZE", "ATTEMPTS", "HEADERS", "ERROR"}}, p.rows...)
-	if column := slices.Index(rows[0], "HEADERS"); !p.withHeaders {
-		for i := range rows {
-			rows[i] = slices.Delete(rows[i], column, column+1)
-		}
+	rows := append(table{{"JOB", "KEY", "SIZE", "ATTEMPTS", "MESSAGE ID", "HEADERS", "ERROR"}}, p.rows...)
+	if !p.withIDs {
+		rows.deleteColumn("MESSAGE ID")
+	}
+	if !p.withHeaders {
+		rows.deleteColumn("HEADERS")
 	}
 	heading := rows[0]
 	if slices.Equal(heading, p.heading) {
@@ -125,7 +129,8 @@ func (a *app) printDeadJSON(jobs iter.Seq2[client.DeadJob, error]) error {
 			encoded.WriteByte('[')
 		}
 		found = true
-		if err := enc.Encode(deadJobReport{notation.NewMessage(job.Message), job.ID().String(), job.Exchange, job.Offset, job.Attempts, job.Error}); err != nil {
+		report := deadJobReport{notation.NewMessage(job.Message), job.ID().String(), job.Message.ID(), job.Exchange, job.Offset, job.Attempts, job.Error}
+		if err := enc.Encode(report); err != nil {
 			return err
 		}
 		if _, err := out.Write(bytes.TrimSuffix(encoded.Bytes(), []byte("\n"))); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -67,6 +68,14 @@ type table [][]string
 // add appends a row, with each cell in its default format.
 func (t *table) add(cells ...any) {
 	*t = append(*t, textsOf(cells, func(cell any) string { return fmt.Sprint(cell) }))
+}
+
+// deleteColumn takes out the column with this heading in the first row.
+func (t table) deleteColumn(heading string) {
+	column := slices.Index(t[0], heading)
+	for i := range t {
+		t[i] = slices.Delete(t[i], column, column+1)
+	}
 }
 
 func (t table) String() string {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"time"
 	"unicode/utf8"
 
@@ -47,7 +48,8 @@ func (a *app) publishLines(ctx context.Context, c *client.Client, queue string, 
 	if err != nil || closeErr != nil {
 		return lines.explain(err, closeErr)
 	}
-	return a.print(lines.taken, "")
+	lines.taken.Duplicates = p.Stats().Duplicates
+	return a.printPublished(lines.taken)
 }
 
 func (l *linePublisher) sendText(ctx context.Context, in io.Reader, notef func(string, ...any)) error {
@@ -60,9 +62,17 @@ func (l *linePublisher) sendText(ctx context.Context, in io.Reader, notef func(s
 				notef("warning: stdin is not UTF-8 text, and is cut into a message at each line feed: to send it whole, add --file -")
 			}
 		}
-		message.Payload = line
+		message.Payload, message.ID = line, idOfLine(l.defaults.ID, l.taken.Messages+1)
 		return l.send(ctx, &message)
 	})
+}
+
+// idOfLine gives each line an ID of its own. With one for all, every line but the first would be a duplicate.
+func idOfLine(id string, number int64) string {
+	if id == "" || number == 1 {
+		return id
+	}
+	return id + "#" + strconv.FormatInt(number, 10)
 }
 
 func isText(data []byte) bool { return utf8.Valid(data) && bytes.IndexByte(data, 0) < 0 }
@@ -78,7 +88,11 @@ func (l *linePublisher) sendJSON(ctx context.Context, in io.Reader) error {
 		if err != nil {
 			return err
 		}
-		return l.send(ctx, &message)
+		err = l.send(ctx, &message)
+		if errors.Is(err, client.ErrNotKeyed) {
+			return fmt.Errorf("%w\nTo publish the lines without their IDs, pipe them through jq -c 'del(.id)'", err)
+		}
+		return err
 	})
 }
 

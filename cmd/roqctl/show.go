@@ -64,6 +64,9 @@ func describeMessage(msg client.Message) string {
 		{"Key:", escape(string(msg.Key))},
 		{"Publisher:", escape(string(msg.Publisher))},
 	}
+	if id := msg.ID(); id != "" {
+		facts.add("ID:", escape(id))
+	}
 	if ttl := msg.TTL(); ttl > 0 {
 		facts.add("TTL:", units.FormatDuration(ttl))
 	}

@@ -39,7 +39,7 @@ func (a *app) subCommand() *cobra.Command {
 and without either all keys.
 
 Once "subscribed" is on stderr, every later message is printed, or reported there as missed.
---json adds each message's key, headers and place. A key, publisher or payload that is not UTF-8 then
+--json adds each message's key, headers, ID and place. A key, publisher or payload that is not UTF-8 then
 comes as key_base64, publisher_base64 or payload_base64. A terminal gets control characters escaped,
 and a pipe gets the exact bytes.
 

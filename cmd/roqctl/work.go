@@ -28,6 +28,7 @@ func (a *app) workCommand() *cobra.Command {
 
 COMMAND runs without a shell. It gets the payload on stdin, and ROQ_QUEUE, ROQ_GROUP, ROQ_KEY and
 ROQ_ATTEMPT in its environment. ROQ_VALUES names a directory with a file for each shared value.
+ROQ_MESSAGE_ID is the ID that the message was published with, or empty.
 A header such as content-type is ROQ_HEADER_CONTENT_TYPE: in capitals, with _ for all but letters and
 digits. If several names give one variable, the first in ASCII order has it. ROQ_HEADERS has all the
 headers under their own names, as a JSON object.

@@ -15,6 +15,7 @@ import (
 type Message struct {
 	Key             *string        `json:"key,omitempty"`
 	KeyBase64       []byte         `json:"key_base64,omitempty"`
+	ID              string         `json:"id,omitempty"`
 	Publisher       *string        `json:"publisher,omitempty"`
 	PublisherBase64 []byte         `json:"publisher_base64,omitempty"`
 	Sent            time.Time      `json:"sent,omitzero"`
@@ -29,7 +30,7 @@ type Message struct {
 
 // NewMessage returns the JSON of msg. Its Base64 fields share their bytes with msg.
 func NewMessage(msg client.Message) Message {
-	m := Message{Exchange: msg.Exchange, Offset: msg.Offset, Time: msg.Time.UTC(), Headers: msg.Headers()}
+	m := Message{ID: msg.ID(), Exchange: msg.Exchange, Offset: msg.Offset, Time: msg.Time.UTC(), Headers: msg.Headers()}
 	if ttl := msg.TTL(); ttl > 0 {
 		m.TTL = units.FormatDuration(ttl)
 	}

@@ -32,7 +32,8 @@ func MaxJSON(maxPayload int) int {
 // one queue can be published to another. Those that a queue assigns are ignored.
 type outgoing struct {
 	Message
-	// Headers takes the place of the Message's, so that a null shows.
+	// ID and Headers take the place of the Message's, so that a null shows.
+	ID      *string            `json:"id"`
 	Headers map[string]*string `json:"headers"`
 	Delay   string             `json:"delay"`
 	At      string             `json:"at"`
@@ -47,6 +48,9 @@ func ParseMessage(text []byte, defaults client.Outgoing, zone *time.Location) (c
 		return client.Outgoing{}, err
 	}
 	out := defaults
+	if *in.ID != leftOut {
+		out.ID = *in.ID
+	}
 	var keyErr, payloadErr, headersErr error
 	out.Key, keyErr = eitherField("key", in.Key, in.KeyBase64, defaults.Key)
 	out.Payload, payloadErr = eitherField("payload", in.Payload, in.PayloadBase64, defaults.Payload)
@@ -74,7 +78,7 @@ func decode(text []byte) (in outgoing, _ error) {
 	case !bytes.HasPrefix(text, []byte("{")):
 		return in, fmt.Errorf(`want a JSON object such as {"key":"k","payload":"text"}, and got %.40q`, text)
 	}
-	in.Payload = new(leftOut)
+	in.Payload, in.ID = new(leftOut), new(leftOut)
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&in); err != nil {
@@ -83,6 +87,9 @@ func decode(text []byte) (in outgoing, _ error) {
 	// jq writes null for a field that it does not find, and an empty message would hide that.
 	if in.Payload == nil && in.PayloadBase64 == nil {
 		return in, errors.New(`"payload" is null: for an empty message, write ""`)
+	}
+	if in.ID == nil || *in.ID == "" {
+		return in, errors.New(`"id" is null or empty, so a repeat would be stored again: give one, or leave the field out`)
 	}
 	if in.Payload != nil && *in.Payload == leftOut {
 		in.Payload = nil
@@ -130,7 +137,7 @@ func explainJSON(err error) error {
 		return errors.New("the JSON object does not end: it is cut off, or spread over lines, which jq -c joins")
 	}
 	if name, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
-		return fmt.Errorf("unknown field %.100s: a message has key, payload, headers, ttl, and delay or at", name)
+		return fmt.Errorf("unknown field %.100s: a message has key, payload, headers, id, ttl, and delay or at", name)
 	}
 	return fmt.Errorf(`"sent" and "time" take an RFC 3339 time: %.200s`, err.Error()) // Only they have a decoder of their own.
 }
@@ -142,6 +149,8 @@ func explainMismatch(err *json.UnmarshalTypeError) error {
 		want = "an object whose values are strings"
 	case field == "payload":
 		want = "a string (jq -c '.payload |= tojson' makes one)"
+	case field == "id":
+		want = "a string (jq -c '.id |= tostring' makes one)"
 	case field == "delay" || field == "ttl":
 		want = `a string with a unit, such as "90s"`
 	case reflect.Zero(err.Type).CanInt():

@@ -20,7 +20,8 @@ func TestParseMessage(t *testing.T) {
 	k, ab := []byte("k"), client.Headers{"a": "1", "b": "2"}
 	defaults := client.Outgoing{Key: k, Headers: ab, Delay: time.Second, TTL: time.Hour}
 	for text, want := range map[string]client.Outgoing{
-		` {} `: defaults,
+		` {} `:         defaults,
+		`{"id":"é 1"}`: {Key: k, ID: "é 1", Headers: ab, Delay: time.Second, TTL: time.Hour},
 		`{"key":"","payload":"\ud83d\ude00\\ud800","delay":"0"}`:                                   {Payload: []byte(`😀\ud800`), Headers: ab, TTL: time.Hour},
 		`{"headers":{"B":"3","c":""},"delay":"1 day","ttl":"2d"}`:                                  {Key: k, Headers: client.Headers{"a": "1", "b": "3", "c": ""}, Delay: 24 * time.Hour, TTL: 48 * time.Hour},
 		`{"at":"2026-03-01 13:00","headers":null}`:                                                 {Key: k, Headers: ab, At: noon, TTL: time.Hour},
@@ -45,6 +46,9 @@ func TestParseMessageNamesTheCause(t *testing.T) {
 		`{"key":"k","paylod":"p"}`:                   `unknown field "paylod"`,
 		`{"key":"k","headers":{"n":null}}`:           "is null",
 		`{"key":"k","payload":null}`:                 "is null",
+		`{"key":"k","id":null}`:                      `"id" is null or empty`,
+		`{"key":"k","id":""}`:                        `"id" is null or empty`,
+		`{"key":"k","id":17}`:                        "tostring",
 		`{"key":1}`:                                  `"key" has a JSON number, and must be a string`,
 		`{"key":"k","payload":{"a":1}}`:              "tojson",
 		`{"key":"k","key_base64":""}`:                "not both",

@@ -23,7 +23,9 @@ const (
 
 // deadJob is the JSON of a dead job.
 type deadJob struct {
-	ID string `json:"id"`
+	// ID is the job's, and hides the message's.
+	ID        string `json:"id"`
+	MessageID string `json:"message_id,omitempty"`
 	messageJSON
 	Exchange int    `json:"exchange"`
 	Offset   int64  `json:"offset"`
@@ -33,7 +35,7 @@ type deadJob struct {
 
 func newDeadJob(job client.DeadJob) deadJob {
 	return deadJob{
-		ID: job.ID().String(), messageJSON: previewOf(job.Message),
+		ID: job.ID().String(), MessageID: job.Message.ID(), messageJSON: previewOf(job.Message),
 		Exchange: job.Exchange, Offset: job.Offset, Attempts: job.Attempts, Error: job.Error,
 	}
 }

@@ -24,6 +24,7 @@ const messages = "/api/queues/q/messages"
 // listedMessage is a message as a program reads it.
 type listedMessage struct {
 	Key, Payload, TTL string
+	ID                string
 	PayloadBase64     []byte `json:"payload_base64"`
 	Headers           map[string]string
 	Exchange, Size    int
@@ -110,7 +111,7 @@ func TestAPublishedMessageIsReadBackWhole(t *testing.T) {
 			t.Errorf("the payload has %d bytes, and comes with %v", len(payload), h)
 		}
 
-		p.expect(nobody, "POST "+messages, "later", 201, `{"exchange":1}`, "Roq-Delay", "3s")
+		p.expect(nobody, "POST "+messages, "later", 201, `{"exchange":1,"duplicate":false}`, "Roq-Delay", "3s")
 		published := time.Now()
 		p.expect(nobody, "GET "+messages+"/1:4", "", 404, "")
 		if event := p.stream(nobody, "/api/queues/q/stream").next(); event.message.Payload != "later" || time.Since(published) < 2900*time.Millisecond {
@@ -151,7 +152,7 @@ func TestBadRequestsForMessagesNameTheirCause(t *testing.T) {
 			{"POST " + messages, "", 400, "64", tooMany},
 			{"POST /api/queues/absent/messages", "", 404, "does not exist", nil},
 			{"POST /api/queues/t/messages", "", 400, "durable", []string{"Roq-Delay", "1s"}},
-			{"POST /api/queues/t/messages", "", 201, `{"exchange":1}`, nil},
+			{"POST /api/queues/t/messages", "", 201, `{"exchange":1,"duplicate":false}`, nil},
 			{"GET /api/queues/t/messages", "", 400, "durable", nil},
 			{"GET /api/queues/t/messages?from=now", "", 400, "durable", nil},
 			{"GET /api/queues/t/messages/newest", "", 400, "durable", nil},

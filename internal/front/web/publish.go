@@ -16,6 +16,7 @@ import (
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/notation"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/units"
 )
 
@@ -26,6 +27,7 @@ const (
 	// confirmTimeout is how long a request waits for its message's confirm.
 	confirmTimeout = 30 * time.Second
 	headerPrefix   = "Roq-Header-"
+	idHeader       = "Idempotency-Key"
 )
 
 // placeReply says where a message is. One that is delayed, or of a transient queue, has no offset.
@@ -33,6 +35,8 @@ type placeReply struct {
 	Exchange int       `json:"exchange"`
 	Offset   int64     `json:"offset,omitempty"`
 	Time     time.Time `json:"time,omitzero"`
+	// Duplicate says that the place is that of an earlier message with this key and ID.
+	Duplicate bool `json:"duplicate"`
 }
 
 // publish has a publisher for each request, so that it can tell what has become of just this message.
@@ -65,7 +69,10 @@ func (s *Server) publish(c apiRequest) (any, error) {
 		return nil, err
 	}
 	place, err := publishOrGiveUp(c.ctx, publisher, out)
-	return created{placeReply{place.Exchange, place.Offset, place.Time.UTC()}}, err
+	if errors.Is(err, client.ErrNotKeyed) {
+		return nil, fmt.Errorf("the header %s: %w", idHeader, err)
+	}
+	return created{placeReply{place.Exchange, place.Offset, place.Time.UTC(), place.Duplicate}}, err
 }
 
 // publishOrGiveUp never leaves the message to be sent later, so that its error is final.
@@ -92,17 +99,19 @@ func publishOrGiveUp(ctx context.Context, publisher *client.Publisher, out clien
 	}
 }
 
-// parseOutgoing reads a message's headers, delay and TTL from those of a request.
+// parseOutgoing reads a message's headers, ID, delay and TTL from those of a request.
 func parseOutgoing(header http.Header) (client.Outgoing, error) {
 	out := client.Outgoing{Headers: client.Headers{}}
 	for _, name := range slices.Sorted(maps.Keys(header)) {
 		var err error
 		switch value := header.Get(name); {
-		case name == "Idempotency-Key":
-			err = errors.New("this queue cannot recognise a repeated message, so leave it out")
-		case !strings.HasPrefix(name, "Roq-"):
+		case name != idHeader && !strings.HasPrefix(name, "Roq-"):
 		case len(header[name]) > 1:
 			err = errors.New("it can have only one value")
+		case name == idHeader && value == "":
+			err = errors.New("it is empty, so a repeat would be stored again: give an ID, or leave the header out")
+		case name == idHeader:
+			out.ID, err = value, message.CheckID([]byte(value))
 		case strings.HasPrefix(name, headerPrefix):
 			err = notation.AddHeader(out.Headers, strings.TrimPrefix(name, headerPrefix), value)
 		case name == "Roq-Delay":
