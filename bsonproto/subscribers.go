@@ -19,6 +19,8 @@ type NamedSubscriber struct {
 	Histories []int64 `bson:"Histories,omitempty" json:"-"`
 	// An Exchange that is not among Starts is finished if its epoch is at most LastEpoch, and else unread.
 	LastEpoch int64 `bson:"LastEpoch" json:"-"`
+	// NextValue is set while it has last values to read before it goes on from Starts. It is the ID of the next key.
+	NextValue []byte `bson:"NextValue,omitempty" json:"-"`
 	// Generation rises with each holder of the name, and Sequence with each of that holder's commits.
 	Generation int64 `bson:"Generation,omitempty" json:"-"`
 	Sequence   int64 `bson:"Sequence,omitempty" json:"-"`

@@ -28,6 +28,9 @@ func (c *Client) PurgeGroup(ctx context.Context, queue, group string) (int, erro
 // ahead of the group, the jobs before it that have never run are skipped. See also [ErrTrimmed].
 func (c *Client) RewindGroup(ctx context.Context, queue, group string, to Start) error {
 	from := originOf(to)
+	if from.readsValues() {
+		return groupError(queue, group, errRewindToLast)
+	}
 	if at := time.UnixMicro(from.micros); at.After(time.Now()) {
 		return groupError(queue, group, fmt.Errorf("cannot rewind to %s, which is in the future", at.UTC().Format(time.RFC3339)))
 	}

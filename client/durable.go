@@ -77,14 +77,15 @@ func (r *durableReader) startStreams(ctx context.Context, view queueView) {
 	}
 }
 
-// ready waits until every stream knows the offset at which it starts, and one has connected.
+// ready waits until every stream knows the offset at which it starts, and one has connected. While
+// last values come first, there are no streams yet.
 func (r *durableReader) ready() bool {
 	for _, s := range r.streams {
 		if !s.hasOffset {
 			return false
 		}
 	}
-	return r.connectedOnce
+	return r.connectedOnce || r.start.inValues
 }
 
 // connect asks the Exchange's leader for the messages after the stream's offset.

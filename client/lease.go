@@ -224,7 +224,8 @@ func (l *nameLease) shouldStore(part *leasePart) bool {
 		return false
 	}
 	overdue := l.stored.Compare(l.latest) < 0 && time.Since(l.unstoredSince) >= wire.NameInterval
-	return overdue || part.stored.Generation != l.latest.Generation || part.stored.Offset(part.epoch) != l.latest.Offset(part.epoch)
+	hasMoved := part.stored.Offset(part.epoch) != l.latest.Offset(part.epoch) || !slices.Equal(part.stored.NextValue, l.latest.NextValue)
+	return overdue || part.stored.Generation != l.latest.Generation || hasMoved
 }
 
 func (l *nameLease) nextRequest(epoch int64) (*leasePart, wire.NameRequest) {
@@ -286,7 +287,8 @@ func (l *nameLease) store(p Position) NamedSubscriber {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	last := l.latest
-	if last.Generation != 0 && next.LastEpoch == last.LastEpoch && slices.Equal(next.Starts, last.Starts) && slices.Equal(next.Histories, last.Histories) {
+	hasSameOffsets := next.LastEpoch == last.LastEpoch && slices.Equal(next.Starts, last.Starts) && slices.Equal(next.Histories, last.Histories)
+	if last.Generation != 0 && hasSameOffsets && slices.Equal(next.NextValue, last.NextValue) {
 		return last
 	}
 	if l.stored.Compare(last) >= 0 {

@@ -61,6 +61,9 @@ func (t *tracker) locate(ctx context.Context, from origin) (_ Position, trimmed 
 	if from, err = t.resolve(ctx, from); err != nil {
 		return Position{}, false, err
 	}
+	if from.needsCut(queue) {
+		return t.locateCut(ctx, from)
+	}
 	found := newPosition(queue)
 	for _, x := range queue.Exchanges {
 		hello := wire.Hello{Service: wire.Subscribe} // It has no prefixes, so no messages are sent.

@@ -103,6 +103,7 @@ func cloneQueue(queue Queue) Queue {
 	queue.Subscribers = slices.Clone(queue.Subscribers)
 	for i, s := range queue.Subscribers {
 		queue.Subscribers[i].Starts, queue.Subscribers[i].Histories = slices.Clone(s.Starts), slices.Clone(s.Histories)
+		queue.Subscribers[i].NextValue = slices.Clone(s.NextValue)
 	}
 	queue.Exchanges = slices.Clone(queue.Exchanges)
 	for i, x := range queue.Exchanges {

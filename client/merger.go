@@ -11,6 +11,7 @@ import (
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/notify"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -88,6 +89,11 @@ func newMerger(t *tracker, config SubscriberConfig, from origin, until Position)
 // until, or to their ends if the queue is gone. The caller runs the tracker.
 func (m *merger) run(ctx context.Context) {
 	ctx, m.fail = context.WithCancelCause(ctx)
+	if m.start.inValues {
+		if err := m.readLastValues(ctx); err != nil {
+			m.fail(err)
+		}
+	}
 	var awaitingEnd sync.WaitGroup
 	defer awaitingEnd.Wait()
 	if m.until.queue != "" { // Exchanges that are newer than until get no streams, so these are all.
@@ -224,6 +230,12 @@ type delivery struct {
 	stored                 time.Time
 	// finishedEpochs lists the Exchanges that have no more messages for the subscriber.
 	finishedEpochs []int64
+
+	// values describes each of the messages, if they are last values. nextValue is then the ID to go on from after them.
+	// endsValues says that there are no more.
+	values     []valuePlace
+	nextValue  *keyspace.KeyID
+	endsValues bool
 }
 
 func (d *delivery) size() int { return len(d.messages.Bytes) }

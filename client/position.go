@@ -2,6 +2,7 @@ package client
 
 import (
 	"cmp"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,11 +12,12 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-// Start is where a subscriber of a durable queue begins: [FromStart], [FromTime], [Since], [FromLatest]
-// or a [Position].
+// Start is where a subscriber of a durable queue begins: [FromStart], [FromTime], [Since], [FromLatest],
+// [FromLast] or a [Position].
 type Start interface{ origin() origin }
 
 // origin is a Start in the form that a [wire.Hello] needs. The zero value means now.
@@ -28,6 +30,8 @@ type origin struct {
 	// latest, if it is not 0, is how many messages before each of ends to begin. [tracker.locate] finds those ends.
 	latest int64
 	ends   Position
+	// last is set for [FromLast].
+	last bool
 }
 
 func originOf(start Start) origin {
@@ -77,6 +81,12 @@ func (o origin) fill(hello *wire.Hello, epoch int64) {
 
 func (o origin) resumes() bool { return o.saved.queue != "" }
 
+// readsValues reports whether a subscriber that begins at o gets last values first.
+func (o origin) readsValues() bool { return o.last || o.saved.inValues }
+
+// needsCut reports whether o is a moment, which each of a keyed queue's Exchanges would take for a slightly different one.
+func (o origin) needsCut(queue Queue) bool { return queue.Keyed != nil && o.start != wire.FromOffset }
+
 // check says why a subscriber of this queue cannot begin at o.
 func (o origin) check(queue Queue) error {
 	switch {
@@ -86,6 +96,8 @@ func (o origin) check(queue Queue) error {
 		return errors.New("only a subscriber can begin with the latest messages: give a time or a position")
 	case o.resumes() && o.saved.queue != queue.ID:
 		return errors.New("the position belongs to another queue, or to an earlier one of this name: start without it")
+	case o.readsValues():
+		return checkKeepsLast(queue)
 	}
 	return nil
 }
@@ -103,6 +115,10 @@ type Position struct {
 	// history is a random ID that each new leader gives to the messages that it stores. It tells them
 	// from other messages that get the same offsets after a restore.
 	histories map[int64]int64
+	// inValues is set until a subscriber from [FromLast] has had the last values. nextValue is then the lowest ID of
+	// a key that it has not passed.
+	inValues  bool
+	nextValue keyspace.KeyID
 }
 
 // QueueID returns the [Queue.ID] of the queue that p belongs to, or "" for the zero Position.
@@ -119,6 +135,7 @@ func newPosition(queue Queue) Position {
 // positionOf returns the position of a named subscriber of the queue with this ID.
 func positionOf(queueID string, s NamedSubscriber) Position {
 	p := newPosition(Queue{ID: queueID, LastEpoch: s.LastEpoch})
+	p.nextValue, p.inValues = keyspace.ParseKeyID(s.NextValue)
 	for i, start := range s.Starts {
 		p.offsets[start.Epoch] = start.Offset
 		if i < len(s.Histories) {
@@ -132,6 +149,9 @@ func positionOf(queueID string, s NamedSubscriber) Position {
 func (p Position) named() NamedSubscriber {
 	p = p.compact()
 	s := NamedSubscriber{LastEpoch: p.floorEpoch}
+	if p.inValues {
+		s.NextValue = p.nextValue.Append(nil)
+	}
 	for _, epoch := range slices.Sorted(maps.Keys(p.offsets)) {
 		s.Starts, s.Histories = append(s.Starts, End{Epoch: epoch, Offset: p.offsets[epoch]}), append(s.Histories, p.histories[epoch])
 	}
@@ -157,6 +177,9 @@ func (p Position) offset(epoch int64) int64 {
 func (p *Position) advance(d *delivery) {
 	if p.queue == "" || d.err != nil {
 		return
+	}
+	if p.inValues {
+		p.advanceValues(d)
 	}
 	if d.epoch != 0 {
 		offset := d.offset - d.messages.Count
@@ -197,6 +220,9 @@ func (p Position) compact() Position {
 // historyBase is the base in which a history is written, to keep the text short.
 const historyBase = 36
 
+// valuesMark comes before the ID of the next last value.
+const valuesMark = "/last:"
+
 // String returns the text of MarshalText, which is empty for the zero Position.
 func (p Position) String() string {
 	if p.queue == "" {
@@ -208,6 +234,9 @@ func (p Position) String() string {
 		if history := p.histories[epoch]; history != 0 {
 			text = strconv.AppendInt(append(text, ':'), history, historyBase)
 		}
+	}
+	if p.inValues {
+		text = fmt.Appendf(text, "%s%x", valuesMark, p.nextValue.Append(nil))
 	}
 	return string(text)
 }
@@ -224,7 +253,8 @@ func (p *Position) UnmarshalText(text []byte) error {
 		return n
 	}
 	var read Position
-	if fields := strings.Split(string(text), "/"); len(fields) > 1 {
+	offsets, nextValue, _ := strings.Cut(string(text), valuesMark)
+	if fields := strings.Split(offsets, "/"); len(fields) > 1 {
 		read = Position{queue: fields[0], floorEpoch: number(fields[1], 10, 0), offsets: map[int64]int64{}, histories: map[int64]int64{}}
 		for _, field := range fields[2:] {
 			digits, rest, _ := strings.Cut(field, ":")
@@ -233,6 +263,8 @@ func (p *Position) UnmarshalText(text []byte) error {
 			read.offsets[epoch] = number(offset, 10, offsetFinished)
 			read.histories[epoch] = number(cmp.Or(history, "0"), historyBase, 0)
 		}
+		id, _ := hex.DecodeString(nextValue) // What is malformed is written differently, below.
+		read.nextValue, read.inValues = keyspace.ParseKeyID(id)
 	}
 	if !valid || read.String() != string(text) {
 		return fmt.Errorf("%.80q is not a subscriber's position", text)

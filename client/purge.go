@@ -14,11 +14,14 @@ import (
 type PurgeResult struct {
 	Messages int64 `json:"messages"`
 	Delayed  int64 `json:"delayed"`
+	// LastValues counts the keys that have lost their last values, in a queue with [Keyed.KeepLast].
+	LastValues int64 `json:"last_values,omitempty"`
 }
 
 // PurgeQueue deletes the messages that a durable queue stored before a time. With the zero time it deletes
 // all, and the delayed ones too. The groups' waiting jobs among them go too, while running jobs finish and
-// dead ones stay. A subscriber that had not read them gets a [Gap].
+// dead ones stay. A subscriber that had not read them gets a [Gap]. Last values go by the time at which
+// their messages were stored.
 func (c *Client) PurgeQueue(ctx context.Context, queue string, before time.Time) (PurgeResult, error) {
 	return c.purge(ctx, queue, wire.PurgeMessages, before)
 }
@@ -36,6 +39,7 @@ func (c *Client) purge(ctx context.Context, queue string, action wire.Action, be
 	count := func(served wire.ServedFrame) {
 		result.Messages += served.Jobs
 		result.Delayed += served.Delayed
+		result.LastValues += served.Values
 	}
 	var planned Queue
 	plan := func(view queueView) (steps []actionStep, _ error) {

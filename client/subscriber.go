@@ -112,7 +112,9 @@ func (c *Client) SubscribeWith(ctx context.Context, config SubscriberConfig) (*S
 	if s.named != nil {
 		err = s.named.awaitOpen(ctx)
 	} else {
-		s.position, s.trimmed, err = s.merger.awaitReady(ctx)
+		var trimmed bool
+		s.position, trimmed, err = s.merger.awaitReady(ctx)
+		s.trimmed = s.trimmed || trimmed
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -153,11 +155,16 @@ func newSubscriber(ctx context.Context, t *tracker, config SubscriberConfig) (_ 
 		}
 		from.ends = until
 	}
-	if config.Name != "" {
+	switch {
+	case config.Name != "":
 		config.Prefixes, config.Patterns = slices.Clone(config.Prefixes), slices.Clone(config.Patterns)
 		s.named = &namedReader{tracker: t, config: config, until: until}
 		s.named.id, s.trimmed, err = t.ensureSubscriber(ctx, config.Name, from)
-	} else {
+	case from.needsCut(t.view().queue):
+		var cut Position
+		cut, s.trimmed, err = t.locate(ctx, from)
+		from = cut.origin()
+	default:
 		from, err = t.resolve(ctx, from)
 	}
 	s.merger = newMerger(t, config, from, until) // Under a name it never runs: each turn brings its own.
@@ -208,6 +215,8 @@ func (s *Subscriber) read(ctx context.Context, yield func(Message, error) bool) 
 			m.Exchange = d.exchange
 			if d.epoch != 0 {
 				m.Offset, m.Time = d.offset-d.messages.Count, d.stored
+			} else if d.values != nil {
+				m.setOrigin(&d.values[int64(len(d.values))-d.messages.Count-1].origin)
 			}
 			s.merger.meter.add(m.Sent, !s.decoder.More())
 			s.uncommitted = true

@@ -124,6 +124,7 @@ func (d *durable) status() Status {
 	return Status{
 		Counters: Counters{
 			StoredBytes: stored.Bytes, DelayedMessages: stored.Delayed, ExpiredMessages: stored.Expired, Groups: d.dispatchers.Stats(), Named: stored.Named,
+			LastValues: stored.LastValues,
 		},
 		Replica: d.replica.Status(), End: stored.End, Positions: stored.Positions, Full: stored.Full, Home: stored.Home,
 		member: d.config.Replica.Member, follows: !stored.Leads, storedMessages: stored.Messages,
@@ -166,6 +167,8 @@ func (d *durable) serve(c *zmtp.Conn, hello wire.Hello) error {
 			return d.servePublisher(ctx, c, hello)
 		case wire.Name:
 			return d.serveNames(ctx, c, hello)
+		case wire.Last:
+			return d.serveLast(ctx, c, hello)
 		case wire.Dead:
 			return d.serveSteering(ctx, c, hello)
 		default:

@@ -84,10 +84,15 @@ func (d *durable) purge(ctx context.Context, hello wire.Hello) (served wire.Serv
 	if err != nil {
 		return served, err
 	}
+	values, valuesEnd, err := d.purgeValues(ctx, hello)
+	if err != nil {
+		return served, err
+	}
 	_, end, err := d.store.Subscribe(ctx, hello) // The cursor holds nothing until it is read.
 	if err != nil {
 		return served, err
 	}
+	served.Values, end.Offset = values, min(end.Offset, valuesEnd)
 	if hello.Action == wire.PreviewPurge {
 		served.Jobs, served.Delayed = d.store.Purgeable(end.Offset)
 		if !all {

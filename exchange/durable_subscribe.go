@@ -45,6 +45,9 @@ func (d *durable) newLogReader(s *subscriber) *logReader {
 }
 
 func (d *durable) serveSubscriber(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
+	if hello.Action == wire.Locate {
+		return d.serveLocate(ctx, c, hello)
+	}
 	s, err := newGoSubscriber(c, hello)
 	if err != nil {
 		return refuseInvalid(c, err)
@@ -62,6 +65,21 @@ func (d *durable) serveSubscriber(ctx context.Context, c *zmtp.Conn, hello wire.
 		return err
 	}
 	return d.newLogReader(s).run(ctx, cursor, func() error { return readProgress(c) })
+}
+
+func (d *durable) serveLocate(ctx context.Context, c *zmtp.Conn, hello wire.Hello) error {
+	if len(hello.Fences) > wire.MaxFences {
+		return refuseInvalid(c, errors.New("it names too many fences"))
+	}
+	welcome, err := d.store.Locate(ctx, hello)
+	if errors.Is(err, msglog.ErrOtherHistory) {
+		return refuseInvalid(c, err)
+	}
+	if err != nil {
+		return d.refuseUnavailable(c, err)
+	}
+	defer c.Linger()
+	return wire.Accept(c, welcome)
 }
 
 func (d *durable) servePlainSubscriber(ctx context.Context, c *zmtp.Conn) error {

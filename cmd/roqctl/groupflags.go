@@ -91,8 +91,9 @@ func ifGiven[T any](cmd *cobra.Command, flag string, value T) *T {
 // places lists what a flag for a group's place in its queue takes.
 const places = "start, now, an RFC 3339 time, a local date, or how long ago"
 
-func completePlace(cmd *cobra.Command, flag string) {
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions([]string{"start", "now"}, cobra.ShellCompDirectiveNoFileComp)))
+func completePlace(cmd *cobra.Command, flag string, more ...string) {
+	words := append([]string{"start", "now"}, more...)
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
 }
 
 // backoffValue is a flag that takes MIN..MAX, or one duration for a delay that does not grow.

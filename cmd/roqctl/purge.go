@@ -13,10 +13,11 @@ import (
 
 // purgeReport is the JSON of a queue's purge, with the numbers of messages that it deleted.
 type purgeReport struct {
-	Queue    string `json:"queue"`
-	Result   string `json:"result"`
-	Messages int64  `json:"messages"`
-	Delayed  int64  `json:"delayed"`
+	Queue      string `json:"queue"`
+	Result     string `json:"result"`
+	Messages   int64  `json:"messages"`
+	Delayed    int64  `json:"delayed"`
+	LastValues int64  `json:"last_values,omitempty"`
 }
 
 func (a *app) queuePurgeCommand() *cobra.Command {
@@ -31,7 +32,8 @@ func (a *app) queuePurgeCommand() *cobra.Command {
 that were stored before then, and no delayed one. It says how many, and asks first.
 
 The groups' waiting jobs among them are deleted too. Running jobs go on, with their retries, and
-dead ones stay. A subscriber that had not read the messages gets a gap.`,
+dead ones stay. A subscriber that had not read the messages gets a gap. Last values go too, by the time
+at which their messages were stored.`,
 		Example: "  roqctl queue purge orders\n  roqctl queue purge orders --before 7d\n  roqctl queue purge orders --before 2026-03-01 --yes --json",
 		PreRunE: func(*cobra.Command, []string) (err error) {
 			before, err = parseBefore(text)
@@ -45,7 +47,8 @@ dead ones stay. A subscriber that had not read the messages gets a gap.`,
 			if err != nil && purged != (client.PurgeResult{}) {
 				err = fmt.Errorf("purged %s, and then: %w", describePurge(purged), err)
 			}
-			return replyf(purgeReport{args[0], "purged", purged.Messages, purged.Delayed}, "purged %s of queue %s\n", describePurge(purged), args[0]), err
+			return replyf(purgeReport{args[0], "purged", purged.Messages, purged.Delayed, purged.LastValues},
+				"purged %s of queue %s\n", describePurge(purged), args[0]), err
 		}),
 	}
 	cmd.Flags().Func("before", "delete only what was stored before this `time`: now, an RFC 3339 time, a local date, or how long ago", nonEmpty(&text))
@@ -71,6 +74,9 @@ func describePurge(purged client.PurgeResult) string {
 	text := english.Plural(int(purged.Messages), "stored message", "")
 	if purged.Delayed > 0 {
 		text += " and " + english.Plural(int(purged.Delayed), "delayed message", "")
+	}
+	if purged.LastValues > 0 {
+		text += " and " + english.Plural(int(purged.LastValues), "last value", "")
 	}
 	return text
 }

@@ -101,7 +101,8 @@ func (a *app) commands() []*cobra.Command {
 			"  roqctl user add shop --publish orders\n  roqctl user list\n  roqctl user remove shop",
 			a.userAddCommand(), a.userSetCommand(), a.userRotateCommand(), a.userListCommand(), a.userRemoveCommand()),
 		a.applyCommand(), a.dumpCommand(),
-		a.pubCommand(), a.subCommand(), a.showCommand(), a.workCommand(), a.callCommand(), a.statsCommand(), a.eventsCommand(),
+		a.pubCommand(), a.subCommand(), a.showCommand(), a.getCommand(), a.forgetCommand(),
+		a.workCommand(), a.callCommand(), a.statsCommand(), a.eventsCommand(),
 		a.topologyCommand(), a.topCommand(), a.benchCommand(), a.versionCommand(), a.manCommand(),
 	}
 }

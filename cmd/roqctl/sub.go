@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/notation"
 )
 
 // subFlags holds the command line of sub.
@@ -48,11 +49,14 @@ A durable queue can be replayed with --from. With --name the queue keeps the pos
 --from then applies only to the first. A second subscriber under one name waits as a standby.
 With --until-end, the exit code is 0 only if it has reached the end and missed nothing.
 
+In a queue created with --keep-last, --from last prints each key's newest message, and then goes on.
+
 With --udp, each payload is sent as one datagram instead. One that is too large is skipped and counted.`,
 		Example: `  roqctl sub orders
   roqctl sub orders eu. --count 10
   roqctl sub orders --match '*.paris.>' --json
   roqctl sub orders --from 2h --until-end
+  roqctl sub prices eu. --from last
   roqctl sub orders --from start --name audit
   roqctl sub orders --from start --position orders.pos
   roqctl sub metrics --udp 127.0.0.1:8125
@@ -65,12 +69,12 @@ With --udp, each payload is sent as one datagram instead. One that is too large 
 	flags.UintVarP(&f.count, "count", "n", 0, "exit after `N` messages")
 	flags.BoolVar(&f.config.UntilEnd, "until-end", false, "exit after the messages that a durable queue held at the start")
 	flags.IntVar(&f.sample, "sample", 1, "have the Exchanges send only 1 message in `N`")
-	flags.StringVar(&f.from, "from", "now", "`where` to begin in a durable queue: "+places)
+	flags.StringVar(&f.from, "from", "now", "`where` to begin in a durable queue: last, "+places)
 	flags.Func("name", "go on from the position that a durable queue keeps under this `name`", nonEmpty(&f.config.Name))
 	flags.StringVar(&f.saved.path, "position", "", "go on from the position in this `file`, and keep it up to date")
 	flags.StringVar(&f.udp, "udp", "", "send each payload as a datagram to `HOST:PORT`, and print nothing")
 	cobra.CheckErr(cmd.MarkFlagFilename("position"))
-	completePlace(cmd, "from")
+	completePlace(cmd, "from", notation.Last)
 	a.completeFlagInQueue(cmd, "name", subscriberNames)
 	return cmd
 }
@@ -92,7 +96,10 @@ func (f *subFlags) check(cmd *cobra.Command, args []string) (err error) {
 		}
 	}
 	f.config.Queue, f.config.Prefixes, f.fromGiven = args[0], args[1:], cmd.Flags().Changed("from")
-	f.config.From, f.instant, err = parsePlace("from", f.from)
+	f.config.From = client.FromLast
+	if f.from != notation.Last {
+		f.config.From, f.instant, err = parsePlace("from", f.from)
+	}
 	return cmp.Or(err, checkMatchFlag(f.config.Patterns))
 }
 

@@ -66,6 +66,8 @@ func (s *Store) finishProposal(e commitlog.Entry, r record.Record) {
 	switch r := r.(type) {
 	case record.Delay:
 		s.schedule(r)
+	case record.Values:
+		s.finishValues(r)
 	case record.Home:
 		for _, session := range l.publishers {
 			session.announceHome()

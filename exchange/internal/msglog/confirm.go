@@ -26,6 +26,8 @@ func publishedIn(r record.Record) (_ published, isBatch bool) {
 		return published{r.Dedupe, r.Publisher, r.First, r.Batch}, true
 	case record.Delay:
 		return published{r.Dedupe, r.Publisher, r.First, r.Batch}, true
+	case record.Values:
+		return published{batch: r.Batch}, true
 	default:
 		return published{}, false
 	}

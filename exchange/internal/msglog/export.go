@@ -42,6 +42,9 @@ type Export struct {
 
 	// next is the index of the next entry to read, and offset counts the messages before it.
 	next, offset int64
+	// The entries after lastStored are not the log's, and hold values.
+	lastStored int64
+	values     exportedValues
 	// overtaken says why retention was last allowed to pass the export.
 	overtaken error
 }
@@ -89,6 +92,9 @@ func (x *Export) describe(ctx context.Context, saved []byte) error {
 	state.TrimmedUpTo, state.usage = cut.Start, nil // An import counts the usage anew.
 	clear(state.publishers)
 	state.Home = nil // An imported Exchange adopts the keys that the queue's definition gives it.
+	if err := x.addValues(ctx, &state); err != nil {
+		return err
+	}
 	x.state = state.encode()
 	if len(x.state) > export.MaxState {
 		return fmt.Errorf("its groups' state is over %s: purge their dead jobs", units.FormatSize(export.MaxState))
@@ -120,7 +126,7 @@ func (x *Export) describe(ctx context.Context, saved []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	x.next = max(x.next, first)
-	cut.Base, cut.Bytes = x.next-1, s.log.BytesAfter(cut.Start)+keptBytes+state.delayed.Bytes+state.ids.Bytes()
+	cut.Base, cut.Bytes = x.next-1, s.log.BytesAfter(cut.Start)+keptBytes+state.delayed.Bytes+state.ids.Bytes()+state.values.Bytes
 	x.lease.Release()
 	return nil
 }
@@ -148,7 +154,9 @@ func (x *Export) read(ctx context.Context, use func() error) error {
 }
 
 // Done reports whether all blocks have been sent.
-func (x *Export) Done() bool { return len(x.state) == 0 && x.next > x.Cut.Last }
+func (x *Export) Done() bool {
+	return len(x.state) == 0 && x.next > x.lastStored && len(x.values) == 0
+}
 
 // SendNext calls send with the next block, which is valid only during the call.
 func (x *Export) SendNext(ctx context.Context, send func(export.Block) error) error {
@@ -158,9 +166,12 @@ func (x *Export) SendNext(ctx context.Context, send func(export.Block) error) er
 		return send(export.Block{Kind: export.KindState, Body: piece})
 	}
 	defer x.lease.Release()
+	if x.next > x.lastStored {
+		return x.sendValues(ctx, send)
+	}
 	var entries []commitlog.Entry
 	if err := x.read(ctx, func() (err error) {
-		entries, err = x.store.log.Read(uint64(x.next), uint64(x.Cut.Last)+1, export.BlockSize)
+		entries, err = x.store.log.Read(uint64(x.next), uint64(x.lastStored)+1, export.BlockSize)
 		return err
 	}); err != nil {
 		return err
@@ -217,6 +228,8 @@ func (x *Export) neededOf(e commitlog.Entry, retained int64) []byte {
 		if int64(e.Index) < x.idsFrom {
 			return nil
 		}
+	case record.Values:
+		return nil
 	case record.Keep:
 		if int64(e.Index) < x.keptFrom {
 			return nil
@@ -247,7 +260,7 @@ func (s *Store) firstHeld() int64 {
 		case s.log.BytesAfter(x.offset)-s.log.BytesAfter(s.state.TrimmedUpTo) > limit:
 			x.overtaken = fmt.Errorf("it fell %s behind retention: export to a faster place, or raise --max-bytes", units.FormatSize(limit))
 		default:
-			first = oldestOf(first, x.next)
+			first = oldestOf(first, oldestOf(x.next, x.values.from()))
 		}
 	}
 	return first

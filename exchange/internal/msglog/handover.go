@@ -48,6 +48,9 @@ const (
 func (s *Store) tables(l *leadership) (all [keyTables]keyTable) {
 	all[delayedTable] = delayedByKey{s, l}
 	all[idTable] = idKeeper{s, l}
+	if s.KeepsLast() {
+		all[lastValueTable] = valueKeeper{s, l}
+	}
 	return all
 }
 
@@ -82,6 +85,7 @@ func (s *Store) keepKeys(ctx context.Context) {
 		if k.l != nil && keyed {
 			var helper sync.WaitGroup
 			helper.Go(idKeeper{s, k.l}.run)
+			valueKeeper{s, k.l}.start(&helper)
 			k.run(k.l.ctx)
 			helper.Wait()
 			s.wakeKeyKeeper.Notify() // It may have taken the next one's signal.

@@ -74,7 +74,7 @@ func (b bounds) checkState(s *state) error {
 			return fmt.Errorf("the group with the ID %d: %w", id, err)
 		}
 	}
-	return nil
+	return b.checkSummary(s.values)
 }
 
 func (b bounds) checkGroup(group *jobs.State) error {
@@ -130,6 +130,8 @@ func (b bounds) checkRecord(e commitlog.Entry, r record.Record) error {
 		return b.checkBatch(r.Batch)
 	case record.Delay:
 		return b.checkDelay(r)
+	case record.Values:
+		return b.checkValues(r)
 	case record.Fence:
 		if len(r.Positions) > wire.MaxFences {
 			return errors.New("it has too many fences")

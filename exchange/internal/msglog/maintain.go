@@ -104,7 +104,7 @@ func (s *Store) dueRecords(l *leadership, expired int64, uptime time.Duration) (
 		due = append(due, forget)
 	}
 	empty := s.state.TrimmedUpTo == s.state.Offset && s.state.delayed.Count == 0 && !s.jobsLeft() && len(l.unappliedLeases) == 0
-	if s.settings.Sealed && empty && l.home.Keys.IsEmpty() && len(l.publishers) == 0 {
+	if s.settings.Sealed && empty && l.home.Keys.IsEmpty() && !s.hasValues(l) && len(l.publishers) == 0 {
 		l.closeProposed = true
 		due = append(due, record.Close{})
 	}

@@ -31,17 +31,21 @@ func (s *Store) mayStore(r record.Record) bool {
 	return record.Level(r) <= max(s.settings.Level, level.First) || len(s.state.usage) > 0 // The log may be ahead of the settings.
 }
 
-// batchProposal is a record that holds messages. If delay is set, that is the record, and Messages has only
+// batchProposal is a record that holds messages. If delay or values is set, that is the record, and Messages has only
 // its publisher and its batch.
 type batchProposal struct {
 	record.Messages
-	delay *record.Delay
+	delay  *record.Delay
+	values *record.Values
 	// withIDsOf is the session that the batch comes from, if it has IDs.
 	withIDsOf *Session
 }
 
 // encode returns the proposal for Raft, but for its time.
 func (p batchProposal) encode() replica.Proposal {
+	if p.values != nil {
+		return replica.Proposal{Data: record.Encode(*p.values)}
+	}
 	if p.delay != nil {
 		return replica.Proposal{Data: record.Encode(*p.delay)}
 	}

@@ -11,9 +11,6 @@ import (
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
-// maxSkipped is how many entries in a row one read passes over. To begin a new read costs about as much.
-const maxSkipped = 4
-
 func sizeOf(messages []delays.Message) (bytes int) {
 	for _, m := range messages {
 		bytes += m.Size()
@@ -62,45 +59,23 @@ func (r *releaser) read(messages []delays.Message) ([][]byte, error) {
 		wanted[i] = wantedMessage{m, encoded[i]}
 	}
 	slices.SortFunc(wanted, func(a, b wantedMessage) int { return delays.CompareLocations(a.Message, b.Message) })
-	for len(wanted) > 0 {
-		entries, err := r.log.Read(uint64(wanted[0].Location().Entry), uint64(lastOfRun(wanted))+1, readSize)
-		for i := 0; i < len(entries) && err == nil; i++ {
-			wanted, err = copyFrom(entries[i], wanted)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return encoded, nil
+	entryOf := func(i int) int64 { return wanted[i].Location().Entry }
+	return encoded, r.readEntries(len(wanted), entryOf, func(e commitlog.Entry, from, to int) error { return copyFrom(e, wanted[from:to]) })
 }
 
-// lastOfRun returns the index of the last entry that is worth reading together with the first.
-func lastOfRun(wanted []wantedMessage) int64 {
-	const maxLookAhead = 1024
-	last := wanted[0].Location().Entry
-	for _, m := range wanted[:min(len(wanted), maxLookAhead)] {
-		if m.Location().Entry > last+maxSkipped+1 {
-			break
-		}
-		last = m.Location().Entry
-	}
-	return last
-}
-
-// copyFrom copies the first of the wanted messages, as far as they lie in an entry, and returns the others.
-func copyFrom(e commitlog.Entry, wanted []wantedMessage) ([]wantedMessage, error) {
-	isInEntry := func() bool { return len(wanted) > 0 && wanted[0].Location().Entry == int64(e.Index) }
-	if !isInEntry() {
-		return wanted, nil
-	}
+// copyFrom copies messages that lie in an entry.
+func copyFrom(e commitlog.Entry, wanted []wantedMessage) error {
 	decoded, err := record.Decode(e.Data)
+	if err != nil {
+		return err
+	}
 	delay, _ := decoded.(record.Delay) // Any other record is too short, below.
-	for ; err == nil && isInEntry(); wanted = wanted[1:] {
-		m, at := wanted[0], wanted[0].Location().At
+	for _, m := range wanted {
+		at := m.Location().At
 		if at+int64(m.Size()) > int64(len(delay.Batch.Bytes)) {
-			return nil, fmt.Errorf("entry %d lacks a message that it describes", e.Index)
+			return fmt.Errorf("entry %d lacks a message that it describes", e.Index)
 		}
 		copy(m.into, delay.Batch.Bytes[at:])
 	}
-	return wanted, err
+	return nil
 }

@@ -54,12 +54,13 @@ func (r *fakeReplica) Propose(leadership replica.Leadership, p replica.Proposal)
 	return nil
 }
 
-func (r *fakeReplica) AwaitCapacity(context.Context, replica.Leadership) error { return nil }
-func (r *fakeReplica) Log() *commitlog.Log                                     { return r.log }
-func (r *fakeReplica) TrimForFullDisk(offset int64)                            { r.Printf("free the disk up to %d", offset) }
-func (r *fakeReplica) IsInHole(int64) bool                                     { return false }
-func (r *fakeReplica) AwaitRepair(context.Context, error)                      {}
-func (r *fakeReplica) Fail(err error)                                          { r.Printf("the replica fails: %v", err) }
+func (r *fakeReplica) AwaitCapacity(context.Context, replica.Leadership) error     { return nil }
+func (r *fakeReplica) ConfirmLeadership(context.Context, replica.Leadership) error { return nil }
+func (r *fakeReplica) Log() *commitlog.Log                                         { return r.log }
+func (r *fakeReplica) TrimForFullDisk(offset int64)                                { r.Printf("free the disk up to %d", offset) }
+func (r *fakeReplica) IsInHole(int64) bool                                         { return false }
+func (r *fakeReplica) AwaitRepair(context.Context, error)                          {}
+func (r *fakeReplica) Fail(err error)                                              { r.Printf("the replica fails: %v", err) }
 
 // Trim is called with the store's lock held.
 func (r *fakeReplica) Trim(offset int64) {

@@ -1,6 +1,7 @@
 package msglog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,8 @@ type Session struct {
 	ids   batchIDs
 	// awaitsRerouted is set from a [wire.MovedFrame] until the publisher has begun again at next.
 	awaitsRerouted bool
+	// noRoomForKeys says why the last values have no room for that batch, or is nil.
+	noRoomForKeys error
 }
 
 // Join opens a session, and puts the publisher's fences into the log. [Session.Start] must follow the welcome.
@@ -108,6 +111,9 @@ func (session *Session) Append(ctx context.Context, frame wire.BatchFrame, paylo
 
 // propose proposes the batch whose keys were scanned last, and which starts at the message first.
 func (session *Session) propose(ctx context.Context, p batchProposal, first int64) (proposed bool, _ error) {
+	if err := session.checkKeys(ctx); err != nil {
+		return false, err
+	}
 	if session.batch.hasIDs {
 		session.ids.hash(&session.batch)
 		p.withIDsOf, p.HasIDs = session, true
@@ -141,7 +147,7 @@ func (session *Session) admit(ctx context.Context, first int64) (bool, error) {
 	if session.batch.hasIDs && !s.hasIDTable(session.leadership) {
 		return false, ErrLoadingIDs
 	}
-	full := session.checkRoomForBatch()
+	full := cmp.Or(session.checkRoomForBatch(), session.noRoomForKeys)
 	if full == nil {
 		return true, nil
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/roq-go/roq/exchange/internal/delays"
 	"github.com/roq-go/roq/exchange/internal/ids"
 	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/exchange/internal/lastvalues"
 	"github.com/roq-go/roq/exchange/internal/names"
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/message"
@@ -53,6 +54,7 @@ type state struct {
 	publishers map[uint64]storedPublisher
 	groups     map[int64]*jobs.State // by ID
 	delayed    delays.Summary
+	values     lastvalues.Summary
 	names      names.State
 	ids        ids.Summary
 }
@@ -99,6 +101,8 @@ func (s *state) apply(e commitlog.Entry, r record.Record) error {
 		return s.applyDelays(r.Update)
 	case record.IDs:
 		return s.applyIDs(r.Update)
+	case record.Values:
+		return s.applyValues(r)
 	case record.Purge:
 		s.PurgedUpTo = max(s.PurgedUpTo, r.Offset)
 		if r.Delayed {
@@ -199,6 +203,7 @@ func (s *state) copiedUpTo() int64 {
 // firstNeeded returns the index of the oldest entry that is needed for other than its stored messages, or 0.
 func (s *state) firstNeeded() int64 {
 	index := oldestOf(s.delayed.From, oldestOf(s.ids.From, s.ids.Tail))
+	index = oldestOf(index, s.values.From)
 	for _, group := range s.groups {
 		index = oldestOf(index, group.FirstNeeded())
 	}
@@ -255,10 +260,11 @@ type checkpoint struct {
 	State      state             `bson:"ledger"`
 	Publishers []storedPublisher `bson:"senders"`
 	Groups     []savedGroup
-	Usage      []byte          `bson:",omitempty"`
-	Delayed    *delays.Summary `bson:",omitempty"`
-	Names      []byte          `bson:",omitempty"`
-	IDs        *ids.Summary    `bson:",omitempty"`
+	Usage      []byte              `bson:",omitempty"`
+	Delayed    *delays.Summary     `bson:",omitempty"`
+	Names      []byte              `bson:",omitempty"`
+	IDs        *ids.Summary        `bson:",omitempty"`
+	Values     *lastvalues.Summary `bson:",omitempty"`
 }
 
 type savedGroup struct {
@@ -274,6 +280,9 @@ func (s *state) encode() []byte {
 	}
 	if !s.ids.IsEmpty() {
 		saved.IDs = &s.ids
+	}
+	if s.values != (lastvalues.Summary{}) {
+		saved.Values = &s.values
 	}
 	for id, group := range s.groups {
 		g := savedGroup{ID: id, State: group.Snapshot().Append(nil)}
@@ -309,6 +318,9 @@ func decodeState(data []byte) (state, error) {
 	}
 	if saved.IDs != nil {
 		saved.State.ids = *saved.IDs
+	}
+	if saved.Values != nil {
+		saved.State.values = *saved.Values
 	}
 	var err error
 	saved.State.usage, err = decodeUsage(saved.Usage)

@@ -33,6 +33,7 @@ type Replica interface {
 	Run(context.Context) error
 	Propose(replica.Leadership, replica.Proposal) error
 	AwaitCapacity(context.Context, replica.Leadership) error
+	ConfirmLeadership(context.Context, replica.Leadership) error
 	Log() *commitlog.Log
 	Trim(offset int64)
 	TrimForFullDisk(offset int64)
@@ -133,6 +134,7 @@ type leadership struct {
 	home    keyspace.Home
 	names   namedSubscribers
 	delayed delayed
+	values  lastValues
 	skipped expiredSet
 	ids     rememberedIDs
 	// proposedOffset and proposedMicros are the offset and the time that the last proposal will have in the log.
@@ -242,6 +244,8 @@ type Status struct {
 	Named            []bsonproto.NamedSubscriberStats
 	// RememberedIDs is a leader's, and Duplicates counts those that this replica has confirmed.
 	RememberedIDs, Duplicates int64
+	// LastValues counts the values of a leader's own keys.
+	LastValues int64
 	// Full says why a leader refuses messages, or is empty.
 	Full string
 	// End is the last offset once the Exchange has closed, and nil before.
@@ -266,9 +270,10 @@ func (s *Store) Status() Status {
 	if l := s.leadership; l != nil {
 		status.RememberedIDs, fullOfIDs = s.idStatus(l)
 		status.Delayed, status.Expired, status.Named = s.state.delayed.Count, l.skipped.total, s.namedStats(l)
+		status.LastValues = s.valuesAtHome(l)
 	}
 	if status.Leads && !s.settings.Sealed {
-		if err := cmp.Or(s.checkRoom(), fullOfIDs); err != nil {
+		if err := cmp.Or(s.checkRoom(), fullOfIDs, s.checkValues(s.leadership)); err != nil {
 			status.Full = err.Error()
 		}
 	}

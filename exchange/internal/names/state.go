@@ -26,7 +26,11 @@ type Entry struct {
 // Append appends e as a series of varints.
 func (e Entry) Append(b []byte) []byte {
 	p := e.Position
-	b = varints.Append(b, p.ID, e.Serial, e.Holder, p.Generation, p.Sequence, p.LastEpoch, int64(len(p.Starts)))
+	b = varints.Append(b, p.ID, e.Serial, e.Holder, p.Generation, p.Sequence, p.LastEpoch)
+	if size := int64(len(p.NextValue)); size > 0 { // No count of starts is negative.
+		b = append(varints.Append(b, -size), p.NextValue...)
+	}
+	b = varints.Append(b, int64(len(p.Starts)))
 	for i, start := range p.Starts {
 		b = varints.Append(b, start.Epoch, start.Offset, p.Histories[i])
 	}
@@ -37,6 +41,9 @@ func readEntry(r *varints.Reader) (e Entry) {
 	p := &e.Position
 	p.ID, e.Serial, e.Holder = r.Number(), r.Number(), r.Number()
 	p.Generation, p.Sequence, p.LastEpoch = r.Number(), r.Number(), r.Number()
+	if peek := *r; peek.Number() < 0 {
+		p.NextValue = slices.Clone(r.Bytes(-r.Number()))
+	}
 	for range r.Below(int64(r.Left())) {
 		p.Starts = append(p.Starts, bsonproto.End{Epoch: r.Number(), Offset: r.Number()})
 		p.Histories = append(p.Histories, r.Number())

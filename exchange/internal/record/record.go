@@ -44,6 +44,15 @@ type Delay struct {
 // IDs changes the remembered IDs of messages, by an encoded ids.Update.
 type IDs struct{ Update []byte }
 
+// Values changes the last values of a keyed queue. Its messages get no offset: they are values that retention wants to
+// delete from earlier records, or that come from another Exchange.
+type Values struct {
+	// Update is an encoded lastvalues.Update. Purges says that it comes from a purge of the queue.
+	Update []byte
+	Purges bool
+	Batch  message.Batch
+}
+
 // Purge hides the messages up to Offset from all readers at once, while a [Trim] must wait for the groups.
 // If Delayed is set, it deletes all delayed messages.
 type Purge struct {
@@ -110,7 +119,7 @@ func Level(r Record) int {
 			return 2
 		}
 		return 1
-	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge, Home, IDs:
+	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge, Home, IDs, Values:
 		return 2
 	default:
 		return 1
@@ -122,7 +131,7 @@ func IsBookkeeping(r Record) bool {
 	switch r := r.(type) {
 	case Messages:
 		return r.Batch.Count == 0
-	case Progress, Keep, Expired, Name, Delay, IDs:
+	case Progress, Keep, Expired, Name, Delay, IDs, Values:
 		return true
 	default:
 		return false
@@ -160,6 +169,14 @@ func (r Messages) encode() []byte {
 
 func (r Delay) encode() []byte {
 	return r.encodeBatch('D', numbers{int64(r.Publisher), r.First, r.Batch.Count, int64(len(r.Update))}, r.Update, r.Batch.Bytes)
+}
+
+func (r Values) encode() []byte {
+	n := numbers{2: r.Batch.Count, 3: int64(len(r.Update))}
+	if r.Purges {
+		n[1] = 1
+	}
+	return encode('V', n, r.Update, r.Batch.Bytes)
 }
 
 func (r Purge) encode() []byte {
@@ -222,6 +239,11 @@ func Decode(data []byte) (Record, error) {
 		return nil, errCutShort
 	case 'I':
 		return IDs{Update: body}, nil
+	case 'V':
+		if size := n[3]; size >= 0 && size <= int64(len(body)) {
+			return Values{Update: body[:size], Purges: n[1] != 0, Batch: message.Batch{Bytes: body[size:], Count: n[2]}}, nil
+		}
+		return nil, errCutShort
 	case 'P':
 		return Purge{Offset: n[3], Delayed: n[2] != 0}, nil
 	case 'O':

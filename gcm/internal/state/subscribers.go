@@ -7,6 +7,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 )
 
 // maxStarts bounds the offsets in the positions of all a queue's subscribers, so that the queue's description
@@ -56,6 +57,8 @@ func checkSubscriber(q *cluster.Queue, s bsonproto.NamedSubscriber) error {
 	case len(q.Subscribers) >= bsonproto.MaxNamedSubscribers:
 		return invalid("the queue %s has %d named subscribers, the most that a queue may have: see 'roqctl subscriber list %[1]s', and remove one",
 			q.Name, bsonproto.MaxNamedSubscribers)
+	case len(s.NextValue) != 0 && (len(s.NextValue) != keyspace.KeyIDSize || q.Keyed == nil || !q.Keyed.KeepLast):
+		return invalid("the position is not among the last values of %s", q.Name)
 	case countStarts(s)+countStarts(q.Subscribers...) > maxStarts:
 		return invalid("the positions of the named subscribers of %s may have %d offsets in all, one for each name and Exchange: remove a name first", q.Name, maxStarts)
 	}

@@ -53,6 +53,8 @@ func parseStart(text string) (client.Start, error) {
 	switch at, err := time.Parse(time.RFC3339, text); {
 	case text == "start":
 		return client.FromStart, nil
+	case text == "last":
+		return client.FromLast, nil
 	case err == nil:
 		return client.FromTime(at), nil
 	case text == "now", text != "" && notPosition == nil:

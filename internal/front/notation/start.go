@@ -10,6 +10,9 @@ import (
 	"github.com/roq-go/roq/internal/units"
 )
 
+// Last is the text of [client.FromLast]. That is no place in a queue, so [ParseStart] refuses it.
+const Last = "last"
+
 // ParseStart reads a place in a queue. The start is nil for "now". The instant is set if the text names a
 // time, which is in the zone of now unless it gives its own. An error begins with the quoted text.
 func ParseStart(text string, now time.Time) (_ client.Start, instant time.Time, _ error) {
@@ -18,6 +21,8 @@ func ParseStart(text string, now time.Time) (_ client.Start, instant time.Time, 
 		return nil, instant, nil
 	case "start":
 		return client.FromStart, instant, nil
+	case Last:
+		return nil, instant, fmt.Errorf("%q: only a new subscriber can begin with the last values: give start, now or a time", text)
 	}
 	if t, err := ParseTime(text, now.Location()); err == nil {
 		return client.FromTime(t), t, nil

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/notation"
 	"github.com/roq-go/roq/internal/message"
 )
 
@@ -56,8 +57,11 @@ func parseKeys(query url.Values) (prefixes, patterns []string, err error) {
 	return prefixes, patterns, message.CheckPatterns(patterns)
 }
 
-// parseStartOrPosition is like [parseStart], but also takes a subscriber's position.
+// parseStartOrPosition is like [parseStart], but also takes a subscriber's position, or "last".
 func parseStartOrPosition(field, text string) (client.Start, error) {
+	if text == notation.Last {
+		return client.FromLast, nil
+	}
 	if !strings.Contains(text, "/") {
 		start, _, err := parseStart(field, text)
 		return start, err

@@ -130,6 +130,8 @@ type Welcome struct {
 	History int64 `bson:"history,omitempty"`
 	Rewound int64 `bson:"rewound,omitempty"`
 	Trimmed bool  `bson:"trimmed,omitempty"`
+	// Fences, to a [Locate] request, are the places in other Exchanges that precede the message at Offset.
+	Fences []EpochOffset `bson:"fences,omitempty"`
 	// Excess counts the messages that the limits in the Hello would delete.
 	Excess int64 `bson:"excess,omitempty"`
 	// Delayed, to a [Measure] request, counts the messages that are not due yet.

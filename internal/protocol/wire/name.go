@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -103,6 +104,8 @@ func (r NameRequest) Check() error {
 		return fmt.Errorf("a holder must be positive, and is %d", r.Holder)
 	case p != nil && len(p.Histories) != len(p.Starts):
 		return fmt.Errorf("a position has %d offsets, and %d histories", len(p.Starts), len(p.Histories))
+	case p != nil && len(p.NextValue) != 0 && len(p.NextValue) != keyspace.KeyIDSize:
+		return fmt.Errorf("a position's next value has %d bytes", len(p.NextValue))
 	}
 	return nil
 }

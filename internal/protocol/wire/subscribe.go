@@ -18,6 +18,11 @@ const (
 	Progress Kind = 'P' // from the subscriber: its program is still reading, from whichever Exchange
 )
 
+// Locate is an action of the service [Subscribe], on a keyed queue. The leader only says in its welcome where the start
+// is, and which fences lie before that. It moves the start back to before any fence that names a place beyond one of
+// Hello.Fences, as far as it still has the messages.
+const Locate Action = "locate"
+
 // MessagesFrame carries the messages of one published batch that match the subscription.
 type MessagesFrame struct {
 	Offset int64

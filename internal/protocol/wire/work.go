@@ -101,16 +101,18 @@ func (f Frame) Job() (JobFrame, error) {
 }
 
 // ServedFrame ends the answer to a take, or to an [Action], for which it counts the jobs concerned.
-// For [PurgeMessages], it counts the stored messages in Jobs, and the delayed ones in Delayed.
-type ServedFrame struct{ Jobs, Delayed int64 }
+// For [PurgeMessages], it counts the stored messages in Jobs, the delayed ones in Delayed, and last values in Values.
+type ServedFrame struct{ Jobs, Delayed, Values int64 }
 
 // Frame encodes s.
 func (s ServedFrame) Frame() Frame {
-	return Frame{Kind: Served, numbers: numbers{1: s.Delayed, 2: s.Jobs}}
+	return Frame{Kind: Served, numbers: numbers{1: s.Delayed, 2: s.Jobs, 3: s.Values}}
 }
 
 // Served decodes a frame of the kind [Served].
-func (f Frame) Served() ServedFrame { return ServedFrame{Delayed: f.numbers[1], Jobs: f.numbers[2]} }
+func (f Frame) Served() ServedFrame {
+	return ServedFrame{Delayed: f.numbers[1], Jobs: f.numbers[2], Values: f.numbers[3]}
+}
 
 // RecordedFrame tells a worker which of its answers a change of leader can no longer lose. It keeps the
 // others, and sends them again first on its next connection. The leader sends this frame with its next

@@ -162,6 +162,11 @@ func need(h wire.Hello) auth.Need {
 			return auth.Subscribe
 		}
 		return auth.Admin
+	case wire.Last:
+		if h.Action == wire.Forget {
+			return auth.Publish
+		}
+		return auth.Subscribe
 	case wire.Export, wire.Import:
 		return auth.Admin
 	case wire.Name:

@@ -80,7 +80,7 @@ func checkMessage(m *pb.Message) error {
 		}
 		return err
 	case pb.MsgHeartbeat, pb.MsgHeartbeatResp:
-		if len(m.GetContext()) > 0 {
+		if size := len(m.GetContext()); size != 0 && size != readContextSize {
 			return errors.New("unexpected context")
 		}
 	case pb.MsgAppResp, pb.MsgVote, pb.MsgVoteResp, pb.MsgPreVote, pb.MsgPreVoteResp, pb.MsgTimeoutNow:

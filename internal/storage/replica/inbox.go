@@ -14,6 +14,7 @@ type inbox struct {
 	forFullDisk bool   // whether to trim even for a small gain
 	damaged     bool   // whether a read has met a new hole
 	verify      int    // the number of the latest call of Verify
+	read        uint64 // the number of the latest call of ConfirmLeadership
 	desired     *desiredMembers
 	preferred   *uint64 // the member that should lead
 	failure     error

@@ -165,6 +165,7 @@ func (n *node) processInbox() error {
 	if err := n.stepProposals(inbox.proposals); err != nil {
 		n.renewLeadership() // Raft has dropped a proposal, and no later one may be appended without it.
 	}
+	n.askReadIndex(inbox.read)
 	if err := n.receiveAll(inbox.messages); err != nil {
 		return err
 	}

@@ -68,6 +68,7 @@ func (r *Replica) setLeadership(leadership Leadership) []Proposal {
 	left := r.inbox.proposals
 	r.status.Leadership, r.inbox.proposals, r.backlog = leadership, nil, 0
 	r.backlogShrunk.Broadcast()
+	r.readsChanged.Broadcast()
 	return left
 }
 

@@ -41,6 +41,7 @@ func (n *node) handleReady() error {
 		nOnDisk--
 	}
 
+	n.replica.confirmReads(ready.ReadStates)
 	n.sendEach(ready.Messages, mayPrecedeSync)
 	if err := n.apply(committed[:nOnDisk]); err != nil {
 		return err

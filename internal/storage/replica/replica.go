@@ -72,6 +72,9 @@ type Replica struct {
 	canForward    bool // whether a proposal can be forwarded to a leader now
 	backlog       int  // bytes proposed under the current leadership and not yet applied
 	backlogShrunk notify.Cond
+	// The calls of ConfirmLeadership are numbered. readsChanged is broadcast when some are confirmed, or cannot be.
+	readsAsked, readsConfirmed uint64
+	readsChanged               notify.Cond
 	// The calls of Verify are numbered, so that each can wait for a round of repair that started after it.
 	verifyAsked, verifyAnswered int
 	stalled                     bool // Findings.Stalled, as of the last answer
