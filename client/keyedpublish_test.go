@@ -2,15 +2,24 @@ package client_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/protocol/keyspace"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/testkit/memnet"
+	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // keyAt returns a key whose home is the given Exchange, if isHome, and else one whose home is another.
@@ -100,7 +109,217 @@ func TestEachKeyKeepsItsOrderThroughSplitsAndMerges(t *testing.T) {
 		merge(t, c, second)
 		split(t, c)
 		testkit.Eventually(t, "the publisher has seen five moves", func() bool { return w.Stats().Moves == 5 })
-		t.Logf("%+v", w.Stats())
 		expectKeysInOrder(t, c, w)
+	})
+}
+
+func TestKeysKeepTheirOrderWhenLeadersDieDuringMoves(t *testing.T) {
+	t.Parallel()
+	simulateKeyedQueue(t, testkit.Options{Hosts: 3, GCMs: 3}, client.Storage{}, client.Keyed{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		awaitReplicas(t, c, 3)
+		second := split(t, c)
+		for _, n := range cluster.Hosts() {
+			cluster.Network().SetLink(cluster.ClientAddr(), n.Machine().Addr, memnet.Link{Delay: 20 * time.Millisecond})
+		}
+		w := startKeyWriter(t, c, "a", 10, 30*time.Millisecond)
+		for i, move := range []func(){func() { split(t, c) }, func() { merge(t, c, second) }} {
+			victim := cluster.Node(i)
+			restarted := inBackground(func() error {
+				time.Sleep(50 * time.Millisecond)
+				victim.Kill()
+				victim.Start()
+				return nil
+			})
+			move()
+			must(t, receive(t, restarted))
+		}
+		expectKeysInOrder(t, c, w)
+	})
+}
+
+// simulateTwoHomes runs a test on a queue whose Exchange 2 is alone on the second host. It gets a key of each Exchange.
+func simulateTwoHomes(t *testing.T, storage client.Storage, test func(t *testing.T, cluster *testkit.Cluster, c *client.Client, first, second []byte)) {
+	t.Helper()
+	t.Parallel()
+	storage.Replicas = 1
+	simulateKeyedQueue(t, testkit.Options{Hosts: 2}, storage, client.Keyed{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		must(t, c.AddExchange(t.Context(), queue, cluster.Node(1).Name()))
+		keys := awaitHomes(t, c, 2).Keys
+		test(t, cluster, c, keyAt(keys, 1, true), keyAt(keys, 2, true))
+	})
+}
+
+func publishKey(t *testing.T, p *client.Publisher, key []byte, payload string) client.Receipt {
+	t.Helper()
+	r, err := p.PublishAsync(t.Context(), client.Outgoing{Key: key, Payload: []byte(payload)})
+	must(t, err)
+	return r
+}
+
+func TestAnExchangeThatIsDownHoldsUpOthersOnlyOnceTheBufferIsFull(t *testing.T) {
+	simulateTwoHomes(t, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client, first, second []byte) {
+		ctx := t.Context()
+		config := client.PublisherConfig{Queue: queue, BufferBytes: 10_000, KeepTrying: true}
+		before, err := c.PublisherWith(ctx, config)
+		must(t, err)
+		must(t, publishKey(t, before, second, "").Wait(ctx))
+		cluster.Node(1).Kill()
+		after, err := c.PublisherWith(ctx, config)
+		must(t, err)
+		for _, p := range []*client.Publisher{before, after} {
+			stuck := publishKey(t, p, second, strings.Repeat("x", 9000))
+			must(t, publishKey(t, p, first, strings.Repeat("x", 9000)).Wait(ctx))
+			publishKey(t, p, second, strings.Repeat("x", 1000))
+			short, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			expectIs(t, stuck.Wait(short), client.ErrInDoubt)
+			expectError(t, p.Publish(short, first, nil), "buffer is full")
+			expectError(t, p.Flush(short), "Exchange 2")
+			if s := p.Stats(); s.BufferedMessages != 2 || s.OldestAge < time.Second || s.Exchange != 1 {
+				t.Errorf("the stats are %+v", s)
+			}
+		}
+		cluster.Node(1).Start()
+		must(t, errors.Join(before.Close(), after.Close()))
+		awaitDelayed(t, c, queue, 0, 7)
+	})
+}
+
+func TestATimeoutAtOneExchangeFailsOnlyItsKeys(t *testing.T) {
+	simulateTwoHomes(t, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client, first, second []byte) {
+		ctx := t.Context()
+		p, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, DeliveryTimeout: time.Second})
+		must(t, err)
+		must(t, publishKey(t, p, second, "1").Wait(ctx))
+		cluster.Network().SetLink(cluster.ClientAddr(), cluster.Node(1).Machine().Addr, memnet.Link{Cut: true})
+		must(t, p.Publish(ctx, first, []byte("2")))
+		must(t, p.Publish(ctx, second, []byte("3")))
+		for range 15 { // The progress of one Exchange must not put off the other's timeout.
+			must(t, p.Publish(ctx, first, nil))
+			time.Sleep(100 * time.Millisecond)
+		}
+		expectIs(t, p.Publish(ctx, second, nil), client.ErrDeliveryTimeout)
+		failure, ok := errors.AsType[*client.DeliveryError](p.Flush(ctx))
+		if !ok || failure.First != 3 || len(failure.InDoubt) != 1 || len(failure.Unsent) != 0 {
+			t.Fatalf("Flush reported %v", failure)
+		}
+		must(t, p.Publish(ctx, second, nil))
+		expectIs(t, p.Abort(), client.ErrClosed)
+	})
+}
+
+func TestAFullExchangeRefusesOnlyItsKeys(t *testing.T) {
+	simulateTwoHomes(t, client.Storage{MaxBytes: 64 << 10, WhenFull: client.RefuseNew}, func(t *testing.T, _ *testkit.Cluster, c *client.Client, first, second []byte) {
+		ctx := t.Context()
+		p, err := c.Publisher(ctx, queue)
+		must(t, err)
+		must(t, publishKey(t, p, second, strings.Repeat("x", 100<<10)).Wait(ctx))
+		must(t, p.Publish(ctx, second, nil))
+		if err := publishKey(t, p, second, "").Wait(ctx); !errors.Is(err, client.ErrNoRoom) || errors.Is(err, client.ErrInDoubt) {
+			t.Fatalf("the full Exchange gave %v", err)
+		}
+		must(t, p.Publish(ctx, first, nil))
+		expectIs(t, p.Publish(ctx, second, nil), client.ErrNoRoom)
+		expectIs(t, p.Flush(ctx), client.ErrNoRoom)
+
+		patient, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, KeepTrying: true})
+		must(t, err)
+		waiting := publishKey(t, patient, second, "")
+		must(t, publishKey(t, patient, first, "").Wait(ctx))
+		merge(t, c, 2)
+		must(t, waiting.Wait(ctx))
+		awaitDelayed(t, c, queue, 0, 4)
+	})
+}
+
+func TestMessagesInDoubtGoBackToASealedExchangeBeforeTheirKeysGoOn(t *testing.T) {
+	simulateTwoHomes(t, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client, first, second []byte) {
+		ctx := t.Context()
+		p, err := c.Publisher(ctx, queue)
+		must(t, err)
+		must(t, publishKey(t, p, second, "1").Wait(ctx))
+		setLink := func(link memnet.Link) {
+			cluster.Network().SetLink(cluster.ClientAddr(), cluster.Node(1).Machine().Addr, link)
+		}
+		setLink(memnet.Link{Cut: true})
+		publishKey(t, p, second, "2")
+		synctest.Wait()
+		merge(t, c, 2)
+		publishKey(t, p, second, "3")
+		time.Sleep(2 * time.Second)
+		must(t, publishKey(t, p, first, "other").Wait(ctx))
+		setLink(memnet.Link{})
+		must(t, p.Flush(ctx))
+		expectNext(t, from(t, c, client.FromStart), "1", "other", "2", "3")
+	})
+}
+
+func TestAPublisherLeavesASealedExchangeAndComesBack(t *testing.T) {
+	simulateTwoHomes(t, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client, _, _ []byte) {
+		var open atomic.Int64
+		w := startKeyWriter(t, connect(t, cluster, func(config *client.Config) {
+			config.OnConnection = func(e client.ConnectionEvent) {
+				if e.Exchange != 0 && e.Connected {
+					open.Add(1)
+				} else if e.Exchange != 0 {
+					open.Add(-1)
+				}
+			}
+		}), "a", 10, 20*time.Millisecond)
+		expectOpen := func(n int64) {
+			testkit.Eventually(t, fmt.Sprintf("%d Exchanges are connected", n), func() bool { return open.Load() == n })
+			time.Sleep(50 * time.Millisecond)
+		}
+		expectOpen(2)
+		merge(t, c, 2)
+		expectOpen(1)
+		split(t, c)
+		expectOpen(2)
+		must(t, c.StopQueue(t.Context(), queue))
+		expectOpen(0)
+		must(t, c.StartQueue(t.Context(), queue))
+		expectOpen(2)
+		expectKeysInOrder(t, c, w)
+	})
+}
+
+func TestAKeyedPublisherEndsWithItsQueue(t *testing.T) {
+	simulateTwoHomes(t, client.Storage{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client, first, second []byte) {
+		ctx := t.Context()
+		p, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, KeepTrying: true})
+		must(t, err)
+		must(t, c.StopQueue(ctx, queue))
+		receipts := []client.Receipt{publishKey(t, p, first, ""), publishKey(t, p, second, "")}
+		must(t, c.RemoveQueue(ctx, queue))
+		for _, r := range receipts {
+			expectIs(t, r.Wait(ctx), client.ErrNoQueue)
+		}
+	})
+}
+
+func TestAnIDNeedsAKeyedQueue(t *testing.T) {
+	t.Parallel()
+	onBothKinds(t, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		p, err := c.Publisher(t.Context(), queue)
+		must(t, err)
+		err = p.PublishWith(t.Context(), client.Outgoing{ID: "1"})
+		expectIs(t, err, client.ErrNotKeyed)
+		expectError(t, err, "--keyed")
+		must(t, p.Close())
+	})
+}
+
+func TestAPublisherThatCannotRouteIsRefusedForGood(t *testing.T) {
+	simulateTwoHomes(t, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client, _, _ []byte) {
+		q := describe(t, c)
+		conn, err := wire.Dialer{Socket: cluster.Dial}.Dial(t.Context(), address.OfHost(q.Host), zmtp.Dealer)
+		must(t, err)
+		defer conn.Close()
+		var welcome wire.Welcome
+		must(t, wire.Send(conn, wire.Hello{Service: wire.Publish, Queue: q.ID, Epoch: q.Exchanges[0].Epoch, Client: ident.New(), Next: 1}))
+		must(t, wire.Receive(conn, wire.MaxDocument, &welcome))
+		if welcome.Reason != client.ReasonInvalid || !strings.Contains(welcome.Comment, "cannot route by key") { // Level 1 ends at that reason.
+			t.Errorf("got %+v", welcome)
+		}
 	})
 }
