@@ -29,6 +29,7 @@ type durable struct {
 	dispatchers dispatch.Dispatchers
 	callers     calls.Callers
 	values      sharedValues
+	keys        keyReporter
 	// wasFull is the store's Status.Full at the last tick: why it refused messages, or "".
 	wasFull string
 
@@ -46,7 +47,7 @@ func openDurable(x *Exchange) (_ *durable, err error) {
 	d.paused.enter() // The first update says whether the queue runs.
 	d.store, err = msglog.Open(msglog.Config{
 		OpenReplica: d.openReplica, Clock: x.config.Clock, Memory: budget, DiskFault: x.config.DiskFault, StartGroup: d.dispatchers.Start,
-		OpenSource: d.openSource, OnMoveFailed: d.logFailedMove, OnHome: x.config.Replica.OnChange,
+		OpenSource: d.openSource, OnMoveFailed: d.noteFailedMove, OnHome: x.config.Replica.OnChange,
 	})
 	d.dispatchers = dispatch.Dispatchers{Store: d.store, Clock: x.config.Clock, Memory: budget, OnOutcome: d.callers.Deliver}
 	return d, err
@@ -96,6 +97,7 @@ func (d *durable) update(desired Desired) {
 		d.drainPlain()
 	}
 	d.values.set(desired.Values)
+	d.keys.update(desired.Queue, d.config.ID)
 	d.replica.SetMembers(desired.Revision, desired.Members)
 	d.replica.PreferLeader(desired.Leader)
 	d.store.Configure(msglog.Settings{
@@ -111,10 +113,12 @@ func (d *durable) update(desired Desired) {
 	}
 }
 
-// tick tells the host when the Exchange has become full, or has room again.
-func (d *durable) tick(time.Time) {
-	if full := d.store.Status().Full; full != d.wasFull {
-		d.wasFull = full
+// tick sums up the load of the keys, and tells the host when the Exchange has become full, or has room again.
+func (d *durable) tick(now time.Time) {
+	stored := d.store.Status()
+	d.keys.tick(stored, now)
+	if stored.Full != d.wasFull {
+		d.wasFull = stored.Full
 		d.config.Replica.OnChange()
 	}
 }
@@ -128,6 +132,7 @@ func (d *durable) status() Status {
 		},
 		Replica: d.replica.Status(), End: stored.End, Positions: stored.Positions, Full: stored.Full, Home: stored.Home,
 		member: d.config.Replica.Member, follows: !stored.Leads, storedMessages: stored.Messages,
+		StuckMove: d.keys.whyStuck(), keyLoad: d.keys.load(),
 	}
 }
 

@@ -107,7 +107,3 @@ func (c sourceConn) Copy(ctx context.Context, cut bool, receive func(wire.PieceF
 	}
 	return fence, nil
 }
-
-func (d *durable) logFailedMove(err error) {
-	d.config.Log.Info("a move of keys has failed, and will be tried again", "cause", err)
-}

@@ -76,6 +76,7 @@ func (d *durable) servePublisher(ctx context.Context, c *zmtp.Conn, hello wire.H
 		}
 		if proposed {
 			d.clients.countIn(p, valid.tally)
+			d.keys.count(session.LastBatch())
 		}
 		return err
 	}

@@ -38,6 +38,7 @@ func (x *Exchange) report(ctx context.Context) {
 		report.Stats.StoredMessages, report.Stats.StoredBytes = status.storedMessages, status.StoredBytes
 		report.Stats.DelayedMessages, report.Stats.ExpiredMessages, report.Stats.Named = status.DelayedMessages, status.ExpiredMessages, status.Named
 		report.Stats.RememberedIDs, report.Stats.Duplicates, report.Stats.LastValues = status.RememberedIDs, status.Duplicates, status.LastValues
+		report.Stats.Keys = status.keyLoad
 		if !status.follows && (asked || time.Since(lastAt) > cluster.ReportInterval || !reflect.DeepEqual(report, last)) {
 			last, lastAt = report, time.Now()
 			report.Age = time.Since(start)
@@ -136,11 +137,14 @@ type Status struct {
 	Full string
 	// Home says which keys an Exchange of a keyed queue has.
 	Home keyspace.Home
+	// StuckMove says why the attempts to move keys to it keep failing, or is empty.
+	StuckMove string
 
 	// These are for the reports of a durable Exchange.
 	member         uint64
 	follows        bool
 	storedMessages int64
+	keyLoad        *bsonproto.KeyLoad
 }
 
 // Counters are an Exchange's totals since its start, and its present load.
