@@ -126,6 +126,9 @@ func (c *Client) StartQueue(ctx context.Context, name string) error {
 }
 
 // AddExchange adds an Exchange to a running queue. If host is empty, the GCM chooses.
+//
+// In a keyed queue it splits a range, and returns when the keys have moved. If that takes over 8 s, it fails
+// with [ReasonPending] and the cause, and the split goes on.
 func (c *Client) AddExchange(ctx context.Context, queue, host string) error {
 	err := c.changeQueue(ctx, queue, bsonproto.AddExchangeRequest{Cmd: bsonproto.CmdAddExchange, Queue: queue, Host: host})
 	return asStopped(queue, err)
@@ -134,6 +137,8 @@ func (c *Client) AddExchange(ctx context.Context, queue, host string) error {
 // RemoveExchange retires an Exchange, and returns when it takes no new publishers. It leaves the
 // queue's description once its publishers have moved and its subscribers have read everything. A
 // durable one is sealed instead, and stays until retention has emptied it.
+//
+// In a keyed queue it first merges the Exchange's keys into a neighbour's, and waits as [Client.AddExchange] does.
 func (c *Client) RemoveExchange(ctx context.Context, queue string, id int) error {
 	err := c.changeQueue(ctx, queue, bsonproto.RemoveExchangeRequest{Cmd: bsonproto.CmdRemoveExchange, Queue: queue, Exchange: id})
 	return asStopped(queue, err)

@@ -42,7 +42,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.queue }} has been short of a sound replica for 15 minutes. roqctl cluster status says why."
+          summary: "{{ $labels.queue }} has lacked a sound replica, or had a stuck move of keys, for 15 minutes. roqctl cluster status says why."
       - alert: RoqHostLost
         expr: max(roq_hosts{state="lost"}) > 0
         for: 1m

@@ -106,7 +106,7 @@ func (g *GCM) commandTable() map[bsonproto.Command]command {
 		bsonproto.CmdClusterStatus: {"show status", adminPort, auth.Observe, onCluster, quiet, reading, decoded(g.clusterStatus)},
 		bsonproto.CmdListHosts:     {"list hosts", adminPort, auth.Observe, onCluster, quiet, reading, decoded(g.listHosts)},
 		bsonproto.CmdListGCMs:      {"list GCMs", adminPort, auth.Observe, onCluster, quiet, reading, decoded(g.listGCMs)},
-		bsonproto.CmdEvents:        {"list events", adminPort, auth.Observe, onCluster, quiet, reading, decoded(g.listEvents)},
+		bsonproto.CmdEvents:        {"list events", adminPort, auth.Observe, onCluster, quiet, reading, decodedWithCaller(g.listEvents)},
 		bsonproto.CmdDrainHost:     {"drain host", adminPort, auth.Admin, onCluster, logged, changing, decoded(g.drainHost)},
 		bsonproto.CmdResumeHost:    {"resume host", adminPort, auth.Admin, onCluster, logged, changing, decoded(g.resumeHost)},
 		bsonproto.CmdRemoveHost:    {"remove host", adminPort, auth.Admin, onCluster, logged, changing, decoded(g.removeHost)},

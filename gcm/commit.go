@@ -161,11 +161,17 @@ func (g *GCM) launch(ctx context.Context, kind state.Launch, queue string, plan 
 	if err != nil {
 		return err
 	}
+	return g.awaitLaunch(ctx, kind, stored.after.Queues[queue])
+}
+
+// awaitLaunch is the second half of launch, given the queue as the change left it.
+func (g *GCM) awaitLaunch(ctx context.Context, kind state.Launch, launched *cluster.Queue) error {
 	deadline := time.Now().Add(effectTimeout)
 	for {
 		var progress planner.Progress
+		var err error
 		g.await(ctx, time.Until(deadline), func() bool {
-			progress, err = g.view().LaunchProgress(kind, stored.after.Queues[queue])
+			progress, err = g.view().LaunchProgress(kind, launched)
 			return len(progress.WaitingFor) == 0 || progress.Failed != nil
 		})
 		if progress.Failed == nil {
@@ -177,7 +183,7 @@ func (g *GCM) launch(ctx context.Context, kind state.Launch, queue string, plan 
 			return bsonproto.Failf(bsonproto.ReasonPending, "the host %s cannot start its part (%s) and keeps trying, because undoing the change failed: %v", host, cause, err)
 		}
 		if undone.after != undone.before {
-			return unavailable("the host %s cannot start its part of %s, so the change was undone: %s", host, queue, cause)
+			return unavailable("the host %s cannot start its part of %s, so the change was undone: %s", host, launched.Name, cause)
 		}
 		if time.Now().After(deadline) {
 			return pendingError(progress.WaitingFor)

@@ -41,7 +41,9 @@ func (g *GCM) runController(ctx context.Context) {
 			continue
 		}
 		var err error
-		if changes := planner.Decide(g.view(), sweep); len(changes) > 0 {
+		v := g.view()
+		v.Stats = g.keyedStats(v.State)
+		if changes := planner.Decide(v, sweep); len(changes) > 0 {
 			_, err = g.commitAsLeader(ctx, leadership, state.Change{Batch: changes})
 		}
 		if err != nil && !failing && ctx.Err() == nil && g.status().leadership == leadership {

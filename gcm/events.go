@@ -10,6 +10,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/planner"
 	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/security/auth"
 )
 
 const eventLogSize = 1000
@@ -42,7 +43,7 @@ func (l *eventLog) after(cursor string) bsonproto.EventsReply {
 
 func (g *GCM) recordEvents(events ...bsonproto.Event) {
 	for _, e := range events {
-		g.config.Log.Info("event: "+string(e.Kind), "queue", e.Queue, "what", e.Text)
+		g.config.Log.Info("event: "+string(e.Kind), "queue", e.Queue, "what", withoutKey(e).Text)
 		g.mu.Lock()
 		g.recentEvents.add(e)
 		g.eventCounts[e.Kind] += max(e.Publishers, 1)
@@ -50,10 +51,24 @@ func (g *GCM) recordEvents(events ...bsonproto.Event) {
 	}
 }
 
-func (g *GCM) listEvents(_ context.Context, r bsonproto.EventsRequest) (any, error) {
+// withoutKey returns e for the log, or for a caller who may not read its queue's messages.
+func withoutKey(e bsonproto.Event) bsonproto.Event {
+	if e.Key != "" {
+		e.Text, e.Key = strings.ReplaceAll(e.Text, e.Key, "(hidden)"), ""
+	}
+	return e
+}
+
+func (g *GCM) listEvents(_ context.Context, caller *auth.Caller, r bsonproto.EventsRequest) (any, error) {
 	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.recentEvents.after(r.After), nil
+	reply := g.recentEvents.after(r.After)
+	g.mu.Unlock()
+	for i, e := range reply.Events {
+		if e.Key != "" && !maySeeKeys(caller, e.Queue) {
+			reply.Events[i] = withoutKey(e)
+		}
+	}
+	return reply, nil
 }
 
 // healthInterval is how often the queues' health is checked. A change that two checks in a row find is an event.

@@ -79,6 +79,8 @@ func TestAQueuesLife(t *testing.T) {
 
 		r.admin(doc{"CMD": create, "QName": "inner", "NoPlainPorts": true}).succeeds()
 		r.text("2000,inner").fails(bsonproto.ReasonConflict, "without plain ports")
+		same(t, replyOf[bsonproto.StorageReply](r.admin(doc{"CMD": create, "QName": "keyed", "Keyed": doc{}})).Storage.Replicas, 1)
+		r.text("2000,keyed").fails(bsonproto.ReasonConflict, "cannot route by key: connect to the gateway")
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/metric"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/protocol/level"
 )
 
@@ -50,7 +51,7 @@ func (g *GCM) Metrics() prometheus.Collector {
 			}
 			for _, h := range q.Keys.Homes {
 				sink.Gauge("roq_key_space_share", "An Exchange's part of a keyed queue's key space, from 0 to 1.",
-					float64(h.To-h.From)/float64(bsonproto.KeyPoints), "queue", q.Name, "exchange", strconv.Itoa(h.Exchange))
+					keyspace.Share(h.KeyRange), "queue", q.Name, "exchange", strconv.Itoa(h.Exchange))
 			}
 			sink.Gauge("roq_keys_moving", "1 while a split or a merge is under way.", oneIf[q.Keys.Move != nil], "queue", q.Name)
 		}

@@ -3,7 +3,6 @@ package gcm
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -42,33 +41,6 @@ func (g *GCM) createQueue(ctx context.Context, r bsonproto.CreateQueueRequest) (
 		return bsonproto.StorageReply{Reply: bsonproto.Success(), Storage: *create.Storage}, nil
 	}
 	return bsonproto.Success(), err
-}
-
-func (g *GCM) addExchange(ctx context.Context, r bsonproto.AddExchangeRequest) (any, error) {
-	v := g.view()
-	q, err := state.RunningQueue(v.State, r.Queue)
-	if err != nil {
-		return nil, err
-	}
-	if unseal, can := v.Unseal(q, "an operator asked"); can && r.Host == "" {
-		return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, unseal)
-	}
-	return bsonproto.Success(), g.launch(ctx, state.LaunchExchange, r.Queue, func(v planner.View) (state.Change, error) {
-		q, err := state.Queue(v.State, r.Queue)
-		if err != nil {
-			return state.Change{}, err
-		}
-		return v.ScaleOut(q, r.Host, "an operator asked")
-	})
-}
-
-func (g *GCM) removeExchange(ctx context.Context, r bsonproto.RemoveExchangeRequest) (any, error) {
-	change := g.view().ScaleIn(r.Queue, r.Exchange, "an operator asked")
-	if r.Discard {
-		change.Retire.Discard = true
-		change.Event.Text = fmt.Sprintf("discarded Exchange %d: an operator asked", r.Exchange)
-	}
-	return bsonproto.Success(), g.commitAndWait(ctx, r.Queue, change)
 }
 
 func (g *GCM) startQueue(ctx context.Context, r bsonproto.QueueRequest) (any, error) {
@@ -188,6 +160,9 @@ func plainMonitor(s *cluster.State, name string) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
+	case q.Keyed != nil:
+		return "", conflict("the queue %s is keyed, and has no plain ports, because a socket there cannot route by key: "+
+			"connect to the gateway (port 5200 by default), or use the Go client or roqctl", name)
 	case q.NoPlainPorts:
 		return "", conflict("the queue %s was created without plain ports: use the Go client or roqctl", name)
 	case !q.Monitor.Started:

@@ -44,31 +44,59 @@ func (g *GCM) stats(_ context.Context, caller *auth.Caller, r bsonproto.QueueReq
 		if err != nil {
 			return nil, err
 		}
-		reply.Queues = append(reply.Queues, g.statsOf(v, q))
+		reply.Queues = append(reply.Queues, g.statsOf(v, q, caller))
 		return reply, nil
 	}
 	for _, q := range queuesByName(v.State) {
 		if q.Running && caller.May(auth.Observe, q.Name) {
-			reply.Queues = append(reply.Queues, g.statsOf(v, q))
+			reply.Queues = append(reply.Queues, g.statsOf(v, q, caller))
 		}
 	}
 	return reply, nil
 }
 
-// statsOf returns a queue's statistics. Those of an Exchange that is unavailable are unknown, whatever it last reported.
-func (g *GCM) statsOf(v planner.View, q *cluster.Queue) bsonproto.QueueStats {
-	var reported []bsonproto.ExchangeStats
+// reportedStats returns what a queue's Monitor last reported. The caller must not change it.
+func (g *GCM) reportedStats(q *cluster.Queue) []bsonproto.ExchangeStats {
 	g.mu.Lock()
+	defer g.mu.Unlock()
 	if host := g.sessions[q.Monitor.Host]; host != nil {
-		reported = host.stats[runOf(q)].Exchanges
+		return host.stats[runOf(q)].Exchanges
 	}
-	g.mu.Unlock()
+	return nil
+}
+
+func (g *GCM) keyedStats(s *cluster.State) map[string][]bsonproto.ExchangeStats {
+	all := map[string][]bsonproto.ExchangeStats{}
+	for name, q := range s.Queues {
+		if q.Keyed != nil {
+			all[name] = g.reportedStats(q)
+		}
+	}
+	return all
+}
+
+// maySeeKeys reports whether a caller may be told a key's text, which is a part of the queue's messages.
+func maySeeKeys(caller *auth.Caller, queue string) bool { return caller.May(auth.Subscribe, queue) }
+
+func withoutKeyText(load bsonproto.KeyLoad) *bsonproto.KeyLoad {
+	if load.Hottest != nil {
+		load.Hottest = &bsonproto.HotKey{Point: load.Hottest.Point, Share: load.Hottest.Share}
+	}
+	return &load
+}
+
+// statsOf returns a queue's statistics. Those of an Exchange that is unavailable are unknown, whatever it last reported.
+func (g *GCM) statsOf(v planner.View, q *cluster.Queue, caller *auth.Caller) bsonproto.QueueStats {
+	reported := g.reportedStats(q)
 	var shares []bsonproto.ExchangeStats
 	for _, x := range v.DescribeByReports(q).Exchanges {
 		share := bsonproto.ExchangeStats{ID: x.ID, Host: x.Host, Unknown: true}
 		i := slices.IndexFunc(reported, func(s bsonproto.ExchangeStats) bool { return s.ID == x.ID })
 		if i >= 0 && x.Health != bsonproto.HealthUnavailable && x.Health != bsonproto.HealthUnknown {
 			share = reported[i]
+		}
+		if share.Keys != nil && !maySeeKeys(caller, q.Name) {
+			share.Keys = withoutKeyText(*share.Keys)
 		}
 		shares = append(shares, share)
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange"
 	"github.com/roq-go/roq/internal/protocol/cluster"
-	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
@@ -133,8 +132,8 @@ func (h *Host) reconcileReplica(state *cluster.State, a assignment, c *component
 	if !a.replica.Created || a.replica.Fault != "" || report.Voters != nil {
 		result.Replicas = append(result.Replicas, report)
 	}
-	if a.queue.Keyed != nil && keyspace.HasTakenOver(a.placement.ID, status.Home, *a.queue.Keys) {
-		result.Takeovers = append(result.Takeovers, cluster.Takeover{Queue: a.queue.Name, QueueID: a.queue.ID, Version: status.Home.Version})
+	if home := status.Home; a.queue.Keyed != nil && home.Version > a.queue.Keys.Version {
+		result.Homes = append(result.Homes, cluster.HomeReport{QueueID: a.queue.ID, Exchange: a.placement.ID, Version: home.Version, Keys: home.Keys})
 	}
 	if status.End != nil && status.Replica.Leadership != 0 {
 		run := a.run()
@@ -192,8 +191,11 @@ func (r *reconcileResult) noteTrouble(c *component) {
 	} else {
 		s := c.exchange.Status()
 		t.Damage, t.Leaderless, t.Full, t.Behind = s.Replica.Damage, s.Replica.Leader == 0, s.Full, s.Replica.Behind
+		if s.Replica.Leadership != 0 {
+			t.StuckMove = s.StuckMove
+		}
 	}
-	if t.Fault != "" || t.Damage != "" || t.Leaderless || t.Full != "" || len(t.Behind) > 0 {
+	if t.Fault != "" || t.Damage != "" || t.Leaderless || t.Full != "" || len(t.Behind) > 0 || t.StuckMove != "" {
 		r.Troubles = append(r.Troubles, t)
 	}
 	r.retry = r.retry || t.Full != "" // An Exchange that was full between two of its ticks never says that this has passed.

@@ -189,7 +189,7 @@ tests:
         eval_time: 29m
         exp_alerts:
           - exp_labels: {severity: warning, queue: orders}
-            exp_annotations: {summary: "orders has been short of a sound replica for 15 minutes. roqctl cluster status says why."}
+            exp_annotations: {summary: "orders has lacked a sound replica, or had a stuck move of keys, for 15 minutes. roqctl cluster status says why."}
   - interval: 1m
     input_series:
       - {series: 'roq_memory_waiting{instance="a",use="x"}', values: 0x9 1x20} # one long wait

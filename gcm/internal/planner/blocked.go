@@ -37,7 +37,7 @@ func (h *BlockedHistory) Observe(v View, now time.Time) (events []bsonproto.Even
 	for _, host := range slices.Sorted(maps.Keys(v.Connected)) {
 		for _, request := range v.Connected[host].ScaleRequests {
 			q := v.State.Queues[request.Queue]
-			if q == nil || q.Revision != request.Revision || request.Retire != 0 {
+			if q == nil || q.Revision != request.Revision || request.Retire != 0 || request.Move != nil {
 				continue
 			}
 			err := v.checkGrant(q, request)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
 )
 
 // severity orders the healths from best to worst. A queue has the health of its worst Exchange.
@@ -58,6 +59,8 @@ func (v View) DescribeByReports(q *cluster.Queue) bsonproto.Queue {
 	}
 	if !q.Running {
 		described.Health, described.Reason = bsonproto.HealthStopped, "an operator stopped it"
+	} else if q.Keyed != nil {
+		v.addKeyHealth(q, &described)
 	}
 	return described
 }
@@ -66,6 +69,7 @@ func (v View) DescribeByReports(q *cluster.Queue) bsonproto.Queue {
 // does not lower the queue's health.
 func (v View) isAddition(q *cluster.Queue, p cluster.Placement) bool {
 	return !p.Started && p.ID == q.LastExchange && p.Relocations == 0 && v.isConnected(p.Host) && v.failureOf(q, p) == nil &&
+		(q.Keyed == nil || !keyspace.Involves(*q.Keys, p.ID)) &&
 		slices.ContainsFunc(q.Exchanges, func(other cluster.Placement) bool { return other.Started })
 }
 

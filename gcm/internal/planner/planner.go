@@ -32,6 +32,8 @@ type View struct {
 	Silent map[string]bool
 	// Abandoned holds the hosts that have been silent for so long that their replicas are rebuilt elsewhere.
 	Abandoned map[string]bool
+	// Stats holds what the Exchanges of keyed queues last reported, by queue name. Only [Decide] needs it.
+	Stats map[string][]bsonproto.ExchangeStats
 	// NoMajority is set while this GCM may have missed changes.
 	NoMajority bool
 	// Now is the wall-clock time. It dates events, and no decision depends on it.
@@ -72,7 +74,7 @@ func Decide(v View, sweep bool) []state.Change {
 	}
 	p.markHosts()
 	p.recordScaling()
-	p.moveKeys()
+	p.moveKeys(sweep)
 	p.recordReplicas()
 	p.growReplicas()
 	for _, name := range p.queuesWhere(p.needsHealing) {
@@ -186,3 +188,4 @@ func count[T any](items []T, match func(T) bool) (n int) {
 
 func isVoter(r cluster.Replica) bool   { return r.Voter }
 func isStaying(r cluster.Replica) bool { return !r.Leaving }
+func canLead(r cluster.Replica) bool   { return r.Voter && !r.Leaving && r.Fault == "" }

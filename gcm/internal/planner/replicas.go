@@ -76,12 +76,11 @@ func (p *plan) recordReplica(q *cluster.Queue, part cluster.Placement, i int, re
 // setReplicas stores an Exchange's replicas. It also chooses another host to lead, if the present one no longer can.
 func (p *plan) setReplicas(q *cluster.Queue, part cluster.Placement, replicas []cluster.Replica, kind bsonproto.EventKind, text string) {
 	leaderHost := part.Host
-	fit := func(r cluster.Replica) bool { return r.Voter && !r.Leaving && r.Fault == "" }
-	stays := slices.ContainsFunc(replicas, func(r cluster.Replica) bool { return r.Host == leaderHost && fit(r) })
+	stays := slices.ContainsFunc(replicas, func(r cluster.Replica) bool { return r.Host == leaderHost && canLead(r) })
 	if !stays || p.Silent[leaderHost] || !p.State.Hosts[leaderHost].TakesWork() {
-		i := slices.IndexFunc(replicas, func(r cluster.Replica) bool { return fit(r) && p.CanTakeWork(r.Host) })
+		i := slices.IndexFunc(replicas, func(r cluster.Replica) bool { return canLead(r) && p.CanTakeWork(r.Host) })
 		if i < 0 && !slices.ContainsFunc(replicas, func(r cluster.Replica) bool { return r.Host == leaderHost }) {
-			i = slices.IndexFunc(replicas, fit)
+			i = slices.IndexFunc(replicas, canLead)
 		}
 		if i >= 0 {
 			leaderHost = replicas[i].Host

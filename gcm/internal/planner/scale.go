@@ -29,35 +29,58 @@ func (p *plan) recordScaling() {
 }
 
 func (v View) grant(q *cluster.Queue, request cluster.ScaleRequest) (state.Change, error) {
-	if request.Retire != 0 {
-		return v.ScaleIn(q.Name, request.Retire, request.Reason), nil
-	}
-	if unseal, can := v.Unseal(q, request.Reason); can {
-		return unseal, nil
-	}
-	return v.ScaleOut(q, "", request.Reason)
-}
-
-// Unseal returns the change that scales out by unsealing an Exchange, if there is one.
-func (v View) Unseal(q *cluster.Queue, reason string) (state.Change, bool) {
-	for _, part := range q.Exchanges {
-		if part.Durable() && part.Retiring && part.Started && !v.replicasNeedHealing(q, part) {
-			return state.Change{
-				Unseal: &state.Unseal{Queue: q.Name, ID: part.ID},
-				Event:  v.Event(bsonproto.EventScaleOut, q.Name, "unsealed Exchange %d: %s", part.ID, reason),
-			}, true
+	if q.Keyed != nil {
+		if err := v.checkKeyedRequest(q, request); err != nil {
+			return state.Change{}, err
 		}
 	}
-	return state.Change{}, false
+	purpose := cluster.Purpose{Reason: request.Reason, Partner: request.Partner}
+	switch {
+	case q.Keyed != nil && request.Move != nil:
+		return v.beginMove(q, *request.Move, request.Reason), nil
+	case request.Retire != 0:
+		return v.ScaleIn(q, request.Retire, purpose), nil
+	}
+	return v.Grow(q, "", purpose)
 }
 
-// ScaleOut returns the change that adds an Exchange on the wanted host, or for "" on the least loaded one.
-func (v View) ScaleOut(q *cluster.Queue, wanted, reason string) (state.Change, error) {
+// Grow returns the change that gives a queue one more Exchange on the wanted host, or for "" on any. It unseals one
+// if it can.
+func (v View) Grow(q *cluster.Queue, wanted string, purpose cluster.Purpose) (state.Change, error) {
+	unseal := v.chooseUnseal(q, wanted)
+	if unseal == nil {
+		return v.scaleOut(q, wanted, purpose)
+	}
+	unseal.Purpose = keptPurpose(q, purpose)
+	return state.Change{Unseal: unseal, Event: v.Event(bsonproto.EventScaleOut, q.Name, "unsealed Exchange %d: %s", unseal.ID, purpose.Reason)}, nil
+}
+
+func (v View) chooseUnseal(q *cluster.Queue, wanted string) *state.Unseal {
+	if q.Keyed != nil {
+		return v.unsealKeyed(q, wanted)
+	}
+	for _, part := range q.Exchanges {
+		if wanted == "" && part.Durable() && part.Retiring && part.Started && !v.replicasNeedHealing(q, part) {
+			return &state.Unseal{Queue: q.Name, ID: part.ID}
+		}
+	}
+	return nil
+}
+
+// keptPurpose returns what the State must keep of a purpose. Only a keyed queue has a move to make later.
+func keptPurpose(q *cluster.Queue, purpose cluster.Purpose) *cluster.Purpose {
+	if q.Keyed == nil {
+		return nil
+	}
+	return &purpose
+}
+
+func (v View) scaleOut(q *cluster.Queue, wanted string, purpose cluster.Purpose) (state.Change, error) {
 	host, err := v.Place(wanted, q.Exchanges)
 	if err != nil {
 		return state.Change{}, err
 	}
-	add := &state.AddExchange{Queue: q.Name, Host: host}
+	add := &state.AddExchange{Queue: q.Name, Host: host, Purpose: keptPurpose(q, purpose)}
 	if q.Storage != nil {
 		if err := v.CheckReplicas(min(q.Storage.Replicas, len(v.State.Hosts))); err != nil {
 			return state.Change{}, err
@@ -66,18 +89,21 @@ func (v View) ScaleOut(q *cluster.Queue, wanted, reason string) (state.Change, e
 	}
 	return state.Change{
 		AddExchange: add,
-		Event:       v.Event(bsonproto.EventScaleOut, q.Name, "added Exchange %d on %s: %s", q.LastExchange+1, v.State.HostName(host), reason),
+		Event:       v.Event(bsonproto.EventScaleOut, q.Name, "added Exchange %d on %s: %s", q.LastExchange+1, v.State.HostName(host), purpose.Reason),
 	}, nil
 }
 
 // ScaleIn returns the change that retires an Exchange.
-func (v View) ScaleIn(queue string, id int, reason string) state.Change {
+func (v View) ScaleIn(q *cluster.Queue, id int, purpose cluster.Purpose) state.Change {
 	verb := "retired"
-	if q := v.State.Queues[queue]; q != nil && q.Storage != nil {
+	switch {
+	case q.Keyed != nil:
+		verb = "removing"
+	case q.Storage != nil:
 		verb = "sealed"
 	}
 	return state.Change{
-		Retire: &state.Retire{Queue: queue, ID: id},
-		Event:  v.Event(bsonproto.EventScaleIn, queue, "%s Exchange %d: %s", verb, id, reason),
+		Retire: &state.Retire{Queue: q.Name, ID: id, Purpose: keptPurpose(q, purpose)},
+		Event:  v.Event(bsonproto.EventScaleIn, q.Name, "%s Exchange %d: %s", verb, id, purpose.Reason),
 	}
 }

@@ -64,6 +64,7 @@ type Change struct {
 	EndGrace         *EndGrace         `bson:",omitempty" level:"2"`
 	BeginMove        *BeginMove        `bson:",omitempty" level:"2"`
 	FinishMove       *FinishMove       `bson:",omitempty" level:"2"`
+	ReplaceKeys      *ReplaceKeys      `bson:",omitempty" level:"2"`
 }
 
 // IsUnknown reports whether c, or a part of it, was decoded from a kind that this version lacks.

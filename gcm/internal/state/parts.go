@@ -142,6 +142,8 @@ type Retire struct {
 	ID    int
 	// Discard deletes a durable Exchange at once, with its messages.
 	Discard bool
+	// Purpose is set for a keyed queue.
+	Purpose *cluster.Purpose `bson:",omitempty" level:"2"`
 }
 
 // Drop removes a retiring Exchange that has ended, or a transient one whose host is lost.
@@ -188,7 +190,8 @@ func (c Retire) apply(d *draft) error {
 	if c.Discard && q.Storage != nil {
 		return d.discardExchange(q.Name, q.Exchanges[i])
 	}
-	d.editQueue(c.Queue).Exchanges[i].Retiring = true
+	p := &d.editQueue(c.Queue).Exchanges[i]
+	p.Retiring, p.Purpose = true, c.Purpose
 	return nil
 }
 

@@ -34,6 +34,8 @@ type AddExchange struct {
 	Replaces int
 	// Others are the hosts of a durable Exchange's further replicas.
 	Others []string
+	// Purpose is set for a keyed queue.
+	Purpose *cluster.Purpose `bson:",omitempty" level:"2"`
 }
 
 // StopQueue stops a queue, which keeps its placements and ports.
@@ -158,7 +160,7 @@ func (c AddExchange) apply(d *draft) error {
 func (d *draft) appendExchange(q *cluster.Queue, c AddExchange) error {
 	q.LastExchange++
 	q.LastEpoch++
-	p := cluster.Placement{ID: q.LastExchange, Host: c.Host, Epoch: q.LastEpoch, Replaces: c.Replaces}
+	p := cluster.Placement{ID: q.LastExchange, Host: c.Host, Epoch: q.LastEpoch, Replaces: c.Replaces, Purpose: c.Purpose}
 	if q.Storage != nil {
 		p.Group, p.Founders = fmt.Sprintf("%s-%d", q.ID, d.Revision), 1+len(c.Others)
 		for _, host := range append([]string{c.Host}, c.Others...) {
@@ -263,6 +265,9 @@ func (c SetRules) apply(d *draft) error {
 	}
 	if err := c.Rules.Check(); err != nil {
 		return invalid("invalid scaling rules: %v", err)
+	}
+	if err := checkKeyedRules(q, c.Rules); err != nil {
+		return err
 	}
 	if !c.Overwrite && q.Rules != nil && q.Rules.Name == c.Rules.Name {
 		return bsonproto.Failf(bsonproto.ReasonExists, "the queue %s already has rules named %q: give the new ones another name", q.Name, c.Rules.Name)

@@ -28,10 +28,14 @@ type SetReplicas struct {
 	Replicas []cluster.Replica
 }
 
-// Unseal lets a sealed Exchange take publishers again.
+// Unseal lets a sealed Exchange take publishers again. In a keyed queue, it has no effect on any other.
 type Unseal struct {
 	Queue string
 	ID    int
+	// Host, if given, is the ID of the host whose replica should lead.
+	Host string `bson:",omitempty" level:"2"`
+	// Purpose is set for a keyed queue.
+	Purpose *cluster.Purpose `bson:",omitempty" level:"2"`
 }
 
 // Adopt puts a queue's definition from a host's disk into a State that was restored from an older backup.
@@ -107,11 +111,18 @@ func (d *draft) addTombstone(queueID string, member int64) {
 }
 
 func (c Unseal) apply(d *draft) error {
-	_, i, err := d.findExchange(c.Queue, c.ID)
-	if err == nil {
-		d.editQueue(c.Queue).Exchanges[i].Retiring = false
+	q, i, err := d.findExchange(c.Queue, c.ID)
+	// An older GCM counts any Unseal as a change, and all members must agree.
+	if err != nil || q.Keyed != nil && !q.Exchanges[i].Retiring {
+		return err
 	}
-	return err
+	q = d.editQueue(c.Queue)
+	p := &q.Exchanges[i]
+	p.Retiring, p.Purpose = false, c.Purpose
+	if c.Host != p.Host && slices.ContainsFunc(p.Replicas, func(r cluster.Replica) bool { return r.Host == c.Host }) {
+		p.Host, p.Started = c.Host, false
+	}
+	return nil
 }
 
 func (d *draft) findExchange(queue string, id int) (*cluster.Queue, int, error) {

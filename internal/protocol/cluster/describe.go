@@ -36,13 +36,14 @@ func (s *State) Describe(q *Queue) bsonproto.Queue {
 			State:    exchangeState(q, p),
 			Front:    s.PlainAddress(p, FrontPort),
 			Back:     s.PlainAddress(p, BackPort),
-			Replicas: s.describeReplicas(p),
+			Replicas: s.DescribeReplicas(p),
 		})
 	}
 	return described
 }
 
-func (s *State) describeReplicas(p Placement) []bsonproto.Replica {
+// DescribeReplicas returns the replicas of p as clients see them.
+func (s *State) DescribeReplicas(p Placement) []bsonproto.Replica {
 	var all []bsonproto.Replica
 	for _, r := range p.Replicas {
 		state := bsonproto.ReplicaJoining

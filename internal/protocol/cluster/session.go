@@ -62,8 +62,8 @@ type Heartbeat struct {
 	Retired []Run
 	// Replicas are the reports of this host's replicas that the State does not show yet.
 	Replicas []ReplicaReport
-	// Takeovers are the moves of keys that this host's replicas have seen completed, and the State has not.
-	Takeovers []Takeover `bson:",omitempty"`
+	// Homes are those of this host's replicas whose logs are ahead of the State's key map, as at the end of a move.
+	Homes []HomeReport `bson:",omitempty"`
 	// Troubles has an entry for each of this host's replicas that is unhealthy.
 	Troubles []Trouble `bson:",omitempty"`
 	// Orphans are the queues on this host's disk that a restored State lacks, or has an older definition of.
@@ -85,12 +85,12 @@ type Run struct {
 	Subscribers []bsonproto.NamedSubscriber `bson:",omitempty" level:"2"`
 }
 
-// Takeover says that the target of a move has committed its takeover.
-type Takeover struct {
-	Queue   string // the queue's name
-	QueueID string
-	// Version is that of the key map which the move leads to.
-	Version int64
+// HomeReport says which keys the log of a keyed queue's Exchange gives it, and by which Version of the map.
+type HomeReport struct {
+	QueueID  string
+	Exchange int
+	Version  int64
+	Keys     bsonproto.KeyRange
 }
 
 // ReplicaReport says that a replica has its log, or why it is damaged.
@@ -115,6 +115,8 @@ type Trouble struct {
 	// Only a leader reports these: Full says why it refuses messages, and Behind lists the members that lag.
 	Full   string
 	Behind []uint64
+	// StuckMove says why a leader's attempts to take keys over keep failing.
+	StuckMove string `bson:",omitempty"`
 }
 
 // ScaleRequest asks the GCM for one scaling step. It expires when the queue changes, so it is never granted twice.
@@ -124,6 +126,10 @@ type ScaleRequest struct {
 	// Retire is the ID of the Exchange to remove, or 0 to add one.
 	Retire int
 	Reason string
+	// Partner is the [Purpose.Partner] for a keyed queue.
+	Partner int `bson:",omitempty"`
+	// Move asks instead to hand some keys to a neighbour, which adds and removes no Exchange.
+	Move *bsonproto.KeyMove `bson:",omitempty"`
 }
 
 // ScaleBlocked returns the event for a queue that needs another Exchange for some reason, and cannot have one for some cause.

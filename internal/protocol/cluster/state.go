@@ -157,6 +157,15 @@ type Placement struct {
 	// Salvaging is set while the replicas are halted and verified, so that a salvage can choose among them.
 	Salvaging bool      `bson:",omitempty" level:"2"`
 	Salvaged  *Salvaged `bson:",omitempty" level:"2"`
+	// Purpose is set from when an Exchange of a keyed queue is added or removed, until the move of its keys begins.
+	Purpose *Purpose `bson:",omitempty" level:"2"`
+}
+
+// Purpose says why an Exchange is added or removed.
+type Purpose struct {
+	Reason string
+	// Partner is the ID of the Exchange that it should take keys from, or give them to. With 0, the GCM chooses.
+	Partner int `bson:",omitempty"`
 }
 
 // Durable reports whether p is a durable Exchange.
