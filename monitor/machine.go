@@ -24,6 +24,7 @@ type machine struct {
 
 	table       *table
 	memory      balance.Memory
+	keyMemory   balance.KeyMemory
 	publishers  map[string]session // by ID
 	subscribers map[session]struct{}
 	// started is when the Monitor started, and updatedAt when the queue last changed.
@@ -63,12 +64,21 @@ func (m *machine) tick(now time.Time) {
 	}
 	m.repeatMoves(now)
 	m.reconcile(now)
-	m.decide(hosts, now)
+	if m.isKeyed() {
+		m.decideKeys(hosts, now)
+	} else {
+		m.decide(hosts, now)
+	}
 }
+
+func (m *machine) isKeyed() bool { return m.table.queue.Keyed != nil }
 
 // reconcile does what need not wait for a tick: it opens the Exchanges that are ready, assigns one to
 // each Go publisher that has none, and moves the publishers off those that retire.
 func (m *machine) reconcile(now time.Time) {
+	if m.isKeyed() {
+		return
+	}
 	for _, x := range m.table.readyToOpen(len(m.subscribers)) {
 		m.config.Open(x)
 	}
@@ -90,9 +100,11 @@ func (m *machine) join(s session, hello wire.Hello, now time.Time) {
 		return
 	}
 	m.publishers[hello.Client] = s
-	if m.table.hasExchange(hello.Epoch) {
+	switch {
+	case m.isKeyed():
+	case m.table.hasExchange(hello.Epoch):
 		m.table.set(hello.Client, assignment{epoch: hello.Epoch})
-	} else {
+	default:
 		m.assign(hello.Client, now)
 	}
 }
@@ -109,7 +121,7 @@ func (m *machine) leave(s session, id string) {
 // publisherUses accepts an Exchange that a publisher has chosen for itself. The choice is sent back,
 // because the publisher would otherwise end up following an earlier assignment that was still on its way.
 func (m *machine) publisherUses(s session, id string, epoch int64) {
-	if m.publishers[id] == s && m.table.hasExchange(epoch) {
+	if m.publishers[id] == s && !m.isKeyed() && m.table.hasExchange(epoch) {
 		m.table.set(id, assignment{epoch: epoch})
 		send(s, bsonproto.Marshal(wire.Notice{Assigned: epoch}))
 	}

@@ -68,9 +68,20 @@ type Memory struct {
 	// hasSurplus is true if one Exchange fewer would have done in every sample since surplusSince.
 	hasSurplus   bool
 	surplusSince time.Duration
-	// blockedBy is the maximum that last kept the queue from growing, or 0, and blockedAt is when it did.
-	blockedBy int
-	blockedAt time.Duration
+	maximum      maximumEpisode
+}
+
+// maximumEpisode is the maximum that last kept the queue from growing, or 0, and when it did.
+type maximumEpisode struct {
+	most int
+	at   time.Duration
+}
+
+// note reports whether a new episode begins.
+func (e *maximumEpisode) note(most int, now time.Duration) bool {
+	isNew := e.most != most || now-e.at > episodeGap
+	*e = maximumEpisode{most, now}
+	return isNew
 }
 
 // Decide is called with one sample a second. It changes neither of its arguments.
@@ -158,8 +169,7 @@ func (m *Memory) grow(d *Decision, q *queue, reason string, now time.Duration) {
 		d.ScaleOut, d.Reason = true, reason
 		return
 	}
-	if m.blockedBy != most || now-m.blockedAt > episodeGap {
+	if m.maximum.note(most, now) {
 		d.AtMaximum, d.Reason = true, reason
 	}
-	m.blockedBy, m.blockedAt = most, now
 }

@@ -1,4 +1,4 @@
-// Package balance decides which publisher uses which Exchange. Its functions are pure.
+// Package balance decides which publisher uses which Exchange, and when a queue grows or shrinks. Its functions are pure.
 package balance
 
 import (
