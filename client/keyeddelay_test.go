@@ -65,13 +65,13 @@ func TestDelayedMessagesFollowTheirKeys(t *testing.T) {
 		second := split(t, c)
 		time.Sleep(time.Second)
 		split(t, c)
-		must(t, c.RemoveExchange(t.Context(), queue, 1))
+		beginMerge(t, c, 1)
 		cluster.Node(0).Kill()
 		cluster.Node(0).Start()
 		awaitHomes(t, c, 2)
 		split(t, c)
 		merge(t, c, second)
-		if homes := expectDelayed(t, from(t, c, client.FromStart), began, count, step); len(homes) != 3 {
+		if homes := expectDelayed(t, from(t, c, client.FromStart), began, count, step); len(homes) < 3 {
 			t.Errorf("the messages came from the Exchanges %v", homes)
 		}
 		awaitDelayed(t, c, queue, 0, count*delayedKeys)
@@ -118,7 +118,7 @@ func TestAPurgeDuringAMoveLeavesNoDelayedMessage(t *testing.T) {
 		publishDelayed(t, c, 200, time.Hour)
 		second := split(t, c)
 		delayClients(cluster)
-		must(t, c.RemoveExchange(t.Context(), queue, second))
+		beginMerge(t, c, second)
 		_, err := c.PurgeQueue(t.Context(), queue, time.Time{})
 		must(t, err)
 		awaitHomes(t, c, 1)

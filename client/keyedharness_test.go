@@ -3,6 +3,7 @@ package client_test
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/roq-go/roq/client"
@@ -46,4 +47,17 @@ func merge(t *testing.T, c *client.Client, exchange int) {
 	homes := len(describe(t, c).Keys.Homes)
 	must(t, c.RemoveExchange(t.Context(), queue, exchange))
 	awaitHomes(t, c, homes-1)
+}
+
+// beginMerge returns as soon as an Exchange is being removed, when its keys may still be moving.
+func beginMerge(t *testing.T, c *client.Client, exchange int) {
+	t.Helper()
+	var removing sync.WaitGroup
+	t.Cleanup(removing.Wait)
+	removing.Go(func() { _ = c.RemoveExchange(t.Context(), queue, exchange) }) // A fault that follows may cost it the answer.
+	testkit.Eventually(t, fmt.Sprintf("Exchange %d is being removed", exchange), func() bool {
+		return !slices.ContainsFunc(describe(t, c).Exchanges, func(x client.Exchange) bool {
+			return x.ID == exchange && x.State != client.ExchangeRetiring && x.State != client.ExchangeSealed
+		})
+	})
 }
