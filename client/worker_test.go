@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -322,15 +324,23 @@ func TestWorkSaysWhyItCannotGoOn(t *testing.T) {
 }
 
 // BenchmarkWork consumes and acks a backlog, with the server in the same process.
-func BenchmarkWork(b *testing.B) {
+func BenchmarkWork(b *testing.B) { benchmarkWork(b, nil, 1) }
+
+// BenchmarkOrderedWork is BenchmarkWork for an ordered group, whose jobs have random keys.
+func BenchmarkOrderedWork(b *testing.B) { benchmarkWork(b, &client.Keyed{}, 10_000) }
+
+func benchmarkWork(b *testing.B, keyed *client.Keyed, keys int) {
+	b.Helper()
 	c := testkit.Start(b, testkit.Options{}).Client()
 	ctx, stop := context.WithCancel(b.Context())
 	defer stop()
-	must(b, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: &client.Storage{}}))
+	must(b, c.CreateQueue(ctx, client.QueueConfig{Name: queue, Storage: &client.Storage{}, Keyed: keyed}))
 	p, err := c.Publisher(ctx, queue)
 	must(b, err)
 	key, payload := []byte("k"), make([]byte, 100)
+	random := rand.New(rand.NewPCG(1, 2))
 	for range b.N {
+		key = strconv.AppendInt(key[:0], int64(random.IntN(keys)), 10)
 		if err := p.Publish(ctx, key, payload); err != nil {
 			b.Fatal(err)
 		}
@@ -338,7 +348,7 @@ func BenchmarkWork(b *testing.B) {
 	must(b, p.Close())
 	var done atomic.Int64
 	b.ResetTimer()
-	config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: queue, Name: group}, Concurrency: 1000}
+	config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: queue, Name: group, Ordered: keyed != nil}, Concurrency: 1000}
 	must(b, c.Work(ctx, config, func(context.Context, *client.Job) ([]byte, error) {
 		if done.Add(1) == int64(b.N) {
 			stop()

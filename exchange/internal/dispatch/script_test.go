@@ -116,6 +116,7 @@ func (w *world) execute(c script.Command) {
 		w.groups = append(w.groups, bsonproto.Group{
 			ID: int64(len(w.groups) + 1), Name: c.Words[0], Prefixes: c.Words[1:],
 			MaxAttempts: int(cmp.Or(w.Int(c.Options["attempts"]), 3)), AckTimeoutMillis: 10_000,
+			Ordered: c.Options["order"] != "", HoldOnDead: c.Options["order"] == "hold-on-dead",
 		})
 		w.configure()
 	case "set":
@@ -136,8 +137,12 @@ func (w *world) execute(c script.Command) {
 		w.configure()
 	case "publish":
 		var batch message.Batch
-		for _, key := range c.Words {
-			batch.Append([]byte(key), []byte(c.Options["id"]), make([]byte, w.Int(c.Options["size"])))
+		var block []byte
+		if ttl := w.Duration(c.Options["ttl"]); ttl != 0 {
+			block = (&message.Attributes{TTL: ttl}).AppendBlock(nil)
+		}
+		for _, key := range slices.Repeat(c.Words, int(max(w.Int(c.Options["times"]), 1))) {
+			batch.AppendWith(block, []byte(key), []byte(c.Options["id"]), make([]byte, w.Int(c.Options["size"])))
 		}
 		w.Must(w.all.Store.AppendPlain(w.Context(), batch, 0))
 	case "churn": // It publishes jobs that the worker does at once, one each second.
@@ -167,7 +172,12 @@ func (w *world) execute(c script.Command) {
 		w.Printf("the log holds %d", w.all.Store.Status().Messages)
 		for _, g := range w.all.Stats() {
 			w.Printf("%s: waiting %d, in flight %d, dead %d, workers %d", g.Name, g.Waiting, g.InFlight, g.Dead, g.Workers)
+			if g.HeldKeys > 0 {
+				w.Printf("held keys: %d", g.HeldKeys)
+			}
 		}
+	case "purge-queue":
+		w.Must(w.all.Purge(w.Context(), w.Int(c.Words[0])))
 	case "use-all-memory":
 		w.crowd.Set(int(w.budget.Shared()))
 	case "free-memory":
@@ -190,6 +200,9 @@ func (w *world) executeForGroup(group *Dispatcher, c script.Command) {
 		name := c.Words[1]
 		worker := &worker{group: group}
 		worker.Free, worker.Offer = w.Int(c.Options["free"]), func(n int64) { w.Printf("%s is offered %d", name, n) }
+		if group.Settings().Ordered { // How its offers are divided depends on when rounds end.
+			worker.Offer = func(int64) {}
+		}
 		worker.Recorded = func(int64) {}
 		w.workers[name] = worker
 		group.Do(func(s *jobs.Scheduler, _ int64) { s.Join(&worker.Worker) })
@@ -221,6 +234,7 @@ func (w *world) executeForGroup(group *Dispatcher, c script.Command) {
 
 func (w *world) executeForWorker(s *jobs.Scheduler, worker *jobs.Worker, now int64, c script.Command) {
 	if c.Name == "leave" {
+		worker.HungUp = slices.Contains(c.Words, "hung-up")
 		s.Leave(worker, now)
 		return
 	}
@@ -235,7 +249,7 @@ func (w *world) executeForWorker(s *jobs.Scheduler, worker *jobs.Worker, now int
 			}
 		})
 	case "ack":
-		s.Ack(n, []byte(c.Options["result"]))
+		s.AckAttempt(worker, n, w.Int(c.Options["attempt"]), []byte(c.Options["result"]))
 	case "nack":
 		kinds := map[string]wire.NackKind{"fatal": wire.Fatal, "not-started": wire.NotStarted, "reported": wire.Reported}
 		s.Nack(worker, wire.NackFrame{

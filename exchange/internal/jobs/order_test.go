@@ -72,6 +72,9 @@ func (m *orderedModel) connect(w *modelWorker) {
 func (m *orderedModel) answer(w *modelWorker) {
 	for _, a := range w.answers[w.sent:] {
 		if a.Kind == acked {
+			if out := m.s.attempts[a.Offset]; out == nil || out.staged != 0 { // A late ack counts even if a rewind lies between.
+				m.settled[a.Offset] = true
+			}
 			m.s.AckAttempt(w.conn, a.Offset, a.Attempt, nil)
 		} else {
 			m.s.Nack(w.conn, a, m.now)
