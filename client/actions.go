@@ -26,6 +26,8 @@ func (c *Client) PurgeGroup(ctx context.Context, queue, group string) (int, erro
 // RewindGroup makes a group go on from another point: [FromStart], [FromTime], a [Position], or now if
 // to is nil. The jobs after that point run again, even those that are done or dead. If the point lies
 // ahead of the group, the jobs before it that have never run are skipped. See also [ErrTrimmed].
+//
+// An ordered group on several Exchanges is paused meanwhile, and the call first waits for running jobs of keys that have moved.
 func (c *Client) RewindGroup(ctx context.Context, queue, group string, to Start) error {
 	from := originOf(to)
 	if from.readsValues() {
@@ -35,7 +37,7 @@ func (c *Client) RewindGroup(ctx context.Context, queue, group string, to Start)
 		return groupError(queue, group, fmt.Errorf("cannot rewind to %s, which is in the future", at.UTC().Format(time.RFC3339)))
 	}
 	trimmed := false
-	_, err := c.act(ctx, queue, group, func(view queueView) (steps []actionStep, err error) {
+	_, err := c.repeatJobs(ctx, queue, group, wire.Rewind, func(view queueView) (steps []actionStep, err error) {
 		trimmed = from.resumes() && from.saved.missesRemoved(view)
 		for _, x := range view.queue.Exchanges {
 			hello := wire.Hello{Action: wire.Rewind}

@@ -114,9 +114,10 @@ func listDead(after JobID, limit int, more func(DeadJob) bool) actionPlan {
 }
 
 // RetryDead gives a group's dead jobs a new set of attempts, and returns how many there were. With an
-// error, that is the number at the Exchanges that answered.
+// error, that is the number at the Exchanges that answered. An ordered group without HoldOnDead is paused
+// meanwhile, as for [Client.RewindGroup].
 func (c *Client) RetryDead(ctx context.Context, queue, group string) (int, error) {
-	return c.act(ctx, queue, group, atEveryExchange(wire.Retry))
+	return c.repeatJobs(ctx, queue, group, wire.Retry, atEveryExchange(wire.Retry))
 }
 
 // PurgeDead deletes a group's dead jobs, and counts them as [Client.RetryDead] does.
@@ -127,7 +128,7 @@ func (c *Client) PurgeDead(ctx context.Context, queue, group string) (int, error
 // RetryDeadJobs is [Client.RetryDead] for the chosen jobs. One that is not dead is left alone, and not
 // counted. If an ID names an Exchange that the queue lacks, nothing is done.
 func (c *Client) RetryDeadJobs(ctx context.Context, queue, group string, chosen []JobID) (int, error) {
-	return c.act(ctx, queue, group, onChosen(wire.RetryChosen, chosen))
+	return c.repeatJobs(ctx, queue, group, wire.RetryChosen, onChosen(wire.RetryChosen, chosen))
 }
 
 // PurgeDeadJobs is [Client.PurgeDead] for the jobs that are chosen as in [Client.RetryDeadJobs].

@@ -29,6 +29,9 @@ type Job struct {
 // extended, and what the handler returns is ignored. The handler still counts against the worker's
 // Concurrency until it returns, so a worker that is stuck in one job is not sent another in its place.
 // Nack does nothing to a job that is answered already.
+//
+// In an ordered group the key stays taken until the handler returns, or the job's deadline passes, unless err
+// is [ErrNotStarted].
 func (j *Job) Nack(err error) {
 	t := j.task
 	if t == nil { // The program has made this Job itself, as in a test of its handler.
@@ -37,6 +40,9 @@ func (j *Job) Nack(err error) {
 	a := t.answerTo(nil, cmp.Or(err, errTryLater))
 	t.worker.mu.Lock()
 	defer t.worker.mu.Unlock()
+	if t.runner != nil && a.counts && !t.answered {
+		t.answered, t.heldNack = true, new(a)
+	}
 	t.worker.answer(t, a)
 }
 

@@ -56,14 +56,16 @@ type worker struct {
 	group Group
 	// readLimiter bounds the payloads that roqd's gateway has yet to pass on. In other workers it is nil.
 	readLimiter *memory.ReadLimiter
+	// leases is nil unless the group is ordered.
+	leases *leases
 	// ctx ends when the worker fails or has finished. It is the handlers' context.
 	ctx context.Context
 	// taking ends, with Work's context or by stopTaking, when the worker is to start no more jobs.
 	taking     context.Context
 	stopTaking context.CancelFunc
 	// needSend is notified when an outbox or the slots have changed.
-	needSend, ackTimeoutChanged notify.Signal
-	goroutines                  sync.WaitGroup
+	needSend, needKeepAlive notify.Signal
+	goroutines              sync.WaitGroup
 
 	mu sync.Mutex
 	// changed is broadcast when a connection opens or ends, and while stopping, at every needSend.
@@ -87,8 +89,12 @@ type worker struct {
 // returns nil once their acks are recorded. If that takes over 5 s, it returns [ErrAcksLost].
 //
 // It fails with [ErrNoGroup], [ErrNoQueue], [ErrRefused] or [ErrClosed] if the group, the queue, the user
-// or the client goes, and only then is the handlers' context cancelled. It needs the right to subscribe,
+// or the client goes, and then cancels the handlers' context. It needs the right to subscribe,
 // and to publish to the group's Results and DeadTo queues.
+//
+// In an ordered group, a handler's context is also cancelled, with [ErrJobLost], if its job cannot be extended within
+// the ack timeout, or claimed within 4 s of a broken connection. The handler must then stop at once, or it may overlap
+// with its key's next job.
 //
 // On a transient queue a group lasts only while it has workers, and a job runs at most once: one that
 // fails, or loses its worker, is gone.
@@ -112,6 +118,9 @@ func (c *Client) Work(ctx context.Context, config WorkerConfig, handler func(ctx
 	w.goroutines.Go(func() { w.leaders.tracker.run(running) })
 	w.goroutines.Go(func() { end(w.leaders.run(running)) })
 	w.goroutines.Go(w.send)
+	if w.leases != nil {
+		w.goroutines.Go(w.watchLeases)
+	}
 
 	err = w.work(ctx)
 	end(err)
@@ -144,10 +153,13 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler job
 	w := &worker{
 		transient: t.view().queue.Storage == nil, client: c, config: config, handler: handler, group: group, ackTimeout: ackTimeoutOf(group), outputs: newOutputs(c, group),
 		values: workerValues{callback: config.OnValues, lock: make(chan struct{}, 1)}, readLimiter: memory.ReadLimiterOf(ctx),
-		needSend: notify.NewSignal(), ackTimeoutChanged: notify.NewSignal(),
+		needSend: notify.NewSignal(), needKeepAlive: notify.NewSignal(),
 		slots: slots{free: config.Concurrency, maxJobs: config.MaxJobs}, outboxes: map[int64]*outbox{},
 	}
 	w.pool.wake.L = &w.mu
+	if group.Ordered {
+		w.leases = &leases{began: time.Now(), shortened: notify.NewSignal()}
+	}
 	w.leaders = leaderConns{tracker: t, hello: hello, serve: w.receive, checkQueue: w.checkQueue}
 	if err := w.openOutputs(ctx); err != nil {
 		w.outputs.close()

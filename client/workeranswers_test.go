@@ -82,7 +82,7 @@ func TestAnAckAllocatesNothing(t *testing.T) {
 	var buffer []byte
 	if n := testing.AllocsPerRun(1000, func() {
 		o.answers.addAck(7)
-		buffer = o.drain(buffer[:0], 1)
+		buffer = o.drain(buffer[:0], 1, 0)
 		o.answers.record(o.answers.sent() - 1)
 	}); n > 0 {
 		t.Errorf("it made %v allocations", n)
@@ -94,7 +94,7 @@ func TestUnrecordedAnswersHoldBackOnlyTheirOwnExchange(t *testing.T) {
 	behind, other := &outbox{level: 2}, &outbox{level: 2}
 	w := &worker{slots: slots{free: 2}}
 	behind.answers.add(bytes.Repeat([]byte{0}, maxAnswerBytes))
-	behind.drain(nil, 2)
+	behind.drain(nil, 2, 0)
 	for epoch, o := range []*outbox{behind, other} {
 		o.heldOffer = 1
 		w.admitOffer(int64(epoch), o)

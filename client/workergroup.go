@@ -107,7 +107,10 @@ func (w *worker) changeGroup(group Group) {
 	defer w.mu.Unlock()
 	if timeout := ackTimeoutOf(group); timeout != w.ackTimeout {
 		w.ackTimeout = timeout
-		w.ackTimeoutChanged.Notify()
+		w.needKeepAlive.Notify()
+		if w.leases != nil {
+			w.shortenLeases()
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"iter"
 	"sync"
 
 	"github.com/roq-go/roq/internal/protocol/level"
@@ -18,6 +19,19 @@ type runnerPool struct {
 	asleep  int
 	waking  bool
 	closed  bool
+}
+
+// all yields the tasks that run or wait.
+func (p *runnerPool) all() iter.Seq[*task] {
+	return func(yield func(*task) bool) {
+		for _, tasks := range [][]*task{p.running, p.tasks} {
+			for _, t := range tasks {
+				if t != nil && !yield(t) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // wakeRunner wakes or starts a runner if tasks wait. Each task has a slot, which bounds the runners.
@@ -39,7 +53,7 @@ func (w *worker) wakeRunner() {
 }
 
 func (w *worker) runTasks(runner int) {
-	p := &w.pool
+	p, handlers := &w.pool, new(runnerContext)
 	w.mu.Lock()
 	p.waking = false
 	for !p.closed {
@@ -52,7 +66,7 @@ func (w *worker) runTasks(runner int) {
 		t := p.tasks[0]
 		p.running[runner], p.tasks[0], p.tasks = t, nil, p.tasks[1:]
 		w.wakeRunner()
-		w.runTask(t)
+		w.runTask(t, handlers)
 		p.running[runner] = nil
 		w.slots.finish(t.counts)
 	}
@@ -60,8 +74,9 @@ func (w *worker) runTasks(runner int) {
 }
 
 // runTask handles a task and queues its answer. The caller holds the lock, which is released meanwhile.
-func (w *worker) runTask(t *task) {
-	if w.isStopping() && t.outbox.level > level.First { // An older leader would count the attempt, so its job is run.
+func (w *worker) runTask(t *task, handlers *runnerContext) {
+	isLost := w.leases != nil && !w.beginLeased(t, handlers)
+	if isLost || w.isStopping() && t.outbox.level > level.First { // An older leader would count the attempt, so its job is run.
 		w.readLimiter.Done(len(t.job.Payload))
 		w.answer(t, t.answerTo(nil, ErrNotStarted))
 		return
@@ -78,5 +93,8 @@ func (w *worker) runTask(t *task) {
 	}
 	w.mu.Lock()
 	w.releaseOutputs(outputs)
+	if t.heldNack != nil {
+		a, t.answered = *t.heldNack, false
+	}
 	w.answer(t, a)
 }

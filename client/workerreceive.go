@@ -47,6 +47,9 @@ func (w *worker) attach(epoch int64, c *connection) *outbox {
 	w.outboxes[epoch] = o
 	o.conn, o.level, o.announced = c, level.Of(c.welcome.Level), -1
 	w.extendAll() // An extension claims a job of an earlier connection.
+	if w.leases != nil {
+		w.needKeepAlive.Notify() // The claim may have to be repeated soon.
+	}
 	w.changed.Broadcast()
 	w.needSend.Notify()
 	return o
@@ -61,6 +64,9 @@ func (w *worker) detach(epoch int64, o *outbox, err error) error {
 	}
 	o.conn, o.closed, o.extensions, o.requests, o.heldOffer = nil, false, nil, nil, 0
 	o.answers.disconnect()
+	if w.leases != nil {
+		w.loseConnection(o, err)
+	}
 	if w.transient {
 		delete(w.outboxes, epoch)
 	}
@@ -105,6 +111,8 @@ func (r *jobReceiver) handleFrame(frame wire.Frame) error {
 	case wire.Offer:
 		r.outbox.heldOffer = max(frame.Offer().Jobs, 1)
 		w.admitOffer(r.exchange.Epoch, r.outbox)
+	case wire.Extended:
+		w.renew(r.outbox, frame.Extended())
 	case wire.Served:
 		w.slots.release(r.exchange.Epoch)
 	default:
@@ -209,6 +217,11 @@ func (r *jobReceiver) dispatch() error {
 		}
 		r.received = nil
 		return errors.New("an Exchange sent more jobs than it was asked for")
+	}
+	if w.leases != nil {
+		for _, t := range r.received {
+			w.setLease(t, r.outbox.askedAt+leaseOf(w.ackTimeout))
+		}
 	}
 	w.pool.tasks = append(w.pool.tasks, r.received...)
 	clear(r.received)

@@ -26,6 +26,8 @@ type outbox struct {
 	answers answerLog
 	// extensions holds encoded offsets, and requests whole Take frames. Both are for the present connection.
 	extensions, requests []byte
+	// askedAt is when the last Take was made, by the clock of an ordered group's leases.
+	askedAt time.Duration
 	// heldOffer is the number of jobs in an offer that waits while the outbox is full, or 0.
 	heldOffer int64
 	// announced is the number of free slots that the Exchange was last told.
@@ -39,11 +41,14 @@ type outbox struct {
 func (o *outbox) isFull() bool { return o.level > level.First && o.answers.isFull() }
 
 // drain appends all the frames that are due to dst. Requests come last, so that a new leader knows what
-// has become of the worker's jobs before it sends any.
-func (o *outbox) drain(dst []byte, freeSlots int) []byte {
+// has become of the worker's jobs before it sends any. Now is the time of an ordered group's leases, or else 0.
+func (o *outbox) drain(dst []byte, freeSlots int, now time.Duration) []byte {
 	dst = o.answers.appendUnsent(dst)
 	for offsets := range slices.Chunk(o.extensions, maxOffsetBytes) {
-		dst = wire.Frame{Kind: wire.Extend, Body: offsets}.Append(dst)
+		dst = wire.ExtendFrame{Token: int64(now), Offsets: offsets}.Frame().Append(dst)
+	}
+	if len(o.requests) > 0 {
+		o.askedAt = now
 	}
 	dst = append(dst, o.requests...)
 	if o.isFull() {
@@ -87,7 +92,7 @@ func (w *worker) send() {
 	for {
 		select {
 		case <-w.needSend:
-		case <-w.ackTimeoutChanged:
+		case <-w.needKeepAlive:
 			extend.Reset(0)
 		case <-extend.C:
 			extend.Reset(w.keepAlive())
@@ -112,16 +117,18 @@ func (w *worker) keepAlive() time.Duration {
 			o.announced = -1
 		}
 	}
-	return max(w.ackTimeout/extensionsPerTimeout, time.Millisecond)
+	interval := max(w.ackTimeout/extensionsPerTimeout, time.Millisecond)
+	if w.leases != nil && w.hasLeaseWithin(interval+interval/4) {
+		return min(interval, claimInterval)
+	}
+	return interval
 }
 
 // extendAll queues an extension of the deadline of each job that the worker has. The caller holds the lock.
 func (w *worker) extendAll() {
-	for _, tasks := range [][]*task{w.pool.running, w.pool.tasks} {
-		for _, t := range tasks {
-			if t != nil && !t.answered && t.outbox.conn != nil {
-				t.outbox.extensions = wire.AppendOffset(t.outbox.extensions, t.offset)
-			}
+	for t := range w.pool.all() {
+		if !t.answered && t.outbox.conn != nil {
+			t.outbox.extensions = wire.AppendOffset(t.outbox.extensions, t.offset)
 		}
 	}
 }
@@ -140,13 +147,17 @@ func (w *worker) drainOutboxes(writes []pendingWrite, buffer []byte) ([]pendingW
 		w.requestJobs()
 		freeSlots = w.slots.available()
 	}
+	var now time.Duration
+	if w.leases != nil {
+		now = w.leases.now()
+	}
 	last := stopping && w.slots.idle()
 	for _, o := range w.outboxes {
 		if o.conn == nil || o.closed {
 			continue
 		}
 		start := len(buffer)
-		buffer, o.closed = o.drain(buffer, freeSlots), last
+		buffer, o.closed = o.drain(buffer, freeSlots, now), last
 		if len(buffer) > start || last {
 			writes = append(writes, pendingWrite{o, o.conn, buffer[start:], last})
 		}

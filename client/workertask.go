@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
@@ -24,6 +25,11 @@ type task struct {
 	lastError *string
 	// answered is set once an answer is queued, and counts is that answer's. The worker's lock guards both.
 	answered, counts bool
+	// The rest is for an ordered group. runner is set once the task has begun. heldNack is the answer of an early
+	// [Job.Nack], which waits for the handler to return.
+	leaseEnd time.Duration
+	runner   *runnerContext
+	heldNack *answer
 }
 
 // answer is what a worker tells an Exchange about a job.
@@ -46,15 +52,18 @@ func (w *worker) runHandler(t *task, outputs *outputs) (result []byte, err error
 		// These are copies, since the handler may change the job, or let go of its memory.
 		stored.Key, stored.Headers = bytes.Clone(t.job.Key), t.job.Headers()
 	}
-	result, err = w.handler(w.ctx, &t.job)
+	ctx := t.context()
+	result, err = w.handler(ctx, &t.job)
 	switch {
 	case err != nil:
 		return nil, err
 	case t.maxResult > 0 && len(result) > t.maxResult:
 		return nil, fmt.Errorf("a result may have %d bytes, and this has %d: see --max-message", t.maxResult, len(result))
+	case outputs.results != nil && t.runner != nil && ctx.Err() != nil: // The result might follow that of the key's next job.
+		return nil, context.Cause(ctx)
 	case outputs.results != nil && !t.isAnswered():
 		stored.Payload = result
-		err = outputs.storeResult(w.ctx, stored)
+		err = outputs.storeResult(ctx, stored)
 		if errors.Is(err, ErrRefused) { // Any other error is seen as that of the job.
 			w.stopWith(err)
 		}
@@ -88,11 +97,8 @@ func (t *task) isAnswered() bool {
 
 // answerTo returns the answer for what a handler has returned.
 func (t *task) answerTo(result []byte, err error) answer {
-	if err == nil && (t.maxResult == 0 || len(result) == 0) {
-		return answer{counts: true}
-	}
 	if err == nil {
-		return answer{frame: wire.ResultFrame{Offset: t.offset, Result: result}.Frame().Append(nil), counts: true}
+		return answer{frame: t.ack(result), counts: true}
 	}
 	kind := wire.Failed
 	if _, ok := errors.AsType[*permanentError](err); ok {
@@ -105,6 +111,21 @@ func (t *task) answerTo(result []byte, err error) answer {
 		delayMicros = max(delayed.delay.Microseconds(), 1) // A delay of 0 would ask for the usual back-off.
 	}
 	return answer{frame: t.nack(kind, err.Error(), delayMicros), counts: kind != wire.NotStarted}
+}
+
+// ack returns a Result frame, or nil if a plain ack says as much.
+func (t *task) ack(result []byte) []byte {
+	f := wire.ResultFrame{Offset: t.offset}
+	if t.maxResult > 0 {
+		f.Result = result
+	}
+	if t.runner != nil {
+		f.Attempt = t.attempt
+	}
+	if len(f.Result) == 0 && f.Attempt <= 1 {
+		return nil
+	}
+	return f.Frame().Append(nil)
 }
 
 func (t *task) nack(kind wire.NackKind, reason string, delayMicros int64) []byte {

@@ -49,7 +49,9 @@ func openDurable(x *Exchange) (_ *durable, err error) {
 		OpenReplica: d.openReplica, Clock: x.config.Clock, Memory: budget, DiskFault: x.config.DiskFault, StartGroup: d.dispatchers.Start,
 		OpenSource: d.openSource, OnMoveFailed: d.noteFailedMove, OnHome: x.config.Replica.OnChange,
 	})
-	d.dispatchers = dispatch.Dispatchers{Store: d.store, Clock: x.config.Clock, Memory: budget, OnOutcome: d.callers.Deliver}
+	d.dispatchers = dispatch.Dispatchers{
+		Store: d.store, Clock: x.config.Clock, Memory: budget, Log: x.config.Log, OnOutcome: d.callers.Deliver, FollowFormerHome: d.followFormerHome,
+	}
 	return d, err
 }
 
@@ -145,6 +147,8 @@ func (d *durable) serve(c *zmtp.Conn, hello wire.Hello) error {
 		return d.serveExport(c)
 	case wire.Handover:
 		return d.serveHandover(c, hello)
+	case wire.Unfinished:
+		return d.serveUnfinished(c, hello)
 	}
 	d.pauseMu.Lock()
 	paused := d.paused

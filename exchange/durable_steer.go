@@ -20,6 +20,9 @@ func (d *durable) serveSteering(ctx context.Context, c *zmtp.Conn, hello wire.He
 		return d.servePurge(ctx, c, hello)
 	}
 	group, err := d.dispatchers.Find(ctx, hello.Group)
+	if err == nil {
+		err = group.CheckMayRepeat(hello.Action)
+	}
 	if err != nil {
 		return d.refuseUnavailable(c, err)
 	}
@@ -44,6 +47,8 @@ func (d *durable) serveSteering(ctx context.Context, c *zmtp.Conn, hello wire.He
 	switch hello.Action {
 	case wire.List:
 		count, err = listDead(ctx, c, group, hello)
+	case wire.AwaitIdle:
+		err = awaitIdle(c, group)
 	case wire.Rewind:
 		err = group.Rewind(welcome.Offset)
 	default:

@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"syscall"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/dispatch"
 	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/exchange/internal/msglog"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -78,8 +80,11 @@ func (d *durable) serveWorker(ctx context.Context, c *zmtp.Conn, hello wire.Hell
 		defer w.sendRecorded()
 		defer c.StartPulse(wire.MaxSilence, w.heartbeat)()
 		defer d.values.join(c)()
-		err := w.serve(ctx, group, d.frameLimit(), canServe)
-		group.Do(func(s *jobs.Scheduler, now int64) { s.Leave(&w.Worker, now) })
+		err := w.serve(ctx, d.store, group, d.frameLimit(), canServe)
+		group.Do(func(s *jobs.Scheduler, now int64) {
+			w.HungUp = isClosedByPeer(err)
+			s.Leave(&w.Worker, now)
+		})
 		if errors.Is(err, io.EOF) && group.Commit() == nil { // The worker is stopping, and waits to hear that its answers are safe.
 			w.setRecorded(w.Answers)
 		}
@@ -87,8 +92,13 @@ func (d *durable) serveWorker(ctx context.Context, c *zmtp.Conn, hello wire.Hell
 	})
 }
 
+// isClosedByPeer reports whether the peer has ended a connection, as the system does for a process that is killed.
+func isClosedByPeer(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
 // serve reads the worker's frames until the connection fails, or canServe returns false.
-func (w *workerConn) serve(ctx context.Context, group *dispatch.Dispatcher, frameLimit int, canServe func() bool) error {
+func (w *workerConn) serve(ctx context.Context, store *msglog.Store, group *dispatch.Dispatcher, frameLimit int, canServe func() bool) error {
 	reservation := jobReservation{lease: w.conn.Outgoing().Lease()}
 	defer reservation.close()
 	for joined := false; ; joined = true { // It joins with its first frame, which says how many free slots it has.
@@ -99,6 +109,7 @@ func (w *workerConn) serve(ctx context.Context, group *dispatch.Dispatcher, fram
 		if f.Kind == wire.Take && !reservation.await(ctx, group.LargeBytes()) {
 			f = wire.TakeFrame{Free: f.Take().Free}.Frame() // It gets no job now, and a new offer.
 		}
+		var extended wire.ExtendedFrame
 		group.Do(func(s *jobs.Scheduler, now int64) {
 			if !joined {
 				s.Join(&w.Worker)
@@ -107,9 +118,16 @@ func (w *workerConn) serve(ctx context.Context, group *dispatch.Dispatcher, fram
 				err = errors.New("the group now has settings that the worker's version lacks")
 				return
 			}
+			if f.Kind == wire.Extend {
+				extended = w.extend(s, f.Extend(), now)
+				return
+			}
 			err = w.handle(s, f, now)
 		})
 		reservation.release()
+		if extended.Token != 0 {
+			err = w.confirmExtension(ctx, store, extended)
+		}
 		if err := errors.Join(err, w.conn.CatchUp(ctx)); err != nil {
 			return err
 		}
@@ -127,25 +145,41 @@ func (w *workerConn) handle(s *jobs.Scheduler, f wire.Frame, now int64) error {
 		return w.sendJobs(func(send func(wire.Frame)) {
 			s.Assign(&w.Worker, min(take.Reserved, wire.MaxTake), now, func(m jobs.Message, attempt int64) { send(jobFrame(m, attempt, w.isCurrent)) })
 		})
-	case wire.Extend:
-		for offset := range wire.Offsets(f.Body) {
-			s.Extend(&w.Worker, offset, now)
-		}
 	default:
 		return w.handleAnswer(s, f, now)
 	}
 	return nil
 }
 
+// extend returns the confirm for an extension, whose token is 0 unless the worker has asked for one.
+func (w *workerConn) extend(s *jobs.Scheduler, f wire.ExtendFrame, now int64) (extended wire.ExtendedFrame) {
+	for offset := range wire.Offsets(f.Offsets) {
+		holds := s.Extend(&w.Worker, offset, now)
+		if holds && f.Token != 0 {
+			extended.Offsets = wire.AppendOffset(extended.Offsets, offset)
+		}
+	}
+	extended.Token, extended.AckTimeout = f.Token, s.AckTimeout()
+	return extended
+}
+
+// confirmExtension first makes sure that no other leader had taken over, whose ack timeouts would already be running.
+func (w *workerConn) confirmExtension(ctx context.Context, store *msglog.Store, extended wire.ExtendedFrame) error {
+	if err := store.Flush(ctx); err != nil {
+		return err
+	}
+	return extended.Frame().Write(w.conn)
+}
+
 func (w *workerConn) handleAnswer(s *jobs.Scheduler, f wire.Frame, now int64) error {
 	switch {
 	case f.Kind == wire.Ack:
 		for offset := range wire.Offsets(f.Body) {
-			s.AckAttempt(&w.Worker, offset, 0, nil)
+			s.AckAttempt(&w.Worker, offset, 1, nil)
 		}
 	case f.Kind == wire.Result:
 		result := f.Result()
-		s.AckAttempt(&w.Worker, result.Offset, 0, result.Result)
+		s.AckAttempt(&w.Worker, result.Offset, max(result.Attempt, 1), result.Result)
 	case f.Kind == wire.Nack && f.Nack().Kind >= wire.Failed && f.Nack().Kind <= wire.Reported:
 		nack := f.Nack()
 		nack.Reason = bytes.ToValidUTF8(nack.Reason[:min(len(nack.Reason), wire.MaxError)], nil) // This also copies it.

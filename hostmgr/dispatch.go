@@ -21,7 +21,8 @@ const componentWait = 250 * time.Millisecond
 func (h *Host) routeClient(ctx context.Context, conn *zmtp.Conn, hello wire.Hello) error {
 	key := componentKey{queue: hello.Queue}
 	switch hello.Service {
-	case wire.Publish, wire.Subscribe, wire.Work, wire.Results, wire.Dead, wire.Name, wire.Last, wire.Measure, wire.Export, wire.Handover:
+	case wire.Publish, wire.Subscribe, wire.Work, wire.Results, wire.Dead, wire.Name, wire.Last, wire.Measure, wire.Export, wire.Handover,
+		wire.Unfinished:
 		key.epoch = hello.Epoch
 	case wire.MonitorPublisher, wire.MonitorSubscriber, wire.KPIs:
 	case wire.Import, wire.Claim:

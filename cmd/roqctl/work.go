@@ -37,7 +37,7 @@ Exit status 0 finishes the job, with stdout as its result. After 65 it is dead a
 other it is tried again. On a transient queue, a job runs at most once.
 
 ` + orderHelp + ` Such a worker kills a command whose job it cannot
-get extended within the ack timeout, before another worker gets the key.
+get extended in time, before another worker gets the key.
 
 "working" is on stderr once jobs can arrive. On SIGTERM or Ctrl-C, the running jobs finish first.
 If the worker ends in any other way, its commands are killed, with the processes that they have started.

@@ -42,6 +42,9 @@ type Dispatcher struct {
 	wantsRetries, wantsRuns notify.Signal
 	ahead                   readAhead
 	rounds                  rounds
+	// gateChanged is notified when the gate may have other questions.
+	gate        gate
+	gateChanged notify.Signal
 }
 
 // Context returns a context that ends with the leadership, or when the group is removed.
@@ -90,6 +93,7 @@ func (d *Dispatcher) inspect(use func(s *jobs.Scheduler, now int64)) {
 	if settings := d.group.Settings(); settings != d.settings {
 		d.settings = settings
 		d.scheduler.Configure(settings.Group, settings.MayKeep, d.now())
+		d.configureGate(d.scheduler)
 	}
 	use(d.scheduler, d.now())
 }
@@ -101,7 +105,7 @@ func (d *Dispatcher) run() {
 	}
 	close(d.ready)
 	var helpers sync.WaitGroup
-	for _, work := range []func() error{d.feed, d.loadRetries, d.loadRuns, d.keepUp} {
+	for _, work := range []func() error{d.feed, d.loadRetries, d.loadRuns, d.keepUp, d.followFormerHomes} {
 		helpers.Go(func() {
 			if err := work(); err != nil {
 				d.group.Stop(err)
@@ -128,9 +132,10 @@ func (d *Dispatcher) takeOver() error {
 	if settings.Ordered {
 		maxKept = d.all.Memory.Limit() / memoryPerOrderedJob
 	}
+	d.gate.configure(settings.KeyFences, settings.Paused)
 	s := jobs.NewScheduler(jobs.Config{
 		Group: settings.Group, MayKeep: settings.MayKeep, MaxKept: maxKept,
-		OnOutcome: d.all.OnOutcome, OnExpired: d.all.Store.CountExpired,
+		OnOutcome: d.all.OnOutcome, OnExpired: d.all.Store.CountExpired, MayRun: d.gate.mayRun,
 	})
 	lostSome := false
 	if state.Kept.Jobs > 0 {
@@ -143,6 +148,7 @@ func (d *Dispatcher) takeOver() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.scheduler, d.settings = s, settings
+	d.gateChanged.Notify()
 	return nil
 }
 

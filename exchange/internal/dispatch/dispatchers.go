@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/notify"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // Dispatchers runs the dispatchers of one Exchange. Set the exported fields before the store runs.
@@ -27,6 +29,9 @@ type Dispatchers struct {
 	Memory *memory.Budget
 	// OnOutcome is called when a job that has a caller is done or dead. It must not block.
 	OnOutcome func(calls.Outcome)
+	// FollowFormerHome calls learn with each answer that the leader of another Exchange gives to hello, until that fails.
+	FollowFormerHome func(ctx context.Context, queue bsonproto.Queue, epoch int64, hello wire.Hello, learn func(Progress)) error
+	Log              *slog.Logger
 
 	running sync.WaitGroup
 
@@ -38,7 +43,7 @@ type Dispatchers struct {
 func (all *Dispatchers) Start(group *msglog.Group) {
 	d := &Dispatcher{
 		all: all, group: group, ready: make(chan struct{}), wantsRetries: notify.NewSignal(), wantsRuns: notify.NewSignal(),
-		began: time.Now(), beganMicro: all.Clock.Now().UnixMicro(),
+		gateChanged: notify.NewSignal(), began: time.Now(), beganMicro: all.Clock.Now().UnixMicro(),
 	}
 	group.OnHandover = d.handOver
 	pool := all.Memory.Pool(memory.Jobs)

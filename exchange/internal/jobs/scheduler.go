@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"math/rand/v2"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange/internal/calls"
@@ -17,7 +18,7 @@ const (
 	// maxListed caps the failed jobs below level 2, where they are part of every checkpoint.
 	maxListed = 1 << 17
 	// reconnectGrace lets a worker that has lost its connection find the leader, and claim or answer its jobs.
-	reconnectGrace = 5_000_000
+	reconnectGrace = int64(wire.HangUpGrace / time.Microsecond)
 	longestDelay   = 365 * 24 * 3600 * 1_000_000
 )
 
@@ -139,6 +140,11 @@ func (s *Scheduler) conform() {
 func reportsDead(g bsonproto.Group) bool { return g.DeadTo != "" || g.AllResults }
 
 func (s *Scheduler) ackTimeout() int64 { return s.config.Group.AckTimeoutMillis * 1000 }
+
+// AckTimeout returns the one that an extension now gets.
+func (s *Scheduler) AckTimeout() time.Duration {
+	return time.Duration(s.ackTimeout()) * time.Microsecond
+}
 
 // AckAttempt is [Scheduler.Ack] from w, for the attempt of a number, or of any if that is 0. An ordered group ignores
 // it while another attempt may be running, beside which the key's next job must not start.

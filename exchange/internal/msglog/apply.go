@@ -73,6 +73,8 @@ func (s *Store) finishProposal(e commitlog.Entry, r record.Record) {
 			session.announceHome()
 		}
 		s.config.OnHome()
+	case record.FormerHomes:
+		s.reconcileGroups()
 	case record.Barrier:
 		l.barriersApplied++
 	case record.Progress:

@@ -49,6 +49,9 @@ type GroupSettings struct {
 	bsonproto.Group
 	// MayKeep says that the cluster's level allows updates that keep jobs.
 	MayKeep bool
+	// Queue describes a keyed queue. KeyFences are those on its other Exchanges, if the group is ordered.
+	Queue     bsonproto.Queue
+	KeyFences []KeyFence
 }
 
 // Settings returns the group's settings. The pointer changes when they may have.
@@ -76,7 +79,7 @@ func (s *Store) reconcileGroups() {
 			g.Context, g.cancel = context.WithCancel(l.ctx)
 			l.groups[config.ID] = g
 		}
-		g.settings.Store(&GroupSettings{config, s.mayStore(record.Keep{})})
+		g.settings.Store(&GroupSettings{Group: config, MayKeep: s.mayStore(record.Keep{}), Queue: s.settings.Queue, KeyFences: s.keyFencesOf(config)})
 		g.Changed.Notify()
 		if !started {
 			s.config.StartGroup(g)

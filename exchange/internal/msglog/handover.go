@@ -41,11 +41,13 @@ const (
 	delayedTable = iota
 	idTable
 	lastValueTable
+	formerHomeTable
 	keyTables
 )
 
 // tables returns a leadership's tables by their numbers. Those that the queue does not use are nil.
 func (s *Store) tables(l *leadership) (all [keyTables]keyTable) {
+	all[formerHomeTable] = formerHomes{s, l}
 	all[delayedTable] = delayedByKey{s, l}
 	all[idTable] = idKeeper{s, l}
 	if s.KeepsLast() {

@@ -44,12 +44,13 @@ func (b bounds) checkState(s *state) error {
 		return errors.New("the state is not that of the log's end")
 	case s.Home != nil:
 		return errors.New("the state has keys of its own")
-	case len(s.Fences) > maxFences || len(s.Histories) > maxHistories:
+	case len(s.Fences) > maxFences || len(s.KeyFences) > maxKeyFences || len(s.Histories) > maxHistories:
 		return errors.New("the state has too many fences or histories")
 	case !slices.IsSortedFunc(s.Histories, func(a, b history) int { return cmp.Compare(a.At, b.At) }),
 		slices.ContainsFunc(s.Histories, func(h history) bool { return !inOrder(0, h.At, b.End) }):
 		return errors.New("a history lies outside the log")
-	case slices.ContainsFunc(s.Fences, func(f fence) bool { return !inOrder(0, f.At, b.End) }):
+	case slices.ContainsFunc(s.Fences, func(f fence) bool { return !inOrder(0, f.At, b.End) }),
+		slices.ContainsFunc(s.KeyFences, func(f KeyFence) bool { return !inOrder(0, f.At, b.End) }):
 		return errors.New("a fence lies outside the log")
 	case s.expired().Total < 0 || !inOrder(0, s.expired().Last, b.End):
 		return errors.New("an expired message lies outside the log")
@@ -136,6 +137,7 @@ func (b bounds) checkRecord(e commitlog.Entry, r record.Record) error {
 		if len(r.Positions) > wire.MaxFences {
 			return errors.New("it has too many fences")
 		}
+	case record.FormerHomes: // The state has what it says, and no reader looks at it.
 	case record.Keep:
 		return b.checkKeep(int64(e.Index), r)
 	case record.Progress, record.RemoveGroup, record.History, record.Trim, record.ForgetPublishers, record.ForgetPublishersByTime,

@@ -40,6 +40,8 @@ type state struct {
 	LargestBatch int `bson:"largest"`
 	// Fences are kept so that a reader which starts after a fence's record still obeys it.
 	Fences []fence
+	// KeyFences are those of ordered groups, oldest first.
+	KeyFences []KeyFence `bson:",omitempty"`
 	// Histories are those that have retained messages, oldest first.
 	Histories []history `bson:",omitempty"`
 	// LastCall is the offset of the last call, as far as usage counts.
@@ -114,6 +116,8 @@ func (s *state) apply(e commitlog.Entry, r record.Record) error {
 		}
 	case record.Home:
 		s.Home = new(keyspace.Home(r))
+	case record.FormerHomes:
+		s.applyFormerHomes(r)
 	case record.Trim:
 		s.TrimmedUpTo = max(s.TrimmedUpTo, r.Offset)
 		s.compactFences()

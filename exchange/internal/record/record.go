@@ -119,7 +119,7 @@ func Level(r Record) int {
 			return 2
 		}
 		return 1
-	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge, Home, IDs, Values:
+	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge, Home, IDs, Values, FormerHomes:
 		return 2
 	default:
 		return 1
@@ -248,6 +248,8 @@ func Decode(data []byte) (Record, error) {
 		return Purge{Offset: n[3], Delayed: n[2] != 0}, nil
 	case 'O':
 		return Home{Version: n[0], Keys: bsonproto.KeyRange{From: n[1], To: n[2]}}, nil
+	case 'w':
+		return decodeFormerHomes(body), nil
 	case 'H':
 		return History{ID: n[1]}, nil
 	case 't':

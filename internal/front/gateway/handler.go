@@ -11,6 +11,7 @@ import (
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/relay"
 	"github.com/roq-go/roq/internal/message/framing"
+	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // secondJobDelay is how long after its first answer a socket gets no job. Many a worker takes one job
@@ -23,7 +24,7 @@ var (
 	errGatewayStopped = errors.New("the worker's gateway has shut down before the job was finished")
 )
 
-// handle sends a job to the socket, and returns its answer. Ctx ends if the client's worker fails.
+// handle sends a job to the socket, and returns its answer. Ctx ends if the client's worker fails, or loses the job.
 func (w *worker) handle(ctx context.Context, job *client.Job) ([]byte, error) {
 	w.sendReady()
 	id, inFlight, err := w.deliver(job)
@@ -76,7 +77,7 @@ func (w *worker) deliver(job *client.Job) (id string, _ *jobInFlight, _ error) {
 	if err := cmp.Or(w.reading.Err(), w.taking.Err()); err != nil {
 		return "", nil, err
 	}
-	id, inFlight := w.d.jobs.add()
+	id, inFlight := w.d.jobs.add(w.ordered.Load())
 	w.to.begin(&out, "JOB", true)
 	out.Bytes = framing.AppendFrame(out.Bytes, []byte(id), true)
 	out.AddMessage(w.config.Queue, job.Key, job.Payload, true)
@@ -130,10 +131,27 @@ func (w *worker) awaitAnswer(ctx context.Context, job *client.Job, id string, in
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-w.reading.Done():
-			if w.d.g.stopping.Err() != nil {
-				return errGatewayStopped
-			}
-			return errWorkerLeft
+			return w.giveUp(ctx, inFlight)
 		}
 	}
+}
+
+// giveUp returns the error of a job whose socket has gone. Its program may live and still run the job, so an ordered group's
+// key stays taken until it can have noticed.
+func (w *worker) giveUp(ctx context.Context, job *jobInFlight) error {
+	if job.ordered {
+		grace := min(wire.HangUpGrace, w.timeout())
+		ctx, cancel := context.WithTimeout(ctx, grace)
+		defer cancel()
+		select {
+		case <-job.finished:
+		case <-ctx.Done():
+		case <-w.d.g.stopping.Done():
+			return client.RetryAfter(grace, errGatewayStopped)
+		}
+	}
+	if w.d.g.stopping.Err() != nil {
+		return errGatewayStopped
+	}
+	return errWorkerLeft
 }

@@ -29,6 +29,10 @@ type jobInFlight struct {
 	outcome  outcome
 	extended notify.Signal
 	timedOut bool
+	// number counts the socket's jobs up to this one.
+	number int64
+	// ordered says that the job must not time out while it may be waiting in the socket behind another.
+	ordered bool
 }
 
 // outcome is what a job's handler returns.
@@ -37,7 +41,7 @@ type outcome struct {
 	err    error
 }
 
-func (j *jobs) add() (id string, job *jobInFlight) {
+func (j *jobs) add(ordered bool) (id string, job *jobInFlight) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.inFlight == nil {
@@ -45,7 +49,7 @@ func (j *jobs) add() (id string, job *jobInFlight) {
 	}
 	j.count++
 	id = j.idPrefix + "-" + strconv.FormatInt(j.count, 10)
-	j.inFlight[id] = &jobInFlight{finished: make(chan struct{}), extended: notify.NewSignal()}
+	j.inFlight[id] = &jobInFlight{finished: make(chan struct{}), extended: notify.NewSignal(), number: j.count, ordered: ordered}
 	return id, j.inFlight[id]
 }
 
@@ -58,6 +62,7 @@ func (j *jobs) finish(id string, o outcome) error {
 		delete(j.inFlight, id)
 		job.outcome = o
 		close(job.finished)
+		j.extendAfter(job)
 	}
 	if !ok || job.timedOut {
 		return unknownJob(id)
@@ -149,5 +154,19 @@ func (j *jobs) extend(args [][]byte) error {
 		return unknownJob(string(args[0]))
 	}
 	job.extended.Notify()
+	j.extendAfter(job)
 	return nil
+}
+
+// extendAfter extends an ordered group's jobs that were sent after one which the socket is busy with. If one of them timed
+// out unread, the socket would later run it behind its key's next jobs. The caller holds the lock.
+func (j *jobs) extendAfter(busy *jobInFlight) {
+	if !busy.ordered {
+		return
+	}
+	for _, job := range j.inFlight {
+		if job.number > busy.number {
+			job.extended.Notify()
+		}
+	}
 }

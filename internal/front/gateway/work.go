@@ -33,6 +33,8 @@ type worker struct {
 	taken       atomic.Int64
 	// ackTimeout is the group's present one.
 	ackTimeout atomic.Int64
+	// ordered is the group's setting, which never changes.
+	ordered atomic.Bool
 	// refusal is set if the group needs a right that the socket's user lacks.
 	refusal error
 	// sendReady sends READY once. Every callback of the client calls it, since READY must be the first reply.
@@ -167,6 +169,7 @@ func (w *worker) followGroup(group client.Group) error {
 			return err
 		}
 	}
+	w.ordered.Store(group.Ordered)
 	timeout := group.AckTimeoutMillis * int64(time.Millisecond)
 	before := w.ackTimeout.Swap(timeout)
 	if before != timeout {

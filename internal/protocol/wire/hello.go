@@ -34,6 +34,7 @@ const (
 	KPIs              Service = "kpis"               // to a Statistics Monitor
 	Measure           Service = "measure"            // from a GCM to a durable Exchange's leader
 	Handover          Service = "handover"           // from the target of a move of keys to the leader of its source
+	Unfinished        Service = "unfinished"         // from a leader to that of its keys' former home, for an ordered group
 	Mesh              Service = "mesh"               // from host to host
 )
 
@@ -86,6 +87,10 @@ type Hello struct {
 	Action  Action  `bson:"action,omitempty"`
 	Limit   int     `bson:"limit,omitempty"`
 	Offsets []int64 `bson:"offsets,omitempty"`
+
+	// GroupID and Progress say what the service [Unfinished] is asked about.
+	GroupID  int64          `bson:"groupID,omitempty"`
+	Progress *ProgressQuery `bson:"progress,omitempty"`
 
 	// AckTimeout is how long a worker of a transient queue may be silent.
 	AckTimeout time.Duration `bson:"ackTimeout,omitempty"`

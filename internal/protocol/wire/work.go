@@ -162,17 +162,21 @@ func (f Frame) Nack() NackFrame {
 
 // ResultFrame acks a job that has a caller, with its result.
 type ResultFrame struct {
-	Offset int64
-	Result []byte
+	// Attempt is set in an ordered group, where an ack that comes late must not end a later attempt. There an [Ack]
+	// is only for first attempts.
+	Offset, Attempt int64
+	Result          []byte
 }
 
 // Frame encodes r.
 func (r ResultFrame) Frame() Frame {
-	return Frame{Kind: Result, numbers: numbers{3: r.Offset}, Body: r.Result}
+	return Frame{Kind: Result, numbers: numbers{1: r.Attempt, 3: r.Offset}, Body: r.Result}
 }
 
 // Result decodes a frame of the kind [Result].
-func (f Frame) Result() ResultFrame { return ResultFrame{Offset: f.numbers[3], Result: f.Body} }
+func (f Frame) Result() ResultFrame {
+	return ResultFrame{Offset: f.numbers[3], Attempt: f.numbers[1], Result: f.Body}
+}
 
 // OutcomeFrame tells a caller how one of its calls has ended.
 type OutcomeFrame struct {
@@ -205,6 +209,9 @@ const (
 	PurgeChosen  Action = "purge-chosen"
 	PurgeWaiting Action = "purge-waiting" // all jobs that are neither dead nor in flight
 	Rewind       Action = "rewind"        // to the start that the Hello gives, as for a subscriber
+
+	// AwaitIdle waits until the running jobs of a paused, ordered group cannot overlap with any that are then repeated.
+	AwaitIdle Action = "await-idle"
 
 	// PurgeMessages is for no group. It deletes the messages before the start that the Hello gives. If that
 	// is now, it deletes the delayed ones too.

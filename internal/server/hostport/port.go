@@ -179,7 +179,7 @@ func need(h wire.Hello) auth.Need {
 		return auth.Admin
 	case wire.KPIs:
 		return auth.Observe
-	default: // Mesh, Measure, Claim and Handover
+	default: // Mesh, Measure, Claim, Handover and Unfinished
 		return auth.Host
 	}
 }
