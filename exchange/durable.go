@@ -130,7 +130,8 @@ func (d *durable) status() Status {
 	return Status{
 		Counters: Counters{
 			StoredBytes: stored.Bytes, DelayedMessages: stored.Delayed, ExpiredMessages: stored.Expired, Groups: d.dispatchers.Stats(), Named: stored.Named,
-			LastValues: stored.LastValues,
+			LastValues:    stored.LastValues,
+			RememberedIDs: stored.RememberedIDs, Duplicates: stored.Duplicates,
 		},
 		Replica: d.replica.Status(), End: stored.End, Positions: stored.Positions, Full: stored.Full, Home: stored.Home,
 		member: d.config.Replica.Member, follows: !stored.Leads, storedMessages: stored.Messages,

@@ -68,6 +68,7 @@ func TestABadBatchIsRefusedWhole(t *testing.T) {
 		"skipped number":    {2, 1, one},
 		"message cut short": {1, 1, slices.Concat(one, one[:len(one)-1])},
 		"malformed message": {1, 2, slices.Concat(one, encode("k"))},
+		"an ID":             {1, 1, slices.Concat((&message.Attributes{ID: []byte("id")}).AppendBlock(nil), one)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -47,7 +47,7 @@ const (
 	Incoming                     // what is arriving on all ports but the gateway's
 	GatewayPublish               // what the gateway has published, until it is confirmed
 	GatewayIn                    // what is arriving at the gateway
-	IDs                          // the IDs that keyed queues remember, which are counted and never wait
+	IDs                          // the IDs that keyed queues remember, which are no step: they are counted, and never wait
 	steps
 )
 

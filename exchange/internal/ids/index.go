@@ -5,6 +5,8 @@ package ids
 type index struct {
 	shards [1 << shardBits]shard
 	slots  int64 // of all shards
+	// touched keeps the compiler from dropping the reads of touch.
+	touched slot
 }
 
 type shard struct {
@@ -42,6 +44,26 @@ func (s *shard) next(at int) int {
 		return 0
 	}
 	return at + 1
+}
+
+// lookAhead is how many slots are touched together.
+const lookAhead = 64
+
+// touch reads the slot at which the search for an ID begins. Nearly each such read misses the processor's caches, and
+// those of a tight loop wait side by side.
+func (x *index) touch(id ID) {
+	if s := &x.shards[shardOf(id)]; s.used > 0 {
+		x.touched |= s.slots[s.start(tagOf(id))]
+	}
+}
+
+// touchAhead is to be called for each position in turn, before a search for the ID of that entry.
+func (x *index) touchAhead(entries []entry, position int) {
+	if position%lookAhead == 0 {
+		for _, e := range entries[position:min(position+lookAhead, len(entries))] {
+			x.touch(e.id)
+		}
+	}
 }
 
 // find returns the slot that points to an ID, or nil.

@@ -36,6 +36,15 @@ func (t *Table) Bytes() int64 {
 // Has reports whether an ID is remembered.
 func (t *Table) Has(id ID) bool { return t.index.find(id, t.blocks) != nil }
 
+// Prefetch makes the searches for many IDs faster. It is to be called for each position in turn, before the search for that ID.
+func (t *Table) Prefetch(all []ID, position int) {
+	if position%lookAhead == 0 {
+		for _, id := range all[position:min(position+lookAhead, len(all))] {
+			t.index.touch(id)
+		}
+	}
+}
+
 // Insert remembers the place of a message that is stored now. If it knows the ID, it returns the first one's place instead.
 func (t *Table) Insert(id ID, p Place, now int64) (first Place, isDuplicate bool) {
 	if found := t.index.find(id, t.blocks); found != nil {
@@ -108,7 +117,8 @@ func (t *Table) TakeUnwritten() (blocks []*Block) {
 func (t *Table) Add(b *Block) {
 	t.register(b)
 	kept := 0
-	for _, e := range b.entries {
+	for position, e := range b.entries {
+		t.index.touchAhead(b.entries, position)
 		switch value, found := newSlot(e.id, b.number, kept), t.index.find(e.id, t.blocks); {
 		case found == nil:
 			t.index.insert(e.id, value)
@@ -155,6 +165,7 @@ func (t *Table) Drop(b *Block, isUnwanted func(ID, Place) bool) (dropped int) {
 	}
 	kept := 0
 	for position, e := range b.entries {
+		t.index.touchAhead(b.entries, position)
 		switch s, at := t.index.locate(e.id, newSlot(e.id, b.number, position)); {
 		case at < 0: // A later entry has replaced it.
 		case isUnwanted(e.id, b.placeOf(e)):

@@ -22,7 +22,7 @@ import (
 var ErrLoadingIDs = errors.New("the leader is still reading the remembered IDs from its log")
 
 var errNoRoomForIDs = errors.New("no room: remembered IDs have filled their share of the host's memory; " +
-	"wait until some expire, or raise --max-memory, or use a shorter --dedupe-window")
+	"wait until some expire, raise --max-memory, or use a queue with a shorter --dedupe-window")
 
 // rememberedIDs is what a leadership knows of IDs beyond the state. The store's lock guards it.
 type rememberedIDs struct {
@@ -136,6 +136,7 @@ func (session *Session) rememberIDs(micros int64, isDelayed bool) (duplicates []
 	}
 	place, offset := ids.Place{Exchange: int64(s.settings.ID)}, l.proposedOffset
 	for i, id := range session.ids.all {
+		table.Prefetch(session.ids.all, i)
 		if !isDelayed {
 			place.Offset, place.Micros = offset+1, micros
 		}

@@ -18,8 +18,11 @@ import (
 	"github.com/roq-go/roq/exchange/internal/delays"
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/record"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/keyspace"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/replica"
@@ -94,6 +97,7 @@ type world struct {
 	begin       time.Time
 	skew        atomic.Int64
 	diskFull    atomic.Bool
+	isQuiet     bool
 	leaderships replica.Leadership
 	sessions    map[string]*Session
 	cursors     map[string]*Cursor
@@ -135,7 +139,9 @@ func (w *world) open(log *commitlog.Log, checkpoint []byte) {
 			}
 			return nil
 		},
-		StartGroup: func(g *Group) { w.Printf("start group %s", g.Config.Name) },
+		OnHome:       func() {},
+		OnMoveFailed: func(error) {},
+		StartGroup:   func(g *Group) { w.Printf("start group %s", g.Config.Name) },
 	})
 	w.Must(err)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -158,15 +164,28 @@ func (w *world) execute(c script.Command) {
 		w.replica.lead(0)
 	case "commit":
 		w.commit()
+	case "settle": // It commits without output, for a new leader whose goroutines propose in any order.
+		w.isQuiet = true
+		w.commit()
+		w.commit()
+		w.isQuiet = false
 	case "wait": // Whatever is proposed meanwhile commits.
 		for end := time.Now().Add(w.Duration(c.Words[0])); time.Now().Before(end); {
 			time.Sleep(250 * time.Millisecond)
 			w.commit()
 		}
+	case "align": // It starts afresh, so that maintenance falls at the same times in every run, and between two commits.
+		time.Sleep(clock.UntilTick(0) + 100*time.Millisecond)
+		w.stop()
+		w.begin = time.Now().Truncate(time.Microsecond)
+		w.open(w.newLog(), nil)
 	case "step-clock":
 		w.skew.Add(int64(w.Duration(c.Words[0])))
 	case "disk":
 		w.diskFull.Store(c.Words[0] == "full")
+	case "fill-memory-for-ids": // Other queues take all but so many bytes.
+		pool := w.store.config.Memory.Pool(memory.IDs)
+		pool.Count(pool.Left() - w.Int(c.Options["but"]))
 	case "restart":
 		w.stop()
 		w.open(w.replica.log, w.replica.machine.Checkpoint())
@@ -174,6 +193,8 @@ func (w *world) execute(c script.Command) {
 		w.salvage(c)
 	case "join":
 		w.join(c)
+	case "join-later": // It needs a commit.
+		go w.join(c)
 	case "leave":
 		w.sessions[c.Words[0]].Leave()
 	case "append":
@@ -258,6 +279,9 @@ func (w *world) configure(c script.Command) {
 		}
 		settings.Groups = append(settings.Groups, group)
 	}
+	if window := w.Duration(c.Options["dedupe-window"]); window > 0 {
+		settings.ID, settings.Queue = 1, bsonproto.Queue{Keyed: &bsonproto.Keyed{DedupeWindowMillis: window.Milliseconds()}, Keys: new(keyspace.NewMap(1))}
+	}
 	settings.Subscribers = namedSubscribersOf(c.Options["names"])
 	w.store.Configure(settings)
 }
@@ -269,7 +293,10 @@ func (w *world) commit() {
 			Index: w.replica.log.Last().Index + 1, Term: 1, Type: replica.TypeProposal, Count: p.Count, Time: p.Time, Data: p.Data,
 		}}
 		w.Must(w.replica.log.Append(entries))
-		w.Printf("%d: %s", entries[0].Index, w.describe(p.Data))
+		text := w.describe(p.Data)
+		if !w.isQuiet {
+			w.Printf("%d: %s", entries[0].Index, text)
+		}
 		w.Must(w.replica.machine.Apply(entries[0]))
 		synctest.Wait()
 	}
@@ -291,6 +318,8 @@ func (w *world) describe(data []byte) string {
 	case record.History:
 		w.histories = append(w.histories, r.ID)
 		return "History " + w.historyName(r.ID)
+	case record.IDs:
+		return w.describeIDs(r)
 	case record.Name:
 		return w.describeNames(r)
 	case record.Progress:
@@ -309,7 +338,8 @@ func (w *world) historyName(id int64) string {
 
 func (w *world) batch(keys []string, c script.Command) (batch message.Batch) {
 	for _, key := range keys {
-		attributes := message.Attributes{Delay: w.Duration(c.Options["delay"])}
+		key, id, _ := strings.Cut(key, "#")
+		attributes := message.Attributes{Delay: w.Duration(c.Options["delay"]), ID: []byte(id)}
 		batch.AppendWith(attributes.AppendBlock(nil), []byte(key), nil, make([]byte, w.Int(c.Options["size"])))
 	}
 	return batch
@@ -334,10 +364,20 @@ func (w *world) join(c script.Command) {
 		epoch, offset, _ := strings.Cut(text, ":")
 		hello.Fences = append(hello.Fences, wire.EpochOffset{Epoch: w.Int(epoch), Offset: w.Int(offset)})
 	}
+	hello.Level = level.Current
+	if after := c.Options["confirms-after"]; after != "" {
+		hello.From, hello.Offset = wire.FromOffset, w.Int(after)
+	}
 	var last wire.ConfirmFrame
 	session, welcome, err := w.store.Join(wire.PublisherID{Chosen: id, UserBound: id + 100}, hello)
 	if err == nil {
 		err = session.Start(w.Context(), hello, func(f wire.Frame) {
+			if f.Kind == wire.Duplicates {
+				w.printDuplicates(name, f.Duplicates())
+			}
+			if f.Kind != wire.Confirm {
+				return
+			}
 			confirm := f.Confirm()
 			if confirm.Next != last.Next || confirm.Offset != last.Offset {
 				last = confirm
@@ -427,6 +467,9 @@ func (w *world) status() {
 	w.Printf("holds %d messages, leads: %v", status.Messages, status.Leads)
 	if status.Delayed+status.Expired > 0 {
 		w.Printf("%d delayed, %d expired", status.Delayed, status.Expired)
+	}
+	if status.RememberedIDs+status.Duplicates > 0 {
+		w.Printf("%d IDs, %d duplicates", status.RememberedIDs, status.Duplicates)
 	}
 	if status.Full != "" {
 		w.Printf("full: %s", status.Full)
