@@ -254,6 +254,47 @@ func TestMessagesInDoubtGoBackToASealedExchangeBeforeTheirKeysGoOn(t *testing.T)
 	})
 }
 
+func TestADiscardedExchangesKeysGoOnAtItsHeir(t *testing.T) {
+	simulateTwoHomes(t, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client, _, second []byte) {
+		ctx := t.Context()
+		var publishers []*client.Publisher
+		for _, keepTrying := range []bool{false, true} {
+			p, err := c.PublisherWith(ctx, client.PublisherConfig{Queue: queue, KeepTrying: keepTrying})
+			must(t, err)
+			must(t, publishKey(t, p, second, "discarded").Wait(ctx))
+			publishers = append(publishers, p)
+		}
+		cluster.Network().SetLink(cluster.ClientAddr(), cluster.Node(1).Machine().Addr, memnet.Link{Cut: true})
+		lost, kept := publishKey(t, publishers[0], second, "in doubt"), publishKey(t, publishers[1], second, "kept")
+		time.Sleep(2 * time.Second) // The connections have ended by then.
+		unsent := publishKey(t, publishers[0], second, "unsent")
+		must(t, c.DiscardExchange(ctx, queue, 2))
+		expectIs(t, lost.Wait(ctx), client.ErrInDoubt)
+		must(t, errors.Join(kept.Wait(ctx), unsent.Wait(ctx)))
+		awaitDelayed(t, c, queue, 0, 2)
+	})
+}
+
+func TestDuplicatesAreCountedWithoutReceiptsWhenTheirConfirmIsLost(t *testing.T) {
+	simulateTwoHomes(t, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client, _, second []byte) {
+		ctx := t.Context()
+		p, err := c.Publisher(ctx, queue)
+		must(t, err)
+		m := client.Outgoing{Key: second, ID: "1"}
+		must(t, errors.Join(p.PublishWith(ctx, m), p.Flush(ctx)))
+		cluster.Network().SetLink(cluster.ClientAddr(), cluster.Node(1).Machine().Addr, memnet.Link{Delay: 100 * time.Millisecond})
+		must(t, p.PublishWith(ctx, m))
+		must(t, p.Publish(ctx, second, nil))
+		time.Sleep(150 * time.Millisecond) // The messages have arrived, and their confirms have not.
+		p.Reconnect()
+		must(t, p.Close())
+		if got := p.Stats().Duplicates; got != 1 {
+			t.Errorf("%d duplicates are counted", got)
+		}
+		awaitDelayed(t, c, queue, 0, 2)
+	})
+}
+
 func TestAPublisherLeavesASealedExchangeAndComesBack(t *testing.T) {
 	simulateTwoHomes(t, client.Storage{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client, _, _ []byte) {
 		var open atomic.Int64

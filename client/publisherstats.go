@@ -14,7 +14,7 @@ const heartbeatInterval = 5 * time.Second
 // PublisherStats is a publisher at one moment. Bytes include keys and framing, before compression.
 type PublisherStats struct {
 	// Exchange is the ID of the Exchange that the publisher is connected to, or 0. On a keyed queue it is
-	// the oldest of those.
+	// one of several.
 	Exchange int
 	// Subscribers is how many that Exchange last said that it has. A durable Exchange does not say.
 	Subscribers int
