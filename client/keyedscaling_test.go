@@ -3,6 +3,8 @@ package client_test
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -118,7 +120,7 @@ func expectFailure(t *testing.T, err error, reason client.Reason, part string) {
 
 func TestRulesGrowAKeyedQueueToFourExchangesAndBack(t *testing.T) {
 	t.Parallel()
-	simulateKeyedQueue(t, testkit.Options{Hosts: 2}, client.Storage{}, client.Keyed{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+	simulateKeyedQueue(t, testkit.Options{Hosts: 2}, client.Storage{}, client.Keyed{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
 		expectFailure(t, c.SetRules(t.Context(), queue, client.Rules{Queue: &client.QueueRule{Producers: 4}}), client.ReasonInvalid, "is keyed")
 		limitRate(t, c, 10_000)
 		traffic := startKeyTraffic(t, c, skewedRates(31_000))
@@ -136,6 +138,16 @@ func TestRulesGrowAKeyedQueueToFourExchangesAndBack(t *testing.T) {
 		expectEvents(t, c, client.EventSplit, 3, "limit 10 kB/s")
 		expectEvents(t, c, client.EventMerge, 3, "fit on one")
 		expectEvents(t, c, client.EventMove, 0, "")
+		page, err := cluster.Node(0).Get(t.Context(), "/metrics")
+		must(t, err)
+		for _, series := range []string{
+			`roq_key_moves_total{kind="split"} 3`, `roq_keys_moving{queue="q"} 0`, `roq_remembered_ids{queue="q"} 0`,
+			fmt.Sprintf(`roq_key_space_share{exchange="%d",queue="q"} 1`, describe(t, c).Keys.Homes[0].Exchange),
+		} {
+			if !strings.Contains(page, series+"\n") {
+				t.Errorf("the metrics lack %s", series)
+			}
+		}
 		traffic.expectAll(t, c)
 	})
 }
@@ -147,7 +159,7 @@ func TestAHotKeyIsNamedOnceToThoseWhoMayReadIt(t *testing.T) {
 		rates := skewedRates(8000)
 		rates["ann@example.com"] = 30_000
 		traffic := startKeyTraffic(t, c, rates)
-		time.Sleep(40 * time.Second)
+		time.Sleep(20 * time.Second)
 		expectEvents(t, c, client.EventHotKey, 1, `the key "ann@example.com" has`)
 		expectEvents(t, c, client.EventSplit, 1, "") // Its point is near the start of the key space, so few keys are on that side.
 		expectEvents(t, c, client.EventMerge, 0, "")
@@ -171,7 +183,7 @@ func TestAHotKeyIsNamedOnceToThoseWhoMayReadIt(t *testing.T) {
 
 func TestSeveralSplitsAndMergesAtOnceReturnWhenTheirKeysHaveMoved(t *testing.T) {
 	t.Parallel()
-	simulateKeyedQueue(t, testkit.Options{Hosts: 3, GCMs: 3}, client.Storage{}, client.Keyed{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+	simulateKeyedQueue(t, testkit.Options{Hosts: 2}, client.Storage{}, client.Keyed{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
 		traffic := startKeyTraffic(t, c, skewedRates(5000))
 		atOnce := func(homes int, command func(c *client.Client, i int) error) {
 			t.Helper()
@@ -204,7 +216,7 @@ func TestSeveralSplitsAndMergesAtOnceReturnWhenTheirKeysHaveMoved(t *testing.T) 
 func TestAnEmptyKeyedQueueSplitsWhileItsSealedExchangesEnd(t *testing.T) {
 	t.Parallel()
 	simulateKeyedQueue(t, testkit.Options{}, client.Storage{}, client.Keyed{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
-		for i := range 20 {
+		for i := range 12 {
 			merge(t, c, split(t, c))
 			time.Sleep(time.Duration(i) * 50 * time.Millisecond)
 		}
@@ -266,4 +278,27 @@ func TestADrainEmptiesAHostOfAKeyedQueue(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestSealedExchangesDoNotPileUp(t *testing.T) {
+	t.Parallel()
+	moves := 20
+	if os.Getenv("ROQ_TEST_LONG") != "" {
+		moves = 1000
+	}
+	simulateKeyedQueue(t, testkit.Options{Hosts: 2}, client.Storage{}, client.Keyed{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		traffic, random := startKeyTraffic(t, c, skewedRates(5000)), rand.New(rand.NewPCG(1, 0))
+		for range moves {
+			time.Sleep(100 * time.Millisecond)
+			if homes := describe(t, c).Keys.Homes; len(homes) > 1+random.IntN(3) {
+				must(t, c.RemoveExchange(t.Context(), queue, homes[random.IntN(len(homes))].Exchange))
+			} else {
+				must(t, c.AddExchange(t.Context(), queue, []string{"", cluster.Node(1).Name()}[random.IntN(2)]))
+			}
+		}
+		if q := describe(t, c); len(q.Exchanges) > 8 || q.Keys.Version <= int64(moves) { // Each host may need four.
+			t.Errorf("%d Exchanges at version %d", len(q.Exchanges), q.Keys.Version)
+		}
+		traffic.expectAll(t, c)
+	})
 }

@@ -144,8 +144,8 @@ func (v View) beginMove(q *cluster.Queue, move bsonproto.KeyMove, reason string)
 	return state.Change{Guard: guard(q), BeginMove: &state.BeginMove{Queue: q.Name, Move: move}, Event: v.Event(kind, q.Name, "%s: %s", text, reason)}
 }
 
-// checkKeyedRequest refuses a Monitor's request that would add or remove an Exchange whose keys could not move, or that
-// would give keys to a full one.
+// checkKeyedRequest refuses a Monitor's request that would add or remove an Exchange whose keys could not move. Only
+// a split may involve a full Exchange, as its source: one that refuses messages looks idle, and is not.
 func (v View) checkKeyedRequest(q *cluster.Queue, request cluster.ScaleRequest) error {
 	source, target := request.Partner, 0
 	switch {
@@ -161,8 +161,8 @@ func (v View) checkKeyedRequest(q *cluster.Queue, request cluster.ScaleRequest) 
 		if err := v.checkReady(q, x.ID); err != nil {
 			return err
 		}
-		if health, reason := v.healthOf(q, x); x.ID == target && health == bsonproto.HealthFull {
-			return fmt.Errorf("the Exchange %d is full: %s", x.ID, reason)
+		if health, reason := v.healthOf(q, x); (x.ID == target || request.Retire != 0) && health == bsonproto.HealthFull {
+			return bsonproto.Failf(bsonproto.ReasonConflict, "Exchange %d is full: %s", x.ID, reason)
 		}
 	}
 	return nil

@@ -22,6 +22,8 @@ type keyedRig struct {
 	leaderless map[int]bool
 	stuck      string
 	homes      []cluster.HomeReport
+	full       map[int]string
+	requests   []cluster.ScaleRequest
 }
 
 func newKeyedRig(t *testing.T, exchanges int) *keyedRig {
@@ -63,12 +65,12 @@ func (r *keyedRig) decide(sweep bool) {
 	for before := (*cluster.State)(nil); before != r.State; {
 		r.Connected, before = map[string]HostReport{}, r.State
 		for host := range r.State.Hosts {
-			beat := cluster.Heartbeat{Applied: r.State.Revision, Homes: r.homes}
+			beat := cluster.Heartbeat{Applied: r.State.Revision, Homes: r.homes, ScaleRequests: r.requests}
 			for _, x := range r.queue().Exchanges {
 				member := x.Replicas[slices.IndexFunc(x.Replicas, func(r cluster.Replica) bool { return r.Host == host })].Member
 				beat.Starts = append(beat.Starts, cluster.Start{Queue: "q", QueueID: "Q", ID: x.ID, Epoch: x.Epoch})
 				beat.Replicas = append(beat.Replicas, cluster.ReplicaReport{Queue: "q", Member: member})
-				beat.Troubles = append(beat.Troubles, cluster.Trouble{Member: member, Leaderless: r.leaderless[x.ID], StuckMove: r.stuck})
+				beat.Troubles = append(beat.Troubles, cluster.Trouble{Member: member, Leaderless: r.leaderless[x.ID], StuckMove: r.stuck, Full: r.full[x.ID]})
 			}
 			r.Connected[host] = HostReport{}.WithHeartbeat(beat)
 		}
@@ -177,6 +179,30 @@ func TestAMergeGoesToTheLighterNeighbourThatStaysAndHasALeader(t *testing.T) {
 		r.must(r.ScaleIn(r.queue(), 3, cluster.Purpose{Reason: "fewer"}))
 		r.expect("1:25 3:25 2:50 " + want)
 		r.expectText(r.lastEvent(), "merging Exchange 3, with 25% of the keys, into Exchange "+want[2:3]+": fewer")
+	}
+}
+
+func TestAMonitorsRequestIsGrantedIfItsExchangesCanServeIt(t *testing.T) {
+	t.Parallel()
+	shift := &bsonproto.KeyMove{KeyRange: bsonproto.KeyRange{From: bsonproto.KeyPoints / 2, To: bsonproto.KeyPoints / 10 * 6}, Source: 2, Target: 3}
+	for _, c := range []struct {
+		request          cluster.ScaleRequest
+		leaderless, full int
+		want             string
+	}{
+		{cluster.ScaleRequest{Partner: 3}, 1, 3, " 3>4:12"}, {cluster.ScaleRequest{Partner: 3}, 3, 0, ""},
+		{cluster.ScaleRequest{Retire: 3, Partner: 2}, 0, 0, " 3>2:25"}, {cluster.ScaleRequest{Retire: 3, Partner: 2}, 2, 0, ""},
+		{cluster.ScaleRequest{Retire: 3, Partner: 2}, 0, 2, ""}, {cluster.ScaleRequest{Retire: 3, Partner: 2}, 0, 3, ""},
+		{cluster.ScaleRequest{Move: shift}, 0, 2, " 2>3:10"}, {cluster.ScaleRequest{Move: shift}, 0, 3, ""},
+	} {
+		r := newKeyedRig(t, 3)
+		c.request.Queue, c.request.Revision = "q", r.queue().Revision
+		r.leaderless[c.leaderless], r.full, r.requests = true, map[int]string{c.full: "no room"}, []cluster.ScaleRequest{c.request}
+		r.decide(false)
+		r.expect("1:25 3:25 2:50" + c.want)
+		if c.want == "" && r.queue().Revision != c.request.Revision {
+			t.Errorf("%+v has changed the queue", c)
+		}
 	}
 }
 
