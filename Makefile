@@ -27,10 +27,10 @@ export RAPID_SEED ?= 1
 build: ## build roqd and roqctl into bin/
 	go build -trimpath -ldflags '$(STAMP)' -o bin/ ./cmd/...
 
-run: build ## start a broker; flags go in ARGS, as in ARGS='--port-offset 100'
+run: build ## start a broker; flags go in ARGS, as in ARGS='--port-offset 10000'
 	exec bin/roqd $(ARGS)
 
-demo: ## watch a queue grow, survive a drained host and shrink, on three local hosts
+demo: ## watch a queue grow, survive a drained host and shrink, and a keyed one split and merge
 	go run ./test/demo
 
 test: ## run the tests; those that lack a program skip, and name it under go test -v

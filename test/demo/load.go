@@ -37,8 +37,8 @@ type load struct {
 }
 
 // newLoad subscribes. The caller must call finish.
-func (d demo) newLoad() *load {
-	sub, err := d.client.Subscribe(d.Context(), queue, "")
+func (d demo) newLoad(name string) *load {
+	sub, err := d.client.Subscribe(d.Context(), name, "")
 	d.Must(err)
 	l := &load{demo: d}
 	l.stopReading = d.Background(func(ctx context.Context) { d.Must(errors.Join(sub.Handle(ctx, l.record), sub.Close())) })

@@ -1,5 +1,6 @@
 // Command demo runs three local hosts, and shows a queue that grows under load, survives a drained
-// host and shrinks again. It exits with 1 unless all that happens with every message in its place.
+// host and shrinks again, and then a keyed queue that splits and merges. It exits with 1 unless all that
+// happens with every message in its place.
 package main
 
 import (
@@ -21,10 +22,10 @@ const (
 	peakPublishers = producerLimit * hostCount
 	cooldown       = 2 * time.Second
 	// publisherGap is the pause after a publisher has come or gone, which lets the eye follow.
-	publisherGap = 600 * time.Millisecond
+	publisherGap = 500 * time.Millisecond
 	// stepGap lets the publishers spread, and be seen, before the next step.
-	stepGap   = 4 * time.Second
-	timeLimit = 50 * time.Second
+	stepGap   = 3 * time.Second
+	timeLimit = time.Minute
 )
 
 func main() {
@@ -48,11 +49,22 @@ func run(s *testkit.Scope) {
 	for _, host := range cluster.Hosts() {
 		v.hosts = append(v.hosts, host.Name())
 	}
+	defer v.watchEvents(d)()
+	d.runOrdinary(v)
+	d.runKeyed(v)
+}
+
+// runOrdinary fails unless each publisher's messages arrive once and in order.
+func (d demo) runOrdinary(v *view) {
 	firstHost := v.hosts[1]
-	d.createQueue(firstHost)
-	l := d.newLoad()
+	d.createQueue(client.QueueConfig{Name: queue, Host: firstHost, NoPlainPorts: true})
+	d.Must(d.client.SetRules(d.Context(), queue, bsonproto.Rules{
+		Queue: &bsonproto.QueueRule{Producers: producerLimit}, Max: hostCount, CooldownMillis: cooldown.Milliseconds(),
+	}))
+	l := d.newLoad(queue)
 	defer func() { fmt.Printf("\n%v\n", l.tally()) }()
-	defer v.watch(d)()
+	fmt.Println("M is the queue's Monitor, X1[ooo] is Exchange 1 with three publishers, and X1[-] has not reported.")
+	defer v.watchRows(d, v.currentRow)()
 
 	v.headline("%d publishers join, and the rule is at most %d per Exchange", peakPublishers, producerLimit)
 	for range peakPublishers {
@@ -72,16 +84,14 @@ func run(s *testkit.Scope) {
 	}
 	d.awaitExchanges(1)
 	l.finish()
-	s.Must(l.tally().check())
+	d.Must(l.tally().check())
+	d.Must(d.client.ResumeHost(d.Context(), firstHost))
 }
 
-func (d demo) createQueue(host string) {
-	d.Must(d.client.CreateQueue(d.Context(), client.QueueConfig{Name: queue, Host: host, NoPlainPorts: true}))
+func (d demo) createQueue(config client.QueueConfig) {
+	d.Must(d.client.CreateQueue(d.Context(), config))
 	// If the queue stayed, each host that stops would first hand it to another.
-	d.Defer(func() error { return d.client.RemoveQueue(context.Background(), queue) })
-	d.Must(d.client.SetRules(d.Context(), queue, bsonproto.Rules{
-		Queue: &bsonproto.QueueRule{Producers: producerLimit}, Max: hostCount, CooldownMillis: cooldown.Milliseconds(),
-	}))
+	d.Defer(func() error { return d.client.RemoveQueue(context.Background(), config.Name) })
 }
 
 func (d demo) drain(host string) {

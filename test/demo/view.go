@@ -30,10 +30,9 @@ func (v *view) headline(format string, args ...any) {
 
 func (v *view) line(text string) { fmt.Printf("%5.1fs  %s\n", time.Since(v.start).Seconds(), text) }
 
-// watch prints until stop is called.
-func (v *view) watch(d demo) (stop func()) {
-	fmt.Println("M is the queue's Monitor, X1[ooo] is Exchange 1 with three publishers, and X1[-] has not reported.")
-	stopEvents := d.Background(func(ctx context.Context) {
+// watchEvents prints the events until stop is called.
+func (v *view) watchEvents(d demo) (stop func()) {
+	return d.Background(func(ctx context.Context) {
 		for event, err := range d.client.WatchEvents(ctx) {
 			if err != nil {
 				v.line("  no events: " + err.Error())
@@ -42,15 +41,18 @@ func (v *view) watch(d demo) (stop func()) {
 			}
 		}
 	})
-	stopRows := d.Background(func(ctx context.Context) {
+}
+
+// watchRows prints each new row until stop is called.
+func (v *view) watchRows(d demo, current func(context.Context, *client.Client) string) (stop func()) {
+	return d.Background(func(ctx context.Context) {
 		for shown := ""; clock.Sleep(ctx, refreshPeriod) == nil; {
-			if row := v.currentRow(ctx, d.client); row != shown && ctx.Err() == nil {
+			if row := current(ctx, d.client); row != shown && ctx.Err() == nil {
 				shown = row
 				v.line(row)
 			}
 		}
 	})
-	return func() { stopEvents(); stopRows() }
 }
 
 func (v *view) currentRow(ctx context.Context, c *client.Client) string {
