@@ -4,6 +4,7 @@ import { leaveWhenGone, openWhenListed } from "./address.js";
 import { BULK_TIMEOUT_MS, call, hostPath, queuePath } from "./api.js";
 import { ask } from "./dialog.js";
 import { amount, bytes, plural } from "./format.js";
+import { keyedFields, readKeyed } from "./keys.js";
 import { total } from "./known.js";
 import { readPlace, timeField } from "./place.js";
 import { field, selectField } from "./widgets.js";
@@ -13,17 +14,22 @@ import { field, selectField } from "./widgets.js";
 const hostField = (hosts) => selectField("Host", "host", "",
   [["", "Let RoQ choose"], ...hosts.filter((host) => host.state === "up").map((host) => [host.name, host.name])]);
 
-const kindField = () => selectField("Messages", "durable", "", [["", "Transient: passed on, not stored"], ["yes", "Durable: stored on disk"]]);
+const kindField = () => selectField("Messages", "kind", "",
+  [["", "Transient: passed on, not stored"], ["durable", "Durable: stored on disk"], ["keyed", "Keyed: stored, in order by key"]]);
 
 /** @param {Host[]} hosts */
 export const createQueue = (hosts) => ask({
   title: "Create a queue",
   text: "A name has letters, digits, dots, dashes and underscores.",
   verb: "Create",
-  fields: [field("Name", { name: "name", required: true, maxlength: 128 }), kindField(), hostField(hosts)],
+  fields: (form) => [
+    field("Name", { name: "name", required: true, maxlength: 128 }), kindField(), hostField(hosts),
+    ...(form.get("kind") === "keyed" ? keyedFields() : []),
+  ],
   async act(form) {
     const name = String(form.get("name")).trim();
-    await call("POST", "queues", { name, host: form.get("host"), storage: form.get("durable") ? {} : undefined });
+    const kind = form.get("kind");
+    await call("POST", "queues", { name, host: form.get("host"), storage: kind ? {} : undefined, keyed: kind === "keyed" ? readKeyed(form) : undefined });
     openWhenListed(name);
   },
 });
@@ -104,20 +110,24 @@ export const purgeQueue = (queue, stats, report) => ask({
 
 /** @param {Queue} queue @param {Host[]} hosts */
 export const addExchange = (queue, hosts) => ask({
-  title: `Add an Exchange to ${queue.name}?`,
-  text: "It takes publishers once the subscribers have attached to it.",
-  verb: "Add",
+  ...(queue.keyed
+    ? { title: `Split the keys of ${queue.name}?`, text: "Another Exchange takes over part of a range. Each key keeps its order.", verb: "Split" }
+    : { title: `Add an Exchange to ${queue.name}?`, text: "It takes publishers once the subscribers have attached to it.", verb: "Add" }),
   fields: [hostField(hosts)],
   act: (form) => call("POST", `${queuePath(queue)}/exchanges`, { host: form.get("host") }),
 });
 
+/** @param {Queue} queue */
+function retirementText(queue) {
+  if (!queue.storage) return "Its publishers move to the other Exchanges first.";
+  return `It is sealed: ${queue.keyed ? "a neighbour takes over its keys" : "its publishers move to the other Exchanges"}, and it goes when retention has emptied it.`;
+}
+
 /** @param {Queue} queue @param {Exchange} exchange */
 export const removeExchange = (queue, exchange) => ask({
-  title: `Remove Exchange ${exchange.id} of ${queue.name}?`,
-  text: queue.storage
-    ? "It is sealed: its publishers move to the other Exchanges, and it goes when retention has emptied it."
-    : "Its publishers move to the other Exchanges first.",
-  verb: "Remove",
+  title: `${queue.keyed ? "Merge" : "Remove"} Exchange ${exchange.id} of ${queue.name}?`,
+  text: retirementText(queue),
+  verb: queue.keyed ? "Merge" : "Remove",
   danger: true,
   act: () => call("DELETE", `${queuePath(queue)}/exchanges/${exchange.id}`),
 });

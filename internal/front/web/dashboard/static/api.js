@@ -4,19 +4,26 @@
  * @typedef {{messages_in: number, bytes_in: number, messages_out: number, bytes_out: number, dropped: number}} Traffic
  * @typedef {{id: string, messages_per_second: number}} Publisher
  * @typedef {{id: string, pending_bytes: number, dropped: number}} Subscriber
+ * @typedef {{key_parts: number, dedupe_window_ms: number, keep_last: boolean}} Keyed
+ * @typedef {{from: number, to: number}} KeyRange
+ * @typedef {KeyRange & {exchange: number}} KeyHome
+ * @typedef {KeyRange & {source: number, target: number}} KeyMove
+ * @typedef {{homes: KeyHome[], move?: KeyMove}} KeyMap
+ * @typedef {{hottest?: {key?: string, point: number, share: number}}} KeyLoad
  * @typedef {{id: number, host: string, unknown?: boolean, publishers: number, subscribers: number, per_second: Traffic, pending_bytes: number,
  *   stored_messages?: number, stored_bytes?: number, delayed_messages?: number, expired_messages?: number, groups?: GroupStats[],
+ *   keys?: KeyLoad, remembered_ids?: number, duplicates?: number, last_values?: number,
  *   busiest_publishers: Publisher[] | null, slowest_subscribers: Subscriber[] | null}} ExchangeStats
  * @typedef {{name: string, waiting: number, waiting_estimated?: boolean, in_flight: number, dead: number, workers: number,
- *   oldest_ms: number, failed?: number, dropped?: number}} GroupStats
+ *   oldest_ms: number, held_keys?: number, failed?: number, dropped?: number}} GroupStats
  * @typedef {{max_attempts?: number, ack_timeout_ms?: number, min_backoff_ms?: number, max_backoff_ms?: number,
  *   results?: string, all_results?: boolean, dead_to?: string}} GroupSettings
  * @typedef {GroupSettings & {name: string, id: number, prefixes: string[] | null, patterns?: string[], max_attempts: number,
- *   call_attempts?: number, ack_timeout_ms: number, paused?: boolean}} Group
+ *   call_attempts?: number, ack_timeout_ms: number, paused?: boolean, ordered?: boolean, hold_on_dead?: boolean}} Group
  * @typedef {{size: number, key?: string, key_base64?: string, payload?: string, payload_base64?: string, publisher?: string,
- *   headers?: Record<string, string>, sent?: string, exchange?: number, offset?: number, time?: string, ttl?: string}} Message
+ *   id?: string, headers?: Record<string, string>, sent?: string, exchange?: number, offset?: number, time?: string, ttl?: string}} Message
  * @typedef {{messages: Message[], next?: string}} MessagePage
- * @typedef {Message & {id: string, attempts: number, error: string}} DeadJob
+ * @typedef {Message & {id: string, message_id?: string, attempts: number, error: string}} DeadJob
  * @typedef {{name: string, unknown?: boolean, lag: number, missed?: number, attached: boolean, standbys?: number}} NamedStats
  * @typedef {{jobs: DeadJob[], next?: string}} DeadPage
  * @typedef {{name: string, unknown?: boolean, publishers?: number, subscribers?: number, per_second?: Traffic,
@@ -29,7 +36,7 @@
  * @typedef {{max: number, after_scale_out_ms: number, before_scale_in_ms: number}} RuleDefaults
  * @typedef {{name: string, id: string, running: boolean, health: string, reason: string, host: string,
  *   exchanges: Exchange[] | null, rules?: Rules, storage?: Storage, groups?: Group[], subscribers?: {name: string}[],
- *   rights?: string[]}} Queue
+ *   keyed?: Keyed, keys?: KeyMap, rights?: string[]}} Queue
  * @typedef {{name: string, state: string, version: string, monitors: number, exchanges: number,
  *   unknown?: boolean, affects?: string[], cpu_percent?: number, ram_percent?: number, rights?: string[]}} Host
  * @typedef {{level: number, held_back_by: string[] | null, majority: boolean, gcms: {host: string, unreachable?: boolean}[] | null}} Status

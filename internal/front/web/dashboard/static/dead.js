@@ -94,7 +94,8 @@ export class DeadJobs {
 
   /** @param {DeadJob} job */
   #jobItem(job) {
-    const facts = [job.id, plural(job.attempts, "attempt"), bytes(job.size), job.sent && `sent ${dateTime(job.sent)}`];
+    const messageID = job.message_id && `ID ${visible(job.message_id)}`;
+    const facts = [job.id, messageID, plural(job.attempts, "attempt"), bytes(job.size), job.sent && `sent ${dateTime(job.sent)}`];
     return h("li", { key: job.id },
       h("div", { class: "message-line" },
         h("label", { class: "check" }, this.#checkbox([job], `Choose job ${job.id}`), keyView(job)),

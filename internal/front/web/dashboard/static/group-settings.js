@@ -18,6 +18,7 @@ export function describeGroup(group) {
   const keys = [g.prefixes?.length && `start with ${anyOf(g.prefixes)}`, g.patterns?.length && `match ${anyOf(g.patterns)}`].filter(Boolean);
   return [
     keys.length && `Takes the keys that ${keys.join(", or ")}.`,
+    g.ordered && `Each key's jobs run one at a time, in order, and a dead job ${g.hold_on_dead ? "holds up its key" : "lets its key go on"}.`,
     `A job gets ${plural(g.max_attempts, "attempt")}${calls}, with a back-off from ${duration(g.min_backoff_ms)} to ${duration(g.max_backoff_ms)}.`,
     `The ack timeout is ${duration(g.ack_timeout_ms)}.`,
     g.results && `Results go to ${g.results}${g.all_results ? ", empty ones and dead jobs too" : ""}.`,
@@ -34,6 +35,7 @@ export const createGroup = (queue, queues) => ask({
     field("Name", { name: "name", required: true, maxlength: 128 }),
     field("Key prefix", { name: "prefix", placeholder: "any key" }),
     field("Or key pattern", { name: "match", placeholder: "such as eu.*.paid" }),
+    ...(queue.keyed ? [orderField()] : []),
     ...settingFields({}, queue, queues),
     ...placeFields("From", "start", form),
   ],
@@ -42,9 +44,13 @@ export const createGroup = (queue, queues) => ask({
     if (queue.groups?.some((g) => g.name === name)) throw new Error(`The group ${name} exists. Choose another name.`);
     const prefixes = form.get("prefix") ? [form.get("prefix")] : [];
     const patterns = form.get("match") ? [form.get("match")] : [];
-    await call("PUT", groupPath(queue, { name }), { prefixes, patterns, from: readPlace(form), ...readSettings(form) });
+    const order = form.get("order") ? { ordered: true, hold_on_dead: form.get("order") === "hold" } : {};
+    await call("PUT", groupPath(queue, { name }), { prefixes, patterns, from: readPlace(form), ...order, ...readSettings(form) });
   },
 });
+
+const orderField = () => selectField("A key's jobs run", "order", "",
+  [["", "In any order"], ["ordered", "In order"], ["hold", "In order, held by a dead one"]]);
 
 /** @param {Queue} queue @param {Group} group @param {Queue[]} queues */
 export function editGroup(queue, group, queues) {

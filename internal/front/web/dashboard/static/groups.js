@@ -34,11 +34,15 @@ export class Groups {
   cards(queue, stats, queues) {
     if (!queue.storage) return stats?.groups?.length ? [transientCard(stats.groups)] : [];
     const open = this.#openGroup(queue);
-    const rows = (queue.groups ?? []).map((group) =>
-      row(group.name, this.#nameCell(queue, group, group === open), ...figures(statsOf(group, stats))));
+    const anyOrdered = queue.groups?.some((group) => group.ordered);
+    const rows = (queue.groups ?? []).map((group) => {
+      const jobs = statsOf(group, stats);
+      const held = group.ordered ? count(jobs && (jobs.held_keys ?? 0)) : "";
+      return row(group.name, this.#nameCell(queue, group, group === open), ...figures(jobs), ...(anyOrdered ? [held] : []));
+    });
     const list = card("groups", "Groups", [needs("subscribe", queue, button("New group", () => createGroup(queue, queues), "small"))],
       rows.length
-        ? table(["Group", "Waiting", "In flight", "Dead", "Workers", "Oldest"], rows)
+        ? table(["Group", "Waiting", "In flight", "Dead", "Workers", "Oldest", ...(anyOrdered ? ["Held keys"] : [])], rows)
         : hint(`No groups. Start a worker with: roqctl work ${queue.name} GROUP -- COMMAND`),
       stats?.groups?.some((g) => g.waiting_estimated)
         && h("small", {}, "≤ marks an estimate, which counts messages that may turn out not to be jobs of the group."));
@@ -67,6 +71,7 @@ export class Groups {
     };
     return h("span", { class: "badges" },
       h("button", { type: "button", class: "link", "aria-current": String(isOpen), onclick }, group.name),
+      group.ordered && badge("ordered"),
       group.paused && badge("paused"));
   }
 

@@ -1,9 +1,9 @@
 // What the page remembers from poll to poll: each queue's recent rates, and where its publishers were.
 
-/** @import {Cluster, Stats} from "./api.js" */
+/** @import {Cluster, Queue, Stats} from "./api.js" */
 /**
  * @typedef {{time: number, in?: number, out?: number}} Sample
- * @typedef {{exchange: number, rate: number, seen: number, move?: {from: number, time: number}}} Placement
+ * @typedef {{name: string, exchange: number, rate: number, seen: number, move?: {from: number, time: number}}} Placement
  * @typedef {{time: number, samples: Sample[], publishers: Map<string, Placement>}} History
  */
 
@@ -26,21 +26,23 @@ export function advance(histories, cluster, time) {
     const samples = (before?.samples ?? []).filter((sample) => time - sample.time <= CHART_SPAN_MS);
     if (before && time - before.time > MAX_PAUSE_MS) samples.push({ time });
     samples.push({ time, in: stats?.per_second?.messages_in, out: stats?.per_second?.messages_out });
-    return [queue.id, { time, samples, publishers: place(before?.publishers ?? new Map(), stats, time) }];
+    return [queue.id, { time, samples, publishers: place(before?.publishers ?? new Map(), queue, stats, time) }];
   }));
 }
 
-/** @param {Map<string, Placement>} before @param {Stats | undefined} stats @param {number} time */
-function place(before, stats, time) {
+/** @param {Map<string, Placement>} before @param {Queue} queue @param {Stats | undefined} stats @param {number} time */
+function place(before, queue, stats, time) {
   const after = new Map([...before].filter(([, placement]) => time - placement.seen < ABSENCE_MS));
   for (const exchange of stats?.exchanges ?? []) {
-    for (const { id, messages_per_second: rate } of exchange.busiest_publishers ?? []) {
+    for (const { id: name, messages_per_second: rate } of exchange.busiest_publishers ?? []) {
+      // In a keyed queue a publisher sends to every Exchange, and never moves.
+      const id = queue.keyed ? `${exchange.id} ${name}` : name;
       // During a move both Exchanges may list the publisher. The busier one has it.
       const other = after.get(id);
       if (other?.seen === time && other.rate >= rate) continue;
       const was = before.get(id);
       const move = was && was.exchange !== exchange.id ? { from: was.exchange, time } : was?.move;
-      after.set(id, { exchange: exchange.id, rate, seen: time, move: move && time - move.time < MOVE_SHOWN_MS ? move : undefined });
+      after.set(id, { name, exchange: exchange.id, rate, seen: time, move: move && time - move.time < MOVE_SHOWN_MS ? move : undefined });
     }
   }
   return after;

@@ -44,6 +44,7 @@ const exchangeWithUnknownHealth = (exchange) => ({
 
 /**
  * Sums a figure over a queue's Exchanges, unless one of them does not report.
- * @param {Stats | undefined} stats @param {"stored_messages" | "stored_bytes" | "delayed_messages"} figure
+ * @param {Stats | undefined} stats
+ * @param {"stored_messages" | "stored_bytes" | "delayed_messages" | "remembered_ids" | "duplicates" | "last_values"} figure
  */
 export const total = (stats, figure) => (stats && !stats.unknown ? stats.exchanges?.reduce((sum, e) => sum + (e[figure] ?? 0), 0) : undefined);

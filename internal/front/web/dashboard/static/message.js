@@ -8,8 +8,9 @@ import { badge } from "./widgets.js";
 
 /** @param {string | number} key @param {Message} message @param {Child} [link] */
 export function messageItem(key, message, link) {
-  const { exchange, offset, time, sent, ttl, size } = message;
-  const facts = [offset && `${exchange}:${offset}`, time ? dateTime(time) : sent && `sent ${dateTime(sent)}`, ttl && `TTL ${ttl}`, bytes(size)];
+  const { id, exchange, offset, time, sent, ttl, size } = message;
+  const when = time ? dateTime(time) : sent && `sent ${dateTime(sent)}`;
+  const facts = [offset && `${exchange}:${offset}`, id && `ID ${visible(id)}`, when, ttl && `TTL ${ttl}`, bytes(size)];
   return h("li", { key },
     h("div", { class: "message-line" },
       keyView(message),

@@ -61,7 +61,7 @@ function subscriberRows(stats) {
 /** @param {PlacedPublisher} p */
 const publisherNode = (p) => h("g", { key: p.id, class: p.move ? "publisher moved" : "publisher in" },
   wire(CLIENT_WIDTH, p.y, EXCHANGE_X, p.exchangeY, p.rate),
-  pill(0, p.y, p.id, p.move ? `moved ${p.move.from} → ${p.exchange}` : `${count(p.rate)}/s`));
+  pill(0, p.y, p.name, p.move ? `moved ${p.move.from} → ${p.exchange}` : `${count(p.rate)}/s`));
 
 /** @param {Band} band */
 const unlistedNode = (band) => h("g", { key: band.exchange.id, class: "in" },

@@ -23,6 +23,7 @@ export const publish = (queue, prepare, report) => ask({
       field("Delay", { name: "delay", placeholder: "none, or such as 10m" }),
       field("TTL", { name: "ttl", placeholder: "none, or such as 1h" }),
     ] : []),
+    ...(queue.keyed ? [h("div", { class: "wide" }, field("ID", { name: "message-id", placeholder: "none, or one under which it is stored only once" }))] : []),
   ],
   async act(form) {
     const text = (/** @type {string} */ name) => String(form.get(name) ?? "");
@@ -30,13 +31,20 @@ export const publish = (queue, prepare, report) => ask({
     for (const name of ["delay", "ttl"]) {
       if (text(name).trim()) headers.set(`Roq-${name}`, asBytes(text(name)));
     }
+    if (text("message-id")) headers.set("Idempotency-Key", asBytes(text("message-id")));
     await prepare();
     const path = `${queuePath(queue)}/messages?${new URLSearchParams({ key: text("key") })}`;
     const response = await request(path, { method: "POST", headers, body: text("payload"), signal: AbortSignal.timeout(TIMEOUT_MS) });
-    const { exchange, offset } = await response.json();
-    report(offset ? `Stored the message as ${exchange}:${offset}.` : queue.storage ? "Stored the message. It appears when it is due." : "Published the message.");
+    report(describeOutcome(queue, await response.json()));
   },
 });
+
+/** @param {Queue} queue @param {{exchange: number, offset?: number, duplicate: boolean}} reply */
+function describeOutcome(queue, { exchange, offset, duplicate }) {
+  if (duplicate) return `This is a duplicate of ${offset ? `${exchange}:${offset}` : "an earlier message"}, so nothing was stored.`;
+  if (offset) return `Stored the message as ${exchange}:${offset}.`;
+  return queue.storage ? "Stored the message. It appears when it is due." : "Published the message.";
+}
 
 /** @param {string} label @param {import("./dom.js").Props} props */
 const textArea = (label, props) => h("label", { class: "wide" }, label, h("textarea", { autocapitalize: "off", spellcheck: "false", ...props }));

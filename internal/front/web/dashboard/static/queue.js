@@ -5,6 +5,7 @@ import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { byteRate, bytes, count, DASH, visible } from "./format.js";
 import { condition, healthReason } from "./health.js";
+import { keysCard } from "./keys.js";
 import { namedCard } from "./named.js";
 import { picture } from "./picture.js";
 import { forAdmin } from "./rights.js";
@@ -22,6 +23,7 @@ export function queueCards(cluster, queue, history, groups, messages) {
   const stats = cluster.stats.find((s) => s.name === queue.name);
   return [
     overviewCard(queue, stats, history),
+    queue.keyed && queue.keys && keysCard(queue, queue.keyed, queue.keys, stats),
     messages.card(queue, stats),
     ...groups.cards(queue, stats, cluster.queues),
     namedCard(queue, stats),
@@ -38,7 +40,7 @@ function overviewCard(queue, stats, history) {
     h("header", {},
       h("h1", {}, queue.name),
       badge(queue.health),
-      queue.storage && badge("durable"),
+      queue.storage && badge(queue.keyed ? "keyed" : "durable"),
       h("div", { class: "tools" },
         forAdmin(queue, queue.running ? button("Stop", () => stopQueue(queue)) : button("Start", () => startQueue(queue), "primary")),
         forAdmin(queue, button("Remove", () => removeQueue(queue, stats), "danger")))),
@@ -66,15 +68,16 @@ function stateCell(exchange) {
 /** @param {Queue} queue @param {Stats | undefined} stats @param {Cluster} cluster */
 function scalingCard(queue, stats, { hosts, ruleDefaults }) {
   const exchanges = queue.exchanges ?? [];
+  const [add, remove] = queue.keyed ? ["Split", "Merge"] : ["Add Exchange", "Remove"];
   const rows = exchanges.map((exchange) => {
     const load = stats?.exchanges?.find((e) => e.id === exchange.id);
     const removable = exchanges.length > 1 && !["retiring", "sealed"].includes(exchange.state);
     return row(exchange.id, String(exchange.id), exchange.host, stateCell(exchange),
       count(load?.publishers), `${count(load?.per_second.messages_in)} msg/s`, bytes(load?.pending_bytes),
-      removable && forAdmin(queue, button("Remove", () => removeExchange(queue, exchange), "small danger", `Remove Exchange ${exchange.id}`)));
+      removable && forAdmin(queue, button(remove, () => removeExchange(queue, exchange), "small danger", `${remove} Exchange ${exchange.id}`)));
   });
   const tools = [
-    button("Add Exchange", () => addExchange(queue, hosts), "small"),
+    button(add, () => addExchange(queue, hosts), "small"),
     button("Edit rules", () => editRules(queue, ruleDefaults), "small"),
     queue.rules && button("Clear rules", () => clearRules(queue), "small"),
   ].map((tool) => tool && forAdmin(queue, tool));

@@ -45,7 +45,7 @@ export function editRules(queue, defaults) {
     text: `The queue grows when it passes any limit. The default cooldown is ${defaultCooldown(defaults)}.`,
     verb: "Save",
     fields: [
-      number("Publishers per Exchange", "producers", rules.queue?.producers),
+      ...(queue.keyed ? [] : [number("Publishers per Exchange", "producers", rules.queue?.producers)]),
       number("Mean KiB/s per Exchange", "mean", rules.queue?.bytes_per_minute, KIB_PER_SECOND),
       number("KiB/s at any one Exchange", "peak", rules.exchange?.bytes_per_minute, KIB_PER_SECOND),
       number("Cooldown, seconds", "cooldown", rules.cooldown_ms, 1000, "the default"),
