@@ -78,7 +78,7 @@ func (inv *invocation) command() *cobra.Command {
 		Short: "run one machine's share of a RoQ cluster",
 		Long:  description,
 		Example: `  roqd                                     a whole cluster on 127.0.0.1
-  roqd --port-offset 100                   the same, where port 5000 is taken
+  roqd --port-offset 10000                 the same, where port 5000 is taken
   roqd --listen 10.0.0.2 --security /etc/roq/security --gcm 10.0.0.1
                                            one of several machines; 10.0.0.1 also runs the GCM
   roqd --listen 10.0.0.2 --security /etc/roq/security --gcm 10.0.0.1,10.0.0.2,10.0.0.3
