@@ -44,6 +44,7 @@ func TestProblemsOfKeyedQueues(t *testing.T) {
 		"[queue.trades]|keyed = false":                  "f:2: [queue.trades] exists with keyed = true, which cannot be changed",
 		"[queue.new]|[queue.trades]|key-parts = 0":      "f:3: [queue.trades] exists with key-parts = 2, which cannot be changed; a keyed queue gets it",
 		"[queue.trades]|dedupe-window = '1h'":           `f:2: [queue.trades] exists with dedupe-window = "10m", which cannot be changed`,
+		"[queue.trades.scale]|max-producers = 4":        "f:2: the publishers of a keyed queue send to all",
 		"[queue.trades]|keep-last = true":               "f:2: [queue.trades] exists with keep-last = false, which cannot be changed",
 	} {
 		if got := outcome(file, clusterWithKeyed()); !strings.HasPrefix(got, want) || strings.Contains(got, "\n") {

@@ -111,9 +111,14 @@ func (p *planner) requireDurable(queue string, line int, what string) bool {
 	return false
 }
 
+// isKeyed reports whether a queue will be keyed once the plan is carried out.
+func (p *planner) isKeyed(name string) bool {
+	return keyed.in(p.want.queues[name].over(p.have.queues[name].section))
+}
+
 // requireKeyed reports whether a queue will be keyed, and otherwise notes that what needs it to be.
 func (p *planner) requireKeyed(queue string, line int, what string) bool {
-	if keyed.in(p.want.queues[queue].over(p.have.queues[queue].section)) {
+	if p.isKeyed(queue) {
 		return true
 	}
 	remedy := "add keyed = true to " + headerOf("queue", queue)
@@ -166,6 +171,8 @@ func (p *planner) scale(want section) {
 	case rules == nil && (cooldown.in(want) != 0 || rulesName.in(want) != ""):
 		p.addf(want.line, "%s scales nothing: give a limit too, such as max-producers = 100", want.header())
 	case !differs:
+	case maxProducers.in(want) != 0 && p.isKeyed(want.queue):
+		p.addf(want.lineOf(maxProducers.field), "the publishers of a keyed queue send to all its Exchanges, so max-producers cannot scale it: give max-throughput")
 	case isCrossed(rules) && minExchanges.givenIn(want) == nil:
 		p.addf(want.lineOf(maxExchanges.field), "max = %d is below the min = %d that the queue has now: give a lower min too", rules.Max, rules.Min)
 	case isCrossed(rules) && maxExchanges.givenIn(want) == nil:
