@@ -31,6 +31,7 @@ type benchPlan struct {
 	sizeTexts []string
 	sizes     []int
 	storage   storageFlags
+	keyed     bool
 	// temporary describes the queue that is made if --queue is not given. Its name is chosen later.
 	temporary client.QueueConfig
 }
@@ -68,20 +69,26 @@ latency counts from when a message was due. The exit code is 1 if any is lost or
 	flags.StringVar(&config.Queue, "queue", "", "use the existing queue of this `name` (default: a temporary one)")
 	flags.BoolVar(&config.Compress, "compress", false, "have the publishers compress their batches")
 	flags.BoolVar(&plan.storage.durable, "durable", false, "make the temporary queue durable")
+	flags.BoolVar(&plan.keyed, "keyed", false, "make the temporary queue keyed")
 	plan.storage.addReplicas(cmd)
 	cmd.MarkFlagsMutuallyExclusive("duration", "messages")
 	cmd.MarkFlagsMutuallyExclusive("queue", "durable")
+	cmd.MarkFlagsMutuallyExclusive("queue", "keyed")
 	a.completeFlag(cmd, "queue", queueNames)
 	return cmd
 }
 
 // check validates the flags, and fills in sizes and temporary.
 func (p *benchPlan) check(given func(flag string) bool) error {
+	p.storage.durable = p.storage.durable || p.keyed
 	storage, err := p.storage.forNewQueue()
 	if err != nil {
 		return err
 	}
 	p.temporary = client.QueueConfig{NoPlainPorts: true, Storage: storage}
+	if p.keyed {
+		p.temporary.Keyed = &client.Keyed{}
+	}
 	for _, text := range p.sizeTexts {
 		size, err := units.ParseSize(text)
 		if err != nil {

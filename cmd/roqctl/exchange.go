@@ -15,23 +15,51 @@ import (
 func (a *app) exchangeAddCommand() *cobra.Command {
 	var host string
 	cmd := &cobra.Command{
-		Use:     "add QUEUE",
-		Short:   "Add an Exchange to a running queue",
+		Use:   "add QUEUE",
+		Short: "Add an Exchange to a running queue; in a keyed queue, split a range",
+		Long: `Add an Exchange to a running queue, which then moves some of its publishers there.
+
+In a keyed queue this is a split: the new Exchange takes over part of a range of keys. Each key keeps its
+order, its IDs and its last value, and no stored message is copied. 'roqctl queue show' draws the ranges.`,
 		Example: "  roqctl exchange add orders\n  roqctl exchange add orders --host 10.0.0.2",
 		RunE: a.replying(func(ctx context.Context, c *client.Client, args []string) (reply, error) {
-			err := c.AddExchange(ctx, args[0], host)
-			return replyf(changeReport{Queue: args[0], Result: "exchange added"}, "added an Exchange to queue %s\n", args[0]), err
+			before, err := c.Queue(ctx, args[0])
+			if err != nil {
+				return reply{}, err
+			}
+			if err := c.AddExchange(ctx, args[0], host); err != nil {
+				return reply{}, err
+			}
+			report := changeReport{Queue: args[0], Result: "exchange added"}
+			if !isKeyed(before) {
+				return replyf(report, "added an Exchange to queue %s\n", args[0]), nil
+			}
+			var moves string
+			report.Keys, moves = a.keysSince(ctx, c, before)
+			return replyf(report, "split the keys of queue %s\n%s", args[0], moves), nil
 		}),
 	}
 	a.addHostFlag(cmd, &host)
 	return cmd
 }
 
+// keysSince returns where a keyed queue's keys are now, and says which have moved. That only adds detail to a change
+// that is made, so a failure is a warning.
+func (a *app) keysSince(ctx context.Context, c *client.Client, before client.Queue) (_ *client.KeyMap, moves string) {
+	now, err := c.Queue(ctx, before.Name)
+	if err != nil || now.ID != before.ID {
+		a.notef("warning: cannot read the ranges back: see 'roqctl queue show %s'", before.Name)
+		return nil, ""
+	}
+	return now.Keys, describeMoves(*before.Keys, *now.Keys)
+}
+
 // exchangeReport is the JSON of a command that changed one Exchange.
 type exchangeReport struct {
-	Queue    string `json:"queue"`
-	Exchange int    `json:"exchange"`
-	Result   string `json:"result"`
+	Queue    string         `json:"queue"`
+	Exchange int            `json:"exchange"`
+	Result   string         `json:"result"`
+	Keys     *client.KeyMap `json:"keys,omitempty"`
 }
 
 func (a *app) exchangeRemoveCommand() *cobra.Command {
@@ -42,11 +70,15 @@ func (a *app) exchangeRemoveCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "remove QUEUE ID",
-		Short: "Move an Exchange's publishers to the others, and remove it",
+		Short: "Move an Exchange's publishers to the others, and remove it; in a keyed queue, merge its range",
 		Long: `Move an Exchange's publishers to the others, and remove it.
 
 A durable Exchange is sealed instead: it takes no new messages, can still be read, and goes when
-retention has emptied it. --discard removes it at once, with its messages.`,
+retention has emptied it. --discard removes it at once, with its messages.
+
+In a keyed queue this is a merge: a neighbour takes over the Exchange's range of keys, with their IDs,
+last values and delayed messages, and the Exchange is then sealed. If it still has a range, --discard
+loses those too.`,
 		Example: "  roqctl exchange remove orders 2\n  roqctl exchange remove orders 2 --no-wait\n  roqctl exchange remove orders 2 --discard",
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			id, err = strconv.Atoi(args[1])
@@ -79,7 +111,14 @@ retention has emptied it. --discard removes it at once, with its messages.`,
 				}
 				report.Result = "removed"
 			}
-			return a.print(report, fmt.Sprintf("%s Exchange %d of queue %s\n", report.Result, id, report.Queue))
+			text, moves := fmt.Sprintf("%s Exchange %d of queue %s\n", report.Result, id, report.Queue), ""
+			if isKeyed(queue) {
+				report.Keys, moves = a.keysSince(ctx, c, queue)
+			}
+			if moves != "" && !discard {
+				text = fmt.Sprintf("merged the keys of Exchange %d of queue %s, and sealed it\n", id, report.Queue)
+			}
+			return a.print(report, text+moves)
 		})),
 	}
 	wait.addFlags(cmd)

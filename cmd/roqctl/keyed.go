@@ -11,6 +11,8 @@ import (
 	"github.com/roq-go/roq/internal/units"
 )
 
+const kindKeyed = "keyed"
+
 // keyedFlags holds the settings of a keyed queue. Those that were not given stay zero.
 type keyedFlags struct {
 	keyed    bool
@@ -57,7 +59,7 @@ func isKeyed(q client.Queue) bool { return q.Keyed != nil }
 func kindOf(q client.Queue) string {
 	switch {
 	case isKeyed(q):
-		return "keyed"
+		return kindKeyed
 	case isDurable(q):
 		return "durable"
 	}

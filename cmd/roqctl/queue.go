@@ -136,6 +136,7 @@ type changeReport struct {
 	Result  string          `json:"result"`
 	Storage *client.Storage `json:"storage,omitempty"`
 	Keyed   *client.Keyed   `json:"keyed,omitempty"`
+	Keys    *client.KeyMap  `json:"keys,omitempty"`
 }
 
 func queueChange(queue, done string) reply {
@@ -163,8 +164,7 @@ func (a *app) queueListCommand() *cobra.Command {
 					reasons += fmt.Sprintf("%s is %s: %s\n", q.Name, q.Health, escape(q.Reason))
 				}
 			}
-			text := queueTable(reports, slices.ContainsFunc(queues, isDurable)).String() + reasons
-			return listReply(reports, text, noQueues), err
+			return listReply(reports, queueTable(reports).String()+reasons, noQueues), err
 		}),
 	}
 }
@@ -185,17 +185,20 @@ type queueDetails struct {
 
 func isDurable(q client.Queue) bool { return q.Storage != nil }
 
-func queueTable(queues []queueReport, withStorage bool) table {
-	rows := table{{"NAME", "HEALTH", "HOST", "EXCHANGES", "MONITOR"}}
-	if withStorage {
-		rows[0] = append(rows[0], "REPLICAS", "STORED")
-	}
+// queueTable has the columns of durable and of keyed queues only if there is such a queue.
+func queueTable(queues []queueReport) table {
+	rows := table{{"NAME", "HEALTH", "HOST", "EXCHANGES", "MONITOR", "REPLICAS", "STORED", "KIND"}}
+	var anyDurable, anyKeyed bool
 	for _, q := range queues {
-		row := []string{q.Name, string(q.Health), q.Host, strconv.Itoa(len(q.Exchanges)), cmp.Or(q.Monitor, "-")}
-		if withStorage {
-			row = append(row, describeReplicas(q.Queue), q.Stored.String())
-		}
-		rows = append(rows, row)
+		anyDurable, anyKeyed = anyDurable || isDurable(q.Queue), anyKeyed || isKeyed(q.Queue)
+		rows.add(q.Name, q.Health, q.Host, len(q.Exchanges), cmp.Or(q.Monitor, "-"), describeReplicas(q.Queue), q.Stored, kindOf(q.Queue))
+	}
+	if !anyDurable {
+		rows.deleteColumn("REPLICAS")
+		rows.deleteColumn("STORED")
+	}
+	if !anyKeyed {
+		rows.deleteColumn("KIND")
 	}
 	return rows
 }
@@ -203,7 +206,7 @@ func queueTable(queues []queueReport, withStorage bool) table {
 func (a *app) queueShowCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "show NAME",
-		Short:   "Show a queue's Exchanges, ports, replicas, groups, named subscribers and scaling rules",
+		Short:   "Show a queue's Exchanges, ports, replicas, key ranges, groups, named subscribers and scaling rules",
 		Example: "  roqctl queue show orders\n  roqctl queue show orders --json | jq -r '.exchanges[].front'",
 		RunE: a.connected(withQueue(func(ctx context.Context, c *client.Client, queue client.Queue, _ []string) error {
 			var stats client.QueueStats
@@ -244,6 +247,7 @@ func describeQueue(q client.Queue, stats client.QueueStats) string {
 	}
 	facts := table{
 		{"Name:", q.Name},
+		{"Kind:", kindOf(q)},
 		{"Health:", fmt.Sprintf("%s: %s", q.Health, escape(q.Reason))},
 		{"Host:", q.Host},
 		{"Monitor:", monitor},
@@ -259,6 +263,9 @@ func describeQueue(q client.Queue, stats client.QueueStats) string {
 		facts.add("Delayed:", delayed)
 		facts.add("Expired:", expired)
 	}
+	if isKeyed(q) {
+		facts = append(facts, keyedFacts(q, stats)...)
+	}
 	facts = append(facts, describeRules(q.Rules)...)
 	exchanges := table{{"EXCHANGE", "STATE", "HOST", "FRONT", "BACK"}}
 	for _, x := range q.Exchanges {
@@ -271,5 +278,9 @@ func describeQueue(q client.Queue, stats client.QueueStats) string {
 	for i, x := range q.Exchanges {
 		exchanges[i+1] = append(exchanges[i+1], storedIn(q, stats, x.ID).String())
 	}
-	return facts.String() + "\n" + exchanges.String() + "\n" + replicaTable(q).String()
+	text := facts.String() + "\n"
+	if isKeyed(q) {
+		text += describeRanges(q, stats) + "\n"
+	}
+	return text + exchanges.String() + "\n" + replicaTable(q).String()
 }

@@ -32,6 +32,7 @@ type snapshot struct {
 
 type queueLoad struct {
 	client.QueueStats
+	Kind         string        `json:"kind"`
 	Running      bool          `json:"running"`
 	Health       client.Health `json:"health"`
 	Reason       string        `json:"reason"`
@@ -46,7 +47,7 @@ func busiestFirst(queues []client.Queue, stats []client.QueueStats) []queueLoad 
 	}
 	loads := make([]queueLoad, len(queues))
 	for i, q := range queues {
-		loads[i] = queueLoad{QueueStats: byName[q.Name], Running: q.Running, Health: q.Health, Reason: q.Reason}
+		loads[i] = queueLoad{QueueStats: byName[q.Name], Kind: kindOf(q), Running: q.Running, Health: q.Health, Reason: q.Reason}
 		loads[i].Name, loads[i].reports = q.Name, groupReports(q, byName[q.Name])
 		for _, g := range q.Groups {
 			if g.Paused {
@@ -111,11 +112,11 @@ func (s snapshot) queueLines(width int) []string {
 	if len(s.Queues) == 0 {
 		return []string{noQueues}
 	}
-	rows := table{{"QUEUE", "HEALTH", "IN/S", "BYTES/S", "OUT/S", "DROPS/S", "PENDING", "PUBS", "SUBS", "EXCH"}}
+	rows := table{{"QUEUE", "HEALTH", "IN/S", "BYTES/S", "OUT/S", "DROPS/S", "PENDING", "PUBS", "SUBS", "EXCH", "KIND"}}
 	for _, q := range s.Queues {
 		name, rate := clip(q.Name, max(minNameWidth, width-figuresWidth)), q.PerSecond
 		if !q.Running || q.Unknown {
-			rows.add(name, q.Health, "-", "-", "-", "-", "-", "-", "-", "-")
+			rows.add(name, q.Health, "-", "-", "-", "-", "-", "-", "-", "-", q.Kind)
 			continue
 		}
 		var pending int64
@@ -123,7 +124,10 @@ func (s snapshot) queueLines(width int) []string {
 			pending += x.PendingBytes
 		}
 		rows.add(name, q.Health, humanCount(rate.MessagesIn), humanBytes(rate.BytesIn), humanCount(rate.MessagesOut), humanCount(rate.Dropped),
-			humanBytes(pending), q.Publishers, q.Subscribers, len(q.Exchanges))
+			humanBytes(pending), q.Publishers, q.Subscribers, len(q.Exchanges), q.Kind)
+	}
+	if !slices.ContainsFunc(s.Queues, func(q queueLoad) bool { return q.Kind == kindKeyed }) {
+		rows.deleteColumn("KIND")
 	}
 	return rows.lines()
 }

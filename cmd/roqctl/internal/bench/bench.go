@@ -36,8 +36,9 @@ type Config struct {
 // run is what the publishers and subscribers of one run share.
 type run struct {
 	Config
-	// key is unique, so that other traffic on the queue stays out of the figures.
-	key       string
+	// prefix is unique, so that other traffic on the queue stays out of the figures.
+	prefix    string
+	keys      [][]byte
 	filler    []byte
 	start     time.Time
 	senders   []*sender
@@ -47,8 +48,18 @@ type run struct {
 // Run measures once, and tells progress which fraction is done. Lost messages are counted in the
 // result, and are not an error.
 func Run(ctx context.Context, c *client.Client, config Config, progress func(fraction float64)) (_ Result, err error) {
-	r := &run{Config: config, key: "roqctl-bench." + rand.Text()[:8], filler: newFiller(config.Size)}
-	defer func() { err = errors.Join(err, r.close()) }()
+	queue, err := c.Queue(ctx, config.Queue)
+	if err != nil {
+		return Result{}, err
+	}
+	prefix := "roqctl-bench." + rand.Text()[:8]
+	r := &run{Config: config, prefix: prefix, keys: keysFor(queue, prefix), filler: newFiller(config.Size)}
+	defer func() {
+		err = errors.Join(err, r.close())
+		if sent, _ := r.counts(); sent > 0 && queue.Keyed != nil && queue.Keyed.KeepLast {
+			err = errors.Join(err, r.forgetKeys(ctx, c))
+		}
+	}()
 	if err := r.open(ctx, c); err != nil {
 		return Result{}, err
 	}
@@ -60,7 +71,7 @@ func Run(ctx context.Context, c *client.Client, config Config, progress func(fra
 
 func (r *run) open(ctx context.Context, c *client.Client) error {
 	for range r.Subscribers {
-		s, err := c.Subscribe(ctx, r.Queue, r.key)
+		s, err := c.Subscribe(ctx, r.Queue, r.prefix)
 		if err != nil {
 			return err
 		}

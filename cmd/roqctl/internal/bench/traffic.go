@@ -54,7 +54,9 @@ type sender struct {
 }
 
 func (s *sender) send(ctx context.Context, r *run) error {
-	key, payload := []byte(r.key), make([]byte, r.Size)
+	payload, keys := make([]byte, r.Size), int64(len(r.keys))
+	// A keyed queue keeps a publisher's order only within a key, so each key's messages have their own numbers.
+	var key, round int64
 	for turn := s.id; ctx.Err() == nil; turn += int64(r.Publishers) {
 		now := time.Since(r.start)
 		at, ok := r.sendTime(turn, now)
@@ -67,10 +69,15 @@ func (s *sender) send(ctx context.Context, r *run) error {
 			}
 		}
 		copy(payload[MinSize:], r.filler[turn*int64(r.Size)%fillerSpan:])
-		sequence.Stamp(payload, s.id, s.sent.Add(1))
+		s.sent.Add(1)
+		sequence.Stamp(payload, s.id*keys+key, round+1)
 		binary.BigEndian.PutUint64(payload[sequence.StampSize:], uint64(at))
-		if err := s.publisher.Publish(ctx, key, payload); err != nil {
+		if err := s.publisher.Publish(ctx, r.keys[key], payload); err != nil {
 			return err
+		}
+		key++
+		if key == keys {
+			key, round = 0, round+1
 		}
 	}
 	return context.Cause(ctx)
