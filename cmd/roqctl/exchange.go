@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 )
 
@@ -98,7 +99,15 @@ loses those too.`,
 					}
 				}
 			}
-			if err := remove(ctx, report.Queue, id); err != nil {
+			err := remove(ctx, report.Queue, id)
+			if isKeyed(queue) && !discard && bsonproto.ReasonOf(err) == client.ReasonPending { // The GCM waits only briefly for a merge.
+				if wait.skip {
+					return a.print(report, fmt.Sprintf("retiring Exchange %d of queue %s\n", id, report.Queue))
+				}
+				left := func(ctx context.Context) (string, error) { return leftOfMerge(ctx, c, report.Queue, id) }
+				err = a.await(ctx, wait.timeout, "roqctl queue show "+report.Queue, left)
+			}
+			if err != nil {
 				return err
 			}
 			if isDurable(queue) && !discard {
@@ -128,6 +137,16 @@ loses those too.`,
 
 func hasExchange(queue client.Queue, id int) bool {
 	return slices.ContainsFunc(queue.Exchanges, func(x client.Exchange) bool { return x.ID == id })
+}
+
+// leftOfMerge says what keeps an Exchange of a keyed queue from being sealed, or returns "" once it is sealed or gone.
+func leftOfMerge(ctx context.Context, c *client.Client, name string, id int) (string, error) {
+	queue, err := c.Queue(ctx, name)
+	isOpen := func(x client.Exchange) bool { return x.ID == id && x.State != client.ExchangeSealed }
+	if err != nil || !slices.ContainsFunc(queue.Exchanges, isOpen) {
+		return "", err
+	}
+	return fmt.Sprintf("Exchange %d has not handed its keys over, and the queue is %s: %s", id, queue.Health, queue.Reason), nil
 }
 
 // leftOfExchange says what keeps a retiring Exchange from being removed, or returns "" once it is gone.
