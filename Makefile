@@ -6,6 +6,7 @@ ENGINE ?= docker
 SEED ?= 1
 SEEDS ?= 4
 FAULTS ?= 40
+MOVES ?= 40
 SOAK ?= 20m
 
 STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
@@ -22,7 +23,7 @@ export CGO_ENABLED := 0
 # Property tests draw the same cases each time. RAPID_SEED=0 draws new ones.
 export RAPID_SEED ?= 1
 
-.PHONY: build run demo test race surface lint node-modules fuzz simulate simulate-unsafe torture torture-unsafe bench scale soak dist image help
+.PHONY: build run demo test race surface lint node-modules fuzz simulate simulate-unsafe simulate-keyed simulate-keyed-unsafe torture torture-unsafe bench scale soak dist image help
 
 build: ## build roqd and roqctl into bin/
 	go build -trimpath -ldflags '$(STAMP)' -o bin/ ./cmd/...
@@ -62,13 +63,24 @@ fuzz: ## run each fuzz test for FUZZTIME
 	done
 
 simulate: ## check simulated clusters under FAULTS faults each, for SEEDS seeds from SEED on
-	go test ./test/simulation -count 1 -timeout 0 -seed $(SEED) -seeds $(SEEDS) -faults $(FAULTS) $(ARGS)
+	go test ./test/simulation -skip KeyedSimulation -count 1 -timeout 0 -seed $(SEED) -seeds $(SEEDS) -faults $(FAULTS) $(ARGS)
 
 simulate-unsafe: ## show that the simulation catches a roqd that confirms before it replicates
-	go test -tags roq_unsafe_confirm ./test/simulation -count 1 -expect-loss
+	go test -tags roq_unsafe_confirm ./test/simulation -skip KeyedSimulation -count 1 -expect-loss
 
-torture: build ## check a real cluster under FAULTS faults, for each SEED; needs Linux and nftables
-	@set -e; for seed in $(SEED); do go run -trimpath ./test/torture -roqd bin/roqd -seed $$seed -faults $(FAULTS); done
+simulate-keyed: ## check a simulated keyed queue through MOVES splits and merges under faults, for SEEDS seeds from SEED on
+	go test ./test/simulation -run KeyedSimulation -count 1 -timeout 0 -v -seed $(SEED) -seeds $(SEEDS) -moves $(MOVES) $(ARGS)
+
+simulate-keyed-unsafe: ## show that it catches a roqd without the takeover's fence, and one that forgets IDs at a split
+	@set -e; for flaw in roq_unsafe_no_fence roq_unsafe_forget_ids; do \
+		go test -vet=off -tags $$flaw ./test/simulation -run KeyedSimulation -count 1 -moves 8 -expect-flaw $$flaw; \
+	done
+
+torture: build ## check a real cluster under FAULTS faults, then through MOVES splits and merges, for each SEED; needs Linux and nftables
+	@set -e; for seed in $(SEED); do \
+		[ $(FAULTS) = 0 ] || go run -trimpath ./test/torture -roqd bin/roqd -seed $$seed -faults $(FAULTS); \
+		[ $(MOVES) = 0 ] || go run -trimpath ./test/torture -roqd bin/roqd -seed $$seed -moves $(MOVES); \
+	done
 
 torture-unsafe: ## show that the checker catches a roqd that confirms before it replicates
 	go build -trimpath -tags roq_unsafe_confirm -o .tools/roqd-unsafe ./cmd/roqd
@@ -97,4 +109,4 @@ image: ## build the container image roq with ENGINE: docker, podman or buildah
 	GOBIN='$(CURDIR)/.tools' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 help: ## list these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-22s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

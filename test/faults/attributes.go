@@ -118,8 +118,8 @@ func identify(key, payload []byte, headers client.Headers, u Unit) message {
 	return m
 }
 
-func (c *cluster) identify(received client.Message) message {
-	return identify(received.Key, received.Payload, received.Headers(), c.Unit)
+func (u Unit) identify(received client.Message) message {
+	return identify(received.Key, received.Payload, received.Headers(), u)
 }
 
 // identifyDeadLetter passes over the headers that say where and why a job has died.

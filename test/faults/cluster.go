@@ -79,12 +79,19 @@ type cluster struct {
 	hosts  []Host
 	client *client.Client
 	began  time.Time
+	// identify returns the name of a message, or zero if no publisher of the run has made it.
+	identify func(client.Message) message
 	// currentFault names the fault in progress, for the report of a failure.
 	currentFault string
 }
 
 func (c *cluster) must(err error)        { c.scope.Must(err) }
 func (c *cluster) sleep(d time.Duration) { c.must(clock.Sleep(c.scope.Context(), d)) }
+
+func (c *cluster) isSimulated() bool {
+	_, simulated := c.hosts[0].(SimulatedHost)
+	return simulated
+}
 
 // now returns the time since the run began.
 func (c *cluster) now() time.Duration { return time.Since(c.began) }

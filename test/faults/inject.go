@@ -23,6 +23,16 @@ type injector struct {
 	// The last of disturbances ends at forever, for as long as it goes on.
 	disturbances []span
 	clockSteps   []clockStep
+	// onHold, if set, is called when a fault that lasts for a while is in place.
+	onHold func()
+}
+
+// hold lets a fault that is in place last for so long.
+func (in *injector) hold(d time.Duration) {
+	if in.onHold != nil {
+		in.onHold()
+	}
+	in.sleep(d)
 }
 
 func (in *injector) injectAll(faults []fault) {
@@ -68,10 +78,12 @@ func (in *injector) awaitCalm() {
 }
 
 func (in *injector) inject(f fault, hosts []Host) {
-	hold := func() { in.sleep(f.hold) }
+	hold := func() { in.hold(f.hold) }
 	switch first := hosts[0]; f.kind {
 	case kill:
 		in.killAndTime(first)
+	case killOne:
+		in.whileDead(hold, first)
 	case killTwo:
 		in.whileDead(hold, hosts[:2]...)
 	case killAll:

@@ -24,7 +24,9 @@ const packersStream, auditorsStream, steererStream, namedStream = 10, 20, 30, 40
 // load is the traffic on the durable queue.
 type load struct {
 	*cluster
-	writers []*writer
+	// longestLife is that of a worker. A named subscriber's is twice as long.
+	longestLife time.Duration
+	writers     []*writer
 	// readers are the live subscribers. The first gets all keys.
 	readers           []*reader
 	named             *named
@@ -41,7 +43,7 @@ type load struct {
 
 // startLoad leaves out the bulk and the timed publisher unless withBulk is set.
 func (c *cluster) startLoad(withBulk bool) *load {
-	l := &load{cluster: c}
+	l := &load{cluster: c, longestLife: 4 * time.Second}
 	l.packers, l.auditors = l.startWorkers(packersName, 3, packersStream), l.startWorkers(auditorsName, 1, auditorsStream)
 	l.auditors.followMoved()
 	l.readers = []*reader{

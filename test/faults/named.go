@@ -47,7 +47,7 @@ func (l *load) startNamed() *named {
 	n.stop = l.startEach(2, func(ctx context.Context, i int) {
 		random := rand.New(rand.NewPCG(l.Seed, uint64(namedStream+i)))
 		for l.workersPaused.wait(ctx, 50*time.Millisecond) {
-			length, end := time.Duration(random.Int64N(int64(2*longestLife))), ending(random.IntN(int(endings)))
+			length, end := time.Duration(random.Int64N(int64(2*l.longestLife))), ending(random.IntN(int(endings)))
 			if err := n.live(ctx, length, end); err != nil && ctx.Err() == nil {
 				l.Logf("  named subscriber %d: %v", i, err) // A fault may be the cause. The checker says if a message has suffered.
 				l.workersPaused.wait(ctx, 500*time.Millisecond)

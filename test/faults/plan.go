@@ -10,6 +10,7 @@ type faultKind string
 
 const (
 	kill          faultKind = "kill"
+	killOne       faultKind = "kill one"
 	killTwo       faultKind = "kill two"
 	killAll       faultKind = "kill all"
 	freeze        faultKind = "freeze"

@@ -21,6 +21,10 @@ type Options struct {
 	Faults int
 	// ExpectLoss only deposes a leader, and makes the run pass only if the checker reports a loss.
 	ExpectLoss bool
+	// Moves is how many splits and merges a keyed run has, in the place of Faults.
+	Moves int
+	// ExpectFlaw is the build tag of a flawed roqd. A keyed run then passes only if the checker reports that flaw.
+	ExpectFlaw string
 	// Unit scales the large messages and the queue's limit.
 	Unit Unit
 	// Pace is the time between two bursts of a publisher. The admins keep in step with it.
@@ -31,7 +35,7 @@ type Options struct {
 // Run injects the faults under load, stops the cluster, and checks the history that it has recorded.
 // It returns that history, which can be written as JSON, also with an error.
 func Run(ctx context.Context, under Cluster, o Options) (any, error) {
-	c := &cluster{Cluster: under, Options: o, hosts: under.Hosts(), began: time.Now()}
+	c := &cluster{Cluster: under, Options: o, hosts: under.Hosts(), began: time.Now(), identify: o.Unit.identify}
 	h := history{Unit: o.Unit}
 	err := c.inScope(ctx, func() { c.record(&h) })
 	err = errors.Join(err, c.Stop())
@@ -68,27 +72,38 @@ func (c *cluster) inScope(ctx context.Context, work func()) error {
 	return err
 }
 
-// setUp connects once the cluster is up, and creates the queues and the groups.
+// setUp creates the queues and the groups.
 func (c *cluster) setUp() {
+	c.connectOnceUp()
+	for _, name := range []string{queueName, deadQueueName} {
+		c.createQueue(client.QueueConfig{Name: name, Storage: &bsonproto.Storage{Replicas: 3, MaxBytes: c.Unit.retained()}})
+	}
+	for _, group := range groupConfigs() {
+		c.createGroup(group)
+	}
+}
+
+func (c *cluster) connectOnceUp() {
 	c.await("a client is connected", func(ctx context.Context) (err error) {
 		c.client, err = c.connect(ctx, c.gcms()...)
 		return err
 	})
 	c.scope.Defer(c.client.Close)
 	c.await("the hosts are up", c.checkHosts)
-	for _, name := range []string{queueName, deadQueueName} {
-		c.await("the queue "+name+" is created", func(ctx context.Context) error {
-			storage := bsonproto.Storage{Replicas: 3, MaxBytes: c.Unit.retained()}
-			err := c.client.CreateQueue(ctx, client.QueueConfig{Name: name, Storage: &storage})
-			if errors.Is(err, client.ErrQueueExists) {
-				return nil
-			}
-			return err
-		})
-	}
-	for _, group := range groupConfigs() {
-		c.await("the group "+group.Name+" is created", func(ctx context.Context) error { return c.client.CreateGroup(ctx, group) })
-	}
+}
+
+func (c *cluster) createQueue(config client.QueueConfig) {
+	c.await("the queue "+config.Name+" is created", func(ctx context.Context) error {
+		err := c.client.CreateQueue(ctx, config)
+		if errors.Is(err, client.ErrQueueExists) {
+			return nil
+		}
+		return err
+	})
+}
+
+func (c *cluster) createGroup(config client.GroupConfig) {
+	c.await("the group "+config.Name+" is created", func(ctx context.Context) error { return c.client.CreateGroup(ctx, config) })
 }
 
 // record injects the faults under load, and adds to h what the clients saw. If the cluster does not
@@ -116,8 +131,7 @@ func (c *cluster) record(h *history) {
 }
 
 func (c *cluster) plan() []fault {
-	_, simulated := c.hosts[0].(SimulatedHost)
-	faults := planFaults(c.Seed, c.Faults, simulated)
+	faults := planFaults(c.Seed, c.Faults, c.isSimulated())
 	if c.ExpectLoss {
 		faults[0].kind = killLeader
 		return faults[:1]

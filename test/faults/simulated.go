@@ -24,11 +24,11 @@ func (in *injector) injectSimulated(f fault, hosts []Host) {
 		for _, h := range hosts {
 			h.(SimulatedHost).CutPower(random)
 		}
-		in.sleep(f.hold)
+		in.hold(f.hold)
 		in.each(hosts, Host.Start)
 	case delay:
 		first.Delay(time.Duration(random.IntN(400)) * time.Millisecond)
-		in.sleep(3 * f.hold)
+		in.hold(3 * f.hold)
 		in.must(in.Heal())
 	case stepClock:
 		began, step := in.now(), time.Duration(random.IntN(20_000)-10_000)*time.Millisecond

@@ -26,7 +26,6 @@ const (
 
 	ackTimeout  = 5 * time.Second
 	concurrency = 32
-	longestLife = 4 * time.Second
 )
 
 func groupConfigs() []client.GroupConfig {
@@ -61,7 +60,7 @@ func (l *load) startWorkers(group string, count, firstStream int) *workers {
 	w.stop = l.startEach(count, func(ctx context.Context, i int) {
 		random := rand.New(rand.NewPCG(l.Seed, uint64(firstStream+i)))
 		for l.workersPaused.wait(ctx, 50*time.Millisecond) {
-			length, crashes := time.Duration(random.Int64N(int64(longestLife))), random.IntN(3) == 0
+			length, crashes := time.Duration(random.Int64N(int64(l.longestLife))), random.IntN(3) == 0
 			if err := w.runWorker(ctx, length, crashes); err != nil && ctx.Err() == nil {
 				l.Logf("  worker %d of the %s: %v", i, group, err) // A fault may be the cause. The checker says if a job has suffered.
 				l.workersPaused.wait(ctx, 500*time.Millisecond)

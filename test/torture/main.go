@@ -25,12 +25,17 @@ const confinedVariable = "TORTURE_CONFINED"
 // unit makes the largest message the largest that roqd accepts.
 const unit = 1 << 20
 
+// keyedPace leaves most of a small machine to the moves.
+const keyedPace = 50 * time.Millisecond
+
 func main() {
 	o := faults.Options{Unit: unit, Pace: 10 * time.Millisecond, Logf: log.Printf}
 	roqd := flag.String("roqd", "bin/roqd", "the roqd to run")
 	flag.Uint64Var(&o.Seed, "seed", 1, "chooses the faults")
 	flag.IntVar(&o.Faults, "faults", 30, "how many faults to inject")
 	flag.BoolVar(&o.ExpectLoss, "expect-loss", false, "only isolate and kill the leader, and succeed if the checker reports loss")
+	flag.IntVar(&o.Moves, "moves", 0, "split and merge a keyed queue so many times, in the place of the faults of -faults")
+	flag.StringVar(&o.ExpectFlaw, "expect-flaw", "", "the build tag of a flaw in roqd; with -moves, succeed if the checker reports that")
 	flag.Parse()
 	log.SetFlags(log.Ltime | log.Lmicroseconds | log.LUTC)
 
@@ -69,8 +74,12 @@ func run(ctx context.Context, roqd string, o faults.Options) error {
 	if err != nil {
 		return err
 	}
+	runFaults := faults.Run
+	if o.Moves > 0 {
+		runFaults, o.Pace = faults.RunKeyed, keyedPace
+	}
 	err = testkit.Run(ctx, dir, func(s *testkit.Scope) {
-		history, err := faults.Run(ctx, startCluster(s, roqd, dir), o)
+		history, err := runFaults(ctx, startCluster(s, roqd, dir), o)
 		if err != nil {
 			data, encodeErr := json.Marshal(history)
 			s.Errorf("%w", errors.Join(err, encodeErr, os.WriteFile(filepath.Join(dir, "history.json"), data, 0o600)))

@@ -180,6 +180,9 @@ func (k *keyKeeper) become(ctx context.Context, was, home keyspace.Home, fence [
 	if k.l.home != was {
 		return errors.New("its keys have changed meanwhile")
 	}
+	if unsafeNoFence { // It is false, except under the build tag roq_unsafe_no_fence.
+		fence = nil
+	}
 	for positions := range slices.Chunk(fence, wire.MaxFences) {
 		if err := k.propose(k.l, fenceRecord(positions)); err != nil {
 			return err
