@@ -324,12 +324,17 @@ func TestWorkSaysWhyItCannotGoOn(t *testing.T) {
 }
 
 // BenchmarkWork consumes and acks a backlog, with the server in the same process.
-func BenchmarkWork(b *testing.B) { benchmarkWork(b, nil, 1) }
+func BenchmarkWork(b *testing.B) { benchmarkWork(b, nil, func(int) int { return 0 }) }
 
-// BenchmarkOrderedWork is BenchmarkWork for an ordered group, whose jobs have random keys.
-func BenchmarkOrderedWork(b *testing.B) { benchmarkWork(b, &client.Keyed{}, 10_000) }
+// BenchmarkOrderedWork is BenchmarkWork for an ordered group.
+func BenchmarkOrderedWork(b *testing.B) {
+	const keys = 10_000
+	random := rand.New(rand.NewPCG(1, 2))
+	b.Run("in turn", func(b *testing.B) { benchmarkWork(b, &client.Keyed{}, func(n int) int { return n % keys }) })
+	b.Run("at random", func(b *testing.B) { benchmarkWork(b, &client.Keyed{}, func(int) int { return random.IntN(keys) }) })
+}
 
-func benchmarkWork(b *testing.B, keyed *client.Keyed, keys int) {
+func benchmarkWork(b *testing.B, keyed *client.Keyed, keyOf func(n int) int) {
 	b.Helper()
 	c := testkit.Start(b, testkit.Options{}).Client()
 	ctx, stop := context.WithCancel(b.Context())
@@ -338,9 +343,8 @@ func benchmarkWork(b *testing.B, keyed *client.Keyed, keys int) {
 	p, err := c.Publisher(ctx, queue)
 	must(b, err)
 	key, payload := []byte("k"), make([]byte, 100)
-	random := rand.New(rand.NewPCG(1, 2))
-	for range b.N {
-		key = strconv.AppendInt(key[:0], int64(random.IntN(keys)), 10)
+	for n := range b.N {
+		key = strconv.AppendInt(key[:0], int64(keyOf(n)), 10)
 		if err := p.Publish(ctx, key, payload); err != nil {
 			b.Fatal(err)
 		}

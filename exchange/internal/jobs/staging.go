@@ -14,6 +14,9 @@ const (
 	stagedBytes = 4 << 20
 	// maxChanged jobs that wait for a round stop the staging of more.
 	maxChanged = 1 << 15
+	// To park a job costs several times as much as to stage it. So while the workers have enough for now, only one job whose
+	// turn is near is parked for so many that are staged, of which at most maxCredit count.
+	stagedPerParked, maxCredit = 4, 256
 )
 
 // staging has an ordered group's attempts from their start until they are sent, which is only once they are replicated. So
@@ -29,6 +32,8 @@ type staging struct {
 	sent, demand int64
 	// source makes the retries, the backlogs and the fresh jobs take turns, so that none can hold up the others.
 	source int
+	// credit counts the fresh jobs that were staged lately, less stagedPerParked for each that was parked although its turn was near.
+	credit int
 	// isSparse says that a fresh job was parked since the last was staged.
 	isSparse bool
 }
@@ -46,29 +51,36 @@ func (s *Scheduler) stage(now int64) {
 	if o == nil {
 		return
 	}
-	window := 3 * max(o.demand, o.sent)
+	var free int64
 	for _, w := range s.workers {
-		window += w.Free
+		free += w.Free
 	}
-	window = min(max(window, minStaged), maxStaged)
+	window := min(max(free+3*max(o.demand, o.sent), minStaged), maxStaged)
 	const sources = 3
 	for empty := 0; empty < sources && int64(o.staged.count) < window && s.mayStage(); {
 		o.source = (o.source + 1) % sources
+		progress := true
 		switch {
 		case o.source == 0 && s.retries.count > 0:
 			s.stageRetry(s.retries.pop(), now)
 		case o.source == 1 && len(o.queued) > 0 && o.loading < window:
-			if b := popBacklog(&o.queued); b.state == queued {
-				o.setState(b, idle)
-				s.giveTurn(b, now)
-			}
+			s.stageQueued(now)
 		case o.source == 2 && s.fresh.count > 0 && s.kept.len-s.rewound < s.config.MaxKept:
-			s.stageFresh(s.fresh.pop(), now)
+			progress = s.stageFresh(free, now)
 		default:
-			empty++
-			continue
+			progress = false
 		}
-		empty = 0
+		empty++
+		if progress {
+			empty = 0
+		}
+	}
+}
+
+func (s *Scheduler) stageQueued(now int64) {
+	if b := popBacklog(&s.order.queued); b.state == queued {
+		s.order.setState(b, idle)
+		s.giveTurn(b, now)
 	}
 }
 
@@ -88,26 +100,38 @@ func (s *Scheduler) stageRetry(m Message, now int64) {
 	}
 }
 
-func (s *Scheduler) stageFresh(m Message, now int64) {
-	o := s.order
+// stageFresh stages or parks the next fresh job. It reports false if that had better wait, which it never does while the
+// workers' free slots lack jobs.
+func (s *Scheduler) stageFresh(free, now int64) bool {
+	o, next := s.order, &s.fresh.messages[0]
+	turn, busy := o.turns[next.Key]
+	b := o.backlogs[next.Key]
+	isNear := busy && s.attempts[turn] != nil || b != nil && b.state == queued
+	if isNear {
+		if o.credit < stagedPerParked && int64(o.staged.count) >= max(free, minStaged) {
+			return false
+		}
+		o.credit = max(o.credit-stagedPerParked, 0)
+	}
+	m := s.fresh.pop()
 	s.lastSent = m.Offset
-	turn, busy := o.turns[m.Key]
-	if b := o.backlogs[m.Key]; busy || b != nil || !s.mayRun(m.Key, m.Offset) {
+	if busy || b != nil || !s.mayRun(m.Key, m.Offset) {
 		if !s.withdraw(&m, now) {
-			s.park(&m, busy && s.attempts[turn] != nil || b != nil && b.state == queued)
+			s.park(&m, isNear)
 		}
 		o.isSparse = true
-		return
+		return true
 	}
 	a := s.beginFirst(&m, now)
 	if a == nil {
-		return
+		return true
 	}
 	if o.isSparse { // Otherwise each staged job might keep a whole batch in memory.
 		m.Bytes, o.isSparse = slices.Clone(m.Bytes), false
 	}
-	o.turns[m.Key] = m.Offset
+	o.turns[m.Key], o.credit = m.Offset, min(o.credit+1, maxCredit)
 	s.push(&m, a, now)
+	return true
 }
 
 // giveTurn starts an idle backlog's first job, or finds out what that has to wait for.
