@@ -186,6 +186,8 @@ func (w *world) execute(c script.Command) {
 	case "fill-memory-for-ids": // Other queues take all but so many bytes.
 		pool := w.store.config.Memory.Pool(memory.IDs)
 		pool.Count(pool.Left() - w.Int(c.Options["but"]))
+	case "take-memory-for-reads": // A negative size gives it back.
+		w.store.config.Memory.Pool(memory.Scratch).Count(w.Int(c.Words[0]))
 	case "restart":
 		w.stop()
 		w.open(w.replica.log, w.replica.machine.Checkpoint())
