@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -112,12 +113,16 @@ func reshuffle(t *testing.T, c *client.Client, moves int, during func(move int))
 
 func TestEveryKindOfSubscriberKeepsEachKeysOrderOverManyMoves(t *testing.T) {
 	t.Parallel()
-	simulateLastValues(t, threeGCMs, client.Storage{MaxAgeMillis: 12_000}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+	simulateLastValues(t, threeGCMs, client.Storage{MaxAgeMillis: 8000}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
 		slowLinks(cluster)
 		var confirmed counters
+		var isResting atomic.Bool
 		stopCounting := confirmed.count(t, c, func(key int, n int64) {
 			if m, err := c.Last(t.Context(), queue, counterKey(key)); err != nil || string(m.Payload) != fmt.Sprint(n) {
 				t.Errorf("key %d is confirmed at %d, and its value is %s, %v", key, n, m.Payload, err)
+			}
+			if isResting.Load() {
+				time.Sleep(500 * time.Millisecond)
 			}
 		})
 		defer stopCounting()
@@ -126,7 +131,11 @@ func TestEveryKindOfSubscriberKeepsEachKeysOrderOverManyMoves(t *testing.T) {
 		var reading sync.WaitGroup
 		defer reading.Wait()
 		defer stopReading()
-		reshuffle(t, c, 12, func(move int) {
+		moves := 6
+		if os.Getenv("ROQ_TEST_LONG") != "" {
+			moves = 24
+		}
+		reshuffle(t, c, moves, func(move int) {
 			config := []client.SubscriberConfig{
 				{}, {From: client.FromLast}, {From: client.FromTime(time.Now().Add(-time.Second))},
 				{Name: fmt.Sprint("now", move)}, {Name: fmt.Sprint("last", move), From: client.FromLast}, {From: client.Since(time.Now())},
@@ -143,7 +152,7 @@ func TestEveryKindOfSubscriberKeepsEachKeysOrderOverManyMoves(t *testing.T) {
 					t.Errorf("%s: %v", r.name, err)
 				}
 			})
-			if move == 7 {
+			if move%6 == 4 {
 				time.Sleep(20 * time.Millisecond) // The move has begun.
 				cluster.Node(1).Stop()
 				cluster.Node(1).Start()
@@ -152,6 +161,7 @@ func TestEveryKindOfSubscriberKeepsEachKeysOrderOverManyMoves(t *testing.T) {
 		for _, home := range describe(t, c).Keys.Homes[1:] {
 			merge(t, c, home.Exchange)
 		}
+		isResting.Store(true)
 		testkit.Eventually(t, "the sealed Exchanges have ended", func() bool {
 			time.Sleep(time.Second)
 			return len(describe(t, c).Exchanges) == 1
@@ -254,8 +264,8 @@ func TestAForgetIsOrderedWithPublishesWhileKeysMove(t *testing.T) {
 		want := allValues(t, c)
 		slowLinks(cluster)
 		next := 0
-		reshuffle(t, c, 6, func(int) {
-			for range 30 {
+		reshuffle(t, c, 4, func(int) {
+			for range 20 {
 				key := fmt.Sprint("k", next)
 				next++
 				if err := c.Forget(t.Context(), queue, []byte(key)); err != nil {

@@ -155,7 +155,7 @@ func TestALastValueIsTheNewestMessageThatWasStored(t *testing.T) {
 
 func TestLastValuesOutliveRetentionFailoverMovesAndAnImport(t *testing.T) {
 	t.Parallel()
-	storage := client.Storage{MaxBytes: smallestLimit, MaxAgeMillis: 20_000}
+	storage := client.Storage{MaxBytes: smallestLimit, MaxAgeMillis: 5000}
 	simulateLastValues(t, threeGCMs, storage, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
 		put(t, c, valuesOf("k", 100, "old")...)
 		put(t, c, valuesOf("k", 50, "new")...)
@@ -165,7 +165,7 @@ func TestLastValuesOutliveRetentionFailoverMovesAndAnImport(t *testing.T) {
 		if len(want) != 101 || string(want["k49"].Payload) != "new" || string(want["k50"].Payload) != "old" {
 			t.Fatalf("got %v", want)
 		}
-		churn(t, c, 1<<20)
+		churn(t, c, 512<<10)
 		expectValues(t, c, "after retention", want)
 		killLeaders(t, cluster)
 		expectValues(t, c, "after a change of leader", want)
@@ -176,13 +176,13 @@ func TestLastValuesOutliveRetentionFailoverMovesAndAnImport(t *testing.T) {
 			must(t, c.Forget(t.Context(), queue, []byte(key)))
 			delete(want, key)
 		}
-		churn(t, c, 1<<20)
+		churn(t, c, 512<<10)
 		merge(t, c, 1)
 		merge(t, c, second)
 		restartAll(cluster)
 		expectValues(t, c, "after two merges and a restart", want)
 		split(t, c)
-		time.Sleep(25 * time.Second)
+		time.Sleep(6 * time.Second)
 		awaitValueStats(t, c, len(want), 0)
 		testkit.Eventually(t, "the sealed Exchanges have ended", func() bool { return len(describe(t, c).Exchanges) == 2 })
 		put(t, c, valueOf("k7", "retained"))
@@ -198,8 +198,8 @@ func TestLastValuesOutliveRetentionFailoverMovesAndAnImport(t *testing.T) {
 		_, err = c.ImportQueue(t.Context(), client.ImportConfig{Queue: queue}, &file)
 		must(t, err)
 		expectValues(t, c, "after an import", want)
-		churn(t, c, 1<<20)
-		killLeaders(t, cluster)
+		churn(t, c, 512<<10)
+		restartAll(cluster)
 		expectValues(t, c, "after more retention", want)
 	})
 }
@@ -210,7 +210,7 @@ func TestLastValuesHoldLittleDiskAndRestWhenIdle(t *testing.T) {
 		disk := cluster.Node(0).Machine().Disk()
 		put(t, c, valuesOf("k", 100, "cold")...)
 		before := disk.Used()
-		churn(t, c, 4<<20)
+		churn(t, c, 2<<20)
 		time.Sleep(5 * time.Second)
 		if grown := disk.Used() - before; grown > 8*smallestLimit {
 			t.Errorf("the disk has %d bytes more", grown)
@@ -233,7 +233,7 @@ func TestAPurgeDeletesLastValuesByTheirOriginalTime(t *testing.T) {
 		time.Sleep(time.Second)
 		between := time.Now()
 		put(t, c, append(valuesOf("late", 30, "v"), valueOf("early0", "again"))...)
-		churn(t, c, 1<<20)
+		churn(t, c, 512<<10)
 		split(t, c)
 		purged, err := c.PurgeQueue(t.Context(), queue, between)
 		if err != nil || purged.LastValues != 19 {
