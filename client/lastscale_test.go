@@ -58,7 +58,8 @@ func TestAMillionLastValues(t *testing.T) {
 	})
 	step("from last", readAll)
 	step("a restart and a get", func() {
-		restartAll(cluster)
+		cluster.Node(0).Stop()
+		cluster.Node(0).Start()
 		get(0)
 	})
 	step("a split", func() { split(t, c) })

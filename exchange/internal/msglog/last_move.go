@@ -36,6 +36,12 @@ func (v *lastValues) noteChange(id keyspace.KeyID) {
 	}
 }
 
+func (v *lastValues) isCopied() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return len(v.copiers) > 0
+}
+
 func (c *valueCopier) close() {
 	v := &c.l.values
 	v.use(func(*lastvalues.Index) {

@@ -3,6 +3,7 @@ package msglog
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -25,6 +26,9 @@ const (
 	valuesPerDescription = 2048
 )
 
+// errCopied ends a carry when a move begins, since each value that is carried would be copied again.
+var errCopied = errors.New("values are being copied")
+
 // keepUp returns only with an error.
 func (k valueKeeper) keepUp(ctx context.Context) error {
 	v := &k.l.values
@@ -43,17 +47,15 @@ func (k valueKeeper) upkeep(ctx context.Context) (err error) {
 	was, now := k.state.values, k.ageNow()
 	k.mu.Unlock()
 	var summary lastvalues.Summary
-	var isCopied bool
 	k.l.values.use(func(x *lastvalues.Index) {
 		x.Expire(now.UnixMicro())
 		summary.Count, summary.Bytes = x.Total()
-		isCopied = len(k.l.values.copiers) > 0
 	})
 	k.recount(func() {})
 	summary.From, summary.ScanFrom = max(was.From, 1), max(was.ScanFrom, 1)
 
 	carryBefore, describes := k.dueUpkeep(summary)
-	if isCopied { // A value that is carried would be copied twice.
+	if k.l.values.isCopied() {
 		carryBefore = 0
 	}
 	if carryBefore != 0 {
@@ -99,14 +101,18 @@ func (k valueKeeper) carry(ctx context.Context, before int64) error {
 	if err := k.catchUp(ctx); err != nil {
 		return err
 	}
-	if err := k.inLogOrder(ctx, keyspace.All(), before, func(messages []lastvalues.Message, asOf int64) error {
+	err := k.inLogOrder(ctx, keyspace.All(), before, func(messages []lastvalues.Message, asOf int64) error {
+		if k.l.values.isCopied() {
+			return errCopied
+		}
 		for _, run := range runsOf(messages) {
 			if err := k.write(ctx, valuesRecord(lastvalues.Update{CarriedAsOf: asOf}, run...)); err != nil {
 				return err
 			}
 		}
 		return k.flush(ctx) // A publisher's batch should not wait behind more than this.
-	}); err != nil {
+	})
+	if err != nil && !errors.Is(err, errCopied) {
 		return err
 	}
 	return k.catchUp(ctx)
