@@ -32,7 +32,10 @@ func (c *Client) repeatJobs(ctx context.Context, queue, name string, action wire
 		return 0, err
 	}
 	err = c.PauseGroup(ctx, queue, name)
-	if err == nil {
+	if errors.Is(err, ErrRefused) {
+		return 0, err
+	}
+	if isStored(err) { // Each leader waits until it knows of the pause.
 		_, err = c.act(ctx, queue, name, atEveryExchange(wire.AwaitIdle))
 	}
 	isHalfRewound := false
@@ -48,8 +51,11 @@ func (c *Client) repeatJobs(ctx context.Context, queue, name string, action wire
 	}
 	resuming, cancel := context.WithTimeout(context.WithoutCancel(ctx), openTimeout)
 	defer cancel()
-	if failure := c.ResumeGroup(resuming, queue, name); failure != nil {
+	if failure := c.ResumeGroup(resuming, queue, name); !isStored(failure) {
 		err = errors.Join(err, fmt.Errorf("the group may still be paused, so run 'roqctl group resume %s %s': %w", queue, name, failure))
 	}
 	return count, err
 }
+
+// isStored reports whether a change was made, though perhaps some host that is down has yet to hear of it.
+func isStored(err error) bool { return err == nil || bsonproto.ReasonOf(err) == ReasonPending }

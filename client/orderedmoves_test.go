@@ -48,7 +48,7 @@ func TestFailingKeysThatLeaveAndReturnHoldUpNoOthers(t *testing.T) {
 }
 
 func TestAMovedKeyGoesOnAtOnce(t *testing.T) {
-	simulateOneKeyedHost(t, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+	simulateKeyedQueue(t, testkit.Options{Secure: true}, client.Storage{}, client.Keyed{}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
 		l := newLedger(t, c, 24, client.GroupConfig{Prefixes: []string{"k"}})
 		jobs := newSeen()
 		startWorker(t, c, client.WorkerConfig{}, jobs.ack)
@@ -126,6 +126,44 @@ func TestARepeatedJobWaitsForItsKeysRunningJobAtTheNextHome(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestADeadJobAtAFormerHomeHoldsItsKeyOnceTheGroupSaysSo(t *testing.T) {
+	simulateOneKeyedHost(t, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
+		l := newLedger(t, c, 24, client.GroupConfig{MaxAttempts: 1})
+		l.fail(l.keys...)
+		l.publish(1, l.keys...)
+		l.work(c)
+		split(t, c)
+		awaitJobsDone(t, c, 24)
+		must(t, c.SetGroup(t.Context(), queue, group, client.GroupChange{HoldOnDead: new(true)}))
+		l.fail()
+		l.publish(1, l.keys...)
+		time.Sleep(time.Second)
+		_, err := c.RetryDead(t.Context(), queue, group)
+		must(t, err)
+		l.await(l.keys...)
+	})
+}
+
+func TestKeysWaitThroughTheirFormerHomesChangeOfLeader(t *testing.T) {
+	options := testkit.Options{Hosts: 3, GCMs: 3}
+	simulateKeyedQueue(t, options, client.Storage{Replicas: 3}, client.Keyed{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		l := newLedger(t, c, 16, client.GroupConfig{AckTimeout: 3 * time.Second})
+		l.fail(l.keys[:8]...)
+		l.work(c)
+		l.moveAround(c, 0, func() {})
+		l.await(l.keys[8:]...)
+		nodeOfExchange(t, cluster, describe(t, c), 1).Kill()
+		time.Sleep(3 * time.Second)
+		l.fail()
+		l.await(l.keys...)
+
+		time.Sleep(time.Second) // A rewind needs no host that is down.
+		l.change(func() { clear(l.done) })
+		must(t, c.RewindGroup(t.Context(), queue, group, client.FromStart))
+		l.await(l.keys...)
+	})
 }
 
 func TestOnlyItsOwnFormerKeysWaitForAHomeThatIsDown(t *testing.T) {

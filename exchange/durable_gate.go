@@ -31,6 +31,8 @@ func (d *durable) serveUnfinished(c *zmtp.Conn, hello wire.Hello) error {
 		return d.refuseUnavailable(c, errors.New("it knows another group of that name"))
 	case !group.Settings().Ordered || hello.Progress == nil:
 		return refuseInvalid(c, errors.New("the request needs an ordered group, and a query"))
+	case group.Settings().HoldOnDead != hello.Progress.HoldOnDead:
+		return d.refuseUnavailable(c, errors.New("it knows other settings of the group"))
 	}
 	if err := wire.Accept(c, wire.Welcome{}); err != nil {
 		return err

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
-
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/units"
 )
@@ -258,9 +256,9 @@ func describeHeldKeys(queue string, groups ...groupReport) (text string) {
 	for _, g := range groups {
 		if g.HoldOnDead && g.Stats != nil && g.Stats.Dead > 0 {
 			text += fmt.Sprintf(`
-Group %[2]s has %[1]s, and each holds up its key. 'roqctl group dead list %[3]s %[2]s' shows them.
+Dead jobs of group %[2]s hold up their keys: %[1]s. 'roqctl group dead list %[3]s %[2]s' shows them.
 'roqctl group dead retry %[3]s %[2]s' runs them again, and 'roqctl group dead purge %[3]s %[2]s' skips them.
-`, english.Plural(int(g.Stats.Dead), "dead job", ""), g.Name, queue)
+`, humanCount(g.Stats.Dead), g.Name, queue)
 		}
 	}
 	return text

@@ -148,7 +148,9 @@ func (a *app) groupRewindCommand() *cobra.Command {
 The jobs after that point run again with all their attempts, even those that are done or dead. A job
 that is running goes on, and a dead one whose message is no longer stored stays dead.
 If the point is ahead of the group, the jobs before it are skipped. Those of them that are dead, or wait
-for a retry, stay: 'roqctl group dead purge' and 'roqctl group purge' delete them.`,
+for a retry, stay: 'roqctl group dead purge' and 'roqctl group purge' delete them.
+
+An ordered group on several Exchanges is paused meanwhile, and the rewind first waits for its running jobs.`,
 		Example: `  roqctl group rewind orders mail --to 2h
   roqctl group rewind orders mail --to 2026-03-01T12:00:00Z --yes
   roqctl group rewind orders mail --to start`,

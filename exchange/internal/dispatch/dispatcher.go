@@ -132,7 +132,7 @@ func (d *Dispatcher) takeOver() error {
 	if settings.Ordered {
 		maxKept = d.all.Memory.Limit() / memoryPerOrderedJob
 	}
-	d.gate.configure(settings.KeyFences, settings.Paused)
+	d.gate.configure(settings.KeyFences, settings.Group)
 	s := jobs.NewScheduler(jobs.Config{
 		Group: settings.Group, MayKeep: settings.MayKeep, MaxKept: maxKept,
 		OnOutcome: d.all.OnOutcome, OnExpired: d.all.Store.CountExpired, MayRun: d.gate.mayRun,

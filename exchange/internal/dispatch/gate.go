@@ -24,6 +24,8 @@ type gate struct {
 	// passed has the fences before which all jobs have ended, and waits the others, by the former home's epoch.
 	passed map[msglog.KeyFence]bool
 	waits  []*formerHome
+	// holdOnDead is the setting that the answers go by.
+	holdOnDead bool
 }
 
 // formerHome is an Exchange that some jobs may have to wait for.
@@ -43,12 +45,15 @@ type question struct {
 }
 
 // configure replaces the fences. A pause makes the gate forget what it has learnt, since an operator may then rewind
-// the group or retry its dead jobs.
-func (g *gate) configure(fences []msglog.KeyFence, paused bool) {
+// the group or retry its dead jobs. So does a change of whether a dead job has ended.
+func (g *gate) configure(fences []msglog.KeyFence, group bsonproto.Group) {
 	old := *g
-	*g = gate{passed: map[msglog.KeyFence]bool{}}
+	if group.Paused || group.HoldOnDead != old.holdOnDead {
+		old = gate{}
+	}
+	*g = gate{passed: map[msglog.KeyFence]bool{}, holdOnDead: group.HoldOnDead}
 	for _, f := range fences {
-		if old.passed[f] && !paused {
+		if old.passed[f] {
 			g.passed[f] = true
 			continue
 		}
@@ -59,11 +64,11 @@ func (g *gate) configure(fences []msglog.KeyFence, paused bool) {
 		}
 		h.fences = append(h.fences, f)
 	}
-	if paused {
+	if group.Paused {
 		return
 	}
 	for _, h := range g.waits {
-		h.question = questionFor(h.fences)
+		h.question = g.questionFor(h.fences)
 		if was := old.find(h.question.epoch); was != nil {
 			h.progress, h.answered = was.progress, was.answered
 			if slices.Equal(was.fences, h.fences) && was.question != nil {
@@ -80,8 +85,8 @@ func (g *gate) find(epoch int64) *formerHome {
 	return nil
 }
 
-func questionFor(fences []msglog.KeyFence) *question {
-	q := &question{fences[0].Former.Epoch, wire.ProgressQuery{First: fences[0].Former.Offset}}
+func (g *gate) questionFor(fences []msglog.KeyFence) *question {
+	q := &question{fences[0].Former.Epoch, wire.ProgressQuery{First: fences[0].Former.Offset, HoldOnDead: g.holdOnDead}}
 	for _, f := range fences {
 		q.Keys, q.First, q.Last = keyspace.Span(q.Keys, f.Former.Keys), min(q.First, f.Former.Offset), max(q.Last, f.Former.Offset)
 	}

@@ -22,7 +22,7 @@ func (d *Dispatcher) configureGate(s *jobs.Scheduler) {
 		return
 	}
 	hadWaits := len(d.gate.waits) > 0
-	d.gate.configure(d.settings.KeyFences, d.settings.Paused)
+	d.gate.configure(d.settings.KeyFences, d.settings.Group)
 	d.gateChanged.Notify()
 	if hadWaits { // A former home may have ended.
 		s.Recheck(d.now())

@@ -10,6 +10,9 @@ import (
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
+// running is a group that is not paused.
+var running bsonproto.Group
+
 // keyAt returns a key with this point.
 func keyAt(point int64) keyspace.Hash { return keyspace.Hash(point << 32) }
 
@@ -28,7 +31,7 @@ func expectRun(t *testing.T, g *gate, point, offset int64, want bool) {
 func TestAGateHoldsOnlyMovedKeysAfterTheirFence(t *testing.T) {
 	t.Parallel()
 	g := new(gate)
-	g.configure([]msglog.KeyFence{fenceOn(10, 1, 100, 50, 60)}, false)
+	g.configure([]msglog.KeyFence{fenceOn(10, 1, 100, 50, 60)}, running)
 	expectRun(t, g, 55, 11, false)
 	expectRun(t, g, 55, 10, true)
 	expectRun(t, g, 60, 11, true)
@@ -49,7 +52,7 @@ func TestAGateHoldsOnlyMovedKeysAfterTheirFence(t *testing.T) {
 func TestAJobWaitsOnlyForWhatPrecedesItsOwnFence(t *testing.T) {
 	t.Parallel()
 	g := new(gate)
-	g.configure([]msglog.KeyFence{fenceOn(10, 1, 100, 0, 60), fenceOn(20, 1, 200, 0, 60)}, false)
+	g.configure([]msglog.KeyFence{fenceOn(10, 1, 100, 0, 60), fenceOn(20, 1, 200, 0, 60)}, running)
 	// The job 150 there waits for the job 15 here.
 	g.learn(g.questions()[0], Progress{Scanned: 200, Heads: []wire.Head{{Key: keyAt(5), Offset: 150}}})
 	expectRun(t, g, 5, 15, true)
@@ -60,14 +63,14 @@ func TestAJobWaitsOnlyForWhatPrecedesItsOwnFence(t *testing.T) {
 func TestAnAnswerCountsOnlyForTheKeysThatWereAskedAbout(t *testing.T) {
 	t.Parallel()
 	g, first := new(gate), fenceOn(0, 1, 100, 50, 60)
-	g.configure([]msglog.KeyFence{first}, false)
+	g.configure([]msglog.KeyFence{first}, running)
 	old := g.questions()[0]
 	g.learn(old, Progress{Scanned: 100, Heads: []wire.Head{{Key: keyAt(51), Offset: 7}}})
-	g.configure([]msglog.KeyFence{first}, false)
+	g.configure([]msglog.KeyFence{first}, running)
 	if g.questions()[0] != old {
 		t.Error("the same fences have led to another question")
 	}
-	g.configure([]msglog.KeyFence{first, fenceOn(10, 1, 80, 60, 70)}, false)
+	g.configure([]msglog.KeyFence{first, fenceOn(10, 1, 80, 60, 70)}, running)
 	g.learn(old, Progress{Scanned: 100})
 	expectRun(t, g, 65, 11, false)
 	expectRun(t, g, 51, 11, false)
@@ -77,17 +80,17 @@ func TestAnAnswerCountsOnlyForTheKeysThatWereAskedAbout(t *testing.T) {
 func TestAGateForgetsAtAPauseAndWaitsForNoEndedHome(t *testing.T) {
 	t.Parallel()
 	g, fences := new(gate), []msglog.KeyFence{fenceOn(0, 1, 100, 0, 60), fenceOn(0, 2, 100, 60, 70)}
-	g.configure(fences, false)
+	g.configure(fences, running)
 	old := g.questions()
 	g.learn(old[0], Progress{Scanned: 100})
-	g.configure(fences, false)
+	g.configure(fences, running)
 	expectRun(t, g, 5, 1, true)
 
-	g.configure(fences, true)
-	g.configure(fences, false)
+	g.configure(fences, bsonproto.Group{Paused: true})
+	g.configure(fences, running)
 	g.learn(old[1], Progress{Scanned: 100})
 	expectRun(t, g, 5, 1, false)
 	expectRun(t, g, 65, 1, false)
-	g.configure(fences[:1], false)
+	g.configure(fences[:1], running)
 	expectRun(t, g, 65, 1, true)
 }

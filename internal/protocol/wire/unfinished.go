@@ -30,6 +30,8 @@ type ProgressQuery struct {
 	Keys  bsonproto.KeyRange `bson:"keys"`
 	First int64              `bson:"first"`
 	Last  int64              `bson:"last"`
+	// HoldOnDead is the caller's setting, which the former home must have too.
+	HoldOnDead bool `bson:"holdOnDead,omitempty"`
 }
 
 // Head says that a key may have unfinished jobs from an offset on.
