@@ -15,7 +15,7 @@ const hostField = (hosts) => selectField("Host", "host", "",
   [["", "Let RoQ choose"], ...hosts.filter((host) => host.state === "up").map((host) => [host.name, host.name])]);
 
 const kindField = () => selectField("Messages", "kind", "",
-  [["", "Transient: passed on, not stored"], ["durable", "Durable: stored on disk"], ["keyed", "Keyed: stored, in order by key"]]);
+  [["", "Transient: passed on, not stored"], ["durable", "Durable: stored on disk"], ["keyed", "Keyed: order by key"]]);
 
 /** @param {Host[]} hosts */
 export const createQueue = (hosts) => ask({
