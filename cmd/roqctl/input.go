@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/roq-go/roq/client"
@@ -74,6 +75,9 @@ func (a *app) confirmDeletion(ctx context.Context, c *client.Client, queue clien
 	warning := "this deletes the stored messages of " + what
 	if amount := storedIn(queue, storageStats(ctx, c, queue), id); amount != nil {
 		warning += ", " + amount.String()
+	}
+	if isKeyed(queue) && (id == 0 || slices.ContainsFunc(queue.Keys.Homes, func(h client.KeyHome) bool { return h.Exchange == id })) {
+		warning += ", and its keys' remembered IDs and last values"
 	}
 	return a.confirm(ctx, warning)
 }

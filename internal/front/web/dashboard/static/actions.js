@@ -71,6 +71,7 @@ function removalText(queue, stats) {
   const parts = [
     queue.groups?.length && `${plural(queue.groups.length, "group")} with ${jobs(stats)}`,
     queue.subscribers?.length && plural(queue.subscribers.length, "named subscriber"),
+    queue.keyed?.keep_last && amount(total(stats, "last_values"), "last value"),
     "its Exchanges and its rules",
   ].filter(Boolean);
   return `This deletes ${contents(stats)}, and any that come before you confirm. It also deletes ${parts.join(", ")}, and disconnects its clients.`;
