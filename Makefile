@@ -7,6 +7,8 @@ SEED ?= 1
 SEEDS ?= 4
 FAULTS ?= 40
 MOVES ?= 40
+# A keyed run on real processes mostly waits for elections, so several seeds run side by side.
+KEYED_AT_ONCE ?= 4
 SOAK ?= 20m
 
 STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
@@ -77,10 +79,9 @@ simulate-keyed-unsafe: ## show that it catches a roqd without the takeover's fen
 	done
 
 torture: build ## check a real cluster under FAULTS faults, then through MOVES splits and merges, for each SEED; needs Linux and nftables
-	@set -e; for seed in $(SEED); do \
-		[ $(FAULTS) = 0 ] || go run -trimpath ./test/torture -roqd bin/roqd -seed $$seed -faults $(FAULTS); \
-		[ $(MOVES) = 0 ] || go run -trimpath ./test/torture -roqd bin/roqd -seed $$seed -moves $(MOVES); \
-	done
+	go build -trimpath -o .tools/ ./test/torture
+	@[ $(FAULTS) = 0 ] || for seed in $(SEED); do .tools/torture -roqd bin/roqd -seed $$seed -faults $(FAULTS) || exit; done
+	@[ $(MOVES) = 0 ] || echo $(SEED) | xargs -n 1 -P $(KEYED_AT_ONCE) .tools/torture -roqd bin/roqd -moves $(MOVES) -seed
 
 torture-unsafe: ## show that the checker catches a roqd that confirms before it replicates
 	go build -trimpath -tags roq_unsafe_confirm -o .tools/roqd-unsafe ./cmd/roqd

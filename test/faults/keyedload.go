@@ -170,6 +170,7 @@ func (l *keyedLoad) finish() {
 	for i := range 3 * orderingKeys {
 		l.must(l.callLast(ctx, keyOf(i/3, i%3), false))
 	}
+	l.Logf("waiting for the jobs and the replicas")
 	l.packers.finish()
 	l.h.StillDelayed, l.h.Finished = l.countDelayed(), true
 }

@@ -57,7 +57,7 @@ func planMoves(seed uint64, count int, simulated bool) []plannedMove {
 		if random.IntN(2) == 0 {
 			hold = drawTime(random, time.Second, 2500*time.Millisecond)
 		}
-		f := fault{kind: kinds[i%len(kinds)], order: random.Perm(HostCount), hold: hold, choice: random.Int(), calm: random.IntN(4) > 0}
+		f := fault{kind: kinds[i%len(kinds)], order: random.Perm(HostCount), hold: hold, choice: random.Int(), calm: random.IntN(2) == 0}
 		moves = append(moves, plannedMove{f, victims[random.IntN(len(victims))], random.Float64(), exchanges})
 	}
 	return moves

@@ -38,6 +38,7 @@ func main() {
 	flag.StringVar(&o.ExpectFlaw, "expect-flaw", "", "the build tag of a flaw in roqd; with -moves, succeed if the checker reports that")
 	flag.Parse()
 	log.SetFlags(log.Ltime | log.Lmicroseconds | log.LUTC)
+	log.SetPrefix(fmt.Sprintf("seed %d ", o.Seed))
 
 	testkit.Main("FAILED", func(ctx context.Context) error {
 		if os.Getenv(confinedVariable) == "" || os.Getpid() != 1 {
@@ -88,6 +89,6 @@ func run(ctx context.Context, roqd string, o faults.Options) error {
 	if err := errors.Join(err, unmountDisks(dir, err != nil)); err != nil {
 		return fmt.Errorf("seed %d: %w\nthe data and logs are in %s", o.Seed, err, dir)
 	}
-	log.Printf("seed %d passed", o.Seed)
+	log.Print("passed")
 	return os.RemoveAll(dir)
 }
