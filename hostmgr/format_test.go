@@ -36,7 +36,7 @@ func storedGroup() client.GroupConfig {
 }
 
 // keptQueue has jobs whose messages retention has deleted, and timedQueue delayed, expired and purged messages.
-// Only the fixtures that are named after the first have them.
+// Only the fixtures that are named after the first have them, and the keyed queue.
 const keptQueue, timedQueue = "kept", "timed"
 
 func smallStorage() *bsonproto.Storage {
@@ -82,6 +82,7 @@ func TestStoredDataOpens(t *testing.T) {
 			if strings.Contains(fixture, keptQueue) {
 				expectKeptJobs(t, c)
 				expectTimedMessages(t, c)
+				expectKeyedQueue(t, c)
 			}
 		})
 	}
@@ -108,6 +109,7 @@ func writeFixtures(t *testing.T, path string) {
 	})
 	writeKeptJobs(t, c)
 	writeTimedMessages(t, c)
+	writeKeyedQueue(t, c)
 	must(t, os.CopyFS(path+"-crashed", os.DirFS(path)))
 	cluster.Node(0).Stop()
 	for _, name := range []string{"lock", "place.roq", "spare"} { // These are about this machine.

@@ -44,6 +44,7 @@ func (r *rig) expectFeaturesRefused(c *client.Client, queue, oldHost string) *cl
 		"a subscriber's patterns": subscribe(client.SubscriberConfig{Patterns: patterns}),
 		"a subscriber's name":     subscribe(client.SubscriberConfig{Name: "refused"}),
 		"a group's patterns":      c.CreateGroup(ctx, client.GroupConfig{Queue: queue, Name: "refused", Patterns: patterns}),
+		"a keyed queue":           c.CreateQueue(ctx, client.QueueConfig{Name: "refused", Keyed: new(client.Keyed)}),
 		"a purge":                 purgeErr,
 	} {
 		if err == nil || !strings.Contains(err.Error(), oldHost) {
