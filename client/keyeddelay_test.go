@@ -49,11 +49,11 @@ func expectDelayed(t *testing.T, sub *client.Subscriber, began time.Time, count 
 	return homes
 }
 
-func awaitDelayed(t *testing.T, c *client.Client, name string, delayed, stored int64) {
+func awaitStored(t *testing.T, c *client.Client, name string, stored int64) {
 	t.Helper()
-	testkit.Eventually(t, fmt.Sprintf("%d messages are delayed, and %d stored", delayed, stored), func() bool {
+	testkit.Eventually(t, fmt.Sprintf("%d messages are stored, and none is delayed", stored), func() bool {
 		counted, err := c.PreviewPurge(t.Context(), name, time.Time{})
-		return err == nil && counted == client.PurgeResult{Delayed: delayed, Messages: stored}
+		return err == nil && counted == client.PurgeResult{Messages: stored}
 	})
 }
 
@@ -74,7 +74,7 @@ func TestDelayedMessagesFollowTheirKeys(t *testing.T) {
 		if homes := expectDelayed(t, from(t, c, client.FromStart), began, count, step); len(homes) < 3 {
 			t.Errorf("the messages came from the Exchanges %v", homes)
 		}
-		awaitDelayed(t, c, queue, 0, count*delayedKeys)
+		awaitStored(t, c, queue, count*delayedKeys)
 	})
 }
 
@@ -99,7 +99,7 @@ func TestAKeyedQueueIsImportedWithItsHomes(t *testing.T) {
 		_, err = c.ImportQueue(t.Context(), client.ImportConfig{Queue: queue}, bytes.NewReader(file.Bytes()))
 		must(t, err)
 		expectDelayed(t, from(t, c, client.FromStart), began, count, step)
-		awaitDelayed(t, c, queue, 0, count*delayedKeys)
+		awaitStored(t, c, queue, count*delayedKeys)
 		for m, err := range from(t, c, client.FromStart).Messages(t.Context()) {
 			must(t, err)
 			if string(m.Payload) == "2" {
@@ -122,6 +122,6 @@ func TestAPurgeDuringAMoveLeavesNoDelayedMessage(t *testing.T) {
 		_, err := c.PurgeQueue(t.Context(), queue, time.Time{})
 		must(t, err)
 		awaitHomes(t, c, 1)
-		awaitDelayed(t, c, queue, 0, 0)
+		awaitStored(t, c, queue, 0)
 	})
 }

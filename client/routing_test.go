@@ -29,9 +29,9 @@ func newOfflineRouter(exchanges int, config PublisherConfig) *Publisher {
 }
 
 // setHomes has the first Exchanges say that they have equal parts of the keys.
-func setHomes(p *Publisher, version, exchanges int64) {
+func setHomes(p *Publisher, exchanges int64) {
 	for i, width := int64(0), bsonproto.KeyPoints/exchanges; i < exchanges; i++ {
-		p.setHome(p.lanes[i+1], keyspace.Home{Version: version, Keys: bsonproto.KeyRange{From: i * width, To: (i + 1) * width}})
+		p.setHome(p.lanes[i+1], keyspace.Home{Version: 1, Keys: bsonproto.KeyRange{From: i * width, To: (i + 1) * width}})
 	}
 }
 
@@ -59,7 +59,7 @@ func TestASplitBatchFailsOnlyForItsOwnGoroutinesAndReceipts(t *testing.T) {
 		r, _ := p.PublishAsync(t.Context(), Outgoing{Key: fmt.Append(nil, n)}) // It has just taken the same.
 		receipts, channels = append(receipts, r), append(channels, r.Done())
 	}
-	setHomes(p, 1, 2)
+	setHomes(p, 2)
 	confirmAll(p.lanes[1])
 	for n := range keys {
 		if isDone := p.laneOf(fmt.Append(nil, n)) == p.lanes[1]; isClosed(channels[n]) != isDone || isClosed(receipts[n].Done()) != isDone {
@@ -79,7 +79,7 @@ func TestAHeldMessageIsNotGivenUpBeforeAnEarlierOneOfItsKey(t *testing.T) {
 	t.Parallel()
 	var failed []string
 	p := newOfflineRouter(2, PublisherConfig{OnFailure: func(e *DeliveryError) { failed = append(failed, e.Error()) }})
-	setHomes(p, 1, 1)
+	setHomes(p, 1)
 	source, held := p.lanes[1], p.lanes[0]
 	publish := func() {
 		b, err := p.add(t.Context(), &newMessage{})
@@ -111,7 +111,7 @@ func TestAHeldMessageIsNotGivenUpBeforeAnEarlierOneOfItsKey(t *testing.T) {
 func TestDuplicatesShiftTheRestOfTheirBatch(t *testing.T) {
 	t.Parallel()
 	p := newOfflineRouter(1, PublisherConfig{})
-	setHomes(p, 1, 1)
+	setHomes(p, 1)
 	var receipts []Receipt
 	for range 5 {
 		r, _ := p.PublishAsync(t.Context(), Outgoing{ID: "i"}) // A failure would show below.
@@ -139,7 +139,7 @@ func TestDuplicatesShiftTheRestOfTheirBatch(t *testing.T) {
 func TestRoutingAllocatesNothingPerMessage(t *testing.T) {
 	const messages = 10_000
 	p, key := newOfflineRouter(2, PublisherConfig{}), make([]byte, 1)
-	setHomes(p, 1, 2)
+	setHomes(p, 2)
 	allocations := testing.AllocsPerRun(5, func() {
 		for range messages {
 			key[0]++

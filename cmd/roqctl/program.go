@@ -101,7 +101,7 @@ func (p program) command(ctx context.Context, job *client.Job, valuesDir string)
 	cmd := exec.CommandContext(ctx, p.argv[0], p.argv[1:]...)
 	cmd.Stdin = bytes.NewReader(job.Payload)
 	cmd.Env = append(withHeaders(os.Environ(), job.Headers()), "ROQ_QUEUE="+p.queue, "ROQ_GROUP="+p.group, valuesVariable+valuesDir,
-		"ROQ_ATTEMPT="+strconv.Itoa(job.Attempt), "ROQ_MESSAGE_ID="+job.Message.ID(),
+		"ROQ_ATTEMPT="+strconv.Itoa(job.Attempt), "ROQ_MESSAGE_ID="+job.ID(),
 		"ROQ_KEY="+strings.ReplaceAll(string(job.Key), "\x00", `\0`)) // The environment cannot hold a NUL.
 	cmd.SysProcAttr = ownProcessGroup() // The terminal's Ctrl-C must not reach the command.
 	cmd.Cancel = func() error { return killProcessGroup(cmd.Process.Pid) }

@@ -40,7 +40,7 @@ func printedTypes() map[string]any {
 		"user add": userReport{}, "user remove": userReport{}, "user list": []client.User{},
 		"user set": rightsReport{}, "user rotate": rotationReport{}, "apply": applyReport{}, "dump": map[string]any{},
 		"subscriber list": []client.NamedSubscriberStats{}, "subscriber rewind": subscriberChangeReport{}, "subscriber remove": subscriberChangeReport{},
-		"queue purge": purgeReport{}, "show": notation.Message{},
+		"queue purge": purgeReport{}, "show": notation.Message{}, "get": notation.Message{}, "forget": forgetReport{},
 		"pub": publishReport{}, "sub": notation.Message{}, "work": attemptReport{}, "call": callReport{},
 		"stats": statsSample{}, "events": client.Event{}, "topology": client.Topology{}, "top": snapshot{},
 		"bench": bench.Result{}, "version": versionReport{}, "man": nil,

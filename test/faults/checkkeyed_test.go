@@ -51,8 +51,8 @@ func fromLastAt(at time.Duration) view {
 	return view{span: span{Began: at}, FromLast: true, Opened: at, Since: at, Through: at}
 }
 
-func (h *keyedHistory) addAttempt(i int, at place, duplicate bool) {
-	h.Published[i].Attempts = append(h.Published[i].Attempts, attempt{receipt{span: span{50, 55}, place: at}, duplicate})
+func (h *keyedHistory) addAttempt(at place, duplicate bool) {
+	h.Published[0].Attempts = append(h.Published[0].Attempts, attempt{receipt{span: span{50, 55}, place: at}, duplicate})
 }
 
 func (h *keyedHistory) addCall(at time.Duration, got *delivery) {
@@ -117,11 +117,11 @@ func TestCheckKeyedPublishers(t *testing.T) {
 		h.Published = append(h.Published, &publication{message: message{2, 1}, Key: "k", Delay: delay, Attempts: []attempt{{}}})
 	}
 	keyedCases{
-		"a duplicate":               {func(h *keyedHistory) { h.addAttempt(0, place{1, 1}, true) }, ""},
-		"a duplicate elsewhere":     {func(h *keyedHistory) { h.addAttempt(0, place{2, 9}, true) }, misplaced},
-		"a duplicate with no place": {func(h *keyedHistory) { h.addAttempt(0, place{}, true) }, wrongReceipt},
+		"a duplicate":               {func(h *keyedHistory) { h.addAttempt(place{1, 1}, true) }, ""},
+		"a duplicate elsewhere":     {func(h *keyedHistory) { h.addAttempt(place{2, 9}, true) }, misplaced},
+		"a duplicate with no place": {func(h *keyedHistory) { h.addAttempt(place{}, true) }, wrongReceipt},
 		"a duplicate of nothing":    {func(h *keyedHistory) { h.Published[0].Attempts[0].Duplicate = true }, wrongReceipt},
-		"confirmed twice as new":    {func(h *keyedHistory) { h.addAttempt(0, place{2, 9}, false) }, storedTwice},
+		"confirmed twice as new":    {func(h *keyedHistory) { h.addAttempt(place{2, 9}, false) }, storedTwice},
 		"read in two places":        {func(h *keyedHistory) { h.Named.Deliveries[3].Offset = 9 }, storedTwice},
 		"a delay that has passed":   {func(h *keyedHistory) { h.Published[1].Delay = 5 }, ""},
 		"a delay that has not":      {func(h *keyedHistory) { h.Published[1].Delay = 6 }, early},

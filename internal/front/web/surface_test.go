@@ -36,6 +36,8 @@ func TestSurface(t *testing.T) {
 		"GET /api/queues/{name}/messages/newest":                  {reply: newestPage{}},
 		"GET /api/queues/{name}/messages/{place}":                 {reply: messageJSON{}},
 		"GET /api/queues/{name}/messages/{place}/payload":         {},
+		"GET /api/queues/{name}/last":                             {reply: messageJSON{}},
+		"GET /api/queues/{name}/last/payload":                     {},
 		"GET /api/queues/{name}/stream":                           {reply: messageJSON{}},
 		"POST /api/queues/{name}/purge":                           {body: purgeBody{}, reply: client.PurgeResult{}},
 		"GET /api/queues/{name}/export":                           {},

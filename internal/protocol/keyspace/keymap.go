@@ -72,7 +72,8 @@ func Finish(m bsonproto.KeyMap) bsonproto.KeyMap {
 // Without returns the map after an Exchange has gone without a handover. Its keys go to the other party of its move,
 // or else to a neighbour, or else to the Exchange fallback. It fails while a move between two others is under way.
 func Without(m bsonproto.KeyMap, gone, fallback int) (bsonproto.KeyMap, error) {
-	heir, version := fallback, m.Version+1
+	var heir int
+	version := m.Version + 1
 	switch move := m.Move; {
 	case !Involves(m, gone):
 		return m, nil

@@ -17,8 +17,9 @@ const (
 )
 
 const (
-	// MaxHeads bounds the heads in one frame, and MaxHeadsFrame its size.
-	MaxHeads      = 4096
+	// MaxHeads bounds the heads in one frame.
+	MaxHeads = 4096
+	// MaxHeadsFrame is the size of a frame with that many.
 	MaxHeadsFrame = HeaderSize + MaxHeads*headSize
 
 	headSize = 2 * 8

@@ -105,6 +105,9 @@ func (w *world) commandAttempts() (all []attempt) {
 	return all
 }
 
+// notKeyed has what an ordinary queue's Exchange tells those whose rights let them reach it.
+var notKeyed = map[wire.Service]string{wire.Last: "keeps no last values", wire.Handover: "is not keyed", wire.Unfinished: "another group"}
+
 func (w *world) serviceAttempts() (all []attempt) {
 	for _, row := range serviceRows() {
 		hello := wire.Hello{
@@ -124,6 +127,9 @@ func (w *world) serviceAttempts() (all []attempt) {
 				c.Close()
 			}
 			if row.service == wire.Claim && bsonproto.ReasonOf(err) == bsonproto.ReasonConflict { // Nothing is staged.
+				return nil
+			}
+			if answer, ok := notKeyed[row.service]; ok && strings.Contains(fmt.Sprint(err), answer) {
 				return nil
 			}
 			return err
