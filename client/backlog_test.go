@@ -156,7 +156,7 @@ func TestABacklogOutlivesRetentionARestartAndAnExport(t *testing.T) {
 		}
 		k.await(held + passing)
 		awaitBacklog(t, c, held, 3)
-		awaitStored(t, c, queue, 0)
+		awaitUndelayed(t, c, queue, 0)
 		restartAll(cluster)
 		awaitBacklog(t, c, held, 3)
 		w.stopAndWait(t)

@@ -63,7 +63,7 @@ func TestResultsAndDeadLettersDoNotCarryTheirJobsID(t *testing.T) {
 			startWorker(t, c, with(config), func(context.Context, *client.Job) ([]byte, error) { return nil, errors.New("no") })
 		}
 		submitWith(t, c, client.Outgoing{Key: []byte("a"), ID: "1"}, client.Outgoing{Key: []byte("b"), ID: "1"})
-		awaitStored(t, c, "ordinary", 4)
-		awaitStored(t, c, "keyed", 8)
+		awaitUndelayed(t, c, "ordinary", 4)
+		awaitUndelayed(t, c, "keyed", 8)
 	})
 }

@@ -49,7 +49,7 @@ func expectDelayed(t *testing.T, sub *client.Subscriber, began time.Time, count 
 	return homes
 }
 
-func awaitStored(t *testing.T, c *client.Client, name string, stored int64) {
+func awaitUndelayed(t *testing.T, c *client.Client, name string, stored int64) {
 	t.Helper()
 	testkit.Eventually(t, fmt.Sprintf("%d messages are stored, and none is delayed", stored), func() bool {
 		counted, err := c.PreviewPurge(t.Context(), name, time.Time{})
@@ -74,7 +74,7 @@ func TestDelayedMessagesFollowTheirKeys(t *testing.T) {
 		if homes := expectDelayed(t, from(t, c, client.FromStart), began, count, step); len(homes) < 3 {
 			t.Errorf("the messages came from the Exchanges %v", homes)
 		}
-		awaitStored(t, c, queue, count*delayedKeys)
+		awaitUndelayed(t, c, queue, count*delayedKeys)
 	})
 }
 
@@ -99,7 +99,7 @@ func TestAKeyedQueueIsImportedWithItsHomes(t *testing.T) {
 		_, err = c.ImportQueue(t.Context(), client.ImportConfig{Queue: queue}, bytes.NewReader(file.Bytes()))
 		must(t, err)
 		expectDelayed(t, from(t, c, client.FromStart), began, count, step)
-		awaitStored(t, c, queue, count*delayedKeys)
+		awaitUndelayed(t, c, queue, count*delayedKeys)
 		for m, err := range from(t, c, client.FromStart).Messages(t.Context()) {
 			must(t, err)
 			if string(m.Payload) == "2" {
@@ -122,6 +122,6 @@ func TestAPurgeDuringAMoveLeavesNoDelayedMessage(t *testing.T) {
 		_, err := c.PurgeQueue(t.Context(), queue, time.Time{})
 		must(t, err)
 		awaitHomes(t, c, 1)
-		awaitStored(t, c, queue, 0)
+		awaitUndelayed(t, c, queue, 0)
 	})
 }

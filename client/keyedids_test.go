@@ -115,7 +115,7 @@ func TestIDsFollowTheirKeysWhateverTheClocksSay(t *testing.T) {
 		awaitRememberedIDs(t, c, 400)
 		time.Sleep(time.Until(began.Add(window - time.Second)))
 		expectEarly("at the window's end")
-		awaitStored(t, c, queue, 400)
+		awaitUndelayed(t, c, queue, 400)
 
 		time.Sleep(window / 2)
 		awaitRememberedIDs(t, c, 0)

@@ -59,7 +59,7 @@ func TestAnExchangeThatIsDownHoldsUpOthersOnlyOnceTheBufferIsFull(t *testing.T) 
 		}
 		cluster.Node(1).Start()
 		must(t, errors.Join(before.Close(), after.Close()))
-		awaitStored(t, c, queue, 7)
+		awaitUndelayed(t, c, queue, 7)
 	})
 }
 
@@ -106,7 +106,7 @@ func TestAFullExchangeRefusesOnlyItsKeys(t *testing.T) {
 		must(t, publishKey(t, patient, first, "").Wait(ctx))
 		merge(t, c, 2)
 		must(t, waiting.Wait(ctx))
-		awaitStored(t, c, queue, 4)
+		awaitUndelayed(t, c, queue, 4)
 	})
 }
 
@@ -149,7 +149,7 @@ func TestADiscardedExchangesKeysGoOnAtItsHeir(t *testing.T) {
 		must(t, c.DiscardExchange(ctx, queue, 2))
 		expectIs(t, lost.Wait(ctx), client.ErrInDoubt)
 		must(t, errors.Join(kept.Wait(ctx), unsent.Wait(ctx)))
-		awaitStored(t, c, queue, 2)
+		awaitUndelayed(t, c, queue, 2)
 	})
 }
 
@@ -169,7 +169,7 @@ func TestDuplicatesAreCountedWithoutReceiptsWhenTheirConfirmIsLost(t *testing.T)
 		if got := p.Stats().Duplicates; got != 1 {
 			t.Errorf("%d duplicates are counted", got)
 		}
-		awaitStored(t, c, queue, 2)
+		awaitUndelayed(t, c, queue, 2)
 	})
 }
 
