@@ -299,3 +299,21 @@ func strike(cluster *testkit.Cluster, random *rand.Rand) {
 	}
 	time.Sleep(3 * time.Second)
 }
+
+func TestUnsentJobsGoOnOnceTheWorkersHaveFoundTheNextLeader(t *testing.T) {
+	options := testkit.Options{Hosts: 3, GCMs: 3}
+	simulateKeyedQueue(t, options, client.Storage{Replicas: 3}, client.Keyed{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		l := newLedger(t, c, 64, client.GroupConfig{MaxAttempts: 1})
+		l.takes = time.Second
+		l.work(c)
+		l.work(c)
+		l.publish(1, l.keys...)
+		time.Sleep(l.takes / 2) // The workers are busy, and further attempts are staged.
+		nodeOfExchange(t, cluster, describe(t, c), 1).Kill()
+		killed := time.Now()
+		l.await(l.keys...)
+		if took := time.Since(killed); took > 15*time.Second {
+			t.Errorf("the jobs took %v, so some have waited for the ack timeout", took)
+		}
+	})
+}

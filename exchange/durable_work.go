@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"sync"
 	"syscall"
 
@@ -76,6 +77,9 @@ func (d *durable) serveWorker(ctx context.Context, c *zmtp.Conn, hello wire.Hell
 	defer cancel()
 	defer context.AfterFunc(group.Context(), cancel)()
 	w := newWorkerConn(c, hello.Level)
+	if id, err := strconv.ParseUint(hello.Client, 16, 64); err == nil { // Otherwise a next leader waits for it in full.
+		w.ID = int64(id)
+	}
 	return d.runThenLinger(ctx, c, func() error {
 		defer w.sendRecorded()
 		defer c.StartPulse(wire.MaxSilence, w.heartbeat)()
@@ -136,10 +140,12 @@ func (w *workerConn) serve(ctx context.Context, store *msglog.Store, group *disp
 
 func (w *workerConn) handle(s *jobs.Scheduler, f wire.Frame, now int64) error {
 	const maxFree = 1 << 30
-	switch f.Kind {
+	switch f.Kind { // A worker speaks of its slots only after its claims.
 	case wire.Capacity:
+		s.Claimed(&w.Worker)
 		w.Free = min(max(f.Capacity().Free, 0), maxFree)
 	case wire.Take:
+		s.Claimed(&w.Worker)
 		take := f.Take()
 		w.Free = min(max(take.Free, 0), maxFree)
 		return w.sendJobs(func(send func(wire.Frame)) {

@@ -69,7 +69,11 @@ func (m *model) update(index int64) Update {
 func (m *model) apply(u Update) (index int64) {
 	index = int64(len(m.entries))
 	if !u.Keeps {
-		m.state.Apply(u.Delta)
+		if u.IsRoster {
+			m.state.Roster = u.Roster
+		} else {
+			m.state.Apply(u.Delta)
+		}
 		m.entries = append(m.entries, nil)
 		return index
 	}
@@ -108,7 +112,7 @@ func (m *model) successor() *Scheduler {
 	for index := cmp.Or(m.state.Kept.ScanFrom, never); index < int64(len(m.entries)); index++ {
 		s.Replay(m.update(index), index, m.now)
 	}
-	s.TakeOver(&State{Cursor: m.state.Cursor, Jobs: maps.Clone(m.state.Jobs), Kept: m.state.Kept}, false, m.now)
+	s.TakeOver(&State{Cursor: m.state.Cursor, Jobs: maps.Clone(m.state.Jobs), Kept: m.state.Kept, Roster: m.state.Roster}, false, m.now)
 	return s
 }
 

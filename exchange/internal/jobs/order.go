@@ -12,6 +12,7 @@ import (
 type order struct {
 	keys
 	staging
+	roster
 	// steered is set while an operator's change to many jobs is not all in a round. No job starts meanwhile, since
 	// after a crash a purged job could come back behind its successor.
 	steered bool

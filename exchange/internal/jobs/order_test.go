@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -34,6 +35,7 @@ type orderedModel struct {
 }
 
 type modelWorker struct {
+	id int64
 	// conn is nil between connections.
 	conn    *Worker
 	running []modelRun
@@ -59,7 +61,8 @@ func (m *orderedModel) mayRun(key keyspace.Hash, offset int64) bool {
 
 func (m *orderedModel) connect(w *modelWorker) {
 	var recorded int64
-	conn := &Worker{Free: m.rand.Int64N(3), Offer: func(int64) {}}
+	w.id = cmp.Or(w.id, m.rand.Int64())
+	conn := &Worker{ID: w.id, Free: m.rand.Int64N(3), Offer: func(int64) {}}
 	conn.Recorded = func(answers int64) {
 		n := int(answers - recorded)
 		w.answers, w.sent, recorded = w.answers[n:], w.sent-n, answers
@@ -67,6 +70,7 @@ func (m *orderedModel) connect(w *modelWorker) {
 	w.conn, w.sent = conn, 0
 	m.s.Join(conn)
 	m.extend(w)
+	m.s.Claimed(conn)
 }
 
 func (m *orderedModel) answer(w *modelWorker) {
@@ -199,6 +203,9 @@ func (m *orderedModel) changeLeader() {
 // crash keeps at least so many updates of a round.
 func (m *orderedModel) crash(least int) {
 	m.begin()
+	if len(m.round) > 0 && m.round[0].IsRoster && least > 0 {
+		least++
+	}
 	for _, u := range m.round[:min(least+m.rand.IntN(len(m.round)+1), len(m.round))] {
 		m.apply(u)
 	}

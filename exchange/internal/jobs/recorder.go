@@ -148,8 +148,10 @@ func (s *Scheduler) BeginRound(now, wall int64, idle bool) []Update {
 	s.stage(now)
 	s.recordChanged(&r)
 	s.recordLazy(&r)
+	var roster []Update
 	if s.order != nil {
 		s.beginOrderedRound(&r)
+		roster = s.takeRoster(now)
 	}
 	for _, w := range s.workers {
 		w.recording = w.Answers
@@ -164,7 +166,7 @@ func (s *Scheduler) BeginRound(now, wall int64, idle bool) []Update {
 	newSummary := summary != s.recordedSummary || scanFrom != 0
 	newCursor := cursor < s.recordedCursor || cursor > s.recordedCursor && (idle || s.lastSent > s.recordedCursor)
 	if len(r.updates) == 0 && !newSummary && !newCursor {
-		return nil
+		return roster
 	}
 	last := r.withRoom(0)
 	for i := range r.updates {
@@ -179,7 +181,7 @@ func (s *Scheduler) BeginRound(now, wall int64, idle bool) []Update {
 		last.Summary.ScanFrom = scanFrom
 	}
 	s.recordedCursor, s.recordedSummary = cursor, summary
-	return r.updates
+	return append(roster, r.updates...)
 }
 
 func (s *Scheduler) summary() Summary {

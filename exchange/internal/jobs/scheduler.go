@@ -80,6 +80,8 @@ type attempt struct {
 	kept, listed bool
 	// report says that the job is dead, and was sent to be published.
 	report bool
+	// inherited says that an earlier leader of an ordered group began it, and that no worker has claimed it.
+	inherited bool
 	// mayWithdraw says that it is a call which had not expired when it was staged, and has never run.
 	mayWithdraw bool
 }
@@ -91,7 +93,7 @@ func NewScheduler(config Config) *Scheduler {
 		recorder: recorder{updateLimit: updateBytes, changed: map[int64]struct{}{}, unsaved: map[partKey][]byte{}},
 	}
 	if config.Group.Ordered {
-		s.order = &order{keys: newKeys()}
+		s.order = &order{keys: newKeys(), roster: roster{departed: map[int64]int64{}}}
 	}
 	return s
 }
@@ -239,7 +241,7 @@ func (s *Scheduler) Extend(w *Worker, offset, now int64) bool {
 	if a == nil || a.worker != nil && a.worker != w {
 		return false
 	}
-	a.worker, a.deadline = w, now+s.ackTimeout()
+	a.worker, a.deadline, a.inherited = w, now+s.ackTimeout(), false
 	return true
 }
 

@@ -8,7 +8,7 @@ import (
 
 const (
 	// The number of staged attempts follows the workers' demand, within these bounds. After a crash, each holds up
-	// its key like a job that was sent.
+	// its key until the workers are back.
 	minStaged, maxStaged = 8, 1 << 14
 	// stagedBytes is about the most that their messages take.
 	stagedBytes = 4 << 20
@@ -26,8 +26,8 @@ type staging struct {
 	// Attempts are numbered as they are staged. Those up to popped have left the queue, those up to replicated
 	// may be sent, and those up to recording are in a round.
 	popped, replicated, recording int64
-	// round counts the rounds that have begun.
-	round int64
+	// round counts the rounds that have begun, and endedRound those that have ended.
+	round, endedRound int64
 	// sent counts the jobs since the last of them began, and demand is about the most that were sent between two lately.
 	sent, demand int64
 	// source makes the retries, the backlogs and the fresh jobs take turns, so that none can hold up the others.
@@ -218,7 +218,7 @@ func (s *Scheduler) offerable(now int64) int64 {
 
 func (s *Scheduler) assignStaged(w *Worker, slots, now int64, send func(m Message, attempt int64)) {
 	o := s.order
-	for slots > 0 && o.popped < o.replicated && !s.config.Group.Paused {
+	for slots > 0 && o.popped < o.replicated && o.isListed(w) && !s.config.Group.Paused {
 		switch m, a := s.popStaged(); {
 		case a == nil:
 		case !a.report && (m.isOverdue(a, now) || !s.mayRun(m.Key, m.Offset)): // As a retry, it is then dropped or blocked.
@@ -263,7 +263,7 @@ func (s *Scheduler) beginOrderedRound(r *round) {
 
 func (s *Scheduler) endOrderedRound() {
 	o := s.order
-	o.replicated, o.replicatedCursor = o.recording, s.recordedCursor
+	o.endedRound, o.replicated, o.replicatedCursor = o.round, o.recording, s.recordedCursor
 	o.ended, o.endsRecording = slices.Delete(o.ended, 0, o.endsRecording), 0
 	if len(o.ended) == 0 && cap(o.ended) > maxInFlight {
 		o.ended = nil

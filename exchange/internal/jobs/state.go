@@ -7,7 +7,7 @@
 // stays small, however many jobs wait for a retry or are dead.
 //
 // An ordered group gives each key one turn at a time (order.go), keeps the jobs that wait for theirs in the same
-// way (backlog.go), and sends an attempt only once it is replicated (staging.go).
+// way (backlog.go), and sends an attempt only once it is replicated (staging.go), and so is its worker (roster.go).
 package jobs
 
 import (
@@ -27,6 +27,8 @@ type State struct {
 	Cursor int64
 	Jobs   map[int64]Job // by offset
 	Kept   Summary
+	// Roster has the IDs of the workers that may be running an ordered group's jobs.
+	Roster []int64
 }
 
 // Job is a job that a State lists. From level 2 that is one in flight. Below it, no job can be kept,

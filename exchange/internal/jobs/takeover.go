@@ -98,12 +98,16 @@ func (s *Scheduler) TakeOver(state *State, lostSome bool, now int64) {
 	}
 	s.skipTo(s.Scanned)
 	s.conform()
+	if s.order != nil && len(s.attempts) > 0 {
+		s.order.awaited, s.order.awaitedUntil = slices.Clone(state.Roster), now+s.ackTimeout()+reconnectGrace
+		s.releaseUnsent()
+	}
 }
 
 // awaitClaim holds up a key for as long as a worker of the last leader may be running its job. That leader may
 // have gone on a little after its time, or may never have sent the job, which therefore does not die of this.
 func (s *Scheduler) awaitClaim(a *attempt, now int64) {
-	a.deadline = now + s.ackTimeout() + reconnectGrace
+	a.deadline, a.inherited = now+s.ackTimeout()+reconnectGrace, true
 	if s.isLast(a, now) {
 		a.unclaimed = wire.NotStarted
 	}

@@ -21,6 +21,9 @@ type Update struct {
 	// Before is the number of its updates before this one, and More says that another follows.
 	Ordered, More bool
 	Before        int64
+	// IsRoster says that the record has nothing but the State's new Roster.
+	IsRoster bool
+	Roster   []int64
 }
 
 // Status says what a kept job is waiting for. The storage format fixes the values.

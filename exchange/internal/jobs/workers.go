@@ -14,6 +14,8 @@ const offerTimeout = 100_000
 // Worker is one worker's connection. A job goes to it only once it has reserved a slot, so a worker
 // that serves several Exchanges never sits on a job that another could run.
 type Worker struct {
+	// ID is the same on all connections of one worker, or 0 if it has none.
+	ID int64
 	// Offer tells the worker about how many jobs are waiting. It asks for them when it has free slots.
 	Offer func(jobs int64)
 	// Free is how many slots it last said that it has.
@@ -28,11 +30,16 @@ type Worker struct {
 	recording, recorded int64
 	// offered is the number of jobs in its unanswered offer, or 0, and offeredAt the time of its last offer.
 	offered, offeredAt int64
+	// listedBy is the round that adds it to an ordered group's roster.
+	listedBy int64
 }
 
 // Join adds a worker.
 func (s *Scheduler) Join(w *Worker) {
 	s.workers = append(s.workers, w)
+	if s.order != nil {
+		s.order.enlist(w)
+	}
 	s.reload()
 }
 
@@ -41,16 +48,22 @@ func (s *Scheduler) Join(w *Worker) {
 func (s *Scheduler) Leave(w *Worker, now int64) {
 	const why = "its worker disconnected"
 	s.workers = slices.DeleteFunc(s.workers, func(other *Worker) bool { return other == w })
+	var awaitedUntil int64
 	for _, a := range s.attempts {
 		switch {
 		case a.worker != w:
 		case s.order != nil && !a.report && !w.HungUp: // The worker may go on until the deadline.
 			a.worker, a.unclaimed, a.lostBecause = nil, wire.Failed, why
+			awaitedUntil = max(awaitedUntil, a.deadline)
 		case (s.order != nil || s.isLast(a, now)) && !a.report:
 			s.orphan(a, why, now)
+			awaitedUntil = max(awaitedUntil, a.deadline)
 		default:
 			s.reject(a, wire.NackFrame{Reason: []byte(why)}, now)
 		}
+	}
+	if s.order != nil {
+		s.order.delist(w, awaitedUntil)
 	}
 }
 
@@ -73,7 +86,7 @@ func (s *Scheduler) sendable(now int64) (fresh, retries int) {
 func (s *Scheduler) MakeOffers(now int64) {
 	if s.order != nil {
 		s.stage(now)
-		MakeOffers(s.workers, s.offerable(now), now)
+		MakeOffers(s.listedWorkers(), s.offerable(now), now)
 		return
 	}
 	fresh, retries := s.sendable(now)

@@ -81,6 +81,8 @@ func (s *Store) finishProposal(e commitlog.Entry, r record.Record) {
 		l.finishUpdate(r.Group, s.state.Index)
 	case record.Keep:
 		l.finishUpdate(r.Group, s.state.Index)
+	case record.Roster:
+		l.finishUpdate(r.Group, s.state.Index)
 	}
 }
 

@@ -100,7 +100,7 @@ func (g *Group) Resume() (_ *jobs.State, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if stored := s.state.groups[g.Config.ID]; stored != nil {
-		return &jobs.State{Cursor: stored.Cursor, Jobs: maps.Clone(stored.Jobs), Kept: stored.Kept}, nil
+		return &jobs.State{Cursor: stored.Cursor, Jobs: maps.Clone(stored.Jobs), Kept: stored.Kept, Roster: stored.Roster}, nil
 	}
 	for _, position := range g.Config.Starts {
 		if position.Epoch == s.settings.Epoch {
@@ -137,9 +137,12 @@ func (g *Group) Hold(offset int64) (held int64, release func()) {
 func (g *Group) Record(updates []jobs.Update) error {
 	records := make([]record.Record, len(updates))
 	for i, u := range updates {
-		if u.Keeps {
+		switch {
+		case u.IsRoster:
+			records[i] = record.Roster{Group: g.Config.ID, Workers: u.Roster}
+		case u.Keeps:
 			records[i] = record.Keep{Group: g.Config.ID, Update: u.Append(nil)}
-		} else {
+		default:
 			records[i] = record.Progress{Group: g.Config.ID, Delta: u.Delta.Append(nil)}
 		}
 	}

@@ -140,7 +140,7 @@ func (b bounds) checkRecord(e commitlog.Entry, r record.Record) error {
 	case record.FormerHomes: // The state has what it says, and no reader looks at it.
 	case record.Keep:
 		return b.checkKeep(int64(e.Index), r)
-	case record.Progress, record.RemoveGroup, record.History, record.Trim, record.ForgetPublishers, record.ForgetPublishersByTime,
+	case record.Progress, record.Roster, record.RemoveGroup, record.History, record.Trim, record.ForgetPublishers, record.ForgetPublishersByTime,
 		record.Barrier, record.Close, record.Expired, record.Name, record.Purge, record.Home:
 	default:
 		return fmt.Errorf("a record of the type %T cannot be imported", r)

@@ -137,6 +137,8 @@ func (s *state) apply(e commitlog.Entry, r record.Record) error {
 		return s.applyProgress(r)
 	case record.Keep:
 		return s.applyKeep(r)
+	case record.Roster:
+		s.group(r.Group).Roster = r.Workers
 	case record.RemoveGroup:
 		delete(s.groups, r.Group)
 	}
@@ -272,9 +274,10 @@ type checkpoint struct {
 }
 
 type savedGroup struct {
-	ID    int64
-	State []byte        // an encoded jobs.Delta
-	Kept  *jobs.Summary `bson:",omitempty"`
+	ID     int64
+	State  []byte        // an encoded jobs.Delta
+	Kept   *jobs.Summary `bson:",omitempty"`
+	Roster []int64       `bson:",omitempty"`
 }
 
 func (s *state) encode() []byte {
@@ -289,7 +292,7 @@ func (s *state) encode() []byte {
 		saved.Values = &s.values
 	}
 	for id, group := range s.groups {
-		g := savedGroup{ID: id, State: group.Snapshot().Append(nil)}
+		g := savedGroup{ID: id, State: group.Snapshot().Append(nil), Roster: group.Roster}
 		if group.Kept.Jobs > 0 {
 			g.Kept = &group.Kept
 		}
@@ -310,6 +313,7 @@ func decodeState(data []byte) (state, error) {
 		if err := saved.State.applyProgress(record.Progress{Group: g.ID, Delta: g.State}); err != nil {
 			return state{}, err
 		}
+		saved.State.groups[g.ID].Roster = g.Roster
 		if g.Kept != nil {
 			saved.State.groups[g.ID].Kept = *g.Kept
 		}

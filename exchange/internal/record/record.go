@@ -105,6 +105,12 @@ type Keep struct {
 	Update []byte
 }
 
+// Roster lists the workers that may be running an ordered group's jobs.
+type Roster struct {
+	Group   int64
+	Workers []int64
+}
+
 // RemoveGroup forgets the state of a group of workers.
 type RemoveGroup struct{ Group int64 }
 
@@ -119,7 +125,7 @@ func Level(r Record) int {
 			return 2
 		}
 		return 1
-	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge, Home, IDs, Values, FormerHomes:
+	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge, Home, IDs, Values, FormerHomes, Roster:
 		return 2
 	default:
 		return 1
@@ -131,7 +137,7 @@ func IsBookkeeping(r Record) bool {
 	switch r := r.(type) {
 	case Messages:
 		return r.Batch.Count == 0
-	case Progress, Keep, Expired, Name, Delay, IDs, Values:
+	case Progress, Keep, Roster, Expired, Name, Delay, IDs, Values:
 		return true
 	default:
 		return false
@@ -194,6 +200,14 @@ func (r Fence) encode() []byte {
 		body = binary.BigEndian.AppendUint64(body, uint64(p.Offset))
 	}
 	return encode('F', numbers{}, body)
+}
+
+func (r Roster) encode() []byte {
+	var body []byte
+	for _, id := range r.Workers {
+		body = binary.BigEndian.AppendUint64(body, uint64(id))
+	}
+	return encode('r', numbers{1: r.Group}, body)
 }
 
 func (r Home) encode() []byte                   { return encode('O', numbers{r.Version, r.Keys.From, r.Keys.To}) }
@@ -268,6 +282,12 @@ func Decode(data []byte) (Record, error) {
 		return Progress{Group: n[1], Delta: body}, nil
 	case 'k':
 		return Keep{Group: n[1], Update: body}, nil
+	case 'r':
+		roster := Roster{Group: n[1]}
+		for ; len(body) >= 8; body = body[8:] {
+			roster.Workers = append(roster.Workers, number(body))
+		}
+		return roster, nil
 	case 'u':
 		return RemoveGroup{Group: n[1]}, nil
 	case 'c':

@@ -52,7 +52,7 @@ type Hello struct {
 	Epoch int64 `bson:"epoch,omitempty"`
 	// Cluster is the ID of the cluster that another host belongs to, if it knows that yet.
 	Cluster string `bson:"cluster,omitempty"`
-	// Client is 16 hexadecimal digits, the same on all connections of a publisher or subscriber.
+	// Client is 16 hexadecimal digits, the same on all connections of a publisher, subscriber or worker.
 	Client string `bson:"client,omitempty"`
 
 	// Next is the number of the first message that the publisher will send.
