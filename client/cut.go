@@ -10,7 +10,8 @@ import (
 // A keyed queue's Exchanges are asked for a start one after another, and each goes by its own clock. If a key moves
 // meanwhile, the start could lie before some of its messages in the old home, and after later ones in the new. A
 // subscriber would then see a hole among them. So the new home's offset is moved back to the fence of its takeover. The
-// result is a consistent cut: all that precedes a message before the cut is before the cut too.
+// result is a consistent cut: all that precedes a message before the cut is before the cut too. Retention can make
+// such a hole too, since each Exchange has its own. The cut then lies before the new home's oldest message, which is a gap.
 
 // cutAttempts bounds the attempts at a cut through a queue's end.
 const cutAttempts = 3
@@ -19,12 +20,11 @@ const cutAttempts = 3
 func (t *tracker) locateCut(ctx context.Context, from origin) (_ Position, trimmed bool, _ error) {
 	for attempt := 1; ; attempt++ {
 		c := cut{tracker: t, queue: t.view().queue, fences: map[int64][]wire.EpochOffset{}}
-		consistent, err := c.find(ctx, from)
-		if err != nil {
+		if err := c.find(ctx, from); err != nil {
 			return Position{}, false, err
 		}
-		// Retention may have taken the messages to go back to. The end has moved on by now, but a time stays where it is.
-		if consistent || from.start == wire.FromTime || attempt == cutAttempts {
+		// Retention may have taken the messages to go back to. The end has moved on by now, but other starts stay where they are.
+		if !c.trimmed || from.start != wire.FromNow || attempt == cutAttempts {
 			c.position.inValues = from.last
 			return c.position.compact(), c.trimmed, nil
 		}
@@ -43,17 +43,17 @@ type cut struct {
 }
 
 // find ends, since an Exchange is asked again only if another's offset has fallen.
-func (c *cut) find(ctx context.Context, from origin) (consistent bool, _ error) {
+func (c *cut) find(ctx context.Context, from origin) error {
 	c.position = newPosition(c.queue)
 	for _, x := range c.queue.Exchanges {
 		var hello wire.Hello
 		from.fill(&hello, x.Epoch)
 		if err := c.ask(ctx, x, hello); err != nil {
-			return false, err
+			return err
 		}
 	}
 	for hasFallen := true; hasFallen; {
-		hasFallen, consistent = false, true
+		hasFallen = false
 		for _, x := range c.queue.Exchanges {
 			short := c.shortOfFences(x.Epoch)
 			if len(short) == 0 {
@@ -63,12 +63,12 @@ func (c *cut) find(ctx context.Context, from origin) (consistent bool, _ error) 
 			hello := wire.Hello{Fences: short[:min(len(short), wire.MaxFences)]}
 			c.position.origin().fill(&hello, x.Epoch)
 			if err := c.ask(ctx, x, hello); err != nil {
-				return false, err
+				return err
 			}
-			hasFallen, consistent = hasFallen || c.position.offset(x.Epoch) < was, false
+			hasFallen = hasFallen || c.position.offset(x.Epoch) < was
 		}
 	}
-	return consistent, nil
+	return nil
 }
 
 // shortOfFences returns the cut's places that lie before what an Exchange's fences name.

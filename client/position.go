@@ -84,8 +84,11 @@ func (o origin) resumes() bool { return o.saved.queue != "" }
 // readsValues reports whether a subscriber that begins at o gets last values first.
 func (o origin) readsValues() bool { return o.last || o.saved.inValues }
 
-// needsCut reports whether o is a moment, which each of a keyed queue's Exchanges would take for a slightly different one.
-func (o origin) needsCut(queue Queue) bool { return queue.Keyed != nil && o.start != wire.FromOffset }
+// needsCut reports whether o is a moment or the oldest message, on which a keyed queue's Exchanges may disagree.
+func (o origin) needsCut(queue Queue) bool {
+	isOldest := o.start == wire.FromOffset && !o.resumes() && o.latest == 0
+	return queue.Keyed != nil && (o.start != wire.FromOffset || isOldest && len(queue.Exchanges) > 1)
+}
 
 // check says why a subscriber of this queue cannot begin at o.
 func (o origin) check(queue Queue) error {

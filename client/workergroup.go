@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
@@ -42,7 +41,7 @@ func joinGroup(ctx context.Context, t *tracker, config WorkerConfig) (Group, wir
 		t.client.log.Warn("an operator has changed the group, so the worker goes by that", "cause", err)
 		err = GroupConfig{Queue: config.Queue, Name: config.Name, Prefixes: config.Prefixes, Patterns: config.Patterns, Ordered: config.Ordered}.checkMatches(group)
 	}
-	return group, wire.Hello{Service: wire.Work, Group: group.Name, Client: ident.New()}, err
+	return group, wire.Hello{Service: wire.Work, Group: group.Name}, err
 }
 
 // openOutputs opens the queues of a worker that is starting. Jobs can be done while the queue for dead

@@ -29,12 +29,16 @@ func (s *Store) Locate(ctx context.Context, hello wire.Hello) (wire.Welcome, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if len(hello.Fences) > 0 {
+		welcome.Offset = min(welcome.Offset, hello.Offset)
+	}
 	for _, f := range s.state.Fences {
 		isBefore := func(p wire.EpochOffset) bool { return p.Epoch == f.Other.Epoch && p.Offset < f.Other.Offset }
 		if slices.ContainsFunc(hello.Fences, isBefore) {
-			welcome.Offset = min(welcome.Offset, max(f.At, s.state.start()))
+			welcome.Offset = min(welcome.Offset, f.At)
 		}
 	}
+	welcome.Trimmed = welcome.Trimmed || welcome.Offset < s.state.start()
 	welcome.History = s.state.historyAt(welcome.Offset)
 	for _, p := range s.state.fencesUpTo(welcome.Offset - 1) { // A fence at the offset itself binds only later messages.
 		welcome.Fences = append(welcome.Fences, wire.EpochOffset(p))

@@ -235,16 +235,20 @@ func (s *state) addFence(f fence) {
 	}
 }
 
-// compactFences keeps, of the fences before the log's start, only the last for each epoch. That one
-// implies the others.
+// compactFences merges each epoch's fences before the log's start. The last one's position implies the others, and
+// the first one's place tells a reader of that epoch from where on it has missed messages here.
 func (s *state) compactFences() {
-	last := map[int64]fence{}
+	var kept []fence
+	merged := map[int64]int{} // an index in kept, by epoch
 	for _, f := range s.Fences {
-		if f.At <= s.TrimmedUpTo {
-			last[f.Other.Epoch] = f
+		if i, ok := merged[f.Other.Epoch]; ok && f.At <= s.TrimmedUpTo {
+			kept[i].Other = f.Other
+			continue
 		}
+		merged[f.Other.Epoch] = len(kept)
+		kept = append(kept, f)
 	}
-	s.Fences = slices.DeleteFunc(s.Fences, func(f fence) bool { return f.At <= s.TrimmedUpTo && f != last[f.Other.Epoch] })
+	s.Fences = kept
 }
 
 // fencesUpTo returns the positions that a reader at offset must have passed in other Exchanges.
