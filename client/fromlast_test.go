@@ -234,6 +234,9 @@ func TestASubscriberGoesOnInTheMiddleOfTheLastValues(t *testing.T) {
 				must(t, sub.Close())
 			}
 			read(1)
+			if all, err := c.Subscribers(t.Context(), queue); name != "" && (err != nil || all[0].Lag != keys+50) {
+				t.Errorf("amid the values, the name has %+v: %v", all, err)
+			}
 			read(150)
 			second := split(t, c)
 			put(t, c, valuesOf("k", 100, "2")...)

@@ -139,7 +139,8 @@ func TestADeadJobAtAFormerHomeHoldsItsKeyOnceTheGroupSaysSo(t *testing.T) {
 		must(t, c.SetGroup(t.Context(), queue, group, client.GroupChange{HoldOnDead: new(true)}))
 		l.fail()
 		l.publish(1, l.keys...)
-		time.Sleep(time.Second)
+		time.Sleep(3 * time.Second)
+		awaitBacklog(t, c, 24, 24) // A key that waits at two homes is one held key.
 		_, err := c.RetryDead(t.Context(), queue, group)
 		must(t, err)
 		l.await(l.keys...)

@@ -112,7 +112,7 @@ loses those too.`,
 			}
 			if isDurable(queue) && !discard {
 				report.Result = "sealed"
-				a.notef("It keeps its messages for readers, and goes when retention has emptied it. --discard deletes them now.")
+				a.notef("Exchange %d keeps its messages for readers, and goes when retention has emptied it. --discard deletes them now.", id)
 			} else if !wait.skip {
 				left := func(ctx context.Context) (string, error) { return leftOfExchange(ctx, c, report.Queue, id) }
 				if err := a.await(ctx, wait.timeout, "roqctl queue show "+report.Queue, left); err != nil {

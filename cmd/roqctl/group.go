@@ -37,7 +37,10 @@ func (a *app) groupCreateCommand() *cobra.Command {
 			if err != nil {
 				return reply{}, err
 			}
-			if slices.ContainsFunc(queue.Groups, func(g client.Group) bool { return g.Name == args[1] }) {
+			if i := slices.IndexFunc(queue.Groups, func(g client.Group) bool { return g.Name == args[1] }); i >= 0 {
+				if settings.Ordered && !queue.Groups[i].Ordered {
+					return reply{}, fmt.Errorf("group %q exists, and cannot be made ordered: choose another name", args[1])
+				}
 				return reply{}, fmt.Errorf("group %q exists: choose another name, or change it with 'roqctl group set %s %[1]s'", args[1], args[0])
 			}
 			err = c.CreateGroup(ctx, settings.config(args[0], args[1]))

@@ -37,6 +37,14 @@ func TestTheGroupWithTheOldestUnfinishedJobHoldsTheLog(t *testing.T) {
 	if holder == nil || holder.waiting() != "≤3" || !strings.Contains(holder.describeHold("q"), "'roqctl group resume q stuck'") {
 		t.Errorf("got %+v", holder)
 	}
+	busy := groupReport{Stats: &client.GroupStats{Waiting: 3, Workers: 1, OldestMillis: 60_000}}
+	if text := busy.describeHold("q"); !strings.Contains(text, "More workers") {
+		t.Errorf("a group that is behind gives %q", text)
+	}
+	busy.Stats.HeldKeys = 1
+	if text := busy.describeHold("q"); text != "" {
+		t.Errorf("a group that waits for a held key gives %q", text)
+	}
 	stats.Unknown = true
 	if holder := logHolder(groupReports(queue, stats)); holder != nil {
 		t.Errorf("figures that lack an Exchange give %+v", holder)

@@ -274,16 +274,21 @@ func logHolder(groups []groupReport) (holder *groupReport) {
 	return holder
 }
 
-// describeHold says that g keeps a queue's messages from retention, and how to end that.
+// describeHold says that g keeps a queue's messages from retention, and how to end that. It says nothing of a group that
+// keeps up, or of jobs behind a held key, which retention copies.
 func (g groupReport) describeHold(queue string) string {
+	const keepsUp = 5 * time.Second
 	finish := "More workers would finish its jobs sooner"
 	switch {
 	case g.Paused:
 		finish = fmt.Sprintf("It is paused: run 'roqctl group resume %s %s'", queue, g.Name)
 	case g.Stats.Workers == 0:
 		finish = fmt.Sprintf("It has no workers: start one with 'roqctl work %s %s -- COMMAND'", queue, g.Name)
+	case g.Stats.HeldKeys > 0 || g.Stats.OldestMillis < keepsUp.Milliseconds():
+		return ""
 	}
-	return fmt.Sprintf(`Group %s holds the log: its oldest unfinished job is %s old, and retention waits for it.
+	return fmt.Sprintf(`
+Group %s holds the log: its oldest unfinished job is %s old, and retention waits for it.
 %s.
 'roqctl group purge %s %[1]s' deletes its waiting jobs, and 'roqctl group remove %[4]s %[1]s' the group.
 `, g.Name, g.oldest(), finish, queue)

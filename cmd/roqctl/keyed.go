@@ -1,10 +1,13 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/notation"
@@ -36,12 +39,22 @@ func (f *keyedFlags) add(cmd *cobra.Command) {
 	}
 }
 
+func keyedSettings() []string { return []string{"key-parts", "dedupe-window", "keep-last"} }
+
+// explainFixedKeys answers a flag of 'queue create' that 'queue set' lacks.
+func explainFixedKeys(_ *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && slices.Contains(append(keyedSettings(), kindKeyed), unknown.GetSpecifiedName()) {
+		return fmt.Errorf("--%s cannot be changed: create another queue", unknown.GetSpecifiedName())
+	}
+	return err
+}
+
 // forNewQueue returns the settings of a new keyed queue, or nil for another kind.
 func (f *keyedFlags) forNewQueue(given func(flag string) bool) (*client.Keyed, error) {
 	if f.keyed {
 		return &f.settings, nil
 	}
-	for _, flag := range []string{"key-parts", "dedupe-window", "keep-last"} {
+	for _, flag := range keyedSettings() {
 		if given(flag) {
 			return nil, fmt.Errorf("only a keyed queue has --%s: add --keyed", flag)
 		}

@@ -40,6 +40,9 @@ func (a *app) queueCreateCommand() *cobra.Command {
   roqctl queue create orders --host 10.0.0.2 --no-plain-ports`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if keyed.keyed && (cmd.Flags().Changed("durable") && !storage.durable || cmd.Flags().Changed("no-plain-ports") && !config.NoPlainPorts) {
+				return errors.New("a keyed queue is always durable, and has no plain ports")
+			}
 			var keyedErr, storageErr error
 			storage.durable = storage.durable || keyed.keyed
 			config.Keyed, keyedErr = keyed.forNewQueue(cmd.Flags().Changed)
@@ -225,8 +228,9 @@ func (a *app) queueShowCommand() *cobra.Command {
 			}
 			if holder := logHolder(groups); holder != nil {
 				report.HeldBy = holder.Name
-				text += "\n" + holder.describeHold(queue.Name)
+				text += holder.describeHold(queue.Name)
 			}
+			text += describeHeldKeys(queue.Name, groups...)
 			return a.print(report, text)
 		})),
 	}

@@ -101,6 +101,7 @@ If a lower limit would delete stored messages, it says how many, and asks first.
 	}
 	storage.addReplicas(cmd)
 	storage.addRetention(cmd)
+	cmd.SetFlagErrorFunc(explainFixedKeys)
 	return a.withYesFlag("do not ask before deleting messages", cmd)
 }
 

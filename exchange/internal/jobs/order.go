@@ -40,7 +40,7 @@ type keys struct {
 	queued, toLoad []*backlog
 	// refused has the backlogs that MayRun holds up.
 	refused []*backlog
-	// held counts the backlogs that are refused, or behind a dead job, and loading those in toLoad or being read.
+	// held counts the backlogs that are behind a dead job, and loading those in toLoad or being read.
 	held, loading int64
 	// cachedBytes is the size of the backlogs' caches.
 	cachedBytes int
@@ -122,7 +122,7 @@ func (s *Scheduler) wake(b *backlog) {
 func (o *order) setState(b *backlog, state backlogState) {
 	count := func(sign int64) {
 		switch b.state {
-		case refused, behindDead:
+		case behindDead:
 			o.held += sign
 		case loading:
 			o.loading += sign

@@ -84,7 +84,7 @@ func (s *Store) ListNames() (wire.NameList, error) {
 }
 
 func (s *Store) listNames(l *leadership) wire.NameList {
-	list := wire.NameList{Trimmed: s.state.start(), End: s.state.Offset}
+	list := wire.NameList{Trimmed: s.state.start(), End: s.state.Offset, Values: s.valuesAtHome(l)}
 	for _, name := range s.settings.Subscribers {
 		status := wire.NameStatus{Position: name.Newest(s.state.names.Entry(name.ID).Position)}
 		status.Attached, status.Standbys = l.names[name.ID].Status(s.uptime())

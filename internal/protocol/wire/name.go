@@ -63,6 +63,8 @@ type NameList struct {
 	Trimmed int64        `bson:"trimmed"`
 	End     int64        `bson:"end"`
 	Names   []NameStatus `bson:"names"`
+	// Values counts its last values.
+	Values int64 `bson:"values,omitempty"`
 }
 
 // NameStatus is one name in a [NameList].
@@ -73,13 +75,16 @@ type NameStatus struct {
 }
 
 // Unread counts the messages after a position that are stored, and those that are deleted, given the epoch of
-// the list's Exchange.
+// the list's Exchange. All last values count until the last of them is read.
 func (l NameList) Unread(position bsonproto.NamedSubscriber, epoch int64) (lag, missed int64) {
 	offset := position.Offset(epoch)
 	if offset == bsonproto.OffsetFinished {
 		return 0, 0
 	}
-	return max(l.End-max(offset, l.Trimmed), 0), max(l.Trimmed-offset, 0)
+	if len(position.NextValue) > 0 {
+		lag = l.Values
+	}
+	return lag + max(l.End-max(offset, l.Trimmed), 0), max(l.Trimmed-offset, 0)
 }
 
 // WriteDocument queues doc as a frame of the kind [Document].
