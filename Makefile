@@ -7,8 +7,8 @@ SEED ?= 1
 SEEDS ?= 4
 FAULTS ?= 40
 MOVES ?= 40
-# A keyed run on real processes mostly waits for elections, so several seeds run side by side.
-KEYED_AT_ONCE ?= 4
+# A keyed run on real processes takes about half a core, so several seeds run side by side.
+KEYED_AT_ONCE ?= 3
 SOAK ?= 20m
 
 STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)

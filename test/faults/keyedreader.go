@@ -72,7 +72,10 @@ func (l *keyedLoad) visit(ctx context.Context, from client.Start, untilEnd bool)
 	v.Opened = l.now()
 	start := map[client.Start]string{client.FromStart: "the start", client.FromLast: "the last values", nil: "now"}[from]
 	v.Name = fmt.Sprintf("the subscriber from %s at %v", start, v.Began.Round(time.Millisecond))
-	l.readVisit(reading, sub, v, config)
+	if !l.readVisit(reading, sub, v, config) {
+		l.Logf("  %s has a gap, since faults have held it up for longer than the retention", v.Name)
+		return sub.Close()
+	}
 	v.Ended, v.Since = l.now(), v.Opened
 	if from == client.FromStart {
 		v.Since = v.Ended - keyedRetention
@@ -88,13 +91,16 @@ func (l *keyedLoad) visit(ctx context.Context, from client.Start, untilEnd bool)
 	return sub.Close()
 }
 
-func (l *keyedLoad) readVisit(ctx context.Context, sub *client.Subscriber, v *view, config client.SubscriberConfig) {
+// readVisit reports false if retention has passed the place where a subscriber began.
+func (l *keyedLoad) readVisit(ctx context.Context, sub *client.Subscriber, v *view, config client.SubscriberConfig) bool {
 	isLive := map[string]bool{}
 	for received, err := range sub.Messages(ctx) {
-		if _, isGap := errors.AsType[*client.Gap](err); isGap && config.From == client.FromStart {
+		switch _, isGap := errors.AsType[*client.Gap](err); {
+		case isGap && config.From == client.FromStart:
 			continue // The checker says whether retention can have been the cause.
-		}
-		if err != nil {
+		case isGap && l.now()-v.Began > keyedRetention:
+			return false
+		case err != nil:
 			l.noteError(v, err)
 			continue
 		}
@@ -106,7 +112,8 @@ func (l *keyedLoad) readVisit(ctx context.Context, sub *client.Subscriber, v *vi
 			}
 		})
 		if len(isLive) == orderingKeys && !config.UntilEnd {
-			return
+			break
 		}
 	}
+	return true
 }

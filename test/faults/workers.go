@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -167,6 +168,10 @@ func (w *workers) listDead(ctx context.Context) (listing, error) {
 // finish lets the workers empty the group, and returns what became of its jobs.
 func (w *workers) finish() (finished groupLog) {
 	left, err := w.awaitNoJobs()
+	for before := int64(math.MaxInt64); err != nil && 0 < left && left < before; { // Faults in a row leave an ordered group far behind.
+		before = left
+		left, err = w.awaitNoJobs()
+	}
 	w.report(err)
 	w.stop()
 	w.report(w.poll(awaitLimit, "the dead jobs are listed", func(ctx context.Context) error {
