@@ -14,7 +14,9 @@ SOAK ?= 20m
 STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
 MYPY = mypy --strict --ignore-missing-imports --follow-imports=silent
 # These are pure, or only drive other processes.
-NOTHING_TO_RACE = bsonproto|gcm/internal/(planner|state)|monitor/internal/balance|internal/protocol/(cluster|keyspace)|test/(capture|manual|scale|surface|upgrade)
+NOTHING_TO_RACE = -e bsonproto -e deploy -e 'gcm/internal/(planner|state)' -e monitor/internal/balance \
+	-e 'exchange/internal/(delays|ids|jobs|lastvalues|names|record|varints)' -e 'test/(capture|manual|scale|surface|upgrade)' \
+	-e 'internal/(daemon/(config|plan)|front/notation|message(/framing)?|protocol/(cluster|export|keyspace)|sequence|tomlfile|units)'
 # Tests on real sockets mostly wait, so more of them run at once than there are cores.
 SIDE_BY_SIDE = -p 4 -parallel 8
 # Test binaries that are kept are linked again only when they change. For that, no two packages may share a last name.
@@ -40,7 +42,8 @@ test: ## run the tests; those that lack a program skip, and name it under go tes
 	go test -vet=off $(KEEP_BINARIES) $(SIDE_BY_SIDE) ./... # The linters include vet.
 
 race: ## run the tests under the race detector, which needs a C compiler
-	CGO_ENABLED=1 go test -race $$(go list ./... | grep -Ev '/($(NOTHING_TO_RACE))$$')
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -short -vet=off -ldflags '-s -w' \
+		$$(go list ./... | cut -d / -f 4- | grep -Evx $(NOTHING_TO_RACE) | sed 's|^|./|')
 
 surface: ## add what is new in the public API, flags, JSON and metrics to test/surface/listings
 	go test -run '^TestSurface' ./test/surface ./internal/front/web ./cmd/roqd ./cmd/roqctl -update

@@ -13,7 +13,11 @@ import (
 // This is the experiment of RoQ's paper (EQS) with time compressed, and then the way back.
 func TestAQueueGrowsAndShrinksWithItsPublishers(t *testing.T) {
 	t.Parallel()
-	const publishers, subscribers, limit, most = 16, 20, 4, 4
+	const publishers, limit, most = 16, 4, 4
+	subscribers := 20
+	if testing.Short() {
+		subscribers = 2
+	}
 	simulateQueue(t, testkit.Options{Hosts: 3}, func(t *testing.T, _ *testkit.Cluster, c *client.Client) {
 		must(t, c.SetRules(t.Context(), queue, client.Rules{
 			Name: "eqs", Queue: &client.QueueRule{Producers: limit}, Max: most, CooldownMillis: 500,

@@ -85,6 +85,10 @@ func (l latecomer) expectTheRest(t *testing.T, writers []*writer) {
 
 func TestAThousandMovesAtFullSpeedLoseNothing(t *testing.T) {
 	t.Parallel()
+	movesPerRound, least := 51, 1000
+	if testing.Short() {
+		movesPerRound, least = 5, 90
+	}
 	options := smallBuffers(settings.Pace)
 	options.Hosts = 3
 	simulateQueue(t, options, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
@@ -97,7 +101,7 @@ func TestAThousandMovesAtFullSpeedLoseNothing(t *testing.T) {
 		}
 
 		// A subscriber joins before each later round, amid messages. The first is slow, and holds the publishers back from then on.
-		startMoving(t, random, exchanges, writers, 50)()
+		startMoving(t, random, exchanges, writers, movesPerRound-1)()
 		var late []latecomer
 		for _, pace := range [][]func(){{slowly(125)}, nil, nil, nil, nil} {
 			var publishing errgroup.Group
@@ -106,7 +110,7 @@ func TestAThousandMovesAtFullSpeedLoseNothing(t *testing.T) {
 			}
 			late = append(late, joinLate(t, c, writers, pace...))
 			must(t, publishing.Wait())
-			startMoving(t, random, exchanges, writers, 51)()
+			startMoving(t, random, exchanges, writers, movesPerRound)()
 		}
 
 		finish(t, writers...)
@@ -116,8 +120,8 @@ func TestAThousandMovesAtFullSpeedLoseNothing(t *testing.T) {
 			l.expectTheRest(t, writers)
 		}
 		t.Logf("%d messages, %d moves", sentBy(writers), movesOf(writers))
-		if movesOf(writers) < 1000 {
-			t.Error("the publishers counted fewer than 1,000 moves")
+		if int(movesOf(writers)) < least {
+			t.Errorf("the publishers counted fewer than %d moves", least)
 		}
 	})
 }
