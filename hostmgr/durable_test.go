@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -155,10 +158,22 @@ func TestAHostOutlastsAStrangerAtItsGCMsAddress(t *testing.T) {
 	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{SeparateGCM: true})
 	store(t, cluster.Client(), "q", 1)
-	p, err := cluster.Client().Publisher(t.Context(), "q")
+	// The publisher must not reach the stranger, which would rightly tell it that it has no such queue.
+	var replaced atomic.Bool
+	gcm, config := cluster.GCMNode(), cluster.ClientConfig()
+	config.Dial = func(ctx context.Context, addr string) (net.Conn, error) {
+		if replaced.Load() && addr == gcm.LookupAddr() {
+			return nil, syscall.ECONNREFUSED
+		}
+		return new(net.Dialer).DialContext(ctx, "tcp", addr)
+	}
+	c, err := config.Connect(t.Context())
 	must(t, err)
-	gcm := cluster.GCMNode()
+	defer func() { must(t, c.Close()) }()
+	p, err := c.Publisher(t.Context(), "q")
+	must(t, err)
 	gcm.Stop()
+	replaced.Store(true)
 	gcm.Wipe()
 	// The stranger's cluster is founded elsewhere, and is in use: an unused one would give way.
 	stranger := testkit.Start(t, testkit.Options{Configure: func(_ int, o *settings.Options) { o.DataDir = gcm.Options().DataDir }})
