@@ -65,7 +65,8 @@ func TestAHoleThatRetentionLeavesInAKeysHistoryIsAGap(t *testing.T) {
 			for _, config := range []client.SubscriberConfig{{From: client.FromStart}, {From: client.FromTime(began)}, {From: client.FromStart, Name: want[0]}} {
 				config.Prefixes = moved[:1]
 				got := storedSteps(t, c, config)
-				if slices.Sort(got); !slices.Equal(got, want) {
+				slices.Sort(got)
+				if !slices.Equal(got, want) {
 					t.Errorf("%+v gives %q, want %q", config, got, want)
 				}
 			}
