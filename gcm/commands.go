@@ -80,6 +80,7 @@ func (g *GCM) commandTable() map[bsonproto.Command]command {
 		bsonproto.CmdReplaceRulesIf: {"replace rules", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.replaceRulesIf)},
 		bsonproto.CmdClearRules:     {"clear rules", adminPort, auth.Admin, onQueue, logged, changing, decoded(g.clearRules)},
 		bsonproto.CmdGetRules:       {"show rules", adminPort, auth.Observe, onQueue, quiet, reading, decoded(g.getRules)},
+		bsonproto.CmdGetCloud:       {"show cloud", adminPort, auth.Login, onCluster, quiet, stateless, decoded(describeCloud)},
 		bsonproto.CmdListQueues:     {"list queues", adminPort, auth.Login, onCluster, quiet, reading, decodedWithCaller(g.listQueues)},
 		bsonproto.CmdStats:          {"show stats", adminPort, auth.Observe, onQueueIfNamed, quiet, reading, decodedWithCaller(g.stats)},
 
@@ -138,7 +139,7 @@ func (c command) check(r request) error {
 
 // answer returns the reply to any request.
 func (g *GCM) answer(ctx context.Context, on port, caller *auth.Caller, body []byte) []byte {
-	r, err := g.parse(caller, body)
+	r, err := parse(caller, body)
 	if err != nil {
 		return refusal(err)
 	}

@@ -3,8 +3,8 @@
 //
 // A GCM is one member of a Raft group (raft.go) that it has founded or joined (bootstrap.go). Any member takes
 // changes (commit.go), and all apply them (machine.go). Every host has a session with every member (session.go),
-// and the leader reacts to what the hosts report (controller.go). commands.go lists all commands, with their
-// rights.
+// and the leader reacts to what the hosts report (controller.go). commands.go and factory.go list all commands, with
+// their rights.
 package gcm
 
 import (
@@ -34,8 +34,9 @@ var errRemoved = errors.New("this GCM was removed from its group")
 
 // GCM manages one cluster.
 type GCM struct {
-	config   Config
-	commands map[bsonproto.Command]command
+	config Config
+	// factoryCommands are those of the original Java RoQ's LogicalQFactory, and commands all others.
+	commands, factoryCommands map[bsonproto.Command]command
 	// runID is random, and lets a client notice that the GCM has restarted.
 	runID string
 	// started is when Run began or, for a GCM without state, when it may found a cluster.
@@ -93,7 +94,7 @@ func New(config Config) (*GCM, error) {
 		recentEvents:  eventLog{id: ident.New()},
 		eventCounts:   map[bsonproto.EventKind]int{},
 	}
-	g.commands = g.commandTable()
+	g.commands, g.factoryCommands = g.commandTable(), g.factoryTable()
 	g.topology.latest.Store(new([][]byte))
 	g.topology.broadcast.Latest = func() [][][]byte { return [][][]byte{*g.topology.latest.Load()} }
 	err := g.listen()

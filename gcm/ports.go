@@ -5,6 +5,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/factory"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/server"
@@ -19,7 +20,7 @@ func (g *GCM) listen() error {
 		number  *int
 		service server.Service
 	}{
-		{&g.config.LookupPort, server.Service{Name: "lookup", Peers: zmtp.Requesters, Need: auth.Login, Serve: g.serve(lookupPort), Busy: busy}},
+		{&g.config.LookupPort, server.Service{Name: "lookup", Peers: zmtp.Requesters, Need: auth.Login, Serve: g.serve(lookupPort), Busy: busy, BusyFor: busyForFactory}},
 		{&g.config.AdminPort, server.Service{Name: "admin", Peers: zmtp.Requesters, Need: auth.Login, Serve: g.serve(adminPort), Busy: busy}},
 		{&g.config.TopologyPort, server.Service{Name: "topology", Peers: zmtp.Subscribers, Need: auth.Observe, Queue: auth.WholeCluster, Serve: g.serveTopology}},
 	} {
@@ -68,6 +69,9 @@ func (g *GCM) reply(ctx context.Context, on port, c *zmtp.Conn, r zmtp.Request) 
 	defer server.DelayCutOff(c)() // The request may be the one that replaces its caller's own secret.
 	g.addInFlight(+1)
 	defer g.addInFlight(-1)
+	if asked := factory.Parse(factory.LookupPort, r.Body); on == lookupPort && asked.Cmd != 0 {
+		return r.Reply(g.answerFactory(ctx, server.Caller(c), asked)...)
+	}
 	body, err := r.Single()
 	if err != nil {
 		return r.Reply(refusal(err))

@@ -1,7 +1,6 @@
 package gcm
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,9 +10,6 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/security/auth"
 )
-
-// javaStream starts whatever Java's object serialisation writes.
-const javaStream = "\xac\xed"
 
 // request is a command that has been recognised, but not yet decoded.
 type request struct {
@@ -34,7 +30,7 @@ func (r request) queueName() (string, error) {
 	return named.Queue, err
 }
 
-func (g *GCM) parse(caller *auth.Caller, body []byte) (request, error) {
+func parse(caller *auth.Caller, body []byte) (request, error) {
 	if bsonproto.IsDocument(body) {
 		var header bsonproto.Header
 		if err := (request{document: body}).decode(&header); err != nil {
@@ -44,9 +40,6 @@ func (g *GCM) parse(caller *auth.Caller, body []byte) (request, error) {
 			return request{}, invalid("the request needs a command number in CMD")
 		}
 		return request{caller: caller, cmd: header.Cmd, document: body}, nil
-	}
-	if bytes.HasPrefix(body, []byte(javaStream)) {
-		return request{}, invalid("Java serialisation (LogicalQFactory) is not supported: send BSON commands to the admin port, %d", g.config.AdminPort)
 	}
 	number, queue, found := strings.Cut(string(body), ",")
 	cmd, err := strconv.Atoi(number)

@@ -20,7 +20,7 @@ func TestBadRequestsGetTheirReason(t *testing.T) {
 				"":                           "neither a whole BSON document nor text",
 				"hello,there":                "neither a whole BSON document nor text",
 				string(whole[:len(whole)-3]): "neither a whole BSON document nor text",
-				"\xac\xed\x00\x05":           fmt.Sprint("admin port, ", admin),
+				"\xac\xed\x00\x05":           "neither a whole BSON document nor text",
 				"9999,q":                     "unknown command 9999",
 				"2101,q":                     "takes a BSON document",
 
@@ -43,6 +43,15 @@ func TestBadRequestsGetTheirReason(t *testing.T) {
 
 		ports := replyOf[bsonproto.DescribeReply](r.lookup(doc{"CMD": bsonproto.CmdDescribe}))
 		same(t, []int{ports.AdminPort, ports.TopologyPort}, []int{admin, r.config.TopologyPort})
+	})
+}
+
+func TestNoCloudIsInUse(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := start(t, newConfig(t))
+		var reply doc
+		must(t, bsonproto.Unmarshal(r.answer(t.Context(), adminPort, auth.Anyone(), bsonproto.Marshal(doc{"CMD": 2009})), &reply))
+		same(t, reply["cloud.use"], any(false))
 	})
 }
 

@@ -24,7 +24,7 @@ func (h *Host) drain(ctx context.Context) {
 	defer cancel()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if err := h.changed.Until(ctx, &h.mu, func() bool { return h.sessions == 0 || mayLeave(h.state, h.id, h.boot) }); err != nil {
+	if err := h.changed.Until(ctx, &h.mu, func() bool { return len(h.sessions) == 0 || mayLeave(h.state, h.id, h.boot) }); err != nil {
 		h.config.Logger.Warn("stopping before other hosts have taken everything over", "cause", err)
 	}
 }

@@ -86,7 +86,8 @@ type Host struct {
 	// endedTotals holds the totals of ended Exchanges, by queue ID.
 	endedTotals map[string]queueCounters
 	components  map[componentKey]*component
-	sessions    int // how many sessions with GCMs are open
+	// sessions has the admin port of each GCM with which a session is open, by its run ID.
+	sessions map[string]string
 	// changed is broadcast when the State or the number of sessions changes, or a component starts.
 	changed notify.Cond
 }
@@ -103,6 +104,7 @@ func New(config Config) *Host {
 		state:           new(cluster.State),
 		closing:         map[componentKey]*component{},
 		components:      map[componentKey]*component{},
+		sessions:        map[string]string{},
 	}
 	var err error
 	h.disk, err = openDisk(config.Dir, config.DiskReserve)
@@ -113,6 +115,7 @@ func New(config Config) *Host {
 	h.sendReport = route(config.Mesh, hostport.Report, h.handleReport)
 	h.sendEndWarmUp = route(config.Mesh, hostport.EndWarmUp, h.handleEndWarmUp)
 	config.Mesh.HandleClients(h.routeClient)
+	config.Mesh.HandleFactory(h.answerFactory)
 	return h
 }
 
@@ -173,10 +176,17 @@ func (h *Host) acceptState(state *cluster.State) {
 	}
 }
 
-func (h *Host) countSession(delta int) {
+func (h *Host) addSession(run, admin string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.sessions += delta
+	h.sessions[run] = admin
+	h.changed.Broadcast()
+}
+
+func (h *Host) removeSession(run string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.sessions, run)
 	h.changed.Broadcast()
 }
 
@@ -184,7 +194,7 @@ func (h *Host) countSession(delta int) {
 func (h *Host) countHosts() (count int, current bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return len(h.state.Hosts), h.sessions > 0
+	return len(h.state.Hosts), len(h.sessions) > 0
 }
 
 func (h *Host) currentState() *cluster.State {
@@ -202,7 +212,7 @@ func (h *Host) find(key componentKey) *component {
 // Ready says why the host should not be counted on, or returns nil.
 func (h *Host) Ready() error {
 	h.mu.Lock()
-	sessions, self := h.sessions, h.state.Hosts[h.id]
+	sessions, self := len(h.sessions), h.state.Hosts[h.id]
 	h.mu.Unlock()
 	if sessions == 0 || self == nil || self.Boot != h.boot {
 		return errors.New("not registered with a GCM")

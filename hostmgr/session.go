@@ -18,6 +18,7 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
+	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 	"github.com/roq-go/roq/internal/version"
 )
@@ -121,8 +122,8 @@ func (h *Host) runSession(ctx context.Context, gcm string, sent *sentVersions) (
 
 	h.config.Logger.Info("registered with the GCM", "gcm", gcm, "name", h.name)
 	sent.stats = 0
-	h.countSession(+1)
-	defer h.countSession(-1)
+	h.addSession(run, address.Join(address.Machine(gcm), described.AdminPort))
+	defer h.removeSession(run)
 	both, ctx := errgroup.WithContext(ctx)
 	both.Go(func() error { return c.RunOrClose(ctx, func() error { return h.receiveUpdates(gcm, c) }) })
 	both.Go(func() error { return h.sendHeartbeats(ctx, c, sent) })

@@ -78,12 +78,13 @@ func (s *Server) serveCaller(ctx context.Context, c *zmtp.Accepted, service *Ser
 	if err := c.Ready(); err != nil {
 		return err
 	}
-	admitted = admitted || s.replyBusy(c, service.Busy)
+	admitted = admitted || s.replyBusy(c, service)
 	if !admitted {
 		return errBusy
 	}
 	c.SetReadDeadline(time.Time{})
-	if service.Role != HostPort && !member && !slices.Contains(zmtp.Subscribers, c.Peer()) { // A subscriber is always read.
+	isStock := service.Role != HostPort || c.Peer() == zmtp.Req
+	if isStock && !member && !slices.Contains(zmtp.Subscribers, c.Peer()) { // A subscriber is always read.
 		defer c.AnswerPings()()
 	}
 	return service.Serve(ctx, c.Conn)
@@ -126,17 +127,17 @@ func (s *Server) admit(member bool) bool {
 	return false
 }
 
-// replyBusy answers requests with busy, until the peer pauses or there is room for it. Closing right
+// replyBusy answers requests as too busy, until the peer pauses or there is room for it. Closing right
 // behind the reply would swallow a prompt retry, and leave a REQ socket waiting for ever.
-func (s *Server) replyBusy(c *zmtp.Accepted, busy []byte) (admitted bool) {
+func (s *Server) replyBusy(c *zmtp.Accepted, service *Service) (admitted bool) {
 	const pause = 35 * time.Millisecond
 	for c.AwaitInput() == nil {
 		if s.admit(false) {
 			return true
 		}
 		c.SetReadDeadline(time.Now().Add(zmtp.HandshakeTimeout))
-		request, err := c.ReceiveRequest(s.limits.Request, func(error) []byte { return busy })
-		if err != nil || request.Reply(busy) != nil {
+		request, err := c.ReceiveRequest(s.limits.Request, func(error) []byte { return service.Busy })
+		if err != nil || request.Reply(service.busyReply(c.Peer(), request.Body)...) != nil {
 			return false
 		}
 		c.SetReadDeadline(time.Now().Add(pause))

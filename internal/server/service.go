@@ -22,8 +22,19 @@ type Service struct {
 	Serve func(ctx context.Context, c *zmtp.Conn) error
 	// Busy is the reply to a request that arrives past the soft connection limit.
 	Busy []byte
+	// BusyFor, if set, returns the reply for a peer that could not read Busy, and nil for any other.
+	BusyFor func(peer zmtp.SocketType, request [][]byte) [][]byte
 	// Role says which pools of memory count its connections.
 	Role Role
+}
+
+func (s *Service) busyReply(peer zmtp.SocketType, request [][]byte) [][]byte {
+	if s.BusyFor != nil {
+		if reply := s.BusyFor(peer, request); reply != nil {
+			return reply
+		}
+	}
+	return [][]byte{s.Busy}
 }
 
 // Role is the place of a port on a message's way.

@@ -62,11 +62,42 @@ func tryEverything(t *testing.T, w *world) {
 			}
 		}
 	}
+	for name, p := range people {
+		if p.meets(anyUser) {
+			w.tryFactory(t, name, p)
+		}
+	}
 	for _, line := range []string{
+		`msg="refused a command".* user=publish-all command="create queue" target=orders-absent`,
+		`msg="admin change".* user=admin-orders command="add exchange" target=orders-absent outcome=done`,
 		`msg="refused a request to the Monitor".*the user publish-orders lacks the right to subscribe`,
 		`msg="refused a command".* user=admin-billing command="look up" target=orders`,
 	} {
 		logHas(t, w.Node(0), line)
+	}
+}
+
+func (w *world) tryFactory(t *testing.T, name string, p person) {
+	conns := map[string]*zmtp.Conn{}
+	for _, port := range []string{"lookup", "host"} {
+		c, err := p.dialer.Dial(t.Context(), w.addr(port), zmtp.Req)
+		must(t, err)
+		defer c.Close()
+		conns[port] = c
+	}
+	for _, row := range factoryRows() {
+		reply, err := roundTrip(conns[row.port], []byte(row.request))
+		must(t, err)
+		if served := string(reply) != row.refused; served != p.meets(row.rule) || served && !strings.Contains(string(reply), row.served) {
+			t.Errorf("%s on %s: %s got %q", row.request, row.port, name, reply)
+		}
+	}
+
+	must(t, conns["lookup"].Send(nil, []byte("2,someone")))
+	frames, err := conns["lookup"].Receive(wire.MaxDocument)
+	must(t, err)
+	if listing := bytes.Join(frames, nil); bytes.Contains(listing, []byte(orders)) != p.meets(anyRight) {
+		t.Errorf("%s got the listing %q", name, listing)
 	}
 }
 
@@ -170,6 +201,10 @@ func TestEveryCommandAndServiceHasARow(t *testing.T) {
 	}
 	for _, row := range serviceRows() {
 		rows[fmt.Sprintf("%q", row.service)] = true
+	}
+	for _, row := range factoryRows() {
+		cmd, _, _ := strings.Cut(row.request, ",")
+		rows[cmd] = true
 	}
 	broadcasts := []string{"20", "21", "22", "23", "31", "1500"} // which nobody can send to a GCM
 	declared := constantsOf(t, "Command", "Service")

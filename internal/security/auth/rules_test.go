@@ -56,6 +56,7 @@ func commandRows() []commandRow {
 		{2005, "admin", "admin", missing, noQueue},
 		{2006, "admin", "admin", missing, noQueue},
 		{2007, "admin", "observe", queue, "no scaling rules"},
+		{2009, "admin", anyUser, nil, ""},
 		{2102, "admin", anyUser, nil, ""},
 		{2103, "admin", "observe *", nil, ""},
 		{2104, "admin", "observe", queue, ""},
@@ -149,6 +150,7 @@ func (w *world) portRows() []portRow {
 		{"admin", w.addr("admin"), zmtp.Req, anyUser},
 		{"topology", w.TopologyAddr(), zmtp.Sub, "observe *"},
 		{"host", address.OfHost(w.Node(0).Name()), zmtp.Dealer, anyUser},
+		{"host, for REQ,", address.OfHost(w.Node(0).Name()), zmtp.Req, anyUser},
 		{"gateway", w.Node(0).GatewayAddr(), zmtp.Push, anyUser},
 		{"front", w.exchangePort(cluster.FrontPort), zmtp.Push, "publish"},
 		{"back", w.exchangePort(cluster.BackPort), zmtp.Sub, "subscribe"},
@@ -174,5 +176,26 @@ func (w *world) textRows() []textRow {
 		{monitor, "1,Hello", "subscribe"},
 		{monitor, "2,someone", "publish"},
 		{monitor, "3,someone", "publish"},
+	}
+}
+
+// factoryRow is a request of the original Java RoQ's LogicalQFactory.
+type factoryRow struct {
+	port, request string
+	rule          rule
+	// served is part of the reply's first frame, and refused is all of it.
+	served, refused string
+}
+
+// factoryRows come in an order in which each person leaves the cluster as it was.
+func factoryRows() []factoryRow {
+	return []factoryRow{
+		{"lookup", "2,someone", anyUser, "java.util.ArrayList", ""},
+		{"host", "1011", "observe *", "0", "1101"},
+		{"host", "1002," + absent, "admin", "1003,tcp://", "1004, "},
+		{"lookup", "1002," + orders + ",m,s,h", "admin", "1003", "1004"},
+		{"host", "1009," + absent + ",m,s", "admin", "0", "1101"},
+		{"host", "1008," + absent, "admin", "0, ", "1101, "},
+		{"lookup", "1008," + absent, "admin", "0", "1101"},
 	}
 }

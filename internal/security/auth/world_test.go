@@ -15,6 +15,7 @@ import (
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
 	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/curve"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -47,7 +48,7 @@ func newWorld(t *testing.T, c *testkit.Cluster) *world {
 }
 
 func (w *world) addr(port string) string {
-	return map[string]string{"lookup": w.GCM(), "admin": w.AdminAddr()}[port]
+	return map[string]string{"lookup": w.GCM(), "admin": w.AdminAddr(), "host": address.OfHost(w.Node(0).Name())}[port]
 }
 
 func (w *world) monitorPort(port int) string  { return shifted(w.orders.Monitor, port) }

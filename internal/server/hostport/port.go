@@ -1,5 +1,6 @@
 // Package hostport is the host port (5100 by default), where RoQ's Go client and the other hosts reach a roqd. It reads each
-// connection's Hello, and hands the connection to the mesh or to the host manager.
+// connection's Hello, and hands the connection to the mesh or to the host manager. It also takes the text requests of the
+// original Java RoQ's LogicalQFactory.
 package hostport
 
 import (
@@ -10,6 +11,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/factory"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
@@ -47,15 +49,16 @@ type Port struct {
 	config   Config
 	name     string
 	listener *server.Listener
-	// serveClient is the host manager's, and is nil on a roqd that runs only a GCM.
-	serveClient func(context.Context, *zmtp.Conn, wire.Hello) error
+	// These two are the host manager's, and are nil on a roqd that runs only a GCM.
+	serveClient   func(context.Context, *zmtp.Conn, wire.Hello) error
+	answerFactory func(context.Context, factory.Request) ([][]byte, error)
 }
 
 // Listen binds the port. The parts of a roqd say what they handle, and then its owner calls Start.
 func Listen(config Config) (_ *Port, err error) {
 	p := &Port{config: config}
 	p.listener, err = config.Server.Listen(address.Join(config.Listen, config.Port), server.Service{
-		Name: "host", Peers: []zmtp.SocketType{zmtp.Dealer}, Need: auth.Login, Serve: p.serveConn, Role: server.HostPort,
+		Name: "host", Peers: zmtp.Requesters, Need: auth.Login, Serve: p.serveConn, Role: server.HostPort, BusyFor: busyForFactory,
 		Busy: bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonBusy, "too busy: the host is at its connection limit").Reply()),
 	})
 	if err != nil {
@@ -105,6 +108,9 @@ func (p *Port) Ask(ctx context.Context, host string, hello wire.Hello) (wire.Wel
 
 // serveConn reads a connection's Hello, and hands the connection on.
 func (p *Port) serveConn(ctx context.Context, c *zmtp.Conn) error {
+	if c.Peer() == zmtp.Req {
+		return p.serveFactory(ctx, c)
+	}
 	c.SetReadDeadline(time.Now().Add(zmtp.HandshakeTimeout))
 	request, err := c.ReceiveRequest(p.config.Server.Limits().Request, func(err error) []byte {
 		return bsonproto.Marshal(bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err).Reply())
