@@ -10,9 +10,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/notation"
 )
@@ -54,7 +51,7 @@ func (a *app) publishLines(ctx context.Context, c *client.Client, queue string, 
 
 func (l *linePublisher) sendText(ctx context.Context, in io.Reader, notef func(string, ...any)) error {
 	message, unsniffed := l.defaults, sniffedBytes
-	return eachLine(in, l.publisher.MaxPayload(), "the message limit", func(line []byte) error {
+	return notation.EachLine(in, l.publisher.MaxPayload(), "the message limit", func(line []byte) error {
 		if unsniffed > 0 {
 			unsniffed -= len(line) + 1
 			if !isText(line) {
@@ -77,23 +74,15 @@ func idOfLine(id string, number int64) string {
 
 func isText(data []byte) bool { return utf8.Valid(data) && bytes.IndexByte(data, 0) < 0 }
 
-func (l *linePublisher) sendJSON(ctx context.Context, in io.Reader) error {
-	text := transform.NewReader(in, unicode.BOMOverride(transform.Nop))
-	return eachLine(text, notation.MaxJSON(l.publisher.MaxPayload()), "the JSON limit", func(line []byte) error {
-		if len(bytes.TrimSpace(line)) == 0 {
-			l.skippedBlank = true
-			return nil
-		}
-		message, err := notation.ParseMessage(line, l.defaults, time.Local)
-		if err != nil {
-			return err
-		}
-		err = l.send(ctx, &message)
+func (l *linePublisher) sendJSON(ctx context.Context, in io.Reader) (err error) {
+	l.skippedBlank, err = notation.EachMessage(in, l.publisher.MaxPayload(), l.defaults, time.Local, func(message client.Outgoing) error {
+		err := l.send(ctx, &message)
 		if errors.Is(err, client.ErrNotKeyed) {
 			return fmt.Errorf("%w\nTo publish the lines without their IDs, pipe them through jq -c 'del(.id)'", err)
 		}
 		return err
 	})
+	return err
 }
 
 func (l *linePublisher) send(ctx context.Context, message *client.Outgoing) error {

@@ -1,4 +1,4 @@
-package main
+package notation
 
 import (
 	"errors"
@@ -12,7 +12,7 @@ import (
 func TestEachLine(t *testing.T) {
 	t.Parallel()
 	// With this limit, the CR of the longest line is the last byte of a full buffer.
-	const limit = 2*ioBufferSize - 1
+	const limit = 2*lineBuffer - 1
 	longest := strings.Repeat("x", limit)
 	text := strings.NewReader
 	endless := readerFunc(func(p []byte) (int, error) { return copy(p, longest), nil })
@@ -31,7 +31,7 @@ func TestEachLine(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var got []string
-			err := eachLine(test.input, limit, "the message limit", func(line []byte) error {
+			err := EachLine(test.input, limit, "the message limit", func(line []byte) error {
 				got = append(got, string(line))
 				return nil
 			})
