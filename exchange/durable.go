@@ -167,6 +167,9 @@ func (d *durable) serve(c *zmtp.Conn, hello wire.Hello) error {
 	defer context.AfterFunc(leaderCtx, cancel)()
 	switch hello.Service {
 	case wire.Work:
+		if hello.Action != "" {
+			return c.RunOrClose(ctx, func() error { return d.serveDetached(ctx, c, hello) })
+		}
 		return d.serveWorker(ctx, c, hello)
 	case wire.Results:
 		return d.runThenLinger(ctx, c, func() error { return d.serveCaller(c, hello, &d.callers) })

@@ -1,7 +1,6 @@
 package exchange
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -186,10 +185,8 @@ func (w *workerConn) handleAnswer(s *jobs.Scheduler, f wire.Frame, now int64) er
 	case f.Kind == wire.Result:
 		result := f.Result()
 		s.AckAttempt(&w.Worker, result.Offset, max(result.Attempt, 1), result.Result)
-	case f.Kind == wire.Nack && f.Nack().Kind >= wire.Failed && f.Nack().Kind <= wire.Reported:
-		nack := f.Nack()
-		nack.Reason = bytes.ToValidUTF8(nack.Reason[:min(len(nack.Reason), wire.MaxError)], nil) // This also copies it.
-		s.Nack(&w.Worker, nack, now)
+	case f.Kind == wire.Nack && f.Nack().Kind >= wire.Failed && f.Nack().Kind <= wire.Detached:
+		s.Nack(&w.Worker, nackOf(f), now)
 	default:
 		return fmt.Errorf("a worker sent an unknown frame, of the kind %q", f.Kind)
 	}

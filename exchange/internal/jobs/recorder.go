@@ -152,6 +152,8 @@ func (s *Scheduler) BeginRound(now, wall int64, idle bool) []Update {
 	if s.order != nil {
 		s.beginOrderedRound(&r)
 		roster = s.takeRoster(now)
+	} else {
+		roster = s.takeDetachedRoster(now)
 	}
 	for _, w := range s.workers {
 		w.recording = w.Answers

@@ -57,6 +57,7 @@ type Scheduler struct {
 	// callIDs holds, by offset, the callers of the jobs that are Waiting.
 	callIDs map[int64]string
 	recorder
+	detachments
 	// order is nil unless the group is ordered.
 	order *order
 }
@@ -82,6 +83,8 @@ type attempt struct {
 	report bool
 	// inherited says that an earlier leader of an ordered group began it, and that no worker has claimed it.
 	inherited bool
+	// detached says that its worker has no connection, and so no connection may claim it.
+	detached bool
 	// mayWithdraw says that it is a call which had not expired when it was staged, and has never run.
 	mayWithdraw bool
 }
@@ -193,6 +196,10 @@ func (s *Scheduler) Nack(w *Worker, nack wire.NackFrame, now int64) {
 		s.finishReport(nack.Offset, string(nack.Reason), now)
 		return
 	}
+	if nack.Kind == wire.Detached {
+		s.detach(w, nack, now)
+		return
+	}
 	a := s.attempts[nack.Offset]
 	if a == nil || a.worker != w || nack.Attempt != 0 && nack.Attempt != a.number {
 		s.nackLate(nack, now)
@@ -238,7 +245,7 @@ func (s *Scheduler) Extend(w *Worker, offset, now int64) bool {
 			a = s.resume(e)
 		}
 	}
-	if a == nil || a.worker != nil && a.worker != w {
+	if a == nil || a.detached || a.worker != nil && a.worker != w {
 		return false
 	}
 	a.worker, a.deadline, a.inherited = w, now+s.ackTimeout(), false
@@ -261,7 +268,7 @@ func (s *Scheduler) Expire(now int64) {
 	for _, a := range s.attempts {
 		switch {
 		case a.deadline > now:
-		case a.worker == nil: // It has waited long enough.
+		case a.worker == nil && !a.detached: // It has waited long enough.
 			s.reject(a, wire.NackFrame{Kind: a.unclaimed, Reason: []byte(a.lostBecause), DelayMicros: 1}, now)
 		default:
 			s.reject(a, wire.NackFrame{Reason: []byte("it was not acked in time")}, now)
@@ -403,7 +410,7 @@ func (s *Scheduler) Stats(end int64) (bsonproto.GroupStats, Stamp) {
 		switch {
 		case a.report:
 			continue
-		case a.worker != nil:
+		case a.worker != nil || a.detached:
 			stats.InFlight++
 		default:
 			stats.Waiting++

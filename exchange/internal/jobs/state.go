@@ -27,7 +27,8 @@ type State struct {
 	Cursor int64
 	Jobs   map[int64]Job // by offset
 	Kept   Summary
-	// Roster has the IDs of the workers that may be running an ordered group's jobs.
+	// Roster has the IDs of the workers that may be running an ordered group's jobs. In any group, it has an anonymous
+	// one while jobs are detached.
 	Roster []int64
 }
 

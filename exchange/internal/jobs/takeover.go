@@ -98,6 +98,9 @@ func (s *Scheduler) TakeOver(state *State, lostSome bool, now int64) {
 	}
 	s.skipTo(s.Scanned)
 	s.conform()
+	if s.order == nil && len(state.Roster) > 0 {
+		s.awaitDetached(now)
+	}
 	if s.order != nil && len(s.attempts) > 0 {
 		s.order.awaited, s.order.awaitedUntil = slices.Clone(state.Roster), now+s.ackTimeout()+reconnectGrace
 		s.releaseUnsent()

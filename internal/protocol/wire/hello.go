@@ -88,6 +88,9 @@ type Hello struct {
 	Limit   int     `bson:"limit,omitempty"`
 	Offsets []int64 `bson:"offsets,omitempty"`
 
+	// Attempt is that of a detached job.
+	Attempt int64 `bson:"attempt,omitempty"`
+
 	// GroupID and Progress say what the service [Unfinished] is asked about.
 	GroupID  int64          `bson:"groupID,omitempty"`
 	Progress *ProgressQuery `bson:"progress,omitempty"`

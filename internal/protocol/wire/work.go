@@ -137,6 +137,7 @@ const (
 	Fatal                      // no further attempt can succeed, so the job is dead
 	NotStarted                 // the job has not run, and keeps its attempt
 	Reported                   // the job was sent as dead, and the worker has published it; Reason is the DeadTo that it went by
+	Detached                   // the job stays in flight without this connection; see [ExtendDetached]
 )
 
 // NackFrame gives back a job.

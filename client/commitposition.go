@@ -1,0 +1,36 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/roq-go/roq/internal/protocol/wire"
+)
+
+// CommitPosition stores a position under a name, for a program that learns only after its subscriber has closed how much
+// was handled. Unlike [Client.RewindSubscriber] it needs only the right to subscribe, and so it waits like a standby while
+// a subscriber reads under the name, until ctx ends.
+func (c *Client) CommitPosition(ctx context.Context, queue, name string, position Position) error {
+	if position.queue == "" {
+		return subscriberError(queue, name, errors.New("the position is empty"))
+	}
+	t, err := c.newTracker(ctx, queue, wire.MonitorSubscriber)
+	if err != nil {
+		return err
+	}
+	found, err := findSubscriber(t.view().queue, name)
+	if err = cmp.Or(queueError(queue, position.origin().check(t.view().queue)), err); err != nil {
+		return err
+	}
+	defer t.start()()
+	lease := startLease(t, found.ID, false)
+	if _, err = lease.acquire(ctx, func() {}); err == nil {
+		lease.store(position)
+	}
+	if storeErr := lease.release(); err == nil && storeErr != nil {
+		err = fmt.Errorf("%w: the position may not be stored, so commit it again: %w", ErrOutcomeUnknown, storeErr)
+	}
+	return subscriberError(queue, name, err)
+}
