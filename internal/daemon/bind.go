@@ -124,6 +124,7 @@ func (n *Node) bindHTTP(gcms string) error {
 	server, err := web.New(web.Config{
 		Network: n.env.Network, Addr: address.Join(o.Listen, o.HTTPPort), Names: append(strings.Split(o.HTTPHosts, ","), o.Advertised()),
 		GCMs: gcms, Gate: n.server.Gate(), Memory: n.server.Memory(), Metrics: n.metrics, Ready: n.Ready, Pprof: o.Pprof, Log: n.logger,
+		MaxMessage: int(o.MaxMessage),
 	})
 	if err == nil {
 		n.services = append([]service{server.Run}, n.services...)

@@ -17,90 +17,38 @@ import (
 // apiRequest is one request, with a client that has its login. The name is that of the queue or host in its path.
 type apiRequest struct {
 	*client.Client
-	ctx      context.Context
-	request  *http.Request
-	writer   http.ResponseWriter
-	response *http.ResponseController
-	name     string
+	publishers *publishers
+	ctx        context.Context
+	request    *http.Request
+	writer     http.ResponseWriter
+	response   *http.ResponseController
+	name       string
+	// parameters names those that the route takes in its query.
+	parameters []string
 }
 
 // handler returns the document to reply with, or nil for none.
 type handler func(apiRequest) (any, error)
 
-// apiHandlers returns the JSON API. It calls the GCM as an ordinary client with the login of the request.
-// So it works on any host, and a user can do nothing here that the admin port would refuse.
-func (s *Server) apiHandlers() map[string]handler {
-	return map[string]handler{
-		"GET /api/cluster":                         describeCluster,
-		"GET /api/cluster/status":                  func(c apiRequest) (any, error) { return c.ClusterStatus(c.ctx) },
-		"GET /api/hosts":                           func(c apiRequest) (any, error) { return list(c.Hosts(c.ctx)) },
-		"GET /api/queues":                          func(c apiRequest) (any, error) { return list(c.Queues(c.ctx)) },
-		"GET /api/stats":                           func(c apiRequest) (any, error) { return list(c.AllStats(c.ctx)) },
-		"GET /api/events":                          func(c apiRequest) (any, error) { return list(c.Events(c.ctx)) },
-		"POST /api/queues":                         withBody(createQueue),
-		"GET /api/queues/{name}":                   func(c apiRequest) (any, error) { return c.Queue(c.ctx, c.name) },
-		"GET /api/queues/{name}/stats":             func(c apiRequest) (any, error) { return c.Stats(c.ctx, c.name) },
-		"GET /api/queues/{name}/peek":              s.peek,
-		"DELETE /api/queues/{name}":                removeQueue,
-		"POST /api/queues/{name}/stop":             byName((*client.Client).StopQueue),
-		"POST /api/queues/{name}/start":            byName((*client.Client).StartQueue),
-		"POST /api/queues/{name}/verify":           longRunning(func(c apiRequest) (any, error) { return c.VerifyQueue(c.ctx, c.name) }),
-		"POST /api/queues/{name}/salvage":          longRunning(salvageQueue),
-		"POST /api/queues/{name}/exchanges":        withBody(addExchange),
-		"DELETE /api/queues/{name}/exchanges/{id}": removeExchange,
-		"PUT /api/queues/{name}/storage":           setByName((*client.Client).SetStorage),
-		"PUT /api/queues/{name}/storage/preview":   withBody(previewStorage),
-		"PUT /api/queues/{name}/rules":             withBody(setRules),
-		"DELETE /api/queues/{name}/rules":          clearRules,
-		"POST /api/hosts/{name}/drain":             byName((*client.Client).DrainHost),
-		"POST /api/hosts/{name}/resume":            byName((*client.Client).ResumeHost),
-		"DELETE /api/hosts/{name}":                 byName((*client.Client).RemoveHost),
-
-		"POST /api/queues/{name}/messages":                        s.publish,
-		"GET /api/queues/{name}/messages":                         ownPage(s.listMessages),
-		"GET /api/queues/{name}/messages/newest":                  ownPage(s.listNewest),
-		"GET /api/queues/{name}/messages/{place}":                 ownPage(s.withMessage(showMessage)),
-		"GET /api/queues/{name}/messages/{place}/payload":         ownPage(s.withMessage(downloadPayload)),
-		"GET /api/queues/{name}/last":                             ownPage(s.withLast(showMessage)),
-		"GET /api/queues/{name}/last/payload":                     ownPage(s.withLast(downloadPayload)),
-		"DELETE /api/queues/{name}/last":                          forgetLast,
-		"GET /api/queues/{name}/stream":                           ownPage(s.stream),
-		"POST /api/queues/{name}/purge":                           longRunning(withBody(purgeQueue)),
-		"GET /api/queues/{name}/export":                           ownPage(s.exportQueue),
-		"POST /api/queues/{name}/import":                          s.importQueue,
-		"GET /api/queues/{name}/subscribers":                      listSubscribers,
-		"POST /api/queues/{name}/subscribers/{subscriber}/rewind": withBody(rewindSubscriber),
-		"DELETE /api/queues/{name}/subscribers/{subscriber}":      removeSubscriber,
-
-		"GET /api/queues/{name}/groups":                     func(c apiRequest) (any, error) { return listGroups(c) },
-		"GET /api/queues/{name}/groups/{group}":             showGroup,
-		"PUT /api/queues/{name}/groups/{group}":             withBody(createGroup),
-		"PATCH /api/queues/{name}/groups/{group}":           withBody(setGroup),
-		"DELETE /api/queues/{name}/groups/{group}":          byGroup((*client.Client).RemoveGroup),
-		"POST /api/queues/{name}/groups/{group}/pause":      byGroup((*client.Client).PauseGroup),
-		"POST /api/queues/{name}/groups/{group}/resume":     byGroup((*client.Client).ResumeGroup),
-		"POST /api/queues/{name}/groups/{group}/purge":      longRunning(withBody(purgeGroup)),
-		"POST /api/queues/{name}/groups/{group}/rewind":     longRunning(withBody(rewindGroup)),
-		"GET /api/queues/{name}/groups/{group}/dead":        s.listDead,
-		"POST /api/queues/{name}/groups/{group}/dead/retry": onDeadJobs((*client.Client).RetryDead, (*client.Client).RetryDeadJobs),
-		"POST /api/queues/{name}/groups/{group}/dead/purge": onDeadJobs((*client.Client).PurgeDead, (*client.Client).PurgeDeadJobs),
-
-		"/api/": func(c apiRequest) (any, error) {
-			return nil, fmt.Errorf("the API has no %s %.200s", c.request.Method, c.request.URL.Path)
-		},
-	}
-}
-
-func (s *Server) serveAPI(handle handler) http.HandlerFunc {
+func (s *Server) serveAPI(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var doc any
 		c, err := s.clients.acquire(r.Context(), loginOf(r))
 		if err == nil {
 			defer s.clients.release(c)
-			doc, err = handle(apiRequest{c.Client, r.Context(), r, w, http.NewResponseController(w), r.PathValue("name")})
+			doc, err = route.handle(apiRequest{c.Client, c.publishers, r.Context(), r, w, http.NewResponseController(w), r.PathValue("name"), route.query})
 		}
 		respond(w, doc, err)
 	}
+}
+
+func refuseUnknown(w http.ResponseWriter, r *http.Request) {
+	fail(w, http.StatusBadRequest, fmt.Errorf("the API has no %s %.200s", r.Method, r.URL.Path))
+}
+
+// allowReplyAfter replaces the server's limit on the time to a reply, for a request that may wait so long.
+func (c apiRequest) allowReplyAfter(wait time.Duration) error {
+	return c.response.SetWriteDeadline(time.Now().Add(wait + transferTime(0)))
 }
 
 // withBody decodes the request's body, and passes it to handle.
@@ -118,7 +66,7 @@ func withBody[T any](handle func(apiRequest, T) (any, error)) handler {
 func longRunning(handle handler) handler {
 	const timeout = time.Hour
 	return func(c apiRequest) (any, error) {
-		if err := c.response.SetWriteDeadline(time.Now().Add(timeout + time.Minute)); err != nil {
+		if err := c.allowReplyAfter(timeout); err != nil {
 			return nil, err
 		}
 		ctx, cancel := context.WithTimeout(c.ctx, timeout)

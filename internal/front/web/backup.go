@@ -68,7 +68,7 @@ func (u *upload) Read(b []byte) (int, error) {
 }
 
 func (s *Server) importQueue(c apiRequest) (any, error) {
-	if _, err := c.query("yes"); err != nil {
+	if _, err := c.query(); err != nil {
 		return nil, err
 	}
 	yes, err := c.flag("yes")

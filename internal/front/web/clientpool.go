@@ -34,10 +34,11 @@ type poolKey struct {
 
 type pooledClient struct {
 	*client.Client
-	key      poolKey
-	evict    context.CancelFunc
-	requests int
-	lastUsed time.Time
+	publishers *publishers
+	key        poolKey
+	evict      context.CancelFunc
+	requests   int
+	lastUsed   time.Time
 }
 
 func newClientPool(config client.Config, log *slog.Logger) *clientPool {
@@ -89,7 +90,7 @@ func (p *clientPool) use(key poolKey, spare *client.Client) *pooledClient {
 // add keeps a client until it is evicted, or its user is removed. The caller holds the lock.
 func (p *clientPool) add(key poolKey, connected *client.Client) *pooledClient {
 	wanted, evict := context.WithCancel(key.caller.Valid())
-	c := &pooledClient{Client: connected, key: key, evict: evict}
+	c := &pooledClient{Client: connected, publishers: &publishers{client: connected, byQueue: map[string]*sharedPublisher{}}, key: key, evict: evict}
 	p.clients[key] = c
 	p.closers.Go(func() {
 		<-wanted.Done()
@@ -98,6 +99,7 @@ func (p *clientPool) add(key poolKey, connected *client.Client) *pooledClient {
 			delete(p.clients, key)
 		}
 		p.mu.Unlock()
+		c.publishers.close()
 		p.closeClient(connected)
 	})
 	return c

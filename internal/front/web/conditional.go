@@ -12,7 +12,7 @@ import (
 // This file has the changes that can be made to hold only for the queue, and the rules, that the caller has seen.
 
 func removeQueue(c apiRequest) (any, error) {
-	query, err := c.query("id")
+	query, err := c.query()
 	switch {
 	case err != nil:
 		return nil, err
@@ -29,7 +29,7 @@ func setRules(c apiRequest, rules client.Rules) (any, error) { return nil, repla
 func clearRules(c apiRequest) (any, error) { return nil, replaceRules(c, nil) }
 
 func replaceRules(c apiRequest, rules *client.Rules) error {
-	query, err := c.query("id", "was")
+	query, err := c.query()
 	switch {
 	case err != nil:
 		return err

@@ -48,7 +48,7 @@ type deadPage struct {
 
 func (s *Server) listDead(c apiRequest) (any, error) {
 	query := c.request.URL.Query()
-	limit, err := parseLimit(query, defaultPreviews, maxPreviews)
+	limit, err := parseCount(query, "limit", defaultPreviews, maxPreviews)
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,9 @@ func Patterns() []string {
 	return slices.Sorted(maps.Keys(new(Server).routes(config)))
 }
 
+// OpenAPI returns the document that describes the API.
+func OpenAPI() any { return describeAPI(new(Server).apiRoutes()) }
+
 // Clients exposes the API's clients, with a small bound.
 type Clients struct{ all *clientPool }
 

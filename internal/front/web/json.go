@@ -53,10 +53,17 @@ func respond(w http.ResponseWriter, doc any, err error) {
 
 type errorReply struct {
 	Error string `json:"error"`
+	// Published and PublishedLater are the counts of a [batchError].
+	Published      *int64 `json:"published,omitempty"`
+	PublishedLater int64  `json:"published_later,omitempty"`
 }
 
 func fail(w http.ResponseWriter, status int, err error) {
-	writeJSON(w, status, errorReply{err.Error()})
+	reply := errorReply{Error: err.Error()}
+	if batch, ok := errors.AsType[*batchError](err); ok {
+		reply.Published, reply.PublishedLater = &batch.published, batch.later
+	}
+	writeJSON(w, status, reply)
 }
 
 func writeJSON(w http.ResponseWriter, status int, doc any) {
@@ -79,11 +86,14 @@ func statusOf(err error) int {
 		return http.StatusRequestEntityTooLarge
 	case errors.Is(err, client.ErrNoRoom):
 		return http.StatusInsufficientStorage
-	case errors.Is(err, client.ErrQueueExists), errors.Is(err, client.ErrQueueStopped), reason == client.ReasonConflict:
+	case errors.Is(err, client.ErrJobDead):
+		return http.StatusBadGateway
+	case errors.Is(err, client.ErrNotInFlight), errors.Is(err, client.ErrQueueExists), errors.Is(err, client.ErrQueueStopped), reason == client.ReasonConflict:
 		return http.StatusConflict
 	case errors.Is(err, client.ErrOutcomeUnknown), reason == client.ReasonPending:
 		return http.StatusGatewayTimeout
 	case errors.Is(err, client.ErrNoGCM), errors.Is(err, client.ErrClosed), errors.Is(err, context.DeadlineExceeded),
+		errors.Is(err, context.Canceled), errors.Is(err, client.ErrDeliveryTimeout), errors.Is(err, client.ErrNoWorker),
 		reason == client.ReasonBusy, reason == client.ReasonUnavailable:
 		return http.StatusServiceUnavailable
 	default:

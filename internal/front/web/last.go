@@ -10,7 +10,7 @@ import (
 
 // key returns the request's only parameter, which may be empty but not missing.
 func (c apiRequest) key() ([]byte, error) {
-	query, err := c.query("key")
+	query, err := c.query()
 	if err != nil {
 		return nil, err
 	}

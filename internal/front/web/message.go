@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"strconv"
 	"time"
 	"unicode/utf8"
 
@@ -98,6 +99,15 @@ func (c apiRequest) beginDownload(filename string) *replyWriter {
 	return c.beginReply("application/octet-stream")
 }
 
+// sendDownload replies with bytes that a user has given, in a form that a browser only saves.
+func sendDownload(c apiRequest, filename string, content []byte) {
+	c.writer.Header().Set("Content-Length", strconv.Itoa(len(content)))
+	w := c.beginDownload(filename)
+	w.allow(len(content))
+	_, _ = w.Write(content) // A reader that has left needs no answer.
+	w.flush()
+}
+
 // allow gives the reader the time to take so many bytes. One that is slower is cut off, which frees what it holds.
 func (w *replyWriter) allow(size int) {
 	if w.err == nil {
@@ -127,12 +137,20 @@ func (w *replyWriter) marshal(doc any) []byte {
 	return text
 }
 
-// message writes the whole of m, on one line.
-func (w *replyWriter) message(m client.Message) {
-	payload := m.Payload
+// headOf returns m without its payload.
+func headOf(m client.Message) messageJSON {
+	size := len(m.Payload)
 	m.Payload = nil
-	head := messageJSON{notation.NewMessage(m), len(payload), len(m.Key)}
+	head := messageJSON{notation.NewMessage(m), size, len(m.Key)}
 	head.Payload = nil
+	return head
+}
+
+// message writes the whole of m, on one line.
+func (w *replyWriter) message(m client.Message) { w.withPayload(headOf(m), m.Payload) }
+
+// withPayload writes the JSON object of head with a payload added.
+func (w *replyWriter) withPayload(head any, payload []byte) {
 	w.allow(len(payload))
 	w.printf("%s", bytes.TrimSuffix(w.marshal(head), []byte("}")))
 	if !utf8.Valid(payload) {

@@ -166,7 +166,7 @@ func TestBadRequestsForMessagesNameTheirCause(t *testing.T) {
 			{"GET " + messages + "/newest?before=7", "", 400, "EXCHANGE:OFFSET", nil},
 			{"GET " + messages + "/7", "", 400, "EXCHANGE:OFFSET", nil},
 			{"GET " + messages + "/1:1", "", 404, "", nil},
-			{"GET /api/queues/q/stream?name=me", "", 400, "no parameter", nil},
+			{"GET /api/queues/q/stream?nmae=me", "", 400, "no parameter", nil},
 			{"POST /api/queues/q/purge", "", 400, "give either", nil},
 			{"POST /api/queues/q/purge", `{"before":"start"}`, 400, "give a time", nil},
 			{"POST /api/queues/q/purge", `{"before":"0001-01-01"}`, 400, "give a time", nil},

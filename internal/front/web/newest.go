@@ -54,12 +54,12 @@ type backwardSearch struct {
 }
 
 func (s *Server) listNewest(c apiRequest) (any, error) {
-	query, err := c.query("before", "prefix", "match", "limit")
+	query, err := c.query()
 	if err != nil {
 		return nil, err
 	}
 	prefixes, patterns, keysErr := parseKeys(query)
-	limit, limitErr := parseLimit(query, defaultPreviews, maxPreviews)
+	limit, limitErr := parseCount(query, "limit", defaultPreviews, maxPreviews)
 	if err := cmp.Or(keysErr, limitErr); err != nil {
 		return nil, err
 	}

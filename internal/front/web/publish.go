@@ -24,10 +24,13 @@ import (
 
 const (
 	maxPublishes = 64
-	// confirmTimeout is how long a request waits for its message's confirm.
+	// confirmTimeout is when a publisher gives a message up. outcomeTimeout lets a request hear of that.
 	confirmTimeout = 30 * time.Second
-	headerPrefix   = "Roq-Header-"
-	idHeader       = "Idempotency-Key"
+	outcomeTimeout = confirmTimeout + 2*time.Second
+	// slowConfirm is when a request looks up whether its queue is stopped.
+	slowConfirm  = 250 * time.Millisecond
+	headerPrefix = "Roq-Header-"
+	idHeader     = "Idempotency-Key"
 )
 
 // placeReply says where a message is. One that is delayed, or of a transient queue, has no offset.
@@ -39,64 +42,95 @@ type placeReply struct {
 	Duplicate bool `json:"duplicate"`
 }
 
-// publish has a publisher for each request, so that it can tell what has become of just this message.
 func (s *Server) publish(c apiRequest) (any, error) {
-	query, err := c.query("key")
+	out, err := c.outgoing()
 	if err != nil {
 		return nil, err
 	}
-	out, err := parseOutgoing(c.request.Header)
-	if err != nil {
-		return nil, err
-	}
-	out.Key = []byte(query.Get("key"))
 	if err := awaitTurn(c.ctx, s.publishes, "other messages"); err != nil {
 		return nil, err
 	}
 	defer s.publishes.Release(1)
-
-	publisher, err := c.Publisher(c.ctx, c.name)
+	p, err := c.publishers.acquire(c.ctx, c.name)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = publisher.Close() }() // The receipt reports the outcome.
+	defer c.publishers.release(p)
 	lease := memory.BudgetOf(c.ctx).Pool(memory.GatewayIn).Lease()
 	defer lease.Release()
-	if out.Payload, err = readPayload(c, publisher.MaxPayload(), &lease); err != nil {
+	if out.Payload, err = readBody(c, "a payload", p.MaxPayload(), &lease); err != nil {
 		return nil, err
 	}
-	if err := c.response.SetWriteDeadline(time.Now().Add(confirmTimeout + transferTime(0))); err != nil {
+	if err := c.allowReplyAfter(outcomeTimeout); err != nil {
 		return nil, err
 	}
-	place, err := publishOrGiveUp(c.ctx, publisher, out)
+	ctx, cancel := context.WithTimeout(c.ctx, outcomeTimeout)
+	defer cancel()
+	place, err := c.publishThrough(ctx, p, out)
+	if isStale(err) {
+		c.publishers.replace(p)
+		place, err = c.publishAgain(ctx, out)
+	}
 	if errors.Is(err, client.ErrNotKeyed) {
 		return nil, fmt.Errorf("the header %s: %w", idHeader, err)
 	}
 	return created{placeReply{place.Exchange, place.Offset, place.Time.UTC(), place.Duplicate}}, err
 }
 
-// publishOrGiveUp never leaves the message to be sent later, so that its error is final.
-func publishOrGiveUp(ctx context.Context, publisher *client.Publisher, out client.Outgoing) (client.Place, error) {
-	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
-	defer cancel()
-	receipt, err := publisher.PublishAsync(ctx, out)
+// isStale reports whether a message is certainly not published, for a cause that may have passed since its publisher
+// opened: the queue may have been created anew, or the right given back.
+func isStale(err error) bool {
+	causes := []error{client.ErrNoQueue, client.ErrNotKeyed, client.ErrTransient, client.ErrRefused, client.ErrClosed}
+	return !errors.Is(err, client.ErrInDoubt) && slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
+}
+
+func (c apiRequest) publishAgain(ctx context.Context, out client.Outgoing) (client.Place, error) {
+	p, err := c.publishers.acquire(ctx, c.name)
 	if err != nil {
 		return client.Place{}, err
 	}
-	late := publisher.Flush(ctx)
-	if late != nil {
-		_ = publisher.Abort() // The receipt reports the outcome.
-	}
-	switch err := receipt.Wait(ctx); {
-	case err == nil:
-		return receipt.Place(), nil
-	case late == nil:
+	defer c.publishers.release(p)
+	return c.publishThrough(ctx, p, out)
+}
+
+// publishThrough returns an error that is final, unless it wraps [client.ErrInDoubt].
+func (c apiRequest) publishThrough(ctx context.Context, p *sharedPublisher, out client.Outgoing) (client.Place, error) {
+	receipt, err := p.PublishAsync(ctx, out)
+	if err != nil {
 		return client.Place{}, err
-	case errors.Is(err, client.ErrInDoubt):
-		return client.Place{}, fmt.Errorf("%w: no confirm came within %v", client.ErrInDoubt, confirmTimeout)
-	default:
-		return client.Place{}, bsonproto.Failf(client.ReasonUnavailable, "the message was not published: no Exchange took it within %v", confirmTimeout)
 	}
+	select {
+	case <-receipt.Done():
+	case <-time.After(slowConfirm):
+		if c.isStopped(ctx) { // The publisher would wait for the queue to start.
+			c.publishers.discard(p)
+		}
+	}
+	if err := receipt.Wait(ctx); err != nil {
+		return client.Place{}, err
+	}
+	return receipt.Place(), nil
+}
+
+// isStopped reports whether a GCM says soon that the request's queue is stopped.
+func (c apiRequest) isStopped(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, slowConfirm)
+	defer cancel()
+	queue, err := c.Queue(ctx, c.name)
+	return err == nil && !queue.Running
+}
+
+// outgoing returns what the request says about its message, but for the payload. The key is nil if none is given.
+func (c apiRequest) outgoing() (client.Outgoing, error) {
+	query, err := c.query()
+	if err != nil {
+		return client.Outgoing{}, err
+	}
+	out, err := parseOutgoing(c.request.Header)
+	if query.Has("key") {
+		out.Key = []byte(query.Get("key"))
+	}
+	return out, err
 }
 
 // parseOutgoing reads a message's headers, ID, delay and TTL from those of a request.
@@ -129,9 +163,9 @@ func parseOutgoing(header http.Header) (client.Outgoing, error) {
 	return out, out.Headers.Check()
 }
 
-// readPayload reads the request's body once lease covers it.
-func readPayload(c apiRequest, most int, lease *memory.Lease) ([]byte, error) {
-	tooLarge := fmt.Errorf("%w: a payload may have %d bytes", client.ErrTooLarge, most)
+// readBody reads the request's body once lease covers it. An error calls the body what.
+func readBody(c apiRequest, what string, most int, lease *memory.Lease) ([]byte, error) {
+	tooLarge := fmt.Errorf("%w: %s may have %d bytes", client.ErrTooLarge, what, most)
 	if c.request.ContentLength > int64(most) {
 		return nil, tooLarge
 	}
@@ -150,7 +184,7 @@ func readPayload(c apiRequest, most int, lease *memory.Lease) ([]byte, error) {
 	}
 	payload := bytes.NewBuffer(make([]byte, 0, max(c.request.ContentLength, 0)+bytes.MinRead))
 	if _, err := payload.ReadFrom(io.LimitReader(c.request.Body, int64(most)+1)); err != nil {
-		return nil, fmt.Errorf("cannot read the body, so nothing was published: %w", err)
+		return nil, fmt.Errorf("cannot read the body, so nothing was done: %w", err)
 	}
 	if payload.Len() > most {
 		return nil, tooLarge

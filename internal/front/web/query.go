@@ -7,22 +7,24 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/notation"
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/units"
 )
 
-// query returns the request's parameters. It refuses any but the known ones, since a misspelt filter or
+// query returns the request's parameters. It refuses any but the route's, since a misspelt filter or
 // condition would otherwise select everything.
-func (c apiRequest) query(known ...string) (url.Values, error) {
+func (c apiRequest) query() (url.Values, error) {
 	query, err := url.ParseQuery(c.request.URL.RawQuery)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the query: %w", err)
 	}
 	for name, values := range query {
-		if !slices.Contains(known, name) {
-			return nil, fmt.Errorf("%.100q is no parameter of this request, which takes %s", name, strings.Join(known, ", "))
+		if !slices.Contains(c.parameters, name) {
+			return nil, fmt.Errorf("%.100q is no parameter of this request, which takes %s", name, cmp.Or(strings.Join(c.parameters, ", "), "none"))
 		}
 		if len(values) > 1 && name != "prefix" && name != "match" {
 			return nil, fmt.Errorf("%s is given %d times", name, len(values))
@@ -40,13 +42,25 @@ func (c apiRequest) flag(name string) (bool, error) {
 	return value, nil
 }
 
-// parseLimit reads the number of items that a page may have.
-func parseLimit(query url.Values, usual, most int) (int, error) {
-	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), strconv.Itoa(usual)))
-	if err != nil || limit < 1 || limit > most {
-		return 0, fmt.Errorf("limit is a whole number from 1 to %d", most)
+// parseCount reads a parameter that says how many items a reply may have.
+func parseCount(query url.Values, name string, usual, most int) (int, error) {
+	count, err := strconv.Atoi(cmp.Or(query.Get(name), strconv.Itoa(usual)))
+	if err != nil || count < 1 || count > most {
+		return 0, fmt.Errorf("%s is a whole number from 1 to %d", name, most)
 	}
-	return limit, nil
+	return count, nil
+}
+
+// parseDuration reads a parameter that says how long to wait.
+func parseDuration(query url.Values, name string, usual, least, most time.Duration) (time.Duration, error) {
+	if !query.Has(name) {
+		return usual, nil
+	}
+	d, err := units.ParseDuration(query.Get(name))
+	if err != nil || d < least || d > most {
+		return 0, fmt.Errorf("%s is a duration with a unit, from %v to %s", name, least, units.FormatDuration(most))
+	}
+	return d, nil
 }
 
 // parseKeys reads the prefixes and patterns that select messages. An empty one counts as left out.

@@ -3,6 +3,7 @@ package web_test
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon/settings"
@@ -72,6 +74,7 @@ func (p port) expect(as testkit.User, request, body string, status int, part str
 		text, err = io.ReadAll(reply.Body)
 		must(p.t, err)
 	}
+	checkDescribed(p.t, reply, body, text)
 	asksForLogin := strings.HasPrefix(reply.Header.Get("WWW-Authenticate"), "Basic ")
 	if reply.StatusCode != status || !strings.Contains(string(text), part) || asksForLogin != (status == http.StatusUnauthorized) {
 		p.t.Errorf("%s as %q: got %d %.300q, asking for a login: %v; want %d and %q", request, as.User, reply.StatusCode, text, asksForLogin, status, part)
@@ -109,6 +112,7 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		{"/debug/pprof/trace", "GET /debug/pprof/trace?seconds=0.01", "", deputy, admin, 200},
 		{"/api/", "GET /api/nothing", "", nobody, stranger, 400},
 		{"POST /api/queues", "", `{"name":"q","storage":{"replicas":1},"keyed":{"keep_last":true}}`, deputy, owner, 201},
+		{"GET /api/openapi.json", "", "", nobody, stranger, 200},
 		{"GET /api/cluster", "", "", owner, overseer, 200},
 		{"GET /api/hosts", "", "", owner, overseer, 200},
 		{"GET /api/cluster/status", "", "", owner, overseer, 200},
@@ -119,6 +123,7 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		{"GET /api/queues/{name}/stats", "", "", subscriber, observer, 200},
 		{"GET /api/queues/{name}/peek", "", "", overseer, subscriber, 200},
 		{"POST /api/queues/{name}/messages", "POST /api/queues/q/messages?key=k", "hello", subscriber, publisher, 201},
+		{"POST /api/queues/{name}/batch", "", `{"key":"k"}`, subscriber, publisher, 201},
 		{"GET /api/queues/{name}/messages", "", "", overseer, subscriber, 200},
 		{"GET /api/queues/{name}/messages/newest", "", "", overseer, subscriber, 200},
 		{"GET /api/queues/{name}/messages/{place}", "", "", publisher, subscriber, 200},
@@ -126,8 +131,9 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		{"GET /api/queues/{name}/last", "GET /api/queues/q/last?key=k", "", publisher, subscriber, 200},
 		{"GET /api/queues/{name}/last/payload", "GET /api/queues/q/last/payload?key=k", "", publisher, subscriber, 200},
 		{"DELETE /api/queues/{name}/last", "DELETE /api/queues/q/last?key=k", "", subscriber, publisher, 204},
-		{"GET /api/queues/{name}/stream", "", "", overseer, subscriber, 200},
+		{"GET /api/queues/{name}/stream", "GET /api/queues/q/stream?name=s", "", overseer, subscriber, 200},
 		{"GET /api/queues/{name}/subscribers", "", "", publisher, observer, 200},
+		{"POST /api/queues/{name}/subscribers/{subscriber}/commit", "", "", publisher, subscriber, 204},
 		{"POST /api/queues/{name}/subscribers/{subscriber}/rewind", "", `{"to":"start"}`, deputy, owner, 200},
 		{"DELETE /api/queues/{name}/subscribers/{subscriber}", "", "", deputy, owner, 204},
 		{"GET /api/queues/{name}/export", "", "", deputy, owner, 200},
@@ -140,6 +146,11 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		{"PUT /api/queues/{name}/groups/{group}", "", "", overseer, subscriber, 204},
 		{"GET /api/queues/{name}/groups", "", "", stranger, publisher, 200},
 		{"GET /api/queues/{name}/groups/{group}", "", "", stranger, publisher, 200},
+		{"POST /api/queues/{name}/call", "POST /api/queues/q/call?timeout=200ms", "", subscriber, publisher, 504}, // it has no worker
+		{"POST /api/queues/{name}/groups/{group}/jobs", "POST /api/queues/q/groups/g/jobs?wait=0s", "", publisher, subscriber, 200},
+		{"POST /api/queues/{name}/groups/{group}/jobs/{job}/extend", "", "", publisher, subscriber, 204},
+		{"POST /api/queues/{name}/groups/{group}/jobs/{job}/ack", "", "", publisher, subscriber, 204},
+		{"POST /api/queues/{name}/groups/{group}/jobs/{job}/nack", "", "", publisher, subscriber, 409}, // it is done
 		{"PATCH /api/queues/{name}/groups/{group}", "", `{"max_attempts":3}`, deputy, owner, 204},
 		{"POST /api/queues/{name}/groups/{group}/pause", "", "", deputy, owner, 204},
 		{"POST /api/queues/{name}/groups/{group}/resume", "", "", deputy, owner, 204},
@@ -163,16 +174,24 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 	fill := strings.NewReplacer("queues/{name}", "queues/q", "{name}", url.PathEscape(p.Node(1).Name()), "{id}", "2", "{group}", "g",
 		"{place}", "1:1", "{subscriber}", "s")
 	var covered []string
+	var job string
 	for _, row := range rows {
 		covered = append(covered, row.pattern)
 		if row.request == "" {
 			row.request = fill.Replace(row.pattern)
 		}
-		if row.pattern == "GET /api/queues/{name}/subscribers" { // No route creates a named subscriber.
-			sub, err := p.Client().SubscribeWith(t.Context(), client.SubscriberConfig{Queue: "q", Name: "s"})
-			must(t, err)
-			must(t, sub.Close())
+		if strings.HasSuffix(row.pattern, "/commit") {
+			var page messagePage
+			must(t, json.Unmarshal([]byte(p.expect(admin, "GET "+messages, "", 200, "")), &page))
+			row.body = `{"position":"` + page.Next + `"}`
 		}
+		if strings.HasSuffix(row.pattern, "/extend") {
+			p.publish("k", "a job")
+			jobs, err := p.Client().FetchJobs(t.Context(), client.FetchConfig{Queue: "q", Group: "g", Wait: time.Minute})
+			must(t, err)
+			job = jobs[0].Token
+		}
+		row.request = strings.Replace(row.request, "{job}", job, 1)
 		if row.pattern == "POST /api/queues/{name}/import" {
 			row.body = p.expect(admin, "GET /api/queues/q/export", "", 200, "")
 		}

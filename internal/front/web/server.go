@@ -27,7 +27,8 @@ import (
 )
 
 const (
-	maxConnections = 256
+	// maxConnections is more than all the requests that may wait for long, so that those leave room for the others.
+	maxConnections = 512
 	shutdownGrace  = time.Second
 	// turnTimeout is how long a request waits for others of its kind, or for memory.
 	turnTimeout = 10 * time.Second
@@ -46,8 +47,10 @@ type Config struct {
 	// Gate, if set, makes the port speak TLS and ask for a login.
 	Gate *auth.Gate
 	// Memory is the budget for the messages that requests publish and receive.
-	Memory  *memory.Budget
-	Metrics prometheus.Gatherer
+	Memory *memory.Budget
+	// MaxMessage bounds the payload of a call, and a result.
+	MaxMessage int
+	Metrics    prometheus.Gatherer
 	// Ready says why the node should not be counted on, or returns nil.
 	Ready func() error
 	Pprof bool
@@ -56,14 +59,16 @@ type Config struct {
 
 // Server is the HTTP port.
 type Server struct {
-	listener net.Listener
-	http     *http.Server
-	clients  *clientPool
-	log      *slog.Logger
+	listener   net.Listener
+	http       *http.Server
+	clients    *clientPool
+	log        *slog.Logger
+	maxMessage int
 	// stopping ends when a shutdown begins, which would otherwise wait for the streams.
 	stopping context.Context
 	// These bound the requests of each kind that run at once.
 	peeks, streams, publishes, pages, pageReads, wholeMessages, transfers *semaphore.Weighted
+	batches, calls, fetches, answers                                      *semaphore.Weighted
 }
 
 // New binds the port. The caller must call Run.
@@ -79,11 +84,12 @@ func New(config Config) (*Server, error) {
 	clients := newClientPool(client.Config{GCMs: config.GCMs, Dial: config.Network.Dial}, config.Log)
 	stopping, stop := context.WithCancel(context.Background())
 	s := &Server{
-		listener: listener, clients: clients, log: config.Log, stopping: stopping,
+		listener: listener, clients: clients, log: config.Log, stopping: stopping, maxMessage: config.MaxMessage,
 		peeks: semaphore.NewWeighted(maxPeeks), streams: semaphore.NewWeighted(maxStreams),
 		publishes: semaphore.NewWeighted(maxPublishes), pages: semaphore.NewWeighted(maxPages),
 		pageReads: semaphore.NewWeighted(maxPageReads), wholeMessages: semaphore.NewWeighted(maxWholeMessages),
-		transfers: semaphore.NewWeighted(maxTransfers),
+		transfers: semaphore.NewWeighted(maxTransfers), batches: semaphore.NewWeighted(maxBatches),
+		calls: semaphore.NewWeighted(maxCalls), fetches: semaphore.NewWeighted(maxFetches), answers: semaphore.NewWeighted(maxAnswers),
 	}
 	mux := http.NewServeMux()
 	for pattern, handler := range s.routes(config) {
@@ -143,9 +149,10 @@ func (s *Server) routes(config Config) map[string]http.Handler {
 		"GET /readyz":  probe(logins, config.Ready),
 		"GET /metrics": logins.require(auth.Observe, promhttp.HandlerFor(config.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 8})),
 		"/":            guarded(auth.Observe, http.HandlerFunc(dashboard.Serve)),
+		"/api/":        guarded(auth.Login, http.HandlerFunc(refuseUnknown)),
 	}
-	for pattern, handle := range s.apiHandlers() {
-		all[pattern] = guarded(auth.Login, s.serveAPI(handle)) // The cluster checks the rights.
+	for _, route := range s.apiRoutes() {
+		all[route.pattern] = guarded(auth.Login, s.serveAPI(route)) // The cluster checks the rights.
 	}
 	if config.Pprof {
 		all["/debug/pprof/"] = guarded(auth.Admin, http.HandlerFunc(pprof.Index))

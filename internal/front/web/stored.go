@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -23,6 +22,12 @@ const (
 	maxPages     = 16
 )
 
+// messagePage is what listMessages writes in pieces.
+type messagePage struct {
+	Messages []messageJSON `json:"messages"`
+	pageEnd
+}
+
 // pageEnd is what follows the messages of a page.
 type pageEnd struct {
 	// Next is the "from" of the next page.
@@ -34,13 +39,13 @@ type pageEnd struct {
 
 // listMessages writes each message as it is read, so that a page holds no more memory than a subscriber does.
 func (s *Server) listMessages(c apiRequest) (any, error) {
-	query, err := c.query("from", "prefix", "match", "limit")
+	query, err := c.query()
 	if err != nil {
 		return nil, err
 	}
 	from, fromErr := parseStartOrPosition("from", cmp.Or(query.Get("from"), "start"))
 	prefixes, patterns, keysErr := parseKeys(query)
-	limit, limitErr := parseLimit(query, defaultPageMessages, maxPageMessages)
+	limit, limitErr := parseCount(query, "limit", defaultPageMessages, maxPageMessages)
 	if err := cmp.Or(fromErr, keysErr, limitErr); err != nil {
 		return nil, err
 	}
@@ -113,11 +118,7 @@ func showMessage(c apiRequest, m client.Message) {
 }
 
 func downloadPayload(c apiRequest, m client.Message) {
-	c.writer.Header().Set("Content-Length", strconv.Itoa(len(m.Payload)))
-	w := c.beginDownload(fmt.Sprintf("%s-%d-%d.bin", c.name, m.Exchange, m.Offset))
-	w.allow(len(m.Payload))
-	_, _ = w.Write(m.Payload) // A reader that has left needs no answer.
-	w.flush()
+	sendDownload(c, fmt.Sprintf("%s-%d-%d.bin", c.name, m.Exchange, m.Offset), m.Payload)
 }
 
 // purgeBody chooses messages. All of them must be asked for by name, so that no slip of a script means that.
@@ -127,7 +128,7 @@ type purgeBody struct {
 }
 
 func purgeQueue(c apiRequest, body purgeBody) (any, error) {
-	query, err := c.query("id")
+	query, err := c.query()
 	if err != nil {
 		return nil, err
 	}

@@ -17,7 +17,13 @@ const (
 	// previewsPerSecond is how many messages a preview has, which is about what a page can show.
 	previewsPerSecond = 50
 	// pingSeconds is how often a stream has a comment, so that proxies keep it open and a dead peer is noticed.
-	pingSeconds = 15
+	pingSeconds     = 15
+	lastEventHeader = "Last-Event-ID"
+	// namedStreamTime ends a named stream. Its reader then says what it has handled by connecting again, and one that has
+	// vanished without a trace frees the name.
+	namedStreamTime = 30 * time.Second
+	// reconnectMillis is how long a browser waits before it does so.
+	reconnectMillis = 250
 )
 
 // eventStream writes what one subscriber receives.
@@ -30,31 +36,37 @@ type eventStream struct {
 // stream subscribes as a lossy subscriber, so that a slow reader cannot slow a transient queue. It takes the
 // next message only when it has written the last.
 func (s *Server) stream(c apiRequest) (any, error) {
-	query, err := c.query("from", "prefix", "match", "preview")
+	config, preview, err := parseStream(c)
 	if err != nil {
-		return nil, err
-	}
-	from, fromErr := parseStartOrPosition("from", cmp.Or(c.request.Header.Get("Last-Event-ID"), query.Get("from"), "now"))
-	prefixes, patterns, keysErr := parseKeys(query)
-	preview, previewErr := c.flag("preview")
-	if err := cmp.Or(fromErr, keysErr, previewErr); err != nil {
 		return nil, err
 	}
 	if !s.streams.TryAcquire(1) {
 		return nil, bsonproto.Failf(client.ReasonBusy, "this host has %d streams open: close one, or ask another host", maxStreams)
 	}
 	defer s.streams.Release(1)
-	sub, err := c.SubscribeWith(c.ctx, client.SubscriberConfig{Queue: c.name, Prefixes: prefixes, Patterns: patterns, From: from, Lossy: true})
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = sub.Close() }() // Only a named subscriber can fail to close.
 	ctx, cancel := context.WithCancel(c.ctx)
 	defer cancel()
 	defer context.AfterFunc(s.stopping, cancel)()
+	if position, ok := config.From.(client.Position); ok && config.Name != "" && c.request.Header.Get(lastEventHeader) != "" {
+		err := c.commit(ctx, config.Name, position, namedStreamTime)
+		if errors.Is(err, errNameInUse) { // A browser would give up after any other status than 200.
+			c.beginEvents(true).flush()
+			return replied{}, nil
+		}
+		if err != nil && !errors.Is(err, client.ErrNoSubscriber) { // A new name begins at the position.
+			return nil, err
+		}
+	}
+	sub, err := c.SubscribeWith(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = sub.Close() }() // It has no position to store, since it commits nothing.
+	if config.Name != "" {
+		defer time.AfterFunc(namedStreamTime, cancel).Stop()
+	}
 
-	c.writer.Header().Set("X-Accel-Buffering", "no")
-	events := eventStream{c.beginReply("text/event-stream"), sub, preview}
+	events := eventStream{c.beginEvents(config.Name != ""), sub, preview}
 	for second := 0; ctx.Err() == nil && events.w.err == nil; second++ {
 		if second%pingSeconds == 0 {
 			events.w.allow(0)
@@ -62,12 +74,42 @@ func (s *Server) stream(c apiRequest) (any, error) {
 			events.endEvent()
 		}
 		if err := events.sendForASecond(ctx); err != nil {
-			events.send("failure", errorReply{err.Error()})
+			events.send("failure", errorReply{Error: err.Error()})
 			events.w.flush()
 			break
 		}
 	}
 	return replied{}, nil
+}
+
+// parseStream returns the subscriber that a request asks for. A named one commits nothing by itself, since a message
+// that was written to a connection may never have been read.
+func parseStream(c apiRequest) (config client.SubscriberConfig, preview bool, _ error) {
+	query, err := c.query()
+	if err != nil {
+		return config, false, err
+	}
+	from, fromErr := parseStartOrPosition("from", cmp.Or(c.request.Header.Get(lastEventHeader), query.Get("from"), "now"))
+	prefixes, patterns, keysErr := parseKeys(query)
+	preview, previewErr := c.flag("preview")
+	name := query.Get("name")
+	switch {
+	case query.Has("name") && name == "":
+		err = errors.New("name is empty: give the subscriber's, or leave it out")
+	case name != "" && preview:
+		err = errors.New("a named stream cannot be a preview, since its position would pass the messages that it was not sent")
+	}
+	config = client.SubscriberConfig{Queue: c.name, Prefixes: prefixes, Patterns: patterns, From: from, Name: name, ManualCommit: name != "", Lossy: name == ""}
+	return config, preview, cmp.Or(err, fromErr, keysErr, previewErr)
+}
+
+func (c apiRequest) beginEvents(named bool) *replyWriter {
+	c.writer.Header().Set("X-Accel-Buffering", "no")
+	w := c.beginReply("text/event-stream")
+	if named {
+		w.printf("retry: %d\n\n", reconnectMillis)
+	}
+	return w
 }
 
 func (e eventStream) sendForASecond(ctx context.Context) error {
