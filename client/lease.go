@@ -20,6 +20,8 @@ const (
 	storeTimeout = 5 * time.Second
 	// releaseTimeout bounds the wait for all Exchanges to hear of that end. The others let the lease expire.
 	releaseTimeout = 500 * time.Millisecond
+	// generationsPerRewind is the step to which a rewind rounds the generation up, so that a generation counts the rewinds.
+	generationsPerRewind = 1 << 32
 )
 
 // nameLease is one attempt to hold a name, and to store its position.
@@ -294,10 +296,25 @@ func (l *nameLease) store(p Position) NamedSubscriber {
 	if l.stored.Compare(last) >= 0 {
 		l.unstoredSince = time.Now()
 	}
-	next.Generation, next.Sequence = cmp.Or(last.Generation, l.stored.Generation+1), last.Sequence+1
+	next.Generation, next.Sequence = cmp.Or(last.Generation, l.nextGeneration()), last.Sequence+1
 	l.latest = next
 	l.changed.Broadcast()
 	return next
+}
+
+// nextGeneration returns the generation that this lease begins. The caller holds the lock.
+func (l *nameLease) nextGeneration() int64 {
+	if l.rewinds {
+		return (l.stored.Generation/generationsPerRewind + 1) * generationsPerRewind
+	}
+	return l.stored.Generation + 1
+}
+
+// countRewinds returns how often the name had been rewound when its newest known position was stored.
+func (l *nameLease) countRewinds() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.stored.Generation / generationsPerRewind
 }
 
 // awaitStored returns nil once some Exchange has stored this version, or a later one of this lease.

@@ -58,6 +58,8 @@ type turn struct {
 	lease  *nameLease
 	merger *merger
 	start  Position
+	// rewinds is how often the name had been rewound when the turn began.
+	rewinds int64
 
 	// The program has handled all up to before, and all of current but its last unhandled messages. So a
 	// message costs one atomic write, and the position is right while the program is busy with the next.
@@ -65,6 +67,7 @@ type turn struct {
 	before    Position
 	current   delivery
 	unhandled atomic.Int64
+	remote    remoteProgress
 }
 
 // commit has the position after the last handled message stored soon, and returns its version.
@@ -112,7 +115,8 @@ func (n *namedReader) run(ctx context.Context) {
 		n.update(func() { n.lease = lease })
 		err := n.takeTurn(ctx, lease, onStandby)
 		storeErr := lease.release()
-		if ctx.Err() == nil && errors.Is(err, ErrDisplaced) {
+		remote := n.config.Remote
+		if ctx.Err() == nil && errors.Is(err, ErrDisplaced) && (remote == nil || n.turn == nil) {
 			continue
 		}
 		n.update(func() {
@@ -122,6 +126,9 @@ func (n *namedReader) run(ctx context.Context) {
 				n.closeErr = n.describe(fmt.Errorf("the last position may not be stored, so some messages may come again: %w", storeErr))
 			}
 		})
+		if remote != nil && remote.OnEnd != nil {
+			remote.OnEnd(n.ended)
+		}
 		return
 	}
 }
@@ -132,11 +139,15 @@ func (n *namedReader) takeTurn(ctx context.Context, lease *nameLease, onStandby 
 	if err != nil {
 		return err
 	}
+	rewinds := lease.countRewinds()
+	if remote := n.config.Remote; remote != nil {
+		start = remote.Resume.resume(start, rewinds)
+	}
 	// No later holder can take the same generation once one position of it is stored.
 	if err := lease.awaitStored(ctx, lease.store(start)); err != nil {
 		return err
 	}
-	t := &turn{lease: lease, merger: newMerger(n.tracker, n.config, start.origin(), n.until), start: start, before: start}
+	t := &turn{lease: lease, merger: newMerger(n.tracker, n.config, start.origin(), n.until), start: start, rewinds: rewinds, before: start}
 	reading, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	var merging sync.WaitGroup
 	merging.Go(func() { t.merger.run(reading) })
@@ -145,7 +156,7 @@ func (n *namedReader) takeTurn(ctx context.Context, lease *nameLease, onStandby 
 	err = t.commitRegularly(ctx)
 	stop(errTurnOver)
 	merging.Wait()
-	if errors.Is(err, ErrClosed) && !n.config.ManualCommit {
+	if errors.Is(err, ErrClosed) && !n.config.ManualCommit && n.config.Remote == nil {
 		n.handleLast(t)
 	}
 	t.commit()
@@ -215,9 +226,14 @@ func (n *namedReader) endLoop(s *Subscriber, panics bool) {
 
 // markHandled counts all that s has yielded as handled.
 func (n *namedReader) markHandled(s *Subscriber) {
-	if s.moved {
+	switch {
+	case n.config.Remote != nil: // Its program says what is handled, so this only passes the messages that were not selected.
+		if s.moved {
+			n.reading.skipTo(s.yielded())
+		}
+	case s.moved:
 		n.reading.setHandled(s.position, s.current)
-	} else {
+	default:
 		n.reading.unhandled.Store(s.current.messages.Count)
 	}
 	s.moved = false

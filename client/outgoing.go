@@ -44,6 +44,12 @@ type Outgoing struct {
 	TTL time.Duration
 }
 
+// Check says why no queue would take m's headers, ID or times, or returns nil.
+func (m Outgoing) Check() error {
+	_, err := m.attributes(nil)
+	return err
+}
+
 // attributes checks and encodes m's attributes. It puts the ID and the headers into scratch, if they fit.
 func (m *Outgoing) attributes(scratch []byte) (a message.Attributes, err error) {
 	a.TTL, a.Delay = m.TTL, m.Delay

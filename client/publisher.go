@@ -322,6 +322,13 @@ func (p *Publisher) end(cause error) {
 	}
 }
 
+// Err returns why the publisher takes no more messages, or nil while it does.
+func (p *Publisher) Err() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.ended
+}
+
 // Durable reports whether the queue stores what it confirms.
 func (p *Publisher) Durable() bool { return p.tracker.view().queue.Storage != nil }
 

@@ -44,6 +44,8 @@ type SubscriberConfig struct {
 	OnStandby func()
 	// ManualCommit makes only [Subscriber.Commit] count messages as handled, for a program that buffers its output.
 	ManualCommit bool
+	// Remote takes the place of ManualCommit for a subscriber that reads ahead of another program.
+	Remote *Remote
 }
 
 // Subscriber receives a queue's messages from all its Exchanges, each publisher's in order. One
@@ -128,6 +130,8 @@ func (config SubscriberConfig) check() error {
 		return fmt.Errorf("cannot sample one message in %d", config.Sample)
 	case config.Name == "" && config.ManualCommit:
 		return errors.New("only a subscriber with a name can commit: set its Name too")
+	case config.Remote != nil && (config.Name == "" || config.ManualCommit):
+		return errors.New("a subscriber with a Remote needs a Name, and cannot have ManualCommit")
 	case config.Name != "" && config.Sample > 1:
 		return errors.New("a named subscriber cannot sample, since its position would pass the messages that it was not sent")
 	case config.Name != "":
@@ -142,6 +146,11 @@ func (config SubscriberConfig) check() error {
 func newSubscriber(ctx context.Context, t *tracker, config SubscriberConfig) (_ *Subscriber, err error) {
 	if err := t.client.checkLevelFor(ctx, config.Patterns); err != nil {
 		return nil, queueError(t.name, err)
+	}
+	if config.Remote != nil {
+		if err := config.Remote.Resume.checkName(t.view().queue, config.Name); err != nil {
+			return nil, err
+		}
 	}
 	s := &Subscriber{tracker: t, done: make(chan struct{})}
 	from := originOf(config.From)

@@ -31,36 +31,6 @@ var (
 	errCallCutShort = errors.New("the gateway has shut down before the result came, and the job may still run")
 )
 
-// callFailures gives the reason in a NORESULT, by the first of these errors that its cause wraps.
-var callFailures = []struct {
-	cause  error
-	reason string
-}{
-	{client.ErrJobDead, "dead"},
-	{client.ErrNoWorker, "no-worker"},
-	{client.ErrSeveralGroups, "several-groups"},
-	{client.ErrNoGroup, "no-group"},
-	{client.ErrNoQueue, "no-queue"},
-	{client.ErrNoRoom, "full"},
-	{client.ErrRefused, "refused"},
-	{client.ErrTooLarge, "too-large"},
-	{zmtp.ErrTooLarge, "too-large"},
-	{zmtp.ErrTooManyFrames, "malformed"},
-	{errMalformed, "malformed"},
-	{errTooManyCalls, "busy"},
-	{errNoCallMemory, "busy"},
-	{context.DeadlineExceeded, "timeout"},
-}
-
-func callFailure(err error) (reason string) {
-	for _, failure := range callFailures {
-		if errors.Is(err, failure.cause) {
-			return failure.reason
-		}
-	}
-	return "unavailable"
-}
-
 // callRequest is a CALL without its tag. Its key and payload lie in the connection's read buffer.
 type callRequest struct {
 	config       client.CallConfig
@@ -102,23 +72,52 @@ func (d *dealer) call(ctx context.Context, to replier, args [][]byte, fault erro
 	}
 	tag := bytes.Clone(args[0])
 	r, err := parseCall(args[1:])
-	err = cmp.Or(fault, err)
+	d.callOrFail(ctx, r, cmp.Or(fault, err), func(out *relay.Batch, o outcome) {
+		if o.err == nil {
+			to.add(out, "RESULT", tag, o.result)
+		} else {
+			to.add(out, "NORESULT", tag, []byte(callFailure(o.err)), []byte(o.err.Error()))
+		}
+	})
+	return nil
+}
+
+// callReply adds the answer to a call.
+type callReply func(*relay.Batch, outcome)
+
+// callOrFail starts a call, unless err says what is wrong with it. Either way it gets one reply.
+func (d *dealer) callOrFail(ctx context.Context, r callRequest, err error, reply callReply) {
 	if err == nil {
 		err = d.checkPublishRight([]byte(r.config.Queue))
 	}
 	if err == nil {
-		err = d.startCall(ctx, to, tag, r)
+		err = d.startCall(ctx, r, reply)
 	}
 	if err != nil {
 		var out relay.Batch
-		addNoResult(&out, to, tag, d.discard(err))
+		reply(&out, outcome{err: d.discard(err)})
 		_ = flush(ctx, d.conn, &out) // If the connection is broken, the next read fails too.
 	}
-	return nil
 }
 
 // startCall returns once the client has copied the job, so that a full queue holds the socket back, as for a PUB.
-func (d *dealer) startCall(ctx context.Context, to replier, tag []byte, r callRequest) error {
+func (d *dealer) startCall(ctx context.Context, r callRequest, reply callReply) error {
+	copied := make(chan struct{})
+	countAndReply := func(out *relay.Batch, o outcome) {
+		if o.err == nil {
+			d.g.relay.Out.Add(1)
+		}
+		reply(out, o)
+	}
+	err := d.goCall(func() { d.answerCall(countAndReply, d.runCall(ctx, &r, sync.OnceFunc(func() { close(copied) }))) })
+	if err == nil {
+		<-copied
+	}
+	return err
+}
+
+// goCall runs a task that ends with answerCall, if the socket and the gateway have room for another.
+func (d *dealer) goCall(task func()) error {
 	lease := new(d.g.config.Server.Memory().Pool(memory.GatewayIn).Lease())
 	switch {
 	case d.g.stopping.Err() != nil:
@@ -129,12 +128,10 @@ func (d *dealer) startCall(ctx context.Context, to replier, tag []byte, r callRe
 		return errNoCallMemory
 	}
 	d.calls.Add(1)
-	copied := make(chan struct{})
 	d.goActive(func() {
 		defer lease.Release()
-		d.answerCall(to, tag, d.runCall(ctx, &r, sync.OnceFunc(func() { close(copied) })))
+		task()
 	})
-	<-copied
 	return nil
 }
 
@@ -145,7 +142,9 @@ func (d *dealer) runCall(ctx context.Context, r *callRequest, copied func()) out
 	defer cancel()
 	key, payload := r.key, r.payload
 	r.key, r.payload = nil, nil // A large message's buffer must be freed while the call waits.
+	var isSent bool
 	r.config.OnSent = func() {
+		isSent = true
 		d.g.counts.in.Add(1)
 		copied()
 	}
@@ -153,12 +152,21 @@ func (d *dealer) runCall(ctx context.Context, r *callRequest, copied func()) out
 	if errors.Is(err, context.Canceled) { // The only socket that is left to be told is one at a shutdown.
 		err = errCallCutShort
 	}
+	if isSent && err != nil && !settlesCall(err) {
+		err = inDoubt{err}
+	}
 	return outcome{result, err}
+}
+
+// settlesCall reports whether the failure of a call that was sent tells if its job has run.
+func settlesCall(err error) bool {
+	return errors.Is(err, client.ErrJobDead) || errors.Is(err, client.ErrNoWorker) || errors.Is(err, client.ErrSeveralGroups) ||
+		errors.Is(err, client.ErrNoRoom)
 }
 
 // answerCall writes a call's outcome. The call counts toward maxCalls until just before that, so a socket
 // that has read an answer may always send another call.
-func (d *dealer) answerCall(to replier, tag []byte, o outcome) {
+func (d *dealer) answerCall(reply callReply, o outcome) {
 	var out relay.Batch
 	defer out.Reset()
 	held := d.g.config.Server.Memory().Pool(memory.GatewaySubscribe).Lease()
@@ -166,14 +174,13 @@ func (d *dealer) answerCall(to replier, tag []byte, o outcome) {
 	d.answering <- struct{}{} // Otherwise all waiting results would take the same room.
 	defer func() { <-d.answering }()
 	if o.err == nil {
-		o.err = d.awaitRoom(&out, o.result)
+		if err := d.awaitRoom(&out, o.result); err != nil {
+			o.err = inDoubt{err}
+		}
 	}
 	held.Release()
-	if o.err == nil {
-		to.add(&out, "RESULT", tag, o.result)
-		d.g.relay.Out.Add(1)
-	} else {
-		addNoResult(&out, to, tag, o.err)
+	reply(&out, o)
+	if o.err != nil {
 		<-d.answering                                          // The results behind this one must not wait for a socket that has stalled.
 		_ = d.conn.AwaitPending(d.connected, zmtp.BehindBytes) // If the connection is broken, the reader finds out too.
 		d.answering <- struct{}{}
@@ -195,8 +202,4 @@ func (d *dealer) awaitRoom(out *relay.Batch, result []byte) error {
 		}
 	}
 	return d.g.relay.Reserve(d.connected, out, result, func() {})
-}
-
-func addNoResult(out *relay.Batch, to replier, tag []byte, cause error) {
-	to.add(out, "NORESULT", tag, []byte(callFailure(cause)), []byte(cause.Error()))
 }

@@ -41,6 +41,8 @@ type dealer struct {
 	replaying atomic.Bool
 	// replayed is set once the socket has sent REPLAY.
 	replayed bool
+	// library is set if the socket's first message was HELLO.
+	library *library
 }
 
 // publication is a PUB that waits for its answer. It has either a receipt or an error.
@@ -65,6 +67,9 @@ func (g *Gateway) serveDealer(ctx context.Context, c *zmtp.Conn) error {
 	}
 	d.answerer.Wait()
 	d.tasks.Wait()
+	if d.library != nil {
+		d.library.end()
+	}
 	return errors.Join(err, d.answerErr)
 }
 
@@ -77,10 +82,13 @@ func (d *dealer) endReading(reading context.Context) {
 }
 
 func (d *dealer) read(ctx context.Context) error {
-	for {
+	for first := true; ; first = false {
 		frames, fault, err := d.receive()
 		if err != nil {
 			return err
+		}
+		if first && fault == nil && string(frames[0]) == "HELLO" {
+			return d.serveLibrary(ctx, frames[1:])
 		}
 		to := replier{conn: d.conn, delimited: len(frames) > 1 && len(frames[0]) == 0}
 		if to.delimited {
@@ -111,16 +119,8 @@ func (d *dealer) execute(ctx context.Context, to replier, frames [][]byte, fault
 		return d.work(ctx, to, args)
 	case verb == "STOP":
 		return d.stop(args)
-	case verb == "ACK":
-		return d.jobs.ack(args)
-	case verb == "NACK":
-		return d.jobs.nack(args)
-	case verb == "REJECT":
-		return d.jobs.reject(args)
-	case verb == "RELEASE":
-		return d.jobs.release(args)
-	case verb == "EXTEND":
-		return d.jobs.extend(args)
+	case jobVerbs[verb] != nil:
+		return jobVerbs[verb](&d.jobs, args)
 	}
 	return fmt.Errorf("unknown verb %.32q: start with PUB, CALL, WORK, ACK, NACK, REJECT, RELEASE, EXTEND, STOP or REPLAY", verb)
 }
@@ -135,46 +135,70 @@ func (d *dealer) pub(ctx context.Context, to replier, args [][]byte, fault error
 	} else {
 		p.receipt, p.err = d.publish(ctx, args[1], args[2])
 	}
-	if d.unanswered == nil {
-		d.unanswered = make(chan publication, maxUnanswered)
-		d.answerer.Go(func() { d.answerErr = d.answerAll() })
-	}
-	d.unanswered <- p
+	d.answerInTurn(p)
 	return nil
 }
 
-// answerAll replies to each PUB in turn. After a failure it goes on receiving them, so that the reader never blocks.
-func (d *dealer) answerAll() (err error) {
-	var out relay.Batch
+// answerInTurn has p answered after the publications before it. It blocks while maxUnanswered of them wait.
+func (d *dealer) answerInTurn(p publication) {
+	if d.unanswered == nil {
+		d.unanswered = make(chan publication, maxUnanswered)
+		var out answers = &pubAnswers{}
+		if d.library != nil {
+			out = &receipts{}
+		}
+		d.answerer.Go(func() { d.answerErr = d.answerAll(out) })
+	}
+	d.unanswered <- p
+}
+
+// answers collects the replies to publications, for one write.
+type answers interface {
+	add(publication) (isFull bool)
+	flush(context.Context, *zmtp.Conn) error
+}
+
+// pubAnswers has a message for each PUB.
+type pubAnswers struct{ out relay.Batch }
+
+func (a *pubAnswers) add(p publication) (isFull bool) {
+	if p.err == nil {
+		p.to.add(&a.out, "OK", p.tag)
+	} else {
+		p.to.add(&a.out, "FAILED", p.tag, []byte(p.err.Error()))
+	}
+	return a.out.IsFull()
+}
+
+func (a *pubAnswers) flush(ctx context.Context, c *zmtp.Conn) error { return flush(ctx, c, &a.out) }
+
+// answerAll replies to each publication in turn. After a failure it goes on receiving them, so that the reader never blocks.
+func (d *dealer) answerAll(out answers) (err error) {
 	for p := range d.unanswered {
 		if err == nil {
-			err = d.answer(d.connected, p, &out)
+			err = d.answer(d.connected, p, out)
 		}
 	}
 	return err
 }
 
 // answer adds the reply to p to out, which it writes before any wait.
-func (d *dealer) answer(ctx context.Context, p publication, out *relay.Batch) error {
+func (d *dealer) answer(ctx context.Context, p publication, out answers) error {
 	if p.err == nil {
 		select {
 		case <-p.receipt.Done():
 		default:
-			if err := flush(ctx, d.conn, out); err != nil {
+			if err := out.flush(ctx, d.conn); err != nil {
 				return err
 			}
 		}
 		p.err = p.receipt.Wait(ctx)
 	}
-	if p.err == nil {
-		p.to.add(out, "OK", p.tag)
-	} else {
-		p.to.add(out, "FAILED", p.tag, []byte(p.err.Error()))
-	}
-	if len(d.unanswered) > 0 && !out.IsFull() {
+	isFull := out.add(p)
+	if len(d.unanswered) > 0 && !isFull {
 		return nil
 	}
-	return flush(ctx, d.conn, out)
+	return out.flush(ctx, d.conn)
 }
 
 // goActive runs a worker or a call, which a shutdown gives time to finish.

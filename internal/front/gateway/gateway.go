@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/relay"
 	"github.com/roq-go/roq/internal/security/auth"
@@ -53,11 +55,13 @@ type Gateway struct {
 	stop     context.CancelFunc
 	// senders counts the connections that may publish, and active their workers and calls.
 	senders, active tally
+	// fetching has a slot for each last value that is on its way from an Exchange.
+	fetching *semaphore.Weighted
 }
 
 // New binds the port. The caller must call [Gateway.Run].
 func New(config Config) (*Gateway, error) {
-	g := &Gateway{config: config}
+	g := &Gateway{config: config, fetching: semaphore.NewWeighted(maxFetching)}
 	listener, err := config.Server.Listen(config.Addr, server.Service{
 		Name: "gateway", Peers: slices.Concat(zmtp.Publishers, zmtp.Subscribers, zmtp.Requesters),
 		Need: auth.Login, Serve: g.serve, Busy: []byte(replyFailure), Role: server.GatewayPort,

@@ -5,12 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/relay"
-	"github.com/roq-go/roq/internal/message/framing"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
@@ -78,10 +76,7 @@ func (w *worker) deliver(job *client.Job) (id string, _ *jobInFlight, _ error) {
 		return "", nil, err
 	}
 	id, inFlight := w.d.jobs.add(w.ordered.Load())
-	w.to.begin(&out, "JOB", true)
-	out.Bytes = framing.AppendFrame(out.Bytes, []byte(id), true)
-	out.AddMessage(w.config.Queue, job.Key, job.Payload, true)
-	out.Add([]byte(strconv.Itoa(job.Attempt)))
+	w.to.addJob(&out, w.config.Queue, id, job)
 	if err := write(w.d.conn, &out); err != nil {
 		return "", nil, errors.Join(err, w.d.jobs.finish(id, outcome{}))
 	}
@@ -124,11 +119,13 @@ func (w *worker) awaitAnswer(ctx context.Context, job *client.Job, id string, in
 				// The job goes back now. The handler keeps its slot until the socket answers after all, or
 				// stops, so that other jobs do not time out behind this one.
 				job.Nack(fmt.Errorf("the worker did not answer within %v", w.timeout()))
+				w.to.jobLost(w.reading, id)
 				stopped = w.taking.Done()
 			}
 		case <-stopped:
 			return errWorkerLeft
 		case <-ctx.Done():
+			w.to.jobLost(w.reading, id)
 			return context.Cause(ctx)
 		case <-w.reading.Done():
 			return w.giveUp(ctx, inFlight)

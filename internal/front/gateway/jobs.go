@@ -22,6 +22,11 @@ type jobs struct {
 	inFlight map[string]*jobInFlight // by ID
 }
 
+// jobVerbs has the messages that are about one job, whose ID is their first argument.
+var jobVerbs = map[string]func(*jobs, [][]byte) error{
+	"ACK": (*jobs).ack, "NACK": (*jobs).nack, "REJECT": (*jobs).reject, "RELEASE": (*jobs).release, "EXTEND": (*jobs).extend,
+}
+
 // jobInFlight carries a socket's answers to the handler of one job.
 type jobInFlight struct {
 	// finished is closed once outcome is set.
@@ -90,9 +95,11 @@ func (j *jobs) extendAll() {
 	}
 }
 
-// unknownJob's first five words are part of the protocol: they tell a worker that it may go on.
+// errNoJob's words are part of the protocol: they tell a worker that it may go on.
+var errNoJob = errors.New("this connection has no job")
+
 func unknownJob(id string) error {
-	return fmt.Errorf("this connection has no job %.64q: it was answered already, or has timed out and is sent again", id)
+	return fmt.Errorf("%w %.64q: it was answered already, or has timed out and is sent again", errNoJob, id)
 }
 
 func (j *jobs) ack(args [][]byte) error {

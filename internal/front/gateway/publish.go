@@ -55,12 +55,7 @@ func splitTopic(topic []byte) (queue, rest []byte, err error) {
 	return queue, rest, nil
 }
 
-func checkQueue(name string) error {
-	if err := bsonproto.CheckQueueName(name); err != nil {
-		return fmt.Errorf("%w: %w", errMalformed, err)
-	}
-	return nil
-}
+func checkQueue(name string) error { return malformed(bsonproto.CheckQueueName(name)) }
 
 func wrongFrames(n int) error {
 	return fmt.Errorf("%w: send two frames, queue/key and payload, not %d", errMalformed, n)
@@ -68,10 +63,16 @@ func wrongFrames(n int) error {
 
 // publish hands a message to its queue's shared publisher. A message that is not taken is counted and logged.
 func (s *sender) publish(ctx context.Context, topic, payload []byte) (client.Receipt, error) {
+	return s.publishWith(ctx, topic, client.Outgoing{Payload: payload})
+}
+
+// publishWith is publish for a message with attributes. Its key is the one in topic.
+func (s *sender) publishWith(ctx context.Context, topic []byte, m client.Outgoing) (client.Receipt, error) {
 	queue, key, err := splitTopic(topic)
 	if err != nil {
 		return client.Receipt{}, s.discard(err)
 	}
+	m.Key = key
 	s.forgetOldRights()
 	for {
 		if s.last == nil || s.last.Queue != string(queue) {
@@ -80,7 +81,7 @@ func (s *sender) publish(ctx context.Context, topic, payload []byte) (client.Rec
 				return client.Receipt{}, s.discard(err)
 			}
 		}
-		switch receipt, err := s.last.Publish(ctx, key, payload); {
+		switch receipt, err := s.last.PublishWith(ctx, m); {
 		case err == nil:
 			s.g.counts.in.Add(1)
 			return receipt, nil

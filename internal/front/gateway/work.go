@@ -23,7 +23,7 @@ const maxConcurrency = 4096
 // worker stands in for a socket from its WORK to the STOPPED or ERROR that ends that.
 type worker struct {
 	d      *dealer
-	to     replier
+	to     workReplier
 	config client.WorkerConfig
 	// reading ends when the socket can no longer answer. Taking ends with it, or before, at stopTaking.
 	reading, taking context.Context
@@ -52,13 +52,20 @@ func (d *dealer) work(ctx context.Context, to replier, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	if err := d.g.checkRight(d.conn, auth.Subscribe, config.Queue); err != nil {
+	return d.startWorker(ctx, &worker{to: plainWork{to}, config: config, mayLeave: config.Concurrency == 1 && config.MaxJobs == 0})
+}
+
+var errWorking = errors.New("this socket has sent WORK already: send STOP and wait for STOPPED, or use another socket")
+
+// startWorker runs w, of which the caller has set to, config and mayLeave.
+func (d *dealer) startWorker(ctx context.Context, w *worker) error {
+	if err := d.g.checkRight(d.conn, auth.Subscribe, w.config.Queue); err != nil {
 		return err
 	}
 	if d.worker.Load() != nil {
-		return errors.New("this socket has sent WORK already: send STOP and wait for STOPPED, or use another socket")
+		return errWorking
 	}
-	w := &worker{d: d, to: to, config: config, reading: ctx, mayLeave: config.Concurrency == 1 && config.MaxJobs == 0}
+	w.d, w.reading = d, ctx
 	w.taking, w.stopTaking = context.WithCancel(d.g.stopping)
 	d.worker.Store(w)
 	d.goActive(func() { w.reportEnd(w.run()) })
@@ -120,8 +127,7 @@ func (w *worker) run() error {
 	if err != nil {
 		return err
 	}
-	// A failed write needs no handling here: the reader finds the connection broken too.
-	w.sendReady = sync.OnceFunc(func() { _ = w.to.send(w.reading, "READY") })
+	w.sendReady = sync.OnceFunc(func() { w.to.ready(w.reading) })
 	config := w.config
 	config.Ready, config.OnValues, config.OnGroup = w.sendReady, w.sendValues, w.followGroup
 	w.readLimiter = w.d.g.config.Server.Memory().Pool(memory.GatewaySubscribe).ReadLimiter()
@@ -140,12 +146,7 @@ func (w *worker) reportEnd(err error) {
 		return
 	}
 	w.d.worker.Store(nil)
-	// If the connection is broken, the reader finds out too.
-	if err != nil {
-		_ = w.to.send(w.reading, "ERROR", []byte(err.Error()))
-	} else {
-		_ = w.to.send(w.reading, "STOPPED")
-	}
+	w.to.ended(w.reading, err)
 }
 
 func (w *worker) sendValues(values map[string][]byte) {
@@ -154,7 +155,7 @@ func (w *worker) sendValues(values map[string][]byte) {
 		frames = append(frames, []byte(name), values[name])
 	}
 	w.sendReady()
-	_ = w.to.send(w.reading, "VALUES", frames...) // If the connection is broken, the reader finds out too.
+	w.to.values(w.reading, frames)
 }
 
 // followGroup takes on a group's settings, if the socket's user may publish wherever they make a worker publish.
@@ -175,5 +176,6 @@ func (w *worker) followGroup(group client.Group) error {
 	if before != timeout {
 		w.d.jobs.extendAll()
 	}
+	w.to.groupChanged(group)
 	return nil
 }

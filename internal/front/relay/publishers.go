@@ -225,15 +225,20 @@ type Publisher struct {
 
 // Publish hands a message to the client, and blocks while the publisher's buffer is full.
 func (p *Publisher) Publish(ctx context.Context, key, payload []byte) (client.Receipt, error) {
-	if len(payload) > memory.Large {
+	return p.PublishWith(ctx, client.Outgoing{Key: key, Payload: payload})
+}
+
+// PublishWith is Publish for a message with attributes. One that the queue cannot have fails alone.
+func (p *Publisher) PublishWith(ctx context.Context, m client.Outgoing) (client.Receipt, error) {
+	if len(m.Payload) > memory.Large {
 		lease := p.all.relay.config.Memory.Pool(memory.GatewayPublish).Lease() // It covers the payload until the client counts its copy.
 		defer lease.Release()
-		if err := lease.Wait(ctx, len(payload)); err != nil {
+		if err := lease.Wait(ctx, len(m.Payload)); err != nil {
 			return client.Receipt{}, err
 		}
 	}
-	receipt, err := p.publisher.PublishAsync(ctx, client.Outgoing{Key: key, Payload: payload})
-	if err == nil || errors.Is(err, client.ErrTooLarge) || ctx.Err() != nil {
+	receipt, err := p.publisher.PublishAsync(ctx, m)
+	if err == nil || errors.Is(err, client.ErrTooLarge) || ctx.Err() != nil || p.publisher.Err() == nil {
 		p.used.Notify()
 		return receipt, err
 	}
