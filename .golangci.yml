@@ -31,13 +31,18 @@ linters:
             - pkg: github.com/roq-go/roq/internal/front
             - pkg: github.com/roq-go/roq/client
         no-server-parts:
-          files: ["${config-path}/{client,bsonproto,cmd/roqctl,internal}/**", "!$test", "!${config-path}/internal/{testkit,daemon}/**"]
+          files: ["${config-path}/{client,bsonproto,cmd/roqctl,cmd/roqsql,internal}/**", "!$test", "!${config-path}/internal/{testkit,daemon}/**"]
           deny:
             - pkg: github.com/roq-go/roq/gcm
             - pkg: github.com/roq-go/roq/hostmgr
             - pkg: github.com/roq-go/roq/monitor
             - pkg: github.com/roq-go/roq/exchange
             - pkg: github.com/roq-go/roq/statmon
+        database-drivers:
+          files: ["$all", "!$test", "!${config-path}/cmd/roqsql/internal/table/**"]
+          deny:
+            - pkg: github.com/jackc/pgx
+            - pkg: modernc.org/sqlite
         client:
           files: ["${config-path}/client/**", "!$test", "!${config-path}/client/{roqtest,definitions}/**"]
           deny:

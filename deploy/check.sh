@@ -85,11 +85,12 @@ check_deb() {
 	local root=$scratch/root file
 	make -s -C "$repo" dist PLATFORMS="linux/$(go env GOARCH)"
 	(cd "$repo/dist" && sha256sum --check --quiet SHA256SUMS)
+	tar -tzf "$repo"/dist/*.tar.gz --wildcards --no-wildcards-match-slash 'roq_*/roqsql' >/dev/null || fail "the archive lacks roqsql"
 	mkdir -p "$root/var/lib/dpkg" "$root/etc"
 	# The last option undoes the filters by which slim systems skip man pages.
 	local dpkg=(dpkg --root="$root" --log=/dev/null --force-script-chrootless --path-include='*')
 	"${dpkg[@]}" --install "$repo"/dist/*.deb
-	for file in man/man1/roq{d,ctl}.1.gz bash-completion/completions/roq{d,ctl} \
+	for file in man/man1/roq{d,ctl,sql}.1.gz bash-completion/completions/roq{d,ctl} \
 		zsh/vendor-completions/_roq{d,ctl} fish/vendor_completions.d/roq{d,ctl}.fish; do
 		[[ -s $root/usr/share/$file ]] || fail "the .deb lacks /usr/share/$file"
 	done
@@ -98,6 +99,8 @@ check_deb() {
 	cmp "$repo/deploy/worker.env" "$root/usr/share/roq/worker.env"
 	grep -q ^roq: "$root/etc/passwd" || fail "the .deb does not make the user roq"
 	grep -q ^roq-worker: "$root/etc/passwd" || fail "the .deb does not make the user roq-worker"
+
+	"$root/usr/bin/roqsql" --version >/dev/null || fail "the .deb lacks roqsql"
 
 	new_namespace deb
 	start deb "$root/usr/bin/roqd" --config "$root/etc/roq/roqd.toml" --data-dir "$scratch/deb-data"
@@ -167,6 +170,7 @@ check_image() {
 		grep -q orders || fail "the API does not list the queue"
 	through_plain_ports
 	inside container "${run[@]}" roqctl --credentials "${mount%:ro}" host list
+	inside container "${run[@]}" roqsql --version >/dev/null || fail "the image lacks roqsql"
 	[[ $(ip netns pids "roq-$$-container" | xargs ps -o uid=,comm= -p) =~ 65532\ +roqd ]] ||
 		fail "roqd does not run as user 65532"
 }

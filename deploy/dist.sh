@@ -25,7 +25,7 @@ stage_shared() {
 	git ls-files -co --exclude-standard README.md docs deploy ':!deploy/*.go' ':!deploy/*.sh' ':!deploy/testdata' |
 		tar -cf - -T - | tar -xf - -C "$dir" --no-same-owner
 	go build -trimpath -ldflags "$LDFLAGS" -o "$stage/native/" ./cmd/...
-	for program in roqd roqctl; do
+	for program in roqd roqctl roqsql; do
 		"$stage/native/$program" man | gzip -9n >"$dir/man/$program.1.gz"
 		"$stage/native/$program" completion bash >"$dir/completions/bash/$program"
 		"$stage/native/$program" completion zsh >"$dir/completions/zsh/_$program"

@@ -8,10 +8,12 @@ maintainer: The RoQ maintainers
 description: |
   elastic message broker
   A queue grows and shrinks with its load, without repartitioning.
-  This package holds the daemon, roqd, and the command line, roqctl.
+  This package holds the daemon, roqd, the command line, roqctl, and roqsql,
+  which turns the rows of a database into jobs.
 contents:
   - {src: roqd, dst: /usr/bin/roqd}
   - {src: roqctl, dst: /usr/bin/roqctl}
+  - {src: roqsql, dst: /usr/bin/roqsql}
   - {src: deploy/roqd.service, dst: /lib/systemd/system/roqd.service}
   - {src: deploy/roq-worker@.service, dst: /lib/systemd/system/roq-worker@.service}
   - {src: deploy/worker.env, dst: /usr/share/roq/worker.env}
