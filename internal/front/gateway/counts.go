@@ -67,7 +67,7 @@ func (g *Gateway) collect(sink metric.Sink) {
 		sink.Counter("roq_gateway_undeliverable_total", "Messages that the gateway could not deliver to a queue, by reason.",
 			float64(count.Load()), "reason", reason)
 	}
-	sink.Counter("roq_gateway_refused_reads_total", "Subscriptions, WORKs and REPLAYs whose user lacked the right.", float64(c.refusedReads.Load()))
+	sink.Counter("roq_gateway_refused_reads_total", "Requests, other than to publish, whose user lacked the right.", float64(c.refusedReads.Load()))
 	sink.Counter("roq_gateway_gaps_total", "Gaps in what the gateway's subscribers have read.", float64(g.relay.Gaps.Load()))
 	sink.Counter("roq_gateway_dropped_total", "Messages in those gaps whose size is known.", float64(g.relay.Dropped.Load()))
 }

@@ -23,9 +23,9 @@ func (r rig) helloWith(document string) socket {
 	return s
 }
 
-func (s socket) expectFailure(tag, code string) string {
+func (s socket) expectFailure(tag, code string) {
 	s.t.Helper()
-	return s.expect("FAILED", tag, `*"code":"`+code+`"`)[2]
+	s.expect("FAILED", tag, `*"code":"`+code+`"`)
 }
 
 // receipts returns the next n elements of RECEIPTS, and skips the PONGs of a gateway that is held up.

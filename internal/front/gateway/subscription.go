@@ -166,6 +166,9 @@ func (s *subscription) markHandled(count int64) (*client.Subscriber, error) {
 
 // noteSent must come before the message is written. It reports whether another may follow at once.
 func (s *subscription) noteSent(m sentMessage) (hasRoom bool) {
+	if !s.named {
+		m.bookmark = client.Bookmark{} // Only a name needs it, and it may take more memory than its message.
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.unhandled, s.size = append(s.unhandled, m), s.size+m.size

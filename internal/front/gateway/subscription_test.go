@@ -95,7 +95,12 @@ func TestASubscriptionKeepsToItsWindowAndResumes(t *testing.T) {
 		s.expect("MSG", "s", "b", large, "*")
 		r.must(r.Client().RemoveQueue(r.t.Context(), "d"))
 		s.send("HANDLED", "s", "102")
-		for s.receive()[0] != "FAILED" { // A gap may come first.
+		frames := s.receive()
+		if frames[0] == "GAP" {
+			frames = s.receive()
+		}
+		if !strings.Contains(frames[2], `"no-queue"`) {
+			r.t.Fatalf("got %q after the queue was removed", frames)
 		}
 	})
 }
@@ -200,5 +205,58 @@ func TestANamedSubscriptionRepeatsNothingThroughRestartsAndDroppedPackets(t *tes
 		time.Sleep(140 * time.Second)
 		r.Network().SetDown(r.ClientAddr(), false)
 		read(1, 70)
+	})
+}
+
+func TestANamedSubscriptionRepeatsNothingWhenItsQueueChangesLeader(t *testing.T) {
+	simulate(t, 4, func(t *testing.T, r rig) {
+		r.must(r.Client().DrainHost(t.Context(), r.node.Name()))
+		r.must(r.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "d", Storage: &client.Storage{Replicas: 3}}))
+		s, next, resume := r.named(""), 1, ""
+		for host := range 3 {
+			r.Node(host).Kill()
+			time.Sleep(10 * time.Second)
+			r.Node(host).Start()
+			r.fill(next, next+9)
+			for last := next + 9; next <= last; {
+				switch frames := s.receive(); {
+				case frames[0] == "FAILED" && strings.Contains(frames[2], `"displaced"`):
+					s = r.named(resume)
+				case frames[0] == "MSG" && frames[3] == strconv.Itoa(next):
+					next, resume = next+1, s.field(frames[4], "position")
+				default:
+					t.Fatalf("got %q, want message %d", frames, next)
+				}
+			}
+		}
+	})
+}
+
+func TestAProgramThatStallsOnATransientQueueGetsAnExactGap(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, r rig) {
+		r.transient("t")
+		s := r.hello()
+		s.send("SUBSCRIBE", "s", `{"queue":"t"}`)
+		s.expect("OK", "s", "*")
+		p, err := r.Client().Publisher(t.Context(), "t")
+		r.must(err)
+		const total = 100
+		for range total {
+			r.must(p.Publish(t.Context(), nil, make([]byte, 200<<10)))
+		}
+		r.must(p.Close())
+		var got, dropped int
+		for handled := 1; got+dropped < total; handled++ {
+			if frames := s.receive(); frames[0] == "GAP" {
+				n, _ := strconv.Atoi(s.field(frames[2], "dropped"))
+				dropped += n
+			} else {
+				got++
+			}
+			s.send("HANDLED", "s", strconv.Itoa(handled))
+		}
+		if dropped == 0 || got+dropped != total {
+			t.Fatalf("got %d messages and gaps of %d, of %d", got, dropped, total)
+		}
 	})
 }
