@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,8 +19,11 @@ func (c *Client) CommitPosition(ctx context.Context, queue, name string, positio
 	if err != nil {
 		return err
 	}
+	if err := position.origin().check(t.view().queue); err != nil {
+		return queueError(queue, err)
+	}
 	found, err := findSubscriber(t.view().queue, name)
-	if err = cmp.Or(queueError(queue, position.origin().check(t.view().queue)), err); err != nil {
+	if err != nil {
 		return err
 	}
 	defer t.start()()

@@ -49,13 +49,15 @@ type fetch struct {
 	config FetchConfig
 	// stop ends the worker in good order.
 	stop func()
+	// accepting is a lock that guards refused. It is a channel, because Accept may wait.
+	accepting chan struct{}
+	refused   bool
 
 	mu      sync.Mutex
 	jobs    []FetchedJob
 	groupID int64
 	// timer calls stop. It is nil until the worker is connected.
-	timer   *time.Timer
-	refused bool
+	timer *time.Timer
 }
 
 // FetchJobs takes some of a durable group's jobs, for a program that cannot stay connected as [Client.Work] does. It
@@ -69,7 +71,7 @@ func (c *Client) FetchJobs(ctx context.Context, config FetchConfig) ([]FetchedJo
 	defer limiter.Close()
 	working, stop := context.WithCancel(memory.WithReadLimiter(ctx, limiter))
 	defer stop()
-	f := &fetch{config: config, stop: stop}
+	f := &fetch{config: config, stop: stop, accepting: make(chan struct{}, 1)}
 	most := max(config.MaxJobs, 1)
 	err := c.Work(working, WorkerConfig{
 		GroupConfig: GroupConfig{Queue: config.Queue, Name: config.Group}, Concurrency: most, MaxJobs: most, OnGroup: f.setGroup, Ready: f.beginWait,
@@ -126,17 +128,23 @@ func (f *fetch) stopAfter(d time.Duration) {
 	f.timer = time.AfterFunc(d, f.stop)
 }
 
+func (f *fetch) accepts(m Message) bool {
+	f.accepting <- struct{}{}
+	defer func() { <-f.accepting }()
+	f.refused = f.refused || f.config.Accept != nil && !f.config.Accept(m)
+	return !f.refused
+}
+
 // take is the worker's handler.
 func (f *fetch) take(_ context.Context, job *Job) ([]byte, error) {
 	w := job.task.worker
 	defer w.readLimiter.Done(len(job.Payload))
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.refused || f.config.Accept != nil && !f.config.Accept(job.Message) {
-		f.refused = true
+	if !f.accepts(job.Message) {
 		f.stop()
 		return nil, ErrNotStarted
 	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	if len(f.jobs) == 0 {
 		f.stopAfter(fetchLinger)
 	}

@@ -60,19 +60,15 @@ func (s *Server) fetchJobs(c apiRequest, _ struct{}) (any, error) {
 	defer cancel()
 	defer context.AfterFunc(s.stopping, cancel)()
 
-	lease := memory.BudgetOf(c.ctx).Pool(memory.GatewayOut).Lease()
-	defer lease.Release()
-	size, refused := 0, false
-	jobs, err := c.FetchJobs(ctx, client.FetchConfig{Queue: c.name, Group: c.group(), MaxJobs: most, Wait: wait, Accept: func(m client.Message) bool {
-		grown := size + len(m.Key) + len(m.Payload)
-		refused = size >= maxPageBytes || !lease.Try(grown)
-		size = grown
-		return !refused
-	}})
+	room := replyRoom{lease: memory.BudgetOf(c.ctx).Pool(memory.GatewayOut).Lease()}
+	defer room.lease.Release()
+	jobs, err := c.FetchJobs(ctx, client.FetchConfig{
+		Queue: c.name, Group: c.group(), MaxJobs: most, Wait: wait, Accept: func(m client.Message) bool { return room.add(ctx, m) },
+	})
 	switch {
 	case err != nil:
 		return nil, err
-	case len(jobs) == 0 && refused:
+	case len(jobs) == 0 && room.size > 0:
 		return nil, bsonproto.Failf(client.ReasonBusy, "this host has no memory for a job now: try again")
 	case c.ctx.Err() != nil:
 		s.giveBack(c, jobs)
@@ -80,6 +76,25 @@ func (s *Server) fetchJobs(c apiRequest, _ struct{}) (any, error) {
 	}
 	writeJobs(c, jobs)
 	return replied{}, nil
+}
+
+// replyRoom bounds the jobs of one reply.
+type replyRoom struct {
+	lease memory.Lease
+	// size counts the bytes of the jobs that were offered, with the most that their headers can have.
+	size int
+}
+
+// add reports whether the reply can have a job. Only the first waits for memory, since the time of the others is running.
+func (r *replyRoom) add(ctx context.Context, m client.Message) bool {
+	before := r.size
+	r.size += len(m.Key) + len(m.Payload) + client.MaxHeaderBytes
+	if before > 0 {
+		return before < maxPageBytes && r.lease.Try(r.size)
+	}
+	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
+	defer cancel()
+	return r.lease.Wait(ctx, r.size) == nil
 }
 
 // giveBack returns jobs that were never sent, so that they lose no attempt.

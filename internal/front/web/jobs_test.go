@@ -14,6 +14,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon/settings"
+	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
@@ -235,4 +236,20 @@ func TestAJobsIDGivesNoRight(t *testing.T) {
 	p.expect(p.AddUser("subscriber", client.Rights{Subscribe: []string{"q"}}), ack, "forged", 403, "the right to publish")
 	p.expect(p.Admin(), "GET /api/queues/results/messages", "", 200, `"messages":[]`)
 	p.expect(p.Admin(), ack, "real", 204, "")
+}
+
+func TestLargeJobsTakeTurnsInTheLeastMemory(t *testing.T) {
+	t.Parallel()
+	const size = 2 << 20
+	options := testkit.Options{Configure: func(_ int, o *settings.Options) { o.MaxMessage, o.MaxMemory = size, memory.Least(size) }}
+	testkit.Simulate(t, options, func(t *testing.T, cluster *testkit.Cluster) {
+		p := port{cluster, t, cluster.Node(0).URL()}
+		p.expect(nobody, "POST /api/queues", `{"name":"q","storage":{}}`, 201, "")
+		p.publish("k", slices.Repeat([]string{strings.Repeat("x", size)}, 4)...)
+		var workers sync.WaitGroup
+		for range 4 {
+			workers.Go(func() { p.expect(nobody, "POST "+mail+"/jobs?wait=20s", "", 200, `"attempt":1,`) })
+		}
+		workers.Wait()
+	})
 }
