@@ -3,16 +3,20 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/cmd/roqsql/internal/table"
 	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/test/surface"
@@ -107,19 +111,35 @@ func TestPostgres(t *testing.T) {
 			db.await("SELECT string_agg(CASE status WHEN 'done' THEN 'done ' || result::text ELSE status END, ',' ORDER BY id) FROM "+name, c.want)
 		}
 	})
-	t.Run("a trigger, and a commit out of order", func(t *testing.T) {
+	t.Run("the manual's trigger is heard", func(t *testing.T) {
 		db := open(t)
-		db.exec(`CREATE TABLE mails (id int PRIMARY KEY, status text);` + manualTrigger(t))
-		startReady(t, cluster, db, "--table", "mails", "--queue", "mails", "--outbox")
-		db.await("SELECT count(*) > 0 FROM pg_stat_activity WHERE query = 'LISTEN roqsql'", "true")
+		db.exec("CREATE TABLE mails (id serial PRIMARY KEY, status text);" + manualTrigger(t))
+		rows, err := table.Open(t.Context(), table.Config{URL: db.url, Name: "mails", ID: "id", Status: "status"})
+		must(t, err)
+		defer rows.Close()
+		listening, stop := context.WithCancel(t.Context())
+		var heard atomic.Bool
+		var listener sync.WaitGroup
+		defer listener.Wait()
+		defer stop()
+		listener.Go(func() { _ = rows.Listen(listening, func() { heard.Store(true) }) })
+		testkit.Eventually(t, "an insert is announced", func() bool {
+			db.exec("INSERT INTO mails DEFAULT VALUES")
+			return heard.Load()
+		})
+	})
+	t.Run("a commit out of order", func(t *testing.T) {
+		db := open(t)
+		db.exec("CREATE TABLE events (id int PRIMARY KEY, status text)")
+		startReady(t, cluster, db, "--table", "events", "--queue", "events", "--outbox")
 		slow, err := db.Begin()
 		must(t, err)
-		_, err = slow.Exec("INSERT INTO mails VALUES (1)")
+		_, err = slow.Exec("INSERT INTO events VALUES (1)")
 		must(t, err)
-		db.exec("INSERT INTO mails VALUES (2)")
-		db.await("SELECT status FROM mails WHERE id = 2", "sent")
+		db.exec("INSERT INTO events VALUES (2)")
+		db.await("SELECT status FROM events WHERE id = 2", "sent")
 		must(t, slow.Commit())
-		db.await("SELECT status FROM mails WHERE id = 1", "sent")
+		db.await("SELECT status FROM events WHERE id = 1", "sent")
 	})
 }
 
