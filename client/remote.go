@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"time"
+
+	"github.com/roq-go/roq/internal/backoff"
 )
 
 // This file lets a subscriber read for a program elsewhere, which says later what it has handled.
@@ -155,16 +158,34 @@ func (s *Subscriber) MarkHandled(b Bookmark) {
 	}
 }
 
-// CommitHandled returns once the queue has stored what [Subscriber.MarkHandled] was told. Any goroutine may call it.
+// CommitHandled returns once the queue has stored what [Subscriber.MarkHandled] was told. A standby waits until the name
+// has got as far as its [Remote.Resume], or is its own. Any goroutine may call it.
 func (s *Subscriber) CommitHandled(ctx context.Context) error {
 	if s.named == nil || s.named.config.Remote == nil {
 		return errors.New("only a subscriber with a Name and a Remote can commit what was marked as handled")
 	}
-	t := s.remoteTurn()
-	if t == nil {
-		return nil
-	}
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	return s.named.describe(t.lease.awaitStored(ctx, t.commit()))
+	n := s.named
+	for pause := (backoff.Backoff{Min: 10 * time.Millisecond, Max: commitInterval}); ; {
+		n.mu.Lock()
+		t, lease, ended := n.turn, n.lease, n.ended
+		n.mu.Unlock()
+		switch {
+		case t != nil:
+			return n.describe(t.lease.awaitStored(ctx, t.commit()))
+		case ended != nil || lease.hasPassed(n.config.Remote.Resume):
+			return ended
+		case !pause.Wait(ctx):
+			return n.describe(fmt.Errorf("another subscriber holds the name, so the position is not stored: %w", context.Cause(ctx)))
+		}
+	}
+}
+
+// hasPassed reports whether resuming from b would leave the name's stored position as it is.
+func (l *nameLease) hasPassed(b Bookmark) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	stored := positionOf(l.queue.ID, l.stored).compact()
+	return b.resume(stored, l.stored.Generation/generationsPerRewind).String() == stored.String()
 }

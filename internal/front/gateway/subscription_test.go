@@ -260,3 +260,25 @@ func TestAProgramThatStallsOnATransientQueueGetsAnExactGap(t *testing.T) {
 		}
 	})
 }
+
+func TestAStandbyCommitsItsResumeOnlyOnceThatIsStored(t *testing.T) {
+	simulate(t, 1, func(_ *testing.T, r rig) {
+		r.durable("d")
+		r.fill(1, 20)
+		old := r.named("")
+		positions := old.expectRun(1, 20)
+		old.send("HANDLED", "s", "5")
+		passed := r.named(positions[3])
+		passed.send("COMMIT", "c", `{"subscription":"s"}`)
+		passed.expect("OK", "c", "{}")
+		passed.closeAfter(0)
+
+		s := r.named(positions[20])
+		s.send("COMMIT", "c", `{"subscription":"s"}`)
+		s.expectSilence()
+		old.conn.Close()
+		s.expect("OK", "c", "{}")
+		s.closeAfter(0)
+		r.awaitLag(0)
+	})
+}
