@@ -13,8 +13,8 @@ SOAK ?= 20m
 
 STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
 MYPY = mypy --strict --ignore-missing-imports --follow-imports=silent
-# These are pure, or only drive other processes.
-NOTHING_TO_RACE = -e bsonproto -e deploy -e 'gcm/internal/(planner|state)' -e monitor/internal/balance \
+# These are pure, or only drive other processes. roqsql is left out because SQLite would take minutes to compile.
+NOTHING_TO_RACE = -e bsonproto -e 'cmd/roqsql' -e deploy -e 'gcm/internal/(planner|state)' -e monitor/internal/balance \
 	-e 'exchange/internal/(delays|ids|jobs|lastvalues|names|record|varints)' -e 'test/(capture|manual|scale|surface|upgrade)' \
 	-e 'internal/(daemon/(config|plan)|front/notation|message(/framing)?|protocol/(cluster|export|keyspace)|sequence|tomlfile|units)'
 # Tests on real sockets mostly wait, so more of them run at once than there are cores.
@@ -27,12 +27,16 @@ export CGO_ENABLED := 0
 # Property tests draw the same cases each time. RAPID_SEED=0 draws new ones.
 export RAPID_SEED ?= 1
 
-.PHONY: build run demo test race surface lint node-modules fuzz simulate simulate-unsafe simulate-keyed simulate-keyed-unsafe torture torture-unsafe bench scale soak dist image help
+.PHONY: build broker run demo test race surface lint node-modules fuzz simulate simulate-unsafe simulate-keyed simulate-keyed-unsafe torture torture-unsafe bench scale soak dist image help
 
-build: ## build roqd and roqctl into bin/
+build: ## build roqd, roqctl and roqsql into bin/
 	go build -trimpath -ldflags '$(STAMP)' -o bin/ ./cmd/...
 
-run: build ## start a broker; flags go in ARGS, as in ARGS='--port-offset 10000'
+# This leaves out roqsql, whose SQLite takes longer to compile than all the rest.
+broker:
+	go build -trimpath -ldflags '$(STAMP)' -o bin/ ./cmd/roqd ./cmd/roqctl
+
+run: broker ## start a broker; flags go in ARGS, as in ARGS='--port-offset 10000'
 	exec bin/roqd $(ARGS)
 
 demo: ## watch a queue grow, survive a drained host and shrink, and a keyed one split and merge
@@ -46,7 +50,7 @@ race: ## run the tests under the race detector, which needs a C compiler
 		$$(go list ./... | cut -d / -f 4- | grep -Evx $(NOTHING_TO_RACE) | sed 's|^|./|')
 
 surface: ## add what is new in the public API, flags, JSON and metrics to test/surface/listings
-	go test -run '^TestSurface' ./test/surface ./internal/front/web ./cmd/roqd ./cmd/roqctl -update
+	go test -run '^TestSurface' ./test/surface ./internal/front/web ./cmd/roqd ./cmd/roqctl ./cmd/roqsql -update
 
 lint: node-modules ## run golangci-lint, flake8, mypy and tsc
 	$(GOLANGCI_LINT) run ./...
@@ -81,7 +85,7 @@ simulate-keyed-unsafe: ## show that it catches a roqd without the takeover's fen
 		go test -vet=off -tags $$flaw ./test/simulation -run KeyedSimulation -count 1 -moves 8 -expect-flaw $$flaw; \
 	done
 
-torture: build ## check a real cluster under FAULTS faults, then through MOVES splits and merges, for each SEED; needs Linux and nftables
+torture: broker ## check a real cluster under FAULTS faults, then through MOVES splits and merges, for each SEED; needs Linux and nftables
 	go build -trimpath -o .tools/ ./test/torture
 	@[ $(FAULTS) = 0 ] || for seed in $(SEED); do .tools/torture -roqd bin/roqd -seed $$seed -faults $(FAULTS) || exit; done
 	@[ $(MOVES) = 0 ] || echo $(SEED) | xargs -n 1 -P $(KEYED_AT_ONCE) .tools/torture -roqd bin/roqd -moves $(MOVES) -seed
@@ -90,10 +94,10 @@ torture-unsafe: ## show that the checker catches a roqd that confirms before it 
 	go build -trimpath -tags roq_unsafe_confirm -o .tools/roqd-unsafe ./cmd/roqd
 	go run -trimpath ./test/torture -roqd .tools/roqd-unsafe -expect-loss
 
-scale: build ## measure many connections, queues and frozen subscribers, and a large log; ARGS names cases
+scale: broker ## measure many connections, queues and frozen subscribers, and a large log; ARGS names cases
 	go run ./test/scale -roqd bin/roqd $(ARGS)
 
-soak: build ## check that goroutines, descriptors and heap stay flat under churn, for SOAK
+soak: broker ## check that goroutines, descriptors and heap stay flat under churn, for SOAK
 	go run ./test/scale -roqd bin/roqd -soak $(SOAK)
 
 bench: ## measure RoQ against NATS, libzmq and a bare relay; needs Linux; ARGS=-help lists the flags
