@@ -1,0 +1,200 @@
+// The part of a worker that holds its link, on a thread of its own: it takes jobs, extends them, and answers them.
+
+import { parentPort, workerData } from "node:worker_threads";
+import { Dialer } from "./dialer.js";
+import { AcksLost, Closed } from "./errors.js";
+import { expected, fromGateway, isPassing, retry } from "./failures.js";
+import { decode } from "./messages.js";
+import { Signal } from "./signal.js";
+
+/** @import { Link } from "./link.js" */
+/** @import { Answer, Command, Plan, Report } from "./work.js" */
+
+/**
+ * A job, which can be answered only on the link that it came by.
+ * @typedef {{id: string, link: Link, job: Extract<Report, {kind: "job"}>}} Lease
+ */
+
+const TAG = "w";
+
+class Worker {
+  #plan;
+  #dialer;
+  #report;
+  #changed = new Signal();
+  /** @type {Link | null} */
+  #link = null;
+  /** @type {Map<number, Lease>} */
+  #running = new Map();
+  /** @type {Lease[]} Jobs wait here while those of a lost link still fill the slots. */
+  #waiting = [];
+  #serial = 0;
+  #jobsLeft;
+  #deadline;
+  #ackTimeoutMs = Infinity;
+  #ordered = false;
+  #answered = false;
+  #stopping = false;
+  #stopped = false;
+  #abandoned = false;
+
+  /** @param {Plan} plan @param {(report: Report) => void} report */
+  constructor(plan, report) {
+    this.#plan = plan;
+    this.#report = report;
+    this.#dialer = new Dialer(plan.target);
+    this.#jobsLeft = plan.maxJobs;
+    this.#deadline = performance.now() + plan.timeoutMs;
+  }
+
+  /** @param {Command} command */
+  obey(command) {
+    if (command.kind === "answer") {
+      this.#finish(command.serial, command.answer);
+    } else if (command.kind === "stop") {
+      this.#stopping = true;
+      this.#link?.send(["STOP"]);
+    } else {
+      this.#abandoned = true;
+      this.#dialer.close();
+    }
+    this.#startJobs();
+    this.#changed.notify();
+  }
+
+  /** Returns once the worker has stopped, and no handler runs. */
+  async run() {
+    try {
+      while (!this.#stopped && !this.#isEnding()) await this.#work().catch((error) => retry(error, this.#deadline));
+      if (this.#running.size > 0 && !this.#stopped) throw new AcksLost("the link was lost while jobs ran", true);
+    } finally {
+      while (this.#running.size > 0 && !this.#abandoned) await this.#changed.wait();
+    }
+  }
+
+  #isEnding() {
+    return this.#stopping || this.#jobsLeft === 0;
+  }
+
+  async #work() {
+    const link = await this.#dialer.dial();
+    link.onMessage = (verb, frames) => this.#receive(link, verb, frames);
+    link.onClose = () => {
+      this.#waiting = [];
+      for (const lease of this.#running.values()) this.#lose(lease);
+      this.#changed.notify();
+    };
+    this.#link = link;
+    this.#answered = false;
+    try {
+      if (this.#stopping) return;
+      await link.request("WORK", [JSON.stringify({ ...this.#plan.request, max_jobs: this.#jobsLeft })], this.#plan.timeoutMs, TAG);
+      this.#deadline = Infinity; // A worker that has begun outlasts any outage.
+      await this.#serve(link);
+    } catch (caught) {
+      const error = expected(caught);
+      this.#dialer.drop(link, error);
+      if (isPassing(error) && error.inDoubt && this.#isEnding() && this.#answered) {
+        throw new AcksLost(`the last answers may be lost: ${error.message}`, true);
+      }
+      throw error;
+    } finally {
+      link.close(new Closed("the worker has stopped"));
+    }
+  }
+
+  /** @param {Link} link */
+  async #serve(link) {
+    let extended = performance.now();
+    while (!this.#stopped) {
+      if (link.error) {
+        this.#report({ kind: "warning", text: `the worker of ${this.#plan.request.queue} was cut off: ${link.error.message}` });
+        throw link.error;
+      }
+      if (performance.now() - extended >= this.#ackTimeoutMs / 4) {
+        extended = performance.now();
+        this.#extend(link);
+      }
+      await this.#changed.wait(Math.min(100, this.#ackTimeoutMs / 8));
+    }
+  }
+
+  #leases() {
+    return [...this.#running.values(), ...this.#waiting].filter((lease) => !lease.job.lost[0]);
+  }
+
+  /** @param {Link} link */
+  #extend(link) {
+    const leases = this.#leases();
+    for (const lease of leases) {
+      if (performance.now() - link.heard > this.#ackTimeoutMs) this.#lose(lease); // The gateway cannot tell us.
+      else link.send(["EXTEND", lease.id]);
+    }
+    if (leases.length > 0) link.send(["PING"]);
+  }
+
+  /** @param {Lease} lease */
+  #lose({ job }) {
+    Atomics.store(job.lost, 0, 1);
+    this.#report({ kind: "lost", serial: job.serial });
+  }
+
+  /** @param {Link} link @param {string} verb @param {Buffer[]} frames */
+  #receive(link, verb, [tag, ...frames]) {
+    if (verb === "JOB") {
+      const [key, payload] = frames;
+      const parts = decode(frames[2]);
+      const lost = new Int32Array(new SharedArrayBuffer(4)); // A handler that blocks can still read this.
+      this.#ackTimeoutMs = Math.min(this.#ackTimeoutMs, parts.ack_timeout_ms);
+      this.#waiting.push({ id: String(parts.job), link, job: { kind: "job", serial: this.#serial++, key, payload, parts, ordered: this.#ordered, lost } });
+      this.#startJobs();
+    } else if (verb === "GROUP") {
+      const { ordered = false, ack_timeout_ms = Infinity } = decode(frames[0]);
+      this.#ordered = ordered;
+      this.#ackTimeoutMs = ack_timeout_ms;
+    } else if (verb === "VALUES") {
+      this.#report({ kind: "values", pairs: frames });
+    } else if (verb === "STOPPED") {
+      this.#stopped = true;
+      this.#changed.notify();
+    } else if (verb === "FAILED" && tag.toString() === TAG) {
+      link.close(fromGateway(decode(frames[0])));
+    } else if (verb === "FAILED") {
+      for (const lease of this.#leases()) if (lease.id === tag.toString()) this.#lose(lease);
+    }
+  }
+
+  #startJobs() {
+    while (this.#waiting.length > 0 && (this.#stopping || this.#running.size < this.#plan.request.concurrency)) {
+      const [lease] = this.#waiting.splice(0, 1);
+      if (this.#stopping) {
+        lease.link.send(["RELEASE", lease.id]);
+        continue;
+      }
+      this.#running.set(lease.job.serial, lease);
+      if (this.#jobsLeft) this.#jobsLeft--;
+      this.#report(lease.job);
+    }
+  }
+
+  /** @param {number} serial @param {Answer} answer */
+  #finish(serial, { verb, frames }) {
+    const { link, id } = /** @type {Lease} */ (this.#running.get(serial));
+    this.#running.delete(serial);
+    this.#answered = true;
+    if (verb === "RELEASE" && this.#jobsLeft !== undefined) this.#jobsLeft++;
+    const error = link.sizeError(verb === "ACK" ? Buffer.byteLength(frames[0] ?? "") : 0);
+    link.send(error ? ["REJECT", id, `the result is too large: ${error.message}`] : [verb, id, ...frames]);
+  }
+}
+
+const port = /** @type {import("node:worker_threads").MessagePort} */ (parentPort);
+const worker = new Worker(workerData, (report) => port.postMessage(report));
+port.on("message", (command) => worker.obey(command));
+try {
+  await worker.run();
+} catch (caught) {
+  const { code, message, inDoubt } = expected(caught);
+  port.postMessage({ kind: "failed", failure: { code, error: message, in_doubt: inDoubt } });
+}
+port.close();

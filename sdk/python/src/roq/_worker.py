@@ -1,0 +1,219 @@
+"""A worker: it starts jobs, extends them while they run, and answers them."""
+
+import asyncio
+import json
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from ._dialer import Dialer, log, retry
+from ._engine import Signal
+from ._errors import PASSING, AcksLost, Closed, Error, Reject, Retry, TooLarge, from_gateway
+from ._link import Frames, Link
+from ._messages import Document, Job, encode, message, milliseconds, to_bytes
+
+_TAG = b"w"
+_MAX_ERROR = 4096
+# A worker looks this often whether it is to stop.
+_TICK = 0.1
+
+
+@dataclass(eq=False)
+class _Lease:
+    """A job, which can be answered only on the link that it came by."""
+    job: Job
+    id: bytes
+    link: Link
+
+    def lose(self) -> None:
+        self.job.lost.set()
+        if self.job._cancel:
+            self.job._cancel()
+
+
+def _result(value: object) -> bytes:
+    if value is None:
+        return b""
+    try:
+        if isinstance(value, (bytes, bytearray, memoryview, str)):
+            return to_bytes(value)
+        return json.dumps(value).encode()
+    except (TypeError, ValueError) as error:  # The job is done, and must not run again for this.
+        log.warning("a job's result is left out: %s", error)
+        return b""
+
+
+def _answer(lease: _Lease, outcome: "asyncio.Future[Any]") -> Frames:
+    if outcome.cancelled():
+        return [b"NACK", lease.id, b"the handler was cancelled"]
+    error = outcome.exception()
+    if error is None:
+        result = _result(outcome.result())
+        try:
+            lease.link.check_size(result)
+            return [b"ACK", lease.id, result]
+        except TooLarge as refusal:
+            error = Reject(f"the result is too large: {refusal}")
+    text = str(error) if isinstance(error, (Reject, Retry)) else f"{type(error).__name__}: {error}"
+    comment = text[:_MAX_ERROR].encode(errors="replace")
+    if isinstance(error, Reject):
+        return [b"REJECT", lease.id, comment]
+    if isinstance(error, Retry):
+        return [b"NACK", lease.id, comment, b"%d" % max(milliseconds(error.delay) or 0, 1)]
+    log.warning("the job %r has failed", lease.job.key, exc_info=error)
+    return [b"NACK", lease.id, comment]
+
+
+class Worker:
+    """Works for a group until it is stopped. The function start runs a job on another thread."""
+
+    def __init__(self, dialer: Dialer, request: Document, max_jobs: int | None, timeout: float,
+                 start: Callable[[Job], Future[Any]], should_stop: Callable[[], bool]) -> None:
+        self._dialer, self._request, self._timeout = dialer, request, timeout
+        self._jobs_left, self._start, self._should_stop = max_jobs, start, should_stop
+        self._link: Link | None = None
+        self._changed = Signal()
+        self._running: set[_Lease] = set()
+        # Jobs wait here while those of a lost link still fill the slots.
+        self._waiting: deque[_Lease] = deque()
+        self._values: dict[str, bytes] = {}
+        self._ack_timeout = math.inf
+        self._deadline = time.monotonic() + timeout
+        self._ordered = self._stopped = self._answered = False
+        self.stopping = False
+
+    def _is_ending(self) -> bool:
+        return self.stopping or self._should_stop() or self._jobs_left == 0
+
+    async def run(self) -> None:
+        """Return once the worker has stopped, and no handler runs."""
+        try:
+            while not self._is_ending():
+                try:
+                    await self._work()
+                    break
+                except Error as error:
+                    await retry(error, self._deadline)
+        except Error:
+            await self._await_handlers()
+            raise
+        if self._running and not self._stopped:
+            await self._await_handlers()
+            raise AcksLost("the link was lost while jobs ran", in_doubt=True)
+        await self._await_handlers()
+
+    async def _await_handlers(self) -> None:
+        while self._running:
+            await self._changed.wait()
+
+    async def _work(self) -> None:
+        link = self._link = await self._dialer.dial()
+        link.on_message, link.on_close = self._receive, self._lose
+        self._answered = False
+        try:
+            request = encode(**self._request, max_jobs=self._jobs_left)
+            await link.request(b"WORK", request, tag=_TAG, timeout=self._timeout)
+            self._deadline = math.inf  # A worker that has begun outlasts any outage.
+            await self._serve(link)
+        except PASSING as error:
+            self._dialer.drop(link, error)
+            if self._is_ending() and self._answered and error.in_doubt:
+                raise AcksLost(f"the last answers may be lost: {error}", in_doubt=True) from None
+            raise
+        finally:
+            link.close(Closed("the worker has stopped"))
+
+    async def _serve(self, link: Link) -> None:
+        extended = time.monotonic()
+        told = False
+        while not self._stopped:
+            if link.error:
+                log.warning("the worker of %s was cut off: %s", self._request["queue"], link.error)
+                raise link.error
+            if not told and self._is_ending():
+                told = self.stopping = True
+                link.send(b"STOP")
+                self._start_jobs()
+            if time.monotonic() - extended >= self._ack_timeout / 4:
+                extended = time.monotonic()
+                self._extend(link)
+            await self._changed.wait(min(_TICK, self._ack_timeout / 8))
+
+    def _extend(self, link: Link) -> None:
+        leases = [lease for lease in (*self._running, *self._waiting)
+                  if not lease.job.lost.is_set()]
+        for lease in leases:
+            if time.monotonic() - link.heard > self._ack_timeout:  # The gateway cannot tell us.
+                lease.lose()
+            else:
+                link.send(b"EXTEND", lease.id)
+        if leases:
+            link.send(b"PING")
+
+    def _receive(self, frames: Frames) -> None:
+        assert self._link
+        match frames:
+            case [b"JOB", _, key, payload, text]:
+                parts = json.loads(text)
+                job = Job(**vars(message(key, payload, parts)), attempt=parts["attempt"],
+                          ordered=self._ordered, values=self._values)
+                self._ack_timeout = min(self._ack_timeout, parts["ack_timeout_ms"] / 1000)
+                self._waiting.append(_Lease(job, str(parts["job"]).encode(), self._link))
+                self._start_jobs()
+            case [b"GROUP", _, text]:
+                group = json.loads(text)
+                self._ordered = group.get("ordered", False)
+                self._ack_timeout = group.get("ack_timeout_ms", math.inf) / 1000
+            case [b"VALUES", _, *pairs]:
+                self._values = {n.decode(): v for n, v in zip(pairs[::2], pairs[1::2])}
+            case [b"STOPPED", _]:
+                self._stopped = True
+                self._changed.notify()
+            case [b"FAILED", tag, text] if tag == _TAG:
+                self._link.close(from_gateway(json.loads(text)))
+            case [b"FAILED", tag, text]:
+                log.info("a job is lost: %s", from_gateway(json.loads(text)))
+                for lease in (*self._running, *self._waiting):
+                    if lease.id == tag and lease.link is self._link:
+                        lease.lose()
+
+    def _lose(self, error: Error) -> None:
+        self._waiting.clear()
+        for lease in self._running:
+            lease.lose()
+        self._changed.notify()
+
+    def _start_jobs(self) -> None:
+        while self._waiting:
+            if self._is_ending() or self._waiting[0].job.lost.is_set():
+                lease = self._waiting.popleft()
+                if self._is_ending():  # Without a STOP first, the job would come straight back.
+                    lease.link.send(b"STOP")
+                lease.link.send(b"RELEASE", lease.id)
+            elif len(self._running) < self._request["concurrency"]:
+                self._start_job(self._waiting.popleft())
+            else:
+                return
+
+    def _start_job(self, lease: _Lease) -> None:
+        try:
+            outcome = asyncio.wrap_future(self._start(lease.job))
+        except RuntimeError:  # The program's loop or interpreter is shutting down.
+            self.stopping = True
+            self._waiting.appendleft(lease)
+            return
+        self._running.add(lease)
+        if self._jobs_left:
+            self._jobs_left -= 1
+        outcome.add_done_callback(lambda _: self._finish(lease, outcome))
+
+    def _finish(self, lease: _Lease, outcome: "asyncio.Future[Any]") -> None:
+        self._running.remove(lease)
+        self._answered = True
+        lease.link.send(*_answer(lease, outcome))
+        self._start_jobs()
+        self._changed.notify()

@@ -1,0 +1,70 @@
+package sdk_test
+
+import (
+	"strings"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/testkit"
+)
+
+func (s scene) awaitGroup(what string, holds func(client.GroupStats) bool) {
+	s.t.Helper()
+	testkit.Eventually(s.t, what, func() bool {
+		stats, err := s.admin.Stats(s.t.Context(), s.q)
+		must(s.t, err)
+		return len(stats.Groups) == 1 && holds(stats.Groups[0])
+	})
+}
+
+func jobs(s scene) {
+	s.createDurable()
+	s.c.call("work", s.q, "g", with{"create": false}).fails("NoGroup")
+	s.c.do("create_group", s.q, "g", with{"min_backoff": 0.01, "max_backoff": 0.02})
+	s.c.call("create_group", s.q, "g", with{"max_attempts": 1}).fails("Conflict")
+	s.c.call("call", s.q, "k", "early", with{"timeout": 0.1}).fails("Timeout")
+	must(s.t, s.admin.SetValue(s.t.Context(), s.q, "v", []byte("shared")))
+
+	working := s.c.call("work", s.q, "g", with{"concurrency": 4})
+	s.c.call("call", s.q, "k", "plain", with{"headers": with{"h": "header"}, "group": "g"}).returns("k 1 header shared")
+	s.c.call("call", s.q, "k", "fail").returns("k 2  shared")
+	s.c.call("call", s.q, "k", "retry").returns("k 2  shared")
+	var object string
+	s.c.call("call", s.q, "k", "object").into(&object)
+	s.check(strings.ReplaceAll(object, " ", "") == `{"n":1}`, "the result is %q", object)
+	s.check(strings.Contains(s.c.call("call", s.q, "k", "reject").fails("JobDead").Text, "no good"), "the error lacks the handler's text")
+	s.c.do("stop", s.q)
+	working.returns(nil)
+
+	s.publish("a", "b", "c")
+	s.c.do("work", s.q, "g", with{"max_jobs": 2, "concurrency": 4})
+	s.awaitGroup("one job is left", func(g client.GroupStats) bool { return g.Waiting == 1 && g.InFlight == 0 })
+}
+
+// blockingHandler blocks for longer than both the ack timeout and the link's, and is stopped meanwhile.
+func blockingHandler(s scene) {
+	s.createDurable()
+	s.c.do("create_group", s.q, "g", with{"ack_timeout": 1, "max_attempts": 1})
+	c := s.connect(s.gateway, with{"link_timeout": 1})
+	working := c.call("work", s.q, "g")
+	result := s.c.call("call", s.q, "slow", "block")
+	s.awaitEvent("started slow")
+	c.do("close")
+	working.returns(nil)
+	result.returns("slow 1  ")
+}
+
+func lostJob(s scene) {
+	s.c.do("create_queue", s.q, with{"keyed": true, "replicas": 1})
+	s.c.do("create_group", s.q, "g", with{"ordered": true, "ack_timeout": 0.5, "min_backoff": 0.01, "max_backoff": 0.02})
+	p := startProxy(s.t, s.gateway)
+	c := s.connect(p.addr+","+s.gateway, with{"link_timeout": 600})
+	working := c.call("work", s.q, "g")
+	result := s.c.call("call", s.q, "held", "hold")
+	s.awaitEvent("started held")
+	p.silence(true)
+	s.awaitEvent("lost held") // The link still counts as alive.
+	p.cut()
+	result.returns("held 2  ")
+	c.do("close")
+	working.returns(nil)
+}
