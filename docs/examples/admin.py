@@ -2,7 +2,7 @@
 
 import argparse
 
-import roq
+import common
 
 REMOVE, STOP, CREATE, ADD_EXCHANGE, START, SET_RULES, GET_RULES = range(2001, 2008)
 DESCRIBE_QUEUE = 2101
@@ -13,10 +13,10 @@ def main() -> None:
     parser.add_argument("gcm", help="HOST or HOST:PORT")
     parser.add_argument("queue")
     args = parser.parse_args()
-    admin = roq.gcm_address(args.gcm, "AdminPort")
+    admin = common.gcm_address(args.gcm, "AdminPort")
 
-    def command(code: int, **fields: object) -> roq.Document:
-        return roq.call(admin, {"CMD": code, "QName": args.queue, **fields})
+    def command(code: int, **fields: object) -> common.Document:
+        return common.call(admin, {"CMD": code, "QName": args.queue, **fields})
 
     def show(step: str) -> None:
         queue = command(DESCRIBE_QUEUE)["Queue"]

@@ -35,7 +35,7 @@ func startSecured(t *testing.T, storage *client.Storage) secured {
 // command returns a Python program that has the user's credentials. The zero user has none.
 func (s secured) command(user testkit.User, args ...string) *exec.Cmd {
 	cmd := python(s.t, args...)
-	cmd.Env = append(cmd.Env, "ROQ_CREDENTIALS="+user.Path, "PYTHONPATH=testdata/startup:.")
+	cmd.Env = append(cmd.Env, "ROQ_CREDENTIALS="+user.Path)
 	return cmd
 }
 
@@ -56,13 +56,13 @@ func TestCurvePublishAndSubscribe(t *testing.T) {
 	s := startSecured(t, nil)
 	plain := s.spawn(s.reader, "subscribe.py", s.GCM(), "q", "eu.")
 	awaitSubscribers(t, s.Client(), 1)
-	viaGateway := s.spawn(s.reader, "gateway/subscribe.py", s.gateway, "q/eu.")
+	viaGateway := s.spawn(s.reader, "testdata/sub.py", s.gateway, "q/eu.")
 	awaitSubscribers(t, s.Client(), 2)
 
 	s.feed("filtered\n", "publish.py", s.GCM(), "q", "us.boston")
 	s.feed(numberedLines("", 2000), "publish.py", s.GCM(), "q", "eu.paris")
 	awaitOutput(t, plain, "eu.paris 2000\n")
-	s.feed(numberedLines("", 2000), "gateway/publish.py", s.gateway, "q/eu.rome")
+	s.feed(numberedLines("", 2000), "testdata/push.py", s.gateway, "q/eu.rome")
 	for queue, subscriber := range map[string]*testkit.Process{"": plain, "q/": viaGateway} {
 		awaitOutput(t, subscriber, "eu.rome 2000\n")
 		if subscriber.Stdout() != numberedLines(queue+"eu.paris ", 2000)+numberedLines(queue+"eu.rome ", 2000) {
@@ -88,7 +88,7 @@ func TestCurveWorker(t *testing.T) {
 	t.Parallel()
 	s := startSecured(t, &client.Storage{Replicas: 1})
 	must(t, s.Client().CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "squares"}))
-	s.spawn(s.reader, "gateway/worker.py", s.gateway, "q/squares")
+	s.spawn(s.reader, "testdata/dealer_worker.py", s.gateway, "q/squares")
 	wantResult(t, s.Client(), "12", "144")
 }
 
@@ -97,7 +97,7 @@ func TestCurveKPIsAndTopology(t *testing.T) {
 	s := startSecured(t, nil)
 	observer := s.AddUser("observer", client.Rights{Observe: []string{"*"}})
 	plain := s.spawn(observer, "kpis.py", s.GCM(), "q")
-	viaGateway := s.spawn(observer, "gateway/kpis.py", s.gateway, "q")
+	viaGateway := s.spawn(observer, "testdata/kpi_sub.py", s.gateway, "q")
 	topology := s.spawn(observer, "topology.py", s.GCM())
 	s.feed("a\nb\nc\n", "publish.py", s.GCM(), "q", "key")
 	awaitOutput(t, plain, `XChange .*: \d messages, 3 in all`)

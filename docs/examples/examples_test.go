@@ -85,7 +85,7 @@ func python(t *testing.T, args ...string) *exec.Cmd {
 	defer findingPython.Unlock()
 	cmd := exec.Command(testkit.NeedPython(t, "zmq", "bson"), append([]string{"-B"}, args...)...)
 	// A developer's own credentials are for another cluster.
-	cmd.Env = append(cmd.Environ(), "ROQ_CREDENTIALS=", "PYTHONPATH=testdata/startup")
+	cmd.Env = append(cmd.Environ(), "ROQ_CREDENTIALS=", "PYTHONPATH=testdata/startup:.")
 	return cmd
 }
 

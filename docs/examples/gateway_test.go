@@ -43,9 +43,9 @@ func TestGatewayLosesNothingWhileTheQueueScalesOutAndIn(t *testing.T) {
 			admin := c.Client()
 			must(t, admin.CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: storage}))
 			p := &pair{t: t, Cluster: c}
-			p.subscriber = testkit.Spawn(t, python(t, "gateway/subscribe.py", c.Node(1).GatewayAddr(), "q/"))
+			p.subscriber = testkit.Spawn(t, python(t, "testdata/sub.py", c.Node(1).GatewayAddr(), "q/"))
 			awaitSubscribers(t, admin, 1)
-			cmd := python(t, "gateway/publish.py", c.Node(0).GatewayAddr(), "q/k")
+			cmd := python(t, "testdata/push.py", c.Node(0).GatewayAddr(), "q/k")
 			input, err := cmd.StdinPipe()
 			must(t, err)
 			p.input, p.publisher = input, testkit.Spawn(t, cmd)
@@ -83,7 +83,7 @@ func TestGatewayKPIs(t *testing.T) {
 	t.Parallel()
 	c := testkit.Start(t, testkit.Options{Configure: func(_ int, o *settings.Options) { o.StatPeriod = time.Second }})
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
-	p := testkit.Spawn(t, python(t, "gateway/kpis.py", c.Node(0).GatewayAddr(), "q"))
+	p := testkit.Spawn(t, python(t, "testdata/kpi_sub.py", c.Node(0).GatewayAddr(), "q"))
 	publish(t, c, "key", "a\nb\nc\n")
 	awaitOutput(t, p, `"TotalProcessed": "?3\b`)
 }
@@ -120,6 +120,22 @@ func TestGatewayJavaConfirms(t *testing.T) {
 
 	if p := confirm("nothing/k"); p.Wait() != 1 || !strings.Contains(p.Stderr(), "line 1: ") {
 		t.Fatal("want exit code 1 for an unknown queue, and the line that failed")
+	}
+}
+
+func TestGatewayNodeConfirms(t *testing.T) {
+	t.Parallel()
+	program, modules := testkit.NeedProgram(t, "node"), absolute(t, "../../.tools/node_modules")
+	needFile(t, filepath.Join(modules, "zeromq"), "run make node-modules")
+	gateway, _ := startDurable(t)
+	confirm := func(topic string) *testkit.Process {
+		cmd := exec.Command(program, "gateway/confirm.js", gateway, topic, "hello")
+		cmd.Env = append(os.Environ(), "NODE_PATH="+modules)
+		return testkit.Spawn(t, cmd)
+	}
+	wantOutput(t, confirm("q/k"), "confirmed\n")
+	if confirm("nothing/k").Wait() != 1 {
+		t.Fatal("want exit code 1 for an unknown queue")
 	}
 }
 

@@ -18,7 +18,7 @@ func startListeners(t *testing.T) (*testkit.Cluster, []*testkit.Process) {
 	must(t, c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q"}))
 	listeners := []*testkit.Process{
 		testkit.Spawn(t, python(t, "subscribe.py", c.GCM(), "q")),
-		testkit.Spawn(t, python(t, "gateway/subscribe.py", c.Node(0).GatewayAddr(), "q/")),
+		testkit.Spawn(t, python(t, "testdata/sub.py", c.Node(0).GatewayAddr(), "q/")),
 	}
 	awaitHeard(t, c, listeners, "before")
 	return c, listeners
@@ -36,8 +36,8 @@ func awaitHeard(t *testing.T, c *testkit.Cluster, listeners []*testkit.Process, 
 
 func TestTheExamplesSetKeepAlives(t *testing.T) {
 	t.Parallel()
-	const program = `import roq, zmq
-s = roq.CONTEXT.socket(zmq.SUB)
+	const program = `import common, zmq
+s = common.CONTEXT.socket(zmq.SUB)
 print(s.tcp_keepalive, s.tcp_keepalive_idle + s.tcp_keepalive_intvl * s.tcp_keepalive_cnt)`
 	wantOutput(t, testkit.Spawn(t, python(t, "-c", program)), "1 130\n")
 }

@@ -5,7 +5,7 @@ import argparse
 import bson
 import zmq
 
-import roq
+import common
 
 EXCHANGE, QUEUE, SUBSCRIBER = 20, 23, 31
 
@@ -22,7 +22,8 @@ def main() -> None:
     parser.add_argument("queue")
     args = parser.parse_args()
 
-    socket = roq.connect(zmq.SUB, roq.queue_address(args.gcm, args.queue, "Stat_Monitor_host"))
+    address = common.queue_address(args.gcm, args.queue, "Stat_Monitor_host")
+    socket = common.connect(zmq.SUB, address)
     while True:
         frames = [bson.decode(frame) for frame in socket.recv_multipart()]
         fields = {name: value for frame in frames for name, value in frame.items()}

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import zmq
 
-import roq
-from gateway import credentials
+import common
+import credentials
 
 TIMEOUT = 30  # seconds
 
@@ -37,7 +37,7 @@ class Link:
 class Publisher:
     def __init__(self, gcm: str, queue: str) -> None:
         self.id = uuid.uuid4().hex
-        self.monitor = roq.Monitor(gcm, queue, notice_port=2)
+        self.monitor = common.Monitor(gcm, queue, notice_port=2)
         self.link = Link(self.assignment("2"))
 
     def assignment(self, code: str) -> str:
@@ -54,7 +54,7 @@ class Publisher:
         """Send what is buffered, say goodbye to the Exchange, and report whether all was sent."""
         sent = self.link.close(seconds)
         if sent:
-            roq.ask(roq.above(self.link.front, 3), f"7,{self.id}".encode(), seconds=1)
+            common.ask(common.above(self.link.front, 3), f"7,{self.id}".encode(), seconds=1)
         else:
             print(f"{self.link.front} did not take the last messages", file=sys.stderr)
         return sent

@@ -24,7 +24,7 @@ const watchedPush = "testdata/watched_push.py"
 
 func (s secured) subscribe() *testkit.Process {
 	s.t.Helper()
-	subscriber := s.spawn(s.reader, "gateway/subscribe.py", s.gateway, "q/")
+	subscriber := s.spawn(s.reader, "testdata/sub.py", s.gateway, "q/")
 	awaitSubscribers(s.t, s.Client(), 1)
 	return subscriber
 }
@@ -32,7 +32,7 @@ func (s secured) subscribe() *testkit.Process {
 // wantDelivered checks all that has been delivered, by sending a last message behind it.
 func (s secured) wantDelivered(subscriber *testkit.Process, want string) {
 	s.t.Helper()
-	s.feed("last\n", "gateway/publish.py", s.gateway, "q/k")
+	s.feed("last\n", "testdata/push.py", s.gateway, "q/k")
 	awaitOutput(s.t, subscriber, "q/k last\n")
 	if got := subscriber.Stdout(); got != want+"q/k last\n" {
 		s.t.Fatalf("delivered %q; want %q before the last", got, want)

@@ -4,7 +4,7 @@ import argparse
 
 import zmq
 
-import roq
+import common
 
 
 def main() -> None:
@@ -14,8 +14,8 @@ def main() -> None:
     parser.add_argument("prefix", nargs="?", default="")
     args = parser.parse_args()
 
-    monitor = roq.Monitor(args.gcm, args.queue, notice_port=3)
-    messages: "zmq.Socket[bytes]" = roq.CONTEXT.socket(zmq.SUB)
+    monitor = common.Monitor(args.gcm, args.queue, notice_port=3)
+    messages: "zmq.Socket[bytes]" = common.CONTEXT.socket(zmq.SUB)
     messages.setsockopt(zmq.IPV6, monitor.address.startswith("["))
     messages.setsockopt(zmq.SUBSCRIBE, args.prefix.encode())
     attached: set[str] = set()

@@ -5,7 +5,7 @@ import argparse
 import bson
 import zmq
 
-import roq
+import common
 
 
 def main() -> None:
@@ -13,7 +13,7 @@ def main() -> None:
     parser.add_argument("gcm", help="HOST or HOST:PORT")
     args = parser.parse_args()
 
-    socket = roq.connect(zmq.SUB, roq.gcm_address(args.gcm, "TopologyPort"))
+    socket = common.connect(zmq.SUB, common.gcm_address(args.gcm, "TopologyPort"))
     while True:
         _, queues, hosts = map(bson.decode, socket.recv_multipart())
         print("hosts:", *hosts["Hosts"])

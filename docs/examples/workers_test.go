@@ -2,10 +2,8 @@ package examples_test
 
 import (
 	"context"
-	"errors"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,17 +31,7 @@ func wantResult(t *testing.T, c *client.Client, payload, want string) {
 
 func pythonWorker(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
-	return python(t, append([]string{"gateway/worker.py"}, args...)...)
-}
-
-func nodeWorker(t *testing.T, args ...string) *exec.Cmd {
-	t.Helper()
-	program := testkit.NeedProgram(t, "node")
-	modules := absolute(t, "../../.tools/node_modules")
-	needFile(t, filepath.Join(modules, "zeromq"), "run make node-modules")
-	cmd := exec.Command(program, append([]string{"gateway/greeter.js"}, args...)...)
-	cmd.Env = append(os.Environ(), "NODE_PATH="+modules)
-	return cmd
+	return python(t, append([]string{"testdata/dealer_worker.py"}, args...)...)
 }
 
 func TestGatewayPythonWorkerAndCaller(t *testing.T) {
@@ -56,11 +44,11 @@ func TestGatewayPythonWorkerAndCaller(t *testing.T) {
 			gateway := c.Node(0).GatewayAddr()
 			testkit.Spawn(t, pythonWorker(t, gateway, "q/squares"))
 			awaitGroup(t, c.Client(), "the worker is there", func(g client.GroupStats) bool { return g.Workers == 1 })
-			p := testkit.Spawn(t, python(t, "gateway/call.py", gateway, "q/k", "twelve"))
+			p := testkit.Spawn(t, python(t, "testdata/dealer_call.py", gateway, "q/k", "twelve"))
 			if p.Wait() != 1 || !strings.HasPrefix(p.Stderr(), "dead: ") || !strings.Contains(p.Stderr(), "not a whole number") {
 				t.Fatal("want exit code 1, and a dead job with the worker's error")
 			}
-			wantOutput(t, testkit.Spawn(t, python(t, "gateway/call.py", gateway, "q/k", "12", "squares")), "144\n")
+			wantOutput(t, testkit.Spawn(t, python(t, "testdata/dealer_call.py", gateway, "q/k", "12", "squares")), "144\n")
 		})
 	}
 }
@@ -72,41 +60,6 @@ func awaitGroup(t *testing.T, c *client.Client, what string, holds func(client.G
 		must(t, err)
 		return len(stats.Groups) == 1 && holds(stats.Groups[0])
 	})
-}
-
-func TestGatewayNodeWorker(t *testing.T) {
-	t.Parallel()
-	gateway, c := startDurable(t)
-	must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "greeters"}))
-	must(t, c.SetValue(t.Context(), "q", "greeting", []byte("Bonjour")))
-	testkit.Spawn(t, nodeWorker(t, gateway, "q/greeters"))
-	wantResult(t, c, "Zoé", "Bonjour, Zoé")
-
-	must(t, c.RemoveValue(t.Context(), "q", "greeting"))
-	testkit.Eventually(t, "the worker has lost the value", func() bool {
-		result, err := call(t, c, "Ada")
-		must(t, err)
-		return result == "Hello, Ada"
-	})
-}
-
-func TestGatewayWorkersExtendAndSurviveALateAck(t *testing.T) {
-	t.Parallel()
-	for result, worker := range map[string]func(*testing.T, ...string) *exec.Cmd{"49": pythonWorker, "Hello, 7": nodeWorker} {
-		t.Run(result, func(t *testing.T) {
-			t.Parallel()
-			gateway, c := startDurable(t)
-			// The first job times out before its first EXTEND.
-			must(t, c.CreateGroup(t.Context(), client.GroupConfig{Queue: "q", Name: "g", MaxAttempts: 1, AckTimeout: 200 * time.Millisecond}))
-			p := testkit.Spawn(t, worker(t, gateway, "q/g", "2"))
-			if _, err := call(t, c, "7"); !errors.Is(err, client.ErrJobDead) || !strings.Contains(err.Error(), "did not answer") {
-				t.Fatalf("got %v; want a job that has timed out", err)
-			}
-			must(t, c.SetGroup(t.Context(), "q", "g", client.GroupChange{AckTimeout: new(1500 * time.Millisecond)}))
-			wantResult(t, c, "7", result)
-			testkit.Eventually(t, "the worker has shown the error", func() bool { return strings.Contains(p.Stderr(), "has no job") })
-		})
-	}
 }
 
 func TestGatewayWorkersOfOneJob(t *testing.T) {

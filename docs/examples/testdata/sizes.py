@@ -8,7 +8,7 @@ import sys
 
 import zmq
 
-import roq
+import common
 
 HEARTBEAT_TIMEOUT = 3000  # milliseconds
 # A header changes its form at 256 bytes, which a box reaches with 33 bytes less.
@@ -16,7 +16,7 @@ SIZES = [0, 1, 222, 223, 255, 256, 65536, 1 << 20, 4 << 20, 2]
 
 front, back, *envelope = sys.argv[1:]
 frames = [text.encode() for text in envelope]
-push, sub = roq.CONTEXT.socket(zmq.PUSH), roq.CONTEXT.socket(zmq.SUB)
+push, sub = common.CONTEXT.socket(zmq.PUSH), common.CONTEXT.socket(zmq.SUB)
 losses = []
 for socket, address in (push, front), (sub, back):
     socket.linger, socket.heartbeat_ivl, socket.heartbeat_timeout = 0, 50, HEARTBEAT_TIMEOUT

@@ -5,9 +5,9 @@ import sys
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-import roq
+import common
 
-push = roq.CONTEXT.socket(zmq.PUSH)
+push = common.CONTEXT.socket(zmq.PUSH)
 push.linger, push.reconnect_ivl = 0, 3_600_000
 events = push.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
 push.connect("tcp://" + sys.argv[1])

@@ -8,7 +8,7 @@ from typing import Any
 import bson
 import zmq
 
-from gateway import credentials
+import credentials
 
 LOOKUP = 2000
 DESCRIBE = 2100
