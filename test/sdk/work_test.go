@@ -43,11 +43,13 @@ func jobs(s scene) {
 // blockingHandler blocks for longer than both the ack timeout and the link's, and is stopped meanwhile.
 func blockingHandler(s scene) {
 	s.createDurable()
-	s.c.do("create_group", s.q, "g", with{"ack_timeout": 1, "max_attempts": 1})
+	s.c.do("create_group", s.q, "g", with{"prefix": "slow", "ack_timeout": 1, "max_attempts": 1})
 	c := s.connect(s.gateway, with{"link_timeout": 1})
+	c.do("publish", s.q, "k", "before")
 	working := c.call("work", s.q, "g")
 	result := s.c.call("call", s.q, "slow", "block")
 	s.awaitEvent("started slow")
+	c.do("publish", s.q, "k", "a link that was given up meanwhile puts nothing in doubt")
 	c.do("close")
 	working.returns(nil)
 	result.returns("slow 1  ")

@@ -31,6 +31,8 @@ export class Link {
   #requests = new Map();
   #serial = 0;
   #silentPings = 0;
+  #lastSent = performance.now();
+  #stale = false;
   /** @type {NodeJS.Timeout | undefined} */
   #pinger;
 
@@ -69,9 +71,19 @@ export class Link {
     this.#pinger = setInterval(() => this.#ping(), this.limits.ping_ms);
   }
 
+  /** Begins to close if the event loop was blocked for so long that the gateway may have given the link up. */
+  isUsable() {
+    if (!this.#stale && performance.now() - this.#lastSent > 0.9 * this.limits.timeout_ms) {
+      this.#stale = true;
+      this.#end(new Unavailable(`this process has paused for too long to keep its link to ${this.address}`, true));
+    }
+    return !this.error && !this.#stale;
+  }
+
   /** Sends a message. If the link is lost, its owner learns of that from onClose. @param {Frames} frames */
   send(frames) {
-    if (this.error) return;
+    if (!this.isUsable()) return;
+    this.#lastSent = performance.now();
     this.#socket.send(frames).catch((error) => this.#end(new Unavailable(`${this.address}: ${error.message}`, true)));
   }
 
@@ -98,7 +110,7 @@ export class Link {
   /** @param {string} tag @param {Frames} frames @param {number} timeoutMs @returns {Promise<Buffer[]>} */
   #ask(tag, frames, timeoutMs) {
     return new Promise((resolve, reject) => {
-      if (this.error) return reject(new Unavailable(this.error.message));
+      if (!this.isUsable()) return reject(new Unavailable(this.error?.message ?? `the link to ${this.address} is closing`));
       const giveUp = () => this.#requests.get(tag)?.(new Timeout(`${this.address} has not answered in time`, true));
       const timer = setTimeout(giveUp, Math.min(Math.max(timeoutMs, 0), MAX_TIMER_MS));
       this.#requests.set(tag, (outcome) => {

@@ -147,7 +147,7 @@ export class Publisher {
 
   #send() {
     const link = this.#link;
-    if (!link || this.#retries.length > 0) return;
+    if (!link?.isUsable() || this.#retries.length > 0) return;
     for (const pending of this.#unsent.splice(0, link.limits.max_unanswered - this.#sent.length)) {
       const payload = pending.frames[1].length;
       const error = link.sizeError(payload, pending.size - payload);

@@ -189,7 +189,11 @@ class Worker {
 }
 
 const port = /** @type {import("node:worker_threads").MessagePort} */ (parentPort);
-const worker = new Worker(workerData, (report) => port.postMessage(report));
+process.on("exit", () => {
+  Atomics.store(workerData.ended, 0, 1);
+  Atomics.notify(workerData.ended, 0);
+});
+const worker = new Worker(workerData.plan, (report) => port.postMessage(report));
 port.on("message", (command) => worker.obey(command));
 try {
   await worker.run();

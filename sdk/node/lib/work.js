@@ -18,6 +18,16 @@ import { message } from "./messages.js";
  */
 
 const MAX_ERROR = 4096;
+const EXIT_TIMEOUT_MS = 2000;
+
+/** @type {Map<Worker, Int32Array>} Each thread sets its number to 1 as it ends. */
+const threads = new Map();
+
+// zeromq aborts the process if a thread is ended while it has a socket open.
+process.on("exit", () => {
+  for (const thread of threads.keys()) thread.postMessage({ kind: "abandon" });
+  for (const ended of threads.values()) Atomics.wait(ended, 0, 0, EXIT_TIMEOUT_MS);
+});
 
 /** @param {Uint8Array} bytes */
 const asBuffer = (bytes) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
@@ -50,8 +60,10 @@ async function run(handler, job, warn) {
  * @returns {Promise<void>}
  */
 export function work(plan, handler, stop, abandon, warn) {
+  const ended = new Int32Array(new SharedArrayBuffer(4));
   // The program's own flags, such as --input-type, are not for this file.
-  const thread = new Worker(new URL("./work-thread.js", import.meta.url), { workerData: plan, execArgv: [] });
+  const thread = new Worker(new URL("./work-thread.js", import.meta.url), { workerData: { plan, ended }, execArgv: [] });
+  threads.set(thread, ended);
   /** @param {Command} command */
   const tell = (command) => thread.postMessage(command);
   const tellStop = () => tell({ kind: "stop" });
@@ -90,6 +102,7 @@ export function work(plan, handler, stop, abandon, warn) {
   });
   thread.on("error", (error) => (failure = error));
   return new Promise((resolve, reject) => thread.on("exit", () => {
+    threads.delete(thread);
     stop.removeEventListener("abort", tellStop);
     abandon.removeEventListener("abort", tellAbandon);
     if (failure) reject(failure);
