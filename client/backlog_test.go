@@ -150,6 +150,9 @@ func TestABacklogOutlivesRetentionARestartAndAnExport(t *testing.T) {
 		k := newKeyTurns(t)
 		w := startWorker(t, c, orderedWorker(20), k.handle)
 		k.publish(c, 2*held, 1000, halfBad(3))
+		// Until the group has come this far, these count toward the limit.
+		k.await(held)
+		awaitBacklog(t, c, held, 3)
 		for range 6 { // Three times the limit passes the backlog.
 			k.publish(c, passing/6, 100<<10, func(n int) string { return fmt.Sprint("good", n%10) })
 			time.Sleep(time.Second)
