@@ -15,7 +15,7 @@ STAMP = -X github.com/roq-go/roq/internal/version.stamped=$(VERSION)
 MYPY = mypy --strict --ignore-missing-imports --follow-imports=silent
 # These are pure, or only drive other processes. roqsql is left out because SQLite would take minutes to compile.
 NOTHING_TO_RACE = -e bsonproto -e 'cmd/roqsql' -e deploy -e 'gcm/internal/(planner|state)' -e monitor/internal/balance \
-	-e 'exchange/internal/(delays|ids|jobs|lastvalues|names|record|varints)' -e 'test/(capture|manual|scale|surface|upgrade)' \
+	-e 'exchange/internal/(delays|ids|jobs|lastvalues|names|record|varints)' -e 'test/(capture|manual|scale|sdk|surface|upgrade)' \
 	-e 'internal/(daemon/(config|plan)|front/notation|message(/framing)?|protocol/(cluster|export|keyspace)|sequence|tomlfile|units)'
 # Tests on real sockets mostly wait, so more of them run at once than there are cores.
 SIDE_BY_SIDE = -p 4 -parallel 8
@@ -56,11 +56,10 @@ lint: node-modules ## run golangci-lint, flake8, mypy and tsc
 	$(GOLANGCI_LINT) run ./...
 	cd test/bench && GOOS=linux $(GOLANGCI_LINT) run ./...
 	flake8
-	$(MYPY) $$(git ls-files -co --exclude-standard '*.py' ':!docs/examples/gateway')
-	$(MYPY) docs/examples/gateway # apart, since its modules have the same names as others
+	$(MYPY) $$(git ls-files -co --exclude-standard '*.py')
 	.tools/node_modules/.bin/tsc -p .jsconfig.json
 
-node-modules: ## install tsc, and what the Node.js example needs, into .tools/
+node-modules: ## install tsc, and what the Node.js library needs, into .tools/
 	npm install --prefix .tools --no-save --no-package-lock --no-audit --no-fund --ignore-scripts --prefer-offline $(NODE_MODULES)
 
 fuzz: ## run each fuzz test for FUZZTIME

@@ -28,7 +28,8 @@ func (c *Client) CommitPosition(ctx context.Context, queue, name string, positio
 	}
 	defer t.start()()
 	lease := startLease(t, found.ID, false)
-	if _, err = lease.acquire(ctx, func() {}); err == nil {
+	_, err = lease.acquire(ctx, func() {})
+	if err == nil {
 		lease.store(position)
 	}
 	if storeErr := lease.release(); err == nil && storeErr != nil {
