@@ -141,7 +141,7 @@ func (o *options) run(cmd *cobra.Command) (err error) {
 		}
 	}
 	o.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	o.Cluster.Logger = o.Log
+	o.Cluster.Logger, o.Table.Log = o.Log, o.Log
 	if err := bridge.Run(cmd.Context(), o.Config); err != nil {
 		return failure{err}
 	}

@@ -104,11 +104,14 @@ func TestPostgres(t *testing.T) {
 		} {
 			db, name := open(t), fmt.Sprint("typed", i)
 			db.exec("CREATE TABLE " + name + " (id int PRIMARY KEY, status text, result " + c.kind + "); INSERT INTO " + name + " VALUES (1), (2), (3)")
-			startReady(t, cluster, db, "--table", name, "--queue", name)
+			p := startReady(t, cluster, db, "--table", name, "--queue", name)
 			work(t, cluster, name, 3, func(job *client.Job) ([]byte, error) {
 				return []byte(map[string]string{"1": "17", "2": "long text", "3": "\xff\x00"}[string(job.Key)]), nil
 			})
 			db.await("SELECT string_agg(CASE status WHEN 'done' THEN 'done ' || result::text ELSE status END, ',' ORDER BY id) FROM "+name, c.want)
+			if c.kind != "bytea" {
+				awaitLog(t, p, `so it has failed" id=3 status=done error=`)
+			}
 		}
 	})
 	t.Run("the manual's trigger is heard", func(t *testing.T) {
@@ -238,6 +241,7 @@ func commonTests(t *testing.T, cluster *testkit.Cluster, open func(*testing.T) *
 		close(release)
 		db.await("SELECT result FROM again WHERE id = 1", "second")
 	})
+	t.Run("constraints", func(t *testing.T) { testConstraints(t, cluster, open(t)) })
 	t.Run("templates", func(t *testing.T) {
 		db := open(t)
 		db.exec("CREATE TABLE letters (id integer PRIMARY KEY, status text); CREATE TABLE forms (name text, body text)")
@@ -277,9 +281,9 @@ func testLongOutage(t *testing.T, cluster *testkit.Cluster) {
 	db, c := newSQLite(t), cluster.Client()
 	must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: "outage", Keyed: &client.Keyed{DedupeWindowMillis: 1000}}))
 	db.exec(`CREATE TABLE t (id integer PRIMARY KEY, status text); INSERT INTO t (id) VALUES (1), (2);
-		CREATE TRIGGER stuck BEFORE UPDATE ON t WHEN NEW.status IN ('sent', 'failed') BEGIN SELECT RAISE(ABORT, 'not now'); END`)
+		CREATE TRIGGER stuck BEFORE UPDATE ON t WHEN NEW.status IN ('sent', 'failed') BEGIN SELECT abs(-9223372036854775807 - 1); END`)
 	args := []string{"--table", "t", "--queue", "outage", "--outbox"}
-	awaitLog(t, spawn(t, cluster, db, args...), "not now").Kill()
+	awaitLog(t, spawn(t, cluster, db, args...), "integer overflow").Kill()
 
 	publisher, err := c.Publisher(t.Context(), "outage")
 	must(t, err)

@@ -12,7 +12,7 @@ import (
 
 var errUnsuitable = errors.New("cannot use the queue")
 
-// resultAttempts is how many crashes of roqsql one result may be caught in.
+// resultAttempts is how many crashes of roqsql one result may be caught in, or how often the database may refuse it.
 const resultAttempts = 1000
 
 // provision creates the queues and groups that are missing, and returns the name of the results queue. It changes

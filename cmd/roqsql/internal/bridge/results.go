@@ -3,6 +3,8 @@ package bridge
 import (
 	"bytes"
 	"context"
+	"errors"
+	"slices"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/cmd/roqsql/internal/table"
@@ -15,10 +17,13 @@ const (
 	writeBytes = 16 << 20
 )
 
-// finishRequest asks for an outcome to be recorded. Its channel is closed once that is committed.
+// errRefused makes the group offer a result again later.
+var errRefused = errors.New("the database refuses the outcome")
+
+// finishRequest asks for an outcome to be recorded. Its channel, which has room for one answer, tells how that went.
 type finishRequest struct {
-	outcome   table.Outcome
-	committed chan struct{}
+	outcome table.Outcome
+	answer  chan error
 }
 
 // receiveResults passes each result on, and acks it once it is in the database.
@@ -29,7 +34,7 @@ func receiveResults(ctx context.Context, cluster *client.Client, queue, source s
 		NoCreate:    true,
 	}
 	return cluster.Work(ctx, config, func(_ context.Context, job *client.Job) ([]byte, error) {
-		request := finishRequest{outcomeOf(job.Message), make(chan struct{})}
+		request := finishRequest{outcomeOf(job.Message), make(chan error, 1)}
 		if request.outcome.Run == "" {
 			return nil, nil // Another program has published that job.
 		}
@@ -39,8 +44,8 @@ func receiveResults(ctx context.Context, cluster *client.Client, queue, source s
 			return nil, client.ErrNotStarted
 		}
 		select {
-		case <-request.committed:
-			return nil, nil
+		case err := <-request.answer:
+			return nil, err
 		case <-ctx.Done():
 			return nil, client.ErrNotStarted
 		}
@@ -74,11 +79,16 @@ func writeResults(ctx context.Context, rows *table.Table, requests <-chan finish
 				return ctx.Err()
 			}
 		}
-		if err := rows.Finish(ctx, outcomes); err != nil {
+		refused, err := rows.Finish(ctx, outcomes)
+		if err != nil {
 			return err
 		}
 		for _, request := range waiting {
-			close(request.committed)
+			if slices.Contains(refused, request.outcome.Run) {
+				request.answer <- errRefused
+			} else {
+				request.answer <- nil
+			}
 		}
 	}
 }

@@ -89,11 +89,14 @@ func (s *sender) sendNew(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if count == 0 {
+			if err := s.mirrorTemplates(ctx); err != nil {
+				return err
+			}
+			return sleep(ctx, pollInterval) // A row that can be seen and not claimed must not cause a busy loop.
+		}
 		if err := s.send(ctx, batch, nil); err != nil {
 			return err
-		}
-		if count == 0 {
-			return sleep(ctx, pollInterval) // A row that can be seen and not claimed must not cause a busy loop.
 		}
 		if count < table.BatchRows {
 			return nil
@@ -177,7 +180,8 @@ func (s *sender) send(ctx context.Context, batch table.Batch, stored map[string]
 		if err != nil {
 			return fmt.Errorf("publishing to %s: %w", s.Queue, err)
 		}
-		if err := s.rows.Finish(ctx, outcomes); err != nil {
+		// A row whose outcome is refused is in the log, and must not hold up the next batch.
+		if _, err := s.rows.Finish(ctx, outcomes); err != nil {
 			return err
 		}
 		after = rows[len(rows)-1].Run

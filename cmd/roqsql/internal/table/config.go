@@ -3,6 +3,7 @@ package table
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 )
@@ -20,6 +21,7 @@ type Config struct {
 	Name                    string
 	ID, Key, Status, Result string
 	Templates               string
+	Log                     *slog.Logger
 }
 
 // column describes one column. Its kind is the name of its type, without a length.

@@ -131,17 +131,21 @@ func (p postgres) listen(ctx context.Context, t *Table, wake func()) error {
 	}
 }
 
+func (postgres) idValue() string { return "t.{id}::text" }
+
 // claim waits for a locked row, since skipping it would let later rows of its key pass.
-func (postgres) claim(ctx context.Context, t *Table, tx *sql.Tx, batch string) (int64, error) {
+func (postgres) claim(ctx context.Context, t *Table, tx *sql.Tx, c claim, ids []any) (int64, error) {
+	id, _ := t.rows.column(t.config.ID)
 	result, err := tx.ExecContext(ctx, t.expand(`
 		WITH roqsql_picked AS MATERIALIZED (
-			SELECT t.{id} AS id FROM {rows} t WHERE t.{status} IS NULL AND t.{id} IS NOT NULL ORDER BY t.{id} LIMIT $3 FOR NO KEY UPDATE
+			SELECT t.{id} AS id FROM {rows} t WHERE t.{status} IS NULL AND {among} ORDER BY t.{id} LIMIT $3 FOR NO KEY UPDATE
 		), roqsql_marked AS (
 			UPDATE {rows} t SET {status} = 'queued'{result} WHERE t.{id} = ANY (ARRAY(SELECT id FROM roqsql_picked))
 		)
 		INSERT INTO {runs} (run, source, row_id)
-		SELECT $1::text || '.' || lpad((row_number() OVER (ORDER BY id))::text, 4, '0'), $2::text, id::text FROM roqsql_picked
-		ON CONFLICT (source, row_id) DO UPDATE SET run = excluded.run`, "{result}", t.setResult("NULL")), batch, t.source, BatchRows)
+		SELECT $1::text || '.' || lpad(($4::bigint + row_number() OVER (ORDER BY id))::text, 4, '0'), $2::text, id::text FROM roqsql_picked
+		ON CONFLICT (source, row_id) DO UPDATE SET run = excluded.run`, "{result}", t.setResult("NULL"), "{among}", t.among(len(ids), "::text::"+id.kind)),
+		append([]any{c.Name, t.source, BatchRows, c.count}, ids...)...)
 	if err != nil {
 		return 0, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"net/url"
 	"path/filepath"
 	"slices"
@@ -104,16 +105,20 @@ func (s *sqlite) tryLock(ctx context.Context, t *Table) (bool, error) {
 
 func (*sqlite) listen(context.Context, *Table, func()) error { return nil }
 
-func (*sqlite) claim(ctx context.Context, t *Table, tx *sql.Tx, batch string) (int64, error) {
+// idValue has no declared type, for which the driver would turn text into a time.
+func (*sqlite) idValue() string { return "+t.{id}" }
+
+func (*sqlite) claim(ctx context.Context, t *Table, tx *sql.Tx, c claim, ids []any) (int64, error) {
 	result, err := tx.ExecContext(ctx, t.expand(`
 		INSERT OR REPLACE INTO {runs} (run, source, row_id)
-		SELECT printf('%s.%04d', $1, row_number() OVER (ORDER BY id)), $2, id
-		FROM (SELECT t.{id} AS id FROM {rows} t WHERE t.{status} IS NULL AND t.{id} IS NOT NULL ORDER BY t.{id} LIMIT $3)`), batch, t.source, BatchRows)
+		SELECT printf('%s.%04d', $1, $4 + row_number() OVER (ORDER BY id)), $2, id
+		FROM (SELECT t.{id} AS id FROM {rows} t WHERE t.{status} IS NULL AND {among} ORDER BY t.{id} LIMIT $3)`, "{among}", t.among(len(ids), "")),
+		append([]any{c.Name, t.source, BatchRows, c.count}, ids...)...)
 	if err != nil {
 		return 0, err
 	}
 	_, err = tx.ExecContext(ctx, t.expand(`UPDATE {rows} SET {status} = 'queued'{result} WHERE {id} IN (SELECT row_id FROM {runs} WHERE run > $1 AND run < $2)`,
-		"{result}", t.setResult("NULL")), batch+".", batch+"/")
+		"{result}", t.setResult("NULL")), fmt.Sprintf("%s.%04d", c.Name, c.count), c.Name+"/")
 	if err != nil {
 		return 0, err
 	}

@@ -30,7 +30,9 @@ const (
 	pageBytes = 16 << 20
 	// callTimeout bounds a call, with all its waits for other programs' locks.
 	callTimeout = 5 * time.Minute
-	busyPause   = 100 * time.Millisecond
+	// maxWarned is how many warnings are remembered, so as not to repeat them.
+	maxWarned = 100_000
+	busyPause = 100 * time.Millisecond
 )
 
 // ErrStale is the [Row.Err] of a row that was deleted, or given another status, since it was claimed.
@@ -68,7 +70,9 @@ type dialect interface {
 	types() (serial, run, id string)
 	tryLock(ctx context.Context, t *Table) (bool, error)
 	listen(ctx context.Context, t *Table, wake func()) error
-	claim(ctx context.Context, t *Table, tx *sql.Tx, batch string) (int64, error)
+	// idValue returns the expression for an ID that claim takes.
+	idValue() string
+	claim(ctx context.Context, t *Table, tx *sql.Tx, c claim, ids []any) (int64, error)
 	// read calls each with the rows of a page, until that returns false.
 	read(ctx context.Context, t *Table, p page, each func(Row) bool) error
 	finish(ctx context.Context, t *Table, tx *sql.Tx, outcomes []Outcome) error
@@ -93,11 +97,15 @@ type Table struct {
 	mu       sync.Mutex
 	conn     *sql.Conn
 	pageRows int
+	warned   map[string]bool
+
+	// holds belongs to the goroutine that claims.
+	holds map[string]hold
 }
 
 // Open connects, checks the tables, and creates roqsql's own if they are missing.
 func Open(ctx context.Context, config Config) (*Table, error) {
-	t := &Table{config: config, pageRows: BatchRows}
+	t := &Table{config: config, pageRows: BatchRows, warned: map[string]bool{}, holds: map[string]hold{}}
 	var err error
 	switch scheme, rest, _ := strings.Cut(config.URL, ":"); scheme {
 	case "postgres", "postgresql":
@@ -221,26 +229,6 @@ func (t *Table) HasNew(ctx context.Context) (found bool, err error) {
 	return found, err
 }
 
-// Claim marks the first new rows as queued, and counts them. The batch is then the [Table.Pending] one.
-func (t *Table) Claim(ctx context.Context, position string) (batch Batch, count int64, err error) {
-	batch = Batch{Name: rand.Text()[:20], Position: position}
-	err = t.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
-		count, err = t.dialect.claim(ctx, t, tx, batch.Name)
-		if err != nil {
-			return err
-		}
-		if id, _ := t.rows.column(t.config.ID); !id.notNull {
-			// No result could find its way back to such a row.
-			if _, err := tx.ExecContext(ctx, t.expand("UPDATE {rows} SET {status} = 'failed' WHERE {id} IS NULL AND {status} IS NULL")); err != nil {
-				return err
-			}
-		}
-		_, err := tx.ExecContext(ctx, t.expand("UPDATE {sources} SET batch = $1, queue_position = $2 WHERE id = $3"), batch.Name, position, t.source)
-		return err
-	})
-	return batch, count, err
-}
-
 // Pending returns the batch that may not be wholly published. It has no name if there is none.
 func (t *Table) Pending(ctx context.Context) (batch Batch, err error) {
 	err = t.call(ctx, func(ctx context.Context) error {
@@ -284,25 +272,67 @@ func tooLarge(maxPayload int) error {
 }
 
 // Finish records outcomes, and ignores those whose runs have ended or were replaced. A row whose result the
-// database refuses fails instead.
-func (t *Table) Finish(ctx context.Context, outcomes []Outcome) error {
+// database refuses fails instead. If it refuses that too, the row stays queued, and its run is returned.
+func (t *Table) Finish(ctx context.Context, outcomes []Outcome) (refused []string, err error) {
 	if len(outcomes) == 0 {
-		return nil
+		return nil, nil
 	}
-	err := t.finish(ctx, outcomes...)
+	err = t.finish(ctx, outcomes...)
 	if !t.dialect.isRefusal(err) {
-		return err
+		return nil, err
 	}
-	if half := len(outcomes) / 2; half > 0 {
-		return errors.Join(t.Finish(ctx, outcomes[:half]), t.Finish(ctx, outcomes[half:]))
+	half := len(outcomes) / 2
+	if half == 0 {
+		return t.failInstead(ctx, outcomes[0], err)
 	}
-	failure := Outcome{Run: outcomes[0].Run, Status: Failed, Result: fmt.Appendf(nil, "the result cannot be stored: %v", err)}
-	err = t.finish(ctx, failure)
-	if !t.dialect.isRefusal(err) {
-		return err
+	refused, err = t.Finish(ctx, outcomes[:half])
+	if err != nil {
+		return nil, err
 	}
-	failure.Result = nil
-	return t.finish(ctx, failure)
+	more, err := t.Finish(ctx, outcomes[half:])
+	return append(refused, more...), err
+}
+
+func (t *Table) failInstead(ctx context.Context, o Outcome, cause error) (refused []string, err error) {
+	var id string
+	err = t.call(ctx, func(ctx context.Context) error {
+		return t.conn.QueryRowContext(ctx, t.expand("SELECT row_id FROM {runs} WHERE run = $1"), o.Run).Scan(&id)
+	})
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	details := []any{"id", id, "status", o.Status, "error", cause}
+	if o.Status == Failed {
+		details = append(details, "job_error", fmt.Sprintf("%.500s", o.Result))
+	}
+	for _, result := range [][]byte{fmt.Appendf(nil, "the result cannot be stored: %v", cause), nil} {
+		err := t.finish(ctx, Outcome{Run: o.Run, Status: Failed, Result: result})
+		if err == nil {
+			t.config.Log.Warn("a row's outcome cannot be stored, so it has failed", details...)
+		}
+		if !t.dialect.isRefusal(err) {
+			return nil, err
+		}
+	}
+	t.warnOnce(o.Run, "the database refuses a row's outcome, so it stays queued", details...)
+	return []string{o.Run}, nil
+}
+
+// warnOnce logs the first warning about a subject.
+func (t *Table) warnOnce(subject, message string, details ...any) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.warned[subject] {
+		return
+	}
+	if len(t.warned) >= maxWarned {
+		clear(t.warned)
+	}
+	t.warned[subject] = true
+	t.config.Log.Warn(message, details...)
 }
 
 func (t *Table) finish(ctx context.Context, outcomes ...Outcome) error {
