@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/cmd/roqsql/internal/bridge"
 	"github.com/roq-go/roq/internal/manpage"
@@ -129,6 +130,12 @@ func (o *options) run(cmd *cobra.Command) (err error) {
 		return errors.New("--outbox waits for no results, so it takes neither --group nor --result-column")
 	case o.outbox:
 		o.Table.Result = ""
+	}
+	if err := bsonproto.CheckQueueName(o.Queue); err != nil {
+		return err
+	}
+	if err := bsonproto.CheckQueueName(o.Group); err != nil {
+		return fmt.Errorf("--group follows the rule for a queue's name: %w", err)
 	}
 	if read := []string{o.Table.ID, o.Table.Key}; slices.Contains(read, o.Table.Status) ||
 		!o.outbox && slices.Contains(append(read, o.Table.Status), o.Table.Result) {

@@ -75,6 +75,8 @@ func TestSQLite(t *testing.T) {
 			`"j":{"n":1.000},"b":"AP8=","e":"","z":null,"status":"queued"}`)
 	})
 	t.Run("an outage longer than the dedupe window", func(t *testing.T) { testLongOutage(t, cluster) })
+	t.Run("a status of another type", func(t *testing.T) { testStatusTypes(t, cluster, newSQLite(t), "int) STRICT") })
+	t.Run("a replaced file", func(t *testing.T) { testReplacedFile(t, cluster) })
 	t.Run("results outlast retention", func(t *testing.T) { testRetention(t, cluster) })
 }
 
@@ -95,6 +97,7 @@ func TestPostgres(t *testing.T) {
 		wantPayload(t, cluster, `{"id":"00000000-0000-0000-0000-000000000001","n":9223372036854775807,"f":0.30000000000000004,"d":12345678901234567890.10,`+
 			`"at":"2024-02-29T08:00:00.123456+00:00","j":{"n":1.000},"b":"AP8=","v":null,"status":"queued"}`)
 	})
+	t.Run("a status of another type", func(t *testing.T) { testStatusTypes(t, cluster, open(t), "int)", "varchar(4))") })
 	t.Run("types of results", func(t *testing.T) {
 		for i, c := range []struct{ kind, want string }{
 			{"jsonb", `done 17,done "long text",failed`},
@@ -242,6 +245,8 @@ func commonTests(t *testing.T, cluster *testkit.Cluster, open func(*testing.T) *
 		db.await("SELECT result FROM again WHERE id = 1", "second")
 	})
 	t.Run("constraints", func(t *testing.T) { testConstraints(t, cluster, open(t)) })
+	t.Run("another queue or group", func(t *testing.T) { testOtherTarget(t, cluster, open(t)) })
+	t.Run("views and defaults", func(t *testing.T) { testViewAndDefault(t, cluster, open(t)) })
 	t.Run("templates", func(t *testing.T) {
 		db := open(t)
 		db.exec("CREATE TABLE letters (id integer PRIMARY KEY, status text); CREATE TABLE forms (name text, body text)")

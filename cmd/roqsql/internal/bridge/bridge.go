@@ -33,6 +33,13 @@ type Config struct {
 
 func (c Config) isOutbox() bool { return c.Table.Result == "" }
 
+func (c Config) target() string {
+	if c.isOutbox() {
+		return "--queue " + c.Queue + " --outbox"
+	}
+	return "--queue " + c.Queue + " --group " + c.Group
+}
+
 type bridge struct {
 	Config
 	// started is set once both sides have answered, and provisioned once the queues exist.
@@ -68,7 +75,8 @@ func isFinal(err error) bool {
 	if failure, ok := errors.AsType[*client.Failure](err); ok && failure.Reason == client.ReasonInvalid {
 		return true
 	}
-	return errors.Is(err, errUnsuitable) || errors.Is(err, client.ErrRefused) || errors.Is(err, client.ErrNoQueue) || errors.Is(err, client.ErrNoGroup)
+	return errors.Is(err, errUnsuitable) || errors.Is(err, table.ErrStranded) || errors.Is(err, table.ErrReplaced) ||
+		errors.Is(err, client.ErrRefused) || errors.Is(err, client.ErrNoQueue) || errors.Is(err, client.ErrNoGroup)
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
@@ -94,6 +102,9 @@ func (b *bridge) serve(ctx context.Context) error {
 	}
 	defer cluster.Close()
 	if err := b.awaitLock(ctx, rows); err != nil {
+		return err
+	}
+	if err := rows.SetTarget(ctx, b.target()); err != nil {
 		return err
 	}
 	if !b.provisioned {

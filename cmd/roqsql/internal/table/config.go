@@ -28,12 +28,15 @@ type Config struct {
 type column struct {
 	name, kind      string
 	notNull, unique bool
+	// declared is the type with its length, and preset the default as SQL, if that is not NULL.
+	declared, preset string
 }
 
 // relation describes a table. It has no columns if it does not exist.
 type relation struct {
 	schema, name string
 	columns      []column
+	isView       bool
 }
 
 // path returns the table's quoted name.
@@ -59,6 +62,14 @@ func (c Config) textColumns() []string {
 	return slices.DeleteFunc([]string{c.Key, c.Status, c.Result}, func(name string) bool { return name == "" })
 }
 
+// statuses returns those that roqsql writes.
+func (c Config) statuses() []string {
+	if c.Result == "" {
+		return []string{"queued", Sent, Failed}
+	}
+	return []string{"queued", Done, Failed}
+}
+
 // checkRows says what r lacks to serve as the table of rows. A new table's ID would be of type serial.
 func (c Config) checkRows(r relation, serial string) error {
 	if len(r.columns) == 0 {
@@ -69,6 +80,9 @@ func (c Config) checkRows(r relation, serial string) error {
 			}
 		}
 		return setupError("there is no table %s. Create it with:\n  CREATE TABLE %s (%s);", r.path(), r.path(), strings.Join(definitions, ", "))
+	}
+	if r.isView {
+		return setupError("%s is a view: give --table the table that has its rows", r.path())
 	}
 	id, found := r.column(c.ID)
 	if !found {

@@ -89,7 +89,9 @@ func (postgres) describe(ctx context.Context, conn *sql.Conn, name string) (rela
 	}
 	rows, err := conn.QueryContext(ctx, `
 		SELECT n.nspname, c.relname, a.attname, format_type(a.atttypid, -1), a.attnotnull, EXISTS (
-			SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indisunique AND i.indnkeyatts = 1 AND i.indkey[0] = a.attnum AND i.indpred IS NULL)
+			SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indisunique AND i.indnkeyatts = 1 AND i.indkey[0] = a.attnum AND i.indpred IS NULL),
+			c.relkind IN ('v', 'm'), format_type(a.atttypid, a.atttypmod), coalesce((
+				SELECT e FROM pg_attrdef d, pg_get_expr(d.adbin, d.adrelid) e WHERE d.adrelid = c.oid AND d.adnum = a.attnum AND e NOT LIKE 'NULL::%'), '')
 		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_attribute a ON a.attrelid = c.oid
 		WHERE c.oid = coalesce(to_regclass($1), to_regclass($2)) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum`, quote(name), r.path())
 	if err != nil {
@@ -98,13 +100,25 @@ func (postgres) describe(ctx context.Context, conn *sql.Conn, name string) (rela
 	defer rows.Close()
 	for rows.Next() {
 		var c column
-		if err := rows.Scan(&r.schema, &r.name, &c.name, &c.kind, &c.notNull, &c.unique); err != nil {
+		if err := rows.Scan(&r.schema, &r.name, &c.name, &c.kind, &c.notNull, &c.unique, &r.isView, &c.declared, &c.preset); err != nil {
 			return r, err
 		}
 		r.columns = append(r.columns, c)
 	}
 	return r, rows.Err()
 }
+
+func (p postgres) statusFix(ctx context.Context, t *Table, status column) (string, error) {
+	var fits bool
+	// A cast cuts what is too long, so the comparison is needed too.
+	err := t.conn.QueryRowContext(ctx, "SELECT bool_and(s::"+status.declared+"::text = s) FROM unnest($1::text[]) s", t.config.statuses()).Scan(&fits)
+	if fits || err != nil && !p.isRefusal(err) {
+		return "", err
+	}
+	return t.expand("ALTER TABLE {rows} ALTER COLUMN {status} TYPE text;"), nil
+}
+
+func (postgres) checkFile() error { return nil }
 
 func (postgres) tryLock(ctx context.Context, t *Table) (locked bool, err error) {
 	err = t.conn.QueryRowContext(ctx, "SELECT pg_try_advisory_lock(hashtextextended($1, 0))", "roqsql "+t.source).Scan(&locked)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ import (
 
 type sqlite struct {
 	path string
+	file os.FileInfo
 	// lock is an empty database beside the real one. The system releases its lock when the process ends.
 	lock *sql.DB
 }
@@ -26,13 +28,17 @@ func (t *Table) openSQLite(ctx context.Context, path string) error {
 	if err == nil {
 		path, err = filepath.EvalSymlinks(path) // Every name of the file must lead to one lock.
 	}
+	var file os.FileInfo
+	if err == nil {
+		file, err = os.Stat(path)
+	}
 	if err == nil {
 		t.db, err = openFile(path, "mode=rw&_txlock=immediate&_pragma=busy_timeout(1000)&_pragma=synchronous(FULL)")
 	}
 	if err != nil {
 		return setupError("%w", err)
 	}
-	t.dialect = &sqlite{path: path}
+	t.dialect = &sqlite{path: path, file: file}
 	t.conn, err = t.db.Conn(ctx)
 	if hasCode(err, codes.SQLITE_CANTOPEN, codes.SQLITE_NOTADB) {
 		return setupError("%s: %w", path, err)
@@ -70,7 +76,8 @@ func (*sqlite) describe(ctx context.Context, conn *sql.Conn, name string) (relat
 	rows, err := conn.QueryContext(ctx, `
 		SELECT m.name, c.name, lower(c.type), c."notnull", (c.pk = 1 AND (SELECT max(pk) FROM pragma_table_xinfo(m.name)) = 1) OR EXISTS (
 			SELECT 1 FROM pragma_index_list(m.name) i
-			WHERE i."unique" AND NOT i.partial AND (SELECT count(*) = 1 AND min(cid) = c.cid FROM pragma_index_info(i.name)))
+			WHERE i."unique" AND NOT i.partial AND (SELECT count(*) = 1 AND min(cid) = c.cid FROM pragma_index_info(i.name))),
+			m.type = 'view', c.type, CASE WHEN upper(c.dflt_value) <> 'NULL' THEN c.dflt_value ELSE '' END
 		FROM sqlite_schema m, pragma_table_xinfo(m.name) c
 		WHERE m.type IN ('table', 'view') AND m.name = $1 COLLATE NOCASE AND c.hidden <> 1 ORDER BY c.cid`, name)
 	if err != nil {
@@ -79,12 +86,34 @@ func (*sqlite) describe(ctx context.Context, conn *sql.Conn, name string) (relat
 	defer rows.Close()
 	for rows.Next() {
 		var c column
-		if err := rows.Scan(&r.name, &c.name, &c.kind, &c.notNull, &c.unique); err != nil {
+		if err := rows.Scan(&r.name, &c.name, &c.kind, &c.notNull, &c.unique, &r.isView, &c.declared, &c.preset); err != nil {
 			return r, err
 		}
 		r.columns = append(r.columns, c)
 	}
 	return r, rows.Err()
+}
+
+// statusFix looks only at a strict table, since any other column holds any text.
+func (*sqlite) statusFix(ctx context.Context, t *Table, status column) (string, error) {
+	var strict bool
+	err := t.conn.QueryRowContext(ctx, "SELECT strict FROM pragma_table_list($1)", t.rows.name).Scan(&strict)
+	if err != nil || !strict || status.kind == "text" || status.kind == "any" {
+		return "", err
+	}
+	return t.expand(`ALTER TABLE {rows} RENAME COLUMN {status} TO {old};
+  ALTER TABLE {rows} ADD COLUMN {status} text;
+  UPDATE {rows} SET {status} = CAST({old} AS text);`, "{old}", quote(status.name+"_old")), nil
+}
+
+// checkFile notices that the connection is to a file that no other program can see any more. Opening the new
+// one unasked could apply the old one's write-ahead log to it.
+func (s *sqlite) checkFile() error {
+	file, err := os.Stat(s.path)
+	if errors.Is(err, os.ErrNotExist) || err == nil && !os.SameFile(file, s.file) {
+		return fmt.Errorf("%w: %s: start roqsql again once the right file is in place", ErrReplaced, s.path)
+	}
+	return err
 }
 
 func (s *sqlite) tryLock(ctx context.Context, t *Table) (bool, error) {

@@ -6,6 +6,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -38,6 +39,12 @@ const (
 // ErrStale is the [Row.Err] of a row that was deleted, or given another status, since it was claimed.
 var ErrStale = errors.New("the row is no longer queued")
 
+// ErrReplaced means that the open SQLite file no longer has its path.
+var ErrReplaced = errors.New("the database's file was replaced, moved or removed")
+
+// ErrStranded is the refusal of [Table.SetTarget].
+var ErrStranded = errors.New("rows are still queued")
+
 // Row is a claimed row. It cannot be published if it has an Err.
 type Row struct {
 	Run, ID      string
@@ -68,6 +75,9 @@ type dialect interface {
 	describe(ctx context.Context, conn *sql.Conn, name string) (relation, error)
 	// types returns the SQL types of a generated ID, of a run's name, and of a copy of any ID.
 	types() (serial, run, id string)
+	// statusFix returns the SQL that lets a column hold the statuses, or nothing if it can.
+	statusFix(ctx context.Context, t *Table, status column) (string, error)
+	checkFile() error
 	tryLock(ctx context.Context, t *Table) (bool, error)
 	listen(ctx context.Context, t *Table, wake func()) error
 	// idValue returns the expression for an ID that claim takes.
@@ -145,6 +155,9 @@ func (t *Table) prepare(ctx context.Context) (err error) {
 	if err := t.config.checkRows(t.rows, serial); err != nil {
 		return err
 	}
+	if err := t.checkStatus(ctx); err != nil {
+		return err
+	}
 	if t.config.Templates != "" {
 		templates, err := t.dialect.describe(ctx, t.conn, t.config.Templates)
 		if err != nil {
@@ -159,7 +172,7 @@ func (t *Table) prepare(ctx context.Context) (err error) {
 	t.sources = relation{schema: t.rows.schema, name: "roqsql_sources"}.path()
 	t.runs = relation{schema: t.rows.schema, name: "roqsql_runs"}.path()
 	create := fmt.Sprintf(`
-  CREATE TABLE IF NOT EXISTS %s (name text PRIMARY KEY, id text NOT NULL, batch text NOT NULL, queue_position text NOT NULL);
+  CREATE TABLE IF NOT EXISTS %s (name text PRIMARY KEY, id text NOT NULL, batch text NOT NULL, queue_position text NOT NULL, target text NOT NULL);
   CREATE TABLE IF NOT EXISTS %s (run %s PRIMARY KEY, source %[3]s NOT NULL, row_id %s NOT NULL, UNIQUE (source, row_id));`,
 		t.sources, t.runs, run, id)
 	// Even with IF NOT EXISTS, creating needs a right that the user may lack.
@@ -169,8 +182,24 @@ func (t *Table) prepare(ctx context.Context) (err error) {
 		}
 	}
 	name := quote(t.rows.name) + "." + quote(t.config.Status)
-	return t.conn.QueryRowContext(ctx, "INSERT INTO "+t.sources+" VALUES ($1, $2, '', '') ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING id",
+	return t.conn.QueryRowContext(ctx, "INSERT INTO "+t.sources+" VALUES ($1, $2, '', '', '') ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING id",
 		name, strings.ToLower(rand.Text()[:12])).Scan(&t.source)
+}
+
+func (t *Table) checkStatus(ctx context.Context) error {
+	status, _ := t.rows.column(t.config.Status)
+	fix, err := t.dialect.statusFix(ctx, t, status)
+	if err != nil {
+		return err
+	}
+	if fix != "" {
+		return setupError("column %s of table %s has the type %s, which cannot hold all of %q. Change it with:\n  %s",
+			quote(status.name), t.rows.path(), status.declared, t.config.statuses(), fix)
+	}
+	if status.preset != "" {
+		t.config.Log.Warn("the status column has a default, but only a row whose status is NULL becomes a job", "column", status.name, "default", status.preset)
+	}
+	return nil
 }
 
 // call runs f alone on the connection, and again for as long as another program's lock is in its way.
@@ -181,6 +210,7 @@ func (t *Table) call(ctx context.Context, f func(context.Context) error) error {
 		t.mu.Lock()
 		err := f(ctx)
 		t.mu.Unlock()
+		err = cmp.Or(t.dialect.checkFile(), err)
 		if !t.dialect.isBusy(err) {
 			return err
 		}
@@ -216,6 +246,29 @@ func (t *Table) TryLock(ctx context.Context) (locked bool, err error) {
 		return err
 	})
 	return locked, err
+}
+
+// SetTarget records the flags that say where the rows go. It refuses a change while rows are queued, since their
+// results would never be read.
+func (t *Table) SetTarget(ctx context.Context, target string) error {
+	return t.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
+		var last string
+		err := tx.QueryRowContext(ctx, t.expand("SELECT target FROM {sources} WHERE id = $1"), t.source).Scan(&last)
+		if err != nil || last == target {
+			return err
+		}
+		var queued int64
+		if err := tx.QueryRowContext(ctx, t.expand("SELECT count(*) FROM {rows} t WHERE t.{status} = 'queued'")).Scan(&queued); err != nil {
+			return err
+		}
+		if last != "" && queued > 0 {
+			return fmt.Errorf("%w: table %s has %d from %s, which would never finish under %s. "+
+				"Use the earlier flags until no row is queued, or run those rows again with:\n  %s",
+				ErrStranded, t.rows.path(), queued, last, target, t.expand("UPDATE {rows} SET {status} = NULL WHERE {status} = 'queued';"))
+		}
+		_, err = tx.ExecContext(ctx, t.expand("UPDATE {sources} SET target = $1 WHERE id = $2"), target, t.source)
+		return err
+	})
 }
 
 // Listen calls wake whenever a trigger announces rows, until ctx ends.
