@@ -9,8 +9,8 @@ import (
 )
 
 // CommitPosition stores a position under a name, for a program that learns only after its subscriber has closed how much
-// was handled. Unlike [Client.RewindSubscriber] it needs only the right to subscribe, and so it waits like a standby while
-// a subscriber reads under the name, until ctx ends.
+// was handled. Unlike [Client.RewindSubscriber] it needs only the right to subscribe, and so it never moves the name back, and
+// waits like a standby while a subscriber reads under the name, until ctx ends.
 func (c *Client) CommitPosition(ctx context.Context, queue, name string, position Position) error {
 	if position.queue == "" {
 		return subscriberError(queue, name, errors.New("the position is empty"))
@@ -28,9 +28,9 @@ func (c *Client) CommitPosition(ctx context.Context, queue, name string, positio
 	}
 	defer t.start()()
 	lease := startLease(t, found.ID, false)
-	_, err = lease.acquire(ctx, func() {})
+	stored, err := lease.acquire(ctx, func() {})
 	if err == nil {
-		lease.store(position)
+		lease.store(stored.join(position))
 	}
 	if storeErr := lease.release(); err == nil && storeErr != nil {
 		err = fmt.Errorf("%w: the position may not be stored, so commit it again: %w", ErrOutcomeUnknown, storeErr)

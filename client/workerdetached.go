@@ -18,20 +18,21 @@ import (
 var ErrNotInFlight = errors.New("the job is no longer in flight under this ID: it was answered already, or its time ran out")
 
 // jobToken names one attempt. It has the IDs of the group and the queue, so that it means nothing to others of their names.
+// It also has the ID of the worker that fetched the job, since an attempt's number is used again after a rewind or a release.
 type jobToken struct {
 	job              JobID
 	attempt, groupID int64
-	queueID          string
+	queueID, fetcher string
 }
 
-const jobTokenFormat = "%d-%d-%d-%d-%s"
+const jobTokenFormat = "%d-%d-%d-%d-%16s-%s"
 
 func (t jobToken) String() string {
-	return fmt.Sprintf(jobTokenFormat, t.job.Exchange, t.job.Offset, t.attempt, t.groupID, t.queueID)
+	return fmt.Sprintf(jobTokenFormat, t.job.Exchange, t.job.Offset, t.attempt, t.groupID, t.fetcher, t.queueID)
 }
 
 func parseJobToken(text string) (t jobToken, _ error) {
-	_, err := fmt.Sscanf(text, jobTokenFormat, &t.job.Exchange, &t.job.Offset, &t.attempt, &t.groupID, &t.queueID)
+	_, err := fmt.Sscanf(text, jobTokenFormat, &t.job.Exchange, &t.job.Offset, &t.attempt, &t.groupID, &t.fetcher, &t.queueID)
 	if err != nil || t.String() != text {
 		return t, fmt.Errorf("%.100q is not the ID of a fetched job", text)
 	}
@@ -53,6 +54,7 @@ func (c *Client) findDetached(ctx context.Context, queue, group, token string) (
 	if j.tracker, err = c.newTracker(ctx, queue, wire.MonitorSubscriber); err != nil {
 		return j, err
 	}
+	j.tracker.id = j.fetcher
 	q := j.tracker.view().queue
 	if j.group, err = findGroup(q, group); err != nil {
 		return j, err

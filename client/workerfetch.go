@@ -148,7 +148,8 @@ func (f *fetch) take(_ context.Context, job *Job) ([]byte, error) {
 	if len(f.jobs) == 0 {
 		f.stopAfter(fetchLinger)
 	}
-	token := jobToken{JobID{Exchange: job.Exchange, Offset: job.Offset}, int64(job.Attempt), f.groupID, w.leaders.tracker.view().queue.ID}
+	t := w.leaders.tracker
+	token := jobToken{JobID{Exchange: job.Exchange, Offset: job.Offset}, int64(job.Attempt), f.groupID, t.view().queue.ID, t.id}
 	f.jobs = append(f.jobs, FetchedJob{Message: job.Message, Token: token.String(), Attempt: job.Attempt, Deadline: time.Now().Add(job.AckTimeout)})
 	return nil, errDetached
 }

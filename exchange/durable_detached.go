@@ -58,7 +58,9 @@ func (d *durable) answerDetached(ctx context.Context, c *zmtp.Conn, group *dispa
 		return false, fmt.Errorf("unknown action %.32q for a worker", hello.Action)
 	}
 	if group.Settings().ID == hello.GroupID {
-		group.Do(func(s *jobs.Scheduler, now int64) { inFlight = answer(s, now) })
+		group.Do(func(s *jobs.Scheduler, now int64) {
+			inFlight = s.IsFetchedBy(hello.Offset, workerID(hello)) && answer(s, now)
+		})
 	}
 	if !inFlight || hello.Action != wire.ReadDetached {
 		return inFlight, nil

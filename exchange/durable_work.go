@@ -76,9 +76,7 @@ func (d *durable) serveWorker(ctx context.Context, c *zmtp.Conn, hello wire.Hell
 	defer cancel()
 	defer context.AfterFunc(group.Context(), cancel)()
 	w := newWorkerConn(c, hello.Level)
-	if id, err := strconv.ParseUint(hello.Client, 16, 64); err == nil { // Otherwise a next leader waits for it in full.
-		w.ID = int64(id)
-	}
+	w.ID = workerID(hello)
 	return d.runThenLinger(ctx, c, func() error {
 		defer w.sendRecorded()
 		defer c.StartPulse(wire.MaxSilence, w.heartbeat)()
@@ -93,6 +91,11 @@ func (d *durable) serveWorker(ctx context.Context, c *zmtp.Conn, hello wire.Hell
 		}
 		return err
 	})
+}
+
+func workerID(hello wire.Hello) int64 {
+	id, _ := strconv.ParseUint(hello.Client, 16, 64) // Without an ID, the worker is anonymous.
+	return int64(id)
 }
 
 // isClosedByPeer reports whether the peer has ended a connection, as the system does for a process that is killed.

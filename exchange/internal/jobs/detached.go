@@ -18,7 +18,16 @@ func (s *Scheduler) detach(w *Worker, nack wire.NackFrame, now int64) {
 	if a := s.attempts[nack.Offset]; a != nil && a.worker == w && a.number == nack.Attempt {
 		a.worker = nil
 	}
+	if a := s.findDetached(nack.Offset, nack.Attempt); a != nil && (!a.detached || a.anyFetcher) {
+		a.fetcher, a.anyFetcher = w.ID, false
+	}
 	s.ExtendDetached(nack.Offset, nack.Attempt, now)
+}
+
+// IsFetchedBy reports whether a job's present attempt may be the one that a worker has detached.
+func (s *Scheduler) IsFetchedBy(offset, worker int64) bool {
+	a := s.attempts[offset]
+	return a != nil && (a.anyFetcher || a.detached && a.fetcher == worker)
 }
 
 // findDetached returns an attempt if it is in flight, and no connection has it.

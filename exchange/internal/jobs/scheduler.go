@@ -85,6 +85,9 @@ type attempt struct {
 	inherited bool
 	// detached says that its worker has no connection, and so no connection may claim it.
 	detached bool
+	// fetcher is the ID of the worker that detached it. The log lacks that, so a next leader sets anyFetcher.
+	fetcher    int64
+	anyFetcher bool
 	// mayWithdraw says that it is a call which had not expired when it was staged, and has never run.
 	mayWithdraw bool
 }
@@ -248,7 +251,7 @@ func (s *Scheduler) Extend(w *Worker, offset, now int64) bool {
 	if a == nil || a.detached || a.worker != nil && a.worker != w {
 		return false
 	}
-	a.worker, a.deadline, a.inherited = w, now+s.ackTimeout(), false
+	a.worker, a.deadline, a.inherited, a.anyFetcher = w, now+s.ackTimeout(), false, false
 	return true
 }
 

@@ -80,7 +80,7 @@ func (s *Scheduler) TakeOver(state *State, lostSome bool, now int64) {
 		case Rewound:
 			s.rewound++
 		case Running, Rerun:
-			a := &attempt{Stamp: Stamp{e.offset, e.time}, key: e.key, number: int64(e.attempts), callID: s.callIDs[e.offset], kept: true}
+			a := &attempt{Stamp: Stamp{e.offset, e.time}, key: e.key, number: int64(e.attempts), callID: s.callIDs[e.offset], kept: true, anyFetcher: true}
 			s.attempts[e.offset] = a
 			s.orphan(a, "its Exchange changed leader", now)
 			if s.order != nil {

@@ -62,8 +62,13 @@ func TestFetchedJobsAreAnsweredOrComeBack(t *testing.T) {
 		other.expect(nobody, jobs[0].answer("ack"), "", 409, "no longer in flight")
 		other.expect(nobody, jobs[1].answer("nack"), `{"error":"no such address","permanent":true}`, 204, "")
 		other.expect(nobody, "GET "+mail+"/dead", "", 200, `"error":"no such address"`)
-		other.expect(nobody, p.fetch("", "e#1")[0].answer("nack"), `{"not_started":true}`, 204, "")
-		other.expect(nobody, p.fetch("", "e#1")[0].answer("nack"), `{"delay_ms":3600000}`, 204, "")
+		released := p.fetch("", "e#1")[0]
+		other.expect(nobody, released.answer("nack"), `{"not_started":true}`, 204, "")
+		sameAttempt := p.fetch("", "e#1")[0]
+		for _, how := range []string{"ack", "nack", "extend"} {
+			other.expect(nobody, released.answer(how), "", 409, "no longer in flight")
+		}
+		other.expect(nobody, sameAttempt.answer("nack"), `{"delay_ms":3600000}`, 204, "")
 		for range 3 {
 			other.expect(nobody, jobs[2].answer("extend"), "", 204, "")
 			time.Sleep(7 * time.Second)

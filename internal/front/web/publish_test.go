@@ -129,6 +129,7 @@ func TestANamedStreamCountsOnlyWhatItsReaderConfirms(t *testing.T) {
 			must(t, stream.body.Close())
 		}
 		other.expect(nobody, commit, `{"position":"`+afterB+`"}`, 204, "")
+		other.expect(nobody, commit, `{"position":"`+afterA+`"}`, 204, "") // It comes late, and moves nothing back.
 		p.expect(nobody, "GET /api/queues/q/subscribers", "", 200, `"lag":1`)
 		expect(p.stream(nobody, named), "c")
 		expect(p.stream(nobody, "/api/queues/q/stream?name=new", "Last-Event-ID", afterA), "b")
