@@ -2,7 +2,8 @@ package jobs
 
 import "github.com/roq-go/roq/internal/protocol/wire"
 
-// This file has the jobs that are in flight without a connection. Whoever names such a job's attempt may answer for it.
+// This file has the jobs that are in flight without a connection. Whoever names such a job's attempt and its fetcher may
+// answer for it.
 
 // detachments tells the next leader that some jobs have workers which will not reconnect to claim them. It does so by
 // an anonymous entry in the roster.

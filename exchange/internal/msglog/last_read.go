@@ -16,20 +16,13 @@ import (
 	"github.com/roq-go/roq/internal/storage/replica"
 )
 
-func sizeOfValues(values []lastvalues.Value) (bytes int) {
-	for _, v := range values {
-		bytes += v.Size()
-	}
-	return bytes
-}
-
 // read returns a copy of each value's message, once there is memory. It waits for the repair of damage. The index no
 // longer has a value whose message is missing: it was replaced or carried meanwhile, or a salvage has lost it.
 func (k valueKeeper) read(ctx context.Context, values []lastvalues.Value) ([]lastvalues.Message, error) {
 	lease := k.config.Memory.Pool(memory.Scratch).Lease()
 	defer lease.Release()
 	for {
-		if err := cmp.Or(ctx.Err(), lease.Wait(ctx, k.ReadCost()+sizeOfValues(values))); err != nil {
+		if err := cmp.Or(ctx.Err(), lease.Wait(ctx, k.ReadCost()+sizeOf(values))); err != nil {
 			return nil, err
 		}
 		messages, err := k.readValues(values, int64(k.log.Base().Index))
@@ -69,7 +62,7 @@ func (s *Store) readValues(values []lastvalues.Value, base int64) ([]lastvalues.
 		}
 	}
 	slices.SortFunc(wanted, func(a, b int) int { return lastvalues.CompareLocations(values[a], values[b]) })
-	messages, room := make([]lastvalues.Message, len(values)), make([]byte, 0, sizeOfValues(values))
+	messages, room := make([]lastvalues.Message, len(values)), make([]byte, 0, sizeOf(values))
 	err := s.readEntries(len(wanted), func(i int) int64 { return values[wanted[i]].Location().Entry }, func(e commitlog.Entry, from, to int) error {
 		if e.Type == replica.TypeLost {
 			return nil

@@ -97,7 +97,7 @@ func (k valueKeeper) serve(ctx context.Context, first keyspace.KeyID, choose fun
 		if k.Home() != home { // The index may have dropped the keys that have left.
 			continue
 		}
-		if err := lease.Wait(ctx, sizeOfValues(values)); err != nil {
+		if err := lease.Wait(ctx, sizeOf(values)); err != nil {
 			return home, err
 		}
 		messages, err := k.read(ctx, values)

@@ -11,7 +11,7 @@ import (
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
-func sizeOf(messages []delays.Message) (bytes int) {
+func sizeOf[M interface{ Size() int }](messages []M) (bytes int) {
 	for _, m := range messages {
 		bytes += m.Size()
 	}
