@@ -223,7 +223,7 @@ func (h history) checkGaps(r readerLog, seen map[message]bool, l messageIndex, f
 			continue
 		}
 		// The step may also have passed expired messages, on either side of those that were dropped.
-		var lasting, perishable, unknown int64
+		var lasting, perishable, unknown, lastDropped int64
 		for at := (place{g.Epoch, g.After + 1}); at.Offset <= g.Through; at.Offset++ {
 			switch m, known := l.messages[at]; {
 			case !known:
@@ -232,14 +232,14 @@ func (h history) checkGaps(r readerLog, seen map[message]bool, l messageIndex, f
 			case m.isPerishable():
 				inGaps[m], perishable = true, perishable+1
 			default:
-				inGaps[m], lasting = true, lasting+1
+				inGaps[m], lasting, lastDropped = true, lasting+1, at.Offset
 			}
 		}
 		missed := lasting + perishable + min(unknown, h.countUnplacedPerishable(l))
 		if missed != g.Through-g.After || g.Dropped < lasting || g.Dropped > missed {
 			found.add(miscounted, r.Name, "%+v, in which it lacks %d messages, and %d that expire", g, lasting, missed-lasting)
 		}
-		h.checkNotDroppedEarly(r.Name, place{g.Epoch, g.Through}, l, found)
+		h.checkNotDroppedEarly(r.Name, place{g.Epoch, lastDropped}, l, found)
 	}
 	return inGaps
 }

@@ -62,8 +62,15 @@ func TestCheckRetention(t *testing.T) {
 		"a gap in another Exchange":         {replay(between(16, 40), gap{2, 0, 16, 16}), []violationKind{miscounted, lost}},
 		"a hole after the start":            {replay(both(between(16, 20), between(21, 40)), start), []violationKind{lost}},
 		"a gap within the limit":            {replay(between(18, 40), gap{1, 0, 18, 18}), []violationKind{droppedEarly}},
-		"a replay that leaves early":        {partial(between(16, 30)), nil},
-		"a hole in one that leaves early":   {partial(both(between(16, 20), between(21, 30))), []violationKind{lost}},
+		"a start past expired messages": {func(h *history) {
+			h.ReaderLogs[1] = readerLog{Deliveries: between(18, 40).Deliveries, Gaps: []gap{{1, 0, 18, 18}}}
+			h.Published = [][]status{0: h.Published[0], timedPublisher: {unsent, inDoubt, inDoubt}}
+			for i := range 2 {
+				h.ReaderLogs[0].Deliveries[16+i].message, h.Published[0][16+i] = message{timedPublisher, 2 + i}, unsent
+			}
+		}, nil},
+		"a replay that leaves early":      {partial(between(16, 30)), nil},
+		"a hole in one that leaves early": {partial(both(between(16, 20), between(21, 30))), []violationKind{lost}},
 		"a gap for a live subscriber": {func(h *history) {
 			h.ReaderLogs[1].Live = true
 		}, []violationKind{interrupted, lost}},
