@@ -1,40 +1,57 @@
 package jobs
 
-import "github.com/roq-go/roq/internal/protocol/wire"
+import (
+	"cmp"
+
+	"github.com/roq-go/roq/internal/protocol/wire"
+)
 
 // This file has the jobs that are in flight without a connection. Whoever names such a job's attempt and its fetcher may
-// answer for it.
+// answer for it. The log has the fetcher before that worker hears that its nack is recorded, so every later leader knows it.
 
-// detachments tells the next leader that some jobs have workers which will not reconnect to claim them. It does so by
-// an anonymous entry in the roster.
-type detachments struct {
-	// detachedUntil is the last deadline of such a job. detachedListed says whether the roster of a group that is not
-	// ordered has the entry.
-	detachedUntil  int64
-	detachedListed bool
-}
+// fetcherOf returns what stands for a worker in the attempts that it detaches, which is never 0.
+func fetcherOf(worker int64) int64 { return cmp.Or(worker, 1) }
+
+// isDetached reports whether the attempt's worker has no connection, so that no connection may claim it.
+func (a *attempt) isDetached() bool { return a.fetcher != 0 }
 
 // detach lets a job stay in flight when w has left. The job has no worker if w has connected again.
 func (s *Scheduler) detach(w *Worker, nack wire.NackFrame, now int64) {
-	if a := s.attempts[nack.Offset]; a != nil && a.worker == w && a.number == nack.Attempt {
-		a.worker = nil
+	a := s.attempts[nack.Offset]
+	if a == nil || a.worker != nil && a.worker != w || a.staged != 0 || a.report || a.number != nack.Attempt || a.isDetached() {
+		return
 	}
-	if a := s.findDetached(nack.Offset, nack.Attempt); a != nil && (!a.detached || a.anyFetcher) {
-		a.fetcher, a.anyFetcher = w.ID, false
-	}
-	s.ExtendDetached(nack.Offset, nack.Attempt, now)
+	a.worker, a.fetcher, a.inherited, a.deadline = nil, fetcherOf(w.ID), false, now+s.ackTimeout()
+	s.changed[a.Offset] = struct{}{}
 }
 
-// IsFetchedBy reports whether a job's present attempt may be the one that a worker has detached.
+// recordedFetcher returns the fetcher for the log, whose first format has none.
+func (s *Scheduler) recordedFetcher(a *attempt) int64 {
+	if !s.config.MayKeep {
+		return 0
+	}
+	return a.fetcher
+}
+
+// rememberFetcher notes for [Scheduler.TakeOver] what the log has last said about a job.
+func (s *Scheduler) rememberFetcher(offset, fetcher int64) {
+	if fetcher == 0 {
+		delete(s.replayedFetchers, offset)
+	} else {
+		s.replayedFetchers[offset] = fetcher
+	}
+}
+
+// IsFetchedBy reports whether a job's present attempt is one that a worker has detached.
 func (s *Scheduler) IsFetchedBy(offset, worker int64) bool {
 	a := s.attempts[offset]
-	return a != nil && (a.anyFetcher || a.detached && a.fetcher == worker)
+	return a != nil && a.fetcher == fetcherOf(worker)
 }
 
-// findDetached returns an attempt if it is in flight, and no connection has it.
+// findDetached returns an attempt if it is in flight, and detached.
 func (s *Scheduler) findDetached(offset, number int64) *attempt {
 	a := s.attempts[offset]
-	if a == nil || a.worker != nil || a.staged != 0 || a.report || a.number != number {
+	if a == nil || !a.isDetached() || a.number != number {
 		return nil
 	}
 	return a
@@ -43,16 +60,10 @@ func (s *Scheduler) findDetached(offset, number int64) *attempt {
 // ExtendDetached restarts the ack timeout of a detached attempt, and reports whether that is in flight.
 func (s *Scheduler) ExtendDetached(offset, number, now int64) bool {
 	a := s.findDetached(offset, number)
-	if a == nil {
-		return false
+	if a != nil {
+		a.deadline = now + s.ackTimeout()
 	}
-	a.detached, a.inherited, a.deadline = true, false, now+s.ackTimeout()
-	s.detachedUntil = max(s.detachedUntil, a.deadline)
-	if o := s.order; o != nil {
-		o.rosterChanged = o.rosterChanged || o.departed[anonymous] == 0
-		o.departed[anonymous] = max(o.departed[anonymous], a.deadline)
-	}
-	return true
+	return a != nil
 }
 
 // DescribeDetached returns where the message of a detached attempt is, if that is in flight.
@@ -83,25 +94,4 @@ func (s *Scheduler) NackDetached(nack wire.NackFrame, now int64) bool {
 		s.reject(a, nack, now)
 	}
 	return a != nil
-}
-
-// takeDetachedRoster is [Scheduler.takeRoster] for a group that is not ordered, which lists no other workers.
-func (s *Scheduler) takeDetachedRoster(now int64) []Update {
-	listed := now < s.detachedUntil && s.config.MayKeep
-	if listed == s.detachedListed {
-		return nil
-	}
-	s.detachedListed = listed
-	if listed {
-		return []Update{{IsRoster: true, Roster: []int64{anonymous}}}
-	}
-	return []Update{{IsRoster: true}}
-}
-
-// awaitDetached gives the inherited attempts of a group that is not ordered a whole ack timeout, since any may be detached.
-func (s *Scheduler) awaitDetached(now int64) {
-	s.detachedUntil, s.detachedListed = now+s.ackTimeout(), true
-	for _, a := range s.attempts {
-		a.deadline = s.detachedUntil
-	}
 }

@@ -168,7 +168,7 @@ func (s *Scheduler) mayEnd(w *Worker, offset, number int64) bool {
 	case a.staged != 0:
 		return a.number > 1
 	}
-	return (a.worker == w || a.worker == nil) && (number == 0 || number >= a.number)
+	return (a.worker == w || a.worker == nil && !a.isDetached()) && (number == 0 || number >= a.number)
 }
 
 // block has a job wait for its key's turn, with all its attempts.

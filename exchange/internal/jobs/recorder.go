@@ -105,7 +105,7 @@ func (s *Scheduler) describe(e *entry, now int64) Kept {
 	} else if e.status == Waiting {
 		k.Wait = max(e.due-now, 0)
 	} else if a := s.attempts[e.offset]; a != nil {
-		k.CallID = a.callID
+		k.CallID, k.Fetcher = a.callID, s.recordedFetcher(a)
 	}
 	for i, size := range e.sizes {
 		if size == 0 {
@@ -152,8 +152,6 @@ func (s *Scheduler) BeginRound(now, wall int64, idle bool) []Update {
 	if s.order != nil {
 		s.beginOrderedRound(&r)
 		roster = s.takeRoster(now)
-	} else {
-		roster = s.takeDetachedRoster(now)
 	}
 	for _, w := range s.workers {
 		w.recording = w.Answers
@@ -205,7 +203,7 @@ func (s *Scheduler) recordChanged(r *round) {
 			if u.Put == nil {
 				u.Put = make([]Job, 0, min(len(s.attempts), len(s.changed), r.limit/describedBytes))
 			}
-			u.Put, a.listed = append(u.Put, Job{Offset: offset, Time: a.Time, Attempts: a.number, CallID: a.callID, Key: a.key}), true
+			u.Put, a.listed = append(u.Put, Job{Offset: offset, Time: a.Time, Attempts: a.number, CallID: a.callID, Key: a.key, Fetcher: s.recordedFetcher(a)}), true
 		} else if e := s.kept.find(offset); e != nil {
 			s.recordKept(r, e)
 		} else {

@@ -56,8 +56,9 @@ type Scheduler struct {
 	rewound int64
 	// callIDs holds, by offset, the callers of the jobs that are Waiting.
 	callIDs map[int64]string
+	// replayedFetchers holds, by offset, the fetchers of the last leader's detached jobs, until the takeover.
+	replayedFetchers map[int64]int64
 	recorder
-	detachments
 	// order is nil unless the group is ordered.
 	order *order
 }
@@ -83,11 +84,8 @@ type attempt struct {
 	report bool
 	// inherited says that an earlier leader of an ordered group began it, and that no worker has claimed it.
 	inherited bool
-	// detached says that its worker has no connection, and so no connection may claim it.
-	detached bool
-	// fetcher is the ID of the worker that detached it. The log lacks that, so a next leader sets anyFetcher.
-	fetcher    int64
-	anyFetcher bool
+	// fetcher stands for the worker that has detached it, or is 0.
+	fetcher int64
 	// mayWithdraw says that it is a call which had not expired when it was staged, and has never run.
 	mayWithdraw bool
 }
@@ -95,7 +93,7 @@ type attempt struct {
 // NewScheduler returns a scheduler without jobs. [Scheduler.Replay] and [Scheduler.TakeOver] must follow.
 func NewScheduler(config Config) *Scheduler {
 	s := &Scheduler{
-		config: config, attempts: map[int64]*attempt{}, callIDs: map[int64]string{}, ready: ready{nextDue: never},
+		config: config, attempts: map[int64]*attempt{}, callIDs: map[int64]string{}, replayedFetchers: map[int64]int64{}, ready: ready{nextDue: never},
 		recorder: recorder{updateLimit: updateBytes, changed: map[int64]struct{}{}, unsaved: map[partKey][]byte{}},
 	}
 	if config.Group.Ordered {
@@ -222,7 +220,7 @@ func (s *Scheduler) nackLate(nack wire.NackFrame, now int64) {
 		a = s.resume(e)
 		a.deadline = e.due
 	}
-	if a == nil || a.worker != nil || a.staged != 0 || a.number != nack.Attempt {
+	if a == nil || a.worker != nil || a.isDetached() || a.staged != 0 || a.number != nack.Attempt {
 		return
 	}
 	if nack.Kind == wire.NotStarted { // If this repeats an earlier nack, another worker has the job, and must get to claim it.
@@ -248,10 +246,10 @@ func (s *Scheduler) Extend(w *Worker, offset, now int64) bool {
 			a = s.resume(e)
 		}
 	}
-	if a == nil || a.detached || a.worker != nil && a.worker != w {
+	if a == nil || a.isDetached() || a.worker != nil && a.worker != w {
 		return false
 	}
-	a.worker, a.deadline, a.inherited, a.anyFetcher = w, now+s.ackTimeout(), false, false
+	a.worker, a.deadline, a.inherited = w, now+s.ackTimeout(), false
 	return true
 }
 
@@ -271,7 +269,7 @@ func (s *Scheduler) Expire(now int64) {
 	for _, a := range s.attempts {
 		switch {
 		case a.deadline > now:
-		case a.worker == nil && !a.detached: // It has waited long enough.
+		case a.worker == nil && !a.isDetached(): // It has waited long enough.
 			s.reject(a, wire.NackFrame{Kind: a.unclaimed, Reason: []byte(a.lostBecause), DelayMicros: 1}, now)
 		default:
 			s.reject(a, wire.NackFrame{Reason: []byte("it was not acked in time")}, now)
@@ -413,7 +411,7 @@ func (s *Scheduler) Stats(end int64) (bsonproto.GroupStats, Stamp) {
 		switch {
 		case a.report:
 			continue
-		case a.worker != nil || a.detached:
+		case a.worker != nil || a.isDetached():
 			stats.InFlight++
 		default:
 			stats.Waiting++

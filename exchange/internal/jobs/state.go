@@ -27,8 +27,7 @@ type State struct {
 	Cursor int64
 	Jobs   map[int64]Job // by offset
 	Kept   Summary
-	// Roster has the IDs of the workers that may be running an ordered group's jobs. In any group, it has an anonymous
-	// one while jobs are detached.
+	// Roster has the IDs of the workers that may be running an ordered group's jobs.
 	Roster []int64
 }
 
@@ -48,6 +47,8 @@ type Job struct {
 	Copy []byte
 	// Key is set in an ordered group.
 	Key keyspace.Hash
+	// Fetcher is set if the job is detached.
+	Fetcher int64
 }
 
 // Summary is all that the replicas know of a group's kept jobs: enough to retain what those need. It

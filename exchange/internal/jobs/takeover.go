@@ -44,6 +44,7 @@ func (s *Scheduler) replayWhole(u Update, index, now int64) {
 func (s *Scheduler) replay(u Update, index, now int64) {
 	for _, k := range u.Kept {
 		delete(s.callIDs, k.Offset)
+		s.rememberFetcher(k.Offset, k.Fetcher)
 		e := s.kept.insert(k.Offset)
 		if k.Status == Gone {
 			s.kept.remove(k.Offset)
@@ -80,30 +81,37 @@ func (s *Scheduler) TakeOver(state *State, lostSome bool, now int64) {
 		case Rewound:
 			s.rewound++
 		case Running, Rerun:
-			a := &attempt{Stamp: Stamp{e.offset, e.time}, key: e.key, number: int64(e.attempts), callID: s.callIDs[e.offset], kept: true, anyFetcher: true}
+			a := &attempt{Stamp: Stamp{e.offset, e.time}, key: e.key, number: int64(e.attempts), callID: s.callIDs[e.offset], kept: true}
 			s.attempts[e.offset] = a
-			s.orphan(a, "its Exchange changed leader", now)
-			if s.order != nil {
-				s.awaitClaim(a, now)
-			}
+			s.inherit(a, now)
 		case Unreported: // A worker may be publishing it.
 			s.postpone(s.kept.find(e.offset), now+reconnectGrace)
 		case Waiting:
 			s.nextDue = min(s.nextDue, e.due)
 		}
 	}
+	s.replayedFetchers = map[int64]int64{}
 	if s.order != nil {
 		s.order.partial, s.order.replicatedCursor = nil, s.Scanned
 		s.Rewind(s.Scanned) // The last leader may have recorded only the start of a rewind.
 	}
 	s.skipTo(s.Scanned)
 	s.conform()
-	if s.order == nil && len(state.Roster) > 0 {
-		s.awaitDetached(now)
-	}
 	if s.order != nil && len(s.attempts) > 0 {
 		s.order.awaited, s.order.awaitedUntil = slices.Clone(state.Roster), now+s.ackTimeout()+reconnectGrace
 		s.releaseUnsent()
+	}
+}
+
+// inherit decides how long an attempt of the last leader waits for its worker.
+func (s *Scheduler) inherit(a *attempt, now int64) {
+	if a.fetcher = s.replayedFetchers[a.Offset]; a.isDetached() { // It may just have been extended.
+		a.deadline = now + s.ackTimeout() + reconnectGrace
+		return
+	}
+	s.orphan(a, "its Exchange changed leader", now)
+	if s.order != nil {
+		s.awaitClaim(a, now)
 	}
 }
 
@@ -135,6 +143,7 @@ func (s *Scheduler) keepListed(j Job) {
 	if e.status != Dead {
 		s.rememberCaller(j.Offset, j.CallID)
 	}
+	s.rememberFetcher(j.Offset, j.Fetcher)
 	if j.Copy != nil {
 		s.setPart(e, CopyPart, j.Copy)
 	}

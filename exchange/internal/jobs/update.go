@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/roq-go/roq/exchange/internal/varints"
@@ -46,14 +47,18 @@ const (
 // IsDead reports whether a job with this status has used up its attempts.
 func (s Status) IsDead() bool { return s == Dead || s == Unreported }
 
+func (s Status) isInFlight() bool { return s == Running || s == Rerun }
+
 // Kept describes a kept job. It replaces all earlier descriptions of that job.
 type Kept struct {
 	Offset, Time, Attempts int64
 	Status                 Status
 	// Wait is how long it is until the job is due.
-	Wait   int64
-	CallID string
-	Parts  [parts]Part
+	Wait int64
+	// Fetcher is set if the job is detached. A job in flight has no Wait, and a record has this in its place.
+	Fetcher int64
+	CallID  string
+	Parts   [parts]Part
 	// Key is set in an ordered group.
 	Key keyspace.Hash
 	// A Parked run has Count jobs left, from the offset First up to Offset. Time is that of the first.
@@ -76,6 +81,7 @@ const (
 const (
 	isDead = 1 << iota
 	hasKey
+	hasFetcher
 )
 
 // Part is an error or a copy. If its Size is 0, the job has none.
@@ -90,11 +96,14 @@ type Part struct {
 func (d Delta) Append(b []byte) []byte {
 	b = varints.Append(b, d.Cursor, int64(len(d.Put)), int64(len(d.Done)))
 	for _, j := range d.Put {
-		flags := flag(j.Dead, isDead) | flag(j.Key != 0, hasKey)
+		flags := flag(j.Dead, isDead) | flag(j.Key != 0, hasKey) | flag(j.Fetcher != 0, hasFetcher)
 		b = varints.Append(b, j.Offset, j.Time, j.Attempts, j.NotBefore, flags, int64(len(j.Error)), int64(len(j.CallID)), int64(len(j.Copy)))
 		b = append(append(append(b, j.Error...), j.CallID...), j.Copy...)
 		if j.Key != 0 {
 			b = varints.Append(b, int64(j.Key))
+		}
+		if j.Fetcher != 0 {
+			b = varints.Append(b, j.Fetcher)
 		}
 	}
 	return varints.Append(b, d.Done...)
@@ -113,7 +122,7 @@ func (u Update) Append(b []byte) []byte {
 	b = varints.Append(u.Delta.Append(b), s.Jobs, s.Bytes, s.ScanFrom, s.FirstPart, s.FirstUncopied, u.Micros, int64(len(u.Kept)))
 	var before Kept
 	for _, k := range u.Kept {
-		b = varints.Append(b, k.Offset-before.Offset, k.Time-before.Time, k.Attempts, int64(k.Status), k.Wait, int64(len(k.CallID)))
+		b = varints.Append(b, k.Offset-before.Offset, k.Time-before.Time, k.Attempts, int64(k.Status), cmp.Or(k.Fetcher, k.Wait), int64(len(k.CallID)))
 		b = append(b, k.CallID...)
 		for _, p := range k.Parts {
 			b = append(varints.Append(b, p.Size, p.Entry), p.Bytes...)
@@ -146,6 +155,9 @@ func readDelta(r *varints.Reader) Delta {
 		if flags&hasKey != 0 {
 			j.Key = keyspace.Hash(r.Number())
 		}
+		if flags&hasFetcher != 0 {
+			j.Fetcher = r.Number()
+		}
 		delta.Put = append(delta.Put, j)
 	}
 	for ; done > 0 && r.Err() == nil; done-- {
@@ -161,6 +173,9 @@ func readSummary(r *varints.Reader) Summary {
 func readKept(r *varints.Reader, before Kept) Kept {
 	k := Kept{Offset: before.Offset + r.Number(), Time: before.Time + r.Number(), Attempts: r.Number()}
 	k.Status, k.Wait, k.CallID = Status(r.Below(int64(statuses))), r.Number(), string(r.Bytes(r.Number()))
+	if k.Status.isInFlight() {
+		k.Fetcher, k.Wait = k.Wait, 0
+	}
 	for i := range k.Parts {
 		p := Part{Size: r.Number(), Entry: r.Number()}
 		if p.Entry == 0 {

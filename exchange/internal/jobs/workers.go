@@ -51,6 +51,8 @@ func (s *Scheduler) Leave(w *Worker, now int64) {
 	var awaitedUntil int64
 	for _, a := range s.attempts {
 		switch {
+		case a.fetcher == fetcherOf(w.ID) && w.recorded != w.Answers: // The log may lack that it is detached.
+			awaitedUntil = max(awaitedUntil, a.deadline)
 		case a.worker != w:
 		case s.order != nil && !a.report && !w.HungUp: // The worker may go on until the deadline.
 			a.worker, a.unclaimed, a.lostBecause = nil, wire.Failed, why

@@ -126,6 +126,85 @@ func TestAFetchedJobOutlivesItsHostAndItsLeader(t *testing.T) {
 	}
 }
 
+func TestOnlyTheLatestIDAnswersAfterAChangeOfLeader(t *testing.T) {
+	for _, ordered := range []bool{false, true} {
+		t.Run(fmt.Sprint("ordered=", ordered), func(t *testing.T) {
+			t.Parallel()
+			testkit.Simulate(t, testkit.Options{Hosts: 3, SeparateGCM: true}, func(t *testing.T, cluster *testkit.Cluster) {
+				p := port{cluster, t, cluster.Node(0).URL()}
+				p.expect(nobody, "POST /api/queues", `{"name":"q","storage":{"replicas":3},"keyed":{}}`, 201, "")
+				p.expect(nobody, "PUT "+mail, fmt.Sprintf(`{"ack_timeout_ms":120000,"ordered":%v}`, ordered), 204, "")
+				for _, name := range []string{"released", "retried", "rewound"} {
+					p.publish(name, name)
+				}
+				old := p.fetch("max=3", "released#1", "retried#1", "rewound#1")
+				p.expect(nobody, old[2].answer("ack"), "", 204, "")
+				p.expect(nobody, "POST "+mail+"/rewind", `{"to":"start"}`, 200, "")
+				latest := p.fetch("max=3", "rewound#1")
+				p.expect(nobody, old[0].answer("nack"), `{"not_started":true}`, 204, "")
+				latest = append(latest, p.fetch("", "released#1")...)
+				if !ordered { // The rewind has an ordered group run the job again, whatever the answer.
+					p.expect(nobody, old[1].answer("nack"), `{"permanent":true}`, 204, "")
+					p.expect(nobody, "POST "+mail+"/dead/retry", `{"all":true}`, 200, `"jobs":1`)
+				} else {
+					p.expect(nobody, old[1].answer("ack"), "", 204, "")
+				}
+				latest = append(latest, p.fetch("", "retried#1")...)
+
+				for range 2 { // The second leader has to pass on what it has inherited.
+					queue, err := p.Client().Queue(t.Context(), "q")
+					must(t, err)
+					leader := slices.IndexFunc(p.Hosts(), func(n *testkit.Node) bool { return n.Name() == queue.Exchanges[0].Host })
+					p.Node(leader).Kill()
+					p = p.on(p.Node((leader + 1) % 3))
+					p.fetch("max=9&wait=10s")
+					for i, how := range []string{"ack", "nack", "extend"} {
+						for _, job := range old {
+							p.expect(nobody, job.answer(how), "", 409, "no longer in flight")
+						}
+						p.expect(nobody, latest[i].answer("extend"), "", 204, "")
+					}
+					p.Node(leader).Start()
+				}
+				for _, job := range latest {
+					p.expect(nobody, job.answer("ack"), "", 204, "")
+				}
+			})
+		})
+	}
+}
+
+func TestAFetchedJobHoldsItsKeyThroughASplitAndAMerge(t *testing.T) {
+	t.Parallel()
+	testkit.Simulate(t, testkit.Options{Hosts: 2}, func(t *testing.T, cluster *testkit.Cluster) {
+		p := port{cluster, t, cluster.Node(0).URL()}
+		p.expect(nobody, "POST /api/queues", `{"name":"q","storage":{},"keyed":{}}`, 201, "")
+		p.expect(nobody, "PUT "+mail, `{"ack_timeout_ms":600000,"ordered":true}`, 204, "")
+		publish := func(round int) (want []string) {
+			for _, key := range strings.Split("abcdef", "") {
+				p.publish(key, fmt.Sprint(key, round))
+				want = append(want, fmt.Sprint(key, round, "#1"))
+			}
+			return want
+		}
+		held := p.fetch("max=9", publish(0)...)
+		for i, move := range []string{"POST /api/queues/q/exchanges", "DELETE /api/queues/q/exchanges/1"} {
+			p.expect(nobody, move, "", 204, "")
+			want := publish(i + 1)
+			p.fetch("max=9")
+			for k, job := range held {
+				p.expect(nobody, job.answer("extend"), "", 204, "")
+				p.expect(nobody, job.answer("ack"), "", 204, "")
+				held[k] = p.fetch("max=9&wait=30s", want[k])[0]
+			}
+		}
+		for _, job := range held {
+			p.expect(nobody, job.answer("ack"), "", 204, "")
+		}
+		p.fetch("max=9")
+	})
+}
+
 func TestResultsAndDeadJobsReachTheirQueuesAndCallers(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, p port) {
 		for _, name := range []string{"results", "dead"} {
