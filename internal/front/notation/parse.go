@@ -37,6 +37,20 @@ type outgoing struct {
 	Headers map[string]*string `json:"headers"`
 	Delay   string             `json:"delay"`
 	At      string             `json:"at"`
+	// Size and KeySize are what the HTTP API says of the whole payload and key.
+	Size    int `json:"size"`
+	KeySize int `json:"key_size"`
+}
+
+// PreviewBytes is how much a preview has of a key and a payload, less what it takes to cut between two characters.
+const PreviewBytes = 4096
+
+// checkWhole refuses a field that a preview has cut off. Any other size is let pass, since a script may have edited the field.
+func checkWhole(field, sizeField string, content []byte, size int) error {
+	if n := len(content); n < size && n <= PreviewBytes && n > PreviewBytes-utf8.UTFMax {
+		return fmt.Errorf("this is a preview, with %d of its %s's %d bytes: read the whole message, or leave out %q", n, field, size, sizeField)
+	}
+	return nil
 }
 
 // ParseMessage reads one JSON object with the fields of [Message], and perhaps "delay" or "at". What it
@@ -61,6 +75,9 @@ func ParseMessage(text []byte, defaults client.Outgoing, zone *time.Location) (c
 	if out.Key == nil {
 		return client.Outgoing{}, errors.New(`the message has no "key"`)
 	}
+	if err := cmp.Or(checkWhole("key", "key_size", out.Key, in.KeySize), checkWhole("payload", "size", out.Payload, in.Size)); err != nil {
+		return client.Outgoing{}, err
+	}
 	return out, nil
 }
 
@@ -78,7 +95,7 @@ func decode(text []byte) (in outgoing, _ error) {
 	case !bytes.HasPrefix(text, []byte("{")):
 		return in, fmt.Errorf(`want a JSON object such as {"key":"k","payload":"text"}, and got %.40q`, text)
 	}
-	in.Payload, in.ID = new(leftOut), new(leftOut)
+	in.Key, in.Payload, in.ID = new(leftOut), new(leftOut), new(leftOut)
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&in); err != nil {
@@ -88,11 +105,17 @@ func decode(text []byte) (in outgoing, _ error) {
 	if in.Payload == nil && in.PayloadBase64 == nil {
 		return in, errors.New(`"payload" is null: for an empty message, write ""`)
 	}
+	if in.Key == nil && in.KeyBase64 == nil {
+		return in, errors.New(`"key" is null: give one, or leave the field out`)
+	}
 	if in.ID == nil || *in.ID == "" {
 		return in, errors.New(`"id" is null or empty, so a repeat would be stored again: give one, or leave the field out`)
 	}
 	if in.Payload != nil && *in.Payload == leftOut {
 		in.Payload = nil
+	}
+	if in.Key != nil && *in.Key == leftOut {
+		in.Key = nil
 	}
 	if rest := text[decoder.InputOffset():]; len(rest) > 0 {
 		return in, fmt.Errorf("%.40q follows the JSON object: end each object with a line feed", rest)

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -32,6 +34,11 @@ type handler func(apiRequest) (any, error)
 
 func (s *Server) serveAPI(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
+		if coding := strings.Join(r.Header.Values("Content-Encoding"), ", "); r.ContentLength != 0 && coding != "" && !strings.EqualFold(coding, "identity") {
+			w.Header().Set("Accept-Encoding", "identity")
+			fail(w, http.StatusUnsupportedMediaType, fmt.Errorf("the API does not decode the Content-Encoding %.40q: send the body without it", coding))
+			return
+		}
 		var doc any
 		c, err := s.clients.acquire(r.Context(), loginOf(r))
 		if err == nil {
@@ -42,8 +49,26 @@ func (s *Server) serveAPI(route route) http.HandlerFunc {
 	}
 }
 
-func refuseUnknown(w http.ResponseWriter, r *http.Request) {
-	fail(w, http.StatusBadRequest, fmt.Errorf("the API has no %s %.200s", r.Method, r.URL.Path))
+// refuseUnknown answers a request that matches none of the routes, in JSON as a [http.ServeMux] would not.
+func refuseUnknown(routes []route) http.HandlerFunc {
+	known := http.NewServeMux()
+	for _, route := range routes {
+		known.Handle(route.pattern, http.NotFoundHandler())
+	}
+	return func(w http.ResponseWriter, r *http.Request) {
+		methods := []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
+		allowed := strings.Join(slices.DeleteFunc(methods, func(method string) bool {
+			_, pattern := known.Handler(&http.Request{Method: method, URL: r.URL})
+			return pattern == ""
+		}), ", ")
+		err := fmt.Errorf("the API has no %.20s %.200s", r.Method, r.URL.Path)
+		if allowed == "" {
+			fail(w, http.StatusNotFound, err)
+			return
+		}
+		w.Header().Set("Allow", allowed)
+		fail(w, http.StatusMethodNotAllowed, fmt.Errorf("%w: that path takes %s", err, allowed))
+	}
 }
 
 // allowReplyAfter replaces the server's limit on the time to a reply, for a request that may wait so long.

@@ -48,6 +48,9 @@ func (s *Server) publishBatch(c apiRequest) (any, error) {
 	if defaults.ID != "" {
 		return nil, fmt.Errorf(`a batch takes no %s, since each message needs its own: give each line an "id"`, idHeader)
 	}
+	if defaults.Key == nil { // A single message needs no key either.
+		defaults.Key = []byte{}
+	}
 	if err := awaitTurn(c.ctx, s.batches, "other batches"); err != nil {
 		return nil, err
 	}

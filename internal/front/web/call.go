@@ -8,6 +8,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/memory"
+	"github.com/roq-go/roq/internal/units"
 )
 
 // This file has the route that publishes a job and waits for its result.
@@ -52,6 +53,9 @@ func (s *Server) call(c apiRequest) (any, error) {
 		lease.Release()
 	}}
 	result, err := c.CallWith(ctx, config, job.Key, payload)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = reword(err, context.DeadlineExceeded.Error(), fmt.Sprintf("the call's timeout of %s is over", units.FormatDuration(timeout)))
+	}
 	if err != nil && sent && !hasKnownOutcome(err) {
 		return nil, unknownOutcome{err}
 	}

@@ -127,13 +127,14 @@ func createGroup(c apiRequest, body groupBody) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, c.CreateGroup(c.ctx, client.GroupConfig{
+	err = c.CreateGroup(c.ctx, client.GroupConfig{
 		Queue: c.name, Name: c.group(), Prefixes: body.Prefixes, Patterns: body.Patterns, FromNow: start == nil, From: instant,
 		MaxAttempts: orZero(settings.MaxAttempts), AckTimeout: orZero(settings.AckTimeout),
 		MinBackoff: orZero(settings.MinBackoff), MaxBackoff: orZero(settings.MaxBackoff),
 		Results: orZero(settings.Results), AllResults: orZero(settings.AllResults), DeadTo: orZero(settings.DeadTo),
 		Ordered: orZero(body.Ordered), HoldOnDead: orZero(settings.HoldOnDead),
 	})
+	return nil, reword(err, "'roqctl group set'", "PATCH", "'roqctl group rewind'", "the group's POST /rewind")
 }
 
 func setGroup(c apiRequest, body groupBody) (any, error) {

@@ -117,7 +117,7 @@ func TestAGroupFromCreationToRemoval(t *testing.T) {
 			{"GET " + mail + "/dead?limit=201", "", 400, "from 1 to 200"},
 			{"GET " + mail + "/dead?limit=0", "", 400, "from 1 to 200"},
 			{"GET " + mail + "/dead?after=7", "", 400, "EXCHANGE:OFFSET"},
-			{"POST " + mail + "/tasks", "", 400, "has no POST"},
+			{"POST " + mail + "/tasks", "", 404, "has no POST"},
 			{"POST /api/queues/q/stop", "", 204, ""},
 			{"GET " + mail, "", 200, `"name":"mail"`},
 			{"GET " + mail + "/dead", "", 409, "stopped"},

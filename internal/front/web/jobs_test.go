@@ -236,7 +236,7 @@ func TestResultsAndDeadJobsReachTheirQueuesAndCallers(t *testing.T) {
 		if dead := get[messagePage](p, "/api/queues/dead/messages").payloads(); !slices.Equal(dead, []string{"bad"}) {
 			t.Errorf("the dead jobs are %q", dead)
 		}
-		p.expect(nobody, "POST /api/queues/q/call?timeout=2m", "unheard", 504, "withdrawn")
+		p.expect(nobody, "POST /api/queues/q/call?timeout=2m", "unheard", 504, "the call's timeout of 2m is over")
 	})
 }
 

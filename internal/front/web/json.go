@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
@@ -64,6 +65,23 @@ func fail(w http.ResponseWriter, status int, err error) {
 		reply.Published, reply.PublishedLater = &batch.published, batch.later
 	}
 	writeJSON(w, status, reply)
+}
+
+// reworded is an error of the client in the API's terms.
+type reworded struct {
+	cause error
+	text  string
+}
+
+func (e reworded) Error() string { return e.text }
+func (e reworded) Unwrap() error { return e.cause }
+
+// reword replaces phrases in the text of err, which may be nil. Each old one is followed by its new one.
+func reword(err error, phrases ...string) error {
+	if err == nil {
+		return nil
+	}
+	return reworded{err, strings.NewReplacer(phrases...).Replace(err.Error())}
 }
 
 func writeJSON(w http.ResponseWriter, status int, doc any) {

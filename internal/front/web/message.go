@@ -19,7 +19,7 @@ import (
 
 const (
 	// shownBytes is how much a preview has of a key, a publisher and a payload.
-	shownBytes = 4096
+	shownBytes = notation.PreviewBytes
 	// pieceBytes is how much of a payload is encoded at a time. As a whole, its JSON could be six times its size.
 	pieceBytes = 32 << 10
 )

@@ -1,6 +1,7 @@
 package web_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -79,8 +80,8 @@ func TestABatchIsPublishedUpToItsFirstBadLine(t *testing.T) {
 		p.expect(nobody, "POST /api/queues", `{"name":"k","storage":{},"keyed":{}}`, 201, "")
 		lines := "\ufeff" + `{"key":"a","payload":"1","id":"x"}` + "\r\n\n" + `{"payload":"2","headers":{"h":"own"}}` + "\n" + `{"key":"a","payload":"1","id":"x"}`
 		p.expect(nobody, batch+"?key=usual", lines, 201, `{"published":3,"duplicates":1}`, "Roq-Header-H", "usual")
-		text := p.expect(nobody, batch, `{"key":"a","payload":"3"}`+"\n\n"+`{"payload":"no key"}`+"\n"+`{"key":"a","payload":"never"}`, 400, `"published":1}`)
-		if !strings.Contains(text, "line 3: the message has no") {
+		text := p.expect(nobody, batch, `{"key":"a","payload":"3"}`+"\n\n"+`{"key":null}`+"\n"+`{"key":"a","payload":"never"}`, 400, `"published":1}`)
+		if !strings.Contains(text, `line 3: \"key\" is null`) {
 			t.Errorf("a bad line gets %s", text)
 		}
 		p.expect(nobody, batch, "[]", 400, `"published":0}`)
@@ -97,6 +98,25 @@ func TestABatchIsPublishedUpToItsFirstBadLine(t *testing.T) {
 		large := `{"key":"a","payload":"` + strings.Repeat("x", 65536) + `"}`
 		p.expect(nobody, "POST /api/queues/small/batch", large, 201, "")
 		p.expect(nobody, "POST /api/queues/small/batch", large, 507, `"published":0}`)
+	})
+}
+
+func TestABatchTakesWhatTheAPIHasWritten(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, p port) {
+		const batch = "POST /api/queues/copy/batch"
+		p.expect(nobody, "POST /api/queues", `{"name":"copy","storage":{}}`, 201, "")
+		large := "x" + strings.Repeat("é", 3000)
+		p.expect(nobody, "POST "+messages, large, 201, "")
+		first := func(path string) string {
+			return string(get[struct{ Messages []json.RawMessage }](p, path).Messages[0])
+		}
+		p.expect(nobody, batch, first(messages), 201, `"published":1`)
+		p.expect(nobody, batch, first(messages+"/newest"), 400, "a preview, with 4095 of its payload's 6001 bytes")
+		p.expect(nobody, batch, `{"payload":"edited, and no key","size":6001}`, 201, `"published":1`)
+		page := get[messagePage](p, "/api/queues/copy/messages")
+		if !slices.Equal(page.payloads(), []string{large, "edited, and no key"}) || page.Messages[0].Key+page.Messages[1].Key != "" {
+			t.Errorf("the queue has %.40q", page.payloads())
+		}
 	})
 }
 

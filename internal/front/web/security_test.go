@@ -110,7 +110,7 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		{"/debug/pprof/", "GET /debug/pprof/heap", "", deputy, admin, 200},
 		{"/debug/pprof/profile", "GET /debug/pprof/profile?seconds=1", "", deputy, admin, 200},
 		{"/debug/pprof/trace", "GET /debug/pprof/trace?seconds=0.01", "", deputy, admin, 200},
-		{"/api/", "GET /api/nothing", "", nobody, stranger, 400},
+		{"/api/", "GET /api/nothing", "", nobody, stranger, 404},
 		{"POST /api/queues", "", `{"name":"q","storage":{"replicas":1},"keyed":{"keep_last":true}}`, deputy, owner, 201},
 		{"GET /api/openapi.json", "", "", nobody, stranger, 200},
 		{"GET /api/cluster", "", "", owner, overseer, 200},

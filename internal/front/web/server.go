@@ -149,7 +149,7 @@ func (s *Server) routes(config Config) map[string]http.Handler {
 		"GET /readyz":  probe(logins, config.Ready),
 		"GET /metrics": logins.require(auth.Observe, promhttp.HandlerFor(config.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 8})),
 		"/":            guarded(auth.Observe, http.HandlerFunc(dashboard.Serve)),
-		"/api/":        guarded(auth.Login, http.HandlerFunc(refuseUnknown)),
+		"/api/":        guarded(auth.Login, refuseUnknown(s.apiRoutes())),
 	}
 	for _, route := range s.apiRoutes() {
 		all[route.pattern] = guarded(auth.Login, s.serveAPI(route)) // The cluster checks the rights.

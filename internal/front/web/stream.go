@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -89,7 +90,10 @@ func parseStream(c apiRequest) (config client.SubscriberConfig, preview bool, _ 
 	if err != nil {
 		return config, false, err
 	}
-	from, fromErr := parseStartOrPosition("from", cmp.Or(c.request.Header.Get(lastEventHeader), query.Get("from"), "now"))
+	from, fromErr := parseStartOrPosition("from", cmp.Or(query.Get("from"), "now"))
+	if id := c.request.Header.Get(lastEventHeader); id != "" {
+		from, fromErr = parseEventID(id)
+	}
 	prefixes, patterns, keysErr := parseKeys(query)
 	preview, previewErr := c.flag("preview")
 	name := query.Get("name")
@@ -101,6 +105,13 @@ func parseStream(c apiRequest) (config client.SubscriberConfig, preview bool, _ 
 	}
 	config = client.SubscriberConfig{Queue: c.name, Prefixes: prefixes, Patterns: patterns, From: from, Name: name, ManualCommit: name != "", Lossy: name == ""}
 	return config, preview, cmp.Or(err, fromErr, keysErr, previewErr)
+}
+
+func parseEventID(id string) (position client.Position, _ error) {
+	if position.UnmarshalText([]byte(id)) != nil {
+		return position, fmt.Errorf("the header %s is %.100q, which is not the id of an event: give one as it came, or leave the header out", lastEventHeader, id)
+	}
+	return position, nil
 }
 
 func (c apiRequest) beginEvents(named bool) *replyWriter {

@@ -93,7 +93,7 @@ func TestAHostWithoutTheGCMAdministersTheCluster(t *testing.T) {
 		{"POST " + host + "/drain", "", 204, ""},
 		{"GET /api/hosts", "", 200, `"drained"`},
 		{"POST " + host + "/resume", "", 204, ""},
-		{"GET /api/nothing", "", 400, "has no GET"},
+		{"GET /api/nothing", "", 404, "has no GET"},
 		{"GET /debug/pprof/", "", 404, ""},
 	} {
 		expect(t, n, step.request, step.body, step.status, step.part)
@@ -185,4 +185,22 @@ func TestMetricsCountExactlyAndGoWithTheQueue(t *testing.T) {
 	if strings.Contains(metrics, `queue="q"`) {
 		t.Error("a removed queue still has series")
 	}
+}
+
+func TestRefusalsSpeakOfHTTP(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, p port) {
+		for request, want := range map[string]string{"PUT /api/queues": "GET, HEAD, POST", "GET " + mail + "/jobs": "POST"} {
+			if reply := p.send(nobody, request, nil); reply.StatusCode != http.StatusMethodNotAllowed || reply.Header.Get("Allow") != want {
+				t.Errorf("%s gets %s, and allows %q", request, reply.Status, reply.Header.Get("Allow"))
+			}
+		}
+		for _, path := range []string{"/api/queues", messages, "/api/queues/q/batch"} {
+			p.expect(nobody, "POST "+path, "\x1f\x8b", 415, "Content-Encoding", "Content-Encoding", "gzip")
+		}
+		p.expect(nobody, "POST "+messages, "plain", 201, `"offset":1,`, "Content-Encoding", "identity")
+		p.expect(nobody, "GET /api/queues/q/stream", "", 400, "the header Last-Event-ID", "Last-Event-ID", "junk")
+		p.expect(nobody, "PUT "+mail, "", 204, "")
+		p.expect(nobody, "PUT "+mail, `{"max_attempts":77}`, 409, "change it with PATCH")
+		p.expect(nobody, "PUT "+mail, `{"from":"now"}`, 409, "POST /rewind")
+	})
 }
