@@ -106,7 +106,8 @@ func statusOf(err error) int {
 		return http.StatusInsufficientStorage
 	case errors.Is(err, client.ErrJobDead):
 		return http.StatusBadGateway
-	case errors.Is(err, client.ErrNotInFlight), errors.Is(err, client.ErrQueueExists), errors.Is(err, client.ErrQueueStopped), reason == client.ReasonConflict:
+	case errors.Is(err, client.ErrNotInFlight), errors.Is(err, client.ErrQueueExists), errors.Is(err, client.ErrQueueStopped),
+		errors.Is(err, client.ErrDisplaced), reason == client.ReasonConflict:
 		return http.StatusConflict
 	case errors.Is(err, client.ErrOutcomeUnknown), reason == client.ReasonPending:
 		return http.StatusGatewayTimeout

@@ -151,11 +151,21 @@ func TestANamedStreamCountsOnlyWhatItsReaderConfirms(t *testing.T) {
 		other.expect(nobody, commit, `{"position":"`+afterB+`"}`, 204, "")
 		other.expect(nobody, commit, `{"position":"`+afterA+`"}`, 204, "") // It comes late, and moves nothing back.
 		p.expect(nobody, "GET /api/queues/q/subscribers", "", 200, `"lag":1`)
-		expect(p.stream(nobody, named), "c")
-		expect(p.stream(nobody, "/api/queues/q/stream?name=new", "Last-Event-ID", afterA), "b")
+		stream = p.stream(nobody, named)
+		afterC := expect(stream, "c")
+		expect(p.stream(nobody, "/api/queues/q/stream?name=new&from="+afterA), "b")
 
-		p.expect(nobody, commit, "", 400, "empty")
-		p.expect(nobody, commit, `{"position":"other/0"}`, 400, "another queue")
+		// A word from before a rewind or a removal does not undo it.
+		p.expect(nobody, "POST /api/queues/q/subscribers/audit/rewind", `{"to":"start"}`, 200, "")
+		_, err = io.Copy(io.Discard, stream.lines)
+		must(t, err)
+		p.expect(nobody, commit, `{"position":"`+afterC+`"}`, 204, "")
+		expect(p.stream(nobody, named, "Last-Event-ID", afterC), "a")
+		p.expect(nobody, "DELETE /api/queues/q/subscribers/audit", "", 204, "")
+		p.expect(nobody, "GET "+named, "", 404, "audit", "Last-Event-ID", afterC)
+
+		p.expect(nobody, commit, "", 400, "not the id of an event")
+		p.expect(nobody, "POST /api/queues/q/subscribers/new/commit", `{"position":"`+afterC+`"}`, 404, "not taken under this one")
 		p.expect(nobody, "GET "+named+"&preview=true", "", 400, "cannot be a preview")
 		p.expect(nobody, "GET /api/queues/q/stream?name=", "", 400, "name is empty")
 	})

@@ -80,11 +80,11 @@ func parseStartOrPosition(field, text string) (client.Start, error) {
 		start, _, err := parseStart(field, text)
 		return start, err
 	}
-	var position client.Position
-	if err := position.UnmarshalText([]byte(text)); err != nil {
+	bookmark, err := client.ParseBookmark(text)
+	if err != nil {
 		return nil, fmt.Errorf("%s %w", field, err)
 	}
-	return position, nil
+	return bookmark.Position(), nil
 }
 
 // parsePlace reads EXCHANGE:OFFSET.

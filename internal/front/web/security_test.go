@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
@@ -183,7 +184,9 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		if strings.HasSuffix(row.pattern, "/commit") {
 			var page messagePage
 			must(t, json.Unmarshal([]byte(p.expect(admin, "GET "+messages, "", 200, "")), &page))
-			row.body = `{"position":"` + page.Next + `"}`
+			queue, err := p.Client().Queue(t.Context(), "q")
+			must(t, err)
+			row.body = fmt.Sprintf(`{"position":"%s@%d.0"}`, page.Next, queue.Subscribers[0].ID)
 		}
 		if strings.HasSuffix(row.pattern, "/extend") {
 			p.publish("k", "a job")

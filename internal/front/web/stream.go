@@ -32,6 +32,7 @@ type eventStream struct {
 	w       *replyWriter
 	sub     *client.Subscriber
 	preview bool
+	named   bool
 }
 
 // stream subscribes as a lossy subscriber, so that a slow reader cannot slow a transient queue. It takes the
@@ -48,33 +49,27 @@ func (s *Server) stream(c apiRequest) (any, error) {
 	ctx, cancel := context.WithCancel(c.ctx)
 	defer cancel()
 	defer context.AfterFunc(s.stopping, cancel)()
-	if position, ok := config.From.(client.Position); ok && config.Name != "" && c.request.Header.Get(lastEventHeader) != "" {
-		err := c.commit(ctx, config.Name, position, namedStreamTime)
-		if errors.Is(err, errNameInUse) { // A browser would give up after any other status than 200.
-			c.beginEvents(true).flush()
-			return replied{}, nil
-		}
-		if err != nil && !errors.Is(err, client.ErrNoSubscriber) { // A new name begins at the position.
-			return nil, err
-		}
-	}
 	sub, err := c.SubscribeWith(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = sub.Close() }() // It has no position to store, since it commits nothing.
+	defer func() { _ = sub.Close() }() // It has no position to store, since it marks nothing as handled.
 	if config.Name != "" {
 		defer time.AfterFunc(namedStreamTime, cancel).Stop()
 	}
 
-	events := eventStream{c.beginEvents(config.Name != ""), sub, preview}
+	events := eventStream{c.beginEvents(config.Name != ""), sub, preview, config.Name != ""}
 	for second := 0; ctx.Err() == nil && events.w.err == nil; second++ {
 		if second%pingSeconds == 0 {
 			events.w.allow(0)
 			events.w.printf(": ping\n")
 			events.endEvent()
 		}
-		if err := events.sendForASecond(ctx); err != nil {
+		err := events.sendForASecond(ctx)
+		if errors.Is(err, client.ErrDisplaced) { // Its reader connects again, as at any end of a named stream.
+			break
+		}
+		if err != nil {
 			events.send("failure", errorReply{Error: err.Error()})
 			events.w.flush()
 			break
@@ -91,8 +86,13 @@ func parseStream(c apiRequest) (config client.SubscriberConfig, preview bool, _ 
 		return config, false, err
 	}
 	from, fromErr := parseStartOrPosition("from", cmp.Or(query.Get("from"), "now"))
-	if id := c.request.Header.Get(lastEventHeader); id != "" {
-		from, fromErr = parseEventID(id)
+	id := c.request.Header.Get(lastEventHeader)
+	last, err := client.ParseBookmark(id)
+	if err != nil {
+		return config, false, fmt.Errorf("the header %s is %.100q, which is not the id of an event: give one as it came, or leave the header out", lastEventHeader, id)
+	}
+	if id != "" {
+		from, fromErr = last.Position(), nil
 	}
 	prefixes, patterns, keysErr := parseKeys(query)
 	preview, previewErr := c.flag("preview")
@@ -103,16 +103,18 @@ func parseStream(c apiRequest) (config client.SubscriberConfig, preview bool, _ 
 	case name != "" && preview:
 		err = errors.New("a named stream cannot be a preview, since its position would pass the messages that it was not sent")
 	}
-	config = client.SubscriberConfig{Queue: c.name, Prefixes: prefixes, Patterns: patterns, From: from, Name: name, ManualCommit: name != "", Lossy: name == ""}
+	config = client.SubscriberConfig{Queue: c.name, Prefixes: prefixes, Patterns: patterns, From: from, Name: name, Lossy: name == ""}
+	if name != "" {
+		config.Remote = &client.Remote{}
+		if hasName(last) {
+			config.Remote.Resume = last
+		}
+	}
 	return config, preview, cmp.Or(err, fromErr, keysErr, previewErr)
 }
 
-func parseEventID(id string) (position client.Position, _ error) {
-	if position.UnmarshalText([]byte(id)) != nil {
-		return position, fmt.Errorf("the header %s is %.100q, which is not the id of an event: give one as it came, or leave the header out", lastEventHeader, id)
-	}
-	return position, nil
-}
+// hasName reports whether a bookmark was taken under a name.
+func hasName(b client.Bookmark) bool { return b.String() != b.Position().String() }
 
 func (c apiRequest) beginEvents(named bool) *replyWriter {
 	c.writer.Header().Set("X-Accel-Buffering", "no")
@@ -162,11 +164,13 @@ func (e eventStream) send(event string, doc any) {
 
 // endEvent gives the event the position after it, and sends it unless another is about to follow.
 func (e eventStream) endEvent() {
-	if position := e.sub.Position().String(); position != "" {
-		e.w.printf("id: %s\n", position)
+	more := e.sub.Buffered()
+	// A standby has no place under its name yet, and must leave its reader's last ID alone.
+	if b := e.sub.Bookmark(); b.String() != "" && hasName(b) == e.named {
+		e.w.printf("id: %s\n", b)
 	}
 	e.w.printf("\n")
-	if !e.sub.Buffered() {
+	if !more {
 		e.w.flush()
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"sync/atomic"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
@@ -32,25 +32,29 @@ type commitBody struct {
 	Position string `json:"position"`
 }
 
+// commitSubscriber takes the name for a moment, as a stream does that resumes from the position.
 func (s *Server) commitSubscriber(c apiRequest, body commitBody) (any, error) {
-	var position client.Position
-	if err := position.UnmarshalText([]byte(body.Position)); err != nil {
-		return nil, fmt.Errorf("position: %w", err)
+	handled, err := client.ParseBookmark(body.Position)
+	if err != nil || !hasName(handled) {
+		return nil, fmt.Errorf("position is %.100q, which is not the id of an event of a named stream", body.Position)
 	}
 	if err := awaitTurn(c.ctx, s.answers, "other commits and answers for jobs"); err != nil {
 		return nil, err
 	}
 	defer s.answers.Release(1)
-	return nil, c.commit(c.ctx, c.request.PathValue("subscriber"), position, turnTimeout)
-}
-
-// commit stores a name's position, once no subscriber reads under the name.
-func (c apiRequest) commit(ctx context.Context, name string, position client.Position, wait time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
-	err := c.CommitPosition(ctx, c.name, name, position)
-	if err != nil && ctx.Err() != nil && !errors.Is(err, client.ErrOutcomeUnknown) {
-		return errNameInUse
+	config := client.SubscriberConfig{Queue: c.name, Name: c.request.PathValue("subscriber"), Remote: &client.Remote{Resume: handled}}
+	var stoodBy atomic.Bool
+	config.OnStandby = func() { stoodBy.Store(true) }
+	sub, err := c.SubscribeWith(c.ctx, config)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	defer func() { _ = sub.Close() }() // CommitHandled has reported the outcome.
+	ctx, cancel := context.WithTimeout(c.ctx, turnTimeout)
+	defer cancel()
+	err = sub.CommitHandled(ctx)
+	if errors.Is(err, context.DeadlineExceeded) && stoodBy.Load() {
+		return nil, errNameInUse
+	}
+	return nil, err
 }
