@@ -25,6 +25,9 @@ type Job struct {
 	task *task
 }
 
+// HasCaller reports whether the job came from [Client.Call], which waits for its result.
+func (j *Job) HasCaller() bool { return j.task != nil && j.task.maxResult > 0 }
+
 // Nack gives the job back at once, as if its handler had returned err. The job's deadline is no longer
 // extended, and what the handler returns is ignored. The handler still counts against the worker's
 // Concurrency until it returns, so a worker that is stuck in one job is not sent another in its place.

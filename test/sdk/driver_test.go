@@ -122,7 +122,7 @@ type outcome struct {
 	Error *failure
 }
 
-// object is the library itself, or a client, a subscription or a delivery in the driver.
+// object is the library itself, or a client, a publisher, a subscription or a delivery in the driver.
 type object struct {
 	*driver
 	id int
@@ -138,6 +138,11 @@ type call struct {
 func (d *driver) connect(hosts string, options with) object {
 	d.t.Helper()
 	return object{driver: d}.call("connect", hosts, options).object()
+}
+
+func (o object) publisher(queue string) object {
+	o.t.Helper()
+	return o.call("publisher", queue).object()
 }
 
 func (d *driver) awaitEvent(event string) {

@@ -19,13 +19,14 @@ func doubt(s scene) {
 	c := s.connect(p.addr+","+s.gateway, nil)
 	c.do("publish", s.q, "k", "before")
 	p.dropAnswers.Store(true)
-	c.do("send", s.q, "k", "plain")
-	safe := c.call("send", s.q, "k", "safe", with{"id": "a"}).object()
+	publisher := c.publisher(s.q)
+	publisher.do("send", "k", "plain")
+	safe := publisher.call("send", "k", "safe", with{"id": "a"}).object()
 	sub.yields("before", "plain", "safe")
 	p.cut()
 
 	s.check(safe.call("wait").message().Duplicate, "the message with an ID was not sent again")
-	failures := c.call("flush").fails("DeliveryError").Failures
+	failures := publisher.call("flush").fails("DeliveryError").Failures
 	s.check(fmt.Sprint(failures) == "[[plain unavailable true]]", "the failures are %v", failures)
 	c.do("publish", s.q, "k", "after")
 	s.stored().returns("[before plain safe after]")
@@ -104,10 +105,10 @@ func TestRollingRestart(t *testing.T) {
 		gateways = append(gateways, host.GatewayAddr())
 	}
 	must(t, cluster.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: &client.Storage{Replicas: 3}}))
-	var clients, subs []object
+	var clients, publishers, subs []object
 	for _, library := range libraries {
 		c := startDriver(t, library).connect(strings.Join(gateways, ","), nil)
-		clients = append(clients, c)
+		clients, publishers = append(clients, c), append(publishers, c.publisher("q"))
 		subs = append(subs, c.call("subscribe", "q", with{"name": library, "prefix": library}).object())
 	}
 
@@ -115,14 +116,14 @@ func TestRollingRestart(t *testing.T) {
 	// step leaves some messages unread, and during overlaps with their sending.
 	step := func(during func()) {
 		for _, payload := range numbers(sent, sent+perStep) {
-			for i, c := range clients {
-				c.do("send", "q", libraries[i], payload)
+			for i, p := range publishers {
+				p.do("send", libraries[i], payload)
 			}
 		}
 		sent += perStep
 		during()
-		for i, c := range clients {
-			c.do("flush")
+		for i, p := range publishers {
+			p.do("flush")
 			subs[i].yields(numbers(read, sent-3)...)
 		}
 		read = sent - 3

@@ -121,18 +121,22 @@ func receipts(s scene) {
 func pipeline(s scene) {
 	const messages = 9000 // more than every window
 	s.createDurable()
-	s.c.do("send_numbers", s.q, messages)
-	s.c.do("flush")
+	good, bad := s.c.publisher(s.q), s.c.publisher("mistyped")
+	good.do("send_numbers", messages)
+	good.do("flush")
 	s.stored().returns(numbers(0, messages))
 
-	s.check(s.c.call("send", s.q, "k", "one").object().call("wait").message().Offset >= messages, "the receipt lacks its offset")
-	s.c.call("send", "mistyped", "k", "watched").object().call("wait").fails("NoQueue")
-	s.c.do("send", "mistyped", "k", "unwatched")
-	failures := s.c.call("flush").fails("DeliveryError").Failures
+	bad.do("send", "k", "unwatched")
+	s.c.publisher("mistyped").call("send", "k", "watched").object().call("wait").fails("NoQueue")
+	// By now the first message has failed too, which is for its own publisher alone to hear.
+	s.check(good.call("send", "k", "one").object().call("wait").message().Offset >= messages, "the receipt lacks its offset")
+	good.do("flush")
+	failures := bad.call("flush").fails("DeliveryError").Failures
 	s.check(fmt.Sprint(failures) == "[[unwatched no-queue false]]", "the failures are %v", failures)
+	bad.do("flush")
 
 	other := s.connect(s.gateway, nil)
-	other.do("send", "mistyped", "k", "last")
+	other.publisher("mistyped").do("send", "k", "last")
 	other.call("close").fails("DeliveryError")
 	other.call("publish", s.q, "k", "late").fails("Closed")
 	other.call("stats", s.q).fails("Closed")
@@ -173,6 +177,12 @@ func names(s scene) {
 
 	must(s.t, s.admin.RewindSubscriber(s.t.Context(), s.q, "n", client.FromStart))
 	standby.yields("a")
+
+	for _, want := range []string{"[a b c d e]", "[]"} { // The end frees the name.
+		sub = s.c.call("subscribe", s.q, with{"name": "batch", "start": "start", "until_end": true}).object()
+		sub.call("read_all").returns(want)
+		sub.do("commit")
+	}
 }
 
 func gaps(s scene) {

@@ -32,12 +32,13 @@ func jobs(s scene) {
 	s.c.call("call", s.q, "k", "object").into(&object)
 	s.check(strings.ReplaceAll(object, " ", "") == `{"n":1}`, "the result is %q", object)
 	s.check(strings.Contains(s.c.call("call", s.q, "k", "reject").fails("JobDead").Text, "no good"), "the error lacks the handler's text")
+	s.check(strings.Contains(s.c.call("call", s.q, "k", "no JSON").fails("JobDead").Text, "cannot be sent"), "the error lacks its cause")
 	s.c.do("stop", s.q)
 	working.returns(nil)
 
-	s.publish("a", "b", "c")
+	s.publish("no JSON", "b", "c") // Nobody wants these results.
 	s.c.do("work", s.q, "g", with{"max_jobs": 2, "concurrency": 4})
-	s.awaitGroup("one job is left", func(g client.GroupStats) bool { return g.Waiting == 1 && g.InFlight == 0 })
+	s.awaitGroup("one job is left", func(g client.GroupStats) bool { return g.Waiting == 1 && g.InFlight == 0 && g.Dead == 2 })
 }
 
 // blockingHandler blocks for longer than both the ack timeout and the link's, and is stopped meanwhile.

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,7 +26,11 @@ func decode(frame []byte, into any) error {
 	}
 	decoder := json.NewDecoder(bytes.NewReader(frame))
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(into); err != nil {
+	err := decoder.Decode(into)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%w: %.100s cannot take a %.40s", errMalformed, cmp.Or(mismatch.Field, "the frame"), mismatch.Value)
+	}
+	if err != nil {
 		return fmt.Errorf("%w: cannot read its JSON: %.200s", errMalformed, err.Error())
 	}
 	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {

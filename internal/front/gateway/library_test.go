@@ -169,7 +169,7 @@ func TestALibraryWorksAndCallsWithHeaders(t *testing.T) {
 		worker.expect("GROUP", "w", `*"ack_timeout_ms":2000`)
 		worker.expect("VALUES", "w")
 		caller.send("CALL", "c", "d/k", "12", `{"headers":{"a":"b"}}`)
-		info := worker.expect("JOB", "w", "k", "12", `*"attempt":1,"ack_timeout_ms":2000,"exchange":1,"offset":1`)[4]
+		info := worker.expect("JOB", "w", "k", "12", `*"attempt":1,"ack_timeout_ms":2000,"wants_result":true,"exchange":1,"offset":1`)[4]
 		id := worker.field(info, "job")
 		worker.expectFailure(id, "job-lost")
 		worker.send("ACK", id, "late")

@@ -60,12 +60,14 @@ type libraryWork struct {
 type groupInfo struct {
 	AckTimeoutMillis int64 `json:"ack_timeout_ms"`
 	Ordered          bool  `json:"ordered"`
+	storesResults    bool
 }
 
 type jobInfo struct {
 	Job              string `json:"job"`
 	Attempt          int    `json:"attempt"`
 	AckTimeoutMillis int64  `json:"ack_timeout_ms"`
+	WantsResult      bool   `json:"wants_result"`
 	messageInfo
 }
 
@@ -80,7 +82,7 @@ func (to *libraryWork) ready(context.Context) {
 func (to *libraryWork) groupChanged(group client.Group) {
 	to.mu.Lock()
 	defer to.mu.Unlock()
-	to.group = groupInfo{group.AckTimeoutMillis, group.Ordered}
+	to.group = groupInfo{group.AckTimeoutMillis, group.Ordered, group.Results != ""}
 	if to.isReady {
 		to.l.replyAtOnce("GROUP", to.tag, encode(to.group))
 	}
@@ -92,7 +94,7 @@ func (to *libraryWork) values(ctx context.Context, frames [][]byte) {
 
 func (to *libraryWork) addJob(out *relay.Batch, _, id string, job *client.Job) {
 	to.mu.Lock()
-	info := jobInfo{id, job.Attempt, to.group.AckTimeoutMillis, infoOf(job.Message)}
+	info := jobInfo{id, job.Attempt, to.group.AckTimeoutMillis, job.HasCaller() || to.group.storesResults, infoOf(job.Message)}
 	to.mu.Unlock()
 	replier{}.add(out, "JOB", to.tag, job.Key, job.Payload, encode(info))
 }

@@ -3,14 +3,15 @@
 import { address, Dialer, readKeys } from "./dialer.js";
 import { Closed, Malformed, NoMessage } from "./errors.js";
 import { retry } from "./failures.js";
-import { decode, message, refuseUnknown, several, startText, toBuffer, topic, whole } from "./messages.js";
+import { decode, message, plainHeaders, refuseUnknown, several, startText, toBuffer, topic, whole } from "./messages.js";
+import { Pipeline } from "./pipeline.js";
 import { Publisher } from "./publisher.js";
 import { Requests } from "./requests.js";
 import { MAX_TIMER_MS } from "./signal.js";
 import { Subscription } from "./subscription.js";
 import { work } from "./work.js";
 
-/** @import { Data, Delivery, Document, Job, Message, PublishOptions, Receipt } from "./messages.js" */
+/** @import { Data, Document, Job, Message, PublishOptions, Receipt } from "./messages.js" */
 
 /**
  * @typedef {object} ConnectOptions
@@ -80,7 +81,7 @@ export class Client {
   #dialer;
   #requests;
   #calls;
-  #publisher;
+  #pipeline;
   #timeoutMs;
   #warn;
   /** @type {Subscription<any>[]} */
@@ -100,7 +101,7 @@ export class Client {
     this.#dialer = dialer;
     this.#requests = requests;
     this.#calls = new Requests(dialer); // A queue that is slow to take calls holds up their link.
-    this.#publisher = new Publisher(dialer, timeoutMs);
+    this.#pipeline = new Pipeline(dialer, timeoutMs);
     this.#timeoutMs = timeoutMs;
     this.#warn = warn;
   }
@@ -110,23 +111,12 @@ export class Client {
    * @param {string} queue @param {Data} key @param {Data} payload @param {PublishOptions} [options] @returns {Promise<Receipt>}
    */
   async publish(queue, key, payload, options = {}) {
-    return this.#publisher.watch(this.#publisher.add({ ...options, queue, key, payload }));
+    return this.#pipeline.watch(this.#pipeline.add({ ...options, queue, key, payload }));
   }
 
-  /**
-   * Publishes, and waits only until there is room for more. If earlier messages have failed, it throws DeliveryError instead.
-   * @param {string} queue @param {Data} key @param {Data} payload @param {PublishOptions} [options] @returns {Promise<Delivery>}
-   */
-  async send(queue, key, payload, options = {}) {
-    this.#publisher.report();
-    const pending = this.#publisher.add({ ...options, queue, key, payload });
-    await this.#publisher.room();
-    return { wait: () => this.#publisher.watch(pending) };
-  }
-
-  /** Waits for the messages of send. It throws DeliveryError for those that have failed. */
-  flush() {
-    return this.#publisher.flush();
+  /** Returns a publisher for many messages. It costs nothing, so give each task its own. @param {string} queue */
+  publisher(queue) {
+    return new Publisher(this.#pipeline, queue);
   }
 
   /** @param {string} queue @param {SubscribeOptions} [options] @returns {Promise<Subscription<Message>>} */
@@ -179,7 +169,7 @@ export class Client {
     refuseUnknown(rest);
     const [name, body] = [topic(queue, key), toBuffer(payload)];
     const answer = await this.#calls.ask("CALL", (link, leftMs) => {
-      const text = JSON.stringify({ group, headers, timeout_ms: whole(leftMs) });
+      const text = JSON.stringify({ group, headers: plainHeaders(headers), timeout_ms: whole(leftMs) });
       const error = link.sizeError(body.length, name.length + Buffer.byteLength(text));
       if (error) throw error;
       return [name, body, text];
@@ -248,7 +238,7 @@ export class Client {
     const timer = setTimeout(() => this.#abandon.abort(), this.#timeoutMs);
     await Promise.allSettled(this.#workers); // Each call of work reports its own error.
     clearTimeout(timer);
-    const outcomes = await Promise.allSettled([this.#publisher.close(), ...this.#subscriptions.map((open) => open.abort())]);
+    const outcomes = await Promise.allSettled([this.#pipeline.close(), ...this.#subscriptions.map((open) => open.abort())]);
     this.#dialer.close();
     const [first, ...others] = outcomes.flatMap((outcome) => (outcome.status === "rejected" ? [outcome.reason] : []));
     for (const error of others) this.#warn(`closing the client: ${error}`);

@@ -2,6 +2,7 @@
 
 export { Client, connect } from "./client.js";
 export * from "./errors.js";
+export { Publisher } from "./publisher.js";
 export { Subscription } from "./subscription.js";
 
 /** @typedef {import("./client.js").ConnectOptions} ConnectOptions */

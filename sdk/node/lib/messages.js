@@ -72,6 +72,9 @@ export function whole(number) {
   return Math.ceil(number);
 }
 
+/** Converts a Map or a Headers, which JSON would write as empty. @param {any} headers */
+export const plainHeaders = (headers) => (headers?.[Symbol.iterator] ? Object.fromEntries(headers) : headers);
+
 /** @param {string | string[] | undefined} texts */
 export const several = (texts) => (typeof texts === "string" ? [texts] : texts);
 
@@ -81,7 +84,9 @@ export const startText = (start) => (start instanceof Date ? start.toISOString()
 /** Returns the frames of a SEND after its verb. @param {Outgoing} outgoing @returns {Buffer[]} */
 export function sendFrames({ queue, key, payload, headers, id, delayMs, at, ttlMs, ...rest }) {
   refuseUnknown(rest);
-  const options = JSON.stringify({ headers, id, delay_ms: whole(delayMs), at_us: whole(at && at.getTime() * 1000), ttl_ms: whole(ttlMs) });
+  const options = JSON.stringify({
+    headers: plainHeaders(headers), id, delay_ms: whole(delayMs), at_us: whole(at && Number(at) * 1000), ttl_ms: whole(ttlMs),
+  });
   const frames = [topic(queue, key), toBuffer(payload)];
   return options === "{}" ? frames : [...frames, Buffer.from(options)];
 }

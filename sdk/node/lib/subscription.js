@@ -2,7 +2,7 @@
 
 import { Closed, Gap, Timeout } from "./errors.js";
 import { expected, fromGateway, isPassing, retry } from "./failures.js";
-import { decode, message } from "./messages.js";
+import { decode, message, refuseUnknown } from "./messages.js";
 import { Signal } from "./signal.js";
 
 /** @import { Dialer } from "./dialer.js" */
@@ -87,7 +87,8 @@ export class Subscription {
    * Counts the last message as handled, and returns the next, or null at the end. It throws Timeout if none comes in time.
    * @returns {Promise<T | null>}
    */
-  async next({ timeoutMs = Infinity } = {}) {
+  async next({ timeoutMs = Infinity, ...rest } = {}) {
+    refuseUnknown(rest);
     const deadline = performance.now() + timeoutMs;
     while (!this.closed) {
       this.#countHandled();
@@ -100,7 +101,10 @@ export class Subscription {
       } else {
         this.#check();
         this.#report();
-        if (this.#ended) break;
+        if (this.#ended) {
+          await this.close(); // This frees the name for its next subscriber.
+          break;
+        }
         this.#reopen();
         await this.#wait(deadline, "no message has come in time", false);
       }
@@ -115,6 +119,7 @@ export class Subscription {
 
   /** Counts the last message as handled, and waits until the name has stored that. */
   async commit() {
+    if (this.closed && this.#ended && this.#handled === this.#given && this.#buffer.length === 0) return;
     if (this.closed) throw new Closed("the subscription is closed");
     this.#countHandled();
     await this.#store();
@@ -203,6 +208,7 @@ export class Subscription {
     this.#transient = verb === "SUBSCRIBE" && !durable;
     if (!this.position) this.position = this.#handledPosition = position;
     this.standby = standby && this.#buffer.length === 0;
+    if (this.standby) this.#plan.warn(`standing by: another subscriber has the name ${request.name}`);
   }
 
   async #reopen() {

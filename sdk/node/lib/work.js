@@ -1,6 +1,7 @@
 // The part of a worker that runs handlers. Its link is on another thread, in work-thread.js, so that
 // jobs are extended even while a handler blocks the event loop.
 
+import { inspect } from "node:util";
 import { Worker } from "node:worker_threads";
 import { Closed, Reject, Retry } from "./errors.js";
 import { fromGateway } from "./failures.js";
@@ -32,24 +33,33 @@ process.on("exit", () => {
 /** @param {Uint8Array} bytes */
 const asBuffer = (bytes) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 
-/** @param {(job: Job) => unknown} handler @param {Job} job @param {(text: string) => void} warn @returns {Promise<Answer>} */
-async function run(handler, job, warn) {
+/** @param {unknown} error */
+function describe(error) {
+  if (error instanceof Reject || error instanceof Retry) return error.message;
+  return error instanceof Error || typeof error === "string" ? String(error) : inspect(error);
+}
+
+/**
+ * @param {(job: Job) => unknown} handler @param {Job} job @param {boolean} wantsResult @param {(text: string) => void} warn
+ * @returns {Promise<Answer>}
+ */
+async function run(handler, job, wantsResult, warn) {
   let result;
   try {
     result = await handler(job);
   } catch (error) {
-    const text = (error instanceof Reject || error instanceof Retry ? error.message : String(error)).slice(0, MAX_ERROR);
+    const text = describe(error).slice(0, MAX_ERROR);
     if (error instanceof Reject) return { verb: "REJECT", frames: [text] };
     if (error instanceof Retry) return { verb: "NACK", frames: [text, String(Math.max(Math.ceil(error.delayMs) || 0, 1))] };
     warn(`the job ${JSON.stringify(job.key)} has failed: ${error instanceof Error ? error.stack : text}`);
     return { verb: "NACK", frames: [text] };
   }
+  if (!wantsResult) return { verb: "ACK", frames: [] };
   if (typeof result === "string" || result instanceof Uint8Array) return { verb: "ACK", frames: [result] };
   try {
     return { verb: "ACK", frames: [result === null ? "" : (JSON.stringify(result) ?? "")] };
   } catch (error) {
-    warn(`a job's result is left out: ${error}`); // The job is done, and must not run again for this.
-    return { verb: "ACK", frames: [] };
+    return { verb: "REJECT", frames: [`the result cannot be sent: ${error}`.slice(0, MAX_ERROR)] }; // The job must not run again for this.
   }
 }
 
@@ -88,7 +98,7 @@ export function work(plan, handler, stop, abandon, warn) {
     };
     running.set(serial, controller);
     /** @type {Answer} */
-    const answer = stop.aborted || job.lost ? { verb: "RELEASE", frames: [] } : await run(handler, job, warn);
+    const answer = stop.aborted || job.lost ? { verb: "RELEASE", frames: [] } : await run(handler, job, parts.wants_result, warn);
     running.delete(serial);
     tell({ kind: "answer", serial, answer });
   }

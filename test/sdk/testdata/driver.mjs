@@ -11,7 +11,7 @@ const camel = (name) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase(
 
 function plain(name, converted) {
   const value = this[name];
-  if (value instanceof roq.Client || value instanceof roq.Subscription || value?.wait) return objects.push(value) - 1;
+  if ([roq.Client, roq.Publisher, roq.Subscription].some((kind) => value instanceof kind) || value?.wait) return objects.push(value) - 1;
   if (!(value instanceof Error)) return Buffer.isBuffer(value) ? value.toString() : converted;
   const failures = value.failures?.map(({ message, error }) => [message.payload, error.code, error.inDoubt]);
   return { class: value.name, text: value.message, doubt: value.inDoubt, dropped: value.dropped, failures };
@@ -28,6 +28,7 @@ async function handle(job) {
   if (order === "retry" && job.attempt === 1) throw new roq.Retry("later", 10);
   if (order === "block") Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1500);
   if (order === "object") return { n: 1 };
+  if (order === "no JSON") return { n: 1n };
   if (order === "hold" && job.attempt === 1) {
     await once(job.signal, "abort");
     if (job.lost) emit({ event: `lost ${job.key}` });
@@ -36,6 +37,7 @@ async function handle(job) {
 }
 
 async function perform(target, method, args, options) {
+  if (options.headers) options.headers = new Map(Object.entries(options.headers)); // The README's example has a plain object.
   if (options.onGap) options.onGap = (gap) => emit({ event: `gap ${gap.dropped ?? "None"}` });
   switch (method) {
     case "work":
@@ -44,7 +46,7 @@ async function perform(target, method, args, options) {
     case "stop":
       return stops.get(args[0]).abort();
     case "sendNumbers":
-      for (let n = 0; n < args[1]; n++) await target.send(args[0], "k", String(n));
+      for (let n = 0; n < args[0]; n++) await target.send("k", String(n));
       return null;
     case "readAll": {
       const payloads = [];

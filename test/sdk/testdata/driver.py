@@ -22,7 +22,8 @@ stops: dict[str, Any] = {}
 
 
 def plain(value: Any) -> Any:
-    if isinstance(value, (library.Client, library.Subscription, library.Delivery)):
+    if isinstance(value, (library.Client, library.Publisher, library.Subscription,
+                          library.Delivery)):
         objects.append(value)
         return len(objects) - 1
     if isinstance(value, roq.Error):
@@ -74,6 +75,8 @@ def handle(job: roq.Job) -> object:
             emit(event=f"lost {job.key}")
         case "object":
             return {"n": 1}
+        case "no JSON":
+            return job.lost
     values = job.values.get("v", b"").decode()
     return f"{job.key} {job.attempt} {job.headers.get('h', '')} {values}"
 
@@ -98,9 +101,9 @@ async def perform(target: Any, method: str, args: list[Any], options: dict[str, 
             return stops[args[0]].set()
         case "send_numbers" if BLOCKING:
             return await asyncio.to_thread(
-                lambda: [target.send(args[0], "k", str(n)) for n in range(args[1])] and None)
+                lambda: [target.send("k", str(n)) for n in range(args[0])] and None)
         case "send_numbers":
-            return [await target.send(args[0], "k", str(n)) for n in range(args[1])] and None
+            return [await target.send("k", str(n)) for n in range(args[0])] and None
         case "read_all" if BLOCKING:
             return await asyncio.to_thread(lambda: [m.payload for m in target])
         case "read_all":

@@ -53,4 +53,4 @@ try:
 except KeyboardInterrupt:
     print("interrupted")
 asyncio.run(cancel_a_worker())
-c.send("q", "k", "never flushed")
+c.publisher("q").send("k", "never flushed")

@@ -28,9 +28,9 @@ def bare() -> None:
 
 
 def library() -> None:
-    for _ in range(messages):
-        client.send(queue, "k", PAYLOAD)
-    client.flush()
+    with client.publisher(queue) as publisher:
+        for _ in range(messages):
+            publisher.send("k", PAYLOAD)
 
 
 with roq.connect(gateway) as client, zmq.Context().socket(zmq.DEALER) as dealer:

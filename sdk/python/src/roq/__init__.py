@@ -1,7 +1,7 @@
 """The client of RoQ. Start with connect, or with roq.aio.connect in a program that uses asyncio."""
 
 from . import aio
-from ._blocking import Client, Delivery, Subscription, connect
+from ._blocking import Client, Delivery, Publisher, Subscription, connect
 from ._errors import (
     AcksLost, Busy, Closed, Conflict, DeliveryError, Error, Exists, Full, Gap, JobDead, Malformed,
     NoGroup, NoLastValues, NoMessage, NoQueue, NoSubscriber, NotKeyed, NoWorker, Refused, Reject,
@@ -10,7 +10,8 @@ from ._errors import (
 from ._messages import Job, Message, Outgoing, Receipt
 
 __all__ = [
-    "aio", "connect", "Client", "Delivery", "Subscription", "Job", "Message", "Outgoing", "Receipt",
+    "aio", "connect", "Client", "Delivery", "Publisher", "Subscription",
+    "Job", "Message", "Outgoing", "Receipt",
     "AcksLost", "Busy", "Closed", "Conflict", "DeliveryError", "Error", "Exists", "Full", "Gap",
     "JobDead", "Malformed", "NoGroup", "NoLastValues", "NoMessage", "NoQueue", "NoSubscriber",
     "NotKeyed", "NoWorker", "Refused", "Reject", "Retry", "SeveralGroups", "Timeout", "TooLarge",

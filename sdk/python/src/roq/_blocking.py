@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from ._errors import Closed, Gap, Malformed
 from ._messages import Data, Document, Job, Message, Outgoing, Receipt
-from ._publisher import Pending, Publisher
+from ._pipeline import Pending, Pipeline
 from ._session import Session
 from ._stream import Stream
 
@@ -39,14 +39,43 @@ def _blocking(method: Callable[Concatenate[Session, P], Coroutine[Any, Any, T]],
 
 class Delivery:
     """A message that send has taken."""
-    __slots__ = ("_publisher", "_pending")
+    __slots__ = ("_pipeline", "_pending")
 
-    def __init__(self, publisher: Publisher, pending: Pending) -> None:
-        self._publisher, self._pending = publisher, pending
+    def __init__(self, pipeline: Pipeline, pending: Pending) -> None:
+        self._pipeline, self._pending = pipeline, pending
 
     def wait(self) -> Receipt:
         """Return its receipt, or raise its error."""
-        return self._publisher.watch(self._pending).result()
+        return self._pipeline.watch(self._pending).result()
+
+
+class Publisher:
+    """Sends to one queue without waiting, and reports on its own messages alone."""
+
+    def __init__(self, session: Session, queue: str) -> None:
+        self._session, self._queue = session, queue
+
+    def send(self, key: Data, payload: Data, *, headers: Mapping[str, str] | None = None,
+             id: str | None = None, delay: float | None = None, at: datetime | None = None,
+             ttl: float | None = None) -> Delivery:
+        """Take a message. If earlier ones have failed, raise DeliveryError instead."""
+        pipeline = self._session.pipeline
+        pipeline.report(self)
+        pending = Pending(Outgoing(self._queue, key, payload, headers, id, delay, at, ttl), self)
+        if not pipeline.add(pending):
+            _wait(self._session.engine.submit(pipeline.add_later(pending)))
+        return Delivery(pipeline, pending)
+
+    def flush(self) -> None:
+        """Wait for the messages so far. Raise DeliveryError for those that have failed."""
+        _wait(self._session.engine.submit(self._session.pipeline.flush(self)))
+
+    def __enter__(self) -> "Publisher":
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is None:  # Otherwise the client's close reports the failures.
+            self.flush()
 
 
 class Subscription(Generic[T]):
@@ -112,7 +141,6 @@ class Client:
         self._session = session
 
     publish = _blocking(Session.publish)
-    flush = _blocking(Session.flush)
     call = _blocking(Session.call)
     get = _blocking(Session.get)
     forget = _blocking(Session.forget)
@@ -120,17 +148,9 @@ class Client:
     create_group = _blocking(Session.create_group)
     stats = _blocking(Session.stats)
 
-    def send(self, queue: str, key: Data, payload: Data, *,
-             headers: Mapping[str, str] | None = None, id: str | None = None,
-             delay: float | None = None, at: datetime | None = None,
-             ttl: float | None = None) -> Delivery:
-        """Publish without waiting. If earlier messages have failed, raise DeliveryError instead."""
-        publisher = self._session.publisher
-        publisher.report()
-        pending = Pending(Outgoing(queue, key, payload, headers, id, delay, at, ttl))
-        if not publisher.add(pending):
-            _wait(self._session.engine.submit(publisher.add_later(pending)))
-        return Delivery(publisher, pending)
+    def publisher(self, queue: str) -> Publisher:
+        """Return a publisher for many messages. It costs nothing, so give each task its own."""
+        return Publisher(self._session, queue)
 
     def subscribe(self, queue: str, *, prefix: str | Sequence[str] | None = None,
                   match: str | Sequence[str] | None = None, start: str | datetime | None = None,

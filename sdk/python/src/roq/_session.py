@@ -18,7 +18,7 @@ from ._messages import (
     Data, Document, Job, Message, Outgoing, Receipt, encode, message, milliseconds, present,
     several, start_text, to_bytes, topic,
 )
-from ._publisher import Pending, Publisher
+from ._pipeline import Pending, Pipeline
 from ._requests import Requests
 from ._stream import Stream
 from ._worker import Worker
@@ -53,7 +53,7 @@ class Session:
         self._timeout = timeout
         self._dialer = Dialer(hosts, credentials, link_timeout)
         self.engine = Engine()
-        self.publisher = Publisher(self.engine, self._dialer, timeout)
+        self.pipeline = Pipeline(self.engine, self._dialer, timeout)
         # A queue that is slow to take calls holds up their link, so other requests have their own.
         self._requests, self._calls = Requests(self._dialer), Requests(self._dialer)
         self._streams: list[Stream] = []
@@ -78,14 +78,10 @@ class Session:
                       ttl: float | None = None) -> Receipt:
         """Publish a message, and return once it is confirmed."""
         pending = Pending(Outgoing(queue, key, payload, headers, id, delay, at, ttl))
-        confirmed = self.publisher.watch(pending)
-        if not self.publisher.add(pending):
-            await self.publisher.add_later(pending)
+        confirmed = self.pipeline.watch(pending)
+        if not self.pipeline.add(pending):
+            await self.pipeline.add_later(pending)
         return await asyncio.wrap_future(confirmed)
-
-    async def flush(self) -> None:
-        """Wait for the messages of send. Raise DeliveryError for those that have failed."""
-        await self.publisher.flush()
 
     async def subscribe(self, queue: str, *, prefix: str | Sequence[str] | None = None,
                         match: str | Sequence[str] | None = None,
@@ -177,7 +173,7 @@ class Session:
             worker.stopping = True
         if self._workers:
             await asyncio.wait(self._workers.values(), timeout=self._timeout)
-        closing = [self.publisher.close(), *(stream.close(handled) for stream in self._streams)]
+        closing = [self.pipeline.close(), *(stream.close(handled) for stream in self._streams)]
         errors = [e for e in await asyncio.gather(*closing, return_exceptions=True) if e]
         self._dialer.close()
         for error in errors[1:]:

@@ -78,6 +78,7 @@ class Stream:
                 return True
             self._check()
             if self._ended:
+                await self.close(handled=True)  # This frees the name for its next subscriber.
                 return False
             self._reopen()
             await self._wait(deadline, "no message has come in time")
@@ -122,6 +123,8 @@ class Stream:
                 self.position = self._handled_position = opened.get("position")
         self._transient = self._verb == b"SUBSCRIBE" and not opened.get("durable")
         self.standby = opened.get("standby", False) and not self._buffer
+        if self.standby:
+            log.warning("standing by: another subscriber has the name %s", self._request["name"])
 
     def _reopen(self) -> None:
         if not self._link and (not self._opening or self._opening.done()):
@@ -188,6 +191,8 @@ class Stream:
 
     async def commit(self) -> None:
         """Count the last message as handled, and wait until the name has stored that."""
+        if self.closed and self._ended and self._handled == self._given and not self._buffer:
+            return
         if self.closed:
             raise Closed("the subscription is closed")
         with self._lock:

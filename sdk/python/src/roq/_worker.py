@@ -28,6 +28,7 @@ class _Lease:
     job: Job
     id: bytes
     link: Link
+    wants_result: bool
 
     def lose(self) -> None:
         self.job.lost.set()
@@ -38,13 +39,9 @@ class _Lease:
 def _result(value: object) -> bytes:
     if value is None:
         return b""
-    try:
-        if isinstance(value, (bytes, bytearray, memoryview, str)):
-            return to_bytes(value)
-        return json.dumps(value).encode()
-    except (TypeError, ValueError) as error:  # The job is done, and must not run again for this.
-        log.warning("a job's result is left out: %s", error)
-        return b""
+    if isinstance(value, (bytes, bytearray, memoryview, str)):
+        return to_bytes(value)
+    return json.dumps(value).encode()
 
 
 def _answer(lease: _Lease, outcome: "asyncio.Future[Any]") -> Frames:
@@ -52,12 +49,12 @@ def _answer(lease: _Lease, outcome: "asyncio.Future[Any]") -> Frames:
         return [b"NACK", lease.id, b"the handler was cancelled"]
     error = outcome.exception()
     if error is None:
-        result = _result(outcome.result())
         try:
+            result = _result(outcome.result()) if lease.wants_result else b""
             lease.link.check_size(result)
             return [b"ACK", lease.id, result]
-        except TooLarge as refusal:
-            error = Reject(f"the result is too large: {refusal}")
+        except (TooLarge, TypeError, ValueError) as cause:  # The job must not run again for this.
+            error = Reject(f"the result cannot be sent: {cause}")
     text = str(error) if isinstance(error, (Reject, Retry)) else f"{type(error).__name__}: {error}"
     comment = text[:_MAX_ERROR].encode(errors="replace")
     if isinstance(error, Reject):
@@ -162,7 +159,8 @@ class Worker:
                 job = Job(**vars(message(key, payload, parts)), attempt=parts["attempt"],
                           ordered=self._ordered, values=self._values)
                 self._ack_timeout = min(self._ack_timeout, parts["ack_timeout_ms"] / 1000)
-                self._waiting.append(_Lease(job, str(parts["job"]).encode(), self._link))
+                self._waiting.append(
+                    _Lease(job, parts["job"].encode(), self._link, parts["wants_result"]))
                 self._start_jobs()
             case [b"GROUP", _, text]:
                 group = json.loads(text)

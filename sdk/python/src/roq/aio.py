@@ -15,11 +15,11 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from ._errors import Closed, Gap, Malformed
 from ._messages import Data, Document, Job, Message, Outgoing, Receipt
-from ._publisher import Pending, Publisher
+from ._pipeline import Pending, Pipeline
 from ._session import Session
 from ._stream import Stream
 
-__all__ = ["connect", "Client", "Delivery", "Subscription"]
+__all__ = ["connect", "Client", "Delivery", "Publisher", "Subscription"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,15 +46,44 @@ def _awaitable(method: Callable[Concatenate[Session, P], Coroutine[Any, Any, T]]
 
 class Delivery:
     """A message that send has taken."""
-    __slots__ = ("_publisher", "_pending")
+    __slots__ = ("_pipeline", "_pending")
 
-    def __init__(self, publisher: Publisher, pending: Pending) -> None:
-        self._publisher, self._pending = publisher, pending
+    def __init__(self, pipeline: Pipeline, pending: Pending) -> None:
+        self._pipeline, self._pending = pipeline, pending
 
     async def wait(self) -> Receipt:
         """Return its receipt, or raise its error."""
         # A concurrent future that runs cannot be cancelled, so the receipt outlasts this wait.
-        return await asyncio.wrap_future(self._publisher.watch(self._pending))
+        return await asyncio.wrap_future(self._pipeline.watch(self._pending))
+
+
+class Publisher:
+    """Sends to one queue without waiting, and reports on its own messages alone."""
+
+    def __init__(self, session: Session, queue: str) -> None:
+        self._session, self._queue = session, queue
+
+    async def send(self, key: Data, payload: Data, *, headers: Mapping[str, str] | None = None,
+                   id: str | None = None, delay: float | None = None, at: datetime | None = None,
+                   ttl: float | None = None) -> Delivery:
+        """Take a message. If earlier ones have failed, raise DeliveryError instead."""
+        pipeline = self._session.pipeline
+        pipeline.report(self)
+        pending = Pending(Outgoing(self._queue, key, payload, headers, id, delay, at, ttl), self)
+        if not pipeline.add(pending):
+            await _run(self._session, pipeline.add_later(pending))
+        return Delivery(pipeline, pending)
+
+    async def flush(self) -> None:
+        """Wait for the messages so far. Raise DeliveryError for those that have failed."""
+        await _run(self._session, self._session.pipeline.flush(self))
+
+    async def __aenter__(self) -> "Publisher":
+        return self
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        if kind is None:  # Otherwise the client's close reports the failures.
+            await self.flush()
 
 
 class Subscription(Generic[T]):
@@ -120,7 +149,6 @@ class Client:
         self._session = session
 
     publish = _awaitable(Session.publish)
-    flush = _awaitable(Session.flush)
     call = _awaitable(Session.call)
     get = _awaitable(Session.get)
     forget = _awaitable(Session.forget)
@@ -128,17 +156,9 @@ class Client:
     create_group = _awaitable(Session.create_group)
     stats = _awaitable(Session.stats)
 
-    async def send(self, queue: str, key: Data, payload: Data, *,
-                   headers: Mapping[str, str] | None = None, id: str | None = None,
-                   delay: float | None = None, at: datetime | None = None,
-                   ttl: float | None = None) -> Delivery:
-        """Publish without waiting. If earlier messages have failed, raise DeliveryError instead."""
-        publisher = self._session.publisher
-        publisher.report()
-        pending = Pending(Outgoing(queue, key, payload, headers, id, delay, at, ttl))
-        if not publisher.add(pending):
-            await _run(self._session, publisher.add_later(pending))
-        return Delivery(publisher, pending)
+    def publisher(self, queue: str) -> Publisher:
+        """Return a publisher for many messages. It costs nothing, so give each task its own."""
+        return Publisher(self._session, queue)
 
     async def subscribe(self, queue: str, *, prefix: str | Sequence[str] | None = None,
                         match: str | Sequence[str] | None = None,

@@ -20,11 +20,11 @@ _MAX_MESSAGES, _MAX_BYTES = 8192, 32 << 20
 
 
 class Pending:
-    """A message on its way, and then its outcome."""
-    __slots__ = ("message", "frames", "size", "deadline", "in_doubt", "outcome", "future")
+    """A message on its way, and then its outcome. Its sender is the one to hear of a failure."""
+    __slots__ = ("message", "sender", "frames", "size", "deadline", "in_doubt", "outcome", "future")
 
-    def __init__(self, message: Outgoing) -> None:
-        self.message = message
+    def __init__(self, message: Outgoing, sender: object = None) -> None:
+        self.message, self.sender = message, sender
         name, payload = topic(message.queue, message.key), to_bytes(message.payload)
         self.frames: tuple[bytes, ...] = (b"SEND", name, payload)
         self.size = len(name) + len(payload)
@@ -44,7 +44,7 @@ class Pending:
             self.future.set_result(receipt(self.outcome))
 
 
-class Publisher:
+class Pipeline:
     """Keeps messages in order over one link at a time. Any thread may call add and watch."""
 
     def __init__(self, engine: Engine, dialer: Dialer, timeout: float) -> None:
@@ -61,7 +61,7 @@ class Publisher:
         self._lock = threading.Lock()  # It guards the fields below, and each outcome and future.
         self._count = self._bytes = 0
         self._woken = self._closed = False
-        self._failures: dict[Pending, Error] = {}
+        self._failures: dict[object, dict[Pending, Error]] = {}  # by sender
 
     def add(self, pending: Pending) -> bool:
         """Take a message, unless there is no room."""
@@ -91,30 +91,39 @@ class Publisher:
             if not pending.future:
                 pending.future = Future()
                 pending.future.set_running_or_notify_cancel()  # One waiter cannot cancel it.
-                self._failures.pop(pending, None)
+                self._forget_failure(pending)
                 pending.resolve()
             return pending.future
 
-    def report(self) -> None:
-        """Raise the failures that nobody has heard of."""
+    def _forget_failure(self, pending: Pending) -> None:
+        failures = self._failures.get(pending.sender, {})
+        if failures.pop(pending, None) and not failures:
+            del self._failures[pending.sender]
+
+    def report(self, *senders: object) -> None:
+        """Raise the failures that these senders have not heard of."""
         if not self._failures:
             return
         with self._lock:
-            failures, self._failures = self._failures, {}
+            failures = [(pending.message, error) for sender in senders
+                        for pending, error in self._failures.pop(sender, {}).items()]
         if failures:
-            raise DeliveryError([(pending.message, error) for pending, error in failures.items()])
+            raise DeliveryError(failures)
 
-    async def flush(self) -> None:
-        """Wait until each message so far has an outcome, and then report."""
+    async def flush(self, sender: object) -> None:
+        """Wait until each of a sender's messages so far has an outcome, and then report."""
         for pending in [*self._retries, *self._sent, *self._unsent.copy()]:
-            while pending.outcome is None:
+            while pending.sender is sender and pending.outcome is None:
                 await self._progress.wait()
-        self.report()
+        self.report(sender)
 
     async def close(self) -> None:
+        """Wait for all messages, and report for all senders."""
         with self._lock:
             self._closed = True
-        await self.flush()
+        while self._count:
+            await self._progress.wait()
+        self.report(*self._failures.copy())
 
     def _wake(self) -> None:
         with self._lock:
@@ -215,4 +224,4 @@ class Publisher:
             if pending.future:
                 pending.resolve()
             elif isinstance(outcome, Error):
-                self._failures[pending] = outcome
+                self._failures.setdefault(pending.sender, {})[pending] = outcome
