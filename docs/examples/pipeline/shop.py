@@ -23,4 +23,6 @@ def main(event: str, names: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    if sys.argv[1:2] not in (["placed"], ["paid"]):
+        sys.exit(__doc__)
     main(sys.argv[1], sys.argv[2:])
