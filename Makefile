@@ -99,7 +99,7 @@ scale: broker ## measure many connections, queues and frozen subscribers, and a 
 soak: broker ## check that goroutines, descriptors and heap stay flat under churn, for SOAK
 	go run ./test/scale -roqd bin/roqd -soak $(SOAK)
 
-bench: ## measure RoQ against NATS, libzmq and a bare relay; needs Linux; ARGS=-help lists the flags
+bench: ## measure RoQ against NATS, Redis, libzmq and a bare relay; needs Linux; ARGS=-help lists the flags
 	go -C test/bench build -o '$(CURDIR)/.tools/bench/' .
 	.tools/bench/bench $(ARGS)
 

@@ -25,26 +25,30 @@ const transient = 0
 
 // roqCluster is a running cluster with one queue.
 type roqCluster struct {
-	client   *client.Client
-	exchange bsonproto.Exchange
-	gateway  string
+	client *client.Client
+	// newClient connects another.
+	newClient func() *client.Client
+	exchange  bsonproto.Exchange
+	gateway   string
 }
 
 func (t *turn) startRoQ(s setup) roqCluster {
 	cluster := testkit.Start(t, testkit.Options{
-		GCMs: s.replicas, Processes: true, Program: filepath.Join(workDir, "roqd"), KillAtEnd: true,
-		Configure: func(_ int, o *settings.Options) {
-			o.Pprof, o.FoundAfter = t.profileDir != "", settings.Defaults().FoundAfter
-		},
+		GCMs: s.replicas, Processes: true, Program: filepath.Join(workDir, "roqd"), KillAtEnd: true, Secure: s.tls,
+		Configure: func(_ int, o *settings.Options) { o.Pprof = t.profileDir != "" },
 	})
 	t.roqds = cluster.Hosts()
 	for _, host := range t.roqds {
 		t.brokers = append(t.brokers, host.Process())
 	}
-	c, err := client.Connect(t.Context(), cluster.GCM())
-	t.Must(err)
-	t.Defer(c.Close)
-	return roqCluster{c, t.createQueue(c, s), cluster.Node(0).GatewayAddr()}
+	connect := func() *client.Client {
+		c, err := cluster.ClientConfig().Connect(t.Context())
+		t.Must(err)
+		t.Defer(c.Close)
+		return c
+	}
+	c := connect()
+	return roqCluster{c, connect, t.createQueue(c, s), cluster.Node(0).GatewayAddr()}
 }
 
 // createQueue returns the queue's Exchange once all its replicas vote.
@@ -76,8 +80,8 @@ func (t *turn) createQueue(c *client.Client, s setup) (exchange bsonproto.Exchan
 	return exchange
 }
 
-// startNATS returns the servers' addresses, which are also their names.
-func (t *turn) startNATS(replicas int) []string {
+// startNATS returns the servers' addresses, which are also their names. Their configuration ends with more.
+func (t *turn) startNATS(replicas int, more string) []string {
 	count := max(replicas, 1)
 	addrs, routes, monitors := testkit.FreeAddrs(t, count), testkit.FreeAddrs(t, count), testkit.FreeAddrs(t, count)
 	for i, addr := range addrs {
@@ -90,7 +94,7 @@ func (t *turn) startNATS(replicas int) []string {
 		if replicas > 1 {
 			args = append(args, "--cluster_name", queueName, "--cluster", "nats://"+routes[i], "--routes", "nats://"+strings.Join(routes, ",nats://"))
 		}
-		t.Must(os.WriteFile(store+".conf", []byte(config), 0o600))
+		t.Must(os.WriteFile(store+".conf", []byte(config+more), 0o600))
 		t.spawn("nats-server", args...)
 	}
 	for _, monitor := range monitors {
@@ -127,7 +131,7 @@ func gatewayPort(t *turn, _ traffic) endpoint {
 }
 
 func natsPort(t *turn, _ traffic) endpoint {
-	addr := t.startNATS(transient)[0]
+	addr := t.startNATS(transient, "")[0]
 	return endpoint{addr, addr, natsProtocol{}}
 }
 

@@ -9,13 +9,13 @@ import (
 
 // The chart's layout, in pixels.
 const (
-	chartWidth = 820
+	chartWidth = 920
 	margin     = 20
-	peerLeft   = 220
-	barLeft    = 330
-	barWidth   = 290
-	ratioRight = 680
-	goalLeft   = 696
+	peerLeft   = 280
+	barLeft    = 440
+	barWidth   = 280
+	ratioRight = 780
+	goalLeft   = 796
 	rowHeight  = 24
 )
 
@@ -69,7 +69,7 @@ func chart(results []result) string {
 func barsOf(results []result, kinds []goalKind) (bars []bar, longest float64) {
 	for _, r := range results {
 		for _, g := range r.goals {
-			if ratio, ok := r.ratio(g); ok && slices.Contains(kinds, g.kind) {
+			if ratio, ok := r.ratio(g); ok && g.target != 0 && slices.Contains(kinds, g.kind) {
 				bars = append(bars, bar{r.title, g, ratio.Median})
 				longest = max(longest, ratio.Median, g.target)
 			}

@@ -14,18 +14,24 @@ type sample struct {
 	PeakBytes uint64        `json:"broker_peak_bytes"`
 	P50       time.Duration `json:"p50_ns,omitempty"`
 	P99       time.Duration `json:"p99_ns,omitempty"`
+	P999      time.Duration `json:"p999_ns,omitempty"`
+}
+
+// withDelays sorts the delays.
+func (s sample) withDelays(delays []time.Duration) sample {
+	slices.Sort(delays)
+	s.P50, s.P99, s.P999 = permille(delays, 500), permille(delays, 990), permille(delays, 999)
+	return s
 }
 
 func (s sample) rate() float64          { return float64(s.Messages) / s.Elapsed.Seconds() }
 func (s sample) cpuPerMessage() float64 { return float64(s.CPU) / float64(s.Messages) }
 func (s sample) peak() float64          { return float64(s.PeakBytes) }
-func (s sample) p50() float64           { return float64(s.P50) }
-func (s sample) p99() float64           { return float64(s.P99) }
 
 func (s sample) String() string {
 	text := fmt.Sprintf("%s messages a second, %s of CPU each", formatCount(s.rate()), formatNanos(s.cpuPerMessage()))
 	if s.P50 > 0 {
-		text += fmt.Sprintf(", p50 %s, p99 %s", formatNanos(s.p50()), formatNanos(s.p99()))
+		text += fmt.Sprintf(", p50 %s, p99 %s, p99.9 %s", formatNanos(float64(s.P50)), formatNanos(float64(s.P99)), formatNanos(float64(s.P999)))
 	}
 	return text
 }
@@ -58,12 +64,10 @@ func spreadOver(samples []sample, figure func(sample) float64) spread {
 	return spreadOf(values)
 }
 
-// percentile returns the least of the sorted delays that so many percent do not exceed.
-func percentile(sorted []time.Duration, percent int) time.Duration {
-	return sorted[(len(sorted)*percent+99)/100-1]
-}
+// permille returns the least of the sorted delays that so many in a thousand do not exceed.
+func permille(sorted []time.Duration, n int) time.Duration { return sorted[(len(sorted)*n+999)/1000-1] }
 
-// A goal is a target for the ratio of RoQ's figure to a peer's.
+// A goal is a target for the ratio of RoQ's figure to a peer's. With a target of 0, the ratio is only reported.
 type goal struct {
 	kind        goalKind
 	peer, label string
@@ -77,16 +81,19 @@ const (
 	share                    // a rate, as a part of a limit
 	medianDelay
 	tailDelay
+	farTailDelay
 )
 
-func (g goal) isDelay() bool { return g.kind == medianDelay || g.kind == tailDelay }
+func (g goal) isDelay() bool { return g.kind >= medianDelay }
 
 func (g goal) figure(s sample) float64 {
 	switch g.kind {
 	case medianDelay:
-		return s.p50()
+		return float64(s.P50)
 	case tailDelay:
-		return s.p99()
+		return float64(s.P99)
+	case farTailDelay:
+		return float64(s.P999)
 	default:
 		return s.rate()
 	}

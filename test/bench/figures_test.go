@@ -17,14 +17,14 @@ func TestSpread(t *testing.T) {
 	}
 }
 
-func TestPercentile(t *testing.T) {
+func TestPermille(t *testing.T) {
 	t.Parallel()
 	var delays []time.Duration
 	for i := range time.Duration(200) {
 		delays = append(delays, i+1)
 	}
-	got := []time.Duration{percentile(delays, 50), percentile(delays, 99), percentile(delays[:1], 99)}
-	if want := []time.Duration{100, 198, 1}; !slices.Equal(got, want) {
+	got := []time.Duration{permille(delays, 500), permille(delays, 990), permille(delays, 999), permille(delays[:1], 990)}
+	if want := []time.Duration{100, 198, 200, 1}; !slices.Equal(got, want) {
 		t.Errorf("got %d, want %d", got, want)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"time"
 
@@ -25,7 +26,7 @@ type options struct {
 func main() {
 	var o options
 	flag.StringVar(&o.cases, "cases", "", "run only the cases that match this `regexp`: "+caseNames())
-	flag.StringVar(&o.only, "only", "", "run only this `contender`: roq, nats, libzmq or relay")
+	flag.StringVar(&o.only, "only", "", "run only this `contender`, such as roq, nats or redis")
 	flag.IntVar(&o.turns, "turns", fewestTurns, "turns of each contender in each case")
 	flag.DurationVar(&o.length, "time", 1500*time.Millisecond, "how long a turn sends")
 	flag.StringVar(&o.profileDir, "profile", "", "put CPU profiles of roqd and of the load into this `directory`")
@@ -80,12 +81,15 @@ func run(s *testkit.Scope, o options, cases []benchmark) {
 		pageWith(s, "")
 	}
 	buildGoPrograms(s)
-	proxyErr := buildProxy(s.Context())
-	if o.write || os.Getenv("ROQ_TEST_NO_SKIP") != "" {
-		s.Must(proxyErr)
-	}
-	if proxyErr != nil {
-		fmt.Fprintln(os.Stderr, "skipping libzmq:", proxyErr)
+	_, redisErr := exec.LookPath(redisServer)
+	missing := map[string]error{libzmq: buildProxy(s.Context()), redisName: redisErr, redisBatched: redisErr}
+	for name, err := range missing {
+		if o.write || os.Getenv("ROQ_TEST_NO_SKIP") != "" {
+			s.Must(err)
+		}
+		if err != nil {
+			fmt.Fprintf(os.Stderr, "skipping %s: %v\n", name, err)
+		}
 	}
 	if inMemory(workDir) {
 		fmt.Fprintf(os.Stderr, "%s is not on a disk, so the durable figures mean nothing\n", workDir)
@@ -93,9 +97,10 @@ func run(s *testkit.Scope, o options, cases []benchmark) {
 
 	var results []result
 	for _, b := range cases {
-		if proxyErr != nil {
-			b = b.keeping(func(name string) bool { return name != libzmq })
+		if b.pacer != nil && missing[b.goals[0].peer] != nil { // Its peer sets its pace.
+			continue
 		}
+		b = b.keeping(func(name string) bool { return missing[name] == nil })
 		results = append(results, takeTurns(s, b, o))
 	}
 

@@ -40,7 +40,7 @@ func writeJSON(s *testkit.Scope, path string, results []result) {
 		Against string  `json:"against"`
 		Ratio   spread  `json:"ratio"`
 		Target  float64 `json:"target"`
-		Met     bool    `json:"met"`
+		Outcome string  `json:"outcome,omitempty"`
 	}
 	type caseReport struct {
 		Name  string              `json:"case"`
@@ -52,7 +52,7 @@ func writeJSON(s *testkit.Scope, path string, results []result) {
 		report := caseReport{Name: r.name, Turns: r.samples}
 		for _, g := range r.goals {
 			if ratio, ok := r.ratio(g); ok {
-				report.Goals = append(report.Goals, goalReport{g.label, ratio, g.target, g.isMetBy(ratio.Median)})
+				report.Goals = append(report.Goals, goalReport{g.label, ratio, g.target, g.outcome(ratio.Median)})
 			}
 		}
 		reports = append(reports, report)
@@ -134,10 +134,14 @@ func (s spread) format(number func(float64) string) string {
 }
 
 func (g goal) outcome(ratio float64) string {
-	if g.isMetBy(ratio) {
+	switch {
+	case g.target == 0:
+		return ""
+	case g.isMetBy(ratio):
 		return "met"
+	default:
+		return "missed"
 	}
-	return "missed"
 }
 
 func (g goal) formatRatio(ratio float64) string {
@@ -149,6 +153,8 @@ func (g goal) formatRatio(ratio float64) string {
 
 func (g goal) formatTarget() string {
 	switch {
+	case g.target == 0:
+		return ""
 	case g.kind == share:
 		return "≥ " + g.formatRatio(g.target)
 	case g.isDelay():

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"slices"
 	"time"
 )
 
@@ -189,7 +188,5 @@ func oneAtATime(t *turn, s *sockets) sample {
 		}
 		return int64(len(delays))
 	})
-	slices.Sort(delays)
-	measured.P50, measured.P99 = percentile(delays, 50), percentile(delays, 99)
-	return measured
+	return measured.withDelays(delays)
 }

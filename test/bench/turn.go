@@ -23,6 +23,8 @@ type turn struct {
 	*testkit.Scope
 	options
 	name string // begins the names of its profiles
+	// rate is the messages a second of a load that has a fixed pace.
+	rate float64
 
 	brokers []*testkit.Process
 	roqds   []*testkit.Node
@@ -31,14 +33,21 @@ type turn struct {
 // takeTurns runs a case's contenders in rounds. A different contender begins each round.
 func takeTurns(scope *testkit.Scope, b benchmark, o options) result {
 	r := result{b, map[string][]sample{}}
+	take := func(c contender, round int, rate float64) sample {
+		s, err := runTurn(scope.Context(), c, turn{options: o, name: fmt.Sprintf("%s.%s.%d", b.name, c.name, round+1), rate: rate})
+		if err != nil {
+			scope.Fatalf("case %s, %s, turn %d: %w", b.name, c.name, round+1, err)
+		}
+		fmt.Fprintf(os.Stderr, "%-12s %-13s turn %d: %s\n", b.name, c.name, round+1, s)
+		return s
+	}
+	var rate float64
+	if b.pacer != nil && len(b.contenders) > 0 {
+		rate = take(contender{"flood", b.pacer}, 0, 0).rate() / 2
+	}
 	for round := range o.turns {
 		for _, c := range rotated(b.contenders, round) {
-			s, err := runTurn(scope.Context(), c, o, fmt.Sprintf("%s.%s.%d", b.name, c.name, round+1))
-			if err != nil {
-				scope.Fatalf("case %s, %s, turn %d: %w", b.name, c.name, round+1, err)
-			}
-			fmt.Fprintf(os.Stderr, "%-11s %-9s turn %d: %s\n", b.name, c.name, round+1, s)
-			r.samples[c.name] = append(r.samples[c.name], s)
+			r.samples[c.name] = append(r.samples[c.name], take(c, round, rate))
 		}
 	}
 	return r
@@ -52,11 +61,14 @@ func rotated[T any](list []T, by int) []T {
 	return slices.Concat(list[by:], list[:by])
 }
 
-func runTurn(ctx context.Context, c contender, o options, name string) (s sample, err error) {
+func runTurn(ctx context.Context, c contender, t turn) (s sample, err error) {
 	// Reading back and working off a backlog take several times as long as storing it.
-	ctx, cancel := context.WithTimeoutCause(ctx, 2*timeout+10*o.length, errors.New("the turn did not end: a message was lost, or the broker hangs"))
+	ctx, cancel := context.WithTimeoutCause(ctx, 2*timeout+10*t.length, errors.New("the turn did not end: a message was lost, or the broker hangs"))
 	defer cancel()
-	err = testkit.Run(ctx, workDir, func(scope *testkit.Scope) { s = c.run(&turn{Scope: scope, options: o, name: name}) })
+	err = testkit.Run(ctx, workDir, func(scope *testkit.Scope) {
+		t.Scope = scope
+		s = c.run(&t)
+	})
 	return s, err
 }
 

@@ -73,7 +73,7 @@ func TestVerifierCatchesEachFault(t *testing.T) {
 
 func numberedPayloads(count int64) (payloads [][]byte) {
 	for number := range count {
-		payload := newPayload()
+		payload := newPayload(payloadSize)
 		stamp(payload, number, number == count-1)
 		payloads = append(payloads, payload)
 	}
@@ -104,7 +104,7 @@ func TestNumberedChecksCatchEachFault(t *testing.T) {
 		"reordering": {"fault", "done"}, "damage": {"fault", "fault"},
 	} {
 		payloads := spoilers[name](numberedPayloads(count))
-		if got := [2]string{outcomeOf(inOrder(), payloads), outcomeOf(onceEach(count), payloads)}; got != want {
+		if got := [2]string{outcomeOf(inOrder(payloadSize), payloads), outcomeOf(onceEach(payloadSize, count), payloads)}; got != want {
 			t.Errorf("%s: inOrder and onceEach gave %q, want %q", name, got, want)
 		}
 	}
