@@ -49,7 +49,7 @@ func newDirectIO(socket net.Conn) *directIO {
 	d := &directIO{raw: raw}
 	d.readOnce = func(fd uintptr) bool {
 		for d.readErr = unix.EINTR; errors.Is(d.readErr, unix.EINTR); {
-			d.readN, d.readErr = unix.Read(int(fd), d.space())
+			d.readN, d.readErr = readNow(fd, d.space())
 		}
 		if errors.Is(d.readErr, unix.EAGAIN) {
 			d.idle()
@@ -61,11 +61,7 @@ func newDirectIO(socket net.Conn) *directIO {
 		return true
 	}
 	d.writeOnce = func(fd uintptr) bool {
-		if len(d.parts) == 1 {
-			d.writeN, d.writeErr = unix.Write(int(fd), d.parts[0])
-		} else {
-			d.writeN, d.writeErr = unix.Writev(int(fd), d.parts)
-		}
+		d.writeN, d.writeErr = writeNow(fd, d.parts)
 		return true
 	}
 	return d
