@@ -144,7 +144,7 @@ func (m *merger) updateStreams(ctx context.Context, view queueView) int {
 	}
 	for epoch, s := range m.streams {
 		if _, ok := m.tracker.kind.readable(&view, epoch); !ok {
-			s.handleUnlisted(time.Now())
+			s.handleUnlisted(view, time.Now())
 		}
 	}
 	return len(m.streams)

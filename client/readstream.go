@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -11,6 +12,9 @@ import (
 // unlistedTimeout is how long a stream waits for a silent Exchange that the queue no longer lists. An
 // Exchange that stops in good order ends its stream sooner.
 const unlistedTimeout = 1500 * time.Millisecond
+
+// failedOverTimeout is the least part of that wait to come after a failover. The rest may have passed before it.
+const failedOverTimeout = 200 * time.Millisecond
 
 // readStream is a subscriber's place in one Exchange. Its goroutine reconnects until the Exchange ends.
 type readStream struct {
@@ -75,9 +79,13 @@ func (s *readStream) run(ctx context.Context) {
 }
 
 // handleUnlisted gives up on an Exchange that the queue no longer lists, once nothing more comes from it.
-func (s *readStream) handleUnlisted(now time.Time) {
+func (s *readStream) handleUnlisted(view queueView, now time.Time) {
 	s.unlistedSince = cmp.Or(s.unlistedSince, now)
-	if s.conn == nil || s.silentFor(s.unlistedSince, now) > unlistedTimeout {
+	since := s.unlistedSince
+	if slices.ContainsFunc(view.queue.Exchanges, func(x Exchange) bool { return x.ID == s.exchange.ID && x.Host != s.exchange.Host }) {
+		since = since.Add(failedOverTimeout - unlistedTimeout)
+	}
+	if s.conn == nil || s.silentFor(since, now) > unlistedTimeout {
 		s.cancel(errExchangeRemoved)
 	}
 }

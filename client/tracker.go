@@ -23,6 +23,13 @@ const (
 	openTimeout = 15 * time.Second
 	// monitorTimeout ends a silent connection to a Monitor, which sends a notice every second.
 	monitorTimeout = 2500 * time.Millisecond
+	// monitorOverdue is the silence after which a GCM is asked already. If that has gone silent with the Monitor,
+	// another is found before the failover.
+	monitorOverdue = 1500 * time.Millisecond
+	// failoverPoll is the longest pause between lookups for the first failoverTime without a Monitor, and
+	// idlePoll after that.
+	failoverPoll, idlePoll = 100 * time.Millisecond, 250 * time.Millisecond
+	failoverTime           = 3 * time.Second
 )
 
 // queueView is what a [tracker] knows about its queue at one moment.
@@ -169,8 +176,11 @@ func (t *tracker) pollGCM(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		pause := backoff.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}
+		pause, began := backoff.Backoff{Min: 20 * time.Millisecond, Max: failoverPoll}, time.Now()
 		for again := true; again; again = pause.Wait(ctx) && !t.hasMonitor() {
+			if time.Since(began) > failoverTime {
+				pause.Max = idlePoll
+			}
 			// If the Monitor's host is up and many dials to it are queued, a lookup would only slow them.
 			if !t.hasMonitor() && gcmconn.IsBacklogged(address.OfHost(t.view().queue.Host)) {
 				sleepAbout(ctx, time.Second)
@@ -213,6 +223,7 @@ func (t *tracker) applyCached() bool {
 
 // followMonitor keeps a connection to the Monitor, until ctx ends or the caller is refused.
 func (t *tracker) followMonitor(ctx context.Context) {
+	var since int64 // By this, a next Monitor tells a subscriber that comes back from a new one.
 	for retry := backoff.Reconnect(); ctx.Err() == nil; {
 		attempt, drop := context.WithCancel(ctx)
 		t.mu.Lock()
@@ -229,7 +240,7 @@ func (t *tracker) followMonitor(ctx context.Context) {
 		// A frozen host accepts a connection and then says nothing, so a slow dial asks for a lookup too.
 		slow := time.AfterFunc(250*time.Millisecond, t.needLookup.Notify)
 		c, _, err := t.client.connect(attempt, ConnectionEvent{Queue: t.name, Host: view.queue.Host}, zmtp.HandshakeTimeout,
-			wire.Hello{Service: t.service, Queue: view.queue.ID, Client: t.id, Epoch: view.assignedEpoch})
+			wire.Hello{Service: t.service, Queue: view.queue.ID, Client: t.id, Epoch: cmp.Or(view.assignedEpoch, since)})
 		slow.Stop()
 		if errors.Is(err, ErrRefused) {
 			t.end(queueError(t.name, err))
@@ -238,6 +249,9 @@ func (t *tracker) followMonitor(ctx context.Context) {
 		}
 		if err == nil {
 			retry.Reset()
+			if t.service == wire.MonitorSubscriber {
+				since = cmp.Or(since, view.queue.LastEpoch)
+			}
 			_ = c.serve(attempt, func() error { return t.receiveNotices(c, view.assignedEpoch) }) // Any end leads to a new attempt.
 		}
 		t.needLookup.Notify()
@@ -253,7 +267,9 @@ func (t *tracker) receiveNotices(c *connection, announced int64) error {
 	if using := t.view().assignedEpoch; using != announced {
 		t.sendStatus(wire.Status{Using: using})
 	}
-	for {
+	overdue := time.AfterFunc(monitorOverdue, t.needLookup.Notify)
+	defer overdue.Stop()
+	for ; ; overdue.Reset(monitorOverdue) {
 		var notice wire.Notice
 		c.SetReadDeadline(time.Now().Add(monitorTimeout))
 		if err := wire.Receive(c.Conn, wire.MaxDocument, &notice); err != nil {

@@ -59,15 +59,16 @@ type GCM struct {
 	placing, registering commitLock
 
 	// mu guards the fields below. It is taken last, and never held over I/O.
-	mu           sync.Mutex
-	state        *cluster.State
-	member       memberState
-	sessions     map[string]*session // by host ID
-	silences     silences
-	memberHosts  map[int64]string // the other members' host names, as their probes gave them
-	recentEvents eventLog
-	eventCounts  map[bsonproto.EventKind]int
-	inFlight     int // the number of requests that are being answered
+	mu            sync.Mutex
+	state         *cluster.State
+	member        memberState
+	sessions      map[string]*session      // by host ID
+	endedSessions map[string]*endedSession // by host ID
+	silences      silences
+	memberHosts   map[int64]string // the other members' host names, as their probes gave them
+	recentEvents  eventLog
+	eventCounts   map[bsonproto.EventKind]int
+	inFlight      int // the number of requests that are being answered
 
 	committed notify.Cond // state is newer
 	changed   notify.Cond // state, member, the Raft status or what is known of a host has changed
@@ -89,6 +90,7 @@ func New(config Config) (*GCM, error) {
 		registering:   make(commitLock, 1),
 		state:         new(cluster.State),
 		sessions:      map[string]*session{},
+		endedSessions: map[string]*endedSession{},
 		silences:      silences{},
 		memberHosts:   map[int64]string{},
 		recentEvents:  eventLog{id: ident.New()},

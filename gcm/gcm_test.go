@@ -18,6 +18,7 @@ import (
 	"github.com/roq-go/roq/internal/server"
 	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit/faultfs"
+	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -196,6 +197,21 @@ func TestASilentHostIsLostAndLaterAbandoned(t *testing.T) {
 	})
 }
 
+func TestAHostThatRefusesConnectionsIsLostUnlessItRedials(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := start(t, newConfig(t))
+		r.join("A", "127.0.0.1", "1").c.Close()
+		time.Sleep(redialGrace / 2)
+		h := r.join("A", "127.0.0.1", "1")
+		time.Sleep(time.Second)
+		same(t, r.view().Hosts()[0].State, bsonproto.HostUp)
+		h.c.Close()
+		closed := time.Now()
+		r.until(func(v planner.View) bool { return v.Hosts()[0].State == bsonproto.HostLost })
+		same(t, time.Since(closed).Round(silenceStep), redialGrace)
+	})
+}
+
 func TestSilenceEndsTheSessionOfARemovedHost(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		r := start(t, newConfig(t))
@@ -215,6 +231,9 @@ func TestAChangeOfHealthAfterAnIdleTimeIsAnEventByTheWallClock(t *testing.T) {
 		config := newConfig(t)
 		config.Clock = func() time.Time { return time.Now().Add(time.Hour) }
 		r := start(t, config)
+		port, err := config.Server.Listen(address.OfHost("127.0.0.1"), server.Service{}) // The host's port refuses nobody.
+		must(t, err)
+		defer port.Close()
 		h := r.join("A", "127.0.0.1", "1").startAll("")
 		r.do(create, "q").succeeds()
 		time.Sleep(time.Minute + 100*time.Millisecond) // The host has just answered a pulse, so two checks come before it is lost.

@@ -42,6 +42,7 @@ var (
 
 // serveHost answers a Register, and then owns the connection until the session ends.
 func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request, r cluster.Register) error {
+	serving := ctx
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	s := &session{host: r.ID, end: end, report: planner.HostReport{Register: r}, stats: map[monitorRun]bsonproto.QueueStats{}}
@@ -52,12 +53,7 @@ func (g *GCM) serveHost(ctx context.Context, c *zmtp.Conn, request zmtp.Request,
 		}
 		return fmt.Errorf("refused the host %.270q: %w", r.Name, err)
 	}
-	defer g.update(func() {
-		if g.sessions[s.host] == s {
-			delete(g.sessions, s.host)
-			g.needsDecision.Notify()
-		}
-	})
+	defer g.endSession(serving, s)
 	if err := request.Reply(bsonproto.Marshal(bsonproto.Success())); err != nil {
 		return err
 	}
@@ -207,6 +203,7 @@ func (g *GCM) register(ctx context.Context, s *session, r cluster.Register) (pos
 			older.end(errReplaced)
 		}
 		g.sessions[s.host] = s
+		delete(g.endedSessions, s.host)
 		g.silences.reconnected(s.host)
 	})
 	return postponed, nil

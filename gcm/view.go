@@ -38,7 +38,8 @@ func (g *GCM) watch() (*cluster.State, <-chan struct{}) {
 
 // view returns what the planner decides by.
 func (g *GCM) view() planner.View {
-	v := planner.View{NoMajority: !g.isCurrent(), Now: g.config.Clock.Now(), Silent: map[string]bool{}, Abandoned: map[string]bool{}}
+	v := planner.View{NoMajority: !g.isCurrent(), Now: g.config.Clock.Now(), LastStats: g.lastStats}
+	v.Silent, v.Crashed, v.Abandoned = map[string]bool{}, map[string]bool{}, map[string]bool{}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	v.State, v.Connected = g.state, make(map[string]planner.HostReport, len(g.sessions))
@@ -46,7 +47,8 @@ func (g *GCM) view() planner.View {
 		v.Connected[id] = s.report
 	}
 	for id, silence := range g.silences {
-		v.Silent[id], v.Abandoned[id] = silence >= planner.LostAfter, silence >= g.config.RebuildAfter
+		v.Crashed[id] = g.hasCrashed(id)
+		v.Silent[id], v.Abandoned[id] = silence >= planner.LostAfter || v.Crashed[id], silence >= g.config.RebuildAfter
 	}
 	return v
 }

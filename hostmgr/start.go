@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -59,7 +60,7 @@ func (h *Host) startExchange(c *component, state *cluster.State, a assignment) e
 		Ports:        c.ports,
 		DropWhenSlow: h.config.DropWhenSlow,
 		Report: func(report cluster.Report) {
-			report.Load = *h.load.Load()
+			report.Load, report.Awaited = *h.load.Load(), a.placement.Readers
 			h.sendReport(*c.monitorHost.Load(), report)
 		},
 		Open:   h.config.Mesh.Open,
@@ -83,7 +84,7 @@ func (h *Host) startExchange(c *component, state *cluster.State, a assignment) e
 			return err
 		}
 	} else if a.placement.Epoch > 1 { // A queue's very first Exchange has no subscribers to wait for.
-		config.WarmUp, c.endWarmUp = context.WithTimeout(context.Background(), cluster.WarmUp)
+		config.WarmUp, c.endWarmUp = newWarmUp(a.placement)
 	}
 	x, err := exchange.New(config)
 	if err != nil {
@@ -98,6 +99,16 @@ func (h *Host) startExchange(c *component, state *cluster.State, a assignment) e
 		h.exchangeEnded(c, err)
 	})
 	return nil
+}
+
+// newWarmUp returns a context that ends with the warm-up of an Exchange, and a function that ends it early.
+func newWarmUp(p cluster.Placement) (_ context.Context, end func()) {
+	warmUp, cancel := context.WithTimeout(context.Background(), cluster.WarmUp)
+	if p.Readers == nil {
+		return warmUp, cancel
+	}
+	earliest := time.Now().Add(cluster.LeastWarmUp)
+	return warmUp, sync.OnceFunc(func() { time.AfterFunc(time.Until(earliest), cancel) })
 }
 
 // startSalvage starts turning another member's directory into this replica's, as the work of c. It reports false

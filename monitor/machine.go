@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -22,11 +23,12 @@ type machine struct {
 	config                                Config
 	toPlainPublishers, toPlainSubscribers func(frames ...[]byte)
 
-	table       *table
-	memory      balance.Memory
-	keyMemory   balance.KeyMemory
-	publishers  map[string]session // by ID
-	subscribers map[session]struct{}
+	table      *table
+	memory     balance.Memory
+	keyMemory  balance.KeyMemory
+	publishers map[string]session // by ID
+	// subscribers has, for each session, the queue's last epoch when its client first reached a Monitor.
+	subscribers map[session]int64
 	// started is when the Monitor started, and updatedAt when the queue last changed.
 	started, updatedAt time.Time
 }
@@ -35,7 +37,7 @@ func newMachine(config Config, toPlainPublishers, toPlainSubscribers func(...[]b
 	return &machine{
 		config: config, toPlainPublishers: toPlainPublishers, toPlainSubscribers: toPlainSubscribers,
 		table:      &table{queue: config.Queue, reports: map[int64]cluster.Report{}, assignments: map[string]assignment{}, unresponsive: map[string]time.Time{}},
-		publishers: map[string]session{}, subscribers: map[session]struct{}{}, started: now,
+		publishers: map[string]session{}, subscribers: map[session]int64{}, started: now,
 	}
 }
 
@@ -79,9 +81,7 @@ func (m *machine) reconcile(now time.Time) {
 	if m.isKeyed() {
 		return
 	}
-	for _, x := range m.table.readyToOpen(len(m.subscribers)) {
-		m.config.Open(x)
-	}
+	m.openReady()
 	for id := range m.publishers {
 		if !m.table.isAssigned(id) {
 			m.assign(id, now)
@@ -92,11 +92,18 @@ func (m *machine) reconcile(now time.Time) {
 	}
 }
 
+func (m *machine) openReady() {
+	for _, x := range m.table.readyToOpen(m.subscribers) {
+		m.config.Open(x)
+	}
+}
+
 // join starts a Go client's session. A publisher keeps the Exchange that it already uses, if the queue has that.
 func (m *machine) join(s session, hello wire.Hello, now time.Time) {
 	send(s, bsonproto.Marshal(wire.Notice{Queue: &m.table.queue}))
 	if hello.Service == wire.MonitorSubscriber {
-		m.subscribers[s] = struct{}{}
+		m.subscribers[s] = cmp.Or(hello.Epoch, m.table.queue.LastEpoch)
+		m.openReady() // Its Exchange may have reported it already.
 		return
 	}
 	m.publishers[hello.Client] = s

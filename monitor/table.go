@@ -197,9 +197,10 @@ func (t *table) unsealedLoads(now time.Time) []*balance.Exchange {
 }
 
 // readyToOpen returns the Exchanges in warm-up that have as many subscribers, of each kind, as the queue is known
-// to have. That number is unknown while no Exchange is open.
-func (t *table) readyToOpen(goSessions int) []bsonproto.Exchange {
-	wantGo, wantPlain, known := goSessions, 0, false
+// to have. While no Exchange is open, only one that follows a lost run knows that number. It waits until so many
+// sessions are older than itself, since a newcomer must not stand in for a subscriber that is still on its way.
+func (t *table) readyToOpen(goSessions map[session]int64) []bsonproto.Exchange {
+	wantGo, wantPlain, known := len(goSessions), 0, false
 	for _, report := range t.reports {
 		if report.Open {
 			known = true
@@ -210,19 +211,25 @@ func (t *table) readyToOpen(goSessions int) []bsonproto.Exchange {
 	var ready []bsonproto.Exchange
 	for _, x := range t.queue.Exchanges {
 		report, reported := t.reports[x.Epoch]
-		if known && reported && !report.Open &&
-			report.PlainSubscribers >= wantPlain && goClients(report) >= wantGo {
+		if reported && !report.Open && report.PlainSubscribers >= wantPlain && goClients(report) >= wantGo &&
+			(known || report.Awaited != nil && countOlder(goSessions, x.Epoch) >= *report.Awaited) {
 			ready = append(ready, x)
 		}
 	}
 	return ready
 }
 
-// goClients counts an Exchange's Go subscribers and workers, each of which has a session with the Monitor.
-func goClients(report cluster.Report) int {
-	n := report.Stats.Subscribers - report.PlainSubscribers
-	for _, group := range report.Stats.Groups {
-		n += group.Workers
+// countOlder counts the sessions whose clients began before the Exchange of this epoch.
+func countOlder(sessions map[session]int64, epoch int64) (n int) {
+	for _, since := range sessions {
+		if since < epoch {
+			n++
+		}
 	}
 	return n
+}
+
+// goClients counts an Exchange's Go subscribers and workers, each of which has a session with the Monitor.
+func goClients(report cluster.Report) int {
+	return cluster.Readers(report.Stats) - report.PlainSubscribers
 }

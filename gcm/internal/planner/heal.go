@@ -8,6 +8,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/protocol/cluster"
+	"github.com/roq-go/roq/internal/protocol/level"
 )
 
 // maxRelocations bounds the search for a host that can start a part. The last host keeps trying.
@@ -22,7 +23,7 @@ func (p *plan) markHosts() {
 		case p.Silent[id] && !h.Lost:
 			mark.Lost = new(true)
 			if !h.Leaving {
-				change.Event = p.Event(bsonproto.EventHost, "", "lost the host %s: silent for %v%s", h.Name, LostAfter, describeAffected(p.queuesOn(id)))
+				change.Event = p.Event(bsonproto.EventHost, "", "lost the host %s: %s%s", h.Name, p.whyLost(id), describeAffected(p.queuesOn(id)))
 			}
 		case !p.Silent[id] && h.Lost && p.isConnected(id):
 			mark.Lost, change.Event = new(false), p.Event(bsonproto.EventHost, "", "the host %s is back", h.Name)
@@ -36,6 +37,13 @@ func (p *plan) markHosts() {
 		}
 		p.add(change)
 	}
+}
+
+func (v View) whyLost(host string) string {
+	if v.Crashed[host] {
+		return "it refuses connections"
+	}
+	return fmt.Sprint("silent for ", LostAfter)
 }
 
 // needsHealing reports whether heal may have work for q. As a rule it has none.
@@ -64,7 +72,8 @@ func (p *plan) heal(name string, sweep bool) {
 		}
 		return
 	}
-	for _, part := range p.State.Queues[name].Placements() {
+	before := p.State.Queues[name] // The statistics are those of the Monitor that it has before any restart.
+	for _, part := range before.Placements() {
 		q, host := p.State.Queues[name], p.State.Hosts[part.Host]
 		leaving := !host.TakesWork() && p.isConnected(part.Host)
 		switch failure := p.failureOf(q, part); {
@@ -72,9 +81,9 @@ func (p *plan) heal(name string, sweep bool) {
 		case p.Silent[part.Host] && part.Retiring:
 			p.add(state.Change{Drop: &state.Drop{Run: cluster.Run{Queue: name, QueueID: q.ID, Epoch: part.Epoch}}})
 		case p.Silent[part.Host]:
-			p.restart(q, part, bsonproto.EventFailover, host.Name+" is lost")
+			p.restart(q, part, p.readersOf(before, part), bsonproto.EventFailover, host.Name+" is lost")
 		case failure != nil && sweep && part.Relocations < maxRelocations:
-			p.restart(q, part, bsonproto.EventFailover, fmt.Sprintf("%s cannot start it (%s)", host.Name, failure.Start.Error))
+			p.restart(q, part, nil, bsonproto.EventFailover, fmt.Sprintf("%s cannot start it (%s)", host.Name, failure.Start.Error))
 		case part.Started && hasPredecessor(q, part):
 			p.add(state.Change{Retire: &state.Retire{Queue: name, ID: part.Replaces}})
 		case leaving && part.ID != cluster.MonitorID:
@@ -82,20 +91,34 @@ func (p *plan) heal(name string, sweep bool) {
 		case leaving && (p.Connected[part.Host].Overdue ||
 			!slices.ContainsFunc(q.Exchanges, func(x cluster.Placement) bool { return x.Host == part.Host && !x.Durable() })):
 			// The Monitor moves last, because plain publishers listen for their moves only at its old address.
-			p.restart(q, part, bsonproto.EventDrain, host.Name+" is being drained")
+			p.restart(q, part, nil, bsonproto.EventDrain, host.Name+" is being drained")
 		}
 	}
 }
 
+// readersOf returns how many subscribers and workers an Exchange last had, or nil if that is not known. One that
+// may still have been warming up had only some of them.
+func (v View) readersOf(q *cluster.Queue, part cluster.Placement) *int {
+	if v.LastStats == nil || level.Of(v.State.Level) == level.First {
+		return nil
+	}
+	for _, x := range v.LastStats(q) {
+		if x.ID == part.ID && !x.Unknown && part.Started && (part.Epoch == 1 || x.Total.MessagesIn > 0) {
+			return new(cluster.Readers(x))
+		}
+	}
+	return nil
+}
+
 // restart moves a part by stopping it and starting it on another host, if one takes work.
-func (p *plan) restart(q *cluster.Queue, part cluster.Placement, kind bsonproto.EventKind, reason string) {
+func (p *plan) restart(q *cluster.Queue, part cluster.Placement, readers *int, kind bsonproto.EventKind, reason string) {
 	what, siblings := "the Monitor", []cluster.Placement(nil)
 	if part.ID != cluster.MonitorID {
 		what, siblings = fmt.Sprintf("Exchange %d", part.ID), q.Exchanges
 	}
 	if target, err := p.leastLoaded(siblings, part.Host); err == nil {
 		p.add(state.Change{
-			Relocate: &state.Relocate{Queue: q.Name, ID: part.ID, Epoch: part.Epoch, Host: target},
+			Relocate: &state.Relocate{Queue: q.Name, ID: part.ID, Epoch: part.Epoch, Host: target, Readers: readers},
 			Event:    p.Event(kind, q.Name, "restarted %s on %s: %s", what, p.State.HostName(target), reason),
 		})
 	}

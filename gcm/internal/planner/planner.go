@@ -16,8 +16,7 @@ import (
 	"github.com/roq-go/roq/internal/protocol/level"
 )
 
-// LostAfter is how long a host may be silent before it counts as lost. Together with a new Exchange's warm-up,
-// this lets messages flow again within 5 s.
+// LostAfter is how long a host may be silent before it counts as lost.
 const LostAfter = 2500 * time.Millisecond
 
 // tombstoneBatch is how many tombstones are worth a write of their own.
@@ -28,8 +27,12 @@ type View struct {
 	State *cluster.State
 	// Connected holds the reports of the hosts that have a session, by host ID.
 	Connected map[string]HostReport
-	// Silent holds the hosts that have sent this GCM no heartbeat for [LostAfter].
+	// Silent holds the hosts that have sent this GCM no heartbeat for [LostAfter], and those in Crashed.
 	Silent map[string]bool
+	// Crashed holds the hosts whose sessions have ended, and whose ports refuse connections.
+	Crashed map[string]bool
+	// LastStats, if set, returns what a queue's Exchanges last reported, also those of a host that is lost.
+	LastStats func(*cluster.Queue) []bsonproto.ExchangeStats
 	// Abandoned holds the hosts that have been silent for so long that their replicas are rebuilt elsewhere.
 	Abandoned map[string]bool
 	// Stats holds what the Exchanges of keyed queues last reported, by queue name. Only [Decide] needs it.

@@ -134,6 +134,8 @@ type Relocate struct {
 	ID    int
 	Epoch int64
 	Host  string
+	// Readers is the [cluster.Placement.Readers] of the next run.
+	Readers *int `bson:",omitempty" level:"2"`
 }
 
 // Retire asks an Exchange to end once its clients are done with it.
@@ -169,6 +171,7 @@ func (d *draft) relocate(c Relocate) {
 		p.Relocations++
 		if q.Running { // A stopped queue gets its epochs when it starts.
 			restartPlacement(q, p)
+			p.Readers = c.Readers
 		}
 	}
 }

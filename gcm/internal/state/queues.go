@@ -204,7 +204,7 @@ func (c StartQueue) apply(d *draft) error {
 
 // restartPlacement asks for a new run of p, on the same host and ports.
 func restartPlacement(q *cluster.Queue, p *cluster.Placement) {
-	p.Started = false
+	p.Started, p.Readers = false, nil
 	if p.ID == cluster.MonitorID {
 		p.Epoch++
 		return

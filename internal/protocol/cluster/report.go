@@ -17,6 +17,10 @@ const ReportInterval = 5 * time.Second
 // attach first.
 const WarmUp = 2 * time.Second
 
+// LeastWarmUp is how long an Exchange holds publishers back after a failover, even if all its [Placement.Readers] have
+// attached. That is time enough for a subscriber which came too late to be counted.
+const LeastWarmUp = 250 * time.Millisecond
+
 // Report is what an Exchange tells its Monitor and Statistics Monitor. The Exchange sends one after each change
 // and at least every [ReportInterval], and each replaces the previous one.
 type Report struct {
@@ -28,6 +32,8 @@ type Report struct {
 	Age time.Duration
 	// Open is false during the warm-up.
 	Open bool
+	// Awaited is the Exchange's [Placement.Readers].
+	Awaited *int `bson:",omitempty"`
 	// Stats lists all publishers, not only the busiest.
 	Stats bsonproto.ExchangeStats
 	// PlainSubscribers is the part of Stats.Subscribers that uses the plain port.
@@ -43,6 +49,15 @@ type OpenOrder struct {
 
 // MaxListed bounds the lists of clients in a [bsonproto.ExchangeStats].
 const MaxListed = 32
+
+// Readers counts an Exchange's subscribers and workers.
+func Readers(x bsonproto.ExchangeStats) int {
+	n := x.Subscribers
+	for _, group := range x.Groups {
+		n += group.Workers
+	}
+	return n
+}
 
 // AddGroups adds one Exchange's figures for groups of workers to sum, matching the groups by name.
 func AddGroups(sum, more []bsonproto.GroupStats) []bsonproto.GroupStats {

@@ -148,6 +148,9 @@ type Placement struct {
 	Replaces int
 	// Relocations counts the part's moves to another host since it last started.
 	Relocations int
+	// Readers is how many subscribers and workers a transient Exchange had when its last run was lost, if that is known.
+	// This run opens as soon as they are back.
+	Readers *int `bson:",omitempty" level:"2"`
 	// Group names a durable Exchange's Raft group, and Replicas are its members. Host then has the replica that should
 	// lead, and Retiring means sealed.
 	Group string `bson:",omitempty"`

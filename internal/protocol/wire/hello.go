@@ -48,7 +48,8 @@ type Hello struct {
 	Level int `bson:"level,omitempty"`
 	// Queue is the queue's ID, so that another queue of the same name is never mistaken for it.
 	Queue string `bson:"queue,omitempty"`
-	// Epoch names the Exchange's run. To a Monitor, it is the one that the publisher uses now.
+	// Epoch names the Exchange's run. To a Monitor, it is the one that the publisher uses now, or the queue's last
+	// when the subscriber first reached a Monitor.
 	Epoch int64 `bson:"epoch,omitempty"`
 	// Cluster is the ID of the cluster that another host belongs to, if it knows that yet.
 	Cluster string `bson:"cluster,omitempty"`

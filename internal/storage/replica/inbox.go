@@ -10,6 +10,7 @@ type inbox struct {
 	forwarded   []Proposal      // made for any leader
 	bytes       int             // the size of messages and forwarded
 	tick        bool
+	suspect     bool   // whether the leader's process seems to have ended
 	trim        *int64 // the offset up to which to trim
 	forFullDisk bool   // whether to trim even for a small gain
 	damaged     bool   // whether a read has met a new hole
@@ -61,6 +62,10 @@ func (r *Replica) tick() {
 		r.enqueue(func(box *inbox) { box.tick = true })
 	}
 }
+
+// SuspectLeader brings the next election closer, for a caller that has seen the leader's process end. A leader that
+// lives sends its next heartbeat in time all the same.
+func (r *Replica) SuspectLeader() { r.enqueue(func(box *inbox) { box.suspect = true }) }
 
 func (r *Replica) takeInbox() inbox {
 	r.mu.Lock()

@@ -172,6 +172,11 @@ func (n *node) processInbox() error {
 	if err := n.stepProposals(inbox.forwarded); err != nil {
 		n.config.Logger.Debug("proposals were dropped while the lead changed", "cause", err)
 	}
+	if inbox.suspect && n.leader.term == 0 {
+		for range electionTicks - heartbeatTicks - 1 {
+			n.raft.Tick()
+		}
+	}
 	if inbox.tick {
 		n.ticks++
 		n.raft.Tick()

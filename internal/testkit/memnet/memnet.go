@@ -55,6 +55,17 @@ func (n *Network) SetLink(from, to netip.Addr, link Link) {
 // SetDown unplugs a host, or plugs it in again.
 func (n *Network) SetDown(host netip.Addr, down bool) { n.reroute(func() { n.down[host] = down }) }
 
+// Reset ends the streams that from has opened to to, as a router that has forgotten them would.
+func (n *Network) Reset(from, to netip.Addr) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for c := range n.conns {
+		if c.dialer == from && c.server == to {
+			c.close()
+		}
+	}
+}
+
 // Heal makes every link perfect. Hosts that are down stay down.
 func (n *Network) Heal() { n.reroute(func() { clear(n.links) }) }
 
