@@ -13,19 +13,37 @@ import (
 // maxParts is the kernel's IOV_MAX.
 const maxParts = 1024
 
+// sliceBytes is about the most that one system call writes.
+const sliceBytes = 512 << 10
+
 func (f osFile) WriteParts(pos int64, parts ...[]byte) error {
 	parts = slices.DeleteFunc(slices.Clone(parts), func(part []byte) bool { return len(part) == 0 })
 	return f.call("write", func(fd int) error {
 		for len(parts) > 0 {
-			n, err := unix.Pwritev(fd, parts[:min(len(parts), maxParts)], pos)
+			n, err := unix.Pwritev(fd, firstSlice(parts), pos)
 			if err != nil || n == 0 {
 				return cmp.Or(err, io.ErrShortWrite)
 			}
-			pos += int64(n)
 			parts = skipBytes(parts, n)
+			if len(parts) > 0 { // The disk starts on this slice while the next is copied. An error shows at the fsync.
+				_ = unix.SyncFileRange(fd, pos, int64(n), unix.SYNC_FILE_RANGE_WRITE)
+			}
+			pos += int64(n)
 		}
 		return nil
 	})
+}
+
+// firstSlice returns the parts for one system call.
+func firstSlice(parts [][]byte) [][]byte {
+	size := 0
+	for i, part := range parts {
+		if size >= sliceBytes || i == maxParts {
+			return parts[:i]
+		}
+		size += len(part)
+	}
+	return parts
 }
 
 func skipBytes(parts [][]byte, n int) [][]byte {
