@@ -78,6 +78,7 @@ type Log struct {
 	manifestTerms int      // how many terms the manifest lists
 	synced        view     // the log as of the last fsync
 	activeFile    vfs.File // nil, or the active segment of synced
+	zeroedTo      int64    // where the zeros after the last entry end, if there are any
 	watermarkFile vfs.File
 	lastFile      vfs.File // the file "last"; nil until it is first written
 	writeErr      error    // why there can be no more writes
@@ -116,6 +117,9 @@ func (l *Log) Close() error {
 	var err error
 	if l.writeErr == nil {
 		err = l.Sync()
+		if err == nil {
+			err = l.dropZeros()
+		}
 		if err == nil {
 			err = l.watermarkFile.Sync()
 		}

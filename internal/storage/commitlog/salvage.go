@@ -61,13 +61,13 @@ func (h Hole) placeholders(kind uint8, t terms) []Entry {
 	if n == 0 || padding < 0 {
 		return nil
 	}
-	zeros, entries := make([]byte, padding/n+1), make([]Entry, n)
+	filler, entries := make([]byte, padding/n+1), make([]Entry, n)
 	for i := range n {
 		index, size := h.from.Index+1+uint64(i), padding/n
 		if i < padding%n {
 			size++
 		}
-		entries[i] = Entry{Index: index, Term: t.of(index), Type: kind, Time: h.from.Time, Offset: h.from.Offset, Data: zeros[:size]}
+		entries[i] = Entry{Index: index, Term: t.of(index), Type: kind, Time: h.from.Time, Offset: h.from.Offset, Data: filler[:size]}
 	}
 	last := &entries[n-1]
 	last.Count, last.Offset, last.Time = h.to.Offset-h.from.Offset, h.to.Offset, h.to.Time

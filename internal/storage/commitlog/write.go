@@ -51,7 +51,7 @@ func (l *Log) mutate(change func() error) error {
 	}
 	l.setView(l.synced)
 	if l.activeFile != nil {
-		err = errors.Join(err, l.activeFile.Truncate(l.synced.last().Pos))
+		err = errors.Join(err, l.truncateActive(l.synced.last().Pos))
 	}
 	l.writeErr = fmt.Errorf("the log takes no writes until it is reopened: %w", err)
 	return err
@@ -101,6 +101,7 @@ func (l *Log) writeEntries(entries []Entry) error {
 	if err != nil {
 		return err
 	}
+	l.zeroAhead(start.Pos, v.last().Pos)
 	l.tail.add(entries)
 	l.current.Store(&v) // This view drops no entry, so unlike setView it need not wait for readers.
 	return nil
@@ -151,6 +152,9 @@ func (l *Log) rotate() error {
 	if err := l.sync(); err != nil {
 		return err
 	}
+	if err := l.dropZeros(); err != nil {
+		return err
+	}
 	v := l.view()
 	if err := l.dir.spare.RetryIfFull(func() error { return l.dir.writeIndex(v.active, v.marks) }); err != nil {
 		return err
@@ -176,7 +180,7 @@ func (l *Log) cutAfter(index uint64) error {
 	if err := l.installView(v.cut(i, sparse, end)); err != nil {
 		return err
 	}
-	if err := l.activeFile.Truncate(end.Pos); err != nil {
+	if err := l.truncateActive(end.Pos); err != nil {
 		return err
 	}
 	return l.activeFile.Sync()
@@ -208,7 +212,7 @@ func (l *Log) installView(next view) error {
 
 func (l *Log) switchActive(s segment) error {
 	file := l.activeFile
-	l.activeFile = nil
+	l.activeFile, l.zeroedTo = nil, 0
 	if err := file.Close(); err != nil {
 		return err
 	}
