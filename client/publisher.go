@@ -213,11 +213,15 @@ func (p *Publisher) PublishAsync(ctx context.Context, m Outgoing) (Receipt, erro
 
 // publishAs is PublishAsync for a message that carries the given publisher ID.
 func (p *Publisher) publishAs(ctx context.Context, id []byte, m Outgoing) (Receipt, error) {
-	encoded, err := p.encode(ctx, &m, id, make([]byte, scratchSize))
+	return p.publishWithReceipt(ctx, id, &m, false)
+}
+
+func (p *Publisher) publishWithReceipt(ctx context.Context, id []byte, m *Outgoing, awaited bool) (Receipt, error) {
+	encoded, err := p.encode(ctx, m, id, make([]byte, scratchSize))
 	if err != nil {
 		return Receipt{}, err
 	}
-	encoded.withReceipt = true
+	encoded.withReceipt, encoded.awaited = true, awaited
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	b, err := p.add(ctx, &encoded)
@@ -232,7 +236,7 @@ func (p *Publisher) publishAndWait(ctx context.Context, id []byte, m Outgoing) (
 	if ctx.Err() != nil { // The caller would get an error for a message that then arrives.
 		return Place{}, context.Cause(ctx)
 	}
-	receipt, err := p.publishAs(ctx, id, m)
+	receipt, err := p.publishWithReceipt(ctx, id, &m, true)
 	if err != nil {
 		return Place{}, err
 	}

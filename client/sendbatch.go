@@ -25,6 +25,8 @@ type newMessage struct {
 	// block holds its attributes.
 	block, key, id, payload []byte
 	batchKind
+	// awaited says that its goroutine waits for the confirm.
+	awaited bool
 	// point is that of its key, and hasID says that its attributes have an ID. Both are only for a keyed queue.
 	point int64
 	hasID bool
@@ -57,6 +59,8 @@ type batch struct {
 	// whose Flush must report a failure.
 	outcome    *batchOutcome
 	goroutines []goroutineRun
+	// awaited counts the messages whose goroutines wait for the confirm.
+	awaited int64
 
 	// The other fields are for a keyed queue. numbers has each message's number, and keys covers their points.
 	numbers []int64

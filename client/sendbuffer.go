@@ -41,6 +41,10 @@ type sendBuffer struct {
 	// sendable is notified when there may be another batch to write.
 	sendable notify.Signal
 	memory   *bufferMemory
+	// woken counts the messages whose goroutines a confirm has woken, less the messages that have come since.
+	woken int64
+	// draining says that the writer waits for the last confirm.
+	draining bool
 	// keyed says that messages may have to be routed again.
 	keyed bool
 }
@@ -67,6 +71,9 @@ func (s *sendBuffer) add(m *newMessage, number int64) *batch {
 		b.addKey(number, m.point, m.hasID)
 	}
 	s.count(1, b.size()-size)
+	if m.awaited {
+		b.awaited, s.woken = b.awaited+1, max(s.woken-1, 0)
+	}
 	return b
 }
 
@@ -225,11 +232,14 @@ func (s *sendBuffer) confirm(exchange int, confirm wire.ConfirmFrame, now time.T
 		if o := b.outcome; o != nil {
 			o.epoch, o.first, o.duplicates = b.writtenTo, b.placeBy(exchange, confirm), b.duplicates
 			o.finish()
+			s.woken += b.awaited
 		}
 		b.shared = b.shared || b == s.writing
 		b.recycle()
 	}
-	s.sendable.Notify()
+	if s.written < len(s.batches) || s.draining {
+		s.sendable.Notify()
+	}
 	return confirmed
 }
 

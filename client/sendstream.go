@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -158,6 +159,7 @@ func (s *sendStream) writeBatches(ctx context.Context, c *connection) error {
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
+			s.gather()
 			continue
 		}
 		if s.publisher.config.Compress {
@@ -176,6 +178,21 @@ func (s *sendStream) writeBatches(ctx context.Context, c *connection) error {
 	}
 }
 
+// gather lets the goroutines that a confirm has woken add their next messages to the batch. Otherwise the first of them
+// would have a write and an fsync to itself.
+func (s *sendStream) gather() {
+	const maxYields = 8
+	p := s.publisher
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for yields := 0; yields < maxYields && s.buffer.woken > 0; yields++ {
+		p.mu.Unlock()
+		runtime.Gosched()
+		p.mu.Lock()
+	}
+	s.buffer.woken = 0
+}
+
 // nextBatch returns the batch to write, which may be empty. drained says that the Exchange has nothing left to confirm.
 // A publisher that is moving starts no new batch here. It only resends those that this Exchange may have stored.
 func (s *sendStream) nextBatch(ctx context.Context, moving bool) (frame wire.BatchFrame, drained bool) {
@@ -183,6 +200,7 @@ func (s *sendStream) nextBatch(ctx context.Context, moving bool) (frame wire.Bat
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now, idle := time.Now(), s.buffer.written == 0
+	s.buffer.draining = moving
 	mustResend := p.tracker.kind.resendToSameExchange && s.buffer.nextIsResend()
 	if ctx.Err() != nil || moving && !mustResend {
 		s.lane.moves.pause(now)
