@@ -1,14 +1,12 @@
 package msglog
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/record"
-	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 	"github.com/roq-go/roq/internal/storage/replica"
@@ -86,34 +84,6 @@ func (g *Group) Scan(from int64, use func(u jobs.Update, index int64)) (lostSome
 		return err
 	})
 	return lostSome, err
-}
-
-// scan calls use with each entry from one index up to another, until that fails. It waits for the repair of damage on its way.
-func (s *Store) scan(ctx context.Context, from, end int64, use func(commitlog.Entry) error) error {
-	lease := s.config.Memory.Pool(memory.Scratch).Lease()
-	defer lease.Release()
-	for next := max(uint64(from), s.log.Base().Index+1); next < uint64(end); {
-		lease.Release() // Other readers get their turn.
-		if err := errors.Join(ctx.Err(), lease.Wait(ctx, s.ReadCost())); err != nil {
-			return err
-		}
-		entries, err := s.log.Read(next, uint64(end), readSize)
-		if commitlog.IsHole(err) {
-			lease.Release()
-			s.replica.AwaitRepair(ctx, err)
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		for _, e := range entries {
-			if err := use(e); err != nil {
-				return err
-			}
-		}
-		next += uint64(len(entries))
-	}
-	return nil
 }
 
 // updateIn returns the group's update that keeps jobs in an entry, or an empty one.

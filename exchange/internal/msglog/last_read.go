@@ -9,7 +9,6 @@ import (
 
 	"github.com/roq-go/roq/exchange/internal/lastvalues"
 	"github.com/roq-go/roq/exchange/internal/record"
-	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/storage/commitlog"
@@ -18,26 +17,18 @@ import (
 
 // read returns a copy of each value's message, once there is memory. It waits for the repair of damage. The index no
 // longer has a value whose message is missing: it was replaced or carried meanwhile, or a salvage has lost it.
-func (k valueKeeper) read(ctx context.Context, values []lastvalues.Value) ([]lastvalues.Message, error) {
-	lease := k.config.Memory.Pool(memory.Scratch).Lease()
-	defer lease.Release()
-	for {
-		if err := cmp.Or(ctx.Err(), lease.Wait(ctx, k.ReadCost()+sizeOf(values))); err != nil {
-			return nil, err
-		}
-		messages, err := k.readValues(values, int64(k.log.Base().Index))
-		switch {
-		case commitlog.IsHole(err):
-			lease.Release()
-			k.replica.AwaitRepair(ctx, err)
-		case errors.Is(err, commitlog.ErrTrimmed): // The next pass leaves that entry out.
-		case err != nil:
-			return nil, k.failOnDamage(err)
-		default:
-			k.dropMissing(values, messages)
-			return messages, nil
-		}
+func (k valueKeeper) read(ctx context.Context, values []lastvalues.Value) (messages []lastvalues.Message, err error) {
+	for err = commitlog.ErrTrimmed; errors.Is(err, commitlog.ErrTrimmed); { // The next pass leaves a trimmed entry out.
+		err = k.withRead(ctx, sizeOf(values), func() (err error) {
+			messages, err = k.readValues(values, int64(k.log.Base().Index))
+			return err
+		})
 	}
+	if err != nil {
+		return nil, k.failOnDamage(err)
+	}
+	k.dropMissing(values, messages)
+	return messages, nil
 }
 
 func isMissing(m lastvalues.Message) bool { return m.Encoded == nil }
@@ -101,36 +92,4 @@ func valuesIn(e commitlog.Entry, own wire.Origin) (message.Batch, func(at int64)
 	update, parseErr := lastvalues.ParseUpdate(r.Update)
 	r.Batch.Count = int64(len(update.Origins))
 	return r.Batch, func(at int64) wire.Origin { return update.Origins[at] }, cmp.Or(err, parseErr)
-}
-
-// readEntries reads the entries that some items lie in, and calls use with each and the span of its items. The items
-// are in the log's order, and entryOf gives an item's index. Entries that lie close together take one read.
-func (s *Store) readEntries(items int, entryOf func(item int) int64, use func(e commitlog.Entry, from, to int) error) error {
-	// To begin a read costs about as much as to pass over seekBytes.
-	const seekBytes, maxLookAhead = 32 << 10, 1024
-	for next, maxSkipped := 0, int64(4); next < items; {
-		last := entryOf(next)
-		for i := next; i < min(items, next+maxLookAhead) && entryOf(i) <= last+maxSkipped+1; i++ {
-			last = entryOf(i)
-		}
-		entries, err := s.log.Read(uint64(entryOf(next)), uint64(last)+1, readSize)
-		if err != nil {
-			return err
-		}
-		bytes := 0
-		for _, e := range entries {
-			from := next
-			for next < items && entryOf(next) == int64(e.Index) {
-				next++
-			}
-			if next > from {
-				if err := use(e, from, next); err != nil {
-					return err
-				}
-			}
-			bytes += e.StoredBytes()
-		}
-		maxSkipped = int64(seekBytes * len(entries) / bytes)
-	}
-	return nil
 }

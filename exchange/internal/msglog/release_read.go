@@ -1,22 +1,13 @@
 package msglog
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/roq-go/roq/exchange/internal/delays"
 	"github.com/roq-go/roq/exchange/internal/record"
-	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
-
-func sizeOf[M interface{ Size() int }](messages []M) (bytes int) {
-	for _, m := range messages {
-		bytes += m.Size()
-	}
-	return bytes
-}
 
 // reading calls use with each batch and the bytes of its messages, once there is memory for them all. It waits for
 // the repair of damage.
@@ -25,23 +16,13 @@ func (r *releaser) reading(batches [][]delays.Message, use func(batch []delays.M
 		return nil
 	}
 	all := slices.Concat(batches...)
-	lease := r.config.Memory.Pool(memory.Scratch).Lease()
-	defer lease.Release()
-	for {
-		if err := cmp.Or(r.ctx.Err(), lease.Wait(r.ctx, r.ReadCost()+sizeOf(all))); err != nil {
-			return err
-		}
+	return r.withRead(r.ctx, sizeOf(all), func() error {
 		encoded, err := r.read(all)
-		if commitlog.IsHole(err) {
-			lease.Release()
-			r.replica.AwaitRepair(r.ctx, err)
-			continue
-		}
 		for i := 0; i < len(batches) && err == nil; i++ {
 			err, encoded = use(batches[i], encoded[:len(batches[i])]), encoded[len(batches[i]):]
 		}
 		return err
-	}
+	})
 }
 
 // wantedMessage is a delayed message, and where its bytes are to go.
