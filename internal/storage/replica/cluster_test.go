@@ -130,10 +130,12 @@ func members(ids ...uint64) (list []Member) {
 	return list
 }
 
+func absorbNothing(string, []byte) bool { return false }
+
 func (c *cluster) send(host string, body []byte) bool {
 	c.mu.Lock()
 	to, lost := c.hosts[host], false
-	err := decodeEnvelope(body, func(_ string, l inbound, _ int) { lost = lost || c.lose != nil && c.lose(l.message) })
+	err := decodeEnvelope(body, absorbNothing, func(_ string, l inbound, _ int) { lost = lost || c.lose != nil && c.lose(l.message) })
 	c.mu.Unlock()
 	if to != nil && !lost {
 		err = to.Receive(body)

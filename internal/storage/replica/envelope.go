@@ -11,7 +11,7 @@ import (
 )
 
 // An envelope is what one Transport sends to another: the name of the sender's host, and then any number of
-// pairs of a Raft group's name and a raftpb.Message. Each of these is preceded by its length as a varint.
+// parts, each a Raft group's name and a raftpb.Message. Each of these is preceded by its length as a varint.
 
 const (
 	maxHostName = 512
@@ -31,8 +31,9 @@ func appendMessage(envelope []byte, raftGroup string, m *pb.Message) ([]byte, er
 	return proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(envelope, m)
 }
 
-// decodeEnvelope calls deliver for each message up to the first bad one. The messages share no memory with envelope.
-func decodeEnvelope(envelope []byte, deliver func(raftGroup string, in inbound, size int)) error {
+// decodeEnvelope calls deliver for each message up to the first bad one, except for the parts that absorb takes. The
+// messages share no memory with envelope.
+func decodeEnvelope(envelope []byte, absorb func(host string, part []byte) bool, deliver func(raftGroup string, in inbound, size int)) error {
 	name, size := protowire.ConsumeBytes(envelope)
 	if len(name) == 0 || len(name) > maxHostName {
 		return errors.New("it does not name its sender")
@@ -46,7 +47,11 @@ func decodeEnvelope(envelope []byte, deliver func(raftGroup string, in inbound, 
 		if messageSize < 0 {
 			return protowire.ParseError(messageSize)
 		}
-		rest = rest[groupSize+messageSize:]
+		part := rest[:groupSize+messageSize]
+		rest = rest[len(part):]
+		if absorb(host, part) {
+			continue
+		}
 		m := new(pb.Message)
 		if err := (proto.UnmarshalOptions{RecursionLimit: 8}).Unmarshal(encoded, m); err != nil {
 			return err

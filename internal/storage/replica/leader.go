@@ -27,7 +27,8 @@ type leaderState struct {
 	// recentCommit is the applied index as of the last tick. Under load no follower has the very last entry, so
 	// holding this one counts as having caught up.
 	recentCommit     uint64
-	pendingConf      bool // set while a membership change is proposed and not yet applied
+	lastRead         uint64 // the number of the last read that raft was asked to confirm
+	pendingConf      bool   // set while a membership change is proposed and not yet applied
 	transfer         *leadTransfer
 	noTransferBefore int // a tick
 	lags             map[uint64]lag

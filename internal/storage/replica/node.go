@@ -33,7 +33,8 @@ type node struct {
 	revision                    int64                        // of the list of members that caused the last membership change
 	unsaved                     struct{ entries, bytes int } // applied since the last checkpoint
 
-	ticks     int // the node's clock
+	ticks     int   // the node's clock, which stands still during a rest
+	rest      *rest // nil unless the member rests
 	contacts  map[uint64]contact
 	desired   *desiredMembers
 	preferred uint64 // the member that should lead, or 0
@@ -138,6 +139,7 @@ func (n *node) run(ctx context.Context) error {
 
 // loop processes the inbox until ctx ends, or until raft has nothing to do and done returns true.
 func (n *node) loop(ctx context.Context, done func() bool) error {
+	defer n.endRest()
 	for ctx.Err() == nil {
 		if err := n.processInbox(); err != nil {
 			return err
@@ -156,6 +158,7 @@ func (n *node) loop(ctx context.Context, done func() bool) error {
 // processInbox gives raft all the work that has arrived since the last call, so that one fsync covers it, and then
 // does what raft asks for.
 func (n *node) processInbox() error {
+	n.endRest()
 	inbox := n.replica.takeInbox()
 	defer inbox.releaseMemory()
 	if inbox.failure != nil {
@@ -197,6 +200,9 @@ func (n *node) processInbox() error {
 		return err
 	}
 	n.publishStatus()
+	if !inbox.tick { // A follower's rest counts from a heartbeat, so no tick may have followed that.
+		n.restIfIdle(inbox.messages)
+	}
 	return nil
 }
 

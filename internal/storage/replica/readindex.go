@@ -33,6 +33,7 @@ func (r *Replica) ConfirmLeadership(ctx context.Context, leadership Leadership) 
 // askReadIndex has raft confirm the reads up to this number, unless that is 0.
 func (n *node) askReadIndex(read uint64) {
 	if read != 0 && n.leader.leadership != 0 {
+		n.leader.lastRead = read
 		n.raft.ReadIndex(binary.BigEndian.AppendUint64(nil, read))
 	}
 }
@@ -46,4 +47,10 @@ func (r *Replica) confirmReads(answers []raft.ReadState) {
 	defer r.mu.Unlock()
 	r.readsConfirmed = binary.BigEndian.Uint64(answers[len(answers)-1].RequestCtx)
 	r.readsChanged.Broadcast()
+}
+
+func (r *Replica) hasConfirmed(read uint64) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.readsConfirmed >= read
 }

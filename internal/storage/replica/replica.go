@@ -65,6 +65,7 @@ type Replica struct {
 	// quiescent is set while ticks would change nothing, because the member leads a Raft group of one.
 	quiescent atomic.Bool
 	repairs   atomic.Int64 // counts the repairs
+	rest      *rest        // node.rest, for the Transport, whose lock guards it
 
 	mu            sync.Mutex
 	inbox         inbox

@@ -35,7 +35,8 @@ type Transport struct {
 
 	mu       sync.Mutex
 	replicas map[memberKey]*Replica
-	batches  map[string][]byte // envelopes of heartbeats, by host
+	batches  map[string][]byte      // envelopes of heartbeats, by host
+	expected map[string]expectation // what the resting members expect, by its bytes
 }
 
 // memberKey names a member. One host can have two members of a Raft group, while one replaces the other.
@@ -52,7 +53,7 @@ func NewTransport(self string, send func(host string, body []byte) bool, logger 
 		self: self, send: send, logger: logger, stop: stop,
 		buffers:    sync.Pool{New: func() any { return new([]byte) }},
 		registered: notify.NewSignal(), batched: notify.NewSignal(),
-		replicas: make(map[memberKey]*Replica), batches: make(map[string][]byte),
+		replicas: make(map[memberKey]*Replica), batches: make(map[string][]byte), expected: make(map[string]expectation),
 	}
 	t.workers.Go(func() { t.runTicker(ctx) })
 	t.workers.Go(func() { t.sendBatches(ctx) })
@@ -62,7 +63,7 @@ func NewTransport(self string, send func(host string, body []byte) bool, logger 
 // Receive takes a body that another Transport has sent. It neither keeps it nor blocks. Messages
 // for members that do not run here are dropped.
 func (t *Transport) Receive(body []byte) error {
-	err := decodeEnvelope(body, func(raftGroup string, in inbound, size int) {
+	err := decodeEnvelope(body, t.absorb, func(raftGroup string, in inbound, size int) {
 		t.mu.Lock()
 		r := t.replicas[memberKey{raftGroup, in.message.GetTo()}]
 		t.mu.Unlock()
@@ -103,34 +104,38 @@ func (t *Transport) unregister(r *Replica) {
 // sendMessage sends a message to a member on another host. It reports false if the message is sure to be lost.
 func (t *Transport) sendMessage(host, raftGroup string, m *pb.Message) bool {
 	if m.GetType() == pb.MsgHeartbeat || m.GetType() == pb.MsgHeartbeatResp {
-		return t.batch(host, raftGroup, m)
+		return t.sendHeartbeat(host, raftGroup, m)
 	}
 	buffer := t.buffers.Get().(*[]byte)
 	defer t.buffers.Put(buffer)
 	var ok bool
-	*buffer, ok = t.appendToEnvelope((*buffer)[:0], raftGroup, m)
+	*buffer, ok = t.appendMessage(protowire.AppendString((*buffer)[:0], t.self), raftGroup, m)
 	return ok && t.send(host, *buffer)
 }
 
-// batch adds a heartbeat, or the response to one, to those that wait for a host.
-func (t *Transport) batch(host, raftGroup string, m *pb.Message) bool {
+// sendHeartbeat sends a heartbeat, or the response to one, together with the others for that host.
+func (t *Transport) sendHeartbeat(host, raftGroup string, m *pb.Message) bool {
+	part, ok := t.appendMessage(nil, raftGroup, m)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.batches[host]) > maxBatchBytes {
-		return false
-	}
-	envelope, ok := t.appendToEnvelope(t.batches[host], raftGroup, m)
-	if ok {
-		t.batches[host] = envelope
-		t.batched.Notify()
-	}
-	return ok
+	return ok && t.addToBatch(host, string(part))
 }
 
-func (t *Transport) appendToEnvelope(envelope []byte, raftGroup string, m *pb.Message) ([]byte, bool) {
+// addToBatch reports false if too much waits for the host. The caller holds the lock.
+func (t *Transport) addToBatch(host, part string) bool {
+	envelope := t.batches[host]
+	if len(envelope) > maxBatchBytes {
+		return false
+	}
 	if len(envelope) == 0 {
 		envelope = protowire.AppendString(envelope, t.self)
+		t.batched.Notify()
 	}
+	t.batches[host] = append(envelope, part...)
+	return true
+}
+
+func (t *Transport) appendMessage(envelope []byte, raftGroup string, m *pb.Message) ([]byte, bool) {
 	envelope, err := appendMessage(envelope, raftGroup, m)
 	if err != nil {
 		t.logger.Error("cannot encode a message to a replica", "type", m.GetType(), "cause", err)
@@ -146,20 +151,29 @@ func (t *Transport) runTicker(ctx context.Context) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		for _, r := range t.replicas {
-			r.tick()
+			if r.rest == nil {
+				r.tick()
+			} else if t.tickRest(r.rest) {
+				r.wake.Notify()
+			}
 		}
 	})
 }
 
 func (t *Transport) sendBatches(ctx context.Context) {
+	batches := make(map[string][]byte) // This and t.batches take turns, so that the envelopes' memory is used again.
 	for t.batched.Wait(ctx) {
 		time.Sleep(heartbeatDelay)
 		t.mu.Lock()
-		batches := t.batches
-		t.batches = make(map[string][]byte)
+		batches, t.batches = t.batches, batches
 		t.mu.Unlock()
 		for host, envelope := range batches {
+			if len(envelope) == 0 {
+				delete(batches, host)
+				continue
+			}
 			t.send(host, envelope) // If it is lost, the next heartbeat makes up for it.
+			batches[host] = envelope[:0]
 		}
 	}
 }

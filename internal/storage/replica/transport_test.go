@@ -9,12 +9,13 @@ import (
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/roq-go/roq/internal/storage/commitlog"
 )
 
 func (c *cluster) envelope(group string, m *pb.Message) []byte {
-	envelope, ok := c.host(m.GetFrom()).appendToEnvelope(nil, group, m)
+	envelope, ok := c.host(m.GetFrom()).appendMessage(protowire.AppendString(nil, hostOf(m.GetFrom())), group, m)
 	if !ok {
 		c.t.Fatal("cannot encode ", m)
 	}
@@ -101,7 +102,7 @@ func TestHeartbeatsToOneHostShareAnEnvelope(t *testing.T) {
 		}
 		time.Sleep(tickEvery)
 		heartbeats := 0
-		if err := decodeEnvelope(<-bodies, func(string, inbound, int) { heartbeats++ }); err != nil || heartbeats != cap(bodies) {
+		if err := decodeEnvelope(<-bodies, absorbNothing, func(string, inbound, int) { heartbeats++ }); err != nil || heartbeats != cap(bodies) {
 			t.Errorf("the first envelope has %d heartbeats: %v", heartbeats, err)
 		}
 	})
