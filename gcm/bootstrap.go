@@ -60,7 +60,7 @@ func (g *GCM) founder() *newMember {
 	if first == nil {
 		first = &cluster.State{Cluster: ident.New(), Revision: 1, Level: level.Current}
 	} else {
-		g.config.Log.Info("restoring the cluster from a backup", "file", g.config.Restore, "queues", len(first.Queues))
+		g.config.Log.Info("restoring the cluster from a backup", "file", g.config.Restore, "queues", first.Queues.Summary().Queues)
 	}
 	s := membership{RaftGroup: ident.New(), Member: newID(), Since: first.Revision}
 	first.GCMs = []cluster.GCM{g.ownEntry(s.Member)}
@@ -209,5 +209,5 @@ func (g *GCM) recordForeignHost(r cluster.Register) {
 
 // isUnused reports whether a cluster holds nothing but what its founding gave it.
 func isUnused(s *cluster.State) bool {
-	return len(s.Queues) == 0 && len(s.Hosts) <= 1 && len(s.GCMs) <= 1 && len(s.Users) <= 1 && s.Restored == 0
+	return s.Queues.Summary().Queues == 0 && len(s.Hosts) <= 1 && len(s.GCMs) <= 1 && len(s.Users) <= 1 && s.Restored == 0
 }

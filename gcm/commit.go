@@ -161,7 +161,7 @@ func (g *GCM) launch(ctx context.Context, kind state.Launch, queue string, plan 
 	if err != nil {
 		return err
 	}
-	return g.awaitLaunch(ctx, kind, stored.after.Queues[queue])
+	return g.awaitLaunch(ctx, kind, stored.after.Queues.Get(queue))
 }
 
 // awaitLaunch is the second half of launch, given the queue as the change left it.
@@ -214,7 +214,7 @@ func (g *GCM) commitAndWait(ctx context.Context, queue string, change state.Chan
 	if err != nil {
 		return err
 	}
-	return g.awaitHosts(ctx, stored.before.Queues[queue].Hosts(), stored.after.Revision)
+	return g.awaitHosts(ctx, stored.before.Queues.Get(queue).Hosts(), stored.after.Revision)
 }
 
 // maxGuardedTries bounds how often a conditional change is proposed while other changes to its queue overtake it.

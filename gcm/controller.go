@@ -38,7 +38,7 @@ func (g *GCM) runController(ctx context.Context) {
 		}
 		var err error
 		v := g.view()
-		v.Stats = g.keyedStats(v.State)
+		v.Stats = g.keyedStats(v)
 		if changes := planner.Decide(v, sweep); len(changes) > 0 {
 			_, err = g.commitAsLeader(ctx, leadership, state.Change{Batch: changes})
 		}

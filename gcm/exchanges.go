@@ -56,7 +56,7 @@ func (g *GCM) addOrUnseal(ctx context.Context, r bsonproto.AddExchangeRequest) (
 	if err != nil || stored.after == stored.before {
 		return nil, 0, err
 	}
-	q := stored.after.Queues[r.Queue]
+	q := stored.after.Queues.Get(r.Queue)
 	if change.Unseal != nil {
 		return q, change.Unseal.ID, g.awaitHosts(ctx, q.Hosts(), q.Revision)
 	}

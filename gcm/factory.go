@@ -54,7 +54,8 @@ func (g *GCM) listForFactory(_ context.Context, r request) (any, error) {
 	s := g.current()
 	listing := factory.Listing{Monitors: map[string]string{}, Homes: map[string]string{}}
 	seesAllHosts, homes := r.caller.May(auth.Observe, auth.WholeCluster), map[string]bool{}
-	for name, q := range s.Queues {
+	for q := range s.Queues.All() {
+		name := q.Name
 		if !r.caller.May(auth.AnyRight, name) {
 			continue
 		}

@@ -20,6 +20,9 @@ func TestStoredAndSentFieldsKeepTheirNames(t *testing.T) {
 	seen := map[reflect.Type]bool{}
 	var walk func(prefix string, of reflect.Type)
 	walk = func(prefix string, of reflect.Type) {
+		if of == reflect.TypeFor[cluster.Queues]() {
+			of = reflect.TypeOf(cluster.Queues{}.Encoded())
+		}
 		for slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Slice, reflect.Map}, of.Kind()) {
 			of = of.Elem()
 		}

@@ -128,7 +128,7 @@ func TestRepliesWaitForTheHost(t *testing.T) {
 
 		// Started is not enough: the host must also have heard where its parts run.
 		created := r.admin(doc{"CMD": create, "QName": "p", "NoPlainPorts": true})
-		for h.state.Queues["p"] == nil {
+		for h.state.Queues.Get("p") == nil {
 			must(t, h.update())
 		}
 		stopIdling()
@@ -177,7 +177,7 @@ func TestAFailedLogIsOpenedAgain(t *testing.T) {
 		s.raft.Fail(errors.New("input/output error"))
 		r.until(func(planner.View) bool { return r.status().fault != nil })
 		r.text("1007,q").is(monitorOnA + "," + monitorOnA)
-		same(t, r.current().Queues, before.Queues)
+		same(t, r.current().Queues.Sorted(), before.Queues.Sorted())
 		r.until(func(planner.View) bool { return r.Ready() == nil })
 		r.do(create, "p").succeeds()
 	})
@@ -317,7 +317,7 @@ func TestWhoMayRegister(t *testing.T) {
 		newer.c.Close()
 		r.until(func(v planner.View) bool { return len(v.Connected) == 0 })
 		r.join("W", "127.0.0.1", "1").startAll("")
-		r.until(func(v planner.View) bool { m := v.State.Queues["q"].Monitor; return m.Started && m.Host == "W" })
+		r.until(func(v planner.View) bool { m := v.State.Queues.Get("q").Monitor; return m.Started && m.Host == "W" })
 		r.text("1007,q").is(monitorOnA + "," + monitorOnA)
 	})
 }

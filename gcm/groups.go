@@ -41,7 +41,7 @@ func (g *GCM) createGroup(ctx context.Context, caller *auth.Caller, r bsonproto.
 	if g.current().Level > level.First {
 		change.EditGroup.Group, change.EditGroup.Explicit = state.WithDefaults(group), r.Explicit
 		change.Event = g.groupEvent(r.Queue, "created the group %s", group.Name)
-		if q := g.current().Queues[r.Queue]; q != nil && q.Keyed != nil && !group.Ordered {
+		if q := g.current().Queues.Get(r.Queue); q != nil && q.Keyed != nil && !group.Ordered {
 			change.Event = g.groupEvent(r.Queue, "created the group %s, which is not ordered: it runs a key's jobs in any order", group.Name)
 		}
 	}

@@ -62,9 +62,9 @@ func TestGroupsGainWhatLevel2AddsOnlyAtLevel2(t *testing.T) {
 		r.stop()
 		r = start(t, r.config)
 		r.until(func(v planner.View) bool {
-			return v.State.Queues["q"] != nil && slices.Contains(v.State.Queues["q"].RemovedGroups, "b")
+			return v.State.Queues.Get("q") != nil && slices.Contains(v.State.Queues.Get("q").RemovedGroups, "b")
 		})
-		groups := r.current().Queues["q"].Groups
+		groups := r.current().Queues.Get("q").Groups
 		if a, c := groups[0], groups[1]; a.MaxAttempts != 5 || a.MinBackoffMillis != 0 || c.MaxAttempts != 20 || c.CallAttempts != 5 || c.Paused {
 			t.Errorf("after a replay of the log, the groups are %+v", groups)
 		}

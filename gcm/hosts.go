@@ -31,7 +31,7 @@ func (g *GCM) removeHost(ctx context.Context, r bsonproto.HostRequest) (any, err
 			return state.Change{}, conflict("the host %s is up: drain it, or stop its roqd, first", v.State.HostName(id))
 		}
 		change := state.RemoveHost{ID: id}
-		for _, q := range queuesByName(v.State) {
+		for _, q := range v.State.Queues.Sorted() {
 			if !q.Running {
 				change.Relocations = append(change.Relocations, v.Relocations(q, func(host string) bool { return host == id })...)
 			}

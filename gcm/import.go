@@ -39,7 +39,7 @@ func (g *GCM) planImport(ctx context.Context, caller *auth.Caller, r export.Plan
 		return nil, err
 	}
 	v, plan := g.view(), export.Plan{Reply: bsonproto.Success()}
-	old := v.State.Queues[r.Queue]
+	old := v.State.Queues.Get(r.Queue)
 	if old != nil && old.ImportedFrom != "" && old.ImportedFrom == r.Outline.ID {
 		plan.Imported, plan.Storage = true, *old.Storage
 		return plan, nil
@@ -130,7 +130,7 @@ func (g *GCM) commitImport(ctx context.Context, caller *auth.Caller, r export.Co
 	if err != nil {
 		return nil, err
 	}
-	old := v.State.Queues[r.Queue]
+	old := v.State.Queues.Get(r.Queue)
 	if old != nil && old.ImportedFrom != "" && old.ImportedFrom == m.ID {
 		return bsonproto.Success(), nil
 	}
@@ -185,19 +185,19 @@ func (g *GCM) replaceEmpty(ctx context.Context, old *cluster.Queue, replace func
 		return err
 	}
 	var err error
-	if q := g.current().Queues[old.Name]; q != nil && q.ID == old.ID && q.Running {
+	if q := g.current().Queues.Get(old.Name); q != nil && q.ID == old.ID && q.Running {
 		stop := state.Change{Guard: &state.Guard{Queue: q.Name, Revision: q.Revision}, StopQueue: &state.StopQueue{Queue: q.Name}}
 		_, err = g.commit(ctx, stop)
 		err = cmp.Or(err, g.awaitHosts(ctx, q.Hosts(), g.current().Revision))
 	}
 	if err == nil {
 		v := g.view()
-		err = g.checkReplaceable(ctx, v, v.State.Queues[old.Name])
+		err = g.checkReplaceable(ctx, v, v.State.Queues.Get(old.Name))
 	}
 	if err == nil {
 		err = replace()
 	}
-	if q := g.current().Queues[old.Name]; err != nil && old.Running && q != nil && q.ID == old.ID && !q.Running {
+	if q := g.current().Queues.Get(old.Name); err != nil && old.Running && q != nil && q.ID == old.ID && !q.Running {
 		if _, startErr := g.startQueue(ctx, bsonproto.QueueRequest{Queue: old.Name}); startErr != nil {
 			return bsonproto.Failf(bsonproto.ReasonOf(err), "%v; the queue may still be stopped: %v", err, startErr)
 		}

@@ -41,7 +41,7 @@ func (g *GCM) Metrics() prometheus.Collector {
 			sink.Gauge("roq_hosts", "Hosts, by state.", n, "state", string(state))
 		}
 		queues := map[bool]float64{}
-		for _, q := range v.State.Queues {
+		for q := range v.State.Queues.All() {
 			queues[q.Running]++
 			for _, group := range q.Groups {
 				sink.Gauge("roq_group_paused", "1 while a group is paused.", oneIf[group.Paused], "queue", q.Name, "group", group.Name)

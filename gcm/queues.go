@@ -3,7 +3,6 @@ package gcm
 import (
 	"cmp"
 	"context"
-	"maps"
 	"reflect"
 	"slices"
 
@@ -120,16 +119,12 @@ func (g *GCM) getRules(_ context.Context, r bsonproto.QueueRequest) (any, error)
 func (g *GCM) listQueues(_ context.Context, caller *auth.Caller, _ bsonproto.Header) (any, error) {
 	v := g.view()
 	reply := bsonproto.QueuesReply{Reply: bsonproto.Success()}
-	for _, q := range queuesByName(v.State) {
+	for _, q := range v.State.Queues.Sorted() {
 		if caller.May(auth.AnyRight, q.Name) {
 			reply.Queues = append(reply.Queues, v.Describe(q))
 		}
 	}
 	return reply, nil
-}
-
-func queuesByName(s *cluster.State) []*cluster.Queue {
-	return slices.SortedFunc(maps.Values(s.Queues), func(a, b *cluster.Queue) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 func (g *GCM) lookUpText(_ context.Context, r request) (any, error) {

@@ -198,7 +198,7 @@ func (h *host) update() error {
 
 // starts reports on all that waits to start here, with the given error or on ports from 5500 up.
 func (h *host) starts(failure string) (starts []cluster.Start) {
-	for _, q := range h.state.Queues {
+	for q := range h.state.Queues.All() {
 		for _, p := range q.Placements() {
 			if q.Running && p.Host == h.id && !p.Started {
 				start := cluster.Start{Queue: q.Name, QueueID: q.ID, ID: p.ID, Epoch: p.Epoch, Error: failure}

@@ -33,6 +33,7 @@ type session struct {
 	heartbeats int
 	report     planner.HostReport
 	stats      map[monitorRun]bsonproto.QueueStats
+	statsFor   cluster.Queues // the queues that stats was last matched with
 }
 
 var (
@@ -136,7 +137,7 @@ func (g *GCM) receiveHeartbeats(c *zmtp.Conn, s *session) error {
 	}
 }
 
-// recordHeartbeat wakes the controller only if it may have work, since a decision looks at every queue.
+// recordHeartbeat wakes the controller only if it may have work.
 func (g *GCM) recordHeartbeat(s *session, beat cluster.Heartbeat, repeated bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -2,7 +2,6 @@ package gcm
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -23,14 +22,14 @@ func runOf(q *cluster.Queue) monitorRun { return monitorRun{q.Name, q.ID, q.Moni
 // keepStats stores the statistics of the Monitors that this host should run, and drops all others.
 func (s *session) keepStats(desired *cluster.State, beat cluster.Heartbeat) {
 	isHere := func(q *cluster.Queue) bool { return q != nil && q.Running && q.Monitor.Host == s.host }
-	if beat.Applied != s.report.Applied {
-		maps.DeleteFunc(s.stats, func(run monitorRun, _ bsonproto.QueueStats) bool {
-			q := desired.Queues[run.queue]
-			return !isHere(q) || runOf(q) != run
-		})
+	for before, after := range desired.Queues.ChangesSince(s.statsFor) {
+		if before != nil && (!isHere(after) || runOf(after) != runOf(before)) {
+			delete(s.stats, runOf(before))
+		}
 	}
+	s.statsFor = desired.Queues
 	for _, stats := range beat.Stats {
-		if q := desired.Queues[stats.Name]; isHere(q) {
+		if q := desired.Queues.Get(stats.Name); isHere(q) {
 			s.stats[runOf(q)] = stats
 		}
 	}
@@ -47,7 +46,7 @@ func (g *GCM) stats(_ context.Context, caller *auth.Caller, r bsonproto.QueueReq
 		reply.Queues = append(reply.Queues, g.statsOf(v, q, caller))
 		return reply, nil
 	}
-	for _, q := range queuesByName(v.State) {
+	for _, q := range v.State.Queues.Sorted() {
 		if q.Running && caller.May(auth.Observe, q.Name) {
 			reply.Queues = append(reply.Queues, g.statsOf(v, q, caller))
 		}
@@ -65,12 +64,10 @@ func (g *GCM) reportedStats(q *cluster.Queue) []bsonproto.ExchangeStats {
 	return nil
 }
 
-func (g *GCM) keyedStats(s *cluster.State) map[string][]bsonproto.ExchangeStats {
+func (g *GCM) keyedStats(v planner.View) map[string][]bsonproto.ExchangeStats {
 	all := map[string][]bsonproto.ExchangeStats{}
-	for name, q := range s.Queues {
-		if q.Keyed != nil {
-			all[name] = g.reportedStats(q)
-		}
+	for _, name := range v.KeysToMove() {
+		all[name] = g.reportedStats(v.State.Queues.Get(name))
 	}
 	return all
 }

@@ -75,12 +75,12 @@ func (g *GCM) previewStorage(ctx context.Context, r bsonproto.SetStorageRequest)
 		return nil, err
 	}
 	reply := bsonproto.PreviewReply{Reply: bsonproto.Success()}
-	old, limits := s.Queues[r.Queue].Storage, next.Queues[r.Queue].Storage
+	old, limits := s.Queues.Get(r.Queue).Storage, next.Queues.Get(r.Queue).Storage
 	if limits.MaxAgeMillis >= old.MaxAgeMillis &&
 		(limits.WhenFull == bsonproto.RefuseNew || old.WhenFull == limits.WhenFull && limits.MaxBytes >= old.MaxBytes) {
 		return reply, nil
 	}
-	all, err := g.measure(ctx, s, s.Queues[r.Queue], limits)
+	all, err := g.measure(ctx, s, s.Queues.Get(r.Queue), limits)
 	for _, m := range all {
 		reply.Deletes += m.excess
 	}
@@ -95,7 +95,7 @@ func (g *GCM) setStorage(ctx context.Context, r bsonproto.SetStorageRequest) (an
 	if r.DefaultReplicas {
 		change.Storage.Replicas, change.DefaultReplicas = v.DefaultReplicas()
 	}
-	if q := v.State.Queues[r.Queue]; q != nil && q.Storage != nil && change.Storage.Replicas > q.Storage.Replicas {
+	if q := v.State.Queues.Get(r.Queue); q != nil && q.Storage != nil && change.Storage.Replicas > q.Storage.Replicas {
 		if err := v.CheckReplicas(change.Storage.Replicas); err != nil {
 			return nil, err
 		}

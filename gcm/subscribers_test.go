@@ -69,7 +69,7 @@ func TestAConditionIsCheckedAgainIfAChangeComesBetween(t *testing.T) {
 		}
 		wantFailure(t, r.commitIf(t.Context(), "q", overtaken(true), removal), bsonproto.ReasonConflict, "it has rules now")
 		wantFailure(t, r.commitIf(t.Context(), "q", overtaken(false), removal), bsonproto.ReasonUnavailable, "keeps changing")
-		if r.current().Queues["q"] == nil {
+		if r.current().Queues.Get("q") == nil {
 			t.Error("the queue was removed")
 		}
 	})

@@ -15,8 +15,12 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// topologyPause follows each broadcast, so that a burst of changes makes few messages.
-const topologyPause = 20 * time.Millisecond
+// A pause follows each broadcast, so that a burst of changes makes few messages. Each lists all queues, so the pause
+// is also topologyPauseFactor times as long as it took.
+const (
+	topologyPause       = 20 * time.Millisecond
+	topologyPauseFactor = 20
+)
 
 // topologyRepeat is how often the topology is broadcast although it has not changed.
 const topologyRepeat = time.Minute
@@ -47,13 +51,16 @@ func (g *GCM) broadcastTopology(ctx context.Context) {
 	repeats := time.NewTicker(topologyRepeat)
 	defer repeats.Stop()
 	for ctx.Err() == nil {
+		began := time.Now()
+		newer := g.refreshTopology()
+		pause := max(topologyPause, topologyPauseFactor*time.Since(began))
 		select {
-		case <-g.refreshTopology():
+		case <-newer:
 		case <-repeats.C:
 			g.topology.repeat()
 		case <-ctx.Done():
 		}
-		_ = clock.Sleep(ctx, topologyPause) // The loop's condition sees the end of ctx.
+		_ = clock.Sleep(ctx, pause) // The loop's condition sees the end of ctx.
 	}
 }
 
@@ -85,7 +92,7 @@ func (t *topology) repeat() {
 
 func topologyFrames(s *cluster.State) [][]byte {
 	var queues bsonproto.TopologyQueues
-	for _, q := range queuesByName(s) {
+	for _, q := range s.Queues.Sorted() {
 		queues.Queues = append(queues.Queues, bsonproto.TopologyQueue{Name: q.Name, Host: s.HostName(q.Monitor.Host), Running: q.Running})
 	}
 	var hosts bsonproto.TopologyHosts

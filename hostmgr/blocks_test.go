@@ -16,10 +16,10 @@ func TestCandidateBlocksOrder(t *testing.T) {
 			{Host: "A", First: 100, Monitor: true}, {Host: "A", First: 104}, {Host: "A", First: 128}, {Host: "B", First: 112},
 		},
 	}
-	other := &cluster.Queue{Blocks: []cluster.Block{{Host: "A", First: 116}}}
+	other := &cluster.Queue{Name: "other", Blocks: []cluster.Block{{Host: "A", First: 116}}}
 	state := &cluster.State{
 		Hosts:  map[string]*cluster.Host{"A": {FreedBlocks: []int{124, 108}}},
-		Queues: map[string]*cluster.Queue{"q": queue, "other": other},
+		Queues: cluster.Queues{}.With(queue, other),
 	}
 	for name, c := range map[string]struct {
 		placement   cluster.Placement

@@ -18,6 +18,8 @@ type component struct {
 	epoch, member int64
 	began         time.Time
 	stop          func()
+	// notify has the reconciler look at the component again.
+	notify func()
 	// endWarmUp lets publishers in, because the queue's subscribers have attached.
 	endWarmUp func()
 	// Only the reconciler uses the next four: the first of the component's plain ports, the revision of the queue
@@ -42,6 +44,26 @@ type component struct {
 	monitor  *monitor.Monitor
 	stats    *statmon.StatMonitor
 	unlisted bool // set once a stopped Monitor has left the host's status, whose lock guards it
+}
+
+// hostedQueue is what runs here of one queue. The host's lock guards it.
+type hostedQueue struct {
+	components map[int64]*component // by the epoch in their keys
+	// ended has the totals of the Exchanges that have ended, for as long as the queue has another here.
+	ended queueCounters
+}
+
+func (q *hostedQueue) remove(epoch int64) {
+	if x := q.components[epoch].exchange; x != nil {
+		q.ended.addTotals(x.Status().Counters)
+	}
+	delete(q.components, epoch)
+	for _, c := range q.components {
+		if c.exchange != nil {
+			return
+		}
+	}
+	q.ended = queueCounters{}
 }
 
 func (c *component) hasEnded() bool { return isClosed(c.ended) }

@@ -96,6 +96,9 @@ func (d *disk) save(q *cluster.Queue) error {
 
 // orphans returns the saved definitions that state lacks.
 func (d *disk) orphans(state *cluster.State) []*cluster.Queue {
+	if state.Restored == 0 {
+		return nil
+	}
 	var orphans []*cluster.Queue
 	for _, q := range d.saved {
 		if state.Lacks(q) {

@@ -53,8 +53,8 @@ func (h *Host) awaitComponent(ctx context.Context, key componentKey) *component 
 	defer cancel()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	_ = h.changed.Until(ctx, &h.mu, func() bool { return h.components[key] != nil }) // The result below shows a timeout.
-	return h.components[key]
+	_ = h.changed.Until(ctx, &h.mu, func() bool { return h.findLocked(key) != nil }) // The result below shows a timeout.
+	return h.findLocked(key)
 }
 
 func (h *Host) handleReport(report cluster.Report) {

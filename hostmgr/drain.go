@@ -2,7 +2,6 @@ package hostmgr
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -40,9 +39,17 @@ func mayLeave(state *cluster.State, id, boot string) bool {
 			return r.Voter && !r.Leaving && r.Fault == "" && state.Hosts[r.Host].TakesWork()
 		})
 	}
+	hasMovable := func() bool {
+		for q := range state.Queues.Where(cluster.PlacedOn(id)) {
+			if slices.ContainsFunc(assignments(state, q, id, boot), movable) {
+				return true
+			}
+		}
+		return false
+	}
 	for _, other := range state.Hosts {
 		if other.TakesWork() {
-			return !slices.ContainsFunc(slices.Collect(maps.Values(assignments(state, state.Queues, id, boot))), movable) && !monitorsStarting(state)
+			return !hasMovable() && !monitorsStarting(state)
 		}
 	}
 	return true
@@ -51,7 +58,7 @@ func mayLeave(state *cluster.State, id, boot string) bool {
 // monitorsStarting reports whether a Monitor that has moved is yet to start. A host whose process also runs the
 // GCM must wait for that, because the GCM has to record the new ports.
 func monitorsStarting(state *cluster.State) bool {
-	for _, q := range state.Queues {
+	for q := range state.Queues.All() {
 		if q.Running && !q.Monitor.Started && q.Monitor.Relocations == 1 && state.Hosts[q.Monitor.Host].TakesWork() {
 			return true
 		}

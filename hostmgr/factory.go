@@ -49,8 +49,8 @@ func (h *Host) createQueue(ctx context.Context, name string) (monitor string, _ 
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	err := h.changed.Until(ctx, &h.mu, func() bool { return h.state.Queues[name] == nil || h.state.Queues[name].Monitor.Ports != 0 })
-	q := h.state.Queues[name]
+	err := h.changed.Until(ctx, &h.mu, func() bool { return h.state.Queues.Get(name) == nil || h.state.Queues.Get(name).Monitor.Ports != 0 })
+	q := h.state.Queues.Get(name)
 	switch {
 	case err != nil:
 		return "", bsonproto.Failf(bsonproto.ReasonPending, "the queue was created, but this host has not learned its ports: %v", err)
@@ -63,7 +63,7 @@ func (h *Host) createQueue(ctx context.Context, name string) (monitor string, _ 
 // removeQueue removes only the queue that had the name when the request arrived. The class asks the GCM too, and
 // does not wait for this reply, so it may be creating another of that name by now.
 func (h *Host) removeQueue(ctx context.Context, state *cluster.State, name string) error {
-	q := state.Queues[name]
+	q := state.Queues.Get(name)
 	if q == nil {
 		return nil
 	}
@@ -109,7 +109,7 @@ func (h *Host) askAdminPort(ctx context.Context, addr string, request any) error
 // its free plain ports.
 func countExchanges(state *cluster.State, host string, firstPort, lastPort int) (count, most int) {
 	free := (lastPort - firstPort + 1) / cluster.BlockSize
-	for _, q := range state.Queues {
+	for q := range state.Queues.All() {
 		for _, p := range q.Exchanges {
 			if q.Running && p.Host == host {
 				count++

@@ -10,6 +10,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -73,6 +75,7 @@ type Host struct {
 	// closing holds the stopped replicas that may still have their files open. Only the reconciler uses it.
 	closing         map[componentKey]*component
 	connectedGCMs   sync.Map // the run IDs of the GCMs that this host has a session with
+	changedQueues   sync.Map // the names of the queues that the reconciler must look at again
 	reconcileNeeded notify.Signal
 	// heardMajority is set by each pulse of a GCM that has missed no change, and cleared by each sweep of the imports.
 	heardMajority atomic.Bool
@@ -81,11 +84,9 @@ type Host struct {
 	running          sync.WaitGroup // the goroutines of the components
 
 	// mu guards the fields below. It is never held while a Monitor is called, since that calls back.
-	mu    sync.Mutex
-	state *cluster.State
-	// endedTotals holds the totals of ended Exchanges, by queue ID.
-	endedTotals map[string]queueCounters
-	components  map[componentKey]*component
+	mu     sync.Mutex
+	state  *cluster.State
+	queues map[string]*hostedQueue // by ID
 	// sessions has the admin port of each GCM with which a session is open, by its run ID.
 	sessions map[string]string
 	// changed is broadcast when the State or the number of sessions changes, or a component starts.
@@ -103,7 +104,7 @@ func New(config Config) *Host {
 		reconcileNeeded: notify.NewSignal(),
 		state:           new(cluster.State),
 		closing:         map[componentKey]*component{},
-		components:      map[componentKey]*component{},
+		queues:          map[string]*hostedQueue{},
 		sessions:        map[string]string{},
 	}
 	var err error
@@ -158,7 +159,7 @@ func (h *Host) Run(shutdown context.Context) error {
 	fail(nil)
 	workers.Wait()
 
-	h.stopComponents(func(componentKey, *component) bool { return true })
+	h.stopComponents(slices.Collect(maps.Keys(h.queues)), func(componentKey, *component) bool { return true })
 	defer time.AfterFunc(deliveryGrace, endDelivery).Stop()
 	h.running.Wait()
 	return refusal
@@ -206,7 +207,14 @@ func (h *Host) currentState() *cluster.State {
 func (h *Host) find(key componentKey) *component {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.components[key]
+	return h.findLocked(key)
+}
+
+func (h *Host) findLocked(key componentKey) *component {
+	if q := h.queues[key.queue]; q != nil {
+		return q.components[key.epoch]
+	}
+	return nil
 }
 
 // Ready says why the host should not be counted on, or returns nil.

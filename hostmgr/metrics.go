@@ -23,55 +23,36 @@ func (q *queueCounters) addTotals(c exchange.Counters) {
 	q.Duplicates += c.Duplicates
 }
 
+func (q *queueCounters) addRunning(c exchange.Counters) {
+	q.addTotals(c)
+	q.PendingBytes += c.PendingBytes
+	q.Publishers += c.Publishers
+	q.Subscribers += c.Subscribers
+	q.StoredBytes += c.StoredBytes
+	q.Groups = cluster.AddGroups(q.Groups, c.Groups)
+	q.Named = cluster.AddNamed(q.Named, c.Named)
+	q.DelayedMessages += c.DelayedMessages
+	q.ExpiredMessages += c.ExpiredMessages
+	q.RememberedIDs += c.RememberedIDs
+	q.LastValues += c.LastValues
+	q.exchanges++
+}
+
 func (h *Host) countQueues() map[string]queueCounters {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	byName := map[string]queueCounters{}
-	for key, c := range h.components {
-		if c.exchange == nil {
-			continue
+	for _, q := range h.queues {
+		sum := q.ended
+		for _, c := range q.components {
+			if c.exchange != nil {
+				sum.addRunning(c.exchange.Status().Counters)
+				sum.isKeyed = h.state.Queues.Get(c.queue) != nil && h.state.Queues.Get(c.queue).Keyed != nil
+				byName[c.queue] = sum
+			}
 		}
-		sum, begun := byName[c.queue]
-		if !begun {
-			sum = h.endedTotals[key.queue]
-		}
-		counters := c.exchange.Status().Counters
-		sum.addTotals(counters)
-		sum.PendingBytes += counters.PendingBytes
-		sum.Publishers += counters.Publishers
-		sum.Subscribers += counters.Subscribers
-		sum.StoredBytes += counters.StoredBytes
-		sum.Groups = cluster.AddGroups(sum.Groups, counters.Groups)
-		sum.Named = cluster.AddNamed(sum.Named, counters.Named)
-		sum.DelayedMessages += counters.DelayedMessages
-		sum.ExpiredMessages += counters.ExpiredMessages
-		sum.RememberedIDs += counters.RememberedIDs
-		sum.LastValues += counters.LastValues
-		sum.isKeyed = h.state.Queues[c.queue] != nil && h.state.Queues[c.queue].Keyed != nil
-		sum.exchanges++
-		byName[c.queue] = sum
 	}
 	return byName
-}
-
-// keepTotals keeps the totals of stopping Exchanges, for the queues that still have one here. The caller holds h.mu.
-func (h *Host) keepTotals(stopping map[componentKey]*component) {
-	if len(stopping) == 0 {
-		return
-	}
-	totals := map[string]queueCounters{}
-	for key, c := range h.components {
-		if c.exchange != nil {
-			totals[key.queue] = h.endedTotals[key.queue]
-		}
-	}
-	for key, c := range stopping {
-		if sum, stays := totals[key.queue]; stays && c.exchange != nil {
-			sum.addTotals(c.exchange.Status().Counters)
-			totals[key.queue] = sum
-		}
-	}
-	h.endedTotals = totals
 }
 
 // Metrics returns the collector of the host's metrics.

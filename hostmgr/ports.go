@@ -49,7 +49,7 @@ func candidateBlocks(state *cluster.State, a assignment, first, last int) iter.S
 // older blocks may not line up with the current range.
 func usedPorts(state *cluster.State, host string) map[int]bool {
 	blocks := slices.Clone(state.Hosts[host].FreedBlocks)
-	for _, q := range state.Queues {
+	for q := range state.Queues.Where(cluster.HasBlocks) {
 		for _, b := range q.Blocks {
 			if b.Host == host {
 				blocks = append(blocks, b.First)

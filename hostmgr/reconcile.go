@@ -40,18 +40,13 @@ func (a assignment) run() cluster.Run {
 	return cluster.Run{Queue: a.queue.Name, QueueID: a.queue.ID, Epoch: a.placement.Epoch}
 }
 
-// assignments returns the components that some queues of state want on a host. Monitors and transient Exchanges
+// assignments returns the components that a queue of state wants on a host. Monitors and transient Exchanges
 // wait until the State shows this boot of the host, because until then their epochs may have run before. A replica
 // keeps its epoch, and runs even while its queue is stopped.
-func assignments(state *cluster.State, queues map[string]*cluster.Queue, hostID, boot string) map[componentKey]assignment {
-	all := map[componentKey]assignment{}
-	host := state.Hosts[hostID]
-	for _, q := range queues {
-		for _, p := range q.Placements() {
-			r, has := replicaOn(p, hostID)
-			if a := (assignment{q, p, r}); has || !p.Durable() && q.Running && p.Host == hostID && host.Boot == boot {
-				all[a.key()] = a
-			}
+func assignments(state *cluster.State, q *cluster.Queue, hostID, boot string) (all []assignment) {
+	for _, p := range q.Placements() {
+		if r, has := replicaOn(p, hostID); has || !p.Durable() && q.Running && p.Host == hostID && state.Hosts[hostID].Boot == boot {
+			all = append(all, assignment{q, p, r})
 		}
 	}
 	return all
@@ -62,6 +57,13 @@ type reconcileResult struct {
 	cluster.Heartbeat
 	faults []error
 	retry  bool
+	// pending names the queues that have added to this result. The next round must check them, since it replaces it.
+	pending []string
+}
+
+// size counts what the components have added to r.
+func (r *reconcileResult) size() int {
+	return len(r.Starts) + len(r.Retired) + len(r.Replicas) + len(r.Homes) + len(r.Troubles) + len(r.faults)
 }
 
 // noteStart reports the result of a start, unless the State shows it already.
@@ -88,9 +90,10 @@ func (h *Host) reconcileLoop(ctx context.Context) {
 			return
 		}
 		state := h.currentState()
+		next.pending = append(next.pending, h.takeChanged()...)
 		queues, removed := next.due(state, h.id)
 		result := h.reconcile(state, queues, removed)
-		next = worklistAfter(state, queues, result)
+		next = worklist{last: state, pending: result.pending}
 		h.status.setResult(result)
 		retry = nil
 		if result.retry {
@@ -99,14 +102,37 @@ func (h *Host) reconcileLoop(ctx context.Context) {
 	}
 }
 
+// notifier returns the function that has a queue checked, because the status of one of its components has changed.
+func (h *Host) notifier(queue string) func() {
+	return func() {
+		h.changedQueues.Store(queue, nil)
+		h.reconcileNeeded.Notify()
+	}
+}
+
+// takeChanged returns the names that notifiers have been called for since the last call.
+func (h *Host) takeChanged() (names []string) {
+	for name := range h.changedQueues.Range {
+		h.changedQueues.Delete(name)
+		names = append(names, name.(string))
+	}
+	return names
+}
+
 // reconcile makes the host match state, in the queues that are due and those that were removed.
-func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue, removed map[string]bool) *reconcileResult {
+func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue, removed []string) *reconcileResult {
 	result := &reconcileResult{Heartbeat: cluster.Heartbeat{Applied: state.Revision, Orphans: h.disk.orphans(state)}}
-	wanted := assignments(state, queues, h.id, h.boot)
-	// An orphan's saved definition is newer than the State's, so nothing of it runs until the GCM has adopted that.
-	maps.DeleteFunc(wanted, func(key componentKey, _ assignment) bool {
-		return slices.ContainsFunc(result.Orphans, func(q *cluster.Queue) bool { return q.ID == key.queue })
-	})
+	wanted := map[componentKey]assignment{}
+	for _, q := range queues {
+		// An orphan's saved definition is newer than the State's, so nothing of it runs until the GCM has adopted that.
+		if saved := h.disk.saved[q.ID]; saved != nil && state.Lacks(saved) {
+			result.pending = append(result.pending, q.Name)
+			continue
+		}
+		for _, a := range assignments(state, q, h.id, h.boot) {
+			wanted[a.key()] = a
+		}
+	}
 	// A Monitor that is about to move tells its clients where it goes. They may not be able to ask the GCM, which
 	// may be stopping with this host.
 	for _, q := range queues {
@@ -114,9 +140,9 @@ func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue,
 			c.monitor.Update(state.Describe(q))
 		}
 	}
-	h.stopComponents(func(key componentKey, c *component) bool {
+	h.stopComponents(slices.AppendSeq(removed, maps.Keys(queues)), func(key componentKey, c *component) bool {
 		if queues[key.queue] == nil {
-			return removed[key.queue]
+			return true
 		}
 		mayRetry := c.mayRetry()
 		result.retry = result.retry || mayRetry
@@ -129,7 +155,11 @@ func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue,
 
 	// Monitors go first, because a Monitor ignores the report of an Exchange that it does not know yet.
 	for _, key := range slices.SortedFunc(maps.Keys(wanted), func(a, b componentKey) int { return cmp.Compare(a.epoch, b.epoch) }) {
+		before := result.size()
 		h.reconcileComponent(state, wanted[key], result)
+		if result.size() > before {
+			result.pending = append(result.pending, wanted[key].queue.Name)
+		}
 	}
 	return result
 }
@@ -162,17 +192,26 @@ func (h *Host) reconcileComponent(state *cluster.State, a assignment, result *re
 	}
 }
 
-// stopComponents frees the ports of the chosen components before it returns. They finish in the background.
-func (h *Host) stopComponents(chosen func(componentKey, *component) bool) {
+// stopComponents stops the chosen components of the queues with these IDs. It frees their ports before it returns, and
+// they finish in the background.
+func (h *Host) stopComponents(queues []string, chosen func(componentKey, *component) bool) {
 	stopping := map[componentKey]*component{}
 	h.mu.Lock()
-	for key, c := range h.components {
-		if chosen(key, c) {
-			stopping[key] = c
-			delete(h.components, key)
+	for _, id := range queues {
+		q := h.queues[id]
+		if q == nil {
+			continue
+		}
+		for epoch, c := range q.components {
+			if key := (componentKey{id, epoch}); chosen(key, c) {
+				stopping[key] = c
+				q.remove(epoch)
+			}
+		}
+		if len(q.components) == 0 {
+			delete(h.queues, id)
 		}
 	}
-	h.keepTotals(stopping)
 	h.mu.Unlock()
 	maps.DeleteFunc(h.closing, func(_ componentKey, c *component) bool { return c.hasEnded() })
 	for key, c := range stopping {
@@ -193,40 +232,27 @@ type worklist struct {
 	pending []string
 }
 
-// worklistAfter returns the worklist that follows a round. Durable queues and retiring Exchanges stay on it,
-// because their status changes while the State does not.
-func worklistAfter(state *cluster.State, queues map[string]*cluster.Queue, result *reconcileResult) worklist {
-	w := worklist{last: state}
-	for _, q := range queues {
-		if q.Storage != nil || slices.ContainsFunc(q.Exchanges, func(p cluster.Placement) bool { return p.Retiring }) {
-			w.pending = append(w.pending, q.Name)
-		}
-	}
-	for _, start := range result.Starts { // The start has failed, or the GCM has yet to record it.
-		w.pending = append(w.pending, start.Queue)
-	}
-	return w
-}
-
-// due returns, by ID, the queues that a host must check, and those that state no longer has.
-func (w worklist) due(state *cluster.State, hostID string) (queues map[string]*cluster.Queue, removed map[string]bool) {
-	queues, removed = map[string]*cluster.Queue{}, map[string]bool{}
+// due returns the queues that a host must check, by ID, and the IDs of those that state no longer has.
+func (w worklist) due(state *cluster.State, hostID string) (queues map[string]*cluster.Queue, removed []string) {
+	queues = map[string]*cluster.Queue{}
 	last := cmp.Or(w.last, new(cluster.State))
 	boot := func(s *cluster.State) string { return cmp.Or(s.Hosts[hostID], new(cluster.Host)).Boot }
-	all := last.Restored != state.Restored || boot(last) != boot(state)
-	for name, q := range state.Queues {
-		// Each GCM's session has its own copies, so different pointers may hold the same queue.
-		if old := last.Queues[name]; all || old != q && (old == nil || old.ID != q.ID || old.Revision != q.Revision) {
+	if last.Restored != state.Restored || boot(last) != boot(state) {
+		for q := range state.Queues.All() {
 			queues[q.ID] = q
 		}
 	}
-	for name, old := range last.Queues {
-		if q := state.Queues[name]; q != old && (q == nil || q.ID != old.ID) {
-			removed[old.ID] = true
+	for old, q := range state.Queues.ChangesSince(last.Queues) {
+		if old != nil && (q == nil || q.ID != old.ID) {
+			removed = append(removed, old.ID)
+		}
+		// Each GCM's session may have its own copies, so different pointers may hold the same queue.
+		if q != nil && (old == nil || old.ID != q.ID || old.Revision != q.Revision) {
+			queues[q.ID] = q
 		}
 	}
 	for _, name := range w.pending {
-		if q := state.Queues[name]; q != nil {
+		if q := state.Queues.Get(name); q != nil {
 			queues[q.ID] = q
 		}
 	}

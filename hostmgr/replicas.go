@@ -48,7 +48,7 @@ func (h *Host) storageOptions() commitlog.Options {
 func (h *Host) replicaConfig(state *cluster.State, a assignment, c *component) *replica.Config {
 	config := replica.Config{
 		RaftGroup: a.placement.Group, Member: uint64(a.replica.Member), Dir: h.disk.replicaPath(a.queue.ID, a.replica.Member),
-		Create: !a.replica.Created && a.replica.Salvages == 0 && !a.replica.Imported, Transport: h.config.Transport, OnChange: h.reconcileNeeded.Notify,
+		Create: !a.replica.Created && a.replica.Salvages == 0 && !a.replica.Imported, Transport: h.config.Transport, OnChange: c.notify,
 		Storage: h.storageOptions(), DiskFree: h.disk.free.Load,
 		OnRepair: func(what string) {
 			h.status.record(bsonproto.Event{Time: h.config.Clock.Now(), Kind: bsonproto.EventReplica, Queue: a.queue.Name,

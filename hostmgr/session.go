@@ -163,6 +163,10 @@ func (h *Host) receiveUpdates(gcm string, c *zmtp.Conn) error {
 			continue
 		}
 		wasMember := state.Hosts[h.id] != nil
+		// The sessions build on the same State where they can, since two that share no queues are slow to compare.
+		if current := h.currentState(); current.Revision == state.Revision && current.Cluster == state.Cluster {
+			state = current
+		}
 		state = update.Apply(state)
 		if err := h.config.Dir.JoinCluster(state.Cluster); err != nil {
 			return err

@@ -148,7 +148,7 @@ func (s *staging) list(state *cluster.State) (dirs []string, _ error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	for _, q := range state.Queues {
+	for q := range state.Queues.All() {
 		delete(queues, q.ID)
 	}
 	for id, size := range queues {

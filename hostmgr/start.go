@@ -17,7 +17,7 @@ import (
 
 func (h *Host) startComponent(state *cluster.State, a assignment) (_ *component, err error) {
 	c := &component{
-		queue: a.queue.Name, epoch: a.placement.Epoch, member: a.replica.Member,
+		queue: a.queue.Name, epoch: a.placement.Epoch, member: a.replica.Member, notify: h.notifier(a.queue.Name),
 		began: time.Now(), stop: func() {}, endWarmUp: func() {}, stopVerification: func() {}, ended: make(chan struct{}),
 	}
 	start := func(ports int) error {
@@ -44,7 +44,10 @@ func (h *Host) startComponent(state *cluster.State, a assignment) (_ *component,
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.components[a.key()] = c
+	if h.queues[a.queue.ID] == nil {
+		h.queues[a.queue.ID] = &hostedQueue{components: map[int64]*component{}}
+	}
+	h.queues[a.queue.ID].components[a.key().epoch] = c
 	h.changed.Broadcast()
 	return c, nil
 }
@@ -142,7 +145,7 @@ func (h *Host) exchangeEnded(c *component, err error) {
 		h.config.Logger.Error("a replica has failed, and will be opened again", "queue", c.queue, "cause", err)
 	}
 	close(c.ended)
-	h.reconcileNeeded.Notify()
+	c.notify()
 }
 
 func (h *Host) startMonitor(c *component, state *cluster.State, a assignment) (err error) {

@@ -1,6 +1,7 @@
 package hostmgr
 
 import (
+	"container/list"
 	"errors"
 	"maps"
 	"reflect"
@@ -19,8 +20,10 @@ type status struct {
 	result           *reconcileResult
 	leaving, overdue bool
 	events           []versioned[bsonproto.Event]
-	stats            map[*component]versioned[bsonproto.QueueStats]
-	scaleRequests    map[*component]cluster.ScaleRequest
+	// stats has each Monitor's element of statsByAge, which lists their versioned statistics, the newest last.
+	stats         map[*component]*list.Element
+	statsByAge    list.List
+	scaleRequests map[*component]cluster.ScaleRequest
 	// version counts the changes to statistics and events, so that each session sends only the new ones.
 	version int64
 }
@@ -34,10 +37,12 @@ type versioned[T any] struct {
 	version int64
 }
 
+type versionedStats = versioned[bsonproto.QueueStats]
+
 func newStatus() *status {
 	return &status{
 		result:        new(reconcileResult),
-		stats:         map[*component]versioned[bsonproto.QueueStats]{},
+		stats:         map[*component]*list.Element{},
 		scaleRequests: map[*component]cluster.ScaleRequest{},
 	}
 }
@@ -67,10 +72,19 @@ func (s *status) setResult(result *reconcileResult) { s.update(func() { s.result
 func (s *status) setStats(monitor *component, stats bsonproto.QueueStats) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !monitor.unlisted && !reflect.DeepEqual(s.stats[monitor].value, stats) {
-		s.version++
-		s.stats[monitor] = versioned[bsonproto.QueueStats]{stats, s.version}
-		s.changed.Broadcast()
+	if old := s.stats[monitor]; monitor.unlisted || old != nil && reflect.DeepEqual(&old.Value.(*versionedStats).value, &stats) {
+		return
+	}
+	s.dropStats(monitor)
+	s.version++
+	s.stats[monitor] = s.statsByAge.PushBack(&versionedStats{stats, s.version})
+	s.changed.Broadcast()
+}
+
+func (s *status) dropStats(monitor *component) {
+	if old := s.stats[monitor]; old != nil {
+		s.statsByAge.Remove(old)
+		delete(s.stats, monitor)
 	}
 }
 
@@ -91,7 +105,7 @@ func (s *status) unlist(monitor *component) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	monitor.unlisted = true
-	delete(s.stats, monitor)
+	s.dropStats(monitor)
 	delete(s.scaleRequests, monitor)
 }
 
@@ -112,10 +126,8 @@ func (s *status) heartbeat(sent *sentVersions) (cluster.Heartbeat, <-chan struct
 				beat.Events = append(beat.Events, e.value)
 			}
 		}
-		for _, stats := range s.stats {
-			if stats.version > sent.stats {
-				beat.Stats = append(beat.Stats, stats.value)
-			}
+		for e := s.statsByAge.Back(); e != nil && e.Value.(*versionedStats).version > sent.stats; e = e.Prev() {
+			beat.Stats = append(beat.Stats, e.Value.(*versionedStats).value)
 		}
 		*sent = sentVersions{s.version, s.version}
 	}

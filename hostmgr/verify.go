@@ -52,7 +52,7 @@ func (h *Host) reconcileVerification(a assignment, c *component) *cluster.Findin
 	c.verification, c.stopVerification = v, stop
 	dir := h.disk.replicaPath(a.queue.ID, a.replica.Member)
 	h.running.Go(func() {
-		defer h.reconcileNeeded.Notify()
+		defer c.notify()
 		defer close(v.done)
 		if f, err := c.verify(ctx, h.config.Dir.FS(), dir); !errors.Is(err, fs.ErrClosed) {
 			v.findings = describeFindings(v.revision, f, err)
@@ -96,9 +96,11 @@ const (
 func (h *Host) replicas() (all []*component) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, c := range h.components {
-		if c.member != 0 && c.exchange != nil && !c.hasEnded() {
-			all = append(all, c)
+	for _, q := range h.queues {
+		for _, c := range q.components {
+			if c.member != 0 && c.exchange != nil && !c.hasEnded() {
+				all = append(all, c)
+			}
 		}
 	}
 	return all

@@ -12,29 +12,29 @@ import (
 func TestOnlyQueuesThatMayNeedSomethingAreDue(t *testing.T) {
 	t.Parallel()
 	stateOf := func(boot string, queues ...cluster.Queue) *cluster.State {
-		s := &cluster.State{Hosts: map[string]*cluster.Host{"h": {Boot: boot}}, Queues: map[string]*cluster.Queue{}}
+		s := &cluster.State{Hosts: map[string]*cluster.Host{"h": {Boot: boot}}}
 		for _, q := range queues {
-			s.Queues[q.Name] = &q
+			s.Queues = s.Queues.With(&q)
 		}
 		return s
 	}
 	named := func(name string) cluster.Queue { return cluster.Queue{Name: name, ID: name} }
-	idle, edited, failed, durable, retiring := named("idle"), named("edited"), named("failed"), named("durable"), named("retiring")
-	durable.Storage, retiring.Exchanges = new(bsonproto.Storage), []cluster.Placement{{Retiring: true}}
+	idle, edited, failed, durable := named("idle"), named("edited"), named("failed"), named("durable")
+	durable.Storage = new(bsonproto.Storage)
 
-	first := stateOf("boot", idle, edited, failed, durable, retiring, named("gone"), named("reborn"))
+	first := stateOf("boot", idle, edited, failed, durable, named("gone"), named("reborn"))
 	queues, _ := worklist{}.due(first, "h")
-	if len(queues) != len(first.Queues) {
+	if len(queues) != first.Queues.Summary().Queues {
 		t.Fatalf("the first round looks at %d queues", len(queues))
 	}
-	next := worklistAfter(first, queues, &reconcileResult{Heartbeat: cluster.Heartbeat{Starts: []cluster.Start{{Queue: "failed"}}}})
+	next := worklist{last: first, pending: []string{"failed"}}
 
 	edited.Revision++
-	queues, removed := next.due(stateOf("boot", idle, edited, failed, durable, retiring, named("new"), cluster.Queue{Name: "reborn", ID: "again"}), "h")
-	if got := slices.Sorted(maps.Keys(queues)); !slices.Equal(got, []string{"again", "durable", "edited", "failed", "new", "retiring"}) {
+	queues, removed := next.due(stateOf("boot", idle, edited, failed, durable, named("new"), cluster.Queue{Name: "reborn", ID: "again"}), "h")
+	if got := slices.Sorted(maps.Keys(queues)); !slices.Equal(got, []string{"again", "edited", "failed", "new"}) {
 		t.Errorf("due: %v", got)
 	}
-	if got := slices.Sorted(maps.Keys(removed)); !slices.Equal(got, []string{"gone", "reborn"}) {
+	if got := slices.Sorted(slices.Values(removed)); !slices.Equal(got, []string{"gone", "reborn"}) {
 		t.Errorf("removed: %v", got)
 	}
 	if queues, _ := next.due(stateOf("another boot", idle), "h"); queues["idle"] == nil {

@@ -36,7 +36,7 @@ func (h *BlockedHistory) Observe(v View, now time.Time) (events []bsonproto.Even
 	h.episodes = map[string]*episode{}
 	for _, host := range slices.Sorted(maps.Keys(v.Connected)) {
 		for _, request := range v.Connected[host].ScaleRequests {
-			q := v.State.Queues[request.Queue]
+			q := v.State.Queues.Get(request.Queue)
 			if q == nil || q.Revision != request.Revision || request.Retire != 0 || request.Move != nil {
 				continue
 			}

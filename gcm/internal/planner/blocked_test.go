@@ -34,7 +34,7 @@ func TestAQueueThatCannotGrowIsReportedOnceInEachEpisode(t *testing.T) {
 			v.Connected["A"] = HostReport{Heartbeat: cluster.Heartbeat{ScaleRequests: []cluster.ScaleRequest{{Queue: "q", Reason: "busy"}}}}
 		}
 		if is("crowded") {
-			v.State.Queues["q"].Exchanges = make([]cluster.Placement, bsonproto.MaxExchanges)
+			v.State.Queues.Get("q").Exchanges = make([]cluster.Placement, bsonproto.MaxExchanges)
 		}
 		for _, h := range v.State.Hosts {
 			h.Draining = is("drained")

@@ -46,6 +46,10 @@ func (v View) whyLost(host string) string {
 	return fmt.Sprint("silent for ", LostAfter)
 }
 
+func (p *plan) mayNeedHealing(s *cluster.Summary) bool {
+	return isUnsettled(s) || slices.ContainsFunc(s.Hosts, func(h cluster.HostParts) bool { return !p.State.Hosts[h.ID].TakesWork() })
+}
+
 // needsHealing reports whether heal may have work for q. As a rule it has none.
 func (p *plan) needsHealing(q *cluster.Queue) bool {
 	needsIt := func(part cluster.Placement) bool {
@@ -61,20 +65,20 @@ func hasPredecessor(q *cluster.Queue, part cluster.Placement) bool {
 
 // heal takes a queue one step toward having every part on a host that is up and takes work.
 func (p *plan) heal(name string, sweep bool) {
-	for i, part := range p.State.Queues[name].Exchanges {
-		if q := p.State.Queues[name]; part.Durable() {
+	for i, part := range p.State.Queues.Get(name).Exchanges {
+		if q := p.State.Queues.Get(name); part.Durable() {
 			p.healReplicas(q, q.Exchanges[i])
 		}
 	}
-	if q := p.State.Queues[name]; !q.Running {
+	if q := p.State.Queues.Get(name); !q.Running {
 		for _, move := range p.Relocations(q, func(host string) bool { return p.State.Hosts[host].Draining }) {
 			p.add(state.Change{Relocate: &move})
 		}
 		return
 	}
-	before := p.State.Queues[name] // The statistics are those of the Monitor that it has before any restart.
+	before := p.State.Queues.Get(name) // The statistics are those of the Monitor that it has before any restart.
 	for _, part := range before.Placements() {
-		q, host := p.State.Queues[name], p.State.Hosts[part.Host]
+		q, host := p.State.Queues.Get(name), p.State.Hosts[part.Host]
 		leaving := !host.TakesWork() && p.isConnected(part.Host)
 		switch failure := p.failureOf(q, part); {
 		case part.Durable():

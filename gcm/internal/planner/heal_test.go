@@ -44,7 +44,7 @@ func (w *world) report(host string, edit func(*HostReport)) {
 }
 
 func (w *world) startAll() {
-	for _, p := range w.State.Queues["q"].Placements() {
+	for _, p := range w.State.Queues.Get("q").Placements() {
 		w.report(p.Host, func(o *HostReport) {
 			o.Starts = append(o.Starts, cluster.Start{Queue: "q", QueueID: "Q", ID: p.ID, Epoch: p.Epoch, Ports: 6000 + 4*p.ID})
 		})
@@ -63,7 +63,7 @@ func (w *world) expect(placements string, events ...string) {
 	before := len(w.State.Events)
 	w.apply(state.Change{Batch: append([]state.Change{}, Decide(w.View, false)...)})
 	var got, gotEvents []string
-	for _, p := range w.State.Queues["q"].Placements() {
+	for _, p := range w.State.Queues.Get("q").Placements() {
 		marks := map[bool]string{true: "?"}[!p.Started] + map[bool]string{true: "!"}[p.Retiring]
 		got = append(got, fmt.Sprintf("%d@%s/%d%s", p.ID, p.Host, p.Epoch, marks))
 	}
@@ -82,7 +82,7 @@ func TestALostHostsPartsRestartElsewhere(t *testing.T) {
 	w.silence("a")
 	w.expect("0@b/2? 1@c/2?", "lost the host a: silent for 2.5s; it affects the queues q",
 		"restarted the Monitor on b: a is lost", "restarted Exchange 1 on c: a is lost")
-	if got := w.State.Queues["q"].GoneFronts; !slices.Equal(got, []string{"a:6004"}) {
+	if got := w.State.Queues.Get("q").GoneFronts; !slices.Equal(got, []string{"a:6004"}) {
 		t.Errorf("gone: %v", got)
 	}
 	w.Connected["a"], w.Silent["a"] = HostReport{}, false
@@ -112,7 +112,7 @@ func TestAScaleRequestIsGrantedOnce(t *testing.T) {
 	w := newWorld(t)
 	request := func(retire int) {
 		w.report("a", func(o *HostReport) {
-			o.ScaleRequests = []cluster.ScaleRequest{{Queue: "q", Revision: w.State.Queues["q"].Revision, Retire: retire, Reason: "why"}}
+			o.ScaleRequests = []cluster.ScaleRequest{{Queue: "q", Revision: w.State.Queues.Get("q").Revision, Retire: retire, Reason: "why"}}
 		})
 	}
 	request(1)

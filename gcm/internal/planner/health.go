@@ -175,7 +175,7 @@ func (v View) hasReported(id string) bool { return v.Connected[id].Applied > 0 }
 
 // queuesOn names the queues that have a part or a replica on a host.
 func (v View) queuesOn(id string) []string {
-	return v.queuesWhere(func(q *cluster.Queue) bool { return slices.Contains(q.Hosts(), id) })
+	return v.queuesWhere(cluster.PlacedOn(id), nil)
 }
 
 // describeAffected returns the end of the text of an event about a host, which lists that host's queues.
@@ -193,11 +193,24 @@ func describeAffected(queues []string) string {
 // Healths returns the health of all queues, by name.
 func (v View) Healths() []bsonproto.QueueHealth {
 	var all []bsonproto.QueueHealth
-	for _, name := range slices.Sorted(maps.Keys(v.State.Queues)) {
-		q := v.Describe(v.State.Queues[name])
-		all = append(all, bsonproto.QueueHealth{Name: name, Health: q.Health, Reason: q.Reason})
+	for _, q := range v.State.Queues.Sorted() {
+		described := v.Describe(q)
+		all = append(all, bsonproto.QueueHealth{Name: q.Name, Health: described.Health, Reason: described.Reason})
 	}
 	return all
+}
+
+// mayBeUnhealthy names all queues that are neither healthy nor stopped, and as a rule few others.
+func (v View) mayBeUnhealthy() []string {
+	ailing, troubled := map[string]bool{}, map[string]bool{}
+	for id := range v.State.Hosts {
+		report := v.Connected[id]
+		ailing[id] = v.isGone(id) || !v.hasReported(id) || slices.ContainsFunc(report.Starts, func(s cluster.Start) bool { return s.Error != "" })
+		troubled[id] = len(report.TroubleOf) > 0 || len(report.Homes) > 0
+	}
+	return v.queuesWhere(func(s *cluster.Summary) bool {
+		return isUnsettled(s) || slices.ContainsFunc(s.Hosts, func(h cluster.HostParts) bool { return ailing[h.ID] || troubled[h.ID] && h.Replicas > 0 })
+	}, nil)
 }
 
 // HealthHistory turns changes of health into events. The zero value assumes that all was healthy.
@@ -234,7 +247,13 @@ func (h *HealthHistory) Observe(v View) (events []bsonproto.Event) {
 	}
 	before := h.queues
 	h.queues = map[string]debouncer{}
-	for _, q := range v.Healths() {
+	names := slices.AppendSeq(v.mayBeUnhealthy(), maps.Keys(before))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if v.State.Queues.Get(name) == nil {
+			continue
+		}
+		q := v.Describe(v.State.Queues.Get(name))
 		d := before[q.Name]
 		if d.observe(q.Health) {
 			events = append(events, *v.Event(bsonproto.EventHealth, q.Name, "%s: %s", q.Health, q.Reason))

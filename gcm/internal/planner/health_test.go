@@ -52,12 +52,12 @@ func TestHealth(t *testing.T) {
 		for _, fault := range c.faults {
 			fault(w)
 		}
-		durable := w.Describe(w.State.Queues["d"])
+		durable := w.Describe(w.State.Queues.Get("d"))
 		var states []bsonproto.ReplicaState
 		for _, r := range durable.Exchanges[0].Replicas {
 			states = append(states, r.State)
 		}
-		got := fmt.Sprintf("%s %v %s", durable.Health, states, w.Describe(w.State.Queues["q"]).Health)
+		got := fmt.Sprintf("%s %v %s", durable.Health, states, w.Describe(w.State.Queues.Get("q")).Health)
 		if got != c.want || !strings.Contains(durable.Reason, c.reason) {
 			t.Errorf("got %s (%s), want %s (%s)", got, durable.Reason, c.want, c.reason)
 		}

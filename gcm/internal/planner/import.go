@@ -28,7 +28,7 @@ func (v View) PlaceImport(exchanges int) (hosts []string, _ error) {
 func (v View) PlanImport(change *state.ImportQueue, m export.Manifest, given bsonproto.Storage) (err error) {
 	change.Export, change.Definition = m.ID, m.Queue
 	d := &change.Definition
-	if old := v.State.Queues[change.Queue]; old != nil && old.Storage != nil {
+	if old := v.State.Queues.Get(change.Queue); old != nil && old.Storage != nil {
 		change.Replaces = &state.EmptyQueue{ID: old.ID, MonitorEpoch: old.Monitor.Epoch}
 		d.Storage, d.DefaultReplicas = *old.Storage, old.DefaultReplicas
 	}

@@ -16,15 +16,25 @@ import (
 
 // moveKeys follows what the logs of keyed queues say, and begins the moves that are due, one for each queue at a time.
 func (p *plan) moveKeys(sweep bool) {
-	for _, name := range p.queuesWhere(func(q *cluster.Queue) bool { return q.Keyed != nil }) {
-		if !p.followLogs(p.State.Queues[name], sweep) {
+	for _, name := range p.KeysToMove() {
+		if !p.followLogs(p.State.Queues.Get(name), sweep) {
 			continue
 		}
-		q := p.State.Queues[name]
+		q := p.State.Queues.Get(name)
 		if move, purpose, due := p.nextMove(q); due {
 			p.add(p.beginMove(q, move, cmp.Or(purpose, &cluster.Purpose{Reason: "an earlier change calls for it"}).Reason))
 		}
 	}
+}
+
+// KeysToMove names the keyed queues whose maps a decision may change. That is all of them while a log is ahead of its
+// map, or a Monitor asks for a step.
+func (v View) KeysToMove() []string {
+	isAsked := false
+	for _, report := range v.Connected {
+		isAsked = isAsked || len(report.Homes) > 0 || len(report.ScaleRequests) > 0
+	}
+	return v.queuesWhere(func(s *cluster.Summary) bool { return s.Keyed > 0 && (isAsked || isUnsettled(s)) }, nil)
 }
 
 // nextMove returns a move that can begin now. Removals come first, since one can fill an added Exchange in the same move.

@@ -42,7 +42,7 @@ func newKeyedRig(t *testing.T, exchanges int) *keyedRig {
 	return r
 }
 
-func (r *keyedRig) queue() *cluster.Queue { return r.State.Queues["q"] }
+func (r *keyedRig) queue() *cluster.Queue { return r.State.Queues.Get("q") }
 
 // try applies a change, and lets the planner answer the hosts' reports.
 func (r *keyedRig) try(c state.Change) error {

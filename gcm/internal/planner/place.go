@@ -45,8 +45,10 @@ func (v View) leastLoaded(siblings []cluster.Placement, except ...string) (strin
 			shared[p.Host]++
 		}
 	}
-	counts := v.countPlacements()
-	all := func(id string) int { return counts.monitors[id] + counts.exchanges[id] + counts.replicas[id] }
+	all := func(id string) int {
+		parts, _ := v.State.Queues.Summary().On(id)
+		return parts.Monitors + parts.Exchanges + parts.Replicas
+	}
 	busy := func(id string) float64 { return math.Floor(min(v.Connected[id].Load.CPUPercent, 99) / cpuStep) }
 	return slices.MinFunc(candidates, func(a, b string) int {
 		return cmp.Or(
@@ -117,43 +119,19 @@ func JoinNames(names []string) string {
 	return strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ")
 }
 
-// placementCounts are by host ID.
-type placementCounts struct{ monitors, exchanges, replicas, leaving map[string]int }
-
-// countPlacements counts what each host runs. Stopped queues take no room.
-func (v View) countPlacements() placementCounts {
-	counts := placementCounts{map[string]int{}, map[string]int{}, map[string]int{}, map[string]int{}}
-	for _, q := range v.State.Queues {
-		if !q.Running {
-			continue
-		}
-		counts.monitors[q.Monitor.Host]++
-		for _, p := range q.Exchanges {
-			counts.exchanges[p.Host]++
-			for _, r := range p.Replicas {
-				counts.replicas[r.Host]++
-				if r.Leaving {
-					counts.leaving[r.Host]++
-				}
-			}
-		}
-	}
-	return counts
-}
-
 // Hosts describes all hosts, by name.
 func (v View) Hosts() []bsonproto.Host {
 	var hosts []bsonproto.Host
-	counts := v.countPlacements()
 	for id, h := range v.State.Hosts {
 		report, connected := v.Connected[id]
+		parts, _ := v.State.Queues.Summary().On(id)
 		var affected []string
 		if !connected {
 			affected = v.queuesOn(id)
 		}
 		hosts = append(hosts, bsonproto.Host{
-			Name: h.Name, State: hostState(h, connected, counts.monitors[id]+counts.exchanges[id]+counts.leaving[id] == 0), Version: report.Register.Version,
-			Monitors: counts.monitors[id], Exchanges: counts.exchanges[id], Replicas: counts.replicas[id],
+			Name: h.Name, State: hostState(h, connected, parts.Monitors+parts.Exchanges+parts.Leaving == 0), Version: report.Register.Version,
+			Monitors: parts.Monitors, Exchanges: parts.Exchanges, Replicas: parts.Replicas,
 			Unknown: !connected, Affects: affected, CPUPercent: report.Load.CPUPercent, RAMPercent: report.Load.RAMPercent,
 		})
 	}

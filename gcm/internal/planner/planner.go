@@ -35,7 +35,7 @@ type View struct {
 	LastStats func(*cluster.Queue) []bsonproto.ExchangeStats
 	// Abandoned holds the hosts that have been silent for so long that their replicas are rebuilt elsewhere.
 	Abandoned map[string]bool
-	// Stats holds what the Exchanges of keyed queues last reported, by queue name. Only [Decide] needs it.
+	// Stats holds what the Exchanges of [View.KeysToMove] last reported, by queue name. Only [Decide] needs it.
 	Stats map[string][]bsonproto.ExchangeStats
 	// NoMajority is set while this GCM may have missed changes.
 	NoMajority bool
@@ -80,7 +80,7 @@ func Decide(v View, sweep bool) []state.Change {
 	p.moveKeys(sweep)
 	p.recordReplicas()
 	p.growReplicas()
-	for _, name := range p.queuesWhere(p.needsHealing) {
+	for _, name := range p.queuesWhere(p.mayNeedHealing, p.needsHealing) {
 		p.heal(name, sweep)
 	}
 	if applied := v.appliedTombstones(); len(applied) >= tombstoneBatch || sweep && len(applied) > 0 {
@@ -133,17 +133,20 @@ func (v View) appliedTombstones() []cluster.Tombstone {
 	return all[:count(all, func(t cluster.Tombstone) bool { return t.Revision <= applied })]
 }
 
-// queuesWhere returns the sorted names of the queues that match.
-func (v View) queuesWhere(match func(*cluster.Queue) bool) []string {
+// queuesWhere returns the sorted names of the queues that pass both tests. The first spares a look at most of them, as in
+// [cluster.Queues.Where], and the second may be nil.
+func (v View) queuesWhere(mayMatch func(*cluster.Summary) bool, match func(*cluster.Queue) bool) []string {
 	var names []string
-	for name, q := range v.State.Queues {
-		if match(q) {
-			names = append(names, name)
+	for q := range v.State.Queues.Where(mayMatch) {
+		if match == nil || match(q) {
+			names = append(names, q.Name)
 		}
 	}
 	slices.Sort(names)
 	return names
 }
+
+func isUnsettled(s *cluster.Summary) bool { return s.Unsettled > 0 }
 
 func guard(q *cluster.Queue) *state.Guard { return &state.Guard{Queue: q.Name, Revision: q.Revision} }
 

@@ -12,10 +12,10 @@ import (
 // fourHosts has a queue on A, B loaded, C idle and D absent.
 func fourHosts() View {
 	v := View{
-		State: &cluster.State{Hosts: map[string]*cluster.Host{}, Queues: map[string]*cluster.Queue{"q": {
+		State: &cluster.State{Hosts: map[string]*cluster.Host{}, Queues: cluster.Queues{}.With(&cluster.Queue{
 			ID: "Q", Name: "q", Running: true,
 			Monitor: cluster.Placement{Host: "A", Epoch: 1}, Exchanges: []cluster.Placement{{ID: 1, Host: "A", Epoch: 1}},
-		}}},
+		})},
 		Connected: map[string]HostReport{"A": {}, "B": {Heartbeat: cluster.Heartbeat{Load: cluster.Load{CPUPercent: 60}}}, "C": {Heartbeat: cluster.Heartbeat{Load: cluster.Load{CPUPercent: 20}}}},
 	}
 	for id, name := range map[string]string{"A": "10.0.0.1", "B": "10.0.0.2:6100", "C": "10.0.0.3:6100", "D": "10.0.0.3:7100"} {

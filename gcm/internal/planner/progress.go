@@ -20,7 +20,7 @@ type Progress struct {
 // LaunchProgress returns the progress of a launch, given the queue as that change left it. It fails if another
 // change has superseded the launch.
 func (v View) LaunchProgress(launch state.Launch, launched *cluster.Queue) (Progress, error) {
-	q := v.State.Queues[launched.Name]
+	q := v.State.Queues.Get(launched.Name)
 	superseded := bsonproto.Failf(bsonproto.ReasonConflict, "another request stopped or removed the queue %s meanwhile", launched.Name)
 	switch {
 	case q == nil || q.ID != launched.ID:

@@ -35,7 +35,7 @@ func (p *plan) recordReplicas() {
 			}
 		}
 		for _, report := range p.Connected[host].Replicas {
-			q := p.State.Queues[report.Queue]
+			q := p.State.Queues.Get(report.Queue)
 			if q == nil {
 				continue
 			}
@@ -236,9 +236,9 @@ func (p *plan) growReplicas() {
 	if len(p.UsableHosts()) < bsonproto.FullReplicas {
 		return
 	}
-	for _, name := range p.queuesWhere(func(q *cluster.Queue) bool { return q.DefaultReplicas }) {
+	for _, name := range p.queuesWhere(func(s *cluster.Summary) bool { return s.Growing > 0 }, nil) {
 		p.add(state.Change{
-			Guard:      guard(p.State.Queues[name]),
+			Guard:      guard(p.State.Queues.Get(name)),
 			SetStorage: &state.SetStorage{Queue: name, Storage: bsonproto.Storage{Replicas: bsonproto.FullReplicas}},
 			Event:      p.Event(bsonproto.EventReplica, name, "the queue is to have %d replicas: the cluster has the hosts for its default", bsonproto.FullReplicas),
 		})

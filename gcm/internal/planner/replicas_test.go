@@ -20,14 +20,14 @@ func newDurableWorld(t *testing.T, hosts ...string) *world {
 	return w
 }
 
-func (w *world) replicas() []cluster.Replica { return w.State.Queues["d"].Exchanges[0].Replicas }
+func (w *world) replicas() []cluster.Replica { return w.State.Queues.Get("d").Exchanges[0].Replicas }
 
 // expectReplicas decides once, and checks the replicas as host:state, and the number of tombstones.
 func (w *world) expectReplicas(want string, tombstones int) {
 	w.t.Helper()
 	w.apply(state.Change{Batch: append([]state.Change{}, Decide(w.View, false)...)})
 	var got []string
-	for _, r := range w.State.Describe(w.State.Queues["d"]).Exchanges[0].Replicas {
+	for _, r := range w.State.Describe(w.State.Queues.Get("d")).Exchanges[0].Replicas {
 		got = append(got, fmt.Sprintf("%s:%s", r.Host, r.State))
 	}
 	if strings.Join(got, " ") != want || len(w.State.Tombstones) != tombstones {
@@ -37,7 +37,7 @@ func (w *world) expectReplicas(want string, tombstones int) {
 
 // lead has the first replica report these replicas, by index, as its group's voters.
 func (w *world) lead(voters ...int) {
-	report := cluster.ReplicaReport{Queue: "d", Revision: w.State.Queues["d"].Revision, Member: w.replicas()[0].Member}
+	report := cluster.ReplicaReport{Queue: "d", Revision: w.State.Queues.Get("d").Revision, Member: w.replicas()[0].Member}
 	for _, i := range voters {
 		report.Voters = append(report.Voters, w.replicas()[i].Member)
 	}

@@ -111,8 +111,8 @@ func (p *plan) recordFindings(q *cluster.Queue, part cluster.Placement, i int, f
 // finishSalvages chooses the replica that each salvage starts from, once every reachable replica has been verified.
 func (p *plan) finishSalvages() {
 	isSalvaging := func(part cluster.Placement) bool { return part.Salvaging }
-	for _, name := range p.queuesWhere(func(q *cluster.Queue) bool { return slices.ContainsFunc(q.Exchanges, isSalvaging) }) {
-		for _, part := range p.State.Queues[name].Exchanges {
+	for _, name := range p.queuesWhere(isUnsettled, func(q *cluster.Queue) bool { return slices.ContainsFunc(q.Exchanges, isSalvaging) }) {
+		for _, part := range p.State.Queues.Get(name).Exchanges {
 			if !part.Salvaging || p.awaitsFindings(part) {
 				continue
 			}
@@ -121,7 +121,7 @@ func (p *plan) finishSalvages() {
 			if from == 0 {
 				event = p.Event(bsonproto.EventReplica, name, "gave up salvaging Exchange %d: none of its replicas can be read", part.ID)
 			}
-			p.add(state.Change{Guard: guard(p.State.Queues[name]), Event: event, Refound: &state.Refound{Queue: name, ID: part.ID, From: from, Salvage: salvage}})
+			p.add(state.Change{Guard: guard(p.State.Queues.Get(name)), Event: event, Refound: &state.Refound{Queue: name, ID: part.ID, From: from, Salvage: salvage}})
 		}
 	}
 }

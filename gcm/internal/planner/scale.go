@@ -16,7 +16,7 @@ func (p *plan) recordScaling() {
 			p.add(state.Change{Drop: &state.Drop{Run: run}})
 		}
 		for _, request := range p.Connected[host].ScaleRequests {
-			q := p.State.Queues[request.Queue]
+			q := p.State.Queues.Get(request.Queue)
 			if q == nil || q.Revision != request.Revision {
 				continue
 			}

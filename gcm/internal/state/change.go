@@ -81,7 +81,7 @@ type Guard struct {
 
 // Holds reports whether the queue in s still has the revision.
 func (g Guard) Holds(s *cluster.State) bool {
-	q := s.Queues[g.Queue]
+	q := s.Queues.Get(g.Queue)
 	return q != nil && q.Revision == g.Revision
 }
 
@@ -157,7 +157,8 @@ func conflict(format string, args ...any) *bsonproto.Failure {
 }
 
 // draft is the next State while a change is applied. It shares queues and hosts with the previous State, so they
-// are changed only through editQueue and editHost, which copy them first.
+// are changed only through editQueue and editHost, which copy them first. Those copies change in place, so only the
+// previous State may be asked for a [cluster.Summary].
 type draft struct {
 	cluster.State
 	last    *cluster.State
@@ -169,23 +170,23 @@ func newDraft(last *cluster.State) *draft {
 	d := &draft{State: *last, last: last}
 	d.Revision++
 	d.Hosts = make(map[string]*cluster.Host, len(last.Hosts))
-	d.Queues = make(map[string]*cluster.Queue, len(last.Queues))
 	maps.Copy(d.Hosts, last.Hosts)
-	maps.Copy(d.Queues, last.Queues)
 	return d
 }
 
 func (d *draft) editQueue(name string) *cluster.Queue {
-	if q := d.Queues[name]; q == d.last.Queues[name] {
+	if q := d.Queues.Get(name); q == d.last.Queues.Get(name) {
 		own := *q
 		if q.Revision < d.Restored {
 			own.BeforeRestore = q.Revision
 		}
 		own.Revision, own.Exchanges, own.Blocks = d.Revision, slices.Clone(q.Exchanges), slices.Clone(q.Blocks)
-		d.Queues[name], d.changed = &own, true
+		d.putQueue(&own)
 	}
-	return d.Queues[name]
+	return d.Queues.Get(name)
 }
+
+func (d *draft) putQueue(q *cluster.Queue) { d.Queues, d.changed = d.Queues.With(q), true }
 
 func (d *draft) editHost(id string) *cluster.Host {
 	if h := d.Hosts[id]; h == d.last.Hosts[id] {

@@ -51,14 +51,17 @@ func (c SetGCMs) apply(d *draft) error {
 func Restore(backup *cluster.State, jump int64) {
 	backup.Revision += jump
 	backup.Restored = backup.Revision
-	for _, q := range backup.Queues {
+	for old := range backup.Queues.All() {
+		q := new(*old)
 		if q.Storage != nil {
 			continue // The hosts of a durable queue have its latest definition, and report it.
 		}
+		q.Exchanges = slices.Clone(q.Exchanges)
 		q.Revision, q.LastEpoch, q.Monitor.Epoch = backup.Revision, q.LastEpoch+jump, q.Monitor.Epoch+jump
 		for _, p := range placementPointers(q) {
 			restartPlacement(q, p)
 		}
+		backup.Queues = backup.Queues.With(q)
 	}
 }
 
@@ -78,8 +81,8 @@ func (c RaiseLevel) apply(d *draft) error {
 	}
 	if c.Level > d.Level && slices.Equal(c.GCMs, d.GCMs) {
 		d.Level, d.changed = c.Level, true
-		for name := range d.Queues {
-			d.editQueue(name) // A new revision makes the hosts tell the queue's Exchanges.
+		for q := range d.Queues.All() {
+			d.editQueue(q.Name) // A new revision makes the hosts tell the queue's Exchanges.
 		}
 	}
 	return nil

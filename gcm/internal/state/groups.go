@@ -199,7 +199,7 @@ func (d *draft) checkResults(q *cluster.Queue, name string) error {
 // checkTarget says why the workers of q cannot publish what they have to the queue of this name.
 func (d *draft) checkTarget(what string, q *cluster.Queue, name string) error {
 	var problem string
-	switch target := d.Queues[name]; {
+	switch target := d.Queues.Get(name); {
 	case name == "":
 		return nil
 	case target == nil:
@@ -221,7 +221,7 @@ func (d *draft) checkDeadTo(q *cluster.Queue, name string) error {
 	}
 	seen := map[string]bool{name: true}
 	for next := []string{name}; len(next) > 0; next = next[1:] {
-		from := d.Queues[next[0]]
+		from := d.Queues.Get(next[0])
 		if from == nil { // A restore from a backup may have left a group without its queue for dead jobs.
 			continue
 		}
@@ -241,7 +241,7 @@ func (d *draft) checkDeadTo(q *cluster.Queue, name string) error {
 func (d *draft) checkIsNoOutput(name string) error {
 	var refusal error
 	var first string // The refusal names the first queue, so that it is the same on all members.
-	for _, q := range d.Queues {
+	for q := range d.Queues.All() {
 		for _, g := range q.Groups {
 			if g.DeadTo != name && g.Results != name || refusal != nil && first <= q.Name {
 				continue

@@ -20,9 +20,9 @@ type groupState struct {
 
 func newGroupState(t *testing.T) *groupState {
 	t.Parallel()
-	s := &groupState{&cluster.State{Level: level.Current, Queues: map[string]*cluster.Queue{"t": {Name: "t"}}}, t}
+	s := &groupState{&cluster.State{Level: level.Current, Queues: cluster.Queues{}.With(&cluster.Queue{Name: "t"})}, t}
 	for _, name := range []string{"a", "b", "c"} {
-		s.Queues[name] = &cluster.Queue{Name: name, Storage: &bsonproto.Storage{}}
+		s.Queues = s.Queues.With(&cluster.Queue{Name: name, Storage: &bsonproto.Storage{}})
 	}
 	return s
 }
@@ -30,12 +30,12 @@ func newGroupState(t *testing.T) *groupState {
 // accepts also checks that the change leaves the earlier State as it was.
 func (s *groupState) accepts(c Change) {
 	s.t.Helper()
-	before := fmt.Sprint(s.Queues["a"])
+	before := fmt.Sprint(s.Queues.Get("a"))
 	next, err := Apply(s.State, c)
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	if after := fmt.Sprint(s.Queues["a"]); after != before {
+	if after := fmt.Sprint(s.Queues.Get("a")); after != before {
 		s.t.Fatalf("the earlier State has changed from %s to %s", before, after)
 	}
 	s.State = next
@@ -51,7 +51,7 @@ func (s *groupState) refuses(c Change, text string) {
 // has compares the first group of the queue a with want, but for its name and ID.
 func (s *groupState) has(want bsonproto.Group) {
 	s.t.Helper()
-	got := s.Queues["a"].Groups[0]
+	got := s.Queues.Get("a").Groups[0]
 	want.Name, want.ID = got.Name, got.ID
 	if !reflect.DeepEqual(got, want) {
 		s.t.Errorf("got %+v, want %+v", got, want)
@@ -189,7 +189,7 @@ func TestTheLastRemovedNamesAreRemembered(t *testing.T) {
 
 	again.EditGroup.Explicit = true
 	s.accepts(again)
-	if removed := s.Queues["a"].RemovedGroups; len(removed) != maxRemovedGroups-1 || removed[0] != "2" {
+	if removed := s.Queues.Get("a").RemovedGroups; len(removed) != maxRemovedGroups-1 || removed[0] != "2" {
 		t.Errorf("the removed names are %v", removed)
 	}
 }

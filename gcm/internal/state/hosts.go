@@ -3,7 +3,6 @@ package state
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -89,11 +88,11 @@ func (d *draft) replaceHost(old, successor string) {
 	h := d.editHost(old)
 	delete(d.Hosts, old)
 	h.ID, h.Boot, d.Hosts[successor] = successor, "", h
-	for name, q := range d.Queues {
+	for q := range d.Queues.All() {
 		if !isPlacedOn(q, old) && !slices.ContainsFunc(q.Blocks, func(b cluster.Block) bool { return b.Host == old }) {
 			continue
 		}
-		q = d.editQueue(name)
+		q = d.editQueue(q.Name)
 		for _, p := range placementPointers(q) {
 			if p.Host == old {
 				p.Host = successor
@@ -119,7 +118,7 @@ func (d *draft) rename(host, name string) {
 }
 
 func (d *draft) touchQueuesOn(host string) {
-	for _, q := range d.Queues {
+	for q := range d.Queues.All() {
 		if isPlacedOn(q, host) {
 			d.editQueue(q.Name)
 		}
@@ -130,12 +129,12 @@ func (d *draft) touchQueuesOn(host string) {
 func (d *draft) recordRestart(host, boot string) {
 	h := d.editHost(host)
 	h.Boot, h.Leaving = boot, false
-	for name, q := range d.Queues {
+	for q := range d.Queues.All() {
 		if !q.Running || !isPlacedOn(q, host) {
 			continue
 		}
-		d.dropRetiring(name, func(p cluster.Placement) bool { return p.Host == host })
-		q = d.editQueue(name)
+		d.dropRetiring(q.Name, func(p cluster.Placement) bool { return p.Host == host })
+		q = d.editQueue(q.Name)
 		for _, p := range placementPointers(q) {
 			if p.Host == host {
 				restartPlacement(q, p)
@@ -169,12 +168,12 @@ func (c RemoveHost) apply(d *draft) error {
 		d.relocate(r)
 	}
 	isHere := func(b cluster.Block) bool { return b.Host == c.ID }
-	for _, name := range slices.Sorted(maps.Keys(d.Queues)) {
-		if isPlacedOn(d.Queues[name], c.ID) {
-			return conflict("the host %s still has a part of the queue %s: %s", d.HostName(c.ID), name, d.howToEmpty(d.Hosts[c.ID], d.Queues[name]))
+	for _, q := range d.Queues.Sorted() {
+		if isPlacedOn(q, c.ID) {
+			return conflict("the host %s still has a part of the queue %s: %s", d.HostName(c.ID), q.Name, d.howToEmpty(d.Hosts[c.ID], q))
 		}
-		if slices.ContainsFunc(d.Queues[name].Blocks, isHere) {
-			q := d.editQueue(name)
+		if slices.ContainsFunc(q.Blocks, isHere) {
+			q = d.editQueue(q.Name)
 			q.Blocks = slices.DeleteFunc(q.Blocks, isHere)
 		}
 	}

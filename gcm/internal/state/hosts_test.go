@@ -9,7 +9,7 @@ import (
 func TestAHostThatCannotBeRemovedSaysWhatHelps(t *testing.T) {
 	s := newGroupState(t)
 	s.Hosts = map[string]*cluster.Host{"A": {ID: "A", Lost: true}, "B": {ID: "B"}, "C": {ID: "C"}}
-	s.Queues["a"].Exchanges = []cluster.Placement{{ID: 1, Replicas: []cluster.Replica{{Host: "A", Voter: true}, {Host: "B", Voter: true}, {Host: "C", Voter: true}}}}
+	s.Queues.Get("a").Exchanges = []cluster.Placement{{ID: 1, Replicas: []cluster.Replica{{Host: "A", Voter: true}, {Host: "B", Voter: true}, {Host: "C", Voter: true}}}}
 	removal := Change{RemoveHost: &RemoveHost{ID: "A"}}
 	s.refuses(removal, "drain it first")
 	s.Hosts["A"].Draining = true

@@ -39,7 +39,7 @@ type EmptyQueue struct {
 }
 
 func (c ImportQueue) apply(d *draft) error {
-	old := d.Queues[c.Queue]
+	old := d.Queues.Get(c.Queue)
 	if old != nil && old.ImportedFrom == c.Export {
 		return nil
 	}
@@ -69,7 +69,7 @@ func (c ImportQueue) apply(d *draft) error {
 		})
 	}
 	q.Revision, q.ValuesRevision = d.Revision, d.Revision
-	d.Queues[q.Name], d.changed = q, true
+	d.putQueue(q)
 	return nil
 }
 
@@ -78,7 +78,7 @@ func (c ImportQueue) check(d *draft) error {
 		return invalid("the export is malformed: %v", err)
 	}
 	isDeleted := slices.ContainsFunc(d.Tombstones, func(t cluster.Tombstone) bool { return t.Queue == c.QueueID })
-	switch old := d.Queues[c.Queue]; {
+	switch old := d.Queues.Get(c.Queue); {
 	case !export.IsID(c.QueueID) || !export.IsID(c.Export) || isDeleted || d.QueueWithID(c.QueueID) != nil:
 		return invalid("an import needs a new ID for its queue")
 	case len(c.Hosts) != len(c.Definition.Exchanges) || len(c.Hosts) > maxExchanges:
@@ -140,11 +140,11 @@ func (d *draft) defineQueue(name string, def export.Definition) (*cluster.Queue,
 		return nil, err
 	}
 	scratch := newDraft(&d.State)
-	scratch.Queues[name] = &cluster.Queue{
+	scratch.putQueue(&cluster.Queue{
 		Name: name, Running: true, NoPlainPorts: def.NoPlainPorts, Storage: &storage, DefaultReplicas: def.DefaultReplicas,
 		Keyed: def.Keyed, Keys: def.Keys,
 		LastExchange: def.LastExchange, LastEpoch: def.LastEpoch, Ends: def.Ends, RemovedGroups: def.RemovedGroups, IDBase: def.LastID,
-	}
+	})
 	s := &scratch.State
 	add := func(part string, change Change) {
 		if err != nil {
@@ -171,7 +171,7 @@ func (d *draft) defineQueue(name string, def export.Definition) (*cluster.Queue,
 		return nil, err
 	}
 	// The logs know groups and subscribers by the IDs that they had.
-	q := s.Queues[name]
+	q := s.Queues.Get(name)
 	for _, g := range def.Groups {
 		i, _ := FindGroup(q, g.Name)
 		q.Groups[i].ID = g.ID

@@ -53,7 +53,7 @@ func (c BeginMove) apply(d *draft) error {
 }
 
 func (c FinishMove) apply(d *draft) error {
-	if q := d.Queues[c.Queue]; q != nil && q.ID == c.QueueID && q.Keyed != nil && q.Keys.Move != nil && q.Keys.Version+1 == c.Version {
+	if q := d.Queues.Get(c.Queue); q != nil && q.ID == c.QueueID && q.Keyed != nil && q.Keys.Move != nil && q.Keys.Version+1 == c.Version {
 		d.editQueue(c.Queue).Keys = new(keyspace.Finish(*q.Keys))
 	}
 	return nil

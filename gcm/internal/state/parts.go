@@ -17,7 +17,7 @@ type Report struct {
 
 // placement returns the placement that r is about, and false if r is stale.
 func (r Report) placement(s *cluster.State) (cluster.Placement, bool) {
-	if q := s.Queues[r.Start.Queue]; q != nil && q.ID == r.Start.QueueID {
+	if q := s.Queues.Get(r.Start.Queue); q != nil && q.ID == r.Start.QueueID {
 		for _, p := range q.Placements() {
 			if p.ID == r.Start.ID && p.Epoch == r.Start.Epoch && p.Host == r.Host {
 				return p, true
@@ -37,11 +37,9 @@ func (r Report) IsUnrecorded(s *cluster.State) bool {
 type Started struct{ Reports []Report }
 
 func (c Started) apply(d *draft) error {
-	owners := map[blockKey]string{}
-	for name, q := range d.Queues {
-		for _, b := range q.Blocks {
-			owners[blockKey{b.Host, b.First}] = name
-		}
+	var owners map[blockKey]string
+	if slices.ContainsFunc(c.Reports, func(r Report) bool { return r.Start.Ports != 0 }) {
+		owners = blockOwners(d.last)
 	}
 	for _, r := range c.Reports {
 		if !r.IsUnrecorded(&d.State) {
@@ -65,6 +63,17 @@ func (c Started) apply(d *draft) error {
 type blockKey struct {
 	host  string
 	first int
+}
+
+// blockOwners returns the name of the queue that has each block.
+func blockOwners(s *cluster.State) map[blockKey]string {
+	owners := map[blockKey]string{}
+	for q := range s.Queues.Where(cluster.HasBlocks) {
+		for _, b := range q.Blocks {
+			owners[blockKey{b.Host, b.First}] = q.Name
+		}
+	}
+	return owners
 }
 
 // takeBlock removes a block from its host's freed blocks, or from the queue that owns it. A host binds an owned
@@ -106,7 +115,7 @@ type RollBack struct {
 func (c RollBack) apply(d *draft) error {
 	name := c.Failed.Start.Queue
 	failed, current := c.Failed.placement(d.last)
-	if !current || failed.Started || !d.Queues[name].Running {
+	if !current || failed.Started || !d.Queues.Get(name).Running {
 		return nil
 	}
 	switch c.Launch {
@@ -158,7 +167,7 @@ func (c Relocate) apply(d *draft) error {
 
 func (d *draft) relocate(c Relocate) {
 	matches := func(p cluster.Placement) bool { return p.ID == c.ID && p.Epoch == c.Epoch && !p.Durable() }
-	if q := d.Queues[c.Queue]; q == nil || d.Hosts[c.Host] == nil || !slices.ContainsFunc(q.Placements(), matches) {
+	if q := d.Queues.Get(c.Queue); q == nil || d.Hosts[c.Host] == nil || !slices.ContainsFunc(q.Placements(), matches) {
 		return
 	}
 	q := d.editQueue(c.Queue)
@@ -199,7 +208,7 @@ func (c Retire) apply(d *draft) error {
 }
 
 func (c Drop) apply(d *draft) error {
-	q := d.Queues[c.Run.Queue]
+	q := d.Queues.Get(c.Run.Queue)
 	if q == nil || q.ID != c.Run.QueueID {
 		return nil
 	}
@@ -221,7 +230,7 @@ func (c Drop) apply(d *draft) error {
 
 // discardExchange drops an Exchange that may still have keys.
 func (d *draft) discardExchange(queue string, p cluster.Placement) error {
-	keys, err := keysWithout(d.Queues[queue], p.ID)
+	keys, err := keysWithout(d.Queues.Get(queue), p.ID)
 	if err == nil {
 		d.dropExchange(queue, p)
 		d.editQueue(queue).Keys = keys
@@ -239,7 +248,7 @@ func (d *draft) dropExchange(queue string, p cluster.Placement) {
 }
 
 func (d *draft) dropRetiring(queue string, chosen func(cluster.Placement) bool) {
-	for _, p := range slices.Clone(d.Queues[queue].Exchanges) {
+	for _, p := range slices.Clone(d.Queues.Get(queue).Exchanges) {
 		if p.Retiring && !p.Durable() && chosen(p) {
 			d.dropExchange(queue, p)
 		}

@@ -17,7 +17,7 @@ func drawChange(t *rapid.T, s *cluster.State, step int) Change {
 	pick := func(label string, from ...string) string { return rapid.SampledFrom(from).Draw(t, label) }
 	queue, host := pick("queue", "p", "q", "r"), pick("host", "A", "B", "C")
 	var report Report
-	if q := s.Queues[queue]; q != nil {
+	if q := s.Queues.Get(queue); q != nil {
 		p := rapid.SampledFrom(q.Placements()).Draw(t, "placement")
 		ports := 5500 + cluster.BlockSize*rapid.IntRange(0, 3).Draw(t, "block")
 		report = Report{Host: p.Host, Start: cluster.Start{Queue: queue, QueueID: q.ID, ID: p.ID, Epoch: p.Epoch, Ports: ports}}
@@ -74,7 +74,7 @@ func TestInvariantsHoldThroughAnyHistory(t *testing.T) {
 
 func runs(t *rapid.T, s *cluster.State) map[string]bool {
 	all := map[string]bool{}
-	for _, q := range s.Queues {
+	for q := range s.Queues.All() {
 		for _, p := range q.Placements() {
 			run := fmt.Sprintf("queue %s, monitor %v, epoch %d", q.ID, p.ID == cluster.MonitorID, p.Epoch)
 			if all[run] {
@@ -104,7 +104,8 @@ func checkOwners(t *rapid.T, s *cluster.State) {
 			own(blockKey{id, first}, "the freed ones")
 		}
 	}
-	for name, q := range s.Queues {
+	for q := range s.Queues.All() {
+		name := q.Name
 		for _, b := range q.Blocks {
 			own(blockKey{b.Host, b.First}, name)
 		}
@@ -123,7 +124,7 @@ func TestExchangesAreBounded(t *testing.T) {
 	add := Change{AddExchange: &AddExchange{Queue: "q", Host: "A"}}
 	s, _ = run(s, Change{Batch: slices.Repeat([]Change{add}, 255)})
 	s, last := run(s, add)
-	if n := len(s.Queues["q"].Exchanges); n != 256 || !strings.Contains(last, "the most that a queue may have") {
+	if n := len(s.Queues.Get("q").Exchanges); n != 256 || !strings.Contains(last, "the most that a queue may have") {
 		t.Fatalf("%d Exchanges, and then %.100s", n, last)
 	}
 }

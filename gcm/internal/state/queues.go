@@ -63,7 +63,7 @@ func Queue(s *cluster.State, name string) (*cluster.Queue, error) {
 	if name == "" {
 		return nil, invalid("the request needs a queue's name in QName")
 	}
-	if q := s.Queues[name]; q != nil {
+	if q := s.Queues.Get(name); q != nil {
 		return q, nil
 	}
 	return nil, bsonproto.NoQueue()
@@ -121,7 +121,7 @@ func CheckNewName(s *cluster.State, name string) error {
 	if err := bsonproto.CheckQueueName(name); err != nil {
 		return invalid("%v", err)
 	}
-	if s.Queues[name] != nil {
+	if s.Queues.Get(name) != nil {
 		return bsonproto.Failf(bsonproto.ReasonExists, "the queue %s already exists", name)
 	}
 	return nil
@@ -138,7 +138,7 @@ func (c CreateQueue) apply(d *draft) error {
 	if c.Keyed != nil {
 		q.Keyed, q.Keys = c.Keyed, new(keyspace.NewMap(q.LastExchange+1))
 	}
-	d.Queues[q.Name], d.changed = q, true
+	d.putQueue(q)
 	return d.appendExchange(q, AddExchange{Host: c.Host, Others: c.Others})
 }
 
@@ -229,7 +229,7 @@ func (c RemoveQueue) apply(d *draft) error {
 		h := d.editHost(b.Host)
 		h.FreedBlocks = append(h.FreedBlocks, b.First)
 	}
-	delete(d.Queues, c.Queue)
+	d.Queues = d.Queues.Without(c.Queue)
 	d.addTombstone(q.ID, 0)
 	return nil
 }

@@ -152,14 +152,14 @@ func (c Adopt) apply(d *draft) error {
 	if known := d.QueueWithID(q.ID); known != nil {
 		q.Name, q.Blocks = known.Name, known.Blocks
 		keepSalvaged(&q, known)
-	} else if d.Queues[q.Name] != nil {
+	} else if d.Queues.Get(q.Name) != nil {
 		q.Name = fmt.Sprintf("%.110s-%s", q.Name, q.ID) // The backup has an earlier queue of the same name.
 	}
 	q.BeforeRestore, q.Revision = q.Revision, d.Revision
 	for _, p := range placementPointers(&q) {
 		restartPlacement(&q, p)
 	}
-	d.Queues[q.Name], d.changed = &q, true
+	d.putQueue(&q)
 	return nil
 }
 

@@ -18,7 +18,7 @@ func TestAdoptingAQueueDoesNotUndoItsSalvage(t *testing.T) {
 		}
 	}
 	s := &cluster.State{
-		Revision: 100, Restored: 100, Queues: map[string]*cluster.Queue{"q": queue(5)},
+		Revision: 100, Restored: 100, Queues: cluster.Queues{}.With(queue(5)),
 		Hosts: map[string]*cluster.Host{"a": {ID: "a"}, "b": {ID: "b"}},
 	}
 	for _, change := range []state.Change{
@@ -31,7 +31,7 @@ func TestAdoptingAQueueDoesNotUndoItsSalvage(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	q := s.Queues["q"]
+	q := s.Queues.Get("q")
 	if p := q.Exchanges[0]; q.Storage.MaxBytes != 9 || p.Group == old.Group || len(p.Replicas) != 1 || p.Replicas[0].Salvages != 1 {
 		t.Errorf("the queue is %+v", q)
 	}

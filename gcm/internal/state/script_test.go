@@ -69,8 +69,7 @@ func render(s *cluster.State) []string {
 		h := s.Hosts[id]
 		lines = append(lines, fmt.Sprintf("host %s %s boot %s freed %v", h.ID, h.Name, h.Boot, h.FreedBlocks))
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.Queues)) {
-		q := s.Queues[name]
+	for _, q := range s.Queues.Sorted() {
 		line := fmt.Sprintf("%s r%d %s", q.Name, q.Revision, map[bool]string{true: "running", false: "stopped"}[q.Running])
 		for _, p := range q.Placements() {
 			line += fmt.Sprintf(" %d@%s/%d:%d%s", p.ID, p.Host, p.Epoch, p.Ports, map[bool]string{false: "?"}[p.Started])

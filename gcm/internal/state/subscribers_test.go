@@ -24,13 +24,13 @@ func TestANameKeepsItsStartUntilItIsRemoved(t *testing.T) {
 	s.accepts(naming("a", "audit"))
 	first := s.State
 	s.accepts(naming("a", "mail"))
-	if all := s.Queues["a"].Subscribers; s.State != first || all[0].Name != "audit" || all[1].ID != 1 || all[1].Starts[0].Offset != 7 {
+	if all := s.Queues.Get("a").Subscribers; s.State != first || all[0].Name != "audit" || all[1].ID != 1 || all[1].Starts[0].Offset != 7 {
 		t.Fatalf("after a second creation, the subscribers are %+v", all)
 	}
 	s.accepts(unnaming("a", "mail"))
 	s.refuses(unnaming("a", "mail"), `has no named subscriber "mail"`)
 	s.accepts(naming("a", "mail"))
-	if again := s.Queues["a"].Subscribers[1]; again.ID != 4 || again.Starts != nil {
+	if again := s.Queues.Get("a").Subscribers[1]; again.ID != 4 || again.Starts != nil {
 		t.Errorf("the name came back as %+v", again)
 	}
 }
@@ -69,7 +69,7 @@ func TestNamesAndPatternsCountTowardTheSize(t *testing.T) {
 		}
 	}
 	mebibyte := bsonproto.Value{Value: make([]byte, 1<<20)}
-	s.Queues["c"].Values = slices.Repeat([]bsonproto.Value{mebibyte}, cluster.MaxSize>>20)
+	s.Queues = s.Queues.With(&cluster.Queue{Name: "c", Values: slices.Repeat([]bsonproto.Value{mebibyte}, cluster.MaxSize>>20)})
 	if CheckSize(s.State, naming("b", "n")) == nil {
 		t.Error("a full State takes another name")
 	}
@@ -83,7 +83,7 @@ func TestAGroupsPatternsAreChecked(t *testing.T) {
 	s.refuses(matching("eu.>.paris"), "eu.>.paris")
 	s.refuses(matching(slices.Repeat([]string{"eu.*"}, 65)...), "at most 64 patterns")
 	s.accepts(matching("eu.*", "us.>"))
-	if got := s.Queues["a"].Groups[0].Patterns; !slices.Equal(got, []string{"eu.*", "us.>"}) {
+	if got := s.Queues.Get("a").Groups[0].Patterns; !slices.Equal(got, []string{"eu.*", "us.>"}) {
 		t.Errorf("the group has the patterns %q", got)
 	}
 }

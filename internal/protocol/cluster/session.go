@@ -2,7 +2,7 @@ package cluster
 
 import (
 	"fmt"
-	"maps"
+	"slices"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -175,15 +175,16 @@ type Update struct {
 // Diff returns the Update from old to next. An empty old State stands for a host that knows nothing.
 func Diff(old, next *State) Update {
 	u := Update{Next: *next}
-	u.Next.Queues, u.Next.Events = map[string]*Queue{}, nil
-	for name, q := range next.Queues {
-		if old.Queues[name] != q {
-			u.Next.Queues[name] = q
-		}
+	u.Next.Queues, u.Next.Events = Queues{}, nil
+	if old.Queues == (Queues{}) {
+		u.Next.Queues = next.Queues
+		return u
 	}
-	for name := range old.Queues {
-		if next.Queues[name] == nil {
-			u.Removed = append(u.Removed, name)
+	for before, after := range next.Queues.ChangesSince(old.Queues) {
+		if after == nil {
+			u.Removed = append(u.Removed, before.Name)
+		} else {
+			u.Next.Queues = u.Next.Queues.With(after)
 		}
 	}
 	return u
@@ -192,11 +193,8 @@ func Diff(old, next *State) Update {
 // Apply returns the State that u leads to from old.
 func (u Update) Apply(old *State) *State {
 	next := u.Next
-	next.Queues = make(map[string]*Queue, len(old.Queues)+len(u.Next.Queues))
-	maps.Copy(next.Queues, old.Queues)
-	maps.Copy(next.Queues, u.Next.Queues)
-	for _, name := range u.Removed {
-		delete(next.Queues, name)
+	if old.Queues != (Queues{}) {
+		next.Queues = old.Queues.With(slices.Collect(u.Next.Queues.All())...).Without(u.Removed...)
 	}
 	return &next
 }

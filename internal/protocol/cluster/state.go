@@ -18,9 +18,9 @@ type State struct {
 	// Revision grows with every change.
 	Revision int64
 	// Level is the level that every host understands. It is 0 at the first level.
-	Level  int               `bson:",omitempty"`
-	Hosts  map[string]*Host  // by ID
-	Queues map[string]*Queue // by name
+	Level  int              `bson:",omitempty"`
+	Hosts  map[string]*Host // by ID
+	Queues Queues
 	// GCMs are the members that the GCMs' Raft group should have.
 	GCMs  []GCM       `bson:",omitempty"`
 	Users []auth.User `bson:",omitempty"` // sorted by name
@@ -247,9 +247,9 @@ func (q *Queue) Hosts() []string {
 	return hosts
 }
 
-// QueueWithID returns the queue with this ID, or nil if there is none.
+// QueueWithID returns the queue with this ID, or nil if there is none. It looks at all queues.
 func (s *State) QueueWithID(id string) *Queue {
-	for _, q := range s.Queues {
+	for q := range s.Queues.All() {
 		if q.ID == id {
 			return q
 		}
@@ -271,7 +271,10 @@ func (s *State) Lacks(saved *Queue) bool {
 	if saved.Revision >= s.Restored || slices.ContainsFunc(s.Tombstones, func(t Tombstone) bool { return t.Queue == saved.ID && t.Member == 0 }) {
 		return false
 	}
-	q := s.QueueWithID(saved.ID)
+	q := s.Queues.Get(saved.Name)
+	if q == nil || q.ID != saved.ID {
+		q = s.QueueWithID(saved.ID)
+	}
 	if q == nil {
 		return true
 	}
@@ -324,10 +327,12 @@ type Salvaged struct {
 // MaxSize bounds a State's [State.Size], so that it fits a reply, a backup and a snapshot whole.
 const MaxSize = 48 << 20
 
+// These are generous estimates of encoded sizes.
+const perQueue, perExchange, perItem = 1 << 10, 1 << 10, 64
+
 // Size estimates the bytes that s takes when it is encoded, with room for its parts to gain ports and replicas. It
 // must be fast, because it is called before each change that adds to s.
 func (s *State) Size() int {
-	const perQueue, perExchange, perItem = 1 << 10, 1 << 10, 64
 	size := len(s.Tombstones) * perItem
 	for _, u := range s.Users {
 		size += len(u.Replaced) * 4 * perItem
@@ -335,17 +340,19 @@ func (s *State) Size() int {
 			size += perItem + textSize(patterns)
 		}
 	}
-	for _, q := range s.Queues {
-		size += perQueue + len(q.Exchanges)*perExchange + (len(q.Blocks)+len(q.Ends))*perItem + textSize(q.RemovedGroups)
-		for _, g := range q.Groups {
-			size += 8*perItem + len(g.Results) + len(g.DeadTo) + textSize(g.Prefixes) + textSize(g.Patterns) + len(g.Starts)*perItem
-		}
-		for _, named := range q.Subscribers {
-			size += len(named.Name) + (3+max(len(named.Starts), len(named.Histories)))*perItem
-		}
-		for _, v := range q.Values {
-			size += perItem + len(v.Name) + len(v.Value)
-		}
+	return size + s.Queues.Summary().Size
+}
+
+func (q *Queue) size() int {
+	size := perQueue + len(q.Exchanges)*perExchange + (len(q.Blocks)+len(q.Ends))*perItem + textSize(q.RemovedGroups)
+	for _, g := range q.Groups {
+		size += 8*perItem + len(g.Results) + len(g.DeadTo) + textSize(g.Prefixes) + textSize(g.Patterns) + len(g.Starts)*perItem
+	}
+	for _, named := range q.Subscribers {
+		size += len(named.Name) + (3+max(len(named.Starts), len(named.Histories)))*perItem
+	}
+	for _, v := range q.Values {
+		size += perItem + len(v.Name) + len(v.Value)
 	}
 	return size
 }

@@ -1,8 +1,8 @@
 package cluster
 
 import (
-	"maps"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -20,34 +20,32 @@ func TestDiffThenApplyGivesTheLaterState(t *testing.T) {
 		sent, received := new(State), new(State)
 		for range rapid.IntRange(1, 5).Draw(t, "updates") {
 			next := &State{
-				Cluster: "cluster", Revision: sent.Revision + 1, Hosts: map[string]*Host{}, Queues: map[string]*Queue{},
+				Cluster: "cluster", Revision: sent.Revision + 1, Hosts: map[string]*Host{},
 				Tombstones: rapid.Make[[]Tombstone]().Draw(t, "tombstones"),
 			}
 			for id, h := range rapid.MapOf(name, host).Draw(t, "hosts") {
 				next.Hosts[id] = &h
 			}
-			maps.Copy(next.Queues, sent.Queues)
-			for _, removed := range rapid.SliceOfN(name, 0, 2).Draw(t, "removed") {
-				delete(next.Queues, removed)
-			}
+			next.Queues = sent.Queues.Without(rapid.SliceOfN(name, 0, 2).Draw(t, "removed")...)
 			changed := rapid.MapOfN(name, queue, 0, 3).Draw(t, "changed")
 			for key, q := range changed {
-				next.Queues[key] = &q
+				q.Name = key
+				next.Queues = next.Queues.With(&q)
 			}
 
 			var update Update
 			if err := bsonproto.Unmarshal(bsonproto.Marshal(Diff(sent, next)), &update); err != nil {
 				t.Fatal(err)
 			}
-			if len(update.Next.Queues) != len(changed) {
-				t.Fatalf("%d queues were sent, and %d changed", len(update.Next.Queues), len(changed))
+			if len(update.Next.Queues.Sorted()) != len(changed) {
+				t.Fatalf("%d queues were sent, and %d changed", len(update.Next.Queues.Sorted()), len(changed))
 			}
-			before := maps.Clone(received.Queues)
+			before := received.Queues.Sorted()
 			got := update.Apply(received)
 			if !equal(reflect.ValueOf(next), reflect.ValueOf(got)) {
-				t.Fatal(cmp.Diff(next, got, cmpopts.EquateEmpty()))
+				t.Fatal(cmp.Diff(next, got, cmpopts.EquateEmpty(), cmp.Transformer("Sorted", Queues.Sorted)))
 			}
-			if !maps.Equal(before, received.Queues) {
+			if !slices.Equal(before, received.Queues.Sorted()) {
 				t.Fatal("Apply changed the earlier State")
 			}
 			sent, received = next, got
@@ -59,6 +57,9 @@ func TestDiffThenApplyGivesTheLaterState(t *testing.T) {
 func equal(a, b reflect.Value) bool {
 	if !a.IsValid() || !b.IsValid() {
 		return a.IsValid() == b.IsValid()
+	}
+	if queues, ok := reflect.TypeAssert[Queues](a); ok {
+		return equal(reflect.ValueOf(queues.Sorted()), reflect.ValueOf(b.Interface().(Queues).Sorted()))
 	}
 	switch a.Kind() {
 	case reflect.Pointer:

@@ -27,6 +27,9 @@ const (
 // Of returns the level that a reported number stands for.
 func Of(reported int) int { return max(reported, First) }
 
+// Encoder is a struct that is encoded as another value, which the functions here look at in its place.
+type Encoder interface{ Encoded() any }
+
 // Needed returns the lowest level that understands all of doc. A struct field that came with a later
 // level has a tag such as `level:"2"`, which counts unless the field is zero.
 func Needed(doc any) int { return needed(reflect.ValueOf(doc)) }
@@ -45,6 +48,9 @@ func needed(v reflect.Value) int {
 			highest = max(highest, needed(element))
 		}
 	case reflect.Struct:
+		if encoder, ok := reflect.TypeAssert[Encoder](v); ok {
+			return Needed(encoder.Encoded())
+		}
 		for field, value := range v.Fields() {
 			if field.IsExported() && !isEmpty(value) {
 				tagged, _ := strconv.Atoi(field.Tag.Get("level")) // A field without the tag counts as 0.
@@ -91,6 +97,9 @@ func checkKnown(value bson.RawValue, t reflect.Type) error {
 	}
 	if value.Type != bson.TypeEmbeddedDocument && value.Type != bson.TypeArray {
 		return nil
+	}
+	if encoder, ok := reflect.TypeAssert[Encoder](reflect.Zero(t)); ok {
+		t = reflect.TypeOf(encoder.Encoded())
 	}
 	elements, err := bson.Raw(value.Value).Elements()
 	if err != nil {
