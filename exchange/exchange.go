@@ -61,7 +61,7 @@ type backend interface {
 	// run returns when ctx has ended and the backend has stopped, or when it ends by itself.
 	run(ctx context.Context) error
 	update(Desired)
-	// tick is called once a second.
+	// tick is called once a second, or less often while the Exchange is idle.
 	tick(now time.Time)
 	// status returns the backend's part of the Status.
 	status() Status
@@ -84,6 +84,9 @@ type Exchange struct {
 	plain      plainPorts
 	// reportNow asks for a report to the Monitor.
 	reportNow notify.Signal
+	// visitors counts the Go clients' connections of all kinds, and visited is notified at each new one.
+	visitors atomic.Int64
+	visited  notify.Signal
 	// malformed counts discarded messages, and paced the nanoseconds for which publishers were held back.
 	malformed, paced atomic.Int64
 
@@ -111,7 +114,7 @@ func (s stage) reached() bool { return s.Err() != nil }
 func New(config Config) (_ *Exchange, err error) {
 	never := context.Background()
 	x := &Exchange{
-		config: config, maxPayload: config.Server.Limits().Message, reportNow: notify.NewSignal(),
+		config: config, maxPayload: config.Server.Limits().Message, reportNow: notify.NewSignal(), visited: notify.NewSignal(),
 		opened: newStage(never), stopping: newStage(never), stopped: newStage(never),
 	}
 	x.clients = &clients{
@@ -193,6 +196,9 @@ func (x *Exchange) Serve(c *zmtp.Conn, hello wire.Hello) error {
 	x.connections.Add(1)
 	x.mu.Unlock()
 	defer x.connections.Done()
+	x.visitors.Add(1)
+	defer x.visitors.Add(-1)
+	x.visited.Notify()
 	return c.RunOrClose(x.stopped, func() error { return x.backend.serve(c, hello) })
 }
 

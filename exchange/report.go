@@ -11,6 +11,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/notify"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/keyspace"
 	"github.com/roq-go/roq/internal/storage/replica"
@@ -24,7 +25,7 @@ const (
 )
 
 // report samples the traffic every second, and reports what has changed, until ctx ends. Of a durable
-// Exchange's replicas, only the leader reports.
+// Exchange's replicas, only the leader reports. An idle Exchange samples only when a report is due.
 func (x *Exchange) report(ctx context.Context) {
 	start := time.Now()
 	var last cluster.Report
@@ -39,16 +40,25 @@ func (x *Exchange) report(ctx context.Context) {
 		report.Stats.DelayedMessages, report.Stats.ExpiredMessages, report.Stats.Named = status.DelayedMessages, status.ExpiredMessages, status.Named
 		report.Stats.RememberedIDs, report.Stats.Duplicates, report.Stats.LastValues = status.RememberedIDs, status.Duplicates, status.LastValues
 		report.Stats.Keys = status.keyLoad
-		if !status.follows && (asked || time.Since(lastAt) > cluster.ReportInterval || !reflect.DeepEqual(report, last)) {
-			last, lastAt = report, time.Now()
+		hasChanged := asked || !reflect.DeepEqual(&report, &last)
+		last = report
+		if !status.follows && (hasChanged || time.Since(lastAt) > cluster.ReportInterval-cluster.SampleInterval/2) {
+			lastAt = time.Now()
 			report.Age = time.Since(start)
 			x.config.Report(report)
 		}
 		if asked {
 			time.Sleep(max(minReportSpacing, reportSpacing*time.Duration(len(report.Stats.BusiestPublishers)+report.Stats.Subscribers)))
 		}
+		var visited notify.Signal // This stays nil unless the Exchange is idle.
+		if !hasChanged && x.isIdle(&report.Stats) {
+			visited = x.visited
+			tick.Reset(clock.UntilTick(0) + cluster.ReportInterval - cluster.SampleInterval)
+		}
 		select {
 		case <-x.reportNow:
+			asked = true
+		case <-visited:
 			asked = true
 		case <-tick.C:
 			asked = false
@@ -58,7 +68,27 @@ func (x *Exchange) report(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		if visited != nil && asked {
+			x.clients.beginSample(time.Now())
+			tick.Reset(clock.UntilTick(0))
+		}
 	}
+}
+
+// isIdle reports whether an Exchange with these figures has no client, and nothing that changes from second to second.
+// The load of keys is sampled all the time, since decisions rest on its last few seconds.
+func (x *Exchange) isIdle(stats *bsonproto.ExchangeStats) bool {
+	x.clients.mu.Lock()
+	defer x.clients.mu.Unlock()
+	hasTraffic := stats.PerSecond != (bsonproto.Traffic{}) || x.clients.total != x.clients.sampled
+	return x.visitors.Load() == 0 && stats.Publishers+stats.Subscribers == 0 && !hasTraffic && stats.DelayedMessages == 0 && stats.Keys == nil
+}
+
+// beginSample keeps the time in which the Exchange was idle out of the next rates.
+func (c *clients) beginSample(now time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.sampledAt = now
 }
 
 // sampleRates works out the rates since the last sample, in total and for each publisher.

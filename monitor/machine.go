@@ -73,6 +73,13 @@ func (m *machine) tick(now time.Time) {
 	}
 }
 
+// needsTicks is false while there is nobody to tell anything, and nothing to decide. Plain clients have no sessions, so
+// with plain ports some may always be listening.
+func (m *machine) needsTicks() bool {
+	queue := &m.table.queue
+	return m.config.Ports != 0 || len(m.publishers)+len(m.subscribers) > 0 || queue.Rules != nil || len(queue.Exchanges) > 1
+}
+
 func (m *machine) isKeyed() bool { return m.table.queue.Keyed != nil }
 
 // reconcile does what need not wait for a tick: it opens the Exchanges that are ready, assigns one to

@@ -55,6 +55,7 @@ type Monitor struct {
 	stopped           context.Context
 	stop              context.CancelFunc
 	serving           sync.WaitGroup // the Go clients' sessions
+	needsTicks        notify.Signal  // wakes Run
 
 	mu      sync.Mutex
 	machine *machine
@@ -63,7 +64,7 @@ type Monitor struct {
 
 // New binds the plain ports. The caller must call Run.
 func New(config Config) (*Monitor, error) {
-	m := &Monitor{config: config}
+	m := &Monitor{config: config, needsTicks: notify.NewSignal()}
 	m.machine = newMachine(config, m.publisherNotices.Publish, m.subscriberNotices.Publish, time.Now())
 	m.stopped, m.stop = context.WithCancel(context.Background())
 	if err := m.listen(); err != nil {
@@ -75,7 +76,9 @@ func New(config Config) (*Monitor, error) {
 // Run does the Monitor's periodic work until ctx ends, and then closes every connection.
 func (m *Monitor) Run(ctx context.Context) error {
 	for clock.Sleep(ctx, clock.UntilTick(afterSamples)) == nil {
-		m.step(m.machine.tick)
+		if !m.tick() {
+			m.needsTicks.Wait(ctx)
+		}
 	}
 	m.mu.Lock()
 	m.stop()
@@ -83,6 +86,15 @@ func (m *Monitor) Run(ctx context.Context) error {
 	m.ports.Close()
 	m.serving.Wait()
 	return nil
+}
+
+// tick reports whether the next tick has any work.
+func (m *Monitor) tick() (isBusy bool) {
+	m.step(func(now time.Time) {
+		m.machine.tick(now)
+		isBusy = m.machine.needsTicks()
+	})
+	return isBusy
 }
 
 // StopAccepting frees the plain ports at once. Run does the rest.
@@ -103,6 +115,9 @@ func (m *Monitor) step(input func(now time.Time)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	input(time.Now())
+	if m.machine.needsTicks() {
+		m.needsTicks.Notify()
+	}
 	m.changed.Broadcast()
 }
 
@@ -141,5 +156,6 @@ func (m *Monitor) join(c *zmtp.Conn, hello wire.Hello) bool {
 	m.serving.Add(1)
 	_ = wire.Accept(c, wire.Welcome{StatPeriod: m.config.StatPeriod}) // A failure also ends the session's reader.
 	m.machine.join(c, hello, time.Now())
+	m.needsTicks.Notify()
 	return true
 }
