@@ -26,6 +26,13 @@ import (
 // gcmTimeout ends a session in which the GCM has sent nothing, not even a pulse.
 const gcmTimeout = 3 * cluster.PulseInterval
 
+// While thousands of parts start or move, each heartbeat repeats them all. After a long one, the next waits for several
+// times as long as a GCM takes to decode it.
+const (
+	longHeartbeat = 8 << 10
+	pausePerByte  = 250 * time.Nanosecond
+)
+
 var (
 	errRemoved      = errors.New("this host was removed from the cluster")
 	errDuplicateGCM = errors.New("another address leads to the same GCM")
@@ -229,8 +236,13 @@ func (h *Host) sendHeartbeats(ctx context.Context, c *zmtp.Conn, sent *sentVersi
 		if err := c.Send(frame); err != nil {
 			return err
 		}
+		var paused <-chan time.Time
+		if len(frame) > longHeartbeat {
+			changed, paused = nil, time.After(time.Duration(len(frame))*pausePerByte)
+		}
 		select {
 		case <-ticker.C:
+		case <-paused:
 		case <-changed:
 		case <-ctx.Done():
 			return ctx.Err()

@@ -28,8 +28,12 @@ type status struct {
 	version int64
 }
 
-// maxEvents bounds the events that wait for a GCM.
-const maxEvents = 256
+const (
+	// maxEvents bounds the events that wait for a GCM.
+	maxEvents = 256
+	// maxStats bounds the statistics in one heartbeat. A GCM hears no other heartbeat while it decodes one.
+	maxStats = 256
+)
 
 // versioned is a value, with the status's version at which it was set.
 type versioned[T any] struct {
@@ -112,24 +116,27 @@ func (s *status) unlist(monitor *component) {
 // sentVersions holds the versions that one GCM has been sent. A new session needs all statistics again, but no event.
 type sentVersions struct{ stats, events int64 }
 
-// heartbeat returns the status, with the statistics and events that are newer than sent, and advances sent. The
-// channel is closed when the status next changes.
+// heartbeat returns the status, with the events and the oldest statistics that are newer than sent, and advances sent.
+// The channel is closed when the status next changes. Statistics that are left over wait for the next heartbeat.
 func (s *status) heartbeat(sent *sentVersions) (cluster.Heartbeat, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	beat := s.result.Heartbeat
 	beat.Leaving, beat.Overdue = s.leaving, s.overdue
 	beat.ScaleRequests = slices.Collect(maps.Values(s.scaleRequests))
-	if sent.stats < s.version {
-		for _, e := range s.events {
-			if e.version > sent.events {
-				beat.Events = append(beat.Events, e.value)
-			}
+	for _, e := range s.events {
+		if e.version > sent.events {
+			beat.Events = append(beat.Events, e.value)
 		}
-		for e := s.statsByAge.Back(); e != nil && e.Value.(*versionedStats).version > sent.stats; e = e.Prev() {
-			beat.Stats = append(beat.Stats, e.Value.(*versionedStats).value)
-		}
-		*sent = sentVersions{s.version, s.version}
+	}
+	sent.events = s.version
+	var oldest *list.Element
+	for e := s.statsByAge.Back(); e != nil && e.Value.(*versionedStats).version > sent.stats; e = e.Prev() {
+		oldest = e
+	}
+	for e := oldest; e != nil && len(beat.Stats) < maxStats; e = e.Next() {
+		stats := e.Value.(*versionedStats)
+		beat.Stats, sent.stats = append(beat.Stats, stats.value), stats.version
 	}
 	return beat, s.changed.Next()
 }

@@ -200,7 +200,7 @@ func (n *node) processInbox() error {
 		return err
 	}
 	n.publishStatus()
-	if !inbox.tick { // A follower's rest counts from a heartbeat, so no tick may have followed that.
+	if !inbox.tick && !inbox.suspect { // A follower's rest counts from a heartbeat, so no tick may have followed that.
 		n.restIfIdle(inbox.messages)
 	}
 	return nil
