@@ -46,7 +46,8 @@ func (j *Job) Nack(err error) {
 	if t.runner != nil && a.counts && !t.answered {
 		t.answered, t.heldNack = true, new(a)
 	}
-	t.worker.answer(t, a)
+	t.answer(a)
+	t.worker.needSend.Notify()
 }
 
 var errTryLater = errors.New("the worker asked to try again later")

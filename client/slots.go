@@ -59,10 +59,26 @@ func (s *slots) reserve() (slotShare, bool) {
 	}
 	share := s.offers[0]
 	share.count = min(share.count, (available+len(s.offers)-1)/len(s.offers))
-	s.offers = slices.Delete(s.offers, 0, 1)
-	s.reserved = append(s.reserved, share)
-	s.free -= share.count
+	s.request(share.epoch, share.count)
 	return share, true
+}
+
+// request reserves so many available slots for an Exchange, or none, which answers its offer if it has made one.
+func (s *slots) request(epoch int64, count int) {
+	s.offers = slices.DeleteFunc(s.offers, shareOf(epoch))
+	s.reserved = append(s.reserved, slotShare{epoch, count})
+	s.free -= count
+}
+
+func (s *slots) hasRequest(epoch int64) bool { return slices.ContainsFunc(s.reserved, shareOf(epoch)) }
+
+// occupy takes a free slot for a job that came without one, if there is one.
+func (s *slots) occupy() bool {
+	if s.available() == 0 {
+		return false
+	}
+	s.free, s.busy = s.free-1, s.busy+1
+	return true
 }
 
 // fill puts jobs in the slots that are reserved for an Exchange. It fails if there are too few.

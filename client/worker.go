@@ -43,7 +43,7 @@ type WorkerConfig struct {
 }
 
 // worker runs the jobs of one call of Work. A goroutine for each Exchange receives them, runners
-// handle them, and one goroutine sends the answers and the requests for more.
+// handle them, and one goroutine sends the answers and the requests for more, unless one of those does so itself.
 type worker struct {
 	client  *Client
 	config  WorkerConfig
@@ -66,6 +66,8 @@ type worker struct {
 	// needSend is notified when an outbox or the slots have changed.
 	needSend, needKeepAlive notify.Signal
 	goroutines              sync.WaitGroup
+	began                   time.Time
+	writer                  workerWriter
 
 	mu sync.Mutex
 	// changed is broadcast when a connection opens or ends, and while stopping, at every needSend.
@@ -73,6 +75,7 @@ type worker struct {
 	slots      slots
 	outboxes   map[int64]*outbox // by the Exchange's epoch
 	pool       runnerPool
+	ahead      fetchedAhead
 	outputs    *outputs
 	ackTimeout time.Duration
 	// stopErr is what Work returns after the worker has stopped in good order.
@@ -84,6 +87,9 @@ type worker struct {
 // stored in the group's Results queue before the ack. An error or a panic has the job tried again
 // until it is dead; see [RetryAfter], [Permanent] and [ErrNotStarted]. After a fault, a job may run more
 // than once, but a planned change of leader repeats none. Work follows changes of the group's settings.
+//
+// While the handler is quick, Work fetches about 3 ms of jobs ahead. It gives back those that have not begun after
+// 10 ms, and they keep their attempt even if the worker is lost.
 //
 // When ctx ends, Work gives back the jobs that have not begun, lets the running handlers finish, and
 // returns nil once their acks are recorded. If that takes over 5 s, it returns [ErrAcksLost].
@@ -153,10 +159,12 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler job
 	w := &worker{
 		transient: t.view().queue.Storage == nil, client: c, config: config, handler: handler, group: group, ackTimeout: ackTimeoutOf(group), outputs: newOutputs(c, group),
 		values: workerValues{callback: config.OnValues, lock: make(chan struct{}, 1)}, readLimiter: memory.ReadLimiterOf(ctx),
-		needSend: notify.NewSignal(), needKeepAlive: notify.NewSignal(),
+		needSend: notify.NewSignal(), needKeepAlive: notify.NewSignal(), began: time.Now(),
 		slots: slots{free: config.Concurrency, maxJobs: config.MaxJobs}, outboxes: map[int64]*outbox{},
 	}
 	w.pool.wake.L = &w.mu
+	// The gateway's handler only passes jobs on, and its socket may be gone before the worker knows.
+	w.ahead = fetchedAhead{allowed: !group.Ordered && config.MaxJobs == 0 && w.readLimiter == nil, check: time.NewTimer(aheadCheckInterval)}
 	if group.Ordered {
 		w.leases = &leases{began: time.Now(), shortened: notify.NewSignal()}
 	}

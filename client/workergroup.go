@@ -105,6 +105,9 @@ func (w *worker) changeGroup(group Group) {
 	w.group = group
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if group.Paused {
+		w.returnAhead()
+	}
 	if timeout := ackTimeoutOf(group); timeout != w.ackTimeout {
 		w.ackTimeout = timeout
 		w.needKeepAlive.Notify()

@@ -26,7 +26,7 @@ func (w *worker) receive(x Exchange, frames *leaderFrames) error {
 	r := jobReceiver{
 		worker: w, exchange: x, outbox: w.attach(x.Epoch, frames.conn), maxResult: cmp.Or(frames.conn.welcome.MaxPayload, wire.MaxBatch),
 	}
-	frames.beforeWait = r.dispatch
+	frames.beforeWait = r.beforeWait
 	for {
 		frame, err := frames.next()
 		if err == nil {
@@ -63,6 +63,7 @@ func (w *worker) detach(epoch int64, o *outbox, err error) error {
 		err = nil
 	}
 	o.conn, o.closed, o.extensions, o.requests, o.heldOffer = nil, false, nil, nil, 0
+	o.returned, o.sendsAhead, o.waits, o.aheadLeft = nil, false, false, 0
 	o.answers.disconnect()
 	if w.leases != nil {
 		w.loseConnection(o, err)
@@ -71,6 +72,8 @@ func (w *worker) detach(epoch int64, o *outbox, err error) error {
 		delete(w.outboxes, epoch)
 	}
 	w.slots.disconnect(epoch)
+	w.startAhead(w.now())
+	w.wakeRunner()
 	w.changed.Broadcast()
 	w.needSend.Notify()
 	return err
@@ -83,8 +86,11 @@ type jobReceiver struct {
 	outbox    *outbox
 	maxResult int
 
-	received []*task
-	reader   message.Reader
+	// received has the jobs that have a slot, and ahead the others.
+	received, ahead []*task
+	// gotJobs says that the take which is being served has brought some, and mustFlush that frames may be due.
+	gotJobs, mustFlush bool
+	reader             message.Reader
 	// taskSlab and byteSlab are the unused parts of the latest slabs.
 	taskSlab []task
 	byteSlab []byte
@@ -101,24 +107,45 @@ func (r *jobReceiver) handleFrame(frame wire.Frame) error {
 	if frame.Kind == wire.Recorded {
 		return w.record(r.exchange.Epoch, r.outbox, frame.Recorded().Answers)
 	}
-	defer w.needSend.Notify()
 	if frame.Kind == wire.Values {
+		defer w.needSend.Notify()
 		return w.values.update(frame.Body)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch frame.Kind {
 	case wire.Offer:
-		r.outbox.heldOffer = max(frame.Offer().Jobs, 1)
+		r.outbox.heldOffer, r.outbox.sendsAhead, r.mustFlush = max(frame.Offer().Jobs, 1), frame.Offer().Ahead, true
 		w.admitOffer(r.exchange.Epoch, r.outbox)
 	case wire.Extended:
 		w.renew(r.outbox, frame.Extended())
 	case wire.Served:
-		w.slots.release(r.exchange.Epoch)
+		r.endTake()
 	default:
 		return frame.Kind.Unexpected()
 	}
 	return nil
+}
+
+// endTake frees what the oldest take has left. The caller holds the lock.
+func (r *jobReceiver) endTake() {
+	w, o, now := r.worker, r.outbox, r.worker.now()
+	w.slots.release(r.exchange.Epoch)
+	w.startAhead(now)
+	w.wakeRunner()
+	// The worker's news can go with the answer of a quick job, or at the next check.
+	canWait := o.waits && r.gotJobs && w.slots.busy > 0 && len(w.slots.offers) == 0
+	o.waits, o.aheadLeft, r.gotJobs, r.mustFlush = false, 0, false, r.mustFlush || !canWait
+}
+
+// beforeWait acts on the frames that have arrived together.
+func (r *jobReceiver) beforeWait() error {
+	err := r.dispatch()
+	if r.mustFlush {
+		r.mustFlush = false
+		r.worker.flush()
+	}
+	return err
 }
 
 // record drops the answers that a leader has recorded. It wakes the sender only if that waits for room.
@@ -169,7 +196,12 @@ func (r *jobReceiver) add(frame wire.Frame) error {
 	if bytes.HasPrefix(m.Publisher, []byte(wire.CallPrefix)) {
 		t.maxResult = r.maxResult
 	}
-	r.received = append(r.received, t)
+	t.ahead, t.size, r.gotJobs = job.Ahead, len(frame.Body), true
+	if job.Ahead {
+		r.ahead = append(r.ahead, t)
+	} else {
+		r.received = append(r.received, t)
+	}
 	return nil
 }
 
@@ -193,7 +225,7 @@ func (r *jobReceiver) awaitReadLimiter() error {
 	if w.readLimiter.HasRoom() {
 		return nil
 	}
-	if err := r.dispatch(); err != nil {
+	if err := r.beforeWait(); err != nil {
 		return err
 	}
 	return w.readLimiter.Wait(w.ctx)
@@ -201,21 +233,24 @@ func (r *jobReceiver) awaitReadLimiter() error {
 
 // dispatch passes the received jobs to the runners.
 func (r *jobReceiver) dispatch() error {
-	if len(r.received) == 0 {
+	if len(r.received)+len(r.ahead) == 0 {
 		return nil
 	}
 	w := r.worker
 	values := w.values.current()
-	for _, t := range r.received {
-		t.job.Values = values
+	for _, tasks := range [][]*task{r.received, r.ahead} {
+		for _, t := range tasks {
+			t.job.Values = values
+		}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.slots.fill(r.exchange.Epoch, len(r.received)) {
+	r.outbox.aheadLeft -= len(r.ahead)
+	if r.outbox.aheadLeft < 0 || !w.slots.fill(r.exchange.Epoch, len(r.received)) {
 		for _, t := range r.received {
 			w.readLimiter.Done(len(t.job.Payload))
 		}
-		r.received = nil
+		r.received, r.ahead = nil, nil
 		return errors.New("an Exchange sent more jobs than it was asked for")
 	}
 	if w.leases != nil {
@@ -224,8 +259,12 @@ func (r *jobReceiver) dispatch() error {
 		}
 	}
 	w.pool.tasks = append(w.pool.tasks, r.received...)
+	if len(r.ahead) > 0 {
+		w.hold(r.outbox, r.ahead)
+	}
 	clear(r.received)
-	r.received = r.received[:0]
+	clear(r.ahead)
+	r.received, r.ahead = r.received[:0], r.ahead[:0]
 	w.wakeRunner()
 	return nil
 }

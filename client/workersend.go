@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/roq-go/roq/internal/protocol/level"
@@ -24,8 +25,13 @@ type outbox struct {
 	level int
 	// answers outlast a connection.
 	answers answerLog
-	// extensions holds encoded offsets, and requests whole Take frames. Both are for the present connection.
-	extensions, requests []byte
+	// extensions and returned hold encoded offsets, and requests whole Take frames. All are for the present connection.
+	extensions, returned, requests []byte
+	// sendsAhead is as the last offer has said. aheadLeft is how many jobs may still come ahead, for the take at the time
+	// fetchedAt. waits says that this take had no offer, and is neither served nor ended.
+	sendsAhead, waits bool
+	aheadLeft         int
+	fetchedAt         time.Duration
 	// askedAt is when the last Take was made, by the clock of an ordered group's leases.
 	askedAt time.Duration
 	// heldOffer is the number of jobs in an offer that waits while the outbox is full, or 0.
@@ -44,6 +50,9 @@ func (o *outbox) isFull() bool { return o.level > level.First && o.answers.isFul
 // has become of the worker's jobs before it sends any. Now is the time of an ordered group's leases, or else 0.
 func (o *outbox) drain(dst []byte, freeSlots int, now time.Duration) []byte {
 	dst = o.answers.appendUnsent(dst)
+	for offsets := range slices.Chunk(o.returned, maxOffsetBytes) {
+		dst = wire.Frame{Kind: wire.Return, Body: offsets}.Append(dst)
+	}
 	for offsets := range slices.Chunk(o.extensions, maxOffsetBytes) {
 		dst = wire.ExtendFrame{Token: int64(now), Offsets: offsets}.Frame().Append(dst)
 	}
@@ -57,13 +66,12 @@ func (o *outbox) drain(dst []byte, freeSlots int, now time.Duration) []byte {
 	if o.announced != freeSlots {
 		dst = wire.CapacityFrame{Free: int64(freeSlots)}.Frame().Append(dst)
 	}
-	o.extensions, o.requests, o.announced = o.extensions[:0], o.requests[:0], freeSlots
+	o.extensions, o.returned, o.requests, o.announced = o.extensions[:0], o.returned[:0], o.requests[:0], freeSlots
 	return dst
 }
 
 // answer queues a task's answer, unless it has one. The caller holds the lock.
-func (w *worker) answer(t *task, a answer) {
-	w.needSend.Notify()
+func (t *task) answer(a answer) {
 	if t.answered {
 		return
 	}
@@ -83,12 +91,18 @@ type pendingWrite struct {
 	last   bool
 }
 
+// workerWriter is held by whoever writes the outboxes, so that frames keep their order. It is locked before the worker.
+type workerWriter struct {
+	mu     sync.Mutex
+	writes []pendingWrite
+	buffer []byte
+}
+
 // send writes the outboxes to the Exchanges. What is queued during one write goes out together in the next.
 func (w *worker) send() {
 	extend := time.NewTimer(0)
 	defer extend.Stop()
-	var writes []pendingWrite
-	var buffer []byte
+	defer w.ahead.check.Stop()
 	for {
 		select {
 		case <-w.needSend:
@@ -96,14 +110,23 @@ func (w *worker) send() {
 			extend.Reset(0)
 		case <-extend.C:
 			extend.Reset(w.keepAlive())
+		case <-w.ahead.check.C:
+			w.checkAhead()
 		case <-w.ctx.Done():
 			return
 		}
-		writes, buffer = w.drainOutboxes(writes[:0], buffer[:0])
-		for _, write := range writes {
-			// After a failure the connection stays open, because jobs may be unread. Its reader finds the end.
-			_ = w.write(write)
-		}
+		w.flush()
+	}
+}
+
+// flush writes all that is due, and does not block.
+func (w *worker) flush() {
+	out := &w.writer
+	out.mu.Lock()
+	defer out.mu.Unlock()
+	out.writes, out.buffer = w.drainOutboxes(out.writes[:0], out.buffer[:0])
+	for _, write := range out.writes {
+		w.write(write)
 	}
 }
 
@@ -127,9 +150,7 @@ func (w *worker) keepAlive() time.Duration {
 // extendAll queues an extension of the deadline of each job that the worker has. The caller holds the lock.
 func (w *worker) extendAll() {
 	for t := range w.pool.all() {
-		if !t.answered && t.outbox.conn != nil {
-			t.outbox.extensions = wire.AppendOffset(t.outbox.extensions, t.offset)
-		}
+		t.extend()
 	}
 }
 
@@ -142,6 +163,8 @@ func (w *worker) drainOutboxes(writes []pendingWrite, buffer []byte) ([]pendingW
 	}
 	freeSlots, stopping := 0, w.isStopping()
 	if stopping {
+		w.returnAhead()
+		w.endWaits(w.now())
 		w.changed.Broadcast()
 	} else if !w.values.inCallback.Load() { // New jobs would wait for OnValues, with their deadlines running.
 		w.requestJobs()
@@ -165,31 +188,54 @@ func (w *worker) drainOutboxes(writes []pendingWrite, buffer []byte) ([]pendingW
 	return writes, buffer
 }
 
-// requestJobs answers the Exchanges' offers for as long as slots are free. The caller holds the lock.
+// requestJobs answers the Exchanges' offers in turn, for as long as there is room. An offer that needs a slot holds up
+// the others, so that one comes free. The caller holds the lock.
 func (w *worker) requestJobs() {
-	for share, ok := w.slots.reserve(); ok; share, ok = w.slots.reserve() {
-		if o := w.outboxes[share.epoch]; o != nil { // Otherwise the connection is about to end, which frees the slots.
-			o.announced = w.slots.available()
-			o.requests = wire.TakeFrame{Reserved: int64(share.count), Free: int64(o.announced)}.Frame().Append(o.requests)
+	now := w.now()
+	for len(w.slots.offers) > 0 {
+		epoch := w.slots.offers[0].epoch
+		ahead := w.roomAhead(epoch, now)
+		share, ok := w.slots.reserve()
+		if !ok && ahead == 0 {
+			return
+		}
+		if !ok {
+			w.slots.request(epoch, 0)
+		}
+		if o := w.outboxes[epoch]; o != nil { // Otherwise the connection is about to end, which frees the slots.
+			w.request(o, wire.TakeFrame{Reserved: int64(share.count), Ahead: int64(ahead)}, now)
 		}
 	}
+	w.requestEarly(now)
+}
+
+// request queues a take, for which the slots have a request. The caller holds the lock.
+func (w *worker) request(o *outbox, take wire.TakeFrame, now time.Duration) {
+	if take.Ahead > 0 || take.Waits {
+		o.aheadLeft, o.fetchedAt = int(take.Ahead), now
+	}
+	o.announced, o.waits = w.slots.available(), take.Waits
+	take.Free = int64(o.announced)
+	o.requests = take.Frame().Append(o.requests)
 }
 
 // write writes the frames. After the last ones it closes only the sending half of the connection, and the
-// Exchange closes the other once it has recorded everything.
-func (w *worker) write(p pendingWrite) error {
-	if err := p.conn.Write(p.frames); err != nil {
-		return err
+// Exchange closes the other once it has recorded everything. After a failure the connection stays open, because
+// jobs may be unread. Its reader finds the end.
+func (w *worker) write(p pendingWrite) {
+	if p.conn.Write(p.frames) != nil {
+		return
 	}
 	if level.Of(p.conn.welcome.Level) == level.First {
 		w.countAsDelivered(p)
 	}
-	if !p.last {
-		return nil
+	if p.last {
+		w.goroutines.Go(func() {
+			ctx, cancel := context.WithTimeout(w.ctx, lastAcksTimeout)
+			defer cancel()
+			_ = p.conn.EndWrites(ctx) // The reader finds a failure.
+		})
 	}
-	ctx, cancel := context.WithTimeout(w.ctx, lastAcksTimeout)
-	defer cancel()
-	return p.conn.EndWrites(ctx)
 }
 
 // countAsDelivered drops the answers that were written to a leader which sends no Recorded frames.

@@ -25,6 +25,12 @@ type task struct {
 	lastError *string
 	// answered is set once an answer is queued, and counts is that answer's. The worker's lock guards both.
 	answered, counts bool
+	// ahead is set while the Exchange does not know that the job has begun. Such a job has come on conn, with a message of
+	// size bytes, and goes back unless it has a slot at the time startBy.
+	ahead   bool
+	conn    *connection
+	size    int
+	startBy time.Duration
 	// The rest is for an ordered group. runner is set once the task has begun. heldNack is the answer of an early
 	// [Job.Nack], which waits for the handler to return.
 	leaseEnd time.Duration
@@ -87,6 +93,14 @@ func (w *worker) reportDead(t *task, outputs *outputs) answer {
 		deadTo = outputs.deadTo.queue
 	}
 	return answer{frame: t.nack(wire.Reported, deadTo, 0)}
+}
+
+// extend queues an extension of the job's deadline, which also says that it has begun. The caller holds the lock.
+func (t *task) extend() {
+	t.ahead = false
+	if !t.answered && t.outbox.conn != nil {
+		t.outbox.extensions = wire.AppendOffset(t.outbox.extensions, t.offset)
+	}
 }
 
 func (t *task) isAnswered() bool {

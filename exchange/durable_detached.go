@@ -69,7 +69,7 @@ func (d *durable) answerDetached(ctx context.Context, c *zmtp.Conn, group *dispa
 	out := jobWriter{conn: c, buffer: getBuffer(0)}
 	err := group.ReadDetached(ctx, c.Outgoing(), hello.Offset, hello.Attempt, func(m jobs.Message) {
 		inFlight = true
-		out.add(jobFrame(m, hello.Attempt, true))
+		out.add(jobOf(m, hello.Attempt, true).Frame())
 	})
 	return inFlight, errors.Join(err, out.finish())
 }

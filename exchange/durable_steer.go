@@ -120,7 +120,7 @@ func listDead(ctx context.Context, c *zmtp.Conn, group *dispatch.Dispatcher, hel
 		var err error
 		more, err = group.ReadDead(ctx, c.Outgoing(), after, limit-int(count), func(m jobs.Message, attempts int64) {
 			m.Dead = false // That flag is for workers.
-			out.add(jobFrame(m, attempts, hello.Level > level.First))
+			out.add(jobOf(m, attempts, hello.Level > level.First).Frame())
 			after, count = m.Offset, count+1
 		})
 		if err := errors.Join(err, out.finish(), c.CatchUp(ctx)); err != nil {

@@ -112,7 +112,7 @@ func (w *workerConn) serve(ctx context.Context, store *msglog.Store, group *disp
 		if err != nil {
 			return err
 		}
-		if f.Kind == wire.Take && !reservation.await(ctx, group.LargeBytes()) {
+		if f.Kind == wire.Take && f.Take().Reserved > 0 && !reservation.await(ctx, group.LargeBytes()) {
 			f = wire.TakeFrame{Free: f.Take().Free}.Frame() // It gets no job now, and a new offer.
 		}
 		var extended wire.ExtendedFrame
@@ -150,13 +150,42 @@ func (w *workerConn) handle(s *jobs.Scheduler, f wire.Frame, now int64) error {
 		s.Claimed(&w.Worker)
 		take := f.Take()
 		w.Free = min(max(take.Free, 0), maxFree)
-		return w.sendJobs(func(send func(wire.Frame)) {
-			s.Assign(&w.Worker, min(take.Reserved, wire.MaxTake), now, func(m jobs.Message, attempt int64) { send(jobFrame(m, attempt, w.isCurrent)) })
-		})
+		return w.take(s, take, now)
+	case wire.Return:
+		s.Return(&w.Worker, wire.Offsets(f.Body), now)
 	default:
 		return w.handleAnswer(s, f, now)
 	}
 	return nil
+}
+
+// take serves a take, now or when it has waited. One that waits gets jobs only ahead, in case its worker is gone by then.
+func (w *workerConn) take(s *jobs.Scheduler, take wire.TakeFrame, now int64) error {
+	sendAhead := func(send func(wire.Frame), now int64) int64 {
+		return s.AssignAhead(&w.Worker, min(take.Ahead, wire.MaxTake), now, func(m jobs.Message) {
+			job := jobOf(m, 1, w.isCurrent)
+			job.Ahead = true
+			send(job.Frame())
+		})
+	}
+	w.EndWait()
+	if take.Waits {
+		w.Wait(now, func(withJobs bool, now int64) (sent int64) {
+			_ = w.sendJobs(func(send func(wire.Frame)) { // If this fails, so does the next read.
+				if withJobs {
+					sent = sendAhead(send, now)
+				}
+			})
+			return sent
+		})
+		return nil
+	}
+	return w.sendJobs(func(send func(wire.Frame)) {
+		s.Assign(&w.Worker, min(take.Reserved, wire.MaxTake), now, func(m jobs.Message, attempt int64) { send(jobOf(m, attempt, w.isCurrent).Frame()) })
+		if take.Ahead > 0 {
+			sendAhead(send, now)
+		}
+	})
 }
 
 // extend returns the confirm for an extension, whose token is 0 unless the worker has asked for one.
@@ -197,11 +226,11 @@ func (w *workerConn) handleAnswer(s *jobs.Scheduler, f wire.Frame, now int64) er
 	return nil
 }
 
-func jobFrame(m jobs.Message, attempt int64, withAttributes bool) wire.Frame {
+func jobOf(m jobs.Message, attempt int64, withAttributes bool) wire.JobFrame {
 	if !withAttributes {
 		m.Bytes = m.Bytes[message.BlockSize(m.Bytes):]
 	}
 	return wire.JobFrame{
 		Offset: m.Offset, Attempt: attempt, StoredMicros: m.Time, Dead: m.Dead, Error: m.Error, Message: message.Batch{Bytes: m.Bytes, Count: 1},
-	}.Frame()
+	}
 }

@@ -75,6 +75,7 @@ func (t *transient) serveWorker(c *zmtp.Conn, hello wire.Hello) error {
 func (t *transient) readWorker(conn *workerConn, w *transientjobs.Worker, heard func()) error {
 	defer conn.sendRecorded()
 	defer conn.conn.StartPulse(wire.MaxSilence, conn.heartbeat)()
+	sendJobs := conn.sendJobs
 	for {
 		f, err := wire.ReadFrame(conn.conn, t.frameLimit())
 		if err != nil {
@@ -83,7 +84,7 @@ func (t *transient) readWorker(conn *workerConn, w *transientjobs.Worker, heard 
 		heard()
 		switch f.Kind {
 		case wire.Take:
-			err = conn.sendJobs(func(send func(wire.Frame)) { w.Take(f.Take(), zmtp.BehindBytes, send) })
+			err = w.Take(f.Take(), zmtp.BehindBytes, sendJobs)
 		case wire.Capacity:
 			w.SetFree(f.Capacity().Free)
 		case wire.Extend: // A job has no deadline here, since it could not be sent again.

@@ -32,7 +32,7 @@ const maxUntoldBytes = 1 << 20
 func newWorkerConn(c *zmtp.Conn, workerLevel int) *workerConn {
 	w := &workerConn{conn: c, isCurrent: workerLevel > level.First}
 	// An offer needs no room, since the next one waits for the answer. If the write fails, so does the next read.
-	w.Offer = func(n int64) { _ = wire.OfferFrame{Jobs: n}.Frame().Write(c) }
+	w.Offer = func(offer wire.OfferFrame) { _ = offer.Frame().Write(c) }
 	w.Recorded = w.setRecorded
 	return w
 }

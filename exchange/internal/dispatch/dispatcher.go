@@ -61,8 +61,10 @@ func (d *Dispatcher) Do(change func(s *jobs.Scheduler, now int64)) {
 	d.inspect(func(s *jobs.Scheduler, now int64) {
 		change(s, now)
 		d.react(s, now)
+		if !d.rounds.resting {
+			d.group.Changed.Notify()
+		}
 	})
-	d.group.Changed.Notify()
 }
 
 // react does what follows from a change to the scheduler. The caller holds the lock.
@@ -156,9 +158,12 @@ func (d *Dispatcher) takeOver() error {
 func (d *Dispatcher) tickAndRecord() (err error) {
 	timer := time.NewTimer(tickInterval)
 	defer timer.Stop()
+	d.rounds.rested = time.NewTimer(restTime)
+	defer d.rounds.rested.Stop()
 	var armedFor int64 // 0 while the timer is stopped
-	for ticks, ticked := 0, false; err == nil; {
+	for ticks, ticked, rested := 0, false, false; err == nil; {
 		d.inspect(func(s *jobs.Scheduler, now int64) {
+			d.rounds.resting = d.rounds.resting && !rested
 			if ticked {
 				d.ahead.tick(s)
 				s.Expire(now)
@@ -170,9 +175,11 @@ func (d *Dispatcher) tickAndRecord() (err error) {
 				timer.Reset(time.Duration(armedFor-now) * time.Microsecond)
 			}
 		})
+		ticked, rested = false, false
 		select {
 		case <-d.group.Changed:
-			ticked = false
+		case <-d.rounds.rested.C:
+			rested = true
 		case <-timer.C:
 			ticks, ticked, armedFor = ticks+1, true, 0
 		case <-d.Context().Done():

@@ -1,9 +1,15 @@
 package dispatch
 
 import (
+	"time"
+
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/internal/notify"
 )
+
+// restTime is the least time between two rounds that nothing waits for. A job that is sent and acked within it costs the
+// log nothing, and a publisher seldom finds the disk busy with a round.
+const restTime = 5 * time.Millisecond
 
 // rounds is a dispatcher's progress in recording. It has one round of updates in flight at a time, so the next
 // covers all the acks that came during an fsync.
@@ -18,13 +24,16 @@ type rounds struct {
 	// last which a Commit waits for.
 	settled, wanted int64
 	ended           notify.Cond
+	// resting is set until rested fires.
+	resting bool
+	rested  *time.Timer
 }
 
 // advance ends the open round if it is applied, and begins the next. Idle is as for
 // [jobs.Scheduler.BeginRound]. The caller holds the lock.
 func (d *Dispatcher) advance(s *jobs.Scheduler, now int64, idle bool) error {
 	r := &d.rounds
-	if !d.endRound(s) {
+	if !d.endRound(s) || r.resting && r.wanted <= r.settled {
 		return nil
 	}
 	r.updates = s.BeginRound(now, d.all.Clock.Now().UnixMicro(), idle || r.wanted > r.settled)
@@ -32,6 +41,10 @@ func (d *Dispatcher) advance(s *jobs.Scheduler, now int64, idle bool) error {
 	if len(r.updates) == 0 {
 		d.endRound(s)
 		return nil
+	}
+	if r.leavesNothing && !d.group.Config.Ordered { // An ordered group's jobs wait for the rounds.
+		r.resting = true
+		r.rested.Reset(restTime)
 	}
 	return d.group.Record(r.updates)
 }

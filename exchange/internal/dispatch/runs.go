@@ -211,6 +211,7 @@ const maxFruitlessCuts = 8
 // once that is replicated.
 func (d *Dispatcher) doAt(offset int64, change func(s *jobs.Scheduler)) error {
 	for fruitless := 0; fruitless < maxFruitlessCuts; fruitless++ {
+		d.awaitAhead()
 		var across []jobs.Run
 		d.Do(func(s *jobs.Scheduler, _ int64) {
 			across = s.RunsAcross(offset, jobsPerRead)

@@ -148,7 +148,7 @@ func (w *world) execute(c script.Command) {
 	case "churn": // It publishes jobs that the worker does at once, one each second.
 		worker := w.workers[c.Words[0]]
 		offer := worker.Offer
-		worker.group.Do(func(*jobs.Scheduler, int64) { worker.Offer = func(int64) {} })
+		worker.group.Do(func(*jobs.Scheduler, int64) { worker.Offer = func(wire.OfferFrame) {} })
 		for range w.Int(c.Words[1]) {
 			var batch message.Batch
 			batch.Append(nil, nil, make([]byte, w.Int(c.Options["size"])))
@@ -199,9 +199,9 @@ func (w *world) executeForGroup(group *Dispatcher, c script.Command) {
 	case "join":
 		name := c.Words[1]
 		worker := &worker{group: group}
-		worker.Free, worker.Offer = w.Int(c.Options["free"]), func(n int64) { w.Printf("%s is offered %d", name, n) }
+		worker.Free, worker.Offer = w.Int(c.Options["free"]), func(o wire.OfferFrame) { w.Printf("%s is offered %d", name, o.Jobs) }
 		if group.Settings().Ordered { // How its offers are divided depends on when rounds end.
-			worker.Offer = func(int64) {}
+			worker.Offer = func(wire.OfferFrame) {}
 		}
 		worker.Recorded = func(int64) {}
 		w.workers[name] = worker

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/roq-go/roq/exchange/internal/jobs"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
@@ -38,8 +40,24 @@ func (d *Dispatcher) ReadDead(ctx context.Context, pool *memory.Pool, after int6
 
 var errEnded = errors.New("the Exchange has changed leader, or the group was removed")
 
+// awaitAhead waits until the jobs that went ahead have begun or come back, or can no longer begin. So a change that
+// follows at once finds each job either running or waiting.
+func (d *Dispatcher) awaitAhead() {
+	const interval = 5 * time.Millisecond
+	for end := time.Now().Add(wire.AheadLimit); ; {
+		someLeft := false
+		d.inspect(func(s *jobs.Scheduler, now int64) { someLeft = s.StopAhead(now) })
+		if !someLeft || time.Now().After(end) || clock.Sleep(d.Context(), interval) != nil {
+			return
+		}
+	}
+}
+
 // Steer retries or purges jobs, and returns their number once that is replicated.
 func (d *Dispatcher) Steer(action wire.Action, chosen []int64) (count int64, err error) {
+	if action == wire.PurgeWaiting {
+		d.awaitAhead()
+	}
 	end, _ := d.all.Store.End()
 	d.Do(func(s *jobs.Scheduler, now int64) {
 		switch action {

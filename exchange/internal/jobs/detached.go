@@ -21,7 +21,7 @@ func (s *Scheduler) detach(w *Worker, nack wire.NackFrame, now int64) {
 	if a == nil || a.worker != nil && a.worker != w || a.staged != 0 || a.report || a.number != nack.Attempt || a.isDetached() {
 		return
 	}
-	a.worker, a.fetcher, a.inherited, a.deadline = nil, fetcherOf(w.ID), false, now+s.ackTimeout()
+	a.worker, a.fetcher, a.inherited, a.ahead, a.deadline = nil, fetcherOf(w.ID), false, false, now+s.ackTimeout()
 	s.changed[a.Offset] = struct{}{}
 }
 

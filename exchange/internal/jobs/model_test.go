@@ -138,14 +138,14 @@ func (m *model) load() {
 func (m *model) summarize(s *Scheduler) map[int64]string {
 	all := map[int64]string{}
 	for _, a := range s.attempts {
-		all[a.Offset] = fmt.Sprint(Running, a.number)
+		all[a.Offset] = fmt.Sprint(Running, a.recordedNumber())
 	}
 	for e := range s.kept.after(0, allPages) {
 		if e.status == Gone {
 			continue
 		}
 		job := s.describe(&e, m.now)
-		all[e.offset] = fmt.Sprint(e.status, e.attempts)
+		all[e.offset] = fmt.Sprint(e.status, job.Attempts)
 		if !bytes.Equal(m.read(job, CopyPart), bodyOf(e.offset)) || e.status.IsDead() && len(m.read(job, ErrorPart)) == 0 {
 			m.Fatalf("job %d has lost its message or its error", e.offset)
 		}
@@ -171,6 +171,16 @@ func (m *model) actions() map[string]func(*rapid.T) {
 				}
 			})
 		},
+		"take ahead": func(t *rapid.T) {
+			m.load()
+			inFlight := maps.Clone(m.s.attempts)
+			m.s.AssignAhead(m.worker, offset.Draw(t, "jobs"), m.now, func(job Message) {
+				if inFlight[job.Offset] != nil || m.s.attempts[job.Offset].number != 1 || !m.config.MayKeep {
+					t.Fatalf("job %d went ahead", job.Offset)
+				}
+			})
+		},
+		"return": func(t *rapid.T) { m.s.Return(m.worker, slices.Values([]int64{offset.Draw(t, "offset")}), m.now) },
 		"ack": func(t *rapid.T) {
 			o := offset.Draw(t, "offset")
 			m.mayBeGone[o] = m.mayBeGone[o] || m.summarize(m.s)[o] != ""
@@ -199,7 +209,14 @@ func (m *model) actions() map[string]func(*rapid.T) {
 			}
 		},
 		"rewind": func(t *rapid.T) {
-			m.s.Rewind(max(min(offset.Draw(t, "offset")-1, m.s.cursor()), m.trimmed))
+			to := max(min(offset.Draw(t, "offset")-1, m.s.cursor()), m.trimmed)
+			if to >= m.s.cursor() { // The jobs that went ahead have never run, and so are skipped.
+				m.dropAll(slices.Collect(maps.Keys(m.s.returned))...)
+				for o, a := range m.s.attempts {
+					m.mayBeGone[o] = m.mayBeGone[o] || a.ahead
+				}
+			}
+			m.s.Rewind(to)
 			if rapid.Bool().Draw(t, "take at once") {
 				m.load()
 				m.s.Assign(m.worker, modelJobs, m.now, func(Message, int64) {})

@@ -62,7 +62,7 @@ func (m *orderedModel) mayRun(key keyspace.Hash, offset int64) bool {
 func (m *orderedModel) connect(w *modelWorker) {
 	var recorded int64
 	w.id = cmp.Or(w.id, m.rand.Int64())
-	conn := &Worker{ID: w.id, Free: m.rand.Int64N(3), Offer: func(int64) {}}
+	conn := &Worker{ID: w.id, Free: m.rand.Int64N(3), Offer: func(wire.OfferFrame) {}}
 	conn.Recorded = func(answers int64) {
 		n := int(answers - recorded)
 		w.answers, w.sent, recorded = w.answers[n:], w.sent-n, answers

@@ -75,6 +75,7 @@ func (s *Scheduler) reset(e *entry, status Status) {
 	}
 	delete(s.attempts, e.offset)
 	delete(s.callIDs, e.offset)
+	delete(s.returned, e.offset)
 }
 
 func (s *Scheduler) markLazily(e *entry) {
@@ -106,6 +107,9 @@ func (s *Scheduler) describe(e *entry, now int64) Kept {
 		k.Wait = max(e.due-now, 0)
 	} else if a := s.attempts[e.offset]; a != nil {
 		k.CallID, k.Fetcher = a.callID, s.recordedFetcher(a)
+		if a.ahead {
+			k.Attempts = a.recordedNumber()
+		}
 	}
 	for i, size := range e.sizes {
 		if size == 0 {
@@ -203,7 +207,7 @@ func (s *Scheduler) recordChanged(r *round) {
 			if u.Put == nil {
 				u.Put = make([]Job, 0, min(len(s.attempts), len(s.changed), r.limit/describedBytes))
 			}
-			u.Put, a.listed = append(u.Put, Job{Offset: offset, Time: a.Time, Attempts: a.number, CallID: a.callID, Key: a.key, Fetcher: s.recordedFetcher(a)}), true
+			u.Put, a.listed = append(u.Put, Job{Offset: offset, Time: a.Time, Attempts: a.recordedNumber(), CallID: a.callID, Key: a.key, Fetcher: s.recordedFetcher(a)}), true
 		} else if e := s.kept.find(offset); e != nil {
 			s.recordKept(r, e)
 		} else {

@@ -59,6 +59,7 @@ type Scheduler struct {
 	// replayedFetchers holds, by offset, the fetchers of the last leader's detached jobs, until the takeover.
 	replayedFetchers map[int64]int64
 	recorder
+	fetchedAhead
 	// order is nil unless the group is ordered.
 	order *order
 }
@@ -88,13 +89,16 @@ type attempt struct {
 	fetcher int64
 	// mayWithdraw says that it is a call which had not expired when it was staged, and has never run.
 	mayWithdraw bool
+	// ahead says that it was sent without a slot, and may not have begun. If it has not, skipped says to drop the job.
+	ahead, skipped bool
 }
 
 // NewScheduler returns a scheduler without jobs. [Scheduler.Replay] and [Scheduler.TakeOver] must follow.
 func NewScheduler(config Config) *Scheduler {
 	s := &Scheduler{
 		config: config, attempts: map[int64]*attempt{}, callIDs: map[int64]string{}, replayedFetchers: map[int64]int64{}, ready: ready{nextDue: never},
-		recorder: recorder{updateLimit: updateBytes, changed: map[int64]struct{}{}, unsaved: map[partKey][]byte{}},
+		recorder:     recorder{updateLimit: updateBytes, changed: map[int64]struct{}{}, unsaved: map[partKey][]byte{}},
+		fetchedAhead: fetchedAhead{returned: map[int64]struct{}{}},
 	}
 	if config.Group.Ordered {
 		s.order = &order{keys: newKeys(), roster: roster{departed: map[int64]int64{}}}
@@ -243,6 +247,9 @@ func (s *Scheduler) Extend(w *Worker, offset, now int64) bool {
 	}
 	if a == nil {
 		if e := s.kept.find(offset); e != nil && e.status == Waiting {
+			if s.order == nil { // It may have gone ahead, and have been taken for unstarted.
+				e.attempts = max(e.attempts, 1)
+			}
 			a = s.resume(e)
 		}
 	}
@@ -250,6 +257,9 @@ func (s *Scheduler) Extend(w *Worker, offset, now int64) bool {
 		return false
 	}
 	a.worker, a.deadline, a.inherited = w, now+s.ackTimeout(), false
+	if a.ahead {
+		a.ahead, s.changed[offset] = false, struct{}{}
+	}
 	return true
 }
 
@@ -269,6 +279,8 @@ func (s *Scheduler) Expire(now int64) {
 	for _, a := range s.attempts {
 		switch {
 		case a.deadline > now:
+		case a.ahead:
+			s.reject(a, wire.NackFrame{Kind: wire.NotStarted}, now)
 		case a.worker == nil && !a.isDetached(): // It has waited long enough.
 			s.reject(a, wire.NackFrame{Kind: a.unclaimed, Reason: []byte(a.lostBecause), DelayMicros: 1}, now)
 		default:
@@ -303,6 +315,8 @@ func (s *Scheduler) reject(a *attempt, nack wire.NackFrame, now int64) {
 		s.block(e)
 	case s.order != nil && a.Offset > s.cursor(): // After a rewind, the key's earlier jobs come first.
 		s.set(e, Rewound)
+	case nack.Kind == wire.NotStarted && a.skipped:
+		s.set(e, Gone)
 	case nack.Kind == wire.NotStarted:
 		e.attempts = max(e.attempts, 1) - 1
 		s.wait(e, a.callID, now+delay)

@@ -24,7 +24,7 @@ type rig struct {
 
 func newRig(group bsonproto.Group, fresh int64) *rig {
 	group.AckTimeoutMillis = 1000
-	r := &rig{worker: &Worker{Offer: func(int64) {}, Recorded: func(int64) {}}}
+	r := &rig{worker: &Worker{Offer: func(wire.OfferFrame) {}, Recorded: func(int64) {}}}
 	r.Scheduler = NewScheduler(Config{Group: group, MayKeep: true, MaxKept: 1 << 20, OnOutcome: func(o calls.Outcome) { r.outcomes = append(r.outcomes, o) }})
 	r.Join(r.worker)
 	r.add(fresh, Message{Bytes: []byte("x")})
@@ -75,13 +75,13 @@ func TestTheWorkerWithTheMostRoomGetsTheOffer(t *testing.T) {
 	var offered []int64
 	var workers []*Worker
 	for _, free := range []int64{1, 5, 0, 2} {
-		workers = append(workers, &Worker{Free: free, Offer: func(int64) { offered = append(offered, free) }})
+		workers = append(workers, &Worker{Free: free, Offer: func(wire.OfferFrame) { offered = append(offered, free) }})
 	}
-	MakeOffers(workers, 3, 1)
+	MakeOffers(workers, wire.OfferFrame{Jobs: 3}, 1)
 	if !slices.Equal(offered, []int64{5}) {
 		t.Fatalf("offered to the workers with %v free", offered)
 	}
-	MakeOffers(workers, 3, 1+offerTimeout)
+	MakeOffers(workers, wire.OfferFrame{Jobs: 3}, 1+offerTimeout)
 	if !slices.Equal(offered, []int64{5, 2, 1}) {
 		t.Fatalf("with that one silent, offered to the workers with %v free", offered)
 	}
@@ -188,7 +188,7 @@ func TestAnAnswerIsRecordedByARoundThatBeganAfterIt(t *testing.T) {
 
 func TestAnUnloadedSchedulerCountsAndOffersItsJobsAndReadsThemAgain(t *testing.T) {
 	r, offered := newRig(bsonproto.Group{MaxAttempts: 2}, 3), int64(0)
-	r.worker.Offer = func(n int64) { offered = n }
+	r.worker.Offer = func(o wire.OfferFrame) { offered = o.Jobs }
 	r.fail(r.take(1, 0), nil, 0)
 	const later = 1_000_000
 	r.Load([]Message{{Stamp: Stamp{Offset: 1}, Bytes: []byte("x")}}, 1, later)

@@ -36,7 +36,8 @@ type State struct {
 type Job struct {
 	// Offset counts the Exchange's messages up to and including this one, and Time is when it was stored.
 	Offset, Time int64
-	Attempts     int64
+	// Attempts is 0 for a job in flight that went ahead, and may not have begun. That holds for a kept one too.
+	Attempts int64
 	// NotBefore is the Unix time at which it may be tried again, and 0 while a worker has it.
 	NotBefore int64
 	Dead      bool

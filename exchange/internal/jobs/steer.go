@@ -84,6 +84,7 @@ func (s *Scheduler) PurgeUpTo(offset int64) (kept int64) {
 			s.setRunning(s.attempts[e.offset], Running)
 		}
 	}
+	s.skipAhead(offset)
 	s.skipTo(max(offset, s.cursor()))
 	s.rebuildKeys()
 	return kept
@@ -110,6 +111,9 @@ func (s *Scheduler) Rewind(offset int64) {
 		default:
 			s.setLazily(e.offset, status)
 		}
+	}
+	if offset >= s.cursor() {
+		s.skipAhead(offset)
 	}
 	s.skipTo(offset)
 	s.rebuildKeys()

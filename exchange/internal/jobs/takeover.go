@@ -82,6 +82,9 @@ func (s *Scheduler) TakeOver(state *State, lostSome bool, now int64) {
 			s.rewound++
 		case Running, Rerun:
 			a := &attempt{Stamp: Stamp{e.offset, e.time}, key: e.key, number: int64(e.attempts), callID: s.callIDs[e.offset], kept: true}
+			if a.number == 0 && s.order == nil {
+				a.number, a.ahead, s.kept.find(e.offset).attempts = 1, true, 1
+			}
 			s.attempts[e.offset] = a
 			s.inherit(a, now)
 		case Unreported: // A worker may be publishing it.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
@@ -11,13 +12,13 @@ import (
 // offerTimeout is how long an offer keeps its jobs from being offered to others too.
 const offerTimeout = 100_000
 
-// Worker is one worker's connection. A job goes to it only once it has reserved a slot, so a worker
-// that serves several Exchanges never sits on a job that another could run.
+// Worker is one worker's connection. A job goes to it only once it has reserved a slot, or has promised to start or
+// return the job at once (ahead.go). So a worker that serves several Exchanges never sits on a job that another could run.
 type Worker struct {
 	// ID is the same on all connections of one worker, or 0 if it has none.
 	ID int64
 	// Offer tells the worker about how many jobs are waiting. It asks for them when it has free slots.
-	Offer func(jobs int64)
+	Offer func(wire.OfferFrame)
 	// Free is how many slots it last said that it has.
 	Free int64
 	// Answers counts its frames of acks and nacks. Recorded is called with the number of those whose effect is replicated.
@@ -32,6 +33,38 @@ type Worker struct {
 	offered, offeredAt int64
 	// listedBy is the round that adds it to an ordered group's roster.
 	listedBy int64
+	// serve is set while a take waits, since waitsFrom.
+	serve     func(withJobs bool, now int64) (sent int64)
+	waitsFrom int64
+}
+
+// Wait keeps a take that has come without an offer. Serve is called once, to answer it.
+func (w *Worker) Wait(now int64, serve func(withJobs bool, now int64) (sent int64)) {
+	w.OfferAnswered()
+	w.serve, w.waitsFrom = serve, now
+}
+
+// EndWait answers a take that waits, if there is one, without jobs.
+func (w *Worker) EndWait() { w.answerWait(false, 0) }
+
+func (w *Worker) answerWait(withJobs bool, now int64) (sent int64) {
+	serve := w.serve
+	if serve == nil {
+		return 0
+	}
+	w.serve = nil
+	return serve(withJobs, now)
+}
+
+// expectedToTake returns for how many jobs the worker has slots, unless it has let an offer lapse.
+func (w *Worker) expectedToTake(now int64) int64 {
+	switch {
+	case w.offered == 0:
+		return w.Free
+	case now-w.offeredAt < offerTimeout:
+		return min(w.offered, w.Free)
+	}
+	return 0
 }
 
 // Join adds a worker.
@@ -54,6 +87,8 @@ func (s *Scheduler) Leave(w *Worker, now int64) {
 		case a.fetcher == fetcherOf(w.ID) && w.recorded != w.Answers: // The log may lack that it is detached.
 			awaitedUntil = max(awaitedUntil, a.deadline)
 		case a.worker != w:
+		case a.ahead:
+			a.worker, a.deadline = nil, min(a.deadline, now+aheadGrace)
 		case s.order != nil && !a.report && !w.HungUp: // The worker may go on until the deadline.
 			a.worker, a.unclaimed, a.lostBecause = nil, wire.Failed, why
 			awaitedUntil = max(awaitedUntil, a.deadline)
@@ -75,7 +110,7 @@ func (s *Scheduler) sendable(now int64) (fresh, retries int) {
 	if s.config.Group.Paused || room <= 0 || s.unrecordedBytes+s.recordingBytes >= maxUnrecordedBytes {
 		return 0, 0
 	}
-	if s.kept.len-s.rewound < s.config.MaxKept && (s.config.MayKeep || s.kept.len < maxListed) {
+	if s.kept.len-s.rewound < s.config.MaxKept && (s.config.MayKeep || s.kept.len < maxListed) && !s.returnedComeFirst(now) {
 		fresh = min(s.fresh.count, room)
 	}
 	if s.unloaded && s.nextDue <= now {
@@ -88,19 +123,20 @@ func (s *Scheduler) sendable(now int64) (fresh, retries int) {
 func (s *Scheduler) MakeOffers(now int64) {
 	if s.order != nil {
 		s.stage(now)
-		MakeOffers(s.listedWorkers(), s.offerable(now), now)
+		MakeOffers(s.listedWorkers(), wire.OfferFrame{Jobs: s.offerable(now)}, now)
 		return
 	}
 	fresh, retries := s.sendable(now)
-	MakeOffers(s.workers, int64(fresh+retries), now)
+	MakeOffers(s.workers, wire.OfferFrame{Jobs: int64(fresh + retries), Ahead: s.nextAhead(now) != nil}, now)
 }
 
 // OfferAnswered notes that the worker has asked for jobs, so that it can be offered more.
 func (w *Worker) OfferAnswered() { w.offered = 0 }
 
 // MakeOffers offers so many jobs to as many workers as they need, those with the most free slots first.
-// If the free slots are too few, the busy workers get an offer too, for when they have room.
-func MakeOffers(workers []*Worker, uncovered, now int64) {
+// If the free slots are too few, the busy workers get an offer too, for when they have room. A take that waits is served first.
+func MakeOffers(workers []*Worker, all wire.OfferFrame, now int64) {
+	uncovered := all.Jobs
 	if uncovered == 0 {
 		return
 	}
@@ -108,8 +144,8 @@ func MakeOffers(workers []*Worker, uncovered, now int64) {
 	for _, w := range workers {
 		if w.offered == 0 {
 			candidates = append(candidates, w)
-		} else if now-w.offeredAt < offerTimeout {
-			uncovered -= min(w.offered, w.Free)
+		} else {
+			uncovered -= w.expectedToTake(now)
 		}
 	}
 	if uncovered <= 0 {
@@ -123,9 +159,13 @@ func MakeOffers(workers []*Worker, uncovered, now int64) {
 		if uncovered <= 0 {
 			return
 		}
-		w.offered, w.offeredAt = uncovered, now
-		w.Offer(uncovered)
-		uncovered -= w.Free
+		w.offeredAt = now
+		uncovered -= w.answerWait(now-w.waitsFrom < int64(wire.MaxTakeWait/time.Microsecond), now)
+		if uncovered > 0 {
+			w.offered = uncovered
+			w.Offer(wire.OfferFrame{Jobs: uncovered, Ahead: all.Ahead})
+			uncovered -= w.Free
+		}
 	}
 }
 
@@ -201,6 +241,9 @@ func (s *Scheduler) beginRetry(m *Message, now int64) *attempt {
 	if m.Dead {
 		s.attempts[m.Offset] = &attempt{Stamp: m.Stamp, number: int64(e.attempts), kept: true, report: true}
 		return s.attempts[m.Offset]
+	}
+	if _, is := s.returned[m.Offset]; is {
+		s.returnedUntil = now + returnedWait
 	}
 	e.attempts = min(e.attempts, math.MaxUint32-1) + 1
 	a := s.resume(e)

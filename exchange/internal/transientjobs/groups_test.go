@@ -29,7 +29,7 @@ func newRig(t *testing.T) *rig {
 }
 
 func (r *rig) tryJoin(name string, prefixes ...string) (*Worker, error) {
-	return r.Join(bsonproto.Group{Name: name, Prefixes: prefixes, AckTimeoutMillis: 1000}, &jobs.Worker{Offer: func(int64) {}}, func() {})
+	return r.Join(bsonproto.Group{Name: name, Prefixes: prefixes, AckTimeoutMillis: 1000}, &jobs.Worker{Offer: func(wire.OfferFrame) {}}, func() {})
 }
 
 func (r *rig) join(name string, prefixes ...string) *Worker {
@@ -71,11 +71,14 @@ func (r *rig) answer(w *Worker, f wire.Frame) {
 func (r *rig) expectTake(w *Worker, slots int64, want ...int64) {
 	r.t.Helper()
 	var got []int64
-	w.Take(wire.TakeFrame{Reserved: slots}, 1<<30, func(f wire.Frame) {
-		job, _ := f.Job() // A malformed one has the offset 0.
-		got = append(got, job.Offset)
+	err := w.Take(wire.TakeFrame{Reserved: slots}, 1<<30, func(assign func(func(wire.Frame))) error {
+		assign(func(f wire.Frame) {
+			job, _ := f.Job() // A malformed one has the offset 0.
+			got = append(got, job.Offset)
+		})
+		return nil
 	})
-	if !slices.Equal(got, want) {
+	if err != nil || !slices.Equal(got, want) {
 		r.t.Fatalf("got the jobs %v, want %v", got, want)
 	}
 }

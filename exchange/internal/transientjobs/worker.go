@@ -25,6 +25,8 @@ type Worker struct {
 	group    *group
 	offers   *jobs.Worker
 	inFlight map[int64]job // by offset
+	// waitingSlots are those of its take that waits. They count as free.
+	waitingSlots int64
 }
 
 // Join adds a worker to the group that config describes. It calls welcome, and from then on offers.Offer
@@ -64,17 +66,54 @@ func (w *Worker) Leave(reason string) {
 func (w *Worker) SetFree(free int64) {
 	w.groups.mu.Lock()
 	defer w.groups.mu.Unlock()
-	w.offers.Free = min(max(free, 0), maxFree)
+	w.offers.Free = min(max(free, 0), maxFree) + w.waitingSlots
 	w.groups.makeOffers(w.group)
 }
 
-// Take calls send with jobs, until they have filled the reserved slots or passed maxBytes. It must not block.
-func (w *Worker) Take(take wire.TakeFrame, maxBytes int, send func(wire.Frame)) {
-	gs, g, now := w.groups, w.group, time.Now()
+// Answerer answers a take with the jobs that assign sends. It must not block.
+type Answerer func(assign func(send func(wire.Frame))) error
+
+// Take answers a take, now or when it has waited, with jobs for the reserved slots, until they have passed maxBytes.
+func (w *Worker) Take(take wire.TakeFrame, maxBytes int, answer Answerer) error {
+	gs, g, slots := w.groups, w.group, min(max(take.Reserved, 0), wire.MaxTake)
+	free := min(max(take.Free, 0), maxFree) + slots
+	if !take.Waits {
+		w.endWait()
+		return answer(func(send func(wire.Frame)) {
+			gs.mu.Lock()
+			defer gs.mu.Unlock()
+			w.offers.Free = free - w.assign(slots, maxBytes, send)
+			w.offers.OfferAnswered()
+			gs.makeOffers(g)
+		})
+	}
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
-	slots := min(max(take.Reserved, 0), wire.MaxTake)
-	for slots > 0 && maxBytes > 0 && len(g.waiting) > 0 {
+	w.offers.EndWait()
+	w.offers.Free, w.waitingSlots = free, slots
+	w.offers.Wait(g.now(), func(withJobs bool, _ int64) (sent int64) {
+		_ = answer(func(send func(wire.Frame)) { // If this fails, so does the next read.
+			if withJobs {
+				sent = w.assign(slots, maxBytes, send)
+			}
+		})
+		w.offers.Free, w.waitingSlots = w.offers.Free-sent, 0
+		return sent
+	})
+	gs.makeOffers(g)
+	return nil
+}
+
+func (w *Worker) endWait() {
+	w.groups.mu.Lock()
+	defer w.groups.mu.Unlock()
+	w.offers.EndWait()
+}
+
+// assign calls send with up to so many jobs, and returns their number. The caller holds the lock.
+func (w *Worker) assign(slots int64, maxBytes int, send func(wire.Frame)) (sent int64) {
+	gs, g, now := w.groups, w.group, time.Now()
+	for sent < slots && maxBytes > 0 && len(g.waiting) > 0 {
 		j := g.waiting[0]
 		g.waiting[0], g.waiting = job{}, g.waiting[1:]
 		g.waitingBytes -= j.cost()
@@ -83,18 +122,16 @@ func (w *Worker) Take(take wire.TakeFrame, maxBytes int, send func(wire.Frame)) 
 			continue
 		}
 		w.inFlight[j.offset] = j
-		slots--
+		sent++
 		maxBytes -= len(j.message)
 		gs.totals.Sent++
 		gs.totals.SentBytes += int64(j.payloadSize)
 		send(wire.JobFrame{Offset: j.offset, Attempt: 1, StoredMicros: j.block.cameMicros, Message: message.Batch{Bytes: j.message, Count: 1}}.Frame())
 	}
-	w.offers.Free = min(max(take.Free, 0), maxFree) + slots
-	w.offers.OfferAnswered()
-	gs.makeOffers(g)
 	if g.waitingBytes < publishedLimit {
 		gs.room.Broadcast()
 	}
+	return sent
 }
 
 // Answer applies a frame of acks, a result or a nack. It ignores the jobs that the worker does not have.
@@ -139,13 +176,15 @@ func (w *Worker) nack(nack wire.NackFrame) {
 	w.groups.fail(w.group, j, []byte(reason))
 }
 
+func (g *group) now() int64 { return time.Since(g.began).Microseconds() }
+
 func (gs *Groups) makeOffers(g *group) {
 	if len(g.waiting) == 0 {
 		return
 	}
-	jobs.MakeOffers(g.offers, int64(len(g.waiting)), time.Since(g.began).Microseconds())
+	jobs.MakeOffers(g.offers, wire.OfferFrame{Jobs: int64(len(g.waiting))}, g.now())
 	switch {
-	case len(g.workers) == 1: // Nobody else could be offered the jobs.
+	case len(g.workers) == 1 || len(g.waiting) == 0: // Nobody else could be offered any jobs.
 	case g.offerAgain != nil:
 		g.offerAgain.Reset(offerInterval)
 	default:

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"iter"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/message"
@@ -15,6 +16,7 @@ const (
 	Take     Kind = 'T'
 	Ack      Kind = 'A' // the body has the [Offsets] of jobs that are done
 	Extend   Kind = 'L' // the body has the [Offsets] of jobs that need more time
+	Return   Kind = 'b' // the body has the [Offsets] of jobs that came ahead, and will not be started
 	Nack     Kind = 'N'
 	Result   Kind = 'D' // also from the Exchange to a caller, as an [OutcomeFrame]
 
@@ -33,6 +35,10 @@ const (
 	MaxError = 1024
 	// MaxChosen bounds the Offsets in a [Hello].
 	MaxChosen = 1000
+	// MaxTakeWait is how long a take that waits may get jobs. After that, its worker might be gone.
+	MaxTakeWait = 10 * time.Millisecond
+	// AheadLimit is how long after its take a job that came ahead may be started.
+	AheadLimit = 500 * time.Millisecond
 )
 
 // CapacityFrame says how many free slots a worker has. That is advice, and reserves nothing.
@@ -45,26 +51,38 @@ func (c CapacityFrame) Frame() Frame { return Frame{Kind: Capacity, numbers: num
 func (f Frame) Capacity() CapacityFrame { return CapacityFrame{Free: f.numbers[2]} }
 
 // OfferFrame tells a worker about how many jobs are waiting.
-type OfferFrame struct{ Jobs int64 }
+type OfferFrame struct {
+	Jobs int64
+	// Ahead says that the next of them may be taken without a slot.
+	Ahead bool
+}
 
 // Frame encodes o.
-func (o OfferFrame) Frame() Frame { return Frame{Kind: Offer, numbers: numbers{2: o.Jobs}} }
+func (o OfferFrame) Frame() Frame {
+	return Frame{Kind: Offer, numbers: numbers{1: boolNumber(o.Ahead), 2: o.Jobs}}
+}
 
 // Offer decodes a frame of the kind [Offer].
-func (f Frame) Offer() OfferFrame { return OfferFrame{Jobs: f.numbers[2]} }
+func (f Frame) Offer() OfferFrame { return OfferFrame{Jobs: f.numbers[2], Ahead: f.numbers[1] != 0} }
 
 // TakeFrame answers an offer. The worker has reserved slots for jobs, and has Free more.
 type TakeFrame struct {
 	Reserved, Free int64
+	// Ahead is how many jobs it takes beyond the reserved slots.
+	Ahead int64
+	// Waits says that there was no offer. The take is served in place of the next offer, or else before the next take.
+	Waits bool
 }
 
 // Frame encodes t.
 func (t TakeFrame) Frame() Frame {
-	return Frame{Kind: Take, numbers: numbers{1: t.Reserved, 2: t.Free}}
+	return Frame{Kind: Take, numbers: numbers{boolNumber(t.Waits), t.Reserved, t.Free, t.Ahead}}
 }
 
 // Take decodes a frame of the kind [Take].
-func (f Frame) Take() TakeFrame { return TakeFrame{Reserved: f.numbers[1], Free: f.numbers[2]} }
+func (f Frame) Take() TakeFrame {
+	return TakeFrame{Waits: f.numbers[0] != 0, Reserved: f.numbers[1], Free: f.numbers[2], Ahead: f.numbers[3]}
+}
 
 // JobFrame carries one job, to a worker or in a list of dead jobs.
 type JobFrame struct {
@@ -75,9 +93,17 @@ type JobFrame struct {
 	// to answer with a nack of the kind [Reported]. Error is a dead job's last error.
 	Dead  bool
 	Error string
+	// Ahead says that the job has no slot. It is not known to have begun until the worker extends it.
+	Ahead bool
 	// Message is a batch of one message.
 	Message message.Batch
 }
+
+// The flags of a job.
+const (
+	jobIsDead = 1 << iota
+	jobIsAhead
+)
 
 // Frame encodes j.
 func (j JobFrame) Frame() Frame {
@@ -85,7 +111,8 @@ func (j JobFrame) Frame() Frame {
 	if j.Error != "" {
 		body = append([]byte(j.Error), body...)
 	}
-	return Frame{Kind: Job, numbers: numbers{boolNumber(j.Dead), j.Attempt, int64(len(j.Error)), j.Offset, j.StoredMicros}, Body: body}
+	flags := boolNumber(j.Dead)*jobIsDead | boolNumber(j.Ahead)*jobIsAhead
+	return Frame{Kind: Job, numbers: numbers{flags, j.Attempt, int64(len(j.Error)), j.Offset, j.StoredMicros}, Body: body}
 }
 
 // Job decodes a frame of the kind [Job].
@@ -95,7 +122,7 @@ func (f Frame) Job() (JobFrame, error) {
 		return JobFrame{}, errors.New("it sent a malformed dead job")
 	}
 	return JobFrame{
-		Dead: f.numbers[0] != 0, Attempt: f.numbers[1], Offset: f.numbers[3], StoredMicros: f.numbers[4],
+		Dead: f.numbers[0]&jobIsDead != 0, Ahead: f.numbers[0]&jobIsAhead != 0, Attempt: f.numbers[1], Offset: f.numbers[3], StoredMicros: f.numbers[4],
 		Error: string(f.Body[:errorSize]), Message: message.Batch{Bytes: f.Body[errorSize:], Count: 1},
 	}, nil
 }
