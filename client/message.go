@@ -3,7 +3,6 @@ package client
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/roq-go/roq/internal/message"
@@ -30,15 +29,7 @@ type Message struct {
 }
 
 // Header returns the value of the header with this name, in any case, or "" if there is none.
-func (m Message) Header(name string) string {
-	name = strings.ToLower(name)
-	for other, value := range m.attributes().Headers.All {
-		if string(other) == name {
-			return string(value)
-		}
-	}
-	return ""
-}
+func (m Message) Header(name string) string { return string(message.HeaderOf(m.block, name)) }
 
 // Headers returns a copy of the message's headers, or nil if it has none.
 func (m Message) Headers() (all Headers) {

@@ -77,8 +77,14 @@ func (c *collector) collect(chunk []byte, from source) span {
 			}
 			match = next
 		}
+		count := 1
+		if current.messages > 0 { // Where two neighbours have the same subscribers, more are likely to follow.
+			if run := c.filter.ScanRun(rest, &match, c.maxPayload); run.Count > 0 {
+				count, payloadSize, size = run.Count, run.PayloadBytes, run.Size
+			}
+		}
 		current.end += size
-		current.add(tally{1, int64(payloadSize)})
+		current.add(tally{int64(count), int64(payloadSize)})
 	}
 	c.addSpan(match.Node, current)
 	all.add(current.tally)
@@ -102,11 +108,8 @@ func (c *collector) scan(b []byte, from source) (key []byte, payloadSize, size i
 
 // add counts a block of attributes, and reports whether it is valid.
 func (n *attributeCounts) add(block []byte, from source) bool {
-	parse := message.CheckBlock
-	if from == fromLog {
-		parse = message.ParseBlock
-	}
-	a, err := parse(block)
+	var a message.Attributes
+	valid := a.Parse(block) == nil && (from == fromLog || a.Check() == nil)
 	n.any++
 	if a.TTL != 0 {
 		n.ttl++
@@ -117,7 +120,7 @@ func (n *attributeCounts) add(block []byte, from source) bool {
 	if len(a.ID) > 0 {
 		n.ids++
 	}
-	return err == nil
+	return valid
 }
 
 var errIDNeedsKeyed = errors.New("a message's ID needs a keyed queue: create it with --keyed")

@@ -1,7 +1,6 @@
 package message
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -104,44 +103,57 @@ func BlockSize(b []byte) int {
 }
 
 // ParseBlock decodes a block of [BlockSize] bytes, which may be 0. It does not check the values.
-func ParseBlock(block []byte) (Attributes, error) {
+func ParseBlock(block []byte) (a Attributes, err error) {
+	err = a.Parse(block)
+	return a, err
+}
+
+// Parse is [ParseBlock] into a, which must be zero. Copying the result would cost as much as decoding it.
+func (a *Attributes) Parse(block []byte) error {
 	if len(block) == 0 {
-		return Attributes{}, nil
+		return nil
 	}
 	var numbers [3]int64
 	if len(block) == blockHeaderSize || block[blockHeaderSize] >= idBit<<1 {
-		return Attributes{}, errMalformedAttributes
+		return errMalformedAttributes
 	}
 	bits, rest := block[blockHeaderSize], block[blockHeaderSize+1:]
-	for bit := range numbers {
+	for bit := 0; (bits&^idBit)>>bit != 0; bit++ {
 		if bits&(1<<bit) == 0 {
 			continue
 		}
 		if len(rest) < 8 {
-			return Attributes{}, errMalformedAttributes
+			return errMalformedAttributes
 		}
 		numbers[bit], rest = int64(binary.BigEndian.Uint64(rest)), rest[8:]
 	}
-	a := Attributes{TTL: time.Duration(numbers[0]), Delay: time.Duration(numbers[1]), AtMicros: numbers[2]}
 	if bits&idBit != 0 {
 		if len(rest) == 0 || rest[0] == 0 || int(rest[0]) >= len(rest) {
-			return Attributes{}, errMalformedAttributes
+			return errMalformedAttributes
 		}
 		end := 1 + int(rest[0])
 		a.ID, rest = rest[1:end:end], rest[end:]
 	}
+	a.TTL, a.Delay, a.AtMicros = time.Duration(numbers[0]), time.Duration(numbers[1]), numbers[2]
 	a.Headers = Headers(rest[:len(rest):len(rest)])
-	return a, nil
+	return nil
+}
+
+// Check fails unless a publisher may send these values.
+func (a *Attributes) Check() error {
+	if err := a.CheckTimes(); err != nil {
+		return err
+	}
+	if err := CheckID(a.ID); err != nil {
+		return err
+	}
+	return a.Headers.check()
 }
 
 // CheckBlock is [ParseBlock] for a block from a publisher, whose values it also checks.
-func CheckBlock(block []byte) (Attributes, error) {
-	a, err := ParseBlock(block)
-	if err != nil {
-		return a, err
+func CheckBlock(block []byte) (a Attributes, err error) {
+	if err = a.Parse(block); err == nil {
+		err = a.Check()
 	}
-	if err := cmp.Or(a.CheckTimes(), CheckID(a.ID)); err != nil {
-		return a, err
-	}
-	return a, a.Headers.check()
+	return a, err
 }

@@ -68,7 +68,8 @@ func TestAReaderFindsEachMessagesAttributes(t *testing.T) {
 func FuzzCheckBlock(f *testing.F) {
 	for _, a := range []Attributes{
 		{Headers: Headers("a:1\nb:\n"), TTL: 1}, {Headers: Headers("b:1\na:2\n")}, {Headers: Headers("A:1\n")}, {Headers: Headers("a:\r\n")},
-		{Headers: Headers("a:1")}, {Headers: Headers("a\n")}, {Delay: MaxDelay + 1}, {Delay: 1, AtMicros: 1}, {TTL: -1},
+		{Headers: Headers("a:1")}, {Headers: Headers(":1\n")}, {Headers: Headers("a:1\na:2\n")}, {Headers: Headers("a:\xc3\n")}, {Headers: Headers("a:é")},
+		{Headers: Headers("a\n")}, {Delay: MaxDelay + 1}, {Delay: 1, AtMicros: 1}, {TTL: -1},
 	} {
 		f.Add(a.AppendBlock(nil))
 	}

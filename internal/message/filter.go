@@ -11,10 +11,14 @@ import (
 type Filter[S comparable] struct {
 	root Node[S]
 	// patterns is nil while there are none.
-	patterns *patternTree[S]
+	patterns      *patternTree[S]
+	subscriptions int
+	// cache has the results for some short keys. It is nil after a change, and misses counts the look-ups since then that it has not spared.
+	cache  []cacheSlot[S]
+	misses int
 }
 
-// Node is one prefix in a [Filter], or the patterns that a key has matched.
+// Node is one prefix in a [Filter], or a pattern that a key has matched.
 type Node[S comparable] struct {
 	label    string // what it adds to its parent's prefix
 	parent   *Node[S]
@@ -25,8 +29,8 @@ type Node[S comparable] struct {
 	subscribers []S
 }
 
-// Match is the result of looking up a key. It lasts through the next look-up, and no longer. If that
-// gives the same Node, the two keys have the same subscribers.
+// Match is the result of looking up a key. It lasts until the filter changes. Two keys that
+// have the same Node have the same subscribers.
 type Match[S comparable] struct {
 	// Node has the key's subscribers. It is nil if there are none.
 	Node *Node[S]
@@ -62,6 +66,9 @@ type found[S comparable] struct {
 // so that a filter without patterns makes no second call.
 func (f *Filter[S]) find(key []byte, patterns *patternTree[S]) found[S] {
 	if patterns != nil {
+		if len(patterns.joined) > minCacheSlots+2*f.subscriptions {
+			f.forgetResults()
+		}
 		return patterns.extend(f.find(key, nil), key)
 	}
 	var longest *Node[S]
@@ -114,6 +121,8 @@ func (f *Filter[S]) Add(prefix string, s S) {
 		n, prefix = next, prefix[len(next.label):]
 	}
 	n.subscribers = append(n.subscribers, s)
+	f.subscriptions++
+	f.forgetResults()
 }
 
 // Remove undoes an Add.
@@ -129,6 +138,15 @@ func (f *Filter[S]) Remove(prefix string, s S) {
 	if i := slices.Index(n.subscribers, s); i >= 0 {
 		n.subscribers = slices.Delete(n.subscribers, i, i+1)
 		n.prune()
+		f.subscriptions--
+		f.forgetResults()
+	}
+}
+
+func (f *Filter[S]) forgetResults() {
+	f.cache, f.misses = nil, 0
+	if f.patterns != nil {
+		f.patterns.joined = nil
 	}
 }
 

@@ -2,8 +2,10 @@ package message
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 	"strings"
 	"unicode"
@@ -22,6 +24,9 @@ type Headers []byte
 
 // AppendHeaders appends the encoded form of some headers, whose names it puts into lower case.
 func AppendHeaders(dst Headers, headers map[string]string) (Headers, error) {
+	if len(headers) == 0 {
+		return dst, nil
+	}
 	type header struct{ name, value string }
 	sorted, size := make([]header, 0, 8), 0
 	if len(headers) > MaxHeaders {
@@ -35,13 +40,14 @@ func AppendHeaders(dst Headers, headers map[string]string) (Headers, error) {
 		return nil, fmt.Errorf("a message's headers have %d bytes, and the limit is %d (16 KiB)", size, MaxHeaderBytes)
 	}
 	for i, h := range sorted {
-		if !isToken([]byte(h.name)) {
+		name, ok := lowerToken(h.name)
+		if !ok {
 			return nil, fmt.Errorf("invalid header name %.80q: use one or more of A-Z a-z 0-9 and %s", h.name, tokenSymbols)
 		}
 		if !isText([]byte(h.value)) {
 			return nil, fmt.Errorf("the value of the header %.80q must be UTF-8 without control characters, such as tabs and line breaks", h.name)
 		}
-		sorted[i].name = strings.ToLower(h.name)
+		sorted[i].name = name
 	}
 	slices.SortFunc(sorted, func(a, b header) int { return strings.Compare(a.name, b.name) })
 	for i, h := range sorted {
@@ -65,17 +71,48 @@ func (h Headers) All(yield func(name, value []byte) bool) {
 	}
 }
 
+// HeaderOf returns the value of the header with this name, in any case, in a block of attributes, or nil.
+func HeaderOf(block []byte, name string) []byte {
+	var a Attributes
+	name, ok := lowerToken(name)
+	if !ok || a.Parse(block) != nil {
+		return nil
+	}
+	for h := a.Headers; ; {
+		end := bytes.IndexByte(h, '\n')
+		if end < 0 {
+			return nil
+		}
+		if end > len(name) && h[len(name)] == ':' && string(h[:len(name)]) == name {
+			return h[len(name)+1 : end]
+		}
+		h = h[end+1:]
+	}
+}
+
 // check fails unless [AppendHeaders] can have written h.
 func (h Headers) check() error {
-	count, size := 0, 0
+	count := 0
 	var last []byte
-	for name, value := range h.All {
-		if !isToken(name) || slices.ContainsFunc(name, isUpper) || !isText(value) || bytes.Compare(name, last) <= 0 {
+	for rest := []byte(h); len(rest) > 0; count++ {
+		colon := 0
+		for colon < len(rest) && tokenBytes[rest[colon]] == lowerCase {
+			colon++
+		}
+		if colon == len(rest) || rest[colon] != ':' || string(rest[:colon]) <= string(last) {
 			return errMalformedHeaders
 		}
-		count, size, last = count+1, size+len(name)+len(value), name
+		last, rest = rest[:colon], rest[colon+1:]
+		end := printableLength(rest)
+		if end == len(rest) || rest[end] != '\n' {
+			end = bytes.IndexByte(rest, '\n')
+			if end < 0 || !isText(rest[:end]) {
+				return errMalformedHeaders
+			}
+		}
+		rest = rest[end+1:]
 	}
-	if count > MaxHeaders || size > MaxHeaderBytes || size+2*count != len(h) {
+	if count > MaxHeaders || len(h)-2*count > MaxHeaderBytes {
 		return errMalformedHeaders
 	}
 	return nil
@@ -85,22 +122,56 @@ var errMalformedHeaders = errors.New("a message's headers are malformed, or over
 
 const tokenSymbols = "!#$%&'*+-.^_`|~"
 
-func isUpper(c byte) bool { return 'A' <= c && c <= 'Z' }
+// The kinds of byte in a header's name. Digits and symbols count as lower case.
+const (
+	notInToken = iota
+	lowerCase
+	upperCase
+)
 
-func isToken(name []byte) bool {
-	for _, c := range name {
-		if (c < 'a' || c > 'z') && (c < '0' || c > '9') && !isUpper(c) && strings.IndexByte(tokenSymbols, c) < 0 {
-			return false
-		}
+var tokenBytes = func() (kinds [256]uint8) {
+	for _, c := range []byte("0123456789" + tokenSymbols) {
+		kinds[c] = lowerCase
 	}
-	return len(name) > 0
+	for i := range 26 {
+		kinds['a'+i], kinds['A'+i] = lowerCase, upperCase
+	}
+	return kinds
+}()
+
+// lowerToken returns name in lower case, and whether it is an HTTP token.
+func lowerToken(name string) (string, bool) {
+	var kinds uint8
+	for i := range len(name) {
+		kind := tokenBytes[name[i]]
+		if kind == notInToken {
+			return "", false
+		}
+		kinds |= kind
+	}
+	if kinds&upperCase != 0 {
+		name = strings.ToLower(name)
+	}
+	return name, name != ""
 }
 
 func isText(value []byte) bool {
-	for _, c := range value {
-		if c < ' ' || c > '~' { // Most values are printable ASCII, which needs no decoding.
-			return utf8.Valid(value) && !bytes.ContainsFunc(value, unicode.IsControl)
+	// Most values are printable ASCII, which needs no decoding.
+	return printableLength(value) == len(value) || utf8.Valid(value) && !bytes.ContainsFunc(value, unicode.IsControl)
+}
+
+// printableLength counts the bytes from ' ' to '~' at the start of b. It tests eight at a time: a byte below that range
+// gets its high bit by the subtraction, and one above has it or gets it by the addition.
+func printableLength(b []byte) (n int) {
+	const ones = 0x0101010101010101
+	for ; n+8 <= len(b); n += 8 {
+		word := binary.LittleEndian.Uint64(b[n:])
+		if others := (word | (word - ' '*ones) | (word + ones)) & (0x80 * ones); others != 0 {
+			return n + bits.TrailingZeros64(others)/8
 		}
 	}
-	return true
+	for n < len(b) && ' ' <= b[n] && b[n] <= '~' {
+		n++
+	}
+	return n
 }

@@ -73,17 +73,21 @@ func (f *Filter[S]) AddPattern(pattern string, s S) {
 		}
 		n = n.child(part)
 	}
-	n.subscribers = append(n.subscribers, s)
-	f.patterns.forgetResults()
+	if n.end == nil {
+		n.end = new(Node[S])
+	}
+	n.end.subscribers = append(n.end.subscribers, s)
+	f.subscriptions++
+	f.forgetResults()
 }
 
 // RemovePattern undoes an AddPattern.
 func (f *Filter[S]) RemovePattern(pattern string, s S) {
-	if f.patterns == nil {
+	if f.patterns == nil || !f.patterns.root.remove(strings.Split(pattern, "."), s) {
 		return
 	}
-	f.patterns.root.remove(strings.Split(pattern, "."), s)
-	f.patterns.forgetResults()
+	f.subscriptions--
+	f.forgetResults()
 	if f.patterns.root.isEmpty() {
 		f.patterns = nil
 	}
@@ -92,50 +96,37 @@ func (f *Filter[S]) RemovePattern(pattern string, s S) {
 // patternTree holds the patterns of a [Filter].
 type patternTree[S comparable] struct {
 	root partNode[S]
-	// A key can match any set of patterns, so its [Node] is made by the look-up. The two results take
-	// turns, which keeps the one before valid, and latest is the index of the newer.
-	results [2]patternResult[S]
-	latest  int
-	// walk is reused from one look-up to the next.
-	walk patternWalk[S]
+	// joined has a node for each set of subscriptions that a key has matched lately, by its parent and its last pattern.
+	joined map[[2]*Node[S]]*Node[S]
 }
-
-// patternResult is a Node with the subscribers of some patterns. Its parent is the key's longest prefix.
-type patternResult[S comparable] struct {
-	node     Node[S]
-	patterns []*partNode[S]
-}
-
-func (t *patternTree[S]) forgetResults() { *t = patternTree[S]{root: t.root} }
 
 // extend adds the patterns that match key to m, the match of its prefixes.
 func (t *patternTree[S]) extend(m found[S], key []byte) found[S] {
-	w := &t.walk
-	w.matched, w.examined, w.anySuffix = w.matched[:0], m.examined, m.anySuffix
+	w := patternWalk[S]{t, m}
 	w.visit(&t.root, key, 0)
-	m.examined, m.anySuffix = w.examined, w.anySuffix
-	if len(w.matched) == 0 {
-		return m
-	}
-	r := &t.results[t.latest]
-	if r.node.parent != m.node || !slices.Equal(r.patterns, w.matched) {
-		t.latest = 1 - t.latest
-		r = &t.results[t.latest]
-		r.patterns = append(r.patterns[:0], w.matched...)
-		r.node.parent, r.node.subscribers = m.node, r.node.subscribers[:0]
-		for _, pattern := range r.patterns {
-			r.node.subscribers = append(r.node.subscribers, pattern.subscribers...)
-		}
-	}
-	m.node = &r.node
-	return m
+	return found[S]{w.node, w.examined, w.anySuffix}
 }
 
-// patternWalk gathers the patterns that match one key. Its other fields mean what they do in [found].
+// join returns a node that has the subscribers of both parent and pattern.
+func (t *patternTree[S]) join(parent, pattern *Node[S]) *Node[S] {
+	if parent == nil {
+		return pattern
+	}
+	n := t.joined[[2]*Node[S]{parent, pattern}]
+	if n == nil {
+		if t.joined == nil {
+			t.joined = map[[2]*Node[S]]*Node[S]{}
+		}
+		n = &Node[S]{parent: parent, subscribers: pattern.subscribers}
+		t.joined[[2]*Node[S]{parent, pattern}] = n
+	}
+	return n
+}
+
+// patternWalk gathers the patterns that match one key.
 type patternWalk[S comparable] struct {
-	matched   []*partNode[S]
-	examined  int
-	anySuffix bool
+	tree *patternTree[S]
+	found[S]
 }
 
 // visit follows the children of n that match the part which begins at key[at].
@@ -163,16 +154,17 @@ func (w *patternWalk[S]) visit(n *partNode[S], key []byte, at int) {
 
 // note adds the pattern that ends at n, if there is one.
 func (w *patternWalk[S]) note(n *partNode[S]) {
-	if n != nil && len(n.subscribers) > 0 {
-		w.matched = append(w.matched, n)
+	if n != nil && n.end != nil {
+		w.node = w.tree.join(w.node, n.end)
 	}
 }
 
-// partNode is one part of the patterns that begin alike. Its subscribers are those whose pattern ends here.
+// partNode is one part of the patterns that begin alike.
 type partNode[S comparable] struct {
 	literals          map[string]*partNode[S]
 	onePart, allParts *partNode[S]
-	subscribers       []S
+	// end has the subscribers whose pattern ends here. It is nil if there are none.
+	end *Node[S]
 }
 
 func (n *partNode[S]) child(part string) *partNode[S] {
@@ -202,21 +194,28 @@ func (n *partNode[S]) setChild(part string, child *partNode[S]) {
 }
 
 func (n *partNode[S]) isEmpty() bool {
-	return len(n.subscribers) == 0 && len(n.literals) == 0 && n.onePart == nil && n.allParts == nil
+	return n.end == nil && len(n.literals) == 0 && n.onePart == nil && n.allParts == nil
 }
 
 // remove takes s from the pattern that has these parts below n, and drops the nodes that are then empty.
-func (n *partNode[S]) remove(parts []string, s S) {
+// It reports whether s had the pattern.
+func (n *partNode[S]) remove(parts []string, s S) bool {
 	if len(parts) == 0 {
-		n.subscribers = slices.DeleteFunc(n.subscribers, func(other S) bool { return other == s })
-		return
+		if n.end == nil || !slices.Contains(n.end.subscribers, s) {
+			return false
+		}
+		n.end.subscribers = slices.DeleteFunc(n.end.subscribers, func(other S) bool { return other == s })
+		if len(n.end.subscribers) == 0 {
+			n.end = nil
+		}
+		return true
 	}
 	child := n.child(parts[0])
-	if child == nil {
-		return
+	if child == nil || !child.remove(parts[1:], s) {
+		return false
 	}
-	child.remove(parts[1:], s)
 	if child.isEmpty() {
 		n.setChild(parts[0], nil)
 	}
+	return true
 }

@@ -87,6 +87,9 @@ func (r *Reader) Publisher() []byte { return r.publisher.of(r.bytes) }
 // Payload returns the current message's payload.
 func (r *Reader) Payload() []byte { return r.payload.of(r.bytes) }
 
+// IsBare reports whether the current message has neither attributes nor a send time.
+func (r *Reader) IsBare() bool { return r.start == r.frames && !r.hasTime }
+
 // Sent returns the send time that the current message carries, if it has one.
 func (r *Reader) Sent() (sent time.Time, ok bool) {
 	if !r.hasTime {
