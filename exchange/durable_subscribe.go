@@ -122,6 +122,7 @@ func (r *logReader) run(ctx context.Context, cursor *msglog.Cursor, receive func
 
 // follow sends what the cursor reads, no faster than the subscriber takes it, until the log ends.
 func (r *logReader) follow(ctx context.Context, cursor *msglog.Cursor) error {
+	cursor.Borrow()
 	defer cursor.ReleaseAll()
 	conn := r.subscriber.conn
 	var items []msglog.Item
@@ -157,7 +158,7 @@ func (r *logReader) follow(ctx context.Context, cursor *msglog.Cursor) error {
 func (r *logReader) send(item msglog.Item) {
 	switch f := item.Frame; f.Kind {
 	case wire.Messages:
-		r.sendMatching(f.Messages(), item.StoredMicros)
+		r.sendMatching(f.Messages(), item.StoredMicros, item.Borrowed)
 		return
 	case wire.Mark:
 		if missed := f.Mark().Missed; missed > 0 {
@@ -181,7 +182,7 @@ func markItem(offset int64) msglog.Item {
 
 // sendMatching sends the matching messages of a batch. For a Go subscriber each span is a frame of its
 // own, so that it can tell every message's offset.
-func (r *logReader) sendMatching(frame wire.MessagesFrame, storedMicros int64) {
+func (r *logReader) sendMatching(frame wire.MessagesFrame, storedMicros int64, borrowed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s, chunk, before := r.subscriber, frame.Batch.Bytes, frame.Offset-frame.Batch.Count
@@ -210,8 +211,7 @@ func (r *logReader) sendMatching(frame wire.MessagesFrame, storedMicros int64) {
 		sent.add(span.tally)
 	}
 	if len(r.parts) > 0 {
-		const shared = true // The log's bytes never change. r.headers do, but parts so small are always copied.
-		s.write(shared, r.parts...)
+		s.write(!borrowed, r.parts...) // r.headers change too, but parts so small are always copied.
 		r.clients.countOut(s, sent, 0)
 	}
 	clear(r.parts)

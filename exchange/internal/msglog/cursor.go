@@ -3,6 +3,7 @@ package msglog
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/roq-go/roq/exchange/internal/record"
 	"github.com/roq-go/roq/internal/memory"
@@ -18,12 +19,16 @@ const (
 	pressureReadSize = 64 << 10
 )
 
+var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
+
 // Item is a frame for a subscriber, before any filter: Messages, a Fence, a History, the End, or a Mark
 // for messages that were deleted or lost. Its body must not be changed.
 type Item struct {
 	wire.Frame
 	// StoredMicros is the Unix time at which the Exchange stored the Messages.
 	StoredMicros int64
+	// Borrowed says that the body is valid only until the items are released.
+	Borrowed bool
 }
 
 func fenceItem(offset int64, positions []record.EpochOffset) Item {
@@ -53,6 +58,9 @@ type Cursor struct {
 	awaitedSize int
 	// holdsItems is set while the leases cover items that were returned.
 	holdsItems bool
+	// borrows is set by Borrow. buffer then holds what was read from a file, while scratch covers it.
+	borrows bool
+	buffer  *[readSize]byte
 	// onRecord, if set, gets each record in place of the reader.
 	onRecord func(commitlog.Entry, record.Record) error
 }
@@ -62,6 +70,9 @@ func (s *Store) NewCursor(offset int64, step memory.Step) *Cursor {
 	budget := s.config.Memory
 	return &Cursor{store: s, offset: offset, scratch: budget.Pool(memory.Scratch).Lease(), large: budget.Pool(step).Lease()}
 }
+
+// Borrow lets the cursor return items that are Borrowed, which spares a replay the garbage collector.
+func (c *Cursor) Borrow() { c.borrows = true }
 
 // Offset returns the number of messages that the cursor has passed.
 func (c *Cursor) Offset() int64 { return c.offset }
@@ -88,8 +99,16 @@ func (c *Cursor) ReleaseItems() {
 // ReleaseAll gives up all of the cursor's memory, and stops waiting for more. It can still be read afterwards.
 func (c *Cursor) ReleaseAll() {
 	c.holdsItems = false
-	c.scratch.Release()
+	c.releaseScratch()
 	c.large.Release()
+}
+
+func (c *Cursor) releaseScratch() {
+	if c.buffer != nil {
+		readBuffers.Put(c.buffer)
+		c.buffer = nil
+	}
+	c.scratch.Release()
 }
 
 // Next waits for items, and appends them to dst. It returns none, and no error, if ctx ends first.
@@ -173,7 +192,7 @@ func (c *Cursor) readWithinBudget(ctx context.Context, dst []Item, end uint64) (
 		// Drop the record, and read it again when there is memory to keep it.
 		clear(items[len(dst):])
 		c.offset, c.index, c.awaitedSize = offset, index, size
-		c.scratch.Release()
+		c.releaseScratch()
 	}
 	return dst, nil
 }
@@ -192,7 +211,7 @@ func (c *Cursor) read(dst []Item, end uint64) (_ []Item, err error) {
 	if s.config.Memory.UnderPressure() {
 		size = pressureReadSize
 	}
-	entries, err := s.log.Read(c.index, end, size)
+	entries, borrowed, err := s.log.ReadInto(c.space(), c.index, end, size)
 	if err != nil {
 		return dst, err
 	}
@@ -204,7 +223,7 @@ func (c *Cursor) read(dst []Item, end uint64) (_ []Item, err error) {
 		switch {
 		case e.Offset < c.offset:
 		case e.Type == replica.TypeProposal:
-			dst, err = c.appendRecord(dst, e)
+			dst, err = c.appendRecord(dst, e, borrowed)
 		case e.Type == replica.TypeLost: // A salvage could not read it. It may have been a fence, or begun a history.
 			s.mu.Lock()
 			dst = c.appendFences(c.skipTo(dst, e.Offset, s.state.historyAt(e.Offset+1)))
@@ -217,8 +236,19 @@ func (c *Cursor) read(dst []Item, end uint64) (_ []Item, err error) {
 	return dst, nil
 }
 
+// space returns the memory to read into, or nil if the items must have their own.
+func (c *Cursor) space() []byte {
+	if !c.borrows {
+		return nil
+	}
+	if c.buffer == nil {
+		c.buffer = readBuffers.Get().(*[readSize]byte)
+	}
+	return c.buffer[:]
+}
+
 // appendRecord moves past an entry, and appends the item for its record, if a subscriber needs one.
-func (c *Cursor) appendRecord(dst []Item, e commitlog.Entry) ([]Item, error) {
+func (c *Cursor) appendRecord(dst []Item, e commitlog.Entry, borrowed bool) ([]Item, error) {
 	unread := e.Offset - c.offset
 	c.offset = e.Offset
 	if c.onRecord != nil {
@@ -236,7 +266,7 @@ func (c *Cursor) appendRecord(dst []Item, e commitlog.Entry) ([]Item, error) {
 			Offset: e.Offset, Publisher: r.Publisher, First: r.First, SentMicros: r.SentMicros,
 			Batch: r.Batch.Skip(e.Count - unread),
 		}
-		return append(dst, Item{messages.Frame(), e.Time}), nil
+		return append(dst, Item{messages.Frame(), e.Time, borrowed}), nil
 	}
 	r, err := record.Decode(e.Data)
 	switch r := r.(type) {

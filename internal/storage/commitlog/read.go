@@ -33,27 +33,33 @@ func beyondEnd(v view, index uint64) error {
 // Read returns the entries from lo up to but not including hi, or to the log's end. It returns as many as are stored in
 // maxBytes, but at least one. It stops before a hole, and returns the [Hole] as the error if lo is in it.
 func (l *Log) Read(lo, hi uint64, maxBytes int) ([]Entry, error) {
+	entries, _, err := l.ReadInto(nil, lo, hi, maxBytes)
+	return entries, err
+}
+
+// ReadInto is Read, but puts the data that comes from a file into buffer, where it fits. It reports whether it has put any there.
+func (l *Log) ReadInto(buffer []byte, lo, hi uint64, maxBytes int) (_ []Entry, used bool, _ error) {
 	l.readLock.RLock()
 	defer l.readLock.RUnlock()
 	v := l.view()
 	switch {
 	case l.closed:
-		return nil, fs.ErrClosed
+		return nil, false, fs.ErrClosed
 	case lo <= v.base().Index:
-		return nil, ErrTrimmed
+		return nil, false, ErrTrimmed
 	case lo >= hi:
-		return nil, nil
+		return nil, false, nil
 	case lo > v.last().Index:
-		return nil, beyondEnd(v, lo)
+		return nil, false, beyondEnd(v, lo)
 	}
-	b := readBatch{next: lo, end: min(hi, v.last().Index+1), bytesLeft: maxBytes}
+	b := readBatch{next: lo, end: min(hi, v.last().Index+1), bytesLeft: maxBytes, space: buffer}
 	l.tail.fill(&b)
 	for !b.done() {
 		if err := l.fillFromSegment(v, &b); err != nil {
-			return nil, err
+			return nil, false, err
 		}
 	}
-	return b.entries, nil
+	return b.entries, len(b.space) < len(buffer), nil
 }
 
 // readBatch collects the entries of one Read.
@@ -61,6 +67,7 @@ type readBatch struct {
 	entries   []Entry
 	next, end uint64 // the index of the next entry, and the one after the last
 	bytesLeft int
+	space     []byte // what is left of the caller's buffer
 }
 
 func (b *readBatch) done() bool { return b.next == b.end }
@@ -89,9 +96,17 @@ func (l *Log) fillFromSegment(v view, b *readBatch) error {
 	}
 	defer scan.Close()
 	for !b.done() && b.next <= v.segment(i).End.Index {
+		if len(b.entries) > 0 && scan.at.Index+1 == b.next && scan.nextExceeds(b.bytesLeft) {
+			b.end = b.next
+			break
+		}
+		scan.space = b.space
 		switch e, err := scan.next(); {
 		case err == nil && e.Index == b.next:
 			b.add(e)
+			if len(e.Data) <= len(b.space) {
+				b.space = b.space[len(e.Data):]
+			}
 		case err == nil: // This entry lies between the mark and the first that is wanted.
 		case !IsHole(err), scan.at.Index >= b.next && len(b.entries) == 0:
 			return err

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	readBufferBytes = 64 << 10
+	// readBufferBytes is well below a full batch, most of which is then read in place.
+	readBufferBytes = 16 << 10
 	pageBytes       = 4096
 )
 
@@ -26,6 +27,8 @@ type scanner struct {
 	reader  *bufio.Reader
 	header  entryHeader
 	at      boundary // before the next entry
+	// space takes the next entry's data, if that fits.
+	space []byte
 
 	// holes is nil if damage ends the scan. Otherwise next returns a Hole, and then goes on after it.
 	holes *holeList
@@ -72,6 +75,15 @@ func (s *scanner) Close() error {
 
 func (s *scanner) more() bool { return s.at.Pos < s.segment.End.Pos }
 
+// nextExceeds reports whether the next entry is known to be stored in more than so many bytes, without reading its data.
+func (s *scanner) nextExceeds(bytes int) bool {
+	if s.unreadable != nil {
+		return false
+	}
+	b, err := s.reader.Peek(entryHeaderBytes) // next meets any error again.
+	return err == nil && entryHeaderBytes+(*entryHeader)(b).dataBytes() > int64(bytes)
+}
+
 func (s *scanner) next() (Entry, error) {
 	e, err := s.readEntry()
 	if err == nil {
@@ -106,8 +118,10 @@ func (s *scanner) readEntry() (Entry, error) {
 		return Entry{}, s.damage(errors.New("it does not follow the entry before it"))
 	case size > min(maxDataBytes, s.segment.End.Pos-s.at.Pos-entryHeaderBytes):
 		return Entry{}, s.damage(errShort)
-	case size > 0:
+	case size > int64(len(s.space)):
 		e.Data = make([]byte, size)
+	case size > 0:
+		e.Data = s.space[:size:size]
 	}
 	if err := s.fill(e.Data); err != nil {
 		return Entry{}, err
