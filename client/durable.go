@@ -17,6 +17,8 @@ var durableQueue = queueKind{
 	readable:     (*queueView).exchange, // A stopped queue keeps its messages.
 	// The back-off is short, because the wait is usually for an election.
 	reconnect: backoff.Backoff{Min: 20 * time.Millisecond, Max: 200 * time.Millisecond},
+	// A batch becomes an entry of the log, which is read whole.
+	batchSize: 128 << 10,
 	// The window is wide, so that many batches arrive while one fsync runs.
 	window:               4 << 20,
 	resendToSameExchange: true,

@@ -19,6 +19,9 @@ type queueKind struct {
 	// reconnect spaces out the attempts to reach an Exchange. Each user takes a copy.
 	reconnect backoff.Backoff
 
+	// batchSize is the size at which a publisher's batch is full. An idle publisher sends at once, so batches grow only
+	// while the connection is busy.
+	batchSize int
 	// window bounds the unconfirmed bytes on a publisher's connection.
 	window int
 	// resendToSameExchange keeps a batch with the Exchange that it was written to, since that may have

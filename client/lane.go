@@ -39,7 +39,7 @@ type lane struct {
 
 // addLane returns a new lane, whose first message gets the given number there.
 func (p *Publisher) addLane(next int64) *lane {
-	l := &lane{buffer: sendBuffer{next: next, sendable: notify.NewSignal(), memory: &p.memory, keyed: p.router != nil}}
+	l := &lane{buffer: sendBuffer{next: next, sendable: notify.NewSignal(), memory: &p.memory, batchSize: p.tracker.kind.batchSize, keyed: p.router != nil}}
 	p.lanes = append(p.lanes, l)
 	return l
 }

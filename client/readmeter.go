@@ -21,8 +21,9 @@ type readMeter struct {
 
 	// Only the program's goroutine uses these.
 	count int64
-	// deliveredAt is when the present delivery began. It is zero once its latency has been counted.
-	deliveredAt time.Time
+	// deliveredAt is when the present delivery began. awaitsLatency is set until its latency has been counted.
+	deliveredAt   time.Time
+	awaitsLatency bool
 
 	// Only the merger's goroutine uses these.
 	countAtProgress, countAtReport int64
@@ -30,15 +31,20 @@ type readMeter struct {
 	periodStart                    time.Time
 }
 
-func (r *readMeter) add(sent time.Time, lastOfDelivery bool) {
+// add counts a message, and reports whether it must also be passed to note. It is small enough to be inlined.
+func (r *readMeter) add(lastOfDelivery bool) bool {
 	r.count++
+	return lastOfDelivery || r.awaitsLatency || r.wanted.Load()
+}
+
+func (r *readMeter) note(sent time.Time, lastOfDelivery bool) {
 	if lastOfDelivery || r.wanted.Load() {
 		r.shareCount()
 	}
-	if !r.deliveredAt.IsZero() && !sent.IsZero() {
+	if r.awaitsLatency && !sent.IsZero() {
 		r.latencyMicros.Add(max(r.deliveredAt.Sub(sent).Microseconds(), 0))
 		r.latencies.Add(1)
-		r.deliveredAt = time.Time{}
+		r.awaitsLatency = false
 	}
 }
 

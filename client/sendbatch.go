@@ -11,13 +11,12 @@ import (
 )
 
 const (
-	// batchSize is the size at which a batch is full. An idle publisher sends at once, so batches grow only
-	// while the connection is busy.
-	batchSize = 128 << 10
-	// delayedBatchSize is smaller, since the Exchange reads a whole batch again when one of its messages is due.
+	// pressureBufferSize is what a publisher's buffers may hold while roqd is short of memory.
+	pressureBufferSize = 128 << 10
+	// delayedBatchSize is below a queue's usual size of a batch, since the Exchange reads a whole batch again when one of its messages is due.
 	delayedBatchSize = 16 << 10
 	// maxReusedSize bounds the memory of a batch that goes back to batchPool.
-	maxReusedSize = 2 * batchSize
+	maxReusedSize = wire.MaxBatch + wire.MaxBatch/2
 )
 
 // newMessage is a message on its way into the buffer.

@@ -21,9 +21,9 @@ type bufferMemory struct {
 	pool *memory.Pool
 }
 
-// isFull reports whether the buffers hold limit bytes, or a whole batch while roqd is short of memory.
+// isFull reports whether the buffers hold limit bytes, or far fewer while roqd is short of memory.
 func (m *bufferMemory) isFull(limit int) bool {
-	return m.bytes >= limit || m.bytes >= batchSize && m.pool.BudgetUnderPressure()
+	return m.bytes >= limit || m.bytes >= pressureBufferSize && m.pool.BudgetUnderPressure()
 }
 
 // sendBuffer numbers a lane's messages, and holds them in batches until they are confirmed. It does no I/O, and
@@ -45,6 +45,8 @@ type sendBuffer struct {
 	woken int64
 	// draining says that the writer waits for the last confirm.
 	draining bool
+	// batchSize is that of the [queueKind].
+	batchSize int
 	// keyed says that messages may have to be routed again.
 	keyed bool
 }
@@ -55,11 +57,11 @@ func (s *sendBuffer) add(m *newMessage, number int64) *batch {
 	if n := len(s.batches); n > 0 {
 		b = s.batches[n-1]
 	}
-	limit := batchSize
+	limit := s.batchSize
 	if m.delayed {
 		limit = delayedBatchSize
 	}
-	if b == nil || b.frozen || b.size()+len(m.block)+len(m.key)+len(m.payload) > limit || b.batchKind != m.batchKind {
+	if b == nil || b.frozen || b.size()+len(m.block)+len(m.key)+len(m.id)+len(m.payload) > limit || b.batchKind != m.batchKind {
 		b = s.startBatch(m.batchKind, number, time.Now())
 	}
 	size, capacity := b.size(), cap(b.messages.Bytes)

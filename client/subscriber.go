@@ -214,22 +214,7 @@ func (s *Subscriber) read(ctx context.Context, yield func(Message, error) bool) 
 		}
 		switch d := &s.current; {
 		case s.decoder.More():
-			if !s.decoder.Next() {
-				d.err = malformedError(&s.decoder)
-				continue
-			}
-			var m Message
-			m.set(&s.decoder, d.sent)
-			d.messages.Count--
-			m.Exchange = d.exchange
-			if d.epoch != 0 {
-				m.Offset, m.Time = d.offset-d.messages.Count, d.stored
-			} else if d.values != nil {
-				m.setOrigin(&d.values[int64(len(d.values))-d.messages.Count-1].origin)
-			}
-			s.merger.meter.add(m.Sent, !s.decoder.More())
-			s.uncommitted = true
-			if !yield(m, nil) {
+			if !s.yieldMessages(ctx, yield) {
 				return
 			}
 		case d.err != nil:
@@ -250,6 +235,38 @@ func (s *Subscriber) read(ctx context.Context, yield func(Message, error) bool) 
 	}
 }
 
+// yieldMessages yields some messages of the current delivery, and reports whether the program wants more. It fills one
+// Message again and again, and without [Message.set], since each call costs about as much as decoding.
+func (s *Subscriber) yieldMessages(ctx context.Context, yield func(Message, error) bool) bool {
+	d, r, meter := &s.current, &s.decoder, &s.merger.meter
+	m := Message{Exchange: d.exchange}
+	for r.Next() {
+		d.messages.Count--
+		m.Key, m.Publisher, m.Payload, m.Sent, m.block = r.Key(), r.Publisher(), r.Payload(), d.sent, nil
+		if !r.IsBare() {
+			m.set(r, d.sent)
+		}
+		if d.epoch != 0 {
+			m.Offset, m.Time = d.offset-d.messages.Count, d.stored
+		} else if d.values != nil {
+			m.setOrigin(&d.values[int64(len(d.values))-d.messages.Count-1].origin)
+		}
+		last := !r.More() // The program may then move on to another delivery, by calling Buffered.
+		if meter.add(last) {
+			meter.note(m.Sent, last)
+		}
+		s.uncommitted = true
+		if !yield(m, nil) {
+			return false
+		}
+		if last || s.named != nil || s.closed.Load() || ctx.Err() != nil {
+			return true
+		}
+	}
+	d.err = malformedError(r)
+	return true
+}
+
 // restart drops what has not been yielded, and goes on with a merger that begins at start.
 func (s *Subscriber) restart(m *merger, start Position) {
 	s.setCurrent(delivery{})
@@ -266,7 +283,7 @@ func (s *Subscriber) setCurrent(d delivery) {
 	}
 	s.current, s.moved = d, true
 	s.decoder.Reset(d.messages)
-	s.merger.meter.deliveredAt = time.Now()
+	s.merger.meter.deliveredAt, s.merger.meter.awaitsLatency = time.Now(), true
 }
 
 // releaseMessages lets go of the messages of the current delivery, which is used up.

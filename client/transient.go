@@ -17,8 +17,10 @@ var transientQueue = queueKind{
 	newReader:    newTransientReader,
 	readable:     (*queueView).runningExchange,
 	reconnect:    backoff.Reconnect(),
+	// Each batch costs system calls and wake-ups at every hop, so it is nearly as large as one read can take.
+	batchSize: wire.MaxBatch - 8<<10,
 	// A small window keeps a move short.
-	window: 1 << 20,
+	window: 2 << 20,
 	// The Exchange sends empty confirms while it slows a publisher down for a subscriber.
 	emptyConfirmIsProgress: true,
 }
