@@ -283,7 +283,8 @@ func TestOneWorkerKeepsTheOrderOfJobsThatItGivesBack(t *testing.T) {
 		time.Sleep(time.Second)
 		close(w.release)
 		awaitJobsDone(t, c, 0)
-		if log.expect(t, 1); !slices.IsSorted(log.order) {
+		log.expect(t, 1)
+		if !slices.IsSorted(log.order) {
 			t.Errorf("the jobs ran in the order %v", log.order)
 		}
 	})
