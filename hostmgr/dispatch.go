@@ -8,7 +8,6 @@ import (
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/server/hostport"
-	"github.com/roq-go/roq/internal/transport/mesh"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
@@ -67,25 +66,5 @@ func (h *Host) handleReport(report cluster.Report) {
 func (h *Host) handleEndWarmUp(order cluster.OpenOrder) {
 	if c := h.find(componentKey{order.Queue, order.Epoch}); c != nil {
 		c.endWarmUp()
-	}
-}
-
-// route has handle called with the documents of one topic that are sent to this host. It returns the function that
-// sends one to any host, this one included.
-func route[T any](port *hostport.Port, topic mesh.Topic, handle func(T)) (send func(host string, doc T)) {
-	port.Handle(topic, func(body []byte) error {
-		var doc T
-		if err := bsonproto.Unmarshal(body, &doc); err != nil {
-			return err
-		}
-		handle(doc)
-		return nil
-	})
-	return func(host string, doc T) {
-		if host == port.Name() {
-			handle(doc)
-		} else {
-			port.Send(host, topic, bsonproto.Marshal(doc))
-		}
 	}
 }

@@ -68,6 +68,7 @@ type Host struct {
 	status   *status
 	disk     *disk
 	staging  *staging
+	mailbox  *mailbox
 	load     atomic.Pointer[cluster.Load]
 	// These carry an Exchange's report to the host of its Monitor, and a Monitor's order to the host of an Exchange.
 	sendReport    func(host string, report cluster.Report)
@@ -101,6 +102,7 @@ func New(config Config) *Host {
 		boot:            ident.New(),
 		name:            config.Mesh.Name(),
 		status:          newStatus(),
+		mailbox:         &mailbox{arrived: notify.NewSignal()},
 		reconcileNeeded: notify.NewSignal(),
 		state:           new(cluster.State),
 		closing:         map[componentKey]*component{},
@@ -113,8 +115,8 @@ func New(config Config) *Host {
 		config.Logger.Warn("cannot read a queue's saved definition, which only a restore would need", "cause", err)
 	}
 	h.staging = &staging{disk: h.disk, uploads: map[string]*upload{}}
-	h.sendReport = route(config.Mesh, hostport.Report, h.handleReport)
-	h.sendEndWarmUp = route(config.Mesh, hostport.EndWarmUp, h.handleEndWarmUp)
+	h.sendReport = route(config.Mesh, h.mailbox, hostport.Report, h.handleReport)
+	h.sendEndWarmUp = route(config.Mesh, h.mailbox, hostport.EndWarmUp, h.handleEndWarmUp)
 	config.Mesh.HandleClients(h.routeClient)
 	config.Mesh.HandleFactory(h.answerFactory)
 	return h
@@ -144,6 +146,7 @@ func (h *Host) Run(shutdown context.Context) error {
 	workers.Go(func() { clock.Every(ctx, measureEvery, h.disk.measure) })
 	workers.Go(func() { h.freeSpace(ctx) })
 	workers.Go(func() { h.scrub(ctx) })
+	workers.Go(func() { h.mailbox.deliver(ctx, h.config.Logger) })
 	workers.Go(func() { clock.Every(ctx, sweepInterval, h.sweepImports) })
 	workers.Go(func() {
 		for clock.Sleep(ctx, clock.UntilTick(0)) == nil {

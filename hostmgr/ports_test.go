@@ -7,12 +7,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon/settings"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/testkit/faultfs"
 	"github.com/roq-go/roq/internal/transport/address"
 )
 
@@ -91,4 +93,20 @@ func must(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func TestALackOfDescriptorsLeavesNoDurableQueue(t *testing.T) {
+	t.Parallel()
+	testkit.Simulate(t, testkit.Options{}, func(t *testing.T, c *testkit.Cluster) {
+		c.Node(0).Machine().Disk().SetHook(func(op faultfs.Op, path string) error {
+			if op == faultfs.Open && strings.Contains(path, "/queues/") {
+				return syscall.EMFILE
+			}
+			return nil
+		})
+		err := c.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Storage: new(client.Storage)})
+		if err == nil || !strings.Contains(err.Error(), "undone") || !strings.Contains(err.Error(), "ulimit -n") {
+			t.Errorf("got %v", err)
+		}
+	})
 }

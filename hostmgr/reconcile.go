@@ -3,9 +3,11 @@ package hostmgr
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/roq-go/roq/internal/protocol/cluster"
@@ -69,6 +71,9 @@ func (r *reconcileResult) size() int {
 // noteStart reports the result of a start, unless the State shows it already.
 func (r *reconcileResult) noteStart(a assignment, ports int, err error) {
 	start := cluster.Start{Queue: a.queue.Name, QueueID: a.queue.ID, ID: a.placement.ID, Epoch: a.placement.Epoch, Ports: ports}
+	if errors.Is(err, syscall.EMFILE) {
+		err = fmt.Errorf("%w: raise roqd's limit of descriptors (ulimit -n), or add hosts", err)
+	}
 	if err != nil {
 		start.Error, r.retry = err.Error(), true
 		r.faults = append(r.faults, fmt.Errorf("cannot run a part of the queue %s: %w", a.queue.Name, err))

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"syscall"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/exchange"
@@ -110,6 +111,10 @@ func (h *Host) reconcileReplica(state *cluster.State, a assignment, c *component
 		report.Fault = fmt.Sprintf("%v; %s", err, damageRemedy)
 		if a.replica.Fault == "" && replica.IsDamage(err) {
 			result.Replicas = append(result.Replicas, report)
+		}
+		// Trying again will not free a descriptor, so a command that waits for this start is told.
+		if errors.Is(err, syscall.EMFILE) && a.replica.Founder && a.placement.Host == h.id && !a.placement.Started {
+			result.noteStart(a, 0, err)
 		}
 		return
 	}

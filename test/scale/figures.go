@@ -104,9 +104,16 @@ func (r *rig) liveHeap(host *testkit.Node) (size float64) {
 	return size
 }
 
-// cpuPercent watches a host for span, and returns the share of one core that it used.
-func (r *rig) cpuPercent(host *testkit.Node, span time.Duration) float64 {
-	began, before := time.Now(), host.Process().CPUTime()
+// cpuPercents watches hosts for span, and returns the share of one core that each used.
+func (r *rig) cpuPercents(span time.Duration, hosts ...*testkit.Node) (percents []float64) {
+	began := time.Now()
+	var before []time.Duration
+	for _, host := range hosts {
+		before = append(before, host.Process().CPUTime())
+	}
 	r.sleep(span)
-	return 100 * float64(host.Process().CPUTime()-before) / float64(time.Since(began))
+	for i, host := range hosts {
+		percents = append(percents, 100*float64(host.Process().CPUTime()-before[i])/float64(time.Since(began)))
+	}
+	return percents
 }

@@ -32,7 +32,7 @@ func idle(open opener, secure bool) func(*rig, int) {
 		open(r, pub, n)
 		spent := r.host.Process().CPUTime()
 		r.sleep(2 * time.Second) // The last reports are still on their way.
-		cpu := r.cpuPercent(r.host, 4*time.Second)
+		cpu := r.cpuPercents(4*time.Second, r.host)[0]
 		after := r.usage(r.host)
 		each := func(total float64) float64 { return total / float64(n) }
 		r.report(

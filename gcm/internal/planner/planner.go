@@ -101,7 +101,7 @@ func (p *plan) add(c state.Change) {
 	if level.Needed(c) > level.Of(p.State.Level) {
 		return
 	}
-	if next, err := state.Apply(p.State, c); err == nil && next != p.State {
+	if next, err := state.ApplyQuietly(p.State, c); err == nil && next != p.State {
 		p.State, p.changes = next, append(p.changes, c)
 	}
 }

@@ -88,14 +88,32 @@ func (g Guard) Holds(s *cluster.State) bool {
 // Apply returns the State that c leads to, which is s itself if c has no effect. It never changes
 // s. An error is a [*bsonproto.Failure].
 func Apply(s *cluster.State, c Change) (*cluster.State, error) {
-	if c.Batch != nil {
-		for _, part := range c.Batch {
-			if next, err := Apply(s, part); err == nil {
-				s = next
-			}
-		}
-		return s, nil
+	parts := c.Batch
+	if parts == nil {
+		parts = []Change{c}
 	}
+	var events []cluster.Event // A failover has thousands, so the State's list is copied only once.
+	for _, part := range parts {
+		next, err := ApplyQuietly(s, part)
+		switch {
+		case err != nil && c.Batch == nil:
+			return nil, err
+		case err != nil, next == s:
+			continue
+		case part.Event != nil:
+			events = append(events, cluster.Event{Revision: next.Revision, Event: *part.Event})
+		}
+		s = next
+	}
+	if len(events) > 0 { // So s is a new State.
+		events = slices.Concat(s.Events, events)
+		s.Events = events[max(0, len(events)-maxEvents):]
+	}
+	return s, nil
+}
+
+// ApplyQuietly is [Apply] without the Event, for a change that is no Batch.
+func ApplyQuietly(s *cluster.State, c Change) (*cluster.State, error) {
 	if c.Guard != nil && !c.Guard.Holds(s) {
 		return s, nil
 	}
@@ -105,9 +123,6 @@ func Apply(s *cluster.State, c Change) (*cluster.State, error) {
 	}
 	if !d.changed {
 		return s, nil
-	}
-	if c.Event != nil {
-		d.Events = appendBounded(d.Events, cluster.Event{Revision: d.Revision, Event: *c.Event}, maxEvents)
 	}
 	return new(d.State), nil // A pointer into the draft would keep every earlier State alive.
 }
