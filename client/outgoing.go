@@ -46,12 +46,15 @@ type Outgoing struct {
 
 // Check says why no queue would take m's headers, ID or times, or returns nil.
 func (m Outgoing) Check() error {
-	_, err := m.attributes(nil)
+	_, err := m.block(nil)
 	return err
 }
 
-// attributes checks and encodes m's attributes. It puts the ID and the headers into scratch, if they fit.
-func (m *Outgoing) attributes(scratch []byte) (a message.Attributes, err error) {
+// block checks and encodes m's attributes. It puts them into scratch, if they fit.
+func (m *Outgoing) block(scratch []byte) (_ []byte, err error) {
+	half := len(scratch) / 2
+	block, scratch := scratch[:0:half], scratch[half:half]
+	var a message.Attributes
 	a.TTL, a.Delay = m.TTL, m.Delay
 	if m.ID != "" {
 		a.ID = append(scratch, m.ID...)
@@ -59,44 +62,44 @@ func (m *Outgoing) attributes(scratch []byte) (a message.Attributes, err error) 
 	}
 	if !m.At.IsZero() {
 		if time.Until(m.At) > MaxDelay {
-			return a, fmt.Errorf("a message cannot be due at %s: the limit of a delay is a year (366 days)", m.At.Format(time.RFC3339))
+			return nil, fmt.Errorf("a message cannot be due at %s: the limit of a delay is a year (366 days)", m.At.Format(time.RFC3339))
 		}
 		if m.TTL > 0 && time.Since(m.At) >= m.TTL {
-			return a, fmt.Errorf("a message that was due at %s has expired already: its TTL of %v counts from then", m.At.Format(time.RFC3339), m.TTL)
+			return nil, fmt.Errorf("a message that was due at %s has expired already: its TTL of %v counts from then", m.At.Format(time.RFC3339), m.TTL)
 		}
 		a.AtMicros = max(m.At.Add(time.Microsecond-1).UnixMicro(), 1) // Rounding up keeps it from being early.
 	}
 	if err := cmp.Or(a.CheckTimes(), message.CheckID(a.ID)); err != nil {
-		return a, err
+		return nil, err
 	}
-	a.Headers, err = message.AppendHeaders(scratch, m.Headers)
-	return a, err
+	if a.Headers, err = message.AppendHeaders(scratch, m.Headers); err != nil {
+		return nil, err
+	}
+	return a.AppendBlock(block), nil
 }
 
-// encode returns m as the buffer takes it, or says why this queue cannot have it. It puts the attributes
-// into scratch, if they fit.
-func (p *Publisher) encode(ctx context.Context, m *Outgoing, id, scratch []byte) (newMessage, error) {
-	encoded := newMessage{key: m.Key, id: id, payload: m.Payload}
-	half := len(scratch) / 2
-	a, err := m.attributes(scratch[half:half])
+func (m *Outgoing) isDelayed() bool { return m.Delay != 0 || !m.At.IsZero() }
+
+// encode returns the block of m's attributes, or says why this queue cannot have m. It uses scratch, if they fit.
+func (p *Publisher) encode(ctx context.Context, m *Outgoing, scratch []byte) ([]byte, error) {
+	block, err := m.block(scratch)
 	if err != nil {
-		return encoded, err
+		return nil, err
 	}
-	encoded.block, encoded.delayed, encoded.hasID = a.AppendBlock(scratch[:0:half]), a.IsDelayed(), m.ID != ""
-	if encoded.hasID && p.router == nil {
-		return encoded, queueError(p.config.Queue, fmt.Errorf("%w, and only a keyed queue recognises an ID: create it with --keyed, or leave the ID out", ErrNotKeyed))
+	if m.ID != "" && p.router == nil {
+		return nil, queueError(p.config.Queue, fmt.Errorf("%w, and only a keyed queue recognises an ID: create it with --keyed, or leave the ID out", ErrNotKeyed))
 	}
-	if (a.TTL != 0 || a.IsDelayed()) && p.tracker.kind != &durableQueue {
-		return encoded, queueError(p.config.Queue, fmt.Errorf("%w, and a delay or a TTL needs a durable queue: create it with --durable", ErrTransient))
+	if (m.TTL != 0 || m.isDelayed()) && p.tracker.kind != &durableQueue {
+		return nil, queueError(p.config.Queue, fmt.Errorf("%w, and a delay or a TTL needs a durable queue: create it with --durable", ErrTransient))
 	}
-	if len(encoded.block) > 0 && !p.mayUseAttributes.Load() {
+	if len(block) > 0 && !p.mayUseAttributes.Load() {
 		// The level may have risen since the Exchange's welcome. If not, the GCM names the hosts that hold it back.
 		if _, err := read[bsonproto.Reply](ctx, p.tracker.client, bsonproto.CmdCheckLevel); err != nil {
-			return encoded, fmt.Errorf("cannot publish headers, a delay or a TTL: %w", err)
+			return nil, fmt.Errorf("cannot publish headers, a delay or a TTL: %w", err)
 		}
 		p.mayUseAttributes.Store(true)
 	}
-	return encoded, nil
+	return block, nil
 }
 
 // scratchSize is room for the attributes of most messages, in both of their forms.

@@ -182,11 +182,13 @@ func (p *Publisher) Publish(ctx context.Context, key, payload []byte) error {
 
 // PublishWith is [Publisher.Publish] for a message that has headers, an ID, a delay or a TTL.
 func (p *Publisher) PublishWith(ctx context.Context, m Outgoing) error {
-	encoded, err := p.encode(ctx, &m, p.id, make([]byte, scratchSize))
+	block, err := p.encode(ctx, &m, make([]byte, scratchSize))
 	if err != nil {
 		return err
 	}
-	return p.publishForFlush(ctx, &encoded)
+	return p.publishForFlush(ctx, &newMessage{
+		block: block, key: m.Key, id: p.id, payload: m.Payload, batchKind: batchKind{delayed: m.isDelayed()}, hasID: m.ID != "",
+	})
 }
 
 func (p *Publisher) publishForFlush(ctx context.Context, m *newMessage) error {
@@ -217,11 +219,14 @@ func (p *Publisher) publishAs(ctx context.Context, id []byte, m Outgoing) (Recei
 }
 
 func (p *Publisher) publishWithReceipt(ctx context.Context, id []byte, m *Outgoing, awaited bool) (Receipt, error) {
-	encoded, err := p.encode(ctx, m, id, make([]byte, scratchSize))
+	block, err := p.encode(ctx, m, make([]byte, scratchSize))
 	if err != nil {
 		return Receipt{}, err
 	}
-	encoded.withReceipt, encoded.awaited = true, awaited
+	encoded := newMessage{
+		block: block, key: m.Key, id: id, payload: m.Payload,
+		batchKind: batchKind{withReceipt: true, delayed: m.isDelayed()}, hasID: m.ID != "", awaited: awaited,
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	b, err := p.add(ctx, &encoded)

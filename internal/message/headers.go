@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
-	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -27,36 +26,47 @@ func AppendHeaders(dst Headers, headers map[string]string) (Headers, error) {
 	if len(headers) == 0 {
 		return dst, nil
 	}
-	type header struct{ name, value string }
-	sorted, size := make([]header, 0, 8), 0
 	if len(headers) > MaxHeaders {
 		return nil, fmt.Errorf("a message has %d headers, and the limit is %d", len(headers), MaxHeaders)
 	}
-	for name, value := range headers {
+	type header struct{ name, value string }
+	sorted, size := make([]header, 0, 8), 0
+	for given, value := range headers {
+		name, ok := lowerToken(given)
+		if !ok {
+			return nil, fmt.Errorf("invalid header name %.80q: use one or more of A-Z a-z 0-9 and %s", given, tokenSymbols)
+		}
+		// For so few, inserting each in its place is quicker than a sort.
+		at := len(sorted)
+		for sorted = append(sorted, header{}); at > 0 && !isBefore(sorted[at-1].name, name); at-- {
+			if sorted[at-1].name == name {
+				return nil, fmt.Errorf("the header %.80q is given twice: the case of a name does not count", name)
+			}
+			sorted[at] = sorted[at-1]
+		}
+		sorted[at] = header{name, value}
 		size += len(name) + len(value)
-		sorted = append(sorted, header{name, value})
 	}
 	if size > MaxHeaderBytes {
 		return nil, fmt.Errorf("a message's headers have %d bytes, and the limit is %d (16 KiB)", size, MaxHeaderBytes)
 	}
-	for i, h := range sorted {
-		name, ok := lowerToken(h.name)
-		if !ok {
-			return nil, fmt.Errorf("invalid header name %.80q: use one or more of A-Z a-z 0-9 and %s", h.name, tokenSymbols)
-		}
+	for _, h := range sorted {
 		if !isText([]byte(h.value)) {
 			return nil, fmt.Errorf("the value of the header %.80q must be UTF-8 without control characters, such as tabs and line breaks", h.name)
-		}
-		sorted[i].name = name
-	}
-	slices.SortFunc(sorted, func(a, b header) int { return strings.Compare(a.name, b.name) })
-	for i, h := range sorted {
-		if i > 0 && h.name == sorted[i-1].name {
-			return nil, fmt.Errorf("the header %.80q is given twice: the case of a name does not count", h.name)
 		}
 		dst = append(append(append(append(dst, h.name...), ':'), h.value...), '\n')
 	}
 	return dst, nil
+}
+
+// isBefore is a < b. Names differ early, so this loop is quicker than the call which that makes.
+func isBefore[Name string | []byte](a, b Name) bool {
+	for i := range min(len(a), len(b)) {
+		if a[i] != b[i] {
+			return a[i] < b[i]
+		}
+	}
+	return len(a) < len(b)
 }
 
 // All yields each name with its value.
@@ -99,7 +109,7 @@ func (h Headers) check() error {
 		for colon < len(rest) && tokenBytes[rest[colon]] == lowerCase {
 			colon++
 		}
-		if colon == len(rest) || rest[colon] != ':' || string(rest[:colon]) <= string(last) {
+		if colon == len(rest) || rest[colon] != ':' || !isBefore(last, rest[:colon]) {
 			return errMalformedHeaders
 		}
 		last, rest = rest[:colon], rest[colon+1:]
