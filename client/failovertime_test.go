@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -45,7 +46,9 @@ func TestAFailoverIsQuickAndKnownSubscribersMissNothingOfTheNewExchange(t *testi
 		for _, leads := range []bool{false, true} {
 			t.Run(fmt.Sprintf("within %v, the host leads the GCMs: %v", limit, leads), func(t *testing.T) {
 				t.Parallel()
-				testkit.Simulate(t, threeGCMs, func(t *testing.T, cluster *testkit.Cluster) {
+				options := threeGCMs
+				options.Secure = leads // A secured dial waits longest for a silent GCM.
+				testkit.Simulate(t, options, func(t *testing.T, cluster *testkit.Cluster) {
 					leader, victim := leaderOfGCMs(t, cluster)
 					if leads {
 						victim = leader
@@ -56,6 +59,12 @@ func TestAFailoverIsQuickAndKnownSubscribersMissNothingOfTheNewExchange(t *testi
 					})
 					must(t, c.CreateQueue(t.Context(), client.QueueConfig{Name: queue, Host: victim.Name()}))
 					known, w := subscribe(t, c, client.SubscriberConfig{}).start(t), trickle(t, c)
+					var working sync.WaitGroup
+					t.Cleanup(working.Wait)
+					working.Go(func() {
+						config := client.WorkerConfig{GroupConfig: client.GroupConfig{Queue: queue, Name: "g"}}
+						_ = c.Work(t.Context(), config, func(context.Context, *client.Job) ([]byte, error) { return nil, nil }) // Only its return to the queue matters.
+					})
 					time.Sleep(time.Second)
 					uncounted := subscribe(t, c, client.SubscriberConfig{}).start(t)
 					uncounted.awaitFlow(t, w)

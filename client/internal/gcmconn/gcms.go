@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/security/auth"
@@ -23,7 +26,9 @@ import (
 
 const (
 	lookupTimeout = time.Second
-	readTimeout   = 5 * time.Second
+	// scoutAfter is how long LookupOnce waits for one GCM before it sees whether the next answers.
+	scoutAfter  = 500 * time.Millisecond
+	readTimeout = 5 * time.Second
 	// changeTimeout leaves time for the answer to a change that took its full ten seconds.
 	changeTimeout = 12 * time.Second
 	// retryLimit is how long a call goes on asking GCMs that are too busy, or too slow.
@@ -63,9 +68,32 @@ func (g *GCMs) Lookup(ctx context.Context, request, reply any) error {
 	return g.failOver(ctx, func(gcm string) error { return g.ask(ctx, gcm, lookupTimeout, request, reply) })
 }
 
-// LookupOnce is Lookup for a caller that can do without the answer: it asks each GCM only once.
+// LookupOnce is Lookup for a caller that can do without the answer: it asks each GCM only once, and passes over
+// a slow one if the next answers. A secured handshake with a silent host would otherwise outlast a failover.
 func (g *GCMs) LookupOnce(ctx context.Context, request, reply any) error {
-	return g.tryEach(ctx, func(gcm string) error { return g.ask(ctx, gcm, lookupTimeout, request, reply) })
+	untried := len(g.addrs)
+	return g.tryEach(ctx, func(gcm string) error {
+		untried--
+		if untried == 0 {
+			return g.ask(ctx, gcm, lookupTimeout, request, reply)
+		}
+		ctx, passOver := context.WithCancelCause(ctx)
+		var scout sync.WaitGroup
+		defer scout.Wait()
+		defer passOver(nil)
+		scout.Go(func() {
+			if clock.Sleep(ctx, scoutAfter) == nil && g.nextAnswers(ctx, gcm) {
+				passOver(fmt.Errorf("%w within %v", errNoAnswer, scoutAfter))
+			}
+		})
+		return g.ask(ctx, gcm, lookupTimeout, request, reply)
+	})
+}
+
+// nextAnswers reports whether the GCM after this one answers.
+func (g *GCMs) nextAnswers(ctx context.Context, gcm string) bool {
+	next := (slices.Index(g.addrs, gcm) + 1) % len(g.addrs)
+	return g.ask(ctx, g.addrs[next], lookupTimeout, bsonproto.Header{Cmd: bsonproto.CmdDescribe}, new(bsonproto.DescribeReply)) == nil
 }
 
 // Read sends the admin port a request that changes nothing, and so may be repeated.
