@@ -12,6 +12,8 @@ const (
 	overloadFactor = 1.5
 	// maxTargetShare is the share of the source's load that the target of a move may reach, with or without a limit.
 	maxTargetShare = 0.8
+	// maxTargetShareAtMaximum replaces it in a queue that may not grow, where only an even load makes more room.
+	maxTargetShareAtMaximum = 0.9
 	// fillTo is the share of the rate limit up to which an Exchange has room.
 	fillTo = 0.95
 	// rateMargin is the multiple of its rate that a publisher needs as room, since one sample can understate the rate.
@@ -51,10 +53,17 @@ func (q *queue) planRelief(x *Exchange, meanPublishers, meanRate float64) func()
 	}
 	if limit := limits.maxRate(); x.Rate > limit {
 		reason, ceiling := limits.describeRate(x), maxTargetShare*x.Rate
+		if limits.Max > 0 && q.size() >= limits.Max {
+			ceiling = maxTargetShareAtMaximum * x.Rate
+		}
 		fits := func(to *Exchange, p Publisher) bool {
 			return to.Rate+p.Rate <= ceiling || to.Rate+rateMargin*p.Rate <= fillTo*limit
 		}
-		return func() []Move { return q.shedRate(x, relieveTo*limit, fits, anywhere, reason) }
+		goal := relieveTo * limit
+		if q.hasEmpty() { // A full link hides how much more the publishers would send, so a new Exchange takes its whole share at once.
+			goal = min(goal, meanRate)
+		}
+		return func() []Move { return q.shedRate(x, goal, fits, anywhere, reason) }
 	}
 
 	hostOverloaded := limits.isHostOverloaded(x)
