@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -75,7 +76,7 @@ func main() {
 
 func runCases(ctx context.Context, roqd string, names []string, size int) error {
 	var known []string
-	for _, c := range cases() {
+	for _, c := range append(cases(), networkCases()...) {
 		known = append(known, c.name)
 	}
 	for _, name := range names {
@@ -104,7 +105,15 @@ func runCases(ctx context.Context, roqd string, names []string, size int) error 
 			}
 		}
 	}
-	return errors.Join(failures...)
+	for _, c := range networkCases() {
+		if ctx.Err() != nil || len(names) > 0 && !slices.Contains(names, c.name) {
+			continue
+		}
+		if err := c.measureConfined(ctx, roqd, cmp.Or(size, c.size)); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", c.name, err))
+		}
+	}
+	return errors.Join(append(failures, context.Cause(ctx))...)
 }
 
 // measure runs the case once, and prints its figures, also those that a failed run has come to.

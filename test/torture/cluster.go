@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -13,6 +12,7 @@ import (
 	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/test/faults"
+	"github.com/roq-go/roq/test/netns"
 )
 
 // cluster is a [faults.Cluster] of roqd processes. It is secured, so that the faults strike TLS too.
@@ -26,27 +26,25 @@ type cluster struct {
 type host struct {
 	*testkit.Node
 	cluster *cluster
-	ip      string
-	// disk and namespace are the paths at which the two are mounted.
-	disk, namespace string
+	network *netns.Host
+	// disk is the path at which that file system is mounted.
+	disk string
 }
 
 // startCluster keeps the hosts' disks in dir, and at the end their logs.
 func startCluster(s *testkit.Scope, roqd, dir string) *cluster {
 	c := &cluster{scope: s}
-	c.makeBridge()
 	var ips []string
-	for i := range faults.HostCount {
-		ip := fmt.Sprintf("10.77.0.%d", i+1)
-		h := &host{cluster: c, ip: ip, disk: filepath.Join(dir, ip+diskSuffix), namespace: filepath.Join(s.TempDir(), "net")}
+	for _, network := range netns.NewHosts(s, faults.HostCount) {
+		h := &host{cluster: c, network: network, disk: filepath.Join(dir, network.IP+diskSuffix)}
 		c.mountDisk(h)
-		c.joinBridge(h, fmt.Sprint("host", i))
-		c.hosts, ips = append(c.hosts, h), append(ips, ip)
+		s.Must(netns.Run(network.Inside("nft", firewall)...))
+		c.hosts, ips = append(c.hosts, h), append(ips, network.IP)
 	}
 	c.nodes = testkit.Start(s, testkit.Options{
 		Hosts: faults.HostCount, GCMs: faults.GCMCount, Addresses: ips, Secure: true,
 		Processes: true, Program: roqd, KillAtEnd: true,
-		Prefix: func(i int) []string { return c.hosts[i].inside() },
+		Prefix: func(i int) []string { return c.hosts[i].network.Inside() },
 		Configure: func(i int, o *settings.Options) {
 			o.DataDir, o.DiskReserve = filepath.Join(c.hosts[i].disk, dataDirName), diskReserve
 			o.RebuildAfter, o.FoundAfter = 2*time.Second, settings.Defaults().FoundAfter
@@ -54,7 +52,7 @@ func startCluster(s *testkit.Scope, roqd, dir string) *cluster {
 	})
 	for i, h := range c.hosts {
 		h.Node = c.nodes.Node(i)
-		s.Defer(func() error { return os.WriteFile(filepath.Join(dir, h.ip+".log"), []byte(h.Log()), 0o600) })
+		s.Defer(func() error { return os.WriteFile(filepath.Join(dir, h.network.IP+".log"), []byte(h.Log()), 0o600) })
 	}
 	return c
 }
@@ -86,7 +84,7 @@ func (c *cluster) Hosts() (all []faults.Host) {
 	return all
 }
 
-func (h *host) IP() string             { return h.ip }
+func (h *host) IP() string             { return h.network.IP }
 func (h *host) Start() error           { return h.cluster.try(h.Launch) }
 func (h *host) Kill() error            { return h.cluster.try(h.Node.Kill) }
 func (h *host) ShutDown() error        { return h.cluster.try(h.Stop) }

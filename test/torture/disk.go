@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/test/netns"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 // mountDisk gives the host a file system of its own, which ends with the run's mount namespace.
 func (c *cluster) mountDisk(h *host) {
 	c.scope.Must(os.Mkdir(h.disk, 0o700))
-	c.mustRun("mount", "-t", "tmpfs", "-o", fmt.Sprint("mode=700,size=", diskBytes), "tmpfs", h.disk)
+	c.scope.Must(netns.Run("mount", "-t", "tmpfs", "-o", fmt.Sprint("mode=700,size=", diskBytes), "tmpfs", h.disk))
 }
 
 // unmountDisks removes the disks in dir. With keep, it first copies each data directory into dir.
@@ -34,7 +35,7 @@ func unmountDisks(dir string, keep bool) error {
 		if keep {
 			err = errors.Join(err, os.CopyFS(disk[:len(disk)-len(diskSuffix)], os.DirFS(filepath.Join(disk, dataDirName))))
 		}
-		err = errors.Join(err, command("umount", "--lazy", disk), os.Remove(disk))
+		err = errors.Join(err, netns.Run("umount", "--lazy", disk), os.Remove(disk))
 	}
 	return err
 }
@@ -71,5 +72,5 @@ func (h *host) FillDisk(context.Context) (release func() error, _ error) {
 }
 
 func (h *host) resizeDisk(bytes uint64) error {
-	return command("mount", "--options-mode=ignore", "-o", fmt.Sprint("remount,size=", bytes), h.disk)
+	return netns.Run("mount", "--options-mode=ignore", "-o", fmt.Sprint("remount,size=", bytes), h.disk)
 }

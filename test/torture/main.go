@@ -10,17 +10,14 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"syscall"
 	"time"
 
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/test/faults"
+	"github.com/roq-go/roq/test/netns"
 )
-
-// confinedVariable marks the copy of this program that runs inside the namespaces.
-const confinedVariable = "TORTURE_CONFINED"
 
 // unit makes the largest message the largest that roqd accepts.
 const unit = 1 << 20
@@ -41,32 +38,20 @@ func main() {
 	log.SetPrefix(fmt.Sprintf("seed %d ", o.Seed))
 
 	testkit.Main("FAILED", func(ctx context.Context) error {
-		if os.Getenv(confinedVariable) == "" || os.Getpid() != 1 {
+		if !netns.IsConfined() {
 			return confine()
 		}
 		return run(ctx, *roqd, o)
 	})
 }
 
-// confine starts this program again in namespaces of its own. No firewall rule then touches the
-// machine's network, and the kernel ends every roqd when the run ends, however it does.
+// confine replaces this process with one in namespaces of its own.
 func confine() error {
-	unshare, err := exec.LookPath("unshare")
-	if err != nil {
-		return fmt.Errorf("a run needs Linux, with util-linux, iproute2 and nftables: %w", err)
-	}
-	self, err := os.Executable()
+	cmd, err := netns.Confine(os.Args[1:]...)
 	if err != nil {
 		return err
 	}
-	args := []string{"unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"}
-	if os.Geteuid() != 0 {
-		args = append(args, "--map-root-user")
-	}
-	if err := errors.Join(os.Setenv(confinedVariable, "1"), os.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin")); err != nil {
-		return err
-	}
-	return syscall.Exec(unshare, append(append(args, self), os.Args[1:]...), os.Environ())
+	return syscall.Exec(cmd.Path, cmd.Args, cmd.Environ())
 }
 
 // run keeps the data, the logs and the history if it fails.
