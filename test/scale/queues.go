@@ -17,19 +17,17 @@ const (
 	durableEvery = 10
 	// An idle host is watched for idleSpan, after the rates of its last messages have had rateDecay to fall to zero.
 	rateDecay, idleSpan = 4 * time.Second, 20 * time.Second
-	// idleCPU is the target for each host, in percent of a core.
-	idleCPU = 10
 	// listPause keeps the lists that are polled from taking the hosts' processors.
 	listPause = 300 * time.Millisecond
 )
 
 // manyQueues returns the case that measures hosts with size idle queues, each of which has carried a message. A durable
-// one has a replica on every host.
-func manyQueues(hosts int) func(*rig, int) {
+// one has a replica on every host. Each host must idle under cpuLimit percent of a core.
+func manyQueues(hosts int, cpuLimit float64) func(*rig, int) {
 	return func(r *rig, size int) {
 		r.start(hosts, inTheClear)
 		r.createQueues(size)
-		r.reportIdleCost()
+		r.reportIdleCost(cpuLimit)
 		r.reportTime("list the queues", func() { r.Must(r.checkQueues(r.Context(), size, isHealthy)) })
 		r.reportTime("read /metrics", func() { r.get(r.host, "/metrics") })
 		if hosts > 1 {
@@ -113,12 +111,12 @@ func (r *rig) timeCreates(first, end int) (median, cpu time.Duration) {
 }
 
 // reportIdleCost watches all hosts at once. The first also runs the GCM.
-func (r *rig) reportIdleCost() {
+func (r *rig) reportIdleCost(cpuLimit float64) {
 	r.sleep(rateDecay)
 	for i, cpu := range r.cpuPercents(idleSpan, r.hosts...) {
 		label, used := fmt.Sprintf("host %d: ", i+1), r.usage(r.hosts[i])
 		r.report(
-			figure{name: label + "idle CPU", value: cpu, unit: "% of a core", limit: idleCPU},
+			figure{name: label + "idle CPU", value: cpu, unit: "% of a core", limit: cpuLimit},
 			figure{name: label + "RSS", value: used.rss / 1e6, unit: "MB"},
 			figure{name: label + "heap", value: used.heap / 1e6, unit: "MB"},
 			figure{name: label + "goroutines", value: used.goroutines},
