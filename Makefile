@@ -93,7 +93,7 @@ torture-unsafe: ## show that the checker catches a roqd that confirms before it 
 	go build -trimpath -tags roq_unsafe_confirm -o .tools/roqd-unsafe ./cmd/roqd
 	go run -trimpath ./test/torture -roqd .tools/roqd-unsafe -expect-loss
 
-scale: broker ## measure many connections, queues and frozen subscribers, and a large log; ARGS names cases
+scale: broker ## measure many connections and queues, a large log, scaling out and failover; ARGS names cases
 	go run ./test/scale -roqd bin/roqd $(ARGS)
 
 soak: broker ## check that goroutines, descriptors and heap stay flat under churn, for SOAK
