@@ -102,7 +102,7 @@ func (w *worker) sendAnswer(t *task, isPlainAck bool, now time.Duration) {
 // the time if the worker may fetch ahead. The caller holds the lock, which is released meanwhile.
 func (w *worker) runTask(t *task, handlers *runnerContext) (isPlainAck bool, now time.Duration) {
 	isLost := w.leases != nil && !w.beginLeased(t, handlers)
-	if isLost || w.isStopping() && t.outbox.level > level.First { // An older leader would count the attempt, so its job is run.
+	if isLost || w.ctx.Err() != nil || w.isStopping() && t.outbox.level > level.First { // An older leader would count the attempt, so its job is run.
 		w.readLimiter.Done(len(t.job.Payload))
 		w.returnAhead()
 		t.answer(t.answerTo(nil, ErrNotStarted))

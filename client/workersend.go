@@ -119,8 +119,11 @@ func (w *worker) send() {
 	}
 }
 
-// flush writes all that is due, and does not block.
+// flush writes all that is due, and does not block. A worker that has failed writes nothing, since it must ask for no job.
 func (w *worker) flush() {
+	if w.ctx.Err() != nil {
+		return
+	}
 	out := &w.writer
 	out.mu.Lock()
 	defer out.mu.Unlock()
