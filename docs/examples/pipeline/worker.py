@@ -16,14 +16,14 @@ def apply(client: roq.Client, job: roq.Job, patience: float) -> None:
         return
     if event == "placed":
         reminder = json.dumps({"event": "reminded"})
-        client.publish("orders", job.key, reminder, id="reminder", delay=patience)
+        client.publish("events", job.key, reminder, id="reminder", delay=patience)
     # The status comes last, so an attempt that finds it stored has nothing left to do.
     client.publish("status", job.key, json.dumps([*steps, event]), id=job.id)
 
 
 def main(hosts: str, patience: float) -> None:
     with roq.connect(hosts) as client:
-        client.work("orders", "status", lambda job: apply(client, job, patience), concurrency=8)
+        client.work("events", "status", lambda job: apply(client, job, patience), concurrency=8)
 
 
 if __name__ == "__main__":
