@@ -29,8 +29,9 @@ const (
 	searchGrowth            = 1.8
 
 	aheadBlock = 64 << 10
-	// maxAhead bounds what one connection holds ahead of its reader.
-	maxAhead = 48 << 20
+	// maxAhead bounds what one connection holds ahead of its reader. Each search empties both kernels' buffers, which the
+	// peer fills again before its PING, and Linux lets the receiving one grow to 32 MiB.
+	maxAhead = 256 << 20
 	// aheadWait is how long bytes may take to follow those that have been read ahead.
 	aheadWait = 20 * time.Millisecond
 )

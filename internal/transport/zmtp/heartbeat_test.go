@@ -144,3 +144,15 @@ func TestAFirstPINGIsSearchedForBeforeItTimesOut(t *testing.T) {
 		}
 	})
 }
+
+func TestEverySearchHasRoomForTheLargestKernelBuffers(t *testing.T) {
+	t.Parallel()
+	const receiverBuffer = 32 << 20
+	held := senderBuffer
+	for age := firstSearch; age < lastSearch; age = time.Duration(float64(age) * searchGrowth) {
+		held += receiverBuffer + senderBuffer
+	}
+	if held > maxAhead {
+		t.Errorf("the searches may read %d bytes ahead, and the limit is %d", held, maxAhead)
+	}
+}
