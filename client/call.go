@@ -64,7 +64,7 @@ func (c *Client) CallWith(ctx context.Context, config CallConfig, key, payload [
 	}
 	call.id.Number = k.register(call.outcome)
 	defer k.unregister(call.id.Number)
-	receipt, err := k.publisher.publishAs(ctx, call.id.AppendID(nil), Outgoing{Key: key, Payload: payload, Headers: config.Headers})
+	receipt, err := k.publisher.publishAs(ctx, call.id.AppendID(nil), &Outgoing{Key: key, Payload: payload, Headers: config.Headers}, false)
 	if err != nil {
 		return nil, queueError(config.Queue, notSent(err))
 	}

@@ -210,15 +210,11 @@ func (p *Publisher) PublishAndWait(ctx context.Context, m Outgoing) (Place, erro
 // PublishAsync is like [Publisher.PublishWith], but the returned [Receipt] alone reports what becomes of the
 // message. Flush and Close wait for the message without reporting it, and no earlier failure holds it back.
 func (p *Publisher) PublishAsync(ctx context.Context, m Outgoing) (Receipt, error) {
-	return p.publishAs(ctx, p.id, m)
+	return p.publishAs(ctx, p.id, &m, false)
 }
 
-// publishAs is PublishAsync for a message that carries the given publisher ID.
-func (p *Publisher) publishAs(ctx context.Context, id []byte, m Outgoing) (Receipt, error) {
-	return p.publishWithReceipt(ctx, id, &m, false)
-}
-
-func (p *Publisher) publishWithReceipt(ctx context.Context, id []byte, m *Outgoing, awaited bool) (Receipt, error) {
+// publishAs is PublishAsync for a message that carries the given publisher ID. Awaited says that its goroutine waits for the confirm.
+func (p *Publisher) publishAs(ctx context.Context, id []byte, m *Outgoing, awaited bool) (Receipt, error) {
 	block, err := p.encode(ctx, m, make([]byte, scratchSize))
 	if err != nil {
 		return Receipt{}, err
@@ -241,7 +237,7 @@ func (p *Publisher) publishAndWait(ctx context.Context, id []byte, m Outgoing) (
 	if ctx.Err() != nil { // The caller would get an error for a message that then arrives.
 		return Place{}, context.Cause(ctx)
 	}
-	receipt, err := p.publishWithReceipt(ctx, id, &m, true)
+	receipt, err := p.publishAs(ctx, id, &m, true)
 	if err != nil {
 		return Place{}, err
 	}

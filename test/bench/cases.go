@@ -57,6 +57,7 @@ func (s setup) with(change func(*setup)) setup {
 var (
 	orders      = setup{replicas: 1, keys: 1, size: orderSize, senders: 1, concurrency: 1}
 	busyOrders  = orders.with(func(s *setup) { s.senders = 64 })
+	ordersInRAM = orders.with(func(s *setup) { s.replicas = transient })
 	smallInRAM  = setup{replicas: transient, keys: 1, size: payloadSize}
 	smallOnDisk = setup{replicas: 1, keys: 1, size: payloadSize, concurrency: floodConcurrency}
 )
@@ -68,7 +69,6 @@ func replicated(s *setup) { s.replicas = 3 }
 func serviceCases() []benchmark {
 	apart := busyOrders.with(func(s *setup) { s.separate = true })
 	apartOnThree := apart.with(replicated)
-	inRAM := orders.with(func(s *setup) { s.replicas = transient })
 	waiters := func(s setup) []contender {
 		return []contender{{roq, on(waiting, openRoQ, s)}, {redisName, on(waiting, openRedis, s)}}
 	}
@@ -77,7 +77,7 @@ func serviceCases() []benchmark {
 		return []contender{{roq, on(working, openRoQ, s)}, {natsName, on(working, openNATS, s)}}
 	}
 	callers := func(s setup) []contender {
-		return []contender{{roq, on(calling, openRoQ, s)}, {natsName, on(calling, openNATS, inRAM)}}
+		return []contender{{roq, on(calling, openRoQ, s)}, {natsName, on(calling, openNATS, ordersInRAM)}}
 	}
 	return []benchmark{
 		newCase("wait1", "Publish and wait, one caller", waiters(orders), goal{multiple, redisName, "Redis", 1.2}),
@@ -91,7 +91,7 @@ func serviceCases() []benchmark {
 		newCase("worker1", "A worker, concurrency 1", workers(1), goal{multiple, natsName, "JetStream", 1.5}),
 		newCase("worker8", "A worker, concurrency 8", workers(8), goal{multiple, natsName, "JetStream", 1.5}),
 		newCase("call", "Call, durable", callers(orders), goal{multiple, natsName, "a NATS request", 0.5}),
-		newCase("call0", "Call, transient", callers(inRAM), goal{multiple, natsName, "a NATS request", 1.3}),
+		newCase("call0", "Call, transient", callers(ordersInRAM), goal{multiple, natsName, "a NATS request", 1.3}),
 		newCase("bulk", "Durable, in bulk", []contender{
 			{roq, on(storing, openRoQ, orders)}, {natsBatched, on(storing, openNATS, orders.with(batched))},
 			{redisName, on(storing, openRedis, orders)}, {disk, fillDisk(orders)},
@@ -106,14 +106,13 @@ func pacedCases() []benchmark {
 			{medianDelay, peer.name, label + ", p50", 0}, {tailDelay, peer.name, label + ", p99", 0}, {farTailDelay, peer.name, label + ", p99.9", 0},
 		}, pacer}
 	}
-	inRAM := orders.with(func(s *setup) { s.replicas = transient })
 	return []benchmark{
 		paced("paced-wait", "At half load: publish and wait", "Redis", on(waiting, openRedis, busyOrders),
 			on(pacedWaiting, openRoQ, busyOrders), contender{redisName, on(pacedWaiting, openRedis, busyOrders)}),
 		paced("paced-work", "At half load: to a worker", "JetStream", on(workingOverloaded, openNATS, orders),
 			on(pacedWorking, openRoQ, orders), contender{natsName, on(pacedWorking, openNATS, orders)}),
-		paced("paced-client", "At half load: to a subscriber", "nats.go", on(endToEnd, openNATS, inRAM),
-			on(pacedEndToEnd, openRoQ, inRAM), contender{natsName, on(pacedEndToEnd, openNATS, inRAM)}),
+		paced("paced-client", "At half load: to a subscriber", "nats.go", on(endToEnd, openNATS, ordersInRAM),
+			on(pacedEndToEnd, openRoQ, ordersInRAM), contender{natsName, on(pacedEndToEnd, openNATS, ordersInRAM)}),
 	}
 }
 
