@@ -124,7 +124,7 @@ func (s stateMachine) Lead(id replica.Leadership) {
 		s.leadership.ctx, s.leadership.end = context.WithCancel(context.Background())
 		s.leadership.delayed = s.newDelayed()
 		s.leadership.ids, s.leadership.proposedOffset = s.newRememberedIDs(), s.state.Offset
-		s.leadership.home = s.state.home()
+		s.leadership.home, s.leadership.lag = s.state.home(), s.state.Lag
 		s.wakeReleaser.Notify()
 		s.wakeKeyKeeper.Notify()
 		s.reconcileGroups()

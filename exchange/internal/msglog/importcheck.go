@@ -141,7 +141,7 @@ func (b bounds) checkRecord(e commitlog.Entry, r record.Record) error {
 	case record.Keep:
 		return b.checkKeep(int64(e.Index), r)
 	case record.Progress, record.Roster, record.RemoveGroup, record.History, record.Trim, record.ForgetPublishers, record.ForgetPublishersByTime,
-		record.Barrier, record.Close, record.Expired, record.Name, record.Purge, record.Home:
+		record.Barrier, record.Close, record.Expired, record.Name, record.Purge, record.Home, record.Lag:
 	default:
 		return fmt.Errorf("a record of the type %T cannot be imported", r)
 	}

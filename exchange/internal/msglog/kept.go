@@ -132,7 +132,8 @@ func (s *Store) IsDamaged(offset int64) bool { return s.replica.IsInHole(offset)
 func (s *Store) Age(m jobs.Stamp) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return max(s.ageNow().Sub(time.UnixMicro(m.Time)), s.uptime()-s.arrivals.latestFor(m.Offset))
+	now := s.ageNow()
+	return max(now.Sub(time.UnixMicro(s.lagAt(now).wallTime(m.Time))), s.uptime()-s.arrivals.latestFor(m.Offset))
 }
 
 // End returns the offset of the last confirmed message, and one after which no message is a call.

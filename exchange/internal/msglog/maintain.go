@@ -56,6 +56,9 @@ func (s *Store) proposeDue() error {
 	if l == nil || l.closeProposed || s.state.Closed {
 		return nil
 	}
+	if err := s.noteLag(l); err != nil {
+		return err
+	}
 	l.expired = expired
 	if s.state.delayed.Count > 0 {
 		l.delayed.upkeepIsDue = true
@@ -118,12 +121,13 @@ func (s *Store) expiredOffset(other *bsonproto.Storage) (int64, error) {
 	limits := *cmp.Or(other, &s.settings.Storage)
 	maxAge := time.Duration(limits.MaxAgeMillis) * time.Millisecond
 	now := s.ageNow()
+	oldest := s.lagAt(now).logTime(now.Add(-maxAge).UnixMicro())
 	empty, purged := s.state.start() == s.state.Offset, s.state.PurgedUpTo
 	s.mu.Unlock()
 	if empty || maxAge == 0 {
 		return purged, nil
 	}
-	byAge, err := s.log.SeekTime(now.Add(-maxAge).UnixMicro())
+	byAge, err := s.log.SeekTime(oldest)
 	if commitlog.IsHole(err) {
 		err = nil // What lies before the hole is too old, and the rest can wait for the repair.
 	}

@@ -22,7 +22,8 @@ func (s *Store) propose(l *leadership, r record.Record) error {
 // stamp returns the time for the next proposal. The log would raise one that is below the last entry's, and the place
 // that is remembered for an ID must have the time that readers get. The caller holds the lock.
 func (s *Store) stamp(l *leadership) int64 {
-	l.proposedMicros = max(s.config.Clock.Now().UnixMicro(), l.proposedMicros, s.log.LastTime())
+	now, last := s.config.Clock.Now().UnixMicro(), max(l.proposedMicros, s.log.LastTime())
+	l.proposedMicros = max(l.lag.ifBelieved(now, last).logTime(now), last)
 	return l.proposedMicros
 }
 

@@ -50,6 +50,8 @@ type state struct {
 	Expired *record.Expired `bson:",omitempty"`
 	// Home is nil until an Exchange of a keyed queue has had keys.
 	Home *keyspace.Home `bson:",omitempty"`
+	// Lag is the last that a leader has recorded.
+	Lag lag `bson:",omitempty"`
 
 	// usage counts from the first record of level 2, since a checkpoint of level 1 cannot hold it.
 	usage      usage
@@ -127,6 +129,8 @@ func (s *state) apply(e commitlog.Entry, r record.Record) error {
 		maps.DeleteFunc(s.publishers, func(_ uint64, p storedPublisher) bool { return p.isForgottenBy(r) })
 	case record.Expired:
 		s.Expired = &r
+	case record.Lag:
+		s.Lag = lag(r)
 	case record.Name:
 		return s.names.Apply(r.Update)
 	case record.ForgetPublishersByTime:

@@ -130,8 +130,9 @@ type leadership struct {
 	// publishers has the last session of each publisher that is connected, or whose batches are not all applied.
 	publishers map[uint64]*Session
 	groups     map[int64]*Group // by ID
-	// home is the last that was proposed, or else the state's.
+	// home and lag are the last that were proposed, or else the state's.
 	home    keyspace.Home
+	lag     lag
 	names   namedSubscribers
 	delayed delayed
 	values  lastValues

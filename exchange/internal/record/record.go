@@ -83,6 +83,9 @@ type ForgetPublishers struct{ Offset, Index int64 }
 // Expired says how many messages have been skipped for their TTL so far, and has the highest of their offsets.
 type Expired struct{ Total, Last int64 }
 
+// Lag says that the leader's wall clock read WallMicros when the log's time was already LogMicros.
+type Lag struct{ LogMicros, WallMicros int64 }
+
 // Name changes the positions of named subscribers, by an update for a names.State.
 type Name struct{ Update []byte }
 
@@ -125,7 +128,7 @@ func Level(r Record) int {
 			return 2
 		}
 		return 1
-	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge, Home, IDs, Values, FormerHomes, Roster:
+	case History, ForgetPublishers, Keep, Expired, Name, Delay, Purge, Home, IDs, Values, FormerHomes, Roster, Lag:
 		return 2
 	default:
 		return 1
@@ -216,6 +219,7 @@ func (r History) encode() []byte                { return encode('H', numbers{1: 
 func (r Trim) encode() []byte                   { return encode('t', numbers{3: r.Offset}) }
 func (r ForgetPublishers) encode() []byte       { return encode('x', numbers{1: r.Index, 3: r.Offset}) }
 func (r Expired) encode() []byte                { return encode('e', numbers{2: r.Total, 3: r.Last}) }
+func (r Lag) encode() []byte                    { return encode('l', numbers{3: r.LogMicros, 4: r.WallMicros}) }
 func (r Name) encode() []byte                   { return encode('n', numbers{}, r.Update) }
 func (r ForgetPublishersByTime) encode() []byte { return encode('f', numbers{4: r.Micros}) }
 func (Barrier) encode() []byte                  { return encode('p', numbers{}) }
@@ -272,6 +276,8 @@ func Decode(data []byte) (Record, error) {
 		return ForgetPublishers{Offset: n[3], Index: n[1]}, nil
 	case 'e':
 		return Expired{Total: n[2], Last: n[3]}, nil
+	case 'l':
+		return Lag{LogMicros: n[3], WallMicros: n[4]}, nil
 	case 'n':
 		return Name{Update: body}, nil
 	case 'f':

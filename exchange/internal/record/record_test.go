@@ -48,6 +48,7 @@ func TestRecordsKeepTheirBytes(t *testing.T) {
 		{Delay{Update: []byte("u"), Batch: batch, Dedupe: Dedupe{true, 3, []byte("list")}}, 2, flagged(3, stored('D', n{0, 0, 2, 1}, duplicates+"ubody"))},
 		{Purge{5, true}, 2, stored('P', n{0, 0, 1, 5}, "")},
 		{Expired{5, 6}, 2, stored('e', n{0, 0, 5, 6}, "")},
+		{Lag{6, 5}, 2, stored('l', n{0, 0, 0, 6, 5}, "")},
 		{Name{[]byte("update")}, 2, stored('n', n{}, "update")},
 		{ForgetPublishersByTime{5}, 1, stored('f', n{0, 0, 0, 0, 5}, "")},
 		{Barrier{}, 1, stored('p', n{}, "")},
