@@ -117,8 +117,9 @@ func (d *disk) deleteData(t cluster.Tombstone) error {
 		if err := vfs.RemoveAll(d.dir.FS(), d.replicaPath(t.Queue, t.Member)); err != nil {
 			return err
 		}
-		if left, err := d.dir.FS().List(d.queuePath(t.Queue)); err != nil || slices.Contains(slices.Collect(maps.Values(left)), vfs.IsDir) {
-			return nil //nolint:nilerr // The queue was never here, or another replica of it still is.
+		left, err := d.dir.FS().List(d.queuePath(t.Queue))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) || slices.Contains(slices.Collect(maps.Values(left)), vfs.IsDir) {
+			return err // Without an error, another replica of the queue is still here.
 		}
 	}
 	delete(d.saved, t.Queue)

@@ -63,8 +63,20 @@ func MkdirAll(fsys FS, dir string) error {
 	return nil
 }
 
-// RemoveAll deletes whatever is at path, with all that it holds. It follows no symbolic link.
+// RemoveAll deletes whatever is at path, with all that it holds. It follows no symbolic link. Once it has returned, a
+// power loss brings nothing back.
 func RemoveAll(fsys FS, path string) error {
+	if err := removeTree(fsys, path); err != nil {
+		return err
+	}
+	// This is done even if nothing was there, since a process may have been killed between the two steps.
+	if err := fsys.SyncDir(filepath.Dir(path)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func removeTree(fsys FS, path string) error {
 	err := fsys.Remove(path)
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -77,7 +89,7 @@ func RemoveAll(fsys FS, path string) error {
 		return err
 	}
 	for name := range names {
-		if err := RemoveAll(fsys, filepath.Join(path, name)); err != nil {
+		if err := removeTree(fsys, filepath.Join(path, name)); err != nil {
 			return err
 		}
 	}

@@ -140,6 +140,20 @@ func TestReadFileReadsAPipe(t *testing.T) {
 	must(t, <-written)
 }
 
+func TestAPowerLossBringsBackNothingThatWasRemoved(t *testing.T) {
+	for _, wasKilled := range []bool{false, true} {
+		disk := faultfs.New()
+		must(t, errors.Join(disk.Mkdir("/replica"), disk.SyncDir("/"), vfs.Replace(disk, "/replica/log", []byte("messages"))))
+		if wasKilled {
+			must(t, errors.Join(disk.Remove("/replica/log"), disk.Remove("/replica")))
+		}
+		must(t, vfs.RemoveAll(disk, "/replica"))
+		if left, err := disk.Crash(nil).List("/"); err != nil || len(left) > 0 {
+			t.Errorf("the disk has %v: %v", left, err)
+		}
+	}
+}
+
 func TestRemoveAllFollowsNoLink(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
