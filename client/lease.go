@@ -40,7 +40,7 @@ type nameLease struct {
 	validFor atomic.Int64
 	// ctx ends the connections.
 	ctx     context.Context
-	stop    context.CancelFunc
+	stop    context.CancelCauseFunc
 	running sync.WaitGroup
 
 	mu      sync.Mutex
@@ -75,7 +75,7 @@ func startLease(t *tracker, id int64, rewinds bool) *nameLease {
 	if rewinds {
 		l.conns.hello.Action = wire.Rewind
 	}
-	l.ctx, l.stop = context.WithCancel(t.client.ctx)
+	l.ctx, l.stop = context.WithCancelCause(t.client.ctx)
 	l.running.Go(func() {
 		err := l.conns.run(l.ctx)
 		l.update(func() {
@@ -344,7 +344,7 @@ func (l *nameLease) isAsked() bool {
 // position is not stored.
 func (l *nameLease) release() error {
 	defer l.running.Wait()
-	defer l.stop()
+	defer l.stop(ErrDisplaced) // That is what a later Commit reports.
 	var latest NamedSubscriber
 	l.update(func() {
 		l.releasing, latest = true, l.latest

@@ -357,8 +357,11 @@ func TestAReaderWithoutALeaseYieldsAndCommitsNothing(t *testing.T) {
 			t.Error("a reader without a lease has more to yield")
 		}
 		cluster.Network().SetDown(addr, false)
-		if err := first.Commit(t.Context()); !errors.Is(err, client.ErrDisplaced) {
-			t.Errorf("Commit returned %v", err)
+		for range 2 { // The second time, the old lease's connections have ended.
+			if err := first.Commit(t.Context()); !errors.Is(err, client.ErrDisplaced) {
+				t.Errorf("Commit returned %v", err)
+			}
+			time.Sleep(10 * time.Second)
 		}
 		must(t, second.Abort())
 		expectKeys(t, first, "c")
