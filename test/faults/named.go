@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -40,6 +41,8 @@ type named struct {
 	// that cannot come again.
 	handled       map[int64]int64
 	committedBulk int
+	// uncommittedBulk outlives a subscriber, whose client may store its position without a Commit.
+	uncommittedBulk []delivery
 }
 
 func (l *load) startNamed() *named {
@@ -76,7 +79,7 @@ func (n *named) live(ctx context.Context, length time.Duration, end ending) erro
 	case closes:
 		closeErr := sub.Close()
 		if closeErr == nil {
-			n.noteCommit(sub.Position(), &span{began, n.now()}, 0)
+			n.noteCommit(sub.Position(), &span{began, n.now()})
 		}
 		return errors.Join(err, closeErr, c.Close())
 	case aborts:
@@ -110,7 +113,7 @@ func dialUntil(network context.Context, dial func(context.Context, string) (net.
 func (n *named) read(ctx context.Context, sub *client.Subscriber, length time.Duration, end ending) (commitErr error) {
 	ctx, cancel := context.WithTimeout(ctx, length+time.Second)
 	defer cancel()
-	deadline, lastCommit, bulk := time.Now().Add(length), time.Now(), 0
+	deadline, lastCommit := time.Now().Add(length), time.Now()
 	for received, err := range sub.Messages(ctx) {
 		if err != nil {
 			n.Logf("  %s: %v", namedName, err)
@@ -118,17 +121,14 @@ func (n *named) read(ctx context.Context, sub *client.Subscriber, length time.Du
 			continue
 		}
 		isLast := time.Now().After(deadline)
-		d := n.note(received, isLast && end != closes)
+		n.note(received, isLast && end != closes)
 		if isLast {
 			break
-		}
-		if d.Publisher == bulkPublisher {
-			bulk = max(bulk, d.Number)
 		}
 		if time.Since(lastCommit) > commitEvery {
 			position := sub.Position()
 			if err := sub.Commit(ctx); err == nil {
-				n.noteCommit(position, nil, bulk)
+				n.noteCommit(position, nil)
 			} else if ctx.Err() == nil {
 				commitErr = err
 			}
@@ -144,24 +144,33 @@ func (n *named) update(change func()) {
 	change()
 }
 
-func (n *named) note(received client.Message, unhandled bool) delivery {
+func (n *named) note(received client.Message, unhandled bool) {
 	d := n.deliveryOf(received)
 	n.update(func() {
 		n.log.Deliveries = append(n.log.Deliveries, namedDelivery{d, unhandled})
 		if !unhandled {
 			n.handled[d.Epoch] = max(n.handled[d.Epoch], d.Offset)
 		}
+		if d.Publisher == bulkPublisher {
+			n.uncommittedBulk = append(n.uncommittedBulk, d)
+		}
 	})
-	return d
 }
 
-func (n *named) noteCommit(p client.Position, closed *span, bulk int) {
+func (n *named) noteCommit(p client.Position, closed *span) {
 	if p.QueueID() == "" {
 		return // It has only stood by.
 	}
+	offsets := n.offsetsOf(p)
 	n.update(func() {
-		n.log.Commits = append(n.log.Commits, commit{len(n.log.Deliveries), n.offsetsOf(p), closed})
-		n.committedBulk = max(n.committedBulk, bulk)
+		n.log.Commits = append(n.log.Commits, commit{len(n.log.Deliveries), offsets, closed})
+		n.uncommittedBulk = slices.DeleteFunc(n.uncommittedBulk, func(d delivery) bool {
+			if d.Offset > offsets[d.Epoch] {
+				return false
+			}
+			n.committedBulk = max(n.committedBulk, d.Number)
+			return true
+		})
 	})
 }
 
