@@ -104,6 +104,9 @@ func (c apiRequest) publishThrough(ctx context.Context, p *sharedPublisher, out 
 	case <-time.After(slowConfirm):
 		if c.isStopped(ctx) { // The publisher would wait for the queue to start.
 			c.publishers.discard(p)
+			if errors.Is(receipt.Wait(ctx), client.ErrInDoubt) {
+				return client.Place{}, fmt.Errorf("%w: the queue %s was stopped meanwhile", client.ErrInDoubt, c.name)
+			}
 		}
 	}
 	if err := receipt.Wait(ctx); err != nil {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/roq-go/roq/client"
@@ -33,14 +34,18 @@ func TestRequestsShareAPublisherThatFollowsItsQueue(t *testing.T) {
 		if n := publishers(); n != 2 {
 			t.Errorf("two bursts had %d publishers", n)
 		}
-		p.expect(nobody, "DELETE /api/queues/q", "", 204, "")
+		end := func(request string) {
+			p.expect(nobody, request, "", 204, "")
+			synctest.Wait() // A message that is written before the publisher has seen its connection end is rightly in doubt.
+		}
+		end("DELETE /api/queues/q")
 		p.expect(nobody, "POST /api/queues", `{"name":"q","storage":{},"keyed":{}}`, 201, "")
 		p.expect(nobody, "POST "+messages, "c", 201, `"offset":1,`, "Idempotency-Key", "1")
-		p.expect(nobody, "POST /api/queues/q/stop", "", 204, "")
+		end("POST /api/queues/q/stop")
 		p.expect(nobody, "POST "+messages, "refused", 409, "stopped")
 		p.expect(nobody, "POST /api/queues/q/start", "", 204, "")
 		p.expect(nobody, "POST "+messages, "d", 201, `"offset":2,`)
-		p.expect(nobody, "DELETE /api/queues/q", "", 204, "")
+		end("DELETE /api/queues/q")
 		p.expect(nobody, "POST "+messages, "refused", 404, "does not exist")
 	})
 }
