@@ -7,6 +7,7 @@ import (
 	"net"
 
 	"github.com/roq-go/roq/internal/message/framing"
+	"github.com/roq-go/roq/internal/testkit/rawzmtp"
 )
 
 // A protocol is as much of a broker's protocol as the socket cases need.
@@ -45,11 +46,10 @@ func (d zmtpProtocol) encode(key string, publisher int, payload []byte) (sent, d
 
 func (t *turn) handshakeZMTP(c net.Conn, socketType string) {
 	const shortCommand = 4
-	greeting := [64]byte{0: 0xff, 9: 0x7f, 10: 3, 12: 'N', 'U', 'L', 'L'}
-	t.send(c, greeting[:])
+	greeting := rawzmtp.Greeting("\x00", "NULL")
+	t.send(c, []byte(greeting))
 	t.receive(c, len(greeting))
-	ready := fmt.Sprintf("\x05READY\x0bSocket-Type\x00\x00\x00%c%s", len(socketType), socketType)
-	t.send(c, append([]byte{shortCommand, byte(len(ready))}, ready...))
+	t.send(c, []byte(rawzmtp.Ready(socketType)))
 	header := t.receive(c, 2)
 	if header[0] != shortCommand {
 		t.Fatalf("the broker's handshake has a frame with flags %#x, and not READY", header[0])

@@ -40,11 +40,10 @@ func failovers(r *rig, rounds int) {
 				fault.mend(victim)
 				r.hosts[victim].AwaitReady()
 			}
-			slices.Sort(pauses)
 			name := fmt.Sprintf("%s, GCM %s: ", fault.name, role)
 			r.report(
-				figure{name: name + "median", value: pauses[rounds/2], unit: "s"},
-				figure{name: name + "longest", value: pauses[rounds-1], unit: "s", limit: fault.limit})
+				figure{name: name + "median", value: medianOf(pauses), unit: "s"},
+				figure{name: name + "longest", value: slices.Max(pauses), unit: "s", limit: fault.limit})
 		}
 	}
 }

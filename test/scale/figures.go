@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -60,6 +61,10 @@ func (all figures) against(tenth figures) (ratios figures) {
 		}
 	}
 	return ratios
+}
+
+func medianOf[T cmp.Ordered](values []T) T {
+	return slices.Sorted(slices.Values(values))[len(values)/2]
 }
 
 const rssMetric = "process_resident_memory_bytes"

@@ -100,8 +100,6 @@ func longestOf(probes []*keyProbe, chosen func(*keyProbe) bool) (longest float64
 	return longest
 }
 
-func medianOf(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-
 // keyNear returns a key within a hundredth of the key space of a point.
 func keyNear(point int64) []byte {
 	for n := 0; ; n++ {

@@ -106,8 +106,7 @@ func (r *rig) timeCreates(first, end int) (median, cpu time.Duration) {
 		r.createQueue(config)
 		took = append(took, time.Since(began))
 	}
-	slices.Sort(took)
-	return took[len(took)/2], (r.host.Process().CPUTime() - before) / time.Duration(len(took))
+	return medianOf(took), (r.host.Process().CPUTime() - before) / time.Duration(len(took))
 }
 
 // reportIdleCost watches all hosts at once. The first also runs the GCM.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -84,8 +83,7 @@ func growth(samples []usage) figures {
 			for _, u := range part {
 				values = append(values, read(u))
 			}
-			slices.Sort(values)
-			return values[(len(values)-1)/2]
+			return medianOf(values)
 		}
 		return median(samples[len(samples)-quarter:]) - median(samples[quarter:2*quarter])
 	}
