@@ -35,7 +35,8 @@ func (s stateMachine) Apply(e commitlog.Entry) (err error) {
 	if err := s.state.apply(e, r); err != nil {
 		return err
 	}
-	if e.Count > 0 && e.Index > s.lastAtOpen { // A subscriber that starts some time ago needs to know when the batch arrived.
+	isNew := e.Index > s.lastAtOpen.Index || e.Term > s.lastAtOpen.Term
+	if e.Count > 0 && isNew { // A subscriber that starts some time ago needs to know when the batch arrived.
 		s.arrivals.add(s.uptime(), e.Offset-e.Count)
 	}
 	if _, trims := r.(record.Trim); s.log != nil && (trims || s.hasReleased(neededBefore)) {
@@ -101,7 +102,7 @@ func (s stateMachine) Restore(data []byte) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.state, s.idClockSeenAt = restored, s.uptime()
+	s.state, s.idClockSeenAt, s.restoredAt = restored, s.uptime(), s.uptime()
 	s.changed.Broadcast()
 	return nil
 }

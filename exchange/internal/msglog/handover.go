@@ -78,7 +78,7 @@ type keyKeeper struct {
 	fence  []wire.EpochOffset
 }
 
-// keepKeys runs a keyKeeper and an idKeeper whenever this replica leads an Exchange of a keyed queue, until ctx ends.
+// keepKeys runs a keyKeeper, an idKeeper and a valueKeeper whenever this replica leads an Exchange of a keyed queue, until ctx ends.
 func (s *Store) keepKeys(ctx context.Context) {
 	for s.wakeKeyKeeper.Wait(ctx) {
 		s.mu.Lock()

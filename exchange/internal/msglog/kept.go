@@ -133,7 +133,7 @@ func (s *Store) Age(m jobs.Stamp) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.ageNow()
-	return max(now.Sub(time.UnixMicro(s.lagAt(now).wallTime(m.Time))), s.uptime()-s.arrivals.latestFor(m.Offset))
+	return max(now.Sub(time.UnixMicro(s.lagAt(now).wallTime(m.Time))), s.uptime()-max(s.arrivals.latestFor(m.Offset), s.restoredAt))
 }
 
 // End returns the offset of the last confirmed message, and one after which no message is a call.

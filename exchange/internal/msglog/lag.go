@@ -11,7 +11,12 @@ import (
 // microsecond of theirs stands for a millisecond since WallMicros. The zero value changes no time.
 type lag record.Lag
 
-const creepRatio = 1000
+const (
+	creepRatio = 1000
+	// maxLagGap is the longest time since the last entry that a lag bridges. A longer one may as well be the difference
+	// between two clocks that are both behind, which would make all messages old at once.
+	maxLagGap = 10 * time.Minute
+)
 
 // IsZero keeps the zero value out of a checkpoint, which a roqd of level 1 may have to read.
 func (g lag) IsZero() bool { return g == lag{} }
@@ -33,10 +38,10 @@ func (g lag) wallTime(t int64) int64 {
 	return min(t, g.WallMicros+crept*creepRatio)
 }
 
-// ifBelieved returns g if the clock is nearer to it than to the log's last time, and otherwise zero. So a lag that a
-// wrong clock has recorded expires nothing early by a right one.
+// ifBelieved returns g if the clock is near to it, and nearer than to the log's last time. Otherwise it returns zero. So
+// a lag that a wrong clock has recorded expires nothing early by a right one.
 func (g lag) ifBelieved(now, last int64) lag {
-	if apart := now - g.wallTime(last); max(apart, -apart) < last-now {
+	if apart := now - g.wallTime(last); max(apart, -apart) < min(last-now, maxLagGap.Microseconds()) {
 		return g
 	}
 	return lag{}
@@ -47,14 +52,18 @@ func (s *Store) lagAt(now time.Time) lag {
 	return s.state.Lag.ifBelieved(now.UnixMicro(), s.log.LastTime())
 }
 
-// noteLag records that the wall clock is behind the log, unless the last lag still tells by how much. The caller
-// holds the lock.
+// noteLag records that the wall clock has fallen behind the log, or no longer is. It repeats the lag in an idle log, so
+// that it stays believed. The caller holds the lock.
 func (s *Store) noteLag(l *leadership) error {
 	now, last := s.config.Clock.Now().UnixMicro(), max(s.log.LastTime(), l.proposedMicros)
-	r := record.Lag{LogMicros: last, WallMicros: now}
-	if last-now <= maxDrift.Microseconds() || !l.lag.ifBelieved(now, last).IsZero() || !s.mayStore(r) {
+	g := l.lag.ifBelieved(now, last)
+	isIdle := !g.IsZero() && now-g.wallTime(last) > maxLagGap.Microseconds()/2
+	if g.IsZero() && last-now > maxDrift.Microseconds() {
+		g = lag{LogMicros: last, WallMicros: now}
+	}
+	if g == l.lag && !isIdle || !s.mayStore(record.Lag(g)) {
 		return nil
 	}
-	l.lag = lag(r)
-	return s.propose(l, r)
+	l.lag = g
+	return s.propose(l, record.Lag(g))
 }

@@ -114,7 +114,7 @@ func (k valueKeeper) sendLive(messages []lastvalues.Message, matches func(key []
 	var r message.Reader
 	k.mu.Lock()
 	now, uptime, epoch, arrivals := k.ageNow(), k.uptime(), k.settings.Epoch, slices.Clone(k.arrivals)
-	lag := k.lagAt(now)
+	lag, restoredAt := k.lagAt(now), k.restoredAt
 	k.mu.Unlock()
 	messages = slices.DeleteFunc(messages, func(m lastvalues.Message) bool {
 		r.Reset(message.Batch{Bytes: m.Encoded})
@@ -123,7 +123,7 @@ func (k valueKeeper) sendLive(messages []lastvalues.Message, matches func(key []
 		}
 		a, age := r.Attributes(), now.Sub(time.UnixMicro(m.Origin.StoredMicros))
 		if a.TTL != 0 && m.Origin.Epoch == epoch { // As in [Store.Age].
-			age = max(now.Sub(time.UnixMicro(lag.wallTime(m.Origin.StoredMicros))), uptime-arrivals.latestFor(m.Origin.Offset))
+			age = max(now.Sub(time.UnixMicro(lag.wallTime(m.Origin.StoredMicros))), uptime-max(arrivals.latestFor(m.Origin.Offset), restoredAt))
 		}
 		return a.HasExpired(age)
 	})

@@ -112,9 +112,11 @@ type Store struct {
 	wakeKeyKeeper notify.Signal
 	ageClock      ageClock
 	samples       offsetSamples
-	// arrivals records when the entries after the index lastAtOpen were applied. An earlier process wrote the others.
+	// arrivals records when the entries after lastAtOpen, or in its place, were applied. An earlier process wrote the
+	// others, or they came with a snapshot, by the uptime restoredAt.
 	arrivals   arrivals
-	lastAtOpen uint64
+	lastAtOpen commitlog.Point
+	restoredAt time.Duration
 	// idClockSeenAt is an uptime by which the log's clock had reached the state's time.
 	idClockSeenAt time.Duration
 	// duplicates counts those that this replica has confirmed.
@@ -153,7 +155,7 @@ type leadership struct {
 // Open opens the store and its replica. The caller must call Run.
 func Open(config Config) (*Store, error) {
 	s := &Store{
-		config: config, opened: time.Now(), state: newState(), lastAtOpen: math.MaxUint64,
+		config: config, opened: time.Now(), state: newState(), lastAtOpen: commitlog.Point{Index: math.MaxUint64, Term: math.MaxUint64},
 		wakeReleaser: notify.NewSignal(), wakeKeyKeeper: notify.NewSignal(),
 	}
 	s.ageClock.origin = config.Clock.Now().Round(0)
@@ -162,7 +164,7 @@ func Open(config Config) (*Store, error) {
 		return nil, err
 	}
 	s.replica, s.log = member, member.Log()
-	s.lastAtOpen = s.log.Last().Index
+	s.lastAtOpen = s.log.Last()
 	return s, nil
 }
 

@@ -83,7 +83,7 @@ type ForgetPublishers struct{ Offset, Index int64 }
 // Expired says how many messages have been skipped for their TTL so far, and has the highest of their offsets.
 type Expired struct{ Total, Last int64 }
 
-// Lag says that the leader's wall clock read WallMicros when the log's time was already LogMicros.
+// Lag says that the leader's wall clock read WallMicros when the log's time was already LogMicros. Zero ends a lag.
 type Lag struct{ LogMicros, WallMicros int64 }
 
 // Name changes the positions of named subscribers, by an update for a names.State.
@@ -140,7 +140,7 @@ func IsBookkeeping(r Record) bool {
 	switch r := r.(type) {
 	case Messages:
 		return r.Batch.Count == 0
-	case Progress, Keep, Roster, Expired, Name, Delay, IDs, Values:
+	case Progress, Keep, Roster, Expired, Name, Delay, IDs, Values, Lag:
 		return true
 	default:
 		return false
