@@ -73,7 +73,10 @@ func Open(fsys vfs.FS, path string) (*Dir, error) {
 	}
 	d := &Dir{fs: fsys, path: path, lock: lock, spare: vfs.NewSpare(fsys, filepath.Join(path, spareFile))}
 	d.level.Store(level.First)
-	err = d.loadIdentity(previousHolder != "")
+	err = d.syncNames()
+	if err == nil {
+		err = d.loadIdentity(previousHolder != "")
+	}
 	if err == nil {
 		// The ID is overwritten and never truncated, because an empty lock file means a directory that was never used.
 		pid := fmt.Appendf(nil, "%-10d\n", os.Getpid())
@@ -86,6 +89,14 @@ func Open(fsys vfs.FS, path string) (*Dir, error) {
 		return nil, errors.Join(err, release(lock))
 	}
 	return d, nil
+}
+
+// syncNames makes the small files durable, since the last process may have died between renaming one and syncing its name.
+func (d *Dir) syncNames() error {
+	if err := d.fs.SyncDir(filepath.Join(d.path, GCM)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return d.fs.SyncDir(d.path)
 }
 
 func (d *Dir) loadIdentity(wasUsed bool) error {

@@ -8,9 +8,11 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/roq-go/roq/internal/storage/vfs"
+	"github.com/roq-go/roq/internal/testkit/faultfs"
 )
 
 func must(t *testing.T, err error) {
@@ -78,6 +80,32 @@ func TestJoinsOneClusterOnce(t *testing.T) {
 	must(t, d.Close()) // Any further write fails.
 	must(t, d.JoinCluster("c1"))
 	wantError(t, d.JoinCluster("c2"), d.Path(), "belongs to cluster c1")
+}
+
+func TestAPowerLossTakesBackNothingThatAStartHasRead(t *testing.T) {
+	t.Parallel()
+	disk := faultfs.New()
+	d, err := Open(disk, "/data")
+	must(t, errors.Join(err, vfs.MkdirAll(disk, "/data/gcm")))
+	disk.SetHook(func(op faultfs.Op, _ string) error { // This leaves what a kill just after a rename does.
+		if op == faultfs.SyncDir {
+			return syscall.EIO
+		}
+		return nil
+	})
+	wantError(t, d.JoinCluster("c1"), "cannot write")
+	wantError(t, WriteChecked(disk, "/data/gcm/member", nil), "cannot write")
+	must(t, d.Close())
+	disk.SetHook(nil)
+	for _, after := range []string{"the kill", "the power loss"} {
+		d, err := Open(disk, "/data")
+		must(t, err)
+		if _, err := ReadChecked(disk, "/data/gcm/member"); err != nil || d.Cluster() != "c1" {
+			t.Errorf("after %s, the cluster is %q, and the GCM's file gives %v", after, d.Cluster(), err)
+		}
+		disk = disk.Crash(nil)
+		must(t, d.Close())
+	}
 }
 
 func TestSecondOpenIsRefused(t *testing.T) {
