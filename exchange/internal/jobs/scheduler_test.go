@@ -234,3 +234,19 @@ func TestAQueueKeepsItsOrderAndReusesItsStorage(t *testing.T) {
 		t.Errorf("it has room for %d", len(q.storage))
 	}
 }
+
+func TestARewindBringsBackAJobThatWasPurgedWhileItWasAhead(t *testing.T) {
+	r := newRig(bsonproto.Group{MaxAttempts: 2}, 2)
+	r.AssignAhead(r.worker, 2, 0, func(Message) {})
+	r.PurgeWaiting(2)
+	r.Rewind(1)
+	r.add(1, Message{Bytes: []byte("x")})
+	if got := r.take(9, 0); len(got) > 0 {
+		t.Fatalf("%v were sent while a worker may be running them", got)
+	}
+	const later = 2_000_000
+	r.Expire(later)
+	if got := r.take(9, later); !slices.Equal(got, []int64{2}) {
+		t.Errorf("once the silent worker has lost its jobs, %v are sent", got)
+	}
+}

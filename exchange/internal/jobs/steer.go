@@ -112,6 +112,9 @@ func (s *Scheduler) Rewind(offset int64) {
 			s.setLazily(e.offset, status)
 		}
 	}
+	for _, a := range s.attempts { // This undoes an earlier purge of the jobs that went ahead, as it does for the others.
+		a.skipped = a.skipped && a.Offset <= offset
+	}
 	if offset >= s.cursor() {
 		s.skipAhead(offset)
 	}
