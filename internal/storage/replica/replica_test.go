@@ -223,7 +223,7 @@ func TestSilentFollowersBoundWhatIsSentAndProposed(t *testing.T) {
 		go func() { waited <- g.AwaitCapacity(c.t.Context(), leadership) }()
 		synctest.Wait()
 		if len(waited) > 0 || sent != maxInflightBytes {
-			c.t.Fatalf("AwaitRoom returned: %t; bytes in flight: %d", len(waited) > 0, sent)
+			c.t.Fatalf("AwaitCapacity returned: %t; bytes in flight: %d", len(waited) > 0, sent)
 		}
 		c.drop(nil)
 		c.must(<-waited)

@@ -91,8 +91,8 @@ func ignoreFull(err error) error {
 	return err
 }
 
-// RetryIfFull calls write, which must be safe to repeat. While that fails on a full disk, Write frees some of the spare
-// room and calls it again.
+// RetryIfFull calls write, which must be safe to repeat. While that fails on a full disk, it frees some of the spare
+// room and calls write again.
 func (s *Spare) RetryIfFull(write func() error) error { return s.retry(false, write) }
 
 // RetryIfFullKeepingHalf is [Spare.RetryIfFull], but leaves half of the spare room for the writes that free space.
