@@ -134,8 +134,9 @@ func (p *Publisher) giveUp(l *lane, chosen func(*batch) bool, cause error) {
 			p.holdBackKeys(b)
 		}
 	}
-	// An Exchange accepts no jump in the numbers on one connection, so the rest needs a new one.
-	if l.stream != nil {
+	// An Exchange accepts no jump in the numbers on one connection, so the rest needs a new one. A dial goes on, or
+	// messages that expire one after another would keep it from ever getting past a silent host.
+	if l.isConnected() {
 		l.stream.interrupt(cause)
 	}
 }

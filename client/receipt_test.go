@@ -82,3 +82,21 @@ func TestAbortEndsABlockedCloseAndAllReceipts(t *testing.T) {
 		expectIs(t, receipt.Wait(ctx), client.ErrClosed)
 	})
 }
+
+func TestMessagesThatExpireDoNotKeepAPublisherFromTheNextLeader(t *testing.T) {
+	t.Parallel()
+	simulateDurableQueue(t, threeGCMs, client.Storage{Replicas: 3}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		p, err := c.PublisherWith(t.Context(), client.PublisherConfig{Queue: queue, DeliveryTimeout: 300 * time.Millisecond})
+		must(t, err)
+		cluster.Network().SetDown(cluster.Node(0).Machine().Addr, true)
+		var receipts []client.Receipt
+		testkit.Eventually(t, "a message is confirmed", func() bool {
+			receipt, err := p.PublishAsync(t.Context(), client.Outgoing{})
+			must(t, err)
+			receipts = append(receipts, receipt)
+			return slices.ContainsFunc(receipts, func(r client.Receipt) bool { return r.Place().Offset > 0 })
+		})
+		expectIs(t, receipts[0].Wait(t.Context()), client.ErrDeliveryTimeout)
+		must(t, p.Close())
+	})
+}

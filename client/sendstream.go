@@ -58,7 +58,7 @@ func (s *sendStream) run(ctx context.Context, x Exchange) (connected bool, err e
 	if err != nil {
 		return false, err
 	}
-	s.setConnected(x, c)
+	s.setConnected(x, c, hello.Next)
 
 	var reader sync.WaitGroup
 	defer reader.Wait()
@@ -103,11 +103,15 @@ func (s *sendStream) interrupt(cause error) {
 	}
 }
 
-func (s *sendStream) setConnected(x Exchange, c *connection) {
+// setConnected takes a new connection, whose hello has announced the number of its first message.
+func (s *sendStream) setConnected(x Exchange, c *connection, announced int64) {
 	p := s.publisher
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s.conn, s.exchangeID, s.lane.lastErr = c, x.ID, nil
+	if s.buffer.firstUnconfirmed() != announced {
+		s.interrupt(errors.New("messages were given up while the publisher connected, so the rest needs a new connection"))
+	}
 	if s.buffer.oldestWrittenTo() != s.epoch {
 		s.storedAfter = c.welcome.End
 	}
