@@ -14,14 +14,19 @@ func awaitLeader(ctx context.Context, t *tracker, x Exchange, hello wire.Hello) 
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	connector, retry := t.kind.newConnector(t), t.kind.reconnect
+	var lastErr error
 	for {
-		switch c, err := connector.connect(ctx, x, hello); {
+		c, err := connector.connect(ctx, x, hello)
+		if lastErr == nil || ctx.Err() == nil { // An attempt that was cut short does not know the cause.
+			lastErr = err
+		}
+		switch {
 		case err == nil:
 			return newLeaderFrames(connector, c), nil
 		case isFinal(err):
 			return nil, queueError(t.name, err)
 		case !retry.Wait(ctx):
-			return nil, openingError(t.name, context.Cause(ctx), err)
+			return nil, openingError(t.name, context.Cause(ctx), lastErr)
 		}
 		t.refresh(ctx)
 		view := t.view()

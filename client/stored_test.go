@@ -1,7 +1,9 @@
 package client_test
 
 import (
+	"context"
 	"errors"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/transport/address"
 )
 
 func TestUntilEndStopsAtWhatWasStored(t *testing.T) {
@@ -103,5 +106,30 @@ func TestAStoredMessageIsFoundOrItsAbsenceExplained(t *testing.T) {
 				t.Errorf("%v: got %v, want ErrNoMessage with %q", at, err, want)
 			}
 		}
+	})
+}
+
+func TestAWaitForALeaderEndsWithTheCauseOfItsLastWholeAttempt(t *testing.T) {
+	t.Parallel()
+	simulateJobs(t, func(t *testing.T, cluster *testkit.Cluster, _ *client.Client) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		errNoRoute, dials := errors.New("no route to the host"), 0
+		c := connect(t, cluster, func(config *client.Config) {
+			config.Dial = func(ctx context.Context, addr string) (net.Conn, error) {
+				if addr != address.OfHost(cluster.Node(0).Name()) {
+					return cluster.Dial(ctx, addr)
+				}
+				dials++
+				if dials == 1 {
+					return nil, errNoRoute
+				}
+				cancel()
+				return nil, context.Canceled
+			}
+		})
+		_, err := c.StoredMessage(ctx, queue, 1, 1)
+		expectIs(t, err, context.Canceled)
+		expectIs(t, err, errNoRoute)
 	})
 }
