@@ -166,7 +166,7 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler job
 	// The gateway's handler only passes jobs on, and its socket may be gone before the worker knows.
 	w.ahead = fetchedAhead{allowed: !group.Ordered && config.MaxJobs == 0 && w.readLimiter == nil, check: time.NewTimer(aheadCheckInterval)}
 	if group.Ordered {
-		w.leases = &leases{began: time.Now(), shortened: notify.NewSignal()}
+		w.leases = &leases{shortened: notify.NewSignal()}
 	}
 	w.leaders = leaderConns{tracker: t, hello: hello, serve: w.receive, checkQueue: w.checkQueue}
 	if err := w.openOutputs(ctx); err != nil {
@@ -201,6 +201,9 @@ func (w *worker) work(ctx context.Context) error {
 	return openingError(w.config.Queue, context.DeadlineExceeded, w.leaders.lastError())
 }
 
+// now is the worker's age, and is never 0.
+func (w *worker) now() time.Duration { return time.Since(w.began) + 1 }
+
 func (w *worker) isStopping() bool { return w.taking.Err() != nil }
 
 // stopWith makes the worker stop in good order, and Work return err.
@@ -215,7 +218,9 @@ func (w *worker) stopWith(err error) {
 func (w *worker) stop() {
 	w.mu.Lock()
 	w.needSend.Notify()
-	_ = w.changed.Until(w.ctx, &w.mu, w.slots.idle) // If the worker fails instead, the next wait ends at once.
+	// Nothing ends the connection to a silent transient Exchange, so its open takes are left to the wait that has a bound.
+	isIdle := func() bool { return w.slots.idle() || w.transient && w.slots.busy == 0 }
+	_ = w.changed.Until(w.ctx, &w.mu, isIdle) // If the worker fails instead, the next wait ends at once.
 	w.mu.Unlock()
 	w.await(w.ctx, lastAcksTimeout, func() bool {
 		for _, o := range w.outboxes {

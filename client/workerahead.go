@@ -57,8 +57,6 @@ type fetchedAhead struct {
 	armed bool
 }
 
-func (w *worker) now() time.Duration { return time.Since(w.began) }
-
 func (a *fetchedAhead) arm() {
 	if !a.armed {
 		a.armed = true

@@ -11,10 +11,12 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/testkit/memnet"
 )
 
 // A quickWorker has long been fetching ahead when it reaches the job at the offset trap, of aheadJobs in all.
@@ -341,5 +343,23 @@ func TestAQuickWorkerOfATransientQueueHoldsOnlyWhatItRuns(t *testing.T) {
 			_, err := c.Call(ctx, queue, []byte("k"), nil)
 			must(t, err)
 		}
+	})
+}
+
+func TestAWorkerStopsThoughATransientExchangeLeavesItsTakeOpen(t *testing.T) {
+	t.Parallel()
+	simulateQueue(t, testkit.Options{}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		var filling sync.WaitGroup
+		filling.Go(func() {
+			awaitGroup(t, c, "the worker is there", func(g client.GroupStats) bool { return g.Workers == 1 })
+			fillForAhead(t, c, client.Outgoing{})
+		})
+		w := startTrapped(t, cluster, client.WorkerConfig{}, func(context.Context, *client.Job) ([]byte, error) { return nil, nil })
+		filling.Wait()
+		cluster.Network().SetLink(cluster.ClientAddr(), cluster.Node(0).Machine().Addr, memnet.Link{Cut: true})
+		close(w.release)
+		synctest.Wait() // The worker has asked for its next job.
+		w.stop()
+		must(t, receive(t, inBackground(w.result)))
 	})
 }

@@ -25,16 +25,12 @@ const claimInterval = 250 * time.Millisecond
 // leaseOf leaves a handler the last sixth of the ack timeout to stop in.
 func leaseOf(ackTimeout time.Duration) time.Duration { return ackTimeout - ackTimeout/6 }
 
-// leases is what a worker of an ordered group adds. Its times are those of [leases.now].
+// leases is what a worker of an ordered group adds. Its times are those of [worker.now].
 type leases struct {
-	began time.Time
 	// nextCheck is when watchLeases next wakes by itself. The worker's lock guards it.
 	nextCheck time.Duration
 	shortened notify.Signal
 }
-
-// now is never 0.
-func (l *leases) now() time.Duration { return time.Since(l.began) + 1 }
 
 // setLease makes a task's lease end at a time. The caller holds the lock.
 func (w *worker) setLease(t *task, end time.Duration) {
@@ -63,7 +59,7 @@ func (w *worker) renew(o *outbox, f wire.ExtendedFrame) {
 
 // hasLeaseWithin reports whether some lease will end within so long. The caller holds the lock.
 func (w *worker) hasLeaseWithin(d time.Duration) bool {
-	now := w.leases.now()
+	now := w.now()
 	for t := range w.pool.all() {
 		if !t.answered && now < t.leaseEnd && t.leaseEnd < now+d {
 			return true
@@ -74,7 +70,7 @@ func (w *worker) hasLeaseWithin(d time.Duration) bool {
 
 // shortenLeases follows a new ack timeout, since an extension whose confirm is lost may apply it. The caller holds the lock.
 func (w *worker) shortenLeases() {
-	latest := w.leases.now() + leaseOf(w.ackTimeout)
+	latest := w.now() + leaseOf(w.ackTimeout)
 	for t := range w.pool.all() {
 		w.setLease(t, min(t.leaseEnd, latest))
 	}
@@ -83,7 +79,7 @@ func (w *worker) shortenLeases() {
 // loseConnection shortens the leases on an Exchange's jobs, since that may take the end of the connection for the end of the
 // worker. It may have seen that end before the worker did. The caller holds the lock.
 func (w *worker) loseConnection(o *outbox, cause error) {
-	latest := w.leases.now() + leaseOf(wire.HangUpGrace)
+	latest := w.now() + leaseOf(wire.HangUpGrace)
 	if errors.Is(cause, errLeaderSilent) {
 		latest -= leaderTimeout
 	}
@@ -118,7 +114,7 @@ func (w *worker) watchLeases() {
 func (w *worker) checkLeases() (lost int, wait time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	now, next := w.leases.now(), time.Duration(math.MaxInt64)
+	now, next := w.now(), time.Duration(math.MaxInt64)
 	for t := range w.pool.all() {
 		switch {
 		case t.leaseEnd > now:
@@ -141,7 +137,7 @@ type runnerContext struct {
 // beginLeased gives a task its runner's context, and reports false if its lease has ended. It reads the clock, since a
 // process that was frozen must know before any of its timers has fired. The caller holds the lock.
 func (w *worker) beginLeased(t *task, r *runnerContext) bool {
-	if t.leaseEnd <= w.leases.now() {
+	if t.leaseEnd <= w.now() {
 		return false
 	}
 	if r.ctx == nil || r.ctx.Err() != nil {

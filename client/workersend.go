@@ -32,7 +32,7 @@ type outbox struct {
 	sendsAhead, waits bool
 	aheadLeft         int
 	fetchedAt         time.Duration
-	// askedAt is when the last Take was made, by the clock of an ordered group's leases.
+	// askedAt is when the last Take was made, for an ordered group's leases.
 	askedAt time.Duration
 	// heldOffer is the number of jobs in an offer that waits while the outbox is full, or 0.
 	heldOffer int64
@@ -175,7 +175,7 @@ func (w *worker) drainOutboxes(writes []pendingWrite, buffer []byte) ([]pendingW
 	}
 	var now time.Duration
 	if w.leases != nil {
-		now = w.leases.now()
+		now = w.now()
 	}
 	last := stopping && w.slots.idle()
 	for _, o := range w.outboxes {
