@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/protocol/level"
@@ -30,11 +29,8 @@ func (c *Client) PurgeGroup(ctx context.Context, queue, group string) (int, erro
 // An ordered group on several Exchanges is paused meanwhile, and the call first waits for running jobs of keys that have moved.
 func (c *Client) RewindGroup(ctx context.Context, queue, group string, to Start) error {
 	from := originOf(to)
-	if from.readsValues() {
-		return groupError(queue, group, errRewindToLast)
-	}
-	if at := time.UnixMicro(from.micros); at.After(time.Now()) {
-		return groupError(queue, group, fmt.Errorf("cannot rewind to %s, which is in the future", at.UTC().Format(time.RFC3339)))
+	if err := from.checkRewind(); err != nil {
+		return groupError(queue, group, err)
 	}
 	trimmed := false
 	_, err := c.repeatJobs(ctx, queue, group, wire.Rewind, func(view queueView) (steps []actionStep, err error) {

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -24,8 +23,6 @@ const FromLast lastValues = true
 type lastValues bool
 
 func (lastValues) origin() origin { return origin{last: true} }
-
-var errRewindToLast = errors.New("only a new subscriber can begin with the last values: rewind to the start, now, a time or another position")
 
 // valuePlace is what a delivery knows of one of its messages, if those are last values.
 type valuePlace struct {

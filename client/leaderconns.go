@@ -8,8 +8,8 @@ import (
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
-// leaderConns keeps a connection to the leader of each of a durable queue's Exchanges. Workers and
-// callers use it.
+// leaderConns keeps a connection to the leader of each of a queue's Exchanges, or to the host of a transient one.
+// Workers, callers and the leases of names use it.
 type leaderConns struct {
 	// tracker is run by the owner of the leaderConns.
 	tracker *tracker

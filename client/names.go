@@ -143,11 +143,8 @@ func statusOf(list wire.NameList, id int64) *wire.NameStatus {
 // is [ErrTrimmed].
 func (c *Client) RewindSubscriber(ctx context.Context, queue, name string, to Start) error {
 	from := originOf(to)
-	if from.readsValues() {
-		return subscriberError(queue, name, errRewindToLast)
-	}
-	if at := time.UnixMicro(from.micros); at.After(time.Now()) {
-		return subscriberError(queue, name, fmt.Errorf("cannot rewind to %s, which is in the future", at.UTC().Format(time.RFC3339)))
+	if err := from.checkRewind(); err != nil {
+		return subscriberError(queue, name, err)
 	}
 	t, err := c.newTracker(ctx, queue, wire.MonitorSubscriber)
 	if err != nil {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/message"
 )
 
@@ -93,8 +92,8 @@ func (p *Publisher) encode(ctx context.Context, m *Outgoing, scratch []byte) ([]
 		return nil, queueError(p.config.Queue, fmt.Errorf("%w, and a delay or a TTL needs a durable queue: create it with --durable", ErrTransient))
 	}
 	if len(block) > 0 && !p.mayUseAttributes.Load() {
-		// The level may have risen since the Exchange's welcome. If not, the GCM names the hosts that hold it back.
-		if _, err := read[bsonproto.Reply](ctx, p.tracker.client, bsonproto.CmdCheckLevel); err != nil {
+		// The level may have risen since the Exchange's welcome.
+		if err := p.tracker.client.checkLevel(ctx); err != nil {
 			return nil, fmt.Errorf("cannot publish headers, a delay or a TTL: %w", err)
 		}
 		p.mayUseAttributes.Store(true)

@@ -1,14 +1,9 @@
 package client
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
-	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/message"
 )
 
@@ -18,24 +13,6 @@ import (
 //
 // A pattern has at most 256 bytes and 32 parts. A subscriber may have 256 patterns, and a group 64.
 func CheckPattern(pattern string) error { return message.CheckPatterns([]string{pattern}) }
-
-// levelCheckTimeout bounds the time that a subscriber with patterns waits for a GCM.
-const levelCheckTimeout = 2 * time.Second
-
-// checkLevelFor fails if there are patterns, and some host of the cluster would ignore them. A subscriber can
-// open while no GCM answers, so that is no failure: [Client.dial] then still hangs up on such a host.
-func (c *Client) checkLevelFor(ctx context.Context, patterns []string) error {
-	if len(patterns) == 0 {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, levelCheckTimeout)
-	defer cancel()
-	_, err := read[bsonproto.Reply](ctx, c, bsonproto.CmdCheckLevel)
-	if err == nil || errors.Is(err, ErrNoGCM) || ctx.Err() != nil {
-		return nil //nolint:nilerr // No GCM has answered.
-	}
-	return fmt.Errorf("cannot subscribe by patterns: %w", err)
-}
 
 func keysOf(group Group) message.Selection { return message.Select(group.Prefixes, group.Patterns) }
 

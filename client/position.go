@@ -105,6 +105,17 @@ func (o origin) check(queue Queue) error {
 	return nil
 }
 
+// checkRewind says why no group or name can be rewound to o.
+func (o origin) checkRewind() error {
+	if o.readsValues() {
+		return errors.New("only a new subscriber can begin with the last values: rewind to the start, now, a time or another position")
+	}
+	if at := time.UnixMicro(o.micros); at.After(time.Now()) {
+		return fmt.Errorf("cannot rewind to %s, which is in the future", at.UTC().Format(time.RFC3339))
+	}
+	return nil
+}
+
 // Position is a place in a durable queue, from which a later subscriber can go on. If the queue has
 // lost its end since, as by a restore, that subscriber gets a [Gap] or an error. It is saved as
 // a short text. As a [Start], the zero Position means now.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
@@ -50,8 +49,7 @@ func (c *Client) purge(ctx context.Context, queue string, action wire.Action, be
 		for _, x := range view.queue.Exchanges {
 			steps = append(steps, actionStep{exchange: x, hello: hello})
 		}
-		_, err := read[bsonproto.Reply](ctx, c, bsonproto.CmdCheckLevel)
-		return steps, err
+		return steps, c.checkLevel(ctx)
 	}
 	// A move can take delayed messages and last values from an Exchange that is not purged yet to one that is. So a
 	// purge counts only if no keys have moved during it.

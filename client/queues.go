@@ -60,7 +60,7 @@ func kindName(storage *Storage, keyed *Keyed) string {
 
 func (c *Client) createQueue(ctx context.Context, config QueueConfig) error {
 	if config.Keyed != nil { // An older GCM would ignore that, and create an ordinary queue.
-		if _, err := read[bsonproto.Reply](ctx, c, bsonproto.CmdCheckLevel); err != nil {
+		if err := c.checkLevel(ctx); err != nil {
 			return fmt.Errorf("cannot create a keyed queue: %w", err)
 		}
 	}
@@ -82,7 +82,7 @@ func (c *Client) SetStorage(ctx context.Context, queue string, storage Storage) 
 
 // ResetReplicas gives a durable queue the replicas of a new one: 1 until the cluster has three hosts, and then 3.
 func (c *Client) ResetReplicas(ctx context.Context, queue string) error {
-	if _, err := read[bsonproto.Reply](ctx, c, bsonproto.CmdCheckLevel); err != nil {
+	if err := c.checkLevel(ctx); err != nil {
 		return err // An older GCM would take the request for one that changes nothing.
 	}
 	return c.changeQueue(ctx, queue, bsonproto.SetStorageRequest{Cmd: bsonproto.CmdSetStorage, Queue: queue, DefaultReplicas: true})

@@ -144,8 +144,10 @@ func (config SubscriberConfig) check() error {
 
 // newSubscriber finds out where a subscriber begins and ends, and creates its name if that is new.
 func newSubscriber(ctx context.Context, t *tracker, config SubscriberConfig) (_ *Subscriber, err error) {
-	if err := t.client.checkLevelFor(ctx, config.Patterns); err != nil {
-		return nil, queueError(t.name, err)
+	if len(config.Patterns) > 0 { // An older host would ignore them. Without a GCM, the dial still hangs up on such a host.
+		if err := t.client.checkLevelIfKnown(ctx); err != nil {
+			return nil, queueError(t.name, fmt.Errorf("cannot subscribe by patterns: %w", err))
+		}
 	}
 	if config.Remote != nil {
 		if err := config.Remote.Resume.checkName(t.view().queue, config.Name); err != nil {

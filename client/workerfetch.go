@@ -97,12 +97,10 @@ func (c *Client) checkMayFetch(ctx context.Context, queue string) error {
 	if t.view().queue.Storage == nil {
 		return queueError(queue, fmt.Errorf("%w, and keeps a job only for a worker that stays connected: use a durable queue", ErrTransient))
 	}
-	check, cancel := context.WithTimeout(ctx, levelCheckTimeout)
-	defer cancel()
-	if _, err = read[bsonproto.Reply](check, c, bsonproto.CmdCheckLevel); err == nil || errors.Is(err, ErrNoGCM) || check.Err() != nil {
-		return nil //nolint:nilerr // Work goes on without a GCM.
+	if err := c.checkLevelIfKnown(ctx); err != nil {
+		return fmt.Errorf("cannot fetch jobs: %w", err)
 	}
-	return fmt.Errorf("cannot fetch jobs: %w", err)
+	return nil
 }
 
 func (f *fetch) setGroup(group Group) error {
