@@ -278,7 +278,7 @@ func describeQueue(q client.Queue, stats client.QueueStats) string {
 	if !isDurable(q) {
 		return facts.String() + "\n" + exchanges.String()
 	}
-	exchanges[0] = append(exchanges[0], "STORED")
+	exchanges[0] = []string{"EXCHANGE", "STATE", "LEADER", "FRONT", "BACK", "STORED"}
 	for i, x := range q.Exchanges {
 		exchanges[i+1] = append(exchanges[i+1], storedIn(q, stats, x.ID).String())
 	}
