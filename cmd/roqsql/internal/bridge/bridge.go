@@ -11,6 +11,8 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/cmd/roqsql/internal/table"
+	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/notify"
 )
 
 const (
@@ -64,7 +66,7 @@ func Run(ctx context.Context, config Config) error {
 			delay = minRetry
 		}
 		b.Log.Warn("trying again", "in", delay, "error", err)
-		if sleep(ctx, delay) != nil {
+		if clock.Sleep(ctx, delay) != nil {
 			return nil
 		}
 		delay = min(2*delay, maxRetry)
@@ -77,15 +79,6 @@ func isFinal(err error) bool {
 	}
 	return errors.Is(err, errUnsuitable) || errors.Is(err, table.ErrStranded) || errors.Is(err, table.ErrReplaced) ||
 		errors.Is(err, client.ErrRefused) || errors.Is(err, client.ErrNoQueue) || errors.Is(err, client.ErrNoGroup)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }
 
 // serve connects to both sides, and works until the first error. It keeps nothing about rows in memory for the
@@ -116,10 +109,10 @@ func (b *bridge) serve(ctx context.Context) error {
 	b.started, b.provisioned = true, true
 	b.Log.Info("ready", "table", b.Table.Name, "queue", b.Queue)
 
-	s := &sender{Config: b.Config, cluster: cluster, rows: rows, wakes: make(chan struct{}, 1)}
+	s := &sender{Config: b.Config, cluster: cluster, rows: rows, wakes: notify.NewSignal()}
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { return s.run(ctx) })
-	tasks.Go(func() error { return rows.Listen(ctx, s.wake) })
+	tasks.Go(func() error { return rows.Listen(ctx, s.wakes.Notify) })
 	if !b.isOutbox() {
 		finished := make(chan finishRequest, resultsAtOnce)
 		tasks.Go(func() error { return receiveResults(ctx, cluster, b.results, rows.Source(), finished) })
@@ -138,7 +131,7 @@ func (b *bridge) awaitLock(ctx context.Context, rows *table.Table) error {
 			b.started = true
 			b.Log.Info("standing by, since another roqsql serves the table", "table", b.Table.Name)
 		}
-		if err := sleep(ctx, lockInterval); err != nil {
+		if err := clock.Sleep(ctx, lockInterval); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/cmd/roqsql/internal/table"
+	"github.com/roq-go/roq/internal/clock"
+	"github.com/roq-go/roq/internal/notify"
 )
 
 // runHeader follows a job into its result, and so names the run that the result ends.
@@ -26,19 +28,12 @@ type sender struct {
 	Config
 	cluster   *client.Client
 	rows      *table.Table
-	wakes     chan struct{}
+	wakes     notify.Signal
 	publisher *client.Publisher
 	templates templates
 
 	position     string
 	positionTime time.Time
-}
-
-func (s *sender) wake() {
-	select {
-	case s.wakes <- struct{}{}:
-	default:
-	}
 }
 
 func (s *sender) run(ctx context.Context) (err error) {
@@ -93,7 +88,7 @@ func (s *sender) sendNew(ctx context.Context) error {
 			if err := s.mirrorTemplates(ctx); err != nil {
 				return err
 			}
-			return sleep(ctx, pollInterval) // A row that can be seen and not claimed must not cause a busy loop.
+			return clock.Sleep(ctx, pollInterval) // A row that can be seen and not claimed must not cause a busy loop.
 		}
 		if err := s.send(ctx, batch, nil); err != nil {
 			return err
