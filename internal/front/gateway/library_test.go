@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/roq-go/roq/client"
@@ -149,6 +150,7 @@ func TestARequestAfterHelloFailsWithItsCode(t *testing.T) {
 		s.send("CALL", "x", "d/k", "p", `{"timeout_ms":500}`)
 		s.expect("FAILED", "x", `*"in_doubt":true`)
 		r.must(r.Client().StopQueue(r.t.Context(), "d"))
+		synctest.Wait() // The gateway's client hears of the stop.
 		for _, request := range [][]string{{"SUBSCRIBE", "x", `{"queue":"d"}`}, {"SUBSCRIBE", "x", `{"queue":"d","name":"n"}`}, {"WORK", "x", `{"queue":"d","group":"g"}`}} {
 			s.send(request...)
 			s.expectFailure("x", "unavailable")

@@ -35,10 +35,8 @@ func TestPushLosesNothingWhileTheQueueScales(t *testing.T) {
 		for n := range len(steps) * each {
 			sub.expect("q/a/b", strconv.Itoa(n))
 		}
-		for _, direction := range []string{"in", "out"} {
-			if got := r.metric(`roq_gateway_messages_total{direction="` + direction + `"}`); got != 3*each {
-				t.Errorf("%v messages went %s", got, direction)
-			}
+		for _, direction := range []string{"in", "out"} { // A message is counted after it is passed on.
+			r.awaitMetric(`roq_gateway_messages_total{direction="`+direction+`"}`, 3*each)
 		}
 	})
 }

@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/roq-go/roq/client"
@@ -11,6 +12,7 @@ import (
 func (r rig) setRights(user string, publish, subscribe []string) {
 	r.t.Helper()
 	r.must(r.Client().SetUser(r.t.Context(), user, client.Rights{Publish: publish, Subscribe: subscribe}))
+	synctest.Wait() // Each connection follows the change in a goroutine of its own.
 }
 
 func TestAPublishingSocketFollowsItsRights(t *testing.T) {

@@ -181,7 +181,7 @@ func TestBadRequestsForMessagesNameTheirCause(t *testing.T) {
 		}
 		testkit.Eventually(t, "the queue is full", func() bool { return get[client.Queue](p, "/api/queues/q").Health == client.HealthFull })
 		p.expect(nobody, "POST "+messages, "", 507, "64KiB")
-		p.expect(nobody, "POST /api/queues/q/stop", "", 204, "")
+		p.end("POST /api/queues/q/stop")
 		p.expect(nobody, "POST "+messages, "", 409, "stopped")
 	})
 }

@@ -15,6 +15,14 @@ import (
 	"github.com/roq-go/roq/internal/testkit"
 )
 
+// end stops or removes a queue in a simulated cluster, and waits until the shared publisher has seen its connection
+// end. A message that is written before that is rightly in doubt.
+func (p port) end(request string) {
+	p.t.Helper()
+	p.expect(nobody, request, "", 204, "")
+	synctest.Wait()
+}
+
 func TestRequestsShareAPublisherThatFollowsItsQueue(t *testing.T) {
 	simulate(t, 1, func(t *testing.T, p port) {
 		publishers := func() int {
@@ -34,18 +42,14 @@ func TestRequestsShareAPublisherThatFollowsItsQueue(t *testing.T) {
 		if n := publishers(); n != 2 {
 			t.Errorf("two bursts had %d publishers", n)
 		}
-		end := func(request string) {
-			p.expect(nobody, request, "", 204, "")
-			synctest.Wait() // A message that is written before the publisher has seen its connection end is rightly in doubt.
-		}
-		end("DELETE /api/queues/q")
+		p.end("DELETE /api/queues/q")
 		p.expect(nobody, "POST /api/queues", `{"name":"q","storage":{},"keyed":{}}`, 201, "")
 		p.expect(nobody, "POST "+messages, "c", 201, `"offset":1,`, "Idempotency-Key", "1")
-		end("POST /api/queues/q/stop")
+		p.end("POST /api/queues/q/stop")
 		p.expect(nobody, "POST "+messages, "refused", 409, "stopped")
 		p.expect(nobody, "POST /api/queues/q/start", "", 204, "")
 		p.expect(nobody, "POST "+messages, "d", 201, `"offset":2,`)
-		end("DELETE /api/queues/q")
+		p.end("DELETE /api/queues/q")
 		p.expect(nobody, "POST "+messages, "refused", 404, "does not exist")
 	})
 }
@@ -65,18 +69,20 @@ func TestAMessageThatIsNotInDoubtNeverArrives(t *testing.T) {
 }
 
 func TestASharedPublisherFollowsItsUsersRights(t *testing.T) {
-	p := startSecured(t, 1)
-	p.expect(p.Admin(), "POST /api/queues", `{"name":"q","storage":{}}`, 201, "")
-	q := []string{"q"}
-	ann := p.AddUser("ann", client.Rights{Publish: q})
-	p.expect(ann, "POST "+messages, "a", 201, "")
-	p.expect(p.AddUser("bob", client.Rights{Subscribe: q}), "POST "+messages, "refused", 403, "bob")
-	must(t, p.Client().SetUser(t.Context(), "ann", client.Rights{Subscribe: q}))
-	if status := p.send(ann, "POST "+messages, nil).StatusCode; status != 403 && status != 504 { // It may be written as its connection ends.
-		t.Errorf("without the right, a message gets %d", status)
-	}
-	must(t, p.Client().SetUser(t.Context(), "ann", client.Rights{Publish: q}))
-	p.expect(ann, "POST "+messages, "b", 201, `"offset":2,`)
+	t.Parallel()
+	testkit.Simulate(t, testkit.Options{Secure: true}, func(t *testing.T, cluster *testkit.Cluster) {
+		p := port{cluster, t, cluster.Node(0).URL()}
+		p.expect(p.Admin(), "POST /api/queues", `{"name":"q","storage":{}}`, 201, "")
+		q := []string{"q"}
+		ann := p.AddUser("ann", client.Rights{Publish: q})
+		p.expect(ann, "POST "+messages, "a", 201, "")
+		p.expect(p.AddUser("bob", client.Rights{Subscribe: q}), "POST "+messages, "refused", 403, "bob")
+		must(t, p.Client().SetUser(t.Context(), "ann", client.Rights{Subscribe: q}))
+		synctest.Wait() // The publisher sees its connection end.
+		p.expect(ann, "POST "+messages, "refused", 403, "ann")
+		must(t, p.Client().SetUser(t.Context(), "ann", client.Rights{Publish: q}))
+		p.expect(ann, "POST "+messages, "b", 201, `"offset":2,`)
+	})
 }
 
 func TestABatchIsPublishedUpToItsFirstBadLine(t *testing.T) {

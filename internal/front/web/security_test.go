@@ -147,7 +147,7 @@ func TestEveryRouteKeepsItsRule(t *testing.T) {
 		{"PUT /api/queues/{name}/groups/{group}", "", "", overseer, subscriber, 204},
 		{"GET /api/queues/{name}/groups", "", "", stranger, publisher, 200},
 		{"GET /api/queues/{name}/groups/{group}", "", "", stranger, publisher, 200},
-		{"POST /api/queues/{name}/call", "POST /api/queues/q/call?timeout=200ms", "", subscriber, publisher, 504}, // it has no worker
+		{"POST /api/queues/{name}/call", "POST /api/queues/q/call?timeout=3s", "", subscriber, publisher, 504}, // it is sent in time, and has no worker
 		{"POST /api/queues/{name}/groups/{group}/jobs", "POST /api/queues/q/groups/g/jobs?wait=0s", "", publisher, subscriber, 200},
 		{"POST /api/queues/{name}/groups/{group}/jobs/{job}/extend", "", "", publisher, subscriber, 204},
 		{"POST /api/queues/{name}/groups/{group}/jobs/{job}/ack", "", "", publisher, subscriber, 204},
