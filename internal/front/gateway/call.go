@@ -60,7 +60,7 @@ func parseCall(args [][]byte) (r callRequest, err error) {
 			err = fmt.Errorf("bad option %.32q: CALL has group=NAME and timeout=MILLISECONDS", arg)
 		}
 		if err != nil {
-			return r, fmt.Errorf("%w: %w", errMalformed, err)
+			return r, malformed(err)
 		}
 	}
 	return r, nil
@@ -152,16 +152,10 @@ func (d *dealer) runCall(ctx context.Context, r *callRequest, copied func()) out
 	if errors.Is(err, context.Canceled) { // The only socket that is left to be told is one at a shutdown.
 		err = errCallCutShort
 	}
-	if isSent && err != nil && !settlesCall(err) {
+	if isSent && err != nil && !relay.SettlesCall(err) {
 		err = inDoubt{err}
 	}
 	return outcome{result, err}
-}
-
-// settlesCall reports whether the failure of a call that was sent tells if its job has run.
-func settlesCall(err error) bool {
-	return errors.Is(err, client.ErrJobDead) || errors.Is(err, client.ErrNoWorker) || errors.Is(err, client.ErrSeveralGroups) ||
-		errors.Is(err, client.ErrNoRoom)
 }
 
 // answerCall writes a call's outcome. The call counts toward maxCalls until just before that, so a socket

@@ -150,3 +150,22 @@ func TestAShutdownAnswersEveryCall(t *testing.T) {
 		d.expectEnd()
 	})
 }
+
+func TestAShutdownIsNamedToThoseWhoWaitForAQueue(t *testing.T) {
+	simulate(t, 2, func(_ *testing.T, r rig) {
+		library, req := r.hello(), r.dial(zmtp.Req)
+		r.must(r.Client().CreateQueue(r.t.Context(),
+			client.QueueConfig{Name: "k", Host: r.Node(0).Name(), Storage: &client.Storage{Replicas: 1}, Keyed: &client.Keyed{KeepLast: true}}))
+		library.send("GET", "g", "k/a")
+		library.expectFailure("g", "no-message")
+		r.durable("q")
+		r.Node(0).Freeze()
+		defer r.Node(0).Thaw()
+		library.send("GET", "g", "k/a")
+		req.send("", "q/k", "x")
+		time.Sleep(time.Second)
+		r.node.Stop()
+		req.expect("", "1101", "*the gateway is shutting down")
+		library.expect("FAILED", "g", "*the gateway has shut down")
+	})
+}

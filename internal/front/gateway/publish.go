@@ -81,7 +81,7 @@ func (s *sender) publishWith(ctx context.Context, topic []byte, m client.Outgoin
 				return client.Receipt{}, s.discard(err)
 			}
 		}
-		switch receipt, err := s.last.PublishWith(ctx, m); {
+		switch receipt, err := s.last.Publish(ctx, m); {
 		case err == nil:
 			s.g.counts.in.Add(1)
 			return receipt, nil

@@ -60,7 +60,7 @@ func parseStart(text string) (client.Start, error) {
 	case text == "now", text != "" && notPosition == nil:
 		return position, nil
 	}
-	return nil, fmt.Errorf("cannot begin at %.80q: give start, now, an RFC 3339 time or a position", text)
+	return nil, fmt.Errorf("cannot begin at %.80q: give start, now, last, an RFC 3339 time or a position", text)
 }
 
 // runReplay closes its subscriber whenever the socket falls behind, and opens another when it has caught up.

@@ -78,6 +78,9 @@ func (l *library) startRequest(ctx context.Context, tag []byte, run func(context
 		if err == nil {
 			r, err = run(ctx, c)
 		}
+		if errors.Is(err, context.Canceled) { // The only socket that is left to be told is one at a shutdown.
+			err = fmt.Errorf("the gateway has shut down before the answer came: %w", err)
+		}
 		l.answerCall(func(out *relay.Batch, o outcome) { addReply(out, tag, r, o.err) }, outcome{r.payload, err})
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -46,7 +45,7 @@ type gapInfo struct {
 
 func (r subscribeRequest) config() (config client.SubscriberConfig, err error) {
 	config = client.SubscriberConfig{Queue: r.Queue, Prefixes: r.Prefixes, Patterns: r.Patterns, UntilEnd: r.UntilEnd, Name: r.Name}
-	config.From, err = parseFrom(r.From)
+	config.From, err = notation.ParseStartOrPosition(cmp.Or(r.From, "now"), time.Now().UTC())
 	resume, resumeErr := client.ParseBookmark(r.Resume)
 	switch {
 	case r.Name != "":
@@ -55,18 +54,6 @@ func (r subscribeRequest) config() (config client.SubscriberConfig, err error) {
 		config.From = resume.Position()
 	}
 	return config, malformed(cmp.Or(err, resumeErr, message.CheckPatterns(r.Patterns)))
-}
-
-func parseFrom(text string) (client.Start, error) {
-	if text == notation.Last {
-		return client.FromLast, nil
-	}
-	if strings.Contains(text, "/") {
-		bookmark, err := client.ParseBookmark(text)
-		return bookmark.Position(), err
-	}
-	start, _, err := notation.ParseStart(cmp.Or(text, "now"), time.Now().UTC())
-	return start, err
 }
 
 func (l *library) subscribe(ctx context.Context, tag []byte, args [][]byte) error {

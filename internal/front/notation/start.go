@@ -37,6 +37,19 @@ func ParseStart(text string, now time.Time) (_ client.Start, instant time.Time, 
 	return client.FromTime(now.Add(-ago)), now.Add(-ago), nil
 }
 
+// ParseStartOrPosition is like [ParseStart], but also takes a subscriber's position, or [Last].
+func ParseStartOrPosition(text string, now time.Time) (client.Start, error) {
+	switch {
+	case text == Last:
+		return client.FromLast, nil
+	case strings.Contains(text, "/"):
+		bookmark, err := client.ParseBookmark(text)
+		return bookmark.Position(), err
+	}
+	start, _, err := ParseStart(text, now)
+	return start, err
+}
+
 var timeLayouts = []string{
 	time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly,
 }

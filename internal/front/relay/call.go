@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"errors"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/memory"
@@ -26,4 +27,10 @@ func (r *Relay) Call(ctx context.Context, config client.CallConfig, key, payload
 		}
 	}
 	return c.CallWith(ctx, config, key, payload)
+}
+
+// SettlesCall reports whether the failure of a call that was sent tells if its job has run.
+func SettlesCall(err error) bool {
+	return errors.Is(err, client.ErrJobDead) || errors.Is(err, client.ErrNoWorker) || errors.Is(err, client.ErrSeveralGroups) ||
+		errors.Is(err, client.ErrNoRoom)
 }

@@ -159,8 +159,14 @@ func (all *Publishers) open(queue string) (publisher *client.Publisher, _ error)
 		if err == nil {
 			publisher, err = c.PublisherWith(ctx, config)
 		}
-		if err == nil || IsAbsent(err) || !pause.Wait(ctx) {
+		switch {
+		case err == nil || IsAbsent(err):
 			return publisher, err
+		case pause.Wait(ctx):
+		case all.accepting.Err() != nil:
+			return nil, ErrStopping
+		default:
+			return nil, err
 		}
 	}
 }
@@ -223,13 +229,9 @@ type Publisher struct {
 	closed chan struct{}
 }
 
-// Publish hands a message to the client, and blocks while the publisher's buffer is full.
-func (p *Publisher) Publish(ctx context.Context, key, payload []byte) (client.Receipt, error) {
-	return p.PublishWith(ctx, client.Outgoing{Key: key, Payload: payload})
-}
-
-// PublishWith is Publish for a message with attributes. One that the queue cannot have fails alone.
-func (p *Publisher) PublishWith(ctx context.Context, m client.Outgoing) (client.Receipt, error) {
+// Publish hands a message to the client, and blocks while the publisher's buffer is full. One that the queue
+// cannot have fails alone.
+func (p *Publisher) Publish(ctx context.Context, m client.Outgoing) (client.Receipt, error) {
 	if len(m.Payload) > memory.Large {
 		lease := p.all.relay.config.Memory.Pool(memory.GatewayPublish).Lease() // It covers the payload until the client counts its copy.
 		defer lease.Release()

@@ -40,7 +40,7 @@ func TestPublishersAreBoundedAndCloseWhenIdle(t *testing.T) {
 			for _, queue := range []string{"a", "b"} {
 				p, err := r.Publishers.Get(ctx, []byte(queue))
 				must(err)
-				_, err = p.Publish(ctx, nil, []byte(strconv.Itoa(n)))
+				_, err = p.Publish(ctx, client.Outgoing{Payload: []byte(strconv.Itoa(n))})
 				must(err)
 			}
 			if open := r.Publishers.Open(); open != 1 {

@@ -162,10 +162,7 @@ type queueBody struct {
 }
 
 func createQueue(c apiRequest, body queueBody) (any, error) {
-	config := client.QueueConfig{
-		Name: body.Name, Host: body.Host, NoPlainPorts: body.NoPlainPorts, Storage: body.Storage, Keyed: body.Keyed, IfNotExists: body.IfNotExists,
-	}
-	if err := c.CreateQueue(c.ctx, config); err != nil {
+	if err := c.CreateQueue(c.ctx, client.QueueConfig(body)); err != nil {
 		return nil, err
 	}
 	queue, err := c.Queue(c.ctx, body.Name)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/relay"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/units"
 )
@@ -44,9 +45,10 @@ func (s *Server) call(c apiRequest) (any, error) {
 	if err := c.allowReplyAfter(timeout); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(c.ctx, timeout)
+	ctx, stop := s.untilStopping(c.ctx)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	defer context.AfterFunc(s.stopping, cancel)()
 	sent := false
 	config := client.CallConfig{Queue: c.name, Group: query.Get("group"), Headers: job.Headers, OnSent: func() {
 		sent = true
@@ -56,7 +58,7 @@ func (s *Server) call(c apiRequest) (any, error) {
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = reword(err, context.DeadlineExceeded.Error(), fmt.Sprintf("the call's timeout of %s is over", units.FormatDuration(timeout)))
 	}
-	if err != nil && sent && !hasKnownOutcome(err) {
+	if err != nil && sent && !relay.SettlesCall(err) {
 		return nil, unknownOutcome{err}
 	}
 	if err != nil {
@@ -67,11 +69,6 @@ func (s *Server) call(c apiRequest) (any, error) {
 	held.Set(len(result))
 	sendDownload(c, "result.bin", result)
 	return replied{}, nil
-}
-
-// hasKnownOutcome reports whether a call that has failed with err left a job that is dead, or none.
-func hasKnownOutcome(err error) bool {
-	return errors.Is(err, client.ErrJobDead) || errors.Is(err, client.ErrNoWorker) || errors.Is(err, client.ErrSeveralGroups) || errors.Is(err, client.ErrNoRoom)
 }
 
 // unknownOutcome gives an error the status 504, and leaves its text alone.

@@ -56,9 +56,8 @@ func (s *Server) fetchJobs(c apiRequest, _ struct{}) (any, error) {
 	if err := c.allowReplyAfter(wait + connectTime); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(c.ctx)
+	ctx, cancel := s.untilStopping(c.ctx)
 	defer cancel()
-	defer context.AfterFunc(s.stopping, cancel)()
 
 	room := replyRoom{lease: memory.BudgetOf(c.ctx).Pool(memory.GatewayOut).Lease()}
 	defer room.lease.Release()

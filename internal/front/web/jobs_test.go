@@ -91,87 +91,91 @@ func TestFetchedJobsAreAnsweredOrComeBack(t *testing.T) {
 	})
 }
 
-func TestAFetchedJobOutlivesItsHostAndItsLeader(t *testing.T) {
+// simulateReplicatedGroups runs test on a keyed queue q of three replicas, once with an ordered group mail and once with another.
+func simulateReplicatedGroups(t *testing.T, ackTimeoutMillis int, test func(p port, ordered bool)) {
+	t.Helper()
 	for _, ordered := range []bool{false, true} {
 		t.Run(fmt.Sprint("ordered=", ordered), func(t *testing.T) {
 			t.Parallel()
 			testkit.Simulate(t, testkit.Options{Hosts: 3, SeparateGCM: true}, func(t *testing.T, cluster *testkit.Cluster) {
 				p := port{cluster, t, cluster.Node(0).URL()}
 				p.expect(nobody, "POST /api/queues", `{"name":"q","storage":{"replicas":3},"keyed":{}}`, 201, "")
-				p.expect(nobody, "PUT "+mail, fmt.Sprintf(`{"ack_timeout_ms":40000,"ordered":%v}`, ordered), 204, "")
-				queue, err := p.Client().Queue(t.Context(), "q")
-				must(t, err)
-				leader := slices.IndexFunc(p.Hosts(), func(n *testkit.Node) bool { return n.Name() == queue.Exchanges[0].Host })
-				p.publish("x", "x1")
-				p.publish("y", "y1")
-				jobs := p.on(p.Node(leader)).fetch("max=2", "x1#1", "y1#1")
-				p.Node(leader).Kill()
-
-				p = p.on(p.Node((leader + 1) % 3))
-				if ordered {
-					p.publish("x", "x2")
-					p.publish("y", "y2")
-				}
-				p.fetch("max=9&wait=20s")
-				p.expect(nobody, jobs[0].answer("ack"), "", 204, "")
-				if ordered {
-					p.expect(nobody, p.fetch("max=9", "x2#1")[0].answer("ack"), "", 204, "")
-				}
-				p.expect(nobody, p.fetch("max=9&wait=1m", "y1#2")[0].answer("ack"), "", 204, "")
-				if ordered {
-					p.fetch("max=9", "y2#1")
-				}
+				p.expect(nobody, "PUT "+mail, fmt.Sprintf(`{"ack_timeout_ms":%d,"ordered":%v}`, ackTimeoutMillis, ordered), 204, "")
+				test(p, ordered)
 			})
 		})
 	}
 }
 
-func TestOnlyTheLatestIDAnswersAfterAChangeOfLeader(t *testing.T) {
-	for _, ordered := range []bool{false, true} {
-		t.Run(fmt.Sprint("ordered=", ordered), func(t *testing.T) {
-			t.Parallel()
-			testkit.Simulate(t, testkit.Options{Hosts: 3, SeparateGCM: true}, func(t *testing.T, cluster *testkit.Cluster) {
-				p := port{cluster, t, cluster.Node(0).URL()}
-				p.expect(nobody, "POST /api/queues", `{"name":"q","storage":{"replicas":3},"keyed":{}}`, 201, "")
-				p.expect(nobody, "PUT "+mail, fmt.Sprintf(`{"ack_timeout_ms":120000,"ordered":%v}`, ordered), 204, "")
-				for _, name := range []string{"released", "retried", "rewound"} {
-					p.publish(name, name)
-				}
-				old := p.fetch("max=3", "released#1", "retried#1", "rewound#1")
-				p.expect(nobody, old[2].answer("ack"), "", 204, "")
-				p.expect(nobody, "POST "+mail+"/rewind", `{"to":"start"}`, 200, "")
-				latest := p.fetch("max=3", "rewound#1")
-				p.expect(nobody, old[0].answer("nack"), `{"not_started":true}`, 204, "")
-				latest = append(latest, p.fetch("", "released#1")...)
-				if !ordered { // The rewind has an ordered group run the job again, whatever the answer.
-					p.expect(nobody, old[1].answer("nack"), `{"permanent":true}`, 204, "")
-					p.expect(nobody, "POST "+mail+"/dead/retry", `{"all":true}`, 200, `"jobs":1`)
-				} else {
-					p.expect(nobody, old[1].answer("ack"), "", 204, "")
-				}
-				latest = append(latest, p.fetch("", "retried#1")...)
+// leader returns the number of the host that leads the first Exchange of q.
+func (p port) leader() int {
+	p.t.Helper()
+	queue, err := p.Client().Queue(p.t.Context(), "q")
+	must(p.t, err)
+	return slices.IndexFunc(p.Hosts(), func(n *testkit.Node) bool { return n.Name() == queue.Exchanges[0].Host })
+}
 
-				for range 2 { // The second leader has to pass on what it has inherited.
-					queue, err := p.Client().Queue(t.Context(), "q")
-					must(t, err)
-					leader := slices.IndexFunc(p.Hosts(), func(n *testkit.Node) bool { return n.Name() == queue.Exchanges[0].Host })
-					p.Node(leader).Kill()
-					p = p.on(p.Node((leader + 1) % 3))
-					p.fetch("max=9&wait=10s")
-					for i, how := range []string{"ack", "nack", "extend"} {
-						for _, job := range old {
-							p.expect(nobody, job.answer(how), "", 409, "no longer in flight")
-						}
-						p.expect(nobody, latest[i].answer("extend"), "", 204, "")
-					}
-					p.Node(leader).Start()
+func TestAFetchedJobOutlivesItsHostAndItsLeader(t *testing.T) {
+	simulateReplicatedGroups(t, 40000, func(p port, ordered bool) {
+		leader := p.leader()
+		p.publish("x", "x1")
+		p.publish("y", "y1")
+		jobs := p.on(p.Node(leader)).fetch("max=2", "x1#1", "y1#1")
+		p.Node(leader).Kill()
+
+		p = p.on(p.Node((leader + 1) % 3))
+		if ordered {
+			p.publish("x", "x2")
+			p.publish("y", "y2")
+		}
+		p.fetch("max=9&wait=20s")
+		p.expect(nobody, jobs[0].answer("ack"), "", 204, "")
+		if ordered {
+			p.expect(nobody, p.fetch("max=9", "x2#1")[0].answer("ack"), "", 204, "")
+		}
+		p.expect(nobody, p.fetch("max=9&wait=1m", "y1#2")[0].answer("ack"), "", 204, "")
+		if ordered {
+			p.fetch("max=9", "y2#1")
+		}
+	})
+}
+
+func TestOnlyTheLatestIDAnswersAfterAChangeOfLeader(t *testing.T) {
+	simulateReplicatedGroups(t, 120000, func(p port, ordered bool) {
+		for _, name := range []string{"released", "retried", "rewound"} {
+			p.publish(name, name)
+		}
+		old := p.fetch("max=3", "released#1", "retried#1", "rewound#1")
+		p.expect(nobody, old[2].answer("ack"), "", 204, "")
+		p.expect(nobody, "POST "+mail+"/rewind", `{"to":"start"}`, 200, "")
+		latest := p.fetch("max=3", "rewound#1")
+		p.expect(nobody, old[0].answer("nack"), `{"not_started":true}`, 204, "")
+		latest = append(latest, p.fetch("", "released#1")...)
+		if !ordered { // The rewind has an ordered group run the job again, whatever the answer.
+			p.expect(nobody, old[1].answer("nack"), `{"permanent":true}`, 204, "")
+			p.expect(nobody, "POST "+mail+"/dead/retry", `{"all":true}`, 200, `"jobs":1`)
+		} else {
+			p.expect(nobody, old[1].answer("ack"), "", 204, "")
+		}
+		latest = append(latest, p.fetch("", "retried#1")...)
+
+		for range 2 { // The second leader has to pass on what it has inherited.
+			leader := p.leader()
+			p.Node(leader).Kill()
+			p = p.on(p.Node((leader + 1) % 3))
+			p.fetch("max=9&wait=10s")
+			for i, how := range []string{"ack", "nack", "extend"} {
+				for _, job := range old {
+					p.expect(nobody, job.answer(how), "", 409, "no longer in flight")
 				}
-				for _, job := range latest {
-					p.expect(nobody, job.answer("ack"), "", 204, "")
-				}
-			})
-		})
-	}
+				p.expect(nobody, latest[i].answer("extend"), "", 204, "")
+			}
+			p.Node(leader).Start()
+		}
+		for _, job := range latest {
+			p.expect(nobody, job.answer("ack"), "", 204, "")
+		}
+	})
 }
 
 func TestAFetchedJobHoldsItsKeyThroughASplitAndAMerge(t *testing.T) {
@@ -335,5 +339,18 @@ func TestLargeJobsTakeTurnsInTheLeastMemory(t *testing.T) {
 			workers.Go(func() { p.expect(nobody, "POST "+mail+"/jobs?wait=20s", "", 200, `"attempt":1,`) })
 		}
 		workers.Wait()
+	})
+}
+
+func TestACallThatAShutdownEndsSaysSo(t *testing.T) {
+	simulate(t, 1, func(_ *testing.T, p port) {
+		var caller sync.WaitGroup
+		defer caller.Wait()
+		p.expect(nobody, "PUT "+mail, "", 204, "")
+		caller.Go(func() {
+			p.expect(nobody, "POST /api/queues/q/call", "unheard", 504, "may still run: this host is shutting down")
+		})
+		p.awaitJobs(1, 0)
+		p.Node(0).Stop()
 	})
 }

@@ -73,18 +73,11 @@ func parseKeys(query url.Values) (prefixes, patterns []string, err error) {
 
 // parseStartOrPosition is like [parseStart], but also takes a subscriber's position, or "last".
 func parseStartOrPosition(field, text string) (client.Start, error) {
-	if text == notation.Last {
-		return client.FromLast, nil
-	}
-	if !strings.Contains(text, "/") {
-		start, _, err := parseStart(field, text)
-		return start, err
-	}
-	bookmark, err := client.ParseBookmark(text)
+	start, err := notation.ParseStartOrPosition(text, time.Now().UTC())
 	if err != nil {
 		return nil, fmt.Errorf("%s %w", field, err)
 	}
-	return bookmark.Position(), nil
+	return start, nil
 }
 
 // parsePlace reads EXCHANGE:OFFSET.

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/net/netutil"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/web/dashboard"
 	"github.com/roq-go/roq/internal/memory"
@@ -35,6 +36,8 @@ const (
 	// maxWholeMessages bounds the stored messages that are held while they are sent.
 	maxWholeMessages = 2
 )
+
+var errStopping = bsonproto.Failf(client.ReasonUnavailable, "this host is shutting down")
 
 // Config describes the HTTP port.
 type Config struct {
@@ -135,6 +138,16 @@ func (s *Server) Run(ctx context.Context) error {
 		err = errors.Join(err, ended)
 	}
 	return err
+}
+
+// untilStopping returns a context that also ends when a shutdown begins, and then names that as its cause.
+func (s *Server) untilStopping(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stopWatching := context.AfterFunc(s.stopping, func() { cancel(errStopping) })
+	return ctx, func() {
+		stopWatching()
+		cancel(nil)
+	}
 }
 
 // routes returns all that the port serves, by pattern, each behind the right that it needs.

@@ -46,9 +46,8 @@ func (s *Server) stream(c apiRequest) (any, error) {
 		return nil, bsonproto.Failf(client.ReasonBusy, "this host has %d streams open: close one, or ask another host", maxStreams)
 	}
 	defer s.streams.Release(1)
-	ctx, cancel := context.WithCancel(c.ctx)
+	ctx, cancel := s.untilStopping(c.ctx)
 	defer cancel()
-	defer context.AfterFunc(s.stopping, cancel)()
 	sub, err := c.SubscribeWith(ctx, config)
 	if err != nil {
 		return nil, err
