@@ -427,6 +427,18 @@ func TestPortInUseAndRunAfterTheEnd(t *testing.T) {
 	})
 }
 
+func TestAMembersDirectoryHasMovedForGoodBeforeItIsEmptied(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		disk := faultfs.New()
+		r := start(t, configOn(t, newNetwork(), disk, "/data", server.DefaultLimits()))
+		r.stop()
+		must(t, r.moveDirectory(removedDirectory))
+		if vfs.Exists(disk.Crash(nil), r.path(directory, membershipFile)) {
+			t.Error("a loss of power brings the member back")
+		}
+	})
+}
+
 func BenchmarkCreateAndRemove(b *testing.B) {
 	r := start(b, configOn(b, zmtp.TCP{}, vfs.OS(), b.TempDir(), server.DefaultLimits()))
 	r.join("A", "127.0.0.1", "1").startAll("")

@@ -99,7 +99,10 @@ func (g *GCM) moveDirectory(name string) error {
 	if err := vfs.RemoveAll(g.config.Dir.FS(), g.path(name)); err != nil {
 		return err
 	}
-	return g.config.Dir.FS().Rename(g.path(directory), g.path(name))
+	if err := g.config.Dir.FS().Rename(g.path(directory), g.path(name)); err != nil {
+		return err
+	}
+	return g.config.Dir.FS().SyncDir(g.path())
 }
 
 // maintainMembership keeps the Raft group, the membership file and this member's entry in line with
