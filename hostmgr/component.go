@@ -93,6 +93,9 @@ func (c *component) mayRetry() bool {
 
 // isOutdated reports whether the assignment needs a new component in the place of this one.
 func (c *component) isOutdated(a assignment) bool {
+	if a.queue == nil || a.queue.Name != c.queue { // After a restore, a queue may be adopted under another name.
+		return true
+	}
 	salvaged := c.salvaging && c.hasEnded() && c.err == nil
 	return a.placement.Epoch != c.epoch || a.replica.Member != c.member || a.placement.Salvaging != c.halted || salvaged
 }

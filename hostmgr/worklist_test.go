@@ -41,3 +41,15 @@ func TestOnlyQueuesThatMayNeedSomethingAreDue(t *testing.T) {
 		t.Error("a new boot leaves an unchanged queue out")
 	}
 }
+
+// A host that misses the first State after a restore finds the queue under its new name at once.
+func TestAReplicaOfAQueueThatWasAdoptedUnderAnotherNameIsOutdated(t *testing.T) {
+	t.Parallel()
+	c := &component{queue: "q", epoch: 1, member: 2}
+	for name, want := range map[string]bool{"q": false, "q-0123": true} {
+		a := assignment{&cluster.Queue{Name: name}, cluster.Placement{Epoch: 1}, cluster.Replica{Member: 2}}
+		if got := c.isOutdated(a); got != want {
+			t.Errorf("under the name %s: got %v", name, got)
+		}
+	}
+}
