@@ -48,7 +48,7 @@ func (g *GCM) planImport(ctx context.Context, caller *auth.Caller, r export.Plan
 		return nil, err
 	}
 	change := state.ImportQueue{Queue: r.Queue, QueueID: ident.New()}
-	change.Hosts, err = v.PlaceImport(min(len(r.Outline.Cuts), state.MaxExchanges))
+	change.Hosts, err = v.PlaceImport(min(len(r.Outline.Cuts), bsonproto.MaxExchanges))
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +116,7 @@ func (g *GCM) commitImport(ctx context.Context, caller *auth.Caller, r export.Co
 		return nil, err
 	}
 	change, v := state.ImportQueue{Queue: r.Queue, QueueID: r.QueueID}, g.view()
-	if len(r.Hosts) == 0 || len(r.Hosts) != len(r.Epochs) || len(r.Hosts) > state.MaxExchanges {
+	if len(r.Hosts) == 0 || len(r.Hosts) != len(r.Epochs) || len(r.Hosts) > bsonproto.MaxExchanges {
 		return nil, invalid("an import needs a host and an epoch for each Exchange")
 	}
 	for _, name := range r.Hosts {

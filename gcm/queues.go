@@ -24,7 +24,7 @@ func (g *GCM) createQueue(ctx context.Context, r bsonproto.CreateQueueRequest) (
 	create := state.CreateQueue{Queue: r.Queue, QueueID: ident.New(), NoPlainPorts: r.NoPlainPorts}
 	if r.Keyed != nil {
 		if err := r.Keyed.Check(); err != nil {
-			return nil, bsonproto.Failf(bsonproto.ReasonInvalid, "%v", err)
+			return nil, invalid("%v", err)
 		}
 		r.Keyed.DedupeWindowMillis = r.Keyed.DedupeWindow().Milliseconds()
 		create.Keyed, create.NoPlainPorts, r.Storage = r.Keyed, true, cmp.Or(r.Storage, new(bsonproto.Storage))

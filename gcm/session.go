@@ -19,6 +19,7 @@ import (
 	"github.com/roq-go/roq/gcm/internal/state"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
+	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/transport/address"
 	"github.com/roq-go/roq/internal/transport/zmtp"
 )
@@ -111,19 +112,17 @@ func (g *GCM) receiveHeartbeats(c *zmtp.Conn, s *session) error {
 	var encoded []byte
 	for {
 		c.SetReadDeadline(time.Now().Add(sessionTimeout))
-		frames, err := c.Receive(cluster.MaxDocument)
+		frame, err := wire.ReceiveOne(c, cluster.MaxDocument)
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			return fmt.Errorf("silent for %v", sessionTimeout)
 		case err != nil:
 			return err
-		case len(frames) != 1:
-			return fmt.Errorf("want one frame, got %d", len(frames))
 		}
-		repeated := encoded != nil && bytes.Equal(frames[0], encoded) // An idle host repeats itself.
+		repeated := encoded != nil && bytes.Equal(frame, encoded) // An idle host repeats itself.
 		if !repeated {
-			beat, encoded = cluster.Heartbeat{}, append(encoded[:0], frames[0]...)
-			if err := bsonproto.Unmarshal(frames[0], &beat); err != nil {
+			beat, encoded = cluster.Heartbeat{}, append(encoded[:0], frame...)
+			if err := bsonproto.Unmarshal(frame, &beat); err != nil {
 				return err
 			}
 		}

@@ -171,7 +171,7 @@ func (h *Host) applyTombstones(state *cluster.State) error {
 			}
 		}
 		if err := h.disk.deleteData(t); err != nil {
-			return errors.Join(errors.New("cannot delete a removed queue's messages"), err)
+			return fmt.Errorf("cannot delete a removed queue's messages: %w", err)
 		}
 	}
 	h.disk.tombstonesApplied = state.Revision

@@ -12,9 +12,6 @@ import (
 	"github.com/roq-go/roq/internal/units"
 )
 
-// MaxExchanges bounds the Exchanges of an imported queue, as of any other.
-const MaxExchanges = maxExchanges
-
 // maxNewMembers is how many IDs newMember can derive from one revision.
 const maxNewMembers = 31
 
@@ -81,8 +78,8 @@ func (c ImportQueue) check(d *draft) error {
 	switch old := d.Queues.Get(c.Queue); {
 	case !export.IsID(c.QueueID) || !export.IsID(c.Export) || isDeleted || d.QueueWithID(c.QueueID) != nil:
 		return invalid("an import needs a new ID for its queue")
-	case len(c.Hosts) != len(c.Definition.Exchanges) || len(c.Hosts) > maxExchanges:
-		return invalid("an import needs a host for each of at most %d Exchanges", maxExchanges)
+	case len(c.Hosts) != len(c.Definition.Exchanges) || len(c.Hosts) > bsonproto.MaxExchanges:
+		return invalid("an import needs a host for each of at most %d Exchanges", bsonproto.MaxExchanges)
 	case len(c.Definition.Ends) > maxEnds || len(c.Definition.RemovedGroups) > maxRemovedGroups:
 		return invalid("the export is malformed: it lists too many removed Exchanges or groups")
 	case old != nil && !reflect.DeepEqual(old.Keyed, c.Definition.Keyed):

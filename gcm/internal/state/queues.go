@@ -10,8 +10,6 @@ import (
 	"github.com/roq-go/roq/internal/protocol/keyspace"
 )
 
-const maxExchanges = bsonproto.MaxExchanges
-
 // CreateQueue places a Monitor and a first Exchange on the host with the ID Host.
 type CreateQueue struct {
 	Queue        string
@@ -147,8 +145,8 @@ func (c AddExchange) apply(d *draft) error {
 	if err != nil {
 		return err
 	}
-	if len(q.Exchanges) >= maxExchanges {
-		return conflict("the queue %s has %d Exchanges, the most that a queue may have", q.Name, maxExchanges)
+	if len(q.Exchanges) >= bsonproto.MaxExchanges {
+		return conflict("the queue %s has %d Exchanges, the most that a queue may have", q.Name, bsonproto.MaxExchanges)
 	}
 	if err := d.checkHost(c.Host); err != nil {
 		return err

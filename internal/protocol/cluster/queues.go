@@ -98,10 +98,9 @@ func (s Queues) All() iter.Seq[*Queue] {
 }
 
 // Sorted returns the queues in the order of their names.
-func (s Queues) Sorted() []*Queue { return SortQueues(s.All()) }
+func (s Queues) Sorted() []*Queue { return sortQueues(s.All()) }
 
-// SortQueues returns queues in the order of their names.
-func SortQueues(queues iter.Seq[*Queue]) []*Queue {
+func sortQueues(queues iter.Seq[*Queue]) []*Queue {
 	return slices.SortedFunc(queues, func(a, b *Queue) int { return cmp.Compare(a.Name, b.Name) })
 }
 

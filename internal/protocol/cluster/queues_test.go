@@ -40,9 +40,9 @@ func TestQueuesActLikeAMapThatIsCopiedAtEachChange(t *testing.T) {
 				t.Fatalf("the change of %s is wrong, or has reached the earlier set", name)
 			}
 		}
-		onA := slices.DeleteFunc(SortQueues(maps.Values(model)), func(q *Queue) bool { return q.Monitor.Host != "A" })
+		onA := slices.DeleteFunc(sortQueues(maps.Values(model)), func(q *Queue) bool { return q.Monitor.Host != "A" })
 		parts, _ := queues.Summary().On("A")
-		if got := SortQueues(queues.Where(PlacedOn("A"))); !slices.Equal(got, onA) || parts.Monitors != len(onA) {
+		if got := sortQueues(queues.Where(PlacedOn("A"))); !slices.Equal(got, onA) || parts.Monitors != len(onA) {
 			t.Fatalf("%d queues are found on A and %d counted, want %d", len(got), parts.Monitors, len(onA))
 		}
 		if got, want := queues.Summary().Queues, base.Summary().Queues+len(model); got != want {

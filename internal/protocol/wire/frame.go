@@ -70,7 +70,7 @@ func (f Frame) Write(c *zmtp.Conn) error {
 
 // ReadFrame returns the next frame. Its body is valid until the connection is read again.
 func ReadFrame(c *zmtp.Conn, limit int) (Frame, error) {
-	b, err := receiveOne(c, limit)
+	b, err := ReceiveOne(c, limit)
 	if err != nil {
 		return Frame{}, err
 	}

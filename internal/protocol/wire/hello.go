@@ -229,14 +229,15 @@ func Send(c *zmtp.Conn, doc any) error { return c.Send(bsonproto.Marshal(doc)) }
 
 // Receive reads one BSON document.
 func Receive(c *zmtp.Conn, limit int, doc any) error {
-	frame, err := receiveOne(c, limit)
+	frame, err := ReceiveOne(c, limit)
 	if err != nil {
 		return err
 	}
 	return bsonproto.Unmarshal(frame, doc)
 }
 
-func receiveOne(c *zmtp.Conn, limit int) ([]byte, error) {
+// ReceiveOne reads a message of one frame, which is valid until the connection is read again.
+func ReceiveOne(c *zmtp.Conn, limit int) ([]byte, error) {
 	frames, err := c.Receive(limit)
 	if err != nil {
 		return nil, err
