@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
@@ -19,6 +20,7 @@ import (
 	"github.com/roq-go/roq/internal/storage/vfs"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/testkit/faultfs"
+	"github.com/roq-go/roq/internal/testkit/memnet"
 )
 
 func must(t *testing.T, err error) {
@@ -151,6 +153,24 @@ func TestAnyMemberAnswers(t *testing.T) {
 		}
 		for _, n := range nodes {
 			awaitQueues(t, n, "q0", "q1", "q2", "raced")
+		}
+	})
+}
+
+func TestAMemberThatLagsBehindAHostGetsTheFiguresOfAnIdleQueue(t *testing.T) {
+	simulate(t, testkit.Options{GCMs: 3, Hosts: 4}, func(t *testing.T, nodes []node) {
+		awaitVoters(t, nodes[:3]...)
+		for i, n := range nodes[:3] {
+			n.cluster.Network().SetLink(n.Machine().Addr, nodes[(i+1)%3].Machine().Addr, memnet.Link{Delay: 20 * time.Millisecond})
+			n.cluster.Network().SetLink(nodes[(i+1)%3].Machine().Addr, n.Machine().Addr, memnet.Link{Delay: 20 * time.Millisecond})
+		}
+		must(t, through(t, nodes[0]).CreateQueue(t.Context(), client.QueueConfig{Name: "q", Host: nodes[3].Name()}))
+		for _, n := range nodes[:3] {
+			c := through(t, n)
+			testkit.Eventually(t, n.Name()+" has the queue's figures", func() bool {
+				stats, err := c.Stats(t.Context(), "q")
+				return err == nil && !stats.Unknown
+			})
 		}
 	})
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/backoff"
+	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/protocol/cluster"
 	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
@@ -174,6 +175,7 @@ func (h *Host) receiveUpdates(gcm string, c *zmtp.Conn) error {
 		if current := h.currentState(); current.Revision == state.Revision && current.Cluster == state.Cluster {
 			state = current
 		}
+		h.repeatDroppedStats(state, update)
 		state = update.Apply(state)
 		if err := h.config.Dir.JoinCluster(state.Cluster); err != nil {
 			return err
@@ -190,6 +192,19 @@ func (h *Host) receiveUpdates(gcm string, c *zmtp.Conn) error {
 	}
 }
 
+// repeatDroppedStats has the statistics of each Monitor sent again whose run a GCM has only now learned of. Another GCM
+// may have told this host first, and a GCM drops the statistics of a run that it does not know.
+func (h *Host) repeatDroppedStats(known *cluster.State, update cluster.Update) {
+	for q := range update.Next.Queues.All() {
+		if old := known.Queues.Get(q.Name); old != nil && old.ID == q.ID && old.Monitor.Epoch == q.Monitor.Epoch {
+			continue
+		}
+		if monitor := h.find(componentKey{queue: q.ID}); monitor != nil {
+			h.status.repeatStats(monitor)
+		}
+	}
+}
+
 // updateReader reads what a GCM sends in a session.
 type updateReader struct {
 	conn *zmtp.Conn
@@ -202,20 +217,18 @@ type updateReader struct {
 func (r *updateReader) next() (update cluster.Update, _ error) {
 	for buffered := 0; ; buffered = len(r.conn.Buffered()) {
 		r.conn.SetReadDeadline(time.Now().Add(gcmTimeout))
-		frames, err := r.conn.Receive(cluster.MaxDocument)
+		frame, err := wire.ReceiveOne(r.conn, cluster.MaxDocument)
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded) && len(r.conn.Buffered()) != buffered:
 			continue
 		case err != nil:
 			return update, err
-		case len(frames) != 1:
-			return update, fmt.Errorf("want one frame, got %d", len(frames))
-		case r.pulse.Pulse && bytes.Equal(frames[0], r.pulseFrame):
+		case r.pulse.Pulse && bytes.Equal(frame, r.pulseFrame):
 			return r.pulse, nil
 		}
-		err = level.Decode(frames[0], &update)
+		err = level.Decode(frame, &update)
 		if update.Pulse {
-			r.pulse, r.pulseFrame = update, bytes.Clone(frames[0])
+			r.pulse, r.pulseFrame = update, bytes.Clone(frame)
 		}
 		return update, err
 	}
@@ -236,13 +249,17 @@ func (h *Host) sendHeartbeats(ctx context.Context, c *zmtp.Conn, sent *sentVersi
 		if err := c.Send(frame); err != nil {
 			return err
 		}
-		var paused <-chan time.Time
 		if len(frame) > longHeartbeat {
-			changed, paused = nil, time.After(time.Duration(len(frame))*pausePerByte)
+			pause := min(time.Duration(len(frame))*pausePerByte, cluster.HeartbeatInterval)
+			if err := clock.Sleep(ctx, pause); err != nil {
+				return err
+			}
+		}
+		if len(beat.Stats) == maxStats { // More may be left over.
+			continue
 		}
 		select {
 		case <-ticker.C:
-		case <-paused:
 		case <-changed:
 		case <-ctx.Done():
 			return ctx.Err()

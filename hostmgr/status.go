@@ -85,6 +85,17 @@ func (s *status) setStats(monitor *component, stats bsonproto.QueueStats) {
 	s.changed.Broadcast()
 }
 
+// repeatStats puts a Monitor's statistics into the next heartbeats, although they have not changed.
+func (s *status) repeatStats(monitor *component) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e := s.stats[monitor]; e != nil {
+		s.version++
+		e.Value.(*versionedStats).version = s.version
+		s.statsByAge.MoveToBack(e)
+	}
+}
+
 func (s *status) dropStats(monitor *component) {
 	if old := s.stats[monitor]; old != nil {
 		s.statsByAge.Remove(old)
