@@ -7,6 +7,7 @@ import (
 )
 
 // Dial runs the client's side of the handshake, up to the server's READY. The caller sets the deadlines.
+// RoQ itself dials with TLS. This lets the tests of other packages log in as a stock socket does.
 func Dial(socket net.Conn, serverKey, secret Key, metadata []byte) (*Conn, error) {
 	c := &Conn{Conn: socket, ClientKey: PublicKey(secret), in: reader{limit: largestFrame}}
 	transient := NewSecretKey()

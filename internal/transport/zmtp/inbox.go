@@ -106,9 +106,7 @@ func (in *inbox) read() (int, error) {
 // makeRoom waits for the memory that the arriving message needs.
 func (in *inbox) makeRoom(need int) error {
 	held := in.end - in.start
-	if in.isLarge() && !in.fillsLarge() {
-		in.moveToSmall()
-	}
+	in.dropLarge()
 	switch {
 	case in.fillsLarge() || held >= ChunkSize:
 		if need > len(in.buf)-in.start {
@@ -131,6 +129,17 @@ func (in *inbox) isLarge() bool { return len(in.buf) > ChunkSize }
 // fillsLarge reports whether the message for which a large buffer was made is still in it.
 func (in *inbox) fillsLarge() bool {
 	return in.isLarge() && (in.start == 0 || in.end-in.start > smallSize)
+}
+
+// ReleaseMessage frees the buffer of a large message that was received last, which the next read would otherwise do. It
+// is for a goroutine that reads several connections in turn.
+func (c *Conn) ReleaseMessage() { c.in.dropLarge() }
+
+// dropLarge frees a large buffer whose message has been consumed.
+func (in *inbox) dropLarge() {
+	if in.isLarge() && !in.fillsLarge() {
+		in.moveToSmall()
+	}
 }
 
 // space returns room to read into, behind the bytes that are held. While memory is short that is
