@@ -3,6 +3,7 @@ package sdk_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/roq-go/roq/client"
@@ -20,6 +21,24 @@ func TestPythonEndings(t *testing.T) {
 		stats, err := cluster.Client().Stats(t.Context(), "q")
 		return err == nil && len(stats.Exchanges) == 1 && stats.Exchanges[0].StoredMessages == 4
 	})
+}
+
+func TestPythonFailsIfItsFlushAtExitDoes(t *testing.T) {
+	t.Parallel()
+	const program = `import atexit, sys
+atexit.register(print, "cleaned up", file=sys.stderr, flush=True)
+import roq
+unclosed = open(sys.argv[2], "w")
+unclosed.write("kept")
+roq.connect(sys.argv[1]).publisher("mistyped").send("k", "lost")`
+	cluster, file := testkit.Start(t, testkit.Options{}), filepath.Join(t.TempDir(), "unclosed")
+	p := testkit.Spawn(t, python(t, "-c", program, cluster.Node(0).GatewayAddr(), file))
+	if code := p.Wait(); code != 120 || !strings.Contains(p.Stderr(), "1 messages failed") {
+		t.Errorf("it exited with %d, and said %q", code, p.Stderr())
+	}
+	if kept, err := os.ReadFile(file); string(kept) != "kept" || !strings.Contains(p.Stderr(), "cleaned up") {
+		t.Errorf("the program's own clean-up was cut short: %q, %v", kept, err)
+	}
 }
 
 // The worker's thread holds a socket, which must not crash the process as it ends.

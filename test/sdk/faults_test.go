@@ -36,14 +36,21 @@ func doubt(s scene) {
 func noHost(s scene) {
 	s.createDurable()
 	closed := fmt.Sprint("127.0.0.1:", testkit.NodeOptions(s.t).GatewayPort)
-	failure := object{driver: s.driver}.call("connect", closed, with{"timeout": 0.1}).fails("Unavailable")
+	failure := object{driver: s.driver}.call("connect", closed, with{"timeout": 0.5}).fails("Unavailable")
 	s.check(strings.Contains(failure.Text, closed), "the error %q does not name the host", failure.Text)
 
 	p := startProxy(s.t, s.gateway)
-	c := s.connect(closed+","+p.addr, with{"timeout": 0.5, "link_timeout": 1})
+	c := s.connect(closed+","+p.addr, with{"timeout": 2, "link_timeout": 2})
 	p.silence(true)
 	s.check(!c.call("publish", s.q, "k", "unsent").fails("Unavailable").Doubt, "a message that was never sent is in doubt")
 	c.do("close")
+}
+
+// hangUp meets a host that closes the connection in the handshake, as a busy one does. That is no refusal.
+func hangUp(s scene) {
+	s.createDurable()
+	p := startProxy(s.t, testkit.FreeAddrs(s.t, 1)[0])
+	object{driver: s.driver}.call("connect", p.addr, with{"timeout": 0.5}).fails("Unavailable")
 }
 
 // closeAfterLoss closes a subscription whose link has gone, with what it had to say of its progress.

@@ -104,8 +104,8 @@ func TestRefusals(t *testing.T) {
 		t.Run(library, func(t *testing.T) {
 			t.Parallel()
 			d := startDriver(t, library)
-			anonymous := object{driver: d}.call("connect", gateway, with{"timeout": 1}).outcome().Error
-			if anonymous == nil || !strings.Contains(anonymous.Text, "credentials") {
+			anonymous := object{driver: d}.call("connect", gateway, with{}).fails("Refused")
+			if !strings.Contains(anonymous.Text, "ROQ_CREDENTIALS") {
 				t.Fatalf("connecting without credentials gave %+v; want a hint", anonymous)
 			}
 			object{driver: d}.call("connect", gateway, with{"credentials": stranger.Path}).fails("Refused")

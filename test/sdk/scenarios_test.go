@@ -37,10 +37,12 @@ var scenarios = []struct {
 	{"jobs", jobs},
 	{"blocking-handler", blockingHandler},
 	{"lost-job", lostJob},
+	{"close-in-handler", closeInHandler},
 	{"doubt", doubt},
 	{"no-host", noHost},
+	{"hang-up", hangUp},
 	{"close-after-loss", closeAfterLoss},
-	{"dropped-packets", func(s scene) { droppedPackets(s, 1, 2*time.Second) }},
+	{"dropped-packets", func(s scene) { droppedPackets(s, 3, 4*time.Second) }},
 }
 
 func TestScenarios(t *testing.T) {
@@ -234,6 +236,7 @@ func typedErrors(s scene) {
 		"Malformed": {
 			s.c.call("publish", s.q+"/x", "k", "p"), s.c.call("publish", s.q, "k", "p", with{"headers": with{"a b": "c"}}),
 			s.c.call("subscribe", s.q, with{"start": "yesterday"}), s.c.call("create_group", s.q, "g", with{"misspelt": 1}),
+			s.c.call("publish", s.q, "k", "p", with{"ttl": 0}), s.c.publisher(s.q).call("send", "k", "p", with{"id": ""}),
 			object{driver: s.driver}.call("connect", "a host"),
 			object{driver: s.driver}.call("connect", s.gateway, with{"credentials": s.t.TempDir() + "/missing"}),
 		},

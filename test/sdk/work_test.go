@@ -44,8 +44,8 @@ func jobs(s scene) {
 // blockingHandler blocks for longer than both the ack timeout and the link's, and is stopped meanwhile.
 func blockingHandler(s scene) {
 	s.createDurable()
-	s.c.do("create_group", s.q, "g", with{"prefix": "slow", "ack_timeout": 1, "max_attempts": 1})
-	c := s.connect(s.gateway, with{"link_timeout": 1})
+	s.c.do("create_group", s.q, "g", with{"prefix": "slow", "ack_timeout": 3, "max_attempts": 1})
+	c := s.connect(s.gateway, with{"link_timeout": 3})
 	c.do("publish", s.q, "k", "before")
 	working := c.call("work", s.q, "g")
 	result := s.c.call("call", s.q, "slow", "block")
@@ -56,9 +56,20 @@ func blockingHandler(s scene) {
 	result.returns("slow 1  ")
 }
 
+// closeInHandler has a timeout that the test would not outwait.
+func closeInHandler(s scene) {
+	s.createDurable("close", "next")
+	c := s.connect(s.gateway, with{"timeout": 3600})
+	c.do("work", s.q, "g", with{"start": "start"})
+	s.awaitGroup("just the first job is done", func(g client.GroupStats) bool { return g.Waiting == 1 && g.InFlight == 0 })
+	testkit.Eventually(s.t, "the client is closed", func() bool { return c.call("stats", s.q).outcome().Error != nil })
+	c.call("publish", s.q, "k", "late").fails("Closed")
+	c.do("close")
+}
+
 func lostJob(s scene) {
 	s.c.do("create_queue", s.q, with{"keyed": true, "replicas": 1})
-	s.c.do("create_group", s.q, "g", with{"ordered": true, "ack_timeout": 0.5, "min_backoff": 0.01, "max_backoff": 0.02})
+	s.c.do("create_group", s.q, "g", with{"ordered": true, "ack_timeout": 2, "min_backoff": 0.01, "max_backoff": 0.02})
 	p := startProxy(s.t, s.gateway)
 	c := s.connect(p.addr+","+s.gateway, with{"link_timeout": 600})
 	working := c.call("work", s.q, "g")

@@ -1,5 +1,6 @@
 // What a program can do with a cluster.
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { address, Dialer, readKeys } from "./dialer.js";
 import { Closed, Malformed, NoMessage } from "./errors.js";
 import { retry } from "./failures.js";
@@ -38,6 +39,9 @@ import { work } from "./work.js";
  */
 
 const CONNECT_TIMEOUT_MS = 5000;
+
+/** @type {AsyncLocalStorage<Promise<void>>} In a handler, this holds its worker. */
+const handling = new AsyncLocalStorage();
 
 /** @param {object} fields */
 const hasValues = (fields) => Object.values(fields).some(Boolean);
@@ -92,6 +96,8 @@ export class Client {
   #abandon = new AbortController();
   /** @type {Promise<void> | undefined} */
   #closing;
+  /** @type {Promise<void> | undefined} This is the worker whose handler has called close. */
+  #closedBy;
 
   /**
    * Programs use connect.
@@ -153,9 +159,15 @@ export class Client {
     const request = { queue, group, concurrency, no_create: !create, settings: groupSettings(settings) };
     const plan = { target: this.#dialer.target, request, maxJobs, timeoutMs: this.#timeoutMs };
     const stop = AbortSignal.any(signal ? [signal, this.#stop.signal] : [this.#stop.signal]);
-    const working = work(plan, handler, stop, AbortSignal.any([this.#abandon.signal]), this.#warn);
+    /** @type {Promise<void>} */
+    const working = work(plan, (job) => handling.run(working, handler, job), stop, AbortSignal.any([this.#abandon.signal]), this.#warn);
     this.#workers.add(working);
-    await working.finally(() => this.#workers.delete(working));
+    try {
+      await working;
+    } finally {
+      this.#workers.delete(working);
+      if (this.#closedBy === working) await this.#closing;
+    }
   }
 
   /**
@@ -228,6 +240,13 @@ export class Client {
 
   /** Stops the workers, flushes, and aborts the subscriptions that are still open. */
   async close() {
+    const worker = handling.getStore();
+    if (worker && this.#workers.has(worker)) {
+      // The closing waits for this handler, so its call of work gets the outcome.
+      if (!this.#closing) this.#closedBy = worker;
+      this.#closing ??= this.#close();
+      return;
+    }
     if (this.#closing) return this.#closing.catch(() => {}); // The first caller gets the error.
     this.#closing = this.#close();
     return this.#closing;

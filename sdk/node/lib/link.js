@@ -52,7 +52,12 @@ export class Link {
     });
     const { events } = this.#socket;
     events.on("connect:retry", () => this.#end(new Unavailable(`${address} takes no connection`, true)));
+    // libzmq ends a handshake with neither of these if the host refuses a socket that has no keys.
+    let mayLackKeys = !keys.curveServerKey;
+    events.on("handshake", () => (mayLackKeys = false));
+    events.on("handshake:error:other", () => (mayLackKeys = false));
     events.on("disconnect", () => {
+      if (mayLackKeys) return this.#refuse("refuses a client without credentials: pass {credentials: FILE}, or set ROQ_CREDENTIALS");
       const hint = this.#pinger ? "" : " at once: are the credentials missing, or those of another cluster?";
       this.#end(new Unavailable(`${address} has closed the connection${hint}`, true));
     });

@@ -84,6 +84,9 @@ export const startText = (start) => (start instanceof Date ? start.toISOString()
 /** Returns the frames of a SEND after its verb. @param {Outgoing} outgoing @returns {Buffer[]} */
 export function sendFrames({ queue, key, payload, headers, id, delayMs, at, ttlMs, ...rest }) {
   refuseUnknown(rest);
+  // The gateway would take either for none at all.
+  if (id === "") throw new Malformed("the ID is empty: for a message without one, give no ID");
+  if (ttlMs !== undefined && ttlMs <= 0) throw new Malformed("the TTL must be above 0: for a message that does not expire, give no TTL");
   const options = JSON.stringify({
     headers: plainHeaders(headers), id, delay_ms: whole(delayMs), at_us: whole(at && Number(at) * 1000), ttl_ms: whole(ttlMs),
   });

@@ -2,6 +2,7 @@
 // Each line of stdin is a call, and gets a line with its outcome. Calls may overlap.
 import { once } from "node:events";
 import { createInterface } from "node:readline";
+import { setImmediate } from "node:timers/promises";
 import * as roq from "roq";
 
 const objects = [roq];
@@ -20,13 +21,14 @@ function plain(name, converted) {
 const emit = (fields) => console.log(JSON.stringify(fields, plain));
 
 // Does what the payload says.
-async function handle(job) {
+async function handle(client, job) {
   emit({ event: `started ${job.key}` });
   const order = job.payload.toString();
   if (order === "reject") throw new roq.Reject("no good");
   if (order === "fail" && job.attempt === 1) throw new Error("not yet");
   if (order === "retry" && job.attempt === 1) throw new roq.Retry("later", 10);
-  if (order === "block") Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1500);
+  if (order === "block") Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3500);
+  if (order === "close") await setImmediate().then(() => client.close()); // The handler has waited once by then.
   if (order === "object") return { n: 1 };
   if (order === "no JSON") return { n: 1n };
   if (order === "hold" && job.attempt === 1) {
@@ -42,7 +44,7 @@ async function perform(target, method, args, options) {
   switch (method) {
     case "work":
       stops.set(args[0], new AbortController());
-      return target.work(...args, handle, { ...options, signal: stops.get(args[0]).signal });
+      return target.work(...args, (job) => handle(target, job), { ...options, signal: stops.get(args[0]).signal });
     case "stop":
       return stops.get(args[0]).abort();
     case "sendNumbers":

@@ -5,6 +5,7 @@ Each line of stdin is a call, and gets a line with its outcome. Calls may overla
 
 import asyncio
 import datetime
+import functools
 import inspect
 import json
 import sys
@@ -58,7 +59,7 @@ async def call(target: Any, method: str, /, *args: Any, **options: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-def handle(job: roq.Job) -> object:
+def handle(client: Any, job: roq.Job) -> object:
     """Do what the payload says."""
     emit(event=f"started {job.key}")
     match job.payload.decode():
@@ -69,10 +70,12 @@ def handle(job: roq.Job) -> object:
         case "retry" if job.attempt == 1:
             raise roq.Retry("later", 0.01)
         case "block":
-            time.sleep(1.5)
+            time.sleep(3.5)
         case "hold" if job.attempt == 1:
             job.lost.wait()
             emit(event=f"lost {job.key}")
+        case "close":
+            client.close()
         case "object":
             return {"n": 1}
         case "no JSON":
@@ -81,9 +84,11 @@ def handle(job: roq.Job) -> object:
     return f"{job.key} {job.attempt} {job.headers.get('h', '')} {values}"
 
 
-async def handle_async(job: roq.Job) -> object:
+async def handle_async(client: Any, job: roq.Job) -> object:
+    if job.payload == b"close":
+        return await client.close()
     if job.payload != b"hold" or job.attempt > 1:
-        return handle(job)
+        return handle(client, job)
     emit(event=f"started {job.key}")
     try:
         return await asyncio.Event().wait()
@@ -95,7 +100,7 @@ async def perform(target: Any, method: str, args: list[Any], options: dict[str, 
     match method:
         case "work":
             stop = stops[args[0]] = threading.Event() if BLOCKING else asyncio.Event()
-            handler = handle if BLOCKING else handle_async
+            handler = functools.partial(handle if BLOCKING else handle_async, target)
             return await call(target, method, *args, handler, stop=stop, **options)
         case "stop":
             return stops[args[0]].set()

@@ -13,7 +13,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 from ._errors import Closed, Gap, Malformed
 from ._messages import Data, Document, Job, Message, Outgoing, Receipt
 from ._pipeline import Pending, Pipeline
-from ._session import Session
+from ._session import Session, handling
 from ._stream import Stream
 
 P = ParamSpec("P")
@@ -175,6 +175,7 @@ class Client:
         interrupted = threading.Event()
 
         def handle(job: Job) -> object:
+            handling.set(self._session)
             result = handler(job)
             if isinstance(result, Coroutine):  # Its job would count as done without having run.
                 result.close()

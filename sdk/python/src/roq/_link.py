@@ -25,6 +25,9 @@ _LOSSES = {
     int(zmq.EVENT_CONNECT_RETRIED): "takes no connection",
     int(zmq.EVENT_DISCONNECTED): "has closed the connection",
 }
+# libzmq ends a handshake with neither of these if the host refuses a socket that has no keys.
+_HANDSHAKES = (int(zmq.EVENT_HANDSHAKE_SUCCEEDED), int(zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL))
+_NO_KEYS = "refuses a client without credentials: pass credentials=FILE, or set ROQ_CREDENTIALS"
 _HINT = " at once: are the credentials missing, or those of another cluster?"
 # With CURVE, a frame that is this much over the largest payload ends the connection.
 _SLACK = 128 << 10
@@ -51,8 +54,9 @@ class Link:
 
         self._socket = context.socket(zmq.DEALER)
         self._socket.ipv6 = address.startswith("[")
+        self._may_lack_keys = self._socket.mechanism == zmq.NULL
         self._monitor = self._socket.get_monitor_socket(
-            sum(_REFUSALS) + sum(_LOSSES), f"inproc://roq-{next(_serials)}")
+            sum(_REFUSALS) + sum(_LOSSES) + sum(_HANDSHAKES), f"inproc://roq-{next(_serials)}")
         self._loop.add_reader(self._socket.fileno(), self._read)
         self._loop.add_reader(self._monitor.fileno(), self._read_events)
         self._loop.call_soon(self._read_events)
@@ -148,11 +152,16 @@ class Link:
                 self.on_message(frames)
 
     def _read_events(self) -> None:
-        if self.error or not (frames := _receive(self._monitor)):
-            return
-        self._read()  # The last answers decide what is in doubt.
-        event = int(parse_monitor_message(frames)["event"])
-        if event in _REFUSALS:
+        while not self.error and (frames := _receive(self._monitor)):
+            self._read()  # The last answers decide what is in doubt.
+            self._note(int(parse_monitor_message(frames)["event"]))
+
+    def _note(self, event: int) -> None:
+        if event in _HANDSHAKES:
+            self._may_lack_keys = False
+        elif event == zmq.EVENT_DISCONNECTED and self._may_lack_keys:
+            self.close(Refused(f"{self.address} {_NO_KEYS}"))
+        elif event in _REFUSALS:
             self.close(Refused(f"{self.address} {_REFUSALS[event]}", in_doubt=bool(self.limits)))
         else:
             hint = _HINT if event == zmq.EVENT_DISCONNECTED and not self.limits else ""

@@ -119,6 +119,11 @@ def start_text(start: str | datetime | None) -> str | None:
 
 def send_options(m: Outgoing) -> bytes:
     """Return the last frame of a SEND."""
+    # The gateway would take either for none at all.
+    if m.id == "":
+        raise Malformed("the ID is empty: for a message without one, give no ID")
+    if m.ttl is not None and m.ttl <= 0:
+        raise Malformed("the TTL must be above 0: for a message that does not expire, give no TTL")
     at = m.at and (m.at.astimezone(timezone.utc) - _EPOCH) // timedelta(microseconds=1)
     return encode(headers=m.headers and dict(m.headers), id=m.id, at_us=at,
                   delay_ms=milliseconds(m.delay), ttl_ms=milliseconds(m.ttl))

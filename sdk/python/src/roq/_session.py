@@ -7,12 +7,14 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
 from ._dialer import Dialer, log, retry
 from ._engine import Engine
 from ._errors import Closed, Error, Gap, Malformed, NoMessage
+from ._exit import fail_exit
 from ._link import Frames, Link
 from ._messages import (
     Data, Document, Job, Message, Outgoing, Receipt, encode, message, milliseconds, present,
@@ -26,6 +28,9 @@ from ._worker import Worker
 _CONNECT_TIMEOUT = 5.0
 _DURATIONS = ("ack_timeout", "min_backoff", "max_backoff")
 _LISTS = {"prefix": "prefixes", "match": "patterns"}
+
+# In a handler, this is the session whose job it runs.
+handling: ContextVar["Session | None"] = ContextVar("handling", default=None)
 
 
 def _group_settings(settings: Document) -> Document:
@@ -58,7 +63,8 @@ class Session:
         self._requests, self._calls = Requests(self._dialer), Requests(self._dialer)
         self._streams: list[Stream] = []
         self._workers: dict[Worker, asyncio.Task[None]] = {}
-        atexit.register(self.shut_down)
+        self._closing: Future[None] | None = None
+        atexit.register(self._shut_down_at_exit)
 
     async def connect(self) -> None:
         deadline = time.monotonic() + min(self._timeout, _CONNECT_TIMEOUT)
@@ -183,9 +189,20 @@ class Session:
 
     def shut_down(self, handled: bool = False) -> None:
         """Close everything, and end the engine. It blocks the caller's thread."""
-        atexit.unregister(self.shut_down)
-        if self.engine.running:
-            try:
-                self.engine.submit(self._close(handled)).result()
-            finally:
-                self.engine.stop()
+        if not self.engine.running:
+            return
+        self._closing = self._closing or self.engine.submit(self._close(handled))
+        if handling.get() is self and self._workers:
+            return  # The closing waits for this handler, so the next call gets its outcome.
+        atexit.unregister(self._shut_down_at_exit)
+        try:
+            self._closing.result()
+        finally:
+            self.engine.stop()
+
+    def _shut_down_at_exit(self) -> None:
+        try:
+            self.shut_down()
+        except BaseException:
+            fail_exit()
+            raise

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import inspect
 import math
@@ -16,7 +17,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 from ._errors import Closed, Gap, Malformed
 from ._messages import Data, Document, Job, Message, Outgoing, Receipt
 from ._pipeline import Pending, Pipeline
-from ._session import Session
+from ._session import Session, handling
 from ._stream import Stream
 
 __all__ = ["connect", "Client", "Delivery", "Publisher", "Subscription"]
@@ -188,7 +189,8 @@ class Client:
         threads = ThreadPoolExecutor(concurrency, "roq-job")
         working = asyncio.ensure_future(_run(self._session, self._session.work(
             queue, group,
-            lambda job: asyncio.run_coroutine_threadsafe(_handle(handler, job, threads), loop),
+            lambda job: asyncio.run_coroutine_threadsafe(
+                _handle(self._session, handler, job, threads), loop),
             lambda: cancelled.is_set() or bool(stop and stop.is_set()),
             concurrency, max_jobs, create, settings)))
         try:
@@ -219,14 +221,15 @@ class Client:
         await asyncio.to_thread(self._session.shut_down, kind is None)
 
 
-async def _handle(handler: Callable[[Job], object], job: Job,
+async def _handle(session: Session, handler: Callable[[Job], object], job: Job,
                   threads: ThreadPoolExecutor) -> object:
+    handling.set(session)
     loop = asyncio.get_running_loop()
     is_async = bool(inspect.iscoroutinefunction(handler))
     if is_async:
         result = handler(job)
     else:
-        result = await loop.run_in_executor(threads, handler, job)
+        result = await loop.run_in_executor(threads, contextvars.copy_context().run, handler, job)
     if not inspect.isawaitable(result):
         return result
     task = asyncio.ensure_future(result)
