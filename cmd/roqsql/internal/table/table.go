@@ -175,9 +175,13 @@ func (t *Table) prepare(ctx context.Context) (err error) {
   CREATE TABLE IF NOT EXISTS %s (name text PRIMARY KEY, id text NOT NULL, batch text NOT NULL, queue_position text NOT NULL, target text NOT NULL);
   CREATE TABLE IF NOT EXISTS %s (run %s PRIMARY KEY, source %[3]s NOT NULL, row_id %s NOT NULL, UNIQUE (source, row_id));`,
 		t.sources, t.runs, run, id)
-	// Even with IF NOT EXISTS, creating needs a right that the user may lack.
-	if _, err := t.conn.ExecContext(ctx, "SELECT 1 FROM "+t.sources+", "+t.runs+" LIMIT 0"); err != nil {
-		if _, err := t.conn.ExecContext(ctx, create); err != nil {
+	exist := func() bool {
+		_, err := t.conn.ExecContext(ctx, "SELECT 1 FROM "+t.sources+", "+t.runs+" LIMIT 0")
+		return err == nil
+	}
+	// Even with IF NOT EXISTS, creating needs a right that the user may lack, and fails if another roqsql is quicker.
+	if !exist() {
+		if _, err := t.conn.ExecContext(ctx, create); err != nil && !exist() {
 			return fmt.Errorf("%w\nroqsql needs two tables of its own, and the right to read and change them:%s", err, create)
 		}
 	}
