@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/interrupt"
 )
 
 const (
@@ -26,11 +27,9 @@ func main() {
 		}
 		os.Exit(exitDone)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)   // A second signal ends a command that is still flushing.
 	signal.Ignore(syscall.SIGPIPE) // A closed pipe becomes a write error.
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, escaping: isTerminal(os.Stdout)}
-	os.Exit(a.run(ctx, os.Args[1:]))
+	os.Exit(a.run(interrupt.Context(), os.Args[1:]))
 }
 
 // run carries out one command line, and returns its exit code.

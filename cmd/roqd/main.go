@@ -20,6 +20,7 @@ import (
 	"github.com/roq-go/roq/internal/daemon/config"
 	"github.com/roq-go/roq/internal/daemon/logging"
 	"github.com/roq-go/roq/internal/daemon/settings"
+	"github.com/roq-go/roq/internal/interrupt"
 	"github.com/roq-go/roq/internal/manpage"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/version"
@@ -146,13 +147,17 @@ func serve(options settings.Options, logger *slog.Logger) error {
 			shutDown()
 		}
 	}
-	select {
-	case err := <-ended:
-		return err
-	case <-signals:
-		return errors.New("ended by a second signal; messages that were still buffered are lost")
-	case <-time.After(daemon.ShutdownLimit):
-		return fmt.Errorf("gave up on the shutdown after %v; messages that were still buffered are lost", daemon.ShutdownLimit)
+	for began, overdue := time.Now(), time.After(daemon.ShutdownLimit); ; {
+		select {
+		case err := <-ended:
+			return err
+		case <-signals:
+			if time.Since(began) > interrupt.Echo {
+				return errors.New("ended by a second signal; messages that were still buffered are lost")
+			}
+		case <-overdue:
+			return fmt.Errorf("gave up on the shutdown after %v; messages that were still buffered are lost", daemon.ShutdownLimit)
+		}
 	}
 }
 

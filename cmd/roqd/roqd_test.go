@@ -14,6 +14,7 @@ import (
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/daemon/settings"
+	"github.com/roq-go/roq/internal/interrupt"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
 	"github.com/roq-go/roq/internal/transport/address"
@@ -261,10 +262,15 @@ func TestSecondSignalExitsAtOnce(t *testing.T) {
 	must(t, err)
 	dial(t, q.Exchanges[0].Front, zmtp.Push) // it never hangs up, and so holds the shutdown back
 
-	p.Signal(syscall.SIGTERM)
-	awaitLog(t, p, "shutting down")
-	p.Signal(syscall.SIGTERM)
+	began := time.Now()
+	testkit.Eventually(t, "roqd has ended", func() bool {
+		p.Signal(syscall.SIGTERM)
+		return p.HasEnded()
+	})
 	wantExit(t, p, exitFailed, "second signal")
+	if took := time.Since(began); took < interrupt.Echo {
+		t.Errorf("signals within %v counted as two", took)
+	}
 }
 
 func TestACrashDoesNotLookLikeBadSettings(t *testing.T) {

@@ -9,16 +9,15 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"os/signal"
 	"regexp"
 	"slices"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/cmd/roqsql/internal/bridge"
+	"github.com/roq-go/roq/internal/interrupt"
 	"github.com/roq-go/roq/internal/manpage"
 	"github.com/roq-go/roq/internal/version"
 )
@@ -30,9 +29,7 @@ const (
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // A second signal ends the program at once.
-	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+	os.Exit(run(interrupt.Context(), os.Args[1:], os.Stdout, os.Stderr))
 }
 
 // failure is the error of a command line that was correct.

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"runtime"
 	"slices"
 	"sync"
-	"syscall"
+
+	"github.com/roq-go/roq/internal/interrupt"
 )
 
 // T is the part of [testing.TB] that the harness uses. A program gets one from [Run].
@@ -32,9 +32,7 @@ func must(t T, err error) {
 
 // Main runs a program with a context that a signal ends, and exits with 1 if the program fails.
 func Main(name string, program func(context.Context) error) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // A second signal ends the shutdown.
-	if err := program(ctx); err != nil {
+	if err := program(interrupt.Context()); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
 		os.Exit(1)
 	}
