@@ -116,6 +116,7 @@ func TestWhatTheTargetLacksIsNamed(t *testing.T) {
 		r.expectError(try(client.Storage{Replicas: 1, MaxAgeMillis: 3600_000, MaxBytes: 200_000}, file), "over --max-bytes")
 		r.expectError(try(enough, large), "--max-message")
 
+		time.Sleep(time.Second) // The refused uploads are deleted meanwhile.
 		host := r.cluster.Node(0)
 		disk := host.Machine().Disk()
 		disk.SetCapacity(disk.Used() + settings.Defaults().DiskReserve + 300_000)
