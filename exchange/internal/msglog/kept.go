@@ -3,7 +3,6 @@ package msglog
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/record"
@@ -126,15 +125,6 @@ func (s *Store) BatchFrom(offset int64) (message.Batch, error) {
 
 // IsDamaged reports whether the message at offset is known to await repair.
 func (s *Store) IsDamaged(offset int64) bool { return s.replica.IsInHole(offset) }
-
-// Age returns how long ago a message was stored. After a step back of the wall clock, that is at
-// least as long as this process has had the message, and a step forward does not count at once.
-func (s *Store) Age(m jobs.Stamp) time.Duration {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	now := s.ageNow()
-	return max(now.Sub(time.UnixMicro(s.lagAt(now).wallTime(m.Time))), s.uptime()-max(s.arrivals.latestFor(m.Offset), s.restoredAt))
-}
 
 // End returns the offset of the last confirmed message, and one after which no message is a call.
 func (s *Store) End() (end, lastCall int64) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/roq-go/roq/exchange/internal/jobs"
 	"github.com/roq-go/roq/exchange/internal/lastvalues"
 	"github.com/roq-go/roq/internal/memory"
 	"github.com/roq-go/roq/internal/message"
@@ -113,17 +114,17 @@ func (k valueKeeper) serve(ctx context.Context, first keyspace.KeyID, choose fun
 func (k valueKeeper) sendLive(messages []lastvalues.Message, matches func(key []byte) bool, send func(wire.LastValuesFrame) error) error {
 	var r message.Reader
 	k.mu.Lock()
-	now, uptime, epoch, arrivals := k.ageNow(), k.uptime(), k.settings.Epoch, slices.Clone(k.arrivals)
-	lag, restoredAt := k.lagAt(now), k.restoredAt
+	clocks, epoch := k.readClocks(), k.settings.Epoch
+	clocks.arrivals = slices.Clone(clocks.arrivals)
 	k.mu.Unlock()
 	messages = slices.DeleteFunc(messages, func(m lastvalues.Message) bool {
 		r.Reset(message.Batch{Bytes: m.Encoded})
 		if !r.Next() || !matches(r.Key()) {
 			return true
 		}
-		a, age := r.Attributes(), now.Sub(time.UnixMicro(m.Origin.StoredMicros))
-		if a.TTL != 0 && m.Origin.Epoch == epoch { // As in [Store.Age].
-			age = max(now.Sub(time.UnixMicro(lag.wallTime(m.Origin.StoredMicros))), uptime-max(arrivals.latestFor(m.Origin.Offset), restoredAt))
+		a, age := r.Attributes(), clocks.now.Sub(time.UnixMicro(m.Origin.StoredMicros))
+		if a.TTL != 0 && m.Origin.Epoch == epoch {
+			age = clocks.age(jobs.Stamp{Offset: m.Origin.Offset, Time: m.Origin.StoredMicros})
 		}
 		return a.HasExpired(age)
 	})
