@@ -292,6 +292,28 @@ func TestOneWorkerKeepsTheOrderOfJobsThatItGivesBack(t *testing.T) {
 	})
 }
 
+// Over a slow link, an offer often crosses a take that waits. The job that the offer brings must not pass that take's.
+func TestOneWorkerKeepsTheOrderOfJobsThatTrickleIn(t *testing.T) {
+	t.Parallel()
+	simulateJobs(t, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		cluster.Network().SetLink(cluster.ClientAddr(), cluster.Node(0).Machine().Addr, memnet.Link{Delay: 300 * time.Microsecond})
+		log := &runLog{attempts: map[int64][]int{}}
+		startWorker(t, c, client.WorkerConfig{}, log.handle)
+		p, err := c.Publisher(t.Context(), queue)
+		must(t, err)
+		for i := range aheadJobs {
+			must(t, p.PublishWith(t.Context(), client.Outgoing{Key: []byte(aheadKey)}))
+			time.Sleep(time.Duration(i%7) * 200 * time.Microsecond)
+		}
+		must(t, p.Close())
+		awaitJobsDone(t, c, 0)
+		log.expect(t, 1)
+		if !slices.IsSorted(log.order) {
+			t.Errorf("the jobs ran in the order %v", log.order)
+		}
+	})
+}
+
 func TestARetryGetsASlotWhileAnotherExchangeSendsAhead(t *testing.T) {
 	t.Parallel()
 	const jobs = 4000

@@ -133,9 +133,11 @@ func (r *jobReceiver) endTake() {
 	w.slots.release(r.exchange.Epoch)
 	w.startAhead(now)
 	w.wakeRunner()
+	o.aheadLeft = 0
+	w.admitOffer(r.exchange.Epoch, o)
 	// The worker's news can go with the answer of a quick job, or at the next check.
 	canWait := o.waits && r.gotJobs && w.slots.busy > 0 && len(w.slots.offers) == 0
-	o.waits, o.aheadLeft, r.gotJobs, r.mustFlush = false, 0, false, r.mustFlush || !canWait
+	o.waits, r.gotJobs, r.mustFlush = false, false, r.mustFlush || !canWait
 }
 
 // beforeWait acts on the frames that have arrived together.
@@ -163,10 +165,10 @@ func (w *worker) record(epoch int64, o *outbox, answers int64) error {
 	return nil
 }
 
-// admitOffer passes an Exchange's offer to the slots, unless too many answers wait for that Exchange. The
-// caller holds the lock.
+// admitOffer passes an Exchange's offer to the slots, unless too many answers wait for that Exchange, or jobs may still
+// come ahead from it, which a job for a slot would pass. The caller holds the lock.
 func (w *worker) admitOffer(epoch int64, o *outbox) {
-	if o.heldOffer > 0 && !o.isFull() {
+	if o.heldOffer > 0 && !o.isFull() && o.aheadLeft == 0 {
 		w.slots.offer(epoch, o.heldOffer)
 		o.heldOffer = 0
 	}

@@ -34,7 +34,7 @@ type outbox struct {
 	fetchedAt         time.Duration
 	// askedAt is when the last Take was made, for an ordered group's leases.
 	askedAt time.Duration
-	// heldOffer is the number of jobs in an offer that waits while the outbox is full, or 0.
+	// heldOffer is the number of jobs in an offer that [worker.admitOffer] has not passed on yet, or 0.
 	heldOffer int64
 	// announced is the number of free slots that the Exchange was last told.
 	announced int
