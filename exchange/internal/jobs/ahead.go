@@ -106,7 +106,7 @@ func (s *Scheduler) Return(w *Worker, offsets iter.Seq[int64], now int64) {
 			continue
 		}
 		s.reject(a, wire.NackFrame{Kind: wire.NotStarted}, now)
-		if !a.skipped {
+		if s.kept.find(offset).status == Waiting {
 			s.returned[offset] = struct{}{}
 			s.lastLoaded, s.returnedUntil = min(s.lastLoaded, offset-1), now+returnedWait
 		}

@@ -91,6 +91,8 @@ type attempt struct {
 	mayWithdraw bool
 	// ahead says that it was sent without a slot, and may not have begun. If it has not, skipped says to drop the job.
 	ahead, skipped bool
+	// rewound says that a rewind has covered it since it began, so the job has all its attempts left.
+	rewound bool
 }
 
 // NewScheduler returns a scheduler without jobs. [Scheduler.Replay] and [Scheduler.TakeOver] must follow.
@@ -313,10 +315,13 @@ func (s *Scheduler) reject(a *attempt, nack wire.NackFrame, now int64) {
 		s.postpone(e, now+s.backoff(a))
 	case e.status == Rerun:
 		s.block(e)
-	case s.order != nil && a.Offset > s.cursor(): // After a rewind, the key's earlier jobs come first.
+	case s.config.MayKeep && a.Offset > s.cursor(): // After a rewind the group comes here anyway, so a retry would run it twice.
 		s.set(e, Rewound)
 	case nack.Kind == wire.NotStarted && a.skipped:
 		s.set(e, Gone)
+	case a.rewound && s.order == nil: // The group has passed it again while it ran.
+		e.attempts = 0
+		s.wait(e, "", now)
 	case nack.Kind == wire.NotStarted:
 		e.attempts = max(e.attempts, 1) - 1
 		s.wait(e, a.callID, now+delay)

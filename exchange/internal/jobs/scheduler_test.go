@@ -250,3 +250,46 @@ func TestARewindBringsBackAJobThatWasPurgedWhileItWasAhead(t *testing.T) {
 		t.Errorf("once the silent worker has lost its jobs, %v are sent", got)
 	}
 }
+
+func TestAJobThatEndsUnfinishedAfterARewindRunsOnceMore(t *testing.T) {
+	for name, end := range map[string]func(*rig){
+		"failed":     func(r *rig) { r.fail([]int64{2}, nil, 0) },
+		"dead":       func(r *rig) { r.Nack(r.worker, wire.NackFrame{Offset: 2, Kind: wire.Fatal}, 0) },
+		"given back": func(r *rig) { r.Return(r.worker, slices.Values([]int64{2}), 0) },
+	} {
+		r := newRig(bsonproto.Group{MaxAttempts: 3}, 2)
+		r.AssignAhead(r.worker, 2, 0, func(Message) {})
+		r.Ack(1, nil)
+		r.Rewind(0)
+		end(r)
+		const later = 3_600_000_000
+		if got := r.take(9, later); len(got) > 0 || len(r.DeadAfter(0, 9)) > 0 {
+			t.Errorf("%s: before the group has reached the job again, %v are sent and %v dead", name, got, r.DeadAfter(0, 9))
+		}
+		r.add(2, Message{Bytes: []byte("x")})
+		if got := r.take(9, 0); !slices.Equal(got, []int64{1, 2}) || r.attempts[2].number != 1 {
+			t.Errorf("%s: then %v are sent, and not both for their first attempt", name, got)
+		}
+	}
+}
+
+func TestAJobThatRunsThroughARewindHasAllItsAttemptsLeft(t *testing.T) {
+	for name, m := range map[string]Message{"a job": {}, "a call that times out": {CallID: "call", Expires: 5}} {
+		r := newRig(bsonproto.Group{MaxAttempts: 1}, 0)
+		r.add(1, m)
+		running := r.take(9, 0)
+		r.Rewind(0)
+		r.add(1, m)
+		if got := r.take(9, 9); len(got) > 0 {
+			t.Errorf("%s is started beside itself", name)
+		}
+		r.fail(running, nil, 9)
+		if got := r.take(9, 9); !slices.Equal(got, running) || r.attempts[1].number != 1 {
+			t.Errorf("%s has failed, and %v are sent", name, got)
+		}
+		r.fail(running, nil, 9)
+		if dead := r.DeadAfter(0, 9); len(dead) != 1 {
+			t.Errorf("%s has failed again, and %v are dead", name, dead)
+		}
+	}
+}

@@ -112,8 +112,10 @@ func (s *Scheduler) Rewind(offset int64) {
 			s.setLazily(e.offset, status)
 		}
 	}
-	for _, a := range s.attempts { // This undoes an earlier purge of the jobs that went ahead, as it does for the others.
-		a.skipped = a.skipped && a.Offset <= offset
+	for _, a := range s.attempts {
+		if a.Offset > offset { // This also undoes an earlier purge of the jobs that went ahead, as it does for the others.
+			a.rewound, a.skipped = true, false
+		}
 	}
 	if offset >= s.cursor() {
 		s.skipAhead(offset)
