@@ -84,10 +84,10 @@ type Salvage struct {
 func (s Salvage) String() string {
 	text := fmt.Sprintf("the replica on %s is kept, up to message %d", s.Host, s.End)
 	if s.Unreadable > 0 {
-		text += fmt.Sprintf("; %d damaged message(s) become a gap", s.Unreadable)
+		text += fmt.Sprintf("; damaged messages become a gap (%d)", s.Unreadable)
 	}
 	if s.Later > 0 {
-		text += fmt.Sprintf("; %d later message(s), which a more damaged replica has, are lost", s.Later)
+		text += fmt.Sprintf("; later messages, which a more damaged replica has, are lost (%d)", s.Later)
 	}
 	if s.OpenEnded {
 		text += "; its damage may have taken later messages"
