@@ -64,7 +64,7 @@ func ownExecutable() string {
 	return cmp.Or(path, os.Args[0])
 }
 
-// tell gives the guard the process of the attempt whose values are in dir. It is safe for concurrent use.
+// tell gives the guard the process of the attempt whose files are in dir. It is safe for concurrent use.
 func (g *guard) tell(dir string, pid int) error {
 	if _, err := fmt.Fprintf(g.pipe, "%d %q\n", pid, dir); err != nil {
 		return fmt.Errorf("%s has ended: %w", guardName, err)
@@ -80,7 +80,7 @@ func (g *guard) close() error {
 }
 
 // runGuard is the guard's process. Once the worker is gone, it kills the commands that were running, and
-// removes their values.
+// removes their files.
 func runGuard(worker io.Reader) (err error) {
 	signal.Ignore(os.Interrupt, syscall.SIGTERM, syscall.SIGHUP) // A service manager may signal all of a worker's processes.
 	running := map[string]int{}
@@ -120,7 +120,7 @@ func killByValues(dirs []string) (err error) {
 	paths, _ := filepath.Glob("/proc/[0-9]*/environ") // The pattern is valid.
 	for _, path := range paths {
 		environ, _ := os.ReadFile(path) // The process may have ended, or be another user's.
-		hasValues := func(dir string) bool { return bytes.Contains(environ, []byte(valuesVariable+dir+"\x00")) }
+		hasValues := func(dir string) bool { return bytes.Contains(environ, []byte(valuesEntry(dir)+"\x00")) }
 		pid, nameErr := strconv.Atoi(filepath.Base(filepath.Dir(path)))
 		if nameErr != nil || !slices.ContainsFunc(dirs, hasValues) {
 			continue

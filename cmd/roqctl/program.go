@@ -33,8 +33,6 @@ const (
 	headSize = 256
 	// exitPermanent is the exit code with which a command fails its job for good: EX_DATAERR of sysexits.h.
 	exitPermanent = 65
-	// valuesVariable starts the entry of a command's environment that names its values.
-	valuesVariable = "ROQ_VALUES="
 	// headerPrefix starts the name of each variable that holds a header.
 	headerPrefix = "ROQ_HEADER_"
 )
@@ -53,8 +51,7 @@ type program struct {
 // run returns the command's stdout, or an error with its exit status and the end of its stderr. It kills
 // the command when ctx ends.
 func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
-	// Each job has its own copy of the values, so that none changes under it.
-	dir := filepath.Join(os.TempDir(), "roq-values-"+rand.Text())
+	dir := filepath.Join(os.TempDir(), "roq-job-"+rand.Text())
 	if err := p.guard.tell(dir, notStartedYet); err != nil {
 		return nil, fmt.Errorf("%w: %w", errCannotStart, err)
 	}
@@ -62,9 +59,11 @@ func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 		_ = os.RemoveAll(dir)              // A leftover directory is no reason to run the job again.
 		_ = p.guard.tell(dir, attemptOver) // The next job reports a guard that has ended.
 	}()
-	if err := writeValues(dir, job.Values); err != nil {
+	stdin, err := writeInput(dir, job)
+	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errCannotStart, err)
 	}
+	defer stdin.Close()
 	if p.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, p.timeout, fmt.Errorf("it ran past --timeout %s", units.FormatDuration(p.timeout)))
@@ -73,7 +72,7 @@ func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 
 	stdout, stderr := &tail{limit: job.MaxResult}, &tail{limit: stderrKept}
 	cmd := p.command(ctx, job, dir)
-	cmd.Stdout, cmd.Stderr = stdout, stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
 	switch err := cmd.Start(); {
 	case errors.Is(err, syscall.E2BIG):
 		return nil, fmt.Errorf("the key of %d bytes does not fit in the environment: %w", len(job.Key), err)
@@ -84,7 +83,7 @@ func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 	}
 	_ = p.guard.tell(dir, cmd.Process.Pid) // The next job reports a guard that has ended.
 
-	err := cmd.Wait()
+	err = cmd.Wait()
 	switch {
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
 		err = describeExit(ctx, cmd.ProcessState, err, stderr.bytes())
@@ -97,10 +96,9 @@ func (p program) run(ctx context.Context, job *client.Job) ([]byte, error) {
 	return nil, errors.Join(err, killProcessGroup(cmd.Process.Pid))
 }
 
-func (p program) command(ctx context.Context, job *client.Job, valuesDir string) *exec.Cmd {
+func (p program) command(ctx context.Context, job *client.Job, dir string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, p.argv[0], p.argv[1:]...)
-	cmd.Stdin = bytes.NewReader(job.Payload)
-	cmd.Env = append(withHeaders(os.Environ(), job.Headers()), "ROQ_QUEUE="+p.queue, "ROQ_GROUP="+p.group, valuesVariable+valuesDir,
+	cmd.Env = append(withHeaders(os.Environ(), job.Headers()), "ROQ_QUEUE="+p.queue, "ROQ_GROUP="+p.group, valuesEntry(dir),
 		"ROQ_ATTEMPT="+strconv.Itoa(job.Attempt), "ROQ_MESSAGE_ID="+job.ID(),
 		"ROQ_KEY="+strings.ReplaceAll(string(job.Key), "\x00", `\0`)) // The environment cannot hold a NUL.
 	cmd.SysProcAttr = ownProcessGroup() // The terminal's Ctrl-C must not reach the command.
@@ -144,6 +142,24 @@ func describeExit(ctx context.Context, state *os.ProcessState, err error, stderr
 		return client.Permanent(err)
 	}
 	return err
+}
+
+func valuesDir(dir string) string { return filepath.Join(dir, "values") }
+
+// valuesEntry is the entry of a command's environment that names the values in its attempt's directory.
+func valuesEntry(dir string) string { return "ROQ_VALUES=" + valuesDir(dir) }
+
+// writeInput gives an attempt its own copy of the values, so that none changes under it, and returns its stdin. That is
+// a file, because a pipe would end early if the worker were killed, and the command could act on a part of the payload.
+func writeInput(dir string, job *client.Job) (*os.File, error) {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return nil, err
+	}
+	payload := filepath.Join(dir, "payload")
+	if err := errors.Join(writeValues(valuesDir(dir), job.Values), os.WriteFile(payload, job.Payload, 0o600)); err != nil {
+		return nil, err
+	}
+	return os.Open(payload)
 }
 
 func writeValues(dir string, values map[string][]byte) error {

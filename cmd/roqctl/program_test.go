@@ -60,6 +60,19 @@ func TestTheValuesArePrivateAndRemoved(t *testing.T) {
 	}
 }
 
+// A pipe would give a command only a part of its payload if the worker were killed.
+func TestThePayloadIsWholeBeforeTheCommandStarts(t *testing.T) {
+	t.Parallel()
+	guard, err := startGuard()
+	must(t, err)
+	defer func() { must(t, guard.close()) }()
+	p := program{argv: []string{"sh", "-c", "test -f /dev/stdin && wc -c"}, guard: guard}
+	got, err := p.run(t.Context(), &client.Job{Message: client.Message{Payload: make([]byte, 1_000_000)}, MaxResult: 1000})
+	if strings.TrimSpace(string(got)) != "1000000" || err != nil {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestTheGuardFindsACommandThatItWasNotToldOf(t *testing.T) {
 	t.Parallel()
 	if runtime.GOOS != "linux" {
