@@ -12,6 +12,7 @@ import (
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/protocol/wire"
 	"github.com/roq-go/roq/internal/testkit"
+	"github.com/roq-go/roq/internal/testkit/memnet"
 )
 
 // expectNone waits longer than any job would take to arrive.
@@ -212,6 +213,26 @@ func TestAFullQueueNamesTheGroupThatHoldsItsLog(t *testing.T) {
 		_, err = c.PurgeGroup(t.Context(), queue, "mistyped")
 		must(t, err)
 		w.send(t, 1)
+	})
+}
+
+func TestAQueueAtItsLimitTakesMessagesWhileGroupsComeAndMove(t *testing.T) {
+	t.Parallel()
+	const limit, size = 1 << 20, 1 << 10
+	simulateDurableQueue(t, testkit.Options{Hosts: 3}, client.Storage{MaxBytes: limit}, func(t *testing.T, cluster *testkit.Cluster, c *client.Client) {
+		for i, a := range cluster.Hosts() { // Messages then arrive while a group's record is on its way.
+			for _, b := range cluster.Hosts()[:i] {
+				cluster.Network().SetLink(a.Machine().Addr, b.Machine().Addr, memnet.Link{Delay: 5 * time.Millisecond})
+			}
+		}
+		ctx, w := t.Context(), newWriter(t, c, 1, "k", size)
+		w.send(t, 2*limit/size)
+		testkit.Eventually(t, "the queue is healthy", func() bool { return describe(t, c).Health == client.HealthOK })
+		w.stream(t, 1, time.Millisecond)
+		must(t, c.CreateGroup(ctx, client.GroupConfig{Queue: queue, Name: "now", FromNow: true}))
+		must(t, c.CreateGroup(ctx, client.GroupConfig{Queue: queue, Name: "time", From: time.Now()}))
+		must(t, c.RewindGroup(ctx, queue, "now", nil))
+		finish(t, w)
 	})
 }
 

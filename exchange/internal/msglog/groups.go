@@ -205,13 +205,34 @@ func (s *Store) passedOffset() int64 {
 		}
 	}
 	offset := s.state.Offset
-	for id, group := range s.state.groups {
-		offset = min(offset, group.Passed())
-		if s.leadership != nil && s.leadership.groups[id] != nil && len(s.leadership.groups[id].held) > 0 {
-			offset = min(offset, slices.Min(s.leadership.groups[id].held))
-		}
+	for id := range s.state.groups {
+		offset = min(offset, s.passedBy(id))
 	}
 	return offset
+}
+
+// passedBy is passedOffset for one group, which must have recorded where it starts.
+func (s *Store) passedBy(id int64) int64 {
+	offset := s.state.groups[id].Passed()
+	if l := s.leadership; l != nil && l.groups[id] != nil && len(l.groups[id].held) > 0 {
+		offset = min(offset, slices.Min(l.groups[id].held))
+	}
+	return offset
+}
+
+// longestBacklog returns the group that is known to be furthest behind, and the offset that it has passed. Unlike
+// retention, it leaves out those that have yet to record where they start, and those that were removed.
+func (s *Store) longestBacklog() (name string, offset int64) {
+	offset = s.state.Offset
+	for _, config := range s.settings.Groups {
+		if s.state.groups[config.ID] == nil {
+			continue
+		}
+		if passed := s.passedBy(config.ID); passed < offset {
+			name, offset = config.Name, passed
+		}
+	}
+	return name, offset
 }
 
 // finishedOffset returns the offset up to which no group needs a message.

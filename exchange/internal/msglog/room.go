@@ -61,16 +61,21 @@ func (s *Store) checkGroups(limit int64) error {
 	if s.holdsAfter(s.passedUpTo, limit) {
 		s.passedUpTo = s.passedOffset() // Only now is it worth going through the jobs.
 	}
-	holder := (*jobs.State).Passed
-	switch copied := s.state.copiedUpTo(); {
-	case s.holdsAfter(s.passedUpTo, limit):
-	case s.holdsAfter(copied, 2*limit+maxCopyLag): // Failed jobs cannot be copied, or not as fast as messages come.
-		holder = (*jobs.State).CopiedUpTo
-	default:
-		return nil
+	if s.holdsAfter(s.passedUpTo, limit) { // That alone proves nothing, since a log at its limit holds a little more.
+		if name, passed := s.longestBacklog(); s.holdsAfter(passed, limit) {
+			return fullOfJobs(limit, name)
+		}
 	}
+	// Failed jobs cannot be copied, or not as fast as messages come, or a new group cannot find its start.
+	if s.holdsAfter(min(s.passedUpTo, s.state.copiedUpTo()), 2*limit+maxCopyLag) {
+		return fullOfJobs(limit, s.groupWithLeast(func(g *jobs.State) int64 { return min(g.Passed(), g.CopiedUpTo()) }))
+	}
+	return nil
+}
+
+func fullOfJobs(limit int64, group string) error {
 	return fmt.Errorf("no room: the Exchange holds its limit of %s in jobs that the group %s has not finished; "+
-		"give that group workers, resume it, purge or remove it, or raise --max-bytes", units.FormatSize(limit), s.groupWithLeast(holder))
+		"give that group workers, resume it, purge or remove it, or raise --max-bytes", units.FormatSize(limit), group)
 }
 
 // maxCopyLag is about what may be published between two rounds of upkeep.
