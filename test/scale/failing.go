@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -164,13 +165,38 @@ func (o *outage) moveLeaderTo(host *testkit.Node) {
 	o.await("the rebuilt replica leads", func(ctx context.Context) error {
 		q, err := o.client.Queue(ctx, jobQueue)
 		if err == nil && q.Exchanges[0].Host != host.Name() {
-			return fmt.Errorf("%s leads", q.Exchanges[0].Host)
+			return fmt.Errorf("%s is to lead", q.Exchanges[0].Host)
 		}
-		return err
+		return cmp.Or(err, o.checkLeader(ctx, host))
 	})
 	for _, other := range others {
 		o.Must(o.client.ResumeHost(o.Context(), other.Name()))
 	}
+}
+
+// checkLeader fails unless a host answers for the group. The GCM only says who should lead, before the handover has begun.
+func (o *outage) checkLeader(ctx context.Context, host *testkit.Node) error {
+	var leader string
+	config := o.cluster.ClientConfig()
+	config.OnConnection = func(e client.ConnectionEvent) {
+		if e.Connected && e.Exchange != 0 {
+			leader = e.Host
+		}
+	}
+	c, err := config.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	for _, err := range c.DeadJobsAfter(ctx, jobQueue, jobGroup, client.JobID{}, 1) {
+		if err != nil {
+			return err
+		}
+	}
+	if leader != host.Name() {
+		return fmt.Errorf("%s leads", leader)
+	}
+	return nil
 }
 
 // expectDead fails the run unless the dead jobs are just those that were published, each with its last error.
