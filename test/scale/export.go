@@ -70,9 +70,10 @@ func exportAndImport(r *rig, size int) {
 	l.awaitRecorded()
 	stopReader()
 	stopWorker()
-	r.Must(errors.Join(publishers[0].Close(), publishers[1].Close(), sub.Close(), r.client.RemoveQueue(r.Context(), savedQueue)))
+	r.Must(errors.Join(publishers[0].Close(), publishers[1].Close(), sub.Close()))
 	for _, host := range r.hosts {
 		host.Kill()
+		host.Wipe() // The new cluster needs the space.
 	}
 
 	r.start(3, inTheClear)
