@@ -112,7 +112,7 @@ func (w *workerConn) serve(ctx context.Context, store *msglog.Store, group *disp
 		if err != nil {
 			return err
 		}
-		if f.Kind == wire.Take && f.Take().Reserved > 0 && !reservation.await(ctx, group.LargeBytes()) {
+		if f.Kind == wire.Take && f.Take().Reserved > 0 && !reservation.await(ctx, group.Ask()) {
 			f = wire.TakeFrame{Free: f.Take().Free}.Frame() // It gets no job now, and a new offer.
 		}
 		var extended wire.ExtendedFrame

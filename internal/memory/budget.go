@@ -89,7 +89,7 @@ func NewBudget(limit, message int64) *Budget {
 	shared := max(limit-base-reservedMessages*message, minShared) / 5 * 3
 	b := &Budget{limit: limit, shared: shared, reserve: max(limit/256, minReserve), ceiling: shared + shared/4 + 4*message}
 	for step := range b.pools {
-		b.pools[step] = Pool{budget: b, limit: shared / 8 * shares[step].eighths, guaranteed: Step(step) == FollowerEntries, pins: map[*byte]*pin{}}
+		b.pools[step] = Pool{budget: b, step: Step(step), limit: shared / 8 * shares[step].eighths, guaranteed: Step(step) == FollowerEntries, pins: map[*byte]*pin{}}
 	}
 	return b
 }

@@ -195,3 +195,28 @@ func TestNothingIsLostAndNobodyWaitsForNothing(t *testing.T) {
 		})
 	})
 }
+
+func TestMemoryIsNeededByThoseWhomItWouldHelpTowardAReader(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		full []Step // The last of them gets a waiting lease.
+		want int
+	}{
+		"the same step":                     {[]Step{GatewaySubscribe}, 1},
+		"an earlier step":                   {[]Step{GatewayOut, GatewaySubscribe, Outgoing}, 1},
+		"an earlier step, at its own limit": {[]Step{Jobs}, 0},
+		"a later step":                      {[]Step{Outgoing, GatewayOut}, 0},
+		"a publisher":                       {[]Step{Outgoing, Incoming}, 0},
+	} {
+		b := newBudget()
+		for _, step := range c.full {
+			exhaust(b.Pool(step), message)
+		}
+		if queue(new(b.Pool(c.full[len(c.full)-1]).Lease()), message) {
+			t.Fatalf("%s: a full pool gave more", name)
+		}
+		if _, large := b.Pool(GatewaySubscribe).Needed(); large != c.want {
+			t.Errorf("%s: %d leases need the memory, want %d", name, large, c.want)
+		}
+	}
+}

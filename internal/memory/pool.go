@@ -8,6 +8,7 @@ import (
 // Pool is the part of a budget that one [Step] holds. The budget's lock guards it.
 type Pool struct {
 	budget *Budget
+	step   Step
 	// limit bounds what it takes of the shared amount.
 	limit int64
 	// guaranteed lets it take that much whatever the others hold.
@@ -45,6 +46,34 @@ func (p *Pool) Waiting() (small, large int) {
 	p.budget.mu.Lock()
 	defer p.budget.mu.Unlock()
 	return p.small.waiters.Len(), p.large.waiters.Len()
+}
+
+// Needed is [Pool.Waiting] for whoever decides whether a stalled reader may keep the pool's memory. It adds the leases
+// of the earlier steps toward a reader that lack only the shared amount. While those wait, nothing may reach this pool
+// to wait here. Publishers are left out, since they can use up the shared amount by themselves.
+func (p *Pool) Needed() (small, large int) {
+	if p == nil {
+		return 0, 0
+	}
+	b := p.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	small, large = p.small.waiters.Len(), p.large.waiters.Len()
+	for step := p.step + 1; step <= Jobs; step++ {
+		earlier := &b.pools[step]
+		small, large = small+earlier.lackingShared(&earlier.small), large+earlier.lackingShared(&earlier.large)
+	}
+	return small, large
+}
+
+// lackingShared returns how many leases of a class wait, unless it is the pool's own limit that holds them up.
+func (p *Pool) lackingShared(c *class) int {
+	if first := c.waiters.Front(); first != nil {
+		if l := first.Value.(*Lease); p.used()+l.wanted-l.size <= p.limit {
+			return c.waiters.Len()
+		}
+	}
+	return 0
 }
 
 // Left returns what the pool lacks of its limit, which may be negative. It is for holders that never wait, and refuse instead.

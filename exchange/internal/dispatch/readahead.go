@@ -12,8 +12,9 @@ import (
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-// unloadTicks is how long a scheduler may keep jobs in memory that no worker takes, while memory is short.
-const unloadTicks = 4
+// unloadTicks is how long a scheduler may keep jobs in memory that no worker takes, while memory is short. askedTicks
+// replaces it once a worker has asked in vain, so that the jobs are still there when it asks again.
+const unloadTicks, askedTicks = 4, 40
 
 // readAhead counts a scheduler's ready jobs in the memory budget. The dispatcher's lock guards it.
 type readAhead struct {
@@ -21,8 +22,10 @@ type readAhead struct {
 	// large covers the large jobs. The pool itself counts the small ones.
 	large                  memory.Lease
 	smallBytes, largeBytes int
-	// idleTicks counts the ticks since the ready jobs last changed.
+	// idleTicks counts the ticks since the ready jobs last changed, or were asked for.
 	idleTicks int
+	// asked is set from a worker's request until some jobs leave.
+	asked bool
 	// readFrom is the offset at which the read in progress began, and cancelRead ends that read.
 	readFrom   int64
 	cancelRead context.CancelFunc
@@ -37,6 +40,9 @@ func (r *readAhead) update(s *jobs.Scheduler) {
 }
 
 func (r *readAhead) count(small, large int) {
+	if small+large < r.smallBytes+r.largeBytes {
+		r.asked = false
+	}
 	if small != r.smallBytes {
 		r.pool.Count(int64(small - r.smallBytes))
 		r.smallBytes, r.idleTicks = small, 0
@@ -50,7 +56,7 @@ func (r *readAhead) count(small, large int) {
 // tick unloads a scheduler whose workers are busy, if others need the memory.
 func (r *readAhead) tick(s *jobs.Scheduler) {
 	r.idleTicks++
-	if r.idleTicks < unloadTicks || r.smallBytes+r.largeBytes == 0 {
+	if r.idleTicks < unloadTicks || r.asked && r.idleTicks < askedTicks || r.smallBytes+r.largeBytes == 0 {
 		return
 	}
 	if _, waiting := r.pool.Waiting(); waiting > 0 || r.pool.BudgetUnderPressure() {
@@ -144,9 +150,11 @@ func (d *Dispatcher) appendMatching(dst []jobs.Message, item msglog.Item) []jobs
 	return dst
 }
 
-// LargeBytes returns the size of the large jobs that are ready to be sent.
-func (d *Dispatcher) LargeBytes() int {
+// Ask notes that a worker asks for jobs, and returns the size of the large ones that are ready to be sent. They stay in
+// memory while it keeps asking. Otherwise it might never have both a job and the memory to send it.
+func (d *Dispatcher) Ask() (largeBytes int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.ahead.asked, d.ahead.idleTicks = true, 0
 	return d.ahead.largeBytes
 }

@@ -182,7 +182,7 @@ func (w *world) execute(c script.Command) {
 		w.crowd.Set(int(w.budget.Shared()))
 	case "free-memory":
 		w.crowd.Release()
-	case "join", "dead", "retry", "purge", "purge-waiting", "rewind", "memory":
+	case "join", "dead", "retry", "purge", "purge-waiting", "rewind", "memory", "ask":
 		if group, err := w.all.Find(w.Context(), c.Words[0]); err != nil {
 			w.Printf("%v", err)
 		} else {
@@ -227,7 +227,11 @@ func (w *world) executeForGroup(group *Dispatcher, c script.Command) {
 		w.Must(group.Rewind(offset))
 	case "memory":
 		usage := w.budget.Usage()[memory.Jobs]
-		w.Printf("%s: %d KiB, large: %d KiB", usage.Name, usage.Bytes>>10, group.LargeBytes()>>10)
+		group.inspect(func(*jobs.Scheduler, int64) {
+			w.Printf("%s: %d KiB, large: %d KiB", usage.Name, usage.Bytes>>10, group.ahead.largeBytes>>10)
+		})
+	case "ask":
+		group.Ask()
 	}
 	w.Must(group.Commit())
 }

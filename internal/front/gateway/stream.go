@@ -146,6 +146,6 @@ func (l *library) forwardMessages(ctx context.Context, s *subscription, queue st
 }
 
 func (g *Gateway) subscribersLackMemory() bool {
-	small, large := g.config.Server.Memory().Pool(memory.GatewaySubscribe).Waiting()
+	small, large := g.config.Server.Memory().Pool(memory.GatewaySubscribe).Needed()
 	return small+large > 0
 }

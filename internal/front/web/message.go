@@ -13,6 +13,7 @@ import (
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/front/notation"
+	"github.com/roq-go/roq/internal/memory"
 )
 
 // This file writes messages as JSON.
@@ -79,13 +80,15 @@ func transferTime(size int) time.Duration {
 type replyWriter struct {
 	out      *bufio.Writer
 	response *http.ResponseController
+	peer     *stallGuard
 	err      error
 }
 
 func (c apiRequest) beginReply(contentType string) *replyWriter {
 	c.writer.Header().Set("Content-Type", contentType)
 	c.writer.Header().Set("Cache-Control", "no-store")
-	w := &replyWriter{out: bufio.NewWriter(c.writer), response: c.response}
+	peer := &stallGuard{out: c.writer, response: c.response, budget: memory.BudgetOf(c.ctx)}
+	w := &replyWriter{out: bufio.NewWriter(peer), response: c.response, peer: peer}
 	w.allow(0)
 	return w
 }
@@ -110,6 +113,7 @@ func sendDownload(c apiRequest, filename string, content []byte) {
 
 // allow gives the reader the time to take so many bytes. One that is slower is cut off, which frees what it holds.
 func (w *replyWriter) allow(size int) {
+	w.peer.holdsLarge = size > memory.Large
 	if w.err == nil {
 		w.err = w.response.SetWriteDeadline(time.Now().Add(transferTime(size)))
 	}

@@ -152,11 +152,11 @@ func (o *outbox) checkStall(written int64) error {
 	}
 	waiting := 0 // counts those that wait for the kinds of memory that are held for this peer
 	if slices.ContainsFunc(o.pins, func(p pin) bool { return p.large }) {
-		_, waiting = o.conn.profile.Out.Waiting()
+		_, waiting = o.conn.profile.Out.Needed()
 	}
 	if o.holders.Load() > 0 {
-		small, large := o.conn.profile.Source.Waiting()
-		waiting += small + large
+		small, large := o.conn.profile.Source.Needed()
+		waiting = max(waiting, small+large) // The two counts overlap.
 	}
 	stalled, limit := time.Since(o.progress), o.stallLimit()
 	if waiting > manyWaiting {
