@@ -70,8 +70,8 @@ type attempt struct {
 	key    keyspace.Hash
 	number int64
 	callID string
-	// expires is when its caller stops waiting, or 0.
-	expires int64
+	// expires is when its caller stops waiting, and ttlEnd when its TTL has passed. Each may be 0.
+	expires, ttlEnd int64
 	// worker has the job until deadline. If it is nil, the attempt ends then as unclaimed says.
 	worker      *Worker
 	deadline    int64
@@ -324,12 +324,21 @@ func (s *Scheduler) reject(a *attempt, nack wire.NackFrame, now int64) {
 		s.wait(e, "", now)
 	case nack.Kind == wire.NotStarted:
 		e.attempts = max(e.attempts, 1) - 1
-		s.wait(e, a.callID, now+delay)
+		s.wait(e, a.callID, a.dueAfter(delay, now))
 	case nack.Kind != wire.Fatal && !s.isLast(a, now):
-		s.wait(e, a.callID, now+cmp.Or(delay, s.backoff(a)))
+		s.wait(e, a.callID, a.dueAfter(cmp.Or(delay, s.backoff(a)), now))
 	default:
 		s.kill(e, a.callID, nack.Reason, now)
 	}
+}
+
+// dueAfter ends a job's wait no later than just after its TTL, so that an expired job does not hold up its key.
+func (a *attempt) dueAfter(delay, now int64) int64 {
+	const margin = 10_000 // The TTL's end is worked out anew when the job is read again, and the job must not run early.
+	if a.ttlEnd == 0 {
+		return now + delay
+	}
+	return min(now+delay, max(a.ttlEnd+margin, now))
 }
 
 // keep ends an attempt, and returns the job's entry in the index.

@@ -208,7 +208,7 @@ func (s *Scheduler) beginFirst(m *Message, now int64) *attempt {
 	if s.withdraw(m, now) {
 		return nil
 	}
-	a := &attempt{Stamp: m.Stamp, key: m.Key, number: 1, callID: m.CallID, expires: m.Expires}
+	a := &attempt{Stamp: m.Stamp, key: m.Key, number: 1, callID: m.CallID, expires: m.Expires, ttlEnd: m.TTLEnd}
 	if m.Offset <= s.furthestSent { // The group has been here before a rewind or a crash.
 		if earlier := s.attempts[m.Offset]; earlier != nil && !earlier.report {
 			return nil
@@ -247,6 +247,6 @@ func (s *Scheduler) beginRetry(m *Message, now int64) *attempt {
 	}
 	e.attempts = min(e.attempts, math.MaxUint32-1) + 1
 	a := s.resume(e)
-	a.callID, a.expires = m.CallID, m.Expires
+	a.callID, a.expires, a.ttlEnd = m.CallID, m.Expires, m.TTLEnd
 	return a
 }
