@@ -100,7 +100,7 @@ func (c *Client) actOnQueue(ctx context.Context, queue, group string, plan actio
 	return c.whileOpen(ctx, func(ctx context.Context) error {
 		for _, step := range steps {
 			served, err := step.take(ctx, t, group)
-			if err != nil && step.exchange.ID != steps[0].exchange.ID && step.hello.Action != wire.List {
+			if err != nil && step.exchange.ID != steps[0].exchange.ID && step.hello.Action != wire.List && step.hello.Action != wire.AwaitIdle {
 				return fmt.Errorf("%w; the %s is done at the Exchanges before Exchange %d", err, step.hello.Action, step.exchange.ID)
 			}
 			if err != nil {

@@ -39,7 +39,9 @@ func (c *Client) repeatJobs(ctx context.Context, queue, name string, action wire
 		_, err = c.act(ctx, queue, name, atEveryExchange(wire.AwaitIdle))
 	}
 	isHalfRewound := false
-	if err == nil {
+	if err != nil {
+		err = fmt.Errorf("no job is repeated, since the wait for the group's running jobs has failed: %w", err)
+	} else {
 		count, err = c.act(ctx, queue, name, plan)
 		isHalfRewound = err != nil && action == wire.Rewind
 	}

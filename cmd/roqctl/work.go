@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strconv"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -148,7 +149,11 @@ func (a *app) reportAttempt(job *client.Job, outcome error) error {
 	report.Key, report.KeyBase64 = notation.TextOrBytes(job.Key)
 	if outcome != nil {
 		report.Error = outcome.Error()
-		a.notef("job %q failed on attempt %d: %v", job.Key, job.Attempt, outcome)
+		name := strconv.Quote(string(job.Key))
+		if job.Offset != 0 { // A transient queue's jobs have no ID.
+			name = client.JobID{Exchange: job.Exchange, Offset: job.Offset}.String() + " " + name
+		}
+		a.notef("job %s failed on attempt %d: %v", name, job.Attempt, outcome)
 	}
 	if !a.json {
 		return nil

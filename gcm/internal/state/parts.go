@@ -190,14 +190,17 @@ func (c Retire) apply(d *draft) error {
 	if err != nil {
 		return err
 	}
+	stays := func(p cluster.Placement) bool { return p.ID != c.ID && !p.Retiring }
 	_, i, err := d.findExchange(c.Queue, c.ID)
 	switch {
 	case err != nil:
 		return err
 	case q.Exchanges[i].Retiring && !c.Discard:
 		return nil
-	case !slices.ContainsFunc(q.Exchanges, func(p cluster.Placement) bool { return p.ID != c.ID && p.Started && !p.Retiring }):
+	case !slices.ContainsFunc(q.Exchanges, stays):
 		return conflict("Exchange %d is the last that runs for %s: add another first, or stop the queue", c.ID, q.Name)
+	case !slices.ContainsFunc(q.Exchanges, func(p cluster.Placement) bool { return stays(p) && p.Started }):
+		return conflict("no other Exchange of %s has started yet: ask again when one runs", q.Name)
 	}
 	if c.Discard && q.Storage != nil {
 		return d.discardExchange(q.Name, q.Exchanges[i])
