@@ -11,8 +11,10 @@ import (
 type ageClock struct {
 	// origin is this clock's time at the uptime 0.
 	origin time.Time
-	// steppedAt is the uptime at which the wall clock was first seen ahead, or 0.
+	// steppedAt is the uptime at which the wall clock was first seen ahead, or 0. It has since stayed at least as far
+	// ahead as a clock whose origin is stepped.
 	steppedAt time.Duration
+	stepped   time.Time
 }
 
 // maxDrift is the largest step forward that an ageClock follows at once.
@@ -20,11 +22,14 @@ const maxDrift = time.Second
 
 func (c *ageClock) now(wall time.Time, uptime, maxAge time.Duration) time.Time {
 	origin := wall.Round(0).Add(-uptime)
-	if origin.Sub(c.origin) > maxDrift {
-		c.steppedAt = cmp.Or(c.steppedAt, uptime)
+	for origin.Sub(c.origin) > maxDrift {
+		if c.steppedAt == 0 || origin.Before(c.stepped) {
+			c.steppedAt, c.stepped = cmp.Or(c.steppedAt, uptime), origin
+		}
 		if uptime-c.steppedAt < maxAge {
 			return c.origin.Add(uptime)
 		}
+		c.origin, c.steppedAt = c.stepped, 0 // A further step needs a wait of its own.
 	}
 	c.origin, c.steppedAt = origin, 0
 	return wall

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/exchange/internal/record"
+	"github.com/roq-go/roq/internal/storage/replica"
 )
 
 // lag tells when entries were stored while the wall clock is behind the log, as after a clock that was ahead has been
@@ -54,8 +55,10 @@ func (s *Store) lagAt(now time.Time) lag {
 
 // noteLag records that the wall clock has fallen behind the log, or no longer is. It repeats the lag in an idle log, so
 // that it stays believed. The caller holds the lock.
-func (s *Store) noteLag(l *leadership) error {
-	now, last := s.config.Clock.Now().UnixMicro(), max(s.log.LastTime(), l.proposedMicros)
+func (s *Store) noteLag(l *leadership) error { return s.noteLagAt(l, s.stampNow()) }
+
+func (s *Store) noteLagAt(l *leadership, now int64) error {
+	last := max(s.log.LastTime(), l.proposedMicros)
 	g := l.lag.ifBelieved(now, last)
 	isIdle := !g.IsZero() && now-g.wallTime(last) > maxLagGap.Microseconds()/2
 	if g.IsZero() && last-now > maxDrift.Microseconds() {
@@ -65,5 +68,5 @@ func (s *Store) noteLag(l *leadership) error {
 		return nil
 	}
 	l.lag = g
-	return s.propose(l, record.Lag(g))
+	return s.replica.Propose(l.id, replica.Proposal{Time: s.stampAt(l, now), Data: record.Encode(record.Lag(g))})
 }

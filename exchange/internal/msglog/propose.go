@@ -16,15 +16,34 @@ func (s *Store) propose(l *leadership, r record.Record) error {
 	if !s.mayStore(r) {
 		return fmt.Errorf("a record of the type %T needs level %d: see 'roqctl cluster status'", r, record.Level(r))
 	}
-	return s.replica.Propose(l.id, replica.Proposal{Time: s.stamp(l), Data: record.Encode(r)})
+	micros, err := s.stamp(l)
+	if err != nil {
+		return err
+	}
+	return s.replica.Propose(l.id, replica.Proposal{Time: micros, Data: record.Encode(r)})
 }
 
-// stamp returns the time for the next proposal. The log would raise one that is below the last entry's, and the place
-// that is remembered for an ID must have the time that readers get. The caller holds the lock.
-func (s *Store) stamp(l *leadership) int64 {
-	now, last := s.config.Clock.Now().UnixMicro(), max(l.proposedMicros, s.log.LastTime())
-	l.proposedMicros = max(l.lag.ifBelieved(now, last).logTime(now), last)
+// stamp returns the time for the next proposal. It first records any change of the lag, by the same reading of the
+// clock, since the lag before an entry is what tells its age. The caller holds the lock.
+func (s *Store) stamp(l *leadership) (int64, error) {
+	now := s.stampNow()
+	err := s.noteLagAt(l, now)
+	return s.stampAt(l, now), err
+}
+
+// stampAt returns the time for a proposal that is made at now. The log would raise one that is below the last entry's,
+// and the place that is remembered for an ID must have the time that readers get.
+func (s *Store) stampAt(l *leadership, now int64) int64 {
+	l.proposedMicros = max(l.lag.logTime(now), l.proposedMicros, s.log.LastTime())
 	return l.proposedMicros
+}
+
+// stampNow reads the wall clock. The ageClock sees the reading too, or it could miss a brief step back, and what is
+// stamped meanwhile would be old at once.
+func (s *Store) stampNow() int64 {
+	wall := s.config.Clock.Now()
+	s.ageAt(wall)
+	return wall.UnixMicro()
 }
 
 // mayStore reports whether every host of the cluster can read a record.
@@ -89,7 +108,10 @@ func (s *Store) proposeBatch(ctx context.Context, l *leadership, r batchProposal
 			return false, err
 		}
 	}
-	micros := s.stamp(l)
+	micros, err := s.stamp(l)
+	if err != nil {
+		return false, err
+	}
 	if session := r.withIDsOf; session != nil {
 		if duplicates := session.rememberIDs(micros, r.delay != nil); len(duplicates) > 0 {
 			r = r.without(duplicates, session.batch.messages)

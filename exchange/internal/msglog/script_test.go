@@ -324,6 +324,8 @@ func (w *world) describe(data []byte) string {
 		return w.describeIDs(r)
 	case record.Name:
 		return w.describeNames(r)
+	case record.Lag:
+		return fmt.Sprint("Lag of ", time.Duration(r.LogMicros-r.WallMicros)*time.Microsecond)
 	case record.Progress:
 		return fmt.Sprintf("Progress of group %d", r.Group)
 	default:

@@ -189,8 +189,11 @@ func (s *Store) Run(ctx context.Context) error {
 func (s *Store) uptime() time.Duration { return time.Since(s.opened) }
 
 // ageNow reads the ageClock. The caller holds the lock.
-func (s *Store) ageNow() time.Time {
-	return s.ageClock.now(s.config.Clock.Now(), s.uptime(), time.Duration(s.settings.MaxAgeMillis)*time.Millisecond)
+func (s *Store) ageNow() time.Time { return s.ageAt(s.config.Clock.Now()) }
+
+// ageAt is ageNow for a reading of the wall clock that was just taken.
+func (s *Store) ageAt(wall time.Time) time.Time {
+	return s.ageClock.now(wall, s.uptime(), time.Duration(s.settings.MaxAgeMillis)*time.Millisecond)
 }
 
 // Configure replaces the settings.
