@@ -122,12 +122,13 @@ func (s *Store) expiredOffset(other *bsonproto.Storage) (int64, error) {
 	maxAge := time.Duration(limits.MaxAgeMillis) * time.Millisecond
 	now := s.ageNow()
 	oldest := s.lagAt(now).logTime(now.Add(-maxAge).UnixMicro())
-	empty, purged := s.state.start() == s.state.Offset, s.state.PurgedUpTo
+	start, end, purged := s.state.start(), s.state.Offset, s.state.PurgedUpTo
 	s.mu.Unlock()
-	if empty || maxAge == 0 {
+	if start == end || maxAge == 0 {
 		return purged, nil
 	}
 	byAge, err := s.log.SeekTime(oldest)
+	byAge = min(byAge, end) // A message that has come since may have its time from a clock that has stepped back.
 	if commitlog.IsHole(err) {
 		err = nil // What lies before the hole is too old, and the rest can wait for the repair.
 	}
