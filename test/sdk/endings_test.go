@@ -13,7 +13,7 @@ import (
 func TestPythonEndings(t *testing.T) {
 	t.Parallel()
 	cluster := testkit.Start(t, testkit.Options{})
-	const want = "b'a' b'b'\nfinished b'a'\ninterrupted\nfinished b'b'\ncancelled True\n"
+	const want = "b'a' b'a' b'a' b'b'\nfinished b'a'\ninterrupted\nfinished b'b'\ncancelled True\n"
 	if got := run(t, python(t, "testdata/endings.py", cluster.Node(0).GatewayAddr())); got != want {
 		t.Fatalf("got %q; want %q", got, want)
 	}

@@ -12,9 +12,20 @@ gateway = sys.argv[1]
 
 
 def first() -> bytes:
-    """Read a message, and leave the client's block in good order."""
+    """Read a message, and leave the subscription's block in good order."""
+    with roq.connect(gateway) as client, client.subscribe("q", name="n", start="start") as sub:
+        return next(sub).payload
+
+
+def leave_open() -> bytes:
+    """Read a message, and leave only the client's block, as after an error that was caught."""
     with roq.connect(gateway) as client:
         return next(client.subscribe("q", name="n", start="start")).payload
+
+
+async def leave_open_in_a_task() -> bytes:
+    async with roq.aio.connect(gateway) as client:
+        return (await anext(await client.subscribe("q", name="n", start="start"))).payload
 
 
 def interrupt(job: roq.Job) -> None:
@@ -45,7 +56,7 @@ try:
     with c.subscribe("q", name="n", start="start") as sub:
         raise ValueError(next(sub))
 except ValueError:
-    print(first(), first())
+    print(leave_open(), asyncio.run(leave_open_in_a_task()), first(), first())
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:

@@ -201,8 +201,8 @@ class Client:
     def __enter__(self) -> "Client":
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        self._session.shut_down(handled=kind is None)
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def connect(hosts: str | Sequence[str] = "127.0.0.1", *,

@@ -174,12 +174,13 @@ class Session:
         """Return the queue's figures over the last second."""
         return dict(json.loads((await self._ask(b"STATS", encode(queue=queue)))[0]))
 
-    async def _close(self, handled: bool) -> None:
+    async def _close(self) -> None:
         for worker in self._workers:
             worker.stopping = True
         if self._workers:
             await asyncio.wait(self._workers.values(), timeout=self._timeout)
-        closing = [self.pipeline.close(), *(stream.close(handled) for stream in self._streams)]
+        # The program may have failed on an open subscription's last message, and caught that.
+        closing = [self.pipeline.close(), *(stream.close(False) for stream in self._streams)]
         errors = [e for e in await asyncio.gather(*closing, return_exceptions=True) if e]
         self._dialer.close()
         for error in errors[1:]:
@@ -187,11 +188,11 @@ class Session:
         if errors:
             raise errors[0]
 
-    def shut_down(self, handled: bool = False) -> None:
+    def shut_down(self) -> None:
         """Close everything, and end the engine. It blocks the caller's thread."""
         if not self.engine.running:
             return
-        self._closing = self._closing or self.engine.submit(self._close(handled))
+        self._closing = self._closing or self.engine.submit(self._close())
         if handling.get() is self and self._workers:
             return  # The closing waits for this handler, so the next call gets its outcome.
         atexit.unregister(self._shut_down_at_exit)

@@ -217,8 +217,8 @@ class Client:
             raise
         return self
 
-    async def __aexit__(self, kind: object, *_: object) -> None:
-        await asyncio.to_thread(self._session.shut_down, kind is None)
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
 
 async def _handle(session: Session, handler: Callable[[Job], object], job: Job,
