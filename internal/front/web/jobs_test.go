@@ -153,6 +153,8 @@ func TestOnlyTheLatestIDAnswersAfterAChangeOfLeader(t *testing.T) {
 		latest = append(latest, p.fetch("", "released#1")...)
 		if !ordered { // The rewind has an ordered group run the job again, whatever the answer.
 			p.expect(nobody, old[1].answer("nack"), `{"permanent":true}`, 204, "")
+			old = append(old, p.fetch("", "retried#1")...) // A job that fails across a rewind starts afresh.
+			p.expect(nobody, old[3].answer("nack"), `{"permanent":true}`, 204, "")
 			p.expect(nobody, "POST "+mail+"/dead/retry", `{"all":true}`, 200, `"jobs":1`)
 		} else {
 			p.expect(nobody, old[1].answer("ack"), "", 204, "")
