@@ -158,7 +158,8 @@ type deadChange struct {
 func (a *app) deadRetryCommand() *cobra.Command {
 	return a.deadChangeCommand(deadChange{
 		verb: "retry", done: "retried", short: "Give dead jobs to the workers again",
-		long:    "Give the dead jobs that are named, or else all, a new set of attempts.\n\nAt a terminal it asks first. In a script or a pipe it goes ahead.",
+		long: "Give the dead jobs that are named, or else all, a new set of attempts. One whose TTL has passed\nis dropped instead.\n\n" +
+			"At a terminal it asks first. In a script or a pipe it goes ahead.",
 		warning: "this retries", confirm: a.confirmAtTerminal,
 		all: (*client.Client).RetryDead, chosen: (*client.Client).RetryDeadJobs,
 	})
