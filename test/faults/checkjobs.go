@@ -119,6 +119,7 @@ func (c groupCheck) checkNextRun(last, r run) {
 	switch {
 	case c.called(r.message, between.widened(noticeLag, 0), rewind):
 	case c.mayLoseAnswer(last) && r.Began-last.Ended < awaitLimit:
+	case c.mayLoseAnswer(last) && c.wasRevived(r.message, span{last.Ended, r.Began}): // Its last attempt's ack was lost.
 	case last.Result == succeeded || r.Began < last.Ended:
 		c.add(repeated, "%+v, after %+v", r, last)
 	case mayBeDead && c.called(r.message, between, retryChosen, retryAll):
@@ -127,6 +128,14 @@ func (c groupCheck) checkNextRun(last, r run) {
 	case r.Attempt < want || r.Attempt > want && !c.mayLoseAttempt(between):
 		c.add(wrongAttempt, "%+v, after %+v", r, last)
 	}
+}
+
+// wasRevived reports whether a job was listed as dead in s, and then retried.
+func (c groupCheck) wasRevived(m message, s span) bool {
+	return slices.ContainsFunc(c.Listings, func(l listing) bool {
+		return l.overlaps(s) && c.called(m, span{l.Began, s.Ended}, retryChosen, retryAll) &&
+			slices.ContainsFunc(l.Jobs, func(job deadJob) bool { return job.message == m })
+	})
 }
 
 // checkDead judges a job that was listed in s. It has died of its handler's error, or else of a lost attempt.

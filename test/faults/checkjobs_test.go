@@ -27,6 +27,10 @@ func TestCheckJobs(t *testing.T) {
 	done, died, itsError := []run{ran(10, 1, succeeded)}, []run{ran(10, 1, failedForGood)}, job.errorText(1)
 	doneTwice, revived := append(done, ran(12, 2, succeeded)), append(died, ran(30, 1, succeeded))
 	dead, gone := []listing{listed(20, 1, itsError)}, []listing{listed(20, 1, itsError), {span: at(30)}, {span: at(40)}}
+	lostAck := groupLog{
+		Runs:     []run{ran(10, fewestAttempts, succeeded), ran(100, 1, succeeded)},
+		Listings: []listing{listed(98, fewestAttempts, "lost")}, Calls: called(99, retryAll),
+	}
 	for name, c := range map[string]struct {
 		log   groupLog
 		fault []span
@@ -68,6 +72,8 @@ func TestCheckJobs(t *testing.T) {
 		"moved, although done":       {log: groupLog{Runs: done, Moved: []message{job}}, want: killed},
 
 		"retried":                   {log: groupLog{Runs: revived, Calls: called(25, retryChosen, job)}},
+		"retried after a lost ack":  {log: lostAck, fault: []span{at(10)}},
+		"retried after no lost ack": {log: groupLog{Runs: lostAck.Runs, Calls: lostAck.Calls}, fault: []span{at(10)}, want: repeated},
 		"retried, but not chosen":   {log: groupLog{Runs: revived, Calls: called(25, retryChosen)}, want: repeated},
 		"purged":                    {log: groupLog{Runs: died, Listings: gone, Calls: called(25, purgeAll)}},
 		"purged, but not chosen":    {log: groupLog{Runs: died, Listings: gone, Calls: called(25, purgeChosen)}, want: unfinished},
