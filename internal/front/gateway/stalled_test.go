@@ -112,9 +112,13 @@ func TestStalledClientsDoNotStarveAHealthyOne(t *testing.T) {
 	const size = 2 * maxMessage
 	payload := []byte(strings.Repeat("x", size-1024))
 	options := testkit.Options{Configure: func(_ int, o *settings.Options) { o.MaxMessage, o.MaxMemory = size, memory.Least(size) }}
-	for _, pair := range [][2]string{
-		{"WORK", "a Go worker"}, {"WORK", "WORK"}, {"REPLAY", "WORK"}, {"SUB", "WORK"}, {"frozen Go workers", "a Go worker"}, {"fetch", "WORK"}, {"stream", "REPLAY"},
-	} {
+	pairs := [][2]string{
+		{"WORK", "a Go worker"}, {"stream", "REPLAY"}, {"WORK", "WORK"}, {"REPLAY", "WORK"}, {"SUB", "WORK"}, {"frozen Go workers", "a Go worker"}, {"fetch", "WORK"},
+	}
+	if testing.Short() { // The race detector is slow with large messages, and two pairs reach both ways to cut a reader off.
+		pairs = pairs[:2]
+	}
+	for _, pair := range pairs {
 		stall, readAll := stalledClients[pair[0]], healthyClients[pair[1]]
 		t.Run(pair[0]+" beside "+pair[1], func(t *testing.T) {
 			testkit.Simulate(t, options, func(t *testing.T, cluster *testkit.Cluster) {
