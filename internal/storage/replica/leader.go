@@ -16,6 +16,9 @@ const (
 	// members that prefer different leaders would pass the lead around, nor within retryTicks of one that failed.
 	minLeadTicks = 3
 	retryTicks   = 50
+	// maxTransfers bounds the transfers that a host's leaders make at once, unless they are stopping. Each is an election
+	// with several fsyncs, and hundreds at once outlast their timeout, which causes further elections.
+	maxTransfers = 8
 )
 
 // leaderState is what a member keeps during one term as leader. It is zero in a follower.
@@ -99,6 +102,7 @@ func (n *node) reconfigure(ticked, desiredChanged bool) error {
 		n.continueTransfer()
 		return nil
 	}
+	n.endTransferTurn()
 	// A Raft group of one gets no ticks, so it is looked at every time, which costs little.
 	if l.leadership == 0 || l.pendingConf || !ticked && !desiredChanged && len(n.members) > 1 {
 		return nil
@@ -111,7 +115,7 @@ func (n *node) reconfigure(ticked, desiredChanged bool) error {
 	case change != nil:
 		l.pendingConf = true
 		return n.raft.ProposeConfChange(change.confChange())
-	case successor != 0 && n.ticks >= l.noTransferBefore:
+	case successor != 0 && n.ticks >= l.noTransferBefore && n.takeTransferTurn():
 		n.startTransfer(successor)
 	}
 	return nil
@@ -125,6 +129,23 @@ func (n *node) groupView() groupView {
 		v.progress[id] = progress{live: live, caughtUp: live && p.Match >= n.leader.recentCommit, match: p.Match}
 	})
 	return v
+}
+
+// takeTransferTurn reports whether a transfer may start now. Otherwise the leader asks again at its next tick.
+func (n *node) takeTransferTurn() bool {
+	select {
+	case n.config.Transport.transferTurns <- struct{}{}:
+		n.hasTransferTurn = true
+	default:
+	}
+	return n.hasTransferTurn
+}
+
+func (n *node) endTransferTurn() {
+	if n.hasTransferTurn {
+		<-n.config.Transport.transferTurns
+		n.hasTransferTurn = false
+	}
 }
 
 func (n *node) startTransfer(to uint64) {

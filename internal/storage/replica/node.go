@@ -41,6 +41,8 @@ type node struct {
 	stopping  bool
 	leader    leaderState
 	repair    repairState
+	// hasTransferTurn is set while the member holds one of the Transport's transferTurns.
+	hasTransferTurn bool
 	// trimOffset is the furthest offset to which a trim has been requested.
 	trimOffset int64
 }
@@ -140,6 +142,7 @@ func (n *node) run(ctx context.Context) error {
 // loop processes the inbox until ctx ends, or until raft has nothing to do and done returns true.
 func (n *node) loop(ctx context.Context, done func() bool) error {
 	defer n.endRest()
+	defer n.endTransferTurn()
 	for ctx.Err() == nil {
 		if err := n.processInbox(); err != nil {
 			return err

@@ -233,3 +233,19 @@ func TestSilentFollowersBoundWhatIsSentAndProposed(t *testing.T) {
 		}
 	})
 }
+
+func TestATransferOfTheLeadWaitsForItsHostsTurn(t *testing.T) {
+	scenario(t, func(c *cluster) {
+		c.found(1, 2, 3)
+		c.write(1, 1)
+		turns := c.host(1).transferTurns
+		for range maxTransfers {
+			turns <- struct{}{}
+		}
+		c.prefer(2)
+		c.never("the lead was given up without a turn", func() bool { return c.members[1].Status().Leadership == 0 })
+		<-turns
+		c.await("the transfer", func() bool { return c.members[2].Status().Leadership != 0 })
+		c.await("the turn is given back", func() bool { return len(turns) == maxTransfers-1 })
+	})
+}

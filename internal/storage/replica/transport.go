@@ -32,6 +32,8 @@ type Transport struct {
 	batched    notify.Signal
 	stop       context.CancelFunc
 	workers    sync.WaitGroup
+	// transferTurns holds a token for each transfer of the lead that a member here has chosen to start.
+	transferTurns chan struct{}
 
 	mu       sync.Mutex
 	replicas map[memberKey]*Replica
@@ -52,7 +54,7 @@ func NewTransport(self string, send func(host string, body []byte) bool, logger 
 	t := &Transport{
 		self: self, send: send, logger: logger, stop: stop,
 		buffers:    sync.Pool{New: func() any { return new([]byte) }},
-		registered: notify.NewSignal(), batched: notify.NewSignal(),
+		registered: notify.NewSignal(), batched: notify.NewSignal(), transferTurns: make(chan struct{}, maxTransfers),
 		replicas: make(map[memberKey]*Replica), batches: make(map[string][]byte), expected: make(map[string]expectation),
 	}
 	t.workers.Go(func() { t.runTicker(ctx) })
