@@ -52,8 +52,9 @@ type worker struct {
 	values  workerValues
 	// transient says that the queue stores nothing, so that a job ends with its connection.
 	transient bool
-	// group is as checkQueue last saw it. Once the worker runs, no other goroutine uses it.
-	group Group
+	// group is as checkQueue last saw it. Once the worker runs, other goroutines use only groupID.
+	group   Group
+	groupID int64
 	// readLimiter bounds the payloads that roqd's gateway has yet to pass on. In other workers it is nil.
 	readLimiter *memory.ReadLimiter
 	// leases is nil unless the group is ordered.
@@ -157,7 +158,8 @@ func (c *Client) newWorker(ctx context.Context, config WorkerConfig, handler job
 		return nil, err
 	}
 	w := &worker{
-		transient: t.view().queue.Storage == nil, client: c, config: config, handler: handler, group: group, ackTimeout: ackTimeoutOf(group), outputs: newOutputs(c, group),
+		transient: t.view().queue.Storage == nil, client: c, config: config, handler: handler,
+		group: group, groupID: group.ID, ackTimeout: ackTimeoutOf(group), outputs: newOutputs(c, group),
 		values: workerValues{callback: config.OnValues, lock: make(chan struct{}, 1)}, readLimiter: memory.ReadLimiterOf(ctx),
 		needSend: notify.NewSignal(), needKeepAlive: notify.NewSignal(), began: time.Now(),
 		slots: slots{free: config.Concurrency, maxJobs: config.MaxJobs}, outboxes: map[int64]*outbox{},

@@ -8,11 +8,13 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/internal/message"
+	"github.com/roq-go/roq/internal/protocol/level"
 	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
-// This file answers for the jobs of [Client.FetchJobs].
+// This file answers for the jobs of [Client.FetchJobs] and [Job.Detach].
 
 // ErrNotInFlight means that the attempt which a token names is over: it was answered already, or has timed out.
 var ErrNotInFlight = errors.New("the job is no longer in flight under this ID: it was answered already, or its time ran out")
@@ -34,9 +36,33 @@ func (t jobToken) String() string {
 func parseJobToken(text string) (t jobToken, _ error) {
 	_, err := fmt.Sscanf(text, jobTokenFormat, &t.job.Exchange, &t.job.Offset, &t.attempt, &t.groupID, &t.fetcher, &t.queueID)
 	if err != nil || t.String() != text {
-		return t, fmt.Errorf("%.100q is not the ID of a fetched job", text)
+		return t, bsonproto.Failf(ReasonInvalid, "%.100q is not the ID of a fetched job", text)
 	}
 	return t, nil
+}
+
+// Detach leaves a durable queue's job in flight without its worker, as [Client.FetchJobs] does, and starts its ack
+// timeout anew. What the handler returns is then ignored. The token is sure to work once [Client.Work] has returned nil.
+func (j *Job) Detach() (token string, _ error) {
+	t := j.task
+	if t == nil {
+		return "", ErrNotInFlight
+	}
+	w, tracker := t.worker, t.worker.leaders.tracker
+	token = jobToken{JobID{Exchange: j.Exchange, Offset: t.offset}, t.attempt, w.groupID, tracker.view().queue.ID, tracker.id}.String()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case w.transient:
+		return "", queueError(w.config.Queue, errTransient)
+	case t.outbox.level == level.First:
+		return "", queueError(w.config.Queue, errors.New("the job's Exchange is too old to keep it without its worker: upgrade that host"))
+	case t.answered:
+		return "", ErrNotInFlight
+	}
+	t.answer(answer{frame: t.nack(wire.Detached, "", 0), counts: true})
+	w.needSend.Notify()
+	return token, nil
 }
 
 // detachedJob is a fetched job, with the Exchange that has it.

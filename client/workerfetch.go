@@ -19,9 +19,6 @@ const (
 	fetchLinger = 20 * time.Millisecond
 )
 
-// errDetached is what a handler returns to leave its job in flight.
-var errDetached = errors.New("the job was fetched")
-
 // FetchConfig describes a call of [Client.FetchJobs].
 type FetchConfig struct {
 	Queue, Group string
@@ -53,9 +50,8 @@ type fetch struct {
 	accepting chan struct{}
 	refused   bool
 
-	mu      sync.Mutex
-	jobs    []FetchedJob
-	groupID int64
+	mu   sync.Mutex
+	jobs []FetchedJob
 	// timer calls stop. It is nil until the worker is connected.
 	timer *time.Timer
 }
@@ -74,7 +70,7 @@ func (c *Client) FetchJobs(ctx context.Context, config FetchConfig) ([]FetchedJo
 	f := &fetch{config: config, stop: stop, accepting: make(chan struct{}, 1)}
 	most := max(config.MaxJobs, 1)
 	err := c.Work(working, WorkerConfig{
-		GroupConfig: GroupConfig{Queue: config.Queue, Name: config.Group}, Concurrency: most, MaxJobs: most, OnGroup: f.setGroup, Ready: f.beginWait,
+		GroupConfig: GroupConfig{Queue: config.Queue, Name: config.Group}, Concurrency: most, MaxJobs: most, Ready: f.beginWait,
 	}, f.take)
 	if f.timer != nil {
 		f.timer.Stop()
@@ -100,13 +96,6 @@ func (c *Client) checkMayFetch(ctx context.Context, queue string) error {
 	if err := c.checkLevelIfKnown(ctx); err != nil {
 		return fmt.Errorf("cannot fetch jobs: %w", err)
 	}
-	return nil
-}
-
-func (f *fetch) setGroup(group Group) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.groupID = group.ID
 	return nil
 }
 
@@ -141,13 +130,17 @@ func (f *fetch) take(_ context.Context, job *Job) ([]byte, error) {
 		f.stop()
 		return nil, ErrNotStarted
 	}
+	deadline := time.Now().Add(job.AckTimeout)
+	token, err := job.Detach()
+	if err != nil {
+		w.stopWith(err)
+		return nil, ErrNotStarted
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.jobs) == 0 {
 		f.stopAfter(fetchLinger)
 	}
-	t := w.leaders.tracker
-	token := jobToken{JobID{Exchange: job.Exchange, Offset: job.Offset}, int64(job.Attempt), f.groupID, t.view().queue.ID, t.id}
-	f.jobs = append(f.jobs, FetchedJob{Message: job.Message, Token: token.String(), Attempt: job.Attempt, Deadline: time.Now().Add(job.AckTimeout)})
-	return nil, errDetached
+	f.jobs = append(f.jobs, FetchedJob{Message: job.Message, Token: token, Attempt: job.Attempt, Deadline: deadline})
+	return nil, nil
 }

@@ -114,9 +114,6 @@ func (t *task) answerTo(result []byte, err error) answer {
 	if err == nil {
 		return answer{frame: t.ack(result), counts: true}
 	}
-	if errors.Is(err, errDetached) {
-		return answer{frame: t.nack(wire.Detached, "", 0), counts: true}
-	}
 	kind := wire.Failed
 	if _, ok := errors.AsType[*permanentError](err); ok {
 		kind = wire.Fatal

@@ -1,18 +1,19 @@
 package sdk_test
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/testkit"
 )
 
-func (s scene) awaitGroup(what string, holds func(client.GroupStats) bool) {
+func (s scene) awaitGroups(what string, holds func(client.GroupStats) bool) {
 	s.t.Helper()
 	testkit.Eventually(s.t, what, func() bool {
 		stats, err := s.admin.Stats(s.t.Context(), s.q)
 		must(s.t, err)
-		return len(stats.Groups) == 1 && holds(stats.Groups[0])
+		return len(stats.Groups) > 0 && !slices.ContainsFunc(stats.Groups, func(g client.GroupStats) bool { return !holds(g) })
 	})
 }
 
@@ -38,7 +39,7 @@ func jobs(s scene) {
 
 	s.publish("no JSON", "b", "c") // Nobody wants these results.
 	s.c.do("work", s.q, "g", with{"max_jobs": 2, "concurrency": 4})
-	s.awaitGroup("one job is left", func(g client.GroupStats) bool { return g.Waiting == 1 && g.InFlight == 0 && g.Dead == 2 })
+	s.awaitGroups("one job is left", func(g client.GroupStats) bool { return g.Waiting == 1 && g.InFlight == 0 && g.Dead == 2 })
 }
 
 // blockingHandler blocks for longer than both the ack timeout and the link's, and is stopped meanwhile.
@@ -61,7 +62,7 @@ func closeInHandler(s scene) {
 	s.createDurable("close", "next")
 	c := s.connect(s.gateway, with{"timeout": 3600})
 	c.do("work", s.q, "g", with{"start": "start"})
-	s.awaitGroup("just the first job is done", func(g client.GroupStats) bool { return g.Waiting == 1 && g.InFlight == 0 })
+	s.awaitGroups("just the first job is done", func(g client.GroupStats) bool { return g.Waiting == 1 && g.InFlight == 0 })
 	testkit.Eventually(s.t, "the client is closed", func() bool { return c.call("stats", s.q).outcome().Error != nil })
 	c.call("publish", s.q, "k", "late").fails("Closed")
 	c.do("close")

@@ -120,7 +120,11 @@ func (d *dealer) execute(ctx context.Context, to replier, frames [][]byte, fault
 	case verb == "STOP":
 		return d.stop(args)
 	case jobVerbs[verb] != nil:
-		return jobVerbs[verb](&d.jobs, args)
+		answer, err := jobVerbs[verb](args)
+		if err != nil {
+			return err
+		}
+		return d.jobs.take(answer)
 	}
 	return fmt.Errorf("unknown verb %.32q: start with PUB, CALL, WORK, ACK, NACK, REJECT, RELEASE, EXTEND, STOP or REPLAY", verb)
 }

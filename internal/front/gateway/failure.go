@@ -45,6 +45,7 @@ var failureCodes = []struct {
 	{code: "not-keyed", cause: client.ErrNotKeyed},
 	{code: "no-last-values", cause: client.ErrNoLastValues},
 	{code: "job-lost", cause: errNoJob},
+	{code: "job-lost", cause: client.ErrNotInFlight},
 	{code: "displaced", cause: client.ErrDisplaced},
 	{code: "busy", cause: errTooManySubscriptions},
 	{code: "conflict", cause: errWorking},

@@ -32,7 +32,10 @@ func (w *worker) handle(ctx context.Context, job *client.Job) ([]byte, error) {
 		return nil, client.ErrNotStarted
 	}
 	if cause := w.awaitAnswer(ctx, job, id, inFlight); cause != nil {
-		_ = w.d.jobs.finish(id, outcome{err: cause}) // If the socket's own answer came first, that one holds.
+		isUnanswered := w.d.jobs.finish(id, outcome{err: cause}) == nil // If the socket's own answer came first, that one holds.
+		if isUnanswered && errors.Is(cause, errGatewayStopped) {
+			w.to.detach(job, id)
+		}
 	}
 	o := inFlight.outcome
 	if w.mayLeave {

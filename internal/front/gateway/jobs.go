@@ -1,16 +1,13 @@
 package gateway
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"strconv"
 	"sync"
 
-	"github.com/roq-go/roq/client"
 	"github.com/roq-go/roq/internal/ident"
 	"github.com/roq-go/roq/internal/notify"
-	"github.com/roq-go/roq/internal/protocol/wire"
 )
 
 // jobs holds the jobs that one socket has been sent, and has not answered. The zero value has none.
@@ -20,11 +17,6 @@ type jobs struct {
 	idPrefix string
 	count    int64
 	inFlight map[string]*jobInFlight // by ID
-}
-
-// jobVerbs has the messages that are about one job, whose ID is their first argument.
-var jobVerbs = map[string]func(*jobs, [][]byte) error{
-	"ACK": (*jobs).ack, "NACK": (*jobs).nack, "REJECT": (*jobs).reject, "RELEASE": (*jobs).release, "EXTEND": (*jobs).extend,
 }
 
 // jobInFlight carries a socket's answers to the handler of one job.
@@ -102,63 +94,16 @@ func unknownJob(id string) error {
 	return fmt.Errorf("%w %.64q: it was answered already, or has timed out and is sent again", errNoJob, id)
 }
 
-func (j *jobs) ack(args [][]byte) error {
-	if len(args) < 1 || len(args) > 2 {
-		return errors.New("ACK takes a job's ID, and perhaps a result")
-	}
-	var o outcome
-	if len(args) == 2 {
-		o.result = bytes.Clone(args[1])
-	}
-	return j.finish(string(args[0]), o)
-}
-
-func (j *jobs) nack(args [][]byte) error {
-	if len(args) < 1 || len(args) > 3 {
-		return errors.New("NACK takes a job's ID, and perhaps an error and a delay in milliseconds")
-	}
-	cause := jobError(args)
-	if len(args) == 3 {
-		delay, err := parseMillis("delay", args[2])
-		if err != nil {
-			return err
-		}
-		cause = client.RetryAfter(delay, cause)
-	}
-	return j.finish(string(args[0]), outcome{err: cause})
-}
-
-func (j *jobs) reject(args [][]byte) error {
-	if len(args) < 1 || len(args) > 2 {
-		return errors.New("REJECT takes a job's ID, and perhaps an error")
-	}
-	return j.finish(string(args[0]), outcome{err: client.Permanent(jobError(args))})
-}
-
-// jobError returns the error that follows the job's ID in a NACK or a REJECT.
-func jobError(args [][]byte) error {
-	if len(args) < 2 || len(args[1]) == 0 {
-		return errors.New("the worker gave no reason")
-	}
-	return errors.New(string(args[1][:min(len(args[1]), wire.MaxError)]))
-}
-
-func (j *jobs) release(args [][]byte) error {
-	if len(args) != 1 {
-		return errors.New("RELEASE takes a job's ID")
-	}
-	return j.finish(string(args[0]), outcome{err: client.ErrNotStarted})
-}
-
-func (j *jobs) extend(args [][]byte) error {
-	if len(args) != 1 {
-		return errors.New("EXTEND takes a job's ID")
+// take passes on what the socket has said about a job.
+func (j *jobs) take(a jobAnswer) error {
+	if !a.extends {
+		return j.finish(a.id, a.outcome)
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	job, ok := j.inFlight[string(args[0])]
+	job, ok := j.inFlight[a.id]
 	if !ok || job.timedOut {
-		return unknownJob(string(args[0]))
+		return unknownJob(a.id)
 	}
 	job.extended.Notify()
 	j.extendAfter(job)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -42,6 +41,7 @@ var taggedVerbs = map[string]func(l *library, ctx context.Context, tag []byte, a
 	"UNSUBSCRIBE":  (*library).unsubscribe,
 	"KPIS":         (*library).watchKPIs,
 	"WORK":         (*library).work,
+	"ANSWER":       (*library).answerDetached,
 	"CALL":         (*library).call,
 	"GET":          (*library).getLast,
 	"FORGET":       (*library).forgetLast,
@@ -167,9 +167,9 @@ func (l *library) execute(ctx context.Context, verb []byte, args [][]byte, fault
 }
 
 func (l *library) executeTagged(ctx context.Context, verb string, tag []byte, args [][]byte, fault error) error {
-	handle, answerJob := taggedVerbs[verb], jobVerbs[verb]
+	handle, parseAnswer := taggedVerbs[verb], jobVerbs[verb]
 	switch {
-	case handle == nil && answerJob == nil:
+	case handle == nil && parseAnswer == nil:
 		return fmt.Errorf("%w: there is no verb %.32q after HELLO", errMalformed, verb)
 	case len(tag) == 0:
 		return fmt.Errorf("%w: %s needs a tag or an ID of 1 to %d bytes", errMalformed, verb, maxTag)
@@ -180,11 +180,11 @@ func (l *library) executeTagged(ctx context.Context, verb string, tag []byte, ar
 	case handle != nil:
 		return handle(l, ctx, tag, args)
 	}
-	err := answerJob(&l.jobs, append([][]byte{tag}, args...))
-	if errors.Is(err, errNoJob) {
-		return err
+	answer, err := parseAnswer(append([][]byte{tag}, args...))
+	if err != nil {
+		return malformed(err)
 	}
-	return malformed(err)
+	return l.jobs.take(answer)
 }
 
 // reply writes one message, once the socket has room. If the connection is broken, the reader finds out too.

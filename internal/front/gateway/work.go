@@ -142,6 +142,9 @@ func (w *worker) reportEnd(err error) {
 	if errors.Is(err, client.ErrAcksLost) {
 		w.d.g.config.Log.Warn("jobs of a gateway's worker may run again", "peer", w.d.conn.RemoteAddr(), "cause", err)
 	}
+	if err == nil {
+		w.to.reportDetached()
+	}
 	if w.reading.Err() != nil || w.d.g.stopping.Err() != nil && !w.endExpected.Load() {
 		return
 	}

@@ -18,6 +18,10 @@ type workReplier interface {
 	values(ctx context.Context, frames [][]byte)
 	addJob(out *relay.Batch, queue, id string, job *client.Job)
 	jobLost(ctx context.Context, id string)
+	// detach keeps a job in flight that a shutdown would fail, if the socket can answer it at another gateway.
+	// reportDetached tells the socket so, once that is stored.
+	detach(job *client.Job, id string)
+	reportDetached()
 	ended(ctx context.Context, err error)
 }
 
@@ -30,6 +34,8 @@ func (to plainWork) values(ctx context.Context, frames [][]byte) {
 }
 func (plainWork) groupChanged(client.Group)       {}
 func (plainWork) jobLost(context.Context, string) {}
+func (plainWork) detach(*client.Job, string)      {}
+func (plainWork) reportDetached()                 {}
 
 func (to plainWork) addJob(out *relay.Batch, queue, id string, job *client.Job) {
 	to.begin(out, "JOB", true)
@@ -52,9 +58,10 @@ type libraryWork struct {
 	tag []byte
 
 	// The client gives the group before it is ready, and the socket must get its OK first.
-	mu      sync.Mutex
-	isReady bool
-	group   groupInfo
+	mu       sync.Mutex
+	isReady  bool
+	group    groupInfo
+	detached []detachedJob
 }
 
 type groupInfo struct {

@@ -39,7 +39,7 @@ export async function readKeys(path) {
 export class Dialer {
   /** @type {Set<Link>} */
   #links = new Set();
-  #closed = false;
+  closed = false;
 
   /** @param {Target} target */
   constructor(target) {
@@ -51,7 +51,7 @@ export class Dialer {
     /** @type {Error[]} */
     const errors = [];
     for (const address of [...this.target.addresses]) {
-      if (this.#closed) throw new Closed("the client is closed");
+      if (this.closed) throw new Closed("the client is closed");
       try {
         return await this.#open(address);
       } catch (error) {
@@ -85,7 +85,7 @@ export class Dialer {
 
   /** Closes every link. */
   close() {
-    this.#closed = true;
+    this.closed = true;
     for (const link of this.#links) link.close(new Closed("the client is closed", true));
   }
 }

@@ -4,18 +4,17 @@ import { parentPort, workerData } from "node:worker_threads";
 import { Dialer } from "./dialer.js";
 import { AcksLost, Closed } from "./errors.js";
 import { expected, fromGateway, isPassing, retry } from "./failures.js";
+import { Keeper } from "./keeper.js";
 import { decode } from "./messages.js";
 import { Signal } from "./signal.js";
 
+/** @import { Lease } from "./keeper.js" */
 /** @import { Link } from "./link.js" */
 /** @import { Answer, Command, Plan, Report } from "./work.js" */
 
-/**
- * A job, which can be answered only on the link that it came by.
- * @typedef {{id: string, link: Link, job: Extract<Report, {kind: "job"}>}} Lease
- */
-
 const TAG = "w";
+/** @type {Answer} */
+const RELEASE = { verb: "RELEASE", frames: [] };
 
 class Worker {
   #plan;
@@ -28,6 +27,9 @@ class Worker {
   #running = new Map();
   /** @type {Lease[]} Jobs wait here while those of a lost link still fill the slots. */
   #waiting = [];
+  /** @type {Lease[]} A gateway that stops may not have read the last answers, one for each slot. */
+  #lastAnswered = [];
+  #keeper;
   #serial = 0;
   #jobsLeft;
   #deadline;
@@ -43,6 +45,10 @@ class Worker {
     this.#plan = plan;
     this.#report = report;
     this.#dialer = new Dialer(plan.target);
+    this.#keeper = new Keeper(this.#dialer, `${plan.request.queue}/${plan.request.group}`, plan.timeoutMs, (lease, why) => {
+      report({ kind: "warning", text: `the job ${JSON.stringify(Buffer.from(lease.job.key).toString())} is lost: ${why}` });
+      this.#lose(lease);
+    });
     this.#jobsLeft = plan.maxJobs;
     this.#deadline = performance.now() + plan.timeoutMs;
   }
@@ -60,14 +66,20 @@ class Worker {
     }
     this.#startJobs();
     this.#changed.notify();
+    this.#keeper.answered.notify();
   }
 
   /** Returns once the worker has stopped, and no handler runs. */
   async run() {
     try {
-      while (!this.#stopped && !this.#isEnding()) await this.#work().catch((error) => retry(error, this.#deadline));
-      if (this.#running.size > 0 && !this.#stopped) throw new AcksLost("the link was lost while jobs ran", true);
+      while (!this.#stopped && !this.#isEnding()) {
+        if (this.#isFull() && !this.#abandoned) await this.#changed.wait(); // A new job would wait behind those of a lost link.
+        else await this.#work().catch((error) => retry(error, this.#deadline));
+      }
+      const cutOff = !this.#stopped && [...this.#running.values()].some((lease) => lease.job.lost[0]);
+      if (!(await this.#keeper.finish()) || cutOff) throw new AcksLost("the link was lost while jobs ran", true);
     } finally {
+      await this.#keeper.finish();
       while (this.#running.size > 0 && !this.#abandoned) await this.#changed.wait();
     }
   }
@@ -76,12 +88,16 @@ class Worker {
     return this.#stopping || this.#jobsLeft === 0;
   }
 
+  #isFull() {
+    return this.#running.size >= this.#plan.request.concurrency;
+  }
+
   async #work() {
     const link = await this.#dialer.dial();
     link.onMessage = (verb, frames) => this.#receive(link, verb, frames);
     link.onClose = () => {
       this.#waiting = [];
-      for (const lease of this.#running.values()) this.#lose(lease);
+      for (const lease of this.#leases()) this.#lose(lease);
       this.#changed.notify();
     };
     this.#link = link;
@@ -119,8 +135,9 @@ class Worker {
     }
   }
 
+  /** Returns the jobs that the present link holds. */
   #leases() {
-    return [...this.#running.values(), ...this.#waiting].filter((lease) => !lease.job.lost[0]);
+    return [...this.#running.values(), ...this.#waiting].filter((lease) => !lease.job.lost[0] && !lease.detached);
   }
 
   /** @param {Link} link */
@@ -154,6 +171,11 @@ class Worker {
       this.#ackTimeoutMs = ack_timeout_ms;
     } else if (verb === "VALUES") {
       this.#report({ kind: "values", pairs: frames });
+    } else if (verb === "DETACHED") {
+      const { job, token, timeout_ms } = decode(frames[0]);
+      for (const lease of this.#waiting.splice(0)) this.#send(lease, RELEASE);
+      const lease = [...this.#running.values(), ...this.#lastAnswered].find(({ id }) => id === job);
+      if (lease) this.#keeper.add(lease, token, timeout_ms);
     } else if (verb === "STOPPED") {
       this.#stopped = true;
       this.#changed.notify();
@@ -165,10 +187,10 @@ class Worker {
   }
 
   #startJobs() {
-    while (this.#waiting.length > 0 && (this.#stopping || this.#running.size < this.#plan.request.concurrency)) {
+    while (this.#waiting.length > 0 && (this.#stopping || !this.#isFull())) {
       const [lease] = this.#waiting.splice(0, 1);
       if (this.#stopping) {
-        lease.link.send(["RELEASE", lease.id]);
+        this.#send(lease, RELEASE);
         continue;
       }
       this.#running.set(lease.job.serial, lease);
@@ -179,12 +201,21 @@ class Worker {
 
   /** @param {number} serial @param {Answer} answer */
   #finish(serial, { verb, frames }) {
-    const { link, id } = /** @type {Lease} */ (this.#running.get(serial));
+    const lease = /** @type {Lease} */ (this.#running.get(serial));
     this.#running.delete(serial);
     this.#answered = true;
     if (verb === "RELEASE" && this.#jobsLeft !== undefined) this.#jobsLeft++;
-    const error = link.sizeError(verb === "ACK" ? Buffer.byteLength(frames[0] ?? "") : 0);
-    link.send(error ? ["REJECT", id, `the result is too large: ${error.message}`] : [verb, id, ...frames]);
+    const error = lease.link.sizeError(verb === "ACK" ? Buffer.byteLength(frames[0] ?? "") : 0);
+    this.#send(lease, error ? { verb: "REJECT", frames: [`the result is too large: ${error.message}`] } : { verb, frames });
+  }
+
+  /** @param {Lease} lease @param {Answer} answer */
+  #send(lease, answer) {
+    lease.answer = answer;
+    lease.link.send([answer.verb, lease.id, ...answer.frames]);
+    if (lease.link.error) return;
+    this.#lastAnswered.push(lease);
+    if (this.#lastAnswered.length > this.#plan.request.concurrency) this.#lastAnswered.shift();
   }
 }
 

@@ -1,8 +1,9 @@
 // Calls the Node.js library for the scenarios, which use Python's names and seconds.
 // Each line of stdin is a call, and gets a line with its outcome. Calls may overlap.
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { createInterface } from "node:readline";
-import { setImmediate } from "node:timers/promises";
+import { setImmediate, setTimeout } from "node:timers/promises";
 import * as roq from "roq";
 
 const objects = [roq];
@@ -34,6 +35,10 @@ async function handle(client, job) {
   if (order === "hold" && job.attempt === 1) {
     await once(job.signal, "abort");
     if (job.lost) emit({ event: `lost ${job.key}` });
+  }
+  if (order.startsWith("await ")) {
+    while (!existsSync(order.slice("await ".length))) if (await setTimeout(20).then(() => job.lost)) return "lost";
+    emit({ event: `finished ${job.key}` });
   }
   return `${job.key} ${job.attempt} ${job.headers.h ?? ""} ${job.values.get("v") ?? ""}`;
 }

@@ -8,6 +8,7 @@ import datetime
 import functools
 import inspect
 import json
+import os
 import sys
 import threading
 import time
@@ -74,6 +75,11 @@ def handle(client: Any, job: roq.Job) -> object:
         case "hold" if job.attempt == 1:
             job.lost.wait()
             emit(event=f"lost {job.key}")
+        case order if order.startswith("await "):
+            while not os.path.exists(order.removeprefix("await ")):
+                if job.lost.wait(0.02):
+                    return "lost"
+            emit(event=f"finished {job.key}")
         case "close":
             client.close()
         case "object":
@@ -87,6 +93,8 @@ def handle(client: Any, job: roq.Job) -> object:
 async def handle_async(client: Any, job: roq.Job) -> object:
     if job.payload == b"close":
         return await client.close()
+    if job.payload.startswith(b"await "):
+        return await asyncio.to_thread(handle, client, job)
     if job.payload != b"hold" or job.attempt > 1:
         return handle(client, job)
     emit(event=f"started {job.key}")

@@ -7,12 +7,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any
 
 from ._dialer import Dialer, log, retry
 from ._engine import Signal
 from ._errors import PASSING, AcksLost, Closed, Error, Reject, Retry, TooLarge, from_gateway
+from ._lease import Keeper, Lease
 from ._link import Frames, Link
 from ._messages import Document, Job, encode, message, milliseconds, to_bytes
 
@@ -20,20 +20,6 @@ _TAG = b"w"
 _MAX_ERROR = 4096
 # A worker looks this often whether it is to stop.
 _TICK = 0.1
-
-
-@dataclass(eq=False)
-class _Lease:
-    """A job, which can be answered only on the link that it came by."""
-    job: Job
-    id: bytes
-    link: Link
-    wants_result: bool
-
-    def lose(self) -> None:
-        self.job.lost.set()
-        if self.job._cancel:
-            self.job._cancel()
 
 
 def _result(value: object) -> bytes:
@@ -44,25 +30,25 @@ def _result(value: object) -> bytes:
     return json.dumps(value).encode()
 
 
-def _answer(lease: _Lease, outcome: "asyncio.Future[Any]") -> Frames:
+def _answer(lease: Lease, outcome: "asyncio.Future[Any]") -> Frames:
     if outcome.cancelled():
-        return [b"NACK", lease.id, b"the handler was cancelled"]
+        return [b"NACK", b"the handler was cancelled"]
     error = outcome.exception()
     if error is None:
         try:
             result = _result(outcome.result()) if lease.wants_result else b""
             lease.link.check_size(result)
-            return [b"ACK", lease.id, result]
+            return [b"ACK", result]
         except (TooLarge, TypeError, ValueError) as cause:  # The job must not run again for this.
             error = Reject(f"the result cannot be sent: {cause}")
     text = str(error) if isinstance(error, (Reject, Retry)) else f"{type(error).__name__}: {error}"
     comment = text[:_MAX_ERROR].encode(errors="replace")
     if isinstance(error, Reject):
-        return [b"REJECT", lease.id, comment]
+        return [b"REJECT", comment]
     if isinstance(error, Retry):
-        return [b"NACK", lease.id, comment, b"%d" % max(milliseconds(error.delay) or 0, 1)]
+        return [b"NACK", comment, b"%d" % max(milliseconds(error.delay) or 0, 1)]
     log.warning("the job %r has failed", lease.job.key, exc_info=error)
-    return [b"NACK", lease.id, comment]
+    return [b"NACK", comment]
 
 
 class Worker:
@@ -74,9 +60,12 @@ class Worker:
         self._jobs_left, self._start, self._should_stop = max_jobs, start, should_stop
         self._link: Link | None = None
         self._changed = Signal()
-        self._running: set[_Lease] = set()
+        self._running: set[Lease] = set()
         # Jobs wait here while those of a lost link still fill the slots.
-        self._waiting: deque[_Lease] = deque()
+        self._waiting: deque[Lease] = deque()
+        # A gateway that stops may not have read the last answers, one for each slot.
+        self._last_answered: deque[Lease] = deque(maxlen=request["concurrency"])
+        self._keeper = Keeper(dialer, f"{request['queue']}/{request['group']}".encode(), timeout)
         self._values: dict[str, bytes] = {}
         self._ack_timeout = math.inf
         self._deadline = time.monotonic() + timeout
@@ -86,26 +75,34 @@ class Worker:
     def _is_ending(self) -> bool:
         return self.stopping or self._should_stop() or self._jobs_left == 0
 
+    def _is_full(self) -> bool:
+        return len(self._running) >= int(self._request["concurrency"])
+
     async def run(self) -> None:
         """Return once the worker has stopped, and no handler runs."""
         try:
             while not self._is_ending():
+                if self._is_full():  # A new job would wait behind those of a lost link.
+                    await self._changed.wait(_TICK)
+                    continue
                 try:
                     await self._work()
                     break
                 except Error as error:
                     await retry(error, self._deadline)
         except Error:
-            await self._await_handlers()
+            await self._await_jobs()
             raise
-        if self._running and not self._stopped:
-            await self._await_handlers()
+        cut_off = not self._stopped and any(lease.job.lost.is_set() for lease in self._running)
+        if not await self._await_jobs() or cut_off:
             raise AcksLost("the link was lost while jobs ran", in_doubt=True)
-        await self._await_handlers()
 
-    async def _await_handlers(self) -> None:
+    async def _await_jobs(self) -> bool:
+        """Report whether the answers of the detached jobs are stored."""
+        stored = await self._keeper.finish()
         while self._running:
             await self._changed.wait()
+        return stored
 
     async def _work(self) -> None:
         link = self._link = await self._dialer.dial()
@@ -142,7 +139,7 @@ class Worker:
 
     def _extend(self, link: Link) -> None:
         leases = [lease for lease in (*self._running, *self._waiting)
-                  if not lease.job.lost.is_set()]
+                  if not lease.job.lost.is_set() and not lease.detached]
         for lease in leases:
             if time.monotonic() - link.heard > self._ack_timeout:  # The gateway cannot tell us.
                 lease.lose()
@@ -160,7 +157,7 @@ class Worker:
                           ordered=self._ordered, values=self._values)
                 self._ack_timeout = min(self._ack_timeout, parts["ack_timeout_ms"] / 1000)
                 self._waiting.append(
-                    _Lease(job, parts["job"].encode(), self._link, parts["wants_result"]))
+                    Lease(job, parts["job"].encode(), self._link, parts["wants_result"]))
                 self._start_jobs()
             case [b"GROUP", _, text]:
                 group = json.loads(text)
@@ -168,6 +165,8 @@ class Worker:
                 self._ack_timeout = group.get("ack_timeout_ms", math.inf) / 1000
             case [b"VALUES", _, *pairs]:
                 self._values = {n.decode(): v for n, v in zip(pairs[::2], pairs[1::2])}
+            case [b"DETACHED", _, text]:
+                self._detach(json.loads(text))
             case [b"STOPPED", _]:
                 self._stopped = True
                 self._changed.notify()
@@ -179,10 +178,23 @@ class Worker:
                     if lease.id == tag and lease.link is self._link:
                         lease.lose()
 
+    def _detach(self, parts: Document) -> None:
+        while self._waiting:
+            self._send(self._waiting.popleft(), b"RELEASE")
+        for lease in (*self._running, *self._last_answered):
+            if lease.id == parts["job"].encode():
+                self._keeper.add(lease, parts["token"].encode(), parts["timeout_ms"] / 1000)
+
+    def _send(self, lease: Lease, *answer: bytes) -> None:
+        lease.send(*answer)
+        if not lease.link.error:
+            self._last_answered.append(lease)
+
     def _lose(self, error: Error) -> None:
         self._waiting.clear()
         for lease in self._running:
-            lease.lose()
+            if not lease.detached:
+                lease.lose()
         self._changed.notify()
 
     def _start_jobs(self) -> None:
@@ -191,13 +203,13 @@ class Worker:
                 lease = self._waiting.popleft()
                 if self._is_ending():  # Without a STOP first, the job would come straight back.
                     lease.link.send(b"STOP")
-                lease.link.send(b"RELEASE", lease.id)
-            elif len(self._running) < self._request["concurrency"]:
+                self._send(lease, b"RELEASE")
+            elif not self._is_full():
                 self._start_job(self._waiting.popleft())
             else:
                 return
 
-    def _start_job(self, lease: _Lease) -> None:
+    def _start_job(self, lease: Lease) -> None:
         try:
             outcome = asyncio.wrap_future(self._start(lease.job))
         except RuntimeError:  # The program's loop or interpreter is shutting down.
@@ -209,9 +221,9 @@ class Worker:
             self._jobs_left -= 1
         outcome.add_done_callback(lambda _: self._finish(lease, outcome))
 
-    def _finish(self, lease: _Lease, outcome: "asyncio.Future[Any]") -> None:
+    def _finish(self, lease: Lease, outcome: "asyncio.Future[Any]") -> None:
         self._running.remove(lease)
         self._answered = True
-        lease.link.send(*_answer(lease, outcome))
+        self._send(lease, *_answer(lease, outcome))
         self._start_jobs()
         self._changed.notify()

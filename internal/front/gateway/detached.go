@@ -1,0 +1,107 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/front/relay"
+	"github.com/roq-go/roq/internal/security/auth"
+)
+
+// This file lets a library's jobs outlast their gateway. One that stops detaches them, and any other takes their answers.
+
+type detachedJob struct {
+	id, token string
+	at        time.Time
+}
+
+type detachedInfo struct {
+	Job           string `json:"job"`
+	Token         string `json:"token"`
+	TimeoutMillis int64  `json:"timeout_ms"`
+}
+
+func (to *libraryWork) detach(job *client.Job, id string) {
+	at := time.Now()
+	token, err := job.Detach()
+	if err != nil {
+		to.l.g.config.Log.Debug("a running job fails with its gateway", "peer", to.l.conn.RemoteAddr(), "cause", err)
+		return
+	}
+	to.mu.Lock()
+	defer to.mu.Unlock()
+	to.detached = append(to.detached, detachedJob{id, token, at})
+}
+
+func (to *libraryWork) reportDetached() {
+	to.mu.Lock()
+	defer to.mu.Unlock()
+	for _, job := range to.detached {
+		left := max(to.group.AckTimeoutMillis-time.Since(job.at).Milliseconds(), 0)
+		to.l.replyAtOnce("DETACHED", to.tag, encode(detachedInfo{job.id, job.token, left}))
+	}
+}
+
+// answerDetached holds up the reading, so that a socket has one result in memory at most.
+func (l *library) answerDetached(ctx context.Context, tag []byte, args [][]byte) error {
+	queue, group, answer, err := parseDetachedAnswer(args)
+	if err != nil {
+		return err
+	}
+	if err := l.mayUse(auth.Subscribe, queue); err != nil {
+		return err
+	}
+	if l.g.stopping.Err() != nil {
+		return relay.ErrStopping
+	}
+	ctx, cancel := context.WithTimeout(ctx, finishTimeout) // A shutdown waits no longer than that.
+	defer cancel()
+	settings, err := l.passOn(ctx, queue, group, answer)
+	if err != nil {
+		return doubtIfCutShort(err)
+	}
+	l.reply("OK", tag, encode(groupInfo{AckTimeoutMillis: settings.AckTimeoutMillis, Ordered: settings.Ordered}))
+	return nil
+}
+
+func parseDetachedAnswer(args [][]byte) (queue, group string, answer jobAnswer, _ error) {
+	if len(args) < 2 || jobVerbs[string(args[1])] == nil {
+		return "", "", answer, fmt.Errorf("%w: ANSWER takes queue/group, and then an ACK, NACK, REJECT, RELEASE or EXTEND", errMalformed)
+	}
+	queueName, groupName, err := splitTopic(args[0])
+	if err != nil {
+		return "", "", answer, err
+	}
+	answer, err = jobVerbs[string(args[1])](args[2:])
+	return string(queueName), string(groupName), answer, malformed(err)
+}
+
+// passOn gives an answer to the job's Exchange, and returns the group's settings.
+func (l *library) passOn(ctx context.Context, queue, name string, a jobAnswer) (group client.Group, _ error) {
+	c, err := l.g.relay.Client(ctx)
+	if err != nil {
+		return group, err
+	}
+	q, err := c.Queue(ctx, queue)
+	if err != nil {
+		return group, err
+	}
+	i := slices.IndexFunc(q.Groups, func(g client.Group) bool { return g.Name == name })
+	if i < 0 {
+		return group, fmt.Errorf("group %.64q: %w", name, client.ErrNoGroup)
+	}
+	switch group = q.Groups[i]; {
+	case a.extends:
+		return group, c.ExtendJob(ctx, queue, name, a.id)
+	case a.outcome.err != nil:
+		return group, c.NackJob(ctx, queue, name, a.id, a.outcome.err)
+	case group.Results != "":
+		if err := l.mayUse(auth.Publish, group.Results); err != nil {
+			return group, err
+		}
+	}
+	return group, c.AckJob(ctx, queue, name, a.id, a.outcome.result)
+}

@@ -1,0 +1,93 @@
+package gateway_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/roq-go/roq/client"
+)
+
+// strand stops the gateway while a library runs a job of q/g, starts it again, and returns the job's token.
+func (r rig) strand() (token string) {
+	r.t.Helper()
+	s := r.hello()
+	s.send("WORK", "w", `{"queue":"q","group":"g"}`)
+	id := s.field(s.skipTo("JOB")[4], "job")
+	r.node.Stop()
+	detached := s.skipTo("DETACHED")[2]
+	if s.field(detached, "job") != id {
+		r.t.Fatalf("got %s; want the job %s", detached, id)
+	}
+	s.skipTo("BYE")
+	r.node.Start()
+	return s.field(detached, "token")
+}
+
+func (s socket) skipTo(verbs ...string) []string {
+	s.t.Helper()
+	for {
+		if frames := s.receive(); slices.Contains(verbs, frames[0]) {
+			return frames
+		}
+	}
+}
+
+// answer sends an ANSWER, and checks the reply's verb and a part of its JSON.
+func (s socket) answer(verb, part string, frames ...string) {
+	s.t.Helper()
+	s.send(append([]string{"ANSWER", "a"}, frames...)...)
+	if got := s.skipTo("OK", "FAILED"); got[0] != verb || !strings.Contains(got[2], part) {
+		s.t.Fatalf("%q got %q; want %s with %s", frames, got, verb, part)
+	}
+}
+
+func TestALibrarysJobOutlastsARestartOfItsOnlyHost(t *testing.T) {
+	simulateGroup(t, 1, client.GroupConfig{MaxAttempts: 1}, func(_ *testing.T, r rig) {
+		r.publish("q/long")
+		token := r.strand()
+		s := r.hello()
+		for range 5 {
+			s.answer("OK", `"ack_timeout_ms":30000`, "q/g", "EXTEND", token)
+			time.Sleep(20 * time.Second)
+		}
+		for _, c := range [][]string{
+			{"malformed", "q/g"}, {"malformed", "q/g", "WORK", token}, {"malformed", "q/g", "ACK"}, {"malformed", "q", "ACK", token},
+			{"malformed", "q/g", "ACK", "no token"}, {"no-group", "q/other", "ACK", token}, {"no-queue", "other/g", "ACK", token},
+		} {
+			s.answer("FAILED", c[0], c[1:]...)
+		}
+		s.answer("OK", "", "q/g", "ACK", token)
+		s.answer("FAILED", "job-lost", "q/g", "REJECT", token)
+		r.awaitJobs(0, 0)
+	})
+}
+
+func TestADetachedJobThatNobodyExtendsTimesOut(t *testing.T) {
+	simulateGroup(t, 1, client.GroupConfig{MaxAttempts: 1}, func(_ *testing.T, r rig) {
+		r.publish("q/long")
+		token := r.strand()
+		time.Sleep(time.Minute)
+		r.awaitJobs(0, 1)
+		s := r.hello()
+		s.answer("FAILED", "job-lost", "q/g", "EXTEND", token)
+	})
+}
+
+func TestAnAnswerNeedsTheRightsOfAWorker(t *testing.T) {
+	simulateSecured(t, func(_ *testing.T, r rig) {
+		r.durable("q")
+		r.durable("out")
+		r.group(client.GroupConfig{Name: "g", Results: "out"})
+		r.publish("q/long")
+		token := r.strand()
+		q, out := []string{"q"}, []string{"out"}
+		for name, rights := range map[string]client.Rights{"reader": {Subscribe: q}, "writer": {Publish: out}} {
+			s := r.as(r.AddUser(name, rights)).hello()
+			s.answer("FAILED", "refused", "q/g", "ACK", token, "result")
+		}
+		s := r.as(r.AddUser("worker", client.Rights{Subscribe: q, Publish: out})).hello()
+		s.answer("OK", "", "q/g", "ACK", token, "result")
+	})
+}
