@@ -20,6 +20,7 @@ import (
 	"github.com/roq-go/roq/internal/server/hostport"
 	"github.com/roq-go/roq/internal/storage/replica"
 	"github.com/roq-go/roq/internal/transport/address"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // bindMesh binds the port for Go clients and other hosts, and carries Raft's messages over it.
@@ -124,7 +125,7 @@ func (n *Node) bindHTTP(gcms string) error {
 	server, err := web.New(web.Config{
 		Network: n.env.Network, Addr: address.Join(o.Listen, o.HTTPPort), Names: append(strings.Split(o.HTTPHosts, ","), o.Advertised()),
 		GCMs: gcms, Gate: n.server.Gate(), Memory: n.server.Memory(), Metrics: n.metrics, Ready: n.Ready, Pprof: o.Pprof, Log: n.logger,
-		MaxMessage: int(o.MaxMessage),
+		MaxMessage: int(o.MaxMessage), OnEvict: func(peer string) { n.server.NoteEnd("http", peer, zmtp.ErrMemoryNeeded) },
 	})
 	if err == nil {
 		n.services = append([]service{server.Run}, n.services...)

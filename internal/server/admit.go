@@ -23,7 +23,11 @@ func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) 
 	c := zmtp.Accept(socket, &s.buffers)
 	err := c.RunOrClose(ctx, func() error { return s.serve(ctx, c, service) })
 	c.Release()
-	err = cmp.Or(c.DisconnectCause(err), err)
+	s.NoteEnd(service.Name, c.RemoteAddr(), cmp.Or(c.DisconnectCause(err), err))
+}
+
+// NoteEnd counts and logs why a connection has ended, unless the peer has just left.
+func (s *Server) NoteEnd(port, peer string, err error) {
 	switch {
 	case errors.Is(err, zmtp.ErrOverTotal):
 		s.overLimit.Add(1)
@@ -38,7 +42,7 @@ func (s *Server) handle(ctx context.Context, socket net.Conn, service *Service) 
 	default:
 		s.faulty.Add(1)
 	}
-	s.log.Warn("closed a connection", "port", service.Name, "peer", c.RemoteAddr(), "cause", err)
+	s.log.Warn("closed a connection", "port", port, "peer", peer, "cause", err)
 }
 
 // serve logs the peer in, and runs its connection for as long as the login and the rights that it uses last.

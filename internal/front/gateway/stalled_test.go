@@ -141,6 +141,9 @@ func TestStalledClientsDoNotStarveAHealthyOne(t *testing.T) {
 				if took := time.Since(began); took > patience {
 					t.Errorf("the healthy client took %v", took)
 				}
+				if pair[0] == "stream" && (!strings.Contains(r.node.Log(), `msg="closed a connection" port=http`) || r.metric("roq_memory_evictions_total") == 0) {
+					t.Error("the HTTP clients that were cut off are not logged, or not counted")
+				}
 			})
 		})
 	}

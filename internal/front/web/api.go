@@ -27,6 +27,7 @@ type apiRequest struct {
 	name       string
 	// parameters names those that the route takes in its query.
 	parameters []string
+	onEvict    func(peer string)
 }
 
 // handler returns the document to reply with, or nil for none.
@@ -43,7 +44,7 @@ func (s *Server) serveAPI(route route) http.HandlerFunc {
 		c, err := s.clients.acquire(r.Context(), loginOf(r))
 		if err == nil {
 			defer s.clients.release(c)
-			doc, err = route.handle(apiRequest{c.Client, c.publishers, r.Context(), r, w, http.NewResponseController(w), r.PathValue("name"), route.query})
+			doc, err = route.handle(apiRequest{c.Client, c.publishers, r.Context(), r, w, http.NewResponseController(w), r.PathValue("name"), route.query, s.onEvict})
 		}
 		respond(w, doc, err)
 	}

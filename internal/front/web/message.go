@@ -87,7 +87,7 @@ type replyWriter struct {
 func (c apiRequest) beginReply(contentType string) *replyWriter {
 	c.writer.Header().Set("Content-Type", contentType)
 	c.writer.Header().Set("Cache-Control", "no-store")
-	peer := &stallGuard{out: c.writer, response: c.response, budget: memory.BudgetOf(c.ctx)}
+	peer := &stallGuard{out: c.writer, response: c.response, budget: memory.BudgetOf(c.ctx), onEvict: func() { c.onEvict(c.request.RemoteAddr) }}
 	w := &replyWriter{out: bufio.NewWriter(peer), response: c.response, peer: peer}
 	w.allow(0)
 	return w

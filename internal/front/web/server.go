@@ -51,6 +51,8 @@ type Config struct {
 	Gate *auth.Gate
 	// Memory is the budget for the messages that requests publish and receive.
 	Memory *memory.Budget
+	// OnEvict is told of each peer that is cut off to free memory.
+	OnEvict func(peer string)
 	// MaxMessage bounds the payload of a call, and a result.
 	MaxMessage int
 	Metrics    prometheus.Gatherer
@@ -66,6 +68,7 @@ type Server struct {
 	http       *http.Server
 	clients    *clientPool
 	log        *slog.Logger
+	onEvict    func(peer string)
 	maxMessage int
 	// stopping ends when a shutdown begins, which would otherwise wait for the streams.
 	stopping context.Context
@@ -87,7 +90,7 @@ func New(config Config) (*Server, error) {
 	clients := newClientPool(client.Config{GCMs: config.GCMs, Dial: config.Network.Dial}, config.Log)
 	stopping, stop := context.WithCancel(context.Background())
 	s := &Server{
-		listener: listener, clients: clients, log: config.Log, stopping: stopping, maxMessage: config.MaxMessage,
+		listener: listener, clients: clients, log: config.Log, onEvict: config.OnEvict, stopping: stopping, maxMessage: config.MaxMessage,
 		peeks: semaphore.NewWeighted(maxPeeks), streams: semaphore.NewWeighted(maxStreams),
 		publishes: semaphore.NewWeighted(maxPublishes), pages: semaphore.NewWeighted(maxPages),
 		pageReads: semaphore.NewWeighted(maxPageReads), wholeMessages: semaphore.NewWeighted(maxWholeMessages),

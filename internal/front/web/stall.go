@@ -19,6 +19,7 @@ type stallGuard struct {
 	out      io.Writer
 	response *http.ResponseController
 	budget   *memory.Budget
+	onEvict  func()
 	// holdsLarge is set while a large message is being written.
 	holdsLarge bool
 
@@ -71,6 +72,7 @@ func (g *stallGuard) check() {
 	case !g.writing:
 	case g.isMemoryNeeded():
 		_ = g.response.SetWriteDeadline(time.Now()) // If this fails, the reply's own deadline ends the write.
+		g.onEvict()
 	default:
 		g.timer.Reset(stallTime)
 	}
