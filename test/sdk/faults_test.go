@@ -44,6 +44,9 @@ func noHost(s scene) {
 	p.silence(true)
 	s.check(!c.call("publish", s.q, "k", "unsent").fails("Unavailable").Doubt, "a message that was never sent is in doubt")
 	c.do("close")
+
+	failure = object{driver: s.driver}.call("connect", p.addr, with{"timeout": 0.5, "link_timeout": 1}).fails("Unavailable")
+	s.check(strings.Contains(failure.Text, "port of a gateway"), "the error %q gives no hint for a port that never answers", failure.Text)
 }
 
 // hangUp meets a host that closes the connection in the handshake, as a busy one does. That is no refusal.

@@ -70,7 +70,10 @@ export class Link {
   async open(linkTimeoutMs, waitMs) {
     this.#socket.connect(`tcp://${this.address}`);
     this.#read();
-    const [limits] = await this.#ask("", ["HELLO", JSON.stringify({ version: 1, timeout_ms: Math.ceil(linkTimeoutMs) })], waitMs);
+    const hello = JSON.stringify({ version: 1, timeout_ms: Math.ceil(linkTimeoutMs) });
+    const [limits] = await this.#ask("", ["HELLO", hello], waitMs).catch((error) => {
+      throw error instanceof Timeout ? new Timeout(`${error.message}: is that the port of a gateway, 5200 by default?`) : error;
+    });
     if (this.error) throw this.error;
     this.limits = decode(limits);
     this.#pinger = setInterval(() => this.#ping(), this.limits.ping_ms);

@@ -65,7 +65,10 @@ class Link:
         """Connect, and wait for the gateway's WELCOME."""
         self._socket.connect(f"tcp://{self.address}")
         hello = encode(version=1, timeout_ms=milliseconds(self._timeout))
-        self.limits = json.loads((await self._ask(b"", [b"HELLO", hello], timeout))[0])
+        try:
+            self.limits = json.loads((await self._ask(b"", [b"HELLO", hello], timeout))[0])
+        except Timeout as error:
+            raise Timeout(f"{error}: is that the port of a gateway, 5200 by default?") from None
         if self.error:
             raise self.error
         self._ping()
