@@ -40,7 +40,7 @@ func (c *Client) repeatJobs(ctx context.Context, queue, name string, action wire
 	}
 	isHalfRewound := false
 	if err != nil {
-		err = fmt.Errorf("no job is repeated, since the wait for the group's running jobs has failed: %w", err)
+		err = fmt.Errorf("no job is repeated, since the group could not be paused until its running jobs had ended: %w", err)
 	} else {
 		count, err = c.act(ctx, queue, name, plan)
 		isHalfRewound = err != nil && action == wire.Rewind
