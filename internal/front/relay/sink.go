@@ -45,7 +45,7 @@ func (r *Relay) KeepUp(ctx context.Context, sink Sink) error {
 		if !errors.Is(err, context.DeadlineExceeded) {
 			return err
 		}
-		if small, large := pool.Waiting(); waited >= keepUpTimeout || small+large > 0 || pool.BudgetUnderPressure() {
+		if small, large := pool.Needed(); waited >= keepUpTimeout || small+large > 0 || pool.BudgetUnderPressure() {
 			return ErrBehind
 		}
 	}
