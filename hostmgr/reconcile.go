@@ -97,7 +97,10 @@ func (h *Host) reconcileLoop(ctx context.Context) {
 		state := h.currentState()
 		next.pending = append(next.pending, h.takeChanged()...)
 		queues, removed := next.due(state, h.id)
-		result := h.reconcile(state, queues, removed)
+		result := h.reconcile(ctx, state, queues, removed)
+		if ctx.Err() != nil {
+			return
+		}
 		next = worklist{last: state, pending: result.pending}
 		h.status.setResult(result)
 		retry = nil
@@ -124,8 +127,9 @@ func (h *Host) takeChanged() (names []string) {
 	return names
 }
 
-// reconcile makes the host match state, in the queues that are due and those that were removed.
-func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue, removed []string) *reconcileResult {
+// reconcile makes the host match state, in the queues that are due and those that were removed. It breaks off when
+// ctx ends, since a round may sync a file for each of thousands of replicas, and a shutdown has a limit.
+func (h *Host) reconcile(ctx context.Context, state *cluster.State, queues map[string]*cluster.Queue, removed []string) *reconcileResult {
 	result := &reconcileResult{Heartbeat: cluster.Heartbeat{Applied: state.Revision, Orphans: h.disk.orphans(state)}}
 	wanted := map[componentKey]assignment{}
 	for _, q := range queues {
@@ -160,6 +164,9 @@ func (h *Host) reconcile(state *cluster.State, queues map[string]*cluster.Queue,
 
 	// Monitors go first, because a Monitor ignores the report of an Exchange that it does not know yet.
 	for _, key := range slices.SortedFunc(maps.Keys(wanted), func(a, b componentKey) int { return cmp.Compare(a.epoch, b.epoch) }) {
+		if ctx.Err() != nil {
+			break
+		}
 		before := result.size()
 		h.reconcileComponent(state, wanted[key], result)
 		if result.size() > before {
