@@ -52,8 +52,8 @@ func (h *Host) awaitComponent(ctx context.Context, key componentKey) *component 
 	defer cancel()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	_ = h.changed.Until(ctx, &h.mu, func() bool { return h.findLocked(key) != nil }) // The result below shows a timeout.
-	return h.findLocked(key)
+	_ = h.changed.Until(ctx, &h.mu, func() bool { return h.find(key) != nil }) // The result below shows a timeout.
+	return h.find(key)
 }
 
 func (h *Host) handleReport(report cluster.Report) {

@@ -78,6 +78,8 @@ type Host struct {
 	connectedGCMs   sync.Map // the run IDs of the GCMs that this host has a session with
 	changedQueues   sync.Map // the names of the queues that the reconciler must look at again
 	reconcileNeeded notify.Signal
+	// byKey has the components of queues. It needs no lock, at which thousands of reports would hold up the reconciler.
+	byKey sync.Map
 	// heardMajority is set by each pulse of a GCM that has missed no change, and cleared by each sweep of the imports.
 	heardMajority atomic.Bool
 	// deliveryDeadline ends when a shutdown has waited long enough for subscribers.
@@ -208,16 +210,9 @@ func (h *Host) currentState() *cluster.State {
 }
 
 func (h *Host) find(key componentKey) *component {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.findLocked(key)
-}
-
-func (h *Host) findLocked(key componentKey) *component {
-	if q := h.queues[key.queue]; q != nil {
-		return q.components[key.epoch]
-	}
-	return nil
+	found, _ := h.byKey.Load(key)
+	c, _ := found.(*component)
+	return c
 }
 
 // Ready says why the host should not be counted on, or returns nil.

@@ -218,6 +218,7 @@ func (h *Host) stopComponents(queues []string, chosen func(componentKey, *compon
 			if key := (componentKey{id, epoch}); chosen(key, c) {
 				stopping[key] = c
 				q.remove(epoch)
+				h.byKey.Delete(key)
 			}
 		}
 		if len(q.components) == 0 {

@@ -48,6 +48,7 @@ func (h *Host) startComponent(state *cluster.State, a assignment) (_ *component,
 		h.queues[a.queue.ID] = &hostedQueue{components: map[int64]*component{}}
 	}
 	h.queues[a.queue.ID].components[a.key().epoch] = c
+	h.byKey.Store(a.key(), c)
 	h.changed.Broadcast()
 	return c, nil
 }

@@ -64,8 +64,8 @@ type Replica struct {
 	applied atomic.Uint64 // Status.Applied, which is node.raftApplied, kept apart so that applying takes no lock
 	// quiescent is set while ticks would change nothing, because the member leads a Raft group of one.
 	quiescent atomic.Bool
-	repairs   atomic.Int64 // counts the repairs
-	rest      *rest        // node.rest, for the Transport, whose lock guards it
+	repairs   atomic.Int64         // counts the repairs
+	rest      atomic.Pointer[rest] // node.rest, for the Transport
 
 	mu            sync.Mutex
 	inbox         inbox

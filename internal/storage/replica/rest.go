@@ -2,6 +2,7 @@ package replica
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -19,11 +20,12 @@ const (
 	absentTicks = 20
 )
 
-// rest is what a Transport does for a member that rests. The Transport's lock guards it.
+// rest is what a Transport does for a member that rests. What it does for a rest that has just ended looks to the
+// others like a message that was delayed or lost.
 type rest struct {
 	peers []*restingPeer
 	leads bool
-	ticks int // since the rest began
+	ticks int // since the rest began; only the ticker uses it
 }
 
 // restingPeer is a leader's follower, or a follower's leader.
@@ -33,7 +35,7 @@ type restingPeer struct {
 	// send and expect are parts of an envelope. A leader sends at every heartbeat, and a follower when it gets what it
 	// expects. Nothing is expected of a follower that is absent.
 	send, expect string
-	silence      int // the ticks since the expected message last came
+	silence      atomic.Int32 // the ticks since the expected message last came
 }
 
 // restIfIdle begins a rest, if the last of these messages was an ordinary heartbeat or response, and raft would only
@@ -85,8 +87,10 @@ func (n *node) leadersRest() *rest {
 		peer := &restingPeer{id: id, host: n.address(id), send: n.encode(heartbeat)}
 		isBehind := slices.Contains(l.behind, id)
 		if view.progress[id].live {
-			peer.expect, peer.silence = n.encode(responseTo(heartbeat)), n.ticks-n.contacts[id].tick
-			isIdle = isIdle && !isBehind && p.RecentActive && p.State == tracker.StateReplicate && p.Match == l.recentCommit && peer.silence < lateTicks
+			silence := n.ticks - n.contacts[id].tick
+			peer.expect = n.encode(responseTo(heartbeat))
+			peer.silence.Store(int32(silence))
+			isIdle = isIdle && !isBehind && p.RecentActive && p.State == tracker.StateReplicate && p.Match == l.recentCommit && silence < lateTicks
 		} else {
 			isIdle = isIdle && isBehind && peer.host != ""
 		}
@@ -118,12 +122,12 @@ func (n *node) endRest() {
 	n.config.Transport.endRest(n.replica)
 	missed := 0
 	for _, p := range r.peers {
-		missed = max(missed, p.silence)
+		missed = max(missed, int(p.silence.Load()))
 	}
 	n.ticks += missed
 	for _, p := range r.peers {
 		if p.expect != "" {
-			n.contacts[p.id] = contact{address: p.host, tick: n.ticks - p.silence}
+			n.contacts[p.id] = contact{address: p.host, tick: n.ticks - int(p.silence.Load())}
 		}
 	}
 	for range missed {
@@ -132,23 +136,18 @@ func (n *node) endRest() {
 }
 
 func (t *Transport) beginRest(member *Replica, r *rest) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	member.rest = r
+	member.rest.Store(r)
 	for _, p := range r.peers {
 		if p.expect != "" {
-			t.expected[p.expect] = expectation{r, p}
+			t.expected.Store(p.expect, expectation{r, p})
 		}
 	}
 }
 
 func (t *Transport) endRest(member *Replica) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, p := range member.rest.peers {
-		delete(t.expected, p.expect)
+	for _, p := range member.rest.Swap(nil).peers {
+		t.expected.Delete(p.expect)
 	}
-	member.rest = nil
 }
 
 // expectation is who waits for a part of an envelope, and from whom.
@@ -158,37 +157,39 @@ type expectation struct {
 }
 
 // absorb reports whether a resting member expects this part of an envelope, which then needs no decoding.
-func (t *Transport) absorb(host string, part []byte) bool {
+func (t *Transport) absorb(host string, part []byte, responses heartbeats) bool {
 	const longest = 256 // A longer part has entries, and is not worth hashing.
 	if len(part) > longest {
 		return false
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	e, isExpected := t.expected[string(part)]
-	if !isExpected || e.peer.host != host || e.peer.silence >= lateTicks {
+	found, _ := t.expected.Load(string(part))
+	e, isExpected := found.(expectation)
+	if !isExpected || e.peer.host != host {
 		return false
 	}
-	e.peer.silence = 0
+	if silence := e.peer.silence.Load(); silence >= lateTicks || !e.peer.silence.CompareAndSwap(silence, 0) {
+		return false
+	}
 	if !e.rest.leads {
-		t.addToBatch(host, e.peer.send)
+		responses.add(e.peer)
 	}
 	return true
 }
 
-// tickRest is the tick of a resting member, and reports whether that must wake. The caller holds the lock.
-func (t *Transport) tickRest(r *rest) (wake bool) {
+// tick adds a resting leader's heartbeats to due, and reports whether the member must wake.
+func (r *rest) tick(due heartbeats) (wake bool) {
 	r.ticks++
 	for _, p := range r.peers {
 		if r.leads && r.ticks%heartbeatTicks == 0 {
-			t.addToBatch(p.host, p.send)
+			due.add(p)
 		}
 		if p.expect == "" {
 			wake = wake || r.ticks >= absentTicks
 			continue
 		}
-		p.silence = min(p.silence+1, lateTicks) // A member's own stall must not look like the silence of others.
-		wake = wake || p.silence == lateTicks
+		// The count stops at lateTicks, since a member's own stall must not look like the silence of others.
+		isLate := p.silence.Load() >= lateTicks || p.silence.Add(1) >= lateTicks
+		wake = wake || isLate
 	}
 	return wake
 }

@@ -13,12 +13,7 @@ import (
 )
 
 // restOf returns a member's present rest, or nil.
-func (c *cluster) restOf(id uint64) *rest {
-	host := c.host(id)
-	host.mu.Lock()
-	defer host.mu.Unlock()
-	return c.members[id].rest
-}
+func (c *cluster) restOf(id uint64) *rest { return c.members[id].rest.Load() }
 
 func (c *cluster) awaitRest(ids ...uint64) {
 	c.t.Helper()

@@ -35,10 +35,13 @@ type Transport struct {
 	// transferTurns holds a token for each transfer of the lead that a member here has chosen to start.
 	transferTurns chan struct{}
 
-	mu       sync.Mutex
-	replicas map[memberKey]*Replica
-	batches  map[string][]byte      // envelopes of heartbeats, by host
-	expected map[string]expectation // what the resting members expect, by its bytes
+	// One goroutine receives for all members, and one ticks them. Neither takes a shared lock for each member or message:
+	// on a busy host it would wait behind hundreds of members each time, until heartbeats are late and they all wake.
+	replicas sync.Map // from memberKey to *Replica
+	expected sync.Map // from the bytes that a resting member expects to the expectation
+
+	mu      sync.Mutex
+	batches map[string][]byte // envelopes of heartbeats, by host
 }
 
 // memberKey names a member. One host can have two members of a Raft group, while one replaces the other.
@@ -55,7 +58,7 @@ func NewTransport(self string, send func(host string, body []byte) bool, logger 
 		self: self, send: send, logger: logger, stop: stop,
 		buffers:    sync.Pool{New: func() any { return new([]byte) }},
 		registered: notify.NewSignal(), batched: notify.NewSignal(), transferTurns: make(chan struct{}, maxTransfers),
-		replicas: make(map[memberKey]*Replica), batches: make(map[string][]byte), expected: make(map[string]expectation),
+		batches: make(map[string][]byte),
 	}
 	t.workers.Go(func() { t.runTicker(ctx) })
 	t.workers.Go(func() { t.sendBatches(ctx) })
@@ -65,14 +68,14 @@ func NewTransport(self string, send func(host string, body []byte) bool, logger 
 // Receive takes a body that another Transport has sent. It neither keeps it nor blocks. Messages
 // for members that do not run here are dropped.
 func (t *Transport) Receive(body []byte) error {
-	err := decodeEnvelope(body, t.absorb, func(raftGroup string, in inbound, size int) {
-		t.mu.Lock()
-		r := t.replicas[memberKey{raftGroup, in.message.GetTo()}]
-		t.mu.Unlock()
-		if r != nil {
-			r.deliver(in, size)
+	responses := heartbeats{}
+	absorb := func(host string, part []byte) bool { return t.absorb(host, part, responses) }
+	err := decodeEnvelope(body, absorb, func(raftGroup string, in inbound, size int) {
+		if r, ok := t.replicas.Load(memberKey{raftGroup, in.message.GetTo()}); ok {
+			r.(*Replica).deliver(in, size)
 		}
 	})
+	t.sendAll(responses)
 	if err != nil {
 		return fmt.Errorf("bad message between replicas (do all hosts run the same version?): %w", err)
 	}
@@ -86,21 +89,16 @@ func (t *Transport) Close() {
 }
 
 func (t *Transport) register(r *Replica) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	key := memberKey{r.config.RaftGroup, r.config.Member}
-	if t.replicas[key] != nil {
+	if _, isTaken := t.replicas.LoadOrStore(key, r); isTaken {
 		return fmt.Errorf("member %d of group %s already runs on this host", key.member, key.raftGroup)
 	}
-	t.replicas[key] = r
 	t.registered.Notify()
 	return nil
 }
 
 func (t *Transport) unregister(r *Replica) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.replicas, memberKey{r.config.RaftGroup, r.config.Member})
+	t.replicas.Delete(memberKey{r.config.RaftGroup, r.config.Member})
 }
 
 // sendMessage sends a message to a member on another host. It reports false if the message is sure to be lost.
@@ -118,13 +116,24 @@ func (t *Transport) sendMessage(host, raftGroup string, m *pb.Message) bool {
 // sendHeartbeat sends a heartbeat, or the response to one, together with the others for that host.
 func (t *Transport) sendHeartbeat(host, raftGroup string, m *pb.Message) bool {
 	part, ok := t.appendMessage(nil, raftGroup, m)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return ok && t.addToBatch(host, string(part))
+	return ok && t.addToBatch(host, part)
 }
 
-// addToBatch reports false if too much waits for the host. The caller holds the lock.
-func (t *Transport) addToBatch(host, part string) bool {
+// heartbeats collects the parts of envelopes that resting members send, by host.
+type heartbeats map[string][]byte
+
+func (h heartbeats) add(p *restingPeer) { h[p.host] = append(h[p.host], p.send...) }
+
+func (t *Transport) sendAll(h heartbeats) {
+	for host, parts := range h {
+		t.addToBatch(host, parts)
+	}
+}
+
+// addToBatch reports false if too much waits for the host.
+func (t *Transport) addToBatch(host string, parts []byte) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	envelope := t.batches[host]
 	if len(envelope) > maxBatchBytes {
 		return false
@@ -133,7 +142,7 @@ func (t *Transport) addToBatch(host, part string) bool {
 		envelope = protowire.AppendString(envelope, t.self)
 		t.batched.Notify()
 	}
-	t.batches[host] = append(envelope, part...)
+	t.batches[host] = append(envelope, parts...)
 	return true
 }
 
@@ -150,15 +159,16 @@ func (t *Transport) runTicker(ctx context.Context) {
 		return
 	}
 	clock.Every(ctx, tickEvery, func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		for _, r := range t.replicas {
-			if r.rest == nil {
+		due := heartbeats{}
+		for _, member := range t.replicas.Range {
+			r := member.(*Replica)
+			if rest := r.rest.Load(); rest == nil {
 				r.tick()
-			} else if t.tickRest(r.rest) {
+			} else if rest.tick(due) {
 				r.wake.Notify()
 			}
 		}
+		t.sendAll(due)
 	})
 }
 
