@@ -77,7 +77,7 @@ class Worker {
         else await this.#work().catch((error) => retry(error, this.#deadline));
       }
       const cutOff = !this.#stopped && [...this.#running.values()].some((lease) => lease.job.lost[0]);
-      if (!(await this.#keeper.finish()) || cutOff) throw new AcksLost("the link was lost while jobs ran", true);
+      if (!(await this.#keeper.finish()) || cutOff) throw new AcksLost("the link was lost before the last jobs were acked, so they may run again", true);
     } finally {
       await this.#keeper.finish();
       while (this.#running.size > 0 && !this.#abandoned) await this.#changed.wait();

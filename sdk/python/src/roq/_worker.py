@@ -95,7 +95,8 @@ class Worker:
             raise
         cut_off = not self._stopped and any(lease.job.lost.is_set() for lease in self._running)
         if not await self._await_jobs() or cut_off:
-            raise AcksLost("the link was lost while jobs ran", in_doubt=True)
+            raise AcksLost("the link was lost before the last jobs were acked, so they may "
+                           "run again", in_doubt=True)
 
     async def _await_jobs(self) -> bool:
         """Report whether the answers of the detached jobs are stored."""
