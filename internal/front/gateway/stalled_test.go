@@ -24,6 +24,9 @@ const backlog, crowd = 6, 60
 // patience is the simulated time in which a healthy client must get the backlog.
 const patience = 30 * time.Second
 
+// streamTurns is the least number of turns in which the crowd's streams get memory. They must not each take a lone reader's 3 s.
+const streamTurns = 8
+
 // stalledClients each open a connection that is never read. A worker among them takes the given group.
 var stalledClients = map[string]func(r rig, group string){
 	"frozen Go workers": rig.frozenWorker,
@@ -138,7 +141,7 @@ func TestStalledClientsDoNotStarveAHealthyOne(t *testing.T) {
 				r.must(pub.Close())
 				began := time.Now()
 				readAll(r)
-				if took := time.Since(began); took > patience {
+				if took := time.Since(began); took > patience || pair[0] == "stream" && took >= streamTurns*3*time.Second {
 					t.Errorf("the healthy client took %v", took)
 				}
 				if pair[0] == "stream" && (!strings.Contains(r.node.Log(), `msg="closed a connection" port=http`) || r.metric("roq_memory_evictions_total") == 0) {

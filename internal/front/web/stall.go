@@ -26,6 +26,7 @@ type stallGuard struct {
 	// mu keeps check from using the response once a write has returned.
 	mu      sync.Mutex
 	writing bool
+	since   time.Time // when the peer last took a piece
 	timer   *time.Timer
 }
 
@@ -49,11 +50,11 @@ func (g *stallGuard) Write(b []byte) (written int, _ error) {
 func (g *stallGuard) watch() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.writing = true
+	g.writing, g.since = true, time.Now()
 	if g.timer == nil {
-		g.timer = time.AfterFunc(stallTime, g.check)
+		g.timer = time.AfterFunc(memory.BriefStall, g.check)
 	}
-	g.timer.Reset(stallTime)
+	g.timer.Reset(memory.BriefStall)
 }
 
 func (g *stallGuard) unwatch() {
@@ -68,19 +69,19 @@ func (g *stallGuard) unwatch() {
 func (g *stallGuard) check() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	switch {
+	switch waiting := g.waiting(); {
 	case !g.writing:
-	case g.isMemoryNeeded():
+	case waiting > 0 && time.Since(g.since) >= memory.StallLimit(stallTime, waiting):
 		_ = g.response.SetWriteDeadline(time.Now()) // If this fails, the reply's own deadline ends the write.
 		g.onEvict()
 	default:
-		g.timer.Reset(stallTime)
+		g.timer.Reset(memory.BriefStall)
 	}
 }
 
-// isMemoryNeeded looks at both pools that can hold a reply's message.
-func (g *stallGuard) isMemoryNeeded() bool {
+// waiting counts the leases that wait for either pool that can hold a reply's message.
+func (g *stallGuard) waiting() int {
 	_, forReplies := g.budget.Pool(memory.GatewayOut).Needed()
 	_, forSubscribers := g.budget.Pool(memory.GatewaySubscribe).Needed()
-	return forReplies+forSubscribers > 0
+	return max(forReplies, forSubscribers) // The two counts overlap.
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/roq-go/roq/internal/memory"
 )
 
 // This file is all that RoQ does about a peer that reads slowly. A write never blocks, so the writer
@@ -30,8 +32,6 @@ const (
 	zeromqStall = 12 * time.Second
 	// overLimitStall is that time for every peer while the outboxes together are over their limit.
 	overLimitStall = 2 * time.Second
-	// manyWaiting is the number of waits for memory above which a ZeroMQ socket gets only clientStall.
-	manyWaiting = 16
 )
 
 // The reasons for which an outbox disconnects its peer.
@@ -158,10 +158,7 @@ func (o *outbox) checkStall(written int64) error {
 		small, large := o.conn.profile.Source.Needed()
 		waiting = max(waiting, small+large) // The two counts overlap.
 	}
-	stalled, limit := time.Since(o.progress), o.stallLimit()
-	if waiting > manyWaiting {
-		limit = clientStall
-	}
+	stalled, limit := time.Since(o.progress), memory.StallLimit(o.stallLimit(), waiting)
 	switch {
 	case stalled > overLimitStall && o.limits.Pending() > o.limits.Total:
 		return ErrOverTotal
