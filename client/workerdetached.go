@@ -41,28 +41,37 @@ func parseJobToken(text string) (t jobToken, _ error) {
 	return t, nil
 }
 
-// Detach leaves a durable queue's job in flight without its worker, as [Client.FetchJobs] does, and starts its ack
-// timeout anew. What the handler returns is then ignored. The token is sure to work once [Client.Work] has returned nil.
-func (j *Job) Detach() (token string, _ error) {
+// Token returns what [Client.AckJob] and its like take once the job is detached. It is empty on a transient queue.
+func (j *Job) Token() string {
+	t := j.task
+	if t == nil || t.worker.transient {
+		return ""
+	}
+	tracker := t.worker.leaders.tracker
+	return jobToken{JobID{Exchange: j.Exchange, Offset: t.offset}, t.attempt, t.worker.groupID, tracker.view().queue.ID, tracker.id}.String()
+}
+
+// Detach leaves a durable queue's job in flight without its worker, as [Client.FetchJobs] does, and starts its ack timeout
+// anew. What the handler returns is then ignored. [Job.Token] is sure to work once [Client.Work] has returned nil.
+func (j *Job) Detach() error {
 	t := j.task
 	if t == nil {
-		return "", ErrNotInFlight
+		return ErrNotInFlight
 	}
-	w, tracker := t.worker, t.worker.leaders.tracker
-	token = jobToken{JobID{Exchange: j.Exchange, Offset: t.offset}, t.attempt, w.groupID, tracker.view().queue.ID, tracker.id}.String()
+	w := t.worker
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
 	case w.transient:
-		return "", queueError(w.config.Queue, errTransient)
+		return queueError(w.config.Queue, errTransient)
 	case t.outbox.level == level.First:
-		return "", queueError(w.config.Queue, errors.New("the job's Exchange is too old to keep it without its worker: upgrade that host"))
+		return queueError(w.config.Queue, errors.New("the job's Exchange is too old to keep it without its worker: upgrade that host"))
 	case t.answered:
-		return "", ErrNotInFlight
+		return ErrNotInFlight
 	}
 	t.answer(answer{frame: t.nack(wire.Detached, "", 0), counts: true})
 	w.needSend.Notify()
-	return token, nil
+	return nil
 }
 
 // detachedJob is a fetched job, with the Exchange that has it.

@@ -131,8 +131,7 @@ func (f *fetch) take(_ context.Context, job *Job) ([]byte, error) {
 		return nil, ErrNotStarted
 	}
 	deadline := time.Now().Add(job.AckTimeout)
-	token, err := job.Detach()
-	if err != nil {
+	if err := job.Detach(); err != nil {
 		w.stopWith(err)
 		return nil, ErrNotStarted
 	}
@@ -141,6 +140,6 @@ func (f *fetch) take(_ context.Context, job *Job) ([]byte, error) {
 	if len(f.jobs) == 0 {
 		f.stopAfter(fetchLinger)
 	}
-	f.jobs = append(f.jobs, FetchedJob{Message: job.Message, Token: token, Attempt: job.Attempt, Deadline: deadline})
+	f.jobs = append(f.jobs, FetchedJob{Message: job.Message, Token: job.Token(), Attempt: job.Attempt, Deadline: deadline})
 	return nil, nil
 }

@@ -124,7 +124,7 @@ func (d *dealer) execute(ctx context.Context, to replier, frames [][]byte, fault
 		if err != nil {
 			return err
 		}
-		return d.jobs.take(answer)
+		return d.answerPlain(ctx, answer)
 	}
 	return fmt.Errorf("unknown verb %.32q: start with PUB, CALL, WORK, ACK, NACK, REJECT, RELEASE, EXTEND, STOP or REPLAY", verb)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/roq-go/roq/client"
@@ -11,7 +12,40 @@ import (
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
-// This file lets a library's jobs outlast their gateway. One that stops detaches them, and any other takes their answers.
+// This file lets jobs outlast their gateway. One that stops detaches them, and any other takes their answers.
+
+// detach keeps a job in flight that a shutdown would fail.
+func (w *worker) detach(job *client.Job, id string) {
+	at := time.Now()
+	if err := job.Detach(); err != nil {
+		w.d.g.config.Log.Debug("a running job fails with its gateway", "peer", w.d.conn.RemoteAddr(), "cause", err)
+		return
+	}
+	w.to.noteDetached(detachedJob{id, job.Token(), at})
+}
+
+// idSuffix gives the ID all that the next gateway needs, since a socket without HELLO is not told of a shutdown.
+func (plainWork) idSuffix(group client.GroupConfig, job *client.Job) string {
+	if token := job.Token(); token != "" {
+		return "/" + group.Queue + "/" + group.Name + "/" + token
+	}
+	return ""
+}
+
+func (*libraryWork) idSuffix(client.GroupConfig, *client.Job) string { return "" }
+
+// answerPlain takes an answer from a socket without HELLO, which may have got the job on an earlier connection.
+func (d *dealer) answerPlain(ctx context.Context, a jobAnswer) error {
+	if d.jobs.hasIssued(a.id) || strings.Count(a.id, "/") != 3 {
+		return d.jobs.take(a)
+	}
+	id, parts := a.id, strings.Split(a.id, "/")
+	a.id = parts[3]
+	if _, err := d.passOn(ctx, parts[1], parts[2], a); err != nil {
+		return noJob(id, err)
+	}
+	return nil
+}
 
 type detachedJob struct {
 	id, token string
@@ -24,16 +58,10 @@ type detachedInfo struct {
 	TimeoutMillis int64  `json:"timeout_ms"`
 }
 
-func (to *libraryWork) detach(job *client.Job, id string) {
-	at := time.Now()
-	token, err := job.Detach()
-	if err != nil {
-		to.l.g.config.Log.Debug("a running job fails with its gateway", "peer", to.l.conn.RemoteAddr(), "cause", err)
-		return
-	}
+func (to *libraryWork) noteDetached(job detachedJob) {
 	to.mu.Lock()
 	defer to.mu.Unlock()
-	to.detached = append(to.detached, detachedJob{id, token, at})
+	to.detached = append(to.detached, job)
 }
 
 func (to *libraryWork) reportDetached() {
@@ -45,20 +73,14 @@ func (to *libraryWork) reportDetached() {
 	}
 }
 
-// answerDetached holds up the reading, so that a socket has one result in memory at most.
 func (l *library) answerDetached(ctx context.Context, tag []byte, args [][]byte) error {
 	queue, group, answer, err := parseDetachedAnswer(args)
 	if err != nil {
 		return err
 	}
-	if err := l.mayUse(auth.Subscribe, queue); err != nil {
-		return err
-	}
 	if l.g.stopping.Err() != nil {
 		return relay.ErrStopping
 	}
-	ctx, cancel := context.WithTimeout(ctx, finishTimeout) // A shutdown waits no longer than that.
-	defer cancel()
 	settings, err := l.passOn(ctx, queue, group, answer)
 	if err != nil {
 		return doubtIfCutShort(err)
@@ -79,9 +101,15 @@ func parseDetachedAnswer(args [][]byte) (queue, group string, answer jobAnswer, 
 	return string(queueName), string(groupName), answer, malformed(err)
 }
 
-// passOn gives an answer to the job's Exchange, and returns the group's settings.
-func (l *library) passOn(ctx context.Context, queue, name string, a jobAnswer) (group client.Group, _ error) {
-	c, err := l.g.relay.Client(ctx)
+// passOn gives an answer to the job's Exchange, and returns the group's settings. It holds up the reading, so that a socket
+// has one result in memory at most.
+func (d *dealer) passOn(ctx context.Context, queue, name string, a jobAnswer) (group client.Group, _ error) {
+	if err := d.mayUse(auth.Subscribe, queue); err != nil {
+		return group, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, finishTimeout) // A shutdown waits no longer than that.
+	defer cancel()
+	c, err := d.g.relay.Client(ctx)
 	if err != nil {
 		return group, err
 	}
@@ -99,7 +127,7 @@ func (l *library) passOn(ctx context.Context, queue, name string, a jobAnswer) (
 	case a.outcome.err != nil:
 		return group, c.NackJob(ctx, queue, name, a.id, a.outcome.err)
 	case group.Results != "":
-		if err := l.mayUse(auth.Publish, group.Results); err != nil {
+		if err := d.mayUse(auth.Publish, group.Results); err != nil {
 			return group, err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/transport/zmtp"
 )
 
 // strand stops the gateway while a library runs a job of q/g, starts it again, and returns the job's token.
@@ -89,5 +90,66 @@ func TestAnAnswerNeedsTheRightsOfAWorker(t *testing.T) {
 		}
 		s := r.as(r.AddUser("worker", client.Rights{Subscribe: q, Publish: out})).hello()
 		s.answer("OK", "", "q/g", "ACK", token, "result")
+	})
+}
+
+// sync returns once the gateway has carried out all that the socket has sent. It fails if any of that got an answer.
+func (s socket) sync() {
+	s.t.Helper()
+	s.send("STOP")
+	s.expect("ERROR", "*not a worker")
+}
+
+func TestABareSocketsJobOutlastsARestartOfItsOnlyHost(t *testing.T) {
+	for name, answerAtOnce := range map[string]bool{"answered at once": true, "extended": false} {
+		t.Run(name, func(t *testing.T) {
+			simulateGroup(t, 1, client.GroupConfig{MaxAttempts: 1}, func(_ *testing.T, r rig) {
+				r.publish("q/long")
+				job := r.work("q/g").job("q/long", 1)
+				r.node.Stop()
+				r.node.Start()
+				s := r.dial(zmtp.Dealer)
+				for i := 0; i < 5 && !answerAtOnce; i++ {
+					s.send("EXTEND", job)
+					time.Sleep(20 * time.Second)
+				}
+				s.send("ACK", job)
+				s.sync()
+				r.awaitJobs(0, 0)
+				for _, id := range []string{job, job + "x", "a/other/g/b", "a/q/other/b", "a///", "a/b"} {
+					s.send("ACK", id)
+					s.expect("ERROR", "*this connection has no job")
+				}
+			})
+		})
+	}
+}
+
+func TestAJobIsNotAnsweredByAnotherSocketWhileItsOwnIsConnected(t *testing.T) {
+	simulateGroup(t, 1, client.GroupConfig{}, func(_ *testing.T, r rig) {
+		r.publish("q/k")
+		owner, other := r.work("q/g"), r.dial(zmtp.Dealer)
+		job := owner.job("q/k", 1)
+		other.send("REJECT", job)
+		other.expect("ERROR", "*this connection has no job")
+		owner.send("ACK", job)
+		r.awaitJobs(0, 0)
+	})
+}
+
+func TestABareSocketsLateAnswerNeedsTheRightsOfAWorker(t *testing.T) {
+	simulateSecured(t, func(_ *testing.T, r rig) {
+		r.durable("q")
+		r.group(client.GroupConfig{Name: "g"})
+		r.publish("q/long")
+		job := r.work("q/g").job("q/long", 1)
+		r.node.Stop()
+		r.node.Start()
+		s := r.as(r.AddUser("writer", client.Rights{Publish: []string{"q"}})).dial(zmtp.Dealer)
+		s.send("ACK", job)
+		s.expect("ERROR", "*lacks the right")
+		s = r.as(r.AddUser("worker", client.Rights{Subscribe: []string{"q"}})).dial(zmtp.Dealer)
+		s.send("ACK", job)
+		s.sync()
 	})
 }

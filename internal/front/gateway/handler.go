@@ -34,7 +34,7 @@ func (w *worker) handle(ctx context.Context, job *client.Job) ([]byte, error) {
 	if cause := w.awaitAnswer(ctx, job, id, inFlight); cause != nil {
 		isUnanswered := w.d.jobs.finish(id, outcome{err: cause}) == nil // If the socket's own answer came first, that one holds.
 		if isUnanswered && errors.Is(cause, errGatewayStopped) {
-			w.to.detach(job, id)
+			w.detach(job, id)
 		}
 	}
 	o := inFlight.outcome
@@ -78,7 +78,7 @@ func (w *worker) deliver(job *client.Job) (id string, _ *jobInFlight, _ error) {
 	if err := cmp.Or(w.reading.Err(), w.taking.Err()); err != nil {
 		return "", nil, err
 	}
-	id, inFlight := w.d.jobs.add(w.ordered.Load())
+	id, inFlight := w.d.jobs.add(w.to.idSuffix(w.config.GroupConfig, job), w.ordered.Load())
 	w.to.addJob(&out, w.config.Queue, id, job)
 	if err := write(w.d.conn, &out); err != nil {
 		return "", nil, errors.Join(err, w.d.jobs.finish(id, outcome{}))

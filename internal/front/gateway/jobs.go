@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/roq-go/roq/internal/ident"
@@ -38,16 +39,23 @@ type outcome struct {
 	err    error
 }
 
-func (j *jobs) add(ordered bool) (id string, job *jobInFlight) {
+func (j *jobs) add(idSuffix string, ordered bool) (id string, job *jobInFlight) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.inFlight == nil {
 		j.idPrefix, j.inFlight = ident.New(), map[string]*jobInFlight{}
 	}
 	j.count++
-	id = j.idPrefix + "-" + strconv.FormatInt(j.count, 10)
+	id = j.idPrefix + "-" + strconv.FormatInt(j.count, 10) + idSuffix
 	j.inFlight[id] = &jobInFlight{finished: make(chan struct{}), extended: notify.NewSignal(), number: j.count, ordered: ordered}
 	return id, j.inFlight[id]
+}
+
+// hasIssued reports whether a job's ID is from this connection.
+func (j *jobs) hasIssued(id string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.inFlight != nil && strings.HasPrefix(id, j.idPrefix)
 }
 
 // finish passes a job's first outcome to its handler. It fails for a later one, and for a job that has timed out.
@@ -90,8 +98,10 @@ func (j *jobs) extendAll() {
 // errNoJob's words are part of the protocol: they tell a worker that it may go on.
 var errNoJob = errors.New("this connection has no job")
 
+func noJob(id string, cause error) error { return fmt.Errorf("%w %.512q: %w", errNoJob, id, cause) }
+
 func unknownJob(id string) error {
-	return fmt.Errorf("%w %.64q: it was answered already, or has timed out and is sent again", errNoJob, id)
+	return noJob(id, errors.New("it was answered already, or has timed out and is sent again"))
 }
 
 // take passes on what the socket has said about a job.

@@ -44,14 +44,6 @@ func addReply(out *relay.Batch, tag []byte, r reply, err error) {
 	}
 }
 
-// mayUse checks a queue's name, and the right of the socket's user that one request needs there.
-func (l *library) mayUse(need auth.Need, queue string) error {
-	if err := checkQueue(queue); err != nil {
-		return err
-	}
-	return l.g.countRefusedRead(l.conn, l.caller.Check(need, queue))
-}
-
 // audit logs who has made a change, which the GCM takes for the host's. It returns the change's error, marked if the
 // change was cut short.
 func (l *library) audit(command, target string, err error) error {

@@ -40,6 +40,14 @@ func (g *Gateway) checkRight(c *zmtp.Conn, need auth.Need, queue string) error {
 	return g.countRefusedRead(c, server.Require(c, need, queue))
 }
 
+// mayUse checks a queue's name, and the right of the socket's user that one request needs there.
+func (d *dealer) mayUse(need auth.Need, queue string) error {
+	if err := checkQueue(queue); err != nil {
+		return err
+	}
+	return d.g.countRefusedRead(d.conn, d.caller.Check(need, queue))
+}
+
 // countRefusedRead counts and logs err unless it is nil, since a SUB socket cannot be told. It returns err.
 func (g *Gateway) countRefusedRead(c *zmtp.Conn, err error) error {
 	if err != nil {

@@ -256,7 +256,7 @@ func TestAShutdownLetsRunningJobsFinish(t *testing.T) {
 		lastJob := last.job("q/last", 1)
 		r.publish("q/stuck")
 		stuck := r.work("q/g")
-		stuck.job("q/stuck", 1)
+		stuckJob := stuck.job("q/stuck", 1)
 		r.publish("q/waiting")
 
 		stopped := make(chan struct{})
@@ -274,8 +274,11 @@ func TestAShutdownLetsRunningJobsFinish(t *testing.T) {
 		last.expect("STOPPED")
 		stuck.expectEnd()
 		<-stopped
+		r.node.Start()
+		again := r.dial(zmtp.Dealer)
+		again.send("REJECT", stuckJob, "finished late")
 		r.awaitJobs(2, 1)
-		r.expectDead("has shut down")
+		r.expectDead("finished late")
 	})
 }
 

@@ -16,11 +16,11 @@ type workReplier interface {
 	ready(ctx context.Context)
 	groupChanged(group client.Group)
 	values(ctx context.Context, frames [][]byte)
+	idSuffix(group client.GroupConfig, job *client.Job) string
 	addJob(out *relay.Batch, queue, id string, job *client.Job)
 	jobLost(ctx context.Context, id string)
-	// detach keeps a job in flight that a shutdown would fail, if the socket can answer it at another gateway.
-	// reportDetached tells the socket so, once that is stored.
-	detach(job *client.Job, id string)
+	// noteDetached is called for each job that a shutdown detaches, and reportDetached once that is stored.
+	noteDetached(job detachedJob)
 	reportDetached()
 	ended(ctx context.Context, err error)
 }
@@ -34,7 +34,7 @@ func (to plainWork) values(ctx context.Context, frames [][]byte) {
 }
 func (plainWork) groupChanged(client.Group)       {}
 func (plainWork) jobLost(context.Context, string) {}
-func (plainWork) detach(*client.Job, string)      {}
+func (plainWork) noteDetached(detachedJob)        {}
 func (plainWork) reportDetached()                 {}
 
 func (to plainWork) addJob(out *relay.Batch, queue, id string, job *client.Job) {
