@@ -53,7 +53,6 @@ type detachedJob struct {
 }
 
 type detachedInfo struct {
-	Job           string `json:"job"`
 	Token         string `json:"token"`
 	TimeoutMillis int64  `json:"timeout_ms"`
 }
@@ -67,9 +66,12 @@ func (to *libraryWork) noteDetached(job detachedJob) {
 func (to *libraryWork) reportDetached() {
 	to.mu.Lock()
 	defer to.mu.Unlock()
+	jobs := map[string]detachedInfo{}
 	for _, job := range to.detached {
-		left := max(to.group.AckTimeoutMillis-time.Since(job.at).Milliseconds(), 0)
-		to.l.replyAtOnce("DETACHED", to.tag, encode(detachedInfo{job.id, job.token, left}))
+		jobs[job.id] = detachedInfo{job.token, max(to.group.AckTimeoutMillis-time.Since(job.at).Milliseconds(), 0)}
+	}
+	if len(jobs) > 0 {
+		to.l.replyAtOnce("DETACHED", to.tag, encode(jobs))
 	}
 }
 

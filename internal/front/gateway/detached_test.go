@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
@@ -17,13 +18,14 @@ func (r rig) strand() (token string) {
 	s.send("WORK", "w", `{"queue":"q","group":"g"}`)
 	id := s.field(s.skipTo("JOB")[4], "job")
 	r.node.Stop()
-	detached := s.skipTo("DETACHED")[2]
-	if s.field(detached, "job") != id {
-		r.t.Fatalf("got %s; want the job %s", detached, id)
+	var detached map[string]struct{ Token string }
+	r.must(json.Unmarshal([]byte(s.skipTo("DETACHED")[2]), &detached))
+	if len(detached) != 1 || detached[id].Token == "" {
+		r.t.Fatalf("got %v; want the job %s", detached, id)
 	}
 	s.skipTo("BYE")
 	r.node.Start()
-	return s.field(detached, "token")
+	return detached[id].Token
 }
 
 func (s socket) skipTo(verbs ...string) []string {

@@ -3,6 +3,7 @@
 import { Closed } from "./errors.js";
 import { expected, isPassing, pause } from "./failures.js";
 import { decode } from "./messages.js";
+import { Requests } from "./requests.js";
 import { MAX_TIMER_MS, Signal } from "./signal.js";
 
 /** @import { Dialer } from "./dialer.js" */
@@ -22,19 +23,17 @@ export class Keeper {
   /** The worker notifies this when a job has its answer. */
   answered = new Signal();
   #dialer;
+  #requests;
   #group;
   #timeoutMs;
   #lose;
-  /** @type {Link | null} */
-  #link = null;
-  /** @type {Promise<Link> | null} */
-  #dialing = null;
   /** @type {Set<Promise<boolean>>} */
   #tasks = new Set();
 
   /** @param {Dialer} dialer @param {string} group @param {number} timeoutMs @param {(lease: Lease, why: string) => void} lose */
   constructor(dialer, group, timeoutMs, lose) {
     this.#dialer = dialer;
+    this.#requests = new Requests(dialer);
     this.#group = group;
     this.#timeoutMs = timeoutMs;
     this.#lose = lose;
@@ -48,7 +47,7 @@ export class Keeper {
     lease.detached = true;
     const task = this.#keep(lease, token, leftMs).finally(() => {
       this.#tasks.delete(task);
-      if (this.#tasks.size === 0) this.#link?.close(new Closed("no job is detached"));
+      if (this.#tasks.size === 0) this.#requests.hangUp(new Closed("no job is detached"));
     });
     this.#tasks.add(task);
   }
@@ -91,18 +90,14 @@ export class Keeper {
    * @param {import("./link.js").Frames} frames @returns {Promise<number | null>}
    */
   async #ask(frames) {
-    let link = this.#link;
     try {
-      if (!link || link.error) {
-        this.#dialing ??= this.#dialer.dial().finally(() => (this.#dialing = null));
-        link = this.#link = await this.#dialing;
-      }
+      const link = await this.#requests.link(performance.now() + this.#timeoutMs);
       const [group] = await link.request("ANSWER", [this.#group, ...frames], this.#timeoutMs);
       return decode(group).ack_timeout_ms;
     } catch (caught) {
       const error = expected(caught);
       if (!isPassing(error)) throw error;
-      if (link && !link.error) this.#dialer.drop(link, error);
+      this.#requests.hangUp(error);
       return null;
     }
   }

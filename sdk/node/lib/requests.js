@@ -54,6 +54,11 @@ export class Requests {
     this.#dialed.notify();
   }
 
+  /** Closes the present link, so that the next request tries another host first. @param {import("./errors.js").RoqError} error */
+  hangUp(error) {
+    this.#link?.close(error);
+  }
+
   /**
    * Returns the answer. The function frames gets the link, and the time that is left.
    * @param {string} verb @param {(link: Link, leftMs: number) => Frames} frames @param {number} timeoutMs @param {boolean} repeatable

@@ -172,10 +172,11 @@ class Worker {
     } else if (verb === "VALUES") {
       this.#report({ kind: "values", pairs: frames });
     } else if (verb === "DETACHED") {
-      const { job, token, timeout_ms } = decode(frames[0]);
+      const jobs = decode(frames[0]);
       for (const lease of this.#waiting.splice(0)) this.#send(lease, RELEASE);
-      const lease = [...this.#running.values(), ...this.#lastAnswered].find(({ id }) => id === job);
-      if (lease) this.#keeper.add(lease, token, timeout_ms);
+      for (const lease of [...this.#running.values(), ...this.#lastAnswered]) {
+        if (lease.id in jobs) this.#keeper.add(lease, jobs[lease.id].token, jobs[lease.id].timeout_ms);
+      }
     } else if (verb === "STOPPED") {
       this.#stopped = true;
       this.#changed.notify();

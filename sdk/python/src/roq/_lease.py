@@ -10,6 +10,7 @@ from ._engine import Signal
 from ._errors import PASSING, Closed, Error
 from ._link import Frames, Link
 from ._messages import Job
+from ._requests import Requests
 
 # A handler has the last sixth of the ack timeout to stop in.
 _USABLE = 5 / 6
@@ -42,9 +43,7 @@ class Keeper:
     """Extends and answers detached jobs, at any gateway."""
 
     def __init__(self, dialer: Dialer, group: bytes, timeout: float) -> None:
-        self._dialer, self._group, self._timeout = dialer, group, timeout
-        self._link: Link | None = None
-        self._dialing = asyncio.Lock()
+        self._requests, self._group, self._timeout = Requests(dialer), group, timeout
         self._tasks: set[asyncio.Task[bool]] = set()
 
     def add(self, lease: Lease, token: bytes, seconds: float) -> None:
@@ -60,8 +59,8 @@ class Keeper:
 
     def _forget(self, task: "asyncio.Task[bool]") -> None:
         self._tasks.remove(task)
-        if self._link and not self._tasks:
-            self._link.close(Closed("no job is detached"))
+        if not self._tasks:
+            self._requests.hang_up(Closed("no job is detached"))
 
     async def _keep(self, lease: Lease, token: bytes, seconds: float) -> bool:
         loop = asyncio.get_running_loop()
@@ -89,16 +88,11 @@ class Keeper:
 
     async def _ask(self, token: bytes, verb: bytes, *frames: bytes) -> float | None:
         """Return the group's ack timeout, or None after a failure that may pass."""
-        link = None
         try:
-            async with self._dialing:
-                if not self._link or self._link.error:
-                    self._link = await self._dialer.dial()
-                link = self._link
+            link = await self._requests.link(time.monotonic() + self._timeout)
             reply = await link.request(b"ANSWER", self._group, verb, token, *frames,
                                        timeout=self._timeout)
         except PASSING as error:
-            if link:
-                self._dialer.drop(link, error)
+            self._requests.hang_up(error)
             return None
         return float(json.loads(reply[0])["ack_timeout_ms"]) / 1000

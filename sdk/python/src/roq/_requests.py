@@ -41,6 +41,11 @@ class Requests:
         link.on_close = lambda error: self._dialer.drop(link, error)
         return link
 
+    def hang_up(self, error: Error) -> None:
+        """Close the present link, so that the next request tries another host first."""
+        if self._link:
+            self._link.close(error)
+
     async def ask(self, verb: bytes, frames: Callable[[Link, float], Frames], timeout: float,
                   repeatable: bool) -> Frames:
         """Return the answer. The function frames gets the link, and the seconds that are left."""

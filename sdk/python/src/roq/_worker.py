@@ -179,11 +179,11 @@ class Worker:
                     if lease.id == tag and lease.link is self._link:
                         lease.lose()
 
-    def _detach(self, parts: Document) -> None:
+    def _detach(self, jobs: Document) -> None:
         while self._waiting:
             self._send(self._waiting.popleft(), b"RELEASE")
         for lease in (*self._running, *self._last_answered):
-            if lease.id == parts["job"].encode():
+            if parts := jobs.get(lease.id.decode()):
                 self._keeper.add(lease, parts["token"].encode(), parts["timeout_ms"] / 1000)
 
     def _send(self, lease: Lease, *answer: bytes) -> None:
