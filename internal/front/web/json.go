@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/roq-go/roq/bsonproto"
@@ -85,10 +86,16 @@ func reword(err error, phrases ...string) error {
 }
 
 func writeJSON(w http.ResponseWriter, status int, doc any) {
+	text, err := json.Marshal(doc)
+	if err != nil {
+		fail(w, http.StatusInternalServerError, err)
+		return
+	}
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(text)+1))
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(doc) // This fails only if the caller has left.
+	_, _ = w.Write(append(text, '\n')) // This fails only if the caller has left.
 }
 
 func statusOf(err error) int {

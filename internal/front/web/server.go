@@ -103,7 +103,7 @@ func New(config Config) (*Server, error) {
 	}
 	s.http = &http.Server{
 		BaseContext:       func(net.Listener) context.Context { return memory.WithBudget(context.Background(), config.Memory) },
-		Handler:           mux,
+		Handler:           drainBody(mux),
 		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 10 * time.Second,
 		WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: log.New(serverLog{config.Log}, "", 0),
