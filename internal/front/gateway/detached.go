@@ -7,12 +7,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/roq-go/roq/bsonproto"
 	"github.com/roq-go/roq/client"
+	"github.com/roq-go/roq/internal/backoff"
 	"github.com/roq-go/roq/internal/front/relay"
 	"github.com/roq-go/roq/internal/security/auth"
 )
 
 // This file lets jobs outlast their gateway. One that stops detaches them, and any other takes their answers.
+
+// plainAnswerTimeout is how long the answer of a socket without HELLO waits for its queue, since that socket never sends it again.
+const plainAnswerTimeout = time.Minute
 
 // detach keeps a job in flight that a shutdown would fail.
 func (w *worker) detach(job *client.Job, id string) {
@@ -41,10 +46,19 @@ func (d *dealer) answerPlain(ctx context.Context, a jobAnswer) error {
 	}
 	id, parts := a.id, strings.Split(a.id, "/")
 	a.id = parts[3]
-	if _, err := d.passOn(ctx, parts[1], parts[2], a); err != nil {
-		return noJob(id, err)
+	ctx, cancel := context.WithTimeout(ctx, plainAnswerTimeout)
+	defer cancel()
+	for pause := backoff.Reconnect(); ; {
+		_, err := d.passOn(ctx, parts[1], parts[2], a)
+		switch {
+		case err == nil:
+			return nil
+		case bsonproto.ReasonOf(err) == client.ReasonInvalid:
+			return unknownJob(id)
+		case untimedFailure(err).Code != codeUnavailable || d.g.stopping.Err() != nil || !pause.Wait(ctx):
+			return noJob(id, err)
+		}
 	}
-	return nil
 }
 
 type detachedJob struct {

@@ -127,6 +127,38 @@ func TestABareSocketsJobOutlastsARestartOfItsOnlyHost(t *testing.T) {
 	}
 }
 
+func TestABareSocketsAnswerWaitsForItsQueue(t *testing.T) {
+	outages := map[string]func(r rig) (end func()){
+		"its host is down": func(r rig) func() {
+			r.Node(1).Stop()
+			return r.Node(1).Start
+		},
+		"it is stopped": func(r rig) func() {
+			r.must(r.Client().StopQueue(r.t.Context(), "q"))
+			return func() { r.must(r.Client().StartQueue(r.t.Context(), "q")) }
+		},
+	}
+	for name, begin := range outages {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 3, func(t *testing.T, r rig) {
+				r.must(r.Client().CreateQueue(t.Context(), client.QueueConfig{Name: "q", Host: r.Node(1).Name(), Storage: &client.Storage{Replicas: 1}}))
+				r.group(client.GroupConfig{Name: "g", MaxAttempts: 1})
+				r.publish("q/long")
+				job := r.work("q/g").job("q/long", 1)
+				r.node.Stop()
+				end := begin(r)
+				r.node.Start()
+				s := r.dial(zmtp.Dealer)
+				s.send("ACK", job)
+				time.Sleep(20 * time.Second)
+				end()
+				s.sync()
+				r.awaitJobs(0, 0)
+			})
+		})
+	}
+}
+
 func TestAJobIsNotAnsweredByAnotherSocketWhileItsOwnIsConnected(t *testing.T) {
 	simulateGroup(t, 1, client.GroupConfig{}, func(_ *testing.T, r rig) {
 		r.publish("q/k")

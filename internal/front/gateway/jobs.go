@@ -101,7 +101,7 @@ var errNoJob = errors.New("this connection has no job")
 func noJob(id string, cause error) error { return fmt.Errorf("%w %.512q: %w", errNoJob, id, cause) }
 
 func unknownJob(id string) error {
-	return noJob(id, errors.New("it was answered already, or has timed out and is sent again"))
+	return noJob(id, errors.New("it was answered already or has timed out, or that is not a job's ID"))
 }
 
 // take passes on what the socket has said about a job.
