@@ -56,11 +56,12 @@ func (box *inbox) releaseMemory() {
 }
 
 // tick queues a tick of raft's clock. Ticks that arrive while the member is busy count as one, so that its own
-// stall does not look like the silence of others.
-func (r *Replica) tick() {
+// stall does not look like the silence of others. It reports whether the last one still waits.
+func (r *Replica) tick() (isBusy bool) {
 	if !r.quiescent.Load() {
-		r.enqueue(func(box *inbox) { box.tick = true })
+		r.enqueue(func(box *inbox) { isBusy, box.tick = box.tick, true })
 	}
+	return isBusy
 }
 
 // SuspectLeader brings the next election closer, for a caller that has seen the leader's process end. A leader that

@@ -176,13 +176,19 @@ func (t *Transport) absorb(host string, part []byte, responses heartbeats) bool 
 	return true
 }
 
-// tick adds a resting leader's heartbeats to due, and reports whether the member must wake.
-func (r *rest) tick(due heartbeats) (wake bool) {
+// beat adds a resting leader's heartbeats to due, if it is time for them.
+func (r *rest) beat(due heartbeats) {
 	r.ticks++
-	for _, p := range r.peers {
-		if r.leads && r.ticks%heartbeatTicks == 0 {
+	if r.leads && r.ticks%heartbeatTicks == 0 {
+		for _, p := range r.peers {
 			due.add(p)
 		}
+	}
+}
+
+// tick counts the silence of the others, and reports whether the member must wake.
+func (r *rest) tick() (wake bool) {
+	for _, p := range r.peers {
 		if p.expect == "" {
 			wake = wake || r.ticks >= absentTicks
 			continue

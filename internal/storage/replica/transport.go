@@ -10,12 +10,10 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/roq-go/roq/internal/clock"
 	"github.com/roq-go/roq/internal/notify"
 )
 
 const (
-	tickEvery = 100 * time.Millisecond
 	// heartbeatDelay is how long a heartbeat waits to be sent together with those of other Raft groups.
 	heartbeatDelay = 5 * time.Millisecond
 	// maxBatchBytes bounds the heartbeats that wait for one host.
@@ -152,24 +150,6 @@ func (t *Transport) appendMessage(envelope []byte, raftGroup string, m *pb.Messa
 		t.logger.Error("cannot encode a message to a replica", "type", m.GetType(), "cause", err)
 	}
 	return envelope, err == nil
-}
-
-func (t *Transport) runTicker(ctx context.Context) {
-	if !t.registered.Wait(ctx) || clock.Sleep(ctx, tickEvery) != nil { // A host that never has a replica needs no ticker.
-		return
-	}
-	clock.Every(ctx, tickEvery, func() {
-		due := heartbeats{}
-		for _, member := range t.replicas.Range {
-			r := member.(*Replica)
-			if rest := r.rest.Load(); rest == nil {
-				r.tick()
-			} else if rest.tick(due) {
-				r.wake.Notify()
-			}
-		}
-		t.sendAll(due)
-	})
 }
 
 func (t *Transport) sendBatches(ctx context.Context) {
