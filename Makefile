@@ -45,9 +45,8 @@ demo: ## watch a queue grow, survive a drained host and shrink, and a keyed one 
 test: ## run the tests; those that lack a program skip, and name it under go test -v
 	go test -vet=off $(KEEP_BINARIES) $(SIDE_BY_SIDE) ./... # The linters include vet.
 
-# The detector itself can crash when two threads run a simulation's timers at once (golang/go#78156), so each package gets one.
 race: ## run the tests under the race detector, which needs a C compiler
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -cpu 1 -parallel 2 -short -vet=off -ldflags '-s -w' \
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -short -vet=off -ldflags '-s -w' \
 		$$(go list ./... | cut -d / -f 4- | grep -Evx $(NOTHING_TO_RACE) | sed 's|^|./|')
 
 surface: ## add what is new in the public API, flags, JSON and metrics to test/surface/listings
